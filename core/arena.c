@@ -1,0 +1,37 @@
+#include "core/arena.h"
+
+/* Suits cache lines, the widest vectors and GPU memory transactions. */
+enum { ALIGNMENT = 256 };
+
+Arena arena_over(void *base, int64_t capacity)
+{
+    return (Arena){.base = base, .capacity = capacity};
+}
+
+Arena arena_measuring(void)
+{
+    /* Not NULL, which marks an absent tensor. */
+    return arena_over((void *)ALIGNMENT, INT64_MAX); // NOLINT(performance-no-int-to-ptr)
+}
+
+void *arena_take(Arena *arena, int64_t bytes)
+{
+    int64_t padded = round_up(bytes, ALIGNMENT);
+    ASSERT(bytes >= 0 && padded <= arena->capacity - arena->used);
+    void *piece = arena->base + arena->used;
+    arena->used += padded;
+    arena->peak = max_i64(arena->peak, arena->used);
+    return piece;
+}
+
+Arena arena_split(Arena *arena, int64_t bytes)
+{
+    return arena_over(arena_take(arena, bytes), round_up(bytes, ALIGNMENT));
+}
+
+Tensor arena_tensor(Arena *arena, Tensor shape)
+{
+    Tensor tensor = tensor_shape_like(shape, shape.dtype, shape.columns);
+    tensor.data = arena_take(arena, tensor_bytes(tensor));
+    return tensor;
+}

@@ -1,0 +1,29 @@
+/* Errors travel up as a kind and one sentence. Only `main` prints them and exits. */
+#pragma once
+
+#include "core/base.h"
+
+/* Each kind is also the exit status that it leads to. */
+typedef enum {
+    ERROR_NONE = 0,
+    ERROR_FAILED = 1,
+    ERROR_INPUT = 2,
+    ERROR_INTERRUPTED = 75,
+} ErrorKind;
+
+typedef struct {
+    ErrorKind kind;
+    char message[2048];
+} Error;
+
+PRINTF_LIKE(3) void error_set(Error *error, ErrorKind kind, const char *format, ...);
+
+/* Puts text before the message, to say where an inner error arose. */
+PRINTF_LIKE(2) void error_prefix(Error *error, const char *format, ...);
+
+/* Puts text after it, to add a remedy that only the caller knows. */
+void error_append(Error *error, const char *text);
+
+/* Both evaluate to false, for `return FAIL_INPUT(error, ...)`. */
+#define FAIL_INPUT(error, ...) (error_set(error, ERROR_INPUT, __VA_ARGS__), false)
+#define FAIL_RUN(error, ...) (error_set(error, ERROR_FAILED, __VA_ARGS__), false)

@@ -1,0 +1,187 @@
+#include "core/file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+bool path_exists(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
+bool path_is_folder(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+int64_t path_size(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 ? status.st_size : 0;
+}
+
+const char *path_join(Pool *pool, const char *folder, const char *name)
+{
+    if (name[0] == '/' || !folder[0])
+        return pool_format(pool, "%s", name);
+    return pool_format(pool, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", name);
+}
+
+const char *path_parent(Pool *pool, const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? pool_text(pool, path, slash == path ? 1 : (size_t)(slash - path)) : "";
+}
+
+const char *path_absolute(Pool *pool, const char *path)
+{
+    char working[PATH_MAX];
+    return path_join(pool, getcwd(working, sizeof working) ? working : "", path);
+}
+
+static bool descriptor_read_all(Pool *pool, int descriptor, int64_t limit, Text *text)
+{
+    struct stat status;
+    if (fstat(descriptor, &status) != 0)
+        return false;
+    *text = (Text){0};
+    int64_t capacity = 0;
+    for (ssize_t count = 1; count > 0; text->size += count) {
+        if (max_i64(text->size, status.st_size) > limit) {
+            errno = EFBIG;
+            return false;
+        }
+        if (text->size == capacity) {
+            capacity = max_i64(status.st_size + 1, max_i64(4 * KIB, 2 * capacity));
+            char *larger = POOL_NEW(pool, char, capacity + 1);
+            text->bytes = text->size ? memcpy(larger, text->bytes, (size_t)text->size) : larger;
+        }
+        count = read(descriptor, text->bytes + text->size, (size_t)(capacity - text->size));
+        if (count < 0)
+            return false;
+    }
+    return true;
+}
+
+bool file_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *error)
+{
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    bool ok = descriptor >= 0 && descriptor_read_all(pool, descriptor, limit, text);
+    if (!ok && errno == EFBIG)
+        error_set(error, ERROR_INPUT, "%s is larger than the limit of %lld MiB", path, (long long)(limit / MIB));
+    else if (!ok)
+        error_set(error, ERROR_INPUT, "cannot read %s: %s", path, strerror(errno));
+    if (descriptor >= 0)
+        close(descriptor);
+    return ok;
+}
+
+bool file_replace(const char *path, const void *bytes, int64_t size, Error *error)
+{
+    Pool pool = {0};
+    const char *beside = pool_format(&pool, "%s.partial", path);
+    FILE *file = fopen(beside, "wb");
+    bool written = file && fwrite(bytes, 1, (size_t)size, file) == (size_t)size;
+    written = file && fclose(file) == 0 && written;
+    bool ok = (written || FAIL_RUN(error, "cannot write %s: %s", path, strerror(errno))) && file_sync(beside, error) &&
+              file_rename(beside, path, error);
+    if (!ok)
+        unlink(beside);
+    pool_free(&pool);
+    return ok;
+}
+
+bool file_sync(const char *path, Error *error)
+{
+    int descriptor = open(path[0] ? path : ".", O_RDONLY | O_CLOEXEC);
+    /* Some file systems cannot sync a folder, and say so with EINVAL. */
+    bool ok = (descriptor >= 0 && (fsync(descriptor) == 0 || errno == EINVAL)) ||
+              FAIL_RUN(error, "cannot write %s to disk: %s", path, strerror(errno));
+    if (descriptor >= 0)
+        close(descriptor);
+    return ok;
+}
+
+bool file_rename(const char *from, const char *to, Error *error)
+{
+    if (rename(from, to) != 0)
+        return FAIL_RUN(error, "cannot rename %s to %s: %s", from, to, strerror(errno));
+    Pool pool = {0};
+    bool ok = file_sync(path_parent(&pool, to), error);
+    pool_free(&pool);
+    return ok;
+}
+
+bool folder_create(const char *path, Error *error)
+{
+    Pool pool = {0};
+    bool ok = true;
+    size_t length = strlen(path);
+    for (size_t end = 1; ok && end <= length; end++) {
+        if (end < length && path[end] != '/')
+            continue;
+        const char *prefix = pool_text(&pool, path, end);
+        int cause = mkdir(prefix, 0777) == 0 ? 0 : errno;
+        ok = path_is_folder(prefix) ||
+             FAIL_RUN(error, "cannot create the folder %s: %s", prefix, strerror(cause == EEXIST ? ENOTDIR : cause));
+    }
+    pool_free(&pool);
+    return ok;
+}
+
+static int names_compare(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+bool folder_list(Pool *pool, const char *path, Names *names, Error *error)
+{
+    *names = (Names){0};
+    DIR *folder = opendir(path);
+    if (!folder)
+        return FAIL_INPUT(error, "cannot list %s: %s", path, strerror(errno));
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (entry->d_name[0] != '.')
+            POOL_APPEND(pool, names->items, names->count, pool_format(pool, "%s", entry->d_name));
+    closedir(folder);
+    if (names->count)
+        qsort(names->items, (size_t)names->count, sizeof *names->items, names_compare);
+    return true;
+}
+
+static int entry_remove(const char *path, const struct stat *status, int kind, struct FTW *walk)
+{
+    return remove(path);
+}
+
+bool folder_remove(const char *path, Error *error)
+{
+    return nftw(path, entry_remove, 16, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT ||
+           FAIL_RUN(error, "cannot remove %s: %s", path, strerror(errno));
+}
+
+static void descriptor_close(void *descriptor)
+{
+    close(*(int *)descriptor);
+}
+
+bool folder_lock(Pool *pool, const char *path, Error *error)
+{
+    int *descriptor = POOL_NEW(pool, int, 1);
+    *descriptor = open(path_join(pool, path, ".lock"), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (*descriptor < 0)
+        return FAIL_INPUT(error, "cannot write in %s: %s", path, strerror(errno));
+    pool_defer(pool, descriptor_close, descriptor);
+    /* Any other failure means a file system without locks, which is no reason to refuse the job. */
+    return flock(*descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
+           FAIL_INPUT(error, "another job is using %s; wait for it, or choose another output", path);
+}

@@ -1,0 +1,53 @@
+/* Paths, folders, and writes that survive a crash: nothing is overwritten in place. */
+#pragma once
+
+#include "core/error.h"
+#include "core/pool.h"
+
+typedef struct {
+    char *bytes; /* followed by a NUL that `size` does not count */
+    int64_t size;
+} Text;
+
+typedef struct {
+    const char **items;
+    int count;
+} Names;
+
+bool path_exists(const char *path);
+bool path_is_folder(const char *path);
+
+/* 0 where it is not known. */
+int64_t path_size(const char *path);
+
+/* `name` inside `folder`, unless `name` is absolute or `folder` is empty. */
+const char *path_join(Pool *pool, const char *folder, const char *name);
+
+/* The folder that holds `path`: empty for a bare name. */
+const char *path_parent(Pool *pool, const char *path);
+
+const char *path_absolute(Pool *pool, const char *path);
+
+/* Reads a file or a pipe to its end, and refuses one of more than `limit` bytes. */
+MUST_CHECK bool file_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *error);
+
+/* Writes beside `path`, syncs, and renames. */
+MUST_CHECK bool file_replace(const char *path, const void *bytes, int64_t size, Error *error);
+
+/* Makes a file's content, or a folder's entries, durable. */
+MUST_CHECK bool file_sync(const char *path, Error *error);
+
+/* Renames a file or folder, durably. */
+MUST_CHECK bool file_rename(const char *from, const char *to, Error *error);
+
+/* Creates missing parents too. */
+MUST_CHECK bool folder_create(const char *path, Error *error);
+
+/* The names that do not start with a dot, in byte order. */
+MUST_CHECK bool folder_list(Pool *pool, const char *path, Names *names, Error *error);
+
+/* Removes a folder and all in it, following no link. A missing one is fine. */
+MUST_CHECK bool folder_remove(const char *path, Error *error);
+
+/* Keeps other processes out of a folder until the pool is freed or this process dies. */
+MUST_CHECK bool folder_lock(Pool *pool, const char *path, Error *error);

@@ -1,0 +1,18 @@
+/* What this machine offers this process, within the limits of its container. */
+#pragma once
+
+#include "core/pool.h"
+
+/* The rest of the line that starts with `label` in a file of /proc or /sys; empty if there is none. */
+const char *host_fact(Pool *pool, const char *path, const char *label);
+
+/* The cores' worth of time that the control group allows, rounded up; INT64_MAX without a limit. */
+int64_t host_cpu_quota(void);
+
+/* Bytes that new processes can use without swapping. */
+int64_t host_memory_available(void);
+
+/* The most memory that this process has had resident. */
+int64_t host_memory_peak(void);
+
+const char *host_processor(Pool *pool);

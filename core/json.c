@@ -1,0 +1,126 @@
+#include "core/json.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "core/number.h"
+#include "core/text.h"
+
+static const char *scalar_text(Pool *pool, const json_t *value)
+{
+    if (json_is_string(value))
+        return pool_format(pool, "%s", json_string_value(value));
+    if (json_is_integer(value))
+        return pool_format(pool, "%lld", json_integer_value(value));
+    if (json_is_boolean(value))
+        return json_is_true(value) ? "true" : "false";
+    Label real = number_as_real(json_real_value(value));
+    return pool_format(pool, "%s%s", real.text, strpbrk(real.text, ".e") ? "" : ".0");
+}
+
+static Node *node_from_json(Pool *pool, json_t *value, const Node *place)
+{
+    const char *key = NULL;
+    size_t index = 0;
+    json_t *child = NULL;
+    Node *node = node_create(pool, NODE_NULL, place);
+    if (json_is_object(value)) {
+        node->kind = NODE_MAP;
+        json_object_foreach (value, key, child)
+            node_append(pool, node, pool_format(pool, "%s", key), node_from_json(pool, child, place));
+    } else if (json_is_array(value)) {
+        node->kind = NODE_LIST;
+        json_array_foreach (value, index, child)
+            node_append(pool, node, NULL, node_from_json(pool, child, place));
+    } else if (!json_is_null(value)) {
+        node->kind = NODE_SCALAR;
+        node->text = scalar_text(pool, value);
+        node->quoted = json_is_string(value);
+    }
+    return node;
+}
+
+bool json_read(Pool *pool, const char *path, Node **root, Error *error)
+{
+    Text text;
+    if (!text_read(pool, path, DOCUMENT_MOST_BYTES, &text, error))
+        return false;
+    json_error_t problem;
+    json_t *value = json_loads(text.bytes, JSON_REJECT_DUPLICATES, &problem);
+    if (!value)
+        return FAIL_INPUT(error, "%s:%d: not valid JSON: %s", path, problem.line, problem.text);
+    Node place = {.origin = pool_format(pool, "%s", path), .folder = path_parent(pool, path)};
+    *root = node_from_json(pool, value, &place);
+    json_decref(value);
+    return true;
+}
+
+bool json_write(const char *path, const json_t *value, Error *error)
+{
+    char *text = json_dumps(value, JSON_INDENT(2));
+    ASSERT(text);
+    size_t length = strlen(text);
+    text[length] = '\n';
+    bool ok = file_replace(path, text, (int64_t)length + 1, error);
+    free(text);
+    return ok;
+}
+
+static void json_release(void *value)
+{
+    json_decref(value);
+}
+
+json_t *json_own(Pool *pool, json_t *value)
+{
+    ASSERT(value);
+    pool_defer(pool, json_release, value);
+    return value;
+}
+
+static json_t *json_from_scalar(const Node *node)
+{
+    int64_t integer = 0;
+    double real = 0;
+    if (node->quoted)
+        return json_text(node->text);
+    if (!strpbrk(node->text, ".eE") && number_parse_integer(node->text, &integer))
+        return json_integer(integer);
+    if (number_parse_real(node->text, &real))
+        return json_real(real);
+    if (strcasecmp(node->text, "true") == 0 || strcasecmp(node->text, "false") == 0)
+        return json_boolean(strcasecmp(node->text, "true") == 0);
+    return json_text(node->text);
+}
+
+json_t *json_from_node(const Node *node)
+{
+    if (node->kind == NODE_NULL)
+        return json_null();
+    if (node->kind == NODE_SCALAR)
+        return json_from_scalar(node);
+    json_t *value = node->kind == NODE_MAP ? json_object() : json_array();
+    for (int i = 0; i < node->count; i++) {
+        json_t *child = json_from_node(node->children[i]);
+        if (node->kind == NODE_MAP)
+            json_object_set_new(value, node->children[i]->key, child);
+        else
+            json_array_append_new(value, child);
+    }
+    return value;
+}
+
+json_t *json_text(const char *bytes)
+{
+    Pool pool = {0};
+    json_t *string = json_string(text_repair(&pool, (Text){(char *)bytes, (int64_t)strlen(bytes)}).bytes);
+    pool_free(&pool);
+    return string;
+}
+
+json_t *json_measured(double value)
+{
+    return isfinite(value) ? json_real(value) : json_null();
+}

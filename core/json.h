@@ -1,0 +1,22 @@
+/* JSON through jansson. Documents that we read become nodes, so that one set of field tables serves YAML and JSON. */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/node.h"
+
+MUST_CHECK bool json_read(Pool *pool, const char *path, Node **root, Error *error);
+
+MUST_CHECK bool json_write(const char *path, const json_t *value, Error *error);
+
+/* Gives a new reference to the pool, and returns it. */
+json_t *json_own(Pool *pool, json_t *value);
+
+/* A new reference. Unquoted scalars become numbers and booleans where they read as such. */
+json_t *json_from_node(const Node *node);
+
+/* A string for any bytes: what is not UTF-8 becomes U+FFFD. */
+json_t *json_text(const char *bytes);
+
+/* A number, or null if it is not finite. */
+json_t *json_measured(double value);

@@ -1,0 +1,57 @@
+#include "core/log.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <time.h>
+
+#define ERASE_LINE "\r\033[K"
+#define WRAP_OFF "\033[?7l"
+#define WRAP_ON "\033[?7h"
+
+enum { LONGEST_LINE = 4096 };
+
+double clock_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+/* Messages quote users' text, which must not steer their terminal. */
+static void line_compose(char line[LONGEST_LINE], const char *format, va_list arguments)
+{
+    vsnprintf(line, LONGEST_LINE, format, arguments);
+    for (char *at = line; *at; at++)
+        if ((unsigned char)*at < ' ' || *at == '\x7f')
+            *at = '?';
+}
+
+void log_notice(Log *log, const char *format, ...)
+{
+    if (!log->enabled)
+        return;
+    char line[LONGEST_LINE];
+    va_list arguments;
+    va_start(arguments, format);
+    line_compose(line, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "%s%s: %s\n", log->line_open ? ERASE_LINE : "", log->program, line);
+    log->line_open = false;
+}
+
+void log_progress(Log *log, bool keep, const char *format, ...)
+{
+    double now = clock_seconds();
+    if (!log->enabled || (!keep && now - log->progress_time < (log->terminal ? 0.1 : 5.0)))
+        return;
+    char line[LONGEST_LINE];
+    va_list arguments;
+    va_start(arguments, format);
+    line_compose(line, format, arguments);
+    va_end(arguments);
+
+    bool redrawn = log->terminal && !keep;
+    fprintf(stderr, redrawn ? "%s" WRAP_OFF "%s" WRAP_ON : "%s%s\n", log->line_open ? ERASE_LINE : "", line);
+    log->line_open = redrawn;
+    log->progress_time = now;
+}

@@ -1,0 +1,21 @@
+/* Command lines, read and explained from field tables. A key that starts with "--" is an option; any other is a
+ * positional argument. Options take "--name value" or "--name=value", and booleans take no value. */
+#pragma once
+
+#include <stdio.h>
+
+#include "core/fields.h"
+
+typedef struct {
+    const Field *fields;
+    void *target;
+} OptionGroup;
+
+/* Reads `arguments`, which exclude the program's name. Whether required ones were given is checked separately, so that
+ * --help works without them. */
+MUST_CHECK bool options_parse(Pool *pool, Names arguments, const OptionGroup *groups, int group_count, Error *error);
+
+/* Only text fields may be required. */
+MUST_CHECK bool options_check_required(const OptionGroup *groups, int group_count, Error *error);
+
+void options_describe(FILE *stream, const OptionGroup *groups, int group_count);

@@ -1,0 +1,53 @@
+#include "core/sha256.h"
+
+#include <errno.h>
+#include <openssl/evp.h>
+#include <stdio.h>
+#include <string.h>
+
+Sha256 sha256_begin(void)
+{
+    Sha256 hash = {EVP_MD_CTX_new()};
+    ASSERT(hash.context && EVP_DigestInit_ex(hash.context, EVP_sha256(), NULL));
+    return hash;
+}
+
+void sha256_add(Sha256 *hash, const void *bytes, int64_t count)
+{
+    ASSERT(EVP_DigestUpdate(hash->context, bytes, (size_t)count));
+}
+
+Digest sha256_end(Sha256 *hash)
+{
+    unsigned char bytes[32];
+    ASSERT(EVP_DigestFinal_ex(hash->context, bytes, NULL));
+    EVP_MD_CTX_free(hash->context);
+    hash->context = NULL;
+
+    Digest digest;
+    for (size_t i = 0; i < sizeof bytes; i++)
+        snprintf(digest.hex + 2 * i, 3, "%02x", bytes[i]);
+    return digest;
+}
+
+Digest sha256_of(const void *bytes, int64_t count)
+{
+    Sha256 hash = sha256_begin();
+    sha256_add(&hash, bytes, count);
+    return sha256_end(&hash);
+}
+
+bool sha256_of_file(const char *path, Digest *digest, Error *error)
+{
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return FAIL_INPUT(error, "cannot read %s: %s", path, strerror(errno));
+    Sha256 hash = sha256_begin();
+    char buffer[64 * KIB];
+    for (size_t count; (count = fread(buffer, 1, sizeof buffer, file)) > 0;)
+        sha256_add(&hash, buffer, (int64_t)count);
+    bool ok = !ferror(file) || FAIL_RUN(error, "cannot read %s: %s", path, strerror(errno));
+    *digest = sha256_end(&hash);
+    fclose(file);
+    return ok;
+}

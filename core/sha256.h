@@ -1,0 +1,21 @@
+/* SHA-256 digests, as lower-case hexadecimal text. */
+#pragma once
+
+#include "core/error.h"
+
+typedef struct {
+    char hex[65];
+} Digest;
+
+typedef struct {
+    struct evp_md_ctx_st *context;
+} Sha256;
+
+Sha256 sha256_begin(void);
+void sha256_add(Sha256 *hash, const void *bytes, int64_t count);
+
+/* Also releases the hash. */
+Digest sha256_end(Sha256 *hash);
+
+Digest sha256_of(const void *bytes, int64_t count);
+MUST_CHECK bool sha256_of_file(const char *path, Digest *digest, Error *error);

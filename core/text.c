@@ -1,0 +1,152 @@
+#include "core/text.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <iconv.h>
+#include <string.h>
+
+typedef struct {
+    int size;  /* the bytes that belong to it so far */
+    int whole; /* the bytes that it should have; 0 if its first byte starts nothing */
+} Character;
+
+/* Follows table 3-7 of the Unicode standard, which rules out overlong forms and surrogates. */
+static Character character_scan(Text text, int64_t at)
+{
+    const unsigned char *bytes = (const unsigned char *)text.bytes + at;
+    int lead = bytes[0];
+    Character character = {1, lead < 0x80 ? 1 : lead < 0xc2 ? 0 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : lead < 0xf5 ? 4 : 0};
+    int low = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+    int high = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+    while (character.size < character.whole && at + character.size < text.size && bytes[character.size] >= low &&
+           bytes[character.size] <= high) {
+        character.size++;
+        low = 0x80;
+        high = 0xbf;
+    }
+    return character;
+}
+
+static bool text_starts_with(Text text, const char *prefix)
+{
+    return strncmp(text.bytes, prefix, strlen(prefix)) == 0;
+}
+
+static bool utf16_convert(Pool *pool, Text *text)
+{
+    iconv_t converter = iconv_open("UTF-8", text_starts_with(*text, "\xff\xfe") ? "UTF-16LE" : "UTF-16BE");
+    if ((intptr_t)converter == -1)
+        return false;
+    size_t unread = (size_t)text->size;
+    size_t room = 2 * unread;
+    char *converted = POOL_NEW(pool, char, (int64_t)room + 1);
+    char *end = converted;
+    bool ok = iconv(converter, &text->bytes, &unread, &end, &room) != (size_t)-1;
+    iconv_close(converter);
+    *text = (Text){converted, end - converted};
+    return ok;
+}
+
+/* Returns 0, or the line of the first byte that is not text. */
+static int64_t lines_normalise(Text *text)
+{
+    int64_t size = 0;
+    int64_t line = 1;
+    for (int64_t at = text_starts_with(*text, "\xef\xbb\xbf") ? 3 : 0; at < text->size;) {
+        Character character = character_scan(*text, at);
+        if (character.size != character.whole || text->bytes[at] == '\0')
+            return line;
+        if (text->bytes[at] == '\r') {
+            at += text->bytes[at + 1] == '\n';
+            text->bytes[at] = '\n';
+        }
+        line += text->bytes[at] == '\n';
+        for (int i = 0; i < character.size; i++)
+            text->bytes[size++] = text->bytes[at++];
+    }
+    text->size = size;
+    text->bytes[size] = '\0';
+    return 0;
+}
+
+bool text_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *error)
+{
+    if (!file_read(pool, path, limit, text, error))
+        return false;
+    bool utf16 = text_starts_with(*text, "\xff\xfe") || text_starts_with(*text, "\xfe\xff");
+    if (utf16 && !utf16_convert(pool, text))
+        return FAIL_INPUT(error, "%s starts as UTF-16 but is damaged or cut short; save it again as UTF-8", path);
+    int64_t line = lines_normalise(text);
+    return line == 0 ||
+           FAIL_INPUT(error, "%s:%lld: this is not UTF-8 text; save the file as UTF-8, for example with iconv", path,
+                      (long long)line);
+}
+
+Text text_repair(Pool *pool, Text bytes)
+{
+    Text repaired = {POOL_NEW(pool, char, 3 * bytes.size + 1), 0};
+    for (int64_t at = 0; at < bytes.size;) {
+        Character character = character_scan(bytes, at);
+        bool valid = character.size == character.whole;
+        int size = valid ? character.size : 3;
+        memcpy(repaired.bytes + repaired.size, valid ? bytes.bytes + at : "\xef\xbf\xbd", (size_t)size);
+        repaired.size += size;
+        at += character.size;
+    }
+    return repaired;
+}
+
+int64_t text_settled_size(Text bytes)
+{
+    for (int64_t at = max_i64(0, bytes.size - 3); at < bytes.size; at++) {
+        Character character = character_scan(bytes, at);
+        if (character.size < character.whole && at + character.size == bytes.size)
+            return at;
+    }
+    return bytes.size;
+}
+
+enum { LONGEST_WORD = 64 };
+
+/* Levenshtein's distance, ignoring case. */
+static int64_t edit_distance(const char *a, const char *b)
+{
+    int64_t length = (int64_t)strlen(b);
+    if (length > LONGEST_WORD || strlen(a) > LONGEST_WORD)
+        return INT64_MAX;
+    int64_t row[LONGEST_WORD + 1];
+    for (int64_t j = 0; j <= LONGEST_WORD; j++)
+        row[j] = j;
+    for (; *a; a++) {
+        int64_t diagonal = row[0]++;
+        for (int64_t j = 1; j <= length; j++) {
+            int64_t replaced = diagonal + (tolower((unsigned char)*a) != tolower((unsigned char)b[j - 1]));
+            diagonal = row[j];
+            row[j] = min_i64(replaced, min_i64(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[length];
+}
+
+const char *text_closest(const char *word, Names candidates)
+{
+    const char *closest = NULL;
+    int64_t least = strlen(word) > 3 ? 3 : 2;
+    for (int i = 0; i < candidates.count; i++) {
+        int64_t distance = edit_distance(word, candidates.items[i]);
+        if (distance < least) {
+            least = distance;
+            closest = candidates.items[i];
+        }
+    }
+    return closest;
+}
+
+const char *text_list(Pool *pool, Names names)
+{
+    enum { MOST_SHOWN = 32 };
+    const char *list = names.count ? names.items[0] : "nothing";
+    for (int i = 1; i < names.count && i < MOST_SHOWN; i++)
+        list = pool_format(pool, "%s%s%s", list, i + 1 == names.count ? " or " : ", ", names.items[i]);
+    return names.count > MOST_SHOWN ? pool_format(pool, "%s and more", list) : list;
+}

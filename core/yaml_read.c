@@ -1,0 +1,228 @@
+#include "core/yaml.h"
+
+#include <string.h>
+#include <yaml.h>
+
+#include "core/text.h"
+
+typedef struct {
+    const char *name;
+    const Node *node;
+} Anchor;
+
+typedef struct {
+    Pool *pool;
+    Error *error;
+    yaml_parser_t parser;
+    yaml_event_t event;
+    Node place; /* of the current event */
+    bool has_lines;
+    Anchor *anchors;
+    int anchor_count;
+    int node_count;
+} Reader;
+
+#define FAIL_HERE(reader, ...)                                                                                         \
+    (error_set((reader)->error, ERROR_INPUT, __VA_ARGS__), node_locate(&(reader)->place, (reader)->error), false)
+
+static bool reader_advance(Reader *reader)
+{
+    yaml_event_delete(&reader->event);
+    const yaml_parser_t *parser = &reader->parser;
+    bool ok = yaml_parser_parse(&reader->parser, &reader->event);
+    if (reader->has_lines)
+        reader->place.line = 1 + (int)(ok ? reader->event.start_mark.line : parser->problem_mark.line);
+    if (ok)
+        return true;
+    bool tab = parser->buffer.pointer && *parser->buffer.pointer == '\t';
+    const char *context = "";
+    if (parser->context && reader->has_lines)
+        context = pool_format(reader->pool, " %s from line %d", parser->context, 1 + (int)parser->context_mark.line);
+    return FAIL_HERE(reader, "not valid YAML: %s%s%s", parser->problem, context,
+                     tab ? "; indent with spaces, not tabs" : "");
+}
+
+static bool reader_make(Reader *reader, NodeKind kind, int depth, Node **node)
+{
+    if (depth > DOCUMENT_MOST_DEPTH)
+        return FAIL_HERE(reader, "values are nested more than %d deep", DOCUMENT_MOST_DEPTH);
+    if (++reader->node_count > DOCUMENT_MOST_NODES)
+        return FAIL_HERE(reader, "the document has more than %d values", DOCUMENT_MOST_NODES);
+    *node = node_create(reader->pool, kind, &reader->place);
+    return true;
+}
+
+/* An alias becomes a copy, so that changing one place later leaves the other alone. */
+static bool reader_copy(Reader *reader, const Node *original, int depth, Node **copy)
+{
+    if (!reader_make(reader, original->kind, depth, copy))
+        return false;
+    (*copy)->text = original->text;
+    (*copy)->quoted = original->quoted;
+    (*copy)->line = original->line;
+    for (int i = 0; i < original->count; i++) {
+        Node *child = NULL;
+        if (!reader_copy(reader, original->children[i], depth + 1, &child))
+            return false;
+        node_append(reader->pool, *copy, original->children[i]->key, child);
+    }
+    return true;
+}
+
+static bool alias_read(Reader *reader, int depth, Node **node)
+{
+    const char *name = (const char *)reader->event.data.alias.anchor;
+    for (int i = reader->anchor_count - 1; i >= 0; i--)
+        if (strcmp(reader->anchors[i].name, name) == 0)
+            return reader_copy(reader, reader->anchors[i].node, depth, node);
+    return FAIL_HERE(reader, "*%s names no earlier anchor; put quotes around text that starts with *", name);
+}
+
+static bool scalar_read(Reader *reader, int depth, Node **node)
+{
+    static const char *const nulls[] = {"", "~", "null", "Null", "NULL"};
+    if (!reader_make(reader, NODE_SCALAR, depth, node))
+        return false;
+    Node *scalar = *node;
+    size_t length = reader->event.data.scalar.length;
+    scalar->text = pool_text(reader->pool, (const char *)reader->event.data.scalar.value, length);
+    scalar->quoted = reader->event.data.scalar.style != YAML_PLAIN_SCALAR_STYLE;
+    for (int i = 0; i < COUNT_OF(nulls) && !scalar->quoted; i++)
+        if (strcmp(scalar->text, nulls[i]) == 0)
+            scalar->kind = NODE_NULL;
+    return strlen(scalar->text) == length || FAIL_HERE(reader, "text may not hold a NUL character");
+}
+
+static bool value_read(Reader *reader, int depth, Node **node);
+
+static bool list_read(Reader *reader, int depth, Node **list)
+{
+    if (!reader_make(reader, NODE_LIST, depth, list))
+        return false;
+    while (reader_advance(reader)) {
+        Node *item = NULL;
+        if (reader->event.type == YAML_SEQUENCE_END_EVENT)
+            return true;
+        if (!value_read(reader, depth + 1, &item))
+            return false;
+        node_append(reader->pool, *list, NULL, item);
+    }
+    return false;
+}
+
+/* The map's own keys win, then those of earlier sources. */
+static bool map_merge(Reader *reader, Node *map, const Node *source)
+{
+    if (source->kind != NODE_MAP && source->kind != NODE_LIST)
+        return FAIL_HERE(reader, "the merge key << takes a map or a list of maps");
+    for (int i = 0; i < source->count; i++) {
+        Node *child = source->children[i];
+        if (source->kind == NODE_LIST && !map_merge(reader, map, child))
+            return false;
+        if (source->kind == NODE_MAP && !node_find(map, child->key))
+            node_append(reader->pool, map, child->key, child);
+    }
+    return true;
+}
+
+static bool entry_read(Reader *reader, int depth, Node *map, Node **merged)
+{
+    Node *key = NULL;
+    Node *value = NULL;
+    if (!value_read(reader, depth, &key))
+        return false;
+    if (!key->text)
+        return FAIL_HERE(reader, "a key must be a single word or text");
+    bool merges = !key->quoted && strcmp(key->text, "<<") == 0;
+    const Node *earlier = merges ? *merged : node_find(map, key->text);
+    if (earlier)
+        return FAIL_HERE(reader, "the key '%s' is repeated (first on line %d); keep one", key->text, earlier->line);
+    if (!reader_advance(reader) || !value_read(reader, depth, &value))
+        return false;
+    value->line = key->line;
+    if (merges)
+        *merged = value;
+    else
+        node_append(reader->pool, map, key->text, value);
+    return true;
+}
+
+static bool map_read(Reader *reader, int depth, Node **map)
+{
+    enum { MOST_KEYS = 10000 };
+    Node *merged = NULL;
+    if (!reader_make(reader, NODE_MAP, depth, map))
+        return false;
+    while (reader_advance(reader)) {
+        if (reader->event.type == YAML_MAPPING_END_EVENT)
+            return !merged || map_merge(reader, *map, merged);
+        if ((*map)->count == MOST_KEYS)
+            return FAIL_HERE(reader, "a map has more than %d keys", MOST_KEYS);
+        if (!entry_read(reader, depth + 1, *map, &merged))
+            return false;
+    }
+    return false;
+}
+
+/* Reads the value that starts at the current event. */
+static bool value_read(Reader *reader, int depth, Node **node)
+{
+    const yaml_event_t *event = &reader->event;
+    if (event->type == YAML_ALIAS_EVENT)
+        return alias_read(reader, depth, node);
+    bool is_scalar = event->type == YAML_SCALAR_EVENT;
+    bool is_list = event->type == YAML_SEQUENCE_START_EVENT;
+    const yaml_char_t *label = is_scalar ? event->data.scalar.anchor
+                               : is_list ? event->data.sequence_start.anchor
+                                         : event->data.mapping_start.anchor;
+    const char *anchor = label ? pool_format(reader->pool, "%s", (const char *)label) : NULL;
+    if (!(is_scalar ? scalar_read : is_list ? list_read : map_read)(reader, depth, node))
+        return false;
+    if (anchor)
+        POOL_APPEND(reader->pool, reader->anchors, reader->anchor_count, ((Anchor){anchor, *node}));
+    return true;
+}
+
+static bool stream_read(Reader *reader, Node **root)
+{
+    *root = node_create(reader->pool, NODE_NULL, &reader->place);
+    while (reader_advance(reader)) {
+        Node *document = NULL;
+        if (reader->event.type == YAML_STREAM_END_EVENT)
+            return true;
+        if (reader->event.type != YAML_DOCUMENT_START_EVENT)
+            continue;
+        if (!reader_advance(reader) || !value_read(reader, 0, &document))
+            return false;
+        if (document->kind == NODE_NULL)
+            continue;
+        if ((*root)->kind != NODE_NULL)
+            return FAIL_NODE(document, reader->error, "is the second one in this file; remove the --- before it");
+        *root = document;
+    }
+    return false;
+}
+
+static bool reader_run(Reader *reader, const char *text, Node **root)
+{
+    ASSERT(yaml_parser_initialize(&reader->parser));
+    yaml_parser_set_input_string(&reader->parser, (const unsigned char *)text, strlen(text));
+    bool ok = stream_read(reader, root);
+    yaml_event_delete(&reader->event);
+    yaml_parser_delete(&reader->parser);
+    return ok;
+}
+
+bool yaml_read(Pool *pool, const char *path, Node **root, Error *error)
+{
+    Text text;
+    Node place = {.origin = pool_format(pool, "%s", path), .folder = path_parent(pool, path)};
+    Reader reader = {.pool = pool, .error = error, .place = place, .has_lines = true};
+    return text_read(pool, path, DOCUMENT_MOST_BYTES, &text, error) && reader_run(&reader, text.bytes, root);
+}
+
+bool yaml_parse_argument(Pool *pool, const char *text, const char *origin, Node **root, Error *error)
+{
+    Reader reader = {.pool = pool, .error = error, .place = {.origin = origin, .folder = ""}};
+    return reader_run(&reader, text, root);
+}
