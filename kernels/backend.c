@@ -1,0 +1,112 @@
+#include "kernels/backend.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "core/log.h"
+#include "core/number.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/reference/reference.h"
+
+const char *const device_names[] = {"auto", "cpu", "cuda", NULL};
+const char *const kernel_set_names[] = {"auto", "reference", "avx2", "avx512", "neon", NULL};
+
+/* NULL if this build or this processor lacks the set. */
+static const KernelTable *kernels_find(KernelChoice choice)
+{
+#ifdef __x86_64__
+    if (choice == KERNELS_AVX512 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
+        return &avx512_kernels;
+    if (choice == KERNELS_AVX2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        return &avx2_kernels;
+#endif
+    return choice == KERNELS_REFERENCE ? &reference_kernels : NULL;
+}
+
+bool backend_open(DeviceChoice device, KernelChoice kernels, int threads, Backend **backend, Error *error)
+{
+    if (device == DEVICE_CUDA)
+        return FAIL_INPUT(error, "this build has no CUDA back end; use --device cpu");
+    KernelChoice best = KERNELS_NEON;
+    while (!kernels_find(best))
+        best--;
+    KernelChoice chosen = kernels == KERNELS_AUTO ? best : kernels;
+    if (!kernels_find(chosen))
+        return FAIL_INPUT(error, "the %s kernels cannot run here; use --kernels %s", kernel_set_names[chosen],
+                          kernel_set_names[best]);
+    *backend = backend_on_host(kernel_set_names[chosen], kernels_find(chosen), chosen == KERNELS_REFERENCE ? 1 : threads);
+    return true;
+}
+
+void backend_close(Backend *backend)
+{
+    if (backend)
+        backend->close(backend);
+}
+
+Backend backend_tracing(const Backend *backend)
+{
+    Backend copy = *backend;
+    copy.tracing = true;
+    return copy;
+}
+
+typedef struct {
+    Backend *backend;
+    void *memory;
+    int64_t bytes;
+} Reservation;
+
+static void reservation_release(void *object)
+{
+    Reservation *reservation = object;
+    backend_finish(reservation->backend, STREAM_COMPUTE);
+    reservation->backend->release(reservation->backend, reservation->memory, reservation->bytes);
+}
+
+bool backend_reserve(Pool *pool, Backend *backend, int64_t bytes, Arena *arena, Error *error)
+{
+    Reservation *reservation = POOL_NEW(pool, Reservation, 1);
+    *reservation = (Reservation){backend, backend->allocate(backend, bytes), bytes};
+    if (!reservation->memory)
+        return FAIL_RUN(error, "cannot allocate %s of %s memory", number_as_size(bytes).text, backend->device_name);
+    pool_defer(pool, reservation_release, reservation);
+    *arena = arena_over(reservation->memory, bytes);
+    return true;
+}
+
+void backend_upload(Backend *backend, Tensor tensor, const void *host)
+{
+    if (!backend->tracing && tensor_count(tensor))
+        backend->upload(backend, STREAM_COMPUTE, tensor.data, host, tensor_bytes(tensor));
+}
+
+void backend_download(Backend *backend, void *host, Tensor tensor)
+{
+    if (!backend->tracing && tensor_count(tensor))
+        backend->download(backend, STREAM_COMPUTE, host, tensor.data, tensor_bytes(tensor));
+}
+
+void backend_finish(Backend *backend, Stream stream)
+{
+    enum { DEADLINE_SECONDS = 1800 };
+    if (backend->tracing)
+        return;
+    Event event = backend->record(backend, stream);
+    for (double start = clock_seconds(); !backend->reached(backend, event); sched_yield()) {
+        if (clock_seconds() - start > DEADLINE_SECONDS) {
+            fprintf(stderr, "minx: the %s device has not answered for %d s\n", backend->device_name, DEADLINE_SECONDS);
+            _exit(ERROR_FAILED);
+        }
+    }
+}
+
+json_t *backend_operator_versions(void)
+{
+    json_t *versions = json_object();
+#define KERNEL_VERSION(name, Args, version) json_object_set_new(versions, #name, json_integer(version));
+    KERNEL_LIST(KERNEL_VERSION)
+#undef KERNEL_VERSION
+    return versions;
+}

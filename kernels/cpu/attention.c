@@ -1,0 +1,294 @@
+/* Attention, a strip of query rows at a time, so that a thread's workspace grows with the length and not its square.
+ * Every product is the same tile over a band: masked terms are skipped, never multiplied by zero. */
+#include "core/arena.h"
+#include "kernels/cpu/reductions.h"
+#include "kernels/cpu/tile.h"
+
+/* One thread's dense copies, padded to whole tiles. */
+typedef struct {
+    Tensor keys, values, key_panels, queries, scores, result;
+    Tensor value_panels, d_outs, d_scores, d_keys, d_values; /* for the backward pass */
+} Workspace;
+
+typedef struct {
+    const AttentionArgs *args;
+    Segment segment;
+    Workspace work;
+} Head;
+
+static Tensor floats_take(Arena *arena, int64_t rows, int64_t columns)
+{
+    return arena_tensor(arena, tensor_shape(DTYPE_F32, rows, columns));
+}
+
+static Workspace workspace_take(Arena *arena, const AttentionArgs *args, bool backward)
+{
+    int64_t keys = round_up(args->keys.most_keys + TILE_ROWS, SUM_LANES);
+    int64_t width = round_up(args->head_size, TILE_COLUMNS);
+    /* An odd number of cache lines spreads a column of scores over the cache's sets. */
+    int64_t score_stride = keys + CACHE_LINE_FLOATS;
+    Workspace work = {0};
+    work.keys = floats_take(arena, keys, width);
+    work.values = floats_take(arena, keys, width);
+    work.key_panels = floats_take(arena, keys, args->head_size);
+    work.queries = floats_take(arena, STRIP_ROWS, width);
+    work.scores = floats_take(arena, STRIP_ROWS, score_stride);
+    work.result = floats_take(arena, STRIP_ROWS, width);
+    if (backward) {
+        work.value_panels = floats_take(arena, keys, args->head_size);
+        work.d_outs = floats_take(arena, STRIP_ROWS, width);
+        work.d_scores = floats_take(arena, STRIP_ROWS, score_stride);
+        work.d_keys = floats_take(arena, keys, width);
+        work.d_values = floats_take(arena, keys, width);
+    }
+    return work;
+}
+
+int64_t VECTOR_NAME(attention_workspace)(const Backend *backend, const AttentionArgs *shapes, bool backward)
+{
+    Arena arena = arena_measuring();
+    workspace_take(&arena, shapes, backward);
+    return backend->threads * arena.peak;
+}
+
+static Head head_begin(const Backend *backend, const AttentionArgs *args, int64_t segment, bool backward)
+{
+    int64_t bytes = VECTOR_NAME(attention_workspace)(backend, args, backward) / backend->threads;
+    Arena arena = arena_over((char *)args->workspace + omp_get_thread_num() * bytes, bytes);
+    return (Head){args, segment_at(&args->keys, segment), workspace_take(&arena, args, backward)};
+}
+
+static Tensor head_columns(const Head *head, Tensor tensor, int64_t index)
+{
+    return tensor_columns(tensor, (Range){index * head->args->head_size, head->args->head_size});
+}
+
+static Tensor strip_rows(const Head *head, Tensor tensor, Range strip)
+{
+    return tensor_rows(tensor, (Range){head->segment.first_row + strip.first, strip.count});
+}
+
+static ALWAYS_INLINE void row_pad(Tensor dense, int64_t row, const float *from, int64_t count)
+{
+    for (int64_t j = 0; j < dense.columns; j += LANES)
+        vector_store(float_row(dense, row) + j, vector_load_some(from + j, count - j));
+}
+
+static void strip_gather(Tensor dense, Tensor rows)
+{
+    for (int64_t i = 0; i < rows.rows; i++)
+        row_pad(dense, i, float_row(rows, i), rows.columns);
+}
+
+static void keys_gather(const Head *head, Tensor dense, Tensor panels, Tensor source)
+{
+    for (int64_t key = 0; key < head->segment.keys; key++)
+        row_pad(dense, key, float_row(source, key_row(&head->args->keys, head->segment, key)), source.columns);
+    if (panels.data) {
+        Tensor used = tensor_columns(tensor_rows(dense, (Range){0, head->segment.keys}), (Range){0, source.columns});
+        VECTOR_NAME(panels_pack_transposed)(panels.data, source.columns * TILE_COLUMNS, used);
+    }
+}
+
+/* out = rows . keys for every key that a row sees, and a few more. */
+static void strip_score(const Head *head, Range strip, Tensor out, Tensor rows, Tensor panels)
+{
+    int64_t size = head->args->head_size;
+    for (int64_t j = 0; j < keys_visible(head->args, head->segment, range_end(strip) - 1); j += TILE_COLUMNS) {
+        for (int64_t i = 0; i < strip.count; i += TILE_ROWS) {
+            if (j >= keys_visible(head->args, head->segment, strip.first + i + TILE_ROWS - 1))
+                continue;
+            Factor a = factor_of(float_row(rows, i), rows.stride, 1, strip.count - i);
+            Tile tile;
+            tile_clear(&tile);
+            tile_multiply(&tile, &a, (Range){0, size}, (const float *)panels.data + j * size, TILE_COLUMNS);
+            tile_store(&tile, float_row(out, i) + j, out.stride);
+        }
+    }
+}
+
+/* The terms that each row of a tile sums. Neither bound falls from one row to the next. */
+typedef struct {
+    int64_t first[TILE_ROWS];
+    int64_t end[TILE_ROWS];
+} Band;
+
+static ALWAYS_INLINE void tile_multiply_ragged(Tile *tile, const Factor *a, const Band *band, int64_t first, int64_t end,
+                                               const float *b, int64_t b_step)
+{
+    for (int64_t k = first; k < end; k++) {
+        Vector b_row[TILE_VECTORS] = {vector_load(b + k * b_step), vector_load(b + k * b_step + LANES)};
+        UNROLLED
+        for (int row = 0; row < TILE_ROWS; row++)
+            if (k >= band->first[row] && k < band->end[row])
+                tile_row_advance(tile, row, a->rows[row][k * a->step], b_row);
+    }
+}
+
+/* One tile's rows of out = a b over a band, starting new chains or continuing those in `out`. */
+static ALWAYS_INLINE void band_multiply(float *out, const Factor *a, const Band *band, Tensor b, bool continues)
+{
+    int64_t first = min_i64(band->first[TILE_ROWS - 1], band->end[TILE_ROWS - 1]);
+    Range shared = {first, max_i64(0, band->end[0] - first)};
+    for (int64_t j = 0; j < b.columns; j += TILE_COLUMNS) {
+        const float *columns = float_row(b, 0) + j;
+        Tile tile;
+        if (continues)
+            tile_load(&tile, out + j, b.columns);
+        else
+            tile_clear(&tile);
+        tile_multiply_ragged(&tile, a, band, band->first[0], shared.first, columns, b.stride);
+        tile_multiply(&tile, a, shared, columns + shared.first * b.stride, b.stride);
+        tile_multiply_ragged(&tile, a, band, range_end(shared), band->end[TILE_ROWS - 1], columns, b.stride);
+        tile_store(&tile, out + j, b.columns);
+    }
+}
+
+/* result = weights . vectors, over the keys that each row sees. */
+static void strip_mix_keys(const Head *head, Range strip, Tensor weights, Tensor vectors)
+{
+    for (int64_t i = 0; i < strip.count; i += TILE_ROWS) {
+        Band band = {0};
+        for (int row = 0; row < TILE_ROWS; row++)
+            band.end[row] = keys_visible(head->args, head->segment, strip.first + min_i64(i + row, strip.count - 1));
+        Factor a = factor_of(float_row(weights, i), weights.stride, 1, strip.count - i);
+        band_multiply(float_row(head->work.result, i), &a, &band, vectors, false);
+    }
+}
+
+/* sums += weights^T . vectors, over the rows that see each key. */
+static void strip_mix_rows(const Head *head, Range strip, Tensor sums, Tensor weights, Tensor vectors)
+{
+    int64_t seen_by_all = keys_visible(head->args, head->segment, strip.first);
+    for (int64_t j = 0; j < keys_visible(head->args, head->segment, range_end(strip) - 1); j += TILE_ROWS) {
+        Band band;
+        for (int row = 0; row < TILE_ROWS; row++) {
+            int64_t unseen = max_i64(0, j + row + 1 - seen_by_all);
+            band.first[row] = head->args->causal || !unseen ? unseen : strip.count;
+            band.end[row] = strip.count;
+        }
+        Factor a = factor_of(float_row(weights, 0) + j, 1, weights.stride, TILE_ROWS);
+        band_multiply(float_row(sums, j), &a, &band, vectors, true);
+    }
+}
+
+static void strip_forward(const Head *head, int64_t index, Range strip)
+{
+    const AttentionArgs *args = head->args;
+    const Workspace *work = &head->work;
+    Tensor statistics = tensor_columns(strip_rows(head, args->statistics, strip), (Range){2 * index, 2});
+    Tensor out = head_columns(head, strip_rows(head, args->out, strip), index);
+
+    strip_gather(work->queries, head_columns(head, strip_rows(head, args->q, strip), index));
+    strip_score(head, strip, work->scores, work->queries, work->key_panels);
+    for (int64_t i = 0; i < strip.count; i++) {
+        /* Scores of minus infinity weigh nothing, and let the row end on a whole vector. */
+        int64_t keys = keys_visible(args, head->segment, strip.first + i);
+        float *last = float_row(work->scores, i) + (keys - 1) / LANES * LANES;
+        vector_store(last, vector_select(lanes_below((keys - 1) % LANES + 1), vector_load(last), vector_of(-INFINITY)));
+        float_row(statistics, i)[0] = row_largest(float_row(work->scores, i), round_up(keys, LANES), args->scale);
+    }
+    for (int64_t i = 0; i < strip.count; i++) {
+        int64_t keys = round_up(keys_visible(args, head->segment, strip.first + i), LANES);
+        float_row(statistics, i)[1] = row_exponentiate(float_row(work->scores, i), keys, args->scale, float_row(statistics, i)[0]);
+    }
+    strip_mix_keys(head, strip, work->scores, work->values);
+    for (int64_t i = 0; i < strip.count; i++)
+        for (int64_t j = 0; j < out.columns; j += LANES)
+            vector_store_some(float_row(out, i) + j, vector_load(float_row(work->result, i) + j) / float_row(statistics, i)[1], out.columns - j);
+}
+
+void VECTOR_NAME(attention_forward)(Backend *backend, const AttentionArgs *args)
+{
+    int64_t heads = args->q.columns / args->head_size;
+    int64_t group = args->q.columns / args->k.columns;
+    /* A task that takes a whole group packs its keys once, but there may be too few groups for the threads. */
+    int64_t task_heads = args->keys.segments.rows * heads / group >= 2 * (int64_t)backend->threads ? group : 1;
+
+    THREADED_TASKS(backend)
+    for (int64_t first = 0; first < args->keys.segments.rows * heads; first += task_heads) {
+        Head head = head_begin(backend, args, first / heads, false);
+        keys_gather(&head, head.work.keys, head.work.key_panels, head_columns(&head, args->k, first % heads / group));
+        keys_gather(&head, head.work.values, (Tensor){0}, head_columns(&head, args->v, first % heads / group));
+        for (int64_t index = first % heads; index < first % heads + task_heads; index++)
+            for (int64_t row = 0; row < head.segment.rows; row += STRIP_ROWS)
+                strip_forward(&head, index, range_piece(head.segment.rows, row, STRIP_ROWS));
+    }
+}
+
+/* Turns a strip's dot products into probabilities, and the probabilities' gradients into the dot products'. */
+static void strip_differentiate(const Head *head, int64_t index, Range strip)
+{
+    const AttentionArgs *args = head->args;
+    const Workspace *work = &head->work;
+    Tensor outs = head_columns(head, strip_rows(head, args->out, strip), index);
+    float scale = args->scale;
+    for (int64_t i = 0; i < strip.count; i++) {
+        const float *statistics = float_row(strip_rows(head, args->statistics, strip), i) + 2 * index;
+        float maximum = statistics[0];
+        float inverse_sum = 1.0f / statistics[1];
+        float expected = row_dot(float_row(work->d_outs, i), float_row(outs, i), args->head_size);
+        float *scores = float_row(work->scores, i);
+        float *d_scores = float_row(work->d_scores, i);
+        int64_t keys = keys_visible(args, head->segment, strip.first + i);
+        for (int64_t j = 0; j < keys; j += LANES) {
+            Vector probability = vector_exp(vector_load(scores + j) * scale - maximum) * inverse_sum;
+            vector_store(scores + j, probability);
+            vector_store(d_scores + j, probability * (vector_load(d_scores + j) - expected) * scale);
+        }
+    }
+}
+
+static void rows_deliver(Tensor to, Tensor dense, bool adds)
+{
+    for (int64_t i = 0; i < to.rows; i++) {
+        for (int64_t j = 0; j < to.columns; j += LANES) {
+            Vector value = vector_load(float_row(dense, i) + j);
+            if (adds)
+                value += vector_load_some(float_row(to, i) + j, to.columns - j);
+            vector_store_some(float_row(to, i) + j, value, to.columns - j);
+        }
+    }
+}
+
+static void head_backward(const Head *head, const AttentionBackwardArgs *args, int64_t index)
+{
+    const Workspace *work = &head->work;
+    size_t used = (size_t)((head->segment.keys + TILE_ROWS) * work->d_keys.stride) * sizeof(float);
+    memset(work->d_keys.data, 0, used);
+    memset(work->d_values.data, 0, used);
+    for (int64_t row = 0; row < head->segment.rows; row += STRIP_ROWS) {
+        Range strip = range_piece(head->segment.rows, row, STRIP_ROWS);
+        strip_gather(work->queries, head_columns(head, strip_rows(head, args->forward.q, strip), index));
+        strip_gather(work->d_outs, head_columns(head, strip_rows(head, args->d_out, strip), index));
+        strip_score(head, strip, work->scores, work->queries, work->key_panels);
+        strip_score(head, strip, work->d_scores, work->d_outs, work->value_panels);
+        strip_differentiate(head, index, strip);
+        strip_mix_keys(head, strip, work->d_scores, work->keys);
+        rows_deliver(head_columns(head, strip_rows(head, args->d_q, strip), index), work->result, false);
+        strip_mix_rows(head, strip, work->d_keys, work->d_scores, work->queries);
+        strip_mix_rows(head, strip, work->d_values, work->scores, work->d_outs);
+    }
+}
+
+void VECTOR_NAME(attention_backward)(Backend *backend, const AttentionBackwardArgs *args)
+{
+    const AttentionArgs *forward = &args->forward;
+    int64_t groups = forward->k.columns / forward->head_size;
+    int64_t group = forward->q.columns / forward->k.columns;
+    ASSERT(!forward->keys.pages.data);
+
+    THREADED_TASKS(backend)
+    for (int64_t task = 0; task < forward->keys.segments.rows * groups; task++) {
+        Head head = head_begin(backend, forward, task / groups, true);
+        int64_t shared = task % groups;
+        Range keys = {head.segment.first_key, head.segment.keys};
+        keys_gather(&head, head.work.keys, head.work.key_panels, head_columns(&head, forward->k, shared));
+        keys_gather(&head, head.work.values, head.work.value_panels, head_columns(&head, forward->v, shared));
+        for (int64_t member = 0; member < group; member++) {
+            head_backward(&head, args, shared * group + member);
+            rows_deliver(head_columns(&head, tensor_rows(args->d_k, keys), shared), head.work.d_keys, member > 0);
+            rows_deliver(head_columns(&head, tensor_rows(args->d_v, keys), shared), head.work.d_values, member > 0);
+        }
+    }
+}

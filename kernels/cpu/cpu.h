@@ -1,0 +1,7 @@
+/* The threaded vector kernels. Their one source is compiled once for each instruction set. */
+#pragma once
+
+#include "kernels/backend.h"
+
+extern const KernelTable avx2_kernels;
+extern const KernelTable avx512_kernels;

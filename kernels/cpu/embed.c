@@ -1,0 +1,51 @@
+#include "kernels/cpu/reductions.h"
+
+void VECTOR_NAME(embed_forward)(Backend *backend, const EmbedForwardArgs *args)
+{
+    int64_t width = args->out.columns;
+    THREADED_FOR(backend, tensor_count(args->out))
+    for (int64_t i = 0; i < args->out.rows; i++) {
+        int64_t row = index_at(args->ids, i) - args->first_id;
+        bool held = row >= 0 && row < args->table.rows;
+        for (int64_t j = 0; j < width; j += LANES) {
+            Vector value = held ? vector_load_some(float_row(args->table, row) + j, width - j) : vector_of(-0.0f);
+            vector_store_some(float_row(args->out, i) + j, value, width - j);
+        }
+    }
+}
+
+/* Adds the chain of the id at `first`, over the rest of its block. */
+static void id_sink(const EmbedBackwardArgs *args, int64_t first, int64_t end)
+{
+    const float *d_rows[BLOCK_ROWS];
+    int count = 0;
+    int64_t id = index_at(args->ids, first);
+    for (int64_t token = first; token < end; token++)
+        if (index_at(args->ids, token) == id)
+            d_rows[count++] = float_row(args->d_out, token);
+
+    int64_t width = args->d_out.columns;
+    for (int64_t j = 0; j < width; j += LANES) {
+        Vector chains = {0};
+        for (int i = 0; i < count; i++)
+            chains += vector_load_some(d_rows[i] + j, width - j);
+        sink_add_some(&args->sink, (id - args->first_id) * args->sink.sums.stride + j, chains, width - j);
+    }
+}
+
+void VECTOR_NAME(embed_backward)(Backend *backend, const EmbedBackwardArgs *args)
+{
+    /* Each row of the table has one thread that adds to it. */
+    THREADED_FOR(backend, tensor_count(args->d_out))
+    for (int share = 0; share < backend->threads; share++) {
+        Range block = {0};
+        for (int64_t i = 0; i < args->d_out.rows; i++) {
+            if (i == range_end(block))
+                block = block_at(args->d_out, i);
+            int64_t row = index_at(args->ids, i) - args->first_id;
+            bool ours = row >= 0 && row < args->sink.sums.rows && row % backend->threads == share;
+            if (ours && id_is_new(args->ids, block, i))
+                id_sink(args, i, range_end(block));
+        }
+    }
+}

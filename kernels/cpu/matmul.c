@@ -1,0 +1,175 @@
+/* out = a b, summed leaf by leaf in the halving tree.
+ *
+ * A task packs a slab of b that stays in the level 2 cache and runs rows of a, unpacked, past it. The tree becomes a
+ * stack machine: each leaf's chain starts in registers, adds the finished subtrees to its left, and is parked until the
+ * subtree to its right is done. Parking is exact, so the depth can also be cut into slabs anywhere. */
+#include "kernels/cpu/tile.h"
+
+enum {
+    SLAB_FLOATS = 64 * KIB,
+    SLAB_MOST_DEPTH = 512,
+    SLAB_MOST_COLUMNS = 256,
+    STACK_FLOATS = SCRATCH_BYTES / sizeof(float) - SLAB_FLOATS,
+    MOST_RUNS = MOST_LEAVES * MOST_PARTS,
+};
+
+/* Neighbouring values of k within one leaf. */
+typedef struct {
+    Range depth;
+    int level;  /* where on the stack this leaf's chain is parked */
+    int merges; /* subtrees that the leaf completes */
+    bool starts_leaf;
+    bool ends_leaf;
+} Run;
+
+typedef struct {
+    Run runs[MOST_RUNS];
+    int count;
+    int levels;
+    int64_t depth;
+} RunList;
+
+static void runs_list(RunList *list, const CutAxis *axis, Range tree, int level, int merges)
+{
+    if (tree.count > 1) {
+        runs_list(list, axis, tree_left(tree), level, 0);
+        runs_list(list, axis, tree_right(tree), level + 1, merges + 1);
+        return;
+    }
+    for (int part = 0; part < axis->parts; part++) {
+        Run run = {cut_axis_run(axis, part, tree.first), level, merges, part == 0, part == axis->parts - 1};
+        list->runs[list->count++] = run;
+        list->depth += run.depth.count;
+    }
+    list->levels = (int)max_i64(list->levels, level + 1);
+}
+
+/* The runs, whole or cut, that fall in a window of the order of summation. */
+static void runs_select(RunList *slab, const RunList *all, Range window)
+{
+    slab->count = 0;
+    slab->depth = window.count;
+    Range place = {0};
+    for (const Run *run = all->runs; run < all->runs + all->count; run++) {
+        ASSERT(run->depth.count > 0);
+        place = (Range){range_end(place), run->depth.count};
+        Range kept = range_intersect(place, window);
+        if (!kept.count)
+            continue;
+        Run *piece = &slab->runs[slab->count++];
+        *piece = *run;
+        piece->depth = (Range){run->depth.first + kept.first - place.first, kept.count};
+        piece->starts_leaf &= kept.first == place.first;
+        piece->ends_leaf &= range_end(kept) == range_end(place);
+    }
+}
+
+static void slab_pack(float *panels, const MatmulArgs *args, const RunList *slab, Range columns)
+{
+    int64_t panel_floats = slab->depth * TILE_COLUMNS;
+    for (const Run *run = slab->runs; run < slab->runs + slab->count;) {
+        Range depth = run->depth;
+        for (run++; run < slab->runs + slab->count && run->depth.first == range_end(depth); run++)
+            depth.count += run->depth.count;
+        if (args->b_transposed)
+            VECTOR_NAME(panels_pack_transposed)(panels, panel_floats, tensor_columns(tensor_rows(args->b, columns), depth));
+        else
+            VECTOR_NAME(panels_pack)(panels, panel_floats, tensor_columns(tensor_rows(args->b, depth), columns));
+        panels += depth.count * TILE_COLUMNS;
+    }
+}
+
+/* Takes one tile through a slab. What it holds at the end goes to `out`, or without one stays on the stack. */
+__attribute__((noinline)) static void tile_run(const RunList *slab, const Factor *rows, const float *panel, float *stack,
+                                               float *out, int64_t out_stride)
+{
+    Factor a = *rows;
+    a.step = 1;
+    const Run *last = slab->runs + slab->count - 1;
+    Tile tile;
+    if (slab->runs->starts_leaf)
+        tile_clear(&tile);
+    else
+        tile_load(&tile, stack + (int64_t)slab->runs->level * TILE_FLOATS, TILE_COLUMNS);
+    for (const Run *run = slab->runs;; run++) {
+        tile_multiply(&tile, &a, run->depth, panel, TILE_COLUMNS);
+        panel += run->depth.count * TILE_COLUMNS;
+        float *parked = stack + (int64_t)run->level * TILE_FLOATS;
+        for (int merge = 0; run->ends_leaf && merge < run->merges; merge++) {
+            parked -= TILE_FLOATS;
+            tile_add(&tile, parked, TILE_COLUMNS);
+        }
+        if (run == last) {
+            tile_store(&tile, out ? out : parked, out ? out_stride : TILE_COLUMNS);
+            return;
+        }
+        if (run->ends_leaf) {
+            tile_store(&tile, parked, TILE_COLUMNS);
+            tile_clear(&tile);
+        }
+    }
+}
+
+typedef struct {
+    Tensor a, out;
+    const RunList *slab;
+    const float *panels;
+    float *stacks;
+    int64_t stack_floats; /* from one tile's stack to the next; 0 if nothing is parked between slabs */
+    bool is_last;
+} SlabProduct;
+
+static void slab_multiply(const SlabProduct *product)
+{
+    const RunList *slab = product->slab;
+    Tensor out = product->out;
+    float *stack = product->stacks;
+    for (int64_t i = 0; i < out.rows; i += TILE_ROWS) {
+        Factor a = factor_of(float_row(product->a, i), product->a.stride, 1, out.rows - i);
+        for (int64_t j = 0; j < out.columns; j += TILE_COLUMNS, stack += product->stack_floats) {
+            bool whole = i + TILE_ROWS <= out.rows && j + TILE_COLUMNS <= out.columns;
+            float *corner = float_row(out, i) + j;
+            for (int64_t row = 0; product->is_last && row < TILE_ROWS; row++)
+                floats_prefetch(corner + row * out.stride, TILE_COLUMNS);
+            tile_run(slab, &a, product->panels + j * slab->depth, stack, product->is_last && whole ? corner : NULL, out.stride);
+            for (int64_t row = 0; product->is_last && !whole && row < min_i64(TILE_ROWS, out.rows - i); row++)
+                memcpy(corner + row * out.stride, stack + row * TILE_COLUMNS,
+                       (size_t)min_i64(TILE_COLUMNS, out.columns - j) * sizeof(float));
+        }
+    }
+}
+
+void VECTOR_NAME(matmul)(Backend *backend, const MatmulArgs *args)
+{
+    RunList all;
+    all.count = all.levels = 0;
+    all.depth = 0;
+    runs_list(&all, &args->depth, args->depth.leaves.owned, 0, 0);
+
+    int64_t slab_depth = divide_up(all.depth, divide_up(all.depth, SLAB_MOST_DEPTH));
+    int64_t most_columns = min_i64(SLAB_MOST_COLUMNS, SLAB_FLOATS / slab_depth);
+    bool parks = slab_depth < all.depth;
+    int64_t most_rows = parks ? STACK_FLOATS / (all.levels * most_columns) : INT32_MAX;
+    Grid grid = grid_plan(args->out, most_rows, most_columns, backend->threads);
+
+    THREADED_TASKS(backend)
+    for (int64_t task = 0; task < grid.tasks; task++) {
+        Range rows = grid_rows(&grid, task);
+        Range columns = grid_columns(&grid, task);
+        float *panels = thread_scratch(backend);
+        RunList slab;
+        for (int64_t k = 0; k < all.depth; k += slab_depth) {
+            runs_select(&slab, &all, range_piece(all.depth, k, slab_depth));
+            slab_pack(panels, args, &slab, columns);
+            slab_multiply(&(SlabProduct){
+                .a = tensor_rows(args->a, rows),
+                .out = tensor_columns(tensor_rows(args->out, rows), columns),
+                .slab = &slab,
+                .panels = panels,
+                .stacks = panels + SLAB_FLOATS,
+                .stack_floats = parks ? all.levels * TILE_FLOATS : 0,
+                .is_last = k + slab_depth >= all.depth,
+            });
+        }
+    }
+}

@@ -1,0 +1,70 @@
+/* Copies the right factor of a product into the order in which tiles read it. */
+#include "kernels/cpu/tile.h"
+
+enum { SQUARE = 8 };
+
+typedef float Eight __attribute__((vector_size(4 * SQUARE), aligned(4), may_alias));
+typedef int32_t EightIndices __attribute__((vector_size(4 * SQUARE)));
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (EightIndices){__VA_ARGS__})
+#endif
+
+void VECTOR_NAME(panels_pack)(float *panels, int64_t panel_floats, Tensor b)
+{
+    enum { ROWS_AHEAD = 8 };
+    for (int64_t k = 0; k < b.rows; k++) {
+        const float *row = float_row(b, k);
+        floats_prefetch(row + ROWS_AHEAD * b.stride, b.columns);
+        float *panel_row = panels + k * TILE_COLUMNS;
+        for (int64_t j = 0; j < b.columns; j += TILE_COLUMNS, panel_row += panel_floats) {
+            UNROLLED
+            for (int64_t i = 0; i < TILE_COLUMNS; i += LANES)
+                vector_store(panel_row + i, vector_load_some(row + j + i, b.columns - j - i));
+        }
+    }
+}
+
+/* Three rounds of swaps: single floats, pairs, and halves. */
+static ALWAYS_INLINE void square_transpose(float *to, const float *from, int64_t stride)
+{
+    Eight singles[SQUARE];
+    Eight pairs[SQUARE];
+    UNROLLED
+    for (int64_t i = 0; i < SQUARE; i += 2) {
+        Eight even = *(const Eight *)(from + i * stride);
+        Eight odd = *(const Eight *)(from + (i + 1) * stride);
+        singles[i] = SHUFFLE(even, odd, 0, 8, 1, 9, 4, 12, 5, 13);
+        singles[i + 1] = SHUFFLE(even, odd, 2, 10, 3, 11, 6, 14, 7, 15);
+    }
+    UNROLLED
+    for (int i = 0; i < SQUARE; i += 2) {
+        int source = i / 4 * 4 + i % 4 / 2;
+        pairs[i] = SHUFFLE(singles[source], singles[source + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+        pairs[i + 1] = SHUFFLE(singles[source], singles[source + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+    }
+    UNROLLED
+    for (int64_t i = 0; i < SQUARE / 2; i++) {
+        *(Eight *)(to + i * TILE_COLUMNS) = SHUFFLE(pairs[i], pairs[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+        *(Eight *)(to + (i + 4) * TILE_COLUMNS) = SHUFFLE(pairs[i], pairs[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+    }
+}
+
+void VECTOR_NAME(panels_pack_transposed)(float *panels, int64_t panel_floats, Tensor b)
+{
+    for (int64_t j = 0; j < round_up(b.rows, TILE_COLUMNS); j += SQUARE) {
+        float *columns = panels + j / TILE_COLUMNS * panel_floats + j % TILE_COLUMNS;
+        int64_t k = 0;
+        for (; j + SQUARE <= b.rows && k + SQUARE <= b.columns; k += SQUARE) {
+            const float *square = float_row(b, j) + k;
+            for (int64_t i = 0; i < SQUARE && k % CACHE_LINE_FLOATS == 0; i++)
+                __builtin_prefetch(square + (SQUARE + i) * b.stride, 0, 2);
+            square_transpose(columns + k * TILE_COLUMNS, square, b.stride);
+        }
+        for (; k < b.columns; k++)
+            for (int64_t i = 0; i < SQUARE; i++)
+                columns[k * TILE_COLUMNS + i] = j + i < b.rows ? float_row(b, j + i)[k] : 0.0f;
+    }
+}

@@ -1,0 +1,101 @@
+/* Sums along rows and into integer gradients, in the order that the reference sets. */
+#pragma once
+
+#include "kernels/cpu/vector.h"
+
+static ALWAYS_INLINE LaneSum lanes_spill(const Vector lanes[SUM_VECTORS])
+{
+    LaneSum sum;
+    UNROLLED
+    for (int64_t i = 0; i < SUM_VECTORS; i++)
+        vector_store(sum.lanes + i * LANES, lanes[i]);
+    return sum;
+}
+
+static inline float row_dot(const float *a, const float *b, int64_t count)
+{
+    Vector lanes[SUM_VECTORS] = {0};
+    int64_t j = 0;
+    for (; j + SUM_LANES <= count; j += SUM_LANES) {
+        UNROLLED
+        for (int64_t i = 0; i < SUM_VECTORS; i++)
+            lanes[i] = vector_fma(vector_load(a + j + i * LANES), vector_load(b + j + i * LANES), lanes[i]);
+    }
+    return j == count ? lane_sum_total(lanes_spill(lanes)) : lane_dot_finish(lanes_spill(lanes), a, b, j, count);
+}
+
+/* The largest of scale * x[j]. */
+static inline float row_largest(const float *x, int64_t count, float scale)
+{
+    Vector best = vector_of(-INFINITY);
+    int64_t j = 0;
+    for (; j + LANES <= count; j += LANES)
+        best = vector_larger(best, vector_load(x + j) * scale);
+    if (j < count) {
+        Vector last = vector_load_some(x + j, count - j) * scale;
+        best = vector_larger(best, vector_select(lanes_below(count - j), last, best));
+    }
+    float largest = best[0];
+    UNROLLED
+    for (int i = 1; i < LANES; i++)
+        largest = larger_of(largest, best[i]);
+    return largest + 0.0f;
+}
+
+/* Replaces x[j] with exp(scale * x[j] - maximum), and gives their sum. */
+static inline float row_exponentiate(float *x, int64_t count, float scale, float maximum)
+{
+    Vector lanes[SUM_VECTORS] = {0};
+    for (int64_t j = 0; j < count; j += SUM_LANES) {
+        UNROLLED
+        for (int64_t i = 0; i < SUM_VECTORS; i++) {
+            int64_t left = count - j - i * LANES;
+            if (left <= 0)
+                break;
+            Vector value = vector_exp(vector_load_some(x + j + i * LANES, left) * scale - maximum);
+            vector_store_some(x + j + i * LANES, value, left);
+            lanes[i] += left >= LANES ? value : vector_select(lanes_below(left), value, (Vector){0});
+        }
+    }
+    return lane_sum_total(lanes_spill(lanes));
+}
+
+/* Doubles from 256 to 512 lie GRADIENT_STEP apart. Adding 384 to a chain below 128 therefore rounds it to that step and
+ * leaves the integer in the low bits, which AVX2 has no instruction for. */
+#define CHAIN_ROUNDER 384.0
+#define CHAIN_ROUNDER_REACH 128.0f
+
+/* Negative in the lanes where a chain is too large for sink_add_small, or is NaN. */
+static ALWAYS_INLINE Mask sink_headroom(const GradientSink *sink, Vector chains)
+{
+    float reach = sink->limit < CHAIN_ROUNDER_REACH ? sink->limit : CHAIN_ROUNDER_REACH;
+    return (int32_t)float_bits(reach) - 1 - ((Mask)chains & INT32_MAX);
+}
+
+static ALWAYS_INLINE void sink_add_small(int64_t *sums, Vector chains)
+{
+    Doubles rounder = CHAIN_ROUNDER - (Doubles){0};
+    Halves split = {.whole = chains};
+    UNROLLED
+    for (int64_t half = 0; half < 2; half++) {
+        Doubles rounded = __builtin_convertvector(split.halves[half], Doubles) + rounder;
+        *(UnalignedLongs *)(sums + half * LANES / 2) += (Longs)rounded - (Longs)rounder;
+    }
+}
+
+/* sink_add for `count` neighbouring chains, which no other thread may be adding to. */
+static inline void sink_add_some(const GradientSink *sink, int64_t offset, Vector chains, int64_t count)
+{
+    if (count >= LANES && !mask_any(sink_headroom(sink, chains) < 0)) {
+        sink_add_small((int64_t *)sink->sums.data + offset, chains);
+        return;
+    }
+    int64_t fault = 0;
+    GradientSink own = {.sums = sink->sums, .limit = sink->limit, .fault = &fault};
+    for (int i = 0; i < LANES && i < count; i++)
+        sink_add(&own, offset + i, chains[i]);
+    if (fault) {
+#pragma omp critical(sink_fault)
+        *sink->fault = max_i64(*sink->fault, fault);
+    }
+}

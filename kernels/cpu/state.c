@@ -1,0 +1,128 @@
+/* Kernels over the training state: initialisation, the fingerprint, the gradient's norm and AdamW. */
+#include "kernels/cpu/vector.h"
+#include "kernels/reference/reference.h"
+
+void VECTOR_NAME(initialise)(Backend *backend, const InitialiseArgs *args)
+{
+    const Patch *patch = &args->patch;
+    THREADED_FOR(backend, tensor_count(patch->values))
+    for (int64_t i = 0; i < patch->values.rows; i++) {
+        uint64_t row_key = random_bits(patch->key, (uint64_t)(patch->first_row + i));
+        for (int64_t j = 0; j < patch->values.columns; j++) {
+            float normal = random_normal(row_key, (uint64_t)(patch->first_column + j));
+            float_row(patch->values, i)[j] = fmaf(normal, args->deviation, args->mean);
+        }
+    }
+}
+
+static uint64_t row_fingerprint(const float *values, Range columns, uint64_t row_key)
+{
+    Words spread = ((Words)lane_indices() + (uint32_t)columns.first) * COLUMN_SPREAD + (uint32_t)row_key;
+    Words high_sums = {0};
+    Longs low_sums = {0};
+    int64_t j = 0;
+    for (; j + LANES <= columns.count; j += LANES, spread += LANES * COLUMN_SPREAD) {
+        Vector value = vector_load(values + j);
+        Mask is_nan = ((Mask)value & INT32_MAX) > (int32_t)float_bits(INFINITY);
+        Words bits = (Words)vector_select(is_nan, vector_of(float_from_bits(CANONICAL_NAN_BITS)), value);
+        Words high = (bits ^ (uint32_t)(row_key >> 32)) + spread;
+        WORD_MIX(high);
+        Words low = spread ^ high;
+        WORD_MIX(low);
+        high_sums += high;
+        low_sums += ((Longs)low & UINT32_MAX) + ((Longs)low >> 32);
+    }
+    uint64_t sum = 0;
+    for (int i = 0; i < LANES; i++)
+        sum += ((uint64_t)high_sums[i] << 32) + (i < LANES / 2 ? low_sums[i] : 0);
+    for (; j < columns.count; j++)
+        sum += element_fingerprint(row_key, columns.first + j, values[j]);
+    return sum;
+}
+
+void VECTOR_NAME(fingerprint)(Backend *backend, const FingerprintArgs *args)
+{
+    const Patch *patch = &args->patch;
+    Range columns = {patch->first_column, patch->values.columns};
+    THREADED_FOR(backend, tensor_count(patch->values))
+    for (int share = 0; share < backend->threads; share++) {
+        Range rows = range_share(patch->values.rows, backend->threads, share);
+        uint64_t sum = 0;
+        for (int64_t i = rows.first; i < range_end(rows); i++)
+            sum += row_fingerprint(float_row(patch->values, i), columns, random_bits(patch->key, (uint64_t)(patch->first_row + i)));
+#pragma omp atomic
+        *args->sum += sum;
+    }
+}
+
+void VECTOR_NAME(square_sum)(Backend *backend, const SquareSumArgs *args)
+{
+    const int64_t *integers = args->integers.data;
+    THREADED_FOR(backend, tensor_count(args->integers))
+    for (int share = 0; share < backend->threads; share++) {
+        Range part = range_share(tensor_count(args->integers), backend->threads, share);
+        WideSum sum = {0};
+#pragma GCC unroll 4
+        for (int64_t i = part.first; i < range_end(part); i++)
+            wide_sum_add_square(&sum, integers[i]);
+#pragma omp critical(square_sum)
+        wide_sum_store(sum, args->limbs);
+    }
+}
+
+/* (double)integer, which AVX2 lacks: each half of the integer is set into the low bits of a large double, and taking
+ * the large parts away again leaves one sum to round. */
+static ALWAYS_INLINE Doubles integers_to_doubles(Longs integers)
+{
+    Doubles low = (Doubles)((integers & UINT32_MAX) | 0x4330000000000000u);
+    Doubles high = (Doubles)((integers >> 32) ^ 0x4530000080000000u);
+    return (high - (0x1p84 + 0x1p63 + 0x1p52)) + low;
+}
+
+static ALWAYS_INLINE Vector gradient_take(int64_t *integers, double scale)
+{
+    Halves gradient;
+    UNROLLED
+    for (int64_t half = 0; half < 2; half++) {
+        UnalignedLongs *source = (UnalignedLongs *)(integers + half * LANES / 2);
+        gradient.halves[half] = __builtin_convertvector(integers_to_doubles(*source) * scale, HalfVector);
+        *source = (Longs){0};
+    }
+    return gradient.whole;
+}
+
+static void adamw_apply(const AdamwArgs *args, Range elements)
+{
+    AdamwFactors factors = args->factors;
+    float *weights = args->weights.data;
+    float *firsts = args->first_moment.data;
+    float *seconds = args->second_moment.data;
+    int64_t *integers = args->gradient.data;
+    for (int64_t i = elements.first; i < range_end(elements); i += LANES) {
+        Vector gradient = gradient_take(integers + i, factors.gradient_scale);
+        Vector first = vector_load(firsts + i);
+        first = vector_fma(gradient - first, vector_of(factors.first_gain), first);
+        Vector second = vector_fma(gradient * factors.second_gain, gradient, vector_load(seconds + i) * factors.second_decay);
+        Vector spread = vector_fma(vector_sqrt(second), vector_of(factors.root_correction), vector_of(factors.epsilon));
+        vector_store(firsts + i, first);
+        vector_store(seconds + i, second);
+        vector_store(weights + i, vector_fma(first / spread, vector_of(-factors.step_size), vector_load(weights + i) * factors.retained));
+    }
+}
+
+void VECTOR_NAME(adamw)(Backend *backend, const AdamwArgs *args)
+{
+    int64_t whole = tensor_count(args->weights) / LANES * LANES;
+    THREADED_FOR(backend, whole)
+    for (int64_t first = 0; first < whole; first += PIECE_ELEMENTS)
+        adamw_apply(args, range_piece(whole, first, PIECE_ELEMENTS));
+
+    Range rest = {whole, tensor_count(args->weights) - whole};
+    reference_adamw(backend, &(AdamwArgs){
+                                 .weights = tensor_columns(tensor_flatten(args->weights), rest),
+                                 .first_moment = tensor_columns(tensor_flatten(args->first_moment), rest),
+                                 .second_moment = tensor_columns(tensor_flatten(args->second_moment), rest),
+                                 .gradient = tensor_columns(tensor_flatten(args->gradient), rest),
+                                 .factors = args->factors,
+                             });
+}

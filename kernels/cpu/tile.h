@@ -1,0 +1,125 @@
+/* The register tile under every matrix product. Each of its elements is one fma chain, so vectors run across outputs
+ * and never along a sum. The blocking around it follows Goto and van de Geijn. */
+#pragma once
+
+#include "kernels/cpu/vector.h"
+
+enum {
+    TILE_ROWS = LANES == 16 ? 8 : 6,
+    TILE_VECTORS = 2,
+    TILE_COLUMNS = TILE_VECTORS * LANES,
+    TILE_FLOATS = TILE_ROWS * TILE_COLUMNS,
+    STRIP_ROWS = 48, /* whole tiles and whole cache lines at every width */
+};
+
+typedef struct {
+    Vector at[TILE_ROWS][TILE_VECTORS];
+} Tile;
+
+/* The left factor of a tile: element (row, k) is rows[row][k * step]. */
+typedef struct {
+    const float *rows[TILE_ROWS];
+    int64_t step;
+} Factor;
+
+#define FOR_TILE(row, vector)                                                                                          \
+    UNROLLED for (int64_t row = 0; (row) < TILE_ROWS; (row)++)                                                         \
+    UNROLLED for (int64_t vector = 0; (vector) < TILE_VECTORS; (vector)++)
+
+/* Rows past `count` repeat the last one, so that an edge tile reads nothing out of bounds. */
+static ALWAYS_INLINE Factor factor_of(const float *first, int64_t row_step, int64_t k_step, int64_t count)
+{
+    Factor factor = {.step = k_step};
+    UNROLLED
+    for (int row = 0; row < TILE_ROWS; row++)
+        factor.rows[row] = first + min_i64(row, count - 1) * row_step;
+    return factor;
+}
+
+static ALWAYS_INLINE void tile_clear(Tile *tile)
+{
+    FOR_TILE (row, vector)
+        tile->at[row][vector] = (Vector){0};
+}
+
+static ALWAYS_INLINE void tile_load(Tile *tile, const float *from, int64_t stride)
+{
+    FOR_TILE (row, vector)
+        tile->at[row][vector] = vector_load(from + row * stride + vector * LANES);
+}
+
+static ALWAYS_INLINE void tile_add(Tile *tile, const float *from, int64_t stride)
+{
+    FOR_TILE (row, vector)
+        tile->at[row][vector] += vector_load(from + row * stride + vector * LANES);
+}
+
+static ALWAYS_INLINE void tile_store(const Tile *tile, float *to, int64_t stride)
+{
+    FOR_TILE (row, vector)
+        vector_store(to + row * stride + vector * LANES, tile->at[row][vector]);
+}
+
+static ALWAYS_INLINE void tile_row_advance(Tile *tile, int row, float a, const Vector b[TILE_VECTORS])
+{
+    UNROLLED
+    for (int vector = 0; vector < TILE_VECTORS; vector++)
+        tile->at[row][vector] = vector_fma(vector_of(a), b[vector], tile->at[row][vector]);
+}
+
+/* Advances every chain over `depth`. `b` is the right factor's row for the first k. */
+static ALWAYS_INLINE void tile_multiply(Tile *tile, const Factor *a, Range depth, const float *b, int64_t b_step)
+{
+#pragma GCC unroll 4
+    for (int64_t k = depth.first; k < range_end(depth); k++, b += b_step) {
+        Vector b_row[TILE_VECTORS] = {vector_load(b), vector_load(b + LANES)};
+        UNROLLED
+        for (int row = 0; row < TILE_ROWS; row++)
+            tile_row_advance(tile, row, a->rows[row][k * a->step], b_row);
+    }
+}
+
+/* A packed right factor is a row of panels, each TILE_COLUMNS wide and `panel_floats` long, padded with zeros. These
+ * fill the first rows of the panels from a [depth, columns] tensor, and from a [columns, depth] one. */
+void VECTOR_NAME(panels_pack)(float *panels, int64_t panel_floats, Tensor b);
+void VECTOR_NAME(panels_pack_transposed)(float *panels, int64_t panel_floats, Tensor b);
+
+static ALWAYS_INLINE void floats_prefetch(const float *first, int64_t count)
+{
+    for (int64_t i = 0; i < count; i += CACHE_LINE_FLOATS)
+        __builtin_prefetch(first + i, 0, 2);
+}
+
+/* A matrix cut into tasks for threads. */
+typedef struct {
+    int64_t rows, columns;
+    int64_t task_rows, task_columns;
+    int64_t tasks;
+} Grid;
+
+/* As few tasks as the limits allow, of even size, and enough to keep every thread equally busy. */
+static inline Grid grid_plan(Tensor out, int64_t most_rows, int64_t most_columns, int threads)
+{
+    Grid grid = {.rows = out.rows, .columns = out.columns};
+    int64_t across = divide_up(max_i64(1, out.columns), most_columns / TILE_COLUMNS * TILE_COLUMNS);
+    int64_t down = divide_up(max_i64(1, out.rows), most_rows / TILE_ROWS * TILE_ROWS);
+    while (across * down % threads != 0 && across * down < 8 * (int64_t)threads) {
+        bool tall = out.rows / down >= 2 * out.columns / across;
+        *(tall ? &down : &across) += 1;
+    }
+    grid.task_rows = round_up(divide_up(max_i64(1, out.rows), down), TILE_ROWS);
+    grid.task_columns = round_up(divide_up(max_i64(1, out.columns), across), TILE_COLUMNS);
+    grid.tasks = divide_up(out.rows, grid.task_rows) * divide_up(out.columns, grid.task_columns);
+    return grid;
+}
+
+static inline Range grid_rows(const Grid *grid, int64_t task)
+{
+    return range_piece(grid->rows, task / divide_up(grid->columns, grid->task_columns) * grid->task_rows, grid->task_rows);
+}
+
+static inline Range grid_columns(const Grid *grid, int64_t task)
+{
+    int64_t across = divide_up(grid->columns, grid->task_columns);
+    return range_piece(grid->columns, task % across * grid->task_columns, grid->task_columns);
+}

@@ -1,0 +1,170 @@
+/* The vector type that the CPU kernels are written over. The build sets VECTOR_LANES, and VECTOR_SET to keep the names
+ * of each compilation apart. Apart from the fused multiply-add, everything is the compiler's generic vectors, so a
+ * width that the host lacks still compiles and can be tested. */
+#pragma once
+
+#include <omp.h>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#include "kernels/elements.h"
+
+#define NAME_JOIN(set, name) set##_##name
+#define NAME_IN_SET(set, name) NAME_JOIN(set, name)
+#define VECTOR_NAME(name) NAME_IN_SET(VECTOR_SET, name)
+
+#define KERNEL_DECLARATION(name, Args, version) void VECTOR_NAME(name)(Backend * backend, const Args *args);
+KERNEL_LIST(KERNEL_DECLARATION)
+#undef KERNEL_DECLARATION
+int64_t VECTOR_NAME(attention_workspace)(const Backend *backend, const AttentionArgs *shapes, bool backward);
+
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLLED PRAGMA(GCC unroll 16)
+
+/* Shares the next loop among the threads, if it covers enough elements to repay waking them. */
+#define THREADED_FOR(backend, elements)                                                                                \
+    PRAGMA(omp parallel for schedule(static) num_threads((backend)->threads) if ((elements) >= 16384))
+/* The same for a loop over large tasks, which are handed out as threads come free. */
+#define THREADED_TASKS(backend) PRAGMA(omp parallel for schedule(dynamic) num_threads((backend)->threads))
+
+enum {
+    LANES = VECTOR_LANES,
+    SUM_VECTORS = SUM_LANES / LANES,
+    SCRATCH_BYTES = 2 * MIB,
+    CACHE_LINE_FLOATS = 16,
+    PIECE_ELEMENTS = 4096, /* of a flat tensor, in one turn of a threaded loop */
+};
+
+typedef float Vector __attribute__((vector_size(4 * LANES)));
+typedef int32_t Mask __attribute__((vector_size(4 * LANES))); /* a comparison gives all ones where it holds */
+typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+
+/* Half as many lanes, twice as wide. */
+typedef float HalfVector __attribute__((vector_size(2 * LANES)));
+typedef double Doubles __attribute__((vector_size(4 * LANES)));
+typedef uint64_t Longs __attribute__((vector_size(4 * LANES)));
+
+typedef union {
+    Vector whole;
+    HalfVector halves[2];
+} Halves;
+
+typedef Vector UnalignedVector __attribute__((aligned(4), may_alias));
+typedef Longs UnalignedLongs __attribute__((aligned(8), may_alias));
+
+static inline float *thread_scratch(const Backend *backend)
+{
+    return (float *)(backend->scratch + (int64_t)omp_get_thread_num() * SCRATCH_BYTES);
+}
+
+static ALWAYS_INLINE Vector vector_of(float value)
+{
+    return value - (Vector){0};
+}
+
+static ALWAYS_INLINE Vector vector_load(const float *from)
+{
+    return *(const UnalignedVector *)from;
+}
+
+static ALWAYS_INLINE void vector_store(float *to, Vector value)
+{
+    *(UnalignedVector *)to = value;
+}
+
+/* At the end of a row only `count` elements remain; the other lanes read as zero and are not written. */
+static ALWAYS_INLINE Vector vector_load_some(const float *from, int64_t count)
+{
+    if (__builtin_expect(count >= LANES, 1))
+        return vector_load(from);
+    float padded[LANES] = {0};
+    for (int i = 0; i < LANES; i++)
+        if (i < count)
+            padded[i] = from[i];
+    return vector_load(padded);
+}
+
+static ALWAYS_INLINE void vector_store_some(float *to, Vector value, int64_t count)
+{
+    if (__builtin_expect(count >= LANES, 1)) {
+        vector_store(to, value);
+        return;
+    }
+    float padded[LANES];
+    vector_store(padded, value);
+    for (int i = 0; i < LANES; i++)
+        if (i < count)
+            to[i] = padded[i];
+}
+
+static ALWAYS_INLINE Vector vector_fma(Vector a, Vector b, Vector c)
+{
+#if VECTOR_LANES == 16 && defined(__AVX512F__)
+    return _mm512_fmadd_ps(a, b, c);
+#elif VECTOR_LANES == 8 && defined(__FMA__)
+    return _mm256_fmadd_ps(a, b, c);
+#else
+    for (int i = 0; i < LANES; i++)
+        c[i] = fmaf(a[i], b[i], c[i]);
+    return c;
+#endif
+}
+
+static ALWAYS_INLINE Vector vector_sqrt(Vector value)
+{
+    for (int i = 0; i < LANES; i++)
+        value[i] = sqrtf(value[i]);
+    return value;
+}
+
+static ALWAYS_INLINE Vector vector_select(Mask mask, Vector chosen, Vector otherwise)
+{
+    return (Vector)((mask & (Mask)chosen) | (~mask & (Mask)otherwise));
+}
+
+static ALWAYS_INLINE Vector vector_larger(Vector best, Vector candidate)
+{
+    for (int i = 0; i < LANES; i++)
+        best[i] = larger_of(best[i], candidate[i]);
+    return best;
+}
+
+static ALWAYS_INLINE Mask lane_indices(void)
+{
+    Mask indices = {0};
+    UNROLLED
+    for (int i = 0; i < LANES; i++)
+        indices[i] = i;
+    return indices;
+}
+
+static ALWAYS_INLINE Mask lanes_below(int64_t count)
+{
+    return lane_indices() < (int32_t)min_i64(count, LANES);
+}
+
+static ALWAYS_INLINE bool mask_any(Mask mask)
+{
+    uint64_t any = 0;
+    UNROLLED
+    for (int i = 0; i < LANES / 2; i++)
+        any |= ((Longs)mask)[i];
+    return any;
+}
+
+/* portable_expf in every lane. */
+static ALWAYS_INLINE Vector vector_exp(Vector x)
+{
+    const float taylor[] = EXP_TAYLOR;
+    Vector rounded = vector_fma(x, vector_of(EXP_LOG2E), vector_of(EXP_ROUNDER));
+    Vector n = rounded - EXP_ROUNDER;
+    Vector r = vector_fma(n, vector_of(-EXP_LN2_LOW), vector_fma(n, vector_of(-EXP_LN2_HIGH), x));
+    Vector sum = vector_of(taylor[EXP_DEGREE]);
+    UNROLLED
+    for (int power = EXP_DEGREE - 1; power >= 0; power--)
+        sum = vector_fma(sum, r, vector_of(taylor[power]));
+    Vector value = sum * (Vector)((Words)rounded << 23);
+    return vector_select(x > EXP_HIGHEST, vector_of(INFINITY), vector_select(x < EXP_LOWEST, (Vector){0}, value));
+}

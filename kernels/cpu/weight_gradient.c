@@ -1,0 +1,107 @@
+/* sink += d_out^T x. A task packs a slab of x, a few blocks of tokens deep, and runs strips of d_out's columns past it.
+ * Each tile's chains go from the registers straight into the integers, once per block. */
+#include "kernels/cpu/reductions.h"
+#include "kernels/cpu/tile.h"
+
+enum {
+    SLAB_TOKENS = 2 * BLOCK_ROWS,
+    SLAB_FLOATS = 96 * KIB,
+};
+
+typedef struct {
+    GradientSink sink;
+    Range rows, columns; /* of the sink */
+    int block_count;
+    Range blocks[SLAB_TOKENS]; /* counted from the slab's first token */
+    Range tokens;
+} Slab;
+
+/* Moves on to the next tokens: as many whole blocks as fit. */
+static void slab_advance(Slab *slab, Tensor x, int64_t most_tokens)
+{
+    slab->tokens = (Range){range_end(slab->tokens), 0};
+    for (slab->block_count = 0; range_end(slab->tokens) < x.rows; slab->block_count++) {
+        int64_t count = block_at(x, range_end(slab->tokens)).count;
+        if (slab->tokens.count + count > most_tokens)
+            return;
+        slab->blocks[slab->block_count] = (Range){slab->tokens.count, count};
+        slab->tokens.count += count;
+    }
+}
+
+static void strip_pack(float *strip, Tensor d_out)
+{
+    enum { TOKENS_AHEAD = 16 };
+    for (int64_t token = 0; token < d_out.rows; token++, strip += STRIP_ROWS) {
+        const float *row = float_row(d_out, token);
+        floats_prefetch(row + TOKENS_AHEAD * d_out.stride, STRIP_ROWS + 1);
+        UNROLLED
+        for (int64_t i = 0; i < STRIP_ROWS; i += LANES)
+            vector_store(strip + i, vector_load_some(row + i, d_out.columns - i));
+    }
+}
+
+/* For tiles at an edge, and chains that are large or not finite. */
+static void tile_sink_slowly(const Slab *slab, const float *chains, int64_t i, int64_t j)
+{
+    for (int64_t row = 0; row < min_i64(TILE_ROWS, range_end(slab->rows) - i); row++)
+        for (int64_t lane = 0; lane < TILE_COLUMNS; lane += LANES)
+            sink_add_some(&slab->sink, (i + row) * slab->sink.sums.stride + j + lane,
+                          vector_load(chains + row * TILE_COLUMNS + lane), range_end(slab->columns) - j - lane);
+}
+
+__attribute__((noinline)) static void tile_run(const Slab *slab, const float *strip, const float *panel, int64_t i, int64_t j)
+{
+    int64_t stride = slab->sink.sums.stride;
+    int64_t *sums = integer_row(slab->sink.sums, i) + j;
+    for (int64_t row = 0; row < TILE_ROWS; row++)
+        floats_prefetch((const float *)(sums + row * stride), 2 * (int64_t)TILE_COLUMNS);
+    bool whole = i + TILE_ROWS <= range_end(slab->rows) && j + TILE_COLUMNS <= range_end(slab->columns);
+    Factor a = factor_of(strip, 1, STRIP_ROWS, TILE_ROWS);
+    for (const Range *block = slab->blocks; block < slab->blocks + slab->block_count; block++) {
+        Tile tile;
+        tile_clear(&tile);
+        tile_multiply(&tile, &a, *block, panel + block->first * TILE_COLUMNS, TILE_COLUMNS);
+        Mask headroom = {0};
+        FOR_TILE (row, vector)
+            headroom |= sink_headroom(&slab->sink, tile.at[row][vector]);
+        if (whole && !mask_any(headroom < 0)) {
+            FOR_TILE (row, vector)
+                sink_add_small(sums + row * stride + vector * LANES, tile.at[row][vector]);
+        } else {
+            float chains[TILE_FLOATS];
+            tile_store(&tile, chains, TILE_COLUMNS);
+            tile_sink_slowly(slab, chains, i, j);
+        }
+    }
+}
+
+static void slab_multiply(const Slab *slab, const WeightGradientArgs *args, float *panels)
+{
+    float *strip = panels + SLAB_FLOATS;
+    Tensor d_out = tensor_rows(args->d_out, slab->tokens);
+    VECTOR_NAME(panels_pack)(panels, slab->tokens.count * TILE_COLUMNS, tensor_columns(tensor_rows(args->x, slab->tokens), slab->columns));
+    for (int64_t first = slab->rows.first; first < range_end(slab->rows); first += STRIP_ROWS) {
+        Range rows = range_piece(range_end(slab->rows), first, STRIP_ROWS);
+        strip_pack(strip, tensor_columns(d_out, rows));
+        for (int64_t i = 0; i < rows.count; i += TILE_ROWS)
+            for (int64_t j = 0; j < slab->columns.count; j += TILE_COLUMNS)
+                tile_run(slab, strip + i, panels + j * slab->tokens.count, first + i, slab->columns.first + j);
+    }
+}
+
+void VECTOR_NAME(weight_gradient)(Backend *backend, const WeightGradientArgs *args)
+{
+    enum { MOST_COLUMNS = 256, MOST_ROWS = 1536 };
+    Grid grid = grid_plan(args->sink.sums, MOST_ROWS, MOST_COLUMNS, backend->threads);
+    int64_t most_tokens = min_i64(SLAB_TOKENS, SLAB_FLOATS / grid.task_columns);
+
+    THREADED_TASKS(backend)
+    for (int64_t task = 0; task < grid.tasks; task++) {
+        Slab slab = {.sink = args->sink, .rows = grid_rows(&grid, task), .columns = grid_columns(&grid, task)};
+        while (range_end(slab.tokens) < args->x.rows) {
+            slab_advance(&slab, args->x, most_tokens);
+            slab_multiply(&slab, args, thread_scratch(backend));
+        }
+    }
+}

@@ -1,0 +1,148 @@
+/* Element access and the scalar rules of exact numerics, for kernels that run on the host. */
+#pragma once
+
+#include "core/random.h"
+#include "kernels/backend.h"
+
+static inline float *float_row(Tensor tensor, int64_t row)
+{
+    return (float *)tensor.data + row * tensor.stride;
+}
+
+static inline int64_t *integer_row(Tensor tensor, int64_t row)
+{
+    return (int64_t *)tensor.data + row * tensor.stride;
+}
+
+static inline int64_t index_at(Tensor indices, int64_t row)
+{
+    return ((const int32_t *)indices.data)[row];
+}
+
+static inline int64_t wrapping_add(int64_t a, int64_t b)
+{
+    return (int64_t)((uint64_t)a + (uint64_t)b);
+}
+
+/* A NaN candidate loses. */
+static inline float larger_of(float best, float candidate)
+{
+    return candidate > best ? candidate : best;
+}
+
+/* A sum along a row: element i goes to lane i % 32, and the lanes then add in halves. */
+enum { SUM_LANES = 32 };
+
+typedef struct {
+    float lanes[SUM_LANES];
+} LaneSum;
+
+static inline float lane_sum_total(LaneSum sum)
+{
+#pragma GCC unroll 5
+    for (int half = SUM_LANES / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++)
+            sum.lanes[i] += sum.lanes[i + half];
+    return sum.lanes[0];
+}
+
+/* Adds the products a[i] * b[i] for i from `first` to `count` to their lanes, and gives the total. */
+static inline float lane_dot_finish(LaneSum sum, const float *a, const float *b, int64_t first, int64_t count)
+{
+    for (int64_t i = first; i < count; i++)
+        sum.lanes[i % SUM_LANES] = fmaf(a[i], b[i], sum.lanes[i % SUM_LANES]);
+    return lane_sum_total(sum);
+}
+
+static inline float lane_dot(const float *a, const float *b, int64_t count)
+{
+    return lane_dot_finish((LaneSum){{0}}, a, b, 0, count);
+}
+
+static inline void sink_add(const GradientSink *sink, int64_t offset, float chain)
+{
+    int64_t *sums = sink->sums.data;
+    if (fabsf(chain) < sink->limit)
+        sums[offset] = wrapping_add(sums[offset], llrint((double)chain / GRADIENT_STEP));
+    else
+        *sink->fault = max_i64(*sink->fault, offset + 1);
+}
+
+static inline Segment segment_at(const KeyLayout *keys, int64_t index)
+{
+    return ((const Segment *)keys->segments.data)[index];
+}
+
+/* The row of K and V that holds a segment's key. */
+static inline int64_t key_row(const KeyLayout *keys, Segment segment, int64_t key)
+{
+    int64_t slot = segment.first_key + key;
+    if (!keys->pages.data)
+        return slot;
+    return index_at(keys->pages, slot / keys->page_rows) * keys->page_rows + slot % keys->page_rows;
+}
+
+/* How many keys a segment's row sees. */
+static inline int64_t keys_visible(const AttentionArgs *args, Segment segment, int64_t row)
+{
+    return args->causal ? segment.keys - segment.rows + row + 1 : segment.keys;
+}
+
+/* Whether `row` is the first of its block that holds its id. */
+static inline bool id_is_new(Tensor ids, Range block, int64_t row)
+{
+    for (int64_t earlier = block.first; earlier < row; earlier++)
+        if (index_at(ids, earlier) == index_at(ids, row))
+            return false;
+    return true;
+}
+
+/* The second column of softmax totals. */
+static inline float target_logit_shifted(const SoftmaxSumsArgs *args, int64_t row)
+{
+    Range ids = leaves_span(args->vocabulary.leaves, args->vocabulary.extents[0]);
+    int64_t target = index_at(args->targets, row);
+    if (!range_contains(ids, target))
+        return -0.0f;
+    return float_row(args->logits, row)[target - ids.first] - *float_row(args->maxima, row);
+}
+
+/* The fingerprint mixes in 32-bit words, which every vector unit can multiply. This is MurmurHash3's finaliser, for one
+ * word or a vector of them. */
+#define WORD_MIX(word)                                                                                                 \
+    ((word) ^= (word) >> 16, (word) *= 0x85ebca6bu, (word) ^= (word) >> 13, (word) *= 0xc2b2ae35u,                     \
+     (word) ^= (word) >> 16)
+#define COLUMN_SPREAD 0x9e3779b1u
+
+/* Two Feistel rounds over (bits, column) under the row's key: a change to either one always changes the result. */
+static inline uint64_t element_fingerprint(uint64_t row_key, int64_t column, float value)
+{
+    uint32_t low = (uint32_t)column * COLUMN_SPREAD + (uint32_t)row_key;
+    uint32_t high = (float_canonical_bits(value) ^ (uint32_t)(row_key >> 32)) + low;
+    WORD_MIX(high);
+    low ^= high;
+    WORD_MIX(low);
+    return (uint64_t)high << 32 | low;
+}
+
+/* An unsigned integer of 192 bits. */
+typedef struct {
+    unsigned __int128 low;
+    uint64_t high;
+} WideSum;
+
+static inline void wide_sum_add_square(WideSum *sum, int64_t value)
+{
+    sum->high += __builtin_add_overflow(sum->low, (unsigned __int128)((__int128)value * value), &sum->low);
+}
+
+/* Adds with carry, so that every limb stays below 2^32 however the work was divided. */
+static inline void wide_sum_store(WideSum sum, int64_t *limbs)
+{
+    int64_t carry = 0;
+    for (int i = 0; i < SQUARE_SUM_LIMBS; i++) {
+        carry += limbs[i] + (i < 4 ? (uint32_t)(sum.low >> (32 * i)) : (uint32_t)(sum.high >> (32 * (i - 4))));
+        limbs[i] = carry & UINT32_MAX;
+        carry >>= 32;
+    }
+}

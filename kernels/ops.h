@@ -1,0 +1,232 @@
+/* The kernels that a back end provides, and their arguments. Arguments hold no host pointers, so a back end may copy
+ * them and run the kernel later. `reference/` defines every result to the bit. */
+#pragma once
+
+#include "core/tensor.h"
+#include "kernels/leaves.h"
+
+enum {
+    BLOCK_ROWS = 256,     /* positions whose contributions to a parameter's gradient form one chain */
+    MOST_HEAD_SIZE = 512, /* of attention */
+    IGNORED_TARGET = -100,
+    SQUARE_SUM_LIMBS = 6, /* of 32 bits each, kept in int64 so that sums of sums need no carry */
+};
+
+/* Gradients and losses are integers that count steps of this size. */
+#define GRADIENT_STEP 0x1p-44
+
+/* The block that starts at `row` of a tensor of activations. */
+static inline Range block_at(Tensor activations, int64_t row)
+{
+    return (Range){row, min_i64(BLOCK_ROWS, activations.length - row % activations.length)};
+}
+
+/* Where chains are rounded and added. A chain whose magnitude is not below `limit` adds nothing, and raises `*fault` to
+ * one more than its element's offset. */
+typedef struct {
+    Tensor sums; /* absent for a frozen parameter */
+    float limit;
+    int64_t *fault;
+} GradientSink;
+
+/* to[to_rows[i]] = from[from_rows[i]]; an absent index stands for i. */
+typedef struct {
+    Tensor to, from;
+    Tensor to_rows, from_rows;
+} CopyArgs;
+
+typedef struct {
+    Tensor tensor;
+} ClearArgs;
+
+/* out = a + b, in floats or in wrapping integers. `out` may be either input. */
+typedef struct {
+    Tensor out, a, b;
+} AddArgs;
+
+typedef enum {
+    REDUCE_SUM,
+    REDUCE_MAX,
+} Reduction;
+
+/* Combines the rows of `parts` into one, in the halving tree. */
+typedef struct {
+    Tensor out, parts;
+    Reduction reduction;
+} TreeReduceArgs;
+
+/* out = a b, or a b^T. */
+typedef struct {
+    Tensor out, a, b;
+    bool b_transposed;
+    CutAxis depth;
+} MatmulArgs;
+
+/* sink += d_out^T x, block by block. */
+typedef struct {
+    GradientSink sink;
+    Tensor d_out, x;
+} WeightGradientArgs;
+
+/* `table` holds the rows of ids from `first_id`. Other ids give -0, which changes no bit of what it is added to, so a
+ * sum over ranks copies the owner's row. */
+typedef struct {
+    Tensor out, table, ids;
+    int64_t first_id;
+} EmbedForwardArgs;
+
+typedef struct {
+    GradientSink sink;
+    Tensor d_out, ids;
+    int64_t first_id;
+} EmbedBackwardArgs;
+
+/* Normalises x; or, given an addend, stores sum = x + addend and normalises that. */
+typedef struct {
+    Tensor out, inverse_rms, sum;
+    Tensor x, addend, weight;
+    float epsilon;
+} RmsNormForwardArgs;
+
+/* `x` is what was normalised. An optional `d_prior` is the gradient that x had already. */
+typedef struct {
+    Tensor d_x;
+    GradientSink sink;
+    Tensor d_out, d_prior, x, inverse_rms, weight;
+} RmsNormBackwardArgs;
+
+/* Turns the pairs (i, i + head_size / 2) of every head in place. Row p of `table` is position p's cosines, then its
+ * sines. Turning back is the backward pass. */
+typedef struct {
+    Tensor x, table, positions;
+    bool turn_back;
+} RotaryArgs;
+
+/* Query rows that see the same keys: a document, or what one request adds to its cache. Under a causal mask the last
+ * row sees all keys, the row before it one fewer, and so on. */
+typedef struct {
+    int32_t first_row, rows;
+    int32_t first_key, keys;
+} Segment;
+
+/* Key slot s lies in row pages[s / page_rows] * page_rows + s % page_rows, or without a table in row s. */
+typedef struct {
+    Tensor segments; /* one Segment a row */
+    int64_t most_keys;
+    Tensor pages;
+    int64_t page_rows;
+} KeyLayout;
+
+typedef struct {
+    Tensor out;
+    Tensor statistics; /* for each row and head, the largest score and the sum of the exponentials */
+    Tensor q, k, v;
+    KeyLayout keys;
+    int64_t head_size;
+    float scale;
+    bool causal;
+    void *workspace;
+} AttentionArgs;
+
+/* Every key must belong to exactly one segment. */
+typedef struct {
+    Tensor d_q, d_k, d_v;
+    Tensor d_out;
+    AttentionArgs forward;
+} AttentionBackwardArgs;
+
+/* out = silu(gate) * up, where x is [gate, up]. */
+typedef struct {
+    Tensor out, x;
+} SwigluForwardArgs;
+
+typedef struct {
+    Tensor d_x, d_out, x;
+} SwigluBackwardArgs;
+
+typedef struct {
+    Tensor maxima, x;
+} RowMaxArgs;
+
+/* Turns logits into exp(logit - maximum) in place. Column 0 of `totals` is their sum over the owned leaves; column 1 is
+ * the target's logit less the maximum, or -0 if the target lies elsewhere. */
+typedef struct {
+    Tensor logits, totals;
+    Tensor maxima, targets;
+    CutAxis vocabulary;
+} SoftmaxSumsArgs;
+
+/* Adds scale * loss of each counted row to `loss`, from totals over the whole vocabulary. If asked, it also turns the
+ * exponentials into the gradient of the logits in place. */
+typedef struct {
+    GradientSink loss;
+    Tensor exponentials;
+    Tensor totals, targets;
+    int64_t first_id;
+    float scale;
+    bool wants_gradient;
+} CrossEntropyArgs;
+
+/* A rectangle of a logical tensor, whose elements are known by the tensor's key and their global indices. */
+typedef struct {
+    Tensor values;
+    uint64_t key;
+    int64_t first_row, first_column;
+} Patch;
+
+typedef struct {
+    Patch patch;
+    float mean, deviation;
+} InitialiseArgs;
+
+typedef struct {
+    uint64_t *sum;
+    Patch patch;
+} FingerprintArgs;
+
+typedef struct {
+    int64_t *limbs; /* SQUARE_SUM_LIMBS, the least significant first */
+    Tensor integers;
+} SquareSumArgs;
+
+typedef struct {
+    double gradient_scale; /* of the integers: GRADIENT_STEP, times the clipping factor */
+    float retained;        /* 1 - rate * weight decay */
+    float first_gain;      /* 1 - beta1 */
+    float second_decay;    /* beta2 */
+    float second_gain;     /* 1 - beta2 */
+    float root_correction; /* 1 / sqrt(1 - beta2^t) */
+    float epsilon;
+    float step_size; /* rate / (1 - beta1^t) */
+} AdamwFactors;
+
+/* All four are dense. The gradient is left zero, ready for the next step. */
+typedef struct {
+    Tensor weights, first_moment, second_moment, gradient;
+    AdamwFactors factors;
+} AdamwArgs;
+
+/* Name, arguments, version. A kernel's version changes whenever its bits do. */
+#define KERNEL_LIST(X)                                                                                                 \
+    X(copy, CopyArgs, 1)                                                                                               \
+    X(clear, ClearArgs, 1)                                                                                             \
+    X(add, AddArgs, 1)                                                                                                 \
+    X(tree_reduce, TreeReduceArgs, 1)                                                                                  \
+    X(matmul, MatmulArgs, 1)                                                                                           \
+    X(weight_gradient, WeightGradientArgs, 1)                                                                          \
+    X(embed_forward, EmbedForwardArgs, 1)                                                                              \
+    X(embed_backward, EmbedBackwardArgs, 1)                                                                            \
+    X(rms_norm_forward, RmsNormForwardArgs, 1)                                                                         \
+    X(rms_norm_backward, RmsNormBackwardArgs, 1)                                                                       \
+    X(rotary, RotaryArgs, 1)                                                                                           \
+    X(attention_forward, AttentionArgs, 1)                                                                             \
+    X(attention_backward, AttentionBackwardArgs, 1)                                                                    \
+    X(swiglu_forward, SwigluForwardArgs, 1)                                                                            \
+    X(swiglu_backward, SwigluBackwardArgs, 1)                                                                          \
+    X(row_max, RowMaxArgs, 1)                                                                                          \
+    X(softmax_sums, SoftmaxSumsArgs, 1)                                                                                \
+    X(cross_entropy, CrossEntropyArgs, 1)                                                                              \
+    X(initialise, InitialiseArgs, 1)                                                                                   \
+    X(fingerprint, FingerprintArgs, 1)                                                                                 \
+    X(square_sum, SquareSumArgs, 1)                                                                                    \
+    X(adamw, AdamwArgs, 1)

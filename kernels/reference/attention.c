@@ -1,0 +1,143 @@
+/* Attention that stores no scores. The row's maximum comes first, so nothing is ever rescaled, and keys are counted
+ * from the start of their segment, so a token gets the same bits alone, packed with others, or from a cache. */
+#include "kernels/elements.h"
+#include "kernels/reference/reference.h"
+
+/* One head of one segment. */
+typedef struct {
+    const AttentionArgs *args;
+    Segment segment;
+    int64_t head;
+} Head;
+
+static int64_t group_size(const AttentionArgs *args)
+{
+    return args->q.columns / args->k.columns;
+}
+
+static float *query_vector(const Head *head, Tensor tensor, int64_t row)
+{
+    return float_row(tensor, head->segment.first_row + row) + head->head * head->args->head_size;
+}
+
+static float *key_vector(const Head *head, Tensor tensor, int64_t key)
+{
+    const AttentionArgs *args = head->args;
+    return float_row(tensor, key_row(&args->keys, head->segment, key)) + head->head / group_size(args) * args->head_size;
+}
+
+static float *row_statistics(const Head *head, int64_t row)
+{
+    return float_row(head->args->statistics, head->segment.first_row + row) + 2 * head->head;
+}
+
+static float chain_dot(const float *a, const float *b, int64_t count)
+{
+    float chain = 0.0f;
+    for (int64_t i = 0; i < count; i++)
+        chain = fmaf(a[i], b[i], chain);
+    return chain;
+}
+
+/* Advances one chain per element. */
+static void chains_advance(float *chains, float factor, const float *vector, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        chains[i] = fmaf(factor, vector[i], chains[i]);
+}
+
+static float score(const Head *head, int64_t row, int64_t key)
+{
+    const AttentionArgs *args = head->args;
+    return chain_dot(query_vector(head, args->q, row), key_vector(head, args->k, key), args->head_size) * args->scale;
+}
+
+static void row_attend(const Head *head, int64_t row)
+{
+    const AttentionArgs *args = head->args;
+    int64_t keys = keys_visible(args, head->segment, row);
+    float maximum = -INFINITY;
+    for (int64_t key = 0; key < keys; key++)
+        maximum = larger_of(maximum, score(head, row, key));
+    maximum += 0.0f; /* whichever zero came first, it is now +0 */
+
+    LaneSum sum = {{0}};
+    float mixed[MOST_HEAD_SIZE] = {0};
+    for (int64_t key = 0; key < keys; key++) {
+        float weight = portable_expf(score(head, row, key) - maximum);
+        sum.lanes[key % SUM_LANES] += weight;
+        chains_advance(mixed, weight, key_vector(head, args->v, key), args->head_size);
+    }
+    float total = lane_sum_total(sum);
+    for (int64_t i = 0; i < args->head_size; i++)
+        query_vector(head, args->out, row)[i] = mixed[i] / total;
+    row_statistics(head, row)[0] = maximum;
+    row_statistics(head, row)[1] = total;
+}
+
+void reference_attention_forward(Backend *backend, const AttentionArgs *args)
+{
+    for (int64_t index = 0; index < args->keys.segments.rows; index++)
+        for (Head head = {args, segment_at(&args->keys, index), 0}; head.head < args->q.columns / args->head_size; head.head++)
+            for (int64_t row = 0; row < head.segment.rows; row++)
+                row_attend(&head, row);
+}
+
+static float probability(const Head *head, int64_t row, int64_t key)
+{
+    const float *statistics = row_statistics(head, row);
+    return portable_expf(score(head, row, key) - statistics[0]) * (1.0f / statistics[1]);
+}
+
+/* The gradient of q.k: p * (d_out.v - d_out.out) * scale. */
+static float dot_gradient(const Head *head, Tensor d_outs, int64_t row, int64_t key)
+{
+    const AttentionArgs *args = head->args;
+    const float *d_out = query_vector(head, d_outs, row);
+    float d_probability = chain_dot(d_out, key_vector(head, args->v, key), args->head_size);
+    float expected = lane_dot(d_out, query_vector(head, args->out, row), args->head_size);
+    return probability(head, row, key) * (d_probability - expected) * args->scale;
+}
+
+static void query_gradient(const AttentionBackwardArgs *args, const Head *head, int64_t row)
+{
+    int64_t size = args->forward.head_size;
+    float *d_q = memset(query_vector(head, args->d_q, row), 0, (size_t)size * sizeof(float));
+    for (int64_t key = 0; key < keys_visible(head->args, head->segment, row); key++)
+        chains_advance(d_q, dot_gradient(head, args->d_out, row, key), key_vector(head, args->forward.k, key), size);
+}
+
+/* Each head has its own chains; the heads of a group then add in ascending order. */
+static void key_gradients(const AttentionBackwardArgs *args, const Head *head, int64_t key)
+{
+    int64_t size = args->forward.head_size;
+    float d_k[MOST_HEAD_SIZE] = {0};
+    float d_v[MOST_HEAD_SIZE] = {0};
+    for (int64_t row = 0; row < head->segment.rows; row++) {
+        if (key >= keys_visible(head->args, head->segment, row))
+            continue;
+        chains_advance(d_k, dot_gradient(head, args->d_out, row, key), query_vector(head, args->forward.q, row), size);
+        chains_advance(d_v, probability(head, row, key), query_vector(head, args->d_out, row), size);
+    }
+    bool first = head->head % group_size(head->args) == 0;
+    float *group_d_k = key_vector(head, args->d_k, key);
+    float *group_d_v = key_vector(head, args->d_v, key);
+    for (int64_t i = 0; i < size; i++) {
+        group_d_k[i] = first ? d_k[i] : group_d_k[i] + d_k[i];
+        group_d_v[i] = first ? d_v[i] : group_d_v[i] + d_v[i];
+    }
+}
+
+void reference_attention_backward(Backend *backend, const AttentionBackwardArgs *args)
+{
+    const AttentionArgs *forward = &args->forward;
+    int64_t heads = forward->q.columns / forward->head_size;
+    for (int64_t index = 0; index < forward->keys.segments.rows; index++) {
+        for (Head head = {forward, segment_at(&forward->keys, index), 0}; head.head < heads; head.head++) {
+            for (int64_t row = 0; row < head.segment.rows; row++)
+                query_gradient(args, &head, row);
+            for (int64_t key = 0; key < head.segment.keys; key++)
+                key_gradients(args, &head, key);
+        }
+    }
+}
