@@ -1,0 +1,22 @@
+/* The data axis. Its ranks take different sequences, and each looks after one shard, a range of rows, of every
+ * parameter: it sums that shard's gradient, updates it, and hands it to the others. */
+#pragma once
+
+#include "parallel/mesh.h"
+
+static inline Range data_share(const Mesh *mesh, int64_t count)
+{
+    return range_share(count, mesh->data.size, mesh->data.index);
+}
+
+/* Adds the messages that fill the other ranks' rows of `whole` from their shards. */
+void data_gather(Exchange *exchange, const Mesh *mesh, Tensor whole, Tensor shard);
+
+/* Where the other ranks' contributions to this rank's shard of `whole` arrive, one after another. */
+Tensor data_inbox_shape(const Mesh *mesh, Tensor whole);
+
+/* Adds the messages that bring every rank's contribution to the owner of each shard. */
+void data_scatter(Exchange *exchange, const Mesh *mesh, Tensor whole, Tensor inbox);
+
+/* Adds what has arrived to the shard. These are integers, so their order cannot matter. */
+void data_inbox_add(Backend *backend, Tensor shard, Tensor inbox);

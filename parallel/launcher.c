@@ -1,0 +1,122 @@
+#include "parallel/launcher.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/file.h"
+#include "core/host.h"
+
+static bool variable_any(const char *const *names, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (getenv(names[i]))
+            return true;
+    return false;
+}
+
+bool launcher_present(void)
+{
+    static const char *const names[] = {"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"};
+    return variable_any(names, COUNT_OF(names));
+}
+
+/* The nearest ancestor that is not part of this rank, as a wrapper script would be. */
+static pid_t launcher_process(void)
+{
+    static const char mark[] = "OMPI_COMM_WORLD_RANK=";
+    Pool pool = {0};
+    pid_t process = getppid();
+    Text variables;
+    Error ignored;
+    while (file_read(&pool, pool_format(&pool, "/proc/%d/environ", process), 16 * MIB, &variables, &ignored) &&
+           memmem(variables.bytes, (size_t)variables.size, mark, strlen(mark)))
+        process = (pid_t)strtol(host_fact(&pool, pool_format(&pool, "/proc/%d/status", process), "PPid"), NULL, 10);
+    pool_free(&pool);
+    return process;
+}
+
+bool launcher_shows_terminal(void)
+{
+    const char *terminal = getenv("TERM");
+    if (terminal && strcmp(terminal, "dumb") == 0)
+        return false;
+    if (!getenv("OMPI_COMM_WORLD_RANK"))
+        return isatty(STDERR_FILENO);
+    Pool pool = {0};
+    char target[16] = {0};
+    bool known = readlink(pool_format(&pool, "/proc/%d/fd/2", launcher_process()), target, sizeof target - 1) > 0;
+    pool_free(&pool);
+    return known && (strncmp(target, "/dev/pts/", 9) == 0 || strncmp(target, "/dev/tty", 8) == 0);
+}
+
+/* A number that the hardware threads of one core share, and that sorts cores by socket. */
+static int64_t core_identity(size_t cpu)
+{
+    Pool pool = {0};
+    const char *folder = pool_format(&pool, "/sys/devices/system/cpu/cpu%zu/topology", cpu);
+    const char *siblings = host_fact(&pool, path_join(&pool, folder, "thread_siblings_list"), "");
+    int64_t socket = max_i64(0, strtol(host_fact(&pool, path_join(&pool, folder, "physical_package_id"), ""), NULL, 10));
+    int64_t identity = socket * CPU_SETSIZE + (siblings[0] ? strtol(siblings, NULL, 10) : (int64_t)cpu);
+    pool_free(&pool);
+    return identity;
+}
+
+/* Numbers the cores of the allowed CPUs from 0, and gives their count. */
+static int cores_number(const cpu_set_t *allowed, int core_of[CPU_SETSIZE])
+{
+    int64_t identities[CPU_SETSIZE];
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        identities[cpu] = CPU_ISSET(cpu, allowed) ? core_identity(cpu) : -1;
+        core_of[cpu] = -1;
+    }
+    int count = 0;
+    for (int64_t previous = -1;; count++) {
+        int64_t next = INT64_MAX;
+        for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+            if (identities[cpu] > previous)
+                next = min_i64(next, identities[cpu]);
+        if (next == INT64_MAX)
+            return count;
+        for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+            if (identities[cpu] == next)
+                core_of[cpu] = count;
+        previous = next;
+    }
+}
+
+int cores_count(const cpu_set_t *allowed)
+{
+    int core_of[CPU_SETSIZE];
+    return cores_number(allowed, core_of);
+}
+
+static bool binding_was_chosen(void)
+{
+    static const char *const names[] = {
+        "OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_hwloc_base_cpu_set", "OMPI_MCA_hwloc_base_cpu_list",
+        "OMPI_MCA_orte_rankfile",             "OMPI_MCA_rmaps_rank_file_path", "PRTE_MCA_hwloc_default_binding_policy",
+    };
+    const char *mapping = getenv("OMPI_MCA_rmaps_base_mapping_policy");
+    return variable_any(names, COUNT_OF(names)) || (mapping && strcasestr(mapping, "pe="));
+}
+
+void launcher_widen_binding(void)
+{
+    const char *local_rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
+    const char *local_size = getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
+    cpu_set_t allowed;
+    if (!local_rank || !local_size || binding_was_chosen() ||
+        sched_getaffinity(launcher_process(), sizeof allowed, &allowed) != 0)
+        return;
+
+    int core_of[CPU_SETSIZE];
+    int cores = cores_number(&allowed, core_of);
+    int64_t ranks = max_i64(1, strtol(local_size, NULL, 10));
+    /* Ranks that outnumber the cores share all of them. */
+    Range share = ranks > cores ? (Range){0, cores} : range_share(cores, ranks, strtol(local_rank, NULL, 10));
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (!range_contains(share, core_of[cpu]))
+            CPU_CLR(cpu, &allowed);
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}

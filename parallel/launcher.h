@@ -1,0 +1,19 @@
+/* What a rank can learn from the launcher that started it, before any MPI call. */
+#pragma once
+
+#include <sched.h>
+
+#include "core/base.h"
+
+/* Whether mpirun, srun or the like started this process. */
+bool launcher_present(void);
+
+/* Whether messages end up on a terminal, directly or through mpirun. */
+bool launcher_shows_terminal(void);
+
+/* By default mpirun binds each of one or two ranks to a single core. Unless the user chose a binding, this gives the
+ * calling thread, and those that it starts later, this rank's share of the cores that mpirun itself may use. */
+void launcher_widen_binding(void);
+
+/* Hardware threads of one core count once. */
+int cores_count(const cpu_set_t *allowed);

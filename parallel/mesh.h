@@ -1,0 +1,42 @@
+/* Ranks on a data x tensor x pipeline grid. Tensor ranks talk most, so they are neighbours; pipeline ranks talk least,
+ * so they lie furthest apart. */
+#pragma once
+
+#include "parallel/world.h"
+
+typedef struct {
+    int64_t data, tensor, pipeline;
+} MeshShape;
+
+/* The ranks that differ from this one along one axis. */
+typedef struct {
+    int size, index;
+    int first_rank, stride;
+} Axis;
+
+typedef struct {
+    Transport *transport;
+    Axis data, tensor, pipeline;
+} Mesh;
+
+static inline int64_t mesh_shape_ranks(MeshShape shape)
+{
+    return shape.data * shape.tensor * shape.pipeline;
+}
+
+static inline int axis_rank(Axis axis, int index)
+{
+    return axis.first_rank + index * axis.stride;
+}
+
+static inline bool axis_is_last(Axis axis)
+{
+    return axis.index == axis.size - 1;
+}
+
+/* The mesh as one rank sees it. Planning passes no transport. */
+Mesh mesh_create(MeshShape shape, int rank, Transport *transport);
+
+/* Adds a dense tensor to an exchange with the rank at `index` on an axis. */
+void axis_send(Exchange *exchange, Axis axis, int index, Tensor tensor);
+void axis_receive(Exchange *exchange, Axis axis, int index, Tensor tensor);

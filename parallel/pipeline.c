@@ -1,0 +1,68 @@
+#include "parallel/pipeline.h"
+
+Range pipeline_units(int64_t units, Range blocks, int stages, int stage)
+{
+    Range share = range_share(blocks.count, stages, stage);
+    int64_t first = stage == 0 ? 0 : blocks.first + share.first;
+    int64_t end = stage == stages - 1 ? units : blocks.first + range_end(share);
+    return (Range){first, end - first};
+}
+
+Boundary boundary_take(Arena *arena, const Boundary *shapes)
+{
+    Boundary boundary = {.count = shapes->count};
+    for (int i = 0; i < shapes->count; i++)
+        boundary.tensors[i] = arena_tensor(arena, shapes->tensors[i]);
+    return boundary;
+}
+
+Boundary boundary_copy(Backend *backend, Arena *arena, const Boundary *from)
+{
+    Boundary copy = boundary_take(arena, from);
+    for (int i = 0; i < from->count; i++)
+        kernel_copy(backend, &(CopyArgs){.to = copy.tensors[i], .from = from->tensors[i]});
+    return copy;
+}
+
+static Exchange *exchange_along(const Mesh *mesh, Backend *backend, Direction direction)
+{
+    return exchange_begin(mesh->transport, backend, direction == FORWARD ? CHANNEL_FORWARD : CHANNEL_BACKWARD);
+}
+
+Ticket pipeline_send(const Mesh *mesh, Backend *backend, Direction direction, const Boundary *boundary)
+{
+    Exchange *exchange = exchange_along(mesh, backend, direction);
+    for (int i = 0; i < boundary->count; i++)
+        axis_send(exchange, mesh->pipeline, mesh->pipeline.index + (direction == FORWARD ? 1 : -1), boundary->tensors[i]);
+    return exchange_start(exchange);
+}
+
+void pipeline_receive(const Mesh *mesh, Backend *backend, Direction direction, const Boundary *boundary)
+{
+    Exchange *exchange = exchange_along(mesh, backend, direction);
+    for (int i = 0; i < boundary->count; i++)
+        axis_receive(exchange, mesh->pipeline, mesh->pipeline.index + (direction == FORWARD ? -1 : 1), boundary->tensors[i]);
+    exchange_run(exchange);
+}
+
+void pipeline_sum(const Mesh *mesh, Backend *backend, const int *stages, int stage_count, Tensor integers, Tensor inbox)
+{
+    Axis axis = mesh->pipeline;
+    bool collects = axis.index == stages[0];
+    for (int i = 1; i < stage_count; i++) {
+        Exchange *exchange = exchange_begin(mesh->transport, backend, CHANNEL_SHARED);
+        if (collects)
+            axis_receive(exchange, axis, stages[i], inbox);
+        else if (axis.index == stages[i])
+            axis_send(exchange, axis, stages[0], integers);
+        exchange_run(exchange);
+        if (collects)
+            kernel_add(backend, &(AddArgs){integers, integers, inbox});
+    }
+    Exchange *exchange = exchange_begin(mesh->transport, backend, CHANNEL_SHARED);
+    for (int i = 1; collects && i < stage_count; i++)
+        axis_send(exchange, axis, stages[i], integers);
+    if (!collects)
+        axis_receive(exchange, axis, stages[0], integers);
+    exchange_run(exchange);
+}

@@ -1,0 +1,19 @@
+/* A pipeline schedule is a table: what one stage does, in order. */
+#pragma once
+
+#include "parallel/pipeline.h"
+
+typedef struct {
+    Direction direction;
+    int64_t micro_batch;
+} Action;
+
+typedef struct {
+    Action *actions;
+    int64_t count;
+    int64_t in_flight; /* the most micro-batches between their forward and backward passes */
+} Schedule;
+
+/* One forward, one backward (PipeDream-Flush, by Narayanan and others): a stage runs ahead only as far as it takes to
+ * fill the stages after it. */
+Schedule schedule_1f1b(Pool *pool, Axis pipeline, int64_t micro_batches);

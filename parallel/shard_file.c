@@ -1,0 +1,195 @@
+#include "parallel/shard_file.h"
+
+#include <errno.h>
+#include <hdf5.h>
+#include <string.h>
+
+#include "core/file.h"
+
+/* Values pass between the device and the file through a host buffer of about this size. */
+enum { STAGING_FLOATS = 256 * KIB };
+
+/* Rows, then columns. HDF5 is given only the first of each for a vector. */
+typedef struct {
+    hsize_t first[2];
+    hsize_t count[2];
+} Box;
+
+const char *shard_file_library(void)
+{
+    return H5_VERS_INFO + strlen("HDF5 library version: ");
+}
+
+static void identifier_close(void *identifier)
+{
+    H5Idec_ref(*(hid_t *)identifier);
+}
+
+static hid_t identifier_own(Pool *pool, hid_t identifier)
+{
+    if (identifier >= 0) {
+        hid_t *kept = POOL_NEW(pool, hid_t, 1);
+        *kept = identifier;
+        pool_defer(pool, identifier_close, kept);
+    }
+    return identifier;
+}
+
+static hid_t file_access_create(Pool *pool)
+{
+    /* HDF5's exit handler crashes on a file that it failed to close, as on a full disk. */
+    H5dont_atexit();
+    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    hid_t access = identifier_own(pool, H5Pcreate(H5P_FILE_ACCESS));
+    /* No file is ever opened for a second write, and many cluster file systems have no locks. */
+    H5Pset_file_locking(access, false, true);
+    return access;
+}
+
+static int slice_dimensions(const Slice *slice)
+{
+    return slice->is_vector ? 1 : 2;
+}
+
+static bool box_transfer(hid_t dataset, const Slice *slice, Box box, float *host, bool writes)
+{
+    Pool pool = {0};
+    hid_t file_space = identifier_own(&pool, H5Dget_space(dataset));
+    hid_t host_space = identifier_own(&pool, H5Screate_simple(slice_dimensions(slice), box.count, NULL));
+    bool ok = H5Sselect_hyperslab(file_space, H5S_SELECT_SET, box.first, NULL, box.count, NULL) >= 0 &&
+              (writes ? H5Dwrite(dataset, H5T_NATIVE_FLOAT, host_space, file_space, H5P_DEFAULT, host)
+                      : H5Dread(dataset, H5T_NATIVE_FLOAT, host_space, file_space, H5P_DEFAULT, host)) >= 0;
+    pool_free(&pool);
+    return ok;
+}
+
+/* Moves `values`, whose corner lies at (row, column) of the dataset, to the file or from it. */
+static bool values_transfer(Backend *backend, hid_t dataset, const Slice *slice, Tensor values, Box place, bool writes)
+{
+    Pool pool = {0};
+    int64_t step = min_i64(values.rows, max_i64(1, STAGING_FLOATS / values.columns));
+    float *host = POOL_NEW(&pool, float, step * values.columns);
+    bool ok = true;
+    for (int64_t first = 0; ok && first < values.rows; first += step) {
+        Tensor rows = tensor_rows(values, range_piece(values.rows, first, step));
+        Box box = {{place.first[0] + (hsize_t)first, place.first[1]}, {(hsize_t)rows.rows, (hsize_t)rows.columns}};
+        if (writes) {
+            backend_download(backend, host, rows);
+            backend_finish(backend, STREAM_COMPUTE);
+        }
+        ok = box_transfer(dataset, slice, box, host, writes);
+        for (int64_t row = 0; ok && !writes && row < rows.rows; row++)
+            backend_upload(backend, tensor_rows(rows, (Range){row, 1}), host + row * rows.columns);
+        backend_finish(backend, STREAM_COMPUTE);
+    }
+    pool_free(&pool);
+    return ok;
+}
+
+static bool attribute_write(Pool *pool, hid_t dataset, const char *name, const Slice *slice, const int64_t values[2])
+{
+    hsize_t count = (hsize_t)slice_dimensions(slice);
+    hid_t space = identifier_own(pool, H5Screate_simple(1, &count, NULL));
+    hid_t attribute = identifier_own(pool, H5Acreate2(dataset, name, H5T_STD_I64LE, space, H5P_DEFAULT, H5P_DEFAULT));
+    return H5Awrite(attribute, H5T_NATIVE_INT64, values) >= 0;
+}
+
+static bool slice_write(Backend *backend, hid_t file, const Slice *slice)
+{
+    Pool pool = {0};
+    Box box = {.count = {(hsize_t)slice->values.rows, (hsize_t)slice->values.columns}};
+    hid_t space = identifier_own(&pool, H5Screate_simple(slice_dimensions(slice), box.count, NULL));
+    hid_t link = identifier_own(&pool, H5Pcreate(H5P_LINK_CREATE));
+    hid_t creation = identifier_own(&pool, H5Pcreate(H5P_DATASET_CREATE));
+    H5Pset_create_intermediate_group(link, 1);
+    H5Pset_obj_track_times(creation, false); /* the same state gives the same bytes */
+    hid_t dataset = H5Dcreate2(file, slice->name, H5T_IEEE_F32LE, space, link, creation, H5P_DEFAULT);
+    bool ok = dataset >= 0 &&
+              attribute_write(&pool, dataset, "offset", slice, (int64_t[]){slice->first_row, slice->first_column}) &&
+              attribute_write(&pool, dataset, "shape", slice, (int64_t[]){slice->whole_rows, slice->whole_columns}) &&
+              values_transfer(backend, dataset, slice, slice->values, box, true);
+    pool_free(&pool);
+    /* Closing writes buffered values, so it can fail. */
+    return dataset >= 0 && H5Dclose(dataset) >= 0 && ok;
+}
+
+bool shard_file_write(Backend *backend, const char *path, SliceList slices, Error *error)
+{
+    Pool pool = {0};
+    hid_t access = file_access_create(&pool);
+    errno = 0;
+    hid_t file = H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access);
+    bool ok = file >= 0;
+    for (int i = 0; ok && i < slices.count; i++)
+        ok = slice_write(backend, file, &slices.items[i]);
+    ok = file >= 0 && H5Fclose(file) >= 0 && ok;
+    if (!ok)
+        error_set(error, ERROR_FAILED, "cannot write %s: %s", path, errno ? strerror(errno) : "HDF5 failed");
+    pool_free(&pool);
+    return ok && file_sync(path, error);
+}
+
+static bool attribute_read(Pool *pool, hid_t dataset, const char *name, const Slice *slice, int64_t values[2])
+{
+    hid_t attribute = identifier_own(pool, H5Aopen(dataset, name, H5P_DEFAULT));
+    hid_t space = identifier_own(pool, H5Aget_space(attribute));
+    return H5Sget_simple_extent_npoints(space) == slice_dimensions(slice) &&
+           H5Aread(attribute, H5T_NATIVE_INT64, values) >= 0;
+}
+
+/* The rows and columns of the whole tensor that a dataset holds. */
+static bool dataset_place(Pool *pool, hid_t dataset, const Slice *slice, Range place[2], Error *error)
+{
+    int64_t offset[2] = {0, 0};
+    int64_t shape[2] = {1, 1};
+    hsize_t count[2] = {1, 1};
+    hid_t space = identifier_own(pool, H5Dget_space(dataset));
+    if (H5Sget_simple_extent_ndims(space) != slice_dimensions(slice) || H5Sget_simple_extent_dims(space, count, NULL) < 0 ||
+        !attribute_read(pool, dataset, "offset", slice, offset) || !attribute_read(pool, dataset, "shape", slice, shape))
+        return FAIL_INPUT(error, "lacks its offset or shape, or has another number of dimensions");
+    if (shape[0] != slice->whole_rows || shape[1] != slice->whole_columns)
+        return FAIL_INPUT(error, "is %lld x %lld, but the model needs %lld x %lld", (long long)shape[0],
+                          (long long)shape[1], (long long)slice->whole_rows, (long long)slice->whole_columns);
+    for (int i = 0; i < 2; i++) {
+        if (offset[i] < 0 || offset[i] > shape[i] || count[i] > (hsize_t)(shape[i] - offset[i]))
+            return FAIL_INPUT(error, "reaches outside its own shape");
+        place[i] = (Range){offset[i], (int64_t)count[i]};
+    }
+    return true;
+}
+
+static bool slice_read(Pool *pool, Backend *backend, hid_t file, const Slice *slice, int64_t *filled, Error *error)
+{
+    if (H5Lexists(file, slice->name, H5P_DEFAULT) <= 0)
+        return true;
+    hid_t dataset = identifier_own(pool, H5Dopen2(file, slice->name, H5P_DEFAULT));
+    Range held[2];
+    if (!dataset_place(pool, dataset, slice, held, error))
+        return false;
+    Range rows = range_intersect(held[0], (Range){slice->first_row, slice->values.rows});
+    Range columns = range_intersect(held[1], (Range){slice->first_column, slice->values.columns});
+    if (!rows.count || !columns.count)
+        return true;
+
+    Tensor values = tensor_rows(slice->values, (Range){rows.first - slice->first_row, rows.count});
+    values = tensor_columns(values, (Range){columns.first - slice->first_column, columns.count});
+    Box place = {.first = {(hsize_t)(rows.first - held[0].first), (hsize_t)(columns.first - held[1].first)}};
+    *filled += tensor_count(values);
+    return values_transfer(backend, dataset, slice, values, place, false) || FAIL_INPUT(error, "cannot be read");
+}
+
+bool shard_file_read(Backend *backend, const char *path, SliceList slices, int64_t *filled, Error *error)
+{
+    Pool pool = {0};
+    hid_t file = identifier_own(&pool, H5Fopen(path, H5F_ACC_RDONLY, file_access_create(&pool)));
+    bool ok = file >= 0 || FAIL_INPUT(error, "cannot open %s as an HDF5 file", path);
+    for (int i = 0; ok && i < slices.count; i++) {
+        Pool handles = {0};
+        ok = slice_read(&handles, backend, file, &slices.items[i], &filled[i], error);
+        if (!ok)
+            error_prefix(error, "%s: %s ", path, slices.items[i].name);
+        pool_free(&handles);
+    }
+    pool_free(&pool);
+    return ok;
+}

@@ -1,0 +1,95 @@
+#include "parallel/tensor.h"
+
+Leaves tensor_leaves(int64_t leaves, int ranks, int index)
+{
+    ASSERT(ranks <= leaves);
+    Range subtree = {0, leaves};
+    for (Range owners = {0, ranks}; owners.count > 1;) {
+        bool left = range_contains(tree_left(owners), index);
+        owners = left ? tree_left(owners) : tree_right(owners);
+        subtree = left ? tree_left(subtree) : tree_right(subtree);
+    }
+    return (Leaves){leaves, subtree};
+}
+
+/* Between two ranks, swapping everything moves no more than swapping halves twice, and needs one round. */
+static bool pieces_are_whole(Axis axis)
+{
+    return axis.size == 2;
+}
+
+static Tensor piece_of(Axis axis, int index, Tensor values)
+{
+    return pieces_are_whole(axis) ? values : tensor_columns(values, range_share(values.columns, axis.size, index));
+}
+
+TensorReduction tensor_reduce_start(const Mesh *mesh, Backend *backend, Arena *arena, Tensor values, Reduction reduction)
+{
+    Axis axis = mesh->tensor;
+    TensorReduction state = {mesh, backend, arena, arena->used, tensor_flatten(values), .reduction = reduction};
+    if (axis.size == 1)
+        return state;
+
+    Tensor own = piece_of(axis, axis.index, state.values);
+    state.partials = arena_tensor(arena, tensor_shape(own.dtype, axis.size, own.columns));
+    Exchange *exchange = exchange_begin(mesh->transport, backend, CHANNEL_TENSOR);
+    for (int peer = 0; peer < axis.size; peer++) {
+        if (peer == axis.index)
+            continue;
+        axis_receive(exchange, axis, peer, tensor_rows(state.partials, (Range){peer, 1}));
+        axis_send(exchange, axis, peer, piece_of(axis, peer, state.values));
+    }
+    state.ticket = exchange_start(exchange);
+    kernel_copy(backend, &(CopyArgs){.to = tensor_rows(state.partials, (Range){axis.index, 1}), .from = own});
+    return state;
+}
+
+void tensor_reduce_finish(TensorReduction *state)
+{
+    Axis axis = state->mesh->tensor;
+    state->arena->used = state->arena_used;
+    if (axis.size == 1)
+        return;
+    ticket_wait(&state->ticket);
+    Tensor own = piece_of(axis, axis.index, state->values);
+    kernel_tree_reduce(state->backend, &(TreeReduceArgs){own, state->partials, state->reduction});
+    if (pieces_are_whole(axis))
+        return;
+
+    Exchange *exchange = exchange_begin(state->mesh->transport, state->backend, CHANNEL_TENSOR);
+    for (int peer = 0; peer < axis.size; peer++) {
+        if (peer == axis.index)
+            continue;
+        axis_receive(exchange, axis, peer, piece_of(axis, peer, state->values));
+        axis_send(exchange, axis, peer, own);
+    }
+    exchange_run(exchange);
+}
+
+void tensor_reduce(const Mesh *mesh, Backend *backend, Arena *arena, Tensor values, Reduction reduction)
+{
+    TensorReduction state = tensor_reduce_start(mesh, backend, arena, values, reduction);
+    tensor_reduce_finish(&state);
+}
+
+void tensor_gather_columns(const Mesh *mesh, Backend *backend, Arena *arena, int64_t leaves, Tensor whole, Tensor own)
+{
+    Axis axis = mesh->tensor;
+    int64_t arena_used = arena->used;
+    Tensor pieces[MOST_LEAVES];
+    Range columns[MOST_LEAVES];
+    Exchange *exchange = exchange_begin(mesh->transport, backend, CHANNEL_TENSOR);
+    for (int peer = 0; peer < axis.size; peer++) {
+        columns[peer] = leaves_span(tensor_leaves(leaves, axis.size, peer), whole.columns);
+        pieces[peer] = own;
+        if (peer == axis.index)
+            continue;
+        pieces[peer] = arena_tensor(arena, tensor_shape(own.dtype, own.rows, columns[peer].count));
+        axis_receive(exchange, axis, peer, pieces[peer]);
+        axis_send(exchange, axis, peer, own);
+    }
+    exchange_run(exchange);
+    for (int peer = 0; peer < axis.size; peer++)
+        kernel_copy(backend, &(CopyArgs){.to = tensor_columns(whole, columns[peer]), .from = pieces[peer]});
+    arena->used = arena_used;
+}

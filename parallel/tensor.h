@@ -1,0 +1,28 @@
+/* The tensor axis. Each of its ranks owns one subtree of the model's leaves. Ranks are halved in step with the leaves,
+ * so finishing the tree over the ranks' partial sums repeats exactly what one rank would have added. */
+#pragma once
+
+#include "parallel/mesh.h"
+
+/* Needs no more ranks than leaves. */
+Leaves tensor_leaves(int64_t leaves, int ranks, int index);
+
+/* A reduction under way. Each rank finishes one piece of the values and sends it round. */
+typedef struct {
+    const Mesh *mesh;
+    Backend *backend;
+    Arena *arena;
+    int64_t arena_used;
+    Tensor values, partials;
+    Reduction reduction;
+    Ticket ticket;
+} TensorReduction;
+
+/* Combines dense `values` over the axis, in place. What is taken from `arena` from start to finish is given back. */
+MUST_CHECK TensorReduction tensor_reduce_start(const Mesh *mesh, Backend *backend, Arena *arena, Tensor values, Reduction reduction);
+void tensor_reduce_finish(TensorReduction *state);
+
+void tensor_reduce(const Mesh *mesh, Backend *backend, Arena *arena, Tensor values, Reduction reduction);
+
+/* Fills `whole` on every rank from the columns that each rank's leaves cover. */
+void tensor_gather_columns(const Mesh *mesh, Backend *backend, Arena *arena, int64_t leaves, Tensor whole, Tensor own);

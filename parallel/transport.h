@@ -1,0 +1,51 @@
+/* Messages between ranks. Open MPI makes no progress while a rank computes, so one thread makes every MPI call, and
+ * sleeps when there is nothing to do. Every collective is built from one operation, a group of sends and receives,
+ * because MINX must do all arithmetic on the data itself. */
+#pragma once
+
+#include "kernels/backend.h"
+
+typedef struct Transport Transport;
+typedef struct Exchange Exchange;
+
+/* Between two ranks, messages on one channel match in the order in which they were started. */
+typedef enum {
+    CHANNEL_HOST,
+    CHANNEL_TENSOR,
+    CHANNEL_WEIGHTS,
+    CHANNEL_GRADIENTS,
+    CHANNEL_FORWARD,
+    CHANNEL_BACKWARD,
+    CHANNEL_SHARED,
+} Channel;
+
+/* An exchange under way. A zeroed ticket stands for one that is done. */
+typedef struct {
+    Exchange *exchange;
+    int64_t serial;
+} Ticket;
+
+/* The MPI that MINX was built with. */
+const char *transport_library(void);
+
+/* Starts MPI. Collective, and so is closing. */
+Transport *transport_open(int *rank, int *size);
+void transport_close(Transport *transport);
+
+/* A wait that lasts longer than this ends every rank, with a message that names the one waited for. */
+void transport_set_deadline(Transport *transport, const char *program, double seconds);
+
+/* Begins a group of messages in `backend`'s memory, or with NULL in the host's. Without a transport, or while tracing,
+ * it gives NULL, on which the other calls do nothing. */
+Exchange *exchange_begin(Transport *transport, Backend *backend, Channel channel);
+void exchange_send(Exchange *exchange, int rank, const void *data, int64_t bytes);
+void exchange_receive(Exchange *exchange, int rank, void *data, int64_t bytes);
+
+/* The messages go once the compute stream has done what it has been given so far. */
+MUST_CHECK Ticket exchange_start(Exchange *exchange);
+
+/* Later work may read what was received and overwrite what was sent. */
+void ticket_wait(Ticket *ticket);
+
+/* Starts and waits. */
+void exchange_run(Exchange *exchange);
