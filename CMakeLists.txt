@@ -1,0 +1,100 @@
+cmake_minimum_required(VERSION 3.22)
+project(minx VERSION 0.1.0 DESCRIPTION "Parallel training with the same bits in every layout" LANGUAGES C)
+
+include(GNUInstallDirs)
+
+option(MINX_TESTS "Build the tests, which need Criterion" OFF)
+option(MINX_STRICT "Treat warnings as errors" OFF)
+option(MINX_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+find_package(PkgConfig REQUIRED)
+find_package(MPI REQUIRED COMPONENTS C)
+find_package(OpenMP REQUIRED COMPONENTS C)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(Threads REQUIRED)
+pkg_search_module(HDF5 REQUIRED IMPORTED_TARGET hdf5-serial hdf5)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
+
+configure_file(core/version.h.in generated/core/version.h)
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/generated)
+add_compile_definitions(_GNU_SOURCE)
+
+# Exact numerics fix every rounding, so the compiler may not fuse a multiply and an add on its own.
+add_compile_options(-ffp-contract=off -fno-fast-math -fno-math-errno)
+# Tables leave members zero, and callbacks ignore arguments, by design.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-unused-parameter)
+if(MINX_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+set(MINX_SOURCE_WARNINGS -Wshadow -Wconversion -Wmissing-prototypes -Wvla $<$<BOOL:${MINX_STRICT}>:-Werror>)
+
+# One library for each folder, from the sources that match the patterns.
+function(minx_library name)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  add_library(${name} STATIC ${sources})
+  target_compile_options(${name} PRIVATE ${MINX_SOURCE_WARNINGS})
+endfunction()
+
+# The CPU kernels, compiled for one vector width and any further flags.
+function(minx_vector_kernels set lanes)
+  minx_library(minx_${set} ${PROJECT_SOURCE_DIR}/kernels/cpu/*.c)
+  target_compile_definitions(minx_${set} PRIVATE VECTOR_SET=${set} VECTOR_LANES=${lanes})
+  target_compile_options(minx_${set} PRIVATE ${ARGN})
+  target_link_libraries(minx_${set} PRIVATE minx_reference OpenMP::OpenMP_C)
+endfunction()
+
+minx_library(minx_core core/*.c)
+target_link_libraries(minx_core PUBLIC PkgConfig::JANSSON m PRIVATE PkgConfig::YAML OpenSSL::Crypto)
+
+minx_library(minx_reference kernels/reference/*.c)
+target_link_libraries(minx_reference PUBLIC minx_core)
+minx_library(minx_kernels kernels/*.c)
+target_link_libraries(minx_kernels PUBLIC minx_reference)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  minx_vector_kernels(avx2 8 -mavx2 -mfma -mtune=haswell)
+  minx_vector_kernels(avx512 16 -mavx512f -mavx512dq -mfma -mprefer-vector-width=512)
+  target_link_libraries(minx_kernels PRIVATE minx_avx2 minx_avx512)
+endif()
+
+minx_library(minx_parallel parallel/*.c)
+target_link_libraries(minx_parallel PUBLIC minx_kernels PRIVATE MPI::MPI_C PkgConfig::HDF5 Threads::Threads)
+
+minx_library(minx_optim optim/*.c)
+target_link_libraries(minx_optim PUBLIC minx_core)
+
+minx_library(minx_data data/*.c)
+target_link_libraries(minx_data PUBLIC minx_optim)
+
+minx_library(minx_models models/*/*.c)
+target_link_libraries(minx_models PUBLIC minx_data minx_parallel)
+
+minx_library(minx_launch launch/common/*.c)
+target_link_libraries(minx_launch PUBLIC minx_models)
+
+foreach(program train generate data)
+  file(GLOB sources CONFIGURE_DEPENDS launch/${program}/*.c)
+  add_executable(minx-${program} ${sources})
+  target_compile_options(minx-${program} PRIVATE ${MINX_SOURCE_WARNINGS})
+  target_link_libraries(minx-${program} PRIVATE minx_launch)
+  set_target_properties(minx-${program} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS minx-${program})
+endforeach()
+install(DIRECTORY recipes DESTINATION ${CMAKE_INSTALL_DATADIR}/minx)
+install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES README.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
+
+if(MINX_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,27 @@
+/* One step's sequences, over all ranks, in host memory. */
+#pragma once
+
+#include "data/dataset.h"
+
+typedef struct {
+    int64_t sequences, length;
+    bool has_documents; /* a row may hold several, each from position 0 */
+    /* Beside its ids a sequence may bring rows of numbers, such as the patches of an image. */
+    int64_t feature_length, feature_width;
+} BatchShape;
+
+typedef struct {
+    BatchShape shape;
+    int32_t *ids, *targets, *positions; /* [sequences][length]; a target of IGNORED_TARGET is not counted */
+    float *features;                    /* [sequences][feature_length][feature_width] */
+    int *sources;                       /* of each sequence */
+} Batch;
+
+Batch batch_create(Pool *pool, BatchShape shape);
+int64_t batch_bytes(BatchShape shape);
+
+/* Fills a row from the start of `window`: each token's target is the next. A short window is padded. */
+void batch_fill_row(Batch *batch, int64_t row, Corpus window, int32_t end_token);
+
+int64_t batch_count_targets(const Batch *batch);
+Digest batch_digest(const Batch *batch);

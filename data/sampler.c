@@ -1,0 +1,174 @@
+#include "data/sampler.h"
+
+#include <string.h>
+
+#include "core/random.h"
+
+/* A window also needs the token after it, as its last target. */
+static int64_t window_count(const Source *source, int64_t length)
+{
+    return (source->training.count - 1) / length;
+}
+
+static bool stage_resolve(Pool *pool, Stage *stage, const Dataset *dataset, Error *error)
+{
+    if (!stage->mixture) {
+        stage->mixture = POOL_NEW(pool, double, dataset->names.count);
+        for (int i = 0; i < dataset->names.count; i++)
+            stage->mixture[i] = (double)dataset->sources[i].training.count;
+    }
+    int64_t windows = 0;
+    for (int i = 0; i < dataset->names.count; i++) {
+        const Source *source = &dataset->sources[i];
+        if (stage->mixture[i] == 0.0)
+            continue;
+        if (window_count(source, stage->sequence_length) == 0)
+            return FAIL_NODE(node_get(stage->node, "sequence_length"), error,
+                             "is %lld, but the source '%s' has only %lld tokens to train on and needs one more than that; add text or shorten the sequences",
+                             (long long)stage->sequence_length, source->name, (long long)source->training.count);
+        windows += window_count(source, stage->sequence_length);
+    }
+    if (!stage->steps)
+        stage->steps = (int64_t)ceil(stage->epochs * (double)windows / (double)stage->batch_size);
+    return true;
+}
+
+bool curriculum_resolve(Pool *pool, Curriculum *curriculum, const Dataset *dataset, Error *error)
+{
+    for (int i = 0; i < curriculum->count; i++)
+        if (!stage_resolve(pool, &curriculum->stages[i], dataset, error))
+            return false;
+    return true;
+}
+
+int64_t mixture_share(const double *mixture, int source_count, int source)
+{
+    double total = 0.0;
+    for (int i = 0; i < source_count; i++)
+        total += mixture[i];
+    return mixture[source] > 0.0 ? max_i64(1, llrint(mixture[source] / total * 0x1p32)) : 0;
+}
+
+/* Rows are dealt as a line is drawn on a grid: the first source takes its share of them, evenly spaced, the second its
+ * share of what is left, and so on. */
+typedef struct {
+    const int64_t *shares;
+    int64_t shares_left;
+    int64_t rows_left;
+} Deal;
+
+static Deal deal_begin(const Sampler *sampler, int stage, int64_t rows)
+{
+    Deal deal = {sampler->shares + (int64_t)stage * sampler->dataset->names.count, 0, rows};
+    for (int i = 0; i < sampler->dataset->names.count; i++)
+        deal.shares_left += deal.shares[i];
+    return deal;
+}
+
+/* The rows that the next source takes. */
+static int64_t deal_next(Deal *deal)
+{
+    int64_t share = *deal->shares++;
+    int64_t rows = share ? (int64_t)(((__int128)deal->rows_left * share + deal->shares_left / 2) / deal->shares_left) : 0;
+    deal->shares_left -= share;
+    deal->rows_left -= rows;
+    return rows;
+}
+
+static Position position_advance(const Sampler *sampler, int stage, int source, int64_t rows)
+{
+    Position start = sampler->starts[stage * sampler->dataset->names.count + source];
+    int64_t length = sampler->curriculum->stages[stage].sequence_length;
+    int64_t windows = window_count(&sampler->dataset->sources[source], length);
+    int64_t window = min_i64(divide_up(start.tokens, length), windows) + rows;
+    return (Position){start.epoch + window / windows, window % windows * length};
+}
+
+static void positions_after(const Sampler *sampler, StagePlace place, Position *positions)
+{
+    int sources = sampler->dataset->names.count;
+    Deal deal = deal_begin(sampler, place.stage, place.step * sampler->curriculum->stages[place.stage].batch_size);
+    for (int source = 0; source < sources; source++) {
+        int64_t rows = deal_next(&deal);
+        positions[source] = rows ? position_advance(sampler, place.stage, source, rows) : sampler->starts[place.stage * sources + source];
+    }
+}
+
+Sampler sampler_create(Pool *pool, const Dataset *dataset, const Curriculum *curriculum, uint64_t seed, const Position *origin)
+{
+    int64_t sources = dataset->names.count;
+    Sampler sampler = {dataset, curriculum, seed, POOL_NEW(pool, Position, (curriculum->count + 1) * sources),
+                       POOL_NEW(pool, int64_t, curriculum->count * sources)};
+    if (origin)
+        memcpy(sampler.starts, origin, (size_t)sources * sizeof *origin);
+    for (int stage = 0; stage < curriculum->count; stage++) {
+        for (int source = 0; source < sources; source++)
+            sampler.shares[stage * sources + source] = mixture_share(curriculum->stages[stage].mixture, (int)sources, source);
+        positions_after(&sampler, (StagePlace){stage, curriculum->stages[stage].steps}, sampler.starts + (stage + 1) * sources);
+    }
+    return sampler;
+}
+
+void sampler_positions(const Sampler *sampler, int64_t step, Position *positions)
+{
+    positions_after(sampler, step ? curriculum_locate(sampler->curriculum, step) : (StagePlace){0, 0}, positions);
+}
+
+BatchShape stage_shape(const Stage *stage, const Dataset *dataset)
+{
+    return (BatchShape){stage->batch_size, stage->sequence_length, .has_documents = dataset->packing == PACKING_DOCUMENTS};
+}
+
+/* Each epoch also shifts its windows by up to the tokens that no whole window would cover. */
+static Corpus window_at(const Sampler *sampler, const Source *source, Position position, int64_t length)
+{
+    uint64_t key = random_bits(random_key(random_key(sampler->seed, "data"), source->name), (uint64_t)position.epoch);
+    int64_t windows = window_count(source, length);
+    uint64_t shift = random_key(key, "shift") % (uint64_t)(source->training.count - windows * length);
+    uint64_t window = random_permute(random_key(key, "order"), (uint64_t)windows, (uint64_t)(position.tokens / length));
+    return (Corpus){source->training.tokens + shift + window * (uint64_t)length, length + 1};
+}
+
+void sampler_fill(const Sampler *sampler, int64_t step, Batch *batch)
+{
+    StagePlace place = curriculum_locate(sampler->curriculum, step);
+    for (int64_t row = 0; row < batch->shape.sequences; row++) {
+        /* A row belongs to the source that has one more after it than before it. */
+        int64_t earlier = (place.step - 1) * batch->shape.sequences + row;
+        Deal before = deal_begin(sampler, place.stage, earlier);
+        Deal after = deal_begin(sampler, place.stage, earlier + 1);
+        int source = 0;
+        int64_t taken = deal_next(&before);
+        for (; taken == deal_next(&after); source++)
+            taken = deal_next(&before);
+
+        Position position = position_advance(sampler, place.stage, source, taken);
+        Corpus window = window_at(sampler, &sampler->dataset->sources[source], position, batch->shape.length);
+        batch->sources[row] = source;
+        batch_fill_row(batch, row, window, sampler->dataset->end_token);
+    }
+}
+
+static int64_t held_out_windows(const Source *source, int64_t length)
+{
+    return divide_up(max_i64(0, source->held_out.count - 1), length);
+}
+
+int64_t validation_windows(const Dataset *dataset, int64_t length)
+{
+    int64_t windows = 0;
+    for (int i = 0; i < dataset->names.count; i++)
+        windows += held_out_windows(&dataset->sources[i], length);
+    return windows;
+}
+
+void validation_fill_row(const Dataset *dataset, int64_t window, Batch *batch, int64_t row)
+{
+    int64_t length = batch->shape.length;
+    const Source *source = dataset->sources;
+    for (; window >= held_out_windows(source, length); source++)
+        window -= held_out_windows(source, length);
+    Corpus rest = {source->held_out.tokens + window * length, source->held_out.count - window * length};
+    batch->sources[row] = (int)(source - dataset->sources);
+    batch_fill_row(batch, row, rest, dataset->end_token);
+}

@@ -1,0 +1,38 @@
+/* What every program does alike: options, help, joining the other ranks, opening a device, and leaving with one message
+ * and the right status. */
+#pragma once
+
+#include "core/log.h"
+#include "core/options.h"
+#include "parallel/world.h"
+
+typedef struct {
+    Pool *pool;
+    Log *log;
+    const World *world;
+    Backend *backend; /* NULL for a program that does not compute */
+    bool json;
+} Session;
+
+typedef struct {
+    const char *name;
+    const char *usage;
+    const char *summary;
+    const char *examples;
+    const Field *options;
+    size_t settings_size;
+    bool computes;
+    bool saves_on_signal; /* SIGUSR1 and SIGTERM are held for program_signalled */
+    /* Runs on every rank, and must fail on all of them or on none. */
+    bool (*run)(const Session *session, const void *settings, Error *error);
+} Program;
+
+int program_main(const Program *program, int argc, char **argv);
+
+bool program_signalled(void);
+
+/* Results go to standard output, from rank 0 alone. */
+PRINTF_LIKE(2) void session_print(const Session *session, const char *format, ...);
+
+/* Takes the reference. */
+void session_print_json(const Session *session, json_t *result);

@@ -1,0 +1,160 @@
+#include "launch/train/report.h"
+
+#include <math.h>
+
+#include "core/host.h"
+#include "core/json.h"
+
+static const char *plural(int64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static const char *layout_text(Pool *pool, const Parallel *parallel)
+{
+    MeshShape ranks = parallel->ranks;
+    return pool_format(pool, "data %lld x tensor %lld x pipeline %lld, micro_batch %lld, shard %s, recompute %s", (long long)ranks.data,
+                       (long long)ranks.tensor, (long long)ranks.pipeline, (long long)parallel->micro_batch,
+                       shard_names[parallel->shard], recompute_names[parallel->recompute]);
+}
+
+void report_start(const Training *training)
+{
+    Pool pool = {0};
+    const Job *job = training->job;
+    const Backend *backend = training->backend;
+    int ranks = training->world->size;
+    log_notice(training->log, "%s parameters on %d rank%s of %d thread%s, %s kernels, %s numerics, %s a rank",
+               number_as_count(model_size(&job->model)).text, ranks, plural(ranks), backend->threads, plural(backend->threads),
+               backend->kernels_name, numerics_names[training->plan->numerics.choice], number_as_size(training->plan->peak).text);
+    log_notice(training->log, "%s", layout_text(&pool, &training->plan->parallel));
+    for (int i = 0; i < job->recipe.curriculum.count; i++)
+        if (job->recipe.curriculum.stages[i].sequence_length > job->model.context_length)
+            log_notice(training->log, "the sequences of stage '%s' are longer than the model's max_position_embeddings, %lld",
+                       job->recipe.curriculum.stages[i].name, (long long)job->model.context_length);
+    pool_free(&pool);
+}
+
+static json_t *memory_describe(const MemoryPlan *memory)
+{
+    const struct {
+        const char *name;
+        int64_t bytes;
+    } parts[] = {
+        {"weights", memory->state.weights}, {"gradients", memory->state.gradients}, {"optimizer", memory->state.moments},
+        {"buffers", memory->state.buffers}, {"activations", memory->activations},   {"data", memory->data},
+        {"process", memory->process},       {"total", memory_plan_total(memory)},
+    };
+    json_t *object = json_object();
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        json_object_set_new(object, parts[i].name, json_integer(parts[i].bytes));
+    return object;
+}
+
+static json_t *plan_describe(const Job *job, const Plan *plan)
+{
+    json_t *memory = json_array();
+    for (int64_t stage = 0; stage < plan->parallel.ranks.pipeline; stage++)
+        json_array_append_new(memory, memory_describe(&plan->memory[stage]));
+    json_t *object = json_object();
+    json_object_set_new(object, "parallel", fields_write(parallel_fields, &plan->parallel));
+    json_object_set_new(object, "parameters", json_integer(model_size(&job->model)));
+    json_object_set_new(object, "steps", json_integer(curriculum_steps(&job->recipe.curriculum)));
+    json_object_set_new(object, "curriculum_hash", json_string(job->curriculum_hash.hex));
+    json_object_set_new(object, "memory", memory);
+    json_object_set_new(object, "peak_bytes", json_integer(plan->peak));
+    return object;
+}
+
+void report_outcome(const Session *session, const Job *job, const Plan *plan, const Outcome *outcome)
+{
+    int64_t measured_peak = world_max(session->world, host_memory_peak());
+    int64_t steps = curriculum_steps(&job->recipe.curriculum);
+    if (!session->json) {
+        session_print(session, "%s at step %lld of %lld", outcome->step == steps ? "finished" : "stopped", (long long)outcome->step, (long long)steps);
+        if (isfinite(outcome->loss))
+            session_print(session, ", loss %.4f", outcome->loss);
+        if (isfinite(outcome->validation_loss))
+            session_print(session, ", val_loss %.4f", outcome->validation_loss);
+        session_print(session, "\nfingerprint %s\ncheckpoint %s\n", outcome->fingerprint.text, outcome->checkpoint);
+        return;
+    }
+    json_t *result = plan_describe(job, plan);
+    json_object_set_new(result, "step", json_integer(outcome->step));
+    json_object_set_new(result, "finished", json_boolean(outcome->step == steps));
+    json_object_set_new(result, "loss", json_measured(outcome->loss));
+    json_object_set_new(result, "val_loss", json_measured(outcome->validation_loss));
+    json_object_set_new(result, "fingerprint", json_text(outcome->fingerprint.text));
+    json_object_set_new(result, "output", json_text(job->recipe.output));
+    json_object_set_new(result, "checkpoint", json_text(outcome->checkpoint));
+    json_object_set_new(result, "tokens_per_second", json_measured(outcome->tokens_per_second));
+    json_object_set_new(result, "measured_peak_bytes", isnan(outcome->tokens_per_second) ? json_null() : json_integer(measured_peak));
+    session_print_json(session, result);
+}
+
+/* The best of a few square products, in FLOP/s for each thread. */
+static bool thread_rate_measure(Backend *backend, double *rate, Error *error)
+{
+    enum { SIDE = 384 };
+    Pool pool = {0};
+    Arena arena;
+    Tensor shape = tensor_shape(DTYPE_F32, SIDE, SIDE);
+    bool ok = backend_reserve(&pool, backend, 2 * tensor_bytes(shape), &arena, error);
+    if (ok) {
+        Tensor zeros = arena_tensor(&arena, shape);
+        MatmulArgs args = {arena_tensor(&arena, shape), zeros, zeros, .depth = cut_axis_whole(SIDE)};
+        for (double start = clock_seconds(), before = start; before - start < 0.05; before = clock_seconds()) {
+            kernel_matmul(backend, &args);
+            backend_finish(backend, STREAM_COMPUTE);
+            *rate = fmax(*rate, 2.0 * SIDE * SIDE * SIDE / (clock_seconds() - before) / backend->threads);
+        }
+    }
+    pool_free(&pool);
+    return ok;
+}
+
+static void memory_print(const Session *session, const Plan *plan)
+{
+    const char *name = NULL;
+    const json_t *bytes = NULL;
+    for (int64_t stage = 0; stage < plan->parallel.ranks.pipeline; stage++) {
+        json_t *parts = json_own(session->pool, memory_describe(&plan->memory[stage]));
+        if (stage == 0) {
+            session_print(session, "\nstage");
+            json_object_foreach (parts, name, bytes)
+                session_print(session, "%12s", name);
+        }
+        session_print(session, "\n%5lld", (long long)stage);
+        json_object_foreach (parts, name, bytes)
+            session_print(session, "%12s", number_as_size(json_integer_value(bytes)).text);
+    }
+    session_print(session, "\n\n");
+}
+
+bool report_plan(const Session *session, const Job *job, const Plan *plan, Resources resources, Error *error)
+{
+    double rate = 0.0;
+    if (!world_agree(session->world, thread_rate_measure(session->backend, &rate, error), error))
+        return false;
+    const Curriculum *curriculum = &job->recipe.curriculum;
+    double speed = (double)curriculum_tokens(curriculum, 1) / plan->step_flops * rate * resources.threads;
+    int64_t tokens = curriculum_tokens(curriculum, curriculum_steps(curriculum));
+    if (session->json) {
+        json_t *result = plan_describe(job, plan);
+        json_object_set_new(result, "limit_bytes", json_integer(plan->limit));
+        json_object_set_new(result, "fits", json_boolean(plan->peak <= plan->limit));
+        json_object_set_new(result, "projected_tokens_per_second", json_measured(speed));
+        session_print_json(session, result);
+        return true;
+    }
+    session_print(session, "model      %s parameters\n", number_as_count(model_size(&job->model)).text);
+    session_print(session, "training   %s steps, %s tokens\n", number_as_count(curriculum_steps(curriculum)).text, number_as_count(tokens).text);
+    session_print(session, "layout     %s\n", layout_text(session->pool, &plan->parallel));
+    session_print(session, "memory     %s a rank, of %s: %s\n", number_as_size(plan->peak).text, number_as_size(plan->limit).text,
+                  plan->peak <= plan->limit ? "fits" : "does not fit");
+    memory_print(session, plan);
+    session_print(session, "projected  at most %s tokens/s, so at least %s\n", number_as_count((int64_t)ceil(speed)).text, number_as_duration((double)tokens / speed).text);
+    session_print(session, "           (matrix products alone, on %d rank%s of %d thread%s like this machine's)\n", resources.ranks,
+                  plural(resources.ranks), resources.threads, plural(resources.threads));
+    return true;
+}

@@ -1,0 +1,114 @@
+/* Attention's record holds [Q, K, V] as its one input, or for cross-attention Q and then [K, V]. */
+#include <math.h>
+
+#include "models/nn/ops.h"
+#include "models/nn/tape.h"
+
+typedef struct {
+    Tensor q, k, v;
+} Projections;
+
+static bool record_is_self(const Record *record)
+{
+    return record->in[1].data == NULL;
+}
+
+static int64_t query_width(const Pass *pass, const Heads *heads)
+{
+    return leaves_span(pass->place->leaves, heads->heads * heads->head_size).count;
+}
+
+static int64_t key_width(const Pass *pass, const Heads *heads)
+{
+    return leaves_span(pass->place->leaves, heads->kv_heads * heads->head_size).count;
+}
+
+/* The last columns of `with_keys` are K and V. */
+static Projections projections_split(const Pass *pass, const Heads *heads, Tensor with_queries, Tensor with_keys)
+{
+    int64_t width = key_width(pass, heads);
+    return (Projections){
+        .q = tensor_columns(with_queries, (Range){0, query_width(pass, heads)}),
+        .k = tensor_columns(with_keys, (Range){with_keys.columns - 2 * width, width}),
+        .v = tensor_columns(with_keys, (Range){with_keys.columns - width, width}),
+    };
+}
+
+static AttentionArgs attention_args(Pass *pass, const Record *record, bool backward)
+{
+    const Heads *heads = record->settings;
+    bool self = record_is_self(record);
+    Tensor with_keys = pass->cache && self ? pass->cache[pass->unit] : record->in[self ? 0 : 1];
+    Projections projections = projections_split(pass, heads, record->in[0], with_keys);
+    AttentionArgs args = {
+        .out = record->out[0],
+        .statistics = record->saved,
+        .q = projections.q,
+        .k = projections.k,
+        .v = projections.v,
+        .keys = self ? pass->inputs->keys : pass->inputs->feature_keys,
+        .head_size = heads->head_size,
+        .scale = (float)(1.0 / sqrt((double)heads->head_size)),
+        .causal = self,
+    };
+    args.workspace = arena_take(pass->arena, pass->backend->kernels.attention_workspace(pass->backend, &args, backward));
+    pass->flops += (backward ? 10.0 : 4.0) * (double)tensor_count(args.q) * (double)args.keys.most_keys / (self ? 2 : 1);
+    return args;
+}
+
+static void queries_and_keys_turn(Pass *pass, const Heads *heads, Tensor qkv, bool turn_back)
+{
+    Tensor turned = tensor_columns(qkv, (Range){0, query_width(pass, heads) + key_width(pass, heads)});
+    if (heads->rotary)
+        kernel_rotary(pass->backend, &(RotaryArgs){turned, pass->rotary_table, pass->inputs->positions, turn_back});
+}
+
+static void attention_backward(Pass *pass, const Record *record)
+{
+    bool self = record_is_self(record);
+    Tensor d_first = pass_take(pass, record->in[0], record->in[0].columns);
+    Tensor d_second = self ? d_first : pass_take(pass, record->in[1], record->in[1].columns);
+    Projections d = projections_split(pass, record->settings, d_first, d_second);
+
+    int64_t used = pass->arena->used;
+    Tensor d_out = tape_gradient(pass, record->out[0]);
+    kernel_attention_backward(pass->backend, &(AttentionBackwardArgs){d.q, d.k, d.v, d_out, attention_args(pass, record, true)});
+    pass->arena->used = used;
+
+    if (self)
+        queries_and_keys_turn(pass, record->settings, d_first, true);
+    else
+        tape_accumulate(pass, record->in[1], d_second);
+    tape_accumulate(pass, record->in[0], d_first);
+}
+
+static Tensor attention_forward(Pass *pass, const Heads *heads, Tensor first, Tensor second)
+{
+    Record record = {attention_backward, .in = {first, second}, .settings = heads};
+    record.out[0] = tape_output(pass, first, query_width(pass, heads));
+    record.saved = pass_take_floats(pass, first, 2 * query_width(pass, heads) / heads->head_size);
+
+    int64_t used = pass->arena->used;
+    AttentionArgs args = attention_args(pass, &record, false);
+    kernel_attention_forward(pass->backend, &args);
+    pass->arena->used = used;
+
+    tape_record(pass, record);
+    return record.out[0];
+}
+
+Tensor nn_self_attention(Pass *pass, const Heads *heads, Tensor qkv)
+{
+    queries_and_keys_turn(pass, heads, qkv, false);
+    if (pass->cache) {
+        Tensor kv = tensor_columns(qkv, (Range){query_width(pass, heads), 2 * key_width(pass, heads)});
+        kernel_copy(pass->backend, &(CopyArgs){.to = pass->cache[pass->unit], .from = kv, .to_rows = pass->inputs->cache_rows});
+    }
+    return attention_forward(pass, heads, qkv, (Tensor){0});
+}
+
+Tensor nn_cross_attention(Pass *pass, const Heads *heads, Tensor q, Tensor kv)
+{
+    ASSERT(!heads->rotary);
+    return attention_forward(pass, heads, q, kv);
+}

@@ -1,0 +1,89 @@
+/* The head and its loss as one op. Logits exist for one chunk of rows at a time, and each tensor rank holds only its
+ * part of the vocabulary. Training does all of it in the backward pass, so the logits are computed once. */
+#include "models/nn/ops.h"
+#include "models/nn/tape.h"
+#include "parallel/tensor.h"
+
+enum { CHUNK_LOGITS = 2 * MIB };
+
+/* Whole sequences, or whole blocks of one. */
+static Range chunk_at(Tensor x, int64_t row, int64_t vocabulary)
+{
+    int64_t most = max_i64(1, CHUNK_LOGITS / vocabulary / BLOCK_ROWS) * BLOCK_ROWS;
+    if (x.length <= most)
+        return range_piece(x.rows, row, most / x.length * x.length);
+    return (Range){row, min_i64(most, x.length - row % x.length)};
+}
+
+/* Adds a chunk's loss, and gives the gradient of its logits if asked. */
+static Tensor chunk_loss(Pass *pass, Tensor x, Tensor targets, Parameter weight, bool wants_gradient)
+{
+    CutAxis vocabulary = parameter_rows(placement_spec(pass->place, weight), pass->place->leaves);
+    Tensor logits = pass_take(pass, x, cut_axis_size(&vocabulary));
+    Tensor maxima = pass_take_floats(pass, x, 1);
+    Tensor totals = pass_take_floats(pass, x, 2);
+
+    pass_project(pass, logits, x, weight);
+    kernel_row_max(pass->backend, &(RowMaxArgs){maxima, logits});
+    pass_reduce(pass, maxima, REDUCE_MAX);
+    kernel_softmax_sums(pass->backend, &(SoftmaxSumsArgs){logits, totals, maxima, targets, vocabulary});
+    pass_reduce(pass, totals, REDUCE_SUM);
+    kernel_cross_entropy(pass->backend, &(CrossEntropyArgs){
+                                            .loss = pass->loss,
+                                            .exponentials = logits,
+                                            .totals = totals,
+                                            .targets = targets,
+                                            .first_id = leaves_span(vocabulary.leaves, vocabulary.extents[0]).first,
+                                            .scale = pass->loss_scale,
+                                            .wants_gradient = wants_gradient,
+                                        });
+    return logits;
+}
+
+/* `d_x` is absent for the loss alone. */
+static void loss_run(Pass *pass, Tensor x, Parameter weight, Tensor d_x)
+{
+    int64_t used = pass->arena->used;
+    for (Range chunk = {0}; range_end(chunk) < x.rows; pass->arena->used = used) {
+        chunk = chunk_at(x, range_end(chunk), placement_spec(pass->place, weight)->parts[0].rows);
+        Tensor rows = tensor_rows(x, chunk);
+        Tensor d_logits = chunk_loss(pass, rows, tensor_rows(pass->inputs->targets, chunk), weight, d_x.data != NULL);
+        if (d_x.data) {
+            pass_project_back(pass, tensor_rows(d_x, chunk), d_logits, weight);
+            pass_project_gradient(pass, d_logits, rows, weight);
+        }
+    }
+}
+
+static void loss_backward(Pass *pass, const Record *record)
+{
+    Tensor x = record->in[0];
+    Tensor d_x = pass_take(pass, x, x.columns);
+    loss_run(pass, x, record->parameter, d_x);
+    pass_reduce(pass, d_x, REDUCE_SUM);
+    tape_accumulate(pass, x, d_x);
+}
+
+static Tensor logits_gather(Pass *pass, Tensor x, Parameter weight)
+{
+    const Placement *place = pass->place;
+    Tensor wanted = pass_take(pass, pass->inputs->logit_rows, x.columns);
+    Tensor own = pass_take_floats(pass, wanted, placement_shape(place, weight, x.dtype).rows);
+    Tensor logits = pass_take_floats(pass, wanted, placement_spec(place, weight)->parts[0].rows);
+    kernel_copy(pass->backend, &(CopyArgs){.to = wanted, .from = x, .from_rows = pass->inputs->logit_rows});
+    pass_project(pass, own, wanted, weight);
+    tensor_gather_columns(&place->mesh, pass->backend, pass->arena, place->leaves.total, logits, own);
+    return logits;
+}
+
+Boundary nn_language_head(Pass *pass, Tensor x, Parameter weight)
+{
+    ASSERT(placement_spec(pass->place, weight)->cut == CUT_ROWS);
+    if (pass->purpose == PURPOSE_PREDICT)
+        return boundary_of(logits_gather(pass, x, weight));
+    if (pass->purpose == PURPOSE_EVALUATE)
+        loss_run(pass, x, weight, (Tensor){0});
+    else
+        tape_record(pass, (Record){loss_backward, .in = {x}, .parameter = weight});
+    return (Boundary){0};
+}

@@ -1,0 +1,47 @@
+#include "models/nn/model.h"
+
+void model_add_unit(Model *model, Unit unit)
+{
+    POOL_APPEND(model->pool, model->units, model->unit_count, unit);
+}
+
+Parameter model_add_parameter(Model *model, ParameterSpec spec)
+{
+    POOL_APPEND(model->pool, model->parameters, model->parameter_count, spec);
+    return model_share_parameter(model, (Parameter){model->parameter_count - 1});
+}
+
+Parameter model_share_parameter(Model *model, Parameter parameter)
+{
+    Unit *unit = &model->units[model->unit_count - 1];
+    if (model_first_use(model, (Range){model->unit_count - 1, 1}, parameter) < 0)
+        POOL_APPEND(model->pool, unit->parameters, unit->parameter_count, parameter);
+    model->parameters[parameter.index].uses++;
+    return parameter;
+}
+
+Range model_blocks(const Model *model)
+{
+    Range blocks = {0};
+    for (int unit = model->unit_count - 1; unit >= 0; unit--)
+        if (model->units[unit].is_block)
+            blocks = (Range){unit, blocks.count + 1};
+    return blocks;
+}
+
+int64_t model_size(const Model *model)
+{
+    int64_t size = 0;
+    for (int i = 0; i < model->parameter_count; i++)
+        size += parameter_count(&model->parameters[i]);
+    return size;
+}
+
+int model_first_use(const Model *model, Range units, Parameter parameter)
+{
+    for (int unit = (int)units.first; unit < range_end(units); unit++)
+        for (int i = 0; i < model->units[unit].parameter_count; i++)
+            if (model->units[unit].parameters[i].index == parameter.index)
+                return unit;
+    return -1;
+}

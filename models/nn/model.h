@@ -1,0 +1,47 @@
+/* A model is a list of units: embedding, blocks, head. The unit is the grain of sharding, pipeline stages and
+ * recomputation. A model describes; it holds no weights and knows no ranks. */
+#pragma once
+
+#include "models/nn/parameter.h"
+#include "models/nn/rotary.h"
+#include "parallel/pipeline.h"
+
+typedef struct Pass Pass;
+
+typedef struct {
+    Boundary (*forward)(Pass *pass, const void *self, Boundary in);
+    const void *self;
+    bool is_block;       /* blocks are what pipeline stages share out */
+    int64_t cache_width; /* keys and values that decoding keeps for each token */
+    Parameter *parameters;
+    int parameter_count;
+} Unit;
+
+typedef struct {
+    Pool *pool;
+    Unit *units;
+    int unit_count;
+    ParameterSpec *parameters;
+    int parameter_count;
+
+    int64_t leaves; /* one for each KV head */
+    int64_t vocabulary;
+    int64_t context_length;
+    Rotary rotary;
+    json_t *config;   /* a Hugging Face config, with defaults filled in */
+    json_t *settings; /* the keys of it that decide what the model computes */
+} Model;
+
+/* Parameters added or shared from now on belong to this unit. */
+void model_add_unit(Model *model, Unit unit);
+
+Parameter model_add_parameter(Model *model, ParameterSpec spec);
+
+/* One more use of an existing parameter, as by a tied head. */
+Parameter model_share_parameter(Model *model, Parameter parameter);
+
+Range model_blocks(const Model *model);
+int64_t model_size(const Model *model);
+
+/* The first of `units` that uses a parameter, or -1. */
+int model_first_use(const Model *model, Range units, Parameter parameter);

@@ -1,0 +1,48 @@
+/* What a family says about a parameter, and which part of it follows for each tensor rank. */
+#pragma once
+
+#include "parallel/shard_file.h"
+
+/* A handle. Families and the tape never hold a pointer to weights. */
+typedef struct {
+    int index;
+} Parameter;
+
+/* The axis that tensor parallelism cuts, for a matrix stored as [outputs, inputs]. */
+typedef enum {
+    CUT_NONE,
+    CUT_ROWS,
+    CUT_COLUMNS,
+} Cut;
+
+/* A logical tensor. Those that share an input are fused into one parameter, row after row, but keep their own names
+ * and indices in files, fingerprints and initialisation. */
+typedef struct {
+    const char *name;
+    int64_t rows;
+} Part;
+
+typedef struct {
+    Part parts[MOST_PARTS];
+    int64_t columns; /* 0 for a vector, which is stored as one column */
+    Cut cut;
+    float mean, deviation; /* of the normal distribution that it starts from */
+    bool frozen;
+    int uses; /* in one forward pass; the model counts them */
+} ParameterSpec;
+
+int64_t parameter_count(const ParameterSpec *spec);
+
+CutAxis parameter_rows(const ParameterSpec *spec, Leaves leaves);
+CutAxis parameter_columns(const ParameterSpec *spec, Leaves leaves);
+
+/* Of what the owner of `leaves` holds. */
+Tensor parameter_shape(const ParameterSpec *spec, Leaves leaves, DType dtype);
+
+/* Appends the logical tensors' slices that lie in `values`, which are the held rows from `first_row` on. Each is named
+ * "group/tensor". */
+void parameter_slices(Pool *pool, const ParameterSpec *spec, Leaves leaves, const char *group, Tensor values,
+                      int64_t first_row, SliceList *slices);
+
+/* The part that an element of the held tensor belongs to. */
+int parameter_part_at(const ParameterSpec *spec, Leaves leaves, int64_t offset);

@@ -1,0 +1,53 @@
+/* A pass is everything that an op needs besides its operands. Families hand it on and look only at its inputs. */
+#pragma once
+
+#include "models/nn/inputs.h"
+#include "models/nn/placement.h"
+#include "models/nn/weights.h"
+
+typedef enum {
+    PURPOSE_TRAIN,
+    PURPOSE_EVALUATE, /* the loss alone */
+    PURPOSE_PREDICT,  /* logits, with cached keys and values */
+} Purpose;
+
+struct Pass {
+    const Inputs *inputs;
+
+    const Placement *place;
+    Backend *backend;
+    Purpose purpose;
+    Weights *weights; /* NULL while tracing */
+    Tensor rotary_table;
+    const Tensor *cache; /* for each unit, rows of [keys, values]; NULL unless predicting */
+
+    const GradientSink *sinks; /* for each parameter; NULL unless training */
+    GradientSink loss;
+    float loss_scale;
+
+    int unit;
+    Arena *arena;
+    struct Tape *tape; /* NULL if no backward pass will follow */
+    Tensor *gradients; /* during a backward pass, for each node of the tape */
+    double flops;      /* in matrix products so far */
+};
+
+/* A new activation for the same tokens as `like`. */
+Tensor pass_take(Pass *pass, Tensor like, int64_t columns);
+
+/* The same in fp32, whatever the numerics. */
+Tensor pass_take_floats(Pass *pass, Tensor like, int64_t columns);
+
+/* All that this rank holds of a parameter. */
+Tensor pass_weight(Pass *pass, Parameter parameter);
+
+/* Its sums are absent if the parameter takes no gradient. */
+GradientSink pass_sink(const Pass *pass, Parameter parameter);
+
+/* This rank's leaves' share of the three products of a linear layer, y = x W^T. */
+void pass_project(Pass *pass, Tensor y, Tensor x, Parameter weight);
+void pass_project_back(Pass *pass, Tensor d_x, Tensor d_y, Parameter weight);
+void pass_project_gradient(Pass *pass, Tensor d_y, Tensor x, Parameter weight);
+
+/* Combines `values` over the tensor ranks, in place. */
+void pass_reduce(Pass *pass, Tensor values, Reduction reduction);

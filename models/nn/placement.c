@@ -1,0 +1,88 @@
+#include "models/nn/placement.h"
+
+#include "parallel/data.h"
+#include "parallel/tensor.h"
+
+bool placement_check_tensor(const Model *model, int64_t ranks, Error *error)
+{
+    return ranks <= model->leaves ||
+           FAIL_INPUT(error, "tensor %lld needs at least %lld KV heads and this model has %lld; use tensor %lld%s", (long long)ranks,
+                      (long long)ranks, (long long)model->leaves, (long long)model->leaves, model->leaves > 1 ? " or less" : "");
+}
+
+bool placement_check_pipeline(const Model *model, int64_t ranks, Error *error)
+{
+    long long blocks = model_blocks(model).count;
+    return ranks <= blocks ||
+           FAIL_INPUT(error, "pipeline %lld needs at least %lld layers and this model has %lld; use pipeline %lld%s", (long long)ranks,
+                      (long long)ranks, blocks, blocks, blocks > 1 ? " or less" : "");
+}
+
+static Range stage_units(const Model *model, Axis pipeline, int stage)
+{
+    return pipeline_units(model->unit_count, model_blocks(model), pipeline.size, stage);
+}
+
+Placement placement_create(Pool *pool, const Model *model, Numerics numerics, Mesh mesh)
+{
+    Placement place = {
+        .model = model,
+        .numerics = numerics,
+        .mesh = mesh,
+        .leaves = tensor_leaves(model->leaves, mesh.tensor.size, mesh.tensor.index),
+        .units = stage_units(model, mesh.pipeline, mesh.pipeline.index),
+        .first_use = POOL_NEW(pool, int, model->parameter_count),
+    };
+    for (int i = 0; i < model->parameter_count; i++)
+        place.first_use[i] = -1;
+    for (int unit = (int)range_end(place.units) - 1; unit >= place.units.first; unit--)
+        for (int i = 0; i < model->units[unit].parameter_count; i++)
+            place.first_use[model->units[unit].parameters[i].index] = unit;
+    return place;
+}
+
+Tensor placement_shape(const Placement *place, Parameter parameter, DType dtype)
+{
+    return parameter_shape(placement_spec(place, parameter), place->leaves, dtype);
+}
+
+Range placement_shard(const Placement *place, Parameter parameter)
+{
+    return data_share(&place->mesh, placement_shape(place, parameter, DTYPE_F32).rows);
+}
+
+Tensor placement_shard_shape(const Placement *place, Parameter parameter, DType dtype)
+{
+    return tensor_rows(placement_shape(place, parameter, dtype), placement_shard(place, parameter));
+}
+
+int64_t placement_largest_unit(const Placement *place, Tensor (*shape_of)(const Placement *, Parameter, DType), DType dtype)
+{
+    Arena arena = arena_measuring();
+    for (int64_t unit = place->units.first; unit < range_end(place->units); unit++, arena.used = 0)
+        for (int i = 0; i < place->model->units[unit].parameter_count; i++)
+            arena_tensor(&arena, shape_of(place, place->model->units[unit].parameters[i], dtype));
+    return arena.peak;
+}
+
+int placement_stages(const Placement *place, Parameter parameter, int *stages)
+{
+    Axis pipeline = place->mesh.pipeline;
+    int count = 0;
+    for (int stage = 0; stage < pipeline.size; stage++)
+        if (model_first_use(place->model, stage_units(place->model, pipeline, stage), parameter) >= 0)
+            stages[count++] = stage;
+    return count;
+}
+
+bool placement_owns(const Placement *place, Parameter parameter)
+{
+    const ParameterSpec *spec = placement_spec(place, parameter);
+    return placement_holds(place, parameter) && (spec->cut != CUT_NONE || place->mesh.tensor.index == 0) &&
+           (spec->uses == 1 || model_first_use(place->model, (Range){0, place->units.first}, parameter) < 0);
+}
+
+void placement_slices(Pool *pool, const Placement *place, Parameter parameter, const char *group, Tensor shard, SliceList *slices)
+{
+    parameter_slices(pool, placement_spec(place, parameter), place->leaves, group, shard, placement_shard(place, parameter).first, slices);
+}

@@ -1,0 +1,48 @@
+/* The part of a model that falls to one rank of a mesh. */
+#pragma once
+
+#include "models/nn/model.h"
+#include "models/nn/numerics.h"
+
+typedef struct {
+    const Model *model;
+    Numerics numerics;
+    Mesh mesh;
+    Leaves leaves;
+    Range units;
+    int *first_use; /* for each parameter, the first of these units that uses it, or -1 */
+} Placement;
+
+/* Each refuses more ranks on its axis than the model can give work. */
+MUST_CHECK bool placement_check_tensor(const Model *model, int64_t ranks, Error *error);
+MUST_CHECK bool placement_check_pipeline(const Model *model, int64_t ranks, Error *error);
+
+Placement placement_create(Pool *pool, const Model *model, Numerics numerics, Mesh mesh);
+
+static inline const ParameterSpec *placement_spec(const Placement *place, Parameter parameter)
+{
+    return &place->model->parameters[parameter.index];
+}
+
+static inline bool placement_holds(const Placement *place, Parameter parameter)
+{
+    return place->first_use[parameter.index] >= 0;
+}
+
+/* What this rank computes with, and the rows of that which it looks after on the data axis. */
+Tensor placement_shape(const Placement *place, Parameter parameter, DType dtype);
+Range placement_shard(const Placement *place, Parameter parameter);
+Tensor placement_shard_shape(const Placement *place, Parameter parameter, DType dtype);
+
+/* The arena that suffices for any one of this rank's units to have a tensor of this shape for each parameter. */
+int64_t placement_largest_unit(const Placement *place, Tensor (*shape_of)(const Placement *, Parameter, DType), DType dtype);
+
+/* Lists the pipeline stages that hold a parameter, and gives their count. */
+int placement_stages(const Placement *place, Parameter parameter, int *stages);
+
+/* Whether this rank speaks for its shard. Copies on other tensor ranks and later stages stay silent, so that norms,
+ * fingerprints and checkpoints count each element once. */
+bool placement_owns(const Placement *place, Parameter parameter);
+
+/* Appends the slices in this rank's shard of a parameter, or of something shaped like it. */
+void placement_slices(Pool *pool, const Placement *place, Parameter parameter, const char *group, Tensor shard, SliceList *slices);

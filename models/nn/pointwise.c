@@ -1,0 +1,33 @@
+#include "models/nn/ops.h"
+#include "models/nn/tape.h"
+
+static void add_backward(Pass *pass, const Record *record)
+{
+    Tensor d_sum = tape_gradient(pass, record->out[0]);
+    tape_accumulate(pass, record->in[0], d_sum);
+    tape_accumulate(pass, record->in[1], d_sum);
+}
+
+Tensor nn_add(Pass *pass, Tensor a, Tensor b)
+{
+    Tensor sum = tape_output(pass, a, a.columns);
+    kernel_add(pass->backend, &(AddArgs){sum, a, b});
+    tape_record(pass, (Record){add_backward, .in = {a, b}, .out = {sum}});
+    return sum;
+}
+
+static void swiglu_backward(Pass *pass, const Record *record)
+{
+    Tensor x = record->in[0];
+    Tensor d_x = pass_take(pass, x, x.columns);
+    kernel_swiglu_backward(pass->backend, &(SwigluBackwardArgs){d_x, tape_gradient(pass, record->out[0]), x});
+    tape_accumulate(pass, x, d_x);
+}
+
+Tensor nn_swiglu(Pass *pass, Tensor gate_up)
+{
+    Tensor out = tape_output(pass, gate_up, gate_up.columns / 2);
+    kernel_swiglu_forward(pass->backend, &(SwigluForwardArgs){out, gate_up});
+    tape_record(pass, (Record){swiglu_backward, .in = {gate_up}, .out = {out}});
+    return out;
+}

@@ -1,0 +1,91 @@
+#include "models/nn/tape.h"
+
+static int tape_node_add(Pass *pass)
+{
+    if (!pass->tape)
+        return 0;
+    ASSERT(pass->tape->node_count + 1 < MOST_NODES);
+    return ++pass->tape->node_count;
+}
+
+Tensor tape_output(Pass *pass, Tensor like, int64_t columns)
+{
+    Tensor output = pass_take(pass, like, columns);
+    output.node = tape_node_add(pass);
+    return output;
+}
+
+void tape_record(Pass *pass, Record record)
+{
+    if (!pass->tape)
+        return;
+    ASSERT(pass->tape->record_count < MOST_RECORDS);
+    pass->tape->records[pass->tape->record_count++] = record;
+}
+
+Tensor tape_gradient(const Pass *pass, Tensor tensor)
+{
+    return pass->gradients[tensor.node];
+}
+
+void tape_replace(Pass *pass, Tensor tensor, Tensor gradient)
+{
+    if (tensor.node)
+        pass->gradients[tensor.node] = gradient;
+}
+
+void tape_accumulate(Pass *pass, Tensor tensor, Tensor contribution)
+{
+    Tensor prior = tape_gradient(pass, tensor);
+    Tensor sum = contribution;
+    if (prior.data) {
+        sum = pass_take(pass, tensor, tensor.columns);
+        kernel_add(pass->backend, &(AddArgs){sum, prior, contribution});
+    }
+    tape_replace(pass, tensor, sum);
+}
+
+Boundary unit_forward(Pass *pass, int unit, Boundary in)
+{
+    Tape *tape = pass->tape;
+    if (tape)
+        tape->record_count = tape->node_count = 0;
+    for (int i = 0; i < in.count; i++)
+        in.tensors[i].node = tape_node_add(pass);
+    pass->unit = unit;
+    const Unit *definition = &pass->place->model->units[unit];
+    Boundary out = definition->forward(pass, definition->self, in);
+    if (tape) {
+        tape->in = in;
+        tape->out = out;
+    }
+    return out;
+}
+
+Boundary unit_backward(Pass *pass, int unit, const Boundary *d_out)
+{
+    const Tape *tape = pass->tape;
+    Tensor gradients[MOST_NODES] = {0};
+    pass->gradients = gradients;
+    pass->unit = unit;
+    for (int i = 0; i < tape->out.count; i++)
+        tape_accumulate(pass, tape->out.tensors[i], d_out->tensors[i]);
+
+    for (int i = tape->record_count - 1; i >= 0; i--) {
+        const Record *record = &tape->records[i];
+        if (!record->out[0].data || tape_gradient(pass, record->out[0]).data || tape_gradient(pass, record->out[1]).data)
+            record->backward(pass, record);
+    }
+
+    Boundary d_in = {.count = tape->in.count};
+    for (int i = 0; i < d_in.count; i++) {
+        Tensor input = tape->in.tensors[i];
+        d_in.tensors[i] = tape_gradient(pass, input);
+        if (!d_in.tensors[i].data) {
+            d_in.tensors[i] = pass_take(pass, input, input.columns);
+            kernel_clear(pass->backend, &(ClearArgs){d_in.tensors[i]});
+        }
+    }
+    pass->gradients = NULL;
+    return d_in;
+}

@@ -1,0 +1,46 @@
+/* Ops record themselves as one unit runs forward, and run again in reverse for its backward pass. A gradient is never
+ * changed once it is set, so ops may share one; a further contribution makes a new tensor. */
+#pragma once
+
+#include "models/nn/pass.h"
+
+enum {
+    MOST_RECORDS = 24, /* ops in one unit */
+    MOST_NODES = 1 + MOST_BOUNDARY_TENSORS + 2 * MOST_RECORDS,
+};
+
+typedef struct Record {
+    void (*backward)(Pass *pass, const struct Record *record);
+    Tensor in[2], out[2];
+    Tensor saved;
+    Parameter parameter;
+    const void *settings;
+} Record;
+
+typedef struct Tape {
+    Record records[MOST_RECORDS];
+    int record_count;
+    int node_count;
+    Boundary in, out;
+} Tape;
+
+/* A new activation that can take a gradient. */
+Tensor tape_output(Pass *pass, Tensor like, int64_t columns);
+
+/* An op is run backward if it has no output, as a loss has none, or if some output has a gradient. */
+void tape_record(Pass *pass, Record record);
+
+/* Absent if nothing has contributed yet. */
+Tensor tape_gradient(const Pass *pass, Tensor tensor);
+
+void tape_accumulate(Pass *pass, Tensor tensor, Tensor contribution);
+
+/* For an op that has added the earlier gradient itself. */
+void tape_replace(Pass *pass, Tensor tensor, Tensor gradient);
+
+/* Runs a unit, recording on the pass's tape if it has one. */
+Boundary unit_forward(Pass *pass, int unit, Boundary in);
+
+/* From the gradients of the recorded unit's outputs to those of its inputs. Each accumulator continues from what it
+ * was given, so it makes no difference where a pipeline is cut. */
+Boundary unit_backward(Pass *pass, int unit, const Boundary *d_out);

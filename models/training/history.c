@@ -1,0 +1,142 @@
+#include "models/training/history.h"
+
+#include <string.h>
+
+#include "core/json.h"
+#include "models/families/families.h"
+
+typedef struct {
+    Pool pool;
+    const Job *job;
+    const Snapshot *snapshot;
+    Recipe before;
+    Error *error;
+} Comparison;
+
+/* `detail` follows the key. Without one, the message quotes the checkpoint's value. */
+static bool change_refuse(Comparison *comparison, const char *key, const char *detail)
+{
+    const Snapshot *snapshot = comparison->snapshot;
+    const Node *old = node_nearest(snapshot->recipe, key);
+    if (!detail)
+        detail = old->text ? pool_format(&comparison->pool, "was %s", old->text) : "was different";
+    error_set(comparison->error, ERROR_INPUT, "%s %s in the %lld steps already trained in %s", key, detail, (long long)snapshot->step, snapshot->checkpoint.folder);
+    recipe_locate(&comparison->job->recipe, key, comparison->error);
+    return false;
+}
+
+static bool objects_compare(Comparison *comparison, const char *path, json_t *now, const json_t *before)
+{
+    const char *key = NULL;
+    const json_t *value = NULL;
+    json_object_foreach (now, key, value)
+        if (!json_equal(value, json_object_get(before, key)))
+            return change_refuse(comparison, pool_format(&comparison->pool, "%s.%s", path, key), NULL);
+    return true;
+}
+
+static bool models_compare(Comparison *comparison, bool initialisation_matters)
+{
+    Model before;
+    if (!model_from_config(&comparison->pool, comparison->snapshot->config, &before, comparison->error))
+        return false;
+    json_t *now = json_own(&comparison->pool, json_copy(comparison->job->model.settings));
+    if (!initialisation_matters)
+        json_object_del(now, "initializer_range");
+    return objects_compare(comparison, "model.config", now, before.settings);
+}
+
+static bool settings_compare(Comparison *comparison)
+{
+    const Recipe *now = &comparison->job->recipe;
+    const Recipe *before = &comparison->before;
+    const char *key = now->seed != before->seed                        ? "seed"
+                      : strcmp(now->tokenizer, before->tokenizer) != 0 ? "tokenizer"
+                      : now->data.packing != before->data.packing      ? "data.packing"
+                                                                       : NULL;
+    if (key)
+        return change_refuse(comparison, key, NULL);
+    return objects_compare(comparison, "optimizer", json_own(&comparison->pool, optimizer_write(&now->optimizer)),
+                           json_own(&comparison->pool, optimizer_write(&before->optimizer)));
+}
+
+static const char *stage_key(Comparison *comparison, int stage, const char *key)
+{
+    return pool_format(&comparison->pool, "curriculum[%d].%s", stage, key);
+}
+
+/* Shares add up to the same total, so a source that is new to the mixture shows in those of the others. */
+static bool sources_compare(Comparison *comparison, int stage)
+{
+    const Recipe *now = &comparison->job->recipe;
+    const Recipe *before = &comparison->before;
+    for (int i = 0; i < before->data.names.count; i++) {
+        const char *name = before->data.names.items[i];
+        int index = dataset_find(&now->data, name);
+        const double *mixture = before->curriculum.stages[stage].mixture;
+        int64_t share = mixture ? mixture_share(mixture, before->data.names.count, i) : 0;
+        const Node *digest = node_get(node_get(node_get(comparison->snapshot->data, "sources"), name), "sha256");
+        const char *key = pool_format(&comparison->pool, "data.sources.%s", name);
+        if (share && index < 0)
+            return change_refuse(comparison, key, "is missing, but was used");
+        if (share && (!digest || !digest->text || strcmp(digest->text, now->data.sources[index].training_digest.hex) != 0))
+            return change_refuse(comparison, key, "had other text, or another share held out,");
+        if (index >= 0 && share != mixture_share(now->curriculum.stages[stage].mixture, now->data.names.count, index))
+            return change_refuse(comparison, stage_key(comparison, stage, "mixture"), NULL);
+    }
+    return true;
+}
+
+static bool rates_agree(const Stage *now, const Stage *before, int64_t trained)
+{
+    for (int64_t step = 1; step <= trained; step++)
+        if (stage_rate(now, step) != stage_rate(before, step))
+            return false;
+    return true;
+}
+
+static bool stage_compare(Comparison *comparison, int index, int64_t trained, bool left_behind)
+{
+    if (index >= comparison->job->recipe.curriculum.count)
+        return change_refuse(comparison, "curriculum", "had more stages");
+    const Stage *now = &comparison->job->recipe.curriculum.stages[index];
+    const Stage *before = &comparison->before.curriculum.stages[index];
+    const char *key = now->sequence_length != before->sequence_length                ? "sequence_length"
+                      : now->batch_size != before->batch_size                        ? "batch_size"
+                      : now->steps < trained || (left_behind && now->steps > trained) ? "steps"
+                                                                                     : NULL;
+    if (!key && !rates_agree(now, before, trained)) {
+        key = fields_difference(learning_rate_fields, &now->learning_rate, &before->learning_rate);
+        key = key ? pool_format(&comparison->pool, "learning_rate.%s", key) : "steps";
+    }
+    return key ? change_refuse(comparison, stage_key(comparison, index, key), NULL) : sources_compare(comparison, index);
+}
+
+static bool stages_compare(Comparison *comparison)
+{
+    const Curriculum *before = &comparison->before.curriculum;
+    if (comparison->snapshot->step > curriculum_steps(before))
+        return FAIL_NODE(comparison->snapshot->recipe, comparison->error, "ends before the checkpoint's step");
+    StagePlace last = curriculum_locate(before, comparison->snapshot->step);
+    for (int i = 0; i <= last.stage; i++)
+        if (!stage_compare(comparison, i, i < last.stage ? before->stages[i].steps : last.step, i < last.stage))
+            return false;
+    return true;
+}
+
+bool history_check_model(const Job *job, const Snapshot *snapshot, Error *error)
+{
+    Comparison comparison = {.job = job, .snapshot = snapshot, .error = error};
+    bool ok = models_compare(&comparison, false);
+    pool_free(&comparison.pool);
+    return ok;
+}
+
+bool history_check(const Job *job, const Snapshot *snapshot, Error *error)
+{
+    Comparison comparison = {.job = job, .snapshot = snapshot, .error = error};
+    bool ok = recipe_read(&comparison.pool, snapshot->recipe, &comparison.before, error) && models_compare(&comparison, true) &&
+              settings_compare(&comparison) && stages_compare(&comparison);
+    pool_free(&comparison.pool);
+    return ok;
+}

@@ -1,0 +1,10 @@
+/* Whether a recipe tells the same story as a checkpoint. It may differ in anything that lies ahead. */
+#pragma once
+
+#include "models/training/snapshot.h"
+
+/* Refuses a model that computes something else than the checkpoint's, naming the key. */
+MUST_CHECK bool history_check_model(const Job *job, const Snapshot *snapshot, Error *error);
+
+/* Refuses a recipe that would have changed a step already trained, naming the key. */
+MUST_CHECK bool history_check(const Job *job, const Snapshot *snapshot, Error *error);

@@ -1,0 +1,28 @@
+/* A run's metrics.jsonl: one line for each step. */
+#pragma once
+
+#include <stdio.h>
+
+#include "models/training/step.h"
+
+typedef struct {
+    int64_t step;
+    const char *stage;
+    StepResult result;
+    double rate;
+    int64_t tokens, total_tokens;
+    double seconds;
+    Digest batch_digest;
+    bool evaluated;
+    double validation_loss;
+} StepRecord;
+
+typedef struct {
+    const char *path;
+    FILE *file;
+} Metrics;
+
+/* Keeps the lines up to `step` and drops the rest, which will be trained again. */
+MUST_CHECK bool metrics_open(Pool *pool, const char *run, int64_t step, Metrics *metrics, Error *error);
+
+MUST_CHECK bool metrics_append(const Metrics *metrics, const StepRecord *record, Error *error);

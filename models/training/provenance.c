@@ -1,0 +1,33 @@
+#include "models/training/provenance.h"
+
+#include <sys/utsname.h>
+
+#include "core/host.h"
+#include "core/json.h"
+#include "core/version.h"
+#include "data/sampler.h"
+#include "parallel/shard_file.h"
+
+json_t *provenance_operator_versions(void)
+{
+    json_t *versions = backend_operator_versions();
+    json_object_set_new(versions, "sampler", json_integer(SAMPLER_VERSION));
+    return versions;
+}
+
+json_t *provenance_hardware(const World *world, const Backend *backend)
+{
+    Pool pool = {0};
+    json_t *hardware = json_pack("{s:s,s:o,s:s,s:i,s:i}", "device", backend->device_name, "processor", json_text(host_processor(&pool)),
+                                 "kernels", backend->kernels_name, "ranks", world->size, "threads", backend->threads);
+    pool_free(&pool);
+    return hardware;
+}
+
+json_t *provenance_environment(void)
+{
+    struct utsname system = {0};
+    uname(&system);
+    return json_pack("{s:s,s:s,s:s,s:s,s:s++++}", "minx", MINX_VERSION, "compiler", MINX_COMPILER, "mpi", transport_library(), "hdf5",
+                     shard_file_library(), "system", system.sysname, " ", system.release, " ", system.machine);
+}

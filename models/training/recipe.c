@@ -1,0 +1,148 @@
+#include "models/training/recipe.h"
+
+#include <string.h>
+
+#include "core/json.h"
+#include "core/yaml.h"
+
+#define CONFIG_KEY "model.config"
+
+const char *const shard_names[] = {"auto", "optimizer", "full", NULL};
+const char *const recompute_names[] = {"auto", "none", "full", NULL};
+
+const Field parallel_fields[] = {
+    {"data", FIELD_AUTO, offsetof(Parallel, ranks.data), .fallback = "auto", .least = 1, .most = 1e6},
+    {"tensor", FIELD_AUTO, offsetof(Parallel, ranks.tensor), .fallback = "1", .least = 1, .most = 1e6},
+    {"pipeline", FIELD_AUTO, offsetof(Parallel, ranks.pipeline), .fallback = "1", .least = 1, .most = 1e6},
+    {"context", FIELD_AUTO, offsetof(Parallel, context), .fallback = "1", .least = 1, .most = 1e6},
+    {"micro_batch", FIELD_AUTO, offsetof(Parallel, micro_batch), .fallback = "auto", .least = 1, .most = 1e9},
+    {"shard", FIELD_CHOICE, offsetof(Parallel, shard), .fallback = "auto", .choices = shard_names},
+    {"recompute", FIELD_CHOICE, offsetof(Parallel, recompute), .fallback = "auto", .choices = recompute_names},
+    {0},
+};
+
+static const Field saving_fields[] = {
+    {"every", FIELD_INTEGER, offsetof(Saving, every), .most = 1e15},
+    {"every_minutes", FIELD_REAL, offsetof(Saving, every_minutes), .most = 1e9},
+    {"keep", FIELD_INTEGER, offsetof(Saving, keep), .fallback = "3", .least = 1, .most = 1e15},
+    {0},
+};
+
+static const Field evaluation_fields[] = {
+    {"every", FIELD_INTEGER, offsetof(Evaluation, every), .most = 1e15},
+    {"max_sequences", FIELD_INTEGER, offsetof(Evaluation, max_sequences), .least = 1, .most = 1e15},
+    {0},
+};
+
+static const Field model_fields[] = {
+    {"config", FIELD_NODE, offsetof(Recipe, config), .required = true},
+    {0},
+};
+
+static const Field recipe_fields[] = {
+    {"output", FIELD_TEXT, offsetof(Recipe, output)},
+    {"seed", FIELD_INTEGER, offsetof(Recipe, seed), .fallback = "1", .most = 0x1p63},
+    {"numerics", FIELD_CHOICE, offsetof(Recipe, numerics), .fallback = "auto", .choices = numerics_names},
+    {"model", FIELD_NODE, offsetof(Recipe, model_node), .required = true},
+    {"tokenizer", FIELD_TEXT, offsetof(Recipe, tokenizer), .fallback = TOKENIZER_BYTES},
+    {"data", FIELD_NODE, offsetof(Recipe, data_node), .required = true},
+    {"curriculum", FIELD_NODE, offsetof(Recipe, curriculum_node), .required = true},
+    {"optimizer", FIELD_NODE, offsetof(Recipe, optimizer_node)},
+    {"parallel", FIELD_MAP, offsetof(Recipe, parallel), .fields = parallel_fields},
+    {"checkpoint", FIELD_MAP, offsetof(Recipe, saving), .fields = saving_fields},
+    {"eval", FIELD_MAP, offsetof(Recipe, evaluation), .fields = evaluation_fields},
+    {0},
+};
+
+bool recipe_read(Pool *pool, const Node *root, Recipe *recipe, Error *error)
+{
+    *recipe = (Recipe){.root = root};
+    if (!fields_read(root, recipe_fields, recipe, error) || !fields_read(recipe->model_node, model_fields, recipe, error) ||
+        !dataset_read(pool, recipe->data_node, &recipe->data, error) ||
+        !curriculum_read(pool, recipe->curriculum_node, recipe->data.names, &recipe->curriculum, error) ||
+        !optimizer_read(recipe->optimizer_node, &recipe->optimizer, error))
+        return false;
+    const Node *saving = node_get(root, "checkpoint");
+    if (!node_get(saving, "every") && !node_get(saving, "every_minutes"))
+        recipe->saving.every_minutes = 30.0;
+    return !recipe->output || recipe->output[0] || FAIL_NODE(node_get(root, "output"), error, "must name a folder");
+}
+
+/* Where the model's config is a path, puts that file's content in its place. */
+static bool config_inline(Pool *pool, Node *root, Error *error)
+{
+    const Node *config = node_get(node_get(root, "model"), "config");
+    if (!config || config->kind != NODE_SCALAR)
+        return true;
+    const char *path = path_join(pool, config->folder, config->text);
+    Node *content = NULL;
+    if (json_read(pool, path_is_folder(path) ? path_join(pool, path, "config.json") : path, &content, error))
+        return node_set(pool, root, CONFIG_KEY, content, error);
+    node_blame(config, error);
+    return false;
+}
+
+static bool override_apply(Pool *pool, Node *root, const char *override, Error *error)
+{
+    const char *equals = strchr(override, '=');
+    if (!equals)
+        return FAIL_INPUT(error, "--set %s has no value; write --set %s=VALUE", override, override);
+    const char *path = pool_text(pool, override, (size_t)(equals - override));
+    const char *origin = pool_format(pool, "--set %s", override);
+    const char *text = equals + 1;
+    /* A bare word is taken as it is, so that a path may hold the * or # that mean something in YAML. */
+    bool is_yaml = !text[0] || strchr("[{\"'", text[0]) || strcmp(text, "null") == 0 || strcmp(text, "~") == 0;
+    Node *value = node_create(pool, NODE_SCALAR, &(Node){.origin = origin, .folder = ""});
+    value->text = text;
+    if ((is_yaml && !yaml_parse_argument(pool, text, origin, &value, error)) ||
+        (strncmp(path, CONFIG_KEY ".", strlen(CONFIG_KEY ".")) == 0 && !config_inline(pool, root, error)))
+        return false;
+    if (node_set(pool, root, path, value, error))
+        return true;
+    error_prefix(error, "%s: ", origin);
+    return false;
+}
+
+static const char *output_default(Pool *pool, const char *recipe_path)
+{
+    const char *slash = strrchr(recipe_path, '/');
+    const char *name = slash ? slash + 1 : recipe_path;
+    const char *dot = strrchr(name, '.');
+    return pool_format(pool, "runs/%.*s", (int)(dot && dot != name ? (size_t)(dot - name) : strlen(name)), name);
+}
+
+bool recipe_load(Pool *pool, const char *path, Names overrides, Recipe *recipe, Error *error)
+{
+    Node *root = NULL;
+    if (!yaml_read(pool, path, &root, error))
+        return false;
+    if (root->kind != NODE_MAP)
+        return FAIL_INPUT(error, "%s is %s; a recipe has the keys model, data and curriculum", path, root->kind == NODE_NULL ? "empty" : "not a recipe");
+    for (int i = 0; i < overrides.count; i++)
+        if (!override_apply(pool, root, overrides.items[i], error))
+            return false;
+    if (!config_inline(pool, root, error) || !recipe_read(pool, root, recipe, error))
+        return false;
+    if (!recipe->output)
+        recipe->output = output_default(pool, path);
+    return true;
+}
+
+json_t *recipe_write(const Recipe *recipe, json_t *config)
+{
+    json_t *plain = fields_write(recipe_fields, recipe);
+    json_t *nested = json_pack("{s:{s:O},s:o,s:o,s:o}", "model", "config", config, "data", dataset_write(&recipe->data), "curriculum",
+                               curriculum_write(&recipe->curriculum, recipe->data.names), "optimizer", optimizer_write(&recipe->optimizer));
+    json_t *ordered = json_object();
+    for (const Field *field = recipe_fields; field->key; field++)
+        json_object_set(ordered, field->key, json_object_get(field->type == FIELD_NODE ? nested : plain, field->key));
+    json_decref(plain);
+    json_decref(nested);
+    return ordered;
+}
+
+void recipe_locate(const Recipe *recipe, const char *key, Error *error)
+{
+    const Node *nearest = node_nearest(recipe->root, key);
+    node_locate(nearest == recipe->root ? &(Node){.origin = nearest->origin} : nearest, error);
+}

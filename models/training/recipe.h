@@ -1,0 +1,65 @@
+/* A recipe's settings. Reading one checks every key and touches no data. */
+#pragma once
+
+#include "data/dataset.h"
+#include "models/nn/numerics.h"
+#include "models/training/state.h"
+#include "optim/adamw.h"
+#include "optim/curriculum.h"
+
+typedef enum {
+    RECOMPUTE_AUTO,
+    RECOMPUTE_NONE,
+    RECOMPUTE_FULL,
+} RecomputeMode;
+
+typedef struct {
+    MeshShape ranks;
+    int64_t context;
+    int64_t micro_batch;
+    ShardMode shard;
+    RecomputeMode recompute;
+} Parallel;
+
+extern const char *const shard_names[];
+extern const char *const recompute_names[];
+extern const Field parallel_fields[];
+
+typedef struct {
+    int64_t every;
+    double every_minutes;
+    int64_t keep;
+} Saving;
+
+typedef struct {
+    int64_t every;
+    int64_t max_sequences;
+} Evaluation;
+
+typedef struct {
+    const char *output;
+    int64_t seed;
+    NumericsChoice numerics;
+    const Node *config;
+    const char *tokenizer;
+    Dataset data;
+    Curriculum curriculum;
+    Optimizer optimizer;
+    Parallel parallel;
+    Saving saving;
+    Evaluation evaluation;
+
+    const Node *root, *model_node, *data_node, *curriculum_node, *optimizer_node;
+} Recipe;
+
+/* Each of `overrides` is "path=value", with the value in YAML. */
+MUST_CHECK bool recipe_load(Pool *pool, const char *path, Names overrides, Recipe *recipe, Error *error);
+
+/* From a document whose model config is already a map, as in a manifest. */
+MUST_CHECK bool recipe_read(Pool *pool, const Node *root, Recipe *recipe, Error *error);
+
+/* A recipe that gives the same run from any folder, with every default written out. Its stages must be resolved. */
+json_t *recipe_write(const Recipe *recipe, json_t *config);
+
+/* Puts before an error the place where a dotted key was written, or else the nearest map that would hold it. */
+void recipe_locate(const Recipe *recipe, const char *key, Error *error);

@@ -1,0 +1,20 @@
+/* What a person watching a run is told as it goes. */
+#pragma once
+
+#include "core/log.h"
+#include "data/sampler.h"
+#include "models/training/metrics.h"
+
+typedef struct {
+    Log *log;
+    const Sampler *sampler;
+    Position *positions;
+    int64_t *next_notice; /* for each source, the epoch that is next worth one */
+    double seconds_per_token;
+} Reporter;
+
+/* `step` steps have been trained already. */
+Reporter reporter_create(Pool *pool, Log *log, const Sampler *sampler, int64_t step);
+
+/* Updates the progress line. A milestone's line stays on the screen. */
+void reporter_step(Reporter *reporter, const StepRecord *record, bool milestone);

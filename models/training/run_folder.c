@@ -1,0 +1,79 @@
+#include "models/training/run_folder.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "parallel/checkpoint.h"
+
+#define CHECKPOINTS "checkpoints"
+#define STEP_PREFIX "step-"
+
+const char *run_checkpoint_path(Pool *pool, const char *run, int64_t step)
+{
+    return path_join(pool, run, pool_format(pool, CHECKPOINTS "/" STEP_PREFIX "%08lld", (long long)step));
+}
+
+static int steps_compare(const void *a, const void *b)
+{
+    return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
+}
+
+bool run_list_checkpoints(Pool *pool, const char *run, CheckpointList *list, Error *error)
+{
+    *list = (CheckpointList){0};
+    Names names = {0};
+    const char *folder = path_join(pool, run, CHECKPOINTS);
+    if (path_exists(folder) && !folder_list(pool, folder, &names, error))
+        return false;
+    for (int i = 0; i < names.count; i++) {
+        if (strncmp(names.items[i], STEP_PREFIX, strlen(STEP_PREFIX)) != 0)
+            continue;
+        /* Only names that MINX itself would write count: a user's "step-00000500-best" is left alone. */
+        int64_t step = strtoll(names.items[i] + strlen(STEP_PREFIX), NULL, 10);
+        const char *ours = run_checkpoint_path(pool, run, step);
+        const char *path = path_join(pool, folder, names.items[i]);
+        if (strcmp(path, ours) == 0 && path_exists(path_join(pool, path, CHECKPOINT_MANIFEST)))
+            POOL_APPEND(pool, list->steps, list->count, step);
+        else if (strcmp(path, ours) == 0 || strcmp(path, pool_format(pool, "%s" CHECKPOINT_UNFINISHED, ours)) == 0)
+            POOL_APPEND(pool, list->unfinished.items, list->unfinished.count, path);
+    }
+    if (list->count)
+        qsort(list->steps, (size_t)list->count, sizeof *list->steps, steps_compare);
+    return true;
+}
+
+bool run_find_checkpoint(Pool *pool, const char *path, const char **checkpoint, Error *error)
+{
+    *checkpoint = path;
+    if (path_exists(path_join(pool, path, CHECKPOINT_MANIFEST)))
+        return true;
+    CheckpointList list;
+    if (!run_list_checkpoints(pool, path, &list, error))
+        return false;
+    if (!list.count)
+        return FAIL_INPUT(error, "%s %s; give a run's folder or one of its " CHECKPOINTS "/" STEP_PREFIX "* folders", path,
+                          path_exists(path) ? "holds no complete checkpoint" : "does not exist");
+    *checkpoint = run_checkpoint_path(pool, path, list.steps[list.count - 1]);
+    return true;
+}
+
+/* Renames first, so that a kill cannot leave a manifest whose files are gone. */
+static bool checkpoint_remove(Pool *pool, const char *path, Error *error)
+{
+    const char *doomed = pool_format(pool, "%s" CHECKPOINT_UNFINISHED, path);
+    return file_rename(path, doomed, error) && folder_remove(doomed, error);
+}
+
+bool run_prune(const char *run, int64_t keep, const Curriculum *curriculum, Error *error)
+{
+    Pool pool = {0};
+    CheckpointList list;
+    bool ok = run_list_checkpoints(&pool, run, &list, error);
+    for (int i = 0; ok && i < list.unfinished.count; i++)
+        ok = folder_remove(list.unfinished.items[i], error);
+    for (int i = 0; ok && i < list.count - keep; i++)
+        if (!curriculum_ends_stage(curriculum, list.steps[i]))
+            ok = checkpoint_remove(&pool, run_checkpoint_path(&pool, run, list.steps[i]), error);
+    pool_free(&pool);
+    return ok;
+}

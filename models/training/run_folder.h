@@ -1,0 +1,23 @@
+/* Where a run keeps its checkpoints. */
+#pragma once
+
+#include "core/error.h"
+#include "core/pool.h"
+#include "optim/curriculum.h"
+
+typedef struct {
+    int64_t *steps; /* of the complete checkpoints, ascending */
+    int count;
+    Names unfinished; /* paths that a killed save or removal left behind */
+} CheckpointList;
+
+const char *run_checkpoint_path(Pool *pool, const char *run, int64_t step);
+
+/* A run that does not exist yet has none. */
+MUST_CHECK bool run_list_checkpoints(Pool *pool, const char *run, CheckpointList *list, Error *error);
+
+/* `path` is a checkpoint, or a run and so its newest checkpoint. */
+MUST_CHECK bool run_find_checkpoint(Pool *pool, const char *path, const char **checkpoint, Error *error);
+
+/* Removes all but the newest `keep` checkpoints and those that end a stage. */
+MUST_CHECK bool run_prune(const char *run, int64_t keep, const Curriculum *curriculum, Error *error);

@@ -1,0 +1,114 @@
+#include "models/training/snapshot.h"
+
+#include <string.h>
+
+#include "core/json.h"
+#include "models/training/provenance.h"
+#include "models/training/run_folder.h"
+
+static const Field snapshot_fields[] = {
+    {"step", FIELD_INTEGER, offsetof(Snapshot, step), .required = true, .least = 1, .most = 1e15},
+    {"updates", FIELD_INTEGER, offsetof(Snapshot, updates), .required = true, .most = 1e18},
+    {"diverged_in_a_row", FIELD_INTEGER, offsetof(Snapshot, diverged_in_a_row), .required = true, .most = 1e15},
+    {"fingerprint", FIELD_TEXT, offsetof(Snapshot, fingerprint), .required = true},
+    {"config", FIELD_NODE, offsetof(Snapshot, config), .required = true},
+    {"recipe", FIELD_NODE, offsetof(Snapshot, recipe), .required = true},
+    {"data", FIELD_NODE, offsetof(Snapshot, data), .required = true},
+    {"operator_versions", FIELD_NODE, offsetof(Snapshot, operator_versions), .required = true},
+    {"origin", FIELD_NODE, offsetof(Snapshot, origin), .required = true},
+    {"positions", FIELD_NODE, offsetof(Snapshot, positions), .required = true},
+    {"forked_from", FIELD_NODE, offsetof(Snapshot, forked_from)},
+    {0},
+};
+
+static const Field position_fields[] = {
+    {"epoch", FIELD_INTEGER, offsetof(Position, epoch), .required = true, .most = 4e18},
+    {"tokens", FIELD_INTEGER, offsetof(Position, tokens), .required = true, .most = 4e18},
+    {0},
+};
+
+bool snapshot_open(Pool *pool, const char *path, Snapshot *snapshot, Error *error)
+{
+    const char *folder = NULL;
+    *snapshot = (Snapshot){0};
+    return run_find_checkpoint(pool, path, &folder, error) && checkpoint_open(pool, folder, &snapshot->checkpoint, error) &&
+           fields_read_known(snapshot->checkpoint.manifest, snapshot_fields, snapshot, error);
+}
+
+bool snapshot_positions(Pool *pool, const Node *node, const Dataset *dataset, Position **positions, Error *error)
+{
+    *positions = POOL_NEW(pool, Position, dataset->names.count);
+    for (int i = 0; i < dataset->names.count; i++)
+        if (!fields_read(node_get(node, dataset->names.items[i]), position_fields, &(*positions)[i], error))
+            return false;
+    return true;
+}
+
+static json_t *positions_write(const Dataset *dataset, const Position *positions)
+{
+    json_t *object = json_object();
+    for (int i = 0; i < dataset->names.count; i++)
+        json_object_set_new(object, dataset->names.items[i], fields_write(position_fields, &positions[i]));
+    return object;
+}
+
+const char *snapshot_changed_operator(const Snapshot *snapshot)
+{
+    Pool pool = {0};
+    const json_t *current = json_own(&pool, provenance_operator_versions());
+    const Node *recorded = snapshot->operator_versions;
+    const char *changed = NULL;
+    for (int i = 0; !changed && recorded->kind == NODE_MAP && i < recorded->count; i++)
+        if (!json_equal(json_object_get(current, recorded->children[i]->key), json_own(&pool, json_from_node(recorded->children[i]))))
+            changed = recorded->children[i]->key;
+    pool_free(&pool);
+    return changed;
+}
+
+bool snapshot_load(const Snapshot *snapshot, TrainState *state, Error *error)
+{
+    if (!checkpoint_load(state->world, state->backend, &snapshot->checkpoint, state->held, error))
+        return false;
+    state->updates = snapshot->updates;
+    state->weights->publish(state->weights);
+    Label found = fingerprint_text(state_fingerprint(state));
+    return strcmp(found.text, snapshot->fingerprint) == 0 ||
+           FAIL_INPUT(error, "%s is damaged: its tensors have the fingerprint %s and its manifest says %s", snapshot->checkpoint.folder,
+                      found.text, snapshot->fingerprint);
+}
+
+static json_t *manifest_describe(Pool *pool, const Job *job, const Plan *plan, const Progress *progress, TrainState *state)
+{
+    const Recipe *recipe = &job->recipe;
+    Sampler sampler = sampler_create(pool, &recipe->data, &recipe->curriculum, (uint64_t)recipe->seed, progress->origin);
+    Position *positions = POOL_NEW(pool, Position, recipe->data.names.count);
+    sampler_positions(&sampler, progress->step, positions);
+    Parallel layout = plan->parallel;
+    layout.micro_batch = plan->workloads[curriculum_locate(&recipe->curriculum, progress->step).stage].micro_batch;
+
+    Label fingerprint = fingerprint_text(state_fingerprint(state));
+    Snapshot counts = {.step = progress->step, .updates = state->updates, .diverged_in_a_row = progress->diverged_in_a_row, .fingerprint = fingerprint.text};
+    json_t *manifest = json_own(pool, fields_write(snapshot_fields, &counts));
+    json_object_set_new(manifest, "curriculum_hash", json_string(job->curriculum_hash.hex));
+    json_object_set_new(manifest, "numerics", json_string(numerics_names[plan->numerics.choice]));
+    json_object_set(manifest, "config", job->model.config);
+    json_object_set_new(manifest, "recipe", recipe_write(recipe, job->model.config));
+    json_object_set_new(manifest, "data", dataset_identity(&recipe->data));
+    json_object_set_new(manifest, "origin", positions_write(&recipe->data, progress->origin));
+    json_object_set_new(manifest, "positions", positions_write(&recipe->data, positions));
+    json_object_set(manifest, "forked_from", progress->forked_from ? progress->forked_from : json_null());
+    json_object_set_new(manifest, "operator_versions", provenance_operator_versions());
+    json_object_set_new(manifest, "layout", fields_write(parallel_fields, &layout));
+    json_object_set_new(manifest, "hardware", provenance_hardware(state->world, state->backend));
+    json_object_set_new(manifest, "environment", provenance_environment());
+    return manifest;
+}
+
+bool snapshot_save(const Job *job, const Plan *plan, const Progress *progress, TrainState *state, const char *folder, Error *error)
+{
+    Pool pool = {0};
+    json_t *manifest = manifest_describe(&pool, job, plan, progress, state);
+    bool ok = checkpoint_save(state->world, state->backend, state->owned, manifest, folder, error);
+    pool_free(&pool);
+    return ok;
+}

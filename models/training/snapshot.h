@@ -1,0 +1,35 @@
+/* A training checkpoint: the state, and a manifest that says how it came about. */
+#pragma once
+
+#include "models/training/plan.h"
+#include "parallel/checkpoint.h"
+
+/* How far a run has come, and from where. */
+typedef struct {
+    int64_t step;
+    int64_t diverged_in_a_row;
+    Position *origin;    /* of each source before step 1; not the beginning in a fork */
+    json_t *forked_from; /* NULL unless it is a fork */
+} Progress;
+
+typedef struct {
+    Checkpoint checkpoint;
+    int64_t step, updates, diverged_in_a_row;
+    const char *fingerprint;
+    const Node *config, *recipe, *data, *operator_versions, *origin, *positions, *forked_from;
+} Snapshot;
+
+/* Reads the manifest of a checkpoint, or of a run's newest. */
+MUST_CHECK bool snapshot_open(Pool *pool, const char *path, Snapshot *snapshot, Error *error);
+
+/* Reads a manifest's `origin` or `positions` for the sources of `dataset`. One that it lacks is at its beginning. */
+MUST_CHECK bool snapshot_positions(Pool *pool, const Node *node, const Dataset *dataset, Position **positions, Error *error);
+
+/* The first operator that now gives other bits than when the checkpoint was written, or NULL. */
+const char *snapshot_changed_operator(const Snapshot *snapshot);
+
+/* Collective. Checks the files' digests and the loaded state's fingerprint. */
+MUST_CHECK bool snapshot_load(const Snapshot *snapshot, TrainState *state, Error *error);
+
+/* Collective. */
+MUST_CHECK bool snapshot_save(const Job *job, const Plan *plan, const Progress *progress, TrainState *state, const char *folder, Error *error);

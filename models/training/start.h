@@ -1,0 +1,14 @@
+/* Where a run starts: from its seed, from its own newest checkpoint, or from another run's. */
+#pragma once
+
+#include "core/log.h"
+#include "models/training/snapshot.h"
+
+typedef struct {
+    Snapshot *snapshot; /* NULL to start from the seed */
+    bool resumes;       /* the snapshot is this run's own */
+    Progress progress;
+} Start;
+
+/* `fork` is a checkpoint or NULL. It reads manifests and changes nothing. */
+MUST_CHECK bool start_find(Pool *pool, const Job *job, const char *fork, Log *log, Start *start, Error *error);

@@ -1,0 +1,59 @@
+/* One rank's share of what training keeps from step to step: weights, optimizer moments, and room for gradients. */
+#pragma once
+
+#include "core/number.h"
+#include "models/nn/weights.h"
+#include "models/training/gradients.h"
+
+/* What is divided among the data ranks. */
+typedef enum {
+    SHARD_AUTO,
+    SHARD_OPTIMIZER, /* the moments, as in ZeRO-1 */
+    SHARD_FULL,      /* weights and gradients too, as in FSDP */
+} ShardMode;
+
+typedef struct {
+    int64_t weights, gradients, moments;
+    int64_t buffers; /* for what passes between data ranks */
+} StateBytes;
+
+/* The columns of the row of integers in which kernels leave a step's totals. */
+enum {
+    TOTAL_LOSS,
+    TOTAL_LOSS_FAULT,
+    TOTAL_FINGERPRINT,
+    TOTAL_SQUARES,
+    TOTAL_FAULTS = TOTAL_SQUARES + SQUARE_SUM_LIMBS, /* and one more for each further parameter */
+};
+
+typedef struct {
+    const World *world;
+    const Placement *place;
+    Backend *backend;
+    Weights *weights;
+    Gradients gradients;
+    Tensor *moments[2]; /* shards, for each parameter */
+    Tensor totals;
+    int64_t *host_totals;
+    SliceList held;  /* every shard of weights and moments here */
+    SliceList owned; /* those that this rank speaks for */
+    int64_t updates; /* steps that did not diverge */
+} TrainState;
+
+StateBytes state_measure(const Placement *place, const Backend *backend, ShardMode mode);
+
+/* The weights are left to be initialised or loaded. Free the pool on every rank at once. */
+MUST_CHECK bool state_open(Pool *pool, const World *world, const Placement *place, Backend *backend, ShardMode mode, TrainState *state, Error *error);
+
+/* Each element is a function of the seed, its tensor's name and its global index. */
+void state_initialise(TrainState *state, uint64_t seed);
+
+int64_t *state_total(const TrainState *state, int column);
+
+/* Brings the totals to the host, and zeroes them on the device. */
+const int64_t *state_take_totals(TrainState *state);
+
+/* Collective: the sum over every element of the weights and moments, which is the same in every layout. */
+uint64_t state_fingerprint(TrainState *state);
+
+Label fingerprint_text(uint64_t fingerprint);

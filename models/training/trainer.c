@@ -1,0 +1,253 @@
+#include "models/training/trainer.h"
+
+#include <math.h>
+
+#include "core/json.h"
+#include "core/yaml.h"
+#include "models/training/reporter.h"
+#include "models/training/run_folder.h"
+#include "models/training/start.h"
+
+enum { MOST_DIVERGED_IN_A_ROW = 5 };
+
+typedef struct {
+    Pool *pool;
+    const Training *training;
+    const Recipe *recipe;
+    const World *world;
+    Progress progress;
+    int64_t first_step, last_step; /* of this call */
+    Placement place;
+    TrainState state;
+    Sampler sampler;
+    Metrics metrics; /* on rank 0 */
+    Reporter reporter;
+    bool save_due;
+    double saved_at;
+    double seconds, tokens;
+    Outcome *outcome;
+} Trainer;
+
+static bool output_claim(Trainer *trainer, Error *error)
+{
+    const char *output = trainer->recipe->output;
+    bool ok = trainer->world->rank != 0 || (folder_create(output, error) && folder_lock(trainer->pool, output, error));
+    if (!ok) {
+        error->kind = ERROR_INPUT;
+        recipe_locate(trainer->recipe, "output", error);
+    }
+    return world_agree(trainer->world, ok, error);
+}
+
+static bool output_begin(Trainer *trainer, Error *error)
+{
+    Pool *pool = trainer->pool;
+    const Recipe *recipe = trainer->recipe;
+    bool ok = trainer->world->rank != 0 ||
+              (yaml_write(path_join(pool, recipe->output, "recipe.resolved.yaml"), json_own(pool, recipe_write(recipe, trainer->training->job->model.config)), error) &&
+               metrics_open(pool, recipe->output, trainer->progress.step, &trainer->metrics, error));
+    return world_agree(trainer->world, ok, error);
+}
+
+static bool state_prepare(Trainer *trainer, const Start *start, Error *error)
+{
+    const Training *training = trainer->training;
+    const World *world = trainer->world;
+    Mesh mesh = mesh_create(training->plan->parallel.ranks, world->rank, world->transport);
+    trainer->place = placement_create(trainer->pool, &training->job->model, training->plan->numerics, mesh);
+    if (!world_agree(world, state_open(trainer->pool, world, &trainer->place, training->backend, training->plan->parallel.shard, &trainer->state, error), error))
+        return false;
+    if (!start->snapshot) {
+        state_initialise(&trainer->state, (uint64_t)trainer->recipe->seed);
+        return true;
+    }
+    if (!snapshot_load(start->snapshot, &trainer->state, error))
+        return false;
+    if (start->resumes)
+        log_notice(training->log, "resuming after step %lld from %s", (long long)start->snapshot->step, start->snapshot->checkpoint.folder);
+    const char *changed = snapshot_changed_operator(start->snapshot);
+    if (changed)
+        log_notice(training->log, "the operator %s has changed since that checkpoint, so later steps will not have the bits of an unbroken run", changed);
+    return true;
+}
+
+static bool trainer_save(Trainer *trainer, Error *error)
+{
+    const Training *training = trainer->training;
+    const Recipe *recipe = trainer->recipe;
+    bool leads = trainer->world->rank == 0;
+    const char *folder = run_checkpoint_path(trainer->pool, recipe->output, trainer->progress.step);
+    bool ok = world_agree(trainer->world, !leads || file_sync(trainer->metrics.path, error), error) &&
+              snapshot_save(training->job, training->plan, &trainer->progress, &trainer->state, folder, error) &&
+              world_agree(trainer->world, !leads || run_prune(recipe->output, recipe->saving.keep, &recipe->curriculum, error), error);
+    trainer->outcome->checkpoint = folder;
+    trainer->save_due = false;
+    trainer->saved_at = clock_seconds();
+    return ok;
+}
+
+static bool step_is_multiple(int64_t step, int64_t every)
+{
+    return every > 0 && step % every == 0;
+}
+
+/* The mean over every held-out target, or over evenly spaced sequences if the recipe limits them. */
+static double validation_loss(Trainer *trainer, Executor *executor, Batch batch)
+{
+    const Dataset *dataset = &trainer->recipe->data;
+    int64_t windows = validation_windows(dataset, batch.shape.length);
+    int64_t most = trainer->recipe->evaluation.max_sequences;
+    int64_t count = most ? min_i64(most, windows) : windows;
+    double sum = 0.0;
+    int64_t targets = 0;
+    for (int64_t first = 0; first < count; first += batch.shape.sequences) {
+        batch.shape.sequences = min_i64(batch.shape.sequences, count - first);
+        for (int64_t row = 0; row < batch.shape.sequences; row++)
+            validation_fill_row(dataset, range_share(windows, count, first + row).first, &batch, row);
+        int64_t counted = batch_count_targets(&batch);
+        if (counted)
+            sum += (double)counted * step_evaluate(&trainer->state, executor, &batch);
+        targets += counted;
+    }
+    return targets ? sum / (double)targets : NAN;
+}
+
+static StepRecord step_run(Trainer *trainer, Executor *executor, Batch *batch)
+{
+    const Recipe *recipe = trainer->recipe;
+    double began = clock_seconds();
+    int64_t step = ++trainer->progress.step;
+    StagePlace place = curriculum_locate(&recipe->curriculum, step);
+    const Stage *stage = &recipe->curriculum.stages[place.stage];
+    StepRecord record = {
+        .step = step,
+        .stage = stage->name,
+        .rate = stage_rate(stage, place.step),
+        .tokens = stage->batch_size * stage->sequence_length,
+        .total_tokens = curriculum_tokens(&recipe->curriculum, step),
+    };
+    sampler_fill(&trainer->sampler, step, batch);
+    if (trainer->world->rank == 0)
+        record.batch_digest = batch_digest(batch);
+    record.result = step_train(&trainer->state, executor, batch, &recipe->optimizer, record.rate);
+    record.seconds = clock_seconds() - began;
+    trainer->progress.diverged_in_a_row = record.result.diverged ? trainer->progress.diverged_in_a_row + 1 : 0;
+
+    bool due = step_is_multiple(step, recipe->evaluation.every) || curriculum_ends_stage(&recipe->curriculum, step);
+    record.evaluated = due && validation_windows(&recipe->data, stage->sequence_length) > 0;
+    if (record.evaluated)
+        record.validation_loss = validation_loss(trainer, executor, *batch);
+    return record;
+}
+
+static bool step_report(Trainer *trainer, const StepRecord *record, Error *error)
+{
+    Outcome *outcome = trainer->outcome;
+    trainer->seconds += record->seconds;
+    trainer->tokens += (double)record->tokens;
+    outcome->step = record->step;
+    outcome->fingerprint = fingerprint_text(record->result.fingerprint);
+    outcome->loss = record->result.loss;
+    outcome->validation_loss = record->evaluated ? record->validation_loss : NAN;
+    outcome->tokens_per_second = trainer->tokens / trainer->seconds;
+    reporter_step(&trainer->reporter, record, record->step == trainer->first_step || record->step == trainer->last_step);
+    return trainer->world->rank != 0 || metrics_append(&trainer->metrics, record, error);
+}
+
+/* What one rank alone may know after a step, in rising order of urgency. */
+enum { NEWS_NONE, NEWS_TIME_TO_SAVE, NEWS_STOP_REQUESTED, NEWS_FAILURE };
+
+static bool step_conclude(Trainer *trainer, const StepRecord *record, Error *error)
+{
+    const Recipe *recipe = trainer->recipe;
+    bool reported = step_report(trainer, record, error);
+    bool timed = recipe->saving.every_minutes > 0.0 && clock_seconds() - trainer->saved_at >= 60.0 * recipe->saving.every_minutes;
+    int64_t news = world_max(trainer->world, !reported ? NEWS_FAILURE : trainer->training->stop_requested() ? NEWS_STOP_REQUESTED : timed ? NEWS_TIME_TO_SAVE : NEWS_NONE);
+    if (news == NEWS_FAILURE)
+        return world_agree(trainer->world, reported, error);
+    if (trainer->progress.diverged_in_a_row >= MOST_DIVERGED_IN_A_ROW)
+        return FAIL_RUN(error, "%d steps in a row diverged, the last at %s in step %lld; they changed no weight or checkpoint, and a lower learning rate may help",
+                        MOST_DIVERGED_IN_A_ROW, record->result.diverged, (long long)record->step);
+
+    /* A routine save waits for a sound step, so that divergence never prunes a checkpoint from before it. */
+    trainer->save_due |= news == NEWS_TIME_TO_SAVE || step_is_multiple(record->step, recipe->saving.every) || curriculum_ends_stage(&recipe->curriculum, record->step);
+    bool last = record->step == trainer->last_step;
+    bool saves = last || news == NEWS_STOP_REQUESTED || (trainer->save_due && !record->result.diverged);
+    if (saves && !trainer_save(trainer, error))
+        return false;
+    if (news == NEWS_STOP_REQUESTED && !last) {
+        error_set(error, ERROR_INTERRUPTED, "stopped by a signal and saved %s; run the same command to go on", trainer->outcome->checkpoint);
+        return false;
+    }
+    return true;
+}
+
+/* Stages differ in their batches, so each has its own activation memory. */
+static bool stage_run(Trainer *trainer, Error *error)
+{
+    const Curriculum *curriculum = &trainer->recipe->curriculum;
+    StagePlace place = curriculum_locate(curriculum, trainer->progress.step + 1);
+    const Stage *stage = &curriculum->stages[place.stage];
+    int64_t last = min_i64(trainer->last_step, trainer->progress.step + stage->steps - place.step + 1);
+    if (curriculum->count > 1)
+        log_notice(trainer->training->log, "stage '%s': %lld steps of %lld x %lld tokens", stage->name, (long long)stage->steps,
+                   (long long)stage->batch_size, (long long)stage->sequence_length);
+
+    Pool pool = {0};
+    Workload workload = trainer->training->plan->workloads[place.stage];
+    Batch batch = batch_create(&pool, workload.shape);
+    Executor executor;
+    bool ok = world_agree(trainer->world, executor_open(&pool, &trainer->state, workload, &executor, error), error);
+    while (ok && trainer->progress.step < last) {
+        StepRecord record = step_run(trainer, &executor, &batch);
+        ok = step_conclude(trainer, &record, error);
+    }
+    pool_free(&pool);
+    return ok;
+}
+
+static bool nothing_to_train(Trainer *trainer, const Start *start, Error *error)
+{
+    if (!start->resumes)
+        return FAIL_INPUT(error, "--stop-after %lld is not after the fork's step %lld", (long long)trainer->last_step, (long long)start->progress.step);
+    bool finished = start->progress.step == curriculum_steps(&trainer->recipe->curriculum);
+    log_notice(trainer->training->log, "%s %s step %lld; there is nothing to train", trainer->recipe->output,
+               finished ? "has already finished, at" : "is already at", (long long)start->progress.step);
+    trainer->outcome->step = start->progress.step;
+    trainer->outcome->checkpoint = start->snapshot->checkpoint.folder;
+    snprintf(trainer->outcome->fingerprint.text, sizeof(Label), "%s", start->snapshot->fingerprint);
+    return true;
+}
+
+bool trainer_run(Pool *pool, const Training *training, Outcome *outcome, Error *error)
+{
+    const Recipe *recipe = &training->job->recipe;
+    const World *world = training->world;
+    Trainer *trainer = POOL_NEW(pool, Trainer, 1);
+    *trainer = (Trainer){pool, training, recipe, world, .outcome = outcome};
+    *outcome = (Outcome){.loss = NAN, .validation_loss = NAN, .tokens_per_second = NAN};
+
+    /* An existing folder is locked before it is read; a new one is made only when nothing can be refused any more. */
+    bool existed = world_max(world, world->rank == 0 && path_exists(recipe->output));
+    Start start;
+    if ((existed && !output_claim(trainer, error)) || !world_agree(world, start_find(pool, training->job, training->fork, training->log, &start, error), error))
+        return false;
+    if (world_max(world, start.progress.step) != world_min(world, start.progress.step))
+        return FAIL_INPUT(error, "the ranks see different checkpoints in %s; they must all share that folder", recipe->output);
+    trainer->progress = start.progress;
+    trainer->first_step = start.progress.step + 1;
+    trainer->last_step = min_i64(curriculum_steps(&recipe->curriculum), training->stop_after ? training->stop_after : INT64_MAX);
+    if (trainer->first_step > trainer->last_step)
+        return nothing_to_train(trainer, &start, error);
+    if (!state_prepare(trainer, &start, error) || (!existed && !output_claim(trainer, error)) || !output_begin(trainer, error))
+        return false;
+
+    trainer->sampler = sampler_create(pool, &recipe->data, &recipe->curriculum, (uint64_t)recipe->seed, start.progress.origin);
+    trainer->reporter = reporter_create(pool, training->log, &trainer->sampler, start.progress.step);
+    trainer->saved_at = clock_seconds();
+    training->on_start(training);
+    while (trainer->progress.step < trainer->last_step)
+        if (!stage_run(trainer, error))
+            return false;
+    return true;
+}

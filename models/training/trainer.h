@@ -1,0 +1,28 @@
+/* The training loop: steps, validation, metrics and checkpoints, from wherever the run's folder says it stands. */
+#pragma once
+
+#include "core/log.h"
+#include "models/training/plan.h"
+
+typedef struct Training {
+    const World *world;
+    Backend *backend;
+    Log *log;
+    const Job *job;
+    const Plan *plan;
+    const char *fork;             /* a checkpoint, or NULL */
+    int64_t stop_after;           /* a step, or 0 */
+    void (*on_start)(const struct Training *training); /* once nothing can be refused any more */
+    bool (*stop_requested)(void); /* asked after every step; if any rank says so, the run saves and stops */
+} Training;
+
+/* Figures that this call did not measure are NaN. */
+typedef struct {
+    int64_t step;
+    const char *checkpoint;
+    Label fingerprint;
+    double loss, validation_loss, tokens_per_second;
+} Outcome;
+
+/* Collective. A requested stop fails with ERROR_INTERRUPTED, once the state is saved. */
+MUST_CHECK bool trainer_run(Pool *pool, const Training *training, Outcome *outcome, Error *error);

@@ -1,0 +1,63 @@
+#include "models/weights/stores.h"
+#include "parallel/data.h"
+
+typedef struct {
+    Weights interface;
+    const Placement *place;
+    Backend *backend;
+    Tensor *wholes;   /* for each parameter */
+    Ticket *arrivals; /* for each unit: the parameters that it is the first to use */
+} Resident;
+
+static void unit_ignore(Weights *weights, int unit)
+{
+}
+
+static Tensor resident_acquire(Weights *weights, int unit, Parameter parameter, Range rows)
+{
+    Resident *store = (Resident *)weights;
+    ticket_wait(&store->arrivals[store->place->first_use[parameter.index]]);
+    return tensor_rows(store->wholes[parameter.index], rows);
+}
+
+static void resident_settle(Weights *weights)
+{
+    Resident *store = (Resident *)weights;
+    for (int unit = 0; unit < store->place->model->unit_count; unit++)
+        ticket_wait(&store->arrivals[unit]);
+}
+
+static void resident_publish(Weights *weights)
+{
+    Resident *store = (Resident *)weights;
+    const Placement *place = store->place;
+    for (int64_t index = place->units.first; index < range_end(place->units); index++) {
+        const Unit *unit = &place->model->units[index];
+        Exchange *exchange = exchange_begin(place->mesh.transport, store->backend, CHANNEL_WEIGHTS);
+        for (const Parameter *parameter = unit->parameters; parameter < unit->parameters + unit->parameter_count; parameter++)
+            if (place->first_use[parameter->index] == index)
+                data_gather(exchange, &place->mesh, store->wholes[parameter->index], weights->shards[parameter->index]);
+        store->arrivals[index] = exchange_start(exchange);
+    }
+}
+
+Weights *weights_resident(Pool *pool, const Placement *place, Backend *backend, Arena *arena)
+{
+    int count = place->model->parameter_count;
+    Resident *store = POOL_NEW(pool, Resident, 1);
+    *store = (Resident){
+        .interface = {unit_ignore, resident_acquire, unit_ignore, POOL_NEW(pool, Tensor, count), resident_settle, resident_publish},
+        .place = place,
+        .backend = backend,
+        .wholes = POOL_NEW(pool, Tensor, count),
+        .arrivals = POOL_NEW(pool, Ticket, place->model->unit_count),
+    };
+    for (Parameter parameter = {0}; parameter.index < count; parameter.index++) {
+        if (!placement_holds(place, parameter))
+            continue;
+        Tensor whole = arena_tensor(arena, placement_shape(place, parameter, place->numerics.weight));
+        store->wholes[parameter.index] = whole;
+        store->interface.shards[parameter.index] = tensor_rows(whole, placement_shard(place, parameter));
+    }
+    return &store->interface;
+}

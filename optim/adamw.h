@@ -1,0 +1,22 @@
+/* AdamW (Loshchilov and Hutter) with PyTorch's conventions. The update itself is a kernel; this reads the settings and
+ * works out the factors of one step. */
+#pragma once
+
+#include "core/fields.h"
+#include "kernels/ops.h"
+
+typedef struct {
+    int name;
+    double betas[2];
+    double epsilon;
+    double weight_decay;
+    double clip_norm; /* 0 turns clipping off */
+    const Node *betas_node;
+} Optimizer;
+
+/* `node` may be NULL. */
+MUST_CHECK bool optimizer_read(const Node *node, Optimizer *optimizer, Error *error);
+json_t *optimizer_write(const Optimizer *optimizer);
+
+/* `update` counts from 1, and skips steps that diverged. */
+AdamwFactors adamw_factors(const Optimizer *optimizer, double rate, int64_t update, double gradient_norm, bool decays);

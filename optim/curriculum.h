@@ -1,0 +1,46 @@
+/* A curriculum is a list of stages, run in order. Stages inherit nothing from each other. */
+#pragma once
+
+#include "optim/learning_rate.h"
+
+typedef struct {
+    const char *name;
+    int64_t steps; /* 0 until `epochs` has been resolved against the data */
+    int64_t tokens;
+    double epochs;
+    int64_t sequence_length;
+    int64_t batch_size;
+    double *mixture; /* a share for each source; NULL until the default has been resolved against the data */
+    LearningRate learning_rate;
+
+    const Node *node, *mixture_node, *learning_rate_node;
+} Stage;
+
+typedef struct {
+    Stage *stages;
+    int count;
+} Curriculum;
+
+/* A step as its stage knows it. */
+typedef struct {
+    int stage;
+    int64_t step; /* from 1 */
+} StagePlace;
+
+/* `sources` are the names that a mixture may use. */
+MUST_CHECK bool curriculum_read(Pool *pool, const Node *node, Names sources, Curriculum *curriculum, Error *error);
+
+/* Needs every stage resolved. */
+json_t *curriculum_write(const Curriculum *curriculum, Names sources);
+
+int64_t curriculum_steps(const Curriculum *curriculum);
+
+/* `step` counts from 1 across stages. */
+StagePlace curriculum_locate(const Curriculum *curriculum, int64_t step);
+
+bool curriculum_ends_stage(const Curriculum *curriculum, int64_t step);
+
+/* The tokens in the first `steps` steps. */
+int64_t curriculum_tokens(const Curriculum *curriculum, int64_t steps);
+
+double stage_rate(const Stage *stage, int64_t step);
