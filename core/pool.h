@@ -15,7 +15,7 @@ __attribute__((returns_nonnull)) void *pool_take(Pool *pool, int64_t count, size
 /* Makes room for one more item in an array that only this function has grown, and returns the array. */
 __attribute__((returns_nonnull)) void *pool_grow(Pool *pool, void *items, int64_t count, size_t size);
 
-#define POOL_APPEND(pool, items, count, item)                                                                          \
+#define POOL_APPEND(pool, items, count, item) \
     ((items) = pool_grow(pool, items, count, sizeof(__typeof__(*(items)))), (items)[(count)++] = (item))
 
 /* A terminated copy of `length` bytes. */

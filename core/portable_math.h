@@ -23,9 +23,9 @@
 #define EXP_LN2_LOW (-1.90465430e-9f)
 #define EXP_ROUNDER 12583039.0f /* 1.5 * 2^23 + 127: adding it leaves the biased exponent in the low bits */
 #define EXP_DEGREE 7
-#define EXP_TAYLOR                                                                                                     \
-    {                                                                                                                  \
-        1.0f, 1.0f, 1.0f / 2, 1.0f / 6, 1.0f / 24, 1.0f / 120, 1.0f / 720, 1.0f / 5040                                 \
+#define EXP_TAYLOR                                                                     \
+    {                                                                                  \
+        1.0f, 1.0f, 1.0f / 2, 1.0f / 6, 1.0f / 24, 1.0f / 120, 1.0f / 720, 1.0f / 5040 \
     }
 
 PORTABLE uint32_t float_bits(float value)

@@ -15,7 +15,12 @@ static Character character_scan(Text text, int64_t at)
 {
     const unsigned char *bytes = (const unsigned char *)text.bytes + at;
     int lead = bytes[0];
-    Character character = {1, lead < 0x80 ? 1 : lead < 0xc2 ? 0 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : lead < 0xf5 ? 4 : 0};
+    Character character = {1, lead < 0x80   ? 1
+                              : lead < 0xc2 ? 0
+                              : lead < 0xe0 ? 2
+                              : lead < 0xf0 ? 3
+                              : lead < 0xf5 ? 4
+                                            : 0};
     int low = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
     int high = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
     while (character.size < character.whole && at + character.size < text.size && bytes[character.size] >= low &&

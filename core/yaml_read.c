@@ -22,7 +22,7 @@ typedef struct {
     int node_count;
 } Reader;
 
-#define FAIL_HERE(reader, ...)                                                                                         \
+#define FAIL_HERE(reader, ...) \
     (error_set((reader)->error, ERROR_INPUT, __VA_ARGS__), node_locate(&(reader)->place, (reader)->error), false)
 
 static bool reader_advance(Reader *reader)

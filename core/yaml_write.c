@@ -26,7 +26,8 @@ static int value_add(yaml_document_t *document, const json_t *value)
     if (json_is_object(value)) {
         int map = yaml_document_add_mapping(document, NULL, YAML_BLOCK_MAPPING_STYLE);
         json_object_foreach ((json_t *)value, key, child)
-            ASSERT(yaml_document_append_mapping_pair(document, map, key_add(document, key), value_add(document, child)));
+            ASSERT(
+                yaml_document_append_mapping_pair(document, map, key_add(document, key), value_add(document, child)));
         return map;
     }
     if (json_is_array(value)) {

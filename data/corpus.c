@@ -18,9 +18,12 @@ static bool format_check(const char *path, Error *error)
     static const struct {
         const char *ending, *remedy;
     } formats[] = {
-        {".jsonl", "write its text to a .txt file"},   {".ndjson", "write its text to a .txt file"},
-        {".parquet", "write its text to a .txt file"}, {".gz", "unpack it with gunzip"},
-        {".zst", "unpack it with unzstd"},             {".zip", "unpack it with unzip"},
+        {".jsonl", "write its text to a .txt file"},
+        {".ndjson", "write its text to a .txt file"},
+        {".parquet", "write its text to a .txt file"},
+        {".gz", "unpack it with gunzip"},
+        {".zst", "unpack it with unzstd"},
+        {".zip", "unpack it with unzip"},
     };
     const char *ending = strrchr(path, '.');
     for (int i = 0; ending && i < COUNT_OF(formats); i++)
@@ -65,7 +68,9 @@ bool corpus_read(Pool *pool, Names files, const Tokenizer *tokenizer, int64_t *r
         int64_t limit = (*room - growing.tokens.count * token_bytes) / (token_bytes + 1);
         ok = format_check(files.items[i], error);
         if (ok && path_size(files.items[i]) > limit)
-            ok = FAIL_INPUT(error, "%s does not fit: each rank keeps its data in memory, %lld bytes a token, and has %s for it; use less data or fewer ranks on a host",
+            ok = FAIL_INPUT(error,
+                            "%s does not fit: each rank keeps its data in memory, %lld bytes a token, and has %s for "
+                            "it; use less data or fewer ranks on a host",
                             files.items[i], (long long)token_bytes, number_as_size(*room).text);
         ok = ok && text_read(&file_pool, files.items[i], limit, &text, error);
         if (ok)

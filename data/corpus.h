@@ -10,7 +10,8 @@ typedef struct {
 } Corpus;
 
 /* The tokens are taken from `*room`, in bytes; files that need more are refused. Empty files add nothing. */
-MUST_CHECK bool corpus_read(Pool *pool, Names files, const Tokenizer *tokenizer, int64_t *room, Corpus *corpus, Error *error);
+MUST_CHECK bool corpus_read(Pool *pool, Names files, const Tokenizer *tokenizer, int64_t *room, Corpus *corpus,
+                            Error *error);
 
 /* Of the tokens, so neither the files' names nor their encodings enter it. */
 Digest corpus_digest(Corpus corpus);

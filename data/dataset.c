@@ -33,7 +33,8 @@ static bool source_read(const Node *node, Source *source, Error *error)
         return true;
     source->validation = NULL;
     return (source->held_out_share >= 0.0 && source->held_out_share < 1.0) ||
-           FAIL_NODE(validation, error, "must be a path, or a share from 0 to below 1 such as 0.1, not %s", validation->text);
+           FAIL_NODE(validation, error, "must be a path, or a share from 0 to below 1 such as 0.1, not %s",
+                     validation->text);
 }
 
 static int sources_compare(const void *a, const void *b)
@@ -59,7 +60,8 @@ bool dataset_read(Pool *pool, const Node *node, Dataset *dataset, Error *error)
     return true;
 }
 
-static bool paths_load(Pool *pool, const Node *paths, const Tokenizer *tokenizer, int64_t *room, Corpus *corpus, Error *error)
+static bool paths_load(Pool *pool, const Node *paths, const Tokenizer *tokenizer, int64_t *room, Corpus *corpus,
+                       Error *error)
 {
     Names files;
     if (!paths_expand(pool, paths, &files, error))
@@ -79,7 +81,8 @@ static bool source_load(Pool *pool, Source *source, const Tokenizer *tokenizer, 
     if (source->held_out_share > 0.0) {
         int64_t held = (int64_t)((double)source->training.count * source->held_out_share);
         if (held < 2)
-            return FAIL_NODE(source->path->parent, error, "has only %lld tokens, too few to hold out a share of %g; add text or drop validation",
+            return FAIL_NODE(source->path->parent, error,
+                             "has only %lld tokens, too few to hold out a share of %g; add text or drop validation",
                              (long long)source->training.count, source->held_out_share);
         source->training.count -= held;
         source->held_out = (Corpus){source->training.tokens + source->training.count, held};
@@ -100,7 +103,8 @@ bool dataset_load(Pool *pool, Dataset *dataset, const Tokenizer *tokenizer, int6
 
 int dataset_find(const Dataset *dataset, const char *name)
 {
-    const Source *found = bsearch(&(Source){.name = name}, dataset->sources, (size_t)dataset->names.count, sizeof(Source), sources_compare);
+    const Source *found = bsearch(&(Source){.name = name}, dataset->sources, (size_t)dataset->names.count,
+                                  sizeof(Source), sources_compare);
     return found ? (int)(found - dataset->sources) : -1;
 }
 
@@ -120,8 +124,9 @@ static json_t *source_write(const Source *source)
 
 static json_t *source_identity(const Source *source)
 {
-    return json_pack("{s:I,s:s,s:I,s:s}", "tokens", (json_int_t)source->training.count, "sha256", source->training_digest.hex,
-                     "validation_tokens", (json_int_t)source->held_out.count, "validation_sha256", source->held_out_digest.hex);
+    return json_pack("{s:I,s:s,s:I,s:s}", "tokens", (json_int_t)source->training.count, "sha256",
+                     source->training_digest.hex, "validation_tokens", (json_int_t)source->held_out.count,
+                     "validation_sha256", source->held_out_digest.hex);
 }
 
 static json_t *dataset_describe(const Dataset *dataset, json_t *(*describe)(const Source *source))

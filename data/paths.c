@@ -14,7 +14,8 @@ static bool path_expand(Pool *pool, const char *path, int depth, Names *files, E
         return true;
     }
     if (depth == MOST_FOLDER_DEPTH)
-        return FAIL_INPUT(error, "%s lies more than %d folders deep; does a link lead in a circle?", path, MOST_FOLDER_DEPTH);
+        return FAIL_INPUT(error, "%s lies more than %d folders deep; does a link lead in a circle?", path,
+                          MOST_FOLDER_DEPTH);
     Names names;
     bool ok = folder_list(pool, path, &names, error);
     for (int i = 0; ok && i < names.count; i++)
@@ -49,7 +50,8 @@ static bool entry_expand(Pool *pool, const Node *entry, Names *files, Error *err
         error_set(error, ERROR_INPUT, "no file matches %s", path);
     else if (!ok)
         error_set(error, ERROR_INPUT, "%s does not exist%s", path,
-                  entry->folder[0] && entry->text[0] != '/' ? "; paths in a recipe are relative to the recipe's file" : "");
+                  entry->folder[0] && entry->text[0] != '/' ? "; paths in a recipe are relative to the recipe's file"
+                                                            : "");
     for (size_t i = 0; ok && i < found.gl_pathc; i++)
         ok = path_expand(pool, pool_format(pool, "%s", found.gl_pathv[i]), 0, files, error);
     globfree(&found);

@@ -24,7 +24,8 @@ static bool stage_resolve(Pool *pool, Stage *stage, const Dataset *dataset, Erro
             continue;
         if (window_count(source, stage->sequence_length) == 0)
             return FAIL_NODE(node_get(stage->node, "sequence_length"), error,
-                             "is %lld, but the source '%s' has only %lld tokens to train on and needs one more than that; add text or shorten the sequences",
+                             "is %lld, but the source '%s' has only %lld tokens to train on and needs one more than "
+                             "that; add text or shorten the sequences",
                              (long long)stage->sequence_length, source->name, (long long)source->training.count);
         windows += window_count(source, stage->sequence_length);
     }
@@ -69,7 +70,8 @@ static Deal deal_begin(const Sampler *sampler, int stage, int64_t rows)
 static int64_t deal_next(Deal *deal)
 {
     int64_t share = *deal->shares++;
-    int64_t rows = share ? (int64_t)(((__int128)deal->rows_left * share + deal->shares_left / 2) / deal->shares_left) : 0;
+    int64_t rows =
+        share ? (int64_t)(((__int128)deal->rows_left * share + deal->shares_left / 2) / deal->shares_left) : 0;
     deal->shares_left -= share;
     deal->rows_left -= rows;
     return rows;
@@ -90,11 +92,13 @@ static void positions_after(const Sampler *sampler, StagePlace place, Position *
     Deal deal = deal_begin(sampler, place.stage, place.step * sampler->curriculum->stages[place.stage].batch_size);
     for (int source = 0; source < sources; source++) {
         int64_t rows = deal_next(&deal);
-        positions[source] = rows ? position_advance(sampler, place.stage, source, rows) : sampler->starts[place.stage * sources + source];
+        positions[source] = rows ? position_advance(sampler, place.stage, source, rows)
+                                 : sampler->starts[place.stage * sources + source];
     }
 }
 
-Sampler sampler_create(Pool *pool, const Dataset *dataset, const Curriculum *curriculum, uint64_t seed, const Position *origin)
+Sampler sampler_create(Pool *pool, const Dataset *dataset, const Curriculum *curriculum, uint64_t seed,
+                       const Position *origin)
 {
     int64_t sources = dataset->names.count;
     Sampler sampler = {dataset, curriculum, seed, POOL_NEW(pool, Position, (curriculum->count + 1) * sources),
@@ -103,8 +107,10 @@ Sampler sampler_create(Pool *pool, const Dataset *dataset, const Curriculum *cur
         memcpy(sampler.starts, origin, (size_t)sources * sizeof *origin);
     for (int stage = 0; stage < curriculum->count; stage++) {
         for (int source = 0; source < sources; source++)
-            sampler.shares[stage * sources + source] = mixture_share(curriculum->stages[stage].mixture, (int)sources, source);
-        positions_after(&sampler, (StagePlace){stage, curriculum->stages[stage].steps}, sampler.starts + (stage + 1) * sources);
+            sampler.shares[stage * sources + source] =
+                mixture_share(curriculum->stages[stage].mixture, (int)sources, source);
+        positions_after(&sampler, (StagePlace){stage, curriculum->stages[stage].steps},
+                        sampler.starts + (stage + 1) * sources);
     }
     return sampler;
 }
@@ -116,7 +122,8 @@ void sampler_positions(const Sampler *sampler, int64_t step, Position *positions
 
 BatchShape stage_shape(const Stage *stage, const Dataset *dataset)
 {
-    return (BatchShape){stage->batch_size, stage->sequence_length, .has_documents = dataset->packing == PACKING_DOCUMENTS};
+    return (BatchShape){stage->batch_size, stage->sequence_length,
+                        .has_documents = dataset->packing == PACKING_DOCUMENTS};
 }
 
 /* Each epoch also shifts its windows by up to the tokens that no whole window would cover. */

@@ -30,7 +30,8 @@ typedef struct {
 MUST_CHECK bool curriculum_resolve(Pool *pool, Curriculum *curriculum, const Dataset *dataset, Error *error);
 
 /* `origin` is where each source stands before the first step; NULL for the beginning. */
-Sampler sampler_create(Pool *pool, const Dataset *dataset, const Curriculum *curriculum, uint64_t seed, const Position *origin);
+Sampler sampler_create(Pool *pool, const Dataset *dataset, const Curriculum *curriculum, uint64_t seed,
+                       const Position *origin);
 
 /* A mixture's share of one source as the sampler counts it. Mixtures that agree in these give the same batches. */
 int64_t mixture_share(const double *mixture, int source_count, int source);

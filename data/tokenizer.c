@@ -7,7 +7,8 @@ enum { BYTE_VALUES = 256 };
 bool tokenizer_open(const char *name, Tokenizer *tokenizer, Error *error)
 {
     *tokenizer = (Tokenizer){.name = TOKENIZER_BYTES, .vocabulary = BYTE_VALUES + 1, .end_token = BYTE_VALUES};
-    return strcmp(name, TOKENIZER_BYTES) == 0 || FAIL_INPUT(error, "there is no tokenizer '%s'; use " TOKENIZER_BYTES, name);
+    return strcmp(name, TOKENIZER_BYTES) == 0 ||
+           FAIL_INPUT(error, "there is no tokenizer '%s'; use " TOKENIZER_BYTES, name);
 }
 
 Tokens tokenizer_encode(Pool *pool, const Tokenizer *tokenizer, Text text)

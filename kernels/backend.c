@@ -35,7 +35,8 @@ bool backend_open(DeviceChoice device, KernelChoice kernels, int threads, Backen
     if (!kernels_find(chosen))
         return FAIL_INPUT(error, "the %s kernels cannot run here; use --kernels %s", kernel_set_names[chosen],
                           kernel_set_names[best]);
-    *backend = backend_on_host(kernel_set_names[chosen], kernels_find(chosen), chosen == KERNELS_REFERENCE ? 1 : threads);
+    *backend =
+        backend_on_host(kernel_set_names[chosen], kernels_find(chosen), chosen == KERNELS_REFERENCE ? 1 : threads);
     return true;
 }
 

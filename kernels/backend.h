@@ -52,11 +52,11 @@ struct Backend {
 };
 
 /* kernel_matmul(backend, &(MatmulArgs){...}) and so on. */
-#define KERNEL_LAUNCHER(name, Args, version)                                                                           \
-    static inline void kernel_##name(Backend *backend, const Args *args)                                               \
-    {                                                                                                                  \
-        if (!backend->tracing)                                                                                         \
-            backend->kernels.name(backend, args);                                                                      \
+#define KERNEL_LAUNCHER(name, Args, version)                             \
+    static inline void kernel_##name(Backend *backend, const Args *args) \
+    {                                                                    \
+        if (!backend->tracing)                                           \
+            backend->kernels.name(backend, args);                        \
     }
 KERNEL_LIST(KERNEL_LAUNCHER)
 #undef KERNEL_LAUNCHER

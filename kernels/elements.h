@@ -109,8 +109,8 @@ static inline float target_logit_shifted(const SoftmaxSumsArgs *args, int64_t ro
 
 /* The fingerprint mixes in 32-bit words, which every vector unit can multiply. This is MurmurHash3's finaliser, for one
  * word or a vector of them. */
-#define WORD_MIX(word)                                                                                                 \
-    ((word) ^= (word) >> 16, (word) *= 0x85ebca6bu, (word) ^= (word) >> 13, (word) *= 0xc2b2ae35u,                     \
+#define WORD_MIX(word)                                                                             \
+    ((word) ^= (word) >> 16, (word) *= 0x85ebca6bu, (word) ^= (word) >> 13, (word) *= 0xc2b2ae35u, \
      (word) ^= (word) >> 16)
 #define COLUMN_SPREAD 0x9e3779b1u
 

@@ -207,26 +207,26 @@ typedef struct {
 } AdamwArgs;
 
 /* Name, arguments, version. A kernel's version changes whenever its bits do. */
-#define KERNEL_LIST(X)                                                                                                 \
-    X(copy, CopyArgs, 1)                                                                                               \
-    X(clear, ClearArgs, 1)                                                                                             \
-    X(add, AddArgs, 1)                                                                                                 \
-    X(tree_reduce, TreeReduceArgs, 1)                                                                                  \
-    X(matmul, MatmulArgs, 1)                                                                                           \
-    X(weight_gradient, WeightGradientArgs, 1)                                                                          \
-    X(embed_forward, EmbedForwardArgs, 1)                                                                              \
-    X(embed_backward, EmbedBackwardArgs, 1)                                                                            \
-    X(rms_norm_forward, RmsNormForwardArgs, 1)                                                                         \
-    X(rms_norm_backward, RmsNormBackwardArgs, 1)                                                                       \
-    X(rotary, RotaryArgs, 1)                                                                                           \
-    X(attention_forward, AttentionArgs, 1)                                                                             \
-    X(attention_backward, AttentionBackwardArgs, 1)                                                                    \
-    X(swiglu_forward, SwigluForwardArgs, 1)                                                                            \
-    X(swiglu_backward, SwigluBackwardArgs, 1)                                                                          \
-    X(row_max, RowMaxArgs, 1)                                                                                          \
-    X(softmax_sums, SoftmaxSumsArgs, 1)                                                                                \
-    X(cross_entropy, CrossEntropyArgs, 1)                                                                              \
-    X(initialise, InitialiseArgs, 1)                                                                                   \
-    X(fingerprint, FingerprintArgs, 1)                                                                                 \
-    X(square_sum, SquareSumArgs, 1)                                                                                    \
+#define KERNEL_LIST(X)                              \
+    X(copy, CopyArgs, 1)                            \
+    X(clear, ClearArgs, 1)                          \
+    X(add, AddArgs, 1)                              \
+    X(tree_reduce, TreeReduceArgs, 1)               \
+    X(matmul, MatmulArgs, 1)                        \
+    X(weight_gradient, WeightGradientArgs, 1)       \
+    X(embed_forward, EmbedForwardArgs, 1)           \
+    X(embed_backward, EmbedBackwardArgs, 1)         \
+    X(rms_norm_forward, RmsNormForwardArgs, 1)      \
+    X(rms_norm_backward, RmsNormBackwardArgs, 1)    \
+    X(rotary, RotaryArgs, 1)                        \
+    X(attention_forward, AttentionArgs, 1)          \
+    X(attention_backward, AttentionBackwardArgs, 1) \
+    X(swiglu_forward, SwigluForwardArgs, 1)         \
+    X(swiglu_backward, SwigluBackwardArgs, 1)       \
+    X(row_max, RowMaxArgs, 1)                       \
+    X(softmax_sums, SoftmaxSumsArgs, 1)             \
+    X(cross_entropy, CrossEntropyArgs, 1)           \
+    X(initialise, InitialiseArgs, 1)                \
+    X(fingerprint, FingerprintArgs, 1)              \
+    X(square_sum, SquareSumArgs, 1)                 \
     X(adamw, AdamwArgs, 1)

@@ -36,13 +36,15 @@ static bool mixture_read(Pool *pool, Stage *stage, Names sources, Error *error)
 static bool stage_read(Pool *pool, const Node *node, Names sources, Stage *stage, Error *error)
 {
     stage->node = node;
-    if (!fields_read(node, stage_fields, stage, error) || !learning_rate_read(stage->learning_rate_node, &stage->learning_rate, error))
+    if (!fields_read(node, stage_fields, stage, error) ||
+        !learning_rate_read(stage->learning_rate_node, &stage->learning_rate, error))
         return false;
     if ((stage->steps > 0) + (stage->tokens > 0) + (stage->epochs > 0.0) != 1)
         return FAIL_NODE(node, error, "needs exactly one of steps, tokens and epochs");
     int64_t batch_tokens = stage->batch_size * stage->sequence_length;
     if (batch_tokens > MOST_BATCH_TOKENS)
-        return FAIL_NODE(node, error, "has more than %s tokens in a batch; lower batch_size", number_as_count(MOST_BATCH_TOKENS).text);
+        return FAIL_NODE(node, error, "has more than %s tokens in a batch; lower batch_size",
+                         number_as_count(MOST_BATCH_TOKENS).text);
     if (stage->tokens)
         stage->steps = divide_up(stage->tokens, batch_tokens);
     if ((double)stage->steps * (double)batch_tokens > 2e15)

@@ -28,7 +28,8 @@ static double rate_unscaled(const LearningRate *rate, int64_t step, int64_t step
     if (rate->decay == DECAY_CONSTANT)
         return rate->peak;
     double progress = (double)(step - rate->warmup_steps) / (double)(steps - rate->warmup_steps);
-    double remaining = rate->decay == DECAY_LINEAR ? 1.0 - progress : (1.0 + portable_cos(PORTABLE_PI * progress)) / 2.0;
+    double remaining =
+        rate->decay == DECAY_LINEAR ? 1.0 - progress : (1.0 + portable_cos(PORTABLE_PI * progress)) / 2.0;
     return rate->final + (rate->peak - rate->final) * remaining;
 }
 

@@ -29,14 +29,17 @@ static bool file_summarise(const char *path, FileSummary *summary, Error *error)
     return sha256_of_file(path, &summary->digest, error);
 }
 
-static bool manifest_write(Pool *pool, const char *folder, json_t *description, const FileSummary *summaries, int ranks, Error *error)
+static bool manifest_write(Pool *pool, const char *folder, json_t *description, const FileSummary *summaries, int ranks,
+                           Error *error)
 {
     json_t *files = json_array();
     for (int rank = 0; rank < ranks; rank++) {
         CheckpointFile file = {file_name(pool, rank), summaries[rank].digest.hex, summaries[rank].bytes};
         if (!path_exists(path_join(pool, folder, file.name))) {
             json_decref(files);
-            return FAIL_RUN(error, "rank 0 cannot see the file that rank %d wrote in %s; all ranks must share the output folder", rank, folder);
+            return FAIL_RUN(
+                error, "rank 0 cannot see the file that rank %d wrote in %s; all ranks must share the output folder",
+                rank, folder);
         }
         json_array_append_new(files, fields_write(file_fields, &file));
     }
@@ -46,7 +49,8 @@ static bool manifest_write(Pool *pool, const char *folder, json_t *description, 
     return json_write(path_join(pool, folder, CHECKPOINT_MANIFEST), manifest, error);
 }
 
-bool checkpoint_save(const World *world, Backend *backend, SliceList slices, json_t *description, const char *folder, Error *error)
+bool checkpoint_save(const World *world, Backend *backend, SliceList slices, json_t *description, const char *folder,
+                     Error *error)
 {
     Pool pool = {0};
     bool leads = world->rank == 0;
@@ -54,8 +58,9 @@ bool checkpoint_save(const World *world, Backend *backend, SliceList slices, jso
     const char *path = path_join(&pool, unfinished, file_name(&pool, world->rank));
     FileSummary *own = POOL_NEW(&pool, FileSummary, 1);
 
-    bool ok = world_agree(world, !leads || (folder_remove(unfinished, error) && folder_create(unfinished, error)), error) &&
-              world_agree(world, shard_file_write(backend, path, slices, error) && file_summarise(path, own, error), error);
+    bool ok =
+        world_agree(world, !leads || (folder_remove(unfinished, error) && folder_create(unfinished, error)), error) &&
+        world_agree(world, shard_file_write(backend, path, slices, error) && file_summarise(path, own, error), error);
     if (ok) {
         const FileSummary *summaries = world_gather(&pool, world, own, sizeof *own);
         /* Callers never save over a complete checkpoint, so whatever has the name lacks a manifest. */
@@ -72,19 +77,22 @@ bool checkpoint_save(const World *world, Backend *backend, SliceList slices, jso
 
 static bool version_check(const Node *manifest, Error *error)
 {
-    static const Field fields[] = {{"format_version", FIELD_INTEGER, .required = true, .least = 1, .most = 0x1p62}, {0}};
+    static const Field fields[] = {{"format_version", FIELD_INTEGER, .required = true, .least = 1, .most = 0x1p62},
+                                   {0}};
     int64_t version = 0;
     if (!fields_read_known(manifest, fields, &version, error))
         return false;
     return version <= CHECKPOINT_FORMAT_VERSION ||
-           FAIL_NODE(node_get(manifest, "format_version"), error, "is %lld, but this MINX reads only up to %d; use a newer MINX",
-                     (long long)version, CHECKPOINT_FORMAT_VERSION);
+           FAIL_NODE(node_get(manifest, "format_version"), error,
+                     "is %lld, but this MINX reads only up to %d; use a newer MINX", (long long)version,
+                     CHECKPOINT_FORMAT_VERSION);
 }
 
 bool checkpoint_open(Pool *pool, const char *folder, Checkpoint *checkpoint, Error *error)
 {
     Node *manifest = NULL;
-    if (!json_read(pool, path_join(pool, folder, CHECKPOINT_MANIFEST), &manifest, error) || !version_check(manifest, error))
+    if (!json_read(pool, path_join(pool, folder, CHECKPOINT_MANIFEST), &manifest, error) ||
+        !version_check(manifest, error))
         return false;
     const Node *files = node_get(manifest, "files");
     if (!files || files->kind != NODE_LIST)
@@ -105,7 +113,9 @@ static bool file_verify(Pool *pool, const Checkpoint *checkpoint, const Checkpoi
     FileSummary found;
     return file_summarise(path, &found, error) &&
            (strcmp(found.digest.hex, file->sha256) == 0 ||
-            FAIL_INPUT(error, "%s is damaged: its %s differs from the manifest's; restore it, or move this checkpoint away to use an earlier one",
+            FAIL_INPUT(error,
+                       "%s is damaged: its %s differs from the manifest's; restore it, or move this checkpoint away to "
+                       "use an earlier one",
                        path, found.bytes == file->bytes ? "SHA-256" : "size"));
 }
 
@@ -113,11 +123,13 @@ static bool slices_fill(Pool *pool, Backend *backend, const Checkpoint *checkpoi
 {
     int64_t *filled = POOL_NEW(pool, int64_t, slices.count);
     for (int i = 0; i < checkpoint->file_count; i++)
-        if (!shard_file_read(backend, path_join(pool, checkpoint->folder, checkpoint->files[i].name), slices, filled, error))
+        if (!shard_file_read(backend, path_join(pool, checkpoint->folder, checkpoint->files[i].name), slices, filled,
+                             error))
             return false;
     for (int i = 0; i < slices.count; i++)
         if (filled[i] != tensor_count(slices.items[i].values))
-            return FAIL_INPUT(error, "%s does not hold each element of %s exactly once", checkpoint->folder, slices.items[i].name);
+            return FAIL_INPUT(error, "%s does not hold each element of %s exactly once", checkpoint->folder,
+                              slices.items[i].name);
     return true;
 }
 
@@ -127,7 +139,8 @@ bool checkpoint_load(const World *world, Backend *backend, const Checkpoint *che
     bool ok = true;
     for (int i = world->rank; ok && i < checkpoint->file_count; i += world->size)
         ok = file_verify(&pool, checkpoint, &checkpoint->files[i], error);
-    ok = world_agree(world, ok, error) && world_agree(world, slices_fill(&pool, backend, checkpoint, slices, error), error);
+    ok = world_agree(world, ok, error) &&
+         world_agree(world, slices_fill(&pool, backend, checkpoint, slices, error), error);
     pool_free(&pool);
     return ok;
 }

@@ -33,4 +33,5 @@ MUST_CHECK bool checkpoint_save(const World *world, Backend *backend, SliceList 
 MUST_CHECK bool checkpoint_open(Pool *pool, const char *folder, Checkpoint *checkpoint, Error *error);
 
 /* Collective. Checks every file's digest, then fills each rank's slices, whatever layout wrote them. */
-MUST_CHECK bool checkpoint_load(const World *world, Backend *backend, const Checkpoint *checkpoint, SliceList slices, Error *error);
+MUST_CHECK bool checkpoint_load(const World *world, Backend *backend, const Checkpoint *checkpoint, SliceList slices,
+                                Error *error);

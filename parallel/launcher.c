@@ -56,7 +56,8 @@ static int64_t core_identity(size_t cpu)
     Pool pool = {0};
     const char *folder = pool_format(&pool, "/sys/devices/system/cpu/cpu%zu/topology", cpu);
     const char *siblings = host_fact(&pool, path_join(&pool, folder, "thread_siblings_list"), "");
-    int64_t socket = max_i64(0, strtol(host_fact(&pool, path_join(&pool, folder, "physical_package_id"), ""), NULL, 10));
+    int64_t socket =
+        max_i64(0, strtol(host_fact(&pool, path_join(&pool, folder, "physical_package_id"), ""), NULL, 10));
     int64_t identity = socket * CPU_SETSIZE + (siblings[0] ? strtol(siblings, NULL, 10) : (int64_t)cpu);
     pool_free(&pool);
     return identity;
@@ -94,8 +95,9 @@ int cores_count(const cpu_set_t *allowed)
 static bool binding_was_chosen(void)
 {
     static const char *const names[] = {
-        "OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_hwloc_base_cpu_set", "OMPI_MCA_hwloc_base_cpu_list",
-        "OMPI_MCA_orte_rankfile",             "OMPI_MCA_rmaps_rank_file_path", "PRTE_MCA_hwloc_default_binding_policy",
+        "OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_hwloc_base_cpu_set",
+        "OMPI_MCA_hwloc_base_cpu_list",       "OMPI_MCA_orte_rankfile",
+        "OMPI_MCA_rmaps_rank_file_path",      "PRTE_MCA_hwloc_default_binding_policy",
     };
     const char *mapping = getenv("OMPI_MCA_rmaps_base_mapping_policy");
     return variable_any(names, COUNT_OF(names)) || (mapping && strcasestr(mapping, "pe="));

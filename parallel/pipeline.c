@@ -33,7 +33,8 @@ Ticket pipeline_send(const Mesh *mesh, Backend *backend, Direction direction, co
 {
     Exchange *exchange = exchange_along(mesh, backend, direction);
     for (int i = 0; i < boundary->count; i++)
-        axis_send(exchange, mesh->pipeline, mesh->pipeline.index + (direction == FORWARD ? 1 : -1), boundary->tensors[i]);
+        axis_send(exchange, mesh->pipeline, mesh->pipeline.index + (direction == FORWARD ? 1 : -1),
+                  boundary->tensors[i]);
     return exchange_start(exchange);
 }
 
@@ -41,7 +42,8 @@ void pipeline_receive(const Mesh *mesh, Backend *backend, Direction direction, c
 {
     Exchange *exchange = exchange_along(mesh, backend, direction);
     for (int i = 0; i < boundary->count; i++)
-        axis_receive(exchange, mesh->pipeline, mesh->pipeline.index + (direction == FORWARD ? -1 : 1), boundary->tensors[i]);
+        axis_receive(exchange, mesh->pipeline, mesh->pipeline.index + (direction == FORWARD ? -1 : 1),
+                     boundary->tensors[i]);
     exchange_run(exchange);
 }
 

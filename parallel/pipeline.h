@@ -1,4 +1,5 @@
-/* The pipeline axis. Each of its ranks, a stage, runs a range of a model's units and passes a short list of tensors on. */
+/* The pipeline axis. Each of its ranks, a stage, runs a range of a model's units and passes a short list of tensors on.
+ */
 #pragma once
 
 #include "parallel/mesh.h"
@@ -28,4 +29,5 @@ MUST_CHECK Ticket pipeline_send(const Mesh *mesh, Backend *backend, Direction di
 void pipeline_receive(const Mesh *mesh, Backend *backend, Direction direction, const Boundary *boundary);
 
 /* Leaves each of the listed stages, this one among them, with the sum of their integers. `inbox` is as large. */
-void pipeline_sum(const Mesh *mesh, Backend *backend, const int *stages, int stage_count, Tensor integers, Tensor inbox);
+void pipeline_sum(const Mesh *mesh, Backend *backend, const int *stages, int stage_count, Tensor integers,
+                  Tensor inbox);

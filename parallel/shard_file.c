@@ -68,7 +68,7 @@ static bool values_transfer(Backend *backend, hid_t dataset, const Slice *slice,
 {
     Pool pool = {0};
     int64_t step = min_i64(values.rows, max_i64(1, STAGING_FLOATS / values.columns));
-    float *host = POOL_NEW(&pool, float, step * values.columns);
+    float *host = POOL_NEW(&pool, float, step *values.columns);
     bool ok = true;
     for (int64_t first = 0; ok && first < values.rows; first += step) {
         Tensor rows = tensor_rows(values, range_piece(values.rows, first, step));
@@ -144,8 +144,9 @@ static bool dataset_place(Pool *pool, hid_t dataset, const Slice *slice, Range p
     int64_t shape[2] = {1, 1};
     hsize_t count[2] = {1, 1};
     hid_t space = identifier_own(pool, H5Dget_space(dataset));
-    if (H5Sget_simple_extent_ndims(space) != slice_dimensions(slice) || H5Sget_simple_extent_dims(space, count, NULL) < 0 ||
-        !attribute_read(pool, dataset, "offset", slice, offset) || !attribute_read(pool, dataset, "shape", slice, shape))
+    if (H5Sget_simple_extent_ndims(space) != slice_dimensions(slice) ||
+        H5Sget_simple_extent_dims(space, count, NULL) < 0 || !attribute_read(pool, dataset, "offset", slice, offset) ||
+        !attribute_read(pool, dataset, "shape", slice, shape))
         return FAIL_INPUT(error, "lacks its offset or shape, or has another number of dimensions");
     if (shape[0] != slice->whole_rows || shape[1] != slice->whole_columns)
         return FAIL_INPUT(error, "is %lld x %lld, but the model needs %lld x %lld", (long long)shape[0],

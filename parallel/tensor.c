@@ -23,7 +23,8 @@ static Tensor piece_of(Axis axis, int index, Tensor values)
     return pieces_are_whole(axis) ? values : tensor_columns(values, range_share(values.columns, axis.size, index));
 }
 
-TensorReduction tensor_reduce_start(const Mesh *mesh, Backend *backend, Arena *arena, Tensor values, Reduction reduction)
+TensorReduction tensor_reduce_start(const Mesh *mesh, Backend *backend, Arena *arena, Tensor values,
+                                    Reduction reduction)
 {
     Axis axis = mesh->tensor;
     TensorReduction state = {mesh, backend, arena, arena->used, tensor_flatten(values), .reduction = reduction};

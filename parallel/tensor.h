@@ -19,7 +19,8 @@ typedef struct {
 } TensorReduction;
 
 /* Combines dense `values` over the axis, in place. What is taken from `arena` from start to finish is given back. */
-MUST_CHECK TensorReduction tensor_reduce_start(const Mesh *mesh, Backend *backend, Arena *arena, Tensor values, Reduction reduction);
+MUST_CHECK TensorReduction tensor_reduce_start(const Mesh *mesh, Backend *backend, Arena *arena, Tensor values,
+                                               Reduction reduction);
 void tensor_reduce_finish(TensorReduction *state);
 
 void tensor_reduce(const Mesh *mesh, Backend *backend, Arena *arena, Tensor values, Reduction reduction);

@@ -70,7 +70,8 @@ static void exchange_stage(Exchange *exchange)
         message->host = host;
         host += message->bytes;
         if (message->outgoing)
-            exchange->backend->download(exchange->backend, STREAM_TRANSFER, message->host, message->data, message->bytes);
+            exchange->backend->download(exchange->backend, STREAM_TRANSFER, message->host, message->data,
+                                        message->bytes);
     }
     backend_finish(exchange->backend, STREAM_TRANSFER);
 }
@@ -154,9 +155,12 @@ static bool posted_retire(Transport *transport, Exchange **posted)
 
 static void stall_report(const Transport *transport)
 {
-    static const char *const topics[] = {"a result", "partial sums", "weights", "gradients", "activations", "activation gradients", "shared gradients"};
+    static const char *const topics[] = {"a result",    "partial sums",         "weights",         "gradients",
+                                         "activations", "activation gradients", "shared gradients"};
     const Exchange *exchange = transport->awaited;
-    fprintf(stderr, "%s: rank %d has waited %g s to exchange %s with rank %d, which seems to have stalled; if it is only slow, raise --timeout\n",
+    fprintf(stderr,
+            "%s: rank %d has waited %g s to exchange %s with rank %d, which seems to have stalled; if it is only slow, "
+            "raise --timeout\n",
             transport->program, transport->rank, transport->deadline, topics[exchange->channel],
             exchange->messages[exchange->finished].rank);
     MPI_Abort(MPI_COMM_WORLD, ERROR_FAILED);
@@ -288,7 +292,8 @@ static void exchange_add(Exchange *exchange, int rank, bool outgoing, char *data
             ASSERT(exchange->messages);
         }
         int piece = (int)min_i64(MOST_MESSAGE_BYTES, bytes - offset);
-        exchange->messages[exchange->count++] = (Message){rank, outgoing, data + offset, piece, data + offset, MPI_REQUEST_NULL};
+        exchange->messages[exchange->count++] =
+            (Message){rank, outgoing, data + offset, piece, data + offset, MPI_REQUEST_NULL};
         exchange->bytes += piece;
     }
 }

@@ -81,7 +81,8 @@ void world_broadcast(const World *world, int root, void *value, int64_t bytes)
             host_send(world, (place + reach + root) % world->size, value, bytes);
 }
 
-void world_combine(const World *world, void *value, int64_t bytes, void (*combine)(void *left, const void *right, int64_t bytes))
+void world_combine(const World *world, void *value, int64_t bytes,
+                   void (*combine)(void *left, const void *right, int64_t bytes))
 {
     Pool pool = {0};
     int64_t small[32];

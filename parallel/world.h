@@ -17,7 +17,8 @@ World world_open(void);
 void world_close(World *world);
 
 /* Every rank ends with the same value: all ranks' values combined, lower ranks on the left. */
-void world_combine(const World *world, void *value, int64_t bytes, void (*combine)(void *left, const void *right, int64_t bytes));
+void world_combine(const World *world, void *value, int64_t bytes,
+                   void (*combine)(void *left, const void *right, int64_t bytes));
 
 void world_broadcast(const World *world, int root, void *value, int64_t bytes);
 int64_t world_max(const World *world, int64_t value);

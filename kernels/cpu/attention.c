@@ -113,8 +113,8 @@ typedef struct {
     int64_t end[TILE_ROWS];
 } Band;
 
-static ALWAYS_INLINE void tile_multiply_ragged(Tile *tile, const Factor *a, const Band *band, int64_t first, int64_t end,
-                                               const float *b, int64_t b_step)
+static ALWAYS_INLINE void tile_multiply_ragged(Tile *tile, const Factor *a, const Band *band, int64_t first,
+                                               int64_t end, const float *b, int64_t b_step)
 {
     for (int64_t k = first; k < end; k++) {
         Vector b_row[TILE_VECTORS] = {vector_load(b + k * b_step), vector_load(b + k * b_step + LANES)};
@@ -190,12 +190,15 @@ static void strip_forward(const Head *head, int64_t index, Range strip)
     }
     for (int64_t i = 0; i < strip.count; i++) {
         int64_t keys = round_up(keys_visible(args, head->segment, strip.first + i), LANES);
-        float_row(statistics, i)[1] = row_exponentiate(float_row(work->scores, i), keys, args->scale, float_row(statistics, i)[0]);
+        float_row(statistics, i)[1] =
+            row_exponentiate(float_row(work->scores, i), keys, args->scale, float_row(statistics, i)[0]);
     }
     strip_mix_keys(head, strip, work->scores, work->values);
     for (int64_t i = 0; i < strip.count; i++)
         for (int64_t j = 0; j < out.columns; j += LANES)
-            vector_store_some(float_row(out, i) + j, vector_load(float_row(work->result, i) + j) / float_row(statistics, i)[1], out.columns - j);
+            vector_store_some(float_row(out, i) + j,
+                              vector_load(float_row(work->result, i) + j) / float_row(statistics, i)[1],
+                              out.columns - j);
 }
 
 void VECTOR_NAME(attention_forward)(Backend *backend, const AttentionArgs *args)

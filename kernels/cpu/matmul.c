@@ -72,7 +72,8 @@ static void slab_pack(float *panels, const MatmulArgs *args, const RunList *slab
         for (run++; run < slab->runs + slab->count && run->depth.first == range_end(depth); run++)
             depth.count += run->depth.count;
         if (args->b_transposed)
-            VECTOR_NAME(panels_pack_transposed)(panels, panel_floats, tensor_columns(tensor_rows(args->b, columns), depth));
+            VECTOR_NAME(panels_pack_transposed)
+            (panels, panel_floats, tensor_columns(tensor_rows(args->b, columns), depth));
         else
             VECTOR_NAME(panels_pack)(panels, panel_floats, tensor_columns(tensor_rows(args->b, depth), columns));
         panels += depth.count * TILE_COLUMNS;
@@ -80,8 +81,8 @@ static void slab_pack(float *panels, const MatmulArgs *args, const RunList *slab
 }
 
 /* Takes one tile through a slab. What it holds at the end goes to `out`, or without one stays on the stack. */
-__attribute__((noinline)) static void tile_run(const RunList *slab, const Factor *rows, const float *panel, float *stack,
-                                               float *out, int64_t out_stride)
+__attribute__((noinline)) static void tile_run(const RunList *slab, const Factor *rows, const float *panel,
+                                               float *stack, float *out, int64_t out_stride)
 {
     Factor a = *rows;
     a.step = 1;
@@ -131,7 +132,8 @@ static void slab_multiply(const SlabProduct *product)
             float *corner = float_row(out, i) + j;
             for (int64_t row = 0; product->is_last && row < TILE_ROWS; row++)
                 floats_prefetch(corner + row * out.stride, TILE_COLUMNS);
-            tile_run(slab, &a, product->panels + j * slab->depth, stack, product->is_last && whole ? corner : NULL, out.stride);
+            tile_run(slab, &a, product->panels + j * slab->depth, stack, product->is_last && whole ? corner : NULL,
+                     out.stride);
             for (int64_t row = 0; product->is_last && !whole && row < min_i64(TILE_ROWS, out.rows - i); row++)
                 memcpy(corner + row * out.stride, stack + row * TILE_COLUMNS,
                        (size_t)min_i64(TILE_COLUMNS, out.columns - j) * sizeof(float));

@@ -41,7 +41,8 @@ static void input_gradient(const RmsNormBackwardArgs *args, int64_t i, float *no
     Vector minus_mean = vector_of(-(row_dot(d_x, normalised, width) / (float)width));
     for (int64_t j = 0; j < width; j += LANES) {
         int64_t left = width - j;
-        Vector value = vector_fma(vector_load(normalised + j), minus_mean, vector_load_some(d_x + j, left)) * inverse_rms;
+        Vector value =
+            vector_fma(vector_load(normalised + j), minus_mean, vector_load_some(d_x + j, left)) * inverse_rms;
         vector_store_some(d_x + j, d_prior ? vector_load_some(d_prior + j, left) + value : value, left);
     }
 }
@@ -53,7 +54,8 @@ static void weight_chains_advance(const RmsNormBackwardArgs *args, int64_t token
     float inverse_rms = *float_row(args->inverse_rms, token);
     for (int64_t j = 0; j < columns.count; j += LANES) {
         Vector normalised = vector_load_some(x + j, columns.count - j) * inverse_rms;
-        vector_store(chains + j, vector_fma(vector_load_some(d_out + j, columns.count - j), normalised, vector_load(chains + j)));
+        vector_store(chains + j,
+                     vector_fma(vector_load_some(d_out + j, columns.count - j), normalised, vector_load(chains + j)));
     }
 }
 

@@ -49,7 +49,8 @@ void VECTOR_NAME(fingerprint)(Backend *backend, const FingerprintArgs *args)
         Range rows = range_share(patch->values.rows, backend->threads, share);
         uint64_t sum = 0;
         for (int64_t i = rows.first; i < range_end(rows); i++)
-            sum += row_fingerprint(float_row(patch->values, i), columns, random_bits(patch->key, (uint64_t)(patch->first_row + i)));
+            sum += row_fingerprint(float_row(patch->values, i), columns,
+                                   random_bits(patch->key, (uint64_t)(patch->first_row + i)));
 #pragma omp atomic
         *args->sum += sum;
     }
@@ -102,11 +103,13 @@ static void adamw_apply(const AdamwArgs *args, Range elements)
         Vector gradient = gradient_take(integers + i, factors.gradient_scale);
         Vector first = vector_load(firsts + i);
         first = vector_fma(gradient - first, vector_of(factors.first_gain), first);
-        Vector second = vector_fma(gradient * factors.second_gain, gradient, vector_load(seconds + i) * factors.second_decay);
+        Vector second =
+            vector_fma(gradient * factors.second_gain, gradient, vector_load(seconds + i) * factors.second_decay);
         Vector spread = vector_fma(vector_sqrt(second), vector_of(factors.root_correction), vector_of(factors.epsilon));
         vector_store(firsts + i, first);
         vector_store(seconds + i, second);
-        vector_store(weights + i, vector_fma(first / spread, vector_of(-factors.step_size), vector_load(weights + i) * factors.retained));
+        vector_store(weights + i, vector_fma(first / spread, vector_of(-factors.step_size),
+                                             vector_load(weights + i) * factors.retained));
     }
 }
 

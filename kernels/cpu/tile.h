@@ -22,9 +22,11 @@ typedef struct {
     int64_t step;
 } Factor;
 
-#define FOR_TILE(row, vector)                                                                                          \
-    UNROLLED for (int64_t row = 0; (row) < TILE_ROWS; (row)++)                                                         \
-    UNROLLED for (int64_t vector = 0; (vector) < TILE_VECTORS; (vector)++)
+#define FOR_TILE(row, vector)                         \
+    UNROLLED                                          \
+    for (int64_t row = 0; (row) < TILE_ROWS; (row)++) \
+        UNROLLED                                      \
+    for (int64_t vector = 0; (vector) < TILE_VECTORS; (vector)++)
 
 /* Rows past `count` repeat the last one, so that an edge tile reads nothing out of bounds. */
 static ALWAYS_INLINE Factor factor_of(const float *first, int64_t row_step, int64_t k_step, int64_t count)
@@ -115,7 +117,8 @@ static inline Grid grid_plan(Tensor out, int64_t most_rows, int64_t most_columns
 
 static inline Range grid_rows(const Grid *grid, int64_t task)
 {
-    return range_piece(grid->rows, task / divide_up(grid->columns, grid->task_columns) * grid->task_rows, grid->task_rows);
+    return range_piece(grid->rows, task / divide_up(grid->columns, grid->task_columns) * grid->task_rows,
+                       grid->task_rows);
 }
 
 static inline Range grid_columns(const Grid *grid, int64_t task)

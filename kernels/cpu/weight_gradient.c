@@ -50,7 +50,8 @@ static void tile_sink_slowly(const Slab *slab, const float *chains, int64_t i, i
                           vector_load(chains + row * TILE_COLUMNS + lane), range_end(slab->columns) - j - lane);
 }
 
-__attribute__((noinline)) static void tile_run(const Slab *slab, const float *strip, const float *panel, int64_t i, int64_t j)
+__attribute__((noinline)) static void tile_run(const Slab *slab, const float *strip, const float *panel, int64_t i,
+                                               int64_t j)
 {
     int64_t stride = slab->sink.sums.stride;
     int64_t *sums = integer_row(slab->sink.sums, i) + j;
@@ -80,7 +81,8 @@ static void slab_multiply(const Slab *slab, const WeightGradientArgs *args, floa
 {
     float *strip = panels + SLAB_FLOATS;
     Tensor d_out = tensor_rows(args->d_out, slab->tokens);
-    VECTOR_NAME(panels_pack)(panels, slab->tokens.count * TILE_COLUMNS, tensor_columns(tensor_rows(args->x, slab->tokens), slab->columns));
+    VECTOR_NAME(panels_pack)
+    (panels, slab->tokens.count * TILE_COLUMNS, tensor_columns(tensor_rows(args->x, slab->tokens), slab->columns));
     for (int64_t first = slab->rows.first; first < range_end(slab->rows); first += STRIP_ROWS) {
         Range rows = range_piece(range_end(slab->rows), first, STRIP_ROWS);
         strip_pack(strip, tensor_columns(d_out, rows));

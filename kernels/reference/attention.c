@@ -23,7 +23,8 @@ static float *query_vector(const Head *head, Tensor tensor, int64_t row)
 static float *key_vector(const Head *head, Tensor tensor, int64_t key)
 {
     const AttentionArgs *args = head->args;
-    return float_row(tensor, key_row(&args->keys, head->segment, key)) + head->head / group_size(args) * args->head_size;
+    return float_row(tensor, key_row(&args->keys, head->segment, key)) +
+           head->head / group_size(args) * args->head_size;
 }
 
 static float *row_statistics(const Head *head, int64_t row)
@@ -78,7 +79,8 @@ static void row_attend(const Head *head, int64_t row)
 void reference_attention_forward(Backend *backend, const AttentionArgs *args)
 {
     for (int64_t index = 0; index < args->keys.segments.rows; index++)
-        for (Head head = {args, segment_at(&args->keys, index), 0}; head.head < args->q.columns / args->head_size; head.head++)
+        for (Head head = {args, segment_at(&args->keys, index), 0}; head.head < args->q.columns / args->head_size;
+             head.head++)
             for (int64_t row = 0; row < head.segment.rows; row++)
                 row_attend(&head, row);
 }

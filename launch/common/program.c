@@ -31,12 +31,14 @@ static const Field general_options[] = {
 };
 
 static const Field compute_options[] = {
-    {"--device", FIELD_CHOICE, offsetof(Compute, device), .choices = device_names, .placeholder = "NAME", .help = "where to compute"},
-    {"--kernels", FIELD_CHOICE, offsetof(Compute, kernels), .choices = kernel_set_names, .placeholder = "NAME", .help = "the CPU kernels"},
+    {"--device", FIELD_CHOICE, offsetof(Compute, device), .choices = device_names, .placeholder = "NAME",
+     .help = "where to compute"},
+    {"--kernels", FIELD_CHOICE, offsetof(Compute, kernels), .choices = kernel_set_names, .placeholder = "NAME",
+     .help = "the CPU kernels"},
     {"--threads", FIELD_AUTO, offsetof(Compute, threads), .least = 1, .most = MOST_THREADS, .placeholder = "N",
      .help = "threads in each rank (default: its share of the cores)"},
-    {"--timeout", FIELD_REAL, offsetof(Compute, timeout), .fallback = "600", .least = 0.1, .most = 1e9, .placeholder = "SECONDS",
-     .help = "how long a rank waits for another before the job fails"},
+    {"--timeout", FIELD_REAL, offsetof(Compute, timeout), .fallback = "600", .least = 0.1, .most = 1e9,
+     .placeholder = "SECONDS", .help = "how long a rank waits for another before the job fails"},
     {0},
 };
 
@@ -98,7 +100,9 @@ static bool program_run(const Program *program, Session *session, Names argument
     Compute compute = {0};
     void *settings = pool_take(session->pool, 1, program->settings_size);
     static const Field no_options[] = {{0}};
-    OptionGroup groups[] = {{program->options, settings}, {program->computes ? compute_options : no_options, &compute}, {general_options, &general}};
+    OptionGroup groups[] = {{program->options, settings},
+                            {program->computes ? compute_options : no_options, &compute},
+                            {general_options, &general}};
     if (!world_agree(world, options_parse(session->pool, arguments, groups, COUNT_OF(groups), error), error))
         return false;
     if (general.help)
@@ -112,7 +116,8 @@ static bool program_run(const Program *program, Session *session, Names argument
     if (program->computes && world->transport)
         transport_set_deadline(world->transport, program->name, compute.timeout);
     bool ready = options_check_required(groups, COUNT_OF(groups), error) &&
-                 (!program->computes || backend_open(compute.device, compute.kernels, threads_choose(&compute, world), &session->backend, error));
+                 (!program->computes || backend_open(compute.device, compute.kernels, threads_choose(&compute, world),
+                                                     &session->backend, error));
     return world_agree(world, ready, error) && program->run(session, settings, error);
 }
 

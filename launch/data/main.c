@@ -12,9 +12,11 @@ typedef struct {
 } Settings;
 
 static const Field options[] = {
-    {"COMMAND", FIELD_TEXT, offsetof(Settings, command), .required = true, .help = "batch: print one step's global batch"},
+    {"COMMAND", FIELD_TEXT, offsetof(Settings, command), .required = true,
+     .help = "batch: print one step's global batch"},
     RECIPE_ARGUMENT(Settings),
-    {"--step", FIELD_INTEGER, offsetof(Settings, step), .fallback = "1", .least = 1, .most = 1e18, .placeholder = "N", .help = "the step, counted from 1 across stages"},
+    {"--step", FIELD_INTEGER, offsetof(Settings, step), .fallback = "1", .least = 1, .most = 1e18, .placeholder = "N",
+     .help = "the step, counted from 1 across stages"},
     SET_OPTION(Settings),
     {0},
 };
@@ -36,9 +38,10 @@ static json_t *batch_describe(const Batch *batch, const Dataset *dataset, int64_
     json_t *sources = json_array();
     for (int64_t row = 0; row < batch->shape.sequences; row++)
         json_array_append_new(sources, json_text(dataset->names.items[batch->sources[row]]));
-    return json_pack("{s:I,s:o,s:s,s:o,s:o,s:o,s:o}", "step", (json_int_t)step, "stage", json_text(stage->name), "batch_digest",
-                     batch_digest(batch).hex, "sources", sources, "input_ids", rows_describe(batch, batch->ids), "targets",
-                     rows_describe(batch, batch->targets), "positions", rows_describe(batch, batch->positions));
+    return json_pack("{s:I,s:o,s:s,s:o,s:o,s:o,s:o}", "step", (json_int_t)step, "stage", json_text(stage->name),
+                     "batch_digest", batch_digest(batch).hex, "sources", sources, "input_ids",
+                     rows_describe(batch, batch->ids), "targets", rows_describe(batch, batch->targets), "positions",
+                     rows_describe(batch, batch->positions));
 }
 
 /* One line a row, with each document in it as a quoted string. */
@@ -50,7 +53,9 @@ static void batch_print(const Session *session, const Job *job, const Batch *bat
         for (int64_t first = 0, end = 0; first <= batch->shape.length; first = ++end) {
             while (end < batch->shape.length && ids[end] != job->tokenizer.end_token)
                 end++;
-            json_array_append_new(line, json_text(tokenizer_decode(session->pool, &job->tokenizer, (Tokens){ids + first, end - first}).bytes));
+            json_array_append_new(
+                line,
+                json_text(tokenizer_decode(session->pool, &job->tokenizer, (Tokens){ids + first, end - first}).bytes));
         }
         session_print_json(session, line);
     }
@@ -62,7 +67,8 @@ static bool origin_find(Pool *pool, const Job *job, Position **origin, Error *er
     Snapshot snapshot;
     Error no_run;
     *origin = NULL;
-    return !snapshot_open(pool, job->recipe.output, &snapshot, &no_run) || snapshot_positions(pool, snapshot.origin, &job->recipe.data, origin, error);
+    return !snapshot_open(pool, job->recipe.output, &snapshot, &no_run) ||
+           snapshot_positions(pool, snapshot.origin, &job->recipe.data, origin, error);
 }
 
 static bool data(const Session *session, const void *untyped, Error *error)
@@ -77,7 +83,8 @@ static bool data(const Session *session, const void *untyped, Error *error)
         return false;
     const Recipe *recipe = &job.recipe;
     if (settings->step > curriculum_steps(&recipe->curriculum))
-        return FAIL_INPUT(error, "--step %lld is past the curriculum's last step, %lld", (long long)settings->step, (long long)curriculum_steps(&recipe->curriculum));
+        return FAIL_INPUT(error, "--step %lld is past the curriculum's last step, %lld", (long long)settings->step,
+                          (long long)curriculum_steps(&recipe->curriculum));
 
     const Stage *stage = &recipe->curriculum.stages[curriculum_locate(&recipe->curriculum, settings->step).stage];
     Sampler sampler = sampler_create(session->pool, &recipe->data, &recipe->curriculum, (uint64_t)recipe->seed, origin);
@@ -95,7 +102,8 @@ int main(int argc, char **argv)
     static const Program program = {
         .name = "minx-data",
         .usage = "batch RECIPE [OPTION]...",
-        .summary = "Shows what a recipe trains on. Each line is a row of the batch: its source, then the text of each document in it.",
+        .summary = "Shows what a recipe trains on. Each line is a row of the batch: its source, then the text of each "
+                   "document in it.",
         .examples = "  minx-data batch recipe.yaml --step 100\n"
                     "  minx-data batch recipe.yaml --step 100 --json\n",
         .options = options,

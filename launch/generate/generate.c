@@ -32,7 +32,8 @@ static bool ids_parse(Pool *pool, const char *list, int64_t vocabulary, Tokens *
     for (char *item; (item = strsep(&rest, ", "));) {
         int64_t id = 0;
         if (item[0] && (!number_parse_integer(item, &id) || id < 0 || id >= vocabulary))
-            return FAIL_INPUT(error, "--ids must list numbers from 0 to %lld, not '%s'", (long long)vocabulary - 1, item);
+            return FAIL_INPUT(error, "--ids must list numbers from 0 to %lld, not '%s'", (long long)vocabulary - 1,
+                              item);
         if (item[0])
             POOL_APPEND(pool, tokens->ids, tokens->count, (int32_t)id);
     }
@@ -47,7 +48,8 @@ static bool prompt_read(Generation *generation, Error *error)
         return ids_parse(pool, settings->ids, generation->model.vocabulary, &generation->prompt, error);
     if (!settings->prompt)
         return FAIL_INPUT(error, "there is nothing to continue; give --prompt or --ids");
-    generation->prompt = tokenizer_encode(pool, &generation->tokenizer, (Text){(char *)settings->prompt, (int64_t)strlen(settings->prompt)});
+    generation->prompt = tokenizer_encode(pool, &generation->tokenizer,
+                                          (Text){(char *)settings->prompt, (int64_t)strlen(settings->prompt)});
     /* In training, a document follows the end token of the one before. */
     if (!generation->prompt.count)
         generation->prompt = (Tokens){&generation->tokenizer.end_token, 1};
@@ -64,12 +66,14 @@ static bool mesh_choose(const GenerateSettings *settings, const Model *model, in
         while (spare % shape->tensor)
             shape->tensor--;
     }
-    if (!placement_check_tensor(model, shape->tensor, error) || !placement_check_pipeline(model, shape->pipeline, error))
+    if (!placement_check_tensor(model, shape->tensor, error) ||
+        !placement_check_pipeline(model, shape->pipeline, error))
         return false;
     long long group = mesh_shape_ranks(*shape);
     shape->data = ranks / group;
-    return ranks % group == 0 || FAIL_INPUT(error, "tensor %lld x pipeline %lld needs %lld ranks and this job has %d; use mpirun -n %lld",
-                                            (long long)shape->tensor, (long long)shape->pipeline, group, ranks, group);
+    return ranks % group == 0 ||
+           FAIL_INPUT(error, "tensor %lld x pipeline %lld needs %lld ranks and this job has %d; use mpirun -n %lld",
+                      (long long)shape->tensor, (long long)shape->pipeline, group, ranks, group);
 }
 
 static bool generation_prepare(Generation *generation, Error *error)
@@ -81,17 +85,21 @@ static bool generation_prepare(Generation *generation, Error *error)
     Recipe recipe;
     Numerics numerics;
     MeshShape shape;
-    if (!snapshot_open(pool, settings->model, &generation->snapshot, error) || !recipe_read(pool, generation->snapshot.recipe, &recipe, error) ||
+    if (!snapshot_open(pool, settings->model, &generation->snapshot, error) ||
+        !recipe_read(pool, generation->snapshot.recipe, &recipe, error) ||
         !model_from_config(pool, generation->snapshot.config, &generation->model, error) ||
         !tokenizer_open(recipe.tokenizer, &generation->tokenizer, error) || !prompt_read(generation, error) ||
-        !numerics_choose(settings->numerics, session->backend, &numerics, error) || !mesh_choose(settings, &generation->model, world->size, &shape, error))
+        !numerics_choose(settings->numerics, session->backend, &numerics, error) ||
+        !mesh_choose(settings, &generation->model, world->size, &shape, error))
         return false;
-    generation->place = placement_create(pool, &generation->model, numerics, mesh_create(shape, world->rank, world->transport));
+    generation->place =
+        placement_create(pool, &generation->model, numerics, mesh_create(shape, world->rank, world->transport));
     int64_t capacity = generation->prompt.count + settings->max_tokens;
     if (!decoder_open(pool, world, &generation->place, session->backend, capacity, &generation->decoder, error))
         return false;
     if (capacity > generation->model.context_length)
-        log_notice(session->log, "the text may grow past the model's max_position_embeddings, %lld", (long long)generation->model.context_length);
+        log_notice(session->log, "the text may grow past the model's max_position_embeddings, %lld",
+                   (long long)generation->model.context_length);
     return true;
 }
 
@@ -132,7 +140,8 @@ static json_t *reply_describe(const Generation *generation, bool ended)
         json_array_append_new(logprobs, json_real(generation->logprobs[i]));
     }
     Text text = text_repair(generation->session->pool, generation->text);
-    return json_pack("{s:s%,s:o,s:o,s:s}", "text", text.bytes, (size_t)text.size, "ids", ids, "logprobs", logprobs, "finish_reason", ended ? "stop" : "length");
+    return json_pack("{s:s%,s:o,s:o,s:s}", "text", text.bytes, (size_t)text.size, "ids", ids, "logprobs", logprobs,
+                     "finish_reason", ended ? "stop" : "length");
 }
 
 static bool generation_run(Generation *generation, Error *error)
@@ -146,10 +155,12 @@ static bool generation_run(Generation *generation, Error *error)
 
     bool ended = false;
     for (int64_t index = 0; !ended && index < settings->max_tokens; index++) {
-        const float *logits = decoder_feed(&generation->decoder, index ? (Tokens){&generation->reply.ids[index - 1], 1} : generation->prompt);
+        const float *logits = decoder_feed(&generation->decoder,
+                                           index ? (Tokens){&generation->reply.ids[index - 1], 1} : generation->prompt);
         Sample sample = sampling_draw(&sampling, &generation->model, logits, index, scratch);
         if (!isfinite(sample.logprob))
-            return FAIL_RUN(error, "the logits of %s are not finite; try an earlier checkpoint", generation->snapshot.checkpoint.folder);
+            return FAIL_RUN(error, "the logits of %s are not finite; try an earlier checkpoint",
+                            generation->snapshot.checkpoint.folder);
         reply_append(generation, sample);
         ended = sample.id == generation->tokenizer.end_token && !settings->ignore_eos;
     }
@@ -168,5 +179,6 @@ bool generate(const Session *session, const void *untyped, Error *error)
     generation->session = session;
     generation->settings = untyped;
     return world_agree(session->world, generation_prepare(generation, error), error) &&
-           decoder_load(&generation->decoder, &generation->snapshot.checkpoint, error) && generation_run(generation, error);
+           decoder_load(&generation->decoder, &generation->snapshot.checkpoint, error) &&
+           generation_run(generation, error);
 }

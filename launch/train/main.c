@@ -11,11 +11,16 @@ typedef struct {
 static const Field options[] = {
     RECIPE_ARGUMENT(Settings),
     SET_OPTION(Settings),
-    {"--stop-after", FIELD_INTEGER, offsetof(Settings, stop_after), .least = 1, .most = 1e18, .placeholder = "STEP", .help = "save and exit after this step"},
-    {"--fork", FIELD_TEXT, offsetof(Settings, fork), .placeholder = "CHECKPOINT", .help = "continue its weights, optimizer and data position in a new output"},
-    {"--dry-run", FIELD_BOOLEAN, offsetof(Settings, dry_run), .help = "print the layout, memory and projected speed, and train nothing"},
-    {"--ranks", FIELD_INTEGER, offsetof(Settings, ranks), .least = 1, .most = 1e6, .placeholder = "N", .help = "with --dry-run: plan for this many ranks"},
-    {"--memory", FIELD_SIZE, offsetof(Settings, memory), .placeholder = "SIZE", .help = "what each rank may use, such as 16GiB (default: its share of the host's)"},
+    {"--stop-after", FIELD_INTEGER, offsetof(Settings, stop_after), .least = 1, .most = 1e18, .placeholder = "STEP",
+     .help = "save and exit after this step"},
+    {"--fork", FIELD_TEXT, offsetof(Settings, fork), .placeholder = "CHECKPOINT",
+     .help = "continue its weights, optimizer and data position in a new output"},
+    {"--dry-run", FIELD_BOOLEAN, offsetof(Settings, dry_run),
+     .help = "print the layout, memory and projected speed, and train nothing"},
+    {"--ranks", FIELD_INTEGER, offsetof(Settings, ranks), .least = 1, .most = 1e6, .placeholder = "N",
+     .help = "with --dry-run: plan for this many ranks"},
+    {"--memory", FIELD_SIZE, offsetof(Settings, memory), .placeholder = "SIZE",
+     .help = "what each rank may use, such as 16GiB (default: its share of the host's)"},
     {0},
 };
 
@@ -24,9 +29,11 @@ static bool train(const Session *session, const void *untyped, Error *error)
     const Settings *settings = untyped;
     const World *world = session->world;
     if (settings->ranks && !settings->dry_run)
-        return FAIL_INPUT(error, "--ranks goes with --dry-run; to train on %lld ranks, use mpirun -n %lld", (long long)settings->ranks, (long long)settings->ranks);
+        return FAIL_INPUT(error, "--ranks goes with --dry-run; to train on %lld ranks, use mpirun -n %lld",
+                          (long long)settings->ranks, (long long)settings->ranks);
     Resources resources = {.ranks = settings->ranks ? (int)settings->ranks : world->size};
-    resources.memory = settings->memory ? settings->memory : (int64_t)((double)world->memory / resources.ranks * world->size);
+    resources.memory =
+        settings->memory ? settings->memory : (int64_t)((double)world->memory / resources.ranks * world->size);
     resources.threads = (int)max_i64(1, world_max(world, session->backend->threads) * world->size / resources.ranks);
 
     Job *job = POOL_NEW(session->pool, Job, 1);
@@ -37,7 +44,8 @@ static bool train(const Session *session, const void *untyped, Error *error)
     if (settings->dry_run)
         return report_plan(session, job, plan, resources, error) && plan_check_fits(plan, job, error);
 
-    Training training = {world, session->backend, session->log, job, plan, settings->fork, settings->stop_after, report_start, program_signalled};
+    Training training = {world,        session->backend, session->log, job, plan, settings->fork, settings->stop_after,
+                         report_start, program_signalled};
     Outcome outcome;
     if (!plan_check_fits(plan, job, error) || !trainer_run(session->pool, &training, &outcome, error))
         return false;
@@ -50,8 +58,9 @@ int main(int argc, char **argv)
     static const Program program = {
         .name = "minx-train",
         .usage = "RECIPE [OPTION]...",
-        .summary = "Trains a model, alone or under mpirun, and resumes from the newest checkpoint in the recipe's output.\n"
-                   "The layout changes the speed, never the result. SIGUSR1 or SIGTERM saves and exits with 75.",
+        .summary =
+            "Trains a model, alone or under mpirun, and resumes from the newest checkpoint in the recipe's output.\n"
+            "The layout changes the speed, never the result. SIGUSR1 or SIGTERM saves and exits with 75.",
         .examples = "  mpirun minx-train recipe.yaml\n"
                     "  mpirun -n 8 minx-train recipe.yaml --set parallel.tensor=2 --set parallel.pipeline=2\n"
                     "  minx-train recipe.yaml --dry-run --ranks 64 --memory 32GiB\n"

@@ -13,9 +13,10 @@ static const char *plural(int64_t count)
 static const char *layout_text(Pool *pool, const Parallel *parallel)
 {
     MeshShape ranks = parallel->ranks;
-    return pool_format(pool, "data %lld x tensor %lld x pipeline %lld, micro_batch %lld, shard %s, recompute %s", (long long)ranks.data,
-                       (long long)ranks.tensor, (long long)ranks.pipeline, (long long)parallel->micro_batch,
-                       shard_names[parallel->shard], recompute_names[parallel->recompute]);
+    return pool_format(pool, "data %lld x tensor %lld x pipeline %lld, micro_batch %lld, shard %s, recompute %s",
+                       (long long)ranks.data, (long long)ranks.tensor, (long long)ranks.pipeline,
+                       (long long)parallel->micro_batch, shard_names[parallel->shard],
+                       recompute_names[parallel->recompute]);
 }
 
 void report_start(const Training *training)
@@ -25,12 +26,14 @@ void report_start(const Training *training)
     const Backend *backend = training->backend;
     int ranks = training->world->size;
     log_notice(training->log, "%s parameters on %d rank%s of %d thread%s, %s kernels, %s numerics, %s a rank",
-               number_as_count(model_size(&job->model)).text, ranks, plural(ranks), backend->threads, plural(backend->threads),
-               backend->kernels_name, numerics_names[training->plan->numerics.choice], number_as_size(training->plan->peak).text);
+               number_as_count(model_size(&job->model)).text, ranks, plural(ranks), backend->threads,
+               plural(backend->threads), backend->kernels_name, numerics_names[training->plan->numerics.choice],
+               number_as_size(training->plan->peak).text);
     log_notice(training->log, "%s", layout_text(&pool, &training->plan->parallel));
     for (int i = 0; i < job->recipe.curriculum.count; i++)
         if (job->recipe.curriculum.stages[i].sequence_length > job->model.context_length)
-            log_notice(training->log, "the sequences of stage '%s' are longer than the model's max_position_embeddings, %lld",
+            log_notice(training->log,
+                       "the sequences of stage '%s' are longer than the model's max_position_embeddings, %lld",
                        job->recipe.curriculum.stages[i].name, (long long)job->model.context_length);
     pool_free(&pool);
 }
@@ -41,9 +44,10 @@ static json_t *memory_describe(const MemoryPlan *memory)
         const char *name;
         int64_t bytes;
     } parts[] = {
-        {"weights", memory->state.weights}, {"gradients", memory->state.gradients}, {"optimizer", memory->state.moments},
-        {"buffers", memory->state.buffers}, {"activations", memory->activations},   {"data", memory->data},
-        {"process", memory->process},       {"total", memory_plan_total(memory)},
+        {"weights", memory->state.weights},   {"gradients", memory->state.gradients},
+        {"optimizer", memory->state.moments}, {"buffers", memory->state.buffers},
+        {"activations", memory->activations}, {"data", memory->data},
+        {"process", memory->process},         {"total", memory_plan_total(memory)},
     };
     json_t *object = json_object();
     for (int i = 0; i < COUNT_OF(parts); i++)
@@ -71,7 +75,8 @@ void report_outcome(const Session *session, const Job *job, const Plan *plan, co
     int64_t measured_peak = world_max(session->world, host_memory_peak());
     int64_t steps = curriculum_steps(&job->recipe.curriculum);
     if (!session->json) {
-        session_print(session, "%s at step %lld of %lld", outcome->step == steps ? "finished" : "stopped", (long long)outcome->step, (long long)steps);
+        session_print(session, "%s at step %lld of %lld", outcome->step == steps ? "finished" : "stopped",
+                      (long long)outcome->step, (long long)steps);
         if (isfinite(outcome->loss))
             session_print(session, ", loss %.4f", outcome->loss);
         if (isfinite(outcome->validation_loss))
@@ -88,7 +93,8 @@ void report_outcome(const Session *session, const Job *job, const Plan *plan, co
     json_object_set_new(result, "output", json_text(job->recipe.output));
     json_object_set_new(result, "checkpoint", json_text(outcome->checkpoint));
     json_object_set_new(result, "tokens_per_second", json_measured(outcome->tokens_per_second));
-    json_object_set_new(result, "measured_peak_bytes", isnan(outcome->tokens_per_second) ? json_null() : json_integer(measured_peak));
+    json_object_set_new(result, "measured_peak_bytes",
+                        isnan(outcome->tokens_per_second) ? json_null() : json_integer(measured_peak));
     session_print_json(session, result);
 }
 
@@ -148,13 +154,15 @@ bool report_plan(const Session *session, const Job *job, const Plan *plan, Resou
         return true;
     }
     session_print(session, "model      %s parameters\n", number_as_count(model_size(&job->model)).text);
-    session_print(session, "training   %s steps, %s tokens\n", number_as_count(curriculum_steps(curriculum)).text, number_as_count(tokens).text);
+    session_print(session, "training   %s steps, %s tokens\n", number_as_count(curriculum_steps(curriculum)).text,
+                  number_as_count(tokens).text);
     session_print(session, "layout     %s\n", layout_text(session->pool, &plan->parallel));
-    session_print(session, "memory     %s a rank, of %s: %s\n", number_as_size(plan->peak).text, number_as_size(plan->limit).text,
-                  plan->peak <= plan->limit ? "fits" : "does not fit");
+    session_print(session, "memory     %s a rank, of %s: %s\n", number_as_size(plan->peak).text,
+                  number_as_size(plan->limit).text, plan->peak <= plan->limit ? "fits" : "does not fit");
     memory_print(session, plan);
-    session_print(session, "projected  at most %s tokens/s, so at least %s\n", number_as_count((int64_t)ceil(speed)).text, number_as_duration((double)tokens / speed).text);
-    session_print(session, "           (matrix products alone, on %d rank%s of %d thread%s like this machine's)\n", resources.ranks,
-                  plural(resources.ranks), resources.threads, plural(resources.threads));
+    session_print(session, "projected  at most %s tokens/s, so at least %s\n",
+                  number_as_count((int64_t)ceil(speed)).text, number_as_duration((double)tokens / speed).text);
+    session_print(session, "           (matrix products alone, on %d rank%s of %d thread%s like this machine's)\n",
+                  resources.ranks, plural(resources.ranks), resources.threads, plural(resources.threads));
     return true;
 }

@@ -13,7 +13,7 @@ static const struct {
 };
 
 static const char *const descriptive_keys[] = {
-    "model_type",  "architectures", "bos_token_id", "eos_token_id",   "pad_token_id",  "dtype",
+    "model_type",  "architectures", "bos_token_id",  "eos_token_id",   "pad_token_id",         "dtype",
     "torch_dtype", "use_cache",     "_name_or_path", "pretraining_tp", "transformers_version",
 };
 

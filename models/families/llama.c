@@ -66,7 +66,8 @@ static const Field config_fields[] = {
     {"num_attention_heads", FIELD_INTEGER, offsetof(Config, heads), .required = true, .least = 1, .most = 4096},
     {"num_key_value_heads", FIELD_INTEGER, offsetof(Config, kv_heads), .least = 1, .most = 4096},
     {"head_dim", FIELD_INTEGER, offsetof(Config, head_size), .least = 1, .most = 0x1p17},
-    {"max_position_embeddings", FIELD_INTEGER, offsetof(Config, context_length), .fallback = "2048", .least = 1, .most = 0x1p30},
+    {"max_position_embeddings", FIELD_INTEGER, offsetof(Config, context_length), .fallback = "2048", .least = 1,
+     .most = 0x1p30},
     {"rms_norm_eps", FIELD_REAL, offsetof(Config, norm_epsilon), .fallback = "1e-6", .most = 1},
     {"rope_theta", FIELD_REAL, offsetof(Config, rope_theta), .fallback = "10000", .least = 1, .most = 1e30},
     {"rope_scaling", FIELD_NODE, offsetof(Config, rope[0])},
@@ -89,21 +90,27 @@ static bool config_check_supported(const Node *node, Config *config, Error *erro
                                                             : NULL;
     if (lacking)
         return FAIL_NODE(node_get(node, lacking), error, "is not supported; remove it");
-    return rotary_read(config->rope[0], &config->rope_theta, error) && rotary_read(config->rope[1], &config->rope_theta, error);
+    return rotary_read(config->rope[0], &config->rope_theta, error) &&
+           rotary_read(config->rope[1], &config->rope_theta, error);
 }
 
 static bool config_check_shapes(const Node *node, Config *config, Error *error)
 {
     if (!config->head_size && config->hidden % config->heads)
-        return FAIL_NODE(node_get(node, "hidden_size"), error, "must be a multiple of num_attention_heads (%lld), unless head_dim is given", (long long)config->heads);
+        return FAIL_NODE(node_get(node, "hidden_size"), error,
+                         "must be a multiple of num_attention_heads (%lld), unless head_dim is given",
+                         (long long)config->heads);
     config->head_size = config->head_size ? config->head_size : config->hidden / config->heads;
     config->kv_heads = config->kv_heads ? config->kv_heads : config->heads;
     if (config->heads % config->kv_heads)
-        return FAIL_NODE(node_get(node, "num_key_value_heads"), error, "must divide num_attention_heads (%lld)", (long long)config->heads);
+        return FAIL_NODE(node_get(node, "num_key_value_heads"), error, "must divide num_attention_heads (%lld)",
+                         (long long)config->heads);
     if (config->head_size % 2 || config->head_size > MOST_HEAD_SIZE)
-        return FAIL_NODE(node, error, "has heads of size %lld; use an even size up to %d", (long long)config->head_size, MOST_HEAD_SIZE);
+        return FAIL_NODE(node, error, "has heads of size %lld; use an even size up to %d", (long long)config->head_size,
+                         MOST_HEAD_SIZE);
     if (config->kv_heads > min_i64(MOST_LEAVES, min_i64(config->intermediate, config->vocabulary)))
-        return FAIL_NODE(node, error, "has %lld KV heads; use no more than %d, intermediate_size or vocab_size", (long long)config->kv_heads, MOST_LEAVES);
+        return FAIL_NODE(node, error, "has %lld KV heads; use no more than %d, intermediate_size or vocab_size",
+                         (long long)config->kv_heads, MOST_LEAVES);
     return true;
 }
 
@@ -125,7 +132,10 @@ static void block_add(Model *model, const Config *config, int layer)
     int64_t keys = config->kv_heads * config->head_size;
     int64_t inner = config->intermediate;
 #define PART(name, rows) ((Part){pool_format(model->pool, "model.layers.%d." name ".weight", layer), rows})
-    ParameterSpec qkv = {{PART("self_attn.q_proj", queries), PART("self_attn.k_proj", keys), PART("self_attn.v_proj", keys)}, hidden, .cut = CUT_ROWS};
+    ParameterSpec qkv = {
+        {PART("self_attn.q_proj", queries), PART("self_attn.k_proj", keys), PART("self_attn.v_proj", keys)},
+        hidden,
+        .cut = CUT_ROWS};
     ParameterSpec output = {{PART("self_attn.o_proj", hidden)}, queries, .cut = CUT_COLUMNS};
     ParameterSpec gate_up = {{PART("mlp.gate_proj", inner), PART("mlp.up_proj", inner)}, hidden, .cut = CUT_ROWS};
     ParameterSpec down = {{PART("mlp.down_proj", hidden)}, inner, .cut = CUT_COLUMNS};
@@ -150,8 +160,8 @@ static Parameter table_add(Model *model, const Config *config, const char *name)
 bool llama_build(Model *model, const Node *node, Error *error)
 {
     Config config = {0};
-    if (!family_read_config(model, node, config_fields, &config, error) || !config_check_supported(node, &config, error) ||
-        !config_check_shapes(node, &config, error))
+    if (!family_read_config(model, node, config_fields, &config, error) ||
+        !config_check_supported(node, &config, error) || !config_check_shapes(node, &config, error))
         return false;
     family_record_config(model, config_fields, &config);
     model->leaves = config.kv_heads;
@@ -169,6 +179,7 @@ bool llama_build(Model *model, const Node *node, Error *error)
     Head *head = POOL_NEW(model->pool, Head, 1);
     model_add_unit(model, (Unit){head_forward, .self = head});
     head->norm = norm_add(model, &config, (Part){"model.norm.weight", config.hidden});
-    head->weight = config.tied ? model_share_parameter(model, embedding->table) : table_add(model, &config, "lm_head.weight");
+    head->weight =
+        config.tied ? model_share_parameter(model, embedding->table) : table_add(model, &config, "lm_head.weight");
     return true;
 }

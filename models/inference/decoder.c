@@ -58,20 +58,26 @@ static void pages_assign(Decoder *decoder)
     pool_free(&pool);
 }
 
-bool decoder_open(Pool *pool, const World *world, const Placement *place, Backend *backend, int64_t capacity, Decoder *decoder, Error *error)
+bool decoder_open(Pool *pool, const World *world, const Placement *place, Backend *backend, int64_t capacity,
+                  Decoder *decoder, Error *error)
 {
     /* The largest pass is a whole chunk at the end of the cache. */
     Backend tracing = backend_tracing(backend);
     Arena block = arena_measuring();
     Tokens chunk = {.count = min_i64(DECODER_CHUNK, capacity)};
-    Decoder trace = {.pass = {.place = place, .backend = &tracing, .purpose = PURPOSE_PREDICT}, .length = capacity - chunk.count, .capacity = capacity};
+    Decoder trace = {.pass = {.place = place, .backend = &tracing, .purpose = PURPOSE_PREDICT},
+                     .length = capacity - chunk.count,
+                     .capacity = capacity};
     decoder_lay_out(pool, &trace, &block);
     chunk_forward(&trace, chunk);
 
     int64_t bytes = block.peak + trace.flight.arena.peak + trace.work.peak;
     if (bytes > world->memory)
-        return FAIL_INPUT(error, "the model with room for %s tokens needs %s on a rank, which has %s; ask for fewer tokens or use more hosts",
-                          number_as_count(capacity).text, number_as_size(bytes).text, number_as_size(world->memory).text);
+        return FAIL_INPUT(error,
+                          "the model with room for %s tokens needs %s on a rank, which has %s; ask for fewer tokens or "
+                          "use more hosts",
+                          number_as_count(capacity).text, number_as_size(bytes).text,
+                          number_as_size(world->memory).text);
     if (!backend_reserve(pool, backend, bytes, &block, error))
         return false;
     *decoder = (Decoder){world, {.place = place, .backend = backend, .purpose = PURPOSE_PREDICT}, .capacity = capacity};
@@ -110,7 +116,8 @@ const float *decoder_feed(Decoder *decoder, Tokens tokens)
     /* The last rank is on the last stage. */
     int root = decoder->world->size - 1;
     if (decoder->world->rank == root) {
-        backend_download(decoder->pass.backend, decoder->logits, decoder->flight.boundaries[place->units.count].tensors[0]);
+        backend_download(decoder->pass.backend, decoder->logits,
+                         decoder->flight.boundaries[place->units.count].tensors[0]);
         backend_finish(decoder->pass.backend, STREAM_COMPUTE);
     }
     world_broadcast(decoder->world, root, decoder->logits, place->model->vocabulary * (int64_t)sizeof(float));

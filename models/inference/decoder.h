@@ -27,7 +27,8 @@ typedef struct {
 
 /* Room for `capacity` tokens, which it refuses if that needs more than the world's memory. The weights are left to be
  * loaded. Free the pool on every rank at once. */
-MUST_CHECK bool decoder_open(Pool *pool, const World *world, const Placement *place, Backend *backend, int64_t capacity, Decoder *decoder, Error *error);
+MUST_CHECK bool decoder_open(Pool *pool, const World *world, const Placement *place, Backend *backend, int64_t capacity,
+                             Decoder *decoder, Error *error);
 
 /* Collective. */
 MUST_CHECK bool decoder_load(Decoder *decoder, const Checkpoint *checkpoint, Error *error);

@@ -12,7 +12,8 @@ static int32_t likeliest(const float *logits, int64_t count)
     return best;
 }
 
-static int32_t tempered_draw(const Sampling *sampling, const float *logits, int64_t count, int32_t best, int64_t index, float *weights)
+static int32_t tempered_draw(const Sampling *sampling, const float *logits, int64_t count, int32_t best, int64_t index,
+                             float *weights)
 {
     double total = 0.0;
     for (int64_t id = 0; id < count; id++) {
@@ -53,6 +54,7 @@ static float token_logprob(const Model *model, const float *logits, float maximu
 Sample sampling_draw(const Sampling *sampling, const Model *model, const float *logits, int64_t index, float *scratch)
 {
     int32_t best = likeliest(logits, model->vocabulary);
-    int32_t id = sampling->temperature > 0.0 ? tempered_draw(sampling, logits, model->vocabulary, best, index, scratch) : best;
+    int32_t id =
+        sampling->temperature > 0.0 ? tempered_draw(sampling, logits, model->vocabulary, best, index, scratch) : best;
     return (Sample){id, token_logprob(model, logits, logits[best], id, scratch)};
 }

@@ -51,8 +51,10 @@ static AttentionArgs attention_args(Pass *pass, const Record *record, bool backw
         .scale = (float)(1.0 / sqrt((double)heads->head_size)),
         .causal = self,
     };
-    args.workspace = arena_take(pass->arena, pass->backend->kernels.attention_workspace(pass->backend, &args, backward));
-    pass->flops += (backward ? 10.0 : 4.0) * (double)tensor_count(args.q) * (double)args.keys.most_keys / (self ? 2 : 1);
+    args.workspace =
+        arena_take(pass->arena, pass->backend->kernels.attention_workspace(pass->backend, &args, backward));
+    pass->flops +=
+        (backward ? 10.0 : 4.0) * (double)tensor_count(args.q) * (double)args.keys.most_keys / (self ? 2 : 1);
     return args;
 }
 
@@ -72,7 +74,8 @@ static void attention_backward(Pass *pass, const Record *record)
 
     int64_t used = pass->arena->used;
     Tensor d_out = tape_gradient(pass, record->out[0]);
-    kernel_attention_backward(pass->backend, &(AttentionBackwardArgs){d.q, d.k, d.v, d_out, attention_args(pass, record, true)});
+    kernel_attention_backward(pass->backend,
+                              &(AttentionBackwardArgs){d.q, d.k, d.v, d_out, attention_args(pass, record, true)});
     pass->arena->used = used;
 
     if (self)
@@ -102,7 +105,8 @@ Tensor nn_self_attention(Pass *pass, const Heads *heads, Tensor qkv)
     queries_and_keys_turn(pass, heads, qkv, false);
     if (pass->cache) {
         Tensor kv = tensor_columns(qkv, (Range){query_width(pass, heads), 2 * key_width(pass, heads)});
-        kernel_copy(pass->backend, &(CopyArgs){.to = pass->cache[pass->unit], .from = kv, .to_rows = pass->inputs->cache_rows});
+        kernel_copy(pass->backend,
+                    &(CopyArgs){.to = pass->cache[pass->unit], .from = kv, .to_rows = pass->inputs->cache_rows});
     }
     return attention_forward(pass, heads, qkv, (Tensor){0});
 }

@@ -35,7 +35,8 @@ static Boundary arrival_shapes(const Pass *pass)
 {
     Backend tracing = backend_tracing(pass->backend);
     Arena arena = arena_measuring();
-    Pass trace = {.inputs = pass->inputs, .place = pass->place, .backend = &tracing, .purpose = pass->purpose, .arena = &arena};
+    Pass trace = {
+        .inputs = pass->inputs, .place = pass->place, .backend = &tracing, .purpose = pass->purpose, .arena = &arena};
     Boundary boundary = {0};
     for (int unit = 0; unit < pass->place->units.first; unit++)
         boundary = unit_forward(&trace, unit, boundary);

@@ -22,7 +22,8 @@ static Tensor sequences_upload(Backend *backend, Arena *arena, const void *host,
     return tensor;
 }
 
-KeyLayout inputs_upload_segments(Backend *backend, Arena *arena, const Segment *segments, int64_t count, int64_t most_keys)
+KeyLayout inputs_upload_segments(Backend *backend, Arena *arena, const Segment *segments, int64_t count,
+                                 int64_t most_keys)
 {
     Tensor uploaded = inputs_upload_indices(backend, arena, segments, count, sizeof(Segment) / sizeof(int32_t));
     return (KeyLayout){.segments = uploaded, .most_keys = most_keys};
@@ -39,7 +40,8 @@ static int64_t documents_find(const int32_t *positions, int64_t rows, Segment *s
     return count;
 }
 
-static void features_upload(Backend *backend, Arena *arena, const Batch *batch, Range sequences, Segment *segments, Inputs *inputs)
+static void features_upload(Backend *backend, Arena *arena, const Batch *batch, Range sequences, Segment *segments,
+                            Inputs *inputs)
 {
     int32_t length = (int32_t)batch->shape.length;
     int32_t keys = (int32_t)batch->shape.feature_length;
@@ -59,8 +61,9 @@ Inputs inputs_upload(Backend *backend, Arena *arena, const Batch *batch, Range s
     inputs.targets = sequences_upload(backend, arena, batch->targets, shape, sequences);
     inputs.positions = sequences_upload(backend, arena, batch->positions, shape, sequences);
 
-    int64_t documents = backend->tracing ? sequences.count * (batch->shape.has_documents ? length : 1)
-                                         : documents_find(batch->positions + sequences.first * length, inputs.ids.rows, segments);
+    int64_t documents = backend->tracing
+                            ? sequences.count * (batch->shape.has_documents ? length : 1)
+                            : documents_find(batch->positions + sequences.first * length, inputs.ids.rows, segments);
     inputs.keys = inputs_upload_segments(backend, arena, segments, documents, length);
     if (batch->shape.feature_length)
         features_upload(backend, arena, batch, sequences, segments ? segments + documents : NULL, &inputs);

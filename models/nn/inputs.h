@@ -1,4 +1,5 @@
-/* What one forward pass reads from the outside, on the device: a row for each token, and the segments that they form. */
+/* What one forward pass reads from the outside, on the device: a row for each token, and the segments that they form.
+ */
 #pragma once
 
 #include "data/batch.h"
@@ -18,7 +19,8 @@ typedef struct {
 
 /* Copies host indices to the device. They must stay untouched until the compute stream has finished. */
 Tensor inputs_upload_indices(Backend *backend, Arena *arena, const void *host, int64_t rows, int64_t columns);
-KeyLayout inputs_upload_segments(Backend *backend, Arena *arena, const Segment *segments, int64_t count, int64_t most_keys);
+KeyLayout inputs_upload_segments(Backend *backend, Arena *arena, const Segment *segments, int64_t count,
+                                 int64_t most_keys);
 
 /* The most segments that one sequence can need. */
 int64_t inputs_most_segments(BatchShape shape);

@@ -28,13 +28,16 @@ static void rms_norm_backward(Pass *pass, const Record *record)
 
 Residual nn_add_rms_norm(Pass *pass, Tensor x, Tensor addend, Norm norm)
 {
-    RmsNormForwardArgs args = {.x = x, .addend = addend, .weight = pass_weight(pass, norm.weight), .epsilon = norm.epsilon};
+    RmsNormForwardArgs args = {
+        .x = x, .addend = addend, .weight = pass_weight(pass, norm.weight), .epsilon = norm.epsilon};
     args.out = tape_output(pass, x, x.columns);
     args.inverse_rms = pass_take_floats(pass, x, 1);
     if (addend.data)
         args.sum = tape_output(pass, x, x.columns);
     kernel_rms_norm_forward(pass->backend, &args);
-    tape_record(pass, (Record){rms_norm_backward, {x, addend}, {args.out, args.sum}, args.inverse_rms, .parameter = norm.weight});
+    tape_record(
+        pass,
+        (Record){rms_norm_backward, {x, addend}, {args.out, args.sum}, args.inverse_rms, .parameter = norm.weight});
     return (Residual){args.sum, args.out};
 }
 

@@ -6,16 +6,17 @@
 bool placement_check_tensor(const Model *model, int64_t ranks, Error *error)
 {
     return ranks <= model->leaves ||
-           FAIL_INPUT(error, "tensor %lld needs at least %lld KV heads and this model has %lld; use tensor %lld%s", (long long)ranks,
-                      (long long)ranks, (long long)model->leaves, (long long)model->leaves, model->leaves > 1 ? " or less" : "");
+           FAIL_INPUT(error, "tensor %lld needs at least %lld KV heads and this model has %lld; use tensor %lld%s",
+                      (long long)ranks, (long long)ranks, (long long)model->leaves, (long long)model->leaves,
+                      model->leaves > 1 ? " or less" : "");
 }
 
 bool placement_check_pipeline(const Model *model, int64_t ranks, Error *error)
 {
     long long blocks = model_blocks(model).count;
     return ranks <= blocks ||
-           FAIL_INPUT(error, "pipeline %lld needs at least %lld layers and this model has %lld; use pipeline %lld%s", (long long)ranks,
-                      (long long)ranks, blocks, blocks, blocks > 1 ? " or less" : "");
+           FAIL_INPUT(error, "pipeline %lld needs at least %lld layers and this model has %lld; use pipeline %lld%s",
+                      (long long)ranks, (long long)ranks, blocks, blocks, blocks > 1 ? " or less" : "");
 }
 
 static Range stage_units(const Model *model, Axis pipeline, int stage)
@@ -56,7 +57,8 @@ Tensor placement_shard_shape(const Placement *place, Parameter parameter, DType 
     return tensor_rows(placement_shape(place, parameter, dtype), placement_shard(place, parameter));
 }
 
-int64_t placement_largest_unit(const Placement *place, Tensor (*shape_of)(const Placement *, Parameter, DType), DType dtype)
+int64_t placement_largest_unit(const Placement *place, Tensor (*shape_of)(const Placement *, Parameter, DType),
+                               DType dtype)
 {
     Arena arena = arena_measuring();
     for (int64_t unit = place->units.first; unit < range_end(place->units); unit++, arena.used = 0)
@@ -82,7 +84,9 @@ bool placement_owns(const Placement *place, Parameter parameter)
            (spec->uses == 1 || model_first_use(place->model, (Range){0, place->units.first}, parameter) < 0);
 }
 
-void placement_slices(Pool *pool, const Placement *place, Parameter parameter, const char *group, Tensor shard, SliceList *slices)
+void placement_slices(Pool *pool, const Placement *place, Parameter parameter, const char *group, Tensor shard,
+                      SliceList *slices)
 {
-    parameter_slices(pool, placement_spec(place, parameter), place->leaves, group, shard, placement_shard(place, parameter).first, slices);
+    parameter_slices(pool, placement_spec(place, parameter), place->leaves, group, shard,
+                     placement_shard(place, parameter).first, slices);
 }

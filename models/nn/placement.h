@@ -35,7 +35,8 @@ Range placement_shard(const Placement *place, Parameter parameter);
 Tensor placement_shard_shape(const Placement *place, Parameter parameter, DType dtype);
 
 /* The arena that suffices for any one of this rank's units to have a tensor of this shape for each parameter. */
-int64_t placement_largest_unit(const Placement *place, Tensor (*shape_of)(const Placement *, Parameter, DType), DType dtype);
+int64_t placement_largest_unit(const Placement *place, Tensor (*shape_of)(const Placement *, Parameter, DType),
+                               DType dtype);
 
 /* Lists the pipeline stages that hold a parameter, and gives their count. */
 int placement_stages(const Placement *place, Parameter parameter, int *stages);
@@ -45,4 +46,5 @@ int placement_stages(const Placement *place, Parameter parameter, int *stages);
 bool placement_owns(const Placement *place, Parameter parameter);
 
 /* Appends the slices in this rank's shard of a parameter, or of something shaped like it. */
-void placement_slices(Pool *pool, const Placement *place, Parameter parameter, const char *group, Tensor shard, SliceList *slices);
+void placement_slices(Pool *pool, const Placement *place, Parameter parameter, const char *group, Tensor shard,
+                      SliceList *slices);

@@ -73,7 +73,8 @@ Boundary unit_backward(Pass *pass, int unit, const Boundary *d_out)
 
     for (int i = tape->record_count - 1; i >= 0; i--) {
         const Record *record = &tape->records[i];
-        if (!record->out[0].data || tape_gradient(pass, record->out[0]).data || tape_gradient(pass, record->out[1]).data)
+        if (!record->out[0].data || tape_gradient(pass, record->out[0]).data ||
+            tape_gradient(pass, record->out[1]).data)
             record->backward(pass, record);
     }
 

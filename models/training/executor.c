@@ -18,10 +18,12 @@ static void micro_batch_forward(Executor *executor, const Batch *batch, int64_t 
     Flight *flight = flight_of(executor, micro_batch);
     Range share = data_share(&pass->place->mesh, batch->shape.sequences);
     Range sequences = range_share(share.count, micro_batch_count(executor), micro_batch);
-    Segment *segments = executor->segments ? executor->segments + sequences.first * inputs_most_segments(batch->shape) : NULL;
+    Segment *segments =
+        executor->segments ? executor->segments + sequences.first * inputs_most_segments(batch->shape) : NULL;
     flight_reset(flight);
     if (sequences.count)
-        flight->inputs = inputs_upload(pass->backend, &flight->arena, batch, (Range){share.first + sequences.first, sequences.count}, segments);
+        flight->inputs = inputs_upload(pass->backend, &flight->arena, batch,
+                                       (Range){share.first + sequences.first, sequences.count}, segments);
     flight_forward(pass, flight, &executor->work, next_unit);
 }
 
@@ -121,7 +123,8 @@ void executor_evaluate(Executor *executor, const Batch *batch, float loss_scale)
     sends_finish(executor);
 }
 
-static Executor executor_create(Pool *pool, const Placement *place, Backend *backend, Workload workload, int64_t micro_batches)
+static Executor executor_create(Pool *pool, const Placement *place, Backend *backend, Workload workload,
+                                int64_t micro_batches)
 {
     Executor executor = {
         .pass = {.place = place, .backend = backend},
@@ -145,12 +148,14 @@ ExecutorSize executor_measure(const Placement *place, const Backend *backend, Wo
 {
     Pool pool = {0};
     Axis data = place->mesh.data;
-    ExecutorSize size = {.micro_batches = divide_up(divide_up(workload.shape.sequences, data.size), workload.micro_batch)};
+    ExecutorSize size = {.micro_batches =
+                             divide_up(divide_up(workload.shape.sequences, data.size), workload.micro_batch)};
     size.flights = schedule_1f1b(&pool, place->mesh.pipeline, size.micro_batches).in_flight;
 
     /* A batch that gives every data rank one micro-batch, as large as this rank's largest. */
     Batch batch = {.shape = workload.shape};
-    batch.shape.sequences = data.size * max_i64(1, divide_up(data_share(&place->mesh, workload.shape.sequences).count, size.micro_batches));
+    batch.shape.sequences =
+        data.size * max_i64(1, divide_up(data_share(&place->mesh, workload.shape.sequences).count, size.micro_batches));
     Backend tracing = backend_tracing(backend);
     Executor trace = executor_create(&pool, place, &tracing, workload, 1);
     executor_train(&trace, &batch, 1.0f);
@@ -189,7 +194,8 @@ bool executor_open(Pool *pool, TrainState *state, Workload workload, Executor *e
     Pass *pass = &executor->pass;
     pass->weights = state->weights;
     pass->sinks = state->gradients.sinks;
-    pass->loss = (GradientSink){tensor_columns(state->totals, (Range){TOTAL_LOSS, 1}), .fault = state_total(state, TOTAL_LOSS_FAULT)};
+    pass->loss = (GradientSink){tensor_columns(state->totals, (Range){TOTAL_LOSS, 1}),
+                                .fault = state_total(state, TOTAL_LOSS_FAULT)};
     pass->rotary_table = rotary_table(state->backend, &block, place->model->rotary, workload.shape.length);
     return true;
 }

@@ -21,7 +21,8 @@ static Tensor inbox_shape(const Placement *place, Parameter parameter, DType dty
     return data_inbox_shape(&place->mesh, placement_shape(place, parameter, dtype));
 }
 
-Gradients gradients_create(Pool *pool, const Placement *place, Backend *backend, bool sharded, Tensor faults, Arena *arena, Arena *buffers)
+Gradients gradients_create(Pool *pool, const Placement *place, Backend *backend, bool sharded, Tensor faults,
+                           Arena *arena, Arena *buffers)
 {
     int count = place->model->parameter_count;
     DType dtype = place->numerics.gradient;
@@ -74,7 +75,8 @@ void gradients_begin_unit(Gradients *gradients, int unit)
     for (int i = 0; i < place->model->units[unit].parameter_count; i++) {
         Parameter parameter = place->model->units[unit].parameters[i];
         if (parameter_learns(place, parameter))
-            gradients->sinks[parameter.index].sums = arena_tensor(buffer, placement_shape(place, parameter, place->numerics.gradient));
+            gradients->sinks[parameter.index].sums =
+                arena_tensor(buffer, placement_shape(place, parameter, place->numerics.gradient));
     }
 }
 
@@ -135,7 +137,8 @@ void gradients_finish(Gradients *gradients)
         if (stage_count == 1)
             continue;
         Tensor shard = tensor_flatten(gradients->shards[parameter.index]);
-        pipeline_sum(&place->mesh, gradients->backend, gradients->stages, stage_count, shard, arena_tensor(&gradients->inbox, shard));
+        pipeline_sum(&place->mesh, gradients->backend, gradients->stages, stage_count, shard,
+                     arena_tensor(&gradients->inbox, shard));
         gradients->inbox.used = 0;
     }
 }

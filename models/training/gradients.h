@@ -24,7 +24,8 @@ typedef struct {
 } Gradients;
 
 /* `faults` has an element for each parameter. */
-Gradients gradients_create(Pool *pool, const Placement *place, Backend *backend, bool sharded, Tensor faults, Arena *arena, Arena *buffers);
+Gradients gradients_create(Pool *pool, const Placement *place, Backend *backend, bool sharded, Tensor faults,
+                           Arena *arena, Arena *buffers);
 
 /* The largest chain that cannot overflow a sum of `chains` of them. */
 float gradient_limit(int64_t chains);

@@ -20,7 +20,8 @@ static bool change_refuse(Comparison *comparison, const char *key, const char *d
     const Node *old = node_nearest(snapshot->recipe, key);
     if (!detail)
         detail = old->text ? pool_format(&comparison->pool, "was %s", old->text) : "was different";
-    error_set(comparison->error, ERROR_INPUT, "%s %s in the %lld steps already trained in %s", key, detail, (long long)snapshot->step, snapshot->checkpoint.folder);
+    error_set(comparison->error, ERROR_INPUT, "%s %s in the %lld steps already trained in %s", key, detail,
+              (long long)snapshot->step, snapshot->checkpoint.folder);
     recipe_locate(&comparison->job->recipe, key, comparison->error);
     return false;
 }
@@ -79,7 +80,8 @@ static bool sources_compare(Comparison *comparison, int stage)
         const char *key = pool_format(&comparison->pool, "data.sources.%s", name);
         if (share && index < 0)
             return change_refuse(comparison, key, "is missing, but was used");
-        if (share && (!digest || !digest->text || strcmp(digest->text, now->data.sources[index].training_digest.hex) != 0))
+        if (share &&
+            (!digest || !digest->text || strcmp(digest->text, now->data.sources[index].training_digest.hex) != 0))
             return change_refuse(comparison, key, "had other text, or another share held out,");
         if (index >= 0 && share != mixture_share(now->curriculum.stages[stage].mixture, now->data.names.count, index))
             return change_refuse(comparison, stage_key(comparison, stage, "mixture"), NULL);
@@ -101,15 +103,16 @@ static bool stage_compare(Comparison *comparison, int index, int64_t trained, bo
         return change_refuse(comparison, "curriculum", "had more stages");
     const Stage *now = &comparison->job->recipe.curriculum.stages[index];
     const Stage *before = &comparison->before.curriculum.stages[index];
-    const char *key = now->sequence_length != before->sequence_length                ? "sequence_length"
-                      : now->batch_size != before->batch_size                        ? "batch_size"
+    const char *key = now->sequence_length != before->sequence_length                 ? "sequence_length"
+                      : now->batch_size != before->batch_size                         ? "batch_size"
                       : now->steps < trained || (left_behind && now->steps > trained) ? "steps"
-                                                                                     : NULL;
+                                                                                      : NULL;
     if (!key && !rates_agree(now, before, trained)) {
         key = fields_difference(learning_rate_fields, &now->learning_rate, &before->learning_rate);
         key = key ? pool_format(&comparison->pool, "learning_rate.%s", key) : "steps";
     }
-    return key ? change_refuse(comparison, stage_key(comparison, index, key), NULL) : sources_compare(comparison, index);
+    return key ? change_refuse(comparison, stage_key(comparison, index, key), NULL)
+               : sources_compare(comparison, index);
 }
 
 static bool stages_compare(Comparison *comparison)
@@ -135,8 +138,8 @@ bool history_check_model(const Job *job, const Snapshot *snapshot, Error *error)
 bool history_check(const Job *job, const Snapshot *snapshot, Error *error)
 {
     Comparison comparison = {.job = job, .snapshot = snapshot, .error = error};
-    bool ok = recipe_read(&comparison.pool, snapshot->recipe, &comparison.before, error) && models_compare(&comparison, true) &&
-              settings_compare(&comparison) && stages_compare(&comparison);
+    bool ok = recipe_read(&comparison.pool, snapshot->recipe, &comparison.before, error) &&
+              models_compare(&comparison, true) && settings_compare(&comparison) && stages_compare(&comparison);
     pool_free(&comparison.pool);
     return ok;
 }

@@ -10,10 +10,9 @@
 static Digest curriculum_hash(Pool *pool, const Job *job)
 {
     const Recipe *recipe = &job->recipe;
-    json_t *identity = json_own(pool, json_pack("{s:I,s:o,s:o,s:s,s:o}", "seed", (json_int_t)recipe->seed,
-                                                "stages", curriculum_write(&recipe->curriculum, recipe->data.names),
-                                                "optimizer", optimizer_write(&recipe->optimizer),
-                                                "tokenizer", job->tokenizer.name,
+    json_t *identity = json_own(pool, json_pack("{s:I,s:o,s:o,s:s,s:o}", "seed", (json_int_t)recipe->seed, "stages",
+                                                curriculum_write(&recipe->curriculum, recipe->data.names), "optimizer",
+                                                optimizer_write(&recipe->optimizer), "tokenizer", job->tokenizer.name,
                                                 "data", dataset_identity(&recipe->data)));
     /* Mixtures enter as the sampler counts them, so that {a: 1} and {a: 100} are the same. */
     for (int i = 0; i < recipe->curriculum.count; i++) {
@@ -33,16 +32,19 @@ static Digest curriculum_hash(Pool *pool, const Job *job)
 static bool job_read(Pool *pool, const char *path, Names overrides, int64_t room, Job *job, Error *error)
 {
     Recipe *recipe = &job->recipe;
-    if (!recipe_load(pool, path, overrides, recipe, error) || !model_from_config(pool, recipe->config, &job->model, error))
+    if (!recipe_load(pool, path, overrides, recipe, error) ||
+        !model_from_config(pool, recipe->config, &job->model, error))
         return false;
     if (!tokenizer_open(recipe->tokenizer, &job->tokenizer, error)) {
         recipe_locate(recipe, "tokenizer", error);
         return false;
     }
     if (job->model.vocabulary < job->tokenizer.vocabulary)
-        return FAIL_NODE(node_nearest(recipe->config, "vocab_size"), error, "is %lld, but the %s tokenizer has %lld ids; raise it",
-                         (long long)job->model.vocabulary, job->tokenizer.name, (long long)job->tokenizer.vocabulary);
-    if (!dataset_load(pool, &recipe->data, &job->tokenizer, room, error) || !curriculum_resolve(pool, &recipe->curriculum, &recipe->data, error))
+        return FAIL_NODE(node_nearest(recipe->config, "vocab_size"), error,
+                         "is %lld, but the %s tokenizer has %lld ids; raise it", (long long)job->model.vocabulary,
+                         job->tokenizer.name, (long long)job->tokenizer.vocabulary);
+    if (!dataset_load(pool, &recipe->data, &job->tokenizer, room, error) ||
+        !curriculum_resolve(pool, &recipe->curriculum, &recipe->data, error))
         return false;
     job->curriculum_hash = curriculum_hash(pool, job);
     return true;
@@ -54,7 +56,8 @@ bool job_load(Pool *pool, const World *world, const char *path, Names overrides,
         return false;
     Digest first = job->curriculum_hash;
     world_broadcast(world, 0, &first, sizeof first);
-    bool same = strcmp(first.hex, job->curriculum_hash.hex) == 0 ||
-                FAIL_INPUT(error, "%s or its data differs from what rank 0 read; every host needs the same files", path);
+    bool same =
+        strcmp(first.hex, job->curriculum_hash.hex) == 0 ||
+        FAIL_INPUT(error, "%s or its data differs from what rank 0 read; every host needs the same files", path);
     return world_agree(world, same, error);
 }

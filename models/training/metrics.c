@@ -37,7 +37,8 @@ bool metrics_open(Pool *pool, const char *run, int64_t step, Metrics *metrics, E
     metrics->file = fopen(metrics->path, "a+e");
     if (metrics->file)
         pool_defer(pool, file_close, metrics->file);
-    return (metrics->file && ftruncate(fileno(metrics->file), lines_kept(metrics->file, step)) == 0 && fseeko(metrics->file, 0, SEEK_END) == 0) ||
+    return (metrics->file && ftruncate(fileno(metrics->file), lines_kept(metrics->file, step)) == 0 &&
+            fseeko(metrics->file, 0, SEEK_END) == 0) ||
            FAIL_RUN(error, "cannot write %s: %s", metrics->path, strerror(errno));
 }
 
@@ -59,7 +60,8 @@ bool metrics_append(const Metrics *metrics, const StepRecord *record, Error *err
         json_object_set_new(line, "val_loss", json_measured(record->validation_loss));
     if (result->diverged)
         json_object_set_new(line, "diverged", json_string(result->diverged));
-    bool ok = json_dumpf(line, metrics->file, 0) == 0 && fputc('\n', metrics->file) != EOF && fflush(metrics->file) == 0;
+    bool ok =
+        json_dumpf(line, metrics->file, 0) == 0 && fputc('\n', metrics->file) != EOF && fflush(metrics->file) == 0;
     if (!ok)
         error_set(error, ERROR_FAILED, "cannot write %s: %s", metrics->path, strerror(errno));
     json_decref(line);

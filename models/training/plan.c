@@ -42,7 +42,8 @@ static bool mesh_check(const Job *job, MeshShape shape, int ranks, Error *error)
 {
     const Recipe *recipe = &job->recipe;
     if (recipe->parallel.context > 1)
-        return FAIL_NODE(node_nearest(recipe->root, "parallel.context"), error, "must be 1: context parallelism is not available");
+        return FAIL_NODE(node_nearest(recipe->root, "parallel.context"), error,
+                         "must be 1: context parallelism is not available");
     if (!placement_check_tensor(&job->model, shape.tensor, error))
         return recipe_refuse(recipe, "parallel.tensor", error);
     if (!placement_check_pipeline(&job->model, shape.pipeline, error))
@@ -51,11 +52,16 @@ static bool mesh_check(const Job *job, MeshShape shape, int ranks, Error *error)
         return true;
     long long group = shape.tensor * shape.pipeline;
     if (recipe->parallel.ranks.data == AUTOMATIC)
-        error_set(error, ERROR_INPUT, "tensor %lld x pipeline %lld needs a multiple of %lld ranks and this job has %d; use mpirun -n %lld, or change parallel",
+        error_set(error, ERROR_INPUT,
+                  "tensor %lld x pipeline %lld needs a multiple of %lld ranks and this job has %d; use mpirun -n %lld, "
+                  "or change parallel",
                   (long long)shape.tensor, (long long)shape.pipeline, group, ranks, (long long)mesh_shape_ranks(shape));
     else
-        error_set(error, ERROR_INPUT, "data %lld x tensor %lld x pipeline %lld needs %lld ranks and this job has %d; use mpirun -n %lld, or change parallel",
-                  (long long)shape.data, (long long)shape.tensor, (long long)shape.pipeline, shape.data * group, ranks, shape.data * group);
+        error_set(error, ERROR_INPUT,
+                  "data %lld x tensor %lld x pipeline %lld needs %lld ranks and this job has %d; use mpirun -n %lld, "
+                  "or change parallel",
+                  (long long)shape.data, (long long)shape.tensor, (long long)shape.pipeline, shape.data * group, ranks,
+                  shape.data * group);
     return recipe_refuse(recipe, "parallel", error);
 }
 
@@ -74,7 +80,8 @@ static Workload workload_choose(const Recipe *recipe, const Parallel *parallel, 
 int64_t memory_plan_total(const MemoryPlan *memory)
 {
     const StateBytes *state = &memory->state;
-    return state->weights + state->gradients + state->moments + state->buffers + memory->activations + memory->data + memory->process;
+    return state->weights + state->gradients + state->moments + state->buffers + memory->activations + memory->data +
+           memory->process;
 }
 
 static MemoryPlan rank_measure(const Job *job, const Backend *backend, Plan *plan, int rank)
@@ -84,7 +91,8 @@ static MemoryPlan rank_measure(const Job *job, const Backend *backend, Plan *pla
     Placement place = placement_create(&pool, &job->model, plan->numerics, mesh_create(ranks, rank, NULL));
     MemoryPlan memory = {
         .state = state_measure(&place, backend, plan->parallel.shard),
-        .process = PROCESS_BYTES + (mesh_shape_ranks(ranks) > 1 ? MPI_BYTES : 0) + backend->threads * backend->kernels.scratch_bytes,
+        .process = PROCESS_BYTES + (mesh_shape_ranks(ranks) > 1 ? MPI_BYTES : 0) +
+                   backend->threads * backend->kernels.scratch_bytes,
     };
     for (int i = 0; i < job->recipe.curriculum.count; i++) {
         ExecutorSize size = executor_measure(&place, backend, plan->workloads[i]);
@@ -154,7 +162,8 @@ static void plan_search(const Job *job, const Backend *backend, Plan *plan)
 bool plan_create(Pool *pool, const Job *job, const Backend *backend, Resources resources, Plan *plan, Error *error)
 {
     const Recipe *recipe = &job->recipe;
-    *plan = (Plan){.parallel = {mesh_choose(recipe->parallel.ranks, &job->model, resources.ranks), .context = 1}, .limit = resources.memory};
+    *plan = (Plan){.parallel = {mesh_choose(recipe->parallel.ranks, &job->model, resources.ranks), .context = 1},
+                   .limit = resources.memory};
     if (!numerics_choose(recipe->numerics, backend, &plan->numerics, error)) {
         node_blame(node_get(recipe->root, "numerics"), error);
         return false;
@@ -175,7 +184,9 @@ bool plan_check_fits(const Plan *plan, const Job *job, Error *error)
         return true;
     const Parallel *asked = &job->recipe.parallel;
     bool constrained = asked->shard == SHARD_OPTIMIZER || asked->recompute == RECOMPUTE_NONE || asked->micro_batch > 1;
-    error_set(error, ERROR_INPUT, "the run does not fit in memory: a rank needs %s and has %s; %suse more hosts, or a smaller model or sequence_length",
+    error_set(error, ERROR_INPUT,
+              "the run does not fit in memory: a rank needs %s and has %s; %suse more hosts, or a smaller model or "
+              "sequence_length",
               number_as_size(plan->peak).text, number_as_size(plan->limit).text,
               constrained ? "set parallel.shard, recompute and micro_batch to auto, " : "");
     return recipe_refuse(&job->recipe, "parallel", error);

@@ -31,7 +31,8 @@ typedef struct {
 } Plan;
 
 /* Refuses a layout that the ranks or the model rule out. If nothing fits in memory, gives the smallest plan. */
-MUST_CHECK bool plan_create(Pool *pool, const Job *job, const Backend *backend, Resources resources, Plan *plan, Error *error);
+MUST_CHECK bool plan_create(Pool *pool, const Job *job, const Backend *backend, Resources resources, Plan *plan,
+                            Error *error);
 
 MUST_CHECK bool plan_check_fits(const Plan *plan, const Job *job, Error *error);
 

@@ -18,8 +18,9 @@ json_t *provenance_operator_versions(void)
 json_t *provenance_hardware(const World *world, const Backend *backend)
 {
     Pool pool = {0};
-    json_t *hardware = json_pack("{s:s,s:o,s:s,s:i,s:i}", "device", backend->device_name, "processor", json_text(host_processor(&pool)),
-                                 "kernels", backend->kernels_name, "ranks", world->size, "threads", backend->threads);
+    json_t *hardware = json_pack("{s:s,s:o,s:s,s:i,s:i}", "device", backend->device_name, "processor",
+                                 json_text(host_processor(&pool)), "kernels", backend->kernels_name, "ranks",
+                                 world->size, "threads", backend->threads);
     pool_free(&pool);
     return hardware;
 }
@@ -28,6 +29,7 @@ json_t *provenance_environment(void)
 {
     struct utsname system = {0};
     uname(&system);
-    return json_pack("{s:s,s:s,s:s,s:s,s:s++++}", "minx", MINX_VERSION, "compiler", MINX_COMPILER, "mpi", transport_library(), "hdf5",
-                     shard_file_library(), "system", system.sysname, " ", system.release, " ", system.machine);
+    return json_pack("{s:s,s:s,s:s,s:s,s:s++++}", "minx", MINX_VERSION, "compiler", MINX_COMPILER, "mpi",
+                     transport_library(), "hdf5", shard_file_library(), "system", system.sysname, " ", system.release,
+                     " ", system.machine);
 }

@@ -57,7 +57,8 @@ static const Field recipe_fields[] = {
 bool recipe_read(Pool *pool, const Node *root, Recipe *recipe, Error *error)
 {
     *recipe = (Recipe){.root = root};
-    if (!fields_read(root, recipe_fields, recipe, error) || !fields_read(recipe->model_node, model_fields, recipe, error) ||
+    if (!fields_read(root, recipe_fields, recipe, error) ||
+        !fields_read(recipe->model_node, model_fields, recipe, error) ||
         !dataset_read(pool, recipe->data_node, &recipe->data, error) ||
         !curriculum_read(pool, recipe->curriculum_node, recipe->data.names, &recipe->curriculum, error) ||
         !optimizer_read(recipe->optimizer_node, &recipe->optimizer, error))
@@ -117,7 +118,8 @@ bool recipe_load(Pool *pool, const char *path, Names overrides, Recipe *recipe, 
     if (!yaml_read(pool, path, &root, error))
         return false;
     if (root->kind != NODE_MAP)
-        return FAIL_INPUT(error, "%s is %s; a recipe has the keys model, data and curriculum", path, root->kind == NODE_NULL ? "empty" : "not a recipe");
+        return FAIL_INPUT(error, "%s is %s; a recipe has the keys model, data and curriculum", path,
+                          root->kind == NODE_NULL ? "empty" : "not a recipe");
     for (int i = 0; i < overrides.count; i++)
         if (!override_apply(pool, root, overrides.items[i], error))
             return false;
@@ -131,8 +133,9 @@ bool recipe_load(Pool *pool, const char *path, Names overrides, Recipe *recipe, 
 json_t *recipe_write(const Recipe *recipe, json_t *config)
 {
     json_t *plain = fields_write(recipe_fields, recipe);
-    json_t *nested = json_pack("{s:{s:O},s:o,s:o,s:o}", "model", "config", config, "data", dataset_write(&recipe->data), "curriculum",
-                               curriculum_write(&recipe->curriculum, recipe->data.names), "optimizer", optimizer_write(&recipe->optimizer));
+    json_t *nested = json_pack("{s:{s:O},s:o,s:o,s:o}", "model", "config", config, "data", dataset_write(&recipe->data),
+                               "curriculum", curriculum_write(&recipe->curriculum, recipe->data.names), "optimizer",
+                               optimizer_write(&recipe->optimizer));
     json_t *ordered = json_object();
     for (const Field *field = recipe_fields; field->key; field++)
         json_object_set(ordered, field->key, json_object_get(field->type == FIELD_NODE ? nested : plain, field->key));

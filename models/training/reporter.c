@@ -5,7 +5,8 @@
 Reporter reporter_create(Pool *pool, Log *log, const Sampler *sampler, int64_t step)
 {
     int sources = sampler->dataset->names.count;
-    Reporter reporter = {log, sampler, POOL_NEW(pool, Position, sources), .next_notice = POOL_NEW(pool, int64_t, sources)};
+    Reporter reporter = {log, sampler, POOL_NEW(pool, Position, sources),
+                         .next_notice = POOL_NEW(pool, int64_t, sources)};
     sampler_positions(sampler, step, reporter.positions);
     for (int i = 0; i < sources; i++)
         reporter.next_notice[i] = reporter.positions[i].epoch + 1;
@@ -21,7 +22,8 @@ static void epochs_report(Reporter *reporter, int64_t step)
         int64_t epoch = reporter->positions[i].epoch;
         if (epoch < reporter->next_notice[i] || step == curriculum_steps(reporter->sampler->curriculum))
             continue;
-        log_notice(reporter->log, "the source '%s' is used up and starts epoch %lld", names->items[i], (long long)epoch + 1);
+        log_notice(reporter->log, "the source '%s' is used up and starts epoch %lld", names->items[i],
+                   (long long)epoch + 1);
         reporter->next_notice[i] = 2 * epoch + 1;
     }
 }
@@ -31,16 +33,20 @@ void reporter_step(Reporter *reporter, const StepRecord *record, bool milestone)
     const Curriculum *curriculum = reporter->sampler->curriculum;
     int64_t steps = curriculum_steps(curriculum);
     double pace = record->seconds / (double)record->tokens;
-    reporter->seconds_per_token += (reporter->seconds_per_token > 0.0 ? 0.2 : 1.0) * (pace - reporter->seconds_per_token);
-    double seconds_left = (double)(curriculum_tokens(curriculum, steps) - record->total_tokens) * reporter->seconds_per_token;
+    reporter->seconds_per_token +=
+        (reporter->seconds_per_token > 0.0 ? 0.2 : 1.0) * (pace - reporter->seconds_per_token);
+    double seconds_left =
+        (double)(curriculum_tokens(curriculum, steps) - record->total_tokens) * reporter->seconds_per_token;
 
     char validation[32] = "";
     if (record->evaluated)
         snprintf(validation, sizeof validation, "  val_loss %.4f", record->validation_loss);
-    log_progress(reporter->log, milestone || record->evaluated, "step %lld/%lld  loss %.4f%s  %s tokens/s  %s left", (long long)record->step,
-                 (long long)steps, record->result.loss, validation, number_as_count((int64_t)(1.0 / reporter->seconds_per_token)).text,
+    log_progress(reporter->log, milestone || record->evaluated, "step %lld/%lld  loss %.4f%s  %s tokens/s  %s left",
+                 (long long)record->step, (long long)steps, record->result.loss, validation,
+                 number_as_count((int64_t)(1.0 / reporter->seconds_per_token)).text,
                  number_as_duration(seconds_left).text);
     if (record->result.diverged)
-        log_notice(reporter->log, "step %lld diverged at %s and changed nothing", (long long)record->step, record->result.diverged);
+        log_notice(reporter->log, "step %lld diverged at %s and changed nothing", (long long)record->step,
+                   record->result.diverged);
     epochs_report(reporter, record->step);
 }

@@ -51,8 +51,8 @@ bool run_find_checkpoint(Pool *pool, const char *path, const char **checkpoint, 
     if (!run_list_checkpoints(pool, path, &list, error))
         return false;
     if (!list.count)
-        return FAIL_INPUT(error, "%s %s; give a run's folder or one of its " CHECKPOINTS "/" STEP_PREFIX "* folders", path,
-                          path_exists(path) ? "holds no complete checkpoint" : "does not exist");
+        return FAIL_INPUT(error, "%s %s; give a run's folder or one of its " CHECKPOINTS "/" STEP_PREFIX "* folders",
+                          path, path_exists(path) ? "holds no complete checkpoint" : "does not exist");
     *checkpoint = run_checkpoint_path(pool, path, list.steps[list.count - 1]);
     return true;
 }

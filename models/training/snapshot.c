@@ -31,7 +31,8 @@ bool snapshot_open(Pool *pool, const char *path, Snapshot *snapshot, Error *erro
 {
     const char *folder = NULL;
     *snapshot = (Snapshot){0};
-    return run_find_checkpoint(pool, path, &folder, error) && checkpoint_open(pool, folder, &snapshot->checkpoint, error) &&
+    return run_find_checkpoint(pool, path, &folder, error) &&
+           checkpoint_open(pool, folder, &snapshot->checkpoint, error) &&
            fields_read_known(snapshot->checkpoint.manifest, snapshot_fields, snapshot, error);
 }
 
@@ -59,7 +60,8 @@ const char *snapshot_changed_operator(const Snapshot *snapshot)
     const Node *recorded = snapshot->operator_versions;
     const char *changed = NULL;
     for (int i = 0; !changed && recorded->kind == NODE_MAP && i < recorded->count; i++)
-        if (!json_equal(json_object_get(current, recorded->children[i]->key), json_own(&pool, json_from_node(recorded->children[i]))))
+        if (!json_equal(json_object_get(current, recorded->children[i]->key),
+                        json_own(&pool, json_from_node(recorded->children[i]))))
             changed = recorded->children[i]->key;
     pool_free(&pool);
     return changed;
@@ -73,21 +75,26 @@ bool snapshot_load(const Snapshot *snapshot, TrainState *state, Error *error)
     state->weights->publish(state->weights);
     Label found = fingerprint_text(state_fingerprint(state));
     return strcmp(found.text, snapshot->fingerprint) == 0 ||
-           FAIL_INPUT(error, "%s is damaged: its tensors have the fingerprint %s and its manifest says %s", snapshot->checkpoint.folder,
-                      found.text, snapshot->fingerprint);
+           FAIL_INPUT(error, "%s is damaged: its tensors have the fingerprint %s and its manifest says %s",
+                      snapshot->checkpoint.folder, found.text, snapshot->fingerprint);
 }
 
-static json_t *manifest_describe(Pool *pool, const Job *job, const Plan *plan, const Progress *progress, TrainState *state)
+static json_t *manifest_describe(Pool *pool, const Job *job, const Plan *plan, const Progress *progress,
+                                 TrainState *state)
 {
     const Recipe *recipe = &job->recipe;
-    Sampler sampler = sampler_create(pool, &recipe->data, &recipe->curriculum, (uint64_t)recipe->seed, progress->origin);
+    Sampler sampler =
+        sampler_create(pool, &recipe->data, &recipe->curriculum, (uint64_t)recipe->seed, progress->origin);
     Position *positions = POOL_NEW(pool, Position, recipe->data.names.count);
     sampler_positions(&sampler, progress->step, positions);
     Parallel layout = plan->parallel;
     layout.micro_batch = plan->workloads[curriculum_locate(&recipe->curriculum, progress->step).stage].micro_batch;
 
     Label fingerprint = fingerprint_text(state_fingerprint(state));
-    Snapshot counts = {.step = progress->step, .updates = state->updates, .diverged_in_a_row = progress->diverged_in_a_row, .fingerprint = fingerprint.text};
+    Snapshot counts = {.step = progress->step,
+                       .updates = state->updates,
+                       .diverged_in_a_row = progress->diverged_in_a_row,
+                       .fingerprint = fingerprint.text};
     json_t *manifest = json_own(pool, fields_write(snapshot_fields, &counts));
     json_object_set_new(manifest, "curriculum_hash", json_string(job->curriculum_hash.hex));
     json_object_set_new(manifest, "numerics", json_string(numerics_names[plan->numerics.choice]));
@@ -104,7 +111,8 @@ static json_t *manifest_describe(Pool *pool, const Job *job, const Plan *plan, c
     return manifest;
 }
 
-bool snapshot_save(const Job *job, const Plan *plan, const Progress *progress, TrainState *state, const char *folder, Error *error)
+bool snapshot_save(const Job *job, const Plan *plan, const Progress *progress, TrainState *state, const char *folder,
+                   Error *error)
 {
     Pool pool = {0};
     json_t *manifest = manifest_describe(&pool, job, plan, progress, state);

@@ -23,7 +23,8 @@ typedef struct {
 MUST_CHECK bool snapshot_open(Pool *pool, const char *path, Snapshot *snapshot, Error *error);
 
 /* Reads a manifest's `origin` or `positions` for the sources of `dataset`. One that it lacks is at its beginning. */
-MUST_CHECK bool snapshot_positions(Pool *pool, const Node *node, const Dataset *dataset, Position **positions, Error *error);
+MUST_CHECK bool snapshot_positions(Pool *pool, const Node *node, const Dataset *dataset, Position **positions,
+                                   Error *error);
 
 /* The first operator that now gives other bits than when the checkpoint was written, or NULL. */
 const char *snapshot_changed_operator(const Snapshot *snapshot);
@@ -32,4 +33,5 @@ const char *snapshot_changed_operator(const Snapshot *snapshot);
 MUST_CHECK bool snapshot_load(const Snapshot *snapshot, TrainState *state, Error *error);
 
 /* Collective. */
-MUST_CHECK bool snapshot_save(const Job *job, const Plan *plan, const Progress *progress, TrainState *state, const char *folder, Error *error);
+MUST_CHECK bool snapshot_save(const Job *job, const Plan *plan, const Progress *progress, TrainState *state,
+                              const char *folder, Error *error);

@@ -21,12 +21,14 @@ static void state_lay_out(Pool *pool, TrainState *state, ShardMode mode, Arenas 
                              : weights_resident(pool, place, state->backend, &arenas->weights);
     state->totals = arena_tensor(&arenas->buffers, tensor_shape(DTYPE_I64, 1, TOTAL_FAULTS + count));
     Tensor faults = tensor_columns(state->totals, (Range){TOTAL_FAULTS, count});
-    state->gradients = gradients_create(pool, place, state->backend, sharded, faults, &arenas->gradients, &arenas->buffers);
+    state->gradients =
+        gradients_create(pool, place, state->backend, sharded, faults, &arenas->gradients, &arenas->buffers);
     for (int moment = 0; moment < COUNT_OF(state->moments); moment++) {
         state->moments[moment] = POOL_NEW(pool, Tensor, count);
         for (Parameter parameter = {0}; parameter.index < count; parameter.index++)
             if (state->gradients.shards[parameter.index].data)
-                state->moments[moment][parameter.index] = arena_tensor(&arenas->moments, placement_shard_shape(place, parameter, DTYPE_F32));
+                state->moments[moment][parameter.index] =
+                    arena_tensor(&arenas->moments, placement_shard_shape(place, parameter, DTYPE_F32));
     }
 }
 
@@ -46,9 +48,11 @@ static SliceList slices_list(Pool *pool, const TrainState *state, bool (*include
     for (Parameter parameter = {0}; parameter.index < state->place->model->parameter_count; parameter.index++) {
         if (!includes(state->place, parameter))
             continue;
-        placement_slices(pool, state->place, parameter, WEIGHTS_GROUP, state->weights->shards[parameter.index], &slices);
+        placement_slices(pool, state->place, parameter, WEIGHTS_GROUP, state->weights->shards[parameter.index],
+                         &slices);
         for (int moment = 0; moment < COUNT_OF(state->moments); moment++)
-            placement_slices(pool, state->place, parameter, moment_groups[moment], state->moments[moment][parameter.index], &slices);
+            placement_slices(pool, state->place, parameter, moment_groups[moment],
+                             state->moments[moment][parameter.index], &slices);
     }
     return slices;
 }
@@ -58,7 +62,8 @@ static void weights_settle(void *weights)
     ((Weights *)weights)->settle(weights);
 }
 
-bool state_open(Pool *pool, const World *world, const Placement *place, Backend *backend, ShardMode mode, TrainState *state, Error *error)
+bool state_open(Pool *pool, const World *world, const Placement *place, Backend *backend, ShardMode mode,
+                TrainState *state, Error *error)
 {
     StateBytes bytes = state_measure(place, backend, mode);
     Arena block;
@@ -90,7 +95,8 @@ void state_initialise(TrainState *state, uint64_t seed)
     for (Parameter parameter = {0}; parameter.index < state->place->model->parameter_count; parameter.index++) {
         const ParameterSpec *spec = placement_spec(state->place, parameter);
         SliceList slices = {0};
-        placement_slices(&pool, state->place, parameter, WEIGHTS_GROUP, state->weights->shards[parameter.index], &slices);
+        placement_slices(&pool, state->place, parameter, WEIGHTS_GROUP, state->weights->shards[parameter.index],
+                         &slices);
         for (int i = 0; i < slices.count; i++) {
             Patch patch = slice_patch(&slices.items[i], random_key(seed, "initialise"));
             kernel_initialise(state->backend, &(InitialiseArgs){patch, spec->mean, spec->deviation});

@@ -43,7 +43,8 @@ typedef struct {
 StateBytes state_measure(const Placement *place, const Backend *backend, ShardMode mode);
 
 /* The weights are left to be initialised or loaded. Free the pool on every rank at once. */
-MUST_CHECK bool state_open(Pool *pool, const World *world, const Placement *place, Backend *backend, ShardMode mode, TrainState *state, Error *error);
+MUST_CHECK bool state_open(Pool *pool, const World *world, const Placement *place, Backend *backend, ShardMode mode,
+                           TrainState *state, Error *error);
 
 /* Each element is a function of the seed, its tensor's name and its global index. */
 void state_initialise(TrainState *state, uint64_t seed);

@@ -28,12 +28,14 @@ static Totals totals_collect(TrainState *state)
     const Placement *place = state->place;
     const int64_t *own = state_take_totals(state);
     /* Every tensor rank has computed the same loss. */
-    Totals totals = {.loss = place->mesh.tensor.index == 0 ? own[TOTAL_LOSS] : 0, .loss_faulted = own[TOTAL_LOSS_FAULT]};
+    Totals totals = {.loss = place->mesh.tensor.index == 0 ? own[TOTAL_LOSS] : 0,
+                     .loss_faulted = own[TOTAL_LOSS_FAULT]};
     for (int i = 0; i < SQUARE_SUM_LIMBS; i++)
         totals.squares[i] = own[TOTAL_SQUARES + i];
     for (int i = 0; i < place->model->parameter_count; i++)
         if (own[TOTAL_FAULTS + i])
-            totals.faulted = 1 + MOST_PARTS * i + parameter_part_at(&place->model->parameters[i], place->leaves, own[TOTAL_FAULTS + i] - 1);
+            totals.faulted = 1 + MOST_PARTS * i +
+                             parameter_part_at(&place->model->parameters[i], place->leaves, own[TOTAL_FAULTS + i] - 1);
     world_combine(state->world, &totals, sizeof totals, totals_combine);
     return totals;
 }
@@ -84,13 +86,15 @@ static void weights_update(TrainState *state, const Optimizer *optimizer, double
                                          .first_moment = state->moments[0][i],
                                          .second_moment = state->moments[1][i],
                                          .gradient = state->gradients.shards[i],
-                                         .factors = adamw_factors(optimizer, rate, state->updates, gradient_norm, model->parameters[i].columns > 0),
+                                         .factors = adamw_factors(optimizer, rate, state->updates, gradient_norm,
+                                                                  model->parameters[i].columns > 0),
                                      });
     }
     state->weights->publish(state->weights);
 }
 
-StepResult step_train(TrainState *state, Executor *executor, const Batch *batch, const Optimizer *optimizer, double rate)
+StepResult step_train(TrainState *state, Executor *executor, const Batch *batch, const Optimizer *optimizer,
+                      double rate)
 {
     int64_t targets = batch_count_targets(batch);
     executor_train(executor, batch, loss_scale(targets));

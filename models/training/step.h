@@ -11,7 +11,8 @@ typedef struct {
     uint64_t fingerprint;
 } StepResult;
 
-StepResult step_train(TrainState *state, Executor *executor, const Batch *batch, const Optimizer *optimizer, double rate);
+StepResult step_train(TrainState *state, Executor *executor, const Batch *batch, const Optimizer *optimizer,
+                      double rate);
 
 /* The mean over the batch's counted targets. */
 double step_evaluate(TrainState *state, Executor *executor, const Batch *batch);

@@ -44,7 +44,8 @@ static bool output_begin(Trainer *trainer, Error *error)
     Pool *pool = trainer->pool;
     const Recipe *recipe = trainer->recipe;
     bool ok = trainer->world->rank != 0 ||
-              (yaml_write(path_join(pool, recipe->output, "recipe.resolved.yaml"), json_own(pool, recipe_write(recipe, trainer->training->job->model.config)), error) &&
+              (yaml_write(path_join(pool, recipe->output, "recipe.resolved.yaml"),
+                          json_own(pool, recipe_write(recipe, trainer->training->job->model.config)), error) &&
                metrics_open(pool, recipe->output, trainer->progress.step, &trainer->metrics, error));
     return world_agree(trainer->world, ok, error);
 }
@@ -55,7 +56,10 @@ static bool state_prepare(Trainer *trainer, const Start *start, Error *error)
     const World *world = trainer->world;
     Mesh mesh = mesh_create(training->plan->parallel.ranks, world->rank, world->transport);
     trainer->place = placement_create(trainer->pool, &training->job->model, training->plan->numerics, mesh);
-    if (!world_agree(world, state_open(trainer->pool, world, &trainer->place, training->backend, training->plan->parallel.shard, &trainer->state, error), error))
+    if (!world_agree(world,
+                     state_open(trainer->pool, world, &trainer->place, training->backend,
+                                training->plan->parallel.shard, &trainer->state, error),
+                     error))
         return false;
     if (!start->snapshot) {
         state_initialise(&trainer->state, (uint64_t)trainer->recipe->seed);
@@ -64,10 +68,14 @@ static bool state_prepare(Trainer *trainer, const Start *start, Error *error)
     if (!snapshot_load(start->snapshot, &trainer->state, error))
         return false;
     if (start->resumes)
-        log_notice(training->log, "resuming after step %lld from %s", (long long)start->snapshot->step, start->snapshot->checkpoint.folder);
+        log_notice(training->log, "resuming after step %lld from %s", (long long)start->snapshot->step,
+                   start->snapshot->checkpoint.folder);
     const char *changed = snapshot_changed_operator(start->snapshot);
     if (changed)
-        log_notice(training->log, "the operator %s has changed since that checkpoint, so later steps will not have the bits of an unbroken run", changed);
+        log_notice(training->log,
+                   "the operator %s has changed since that checkpoint, so later steps will not have the bits of an "
+                   "unbroken run",
+                   changed);
     return true;
 }
 
@@ -79,7 +87,8 @@ static bool trainer_save(Trainer *trainer, Error *error)
     const char *folder = run_checkpoint_path(trainer->pool, recipe->output, trainer->progress.step);
     bool ok = world_agree(trainer->world, !leads || file_sync(trainer->metrics.path, error), error) &&
               snapshot_save(training->job, training->plan, &trainer->progress, &trainer->state, folder, error) &&
-              world_agree(trainer->world, !leads || run_prune(recipe->output, recipe->saving.keep, &recipe->curriculum, error), error);
+              world_agree(trainer->world,
+                          !leads || run_prune(recipe->output, recipe->saving.keep, &recipe->curriculum, error), error);
     trainer->outcome->checkpoint = folder;
     trainer->save_due = false;
     trainer->saved_at = clock_seconds();
@@ -150,7 +159,8 @@ static bool step_report(Trainer *trainer, const StepRecord *record, Error *error
     outcome->loss = record->result.loss;
     outcome->validation_loss = record->evaluated ? record->validation_loss : NAN;
     outcome->tokens_per_second = trainer->tokens / trainer->seconds;
-    reporter_step(&trainer->reporter, record, record->step == trainer->first_step || record->step == trainer->last_step);
+    reporter_step(&trainer->reporter, record,
+                  record->step == trainer->first_step || record->step == trainer->last_step);
     return trainer->world->rank != 0 || metrics_append(&trainer->metrics, record, error);
 }
 
@@ -161,22 +171,30 @@ static bool step_conclude(Trainer *trainer, const StepRecord *record, Error *err
 {
     const Recipe *recipe = trainer->recipe;
     bool reported = step_report(trainer, record, error);
-    bool timed = recipe->saving.every_minutes > 0.0 && clock_seconds() - trainer->saved_at >= 60.0 * recipe->saving.every_minutes;
-    int64_t news = world_max(trainer->world, !reported ? NEWS_FAILURE : trainer->training->stop_requested() ? NEWS_STOP_REQUESTED : timed ? NEWS_TIME_TO_SAVE : NEWS_NONE);
+    bool timed = recipe->saving.every_minutes > 0.0 &&
+                 clock_seconds() - trainer->saved_at >= 60.0 * recipe->saving.every_minutes;
+    int64_t news = world_max(trainer->world, !reported                             ? NEWS_FAILURE
+                                             : trainer->training->stop_requested() ? NEWS_STOP_REQUESTED
+                                             : timed                               ? NEWS_TIME_TO_SAVE
+                                                                                   : NEWS_NONE);
     if (news == NEWS_FAILURE)
         return world_agree(trainer->world, reported, error);
     if (trainer->progress.diverged_in_a_row >= MOST_DIVERGED_IN_A_ROW)
-        return FAIL_RUN(error, "%d steps in a row diverged, the last at %s in step %lld; they changed no weight or checkpoint, and a lower learning rate may help",
+        return FAIL_RUN(error,
+                        "%d steps in a row diverged, the last at %s in step %lld; they changed no weight or "
+                        "checkpoint, and a lower learning rate may help",
                         MOST_DIVERGED_IN_A_ROW, record->result.diverged, (long long)record->step);
 
     /* A routine save waits for a sound step, so that divergence never prunes a checkpoint from before it. */
-    trainer->save_due |= news == NEWS_TIME_TO_SAVE || step_is_multiple(record->step, recipe->saving.every) || curriculum_ends_stage(&recipe->curriculum, record->step);
+    trainer->save_due |= news == NEWS_TIME_TO_SAVE || step_is_multiple(record->step, recipe->saving.every) ||
+                         curriculum_ends_stage(&recipe->curriculum, record->step);
     bool last = record->step == trainer->last_step;
     bool saves = last || news == NEWS_STOP_REQUESTED || (trainer->save_due && !record->result.diverged);
     if (saves && !trainer_save(trainer, error))
         return false;
     if (news == NEWS_STOP_REQUESTED && !last) {
-        error_set(error, ERROR_INTERRUPTED, "stopped by a signal and saved %s; run the same command to go on", trainer->outcome->checkpoint);
+        error_set(error, ERROR_INTERRUPTED, "stopped by a signal and saved %s; run the same command to go on",
+                  trainer->outcome->checkpoint);
         return false;
     }
     return true;
@@ -190,8 +208,8 @@ static bool stage_run(Trainer *trainer, Error *error)
     const Stage *stage = &curriculum->stages[place.stage];
     int64_t last = min_i64(trainer->last_step, trainer->progress.step + stage->steps - place.step + 1);
     if (curriculum->count > 1)
-        log_notice(trainer->training->log, "stage '%s': %lld steps of %lld x %lld tokens", stage->name, (long long)stage->steps,
-                   (long long)stage->batch_size, (long long)stage->sequence_length);
+        log_notice(trainer->training->log, "stage '%s': %lld steps of %lld x %lld tokens", stage->name,
+                   (long long)stage->steps, (long long)stage->batch_size, (long long)stage->sequence_length);
 
     Pool pool = {0};
     Workload workload = trainer->training->plan->workloads[place.stage];
@@ -209,7 +227,8 @@ static bool stage_run(Trainer *trainer, Error *error)
 static bool nothing_to_train(Trainer *trainer, const Start *start, Error *error)
 {
     if (!start->resumes)
-        return FAIL_INPUT(error, "--stop-after %lld is not after the fork's step %lld", (long long)trainer->last_step, (long long)start->progress.step);
+        return FAIL_INPUT(error, "--stop-after %lld is not after the fork's step %lld", (long long)trainer->last_step,
+                          (long long)start->progress.step);
     bool finished = start->progress.step == curriculum_steps(&trainer->recipe->curriculum);
     log_notice(trainer->training->log, "%s %s step %lld; there is nothing to train", trainer->recipe->output,
                finished ? "has already finished, at" : "is already at", (long long)start->progress.step);
@@ -230,19 +249,24 @@ bool trainer_run(Pool *pool, const Training *training, Outcome *outcome, Error *
     /* An existing folder is locked before it is read; a new one is made only when nothing can be refused any more. */
     bool existed = world_max(world, world->rank == 0 && path_exists(recipe->output));
     Start start;
-    if ((existed && !output_claim(trainer, error)) || !world_agree(world, start_find(pool, training->job, training->fork, training->log, &start, error), error))
+    if ((existed && !output_claim(trainer, error)) ||
+        !world_agree(world, start_find(pool, training->job, training->fork, training->log, &start, error), error))
         return false;
     if (world_max(world, start.progress.step) != world_min(world, start.progress.step))
-        return FAIL_INPUT(error, "the ranks see different checkpoints in %s; they must all share that folder", recipe->output);
+        return FAIL_INPUT(error, "the ranks see different checkpoints in %s; they must all share that folder",
+                          recipe->output);
     trainer->progress = start.progress;
     trainer->first_step = start.progress.step + 1;
-    trainer->last_step = min_i64(curriculum_steps(&recipe->curriculum), training->stop_after ? training->stop_after : INT64_MAX);
+    trainer->last_step =
+        min_i64(curriculum_steps(&recipe->curriculum), training->stop_after ? training->stop_after : INT64_MAX);
     if (trainer->first_step > trainer->last_step)
         return nothing_to_train(trainer, &start, error);
-    if (!state_prepare(trainer, &start, error) || (!existed && !output_claim(trainer, error)) || !output_begin(trainer, error))
+    if (!state_prepare(trainer, &start, error) || (!existed && !output_claim(trainer, error)) ||
+        !output_begin(trainer, error))
         return false;
 
-    trainer->sampler = sampler_create(pool, &recipe->data, &recipe->curriculum, (uint64_t)recipe->seed, start.progress.origin);
+    trainer->sampler =
+        sampler_create(pool, &recipe->data, &recipe->curriculum, (uint64_t)recipe->seed, start.progress.origin);
     trainer->reporter = reporter_create(pool, training->log, &trainer->sampler, start.progress.step);
     trainer->saved_at = clock_seconds();
     training->on_start(training);

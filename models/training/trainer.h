@@ -10,8 +10,8 @@ typedef struct Training {
     Log *log;
     const Job *job;
     const Plan *plan;
-    const char *fork;             /* a checkpoint, or NULL */
-    int64_t stop_after;           /* a step, or 0 */
+    const char *fork;                                  /* a checkpoint, or NULL */
+    int64_t stop_after;                                /* a step, or 0 */
     void (*on_start)(const struct Training *training); /* once nothing can be refused any more */
     bool (*stop_requested)(void); /* asked after every step; if any rank says so, the run saves and stops */
 } Training;

@@ -32,12 +32,14 @@ static void slot_fill(Gathered *store, Slot *slot, int index)
     slot->unit = index;
     slot->arena.used = 0;
     Exchange *exchange = exchange_begin(place->mesh.transport, store->backend, CHANNEL_WEIGHTS);
-    for (const Parameter *parameter = unit->parameters; parameter < unit->parameters + unit->parameter_count; parameter++) {
+    for (const Parameter *parameter = unit->parameters; parameter < unit->parameters + unit->parameter_count;
+         parameter++) {
         Tensor shard = store->interface.shards[parameter->index];
         Tensor whole = arena_tensor(&slot->arena, placement_shape(place, *parameter, shard.dtype));
         slot->wholes[parameter->index] = whole;
         data_gather(exchange, &place->mesh, whole, shard);
-        kernel_copy(store->backend, &(CopyArgs){.to = tensor_rows(whole, placement_shard(place, *parameter)), .from = shard});
+        kernel_copy(store->backend,
+                    &(CopyArgs){.to = tensor_rows(whole, placement_shard(place, *parameter)), .from = shard});
     }
     slot->arrival = exchange_start(exchange);
 }
@@ -87,7 +89,8 @@ Weights *weights_gathered(Pool *pool, const Placement *place, Backend *backend, 
     Tensor *shards = POOL_NEW(pool, Tensor, count);
     for (Parameter parameter = {0}; parameter.index < count; parameter.index++)
         if (placement_holds(place, parameter))
-            shards[parameter.index] = arena_tensor(arena, placement_shard_shape(place, parameter, place->numerics.weight));
+            shards[parameter.index] =
+                arena_tensor(arena, placement_shard_shape(place, parameter, place->numerics.weight));
 
     Gathered *store = POOL_NEW(pool, Gathered, 1);
     *store = (Gathered){

@@ -34,7 +34,8 @@ static void resident_publish(Weights *weights)
     for (int64_t index = place->units.first; index < range_end(place->units); index++) {
         const Unit *unit = &place->model->units[index];
         Exchange *exchange = exchange_begin(place->mesh.transport, store->backend, CHANNEL_WEIGHTS);
-        for (const Parameter *parameter = unit->parameters; parameter < unit->parameters + unit->parameter_count; parameter++)
+        for (const Parameter *parameter = unit->parameters; parameter < unit->parameters + unit->parameter_count;
+             parameter++)
             if (place->first_use[parameter->index] == index)
                 data_gather(exchange, &place->mesh, store->wholes[parameter->index], weights->shards[parameter->index]);
         store->arrivals[index] = exchange_start(exchange);
@@ -46,7 +47,8 @@ Weights *weights_resident(Pool *pool, const Placement *place, Backend *backend, 
     int count = place->model->parameter_count;
     Resident *store = POOL_NEW(pool, Resident, 1);
     *store = (Resident){
-        .interface = {unit_ignore, resident_acquire, unit_ignore, POOL_NEW(pool, Tensor, count), resident_settle, resident_publish},
+        .interface = {unit_ignore, resident_acquire, unit_ignore, POOL_NEW(pool, Tensor, count), resident_settle,
+                      resident_publish},
         .place = place,
         .backend = backend,
         .wholes = POOL_NEW(pool, Tensor, count),
