@@ -26,9 +26,11 @@ static void id_sink(const EmbedBackwardArgs *args, int64_t first, int64_t end)
 
     int64_t width = args->d_out.columns;
     for (int64_t j = 0; j < width; j += LANES) {
-        Vector chains = {0};
+        Vector sums = {0};
         for (int i = 0; i < count; i++)
-            chains += vector_load_some(d_rows[i] + j, width - j);
+            sums += vector_load_some(d_rows[i] + j, width - j);
+        float chains[LANES];
+        vector_store(chains, sums);
         sink_add_some(&args->sink, (id - args->first_id) * args->sink.sums.stride + j, chains, width - j);
     }
 }

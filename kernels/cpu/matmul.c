@@ -73,9 +73,8 @@ static void slab_pack(float *panels, const MatmulArgs *args, const RunList *slab
             depth.count += run->depth.count;
         if (args->b_transposed)
             VECTOR_NAME(panels_pack_transposed)
-            (panels, panel_floats, tensor_columns(tensor_rows(args->b, columns), depth));
-        else
-            VECTOR_NAME(panels_pack)(panels, panel_floats, tensor_columns(tensor_rows(args->b, depth), columns));
+        (panels, panel_floats, tensor_columns(tensor_rows(args->b, columns), depth));
+        else VECTOR_NAME(panels_pack)(panels, panel_floats, tensor_columns(tensor_rows(args->b, depth), columns));
         panels += depth.count * TILE_COLUMNS;
     }
 }
@@ -85,7 +84,7 @@ __attribute__((noinline)) static void tile_run(const RunList *slab, const Factor
                                                float *stack, float *out, int64_t out_stride)
 {
     Factor a = *rows;
-    a.step = 1;
+    a.step = a.ahead_step = 1;
     const Run *last = slab->runs + slab->count - 1;
     Tile tile;
     if (slab->runs->starts_leaf)
@@ -130,6 +129,7 @@ static void slab_multiply(const SlabProduct *product)
         for (int64_t j = 0; j < out.columns; j += TILE_COLUMNS, stack += product->stack_floats) {
             bool whole = i + TILE_ROWS <= out.rows && j + TILE_COLUMNS <= out.columns;
             float *corner = float_row(out, i) + j;
+            a.ahead = float_row(product->a, i + TILE_ROWS + j / TILE_COLUMNS % TILE_ROWS);
             for (int64_t row = 0; product->is_last && row < TILE_ROWS; row++)
                 floats_prefetch(corner + row * out.stride, TILE_COLUMNS);
             tile_run(slab, &a, product->panels + j * slab->depth, stack, product->is_last && whole ? corner : NULL,

@@ -79,7 +79,7 @@ void VECTOR_NAME(rms_norm_backward)(Backend *backend, const RmsNormBackwardArgs 
             for (int64_t token = block.first; token < range_end(block); token++)
                 weight_chains_advance(args, token, columns, chains);
             for (int64_t j = 0; j < columns.count; j += LANES)
-                sink_add_some(&args->sink, first + j, vector_load(chains + j), columns.count - j);
+                sink_add_some(&args->sink, first + j, chains + j, columns.count - j);
         }
     }
 }

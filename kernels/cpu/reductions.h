@@ -65,29 +65,35 @@ static inline float row_exponentiate(float *x, int64_t count, float scale, float
 #define CHAIN_ROUNDER 384.0
 #define CHAIN_ROUNDER_REACH 128.0f
 
-/* Negative in the lanes where a chain is too large for sink_add_small, or is NaN. */
-static ALWAYS_INLINE Mask sink_headroom(const GradientSink *sink, Vector chains)
+/* Whether all of `count` chains, a whole number of vectors, are small enough for sink_add_quickly. */
+static ALWAYS_INLINE bool sink_takes_quickly(const GradientSink *sink, const float *chains, int64_t count)
 {
-    float reach = sink->limit < CHAIN_ROUNDER_REACH ? sink->limit : CHAIN_ROUNDER_REACH;
-    return (int32_t)float_bits(reach) - 1 - ((Mask)chains & INT32_MAX);
+    /* Magnitudes order as their bits do, with NaN above all others. */
+    Mask largest = {0};
+    UNROLLED
+    for (int64_t i = 0; i < count; i += LANES) {
+        Mask magnitude = (Mask)vector_load(chains + i) & INT32_MAX;
+        for (int lane = 0; lane < LANES; lane++)
+            largest[lane] = magnitude[lane] > largest[lane] ? magnitude[lane] : largest[lane];
+    }
+    return !mask_any(largest >=
+                     (int32_t)float_bits(sink->limit < CHAIN_ROUNDER_REACH ? sink->limit : CHAIN_ROUNDER_REACH));
 }
 
-static ALWAYS_INLINE void sink_add_small(int64_t *sums, Vector chains)
+/* sink_add for one vector of chains. */
+static ALWAYS_INLINE void sink_add_quickly(int64_t *sums, const float *chains)
 {
     Doubles rounder = CHAIN_ROUNDER - (Doubles){0};
-    Halves split = {.whole = chains};
     UNROLLED
-    for (int64_t half = 0; half < 2; half++) {
-        Doubles rounded = __builtin_convertvector(split.halves[half], Doubles) + rounder;
-        *(UnalignedLongs *)(sums + half * LANES / 2) += (Longs)rounded - (Longs)rounder;
-    }
+    for (int64_t i = 0; i < LANES; i += LANES / 2)
+        *(UnalignedLongs *)(sums + i) += (Longs)(doubles_load(chains + i) + rounder) - (Longs)rounder;
 }
 
-/* sink_add for `count` neighbouring chains, which no other thread may be adding to. */
-static inline void sink_add_some(const GradientSink *sink, int64_t offset, Vector chains, int64_t count)
+/* sink_add for up to a vector of neighbouring chains, which no other thread may be adding to. */
+static inline void sink_add_some(const GradientSink *sink, int64_t offset, const float *chains, int64_t count)
 {
-    if (count >= LANES && !mask_any(sink_headroom(sink, chains) < 0)) {
-        sink_add_small((int64_t *)sink->sums.data + offset, chains);
+    if (count >= LANES && sink_takes_quickly(sink, chains, LANES)) {
+        sink_add_quickly((int64_t *)sink->sums.data + offset, chains);
         return;
     }
     int64_t fault = 0;

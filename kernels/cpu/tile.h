@@ -20,6 +20,8 @@ typedef struct {
 typedef struct {
     const float *rows[TILE_ROWS];
     int64_t step;
+    const float *ahead; /* if set, ahead[k * ahead_step] is fetched into cache along the way, for a later tile */
+    int64_t ahead_step;
 } Factor;
 
 #define FOR_TILE(row, vector)                         \
@@ -65,20 +67,38 @@ static ALWAYS_INLINE void tile_store(const Tile *tile, float *to, int64_t stride
 static ALWAYS_INLINE void tile_row_advance(Tile *tile, int row, float a, const Vector b[TILE_VECTORS])
 {
     UNROLLED
-    for (int vector = 0; vector < TILE_VECTORS; vector++)
+    for (int vector = 0; vector < TILE_VECTORS; vector++) {
+#if VECTOR_LANES == 8 && defined(__FMA__)
+        /* The tile needs 15 of AVX2's 16 registers. Left to reorder and rename these, GCC spills in the inner loop. */
+        __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(tile->at[row][vector]) : "x"(vector_of(a)), "x"(b[vector]));
+#else
         tile->at[row][vector] = vector_fma(vector_of(a), b[vector], tile->at[row][vector]);
+#endif
+    }
+}
+
+static ALWAYS_INLINE void tile_advance(Tile *tile, const Factor *a, int64_t k, const float *b)
+{
+    Vector b_row[TILE_VECTORS] = {vector_load(b), vector_load(b + LANES)};
+    UNROLLED
+    for (int row = 0; row < TILE_ROWS; row++)
+        tile_row_advance(tile, row, a->rows[row][k * a->step], b_row);
 }
 
 /* Advances every chain over `depth`. `b` is the right factor's row for the first k. */
 static ALWAYS_INLINE void tile_multiply(Tile *tile, const Factor *a, Range depth, const float *b, int64_t b_step)
 {
-#pragma GCC unroll 4
-    for (int64_t k = depth.first; k < range_end(depth); k++, b += b_step) {
-        Vector b_row[TILE_VECTORS] = {vector_load(b), vector_load(b + LANES)};
+    enum { UNROLL = 4 };
+    int64_t k = depth.first;
+    for (; k + UNROLL <= range_end(depth); k += UNROLL) {
+        if (a->ahead_step)
+            __builtin_prefetch(a->ahead + k * a->ahead_step, 0, 2);
         UNROLLED
-        for (int row = 0; row < TILE_ROWS; row++)
-            tile_row_advance(tile, row, a->rows[row][k * a->step], b_row);
+        for (int i = 0; i < UNROLL; i++, b += b_step)
+            tile_advance(tile, a, k + i, b);
     }
+    for (; k < range_end(depth); k++, b += b_step)
+        tile_advance(tile, a, k, b);
 }
 
 /* A packed right factor is a row of panels, each TILE_COLUMNS wide and `panel_floats` long, padded with zeros. These
@@ -105,6 +125,7 @@ static inline Grid grid_plan(Tensor out, int64_t most_rows, int64_t most_columns
     Grid grid = {.rows = out.rows, .columns = out.columns};
     int64_t across = divide_up(max_i64(1, out.columns), most_columns / TILE_COLUMNS * TILE_COLUMNS);
     int64_t down = divide_up(max_i64(1, out.rows), most_rows / TILE_ROWS * TILE_ROWS);
+
     while (across * down % threads != 0 && across * down < 8 * (int64_t)threads) {
         bool tall = out.rows / down >= 2 * out.columns / across;
         *(tall ? &down : &across) += 1;

@@ -1,5 +1,5 @@
 /* The vector type that the CPU kernels are written over. The build sets VECTOR_LANES, and VECTOR_SET to keep the names
- * of each compilation apart. Apart from the fused multiply-add, everything is the compiler's generic vectors, so a
+ * of each compilation apart. Apart from a few instructions, everything is the compiler's generic vectors, so a
  * width that the host lacks still compiles and can be tested. */
 #pragma once
 
@@ -109,6 +109,21 @@ static ALWAYS_INLINE Vector vector_fma(Vector a, Vector b, Vector c)
     for (int i = 0; i < LANES; i++)
         c[i] = fmaf(a[i], b[i], c[i]);
     return c;
+#endif
+}
+
+/* Half a vector of floats, widened. GCC 12 converts generic vectors in quarters, through memory. */
+static ALWAYS_INLINE Doubles doubles_load(const float *from)
+{
+#if VECTOR_LANES == 16 && defined(__AVX512F__)
+    return _mm512_cvtps_pd(_mm256_loadu_ps(from));
+#elif VECTOR_LANES == 8 && defined(__FMA__)
+    return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#else
+    Doubles wide = {0};
+    for (int i = 0; i < LANES / 2; i++)
+        wide[i] = from[i];
+    return wide;
 #endif
 }
 

@@ -6,6 +6,7 @@
 enum {
     SLAB_TOKENS = 2 * BLOCK_ROWS,
     SLAB_FLOATS = 96 * KIB,
+    STRIP_DEPTH = SLAB_TOKENS + 8,
 };
 
 typedef struct {
@@ -29,15 +30,23 @@ static void slab_advance(Slab *slab, Tensor x, int64_t most_tokens)
     }
 }
 
+/* Lays each tile's rows out token by token. Copies of eight floats overlap, and the next token mends the excess. */
 static void strip_pack(float *strip, Tensor d_out)
 {
     enum { TOKENS_AHEAD = 16 };
-    for (int64_t token = 0; token < d_out.rows; token++, strip += STRIP_ROWS) {
+    for (int64_t token = 0; token < d_out.rows; token++) {
         const float *row = float_row(d_out, token);
         floats_prefetch(row + TOKENS_AHEAD * d_out.stride, STRIP_ROWS + 1);
+        float padded[STRIP_ROWS + 8];
+        if (d_out.columns < STRIP_ROWS + 8) {
+            UNROLLED
+            for (int64_t i = 0; i < STRIP_ROWS; i += LANES)
+                vector_store(padded + i, vector_load_some(row + i, d_out.columns - i));
+            row = padded;
+        }
         UNROLLED
-        for (int64_t i = 0; i < STRIP_ROWS; i += LANES)
-            vector_store(strip + i, vector_load_some(row + i, d_out.columns - i));
+        for (int64_t i = 0; i < STRIP_ROWS; i += TILE_ROWS)
+            memcpy(strip + i * STRIP_DEPTH + token * TILE_ROWS, row + i, 8 * sizeof(float));
     }
 }
 
@@ -47,31 +56,34 @@ static void tile_sink_slowly(const Slab *slab, const float *chains, int64_t i, i
     for (int64_t row = 0; row < min_i64(TILE_ROWS, range_end(slab->rows) - i); row++)
         for (int64_t lane = 0; lane < TILE_COLUMNS; lane += LANES)
             sink_add_some(&slab->sink, (i + row) * slab->sink.sums.stride + j + lane,
-                          vector_load(chains + row * TILE_COLUMNS + lane), range_end(slab->columns) - j - lane);
+                          chains + row * TILE_COLUMNS + lane, range_end(slab->columns) - j - lane);
 }
 
-__attribute__((noinline)) static void tile_run(const Slab *slab, const float *strip, const float *panel, int64_t i,
-                                               int64_t j)
+/* A function of its own, so that nothing competes with the tile for registers. */
+__attribute__((noinline)) static void block_multiply(float *chains, const float *strip, const float *panel,
+                                                     int64_t tokens)
+{
+    Factor a = factor_of(strip, 1, TILE_ROWS, TILE_ROWS);
+    Tile tile;
+    tile_clear(&tile);
+    tile_multiply(&tile, &a, (Range){0, tokens}, panel, TILE_COLUMNS);
+    tile_store(&tile, chains, TILE_COLUMNS);
+}
+
+static void tile_run(const Slab *slab, const float *strip, const float *panel, int64_t i, int64_t j)
 {
     int64_t stride = slab->sink.sums.stride;
     int64_t *sums = integer_row(slab->sink.sums, i) + j;
     for (int64_t row = 0; row < TILE_ROWS; row++)
         floats_prefetch((const float *)(sums + row * stride), 2 * (int64_t)TILE_COLUMNS);
     bool whole = i + TILE_ROWS <= range_end(slab->rows) && j + TILE_COLUMNS <= range_end(slab->columns);
-    Factor a = factor_of(strip, 1, STRIP_ROWS, TILE_ROWS);
     for (const Range *block = slab->blocks; block < slab->blocks + slab->block_count; block++) {
-        Tile tile;
-        tile_clear(&tile);
-        tile_multiply(&tile, &a, *block, panel + block->first * TILE_COLUMNS, TILE_COLUMNS);
-        Mask headroom = {0};
-        FOR_TILE (row, vector)
-            headroom |= sink_headroom(&slab->sink, tile.at[row][vector]);
-        if (whole && !mask_any(headroom < 0)) {
+        _Alignas(Vector) float chains[TILE_FLOATS];
+        block_multiply(chains, strip + block->first * TILE_ROWS, panel + block->first * TILE_COLUMNS, block->count);
+        if (whole && sink_takes_quickly(&slab->sink, chains, TILE_FLOATS)) {
             FOR_TILE (row, vector)
-                sink_add_small(sums + row * stride + vector * LANES, tile.at[row][vector]);
+                sink_add_quickly(sums + row * stride + vector * LANES, chains + row * TILE_COLUMNS + vector * LANES);
         } else {
-            float chains[TILE_FLOATS];
-            tile_store(&tile, chains, TILE_COLUMNS);
             tile_sink_slowly(slab, chains, i, j);
         }
     }
@@ -85,16 +97,17 @@ static void slab_multiply(const Slab *slab, const WeightGradientArgs *args, floa
     (panels, slab->tokens.count * TILE_COLUMNS, tensor_columns(tensor_rows(args->x, slab->tokens), slab->columns));
     for (int64_t first = slab->rows.first; first < range_end(slab->rows); first += STRIP_ROWS) {
         Range rows = range_piece(range_end(slab->rows), first, STRIP_ROWS);
-        strip_pack(strip, tensor_columns(d_out, rows));
+        strip_pack(strip, tensor_columns(d_out, (Range){first, d_out.columns - first}));
         for (int64_t i = 0; i < rows.count; i += TILE_ROWS)
             for (int64_t j = 0; j < slab->columns.count; j += TILE_COLUMNS)
-                tile_run(slab, strip + i, panels + j * slab->tokens.count, first + i, slab->columns.first + j);
+                tile_run(slab, strip + i * STRIP_DEPTH, panels + j * slab->tokens.count, first + i,
+                         slab->columns.first + j);
     }
 }
 
 void VECTOR_NAME(weight_gradient)(Backend *backend, const WeightGradientArgs *args)
 {
-    enum { MOST_COLUMNS = 256, MOST_ROWS = 1536 };
+    enum { MOST_ROWS = 384, MOST_COLUMNS = 256 };
     Grid grid = grid_plan(args->sink.sums, MOST_ROWS, MOST_COLUMNS, backend->threads);
     int64_t most_tokens = min_i64(SLAB_TOKENS, SLAB_FLOATS / grid.task_columns);
 
