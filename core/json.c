@@ -8,6 +8,15 @@
 #include "core/number.h"
 #include "core/text.h"
 
+/* A whole one still reads as a real. */
+static Label real_text(double value)
+{
+    Label label = number_as_real(value);
+    if (!strpbrk(label.text, ".e"))
+        memcpy(label.text + strlen(label.text), ".0", sizeof ".0");
+    return label;
+}
+
 static const char *scalar_text(Pool *pool, const json_t *value)
 {
     if (json_is_string(value))
@@ -16,8 +25,7 @@ static const char *scalar_text(Pool *pool, const json_t *value)
         return pool_format(pool, "%lld", json_integer_value(value));
     if (json_is_boolean(value))
         return json_is_true(value) ? "true" : "false";
-    Label real = number_as_real(json_real_value(value));
-    return pool_format(pool, "%s%s", real.text, strpbrk(real.text, ".e") ? "" : ".0");
+    return pool_format(pool, "%s", real_text(json_real_value(value)).text);
 }
 
 static Node *node_from_json(Pool *pool, json_t *value, const Node *place)
@@ -57,14 +65,35 @@ bool json_read(Pool *pool, const char *path, Node **root, Error *error)
     return true;
 }
 
+char *json_format(Pool *pool, const json_t *value, size_t flags)
+{
+    char *dumped = json_dumps(value, flags);
+    ASSERT(dumped);
+    /* At most, 1e14 grows to fifteen digits and a decimal. */
+    char *text = POOL_NEW(pool, char, 5 * (int64_t)strlen(dumped) + 1);
+    char *end = text;
+    bool quoted = false;
+    for (const char *at = dumped; *at;) {
+        size_t digits = quoted ? 0 : strspn(at, "0123456789");
+        if (digits && at[digits] && strchr(".eE", at[digits])) {
+            end = stpcpy(end, real_text(strtod(at, (char **)&at)).text);
+            continue;
+        }
+        quoted ^= *at == '"';
+        size_t length = digits ? digits : *at == '\\' ? 2 : 1;
+        end = mempcpy(end, at, length);
+        at += length;
+    }
+    free(dumped);
+    return text;
+}
+
 bool json_write(const char *path, const json_t *value, Error *error)
 {
-    char *text = json_dumps(value, JSON_INDENT(2));
-    ASSERT(text);
-    size_t length = strlen(text);
-    text[length] = '\n';
-    bool ok = file_replace(path, text, (int64_t)length + 1, error);
-    free(text);
+    Pool pool = {0};
+    const char *text = pool_format(&pool, "%s\n", json_format(&pool, value, JSON_INDENT(2)));
+    bool ok = file_replace(path, text, (int64_t)strlen(text), error);
+    pool_free(&pool);
     return ok;
 }
 

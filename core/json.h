@@ -7,6 +7,8 @@
 
 MUST_CHECK bool json_read(Pool *pool, const char *path, Node **root, Error *error);
 
+/* Takes jansson's flags. Reals get their shortest exact form, which is the same with every version of jansson. */
+char *json_format(Pool *pool, const json_t *value, size_t flags);
 MUST_CHECK bool json_write(const char *path, const json_t *value, Error *error);
 
 /* Gives a new reference to the pool, and returns it. */

@@ -70,6 +70,7 @@ static Deal deal_begin(const Sampler *sampler, int stage, int64_t rows)
 static int64_t deal_next(Deal *deal)
 {
     int64_t share = *deal->shares++;
+    ASSERT(share >= 0 && share <= deal->shares_left);
     int64_t rows =
         share ? (int64_t)(((__int128)deal->rows_left * share + deal->shares_left / 2) / deal->shares_left) : 0;
     deal->shares_left -= share;

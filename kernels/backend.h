@@ -24,7 +24,7 @@ typedef struct {
 } Event;
 
 typedef struct {
-#define KERNEL_MEMBER(name, Args, version) void (*name)(Backend *, const Args *);
+#define KERNEL_MEMBER(name, Args, version) void (*(name))(Backend *, const Args *);
     KERNEL_LIST(KERNEL_MEMBER)
 #undef KERNEL_MEMBER
     int64_t (*attention_workspace)(const Backend *backend, const AttentionArgs *shapes, bool backward);

@@ -17,7 +17,7 @@ typedef struct {
 
 const char *shard_file_library(void)
 {
-    return H5_VERS_INFO + strlen("HDF5 library version: ");
+    return &H5_VERS_INFO[strlen("HDF5 library version: ")];
 }
 
 static void identifier_close(void *identifier)

@@ -78,7 +78,7 @@ void tensor_gather_columns(const Mesh *mesh, Backend *backend, Arena *arena, int
     Axis axis = mesh->tensor;
     int64_t arena_used = arena->used;
     Tensor pieces[MOST_LEAVES];
-    Range columns[MOST_LEAVES];
+    Range columns[MOST_LEAVES] = {0};
     Exchange *exchange = exchange_begin(mesh->transport, backend, CHANNEL_TENSOR);
     for (int peer = 0; peer < axis.size; peer++) {
         columns[peer] = leaves_span(tensor_leaves(leaves, axis.size, peer), whole.columns);

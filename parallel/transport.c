@@ -170,7 +170,7 @@ static void stall_report(const Transport *transport)
 static void transport_pause(Transport *transport, double quiet_seconds)
 {
     double waited = transport->awaited ? clock_seconds() - transport->awaited_since : 0.0;
-    if (waited > transport->deadline)
+    if (transport->awaited && waited > transport->deadline)
         stall_report(transport);
     if (transport->awaited && waited < 0.02) {
         pthread_mutex_unlock(&transport->mutex);

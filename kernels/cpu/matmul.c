@@ -148,6 +148,7 @@ void VECTOR_NAME(matmul)(Backend *backend, const MatmulArgs *args)
     all.depth = 0;
     runs_list(&all, &args->depth, args->depth.leaves.owned, 0, 0);
 
+    ASSERT(all.depth > 0);
     int64_t slab_depth = divide_up(all.depth, divide_up(all.depth, SLAB_MOST_DEPTH));
     int64_t most_columns = min_i64(SLAB_MOST_COLUMNS, SLAB_FLOATS / slab_depth);
     bool parks = slab_depth < all.depth;

@@ -10,6 +10,7 @@ static int64_t piece_count(Tensor tensor)
 
 static Tensor piece_of(Tensor tensor, int64_t index)
 {
+    ASSERT(tensor.data);
     int64_t per_row = divide_up(tensor.columns, PIECE_ELEMENTS);
     Range columns = range_piece(tensor.columns, index % per_row * PIECE_ELEMENTS, PIECE_ELEMENTS);
     return tensor_columns(tensor_rows(tensor, (Range){index / per_row, 1}), columns);

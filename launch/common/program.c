@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/json.h"
 #include "core/number.h"
 #include "core/version.h"
 #include "parallel/launcher.h"
@@ -69,11 +70,9 @@ void session_print(const Session *session, const char *format, ...)
 
 void session_print_json(const Session *session, json_t *result)
 {
-    ASSERT(result);
-    if (session->world->rank == 0)
-        json_dumpf(result, stdout, 0);
-    session_print(session, "\n");
-    json_decref(result);
+    Pool pool = {0};
+    session_print(session, "%s\n", json_format(&pool, json_own(&pool, result), 0));
+    pool_free(&pool);
 }
 
 static void help_print(const Program *program, const Session *session, const OptionGroup *groups, int group_count)

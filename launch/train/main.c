@@ -32,6 +32,7 @@ static bool train(const Session *session, const void *untyped, Error *error)
         return FAIL_INPUT(error, "--ranks goes with --dry-run; to train on %lld ranks, use mpirun -n %lld",
                           (long long)settings->ranks, (long long)settings->ranks);
     Resources resources = {.ranks = settings->ranks ? (int)settings->ranks : world->size};
+    resources.uses_mpi = settings->ranks || world->transport;
     resources.memory =
         settings->memory ? settings->memory : (int64_t)((double)world->memory / resources.ranks * world->size);
     resources.threads = (int)max_i64(1, world_max(world, session->backend->threads) * world->size / resources.ranks);
@@ -42,7 +43,7 @@ static bool train(const Session *session, const void *untyped, Error *error)
         !world_agree(world, plan_create(session->pool, job, session->backend, resources, plan, error), error))
         return false;
     if (settings->dry_run)
-        return report_plan(session, job, plan, resources, error) && plan_check_fits(plan, job, error);
+        return report_plan(session, job, plan, error) && plan_check_fits(plan, job, error);
 
     Training training = {world,        session->backend, session->log, job, plan, settings->fork, settings->stop_after,
                          report_start, program_signalled};

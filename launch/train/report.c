@@ -137,8 +137,9 @@ static void memory_print(const Session *session, const Plan *plan)
     session_print(session, "\n\n");
 }
 
-bool report_plan(const Session *session, const Job *job, const Plan *plan, Resources resources, Error *error)
+bool report_plan(const Session *session, const Job *job, const Plan *plan, Error *error)
 {
+    Resources resources = plan->resources;
     double rate = 0.0;
     if (!world_agree(session->world, thread_rate_measure(session->backend, &rate, error), error))
         return false;
@@ -147,8 +148,8 @@ bool report_plan(const Session *session, const Job *job, const Plan *plan, Resou
     int64_t tokens = curriculum_tokens(curriculum, curriculum_steps(curriculum));
     if (session->json) {
         json_t *result = plan_describe(job, plan);
-        json_object_set_new(result, "limit_bytes", json_integer(plan->limit));
-        json_object_set_new(result, "fits", json_boolean(plan->peak <= plan->limit));
+        json_object_set_new(result, "limit_bytes", json_integer(resources.memory));
+        json_object_set_new(result, "fits", json_boolean(plan->peak <= resources.memory));
         json_object_set_new(result, "projected_tokens_per_second", json_measured(speed));
         session_print_json(session, result);
         return true;
@@ -158,7 +159,8 @@ bool report_plan(const Session *session, const Job *job, const Plan *plan, Resou
                   number_as_count(tokens).text);
     session_print(session, "layout     %s\n", layout_text(session->pool, &plan->parallel));
     session_print(session, "memory     %s a rank, of %s: %s\n", number_as_size(plan->peak).text,
-                  number_as_size(plan->limit).text, plan->peak <= plan->limit ? "fits" : "does not fit");
+                  number_as_size(resources.memory).text,
+                  plan->peak <= plan->resources.memory ? "fits" : "does not fit");
     memory_print(session, plan);
     session_print(session, "projected  at most %s tokens/s, so at least %s\n",
                   number_as_count((int64_t)ceil(speed)).text, number_as_duration((double)tokens / speed).text);

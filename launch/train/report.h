@@ -10,5 +10,4 @@ void report_start(const Training *training);
 void report_outcome(const Session *session, const Job *job, const Plan *plan, const Outcome *outcome);
 
 /* Collective. Times a matrix product here, for the projected speed. */
-MUST_CHECK bool report_plan(const Session *session, const Job *job, const Plan *plan, Resources resources,
-                            Error *error);
+MUST_CHECK bool report_plan(const Session *session, const Job *job, const Plan *plan, Error *error);

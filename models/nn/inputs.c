@@ -66,6 +66,6 @@ Inputs inputs_upload(Backend *backend, Arena *arena, const Batch *batch, Range s
                             : documents_find(batch->positions + sequences.first * length, inputs.ids.rows, segments);
     inputs.keys = inputs_upload_segments(backend, arena, segments, documents, length);
     if (batch->shape.feature_length)
-        features_upload(backend, arena, batch, sequences, segments ? segments + documents : NULL, &inputs);
+        features_upload(backend, arena, batch, sequences, backend->tracing ? NULL : segments + documents, &inputs);
     return inputs;
 }

@@ -1,6 +1,5 @@
 #include "models/training/job.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "core/json.h"
@@ -22,11 +21,8 @@ static Digest curriculum_hash(Pool *pool, const Job *job)
             json_object_set_new(mixture, recipe->data.names.items[source], json_integer(share));
         }
     }
-    char *text = json_dumps(identity, JSON_COMPACT | JSON_SORT_KEYS);
-    ASSERT(text);
-    Digest digest = sha256_of(text, (int64_t)strlen(text));
-    free(text);
-    return digest;
+    const char *text = json_format(pool, identity, JSON_COMPACT | JSON_SORT_KEYS);
+    return sha256_of(text, (int64_t)strlen(text));
 }
 
 static bool job_read(Pool *pool, const char *path, Names overrides, int64_t room, Job *job, Error *error)

@@ -45,7 +45,8 @@ bool metrics_open(Pool *pool, const char *run, int64_t step, Metrics *metrics, E
 bool metrics_append(const Metrics *metrics, const StepRecord *record, Error *error)
 {
     const StepResult *result = &record->result;
-    json_t *line = json_object();
+    Pool pool = {0};
+    json_t *line = json_own(&pool, json_object());
     json_object_set_new(line, "step", json_integer(record->step));
     json_object_set_new(line, "stage", json_text(record->stage));
     json_object_set_new(line, "loss", json_measured(result->loss));
@@ -60,10 +61,9 @@ bool metrics_append(const Metrics *metrics, const StepRecord *record, Error *err
         json_object_set_new(line, "val_loss", json_measured(record->validation_loss));
     if (result->diverged)
         json_object_set_new(line, "diverged", json_string(result->diverged));
-    bool ok =
-        json_dumpf(line, metrics->file, 0) == 0 && fputc('\n', metrics->file) != EOF && fflush(metrics->file) == 0;
+    bool ok = fprintf(metrics->file, "%s\n", json_format(&pool, line, 0)) > 0 && fflush(metrics->file) == 0;
     if (!ok)
         error_set(error, ERROR_FAILED, "cannot write %s: %s", metrics->path, strerror(errno));
-    json_decref(line);
+    pool_free(&pool);
     return ok;
 }

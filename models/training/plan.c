@@ -91,7 +91,7 @@ static MemoryPlan rank_measure(const Job *job, const Backend *backend, Plan *pla
     Placement place = placement_create(&pool, &job->model, plan->numerics, mesh_create(ranks, rank, NULL));
     MemoryPlan memory = {
         .state = state_measure(&place, backend, plan->parallel.shard),
-        .process = PROCESS_BYTES + (mesh_shape_ranks(ranks) > 1 ? MPI_BYTES : 0) +
+        .process = PROCESS_BYTES + (plan->resources.uses_mpi ? MPI_BYTES : 0) +
                    backend->threads * backend->kernels.scratch_bytes,
     };
     for (int i = 0; i < job->recipe.curriculum.count; i++) {
@@ -147,7 +147,7 @@ static void plan_search(const Job *job, const Backend *backend, Plan *plan)
         plan->parallel.recompute = asked->recompute ? asked->recompute : ladder[i].recompute;
         for (int64_t tokens = PREFERRED_MICRO_BATCH_TOKENS; tokens > 0; tokens /= 2) {
             plan_measure(job, backend, plan, tokens);
-            if (plan->peak <= plan->limit)
+            if (plan->peak <= plan->resources.memory)
                 return;
         }
         if (plan->peak < least) {
@@ -163,7 +163,7 @@ bool plan_create(Pool *pool, const Job *job, const Backend *backend, Resources r
 {
     const Recipe *recipe = &job->recipe;
     *plan = (Plan){.parallel = {mesh_choose(recipe->parallel.ranks, &job->model, resources.ranks), .context = 1},
-                   .limit = resources.memory};
+                   .resources = resources};
     if (!numerics_choose(recipe->numerics, backend, &plan->numerics, error)) {
         node_blame(node_get(recipe->root, "numerics"), error);
         return false;
@@ -180,14 +180,14 @@ bool plan_create(Pool *pool, const Job *job, const Backend *backend, Resources r
 
 bool plan_check_fits(const Plan *plan, const Job *job, Error *error)
 {
-    if (plan->peak <= plan->limit)
+    if (plan->peak <= plan->resources.memory)
         return true;
     const Parallel *asked = &job->recipe.parallel;
     bool constrained = asked->shard == SHARD_OPTIMIZER || asked->recompute == RECOMPUTE_NONE || asked->micro_batch > 1;
     error_set(error, ERROR_INPUT,
               "the run does not fit in memory: a rank needs %s and has %s; %suse more hosts, or a smaller model or "
               "sequence_length",
-              number_as_size(plan->peak).text, number_as_size(plan->limit).text,
+              number_as_size(plan->peak).text, number_as_size(plan->resources.memory).text,
               constrained ? "set parallel.shard, recompute and micro_batch to auto, " : "");
     return recipe_refuse(&job->recipe, "parallel", error);
 }

@@ -18,6 +18,7 @@ typedef struct {
     int ranks;
     int threads;    /* of each rank */
     int64_t memory; /* of each rank */
+    bool uses_mpi;
 } Resources;
 
 typedef struct {
@@ -25,8 +26,8 @@ typedef struct {
     Numerics numerics;
     Workload *workloads; /* for each stage of the curriculum */
     MemoryPlan *memory;  /* for each pipeline stage, of its neediest rank */
+    Resources resources;
     int64_t peak;
-    int64_t limit;
     double step_flops; /* along the slowest path through a step of the first stage, with the pipeline's idle time */
 } Plan;
 

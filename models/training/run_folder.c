@@ -71,7 +71,7 @@ bool run_prune(const char *run, int64_t keep, const Curriculum *curriculum, Erro
     bool ok = run_list_checkpoints(&pool, run, &list, error);
     for (int i = 0; ok && i < list.unfinished.count; i++)
         ok = folder_remove(list.unfinished.items[i], error);
-    for (int i = 0; ok && i < list.count - keep; i++)
+    for (int i = 0; ok && i < list.count && list.count - i > keep; i++)
         if (!curriculum_ends_stage(curriculum, list.steps[i]))
             ok = checkpoint_remove(&pool, run_checkpoint_path(&pool, run, list.steps[i]), error);
     pool_free(&pool);
