@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# Sourced by the scripts that start from a fresh Debian or Ubuntu machine: installs packages and builds.
+
+project=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build_packages=(gcc libc6-dev cmake ninja-build pkg-config libopenmpi-dev openmpi-bin libhdf5-dev libyaml-dev
+    libjansson-dev libssl-dev)
+
+# Installs whichever of the build's packages, and of those given, are missing.
+packages_install() {
+    local wanted=("${build_packages[@]}" "$@") missing=() as_root=() package
+    if ! command -v apt-get >/dev/null; then
+        echo "This is not Debian or Ubuntu, so install your system's equivalents of: ${wanted[*]}" >&2
+        return
+    fi
+    for package in "${wanted[@]}"; do
+        dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    if ((EUID != 0)); then
+        if ! command -v sudo >/dev/null; then
+            echo "Packages are missing and there is no sudo. Have root run: apt-get install ${missing[*]}" >&2
+            return 1
+        fi
+        as_root=(sudo)
+    fi
+    echo "Installing ${missing[*]}" >&2
+    # One unreachable source fails the update, though it may have nothing that is needed here.
+    "${as_root[@]}" apt-get update -qq || true
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# Builds into build/NAME. Further arguments go to CMake.
+project_build() {
+    local folder=$project/build/$1 generator=()
+    shift
+    if [[ ! -e $folder/CMakeCache.txt ]] && command -v ninja >/dev/null; then
+        generator=(-G Ninja)
+    fi
+    cmake -S "$project" -B "$folder" "${generator[@]}" --log-level=WARNING "$@" >&2
+    cmake --build "$folder" --parallel "$(nproc)" >&2
+}
+
+# Runs a Python script with PyTorch and the other peers, which are downloaded into build/peers on first use.
+peers_run() {
+    local peers=$project/build/peers
+    packages_install g++ python3-dev python3-venv
+    project_build release
+    [[ -x $peers/bin/pip ]] || python3 -m venv "$peers"
+    "$peers/bin/pip" install --quiet -r "$project/benchmarks/requirements.txt" >&2
+    "$peers/bin/python" "$@" --programs "$project/build/release/bin"
+}

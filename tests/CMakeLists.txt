@@ -1,0 +1,55 @@
+pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
+
+# The vector kernels over the compiler's generic vectors, so that every width is tested on every host.
+foreach(lanes 8 16)
+    minx_vector_kernels(generic${lanes} ${lanes} -O1 -Wno-psabi)
+endforeach()
+
+add_library(test_support STATIC support/backends.c support/deferred_backend.c support/rig.c support/test_models.c)
+target_link_libraries(test_support PUBLIC minx_models PRIVATE minx_generic8 minx_generic16 Threads::Threads)
+
+add_library(test_suite STATIC support/suite.c)
+target_link_libraries(test_suite PUBLIC test_support PkgConfig::CRITERION)
+
+# Tests use more ranks and threads than a small machine has cores, and keep all traffic inside the machine.
+set(environment
+    OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
+    PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
+    OMPI_MCA_oob_tcp_if_include=lo OMP_WAIT_POLICY=passive
+    # Criterion takes a leak's exit status for a pass, but reports an abort.
+    ASAN_OPTIONS=abort_on_error=1 UBSAN_OPTIONS=print_stacktrace=1
+    LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/mpi_leaks.txt:print_suppressions=0)
+
+function(minx_test name)
+    add_test(NAME ${name} COMMAND ${ARGN})
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 1500)
+endfunction()
+
+# A Criterion program for each source folder.
+foreach(folder core kernels parallel optim data models launch)
+    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+    add_executable(test-${folder} ${sources})
+    target_link_libraries(test-${folder} PRIVATE test_suite)
+    minx_test(${folder} test-${folder})
+endforeach()
+add_dependencies(test-launch minx-train minx-generate minx-data)
+target_compile_definitions(test-launch PRIVATE
+    PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
+    $<$<BOOL:${MINX_SANITIZE}>:MINX_SANITIZED>)
+
+# A plain program for each behaviour that needs several ranks.
+function(minx_rank_test name ranks)
+    add_executable(test-ranks-${name} ranks/${name}.c ranks/check.c)
+    target_link_libraries(test-ranks-${name} PRIVATE test_support)
+    minx_test(ranks-${name} ${MPIEXEC_EXECUTABLE} -n ${ranks} $<TARGET_FILE:test-ranks-${name}>)
+endfunction()
+minx_rank_test(layouts 8)
+minx_rank_test(decoding 6)
+minx_rank_test(world 5)
+
+if(MINX_SANITIZE)
+    target_sources(minx_parallel INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/support/keep_plugins.c)
+    add_executable(test-planted-leak support/planted_leak.c)
+    target_link_libraries(test-planted-leak PRIVATE PkgConfig::CRITERION)
+    minx_test(a-planted-leak-fails sh -c "! $<TARGET_FILE:test-planted-leak> 2>leak.txt && grep 'leaked in 1' leak.txt")
+endif()

@@ -1,0 +1,71 @@
+#include "core/options.h"
+
+#include "tests/support/suite.h"
+
+SUITE(fields);
+
+typedef struct {
+    const char *name;
+    int64_t steps;
+    double rate;
+    int mode;
+    bool loud;
+} Settings;
+
+static const char *const modes[] = {"slow", "quick", NULL};
+
+static const Field keys[] = {
+    {"name", FIELD_TEXT, offsetof(Settings, name), .required = true},
+    {"--steps", FIELD_AUTO, offsetof(Settings, steps), .fallback = "3", .least = 1, .most = 1e6},
+    {"--rate", FIELD_REAL, offsetof(Settings, rate), .most = 1},
+    {"--mode", FIELD_CHOICE, offsetof(Settings, mode), .choices = modes},
+    {"--loud", FIELD_BOOLEAN, offsetof(Settings, loud)},
+    {0},
+};
+
+static bool map_read(const char *text, Settings *settings)
+{
+    *settings = (Settings){0};
+    return fields_read(yaml_of(text), keys, settings, test_error());
+}
+
+static bool line_read(const char *line, Settings *settings)
+{
+    Names words = {0};
+    for (char *rest = pool_format(test_pool(), "%s", line); rest;)
+        POOL_APPEND(test_pool(), words.items, words.count, strsep(&rest, " "));
+    *settings = (Settings){0};
+    OptionGroup group = {keys, settings};
+    return options_parse(test_pool(), words, &group, 1, test_error()) &&
+           options_check_required(&group, 1, test_error());
+}
+
+Test(fields, values_are_read_by_their_fields_type)
+{
+    Settings settings;
+    ASSERT_OK(map_read("{name: 007, --rate: 2e-5, --mode: quick, --loud: Yes, --steps: null}", &settings));
+    cr_expect_str_eq(settings.name, "007");
+    cr_expect(settings.steps == 3 && settings.rate == 2e-5 && settings.mode == 1 && settings.loud);
+}
+
+Test(fields, mistakes_name_the_key_and_a_remedy)
+{
+    Settings settings;
+    expect_refused(map_read("{name: a, --step: 1}", &settings), "unknown key '--step'; did you mean '--steps'?");
+    expect_refused(map_read("{--steps: 1}", &settings), "needs the key 'name'");
+    expect_refused(map_read("{name: a, --rate: 2e-5x}", &settings), "--rate must be a number such as");
+    expect_refused(map_read("{name: a, --steps: 0}", &settings), "must be at least 1, not 0");
+    expect_refused(map_read("{name: a, --mode: fast}", &settings), "must be slow or quick, not 'fast'");
+    expect_refused(map_read("{name: [a]}", &settings), "name must be a single value");
+}
+
+Test(fields, command_lines_fill_the_same_table)
+{
+    Settings settings;
+    ASSERT_OK(line_read("--steps=auto --loud a --rate 0.5", &settings));
+    cr_expect(strcmp(settings.name, "a") == 0 && settings.steps == AUTOMATIC && settings.rate == 0.5 && settings.loud);
+    expect_refused(line_read("a --rat 1", &settings), "did you mean '--rate'?");
+    expect_refused(line_read("a --rate", &settings), "--rate needs a value");
+    expect_refused(line_read("a b", &settings), "unexpected argument 'b'");
+    expect_refused(line_read("--loud", &settings), "name is missing");
+}

@@ -1,0 +1,51 @@
+#include <signal.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "core/sha256.h"
+#include "tests/support/suite.h"
+
+SUITE(file);
+
+Test(file, a_failed_write_leaves_the_old_content)
+{
+    static const char large[100000];
+    text_put("kept", "old");
+    signal(SIGXFSZ, SIG_IGN);
+    cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){sizeof large / 2, RLIM_INFINITY}), 0);
+    cr_expect_not(file_replace("kept", large, sizeof large, test_error()));
+    cr_expect_str_eq(text_get("kept").bytes, "old");
+    cr_expect_not(path_exists("kept.partial"));
+}
+
+Test(file, removing_a_folder_follows_no_link)
+{
+    text_put("precious/data", "x");
+    text_put("doomed/inner/data", "x");
+    cr_assert_eq(symlink("../precious", "doomed/link"), 0);
+    ASSERT_OK(folder_remove("doomed", test_error()));
+    cr_expect(!path_exists("doomed") && path_exists("precious/data"));
+}
+
+Test(file, a_lock_lasts_as_long_as_its_holder)
+{
+    Pool holder = {0};
+    ASSERT_OK(folder_lock(&holder, ".", test_error()));
+    expect_refused(folder_lock(test_pool(), ".", test_error()), "another job is using");
+    pool_free(&holder);
+    ASSERT_OK(folder_lock(test_pool(), ".", test_error()));
+}
+
+Test(file, an_endless_file_meets_the_limit)
+{
+    Text text;
+    expect_refused(file_read(test_pool(), "/dev/zero", MIB, &text, test_error()), "larger than the limit of 1 MiB");
+}
+
+Test(file, digests_match_the_standards_example)
+{
+    Digest digest;
+    text_put("abc", "abc");
+    ASSERT_OK(sha256_of_file("abc", &digest, test_error()));
+    cr_expect_str_eq(digest.hex, "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+}

@@ -1,0 +1,65 @@
+#include "core/text.h"
+
+#include "tests/support/draw.h"
+#include "tests/support/suite.h"
+
+SUITE(text);
+
+#define BYTES(literal) ((Text){literal, sizeof(literal) - 1})
+
+static bool bytes_read(Text bytes, Text *text)
+{
+    bytes_put("file", bytes.bytes, bytes.size);
+    return text_read(test_pool(), "file", 100, text, test_error());
+}
+
+Test(text, files_as_editors_save_them_read_alike)
+{
+    Text forms[] = {
+        BYTES("\xc3\xa9\nz\n"),
+        BYTES("\xef\xbb\xbf\xc3\xa9\r\nz\r\n"),
+        BYTES("\xc3\xa9\rz\r"),
+        BYTES("\xff\xfe\xe9\0\r\0\n\0z\0\r\0\n\0"),
+        BYTES("\xfe\xff\0\xe9\0\n\0z\0\n"),
+    };
+    for (int i = 0; i < COUNT_OF(forms); i++) {
+        Text text;
+        ASSERT_OK(bytes_read(forms[i], &text));
+        cr_expect(text.size == 5 && strcmp(text.bytes, "\xc3\xa9\nz\n") == 0, "form %d", i);
+    }
+}
+
+Test(text, other_encodings_are_refused_with_their_line)
+{
+    Text text;
+    expect_refused(bytes_read(BYTES("one\ncaf\xe9 au lait"), &text), "file:2: this is not UTF-8");
+    expect_refused(bytes_read(BYTES("a\0b\0"), &text), "file:1: this is not UTF-8");
+    expect_refused(bytes_read(BYTES("\xff\xfez\0y"), &text), "damaged or cut short");
+}
+
+Test(text, broken_characters_become_one_replacement_each)
+{
+    cr_expect_str_eq(text_repair(test_pool(), BYTES("x\xe2\x82y\xffz\xe2\x82\xac")).bytes,
+                     "x\xef\xbf\xbdy\xef\xbf\xbdz\xe2\x82\xac");
+}
+
+Test(text, repairing_in_pieces_gives_the_same_valid_text)
+{
+    static const char alphabet[] = "a\x80\xbf\xc3\xe0\xe2\xed\xa0\xf0\x90\xf4\xff";
+    for (int seed = 0; seed < 2000; seed++) {
+        Draw draw = draw_begin("repair", seed);
+        char bytes[8];
+        const char *joined = "";
+        for (int64_t size = 1, done = 0; size <= COUNT_OF(bytes); size++) {
+            bytes[size - 1] = alphabet[draw_integer(&draw, 0, COUNT_OF(alphabet) - 2)];
+            Text fresh = {bytes + done, size - done};
+            fresh.size = size == COUNT_OF(bytes) ? fresh.size : text_settled_size(fresh);
+            joined = pool_format(test_pool(), "%s%s", joined, text_repair(test_pool(), fresh).bytes);
+            done += fresh.size;
+        }
+        cr_assert_str_eq(joined, text_repair(test_pool(), (Text){bytes, sizeof bytes}).bytes, "seed %d", seed);
+        json_t *valid = json_string(joined);
+        cr_assert_not_null(valid, "seed %d", seed);
+        json_decref(valid);
+    }
+}

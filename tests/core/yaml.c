@@ -1,0 +1,96 @@
+#include "core/yaml.h"
+
+#include "tests/support/draw.h"
+#include "tests/support/suite.h"
+
+SUITE(yaml);
+
+static bool document_read(const char *text)
+{
+    Node *root = NULL;
+    text_put("r.yaml", text);
+    return yaml_read(test_pool(), "r.yaml", &root, test_error());
+}
+
+static void expect_same(const Node *node, const char *json)
+{
+    cr_expect(json_equal(json_own(test_pool(), json_from_node(node)), json_own(test_pool(), json_loads(json, 0, NULL))),
+              "expected %s", json);
+}
+
+Test(yaml, merged_keys_yield_to_a_maps_own)
+{
+    expect_same(yaml_of("a: &a {x: 1, y: 2}\nb: &b {y: 3, z: 4}\nc: {x: 5, <<: [*a, *b]}")->children[2],
+                "{\"x\":5,\"y\":2,\"z\":4}");
+}
+
+Test(yaml, setting_one_use_of_an_anchor_leaves_the_other)
+{
+    Node *root = yaml_of("list: [&a {x: 1}, *a]");
+    ASSERT_OK(node_set(test_pool(), root, "list.1.x", yaml_of("2"), test_error()));
+    ASSERT_OK(node_set(test_pool(), root, "list[2].y.z", yaml_of("3"), test_error()));
+    expect_same(root, "{\"list\":[{\"x\":1},{\"x\":2},{\"y\":{\"z\":3}}]}");
+    expect_refused(node_set(test_pool(), root, "list.7.x", yaml_of("2"), test_error()), "list is a list of 3");
+    expect_refused(node_set(test_pool(), root, "list.0.x.y", yaml_of("2"), test_error()),
+                   "list[0].x is a single value");
+}
+
+Test(yaml, mistakes_name_their_line)
+{
+    expect_refused(document_read("a: 1\nb: 2\na: 3\n"), "r.yaml:3: the key 'a' is repeated (first on line 1)");
+    expect_refused(document_read("a:\n\tb: 2\n"), "indent with spaces, not tabs");
+    expect_refused(document_read("a: 1\nb: [1, 2\n"), "from line 2");
+    expect_refused(document_read("a: 1\nb: *c\n"), "r.yaml:2: *c names no earlier anchor");
+    expect_refused(document_read("a: 1\n---\na: 2\n"), "r.yaml:3:");
+}
+
+Test(yaml, depth_and_expansion_are_limited)
+{
+    char deep[100001] = {0};
+    expect_refused(document_read(memset(deep, '[', sizeof deep - 1)), "nested more than 64");
+    const char *text = "- &a0 [x, x]\n";
+    for (int i = 1; i < 40; i++)
+        text = pool_format(test_pool(), "%s- &a%d [*a%d, *a%d]\n", text, i, i - 1, i - 1);
+    expect_refused(document_read(text), "more than 200000 values");
+}
+
+static json_t *value_draw(Draw *draw, int depth)
+{
+    static const char *const texts[] = {"plain", "",   "null",     "1e3", "true", "a: b",
+                                        "# c",   "*d", " \"e\"\n", "<<",  "~",    "\xc3\xa9"};
+    int64_t kind = depth == 0 ? 4 : draw_integer(draw, 0, depth < 3 ? 4 : 2);
+    if (kind == 0)
+        return json_string(texts[draw_integer(draw, 0, COUNT_OF(texts) - 1)]);
+    if (kind == 1)
+        return json_integer(draw_integer(draw, -GIB * GIB, GIB * GIB));
+    if (kind == 2)
+        return json_real(draw_real(draw, -1e-3, 1e-3));
+    json_t *value = kind == 3 ? json_array() : json_object();
+    for (int64_t count = draw_integer(draw, 0, 4); count > 0; count--) {
+        const char *key = texts[draw_integer(draw, 0, COUNT_OF(texts) - 1)];
+        json_t *child = value_draw(draw, depth + 1);
+        ASSERT((kind == 3 ? json_array_append_new(value, child) : json_object_set_new(value, key, child)) == 0);
+    }
+    return value;
+}
+
+Test(yaml, what_is_written_reads_back)
+{
+    for (int seed = 0; seed < 100; seed++) {
+        Draw draw = draw_begin("yaml", seed);
+        json_t *value = json_own(test_pool(), value_draw(&draw, 0));
+        Node *yaml = NULL;
+        Node *json = NULL;
+        ASSERT_OK(yaml_write("v.yaml", value, test_error()) && yaml_read(test_pool(), "v.yaml", &yaml, test_error()));
+        ASSERT_OK(json_write("v.json", value, test_error()) && json_read(test_pool(), "v.json", &json, test_error()));
+        cr_assert(json_equal(json_own(test_pool(), json_from_node(yaml)), value), "seed %d", seed);
+        cr_assert(json_equal(json_own(test_pool(), json_from_node(json)), value), "seed %d", seed);
+    }
+}
+
+Test(yaml, json_reals_are_short_and_text_is_untouched)
+{
+    json_t *value = json_own(test_pool(), json_pack("[f,f,f,i,s,b]", 0.1, -1e-6, 1e14, 10, "\"0.10\\", 1));
+    cr_expect_str_eq(json_format(test_pool(), value, JSON_COMPACT),
+                     "[0.1,-1e-06,100000000000000.0,10,\"\\\"0.10\\\\\",true]");
+}

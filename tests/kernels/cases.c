@@ -1,0 +1,316 @@
+#include "tests/kernels/cases.h"
+
+#include "parallel/tensor.h"
+
+static bool chance(Bench *bench, int one_in)
+{
+    return draw_chance(&bench->draw, one_in);
+}
+
+/* Sequences of one length, some longer than a block. */
+static Tensor tokens_draw(Bench *bench, int64_t most_length)
+{
+    int64_t length = bench_size(bench, most_length);
+    Tensor tokens = tensor_shape(DTYPE_F32, length * draw_integer(&bench->draw, 1, length > 40 ? 2 : 20), 1);
+    tokens.length = length;
+    return tokens;
+}
+
+static Tensor activations_draw(Bench *bench, Tensor tokens, int64_t columns, double scale)
+{
+    Tensor tensor = bench_floats(bench, tokens.rows, columns, scale);
+    tensor.length = tokens.length;
+    return tensor;
+}
+
+/* As one of several tensor ranks holds it. */
+static CutAxis axis_draw(Bench *bench, int most_parts, int64_t most_extent)
+{
+    int leaves = chance(bench, 3) ? 1 : (int)draw_integer(&bench->draw, 2, 11);
+    int ranks = chance(bench, 2) ? 1 : (int)draw_integer(&bench->draw, 1, leaves);
+    CutAxis axis = {.leaves = tensor_leaves(leaves, ranks, (int)draw_integer(&bench->draw, 0, ranks - 1))};
+    axis.parts = (int)draw_integer(&bench->draw, 1, most_parts);
+    for (int i = 0; i < axis.parts; i++)
+        axis.extents[i] = leaves - 1 + bench_size(bench, most_extent);
+    return axis;
+}
+
+void copy_case(Bench *bench)
+{
+    int64_t rows = bench_size(bench, 60);
+    int64_t columns = bench_size(bench, 5000);
+    CopyArgs args = {0};
+    args.to = bench_floats(bench, rows, columns, 1);
+    args.from = bench_floats(bench, rows, columns, 1);
+    if (chance(bench, 3))
+        args.to_rows = bench_permutation(bench, rows);
+    if (chance(bench, 3))
+        args.from_rows = bench_indices(bench, bench_size(bench, rows), 0, rows - 1);
+    kernel_copy(bench->backend, &args);
+}
+
+void clear_case(Bench *bench)
+{
+    int64_t columns = bench_size(bench, 9000);
+    Tensor tensor =
+        chance(bench, 2) ? bench_integers(bench, 3, columns, 64) : bench_dense_floats(bench, 3, columns, 1, 2);
+    kernel_clear(bench->backend, &(ClearArgs){tensor});
+}
+
+void add_case(Bench *bench)
+{
+    int64_t rows = bench_size(bench, 20);
+    int64_t columns = bench_size(bench, 5000);
+    bool integers = chance(bench, 2);
+    Tensor tensors[3];
+    for (int i = 0; i < 3; i++)
+        tensors[i] = integers ? bench_integers(bench, rows, columns, 64) : bench_floats(bench, rows, columns, 1);
+    kernel_add(bench->backend, &(AddArgs){tensors[draw_integer(&bench->draw, 0, 2)], tensors[1], tensors[2]});
+}
+
+void tree_reduce_case(Bench *bench)
+{
+    int64_t columns = bench_size(bench, 20000);
+    TreeReduceArgs args = {.reduction = chance(bench, 3) ? REDUCE_MAX : REDUCE_SUM};
+    args.out = bench_floats(bench, 1, columns, 1);
+    args.parts = bench_floats(bench, draw_integer(&bench->draw, 2, 11), columns, 1);
+    kernel_tree_reduce(bench->backend, &args);
+}
+
+void matmul_case(Bench *bench)
+{
+    MatmulArgs args = {.depth = axis_draw(bench, MOST_PARTS, 700)};
+    int64_t depth = cut_axis_size(&args.depth);
+    int64_t columns = bench_size(bench, 300);
+    int64_t rows = bench_size(bench, min_i64(2000, 6000000 / depth / columns));
+    args.b_transposed = chance(bench, 2);
+    args.out = bench_floats(bench, rows, columns, 1);
+    args.a = bench_floats(bench, rows, depth, 1);
+    args.b = args.b_transposed ? bench_floats(bench, columns, depth, 1) : bench_floats(bench, depth, columns, 1);
+    kernel_matmul(bench->backend, &args);
+}
+
+void weight_gradient_case(Bench *bench)
+{
+    Tensor tokens = tokens_draw(bench, 600);
+    int64_t rows = bench_size(bench, 420);
+    int64_t columns = bench_size(bench, min_i64(300, 8000000 / tokens.rows / rows));
+    WeightGradientArgs args = {.sink = bench_sink(bench, rows, columns)};
+    args.d_out = activations_draw(bench, tokens, rows, chance(bench, 4) ? 100 : chance(bench, 2) ? 1 : 1e-9);
+    args.x = activations_draw(bench, tokens, columns, 1);
+    kernel_weight_gradient(bench->backend, &args);
+}
+
+void embed_forward_case(Bench *bench)
+{
+    int64_t rows = bench_size(bench, 300);
+    int64_t width = bench_size(bench, 200);
+    EmbedForwardArgs args = {.first_id = 5};
+    args.out = bench_floats(bench, rows, width, 1);
+    args.table = bench_floats(bench, 20, width, 1);
+    args.ids = bench_indices(bench, rows, 0, 29);
+    kernel_embed_forward(bench->backend, &args);
+}
+
+void embed_backward_case(Bench *bench)
+{
+    Tensor tokens = tokens_draw(bench, 600);
+    int64_t width = bench_size(bench, 100);
+    int64_t ids = bench_size(bench, 100);
+    EmbedBackwardArgs args = {.sink = bench_sink(bench, ids, width), .first_id = 2};
+    args.d_out = activations_draw(bench, tokens, width, 1);
+    args.ids = bench_indices(bench, tokens.rows, 0, ids + 3);
+    kernel_embed_backward(bench->backend, &args);
+}
+
+void rms_norm_forward_case(Bench *bench)
+{
+    int64_t rows = bench_size(bench, 100);
+    int64_t width = bench_size(bench, 600);
+    RmsNormForwardArgs args = {.epsilon = 1e-5f};
+    args.out = bench_floats(bench, rows, width, 1);
+    args.inverse_rms = bench_dense_floats(bench, rows, 1, 0, 1);
+    args.x = bench_floats(bench, rows, width, 3);
+    args.weight = bench_dense_floats(bench, width, 1, 0.5, 1.5);
+    if (chance(bench, 2)) {
+        args.addend = bench_floats(bench, rows, width, 1);
+        args.sum = bench_floats(bench, rows, width, 1);
+    }
+    kernel_rms_norm_forward(bench->backend, &args);
+}
+
+void rms_norm_backward_case(Bench *bench)
+{
+    Tensor tokens = tokens_draw(bench, 600);
+    int64_t width = bench_size(bench, 200);
+    RmsNormBackwardArgs args = {.d_x = activations_draw(bench, tokens, width, 1)};
+    args.d_out = activations_draw(bench, tokens, width, 1);
+    args.x = activations_draw(bench, tokens, width, 3);
+    args.inverse_rms = bench_dense_floats(bench, tokens.rows, 1, 0.3, 1);
+    args.weight = bench_dense_floats(bench, width, 1, 0.5, 1.5);
+    if (!chance(bench, 4))
+        args.sink = bench_sink(bench, width, 1);
+    if (chance(bench, 2))
+        args.d_prior = activations_draw(bench, tokens, width, 1);
+    kernel_rms_norm_backward(bench->backend, &args);
+}
+
+void rotary_case(Bench *bench)
+{
+    int64_t rows = bench_size(bench, 200);
+    int64_t size = 2 * bench_size(bench, 70);
+    RotaryArgs args = {.turn_back = chance(bench, 2)};
+    args.x = bench_floats(bench, rows, size * draw_integer(&bench->draw, 1, 4), 1);
+    args.table = bench_dense_floats(bench, 9, size, -1, 1);
+    args.positions = bench_indices(bench, rows, 0, 8);
+    kernel_rotary(bench->backend, &args);
+}
+
+/* Gives the number of key rows. With a cache, segments start on pages and may have more keys than rows. */
+static int64_t segments_draw(Bench *bench, AttentionArgs *args, bool cached, int64_t *rows)
+{
+    Segment segments[4];
+    int64_t count = draw_integer(&bench->draw, 1, COUNT_OF(segments));
+    int64_t page_rows = cached ? draw_integer(&bench->draw, 1, 16) : 1;
+    int64_t slots = 0;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t keys = bench_size(bench, 150 / count);
+        int64_t queries = !args->causal ? bench_size(bench, 150 / count) : cached ? bench_size(bench, keys) : keys;
+        segments[i] = (Segment){(int32_t)*rows, (int32_t)queries, (int32_t)slots, (int32_t)keys};
+        *rows += queries;
+        slots += round_up(keys, page_rows);
+        args->keys.most_keys = max_i64(args->keys.most_keys, keys);
+    }
+    args->keys.segments = bench_given(bench, tensor_shape(DTYPE_I32, count, 4), segments);
+    if (cached) {
+        args->keys.pages = bench_permutation(bench, slots / page_rows);
+        args->keys.page_rows = page_rows;
+    }
+    return slots;
+}
+
+static AttentionArgs attention_draw(Bench *bench, bool cached)
+{
+    AttentionArgs args = {.causal = !chance(bench, 3), .scale = 0.3f};
+    args.head_size = chance(bench, 3) ? 32 << draw_integer(&bench->draw, 0, 1) : bench_size(bench, 70);
+    int64_t kv_heads = draw_integer(&bench->draw, 1, 2);
+    int64_t heads = kv_heads * draw_integer(&bench->draw, 1, 3);
+    int64_t rows = 0;
+    int64_t slots = segments_draw(bench, &args, cached, &rows);
+    args.q = bench_floats(bench, rows, heads * args.head_size, chance(bench, 4) ? 100 : 2);
+    args.k = bench_floats(bench, slots, kv_heads * args.head_size, 2);
+    args.v = bench_floats(bench, slots, kv_heads * args.head_size, 2);
+    args.out = bench_floats(bench, rows, args.q.columns, 1);
+    args.statistics = bench_dense_floats(bench, rows, 2 * heads, 0, 1);
+    args.workspace = bench_workspace(bench, bench->backend->kernels.attention_workspace(bench->backend, &args, false));
+    kernel_attention_forward(bench->backend, &args);
+    return args;
+}
+
+void attention_forward_case(Bench *bench)
+{
+    attention_draw(bench, chance(bench, 2));
+}
+
+void attention_backward_case(Bench *bench)
+{
+    AttentionBackwardArgs args = {.forward = attention_draw(bench, false)};
+    AttentionArgs *forward = &args.forward;
+    args.d_out = bench_floats(bench, forward->q.rows, forward->q.columns, 1);
+    args.d_q = bench_floats(bench, forward->q.rows, forward->q.columns, 1);
+    args.d_k = bench_floats(bench, forward->k.rows, forward->k.columns, 1);
+    args.d_v = bench_floats(bench, forward->k.rows, forward->k.columns, 1);
+    forward->workspace =
+        bench_workspace(bench, bench->backend->kernels.attention_workspace(bench->backend, forward, true));
+    kernel_attention_backward(bench->backend, &args);
+}
+
+void swiglu_forward_case(Bench *bench)
+{
+    int64_t rows = bench_size(bench, 100);
+    SwigluForwardArgs args = {.out = bench_floats(bench, rows, bench_size(bench, 400), 1)};
+    args.x = bench_floats(bench, rows, 2 * args.out.columns, chance(bench, 3) ? 120 : 5);
+    kernel_swiglu_forward(bench->backend, &args);
+}
+
+void swiglu_backward_case(Bench *bench)
+{
+    int64_t rows = bench_size(bench, 100);
+    SwigluBackwardArgs args = {.d_out = bench_floats(bench, rows, bench_size(bench, 400), 1)};
+    args.x = bench_floats(bench, rows, 2 * args.d_out.columns, chance(bench, 3) ? 120 : 5);
+    args.d_x = bench_floats(bench, rows, args.x.columns, 1);
+    kernel_swiglu_backward(bench->backend, &args);
+}
+
+void row_max_case(Bench *bench)
+{
+    int64_t rows = bench_size(bench, 100);
+    RowMaxArgs args = {.x = bench_floats(bench, rows, bench_size(bench, 1500), 10)};
+    args.maxima = bench_dense_floats(bench, rows, 1, 0, 1);
+    kernel_row_max(bench->backend, &args);
+}
+
+void softmax_sums_case(Bench *bench)
+{
+    int64_t rows = bench_size(bench, 100);
+    SoftmaxSumsArgs args = {.vocabulary = axis_draw(bench, 1, 1500)};
+    args.logits = bench_floats(bench, rows, cut_axis_size(&args.vocabulary), chance(bench, 3) ? 80 : 8);
+    args.totals = bench_dense_floats(bench, rows, 2, 0, 1);
+    args.maxima = bench_dense_floats(bench, rows, 1, 8, 9);
+    args.targets = bench_indices(bench, rows, -1, args.vocabulary.extents[0] - 1);
+    kernel_softmax_sums(bench->backend, &args);
+}
+
+void cross_entropy_case(Bench *bench)
+{
+    Tensor tokens = tokens_draw(bench, 600);
+    int64_t width = bench_size(bench, 200);
+    int32_t *targets = POOL_NEW(bench->pool, int32_t, tokens.rows);
+    for (int64_t i = 0; i < tokens.rows; i++)
+        targets[i] = chance(bench, 4) ? IGNORED_TARGET : (int32_t)draw_integer(&bench->draw, 0, width + 5);
+    CrossEntropyArgs args = {.first_id = 3, .scale = 0.01f, .wants_gradient = !chance(bench, 4)};
+    args.loss = bench_sink(bench, 1, 1);
+    args.exponentials = activations_draw(bench, tokens, width, 1);
+    args.totals = bench_dense_floats(bench, tokens.rows, 2, 1, 50);
+    args.targets = bench_given(bench, tensor_shape(DTYPE_I32, tokens.rows, 1), targets);
+    kernel_cross_entropy(bench->backend, &args);
+}
+
+static Patch patch_draw(Bench *bench)
+{
+    int64_t rows = bench_size(bench, 100);
+    Patch patch = {bench_floats(bench, rows, bench_size(bench, 400), 1), .key = bench->draw.key};
+    patch.first_row = bench_size(bench, 100000);
+    patch.first_column = bench_size(bench, 100000);
+    return patch;
+}
+
+void initialise_case(Bench *bench)
+{
+    kernel_initialise(bench->backend, &(InitialiseArgs){patch_draw(bench), 1.0f, 0.02f});
+}
+
+void fingerprint_case(Bench *bench)
+{
+    uint64_t *sum = bench_integers(bench, 1, 1, 64).data;
+    kernel_fingerprint(bench->backend, &(FingerprintArgs){sum, patch_draw(bench)});
+}
+
+void square_sum_case(Bench *bench)
+{
+    int64_t *limbs = bench_integers(bench, 1, SQUARE_SUM_LIMBS, 0).data;
+    for (int bits = 64; bits > 0; bits -= 24)
+        kernel_square_sum(bench->backend,
+                          &(SquareSumArgs){limbs, bench_integers(bench, 3, bench_size(bench, 9000), bits)});
+}
+
+void adamw_case(Bench *bench)
+{
+    int64_t columns = bench_size(bench, 9000);
+    AdamwArgs args = {.factors = {0.7 * GRADIENT_STEP, 0.999f, 0.1f, 0.99f, 0.01f, 3.1f, 1e-8f, 2e-3f}};
+    args.weights = bench_dense_floats(bench, 3, columns, -1, 1);
+    args.first_moment = bench_dense_floats(bench, 3, columns, -0.1, 0.1);
+    args.second_moment = bench_dense_floats(bench, 3, columns, 0, 0.01);
+    args.gradient = bench_integers(bench, 3, columns, (int)draw_integer(&bench->draw, 1, 64));
+    kernel_adamw(bench->backend, &args);
+}

@@ -1,0 +1,147 @@
+/* The rules of exact numerics, on values worked out by hand or in double precision. */
+#include "kernels/reference/reference.h"
+
+#include "tests/support/draw.h"
+#include "tests/support/suite.h"
+
+SUITE(reference);
+
+static Tensor tensor_at(DType dtype, void *data, int64_t rows, int64_t columns)
+{
+    Tensor tensor = tensor_shape(dtype, rows, columns);
+    tensor.data = data;
+    return tensor;
+}
+
+static Tensor floats_at(float *data, int64_t rows, int64_t columns)
+{
+    return tensor_at(DTYPE_F32, data, rows, columns);
+}
+
+static float dot_over(float *a, float *b, int64_t count, int64_t leaves)
+{
+    float out = 0.0f;
+    CutAxis depth = {{leaves, {0, leaves}}, 1, {count}};
+    reference_matmul(NULL,
+                     &(MatmulArgs){floats_at(&out, 1, 1), floats_at(a, 1, count), floats_at(b, 1, count), true, depth});
+    return out;
+}
+
+/* Beside 2^24, floats are 2 apart, so each 1 added there alone is lost. */
+Test(reference, leaves_add_in_a_halving_tree)
+{
+    float values[] = {0x1p24f, 1, 1, 1};
+    float ones[] = {1, 1, 1, 1};
+    cr_expect_eq(dot_over(values, ones, 4, 1), 0x1p24f);
+    cr_expect_eq(dot_over(values, ones, 4, 4), 0x1p24f + 2);
+    cr_expect_eq(dot_over(values, ones, 3, 3), 0x1p24f, "the larger half is on the left");
+}
+
+Test(reference, a_chain_rounds_once_a_term)
+{
+    float a[] = {-1, 1 + 0x1p-13f};
+    float b[] = {1, 1 - 0x1p-13f};
+    cr_expect_eq(dot_over(a, b, 2, 1), -0x1p-26f);
+}
+
+Test(reference, each_block_of_a_sequence_is_rounded_alone)
+{
+    enum { LENGTH = BLOCK_ROWS + 1 };
+    float d_out[2 * LENGTH] = {[0] = 0.4f, [1] = 0.4f, [BLOCK_ROWS] = 0.6f, [LENGTH] = 0.6f};
+    float x[2 * LENGTH];
+    for (int i = 0; i < 2 * LENGTH; i++)
+        x[i] = (float)GRADIENT_STEP;
+    int64_t sum = 10;
+    int64_t fault = 0;
+    WeightGradientArgs args = {{tensor_at(DTYPE_I64, &sum, 1, 1), 1.0f, &fault},
+                               floats_at(d_out, COUNT_OF(x), 1),
+                               floats_at(x, COUNT_OF(x), 1)};
+    args.x.length = args.d_out.length = LENGTH;
+    reference_weight_gradient(NULL, &args);
+    cr_expect(sum == 13 && fault == 0);
+
+    d_out[0] = 0x1p44f;
+    reference_weight_gradient(NULL, &args);
+    cr_expect(sum == 15 && fault == 1, "a chain at the limit adds nothing and is reported");
+}
+
+Test(reference, squares_add_up_beyond_128_bits)
+{
+    int64_t integers[] = {INT64_MIN, INT64_MIN, INT64_MIN, INT64_MIN, INT64_MIN, 3};
+    int64_t limbs[SQUARE_SUM_LIMBS] = {0};
+    reference_square_sum(NULL, &(SquareSumArgs){limbs, tensor_at(DTYPE_I64, integers, 1, COUNT_OF(integers))});
+    int64_t expected[SQUARE_SUM_LIMBS] = {9, 0, 0, 1 << 30, 1, 0};
+    cr_expect_arr_eq(limbs, expected, sizeof limbs);
+}
+
+Test(reference, attention_is_a_softmax_over_earlier_keys)
+{
+    float q[] = {5, 5, 1, 0};
+    float k[] = {0, 7, 2, 7};
+    float v[] = {1, 10, 3, 30};
+    float out[4];
+    float statistics[4];
+    Segment segment = {0, 2, 0, 2};
+    reference_attention_forward(NULL, &(AttentionArgs){floats_at(out, 2, 2),
+                                                       floats_at(statistics, 2, 2),
+                                                       floats_at(q, 2, 2),
+                                                       floats_at(k, 2, 2),
+                                                       floats_at(v, 2, 2),
+                                                       {tensor_at(DTYPE_I32, &segment, 1, 4), 2},
+                                                       2,
+                                                       0.5f,
+                                                       true});
+    double mixed = (1 + 3 * M_E) / (1 + M_E);
+    cr_expect(out[0] == 1 && out[1] == 10);
+    cr_expect_float_eq(out[2], mixed, 1e-6);
+    cr_expect_float_eq(out[3], 10 * mixed, 1e-5);
+}
+
+Test(reference, rms_norm_scales_a_row_to_unit_mean_square)
+{
+    float x[] = {1, 7};
+    float weight[] = {2, -1};
+    float out[2];
+    float inverse_rms = 0;
+    reference_rms_norm_forward(NULL, &(RmsNormForwardArgs){floats_at(out, 1, 2), floats_at(&inverse_rms, 1, 1),
+                                                           .x = floats_at(x, 1, 2), .weight = floats_at(weight, 2, 1)});
+    cr_expect_float_eq(out[0], 0.4, 1e-6);
+    cr_expect_float_eq(out[1], -1.4, 1e-6);
+}
+
+static uint64_t fingerprint_of(Patch patch)
+{
+    uint64_t sum = 0;
+    reference_fingerprint(NULL, &(FingerprintArgs){&sum, patch});
+    return sum;
+}
+
+Test(reference, the_fingerprint_sees_every_bit_place_and_tensor)
+{
+    float values[] = {1, 2, 3, 0};
+    Patch patch = {floats_at(values, 2, 2), 1};
+    uint64_t original = fingerprint_of(patch);
+    for (int bit = 0; bit < 32; bit++) {
+        values[3] = float_from_bits(1u << bit);
+        cr_expect_neq(fingerprint_of(patch), original, "bit %d", bit);
+    }
+    cr_expect_neq(fingerprint_of((Patch){floats_at((float[]){2, 1, 3, 0}, 2, 2), 1}), original);
+    cr_expect_neq(fingerprint_of((Patch){floats_at((float[]){3, 0, 1, 2}, 2, 2), 1}), original);
+    cr_expect_neq(fingerprint_of((Patch){floats_at((float[]){1, 2, 3, 0}, 2, 2), 2}), original);
+    cr_expect_eq(fingerprint_of((Patch){floats_at((float[]){NAN}, 1, 1)}),
+                 fingerprint_of((Patch){floats_at((float[]){-NAN}, 1, 1)}));
+}
+
+Test(reference, initial_weights_are_normal)
+{
+    enum { SIDE = 400, COUNT = SIDE * SIDE };
+    float *values = POOL_NEW(test_pool(), float, COUNT);
+    reference_initialise(NULL, &(InitialiseArgs){{floats_at(values, SIDE, SIDE), 9}, 1.0f, 2.0f});
+    double moments[5] = {0};
+    for (int i = 0; i < COUNT; i++)
+        for (int power = 1; power <= 4; power++)
+            moments[power] += pow((values[i] - 1.0) / 2.0, power) / COUNT;
+    cr_expect_float_eq(moments[1], 0, 0.01);
+    cr_expect_float_eq(moments[2], 1, 0.015);
+    cr_expect_float_eq(moments[4], 3, 0.1);
+}

@@ -1,0 +1,115 @@
+/* Signals, deaths, stalls, full disks and divergence. */
+#include <signal.h>
+#include <stdlib.h>
+
+#include "tests/launch/shell.h"
+
+SHELL_SUITE(faults);
+
+#define ENDLESS "recipe.yaml --set curriculum.1.steps=1e9 "
+
+/* Two ranks that note their process ids in "rank-0" and "rank-1". */
+static Run pair_start(const char *options)
+{
+    Run run = shell_start(pool_format(
+        test_pool(), "exec mpirun -n 2 sh -c 'echo $$ >rank-$OMPI_COMM_WORLD_RANK; exec minx-train " ENDLESS "%s'",
+        options));
+    file_await("run/metrics.jsonl");
+    return run;
+}
+
+static void rank_signal(int rank, int signal)
+{
+    pid_t process = (pid_t)strtol(text_get(pool_format(test_pool(), "rank-%d", rank)).bytes, NULL, 10);
+    cr_assert(process > 1 && kill(process, signal) == 0);
+}
+
+/* Goes on a little, and compares with a run that was never disturbed. */
+static Run expect_recovery(void)
+{
+    int stop = (int)json_array_size(metrics_of("run")) + 2;
+    Run run = shell_ok("minx-train " ENDLESS "--stop-after %d", stop);
+    shell_ok("rm -rf calm && minx-train " ENDLESS "--stop-after %d --set output=calm", stop);
+    cr_expect(json_equal(metrics_of("run"), metrics_of("calm")));
+    return run;
+}
+
+Test(faults, sigusr1_to_mpirun_saves_and_exits_75)
+{
+    Run run = pair_start("");
+    kill(run.process, SIGUSR1);
+    shell_finish(&run);
+    expect_exit(run, 75, "stopped by a signal and saved");
+    EXPECT_CONTAINS(expect_recovery().err, "resuming after step");
+}
+
+Test(faults, sigterm_to_one_rank_saves_on_all)
+{
+    Run run = pair_start("--set parallel.pipeline=2");
+    rank_signal(1, SIGTERM);
+    shell_finish(&run);
+    expect_exit(run, 75, "stopped by a signal and saved");
+    EXPECT_CONTAINS(expect_recovery().err, "resuming after step");
+}
+
+Test(faults, a_rank_killed_among_saves_leaves_a_whole_checkpoint_and_no_lock)
+{
+    Run run = pair_start("--set checkpoint.every=1");
+    file_await("run/checkpoints/step-00000006/manifest.json");
+    expect_exit(shell_run("minx-train " ENDLESS), 2, "another job is using run");
+    rank_signal(1, SIGKILL);
+    shell_finish(&run);
+    cr_expect_neq(run.status, 0);
+    EXPECT_CONTAINS(expect_recovery().err, "resuming after step");
+}
+
+Test(faults, an_unfinished_checkpoint_is_passed_over_and_cleared_away)
+{
+    shell_ok("minx-train " ENDLESS
+             "--stop-after 3 && cd run/checkpoints && cp -r step-00000003 step-00000004.partial && "
+             "mkdir step-00000005 && cp step-00000003/*.h5 step-00000005");
+    Run run = expect_recovery();
+    EXPECT_CONTAINS(run.err, "ignoring run/checkpoints/step-00000004.partial");
+    EXPECT_CONTAINS(run.err, "resuming after step 3");
+    cr_expect_str_eq(listing_of("run/checkpoints"), "step-00000003 step-00000005");
+}
+
+Test(faults, a_stalled_rank_is_named_and_ends_the_job)
+{
+    Run run = pair_start("--timeout 5");
+    rank_signal(1, SIGSTOP);
+    shell_finish(&run);
+    expect_exit(run, 1, "with rank 1, which seems to have stalled");
+}
+
+/* A limit on the size of files fails writes as a full disk does. */
+Test(faults, a_full_disk_keeps_the_last_checkpoint)
+{
+    shell_ok("minx-train " ENDLESS "--stop-after 3");
+    expect_exit(shell_run("ulimit -f 40; minx-train " ENDLESS "--set checkpoint.keep=1"), 1,
+                "rank-00000.h5: File too large");
+    cr_expect_str_eq(listing_of("run/checkpoints"), "step-00000003");
+    EXPECT_CONTAINS(expect_recovery().err, "resuming after step 3");
+}
+
+Test(faults, a_damaged_checkpoint_is_refused_and_left_alone)
+{
+    shell_ok("minx-train recipe.yaml --stop-after 3 && truncate -s -1 run/checkpoints/*/*.h5 && cp -r run before");
+    expect_exit(shell_run("mpirun -n 2 minx-train recipe.yaml"), 2, "rank-00000.h5 is damaged");
+    shell_ok("diff -r run before");
+}
+
+Test(faults, five_diverged_steps_end_the_run_and_touch_nothing)
+{
+    Run run = shell_run("mpirun -n 2 minx-train " ENDLESS
+                        "--set curriculum.1.learning_rate.peak=1e30 --set 'checkpoint={every: 1, keep: 1}'");
+    expect_exit(run, 1, "5 steps in a row diverged");
+    json_t *metrics = metrics_of("run");
+    size_t sound = json_array_size(metrics) - 5;
+    for (size_t i = sound; i < json_array_size(metrics); i++) {
+        json_t *line = json_array_get(metrics, i);
+        cr_expect(json_is_null(json_at(line, "grad_norm")) && strstr(TEXT_AT(line, "diverged"), "model."));
+        cr_expect_str_eq(TEXT_AT(line, "fingerprint"), TEXT_AT(json_array_get(metrics, sound - 1), "fingerprint"));
+    }
+    cr_expect_str_eq(listing_of("run/checkpoints"), pool_format(test_pool(), "step-00000006 step-%08zu", sound));
+}

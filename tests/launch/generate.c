@@ -1,0 +1,50 @@
+/* minx-generate and minx-data. */
+#include "tests/launch/shell.h"
+
+SHELL_SUITE(generate);
+
+Test(generate, a_model_recites_what_it_has_learned_and_stops_at_the_end)
+{
+    text_put("text.txt", "caf\xc3\xa9 ol\xc3\xa9");
+    shell_ok("minx-train recipe.yaml --set model.config.hidden_size=24 --set 'data.sources.text={path: [&t text.txt, "
+             "*t, *t, *t, *t, *t]}' "
+             "--set 'curriculum=[{steps: 150, sequence_length: 16, batch_size: 4, learning_rate: {peak: 2e-2}}]'");
+    cr_expect_str_eq(shell_ok("minx-generate run --prompt ca").out, "f\xc3\xa9 ol\xc3\xa9\n");
+    cr_expect_str_eq(shell_ok("minx-generate run --ids 99,97 --max-tokens 2").out, "f\xef\xbf\xbd\n");
+    json_t *reply = json_of(shell_ok("minx-generate run/checkpoints/step-00000150 --prompt '' --json").out);
+    cr_expect_str_eq(TEXT_AT(reply, "text"), text_get("text.txt").bytes);
+    cr_expect(INTEGER_AT(reply, "ids.10") == 256 && NUMBER_AT(reply, "logprobs.10") > -0.5);
+}
+
+#define SAMPLE "minx-generate \"$FIXTURES/format-1\" --prompt 'A sum' --temperature 0.9 --max-tokens 20 --json "
+
+Test(generate, a_seed_gives_the_same_sample_in_every_layout)
+{
+    const char *alone = shell_ok(SAMPLE "--seed 4").out;
+    cr_expect_eq(json_array_size(json_at(json_of(alone), "logprobs")), 20);
+    cr_expect_str_eq(shell_ok("mpirun -n 4 " SAMPLE "--seed 4 --tensor 2 --pipeline 2").out, alone);
+    cr_expect_str_eq(shell_ok("mpirun -n 5 " SAMPLE "--seed 4").out, alone);
+    cr_expect_str_neq(shell_ok(SAMPLE "--seed 5").out, alone);
+}
+
+Test(generate, bad_requests_are_refused)
+{
+    expect_exit(shell_run("minx-generate . --prompt a"), 2, "holds no complete checkpoint");
+    expect_exit(shell_run("minx-generate \"$FIXTURES/format-1\""), 2, "give --prompt or --ids");
+    expect_exit(shell_run(SAMPLE "--ids 1,257"), 2, "numbers from 0 to 256, not '257'");
+    expect_exit(shell_run(SAMPLE "--tensor 2"), 2, "use mpirun -n 2");
+    expect_exit(shell_run("minx-data batch recipe.yaml --step 11"), 2, "past the curriculum's last step, 10");
+}
+
+Test(generate, minx_data_shows_the_batch_that_was_trained)
+{
+    shell_ok("minx-train recipe.yaml");
+    json_t *batch = json_of(shell_ok("minx-data batch recipe.yaml --step 8 --json").out);
+    cr_expect_str_eq(TEXT_AT(batch, "batch_digest"), TEXT_AT(metrics_of("run"), "7.batch_digest"));
+    cr_expect(json_array_size(json_at(batch, "input_ids")) == 3 && INTEGER_AT(batch, "positions.2.39") == 39);
+    cr_expect_str_eq(TEXT_AT(batch, "sources.2"), "text");
+    char row[42] = {(char)INTEGER_AT(batch, "input_ids.1.0")};
+    for (int i = 0; i < 40; i++)
+        row[i + 1] = (char)json_integer_value(json_array_get(json_at(batch, "targets.1"), i));
+    EXPECT_CONTAINS(text_get("text.txt").bytes, row);
+}

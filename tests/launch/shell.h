@@ -1,0 +1,48 @@
+/* Runs the programs as a user would, in the test's own folder. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "tests/support/suite.h"
+
+/* Enters a folder with recipe.yaml, a small run of two stages (6 and 4 steps) into "run", and its text.txt. */
+void shell_enter(void);
+#define SHELL_SUITE(name) TestSuite(name, .init = shell_enter, .fini = suite_leave, .timeout = 600)
+
+typedef struct {
+    pid_t process;
+    const char *command;
+    int status; /* 128 plus the signal, if one ended it */
+    const char *out, *err;
+} Run;
+
+/* A line for sh, with the built programs on the path. */
+PRINTF_LIKE(1) Run shell_run(const char *format, ...);
+
+/* The same, but it must succeed. */
+PRINTF_LIKE(1) Run shell_ok(const char *format, ...);
+
+/* Starts it in the background. After "exec", the run's process is the command itself. */
+Run shell_start(const char *command);
+void shell_finish(Run *run);
+
+/* Returns once the file holds at least one byte. */
+void file_await(const char *path);
+
+/* `message` must be on standard error exactly once. */
+void expect_exit(Run run, int status, const char *message);
+
+json_t *json_of(const char *text);
+
+/* The value at a dotted path, which must exist. */
+json_t *json_at(json_t *value, const char *path);
+
+/* The lines of a run's metrics.jsonl, without their timings. */
+json_t *metrics_of(const char *run);
+
+/* The names in a folder, joined by spaces. */
+const char *listing_of(const char *folder);
+
+#define INTEGER_AT(value, path) json_integer_value(json_at(value, path))
+#define NUMBER_AT(value, path) json_number_value(json_at(value, path))
+#define TEXT_AT(value, path) json_string_value(json_at(value, path))

@@ -1,0 +1,213 @@
+/* Each op's backward pass against finite differences of its forward pass. */
+#include "models/nn/ops.h"
+#include "models/nn/tape.h"
+#include "tests/support/draw.h"
+#include "tests/support/rig.h"
+#include "tests/support/suite.h"
+
+SUITE(gradients);
+
+enum { SEQUENCES = 2, LENGTH = 5, FEATURES = 3, WIDTH = 16, VOCABULARY = 7 };
+
+/* The op under test is a unit of its own. It takes two tensors of token rows and one of feature rows. */
+typedef struct {
+    Pass pass;
+    Tape tape;
+    Arena arena;
+    Boundary in;
+    Rig rig;
+} Probe;
+
+static const Parameter weight = {0};
+static const Heads grouped_heads = {4, 2, 2, .rotary = true};
+static const Heads cross_heads = {4, 2, 4};
+
+static void floats_draw(Tensor tensor, const char *purpose)
+{
+    Draw draw = draw_begin(purpose, tensor.rows);
+    for (int64_t i = 0; i < tensor_count(tensor); i++)
+        ((float *)tensor.data)[i] = (float)draw_real(&draw, -1.0, 1.0);
+}
+
+static Probe *probe_open(Boundary (*forward)(Pass *, const void *, Boundary), ParameterSpec spec)
+{
+    Pool *pool = test_pool();
+    Probe *probe = POOL_NEW(pool, Probe, 1);
+    Rig *rig = &probe->rig;
+    *rig = (Rig){.world = {.size = 1}, .model = {.pool = pool, .leaves = 2, .vocabulary = VOCABULARY}};
+    model_add_unit(&rig->model, (Unit){forward, .is_block = true});
+    spec.deviation = 0.5f;
+    model_add_parameter(&rig->model, spec);
+    rig->place = placement_create(pool, &rig->model, exact_numerics, mesh_create((MeshShape){1, 1, 1}, 0, NULL));
+    Backend *backend = test_backend_open(pool, TEST_REFERENCE, 1);
+    ASSERT_OK(state_open(pool, &rig->world, &rig->place, backend, SHARD_OPTIMIZER, &rig->state, test_error()));
+    ASSERT_OK(backend_reserve(pool, backend, MIB, &probe->arena, test_error()));
+    state_initialise(&rig->state, 1);
+    gradients_begin_step(&rig->state.gradients, SEQUENCES);
+
+    rig->batch = batch_create(pool, (BatchShape){SEQUENCES, LENGTH, true, FEATURES, WIDTH});
+    rig_fill_batch(rig, 0);
+    rig->batch.positions[3] = 0;
+    rig->batch.positions[4] = 1;
+    Inputs *inputs = POOL_NEW(pool, Inputs, 1);
+    *inputs = inputs_upload(backend, &probe->arena, &rig->batch, (Range){0, SEQUENCES}, POOL_NEW(pool, Segment, 20));
+    Tensor tokens = tensor_shape_like(inputs->ids, DTYPE_F32, WIDTH);
+    probe->in = boundary_take(&probe->arena, &(Boundary){3, {tokens, tokens, inputs->features}});
+    for (int i = 0; i < probe->in.count; i++)
+        floats_draw(probe->in.tensors[i], pool_format(pool, "input %d", i));
+
+    Tensor loss = tensor_columns(rig->state.totals, (Range){TOTAL_LOSS, 1});
+    probe->pass = (Pass){inputs,
+                         &rig->place,
+                         backend,
+                         .weights = rig->state.weights,
+                         .rotary_table = rotary_table(backend, &probe->arena, (Rotary){2, 10.0}, LENGTH),
+                         .sinks = rig->state.gradients.sinks,
+                         .loss = {loss, 1e3f, state_total(&rig->state, TOTAL_LOSS_FAULT)},
+                         .loss_scale = 0.25f,
+                         .arena = &probe->arena,
+                         .tape = &probe->tape};
+    return probe;
+}
+
+/* Runs forward, on copies because ops may work in place, and draws the gradients of the outputs. */
+static Boundary probe_forward(Probe *probe, Purpose purpose, Boundary *d_out)
+{
+    probe->pass.purpose = purpose;
+    Boundary out = unit_forward(&probe->pass, 0, boundary_copy(probe->pass.backend, &probe->arena, &probe->in));
+    *d_out = boundary_take(&probe->arena, &out);
+    for (int i = 0; i < out.count; i++)
+        floats_draw(d_out->tensors[i], i ? "second output" : "output");
+    return out;
+}
+
+/* The loss, plus the outputs weighted by their drawn gradients. */
+static double probe_objective(void *subject)
+{
+    Probe *probe = subject;
+    int64_t used = probe->arena.used;
+    Boundary d_out;
+    Boundary out = probe_forward(probe, PURPOSE_EVALUATE, &d_out);
+    double sum = (double)state_take_totals(&probe->rig.state)[TOTAL_LOSS] * GRADIENT_STEP;
+    for (int i = 0; i < out.count; i++)
+        for (int64_t j = 0; j < tensor_count(out.tensors[i]); j++)
+            sum += (double)((float *)out.tensors[i].data)[j] * ((float *)d_out.tensors[i].data)[j];
+    probe->arena.used = used;
+    return sum;
+}
+
+/* The five-point stencil, whose error falls as step^4, so that the step can stay far above the rounding of floats. */
+static double slope_measure(double (*objective)(void *), void *subject, float *value, double step)
+{
+    static const double weights[] = {1.0, -8.0, 0.0, 8.0, -1.0};
+    float original = *value;
+    double sum = 0.0;
+    for (int i = 0; i < COUNT_OF(weights); i++) {
+        *value = (float)(original + (i - 2) * step);
+        sum += weights[i] * objective(subject);
+    }
+    *value = original;
+    return sum / (12.0 * step);
+}
+
+/* Gives the largest slope. */
+static double slopes_check(double (*objective)(void *), void *subject, Tensor values, Tensor gradient, double step,
+                           const char *name)
+{
+    double largest = 0.0;
+    double worst = 0.0;
+    for (int64_t i = 0; i < tensor_count(values); i++) {
+        double measured = slope_measure(objective, subject, (float *)values.data + i, step);
+        double computed = gradient.dtype == DTYPE_I64 ? (double)((int64_t *)gradient.data)[i] * GRADIENT_STEP
+                                                      : ((float *)gradient.data)[i];
+        largest = fmax(largest, fabs(measured));
+        worst = fmax(worst, fabs(measured - computed));
+        cr_assert(isfinite(measured - computed));
+    }
+    cr_expect_leq(worst, 1e-4 + 1e-3 * largest, "%s: off by %g, with slopes up to %g", name, worst, largest);
+    return largest;
+}
+
+/* `moved` has a letter for each of the three inputs and the weight that should have a gradient: "xyfw". */
+static void op_check(Boundary (*forward)(Pass *, const void *, Boundary), ParameterSpec spec, const char *moved)
+{
+    Probe *probe = probe_open(forward, spec);
+    TrainState *state = &probe->rig.state;
+    Boundary d_out;
+    probe_forward(probe, PURPOSE_TRAIN, &d_out);
+    Boundary gradients = unit_backward(&probe->pass, 0, &d_out);
+    state_take_totals(state);
+    Boundary values = probe->in;
+    values.tensors[3] = state->weights->shards[0];
+    gradients.tensors[3] = state->gradients.shards[0];
+    for (int i = 0; i < 4; i++) {
+        const char name[] = {"xyfw"[i], '\0'};
+        double largest = slopes_check(probe_objective, probe, values.tensors[i], gradients.tensors[i], 0x1p-5, name);
+        cr_expect_eq(largest > 0.01, strstr(moved, name) != NULL, "%s has slopes up to %g", name, largest);
+    }
+}
+
+#define OP_TEST(name, moved, result, ...)                                                       \
+    static Boundary name##_forward(Pass *pass, const void *self, Boundary in)                   \
+    {                                                                                           \
+        __attribute__((unused)) Tensor x = in.tensors[0], y = in.tensors[1], f = in.tensors[2]; \
+        return result;                                                                          \
+    }                                                                                           \
+    Test(gradients, name##_matches_finite_differences)                                          \
+    {                                                                                           \
+        op_check(name##_forward, (ParameterSpec){__VA_ARGS__}, moved);                          \
+    }
+
+static Boundary residual_outputs(Residual residual)
+{
+    return (Boundary){2, {residual.sum, residual.normed}};
+}
+
+#define VECTOR {{"w", WIDTH}}, .mean = 1.0f
+#define TABLE {{"w", VOCABULARY}}, WIDTH, CUT_ROWS
+#define NORM ((Norm){weight, 1e-2f})
+
+OP_TEST(embed, "w", boundary_of(nn_embed(pass, weight)), TABLE)
+OP_TEST(linear, "xw", boundary_of(nn_linear(pass, x, weight)), {{"w", 5}}, WIDTH)
+OP_TEST(fused_linear, "xw", boundary_of(nn_linear(pass, x, weight)), {{"a", 5}, {"b", 3}}, WIDTH, CUT_ROWS)
+OP_TEST(linear_over_leaves, "xw", boundary_of(nn_linear(pass, x, weight)), {{"w", 5}}, WIDTH, CUT_COLUMNS)
+OP_TEST(add, "xy", boundary_of(nn_add(pass, x, nn_add(pass, x, y))), VECTOR)
+OP_TEST(swiglu, "x", boundary_of(nn_swiglu(pass, x)), VECTOR)
+OP_TEST(rms_norm, "xw", boundary_of(nn_rms_norm(pass, x, NORM)), VECTOR)
+OP_TEST(add_rms_norm, "xyw", residual_outputs(nn_add_rms_norm(pass, x, y, NORM)), VECTOR)
+OP_TEST(self_attention, "x", boundary_of(nn_self_attention(pass, &grouped_heads, x)), VECTOR)
+OP_TEST(cross_attention, "xf", boundary_of(nn_cross_attention(pass, &cross_heads, x, f)), VECTOR)
+OP_TEST(language_head, "xw", nn_language_head(pass, x, weight), TABLE)
+
+static double rig_objective(void *subject)
+{
+    Rig *rig = subject;
+    return step_evaluate(&rig->state, &rig->executor, &rig->batch);
+}
+
+static void model_check(Problem problem)
+{
+    Rig *rig = rig_open(test_pool(), &(World){.size = 1}, problem, (Layout){.micro_batch = 1, .recompute = true});
+    rig_fill_batch(rig, 0);
+    executor_train(&rig->executor, &rig->batch, 1.0f / (float)batch_count_targets(&rig->batch));
+    state_take_totals(&rig->state);
+    for (int i = 0; i < rig->model.parameter_count; i++) {
+        const ParameterSpec *spec = &rig->model.parameters[i];
+        Tensor gradient = rig->state.gradients.shards[i];
+        cr_assert_eq(gradient.data == NULL, spec->frozen);
+        if (!spec->frozen)
+            cr_expect_gt(
+                slopes_check(rig_objective, rig, rig->state.weights->shards[i], gradient, 0x1p-7, spec->parts[0].name),
+                1e-3, "%s", spec->parts[0].name);
+    }
+}
+
+Test(gradients, a_tied_llama_matches_finite_differences)
+{
+    model_check((Problem){{false, 11, 8, 10, 2, 4, 2, 4, .tied = true}, {2, 6}, 1});
+}
+
+Test(gradients, shared_parameters_and_two_streams_match_finite_differences)
+{
+    model_check((Problem){{true, 11, 8, 10, 2, 4, 2, 4}, {2, 4, .feature_length = 3}, 1});
+}

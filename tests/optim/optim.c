@@ -1,0 +1,82 @@
+#include <math.h>
+
+#include "kernels/reference/reference.h"
+#include "optim/adamw.h"
+#include "optim/clip.h"
+#include "optim/curriculum.h"
+#include "tests/support/suite.h"
+
+SUITE(optim);
+
+static Curriculum curriculum_of(const char *text)
+{
+    Curriculum curriculum;
+    ASSERT_OK(curriculum_read(test_pool(), yaml_of(text), (Names){0}, &curriculum, test_error()));
+    return curriculum;
+}
+
+static void expect_rates(const char *rate, const double expected[6])
+{
+    Curriculum curriculum = curriculum_of(
+        pool_format(test_pool(), "[{steps: 6, sequence_length: 1, batch_size: 8, learning_rate: %s}]", rate));
+    for (int step = 1; step <= 6; step++)
+        cr_expect_float_eq(stage_rate(curriculum.stages, step), expected[step - 1], 1e-14, "%s at step %d", rate, step);
+}
+
+Test(optim, rates_follow_their_formulas)
+{
+    expect_rates("{peak: 5, final: 1, warmup_steps: 2}", (double[]){2.5, 5, 3 + M_SQRT2, 3, 3 - M_SQRT2, 1});
+    expect_rates("{peak: 5, final: 1, warmup_steps: 2, decay: linear}", (double[]){2.5, 5, 4, 3, 2, 1});
+    expect_rates("{peak: 4, warmup_steps: 4, decay: constant, reference_batch: 2}", (double[]){4, 8, 12, 16, 16, 16});
+    expect_rates("{peak: 6, warmup_steps: 6}", (double[]){1, 2, 3, 4, 5, 6});
+    expect_rates("2", (double[]){2, 2, 2, 2, 2, 2});
+}
+
+Test(optim, steps_count_across_stages)
+{
+    Curriculum curriculum = curriculum_of("[{steps: 3, sequence_length: 2, batch_size: 5, learning_rate: 1},"
+                                          " {tokens: 101, sequence_length: 25, batch_size: 2, learning_rate: 1}]");
+    StagePlace place = curriculum_locate(&curriculum, 4);
+    cr_expect(place.stage == 1 && place.step == 1);
+    cr_expect(curriculum_steps(&curriculum) == 6 && curriculum_tokens(&curriculum, 5) == 130);
+    for (int step = 1; step <= 6; step++)
+        cr_expect_eq(curriculum_ends_stage(&curriculum, step), step % 3 == 0);
+}
+
+Test(optim, the_norm_ignores_how_ranks_divided_the_squares)
+{
+    cr_expect_eq(clip_norm_of((int64_t[]){0, 0, 25 << 24, 0, 0, 0}), 5.0);
+    cr_expect_eq(clip_norm_of((int64_t[]){0, (int64_t)9 << 56, 16 << 24, 0, 0, 0}), 5.0);
+    cr_expect(clip_factor(0.5, 1.0) == 1.0 && clip_factor(50.0, 0.0) == 1.0);
+    cr_expect_float_eq(clip_factor(4.0, 1.0), 0.25, 1e-6);
+}
+
+/* The algorithm in torch.optim.AdamW's documentation, in double precision. */
+Test(optim, adamw_follows_the_published_algorithm)
+{
+    Optimizer optimizer;
+    ASSERT_OK(optimizer_read(yaml_of("{betas: [0.8, 0.95], eps: 1e-3, weight_decay: 0.2, clip_norm: 2}"), &optimizer,
+                             test_error()));
+    float state[3] = {0.5f};
+    double weight = 0.5;
+    double first = 0.0;
+    double second = 0.0;
+    for (int step = 1; step <= 30; step++) {
+        double gradient = 3.0 * sin(step);
+        int64_t integer = llrint(gradient / GRADIENT_STEP);
+        AdamwArgs args = {.factors = adamw_factors(&optimizer, 0.05, step, fabs(gradient), true)};
+        args.weights = args.first_moment = args.second_moment = args.gradient = tensor_shape(DTYPE_F32, 1, 1);
+        args.weights.data = &state[0];
+        args.first_moment.data = &state[1];
+        args.second_moment.data = &state[2];
+        args.gradient.data = &integer;
+        reference_adamw(NULL, &args);
+
+        gradient *= fmin(1.0, 2.0 / (fabs(gradient) + 1e-6));
+        first = 0.8 * first + 0.2 * gradient;
+        second = 0.95 * second + 0.05 * gradient * gradient;
+        weight -= 0.05 * (0.2 * weight + first / (1 - pow(0.8, step)) / (sqrt(second / (1 - pow(0.95, step))) + 1e-3));
+        cr_assert_float_eq(state[0], weight, 1e-6, "step %d", step);
+        cr_assert_eq(integer, 0);
+    }
+}

@@ -1,0 +1,62 @@
+#include "parallel/checkpoint.h"
+
+#include "tests/support/backends.h"
+#include "tests/support/suite.h"
+
+SUITE(checkpoint);
+
+static const World alone = {.size = 1};
+
+/* Rows 1 and 2 of a 4 x 3 tensor. */
+static Backend *checkpoint_make(void)
+{
+    Backend *backend = test_backend_open(test_pool(), TEST_REFERENCE, 1);
+    Slice slice = {"group/w", tensor_shape(DTYPE_F32, 2, 3), 1, 0, 4, 3};
+    slice.values.data = (float[]){10, 11, 12, 20, 21, 22};
+    ASSERT_OK(checkpoint_save(&alone, backend, (SliceList){&slice, 1}, json_own(test_pool(), json_object()), "saved",
+                              test_error()));
+    return backend;
+}
+
+static bool slice_load(Backend *backend, Slice slice, float *values)
+{
+    Checkpoint checkpoint;
+    slice.values.data = values;
+    return checkpoint_open(test_pool(), "saved", &checkpoint, test_error()) &&
+           checkpoint_load(&alone, backend, &checkpoint, (SliceList){&slice, 1}, test_error());
+}
+
+Test(checkpoint, a_reader_takes_any_rectangle_and_notices_what_is_missing)
+{
+    Backend *backend = checkpoint_make();
+    float values[4];
+    Tensor shape = tensor_shape(DTYPE_F32, 2, 2);
+    ASSERT_OK(slice_load(backend, (Slice){"group/w", shape, 1, 1, 4, 3}, values));
+    cr_expect_arr_eq(values, ((float[]){11, 12, 21, 22}), sizeof values);
+    expect_refused(slice_load(backend, (Slice){"group/w", shape, 2, 0, 4, 3}, values), "each element of group/w");
+    expect_refused(slice_load(backend, (Slice){"other/w", shape, 1, 0, 4, 3}, values), "each element of other/w");
+    expect_refused(slice_load(backend, (Slice){"group/w", shape, 1, 0, 5, 3}, values),
+                   "is 4 x 3, but the model needs 5 x 3");
+}
+
+Test(checkpoint, one_flipped_bit_is_noticed)
+{
+    Backend *backend = checkpoint_make();
+    Text file = text_get("saved/rank-00000.h5");
+    file.bytes[file.size - 2] ^= 1;
+    bytes_put("saved/rank-00000.h5", file.bytes, file.size);
+    float value = 0;
+    expect_refused(slice_load(backend, (Slice){"group/w", tensor_shape(DTYPE_F32, 1, 1), 1, 0, 4, 3}, &value),
+                   "rank-00000.h5 is damaged");
+}
+
+Test(checkpoint, foreign_manifests_are_refused)
+{
+    Checkpoint checkpoint;
+    text_put("manifest.json", "{\"format_version\": 2, \"files\": []}");
+    expect_refused(checkpoint_open(test_pool(), ".", &checkpoint, test_error()),
+                   "format_version is 2, but this MINX reads only up to 1");
+    text_put("manifest.json",
+             "{\"format_version\": 1, \"files\": [{\"name\": \"../x\", \"bytes\": 1, \"sha256\": \"\"}]}");
+    expect_refused(checkpoint_open(test_pool(), ".", &checkpoint, test_error()), "outside the checkpoint");
+}

@@ -1,0 +1,25 @@
+#include "tests/ranks/check.h"
+
+#include "core/file.h"
+#include "core/log.h"
+
+int rank_tests_main(const RankTest *tests, int count)
+{
+    World world = world_open();
+    CHECK(world.transport, "run this under mpirun");
+    transport_set_deadline(world.transport, "test", 240.0);
+    for (const RankTest *test = tests; test < tests + count; test++) {
+        char folder[] = "/tmp/minx-test-XXXXXX";
+        CHECK(world.rank > 0 || mkdtemp(folder), "cannot create a folder");
+        world_broadcast(&world, 0, folder, sizeof folder);
+        double began = clock_seconds();
+        test->run(&world, folder);
+        Error error;
+        CHECK(world_agree(&world, true, &error) && (world.rank > 0 || folder_remove(folder, &error)), "%s",
+              error.message);
+        if (world.rank == 0)
+            printf("passed in %5.1f s: %s\n", clock_seconds() - began, test->name);
+    }
+    world_close(&world);
+    return 0;
+}

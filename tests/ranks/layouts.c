@@ -1,0 +1,243 @@
+/* The layout changes the speed, never the result. Runs on 8 ranks, of which each layout uses the first few. */
+#include <math.h>
+
+#include "core/json.h"
+#include "parallel/checkpoint.h"
+#include "tests/ranks/check.h"
+#include "tests/support/draw.h"
+#include "tests/support/rig.h"
+
+enum { STEPS = 3 };
+
+typedef struct {
+    StepResult steps[STEPS];
+    double evaluated;
+} Course;
+
+/* Nothing divides evenly: 5 layers, 3 KV heads, 7 sequences, and odd vocabularies and widths. */
+static const Problem llama = {{false, 101, 20, 37, 5, 6, 3, 6, .tied = true}, {7, 19, .has_documents = true}, 1};
+static const Problem long_llama = {{false, 67, 16, 21, 3, 3, 3, 4}, {3, 300}, 2};
+static const Problem reader = {{true, 53, 18, 23, 5, 6, 3, 4, .tied = true}, {7, 11, .feature_length = 17}, 3};
+
+static const Layout layouts[] = {
+    {.backend = TEST_NATIVE},
+    {.backend = TEST_NATIVE, .threads = 2, .micro_batch = 1},
+    {.backend = TEST_AVX2, .threads = 3, .micro_batch = 3, .recompute = true},
+    {.backend = TEST_GENERIC_16, .micro_batch = 2},
+    {.backend = TEST_DEFERRED, .micro_batch = 2},
+    {{.data = 2}, .backend = TEST_NATIVE},
+    {{.data = 2}, SHARD_FULL, .micro_batch = 1, .backend = TEST_DEFERRED},
+    {{.data = 3}, .micro_batch = 2, .backend = TEST_DEFERRED},
+    {{.data = 3}, SHARD_FULL, .recompute = true, .backend = TEST_NATIVE},
+    {{.data = 5}, SHARD_FULL, .backend = TEST_AVX2},
+    {{.data = 7}, .backend = TEST_NATIVE},
+    {{.data = 8}, SHARD_FULL, .backend = TEST_DEFERRED},
+    {{.tensor = 2}, .backend = TEST_DEFERRED},
+    {{.tensor = 3}, .micro_batch = 4, .backend = TEST_NATIVE},
+    {{.tensor = 3}, .recompute = true, .backend = TEST_DEFERRED},
+    {{.pipeline = 2}, .micro_batch = 1, .backend = TEST_NATIVE},
+    {{.pipeline = 3}, .micro_batch = 1, .backend = TEST_DEFERRED},
+    {{.pipeline = 3}, .recompute = true, .backend = TEST_REFERENCE},
+    {{.data = 2, .pipeline = 2}, .micro_batch = 1, .backend = TEST_DEFERRED},
+    {{.tensor = 2, .pipeline = 3}, .micro_batch = 2, .backend = TEST_NATIVE},
+    {{.data = 2, .tensor = 3}, SHARD_FULL, .backend = TEST_NATIVE},
+    {{2, 2, 2}, .micro_batch = 1, .backend = TEST_NATIVE},
+    {{2, 2, 2}, SHARD_FULL, .micro_batch = 1, .recompute = true, .backend = TEST_DEFERRED},
+};
+
+/* Trains the steps in `range`, from and to the given checkpoints if any. */
+static void course_run(const World *world, Problem problem, Layout layout, Range range, const char *from,
+                       const char *to, Course *course)
+{
+    Pool pool = {0};
+    Error error;
+    Checkpoint checkpoint;
+    Rig *rig = rig_open(&pool, world, problem, layout);
+    if (rig && from) {
+        TrainState *state = &rig->state;
+        state->weights->settle(state->weights);
+        CHECK(checkpoint_open(&pool, from, &checkpoint, &error) &&
+                  checkpoint_load(&rig->world, state->backend, &checkpoint, state->held, &error),
+              "%s", error.message);
+        state->weights->publish(state->weights);
+        state->updates = range.first;
+    }
+    for (int64_t step = range.first; rig && step < range_end(range); step++) {
+        rig_fill_batch(rig, step);
+        course->steps[step] = rig_train(rig);
+        CHECK(!course->steps[step].diverged, "at %s", course->steps[step].diverged);
+    }
+    if (rig)
+        course->evaluated = step_evaluate(&rig->state, &rig->executor, &rig->batch);
+    if (rig && to)
+        CHECK(checkpoint_save(&rig->world, rig->state.backend, rig->state.owned, json_own(&pool, json_object()), to,
+                              &error),
+              "%s", error.message);
+    pool_free(&pool);
+    world_broadcast(world, 0, course, sizeof *course);
+}
+
+static Course course_of(const World *world, Problem problem, Layout layout)
+{
+    Course course = {0};
+    course_run(world, problem, layout, (Range){0, STEPS}, NULL, NULL, &course);
+    return course;
+}
+
+/* One rank, on the kernels that define the result. */
+static Course course_expected(const World *world, Problem problem)
+{
+    Course course = course_of(world, problem, (Layout){.backend = TEST_REFERENCE});
+    for (int step = 0; step < STEPS; step++)
+        CHECK(course.steps[step].gradient_norm > 0.01 && isfinite(course.steps[step].loss), "clipping should bite");
+    CHECK(course.steps[0].fingerprint != course.steps[1].fingerprint, "training should change the state");
+    CHECK(course.evaluated < course.steps[STEPS - 1].loss, "a step should lower its own batch's loss");
+    return course;
+}
+
+static void course_check(const Course *found, const Course *expected, Problem problem, Layout layout)
+{
+    Pool pool = {0};
+    const char *name = pool_format(&pool, "seed %d, %s", (int)problem.seed, layout_describe(&pool, layout));
+    for (int step = 0; step < STEPS; step++) {
+        StepResult a = found->steps[step];
+        StepResult b = expected->steps[step];
+        CHECK(a.loss == b.loss, "step %d, %s: %a against %a", step, name, a.loss, b.loss);
+        CHECK(a.gradient_norm == b.gradient_norm, "step %d, %s: %a against %a", step, name, a.gradient_norm,
+              b.gradient_norm);
+        CHECK(a.fingerprint == b.fingerprint, "step %d, %s", step, name);
+    }
+    CHECK(found->evaluated == expected->evaluated, "%s", name);
+    pool_free(&pool);
+}
+
+static void layouts_check(const World *world, Problem problem)
+{
+    Course expected = course_expected(world, problem);
+    for (int i = 0; i < COUNT_OF(layouts); i++) {
+        Course found = course_of(world, problem, layouts[i]);
+        course_check(&found, &expected, problem, layouts[i]);
+    }
+}
+
+static void llama_is_the_same_in_every_layout(const World *world, const char *folder)
+{
+    layouts_check(world, llama);
+}
+
+static void sequences_of_several_blocks_are_the_same_in_every_layout(const World *world, const char *folder)
+{
+    layouts_check(world, long_llama);
+}
+
+static void another_family_is_the_same_in_every_layout(const World *world, const char *folder)
+{
+    layouts_check(world, reader);
+}
+
+static void a_real_vocabulary_splits_unevenly(const World *world, const char *folder)
+{
+    Problem problem = {{false, 50257, 4, 5, 2, 2, 2, 2}, {3, 130}, 4};
+    Layout layout = {{2, 2, 2}, SHARD_FULL, .backend = TEST_NATIVE};
+    Course expected = course_of(world, problem, (Layout){.backend = TEST_NATIVE});
+    Course found = course_of(world, problem, layout);
+    course_check(&found, &expected, problem, layout);
+}
+
+static Problem problem_draw(Draw *draw, int64_t seed)
+{
+    Problem problem = {.seed = seed};
+    TestModel *model = &problem.model;
+    model->reader = draw_chance(draw, 2);
+    model->kv_heads = (int)draw_integer(draw, 1, 7);
+    model->heads = model->kv_heads * (int)draw_integer(draw, 1, 2);
+    model->head_size = 2 * (int)draw_integer(draw, 1, 9);
+    model->hidden = (int)draw_integer(draw, 3, 40);
+    model->intermediate = (int)draw_integer(draw, 7, 50);
+    model->vocabulary = (int)draw_integer(draw, 7, 90);
+    model->layers = (int)draw_integer(draw, 1, 4);
+    model->tied = draw_chance(draw, 2);
+    problem.batch.sequences = draw_integer(draw, 1, 6);
+    problem.batch.length = draw_integer(draw, 2, 30);
+    problem.batch.has_documents = draw_chance(draw, 2);
+    problem.batch.feature_length = model->reader ? draw_integer(draw, 1, 40) : 0;
+    return problem;
+}
+
+static Layout layout_draw(Draw *draw, const World *world, Problem problem)
+{
+    Layout layout = {0};
+    layout.ranks.tensor = draw_integer(draw, 1, problem.model.kv_heads);
+    layout.ranks.pipeline = draw_integer(draw, 1, min_i64(problem.model.layers, world->size / layout.ranks.tensor));
+    layout.ranks.data = draw_integer(draw, 1, world->size / layout.ranks.tensor / layout.ranks.pipeline);
+    layout.shard = draw_chance(draw, 2) ? SHARD_FULL : SHARD_OPTIMIZER;
+    layout.micro_batch = draw_integer(draw, 1, problem.batch.sequences);
+    layout.recompute = draw_chance(draw, 2);
+    layout.backend = draw_chance(draw, 2) ? TEST_DEFERRED : (TestBackend)draw_integer(draw, 0, TEST_BACKEND_COUNT - 1);
+    return layout;
+}
+
+/* MINX_TEST_DRAWS asks for a longer search. */
+static int64_t draw_count(void)
+{
+    const char *count = getenv("MINX_TEST_DRAWS");
+    return count ? strtol(count, NULL, 10) : 25;
+}
+
+static void drawn_models_survive_two_resumes_on_drawn_layouts(const World *world, const char *folder)
+{
+    Pool pool = {0};
+    for (int64_t seed = 0; seed < draw_count(); seed++) {
+        Draw draw = draw_begin("layouts", seed);
+        Problem problem = problem_draw(&draw, seed);
+        Course expected = course_of(world, problem, (Layout){.backend = TEST_REFERENCE});
+        Layout layout = layout_draw(&draw, world, problem);
+        Course found = course_of(world, problem, layout);
+        course_check(&found, &expected, problem, layout);
+
+        const char *from = NULL;
+        for (int64_t step = 0; step < STEPS; step++) {
+            const char *to = pool_format(&pool, "%s/%d", folder, (int)step);
+            layout = layout_draw(&draw, world, problem);
+            course_run(world, problem, layout, (Range){step, 1}, from, to, &found);
+            from = to;
+        }
+        course_check(&found, &expected, problem, layout);
+    }
+    pool_free(&pool);
+}
+
+/* One feature of one sequence is NaN, so only one data rank's stages see anything amiss. */
+static void a_diverged_step_changes_nothing_in_any_layout(const World *world, const char *folder)
+{
+    Course expected = course_expected(world, reader);
+    for (int i = 0; i < COUNT_OF(layouts); i++) {
+        Pool pool = {0};
+        Rig *rig = rig_open(&pool, world, reader, layouts[i]);
+        for (int step = 0; rig && step < 2; step++) {
+            uint64_t before = state_fingerprint(&rig->state);
+            rig_fill_batch(rig, step);
+            rig->batch.features[0] = NAN;
+            StepResult bad = rig_train(rig);
+            const char *name = layout_describe(&pool, layouts[i]);
+            CHECK(bad.diverged && strcmp(bad.diverged, "norm") == 0 && bad.fingerprint == before, "%s", name);
+            rig_fill_batch(rig, step);
+            CHECK(rig_train(rig).fingerprint == expected.steps[step].fingerprint, "%s", name);
+        }
+        pool_free(&pool);
+        world_max(world, 0);
+    }
+}
+
+int main(void)
+{
+    static const RankTest tests[] = {
+        RANK_TEST(llama_is_the_same_in_every_layout),
+        RANK_TEST(sequences_of_several_blocks_are_the_same_in_every_layout),
+        RANK_TEST(another_family_is_the_same_in_every_layout),
+        RANK_TEST(a_real_vocabulary_splits_unevenly),
+        RANK_TEST(drawn_models_survive_two_resumes_on_drawn_layouts),
+        RANK_TEST(a_diverged_step_changes_nothing_in_any_layout),
+    };
+    return rank_tests_main(tests, COUNT_OF(tests));
+}

@@ -1,0 +1,186 @@
+#include "tests/support/deferred_backend.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { MOST_BLOCKS = 16 };
+
+typedef struct {
+    void *to;
+    const void *from;
+    int64_t bytes;
+} Transfer;
+
+typedef struct Task {
+    struct Task *next;
+    void (*run)(Backend *host, const struct Task *task);
+    union {
+#define KERNEL_ARGUMENTS(name, Args, version) Args name;
+        KERNEL_LIST(KERNEL_ARGUMENTS)
+        Transfer transfer;
+    };
+} Task;
+
+typedef struct {
+    Task *first, *last;
+    int64_t given, done;
+} Queue;
+
+typedef struct {
+    void *memory;
+    int64_t bytes;
+} Block;
+
+typedef struct {
+    Backend interface;
+    Backend *host;
+    pthread_mutex_t mutex;
+    Queue queues[STREAM_COUNT];
+    Block blocks[MOST_BLOCKS];
+} Deferred;
+
+static Deferred *deferred_lock(Backend *backend)
+{
+    Deferred *deferred = (Deferred *)backend;
+    pthread_mutex_lock(&deferred->mutex);
+    return deferred;
+}
+
+static void task_add(Backend *backend, Stream stream, Task task)
+{
+    Deferred *deferred = deferred_lock(backend);
+    Queue *queue = &deferred->queues[stream];
+    Task *kept = malloc(sizeof *kept);
+    ASSERT(kept);
+    *kept = task;
+    *(queue->first ? &queue->last->next : &queue->first) = kept;
+    queue->last = kept;
+    queue->given++;
+    pthread_mutex_unlock(&deferred->mutex);
+}
+
+#define KERNEL_DEFERRED(name, Args, version)                                         \
+    static void name##_run(Backend *host, const Task *task)                          \
+    {                                                                                \
+        host->kernels.name(host, &task->name);                                       \
+    }                                                                                \
+    static void name##_defer(Backend *backend, const Args *args)                     \
+    {                                                                                \
+        task_add(backend, STREAM_COMPUTE, (Task){.run = name##_run, .name = *args}); \
+    }
+KERNEL_LIST(KERNEL_DEFERRED)
+
+static void transfer_run(Backend *host, const Task *task)
+{
+    memcpy(task->transfer.to, task->transfer.from, (size_t)task->transfer.bytes);
+}
+
+static void device_range_check(Backend *backend, const void *device, int64_t bytes)
+{
+    Deferred *deferred = deferred_lock(backend);
+    bool inside = false;
+    for (const Block *block = deferred->blocks; block < deferred->blocks + MOST_BLOCKS; block++)
+        inside |= (uintptr_t)device >= (uintptr_t)block->memory &&
+                  (uintptr_t)device + bytes <= (uintptr_t)block->memory + block->bytes;
+    pthread_mutex_unlock(&deferred->mutex);
+    ASSERT(inside);
+}
+
+static void deferred_upload(Backend *backend, Stream stream, void *device, const void *host, int64_t bytes)
+{
+    device_range_check(backend, device, bytes);
+    task_add(backend, stream, (Task){.run = transfer_run, .transfer = {device, host, bytes}});
+}
+
+static void deferred_download(Backend *backend, Stream stream, void *host, const void *device, int64_t bytes)
+{
+    device_range_check(backend, device, bytes);
+    task_add(backend, stream, (Task){.run = transfer_run, .transfer = {host, device, bytes}});
+}
+
+static Event deferred_record(Backend *backend, Stream stream)
+{
+    Deferred *deferred = deferred_lock(backend);
+    Event event = {stream, deferred->queues[stream].given};
+    pthread_mutex_unlock(&deferred->mutex);
+    return event;
+}
+
+static void blocks_protect(const Deferred *deferred, int protection)
+{
+    for (const Block *block = deferred->blocks; block < deferred->blocks + MOST_BLOCKS; block++)
+        ASSERT(!block->memory || mprotect(block->memory, (size_t)block->bytes, protection) == 0);
+}
+
+static bool deferred_reached(Backend *backend, Event event)
+{
+    Deferred *deferred = deferred_lock(backend);
+    Queue *queue = &deferred->queues[event.stream];
+    blocks_protect(deferred, PROT_READ | PROT_WRITE);
+    for (; queue->done < event.position; queue->done++) {
+        Task *task = queue->first;
+        task->run(deferred->host, task);
+        queue->first = task->next;
+        free(task);
+    }
+    blocks_protect(deferred, PROT_NONE);
+    pthread_mutex_unlock(&deferred->mutex);
+    return true;
+}
+
+static Block *block_find(Deferred *deferred, const void *memory)
+{
+    int index = 0;
+    while (deferred->blocks[index].memory != memory)
+        ASSERT(++index < MOST_BLOCKS);
+    return &deferred->blocks[index];
+}
+
+static void *deferred_allocate(Backend *backend, int64_t bytes)
+{
+    Deferred *deferred = deferred_lock(backend);
+    void *memory = deferred->host->allocate(deferred->host, bytes);
+    *block_find(deferred, NULL) = (Block){memory, bytes};
+    blocks_protect(deferred, PROT_NONE);
+    pthread_mutex_unlock(&deferred->mutex);
+    return memory;
+}
+
+static void deferred_release(Backend *backend, void *memory, int64_t bytes)
+{
+    Deferred *deferred = deferred_lock(backend);
+    *block_find(deferred, memory) = (Block){0};
+    deferred->host->release(deferred->host, memory, bytes);
+    pthread_mutex_unlock(&deferred->mutex);
+}
+
+static void deferred_close(Backend *backend)
+{
+    Deferred *deferred = (Deferred *)backend;
+    for (int stream = 0; stream < STREAM_COUNT; stream++)
+        ASSERT(!deferred->queues[stream].first);
+    backend_close(deferred->host);
+    free(deferred);
+}
+
+Backend *backend_deferred(Backend *host)
+{
+    Deferred *deferred = malloc(sizeof *deferred);
+    ASSERT(deferred);
+    *deferred = (Deferred){.interface = *host, .host = host, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    Backend *backend = &deferred->interface;
+#define KERNEL_ENTRY(name, Args, version) backend->kernels.name = name##_defer;
+    KERNEL_LIST(KERNEL_ENTRY)
+    backend->device_name = "deferred";
+    backend->host_memory = false;
+    backend->allocate = deferred_allocate;
+    backend->release = deferred_release;
+    backend->upload = deferred_upload;
+    backend->download = deferred_download;
+    backend->record = deferred_record;
+    backend->reached = deferred_reached;
+    backend->close = deferred_close;
+    return backend;
+}

@@ -1,0 +1,66 @@
+#include "tests/support/rig.h"
+
+#include "tests/support/draw.h"
+
+MeshShape layout_ranks(Layout layout)
+{
+    return (MeshShape){max_i64(1, layout.ranks.data), max_i64(1, layout.ranks.tensor),
+                       max_i64(1, layout.ranks.pipeline)};
+}
+
+const char *layout_describe(Pool *pool, Layout layout)
+{
+    MeshShape ranks = layout_ranks(layout);
+    return pool_format(pool, "data %d x tensor %d x pipeline %d, shard %s, micro-batch %d,%s %s kernels, %d threads",
+                       (int)ranks.data, (int)ranks.tensor, (int)ranks.pipeline,
+                       layout.shard == SHARD_FULL ? "full" : "optimizer", (int)layout.micro_batch,
+                       layout.recompute ? " recomputed," : "", test_backend_names[layout.backend], layout.threads);
+}
+
+Rig *rig_open(Pool *pool, const World *world, Problem problem, Layout layout)
+{
+    MeshShape ranks = layout_ranks(layout);
+    ASSERT(mesh_shape_ranks(ranks) <= world->size);
+    if (world->rank >= mesh_shape_ranks(ranks))
+        return NULL;
+    Rig *rig = POOL_NEW(pool, Rig, 1);
+    if (problem.model.reader)
+        problem.batch.feature_width = problem.model.hidden;
+    *rig = (Rig){problem, *world, test_model_build(pool, problem.model), .batch = batch_create(pool, problem.batch)};
+    rig->world.size = (int)mesh_shape_ranks(ranks);
+    rig->place = placement_create(pool, &rig->model, exact_numerics, mesh_create(ranks, world->rank, world->transport));
+
+    Backend *backend = test_backend_open(pool, layout.backend, (int)max_i64(1, layout.threads));
+    Workload workload = {problem.batch, layout.micro_batch ? layout.micro_batch : problem.batch.sequences,
+                         layout.recompute};
+    Error error;
+    ASSERT(state_open(pool, &rig->world, &rig->place, backend, layout.shard, &rig->state, &error) &&
+           executor_open(pool, &rig->state, workload, &rig->executor, &error));
+    state_initialise(&rig->state, (uint64_t)problem.seed);
+    return rig;
+}
+
+void rig_fill_batch(Rig *rig, int64_t step)
+{
+    Draw draw = draw_begin("batch", 1000 * rig->problem.seed + step);
+    Batch *batch = &rig->batch;
+    BatchShape shape = batch->shape;
+    for (int64_t row = 0, at = 0; row < shape.sequences; row++) {
+        int64_t counted = row == 0 ? shape.length : draw_chance(&draw, 3) ? 0 : draw_integer(&draw, 1, shape.length);
+        for (int64_t i = 0; i < shape.length; i++, at++) {
+            bool starts_document = i == 0 || (shape.has_documents && draw_chance(&draw, 20));
+            batch->positions[at] = starts_document ? 0 : batch->positions[at - 1] + 1;
+            batch->ids[at] = (int32_t)draw_integer(&draw, 0, rig->model.vocabulary - 1);
+            batch->targets[at] =
+                i < counted ? (int32_t)draw_integer(&draw, 0, rig->model.vocabulary - 1) : IGNORED_TARGET;
+        }
+    }
+    for (int64_t i = 0; i < shape.sequences * shape.feature_length * shape.feature_width; i++)
+        batch->features[i] = (float)draw_real(&draw, -1.0, 1.0);
+}
+
+StepResult rig_train(Rig *rig)
+{
+    static const Optimizer optimizer = {.betas = {0.9, 0.99}, .epsilon = 1e-8, .weight_decay = 0.1, .clip_norm = 0.01};
+    return step_train(&rig->state, &rig->executor, &rig->batch, &optimizer, 0.01);
+}

@@ -1,0 +1,45 @@
+/* Trains a test model on made-up batches, on any layout, without recipes or files. */
+#pragma once
+
+#include "models/training/step.h"
+#include "tests/support/backends.h"
+#include "tests/support/test_models.h"
+
+/* What decides the result. */
+typedef struct {
+    TestModel model;
+    BatchShape batch;
+    int64_t seed;
+} Problem;
+
+/* What must not. Members left zero mean one rank, one thread, and the whole batch at once. */
+typedef struct {
+    MeshShape ranks;
+    ShardMode shard;
+    int64_t micro_batch;
+    bool recompute;
+    TestBackend backend;
+    int threads;
+} Layout;
+
+typedef struct {
+    Problem problem;
+    World world;
+    Model model;
+    Placement place;
+    TrainState state;
+    Executor executor;
+    Batch batch;
+} Rig;
+
+MeshShape layout_ranks(Layout layout);
+const char *layout_describe(Pool *pool, Layout layout);
+
+/* Collective over the first ranks of `world`, as many as the layout has. The others get NULL. */
+Rig *rig_open(Pool *pool, const World *world, Problem problem, Layout layout);
+
+/* Rows hold very different numbers of counted targets, and some hold none. */
+void rig_fill_batch(Rig *rig, int64_t step);
+
+/* On the batch as it stands, with a clipping limit low enough to bite. */
+StepResult rig_train(Rig *rig);

@@ -1,0 +1,16 @@
+/* Small models for tests: Llama, and a family that exists only here. */
+#pragma once
+
+#include "models/nn/model.h"
+
+typedef struct {
+    /* The reader attends from its tokens to rows of features. It has what Llama lacks: two boundary tensors of
+     * different lengths, parameters that every block shares, frozen parameters, and rows that enter in place of
+     * embeddings. */
+    bool reader;
+    int vocabulary, hidden, intermediate, layers, heads, kv_heads, head_size;
+    bool tied;
+} TestModel;
+
+/* Its feature rows are `hidden` wide. */
+Model test_model_build(Pool *pool, TestModel shape);
