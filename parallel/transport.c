@@ -8,6 +8,7 @@
 #include <time.h>
 
 #include "core/log.h"
+#include "parallel/roll_call.h"
 
 #define QUOTE(text) #text
 #define TEXT_OF(macro) QUOTE(macro)
@@ -48,7 +49,7 @@ struct Transport {
     double deadline;
     Exchange *queued, **queue_end, *spare;
     const Exchange *awaited;
-    double awaited_since;
+    double awaited_since, deferring_until;
     bool closing;
 };
 
@@ -153,31 +154,51 @@ static bool posted_retire(Transport *transport, Exchange **posted)
     return any;
 }
 
-static void stall_report(const Transport *transport)
+static void stall_report(const Transport *transport, RollCall call)
 {
     static const char *const topics[] = {"a result",    "partial sums",         "weights",         "gradients",
                                          "activations", "activation gradients", "shared gradients"};
+    char cause[64] = "every rank is waiting, so the network may have failed";
+    if (call.silent_count == 1)
+        snprintf(cause, sizeof cause, "rank %d seems to have stalled", call.first_silent);
+    else if (call.silent_count > 1)
+        snprintf(cause, sizeof cause, "rank %d and %d more seem to have stalled", call.first_silent,
+                 call.silent_count - 1);
     const Exchange *exchange = transport->awaited;
     fprintf(stderr,
-            "%s: rank %d has waited %g s to exchange %s with rank %d, which seems to have stalled; if it is only slow, "
-            "raise --timeout\n",
-            transport->program, transport->rank, transport->deadline, topics[exchange->channel],
+            "%s: %s: rank %d waited %g s to exchange %s with rank %d; if the job is only slow, raise --timeout\n",
+            transport->program, cause, transport->rank, transport->deadline, topics[exchange->channel],
             exchange->messages[exchange->finished].rank);
     MPI_Abort(MPI_COMM_WORLD, ERROR_FAILED);
+}
+
+/* Once another rank is looking into a stall, this one gives it time to report and end the job. */
+static void stall_check(Transport *transport, double waited)
+{
+    enum { GRACE_SECONDS = 20 };
+    bool deferring = roll_call_answer() < transport->size;
+    if (!deferring && waited > transport->deadline && clock_seconds() > transport->deferring_until) {
+        RollCall call = roll_call_hold(transport->rank, transport->size);
+        if (!call.outranked)
+            stall_report(transport, call);
+        deferring = true;
+    }
+    if (deferring)
+        transport->deferring_until = clock_seconds() + GRACE_SECONDS;
 }
 
 /* Polls hard while the rank is blocked on a fresh wait. Otherwise the core is better spent on compute. */
 static void transport_pause(Transport *transport, double quiet_seconds)
 {
     double waited = transport->awaited ? clock_seconds() - transport->awaited_since : 0.0;
-    if (transport->awaited && waited > transport->deadline)
-        stall_report(transport);
     if (transport->awaited && waited < 0.02) {
         pthread_mutex_unlock(&transport->mutex);
         sched_yield();
         pthread_mutex_lock(&transport->mutex);
         return;
     }
+    if (transport->awaited)
+        stall_check(transport, waited);
     double pause = quiet_seconds < 1e-3 ? 1e-4 : quiet_seconds < 1.0 ? 5e-4 : 5e-3;
     double wake = clock_seconds() + pause;
     struct timespec until = {(time_t)wake, (long)((wake - (double)(time_t)wake) * 1e9)};

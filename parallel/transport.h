@@ -32,7 +32,7 @@ const char *transport_library(void);
 Transport *transport_open(int *rank, int *size);
 void transport_close(Transport *transport);
 
-/* A wait that lasts longer than this ends every rank, with a message that names the one waited for. */
+/* A wait that lasts longer than this ends every rank, with a message that names the stalled one. */
 void transport_set_deadline(Transport *transport, const char *program, double seconds);
 
 /* Begins a group of messages in `backend`'s memory, or with NULL in the host's. Without a transport, or while tracing,

@@ -8,12 +8,12 @@ SHELL_SUITE(faults);
 
 #define ENDLESS "recipe.yaml --set curriculum.1.steps=1e9 "
 
-/* Two ranks that note their process ids in "rank-0" and "rank-1". */
-static Run pair_start(const char *options)
+/* Each rank notes its process id in a file, such as "rank-0". */
+static Run ranks_start(int ranks, const char *options)
 {
     Run run = shell_start(pool_format(
-        test_pool(), "exec mpirun -n 2 sh -c 'echo $$ >rank-$OMPI_COMM_WORLD_RANK; exec minx-train " ENDLESS "%s'",
-        options));
+        test_pool(), "exec mpirun -n %d sh -c 'echo $$ >rank-$OMPI_COMM_WORLD_RANK; exec minx-train " ENDLESS "%s'",
+        ranks, options));
     file_await("run/metrics.jsonl");
     return run;
 }
@@ -36,7 +36,7 @@ static Run expect_recovery(void)
 
 Test(faults, sigusr1_to_mpirun_saves_and_exits_75)
 {
-    Run run = pair_start("");
+    Run run = ranks_start(2, "");
     kill(run.process, SIGUSR1);
     shell_finish(&run);
     expect_exit(run, 75, "stopped by a signal and saved");
@@ -45,7 +45,7 @@ Test(faults, sigusr1_to_mpirun_saves_and_exits_75)
 
 Test(faults, sigterm_to_one_rank_saves_on_all)
 {
-    Run run = pair_start("--set parallel.pipeline=2");
+    Run run = ranks_start(2, "--set parallel.pipeline=2");
     rank_signal(1, SIGTERM);
     shell_finish(&run);
     expect_exit(run, 75, "stopped by a signal and saved");
@@ -54,7 +54,7 @@ Test(faults, sigterm_to_one_rank_saves_on_all)
 
 Test(faults, a_rank_killed_among_saves_leaves_a_whole_checkpoint_and_no_lock)
 {
-    Run run = pair_start("--set checkpoint.every=1");
+    Run run = ranks_start(2, "--set checkpoint.every=1");
     file_await("run/checkpoints/step-00000006/manifest.json");
     expect_exit(shell_run("minx-train " ENDLESS), 2, "another job is using run");
     rank_signal(1, SIGKILL);
@@ -74,12 +74,13 @@ Test(faults, an_unfinished_checkpoint_is_passed_over_and_cleared_away)
     cr_expect_str_eq(listing_of("run/checkpoints"), "step-00000003 step-00000005");
 }
 
+/* Most ranks wait for it only by way of others. */
 Test(faults, a_stalled_rank_is_named_and_ends_the_job)
 {
-    Run run = pair_start("--timeout 5");
-    rank_signal(1, SIGSTOP);
+    Run run = ranks_start(6, "--timeout 5 --set parallel.pipeline=3");
+    rank_signal(5, SIGSTOP);
     shell_finish(&run);
-    expect_exit(run, 1, "with rank 1, which seems to have stalled");
+    expect_exit(run, 1, ": rank 5 seems to have stalled: ");
 }
 
 /* A limit on the size of files fails writes as a full disk does. */
