@@ -90,7 +90,8 @@ foreach(program train generate data)
   set_target_properties(minx-${program} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS minx-${program})
 endforeach()
-install(DIRECTORY recipes DESTINATION ${CMAKE_INSTALL_DATADIR}/minx)
+# The quick start trains on the source tree, which is not installed.
+install(DIRECTORY recipes DESTINATION ${CMAKE_INSTALL_DATADIR}/minx PATTERN quickstart.yaml EXCLUDE)
 install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES README.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 

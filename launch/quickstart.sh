@@ -18,4 +18,4 @@ mpirun --allow-run-as-root --oversubscribe -n 2 \
 
 prompt='static bool '
 printf '\nA sample from minx-generate %s:\n\n%s' "$run" "$prompt"
-"$programs/minx-generate" "$run" --prompt "$prompt" --max-tokens 52 --temperature 0.5 --ignore-eos
+"$programs/minx-generate" "$run" --prompt "$prompt" --max-tokens 116 --temperature 0.5 --ignore-eos

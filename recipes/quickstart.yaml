@@ -17,7 +17,7 @@ data:
 curriculum:
   - name: main
     steps: 2000
-    sequence_length: 64
-    batch_size: 12
+    sequence_length: 128
+    batch_size: 8
     learning_rate: {peak: 4e-3, final: 2e-4, warmup_steps: 100}
 eval: {every: 500}

@@ -1,4 +1,4 @@
-# A Llama of 0.9 million parameters for about a megabyte of text. It spells out every default.
+# A Llama of 0.9 million parameters for about a megabyte of text.
 #   mpirun minx-train recipes/small.yaml --set data.sources.text.path=input.txt
 output: runs/small
 seed: 1

@@ -76,6 +76,14 @@ static bool mesh_choose(const GenerateSettings *settings, const Model *model, in
                       (long long)shape->tensor, (long long)shape->pipeline, group, ranks, group);
 }
 
+static int64_t trained_length(const Curriculum *curriculum, int64_t steps)
+{
+    int64_t longest = 0;
+    for (int i = 0; i < curriculum->count && steps > 0; steps -= curriculum->stages[i++].steps)
+        longest = max_i64(longest, curriculum->stages[i].sequence_length);
+    return longest;
+}
+
 static bool generation_prepare(Generation *generation, Error *error)
 {
     const GenerateSettings *settings = generation->settings;
@@ -97,9 +105,11 @@ static bool generation_prepare(Generation *generation, Error *error)
     int64_t capacity = generation->prompt.count + settings->max_tokens;
     if (!decoder_open(pool, world, &generation->place, session->backend, capacity, &generation->decoder, error))
         return false;
-    if (capacity > generation->model.context_length)
-        log_notice(session->log, "the text may grow past the model's max_position_embeddings, %lld",
-                   (long long)generation->model.context_length);
+    int64_t trained = trained_length(&recipe.curriculum, generation->snapshot.step);
+    if (capacity > trained + 1)
+        log_notice(session->log,
+                   "the model was trained on %lld tokens at a time, so text beyond that length may be poor",
+                   (long long)trained);
     return true;
 }
 

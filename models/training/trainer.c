@@ -39,6 +39,18 @@ static bool output_claim(Trainer *trainer, Error *error)
     return world_agree(trainer->world, ok, error);
 }
 
+/* Another job may have come and gone while this one was loading. */
+static bool output_create(Trainer *trainer, Error *error)
+{
+    const char *output = trainer->recipe->output;
+    CheckpointList list;
+    if (!output_claim(trainer, error))
+        return false;
+    bool ok = run_list_checkpoints(trainer->pool, output, &list, error) &&
+              (!list.count || FAIL_INPUT(error, "another job has just written to %s; run again to resume it", output));
+    return world_agree(trainer->world, ok, error);
+}
+
 static bool output_begin(Trainer *trainer, Error *error)
 {
     Pool *pool = trainer->pool;
@@ -261,7 +273,7 @@ bool trainer_run(Pool *pool, const Training *training, Outcome *outcome, Error *
         min_i64(curriculum_steps(&recipe->curriculum), training->stop_after ? training->stop_after : INT64_MAX);
     if (trainer->first_step > trainer->last_step)
         return nothing_to_train(trainer, &start, error);
-    if (!state_prepare(trainer, &start, error) || (!existed && !output_claim(trainer, error)) ||
+    if (!state_prepare(trainer, &start, error) || (!existed && !output_create(trainer, error)) ||
         !output_begin(trainer, error))
         return false;
 

@@ -27,6 +27,12 @@ Test(generate, a_seed_gives_the_same_sample_in_every_layout)
     cr_expect_str_neq(shell_ok(SAMPLE "--seed 5").out, alone);
 }
 
+Test(generate, going_past_the_trained_length_gets_a_notice)
+{
+    expect_exit(shell_run(SAMPLE), 0, "trained on 16 tokens at a time");
+    cr_expect_str_empty(shell_ok(SAMPLE "--max-tokens 12").err);
+}
+
 Test(generate, bad_requests_are_refused)
 {
     expect_exit(shell_run("minx-generate . --prompt a"), 2, "holds no complete checkpoint");
