@@ -208,8 +208,8 @@ void VECTOR_NAME(attention_forward)(Backend *backend, const AttentionArgs *args)
     /* A task that takes a whole group packs its keys once, but there may be too few groups for the threads. */
     int64_t task_heads = args->keys.segments.rows * heads / group >= 2 * (int64_t)backend->threads ? group : 1;
 
-    THREADED_TASKS(backend)
-    for (int64_t first = 0; first < args->keys.segments.rows * heads; first += task_heads) {
+    FOR_TASKS (task, backend, args->keys.segments.rows * heads / task_heads) {
+        int64_t first = task * task_heads;
         Head head = head_begin(backend, args, first / heads, false);
         keys_gather(&head, head.work.keys, head.work.key_panels, head_columns(&head, args->k, first % heads / group));
         keys_gather(&head, head.work.values, (Tensor){0}, head_columns(&head, args->v, first % heads / group));
@@ -281,8 +281,7 @@ void VECTOR_NAME(attention_backward)(Backend *backend, const AttentionBackwardAr
     int64_t group = forward->q.columns / forward->k.columns;
     ASSERT(!forward->keys.pages.data);
 
-    THREADED_TASKS(backend)
-    for (int64_t task = 0; task < forward->keys.segments.rows * groups; task++) {
+    FOR_TASKS (task, backend, forward->keys.segments.rows * groups) {
         Head head = head_begin(backend, forward, task / groups, true);
         int64_t shared = task % groups;
         Range keys = {head.segment.first_key, head.segment.keys};

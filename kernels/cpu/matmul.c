@@ -9,6 +9,7 @@ enum {
     SLAB_FLOATS = 64 * KIB,
     SLAB_MOST_DEPTH = 512,
     SLAB_MOST_COLUMNS = 256,
+    LEAST_THREAD_ROWS = 256,
     STACK_FLOATS = SCRATCH_BYTES / sizeof(float) - SLAB_FLOATS,
     MOST_RUNS = MOST_LEAVES * MOST_PARTS,
 };
@@ -153,10 +154,15 @@ void VECTOR_NAME(matmul)(Backend *backend, const MatmulArgs *args)
     int64_t most_columns = min_i64(SLAB_MOST_COLUMNS, SLAB_FLOATS / slab_depth);
     bool parks = slab_depth < all.depth;
     int64_t most_rows = parks ? STACK_FLOATS / (all.levels * most_columns) : INT32_MAX;
+    /* Where there are enough rows to repay packing b in every thread, each keeps the rows that it has in other kernels.
+     */
+    int64_t thread_rows = divide_up(args->out.rows, backend->threads);
+    if (thread_rows >= LEAST_THREAD_ROWS)
+        most_rows =
+            round_up(divide_up(thread_rows, divide_up(thread_rows, most_rows / TILE_ROWS * TILE_ROWS)), TILE_ROWS);
     Grid grid = grid_plan(args->out, most_rows, most_columns, backend->threads);
 
-    THREADED_TASKS(backend)
-    for (int64_t task = 0; task < grid.tasks; task++) {
+    FOR_TASKS (task, backend, grid.tasks) {
         Range rows = grid_rows(&grid, task);
         Range columns = grid_columns(&grid, task);
         float *panels = thread_scratch(backend);

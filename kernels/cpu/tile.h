@@ -2,7 +2,7 @@
  * and never along a sum. The blocking around it follows Goto and van de Geijn. */
 #pragma once
 
-#include "kernels/cpu/vector.h"
+#include "kernels/cpu/tasks.h"
 
 enum {
     TILE_ROWS = LANES == 16 ? 8 : 6,

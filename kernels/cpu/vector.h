@@ -26,8 +26,6 @@ int64_t VECTOR_NAME(attention_workspace)(const Backend *backend, const Attention
 /* Shares the next loop among the threads, if it covers enough elements to repay waking them. */
 #define THREADED_FOR(backend, elements) \
     PRAGMA(omp parallel for schedule(static) num_threads((backend)->threads) if ((elements) >= 16384))
-/* The same for a loop over large tasks, which are handed out as threads come free. */
-#define THREADED_TASKS(backend) PRAGMA(omp parallel for schedule(dynamic) num_threads((backend)->threads))
 
 enum {
     LANES = VECTOR_LANES,

@@ -111,8 +111,7 @@ void VECTOR_NAME(weight_gradient)(Backend *backend, const WeightGradientArgs *ar
     Grid grid = grid_plan(args->sink.sums, MOST_ROWS, MOST_COLUMNS, backend->threads);
     int64_t most_tokens = min_i64(SLAB_TOKENS, SLAB_FLOATS / grid.task_columns);
 
-    THREADED_TASKS(backend)
-    for (int64_t task = 0; task < grid.tasks; task++) {
+    FOR_TASKS (task, backend, grid.tasks) {
         Slab slab = {.sink = args->sink, .rows = grid_rows(&grid, task), .columns = grid_columns(&grid, task)};
         while (range_end(slab.tokens) < args->x.rows) {
             slab_advance(&slab, args->x, most_tokens);

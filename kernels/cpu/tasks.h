@@ -1,0 +1,45 @@
+/* Large pieces of work for the threads. Each thread starts on its own share, which covers the rows that it has in cache
+ * from the kernel before, and then helps with the others'. */
+#pragma once
+
+#include "kernels/cpu/vector.h"
+
+enum { MOST_SHARES = 64 };
+
+typedef struct {
+    int count;
+    struct {
+        _Alignas(CACHE_LINE_FLOATS * sizeof(float)) int64_t next;
+        int64_t end;
+    } shares[MOST_SHARES];
+} Tasks;
+
+static inline void tasks_deal(Tasks *tasks, int64_t count, int threads)
+{
+    tasks->count = (int)min_i64(threads, MOST_SHARES);
+    for (int i = 0; i < tasks->count; i++) {
+        Range share = range_share(count, tasks->count, i);
+        tasks->shares[i].next = share.first;
+        tasks->shares[i].end = range_end(share);
+    }
+}
+
+/* -1 once none is left. */
+static inline int64_t tasks_take(Tasks *tasks)
+{
+    int own = omp_get_thread_num() * tasks->count / omp_get_num_threads();
+    for (int i = 0; i < tasks->count; i++) {
+        int share = (own + i) % tasks->count;
+        int64_t task = __atomic_fetch_add(&tasks->shares[share].next, 1, __ATOMIC_RELAXED);
+        if (task < tasks->shares[share].end)
+            return task;
+    }
+    return -1;
+}
+
+/* Runs the next statement for each task from 0 to below `count`. Use it once in a scope. */
+#define FOR_TASKS(task, backend, count)                  \
+    Tasks tasks;                                         \
+    tasks_deal(&tasks, count, (backend)->threads);       \
+    PRAGMA(omp parallel num_threads((backend)->threads)) \
+    for (int64_t task; ((task) = tasks_take(&tasks)) >= 0;)
