@@ -92,7 +92,7 @@ foreach(program train generate data)
 endforeach()
 # The quick start trains on the source tree, which is not installed.
 install(DIRECTORY recipes DESTINATION ${CMAKE_INSTALL_DATADIR}/minx PATTERN quickstart.yaml EXCLUDE)
-install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES README.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 if(MINX_TESTS)

@@ -52,15 +52,17 @@ static bool utf16_convert(Pool *pool, Text *text)
     return ok;
 }
 
-/* Returns 0, or the line of the first byte that is not text. */
-static int64_t lines_normalise(Text *text)
+static bool lines_normalise(const char *path, Text *text, Error *error)
 {
     int64_t size = 0;
     int64_t line = 1;
     for (int64_t at = text_starts_with(*text, "\xef\xbb\xbf") ? 3 : 0; at < text->size;) {
         Character character = character_scan(*text, at);
         if (character.size != character.whole || text->bytes[at] == '\0')
-            return line;
+            return FAIL_INPUT(error,
+                              "%s:%lld: this is not UTF-8 text, having the byte 0x%02x; save the file as UTF-8, for "
+                              "example with iconv",
+                              path, (long long)line, (unsigned char)text->bytes[at]);
         if (text->bytes[at] == '\r') {
             at += text->bytes[at + 1] == '\n';
             text->bytes[at] = '\n';
@@ -71,7 +73,7 @@ static int64_t lines_normalise(Text *text)
     }
     text->size = size;
     text->bytes[size] = '\0';
-    return 0;
+    return true;
 }
 
 bool text_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *error)
@@ -81,10 +83,7 @@ bool text_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *e
     bool utf16 = text_starts_with(*text, "\xff\xfe") || text_starts_with(*text, "\xfe\xff");
     if (utf16 && !utf16_convert(pool, text))
         return FAIL_INPUT(error, "%s starts as UTF-16 but is damaged or cut short; save it again as UTF-8", path);
-    int64_t line = lines_normalise(text);
-    return line == 0 ||
-           FAIL_INPUT(error, "%s:%lld: this is not UTF-8 text; save the file as UTF-8, for example with iconv", path,
-                      (long long)line);
+    return lines_normalise(path, text, error);
 }
 
 Text text_repair(Pool *pool, Text bytes)

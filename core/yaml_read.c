@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     Pool *pool;
     Error *error;
+    const char *text;
     yaml_parser_t parser;
     yaml_event_t event;
     Node place; /* of the current event */
@@ -25,6 +26,17 @@ typedef struct {
 #define FAIL_HERE(reader, ...) \
     (error_set((reader)->error, ERROR_INPUT, __VA_ARGS__), node_locate(&(reader)->place, (reader)->error), false)
 
+/* For what typing and pasting from web pages leave behind. */
+static const char *reader_remedy(const Reader *reader)
+{
+    const yaml_char_t *next = reader->parser.buffer.pointer;
+    if (next && *next == '\t')
+        return "; indent with spaces, not tabs";
+    if (next && *next == '`')
+        return "; remove the ``` lines around it";
+    return strstr(reader->text, "\xc2\xa0") ? "; the text holds no-break spaces, which must be plain ones" : "";
+}
+
 static bool reader_advance(Reader *reader)
 {
     yaml_event_delete(&reader->event);
@@ -34,12 +46,11 @@ static bool reader_advance(Reader *reader)
         reader->place.line = 1 + (int)(ok ? reader->event.start_mark.line : parser->problem_mark.line);
     if (ok)
         return true;
-    bool tab = parser->buffer.pointer && *parser->buffer.pointer == '\t';
+
     const char *context = "";
     if (parser->context && reader->has_lines)
         context = pool_format(reader->pool, " %s from line %d", parser->context, 1 + (int)parser->context_mark.line);
-    return FAIL_HERE(reader, "not valid YAML: %s%s%s", parser->problem, context,
-                     tab ? "; indent with spaces, not tabs" : "");
+    return FAIL_HERE(reader, "not valid YAML: %s%s%s", parser->problem, context, reader_remedy(reader));
 }
 
 static bool reader_make(Reader *reader, NodeKind kind, int depth, Node **node)
@@ -205,6 +216,7 @@ static bool stream_read(Reader *reader, Node **root)
 
 static bool reader_run(Reader *reader, const char *text, Node **root)
 {
+    reader->text = text;
     ASSERT(yaml_parser_initialize(&reader->parser));
     yaml_parser_set_input_string(&reader->parser, (const unsigned char *)text, strlen(text));
     bool ok = stream_read(reader, root);

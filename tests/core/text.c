@@ -33,7 +33,7 @@ Test(text, other_encodings_are_refused_with_their_line)
 {
     Text text;
     expect_refused(bytes_read(BYTES("one\ncaf\xe9 au lait"), &text), "file:2: this is not UTF-8");
-    expect_refused(bytes_read(BYTES("a\0b\0"), &text), "file:1: this is not UTF-8");
+    expect_refused(bytes_read(BYTES("a\0b\0"), &text), "file:1: this is not UTF-8 text, having the byte 0x00");
     expect_refused(bytes_read(BYTES("\xff\xfez\0y"), &text), "damaged or cut short");
 }
 

@@ -39,6 +39,8 @@ Test(yaml, mistakes_name_their_line)
 {
     expect_refused(document_read("a: 1\nb: 2\na: 3\n"), "r.yaml:3: the key 'a' is repeated (first on line 1)");
     expect_refused(document_read("a:\n\tb: 2\n"), "indent with spaces, not tabs");
+    expect_refused(document_read("```yaml\na: 1\n```\n"), "remove the ``` lines");
+    expect_refused(document_read("a:\xc2\xa0x\nb: 2\n"), "no-break spaces");
     expect_refused(document_read("a: 1\nb: [1, 2\n"), "from line 2");
     expect_refused(document_read("a: 1\nb: *c\n"), "r.yaml:2: *c names no earlier anchor");
     expect_refused(document_read("a: 1\n---\na: 2\n"), "r.yaml:3:");
