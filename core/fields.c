@@ -23,9 +23,11 @@ static bool integer_read(const Node *node, const Field *field, void *value, Erro
         *(int64_t *)value = AUTOMATIC;
         return true;
     }
-    if (!number_parse_integer(node->text, value))
-        return FAIL_NODE(node, error, "must be a whole number%s, not '%s'", may_be_auto ? " or auto" : "", node->text);
-    return range_check(node, field, (double)*(int64_t *)value, error);
+    double real = 0;
+    if (number_parse_real(node->text, &real) && !range_check(node, field, real, error))
+        return false;
+    return number_parse_integer(node->text, value) ||
+           FAIL_NODE(node, error, "must be a whole number%s, not '%s'", may_be_auto ? " or auto" : "", node->text);
 }
 
 static bool size_read(const Node *node, const Field *field, void *value, Error *error)

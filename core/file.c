@@ -17,6 +17,12 @@ bool path_exists(const char *path)
     return access(path, F_OK) == 0;
 }
 
+bool path_is_absent(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) != 0 && (errno == ENOENT || errno == ENOTDIR);
+}
+
 bool path_is_folder(const char *path)
 {
     struct stat status;
@@ -46,6 +52,25 @@ const char *path_absolute(Pool *pool, const char *path)
 {
     char working[PATH_MAX];
     return path_join(pool, getcwd(working, sizeof working) ? working : "", path);
+}
+
+const char *path_resolve(Pool *pool, const char *path)
+{
+    char resolved[PATH_MAX];
+    const char *absolute = path_absolute(pool, path);
+    if (realpath(absolute, resolved))
+        return pool_format(pool, "%s", resolved);
+    const char *slash = strrchr(absolute, '/');
+    if (!slash || slash == absolute)
+        return absolute;
+    const char *parent = path_resolve(pool, path_parent(pool, absolute));
+    return slash[1] ? path_join(pool, parent, slash + 1) : parent;
+}
+
+const char *path_expand_home(Pool *pool, const char *path)
+{
+    const char *home = getenv("HOME");
+    return home && strncmp(path, "~/", 2) == 0 ? path_join(pool, home, path + 2) : path;
 }
 
 static bool descriptor_read_all(Pool *pool, int descriptor, int64_t limit, Text *text)
@@ -121,6 +146,15 @@ bool file_rename(const char *from, const char *to, Error *error)
     return ok;
 }
 
+bool file_set_aside(Pool *pool, const char *path, const char **aside, Error *error)
+{
+    int number = 0;
+    do
+        *aside = pool_format(pool, "%s.old-%d", path, ++number);
+    while (path_exists(*aside));
+    return file_rename(path, *aside, error);
+}
+
 bool folder_create(const char *path, Error *error)
 {
     Pool pool = {0};
@@ -135,12 +169,24 @@ bool folder_create(const char *path, Error *error)
              FAIL_RUN(error, "cannot create the folder %s: %s", prefix, strerror(cause == EEXIST ? ENOTDIR : cause));
     }
     pool_free(&pool);
-    return ok;
+    return ok &&
+           (!length || access(path, W_OK) == 0 || FAIL_RUN(error, "cannot write in %s: %s", path, strerror(errno)));
 }
 
 static int names_compare(const void *a, const void *b)
 {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+void names_sort(Names names)
+{
+    if (names.count)
+        qsort(names.items, (size_t)names.count, sizeof *names.items, names_compare);
+}
+
+bool names_search(Names sorted, const char *name)
+{
+    return sorted.count && bsearch(&name, sorted.items, (size_t)sorted.count, sizeof *sorted.items, names_compare);
 }
 
 bool folder_list(Pool *pool, const char *path, Names *names, Error *error)
@@ -153,8 +199,7 @@ bool folder_list(Pool *pool, const char *path, Names *names, Error *error)
         if (entry->d_name[0] != '.')
             POOL_APPEND(pool, names->items, names->count, pool_format(pool, "%s", entry->d_name));
     closedir(folder);
-    if (names->count)
-        qsort(names->items, (size_t)names->count, sizeof *names->items, names_compare);
+    names_sort(*names);
     return true;
 }
 

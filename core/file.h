@@ -14,7 +14,13 @@ typedef struct {
     int count;
 } Names;
 
+/* By their bytes. */
+void names_sort(Names names);
+bool names_search(Names sorted, const char *name);
+
 bool path_exists(const char *path);
+/* Certainly nothing has this name. A broken link, or a name that cannot be looked up, neither exists nor is absent. */
+bool path_is_absent(const char *path);
 bool path_is_folder(const char *path);
 
 /* 0 where it is not known. */
@@ -27,6 +33,10 @@ const char *path_join(Pool *pool, const char *folder, const char *name);
 const char *path_parent(Pool *pool, const char *path);
 
 const char *path_absolute(Pool *pool, const char *path);
+/* Absolute, and without links or dots as far as it exists. */
+const char *path_resolve(Pool *pool, const char *path);
+/* A leading "~/" stands for the home folder. */
+const char *path_expand_home(Pool *pool, const char *path);
 
 /* Reads a file or a pipe to its end, and refuses one of more than `limit` bytes. */
 MUST_CHECK bool file_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *error);
@@ -40,7 +50,10 @@ MUST_CHECK bool file_sync(const char *path, Error *error);
 /* Renames a file or folder, durably. */
 MUST_CHECK bool file_rename(const char *from, const char *to, Error *error);
 
-/* Creates missing parents too. */
+/* Frees a name without losing what had it, which becomes "path.old-1" or the next free number. */
+MUST_CHECK bool file_set_aside(Pool *pool, const char *path, const char **aside, Error *error);
+
+/* Creates missing parents too, and fails if the folder cannot be written in. */
 MUST_CHECK bool folder_create(const char *path, Error *error);
 
 /* The names that do not start with a dot, in byte order. */

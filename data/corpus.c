@@ -32,6 +32,13 @@ static bool format_check(const char *path, Error *error)
     return true;
 }
 
+static bool content_check(const char *path, Text text, Error *error)
+{
+    static const char pointer[] = "version https://git-lfs.github.com/spec/";
+    return strncmp(text.bytes, pointer, strlen(pointer)) != 0 ||
+           FAIL_INPUT(error, "%s is a Git LFS pointer, not the data; run git lfs pull", path);
+}
+
 static void tokens_append(Growing *growing, Tokens more)
 {
     Tokens *tokens = &growing->tokens;
@@ -72,7 +79,8 @@ bool corpus_read(Pool *pool, Names files, const Tokenizer *tokenizer, int64_t *r
                             "%s does not fit: each rank keeps its data in memory, %lld bytes a token, and has %s for "
                             "it; use less data or fewer ranks on a host",
                             files.items[i], (long long)token_bytes, number_as_size(*room).text);
-        ok = ok && text_read(&file_pool, files.items[i], limit, &text, error);
+        ok = ok && text_read(&file_pool, files.items[i], limit, &text, error) &&
+             content_check(files.items[i], text, error);
         if (ok)
             document_append(&growing, tokenizer, text);
         pool_free(&file_pool);

@@ -60,12 +60,9 @@ bool dataset_read(Pool *pool, const Node *node, Dataset *dataset, Error *error)
     return true;
 }
 
-static bool paths_load(Pool *pool, const Node *paths, const Tokenizer *tokenizer, int64_t *room, Corpus *corpus,
-                       Error *error)
+static bool files_load(Pool *pool, const Node *paths, Names files, const Tokenizer *tokenizer, int64_t *room,
+                       Corpus *corpus, Error *error)
 {
-    Names files;
-    if (!paths_expand(pool, paths, &files, error))
-        return false;
     if (!corpus_read(pool, files, tokenizer, room, corpus, error)) {
         node_blame(paths, error);
         return false;
@@ -75,8 +72,19 @@ static bool paths_load(Pool *pool, const Node *paths, const Tokenizer *tokenizer
 
 static bool source_load(Pool *pool, Source *source, const Tokenizer *tokenizer, int64_t *room, Error *error)
 {
-    if (!paths_load(pool, source->path, tokenizer, room, &source->training, error) ||
-        (source->validation && !paths_load(pool, source->validation, tokenizer, room, &source->held_out, error)))
+    Names files;
+    Names held_out = {0};
+    if (!paths_expand(pool, source->path, &files, error) ||
+        (source->validation && !paths_expand(pool, source->validation, &held_out, error)))
+        return false;
+    files = paths_without(pool, files, held_out);
+    source->file_count = files.count + held_out.count;
+    if (!files.count)
+        return FAIL_NODE(source->path, error,
+                         "holds only validation files; give validation a share such as 0.1 to split them");
+    if (!files_load(pool, source->path, files, tokenizer, room, &source->training, error) ||
+        (source->validation &&
+         !files_load(pool, source->validation, held_out, tokenizer, room, &source->held_out, error)))
         return false;
     if (source->held_out_share > 0.0) {
         int64_t held = (int64_t)((double)source->training.count * source->held_out_share);

@@ -15,6 +15,7 @@ typedef struct {
     double held_out_share; /* where `validation` is a number */
 
     /* Once loaded. */
+    int file_count;
     Corpus training, held_out;
     Digest training_digest, held_out_digest;
 } Source;

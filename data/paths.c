@@ -7,17 +7,22 @@
 
 enum { MOST_FOLDER_DEPTH = 32 };
 
+static bool depth_check(const char *path, int depth, Error *error)
+{
+    return depth < MOST_FOLDER_DEPTH ||
+           FAIL_INPUT(error, "%s lies more than %d folders deep; does a link lead in a circle?", path,
+                      MOST_FOLDER_DEPTH);
+}
+
 static bool path_expand(Pool *pool, const char *path, int depth, Names *files, Error *error)
 {
     if (!path_is_folder(path)) {
         POOL_APPEND(pool, files->items, files->count, path);
         return true;
     }
-    if (depth == MOST_FOLDER_DEPTH)
-        return FAIL_INPUT(error, "%s lies more than %d folders deep; does a link lead in a circle?", path,
-                          MOST_FOLDER_DEPTH);
-    Names names;
-    bool ok = folder_list(pool, path, &names, error);
+    Names names = {0};
+    bool ok = depth_check(path, depth, error) &&
+              (path_exists(path_join(pool, path, RESOLVED_RECIPE)) || folder_list(pool, path, &names, error));
     for (int i = 0; ok && i < names.count; i++)
         ok = path_expand(pool, path_join(pool, path, names.items[i]), depth + 1, files, error);
     return ok;
@@ -35,27 +40,66 @@ static const char *glob_escape(Pool *pool, const char *folder)
 
 static const char *pattern_of(Pool *pool, const char *folder, const char *text)
 {
-    return strncmp(text, "~/", 2) == 0 ? text : path_join(pool, glob_escape(pool, folder), text);
+    return path_join(pool, glob_escape(pool, folder), path_expand_home(pool, text));
+}
+
+static void matches_append(Pool *pool, const char *pattern, Names *matches)
+{
+    glob_t found = {0};
+    bool any = glob(pattern, 0, NULL, &found) == 0;
+    for (size_t i = 0; any && i < found.gl_pathc; i++)
+        POOL_APPEND(pool, matches->items, matches->count, pool_format(pool, "%s", found.gl_pathv[i]));
+    globfree(&found);
+}
+
+/* glob() lacks the double star, so it is tried as no folder, then one, and so on while there are folders that deep. */
+static bool pattern_match(Pool *pool, const char *pattern, Names *matches, Error *error)
+{
+    const char *stars = strstr(pattern, "**/");
+    if (!stars) {
+        matches_append(pool, pattern, matches);
+        return true;
+    }
+    const char *prefix = pool_text(pool, pattern, (size_t)(stars - pattern));
+    for (int depth = 0;; depth++) {
+        if (!pattern_match(pool, pool_format(pool, "%s%s", prefix, stars + strlen("**/")), matches, error))
+            return false;
+        Names deeper = {0};
+        prefix = pool_format(pool, "%s*/", prefix);
+        matches_append(pool, prefix, &deeper);
+        if (!deeper.count)
+            return true;
+        if (!depth_check(deeper.items[0], depth, error))
+            return false;
+    }
 }
 
 static bool entry_expand(Pool *pool, const Node *entry, Names *files, Error *error)
 {
-    const char *path = path_join(pool, entry->folder, entry->text);
+    const char *path = path_join(pool, entry->folder, path_expand_home(pool, entry->text));
     if (path_exists(path))
         return path_expand(pool, path, 0, files, error);
+    const char *pattern = pattern_of(pool, entry->folder, entry->text);
+    Names matches = {0};
+    if (!pattern_match(pool, pattern, &matches, error))
+        return false;
+    if (!matches.count && strpbrk(entry->text, "*?["))
+        return FAIL_INPUT(error, "no file matches %s", path);
+    if (!matches.count)
+        return FAIL_INPUT(
+            error, "%s does not exist%s", path,
+            entry->folder[0] && entry->text[0] != '/' ? "; paths in a recipe are relative to the recipe's file" : "");
 
-    glob_t found = {0};
-    bool ok = glob(pattern_of(pool, entry->folder, entry->text), GLOB_TILDE, NULL, &found) == 0;
-    if (!ok && strpbrk(entry->text, "*?["))
-        error_set(error, ERROR_INPUT, "no file matches %s", path);
-    else if (!ok)
-        error_set(error, ERROR_INPUT, "%s does not exist%s", path,
-                  entry->folder[0] && entry->text[0] != '/' ? "; paths in a recipe are relative to the recipe's file"
-                                                            : "");
-    for (size_t i = 0; ok && i < found.gl_pathc; i++)
-        ok = path_expand(pool, pool_format(pool, "%s", found.gl_pathv[i]), 0, files, error);
-    globfree(&found);
-    return ok;
+    /* A file may match both by itself and through a folder that matches. */
+    Names found = {0};
+    for (int i = 0; i < matches.count; i++)
+        if (!path_expand(pool, matches.items[i], 0, &found, error))
+            return false;
+    names_sort(found);
+    for (int i = 0; i < found.count; i++)
+        if (i == 0 || strcmp(found.items[i - 1], found.items[i]) != 0)
+            POOL_APPEND(pool, files->items, files->count, found.items[i]);
+    return true;
 }
 
 bool paths_expand(Pool *pool, const Node *node, Names *files, Error *error)
@@ -74,6 +118,19 @@ bool paths_expand(Pool *pool, const Node *node, Names *files, Error *error)
     return files->count > 0 || FAIL_NODE(node, error, "holds no files");
 }
 
+Names paths_without(Pool *pool, Names files, Names others)
+{
+    Names resolved = {0};
+    for (int i = 0; i < others.count; i++)
+        POOL_APPEND(pool, resolved.items, resolved.count, path_resolve(pool, others.items[i]));
+    names_sort(resolved);
+    Names kept = {0};
+    for (int i = 0; i < files.count; i++)
+        if (!others.count || !names_search(resolved, path_resolve(pool, files.items[i])))
+            POOL_APPEND(pool, kept.items, kept.count, files.items[i]);
+    return kept;
+}
+
 json_t *paths_write(const Node *node)
 {
     if (node->kind == NODE_LIST) {
@@ -84,7 +141,7 @@ json_t *paths_write(const Node *node)
     }
     Pool pool = {0};
     const char *folder = path_absolute(&pool, node->folder);
-    const char *path = path_join(&pool, folder, node->text);
+    const char *path = path_join(&pool, folder, path_expand_home(&pool, node->text));
     json_t *value = json_text(path_exists(path) ? path : pattern_of(&pool, folder, node->text));
     pool_free(&pool);
     return value;

@@ -63,9 +63,10 @@ bool checkpoint_save(const World *world, Backend *backend, SliceList slices, jso
         world_agree(world, shard_file_write(backend, path, slices, error) && file_summarise(path, own, error), error);
     if (ok) {
         const FileSummary *summaries = world_gather(&pool, world, own, sizeof *own);
-        /* Callers never save over a complete checkpoint, so whatever has the name lacks a manifest. */
+        const char *aside = NULL;
         ok = !leads || (manifest_write(&pool, unfinished, description, summaries, world->size, error) &&
-                        folder_remove(folder, error) && file_rename(unfinished, folder, error));
+                        (path_is_absent(folder) || file_set_aside(&pool, folder, &aside, error)) &&
+                        file_rename(unfinished, folder, error));
         ok = world_agree(world, ok, error);
     }
     Error second;

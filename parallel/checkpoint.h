@@ -24,8 +24,8 @@ typedef struct {
     int file_count;
 } Checkpoint;
 
-/* Collective. The manifest is rank 0's `description`, with the format version and the files added. On failure every
- * rank returns false with the same error. */
+/* Collective. The manifest is rank 0's `description`, with the format version and the files added. Whatever had the
+ * name is set aside. On failure every rank returns false with the same error. */
 MUST_CHECK bool checkpoint_save(const World *world, Backend *backend, SliceList slices, json_t *description,
                                 const char *folder, Error *error);
 

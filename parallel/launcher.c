@@ -92,6 +92,23 @@ int cores_count(const cpu_set_t *allowed)
     return cores_number(allowed, core_of);
 }
 
+/* Open MPI 5 leaves no trace of its options in the environment. */
+static bool launcher_was_told_to_bind(void)
+{
+    static const char *const marks[] = {"-bind-to", "-cpu-list", "-cpu-set", "rankfile", ":pe="};
+    Pool pool = {0};
+    Text line = {0};
+    Error ignored;
+    bool known =
+        file_read(&pool, pool_format(&pool, "/proc/%d/cmdline", launcher_process()), 16 * MIB, &line, &ignored);
+    bool told = false;
+    for (int64_t at = 0; known && at < line.size; at += (int64_t)strlen(line.bytes + at) + 1)
+        for (int i = 0; i < COUNT_OF(marks); i++)
+            told |= strcasestr(line.bytes + at, marks[i]) != NULL;
+    pool_free(&pool);
+    return told;
+}
+
 static bool binding_was_chosen(void)
 {
     static const char *const names[] = {
@@ -100,7 +117,8 @@ static bool binding_was_chosen(void)
         "OMPI_MCA_rmaps_rank_file_path",      "PRTE_MCA_hwloc_default_binding_policy",
     };
     const char *mapping = getenv("OMPI_MCA_rmaps_base_mapping_policy");
-    return variable_any(names, COUNT_OF(names)) || (mapping && strcasestr(mapping, "pe="));
+    return variable_any(names, COUNT_OF(names)) || (mapping && strcasestr(mapping, "pe=")) ||
+           launcher_was_told_to_bind();
 }
 
 void launcher_widen_binding(void)

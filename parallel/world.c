@@ -48,6 +48,8 @@ World world_open(void)
 
 void world_close(World *world)
 {
+    /* MPI's own ending would wait for a stalled rank without a deadline. */
+    world_max(world, 0);
     if (world->transport)
         transport_close(world->transport);
     world->transport = NULL;

@@ -14,6 +14,7 @@ typedef struct {
 
 /* Call before starting any thread. */
 World world_open(void);
+/* Collective. */
 void world_close(World *world);
 
 /* Every rank ends with the same value: all ranks' values combined, lower ranks on the left. */

@@ -44,16 +44,22 @@ static Workspace workspace_take(Arena *arena, const AttentionArgs *args, bool ba
     return work;
 }
 
-int64_t VECTOR_NAME(attention_workspace)(const Backend *backend, const AttentionArgs *shapes, bool backward)
+static int64_t workspace_bytes(const AttentionArgs *args, bool backward)
 {
     Arena arena = arena_measuring();
-    workspace_take(&arena, shapes, backward);
-    return backend->threads * arena.peak;
+    workspace_take(&arena, args, backward);
+    return arena.peak;
 }
 
-static Head head_begin(const Backend *backend, const AttentionArgs *args, int64_t segment, bool backward)
+int64_t VECTOR_NAME(attention_workspace)(const Backend *backend, const AttentionArgs *shapes, bool backward)
 {
-    int64_t bytes = VECTOR_NAME(attention_workspace)(backend, args, backward) / backend->threads;
+    int64_t most_tasks = shapes->keys.segments.rows * (backward ? shapes->k : shapes->q).columns / shapes->head_size;
+    return min_i64(backend->threads, most_tasks) * workspace_bytes(shapes, backward);
+}
+
+static Head head_begin(const AttentionArgs *args, int64_t segment, bool backward)
+{
+    int64_t bytes = workspace_bytes(args, backward);
     Arena arena = arena_over((char *)args->workspace + omp_get_thread_num() * bytes, bytes);
     return (Head){args, segment_at(&args->keys, segment), workspace_take(&arena, args, backward)};
 }
@@ -210,7 +216,7 @@ void VECTOR_NAME(attention_forward)(Backend *backend, const AttentionArgs *args)
 
     FOR_TASKS (task, backend, args->keys.segments.rows * heads / task_heads) {
         int64_t first = task * task_heads;
-        Head head = head_begin(backend, args, first / heads, false);
+        Head head = head_begin(args, first / heads, false);
         keys_gather(&head, head.work.keys, head.work.key_panels, head_columns(&head, args->k, first % heads / group));
         keys_gather(&head, head.work.values, (Tensor){0}, head_columns(&head, args->v, first % heads / group));
         for (int64_t index = first % heads; index < first % heads + task_heads; index++)
@@ -282,7 +288,7 @@ void VECTOR_NAME(attention_backward)(Backend *backend, const AttentionBackwardAr
     ASSERT(!forward->keys.pages.data);
 
     FOR_TASKS (task, backend, forward->keys.segments.rows * groups) {
-        Head head = head_begin(backend, forward, task / groups, true);
+        Head head = head_begin(forward, task / groups, true);
         int64_t shared = task % groups;
         Range keys = {head.segment.first_key, head.segment.keys};
         keys_gather(&head, head.work.keys, head.work.key_panels, head_columns(&head, forward->k, shared));

@@ -7,6 +7,7 @@
 enum { MOST_SHARES = 64 };
 
 typedef struct {
+    int workers; /* the threads below this number take part; libgomp would end the rest if the team shrank */
     int count;
     struct {
         _Alignas(CACHE_LINE_FLOATS * sizeof(float)) int64_t next;
@@ -16,7 +17,8 @@ typedef struct {
 
 static inline void tasks_deal(Tasks *tasks, int64_t count, int threads)
 {
-    tasks->count = (int)min_i64(threads, MOST_SHARES);
+    tasks->workers = (int)min_i64(threads, count);
+    tasks->count = (int)min_i64(tasks->workers, MOST_SHARES);
     for (int i = 0; i < tasks->count; i++) {
         Range share = range_share(count, tasks->count, i);
         tasks->shares[i].next = share.first;
@@ -27,7 +29,9 @@ static inline void tasks_deal(Tasks *tasks, int64_t count, int threads)
 /* -1 once none is left. */
 static inline int64_t tasks_take(Tasks *tasks)
 {
-    int own = omp_get_thread_num() * tasks->count / omp_get_num_threads();
+    if (omp_get_thread_num() >= tasks->workers)
+        return -1;
+    int own = omp_get_thread_num() * tasks->count / tasks->workers;
     for (int i = 0; i < tasks->count; i++) {
         int share = (own + i) % tasks->count;
         int64_t task = __atomic_fetch_add(&tasks->shares[share].next, 1, __ATOMIC_RELAXED);

@@ -43,21 +43,6 @@ static const Field compute_options[] = {
     {0},
 };
 
-static sigset_t stop_signals(void)
-{
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGUSR1);
-    sigaddset(&signals, SIGTERM);
-    return signals;
-}
-
-bool program_signalled(void)
-{
-    sigset_t signals = stop_signals();
-    return sigtimedwait(&signals, NULL, &(struct timespec){0}) > 0;
-}
-
 void session_print(const Session *session, const char *format, ...)
 {
     if (session->world->rank != 0)
@@ -122,10 +107,6 @@ static bool program_run(const Program *program, Session *session, Names argument
 
 int program_main(const Program *program, int argc, char **argv)
 {
-    /* Before any thread starts, so that all of them hold the signals. */
-    sigset_t signals = stop_signals();
-    if (program->saves_on_signal)
-        sigprocmask(SIG_BLOCK, &signals, NULL);
     /* A file-size limit then fails a write as a full disk does, with a message. */
     signal(SIGXFSZ, SIG_IGN);
 

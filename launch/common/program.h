@@ -22,14 +22,12 @@ typedef struct {
     const Field *options;
     size_t settings_size;
     bool computes;
-    bool saves_on_signal; /* SIGUSR1 and SIGTERM are held for program_signalled */
+
     /* Runs on every rank, and must fail on all of them or on none. */
     bool (*run)(const Session *session, const void *settings, Error *error);
 } Program;
 
 int program_main(const Program *program, int argc, char **argv);
-
-bool program_signalled(void);
 
 /* Results go to standard output, from rank 0 alone. */
 PRINTF_LIKE(2) void session_print(const Session *session, const char *format, ...);

@@ -1,5 +1,7 @@
 #include "launch/common/recipe_options.h"
 #include "launch/train/report.h"
+#include "launch/train/signals.h"
+#include "models/training/start.h"
 
 typedef struct {
     const char *recipe, *fork;
@@ -24,6 +26,25 @@ static const Field options[] = {
     {0},
 };
 
+static bool dry_run(const Session *session, const Settings *settings, const Job *job, const Plan *plan, Error *error)
+{
+    Start start;
+    if (!world_agree(session->world, start_find(session->pool, job, session->log, &start, error), error) ||
+        !report_plan(session, job, plan, error))
+        return false;
+    if (plan_check_fits(plan, job, error))
+        return true;
+    if (settings->ranks && !settings->memory)
+        error_append(error, "; this shares one host among the ranks, so give --memory to plan for several");
+    return false;
+}
+
+static void training_begin(const Training *training)
+{
+    signals_save_on_stop();
+    report_start(training);
+}
+
 static bool train(const Session *session, const void *untyped, Error *error)
 {
     const Settings *settings = untyped;
@@ -42,11 +63,13 @@ static bool train(const Session *session, const void *untyped, Error *error)
     if (!job_load(session->pool, world, settings->recipe, settings->overrides, job, error) ||
         !world_agree(world, plan_create(session->pool, job, session->backend, resources, plan, error), error))
         return false;
+    if (settings->fork)
+        job->recipe.fork = settings->fork;
     if (settings->dry_run)
-        return report_plan(session, job, plan, error) && plan_check_fits(plan, job, error);
+        return dry_run(session, settings, job, plan, error);
 
-    Training training = {world,        session->backend, session->log, job, plan, settings->fork, settings->stop_after,
-                         report_start, program_signalled};
+    Training training = {world, session->backend,     session->log,   job,
+                         plan,  settings->stop_after, training_begin, signals_ask_to_stop};
     Outcome outcome;
     if (!plan_check_fits(plan, job, error) || !trainer_run(session->pool, &training, &outcome, error))
         return false;
@@ -61,7 +84,7 @@ int main(int argc, char **argv)
         .usage = "RECIPE [OPTION]...",
         .summary =
             "Trains a model, alone or under mpirun, and resumes from the newest checkpoint in the recipe's output.\n"
-            "The layout changes the speed, never the result. SIGUSR1 or SIGTERM saves and exits with 75.",
+            "The layout changes the speed, never the result. Ctrl-C, SIGUSR1 or SIGTERM saves and exits with 75.",
         .examples = "  mpirun minx-train recipe.yaml\n"
                     "  mpirun -n 8 minx-train recipe.yaml --set parallel.tensor=2 --set parallel.pipeline=2\n"
                     "  minx-train recipe.yaml --dry-run --ranks 64 --memory 32GiB\n"
@@ -69,8 +92,9 @@ int main(int argc, char **argv)
         .options = options,
         .settings_size = sizeof(Settings),
         .computes = true,
-        .saves_on_signal = true,
+
         .run = train,
     };
+    signals_begin();
     return program_main(&program, argc, argv);
 }

@@ -19,6 +19,15 @@ static const char *layout_text(Pool *pool, const Parallel *parallel)
                        recompute_names[parallel->recompute]);
 }
 
+static void stage_warn(Log *log, const Stage *stage, const Model *model)
+{
+    if (stage->sequence_length > model->context_length)
+        log_notice(log, "the sequences of stage '%s' are longer than the model's max_position_embeddings, %lld",
+                   stage->name, (long long)model->context_length);
+    if (stage->learning_rate.warmup_steps > stage->steps)
+        log_notice(log, "stage '%s' ends within its warm-up and never reaches its peak rate", stage->name);
+}
+
 void report_start(const Training *training)
 {
     Pool pool = {0};
@@ -30,11 +39,14 @@ void report_start(const Training *training)
                plural(backend->threads), backend->kernels_name, numerics_names[training->plan->numerics.choice],
                number_as_size(training->plan->peak).text);
     log_notice(training->log, "%s", layout_text(&pool, &training->plan->parallel));
+    for (int i = 0; i < job->recipe.data.names.count; i++) {
+        const Source *source = &job->recipe.data.sources[i];
+        log_notice(training->log, "source '%s': %d file%s, %s tokens to train on and %s held out", source->name,
+                   source->file_count, plural(source->file_count), number_as_count(source->training.count).text,
+                   number_as_count(source->held_out.count).text);
+    }
     for (int i = 0; i < job->recipe.curriculum.count; i++)
-        if (job->recipe.curriculum.stages[i].sequence_length > job->model.context_length)
-            log_notice(training->log,
-                       "the sequences of stage '%s' are longer than the model's max_position_embeddings, %lld",
-                       job->recipe.curriculum.stages[i].name, (long long)job->model.context_length);
+        stage_warn(training->log, &job->recipe.curriculum.stages[i], &job->model);
     pool_free(&pool);
 }
 
@@ -81,12 +93,16 @@ void report_outcome(const Session *session, const Job *job, const Plan *plan, co
             session_print(session, ", loss %.4f", outcome->loss);
         if (isfinite(outcome->validation_loss))
             session_print(session, ", val_loss %.4f", outcome->validation_loss);
+        if (outcome->diverged_steps)
+            session_print(session, ", %lld step%s diverged", (long long)outcome->diverged_steps,
+                          plural(outcome->diverged_steps));
         session_print(session, "\nfingerprint %s\ncheckpoint %s\n", outcome->fingerprint.text, outcome->checkpoint);
         return;
     }
     json_t *result = plan_describe(job, plan);
     json_object_set_new(result, "step", json_integer(outcome->step));
     json_object_set_new(result, "finished", json_boolean(outcome->step == steps));
+    json_object_set_new(result, "diverged_steps", json_integer(outcome->diverged_steps));
     json_object_set_new(result, "loss", json_measured(outcome->loss));
     json_object_set_new(result, "val_loss", json_measured(outcome->validation_loss));
     json_object_set_new(result, "fingerprint", json_text(outcome->fingerprint.text));

@@ -97,10 +97,11 @@ static void deliveries_finish(Gradients *gradients)
         data_inbox_add(backend, shard, delivery->inbox);
         if (gradients->sharded) {
             data_inbox_add(backend, shard, tensor_rows(delivery->whole, own));
-            own.count = 0;
+            rows_clear(backend, delivery->whole, 0, delivery->whole.rows);
+        } else {
+            rows_clear(backend, delivery->whole, 0, own.first);
+            rows_clear(backend, delivery->whole, range_end(own), delivery->whole.rows);
         }
-        rows_clear(backend, delivery->whole, 0, own.first);
-        rows_clear(backend, delivery->whole, range_end(own), delivery->whole.rows);
     }
     gradients->delivery_count = 0;
     gradients->inbox.used = 0;

@@ -5,6 +5,13 @@
 #include "core/json.h"
 #include "data/sampler.h"
 #include "models/families/families.h"
+#include "models/training/provenance.h"
+
+static Digest json_digest(Pool *pool, const json_t *value)
+{
+    const char *text = json_format(pool, value, JSON_COMPACT | JSON_SORT_KEYS);
+    return sha256_of(text, (int64_t)strlen(text));
+}
 
 static Digest curriculum_hash(Pool *pool, const Job *job)
 {
@@ -21,8 +28,17 @@ static Digest curriculum_hash(Pool *pool, const Job *job)
             json_object_set_new(mixture, recipe->data.names.items[source], json_integer(share));
         }
     }
-    const char *text = json_format(pool, identity, JSON_COMPACT | JSON_SORT_KEYS);
-    return sha256_of(text, (int64_t)strlen(text));
+    return json_digest(pool, identity);
+}
+
+/* All that ranks must agree on: everything but paths, which may differ between hosts. */
+static Digest job_digest(Pool *pool, const Job *job)
+{
+    json_t *all = json_own(pool, recipe_write(&job->recipe, job->model.settings, NULL));
+    json_object_del(all, "output");
+    json_object_set_new(all, "data", dataset_identity(&job->recipe.data));
+    json_object_set_new(all, "operators", provenance_operator_versions());
+    return json_digest(pool, all);
 }
 
 static bool job_read(Pool *pool, const char *path, Names overrides, int64_t room, Job *job, Error *error)
@@ -50,10 +66,12 @@ bool job_load(Pool *pool, const World *world, const char *path, Names overrides,
 {
     if (!world_agree(world, job_read(pool, path, overrides, world->memory, job, error), error))
         return false;
-    Digest first = job->curriculum_hash;
+    Digest own = job_digest(pool, job);
+    Digest first = own;
     world_broadcast(world, 0, &first, sizeof first);
-    bool same =
-        strcmp(first.hex, job->curriculum_hash.hex) == 0 ||
-        FAIL_INPUT(error, "%s or its data differs from what rank 0 read; every host needs the same files", path);
+    bool same = strcmp(first.hex, own.hex) == 0 || FAIL_INPUT(error,
+                                                              "%s, its model or its data differs from what rank 0 "
+                                                              "read; every host needs the same files and the same MINX",
+                                                              path);
     return world_agree(world, same, error);
 }

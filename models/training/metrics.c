@@ -31,9 +31,15 @@ static void file_close(void *file)
     fclose(file);
 }
 
-bool metrics_open(Pool *pool, const char *run, int64_t step, Metrics *metrics, Error *error)
+bool metrics_open(Pool *pool, Log *log, const char *run, int64_t step, bool resumes, Metrics *metrics, Error *error)
 {
     metrics->path = path_join(pool, run, "metrics.jsonl");
+    if (!resumes && path_size(metrics->path) > 0) {
+        const char *aside = NULL;
+        if (!file_set_aside(pool, metrics->path, &aside, error))
+            return false;
+        log_notice(log, "%s has no checkpoint to resume from; its earlier metrics are now in %s", run, aside);
+    }
     metrics->file = fopen(metrics->path, "a+e");
     if (metrics->file)
         pool_defer(pool, file_close, metrics->file);

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "core/log.h"
 #include "models/training/step.h"
 
 typedef struct {
@@ -22,7 +23,9 @@ typedef struct {
     FILE *file;
 } Metrics;
 
-/* Keeps the lines up to `step` and drops the rest, which will be trained again. */
-MUST_CHECK bool metrics_open(Pool *pool, const char *run, int64_t step, Metrics *metrics, Error *error);
+/* Keeps the lines up to `step` and drops the rest, which will be trained again. A run that does not resume sets an
+ * earlier file aside. */
+MUST_CHECK bool metrics_open(Pool *pool, Log *log, const char *run, int64_t step, bool resumes, Metrics *metrics,
+                             Error *error);
 
 MUST_CHECK bool metrics_append(const Metrics *metrics, const StepRecord *record, Error *error);

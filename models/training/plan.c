@@ -5,6 +5,8 @@
 enum {
     /* Enough rows to repay packing each weight, and few enough that a unit's activations stay in cache. */
     PREFERRED_MICRO_BATCH_TOKENS = 1024,
+    /* More threads need more sequences, since attention gives each a head of one. */
+    PREFERRED_THREAD_TOKENS = 512,
     /* A pipeline of P stages idles for P - 1 micro-batches a step, so each stage should have several. */
     MICRO_BATCHES_PER_STAGE = 4,
     /* Resident memory beyond what MINX takes itself, measured on Debian 12. */
@@ -106,14 +108,22 @@ static MemoryPlan rank_measure(const Job *job, const Backend *backend, Plan *pla
     return memory;
 }
 
-/* Measures the first rank of each data axis, which has the largest shards and the most sequences. */
-static void plan_measure(const Job *job, const Backend *backend, Plan *plan, int64_t most_tokens)
+/* Gives the sum of the stages' micro-batches, which falls whenever one of them does. */
+static int64_t workloads_choose(const Recipe *recipe, Plan *plan, int64_t most_tokens)
 {
-    const Recipe *recipe = &job->recipe;
-    MeshShape ranks = plan->parallel.ranks;
-    for (int i = 0; i < recipe->curriculum.count; i++)
+    int64_t sum = 0;
+    for (int i = 0; i < recipe->curriculum.count; i++) {
         plan->workloads[i] = workload_choose(recipe, &plan->parallel, &recipe->curriculum.stages[i], most_tokens);
+        sum += plan->workloads[i].micro_batch;
+    }
     plan->parallel.micro_batch = plan->workloads[0].micro_batch;
+    return sum;
+}
+
+/* Measures the first rank of each data axis, which has the largest shards and the most sequences. */
+static void plan_measure(const Job *job, const Backend *backend, Plan *plan)
+{
+    MeshShape ranks = plan->parallel.ranks;
     plan->peak = 0;
     plan->step_flops = 0.0;
     for (int64_t stage = 0; stage < ranks.pipeline; stage++) {
@@ -125,6 +135,21 @@ static void plan_measure(const Job *job, const Backend *backend, Plan *plan, int
         }
         plan->peak = max_i64(plan->peak, memory_plan_total(&plan->memory[stage]));
     }
+}
+
+/* Shrinks the micro-batches until the plan fits or they can shrink no more. */
+static bool plan_shrink(const Job *job, const Backend *backend, Plan *plan)
+{
+    int64_t preferred = max_i64(PREFERRED_MICRO_BATCH_TOKENS, PREFERRED_THREAD_TOKENS * backend->threads);
+    for (int64_t tokens = preferred, measured = 0; tokens > 0; tokens /= 2) {
+        int64_t size = workloads_choose(&job->recipe, plan, tokens);
+        if (size != measured)
+            plan_measure(job, backend, plan);
+        if (plan->peak <= plan->resources.memory)
+            return true;
+        measured = size;
+    }
+    return false;
 }
 
 /* Tries the ways to save memory from the cheapest in time to the dearest, and stops at the first that fits. */
@@ -145,18 +170,16 @@ static void plan_search(const Job *job, const Backend *backend, Plan *plan)
     for (int i = 0; i < COUNT_OF(ladder); i++) {
         plan->parallel.shard = asked->shard ? asked->shard : ladder[i].shard;
         plan->parallel.recompute = asked->recompute ? asked->recompute : ladder[i].recompute;
-        for (int64_t tokens = PREFERRED_MICRO_BATCH_TOKENS; tokens > 0; tokens /= 2) {
-            plan_measure(job, backend, plan, tokens);
-            if (plan->peak <= plan->resources.memory)
-                return;
-        }
+        if (plan_shrink(job, backend, plan))
+            return;
         if (plan->peak < least) {
             least = plan->peak;
             smallest = plan->parallel;
         }
     }
     plan->parallel = smallest;
-    plan_measure(job, backend, plan, 1);
+    workloads_choose(&job->recipe, plan, 1);
+    plan_measure(job, backend, plan);
 }
 
 bool plan_create(Pool *pool, const Job *job, const Backend *backend, Resources resources, Plan *plan, Error *error)

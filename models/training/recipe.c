@@ -41,6 +41,7 @@ static const Field model_fields[] = {
 
 static const Field recipe_fields[] = {
     {"output", FIELD_TEXT, offsetof(Recipe, output)},
+    {"fork", FIELD_TEXT, offsetof(Recipe, fork)},
     {"seed", FIELD_INTEGER, offsetof(Recipe, seed), .fallback = "1", .most = 0x1p63},
     {"numerics", FIELD_CHOICE, offsetof(Recipe, numerics), .fallback = "auto", .choices = numerics_names},
     {"model", FIELD_NODE, offsetof(Recipe, model_node), .required = true},
@@ -75,7 +76,7 @@ static bool config_inline(Pool *pool, Node *root, Error *error)
     const Node *config = node_get(node_get(root, "model"), "config");
     if (!config || config->kind != NODE_SCALAR)
         return true;
-    const char *path = path_join(pool, config->folder, config->text);
+    const char *path = path_join(pool, config->folder, path_expand_home(pool, config->text));
     Node *content = NULL;
     if (json_read(pool, path_is_folder(path) ? path_join(pool, path, "config.json") : path, &content, error))
         return node_set(pool, root, CONFIG_KEY, content, error);
@@ -91,8 +92,10 @@ static bool override_apply(Pool *pool, Node *root, const char *override, Error *
     const char *path = pool_text(pool, override, (size_t)(equals - override));
     const char *origin = pool_format(pool, "--set %s", override);
     const char *text = equals + 1;
+    if (!text[0])
+        return FAIL_INPUT(error, "--set %s has no value; to remove the key, write --set %snull", override, override);
     /* A bare word is taken as it is, so that a path may hold the * or # that mean something in YAML. */
-    bool is_yaml = !text[0] || strchr("[{\"'", text[0]) || strcmp(text, "null") == 0 || strcmp(text, "~") == 0;
+    bool is_yaml = strchr("[{\"'", text[0]) || strcmp(text, "null") == 0 || strcmp(text, "~") == 0;
     Node *value = node_create(pool, NODE_SCALAR, &(Node){.origin = origin, .folder = ""});
     value->text = text;
     if ((is_yaml && !yaml_parse_argument(pool, text, origin, &value, error)) ||
@@ -125,14 +128,17 @@ bool recipe_load(Pool *pool, const char *path, Names overrides, Recipe *recipe, 
             return false;
     if (!config_inline(pool, root, error) || !recipe_read(pool, root, recipe, error))
         return false;
-    if (!recipe->output)
-        recipe->output = output_default(pool, path);
+    recipe->output = recipe->output ? path_expand_home(pool, recipe->output) : output_default(pool, path);
+    if (recipe->fork)
+        recipe->fork = path_join(pool, node_get(root, "fork")->folder, path_expand_home(pool, recipe->fork));
     return true;
 }
 
-json_t *recipe_write(const Recipe *recipe, json_t *config)
+json_t *recipe_write(const Recipe *recipe, json_t *config, const json_t *forked_from)
 {
-    json_t *plain = fields_write(recipe_fields, recipe);
+    Recipe resolved = *recipe;
+    resolved.fork = json_string_value(json_object_get(forked_from, "checkpoint"));
+    json_t *plain = fields_write(recipe_fields, &resolved);
     json_t *nested = json_pack("{s:{s:O},s:o,s:o,s:o}", "model", "config", config, "data", dataset_write(&recipe->data),
                                "curriculum", curriculum_write(&recipe->curriculum, recipe->data.names), "optimizer",
                                optimizer_write(&recipe->optimizer));

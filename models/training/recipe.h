@@ -38,6 +38,7 @@ typedef struct {
 
 typedef struct {
     const char *output;
+    const char *fork; /* a checkpoint or a run, or NULL */
     int64_t seed;
     NumericsChoice numerics;
     const Node *config;
@@ -58,8 +59,9 @@ MUST_CHECK bool recipe_load(Pool *pool, const char *path, Names overrides, Recip
 /* From a document whose model config is already a map, as in a manifest. */
 MUST_CHECK bool recipe_read(Pool *pool, const Node *root, Recipe *recipe, Error *error);
 
-/* A recipe that gives the same run from any folder, with every default written out. Its stages must be resolved. */
-json_t *recipe_write(const Recipe *recipe, json_t *config);
+/* A recipe that gives the same run from any folder, with every default written out. Its stages must be resolved.
+ * `forked_from` is as in a manifest, or NULL. */
+json_t *recipe_write(const Recipe *recipe, json_t *config, const json_t *forked_from);
 
 /* Puts before an error the place where a dotted key was written, or else the nearest map that would hold it. */
 void recipe_locate(const Recipe *recipe, const char *key, Error *error);

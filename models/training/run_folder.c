@@ -8,6 +8,14 @@
 #define CHECKPOINTS "checkpoints"
 #define STEP_PREFIX "step-"
 
+bool run_create(const char *run, Error *error)
+{
+    Pool pool = {0};
+    bool ok = folder_create(path_join(&pool, run, CHECKPOINTS), error);
+    pool_free(&pool);
+    return ok;
+}
+
 const char *run_checkpoint_path(Pool *pool, const char *run, int64_t step)
 {
     return path_join(pool, run, pool_format(pool, CHECKPOINTS "/" STEP_PREFIX "%08lld", (long long)step));
@@ -23,7 +31,7 @@ bool run_list_checkpoints(Pool *pool, const char *run, CheckpointList *list, Err
     *list = (CheckpointList){0};
     Names names = {0};
     const char *folder = path_join(pool, run, CHECKPOINTS);
-    if (path_exists(folder) && !folder_list(pool, folder, &names, error))
+    if (!path_is_absent(folder) && !folder_list(pool, folder, &names, error))
         return false;
     for (int i = 0; i < names.count; i++) {
         if (strncmp(names.items[i], STEP_PREFIX, strlen(STEP_PREFIX)) != 0)
@@ -32,10 +40,14 @@ bool run_list_checkpoints(Pool *pool, const char *run, CheckpointList *list, Err
         int64_t step = strtoll(names.items[i] + strlen(STEP_PREFIX), NULL, 10);
         const char *ours = run_checkpoint_path(pool, run, step);
         const char *path = path_join(pool, folder, names.items[i]);
-        if (strcmp(path, ours) == 0 && path_exists(path_join(pool, path, CHECKPOINT_MANIFEST)))
+        if (strcmp(path, pool_format(pool, "%s" CHECKPOINT_UNFINISHED, ours)) == 0)
+            POOL_APPEND(pool, list->partial.items, list->partial.count, path);
+        else if (strcmp(path, ours) != 0)
+            continue;
+        else if (path_is_folder(path) && path_is_absent(path_join(pool, path, CHECKPOINT_MANIFEST)))
+            POOL_APPEND(pool, list->bare.items, list->bare.count, path);
+        else
             POOL_APPEND(pool, list->steps, list->count, step);
-        else if (strcmp(path, ours) == 0 || strcmp(path, pool_format(pool, "%s" CHECKPOINT_UNFINISHED, ours)) == 0)
-            POOL_APPEND(pool, list->unfinished.items, list->unfinished.count, path);
     }
     if (list->count)
         qsort(list->steps, (size_t)list->count, sizeof *list->steps, steps_compare);
@@ -69,8 +81,8 @@ bool run_prune(const char *run, int64_t keep, const Curriculum *curriculum, Erro
     Pool pool = {0};
     CheckpointList list;
     bool ok = run_list_checkpoints(&pool, run, &list, error);
-    for (int i = 0; ok && i < list.unfinished.count; i++)
-        ok = folder_remove(list.unfinished.items[i], error);
+    for (int i = 0; ok && i < list.partial.count; i++)
+        ok = folder_remove(list.partial.items[i], error);
     for (int i = 0; ok && i < list.count && list.count - i > keep; i++)
         if (!curriculum_ends_stage(curriculum, list.steps[i]))
             ok = checkpoint_remove(&pool, run_checkpoint_path(&pool, run, list.steps[i]), error);

@@ -8,8 +8,12 @@
 typedef struct {
     int64_t *steps; /* of the complete checkpoints, ascending */
     int count;
-    Names unfinished; /* paths that a killed save or removal left behind */
+    Names partial; /* paths that a killed save or removal left behind */
+    Names bare;    /* folders without a manifest. MINX leaves none, so they are someone else's and are never removed */
 } CheckpointList;
+
+/* Makes sure, before any work, that checkpoints can be written. */
+MUST_CHECK bool run_create(const char *run, Error *error);
 
 const char *run_checkpoint_path(Pool *pool, const char *run, int64_t step);
 

@@ -13,16 +13,38 @@ static bool start_continue(Pool *pool, const Job *job, Start *start, Error *erro
     return snapshot_positions(pool, start->snapshot->origin, &job->recipe.data, &start->progress.origin, error);
 }
 
-static bool start_resume(Pool *pool, const Job *job, const Snapshot *parent, Start *start, Error *error)
+/* The same command must work again after an interruption, though the parent has since moved on or been pruned. */
+static bool fork_is_recorded(Pool *pool, const char *fork, const Snapshot *snapshot)
 {
+    const Node *folder = node_get(snapshot->forked_from, "checkpoint");
+    const Node *fingerprint = node_get(snapshot->forked_from, "fingerprint");
+    if (!folder || !folder->text || !fingerprint || !fingerprint->text)
+        return false;
+    const char *asked = path_resolve(pool, fork);
+    const char *run = path_parent(pool, path_parent(pool, folder->text));
+    Snapshot parent;
+    Error gone;
+    return strcmp(asked, folder->text) == 0 || strcmp(asked, run) == 0 ||
+           (snapshot_open(pool, fork, &parent, &gone) && strcmp(parent.fingerprint, fingerprint->text) == 0);
+}
+
+static bool start_resume(Pool *pool, const Job *job, int64_t step, Start *start, Error *error)
+{
+    const Recipe *recipe = &job->recipe;
+    const char *folder = run_checkpoint_path(pool, recipe->output, step);
     const Snapshot *snapshot = start->snapshot;
-    const Node *recorded = node_get(snapshot->forked_from, "fingerprint");
-    /* The same command must work again after an interruption, so a fork of this very parent simply resumes. */
-    if (parent && (!recorded || !recorded->text || strcmp(recorded->text, parent->fingerprint) != 0))
-        return FAIL_INPUT(
-            error,
-            "%s already holds a run that is not a fork of %s; give the fork a new output with --set output=FOLDER",
-            job->recipe.output, parent->checkpoint.folder);
+    if (!snapshot_open(pool, folder, start->snapshot, error)) {
+        error_append(error, "; restore it, or move that checkpoint away to use an earlier one");
+        return false;
+    }
+    if (snapshot->step != step)
+        return FAIL_INPUT(error, "%s holds step %lld; give it its own name back, or move it away", folder,
+                          (long long)snapshot->step);
+    if (recipe->fork && !fork_is_recorded(pool, recipe->fork, snapshot))
+        return FAIL_INPUT(error,
+                          "%s already holds a run that is not a fork of %s; drop the fork to resume that run, or give "
+                          "the fork a new output with --set output=FOLDER",
+                          recipe->output, recipe->fork);
     if (!history_check(job, snapshot, error)) {
         error_append(error, "; restore it, set another output, or start from that checkpoint with --fork");
         return false;
@@ -36,6 +58,8 @@ static bool start_resume(Pool *pool, const Job *job, const Snapshot *parent, Sta
  * anneal on its own, runs in full after them. */
 static bool start_fork(Pool *pool, const Job *job, Log *log, Start *start, Error *error)
 {
+    if (!snapshot_open(pool, job->recipe.fork, start->snapshot, error))
+        return false;
     const Snapshot *parent = start->snapshot;
     const char *folder = parent->checkpoint.folder;
     if (!history_check_model(job, parent, error)) {
@@ -43,35 +67,34 @@ static bool start_fork(Pool *pool, const Job *job, Log *log, Start *start, Error
         return false;
     }
     start->progress.forked_from =
-        json_own(pool, json_pack("{s:o,s:I,s:o}", "checkpoint", json_text(path_absolute(pool, folder)), "step",
+        json_own(pool, json_pack("{s:o,s:I,s:o}", "checkpoint", json_text(path_resolve(pool, folder)), "step",
                                  (json_int_t)parent->step, "fingerprint", json_text(parent->fingerprint)));
-    Error difference;
+    Error difference = {0};
     if (parent->step < curriculum_steps(&job->recipe.curriculum) && history_check(job, parent, &difference)) {
         log_notice(log, "forking %s: the recipe begins with its %lld steps and goes on from there", folder,
                    (long long)parent->step);
         return start_continue(pool, job, start, error);
     }
+    if (difference.kind)
+        log_notice(log, "%s", difference.message);
     log_notice(log, "forking %s: the whole curriculum runs after its %lld steps, counted from 1", folder,
                (long long)parent->step);
     return snapshot_positions(pool, parent->positions, &job->recipe.data, &start->progress.origin, error);
 }
 
-bool start_find(Pool *pool, const Job *job, const char *fork, Log *log, Start *start, Error *error)
+bool start_find(Pool *pool, const Job *job, Log *log, Start *start, Error *error)
 {
     *start = (Start){.progress.origin = POOL_NEW(pool, Position, job->recipe.data.names.count)};
-    Snapshot *parent = fork ? POOL_NEW(pool, Snapshot, 1) : NULL;
     CheckpointList own;
-    if ((fork && !snapshot_open(pool, fork, parent, error)) ||
-        !run_list_checkpoints(pool, job->recipe.output, &own, error))
+    if (!run_list_checkpoints(pool, job->recipe.output, &own, error))
         return false;
-    for (int i = 0; i < own.unfinished.count; i++)
-        log_notice(log, "ignoring %s, which was never completed", own.unfinished.items[i]);
-    if (!own.count) {
-        start->snapshot = parent;
-        return !parent || start_fork(pool, job, log, start, error);
-    }
+    for (int i = 0; i < own.partial.count; i++)
+        log_notice(log, "ignoring %s, which was never completed", own.partial.items[i]);
+    for (int i = 0; i < own.bare.count; i++)
+        log_notice(log, "ignoring %s, which has no " CHECKPOINT_MANIFEST, own.bare.items[i]);
+    if (!own.count && !job->recipe.fork)
+        return true;
     start->snapshot = POOL_NEW(pool, Snapshot, 1);
-    return snapshot_open(pool, run_checkpoint_path(pool, job->recipe.output, own.steps[own.count - 1]), start->snapshot,
-                         error) &&
-           start_resume(pool, job, parent, start, error);
+    return own.count ? start_resume(pool, job, own.steps[own.count - 1], start, error)
+                     : start_fork(pool, job, log, start, error);
 }

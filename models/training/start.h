@@ -10,5 +10,5 @@ typedef struct {
     Progress progress;
 } Start;
 
-/* `fork` is a checkpoint or NULL. It reads manifests and changes nothing. */
-MUST_CHECK bool start_find(Pool *pool, const Job *job, const char *fork, Log *log, Start *start, Error *error);
+/* It reads manifests and changes nothing. */
+MUST_CHECK bool start_find(Pool *pool, const Job *job, Log *log, Start *start, Error *error);

@@ -4,6 +4,7 @@
 
 #include "core/json.h"
 #include "core/yaml.h"
+#include "data/paths.h"
 #include "models/training/reporter.h"
 #include "models/training/run_folder.h"
 #include "models/training/start.h"
@@ -22,7 +23,7 @@ typedef struct {
     Sampler sampler;
     Metrics metrics; /* on rank 0 */
     Reporter reporter;
-    bool save_due;
+    bool save_due, prune_due;
     double saved_at;
     double seconds, tokens;
     Outcome *outcome;
@@ -51,14 +52,17 @@ static bool output_create(Trainer *trainer, Error *error)
     return world_agree(trainer->world, ok, error);
 }
 
-static bool output_begin(Trainer *trainer, Error *error)
+static bool output_begin(Trainer *trainer, const Start *start, Error *error)
 {
     Pool *pool = trainer->pool;
     const Recipe *recipe = trainer->recipe;
-    bool ok = trainer->world->rank != 0 ||
-              (yaml_write(path_join(pool, recipe->output, "recipe.resolved.yaml"),
-                          json_own(pool, recipe_write(recipe, trainer->training->job->model.config)), error) &&
-               metrics_open(pool, recipe->output, trainer->progress.step, &trainer->metrics, error));
+    json_t *resolved =
+        json_own(pool, recipe_write(recipe, trainer->training->job->model.config, start->progress.forked_from));
+    bool ok =
+        trainer->world->rank != 0 || (run_create(recipe->output, error) &&
+                                      yaml_write(path_join(pool, recipe->output, RESOLVED_RECIPE), resolved, error) &&
+                                      metrics_open(pool, trainer->training->log, recipe->output, start->progress.step,
+                                                   start->resumes, &trainer->metrics, error));
     return world_agree(trainer->world, ok, error);
 }
 
@@ -98,13 +102,22 @@ static bool trainer_save(Trainer *trainer, Error *error)
     bool leads = trainer->world->rank == 0;
     const char *folder = run_checkpoint_path(trainer->pool, recipe->output, trainer->progress.step);
     bool ok = world_agree(trainer->world, !leads || file_sync(trainer->metrics.path, error), error) &&
-              snapshot_save(training->job, training->plan, &trainer->progress, &trainer->state, folder, error) &&
-              world_agree(trainer->world,
-                          !leads || run_prune(recipe->output, recipe->saving.keep, &recipe->curriculum, error), error);
+              snapshot_save(training->job, training->plan, &trainer->progress, &trainer->state, folder, error);
     trainer->outcome->checkpoint = folder;
     trainer->save_due = false;
+    trainer->prune_due = true;
     trainer->saved_at = clock_seconds();
     return ok;
+}
+
+static bool trainer_prune(Trainer *trainer, Error *error)
+{
+    const Recipe *recipe = trainer->recipe;
+    if (!trainer->prune_due)
+        return true;
+    trainer->prune_due = false;
+    bool ok = trainer->world->rank != 0 || run_prune(recipe->output, recipe->saving.keep, &recipe->curriculum, error);
+    return world_agree(trainer->world, ok, error);
 }
 
 static bool step_is_multiple(int64_t step, int64_t every)
@@ -167,6 +180,7 @@ static bool step_report(Trainer *trainer, const StepRecord *record, Error *error
     trainer->seconds += record->seconds;
     trainer->tokens += (double)record->tokens;
     outcome->step = record->step;
+    outcome->diverged_steps += record->result.diverged != NULL;
     outcome->fingerprint = fingerprint_text(record->result.fingerprint);
     outcome->loss = record->result.loss;
     outcome->validation_loss = record->evaluated ? record->validation_loss : NAN;
@@ -174,6 +188,18 @@ static bool step_report(Trainer *trainer, const StepRecord *record, Error *error
     reporter_step(&trainer->reporter, record,
                   record->step == trainer->first_step || record->step == trainer->last_step);
     return trainer->world->rank != 0 || metrics_append(&trainer->metrics, record, error);
+}
+
+/* The update that wrecks a model is itself a sound step, and only the next one shows it. So while a run goes on, a
+ * checkpoint replaces older ones only after a sound step from it, and routine saves wait for a sound step too. */
+static bool checkpoints_update(Trainer *trainer, bool sound, bool stops, Error *error)
+{
+    bool ends_stage = curriculum_ends_stage(&trainer->recipe->curriculum, trainer->progress.step);
+    if (sound && !trainer_prune(trainer, error))
+        return false;
+    if ((stops || ends_stage || (sound && trainer->save_due)) && !trainer_save(trainer, error))
+        return false;
+    return !(sound && stops) || trainer_prune(trainer, error);
 }
 
 /* What one rank alone may know after a step, in rising order of urgency. */
@@ -192,17 +218,15 @@ static bool step_conclude(Trainer *trainer, const StepRecord *record, Error *err
     if (news == NEWS_FAILURE)
         return world_agree(trainer->world, reported, error);
     if (trainer->progress.diverged_in_a_row >= MOST_DIVERGED_IN_A_ROW)
-        return FAIL_RUN(error,
-                        "%d steps in a row diverged, the last at %s in step %lld; they changed no weight or "
-                        "checkpoint, and a lower learning rate may help",
-                        MOST_DIVERGED_IN_A_ROW, record->result.diverged, (long long)record->step);
+        return FAIL_RUN(
+            error,
+            "%d steps in a row diverged, the last at %s in step %lld; they changed no weight or "
+            "checkpoint; try a lower learning rate in a new output, with --fork to keep a checkpoint's progress",
+            MOST_DIVERGED_IN_A_ROW, record->result.diverged, (long long)record->step);
 
-    /* A routine save waits for a sound step, so that divergence never prunes a checkpoint from before it. */
-    trainer->save_due |= news == NEWS_TIME_TO_SAVE || step_is_multiple(record->step, recipe->saving.every) ||
-                         curriculum_ends_stage(&recipe->curriculum, record->step);
+    trainer->save_due |= news == NEWS_TIME_TO_SAVE || step_is_multiple(record->step, recipe->saving.every);
     bool last = record->step == trainer->last_step;
-    bool saves = last || news == NEWS_STOP_REQUESTED || (trainer->save_due && !record->result.diverged);
-    if (saves && !trainer_save(trainer, error))
+    if (!checkpoints_update(trainer, !record->result.diverged, last || news == NEWS_STOP_REQUESTED, error))
         return false;
     if (news == NEWS_STOP_REQUESTED && !last) {
         error_set(error, ERROR_INTERRUPTED, "stopped by a signal and saved %s; run the same command to go on",
@@ -262,7 +286,7 @@ bool trainer_run(Pool *pool, const Training *training, Outcome *outcome, Error *
     bool existed = world_max(world, world->rank == 0 && path_exists(recipe->output));
     Start start;
     if ((existed && !output_claim(trainer, error)) ||
-        !world_agree(world, start_find(pool, training->job, training->fork, training->log, &start, error), error))
+        !world_agree(world, start_find(pool, training->job, training->log, &start, error), error))
         return false;
     if (world_max(world, start.progress.step) != world_min(world, start.progress.step))
         return FAIL_INPUT(error, "the ranks see different checkpoints in %s; they must all share that folder",
@@ -274,7 +298,7 @@ bool trainer_run(Pool *pool, const Training *training, Outcome *outcome, Error *
     if (trainer->first_step > trainer->last_step)
         return nothing_to_train(trainer, &start, error);
     if (!state_prepare(trainer, &start, error) || (!existed && !output_create(trainer, error)) ||
-        !output_begin(trainer, error))
+        !output_begin(trainer, &start, error))
         return false;
 
     trainer->sampler =

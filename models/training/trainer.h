@@ -10,7 +10,7 @@ typedef struct Training {
     Log *log;
     const Job *job;
     const Plan *plan;
-    const char *fork;                                  /* a checkpoint, or NULL */
+
     int64_t stop_after;                                /* a step, or 0 */
     void (*on_start)(const struct Training *training); /* once nothing can be refused any more */
     bool (*stop_requested)(void); /* asked after every step; if any rank says so, the run saves and stops */
@@ -19,6 +19,7 @@ typedef struct Training {
 /* Figures that this call did not measure are NaN. */
 typedef struct {
     int64_t step;
+    int64_t diverged_steps;
     const char *checkpoint;
     Label fingerprint;
     double loss, validation_loss, tokens_per_second;

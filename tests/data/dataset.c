@@ -46,6 +46,10 @@ Test(dataset, each_file_is_a_document_in_a_fixed_order)
     expect_tokens("{path: d}", "a|bb|ccc|", "");
     expect_tokens("{path: 'd/*.txt', validation: d/c}", "bb|", "ccc|");
     expect_tokens("{path: [d/b.txt, 'odd [1].txt', d/a.md]}", "bb|o|a|", "");
+    expect_tokens("{path: 'd/**/*.txt'}", "bb|ccc|", "");
+    expect_tokens("{path: '**/c/**/*'}", "ccc|", "");
+    expect_tokens("{path: 'd/**/*'}", "a|bb|ccc|", "");
+    expect_tokens("{path: d, validation: ./d/c/../b.txt}", "a|ccc|", "bb|");
     expect_tokens("{path: d, validation: 0.34}", "a|bb|c", "cc|");
 }
 
@@ -61,6 +65,11 @@ Test(dataset, unusable_sources_are_refused_by_name)
     expect_refused(source_load("{path: '*.text'}", MIB, &source), "no file matches *.text");
     expect_refused(source_load("{path: empty.txt}", MIB, &source), "empty.txt is empty");
     expect_refused(source_load("{path: records.jsonl}", MIB, &source), "not a plain text file");
+    text_put("large.txt", "version https://git-lfs.github.com/spec/v1\n");
+    expect_refused(source_load("{path: large.txt}", MIB, &source), "Git LFS pointer");
+    expect_refused(source_load("{path: short.txt, validation: short.txt}", MIB, &source),
+                   "holds only validation files");
+    expect_refused(source_load("{path: 'loop/**/*.txt'}", MIB, &source), "does a link lead in a circle?");
     expect_refused(source_load("{path: loop}", MIB, &source), "does a link lead in a circle?");
     expect_refused(source_load("{path: short.txt, validation: 0.1}", MIB, &source), "too few to hold out");
     expect_refused(source_load("{path: short.txt, validation: 10}", MIB, &source), "a share from 0 to below 1");

@@ -63,15 +63,47 @@ Test(faults, a_rank_killed_among_saves_leaves_a_whole_checkpoint_and_no_lock)
     EXPECT_CONTAINS(expect_recovery().err, "resuming after step");
 }
 
-Test(faults, an_unfinished_checkpoint_is_passed_over_and_cleared_away)
+Test(faults, a_killed_save_is_cleared_away_and_a_folder_without_a_manifest_is_kept)
 {
     shell_ok("minx-train " ENDLESS
              "--stop-after 3 && cd run/checkpoints && cp -r step-00000003 step-00000004.partial && "
-             "mkdir step-00000005 && cp step-00000003/*.h5 step-00000005");
+             "mkdir step-00000002 step-00000005 && cp step-00000003/*.h5 step-00000005");
     Run run = expect_recovery();
     EXPECT_CONTAINS(run.err, "ignoring run/checkpoints/step-00000004.partial");
+    EXPECT_CONTAINS(run.err, "ignoring run/checkpoints/step-00000005, which has no manifest.json");
     EXPECT_CONTAINS(run.err, "resuming after step 3");
-    cr_expect_str_eq(listing_of("run/checkpoints"), "step-00000003 step-00000005");
+    cr_expect_str_eq(listing_of("run/checkpoints"), "step-00000002 step-00000003 step-00000005 step-00000005.old-1");
+}
+
+Test(faults, checkpoints_out_of_reach_cost_no_history)
+{
+    shell_ok("minx-train recipe.yaml && mv run/checkpoints saved && cp run/metrics.jsonl before && ln -s unmounted "
+             "run/checkpoints");
+    expect_exit(shell_run("minx-train recipe.yaml"), 2, "cannot list run/checkpoints");
+    shell_ok("rm run/checkpoints && mkdir run/checkpoints && ln -s unmounted run/checkpoints/step-00000008");
+    expect_exit(shell_run("minx-train recipe.yaml"), 2, "move that checkpoint away");
+    shell_ok("rm run/checkpoints/* && cp -r saved/step-00000006 run/checkpoints/step-00000009");
+    expect_exit(shell_run("minx-train recipe.yaml"), 2, "step-00000009 holds step 6");
+    expect_exit(shell_run("rm -r run/checkpoints && minx-train recipe.yaml"), 0, "now in run/metrics.jsonl.old-1");
+    shell_ok("cmp before run/metrics.jsonl.old-1");
+}
+
+Test(faults, ctrl_c_saves_and_exits_75)
+{
+    signal(SIGINT, SIG_DFL);
+    Run run = shell_start("exec minx-train " ENDLESS);
+    file_await("run/metrics.jsonl");
+    kill(run.process, SIGINT);
+    shell_finish(&run);
+    expect_exit(run, 75, "stopped by a signal and saved");
+    EXPECT_CONTAINS(expect_recovery().err, "resuming after step");
+}
+
+Test(faults, a_closed_pipe_does_not_end_training)
+{
+    signal(SIGPIPE, SIG_DFL);
+    shell_ok("minx-train recipe.yaml 2>&1 | true");
+    cr_expect_str_eq(listing_of("run/checkpoints"), "step-00000006 step-00000010");
 }
 
 /* Most ranks wait for it only by way of others. */
@@ -112,5 +144,16 @@ Test(faults, five_diverged_steps_end_the_run_and_touch_nothing)
         cr_expect(json_is_null(json_at(line, "grad_norm")) && strstr(TEXT_AT(line, "diverged"), "model."));
         cr_expect_str_eq(TEXT_AT(line, "fingerprint"), TEXT_AT(json_array_get(metrics, sound - 1), "fingerprint"));
     }
-    cr_expect_str_eq(listing_of("run/checkpoints"), pool_format(test_pool(), "step-00000006 step-%08zu", sound));
+    cr_expect_str_eq(listing_of("run/checkpoints"), "step-00000006 step-00000007");
+}
+
+/* Step 2 wrecks the weights. Its checkpoint must not replace step 1's, and a stage's end is saved all the same. */
+Test(faults, a_wrecked_state_prunes_nothing)
+{
+    const char *stage = "{sequence_length: 16, batch_size: 2, learning_rate:";
+    Run run = shell_ok("minx-train recipe.yaml --json --set 'checkpoint={every: 1, keep: 1}' --set 'curriculum=["
+                       "%s {peak: 0, final: 1e30, warmup_steps: 1, decay: linear}, steps: 3}, %s 0, steps: 2}]'",
+                       stage, stage);
+    cr_expect_eq(INTEGER_AT(json_of(run.out), "diverged_steps"), 3);
+    cr_expect_str_eq(listing_of("run/checkpoints"), "step-00000001 step-00000002 step-00000003 step-00000005");
 }

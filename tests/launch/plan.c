@@ -118,3 +118,11 @@ Test(plan, the_shipped_recipes_are_valid)
         shell_ok("minx-train \"$PROJECT/recipes/%s\" --dry-run --memory 1TiB --set data.sources.text.path=input.txt",
                  names.items[i]);
 }
+
+Test(plan, threads_without_work_need_no_attention_workspace)
+{
+    const char *options = "--memory 1TiB --set curriculum.1.sequence_length=500 --set parallel.micro_batch=1";
+    json_t *few = plan_of(pool_format(test_pool(), "%s --threads 6", options));
+    json_t *many = plan_of(pool_format(test_pool(), "%s --threads 24", options));
+    cr_expect_eq(INTEGER_AT(many, "memory.0.activations"), INTEGER_AT(few, "memory.0.activations"));
+}

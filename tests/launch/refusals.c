@@ -40,6 +40,9 @@ Test(refusals, a_bad_recipe_names_its_line_and_key)
 Test(refusals, bad_options_name_the_remedy)
 {
     static const char *const options[][2] = {
+        {"--set output=", "write --set output=null"},
+        {"--set curriculum.0.steps=1e18", "must be at most 1000000000000"},
+        {"--dry-run --fork nowhere", "nowhere does not exist"},
         {"--set seed", "write --set seed=VALUE"},
         {"--set curriculum.5.steps=1", "curriculum is a list of 2"},
         {"--set paralel.tensor=2", "did you mean 'parallel'?"},
@@ -87,6 +90,8 @@ Test(refusals, trouble_on_one_rank_stops_them_all)
     expect_refusal_on_all_ranks(own_file, "on rank 2: ");
     shell_ok("cat text.txt text.txt >2.txt");
     expect_refusal_on_all_ranks(own_file, "differs from what rank 0 read");
+    expect_refusal_on_all_ranks("recipe.yaml --set model.config.rms_norm_eps=1e-$OMPI_COMM_WORLD_RANK", "differs from");
+    expect_refusal_on_all_ranks("recipe.yaml --set eval.every=$OMPI_COMM_WORLD_RANK", "differs from");
 }
 
 Test(refusals, every_program_explains_itself)

@@ -1,4 +1,6 @@
 /* Runs that go well: their results, files, resumes and forks. */
+#include <stdlib.h>
+
 #include "core/sha256.h"
 #include "tests/launch/shell.h"
 
@@ -152,4 +154,51 @@ Test(train, a_fork_carries_weights_optimizer_and_data_position)
         shell_run("minx-train recipe.yaml --set output=new --set model.config.intermediate_size=9 --fork %s", parent),
         2, "intermediate_size was 20");
     cr_expect_not(path_exists("new"));
+}
+
+Test(train, a_fork_resumes_after_its_parent_has_moved_on)
+{
+    const char *parent = "minx-train recipe.yaml --set output=parent --set checkpoint.keep=1";
+    const char *forks[] = {"minx-train recipe.yaml --fork ./parent/checkpoints/step-00000002/",
+                           "minx-train recipe.yaml --set output=other --fork parent"};
+    shell_ok("%s --stop-after 2 && %s --stop-after 3 && %s --stop-after 3 && %s", parent, forks[0], forks[1], parent);
+    cr_assert_not(path_exists("parent/checkpoints/step-00000002"));
+    for (int i = 0; i < COUNT_OF(forks); i++)
+        EXPECT_CONTAINS(shell_ok("%s", forks[i]).out, GOLDEN_FINGERPRINT);
+}
+
+Test(train, a_forks_resolved_recipe_forks_again)
+{
+    shell_ok("minx-train recipe.yaml --set output=parent && minx-train recipe.yaml --fork parent --set seed=2 "
+             "--stop-after 1");
+    shell_ok("minx-train recipe.yaml --set seed=2 && mkdir elsewhere && cd elsewhere && minx-train "
+             "../run/recipe.resolved.yaml");
+    cr_expect(json_equal(metrics_of("run"), metrics_of("elsewhere/run")));
+}
+
+Test(train, a_run_inside_its_own_data_resumes)
+{
+    const char *command =
+        "HOME=$PWD minx-train recipe.yaml --set 'output=~/data/run' --set 'data.sources.text.path=~/data'";
+    Run first = shell_ok("mkdir data && mv text.txt data && %s --stop-after 2", command);
+    EXPECT_CONTAINS(first.err, "source 'text': 1 file, 568 tokens to train on and 142 held out");
+    EXPECT_CONTAINS(shell_ok("%s", command).out, GOLDEN_FINGERPRINT);
+    cr_expect_eq(json_array_size(metrics_of("data/run")), 10);
+}
+
+static int64_t threads_of(const char *launcher)
+{
+    shell_ok("rm -rf run && %s minx-train recipe.yaml --stop-after 1", launcher);
+    return INTEGER_AT(manifest_of("run", 1), "hardware.threads");
+}
+
+Test(train, ranks_take_their_share_of_the_cores_unless_bound)
+{
+    unsetenv("OMP_NUM_THREADS");
+    int64_t cores = threads_of("");
+    cr_expect_eq(threads_of("mpirun -n 1"), cores);
+    cr_expect_eq(threads_of("mpirun -n 3"), max_i64(1, cores / 3));
+    Run bound = shell_run("mpirun -n 1 --bind-to core nproc");
+    if (bound.status == 0)
+        cr_expect_leq(threads_of("mpirun -n 1 --bind-to core"), json_integer_value(json_of(bound.out)));
 }

@@ -5,7 +5,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { MOST_BLOCKS = 16 };
+enum {
+    MOST_BLOCKS = 16,
+    TASKS_IN_A_TURN = 16, /* so that asking once is not the same as waiting */
+};
 
 typedef struct {
     void *to;
@@ -119,7 +122,9 @@ static bool deferred_reached(Backend *backend, Event event)
     Deferred *deferred = deferred_lock(backend);
     Queue *queue = &deferred->queues[event.stream];
     blocks_protect(deferred, PROT_READ | PROT_WRITE);
-    for (; queue->done < event.position; queue->done++) {
+    int64_t end = min_i64(event.position, queue->done + TASKS_IN_A_TURN);
+    bool reached = queue->done >= event.position;
+    for (; queue->done < end; queue->done++) {
         Task *task = queue->first;
         task->run(deferred->host, task);
         queue->first = task->next;
@@ -127,7 +132,7 @@ static bool deferred_reached(Backend *backend, Event event)
     }
     blocks_protect(deferred, PROT_NONE);
     pthread_mutex_unlock(&deferred->mutex);
-    return true;
+    return reached;
 }
 
 static Block *block_find(Deferred *deferred, const void *memory)
