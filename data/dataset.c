@@ -63,6 +63,7 @@ bool dataset_read(Pool *pool, const Node *node, Dataset *dataset, Error *error)
 static bool files_load(Pool *pool, const Node *paths, Names files, const Tokenizer *tokenizer, int64_t *room,
                        Corpus *corpus, Error *error)
 {
+    ASSERT(files.count > 0 && files.items);
     if (!corpus_read(pool, files, tokenizer, room, corpus, error)) {
         node_blame(paths, error);
         return false;

@@ -13,7 +13,7 @@ programs=$project/build/release/bin
 # The text changes with the sources, so each start gets a run of its own.
 mkdir -p runs
 run=$(mktemp -d runs/quickstart-XXXX)
-mpirun --allow-run-as-root --oversubscribe -n 2 \
+mpirun --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader -n 2 \
     "$programs/minx-train" "$project/recipes/quickstart.yaml" --set "output=$run" "$@"
 
 prompt='static bool '

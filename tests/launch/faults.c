@@ -109,7 +109,7 @@ Test(faults, a_closed_pipe_does_not_end_training)
 /* Most ranks wait for it only by way of others. */
 Test(faults, a_stalled_rank_is_named_and_ends_the_job)
 {
-    Run run = ranks_start(6, "--timeout 5 --set parallel.pipeline=3");
+    Run run = ranks_start(6, "--timeout 10 --set parallel.pipeline=3");
     rank_signal(5, SIGSTOP);
     shell_finish(&run);
     expect_exit(run, 1, ": rank 5 seems to have stalled: ");
