@@ -67,10 +67,10 @@ const char *path_resolve(Pool *pool, const char *path)
     return slash[1] ? path_join(pool, parent, slash + 1) : parent;
 }
 
-const char *path_expand_home(Pool *pool, const char *path)
+const char *path_from_user(Pool *pool, const char *folder, const char *path)
 {
     const char *home = getenv("HOME");
-    return home && strncmp(path, "~/", 2) == 0 ? path_join(pool, home, path + 2) : path;
+    return path_join(pool, folder, home && strncmp(path, "~/", 2) == 0 ? path_join(pool, home, path + 2) : path);
 }
 
 static bool descriptor_read_all(Pool *pool, int descriptor, int64_t limit, Text *text)

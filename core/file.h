@@ -35,8 +35,8 @@ const char *path_parent(Pool *pool, const char *path);
 const char *path_absolute(Pool *pool, const char *path);
 /* Absolute, and without links or dots as far as it exists. */
 const char *path_resolve(Pool *pool, const char *path);
-/* A leading "~/" stands for the home folder. */
-const char *path_expand_home(Pool *pool, const char *path);
+/* path_join for a path that a user wrote, in which a leading "~/" stands for the home folder. */
+const char *path_from_user(Pool *pool, const char *folder, const char *path);
 
 /* Reads a file or a pipe to its end, and refuses one of more than `limit` bytes. */
 MUST_CHECK bool file_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *error);

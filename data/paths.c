@@ -40,7 +40,7 @@ static const char *glob_escape(Pool *pool, const char *folder)
 
 static const char *pattern_of(Pool *pool, const char *folder, const char *text)
 {
-    return path_join(pool, glob_escape(pool, folder), path_expand_home(pool, text));
+    return path_from_user(pool, glob_escape(pool, folder), text);
 }
 
 static void matches_append(Pool *pool, const char *pattern, Names *matches)
@@ -76,7 +76,7 @@ static bool pattern_match(Pool *pool, const char *pattern, Names *matches, Error
 
 static bool entry_expand(Pool *pool, const Node *entry, Names *files, Error *error)
 {
-    const char *path = path_join(pool, entry->folder, path_expand_home(pool, entry->text));
+    const char *path = path_from_user(pool, entry->folder, entry->text);
     if (path_exists(path))
         return path_expand(pool, path, 0, files, error);
     const char *pattern = pattern_of(pool, entry->folder, entry->text);
@@ -141,7 +141,7 @@ json_t *paths_write(const Node *node)
     }
     Pool pool = {0};
     const char *folder = path_absolute(&pool, node->folder);
-    const char *path = path_join(&pool, folder, path_expand_home(&pool, node->text));
+    const char *path = path_from_user(&pool, folder, node->text);
     json_t *value = json_text(path_exists(path) ? path : pattern_of(&pool, folder, node->text));
     pool_free(&pool);
     return value;

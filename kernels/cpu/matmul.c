@@ -154,12 +154,12 @@ void VECTOR_NAME(matmul)(Backend *backend, const MatmulArgs *args)
     int64_t most_columns = min_i64(SLAB_MOST_COLUMNS, SLAB_FLOATS / slab_depth);
     bool parks = slab_depth < all.depth;
     int64_t most_rows = parks ? STACK_FLOATS / (all.levels * most_columns) : INT32_MAX;
-    /* Where there are enough rows to repay packing b in every thread, each keeps the rows that it has in other kernels.
-     */
+    /* Given enough rows to repay packing b in every thread, each keeps the rows that it has in other kernels. */
     int64_t thread_rows = divide_up(args->out.rows, backend->threads);
-    if (thread_rows >= LEAST_THREAD_ROWS)
-        most_rows =
-            round_up(divide_up(thread_rows, divide_up(thread_rows, most_rows / TILE_ROWS * TILE_ROWS)), TILE_ROWS);
+    if (thread_rows >= LEAST_THREAD_ROWS) {
+        int64_t pieces = divide_up(thread_rows, most_rows / TILE_ROWS * TILE_ROWS);
+        most_rows = round_up(divide_up(thread_rows, pieces), TILE_ROWS);
+    }
     Grid grid = grid_plan(args->out, most_rows, most_columns, backend->threads);
 
     FOR_TASKS (task, backend, grid.tasks) {

@@ -60,12 +60,8 @@ static bool prompt_read(Generation *generation, Error *error)
 static bool mesh_choose(const GenerateSettings *settings, const Model *model, int ranks, MeshShape *shape, Error *error)
 {
     *shape = (MeshShape){1, settings->tensor, max_i64(1, settings->pipeline)};
-    if (shape->tensor == AUTOMATIC) {
-        int64_t spare = max_i64(1, ranks / shape->pipeline);
-        shape->tensor = min_i64(spare, model->leaves);
-        while (spare % shape->tensor)
-            shape->tensor--;
-    }
+    if (shape->tensor == AUTOMATIC)
+        shape->tensor = placement_widest_tensor(model, max_i64(1, ranks / shape->pipeline));
     if (!placement_check_tensor(model, shape->tensor, error) ||
         !placement_check_pipeline(model, shape->pipeline, error))
         return false;

@@ -165,7 +165,7 @@ bool report_plan(const Session *session, const Job *job, const Plan *plan, Error
     if (session->json) {
         json_t *result = plan_describe(job, plan);
         json_object_set_new(result, "limit_bytes", json_integer(resources.memory));
-        json_object_set_new(result, "fits", json_boolean(plan->peak <= resources.memory));
+        json_object_set_new(result, "fits", json_boolean(plan_fits(plan)));
         json_object_set_new(result, "projected_tokens_per_second", json_measured(speed));
         session_print_json(session, result);
         return true;
@@ -175,8 +175,7 @@ bool report_plan(const Session *session, const Job *job, const Plan *plan, Error
                   number_as_count(tokens).text);
     session_print(session, "layout     %s\n", layout_text(session->pool, &plan->parallel));
     session_print(session, "memory     %s a rank, of %s: %s\n", number_as_size(plan->peak).text,
-                  number_as_size(resources.memory).text,
-                  plan->peak <= plan->resources.memory ? "fits" : "does not fit");
+                  number_as_size(resources.memory).text, plan_fits(plan) ? "fits" : "does not fit");
     memory_print(session, plan);
     session_print(session, "projected  at most %s tokens/s, so at least %s\n",
                   number_as_count((int64_t)ceil(speed)).text, number_as_duration((double)tokens / speed).text);

@@ -19,6 +19,14 @@ bool placement_check_pipeline(const Model *model, int64_t ranks, Error *error)
                       (long long)ranks, (long long)ranks, blocks, blocks, blocks > 1 ? " or less" : "");
 }
 
+int64_t placement_widest_tensor(const Model *model, int64_t ranks)
+{
+    int64_t tensor = min_i64(ranks, model->leaves);
+    while (ranks % tensor)
+        tensor--;
+    return tensor;
+}
+
 static Range stage_units(const Model *model, Axis pipeline, int stage)
 {
     return pipeline_units(model->unit_count, model_blocks(model), pipeline.size, stage);

@@ -17,6 +17,9 @@ typedef struct {
 MUST_CHECK bool placement_check_tensor(const Model *model, int64_t ranks, Error *error);
 MUST_CHECK bool placement_check_pipeline(const Model *model, int64_t ranks, Error *error);
 
+/* The largest tensor axis that divides `ranks` and that the model can give work. */
+int64_t placement_widest_tensor(const Model *model, int64_t ranks);
+
 Placement placement_create(Pool *pool, const Model *model, Numerics numerics, Mesh mesh);
 
 static inline const ParameterSpec *placement_spec(const Placement *place, Parameter parameter)

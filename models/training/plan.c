@@ -30,9 +30,7 @@ static MeshShape mesh_choose(MeshShape asked, const Model *model, int64_t ranks)
         return shape;
     }
     if (asked.tensor == AUTOMATIC) {
-        shape.tensor = asked.pipeline == AUTOMATIC ? min_i64(spare, model->leaves) : spare;
-        while (spare % shape.tensor)
-            shape.tensor--;
+        shape.tensor = asked.pipeline == AUTOMATIC ? placement_widest_tensor(model, spare) : spare;
         spare /= shape.tensor;
     }
     if (asked.pipeline == AUTOMATIC)
@@ -145,7 +143,7 @@ static bool plan_shrink(const Job *job, const Backend *backend, Plan *plan)
         int64_t size = workloads_choose(&job->recipe, plan, tokens);
         if (size != measured)
             plan_measure(job, backend, plan);
-        if (plan->peak <= plan->resources.memory)
+        if (plan_fits(plan))
             return true;
         measured = size;
     }
@@ -203,7 +201,7 @@ bool plan_create(Pool *pool, const Job *job, const Backend *backend, Resources r
 
 bool plan_check_fits(const Plan *plan, const Job *job, Error *error)
 {
-    if (plan->peak <= plan->resources.memory)
+    if (plan_fits(plan))
         return true;
     const Parallel *asked = &job->recipe.parallel;
     bool constrained = asked->shard == SHARD_OPTIMIZER || asked->recompute == RECOMPUTE_NONE || asked->micro_batch > 1;

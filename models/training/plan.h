@@ -35,6 +35,11 @@ typedef struct {
 MUST_CHECK bool plan_create(Pool *pool, const Job *job, const Backend *backend, Resources resources, Plan *plan,
                             Error *error);
 
+static inline bool plan_fits(const Plan *plan)
+{
+    return plan->peak <= plan->resources.memory;
+}
+
 MUST_CHECK bool plan_check_fits(const Plan *plan, const Job *job, Error *error);
 
 int64_t memory_plan_total(const MemoryPlan *memory);

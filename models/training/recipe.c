@@ -76,7 +76,7 @@ static bool config_inline(Pool *pool, Node *root, Error *error)
     const Node *config = node_get(node_get(root, "model"), "config");
     if (!config || config->kind != NODE_SCALAR)
         return true;
-    const char *path = path_join(pool, config->folder, path_expand_home(pool, config->text));
+    const char *path = path_from_user(pool, config->folder, config->text);
     Node *content = NULL;
     if (json_read(pool, path_is_folder(path) ? path_join(pool, path, "config.json") : path, &content, error))
         return node_set(pool, root, CONFIG_KEY, content, error);
@@ -128,9 +128,9 @@ bool recipe_load(Pool *pool, const char *path, Names overrides, Recipe *recipe, 
             return false;
     if (!config_inline(pool, root, error) || !recipe_read(pool, root, recipe, error))
         return false;
-    recipe->output = recipe->output ? path_expand_home(pool, recipe->output) : output_default(pool, path);
+    recipe->output = recipe->output ? path_from_user(pool, "", recipe->output) : output_default(pool, path);
     if (recipe->fork)
-        recipe->fork = path_join(pool, node_get(root, "fork")->folder, path_expand_home(pool, recipe->fork));
+        recipe->fork = path_from_user(pool, node_get(root, "fork")->folder, recipe->fork);
     return true;
 }
 
