@@ -3,7 +3,7 @@
 #include "core/json.h"
 #include "launch/common/program.h"
 #include "launch/common/recipe_options.h"
-#include "models/training/snapshot.h"
+#include "models/training/start.h"
 
 typedef struct {
     const char *command, *recipe;
@@ -61,14 +61,18 @@ static void batch_print(const Session *session, const Job *job, const Batch *bat
     }
 }
 
-/* A fork does not start at the beginning of its data, and only its checkpoints know where it does. */
-static bool origin_find(Pool *pool, const Job *job, Position **origin, Error *error)
+/* A fork does not start at the beginning of its data. Its checkpoints know where it does, and before those its parent.
+ */
+static bool origin_find(const Session *session, const Job *job, Position **origin, Error *error)
 {
     Snapshot snapshot;
     Error no_run;
-    *origin = NULL;
-    return !snapshot_open(pool, job->recipe.output, &snapshot, &no_run) ||
-           snapshot_positions(pool, snapshot.origin, &job->recipe.data, origin, error);
+    if (snapshot_open(session->pool, job->recipe.output, &snapshot, &no_run))
+        return snapshot_positions(session->pool, snapshot.origin, &job->recipe.data, origin, error);
+    Start start = {0};
+    bool ok = !job->recipe.fork || start_find(session->pool, job, session->log, &start, error);
+    *origin = start.progress.origin;
+    return ok;
 }
 
 static bool data(const Session *session, const void *untyped, Error *error)
@@ -79,7 +83,7 @@ static bool data(const Session *session, const void *untyped, Error *error)
     Job job;
     Position *origin = NULL;
     if (!job_load(session->pool, session->world, settings->recipe, settings->overrides, &job, error) ||
-        !world_agree(session->world, origin_find(session->pool, &job, &origin, error), error))
+        !world_agree(session->world, origin_find(session, &job, &origin, error), error))
         return false;
     const Recipe *recipe = &job.recipe;
     if (settings->step > curriculum_steps(&recipe->curriculum))

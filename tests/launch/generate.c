@@ -54,3 +54,12 @@ Test(generate, minx_data_shows_the_batch_that_was_trained)
         row[i + 1] = (char)json_integer_value(json_array_get(json_at(batch, "targets.1"), i));
     EXPECT_CONTAINS(text_get("text.txt").bytes, row);
 }
+
+Test(generate, minx_data_follows_a_fork_that_has_not_started)
+{
+    const char *fork = "recipe.yaml --set fork=parent --set seed=2";
+    shell_ok("minx-train recipe.yaml --set output=parent");
+    json_t *batch = json_of(shell_ok("minx-data batch %s --step 1 --json", fork).out);
+    shell_ok("minx-train %s --stop-after 1", fork);
+    cr_expect_str_eq(TEXT_AT(batch, "batch_digest"), TEXT_AT(metrics_of("run"), "0.batch_digest"));
+}
