@@ -94,6 +94,7 @@ endforeach()
 install(DIRECTORY recipes DESTINATION ${CMAKE_INSTALL_DATADIR}/minx PATTERN quickstart.yaml EXCLUDE)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES README.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
+include(launch/archive/archive.cmake)
 
 if(MINX_TESTS)
   enable_testing()
