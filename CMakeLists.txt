@@ -4,6 +4,7 @@ project(minx VERSION 0.1.0 DESCRIPTION "Parallel training with the same bits in 
 include(GNUInstallDirs)
 
 option(MINX_TESTS "Build the tests, which need Criterion" OFF)
+option(MINX_CUDA "Build the CUDA module, if nvcc is found" ON)
 option(MINX_STRICT "Treat warnings as errors" OFF)
 option(MINX_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
@@ -29,9 +30,10 @@ include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/generated)
 add_compile_definitions(_GNU_SOURCE)
 
 # Exact numerics fix every rounding, so the compiler may not fuse a multiply and an add on its own.
-add_compile_options(-ffp-contract=off -fno-fast-math -fno-math-errno)
+set(host_options -ffp-contract=off -fno-fast-math -fno-math-errno)
 # Tables leave members zero, and callbacks ignore arguments, by design.
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-unused-parameter)
+list(APPEND host_options -Wall -Wextra -Wno-missing-field-initializers -Wno-unused-parameter)
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>")
 if(MINX_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
@@ -55,16 +57,28 @@ function(minx_vector_kernels set lanes)
 endfunction()
 
 minx_library(minx_core core/*.c)
+set_target_properties(minx_core PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(minx_core PUBLIC PkgConfig::JANSSON m PRIVATE PkgConfig::YAML OpenSSL::Crypto)
 
 minx_library(minx_reference kernels/reference/*.c)
 target_link_libraries(minx_reference PUBLIC minx_core)
-minx_library(minx_kernels kernels/*.c)
-target_link_libraries(minx_kernels PUBLIC minx_reference)
+minx_library(minx_kernels kernels/*.c kernels/check/*.c)
+target_link_libraries(minx_kernels PUBLIC minx_reference ${CMAKE_DL_LIBS})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   minx_vector_kernels(avx2 8 -mavx2 -mfma -mtune=haswell)
   minx_vector_kernels(avx512 16 -mavx512f -mavx512dq -mfma -mprefer-vector-width=512)
   target_link_libraries(minx_kernels PRIVATE minx_avx2 minx_avx512)
+endif()
+
+if(MINX_CUDA AND NOT MINX_SANITIZE)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    add_subdirectory(kernels/cuda)
+  else()
+    # So that a toolkit that is installed later is found.
+    unset(CMAKE_CUDA_COMPILER CACHE)
+  endif()
 endif()
 
 minx_library(minx_parallel parallel/*.c)
@@ -82,7 +96,7 @@ target_link_libraries(minx_models PUBLIC minx_data minx_parallel)
 minx_library(minx_launch launch/common/*.c)
 target_link_libraries(minx_launch PUBLIC minx_models)
 
-foreach(program train generate data)
+foreach(program train generate data audit)
   file(GLOB sources CONFIGURE_DEPENDS launch/${program}/*.c)
   add_executable(minx-${program} ${sources})
   target_compile_options(minx-${program} PRIVATE ${MINX_SOURCE_WARNINGS})

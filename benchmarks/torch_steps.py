@@ -32,12 +32,16 @@ def model_create(workload: Workload, mode: str) -> Any:
     return model
 
 
-def steps_time(workload: Workload, model: Any, sequences: int) -> list[float]:
+def optimizer_create(model: Any) -> torch.optim.Optimizer:
     groups = [
         {"params": [p for p in model.parameters() if p.dim() >= 2], "weight_decay": WEIGHT_DECAY},
         {"params": [p for p in model.parameters() if p.dim() < 2], "weight_decay": 0.0},
     ]
-    optimizer = torch.optim.AdamW(groups, lr=LEARNING_RATE, betas=BETAS, fused=True)
+    return torch.optim.AdamW(groups, lr=LEARNING_RATE, betas=BETAS, fused=True)
+
+
+def steps_time(workload: Workload, model: Any, sequences: int) -> list[float]:
+    optimizer = optimizer_create(model)
     seconds = []
     for _ in range(workload.steps):
         tokens = torch.randint(0, 256, (sequences, workload.length + 1))

@@ -1,4 +1,4 @@
-"""The models and batches that the training benchmark runs, and their recipes."""
+"""The models and batches that the training benchmarks run, and their recipes."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,8 @@ class Workload:
     length: int
     warmup_steps: int
     timed_steps: int
+    kv_heads: int | None = None
+    tied: bool = False
 
     @property
     def steps(self) -> int:
@@ -33,12 +35,14 @@ class Workload:
             "intermediate_size": self.intermediate,
             "num_hidden_layers": self.layers,
             "num_attention_heads": self.heads,
-            "num_key_value_heads": self.heads,
+            "num_key_value_heads": self.kv_heads or self.heads,
+            "tie_word_embeddings": self.tied,
         }
 
     def model_flops(self) -> float:
         """Of one step: 6 for each weight in a matrix product and token, plus causal attention at half its square."""
-        weights = self.layers * self.hidden * (4 * self.hidden + 3 * self.intermediate) + self.vocabulary * self.hidden
+        keys = self.hidden * (self.kv_heads or self.heads) // self.heads
+        weights = (self.layers * (2 * self.hidden + 2 * keys + 3 * self.intermediate) + self.vocabulary) * self.hidden
         attention = self.layers * self.hidden * self.length
         return 6.0 * (weights + attention) * self.batch * self.length
 
@@ -62,3 +66,18 @@ WORKLOADS = {
     "medium": Workload("medium", 4096, 512, 1536, 6, 8, batch=8, length=256, warmup_steps=2, timed_steps=5),
     "small": Workload("small", 257, 128, 352, 4, 4, batch=12, length=64, warmup_steps=10, timed_steps=60),
 }
+
+LLAMA_1B = Workload(
+    "Llama 3.2 1B",
+    128256,
+    2048,
+    8192,
+    16,
+    32,
+    batch=32,
+    length=2048,
+    warmup_steps=3,
+    timed_steps=7,
+    kv_heads=8,
+    tied=True,
+)

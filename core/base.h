@@ -7,6 +7,15 @@
 
 #define MUST_CHECK __attribute__((warn_unused_result))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+/* For functions that CUDA kernels call too, and their short loops, which nvcc unrolls unasked. */
+#ifdef __CUDACC__
+#define PORTABLE static inline __host__ __device__
+#define UNROLL_WHOLLY
+#else
+#define PORTABLE static inline
+#define UNROLL_WHOLLY _Pragma("GCC unroll 16")
+#endif
+
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 #define KIB ((int64_t)1 << 10)
@@ -23,32 +32,32 @@ typedef struct {
     int64_t count;
 } Range;
 
-static inline int64_t min_i64(int64_t a, int64_t b)
+PORTABLE int64_t min_i64(int64_t a, int64_t b)
 {
     return a < b ? a : b;
 }
 
-static inline int64_t max_i64(int64_t a, int64_t b)
+PORTABLE int64_t max_i64(int64_t a, int64_t b)
 {
     return a > b ? a : b;
 }
 
-static inline int64_t divide_up(int64_t value, int64_t divisor)
+PORTABLE int64_t divide_up(int64_t value, int64_t divisor)
 {
     return (value + divisor - 1) / divisor;
 }
 
-static inline int64_t round_up(int64_t value, int64_t multiple)
+PORTABLE int64_t round_up(int64_t value, int64_t multiple)
 {
     return divide_up(value, multiple) * multiple;
 }
 
-static inline int64_t range_end(Range range)
+PORTABLE int64_t range_end(Range range)
 {
     return range.first + range.count;
 }
 
-static inline bool range_contains(Range range, int64_t index)
+PORTABLE bool range_contains(Range range, int64_t index)
 {
     return index >= range.first && index < range_end(range);
 }
@@ -60,7 +69,7 @@ static inline Range range_intersect(Range a, Range b)
 }
 
 /* Share `index` of `total` items dealt to `shares` owners. Sizes differ by at most one, and the larger come first. */
-static inline Range range_share(int64_t total, int64_t shares, int64_t index)
+PORTABLE Range range_share(int64_t total, int64_t shares, int64_t index)
 {
     int64_t size = total / shares;
     int64_t larger = total % shares;
@@ -68,7 +77,7 @@ static inline Range range_share(int64_t total, int64_t shares, int64_t index)
 }
 
 /* The piece of [0, total) that starts at `first` and holds at most `size` items. */
-static inline Range range_piece(int64_t total, int64_t first, int64_t size)
+PORTABLE Range range_piece(int64_t total, int64_t first, int64_t size)
 {
     return (Range){first, min_i64(size, total - first)};
 }

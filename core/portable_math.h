@@ -3,14 +3,9 @@
 #pragma once
 
 #include <math.h>
-#include <stdint.h>
 #include <string.h>
 
-#ifdef __CUDACC__
-#define PORTABLE static inline __host__ __device__
-#else
-#define PORTABLE static inline
-#endif
+#include "core/base.h"
 
 #define PORTABLE_PI 3.14159265358979323846
 #define PORTABLE_LN2 0.69314718055994530942
@@ -40,6 +35,18 @@ PORTABLE float float_from_bits(uint32_t bits)
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
+}
+
+/* bfloat16 is the upper half of a float. Narrowing rounds to nearest, and on a tie to even. */
+PORTABLE uint16_t bf16_from_float(float value)
+{
+    uint32_t bits = float_bits(value);
+    return (uint16_t)(isnan(value) ? bits >> 16 | 0x40u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
+}
+
+PORTABLE float bf16_to_float(uint16_t bits)
+{
+    return float_from_bits((uint32_t)bits << 16);
 }
 
 /* Processors disagree on the sign and payload of a NaN. */
@@ -96,10 +103,10 @@ PORTABLE double portable_log(double x)
     }
     double s = (m - 1.0) / (m + 1.0);
     double sum = 0.0;
-#pragma GCC unroll 11
+    UNROLL_WHOLLY
     for (int power = 21; power >= 1; power -= 2)
         sum = fma(sum, s * s, 1.0 / power);
-    return fma(n, PORTABLE_LN2, 2.0 * s * sum);
+    return fma((double)n, PORTABLE_LN2, 2.0 * s * sum);
 }
 
 /* For base >= 0 and exponent >= 0. */
@@ -116,7 +123,7 @@ PORTABLE double portable_shifted_sin(double x, int quarter_turns)
     int64_t quadrant = (int64_t)n + quarter_turns;
     double sine = 1.0;
     double cosine = 1.0;
-#pragma GCC unroll 8
+    UNROLL_WHOLLY
     for (int power = 16; power >= 2; power -= 2) {
         sine = fma(sine, r * r * (-1.0 / (power * (power + 1))), 1.0);
         cosine = fma(cosine, r * r * (-1.0 / (power * (power - 1))), 1.0);

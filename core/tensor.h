@@ -7,6 +7,7 @@ typedef enum {
     DTYPE_F32,
     DTYPE_I32,
     DTYPE_I64,
+    DTYPE_BF16,
 } DType;
 
 typedef struct {
@@ -21,7 +22,7 @@ typedef struct {
 
 static inline int64_t dtype_size(DType dtype)
 {
-    return dtype == DTYPE_I64 ? 8 : 4;
+    return dtype == DTYPE_I64 ? 8 : dtype == DTYPE_BF16 ? 2 : 4;
 }
 
 /* Dense rows, with no memory yet. */
@@ -43,10 +44,15 @@ static inline int64_t tensor_count(Tensor tensor)
     return tensor.rows * tensor.columns;
 }
 
+static inline bool tensor_is_dense(Tensor tensor)
+{
+    return tensor.stride == tensor.columns || tensor.rows <= 1;
+}
+
 /* Of a dense tensor. */
 static inline int64_t tensor_bytes(Tensor tensor)
 {
-    ASSERT(tensor.stride == tensor.columns || tensor.rows <= 1);
+    ASSERT(tensor_is_dense(tensor));
     return tensor_count(tensor) * dtype_size(tensor.dtype);
 }
 

@@ -9,7 +9,6 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/reference/reference.h"
 
-const char *const device_names[] = {"auto", "cpu", "cuda", NULL};
 const char *const kernel_set_names[] = {"auto", "reference", "avx2", "avx512", "neon", NULL};
 
 /* NULL if this build or this processor lacks the set. */
@@ -24,10 +23,8 @@ static const KernelTable *kernels_find(KernelChoice choice)
     return choice == KERNELS_REFERENCE ? &reference_kernels : NULL;
 }
 
-bool backend_open(DeviceChoice device, KernelChoice kernels, int threads, Backend **backend, Error *error)
+bool backend_open(KernelChoice kernels, int threads, Backend **backend, Error *error)
 {
-    if (device == DEVICE_CUDA)
-        return FAIL_INPUT(error, "this build has no CUDA back end; use --device cpu");
     KernelChoice best = KERNELS_NEON;
     while (!kernels_find(best))
         best--;
@@ -85,19 +82,20 @@ void backend_upload(Backend *backend, Tensor tensor, const void *host)
 
 void backend_download(Backend *backend, void *host, Tensor tensor)
 {
+    /* A GPU's copy to ordinary host memory blocks, and has no deadline of its own. */
+    backend_finish(backend, STREAM_COMPUTE);
     if (!backend->tracing && tensor_count(tensor))
         backend->download(backend, STREAM_COMPUTE, host, tensor.data, tensor_bytes(tensor));
 }
 
 void backend_finish(Backend *backend, Stream stream)
 {
-    enum { DEADLINE_SECONDS = 1800 };
     if (backend->tracing)
         return;
     Event event = backend->record(backend, stream);
     for (double start = clock_seconds(); !backend->reached(backend, event); sched_yield()) {
-        if (clock_seconds() - start > DEADLINE_SECONDS) {
-            fprintf(stderr, "minx: the %s device has not answered for %d s\n", backend->device_name, DEADLINE_SECONDS);
+        if (clock_seconds() - start > backend->deadline) {
+            fprintf(stderr, "minx: the %s device has not answered for %g s\n", backend->device_name, backend->deadline);
             _exit(ERROR_FAILED);
         }
     }

@@ -7,24 +7,15 @@
 #include "core/arena.h"
 #include "core/error.h"
 #include "core/pool.h"
+#include "kernels/link.h"
 #include "kernels/ops.h"
 
 typedef struct Backend Backend;
 
-/* Kernels run on the compute stream. The transfer stream belongs to the thread that talks to other ranks. */
-typedef enum {
-    STREAM_COMPUTE,
-    STREAM_TRANSFER,
-    STREAM_COUNT,
-} Stream;
+enum { MOST_THREADS = 1024 };
 
 typedef struct {
-    Stream stream;
-    int64_t position;
-} Event;
-
-typedef struct {
-#define KERNEL_MEMBER(name, Args, version) void (*(name))(Backend *, const Args *);
+#define KERNEL_MEMBER(name, Args, version) void (*name)(Backend *, const Args *); // NOLINT(bugprone-macro-parentheses)
     KERNEL_LIST(KERNEL_MEMBER)
 #undef KERNEL_MEMBER
     int64_t (*attention_workspace)(const Backend *backend, const AttentionArgs *shapes, bool backward);
@@ -37,8 +28,16 @@ struct Backend {
     int threads;
     bool host_memory; /* other libraries may read and write its memory directly */
     bool tracing;     /* launches and transfers do nothing, which leaves a pass over shapes alone */
+    double deadline;  /* the seconds after which a stream that is waited for counts as hung */
     KernelTable kernels;
     char *scratch;
+
+    /* Of a GPU; otherwise zero. */
+    const char *model;
+    const char *libraries;    /* their names and versions */
+    const char *without_fast; /* why it cannot compute in fast numerics, or NULL if it can */
+    int64_t memory;           /* that was free once it had started */
+    int64_t memory_peak;      /* the most of that which has been seen in use */
 
     /* Zeroed memory, or NULL. */
     void *(*allocate)(Backend *backend, int64_t bytes);
@@ -49,7 +48,24 @@ struct Backend {
     /* Never blocks; any thread may ask. */
     bool (*reached)(Backend *backend, Event event);
     void (*close)(Backend *backend);
+
+    /* Of a GPU; otherwise NULL. Loading the library sets the other two. Opening is collective over the members. */
+    bool (*links_load)(Backend *backend, Error *error);
+    bool (*link_key)(Backend *backend, LinkKey *key, Error *error);
+    bool (*link_open)(Backend *backend, const LinkSeat *seat, Link **link, Error *error);
 };
+
+#define BACKEND_DEADLINE 1800.0
+
+static inline bool backend_is_gpu(const Backend *backend)
+{
+    return backend->model != NULL;
+}
+
+static inline bool backend_has_fast(const Backend *backend)
+{
+    return backend_is_gpu(backend) && !backend->without_fast;
+}
 
 /* kernel_matmul(backend, &(MatmulArgs){...}) and so on. */
 #define KERNEL_LAUNCHER(name, Args, version)                             \
@@ -62,12 +78,6 @@ KERNEL_LIST(KERNEL_LAUNCHER)
 #undef KERNEL_LAUNCHER
 
 typedef enum {
-    DEVICE_AUTO,
-    DEVICE_CPU,
-    DEVICE_CUDA,
-} DeviceChoice;
-
-typedef enum {
     KERNELS_AUTO,
     KERNELS_REFERENCE,
     KERNELS_AVX2,
@@ -75,12 +85,12 @@ typedef enum {
     KERNELS_NEON,
 } KernelChoice;
 
-extern const char *const device_names[];
 extern const char *const kernel_set_names[];
 
-MUST_CHECK bool backend_open(DeviceChoice device, KernelChoice kernels, int threads, Backend **backend, Error *error);
+/* A back end on this host's cores. */
+MUST_CHECK bool backend_open(KernelChoice kernels, int threads, Backend **backend, Error *error);
 
-/* A back end on this host's cores, from any table of kernels. */
+/* The same from any table of kernels. */
 Backend *backend_on_host(const char *kernels_name, const KernelTable *kernels, int threads);
 
 /* Takes NULL too. */
@@ -92,7 +102,7 @@ Backend backend_tracing(const Backend *backend);
 /* An arena over zeroed device memory that the pool owns. */
 MUST_CHECK bool backend_reserve(Pool *pool, Backend *backend, int64_t bytes, Arena *arena, Error *error);
 
-/* Dense tensors, on the compute stream. */
+/* Dense tensors, on the compute stream. A download first waits for that stream. */
 void backend_upload(Backend *backend, Tensor tensor, const void *host);
 void backend_download(Backend *backend, void *host, Tensor tensor);
 

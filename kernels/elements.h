@@ -1,4 +1,4 @@
-/* Element access and the scalar rules of exact numerics, for kernels that run on the host. */
+/* Element access and the scalar rules of exact numerics, which all kernels share. */
 #pragma once
 
 #include "core/random.h"
@@ -14,18 +14,18 @@ static inline int64_t *integer_row(Tensor tensor, int64_t row)
     return (int64_t *)tensor.data + row * tensor.stride;
 }
 
-static inline int64_t index_at(Tensor indices, int64_t row)
+PORTABLE int64_t index_at(Tensor indices, int64_t row)
 {
     return ((const int32_t *)indices.data)[row];
 }
 
-static inline int64_t wrapping_add(int64_t a, int64_t b)
+PORTABLE int64_t wrapping_add(int64_t a, int64_t b)
 {
     return (int64_t)((uint64_t)a + (uint64_t)b);
 }
 
 /* A NaN candidate loses. */
-static inline float larger_of(float best, float candidate)
+PORTABLE float larger_of(float best, float candidate)
 {
     return candidate > best ? candidate : best;
 }
@@ -39,7 +39,7 @@ typedef struct {
 
 static inline float lane_sum_total(LaneSum sum)
 {
-#pragma GCC unroll 5
+    UNROLL_WHOLLY
     for (int half = SUM_LANES / 2; half > 0; half /= 2)
         for (int i = 0; i < half; i++)
             sum.lanes[i] += sum.lanes[i + half];
@@ -61,20 +61,20 @@ static inline float lane_dot(const float *a, const float *b, int64_t count)
 
 static inline void sink_add(const GradientSink *sink, int64_t offset, float chain)
 {
-    int64_t *sums = sink->sums.data;
+    int64_t *sums = (int64_t *)sink->sums.data;
     if (fabsf(chain) < sink->limit)
         sums[offset] = wrapping_add(sums[offset], llrint((double)chain / GRADIENT_STEP));
     else
         *sink->fault = max_i64(*sink->fault, offset + 1);
 }
 
-static inline Segment segment_at(const KeyLayout *keys, int64_t index)
+PORTABLE Segment segment_at(const KeyLayout *keys, int64_t index)
 {
     return ((const Segment *)keys->segments.data)[index];
 }
 
 /* The row of K and V that holds a segment's key. */
-static inline int64_t key_row(const KeyLayout *keys, Segment segment, int64_t key)
+PORTABLE int64_t key_row(const KeyLayout *keys, Segment segment, int64_t key)
 {
     int64_t slot = segment.first_key + key;
     if (!keys->pages.data)
@@ -82,10 +82,27 @@ static inline int64_t key_row(const KeyLayout *keys, Segment segment, int64_t ke
     return index_at(keys->pages, slot / keys->page_rows) * keys->page_rows + slot % keys->page_rows;
 }
 
-/* How many keys a segment's row sees. */
-static inline int64_t keys_visible(const AttentionArgs *args, Segment segment, int64_t row)
+/* A segment's row sees the keys from keys_first up to keys_end. Neither falls from one row to the next. */
+PORTABLE int64_t keys_end(const AttentionArgs *args, Segment segment, int64_t row)
 {
     return args->causal ? segment.keys - segment.rows + row + 1 : segment.keys;
+}
+
+PORTABLE int64_t keys_first(const AttentionArgs *args, Segment segment, int64_t row)
+{
+    return args->window ? max_i64(0, keys_end(args, segment, row) - args->window) : 0;
+}
+
+/* The other way round: a key is seen by the rows from rows_first up to rows_end. */
+PORTABLE int64_t rows_first(const AttentionArgs *args, Segment segment, int64_t key)
+{
+    return args->causal ? max_i64(0, key - (segment.keys - segment.rows)) : 0;
+}
+
+PORTABLE int64_t rows_end(const AttentionArgs *args, Segment segment, int64_t key)
+{
+    int64_t end = key - (segment.keys - segment.rows) + args->window;
+    return args->window ? max_i64(0, min_i64(segment.rows, end)) : segment.rows;
 }
 
 /* Whether `row` is the first of its block that holds its id. */
@@ -115,7 +132,7 @@ static inline float target_logit_shifted(const SoftmaxSumsArgs *args, int64_t ro
 #define COLUMN_SPREAD 0x9e3779b1u
 
 /* Two Feistel rounds over (bits, column) under the row's key: a change to either one always changes the result. */
-static inline uint64_t element_fingerprint(uint64_t row_key, int64_t column, float value)
+PORTABLE uint64_t element_fingerprint(uint64_t row_key, int64_t column, float value)
 {
     uint32_t low = (uint32_t)column * COLUMN_SPREAD + (uint32_t)row_key;
     uint32_t high = (float_canonical_bits(value) ^ (uint32_t)(row_key >> 32)) + low;
@@ -131,13 +148,15 @@ typedef struct {
     uint64_t high;
 } WideSum;
 
-static inline void wide_sum_add_square(WideSum *sum, int64_t value)
+PORTABLE void wide_sum_add_square(WideSum *sum, int64_t value)
 {
-    sum->high += __builtin_add_overflow(sum->low, (unsigned __int128)((__int128)value * value), &sum->low);
+    unsigned __int128 square = (unsigned __int128)((__int128)value * value);
+    sum->low += square;
+    sum->high += sum->low < square;
 }
 
 /* Adds with carry, so that every limb stays below 2^32 however the work was divided. */
-static inline void wide_sum_store(WideSum sum, int64_t *limbs)
+PORTABLE void wide_sum_store(WideSum sum, int64_t *limbs)
 {
     int64_t carry = 0;
     for (int i = 0; i < SQUARE_SUM_LIMBS; i++) {
@@ -145,4 +164,26 @@ static inline void wide_sum_store(WideSum sum, int64_t *limbs)
         limbs[i] = carry & UINT32_MAX;
         carry >>= 32;
     }
+}
+
+/* Carrying first makes the rounding depend on the total alone, not on how ranks divided it. */
+PORTABLE Verdict verdict_of(const int64_t *limbs, double limit, bool diverged)
+{
+    int64_t carry = 0;
+    double total = 0.0;
+    for (int i = 0; i < SQUARE_SUM_LIMBS; i++) {
+        carry += limbs[i];
+        total += ldexp((double)(carry & UINT32_MAX), 32 * i);
+        carry >>= 32;
+    }
+    double norm = sqrt(total) * GRADIENT_STEP;
+    return (Verdict){norm, GRADIENT_STEP * (limit > 0.0 ? fmin(1.0, limit / (norm + 1e-6)) : 1.0), diverged};
+}
+
+PORTABLE void adamw_element(const AdamwFactors *factors, float gradient, float *weight, float *first, float *second)
+{
+    *first = fmaf(gradient - *first, factors->first_gain, *first);
+    *second = fmaf(gradient * factors->second_gain, gradient, *second * factors->second_decay);
+    float spread = fmaf(sqrtf(*second), factors->root_correction, factors->epsilon);
+    *weight = fmaf(*first / spread, -factors->step_size, *weight * factors->retained);
 }

@@ -50,6 +50,7 @@ Backend *backend_on_host(const char *kernels_name, const KernelTable *kernels, i
         .kernels_name = kernels_name,
         .threads = threads,
         .host_memory = true,
+        .deadline = BACKEND_DEADLINE,
         .kernels = *kernels,
         .scratch = host_allocate(NULL, threads * kernels->scratch_bytes),
         .allocate = host_allocate,

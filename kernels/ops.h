@@ -1,5 +1,8 @@
 /* The kernels that a back end provides, and their arguments. Arguments hold no host pointers, so a back end may copy
- * them and run the kernel later. `reference/` defines every result to the bit. */
+ * them and run the kernel later. `reference/` defines every result to the bit.
+ *
+ * A back end with fast numerics also takes activations and weights in bf16, and gradients in floats. It then computes
+ * in floats in an order of its own, and agrees with the reference within the rounding of its types. */
 #pragma once
 
 #include "core/tensor.h"
@@ -16,20 +19,20 @@ enum {
 #define GRADIENT_STEP 0x1p-44
 
 /* The block that starts at `row` of a tensor of activations. */
-static inline Range block_at(Tensor activations, int64_t row)
+PORTABLE Range block_at(Tensor activations, int64_t row)
 {
     return (Range){row, min_i64(BLOCK_ROWS, activations.length - row % activations.length)};
 }
 
 /* Where chains are rounded and added. A chain whose magnitude is not below `limit` adds nothing, and raises `*fault` to
- * one more than its element's offset. */
+ * one more than its element's offset. Sums in floats take chains as they are, and `square_sum` finds their faults. */
 typedef struct {
     Tensor sums; /* absent for a frozen parameter */
     float limit;
     int64_t *fault;
 } GradientSink;
 
-/* to[to_rows[i]] = from[from_rows[i]]; an absent index stands for i. */
+/* to[to_rows[i]] = from[from_rows[i]]; an absent index stands for i. Floats may be narrowed to bf16 on the way. */
 typedef struct {
     Tensor to, from;
     Tensor to_rows, from_rows;
@@ -103,7 +106,7 @@ typedef struct {
 } RotaryArgs;
 
 /* Query rows that see the same keys: a document, or what one request adds to its cache. Under a causal mask the last
- * row sees all keys, the row before it one fewer, and so on. */
+ * row sees all keys, the row before it one fewer, and so on. Segments ascend in their rows and keys. */
 typedef struct {
     int32_t first_row, rows;
     int32_t first_key, keys;
@@ -125,6 +128,7 @@ typedef struct {
     int64_t head_size;
     float scale;
     bool causal;
+    int64_t window; /* under a causal mask, the most keys that a row sees; 0 for no limit */
     void *workspace;
 } AttentionArgs;
 
@@ -184,13 +188,30 @@ typedef struct {
     Patch patch;
 } FingerprintArgs;
 
+/* Adds the squares of a dense gradient's integers. Floats are first rounded to integers, as a sink with the widest
+ * limit would round them, and the offsets of their faults count from `first_offset`. */
 typedef struct {
     int64_t *limbs; /* SQUARE_SUM_LIMBS, the least significant first */
-    Tensor integers;
+    Tensor gradient;
+    int64_t *fault;
+    int64_t first_offset;
 } SquareSumArgs;
 
+/* What is to become of a step's gradient. It is decided on the device, so that the host need not wait for it. */
 typedef struct {
-    double gradient_scale; /* of the integers: GRADIENT_STEP, times the clipping factor */
+    double norm;
+    double scale; /* of the integers: GRADIENT_STEP, times the clipping factor */
+    int64_t diverged;
+} Verdict;
+
+/* Clips by the global norm, as torch.nn.utils.clip_grad_norm_ does. */
+typedef struct {
+    Verdict *verdict;
+    Tensor totals; /* summed over ranks: the limbs of the squares, then any number of faults */
+    double limit;  /* 0 never clips */
+} ClipArgs;
+
+typedef struct {
     float retained;        /* 1 - rate * weight decay */
     float first_gain;      /* 1 - beta1 */
     float second_decay;    /* beta2 */
@@ -200,9 +221,11 @@ typedef struct {
     float step_size; /* rate / (1 - beta1^t) */
 } AdamwFactors;
 
-/* All four are dense. The gradient is left zero, ready for the next step. */
+/* All are dense. The gradient is left zero, ready for the next step, and if that diverged nothing else changes. */
 typedef struct {
     Tensor weights, first_moment, second_moment, gradient;
+    Tensor narrowed; /* if present, takes the new weights in bf16 */
+    const Verdict *verdict;
     AdamwFactors factors;
 } AdamwArgs;
 
@@ -229,4 +252,5 @@ typedef struct {
     X(initialise, InitialiseArgs, 1)                \
     X(fingerprint, FingerprintArgs, 1)              \
     X(square_sum, SquareSumArgs, 1)                 \
+    X(clip, ClipArgs, 1)                            \
     X(adamw, AdamwArgs, 1)

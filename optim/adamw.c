@@ -1,7 +1,6 @@
 #include "optim/adamw.h"
 
 #include "core/portable_math.h"
-#include "optim/clip.h"
 
 static const char *const optimizer_names[] = {"adamw", NULL};
 
@@ -34,10 +33,9 @@ json_t *optimizer_write(const Optimizer *optimizer)
     return object;
 }
 
-AdamwFactors adamw_factors(const Optimizer *optimizer, double rate, int64_t update, double gradient_norm, bool decays)
+AdamwFactors adamw_factors(const Optimizer *optimizer, double rate, int64_t update, bool decays)
 {
     return (AdamwFactors){
-        .gradient_scale = GRADIENT_STEP * clip_factor(gradient_norm, optimizer->clip_norm),
         .retained = decays ? (float)(1.0 - rate * optimizer->weight_decay) : 1.0f,
         .first_gain = (float)(1.0 - optimizer->betas[0]),
         .second_decay = (float)optimizer->betas[1],

@@ -1,5 +1,5 @@
-/* AdamW (Loshchilov and Hutter) with PyTorch's conventions. The update itself is a kernel; this reads the settings and
- * works out the factors of one step. */
+/* AdamW (Loshchilov and Hutter) with PyTorch's conventions. Clipping and the update are kernels; this reads the
+ * settings and works out the factors of one step. */
 #pragma once
 
 #include "core/fields.h"
@@ -19,4 +19,4 @@ MUST_CHECK bool optimizer_read(const Node *node, Optimizer *optimizer, Error *er
 json_t *optimizer_write(const Optimizer *optimizer);
 
 /* `update` counts from 1, and skips steps that diverged. */
-AdamwFactors adamw_factors(const Optimizer *optimizer, double rate, int64_t update, double gradient_norm, bool decays);
+AdamwFactors adamw_factors(const Optimizer *optimizer, double rate, int64_t update, bool decays);

@@ -11,8 +11,19 @@ static Tensor peer_rows(Axis axis, int peer, Tensor whole)
     return tensor_rows(whole, range_share(whole.rows, axis.size, peer));
 }
 
+/* A link's own collectives cross between hosts far less often than messages between all pairs, but need equal shards.
+ */
+static bool link_takes_all(Axis axis, Tensor whole)
+{
+    return axis.link && whole.rows % axis.size == 0;
+}
+
 void data_gather(Exchange *exchange, const Mesh *mesh, Tensor whole, Tensor shard)
 {
+    if (link_takes_all(mesh->data, whole)) {
+        exchange_transfer(exchange, mesh->data.link, (Transfer){TRANSFER_GATHER, .values = shard, .whole = whole});
+        return;
+    }
     for (int distance = 1; distance < mesh->data.size; distance++) {
         int peer = peer_at(mesh->data, distance);
         axis_receive(exchange, mesh->data, peer, peer_rows(mesh->data, peer, whole));
@@ -25,14 +36,20 @@ Tensor data_inbox_shape(const Mesh *mesh, Tensor whole)
     return tensor_shape(whole.dtype, (mesh->data.size - 1) * data_share(mesh, whole.rows).count, whole.columns);
 }
 
-void data_scatter(Exchange *exchange, const Mesh *mesh, Tensor whole, Tensor inbox)
+Tensor data_scatter(Exchange *exchange, const Mesh *mesh, Tensor whole, Tensor inbox)
 {
+    if (link_takes_all(mesh->data, whole)) {
+        Tensor own = peer_rows(mesh->data, mesh->data.index, whole);
+        exchange_transfer(exchange, mesh->data.link, (Transfer){TRANSFER_SCATTER_SUM, .values = own, .whole = whole});
+        return tensor_rows(inbox, (Range){0, 0});
+    }
     int64_t rows = data_share(mesh, whole.rows).count;
     for (int distance = 1; distance < mesh->data.size; distance++) {
         int peer = peer_at(mesh->data, distance);
         axis_receive(exchange, mesh->data, peer, tensor_rows(inbox, (Range){(distance - 1) * rows, rows}));
         axis_send(exchange, mesh->data, peer, peer_rows(mesh->data, peer, whole));
     }
+    return inbox;
 }
 
 void data_inbox_add(Backend *backend, Tensor shard, Tensor inbox)

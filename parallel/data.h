@@ -15,8 +15,9 @@ void data_gather(Exchange *exchange, const Mesh *mesh, Tensor whole, Tensor shar
 /* Where the other ranks' contributions to this rank's shard of `whole` arrive, one after another. */
 Tensor data_inbox_shape(const Mesh *mesh, Tensor whole);
 
-/* Adds the messages that bring every rank's contribution to the owner of each shard. */
-void data_scatter(Exchange *exchange, const Mesh *mesh, Tensor whole, Tensor inbox);
+/* Adds the messages that bring every rank's contribution to the owner of each shard. Gives the rows of `inbox` that
+ * will hold some: the rest is added to this rank's rows of `whole` on the way. */
+Tensor data_scatter(Exchange *exchange, const Mesh *mesh, Tensor whole, Tensor inbox);
 
-/* Adds what has arrived to the shard. These are integers, so their order cannot matter. */
+/* Adds what has arrived to the shard. In exact numerics these are integers, so their order cannot matter. */
 void data_inbox_add(Backend *backend, Tensor shard, Tensor inbox);

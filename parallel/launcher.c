@@ -121,20 +121,24 @@ static bool binding_was_chosen(void)
            launcher_was_told_to_bind();
 }
 
-void launcher_widen_binding(void)
+LocalSeat launcher_local_seat(void)
 {
-    const char *local_rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
-    const char *local_size = getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
+    const char *rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
+    const char *size = getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
+    return rank && size ? (LocalSeat){strtol(rank, NULL, 10), max_i64(1, strtol(size, NULL, 10))} : (LocalSeat){0};
+}
+
+void launcher_widen_binding(LocalSeat seat)
+{
     cpu_set_t allowed;
-    if (!local_rank || !local_size || binding_was_chosen() ||
+    if (!launcher_local_seat().size || binding_was_chosen() ||
         sched_getaffinity(launcher_process(), sizeof allowed, &allowed) != 0)
         return;
 
     int core_of[CPU_SETSIZE];
     int cores = cores_number(&allowed, core_of);
-    int64_t ranks = max_i64(1, strtol(local_size, NULL, 10));
     /* Ranks that outnumber the cores share all of them. */
-    Range share = ranks > cores ? (Range){0, cores} : range_share(cores, ranks, strtol(local_rank, NULL, 10));
+    Range share = seat.size > cores ? (Range){0, cores} : range_share(cores, seat.size, seat.rank);
     for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
         if (!range_contains(share, core_of[cpu]))
             CPU_CLR(cpu, &allowed);

@@ -11,9 +11,17 @@ bool launcher_present(void);
 /* Whether messages end up on a terminal, directly or through mpirun. */
 bool launcher_shows_terminal(void);
 
+/* A rank among those on its host. */
+typedef struct {
+    int64_t rank, size;
+} LocalSeat;
+
+/* As mpirun tells it; of size 0 under any other launcher. */
+LocalSeat launcher_local_seat(void);
+
 /* By default mpirun binds each of one or two ranks to a single core. Unless the user chose a binding, this gives the
  * calling thread, and those that it starts later, this rank's share of the cores that mpirun itself may use. */
-void launcher_widen_binding(void);
+void launcher_widen_binding(LocalSeat seat);
 
 /* Hardware threads of one core count once. */
 int cores_count(const cpu_set_t *allowed);

@@ -12,6 +12,7 @@ typedef struct {
 typedef struct {
     int size, index;
     int first_rank, stride;
+    Link *link; /* NULL where messages go through the hosts */
 } Axis;
 
 typedef struct {
@@ -36,6 +37,13 @@ static inline bool axis_is_last(Axis axis)
 
 /* The mesh as one rank sees it. Planning passes no transport. */
 Mesh mesh_create(MeshShape shape, int rank, Transport *transport);
+
+/* Collective. Links the devices along each axis, if the world's are to be linked. Free the pool on every rank at once.
+ */
+MUST_CHECK bool mesh_connect(Pool *pool, const World *world, Backend *backend, Mesh *mesh, Error *error);
+
+/* Leaves every rank with the sum of all ranks' `integers`. `inbox` is as large. */
+void mesh_sum(const Mesh *mesh, Backend *backend, Tensor integers, Tensor inbox);
 
 /* Adds a dense tensor to an exchange with the rank at `index` on an axis. */
 void axis_send(Exchange *exchange, Axis axis, int index, Tensor tensor);

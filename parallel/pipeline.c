@@ -24,30 +24,38 @@ Boundary boundary_copy(Backend *backend, Arena *arena, const Boundary *from)
     return copy;
 }
 
-static Exchange *exchange_along(const Mesh *mesh, Backend *backend, Direction direction)
+void pipeline_send(Relay *relay, const Mesh *mesh, Backend *backend, Direction direction, const Boundary *boundary)
 {
-    return exchange_begin(mesh->transport, backend, direction == FORWARD ? CHANNEL_FORWARD : CHANNEL_BACKWARD);
-}
-
-Ticket pipeline_send(const Mesh *mesh, Backend *backend, Direction direction, const Boundary *boundary)
-{
-    Exchange *exchange = exchange_along(mesh, backend, direction);
+    ASSERT(!relay->held);
+    ticket_wait(&relay->sent);
+    relay->held = exchange_begin(mesh->transport, backend, CHANNEL_PIPELINE);
     for (int i = 0; i < boundary->count; i++)
-        axis_send(exchange, mesh->pipeline, mesh->pipeline.index + (direction == FORWARD ? 1 : -1),
+        axis_send(relay->held, mesh->pipeline, mesh->pipeline.index + (direction == FORWARD ? 1 : -1),
                   boundary->tensors[i]);
-    return exchange_start(exchange);
 }
 
-void pipeline_receive(const Mesh *mesh, Backend *backend, Direction direction, const Boundary *boundary)
+void pipeline_receive(Relay *relay, const Mesh *mesh, Backend *backend, Direction direction, const Boundary *boundary)
 {
-    Exchange *exchange = exchange_along(mesh, backend, direction);
+    if (!relay->held && !boundary->count)
+        return;
+    ticket_wait(&relay->sent);
+    Exchange *exchange = relay->held ? relay->held : exchange_begin(mesh->transport, backend, CHANNEL_PIPELINE);
     for (int i = 0; i < boundary->count; i++)
         axis_receive(exchange, mesh->pipeline, mesh->pipeline.index + (direction == FORWARD ? -1 : 1),
                      boundary->tensors[i]);
-    exchange_run(exchange);
+    *relay = (Relay){.sent = exchange_start(exchange)};
+    if (boundary->count)
+        ticket_wait(&relay->sent);
 }
 
-void pipeline_sum(const Mesh *mesh, Backend *backend, const int *stages, int stage_count, Tensor integers, Tensor inbox)
+void pipeline_flush(Relay *relay)
+{
+    exchange_run(relay->held);
+    relay->held = NULL;
+    ticket_wait(&relay->sent);
+}
+
+void pipeline_sum(const Mesh *mesh, Backend *backend, const int *stages, int stage_count, Tensor values, Tensor inbox)
 {
     Axis axis = mesh->pipeline;
     bool collects = axis.index == stages[0];
@@ -56,15 +64,15 @@ void pipeline_sum(const Mesh *mesh, Backend *backend, const int *stages, int sta
         if (collects)
             axis_receive(exchange, axis, stages[i], inbox);
         else if (axis.index == stages[i])
-            axis_send(exchange, axis, stages[0], integers);
+            axis_send(exchange, axis, stages[0], values);
         exchange_run(exchange);
         if (collects)
-            kernel_add(backend, &(AddArgs){integers, integers, inbox});
+            kernel_add(backend, &(AddArgs){values, values, inbox});
     }
     Exchange *exchange = exchange_begin(mesh->transport, backend, CHANNEL_SHARED);
     for (int i = 1; collects && i < stage_count; i++)
-        axis_send(exchange, axis, stages[i], integers);
+        axis_send(exchange, axis, stages[i], values);
     if (!collects)
-        axis_receive(exchange, axis, stages[0], integers);
+        axis_receive(exchange, axis, stages[0], values);
     exchange_run(exchange);
 }

@@ -24,10 +24,21 @@ Range pipeline_units(int64_t units, Range blocks, int stages, int stage);
 Boundary boundary_take(Arena *arena, const Boundary *shapes);
 Boundary boundary_copy(Backend *backend, Arena *arena, const Boundary *from);
 
-/* To the next stage in this direction, and from the one before. */
-MUST_CHECK Ticket pipeline_send(const Mesh *mesh, Backend *backend, Direction direction, const Boundary *boundary);
-void pipeline_receive(const Mesh *mesh, Backend *backend, Direction direction, const Boundary *boundary);
+/* A stage's sends. Neighbours send to each other at the same moment, which would deadlock on a link, so each send is
+ * held back and goes in one exchange with the receive that follows it. A zeroed relay is idle. */
+typedef struct {
+    Exchange *held;
+    Ticket sent;
+} Relay;
 
-/* Leaves each of the listed stages, this one among them, with the sum of their integers. `inbox` is as large. */
-void pipeline_sum(const Mesh *mesh, Backend *backend, const int *stages, int stage_count, Tensor integers,
-                  Tensor inbox);
+/* To the next stage in this direction. The tensors may be overwritten after the next send, or a receive of any. */
+void pipeline_send(Relay *relay, const Mesh *mesh, Backend *backend, Direction direction, const Boundary *boundary);
+
+/* From the stage before. It starts every pass over this stage's units, with an empty boundary if nothing is to come. */
+void pipeline_receive(Relay *relay, const Mesh *mesh, Backend *backend, Direction direction, const Boundary *boundary);
+
+/* Ends all sends. */
+void pipeline_flush(Relay *relay);
+
+/* Leaves each of the listed stages, this one among them, with the sum of their values. `inbox` is as large. */
+void pipeline_sum(const Mesh *mesh, Backend *backend, const int *stages, int stage_count, Tensor values, Tensor inbox);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/file.h"
+#include "core/portable_math.h"
 
 /* Values pass between the device and the file through a host buffer of about this size. */
 enum { STAGING_FLOATS = 256 * KIB };
@@ -63,6 +64,17 @@ static bool box_transfer(hid_t dataset, const Slice *slice, Box box, float *host
     return ok;
 }
 
+/* Narrows `host` in place if the tensor is of bf16. */
+static void rows_upload(Backend *backend, Tensor rows, float *host)
+{
+    for (int64_t i = 0; rows.dtype == DTYPE_BF16 && i < tensor_count(rows); i++)
+        memcpy((uint16_t *)host + i, &(uint16_t){bf16_from_float(host[i])}, sizeof(uint16_t));
+    int64_t step = tensor_is_dense(rows) ? rows.rows : 1;
+    for (int64_t row = 0; row < rows.rows; row += step)
+        backend_upload(backend, tensor_rows(rows, (Range){row, step}),
+                       (char *)host + row * rows.columns * dtype_size(rows.dtype));
+}
+
 /* Moves `values`, whose corner lies at (row, column) of the dataset, to the file or from it. */
 static bool values_transfer(Backend *backend, hid_t dataset, const Slice *slice, Tensor values, Box place, bool writes)
 {
@@ -78,8 +90,8 @@ static bool values_transfer(Backend *backend, hid_t dataset, const Slice *slice,
             backend_finish(backend, STREAM_COMPUTE);
         }
         ok = box_transfer(dataset, slice, box, host, writes);
-        for (int64_t row = 0; ok && !writes && row < rows.rows; row++)
-            backend_upload(backend, tensor_rows(rows, (Range){row, 1}), host + row * rows.columns);
+        if (ok && !writes)
+            rows_upload(backend, rows, host);
         backend_finish(backend, STREAM_COMPUTE);
     }
     pool_free(&pool);

@@ -5,7 +5,7 @@
 
 typedef struct {
     const char *name; /* such as "weights/model.norm.weight" */
-    Tensor values;    /* dense */
+    Tensor values;    /* dense floats, or to be read into, bf16 too */
     int64_t first_row, first_column;
     int64_t whole_rows, whole_columns;
     bool is_vector; /* one column here, one dimension in the file */

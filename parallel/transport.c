@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "core/log.h"
 #include "parallel/roll_call.h"
@@ -14,6 +15,9 @@
 #define TEXT_OF(macro) QUOTE(macro)
 
 enum { MOST_MESSAGE_BYTES = 1 << 30 }; /* MPI counts in int */
+
+static const char *const topics[] = {"a result",         "partial sums",       "weights", "gradients", "activations",
+                                     "shared gradients", "the gradient's norm"};
 
 typedef struct {
     int rank;
@@ -36,11 +40,19 @@ struct Exchange {
     int64_t count, capacity, finished;
     char *staging;
     int64_t bytes, staging_capacity;
+
+    Link *link;
+    Transfer *transfers;
+    int64_t transfer_count, transfer_capacity;
+    bool launched; /* on the link, which has given `done` */
+    Event done;
+    double posted_at;
 };
 
 struct Transport {
     pthread_t thread;
     int rank, size;
+    int *members; /* the job's rank for each of those that callers count */
 
     pthread_mutex_t mutex; /* guards everything below */
     pthread_cond_t work;
@@ -48,6 +60,7 @@ struct Transport {
     const char *program;
     double deadline;
     Exchange *queued, **queue_end, *spare;
+    int64_t unfinished, unfinished_linked;
     const Exchange *awaited;
     double awaited_since, deferring_until;
     bool closing;
@@ -55,7 +68,7 @@ struct Transport {
 
 static bool exchange_is_staged(const Exchange *exchange)
 {
-    return exchange->backend && !exchange->backend->host_memory;
+    return exchange->count && exchange->backend && !exchange->backend->host_memory;
 }
 
 static void exchange_stage(Exchange *exchange)
@@ -89,6 +102,7 @@ static void exchange_post(Exchange *exchange)
 {
     if (exchange_is_staged(exchange))
         exchange_stage(exchange);
+    exchange->posted_at = clock_seconds();
     int tag = (int)exchange->channel;
     for (Message *message = exchange->messages; message < exchange->messages + exchange->count; message++) {
         if (message->outgoing)
@@ -109,6 +123,29 @@ static bool exchange_test(Exchange *exchange)
     if (exchange_is_staged(exchange))
         exchange_unstage(exchange);
     return true;
+}
+
+/* A link that has failed may never let its stream go on, so it is aborted first. That can hang too. */
+static void job_abort(const Exchange *exchange)
+{
+    enum { ABORT_SECONDS = 10 };
+    alarm(ABORT_SECONDS);
+    if (exchange->link)
+        exchange->link->abort(exchange->link);
+    MPI_Abort(MPI_COMM_WORLD, ERROR_FAILED);
+}
+
+static bool link_test(const Exchange *exchange, bool launched)
+{
+    if (launched && exchange->backend->reached(exchange->backend, exchange->done))
+        return true;
+    const char *fault = exchange->link->fault(exchange->link);
+    if (fault) {
+        fprintf(stderr, "%s: rank %d cannot exchange %s: %s\n", exchange->transport->program, exchange->transport->rank,
+                topics[exchange->channel], fault);
+        job_abort(exchange);
+    }
+    return false;
 }
 
 /* The functions that take the transport are called with its mutex held, and let go of it around slow calls. */
@@ -134,8 +171,9 @@ static bool posted_retire(Transport *transport, Exchange **posted)
     bool any = false;
     for (Exchange **link = posted; *link;) {
         Exchange *exchange = *link;
+        bool launched = exchange->launched;
         pthread_mutex_unlock(&transport->mutex);
-        bool finished = exchange_test(exchange);
+        bool finished = exchange->link ? link_test(exchange, launched) : exchange_test(exchange);
         pthread_mutex_lock(&transport->mutex);
         if (!finished) {
             link = &exchange->next;
@@ -146,60 +184,77 @@ static bool posted_retire(Transport *transport, Exchange **posted)
         transport->spare = exchange;
         exchange->serial++;
         any = true;
-        if (transport->awaited == exchange) {
-            transport->awaited = NULL;
+        transport->unfinished--;
+        transport->unfinished_linked -= exchange->link != NULL;
+        if (transport->awaited == exchange || !transport->unfinished)
             pthread_cond_signal(&transport->done);
-        }
+        if (transport->awaited == exchange)
+            transport->awaited = NULL;
     }
     return any;
 }
 
-static void stall_report(const Transport *transport, RollCall call)
+static void stall_report(const Transport *transport, const Exchange *exchange, RollCall call)
 {
-    static const char *const topics[] = {"a result",    "partial sums",         "weights",         "gradients",
-                                         "activations", "activation gradients", "shared gradients"};
     char cause[64] = "every rank is waiting, so the network may have failed";
     if (call.silent_count == 1)
         snprintf(cause, sizeof cause, "rank %d seems to have stalled", call.first_silent);
     else if (call.silent_count > 1)
         snprintf(cause, sizeof cause, "rank %d and %d more seem to have stalled", call.first_silent,
                  call.silent_count - 1);
-    const Exchange *exchange = transport->awaited;
-    fprintf(stderr,
-            "%s: %s: rank %d waited %g s to exchange %s with rank %d; if the job is only slow, raise --timeout\n",
-            transport->program, cause, transport->rank, transport->deadline, topics[exchange->channel],
-            exchange->messages[exchange->finished].rank);
-    MPI_Abort(MPI_COMM_WORLD, ERROR_FAILED);
+    char peer[32] = "";
+    if (!exchange->link)
+        snprintf(peer, sizeof peer, " with rank %d", exchange->messages[exchange->finished].rank);
+    fprintf(stderr, "%s: %s: rank %d waited %g s to exchange %s%s; if the job is only slow, raise --timeout\n",
+            transport->program, cause, transport->rank, transport->deadline, topics[exchange->channel], peer);
+    job_abort(exchange);
 }
 
 /* Once another rank is looking into a stall, this one gives it time to report and end the job. */
-static void stall_check(Transport *transport, double waited)
+static void stall_check(Transport *transport, const Exchange *exchange, double waited)
 {
     enum { GRACE_SECONDS = 20 };
     bool deferring = roll_call_answer() < transport->size;
     if (!deferring && waited > transport->deadline && clock_seconds() > transport->deferring_until) {
         RollCall call = roll_call_hold(transport->rank, transport->size);
         if (!call.outranked)
-            stall_report(transport, call);
+            stall_report(transport, exchange, call);
         deferring = true;
     }
     if (deferring)
         transport->deferring_until = clock_seconds() + GRACE_SECONDS;
 }
 
-/* Polls hard while the rank is blocked on a fresh wait. Otherwise the core is better spent on compute. */
-static void transport_pause(Transport *transport, double quiet_seconds)
+/* What the rank has been waiting for longest, or NULL. The host does not wait for a link, but its device does. */
+static const Exchange *oldest_wait(const Transport *transport, const Exchange *posted, double *since)
 {
-    double waited = transport->awaited ? clock_seconds() - transport->awaited_since : 0.0;
-    if (transport->awaited && waited < 0.02) {
+    const Exchange *oldest = transport->awaited;
+    *since = transport->awaited_since;
+    for (; posted; posted = posted->next) {
+        if (posted->link && (!oldest || posted->posted_at < *since)) {
+            oldest = posted;
+            *since = posted->posted_at;
+        }
+    }
+    return oldest;
+}
+
+/* Polls hard while the rank is blocked on a fresh wait. Otherwise the core is better spent on compute. */
+static void transport_pause(Transport *transport, const Exchange *posted, double quiet_seconds)
+{
+    if (transport->awaited && clock_seconds() - transport->awaited_since < 0.02) {
         pthread_mutex_unlock(&transport->mutex);
         sched_yield();
         pthread_mutex_lock(&transport->mutex);
         return;
     }
-    if (transport->awaited)
-        stall_check(transport, waited);
-    double pause = quiet_seconds < 1e-3 ? 1e-4 : quiet_seconds < 1.0 ? 5e-4 : 5e-3;
+    double since = 0.0;
+    const Exchange *oldest = oldest_wait(transport, posted, &since);
+    if (oldest)
+        stall_check(transport, oldest, clock_seconds() - since);
+
+    bool only_watching = transport->unfinished == transport->unfinished_linked;
+    double pause = only_watching || quiet_seconds >= 1.0 ? 5e-3 : quiet_seconds < 1e-3 ? 1e-4 : 5e-4;
     double wake = clock_seconds() + pause;
     struct timespec until = {(time_t)wake, (long)((wake - (double)(time_t)wake) * 1e9)};
     pthread_cond_clockwait(&transport->work, &transport->mutex, CLOCK_MONOTONIC, &until);
@@ -223,7 +278,7 @@ static void *transport_serve(void *argument)
         else if (queue_post(transport, &posted) || posted_retire(transport, &posted))
             last_progress = clock_seconds();
         else
-            transport_pause(transport, clock_seconds() - last_progress);
+            transport_pause(transport, posted, clock_seconds() - last_progress);
     }
     pthread_mutex_unlock(&transport->mutex);
     MPI_Finalize();
@@ -247,18 +302,37 @@ Transport *transport_open(int *rank, int *size)
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .work = PTHREAD_COND_INITIALIZER,
         .done = PTHREAD_COND_INITIALIZER,
-        .program = "minx",
-        .deadline = 600.0,
+
         .queue_end = &transport->queued,
     };
     ASSERT(pthread_create(&transport->thread, NULL, transport_serve, transport) == 0);
     pthread_mutex_lock(&transport->mutex);
     while (!transport->size)
         pthread_cond_wait(&transport->done, &transport->mutex);
-    *rank = transport->rank;
-    *size = transport->size;
     pthread_mutex_unlock(&transport->mutex);
+    transport->members = calloc((size_t)transport->size, sizeof *transport->members);
+    ASSERT(transport->members);
+    transport_narrow(transport, NULL, rank, size);
     return transport;
+}
+
+void transport_narrow(Transport *transport, const bool *stay, int *rank, int *size)
+{
+    *size = 0;
+    for (int member = 0; member < transport->size; member++) {
+        if (member == transport->rank)
+            *rank = *size;
+        if (!stay || stay[member])
+            transport->members[(*size)++] = member;
+    }
+}
+
+void transport_drain(Transport *transport)
+{
+    pthread_mutex_lock(&transport->mutex);
+    while (transport->unfinished)
+        pthread_cond_wait(&transport->done, &transport->mutex);
+    pthread_mutex_unlock(&transport->mutex);
 }
 
 void transport_close(Transport *transport)
@@ -272,9 +346,11 @@ void transport_close(Transport *transport)
         Exchange *exchange = transport->spare;
         transport->spare = exchange->next;
         free(exchange->messages);
+        free(exchange->transfers);
         free(exchange->staging);
         free(exchange);
     }
+    free(transport->members);
     free(transport);
 }
 
@@ -300,21 +376,29 @@ Exchange *exchange_begin(Transport *transport, Backend *backend, Channel channel
     exchange->next = NULL;
     exchange->channel = channel;
     exchange->backend = backend;
-    exchange->count = exchange->finished = exchange->bytes = 0;
+    exchange->link = NULL;
+    exchange->launched = false;
+    exchange->count = exchange->finished = exchange->bytes = exchange->transfer_count = 0;
     return exchange;
+}
+
+static void *array_extend(void *items, int64_t count, int64_t *capacity, size_t size)
+{
+    if (count < *capacity)
+        return items;
+    *capacity = max_i64(8, 2 * *capacity);
+    items = reallocarray(items, (size_t)*capacity, size);
+    ASSERT(items);
+    return items;
 }
 
 static void exchange_add(Exchange *exchange, int rank, bool outgoing, char *data, int64_t bytes)
 {
     for (int64_t offset = 0; exchange && offset < bytes; offset += MOST_MESSAGE_BYTES) {
-        if (exchange->count == exchange->capacity) {
-            exchange->capacity = max_i64(8, 2 * exchange->capacity);
-            exchange->messages = reallocarray(exchange->messages, (size_t)exchange->capacity, sizeof(Message));
-            ASSERT(exchange->messages);
-        }
         int piece = (int)min_i64(MOST_MESSAGE_BYTES, bytes - offset);
-        exchange->messages[exchange->count++] =
-            (Message){rank, outgoing, data + offset, piece, data + offset, MPI_REQUEST_NULL};
+        exchange->messages = array_extend(exchange->messages, exchange->count, &exchange->capacity, sizeof(Message));
+        exchange->messages[exchange->count++] = (Message){
+            exchange->transport->members[rank], outgoing, data + offset, piece, data + offset, MPI_REQUEST_NULL};
         exchange->bytes += piece;
     }
 }
@@ -329,33 +413,59 @@ void exchange_receive(Exchange *exchange, int rank, void *data, int64_t bytes)
     exchange_add(exchange, rank, false, data, bytes);
 }
 
+void exchange_transfer(Exchange *exchange, Link *link, Transfer transfer)
+{
+    if (!exchange || !tensor_count(transfer.values))
+        return;
+    exchange->link = link;
+    exchange->transfers =
+        array_extend(exchange->transfers, exchange->transfer_count, &exchange->transfer_capacity, sizeof(Transfer));
+    exchange->transfers[exchange->transfer_count++] = transfer;
+}
+
+/* The exchange is queued first, since a link's first use blocks until the peers connect, and that needs watching too.
+ */
+static Ticket link_launch(Exchange *exchange)
+{
+    Link *link = exchange->link;
+    Event done = link->start(link, exchange->ready, exchange->transfers, exchange->transfer_count);
+    pthread_mutex_t *mutex = &exchange->transport->mutex;
+    pthread_mutex_lock(mutex);
+    exchange->done = done;
+    exchange->launched = true;
+    pthread_mutex_unlock(mutex);
+    return (Ticket){.link = link, .done = done};
+}
+
 Ticket exchange_start(Exchange *exchange)
 {
     if (!exchange)
         return (Ticket){0};
     Transport *transport = exchange->transport;
-    if (exchange->backend)
+    bool empty = !exchange->count && !exchange->link;
+    if (exchange->backend && !empty)
         exchange->ready = exchange->backend->record(exchange->backend, STREAM_COMPUTE);
+
     pthread_mutex_lock(&transport->mutex);
-    Ticket ticket = {0};
-    if (exchange->count) {
-        ticket = (Ticket){exchange, exchange->serial};
-        *transport->queue_end = exchange;
-        transport->queue_end = &exchange->next;
-    } else {
+    Ticket ticket = {exchange, exchange->serial};
+    if (empty) {
         exchange->next = transport->spare;
         transport->spare = exchange;
+    } else {
+        *transport->queue_end = exchange;
+        transport->queue_end = &exchange->next;
+        transport->unfinished++;
+        transport->unfinished_linked += exchange->link != NULL;
     }
     pthread_mutex_unlock(&transport->mutex);
-    if (ticket.exchange)
-        pthread_cond_signal(&transport->work);
-    return ticket;
+    if (empty)
+        return (Ticket){0};
+    pthread_cond_signal(&transport->work);
+    return exchange->link ? link_launch(exchange) : ticket;
 }
 
-void ticket_wait(Ticket *ticket)
+static void host_wait(const Ticket *ticket)
 {
-    if (!ticket->exchange)
-        return;
     Transport *transport = ticket->exchange->transport;
     pthread_mutex_lock(&transport->mutex);
     if (ticket->exchange->serial == ticket->serial) {
@@ -366,6 +476,14 @@ void ticket_wait(Ticket *ticket)
     while (transport->awaited)
         pthread_cond_wait(&transport->done, &transport->mutex);
     pthread_mutex_unlock(&transport->mutex);
+}
+
+void ticket_wait(Ticket *ticket)
+{
+    if (ticket->link)
+        ticket->link->join(ticket->link, ticket->done);
+    else if (ticket->exchange)
+        host_wait(ticket);
     *ticket = (Ticket){0};
 }
 

@@ -1,6 +1,7 @@
 /* Messages between ranks. Open MPI makes no progress while a rank computes, so one thread makes every MPI call, and
  * sleeps when there is nothing to do. Every collective is built from one operation, a group of sends and receives,
- * because MINX must do all arithmetic on the data itself. */
+ * because MINX must fix the order of float sums itself. Where devices have a link, the group goes over
+ * that, and the thread only watches it. */
 #pragma once
 
 #include "kernels/backend.h"
@@ -14,15 +15,17 @@ typedef enum {
     CHANNEL_TENSOR,
     CHANNEL_WEIGHTS,
     CHANNEL_GRADIENTS,
-    CHANNEL_FORWARD,
-    CHANNEL_BACKWARD,
+    CHANNEL_PIPELINE,
     CHANNEL_SHARED,
+    CHANNEL_TOTALS,
 } Channel;
 
 /* An exchange under way. A zeroed ticket stands for one that is done. */
 typedef struct {
     Exchange *exchange;
     int64_t serial;
+    Link *link; /* if set, the exchange ends with `done` */
+    Event done;
 } Ticket;
 
 /* The MPI that MINX was built with. */
@@ -31,6 +34,12 @@ const char *transport_library(void);
 /* Starts MPI. Collective, and so is closing. */
 Transport *transport_open(int *rank, int *size);
 void transport_close(Transport *transport);
+
+/* From now on ranks are counted among those of the job that `stay`, or with NULL among all again. */
+void transport_narrow(Transport *transport, const bool *stay, int *rank, int *size);
+
+/* Waits until every exchange that was started is done. */
+void transport_drain(Transport *transport);
 
 /* A wait that lasts longer than this ends every rank, with a message that names the stalled one. */
 void transport_set_deadline(Transport *transport, const char *program, double seconds);
@@ -41,10 +50,13 @@ Exchange *exchange_begin(Transport *transport, Backend *backend, Channel channel
 void exchange_send(Exchange *exchange, int rank, const void *data, int64_t bytes);
 void exchange_receive(Exchange *exchange, int rank, void *data, int64_t bytes);
 
+/* In place of messages. All transfers of an exchange take the same link. */
+void exchange_transfer(Exchange *exchange, Link *link, Transfer transfer);
+
 /* The messages go once the compute stream has done what it has been given so far. */
 MUST_CHECK Ticket exchange_start(Exchange *exchange);
 
-/* Later work may read what was received and overwrite what was sent. */
+/* Later work may read what was received and overwrite what was sent. Over a link only the compute stream waits. */
 void ticket_wait(Ticket *ticket);
 
 /* Starts and waits. */

@@ -1,5 +1,6 @@
 #include "parallel/world.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,7 +13,7 @@ typedef struct {
     cpu_set_t cpus;
 } Seat;
 
-static void threads_share(World *world)
+static void host_share(World *world)
 {
     Seat own = {0};
     gethostname(own.host, sizeof own.host - 1);
@@ -22,33 +23,68 @@ static void threads_share(World *world)
     Pool pool = {0};
     const Seat *seats = world_gather(&pool, world, &own, sizeof own);
     int rivals = 0;
+    world->local_rank = world->local_size = 0;
     for (int rank = 0; rank < world->size; rank++) {
         cpu_set_t common;
         CPU_AND(&common, &own.cpus, &seats[rank].cpus);
         bool local = strcmp(seats[rank].host, own.host) == 0;
+        world->local_rank += local && rank < world->rank;
         world->local_size += local;
         rivals += local && CPU_COUNT(&common) > 0;
     }
     pool_free(&pool);
     ASSERT(rivals > 0 && world->local_size > 0);
     world->threads = (int)max_i64(1, min_i64(cores_count(&own.cpus) / rivals, host_cpu_quota() / world->local_size));
+    world->memory = world->device_memory = world_min(world, host_memory_available() / world->local_size);
 }
 
 World world_open(void)
 {
     World world = {.size = 1};
     if (launcher_present()) {
-        launcher_widen_binding();
+        launcher_widen_binding(launcher_local_seat());
         world.transport = transport_open(&world.rank, &world.size);
     }
-    threads_share(&world);
-    world.memory = world_min(&world, host_memory_available() / world.local_size);
+
+    world.launched_size = world.size;
+    world_set_deadline(&world, "minx", 600.0);
+    host_share(&world);
     return world;
+}
+
+void world_set_deadline(World *world, const char *program, double seconds)
+{
+    world->deadline = seconds;
+    if (world->transport)
+        transport_set_deadline(world->transport, program, seconds);
+}
+
+bool world_narrow(World *world, bool stays)
+{
+    if (world_min(world, stays))
+        return true;
+    Pool pool = {0};
+    const bool *staying = world_gather(&pool, world, &stays, sizeof stays);
+    if (stays) {
+        transport_narrow(world->transport, staying, &world->rank, &world->size);
+        /* Once to learn this rank's new seat, and again for the cores that come with it. */
+        host_share(world);
+        launcher_widen_binding((LocalSeat){world->local_rank, world->local_size});
+        host_share(world);
+    } else {
+        world_set_deadline(world, "minx", INFINITY);
+    }
+    pool_free(&pool);
+    return stays;
 }
 
 void world_close(World *world)
 {
     /* MPI's own ending would wait for a stalled rank without a deadline. */
+    if (world->size < world->launched_size) {
+        world_max(world, 0);
+        transport_narrow(world->transport, NULL, &world->rank, &world->size);
+    }
     world_max(world, 0);
     if (world->transport)
         transport_close(world->transport);

@@ -6,15 +6,29 @@
 
 typedef struct {
     int rank, size;
-    int local_size; /* ranks on this host */
-    int threads;    /* this rank's share of its cores */
-    int64_t memory; /* the least that any rank has as its share of its host's */
+    int local_rank, local_size; /* among the ranks on this host */
+    int threads;                /* this rank's share of its cores */
+    int64_t memory;             /* the least that any rank has as its share of its host's */
+    double deadline;            /* how long a rank waits for another, in seconds */
     Transport *transport;
+    int launched_size; /* before any rank left */
+
+    /* Known once the ranks have their devices. */
+    int64_t device_memory; /* the least that any rank has to compute in */
+    bool on_gpus;          /* every rank has one */
+    bool linked;           /* the GPUs exchange data without their hosts */
 } World;
 
 /* Call before starting any thread. */
 World world_open(void);
-/* Collective. */
+/* A wait that lasts longer ends every rank, with a message that names the stalled one. */
+void world_set_deadline(World *world, const char *program, double seconds);
+
+/* Collective, and gives `stays`. The ranks that stay are numbered anew and share the cores and the memory among
+ * themselves. The others sleep in world_close until the end. */
+bool world_narrow(World *world, bool stays);
+
+/* Collective, over the ranks that left too. */
 void world_close(World *world);
 
 /* Every rank ends with the same value: all ranks' values combined, lower ranks on the left. */

@@ -5,9 +5,13 @@ foreach(lanes 8 16)
     minx_vector_kernels(generic${lanes} ${lanes} -O1 -Wno-psabi)
 endforeach()
 
+add_subdirectory(emulator)
+
 add_library(test_support STATIC support/backends.c support/deferred_backend.c support/rig.c support/test_models.c)
 target_link_libraries(test_support PUBLIC minx_models PRIVATE minx_generic8 minx_generic16 Threads::Threads)
 
+target_compile_definitions(test_support PUBLIC EMULATOR_FOLDER="${PROJECT_BINARY_DIR}/emulator")
+add_dependencies(test_support emulated-cuda)
 add_library(test_suite STATIC support/suite.c)
 target_link_libraries(test_suite PUBLIC test_support PkgConfig::CRITERION)
 
@@ -16,6 +20,8 @@ set(environment
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
     PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
     OMPI_MCA_oob_tcp_if_include=lo OMP_WAIT_POLICY=passive
+  # The programs find no real GPU, where there is one.
+  CUDA_VISIBLE_DEVICES=
     # Criterion takes a leak's exit status for a pass, but reports an abort.
     ASAN_OPTIONS=abort_on_error=1 UBSAN_OPTIONS=print_stacktrace=1
     LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/mpi_leaks.txt:print_suppressions=0)
@@ -32,18 +38,21 @@ foreach(folder core kernels parallel optim data models launch)
     target_link_libraries(test-${folder} PRIVATE test_suite)
     minx_test(${folder} test-${folder})
 endforeach()
-add_dependencies(test-launch minx-train minx-generate minx-data)
+add_dependencies(test-launch minx-train minx-generate minx-data minx-audit)
 target_compile_definitions(test-launch PRIVATE
     PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
     $<$<BOOL:${MINX_SANITIZE}>:MINX_SANITIZED>)
 
 # A plain program for each behaviour that needs several ranks.
+add_library(test_ranks STATIC ranks/check.c ranks/course.c)
+target_link_libraries(test_ranks PUBLIC test_support)
 function(minx_rank_test name ranks)
-    add_executable(test-ranks-${name} ranks/${name}.c ranks/check.c)
-    target_link_libraries(test-ranks-${name} PRIVATE test_support)
+    add_executable(test-ranks-${name} ranks/${name}.c)
+    target_link_libraries(test-ranks-${name} PRIVATE test_ranks)
     minx_test(ranks-${name} ${MPIEXEC_EXECUTABLE} -n ${ranks} $<TARGET_FILE:test-ranks-${name}>)
 endfunction()
 minx_rank_test(layouts 8)
+minx_rank_test(gpu 8)
 minx_rank_test(decoding 6)
 minx_rank_test(world 5)
 

@@ -96,13 +96,21 @@ static void keys_gather(const Head *head, Tensor dense, Tensor panels, Tensor so
     }
 }
 
-/* out = rows . keys for every key that a row sees, and a few more. */
+/* The keys that a row's vectors run over: those that it sees, from the start of a round of lanes. */
+static Range row_span(const Head *head, int64_t row)
+{
+    int64_t first = keys_first(head->args, head->segment, row) / SUM_LANES * SUM_LANES;
+    return (Range){first, keys_end(head->args, head->segment, row) - first};
+}
+
+/* out = rows . keys for every key in a row's span, and a few more. */
 static void strip_score(const Head *head, Range strip, Tensor out, Tensor rows, Tensor panels)
 {
     int64_t size = head->args->head_size;
-    for (int64_t j = 0; j < keys_visible(head->args, head->segment, range_end(strip) - 1); j += TILE_COLUMNS) {
+    int64_t end = keys_end(head->args, head->segment, range_end(strip) - 1);
+    for (int64_t j = row_span(head, strip.first).first; j < end; j += TILE_COLUMNS) {
         for (int64_t i = 0; i < strip.count; i += TILE_ROWS) {
-            if (j >= keys_visible(head->args, head->segment, strip.first + i + TILE_ROWS - 1))
+            if (j >= keys_end(head->args, head->segment, strip.first + i + TILE_ROWS - 1))
                 continue;
             Factor a = factor_of(float_row(rows, i), rows.stride, 1, strip.count - i);
             Tile tile;
@@ -154,9 +162,11 @@ static ALWAYS_INLINE void band_multiply(float *out, const Factor *a, const Band 
 static void strip_mix_keys(const Head *head, Range strip, Tensor weights, Tensor vectors)
 {
     for (int64_t i = 0; i < strip.count; i += TILE_ROWS) {
-        Band band = {0};
-        for (int row = 0; row < TILE_ROWS; row++)
-            band.end[row] = keys_visible(head->args, head->segment, strip.first + min_i64(i + row, strip.count - 1));
+        Band band;
+        for (int row = 0; row < TILE_ROWS; row++) {
+            band.first[row] = keys_first(head->args, head->segment, strip.first + min_i64(i + row, strip.count - 1));
+            band.end[row] = keys_end(head->args, head->segment, strip.first + min_i64(i + row, strip.count - 1));
+        }
         Factor a = factor_of(float_row(weights, i), weights.stride, 1, strip.count - i);
         band_multiply(float_row(head->work.result, i), &a, &band, vectors, false);
     }
@@ -165,13 +175,14 @@ static void strip_mix_keys(const Head *head, Range strip, Tensor weights, Tensor
 /* sums += weights^T . vectors, over the rows that see each key. */
 static void strip_mix_rows(const Head *head, Range strip, Tensor sums, Tensor weights, Tensor vectors)
 {
-    int64_t seen_by_all = keys_visible(head->args, head->segment, strip.first);
-    for (int64_t j = 0; j < keys_visible(head->args, head->segment, range_end(strip) - 1); j += TILE_ROWS) {
+    int64_t end = keys_end(head->args, head->segment, range_end(strip) - 1);
+    for (int64_t j = keys_first(head->args, head->segment, strip.first); j < end; j += TILE_ROWS) {
         Band band;
         for (int row = 0; row < TILE_ROWS; row++) {
-            int64_t unseen = max_i64(0, j + row + 1 - seen_by_all);
-            band.first[row] = head->args->causal || !unseen ? unseen : strip.count;
-            band.end[row] = strip.count;
+            int64_t key = min_i64(j + row, end - 1);
+            int64_t first = j + row < end ? rows_first(head->args, head->segment, key) : range_end(strip);
+            band.first[row] = max_i64(0, first - strip.first);
+            band.end[row] = min_i64(strip.count, rows_end(head->args, head->segment, key) - strip.first);
         }
         Factor a = factor_of(float_row(weights, 0) + j, 1, weights.stride, TILE_ROWS);
         band_multiply(float_row(sums, j), &a, &band, vectors, true);
@@ -188,16 +199,21 @@ static void strip_forward(const Head *head, int64_t index, Range strip)
     strip_gather(work->queries, head_columns(head, strip_rows(head, args->q, strip), index));
     strip_score(head, strip, work->scores, work->queries, work->key_panels);
     for (int64_t i = 0; i < strip.count; i++) {
-        /* Scores of minus infinity weigh nothing, and let the row end on a whole vector. */
-        int64_t keys = keys_visible(args, head->segment, strip.first + i);
-        float *last = float_row(work->scores, i) + (keys - 1) / LANES * LANES;
-        vector_store(last, vector_select(lanes_below((keys - 1) % LANES + 1), vector_load(last), vector_of(-INFINITY)));
-        float_row(statistics, i)[0] = row_largest(float_row(work->scores, i), round_up(keys, LANES), args->scale);
+        /* Scores of minus infinity weigh nothing, and let the row start and end on a whole vector. */
+        Range span = row_span(head, strip.first + i);
+        float *scores = float_row(work->scores, i) + span.first;
+        float *last = scores + (span.count - 1) / LANES * LANES;
+        Mask seen = lanes_below((span.count - 1) % LANES + 1);
+        vector_store(last, vector_select(seen, vector_load(last), vector_of(-INFINITY)));
+        for (int64_t j = keys_first(args, head->segment, strip.first + i) - span.first; j > 0; j--)
+            scores[j - 1] = -INFINITY;
+        float_row(statistics, i)[0] = row_largest(scores, round_up(span.count, LANES), args->scale);
     }
     for (int64_t i = 0; i < strip.count; i++) {
-        int64_t keys = round_up(keys_visible(args, head->segment, strip.first + i), LANES);
+        Range span = row_span(head, strip.first + i);
         float_row(statistics, i)[1] =
-            row_exponentiate(float_row(work->scores, i), keys, args->scale, float_row(statistics, i)[0]);
+            row_exponentiate(float_row(work->scores, i) + span.first, round_up(span.count, LANES), args->scale,
+                             float_row(statistics, i)[0]);
     }
     strip_mix_keys(head, strip, work->scores, work->values);
     for (int64_t i = 0; i < strip.count; i++)
@@ -239,8 +255,8 @@ static void strip_differentiate(const Head *head, int64_t index, Range strip)
         float expected = row_dot(float_row(work->d_outs, i), float_row(outs, i), args->head_size);
         float *scores = float_row(work->scores, i);
         float *d_scores = float_row(work->d_scores, i);
-        int64_t keys = keys_visible(args, head->segment, strip.first + i);
-        for (int64_t j = 0; j < keys; j += LANES) {
+        Range span = row_span(head, strip.first + i);
+        for (int64_t j = span.first; j < range_end(span); j += LANES) {
             Vector probability = vector_exp(vector_load(scores + j) * scale - maximum) * inverse_sum;
             vector_store(scores + j, probability);
             vector_store(d_scores + j, probability * (vector_load(d_scores + j) - expected) * scale);

@@ -1,4 +1,4 @@
-/* Kernels over the training state: initialisation, the fingerprint, the gradient's norm and AdamW. */
+/* Kernels over the training state: initialisation, the fingerprint, clipping and AdamW. */
 #include "kernels/cpu/vector.h"
 #include "kernels/reference/reference.h"
 
@@ -58,10 +58,10 @@ void VECTOR_NAME(fingerprint)(Backend *backend, const FingerprintArgs *args)
 
 void VECTOR_NAME(square_sum)(Backend *backend, const SquareSumArgs *args)
 {
-    const int64_t *integers = args->integers.data;
-    THREADED_FOR(backend, tensor_count(args->integers))
+    const int64_t *integers = args->gradient.data;
+    THREADED_FOR(backend, tensor_count(args->gradient))
     for (int share = 0; share < backend->threads; share++) {
-        Range part = range_share(tensor_count(args->integers), backend->threads, share);
+        Range part = range_share(tensor_count(args->gradient), backend->threads, share);
         WideSum sum = {0};
 #pragma GCC unroll 4
         for (int64_t i = part.first; i < range_end(part); i++)
@@ -69,6 +69,11 @@ void VECTOR_NAME(square_sum)(Backend *backend, const SquareSumArgs *args)
 #pragma omp critical(square_sum)
         wide_sum_store(sum, args->limbs);
     }
+}
+
+void VECTOR_NAME(clip)(Backend *backend, const ClipArgs *args)
+{
+    reference_clip(backend, args);
 }
 
 /* (double)integer, which AVX2 lacks: each half of the integer is set into the low bits of a large double, and taking
@@ -95,12 +100,13 @@ static ALWAYS_INLINE Vector gradient_take(int64_t *integers, double scale)
 static void adamw_apply(const AdamwArgs *args, Range elements)
 {
     AdamwFactors factors = args->factors;
+    double scale = args->verdict->scale;
     float *weights = args->weights.data;
     float *firsts = args->first_moment.data;
     float *seconds = args->second_moment.data;
     int64_t *integers = args->gradient.data;
     for (int64_t i = elements.first; i < range_end(elements); i += LANES) {
-        Vector gradient = gradient_take(integers + i, factors.gradient_scale);
+        Vector gradient = gradient_take(integers + i, scale);
         Vector first = vector_load(firsts + i);
         first = vector_fma(gradient - first, vector_of(factors.first_gain), first);
         Vector second =
@@ -115,7 +121,7 @@ static void adamw_apply(const AdamwArgs *args, Range elements)
 
 void VECTOR_NAME(adamw)(Backend *backend, const AdamwArgs *args)
 {
-    int64_t whole = tensor_count(args->weights) / LANES * LANES;
+    int64_t whole = args->verdict->diverged ? 0 : tensor_count(args->weights) / LANES * LANES;
     THREADED_FOR(backend, whole)
     for (int64_t first = 0; first < whole; first += PIECE_ELEMENTS)
         adamw_apply(args, range_piece(whole, first, PIECE_ELEMENTS));
@@ -126,6 +132,7 @@ void VECTOR_NAME(adamw)(Backend *backend, const AdamwArgs *args)
                                  .first_moment = tensor_columns(tensor_flatten(args->first_moment), rest),
                                  .second_moment = tensor_columns(tensor_flatten(args->second_moment), rest),
                                  .gradient = tensor_columns(tensor_flatten(args->gradient), rest),
+                                 .verdict = args->verdict,
                                  .factors = args->factors,
                              });
 }

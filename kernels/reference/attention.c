@@ -56,15 +56,16 @@ static float score(const Head *head, int64_t row, int64_t key)
 static void row_attend(const Head *head, int64_t row)
 {
     const AttentionArgs *args = head->args;
-    int64_t keys = keys_visible(args, head->segment, row);
+    int64_t first = keys_first(args, head->segment, row);
+    int64_t end = keys_end(args, head->segment, row);
     float maximum = -INFINITY;
-    for (int64_t key = 0; key < keys; key++)
+    for (int64_t key = first; key < end; key++)
         maximum = larger_of(maximum, score(head, row, key));
     maximum += 0.0f; /* whichever zero came first, it is now +0 */
 
     LaneSum sum = {{0}};
     float mixed[MOST_HEAD_SIZE] = {0};
-    for (int64_t key = 0; key < keys; key++) {
+    for (int64_t key = first; key < end; key++) {
         float weight = portable_expf(score(head, row, key) - maximum);
         sum.lanes[key % SUM_LANES] += weight;
         chains_advance(mixed, weight, key_vector(head, args->v, key), args->head_size);
@@ -105,7 +106,8 @@ static void query_gradient(const AttentionBackwardArgs *args, const Head *head, 
 {
     int64_t size = args->forward.head_size;
     float *d_q = memset(query_vector(head, args->d_q, row), 0, (size_t)size * sizeof(float));
-    for (int64_t key = 0; key < keys_visible(head->args, head->segment, row); key++)
+    int64_t end = keys_end(head->args, head->segment, row);
+    for (int64_t key = keys_first(head->args, head->segment, row); key < end; key++)
         chains_advance(d_q, dot_gradient(head, args->d_out, row, key), key_vector(head, args->forward.k, key), size);
 }
 
@@ -116,7 +118,7 @@ static void key_gradients(const AttentionBackwardArgs *args, const Head *head, i
     float d_k[MOST_HEAD_SIZE] = {0};
     float d_v[MOST_HEAD_SIZE] = {0};
     for (int64_t row = 0; row < head->segment.rows; row++) {
-        if (key >= keys_visible(head->args, head->segment, row))
+        if (key < keys_first(head->args, head->segment, row) || key >= keys_end(head->args, head->segment, row))
             continue;
         chains_advance(d_k, dot_gradient(head, args->d_out, row, key), query_vector(head, args->forward.q, row), size);
         chains_advance(d_v, probability(head, row, key), query_vector(head, args->d_out, row), size);

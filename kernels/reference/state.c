@@ -1,4 +1,4 @@
-/* Kernels over the training state: initialisation, the fingerprint, the gradient's norm and AdamW. */
+/* Kernels over the training state: initialisation, the fingerprint, clipping and AdamW. */
 #include "kernels/elements.h"
 #include "kernels/reference/reference.h"
 
@@ -27,24 +27,28 @@ void reference_fingerprint(Backend *backend, const FingerprintArgs *args)
 void reference_square_sum(Backend *backend, const SquareSumArgs *args)
 {
     WideSum sum = {0};
-    for (int64_t i = 0; i < tensor_count(args->integers); i++)
-        wide_sum_add_square(&sum, integer_row(args->integers, 0)[i]);
+    for (int64_t i = 0; i < tensor_count(args->gradient); i++)
+        wide_sum_add_square(&sum, integer_row(args->gradient, 0)[i]);
     wide_sum_store(sum, args->limbs);
+}
+
+void reference_clip(Backend *backend, const ClipArgs *args)
+{
+    const int64_t *totals = args->totals.data;
+    bool diverged = false;
+    for (int64_t i = SQUARE_SUM_LIMBS; i < args->totals.columns; i++)
+        diverged |= totals[i] != 0;
+    *args->verdict = verdict_of(totals, args->limit, diverged);
 }
 
 void reference_adamw(Backend *backend, const AdamwArgs *args)
 {
-    const AdamwFactors *factors = &args->factors;
-    float *weights = args->weights.data;
-    float *first = args->first_moment.data;
-    float *second = args->second_moment.data;
     int64_t *integers = args->gradient.data;
     for (int64_t i = 0; i < tensor_count(args->weights); i++) {
-        float gradient = (float)((double)integers[i] * factors->gradient_scale);
+        float gradient = (float)((double)integers[i] * args->verdict->scale);
         integers[i] = 0;
-        first[i] = fmaf(gradient - first[i], factors->first_gain, first[i]);
-        second[i] = fmaf(gradient * factors->second_gain, gradient, second[i] * factors->second_decay);
-        float spread = fmaf(sqrtf(second[i]), factors->root_correction, factors->epsilon);
-        weights[i] = fmaf(first[i] / spread, -factors->step_size, weights[i] * factors->retained);
+        if (!args->verdict->diverged)
+            adamw_element(&args->factors, gradient, float_row(args->weights, 0) + i,
+                          float_row(args->first_moment, 0) + i, float_row(args->second_moment, 0) + i);
     }
 }

@@ -11,16 +11,12 @@
 #include "core/version.h"
 #include "parallel/launcher.h"
 
-enum { MOST_THREADS = 1024 };
-
 typedef struct {
     bool json, help, version;
 } General;
 
 typedef struct {
-    DeviceChoice device;
-    KernelChoice kernels;
-    int64_t threads;
+    DeviceOptions devices;
     double timeout;
 } Compute;
 
@@ -32,12 +28,18 @@ static const Field general_options[] = {
 };
 
 static const Field compute_options[] = {
-    {"--device", FIELD_CHOICE, offsetof(Compute, device), .choices = device_names, .placeholder = "NAME",
+    {"--device", FIELD_CHOICE, offsetof(Compute, devices.device), .choices = device_names, .placeholder = "NAME",
      .help = "where to compute"},
-    {"--kernels", FIELD_CHOICE, offsetof(Compute, kernels), .choices = kernel_set_names, .placeholder = "NAME",
+    {"--kernels", FIELD_CHOICE, offsetof(Compute, devices.kernels), .choices = kernel_set_names, .placeholder = "NAME",
      .help = "the CPU kernels"},
-    {"--threads", FIELD_AUTO, offsetof(Compute, threads), .least = 1, .most = MOST_THREADS, .placeholder = "N",
+    {"--threads", FIELD_AUTO, offsetof(Compute, devices.threads), .least = 1, .most = MOST_THREADS, .placeholder = "N",
      .help = "threads in each rank (default: its share of the cores)"},
+    {"--share-gpu", FIELD_BOOLEAN, offsetof(Compute, devices.share_gpu),
+     .help = "let ranks beyond a host's GPUs share them, in place of sleeping"},
+    {"--collectives", FIELD_CHOICE, offsetof(Compute, devices.collectives), .choices = collectives_names,
+     .placeholder = "NAME", .help = "how GPUs exchange data"},
+    {"--cuda-libraries", FIELD_TEXT, offsetof(Compute, devices.cuda_libraries), .placeholder = "FOLDERS",
+     .help = "where cuBLAS and NCCL are, joined by colons (default: MINX_CUDA_LIBRARIES, then the system's)"},
     {"--timeout", FIELD_REAL, offsetof(Compute, timeout), .fallback = "600", .least = 0.1, .most = 1e9,
      .placeholder = "SECONDS", .help = "how long a rank waits for another before the job fails"},
     {0},
@@ -68,20 +70,18 @@ static void help_print(const Program *program, const Session *session, const Opt
     session_print(session, "\nExamples:\n%s", program->examples);
 }
 
-static int threads_choose(const Compute *compute, const World *world)
+/* A sleeping rank that died of a signal meant for all would take the working ones with it, before they had saved. */
+static bool rank_sleep(void)
 {
-    const char *variable = getenv("OMP_NUM_THREADS");
-    int64_t threads = compute->threads;
-    if (threads == AUTOMATIC && !(variable && number_parse_integer(variable, &threads) && threads >= 1))
-        threads = world->threads;
-    return (int)min_i64(threads, MOST_THREADS);
+    signal(SIGTERM, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
+    return true;
 }
 
-static bool program_run(const Program *program, Session *session, Names arguments, Error *error)
+static bool program_run(const Program *program, World *world, Session *session, Names arguments, Error *error)
 {
-    const World *world = session->world;
     General general = {0};
-    Compute compute = {0};
+    Compute compute = {.devices.unchecked = program->checks_kernels};
     void *settings = pool_take(session->pool, 1, program->settings_size);
     static const Field no_options[] = {{0}};
     OptionGroup groups[] = {{program->options, settings},
@@ -97,12 +97,14 @@ static bool program_run(const Program *program, Session *session, Names argument
         return true;
 
     session->json = general.json;
-    if (program->computes && world->transport)
-        transport_set_deadline(world->transport, program->name, compute.timeout);
-    bool ready = options_check_required(groups, COUNT_OF(groups), error) &&
-                 (!program->computes || backend_open(compute.device, compute.kernels, threads_choose(&compute, world),
-                                                     &session->backend, error));
-    return world_agree(world, ready, error) && program->run(session, settings, error);
+    session->devices = compute.devices;
+    if (!world_agree(world, options_check_required(groups, COUNT_OF(groups), error), error))
+        return false;
+    if (!program->computes)
+        return program->run(session, settings, error);
+    world_set_deadline(world, program->name, compute.timeout);
+    return devices_open(world, session->log, &compute.devices, &session->backend, error) &&
+           (session->backend ? program->run(session, settings, error) : rank_sleep());
 }
 
 int program_main(const Program *program, int argc, char **argv)
@@ -115,7 +117,7 @@ int program_main(const Program *program, int argc, char **argv)
     Log log = {program->name, .enabled = world.rank == 0, .terminal = launcher_shows_terminal()};
     Session session = {&pool, &log, .world = &world};
     Error error = {0};
-    bool ok = program_run(program, &session, (Names){(const char **)argv + 1, argc - 1}, &error);
+    bool ok = program_run(program, &world, &session, (Names){(const char **)argv + 1, argc - 1}, &error);
     if ((fflush(stdout) != 0 || ferror(stdout)) && ok)
         ok = FAIL_RUN(&error, "cannot write the result: %s", strerror(errno));
     if (!ok)

@@ -4,13 +4,14 @@
 
 #include "core/log.h"
 #include "core/options.h"
-#include "parallel/world.h"
+#include "parallel/devices.h"
 
 typedef struct {
     Pool *pool;
     Log *log;
     const World *world;
     Backend *backend; /* NULL for a program that does not compute */
+    DeviceOptions devices;
     bool json;
 } Session;
 
@@ -22,6 +23,7 @@ typedef struct {
     const Field *options;
     size_t settings_size;
     bool computes;
+    bool checks_kernels; /* itself, so a GPU starts without the short check */
 
     /* Runs on every rank, and must fail on all of them or on none. */
     bool (*run)(const Session *session, const void *settings, Error *error);

@@ -14,6 +14,7 @@ typedef struct {
     const Session *session;
     const GenerateSettings *settings;
     Snapshot snapshot;
+    Recipe recipe;
     Model model;
     Tokenizer tokenizer;
     Tokens prompt;
@@ -80,28 +81,36 @@ static int64_t trained_length(const Curriculum *curriculum, int64_t steps)
     return longest;
 }
 
-static bool generation_prepare(Generation *generation, Error *error)
+static bool model_open(Generation *generation, Error *error)
 {
     const GenerateSettings *settings = generation->settings;
     const Session *session = generation->session;
     const World *world = session->world;
     Pool *pool = session->pool;
-    Recipe recipe;
     Numerics numerics;
     MeshShape shape;
     if (!snapshot_open(pool, settings->model, &generation->snapshot, error) ||
-        !recipe_read(pool, generation->snapshot.recipe, &recipe, error) ||
+        !recipe_read(pool, generation->snapshot.recipe, &generation->recipe, error) ||
         !model_from_config(pool, generation->snapshot.config, &generation->model, error) ||
-        !tokenizer_open(recipe.tokenizer, &generation->tokenizer, error) || !prompt_read(generation, error) ||
-        !numerics_choose(settings->numerics, session->backend, &numerics, error) ||
+        !tokenizer_open(generation->recipe.tokenizer, &generation->tokenizer, error) ||
+        !prompt_read(generation, error) ||
+        !numerics_choose(settings->numerics, world, session->backend, &numerics, error) ||
         !mesh_choose(settings, &generation->model, world->size, &shape, error))
         return false;
     generation->place =
         placement_create(pool, &generation->model, numerics, mesh_create(shape, world->rank, world->transport));
+    return true;
+}
+
+static bool generation_prepare(Generation *generation, Error *error)
+{
+    const GenerateSettings *settings = generation->settings;
+    const Session *session = generation->session;
     int64_t capacity = generation->prompt.count + settings->max_tokens;
-    if (!decoder_open(pool, world, &generation->place, session->backend, capacity, &generation->decoder, error))
+    if (!decoder_open(session->pool, session->world, &generation->place, session->backend, capacity,
+                      &generation->decoder, error))
         return false;
-    int64_t trained = trained_length(&recipe.curriculum, generation->snapshot.step);
+    int64_t trained = trained_length(&generation->recipe.curriculum, generation->snapshot.step);
     if (capacity > trained + 1)
         log_notice(session->log,
                    "the model was trained on %lld tokens at a time, so text beyond that length may be poor",
@@ -184,7 +193,9 @@ bool generate(const Session *session, const void *untyped, Error *error)
     Generation *generation = POOL_NEW(session->pool, Generation, 1);
     generation->session = session;
     generation->settings = untyped;
-    return world_agree(session->world, generation_prepare(generation, error), error) &&
+    return world_agree(session->world, model_open(generation, error), error) &&
+           mesh_connect(session->pool, session->world, session->backend, &generation->place.mesh, error) &&
+           world_agree(session->world, generation_prepare(generation, error), error) &&
            decoder_load(&generation->decoder, &generation->snapshot.checkpoint, error) &&
            generation_run(generation, error);
 }

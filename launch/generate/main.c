@@ -27,8 +27,8 @@ int main(int argc, char **argv)
     static const Program program = {
         .name = "minx-generate",
         .usage = "MODEL --prompt TEXT [OPTION]...",
-        .summary =
-            "Prints a model's continuation of a prompt, alone or under mpirun. Every layout gives the same tokens.",
+        .summary = "Prints a model's continuation of a prompt, alone or under mpirun. In exact numerics every layout "
+                   "gives the same tokens.",
         .examples = "  minx-generate runs/demo --prompt 'ROMEO:' --temperature 0.8\n"
                     "  mpirun -n 2 minx-generate runs/demo --ids 72,105 --tensor 2 --json\n",
         .options = options,

@@ -22,7 +22,7 @@ static const Field options[] = {
     {"--ranks", FIELD_INTEGER, offsetof(Settings, ranks), .least = 1, .most = 1e6, .placeholder = "N",
      .help = "with --dry-run: plan for this many ranks"},
     {"--memory", FIELD_SIZE, offsetof(Settings, memory), .placeholder = "SIZE",
-     .help = "what each rank may use, such as 16GiB (default: its share of the host's)"},
+     .help = "what each rank may use, such as 16GiB (default: its GPU's, or its share of the host's)"},
     {0},
 };
 
@@ -34,7 +34,7 @@ static bool dry_run(const Session *session, const Settings *settings, const Job 
         return false;
     if (plan_check_fits(plan, job, error))
         return true;
-    if (settings->ranks && !settings->memory)
+    if (settings->ranks && !settings->memory && !session->world->on_gpus)
         error_append(error, "; this shares one host among the ranks, so give --memory to plan for several");
     return false;
 }
@@ -45,6 +45,18 @@ static void training_begin(const Training *training)
     report_start(training);
 }
 
+/* --ranks shares this host's cores and memory among them, but gives each a GPU like this one. */
+static Resources resources_find(const Session *session, const Settings *settings)
+{
+    const World *world = session->world;
+    Resources resources = {.ranks = settings->ranks ? (int)settings->ranks : world->size};
+    double share = world->on_gpus ? 1.0 : (double)world->size / resources.ranks;
+    resources.uses_mpi = settings->ranks || world->transport;
+    resources.memory = settings->memory ? settings->memory : (int64_t)((double)world->device_memory * share);
+    resources.threads = (int)max_i64(1, (int64_t)((double)world_max(world, session->backend->threads) * share));
+    return resources;
+}
+
 static bool train(const Session *session, const void *untyped, Error *error)
 {
     const Settings *settings = untyped;
@@ -52,17 +64,13 @@ static bool train(const Session *session, const void *untyped, Error *error)
     if (settings->ranks && !settings->dry_run)
         return FAIL_INPUT(error, "--ranks goes with --dry-run; to train on %lld ranks, use mpirun -n %lld",
                           (long long)settings->ranks, (long long)settings->ranks);
-    Resources resources = {.ranks = settings->ranks ? (int)settings->ranks : world->size};
-    resources.uses_mpi = settings->ranks || world->transport;
-    resources.memory =
-        settings->memory ? settings->memory : (int64_t)((double)world->memory / resources.ranks * world->size);
-    resources.threads = (int)max_i64(1, world_max(world, session->backend->threads) * world->size / resources.ranks);
-
     Job *job = POOL_NEW(session->pool, Job, 1);
     Plan *plan = POOL_NEW(session->pool, Plan, 1);
     if (!job_load(session->pool, world, settings->recipe, settings->overrides, job, error) ||
-        !world_agree(world, plan_create(session->pool, job, session->backend, resources, plan, error), error))
+        !start_keep_numerics(world, job, error) ||
+        !plan_create(session->pool, world, job, session->backend, resources_find(session, settings), plan, error))
         return false;
+    job->recipe.numerics = plan->numerics.choice;
     if (settings->fork)
         job->recipe.fork = settings->fork;
     if (settings->dry_run)
@@ -84,7 +92,8 @@ int main(int argc, char **argv)
         .usage = "RECIPE [OPTION]...",
         .summary =
             "Trains a model, alone or under mpirun, and resumes from the newest checkpoint in the recipe's output.\n"
-            "The layout changes the speed, never the result. Ctrl-C, SIGUSR1 or SIGTERM saves and exits with 75.",
+            "In exact numerics the layout changes the speed, never the result.\n"
+            "Ctrl-C, SIGUSR1 or SIGTERM saves and exits with 75.",
         .examples = "  mpirun minx-train recipe.yaml\n"
                     "  mpirun -n 8 minx-train recipe.yaml --set parallel.tensor=2 --set parallel.pipeline=2\n"
                     "  minx-train recipe.yaml --dry-run --ranks 64 --memory 32GiB\n"

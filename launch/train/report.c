@@ -4,6 +4,7 @@
 
 #include "core/host.h"
 #include "core/json.h"
+#include "models/training/provenance.h"
 
 static const char *plural(int64_t count)
 {
@@ -33,11 +34,17 @@ void report_start(const Training *training)
     Pool pool = {0};
     const Job *job = training->job;
     const Backend *backend = training->backend;
-    int ranks = training->world->size;
-    log_notice(training->log, "%s parameters on %d rank%s of %d thread%s, %s kernels, %s numerics, %s a rank",
-               number_as_count(model_size(&job->model)).text, ranks, plural(ranks), backend->threads,
-               plural(backend->threads), backend->kernels_name, numerics_names[training->plan->numerics.choice],
-               number_as_size(training->plan->peak).text);
+    const World *world = training->world;
+    const char *workers = pool_format(&pool, "of %d thread%s, %s kernels", backend->threads, plural(backend->threads),
+                                      backend->kernels_name);
+    if (backend_is_gpu(backend))
+        workers = pool_format(&pool, "with %s%s", backend->model,
+                              world->size == 1 ? ""
+                              : world->linked  ? " and NCCL"
+                                               : " and MPI");
+    log_notice(training->log, "%s parameters on %d rank%s %s, %s numerics, %s a rank",
+               number_as_count(model_size(&job->model)).text, world->size, plural(world->size), workers,
+               numerics_names[training->plan->numerics.choice], number_as_size(training->plan->peak).text);
     log_notice(training->log, "%s", layout_text(&pool, &training->plan->parallel));
     for (int i = 0; i < job->recipe.data.names.count; i++) {
         const Source *source = &job->recipe.data.sources[i];
@@ -74,6 +81,7 @@ static json_t *plan_describe(const Job *job, const Plan *plan)
         json_array_append_new(memory, memory_describe(&plan->memory[stage]));
     json_t *object = json_object();
     json_object_set_new(object, "parallel", fields_write(parallel_fields, &plan->parallel));
+    json_object_set_new(object, "numerics", json_string(numerics_names[plan->numerics.choice]));
     json_object_set_new(object, "parameters", json_integer(model_size(&job->model)));
     json_object_set_new(object, "steps", json_integer(curriculum_steps(&job->recipe.curriculum)));
     json_object_set_new(object, "curriculum_hash", json_string(job->curriculum_hash.hex));
@@ -84,7 +92,9 @@ static json_t *plan_describe(const Job *job, const Plan *plan)
 
 void report_outcome(const Session *session, const Job *job, const Plan *plan, const Outcome *outcome)
 {
-    int64_t measured_peak = world_max(session->world, host_memory_peak());
+    const Backend *backend = session->backend;
+    int64_t measured_peak =
+        world_max(session->world, backend_is_gpu(backend) ? backend->memory_peak : host_memory_peak());
     int64_t steps = curriculum_steps(&job->recipe.curriculum);
     if (!session->json) {
         session_print(session, "%s at step %lld of %lld", outcome->step == steps ? "finished" : "stopped",
@@ -100,6 +110,7 @@ void report_outcome(const Session *session, const Job *job, const Plan *plan, co
         return;
     }
     json_t *result = plan_describe(job, plan);
+    json_object_set_new(result, "hardware", provenance_hardware(session->world, backend));
     json_object_set_new(result, "step", json_integer(outcome->step));
     json_object_set_new(result, "finished", json_boolean(outcome->step == steps));
     json_object_set_new(result, "diverged_steps", json_integer(outcome->diverged_steps));
@@ -114,25 +125,37 @@ void report_outcome(const Session *session, const Job *job, const Plan *plan, co
     session_print_json(session, result);
 }
 
-/* The best of a few square products, in FLOP/s for each thread. */
-static bool thread_rate_measure(Backend *backend, double *rate, Error *error)
+/* The time of the quickest of a few square products. */
+static bool product_time(Backend *backend, DType dtype, int64_t side, double *seconds, Error *error)
 {
-    enum { SIDE = 384 };
     Pool pool = {0};
     Arena arena;
-    Tensor shape = tensor_shape(DTYPE_F32, SIDE, SIDE);
+    Tensor shape = tensor_shape(dtype, side, side);
     bool ok = backend_reserve(&pool, backend, 2 * tensor_bytes(shape), &arena, error);
+    *seconds = INFINITY;
     if (ok) {
         Tensor zeros = arena_tensor(&arena, shape);
-        MatmulArgs args = {arena_tensor(&arena, shape), zeros, zeros, .depth = cut_axis_whole(SIDE)};
+        MatmulArgs args = {arena_tensor(&arena, shape), zeros, zeros, .depth = cut_axis_whole(side)};
         for (double start = clock_seconds(), before = start; before - start < 0.05; before = clock_seconds()) {
             kernel_matmul(backend, &args);
             backend_finish(backend, STREAM_COMPUTE);
-            *rate = fmax(*rate, 2.0 * SIDE * SIDE * SIDE / (clock_seconds() - before) / backend->threads);
+            *seconds = fmin(*seconds, clock_seconds() - before);
         }
     }
     pool_free(&pool);
     return ok;
+}
+
+/* In FLOP/s for each thread, from a product that is large enough to occupy the device. */
+static bool thread_rate_measure(Backend *backend, DType dtype, double *rate, Error *error)
+{
+    double seconds = 0.0;
+    for (int64_t side = 384; seconds < 4e-4 && side < 8192; side *= 2) {
+        if (!product_time(backend, dtype, side, &seconds, error))
+            return false;
+        *rate = 2.0 * (double)(side * side * side) / seconds / backend->threads;
+    }
+    return true;
 }
 
 static void memory_print(const Session *session, const Plan *plan)
@@ -157,7 +180,8 @@ bool report_plan(const Session *session, const Job *job, const Plan *plan, Error
 {
     Resources resources = plan->resources;
     double rate = 0.0;
-    if (!world_agree(session->world, thread_rate_measure(session->backend, &rate, error), error))
+    if (!world_agree(session->world, thread_rate_measure(session->backend, plan->numerics.activation, &rate, error),
+                     error))
         return false;
     const Curriculum *curriculum = &job->recipe.curriculum;
     double speed = (double)curriculum_tokens(curriculum, 1) / plan->step_flops * rate * resources.threads;
@@ -179,7 +203,11 @@ bool report_plan(const Session *session, const Job *job, const Plan *plan, Error
     memory_print(session, plan);
     session_print(session, "projected  at most %s tokens/s, so at least %s\n",
                   number_as_count((int64_t)ceil(speed)).text, number_as_duration((double)tokens / speed).text);
-    session_print(session, "           (matrix products alone, on %d rank%s of %d thread%s like this machine's)\n",
-                  resources.ranks, plural(resources.ranks), resources.threads, plural(resources.threads));
+    const char *each = backend_is_gpu(session->backend)
+                           ? pool_format(session->pool, "with %s", session->backend->model)
+                           : pool_format(session->pool, "of %d thread%s like this machine's", resources.threads,
+                                         plural(resources.threads));
+    session_print(session, "           (matrix products alone, in %s numerics on %d rank%s %s)\n",
+                  numerics_names[plan->numerics.choice], resources.ranks, plural(resources.ranks), each);
     return true;
 }

@@ -41,8 +41,9 @@ static void chunk_forward(Decoder *decoder, Tokens tokens)
     inputs->keys = inputs_upload_segments(backend, &flight->arena, &decoder->segment, 1, decoder->length);
     inputs->keys.pages = decoder->pages;
     inputs->keys.page_rows = DECODER_PAGE_ROWS;
-    flight_forward(&decoder->pass, flight, &decoder->work, NO_UNIT);
-    ticket_wait(&flight->sent);
+    Relay relay = {0};
+    flight_forward(&decoder->pass, flight, &decoder->work, &relay, NO_UNIT);
+    pipeline_flush(&relay);
     backend_finish(backend, STREAM_COMPUTE);
 }
 
@@ -72,12 +73,12 @@ bool decoder_open(Pool *pool, const World *world, const Placement *place, Backen
     chunk_forward(&trace, chunk);
 
     int64_t bytes = block.peak + trace.flight.arena.peak + trace.work.peak;
-    if (bytes > world->memory)
+    if (bytes > world->device_memory)
         return FAIL_INPUT(error,
                           "the model with room for %s tokens needs %s on a rank, which has %s; ask for fewer tokens or "
                           "use more hosts",
                           number_as_count(capacity).text, number_as_size(bytes).text,
-                          number_as_size(world->memory).text);
+                          number_as_size(world->device_memory).text);
     if (!backend_reserve(pool, backend, bytes, &block, error))
         return false;
     *decoder = (Decoder){world, {.place = place, .backend = backend, .purpose = PURPOSE_PREDICT}, .capacity = capacity};

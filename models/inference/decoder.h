@@ -25,7 +25,7 @@ typedef struct {
     Segment segment;
 } Decoder;
 
-/* Room for `capacity` tokens, which it refuses if that needs more than the world's memory. The weights are left to be
+/* Room for `capacity` tokens, which it refuses if that needs more than the devices' memory. The weights are left to be
  * loaded. Free the pool on every rank at once. */
 MUST_CHECK bool decoder_open(Pool *pool, const World *world, const Placement *place, Backend *backend, int64_t capacity,
                              Decoder *decoder, Error *error);

@@ -50,6 +50,7 @@ static AttentionArgs attention_args(Pass *pass, const Record *record, bool backw
         .head_size = heads->head_size,
         .scale = (float)(1.0 / sqrt((double)heads->head_size)),
         .causal = self,
+        .window = self ? heads->window : 0,
     };
     args.workspace =
         arena_take(pass->arena, pass->backend->kernels.attention_workspace(pass->backend, &args, backward));

@@ -11,7 +11,6 @@ Flight flight_create(Pool *pool, const Placement *place, Arena arena, bool keeps
 
 void flight_reset(Flight *flight)
 {
-    ticket_wait(&flight->sent);
     flight->arena.used = 0;
     flight->inputs = (Inputs){0};
 }
@@ -35,8 +34,7 @@ static Boundary arrival_shapes(const Pass *pass)
 {
     Backend tracing = backend_tracing(pass->backend);
     Arena arena = arena_measuring();
-    Pass trace = {
-        .inputs = pass->inputs, .place = pass->place, .backend = &tracing, .purpose = pass->purpose, .arena = &arena};
+    Pass trace = {pass->inputs, pass->place, &tracing, pass->purpose, .arena = &arena};
     Boundary boundary = {0};
     for (int unit = 0; unit < pass->place->units.first; unit++)
         boundary = unit_forward(&trace, unit, boundary);
@@ -54,18 +52,16 @@ static void unit_run(Pass *pass, Flight *flight, Arena *work, int unit)
     flight->boundaries[index + 1] = keeps ? out : boundary_copy(pass->backend, &flight->arena, &out);
 }
 
-void flight_forward(Pass *pass, Flight *flight, Arena *work, int next_unit)
+void flight_forward(Pass *pass, Flight *flight, Arena *work, Relay *relay, int next_unit)
 {
     const Mesh *mesh = &pass->place->mesh;
     Range units = pass->place->units;
     bool has_rows = flight->inputs.ids.rows > 0;
     pass->inputs = &flight->inputs;
     weights_prefetch(pass, (int)units.first, NO_UNIT);
-    if (has_rows && mesh->pipeline.index > 0) {
-        Boundary shapes = arrival_shapes(pass);
-        flight->boundaries[0] = boundary_take(&flight->arena, &shapes);
-        pipeline_receive(mesh, pass->backend, FORWARD, &flight->boundaries[0]);
-    }
+    Boundary shapes = has_rows && mesh->pipeline.index > 0 ? arrival_shapes(pass) : (Boundary){0};
+    flight->boundaries[0] = boundary_take(&flight->arena, &shapes);
+    pipeline_receive(relay, mesh, pass->backend, FORWARD, &flight->boundaries[0]);
     for (int unit = (int)units.first; unit < range_end(units); unit++) {
         weights_prefetch(pass, unit, unit + 1 < range_end(units) ? unit + 1 : next_unit);
         if (has_rows)
@@ -73,5 +69,5 @@ void flight_forward(Pass *pass, Flight *flight, Arena *work, int next_unit)
         weights_release(pass, unit);
     }
     if (has_rows && !axis_is_last(mesh->pipeline))
-        flight->sent = pipeline_send(mesh, pass->backend, FORWARD, &flight->boundaries[units.count]);
+        pipeline_send(relay, mesh, pass->backend, FORWARD, &flight->boundaries[units.count]);
 }

@@ -11,17 +11,16 @@ typedef struct {
     Inputs inputs;        /* without rows for an empty micro-batch, which only keeps step with the other data ranks */
     Boundary *boundaries; /* before each of this rank's units, and after the last */
     Tape *tapes;          /* for each unit; NULL if none are kept, and only boundaries stay in the arena */
-    Ticket sent;
 } Flight;
 
 Flight flight_create(Pool *pool, const Placement *place, Arena arena, bool keeps_tapes);
 
-/* Empties the arena, once the next stage has the last results. The caller then sets the inputs. */
+/* Empties the arena. The caller then sets the inputs. */
 void flight_reset(Flight *flight);
 
 /* Receives from the stage before, runs this rank's units and sends on. `work` is for what is not kept. `next_unit`
  * will be needed afterwards, and its weights are fetched meanwhile. */
-void flight_forward(Pass *pass, Flight *flight, Arena *work, int next_unit);
+void flight_forward(Pass *pass, Flight *flight, Arena *work, Relay *relay, int next_unit);
 
 /* Fetches a unit's weights, and behind them those of the next. */
 void weights_prefetch(const Pass *pass, int unit, int next_unit);

@@ -4,12 +4,13 @@
 #include "models/nn/tape.h"
 #include "parallel/tensor.h"
 
-enum { CHUNK_LOGITS = 2 * MIB };
+/* Tensor cores and wide loads need rows that start on 16 bytes, whatever the vocabulary. */
+enum { LOGIT_ROW_MULTIPLE = 8 };
 
 /* Whole sequences, or whole blocks of one. */
-static Range chunk_at(Tensor x, int64_t row, int64_t vocabulary)
+static Range chunk_at(const Pass *pass, Tensor x, int64_t row, int64_t vocabulary)
 {
-    int64_t most = max_i64(1, CHUNK_LOGITS / vocabulary / BLOCK_ROWS) * BLOCK_ROWS;
+    int64_t most = max_i64(1, pass->chunk_logits / vocabulary / BLOCK_ROWS) * BLOCK_ROWS;
     if (x.length <= most)
         return range_piece(x.rows, row, most / x.length * x.length);
     return (Range){row, min_i64(most, x.length - row % x.length)};
@@ -19,7 +20,8 @@ static Range chunk_at(Tensor x, int64_t row, int64_t vocabulary)
 static Tensor chunk_loss(Pass *pass, Tensor x, Tensor targets, Parameter weight, bool wants_gradient)
 {
     CutAxis vocabulary = parameter_rows(placement_spec(pass->place, weight), pass->place->leaves);
-    Tensor logits = pass_take(pass, x, cut_axis_size(&vocabulary));
+    Range ids = {0, cut_axis_size(&vocabulary)};
+    Tensor logits = tensor_columns(pass_take(pass, x, round_up(ids.count, LOGIT_ROW_MULTIPLE)), ids);
     Tensor maxima = pass_take_floats(pass, x, 1);
     Tensor totals = pass_take_floats(pass, x, 2);
 
@@ -45,7 +47,7 @@ static void loss_run(Pass *pass, Tensor x, Parameter weight, Tensor d_x)
 {
     int64_t used = pass->arena->used;
     for (Range chunk = {0}; range_end(chunk) < x.rows; pass->arena->used = used) {
-        chunk = chunk_at(x, range_end(chunk), placement_spec(pass->place, weight)->parts[0].rows);
+        chunk = chunk_at(pass, x, range_end(chunk), placement_spec(pass->place, weight)->parts[0].rows);
         Tensor rows = tensor_rows(x, chunk);
         Tensor d_logits = chunk_loss(pass, rows, tensor_rows(pass->inputs->targets, chunk), weight, d_x.data != NULL);
         if (d_x.data) {

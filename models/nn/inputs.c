@@ -52,7 +52,8 @@ static void features_upload(Backend *backend, Arena *arena, const Batch *batch, 
     inputs->feature_keys = inputs_upload_segments(backend, arena, segments, sequences.count, keys);
 }
 
-Inputs inputs_upload(Backend *backend, Arena *arena, const Batch *batch, Range sequences, Segment *segments)
+Inputs inputs_upload(Backend *backend, Arena *arena, const Batch *batch, Range sequences, DType activation,
+                     Segment *segments)
 {
     int64_t length = batch->shape.length;
     Tensor shape = tensor_shape(DTYPE_I32, length, 1);
@@ -67,5 +68,10 @@ Inputs inputs_upload(Backend *backend, Arena *arena, const Batch *batch, Range s
     inputs.keys = inputs_upload_segments(backend, arena, segments, documents, length);
     if (batch->shape.feature_length)
         features_upload(backend, arena, batch, sequences, backend->tracing ? NULL : segments + documents, &inputs);
+    if (batch->shape.feature_length && activation != DTYPE_F32) {
+        Tensor floats = inputs.features;
+        inputs.features = arena_tensor(arena, tensor_shape_like(floats, activation, floats.columns));
+        kernel_copy(backend, &(CopyArgs){.to = inputs.features, .from = floats});
+    }
     return inputs;
 }

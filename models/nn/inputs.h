@@ -27,4 +27,5 @@ int64_t inputs_most_segments(BatchShape shape);
 
 /* Uploads some sequences of a batch, using `segments` as host room for theirs. While tracing, only the batch's shape
  * is read, and room is taken for the most segments. */
-Inputs inputs_upload(Backend *backend, Arena *arena, const Batch *batch, Range sequences, Segment *segments);
+Inputs inputs_upload(Backend *backend, Arena *arena, const Batch *batch, Range sequences, DType activation,
+                     Segment *segments);

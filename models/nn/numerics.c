@@ -4,9 +4,15 @@ const char *const numerics_names[] = {"auto", "exact", "fast", NULL};
 
 const Numerics exact_numerics = {NUMERICS_EXACT, .activation = DTYPE_F32, .weight = DTYPE_F32, .gradient = DTYPE_I64};
 
-bool numerics_choose(NumericsChoice choice, const Backend *backend, Numerics *numerics, Error *error)
+const Numerics fast_numerics = {NUMERICS_FAST, .activation = DTYPE_BF16, .weight = DTYPE_BF16, .gradient = DTYPE_F32};
+
+bool numerics_choose(NumericsChoice choice, const World *world, const Backend *backend, Numerics *numerics,
+                     Error *error)
 {
-    *numerics = exact_numerics;
-    return choice != NUMERICS_FAST ||
-           FAIL_INPUT(error, "fast needs a GPU and this device is %s; use exact or auto", backend->device_name);
+    bool fast = choice == NUMERICS_FAST || (choice == NUMERICS_AUTO && world->on_gpus);
+    *numerics = fast ? fast_numerics : exact_numerics;
+    if (fast && !world->on_gpus)
+        return FAIL_INPUT(error, "fast needs a GPU for every rank; use exact");
+    return !fast || !backend->without_fast ||
+           FAIL_INPUT(error, "fast cannot run, since %s; or use exact", backend->without_fast);
 }

@@ -1,7 +1,7 @@
 /* The numerics policy: the one place that says in which types a model computes. */
 #pragma once
 
-#include "kernels/backend.h"
+#include "parallel/world.h"
 
 typedef enum {
     NUMERICS_AUTO,
@@ -12,10 +12,13 @@ typedef enum {
 extern const char *const numerics_names[];
 
 typedef struct {
-    NumericsChoice choice; /* never auto */
-    DType activation, weight, gradient;
+    NumericsChoice choice;              /* never auto */
+    DType activation, weight, gradient; /* the optimizer keeps weights and moments in floats, whatever these are */
 } Numerics;
 
 extern const Numerics exact_numerics;
+extern const Numerics fast_numerics;
 
-MUST_CHECK bool numerics_choose(NumericsChoice choice, const Backend *backend, Numerics *numerics, Error *error);
+/* `auto` is fast if every rank has a GPU. */
+MUST_CHECK bool numerics_choose(NumericsChoice choice, const World *world, const Backend *backend, Numerics *numerics,
+                                Error *error);

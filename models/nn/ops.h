@@ -37,6 +37,7 @@ Residual nn_add_rms_norm(Pass *pass, Tensor x, Tensor addend, Norm norm);
 typedef struct {
     int64_t heads, kv_heads, head_size;
     bool rotary;
+    int64_t window; /* the most keys that self-attention sees; 0 for all */
 } Heads;
 
 /* Causal attention within each document, from a fused projection [Q, K, V] that nothing else reads. */

@@ -24,6 +24,7 @@ struct Pass {
     const GradientSink *sinks; /* for each parameter; NULL unless training */
     GradientSink loss;
     float loss_scale;
+    int64_t chunk_logits; /* how many the loss may hold at once, though never fewer than a block's */
 
     int unit;
     Arena *arena;

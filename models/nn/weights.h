@@ -15,7 +15,7 @@ struct Weights {
     Tensor (*acquire)(Weights *weights, int unit, Parameter parameter, Range rows);
     void (*release)(Weights *weights, int unit);
 
-    /* For each parameter, the rows that this rank loads, updates and saves. Change them only between `settle`, which
+    /* For each parameter, the rows that this rank looks after. Change them only between `settle`, which
      * waits for every transfer, and `publish`, which makes the change known. */
     Tensor *shards;
     void (*settle)(Weights *weights);

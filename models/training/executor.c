@@ -22,14 +22,15 @@ static void micro_batch_forward(Executor *executor, const Batch *batch, int64_t 
         executor->segments ? executor->segments + sequences.first * inputs_most_segments(batch->shape) : NULL;
     flight_reset(flight);
     if (sequences.count)
-        flight->inputs = inputs_upload(pass->backend, &flight->arena, batch,
-                                       (Range){share.first + sequences.first, sequences.count}, segments);
-    flight_forward(pass, flight, &executor->work, next_unit);
+        flight->inputs =
+            inputs_upload(pass->backend, &flight->arena, batch, (Range){share.first + sequences.first, sequences.count},
+                          pass->place->numerics.activation, segments);
+    flight_forward(pass, flight, &executor->work, &executor->relay, next_unit);
 }
 
 static Arena *carry_take(Executor *executor, int64_t boundary)
 {
-    Arena *carry = &executor->carry[boundary % 2];
+    Arena *carry = &executor->carry[boundary ? boundary % 2 : CARRY_RETURNED];
     carry->used = 0;
     return carry;
 }
@@ -55,25 +56,22 @@ static void micro_batch_backward(Executor *executor, int64_t micro_batch, int ne
     Flight *flight = flight_of(executor, micro_batch);
     bool has_rows = flight->inputs.ids.rows > 0;
     pass->inputs = &flight->inputs;
-    ticket_wait(&executor->returned);
-
     Boundary gradient = {0};
-    if (has_rows && !axis_is_last(mesh->pipeline)) {
+    if (has_rows && !axis_is_last(mesh->pipeline))
         gradient = boundary_take(carry_take(executor, units.count), &flight->boundaries[units.count]);
-        pipeline_receive(mesh, pass->backend, BACKWARD, &gradient);
-    }
+    pipeline_receive(&executor->relay, mesh, pass->backend, BACKWARD, &gradient);
     for (int unit = (int)range_end(units) - 1; unit >= units.first; unit--) {
         weights_prefetch(pass, unit, unit > units.first ? unit - 1 : next_unit);
         if (executor->gradients)
             gradients_begin_unit(executor->gradients, unit);
         if (has_rows)
             gradient = unit_run_backward(executor, flight, unit, &gradient);
-        if (has_rows && unit == units.first && mesh->pipeline.index > 0)
-            executor->returned = pipeline_send(mesh, pass->backend, BACKWARD, &gradient);
         if (executor->gradients)
             gradients_end_unit(executor->gradients, unit, micro_batch == micro_batch_count(executor) - 1);
         weights_release(pass, unit);
     }
+    if (has_rows && mesh->pipeline.index > 0)
+        pipeline_send(&executor->relay, mesh, pass->backend, BACKWARD, &gradient);
 }
 
 static int64_t batch_blocks(BatchShape shape)
@@ -86,13 +84,6 @@ static void pass_begin(Executor *executor, Purpose purpose, const Batch *batch, 
     executor->pass.purpose = purpose;
     executor->pass.loss_scale = loss_scale;
     executor->pass.loss.limit = gradient_limit(batch_blocks(batch->shape));
-}
-
-static void sends_finish(Executor *executor)
-{
-    ticket_wait(&executor->returned);
-    for (int64_t i = 0; i < executor->schedule.in_flight; i++)
-        ticket_wait(&executor->flights[i].sent);
 }
 
 void executor_train(Executor *executor, const Batch *batch, float loss_scale)
@@ -111,7 +102,7 @@ void executor_train(Executor *executor, const Batch *batch, float loss_scale)
         else
             micro_batch_backward(executor, action->micro_batch, next_unit);
     }
-    sends_finish(executor);
+    pipeline_flush(&executor->relay);
 }
 
 void executor_evaluate(Executor *executor, const Batch *batch, float loss_scale)
@@ -120,18 +111,18 @@ void executor_evaluate(Executor *executor, const Batch *batch, float loss_scale)
     pass_begin(executor, PURPOSE_EVALUATE, batch, loss_scale);
     for (int64_t i = 0; i < count; i++)
         micro_batch_forward(executor, batch, i, i + 1 < count ? (int)executor->pass.place->units.first : NO_UNIT);
-    sends_finish(executor);
+    pipeline_flush(&executor->relay);
 }
 
 static Executor executor_create(Pool *pool, const Placement *place, Backend *backend, Workload workload,
                                 int64_t micro_batches)
 {
     Executor executor = {
-        .pass = {.place = place, .backend = backend},
+        .pass = {.place = place, .backend = backend, .chunk_logits = workload.chunk_logits},
         .schedule = schedule_1f1b(pool, place->mesh.pipeline, micro_batches),
         .recomputed = POOL_NEW(pool, Tape, 1),
         .work = arena_measuring(),
-        .carry = {arena_measuring(), arena_measuring()},
+        .carry = {arena_measuring(), arena_measuring(), arena_measuring()},
     };
     executor.flights = POOL_NEW(pool, Flight, executor.schedule.in_flight);
     for (int64_t i = 0; i < executor.schedule.in_flight; i++)
@@ -167,8 +158,11 @@ ExecutorSize executor_measure(const Placement *place, const Backend *backend, Wo
     size.table_bytes = table.peak;
     size.flight_bytes = trace.flights[0].arena.peak;
     size.work_bytes = trace.work.peak;
-    size.carry_bytes = max_i64(trace.carry[0].peak, trace.carry[1].peak);
-    size.device_bytes = size.flights * size.flight_bytes + size.work_bytes + 2 * size.carry_bytes + size.table_bytes;
+    size.device_bytes = size.flights * size.flight_bytes + size.work_bytes + size.table_bytes;
+    for (int i = 0; i < CARRIES; i++) {
+        size.carry_bytes[i] = trace.carry[i].peak;
+        size.device_bytes += size.carry_bytes[i];
+    }
     size.host_bytes = segment_count(place, workload.shape) * (int64_t)sizeof(Segment) +
                       (workload.recompute ? 0 : size.flights * place->units.count * (int64_t)sizeof(Tape));
     pool_free(&pool);
@@ -186,8 +180,8 @@ bool executor_open(Pool *pool, TrainState *state, Workload workload, Executor *e
     for (int64_t i = 0; i < size.flights; i++)
         executor->flights[i].arena = arena_split(&block, size.flight_bytes);
     executor->work = arena_split(&block, size.work_bytes);
-    executor->carry[0] = arena_split(&block, size.carry_bytes);
-    executor->carry[1] = arena_split(&block, size.carry_bytes);
+    for (int i = 0; i < CARRIES; i++)
+        executor->carry[i] = arena_split(&block, size.carry_bytes[i]);
     executor->segments = POOL_NEW(pool, Segment, segment_count(place, workload.shape));
     executor->gradients = &state->gradients;
 

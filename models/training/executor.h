@@ -6,16 +6,20 @@
 #include "models/training/state.h"
 #include "parallel/schedule.h"
 
+/* The gradients that enter and leave a unit, and those on their way to the stage before. */
+enum { CARRY_RETURNED = 2, CARRIES };
+
 typedef struct {
     BatchShape shape;
     int64_t micro_batch; /* the most sequences in one */
     bool recompute;
+    int64_t chunk_logits; /* as in a pass */
 } Workload;
 
 typedef struct {
     int64_t micro_batches; /* the same on every rank, since ranks that share weights must keep step */
     int64_t flights;
-    int64_t flight_bytes, work_bytes, carry_bytes, table_bytes;
+    int64_t flight_bytes, work_bytes, carry_bytes[CARRIES], table_bytes;
     int64_t device_bytes, host_bytes;
     double flops; /* of the largest micro-batch */
 } ExecutorSize;
@@ -27,8 +31,8 @@ typedef struct {
     Flight *flights;
     Tape *recomputed; /* the tape of a unit that is run again */
     Arena work;
-    Arena carry[2]; /* the gradients that enter and leave a unit */
-    Ticket returned;
+    Arena carry[CARRIES];
+    Relay relay;
     Segment *segments; /* host room, for each of this rank's sequences */
 } Executor;
 

@@ -121,7 +121,7 @@ void gradients_end_unit(Gradients *gradients, int unit, bool last_micro_batch)
             continue;
         Tensor whole = gradients->sinks[parameter.index].sums;
         Tensor inbox = arena_tensor(&gradients->inbox, data_inbox_shape(&place->mesh, whole));
-        data_scatter(exchange, &place->mesh, whole, inbox);
+        inbox = data_scatter(exchange, &place->mesh, whole, inbox);
         gradients->deliveries[gradients->delivery_count++] = (Delivery){parameter, whole, inbox};
     }
     gradients->ticket = exchange_start(exchange);

@@ -7,11 +7,18 @@ enum {
     PREFERRED_MICRO_BATCH_TOKENS = 1024,
     /* More threads need more sequences, since attention gives each a head of one. */
     PREFERRED_THREAD_TOKENS = 512,
+    /* A GPU needs far more rows to fill it. Each chunk of logits also rereads the head's whole gradient. */
+    GPU_MICRO_BATCH_TOKENS = 16384,
+    CPU_CHUNK_LOGITS = 2 * MIB,
+    GPU_CHUNK_LOGITS = 1 * GIB,
     /* A pipeline of P stages idles for P - 1 micro-batches a step, so each stage should have several. */
     MICRO_BATCHES_PER_STAGE = 4,
     /* Resident memory beyond what MINX takes itself, measured on Debian 12. */
     PROCESS_BYTES = 16 * MIB,
     MPI_BYTES = 10 * MIB,
+    /* Allowances on a GPU, for kernels that are loaded on first use and for each link's buffers. */
+    GPU_PROCESS_BYTES = 512 * MIB,
+    GPU_LINK_BYTES = 1 * GIB,
 };
 
 static bool recipe_refuse(const Recipe *recipe, const char *key, Error *error)
@@ -65,8 +72,9 @@ static bool mesh_check(const Job *job, MeshShape shape, int ranks, Error *error)
     return recipe_refuse(recipe, "parallel", error);
 }
 
-static Workload workload_choose(const Recipe *recipe, const Parallel *parallel, const Stage *stage, int64_t most_tokens)
+static Workload workload_choose(const Recipe *recipe, const Plan *plan, const Stage *stage, int64_t most_tokens)
 {
+    const Parallel *parallel = &plan->parallel;
     int64_t share = divide_up(stage->batch_size, parallel->ranks.data);
     int64_t most = recipe->parallel.micro_batch;
     if (most == AUTOMATIC) {
@@ -74,7 +82,9 @@ static Workload workload_choose(const Recipe *recipe, const Parallel *parallel, 
         most = max_i64(1, min_i64(most_tokens / stage->sequence_length, divide_up(share, fewest)));
         most = divide_up(share, divide_up(share, most));
     }
-    return (Workload){stage_shape(stage, &recipe->data), min_i64(most, share), parallel->recompute == RECOMPUTE_FULL};
+    return (Workload){stage_shape(stage, &recipe->data), min_i64(most, share), parallel->recompute == RECOMPUTE_FULL,
+                      plan->world->on_gpus ? most_tokens * GPU_CHUNK_LOGITS / GPU_MICRO_BATCH_TOKENS
+                                           : CPU_CHUNK_LOGITS};
 }
 
 int64_t memory_plan_total(const MemoryPlan *memory)
@@ -84,6 +94,16 @@ int64_t memory_plan_total(const MemoryPlan *memory)
            memory->process;
 }
 
+static int64_t process_bytes(const Backend *backend, const Plan *plan)
+{
+    MeshShape ranks = plan->parallel.ranks;
+    int64_t links = (ranks.data > 1) + (ranks.tensor > 1) + (ranks.pipeline > 1);
+    if (backend_is_gpu(backend))
+        return GPU_PROCESS_BYTES + links * GPU_LINK_BYTES;
+    return PROCESS_BYTES + (plan->resources.uses_mpi ? MPI_BYTES : 0) +
+           backend->threads * backend->kernels.scratch_bytes;
+}
+
 static MemoryPlan rank_measure(const Job *job, const Backend *backend, Plan *plan, int rank)
 {
     Pool pool = {0};
@@ -91,13 +111,14 @@ static MemoryPlan rank_measure(const Job *job, const Backend *backend, Plan *pla
     Placement place = placement_create(&pool, &job->model, plan->numerics, mesh_create(ranks, rank, NULL));
     MemoryPlan memory = {
         .state = state_measure(&place, backend, plan->parallel.shard),
-        .process = PROCESS_BYTES + (plan->resources.uses_mpi ? MPI_BYTES : 0) +
-                   backend->threads * backend->kernels.scratch_bytes,
+        .process = process_bytes(backend, plan),
     };
+    int64_t on_host = !backend_is_gpu(backend);
     for (int i = 0; i < job->recipe.curriculum.count; i++) {
         ExecutorSize size = executor_measure(&place, backend, plan->workloads[i]);
-        memory.activations = max_i64(memory.activations, size.device_bytes + size.host_bytes);
-        memory.data = max_i64(memory.data, dataset_bytes(&job->recipe.data) + batch_bytes(plan->workloads[i].shape));
+        memory.activations = max_i64(memory.activations, size.device_bytes + on_host * size.host_bytes);
+        memory.data =
+            max_i64(memory.data, on_host * (dataset_bytes(&job->recipe.data) + batch_bytes(plan->workloads[i].shape)));
         double flops = size.flops * (double)(size.micro_batches + ranks.pipeline - 1);
         if (i == 0 && flops > plan->step_flops)
             plan->step_flops = flops;
@@ -106,13 +127,17 @@ static MemoryPlan rank_measure(const Job *job, const Backend *backend, Plan *pla
     return memory;
 }
 
-/* Gives the sum of the stages' micro-batches, which falls whenever one of them does. */
-static int64_t workloads_choose(const Recipe *recipe, Plan *plan, int64_t most_tokens)
+/* Gives the sum of the stages' micro-batches and chunks, which falls whenever one of them does. */
+static int64_t workloads_choose(const Job *job, Plan *plan, int64_t most_tokens)
 {
+    const Recipe *recipe = &job->recipe;
     int64_t sum = 0;
     for (int i = 0; i < recipe->curriculum.count; i++) {
-        plan->workloads[i] = workload_choose(recipe, &plan->parallel, &recipe->curriculum.stages[i], most_tokens);
-        sum += plan->workloads[i].micro_batch;
+        plan->workloads[i] = workload_choose(recipe, plan, &recipe->curriculum.stages[i], most_tokens);
+        Workload *workload = &plan->workloads[i];
+        int64_t logits = workload->micro_batch * workload->shape.length * job->model.vocabulary;
+        int64_t chunk = min_i64(logits, max_i64(workload->chunk_logits, BLOCK_ROWS * job->model.vocabulary));
+        sum += workload->micro_batch + chunk;
     }
     plan->parallel.micro_batch = plan->workloads[0].micro_batch;
     return sum;
@@ -133,14 +158,17 @@ static void plan_measure(const Job *job, const Backend *backend, Plan *plan)
         }
         plan->peak = max_i64(plan->peak, memory_plan_total(&plan->memory[stage]));
     }
+    plan->peak = world_max(plan->world, plan->peak);
 }
 
 /* Shrinks the micro-batches until the plan fits or they can shrink no more. */
 static bool plan_shrink(const Job *job, const Backend *backend, Plan *plan)
 {
-    int64_t preferred = max_i64(PREFERRED_MICRO_BATCH_TOKENS, PREFERRED_THREAD_TOKENS * backend->threads);
+    int64_t preferred = plan->world->on_gpus
+                            ? GPU_MICRO_BATCH_TOKENS
+                            : max_i64(PREFERRED_MICRO_BATCH_TOKENS, PREFERRED_THREAD_TOKENS * backend->threads);
     for (int64_t tokens = preferred, measured = 0; tokens > 0; tokens /= 2) {
-        int64_t size = workloads_choose(&job->recipe, plan, tokens);
+        int64_t size = workloads_choose(job, plan, tokens);
         if (size != measured)
             plan_measure(job, backend, plan);
         if (plan_fits(plan))
@@ -176,18 +204,20 @@ static void plan_search(const Job *job, const Backend *backend, Plan *plan)
         }
     }
     plan->parallel = smallest;
-    workloads_choose(&job->recipe, plan, 1);
+    workloads_choose(job, plan, 1);
     plan_measure(job, backend, plan);
 }
 
-bool plan_create(Pool *pool, const Job *job, const Backend *backend, Resources resources, Plan *plan, Error *error)
+bool plan_create(Pool *pool, const World *world, const Job *job, const Backend *backend, Resources resources,
+                 Plan *plan, Error *error)
 {
     const Recipe *recipe = &job->recipe;
     *plan = (Plan){.parallel = {mesh_choose(recipe->parallel.ranks, &job->model, resources.ranks), .context = 1},
-                   .resources = resources};
-    if (!numerics_choose(recipe->numerics, backend, &plan->numerics, error)) {
-        node_blame(node_get(recipe->root, "numerics"), error);
-        return false;
+                   .resources = resources,
+                   .world = world};
+    if (!world_agree(world, numerics_choose(recipe->numerics, world, backend, &plan->numerics, error), error)) {
+        error_prefix(error, "numerics: ");
+        return recipe_refuse(recipe, "numerics", error);
     }
     if (!mesh_check(job, plan->parallel.ranks, resources.ranks, error))
         return false;

@@ -5,7 +5,7 @@
 #include "models/training/executor.h"
 #include "models/training/job.h"
 
-/* Of one rank. */
+/* Of one rank, on its device. With a GPU the data stays on the host, and is not counted. */
 typedef struct {
     StateBytes state;
     int64_t activations;
@@ -13,7 +13,7 @@ typedef struct {
     int64_t process; /* code, libraries and threads */
 } MemoryPlan;
 
-/* Every rank must plan with the same resources, so that all reach the same plan. */
+/* The same on every rank. */
 typedef struct {
     int ranks;
     int threads;    /* of each rank */
@@ -27,13 +27,15 @@ typedef struct {
     Workload *workloads; /* for each stage of the curriculum */
     MemoryPlan *memory;  /* for each pipeline stage, of its neediest rank */
     Resources resources;
+    const World *world;
     int64_t peak;
     double step_flops; /* along the slowest path through a step of the first stage, with the pipeline's idle time */
 } Plan;
 
-/* Refuses a layout that the ranks or the model rule out. If nothing fits in memory, gives the smallest plan. */
-MUST_CHECK bool plan_create(Pool *pool, const Job *job, const Backend *backend, Resources resources, Plan *plan,
-                            Error *error);
+/* Collective, so that ranks on different devices reach one plan. Refuses a layout that the ranks or the model rule out.
+ * If nothing fits in memory, gives the smallest plan. */
+MUST_CHECK bool plan_create(Pool *pool, const World *world, const Job *job, const Backend *backend, Resources resources,
+                            Plan *plan, Error *error);
 
 static inline bool plan_fits(const Plan *plan)
 {

@@ -21,6 +21,9 @@ json_t *provenance_hardware(const World *world, const Backend *backend)
     json_t *hardware = json_pack("{s:s,s:o,s:s,s:i,s:i}", "device", backend->device_name, "processor",
                                  json_text(host_processor(&pool)), "kernels", backend->kernels_name, "ranks",
                                  world->size, "threads", backend->threads);
+    if (backend_is_gpu(backend))
+        json_object_update_new(hardware, json_pack("{s:o,s:s,s:s}", "gpu", json_text(backend->model), "libraries",
+                                                   backend->libraries, "collectives", world->linked ? "nccl" : "mpi"));
     pool_free(&pool);
     return hardware;
 }

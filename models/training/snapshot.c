@@ -11,6 +11,7 @@ static const Field snapshot_fields[] = {
     {"updates", FIELD_INTEGER, offsetof(Snapshot, updates), .required = true, .most = 1e18},
     {"diverged_in_a_row", FIELD_INTEGER, offsetof(Snapshot, diverged_in_a_row), .required = true, .most = 1e15},
     {"fingerprint", FIELD_TEXT, offsetof(Snapshot, fingerprint), .required = true},
+    {"numerics", FIELD_CHOICE, offsetof(Snapshot, numerics), .required = true, .choices = numerics_names},
     {"config", FIELD_NODE, offsetof(Snapshot, config), .required = true},
     {"recipe", FIELD_NODE, offsetof(Snapshot, recipe), .required = true},
     {"data", FIELD_NODE, offsetof(Snapshot, data), .required = true},
@@ -72,7 +73,7 @@ bool snapshot_load(const Snapshot *snapshot, TrainState *state, Error *error)
     if (!checkpoint_load(state->world, state->backend, &snapshot->checkpoint, state->held, error))
         return false;
     state->updates = snapshot->updates;
-    state->weights->publish(state->weights);
+    state_publish(state);
     Label found = fingerprint_text(state_fingerprint(state));
     return strcmp(found.text, snapshot->fingerprint) == 0 ||
            FAIL_INPUT(error, "%s is damaged: its tensors have the fingerprint %s and its manifest says %s",
@@ -94,10 +95,11 @@ static json_t *manifest_describe(Pool *pool, const Job *job, const Plan *plan, c
     Snapshot counts = {.step = progress->step,
                        .updates = state->updates,
                        .diverged_in_a_row = progress->diverged_in_a_row,
-                       .fingerprint = fingerprint.text};
+                       .fingerprint = fingerprint.text,
+                       .numerics = plan->numerics.choice};
     json_t *manifest = json_own(pool, fields_write(snapshot_fields, &counts));
     json_object_set_new(manifest, "curriculum_hash", json_string(job->curriculum_hash.hex));
-    json_object_set_new(manifest, "numerics", json_string(numerics_names[plan->numerics.choice]));
+
     json_object_set(manifest, "config", job->model.config);
     json_object_set_new(manifest, "recipe", recipe_write(recipe, job->model.config, progress->forked_from));
     json_object_set_new(manifest, "data", dataset_identity(&recipe->data));

@@ -16,6 +16,7 @@ typedef struct {
     Checkpoint checkpoint;
     int64_t step, updates, diverged_in_a_row;
     const char *fingerprint;
+    NumericsChoice numerics;
     const Node *config, *recipe, *data, *operator_versions, *origin, *positions, *forked_from;
 } Snapshot;
 

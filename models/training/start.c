@@ -98,3 +98,22 @@ bool start_find(Pool *pool, const Job *job, Log *log, Start *start, Error *error
     return own.count ? start_resume(pool, job, own.steps[own.count - 1], start, error)
                      : start_fork(pool, job, log, start, error);
 }
+
+bool start_keep_numerics(const World *world, Job *job, Error *error)
+{
+    Recipe *recipe = &job->recipe;
+    Pool pool = {0};
+    Snapshot last;
+    Error none; /* start_find reports what is wrong with a checkpoint */
+    bool goes_on = recipe->numerics == NUMERICS_AUTO && snapshot_open(&pool, recipe->output, &last, &none) &&
+                   last.step < curriculum_steps(&recipe->curriculum);
+    NumericsChoice kept = (NumericsChoice)world_max(world, goes_on ? last.numerics : NUMERICS_AUTO);
+    pool_free(&pool);
+    if (kept == NUMERICS_FAST && !world->on_gpus)
+        return FAIL_INPUT(error,
+                          "%s has been trained in fast numerics, which need a GPU for every rank; "
+                          "to go on here, add --set numerics=exact",
+                          recipe->output);
+    recipe->numerics = kept ? kept : recipe->numerics;
+    return true;
+}

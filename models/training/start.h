@@ -12,3 +12,6 @@ typedef struct {
 
 /* It reads manifests and changes nothing. */
 MUST_CHECK bool start_find(Pool *pool, const Job *job, Log *log, Start *start, Error *error);
+
+/* Collective. A run whose recipe leaves its numerics to `auto` keeps those that it has been trained in. */
+MUST_CHECK bool start_keep_numerics(const World *world, Job *job, Error *error);

@@ -20,9 +20,15 @@ static void state_lay_out(Pool *pool, TrainState *state, ShardMode mode, Arenas 
     state->weights = sharded ? weights_gathered(pool, place, state->backend, &arenas->weights, &arenas->buffers)
                              : weights_resident(pool, place, state->backend, &arenas->weights);
     state->totals = arena_tensor(&arenas->buffers, tensor_shape(DTYPE_I64, 1, TOTAL_FAULTS + count));
+    state->pooled = arena_tensor(&arenas->buffers, tensor_shape(DTYPE_I64, 2, state->totals.columns - TOTAL_SQUARES));
     Tensor faults = tensor_columns(state->totals, (Range){TOTAL_FAULTS, count});
     state->gradients =
         gradients_create(pool, place, state->backend, sharded, faults, &arenas->gradients, &arenas->buffers);
+    state->masters = place->numerics.weight == DTYPE_F32 ? state->weights->shards : POOL_NEW(pool, Tensor, count);
+    for (Parameter parameter = {0}; parameter.index < count; parameter.index++)
+        if (placement_holds(place, parameter) && !state->masters[parameter.index].data)
+            state->masters[parameter.index] =
+                arena_tensor(&arenas->moments, placement_shard_shape(place, parameter, DTYPE_F32));
     for (int moment = 0; moment < COUNT_OF(state->moments); moment++) {
         state->moments[moment] = POOL_NEW(pool, Tensor, count);
         for (Parameter parameter = {0}; parameter.index < count; parameter.index++)
@@ -48,8 +54,7 @@ static SliceList slices_list(Pool *pool, const TrainState *state, bool (*include
     for (Parameter parameter = {0}; parameter.index < state->place->model->parameter_count; parameter.index++) {
         if (!includes(state->place, parameter))
             continue;
-        placement_slices(pool, state->place, parameter, WEIGHTS_GROUP, state->weights->shards[parameter.index],
-                         &slices);
+        placement_slices(pool, state->place, parameter, WEIGHTS_GROUP, state->masters[parameter.index], &slices);
         for (int moment = 0; moment < COUNT_OF(state->moments); moment++)
             placement_slices(pool, state->place, parameter, moment_groups[moment],
                              state->moments[moment][parameter.index], &slices);
@@ -95,14 +100,22 @@ void state_initialise(TrainState *state, uint64_t seed)
     for (Parameter parameter = {0}; parameter.index < state->place->model->parameter_count; parameter.index++) {
         const ParameterSpec *spec = placement_spec(state->place, parameter);
         SliceList slices = {0};
-        placement_slices(&pool, state->place, parameter, WEIGHTS_GROUP, state->weights->shards[parameter.index],
-                         &slices);
+        placement_slices(&pool, state->place, parameter, WEIGHTS_GROUP, state->masters[parameter.index], &slices);
         for (int i = 0; i < slices.count; i++) {
             Patch patch = slice_patch(&slices.items[i], random_key(seed, "initialise"));
             kernel_initialise(state->backend, &(InitialiseArgs){patch, spec->mean, spec->deviation});
         }
     }
     pool_free(&pool);
+    state_publish(state);
+}
+
+void state_publish(TrainState *state)
+{
+    const Tensor *shards = state->weights->shards;
+    for (int i = 0; shards != state->masters && i < state->place->model->parameter_count; i++)
+        if (shards[i].data)
+            kernel_copy(state->backend, &(CopyArgs){.to = shards[i], .from = state->masters[i]});
     state->weights->publish(state->weights);
 }
 
@@ -119,11 +132,16 @@ const int64_t *state_take_totals(TrainState *state)
     return state->host_totals;
 }
 
-uint64_t state_fingerprint(TrainState *state)
+void state_add_fingerprint(TrainState *state)
 {
     uint64_t *sum = (uint64_t *)state_total(state, TOTAL_FINGERPRINT);
     for (int i = 0; i < state->owned.count; i++)
         kernel_fingerprint(state->backend, &(FingerprintArgs){sum, slice_patch(&state->owned.items[i], 0)});
+}
+
+uint64_t state_fingerprint(TrainState *state)
+{
+    state_add_fingerprint(state);
     return world_sum(state->world, (uint64_t)state_take_totals(state)[TOTAL_FINGERPRINT]);
 }
 

@@ -20,10 +20,11 @@ typedef struct {
 /* The columns of the row of integers in which kernels leave a step's totals. */
 enum {
     TOTAL_LOSS,
-    TOTAL_LOSS_FAULT,
     TOTAL_FINGERPRINT,
-    TOTAL_SQUARES,
-    TOTAL_FAULTS = TOTAL_SQUARES + SQUARE_SUM_LIMBS, /* and one more for each further parameter */
+    TOTAL_VERDICT,
+    TOTAL_SQUARES = TOTAL_VERDICT + sizeof(Verdict) / sizeof(int64_t), /* clipping reads from here on */
+    TOTAL_LOSS_FAULT = TOTAL_SQUARES + SQUARE_SUM_LIMBS,
+    TOTAL_FAULTS, /* and one more for each further parameter */
 };
 
 typedef struct {
@@ -32,10 +33,12 @@ typedef struct {
     Backend *backend;
     Weights *weights;
     Gradients gradients;
-    Tensor *moments[2]; /* shards, for each parameter */
+    Tensor *masters;    /* shards in floats, for each parameter: the weights' own, unless those are narrower */
+    Tensor *moments[2]; /* shards too */
     Tensor totals;
+    Tensor pooled; /* two rows, for summing over ranks what clipping reads */
     int64_t *host_totals;
-    SliceList held;  /* every shard of weights and moments here */
+    SliceList held;  /* every shard of masters and moments here */
     SliceList owned; /* those that this rank speaks for */
     int64_t updates; /* steps that did not diverge */
 } TrainState;
@@ -49,10 +52,16 @@ MUST_CHECK bool state_open(Pool *pool, const World *world, const Placement *plac
 /* Each element is a function of the seed, its tensor's name and its global index. */
 void state_initialise(TrainState *state, uint64_t seed);
 
+/* Makes the weights follow the masters, once those have been set. */
+void state_publish(TrainState *state);
+
 int64_t *state_total(const TrainState *state, int column);
 
 /* Brings the totals to the host, and zeroes them on the device. */
 const int64_t *state_take_totals(TrainState *state);
+
+/* Adds this rank's share of the fingerprint to the totals. */
+void state_add_fingerprint(TrainState *state);
 
 /* Collective: the sum over every element of the weights and moments, which is the same in every layout. */
 uint64_t state_fingerprint(TrainState *state);

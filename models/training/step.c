@@ -1,12 +1,12 @@
 #include "models/training/step.h"
 
 #include <math.h>
-
-#include "optim/clip.h"
+#include <string.h>
 
 typedef struct {
     int64_t loss;
-    int64_t squares[SQUARE_SUM_LIMBS];
+    uint64_t fingerprint;
+    Verdict verdict; /* the same on every rank */
     int64_t loss_faulted;
     /* One more than MOST_PARTS * parameter + part. The last is reported: the backward pass reached it first. */
     int64_t faulted;
@@ -17,21 +17,21 @@ static void totals_combine(void *left, const void *right, int64_t bytes)
     Totals *sum = left;
     const Totals *other = right;
     sum->loss += other->loss;
-    for (int i = 0; i < SQUARE_SUM_LIMBS; i++)
-        sum->squares[i] += other->squares[i];
+    sum->fingerprint += other->fingerprint;
     sum->loss_faulted |= other->loss_faulted;
     sum->faulted = max_i64(sum->faulted, other->faulted);
 }
 
+/* The one point at which the host waits for the device. */
 static Totals totals_collect(TrainState *state)
 {
     const Placement *place = state->place;
     const int64_t *own = state_take_totals(state);
     /* Every tensor rank has computed the same loss. */
     Totals totals = {.loss = place->mesh.tensor.index == 0 ? own[TOTAL_LOSS] : 0,
+                     .fingerprint = (uint64_t)own[TOTAL_FINGERPRINT],
                      .loss_faulted = own[TOTAL_LOSS_FAULT]};
-    for (int i = 0; i < SQUARE_SUM_LIMBS; i++)
-        totals.squares[i] = own[TOTAL_SQUARES + i];
+    memcpy(&totals.verdict, own + TOTAL_VERDICT, sizeof totals.verdict);
     for (int i = 0; i < place->model->parameter_count; i++)
         if (own[TOTAL_FAULTS + i])
             totals.faulted = 1 + MOST_PARTS * i +
@@ -57,36 +57,42 @@ static const char *totals_diverged(const Totals *totals, const Model *model)
     return totals->loss_faulted ? "loss" : NULL;
 }
 
-static void squares_sum(TrainState *state)
+static const Verdict *gradient_judge(TrainState *state, double limit)
 {
-    for (Parameter parameter = {0}; parameter.index < state->place->model->parameter_count; parameter.index++) {
+    const Placement *place = state->place;
+    for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++) {
         Tensor gradient = state->gradients.shards[parameter.index];
-        if (gradient.data && placement_owns(state->place, parameter))
-            kernel_square_sum(state->backend, &(SquareSumArgs){state_total(state, TOTAL_SQUARES), gradient});
+        if (gradient.data && placement_owns(place, parameter))
+            kernel_square_sum(state->backend,
+                              &(SquareSumArgs){state_total(state, TOTAL_SQUARES), gradient,
+                                               state->gradients.sinks[parameter.index].fault,
+                                               placement_shard(place, parameter).first * gradient.columns});
     }
+    Tensor pooled = tensor_rows(state->pooled, (Range){0, 1});
+    Tensor own = tensor_columns(state->totals, (Range){TOTAL_SQUARES, pooled.columns});
+    Verdict *verdict = (Verdict *)state_total(state, TOTAL_VERDICT);
+    kernel_copy(state->backend, &(CopyArgs){.to = pooled, .from = own});
+    mesh_sum(&place->mesh, state->backend, pooled, tensor_rows(state->pooled, (Range){1, 1}));
+    kernel_clip(state->backend, &(ClipArgs){verdict, pooled, limit});
+    return verdict;
 }
 
-static void gradients_discard(TrainState *state)
-{
-    for (int i = 0; i < state->place->model->parameter_count; i++)
-        if (state->gradients.shards[i].data)
-            kernel_clear(state->backend, &(ClearArgs){state->gradients.shards[i]});
-}
-
-static void weights_update(TrainState *state, const Optimizer *optimizer, double rate, double gradient_norm)
+static void weights_update(TrainState *state, const Optimizer *optimizer, double rate, const Verdict *verdict)
 {
     const Model *model = state->place->model;
-    state->updates++;
+    const Tensor *shards = state->weights->shards;
     state->weights->settle(state->weights);
     for (int i = 0; i < model->parameter_count; i++) {
         if (!state->gradients.shards[i].data)
             continue;
         kernel_adamw(state->backend, &(AdamwArgs){
-                                         .weights = state->weights->shards[i],
+                                         .weights = state->masters[i],
                                          .first_moment = state->moments[0][i],
                                          .second_moment = state->moments[1][i],
                                          .gradient = state->gradients.shards[i],
-                                         .factors = adamw_factors(optimizer, rate, state->updates, gradient_norm,
+                                         .narrowed = shards == state->masters ? (Tensor){0} : shards[i],
+                                         .verdict = verdict,
+                                         .factors = adamw_factors(optimizer, rate, state->updates + 1,
                                                                   model->parameters[i].columns > 0),
                                      });
     }
@@ -99,18 +105,13 @@ StepResult step_train(TrainState *state, Executor *executor, const Batch *batch,
     int64_t targets = batch_count_targets(batch);
     executor_train(executor, batch, loss_scale(targets));
     gradients_finish(&state->gradients);
-    squares_sum(state);
-    Totals totals = totals_collect(state);
+    weights_update(state, optimizer, rate, gradient_judge(state, optimizer->clip_norm));
+    state_add_fingerprint(state);
 
-    StepResult result = {totals_loss(&totals, targets), NAN, .diverged = totals_diverged(&totals, state->place->model)};
-    if (result.diverged) {
-        gradients_discard(state);
-    } else {
-        result.gradient_norm = clip_norm_of(totals.squares);
-        weights_update(state, optimizer, rate, result.gradient_norm);
-    }
-    result.fingerprint = state_fingerprint(state);
-    return result;
+    Totals totals = totals_collect(state);
+    state->updates += !totals.verdict.diverged;
+    return (StepResult){totals_loss(&totals, targets), totals.verdict.diverged ? NAN : totals.verdict.norm,
+                        totals_diverged(&totals, state->place->model), totals.fingerprint};
 }
 
 double step_evaluate(TrainState *state, Executor *executor, const Batch *batch)

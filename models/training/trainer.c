@@ -71,6 +71,8 @@ static bool state_prepare(Trainer *trainer, const Start *start, Error *error)
     const Training *training = trainer->training;
     const World *world = trainer->world;
     Mesh mesh = mesh_create(training->plan->parallel.ranks, world->rank, world->transport);
+    if (!mesh_connect(trainer->pool, world, training->backend, &mesh, error))
+        return false;
     trainer->place = placement_create(trainer->pool, &training->job->model, training->plan->numerics, mesh);
     if (!world_agree(world,
                      state_open(trainer->pool, world, &trainer->place, training->backend,
@@ -86,6 +88,9 @@ static bool state_prepare(Trainer *trainer, const Start *start, Error *error)
     if (start->resumes)
         log_notice(training->log, "resuming after step %lld from %s", (long long)start->snapshot->step,
                    start->snapshot->checkpoint.folder);
+    if (start->resumes && start->snapshot->numerics != training->plan->numerics.choice)
+        log_notice(training->log, "the numerics change from %s to %s", numerics_names[start->snapshot->numerics],
+                   numerics_names[training->plan->numerics.choice]);
     const char *changed = snapshot_changed_operator(start->snapshot);
     if (changed)
         log_notice(training->log,

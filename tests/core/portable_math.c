@@ -1,6 +1,6 @@
 #include "core/portable_math.h"
 
-#include "tests/support/draw.h"
+#include "core/draw.h"
 #include "tests/support/suite.h"
 
 SUITE(portable_math);

@@ -1,6 +1,6 @@
 #include "core/text.h"
 
-#include "tests/support/draw.h"
+#include "core/draw.h"
 #include "tests/support/suite.h"
 
 SUITE(text);

@@ -1,6 +1,6 @@
 #include "core/yaml.h"
 
-#include "tests/support/draw.h"
+#include "core/draw.h"
 #include "tests/support/suite.h"
 
 SUITE(yaml);

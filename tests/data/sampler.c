@@ -1,7 +1,7 @@
 #include "data/sampler.h"
 
+#include "core/draw.h"
 #include "kernels/ops.h"
-#include "tests/support/draw.h"
 #include "tests/support/suite.h"
 
 SUITE(sampler);

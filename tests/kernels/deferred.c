@@ -1,4 +1,4 @@
-/* The test back end is only worth having if it catches what it should. */
+/* The test back ends are only worth having if they catch what they should. */
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -23,16 +23,16 @@ Test(deferred, work_happens_only_when_waited_for)
     float result = 0.0f;
     backend_upload(backend, x, &source);
     kernel_add(backend, &(AddArgs){x, x, x});
-    backend_download(backend, &result, x);
     source = 3.0f;
+    backend_download(backend, &result, x);
     cr_expect_eq(result, 0.0f);
     backend_finish(backend, STREAM_COMPUTE);
     cr_expect_eq(result, 6.0f);
 }
 
-Test(deferred, host_code_cannot_read_its_memory)
+static void expect_unreadable(TestBackend which)
 {
-    Tensor x = float_reserve(test_backend_open(test_pool(), TEST_DEFERRED, 1));
+    Tensor x = float_reserve(test_backend_open(test_pool(), which, 1));
     pid_t child = fork();
     if (child == 0) {
         signal(SIGSEGV, SIG_DFL);
@@ -41,4 +41,10 @@ Test(deferred, host_code_cannot_read_its_memory)
     int status = 0;
     cr_assert_eq(waitpid(child, &status, 0), child);
     cr_expect(WIFSIGNALED(status) && WTERMSIG(status) == SIGSEGV);
+}
+
+Test(deferred, host_code_cannot_read_device_memory)
+{
+    expect_unreadable(TEST_DEFERRED);
+    expect_unreadable(TEST_CUDA_MPI);
 }

@@ -1,7 +1,7 @@
 /* Offsets are 64-bit. Rows that lie far apart show it without needing the memory between them. */
 #include <sys/mman.h>
 
-#include "tests/kernels/bench.h"
+#include "kernels/check/bench.h"
 #include "tests/support/backends.h"
 #include "tests/support/suite.h"
 
@@ -12,18 +12,18 @@ enum { TOKENS = 5, WIDTH = 20, VOCABULARY = 70 };
 /* The head's kernels, from activations through `logits` to both gradients. */
 static Bench head_run(TestBackend which, Tensor logits)
 {
-    Bench bench = bench_open(test_pool(), test_backend_open(test_pool(), which, 2), "head", 0);
+    Bench bench;
+    ASSERT_OK(bench_open(test_pool(), test_backend_open(test_pool(), which, 2), (Trial){"head"}, &bench, test_error()));
     Backend *backend = bench.backend;
     Tensor x = bench_floats(&bench, TOKENS, WIDTH, 1);
     Tensor weight = bench_floats(&bench, VOCABULARY, WIDTH, 1);
     Tensor targets = bench_indices(&bench, TOKENS, 0, VOCABULARY - 1);
-    Tensor maxima = bench_dense_floats(&bench, TOKENS, 1, 0, 1);
-    Tensor totals = bench_dense_floats(&bench, TOKENS, 2, 0, 1);
+    Tensor maxima = bench_state(&bench, TOKENS, 1, 0, 1);
+    Tensor totals = bench_state(&bench, TOKENS, 2, 0, 1);
     kernel_matmul(backend, &(MatmulArgs){logits, x, weight, true, cut_axis_whole(WIDTH)});
     kernel_row_max(backend, &(RowMaxArgs){maxima, logits});
     kernel_softmax_sums(backend, &(SoftmaxSumsArgs){logits, totals, maxima, targets, cut_axis_whole(VOCABULARY)});
-    kernel_cross_entropy(backend,
-                         &(CrossEntropyArgs){bench_sink(&bench, 1, 1), logits, totals, targets, 0, 0.1f, true});
+    kernel_cross_entropy(backend, &(CrossEntropyArgs){bench_loss(&bench), logits, totals, targets, 0, 0.1f, true});
     kernel_weight_gradient(backend, &(WeightGradientArgs){bench_sink(&bench, VOCABULARY, WIDTH), logits, x});
     kernel_matmul(backend, &(MatmulArgs){x, logits, weight, false, cut_axis_whole(VOCABULARY)});
     return bench;
@@ -41,7 +41,7 @@ Test(offsets, logits_may_span_more_than_2_to_the_32_elements)
     Bench expected = head_run(TEST_REFERENCE, near);
     for (TestBackend which = TEST_REFERENCE; which < TEST_DEFERRED; which++) {
         Bench found = head_run(which, far);
-        cr_expect_null(bench_difference(&expected, &found), "%s", test_backend_names[which]);
+        cr_expect_null(bench_difference(&expected, &found, &(double){0}), "%s", test_backend_names[which]);
     }
     munmap(far.data, bytes);
 }

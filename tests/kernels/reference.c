@@ -1,7 +1,7 @@
 /* The rules of exact numerics, on values worked out by hand or in double precision. */
 #include "kernels/reference/reference.h"
 
-#include "tests/support/draw.h"
+#include "core/draw.h"
 #include "tests/support/suite.h"
 
 SUITE(reference);
@@ -95,6 +95,27 @@ Test(reference, attention_is_a_softmax_over_earlier_keys)
     cr_expect(out[0] == 1 && out[1] == 10);
     cr_expect_float_eq(out[2], mixed, 1e-6);
     cr_expect_float_eq(out[3], 10 * mixed, 1e-5);
+}
+
+Test(reference, a_window_hides_all_but_the_latest_keys)
+{
+    float zeros[4] = {0};
+    float v[] = {1, 2, 4, 8};
+    float out[4];
+    float statistics[8];
+    Segment segment = {0, 4, 0, 4};
+    Tensor same = floats_at(zeros, 4, 1);
+    reference_attention_forward(NULL, &(AttentionArgs){floats_at(out, 4, 1),
+                                                       floats_at(statistics, 4, 2),
+                                                       same,
+                                                       same,
+                                                       floats_at(v, 4, 1),
+                                                       {tensor_at(DTYPE_I32, &segment, 1, 4), 4},
+                                                       .head_size = 1,
+                                                       .scale = 1.0f,
+                                                       .causal = true,
+                                                       .window = 2});
+    cr_expect_arr_eq(out, ((float[]){1, 1.5f, 3, 6}), sizeof out);
 }
 
 Test(reference, rms_norm_scales_a_row_to_unit_mean_square)

@@ -2,7 +2,7 @@
 
 #include "kernels/reference/reference.h"
 #include "optim/adamw.h"
-#include "optim/clip.h"
+
 #include "optim/curriculum.h"
 #include "tests/support/suite.h"
 
@@ -43,12 +43,24 @@ Test(optim, steps_count_across_stages)
         cr_expect_eq(curriculum_ends_stage(&curriculum, step), step % 3 == 0);
 }
 
+/* Of a gradient whose squares have these second and third limbs. */
+static Verdict verdict_on(int64_t second, int64_t third, int64_t fault, double limit)
+{
+    Verdict verdict;
+    Tensor totals = tensor_shape(DTYPE_I64, 1, SQUARE_SUM_LIMBS + 2);
+    totals.data = (int64_t[]){0, second, third, 0, 0, 0, 0, fault};
+    reference_clip(NULL, &(ClipArgs){&verdict, totals, limit});
+    return verdict;
+}
+
 Test(optim, the_norm_ignores_how_ranks_divided_the_squares)
 {
-    cr_expect_eq(clip_norm_of((int64_t[]){0, 0, 25 << 24, 0, 0, 0}), 5.0);
-    cr_expect_eq(clip_norm_of((int64_t[]){0, (int64_t)9 << 56, 16 << 24, 0, 0, 0}), 5.0);
-    cr_expect(clip_factor(0.5, 1.0) == 1.0 && clip_factor(50.0, 0.0) == 1.0);
-    cr_expect_float_eq(clip_factor(4.0, 1.0), 0.25, 1e-6);
+    cr_expect_eq(verdict_on(0, 25 << 24, 0, 1.0).norm, 5.0);
+    cr_expect_eq(verdict_on((int64_t)9 << 56, 16 << 24, 0, 1.0).norm, 5.0);
+    cr_expect(verdict_on(0, 25 << 24, 0, 10.0).scale == GRADIENT_STEP &&
+              verdict_on(0, 25 << 24, 0, 0.0).scale == GRADIENT_STEP);
+    cr_expect_float_eq(verdict_on(0, 16 << 24, 0, 1.0).scale / GRADIENT_STEP, 0.25, 1e-6);
+    cr_expect(!verdict_on(0, 1, 0, 1.0).diverged && verdict_on(0, 1, 7, 1.0).diverged);
 }
 
 /* The algorithm in torch.optim.AdamW's documentation, in double precision. */
@@ -64,7 +76,8 @@ Test(optim, adamw_follows_the_published_algorithm)
     for (int step = 1; step <= 30; step++) {
         double gradient = 3.0 * sin(step);
         int64_t integer = llrint(gradient / GRADIENT_STEP);
-        AdamwArgs args = {.factors = adamw_factors(&optimizer, 0.05, step, fabs(gradient), true)};
+        Verdict verdict = verdict_on(0, llrint(gradient * gradient * 0x1p24), 0, optimizer.clip_norm);
+        AdamwArgs args = {.verdict = &verdict, .factors = adamw_factors(&optimizer, 0.05, step, true)};
         args.weights = args.first_moment = args.second_moment = args.gradient = tensor_shape(DTYPE_F32, 1, 1);
         args.weights.data = &state[0];
         args.first_moment.data = &state[1];

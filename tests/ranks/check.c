@@ -7,7 +7,7 @@ int rank_tests_main(const RankTest *tests, int count)
 {
     World world = world_open();
     CHECK(world.transport, "run this under mpirun");
-    transport_set_deadline(world.transport, "test", 240.0);
+    world_set_deadline(&world, "test", 240.0);
     for (const RankTest *test = tests; test < tests + count; test++) {
         char folder[] = "/tmp/minx-test-XXXXXX";
         CHECK(world.rank > 0 || mkdtemp(folder), "cannot create a folder");

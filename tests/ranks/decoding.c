@@ -25,9 +25,8 @@ static void story_continue(const World *world, Layout layout, const char *path, 
     part.size = (int)mesh_shape_ranks(layout_ranks(layout));
     if (world->rank < part.size) {
         Model model = test_model_build(&pool, problem.model);
-        Mesh mesh = mesh_create(layout_ranks(layout), world->rank, world->transport);
-        Placement place = placement_create(&pool, &model, exact_numerics, mesh);
-        Backend *backend = test_backend_open(&pool, layout.backend, 1);
+        Backend *backend = NULL;
+        Placement place = layout_place(&pool, &part, &model, layout, &backend);
         Decoder decoder;
         Checkpoint checkpoint;
         Error error;
@@ -68,6 +67,8 @@ static void decoding_gives_the_training_losses_in_every_layout(const World *worl
         {{.pipeline = 3}, .backend = TEST_DEFERRED},
         {{.data = 2, .pipeline = 2}, .backend = TEST_NATIVE},
         {{.tensor = 3, .pipeline = 2}, .backend = TEST_DEFERRED},
+        {{.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL},
+        {{.data = 2}, .backend = TEST_CUDA_MPI},
     };
     Pool pool = {0};
     Error error;

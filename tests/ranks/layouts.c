@@ -1,18 +1,6 @@
 /* The layout changes the speed, never the result. Runs on 8 ranks, of which each layout uses the first few. */
-#include <math.h>
-
-#include "core/json.h"
-#include "parallel/checkpoint.h"
-#include "tests/ranks/check.h"
-#include "tests/support/draw.h"
-#include "tests/support/rig.h"
-
-enum { STEPS = 3 };
-
-typedef struct {
-    StepResult steps[STEPS];
-    double evaluated;
-} Course;
+#include "core/draw.h"
+#include "tests/ranks/course.h"
 
 /* Nothing divides evenly: 5 layers, 3 KV heads, 7 sequences, and odd vocabularies and widths. */
 static const Problem llama = {{false, 101, 20, 37, 5, 6, 3, 6, .tied = true}, {7, 19, .has_documents = true}, 1};
@@ -44,72 +32,6 @@ static const Layout layouts[] = {
     {{2, 2, 2}, .micro_batch = 1, .backend = TEST_NATIVE},
     {{2, 2, 2}, SHARD_FULL, .micro_batch = 1, .recompute = true, .backend = TEST_DEFERRED},
 };
-
-/* Trains the steps in `range`, from and to the given checkpoints if any. */
-static void course_run(const World *world, Problem problem, Layout layout, Range range, const char *from,
-                       const char *to, Course *course)
-{
-    Pool pool = {0};
-    Error error;
-    Checkpoint checkpoint;
-    Rig *rig = rig_open(&pool, world, problem, layout);
-    if (rig && from) {
-        TrainState *state = &rig->state;
-        state->weights->settle(state->weights);
-        CHECK(checkpoint_open(&pool, from, &checkpoint, &error) &&
-                  checkpoint_load(&rig->world, state->backend, &checkpoint, state->held, &error),
-              "%s", error.message);
-        state->weights->publish(state->weights);
-        state->updates = range.first;
-    }
-    for (int64_t step = range.first; rig && step < range_end(range); step++) {
-        rig_fill_batch(rig, step);
-        course->steps[step] = rig_train(rig);
-        CHECK(!course->steps[step].diverged, "at %s", course->steps[step].diverged);
-    }
-    if (rig)
-        course->evaluated = step_evaluate(&rig->state, &rig->executor, &rig->batch);
-    if (rig && to)
-        CHECK(checkpoint_save(&rig->world, rig->state.backend, rig->state.owned, json_own(&pool, json_object()), to,
-                              &error),
-              "%s", error.message);
-    pool_free(&pool);
-    world_broadcast(world, 0, course, sizeof *course);
-}
-
-static Course course_of(const World *world, Problem problem, Layout layout)
-{
-    Course course = {0};
-    course_run(world, problem, layout, (Range){0, STEPS}, NULL, NULL, &course);
-    return course;
-}
-
-/* One rank, on the kernels that define the result. */
-static Course course_expected(const World *world, Problem problem)
-{
-    Course course = course_of(world, problem, (Layout){.backend = TEST_REFERENCE});
-    for (int step = 0; step < STEPS; step++)
-        CHECK(course.steps[step].gradient_norm > 0.01 && isfinite(course.steps[step].loss), "clipping should bite");
-    CHECK(course.steps[0].fingerprint != course.steps[1].fingerprint, "training should change the state");
-    CHECK(course.evaluated < course.steps[STEPS - 1].loss, "a step should lower its own batch's loss");
-    return course;
-}
-
-static void course_check(const Course *found, const Course *expected, Problem problem, Layout layout)
-{
-    Pool pool = {0};
-    const char *name = pool_format(&pool, "seed %d, %s", (int)problem.seed, layout_describe(&pool, layout));
-    for (int step = 0; step < STEPS; step++) {
-        StepResult a = found->steps[step];
-        StepResult b = expected->steps[step];
-        CHECK(a.loss == b.loss, "step %d, %s: %a against %a", step, name, a.loss, b.loss);
-        CHECK(a.gradient_norm == b.gradient_norm, "step %d, %s: %a against %a", step, name, a.gradient_norm,
-              b.gradient_norm);
-        CHECK(a.fingerprint == b.fingerprint, "step %d, %s", step, name);
-    }
-    CHECK(found->evaluated == expected->evaluated, "%s", name);
-    pool_free(&pool);
-}
 
 static void layouts_check(const World *world, Problem problem)
 {
@@ -173,7 +95,7 @@ static Layout layout_draw(Draw *draw, const World *world, Problem problem)
     layout.shard = draw_chance(draw, 2) ? SHARD_FULL : SHARD_OPTIMIZER;
     layout.micro_batch = draw_integer(draw, 1, problem.batch.sequences);
     layout.recompute = draw_chance(draw, 2);
-    layout.backend = draw_chance(draw, 2) ? TEST_DEFERRED : (TestBackend)draw_integer(draw, 0, TEST_BACKEND_COUNT - 1);
+    layout.backend = draw_chance(draw, 2) ? TEST_DEFERRED : (TestBackend)draw_integer(draw, 0, TEST_DEFERRED);
     return layout;
 }
 

@@ -10,9 +10,13 @@ typedef enum {
     TEST_GENERIC_8, /* the vector kernels' source over the compiler's generic vectors, which run anywhere */
     TEST_GENERIC_16,
     TEST_DEFERRED,
-    TEST_BACKEND_COUNT,
+    TEST_CUDA_MPI, /* the CUDA module on the emulator, with a GPU of its own for each rank */
+    TEST_CUDA_NCCL,
 } TestBackend;
 
 extern const char *const test_backend_names[];
 
 Backend *test_backend_open(Pool *pool, TestBackend which, int threads);
+
+/* How often this thread has waited for an emulated GPU after giving it a kernel. */
+int64_t test_gpu_waits(void);

@@ -14,7 +14,7 @@ typedef struct {
     void *to;
     const void *from;
     int64_t bytes;
-} Transfer;
+} Copy;
 
 typedef struct Task {
     struct Task *next;
@@ -22,7 +22,7 @@ typedef struct Task {
     union {
 #define KERNEL_ARGUMENTS(name, Args, version) Args name;
         KERNEL_LIST(KERNEL_ARGUMENTS)
-        Transfer transfer;
+        Copy transfer;
     };
 } Task;
 

@@ -1,6 +1,6 @@
 #include "tests/support/rig.h"
 
-#include "tests/support/draw.h"
+#include "core/draw.h"
 
 MeshShape layout_ranks(Layout layout)
 {
@@ -11,10 +11,21 @@ MeshShape layout_ranks(Layout layout)
 const char *layout_describe(Pool *pool, Layout layout)
 {
     MeshShape ranks = layout_ranks(layout);
-    return pool_format(pool, "data %d x tensor %d x pipeline %d, shard %s, micro-batch %d,%s %s kernels, %d threads",
+    return pool_format(pool, "data %d x tensor %d x pipeline %d, shard %s, micro-batch %d,%s %s kernels, %d threads%s",
                        (int)ranks.data, (int)ranks.tensor, (int)ranks.pipeline,
                        layout.shard == SHARD_FULL ? "full" : "optimizer", (int)layout.micro_batch,
-                       layout.recompute ? " recomputed," : "", test_backend_names[layout.backend], layout.threads);
+                       layout.recompute ? " recomputed," : "", test_backend_names[layout.backend], layout.threads,
+                       layout.fast ? ", fast" : "");
+}
+
+Placement layout_place(Pool *pool, World *part, const Model *model, Layout layout, Backend **backend)
+{
+    Mesh mesh = mesh_create(layout_ranks(layout), part->rank, part->transport);
+    Error error;
+    *backend = test_backend_open(pool, layout.backend, (int)max_i64(1, layout.threads));
+    part->linked = layout.backend == TEST_CUDA_NCCL;
+    ASSERT(mesh_connect(pool, part, *backend, &mesh, &error));
+    return placement_create(pool, model, layout.fast ? fast_numerics : exact_numerics, mesh);
 }
 
 Rig *rig_open(Pool *pool, const World *world, Problem problem, Layout layout)
@@ -28,11 +39,10 @@ Rig *rig_open(Pool *pool, const World *world, Problem problem, Layout layout)
         problem.batch.feature_width = problem.model.hidden;
     *rig = (Rig){problem, *world, test_model_build(pool, problem.model), .batch = batch_create(pool, problem.batch)};
     rig->world.size = (int)mesh_shape_ranks(ranks);
-    rig->place = placement_create(pool, &rig->model, exact_numerics, mesh_create(ranks, world->rank, world->transport));
-
-    Backend *backend = test_backend_open(pool, layout.backend, (int)max_i64(1, layout.threads));
+    Backend *backend = NULL;
+    rig->place = layout_place(pool, &rig->world, &rig->model, layout, &backend);
     Workload workload = {problem.batch, layout.micro_batch ? layout.micro_batch : problem.batch.sequences,
-                         layout.recompute};
+                         layout.recompute, 2 * MIB};
     Error error;
     ASSERT(state_open(pool, &rig->world, &rig->place, backend, layout.shard, &rig->state, &error) &&
            executor_open(pool, &rig->state, workload, &rig->executor, &error));

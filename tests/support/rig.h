@@ -20,6 +20,7 @@ typedef struct {
     bool recompute;
     TestBackend backend;
     int threads;
+    bool fast; /* the one member that does change the result, a little */
 } Layout;
 
 typedef struct {
@@ -34,6 +35,9 @@ typedef struct {
 
 MeshShape layout_ranks(Layout layout);
 const char *layout_describe(Pool *pool, Layout layout);
+
+/* Collective over `part`, which has as many ranks as the layout. */
+Placement layout_place(Pool *pool, World *part, const Model *model, Layout layout, Backend **backend);
 
 /* Collective over the first ranks of `world`, as many as the layout has. The others get NULL. */
 Rig *rig_open(Pool *pool, const World *world, Problem problem, Layout layout);

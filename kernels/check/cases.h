@@ -1,7 +1,7 @@
 /* For every kernel, a case that draws its arguments and launches it. A kernel without one does not link. */
 #pragma once
 
-#include "tests/kernels/bench.h"
+#include "kernels/check/bench.h"
 
 #define CASE_DECLARATION(name, Args, version) void name##_case(Bench *bench);
 KERNEL_LIST(CASE_DECLARATION)

@@ -1,6 +1,6 @@
-#include "tests/kernels/cases.h"
+#include "kernels/check/cases.h"
 
-#include "parallel/tensor.h"
+
 
 static bool chance(Bench *bench, int one_in)
 {
@@ -27,21 +27,23 @@ static Tensor activations_draw(Bench *bench, Tensor tokens, int64_t columns, dou
 static CutAxis axis_draw(Bench *bench, int most_parts, int64_t most_extent)
 {
     int leaves = chance(bench, 3) ? 1 : (int)draw_integer(&bench->draw, 2, 11);
-    int ranks = chance(bench, 2) ? 1 : (int)draw_integer(&bench->draw, 1, leaves);
-    CutAxis axis = {.leaves = tensor_leaves(leaves, ranks, (int)draw_integer(&bench->draw, 0, ranks - 1))};
+    CutAxis axis = {.leaves = {leaves, {0, leaves}}};
+    for (Range *owned = &axis.leaves.owned; owned->count > 1 && chance(bench, 3);)
+        *owned = chance(bench, 2) ? tree_left(*owned) : tree_right(*owned);
     axis.parts = (int)draw_integer(&bench->draw, 1, most_parts);
     for (int i = 0; i < axis.parts; i++)
-        axis.extents[i] = leaves - 1 + bench_size(bench, most_extent);
+        axis.extents[i] = round_up(leaves - 1 + bench_size(bench, most_extent / (bench->trial.brief ? 16 : 1)),
+                                   bench->aligned ? 8 * leaves : 1);
     return axis;
 }
 
 void copy_case(Bench *bench)
 {
     int64_t rows = bench_size(bench, 60);
-    int64_t columns = bench_size(bench, 5000);
+    int64_t columns = bench_width(bench, 5000);
     CopyArgs args = {0};
     args.to = bench_floats(bench, rows, columns, 1);
-    args.from = bench_floats(bench, rows, columns, 1);
+    args.from = chance(bench, 3) ? bench_state(bench, rows, columns, -1, 1) : bench_floats(bench, rows, columns, 1);
     if (chance(bench, 3))
         args.to_rows = bench_permutation(bench, rows);
     if (chance(bench, 3))
@@ -51,26 +53,26 @@ void copy_case(Bench *bench)
 
 void clear_case(Bench *bench)
 {
-    int64_t columns = bench_size(bench, 9000);
+    int64_t columns = bench_width(bench, 9000);
     Tensor tensor =
-        chance(bench, 2) ? bench_integers(bench, 3, columns, 64) : bench_dense_floats(bench, 3, columns, 1, 2);
+        chance(bench, 2) ? bench_integers(bench, 3, columns, 64) : bench_weights(bench, 3, columns, 1, 2);
     kernel_clear(bench->backend, &(ClearArgs){tensor});
 }
 
 void add_case(Bench *bench)
 {
     int64_t rows = bench_size(bench, 20);
-    int64_t columns = bench_size(bench, 5000);
-    bool integers = chance(bench, 2);
+    int64_t columns = bench_width(bench, 5000);
+    bool gradients = chance(bench, 2);
     Tensor tensors[3];
     for (int i = 0; i < 3; i++)
-        tensors[i] = integers ? bench_integers(bench, rows, columns, 64) : bench_floats(bench, rows, columns, 1);
+        tensors[i] = gradients ? bench_gradient(bench, rows, columns, bench->trial.fast ? 20 : 64) : bench_floats(bench, rows, columns, 1);
     kernel_add(bench->backend, &(AddArgs){tensors[draw_integer(&bench->draw, 0, 2)], tensors[1], tensors[2]});
 }
 
 void tree_reduce_case(Bench *bench)
 {
-    int64_t columns = bench_size(bench, 20000);
+    int64_t columns = bench_width(bench, 20000);
     TreeReduceArgs args = {.reduction = chance(bench, 3) ? REDUCE_MAX : REDUCE_SUM};
     args.out = bench_floats(bench, 1, columns, 1);
     args.parts = bench_floats(bench, draw_integer(&bench->draw, 2, 11), columns, 1);
@@ -81,10 +83,10 @@ void matmul_case(Bench *bench)
 {
     MatmulArgs args = {.depth = axis_draw(bench, MOST_PARTS, 700)};
     int64_t depth = cut_axis_size(&args.depth);
-    int64_t columns = bench_size(bench, 300);
+    int64_t columns = bench_width(bench, 300);
     int64_t rows = bench_size(bench, min_i64(2000, 6000000 / depth / columns));
     args.b_transposed = chance(bench, 2);
-    args.out = bench_floats(bench, rows, columns, 1);
+    args.out = chance(bench, 4) ? bench_statistics(bench, rows, columns, 0, 1) : bench_floats(bench, rows, columns, 1);
     args.a = bench_floats(bench, rows, depth, 1);
     args.b = args.b_transposed ? bench_floats(bench, columns, depth, 1) : bench_floats(bench, depth, columns, 1);
     kernel_matmul(bench->backend, &args);
@@ -93,8 +95,8 @@ void matmul_case(Bench *bench)
 void weight_gradient_case(Bench *bench)
 {
     Tensor tokens = tokens_draw(bench, 600);
-    int64_t rows = bench_size(bench, 420);
-    int64_t columns = bench_size(bench, min_i64(300, 8000000 / tokens.rows / rows));
+    int64_t rows = bench_width(bench, 420);
+    int64_t columns = bench_width(bench, min_i64(300, 8000000 / tokens.rows / rows));
     WeightGradientArgs args = {.sink = bench_sink(bench, rows, columns)};
     args.d_out = activations_draw(bench, tokens, rows, chance(bench, 4) ? 100 : chance(bench, 2) ? 1 : 1e-9);
     args.x = activations_draw(bench, tokens, columns, 1);
@@ -104,7 +106,7 @@ void weight_gradient_case(Bench *bench)
 void embed_forward_case(Bench *bench)
 {
     int64_t rows = bench_size(bench, 300);
-    int64_t width = bench_size(bench, 200);
+    int64_t width = bench_width(bench, 200);
     EmbedForwardArgs args = {.first_id = 5};
     args.out = bench_floats(bench, rows, width, 1);
     args.table = bench_floats(bench, 20, width, 1);
@@ -115,7 +117,7 @@ void embed_forward_case(Bench *bench)
 void embed_backward_case(Bench *bench)
 {
     Tensor tokens = tokens_draw(bench, 600);
-    int64_t width = bench_size(bench, 100);
+    int64_t width = bench_width(bench, 100);
     int64_t ids = bench_size(bench, 100);
     EmbedBackwardArgs args = {.sink = bench_sink(bench, ids, width), .first_id = 2};
     args.d_out = activations_draw(bench, tokens, width, 1);
@@ -126,12 +128,12 @@ void embed_backward_case(Bench *bench)
 void rms_norm_forward_case(Bench *bench)
 {
     int64_t rows = bench_size(bench, 100);
-    int64_t width = bench_size(bench, 600);
+    int64_t width = bench_width(bench, 600);
     RmsNormForwardArgs args = {.epsilon = 1e-5f};
     args.out = bench_floats(bench, rows, width, 1);
-    args.inverse_rms = bench_dense_floats(bench, rows, 1, 0, 1);
+    args.inverse_rms = bench_statistics(bench, rows, 1, 0, 1);
     args.x = bench_floats(bench, rows, width, 3);
-    args.weight = bench_dense_floats(bench, width, 1, 0.5, 1.5);
+    args.weight = bench_weights(bench, width, 1, 0.5, 1.5);
     if (chance(bench, 2)) {
         args.addend = bench_floats(bench, rows, width, 1);
         args.sum = bench_floats(bench, rows, width, 1);
@@ -142,12 +144,12 @@ void rms_norm_forward_case(Bench *bench)
 void rms_norm_backward_case(Bench *bench)
 {
     Tensor tokens = tokens_draw(bench, 600);
-    int64_t width = bench_size(bench, 200);
+    int64_t width = bench_width(bench, 200);
     RmsNormBackwardArgs args = {.d_x = activations_draw(bench, tokens, width, 1)};
     args.d_out = activations_draw(bench, tokens, width, 1);
     args.x = activations_draw(bench, tokens, width, 3);
-    args.inverse_rms = bench_dense_floats(bench, tokens.rows, 1, 0.3, 1);
-    args.weight = bench_dense_floats(bench, width, 1, 0.5, 1.5);
+    args.inverse_rms = bench_statistics(bench, tokens.rows, 1, 0.3, 1);
+    args.weight = bench_weights(bench, width, 1, 0.5, 1.5);
     if (!chance(bench, 4))
         args.sink = bench_sink(bench, width, 1);
     if (chance(bench, 2))
@@ -158,10 +160,10 @@ void rms_norm_backward_case(Bench *bench)
 void rotary_case(Bench *bench)
 {
     int64_t rows = bench_size(bench, 200);
-    int64_t size = 2 * bench_size(bench, 70);
+    int64_t size = 2 * bench_width(bench, 70);
     RotaryArgs args = {.turn_back = chance(bench, 2)};
     args.x = bench_floats(bench, rows, size * draw_integer(&bench->draw, 1, 4), 1);
-    args.table = bench_dense_floats(bench, 9, size, -1, 1);
+    args.table = bench_state(bench, 9, size, -1, 1);
     args.positions = bench_indices(bench, rows, 0, 8);
     kernel_rotary(bench->backend, &args);
 }
@@ -173,9 +175,11 @@ static int64_t segments_draw(Bench *bench, AttentionArgs *args, bool cached, int
     int64_t count = draw_integer(&bench->draw, 1, COUNT_OF(segments));
     int64_t page_rows = cached ? draw_integer(&bench->draw, 1, 16) : 1;
     int64_t slots = 0;
+    int64_t longest = draw_integer(&bench->draw, 0, count - 1);
     for (int64_t i = 0; i < count; i++) {
-        int64_t keys = bench_size(bench, 150 / count);
-        int64_t queries = !args->causal ? bench_size(bench, 150 / count) : cached ? bench_size(bench, keys) : keys;
+        int64_t most = i == longest ? 300 : 20;
+        int64_t keys = bench_size(bench, most);
+        int64_t queries = !args->causal ? bench_size(bench, most) : cached ? bench_size(bench, keys) : keys;
         segments[i] = (Segment){(int32_t)*rows, (int32_t)queries, (int32_t)slots, (int32_t)keys};
         *rows += queries;
         slots += round_up(keys, page_rows);
@@ -192,16 +196,21 @@ static int64_t segments_draw(Bench *bench, AttentionArgs *args, bool cached, int
 static AttentionArgs attention_draw(Bench *bench, bool cached)
 {
     AttentionArgs args = {.causal = !chance(bench, 3), .scale = 0.3f};
-    args.head_size = chance(bench, 3) ? 32 << draw_integer(&bench->draw, 0, 1) : bench_size(bench, 70);
-    int64_t kv_heads = draw_integer(&bench->draw, 1, 2);
-    int64_t heads = kv_heads * draw_integer(&bench->draw, 1, 3);
+    args.window = args.causal && chance(bench, 2) ? draw_integer(&bench->draw, 1, 150) : 0;
+    /* The usual sizes come first, for the brief check. */
+    if (!bench->aligned)
+        args.head_size = bench_size(bench, chance(bench, 8) && !bench->trial.brief ? 200 : 30);
+    else
+        args.head_size = bench->trial.seed < 9 ? 64 << bench->trial.seed % 2 : bench_width(bench, 140);
+    int64_t kv_heads = bench->trial.brief ? 1 : draw_integer(&bench->draw, 1, 2);
+    int64_t heads = kv_heads * (bench->trial.brief ? 2 : draw_integer(&bench->draw, 1, 3));
     int64_t rows = 0;
     int64_t slots = segments_draw(bench, &args, cached, &rows);
-    args.q = bench_floats(bench, rows, heads * args.head_size, chance(bench, 4) ? 100 : 2);
+    args.q = bench_floats(bench, rows, heads * args.head_size, !bench->trial.fast && chance(bench, 4) ? 100 : 1);
     args.k = bench_floats(bench, slots, kv_heads * args.head_size, 2);
     args.v = bench_floats(bench, slots, kv_heads * args.head_size, 2);
     args.out = bench_floats(bench, rows, args.q.columns, 1);
-    args.statistics = bench_dense_floats(bench, rows, 2 * heads, 0, 1);
+    args.statistics = bench_statistics(bench, rows, 2 * heads, 0, 1);
     args.workspace = bench_workspace(bench, bench->backend->kernels.attention_workspace(bench->backend, &args, false));
     kernel_attention_forward(bench->backend, &args);
     return args;
@@ -228,7 +237,7 @@ void attention_backward_case(Bench *bench)
 void swiglu_forward_case(Bench *bench)
 {
     int64_t rows = bench_size(bench, 100);
-    SwigluForwardArgs args = {.out = bench_floats(bench, rows, bench_size(bench, 400), 1)};
+    SwigluForwardArgs args = {.out = bench_floats(bench, rows, bench_width(bench, 400), 1)};
     args.x = bench_floats(bench, rows, 2 * args.out.columns, chance(bench, 3) ? 120 : 5);
     kernel_swiglu_forward(bench->backend, &args);
 }
@@ -236,7 +245,7 @@ void swiglu_forward_case(Bench *bench)
 void swiglu_backward_case(Bench *bench)
 {
     int64_t rows = bench_size(bench, 100);
-    SwigluBackwardArgs args = {.d_out = bench_floats(bench, rows, bench_size(bench, 400), 1)};
+    SwigluBackwardArgs args = {.d_out = bench_floats(bench, rows, bench_width(bench, 400), 1)};
     args.x = bench_floats(bench, rows, 2 * args.d_out.columns, chance(bench, 3) ? 120 : 5);
     args.d_x = bench_floats(bench, rows, args.x.columns, 1);
     kernel_swiglu_backward(bench->backend, &args);
@@ -245,8 +254,8 @@ void swiglu_backward_case(Bench *bench)
 void row_max_case(Bench *bench)
 {
     int64_t rows = bench_size(bench, 100);
-    RowMaxArgs args = {.x = bench_floats(bench, rows, bench_size(bench, 1500), 10)};
-    args.maxima = bench_dense_floats(bench, rows, 1, 0, 1);
+    RowMaxArgs args = {.x = bench_floats(bench, rows, bench_width(bench, 1500), 10)};
+    args.maxima = bench_state(bench, rows, 1, 0, 1);
     kernel_row_max(bench->backend, &args);
 }
 
@@ -255,8 +264,8 @@ void softmax_sums_case(Bench *bench)
     int64_t rows = bench_size(bench, 100);
     SoftmaxSumsArgs args = {.vocabulary = axis_draw(bench, 1, 1500)};
     args.logits = bench_floats(bench, rows, cut_axis_size(&args.vocabulary), chance(bench, 3) ? 80 : 8);
-    args.totals = bench_dense_floats(bench, rows, 2, 0, 1);
-    args.maxima = bench_dense_floats(bench, rows, 1, 8, 9);
+    args.totals = bench_statistics(bench, rows, 2, 0, 1);
+    args.maxima = bench_state(bench, rows, 1, 8, 9);
     args.targets = bench_indices(bench, rows, -1, args.vocabulary.extents[0] - 1);
     kernel_softmax_sums(bench->backend, &args);
 }
@@ -264,14 +273,14 @@ void softmax_sums_case(Bench *bench)
 void cross_entropy_case(Bench *bench)
 {
     Tensor tokens = tokens_draw(bench, 600);
-    int64_t width = bench_size(bench, 200);
+    int64_t width = bench_width(bench, 200);
     int32_t *targets = POOL_NEW(bench->pool, int32_t, tokens.rows);
     for (int64_t i = 0; i < tokens.rows; i++)
         targets[i] = chance(bench, 4) ? IGNORED_TARGET : (int32_t)draw_integer(&bench->draw, 0, width + 5);
     CrossEntropyArgs args = {.first_id = 3, .scale = 0.01f, .wants_gradient = !chance(bench, 4)};
-    args.loss = bench_sink(bench, 1, 1);
+    args.loss = bench_loss(bench);
     args.exponentials = activations_draw(bench, tokens, width, 1);
-    args.totals = bench_dense_floats(bench, tokens.rows, 2, 1, 50);
+    args.totals = bench_statistics(bench, tokens.rows, 2, 1, 50);
     args.targets = bench_given(bench, tensor_shape(DTYPE_I32, tokens.rows, 1), targets);
     kernel_cross_entropy(bench->backend, &args);
 }
@@ -279,7 +288,9 @@ void cross_entropy_case(Bench *bench)
 static Patch patch_draw(Bench *bench)
 {
     int64_t rows = bench_size(bench, 100);
-    Patch patch = {bench_floats(bench, rows, bench_size(bench, 400), 1), .key = bench->draw.key};
+    int64_t columns = chance(bench, 4) ? 1 : bench_width(bench, 400);
+    Patch patch = {bench_state(bench, rows, columns + 8, -1, 1), .key = bench->draw.key};
+    patch.values = chance(bench, 2) ? patch.values : tensor_columns(patch.values, (Range){0, columns});
     patch.first_row = bench_size(bench, 100000);
     patch.first_column = bench_size(bench, 100000);
     return patch;
@@ -299,18 +310,44 @@ void fingerprint_case(Bench *bench)
 void square_sum_case(Bench *bench)
 {
     int64_t *limbs = bench_integers(bench, 1, SQUARE_SUM_LIMBS, 0).data;
+    int64_t *fault = bench_integers(bench, 1, 1, 0).data;
     for (int bits = 64; bits > 0; bits -= 24)
         kernel_square_sum(bench->backend,
-                          &(SquareSumArgs){limbs, bench_integers(bench, 3, bench_size(bench, 9000), bits)});
+                          &(SquareSumArgs){limbs, bench_gradient(bench, 3, bench_width(bench, 9000), bits), fault});
+}
+
+static Verdict *verdict_place(Bench *bench, Verdict verdict)
+{
+    return bench_given(bench, tensor_shape(DTYPE_I64, 1, sizeof verdict / sizeof(int64_t)), &verdict).data;
+}
+
+void clip_case(Bench *bench)
+{
+    int64_t count = SQUARE_SUM_LIMBS + bench_size(bench, 2000);
+    int64_t *totals = POOL_NEW(bench->pool, int64_t, count);
+    for (int64_t limbs = draw_integer(&bench->draw, 0, SQUARE_SUM_LIMBS - 1), i = 0; i < limbs; i++)
+        totals[i] = draw_integer(&bench->draw, 0, (int64_t)1 << 36);
+    totals[draw_integer(&bench->draw, SQUARE_SUM_LIMBS, count - 1)] = chance(bench, 3);
+    ClipArgs args = {verdict_place(bench, (Verdict){0}), .limit = chance(bench, 4) ? 0.0 : 1.0};
+    args.totals = bench_given(bench, tensor_shape(DTYPE_I64, 1, count), totals);
+    kernel_clip(bench->backend, &args);
 }
 
 void adamw_case(Bench *bench)
 {
-    int64_t columns = bench_size(bench, 9000);
-    AdamwArgs args = {.factors = {0.7 * GRADIENT_STEP, 0.999f, 0.1f, 0.99f, 0.01f, 3.1f, 1e-8f, 2e-3f}};
-    args.weights = bench_dense_floats(bench, 3, columns, -1, 1);
-    args.first_moment = bench_dense_floats(bench, 3, columns, -0.1, 0.1);
-    args.second_moment = bench_dense_floats(bench, 3, columns, 0, 0.01);
-    args.gradient = bench_integers(bench, 3, columns, (int)draw_integer(&bench->draw, 1, 64));
+    int64_t columns = bench_width(bench, 9000);
+    AdamwArgs args = {.factors = {0.999f, 0.1f, 0.99f, 0.01f, 3.1f, 1e-8f, 0.2f}};
+    args.verdict = verdict_place(bench, (Verdict){.scale = 0.7 * GRADIENT_STEP, .diverged = bench->trial.seed % 7 == 6});
+    args.weights = bench_state(bench, 3, columns, -1, 1);
+    args.first_moment = bench_state(bench, 3, columns, -0.1, 0.1);
+    args.second_moment = bench_state(bench, 3, columns, 0, 0.01);
+    args.gradient = bench_gradient(bench, 3, columns, (int)draw_integer(&bench->draw, 1, 64));
+
+    /* The reference narrows nothing, so there a copy stands in for it. */
+    Tensor narrowed = bench_weights(bench, 3, columns, -1, 1);
+    kernel_copy(bench->backend, &(CopyArgs){.to = narrowed, .from = args.weights});
+    args.narrowed = bench->narrow ? narrowed : (Tensor){0};
     kernel_adamw(bench->backend, &args);
+    if (!bench->narrow)
+        kernel_copy(bench->backend, &(CopyArgs){.to = narrowed, .from = args.weights});
 }

@@ -1,0 +1,259 @@
+#include "kernels/check/bench.h"
+
+#include <float.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
+enum { GUARD_ELEMENTS = 64, GUARD_BYTE = 0x7b, BENCH_BYTES = 64 * MIB, BRIEF_SIZE = 140 };
+
+bool bench_open(Pool *pool, Backend *backend, Trial trial, Bench *bench, Error *error)
+{
+    *bench = (Bench){pool, backend, trial, draw_begin(trial.name, trial.seed)};
+    bench->narrow = trial.fast && backend_is_gpu(backend);
+    bench->aligned = trial.seed % 3 != 0;
+    bench->hostile = !trial.fast && trial.seed % 5 == 4;
+    return backend_reserve(pool, backend, BENCH_BYTES, &bench->arena, error);
+}
+
+int64_t bench_size(Bench *bench, int64_t most)
+{
+    if (bench->trial.brief)
+        return max_i64(1, min_i64(most, BRIEF_SIZE) - draw_integer(&bench->draw, 0, 7));
+    return draw_integer(&bench->draw, 1, draw_chance(&bench->draw, 2) ? most : min_i64(most, 35));
+}
+
+int64_t bench_width(Bench *bench, int64_t most)
+{
+    return round_up(bench_size(bench, most), bench->aligned ? 8 : 1);
+}
+
+/* Under AddressSanitizer, reading past a tensor's end fails too. */
+static void tail_poison(const Bench *bench, Tensor whole, bool poisoned)
+{
+#ifdef __SANITIZE_ADDRESS__
+    Tensor tail = tensor_columns(whole, (Range){whole.columns - GUARD_ELEMENTS, GUARD_ELEMENTS});
+    ASAN_UNPOISON_MEMORY_REGION(tail.data, (size_t)tensor_bytes(tail));
+    if (poisoned && bench->backend->host_memory)
+        ASAN_POISON_MEMORY_REGION(tail.data, (size_t)tensor_bytes(tail));
+#endif
+}
+
+/* Unless the bench is aligned, tensors start at any element. */
+Tensor bench_given(Bench *bench, Tensor shape, const void *host)
+{
+    int64_t size = dtype_size(shape.dtype);
+    int64_t lead = GUARD_ELEMENTS + (bench->aligned ? 0 : draw_integer(&bench->draw, 0, 15));
+    int64_t count = lead + (shape.rows - 1) * shape.stride + shape.columns + GUARD_ELEMENTS;
+    Tensor whole = arena_tensor(&bench->arena, tensor_shape(shape.dtype, 1, count));
+    char *image = memset(pool_take(bench->pool, count, (size_t)size), GUARD_BYTE, (size_t)(count * size));
+    for (int64_t row = 0; row < shape.rows; row++)
+        memcpy(image + (lead + row * shape.stride) * size, (const char *)host + row * shape.columns * size,
+               (size_t)(shape.columns * size));
+    backend_upload(bench->backend, whole, image);
+    tail_poison(bench, whole, true);
+    shape.data = (char *)whole.data + lead * size;
+    POOL_APPEND(bench->pool, bench->areas, bench->area_count, ((Area){whole, shape}));
+    return shape;
+}
+
+/* Marks the newest tensor. */
+static Tensor rounding_allow(Bench *bench, Tensor tensor, double scale)
+{
+    bench->areas[bench->area_count - 1].scale = bench->trial.fast ? scale : 0.0;
+    return tensor;
+}
+
+static Tensor floats_place(Bench *bench, Tensor shape, double least, double most)
+{
+    static const float oddities[] = {0.0f, -0.0f, 1e-41f, -FLT_MIN, 300.0f, -1e30f, INFINITY, -INFINITY, NAN};
+    float *values = POOL_NEW(bench->pool, float, tensor_count(shape));
+    uint16_t *narrowed = POOL_NEW(bench->pool, uint16_t, tensor_count(shape));
+    for (int64_t i = 0; i < tensor_count(shape); i++) {
+        values[i] = (float)draw_real(&bench->draw, least, most);
+        narrowed[i] = bf16_from_float(values[i]);
+        values[i] = bench->trial.fast ? bf16_to_float(narrowed[i]) : values[i];
+    }
+    for (int i = 0; bench->hostile && i < 3; i++) {
+        float oddity = oddities[draw_integer(&bench->draw, 0, COUNT_OF(oddities) - 1)];
+        values[draw_integer(&bench->draw, 0, tensor_count(shape) - 1)] = oddity;
+    }
+    return bench_given(bench, shape, shape.dtype == DTYPE_BF16 ? (void *)narrowed : values);
+}
+
+Tensor bench_floats(Bench *bench, int64_t rows, int64_t columns, double scale)
+{
+    Tensor shape = tensor_shape(bench->narrow ? DTYPE_BF16 : DTYPE_F32, rows, columns);
+    shape.stride += draw_chance(&bench->draw, 2) ? 0 : draw_integer(&bench->draw, 1, 9);
+    shape.stride = round_up(shape.stride, bench->aligned ? 8 : 1);
+    return rounding_allow(bench, floats_place(bench, shape, -scale, scale), scale);
+}
+
+Tensor bench_weights(Bench *bench, int64_t rows, int64_t columns, double least, double most)
+{
+    Tensor shape = tensor_shape(bench->narrow ? DTYPE_BF16 : DTYPE_F32, rows, columns);
+    return rounding_allow(bench, floats_place(bench, shape, least, most), most);
+}
+
+Tensor bench_statistics(Bench *bench, int64_t rows, int64_t columns, double least, double most)
+{
+    return rounding_allow(bench, bench_state(bench, rows, columns, least, most), most);
+}
+
+Tensor bench_state(Bench *bench, int64_t rows, int64_t columns, double least, double most)
+{
+    return floats_place(bench, tensor_shape(DTYPE_F32, rows, columns), least, most);
+}
+
+static int64_t *integers_draw(Bench *bench, int64_t count, int bits)
+{
+    int64_t *values = POOL_NEW(bench->pool, int64_t, count);
+    for (int64_t i = 0; bits && i < count; i++)
+        values[i] = (int64_t)random_bits(bench->draw.key, bench->draw.count++) >> (64 - bits);
+    return values;
+}
+
+Tensor bench_integers(Bench *bench, int64_t rows, int64_t columns, int bits)
+{
+    return bench_given(bench, tensor_shape(DTYPE_I64, rows, columns), integers_draw(bench, rows * columns, bits));
+}
+
+Tensor bench_gradient(Bench *bench, int64_t rows, int64_t columns, int bits)
+{
+    if (!bench->trial.fast)
+        return bench_integers(bench, rows, columns, bits);
+    int64_t *integers = integers_draw(bench, rows * columns, (int)min_i64(bits, 62));
+    float *floats = POOL_NEW(bench->pool, float, rows *columns);
+    for (int64_t i = 0; i < rows * columns; i++) {
+        floats[i] = (float)((double)integers[i] * GRADIENT_STEP);
+        integers[i] = (int64_t)(floats[i] / GRADIENT_STEP);
+    }
+    return bench->narrow ? bench_given(bench, tensor_shape(DTYPE_F32, rows, columns), floats)
+                         : bench_given(bench, tensor_shape(DTYPE_I64, rows, columns), integers);
+}
+
+Tensor bench_indices(Bench *bench, int64_t rows, int64_t least, int64_t most)
+{
+    int32_t *values = POOL_NEW(bench->pool, int32_t, rows);
+    for (int64_t i = 0; i < rows; i++)
+        values[i] = (int32_t)draw_integer(&bench->draw, least, most);
+    return bench_given(bench, tensor_shape(DTYPE_I32, rows, 1), values);
+}
+
+Tensor bench_permutation(Bench *bench, int64_t rows)
+{
+    int32_t *values = POOL_NEW(bench->pool, int32_t, rows);
+    for (int64_t i = 0; i < rows; i++)
+        values[i] = (int32_t)random_permute(bench->draw.key, (uint64_t)rows, (uint64_t)i);
+    return bench_given(bench, tensor_shape(DTYPE_I32, rows, 1), values);
+}
+
+/* Some limits are low enough for ordinary chains to exceed. */
+static GradientSink sink_around(Bench *bench, Tensor sums)
+{
+    GradientSink sink = {rounding_allow(bench, sums, 1.0)};
+    sink.limit = !bench->trial.fast && draw_chance(&bench->draw, 4) ? 3.0f : 0x1p17f;
+    sink.fault = bench_integers(bench, 1, 1, 0).data;
+    return sink;
+}
+
+/* Where results are compared within a tolerance, what a sum starts from must not drown them. */
+GradientSink bench_sink(Bench *bench, int64_t rows, int64_t columns)
+{
+    return sink_around(bench, bench_gradient(bench, rows, columns, bench->trial.fast ? 44 : 50));
+}
+
+GradientSink bench_loss(Bench *bench)
+{
+    return sink_around(bench, bench_integers(bench, 1, 1, bench->trial.fast ? 36 : 50));
+}
+
+void *bench_workspace(Bench *bench, int64_t bytes)
+{
+    /* It starts as NaN, so a kernel that relies on what it finds there spoils its result. */
+    Tensor all = arena_tensor(&bench->arena, tensor_shape(DTYPE_F32, 1, divide_up(bytes, 4)));
+    size_t size = (size_t)tensor_bytes(all);
+    backend_upload(bench->backend, all, memset(pool_take(bench->pool, 1, size), 0xff, size));
+    return all.data;
+}
+
+static Tensor area_download(const Bench *bench, int index)
+{
+    Tensor whole = bench->areas[index].whole;
+    tail_poison(bench, whole, false);
+    void *host = pool_take(bench->pool, tensor_bytes(whole), 1);
+    backend_download(bench->backend, host, whole);
+    backend_finish(bench->backend, STREAM_COMPUTE);
+    whole.data = host;
+    return whole;
+}
+
+static double element_value(Tensor host, int64_t at)
+{
+    if (host.dtype == DTYPE_I64)
+        return (double)((const int64_t *)host.data)[at] * GRADIENT_STEP;
+    if (host.dtype == DTYPE_I32)
+        return ((const int32_t *)host.data)[at];
+    return host.dtype == DTYPE_BF16 ? bf16_to_float(((const uint16_t *)host.data)[at]) : ((const float *)host.data)[at];
+}
+
+static bool elements_equal(Tensor a, Tensor b, int64_t at)
+{
+    size_t size = (size_t)dtype_size(a.dtype);
+    if (a.dtype != b.dtype)
+        return element_value(a, at) == element_value(b, at);
+    return memcmp((char *)a.data + (size_t)at * size, (char *)b.data + (size_t)at * size, size) == 0 ||
+           (isnan(element_value(a, at)) && isnan(element_value(b, at)));
+}
+
+static bool element_is_guard(Tensor host, int64_t at)
+{
+    const int64_t guard = (int64_t)(UINT64_MAX / UINT8_MAX * GUARD_BYTE);
+    return memcmp((char *)host.data + at * dtype_size(host.dtype), &guard, (size_t)dtype_size(host.dtype)) == 0;
+}
+
+static bool area_holds(const Area *area, int64_t at)
+{
+    Tensor tensor = area->tensor;
+    at -= ((char *)tensor.data - (char *)area->whole.data) / dtype_size(tensor.dtype);
+    return at >= 0 && at < tensor.rows * tensor.stride && at % tensor.stride < tensor.columns;
+}
+
+/* The first element that differs, or -1. */
+static int64_t area_compare(const Area *area, Tensor expected, Tensor found, double *worst)
+{
+    double squares = 0.0;
+    for (int64_t at = 0; area->scale > 0.0 && at < expected.columns; at++)
+        squares += area_holds(area, at) ? pow(element_value(expected, at), 2) : 0.0;
+    double typical = sqrt(squares / (double)tensor_count(area->tensor)) + 1e-4 * area->scale;
+
+    for (int64_t at = 0; at < expected.columns; at++) {
+        if (!area_holds(area, at)) {
+            if (!element_is_guard(found, at) || !element_is_guard(expected, at))
+                return at;
+        } else if (!elements_equal(expected, found, at)) {
+            double value = element_value(expected, at);
+            double error = fabs(element_value(found, at) - value) / (fabs(value) + typical);
+            if (area->scale == 0.0 || !(error <= FAST_TOLERANCE))
+                return at;
+            *worst = fmax(*worst, error);
+        }
+    }
+    return -1;
+}
+
+const char *bench_difference(const Bench *expected, const Bench *found, double *worst)
+{
+    ASSERT(expected->area_count == found->area_count);
+    const char *difference = NULL;
+    for (int i = expected->area_count - 1; i >= 0; i--) {
+        Tensor a = area_download(expected, i);
+        Tensor b = area_download(found, i);
+        int64_t at = area_compare(&expected->areas[i], a, b, worst);
+        if (at >= 0)
+            difference = pool_format(found->pool, "%s %d, element %lld: %.9g in place of %.9g",
+                                     area_holds(&expected->areas[i], at) ? "tensor" : "outside tensor", i,
+                                     (long long)at, element_value(b, at), element_value(a, at));
+    }
+    return difference;
+}

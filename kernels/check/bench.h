@@ -1,0 +1,65 @@
+/* The tensors of one kernel case, on one back end. A case draws the same shapes and values on every back end, so two
+ * benches must end alike: in the results, in the inputs, and in the guard bands around them. */
+#pragma once
+
+#include "core/draw.h"
+#include "kernels/backend.h"
+
+typedef struct {
+    const char *name;
+    int64_t seed;
+    bool fast;  /* for fast numerics. Values are then such that narrow types hold them exactly */
+    bool brief; /* sizes are just enough to fill more than one tile */
+} Trial;
+
+/* A tensor with its guard bands. */
+typedef struct {
+    Tensor whole, tensor;
+    double scale; /* of its values if fast numerics may round them; 0 if they must match to the bit */
+} Area;
+
+typedef struct {
+    Pool *pool;
+    Backend *backend;
+    Trial trial;
+    Draw draw;
+    Arena arena;
+    Area *areas;
+    int area_count;
+    bool narrow;  /* holds fast numerics' types, which a reference's bench never does */
+    bool aligned; /* rows start on 16 bytes and widths are multiples of 8, as in most real models */
+    bool hostile; /* floats include zeros of both signs, subnormals, huge values, infinities and NaN */
+} Bench;
+
+MUST_CHECK bool bench_open(Pool *pool, Backend *backend, Trial trial, Bench *bench, Error *error);
+
+/* Mostly small, so that edges dominate, and now and then up to `most`. */
+int64_t bench_size(Bench *bench, int64_t most);
+int64_t bench_width(Bench *bench, int64_t most);
+
+/* Activations or matrices, from about -scale to scale. Their rows may lie further apart than they are long. */
+Tensor bench_floats(Bench *bench, int64_t rows, int64_t columns, double scale);
+
+/* Dense, from `least` to `most`: of the weights' type; floats that fast numerics may round; floats that they may not. */
+Tensor bench_weights(Bench *bench, int64_t rows, int64_t columns, double least, double most);
+Tensor bench_statistics(Bench *bench, int64_t rows, int64_t columns, double least, double most);
+Tensor bench_state(Bench *bench, int64_t rows, int64_t columns, double least, double most);
+
+Tensor bench_integers(Bench *bench, int64_t rows, int64_t columns, int bits);
+Tensor bench_gradient(Bench *bench, int64_t rows, int64_t columns, int bits);
+Tensor bench_indices(Bench *bench, int64_t rows, int64_t least, int64_t most);
+Tensor bench_given(Bench *bench, Tensor shape, const void *host);
+Tensor bench_permutation(Bench *bench, int64_t rows);
+
+/* For a parameter's gradient, and for a loss, which is an integer in any numerics. */
+GradientSink bench_sink(Bench *bench, int64_t rows, int64_t columns);
+GradientSink bench_loss(Bench *bench);
+
+/* Memory that is not compared. */
+void *bench_workspace(Bench *bench, int64_t bytes);
+
+/* What bf16's 8 bits and a few roundings in a row may cost, relative to an element plus its tensor's root mean square. */
+#define FAST_TOLERANCE 0.03
+
+/* NULL if the two agree, and otherwise where they first differ. `*worst` is raised to the largest relative error. */
+const char *bench_difference(const Bench *expected, const Bench *found, double *worst);

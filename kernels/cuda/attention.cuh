@@ -1,0 +1,139 @@
+/* What both kinds of attention kernel share. A block owns a strip of one segment's queries, or in the backward pass
+ * also of its keys, and walks over the others that the strip meets. */
+#pragma once
+
+#include "kernels/cuda/kernel.cuh"
+
+/* A backward pass notes two floats for each row and head, padded to what one asynchronous copy moves. */
+constexpr int ROW_NOTE_FLOATS = 4;
+
+/* Tensor cores, for bf16 heads up to this size. */
+constexpr int MOST_FLASH_HEAD_SIZE = 128;
+void flash_forward(Backend *backend, const AttentionArgs &args);
+void flash_backward(Backend *backend, const AttentionBackwardArgs &args);
+
+enum Side { QUERIES, KEYS };
+
+/* Own row r meets the other side's rows from r + least to r + most, of those below `count`. */
+struct Band {
+    int least, most, count;
+
+    DEVICE int first(int own) const
+    {
+        return own + least > 0 ? own + least : 0;
+    }
+
+    DEVICE int end(int own) const
+    {
+        return own + most < count ? own + most + 1 : count;
+    }
+
+    DEVICE bool holds(int own, int other) const
+    {
+        return other - own >= least && other - own <= most && other < count;
+    }
+
+    /* Of `owns` rows from `own` and `others` from `other`: whether every pair meets, and whether any does. */
+    DEVICE bool holds_all(int own, int owns, int other, int others) const
+    {
+        return first(own + owns - 1) <= other && end(own) >= other + others;
+    }
+
+    DEVICE bool holds_any(int own, int owns, int other, int others) const
+    {
+        return first(own) < other + others && end(own + owns - 1) > other;
+    }
+};
+
+struct Strip {
+    Segment segment;
+    int head;         /* of the side that it lies on */
+    int first, count; /* within the segment; a spare block's count is not positive */
+    Band band;
+    int met_first, met_end; /* of the other side */
+};
+
+/* Strips are numbered without a table. Segment s starts at number s + (its first row) / ROWS, which leaves it enough.
+ */
+template <int ROWS, Side SIDE> Launch over_strips(const AttentionArgs &args, int threads, size_t shared_bytes)
+{
+    const Tensor &side = SIDE == QUERIES ? args.q : args.k;
+    int64_t strips = args.keys.segments.rows ? side.rows / ROWS + args.keys.segments.rows : 0;
+    return {strips * (side.columns / args.head_size), 1, threads, shared_bytes};
+}
+
+template <int ROWS, Side SIDE> DEVICE int strip_number(Segment segment, int index)
+{
+    return index + (SIDE == QUERIES ? segment.first_row : segment.first_key) / ROWS;
+}
+
+/* Under a causal mask late queries and early keys have the most work, so they go first. */
+template <int ROWS, Side SIDE> DEVICE Strip strip_find(const AttentionArgs &args)
+{
+    int heads = (int)(SIDE == QUERIES ? args.q : args.k).columns / (int)args.head_size;
+    int block = (int)(SIDE == QUERIES ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+    int index = 0;
+    for (int end = (int)args.keys.segments.rows; end - index > 1;) {
+        int middle = (index + end) / 2;
+        bool reached = strip_number<ROWS, SIDE>(segment_at(&args.keys, middle), middle) <= block / heads;
+        index = reached ? middle : index;
+        end = reached ? end : middle;
+    }
+    Segment segment = segment_at(&args.keys, index);
+    int first = (block / heads - strip_number<ROWS, SIDE>(segment, index)) * ROWS;
+    int count = first < 0 ? 0 : (int)min_i64(ROWS, (SIDE == QUERIES ? segment.rows : segment.keys) - first);
+
+    int most = args.causal ? segment.keys - segment.rows : segment.keys;
+    int least = args.window ? most + 1 - (int)min_i64(args.window, segment.keys) : -segment.rows;
+    Band band = SIDE == QUERIES ? Band{least, most, segment.keys} : Band{-most, -least, segment.rows};
+    return {segment, block % heads, first, count, band, band.first(first), band.end(first + count - 1)};
+}
+
+/* One head's vectors in one segment. */
+template <typename T> struct Vectors {
+    T *base;
+    int stride;
+    int first_slot, count;
+    const KeyLayout *paging; /* NULL if slots are rows */
+
+    DEVICE T *at(int index) const
+    {
+        int row = first_slot + index;
+        if (paging) {
+            int page_rows = (int)paging->page_rows;
+            row = (int)index_at(paging->pages, row / page_rows) * page_rows + row % page_rows;
+        }
+        return base + (int64_t)row * stride;
+    }
+};
+
+template <typename T>
+DEVICE Vectors<T> query_vectors(const AttentionArgs &args, const Tensor &tensor, Segment segment, int head)
+{
+    return {element<T>(tensor, 0, head * args.head_size), (int)tensor.stride, segment.first_row, segment.rows, nullptr};
+}
+
+/* Only the forward pass can have pages. */
+template <typename T>
+DEVICE Vectors<T> key_vectors(const AttentionArgs &args, const Tensor &tensor, Segment segment, int head,
+                              bool paged = false)
+{
+    return {element<T>(tensor, 0, head * args.head_size), (int)tensor.stride, segment.first_key, segment.keys,
+            paged ? &args.keys : nullptr};
+}
+
+DEVICE int group_size(const AttentionArgs &args)
+{
+    return (int)args.q.columns / (int)args.k.columns;
+}
+
+DEVICE float *row_statistics(const AttentionArgs &args, Segment segment, int head, int row)
+{
+    return element<float>(args.statistics, segment.first_row + row, 2 * (int64_t)head);
+}
+
+/* In the workspace, with a head's rows side by side. */
+DEVICE float *row_note(const AttentionArgs &args, Segment segment, int head, int row)
+{
+    return static_cast<float *>(args.workspace) + ROW_NOTE_FLOATS * (head * args.q.rows + segment.first_row + row);
+}

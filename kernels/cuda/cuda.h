@@ -1,0 +1,80 @@
+/* What the files of the CUDA module share: the back end's own state, and its kernels. */
+#pragma once
+
+#include <cuda_runtime.h>
+#include <jansson.h>
+#include <math.h>
+#include <string.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "kernels/elements.h"
+
+typedef struct Cublas Cublas;
+typedef struct Nccl Nccl;
+
+/* The back end's `scratch` is device memory that any one kernel on the compute stream may use. */
+typedef struct {
+    Backend interface;
+    int index;
+    int processors;
+    int64_t scratch_bytes;
+    cudaStream_t streams[STREAM_COUNT];
+    const char *folders; /* of libraries */
+    Cublas *cublas;      /* NULL if it is missing */
+    Nccl *nccl;          /* NULL until links are loaded */
+    bool link_taken[MOST_LINKS];
+    char libraries[160];
+} Gpu;
+
+static inline Gpu *gpu_of(const Backend *backend)
+{
+    return (Gpu *)backend;
+}
+
+/* An exact product keeps one tile of sums in scratch for each level of the leaves' tree, in each block that is running.
+ */
+enum {
+    PRODUCT_TILE = 128,
+    PRODUCT_BLOCKS_ON_A_PROCESSOR = 2,
+    TREE_LEVELS = 8,
+    CUBLAS_WORKSPACE_BYTES = 32 * MIB, /* as its manual recommends for Hopper */
+};
+
+/* A GPU's errors surface long after their cause and leave it unusable, so they end the process. */
+__attribute__((noreturn)) void gpu_fail(const char *doing, const char *cause);
+void gpu_check(cudaError_t status, const char *doing);
+
+/* Holds later work on `stream` back until `event`. */
+void gpu_await(Gpu *gpu, Stream stream, Event event);
+
+/* Adds to the list of the libraries in use. */
+void gpu_note_library(Gpu *gpu, const char *name, int major, int minor, int patch);
+
+/* Fills a table of function pointers from a shared library. `symbols` ends with NULL. */
+MUST_CHECK bool library_load(const char *folders, const char *file, const char *const *symbols, void *table,
+                             Error *error);
+
+MUST_CHECK bool cublas_open(Gpu *gpu, Error *error);
+void cublas_close(Cublas *cublas);
+
+/* out = a b, or out += a b, from bf16 factors that may be stored transposed. */
+typedef struct {
+    Tensor out, a, b;
+    bool a_transposed, b_transposed, accumulates;
+} CublasProduct;
+
+void cublas_multiply(Gpu *gpu, const CublasProduct *product);
+
+MUST_CHECK bool nccl_load(Backend *backend, Error *error);
+
+#define KERNEL_DECLARATION(name, Args, version) void cuda_##name(Backend *backend, const Args *args);
+KERNEL_LIST(KERNEL_DECLARATION)
+#undef KERNEL_DECLARATION
+int64_t cuda_attention_workspace(const Backend *backend, const AttentionArgs *shapes, bool backward);
+
+#ifdef __cplusplus
+}
+#endif

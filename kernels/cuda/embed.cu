@@ -1,0 +1,77 @@
+/* Embedding rows, and their gradients. */
+#include "kernels/cuda/kernel.cuh"
+
+template <typename T, int N> KERNEL(THREADS, 1) rows_look_up(BY_VALUE EmbedForwardArgs args)
+{
+    auto [token, column, count] = piece_at<N>(args.out, thread_index());
+    if (!count)
+        return;
+    int64_t row = index_at(args.ids, token) - args.first_id;
+    bool held = row >= 0 && row < args.table.rows;
+    Floats<N> values = load_some<N>(element<T>(args.table, held ? row : 0, column), held ? count : 0, -0.0f);
+    store_some(element<T>(args.out, token, column), values, count);
+}
+
+void cuda_embed_forward(Backend *backend, const EmbedForwardArgs *args)
+{
+    form_choose<POINTWISE>(args->out.dtype, are_aligned(args->out, args->table), [&]<typename T, int N>(Form<T, N>) {
+        LAUNCH(backend, (rows_look_up<T, N>), over_pieces<N>(args->out), *args);
+    });
+}
+
+/* Which of the 32 tokens from `first`, and before `end`, hold the id. */
+static DEVICE uint32_t tokens_holding(const Tensor &ids, int64_t id, int64_t first, int64_t end)
+{
+    int64_t token = first + lane_index();
+    return warp_ballot(token < end && index_at(ids, token) == id);
+}
+
+/* A block for each token. The first token of a span to hold an id sums all that do, in order. A span is the token's
+ * block, or in fast numerics all of `stretch`, so that no two threads add to one float. */
+template <typename T, int N> KERNEL(THREADS, 1) rows_collect(BY_VALUE EmbedBackwardArgs args, Range stretch)
+{
+    int64_t token = stretch.first + blockIdx.x;
+    Range span = IS_EXACT<T> ? block_at(args.d_out, token - token % args.d_out.length % BLOCK_ROWS) : stretch;
+    int64_t id = index_at(args.ids, token);
+    int64_t row = id - args.first_id;
+    if (row < 0 || row >= args.sink.sums.rows)
+        return;
+    for (int64_t first = span.first; first < token; first += WARP)
+        if (tokens_holding(args.ids, id, first, token))
+            return;
+
+    for (int64_t start = warp_index() * WARP * N; start < args.d_out.columns; start += THREADS * N) {
+        int64_t column = start + lane_index() * N;
+        int64_t count = args.d_out.columns - column;
+        Floats<N> chains = {};
+        for (int64_t first = token; first < range_end(span); first += WARP) {
+            for (uint32_t found = tokens_holding(args.ids, id, first, range_end(span)); found; found &= found - 1) {
+                Floats<N> terms = load_some<N>(element<T>(args.d_out, first + lowest_set_bit(found), column), count);
+                FOR_EACH (i, N)
+                    chains.at[i] += terms.at[i];
+            }
+        }
+        if constexpr (IS_EXACT<T>) {
+            if (count > 0)
+                sink_give(args.sink, row * args.sink.sums.stride + column, chains.at[0]);
+        } else {
+            float *sums = element<float>(args.sink.sums, row, column);
+            Floats<N> before = load_some<N>(sums, count);
+            FOR_EACH (i, N)
+                chains.at[i] += before.at[i];
+            store_some(sums, chains, count);
+        }
+    }
+}
+
+void cuda_embed_backward(Backend *backend, const EmbedBackwardArgs *args)
+{
+    constexpr int STRETCH = 8192; /* the search for ids grows with its square */
+    form_choose<SUMMING>(args->d_out.dtype, are_aligned(args->d_out, args->sink.sums),
+                         [&]<typename T, int N>(Form<T, N>) {
+                             for (int64_t first = 0; first < args->d_out.rows; first += STRETCH) {
+                                 Range stretch = range_piece(args->d_out.rows, first, STRETCH);
+                                 LAUNCH(backend, (rows_collect<T, N>), Launch{stretch.count}, *args, stretch);
+                             }
+                         });
+}

@@ -1,0 +1,126 @@
+/* Cross-entropy over one chunk of logits, which become their own gradient in place. */
+#include "kernels/cuda/tree.cuh"
+
+/* A block for each row. */
+template <typename T, int N> KERNEL(THREADS, 1) maxima_find(BY_VALUE RowMaxArgs args)
+{
+    float maximum = -INFINITY;
+    UNROLLED_BY_4
+    for (int64_t column = threadIdx.x * N; column < args.x.columns; column += THREADS * N) {
+        Floats<N> x = load_some<N>(element<T>(args.x, blockIdx.x, column), args.x.columns - column, -INFINITY);
+        FOR_EACH (i, N)
+            maximum = larger_of(maximum, x.at[i]);
+    }
+    Floats<WARPS> maxima = warps_gather(lanes_max(maximum));
+    FOR_EACH (warp, WARPS)
+        maximum = larger_of(maximum, maxima.at[warp]);
+    if (threadIdx.x == 0)
+        store_one(element<float>(args.maxima, blockIdx.x), maximum + 0.0f);
+}
+
+void cuda_row_max(Backend *backend, const RowMaxArgs *args)
+{
+    form_choose<POINTWISE>(args->x.dtype, is_aligned(args->x), [&]<typename T, int N>(Form<T, N>) {
+        LAUNCH(backend, (maxima_find<T, N>), Launch{args->x.rows, 1, THREADS, sizeof(Floats<WARPS>)}, *args);
+    });
+}
+
+/* Gives a thread's sum over every `step`th piece from `column` on. */
+template <typename T, int N> DEVICE float pieces_exponentiate(T *logits, int column, int end, int step, float maximum)
+{
+    float sum = 0.0f;
+    for (; column < end; column += step * N) {
+        Floats<N> values = load_some<N>(logits + column, end - column, -INFINITY);
+        FOR_EACH (i, N) {
+            values.at[i] = exponential<T>(values.at[i] - maximum);
+            sum += values.at[i];
+        }
+        store_some(logits + column, values, end - column);
+    }
+    return sum;
+}
+
+/* A block for each row, and in exact numerics a warp for each leaf. */
+template <typename T, int N>
+KERNEL(THREADS, 1)
+rows_exponentiate(BY_VALUE SoftmaxSumsArgs args, BY_VALUE Runs runs, Range ids)
+{
+    T *logits = element<T>(args.logits, blockIdx.x);
+    float *totals = element<float>(args.totals, blockIdx.x);
+    float maximum = load_one(element<float>(args.maxima, blockIdx.x));
+    int64_t target = index_at(args.targets, blockIdx.x);
+    if (threadIdx.x == 0)
+        store_one(totals + 1, range_contains(ids, target) ? load_one(logits + target - ids.first) - maximum : -0.0f);
+    block_sync();
+
+    if constexpr (IS_EXACT<T>) {
+        auto &sums = shared_memory<Floats<MOST_LEAVES>>();
+        for (int leaf = warp_index(); leaf < runs.tree.leaves; leaf += WARPS) {
+            const int32_t *run = &runs.bounds[0][leaf];
+            float sum = lanes_sum(pieces_exponentiate<T, N>(logits, run[0] + lane_index(), run[1], WARP, maximum));
+            if (lane_index() == 0)
+                sums.at[leaf] = sum;
+        }
+        block_sync();
+        if (threadIdx.x == 0)
+            store_one(totals, tree_combine(runs.tree, REDUCE_SUM, [&](int leaf) { return sums.at[leaf]; }));
+    } else {
+        float sum =
+            block_sum(pieces_exponentiate<T, N>(logits, (int)threadIdx.x * N, (int)ids.count, THREADS, maximum));
+        if (threadIdx.x == 0)
+            store_one(totals, sum);
+    }
+}
+
+void cuda_softmax_sums(Backend *backend, const SoftmaxSumsArgs *args)
+{
+    Range ids = leaves_span(args->vocabulary.leaves, args->vocabulary.extents[0]);
+    Launch launch = {args->logits.rows, 1, THREADS, sizeof(Floats<MOST_LEAVES>)};
+    form_choose<SUMMING>(args->logits.dtype, is_aligned(args->logits), [&]<typename T, int N>(Form<T, N>) {
+        LAUNCH(backend, (rows_exponentiate<T, N>), launch, *args, runs_of(args->vocabulary), ids);
+    });
+}
+
+/* A block for each block of rows: a thread for each row's logarithm, and one for the chain. */
+static KERNEL(BLOCK_ROWS, 1) losses_sum(BY_VALUE CrossEntropyArgs args)
+{
+    auto &losses = shared_memory<Floats<BLOCK_ROWS>>();
+    Range block = block_numbered(args.exponentials, (int)blockIdx.x);
+    if (threadIdx.x < block.count) {
+        const float *totals = element<float>(args.totals, block.first + threadIdx.x);
+        losses.at[threadIdx.x] = (float)portable_log(load_one(totals)) - load_one(totals + 1);
+    }
+    block_sync();
+    if (threadIdx.x > 0)
+        return;
+    float chain = 0.0f;
+    for (int i = 0; i < block.count; i++)
+        if (index_at(args.targets, block.first + i) != IGNORED_TARGET)
+            chain = fmaf(losses.at[i], args.scale, chain);
+    sink_give(args.loss, 0, chain);
+}
+
+template <typename T, int N> KERNEL(THREADS, 1) logits_differentiate(BY_VALUE CrossEntropyArgs args)
+{
+    auto [row, column, count] = piece_at<N>(args.exponentials, thread_index());
+    if (!count)
+        return;
+    T *at = element<T>(args.exponentials, row, column);
+    Floats<N> values = load_some<N>(at, count);
+    int64_t target = index_at(args.targets, row);
+    float factor = target == IGNORED_TARGET ? 0.0f : args.scale / load_one(element<float>(args.totals, row));
+    int hit = (int)(target - args.first_id - column);
+    FOR_EACH (i, N)
+        values.at[i] = values.at[i] * factor - (i == hit ? args.scale : 0.0f);
+    store_some(at, values, count);
+}
+
+void cuda_cross_entropy(Backend *backend, const CrossEntropyArgs *args)
+{
+    Tensor logits = args->exponentials;
+    LAUNCH(backend, losses_sum, Launch{block_count(logits), 1, BLOCK_ROWS, sizeof(Floats<BLOCK_ROWS>)}, *args);
+    if (args->wants_gradient)
+        form_choose<POINTWISE>(logits.dtype, is_aligned(logits), [&]<typename T, int N>(Form<T, N>) {
+            LAUNCH(backend, (logits_differentiate<T, N>), over_pieces<N>(logits), *args);
+        });
+}

@@ -1,0 +1,90 @@
+/* Rotary positions and SwiGLU. */
+#include "kernels/cuda/kernel.cuh"
+
+/* `halves` has a row for each token and head, as wide as half a head. */
+template <typename T, int N> KERNEL(THREADS, 1) pairs_turn(BY_VALUE RotaryArgs args, BY_VALUE Tensor halves, int heads)
+{
+    auto [index, column, count] = piece_at<N>(halves, thread_index());
+    if (!count)
+        return;
+    int64_t token = index / heads;
+    int64_t half = halves.columns;
+    const float *angles = element<float>(args.table, index_at(args.positions, token), column);
+    T *x = element<T>(args.x, token, (index - token * heads) * 2 * half + column);
+    Floats<N> cosines = load<N>(angles);
+    Floats<N> sines = load<N>(angles + half);
+    Floats<N> first = load<N>(x);
+    Floats<N> second = load<N>(x + half);
+    FOR_EACH (i, N) {
+        float sine = args.turn_back ? -sines.at[i] : sines.at[i];
+        float turned = first.at[i] * cosines.at[i] - second.at[i] * sine;
+        second.at[i] = second.at[i] * cosines.at[i] + first.at[i] * sine;
+        first.at[i] = turned;
+    }
+    store(x, first);
+    store(x + half, second);
+}
+
+void cuda_rotary(Backend *backend, const RotaryArgs *args)
+{
+    int heads = (int)(args->x.columns / args->table.columns);
+    Tensor halves = tensor_shape(args->x.dtype, args->x.rows * heads, args->table.columns / 2);
+    bool aligned = are_aligned(args->x, args->table) && halves.columns % 8 == 0;
+    form_choose<POINTWISE>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
+        LAUNCH(backend, (pairs_turn<T, N>), over_pieces<N>(halves), *args, halves, heads);
+    });
+}
+
+template <typename T> DEVICE float sigmoid(float x)
+{
+    float denominator = 1.0f + exponential<T>(-x);
+    return IS_EXACT<T> ? 1.0f / denominator : quick_reciprocal(denominator);
+}
+
+template <typename T, int N> KERNEL(THREADS, 1) gates_apply(BY_VALUE SwigluForwardArgs args)
+{
+    auto [row, column, count] = piece_at<N>(args.out, thread_index());
+    if (!count)
+        return;
+    Floats<N> gate = load<N>(element<T>(args.x, row, column));
+    Floats<N> up = load<N>(element<T>(args.x, row, args.out.columns + column));
+    FOR_EACH (i, N)
+        up.at[i] = gate.at[i] * sigmoid<T>(gate.at[i]) * up.at[i];
+    store(element<T>(args.out, row, column), up);
+}
+
+void cuda_swiglu_forward(Backend *backend, const SwigluForwardArgs *args)
+{
+    bool aligned = are_aligned(args->out, args->x) && args->out.columns % 8 == 0;
+    form_choose<POINTWISE>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
+        LAUNCH(backend, (gates_apply<T, N>), over_pieces<N>(args->out), *args);
+    });
+}
+
+template <typename T, int N> KERNEL(THREADS, 1) gates_differentiate(BY_VALUE SwigluBackwardArgs args)
+{
+    auto [row, column, count] = piece_at<N>(args.d_out, thread_index());
+    if (!count)
+        return;
+    int64_t width = args.d_out.columns;
+    Floats<N> gate = load<N>(element<T>(args.x, row, column));
+    Floats<N> up = load<N>(element<T>(args.x, row, width + column));
+    Floats<N> d_out = load<N>(element<T>(args.d_out, row, column));
+    Floats<N> d_gate;
+    Floats<N> d_up;
+    FOR_EACH (i, N) {
+        float open = sigmoid<T>(gate.at[i]);
+        d_gate.at[i] = d_out.at[i] * up.at[i] * (open * fmaf(gate.at[i], 1.0f - open, 1.0f));
+        d_up.at[i] = gate.at[i] * open * d_out.at[i];
+    }
+    store(element<T>(args.d_x, row, column), d_gate);
+    store(element<T>(args.d_x, row, width + column), d_up);
+}
+
+void cuda_swiglu_backward(Backend *backend, const SwigluBackwardArgs *args)
+{
+    bool aligned = are_aligned(args->d_x, args->d_out, args->x) && args->d_out.columns % 8 == 0;
+    form_choose<POINTWISE>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
+        LAUNCH(backend, (gates_differentiate<T, N>), over_pieces<N>(args->d_out), *args);
+    });
+}

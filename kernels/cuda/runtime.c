@@ -1,0 +1,288 @@
+/* A GPU as a back end: its memory, streams and events. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/version.h"
+#include "kernels/cuda/cuda.h"
+#include "kernels/gpu.h"
+
+enum { LEAST_CAPABILITY = 8, PINNED_BYTES = 16 * MIB };
+
+/* The events that a stream has yet to reach, in a ring: number n, counted from 1, is in slot (n - 1) % capacity. */
+typedef struct {
+    cudaEvent_t *ring;
+    int64_t capacity;
+    int64_t recorded, reached;
+} Timeline;
+
+typedef struct {
+    Gpu gpu;
+    char model[256];
+    Error without_fast;
+
+    /* A copy from ordinary memory may make the host wait for the stream, so a step's inputs pass through here. */
+    char *pinned;
+    int64_t pinned_used;
+
+    pthread_mutex_t mutex; /* guards the timelines */
+    Timeline timelines[STREAM_COUNT];
+} Runtime;
+
+void gpu_fail(const char *doing, const char *cause)
+{
+    fprintf(stderr, "minx: the GPU failed while %s: %s\n", doing, cause);
+    _exit(ERROR_FAILED);
+}
+
+void gpu_check(cudaError_t status, const char *doing)
+{
+    if (status != cudaSuccess)
+        gpu_fail(doing, cudaGetErrorString(status));
+}
+
+/* The current device belongs to the calling thread. */
+static Runtime *runtime_enter(Backend *backend)
+{
+    gpu_check(cudaSetDevice(gpu_of(backend)->index), "being selected");
+    return (Runtime *)backend;
+}
+
+static int64_t memory_free(void)
+{
+    size_t free_bytes = 0;
+    size_t total = 0;
+    gpu_check(cudaMemGetInfo(&free_bytes, &total), "reporting its memory");
+    return (int64_t)free_bytes;
+}
+
+static void *gpu_allocate(Backend *backend, int64_t bytes)
+{
+    Gpu *gpu = &runtime_enter(backend)->gpu;
+    void *memory = NULL;
+    cudaError_t status = cudaMalloc(&memory, (size_t)max_i64(bytes, 1));
+    if (status == cudaErrorMemoryAllocation) {
+        cudaGetLastError();
+        return NULL;
+    }
+    gpu_check(status, "allocating");
+    gpu_check(cudaMemsetAsync(memory, 0, (size_t)bytes, gpu->streams[STREAM_COMPUTE]), "clearing new memory");
+    return memory;
+}
+
+static void gpu_release(Backend *backend, void *memory, int64_t bytes)
+{
+    runtime_enter(backend);
+    backend->memory_peak = max_i64(backend->memory_peak, backend->memory - memory_free());
+    gpu_check(cudaFree(memory), "freeing memory");
+}
+
+static void gpu_upload(Backend *backend, Stream stream, void *device, const void *host, int64_t bytes)
+{
+    Runtime *runtime = runtime_enter(backend);
+    if (stream == STREAM_COMPUTE && bytes <= PINNED_BYTES - runtime->pinned_used) {
+        host = memcpy(runtime->pinned + runtime->pinned_used, host, (size_t)bytes);
+        runtime->pinned_used += round_up(bytes, 64);
+    }
+    gpu_check(cudaMemcpyAsync(device, host, (size_t)bytes, cudaMemcpyHostToDevice, runtime->gpu.streams[stream]),
+              "receiving a copy");
+}
+
+static void gpu_download(Backend *backend, Stream stream, void *host, const void *device, int64_t bytes)
+{
+    Runtime *runtime = runtime_enter(backend);
+    gpu_check(cudaMemcpyAsync(host, device, (size_t)bytes, cudaMemcpyDeviceToHost, runtime->gpu.streams[stream]),
+              "giving a copy");
+    /* The stream was finished before this download, and so were all uploads. */
+    if (stream == STREAM_COMPUTE)
+        runtime->pinned_used = 0;
+}
+
+static cudaEvent_t *timeline_slot(const Timeline *timeline, int64_t position)
+{
+    return &timeline->ring[(position - 1) % timeline->capacity];
+}
+
+static void timeline_grow(Timeline *timeline)
+{
+    Timeline old = *timeline;
+    timeline->capacity = max_i64(4, 2 * old.capacity);
+    timeline->ring = calloc((size_t)timeline->capacity, sizeof(cudaEvent_t));
+    ASSERT(timeline->ring);
+    for (int64_t i = 1; i <= timeline->capacity; i++) {
+        cudaEvent_t *slot = timeline_slot(timeline, old.reached + i);
+        if (i <= old.capacity)
+            *slot = *timeline_slot(&old, old.reached + i);
+        else
+            gpu_check(cudaEventCreateWithFlags(slot, cudaEventDisableTiming), "creating an event");
+    }
+    free(old.ring);
+}
+
+static Event gpu_record(Backend *backend, Stream stream)
+{
+    Runtime *runtime = runtime_enter(backend);
+    Timeline *timeline = &runtime->timelines[stream];
+    pthread_mutex_lock(&runtime->mutex);
+    if (timeline->recorded - timeline->reached == timeline->capacity)
+        timeline_grow(timeline);
+    Event event = {stream, ++timeline->recorded};
+    cudaEvent_t slot = *timeline_slot(timeline, event.position);
+    pthread_mutex_unlock(&runtime->mutex);
+    /* This may block while the stream's queue is full, and the transport's thread must go on watching meanwhile. */
+    gpu_check(cudaEventRecord(slot, runtime->gpu.streams[stream]), "marking a stream");
+    return event;
+}
+
+/* NULL if it is known to be reached. */
+static cudaEvent_t event_find(Runtime *runtime, Event event)
+{
+    const Timeline *timeline = &runtime->timelines[event.stream];
+    pthread_mutex_lock(&runtime->mutex);
+    cudaEvent_t found = event.position > timeline->reached ? *timeline_slot(timeline, event.position) : NULL;
+    pthread_mutex_unlock(&runtime->mutex);
+    return found;
+}
+
+static bool gpu_reached(Backend *backend, Event event)
+{
+    Runtime *runtime = runtime_enter(backend);
+    cudaEvent_t found = event_find(runtime, event);
+    cudaError_t status = found ? cudaEventQuery(found) : cudaSuccess;
+    if (status == cudaErrorNotReady)
+        return false;
+    gpu_check(status, "computing");
+    pthread_mutex_lock(&runtime->mutex);
+    Timeline *timeline = &runtime->timelines[event.stream];
+    timeline->reached = max_i64(timeline->reached, event.position);
+    pthread_mutex_unlock(&runtime->mutex);
+    return true;
+}
+
+void gpu_await(Gpu *gpu, Stream stream, Event event)
+{
+    cudaEvent_t found = event_find((Runtime *)gpu, event);
+    if (found)
+        gpu_check(cudaStreamWaitEvent(gpu->streams[stream], found, 0), "ordering its streams");
+}
+
+static void gpu_close(Backend *backend)
+{
+    Runtime *runtime = runtime_enter(backend);
+    cublas_close(runtime->gpu.cublas);
+    free(runtime->gpu.nccl);
+    for (int stream = 0; stream < STREAM_COUNT; stream++) {
+        for (int64_t i = 0; i < runtime->timelines[stream].capacity; i++)
+            gpu_check(cudaEventDestroy(runtime->timelines[stream].ring[i]), "closing");
+        free(runtime->timelines[stream].ring);
+        if (runtime->gpu.streams[stream])
+            gpu_check(cudaStreamDestroy(runtime->gpu.streams[stream]), "closing");
+    }
+    gpu_check(cudaFree(backend->scratch), "closing");
+    gpu_check(cudaFreeHost(runtime->pinned), "closing");
+    free(runtime);
+}
+
+static bool start_check(cudaError_t status, int index, Error *error)
+{
+    return status == cudaSuccess || FAIL_RUN(error, "cannot start GPU %d: %s", index, cudaGetErrorString(status));
+}
+
+static bool gpus_count(int *count, Error *error)
+{
+    int driver = 0;
+    *count = 0;
+    if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
+        return true;
+    cudaError_t status = cudaGetDeviceCount(count);
+    if (status == cudaErrorInsufficientDriver)
+        return FAIL_INPUT(error, "NVIDIA's driver supports CUDA %d and this MINX was built for %d; update the driver",
+                          driver / 1000, CUDART_VERSION / 1000);
+    *count = status == cudaSuccess ? *count : 0;
+    return status == cudaSuccess || status == cudaErrorNoDevice || status == cudaErrorStubLibrary ||
+           FAIL_RUN(error, "CUDA does not start: %s; mend the driver", cudaGetErrorString(status));
+}
+
+static bool gpu_identify(int index, GpuIdentity *identity, Error *error)
+{
+    struct cudaDeviceProp properties;
+    if (!start_check(cudaGetDeviceProperties(&properties, index), index, error))
+        return false;
+    memcpy(identity->bytes, &properties.uuid, sizeof identity->bytes);
+    return properties.major >= LEAST_CAPABILITY ||
+           FAIL_INPUT(error, "GPU %d (%s) has compute capability %d.%d; MINX needs %d.0 or more, as on an A100", index,
+                      properties.name, properties.major, properties.minor, LEAST_CAPABILITY);
+}
+
+/* Links come before kernels, so that a transfer does not queue behind all the blocks of a large product. */
+static bool streams_create(Gpu *gpu, Error *error)
+{
+    int least = 0;
+    int greatest = 0;
+    bool ok = start_check(cudaDeviceGetStreamPriorityRange(&least, &greatest), gpu->index, error);
+    for (int stream = 0; ok && stream < STREAM_COUNT; stream++)
+        ok = start_check(cudaStreamCreateWithPriority(&gpu->streams[stream], cudaStreamNonBlocking,
+                                                      stream == STREAM_COMPUTE ? least : greatest),
+                         gpu->index, error);
+    return ok;
+}
+
+static bool runtime_start(Runtime *runtime, Error *error)
+{
+    Gpu *gpu = &runtime->gpu;
+    struct cudaDeviceProp properties;
+    int driver = 0;
+    if (!start_check(cudaSetDevice(gpu->index), gpu->index, error) ||
+        !start_check(cudaGetDeviceProperties(&properties, gpu->index), gpu->index, error) ||
+        !start_check(cudaDriverGetVersion(&driver), gpu->index, error) || !streams_create(gpu, error))
+        return false;
+    snprintf(runtime->model, sizeof runtime->model, "%s", properties.name);
+    gpu_note_library(gpu, "CUDA driver", driver / 1000, driver % 1000 / 10, 0);
+    gpu_note_library(gpu, "CUDA runtime", CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10, 0);
+    gpu->processors = properties.multiProcessorCount;
+    int64_t tiles = (int64_t)gpu->processors * PRODUCT_BLOCKS_ON_A_PROCESSOR * TREE_LEVELS;
+    gpu->scratch_bytes = max_i64(CUBLAS_WORKSPACE_BYTES, tiles * PRODUCT_TILE * PRODUCT_TILE * (int64_t)sizeof(float));
+    if (!start_check(cudaMalloc((void **)&gpu->interface.scratch, (size_t)gpu->scratch_bytes), gpu->index, error) ||
+        !start_check(cudaMallocHost((void **)&runtime->pinned, PINNED_BYTES), gpu->index, error))
+        return false;
+    if (!cublas_open(gpu, &runtime->without_fast))
+        gpu->interface.without_fast = runtime->without_fast.message;
+    gpu->interface.memory = memory_free();
+    return true;
+}
+
+/* What a failed start has taken is left to the end of the process, since the GPU may no longer answer. */
+static bool gpu_open(int index, const char *folders, Backend **backend, Error *error)
+{
+#define KERNEL_ENTRY(name, Args, version) .name = cuda_##name,
+    Runtime *runtime = malloc(sizeof *runtime);
+    ASSERT(runtime);
+    *runtime = (Runtime){.gpu = {.index = index, .folders = folders}, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    runtime->gpu.interface = (Backend){
+        .device_name = "cuda",
+        .kernels_name = "cuda",
+        .threads = 1,
+        .deadline = BACKEND_DEADLINE,
+        .kernels = {.attention_workspace = cuda_attention_workspace, KERNEL_LIST(KERNEL_ENTRY)},
+        .model = runtime->model,
+        .libraries = runtime->gpu.libraries,
+        .allocate = gpu_allocate,
+        .release = gpu_release,
+        .upload = gpu_upload,
+        .download = gpu_download,
+        .record = gpu_record,
+        .reached = gpu_reached,
+        .close = gpu_close,
+        .links_load = nccl_load,
+    };
+    if (!runtime_start(runtime, error)) {
+        free(runtime);
+        return false;
+    }
+    *backend = &runtime->gpu.interface;
+    return true;
+}
+
+__attribute__((visibility("default")))
+const GpuModule minx_gpu_module = {MINX_VERSION, sizeof(Backend), gpus_count, gpu_identify, gpu_open};

@@ -1,0 +1,71 @@
+/* The halving tree over leaves, without recursion. The leaves are summed in order; after each, its result is added to
+ * as many waiting results as it completes subtrees, and then waits itself. */
+#pragma once
+
+#include "kernels/cuda/kernel.cuh"
+
+struct Tree {
+    int leaves;
+    uint8_t waiting[MOST_LEAVES]; /* results, while a leaf is summed */
+    uint8_t merges[MOST_LEAVES];
+};
+
+inline void tree_count_merges(Tree *tree, Range subtree, int waiting)
+{
+    tree->waiting[subtree.first] = (uint8_t)waiting;
+    if (subtree.count == 1)
+        return;
+    tree_count_merges(tree, tree_left(subtree), waiting);
+    tree_count_merges(tree, tree_right(subtree), waiting + 1);
+    tree->merges[range_end(subtree) - 1]++;
+}
+
+inline Tree tree_over(int64_t leaves)
+{
+    ASSERT(leaves <= MOST_LEAVES);
+    Tree tree = {(int)leaves, {}, {}};
+    tree_count_merges(&tree, {0, leaves}, 0);
+    return tree;
+}
+
+/* A cut axis worked out on the host: a part's share of an owned leaf runs from bounds[part][leaf] to the next bound. */
+struct Runs {
+    Tree tree;
+    int parts;
+    int32_t bounds[MOST_PARTS][MOST_LEAVES + 1];
+};
+
+inline Runs runs_of(const CutAxis &axis)
+{
+    Range owned = axis.leaves.owned;
+    Runs runs = {tree_over(owned.count), axis.parts, {}};
+    for (int part = 0; part < axis.parts; part++) {
+        for (int leaf = 0; leaf < owned.count; leaf++) {
+            Range run = cut_axis_run(&axis, part, owned.first + leaf);
+            runs.bounds[part][leaf] = (int32_t)run.first;
+            runs.bounds[part][leaf + 1] = (int32_t)range_end(run);
+        }
+    }
+    return runs;
+}
+
+/* Combines leaf_value(0), leaf_value(1) and so on. The waiting results shift through registers. */
+template <typename LeafValue> DEVICE float tree_combine(const Tree &tree, Reduction reduction, LeafValue leaf_value)
+{
+    float waiting[TREE_LEVELS] = {};
+    float value = 0.0f;
+    ROLLED
+    for (int leaf = 0; leaf < tree.leaves; leaf++) {
+        value = leaf_value(leaf);
+        ROLLED
+        for (int merge = 0; merge < tree.merges[leaf]; merge++) {
+            value = reduction == REDUCE_SUM ? waiting[0] + value : larger_of(waiting[0], value);
+            FOR_EACH (level, TREE_LEVELS - 1)
+                waiting[level] = waiting[level + 1];
+        }
+        FOR_EACH (level, TREE_LEVELS - 1)
+            waiting[TREE_LEVELS - 1 - level] = waiting[TREE_LEVELS - 2 - level];
+        waiting[0] = value;
+    }
+    return value;
+}

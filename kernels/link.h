@@ -1,0 +1,61 @@
+/* A link joins the devices of a few ranks, which then move data among themselves on a stream of the link's own, without
+ * the host. Transfers block their stream until the peers have started theirs, so the order in which the ranks start
+ * them, over all links, must be one that would not deadlock if they ran one at a time. */
+#pragma once
+
+#include "core/error.h"
+#include "core/tensor.h"
+
+enum { MOST_LINKS = 4 };
+
+/* Kernels run on the compute stream. The transfer stream belongs to the thread that talks to other ranks. */
+typedef enum {
+    STREAM_COMPUTE,
+    STREAM_TRANSFER,
+    STREAM_FIRST_LINK,
+    STREAM_COUNT = STREAM_FIRST_LINK + MOST_LINKS,
+} Stream;
+
+typedef struct {
+    Stream stream;
+    int64_t position;
+} Event;
+
+typedef enum {
+    TRANSFER_SEND,
+    TRANSFER_RECEIVE,
+    TRANSFER_GATHER,      /* every member's `values`, one after another, into `whole` */
+    TRANSFER_SCATTER_SUM, /* the members' sum of this member's equal share of `whole`, into `values` */
+} TransferKind;
+
+/* Of dense tensors. */
+typedef struct {
+    TransferKind kind;
+    int peer;
+    Tensor values, whole;
+} Transfer;
+
+/* One member makes it, and all open the link with it. */
+typedef struct {
+    char bytes[128];
+} LinkKey;
+
+typedef struct {
+    LinkKey key;
+    int size, index;
+    double deadline; /* in seconds, for opening and closing */
+} LinkSeat;
+
+typedef struct Link Link;
+
+struct Link {
+    /* Runs the transfers together once `ready` is reached, and gives the event of their end. */
+    Event (*start)(Link *link, Event ready, const Transfer *transfers, int64_t count);
+    /* Holds later work on the compute stream back until the event. It does not block the host. */
+    void (*join)(Link *link, Event done);
+    /* Why the link has failed, or NULL. Any thread may ask, and then abort it before ending the job. */
+    const char *(*fault)(Link *link);
+    void (*abort)(Link *link);
+    /* Collective, once all transfers are done. */
+    void (*close)(Link *link);
+};

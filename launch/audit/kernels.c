@@ -1,0 +1,124 @@
+#include "launch/audit/kernels.h"
+
+#include <math.h>
+
+#include "core/json.h"
+#include "kernels/check/check.h"
+#include "models/training/provenance.h"
+
+/* A column of the table. */
+typedef struct {
+    Backend *backend;
+    bool fast;
+} Subject;
+
+typedef struct {
+    const Session *session;
+    int64_t cases;
+    Subject *subjects;
+    int subject_count;
+    json_t *checks;
+    Error first_failure;
+} Audit;
+
+static void backend_release(void *backend)
+{
+    backend_close(backend);
+}
+
+static void subject_add(Audit *audit, Backend *backend, bool fast)
+{
+    POOL_APPEND(audit->session->pool, audit->subjects, audit->subject_count, ((Subject){backend, fast}));
+}
+
+/* The session's back end, and unless the user chose one, every vector set here. */
+static void subjects_find(Audit *audit)
+{
+    const Session *session = audit->session;
+    Backend *own = session->backend;
+    bool chosen = session->devices.device == DEVICE_CUDA || session->devices.kernels != KERNELS_AUTO;
+    subject_add(audit, own, false);
+    if (backend_has_fast(own))
+        subject_add(audit, own, true);
+    else if (backend_is_gpu(own))
+        log_notice(session->log, "fast numerics are not checked, since %s", own->without_fast);
+    for (KernelChoice set = KERNELS_NEON; !chosen && set > KERNELS_REFERENCE; set--) {
+        Backend *other = NULL;
+        Error absent;
+        if (kernel_set_names[set] == own->kernels_name || !backend_open(set, session->world->threads, &other, &absent))
+            continue;
+        pool_defer(session->pool, backend_release, other);
+        subject_add(audit, other, false);
+    }
+}
+
+static const char *numerics_of(Subject subject)
+{
+    return subject.fast ? "fast" : "exact";
+}
+
+static bool cell_check(Audit *audit, const KernelCase *kernel, Subject subject, Error *error)
+{
+    KernelReport report;
+    const char *name = subject.backend->kernels_name;
+    if (!kernel_check(subject.backend, kernel, (Trial){.fast = subject.fast}, audit->cases, &report, error))
+        return false;
+    const char *verdict = report.failure[0] ? "differs" : report.worst > 0.0 ? "within_tolerance" : "identical";
+    json_array_append_new(audit->checks,
+                          json_pack("{s:s,s:s,s:s,s:I,s:s,s:o,s:s?}", "kernel", kernel->name, "kernels", name,
+                                    "numerics", numerics_of(subject), "cases", (json_int_t)report.cases, "verdict",
+                                    verdict, "worst_error", json_measured(report.failure[0] ? NAN : report.worst),
+                                    "failure", report.failure[0] ? report.failure : NULL));
+    if (report.failure[0] && !audit->first_failure.kind)
+        error_set(&audit->first_failure, ERROR_FAILED,
+                  "the %s kernel of %s differs from the reference in %s numerics: %s", kernel->name, name,
+                  numerics_of(subject), report.failure);
+    if (!audit->session->json && !report.failure[0] && report.worst > 0.0)
+        session_print(audit->session, "  within %6.2f%%", 100.0 * report.worst);
+    else if (!audit->session->json)
+        session_print(audit->session, "%16s", verdict);
+    return true;
+}
+
+static void heading_print(const Audit *audit)
+{
+    const Session *session = audit->session;
+    if (backend_is_gpu(session->backend))
+        session_print(session, "cuda is %s, with %s\n\n", session->backend->model, session->backend->libraries);
+    session_print(session, "%-20s", "kernel");
+    for (const Subject *subject = audit->subjects; subject < audit->subjects + audit->subject_count; subject++)
+        session_print(session, "%16s",
+                      pool_format(session->pool, "%s %s", subject->backend->kernels_name, numerics_of(*subject)));
+    session_print(session, "\n");
+}
+
+static bool audit_run(Audit *audit, Error *error)
+{
+    const Session *session = audit->session;
+    if (!session->json)
+        heading_print(audit);
+    for (const KernelCase *kernel = kernel_cases; kernel->name; kernel++) {
+        if (!session->json)
+            session_print(session, "%-20s", kernel->name);
+        for (int i = 0; i < audit->subject_count; i++)
+            if (!cell_check(audit, kernel, audit->subjects[i], error))
+                return false;
+        if (!session->json)
+            session_print(session, "\n");
+        fflush(stdout);
+    }
+    *error = audit->first_failure;
+    return !error->kind;
+}
+
+bool kernels_audit(const Session *session, const AuditSettings *settings, Error *error)
+{
+    Audit audit = {session, settings->cases, .checks = json_own(session->pool, json_array())};
+    subjects_find(&audit);
+    bool passed = world_agree(session->world, audit_run(&audit, error), error);
+    if (session->json)
+        session_print_json(session, json_pack("{s:b,s:o,s:f,s:O}", "passed", passed, "hardware",
+                                              provenance_hardware(session->world, session->backend), "fast_tolerance",
+                                              FAST_TOLERANCE, "checks", audit.checks));
+    return passed;
+}

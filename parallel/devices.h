@@ -1,0 +1,34 @@
+/* Gives each rank its device: a GPU of its own where its host has one to spare, and otherwise the host's cores. */
+#pragma once
+
+#include "core/log.h"
+#include "parallel/world.h"
+
+typedef enum {
+    DEVICE_AUTO,
+    DEVICE_CPU,
+    DEVICE_CUDA,
+} DeviceChoice;
+
+typedef enum {
+    COLLECTIVES_AUTO,
+    COLLECTIVES_NCCL,
+    COLLECTIVES_MPI,
+} CollectivesChoice;
+
+extern const char *const device_names[];
+extern const char *const collectives_names[];
+
+typedef struct {
+    DeviceChoice device;
+    KernelChoice kernels;
+    int64_t threads; /* or AUTOMATIC */
+    bool share_gpu;
+    CollectivesChoice collectives;
+    const char *cuda_libraries;
+    bool unchecked; /* skips the short check of a GPU's kernels, for a caller that makes the long one */
+} DeviceOptions;
+
+/* Collective. Ranks beyond their host's GPUs leave the world, unless they are to share: they get no back end, and have
+ * nothing more to do than to close the world. */
+MUST_CHECK bool devices_open(World *world, Log *log, const DeviceOptions *options, Backend **backend, Error *error);

@@ -1,0 +1,176 @@
+/* Stands in for cuBLASLt: D = alpha op(A) op(B) + beta C, on matrices stored column by column. */
+#include <cublasLt.h>
+#include <stdlib.h>
+
+#include "core/portable_math.h"
+#include "tests/emulator/emulator.h"
+
+struct EmulatedOperation {
+    int32_t transposed[2];
+};
+
+struct EmulatedLayout {
+    cudaDataType type;
+    int64_t rows, columns, leading;
+};
+
+/* As the product sees it, after op(). */
+typedef struct {
+    char *data;
+    int64_t size, rows, columns, row_step, column_step;
+} Matrix;
+
+typedef struct {
+    Matrix a, b, c, d;
+    float alpha, beta;
+    void *workspace;
+} Product;
+
+#define CREATE(place, ...) \
+    (*(place) = malloc(sizeof **(place)), **(place) = (__typeof__(**(place))){__VA_ARGS__}, CUBLAS_STATUS_SUCCESS)
+#define DESTROY(object) (free(object), CUBLAS_STATUS_SUCCESS)
+
+size_t cublasLtGetVersion(void)
+{
+    return 0;
+}
+
+const char *cublasLtGetStatusString(cublasStatus_t status)
+{
+    return "an emulated error";
+}
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle)
+{
+    emulator_device();
+    *handle = malloc(1);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle)
+{
+    return DESTROY(handle);
+}
+
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *operation, cublasComputeType_t compute,
+                                        cudaDataType scale)
+{
+    REQUIRE(scale == CUDA_R_32F, "CUBLAS_COMPUTE_32F scales in floats");
+    return CREATE(operation, {CUBLAS_OP_N, CUBLAS_OP_N});
+}
+
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t operation)
+{
+    return DESTROY(operation);
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t name,
+                                              const void *value, size_t size)
+{
+    REQUIRE(size == sizeof(int32_t), "a transposition is an int32_t");
+    memcpy(&operation->transposed[name], value, size);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *layout, cudaDataType type, uint64_t rows,
+                                          uint64_t columns, int64_t leading)
+{
+    REQUIRE(rows > 0 && columns > 0 && leading >= (int64_t)rows, "a matrix is empty, or its columns overlap");
+    return CREATE(layout, type, (int64_t)rows, (int64_t)columns, leading);
+}
+
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout)
+{
+    return DESTROY(layout);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t *preference)
+{
+    return CREATE(preference, {256, 256, 256, 256, 7, 0});
+}
+
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t preference)
+{
+    return DESTROY(preference);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t preference,
+                                                    cublasLtMatmulPreferenceAttributes_t name, const void *value,
+                                                    size_t size)
+{
+    bool wide = name == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES;
+    REQUIRE(size == (wide ? sizeof(uint64_t) : sizeof(uint32_t)), "a preference has another size");
+    preference->allowed[name] = wide ? *(const uint64_t *)value : *(const uint32_t *)value;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                              cublasLtMatmulPreference_t preference, int wanted,
+                                              cublasLtMatmulHeuristicResult_t *results, int *found)
+{
+    *found = handle && wanted > 0 && a->type == CUDA_R_16BF && b->type == CUDA_R_16BF && c->type == d->type;
+    results[0] = (cublasLtMatmulHeuristicResult_t){*preference, CUBLAS_STATUS_SUCCESS};
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+static Matrix matrix_of(const void *data, cublasLtMatrixLayout_t layout, bool transposed, uint64_t alignment)
+{
+    int64_t size = layout->type == CUDA_R_16BF ? 2 : 4;
+    REQUIRE((uintptr_t)data % alignment == 0, "a matrix is less aligned than the heuristic was told");
+    emulator_require_device(data, (size_t)(((layout->columns - 1) * layout->leading + layout->rows) * size));
+    return transposed ? (Matrix){(char *)data, size, layout->columns, layout->rows, layout->leading * size, size}
+                      : (Matrix){(char *)data, size, layout->rows, layout->columns, size, layout->leading * size};
+}
+
+static float matrix_get(const Matrix *matrix, int64_t row, int64_t column)
+{
+    const void *place = matrix->data + row * matrix->row_step + column * matrix->column_step;
+    return matrix->size == 2 ? bf16_to_float(*(const uint16_t *)place) : *(const float *)place;
+}
+
+static bool product_run(void *data)
+{
+    const Product *product = data;
+    memset(product->workspace, 0xff, 256);
+    for (int64_t j = 0; j < product->d.columns; j++) {
+        for (int64_t i = 0; i < product->d.rows; i++) {
+            float sum = 0.0f;
+            for (int64_t k = 0; k < product->a.columns; k++)
+                sum += matrix_get(&product->a, i, k) * matrix_get(&product->b, k, j);
+            sum = product->alpha * sum + (product->beta != 0.0f ? product->beta * matrix_get(&product->c, i, j) : 0.0f);
+            void *place = product->d.data + i * product->d.row_step + j * product->d.column_step;
+            if (product->d.size == 2)
+                *(uint16_t *)place = bf16_from_float(sum);
+            else
+                *(float *)place = sum;
+        }
+    }
+    return true;
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, const void *alpha, const void *a,
+                              cublasLtMatrixLayout_t a_layout, const void *b, cublasLtMatrixLayout_t b_layout,
+                              const void *beta, const void *c, cublasLtMatrixLayout_t c_layout, void *d,
+                              cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t *algorithm, void *workspace,
+                              size_t workspace_bytes, cudaStream_t stream)
+{
+    const uint64_t *allowed = algorithm->allowed;
+    REQUIRE((uintptr_t)workspace % 256 == 0 && workspace_bytes >= allowed[CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES],
+            "the workspace is misaligned, or smaller than the heuristic was told");
+    emulator_require_device(workspace, workspace_bytes);
+    Product p = {matrix_of(a, a_layout, operation->transposed[0], allowed[0]),
+                 matrix_of(b, b_layout, operation->transposed[1], allowed[1]),
+                 matrix_of(c, c_layout, false, allowed[2]),
+                 matrix_of(d, d_layout, false, allowed[3]),
+                 *(const float *)alpha,
+                 *(const float *)beta,
+                 workspace};
+    REQUIRE(p.a.columns == p.b.rows && p.a.rows == p.d.rows && p.b.columns == p.d.columns && p.c.rows == p.d.rows &&
+                p.c.columns == p.d.columns,
+            "the matrices' shapes do not fit");
+    emulator_note_launch();
+    emulator_enqueue(stream, product_run, memcpy(malloc(sizeof p), &p, sizeof p));
+    return CUBLAS_STATUS_SUCCESS;
+}

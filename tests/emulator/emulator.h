@@ -1,0 +1,72 @@
+/* A pretend GPU, on which the real CUDA sources run at tiny shapes. It repeats our reading of NVIDIA's manuals, so it
+ * finds slips in our code and cannot find a misreading. What breaks a rule of those manuals ends the process. */
+#pragma once
+
+#include <cuda_runtime.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define REQUIRE(condition, rule) ((condition) ? (void)0 : emulator_fail(rule))
+__attribute__((noreturn)) void emulator_fail(const char *rule);
+
+/* Whether MINX_EMULATED_FAULT asks for this one: an old `driver`, a `kernel` that skips a block, an `nccl` transfer
+ * that fails, or a rank that comes to a `stall`. */
+bool emulator_has_fault(const char *name);
+
+/* The number, from CUDA_VISIBLE_DEVICES, of the GPU that this thread has selected. */
+int emulator_device(void);
+
+/* The range must lie within one allocation. */
+void emulator_require_device(const void *memory, size_t bytes);
+void emulator_memory_open(bool open);
+
+/* Work waits on its stream until something needs it. `run` gives false to be tried again; `data` is then freed. */
+void emulator_enqueue(cudaStream_t stream, bool (*run)(void *data), void *data);
+
+/* Does as much of a stream's work as can be done now. */
+void emulator_hurry(cudaStream_t stream);
+
+/* The host blocks until a stream is done, or with NULL all of them. */
+void emulator_block_on(cudaStream_t stream);
+
+/* How often this thread has waited for the GPU after giving it a kernel. */
+int64_t emulator_waits(void);
+void emulator_note_launch(void);
+
+typedef struct {
+    unsigned x, y;
+} EmulatedIndex;
+
+typedef struct {
+    const void *kernel;
+    EmulatedIndex grid;
+    int threads;
+    size_t shared_bytes, argument_bytes;
+    void (*body)(const void *closure);
+    const void *closure;
+    size_t closure_bytes;
+} EmulatedLaunch;
+
+void emulator_launch(const EmulatedLaunch *launch, cudaStream_t stream);
+
+/* The rest is for kernels. */
+extern EmulatedIndex threadIdx, blockIdx, gridDim;
+
+void *emulator_shared_memory(size_t bytes);
+void emulator_require_shared(const void *memory, size_t bytes);
+void emulator_block_sync(void);
+
+/* Once all 32 lanes have come with the same `combine`, it is called on what each has brought. */
+void emulator_warp_meet(void (*combine)(void *const *lanes), void *own);
+
+/* A copy of 16 bytes, from NULL for zeros, that happens only at this thread's next wait. */
+void emulator_copy_start(void *shared, const void *global);
+void emulator_copies_finish(void);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,132 @@
+/* The programs on emulated GPUs. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "tests/launch/shell.h"
+
+static void gpu_enter(void)
+{
+    shell_enter();
+    setenv("MINX_CUDA_MODULE", EMULATOR_FOLDER "/emulated-cuda.so", true);
+    setenv("MINX_CUDA_LIBRARIES", "/nowhere:" EMULATOR_FOLDER, true);
+    setenv("CUDA_VISIBLE_DEVICES", "0", true);
+}
+
+TestSuite(gpu, .init = gpu_enter, .fini = suite_leave, .timeout = 600);
+
+#define TRAIN "minx-train recipe.yaml --json --stop-after 2 "
+#define EXACT TRAIN "--set numerics=exact "
+
+static void expect_cpus_metrics(const char *run)
+{
+    shell_ok(TRAIN "--device cpu --set output=cpu");
+    cr_expect(json_equal(metrics_of(run), metrics_of("cpu")));
+}
+
+Test(gpu, ranks_beyond_the_gpus_sleep)
+{
+    Run run = shell_run("CUDA_VISIBLE_DEVICES=0,1 mpirun -n 5 " EXACT);
+    expect_exit(run, 0, "3 of the 5 ranks will sleep");
+    EXPECT_CONTAINS(run.err, "2 ranks with an emulator (no GPU) and NCCL");
+    expect_cpus_metrics("run");
+    expect_exit(shell_run("mpirun -n 3 " EXACT "--set seed=2"), 2, "seed was 1");
+}
+
+Test(gpu, ranks_that_each_see_one_gpu_all_work)
+{
+    Run run = shell_ok("mpirun -n 2 sh -c 'CUDA_VISIBLE_DEVICES=$OMPI_COMM_WORLD_RANK exec " EXACT
+                       "--set parallel.pipeline=2'");
+    cr_expect_str_eq(TEXT_AT(json_of(run.out), "hardware.collectives"), "nccl");
+    expect_cpus_metrics("run");
+}
+
+Test(gpu, ranks_share_a_gpu_through_mpi)
+{
+    Run run = shell_ok("mpirun -n 2 " EXACT "--share-gpu --set parallel.tensor=2");
+    cr_expect_str_eq(TEXT_AT(json_of(run.out), "hardware.collectives"), "mpi");
+    expect_cpus_metrics("run");
+    expect_exit(shell_run("mpirun -n 2 minx-train recipe.yaml --share-gpu --collectives nccl"), 1, "duplicate GPU");
+}
+
+Test(gpu, a_job_may_mix_gpus_and_cpus)
+{
+    expect_exit(shell_run("mpirun -n 1 " TRAIN ": -n 1 " TRAIN "--device cpu"), 0, "only 1 of the 2 ranks have a GPU");
+    expect_cpus_metrics("run");
+}
+
+Test(gpu, auto_is_fast_and_a_resume_keeps_its_numerics)
+{
+    cr_expect_str_eq(TEXT_AT(json_of(shell_ok(TRAIN).out), "numerics"), "fast");
+    EXPECT_CONTAINS(text_get("run/recipe.resolved.yaml").bytes, "fast");
+    expect_exit(shell_run("minx-train recipe.yaml --device cpu"), 2, "add --set numerics=exact");
+    expect_exit(shell_run("minx-train recipe.yaml --device cpu --stop-after 3 --set numerics=exact"), 0,
+                "from fast to exact");
+    cr_expect_str_eq(TEXT_AT(json_of(shell_ok("minx-train recipe.yaml --json --stop-after 4").out), "numerics"),
+                     "exact");
+    shell_ok("minx-train recipe.yaml --device cpu --stop-after 4 --set output=cpu");
+    for (int step = 0; step < 4; step++) {
+        const char *loss = pool_format(test_pool(), "%d.loss", step);
+        cr_expect_float_eq(NUMBER_AT(metrics_of("run"), loss) / NUMBER_AT(metrics_of("cpu"), loss), 1.0, 0x1p-8);
+    }
+}
+
+Test(gpu, generation_follows_the_cpu)
+{
+    const char *command = "minx-generate \"$FIXTURES/format-1\" --prompt 'The sum' --max-tokens 4 --ignore-eos --json";
+    json_t *cpu = json_of(shell_ok("%s --device cpu", command).out);
+    cr_expect(json_equal(json_of(shell_ok("%s --numerics exact", command).out), cpu));
+    json_t *fast = json_of(shell_ok("CUDA_VISIBLE_DEVICES=0,1 mpirun -n 2 %s", command).out);
+    double difference = fabs(NUMBER_AT(fast, "logprobs.0") - NUMBER_AT(cpu, "logprobs.0"));
+    cr_expect(difference > 0.0 && difference < 0.02, "%g", difference);
+}
+
+Test(gpu, a_wrong_kernel_stops_the_program_before_any_work)
+{
+    expect_exit(shell_run("MINX_EMULATED_FAULT=kernel " TRAIN), 1, "the copy kernel is wrong in exact numerics");
+    cr_expect_str_eq(listing_of("."), "recipe.yaml text.txt");
+    Run audit = shell_run("MINX_EMULATED_FAULT=kernel minx-audit kernels --device cuda --cases 2 --json");
+    expect_exit(audit, 1, "differs from the reference");
+    cr_expect(json_is_false(json_at(json_of(audit.out), "passed")));
+}
+
+Test(gpu, the_audit_covers_both_numerics_and_the_vector_kernels)
+{
+    Run run = shell_ok("minx-audit kernels --cases 1");
+    EXPECT_CONTAINS(run.out, "cuda exact       cuda fast");
+    cr_expect(!strstr(run.out, "differs") && strstr(run.out, "attention_backward         identical  within"), "%s",
+              run.out);
+    json_t *cpu = json_of(shell_ok("minx-audit kernels --device cpu --cases 1 --json").out);
+    cr_expect_str_eq(TEXT_AT(cpu, "checks.0.verdict"), "identical");
+}
+
+Test(gpu, a_failed_transfer_ends_the_job)
+{
+    Run run = shell_run("CUDA_VISIBLE_DEVICES=0,1 MINX_EMULATED_FAULT=nccl mpirun -n 2 " TRAIN);
+    expect_exit(run, 1, "rank 1 cannot exchange");
+}
+
+Test(gpu, a_stalled_rank_is_named_though_the_host_waits_for_no_message)
+{
+    Run run = shell_run("CUDA_VISIBLE_DEVICES=0,1 MINX_EMULATED_FAULT=stall mpirun -n 2 " TRAIN "--timeout 15");
+    expect_exit(run, 1, "rank 1 seems to have stalled");
+}
+
+Test(gpu, what_is_missing_is_named)
+{
+    expect_exit(shell_run("CUDA_VISIBLE_DEVICES= " TRAIN "--device cuda"), 2, "no NVIDIA GPU is visible");
+    expect_exit(shell_run("MINX_EMULATED_FAULT=driver " TRAIN "--device cuda"), 2, "update the driver");
+    expect_exit(shell_run("MINX_CUDA_MODULE=$PWD/text.txt " TRAIN "--device cuda"), 2, "cannot load the CUDA module");
+    expect_exit(shell_run(TRAIN "--device cuda --kernels reference"), 2, "are for the CPU");
+    expect_exit(shell_run(TRAIN "--device cpu --collectives nccl"), 2, "needs a GPU for every rank");
+    expect_exit(shell_run("MINX_EMULATED_FAULT=driver " TRAIN), 0, "using the CPU: NVIDIA's driver");
+}
+
+/* Empty files stand for libraries that are not there, since the machine may have the real ones. */
+Test(gpu, a_run_goes_as_far_as_its_libraries_allow)
+{
+    shell_ok("mkdir empty && touch empty/libcublasLt.so.13 empty/libnccl.so.2");
+    expect_exit(shell_run(TRAIN "--cuda-libraries empty"), 2, "fast cannot run, since libcublasLt.so.13");
+    expect_exit(shell_run("CUDA_VISIBLE_DEVICES=0,1 mpirun -n 2 " EXACT "--cuda-libraries empty"), 0,
+                "through host memory");
+    expect_cpus_metrics("run");
+}

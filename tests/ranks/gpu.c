@@ -1,0 +1,138 @@
+/* Training through the CUDA module, on emulated GPUs. Runs on 8 ranks. */
+#include <math.h>
+#include <string.h>
+
+#include "core/file.h"
+#include "tests/ranks/course.h"
+
+/* The first divides evenly, so that it takes wide loads, tensor cores and NCCL's own collectives. The others do not. */
+static const Problem even = {{false, 64, 16, 32, 2, 4, 2, 8, .tied = true}, {4, 24, .has_documents = true}, 1};
+static const Problem uneven = {{false, 37, 10, 13, 3, 3, 3, 6}, {3, 11}, 2};
+static const Problem reader = {{true, 29, 8, 16, 2, 2, 2, 8, .tied = true}, {3, 7, .feature_length = 9}, 3};
+
+static const Layout layouts[] = {
+    {.backend = TEST_CUDA_NCCL},
+    {{.data = 2}, .backend = TEST_CUDA_NCCL},
+    {{.data = 2}, SHARD_FULL, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
+    {{.tensor = 2}, .backend = TEST_CUDA_NCCL},
+    {{.pipeline = 2}, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
+    {{2, 2, 2}, SHARD_FULL, .micro_batch = 1, .recompute = true, .backend = TEST_CUDA_NCCL},
+    {{2, 1, 2}, .backend = TEST_CUDA_MPI},
+};
+
+static void exact_numerics_give_the_cpus_bits(const World *world, const char *folder)
+{
+    Course expected = course_expected(world, even);
+    for (int i = 0; i < COUNT_OF(layouts); i++) {
+        Course found = course_of(world, even, layouts[i]);
+        course_check(&found, &expected, even, layouts[i]);
+    }
+}
+
+/* The stand-in runs one transfer at a time and buffers none, so a wrong order of launches hangs here. */
+static void uneven_shares_and_idle_ranks_do_not_deadlock(const World *world, const char *folder)
+{
+    static const Layout deep[] = {
+        {{.data = 2, .pipeline = 3}, SHARD_FULL, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
+        {{.pipeline = 3}, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
+        {{.data = 4}, .backend = TEST_CUDA_NCCL},
+        {{.tensor = 3}, .backend = TEST_CUDA_NCCL},
+    };
+    Course expected = course_expected(world, uneven);
+    for (int i = 0; i < COUNT_OF(deep); i++) {
+        Course found = course_of(world, uneven, deep[i]);
+        course_check(&found, &expected, uneven, deep[i]);
+    }
+}
+
+static void fast_check(const World *world, const Course *exact, Problem problem, Layout layout)
+{
+    Pool pool = {0};
+    layout.fast = true;
+    Course found = course_of(world, problem, layout);
+    for (int step = 0; step < STEPS; step++) {
+        StepResult a = found.steps[step];
+        StepResult b = exact->steps[step];
+        /* bf16 has 8 bits. */
+        CHECK(a.loss != b.loss && fabs(a.loss / b.loss - 1.0) < 0x1p-8 &&
+                  fabs(a.gradient_norm / b.gradient_norm - 1.0) < 0x1p-5,
+              "step %d, %s: loss %g against %g, norm %g against %g", step, layout_describe(&pool, layout), a.loss,
+              b.loss, a.gradient_norm, b.gradient_norm);
+    }
+    Course again = course_of(world, problem, layout);
+    course_check(&again, &found, problem, layout);
+    pool_free(&pool);
+}
+
+static void fast_numerics_follow_exact_ones_and_repeat(const World *world, const char *folder)
+{
+    Course exact = course_expected(world, even);
+    for (int i = 0; i < COUNT_OF(layouts); i++)
+        fast_check(world, &exact, even, layouts[i]);
+    exact = course_expected(world, uneven);
+    fast_check(world, &exact, uneven, (Layout){{.tensor = 3}, .backend = TEST_CUDA_NCCL});
+    exact = course_expected(world, reader);
+    fast_check(world, &exact, reader, (Layout){{.pipeline = 2}, .backend = TEST_CUDA_NCCL});
+}
+
+/* Only if the checkpoint holds the weights in floats, and the bf16 ones follow from them. */
+static void a_fast_run_resumes_with_the_same_bits(const World *world, const char *folder)
+{
+    Pool pool = {0};
+    const char *path = path_join(&pool, folder, "checkpoint");
+    Layout layout = {{.data = 2}, .backend = TEST_CUDA_NCCL, .fast = true};
+    Course unbroken = course_of(world, even, layout);
+    Course resumed = {0};
+    course_run(world, even, layout, (Range){0, 1}, NULL, path, &resumed);
+    course_run(world, even, layout, (Range){1, STEPS - 1}, path, NULL, &resumed);
+    course_check(&resumed, &unbroken, even, layout);
+    pool_free(&pool);
+}
+
+static void a_diverged_step_changes_nothing(const World *world, const char *folder)
+{
+    for (int fast = 0; fast < 2; fast++) {
+        Pool pool = {0};
+        Layout layout = {{.data = 2, .tensor = 2}, .backend = TEST_CUDA_NCCL, .fast = fast};
+        Course expected = course_of(world, reader, layout);
+        Rig *rig = rig_open(&pool, world, reader, layout);
+        if (rig) {
+            uint64_t before = state_fingerprint(&rig->state);
+            rig_fill_batch(rig, 0);
+            rig->batch.features[0] = NAN;
+            StepResult bad = rig_train(rig);
+            CHECK(bad.diverged && strcmp(bad.diverged, "norm") == 0 && bad.fingerprint == before, "fast %d", fast);
+            rig_fill_batch(rig, 0);
+            CHECK(rig_train(rig).fingerprint == expected.steps[0].fingerprint, "fast %d", fast);
+        }
+        pool_free(&pool);
+        world_max(world, 0);
+    }
+}
+
+static void the_host_waits_once_in_a_step(const World *world, const char *folder)
+{
+    Pool pool = {0};
+    Rig *rig =
+        rig_open(&pool, world, even, (Layout){{2, 2, 2}, SHARD_FULL, 1, .backend = TEST_CUDA_NCCL, .fast = true});
+    rig_fill_batch(rig, 0);
+    rig_train(rig);
+    backend_finish(rig->state.backend, STREAM_COMPUTE);
+    int64_t before = test_gpu_waits();
+    rig_train(rig);
+    CHECK(test_gpu_waits() - before == 1, "%d times", (int)(test_gpu_waits() - before));
+    pool_free(&pool);
+}
+
+int main(void)
+{
+    static const RankTest tests[] = {
+        RANK_TEST(exact_numerics_give_the_cpus_bits),
+        RANK_TEST(uneven_shares_and_idle_ranks_do_not_deadlock),
+        RANK_TEST(fast_numerics_follow_exact_ones_and_repeat),
+        RANK_TEST(a_fast_run_resumes_with_the_same_bits),
+        RANK_TEST(a_diverged_step_changes_nothing),
+        RANK_TEST(the_host_waits_once_in_a_step),
+    };
+    return rank_tests_main(tests, COUNT_OF(tests));
+}
