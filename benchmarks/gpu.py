@@ -190,7 +190,8 @@ class Bench:
 
     def ratio(self, ours: str, theirs: str, target: float) -> Result:
         name = self.audit["hardware"].get("gpu", "")
-        self.rates |= {"peak": peak * 1e12 for card, peak in reversed(PEAKS.items()) if card in name}
+        for card in (card for card in PEAKS if card in name):
+            self.rates.setdefault("peak", PEAKS[card] * 1e12)
         if ours not in self.rates or theirs not in self.rates:
             raise NotRunError("needs both rates")
         ratio = self.rates[ours] / self.rates[theirs]

@@ -48,7 +48,8 @@ def steps_time(workload: Workload, device: str) -> list[float]:
         return torch.nn.functional.cross_entropy(model.lm_head(hidden).flatten(0, 1).float(), targets.flatten())
 
     def step() -> None:
-        for tokens in torch.randint(0, 256, (workload.batch, workload.length + 1), device=device).split(MICRO_BATCH):
+        batch = torch.randint(0, 256, (workload.batch, workload.length + 1), device=device)
+        for tokens in torch.split(batch, MICRO_BATCH):
             with torch.autocast(device, torch.bfloat16):
                 # Otherwise autocast would leave the residual stream in fp32.
                 embedded = model.model.embed_tokens(tokens[:, :-1]).bfloat16()

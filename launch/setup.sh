@@ -2,7 +2,7 @@
 # Sourced by the scripts that start from a fresh Debian or Ubuntu machine: installs packages and builds.
 
 project=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-build_packages=(gcc libc6-dev cmake ninja-build pkg-config libopenmpi-dev openmpi-bin libhdf5-dev libyaml-dev
+build_packages=(gcc g++ libc6-dev cmake ninja-build pkg-config libopenmpi-dev openmpi-bin libhdf5-dev libyaml-dev
     libjansson-dev libssl-dev)
 
 # Installs whichever of the build's packages, and of those given, are missing.
@@ -43,7 +43,7 @@ project_build() {
 # Runs a Python script with PyTorch and the other peers, which are downloaded into build/peers on first use.
 peers_run() {
     local peers=$project/build/peers
-    packages_install g++ python3-dev python3-venv
+    packages_install python3-dev python3-venv
     project_build release
     [[ -x $peers/bin/pip ]] || python3 -m venv "$peers"
     "$peers/bin/pip" install --quiet -r "$project/benchmarks/requirements.txt" >&2

@@ -212,32 +212,46 @@ static bool element_is_guard(Tensor host, int64_t at)
     return memcmp((char *)host.data + at * dtype_size(host.dtype), &guard, (size_t)dtype_size(host.dtype)) == 0;
 }
 
-static bool area_holds(const Area *area, int64_t at)
+/* The tensor's row that an element of the whole area lies in, or -1. */
+static int64_t area_row(const Area *area, int64_t at)
 {
     Tensor tensor = area->tensor;
     at -= ((char *)tensor.data - (char *)area->whole.data) / dtype_size(tensor.dtype);
-    return at >= 0 && at < tensor.rows * tensor.stride && at % tensor.stride < tensor.columns;
+    return at >= 0 && at < tensor.rows * tensor.stride && at % tensor.stride < tensor.columns ? at / tensor.stride : -1;
+}
+
+/* For each row, the root mean square of the row or of the tensor, whichever is larger. */
+static const double *typical_values(Pool *pool, const Area *area, Tensor host)
+{
+    double *rows = POOL_NEW(pool, double, area->tensor.rows);
+    double all = 0.0;
+    for (int64_t at = 0; area->scale > 0.0 && at < host.columns; at++) {
+        int64_t row = area_row(area, at);
+        if (row >= 0) {
+            rows[row] += pow(element_value(host, at), 2) / (double)area->tensor.columns;
+            all += pow(element_value(host, at), 2) / (double)tensor_count(area->tensor);
+        }
+    }
+    for (int64_t row = 0; row < area->tensor.rows; row++)
+        rows[row] = sqrt(fmax(rows[row], all)) + 1e-4 * area->scale;
+    return rows;
 }
 
 /* The first element that differs, or -1. */
-static int64_t area_compare(const Area *area, Tensor expected, Tensor found, double *worst)
+static int64_t area_compare(Pool *pool, const Area *area, Tensor expected, Tensor found, double *worst)
 {
-    double squares = 0.0;
-    for (int64_t at = 0; area->scale > 0.0 && at < expected.columns; at++)
-        squares += area_holds(area, at) ? pow(element_value(expected, at), 2) : 0.0;
-    double typical = sqrt(squares / (double)tensor_count(area->tensor)) + 1e-4 * area->scale;
-
+    const double *typical = typical_values(pool, area, expected);
     for (int64_t at = 0; at < expected.columns; at++) {
-        if (!area_holds(area, at)) {
-            if (!element_is_guard(found, at) || !element_is_guard(expected, at))
-                return at;
-        } else if (!elements_equal(expected, found, at)) {
-            double value = element_value(expected, at);
-            double error = fabs(element_value(found, at) - value) / (fabs(value) + typical);
-            if (area->scale == 0.0 || !(error <= FAST_TOLERANCE))
-                return at;
-            *worst = fmax(*worst, error);
-        }
+        int64_t row = area_row(area, at);
+        if (row < 0 && !(element_is_guard(found, at) && element_is_guard(expected, at)))
+            return at;
+        if (row < 0 || elements_equal(expected, found, at))
+            continue;
+        double value = element_value(expected, at);
+        double error = fabs(element_value(found, at) - value) / (fabs(value) + typical[row]);
+        if (area->scale == 0.0 || !(error <= FAST_TOLERANCE))
+            return at;
+        *worst = fmax(*worst, error);
     }
     return -1;
 }
@@ -249,10 +263,10 @@ const char *bench_difference(const Bench *expected, const Bench *found, double *
     for (int i = expected->area_count - 1; i >= 0; i--) {
         Tensor a = area_download(expected, i);
         Tensor b = area_download(found, i);
-        int64_t at = area_compare(&expected->areas[i], a, b, worst);
+        int64_t at = area_compare(found->pool, &expected->areas[i], a, b, worst);
         if (at >= 0)
             difference = pool_format(found->pool, "%s %d, element %lld: %.9g in place of %.9g",
-                                     area_holds(&expected->areas[i], at) ? "tensor" : "outside tensor", i,
+                                     area_row(&expected->areas[i], at) >= 0 ? "tensor" : "outside tensor", i,
                                      (long long)at, element_value(b, at), element_value(a, at));
     }
     return difference;

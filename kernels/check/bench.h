@@ -40,7 +40,8 @@ int64_t bench_width(Bench *bench, int64_t most);
 /* Activations or matrices, from about -scale to scale. Their rows may lie further apart than they are long. */
 Tensor bench_floats(Bench *bench, int64_t rows, int64_t columns, double scale);
 
-/* Dense, from `least` to `most`: of the weights' type; floats that fast numerics may round; floats that they may not. */
+/* Dense, from `least` to `most`: of the weights' type; floats that fast numerics may round; floats that they may not.
+ */
 Tensor bench_weights(Bench *bench, int64_t rows, int64_t columns, double least, double most);
 Tensor bench_statistics(Bench *bench, int64_t rows, int64_t columns, double least, double most);
 Tensor bench_state(Bench *bench, int64_t rows, int64_t columns, double least, double most);
@@ -58,7 +59,8 @@ GradientSink bench_loss(Bench *bench);
 /* Memory that is not compared. */
 void *bench_workspace(Bench *bench, int64_t bytes);
 
-/* What bf16's 8 bits and a few roundings in a row may cost, relative to an element plus its tensor's root mean square. */
+/* What bf16's 8 bits and a few roundings in a row may cost, relative to an element plus the root mean square of its row
+ * or tensor. */
 #define FAST_TOLERANCE 0.03
 
 /* NULL if the two agree, and otherwise where they first differ. `*worst` is raised to the largest relative error. */

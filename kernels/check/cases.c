@@ -1,7 +1,5 @@
 #include "kernels/check/cases.h"
 
-
-
 static bool chance(Bench *bench, int one_in)
 {
     return draw_chance(&bench->draw, one_in);
@@ -54,8 +52,7 @@ void copy_case(Bench *bench)
 void clear_case(Bench *bench)
 {
     int64_t columns = bench_width(bench, 9000);
-    Tensor tensor =
-        chance(bench, 2) ? bench_integers(bench, 3, columns, 64) : bench_weights(bench, 3, columns, 1, 2);
+    Tensor tensor = chance(bench, 2) ? bench_integers(bench, 3, columns, 64) : bench_weights(bench, 3, columns, 1, 2);
     kernel_clear(bench->backend, &(ClearArgs){tensor});
 }
 
@@ -66,7 +63,8 @@ void add_case(Bench *bench)
     bool gradients = chance(bench, 2);
     Tensor tensors[3];
     for (int i = 0; i < 3; i++)
-        tensors[i] = gradients ? bench_gradient(bench, rows, columns, bench->trial.fast ? 20 : 64) : bench_floats(bench, rows, columns, 1);
+        tensors[i] = gradients ? bench_gradient(bench, rows, columns, bench->trial.fast ? 20 : 64)
+                               : bench_floats(bench, rows, columns, 1);
     kernel_add(bench->backend, &(AddArgs){tensors[draw_integer(&bench->draw, 0, 2)], tensors[1], tensors[2]});
 }
 
@@ -225,6 +223,9 @@ void attention_backward_case(Bench *bench)
 {
     AttentionBackwardArgs args = {.forward = attention_draw(bench, false)};
     AttentionArgs *forward = &args.forward;
+    /* A gradient is a small difference of terms that depend on `out`, so both back ends must start from the same. */
+    if (bench->trial.fast)
+        forward->out = bench_floats(bench, forward->q.rows, forward->q.columns, 1);
     args.d_out = bench_floats(bench, forward->q.rows, forward->q.columns, 1);
     args.d_q = bench_floats(bench, forward->q.rows, forward->q.columns, 1);
     args.d_k = bench_floats(bench, forward->k.rows, forward->k.columns, 1);
@@ -337,7 +338,8 @@ void adamw_case(Bench *bench)
 {
     int64_t columns = bench_width(bench, 9000);
     AdamwArgs args = {.factors = {0.999f, 0.1f, 0.99f, 0.01f, 3.1f, 1e-8f, 0.2f}};
-    args.verdict = verdict_place(bench, (Verdict){.scale = 0.7 * GRADIENT_STEP, .diverged = bench->trial.seed % 7 == 6});
+    args.verdict =
+        verdict_place(bench, (Verdict){.scale = 0.7 * GRADIENT_STEP, .diverged = bench->trial.seed % 7 == 6});
     args.weights = bench_state(bench, 3, columns, -1, 1);
     args.first_moment = bench_state(bench, 3, columns, -0.1, 0.1);
     args.second_moment = bench_state(bench, 3, columns, 0, 0.01);

@@ -31,3 +31,4 @@ set(device_options -std=c++20 --fmad=false --ftz=false --prec-div=true --prec-sq
 target_compile_options(minx-cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:C>:${MINX_SOURCE_WARNINGS}>" "$<$<COMPILE_LANGUAGE:CUDA>:${device_options}>")
 install(TARGETS minx-cuda LIBRARY DESTINATION lib/minx)
+install(FILES NOTICE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME NOTICE.cuda)
