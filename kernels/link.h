@@ -1,6 +1,7 @@
 /* A link joins the devices of a few ranks, which then move data among themselves on a stream of the link's own, without
  * the host. Transfers block their stream until the peers have started theirs, so the order in which the ranks start
- * them, over all links, must be one that would not deadlock if they ran one at a time. */
+ * them, over all links, must be one that would not deadlock if they ran one at a time. If one rank starts a
+ * send to a peer together with a receive from it, so must the peer. */
 #pragma once
 
 #include "core/error.h"

@@ -6,7 +6,7 @@
 
 #include "core/fields.h"
 #include "core/number.h"
-#include "kernels/check/check.h"
+
 #include "kernels/gpu.h"
 
 const char *const device_names[] = {"auto", "cpu", "cuda", NULL};
@@ -83,7 +83,7 @@ static bool gpu_open(const World *world, const DeviceOptions *options, const Cla
         return false;
     /* A stream may be waiting for another rank, and then it is the transport that should say so. */
     (*backend)->deadline = fmax((*backend)->deadline, 2.0 * world->deadline);
-    return options->unchecked || kernels_check_briefly(*backend, error);
+    return true;
 }
 
 /* NCCL joins GPUs alone, and refuses two ranks on one. */

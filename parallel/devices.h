@@ -26,7 +26,7 @@ typedef struct {
     bool share_gpu;
     CollectivesChoice collectives;
     const char *cuda_libraries;
-    bool unchecked; /* skips the short check of a GPU's kernels, for a caller that makes the long one */
+
 } DeviceOptions;
 
 /* Collective. Ranks beyond their host's GPUs leave the world, unless they are to share: they get no back end, and have

@@ -6,6 +6,7 @@
 typedef struct {
     Direction direction;
     int64_t micro_batch;
+    bool sends_alone; /* the neighbour will not be sending back at the same time, so its send is not held back */
 } Action;
 
 typedef struct {

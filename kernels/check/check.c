@@ -43,19 +43,17 @@ bool kernel_check(Backend *backend, const KernelCase *kernel, Trial trial, int64
     return ok;
 }
 
-bool kernels_check_briefly(Backend *backend, Error *error)
+bool kernels_check_briefly(Backend *backend, bool fast, Error *error)
 {
-    for (int fast = 0; fast <= backend_has_fast(backend); fast++) {
-        for (const KernelCase *kernel = kernel_cases; kernel->name; kernel++) {
-            KernelReport report;
-            if (!kernel_check(backend, kernel, (Trial){.fast = fast, .brief = true}, BRIEF_SEEDS, &report, error))
-                return false;
-            if (report.failure[0])
-                return FAIL_RUN(error,
-                                "the %s kernel is wrong in %s numerics on %s (%s); please report what `minx-audit "
-                                "kernels` prints, and use --device cpu meanwhile",
-                                kernel->name, fast ? "fast" : "exact", backend->model, report.failure);
-        }
+    for (const KernelCase *kernel = kernel_cases; kernel->name; kernel++) {
+        KernelReport report;
+        if (!kernel_check(backend, kernel, (Trial){.fast = fast, .brief = true}, BRIEF_SEEDS, &report, error))
+            return false;
+        if (report.failure[0])
+            return FAIL_RUN(error,
+                            "the %s kernel is wrong in %s numerics on %s (%s); please report what `minx-audit "
+                            "kernels` prints, and use --device cpu meanwhile",
+                            kernel->name, fast ? "fast" : "exact", backend->model, report.failure);
     }
     return true;
 }

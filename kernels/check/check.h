@@ -23,5 +23,5 @@ typedef struct {
 MUST_CHECK bool kernel_check(Backend *backend, const KernelCase *kernel, Trial trial, int64_t seeds,
                              KernelReport *report, Error *error);
 
-/* A few small cases of every kernel, in every numerics that the back end has. A wrong result is an error. */
-MUST_CHECK bool kernels_check_briefly(Backend *backend, Error *error);
+/* A few small cases of every kernel of a GPU. A wrong result is an error. */
+MUST_CHECK bool kernels_check_briefly(Backend *backend, bool fast, Error *error);

@@ -7,17 +7,18 @@
 #define QUOTE(text) #text
 #define TEXT_OF(macro) QUOTE(macro)
 
-#define CUBLAS_FUNCTIONS(X)                                                                                     \
-    X(Create)                                                                                                   \
-    X(Destroy)                                                                                                  \
-    X(GetVersion)                                                                                               \
-    X(GetStatusString)                                                                                          \
-    X(MatmulDescCreate)                                                                                         \
-    X(MatmulDescDestroy)                                                                                        \
-    X(MatmulDescSetAttribute)                                                                                   \
-    X(MatrixLayoutCreate)                                                                                       \
-    X(MatrixLayoutDestroy) X(MatmulPreferenceCreate) X(MatmulPreferenceDestroy) X(MatmulPreferenceSetAttribute) \
-        X(MatmulAlgoGetHeuristic) X(Matmul)
+#define CUBLAS_FUNCTIONS(X)   \
+    X(Create)                 \
+    X(Destroy)                \
+    X(GetVersion)             \
+    X(GetStatusString)        \
+    X(MatmulDescCreate)       \
+    X(MatmulDescDestroy)      \
+    X(MatmulDescSetAttribute) \
+    X(MatrixLayoutCreate)     \
+    X(MatrixLayoutDestroy)    \
+    X(MatmulPreferenceCreate) \
+    X(MatmulPreferenceDestroy) X(MatmulPreferenceSetAttribute) X(MatmulAlgoGetHeuristic) X(Matmul)
 
 /* cuBLAS stores matrices column by column, so it sees each of ours transposed, and is asked for out^T = b^T a^T. */
 enum { LEFT, RIGHT, RESULT, OPERANDS };
@@ -93,6 +94,18 @@ void cublas_close(Cublas *cublas)
     free(cublas);
 }
 
+__attribute__((noreturn)) static void shape_refuse(const Shape *shape)
+{
+    Pool pool = {0};
+    const char *cause = "it has no algorithm for";
+    for (int i = 0; i < OPERANDS; i++)
+        cause = pool_format(&pool, "%s [%lld x %lld%s, stride %lld, aligned to %lld]", cause,
+                            (long long)shape->operands[i].rows, (long long)shape->operands[i].columns,
+                            shape->operands[i].transposed ? " transposed" : "", (long long)shape->operands[i].stride,
+                            (long long)shape->operands[i].alignment);
+    gpu_fail("multiplying with cuBLAS", cause);
+}
+
 /* By cuBLAS's own heuristic, never by timing, which would make the bits depend on the day. Partial sums stay floats. */
 static void algorithm_choose(const Cublas *cublas, Plan *plan)
 {
@@ -118,10 +131,11 @@ static void algorithm_choose(const Cublas *cublas, Plan *plan)
     }
     cublasLtMatmulHeuristicResult_t best;
     int found = 0;
-    status_check(cublas, cublas->call.MatmulAlgoGetHeuristic(cublas->handle, plan->operation, plan->layouts[LEFT],
-                                                             plan->layouts[RIGHT], plan->layouts[RESULT],
-                                                             plan->layouts[RESULT], preference, 1, &best, &found));
-    status_check(cublas, found ? best.state : CUBLAS_STATUS_NOT_SUPPORTED);
+    cublasStatus_t status =
+        cublas->call.MatmulAlgoGetHeuristic(cublas->handle, plan->operation, plan->layouts[LEFT], plan->layouts[RIGHT],
+                                            plan->layouts[RESULT], plan->layouts[RESULT], preference, 1, &best, &found);
+    if (status != CUBLAS_STATUS_SUCCESS || !found || best.state != CUBLAS_STATUS_SUCCESS)
+        shape_refuse(&plan->shape);
     status_check(cublas, cublas->call.MatmulPreferenceDestroy(preference));
     plan->algorithm = best.algo;
 }

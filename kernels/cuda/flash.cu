@@ -271,5 +271,5 @@ void flash_backward(Backend *backend, const AttentionBackwardArgs &args)
 {
     bool small = args.forward.head_size <= 64;
     (small ? backward_launch<64, 32, 32, QUERIES> : backward_launch<128, 16, 64, QUERIES>)(backend, args);
-    (small ? backward_launch<64, 32, 32, KEYS> : backward_launch<128, 16, 64, KEYS>)(backend, args);
+    (small ? backward_launch<64, 32, 32, KEYS> : backward_launch<128, 16, 32, KEYS>)(backend, args);
 }

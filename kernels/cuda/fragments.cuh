@@ -19,10 +19,18 @@ template <int ROWS, int SIZE> struct alignas(128) Sheet {
     /* Starts to copy the vectors from `first` on. What lies beyond their count or their `size` becomes zero. */
     DEVICE void fill(const Vectors<Bf16> &vectors, int first, int size)
     {
-        int index = (int)threadIdx.x % (SIZE / 8);
-        /* Unrolled, each turn's addresses would be kept in registers that the sums need. */
+        constexpr int ROWS_AT_ONCE = FLASH_THREADS / (SIZE / 8);
+        int index = thread_number_afresh() % (SIZE / 8);
+        int row = thread_number_afresh() / (SIZE / 8);
+        if (!vectors.paging && first + ROWS <= vectors.count && size == SIZE) {
+            auto *to = static_cast<Pack<uint32_t, 4> *>(chunk(row, index));
+            const Bf16 *from = vectors.at(first + row) + index * 8;
+            FOR_EACH (turn, ROWS / ROWS_AT_ONCE)
+                copy_start(to + turn * FLASH_THREADS, from + (int64_t)(turn * ROWS_AT_ONCE) * vectors.stride, true);
+            return;
+        }
         ROLLED
-        for (int row = (int)threadIdx.x / (SIZE / 8); row < ROWS; row += FLASH_THREADS / (SIZE / 8)) {
+        for (; row < ROWS; row += ROWS_AT_ONCE) {
             bool present = first + row < vectors.count && index * 8 < size;
             copy_start(chunk(row, index), present ? vectors.at(first + row) + index * 8 : vectors.base, present);
         }

@@ -4,6 +4,7 @@
 
 #include <cuda_runtime.h>
 #include <stdint.h>
+#include <string.h>
 
 #define DEVICE __device__ __forceinline__
 #define KERNEL(threads, blocks_on_a_processor) __global__ __launch_bounds__(threads, blocks_on_a_processor) void
@@ -34,7 +35,16 @@ template <typename Value> DEVICE Value global_load(const Value *from)
 
 template <typename Value> DEVICE void global_store(Value *to, Value value)
 {
-    *to = value;
+    /* Left to itself, nvcc splits some of the widest stores into four. */
+    if constexpr (sizeof(Value) == 16 && alignof(Value) == 16) {
+        uint32_t words[4];
+        memcpy(words, &value, sizeof value);
+        asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]),
+                     "r"(words[3])
+                     : "memory");
+    } else {
+        *to = value;
+    }
 }
 
 /* There are no atomics for floats, whose sum would depend on timing. */

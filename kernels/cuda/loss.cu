@@ -5,12 +5,16 @@
 template <typename T, int N> KERNEL(THREADS, 1) maxima_find(BY_VALUE RowMaxArgs args)
 {
     float maximum = -INFINITY;
+    const T *row = element<T>(args.x, blockIdx.x);
+    int whole = (int)args.x.columns / N * N;
     UNROLLED_BY_4
-    for (int64_t column = threadIdx.x * N; column < args.x.columns; column += THREADS * N) {
-        Floats<N> x = load_some<N>(element<T>(args.x, blockIdx.x, column), args.x.columns - column, -INFINITY);
+    for (int column = (int)threadIdx.x * N; column < whole; column += THREADS * N) {
+        Floats<N> x = load<N>(row + column);
         FOR_EACH (i, N)
             maximum = larger_of(maximum, x.at[i]);
     }
+    if (whole + threadIdx.x < args.x.columns)
+        maximum = larger_of(maximum, load_one(row + whole + threadIdx.x));
     Floats<WARPS> maxima = warps_gather(lanes_max(maximum));
     FOR_EACH (warp, WARPS)
         maximum = larger_of(maximum, maxima.at[warp]);

@@ -13,6 +13,7 @@ bool nccl_load(Backend *backend, Error *error)
 #else
 
 #include <nccl.h>
+#include <pthread.h>
 #include <sched.h>
 
 #include "core/log.h"
@@ -37,6 +38,7 @@ typedef struct {
     Stream stream;
     ncclComm_t communicator;
     double deadline;
+    pthread_mutex_t mutex; /* NCCL lets one thread at a time use a communicator, even to ask about errors */
 } NcclLink;
 
 _Static_assert(sizeof(ncclUniqueId) == sizeof(LinkKey), "a key holds one of NCCL's ids");
@@ -83,6 +85,7 @@ static Event link_start(Link *interface, Event ready, const Transfer *transfers,
     NcclLink *link = (NcclLink *)interface;
     const Nccl *nccl = link->gpu->nccl;
     gpu_await(link->gpu, link->stream, ready);
+    pthread_mutex_lock(&link->mutex);
     ncclResult_t result = nccl->GroupStart();
     for (int64_t i = 0; i < count && (result == ncclSuccess || result == ncclInProgress); i++)
         result = transfer_add(link, &transfers[i]);
@@ -91,6 +94,7 @@ static Event link_start(Link *interface, Event ready, const Transfer *transfers,
         result = call_settle(link, nccl->GroupEnd(), INFINITY);
     if (result != ncclSuccess)
         gpu_fail("starting a transfer with NCCL", result_text(nccl, result));
+    pthread_mutex_unlock(&link->mutex);
     return link->gpu->interface.record(&link->gpu->interface, link->stream);
 }
 
@@ -99,18 +103,23 @@ static void link_join(Link *interface, Event done)
     gpu_await(((NcclLink *)interface)->gpu, STREAM_COMPUTE, done);
 }
 
+/* While a transfer is being started, it is that thread which sees the errors. */
 static const char *link_fault(Link *interface)
 {
-    const NcclLink *link = (NcclLink *)interface;
+    NcclLink *link = (NcclLink *)interface;
     ncclResult_t result = ncclSuccess;
+    if (pthread_mutex_trylock(&link->mutex) != 0)
+        return NULL;
     link->gpu->nccl->CommGetAsyncError(link->communicator, &result);
+    pthread_mutex_unlock(&link->mutex);
     return result == ncclSuccess || result == ncclInProgress ? NULL : result_text(link->gpu->nccl, result);
 }
 
+/* The mutex stays taken, since nothing may use the communicator again. */
 static void link_abort(Link *interface)
 {
-    const NcclLink *link = (NcclLink *)interface;
-    if (link->communicator)
+    NcclLink *link = (NcclLink *)interface;
+    if (link->communicator && pthread_mutex_trylock(&link->mutex) == 0)
         link->gpu->nccl->CommAbort(link->communicator);
 }
 
@@ -151,8 +160,11 @@ static bool link_open(Backend *backend, const LinkSeat *seat, Link **opened, Err
     Gpu *gpu = gpu_of(backend);
     NcclLink *link = malloc(sizeof *link);
     ASSERT(link);
-    *link = (NcclLink){
-        {link_start, link_join, link_fault, link_abort, link_close}, gpu, stream_take(gpu), .deadline = seat->deadline};
+    *link = (NcclLink){{link_start, link_join, link_fault, link_abort, link_close},
+                       gpu,
+                       stream_take(gpu),
+                       .deadline = seat->deadline,
+                       .mutex = PTHREAD_MUTEX_INITIALIZER};
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     ncclUniqueId id;
     config.blocking = 0;

@@ -11,12 +11,12 @@ template <typename T, int N> KERNEL(THREADS, 1) rows_normalise(BY_VALUE RmsNormF
         return;
     float squares = 0.0f;
     FOR_LANE_PIECES (column, width) {
-        Floats<N> x = load_some<N>(element<T>(args.x, row, column), width - column);
+        Floats<N> x = load<N>(element<T>(args.x, row, column));
         if (args.addend.data) {
-            Floats<N> addend = load_some<N>(element<T>(args.addend, row, column), width - column);
+            Floats<N> addend = load<N>(element<T>(args.addend, row, column));
             FOR_EACH (i, N)
                 x.at[i] += addend.at[i];
-            store_some(element<T>(args.sum, row, column), x, width - column);
+            store(element<T>(args.sum, row, column), x);
         }
         FOR_EACH (i, N)
             squares = fmaf(x.at[i], x.at[i], squares);
@@ -27,17 +27,18 @@ template <typename T, int N> KERNEL(THREADS, 1) rows_normalise(BY_VALUE RmsNormF
 
     const T *source = args.addend.data ? element<T>(args.sum, row) : element<T>(args.x, row);
     FOR_LANE_PIECES (column, width) {
-        Floats<N> x = load_some<N>(source + column, width - column);
-        Floats<N> weight = load_some<N>(element<T>(args.weight, 0, column), width - column);
+        Floats<N> x = load<N>(source + column);
+        Floats<N> weight = load<N>(element<T>(args.weight, 0, column));
         FOR_EACH (i, N)
             x.at[i] = x.at[i] * inverse_rms * weight.at[i];
-        store_some(element<T>(args.out, row, column), x, width - column);
+        store(element<T>(args.out, row, column), x);
     }
 }
 
 void cuda_rms_norm_forward(Backend *backend, const RmsNormForwardArgs *args)
 {
-    bool aligned = are_aligned(args->out, args->sum, args->x, args->addend, tensor_flatten(args->weight));
+    bool aligned = are_aligned(args->out, args->sum, args->x, args->addend, tensor_flatten(args->weight)) &&
+                   args->x.columns % 8 == 0;
     form_choose<SUMMING>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
         LAUNCH(backend, (rows_normalise<T, N>), Launch{divide_up(args->x.rows, WARPS)}, *args);
     });
@@ -51,14 +52,12 @@ template <int N> struct Terms {
 template <typename T, int N>
 DEVICE Terms<N> terms_load(const RmsNormBackwardArgs &args, int64_t row, int column, bool weighted)
 {
-    int64_t count = args.x.columns - column;
     float inverse_rms = load_one(element<float>(args.inverse_rms, row));
-    Terms<N> terms = {load_some<N>(element<T>(args.x, row, column), count),
-                      load_some<N>(element<T>(args.d_out, row, column), count)};
-    Floats<N> weight = load_some<N>(element<T>(args.weight, 0, column), weighted ? count : 0, 1.0f);
+    Terms<N> terms = {load<N>(element<T>(args.x, row, column)), load<N>(element<T>(args.d_out, row, column))};
+    Floats<N> weight = weighted ? load<N>(element<T>(args.weight, 0, column)) : Floats<N>{};
     FOR_EACH (i, N) {
         terms.normalised.at[i] *= inverse_rms;
-        terms.gradient.at[i] *= weight.at[i];
+        terms.gradient.at[i] *= weighted ? weight.at[i] : 1.0f;
     }
     return terms;
 }
@@ -79,13 +78,12 @@ template <typename T, int N> KERNEL(THREADS, 1) rows_differentiate(BY_VALUE RmsN
     float inverse_rms = load_one(element<float>(args.inverse_rms, row));
     FOR_LANE_PIECES (column, width) {
         Terms<N> terms = terms_load<T, N>(args, row, column, true);
-        Floats<N> d_x =
-            args.d_prior.data ? load_some<N>(element<T>(args.d_prior, row, column), width - column) : Floats<N>{};
+        Floats<N> d_x = args.d_prior.data ? load<N>(element<T>(args.d_prior, row, column)) : Floats<N>{};
         FOR_EACH (i, N) {
             float own = fmaf(terms.normalised.at[i], -mean, terms.gradient.at[i]) * inverse_rms;
             d_x.at[i] = args.d_prior.data ? d_x.at[i] + own : own;
         }
-        store_some(element<T>(args.d_x, row, column), d_x, width - column);
+        store(element<T>(args.d_x, row, column), d_x);
     }
 }
 
@@ -107,7 +105,7 @@ template <typename T, int N> KERNEL(THREADS, 1) columns_sum(BY_VALUE RmsNormBack
     if constexpr (IS_EXACT<T>)
         sink_give(args.sink, column, chains.at[0]);
     else
-        store_some(element<float>(partials, strip, column), chains, count);
+        store(element<float>(partials, strip, column), chains);
 }
 
 static KERNEL(THREADS, 1) partials_add(float *sums, BY_VALUE Tensor partials)
@@ -124,7 +122,7 @@ static KERNEL(THREADS, 1) partials_add(float *sums, BY_VALUE Tensor partials)
 
 static Tensor partials_place(const Backend *backend, Tensor x)
 {
-    constexpr int MOST_STRIPS = 128;
+    constexpr int MOST_STRIPS = 256;
     Tensor partials = tensor_shape(DTYPE_F32, block_count(x), x.columns);
     partials.data = backend->scratch;
     partials.stride = round_up(x.columns, 4);
@@ -135,7 +133,8 @@ static Tensor partials_place(const Backend *backend, Tensor x)
 
 void cuda_rms_norm_backward(Backend *backend, const RmsNormBackwardArgs *args)
 {
-    bool aligned = are_aligned(args->d_x, args->d_out, args->d_prior, args->x, tensor_flatten(args->weight));
+    bool aligned = are_aligned(args->d_x, args->d_out, args->d_prior, args->x, tensor_flatten(args->weight)) &&
+                   args->x.columns % 8 == 0;
     form_choose<SUMMING>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
         LAUNCH(backend, (rows_differentiate<T, N>), Launch{divide_up(args->x.rows, WARPS)}, *args);
         if (!args->sink.sums.data)

@@ -30,7 +30,7 @@ int main(int argc, char **argv)
         .options = options,
         .settings_size = sizeof(AuditSettings),
         .computes = true,
-        .checks_kernels = true,
+
         .run = audit,
     };
     return program_main(&program, argc, argv);

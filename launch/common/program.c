@@ -81,7 +81,7 @@ static bool rank_sleep(void)
 static bool program_run(const Program *program, World *world, Session *session, Names arguments, Error *error)
 {
     General general = {0};
-    Compute compute = {.devices.unchecked = program->checks_kernels};
+    Compute compute = {0};
     void *settings = pool_take(session->pool, 1, program->settings_size);
     static const Field no_options[] = {{0}};
     OptionGroup groups[] = {{program->options, settings},

@@ -23,8 +23,6 @@ typedef struct {
     const Field *options;
     size_t settings_size;
     bool computes;
-    bool checks_kernels; /* itself, so a GPU starts without the short check */
-
     /* Runs on every rank, and must fail on all of them or on none. */
     bool (*run)(const Session *session, const void *settings, Error *error);
 } Program;

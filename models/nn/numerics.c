@@ -1,18 +1,20 @@
 #include "models/nn/numerics.h"
 
+#include "kernels/check/check.h"
+
 const char *const numerics_names[] = {"auto", "exact", "fast", NULL};
 
 const Numerics exact_numerics = {NUMERICS_EXACT, .activation = DTYPE_F32, .weight = DTYPE_F32, .gradient = DTYPE_I64};
 
 const Numerics fast_numerics = {NUMERICS_FAST, .activation = DTYPE_BF16, .weight = DTYPE_BF16, .gradient = DTYPE_F32};
 
-bool numerics_choose(NumericsChoice choice, const World *world, const Backend *backend, Numerics *numerics,
-                     Error *error)
+bool numerics_choose(NumericsChoice choice, const World *world, Backend *backend, Numerics *numerics, Error *error)
 {
     bool fast = choice == NUMERICS_FAST || (choice == NUMERICS_AUTO && world->on_gpus);
     *numerics = fast ? fast_numerics : exact_numerics;
     if (fast && !world->on_gpus)
         return FAIL_INPUT(error, "fast needs a GPU for every rank; use exact");
-    return !fast || !backend->without_fast ||
-           FAIL_INPUT(error, "fast cannot run, since %s; or use exact", backend->without_fast);
+    if (fast && backend->without_fast)
+        return FAIL_INPUT(error, "fast cannot run, since %s; or use exact", backend->without_fast);
+    return !backend_is_gpu(backend) || kernels_check_briefly(backend, fast, error);
 }

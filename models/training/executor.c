@@ -101,6 +101,8 @@ void executor_train(Executor *executor, const Batch *batch, float loss_scale)
             micro_batch_forward(executor, batch, action->micro_batch, next_unit);
         else
             micro_batch_backward(executor, action->micro_batch, next_unit);
+        if (action->sends_alone)
+            pipeline_flush(&executor->relay);
     }
     pipeline_flush(&executor->relay);
 }

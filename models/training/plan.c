@@ -208,17 +208,15 @@ static void plan_search(const Job *job, const Backend *backend, Plan *plan)
     plan_measure(job, backend, plan);
 }
 
-bool plan_create(Pool *pool, const World *world, const Job *job, const Backend *backend, Resources resources,
-                 Plan *plan, Error *error)
+bool plan_create(Pool *pool, const World *world, const Job *job, Backend *backend, Resources resources, Plan *plan,
+                 Error *error)
 {
     const Recipe *recipe = &job->recipe;
     *plan = (Plan){.parallel = {mesh_choose(recipe->parallel.ranks, &job->model, resources.ranks), .context = 1},
                    .resources = resources,
                    .world = world};
-    if (!world_agree(world, numerics_choose(recipe->numerics, world, backend, &plan->numerics, error), error)) {
-        error_prefix(error, "numerics: ");
-        return recipe_refuse(recipe, "numerics", error);
-    }
+    if (!world_agree(world, numerics_choose(recipe->numerics, world, backend, &plan->numerics, error), error))
+        return error->kind == ERROR_INPUT && recipe_refuse(recipe, "numerics", error);
     if (!mesh_check(job, plan->parallel.ranks, resources.ranks, error))
         return false;
     plan->workloads = POOL_NEW(pool, Workload, recipe->curriculum.count);

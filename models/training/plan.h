@@ -34,7 +34,7 @@ typedef struct {
 
 /* Collective, so that ranks on different devices reach one plan. Refuses a layout that the ranks or the model rule out.
  * If nothing fits in memory, gives the smallest plan. */
-MUST_CHECK bool plan_create(Pool *pool, const World *world, const Job *job, const Backend *backend, Resources resources,
+MUST_CHECK bool plan_create(Pool *pool, const World *world, const Job *job, Backend *backend, Resources resources,
                             Plan *plan, Error *error);
 
 static inline bool plan_fits(const Plan *plan)

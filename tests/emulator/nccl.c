@@ -3,7 +3,7 @@
  * GPUs a group runs as early as it may, and on even ones as late. */
 #include <fcntl.h>
 #include <nccl.h>
-#include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,6 +19,7 @@ enum { MOST_RANKS = 8, BOX_BYTES = 64 * KIB, MOST_MESSAGES = 256, MOST_SUMS = 32
 typedef struct {
     atomic_bool full;
     size_t message_bytes;
+    bool both_ways;
     char bytes[BOX_BYTES];
 } Box;
 
@@ -34,6 +35,8 @@ typedef struct {
     bool outgoing, done;
     char *data;
     size_t bytes, moved;
+    int peer;
+    bool both_ways; /* its group both sends to that peer and receives from it */
 } Message;
 
 /* What is left of a collective once its messages are done: the sum of `count` arrays in `parts`, or a copy of one. */
@@ -60,11 +63,11 @@ struct EmulatedCommunicator {
     bool finalized;
     atomic_bool failed;
     Group *unlaunched;
+    const void *_Atomic user; /* the thread that is between a group's first call and its launch */
     int groups;
 };
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static Group *open_group;
+static _Thread_local Group *open_group;
 static cudaEvent_t last_launch;
 
 ncclResult_t ncclGetVersion(int *version)
@@ -114,11 +117,14 @@ static bool message_advance(Message *message)
     if (box->full == message->outgoing)
         return false;
     REQUIRE(message->outgoing || box->message_bytes == message->bytes, "a send and its receive differ in size");
+    REQUIRE(message->outgoing || box->both_ways == message->both_ways,
+            "one rank groups a send with a receive, and its peer does not");
     if (!piece)
         return true;
     memcpy(message->outgoing ? box->bytes : message->data + message->moved,
            message->outgoing ? message->data + message->moved : box->bytes, piece);
     box->message_bytes = message->bytes;
+    box->both_ways = message->both_ways;
     box->full = message->outgoing;
     message->moved += piece;
     return !message->outgoing && message->moved == message->bytes;
@@ -165,8 +171,8 @@ static ncclResult_t group_launch(Group *group)
     cudaStream_t stream = group->stream;
     bool unlucky = ++group->communicator->groups == 20 && group->communicator->rank == 1;
     bool fails = unlucky && emulator_has_fault("nccl");
-    while (unlucky && emulator_has_fault("stall"))
-        pause();
+    if (unlucky && emulator_has_fault("stall"))
+        raise(SIGSTOP);
     if (last_launch)
         cudaStreamWaitEvent(stream, last_launch, 0);
     else
@@ -195,11 +201,11 @@ static ncclResult_t communicator_progress(ncclComm_t communicator)
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t *result)
 {
-    pthread_mutex_lock(&mutex);
+    REQUIRE(!communicator->user || communicator->user == &open_group, "two threads use one communicator at once");
     if (communicator->state == ncclInProgress)
         communicator->state = communicator_progress(communicator);
+    communicator->user = NULL;
     *result = communicator->failed ? ncclRemoteError : communicator->state;
-    pthread_mutex_unlock(&mutex);
     return ncclSuccess;
 }
 
@@ -237,10 +243,8 @@ ncclResult_t ncclGroupStart(void)
 ncclResult_t ncclGroupEnd(void)
 {
     REQUIRE(open_group && open_group->communicator, "a group is empty");
-    pthread_mutex_lock(&mutex);
     open_group->communicator->unlaunched = open_group;
     open_group->communicator->state = ncclInProgress;
-    pthread_mutex_unlock(&mutex);
     open_group = NULL;
     return ncclInProgress;
 }
@@ -256,11 +260,20 @@ static ncclResult_t message_add(const void *data, size_t bytes, int peer, bool o
             "a group mixes streams");
     REQUIRE(peer >= 0 && peer < communicator->size && peer != rank && bytes > 0, "a message has no peer or no bytes");
     REQUIRE(group->message_count < MOST_MESSAGES && group->finish_count < MOST_SUMS, "the emulator is out of memory");
+    communicator->user = &open_group;
     group->communicator = communicator;
     group->stream = stream;
     group->messages[group->message_count++] =
-        (Message){&communicator->exchange->boxes[outgoing ? rank : peer][outgoing ? peer : rank], outgoing, false,
-                  (char *)data, bytes};
+        (Message){&communicator->exchange->boxes[outgoing ? rank : peer][outgoing ? peer : rank],
+                  outgoing,
+                  false,
+                  (char *)data,
+                  bytes,
+                  .peer = peer};
+    Message *added = &group->messages[group->message_count - 1];
+    for (Message *other = group->messages; other < added; other++)
+        if (other->peer == peer && other->outgoing != outgoing)
+            other->both_ways = added->both_ways = true;
     return ncclSuccess;
 }
 

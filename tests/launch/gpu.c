@@ -82,7 +82,8 @@ Test(gpu, generation_follows_the_cpu)
 
 Test(gpu, a_wrong_kernel_stops_the_program_before_any_work)
 {
-    expect_exit(shell_run("MINX_EMULATED_FAULT=kernel " TRAIN), 1, "the copy kernel is wrong in exact numerics");
+    expect_exit(shell_run("MINX_EMULATED_FAULT=kernel " EXACT), 1, "the copy kernel is wrong in exact numerics");
+    expect_exit(shell_run("MINX_EMULATED_FAULT=kernel " TRAIN), 1, "the copy kernel is wrong in fast numerics");
     cr_expect_str_eq(listing_of("."), "recipe.yaml text.txt");
     Run audit = shell_run("MINX_EMULATED_FAULT=kernel minx-audit kernels --device cuda --cases 2 --json");
     expect_exit(audit, 1, "differs from the reference");
@@ -107,7 +108,7 @@ Test(gpu, a_failed_transfer_ends_the_job)
 
 Test(gpu, a_stalled_rank_is_named_though_the_host_waits_for_no_message)
 {
-    Run run = shell_run("CUDA_VISIBLE_DEVICES=0,1 MINX_EMULATED_FAULT=stall mpirun -n 2 " TRAIN "--timeout 15");
+    Run run = shell_run("CUDA_VISIBLE_DEVICES=0,1 MINX_EMULATED_FAULT=stall mpirun -n 2 " TRAIN "--timeout 10");
     expect_exit(run, 1, "rank 1 seems to have stalled");
 }
 

@@ -35,6 +35,8 @@ static void uneven_shares_and_idle_ranks_do_not_deadlock(const World *world, con
     static const Layout deep[] = {
         {{.data = 2, .pipeline = 3}, SHARD_FULL, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
         {{.pipeline = 3}, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
+        {{.pipeline = 3}, .backend = TEST_CUDA_NCCL},
+        {{.pipeline = 3}, .micro_batch = 2, .backend = TEST_CUDA_NCCL},
         {{.data = 4}, .backend = TEST_CUDA_NCCL},
         {{.tensor = 3}, .backend = TEST_CUDA_NCCL},
     };
