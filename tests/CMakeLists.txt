@@ -23,7 +23,8 @@ set(environment
   # The programs find no real GPU, where there is one.
   CUDA_VISIBLE_DEVICES=
     # Criterion takes a leak's exit status for a pass, but reports an abort.
-    ASAN_OPTIONS=abort_on_error=1 UBSAN_OPTIONS=print_stacktrace=1
+    # The leak check crashes on its own guess at the bounds of a loaded module's thread-local storage.
+  ASAN_OPTIONS=abort_on_error=1:intercept_tls_get_addr=0 UBSAN_OPTIONS=print_stacktrace=1
     LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/mpi_leaks.txt:print_suppressions=0)
 
 function(minx_test name)
