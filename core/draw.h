@@ -1,4 +1,5 @@
-/* Seeded draws for property tests and kernel checks. A failure prints its seed, and the same seed gives the same case. */
+/* Seeded draws for property tests and kernel checks. A failure prints its seed, and the same seed gives the same case.
+ */
 #pragma once
 
 #include "core/base.h"

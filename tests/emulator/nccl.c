@@ -226,9 +226,10 @@ ncclResult_t ncclCommDestroy(ncclComm_t communicator)
 
 ncclResult_t ncclCommAbort(ncclComm_t communicator)
 {
-    static ncclComm_t aborted; /* another thread may still be using it, and the process is about to end */
-    aborted = communicator;
-    shm_unlink(aborted->id.internal);
+    shm_unlink(communicator->id.internal);
+    /* Groups on a stream still point to it, and then the process is about to end. */
+    if (!communicator->groups)
+        free(communicator);
     return ncclSuccess;
 }
 
