@@ -94,7 +94,7 @@ PORTABLE double portable_log(double x)
     if (x == 0.0)
         return -INFINITY;
     if (!(x > 0.0) || isinf(x))
-        return x > 0.0 ? x : NAN;
+        return x > 0.0 ? x : (double)NAN;
     int n;
     double m = frexp(x, &n);
     if (m < 0.70710678118654752) {

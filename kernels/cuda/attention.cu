@@ -133,8 +133,10 @@ DEVICE void sums_store(const Chains (&sums)[WIDTH], const Strip &strip, Vectors<
 }
 
 /* Tiles start at multiples of 64 in the segment, so that a key's lane is the reference's. */
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared
 #define FOR_TILES_MET(first, strip) \
     for (int first = (strip).met_first / ROWS * ROWS; (first) < (strip).met_end; (first) += ROWS)
+// NOLINTEND(bugprone-macro-parentheses)
 
 template <typename T, int WIDTH> KERNEL(THREADS, 2) strips_attend(BY_VALUE AttentionArgs args)
 {

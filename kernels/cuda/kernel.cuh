@@ -50,9 +50,11 @@ template <typename T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N :
 
 template <int N> using Floats = Pack<float, N>;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared
 #define FOR_EACH(index, count) \
     UNROLLED                   \
     for (int index = 0; (index) < (count); (index)++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 template <int N> DEVICE Floats<N> load(const float *from)
 {

@@ -1,7 +1,9 @@
 /* RMSNorm, with the residual sum before it fused in. A warp takes a row, and finds it in cache the second time. */
 #include "kernels/cuda/kernel.cuh"
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared
 #define FOR_LANE_PIECES(column, width) for (int column = lane_index() * N; (column) < (width); (column) += WARP * N)
+// NOLINTEND(bugprone-macro-parentheses)
 
 template <typename T, int N> KERNEL(THREADS, 1) rows_normalise(BY_VALUE RmsNormForwardArgs args)
 {

@@ -64,7 +64,7 @@ void emulator_block_sync(void);
 void emulator_warp_meet(void (*combine)(void *const *lanes), void *own);
 
 /* A copy of 16 bytes, from NULL for zeros, that happens only at this thread's next wait. */
-void emulator_copy_start(void *shared, const void *global);
+void emulator_copy_start(void *to, const void *global);
 void emulator_copies_finish(void);
 
 #ifdef __cplusplus
