@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(minx VERSION 0.1.0 DESCRIPTION "Parallel training with the same bits in every layout" LANGUAGES C)
+project(minx VERSION 0.1.0 DESCRIPTION "Parallel training with the same bits in every layout" LANGUAGES C CXX)
 
 include(GNUInstallDirs)
 
@@ -13,6 +13,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 set(CMAKE_C_STANDARD 17)
 set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
@@ -22,7 +23,10 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(Threads REQUIRED)
 pkg_search_module(HDF5 REQUIRED IMPORTED_TARGET hdf5-serial hdf5)
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.14)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
+pkg_check_modules(SENTENCEPIECE REQUIRED IMPORTED_TARGET sentencepiece)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
 
 configure_file(core/version.h.in generated/core/version.h)
@@ -39,7 +43,8 @@ if(MINX_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-set(MINX_SOURCE_WARNINGS -Wshadow -Wconversion -Wmissing-prototypes -Wvla $<$<BOOL:${MINX_STRICT}>:-Werror>)
+set(MINX_SOURCE_WARNINGS -Wshadow -Wconversion -Wvla $<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes>
+    $<$<BOOL:${MINX_STRICT}>:-Werror>)
 
 # One library for each folder, from the sources that match the patterns.
 function(minx_library name)
@@ -87,8 +92,9 @@ target_link_libraries(minx_parallel PUBLIC minx_kernels PRIVATE MPI::MPI_C PkgCo
 minx_library(minx_optim optim/*.c)
 target_link_libraries(minx_optim PUBLIC minx_core)
 
-minx_library(minx_data data/*.c)
-target_link_libraries(minx_data PUBLIC minx_optim)
+minx_library(minx_data data/*.c data/tokenizers/*.c data/tokenizers/*.cc)
+target_link_libraries(minx_data PUBLIC minx_optim
+    PRIVATE OpenSSL::Crypto PkgConfig::PCRE2 PkgConfig::SENTENCEPIECE PkgConfig::UTF8PROC)
 
 minx_library(minx_models models/*/*.c)
 target_link_libraries(minx_models PUBLIC minx_data minx_parallel)

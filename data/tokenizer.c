@@ -1,17 +1,21 @@
 #include "data/tokenizer.h"
 
-#include <string.h>
+#include "core/text.h"
+#include "data/tokenizers/pipeline.h"
+#include "data/tokenizers/unicode.h"
 
-enum { BYTE_VALUES = 256 };
-
-bool tokenizer_open(const char *name, Tokenizer *tokenizer, Error *error)
+bool tokenizer_open(Pool *pool, const char *name, Tokenizer *tokenizer, Error *error)
 {
-    *tokenizer = (Tokenizer){.name = TOKENIZER_BYTES, .vocabulary = BYTE_VALUES + 1, .end_token = BYTE_VALUES};
-    return strcmp(name, TOKENIZER_BYTES) == 0 ||
-           FAIL_INPUT(error, "there is no tokenizer '%s'; use " TOKENIZER_BYTES, name);
+    bool bytes = strcmp(name, TOKENIZER_BYTES) == 0;
+    Sources sources = bytes ? sources_of_bytes(pool) : (Sources){0};
+    if ((!bytes && !sources_read(pool, name, &sources, error)) || !pipeline_build(pool, &sources, tokenizer, error))
+        return false;
+    tokenizer->name = pool_format(pool, "%s", name);
+    tokenizer->pipeline->raw = bytes;
+    return true;
 }
 
-Tokens tokenizer_encode(Pool *pool, const Tokenizer *tokenizer, Text text)
+static Tokens bytes_encode(Pool *pool, Text text)
 {
     Tokens tokens = {POOL_NEW(pool, int32_t, text.size), text.size};
     for (int64_t i = 0; i < text.size; i++)
@@ -19,11 +23,47 @@ Tokens tokenizer_encode(Pool *pool, const Tokenizer *tokenizer, Text text)
     return tokens;
 }
 
+Tokens tokenizer_encode(Pool *pool, const Tokenizer *tokenizer, Text text)
+{
+    if (tokenizer->pipeline->raw)
+        return bytes_encode(pool, text);
+    Pool scratch = {0};
+    Flow flow = flow_begin(&tokenizer->pipeline->chain);
+    Text output = flow_run(&flow, unicode_is_valid(text) ? text : text_repair(&scratch, text));
+    /* The pool takes over the output, cut to its size. */
+    Tokens tokens = {realloc(output.bytes, (size_t)output.size + 1), BUFFER_COUNT(&output, int32_t)};
+    ASSERT(tokens.ids);
+    pool_defer(pool, free, tokens.ids);
+    flow.output = (Buffer){0};
+    flow_end(&flow);
+    pool_free(&scratch);
+    return tokens;
+}
+
 Text tokenizer_decode(Pool *pool, const Tokenizer *tokenizer, Tokens tokens)
 {
-    Text text = {POOL_NEW(pool, char, tokens.count + 1), 0};
+    int64_t size = 0;
     for (int64_t i = 0; i < tokens.count; i++)
-        if (tokens.ids[i] < BYTE_VALUES)
-            text.bytes[text.size++] = (char)tokens.ids[i];
+        size += tokenizer_spell(tokenizer, tokens.ids[i]).size;
+    Text text = {POOL_NEW(pool, char, size + 1), 0};
+    Trim trim = tokenizer->pipeline->trim;
+    for (int64_t i = 0; i < tokens.count; i++) {
+        Text token = tokenizer_spell(tokenizer, tokens.ids[i]);
+        for (int64_t at = 0; at < token.size; at++)
+            if (token.bytes[at] != ' ' || trim == TRIM_NOTHING || (trim == TRIM_ONE_SPACE && at > 0))
+                text.bytes[text.size++] = token.bytes[at];
+        trim = token.size ? TRIM_NOTHING : trim;
+    }
     return text;
+}
+
+Text tokenizer_spell(const Tokenizer *tokenizer, int32_t id)
+{
+    const Text *spellings = tokenizer->pipeline->spellings;
+    return id >= 0 && id < tokenizer->vocabulary && spellings[id].size ? spellings[id] : text_of("");
+}
+
+int32_t tokenizer_find(const Tokenizer *tokenizer, const char *token)
+{
+    return pipeline_find(tokenizer->pipeline, text_of(token));
 }

@@ -1,14 +1,37 @@
-/* The byte tokenizer: ids 0 to 255 are bytes, and 256 ends a document. */
+/* Text to ids and back: by bytes, by a tokenizer.json, or by a SentencePiece model. An open tokenizer never changes, so
+ * any number of threads may use it. */
 #pragma once
 
-#include "core/file.h"
+#include <jansson.h>
 
+#include "core/file.h"
+#include "core/sha256.h"
+
+/* Ids 0 to 255 are bytes, and 256 ends a document. */
 #define TOKENIZER_BYTES "bytes"
 
 typedef struct {
+    const char *name; /* the one that transformers looks for, whatever the file was called */
+    Text text;
+} TokenizerFile;
+
+typedef struct {
+    TokenizerFile *items;
+    int count;
+} TokenizerFiles;
+
+/* An id that a tokenizer lacks is -1. */
+typedef struct {
     const char *name;
-    int64_t vocabulary;
+    int64_t vocabulary; /* the highest id, plus one */
     int32_t end_token;
+    int32_t begin_token;       /* what transformers puts before a text */
+    int32_t suffix_token;      /* and after it, as for T5 */
+    json_t *special_tokens;    /* texts by role, such as "eos_token" */
+    const char *chat_template; /* or NULL */
+    TokenizerFiles files;      /* a folder of these opens as the same tokenizer */
+    Digest digest;             /* of all that decides ids, but not of paths, formatting or the template */
+    struct Pipeline *pipeline;
 } Tokenizer;
 
 typedef struct {
@@ -16,10 +39,19 @@ typedef struct {
     int64_t count;
 } Tokens;
 
-MUST_CHECK bool tokenizer_open(const char *name, Tokenizer *tokenizer, Error *error);
+/* `name` is "bytes", a folder in Hugging Face's layout, or a tokenizer.json or .model file in such a folder. */
+MUST_CHECK bool tokenizer_open(Pool *pool, const char *name, Tokenizer *tokenizer, Error *error);
 
-/* Adds no special token. */
+/* Adds no special token, but finds the added tokens that the text spells out. Except to the byte tokenizer, a character
+ * that is not valid UTF-8 counts as U+FFFD. Cutting a text in two may change its ids. */
 Tokens tokenizer_encode(Pool *pool, const Tokenizer *tokenizer, Text text);
 
-/* Ids that stand for no text give none. The result need not be valid UTF-8. */
+/* A whole text, without the space that encoding put before it. Special and unknown ids give no text. The result need
+ * not be valid UTF-8. */
 Text tokenizer_decode(Pool *pool, const Tokenizer *tokenizer, Tokens tokens);
+
+/* The bytes that a token adds to a text under way, which may be part of a character. They belong to the tokenizer. */
+Text tokenizer_spell(const Tokenizer *tokenizer, int32_t id);
+
+/* The id of a token as the tokenizer's files write it, such as "<|im_end|>" or "Ġthe"; or -1. */
+int32_t tokenizer_find(const Tokenizer *tokenizer, const char *token);

@@ -39,6 +39,7 @@ foreach(folder core kernels parallel optim data models launch)
     target_link_libraries(test-${folder} PRIVATE test_suite)
     minx_test(${folder} test-${folder})
 endforeach()
+target_compile_definitions(test-data PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 add_dependencies(test-launch minx-train minx-generate minx-data minx-audit)
 target_compile_definitions(test-launch PRIVATE
     PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"

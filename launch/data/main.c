@@ -1,118 +1,59 @@
 #include <string.h>
 
-#include "core/json.h"
-#include "launch/common/program.h"
+#include "core/text.h"
 #include "launch/common/recipe_options.h"
-#include "models/training/start.h"
+#include "launch/data/commands.h"
 
-typedef struct {
-    const char *command, *recipe;
-    Names overrides;
-    int64_t step;
-} Settings;
+#define AT(member) offsetof(DataSettings, member)
+
+static const struct {
+    const char *name, *subject;
+    bool (*run)(const Session *session, const DataSettings *settings, Error *error);
+} commands[] = {
+    {"batch", "RECIPE", batch_show},
+    {"tokenize", "MODEL", tokenize},
+};
 
 static const Field options[] = {
-    {"COMMAND", FIELD_TEXT, offsetof(Settings, command), .required = true,
-     .help = "batch: print one step's global batch"},
-    RECIPE_ARGUMENT(Settings),
-    {"--step", FIELD_INTEGER, offsetof(Settings, step), .fallback = "1", .least = 1, .most = 1e18, .placeholder = "N",
-     .help = "the step, counted from 1 across stages"},
-    SET_OPTION(Settings),
+    {"COMMAND", FIELD_TEXT, AT(command), .required = true, .help = "batch or tokenize"},
+    {"RECIPE or MODEL", FIELD_TEXT, AT(subject),
+     .help = "a YAML file; or a model's folder, a tokenizer.json, a SentencePiece .model file or 'bytes'"},
+    {"--step", FIELD_INTEGER, AT(step), .fallback = "1", .least = 1, .most = 1e18, .placeholder = "N",
+     .help = "the batch's step, counted from 1 across stages"},
+    SET_OPTION(DataSettings),
+    {"--file", FIELD_TEXT, AT(file), .placeholder = "FILE", .help = "the text to tokenize, taken byte for byte"},
     {0},
 };
 
-static json_t *rows_describe(const Batch *batch, const int32_t *values)
+static bool command_run(const Session *session, const void *untyped, Error *error)
 {
-    json_t *rows = json_array();
-    for (int64_t row = 0; row < batch->shape.sequences; row++) {
-        json_t *list = json_array();
-        for (int64_t i = 0; i < batch->shape.length; i++)
-            json_array_append_new(list, json_integer(*values++));
-        json_array_append_new(rows, list);
+    const DataSettings *settings = untyped;
+    const char *names[COUNT_OF(commands)];
+    for (int i = 0; i < COUNT_OF(commands); i++) {
+        names[i] = commands[i].name;
+        if (strcmp(settings->command, names[i]) == 0)
+            return settings->subject ? commands[i].run(session, settings, error)
+                                     : FAIL_INPUT(error, "%s is missing; --help shows the usage", commands[i].subject);
     }
-    return rows;
-}
-
-static json_t *batch_describe(const Batch *batch, const Dataset *dataset, int64_t step, const Stage *stage)
-{
-    json_t *sources = json_array();
-    for (int64_t row = 0; row < batch->shape.sequences; row++)
-        json_array_append_new(sources, json_text(dataset->names.items[batch->sources[row]]));
-    return json_pack("{s:I,s:o,s:s,s:o,s:o,s:o,s:o}", "step", (json_int_t)step, "stage", json_text(stage->name),
-                     "batch_digest", batch_digest(batch).hex, "sources", sources, "input_ids",
-                     rows_describe(batch, batch->ids), "targets", rows_describe(batch, batch->targets), "positions",
-                     rows_describe(batch, batch->positions));
-}
-
-/* One line a row, with each document in it as a quoted string. */
-static void batch_print(const Session *session, const Job *job, const Batch *batch)
-{
-    for (int64_t row = 0; row < batch->shape.sequences; row++) {
-        int32_t *ids = batch->ids + row * batch->shape.length;
-        json_t *line = json_pack("[o]", json_text(job->recipe.data.names.items[batch->sources[row]]));
-        for (int64_t first = 0, end = 0; first <= batch->shape.length; first = ++end) {
-            while (end < batch->shape.length && ids[end] != job->tokenizer.end_token)
-                end++;
-            json_array_append_new(
-                line,
-                json_text(tokenizer_decode(session->pool, &job->tokenizer, (Tokens){ids + first, end - first}).bytes));
-        }
-        session_print_json(session, line);
-    }
-}
-
-/* A fork does not start at the beginning of its data. Its checkpoints know where it does, and before those its parent.
- */
-static bool origin_find(const Session *session, const Job *job, Position **origin, Error *error)
-{
-    Snapshot snapshot;
-    Error no_run;
-    if (snapshot_open(session->pool, job->recipe.output, &snapshot, &no_run))
-        return snapshot_positions(session->pool, snapshot.origin, &job->recipe.data, origin, error);
-    Start start = {0};
-    bool ok = !job->recipe.fork || start_find(session->pool, job, session->log, &start, error);
-    *origin = start.progress.origin;
-    return ok;
-}
-
-static bool data(const Session *session, const void *untyped, Error *error)
-{
-    const Settings *settings = untyped;
-    if (strcmp(settings->command, "batch") != 0)
-        return FAIL_INPUT(error, "there is no command '%s'; use batch", settings->command);
-    Job job;
-    Position *origin = NULL;
-    if (!job_load(session->pool, session->world, settings->recipe, settings->overrides, &job, error) ||
-        !world_agree(session->world, origin_find(session, &job, &origin, error), error))
-        return false;
-    const Recipe *recipe = &job.recipe;
-    if (settings->step > curriculum_steps(&recipe->curriculum))
-        return FAIL_INPUT(error, "--step %lld is past the curriculum's last step, %lld", (long long)settings->step,
-                          (long long)curriculum_steps(&recipe->curriculum));
-
-    const Stage *stage = &recipe->curriculum.stages[curriculum_locate(&recipe->curriculum, settings->step).stage];
-    Sampler sampler = sampler_create(session->pool, &recipe->data, &recipe->curriculum, (uint64_t)recipe->seed, origin);
-    Batch batch = batch_create(session->pool, stage_shape(stage, &recipe->data));
-    sampler_fill(&sampler, settings->step, &batch);
-    if (session->json)
-        session_print_json(session, batch_describe(&batch, &recipe->data, settings->step, stage));
-    else
-        batch_print(session, &job, &batch);
-    return true;
+    return FAIL_INPUT(error, "there is no command '%s'; use %s", settings->command,
+                      text_list(session->pool, (Names){names, COUNT_OF(names)}));
 }
 
 int main(int argc, char **argv)
 {
     static const Program program = {
         .name = "minx-data",
-        .usage = "batch RECIPE [OPTION]...",
-        .summary = "Shows what a recipe trains on. Each line is a row of the batch: its source, then the text of each "
-                   "document in it.",
+        .usage = "batch RECIPE [OPTION]...\n"
+                 "       minx-data tokenize MODEL --file FILE [OPTION]...",
+        .summary = "batch shows what a recipe trains on. Each line is a row of the batch: its source, then the text of "
+                   "each document in it.\n"
+                   "tokenize prints the ids of a text, with no special token added.",
         .examples = "  minx-data batch recipe.yaml --step 100\n"
-                    "  minx-data batch recipe.yaml --step 100 --json\n",
+                    "  minx-data batch recipe.yaml --step 100 --json\n"
+                    "  minx-data tokenize models/gpt2 --file input.txt --json\n",
         .options = options,
-        .settings_size = sizeof(Settings),
-        .run = data,
+        .settings_size = sizeof(DataSettings),
+        .run = command_run,
     };
     return program_main(&program, argc, argv);
 }

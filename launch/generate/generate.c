@@ -92,7 +92,7 @@ static bool model_open(Generation *generation, Error *error)
     if (!snapshot_open(pool, settings->model, &generation->snapshot, error) ||
         !recipe_read(pool, generation->snapshot.recipe, &generation->recipe, error) ||
         !model_from_config(pool, generation->snapshot.config, &generation->model, error) ||
-        !tokenizer_open(generation->recipe.tokenizer, &generation->tokenizer, error) ||
+        !tokenizer_open(pool, generation->recipe.tokenizer, &generation->tokenizer, error) ||
         !prompt_read(generation, error) ||
         !numerics_choose(settings->numerics, world, session->backend, &numerics, error) ||
         !mesh_choose(settings, &generation->model, world->size, &shape, error))
@@ -135,13 +135,11 @@ static void text_print(Generation *generation, bool complete)
 
 static void reply_append(Generation *generation, Sample sample)
 {
-    Pool pool = {0};
     generation->logprobs[generation->reply.count] = sample.logprob;
     generation->reply.ids[generation->reply.count++] = sample.id;
-    Text piece = tokenizer_decode(&pool, &generation->tokenizer, (Tokens){&sample.id, 1});
+    Text piece = tokenizer_spell(&generation->tokenizer, sample.id);
     for (int64_t i = 0; i < piece.size; i++)
         POOL_APPEND(generation->session->pool, generation->text.bytes, generation->text.size, piece.bytes[i]);
-    pool_free(&pool);
     if (piece.size)
         text_print(generation, false);
 }

@@ -47,7 +47,7 @@ static bool job_read(Pool *pool, const char *path, Names overrides, int64_t room
     if (!recipe_load(pool, path, overrides, recipe, error) ||
         !model_from_config(pool, recipe->config, &job->model, error))
         return false;
-    if (!tokenizer_open(recipe->tokenizer, &job->tokenizer, error)) {
+    if (!tokenizer_open(pool, recipe->tokenizer, &job->tokenizer, error)) {
         recipe_locate(recipe, "tokenizer", error);
         return false;
     }

@@ -11,7 +11,7 @@ static bool source_load(const char *settings, int64_t room, Source *source)
     Tokenizer tokenizer;
     Dataset dataset;
     Node *node = yaml_of(pool_format(test_pool(), "{sources: {s: %s}}", settings));
-    bool ok = tokenizer_open(TOKENIZER_BYTES, &tokenizer, test_error()) &&
+    bool ok = tokenizer_open(test_pool(), TOKENIZER_BYTES, &tokenizer, test_error()) &&
               dataset_read(test_pool(), node, &dataset, test_error()) &&
               dataset_load(test_pool(), &dataset, &tokenizer, room, test_error());
     *source = ok ? dataset.sources[0] : (Source){0};

@@ -63,3 +63,16 @@ Test(generate, minx_data_follows_a_fork_that_has_not_started)
     shell_ok("minx-train %s --stop-after 1", fork);
     cr_expect_str_eq(TEXT_AT(batch, "batch_digest"), TEXT_AT(metrics_of("run"), "0.batch_digest"));
 }
+
+Test(generate, minx_data_prints_the_ids_of_a_file)
+{
+    text_put("in.txt", "a\r\n");
+    cr_expect_str_eq(shell_ok("minx-data tokenize bytes --file in.txt").out, "97 13 10\n");
+    text_put("in.txt", "</s><s>");
+    json_t *result = json_of(shell_ok("minx-data tokenize \"$FIXTURES/tokenizers/llama3\" --file in.txt --json").out);
+    cr_expect(json_equal(json_at(result, "ids"), json_of("[2, 1]")));
+    cr_expect(INTEGER_AT(result, "begin_token") == 1 && json_is_null(json_at(result, "suffix_token")));
+    expect_exit(shell_run("minx-data tokenize bytes"), 2, "give --file");
+    expect_exit(shell_run("minx-data tokenize"), 2, "MODEL is missing");
+    expect_exit(shell_run("minx-data tokenise bytes"), 2, "use batch or tokenize");
+}

@@ -1,0 +1,31 @@
+/* Added tokens are found in a text before the model sees it: some in the text as it is, and some once it is normalised.
+ */
+#pragma once
+
+#include "data/tokenizers/chain.h"
+#include "data/tokenizers/tables.h"
+
+typedef struct {
+    int32_t id;
+    bool special;        /* it stands for no text */
+    bool normalized;     /* it is found in the normalised text */
+    bool lstrip, rstrip; /* it takes the white space on that side with it */
+    bool single_word;    /* it is not found inside a word */
+} AddedToken;
+
+typedef struct {
+    Vocabulary contents; /* to the index of each token */
+    AddedToken *tokens;
+    Text *sought; /* each content, normalised if its token is */
+    int32_t next_id;
+    bool split_special; /* special tokens are not looked for */
+} Added;
+
+Added added_create(Pool *pool, int64_t capacity, const Vocabulary *vocabulary);
+
+/* Takes an object with `content` and the flags. A token that the model has keeps its id, and any other gets the next
+ * one, whatever id the file states: so does the tokenizers library. A content that comes again replaces the flags. */
+void added_read(Reader *reader, const json_t *token, const Vocabulary *vocabulary, Added *added);
+
+/* Appends the steps of `normalizer`, between the two searches for added tokens. */
+void added_chain(Reader *reader, Added *added, const Chain *normalizer, Chain *chain);

@@ -1,0 +1,82 @@
+/* Memory that grows at its end, and the characters of UTF-8. A zeroed Buffer is empty; its owner frees `bytes`. */
+#pragma once
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/file.h"
+
+typedef struct {
+    char *bytes;
+    int64_t size, capacity;
+} Buffer;
+
+/* Returns the new room, uninitialised. */
+static inline void *buffer_extend(Buffer *buffer, int64_t size)
+{
+    buffer->size += size;
+    if (!buffer->bytes || buffer->size > buffer->capacity) {
+        buffer->capacity = buffer->size + buffer->size / 2 + 64;
+        char *larger = realloc(buffer->bytes, (size_t)buffer->capacity);
+        ASSERT(larger);
+        buffer->bytes = larger;
+    }
+    return buffer->bytes + buffer->size - size;
+}
+
+#define BUFFER_PUSH(buffer, Type, ...) (*(Type *)buffer_extend(buffer, sizeof(Type)) = __VA_ARGS__)
+#define BUFFER_COUNT(buffer, Type) ((buffer)->size / (int64_t)sizeof(Type))
+
+static inline void buffer_append(Buffer *buffer, Text text)
+{
+    if (text.size)
+        memcpy(buffer_extend(buffer, text.size), text.bytes, (size_t)text.size);
+}
+
+static inline Text buffer_text(const Buffer *buffer)
+{
+    return (Text){buffer->bytes, buffer->size};
+}
+
+/* A view of a string, which must not be written through. */
+static inline Text text_of(const char *string)
+{
+    return (Text){(char *)string, (int64_t)strlen(string)};
+}
+
+static inline Text text_slice(Text text, int64_t first, int64_t end)
+{
+    return (Text){text.bytes + first, end - first};
+}
+
+static inline bool text_equal(Text a, Text b)
+{
+    return a.size == b.size && (!a.size || memcmp(a.bytes, b.bytes, (size_t)a.size) == 0);
+}
+
+static inline Text text_copy(Pool *pool, Text text)
+{
+    return (Text){pool_text(pool, text.size ? text.bytes : "", (size_t)text.size), text.size};
+}
+
+/* Reads the character at `*at` and moves past it. Bytes that are not UTF-8 give nonsense, but stay in bounds. */
+static inline int32_t character_next(Text text, int64_t *at)
+{
+    int32_t lead = (unsigned char)text.bytes[(*at)++];
+    if (lead < 0x80)
+        return lead;
+    int more = lead < 0xe0 ? 1 : lead < 0xf0 ? 2 : 3;
+    int32_t character = lead & (0x3f >> more);
+    for (; more && *at < text.size; more--)
+        character = character << 6 | (text.bytes[(*at)++] & 0x3f);
+    return character;
+}
+
+/* Reads the character that ends at `*at` and moves to its start. */
+static inline int32_t character_previous(Text text, int64_t *at)
+{
+    while (--*at > 0 && (text.bytes[*at] & 0xc0) == 0x80)
+        continue;
+    int64_t start = *at;
+    return character_next(text, &start);
+}

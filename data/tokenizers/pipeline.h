@@ -1,0 +1,36 @@
+/* Puts a tokenizer together from its files. */
+#pragma once
+
+#include "data/tokenizers/added.h"
+#include "data/tokenizers/parts.h"
+#include "data/tokenizers/sources.h"
+
+typedef struct Pipeline {
+    Chain chain; /* from text to ids */
+    Vocabulary vocabulary;
+    Added added;
+    Text *spellings; /* the bytes of each id */
+    Trim trim;
+    bool raw; /* ids are the bytes of any text */
+} Pipeline;
+
+/* What tokenizer.json or a SentencePiece model contributes. */
+typedef struct {
+    Chain normalizer;
+    Chain words; /* from normalised text to ids */
+    Chain decoder;
+    const json_t *added_tokens;
+    const bool *special; /* for each id of the model; may be NULL */
+    Frame frame;
+    int32_t end_token; /* unless the settings name one */
+    Sha256 hash;
+} Draft;
+
+/* Reads no file. Sets all of the tokenizer but its name. */
+MUST_CHECK bool pipeline_build(Pool *pool, const Sources *sources, Tokenizer *tokenizer, Error *error);
+
+/* Fills the draft, and the pipeline's vocabulary and trim. */
+void sentencepiece_read(Reader *reader, Text model, const Settings *settings, Draft *draft, Pipeline *pipeline);
+
+/* NO_TOKEN if there is none. */
+int32_t pipeline_find(const Pipeline *pipeline, Text text);

@@ -1,0 +1,55 @@
+#include "data/tokenizers/parts.h"
+
+static void side_set(Reader *reader, int32_t *side, const json_t *id, const char *name)
+{
+    if (*side != NO_TOKEN)
+        reader_fail(reader, "more than one token on one side of a text is not supported");
+    *side = reader_id(reader, id, name);
+}
+
+static void template_read(Reader *reader, const json_t *part, int mode, void *target)
+{
+    Frame *frame = target;
+    size_t index = 0;
+    json_t *item = NULL;
+    int texts = 0;
+    const json_t *single = reader_list(reader, part, "single");
+    json_array_foreach (single, index, item) {
+        if (member_get(item, "Sequence")) {
+            texts++;
+            continue;
+        }
+        const char *name = reader_text(reader, member_get(item, "SpecialToken"), "id", NULL).bytes;
+        const json_t *ids = reader_list(reader, member_get(member_get(part, "special_tokens"), name), "ids");
+        for (size_t i = 0; i < json_array_size(ids); i++)
+            side_set(reader, texts ? &frame->after : &frame->before, json_array_get(ids, i), name);
+    }
+    if (texts != 1)
+        reader_fail(reader, "single must hold the text once, not %d times", texts);
+}
+
+static void cls_sep_read(Reader *reader, const json_t *part, int mode, void *target)
+{
+    Frame *frame = target;
+    side_set(reader, &frame->before, json_array_get(member_get(part, "cls"), 1), "cls");
+    side_set(reader, &frame->after, json_array_get(member_get(part, "sep"), 1), "sep");
+}
+
+/* It changes only the offsets of tokens in the text. */
+static void byte_level_read(Reader *reader, const json_t *part, int mode, void *target)
+{
+}
+
+Frame post_processor_read(Reader *reader, const json_t *part)
+{
+    static const PartType types[] = {
+        {"TemplateProcessing", template_read},
+        {"RobertaProcessing", cls_sep_read},
+        {"BertProcessing", cls_sep_read},
+        {"ByteLevel", byte_level_read},
+        {0},
+    };
+    Frame frame = {NO_TOKEN, NO_TOKEN};
+    parts_read(reader, part, types, "processors", &frame);
+    return frame;
+}

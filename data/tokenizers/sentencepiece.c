@@ -1,0 +1,124 @@
+/* A SentencePiece model normalises and encodes by itself, so it is one step. */
+#include <ctype.h>
+
+#include "core/json.h"
+#include "data/tokenizers/pipeline.h"
+#include "data/tokenizers/sentencepiece_shim.h"
+
+#define SPACE_MARK "\xe2\x96\x81"
+
+typedef struct {
+    const Spm *whole;
+    const Spm *opening, *following; /* for the start of a text, and for what follows an added token */
+    bool cuttable;                  /* the words of a text can be encoded apart */
+} Models;
+
+static void id_append(void *buffer, int32_t id)
+{
+    BUFFER_PUSH(buffer, int32_t, id);
+}
+
+/* The library takes some hundred bytes for each id, so a long text goes to it in parts. A part ends at a space between
+ * two letters, which the model itself puts back before the next part. */
+static int64_t part_end(const Models *models, Text text, int64_t first)
+{
+    enum { PART_BYTES = 4 * KIB };
+    for (int64_t at = first + PART_BYTES; models->cuttable && at + 1 < text.size; at++)
+        if (text.bytes[at] == ' ' && isalpha((unsigned char)text.bytes[at - 1]) &&
+            isalpha((unsigned char)text.bytes[at + 1]))
+            return at;
+    return text.size;
+}
+
+static void sentencepiece_run(Flow *flow, const Step *step, Piece piece)
+{
+    const Models *models = step->data;
+    for (int64_t first = 0, end = 0; first < piece.text.size; first = end + 1) {
+        end = part_end(models, piece.text, first);
+        const Spm *spm = first ? models->whole : piece.first ? models->opening : models->following;
+        bool encoded = spm_encode(spm, piece.text.bytes + first, (size_t)(end - first), id_append, &flow->output);
+        ASSERT(encoded);
+    }
+}
+
+static const Spm *model_open(Reader *reader, Text bytes)
+{
+    Spm *spm = spm_open(bytes.bytes, (size_t)bytes.size);
+    if (spm)
+        pool_defer(reader->pool, spm_close, spm);
+    else
+        reader_fail(reader, "this is not a SentencePiece model, or it is cut short; download it again, or use the "
+                            "model's " FILE_TOKENIZER);
+    return spm;
+}
+
+/* In a protocol buffer the last value of a field wins, and these bytes say normalizer_spec.add_dummy_prefix = false. */
+static const Spm *model_open_unprefixed(Reader *reader, Text bytes)
+{
+    Buffer changed = {0};
+    buffer_append(&changed, bytes);
+    buffer_append(&changed, (Text){"\x1a\x02\x18\x00", 4});
+    const Spm *spm = model_open(reader, buffer_text(&changed));
+    free(changed.bytes);
+    return spm;
+}
+
+static bool model_adds_space(const Spm *spm)
+{
+    Buffer together = {0};
+    Buffer apart = {0};
+    bool same = spm_encode(spm, "a a", 3, id_append, &together) && spm_encode(spm, "a", 1, id_append, &apart) &&
+                spm_encode(spm, "a", 1, id_append, &apart) && text_equal(buffer_text(&together), buffer_text(&apart));
+    free(together.bytes);
+    free(apart.bytes);
+    return same;
+}
+
+static bool piece_spans_words(Text piece)
+{
+    for (int64_t at = 1; at + 3 <= piece.size; at++)
+        if (isalpha((unsigned char)piece.bytes[at - 1]) && memcmp(piece.bytes + at, SPACE_MARK, 3) == 0)
+            return true;
+    return false;
+}
+
+/* Without a word from the settings, a model that has a BOS adds it, and T5 adds its end token. */
+static Frame frame_choose(Reader *reader, const json_t *config, SpmIds ids)
+{
+    bool t5 = strncmp(string_text(member_get(config, "tokenizer_class")).bytes, "T5", 2) == 0;
+    return (Frame){reader_flag(reader, config, "add_bos_token", true) ? ids.begin : NO_TOKEN,
+                   reader_flag(reader, config, "add_eos_token", t5) ? ids.end : NO_TOKEN};
+}
+
+void sentencepiece_read(Reader *reader, Text model, const Settings *settings, Draft *draft, Pipeline *pipeline)
+{
+    Models *models = POOL_NEW(reader->pool, Models, 1);
+    models->whole = model_open(reader, model);
+    if (reader->failed)
+        return;
+    bool legacy = reader_flag(reader, settings->config, "legacy", true);
+    bool prefixed = reader_flag(reader, settings->config, "add_prefix_space", true);
+    models->following = legacy && prefixed ? models->whole : model_open_unprefixed(reader, model);
+    models->opening = prefixed ? models->whole : models->following;
+    models->cuttable = model_adds_space(models->whole);
+    pipeline->trim = models->cuttable && prefixed ? TRIM_ONE_SPACE : TRIM_NOTHING;
+
+    SpmIds ids = spm_ids(models->whole);
+    bool *special = POOL_NEW(reader->pool, bool, ids.count);
+    pipeline->vocabulary = vocabulary_create(reader->pool, ids.count);
+    for (int32_t id = 0; id < ids.count; id++) {
+        SpmPiece piece = spm_piece(models->whole, id);
+        vocabulary_put(reader->pool, &pipeline->vocabulary, (Text){(char *)piece.bytes, (int64_t)piece.size}, id);
+        special[id] = piece.special;
+        models->cuttable &= !piece_spans_words(pipeline->vocabulary.texts[id]);
+    }
+    json_t *decoder = json_pack("{s:s,s:[{s:s,s:s},{s:s}]}", "type", "Sequence", "decoders", "type", "Metaspace",
+                                "replacement", SPACE_MARK, "type", "ByteFallback");
+    decoder_read(reader, json_own(reader->pool, decoder), &draft->decoder);
+    chain_append(reader, &draft->words, (Step){sentencepiece_run, models});
+    draft->special = special;
+    draft->frame = frame_choose(reader, settings->config, ids);
+    draft->end_token = ids.end;
+    sha256_add(&draft->hash, model.bytes, model.size);
+    sha256_add(&draft->hash, (bool[]){legacy, prefixed}, 2);
+}

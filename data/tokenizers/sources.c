@@ -1,0 +1,140 @@
+#include "data/tokenizers/sources.h"
+
+#include "core/json.h"
+#include "core/text.h"
+#include "data/tokenizers/rewrite.h"
+#include "data/tokenizers/unicode.h"
+
+static const char *const main_names[] = {FILE_TOKENIZER, "tokenizer.model", "spiece.model"};
+static const char *const other_names[] = {FILE_CONFIG, "special_tokens_map.json", "added_tokens.json",
+                                          "chat_template.jinja", "chat_template.json"};
+
+static bool name_ends_with(const char *name, const char *ending)
+{
+    return strlen(name) >= strlen(ending) && strcmp(name + strlen(name) - strlen(ending), ending) == 0;
+}
+
+static void file_append(Pool *pool, Sources *sources, const char *name, Text text)
+{
+    POOL_APPEND(pool, sources->files.items, sources->files.count, ((TokenizerFile){name, text}));
+}
+
+static bool file_take(Pool *pool, const char *path, const char *name, Sources *sources, Error *error)
+{
+    static const char pointer[] = "version https://git-lfs.github.com/spec/";
+    Text text;
+    if (!(name_ends_with(name, ".model") ? file_read : text_read)(pool, path, TOKENIZER_MOST_BYTES, &text, error))
+        return false;
+    file_append(pool, sources, name, text);
+    return strncmp(text.bytes, pointer, strlen(pointer)) != 0 ||
+           FAIL_INPUT(error, "%s is a Git LFS pointer, not the file itself; run git lfs pull", path);
+}
+
+/* A broken link counts as a file, so that reading it says what is wrong. */
+static const char *main_find(Pool *pool, const char *folder)
+{
+    for (int i = 0; i < COUNT_OF(main_names); i++)
+        if (!path_is_absent(path_join(pool, folder, main_names[i])))
+            return path_join(pool, folder, main_names[i]);
+    const char *tekken = path_join(pool, folder, "tekken.json");
+    return path_exists(tekken) ? tekken : NULL;
+}
+
+/* Where only the model's config.json knows the end token, its id joins tokenizer_config.json. The tokenizer's files
+ * then say all, wherever they are copied to. */
+static bool end_token_adopt(Pool *pool, Sources *sources, Error *error)
+{
+    Reader reader = {pool, error};
+    Settings settings = settings_read(&reader, sources);
+    if (reader.failed || member_get(settings.special_tokens, "eos_token") ||
+        member_get(settings.config, "eos_token_id"))
+        return !reader.failed;
+    Sources beside = {.folder = sources->folder};
+    const char *path = path_join(pool, sources->folder, "config.json");
+    if (path_exists(path) && !file_take(pool, path, "config.json", &beside, error))
+        return false;
+    const json_t *model = sources_parse(&reader, &beside, "config.json");
+    const json_t *id =
+        member_get(member_get(model, "eos_token_id") ? model : member_get(model, "text_config"), "eos_token_id");
+    id = json_is_array(id) ? json_array_get(id, 0) : id;
+    if (!id || json_number_value(id) < 0)
+        return !reader.failed;
+    if (!sources_find(sources, FILE_CONFIG))
+        file_append(pool, sources, FILE_CONFIG, text_of("{}"));
+    Text *config = &sources_find(sources, FILE_CONFIG)->text;
+    int64_t end = unicode_space_start(*config, strrchr(config->bytes, '}') - config->bytes);
+    *config = text_of(pool_format(pool, "%.*s%s\n  \"eos_token_id\": %d\n}\n", (int)end, config->bytes,
+                                  config->bytes[end - 1] == '{' ? "" : ",", reader_id(&reader, id, "eos_token_id")));
+    return !reader.failed;
+}
+
+bool sources_read(Pool *pool, const char *name, Sources *sources, Error *error)
+{
+    if (path_is_absent(name))
+        return FAIL_INPUT(error,
+                          "there is no tokenizer '%s'; use " TOKENIZER_BYTES
+                          ", a model's folder, a tokenizer.json or a SentencePiece .model file",
+                          name);
+    const char *path = path_is_folder(name) ? main_find(pool, name) : name;
+    if (!path)
+        return FAIL_INPUT(error, "%s holds no %s; save the tokenizer there with transformers' save_pretrained", name,
+                          text_list(pool, (Names){(const char **)main_names, COUNT_OF(main_names)}));
+    if (name_ends_with(path, "tekken.json"))
+        return FAIL_INPUT(error, "%s is in Mistral's tekken format, which is not supported; use the model's %s", path,
+                          FILE_TOKENIZER);
+    *sources = (Sources){.path = path, .folder = path_parent(pool, path)};
+    int kind = name_ends_with(path, ".model") + name_ends_with(path, "spiece.model");
+    if (!file_take(pool, path, main_names[kind], sources, error))
+        return false;
+    for (int i = 0; i < COUNT_OF(other_names); i++) {
+        const char *other = path_join(pool, sources->folder, other_names[i]);
+        if (!path_is_absent(other) && !file_take(pool, other, other_names[i], sources, error))
+            return false;
+    }
+    return end_token_adopt(pool, sources, error);
+}
+
+Sources sources_of_bytes(Pool *pool)
+{
+    static const char end_token[] = "<|endoftext|>";
+    json_t *vocabulary = json_object();
+    Buffer name = {0};
+    for (int byte = 0; byte < 256; byte++, name.size = 0) {
+        unicode_append(&name, alphabet_character(byte));
+        json_object_setn_new(vocabulary, name.bytes, (size_t)name.size, json_integer(byte));
+    }
+    free(name.bytes);
+    json_t *level = json_pack("{s:s,s:b,s:b,s:b}", "type", "ByteLevel", "add_prefix_space", false, "trim_offsets",
+                              false, "use_regex", false);
+    json_t *end = json_pack("{s:i,s:s,s:b,s:b,s:b,s:b,s:b}", "id", 256, "content", end_token, "single_word", false,
+                            "lstrip", false, "rstrip", false, "normalized", false, "special", true);
+    json_t *files[] = {
+        json_pack("{s:s,s:[o],s:O,s:o,s:{s:s,s:o,s:[]}}", "version", "1.0", "added_tokens", end, "pre_tokenizer", level,
+                  "decoder", level, "model", "type", "BPE", "vocab", vocabulary, "merges"),
+        json_pack("{s:s,s:s,s:b,s:b}", "tokenizer_class", "PreTrainedTokenizerFast", "eos_token", end_token,
+                  "split_special_tokens", true, "clean_up_tokenization_spaces", false),
+    };
+    Sources sources = {.path = TOKENIZER_BYTES, .folder = ""};
+    for (int i = 0; i < COUNT_OF(files); i++)
+        file_append(pool, &sources, i ? FILE_CONFIG : FILE_TOKENIZER,
+                    text_of(pool_format(pool, "%s\n", json_format(pool, json_own(pool, files[i]), JSON_INDENT(2)))));
+    return sources;
+}
+
+TokenizerFile *sources_find(const Sources *sources, const char *name)
+{
+    for (int i = 0; i < sources->files.count; i++)
+        if (strcmp(sources->files.items[i].name, name) == 0)
+            return &sources->files.items[i];
+    return NULL;
+}
+
+json_t *sources_parse(Reader *reader, const Sources *sources, const char *name)
+{
+    const TokenizerFile *file = sources_find(sources, name);
+    reader->path = path_join(reader->pool, sources->folder, name);
+    reader->section = NULL;
+    /* transformers writes 10^30 in full for a length without limit. */
+    json_t *root = file ? reader_parse(reader, file->text, JSON_DECODE_INT_AS_REAL) : NULL;
+    return json_own(reader->pool, root ? root : json_object());
+}

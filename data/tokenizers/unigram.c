@@ -1,0 +1,127 @@
+/* The unigram model (Kudo): a word becomes the tokens whose scores have the highest sum, by Viterbi's algorithm. */
+#include <math.h>
+
+#include "data/tokenizers/parts.h"
+
+typedef struct {
+    const Vocabulary *vocabulary;
+    PairMap trie;
+    double *scores;
+    double unknown_score;
+    int32_t unknown;
+    int32_t bytes[256];
+    bool byte_fallback;
+} Unigram;
+
+/* The best way to one position, by its last token. */
+typedef struct {
+    double score;
+    int32_t size; /* 0 until one is found */
+    int32_t id;
+} Way;
+
+static void way_offer(Buffer *ways, int64_t from, int32_t size, int32_t id, double score)
+{
+    while (BUFFER_COUNT(ways, Way) <= from + size)
+        BUFFER_PUSH(ways, Way, (Way){0});
+    Way *start = (Way *)ways->bytes + from;
+    if (!start[size].size || start->score + score > start[size].score)
+        start[size] = (Way){start->score + score, size, id};
+}
+
+/* Emits backwards, for a run of unknown characters. */
+static void unknown_emit(Flow *flow, const Unigram *unigram, Text text)
+{
+    int32_t id = vocabulary_find(unigram->vocabulary, text);
+    bool as_bytes = id == NO_TOKEN && unigram->byte_fallback;
+    for (int64_t i = 0; as_bytes && i < text.size; i++)
+        as_bytes = unigram->bytes[(unsigned char)text.bytes[i]] != NO_TOKEN;
+    for (int64_t i = text.size; as_bytes && i--;)
+        flow_emit(flow, unigram->bytes[(unsigned char)text.bytes[i]]);
+    if (!as_bytes && (id != NO_TOKEN || unigram->unknown != NO_TOKEN))
+        flow_emit(flow, id != NO_TOKEN ? id : unigram->unknown);
+}
+
+static void path_emit(Flow *flow, const Unigram *unigram, const Way *ways, Text text)
+{
+    int64_t first = BUFFER_COUNT(&flow->output, int32_t);
+    for (int64_t end = text.size, start = end; end > 0; end = start) {
+        while (start > 0 && ways[start].id == unigram->unknown)
+            start -= ways[start].size;
+        if (start < end) {
+            unknown_emit(flow, unigram, text_slice(text, start, end));
+        } else {
+            flow_emit(flow, ways[end].id);
+            start -= ways[end].size;
+        }
+    }
+    int32_t *ids = (int32_t *)flow->output.bytes;
+    for (int64_t last = BUFFER_COUNT(&flow->output, int32_t) - 1; first < last; first++, last--) {
+        int32_t id = ids[first];
+        ids[first] = ids[last];
+        ids[last] = id;
+    }
+}
+
+static void unigram_run(Flow *flow, const Step *step, Piece piece)
+{
+    const Unigram *unigram = step->data;
+    Text word = piece.text;
+    Buffer *ways = flow->work;
+    ways->size = 0;
+    for (int64_t first = 0, at = 0, next = 0; at < word.size; at = next) {
+        character_next(word, &next);
+        bool known = false;
+        const PairEntry *node = NULL;
+        for (int64_t end = at; end < word.size && (node = trie_follow(&unigram->trie, node, word.bytes[end++]));) {
+            if (node->token != NO_TOKEN)
+                way_offer(ways, at - first, (int32_t)(end - at), node->token, unigram->scores[node->token]);
+            known |= node->token != NO_TOKEN && end == next;
+        }
+        if (!known)
+            way_offer(ways, at - first, (int32_t)(next - at), unigram->unknown, unigram->unknown_score);
+
+        /* Where no token reaches further, the path so far is settled, and a long word needs no more memory. */
+        Way *way = (Way *)ways->bytes;
+        bool settled = BUFFER_COUNT(ways, Way) == next - first + 1 && way[next - first].id != unigram->unknown;
+        if (settled || next == word.size) {
+            path_emit(flow, unigram, way, text_slice(word, first, next));
+            way[0] = way[next - first];
+            ways->size = sizeof(Way);
+            first = next;
+        }
+    }
+}
+
+Step unigram_read(Reader *reader, const json_t *part, Vocabulary *vocabulary, Sha256 *hash)
+{
+    enum { UNKNOWN_PENALTY = 10 };
+    const json_t *entries = reader_list(reader, part, "vocab");
+    int32_t count = (int32_t)json_array_size(entries);
+    if (!count || count > TOKENIZER_MOST_IDS)
+        reader_fail(reader, "vocab must hold 1 to %d tokens", TOKENIZER_MOST_IDS);
+    *vocabulary = vocabulary_create(reader->pool, count);
+    Unigram *unigram = POOL_NEW(reader->pool, Unigram, 1);
+    *unigram = (Unigram){vocabulary, .scores = POOL_NEW(reader->pool, double, count), .unknown_score = INFINITY};
+    for (int32_t id = 0; id < count && !reader->failed; id++) {
+        const json_t *text = json_array_get(json_array_get(entries, (size_t)id), 0);
+        const json_t *score = json_array_get(json_array_get(entries, (size_t)id), 1);
+        if (!json_is_string(text) || !json_is_number(score))
+            reader_fail(reader, "vocab[%d] must be a token and its score", id);
+        else if (reader_check_token(reader, string_text(text)))
+            vocabulary_put(reader->pool, vocabulary, string_text(text), id);
+        unigram->scores[id] = json_number_value(score);
+        unigram->unknown_score = fmin(unigram->unknown_score, unigram->scores[id] - UNKNOWN_PENALTY);
+    }
+    const json_t *unknown = member_get(part, "unk_id");
+    unigram->unknown = unknown ? reader_id(reader, unknown, "unk_id") : NO_TOKEN;
+    if (unigram->unknown >= count)
+        reader_fail(reader, "unk_id is %d, but vocab has %d tokens", unigram->unknown, count);
+    unigram->byte_fallback = reader_flag(reader, part, "byte_fallback", false);
+    unigram->trie = trie_create(reader->pool, vocabulary->texts, vocabulary->end);
+    vocabulary_find_bytes(vocabulary, unigram->bytes);
+    const int32_t settings[] = {unigram->byte_fallback, unigram->unknown};
+    sha256_add(hash, settings, sizeof settings);
+    sha256_add(hash, unigram->scores, count * (int64_t)sizeof(double));
+    return (Step){unigram_run, unigram};
+}

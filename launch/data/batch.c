@@ -1,0 +1,80 @@
+#include "core/json.h"
+#include "launch/data/commands.h"
+#include "models/training/start.h"
+
+static json_t *rows_describe(const Batch *batch, const int32_t *values)
+{
+    json_t *rows = json_array();
+    for (int64_t row = 0; row < batch->shape.sequences; row++) {
+        json_t *list = json_array();
+        for (int64_t i = 0; i < batch->shape.length; i++)
+            json_array_append_new(list, json_integer(*values++));
+        json_array_append_new(rows, list);
+    }
+    return rows;
+}
+
+static json_t *batch_describe(const Batch *batch, const Dataset *dataset, int64_t step, const Stage *stage)
+{
+    json_t *sources = json_array();
+    for (int64_t row = 0; row < batch->shape.sequences; row++)
+        json_array_append_new(sources, json_text(dataset->names.items[batch->sources[row]]));
+    return json_pack("{s:I,s:o,s:s,s:o,s:o,s:o,s:o}", "step", (json_int_t)step, "stage", json_text(stage->name),
+                     "batch_digest", batch_digest(batch).hex, "sources", sources, "input_ids",
+                     rows_describe(batch, batch->ids), "targets", rows_describe(batch, batch->targets), "positions",
+                     rows_describe(batch, batch->positions));
+}
+
+/* One line a row, with each document in it as a quoted string. */
+static void batch_print(const Session *session, const Job *job, const Batch *batch)
+{
+    for (int64_t row = 0; row < batch->shape.sequences; row++) {
+        int32_t *ids = batch->ids + row * batch->shape.length;
+        json_t *line = json_pack("[o]", json_text(job->recipe.data.names.items[batch->sources[row]]));
+        for (int64_t first = 0, end = 0; first <= batch->shape.length; first = ++end) {
+            while (end < batch->shape.length && ids[end] != job->tokenizer.end_token)
+                end++;
+            json_array_append_new(
+                line,
+                json_text(tokenizer_decode(session->pool, &job->tokenizer, (Tokens){ids + first, end - first}).bytes));
+        }
+        session_print_json(session, line);
+    }
+}
+
+/* A fork does not start at the beginning of its data. Its checkpoints know where it does, and before those its parent.
+ */
+static bool origin_find(const Session *session, const Job *job, Position **origin, Error *error)
+{
+    Snapshot snapshot;
+    Error no_run;
+    if (snapshot_open(session->pool, job->recipe.output, &snapshot, &no_run))
+        return snapshot_positions(session->pool, snapshot.origin, &job->recipe.data, origin, error);
+    Start start = {0};
+    bool ok = !job->recipe.fork || start_find(session->pool, job, session->log, &start, error);
+    *origin = start.progress.origin;
+    return ok;
+}
+
+bool batch_show(const Session *session, const DataSettings *settings, Error *error)
+{
+    Job job;
+    Position *origin = NULL;
+    if (!job_load(session->pool, session->world, settings->subject, settings->overrides, &job, error) ||
+        !world_agree(session->world, origin_find(session, &job, &origin, error), error))
+        return false;
+    const Recipe *recipe = &job.recipe;
+    if (settings->step > curriculum_steps(&recipe->curriculum))
+        return FAIL_INPUT(error, "--step %lld is past the curriculum's last step, %lld", (long long)settings->step,
+                          (long long)curriculum_steps(&recipe->curriculum));
+
+    const Stage *stage = &recipe->curriculum.stages[curriculum_locate(&recipe->curriculum, settings->step).stage];
+    Sampler sampler = sampler_create(session->pool, &recipe->data, &recipe->curriculum, (uint64_t)recipe->seed, origin);
+    Batch batch = batch_create(session->pool, stage_shape(stage, &recipe->data));
+    sampler_fill(&sampler, settings->step, &batch);
+    if (session->json)
+        session_print_json(session, batch_describe(&batch, &recipe->data, settings->step, stage));
+    else
+        batch_print(session, &job, &batch);
+    return true;
+}

@@ -1,0 +1,29 @@
+/* The input is a tokenizer.json, and after a NUL perhaps a text. Seed it with each tokenizer.json in
+ * tests/fixtures/tokenizers. */
+#include "data/tokenizers/pipeline.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void text_try(Pool *pool, const Tokenizer *tokenizer, Text text)
+{
+    Tokens tokens = tokenizer_encode(pool, tokenizer, text);
+    for (int64_t i = 0; i < tokens.count; i++)
+        ASSERT(tokens.ids[i] >= 0 && tokens.ids[i] < tokenizer->vocabulary);
+    tokenizer_decode(pool, tokenizer, tokens);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    enum { TEXT_BYTES = 512 };
+    Pool pool = {0};
+    Text input = text_copy(&pool, (Text){(char *)data, (int64_t)size});
+    TokenizerFile file = {FILE_TOKENIZER, text_of(input.bytes)};
+    Tokenizer tokenizer;
+    Error error;
+    if (pipeline_build(&pool, &(Sources){{&file, 1}, FILE_TOKENIZER, ""}, &tokenizer, &error)) {
+        text_try(&pool, &tokenizer, text_of("<s> The  cafe\u0301's 1234\r\n\t世界 \ufb01\xff<think> the</s> "));
+        text_try(&pool, &tokenizer, text_slice(input, max_i64(0, input.size - TEXT_BYTES), input.size));
+    }
+    pool_free(&pool);
+    return 0;
+}
