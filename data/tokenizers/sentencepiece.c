@@ -22,7 +22,7 @@ static void id_append(void *buffer, int32_t id)
  * two letters, which the model itself puts back before the next part. */
 static int64_t part_end(const Models *models, Text text, int64_t first)
 {
-    enum { PART_BYTES = 4 * KIB };
+    enum { PART_BYTES = 16 * KIB };
     for (int64_t at = first + PART_BYTES; models->cuttable && at + 1 < text.size; at++)
         if (text.bytes[at] == ' ' && isalpha((unsigned char)text.bytes[at - 1]) &&
             isalpha((unsigned char)text.bytes[at + 1]))

@@ -93,6 +93,20 @@ static void unigram_run(Flow *flow, const Step *step, Piece piece)
     }
 }
 
+/* The tokenizers library reads a score by rounding its digits to a double and then dividing, which can miss the last
+ * bit. That bit decides between paths that would tie, so the digits are found again and read in the same way. */
+static double score_misread(double score)
+{
+    long double scale = 1;
+    for (int decimals = 0; decimals <= 22 && fabsl(score * scale) < 1e17L; decimals++) {
+        long double digits = rintl(score * scale);
+        if ((double)(digits / scale) == score)
+            return (double)digits / (double)scale;
+        scale *= 10;
+    }
+    return score;
+}
+
 Step unigram_read(Reader *reader, const json_t *part, Vocabulary *vocabulary, Sha256 *hash)
 {
     enum { UNKNOWN_PENALTY = 10 };
@@ -110,7 +124,8 @@ Step unigram_read(Reader *reader, const json_t *part, Vocabulary *vocabulary, Sh
             reader_fail(reader, "vocab[%d] must be a token and its score", id);
         else if (reader_check_token(reader, string_text(text)))
             vocabulary_put(reader->pool, vocabulary, string_text(text), id);
-        unigram->scores[id] = json_number_value(score);
+        sha256_add(hash, &(double){json_number_value(score)}, sizeof(double));
+        unigram->scores[id] = score_misread(json_number_value(score));
         unigram->unknown_score = fmin(unigram->unknown_score, unigram->scores[id] - UNKNOWN_PENALTY);
     }
     const json_t *unknown = member_get(part, "unk_id");
@@ -122,6 +137,5 @@ Step unigram_read(Reader *reader, const json_t *part, Vocabulary *vocabulary, Sh
     vocabulary_find_bytes(vocabulary, unigram->bytes);
     const int32_t settings[] = {unigram->byte_fallback, unigram->unknown};
     sha256_add(hash, settings, sizeof settings);
-    sha256_add(hash, unigram->scores, count * (int64_t)sizeof(double));
     return (Step){unigram_run, unigram};
 }

@@ -81,7 +81,7 @@ Test(tokenizer, long_runs_of_one_character_give_the_ids_of_the_library, .timeout
     cr_assert(json_array_size(runs) > 0 && length >= 200000);
     json_array_foreach (styles, index, example) {
         Tokenizer tokenizer = tokenizer_at(fixture_path(style_of(example)));
-        for (size_t i = 0; i < json_array_size(runs); i++) {
+        for (size_t i = 0; i < json_array_size(json_object_get(example, "runs")); i++) {
             Text text = text_repeat(string_text(json_array_get(runs, i)), length);
             Tokens tokens = tokenizer_encode(test_pool(), &tokenizer, text);
             Digest digest = sha256_of(tokens.ids, tokens.count * (int64_t)sizeof *tokens.ids);

@@ -141,7 +141,8 @@ Test(tokenizer_files, the_digest_follows_the_ids_and_not_the_formatting)
 /* Checkpoints hold such digests, so a change here would stop their runs from resuming. */
 Test(tokenizer_files, digests_stay_as_they_were_released)
 {
-    static const char *const cases[][2] = {{"llama3", "D1"}, {"t5", "D2"}, {"llama2-model", "D3"}};
+    static const char *const cases[][2] = {
+        {"llama3", "d3b2fb8a969c5425"}, {"t5", "f1dc3c96c6389974"}, {"llama2-model", "1ee24fe259631ba7"}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         Digest digest = tokenizer_at(fixture_path(cases[i][0])).digest;
         cr_expect(strncmp(digest.hex, cases[i][1], 16) == 0, "%s: %s", cases[i][0], digest.hex);
