@@ -1,5 +1,4 @@
-/* Added tokens are found in a text before the model sees it: some in the text as it is, and some once it is normalised.
- */
+/* Added tokens are found before the model sees a text: some in the text as it is, and some once it is normalised. */
 #pragma once
 
 #include "data/tokenizers/chain.h"

@@ -31,9 +31,12 @@ static int64_t keys_mask(Text text)
             close += *close == '\\' && close[1] ? 2 : 1;
         if (!*close || close[1 + strspn(close + 1, " \t\r\n")] != ':')
             continue;
-        for (char *at = open; at < close; at += *at == '\\' ? 2 : 1)
-            if (strncmp(at, "\\u0000", 6) == 0 && ++masked)
-                at[2] = 'f', at[3] = at[4] = 'd';
+        for (char *at = open; at < close; at += *at == '\\' ? 2 : 1) {
+            if (strncmp(at, "\\u0000", 6) == 0) {
+                memcpy(at + 2, (char[]){'f', 'd', 'd', '0'}, 4);
+                masked++;
+            }
+        }
     }
     return masked;
 }
@@ -46,14 +49,14 @@ static int64_t keys_unmask(json_t *model)
     json_t *vocabulary = json_object();
     Buffer name = {0};
     json_object_foreach (json_object_get(model, "vocab"), key, id) {
-        buffer_extend(&name, -name.size);
+        name.size = 0;
         for (const char *at = key; *at;) {
             bool masked = strncmp(at, NUL_STAND_IN, 3) == 0;
             BUFFER_PUSH(&name, char, (char)(masked ? 0 : *at));
             unmasked += masked;
             at += masked ? 3 : 1;
         }
-        json_object_setn_nocheck(vocabulary, name.bytes, (size_t)name.size, id);
+        json_object_setn_nocheck(vocabulary, name.size ? name.bytes : "", (size_t)name.size, id);
     }
     free(name.bytes);
     json_object_set_new(model, "vocab", vocabulary);

@@ -22,8 +22,9 @@ typedef struct {
 
 static void way_offer(Buffer *ways, int64_t from, int32_t size, int32_t id, double score)
 {
-    while (BUFFER_COUNT(ways, Way) <= from + size)
-        BUFFER_PUSH(ways, Way, (Way){0});
+    int64_t missing = (from + size + 1) * (int64_t)sizeof(Way) - ways->size;
+    if (missing > 0)
+        memset(buffer_extend(ways, missing), 0, (size_t)missing);
     Way *start = (Way *)ways->bytes + from;
     if (!start[size].size || start->score + score > start[size].score)
         start[size] = (Way){start->score + score, size, id};

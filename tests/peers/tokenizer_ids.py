@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import resource
 import shutil
@@ -16,6 +17,7 @@ os.environ["TOKENIZERS_PARALLELISM"] = "false"
 sys.path.append(str(PROJECT / "tests/fixtures/tokenizers"))
 
 from huggingface_hub import snapshot_download  # noqa: E402
+from sentencepiece import SentencePieceProcessor  # noqa: E402
 from styles import random_text, reference_open, styles_save  # noqa: E402
 from transformers import AutoTokenizer  # noqa: E402
 
@@ -68,18 +70,27 @@ def specials_agree(folder, result):
     )
 
 
+def paths_tie(model, ours, theirs):
+    """SentencePiece sums Unigram scores in float32, so its versions choose differently among paths that nearly tie."""
+    processor = SentencePieceProcessor(model_file=str(model))
+    scores = [sum(map(processor.get_score, ids)) for ids in (ours, theirs)]
+    return processor.decode(ours) == processor.decode(theirs) and math.isclose(*scores, rel_tol=1e-6)
+
+
 def compare(name, folder, minx, texts):
     encode, _ = reference_open(folder)
-    # SentencePiece sums a Unigram path in float32, so far into a text its ids depend on its version and on rounding.
-    length = 4000 if (folder / "spiece.model").exists() and not (folder / "tokenizer.json").exists() else None
-    faults = [label for label, text in texts.items() if minx.run(text[:length])[0]["ids"] != encode(text[:length])]
+    unigram_model = (folder / "spiece.model").exists() and not (folder / "tokenizer.json").exists()
+    faults, ties = [], []
+    for label, text in texts.items():
+        ours, theirs = minx.run(text)[0]["ids"], encode(text)
+        if ours != theirs:
+            (ties if unigram_model and paths_tie(folder / "spiece.model", ours, theirs) else faults).append(label)
     if (folder / "tokenizer.json").exists() and not specials_agree(folder, minx.run("")[0]):
         faults.append("special ids")
-    load = minx.seconds("")
-    speeds = [least_seconds(encode, texts[key]) / (minx.seconds(texts[key]) - load) for key in ("text", "code")]
-    loads = f"{load:5.2f} s {least_seconds(reference_open, folder):5.2f} s"
-    verdict = f"differs on {faults}" if faults else "same ids"
-    print(f"{name:38} {speeds[0]:5.1f}x {speeds[1]:5.1f}x {loads}  {verdict}", flush=True)
+    load = least_seconds(reference_open, folder)
+    speeds = [(load + least_seconds(encode, texts[key])) / minx.seconds(texts[key]) for key in ("text", "code")]
+    verdict = f"differs on {faults}" if faults else f"other paths of equal score on {ties}" if ties else "same ids"
+    print(f"{name:38} {speeds[0]:5.1f}x {speeds[1]:5.1f}x {load / minx.seconds(''):5.1f}x  {verdict}", flush=True)
     return not faults
 
 
@@ -105,7 +116,7 @@ def main():
         "code": "".join(path.read_text() for path in sorted(Path(argparse.__file__).parent.glob("[a-d]*.py"))),
         "unicode": random_text(1, 100_000),
     } | {f"a run of {run!r}": run * 200_000 for run in RUNS}
-    print(f"{'':38} {'text':>6} {'code':>6} {'load':>7} {'theirs':>7}")
+    print(f"{'':38} {'text':>6} {'code':>6} {'load':>6}  (the library's CPU time over MINX's, loading included)")
     with tempfile.TemporaryDirectory() as scratch:
         folders = folders_gather(arguments.models, Path(scratch), texts)
         same = [
