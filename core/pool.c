@@ -64,13 +64,18 @@ void pool_defer(Pool *pool, void (*release)(void *object), void *object)
     pool->newest->object = object;
 }
 
-void pool_free(Pool *pool)
+void pool_rewind(Pool *pool, Pool earlier)
 {
-    while (pool->newest) {
+    while (pool->newest != earlier.newest) {
         PoolBlock *block = pool->newest;
         pool->newest = block->older;
         if (block->release)
             block->release(block->object);
         free(block);
     }
+}
+
+void pool_free(Pool *pool)
+{
+    pool_rewind(pool, (Pool){0});
 }

@@ -26,4 +26,7 @@ PRINTF_LIKE(2) char *pool_format(Pool *pool, const char *format, ...);
 /* Hands the pool something else to release. Releases run in reverse order, each while older memory still stands. */
 void pool_defer(Pool *pool, void (*release)(void *object), void *object);
 
+/* Frees what was taken since `earlier` was copied from this pool. */
+void pool_rewind(Pool *pool, Pool earlier);
+
 void pool_free(Pool *pool);

@@ -1,0 +1,115 @@
+#include "data/jinja/json.h"
+
+#include <math.h>
+
+#include "data/jinja/compare.h"
+#include "data/jinja/print.h"
+#include "data/jinja/unicode.h"
+
+static Value container_from_json(Jinja *jinja, json_t *json)
+{
+    const char *key = NULL;
+    json_t *child = NULL;
+    size_t index = 0;
+    Value value = json_is_array(json) ? value_array(jinja, VALUE_LIST, (int64_t)json_array_size(json))
+                                      : value_array(jinja, VALUE_DICT, 2 * (int64_t)json_object_size(json));
+    jinja_enter(jinja);
+    json_array_foreach (json, index, child)
+        value.items[index] = value_from_json(jinja, child);
+    json_object_foreach (json, key, child) {
+        value.items[index++] = string_of(key);
+        value.items[index++] = value_from_json(jinja, child);
+    }
+    jinja_leave(jinja);
+    return value;
+}
+
+Value value_from_json(Jinja *jinja, json_t *json)
+{
+    if (json_is_null(json))
+        return value_none();
+    if (json_is_boolean(json))
+        return value_boolean(json_is_true(json));
+    if (json_is_number(json))
+        return json_is_real(json) ? value_real(json_real_value(json)) : value_integer(json_integer_value(json));
+    Value value = json_is_string(json) ? string_over(json_string_value(json), (int64_t)json_string_length(json))
+                                       : container_from_json(jinja, json);
+    value.lasting = true;
+    return value;
+}
+
+static void output_json_string(Jinja *jinja, Value string, const JsonStyle *style)
+{
+    static const char special[] = "\"\\\b\f\n\r\t";
+    jinja_spend(jinja, 3 * string.size);
+    output_text(jinja, "\"");
+    for (int64_t at = 0; at < string.size; at = string_next(string, at)) {
+        int32_t character = string_character(string, at);
+        const char *found = character > 0 && character < 0x80 ? strchr(special, character) : NULL;
+        if (found)
+            output_bytes(jinja, (char[]){'\\', "\"\\bfnrt"[found - special]}, 2);
+        else if (character >= ' ' && (character <= '~' || !style->ensure_ascii))
+            output_character(jinja, character);
+        else if (character < 0x10000)
+            output_format(jinja, "\\u%04x", character);
+        else
+            output_format(jinja, "\\u%04x\\u%04x", 0xd800 + ((character - 0x10000) >> 10),
+                          0xdc00 + (character & 0x3ff));
+    }
+    output_text(jinja, "\"");
+}
+
+static void output_json_scalar(Jinja *jinja, Value value, const JsonStyle *style, bool is_key)
+{
+    value_expect(jinja, value, VALUE_NONE | VALUE_NUMBER | VALUE_STRING);
+    const char *quote = is_key && value.kind != VALUE_STRING ? "\"" : "";
+    output_text(jinja, quote);
+    if (value.kind == VALUE_STRING)
+        output_json_string(jinja, value, style);
+    else if (value.kind & (VALUE_NONE | VALUE_BOOLEAN))
+        output_text(jinja, value.kind == VALUE_NONE ? "null" : value.integer ? "true" : "false");
+    else if (value.kind == VALUE_REAL && !isfinite(value.real))
+        output_text(jinja, isnan(value.real) ? "NaN" : value.real < 0 ? "-Infinity" : "Infinity");
+    else
+        output_value(jinja, value);
+    output_text(jinja, quote);
+}
+
+static void output_json_line(Jinja *jinja, const JsonStyle *style, int level)
+{
+    for (int i = 0; i <= level && style->indent.kind == VALUE_STRING; i++)
+        output_value(jinja, i == 0 ? string_of("\n") : style->indent);
+}
+
+static void output_json(Jinja *jinja, Value value, const JsonStyle *style, int level)
+{
+    if (!(value.kind & (VALUE_LIST | VALUE_TUPLE | VALUE_DICT))) {
+        output_json_scalar(jinja, value, style, false);
+        return;
+    }
+    bool is_dict = value.kind == VALUE_DICT;
+    Value list = is_dict ? dict_view(jinja, value, VALUE_ITEMS) : value;
+    list = is_dict && style->sort_keys ? list_sort(jinja, list, list, false) : list;
+    jinja_enter(jinja);
+    output_text(jinja, is_dict ? "{" : "[");
+    for (int64_t i = 0; i < list.size; i++) {
+        output_bytes(jinja, style->comma.bytes, i ? style->comma.size : 0);
+        output_json_line(jinja, style, level + 1);
+        if (is_dict) {
+            output_json_scalar(jinja, list.items[i].items[0], style, true);
+            output_value(jinja, style->colon);
+        }
+        output_json(jinja, is_dict ? list.items[i].items[1] : list.items[i], style, level + 1);
+    }
+    if (list.size)
+        output_json_line(jinja, style, level);
+    output_text(jinja, is_dict ? "}" : "]");
+    jinja_leave(jinja);
+}
+
+Value value_to_json(Jinja *jinja, Value value, const JsonStyle *style)
+{
+    int64_t start = jinja->output.size;
+    output_json(jinja, value, style, 0);
+    return output_capture(jinja, start);
+}

@@ -1,0 +1,19 @@
+/* Values from JSON, and back to it as Python's json.dumps writes it. */
+#pragma once
+
+#include <jansson.h>
+
+#include "data/jinja/value.h"
+
+/* Strings are borrowed, not copied. */
+Value value_from_json(Jinja *jinja, json_t *json);
+
+typedef struct {
+    bool ensure_ascii;
+    bool sort_keys;
+    Value indent; /* a string, or absent for one line */
+    Value comma;
+    Value colon;
+} JsonStyle;
+
+Value value_to_json(Jinja *jinja, Value value, const JsonStyle *style);
