@@ -40,7 +40,7 @@ static int64_t index_offset(Jinja *jinja, Value owner, int64_t index)
         at = string_next(owner, at);
     for (; left < 0 && at >= 0; left++)
         at = string_previous(owner, at);
-    jinja_spend(jinja, (index < 0 ? left - index : index - left) / 3);
+    jinja_spend(jinja, index < 0 ? left - index : index - left);
     return at;
 }
 

@@ -45,7 +45,7 @@ static void arguments_bind(Jinja *jinja, const Builtin *builtin, Call *call, Val
     while (count < MOST_PARAMETERS && builtin->parameters[count])
         count++;
     if (positional.size > count)
-        jinja_fail(jinja, "'%s' takes at most %d arguments", builtin->name, count);
+        jinja_fail(jinja, "'%s' was given too many arguments; it takes at most %d", builtin->name, count);
     memcpy(call->arguments, positional.items, (size_t)positional.size * sizeof(Value));
     for (int64_t i = 0; i < named.size; i += 2) {
         int64_t at = positional.size;

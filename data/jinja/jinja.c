@@ -79,7 +79,7 @@ void jinja_reclaim(Jinja *jinja, Mark mark)
 void output_bytes(Jinja *jinja, const char *bytes, int64_t size)
 {
     Text *output = &jinja->output;
-    jinja_spend(jinja, 1 + size / BYTES_PER_STEP);
+    jinja_spend(jinja, 3 + size / BYTES_PER_STEP);
     if (output->size + size > JINJA_MOST_OUTPUT)
         jinja_fail(jinja, "the template writes more than %s; shorten the conversation",
                    number_as_size(JINJA_MOST_OUTPUT).text);

@@ -41,7 +41,7 @@ Value value_from_json(Jinja *jinja, json_t *json)
 static void output_json_string(Jinja *jinja, Value string, const JsonStyle *style)
 {
     static const char special[] = "\"\\\b\f\n\r\t";
-    jinja_spend(jinja, 3 * string.size);
+    jinja_spend(jinja, 2 * string.size);
     output_text(jinja, "\"");
     for (int64_t at = 0; at < string.size; at = string_next(string, at)) {
         int32_t character = string_character(string, at);

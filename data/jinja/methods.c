@@ -28,7 +28,7 @@ static Value method_split(Jinja *jinja, const Call *call)
 
 static Value method_splitlines(Jinja *jinja, const Call *call)
 {
-    return string_lines(jinja, call->self, value_truth(call->arguments[0]));
+    return string_lines(jinja, call->self, value_whole(jinja, value_or(call->arguments[0], value_integer(0))));
 }
 
 static Value method_partition(Jinja *jinja, const Call *call)
@@ -69,12 +69,22 @@ static Value method_remove_affix(Jinja *jinja, const Call *call)
                                       : value_part(string, 0, string.size - size);
 }
 
+/* Counted from the start, and possibly beyond the end. */
+static int64_t argument_position(Jinja *jinja, const Call *call, int index, int64_t length, int64_t fallback)
+{
+    int64_t position =
+        call->arguments[index].kind & VALUE_GIVEN ? value_whole(jinja, call->arguments[index]) : fallback;
+    return position < 0 ? max_i64(0, position + length) : position;
+}
+
 static Value method_find(Jinja *jinja, const Call *call)
 {
-    Value window = value_slice(jinja, call->self, call->arguments[1], call->arguments[2], value_none());
+    int64_t length = string_length(jinja, call->self);
+    int64_t first = argument_position(jinja, call, 1, length, 0);
+    int64_t end = min_i64(length, argument_position(jinja, call, 2, length, length));
+    Value window = value_slice(jinja, call->self, value_integer(first), value_integer(end), value_none());
     int64_t at = string_find(jinja, window, argument_string(jinja, call, 0), (Side)call->variant);
-    Value before = value_part(call->self, 0, window.bytes - call->self.bytes + at);
-    return value_integer(at < 0 ? -1 : string_length(jinja, before));
+    return value_integer(at < 0 || first > end ? -1 : first + string_length(jinja, value_part(window, 0, at)));
 }
 
 static Value method_count(Jinja *jinja, const Call *call)

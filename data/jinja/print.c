@@ -34,7 +34,7 @@ static void output_quoted(Jinja *jinja, Value string)
 {
     bool has_single = string_find(jinja, string, string_of("'"), SIDE_LEFT) >= 0;
     char quote = has_single && string_find(jinja, string, string_of("\""), SIDE_LEFT) < 0 ? '"' : '\'';
-    jinja_spend(jinja, 3 * string.size);
+    jinja_spend(jinja, 2 * string.size);
     output_text(jinja, string.safe ? "Markup(" : "");
     output_character(jinja, quote);
     for (int64_t at = 0; at < string.size; at = string_next(string, at)) {
@@ -134,6 +134,8 @@ static int64_t output_conversion(Jinja *jinja, Value pattern, int64_t at, Value 
     int letter = at < pattern.size ? pattern.bytes[at] : 0;
     if (letter == 'f')
         output_format(jinja, zeros ? "%0*.*f" : "%*.*f", width, decimals, value_number(jinja, argument));
+    else if (letter == 'd' && !has_point && argument.kind == VALUE_REAL && isfinite(argument.real))
+        output_format(jinja, zeros ? "%0*.0f" : "%*.0f", width, trunc(argument.real) + 0.0);
     else if (letter == 'd' && !has_point)
         output_format(jinja, zeros ? "%0*lld" : "%*lld", width, (long long)value_whole(jinja, argument));
     else if ((letter == 's' || letter == 'r') && !has_point && !width)

@@ -20,7 +20,7 @@ int64_t string_find(Jinja *jinja, Value string, Value part, Side side)
     }
     const char *found = memmem(string.bytes, (size_t)string.size, part.bytes, (size_t)part.size);
     /* At worst, a search is several times slower than a copy. */
-    jinja_spend(jinja, 4 + (found ? found - string.bytes + part.size : string.size) / 4);
+    jinja_spend(jinja, 4 + (found ? found - string.bytes + part.size : string.size) / 2);
     return found ? found - string.bytes : -1;
 }
 
@@ -37,7 +37,7 @@ static int64_t edge_span(Jinja *jinja, Value string, Value set, bool inside, Sid
     while (rest.size) {
         int64_t at = side == SIDE_LEFT ? 0 : string_previous(rest, rest.size);
         Value edge = value_part(rest, at, string_next(rest, at));
-        jinja_spend(jinja, 3);
+        jinja_spend(jinja, 6);
         bool found = set.kind == VALUE_STRING ? string_find(jinja, set, edge, SIDE_LEFT) >= 0
                                               : character_is(string_character(edge, 0), CLASS_SPACE);
         if (found != inside)

@@ -128,7 +128,7 @@ Value string_recase(Jinja *jinja, Value string, Case wanted)
 {
     int64_t start = jinja->output.size;
     bool capital = wanted != CASE_LOWER;
-    jinja_spend(jinja, 6 * string.size);
+    jinja_spend(jinja, 4 * string.size);
     for (int64_t at = 0; at < string.size; at = string_next(string, at)) {
         int32_t character = string_character(string, at);
         if (capital)

@@ -113,7 +113,7 @@ Value value_join(Jinja *jinja, Value left, Value right)
         *spare = (Spare){mempcpy(memory, left.bytes, (size_t)had), memory + room};
         left.bytes = memory;
     }
-    jinja_spend(jinja, 1 + added / BYTES_PER_STEP);
+    jinja_spend(jinja, 3 + added / BYTES_PER_STEP);
     spare->next = mempcpy(spare->next, right.bytes, (size_t)added);
     return (Value){.kind = left.kind, .bytes = left.bytes, .size = left.size + right.size, .spare = spare};
 }
@@ -139,6 +139,7 @@ Value value_list(Jinja *jinja, Value value)
         return list;
     case VALUE_STRING:
         list = value_array(jinja, VALUE_LIST, string_length(jinja, value));
+        jinja_spend(jinja, 2 * list.size);
         for (int64_t i = 0, at = 0; i < list.size; at += list.items[i++].size)
             list.items[i] = value_part(value, at, string_next(value, at));
         return list;

@@ -1,0 +1,36 @@
+/* Compiles any text as a chat template and renders it. Seed it with tests/fixtures/templates: the .jinja files, and
+ * each line of cases.txt. */
+#include <string.h>
+
+#include "core/json.h"
+#include "core/text.h"
+#include "data/chat.h"
+
+static const char conversation[] =
+    "[{\"role\": \"system\", \"content\": \" Be brief.\\n\"},"
+    " {\"role\": \"user\", \"content\": \"Is Z\\u00fcrich warm? \\ud83d\\ude42\"},"
+    " {\"role\": \"assistant\", \"content\": \"<think>Look.</think>\", \"tool_calls\": [{\"id\": \"call00001\","
+    "  \"function\": {\"name\": \"weather\", \"arguments\": {\"days\": [1, 2.5, null, true]}}}]},"
+    " {\"role\": \"tool\", \"content\": \"21\"}]";
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+{
+    Pool pool = {0};
+    Error error = {0};
+    Chat chat = {
+        .messages = json_own(&pool, json_loads(conversation, 0, NULL)),
+        .add_generation_prompt = true,
+        .special_tokens = json_own(&pool, json_pack("{ssss}", "bos_token", "<s>", "eos_token", "</s>")),
+        .variables = json_own(&pool, json_pack("{s[{s{ss}}]}", "tools", "function", "name", "weather")),
+        .most_steps = 200000, /* so that long loops do not slow the search */
+    };
+    const ChatTemplate *compiled = NULL;
+    Text text;
+    if (chat_template_compile(&pool, pool_text(&pool, (const char *)bytes, size), "fuzz", &compiled, &error) &&
+        chat_render(&pool, compiled, &chat, &text, &error))
+        ASSERT(memcmp(text_repair(&pool, text).bytes, text.bytes, (size_t)text.size + 1) == 0);
+    else
+        ASSERT(error.kind == ERROR_INPUT && strncmp(error.message, "fuzz:", 5) == 0);
+    pool_free(&pool);
+    return 0;
+}
