@@ -22,5 +22,6 @@ typedef struct {
 MUST_CHECK bool chat_template_compile(Pool *pool, const char *source, const char *origin, const ChatTemplate **compiled,
                                       Error *error);
 
-/* Only `text` is taken from the pool. Threads may share a template and a chat. Every failure is bad input. */
+/* Only `text` is taken from the pool. Threads may share a template and a chat, and need 2 MiB of stack. Every failure
+ * is bad input. */
 MUST_CHECK bool chat_render(Pool *pool, const ChatTemplate *compiled, const Chat *chat, Text *text, Error *error);

@@ -50,8 +50,9 @@ static bool integers_combine(int operation, int64_t a, int64_t b, int64_t *resul
 
 static Value numbers_combine(Jinja *jinja, int operation, Value a, Value b)
 {
-    if (!(value_expect(jinja, a, VALUE_DEFINED).kind & VALUE_NUMBER) |
-        !(value_expect(jinja, b, VALUE_DEFINED).kind & VALUE_NUMBER))
+    value_expect(jinja, a, VALUE_DEFINED);
+    value_expect(jinja, b, VALUE_DEFINED);
+    if ((a.kind | b.kind) & ~VALUE_NUMBER)
         jinja_fail(jinja, "'%s' cannot combine %s with %s", jinja->operation, value_kind_name(a), value_kind_name(b));
     double x = value_number(jinja, a);
     double y = value_number(jinja, b);

@@ -161,6 +161,7 @@ Test(chat, endless_recursion_and_deep_values_are_refused)
 {
     static const char *const uses[] = {"n.x", "n.x | tojson", "n.x == n.x", "[n.x] < [n.x]"};
     expect_source_refused("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "nest more than 2000 deep");
+    expect_source_refused("{{ 'a' | map(*['map'] * 9000) }}", "nest more than 2000 deep");
     for (int i = 0; i < COUNT_OF(uses); i++)
         expect_source_refused(pool_format(test_pool(), "%s{{ %s }}",
                                           "{% set n = namespace(x=1) %}"
