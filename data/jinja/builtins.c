@@ -62,6 +62,7 @@ static void arguments_bind(Jinja *jinja, const Builtin *builtin, Call *call, Val
 
 Value builtin_call(Jinja *jinja, const Builtin *builtin, Value self, Value positional, Value named)
 {
+    enum { BUILTIN_DEPTH = 3 }; /* `map` can call itself, and takes the stack of several more levels */
     Call call = {.self = self, .variant = builtin->variant};
     if (builtin->required == VARIADIC) {
         call.arguments[0] = positional;
@@ -70,10 +71,12 @@ Value builtin_call(Jinja *jinja, const Builtin *builtin, Value self, Value posit
         arguments_bind(jinja, builtin, &call, positional, named);
     }
     jinja_spend(jinja, 6);
+    jinja->depth += BUILTIN_DEPTH;
     jinja_enter(jinja);
     jinja->operation = builtin->name;
     Value result = builtin->run(jinja, &call);
     jinja_leave(jinja);
+    jinja->depth -= BUILTIN_DEPTH;
     return result;
 }
 

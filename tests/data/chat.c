@@ -157,17 +157,31 @@ Test(chat, size_and_nesting_are_limited)
     cr_expect_str_eq(rendered(repeated("{% if true %}", "a", "{% endif %}", 100), chat_with(json_object())), "a");
 }
 
-Test(chat, endless_recursion_and_deep_values_are_refused)
+static void *recursions_refuse(void *unused)
 {
-    static const char *const uses[] = {"n.x", "n.x | tojson", "n.x == n.x", "[n.x] < [n.x]"};
-    expect_source_refused("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "nest more than 2000 deep");
-    expect_source_refused("{{ 'a' | map(*['map'] * 9000) }}", "nest more than 2000 deep");
+    static const char *const uses[] = {"n.x",           "n.x | tojson", "n.x == n.x",
+                                       "[n.x] < [n.x]", "m()",          "'a' | map(*['map'] * 9000)"};
+    const char *setting =
+        "{% macro m() %}{% for i in [1] if m() %}{% endfor %}{% endmacro %}{% set n = namespace(x=1) %}"
+        "{% for i in range(5000) %}{% set n.x = [n.x] %}{% endfor %}";
     for (int i = 0; i < COUNT_OF(uses); i++)
-        expect_source_refused(pool_format(test_pool(), "%s{{ %s }}",
-                                          "{% set n = namespace(x=1) %}"
-                                          "{% for i in range(5000) %}{% set n.x = [n.x] %}{% endfor %}",
-                                          uses[i]),
-                              "nest more than 2000 deep");
+        expect_source_refused(pool_format(test_pool(), "%s{{ %s }}", setting, uses[i]), "nest more than 2000 deep");
+    expect_source_refused("{% set n = namespace(loop={'length': 1}) %}"
+                          "{% for i in range(9000) if n.loop.length %}{% set n.loop = loop %}{% endfor %}",
+                          "nest more than 2000 deep");
+    return NULL;
+}
+
+Test(chat, endless_recursion_and_deep_values_are_refused_within_the_stated_stack)
+{
+    pthread_t thread;
+    pthread_attr_t attributes;
+    ASSERT(pthread_attr_init(&attributes) == 0);
+#ifndef __SANITIZE_ADDRESS__ /* which pads every frame */
+    ASSERT(pthread_attr_setstacksize(&attributes, 2 * MIB) == 0);
+#endif
+    ASSERT(pthread_create(&thread, &attributes, recursions_refuse, NULL) == 0 && pthread_join(thread, NULL) == 0);
+    pthread_attr_destroy(&attributes);
 }
 
 Test(chat, steps_memory_and_output_are_limited)
