@@ -93,11 +93,11 @@ target_link_libraries(minx_parallel PUBLIC minx_kernels PRIVATE MPI::MPI_C PkgCo
 minx_library(minx_optim optim/*.c)
 target_link_libraries(minx_optim PUBLIC minx_core)
 
-minx_library(minx_data data/*.c data/tokenizers/*.c data/tokenizers/*.cc)
+minx_library(minx_data data/*.c data/*/*.c data/*/*.cc)
 target_link_libraries(minx_data PUBLIC minx_optim
     PRIVATE OpenSSL::Crypto PkgConfig::PCRE2 PkgConfig::SENTENCEPIECE PkgConfig::UTF8PROC)
 
-minx_library(minx_models models/*/*.c)
+minx_library(minx_models models/*/*.c models/*/*/*.c)
 target_link_libraries(minx_models PUBLIC minx_data minx_parallel)
 
 minx_library(minx_launch launch/common/*.c)

@@ -1,0 +1,70 @@
+/* Other programs' files of named tensors: safetensors and PyTorch state dicts, single or indexed. Opening reads only
+ * their tables of contents, and reading fetches only the bytes that are asked for. */
+#pragma once
+
+#include "core/error.h"
+#include "core/pool.h"
+
+enum { MOST_DIMENSIONS = 8 };
+
+typedef enum {
+    STORED_F32,
+    STORED_BF16,
+    STORED_F16,
+    STORED_INTEGER, /* of 32 or 64 bits, signed */
+    STORED_OTHER,   /* listed, but cannot be read */
+} StoredType;
+
+/* "f32", "bf16" and "f16", then NULL. */
+extern const char *const stored_type_names[];
+
+/* It is read as a matrix: the last dimension is the columns, and all before it the rows. */
+typedef struct {
+    const char *name;
+    StoredType type;
+    int dimensions;
+    int64_t shape[MOST_DIMENSIONS];
+    const char *type_name; /* as its file spells it */
+    const char *path;
+    const struct Storage *storage;
+} StoredTensor;
+
+typedef struct {
+    const char *path; /* of the file or the index */
+    StoredTensor *tensors;
+    int count;
+} TensorFile;
+
+/* `path` is such a file, an index of several, or a folder in Hugging Face's layout. */
+MUST_CHECK bool tensor_file_open(Pool *pool, const char *path, TensorFile *file, Error *error);
+
+/* NULL if there is none. */
+const StoredTensor *tensor_file_find(const TensorFile *file, const char *name);
+
+/* A rectangle, into dense rows. Narrow types widen exactly. */
+MUST_CHECK bool stored_read(const StoredTensor *tensor, Range rows, Range columns, float *values, Error *error);
+
+/* All of a tensor of integers. */
+MUST_CHECK bool stored_read_integers(const StoredTensor *tensor, int64_t *values, Error *error);
+
+typedef enum {
+    FORMAT_SAFETENSORS,
+    FORMAT_TORCH,
+} TensorFormat;
+
+/* Tensors to be written, of which only the name, type and shape count. `produce` is asked for a few MiB of whole rows
+ * at a time, in order. Values round to nearest, and one that was widened from the same type gets its bits back, a NaN
+ * too. */
+typedef struct {
+    const StoredTensor *tensors;
+    int count;
+    bool (*produce)(void *context, int index, Range rows, float *values, Error *error);
+    void *context;
+} TensorStream;
+
+/* Creates one file, and syncs it. The same tensors give the same bytes. */
+MUST_CHECK bool tensor_file_write(const char *path, TensorFormat format, const TensorStream *stream, Error *error);
+
+/* Creates the files that transformers looks for in a folder: one, or an index and shards of up to `shard_bytes`. */
+MUST_CHECK bool tensor_folder_write(const char *folder, TensorFormat format, const TensorStream *stream,
+                                    int64_t shard_bytes, Error *error);

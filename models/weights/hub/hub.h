@@ -1,0 +1,23 @@
+/* Models by their names on the Hugging Face hub: from the cache that transformers uses, or else downloaded into it. */
+#pragma once
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/pool.h"
+
+typedef enum {
+    HUB_SETTINGS, /* the config, the generation config, the tokenizer's files and the chat template */
+    HUB_WEIGHTS,  /* those, and one set of weights */
+} HubNeed;
+
+typedef struct {
+    const char *name;     /* without a revision */
+    const char *revision; /* the commit */
+    const char *folder;   /* its snapshot in the cache */
+} HubModel;
+
+/* Whether it has the form "name" or "owner/name", perhaps followed by "@revision". */
+bool hub_is_name(const char *text);
+
+/* Any number of processes may fetch one model at once. */
+MUST_CHECK bool hub_fetch(Pool *pool, Log *log, const char *name, HubNeed need, HubModel *model, Error *error);
