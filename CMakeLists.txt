@@ -97,13 +97,24 @@ minx_library(minx_data data/*.c data/*/*.c data/*/*.cc)
 target_link_libraries(minx_data PUBLIC minx_optim
     PRIVATE OpenSSL::Crypto PkgConfig::PCRE2 PkgConfig::SENTENCEPIECE PkgConfig::UTF8PROC)
 
+# Each family's schema becomes the text NAME_schema.
+file(GLOB schemas CONFIGURE_DEPENDS models/families/*.yaml)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${schemas})
+foreach(schema ${schemas})
+  get_filename_component(name ${schema} NAME_WE)
+  file(READ ${schema} bytes HEX)
+  string(REGEX REPLACE ".." "0x\\0," bytes ${bytes})
+  string(APPEND schema_texts "static const char ${name}_schema[] = {${bytes}0};\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/models/families/schemas.h CONTENT "${schema_texts}")
+
 minx_library(minx_models models/*/*.c models/*/*/*.c)
 target_link_libraries(minx_models PUBLIC minx_data minx_parallel)
 
 minx_library(minx_launch launch/common/*.c)
 target_link_libraries(minx_launch PUBLIC minx_models)
 
-foreach(program train generate data audit)
+foreach(program train generate eval convert data audit)
   file(GLOB sources CONFIGURE_DEPENDS launch/${program}/*.c)
   add_executable(minx-${program} ${sources})
   target_compile_options(minx-${program} PRIVATE ${MINX_SOURCE_WARNINGS})

@@ -28,7 +28,7 @@ static const char *scalar_text(Pool *pool, const json_t *value)
     return pool_format(pool, "%s", real_text(json_real_value(value)).text);
 }
 
-static Node *node_from_json(Pool *pool, json_t *value, const Node *place)
+Node *json_to_node(Pool *pool, json_t *value, const Node *place)
 {
     const char *key = NULL;
     size_t index = 0;
@@ -37,11 +37,11 @@ static Node *node_from_json(Pool *pool, json_t *value, const Node *place)
     if (json_is_object(value)) {
         node->kind = NODE_MAP;
         json_object_foreach (value, key, child)
-            node_append(pool, node, pool_format(pool, "%s", key), node_from_json(pool, child, place));
+            node_append(pool, node, pool_format(pool, "%s", key), json_to_node(pool, child, place));
     } else if (json_is_array(value)) {
         node->kind = NODE_LIST;
         json_array_foreach (value, index, child)
-            node_append(pool, node, NULL, node_from_json(pool, child, place));
+            node_append(pool, node, NULL, json_to_node(pool, child, place));
     } else if (!json_is_null(value)) {
         node->kind = NODE_SCALAR;
         node->text = scalar_text(pool, value);
@@ -60,7 +60,7 @@ bool json_read(Pool *pool, const char *path, Node **root, Error *error)
     if (!value)
         return FAIL_INPUT(error, "%s:%d: not valid JSON: %s", path, problem.line, problem.text);
     Node place = {.origin = pool_format(pool, "%s", path), .folder = path_parent(pool, path)};
-    *root = node_from_json(pool, value, &place);
+    *root = json_to_node(pool, value, &place);
     json_decref(value);
     return true;
 }

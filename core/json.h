@@ -7,6 +7,9 @@
 
 MUST_CHECK bool json_read(Pool *pool, const char *path, Node **root, Error *error);
 
+/* Nodes that count as written at `place`. */
+Node *json_to_node(Pool *pool, json_t *value, const Node *place);
+
 /* Takes jansson's flags. Reals get their shortest exact form, which is the same with every version of jansson. */
 char *json_format(Pool *pool, const json_t *value, size_t flags);
 MUST_CHECK bool json_write(const char *path, const json_t *value, Error *error);

@@ -15,6 +15,7 @@ typedef struct {
     int32_t *ids, *targets, *positions; /* [sequences][length]; a target of IGNORED_TARGET is not counted */
     float *features;                    /* [sequences][feature_length][feature_width] */
     int *sources;                       /* of each sequence */
+    uint64_t random_key;                /* of the step, for dropout */
 } Batch;
 
 Batch batch_create(Pool *pool, BatchShape shape);

@@ -42,6 +42,8 @@ static bool content_check(const char *path, Text text, Error *error)
 static void tokens_append(Growing *growing, Tokens more)
 {
     Tokens *tokens = &growing->tokens;
+    if (!more.count)
+        return;
     if (tokens->count + more.count > growing->capacity) {
         growing->capacity = 2 * (tokens->count + more.count);
         tokens->ids = reallocarray(tokens->ids, (size_t)growing->capacity, sizeof *tokens->ids);
@@ -53,10 +55,13 @@ static void tokens_append(Growing *growing, Tokens more)
 
 static void document_append(Growing *growing, const Tokenizer *tokenizer, Text text)
 {
-    enum { PIECE_BYTES = 16 * KIB };
-    for (int64_t first = 0; first < text.size; first += PIECE_BYTES) {
+    /* Only bytes have the same ids wherever a text is cut. */
+    int64_t piece_bytes = tokenizer_is_bytes(tokenizer) ? 16 * KIB : text.size;
+    if (text.size && tokenizer->begin_token >= 0)
+        tokens_append(growing, (Tokens){(int32_t[]){tokenizer->begin_token}, 1});
+    for (int64_t first = 0; first < text.size; first += piece_bytes) {
         Pool pool = {0};
-        Text piece = {text.bytes + first, min_i64(PIECE_BYTES, text.size - first)};
+        Text piece = {text.bytes + first, min_i64(piece_bytes, text.size - first)};
         tokens_append(growing, tokenizer_encode(&pool, tokenizer, piece));
         pool_free(&pool);
     }

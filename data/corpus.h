@@ -1,4 +1,5 @@
-/* Text files as one stream of tokens in memory. Each file is a document, and ends with the end token. */
+/* Text files as one stream of tokens in memory. Each file is a document, between the tokenizer's first token, if it has
+ * one, and its end token. */
 #pragma once
 
 #include "core/sha256.h"

@@ -140,6 +140,7 @@ static Corpus window_at(const Sampler *sampler, const Source *source, Position p
 void sampler_fill(const Sampler *sampler, int64_t step, Batch *batch)
 {
     StagePlace place = curriculum_locate(sampler->curriculum, step);
+    batch->random_key = random_bits(random_key(sampler->seed, "dropout"), (uint64_t)step);
     for (int64_t row = 0; row < batch->shape.sequences; row++) {
         /* A row belongs to the source that has one more after it than before it. */
         int64_t earlier = (place.step - 1) * batch->shape.sequences + row;

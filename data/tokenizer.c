@@ -67,3 +67,8 @@ int32_t tokenizer_find(const Tokenizer *tokenizer, const char *token)
 {
     return pipeline_find(tokenizer->pipeline, text_of(token));
 }
+
+bool tokenizer_is_bytes(const Tokenizer *tokenizer)
+{
+    return strcmp(tokenizer->name, TOKENIZER_BYTES) == 0;
+}

@@ -42,6 +42,11 @@ typedef struct {
 /* `name` is "bytes", a folder in Hugging Face's layout, or a tokenizer.json or .model file in such a folder. */
 MUST_CHECK bool tokenizer_open(Pool *pool, const char *name, Tokenizer *tokenizer, Error *error);
 
+/* Whether a folder holds a file that is meant as a tokenizer, usable or not. */
+bool tokenizer_lies_in(const char *folder);
+
+bool tokenizer_is_bytes(const Tokenizer *tokenizer);
+
 /* Adds no special token, but finds the added tokens that the text spells out. Except to the byte tokenizer, a character
  * that is not valid UTF-8 counts as U+FFFD. Cutting a text in two may change its ids. */
 Tokens tokenizer_encode(Pool *pool, const Tokenizer *tokenizer, Text text);

@@ -142,6 +142,24 @@ PORTABLE uint64_t element_fingerprint(uint64_t row_key, int64_t column, float va
     return (uint64_t)high << 32 | low;
 }
 
+PORTABLE uint32_t dropout_row_key(const Dropout *dropout, int64_t row, int64_t head)
+{
+    return (uint32_t)random_bits(dropout->key,
+                                 (uint64_t)((dropout->first_row + row) * MOST_HEADS + dropout->first_head + head));
+}
+
+/* What an element is multiplied by. */
+PORTABLE float dropout_factor(const Dropout *dropout, uint32_t row_key, int64_t column)
+{
+    uint32_t word = (uint32_t)column * COLUMN_SPREAD + row_key;
+    WORD_MIX(word);
+    return word < dropout->threshold ? 0.0f : dropout->scale;
+}
+
+/* GELU is x * sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x^2)). */
+#define GELU_LINEAR 1.59576912f
+#define GELU_CUBIC 0.0713548163f
+
 /* An unsigned integer of 192 bits. */
 typedef struct {
     unsigned __int128 low;

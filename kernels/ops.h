@@ -11,6 +11,7 @@
 enum {
     BLOCK_ROWS = 256,     /* positions whose contributions to a parameter's gradient form one chain */
     MOST_HEAD_SIZE = 512, /* of attention */
+    MOST_HEADS = 4096,
     IGNORED_TARGET = -100,
     SQUARE_SUM_LIMBS = 6, /* of 32 bits each, kept in int64 so that sums of sums need no carry */
 };
@@ -84,19 +85,47 @@ typedef struct {
     int64_t first_id;
 } EmbedBackwardArgs;
 
-/* Normalises x; or, given an addend, stores sum = x + addend and normalises that. */
+/* Normalises x; or, given an addend, stores sum = x + addend and normalises that. A row may be several groups, each as
+ * wide as the weight and with a column of its own in the statistics. Given `means` and a bias, it is LayerNorm. */
 typedef struct {
     Tensor out, inverse_rms, sum;
     Tensor x, addend, weight;
     float epsilon;
+    Tensor means, bias;
 } RmsNormForwardArgs;
 
-/* `x` is what was normalised. An optional `d_prior` is the gradient that x had already. */
+/* `x` is what was normalised. An optional `d_prior` is the gradient that x had already. Each group has its own chains.
+ */
 typedef struct {
     Tensor d_x;
     GradientSink sink;
     Tensor d_out, d_prior, x, inverse_rms, weight;
+    Tensor means;
 } RmsNormBackwardArgs;
+
+/* Adds the vector to every row, in place. */
+typedef struct {
+    Tensor x, bias;
+} BiasForwardArgs;
+
+typedef struct {
+    GradientSink sink;
+    Tensor d_out;
+} BiasBackwardArgs;
+
+/* Which elements are dropped is a function of the key and of their place in the step's whole batch. */
+typedef struct {
+    uint64_t key;
+    uint32_t threshold; /* the share of 2^32 that is dropped; with 0, nothing is done */
+    float scale;        /* of what is kept */
+    int64_t first_row, first_head;
+} Dropout;
+
+/* It is its own backward pass. */
+typedef struct {
+    Tensor out, x;
+    Dropout dropout;
+} DropoutArgs;
 
 /* Turns the pairs (i, i + head_size / 2) of every head in place. Row p of `table` is position p's cosines, then its
  * sines. Turning back is the backward pass. */
@@ -128,7 +157,8 @@ typedef struct {
     int64_t head_size;
     float scale;
     bool causal;
-    int64_t window; /* under a causal mask, the most keys that a row sees; 0 for no limit */
+    int64_t window;  /* under a causal mask, the most keys that a row sees; 0 for no limit */
+    Dropout dropout; /* of the probabilities */
     void *workspace;
 } AttentionArgs;
 
@@ -147,6 +177,11 @@ typedef struct {
 typedef struct {
     Tensor d_x, d_out, x;
 } SwigluBackwardArgs;
+
+/* GELU in its tanh form. Given `d_out`, `out` is the gradient of x in place of the value. */
+typedef struct {
+    Tensor out, x, d_out;
+} GeluArgs;
 
 typedef struct {
     Tensor maxima, x;
@@ -241,11 +276,15 @@ typedef struct {
     X(embed_backward, EmbedBackwardArgs, 1)         \
     X(rms_norm_forward, RmsNormForwardArgs, 1)      \
     X(rms_norm_backward, RmsNormBackwardArgs, 1)    \
+    X(bias_forward, BiasForwardArgs, 1)             \
+    X(bias_backward, BiasBackwardArgs, 1)           \
+    X(dropout, DropoutArgs, 1)                      \
     X(rotary, RotaryArgs, 1)                        \
     X(attention_forward, AttentionArgs, 1)          \
     X(attention_backward, AttentionBackwardArgs, 1) \
     X(swiglu_forward, SwigluForwardArgs, 1)         \
     X(swiglu_backward, SwigluBackwardArgs, 1)       \
+    X(gelu, GeluArgs, 1)                            \
     X(row_max, RowMaxArgs, 1)                       \
     X(softmax_sums, SoftmaxSumsArgs, 1)             \
     X(cross_entropy, CrossEntropyArgs, 1)           \

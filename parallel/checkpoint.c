@@ -29,6 +29,29 @@ static bool file_summarise(const char *path, FileSummary *summary, Error *error)
     return sha256_of_file(path, &summary->digest, error);
 }
 
+bool assets_write(const char *folder, Assets assets, Error *error)
+{
+    Pool pool = {0};
+    bool ok = true;
+    for (int i = 0; ok && i < assets.count; i++)
+        ok = file_replace(path_join(&pool, folder, assets.items[i].name), assets.items[i].text.bytes,
+                          assets.items[i].text.size, error);
+    pool_free(&pool);
+    return ok;
+}
+
+static json_t *assets_describe(Assets assets)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < assets.count; i++) {
+        Text text = assets.items[i].text;
+        Digest digest = sha256_of(text.bytes, text.size);
+        json_array_append_new(
+            list, fields_write(file_fields, &(CheckpointFile){assets.items[i].name, digest.hex, text.size}));
+    }
+    return list;
+}
+
 static bool manifest_write(Pool *pool, const char *folder, json_t *description, const FileSummary *summaries, int ranks,
                            Error *error)
 {
@@ -49,8 +72,8 @@ static bool manifest_write(Pool *pool, const char *folder, json_t *description, 
     return json_write(path_join(pool, folder, CHECKPOINT_MANIFEST), manifest, error);
 }
 
-bool checkpoint_save(const World *world, Backend *backend, SliceList slices, json_t *description, const char *folder,
-                     Error *error)
+bool checkpoint_save(const World *world, Backend *backend, SliceList slices, Assets assets, json_t *description,
+                     const char *folder, Error *error)
 {
     Pool pool = {0};
     bool leads = world->rank == 0;
@@ -64,7 +87,9 @@ bool checkpoint_save(const World *world, Backend *backend, SliceList slices, jso
     if (ok) {
         const FileSummary *summaries = world_gather(&pool, world, own, sizeof *own);
         const char *aside = NULL;
-        ok = !leads || (manifest_write(&pool, unfinished, description, summaries, world->size, error) &&
+        json_object_set_new(description, "assets", assets_describe(leads ? assets : (Assets){0}));
+        ok = !leads || (assets_write(unfinished, assets, error) &&
+                        manifest_write(&pool, unfinished, description, summaries, world->size, error) &&
                         (path_is_absent(folder) || file_set_aside(&pool, folder, &aside, error)) &&
                         file_rename(unfinished, folder, error));
         ok = world_agree(world, ok, error);
@@ -89,23 +114,32 @@ static bool version_check(const Node *manifest, Error *error)
                      CHECKPOINT_FORMAT_VERSION);
 }
 
+static bool files_read(Pool *pool, const Node *list, CheckpointFile **files, int *count, Error *error)
+{
+    if (list && list->kind != NODE_LIST)
+        return FAIL_NODE(list, error, "must be a list of files");
+    *count = list ? list->count : 0;
+    *files = POOL_NEW(pool, CheckpointFile, *count);
+    for (int i = 0; i < *count; i++) {
+        if (!fields_read(list->children[i], file_fields, &(*files)[i], error))
+            return false;
+        if (strchr((*files)[i].name, '/'))
+            return FAIL_NODE(list->children[i], error, "names a file outside the checkpoint");
+    }
+    return true;
+}
+
 bool checkpoint_open(Pool *pool, const char *folder, Checkpoint *checkpoint, Error *error)
 {
     Node *manifest = NULL;
     if (!json_read(pool, path_join(pool, folder, CHECKPOINT_MANIFEST), &manifest, error) ||
         !version_check(manifest, error))
         return false;
-    const Node *files = node_get(manifest, "files");
-    if (!files || files->kind != NODE_LIST)
+    if (!node_get(manifest, "files"))
         return FAIL_NODE(manifest, error, "needs a list of files");
-    *checkpoint = (Checkpoint){folder, manifest, POOL_NEW(pool, CheckpointFile, files->count), files->count};
-    for (int i = 0; i < files->count; i++) {
-        if (!fields_read(files->children[i], file_fields, &checkpoint->files[i], error))
-            return false;
-        if (strchr(checkpoint->files[i].name, '/'))
-            return FAIL_NODE(files->children[i], error, "names a file outside the checkpoint");
-    }
-    return true;
+    *checkpoint = (Checkpoint){folder, manifest};
+    return files_read(pool, node_get(manifest, "files"), &checkpoint->files, &checkpoint->file_count, error) &&
+           files_read(pool, node_get(manifest, "assets"), &checkpoint->assets, &checkpoint->asset_count, error);
 }
 
 static bool file_verify(Pool *pool, const Checkpoint *checkpoint, const CheckpointFile *file, Error *error)
@@ -134,14 +168,40 @@ static bool slices_fill(Pool *pool, Backend *backend, const Checkpoint *checkpoi
     return true;
 }
 
-bool checkpoint_load(const World *world, Backend *backend, const Checkpoint *checkpoint, SliceList slices, Error *error)
+/* Every `step`th of the files, from `first`. */
+static bool files_verify(const Checkpoint *checkpoint, const CheckpointFile *files, int count, int first, int step,
+                         Error *error)
 {
     Pool pool = {0};
     bool ok = true;
-    for (int i = world->rank; ok && i < checkpoint->file_count; i += world->size)
-        ok = file_verify(&pool, checkpoint, &checkpoint->files[i], error);
-    ok = world_agree(world, ok, error) &&
-         world_agree(world, slices_fill(&pool, backend, checkpoint, slices, error), error);
+    for (int i = first; ok && i < count; i += step)
+        ok = file_verify(&pool, checkpoint, &files[i], error);
     pool_free(&pool);
     return ok;
+}
+
+bool checkpoint_verify(const World *world, const Checkpoint *checkpoint, Error *error)
+{
+    return world_agree(
+        world, files_verify(checkpoint, checkpoint->files, checkpoint->file_count, world->rank, world->size, error),
+        error);
+}
+
+bool checkpoint_verify_assets(const Checkpoint *checkpoint, Error *error)
+{
+    return files_verify(checkpoint, checkpoint->assets, checkpoint->asset_count, 0, 1, error);
+}
+
+bool checkpoint_read(Backend *backend, const Checkpoint *checkpoint, SliceList slices, Error *error)
+{
+    Pool pool = {0};
+    bool ok = slices_fill(&pool, backend, checkpoint, slices, error);
+    pool_free(&pool);
+    return ok;
+}
+
+bool checkpoint_load(const World *world, Backend *backend, const Checkpoint *checkpoint, SliceList slices, Error *error)
+{
+    return checkpoint_verify(world, checkpoint, error) &&
+           world_agree(world, checkpoint_read(backend, checkpoint, slices, error), error);
 }

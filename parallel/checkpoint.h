@@ -2,6 +2,7 @@
  * renamed once its manifest is written, so a killed save leaves the last one whole. */
 #pragma once
 
+#include "core/file.h"
 #include "core/node.h"
 #include "parallel/shard_file.h"
 #include "parallel/world.h"
@@ -20,18 +21,38 @@ typedef struct {
 typedef struct {
     const char *folder;
     const Node *manifest;
-    CheckpointFile *files;
-    int file_count;
+    CheckpointFile *files, *assets;
+    int file_count, asset_count;
 } Checkpoint;
+
+/* Small files that are kept beside the tensors, such as a tokenizer's. */
+typedef struct {
+    const char *name;
+    Text text;
+} Asset;
+
+typedef struct {
+    Asset *items;
+    int count;
+} Assets;
+
+MUST_CHECK bool assets_write(const char *folder, Assets assets, Error *error);
 
 /* Collective. The manifest is rank 0's `description`, with the format version and the files added. Whatever had the
  * name is set aside. On failure every rank returns false with the same error. */
-MUST_CHECK bool checkpoint_save(const World *world, Backend *backend, SliceList slices, json_t *description,
-                                const char *folder, Error *error);
+MUST_CHECK bool checkpoint_save(const World *world, Backend *backend, SliceList slices, Assets assets,
+                                json_t *description, const char *folder, Error *error);
 
 /* Reads the manifest alone. */
 MUST_CHECK bool checkpoint_open(Pool *pool, const char *folder, Checkpoint *checkpoint, Error *error);
 
-/* Collective. Checks every file's digest, then fills each rank's slices, whatever layout wrote them. */
+/* Collective. Checks the digests of the tensors' files. */
+MUST_CHECK bool checkpoint_verify(const World *world, const Checkpoint *checkpoint, Error *error);
+MUST_CHECK bool checkpoint_verify_assets(const Checkpoint *checkpoint, Error *error);
+
+/* Fills slices, whatever layout wrote them. */
+MUST_CHECK bool checkpoint_read(Backend *backend, const Checkpoint *checkpoint, SliceList slices, Error *error);
+
+/* Collective. Verifies, and then reads. */
 MUST_CHECK bool checkpoint_load(const World *world, Backend *backend, const Checkpoint *checkpoint, SliceList slices,
                                 Error *error);

@@ -87,7 +87,7 @@ static void totals_pass(const Mesh *mesh, Backend *backend, Axis axis, int index
 }
 
 /* Up a binomial tree, and down again. */
-static void axis_sum(const Mesh *mesh, Backend *backend, Axis axis, Tensor integers, Tensor inbox)
+void axis_sum(const Mesh *mesh, Backend *backend, Axis axis, Tensor integers, Tensor inbox)
 {
     int reach = 1;
     for (; reach < axis.size && !(axis.index & reach); reach *= 2) {

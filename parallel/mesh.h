@@ -42,7 +42,8 @@ Mesh mesh_create(MeshShape shape, int rank, Transport *transport);
  */
 MUST_CHECK bool mesh_connect(Pool *pool, const World *world, Backend *backend, Mesh *mesh, Error *error);
 
-/* Leaves every rank with the sum of all ranks' `integers`. `inbox` is as large. */
+/* Leave every rank with the sum over an axis, or over all ranks, of a few `integers`. `inbox` is as large. */
+void axis_sum(const Mesh *mesh, Backend *backend, Axis axis, Tensor integers, Tensor inbox);
 void mesh_sum(const Mesh *mesh, Backend *backend, Tensor integers, Tensor inbox);
 
 /* Adds a dense tensor to an exchange with the rank at `index` on an axis. */

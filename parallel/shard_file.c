@@ -64,8 +64,7 @@ static bool box_transfer(hid_t dataset, const Slice *slice, Box box, float *host
     return ok;
 }
 
-/* Narrows `host` in place if the tensor is of bf16. */
-static void rows_upload(Backend *backend, Tensor rows, float *host)
+void rows_upload(Backend *backend, Tensor rows, float *host)
 {
     for (int64_t i = 0; rows.dtype == DTYPE_BF16 && i < tensor_count(rows); i++)
         memcpy((uint16_t *)host + i, &(uint16_t){bf16_from_float(host[i])}, sizeof(uint16_t));
@@ -73,26 +72,40 @@ static void rows_upload(Backend *backend, Tensor rows, float *host)
     for (int64_t row = 0; row < rows.rows; row += step)
         backend_upload(backend, tensor_rows(rows, (Range){row, step}),
                        (char *)host + row * rows.columns * dtype_size(rows.dtype));
+    backend_finish(backend, STREAM_COMPUTE);
 }
 
-/* Moves `values`, whose corner lies at (row, column) of the dataset, to the file or from it. */
-static bool values_transfer(Backend *backend, hid_t dataset, const Slice *slice, Tensor values, Box place, bool writes)
+/* What a file's slices are written from. */
+typedef struct {
+    Backend *backend;
+    SliceList slices;
+    Error *error;
+} Writer;
+
+static bool rows_fetch(const Writer *writer, const Slice *slice, Range rows, float *host)
+{
+    if (writer->slices.produce)
+        return writer->slices.produce(writer->slices.context, slice, rows, host, writer->error);
+    backend_download(writer->backend, host, tensor_rows(slice->values, rows));
+    backend_finish(writer->backend, STREAM_COMPUTE);
+    return true;
+}
+
+/* Moves `values`, whose corner lies at (row, column) of the dataset, to the file, or without a writer from it. */
+static bool values_transfer(Backend *backend, hid_t dataset, const Slice *slice, Tensor values, Box place,
+                            const Writer *writer)
 {
     Pool pool = {0};
     int64_t step = min_i64(values.rows, max_i64(1, STAGING_FLOATS / values.columns));
     float *host = POOL_NEW(&pool, float, step *values.columns);
     bool ok = true;
     for (int64_t first = 0; ok && first < values.rows; first += step) {
-        Tensor rows = tensor_rows(values, range_piece(values.rows, first, step));
-        Box box = {{place.first[0] + (hsize_t)first, place.first[1]}, {(hsize_t)rows.rows, (hsize_t)rows.columns}};
-        if (writes) {
-            backend_download(backend, host, rows);
-            backend_finish(backend, STREAM_COMPUTE);
-        }
-        ok = box_transfer(dataset, slice, box, host, writes);
-        if (ok && !writes)
-            rows_upload(backend, rows, host);
-        backend_finish(backend, STREAM_COMPUTE);
+        Range rows = range_piece(values.rows, first, step);
+        Box box = {{place.first[0] + (hsize_t)first, place.first[1]}, {(hsize_t)rows.count, (hsize_t)values.columns}};
+        ok = (!writer || rows_fetch(writer, slice, rows, host)) &&
+             box_transfer(dataset, slice, box, host, writer != NULL);
+        if (ok && !writer)
+            rows_upload(backend, tensor_rows(values, rows), host);
     }
     pool_free(&pool);
     return ok;
@@ -106,7 +119,7 @@ static bool attribute_write(Pool *pool, hid_t dataset, const char *name, const S
     return H5Awrite(attribute, H5T_NATIVE_INT64, values) >= 0;
 }
 
-static bool slice_write(Backend *backend, hid_t file, const Slice *slice)
+static bool slice_write(const Writer *writer, hid_t file, const Slice *slice)
 {
     Pool pool = {0};
     Box box = {.count = {(hsize_t)slice->values.rows, (hsize_t)slice->values.columns}};
@@ -119,7 +132,7 @@ static bool slice_write(Backend *backend, hid_t file, const Slice *slice)
     bool ok = dataset >= 0 &&
               attribute_write(&pool, dataset, "offset", slice, (int64_t[]){slice->first_row, slice->first_column}) &&
               attribute_write(&pool, dataset, "shape", slice, (int64_t[]){slice->whole_rows, slice->whole_columns}) &&
-              values_transfer(backend, dataset, slice, slice->values, box, true);
+              values_transfer(writer->backend, dataset, slice, slice->values, box, writer);
     pool_free(&pool);
     /* Closing writes buffered values, so it can fail. */
     return dataset >= 0 && H5Dclose(dataset) >= 0 && ok;
@@ -130,12 +143,13 @@ bool shard_file_write(Backend *backend, const char *path, SliceList slices, Erro
     Pool pool = {0};
     hid_t access = file_access_create(&pool);
     errno = 0;
+    error->kind = ERROR_NONE;
     hid_t file = H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access);
     bool ok = file >= 0;
     for (int i = 0; ok && i < slices.count; i++)
-        ok = slice_write(backend, file, &slices.items[i]);
+        ok = slice_write(&(Writer){backend, slices, error}, file, &slices.items[i]);
     ok = file >= 0 && H5Fclose(file) >= 0 && ok;
-    if (!ok)
+    if (!ok && !error->kind)
         error_set(error, ERROR_FAILED, "cannot write %s: %s", path, errno ? strerror(errno) : "HDF5 failed");
     pool_free(&pool);
     return ok && file_sync(path, error);
@@ -188,7 +202,7 @@ static bool slice_read(Pool *pool, Backend *backend, hid_t file, const Slice *sl
     values = tensor_columns(values, (Range){columns.first - slice->first_column, columns.count});
     Box place = {.first = {(hsize_t)(rows.first - held[0].first), (hsize_t)(columns.first - held[1].first)}};
     *filled += tensor_count(values);
-    return values_transfer(backend, dataset, slice, values, place, false) || FAIL_INPUT(error, "cannot be read");
+    return values_transfer(backend, dataset, slice, values, place, NULL) || FAIL_INPUT(error, "cannot be read");
 }
 
 bool shard_file_read(Backend *backend, const char *path, SliceList slices, int64_t *filled, Error *error)

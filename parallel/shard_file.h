@@ -14,7 +14,13 @@ typedef struct {
 typedef struct {
     Slice *items;
     int count;
+    /* If set, slices that are written hold no values, and this gives them a few rows at a time. */
+    bool (*produce)(void *context, const Slice *slice, Range rows, float *values, Error *error);
+    void *context;
 } SliceList;
+
+/* Dense floats on the host go into rows on the device. If those are of bf16, the floats are narrowed in place. */
+void rows_upload(Backend *backend, Tensor rows, float *host);
 
 /* The HDF5 that MINX was built with. */
 const char *shard_file_library(void);

@@ -123,7 +123,7 @@ void world_combine(const World *world, void *value, int64_t bytes,
                    void (*combine)(void *left, const void *right, int64_t bytes))
 {
     Pool pool = {0};
-    int64_t small[32];
+    max_align_t small[8];
     void *other = bytes <= (int64_t)sizeof small ? small : pool_take(&pool, bytes, 1);
     int reach = 1;
     for (; reach < world->size && !(world->rank & reach); reach *= 2) {

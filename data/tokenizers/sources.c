@@ -40,6 +40,14 @@ static const char *main_find(Pool *pool, const char *folder)
     return path_exists(tekken) ? tekken : NULL;
 }
 
+bool tokenizer_lies_in(const char *folder)
+{
+    Pool pool = {0};
+    bool found = main_find(&pool, folder) || path_exists(path_join(&pool, folder, "vocab.json"));
+    pool_free(&pool);
+    return found;
+}
+
 /* Where only the model's config.json knows the end token, its id joins tokenizer_config.json. The tokenizer's files
  * then say all, wherever they are copied to. */
 static bool end_token_adopt(Pool *pool, Sources *sources, Error *error)

@@ -123,18 +123,29 @@ void embed_backward_case(Bench *bench)
     kernel_embed_backward(bench->backend, &args);
 }
 
+static int64_t groups_draw(Bench *bench)
+{
+    return chance(bench, 2) ? 1 : draw_integer(&bench->draw, 2, 3);
+}
+
 void rms_norm_forward_case(Bench *bench)
 {
     int64_t rows = bench_size(bench, 100);
+    int64_t groups = groups_draw(bench);
     int64_t width = bench_width(bench, 600);
     RmsNormForwardArgs args = {.epsilon = 1e-5f};
-    args.out = bench_floats(bench, rows, width, 1);
-    args.inverse_rms = bench_statistics(bench, rows, 1, 0, 1);
-    args.x = bench_floats(bench, rows, width, 3);
+    args.out = bench_floats(bench, rows, groups * width, 1);
+    args.inverse_rms = bench_statistics(bench, rows, groups, 0, 1);
+    args.x = bench_floats(bench, rows, groups * width, 3);
     args.weight = bench_weights(bench, width, 1, 0.5, 1.5);
     if (chance(bench, 2)) {
-        args.addend = bench_floats(bench, rows, width, 1);
-        args.sum = bench_floats(bench, rows, width, 1);
+        args.addend = bench_floats(bench, rows, groups * width, 1);
+        args.sum = bench_floats(bench, rows, groups * width, 1);
+    }
+    /* Centring a few values can leave little but their rounding. */
+    if (chance(bench, 2) && (!bench->trial.fast || width >= 8)) {
+        args.means = bench_statistics(bench, rows, groups, 0, 1);
+        args.bias = bench_weights(bench, width, 1, -1, 1);
     }
     kernel_rms_norm_forward(bench->backend, &args);
 }
@@ -142,17 +153,50 @@ void rms_norm_forward_case(Bench *bench)
 void rms_norm_backward_case(Bench *bench)
 {
     Tensor tokens = tokens_draw(bench, 600);
-    int64_t width = bench_width(bench, 200);
-    RmsNormBackwardArgs args = {.d_x = activations_draw(bench, tokens, width, 1)};
-    args.d_out = activations_draw(bench, tokens, width, 1);
-    args.x = activations_draw(bench, tokens, width, 3);
-    args.inverse_rms = bench_statistics(bench, tokens.rows, 1, 0.3, 1);
+    int64_t groups = groups_draw(bench);
+    int64_t width = bench_width(bench, 200 / groups);
+    RmsNormBackwardArgs args = {.d_x = activations_draw(bench, tokens, groups * width, 1)};
+    args.d_out = activations_draw(bench, tokens, groups * width, 1);
+    args.x = activations_draw(bench, tokens, groups * width, 3);
+    args.inverse_rms = bench_statistics(bench, tokens.rows, groups, 0.3, 1);
     args.weight = bench_weights(bench, width, 1, 0.5, 1.5);
     if (!chance(bench, 4))
         args.sink = bench_sink(bench, width, 1);
     if (chance(bench, 2))
-        args.d_prior = activations_draw(bench, tokens, width, 1);
+        args.d_prior = activations_draw(bench, tokens, groups * width, 1);
+    if (chance(bench, 2))
+        args.means = bench_statistics(bench, tokens.rows, groups, -1, 1);
     kernel_rms_norm_backward(bench->backend, &args);
+}
+
+void bias_forward_case(Bench *bench)
+{
+    int64_t rows = bench_size(bench, 100);
+    BiasForwardArgs args = {.x = bench_floats(bench, rows, bench_width(bench, 600), 1)};
+    args.bias = bench_weights(bench, args.x.columns, 1, -1, 1);
+    kernel_bias_forward(bench->backend, &args);
+}
+
+void bias_backward_case(Bench *bench)
+{
+    Tensor tokens = tokens_draw(bench, 600);
+    BiasBackwardArgs args = {.d_out = activations_draw(bench, tokens, bench_width(bench, 300), 1)};
+    args.sink = bench_sink(bench, args.d_out.columns, 1);
+    kernel_bias_backward(bench->backend, &args);
+}
+
+static Dropout dropout_draw(Bench *bench)
+{
+    return (Dropout){bench->draw.key, 1u << 30, 4.0f / 3.0f, .first_row = bench_size(bench, 1000), .first_head = 3};
+}
+
+void dropout_case(Bench *bench)
+{
+    int64_t rows = bench_size(bench, 100);
+    DropoutArgs args = {.x = bench_floats(bench, rows, bench_width(bench, 400), 1)};
+    args.out = bench_floats(bench, rows, args.x.columns, 1);
+    args.dropout = dropout_draw(bench);
+    kernel_dropout(bench->backend, &args);
 }
 
 void rotary_case(Bench *bench)
@@ -202,6 +246,8 @@ static AttentionArgs attention_draw(Bench *bench, bool cached)
         args.head_size = bench->trial.seed < 9 ? 64 << bench->trial.seed % 2 : bench_width(bench, 140);
     int64_t kv_heads = bench->trial.brief ? 1 : draw_integer(&bench->draw, 1, 2);
     int64_t heads = kv_heads * (bench->trial.brief ? 2 : draw_integer(&bench->draw, 1, 3));
+    if (!cached && (bench->trial.seed == 0 || (bench->trial.seed > 2 && chance(bench, 3))))
+        args.dropout = dropout_draw(bench);
     int64_t rows = 0;
     int64_t slots = segments_draw(bench, &args, cached, &rows);
     args.q = bench_floats(bench, rows, heads * args.head_size, !bench->trial.fast && chance(bench, 4) ? 100 : 1);
@@ -250,6 +296,17 @@ void swiglu_backward_case(Bench *bench)
     args.x = bench_floats(bench, rows, 2 * args.d_out.columns, chance(bench, 3) ? 120 : 5);
     args.d_x = bench_floats(bench, rows, args.x.columns, 1);
     kernel_swiglu_backward(bench->backend, &args);
+}
+
+void gelu_case(Bench *bench)
+{
+    int64_t rows = bench_size(bench, 100);
+    int64_t width = bench_width(bench, 400);
+    GeluArgs args = {.x = bench_floats(bench, rows, width, chance(bench, 3) ? 30 : 3)};
+    args.out = bench_floats(bench, rows, width, 1);
+    if (bench->trial.seed % 2)
+        args.d_out = bench_floats(bench, rows, width, 1);
+    kernel_gelu(bench->backend, &args);
 }
 
 void row_max_case(Bench *bench)

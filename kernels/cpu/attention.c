@@ -189,6 +189,18 @@ static void strip_mix_rows(const Head *head, Range strip, Tensor sums, Tensor we
     }
 }
 
+/* Applies dropout, if any, to a row of values for each key. */
+static void row_drop(const Head *head, int64_t index, int64_t row, float *values)
+{
+    const Dropout *dropout = &head->args->dropout;
+    if (!dropout->threshold)
+        return;
+    uint32_t row_key = dropout_row_key(dropout, head->segment.first_row + row, index);
+    Range span = row_span(head, row);
+    for (int64_t j = span.first; j < range_end(span); j += LANES)
+        vector_store(values + j, vector_load(values + j) * vector_dropout_factors(dropout, row_key, j));
+}
+
 static void strip_forward(const Head *head, int64_t index, Range strip)
 {
     const AttentionArgs *args = head->args;
@@ -214,6 +226,7 @@ static void strip_forward(const Head *head, int64_t index, Range strip)
         float_row(statistics, i)[1] =
             row_exponentiate(float_row(work->scores, i) + span.first, round_up(span.count, LANES), args->scale,
                              float_row(statistics, i)[0]);
+        row_drop(head, index, strip.first + i, float_row(work->scores, i));
     }
     strip_mix_keys(head, strip, work->scores, work->values);
     for (int64_t i = 0; i < strip.count; i++)
@@ -256,11 +269,13 @@ static void strip_differentiate(const Head *head, int64_t index, Range strip)
         float *scores = float_row(work->scores, i);
         float *d_scores = float_row(work->d_scores, i);
         Range span = row_span(head, strip.first + i);
+        row_drop(head, index, strip.first + i, d_scores);
         for (int64_t j = span.first; j < range_end(span); j += LANES) {
             Vector probability = vector_exp(vector_load(scores + j) * scale - maximum) * inverse_sum;
             vector_store(scores + j, probability);
             vector_store(d_scores + j, probability * (vector_load(d_scores + j) - expected) * scale);
         }
+        row_drop(head, index, strip.first + i, scores);
     }
 }
 

@@ -1,85 +1,128 @@
+/* Norms, and biases, whose gradients are sums down the same columns. */
 #include "kernels/cpu/reductions.h"
+
+/* NULL for an absent tensor. */
+static float *group_at(Tensor tensor, int64_t row, int64_t group, int64_t width)
+{
+    return tensor.data ? float_row(tensor, row) + group * width : NULL;
+}
+
+static void group_normalise(const RmsNormForwardArgs *args, int64_t row, int64_t group)
+{
+    int64_t width = args->weight.rows;
+    const float *weight = args->weight.data;
+    const float *x = group_at(args->addend.data ? args->sum : args->x, row, group, width);
+    float *out = group_at(args->out, row, group, width);
+    if (args->means.data) {
+        float mean = float_row(args->means, row)[group] = row_sum(x, width) / (float)width;
+#pragma omp simd
+        for (int64_t j = 0; j < width; j++)
+            out[j] = x[j] - mean;
+        x = out;
+    }
+    float inverse_rms = 1.0f / sqrtf(row_dot(x, x, width) / (float)width + args->epsilon);
+    float_row(args->inverse_rms, row)[group] = inverse_rms;
+#pragma omp simd
+    for (int64_t j = 0; j < width; j++)
+        out[j] = x[j] * inverse_rms * weight[j];
+    if (args->bias.data)
+        floats_add(out, out, args->bias.data, width);
+}
 
 void VECTOR_NAME(rms_norm_forward)(Backend *backend, const RmsNormForwardArgs *args)
 {
-    int64_t width = args->x.columns;
-    const float *weight = args->weight.data;
     THREADED_FOR(backend, tensor_count(args->x))
     for (int64_t i = 0; i < args->x.rows; i++) {
-        const float *x = float_row(args->x, i);
-        if (args->addend.data) {
-            const float *addend = float_row(args->addend, i);
-            float *sum = float_row(args->sum, i);
-#pragma omp simd
-            for (int64_t j = 0; j < width; j++)
-                sum[j] = x[j] + addend[j];
-            x = sum;
-        }
-        float inverse_rms = 1.0f / sqrtf(row_dot(x, x, width) / (float)width + args->epsilon);
-        *float_row(args->inverse_rms, i) = inverse_rms;
-        float *out = float_row(args->out, i);
-#pragma omp simd
-        for (int64_t j = 0; j < width; j++)
-            out[j] = x[j] * inverse_rms * weight[j];
+        if (args->addend.data)
+            floats_add(float_row(args->sum, i), float_row(args->x, i), float_row(args->addend, i), args->x.columns);
+        for (int64_t group = 0; group < args->inverse_rms.columns; group++)
+            group_normalise(args, i, group);
     }
 }
 
-static void input_gradient(const RmsNormBackwardArgs *args, int64_t i, float *normalised)
+static void input_gradient(const RmsNormBackwardArgs *args, int64_t i, int64_t group, float *normalised)
 {
-    int64_t width = args->x.columns;
+    int64_t width = args->weight.rows;
     const float *weight = args->weight.data;
-    const float *x = float_row(args->x, i);
-    const float *d_out = float_row(args->d_out, i);
-    const float *d_prior = args->d_prior.data ? float_row(args->d_prior, i) : NULL;
-    float *d_x = float_row(args->d_x, i);
-    float inverse_rms = *float_row(args->inverse_rms, i);
+    const float *x = float_row(args->x, i) + group * width;
+    const float *d_out = float_row(args->d_out, i) + group * width;
+    const float *d_prior = group_at(args->d_prior, i, group, width);
+    float *d_x = float_row(args->d_x, i) + group * width;
+    float inverse_rms = float_row(args->inverse_rms, i)[group];
+    float mean = args->means.data ? float_row(args->means, i)[group] : 0.0f;
 #pragma omp simd
     for (int64_t j = 0; j < width; j++) {
-        normalised[j] = x[j] * inverse_rms;
+        normalised[j] = (x[j] - mean) * inverse_rms;
         d_x[j] = d_out[j] * weight[j];
     }
     Vector minus_mean = vector_of(-(row_dot(d_x, normalised, width) / (float)width));
+    float centre = args->means.data ? row_sum(d_x, width) / (float)width : 0.0f;
     for (int64_t j = 0; j < width; j += LANES) {
         int64_t left = width - j;
         Vector value =
-            vector_fma(vector_load(normalised + j), minus_mean, vector_load_some(d_x + j, left)) * inverse_rms;
+            vector_fma(vector_load(normalised + j), minus_mean, vector_load_some(d_x + j, left) - centre) * inverse_rms;
         vector_store_some(d_x + j, d_prior ? vector_load_some(d_prior + j, left) + value : value, left);
     }
 }
 
-static void weight_chains_advance(const RmsNormBackwardArgs *args, int64_t token, Range columns, float *chains)
+/* Without `x`, the chains are those of a bias. */
+static void chains_advance(const RmsNormBackwardArgs *args, int64_t token, int64_t group, Range columns, float *chains)
 {
-    const float *x = float_row(args->x, token) + columns.first;
-    const float *d_out = float_row(args->d_out, token) + columns.first;
-    float inverse_rms = *float_row(args->inverse_rms, token);
+    int64_t first = group * args->sink.sums.rows + columns.first;
+    const float *d_out = float_row(args->d_out, token) + first;
+    if (!args->x.data) {
+        floats_add(chains, chains, d_out, columns.count);
+        return;
+    }
+    const float *x = float_row(args->x, token) + first;
+    float inverse_rms = float_row(args->inverse_rms, token)[group];
+    float mean = args->means.data ? float_row(args->means, token)[group] : 0.0f;
     for (int64_t j = 0; j < columns.count; j += LANES) {
-        Vector normalised = vector_load_some(x + j, columns.count - j) * inverse_rms;
+        Vector normalised = (vector_load_some(x + j, columns.count - j) - mean) * inverse_rms;
         vector_store(chains + j,
                      vector_fma(vector_load_some(d_out + j, columns.count - j), normalised, vector_load(chains + j)));
     }
 }
 
-void VECTOR_NAME(rms_norm_backward)(Backend *backend, const RmsNormBackwardArgs *args)
+static void columns_sum(Backend *backend, const RmsNormBackwardArgs *args)
 {
-    int64_t width = args->x.columns;
-    ASSERT((width + LANES) * (int64_t)sizeof(float) <= SCRATCH_BYTES);
-    THREADED_FOR(backend, tensor_count(args->x))
-    for (int64_t i = 0; i < args->x.rows; i++)
-        input_gradient(args, i, thread_scratch(backend));
-    if (!args->sink.sums.data)
-        return;
-
-    int64_t task_columns = round_up(divide_up(width, backend->threads), CACHE_LINE_FLOATS);
-    THREADED_FOR(backend, tensor_count(args->x))
+    int64_t width = args->sink.sums.rows;
+    int64_t task_columns = min_i64(PIECE_ELEMENTS, round_up(divide_up(width, backend->threads), CACHE_LINE_FLOATS));
+    THREADED_FOR(backend, tensor_count(args->d_out))
     for (int64_t first = 0; first < width; first += task_columns) {
         Range columns = range_piece(width, first, task_columns);
-        for (Range block = {0}; range_end(block) < args->x.rows;) {
-            block = block_at(args->x, range_end(block));
-            float *chains = memset(thread_scratch(backend), 0, (size_t)task_columns * sizeof(float));
-            for (int64_t token = block.first; token < range_end(block); token++)
-                weight_chains_advance(args, token, columns, chains);
-            for (int64_t j = 0; j < columns.count; j += LANES)
-                sink_add_some(&args->sink, first + j, chains + j, columns.count - j);
+        for (Range block = {0}; range_end(block) < args->d_out.rows;) {
+            block = block_at(args->d_out, range_end(block));
+            for (int64_t group = 0; group < args->d_out.columns / width; group++) {
+                float *chains = memset(thread_scratch(backend), 0, (size_t)task_columns * sizeof(float));
+                for (int64_t token = block.first; token < range_end(block); token++)
+                    chains_advance(args, token, group, columns, chains);
+                for (int64_t j = 0; j < columns.count; j += LANES)
+                    sink_add_some(&args->sink, first + j, chains + j, columns.count - j);
+            }
         }
     }
+}
+
+void VECTOR_NAME(rms_norm_backward)(Backend *backend, const RmsNormBackwardArgs *args)
+{
+    ASSERT((args->weight.rows + LANES) * (int64_t)sizeof(float) <= SCRATCH_BYTES);
+    THREADED_FOR(backend, tensor_count(args->x))
+    for (int64_t i = 0; i < args->x.rows; i++)
+        for (int64_t group = 0; group < args->inverse_rms.columns; group++)
+            input_gradient(args, i, group, thread_scratch(backend));
+    if (args->sink.sums.data)
+        columns_sum(backend, args);
+}
+
+void VECTOR_NAME(bias_forward)(Backend *backend, const BiasForwardArgs *args)
+{
+    THREADED_FOR(backend, tensor_count(args->x))
+    for (int64_t i = 0; i < args->x.rows; i++)
+        floats_add(float_row(args->x, i), float_row(args->x, i), args->bias.data, args->x.columns);
+}
+
+void VECTOR_NAME(bias_backward)(Backend *backend, const BiasBackwardArgs *args)
+{
+    columns_sum(backend, &(RmsNormBackwardArgs){.sink = args->sink, .d_out = args->d_out});
 }

@@ -1,4 +1,4 @@
-/* Rotary positions and SwiGLU. */
+/* Rotary positions, SwiGLU, GELU and dropout. */
 #include "kernels/cpu/vector.h"
 
 void VECTOR_NAME(rotary)(Backend *backend, const RotaryArgs *args)
@@ -59,6 +59,40 @@ void VECTOR_NAME(swiglu_backward)(Backend *backend, const SwigluBackwardArgs *ar
             Vector slope = open * vector_fma(gate, 1.0f - open, vector_of(1.0f));
             vector_store_some(d_x + j, d_out * up * slope, width - j);
             vector_store_some(d_x + width + j, gate * open * d_out, width - j);
+        }
+    }
+}
+
+void VECTOR_NAME(gelu)(Backend *backend, const GeluArgs *args)
+{
+    int64_t width = args->x.columns;
+    Vector linear = vector_of(GELU_LINEAR);
+    THREADED_FOR(backend, tensor_count(args->x))
+    for (int64_t i = 0; i < args->x.rows; i++) {
+        for (int64_t j = 0; j < width; j += LANES) {
+            Vector x = vector_load_some(float_row(args->x, i) + j, width - j);
+            Vector open = vector_sigmoid(x * vector_fma(x * x, vector_of(GELU_CUBIC), linear));
+            Vector result = x * open;
+            if (args->d_out.data) {
+                Vector inner = vector_fma(x * x, vector_of(3.0f * GELU_CUBIC), linear);
+                Vector slope = open * vector_fma(x * (1.0f - open), inner, vector_of(1.0f));
+                result = vector_load_some(float_row(args->d_out, i) + j, width - j) * slope;
+            }
+            vector_store_some(float_row(args->out, i) + j, result, width - j);
+        }
+    }
+}
+
+void VECTOR_NAME(dropout)(Backend *backend, const DropoutArgs *args)
+{
+    int64_t width = args->x.columns;
+    THREADED_FOR(backend, tensor_count(args->x))
+    for (int64_t i = 0; i < args->x.rows; i++) {
+        uint32_t row_key = dropout_row_key(&args->dropout, i, 0);
+        for (int64_t j = 0; j < width; j += LANES) {
+            Vector x = vector_load_some(float_row(args->x, i) + j, width - j);
+            vector_store_some(float_row(args->out, i) + j, x * vector_dropout_factors(&args->dropout, row_key, j),
+                              width - j);
         }
     }
 }

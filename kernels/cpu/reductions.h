@@ -3,6 +3,14 @@
 
 #include "kernels/cpu/vector.h"
 
+/* `out` may be either input. */
+static inline void floats_add(float *out, const float *a, const float *b, int64_t count)
+{
+#pragma omp simd
+    for (int64_t j = 0; j < count; j++)
+        out[j] = a[j] + b[j];
+}
+
 static ALWAYS_INLINE LaneSum lanes_spill(const Vector lanes[SUM_VECTORS])
 {
     LaneSum sum;
@@ -22,6 +30,17 @@ static inline float row_dot(const float *a, const float *b, int64_t count)
             lanes[i] = vector_fma(vector_load(a + j + i * LANES), vector_load(b + j + i * LANES), lanes[i]);
     }
     return j == count ? lane_sum_total(lanes_spill(lanes)) : lane_dot_finish(lanes_spill(lanes), a, b, j, count);
+}
+
+static inline float row_sum(const float *x, int64_t count)
+{
+    Vector lanes[SUM_VECTORS] = {0};
+    for (int64_t j = 0; j < count; j += SUM_LANES) {
+        UNROLLED
+        for (int64_t i = 0; i < SUM_VECTORS; i++)
+            lanes[i] += vector_load_some(x + j + i * LANES, count - j - i * LANES);
+    }
+    return lane_sum_total(lanes_spill(lanes));
 }
 
 /* The largest of scale * x[j]. */

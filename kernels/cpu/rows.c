@@ -37,13 +37,6 @@ void VECTOR_NAME(clear)(Backend *backend, const ClearArgs *args)
         reference_clear(backend, &(ClearArgs){piece_of(flat, i)});
 }
 
-static void floats_add(float *out, const float *a, const float *b, int64_t count)
-{
-#pragma omp simd
-    for (int64_t j = 0; j < count; j++)
-        out[j] = a[j] + b[j];
-}
-
 static void integers_add(int64_t *out, const int64_t *a, const int64_t *b, int64_t count)
 {
 #pragma omp simd

@@ -181,3 +181,11 @@ static ALWAYS_INLINE Vector vector_exp(Vector x)
     Vector value = sum * (Vector)((Words)rounded << 23);
     return vector_select(x > EXP_HIGHEST, vector_of(INFINITY), vector_select(x < EXP_LOWEST, (Vector){0}, value));
 }
+
+/* dropout_factor for the columns from `first`. */
+static ALWAYS_INLINE Vector vector_dropout_factors(const Dropout *dropout, uint32_t row_key, int64_t first)
+{
+    Words words = ((Words)lane_indices() + (uint32_t)first) * COLUMN_SPREAD + row_key;
+    WORD_MIX(words);
+    return vector_select(words < dropout->threshold, (Vector){0}, vector_of(dropout->scale));
+}

@@ -167,6 +167,14 @@ template <typename T, int WIDTH> KERNEL(THREADS, 2) strips_attend(BY_VALUE Atten
             if (strip.band.holds(strip.first + own_at(i), first + other_at(j)))
                 lanes[i][j % 2] += weights.at[i][j];
         }
+        if (args.dropout.threshold) {
+            FOR_EACH (i, 4) {
+                uint32_t row_key = row_dropout_key(args, strip.segment, strip.head,
+                                                   strip.first + thread_number_afresh() / SIDE * 4 + i);
+                FOR_EACH (j, 4)
+                    weights.at[i][j] *= dropout_factor(&args.dropout, row_key, first + other_at(j));
+            }
+        }
         tile_mix(mixed, weights, strip, v, first, size);
     }
     float totals[4];
@@ -195,7 +203,8 @@ template <typename T> KERNEL(THREADS, 1) rows_note(BY_VALUE AttentionBackwardArg
     float sum = 0.0f;
     for (int64_t i = head * forward.head_size + lane_index(); i < (head + 1) * forward.head_size; i += WARP)
         sum = fmaf(load_one(element<T>(args.d_out, row, i)), load_one(element<T>(forward.out, row, i)), sum);
-    Floats<2> note = {{lanes_sum(sum), 1.0f / load_one(row_statistics(forward, Segment{}, head, row) + 1)}};
+    Quad note = {{lanes_sum(sum), 1.0f / load_one(row_statistics(forward, Segment{}, head, row) + 1),
+                  float_from_bits(row_dropout_key(forward, Segment{}, head, row))}};
     if (lane_index() == 0)
         store(row_note(forward, Segment{}, head, row), note);
 }
@@ -209,12 +218,15 @@ DEVICE void tile_differentiate(Chains &dots, Chains &gradients, const AttentionA
         int row = (int)min_i64(OWN == QUERIES ? strip.first + own_at(query) : other_first + other_at(query),
                                strip.segment.rows - 1);
         float maximum = load_one(row_statistics(args, strip.segment, head, row));
-        Floats<2> note = load<2>(row_note(args, strip.segment, head, row));
+        Quad note = load<4>(row_note(args, strip.segment, head, row));
         FOR_EACH (key, 4) {
             float &dot = OWN == QUERIES ? dots.at[query][key] : dots.at[key][query];
             float &gradient = OWN == QUERIES ? gradients.at[query][key] : gradients.at[key][query];
+            int index = OWN == QUERIES ? other_first + other_at(key) : strip.first + own_at(key);
+            float kept = args.dropout.threshold ? dropout_factor(&args.dropout, float_bits(note.at[2]), index) : 1.0f;
             dot = portable_expf(dot * args.scale - maximum) * note.at[1];
-            gradient = dot * (gradient - note.at[0]) * args.scale;
+            gradient = dot * (gradient * kept - note.at[0]) * args.scale;
+            dot *= kept;
         }
     }
 }

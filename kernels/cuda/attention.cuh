@@ -4,7 +4,8 @@
 
 #include "kernels/cuda/kernel.cuh"
 
-/* A backward pass notes two floats for each row and head, padded to what one asynchronous copy moves. */
+/* A backward pass notes two floats for each row and head, and its dropout key, padded to what one asynchronous copy
+ * moves. */
 constexpr int ROW_NOTE_FLOATS = 4;
 
 /* Tensor cores, for bf16 heads up to this size. */
@@ -136,4 +137,9 @@ DEVICE float *row_statistics(const AttentionArgs &args, Segment segment, int hea
 DEVICE float *row_note(const AttentionArgs &args, Segment segment, int head, int row)
 {
     return static_cast<float *>(args.workspace) + ROW_NOTE_FLOATS * (head * args.q.rows + segment.first_row + row);
+}
+
+DEVICE uint32_t row_dropout_key(const AttentionArgs &args, Segment segment, int head, int row)
+{
+    return dropout_row_key(&args.dropout, segment.first_row + row, head);
 }

@@ -5,6 +5,9 @@
  * Heads are padded with zeros to SIZE. A warp owns ROWS vectors, and meets the other side's STEP at a time. */
 #include "kernels/cuda/fragments.cuh"
 
+/* What takes registers that the usual kernels cannot spare. */
+enum Variant { PLAIN, PAGED, DROPPING };
+
 /* Makes the dot products of pairs that do not meet weigh nothing. */
 template <int ROWS, int STEP> DEVICE void dots_mask(Fragments<ROWS, STEP> &dots, const Band &band, int own, int other)
 {
@@ -53,7 +56,9 @@ template <int SIZE, int ROWS, int STEP> struct ForwardSheets {
 };
 
 /* The values arrive while the keys are used, and the next keys while the values are. */
-template <int SIZE, int ROWS, int STEP, bool PAGED> KERNEL(FLASH_THREADS, 2) flash_attend(BY_VALUE AttentionArgs args)
+template <int SIZE, int ROWS, int STEP, Variant VARIANT>
+KERNEL(FLASH_THREADS, 2)
+flash_attend(BY_VALUE AttentionArgs args)
 {
     Strip strip = strip_find<FLASH_WARPS * ROWS, QUERIES>(args);
     if (strip.count <= 0)
@@ -61,8 +66,8 @@ template <int SIZE, int ROWS, int STEP, bool PAGED> KERNEL(FLASH_THREADS, 2) fla
     auto &sheets = shared_memory<ForwardSheets<SIZE, ROWS, STEP>>();
     int size = (int)args.head_size;
     int own = strip.first + warp_index() * ROWS;
-    Vectors<Bf16> k = key_vectors<Bf16>(args, args.k, strip.segment, strip.head / group_size(args), PAGED);
-    Vectors<Bf16> v = key_vectors<Bf16>(args, args.v, strip.segment, strip.head / group_size(args), PAGED);
+    Vectors<Bf16> k = key_vectors<Bf16>(args, args.k, strip.segment, strip.head / group_size(args), VARIANT == PAGED);
+    Vectors<Bf16> v = key_vectors<Bf16>(args, args.v, strip.segment, strip.head / group_size(args), VARIANT == PAGED);
     sheets.q.fill(query_vectors<Bf16>(args, args.q, strip.segment, strip.head), strip.first, size);
     sheets.k.fill(k, strip.met_first, size);
     Softmax<ROWS, SIZE> softmax = {};
@@ -80,6 +85,13 @@ template <int SIZE, int ROWS, int STEP, bool PAGED> KERNEL(FLASH_THREADS, 2) fla
         if (first + STEP < strip.met_end)
             sheets.k.fill(k, first + STEP, size);
         softmax.advance(dots, args.scale * LOG2_E);
+        if constexpr (VARIANT == DROPPING) {
+            FOR_EACH (i, dots.LANE_ROWS) {
+                uint32_t row_key = row_dropout_key(args, strip.segment, strip.head, own + fragment_row(i));
+                FOR_EACH (j, dots.LANE_COLUMNS)
+                    dots.at(i, j) *= dropout_factor(&args.dropout, row_key, first + fragment_column(j));
+            }
+        }
         sheet_mix(softmax.mixed, dots, sheets.v);
     }
 
@@ -96,8 +108,9 @@ template <int SIZE, int ROWS, int STEP, bool PAGED> KERNEL(FLASH_THREADS, 2) fla
                     [&](int i) { return softmax.sums[i]; });
 }
 
-/* What the backward pass needs of a query: the logarithm of its sum of exponentials, and d_out . out. */
-using Note = Floats<2>;
+/* What the backward pass needs of a query: the logarithm of its sum of exponentials, d_out . out, and its dropout key.
+ */
+using Note = Floats<ROW_NOTE_FLOATS>;
 
 /* By the four lanes of a quad, which leave it in the workspace too. */
 static DEVICE Note note_make(const AttentionBackwardArgs &args, const Strip &strip, int row)
@@ -114,22 +127,26 @@ static DEVICE Note note_make(const AttentionBackwardArgs &args, const Strip &str
         FOR_EACH (i, 8)
             dot = fmaf(a.at[i], b.at[i], dot);
     }
-    Note note = {{fmaf(load_one(statistics), LOG2_E, log2f(load_one(statistics + 1))), lanes_sum<QUAD>(dot)}};
+    Note note = {{fmaf(load_one(statistics), LOG2_E, log2f(load_one(statistics + 1))), lanes_sum<QUAD>(dot),
+                  float_from_bits(row_dropout_key(forward, strip.segment, strip.head, kept))}};
     if (lane_index() % QUAD == 0 && row == kept)
-        store(row_note(forward, strip.segment, strip.head, row), Floats<ROW_NOTE_FLOATS>{{note.at[0], note.at[1]}});
+        store(row_note(forward, strip.segment, strip.head, row), note);
     return note;
 }
 
 /* Turns q . k into probabilities, and d_out . v into the gradients of the scores. */
-template <int ROWS, int STEP, typename NoteAt>
-DEVICE void dots_differentiate(Fragments<ROWS, STEP> &dots, Fragments<ROWS, STEP> &gradients, float scale,
-                               NoteAt note_at)
+template <Variant VARIANT, int ROWS, int STEP, typename NoteAt, typename KeyAt>
+DEVICE void dots_differentiate(Fragments<ROWS, STEP> &dots, Fragments<ROWS, STEP> &gradients, const AttentionArgs &args,
+                               NoteAt note_at, KeyAt key_at)
 {
     FOR_EACH (j, dots.LANE_COLUMNS) {
         FOR_EACH (i, dots.LANE_ROWS) {
-            Note note = note_at(i, j);
-            dots.at(i, j) = quick_exp2(fmaf(dots.at(i, j), scale, -note.at[0]));
-            gradients.at(i, j) = dots.at(i, j) * (gradients.at(i, j) - note.at[1]);
+            const Note &note = note_at(i, j);
+            float kept =
+                VARIANT == DROPPING ? dropout_factor(&args.dropout, float_bits(note.at[2]), key_at(i, j)) : 1.0f;
+            float probability = quick_exp2(fmaf(dots.at(i, j), args.scale * LOG2_E, -note.at[0]));
+            gradients.at(i, j) = probability * (gradients.at(i, j) * kept - note.at[1]);
+            dots.at(i, j) = probability * kept;
         }
     }
 }
@@ -138,10 +155,12 @@ DEVICE void dots_differentiate(Fragments<ROWS, STEP> &dots, Fragments<ROWS, STEP
 template <int SIZE, int ROWS, int STEP> struct BackwardSheets {
     Sheet<FLASH_WARPS * ROWS, SIZE> own[2];
     Sheet<STEP, SIZE> others[2][2];
-    Floats<ROW_NOTE_FLOATS> notes[2][STEP];
+    Note notes[2][STEP];
 };
 
-template <int SIZE, int ROWS, int STEP> KERNEL(FLASH_THREADS, 2) flash_queries(BY_VALUE AttentionBackwardArgs args)
+template <int SIZE, int ROWS, int STEP, Variant VARIANT>
+KERNEL(FLASH_THREADS, 2)
+flash_queries(BY_VALUE AttentionBackwardArgs args)
 {
     const AttentionArgs &forward = args.forward;
     Strip strip = strip_find<FLASH_WARPS * ROWS, QUERIES>(forward);
@@ -173,7 +192,9 @@ template <int SIZE, int ROWS, int STEP> KERNEL(FLASH_THREADS, 2) flash_queries(B
         Fragments<ROWS, STEP> dots = sheets_dot<ROWS>(sheets.own[0], warp_index() * ROWS, sheets.others[stage][0]);
         dots_mask(dots, strip.band, own, first);
         Fragments<ROWS, STEP> gradients = sheets_dot<ROWS>(sheets.own[1], warp_index() * ROWS, sheets.others[stage][1]);
-        dots_differentiate(dots, gradients, forward.scale * LOG2_E, [&](int i, int) { return notes[i]; });
+        dots_differentiate<VARIANT>(
+            dots, gradients, forward, [&](int i, int) -> const Note & { return notes[i]; },
+            [&](int, int j) { return first + fragment_column(j); });
         sheet_mix(d_q, gradients, sheets.others[stage][0]);
     }
     fragments_store(d_q, query_vectors<Bf16>(forward, args.d_q, strip.segment, strip.head), own, size,
@@ -185,7 +206,9 @@ struct Walk {
     int head, first;
 };
 
-template <int SIZE, int ROWS, int STEP> KERNEL(FLASH_THREADS, 2) flash_keys(BY_VALUE AttentionBackwardArgs args)
+template <int SIZE, int ROWS, int STEP, Variant VARIANT>
+KERNEL(FLASH_THREADS, 2)
+flash_keys(BY_VALUE AttentionBackwardArgs args)
 {
     const AttentionArgs &forward = args.forward;
     Strip strip = strip_find<FLASH_WARPS * ROWS, KEYS>(forward);
@@ -226,9 +249,10 @@ template <int SIZE, int ROWS, int STEP> KERNEL(FLASH_THREADS, 2) flash_keys(BY_V
         Fragments<ROWS, STEP> dots = sheets_dot<ROWS>(sheets.own[0], warp_index() * ROWS, sheets.others[stage][0]);
         dots_mask(dots, strip.band, own, first);
         Fragments<ROWS, STEP> gradients = sheets_dot<ROWS>(sheets.own[1], warp_index() * ROWS, sheets.others[stage][1]);
-        dots_differentiate(dots, gradients, forward.scale * LOG2_E, [&](int, int j) {
-            return reinterpret_cast<const Note &>(sheets.notes[stage][fragment_column(j)]);
-        });
+        dots_differentiate<VARIANT>(
+            dots, gradients, forward,
+            [&](int, int j) -> const Note & { return sheets.notes[stage][fragment_column(j)]; },
+            [&](int i, int) { return own + fragment_row(i); });
         sheet_mix(d_v, dots, sheets.others[stage][1]);
         sheet_mix(d_k, gradients, sheets.others[stage][0]);
     }
@@ -238,38 +262,44 @@ template <int SIZE, int ROWS, int STEP> KERNEL(FLASH_THREADS, 2) flash_keys(BY_V
                     [](int) { return 1.0f; });
 }
 
-template <int SIZE, int ROWS, int STEP, bool PAGED>
+template <int SIZE, int ROWS, int STEP, Variant VARIANT>
 static void attend_launch(Backend *backend, const AttentionArgs &args)
 {
     Launch launch =
         over_strips<FLASH_WARPS * ROWS, QUERIES>(args, FLASH_THREADS, sizeof(ForwardSheets<SIZE, ROWS, STEP>));
-    LAUNCH(backend, (flash_attend<SIZE, ROWS, STEP, PAGED>), launch, args);
+    LAUNCH(backend, (flash_attend<SIZE, ROWS, STEP, VARIANT>), launch, args);
 }
 
 /* The shapes are the largest that fit in the registers. With a cache there are seldom many rows. */
 void flash_forward(Backend *backend, const AttentionArgs &args)
 {
-    ASSERT(args.scale > 0.0f);
+    bool small = args.head_size <= 64;
+    ASSERT(args.scale > 0.0f && !(args.keys.pages.data && args.dropout.threshold));
     if (args.keys.pages.data)
-        (args.head_size <= 64 ? attend_launch<64, 16, 64, true> : attend_launch<128, 16, 64, true>)(backend, args);
+        (small ? attend_launch<64, 16, 64, PAGED> : attend_launch<128, 16, 64, PAGED>)(backend, args);
+    else if (args.dropout.threshold)
+        (small ? attend_launch<64, 16, 64, DROPPING> : attend_launch<128, 16, 64, DROPPING>)(backend, args);
     else
-        (args.head_size <= 64 ? attend_launch<64, 32, 64, false> : attend_launch<128, 32, 32, false>)(backend, args);
+        (small ? attend_launch<64, 32, 64, PLAIN> : attend_launch<128, 32, 32, PLAIN>)(backend, args);
 }
 
-template <int SIZE, int ROWS, int STEP, Side OWN>
+template <int SIZE, int ROWS, int QUERIES_STEP, Variant VARIANT>
 static void backward_launch(Backend *backend, const AttentionBackwardArgs &args)
 {
-    Launch launch =
-        over_strips<FLASH_WARPS * ROWS, OWN>(args.forward, FLASH_THREADS, sizeof(BackwardSheets<SIZE, ROWS, STEP>));
-    if constexpr (OWN == QUERIES)
-        LAUNCH(backend, (flash_queries<SIZE, ROWS, STEP>), launch, args);
-    else
-        LAUNCH(backend, (flash_keys<SIZE, ROWS, STEP>), launch, args);
+    constexpr int KEYS_STEP = 32;
+    constexpr int STRIP = FLASH_WARPS * ROWS;
+    LAUNCH(backend, (flash_queries<SIZE, ROWS, QUERIES_STEP, VARIANT>),
+           over_strips<STRIP, QUERIES>(args.forward, FLASH_THREADS, sizeof(BackwardSheets<SIZE, ROWS, QUERIES_STEP>)),
+           args);
+    LAUNCH(backend, (flash_keys<SIZE, ROWS, KEYS_STEP, VARIANT>),
+           over_strips<STRIP, KEYS>(args.forward, FLASH_THREADS, sizeof(BackwardSheets<SIZE, ROWS, KEYS_STEP>)), args);
 }
 
 void flash_backward(Backend *backend, const AttentionBackwardArgs &args)
 {
     bool small = args.forward.head_size <= 64;
-    (small ? backward_launch<64, 32, 32, QUERIES> : backward_launch<128, 16, 64, QUERIES>)(backend, args);
-    (small ? backward_launch<64, 32, 32, KEYS> : backward_launch<128, 16, 32, KEYS>)(backend, args);
+    if (args.forward.dropout.threshold)
+        (small ? backward_launch<64, 16, 64, DROPPING> : backward_launch<128, 16, 32, DROPPING>)(backend, args);
+    else
+        (small ? backward_launch<64, 32, 32, PLAIN> : backward_launch<128, 16, 64, PLAIN>)(backend, args);
 }

@@ -1,150 +1,236 @@
-/* RMSNorm, with the residual sum before it fused in. A warp takes a row, and finds it in cache the second time. */
+/* Norms, with the residual sum before them fused in, and biases, whose gradients are sums down the same columns. A warp
+ * takes one group of a row, and finds it in cache after the first time. */
 #include "kernels/cuda/kernel.cuh"
 
+/* A warp's group. */
+struct Group {
+    int64_t row;
+    int index, first, end;
+};
+
+static DEVICE Group group_find(const Tensor &statistics, const Tensor &weight)
+{
+    Piece piece = piece_at<1>(statistics, thread_index() / WARP);
+    int first = (int)(piece.column * weight.rows);
+    return {piece.row, (int)piece.column, first, first + (int)weight.rows};
+}
+
+static Launch over_groups(Tensor statistics)
+{
+    return {divide_up(tensor_count(statistics), WARPS)};
+}
+
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared
-#define FOR_LANE_PIECES(column, width) for (int column = lane_index() * N; (column) < (width); (column) += WARP * N)
+#define FOR_LANE_PIECES(column, group) \
+    for (int column = (group).first + lane_index() * N; (column) < (group).end; (column) += WARP * N)
 // NOLINTEND(bugprone-macro-parentheses)
 
-template <typename T, int N> KERNEL(THREADS, 1) rows_normalise(BY_VALUE RmsNormForwardArgs args)
+template <typename T, int N> KERNEL(THREADS, 1) groups_normalise(BY_VALUE RmsNormForwardArgs args)
 {
-    int64_t row = thread_index() / WARP;
-    int width = (int)args.x.columns;
-    if (row >= args.x.rows)
+    Group group = group_find(args.inverse_rms, args.weight);
+    if (group.row >= args.x.rows)
         return;
+    float width = (float)args.weight.rows;
+    float total = 0.0f;
     float squares = 0.0f;
-    FOR_LANE_PIECES (column, width) {
-        Floats<N> x = load<N>(element<T>(args.x, row, column));
+    FOR_LANE_PIECES (column, group) {
+        Floats<N> x = load<N>(element<T>(args.x, group.row, column));
         if (args.addend.data) {
-            Floats<N> addend = load<N>(element<T>(args.addend, row, column));
+            Floats<N> addend = load<N>(element<T>(args.addend, group.row, column));
             FOR_EACH (i, N)
                 x.at[i] += addend.at[i];
-            store(element<T>(args.sum, row, column), x);
+            store(element<T>(args.sum, group.row, column), x);
         }
-        FOR_EACH (i, N)
+        FOR_EACH (i, N) {
+            total += x.at[i];
             squares = fmaf(x.at[i], x.at[i], squares);
+        }
     }
-    float inverse_rms = 1.0f / sqrtf(lanes_sum(squares) / (float)width + args.epsilon);
+    const T *source = element<T>(args.addend.data ? args.sum : args.x, group.row);
+    float mean = 0.0f;
+    if (args.means.data) {
+        mean = lanes_sum(total) / width;
+        squares = 0.0f;
+        FOR_LANE_PIECES (column, group) {
+            Floats<N> x = load<N>(source + column);
+            FOR_EACH (i, N)
+                squares = fmaf(x.at[i] - mean, x.at[i] - mean, squares);
+        }
+    }
+    float inverse_rms = 1.0f / sqrtf(lanes_sum(squares) / width + args.epsilon);
     if (lane_index() == 0)
-        store_one(element<float>(args.inverse_rms, row), inverse_rms);
+        store_one(element<float>(args.inverse_rms, group.row, group.index), inverse_rms);
+    if (lane_index() == 0 && args.means.data)
+        store_one(element<float>(args.means, group.row, group.index), mean);
 
-    const T *source = args.addend.data ? element<T>(args.sum, row) : element<T>(args.x, row);
-    FOR_LANE_PIECES (column, width) {
+    FOR_LANE_PIECES (column, group) {
         Floats<N> x = load<N>(source + column);
-        Floats<N> weight = load<N>(element<T>(args.weight, 0, column));
-        FOR_EACH (i, N)
-            x.at[i] = x.at[i] * inverse_rms * weight.at[i];
-        store(element<T>(args.out, row, column), x);
+        Floats<N> weight = load<N>(element<T>(args.weight, 0, column - group.first));
+        Floats<N> bias = args.bias.data ? load<N>(element<T>(args.bias, 0, column - group.first)) : Floats<N>{};
+        FOR_EACH (i, N) {
+            x.at[i] = (x.at[i] - mean) * inverse_rms * weight.at[i];
+            x.at[i] = args.bias.data ? x.at[i] + bias.at[i] : x.at[i];
+        }
+        store(element<T>(args.out, group.row, column), x);
     }
+}
+
+static bool vector_is_aligned(Tensor vector)
+{
+    return is_aligned(tensor_flatten(vector)) && vector.rows % 8 == 0;
 }
 
 void cuda_rms_norm_forward(Backend *backend, const RmsNormForwardArgs *args)
 {
-    bool aligned = are_aligned(args->out, args->sum, args->x, args->addend, tensor_flatten(args->weight)) &&
-                   args->x.columns % 8 == 0;
+    bool aligned = are_aligned(args->out, args->sum, args->x, args->addend) && vector_is_aligned(args->weight) &&
+                   vector_is_aligned(args->bias);
     form_choose<SUMMING>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
-        LAUNCH(backend, (rows_normalise<T, N>), Launch{divide_up(args->x.rows, WARPS)}, *args);
+        LAUNCH(backend, (groups_normalise<T, N>), over_groups(args->inverse_rms), *args);
     });
 }
 
-/* A piece of a row's normalised values, and of their gradient. */
-template <int N> struct Terms {
-    Floats<N> normalised, gradient;
-};
+template <typename T, int N>
+DEVICE Floats<N> normalised_load(const RmsNormBackwardArgs &args, int64_t row, int group, int column)
+{
+    Floats<N> x = load<N>(element<T>(args.x, row, column));
+    float inverse_rms = load_one(element<float>(args.inverse_rms, row, group));
+    float mean = args.means.data ? load_one(element<float>(args.means, row, group)) : 0.0f;
+    FOR_EACH (i, N)
+        x.at[i] = (x.at[i] - mean) * inverse_rms;
+    return x;
+}
 
 template <typename T, int N>
-DEVICE Terms<N> terms_load(const RmsNormBackwardArgs &args, int64_t row, int column, bool weighted)
+DEVICE Floats<N> weighted_load(const RmsNormBackwardArgs &args, const Group &group, int column)
 {
-    float inverse_rms = load_one(element<float>(args.inverse_rms, row));
-    Terms<N> terms = {load<N>(element<T>(args.x, row, column)), load<N>(element<T>(args.d_out, row, column))};
-    Floats<N> weight = weighted ? load<N>(element<T>(args.weight, 0, column)) : Floats<N>{};
-    FOR_EACH (i, N) {
-        terms.normalised.at[i] *= inverse_rms;
-        terms.gradient.at[i] *= weighted ? weight.at[i] : 1.0f;
-    }
-    return terms;
+    Floats<N> d_out = load<N>(element<T>(args.d_out, group.row, column));
+    Floats<N> weight = load<N>(element<T>(args.weight, 0, column - group.first));
+    FOR_EACH (i, N)
+        d_out.at[i] *= weight.at[i];
+    return d_out;
 }
 
-template <typename T, int N> KERNEL(THREADS, 1) rows_differentiate(BY_VALUE RmsNormBackwardArgs args)
+template <typename T, int N> KERNEL(THREADS, 1) groups_differentiate(BY_VALUE RmsNormBackwardArgs args)
 {
-    int64_t row = thread_index() / WARP;
-    int width = (int)args.x.columns;
-    if (row >= args.x.rows)
+    Group group = group_find(args.inverse_rms, args.weight);
+    if (group.row >= args.x.rows)
         return;
-    float sum = 0.0f;
-    FOR_LANE_PIECES (column, width) {
-        Terms<N> terms = terms_load<T, N>(args, row, column, true);
-        FOR_EACH (i, N)
-            sum = fmaf(terms.gradient.at[i], terms.normalised.at[i], sum);
-    }
-    float mean = lanes_sum(sum) / (float)width;
-    float inverse_rms = load_one(element<float>(args.inverse_rms, row));
-    FOR_LANE_PIECES (column, width) {
-        Terms<N> terms = terms_load<T, N>(args, row, column, true);
-        Floats<N> d_x = args.d_prior.data ? load<N>(element<T>(args.d_prior, row, column)) : Floats<N>{};
+    float products = 0.0f;
+    float total = 0.0f;
+    FOR_LANE_PIECES (column, group) {
+        Floats<N> gradient = weighted_load<T, N>(args, group, column);
+        Floats<N> normalised = normalised_load<T, N>(args, group.row, group.index, column);
         FOR_EACH (i, N) {
-            float own = fmaf(terms.normalised.at[i], -mean, terms.gradient.at[i]) * inverse_rms;
+            products = fmaf(gradient.at[i], normalised.at[i], products);
+            total += gradient.at[i];
+        }
+    }
+    float mean = lanes_sum(products) / (float)args.weight.rows;
+    float centre = args.means.data ? lanes_sum(total) / (float)args.weight.rows : 0.0f;
+    float inverse_rms = load_one(element<float>(args.inverse_rms, group.row, group.index));
+    FOR_LANE_PIECES (column, group) {
+        Floats<N> gradient = weighted_load<T, N>(args, group, column);
+        Floats<N> normalised = normalised_load<T, N>(args, group.row, group.index, column);
+        Floats<N> d_x = args.d_prior.data ? load<N>(element<T>(args.d_prior, group.row, column)) : Floats<N>{};
+        FOR_EACH (i, N) {
+            float own = fmaf(normalised.at[i], -mean, gradient.at[i] - centre) * inverse_rms;
             d_x.at[i] = args.d_prior.data ? d_x.at[i] + own : own;
         }
-        store(element<T>(args.d_x, row, column), d_x);
+        store(element<T>(args.d_x, group.row, column), d_x);
     }
 }
 
-/* A thread sums a piece of the weight's gradient down some rows: a block of them, or in fast numerics one of the strips
- * whose sums become the rows of `partials`. */
-template <typename T, int N> KERNEL(THREADS, 1) columns_sum(BY_VALUE RmsNormBackwardArgs args, BY_VALUE Tensor partials)
+/* A thread sums a piece of a weight's or a bias's gradient down some rows: a block of them, or in fast numerics one of
+ * the strips whose sums become the rows of `partials`. */
+template <typename T, int N, bool BIAS>
+KERNEL(THREADS, 1)
+columns_sum(BY_VALUE RmsNormBackwardArgs args, BY_VALUE Tensor partials)
 {
     auto [strip, column, count] = piece_at<N>(partials, thread_index());
     if (!count)
         return;
-    Range rows = IS_EXACT<T> ? block_numbered(args.x, (int)strip) : range_share(args.x.rows, partials.rows, strip);
+    int group = (int)(column / args.sink.sums.rows);
+    Range rows =
+        IS_EXACT<T> ? block_numbered(args.d_out, (int)strip) : range_share(args.d_out.rows, partials.rows, strip);
     Floats<N> chains = {};
     UNROLLED_BY_4
     for (int64_t row = rows.first; row < range_end(rows); row++) {
-        Terms<N> terms = terms_load<T, N>(args, row, (int)column, false);
+        Floats<N> d_out = load<N>(element<T>(args.d_out, row, column));
+        Floats<N> normalised = BIAS ? d_out : normalised_load<T, N>(args, row, group, (int)column);
         FOR_EACH (i, N)
-            chains.at[i] = fmaf(terms.gradient.at[i], terms.normalised.at[i], chains.at[i]);
+            chains.at[i] = BIAS ? chains.at[i] + d_out.at[i] : fmaf(d_out.at[i], normalised.at[i], chains.at[i]);
     }
     if constexpr (IS_EXACT<T>)
-        sink_give(args.sink, column, chains.at[0]);
+        sink_give(args.sink, column - group * args.sink.sums.rows, chains.at[0]);
     else
         store(element<float>(partials, strip, column), chains);
 }
 
+/* A warp for each column. */
 static KERNEL(THREADS, 1) partials_add(float *sums, BY_VALUE Tensor partials)
 {
-    int64_t column = thread_index();
+    int64_t column = thread_index() / WARP;
     if (column >= partials.columns)
         return;
-    float sum = load_one(sums + column);
+    float sum = 0.0f;
     UNROLLED_BY_4
-    for (int64_t strip = 0; strip < partials.rows; strip++)
-        sum += load_one(element<float>(partials, strip, column));
-    store_one(sums + column, sum);
+    for (int64_t row = lane_index(); row < partials.rows; row += WARP)
+        sum += load_one(element<float>(partials, row, column));
+    sum = lanes_sum(sum);
+    if (lane_index() == 0)
+        store_one(sums + column, load_one(sums + column) + sum);
 }
 
-static Tensor partials_place(const Backend *backend, Tensor x)
+template <typename T, int N, bool BIAS> static void gradient_sum(Backend *backend, const RmsNormBackwardArgs &args)
 {
     constexpr int MOST_STRIPS = 256;
-    Tensor partials = tensor_shape(DTYPE_F32, block_count(x), x.columns);
+    int64_t width = args.sink.sums.rows;
+    int64_t room = gpu_of(backend)->scratch_bytes / args.d_out.columns / (int64_t)sizeof(float);
+    int64_t strips = IS_EXACT<T> ? block_count(args.d_out) : min_i64(args.d_out.rows, min_i64(MOST_STRIPS, room));
+    Tensor partials = tensor_shape(DTYPE_F32, strips, args.d_out.columns);
     partials.data = backend->scratch;
-    partials.stride = round_up(x.columns, 4);
-    int64_t room = gpu_of(backend)->scratch_bytes / partials.stride / (int64_t)sizeof(float);
-    partials.rows = x.dtype == DTYPE_F32 ? partials.rows : min_i64(x.rows, min_i64(MOST_STRIPS, room));
-    return partials;
+    LAUNCH(backend, (columns_sum<T, N, BIAS>), over_pieces<N>(partials), args, partials);
+    /* Each group's sums are one more row. */
+    Tensor rows = tensor_shape(DTYPE_F32, tensor_count(partials) / width, width);
+    rows.data = partials.data;
+    if (!IS_EXACT<T>)
+        LAUNCH(backend, partials_add, Launch{divide_up(width, WARPS)}, static_cast<float *>(args.sink.sums.data), rows);
 }
 
 void cuda_rms_norm_backward(Backend *backend, const RmsNormBackwardArgs *args)
 {
-    bool aligned = are_aligned(args->d_x, args->d_out, args->d_prior, args->x, tensor_flatten(args->weight)) &&
-                   args->x.columns % 8 == 0;
+    bool aligned = are_aligned(args->d_x, args->d_out, args->d_prior, args->x) && vector_is_aligned(args->weight);
     form_choose<SUMMING>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
-        LAUNCH(backend, (rows_differentiate<T, N>), Launch{divide_up(args->x.rows, WARPS)}, *args);
-        if (!args->sink.sums.data)
-            return;
-        Tensor partials = partials_place(backend, args->x);
-        LAUNCH(backend, (columns_sum<T, N>), over_pieces<N>(partials), *args, partials);
-        if (!IS_EXACT<T>)
-            LAUNCH(backend, partials_add, Launch{divide_up(partials.columns, THREADS)},
-                   static_cast<float *>(args->sink.sums.data), partials);
+        LAUNCH(backend, (groups_differentiate<T, N>), over_groups(args->inverse_rms), *args);
+        if (args->sink.sums.data)
+            gradient_sum<T, N, false>(backend, *args);
     });
+}
+
+template <typename T, int N> KERNEL(THREADS, 1) rows_bias(BY_VALUE BiasForwardArgs args)
+{
+    auto [row, column, count] = piece_at<N>(args.x, thread_index());
+    if (!count)
+        return;
+    Floats<N> x = load<N>(element<T>(args.x, row, column));
+    Floats<N> bias = load<N>(element<T>(args.bias, 0, column));
+    FOR_EACH (i, N)
+        x.at[i] += bias.at[i];
+    store(element<T>(args.x, row, column), x);
+}
+
+void cuda_bias_forward(Backend *backend, const BiasForwardArgs *args)
+{
+    form_choose<POINTWISE>(
+        args->x.dtype, is_aligned(args->x) && vector_is_aligned(args->bias),
+        [&]<typename T, int N>(Form<T, N>) { LAUNCH(backend, (rows_bias<T, N>), over_pieces<N>(args->x), *args); });
+}
+
+void cuda_bias_backward(Backend *backend, const BiasBackwardArgs *args)
+{
+    RmsNormBackwardArgs sums = {};
+    sums.sink = args->sink;
+    sums.d_out = args->d_out;
+    form_choose<SUMMING>(args->d_out.dtype, is_aligned(args->d_out) && args->d_out.columns % 8 == 0,
+                         [&]<typename T, int N>(Form<T, N>) { gradient_sum<T, N, true>(backend, sums); });
 }

@@ -1,4 +1,4 @@
-/* Rotary positions and SwiGLU. */
+/* Rotary positions, SwiGLU, GELU and dropout. */
 #include "kernels/cuda/kernel.cuh"
 
 /* `halves` has a row for each token and head, as wide as half a head. */
@@ -86,5 +86,48 @@ void cuda_swiglu_backward(Backend *backend, const SwigluBackwardArgs *args)
     bool aligned = are_aligned(args->d_x, args->d_out, args->x) && args->d_out.columns % 8 == 0;
     form_choose<POINTWISE>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
         LAUNCH(backend, (gates_differentiate<T, N>), over_pieces<N>(args->d_out), *args);
+    });
+}
+
+template <typename T, int N> KERNEL(THREADS, 1) values_gelu(BY_VALUE GeluArgs args)
+{
+    auto [row, column, count] = piece_at<N>(args.x, thread_index());
+    if (!count)
+        return;
+    Floats<N> values = load<N>(element<T>(args.x, row, column));
+    Floats<N> d_out = args.d_out.data ? load<N>(element<T>(args.d_out, row, column)) : Floats<N>{};
+    FOR_EACH (i, N) {
+        float x = values.at[i];
+        float open = sigmoid<T>(x * fmaf(x * x, GELU_CUBIC, GELU_LINEAR));
+        float slope = open * fmaf(x * (1.0f - open), fmaf(x * x, 3.0f * GELU_CUBIC, GELU_LINEAR), 1.0f);
+        values.at[i] = args.d_out.data ? d_out.at[i] * slope : x * open;
+    }
+    store(element<T>(args.out, row, column), values);
+}
+
+void cuda_gelu(Backend *backend, const GeluArgs *args)
+{
+    bool aligned = are_aligned(args->out, args->x, args->d_out) && args->x.columns % 8 == 0;
+    form_choose<POINTWISE>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
+        LAUNCH(backend, (values_gelu<T, N>), over_pieces<N>(args->x), *args);
+    });
+}
+
+template <typename T, int N> KERNEL(THREADS, 1) values_drop(BY_VALUE DropoutArgs args)
+{
+    auto [row, column, count] = piece_at<N>(args.x, thread_index());
+    if (!count)
+        return;
+    Floats<N> values = load_some<N>(element<T>(args.x, row, column), count);
+    uint32_t row_key = dropout_row_key(&args.dropout, row, 0);
+    FOR_EACH (i, N)
+        values.at[i] *= dropout_factor(&args.dropout, row_key, column + i);
+    store_some(element<T>(args.out, row, column), values, count);
+}
+
+void cuda_dropout(Backend *backend, const DropoutArgs *args)
+{
+    form_choose<POINTWISE>(args->x.dtype, are_aligned(args->out, args->x), [&]<typename T, int N>(Form<T, N>) {
+        LAUNCH(backend, (values_drop<T, N>), over_pieces<N>(args->x), *args);
     });
 }

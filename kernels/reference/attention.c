@@ -53,6 +53,15 @@ static float score(const Head *head, int64_t row, int64_t key)
     return chain_dot(query_vector(head, args->q, row), key_vector(head, args->k, key), args->head_size) * args->scale;
 }
 
+/* What dropout leaves of a pair's value. */
+static float kept(const Head *head, int64_t row, int64_t key, float value)
+{
+    const Dropout *dropout = &head->args->dropout;
+    if (!dropout->threshold)
+        return value;
+    return value * dropout_factor(dropout, dropout_row_key(dropout, head->segment.first_row + row, head->head), key);
+}
+
 static void row_attend(const Head *head, int64_t row)
 {
     const AttentionArgs *args = head->args;
@@ -68,7 +77,7 @@ static void row_attend(const Head *head, int64_t row)
     for (int64_t key = first; key < end; key++) {
         float weight = portable_expf(score(head, row, key) - maximum);
         sum.lanes[key % SUM_LANES] += weight;
-        chains_advance(mixed, weight, key_vector(head, args->v, key), args->head_size);
+        chains_advance(mixed, kept(head, row, key, weight), key_vector(head, args->v, key), args->head_size);
     }
     float total = lane_sum_total(sum);
     for (int64_t i = 0; i < args->head_size; i++)
@@ -99,7 +108,7 @@ static float dot_gradient(const Head *head, Tensor d_outs, int64_t row, int64_t 
     const float *d_out = query_vector(head, d_outs, row);
     float d_probability = chain_dot(d_out, key_vector(head, args->v, key), args->head_size);
     float expected = lane_dot(d_out, query_vector(head, args->out, row), args->head_size);
-    return probability(head, row, key) * (d_probability - expected) * args->scale;
+    return probability(head, row, key) * (kept(head, row, key, d_probability) - expected) * args->scale;
 }
 
 static void query_gradient(const AttentionBackwardArgs *args, const Head *head, int64_t row)
@@ -121,7 +130,8 @@ static void key_gradients(const AttentionBackwardArgs *args, const Head *head, i
         if (key < keys_first(head->args, head->segment, row) || key >= keys_end(head->args, head->segment, row))
             continue;
         chains_advance(d_k, dot_gradient(head, args->d_out, row, key), query_vector(head, args->forward.q, row), size);
-        chains_advance(d_v, probability(head, row, key), query_vector(head, args->d_out, row), size);
+        chains_advance(d_v, kept(head, row, key, probability(head, row, key)), query_vector(head, args->d_out, row),
+                       size);
     }
     bool first = head->head % group_size(head->args) == 0;
     float *group_d_k = key_vector(head, args->d_k, key);

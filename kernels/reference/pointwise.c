@@ -1,4 +1,4 @@
-/* Rotary positions (Su and others) and SwiGLU (Shazeer). */
+/* Rotary positions (Su and others), SwiGLU (Shazeer), GELU (Hendrycks and Gimpel) and dropout. */
 #include "kernels/elements.h"
 #include "kernels/reference/reference.h"
 
@@ -49,5 +49,26 @@ void reference_swiglu_backward(Backend *backend, const SwigluBackwardArgs *args)
             float_row(args->d_x, i)[j] = d_out[j] * up[j] * slope;
             float_row(args->d_x, i)[width + j] = gate[j] * open * d_out[j];
         }
+    }
+}
+
+void reference_gelu(Backend *backend, const GeluArgs *args)
+{
+    for (int64_t i = 0; i < args->x.rows; i++) {
+        for (int64_t j = 0; j < args->x.columns; j++) {
+            float x = float_row(args->x, i)[j];
+            float open = sigmoid(x * fmaf(x * x, GELU_CUBIC, GELU_LINEAR));
+            float slope = open * fmaf(x * (1.0f - open), fmaf(x * x, 3.0f * GELU_CUBIC, GELU_LINEAR), 1.0f);
+            float_row(args->out, i)[j] = args->d_out.data ? float_row(args->d_out, i)[j] * slope : x * open;
+        }
+    }
+}
+
+void reference_dropout(Backend *backend, const DropoutArgs *args)
+{
+    for (int64_t i = 0; i < args->x.rows; i++) {
+        uint32_t row_key = dropout_row_key(&args->dropout, i, 0);
+        for (int64_t j = 0; j < args->x.columns; j++)
+            float_row(args->out, i)[j] = float_row(args->x, i)[j] * dropout_factor(&args->dropout, row_key, j);
     }
 }

@@ -32,11 +32,11 @@ static void batch_print(const Session *session, const Job *job, const Batch *bat
         int32_t *ids = batch->ids + row * batch->shape.length;
         json_t *line = json_pack("[o]", json_text(job->recipe.data.names.items[batch->sources[row]]));
         for (int64_t first = 0, end = 0; first <= batch->shape.length; first = ++end) {
-            while (end < batch->shape.length && ids[end] != job->tokenizer.end_token)
+            while (end < batch->shape.length && ids[end] != job->companions.tokenizer.end_token)
                 end++;
-            json_array_append_new(
-                line,
-                json_text(tokenizer_decode(session->pool, &job->tokenizer, (Tokens){ids + first, end - first}).bytes));
+            json_array_append_new(line, json_text(tokenizer_decode(session->pool, &job->companions.tokenizer,
+                                                                   (Tokens){ids + first, end - first})
+                                                      .bytes));
         }
         session_print_json(session, line);
     }
@@ -60,7 +60,7 @@ bool batch_show(const Session *session, const DataSettings *settings, Error *err
 {
     Job job;
     Position *origin = NULL;
-    if (!job_load(session->pool, session->world, settings->subject, settings->overrides, &job, error) ||
+    if (!job_load(session->pool, session->log, session->world, settings->subject, settings->overrides, &job, error) ||
         !world_agree(session->world, origin_find(session, &job, &origin, error), error))
         return false;
     const Recipe *recipe = &job.recipe;

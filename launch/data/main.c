@@ -17,7 +17,7 @@ static const struct {
 static const Field options[] = {
     {"COMMAND", FIELD_TEXT, AT(command), .required = true, .help = "batch or tokenize"},
     {"RECIPE or MODEL", FIELD_TEXT, AT(subject),
-     .help = "a YAML file; or a model's folder, a tokenizer.json, a SentencePiece .model file or 'bytes'"},
+     .help = "a YAML file; or a model, a tokenizer.json, a SentencePiece .model file or 'bytes'"},
     {"--step", FIELD_INTEGER, AT(step), .fallback = "1", .least = 1, .most = 1e18, .placeholder = "N",
      .help = "the batch's step, counted from 1 across stages"},
     SET_OPTION(DataSettings),

@@ -1,5 +1,5 @@
-#include "data/tokenizer.h"
 #include "launch/data/commands.h"
+#include "models/weights/companions.h"
 
 static void id_print(const Session *session, const char *key, int32_t id)
 {
@@ -11,12 +11,15 @@ bool tokenize(const Session *session, const DataSettings *settings, Error *error
 {
     if (!settings->file)
         return FAIL_INPUT(error, "there is nothing to tokenize; give --file");
-    Tokenizer tokenizer = {0};
+    Companions companions = {0};
+    const char *pinned = NULL;
     Text text = {0};
-    bool ready = tokenizer_open(session->pool, settings->subject, &tokenizer, error) &&
-                 file_read(session->pool, settings->file, session->world->memory / 8, &text, error);
+    bool ready =
+        companions_of_tokenizer(session->pool, session->log, "", settings->subject, &companions, &pinned, error) &&
+        file_read(session->pool, settings->file, session->world->memory / 8, &text, error);
     if (!world_agree(session->world, ready, error))
         return false;
+    Tokenizer tokenizer = companions.tokenizer;
     Tokens tokens = tokenizer_encode(session->pool, &tokenizer, text);
     if (session->json) {
         session_print(session, "{\"vocabulary\": %lld, ", (long long)tokenizer.vocabulary);

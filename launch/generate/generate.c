@@ -4,22 +4,18 @@
 #include <string.h>
 
 #include "core/json.h"
+#include "core/number.h"
 #include "core/text.h"
-#include "models/families/families.h"
-#include "models/inference/decoder.h"
+#include "data/chat.h"
 #include "models/inference/sampling.h"
-#include "models/training/snapshot.h"
 
 typedef struct {
     const Session *session;
     const GenerateSettings *settings;
-    Snapshot snapshot;
-    Recipe recipe;
-    Model model;
-    Tokenizer tokenizer;
+    Inference inference;
+    time_t now; /* rank 0's, since a template may show it */
     Tokens prompt;
-    Placement place;
-    Decoder decoder;
+    int64_t max_tokens;
 
     Tokens reply;
     float *logprobs;
@@ -41,78 +37,64 @@ static bool ids_parse(Pool *pool, const char *list, int64_t vocabulary, Tokens *
     return tokens->count > 0 || FAIL_INPUT(error, "--ids needs at least one id");
 }
 
+static bool chat_encode(Generation *generation, Error *error)
+{
+    const GenerateSettings *settings = generation->settings;
+    const Inference *inference = &generation->inference;
+    const Tokenizer *tokenizer = &inference->companions.tokenizer;
+    Pool *pool = generation->session->pool;
+    if (!tokenizer->chat_template)
+        return FAIL_INPUT(error, "%s has no chat template; drop --chat, or use a model that is tuned for chat",
+                          settings->inference.model);
+    Chat chat = {json_own(pool, json_array()), .add_generation_prompt = true, tokenizer->special_tokens,
+                 .now = generation->now};
+    if (settings->system)
+        json_array_append_new(chat.messages,
+                              json_pack("{s:s,s:o}", "role", "system", "content", json_text(settings->system)));
+    json_array_append_new(chat.messages,
+                          json_pack("{s:s,s:o}", "role", "user", "content", json_text(settings->prompt)));
+    const char *origin = pool_format(pool, "the chat template of %s", settings->inference.model);
+    const ChatTemplate *template = NULL;
+    Text text;
+    /* A template that wants a first token writes it. */
+    return chat_template_compile(pool, tokenizer->chat_template, origin, &template, error) &&
+           chat_render(pool, template, &chat, &text, error) &&
+           inference_encode(inference, text, false, &generation->prompt, error);
+}
+
 static bool prompt_read(Generation *generation, Error *error)
 {
     const GenerateSettings *settings = generation->settings;
-    Pool *pool = generation->session->pool;
+    Inference *inference = &generation->inference;
     if (settings->ids)
-        return ids_parse(pool, settings->ids, generation->model.vocabulary, &generation->prompt, error);
-    if (!settings->prompt)
-        return FAIL_INPUT(error, "there is nothing to continue; give --prompt or --ids");
-    generation->prompt = tokenizer_encode(pool, &generation->tokenizer,
-                                          (Text){(char *)settings->prompt, (int64_t)strlen(settings->prompt)});
+        return ids_parse(generation->session->pool, settings->ids, inference->model.vocabulary, &generation->prompt,
+                         error);
+    Text text = {(char *)settings->prompt, (int64_t)strlen(settings->prompt)};
+    if (!(settings->chat ? chat_encode(generation, error)
+                         : inference_encode(inference, text, true, &generation->prompt, error)))
+        return false;
     /* In training, a document follows the end token of the one before. */
-    if (!generation->prompt.count)
-        generation->prompt = (Tokens){&generation->tokenizer.end_token, 1};
-    return true;
-}
-
-/* Ranks that the tensor and pipeline axes leave over repeat the others' work. */
-static bool mesh_choose(const GenerateSettings *settings, const Model *model, int ranks, MeshShape *shape, Error *error)
-{
-    *shape = (MeshShape){1, settings->tensor, max_i64(1, settings->pipeline)};
-    if (shape->tensor == AUTOMATIC)
-        shape->tensor = placement_widest_tensor(model, max_i64(1, ranks / shape->pipeline));
-    if (!placement_check_tensor(model, shape->tensor, error) ||
-        !placement_check_pipeline(model, shape->pipeline, error))
-        return false;
-    long long group = mesh_shape_ranks(*shape);
-    shape->data = ranks / group;
-    return ranks % group == 0 ||
-           FAIL_INPUT(error, "tensor %lld x pipeline %lld needs %lld ranks and this job has %d; use mpirun -n %lld",
-                      (long long)shape->tensor, (long long)shape->pipeline, group, ranks, group);
-}
-
-static int64_t trained_length(const Curriculum *curriculum, int64_t steps)
-{
-    int64_t longest = 0;
-    for (int i = 0; i < curriculum->count && steps > 0; steps -= curriculum->stages[i++].steps)
-        longest = max_i64(longest, curriculum->stages[i].sequence_length);
-    return longest;
-}
-
-static bool model_open(Generation *generation, Error *error)
-{
-    const GenerateSettings *settings = generation->settings;
-    const Session *session = generation->session;
-    const World *world = session->world;
-    Pool *pool = session->pool;
-    Numerics numerics;
-    MeshShape shape;
-    if (!snapshot_open(pool, settings->model, &generation->snapshot, error) ||
-        !recipe_read(pool, generation->snapshot.recipe, &generation->recipe, error) ||
-        !model_from_config(pool, generation->snapshot.config, &generation->model, error) ||
-        !tokenizer_open(pool, generation->recipe.tokenizer, &generation->tokenizer, error) ||
-        !prompt_read(generation, error) ||
-        !numerics_choose(settings->numerics, world, session->backend, &numerics, error) ||
-        !mesh_choose(settings, &generation->model, world->size, &shape, error))
-        return false;
-    generation->place =
-        placement_create(pool, &generation->model, numerics, mesh_create(shape, world->rank, world->transport));
-    return true;
+    int32_t *end = &inference->companions.tokenizer.end_token;
+    if (!generation->prompt.count && *end >= 0 && *end < inference->model.vocabulary)
+        generation->prompt = (Tokens){end, 1};
+    return generation->prompt.count ||
+           FAIL_INPUT(error, "the prompt is empty, and the model has no token to start from");
 }
 
 static bool generation_prepare(Generation *generation, Error *error)
 {
-    const GenerateSettings *settings = generation->settings;
-    const Session *session = generation->session;
-    int64_t capacity = generation->prompt.count + settings->max_tokens;
-    if (!decoder_open(session->pool, session->world, &generation->place, session->backend, capacity,
-                      &generation->decoder, error))
+    const Inference *inference = &generation->inference;
+    const Model *model = &inference->model;
+    if (!prompt_read(generation, error) ||
+        !inference_check_length(inference, "the prompt", generation->prompt.count, error))
         return false;
-    int64_t trained = trained_length(&generation->recipe.curriculum, generation->snapshot.step);
-    if (capacity > trained + 1)
-        log_notice(session->log,
+    /* The last token is never fed back, so it needs no position. */
+    int64_t room = model->context_is_fixed ? model->context_length + 1 - generation->prompt.count : INT64_MAX;
+    generation->max_tokens = min_i64(generation->settings->max_tokens, room);
+    int64_t trained = inference_trained_length(inference);
+    trained = trained ? trained : model->context_length;
+    if (generation->prompt.count + generation->max_tokens > trained + 1)
+        log_notice(generation->session->log,
                    "the model was trained on %lld tokens at a time, so text beyond that length may be poor",
                    (long long)trained);
     return true;
@@ -135,9 +117,10 @@ static void text_print(Generation *generation, bool complete)
 
 static void reply_append(Generation *generation, Sample sample)
 {
+    const Companions *companions = &generation->inference.companions;
     generation->logprobs[generation->reply.count] = sample.logprob;
     generation->reply.ids[generation->reply.count++] = sample.id;
-    Text piece = tokenizer_spell(&generation->tokenizer, sample.id);
+    Text piece = companions->has_tokenizer ? tokenizer_spell(&companions->tokenizer, sample.id) : (Text){0};
     for (int64_t i = 0; i < piece.size; i++)
         POOL_APPEND(generation->session->pool, generation->text.bytes, generation->text.size, piece.bytes[i]);
     if (piece.size)
@@ -157,43 +140,56 @@ static json_t *reply_describe(const Generation *generation, bool ended)
                      "finish_reason", ended ? "stop" : "length");
 }
 
+/* A model without a tokenizer has only ids to show. */
+static void reply_end(const Generation *generation)
+{
+    for (int64_t i = 0; !generation->inference.companions.has_tokenizer && i < generation->reply.count; i++)
+        session_print(generation->session, i ? ",%d" : "%d", generation->reply.ids[i]);
+    session_print(generation->session, "\n");
+}
+
 static bool generation_run(Generation *generation, Error *error)
 {
     const GenerateSettings *settings = generation->settings;
     const Session *session = generation->session;
     Sampling sampling = {settings->temperature, (uint64_t)settings->seed};
-    float *scratch = POOL_NEW(session->pool, float, generation->model.vocabulary);
-    generation->reply.ids = POOL_NEW(session->pool, int32_t, settings->max_tokens);
-    generation->logprobs = POOL_NEW(session->pool, float, settings->max_tokens);
+    float *scratch = POOL_NEW(session->pool, float, generation->inference.model.vocabulary);
+    generation->reply.ids = POOL_NEW(session->pool, int32_t, generation->max_tokens);
+    generation->logprobs = POOL_NEW(session->pool, float, generation->max_tokens);
 
     bool ended = false;
-    for (int64_t index = 0; !ended && index < settings->max_tokens; index++) {
-        const float *logits = decoder_feed(&generation->decoder,
+    for (int64_t index = 0; !ended && index < generation->max_tokens; index++) {
+        const float *logits = decoder_feed(&generation->inference.decoder,
                                            index ? (Tokens){&generation->reply.ids[index - 1], 1} : generation->prompt);
-        Sample sample = sampling_draw(&sampling, &generation->model, logits, index, scratch);
+        Sample sample = sampling_draw(&sampling, &generation->inference.model, logits, index, scratch);
         if (!isfinite(sample.logprob))
             return FAIL_RUN(error, "the logits of %s are not finite; try an earlier checkpoint",
-                            generation->snapshot.checkpoint.folder);
+                            generation->inference.source.folder);
         reply_append(generation, sample);
-        ended = sample.id == generation->tokenizer.end_token && !settings->ignore_eos;
+        ended = companions_end_on(&generation->inference.companions, sample.id) && !settings->ignore_eos;
     }
     if (generation->text.size)
         text_print(generation, true);
     if (session->json)
         session_print_json(session, reply_describe(generation, ended));
     else
-        session_print(session, "\n");
+        reply_end(generation);
     return true;
 }
 
 bool generate(const Session *session, const void *untyped, Error *error)
 {
+    const GenerateSettings *settings = untyped;
+    if (!settings->prompt && !settings->ids)
+        return FAIL_INPUT(error, "there is nothing to continue; give --prompt or --ids");
+    if ((settings->chat && settings->ids) || (settings->system && !settings->chat))
+        return FAIL_INPUT(error, "--system goes with --chat, and --chat with --prompt");
     Generation *generation = POOL_NEW(session->pool, Generation, 1);
-    generation->session = session;
-    generation->settings = untyped;
-    return world_agree(session->world, model_open(generation, error), error) &&
-           mesh_connect(session->pool, session->world, session->backend, &generation->place.mesh, error) &&
+    *generation = (Generation){session, settings, .now = time(NULL)};
+    world_broadcast(session->world, 0, &generation->now, sizeof generation->now);
+    Inference *inference = &generation->inference;
+    return inference_open(session, &settings->inference, !settings->ids, inference, error) &&
            world_agree(session->world, generation_prepare(generation, error), error) &&
-           decoder_load(&generation->decoder, &generation->snapshot.checkpoint, error) &&
+           inference_load(inference, (DecoderPlan){generation->prompt.count + generation->max_tokens}, error) &&
            generation_run(generation, error);
 }

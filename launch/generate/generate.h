@@ -1,15 +1,14 @@
-/* Continues one prompt from a checkpoint, printing the text as it comes. */
+/* Continues one prompt, printing the text as it comes. */
 #pragma once
 
-#include "launch/common/program.h"
-#include "models/nn/numerics.h"
+#include "launch/common/inference.h"
 
 typedef struct {
-    const char *model, *prompt, *ids;
-    int64_t max_tokens, seed, tensor, pipeline;
+    InferenceSettings inference;
+    const char *prompt, *ids, *system;
+    int64_t max_tokens, seed;
     double temperature;
-    bool ignore_eos;
-    NumericsChoice numerics;
+    bool chat, ignore_eos;
 } GenerateSettings;
 
 MUST_CHECK bool generate(const Session *session, const void *untyped, Error *error);

@@ -66,7 +66,7 @@ static bool train(const Session *session, const void *untyped, Error *error)
                           (long long)settings->ranks, (long long)settings->ranks);
     Job *job = POOL_NEW(session->pool, Job, 1);
     Plan *plan = POOL_NEW(session->pool, Plan, 1);
-    if (!job_load(session->pool, world, settings->recipe, settings->overrides, job, error) ||
+    if (!job_load(session->pool, session->log, world, settings->recipe, settings->overrides, job, error) ||
         !start_keep_numerics(world, job, error) ||
         !plan_create(session->pool, world, job, session->backend, resources_find(session, settings), plan, error))
         return false;

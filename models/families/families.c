@@ -4,12 +4,19 @@
 
 #include "core/json.h"
 #include "core/text.h"
+#include "models/families/schemas.h"
 
 static const struct {
-    const char *model_type;
-    bool (*build)(Model *model, const Node *config, Error *error);
+    const char *model_type, *architecture;
+    FamilyBuild *build;
+    int variant;
+    const char *schema;
 } families[] = {
-    {"llama", llama_build},
+    {"llama", "LlamaForCausalLM", llama_build, LLAMA, llama_schema},
+    {"mistral", "MistralForCausalLM", llama_build, MISTRAL, llama_schema},
+    {"qwen2", "Qwen2ForCausalLM", llama_build, QWEN2, llama_schema},
+    {"qwen3", "Qwen3ForCausalLM", llama_build, QWEN3, llama_schema},
+    {"gpt2", "GPT2LMHeadModel", gpt2_build, 0, gpt2_schema},
 };
 
 static const char *const descriptive_keys[] = {
@@ -23,11 +30,16 @@ bool model_from_config(Pool *pool, const Node *config, Model *model, Error *erro
     const char *model_type = "";
     if (!fields_read_known(config, fields, &model_type, error))
         return false;
+    if (node_get(config, "quantization_config"))
+        return FAIL_NODE(node_get(config, "quantization_config"), error,
+                         "is not supported; use the model's f32, bf16 or f16 weights");
     *model = (Model){.pool = pool, .config = json_own(pool, json_object())};
     Names known = {0};
     for (int i = 0; i < COUNT_OF(families); i++) {
+        model->architecture = families[i].architecture;
+        model->schema = families[i].schema;
         if (strcmp(model_type, families[i].model_type) == 0)
-            return families[i].build(model, config, error);
+            return families[i].build(model, config, families[i].variant, error);
         POOL_APPEND(pool, known.items, known.count, families[i].model_type);
     }
     return FAIL_NODE(node_get(config, "model_type"), error, "must be %s, not '%s'", text_list(pool, known), model_type);
@@ -51,10 +63,35 @@ bool family_read_config(Model *model, const Node *config, const Field *fields, v
     return (config->line ? fields_read : fields_read_known)(&rest, fields, settings, error);
 }
 
-void family_record_config(Model *model, const Field *fields, const void *settings)
+void family_record_config(Model *model, const Field *fields, const void *settings, json_t *more)
 {
     model->settings = json_own(model->pool, fields_write(fields, settings));
+    json_object_update_new(model->settings, more);
     json_object_update(model->config, model->settings);
     json_object_set(model->settings, "model_type", json_object_get(model->config, "model_type"));
     json_object_del(model->settings, "max_position_embeddings");
+}
+
+Projection family_add_projection(Model *model, ParameterSpec matrix, bool biased)
+{
+    ParameterSpec vector = {.cut = matrix.cut == CUT_ROWS ? CUT_ROWS : CUT_NONE};
+    for (int i = 0; i < MOST_PARTS && matrix.parts[i].name; i++) {
+        vector.parts[i] = (Part){pool_format(model->pool, "%s.bias", matrix.parts[i].name), matrix.parts[i].rows};
+        matrix.parts[i].name = pool_format(model->pool, "%s.weight", matrix.parts[i].name);
+    }
+    Projection projection = {model_add_parameter(model, matrix), .biased = biased};
+    if (biased)
+        projection.bias = model_add_parameter(model, vector);
+    return projection;
+}
+
+bool family_check_heads(const Node *config, Heads heads, int64_t narrowest_cut, Error *error)
+{
+    if ((heads.rotary && heads.head_size % 2) || heads.head_size > MOST_HEAD_SIZE)
+        return FAIL_NODE(config, error, "has heads of size %lld; use %s size up to %d", (long long)heads.head_size,
+                         heads.rotary ? "an even" : "a", MOST_HEAD_SIZE);
+    if (heads.kv_heads > min_i64(MOST_LEAVES, narrowest_cut))
+        return FAIL_NODE(config, error, "has %lld KV heads; use no more than %d, intermediate_size or vocab_size",
+                         (long long)heads.kv_heads, MOST_LEAVES);
+    return true;
 }

@@ -1,8 +1,9 @@
-/* From a Hugging Face config to a model. Each family is one file and one row of the table in families.c. */
+/* From a Hugging Face config to a model. Each family is one source file, one schema and one row of the table in
+ * families.c. */
 #pragma once
 
 #include "core/fields.h"
-#include "models/nn/model.h"
+#include "models/nn/ops.h"
 
 MUST_CHECK bool model_from_config(Pool *pool, const Node *config, Model *model, Error *error);
 
@@ -10,7 +11,18 @@ MUST_CHECK bool model_from_config(Pool *pool, const Node *config, Model *model, 
  * unknown key is refused in a recipe, where it is a mistake, and dropped from a config.json, where it is common. */
 MUST_CHECK bool family_read_config(Model *model, const Node *config, const Field *fields, void *settings, Error *error);
 
-/* For families: records the settings once the defaults that depend on other keys are filled in. */
-void family_record_config(Model *model, const Field *fields, const void *settings);
+/* For families: records the settings once the defaults that depend on other keys are filled in. It takes the
+ * reference to `more`, an object of those that the fields cannot write. */
+void family_record_config(Model *model, const Field *fields, const void *settings, json_t *more);
 
-MUST_CHECK bool llama_build(Model *model, const Node *config, Error *error);
+/* For families: a matrix of parts named "NAME.weight", and if it is biased, the vector of their "NAME.bias". */
+Projection family_add_projection(Model *model, ParameterSpec matrix, bool biased);
+
+/* For families: refuses heads that the kernels or the leaves cannot take. */
+MUST_CHECK bool family_check_heads(const Node *config, Heads heads, int64_t narrowest_cut, Error *error);
+
+/* `variant` is the row's own, for a source file that serves several. */
+typedef bool FamilyBuild(Model *model, const Node *config, int variant, Error *error);
+FamilyBuild llama_build, gpt2_build;
+
+enum { LLAMA = 1, MISTRAL = 2, QWEN2 = 4, QWEN3 = 8 };

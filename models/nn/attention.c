@@ -48,9 +48,10 @@ static AttentionArgs attention_args(Pass *pass, const Record *record, bool backw
         .v = projections.v,
         .keys = self ? pass->inputs->keys : pass->inputs->feature_keys,
         .head_size = heads->head_size,
-        .scale = (float)(1.0 / sqrt((double)heads->head_size)),
+        .scale = (float)(heads->scale > 0.0 ? heads->scale : 1.0 / sqrt((double)heads->head_size)),
         .causal = self,
         .window = self ? heads->window : 0,
+        .dropout = record->dropout,
     };
     args.workspace =
         arena_take(pass->arena, pass->backend->kernels.attention_workspace(pass->backend, &args, backward));
@@ -88,7 +89,9 @@ static void attention_backward(Pass *pass, const Record *record)
 
 static Tensor attention_forward(Pass *pass, const Heads *heads, Tensor first, Tensor second)
 {
-    Record record = {attention_backward, .in = {first, second}, .settings = heads};
+    Record record = {attention_backward, .in = {first, second}, .settings = heads,
+                     .dropout = pass_dropout(pass, first, heads->dropout)};
+    record.dropout.first_head = leaves_span(pass->place->leaves, heads->heads).first;
     record.out[0] = tape_output(pass, first, query_width(pass, heads));
     record.saved = pass_take_floats(pass, first, 2 * query_width(pass, heads) / heads->head_size);
 

@@ -14,18 +14,28 @@ static void embed_backward(Pass *pass, const Record *record)
     kernel_embed_backward(pass->backend, &(EmbedBackwardArgs){
                                              .sink = pass_sink(pass, record->parameter),
                                              .d_out = tape_gradient(pass, record->out[0]),
-                                             .ids = pass->inputs->ids,
+                                             .ids = record->saved,
                                              .first_id = first_id(pass, record->parameter),
                                          });
 }
 
-Tensor nn_embed(Pass *pass, Parameter table)
+static Tensor rows_look_up(Pass *pass, Parameter table, Tensor ids)
 {
     Tensor rows = pass_weight(pass, table);
     Tensor out = tape_output(pass, pass->inputs->ids, rows.columns);
-    kernel_embed_forward(pass->backend, &(EmbedForwardArgs){out, rows, pass->inputs->ids, first_id(pass, table)});
+    kernel_embed_forward(pass->backend, &(EmbedForwardArgs){out, rows, ids, first_id(pass, table)});
     if (placement_spec(pass->place, table)->cut == CUT_ROWS)
         pass_reduce(pass, out, REDUCE_SUM);
-    tape_record(pass, (Record){embed_backward, .out = {out}, .parameter = table});
+    tape_record(pass, (Record){embed_backward, .out = {out}, .saved = ids, .parameter = table});
     return out;
+}
+
+Tensor nn_embed(Pass *pass, Parameter table)
+{
+    return rows_look_up(pass, table, pass->inputs->ids);
+}
+
+Tensor nn_embed_positions(Pass *pass, Parameter table)
+{
+    return rows_look_up(pass, table, pass->inputs->positions);
 }

@@ -57,7 +57,7 @@ Inputs inputs_upload(Backend *backend, Arena *arena, const Batch *batch, Range s
 {
     int64_t length = batch->shape.length;
     Tensor shape = tensor_shape(DTYPE_I32, length, 1);
-    Inputs inputs = {0};
+    Inputs inputs = {.random_key = batch->random_key, .first_sequence = sequences.first};
     inputs.ids = sequences_upload(backend, arena, batch->ids, shape, sequences);
     inputs.targets = sequences_upload(backend, arena, batch->targets, shape, sequences);
     inputs.positions = sequences_upload(backend, arena, batch->positions, shape, sequences);

@@ -7,8 +7,10 @@
 
 typedef struct {
     Tensor ids, positions;
-    KeyLayout keys; /* of self-attention */
-    Tensor targets; /* for a loss */
+    KeyLayout keys;         /* of self-attention */
+    Tensor targets;         /* for a loss */
+    uint64_t random_key;    /* of the step */
+    int64_t first_sequence; /* in the step's batch */
 
     Tensor features;        /* rows of numbers that come with each sequence, if any */
     KeyLayout feature_keys; /* for attention from the tokens to those rows */

@@ -32,3 +32,19 @@ Tensor nn_linear(Pass *pass, Tensor x, Parameter weight)
     tape_record(pass, (Record){linear_backward, .in = {x}, .out = {y}, .parameter = weight});
     return y;
 }
+
+static void bias_backward(Pass *pass, const Record *record)
+{
+    pass_bias_gradient(pass, tape_gradient(pass, record->out[0]), record->parameter);
+}
+
+/* The bias is added in place, since the product's backward pass does not read its result. */
+Tensor nn_project(Pass *pass, Tensor x, Projection projection)
+{
+    Tensor y = nn_linear(pass, x, projection.weight);
+    if (projection.biased) {
+        kernel_bias_forward(pass->backend, &(BiasForwardArgs){y, pass_weight(pass, projection.bias)});
+        tape_record(pass, (Record){bias_backward, .out = {y}, .parameter = projection.bias});
+    }
+    return y;
+}

@@ -27,9 +27,12 @@ typedef struct {
     int64_t leaves; /* one for each KV head */
     int64_t vocabulary;
     int64_t context_length;
+    bool context_is_fixed; /* its positions are rows of a table, so it cannot read further */
     Rotary rotary;
-    json_t *config;   /* a Hugging Face config, with defaults filled in */
-    json_t *settings; /* the keys of it that decide what the model computes */
+    const char *architecture; /* transformers' class for it */
+    const char *schema;       /* the text of its schema file */
+    json_t *config;           /* a Hugging Face config, with defaults filled in */
+    json_t *settings;         /* the keys of it that decide what the model computes */
 } Model;
 
 /* Parameters added or shared from now on belong to this unit. */

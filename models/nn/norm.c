@@ -1,9 +1,16 @@
 #include "models/nn/ops.h"
 #include "models/nn/tape.h"
 
-/* The record holds x and the addend, if any, and then the normed rows and their sum. */
-static void rms_norm_backward(Pass *pass, const Record *record)
+/* A centred norm keeps its means beside its inverse deviations. */
+static Tensor means_in(Tensor statistics, const Norm *norm)
 {
+    return norm->centred ? tensor_columns(statistics, (Range){1, 1}) : (Tensor){0};
+}
+
+/* The record holds x and the addend, if any, and then the normed rows and their sum. */
+static void norm_backward(Pass *pass, const Record *record)
+{
+    const Norm *norm = record->settings;
     bool adds = record->in[1].data != NULL;
     Tensor x = adds ? record->out[1] : record->in[0];
     Tensor d_normed = tape_gradient(pass, record->out[0]);
@@ -11,13 +18,16 @@ static void rms_norm_backward(Pass *pass, const Record *record)
         Tensor d_x = pass_take(pass, x, x.columns);
         kernel_rms_norm_backward(pass->backend, &(RmsNormBackwardArgs){
                                                     .d_x = d_x,
-                                                    .sink = pass_sink(pass, record->parameter),
+                                                    .sink = pass_sink(pass, norm->weight),
                                                     .d_out = d_normed,
                                                     .d_prior = tape_gradient(pass, x),
                                                     .x = x,
-                                                    .inverse_rms = record->saved,
-                                                    .weight = pass_weight(pass, record->parameter),
+                                                    .inverse_rms = tensor_columns(record->saved, (Range){0, 1}),
+                                                    .weight = pass_weight(pass, norm->weight),
+                                                    .means = means_in(record->saved, norm),
                                                 });
+        if (norm->centred)
+            pass_bias_gradient(pass, d_normed, norm->bias);
         tape_replace(pass, x, d_x);
     }
     if (adds) {
@@ -26,22 +36,84 @@ static void rms_norm_backward(Pass *pass, const Record *record)
     }
 }
 
-Residual nn_add_rms_norm(Pass *pass, Tensor x, Tensor addend, Norm norm)
+Residual nn_add_norm(Pass *pass, Tensor x, Tensor addend, const Norm *norm)
 {
     RmsNormForwardArgs args = {
-        .x = x, .addend = addend, .weight = pass_weight(pass, norm.weight), .epsilon = norm.epsilon};
+        .x = x, .addend = addend, .weight = pass_weight(pass, norm->weight), .epsilon = norm->epsilon};
     args.out = tape_output(pass, x, x.columns);
-    args.inverse_rms = pass_take_floats(pass, x, 1);
+    Tensor statistics = pass_take_floats(pass, x, 1 + norm->centred);
+    args.inverse_rms = tensor_columns(statistics, (Range){0, 1});
+    args.means = means_in(statistics, norm);
+    if (norm->centred)
+        args.bias = pass_weight(pass, norm->bias);
     if (addend.data)
         args.sum = tape_output(pass, x, x.columns);
     kernel_rms_norm_forward(pass->backend, &args);
-    tape_record(
-        pass,
-        (Record){rms_norm_backward, {x, addend}, {args.out, args.sum}, args.inverse_rms, .parameter = norm.weight});
+    tape_record(pass, (Record){norm_backward, {x, addend}, {args.out, args.sum}, statistics, .settings = norm});
     return (Residual){args.sum, args.out};
 }
 
-Tensor nn_rms_norm(Pass *pass, Tensor x, Norm norm)
+Tensor nn_norm(Pass *pass, Tensor x, const Norm *norm)
 {
-    return nn_add_rms_norm(pass, x, (Tensor){0}, norm).normed;
+    return nn_add_norm(pass, x, (Tensor){0}, norm).normed;
+}
+
+/* This rank's heads of Q, K or V, and their columns. */
+typedef struct {
+    Range heads, columns;
+    const Norm *norm;
+} HeadPart;
+
+static HeadPart head_part(const Pass *pass, const Heads *heads, int part)
+{
+    CutAxis axis = {pass->place->leaves, 3, {heads->heads, heads->kv_heads, heads->kv_heads}};
+    Range own = cut_axis_part(&axis, part);
+    return (HeadPart){own,
+                      {own.first * heads->head_size, own.count * heads->head_size},
+                      part ? &heads->key_norm : &heads->query_norm};
+}
+
+static void values_copy(Pass *pass, const Heads *heads, Tensor to, Tensor from)
+{
+    Range columns = head_part(pass, heads, 2).columns;
+    kernel_copy(pass->backend, &(CopyArgs){.to = tensor_columns(to, columns), .from = tensor_columns(from, columns)});
+}
+
+static void heads_backward(Pass *pass, const Record *record)
+{
+    Tensor qkv = record->in[0];
+    Tensor d_out = tape_gradient(pass, record->out[0]);
+    Tensor d_qkv = pass_take(pass, qkv, qkv.columns);
+    for (int i = 0; i < 2; i++) {
+        HeadPart part = head_part(pass, record->settings, i);
+        kernel_rms_norm_backward(pass->backend, &(RmsNormBackwardArgs){
+                                                    .d_x = tensor_columns(d_qkv, part.columns),
+                                                    .sink = pass_sink(pass, part.norm->weight),
+                                                    .d_out = tensor_columns(d_out, part.columns),
+                                                    .x = tensor_columns(qkv, part.columns),
+                                                    .inverse_rms = tensor_columns(record->saved, part.heads),
+                                                    .weight = pass_weight(pass, part.norm->weight),
+                                                });
+    }
+    values_copy(pass, record->settings, d_qkv, d_out);
+    tape_accumulate(pass, qkv, d_qkv);
+}
+
+Tensor nn_norm_heads(Pass *pass, const Heads *heads, Tensor qkv)
+{
+    Tensor out = tape_output(pass, qkv, qkv.columns);
+    Tensor statistics = pass_take_floats(pass, qkv, head_part(pass, heads, 2).heads.first);
+    for (int i = 0; i < 2; i++) {
+        HeadPart part = head_part(pass, heads, i);
+        kernel_rms_norm_forward(pass->backend, &(RmsNormForwardArgs){
+                                                   .out = tensor_columns(out, part.columns),
+                                                   .inverse_rms = tensor_columns(statistics, part.heads),
+                                                   .x = tensor_columns(qkv, part.columns),
+                                                   .weight = pass_weight(pass, part.norm->weight),
+                                                   .epsilon = part.norm->epsilon,
+                                               });
+    }
+    values_copy(pass, heads, out, qkv);
+    tape_record(pass, (Record){heads_backward, .in = {qkv}, .out = {out}, statistics, .settings = heads});
+    return out;
 }

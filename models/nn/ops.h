@@ -10,35 +10,60 @@ static inline Boundary boundary_of(Tensor tensor)
     return (Boundary){1, {tensor}};
 }
 
-/* The rows of `table` for the input ids. */
+/* The rows of `table` for the input ids, and for their positions. */
 Tensor nn_embed(Pass *pass, Parameter table);
+Tensor nn_embed_positions(Pass *pass, Parameter table);
 
 /* x W^T */
 Tensor nn_linear(Pass *pass, Tensor x, Parameter weight);
+
+/* The bias is cut as the weight's rows are. */
+typedef struct {
+    Parameter weight, bias;
+    bool biased;
+} Projection;
+
+/* x W^T + b */
+Tensor nn_project(Pass *pass, Tensor x, Projection projection);
 
 Tensor nn_add(Pass *pass, Tensor a, Tensor b);
 
 /* silu(gate) * up, from a fused projection [gate, up]. */
 Tensor nn_swiglu(Pass *pass, Tensor gate_up);
 
+/* In its tanh form. */
+Tensor nn_gelu(Pass *pass, Tensor x);
+
+/* In training, zeroes a share of x and scales the rest up. Every tensor rank must hold all of x. */
+Tensor nn_dropout(Pass *pass, Tensor x, double share);
+
+/* RMSNorm, or LayerNorm if it is centred. It must outlive the pass. */
 typedef struct {
     Parameter weight;
     float epsilon;
+    bool centred;
+    Parameter bias; /* if centred */
 } Norm;
 
 typedef struct {
     Tensor sum, normed;
 } Residual;
 
-Tensor nn_rms_norm(Pass *pass, Tensor x, Norm norm);
-Residual nn_add_rms_norm(Pass *pass, Tensor x, Tensor addend, Norm norm);
+Tensor nn_norm(Pass *pass, Tensor x, const Norm *norm);
+Residual nn_add_norm(Pass *pass, Tensor x, Tensor addend, const Norm *norm);
 
 /* It must outlive the pass. */
 typedef struct {
     int64_t heads, kv_heads, head_size;
     bool rotary;
     int64_t window; /* the most keys that self-attention sees; 0 for all */
+    double dropout; /* of the probabilities */
+    double scale;   /* of the scores; 0 for the usual 1 / sqrt(head_size) */
+    Norm query_norm, key_norm;
 } Heads;
+
+/* Applies the two norms to each head of Q and of K, in a fused projection [Q, K, V]. */
+Tensor nn_norm_heads(Pass *pass, const Heads *heads, Tensor qkv);
 
 /* Causal attention within each document, from a fused projection [Q, K, V] that nothing else reads. */
 Tensor nn_self_attention(Pass *pass, const Heads *heads, Tensor qkv);

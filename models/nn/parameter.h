@@ -28,7 +28,8 @@ typedef struct {
     Cut cut;
     float mean, deviation; /* of the normal distribution that it starts from */
     bool frozen;
-    int uses; /* in one forward pass; the model counts them */
+    int64_t sharing_heads; /* if not 0, so many heads apply it, and each tensor rank has only its own heads' gradient */
+    int uses;              /* in one forward pass; the model counts them */
 } ParameterSpec;
 
 int64_t parameter_count(const ParameterSpec *spec);

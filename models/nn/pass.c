@@ -1,5 +1,6 @@
 #include "models/nn/pass.h"
 
+#include "core/random.h"
 #include "parallel/tensor.h"
 
 Tensor pass_take(Pass *pass, Tensor like, int64_t columns)
@@ -10,6 +11,15 @@ Tensor pass_take(Pass *pass, Tensor like, int64_t columns)
 Tensor pass_take_floats(Pass *pass, Tensor like, int64_t columns)
 {
     return arena_tensor(pass->arena, tensor_shape_like(like, DTYPE_F32, columns));
+}
+
+Dropout pass_dropout(Pass *pass, Tensor like, double share)
+{
+    if (pass->purpose != PURPOSE_TRAIN)
+        return (Dropout){0};
+    uint64_t key = random_bits(random_bits(pass->inputs->random_key, (uint64_t)pass->unit), (uint64_t)pass->draws++);
+    return (Dropout){key, (uint32_t)(share * 0x1p32), (float)(1.0 / (1.0 - share)),
+                     pass->inputs->first_sequence * like.length};
 }
 
 Tensor pass_weight(Pass *pass, Parameter parameter)
@@ -49,6 +59,12 @@ void pass_project_gradient(Pass *pass, Tensor d_y, Tensor x, Parameter weight)
         return;
     kernel_weight_gradient(pass->backend, &(WeightGradientArgs){pass_sink(pass, weight), d_y, x});
     flops_count(pass, x, d_y);
+}
+
+void pass_bias_gradient(Pass *pass, Tensor d_y, Parameter bias)
+{
+    if (!placement_spec(pass->place, bias)->frozen)
+        kernel_bias_backward(pass->backend, &(BiasBackwardArgs){pass_sink(pass, bias), d_y});
 }
 
 void pass_reduce(Pass *pass, Tensor values, Reduction reduction)

@@ -27,6 +27,7 @@ struct Pass {
     int64_t chunk_logits; /* how many the loss may hold at once, though never fewer than a block's */
 
     int unit;
+    int draws; /* of random keys, in this unit so far */
     Arena *arena;
     struct Tape *tape; /* NULL if no backward pass will follow */
     Tensor *gradients; /* during a backward pass, for each node of the tape */
@@ -39,6 +40,9 @@ Tensor pass_take(Pass *pass, Tensor like, int64_t columns);
 /* The same in fp32, whatever the numerics. */
 Tensor pass_take_floats(Pass *pass, Tensor like, int64_t columns);
 
+/* The next dropout of this unit, over the tokens of `like`. Outside training, or with a share of 0, it does nothing. */
+Dropout pass_dropout(Pass *pass, Tensor like, double share);
+
 /* All that this rank holds of a parameter. */
 Tensor pass_weight(Pass *pass, Parameter parameter);
 
@@ -49,6 +53,8 @@ GradientSink pass_sink(const Pass *pass, Parameter parameter);
 void pass_project(Pass *pass, Tensor y, Tensor x, Parameter weight);
 void pass_project_back(Pass *pass, Tensor d_x, Tensor d_y, Parameter weight);
 void pass_project_gradient(Pass *pass, Tensor d_y, Tensor x, Parameter weight);
+
+void pass_bias_gradient(Pass *pass, Tensor d_y, Parameter bias);
 
 /* Combines `values` over the tensor ranks, in place. */
 void pass_reduce(Pass *pass, Tensor values, Reduction reduction);

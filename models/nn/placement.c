@@ -1,5 +1,6 @@
 #include "models/nn/placement.h"
 
+#include "models/nn/weights.h"
 #include "parallel/data.h"
 #include "parallel/tensor.h"
 
@@ -97,4 +98,12 @@ void placement_slices(Pool *pool, const Placement *place, Parameter parameter, c
 {
     parameter_slices(pool, placement_spec(place, parameter), place->leaves, group, shard,
                      placement_shard(place, parameter).first, slices);
+}
+
+SliceList placement_weights(Pool *pool, const Placement *place, const Tensor *shards)
+{
+    SliceList slices = {0};
+    for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++)
+        placement_slices(pool, place, parameter, WEIGHTS_GROUP, shards[parameter.index], &slices);
+    return slices;
 }

@@ -51,3 +51,6 @@ bool placement_owns(const Placement *place, Parameter parameter);
 /* Appends the slices in this rank's shard of a parameter, or of something shaped like it. */
 void placement_slices(Pool *pool, const Placement *place, Parameter parameter, const char *group, Tensor shard,
                       SliceList *slices);
+
+/* The slices of the weights, from a shard for each parameter. */
+SliceList placement_weights(Pool *pool, const Placement *place, const Tensor *shards);

@@ -31,3 +31,38 @@ Tensor nn_swiglu(Pass *pass, Tensor gate_up)
     tape_record(pass, (Record){swiglu_backward, .in = {gate_up}, .out = {out}});
     return out;
 }
+
+static void gelu_backward(Pass *pass, const Record *record)
+{
+    Tensor x = record->in[0];
+    Tensor d_x = pass_take(pass, x, x.columns);
+    kernel_gelu(pass->backend, &(GeluArgs){d_x, x, tape_gradient(pass, record->out[0])});
+    tape_accumulate(pass, x, d_x);
+}
+
+Tensor nn_gelu(Pass *pass, Tensor x)
+{
+    Tensor out = tape_output(pass, x, x.columns);
+    kernel_gelu(pass->backend, &(GeluArgs){out, x});
+    tape_record(pass, (Record){gelu_backward, .in = {x}, .out = {out}});
+    return out;
+}
+
+static void dropout_backward(Pass *pass, const Record *record)
+{
+    Tensor x = record->in[0];
+    Tensor d_x = pass_take(pass, x, x.columns);
+    kernel_dropout(pass->backend, &(DropoutArgs){d_x, tape_gradient(pass, record->out[0]), record->dropout});
+    tape_accumulate(pass, x, d_x);
+}
+
+Tensor nn_dropout(Pass *pass, Tensor x, double share)
+{
+    Dropout dropout = pass_dropout(pass, x, share);
+    if (!dropout.threshold)
+        return x;
+    Tensor out = tape_output(pass, x, x.columns);
+    kernel_dropout(pass->backend, &(DropoutArgs){out, x, dropout});
+    tape_record(pass, (Record){dropout_backward, .in = {x}, .out = {out}, .dropout = dropout});
+    return out;
+}

@@ -3,24 +3,120 @@
 #include "core/fields.h"
 #include "core/portable_math.h"
 
-bool rotary_read(const Node *node, double *theta, Error *error)
+/* With the keys that only go into other members. */
+typedef struct {
+    Rotary rotary;
+    double magnitude, magnitude_of_all, rotated_share;
+    bool finetuned;
+} Settings;
+
+#define AT(member) offsetof(Settings, member)
+#define FACTOR                                                                             \
+    {                                                                                      \
+        "factor", FIELD_REAL, AT(rotary.factor), .required = true, .least = 1, .most = 1e9 \
+    }
+#define ORIGINAL                                                                                                  \
+    {                                                                                                             \
+        "original_max_position_embeddings", FIELD_INTEGER, AT(rotary.original_length), .least = 1, .most = 0x1p30 \
+    }
+#define POSITIVE .least = 1e-9, .most = 1e9
+
+static const char *const kind_names[] = {"default", "linear", "llama3", "yarn", NULL};
+
+static const Field common_fields[] = {
+    {"rope_type", FIELD_CHOICE, AT(rotary.kind), .choices = kind_names},
+    {"type", FIELD_CHOICE, AT(rotary.kind), .choices = kind_names},
+    {"rope_theta", FIELD_REAL, AT(rotary.theta), .least = 1, .most = 1e30},
+    {"partial_rotary_factor", FIELD_REAL, AT(rotated_share), .least = 1, .most = 1},
+    {0},
+};
+
+static const Field kind_fields[][10] = {
+    [ROTARY_LINEAR] = {FACTOR},
+    [ROTARY_LLAMA3] = {FACTOR,
+                       ORIGINAL,
+                       {"low_freq_factor", FIELD_REAL, AT(rotary.low_frequency_factor), .required = true, POSITIVE},
+                       {"high_freq_factor", FIELD_REAL, AT(rotary.high_frequency_factor), .required = true, POSITIVE}},
+    [ROTARY_YARN] = {FACTOR,
+                     ORIGINAL,
+                     {"attention_factor", FIELD_REAL, AT(rotary.attention_factor), POSITIVE},
+                     {"beta_fast", FIELD_REAL, AT(rotary.beta_fast), .fallback = "32", POSITIVE},
+                     {"beta_slow", FIELD_REAL, AT(rotary.beta_slow), .fallback = "1", POSITIVE},
+                     {"truncate", FIELD_BOOLEAN, AT(rotary.truncates), .fallback = "true"},
+                     {"mscale", FIELD_REAL, AT(magnitude), POSITIVE},
+                     {"mscale_all_dim", FIELD_REAL, AT(magnitude_of_all), POSITIVE},
+                     {"finetuned", FIELD_BOOLEAN, AT(finetuned)}},
+};
+
+static double yarn_magnitude(double factor, double weight)
 {
-    typedef struct {
-        int kind;
-        double theta;
-    } Settings;
-    static const char *const kinds[] = {"default", NULL};
-    static const Field fields[] = {
-        {"rope_type", FIELD_CHOICE, offsetof(Settings, kind), .choices = kinds},
-        {"type", FIELD_CHOICE, offsetof(Settings, kind), .choices = kinds},
-        {"rope_theta", FIELD_REAL, offsetof(Settings, theta), .least = 1, .most = 1e30},
-        {0},
-    };
-    Settings settings = {.theta = *theta};
+    return 0.1 * weight * portable_log(factor) + 1.0;
+}
+
+bool rotary_read(const Node *node, int64_t context_length, Rotary *rotary, Error *error)
+{
+    Settings settings = {{rotary->width, rotary->theta}};
+    if (!node)
+        return true;
     /* An unsupported kind is reported before the keys that come with it. */
-    bool ok = fields_read_known(node, fields, &settings, error) && fields_read(node, fields, &settings, error);
-    *theta = settings.theta;
-    return ok;
+    if (!fields_read_known(node, common_fields, &settings, error))
+        return false;
+    Field fields[COUNT_OF(common_fields) + COUNT_OF(kind_fields[0])];
+    memcpy(fields, common_fields, sizeof common_fields);
+    memcpy(fields + COUNT_OF(common_fields) - 1, kind_fields[settings.rotary.kind], sizeof kind_fields[0]);
+    settings.rotary.original_length = settings.rotary.kind >= ROTARY_LLAMA3 ? context_length : 0;
+    if (!fields_read(node, fields, &settings, error))
+        return false;
+
+    *rotary = settings.rotary;
+    if (rotary->kind == ROTARY_YARN && rotary->attention_factor == 0.0)
+        rotary->attention_factor = settings.magnitude > 0.0 && settings.magnitude_of_all > 0.0
+                                       ? yarn_magnitude(rotary->factor, settings.magnitude) /
+                                             yarn_magnitude(rotary->factor, settings.magnitude_of_all)
+                                       : yarn_magnitude(rotary->factor, 1.0);
+    return rotary->kind != ROTARY_LLAMA3 || rotary->high_frequency_factor > rotary->low_frequency_factor ||
+           FAIL_NODE(node_get(node, "high_freq_factor"), error, "must exceed low_freq_factor");
+}
+
+json_t *rotary_write(const Rotary *rotary)
+{
+    if (rotary->kind == ROTARY_DEFAULT)
+        return json_null();
+    json_t *object = json_pack("{s:s}", "rope_type", kind_names[rotary->kind]);
+    json_object_update_new(object, fields_write(kind_fields[rotary->kind], &(Settings){*rotary}));
+    json_object_del(object, "finetuned");
+    return object;
+}
+
+/* The pair that turns so many times within the original length. */
+static double pair_that_turns(const Rotary *rotary, double turns)
+{
+    return (double)rotary->width * portable_log((double)rotary->original_length / (turns * 2.0 * PORTABLE_PI)) /
+           (2.0 * portable_log(rotary->theta));
+}
+
+/* From 0, for a pair that keeps its frequency, to 1 for one that is slowed by the whole factor. */
+static double slowing_share(const Rotary *rotary, int64_t pair, double frequency)
+{
+    if (rotary->kind == ROTARY_LLAMA3) {
+        double turns = (double)rotary->original_length * frequency / (2.0 * PORTABLE_PI);
+        return (rotary->high_frequency_factor - turns) / (rotary->high_frequency_factor - rotary->low_frequency_factor);
+    }
+    if (rotary->kind != ROTARY_YARN)
+        return rotary->kind == ROTARY_LINEAR;
+    double first = pair_that_turns(rotary, rotary->beta_fast);
+    double last = pair_that_turns(rotary, rotary->beta_slow);
+    first = fmax(rotary->truncates ? floor(first) : first, 0.0);
+    last = fmin(rotary->truncates ? ceil(last) : last, (double)rotary->width - 1.0);
+    return ((double)pair - first) / (last == first ? 0.001 : last - first);
+}
+
+/* Frequencies and angles are rounded to floats where transformers rounds them; at long positions it shows. */
+static float pair_frequency(const Rotary *rotary, int64_t pair)
+{
+    float frequency = 1.0f / (float)portable_pow(rotary->theta, 2.0f * (float)pair / (float)rotary->width);
+    float share = (float)fmin(1.0, fmax(0.0, slowing_share(rotary, pair, frequency)));
+    return share == 0.0f ? frequency : frequency / (float)rotary->factor * share + frequency * (1.0f - share);
 }
 
 Tensor rotary_table(Backend *backend, Arena *arena, Rotary rotary, int64_t positions)
@@ -32,13 +128,13 @@ Tensor rotary_table(Backend *backend, Arena *arena, Rotary rotary, int64_t posit
     Pool pool = {0};
     float *host = POOL_NEW(&pool, float, tensor_count(table));
     int64_t half = rotary.width / 2;
+    float magnitude = rotary.kind == ROTARY_YARN ? (float)rotary.attention_factor : 1.0f;
     for (int64_t i = 0; i < half; i++) {
-        /* Frequencies and angles are rounded to floats where transformers rounds them; at long positions it shows. */
-        float frequency = 1.0f / (float)portable_pow(rotary.theta, (float)i / (float)half);
+        float frequency = pair_frequency(&rotary, i);
         for (int64_t position = 0; position < positions; position++) {
             float angle = (float)position * frequency;
-            host[position * rotary.width + i] = (float)portable_cos(angle);
-            host[position * rotary.width + half + i] = (float)portable_sin(angle);
+            host[position * rotary.width + i] = (float)portable_cos(angle) * magnitude;
+            host[position * rotary.width + half + i] = (float)portable_sin(angle) * magnitude;
         }
     }
     backend_upload(backend, table, host);

@@ -53,6 +53,7 @@ Boundary unit_forward(Pass *pass, int unit, Boundary in)
     for (int i = 0; i < in.count; i++)
         in.tensors[i].node = tape_node_add(pass);
     pass->unit = unit;
+    pass->draws = 0;
     const Unit *definition = &pass->place->model->units[unit];
     Boundary out = definition->forward(pass, definition->self, in);
     if (tape) {

@@ -15,6 +15,7 @@ typedef struct Record {
     Tensor saved;
     Parameter parameter;
     const void *settings;
+    Dropout dropout;
 } Record;
 
 typedef struct Tape {

@@ -12,10 +12,11 @@ static bool parameter_learns(const Placement *place, Parameter parameter)
     return placement_holds(place, parameter) && !placement_spec(place, parameter)->frozen;
 }
 
-/* Also large enough for another pipeline stage's copy of the shard, where there may be one. */
+/* Also large enough for another pipeline stage's or tensor rank's copy of the shard, where there may be one. */
 static Tensor inbox_shape(const Placement *place, Parameter parameter, DType dtype)
 {
     bool shared = placement_spec(place, parameter)->uses > 1 && place->mesh.pipeline.size > 1;
+    shared |= placement_spec(place, parameter)->sharing_heads && place->mesh.tensor.size > 1;
     if (shared && place->mesh.data.size == 1)
         return placement_shard_shape(place, parameter, dtype);
     return data_inbox_shape(&place->mesh, placement_shape(place, parameter, dtype));
@@ -61,7 +62,8 @@ void gradients_begin_step(Gradients *gradients, int64_t blocks)
 {
     const Model *model = gradients->place->model;
     for (int i = 0; i < model->parameter_count; i++)
-        gradients->sinks[i].limit = gradient_limit(blocks * model->parameters[i].uses);
+        gradients->sinks[i].limit =
+            gradient_limit(blocks * model->parameters[i].uses * max_i64(1, model->parameters[i].sharing_heads));
 }
 
 void gradients_begin_unit(Gradients *gradients, int unit)
@@ -132,14 +134,16 @@ void gradients_finish(Gradients *gradients)
     const Placement *place = gradients->place;
     deliveries_finish(gradients);
     for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++) {
-        if (!parameter_learns(place, parameter) || placement_spec(place, parameter)->uses == 1)
+        if (!parameter_learns(place, parameter))
             continue;
-        int stage_count = placement_stages(place, parameter, gradients->stages);
-        if (stage_count == 1)
-            continue;
+        const ParameterSpec *spec = placement_spec(place, parameter);
         Tensor shard = tensor_flatten(gradients->shards[parameter.index]);
-        pipeline_sum(&place->mesh, gradients->backend, gradients->stages, stage_count, shard,
-                     arena_tensor(&gradients->inbox, shard));
-        gradients->inbox.used = 0;
+        Tensor inbox = shard;
+        inbox.data = gradients->inbox.base;
+        if (spec->sharing_heads)
+            axis_sum(&place->mesh, gradients->backend, place->mesh.tensor, shard, inbox);
+        int stage_count = spec->uses > 1 ? placement_stages(place, parameter, gradients->stages) : 1;
+        if (stage_count > 1)
+            pipeline_sum(&place->mesh, gradients->backend, gradients->stages, stage_count, shard, inbox);
     }
 }

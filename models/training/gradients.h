@@ -37,5 +37,5 @@ void gradients_begin_step(Gradients *gradients, int64_t blocks);
 void gradients_begin_unit(Gradients *gradients, int unit);
 void gradients_end_unit(Gradients *gradients, int unit, bool last_micro_batch);
 
-/* Waits for the last unit, and sums the parameters that several pipeline stages share. */
+/* Waits for the last unit, and sums the parameters that several pipeline stages or tensor ranks share. */
 void gradients_finish(Gradients *gradients);

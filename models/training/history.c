@@ -44,17 +44,43 @@ static bool models_compare(Comparison *comparison, bool initialisation_matters)
     json_t *now = json_own(&comparison->pool, json_copy(comparison->job->model.settings));
     if (!initialisation_matters)
         json_object_del(now, "initializer_range");
+    const char *tokenizer = manifest_tokenizer(comparison->snapshot->checkpoint.manifest);
+    if (!tokenizer || strcmp(tokenizer, companions_identity(&comparison->job->companions)) != 0)
+        return change_refuse(comparison, "tokenizer", NULL);
     return objects_compare(comparison, "model.config", now, before.settings);
+}
+
+static bool text_is(const Node *node, const char *text)
+{
+    return node && node->text && strcmp(node->text, text) == 0;
+}
+
+/* A model that has moved is known by its weights. */
+static bool origins_compare(Comparison *comparison)
+{
+    const Job *job = comparison->job;
+    const Node *before = comparison->snapshot->started_from;
+    if (comparison->snapshot->forked_from)
+        return true;
+    if (!before || !job->recipe.from)
+        return !before == !job->recipe.from || change_refuse(comparison, "model.from", before ? NULL : "was absent");
+    if (text_is(node_get(before, "model"), job->source.name))
+        return true;
+    ModelSource source = job->source;
+    Digest sample;
+    return source_open_weights(&comparison->pool, &(Log){0}, &job->model, &source, comparison->error) &&
+           source_sample(&source, &job->model, &sample, comparison->error) &&
+           (text_is(node_get(before, "sample_sha256"), sample.hex) || change_refuse(comparison, "model.from", NULL));
 }
 
 static bool settings_compare(Comparison *comparison)
 {
     const Recipe *now = &comparison->job->recipe;
     const Recipe *before = &comparison->before;
-    const char *key = now->seed != before->seed                        ? "seed"
-                      : strcmp(now->tokenizer, before->tokenizer) != 0 ? "tokenizer"
-                      : now->data.packing != before->data.packing      ? "data.packing"
-                                                                       : NULL;
+    const char *key = now->seed != before->seed ? "seed"
+
+                      : now->data.packing != before->data.packing ? "data.packing"
+                                                                  : NULL;
     if (key)
         return change_refuse(comparison, key, NULL);
     return objects_compare(comparison, "optimizer", json_own(&comparison->pool, optimizer_write(&now->optimizer)),
@@ -139,7 +165,8 @@ bool history_check(const Job *job, const Snapshot *snapshot, Error *error)
 {
     Comparison comparison = {.job = job, .snapshot = snapshot, .error = error};
     bool ok = recipe_read(&comparison.pool, snapshot->recipe, &comparison.before, error) &&
-              models_compare(&comparison, true) && settings_compare(&comparison) && stages_compare(&comparison);
+              origins_compare(&comparison) && models_compare(&comparison, true) && settings_compare(&comparison) &&
+              stages_compare(&comparison);
     pool_free(&comparison.pool);
     return ok;
 }

@@ -3,7 +3,7 @@
 
 #include "models/training/snapshot.h"
 
-/* Refuses a model that computes something else than the checkpoint's, naming the key. */
+/* Refuses another tokenizer, or a model that computes something else than the checkpoint's, naming the key. */
 MUST_CHECK bool history_check_model(const Job *job, const Snapshot *snapshot, Error *error);
 
 /* Refuses a recipe that would have changed a step already trained, naming the key. */

@@ -4,7 +4,7 @@
 
 #include "core/json.h"
 #include "data/sampler.h"
-#include "models/families/families.h"
+#include "models/training/job_model.h"
 #include "models/training/provenance.h"
 
 static Digest json_digest(Pool *pool, const json_t *value)
@@ -16,10 +16,11 @@ static Digest json_digest(Pool *pool, const json_t *value)
 static Digest curriculum_hash(Pool *pool, const Job *job)
 {
     const Recipe *recipe = &job->recipe;
-    json_t *identity = json_own(pool, json_pack("{s:I,s:o,s:o,s:s,s:o}", "seed", (json_int_t)recipe->seed, "stages",
-                                                curriculum_write(&recipe->curriculum, recipe->data.names), "optimizer",
-                                                optimizer_write(&recipe->optimizer), "tokenizer", job->tokenizer.name,
-                                                "data", dataset_identity(&recipe->data)));
+    json_t *identity =
+        json_own(pool, json_pack("{s:I,s:o,s:o,s:s,s:o}", "seed", (json_int_t)recipe->seed, "stages",
+                                 curriculum_write(&recipe->curriculum, recipe->data.names), "optimizer",
+                                 optimizer_write(&recipe->optimizer), "tokenizer",
+                                 companions_identity(&job->companions), "data", dataset_identity(&recipe->data)));
     /* Mixtures enter as the sampler counts them, so that {a: 1} and {a: 100} are the same. */
     for (int i = 0; i < recipe->curriculum.count; i++) {
         json_t *mixture = json_object_get(json_array_get(json_object_get(identity, "stages"), (size_t)i), "mixture");
@@ -36,35 +37,29 @@ static Digest job_digest(Pool *pool, const Job *job)
 {
     json_t *all = json_own(pool, recipe_write(&job->recipe, job->model.settings, NULL));
     json_object_del(all, "output");
+    json_object_set_new(json_object_get(all, "model"), "from",
+                        json_pack("[b,s?]", job->recipe.from != NULL, job->source.revision));
+    json_object_set_new(all, "tokenizer", json_string(companions_identity(&job->companions)));
     json_object_set_new(all, "data", dataset_identity(&job->recipe.data));
     json_object_set_new(all, "operators", provenance_operator_versions());
     return json_digest(pool, all);
 }
 
-static bool job_read(Pool *pool, const char *path, Names overrides, int64_t room, Job *job, Error *error)
+static bool job_read(Pool *pool, Log *log, const char *path, Names overrides, int64_t room, Job *job, Error *error)
 {
     Recipe *recipe = &job->recipe;
-    if (!recipe_load(pool, path, overrides, recipe, error) ||
-        !model_from_config(pool, recipe->config, &job->model, error))
-        return false;
-    if (!tokenizer_open(pool, recipe->tokenizer, &job->tokenizer, error)) {
-        recipe_locate(recipe, "tokenizer", error);
-        return false;
-    }
-    if (job->model.vocabulary < job->tokenizer.vocabulary)
-        return FAIL_NODE(node_nearest(recipe->config, "vocab_size"), error,
-                         "is %lld, but the %s tokenizer has %lld ids; raise it", (long long)job->model.vocabulary,
-                         job->tokenizer.name, (long long)job->tokenizer.vocabulary);
-    if (!dataset_load(pool, &recipe->data, &job->tokenizer, room, error) ||
+    *job = (Job){0};
+    if (!recipe_load(pool, path, overrides, recipe, error) || !job_open_model(pool, log, job, error) ||
+        !dataset_load(pool, &recipe->data, &job->companions.tokenizer, room, error) ||
         !curriculum_resolve(pool, &recipe->curriculum, &recipe->data, error))
         return false;
     job->curriculum_hash = curriculum_hash(pool, job);
     return true;
 }
 
-bool job_load(Pool *pool, const World *world, const char *path, Names overrides, Job *job, Error *error)
+bool job_load(Pool *pool, Log *log, const World *world, const char *path, Names overrides, Job *job, Error *error)
 {
-    if (!world_agree(world, job_read(pool, path, overrides, world->memory, job, error), error))
+    if (!world_agree(world, job_read(pool, log, path, overrides, world->memory, job, error), error))
         return false;
     Digest own = job_digest(pool, job);
     Digest first = own;

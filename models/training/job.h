@@ -2,13 +2,16 @@
 #pragma once
 
 #include "models/training/recipe.h"
+#include "models/weights/companions.h"
 
 typedef struct {
     Recipe recipe;
     Model model;
-    Tokenizer tokenizer;
+    ModelSource source; /* if the recipe starts from one */
+    Companions companions;
     Digest curriculum_hash; /* of all that decides the batches and the updates; paths and the layout stay out of it */
 } Job;
 
-/* Collective, and changes no file. */
-MUST_CHECK bool job_load(Pool *pool, const World *world, const char *path, Names overrides, Job *job, Error *error);
+/* Collective, and changes no file but those of the hub's cache. */
+MUST_CHECK bool job_load(Pool *pool, Log *log, const World *world, const char *path, Names overrides, Job *job,
+                         Error *error);

@@ -35,7 +35,8 @@ static const Field evaluation_fields[] = {
 };
 
 static const Field model_fields[] = {
-    {"config", FIELD_NODE, offsetof(Recipe, config), .required = true},
+    {"from", FIELD_TEXT, offsetof(Recipe, from)},
+    {"config", FIELD_NODE, offsetof(Recipe, config)},
     {0},
 };
 
@@ -45,7 +46,7 @@ static const Field recipe_fields[] = {
     {"seed", FIELD_INTEGER, offsetof(Recipe, seed), .fallback = "1", .most = 0x1p63},
     {"numerics", FIELD_CHOICE, offsetof(Recipe, numerics), .fallback = "auto", .choices = numerics_names},
     {"model", FIELD_NODE, offsetof(Recipe, model_node), .required = true},
-    {"tokenizer", FIELD_TEXT, offsetof(Recipe, tokenizer), .fallback = TOKENIZER_BYTES},
+    {"tokenizer", FIELD_TEXT, offsetof(Recipe, tokenizer)},
     {"data", FIELD_NODE, offsetof(Recipe, data_node), .required = true},
     {"curriculum", FIELD_NODE, offsetof(Recipe, curriculum_node), .required = true},
     {"optimizer", FIELD_NODE, offsetof(Recipe, optimizer_node)},
@@ -64,6 +65,8 @@ bool recipe_read(Pool *pool, const Node *root, Recipe *recipe, Error *error)
         !curriculum_read(pool, recipe->curriculum_node, recipe->data.names, &recipe->curriculum, error) ||
         !optimizer_read(recipe->optimizer_node, &recipe->optimizer, error))
         return false;
+    if (!recipe->config && !recipe->from)
+        return FAIL_NODE(recipe->model_node, error, "needs the key 'config' or 'from'");
     const Node *saving = node_get(root, "checkpoint");
     if (!node_get(saving, "every") && !node_get(saving, "every_minutes"))
         recipe->saving.every_minutes = 30.0;
@@ -139,8 +142,10 @@ json_t *recipe_write(const Recipe *recipe, json_t *config, const json_t *forked_
     Recipe resolved = *recipe;
     resolved.fork = json_string_value(json_object_get(forked_from, "checkpoint"));
     json_t *plain = fields_write(recipe_fields, &resolved);
-    json_t *nested = json_pack("{s:{s:O},s:o,s:o,s:o}", "model", "config", config, "data", dataset_write(&recipe->data),
-                               "curriculum", curriculum_write(&recipe->curriculum, recipe->data.names), "optimizer",
+    json_t *model = fields_write(model_fields, recipe);
+    json_object_set(model, "config", config);
+    json_t *nested = json_pack("{s:o,s:o,s:o,s:o}", "model", model, "data", dataset_write(&recipe->data), "curriculum",
+                               curriculum_write(&recipe->curriculum, recipe->data.names), "optimizer",
                                optimizer_write(&recipe->optimizer));
     json_t *ordered = json_object();
     for (const Field *field = recipe_fields; field->key; field++)

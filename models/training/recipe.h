@@ -41,8 +41,9 @@ typedef struct {
     const char *fork; /* a checkpoint or a run, or NULL */
     int64_t seed;
     NumericsChoice numerics;
-    const Node *config;
-    const char *tokenizer;
+    const char *from;      /* the model to start from, or NULL */
+    const Node *config;    /* with `from`, the keys to override, or NULL */
+    const char *tokenizer; /* NULL for the model's own */
     Dataset data;
     Curriculum curriculum;
     Optimizer optimizer;

@@ -4,7 +4,7 @@
 
 #include "core/json.h"
 #include "models/training/provenance.h"
-#include "models/training/run_folder.h"
+#include "models/weights/run_folder.h"
 
 static const Field snapshot_fields[] = {
     {"step", FIELD_INTEGER, offsetof(Snapshot, step), .required = true, .least = 1, .most = 1e15},
@@ -19,6 +19,7 @@ static const Field snapshot_fields[] = {
     {"origin", FIELD_NODE, offsetof(Snapshot, origin), .required = true},
     {"positions", FIELD_NODE, offsetof(Snapshot, positions), .required = true},
     {"forked_from", FIELD_NODE, offsetof(Snapshot, forked_from)},
+    {"started_from", FIELD_NODE, offsetof(Snapshot, started_from)},
     {0},
 };
 
@@ -34,6 +35,8 @@ bool snapshot_open(Pool *pool, const char *path, Snapshot *snapshot, Error *erro
     *snapshot = (Snapshot){0};
     return run_find_checkpoint(pool, path, &folder, error) &&
            checkpoint_open(pool, folder, &snapshot->checkpoint, error) &&
+           (!node_get(snapshot->checkpoint.manifest, "stored_types") ||
+            FAIL_INPUT(error, "%s holds only weights; start from it with model.from", folder)) &&
            fields_read_known(snapshot->checkpoint.manifest, snapshot_fields, snapshot, error);
 }
 
@@ -106,6 +109,8 @@ static json_t *manifest_describe(Pool *pool, const Job *job, const Plan *plan, c
     json_object_set_new(manifest, "origin", positions_write(&recipe->data, progress->origin));
     json_object_set_new(manifest, "positions", positions_write(&recipe->data, positions));
     json_object_set(manifest, "forked_from", progress->forked_from ? progress->forked_from : json_null());
+    json_object_set(manifest, "started_from", progress->started_from ? progress->started_from : json_null());
+    json_object_set_new(manifest, "tokenizer", json_string(companions_identity(&job->companions)));
     json_object_set_new(manifest, "operator_versions", provenance_operator_versions());
     json_object_set_new(manifest, "layout", fields_write(parallel_fields, &layout));
     json_object_set_new(manifest, "hardware", provenance_hardware(state->world, state->backend));
@@ -118,7 +123,8 @@ bool snapshot_save(const Job *job, const Plan *plan, const Progress *progress, T
 {
     Pool pool = {0};
     json_t *manifest = manifest_describe(&pool, job, plan, progress, state);
-    bool ok = checkpoint_save(state->world, state->backend, state->owned, manifest, folder, error);
+    bool ok = checkpoint_save(state->world, state->backend, state->owned, companions_assets(&pool, &job->companions),
+                              manifest, folder, error);
     pool_free(&pool);
     return ok;
 }

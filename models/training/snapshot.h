@@ -8,8 +8,9 @@
 typedef struct {
     int64_t step;
     int64_t diverged_in_a_row;
-    Position *origin;    /* of each source before step 1; not the beginning in a fork */
-    json_t *forked_from; /* NULL unless it is a fork */
+    Position *origin;     /* of each source before step 1; not the beginning in a fork */
+    json_t *forked_from;  /* NULL unless it is a fork */
+    json_t *started_from; /* NULL unless its first weights were another model's */
 } Progress;
 
 typedef struct {
@@ -17,7 +18,7 @@ typedef struct {
     int64_t step, updates, diverged_in_a_row;
     const char *fingerprint;
     NumericsChoice numerics;
-    const Node *config, *recipe, *data, *operator_versions, *origin, *positions, *forked_from;
+    const Node *config, *recipe, *data, *operator_versions, *origin, *positions, *forked_from, *started_from;
 } Snapshot;
 
 /* Reads the manifest of a checkpoint, or of a run's newest. */

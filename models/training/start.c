@@ -4,7 +4,7 @@
 
 #include "core/json.h"
 #include "models/training/history.h"
-#include "models/training/run_folder.h"
+#include "models/weights/run_folder.h"
 
 static bool start_continue(Pool *pool, const Job *job, Start *start, Error *error)
 {
@@ -95,8 +95,12 @@ bool start_find(Pool *pool, const Job *job, Log *log, Start *start, Error *error
     if (!own.count && !job->recipe.fork)
         return true;
     start->snapshot = POOL_NEW(pool, Snapshot, 1);
-    return own.count ? start_resume(pool, job, own.steps[own.count - 1], start, error)
-                     : start_fork(pool, job, log, start, error);
+    if (!(own.count ? start_resume(pool, job, own.steps[own.count - 1], start, error)
+                    : start_fork(pool, job, log, start, error)))
+        return false;
+    const Node *started_from = start->snapshot->started_from;
+    start->progress.started_from = started_from ? json_own(pool, json_from_node(started_from)) : NULL;
+    return true;
 }
 
 bool start_keep_numerics(const World *world, Job *job, Error *error)

@@ -89,7 +89,7 @@ bool state_open(Pool *pool, const World *world, const Placement *place, Backend 
     return true;
 }
 
-static Patch slice_patch(const Slice *slice, uint64_t seed)
+Patch slice_patch(const Slice *slice, uint64_t seed)
 {
     return (Patch){slice->values, random_key(seed, slice->name), slice->first_row, slice->first_column};
 }
@@ -108,6 +108,15 @@ void state_initialise(TrainState *state, uint64_t seed)
     }
     pool_free(&pool);
     state_publish(state);
+}
+
+bool state_adopt(Pool *pool, Log *log, TrainState *state, ModelSource *source, Error *error)
+{
+    SliceList slices = placement_weights(pool, state->place, state->masters);
+    if (!source_load(pool, log, state->world, state->place->model, source, state->backend, slices, error))
+        return false;
+    state_publish(state);
+    return true;
 }
 
 void state_publish(TrainState *state)

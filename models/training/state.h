@@ -4,6 +4,7 @@
 #include "core/number.h"
 #include "models/nn/weights.h"
 #include "models/training/gradients.h"
+#include "models/weights/source.h"
 
 /* What is divided among the data ranks. */
 typedef enum {
@@ -52,6 +53,9 @@ MUST_CHECK bool state_open(Pool *pool, const World *world, const Placement *plac
 /* Each element is a function of the seed, its tensor's name and its global index. */
 void state_initialise(TrainState *state, uint64_t seed);
 
+/* Collective. Takes the weights from another model. */
+MUST_CHECK bool state_adopt(Pool *pool, Log *log, TrainState *state, ModelSource *source, Error *error);
+
 /* Makes the weights follow the masters, once those have been set. */
 void state_publish(TrainState *state);
 
@@ -65,5 +69,7 @@ void state_add_fingerprint(TrainState *state);
 
 /* Collective: the sum over every element of the weights and moments, which is the same in every layout. */
 uint64_t state_fingerprint(TrainState *state);
+
+Patch slice_patch(const Slice *slice, uint64_t seed);
 
 Label fingerprint_text(uint64_t fingerprint);

@@ -6,8 +6,8 @@
 #include "core/yaml.h"
 #include "data/paths.h"
 #include "models/training/reporter.h"
-#include "models/training/run_folder.h"
 #include "models/training/start.h"
+#include "models/weights/run_folder.h"
 
 enum { MOST_DIVERGED_IN_A_ROW = 5 };
 
@@ -66,6 +66,23 @@ static bool output_begin(Trainer *trainer, const Start *start, Error *error)
     return world_agree(trainer->world, ok, error);
 }
 
+static bool weights_adopt(Trainer *trainer, Error *error)
+{
+    const Job *job = trainer->training->job;
+    ModelSource source = job->source;
+    Digest sample = {0};
+    if (!state_adopt(trainer->pool, trainer->training->log, &trainer->state, &source, error) ||
+        !world_agree(trainer->world, trainer->world->rank != 0 || source_sample(&source, &job->model, &sample, error),
+                     error))
+        return false;
+    trainer->progress.started_from = json_own(
+        trainer->pool,
+        json_pack("{s:o,s:s?,s:s,s:s}", "model", json_text(source.name), "revision", source.revision, "fingerprint",
+                  fingerprint_text(state_fingerprint(&trainer->state)).text, "sample_sha256", sample.hex));
+    log_notice(trainer->training->log, "starting from %s", trainer->recipe->from);
+    return true;
+}
+
 static bool state_prepare(Trainer *trainer, const Start *start, Error *error)
 {
     const Training *training = trainer->training;
@@ -79,6 +96,8 @@ static bool state_prepare(Trainer *trainer, const Start *start, Error *error)
                                 training->plan->parallel.shard, &trainer->state, error),
                      error))
         return false;
+    if (!start->snapshot && trainer->recipe->from)
+        return weights_adopt(trainer, error);
     if (!start->snapshot) {
         state_initialise(&trainer->state, (uint64_t)trainer->recipe->seed);
         return true;

@@ -88,7 +88,10 @@ static double probe_objective(void *subject)
     Probe *probe = subject;
     int64_t used = probe->arena.used;
     Boundary d_out;
-    Boundary out = probe_forward(probe, PURPOSE_EVALUATE, &d_out);
+    /* Only training drops anything, and only evaluation gives a loss in the forward pass. */
+    Boundary out = probe_forward(probe, PURPOSE_TRAIN, &d_out);
+    if (!out.count)
+        probe_forward(probe, PURPOSE_EVALUATE, &d_out);
     double sum = (double)state_take_totals(&probe->rig.state)[TOTAL_LOSS] * GRADIENT_STEP;
     for (int i = 0; i < out.count; i++)
         for (int64_t j = 0; j < tensor_count(out.tensors[i]); j++)
@@ -166,7 +169,12 @@ static Boundary residual_outputs(Residual residual)
 
 #define VECTOR {{"w", WIDTH}}, .mean = 1.0f
 #define TABLE {{"w", VOCABULARY}}, WIDTH, CUT_ROWS
-#define NORM ((Norm){weight, 1e-2f})
+static const Norm rms = {{0}, 1e-2f};
+/* One vector is weight and bias at once, and both gradients add. */
+static const Norm centred = {{0}, 1e-2f, true, {0}};
+static const Heads dropping_heads = {4, 2, 2, .dropout = 0.3};
+static const Heads windowed_heads = {4, 2, 2, .window = 2};
+static const Heads normed_heads = {4, 2, 2, .query_norm = {{0}, 0.5f}, .key_norm = {{0}, 0.5f}};
 
 OP_TEST(embed, "w", boundary_of(nn_embed(pass, weight)), TABLE)
 OP_TEST(linear, "xw", boundary_of(nn_linear(pass, x, weight)), {{"w", 5}}, WIDTH)
@@ -174,8 +182,16 @@ OP_TEST(fused_linear, "xw", boundary_of(nn_linear(pass, x, weight)), {{"a", 5}, 
 OP_TEST(linear_over_leaves, "xw", boundary_of(nn_linear(pass, x, weight)), {{"w", 5}}, WIDTH, CUT_COLUMNS)
 OP_TEST(add, "xy", boundary_of(nn_add(pass, x, nn_add(pass, x, y))), VECTOR)
 OP_TEST(swiglu, "x", boundary_of(nn_swiglu(pass, x)), VECTOR)
-OP_TEST(rms_norm, "xw", boundary_of(nn_rms_norm(pass, x, NORM)), VECTOR)
-OP_TEST(add_rms_norm, "xyw", residual_outputs(nn_add_rms_norm(pass, x, y, NORM)), VECTOR)
+OP_TEST(rms_norm, "xw", boundary_of(nn_norm(pass, x, &rms)), VECTOR)
+OP_TEST(add_rms_norm, "xyw", residual_outputs(nn_add_norm(pass, x, y, &rms)), VECTOR)
+OP_TEST(layer_norm, "xyw", residual_outputs(nn_add_norm(pass, x, y, &centred)), VECTOR)
+OP_TEST(head_norms, "xw", boundary_of(nn_norm_heads(pass, &normed_heads, x)), {{"w", 2}}, .mean = 1.0f,
+        .sharing_heads = 6)
+OP_TEST(positions, "w", boundary_of(nn_embed_positions(pass, weight)), {{"w", LENGTH}}, WIDTH)
+OP_TEST(gelu, "x", boundary_of(nn_gelu(pass, x)), VECTOR)
+OP_TEST(dropout, "x", boundary_of(nn_dropout(pass, x, 0.3)), VECTOR)
+OP_TEST(windowed_attention, "x", boundary_of(nn_self_attention(pass, &windowed_heads, x)), VECTOR)
+OP_TEST(dropping_attention, "x", boundary_of(nn_self_attention(pass, &dropping_heads, x)), VECTOR)
 OP_TEST(self_attention, "x", boundary_of(nn_self_attention(pass, &grouped_heads, x)), VECTOR)
 OP_TEST(cross_attention, "xf", boundary_of(nn_cross_attention(pass, &cross_heads, x, f)), VECTOR)
 OP_TEST(language_head, "xw", nn_language_head(pass, x, weight), TABLE)

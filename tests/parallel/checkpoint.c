@@ -13,8 +13,8 @@ static Backend *checkpoint_make(void)
     Backend *backend = test_backend_open(test_pool(), TEST_REFERENCE, 1);
     Slice slice = {"group/w", tensor_shape(DTYPE_F32, 2, 3), 1, 0, 4, 3};
     slice.values.data = (float[]){10, 11, 12, 20, 21, 22};
-    ASSERT_OK(checkpoint_save(&alone, backend, (SliceList){&slice, 1}, json_own(test_pool(), json_object()), "saved",
-                              test_error()));
+    ASSERT_OK(checkpoint_save(&alone, backend, (SliceList){&slice, 1}, (Assets){0},
+                              json_own(test_pool(), json_object()), "saved", test_error()));
     return backend;
 }
 

@@ -29,8 +29,8 @@ void course_run(const World *world, Problem problem, Layout layout, Range range,
     if (rig)
         course->evaluated = step_evaluate(&rig->state, &rig->executor, &rig->batch);
     if (rig && to)
-        CHECK(checkpoint_save(&rig->world, rig->state.backend, rig->state.owned, json_own(&pool, json_object()), to,
-                              &error),
+        CHECK(checkpoint_save(&rig->world, rig->state.backend, rig->state.owned, (Assets){0},
+                              json_own(&pool, json_object()), to, &error),
               "%s", error.message);
     pool_free(&pool);
     world_broadcast(world, 0, course, sizeof *course);

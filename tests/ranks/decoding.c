@@ -28,10 +28,11 @@ static void story_continue(const World *world, Layout layout, const char *path, 
         Backend *backend = NULL;
         Placement place = layout_place(&pool, &part, &model, layout, &backend);
         Decoder decoder;
-        Checkpoint checkpoint;
+        ModelSource source = {0};
         Error error;
-        CHECK(decoder_open(&pool, &part, &place, backend, PROMPT + REPLY, &decoder, &error) &&
-                  checkpoint_open(&pool, path, &checkpoint, &error) && decoder_load(&decoder, &checkpoint, &error),
+        CHECK(decoder_open(&pool, &part, &place, backend, (DecoderPlan){PROMPT + REPLY}, &decoder, &error) &&
+                  checkpoint_open(&pool, path, &source.checkpoint, &error) &&
+                  decoder_load(&pool, &(Log){0}, &decoder, &source, &error),
               "%s", error.message);
         float *scratch = POOL_NEW(&pool, float, model.vocabulary);
         for (int i = 0; i < REPLY; i++) {
@@ -78,8 +79,8 @@ static void decoding_gives_the_training_losses_in_every_layout(const World *worl
     if (rig) {
         rig_fill_batch(rig, 0);
         memcpy(first.ids, rig->batch.ids, sizeof first.ids);
-        CHECK(checkpoint_save(&rig->world, rig->state.backend, rig->state.owned, json_own(&pool, json_object()), path,
-                              &error),
+        CHECK(checkpoint_save(&rig->world, rig->state.backend, rig->state.owned, (Assets){0},
+                              json_own(&pool, json_object()), path, &error),
               "%s", error.message);
     }
     world_broadcast(world, 0, &first, sizeof first);

@@ -77,6 +77,23 @@ static void fast_numerics_follow_exact_ones_and_repeat(const World *world, const
     fast_check(world, &exact, reader, (Layout){{.pipeline = 2}, .backend = TEST_CUDA_NCCL});
 }
 
+static void the_other_families_follow_the_cpu(const World *world, const char *folder)
+{
+    static const char *const keys[] = {
+        "model_type: qwen3, sliding_window: 9, use_sliding_window: true, max_window_layers: 1",
+        "model_type: gpt2, n_positions: 24"};
+    Layout layout = {{.data = 2, .tensor = 2}, .backend = TEST_CUDA_NCCL};
+    for (int i = 0; i < COUNT_OF(keys); i++) {
+        Problem problem = even;
+        problem.model.keys = keys[i];
+        problem.model.heads = 2;
+        Course expected = course_expected(world, problem);
+        Course found = course_of(world, problem, layout);
+        course_check(&found, &expected, problem, layout);
+        fast_check(world, &expected, problem, layout);
+    }
+}
+
 /* Only if the checkpoint holds the weights in floats, and the bf16 ones follow from them. */
 static void a_fast_run_resumes_with_the_same_bits(const World *world, const char *folder)
 {
@@ -132,6 +149,7 @@ int main(void)
         RANK_TEST(exact_numerics_give_the_cpus_bits),
         RANK_TEST(uneven_shares_and_idle_ranks_do_not_deadlock),
         RANK_TEST(fast_numerics_follow_exact_ones_and_repeat),
+        RANK_TEST(the_other_families_follow_the_cpu),
         RANK_TEST(a_fast_run_resumes_with_the_same_bits),
         RANK_TEST(a_diverged_step_changes_nothing),
         RANK_TEST(the_host_waits_once_in_a_step),

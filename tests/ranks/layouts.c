@@ -57,6 +57,20 @@ static void another_family_is_the_same_in_every_layout(const World *world, const
     layouts_check(world, reader);
 }
 
+/* With biases, dropout, a window, and norms that all heads share. */
+static void the_other_families_are_the_same_in_every_layout(const World *world, const char *folder)
+{
+    static const char *const keys[] = {
+        "model_type: qwen3, attention_bias: true, attention_dropout: 0.2, use_sliding_window: true, sliding_window: 5, "
+        "max_window_layers: 1",
+        "model_type: gpt2, n_positions: 19",
+    };
+    for (int i = 0; i < COUNT_OF(keys); i++)
+        layouts_check(
+            world,
+            (Problem){{false, 53, 18, 23, 3, 3 + 3 * !i, 3, 6, .tied = i, keys[i]}, {7, 19, .has_documents = true}, 6});
+}
+
 static void a_real_vocabulary_splits_unevenly(const World *world, const char *folder)
 {
     Problem problem = {{false, 50257, 4, 5, 2, 2, 2, 2}, {3, 130}, 4};
@@ -79,6 +93,10 @@ static Problem problem_draw(Draw *draw, int64_t seed)
     model->vocabulary = (int)draw_integer(draw, 7, 90);
     model->layers = (int)draw_integer(draw, 1, 4);
     model->tied = draw_chance(draw, 2);
+    static const char *const keys[] = {NULL, "model_type: mistral, sliding_window: 7", "model_type: qwen2",
+                                       "model_type: qwen3, attention_dropout: 0.1",
+                                       "model_type: llama, mlp_bias: true"};
+    model->keys = keys[seed % COUNT_OF(keys)];
     problem.batch.sequences = draw_integer(draw, 1, 6);
     problem.batch.length = draw_integer(draw, 2, 30);
     problem.batch.has_documents = draw_chance(draw, 2);
@@ -157,6 +175,7 @@ int main(void)
         RANK_TEST(llama_is_the_same_in_every_layout),
         RANK_TEST(sequences_of_several_blocks_are_the_same_in_every_layout),
         RANK_TEST(another_family_is_the_same_in_every_layout),
+        RANK_TEST(the_other_families_are_the_same_in_every_layout),
         RANK_TEST(a_real_vocabulary_splits_unevenly),
         RANK_TEST(drawn_models_survive_two_resumes_on_drawn_layouts),
         RANK_TEST(a_diverged_step_changes_nothing_in_any_layout),

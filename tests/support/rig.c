@@ -55,6 +55,7 @@ void rig_fill_batch(Rig *rig, int64_t step)
     Draw draw = draw_begin("batch", 1000 * rig->problem.seed + step);
     Batch *batch = &rig->batch;
     BatchShape shape = batch->shape;
+    batch->random_key = draw.key;
     for (int64_t row = 0, at = 0; row < shape.sequences; row++) {
         int64_t counted = row == 0 ? shape.length : draw_chance(&draw, 3) ? 0 : draw_integer(&draw, 1, shape.length);
         for (int64_t i = 0; i < shape.length; i++, at++) {

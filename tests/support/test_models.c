@@ -1,5 +1,7 @@
 #include "tests/support/test_models.h"
 
+#include <string.h>
+
 #include "core/yaml.h"
 #include "models/families/families.h"
 #include "models/nn/ops.h"
@@ -33,8 +35,8 @@ static Boundary block_forward(Pass *pass, const void *self, Boundary in)
     const Block *block = self;
     Tensor x = in.tensors[0];
     Tensor memory = in.tensors[1];
-    Tensor normed_memory = nn_rms_norm(pass, memory, block->memory_norm);
-    Tensor query = nn_linear(pass, nn_rms_norm(pass, x, block->norm), block->query);
+    Tensor normed_memory = nn_norm(pass, memory, &block->memory_norm);
+    Tensor query = nn_linear(pass, nn_norm(pass, x, &block->norm), block->query);
     Tensor attended = nn_cross_attention(pass, &block->heads, query, nn_linear(pass, normed_memory, block->key_value));
     x = nn_add(pass, x, nn_linear(pass, attended, block->output));
     if (block->revises_memory) {
@@ -47,7 +49,7 @@ static Boundary block_forward(Pass *pass, const void *self, Boundary in)
 static Boundary exit_forward(Pass *pass, const void *self, Boundary in)
 {
     const Ends *head = self;
-    return nn_language_head(pass, nn_rms_norm(pass, in.tensors[0], head->norm), head->table);
+    return nn_language_head(pass, nn_norm(pass, in.tensors[0], &head->norm), head->table);
 }
 
 static Parameter matrix_add(Model *model, ParameterSpec spec)
@@ -118,13 +120,14 @@ Model test_model_build(Pool *pool, TestModel shape)
 {
     if (shape.reader)
         return reader_build(pool, shape);
-    const char *text = pool_format(
-        pool,
-        "{model_type: llama, vocab_size: %d, hidden_size: %d, intermediate_size: %d, num_hidden_layers: %d, "
-        "num_attention_heads: %d, num_key_value_heads: %d, head_dim: %d, tie_word_embeddings: %s, initializer_range: "
-        "%g}",
-        shape.vocabulary, shape.hidden, shape.intermediate, shape.layers, shape.heads, shape.kv_heads, shape.head_size,
-        shape.tied ? "true" : "false", DEVIATION);
+    const char *keys = shape.keys ? shape.keys : "model_type: llama";
+    const char *sizes = strstr(keys, "gpt2") ? "n_embd: %d, n_inner: %d, n_layer: %d, n_head: %d"
+                                             : "hidden_size: %d, intermediate_size: %d, num_hidden_layers: %d, "
+                                               "num_attention_heads: %d, num_key_value_heads: %d, head_dim: %d";
+    sizes = pool_format(pool, sizes, shape.hidden, shape.intermediate, shape.layers, shape.heads, shape.kv_heads,
+                        shape.head_size);
+    const char *text = pool_format(pool, "{%s, %s, vocab_size: %d, tie_word_embeddings: %s, initializer_range: %g}",
+                                   keys, sizes, shape.vocabulary, shape.tied ? "true" : "false", DEVIATION);
     Node *config = NULL;
     Model model;
     Error error;

@@ -10,6 +10,8 @@ typedef struct {
     bool reader;
     int vocabulary, hidden, intermediate, layers, heads, kv_heads, head_size;
     bool tied;
+    const char
+        *keys; /* of a config, in place of "model_type: llama"; with gpt2, `kv_heads` and `head_size` are unused */
 } TestModel;
 
 /* Its feature rows are `hidden` wide. */

@@ -20,6 +20,9 @@ const char *run_checkpoint_path(Pool *pool, const char *run, int64_t step);
 /* A run that does not exist yet has none. */
 MUST_CHECK bool run_list_checkpoints(Pool *pool, const char *run, CheckpointList *list, Error *error);
 
+/* Whether a folder is a checkpoint, or a run's with a place for them. */
+bool run_holds_checkpoints(const char *path);
+
 /* `path` is a checkpoint, or a run and so its newest checkpoint. */
 MUST_CHECK bool run_find_checkpoint(Pool *pool, const char *path, const char **checkpoint, Error *error);
 

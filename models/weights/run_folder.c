@@ -1,4 +1,4 @@
-#include "models/training/run_folder.h"
+#include "models/weights/run_folder.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -52,6 +52,15 @@ bool run_list_checkpoints(Pool *pool, const char *run, CheckpointList *list, Err
     if (list->count)
         qsort(list->steps, (size_t)list->count, sizeof *list->steps, steps_compare);
     return true;
+}
+
+bool run_holds_checkpoints(const char *path)
+{
+    Pool pool = {0};
+    bool holds =
+        path_exists(path_join(&pool, path, CHECKPOINT_MANIFEST)) || path_is_folder(path_join(&pool, path, CHECKPOINTS));
+    pool_free(&pool);
+    return holds;
 }
 
 bool run_find_checkpoint(Pool *pool, const char *path, const char **checkpoint, Error *error)

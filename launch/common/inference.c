@@ -1,0 +1,107 @@
+#include "launch/common/inference.h"
+
+#include <string.h>
+
+#include "models/families/families.h"
+#include "models/training/snapshot.h"
+
+/* The ranks that the tensor and pipeline axes leave over form copies of the model. */
+static bool mesh_choose(const InferenceSettings *settings, const Model *model, int ranks, MeshShape *shape,
+                        Error *error)
+{
+    *shape = (MeshShape){1, settings->tensor, max_i64(1, settings->pipeline)};
+    if (shape->tensor == AUTOMATIC)
+        shape->tensor = placement_widest_tensor(model, max_i64(1, ranks / shape->pipeline));
+    if (!placement_check_tensor(model, shape->tensor, error) ||
+        !placement_check_pipeline(model, shape->pipeline, error))
+        return false;
+    long long group = mesh_shape_ranks(*shape);
+    shape->data = ranks / group;
+    return ranks % group == 0 ||
+           FAIL_INPUT(error, "tensor %lld x pipeline %lld needs %lld ranks and this job has %d; use mpirun -n %lld",
+                      (long long)shape->tensor, (long long)shape->pipeline, group, ranks, group);
+}
+
+static bool model_open(const InferenceSettings *settings, bool needs_tokenizer, Inference *inference, Error *error)
+{
+    const Session *session = inference->session;
+    const World *world = session->world;
+    Pool *pool = session->pool;
+    Numerics numerics;
+    MeshShape shape;
+    if (!source_open(pool, session->log, "", settings->model, NULL, &inference->source, error) ||
+        !model_from_config(pool, inference->source.config, &inference->model, error) ||
+        !companions_open(pool, &inference->source, needs_tokenizer, &inference->companions, error))
+        return false;
+    if (needs_tokenizer && !inference->companions.has_tokenizer)
+        return FAIL_INPUT(error, "%s holds no tokenizer; put the model's tokenizer.json there, or give token ids",
+                          inference->source.folder);
+    if (!mesh_choose(settings, &inference->model, world->size, &shape, error) ||
+        !numerics_choose(settings->numerics, world, session->backend, &numerics, error))
+        return false;
+    inference->place =
+        placement_create(pool, &inference->model, numerics, mesh_create(shape, world->rank, world->transport));
+    return true;
+}
+
+bool inference_open(const Session *session, const InferenceSettings *settings, bool needs_tokenizer,
+                    Inference *inference, Error *error)
+{
+    *inference = (Inference){session};
+    return world_agree(session->world, model_open(settings, needs_tokenizer, inference, error), error);
+}
+
+bool inference_load(Inference *inference, DecoderPlan plan, Error *error)
+{
+    const Session *session = inference->session;
+    const World *world = session->world;
+    return mesh_connect(session->pool, world, session->backend, &inference->place.mesh, error) &&
+           world_agree(world,
+                       decoder_open(session->pool, world, &inference->place, session->backend, plan,
+                                    &inference->decoder, error),
+                       error) &&
+           decoder_load(session->pool, session->log, &inference->decoder, &inference->source, error);
+}
+
+bool inference_encode(const Inference *inference, Text text, bool begins, Tokens *tokens, Error *error)
+{
+    const Tokenizer *tokenizer = &inference->companions.tokenizer;
+    Pool pool = {0};
+    Tokens plain = tokenizer_encode(&pool, tokenizer, text);
+    int64_t first = begins && tokenizer->begin_token >= 0;
+    *tokens = (Tokens){POOL_NEW(inference->session->pool, int32_t, plain.count + 1), first + plain.count};
+    tokens->ids[0] = tokenizer->begin_token;
+    if (plain.count)
+        memcpy(tokens->ids + first, plain.ids, (size_t)plain.count * sizeof *plain.ids);
+    pool_free(&pool);
+    for (int64_t i = 0; i < tokens->count; i++)
+        if (tokens->ids[i] >= inference->model.vocabulary)
+            return FAIL_INPUT(error, "the tokenizer of %s gives the id %d, but its vocab_size is %lld",
+                              inference->source.folder, tokens->ids[i], (long long)inference->model.vocabulary);
+    return true;
+}
+
+bool inference_check_length(const Inference *inference, const char *what, int64_t length, Error *error)
+{
+    const Model *model = &inference->model;
+    return !model->context_is_fixed || length <= model->context_length ||
+           FAIL_INPUT(error, "%s has %lld tokens and the model only %lld positions; shorten it", what,
+                      (long long)length, (long long)model->context_length);
+}
+
+int64_t inference_trained_length(const Inference *inference)
+{
+    Pool pool = {0};
+    Snapshot snapshot;
+    Recipe recipe;
+    Error converted;
+    int64_t longest = 0;
+    if (inference->source.checkpoint.manifest &&
+        snapshot_open(&pool, inference->source.folder, &snapshot, &converted) && !snapshot.started_from &&
+        recipe_read(&pool, snapshot.recipe, &recipe, &converted))
+        for (int64_t i = 0, steps = snapshot.step; i < recipe.curriculum.count && steps > 0;
+             steps -= recipe.curriculum.stages[i++].steps)
+            longest = max_i64(longest, recipe.curriculum.stages[i].sequence_length);
+    pool_free(&pool);
+    return longest;
+}

@@ -1,0 +1,126 @@
+#include "launch/convert/convert.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/json.h"
+#include "core/number.h"
+#include "models/families/families.h"
+
+static const char *const target_names[] = {"hf", "torch", "checkpoint", NULL};
+
+void conversion_advance(Conversion *conversion, int64_t parameters)
+{
+    conversion->done += parameters;
+    log_progress(conversion->log, false, "converted %s of %s parameters", number_as_count(conversion->done).text,
+                 number_as_count(model_size(&conversion->model)).text);
+}
+
+/* The target that a file's name asks for, or -1 for a folder's. */
+static int ending_target(const char *out)
+{
+    const char *ending = strrchr(out, '.');
+    if (ending && (strcmp(ending, ".pt") == 0 || strcmp(ending, ".pth") == 0 || strcmp(ending, ".bin") == 0))
+        return TO_TORCH;
+    return ending && strcmp(ending, ".safetensors") == 0 ? TO_HF : -1;
+}
+
+static bool settings_check(Conversion *conversion, const char *out, Error *error)
+{
+    const ConvertSettings *settings = conversion->settings;
+    Names entries = {0};
+    Error not_a_folder;
+    Node to = {NODE_SCALAR, settings->to, .origin = "--to", .key = "--to"};
+    if (!field_read(&to, &(Field){.type = FIELD_CHOICE, .choices = target_names}, &conversion->target, error))
+        return FAIL_INPUT(error, "--to must be hf, torch or checkpoint, not '%s'", settings->to);
+    if (conversion->target == TO_CHECKPOINT && settings->dtype > STORED_F32 + 1)
+        return FAIL_INPUT(error, "a checkpoint holds f32; drop --dtype");
+    if (ending_target(out) >= 0 && ending_target(out) != (int)conversion->target)
+        return FAIL_INPUT(error, "%s is not a name for --to %s; use --to %s, or name a folder", out, settings->to,
+                          target_names[ending_target(out)]);
+    bool is_empty =
+        ending_target(out) < 0 && folder_list(conversion->pool, out, &entries, &not_a_folder) && !entries.count;
+    return path_is_absent(out) || is_empty ||
+           FAIL_INPUT(error, "%s already exists, and is never overwritten; remove it or choose another name",
+                      settings->out);
+}
+
+static json_t *stored_types_find(Conversion *conversion)
+{
+    const ModelSource *source = &conversion->source;
+    const Node *recorded = node_get(source->checkpoint.manifest, "stored_types");
+    json_t *types =
+        json_own(conversion->pool, recorded && recorded->kind == NODE_MAP ? json_from_node(recorded) : json_object());
+    for (int i = 0; source->stored && i < source->schema.count; i++) {
+        const char *name = source->schema.tensors[i].name;
+        const char *bare = schema_bare_name(&source->schema, name);
+        json_object_set_new(types, strcmp(source->stored[i]->name, bare) == 0 ? bare : name,
+                            json_string(stored_type_names[source->stored[i]->type]));
+    }
+    return types;
+}
+
+static bool conversion_open(Conversion *conversion, const World *world, Error *error)
+{
+    const ConvertSettings *settings = conversion->settings;
+    Pool *pool = conversion->pool;
+    ModelSource *source = &conversion->source;
+    if (!source_open(pool, conversion->log, "", settings->model, settings->config, source, error) ||
+        !model_from_config(pool, source->config, &conversion->model, error) ||
+        !companions_open(pool, source, true, &conversion->companions, error) ||
+        !source_open_weights(pool, conversion->log, &conversion->model, source, error) ||
+        (source->checkpoint.manifest && !checkpoint_verify(world, &source->checkpoint, error)))
+        return false;
+    conversion->stored_types = stored_types_find(conversion);
+    return true;
+}
+
+/* Under a name of its own beside the output, so that neither a failure nor another conversion can leave half of one. */
+static bool output_write(Conversion *conversion, const char *out, Error *error)
+{
+    Pool *pool = conversion->pool;
+    char *beside = pool_format(pool, "%s.partial-XXXXXX", out);
+    if (!folder_create(path_parent(pool, out), error))
+        return false;
+    if (!mkdtemp(beside))
+        return FAIL_RUN(error, "cannot create %s: %s", beside, strerror(errno));
+    const char *path = path_join(pool, beside, "model");
+    bool ok = (conversion->target == TO_CHECKPOINT ? checkpoint_write(conversion, path, error)
+                                                   : export_write(conversion, path, ending_target(out) >= 0, error)) &&
+              (path_is_absent(out) || rmdir(out) == 0 ||
+               FAIL_RUN(error, "%s has been written meanwhile, and is left as it is", out)) &&
+              file_rename(path, out, error);
+    Error second;
+    if (!folder_remove(beside, &second))
+        log_notice(conversion->log, "%s", second.message);
+    return ok;
+}
+
+bool convert(const Session *session, const void *untyped, Error *error)
+{
+    Conversion conversion = {session->pool, untyped, .log = session->log};
+    const char *out = path_resolve(session->pool, path_from_user(session->pool, "", conversion.settings->out));
+    if (session->world->size > 1)
+        return FAIL_INPUT(error, "converting takes one process; drop mpirun");
+    if (!settings_check(&conversion, out, error) || !conversion_open(&conversion, session->world, error) ||
+        !output_write(&conversion, out, error))
+        return false;
+
+    bool alone = ending_target(out) >= 0;
+    if (alone || !conversion.companions.has_tokenizer)
+        log_notice(session->log,
+                   alone ? "a file holds only weights; name a folder to keep the config and the tokenizer too"
+                         : "the model has no tokenizer");
+    int64_t parameters = model_size(&conversion.model);
+    if (session->json)
+        session_print_json(session,
+                           json_pack("{s:o,s:s,s:I,s:i,s:s?}", "output", json_text(out), "to",
+                                     target_names[conversion.target], "parameters", (json_int_t)parameters, "tensors",
+                                     conversion.source.schema.count, "revision", conversion.source.revision));
+    else
+        session_print(session, "wrote %s parameters to %s\n", number_as_count(parameters).text,
+                      conversion.settings->out);
+    return true;
+}

@@ -1,0 +1,83 @@
+/* To transformers' names and layouts. Nothing in the result depends on how or where the source was written. */
+#include <string.h>
+
+#include "core/json.h"
+#include "launch/convert/convert.h"
+#include "models/weights/upstream.h"
+
+/* `rows` are those of the stored tensor, of which a vector has one. */
+static bool rows_produce(void *context, int index, Range rows, float *values, Error *error)
+{
+    Conversion *conversion = context;
+    const Upstream *upstream = &conversion->source.schema.tensors[index];
+    bool across = upstream->transposed || !upstream->columns;
+    Range columns = across ? rows : (Range){0, upstream->columns};
+    bool ok = true;
+    Range held = {0, 0};
+    for (const Part *part = upstream->parts; ok && part < upstream->parts + MOST_PARTS && part->name; part++) {
+        Pool pool = {0};
+        held = (Range){range_end(held), part->rows};
+        Range wanted = across ? held : range_intersect(held, rows);
+        float *ours = across ? POOL_NEW(&pool, float, wanted.count *columns.count)
+                             : values + (wanted.first - rows.first) * columns.count;
+        ok = !wanted.count || source_read_part(&conversion->source, *part, upstream->columns,
+                                               (Range){wanted.first - held.first, wanted.count}, columns, ours, error);
+        if (across)
+            floats_transpose(values + held.first, upstream->rows, ours, wanted.count, columns.count);
+        conversion_advance(conversion, wanted.count * columns.count);
+        pool_free(&pool);
+    }
+    return ok;
+}
+
+/* Each keeps the name and the type that it came with. */
+static const StoredTensor *tensors_list(const Conversion *conversion)
+{
+    const Schema *schema = &conversion->source.schema;
+    StoredTensor *tensors = POOL_NEW(conversion->pool, StoredTensor, schema->count);
+    for (int i = 0; i < schema->count; i++) {
+        tensors[i] = upstream_shape(&schema->tensors[i]);
+        const char *bare = schema_bare_name(schema, tensors[i].name);
+        tensors[i].name = json_object_get(conversion->stored_types, bare) ? bare : tensors[i].name;
+        const char *was = json_string_value(json_object_get(conversion->stored_types, tensors[i].name));
+        for (int type = 0; stored_type_names[type]; type++)
+            if (conversion->settings->dtype ? conversion->settings->dtype == type + 1
+                                            : was && strcmp(was, stored_type_names[type]) == 0)
+                tensors[i].type = (StoredType)type;
+    }
+    return tensors;
+}
+
+/* Left out, the token ids would fall back on transformers' defaults, which belong to another tokenizer. */
+static json_t *config_describe(const Conversion *conversion, StoredType type)
+{
+    static const char *const torch_names[] = {"float32", "bfloat16", "float16"};
+    const Companions *companions = &conversion->companions;
+    json_t *config = json_own(conversion->pool, json_deep_copy(conversion->model.config));
+    json_object_set_new(config, "architectures", json_pack("[s]", conversion->model.architecture));
+    json_object_set_new(config, "dtype", json_string(torch_names[type]));
+    json_object_set_new(config, "torch_dtype", json_string(torch_names[type]));
+    json_object_del(config, "_name_or_path");
+    const json_t *end = json_object_get(config, "eos_token_id");
+    end = json_is_array(end) ? json_array_get(end, 0) : end;
+    if (companions->has_tokenizer &&
+        !(json_is_integer(end) && companions_end_on(companions, (int32_t)json_integer_value(end)))) {
+        json_object_set_new(config, "bos_token_id", json_null());
+        json_object_set(config, "bos_token_id", json_object_get(companions->generation, "bos_token_id"));
+        json_object_set(config, "eos_token_id", json_object_get(companions->generation, "eos_token_id"));
+    }
+    return config;
+}
+
+bool export_write(Conversion *conversion, const char *path, bool weights_alone, Error *error)
+{
+    Pool *pool = conversion->pool;
+    TensorFormat format = conversion->target == TO_TORCH ? FORMAT_TORCH : FORMAT_SAFETENSORS;
+    TensorStream stream = {tensors_list(conversion), conversion->source.schema.count, rows_produce, conversion};
+    if (weights_alone)
+        return tensor_file_write(path, format, &stream, error);
+    return folder_create(path, error) &&
+           tensor_folder_write(path, format, &stream, conversion->settings->shard_bytes, error) &&
+           assets_write(path, companions_files(pool, &conversion->companions), error) &&
+           json_write(path_join(pool, path, "config.json"), config_describe(conversion, stream.tensors[0].type), error);
+}

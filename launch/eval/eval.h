@@ -1,0 +1,17 @@
+/* The two things that minx-eval does. */
+#pragma once
+
+#include "launch/common/inference.h"
+
+typedef struct {
+    InferenceSettings inference;
+    const char *text, *inputs, *save;
+    int64_t length;
+    double tolerance;
+} EvalSettings;
+
+/* The loss and the perplexity of a text. */
+MUST_CHECK bool text_evaluate(const Session *session, const EvalSettings *settings, Error *error);
+
+/* The logits for stored ids, to be saved or compared. */
+MUST_CHECK bool inputs_evaluate(const Session *session, const EvalSettings *settings, Error *error);

@@ -1,0 +1,180 @@
+#include <math.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/json.h"
+#include "core/number.h"
+#include "launch/eval/eval.h"
+#include "models/training/provenance.h"
+
+typedef struct {
+    const EvalSettings *settings;
+    Inference inference;
+    StoredTensor shape; /* of the logits */
+    const StoredTensor *expected;
+    int64_t length;
+    Tokens ids;
+    float *logits;
+} Probe;
+
+static bool integers_read(Probe *probe, const StoredTensor *tensor, int64_t **values, Error *error)
+{
+    const World *world = probe->inference.session->world;
+    if (tensor->type != STORED_INTEGER || tensor->dimensions < 1 || tensor->dimensions > 2)
+        return FAIL_INPUT(error, "%s: %s must be integers of the shape [sequences, length]", tensor->path,
+                          tensor->name);
+    int64_t count = tensor->shape[0] * (tensor->dimensions == 2 ? tensor->shape[1] : 1);
+    if (count < 1 || count > world->memory / 8 / probe->inference.model.vocabulary)
+        return FAIL_INPUT(error, "%s: %s has %s ids; there must be some, and their logits must fit in memory",
+                          tensor->path, tensor->name, number_as_count(count).text);
+    probe->ids.count = count;
+    *values = POOL_NEW(probe->inference.session->pool, int64_t, count);
+    return stored_read_integers(tensor, *values, error);
+}
+
+static bool mask_check(Probe *probe, const StoredTensor *mask, Error *error)
+{
+    int64_t *values = NULL;
+    if (mask && !integers_read(probe, mask, &values, error))
+        return false;
+    for (int64_t i = 0; mask && i < probe->ids.count; i++)
+        if (values[i] != 1)
+            return FAIL_INPUT(error,
+                              "%s: attention_mask hides tokens, which is not supported; give sequences of one length",
+                              mask->path);
+    return true;
+}
+
+static bool ids_read(Probe *probe, const StoredTensor *ids, Error *error)
+{
+    int64_t vocabulary = probe->inference.model.vocabulary;
+    int64_t *values = NULL;
+    if (!integers_read(probe, ids, &values, error))
+        return false;
+    probe->ids.ids = POOL_NEW(probe->inference.session->pool, int32_t, probe->ids.count);
+    for (int64_t i = 0; i < probe->ids.count; i++) {
+        if (values[i] < 0 || values[i] >= vocabulary)
+            return FAIL_INPUT(error, "%s: input_ids holds %lld, and the model's ids go from 0 to %lld", ids->path,
+                              (long long)values[i], (long long)vocabulary - 1);
+        probe->ids.ids[i] = (int32_t)values[i];
+    }
+    probe->length = ids->shape[ids->dimensions - 1];
+    probe->shape = (StoredTensor){"logits", STORED_F32, ids->dimensions + 1, {ids->shape[0], probe->length}};
+    probe->shape.shape[ids->dimensions] = vocabulary;
+    return inference_check_length(&probe->inference, "a row of input_ids", probe->length, error);
+}
+
+static bool inputs_read(Probe *probe, Error *error)
+{
+    static const char *const unused[] = {"decoder_input_ids", "pixel_values", "position_ids", "inputs_embeds"};
+    const EvalSettings *settings = probe->settings;
+    TensorFile file;
+    if (!tensor_file_open(probe->inference.session->pool, settings->inputs, &file, error))
+        return false;
+    for (int i = 0; i < COUNT_OF(unused); i++)
+        if (tensor_file_find(&file, unused[i]))
+            return FAIL_INPUT(error, "%s holds %s, which this model does not take", file.path, unused[i]);
+    if (!tensor_file_find(&file, "input_ids"))
+        return FAIL_INPUT(error, "%s lacks the tensor input_ids", file.path);
+    if (!mask_check(probe, tensor_file_find(&file, "attention_mask"), error) ||
+        !ids_read(probe, tensor_file_find(&file, "input_ids"), error))
+        return false;
+    const StoredTensor *expected = probe->expected = tensor_file_find(&file, "logits");
+    if (expected && (expected->dimensions != probe->shape.dimensions || expected->type > STORED_F16 ||
+                     memcmp(expected->shape, probe->shape.shape, (size_t)expected->dimensions * sizeof(int64_t)) != 0))
+        return FAIL_INPUT(error, "%s: logits must be floats of the shape of input_ids by the vocabulary, %lld",
+                          file.path, (long long)probe->inference.model.vocabulary);
+    Pool *pool = probe->inference.session->pool;
+    return !settings->save || strcmp(path_resolve(pool, settings->save), path_resolve(pool, settings->inputs)) != 0 ||
+           FAIL_INPUT(error, "--save would replace the inputs; choose another name");
+}
+
+static void logits_compute(Probe *probe)
+{
+    Decoder *decoder = &probe->inference.decoder;
+    int64_t vocabulary = probe->inference.model.vocabulary;
+    probe->logits = POOL_NEW(probe->inference.session->pool, float, probe->ids.count *vocabulary);
+    for (int64_t at = 0; at < probe->ids.count;) {
+        Tokens chunk = {probe->ids.ids + at, min_i64(DECODER_CHUNK, probe->length - at % probe->length)};
+        decoder->length = at % probe->length;
+        memcpy(probe->logits + at * vocabulary, decoder_feed(decoder, chunk),
+               (size_t)(chunk.count * vocabulary) * sizeof(float));
+        at += chunk.count;
+    }
+}
+
+static bool rows_produce(void *context, int index, Range rows, float *values, Error *error)
+{
+    const Probe *probe = context;
+    int64_t vocabulary = probe->inference.model.vocabulary;
+    memcpy(values, probe->logits + rows.first * vocabulary, (size_t)(rows.count * vocabulary) * sizeof(float));
+    return true;
+}
+
+static bool logits_save(Probe *probe, const char *path, Error *error)
+{
+    const char *beside = pool_format(probe->inference.session->pool, "%s.partial-%d", path, getpid());
+    bool ok =
+        tensor_file_write(beside, FORMAT_SAFETENSORS, &(TensorStream){&probe->shape, 1, rows_produce, probe}, error) &&
+        file_rename(beside, path, error);
+    unlink(beside);
+    return ok;
+}
+
+/* A difference that is not a number counts as infinite. */
+static bool logits_compare(const Probe *probe, double *largest, Error *error)
+{
+    int64_t vocabulary = probe->inference.model.vocabulary;
+    float *row = POOL_NEW(probe->inference.session->pool, float, vocabulary);
+    *largest = 0.0;
+    for (int64_t i = 0; i < probe->ids.count; i++) {
+        if (!stored_read(probe->expected, (Range){i, 1}, (Range){0, vocabulary}, row, error))
+            return false;
+        for (int64_t j = 0; j < vocabulary; j++) {
+            double difference = fabs((double)row[j] - probe->logits[i * vocabulary + j]);
+            *largest = isnan(difference) ? INFINITY : fmax(*largest, difference);
+        }
+    }
+    return true;
+}
+
+static bool probe_conclude(Probe *probe, Error *error)
+{
+    const EvalSettings *settings = probe->settings;
+    const Session *session = probe->inference.session;
+    double largest = NAN;
+    if ((settings->save && !logits_save(probe, settings->save, error)) ||
+        (probe->expected && !logits_compare(probe, &largest, error)))
+        return false;
+    bool passed = !(largest > settings->tolerance);
+    json_t *shape = json_own(session->pool, json_array());
+    for (int i = 0; i < probe->shape.dimensions; i++)
+        json_array_append_new(shape, json_integer(probe->shape.shape[i]));
+    if (session->json)
+        session_print_json(session, json_pack("{s:O,s:s,s:o,s:f,s:o,s:o,s:o}", "shape", shape, "numerics",
+                                              numerics_names[probe->inference.place.numerics.choice], "max_error",
+                                              json_measured(largest), "tolerance", settings->tolerance, "passed",
+                                              probe->expected ? json_boolean(passed) : json_null(), "hardware",
+                                              provenance_hardware(session->world, session->backend),
+                                              "operator_versions", provenance_operator_versions()));
+    else if (probe->expected)
+        session_print(session, "logits of the shape %s differ by at most %.2g\n", json_format(session->pool, shape, 0),
+                      largest);
+    else
+        session_print(session, "logits of the shape %s\n", json_format(session->pool, shape, 0));
+    return passed ||
+           FAIL_RUN(error, "the logits differ from those in %s by %.3g, which is more than the --tolerance of %g",
+                    settings->inputs, largest, settings->tolerance);
+}
+
+bool inputs_evaluate(const Session *session, const EvalSettings *settings, Error *error)
+{
+    Probe *probe = POOL_NEW(session->pool, Probe, 1);
+    probe->settings = settings;
+    if (!inference_open(session, &settings->inference, false, &probe->inference, error) ||
+        !world_agree(session->world, inputs_read(probe, error), error) ||
+        !inference_load(&probe->inference, (DecoderPlan){probe->length, YIELD_ALL_LOGITS}, error))
+        return false;
+    logits_compute(probe);
+    return world_agree(session->world, session->world->rank != 0 || probe_conclude(probe, error), error);
+}

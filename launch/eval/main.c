@@ -1,0 +1,44 @@
+#include "launch/eval/eval.h"
+
+#define AT(member) offsetof(EvalSettings, member)
+
+static const Field options[] = {
+    MODEL_ARGUMENT(EvalSettings),
+    {"--text", FIELD_TEXT, AT(text), .placeholder = "FILE", .help = "print the loss and the perplexity on this text"},
+    {"--length", FIELD_INTEGER, AT(length), .least = 1, .most = 0x1p24, .placeholder = "N",
+     .help = "the text is read in windows of so many tokens (default: the model's, up to 2048)"},
+    {"--inputs", FIELD_TEXT, AT(inputs), .placeholder = "FILE",
+     .help = "run the input_ids of a safetensors file, and compare with its logits if it has any"},
+    {"--save", FIELD_TEXT, AT(save), .placeholder = "FILE", .help = "write the logits to this safetensors file"},
+    {"--tolerance", FIELD_REAL, AT(tolerance), .fallback = "1e-4", .most = 1e30, .placeholder = "ERROR",
+     .help = "the most that a logit may differ by"},
+    LAYOUT_OPTIONS(EvalSettings),
+    {0},
+};
+
+static bool evaluate(const Session *session, const void *untyped, Error *error)
+{
+    const EvalSettings *settings = untyped;
+    if (!settings->text == !settings->inputs)
+        return FAIL_INPUT(error, "give either --text or --inputs");
+    if (settings->text ? settings->save != NULL : settings->length > 0)
+        return FAIL_INPUT(error, "--save goes with --inputs, and --length with --text");
+    return (settings->text ? text_evaluate : inputs_evaluate)(session, settings, error);
+}
+
+int main(int argc, char **argv)
+{
+    static const Program program = {
+        .name = "minx-eval",
+        .usage = "MODEL --text FILE [OPTION]...\n"
+                 "       minx-eval MODEL --inputs IN.safetensors [--save OUT.safetensors] [OPTION]...",
+        .summary = "Measures a model's loss on a text, or checks its logits against another program's.",
+        .examples = "  minx-eval openai-community/gpt2 --text input.txt\n"
+                    "  mpirun -n 2 minx-eval runs/demo --inputs expected.safetensors --tolerance 1e-3\n",
+        .options = options,
+        .settings_size = sizeof(EvalSettings),
+        .computes = true,
+        .run = evaluate,
+    };
+    return program_main(&program, argc, argv);
+}

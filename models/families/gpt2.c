@@ -1,0 +1,166 @@
+/* GPT-2 (Radford and others): pre-norm decoder blocks with LayerNorm, learned positions, biases, GELU and dropout. */
+#include <math.h>
+
+#include "models/families/families.h"
+
+typedef struct {
+    Parameter tokens, positions;
+    double dropout;
+} Embedding;
+
+typedef struct {
+    Heads heads;
+    Norm attention_norm, mlp_norm;
+    Projection qkv, output, up, down;
+    double dropout;
+} Block;
+
+typedef struct {
+    Norm norm;
+    Parameter weight;
+} Head;
+
+static Boundary embedding_forward(Pass *pass, const void *self, Boundary in)
+{
+    const Embedding *embedding = self;
+    Tensor tokens = nn_embed(pass, embedding->tokens);
+    Tensor positions = nn_embed_positions(pass, embedding->positions);
+    return boundary_of(nn_dropout(pass, nn_add(pass, tokens, positions), embedding->dropout));
+}
+
+static Boundary block_forward(Pass *pass, const void *self, Boundary in)
+{
+    const Block *block = self;
+    Tensor x = in.tensors[0];
+    Tensor qkv = nn_project(pass, nn_norm(pass, x, &block->attention_norm), block->qkv);
+    Tensor attended = nn_project(pass, nn_self_attention(pass, &block->heads, qkv), block->output);
+    Residual mid = nn_add_norm(pass, x, nn_dropout(pass, attended, block->dropout), &block->mlp_norm);
+    Tensor mixed = nn_project(pass, nn_gelu(pass, nn_project(pass, mid.normed, block->up)), block->down);
+    return boundary_of(nn_add(pass, mid.sum, nn_dropout(pass, mixed, block->dropout)));
+}
+
+static Boundary head_forward(Pass *pass, const void *self, Boundary in)
+{
+    const Head *head = self;
+    return nn_language_head(pass, nn_norm(pass, in.tensors[0], &head->norm), head->weight);
+}
+
+typedef struct {
+    int64_t vocabulary, positions, hidden, layers, inner;
+    Heads heads;
+    double residual_dropout, embedding_dropout, norm_epsilon, deviation;
+    bool tied, scales, scales_by_layer, reorders, crosses;
+    int activation;
+} Config;
+
+#define AT(member) offsetof(Config, member)
+
+/* All are the tanh form. */
+static const char *const activations[] = {"gelu_new", "gelu_pytorch_tanh", "gelu_fast", NULL};
+
+static const Field config_fields[] = {
+    {"vocab_size", FIELD_INTEGER, AT(vocabulary), .fallback = "50257", .least = 1, .most = 0x1p24},
+    {"n_positions", FIELD_INTEGER, AT(positions), .fallback = "1024", .least = 1, .most = 0x1p24},
+    {"n_embd", FIELD_INTEGER, AT(hidden), .fallback = "768", .least = 1, .most = 0x1p17},
+    {"n_layer", FIELD_INTEGER, AT(layers), .fallback = "12", .least = 1, .most = 1024},
+    {"n_head", FIELD_INTEGER, AT(heads.heads), .fallback = "12", .least = 1, .most = MOST_HEADS},
+    {"n_inner", FIELD_INTEGER, AT(inner), .least = 1, .most = 0x1p20},
+    {"activation_function", FIELD_CHOICE, AT(activation), .fallback = "gelu_new", .choices = activations},
+    {"resid_pdrop", FIELD_REAL, AT(residual_dropout), .fallback = "0.1", .most = 0.999},
+    {"embd_pdrop", FIELD_REAL, AT(embedding_dropout), .fallback = "0.1", .most = 0.999},
+    {"attn_pdrop", FIELD_REAL, AT(heads.dropout), .fallback = "0.1", .most = 0.999},
+    {"layer_norm_epsilon", FIELD_REAL, AT(norm_epsilon), .fallback = "1e-5", .most = 1},
+    {"initializer_range", FIELD_REAL, AT(deviation), .fallback = "0.02", .least = 1e-30, .most = 1e30},
+    {"scale_attn_weights", FIELD_BOOLEAN, AT(scales), .fallback = "true"},
+    {"scale_attn_by_inverse_layer_idx", FIELD_BOOLEAN, AT(scales_by_layer), .fallback = "false"},
+    {"reorder_and_upcast_attn", FIELD_BOOLEAN, AT(reorders), .fallback = "false"}, /* scores are floats anyway */
+    {"add_cross_attention", FIELD_BOOLEAN, AT(crosses), .fallback = "false"},
+    {"tie_word_embeddings", FIELD_BOOLEAN, AT(tied), .fallback = "true"},
+    {0},
+};
+
+static bool config_read(Model *model, const Node *node, Config *config, Error *error)
+{
+    if (!family_read_config(model, node, config_fields, config, error))
+        return false;
+    if (config->crosses)
+        return FAIL_NODE(node_get(node, "add_cross_attention"), error, "is not supported; remove it");
+    if (config->hidden % config->heads.heads)
+        return FAIL_NODE(node, error, "needs n_embd (%lld) to be a multiple of n_head (%lld)",
+                         (long long)config->hidden, (long long)config->heads.heads);
+    config->inner = config->inner ? config->inner : 4 * config->hidden;
+    config->heads.kv_heads = config->heads.heads;
+    config->heads.head_size = config->hidden / config->heads.heads;
+    family_record_config(model, config_fields, config, json_object());
+    return family_check_heads(node, config->heads, min_i64(config->inner, config->vocabulary), error);
+}
+
+static Norm norm_add(Model *model, const Config *config, const char *name)
+{
+    Projection both = family_add_projection(model, (ParameterSpec){{{name, config->hidden}}, .mean = 1.0f}, true);
+    return (Norm){both.weight, (float)config->norm_epsilon, .centred = true, both.bias};
+}
+
+static void block_add(Model *model, const Config *config, int layer)
+{
+    int64_t hidden = config->hidden;
+    float deviation = (float)config->deviation;
+    /* What writes to the residual stream starts smaller, the more of them there are. */
+    float smaller = (float)(config->deviation / sqrt(2.0 * (double)config->layers));
+#define PART(name, rows) ((Part){pool_format(model->pool, "model.layers.%d." name, layer), rows})
+    ParameterSpec qkv = {
+        {PART("self_attn.q_proj", hidden), PART("self_attn.k_proj", hidden), PART("self_attn.v_proj", hidden)},
+        hidden,
+        CUT_ROWS,
+        .deviation = deviation};
+    ParameterSpec output = {{PART("self_attn.o_proj", hidden)}, hidden, CUT_COLUMNS, .deviation = smaller};
+    ParameterSpec up = {{PART("mlp.up_proj", config->inner)}, hidden, CUT_ROWS, .deviation = deviation};
+    ParameterSpec down = {{PART("mlp.down_proj", hidden)}, config->inner, CUT_COLUMNS, .deviation = smaller};
+
+    Block *block = POOL_NEW(model->pool, Block, 1);
+    model_add_unit(model, (Unit){block_forward, block, .is_block = true, .cache_width = 2 * hidden});
+    *block = (Block){config->heads, .dropout = config->residual_dropout};
+    block->heads.scale = (config->scales ? 1.0 / sqrt((double)config->heads.head_size) : 1.0) /
+                         (config->scales_by_layer ? layer + 1 : 1);
+    block->attention_norm = norm_add(model, config, PART("input_layernorm", 0).name);
+    block->qkv = family_add_projection(model, qkv, true);
+    block->output = family_add_projection(model, output, true);
+    block->mlp_norm = norm_add(model, config, PART("post_attention_layernorm", 0).name);
+    block->up = family_add_projection(model, up, true);
+    block->down = family_add_projection(model, down, true);
+#undef PART
+}
+
+static Parameter table_add(Model *model, const Config *config, Part part, Cut cut)
+{
+    return model_add_parameter(model,
+                               (ParameterSpec){{part}, config->hidden, cut, .deviation = (float)config->deviation});
+}
+
+bool gpt2_build(Model *model, const Node *node, int variant, Error *error)
+{
+    Config config = {0};
+    if (!config_read(model, node, &config, error))
+        return false;
+    model->leaves = config.heads.heads;
+    model->vocabulary = config.vocabulary;
+    model->context_length = config.positions;
+    model->context_is_fixed = true;
+
+    Embedding *embedding = POOL_NEW(model->pool, Embedding, 1);
+    model_add_unit(model, (Unit){embedding_forward, .self = embedding});
+    embedding->tokens = table_add(model, &config, (Part){"model.embed_tokens.weight", config.vocabulary}, CUT_ROWS);
+    embedding->positions =
+        table_add(model, &config, (Part){"model.embed_positions.weight", config.positions}, CUT_NONE);
+    embedding->dropout = config.embedding_dropout;
+
+    for (int layer = 0; layer < config.layers; layer++)
+        block_add(model, &config, layer);
+
+    Head *head = POOL_NEW(model->pool, Head, 1);
+    model_add_unit(model, (Unit){head_forward, .self = head});
+    head->norm = norm_add(model, &config, "model.norm");
+    head->weight = config.tied ? model_share_parameter(model, embedding->tokens)
+                               : table_add(model, &config, (Part){"lm_head.weight", config.vocabulary}, CUT_ROWS);
+    return true;
+}

@@ -1,0 +1,111 @@
+#include "models/training/job_model.h"
+
+#include "core/json.h"
+#include "models/families/families.h"
+
+/* A run that has a checkpoint needs its starting model no more, so it goes on if that has vanished. */
+static bool source_find(Pool *pool, Log *log, Job *job, Error *error)
+{
+    Recipe *recipe = &job->recipe;
+    const Node *from = node_get(recipe->model_node, "from");
+    if (source_open(pool, log, from->folder, recipe->from, NULL, &job->source, error)) {
+        recipe->from = source_pinned_name(pool, &job->source);
+        return true;
+    }
+    Error none;
+    ModelSource own;
+    const Node *started =
+        path_is_folder(recipe->output) && source_open(pool, log, "", recipe->output, NULL, &own, &none)
+            ? node_get(own.checkpoint.manifest, "started_from")
+            : NULL;
+    const Node *name = node_get(started, "model");
+    if (!name || !name->text) {
+        node_blame(from, error);
+        return false;
+    }
+    log_notice(log, "going on without model.from: %s", error->message);
+    job->source = own;
+    job->source.name = recipe->from = name->text;
+    return true;
+}
+
+/* The source's config is first put in MINX's own spelling, so that an override wins whichever spelling the file used.
+ */
+static const Node *config_override(Pool *pool, const Node *base, const Node *overrides, Error *error)
+{
+    Model model;
+    Error mended_by_overrides;
+    json_t *merged = model_from_config(pool, base, &model, &mended_by_overrides) ? model.config : NULL;
+    Node *config =
+        json_to_node(pool, merged ? merged : json_own(pool, json_from_node(base)), merged ? overrides : base);
+    if (overrides->kind != NODE_MAP || config->kind != NODE_MAP) {
+        node_error(config->kind == NODE_MAP ? overrides : base, error, "must be a map of keys");
+        return NULL;
+    }
+    config->parent = overrides->parent;
+    config->key = overrides->key;
+    if (node_get(overrides, "rope_parameters") && node_find(config, "rope_scaling"))
+        node_find(config, "rope_scaling")->kind = NODE_NULL;
+    for (int i = 0; i < overrides->count; i++) {
+        Node *old = node_find(config, overrides->children[i]->key);
+        if (old)
+            *old = *overrides->children[i];
+        else
+            POOL_APPEND(pool, config->children, config->count, overrides->children[i]);
+    }
+    return config;
+}
+
+static bool companions_find(Pool *pool, Log *log, Job *job, Error *error)
+{
+    Recipe *recipe = &job->recipe;
+    Companions *companions = &job->companions;
+    const Node *given = node_get(recipe->root, "tokenizer");
+    if (!given && recipe->from && !companions_open(pool, &job->source, true, companions, error))
+        return false;
+    if (!given && companions->has_tokenizer)
+        return true;
+    if (!given && recipe->from)
+        log_notice(log, "%s has no tokenizer, so the text is read as bytes", job->source.name);
+    if (companions_of_tokenizer(pool, log, given ? given->folder : "", given ? given->text : TOKENIZER_BYTES,
+                                companions, &recipe->tokenizer, error))
+        return true;
+    recipe_locate(recipe, "tokenizer", error);
+    return false;
+}
+
+static bool tokenizer_check(const Job *job, const Node *config, Error *error)
+{
+    const Tokenizer *tokenizer = &job->companions.tokenizer;
+    if (job->model.vocabulary < tokenizer->vocabulary)
+        return FAIL_NODE(node_nearest(config, "vocab_size"), error,
+                         "is %lld, but the %s tokenizer has %lld ids; raise it", (long long)job->model.vocabulary,
+                         tokenizer->name, (long long)tokenizer->vocabulary);
+    return tokenizer->end_token >= 0 ||
+           FAIL_INPUT(
+               error,
+               "the tokenizer %s has no token to end a document with; set eos_token in its tokenizer_config.json",
+               tokenizer->name);
+}
+
+static bool lengths_check(const Job *job, Error *error)
+{
+    const Curriculum *curriculum = &job->recipe.curriculum;
+    for (const Stage *stage = curriculum->stages; stage < curriculum->stages + curriculum->count; stage++)
+        if (job->model.context_is_fixed && stage->sequence_length > job->model.context_length)
+            return FAIL_NODE(node_get(stage->node, "sequence_length"), error,
+                             "must be at most the model's %lld positions", (long long)job->model.context_length);
+    return true;
+}
+
+bool job_open_model(Pool *pool, Log *log, Job *job, Error *error)
+{
+    const Node *config = job->recipe.config;
+    if (job->recipe.from) {
+        if (!source_find(pool, log, job, error))
+            return false;
+        config = config ? config_override(pool, job->source.config, config, error) : job->source.config;
+    }
+    return config && model_from_config(pool, config, &job->model, error) && lengths_check(job, error) &&
+           companions_find(pool, log, job, error) && tokenizer_check(job, config, error);
+}

@@ -1,0 +1,30 @@
+/* What travels with a model's weights besides its config: the tokenizer, with its chat template, and the settings for
+ * generation, with the end tokens. */
+#pragma once
+
+#include "data/tokenizer.h"
+#include "models/weights/source.h"
+
+typedef struct {
+    bool has_tokenizer;
+    Tokenizer tokenizer;
+    json_t *generation; /* as in generation_config.json. Its end tokens include the tokenizer's */
+} Companions;
+
+/* The model's own. A tokenizer that cannot be used is an error only if one is `wanted`. */
+MUST_CHECK bool companions_open(Pool *pool, const ModelSource *source, bool wanted, Companions *companions,
+                                Error *error);
+
+/* Those of a tokenizer alone: "bytes", a path relative to `base`, or a hub name. `*pinned` opens it from any folder. */
+MUST_CHECK bool companions_of_tokenizer(Pool *pool, Log *log, const char *base, const char *name,
+                                        Companions *companions, const char **pinned, Error *error);
+
+bool companions_end_on(const Companions *companions, int32_t id);
+
+/* What a manifest's `tokenizer` says: "bytes", the digest of any other, or NULL for none. */
+const char *companions_identity(const Companions *companions);
+const char *manifest_tokenizer(const Node *manifest);
+
+/* The files for a folder in Hugging Face's layout, and those for a checkpoint, where the byte tokenizer needs none. */
+Assets companions_files(Pool *pool, const Companions *companions);
+Assets companions_assets(Pool *pool, const Companions *companions);

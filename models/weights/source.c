@@ -1,0 +1,152 @@
+#include "models/weights/source.h"
+
+#include <string.h>
+
+#include "core/json.h"
+#include "kernels/reference/reference.h"
+#include "models/nn/weights.h"
+#include "models/weights/hub/hub.h"
+#include "models/weights/run_folder.h"
+#include "models/weights/upstream.h"
+
+#define CONFIG_FILE "config.json"
+
+bool source_locate(Pool *pool, Log *log, const char *base, const char *name, ModelSource *source, Error *error)
+{
+    const char *path = path_from_user(pool, base, name);
+    *source = (ModelSource){path_resolve(pool, path), .folder = path, .path = path};
+    if (!name[0])
+        return FAIL_INPUT(error, "the model's name is empty");
+    if (!path_is_absent(path)) {
+        source->folder = path_is_folder(path) ? path : path_parent(pool, path);
+        return true;
+    }
+    /* What starts with a folder that exists is a mistyped path, and no reason to ask the network. */
+    const char *slash = strchr(name, '/');
+    if (!hub_is_name(name) || (slash && path_is_folder(path_parent(pool, path))))
+        return FAIL_INPUT(error, "%s does not exist; give a model's folder, a checkpoint, a run's folder or a hub name",
+                          path);
+    HubModel hub;
+    if (!hub_fetch(pool, log, name, HUB_SETTINGS, &hub, error)) {
+        error_prefix(error, "%s does not exist here, and ", path);
+        return false;
+    }
+    *source = (ModelSource){hub.name, hub.revision, hub.folder, hub.folder};
+    return true;
+}
+
+static bool checkpoint_source_open(Pool *pool, ModelSource *source, Error *error)
+{
+    if (!run_find_checkpoint(pool, source->path, &source->folder, error) ||
+        !checkpoint_open(pool, source->folder, &source->checkpoint, error))
+        return false;
+    source->path = source->folder;
+    source->config = node_get(source->checkpoint.manifest, "config");
+    return source->config || FAIL_NODE(source->checkpoint.manifest, error, "needs the key 'config'");
+}
+
+bool source_open(Pool *pool, Log *log, const char *base, const char *name, const char *config, ModelSource *source,
+                 Error *error)
+{
+    if (!source_locate(pool, log, base, name, source, error))
+        return false;
+    const char *own = path_join(pool, source->folder, CONFIG_FILE);
+    bool is_ours = path_is_folder(source->path) && path_is_absent(own) && run_holds_checkpoints(source->path);
+    if (is_ours && !checkpoint_source_open(pool, source, error))
+        return false;
+    if (is_ours && !config)
+        return true;
+    if (!config && path_is_absent(own))
+        return FAIL_INPUT(error,
+                          path_is_folder(source->path)
+                              ? "%s holds no complete checkpoint and no " CONFIG_FILE
+                                "; give a model's folder, a run's or a checkpoint"
+                              : "%s has no " CONFIG_FILE
+                                " beside it; put one there, or give one to minx-convert with --config",
+                          source->path);
+    Node *root = NULL;
+    bool ok = json_read(pool,
+                        !config                  ? own
+                        : path_is_folder(config) ? path_join(pool, config, CONFIG_FILE)
+                                                 : config,
+                        &root, error);
+    source->config = root;
+    return ok;
+}
+
+const char *source_pinned_name(Pool *pool, const ModelSource *source)
+{
+    return source->revision ? pool_format(pool, "%s@%s", source->name, source->revision) : source->name;
+}
+
+bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
+{
+    HubModel hub;
+    TensorFile *file = POOL_NEW(pool, TensorFile, 1);
+    source->schema = schema_bind(pool, model);
+    if (source->checkpoint.manifest)
+        return true;
+    return (!source->revision || hub_fetch(pool, log, source_pinned_name(pool, source), HUB_WEIGHTS, &hub, error)) &&
+           tensor_file_open(pool, source->path, file, error) &&
+           upstream_match(pool, &source->schema, file, &source->stored, error);
+}
+
+bool source_read(const ModelSource *source, Backend *backend, SliceList slices, Error *error)
+{
+    if (source->checkpoint.manifest)
+        return checkpoint_read(backend, &source->checkpoint, slices, error);
+    for (int i = 0; i < slices.count; i++)
+        if (!upstream_read(&source->schema, source->stored, backend, &slices.items[i], error))
+            return false;
+    return true;
+}
+
+bool source_load(Pool *pool, Log *log, const World *world, const Model *model, ModelSource *source, Backend *backend,
+                 SliceList slices, Error *error)
+{
+    return world_agree(world, source_open_weights(pool, log, model, source, error), error) &&
+           (!source->checkpoint.manifest || checkpoint_verify(world, &source->checkpoint, error)) &&
+           world_agree(world, source_read(source, backend, slices, error), error);
+}
+
+bool source_read_on_host(const ModelSource *source, Slice *slice, Error *error)
+{
+    Backend *host = backend_on_host("reference", &reference_kernels, 1);
+    bool ok = source_read(source, host, (SliceList){slice, 1}, error);
+    backend_close(host);
+    return ok;
+}
+
+bool source_read_part(const ModelSource *source, Part part, int64_t part_columns, Range rows, Range columns,
+                      float *values, Error *error)
+{
+    Pool pool = {0};
+    Slice slice = {pool_format(&pool, WEIGHTS_GROUP "/%s", part.name),
+                   tensor_shape(DTYPE_F32, rows.count, columns.count),
+                   rows.first,
+                   columns.first,
+                   part.rows,
+                   max_i64(1, part_columns),
+                   .is_vector = !part_columns};
+    slice.values.data = values;
+    bool ok = source_read_on_host(source, &slice, error);
+    pool_free(&pool);
+    return ok;
+}
+
+bool source_sample(const ModelSource *source, const Model *model, Digest *digest, Error *error)
+{
+    Pool pool = {0};
+    Sha256 hash = sha256_begin();
+    bool ok = true;
+    for (const ParameterSpec *spec = model->parameters; ok && spec < model->parameters + model->parameter_count;
+         spec++) {
+        Range columns = {0, max_i64(1, spec->columns)};
+        float *row = POOL_NEW(&pool, float, columns.count);
+        ok = source_read_part(source, spec->parts[0], spec->columns, (Range){0, 1}, columns, row, error);
+        sha256_add(&hash, row, columns.count * (int64_t)sizeof *row);
+    }
+    *digest = sha256_end(&hash);
+    pool_free(&pool);
+    return ok;
+}

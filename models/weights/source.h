@@ -1,0 +1,54 @@
+/* What users call MODEL: a Hugging Face folder or hub name, a file of weights, a checkpoint, or a run's folder for its
+ * newest. Opening reads the config alone, so that a plan needs no weights. */
+#pragma once
+
+#include "core/log.h"
+#include "core/sha256.h"
+#include "models/families/schema.h"
+#include "models/weights/formats/tensor_file.h"
+#include "parallel/checkpoint.h"
+
+typedef struct {
+    const char *name;     /* an absolute path, or a hub name */
+    const char *revision; /* of a hub name; otherwise NULL */
+    const char *folder;   /* where its config and its tokenizer lie */
+    const char *path;     /* of its weights */
+    const Node *config;
+    Checkpoint checkpoint; /* without a manifest, unless it is one */
+
+    /* Once the weights of anything but a checkpoint are open. */
+    Schema schema;
+    const StoredTensor **stored; /* for each of the schema's tensors */
+} ModelSource;
+
+/* A path is relative to `base`, and wins over a hub name. `config` names a config in place of the model's own, or is
+ * NULL. */
+MUST_CHECK bool source_open(Pool *pool, Log *log, const char *base, const char *name, const char *config,
+                            ModelSource *source, Error *error);
+
+/* The folder that `name` stands for, without its weights, or the file that it names. */
+MUST_CHECK bool source_locate(Pool *pool, Log *log, const char *base, const char *name, ModelSource *source,
+                              Error *error);
+
+/* A name that opens this very model from any folder. */
+const char *source_pinned_name(Pool *pool, const ModelSource *source);
+
+/* Downloads them if need be, and checks that they are all of the model's tensors and no others. */
+MUST_CHECK bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
+
+/* Fills slices of the group WEIGHTS_GROUP, reading only their own bytes. */
+MUST_CHECK bool source_read(const ModelSource *source, Backend *backend, SliceList slices, Error *error);
+
+/* Collective. Opens the weights, checks a checkpoint's digests, and reads. */
+MUST_CHECK bool source_load(Pool *pool, Log *log, const World *world, const Model *model, ModelSource *source,
+                            Backend *backend, SliceList slices, Error *error);
+
+/* For a slice whose values lie on the host. */
+MUST_CHECK bool source_read_on_host(const ModelSource *source, Slice *slice, Error *error);
+
+/* A rectangle of one of the model's tensors, into dense rows on the host. */
+MUST_CHECK bool source_read_part(const ModelSource *source, Part part, int64_t part_columns, Range rows, Range columns,
+                                 float *values, Error *error);
+
+/* Of each tensor's first row: enough to tell one set of weights from another, in whatever format. */
+MUST_CHECK bool source_sample(const ModelSource *source, const Model *model, Digest *digest, Error *error);

@@ -1,0 +1,138 @@
+#include "models/weights/upstream.h"
+
+#include <string.h>
+
+/* Values pass through a host buffer of about this size. */
+enum { STAGING_FLOATS = 1 * MIB };
+
+StoredTensor upstream_shape(const Upstream *upstream)
+{
+    StoredTensor shape = {upstream->name, .dimensions = upstream->columns ? 2 : 1};
+    shape.shape[upstream->transposed] = upstream->rows;
+    shape.shape[!upstream->transposed] = upstream->columns;
+    return shape;
+}
+
+static const char *shape_text(Pool *pool, const StoredTensor *tensor)
+{
+    const char *text = "";
+    for (int i = 0; i < tensor->dimensions; i++)
+        text = pool_format(pool, "%s%s%lld", text, i ? ", " : "", (long long)tensor->shape[i]);
+    return text;
+}
+
+static bool shape_check(Pool *pool, const Upstream *upstream, const StoredTensor *stored, Error *error)
+{
+    StoredTensor wanted = upstream_shape(upstream);
+    if (strcmp(shape_text(pool, stored), shape_text(pool, &wanted)) != 0)
+        return FAIL_INPUT(error, "%s: %s has the shape [%s], but the config asks for [%s]", stored->path, stored->name,
+                          shape_text(pool, stored), shape_text(pool, &wanted));
+    return stored->type <= STORED_F16 || FAIL_INPUT(error, "%s: %s is of type %s; use weights in f32, bf16 or f16",
+                                                    stored->path, stored->name, stored->type_name);
+}
+
+/* A head that was trained apart from the embedding differs from it in every row, so a few will show it. */
+static bool copy_check(Pool *pool, const Upstream *upstream, const StoredTensor *original, const StoredTensor *copy,
+                       Error *error)
+{
+    Range rows = {0, min_i64(16, upstream->rows)};
+    Range columns = {0, upstream->columns};
+    float *a = POOL_NEW(pool, float, rows.count *columns.count);
+    float *b = POOL_NEW(pool, float, rows.count *columns.count);
+    return shape_check(pool, upstream, copy, error) && stored_read(original, rows, columns, a, error) &&
+           stored_read(copy, rows, columns, b, error) &&
+           (memcmp(a, b, (size_t)(rows.count * columns.count) * sizeof *a) == 0 ||
+            FAIL_INPUT(error, "%s: %s differs from %s, though the config ties them; set tie_word_embeddings to false",
+                       copy->path, copy->name, original->name));
+}
+
+static const StoredTensor *stored_claim(const Schema *schema, const TensorFile *file, const char *name, bool *claimed)
+{
+    const StoredTensor *stored = name ? tensor_file_find(file, name) : NULL;
+    if (name && !stored)
+        stored = tensor_file_find(file, schema_bare_name(schema, name));
+    if (stored)
+        claimed[stored - file->tensors] = true;
+    return stored;
+}
+
+bool upstream_match(Pool *pool, const Schema *schema, const TensorFile *file, const StoredTensor ***stored,
+                    Error *error)
+{
+    bool *claimed = POOL_NEW(pool, bool, file->count);
+    *stored = POOL_NEW(pool, const StoredTensor *, schema->count);
+    for (int i = 0; i < schema->count; i++) {
+        const Upstream *upstream = &schema->tensors[i];
+        const StoredTensor *original = stored_claim(schema, file, upstream->name, claimed);
+        const StoredTensor *copy = stored_claim(schema, file, upstream->copy, claimed);
+        (*stored)[i] = original ? original : copy;
+        if (!(*stored)[i])
+            return FAIL_INPUT(error, "%s lacks the tensor %s, which the config asks for", file->path, upstream->name);
+        if (!shape_check(pool, upstream, (*stored)[i], error) ||
+            (original && copy && !copy_check(pool, upstream, original, copy, error)))
+            return false;
+    }
+    for (int i = 0; i < file->count; i++)
+        if (!claimed[i] && !schema_ignores(schema, file->tensors[i].name))
+            return FAIL_INPUT(error, "%s holds the tensor %s, for which the config has no place", file->tensors[i].path,
+                              file->tensors[i].name);
+    return true;
+}
+
+void floats_transpose(float *to, int64_t stride, const float *from, int64_t rows, int64_t columns)
+{
+    enum { BAND = 16 }; /* a cache line of each row of `to` at a time */
+    for (int64_t first = 0; first < rows; first += BAND)
+        for (int64_t j = 0; j < columns; j++)
+            for (int64_t i = first; i < min_i64(rows, first + BAND); i++)
+                to[j * stride + i] = from[i * columns + j];
+}
+
+/* `rows` and `columns` are ours. `spare` is as large as `values`. */
+static bool rectangle_read(const Upstream *upstream, const StoredTensor *stored, Range rows, Range columns,
+                           float *values, float *spare, Error *error)
+{
+    if (!upstream->columns)
+        return stored_read(stored, (Range){0, 1}, rows, values, error);
+    if (!upstream->transposed)
+        return stored_read(stored, rows, columns, values, error);
+    if (!stored_read(stored, columns, rows, spare, error))
+        return false;
+    floats_transpose(values, columns.count, spare, columns.count, rows.count);
+    return true;
+}
+
+/* Gives the index of the upstream tensor that holds a part, and the part's first row in it. */
+static int part_find(const Schema *schema, const char *name, int64_t *first_row)
+{
+    for (int index = 0;; index++) {
+        ASSERT(index < schema->count);
+        const Part *parts = schema->tensors[index].parts;
+        *first_row = 0;
+        for (int i = 0; i < MOST_PARTS && parts[i].name; *first_row += parts[i++].rows)
+            if (strcmp(parts[i].name, name) == 0)
+                return index;
+    }
+}
+
+bool upstream_read(const Schema *schema, const StoredTensor *const *stored, Backend *backend, const Slice *slice,
+                   Error *error)
+{
+    Pool pool = {0};
+    int64_t first_row = 0;
+    int index = part_find(schema, strchr(slice->name, '/') + 1, &first_row);
+    Range columns = {slice->first_column, slice->values.columns};
+    int64_t step = min_i64(slice->values.rows, max_i64(1, STAGING_FLOATS / columns.count));
+    float *host = POOL_NEW(&pool, float, 2 * step * columns.count);
+    bool ok = true;
+    for (int64_t first = 0; ok && first < slice->values.rows; first += step) {
+        Range piece = range_piece(slice->values.rows, first, step);
+        Range rows = {first_row + slice->first_row + first, piece.count};
+        ok = rectangle_read(&schema->tensors[index], stored[index], rows, columns, host, host + step * columns.count,
+                            error);
+        if (ok)
+            rows_upload(backend, tensor_rows(slice->values, piece), host);
+    }
+    pool_free(&pool);
+    return ok;
+}

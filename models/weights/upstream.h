@@ -1,0 +1,18 @@
+/* Reads a model's tensors from files in transformers' names and layouts, by the family's schema. */
+#pragma once
+
+#include "models/families/schema.h"
+#include "models/weights/formats/tensor_file.h"
+
+/* Finds each of the schema's tensors in the file. One that is missing, of another shape, or left over is an error. */
+MUST_CHECK bool upstream_match(Pool *pool, const Schema *schema, const TensorFile *file, const StoredTensor ***stored,
+                               Error *error);
+
+MUST_CHECK bool upstream_read(const Schema *schema, const StoredTensor *const *stored, Backend *backend,
+                              const Slice *slice, Error *error);
+
+/* The dimensions and the shape with which it is stored. */
+StoredTensor upstream_shape(const Upstream *upstream);
+
+/* `from` is [rows, columns] and `to` [columns, rows]. The rows of `to` lie `stride` apart. */
+void floats_transpose(float *to, int64_t stride, const float *from, int64_t rows, int64_t columns);
