@@ -29,6 +29,7 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
 pkg_check_modules(SENTENCEPIECE REQUIRED IMPORTED_TARGET sentencepiece)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
+pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET libzip>=1.7)
 
 configure_file(core/version.h.in generated/core/version.h)
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/generated)
@@ -109,7 +110,7 @@ endforeach()
 file(CONFIGURE OUTPUT generated/models/families/schemas.h CONTENT "${schema_texts}")
 
 minx_library(minx_models models/*/*.c models/*/*/*.c)
-target_link_libraries(minx_models PUBLIC minx_data minx_parallel)
+target_link_libraries(minx_models PUBLIC minx_data minx_parallel PRIVATE PkgConfig::ZIP)
 
 minx_library(minx_launch launch/common/*.c)
 target_link_libraries(minx_launch PUBLIC minx_models)

@@ -41,6 +41,7 @@ foreach(folder core kernels parallel optim data models launch)
 endforeach()
 target_compile_definitions(test-data PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 add_dependencies(test-launch minx-train minx-generate minx-eval minx-convert minx-data minx-audit)
+target_compile_definitions(test-models PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 target_compile_definitions(test-launch PRIVATE
     PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
     $<$<BOOL:${MINX_SANITIZE}>:MINX_SANITIZED>)

@@ -30,8 +30,8 @@ typedef struct {
 } StoredTensor;
 
 typedef struct {
-    const char *path; /* of the file or the index */
-    StoredTensor *tensors;
+    const char *path;      /* of the file or the index */
+    StoredTensor *tensors; /* sorted by name */
     int count;
 } TensorFile;
 
@@ -40,6 +40,10 @@ MUST_CHECK bool tensor_file_open(Pool *pool, const char *path, TensorFile *file,
 
 /* NULL if there is none. */
 const StoredTensor *tensor_file_find(const TensorFile *file, const char *name);
+
+/* Of the matrix. A vector is one row, and a scalar one element. */
+int64_t stored_rows(const StoredTensor *tensor);
+int64_t stored_columns(const StoredTensor *tensor);
 
 /* A rectangle, into dense rows. Narrow types widen exactly. */
 MUST_CHECK bool stored_read(const StoredTensor *tensor, Range rows, Range columns, float *values, Error *error);
@@ -54,7 +58,7 @@ typedef enum {
 
 /* Tensors to be written, of which only the name, type and shape count. `produce` is asked for a few MiB of whole rows
  * at a time, in order. Values round to nearest, and one that was widened from the same type gets its bits back, a NaN
- * too. */
+ * too. A finite value that would round to infinity is refused. Only the three floating types can be written. */
 typedef struct {
     const StoredTensor *tensors;
     int count;

@@ -1,0 +1,73 @@
+#include "models/weights/formats/elements.h"
+
+#include "core/portable_math.h"
+
+const char *const stored_type_names[] = {"f32", "bf16", "f16", NULL};
+
+static const Element elements[] = {
+    [STORED_F32] = {STORED_F32, 4, "F32", "torch.float32", "torch.FloatStorage"},
+    [STORED_BF16] = {STORED_BF16, 2, "BF16", "torch.bfloat16", "torch.BFloat16Storage"},
+    [STORED_F16] = {STORED_F16, 2, "F16", "torch.float16", "torch.HalfStorage"},
+    {STORED_INTEGER, 4, "I32", "torch.int32", "torch.IntStorage"},
+    {STORED_INTEGER, 8, "I64", "torch.int64", "torch.LongStorage"},
+    {STORED_OTHER, 8, "F64", "torch.float64", "torch.DoubleStorage"},
+    {STORED_OTHER, 8, "C64", "torch.complex64", "torch.ComplexFloatStorage"},
+    {STORED_OTHER, 2, "I16", "torch.int16", "torch.ShortStorage"},
+    {STORED_OTHER, 1, "I8", "torch.int8", "torch.CharStorage"},
+    {STORED_OTHER, 1, "U8", "torch.uint8", "torch.ByteStorage"},
+    {STORED_OTHER, 1, "BOOL", "torch.bool", "torch.BoolStorage"},
+    {STORED_OTHER, 2, "U16", "torch.uint16"},
+    {STORED_OTHER, 4, "U32", "torch.uint32"},
+    {STORED_OTHER, 8, "U64", "torch.uint64"},
+    {STORED_OTHER, 1, "F8_E4M3", "torch.float8_e4m3fn"},
+    {STORED_OTHER, 1, "F8_E5M2", "torch.float8_e5m2"},
+    {STORED_OTHER, 1, "F8_E8M0", "torch.float8_e8m0fnu"},
+    {STORED_OTHER, 1, "U8", "torch.uint8", "torch.storage.UntypedStorage"},
+};
+
+const Element *element_named(const char *name)
+{
+    for (const Element *element = elements; element < elements + COUNT_OF(elements); element++)
+        if (strcmp(name, element->safetensors) == 0 || strcmp(name, element->torch) == 0 ||
+            (element->torch_storage && strcmp(name, element->torch_storage) == 0))
+            return element;
+    return NULL;
+}
+
+const Element *element_of(StoredType type)
+{
+    ASSERT(type <= STORED_F16);
+    return &elements[type];
+}
+
+/* f16 has a sign, 5 bits of exponent and 10 of fraction. Float has 13 more of fraction, and a bias larger by 112. */
+enum { F16_SIGN = 0x8000, F16_INFINITY = 0x7c00, F16_LEAST_NORMAL = 0x400, F16_REBIAS = 112 << 23 };
+
+float half_widen(StoredType type, uint16_t bits)
+{
+    if (type == STORED_BF16)
+        return bf16_to_float(bits);
+    uint32_t magnitude = bits & (F16_SIGN - 1u);
+    uint32_t wide = magnitude < F16_LEAST_NORMAL ? float_bits((float)magnitude * 0x1p-24f)
+                    : magnitude < F16_INFINITY   ? (magnitude << 13) + F16_REBIAS
+                                                 : magnitude << 13 | float_bits(INFINITY);
+    return float_from_bits((uint32_t)(bits & F16_SIGN) << 16 | wide);
+}
+
+static uint32_t f16_from_magnitude(float value)
+{
+    uint32_t bits = float_bits(value);
+    if (isnan(value))
+        return F16_INFINITY | (bits >> 13 & 0x3ffu ? bits >> 13 & 0x3ffu : 0x200u);
+    if (value < 0x1p-14f)
+        return (uint32_t)rintf(value * 0x1p24f);
+    return (uint32_t)min_i64((bits - F16_REBIAS + 0xfffu + (bits >> 13 & 1u)) >> 13, F16_INFINITY);
+}
+
+uint16_t half_narrow(StoredType type, float value)
+{
+    uint32_t upper = float_bits(value) >> 16;
+    if (type == STORED_BF16)
+        return isnan(value) && upper & 0x7fu ? (uint16_t)upper : bf16_from_float(value);
+    return (uint16_t)((upper & F16_SIGN) | f16_from_magnitude(fabsf(value)));
+}

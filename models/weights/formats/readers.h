@@ -1,0 +1,42 @@
+/* What the readers of the formats share. Each appends one file's tensors to a list, with their names as they stand
+ * there, and leaves it to its caller to name the file in an error. */
+#pragma once
+
+#include <jansson.h>
+#include <stdio.h>
+
+#include "core/file.h"
+#include "models/weights/formats/elements.h"
+
+/* For each table of contents: a safetensors header, an index or a pickle. */
+enum { CONTENTS_MOST_BYTES = 64 * MIB, CONTENTS_MOST_VALUES = 4000000 };
+
+#define STORED_MOST_ELEMENTS ((int64_t)1 << 48)
+
+typedef struct Storage {
+    int64_t offset; /* of the first element in the file, in bytes */
+    int size;       /* of an element */
+    int64_t strides[MOST_DIMENSIONS];
+} Storage;
+
+typedef struct {
+    Pool *pool;    /* for what the list keeps */
+    Pool *scratch; /* freed after this file */
+    const char *path;
+    FILE *file; /* at its start */
+    int64_t size;
+    TensorFile *list;
+} Reading;
+
+MUST_CHECK bool safetensors_read(const Reading *reading, Error *error);
+MUST_CHECK bool torch_zip_read(const Reading *reading, Error *error);
+MUST_CHECK bool torch_legacy_read(const Reading *reading, Error *error);
+
+/* Appends a copy of a tensor to the list. */
+void reading_add(const Reading *reading, StoredTensor tensor, Storage storage);
+
+/* Checks a shape that a file gave. */
+MUST_CHECK bool stored_check_shape(const StoredTensor *tensor, Error *error);
+
+/* JSON within the limits above. */
+MUST_CHECK bool contents_parse(Pool *pool, Text text, json_t **root, Error *error);

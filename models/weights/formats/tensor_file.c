@@ -1,0 +1,153 @@
+/* From a path to a sorted list of tensors: folders, indexes, and telling the formats apart. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "core/json.h"
+#include "core/text.h"
+#include "models/weights/formats/readers.h"
+
+static const struct {
+    const char *start;
+    bool (*read)(const Reading *reading, Error *error);
+    const char *refusal;
+} signatures[] = {
+    {"PK\3\4", torch_zip_read},
+    {"\x80", torch_legacy_read},
+    {"version https://git-lfs", NULL, "it is a Git LFS pointer, not the weights; run 'git lfs pull' in its folder"},
+    {"GGUF", NULL, "it is a GGUF file; use the model's safetensors or PyTorch weights"},
+    {"<", NULL, "it is a web page, not the weights; download the raw file"},
+    {"", NULL, "it is neither safetensors, a PyTorch state dict, nor an index of them"},
+};
+
+/* What DistributedDataParallel and torch.compile add to names. */
+static const char *name_clean(Pool *pool, const char *name)
+{
+    char *clean = pool_format(pool, "%s", name);
+    char *end = clean;
+    while (*name) {
+        size_t length = strcspn(name, ".");
+        length += name[length] == '.';
+        if (strncmp(name, "_orig_mod.", 10) != 0 && (end > clean || strncmp(name, "module.", 7) != 0))
+            end = mempcpy(end, name, length);
+        name += length;
+    }
+    *end = '\0';
+    return clean;
+}
+
+static int tensors_compare(const void *a, const void *b)
+{
+    return strcmp(((const StoredTensor *)a)->name, ((const StoredTensor *)b)->name);
+}
+
+const StoredTensor *tensor_file_find(const TensorFile *file, const char *name)
+{
+    StoredTensor key = {.name = name};
+    return file->count ? bsearch(&key, file->tensors, (size_t)file->count, sizeof key, tensors_compare) : NULL;
+}
+
+static bool tensors_sort(Pool *pool, TensorFile *file, Error *error)
+{
+    if (!file->count)
+        return FAIL_INPUT(error, "it holds no tensors");
+    for (int i = 0; i < file->count; i++)
+        file->tensors[i].name = name_clean(pool, file->tensors[i].name);
+    qsort(file->tensors, (size_t)file->count, sizeof *file->tensors, tensors_compare);
+    for (const StoredTensor *next = file->tensors + 1; next < file->tensors + file->count; next++)
+        if (tensors_compare(next - 1, next) == 0)
+            return FAIL_INPUT(error, "two tensors are named '%s', in %s and %s", next->name, next[-1].path, next->path);
+    return true;
+}
+
+static bool tensors_read(Pool *pool, const char *path, bool is_shard, TensorFile *file, Error *error);
+
+static bool shards_read(const Reading *reading, json_t *map, Error *error)
+{
+    const char *folder = path_parent(reading->scratch, reading->path);
+    json_t *seen = json_own(reading->scratch, json_object());
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach (map, name, value) {
+        const char *shard = json_string_value(value);
+        if (shard && json_object_get(seen, shard))
+            continue;
+        if (!shard || shard[0] == '/' || strstr(pool_format(reading->scratch, "/%s/", shard), "/../"))
+            return FAIL_INPUT(error, "it puts tensor '%s' in something other than a file inside its folder", name);
+        json_object_set_new(seen, shard, json_true());
+        if (!tensors_read(reading->pool, path_join(reading->pool, folder, shard), true, reading->list, error))
+            return false;
+    }
+    if (!tensors_sort(reading->pool, reading->list, error))
+        return false;
+    json_object_foreach (map, name, value) {
+        const StoredTensor *tensor = tensor_file_find(reading->list, name_clean(reading->scratch, name));
+        if (!tensor || strcmp(tensor->path, path_join(reading->scratch, folder, json_string_value(value))) != 0)
+            return FAIL_INPUT(error, "it puts tensor '%s' in %s, which lacks it", name, json_string_value(value));
+    }
+    return true;
+}
+
+static bool index_read(const Reading *reading, Error *error)
+{
+    Text text;
+    json_t *index = NULL;
+    if (!text_read(reading->scratch, reading->path, CONTENTS_MOST_BYTES, &text, error) ||
+        !contents_parse(reading->scratch, text, &index, error))
+        return false;
+    json_t *map = json_object_get(index, "weight_map");
+    return json_is_object(map) ? shards_read(reading, map, error)
+                               : FAIL_INPUT(error, "it is JSON without a weight_map, so neither weights nor an index");
+}
+
+static bool content_read(const Reading *reading, bool is_shard, Error *error)
+{
+    char head[64] = {0};
+    if (!fread(head, 1, sizeof head - 1, reading->file))
+        return FAIL_INPUT(error, "it is empty; download or copy it again");
+    rewind(reading->file);
+    /* A header's length can look like any signature, so safetensors is tried first. */
+    bool is_safetensors = head[6] == 0 && head[7] == 0 && head[8] == '{';
+    if (!is_safetensors && !is_shard && (head[strspn(head, "\xef\xbb\xbf\xff\xfe \t\r\n")] == '{'))
+        return index_read(reading, error);
+    int kind = 0;
+    while (strncmp(head, signatures[kind].start, strlen(signatures[kind].start)) != 0)
+        kind++;
+    if (!is_safetensors && !signatures[kind].read)
+        return FAIL_INPUT(error, "%s", signatures[kind].refusal);
+    return (is_safetensors ? safetensors_read : signatures[kind].read)(reading, error) &&
+           (is_shard || tensors_sort(reading->pool, reading->list, error));
+}
+
+static bool tensors_read(Pool *pool, const char *path, bool is_shard, TensorFile *file, Error *error)
+{
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return FAIL_INPUT(error, "%s is not a regular file, which weights must be", path);
+    Pool scratch = {0};
+    Reading reading = {pool, &scratch, path, fopen(path, "rbe"), .list = file};
+    if (!reading.file)
+        return FAIL_INPUT(error, "cannot read %s: %s", path, strerror(errno));
+    reading.size = path_size(path);
+    bool ok = content_read(&reading, is_shard, error);
+    if (!ok)
+        error_prefix(error, "%s: ", path);
+    fclose(reading.file);
+    pool_free(&scratch);
+    return ok;
+}
+
+bool tensor_file_open(Pool *pool, const char *path, TensorFile *file, Error *error)
+{
+    const char *names[] = {"model.safetensors.index.json", "model.safetensors", "pytorch_model.bin.index.json",
+                           "pytorch_model.bin"};
+    *file = (TensorFile){.path = path_is_folder(path) ? NULL : pool_format(pool, "%s", path)};
+    for (int i = 0; !file->path && i < COUNT_OF(names); i++)
+        if (!path_is_absent(path_join(pool, path, names[i])))
+            file->path = path_join(pool, path, names[i]);
+    if (!file->path)
+        return FAIL_INPUT(error, "%s holds no weights: there is no %s; name the file if it is called otherwise", path,
+                          text_list(pool, (Names){names, COUNT_OF(names)}));
+    return tensors_read(pool, file->path, false, file, error);
+}
