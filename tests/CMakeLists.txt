@@ -12,8 +12,8 @@ target_link_libraries(test_support PUBLIC minx_models PRIVATE minx_generic8 minx
 
 target_compile_definitions(test_support PUBLIC EMULATOR_FOLDER="${PROJECT_BINARY_DIR}/emulator")
 add_dependencies(test_support emulated-cuda)
-add_library(test_suite STATIC support/suite.c)
-target_link_libraries(test_suite PUBLIC test_support PkgConfig::CRITERION)
+add_library(test_suite STATIC support/mock_hub.c support/suite.c)
+target_link_libraries(test_suite PUBLIC test_support PkgConfig::CRITERION Threads::Threads)
 
 # Tests use more ranks and threads than a small machine has cores, and keep all traffic inside the machine.
 set(environment
@@ -22,6 +22,8 @@ set(environment
     OMPI_MCA_oob_tcp_if_include=lo OMP_WAIT_POLICY=passive
   # The programs find no real GPU, where there is one.
   CUDA_VISIBLE_DEVICES=
+    # A missing path may read as a name on the hub.
+    HF_HUB_OFFLINE=1
     # Criterion takes a leak's exit status for a pass, but reports an abort.
     # The leak check crashes on its own guess at the bounds of a loaded module's thread-local storage.
   ASAN_OPTIONS=abort_on_error=1:intercept_tls_get_addr=0 UBSAN_OPTIONS=print_stacktrace=1

@@ -1,0 +1,340 @@
+#include "models/weights/hub/hub.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "core/draw.h"
+#include "core/sha256.h"
+#include "models/weights/hub/cache.h"
+#include "tests/support/mock_hub.h"
+#include "tests/support/suite.h"
+
+#define ENTRY "home/hub/models--owner--model"
+#define SNAPSHOT ENTRY "/snapshots/" MOCK_COMMIT
+#define CONFIG_DIGEST "9e26dfeeb6e641a33dae4961196235bdb965b21b" /* printf '{}' | git hash-object --stdin */
+#define WEIGHTS "These bytes stand in for the weights of a model, all 64 of them."
+
+static MockFile files[10] = {
+    {"config.json", "{}", CONFIG_DIGEST}, {"tokenizer.json", "[1]"},     {"model.safetensors", WEIGHTS},
+    {"tokenizer_config.json", "[2]"},     {"tokenizer.model", "pieces"}, {"pytorch_model.bin", "pickle"},
+};
+enum { CONFIG, TOKENIZER, SAFETENSORS, SPARE = 6, WEIGHT_BYTES = sizeof WEIGHTS - 1 };
+
+static MockHub hub = {files};
+static HubModel model;
+
+static void hub_enter(void)
+{
+    suite_enter();
+    mock_hub_start(&hub);
+}
+
+static void hub_leave(void)
+{
+    mock_hub_stop(&hub);
+    suite_leave();
+}
+
+TestSuite(hub, .init = hub_enter, .fini = hub_leave, .timeout = 600);
+
+static bool fetch(const char *name, HubNeed need)
+{
+    return hub_fetch(test_pool(), &(Log){0}, name, need, &model, test_error());
+}
+
+static void expect_snapshot(const char *expected)
+{
+    Names names;
+    ASSERT_OK(folder_list(test_pool(), model.folder, &names, test_error()));
+    const char *listed = "";
+    for (int i = 0; i < names.count; i++)
+        listed = pool_format(test_pool(), "%s%s%s", listed, i ? " " : "", names.items[i]);
+    cr_expect_str_eq(listed, expected);
+}
+
+static void expect_weights(void)
+{
+    ASSERT_OK(fetch(MOCK_MODEL, HUB_WEIGHTS));
+    cr_expect_str_eq(text_get(SNAPSHOT "/model.safetensors").bytes, WEIGHTS);
+}
+
+static void expect_failure(HubNeed need, const char *fragment)
+{
+    cr_assert(!fetch(MOCK_MODEL, need));
+    cr_expect_eq(test_error()->kind, ERROR_FAILED);
+    EXPECT_CONTAINS(test_error()->message, fragment);
+}
+
+static const char *partial_path(void)
+{
+    return pool_format(test_pool(), ENTRY "/blobs/%s.incomplete", sha256_of(WEIGHTS, WEIGHT_BYTES).hex);
+}
+
+/* Nothing listens on storage's port under another loopback address. */
+static void network_cut(void)
+{
+    setenv("HF_ENDPOINT", pool_format(test_pool(), "http://me:secret@127.0.0.2:%d", hub.ports[1]), 1);
+}
+
+Test(hub, names_have_the_hubs_form)
+{
+    const char *good[] = {"gpt2", "Qwen/Qwen2.5-0.5B", "a/b@v1.0", "a/b@refs/pr/1", "a_b@main"};
+    const char *bad[] = {"", "/a", "a/", "./a", "../a", "a/b/c", "a--b", "a b", "~/a", "a@", "a@../b", "a@/b", "@a"};
+    for (int i = 0; i < COUNT_OF(good); i++)
+        cr_expect(hub_is_name(good[i]), "%s", good[i]);
+    for (int i = 0; i < COUNT_OF(bad); i++)
+        expect_refused(fetch(bad[i], HUB_SETTINGS), "is not a name");
+}
+
+Test(hub, settings_and_then_one_set_of_weights_arrive_in_the_shared_layout)
+{
+    ASSERT_OK(fetch(MOCK_MODEL, HUB_SETTINGS));
+    cr_expect_str_eq(model.revision, MOCK_COMMIT);
+    expect_snapshot("config.json tokenizer.json tokenizer_config.json");
+    ASSERT_OK(fetch(MOCK_MODEL "@" MOCK_COMMIT, HUB_WEIGHTS));
+    cr_expect_str_eq(model.name, MOCK_MODEL);
+    expect_snapshot("config.json model.safetensors tokenizer.json tokenizer_config.json");
+    char target[128] = "";
+    cr_assert(readlink(SNAPSHOT "/config.json", target, sizeof target - 1) > 0);
+    cr_expect_str_eq(target, "../../blobs/" CONFIG_DIGEST);
+    cr_expect_str_eq(text_get(ENTRY "/refs/main").bytes, MOCK_COMMIT);
+    cr_expect(path_exists(ENTRY "/.no_exist/" MOCK_COMMIT "/generation_config.json"));
+    int requests = hub.requests;
+    expect_weights();
+    cr_expect_eq(hub.requests, requests);
+}
+
+Test(hub, other_forms_stand_in_for_absent_ones)
+{
+    files[TOKENIZER].name = files[SAFETENSORS].name = "unrelated";
+    ASSERT_OK(fetch(MOCK_MODEL "@refs/pr/1", HUB_WEIGHTS));
+    expect_snapshot("config.json pytorch_model.bin tokenizer.model tokenizer_config.json");
+    cr_expect_str_eq(text_get(ENTRY "/refs/refs/pr/1").bytes, MOCK_COMMIT);
+}
+
+Test(hub, a_tokenizer_needs_no_config_or_weights)
+{
+    files[CONFIG].name = "unrelated";
+    files[SAFETENSORS].name = NULL;
+    ASSERT_OK(fetch(MOCK_MODEL, HUB_SETTINGS));
+    expect_snapshot("tokenizer.json");
+    expect_refused(fetch(MOCK_MODEL, HUB_WEIGHTS), "it has no model.safetensors");
+}
+
+Test(hub, an_index_picks_the_shards)
+{
+    files[SPARE] = (MockFile){"model.safetensors.index.json",
+                              "{\"weight_map\": {\"a\": \"one\", \"b\": \"more/two\", \"c\": \"one\"}}"};
+    files[SPARE + 1] = (MockFile){"one", "1"};
+    files[SPARE + 2] = (MockFile){"more/two", "2"};
+    ASSERT_OK(fetch(MOCK_MODEL, HUB_WEIGHTS));
+    expect_snapshot("config.json model.safetensors.index.json more one tokenizer.json tokenizer_config.json");
+    cr_expect_str_eq(text_get(SNAPSHOT "/more/two").bytes, "2");
+    cr_assert(unlink(path_resolve(test_pool(), SNAPSHOT "/one")) == 0);
+    ASSERT_OK(fetch(MOCK_MODEL, HUB_WEIGHTS));
+    cr_expect_str_eq(text_get(SNAPSHOT "/one").bytes, "1");
+}
+
+Test(hub, what_transformers_cached_needs_no_request)
+{
+    const char *cached[] = {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
+                            "model.safetensors"};
+    text_put(ENTRY "/refs/main", MOCK_COMMIT "\n");
+    for (int i = 0; i < COUNT_OF(cached); i++)
+        text_put(path_join(test_pool(), SNAPSHOT, cached[i]), WEIGHTS);
+    expect_weights();
+    cr_expect_eq(hub.requests, 0);
+
+    files[SPARE] = (MockFile){"chat_template.jinja", "template"};
+    text_put(ENTRY "/trees/" MOCK_COMMIT ".json", "{\"format_version\": 1, \"files\": {\"chat_template.jinja\": {}}}");
+    expect_weights();
+    cr_expect_str_eq(text_get(SNAPSHOT "/chat_template.jinja").bytes, "template");
+}
+
+Test(hub, the_most_specific_setting_places_the_cache)
+{
+    const char *rows[][2] = {{"HOME", "HOME/.cache/huggingface/hub/"},
+                             {"XDG_CACHE_HOME", "XDG_CACHE_HOME/huggingface/hub/"},
+                             {"HF_HOME", "HF_HOME/hub/"},
+                             {"HF_HUB_CACHE", "HF_HUB_CACHE/models--"}};
+    unsetenv("HF_HOME");
+    unsetenv("XDG_CACHE_HOME");
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        setenv(rows[i][0], rows[i][0], 1);
+        ASSERT_OK(fetch(MOCK_MODEL, HUB_SETTINGS));
+        EXPECT_CONTAINS(model.folder, rows[i][1]);
+    }
+}
+
+Test(hub, a_partial_file_of_any_length_is_resumed)
+{
+    Draw draw = draw_begin("partial", 1);
+    for (int round = 0; round < 8; round++) {
+        int64_t kept = round ? draw_integer(&draw, 0, WEIGHT_BYTES) : WEIGHT_BYTES;
+        hub.ignores_ranges = round % 2;
+        hub.storage_bytes = 0;
+        ASSERT_OK(folder_remove("home", test_error()));
+        bytes_put(partial_path(), WEIGHTS, kept);
+        expect_weights();
+        cr_expect_eq(hub.storage_bytes, WEIGHT_BYTES - (hub.ignores_ranges ? 0 : kept), "round %d", round);
+    }
+}
+
+Test(hub, a_damaged_partial_file_is_replaced)
+{
+    text_put(partial_path(), "damage");
+    expect_weights();
+}
+
+Test(hub, a_busy_server_and_dropped_connections_are_retried)
+{
+    hub.busy_answers = 1;
+    hub.cut = WEIGHT_BYTES / 8;
+    expect_weights();
+    cr_expect_eq(hub.storage_requests, 8);
+}
+
+Test(hub, a_stall_times_out_and_is_resumed)
+{
+    setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1", 1);
+    hub.cut = WEIGHT_BYTES / 2;
+    hub.stalls = true;
+    expect_weights();
+    cr_expect_eq(hub.storage_requests, 2);
+}
+
+Test(hub, a_file_with_the_wrong_digest_gets_no_name)
+{
+    files[CONFIG].content = "[]";
+    expect_failure(HUB_SETTINGS, "config.json: the download has the digest");
+    cr_expect(path_is_absent(SNAPSHOT "/config.json") && path_is_absent(ENTRY "/blobs/" CONFIG_DIGEST));
+    files[CONFIG].content = "{}";
+    Digest right = sha256_of(WEIGHTS, WEIGHT_BYTES);
+    files[SAFETENSORS] = (MockFile){"model.safetensors", "other bytes", right.hex};
+    expect_failure(HUB_WEIGHTS, "model.safetensors: the download has the digest");
+    cr_expect(path_is_absent(SNAPSHOT "/model.safetensors") && path_is_absent(partial_path()));
+}
+
+Test(hub, a_failed_write_names_the_remedy_and_keeps_what_arrived)
+{
+    ASSERT_OK(fetch(MOCK_MODEL, HUB_SETTINGS));
+    struct rlimit limit;
+    signal(SIGXFSZ, SIG_IGN);
+    cr_assert(getrlimit(RLIMIT_FSIZE, &limit) == 0);
+    bool ok = setrlimit(RLIMIT_FSIZE, &(struct rlimit){10, limit.rlim_max}) != 0 || fetch(MOCK_MODEL, HUB_WEIGHTS);
+    cr_assert(setrlimit(RLIMIT_FSIZE, &limit) == 0 && !ok);
+    EXPECT_CONTAINS(test_error()->message, "free space");
+    cr_expect_eq(path_size(partial_path()), 10);
+    expect_weights();
+}
+
+Test(hub, the_token_reaches_the_hub_alone)
+{
+    hub.token = "hf_right";
+    expect_refused(fetch(MOCK_MODEL, HUB_SETTINGS), "it is gated");
+    text_put("home/token", "\xef\xbb\xbfhf_right\r\n");
+    const char *wrong[][2] = {{"hf_wrong", "refuses the token in HF_TOKEN"}, {"hf_wrong\nX: y", "more than a token"}};
+    for (int i = 0; i < COUNT_OF(wrong); i++) {
+        setenv("HF_TOKEN", wrong[i][0], 1);
+        expect_refused(fetch(MOCK_MODEL, HUB_SETTINGS), wrong[i][1]);
+        cr_expect(!strstr(test_error()->message, "hf_wrong"));
+    }
+    unsetenv("HF_TOKEN");
+    ASSERT_OK(fetch("renamed", HUB_WEIGHTS));
+    cr_expect(hub.storage_requests == 1 && hub.storage_tokens == 0);
+}
+
+Test(hub, a_wrong_name_is_bad_input_and_leaves_no_trace)
+{
+    expect_refused(fetch("runs/demo", HUB_SETTINGS), "has no such model");
+    expect_refused(fetch(MOCK_MODEL "@v9", HUB_SETTINGS), "has no revision 'v9'");
+    network_cut();
+    expect_refused(fetch("runs/demo", HUB_SETTINGS), "if you meant a folder");
+    cr_expect(!strstr(test_error()->message, "secret"));
+    setenv("HF_ENDPOINT", "file:///", 1);
+    expect_refused(fetch(MOCK_MODEL, HUB_SETTINGS), "HF_ENDPOINT must start with");
+    cr_expect(path_is_absent("home"));
+}
+
+Test(hub, offline_the_cache_is_all_there_is)
+{
+    setenv("HF_HUB_OFFLINE", "1", 1);
+    expect_refused(fetch(MOCK_MODEL, HUB_SETTINGS), "run once without HF_HUB_OFFLINE");
+    text_put(ENTRY "/refs/main", MOCK_COMMIT);
+    text_put(SNAPSHOT "/config.json", "{}");
+    ASSERT_OK(fetch(MOCK_MODEL, HUB_SETTINGS));
+    expect_refused(fetch(MOCK_MODEL, HUB_WEIGHTS), "is incomplete");
+    cr_expect_eq(hub.requests, 0);
+    unsetenv("HF_HUB_OFFLINE");
+    network_cut();
+    ASSERT_OK(fetch(MOCK_MODEL, HUB_SETTINGS));
+    expect_failure(HUB_WEIGHTS, "check the network");
+}
+
+Test(hub, files_of_another_commit_are_refused)
+{
+    ASSERT_OK(fetch(MOCK_MODEL, HUB_SETTINGS));
+    hub.commit = CONFIG_DIGEST;
+    expect_failure(HUB_WEIGHTS, "in place of " MOCK_COMMIT);
+}
+
+Test(hub, no_name_from_a_server_leaves_the_cache)
+{
+    hub.commit = "../../../../escaped";
+    expect_failure(HUB_SETTINGS, "no valid commit and digest");
+    hub.commit = NULL;
+    files[CONFIG].digest = "../../../../escaped";
+    expect_failure(HUB_SETTINGS, "no valid commit and digest");
+    files[CONFIG].digest = NULL;
+    const char *shards[] = {"../escaped", path_absolute(test_pool(), "escaped"), "a/../../escaped", ""};
+    for (int i = 0; i < COUNT_OF(shards); i++) {
+        ASSERT_OK(folder_remove("home", test_error()));
+        files[SPARE] = (MockFile){"model.safetensors.index.json",
+                                  pool_format(test_pool(), "{\"weight_map\": {\"a\": \"%s\"}}", shards[i])};
+        expect_refused(fetch(MOCK_MODEL, HUB_WEIGHTS), "outside the model's folder");
+    }
+}
+
+Test(hub, every_inner_path_resolves_inside_its_folder)
+{
+    const char *pieces[] = {"a", ".", "..", "/"};
+    const char *inside = pool_format(test_pool(), "%s/", path_resolve(test_pool(), "."));
+    ASSERT_OK(folder_create("a/a/a", test_error()));
+    Draw draw = draw_begin("paths", 1);
+    int accepted = 0;
+    for (int round = 0; round < 2000; round++) {
+        const char *path = "";
+        for (int64_t count = draw_integer(&draw, 1, 6); count; count--)
+            path = pool_format(test_pool(), "%s%s", path, pieces[draw_integer(&draw, 0, COUNT_OF(pieces) - 1)]);
+        accepted += hub_is_inner_path(path);
+        if (hub_is_inner_path(path))
+            cr_assert_str_eq(path_resolve(test_pool(), path), path_join(test_pool(), inside, path));
+    }
+    cr_expect_gt(accepted, 100);
+}
+
+/* Each fetch opens the lock files for itself, so threads contend as processes do. */
+static void *rank_fetch(void *error)
+{
+    Pool pool = {0};
+    bool ok = hub_fetch(&pool, &(Log){0}, MOCK_MODEL, HUB_WEIGHTS, &(HubModel){0}, error);
+    pool_free(&pool);
+    return ok ? NULL : error;
+}
+
+Test(hub, ranks_that_fetch_at_once_download_once)
+{
+    pthread_t ranks[6];
+    Error errors[COUNT_OF(ranks)] = {0};
+    hub.cut = WEIGHT_BYTES / 2;
+    for (int i = 0; i < COUNT_OF(ranks); i++)
+        cr_assert(pthread_create(&ranks[i], NULL, rank_fetch, &errors[i]) == 0);
+    for (int i = 0; i < COUNT_OF(ranks); i++) {
+        void *failure = NULL;
+        cr_expect(pthread_join(ranks[i], &failure) == 0 && !failure, "%s", errors[i].message);
+    }
+    expect_weights();
+    cr_expect_eq(hub.storage_bytes, WEIGHT_BYTES);
+}
