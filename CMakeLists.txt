@@ -7,14 +7,13 @@ option(MINX_TESTS "Build the tests, which need Criterion" OFF)
 option(MINX_CUDA "Build the CUDA module, if nvcc is found" ON)
 option(MINX_STRICT "Treat warnings as errors" OFF)
 option(MINX_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(MINX_FUZZ "Build the fuzz targets, which need clang" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 set(CMAKE_C_STANDARD 17)
 set(CMAKE_C_STANDARD_REQUIRED ON)
-set(CMAKE_CXX_STANDARD 17)
-set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
@@ -44,6 +43,9 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>")
 if(MINX_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
+endif()
+if(MINX_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
 set(MINX_SOURCE_WARNINGS -Wshadow -Wconversion -Wvla $<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes>
@@ -96,6 +98,7 @@ minx_library(minx_optim optim/*.c)
 target_link_libraries(minx_optim PUBLIC minx_core)
 
 minx_library(minx_data data/*.c data/*/*.c data/*/*.cc)
+set_target_properties(minx_data PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
 target_link_libraries(minx_data PUBLIC minx_optim
     PRIVATE OpenSSL::Crypto PkgConfig::PCRE2 PkgConfig::SENTENCEPIECE PkgConfig::UTF8PROC)
 

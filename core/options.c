@@ -98,7 +98,7 @@ void options_describe(FILE *stream, const OptionGroup *groups, int group_count)
     for (int i = 0; i < group_count; i++) {
         for (const Field *field = groups[i].fields; field->key; field++) {
             const char *usage = pool_format(&pool, "%s %s", field->key, field->placeholder ? field->placeholder : "");
-            fprintf(stream, "  %-24s%s", usage, field->help);
+            fprintf(stream, "  %-25s %s", usage, field->help);
             if (field->choices)
                 fprintf(stream, ": %s", text_list(&pool, field_choices(field)));
             if (field->fallback)

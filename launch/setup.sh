@@ -44,7 +44,7 @@ project_build() {
 # Runs a Python script with PyTorch and the other peers, which are downloaded into build/peers on first use.
 peers_run() {
     local peers=$project/build/peers
-    packages_install python3-dev python3-venv
+    packages_install python3-dev python3-venv time
     project_build release
     [[ -x $peers/bin/pip ]] || python3 -m venv "$peers"
     "$peers/bin/pip" install --quiet -r "$project/benchmarks/requirements.txt" >&2

@@ -2,7 +2,7 @@ pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
 
 # The vector kernels over the compiler's generic vectors, so that every width is tested on every host.
 foreach(lanes 8 16)
-    minx_vector_kernels(generic${lanes} ${lanes} -O1 -Wno-psabi)
+  minx_vector_kernels(generic${lanes} ${lanes} -O1 -Wno-psabi)
 endforeach()
 
 add_subdirectory(emulator)
@@ -13,6 +13,7 @@ target_link_libraries(test_support PUBLIC minx_models PRIVATE minx_generic8 minx
 target_compile_definitions(test_support PUBLIC EMULATOR_FOLDER="${PROJECT_BINARY_DIR}/emulator")
 add_dependencies(test_support emulated-cuda)
 add_library(test_suite STATIC support/mock_hub.c support/suite.c)
+target_compile_definitions(test_suite PUBLIC SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_suite PUBLIC test_support PkgConfig::CRITERION Threads::Threads)
 
 # Tests use more ranks and threads than a small machine has cores, and keep all traffic inside the machine.
@@ -20,50 +21,59 @@ set(environment
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
     PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
     OMPI_MCA_oob_tcp_if_include=lo OMP_WAIT_POLICY=passive
-  # The programs find no real GPU, where there is one.
-  CUDA_VISIBLE_DEVICES=
+    # The programs find no real GPU, where there is one.
+    CUDA_VISIBLE_DEVICES=
     # A missing path may read as a name on the hub.
     HF_HUB_OFFLINE=1
     # Criterion takes a leak's exit status for a pass, but reports an abort.
     # The leak check crashes on its own guess at the bounds of a loaded module's thread-local storage.
-  ASAN_OPTIONS=abort_on_error=1:intercept_tls_get_addr=0 UBSAN_OPTIONS=print_stacktrace=1
+    ASAN_OPTIONS=abort_on_error=1:intercept_tls_get_addr=0 UBSAN_OPTIONS=print_stacktrace=1
     LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/mpi_leaks.txt:print_suppressions=0)
 
 function(minx_test name)
-    add_test(NAME ${name} COMMAND ${ARGN})
-    set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 1500)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 1500)
 endfunction()
 
 # A Criterion program for each source folder.
 foreach(folder core kernels parallel optim data models launch)
-    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
-    add_executable(test-${folder} ${sources})
-    target_link_libraries(test-${folder} PRIVATE test_suite)
-    minx_test(${folder} test-${folder})
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+  add_executable(test-${folder} ${sources})
+  target_link_libraries(test-${folder} PRIVATE test_suite)
+  minx_test(${folder} test-${folder})
 endforeach()
-target_compile_definitions(test-data PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 add_dependencies(test-launch minx-train minx-generate minx-eval minx-convert minx-data minx-audit)
-target_compile_definitions(test-models PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 target_compile_definitions(test-launch PRIVATE
-    PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
+    PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
     $<$<BOOL:${MINX_SANITIZE}>:MINX_SANITIZED>)
 
 # A plain program for each behaviour that needs several ranks.
 add_library(test_ranks STATIC ranks/check.c ranks/course.c)
 target_link_libraries(test_ranks PUBLIC test_support)
 function(minx_rank_test name ranks)
-    add_executable(test-ranks-${name} ranks/${name}.c)
-    target_link_libraries(test-ranks-${name} PRIVATE test_ranks)
-    minx_test(ranks-${name} ${MPIEXEC_EXECUTABLE} -n ${ranks} $<TARGET_FILE:test-ranks-${name}>)
+  add_executable(test-ranks-${name} ranks/${name}.c)
+  target_link_libraries(test-ranks-${name} PRIVATE test_ranks)
+  minx_test(ranks-${name} ${MPIEXEC_EXECUTABLE} -n ${ranks} $<TARGET_FILE:test-ranks-${name}>)
 endfunction()
 minx_rank_test(layouts 8)
 minx_rank_test(gpu 8)
 minx_rank_test(decoding 6)
 minx_rank_test(world 5)
 
+# Other builds only compile the fuzz targets.
+foreach(parser pickle safetensors template tokenizer)
+  if(MINX_FUZZ)
+    add_executable(fuzz-${parser} fuzz/${parser}.c)
+    target_link_options(fuzz-${parser} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz-${parser} OBJECT fuzz/${parser}.c)
+  endif()
+  target_link_libraries(fuzz-${parser} PRIVATE minx_models)
+endforeach()
+
 if(MINX_SANITIZE)
-    target_sources(minx_parallel INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/support/keep_plugins.c)
-    add_executable(test-planted-leak support/planted_leak.c)
-    target_link_libraries(test-planted-leak PRIVATE PkgConfig::CRITERION)
-    minx_test(a-planted-leak-fails sh -c "! $<TARGET_FILE:test-planted-leak> 2>leak.txt && grep 'leaked in 1' leak.txt")
+  target_sources(minx_parallel INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/support/keep_plugins.c)
+  add_executable(test-planted-leak support/planted_leak.c)
+  target_link_libraries(test-planted-leak PRIVATE PkgConfig::CRITERION)
+  minx_test(a-planted-leak-fails sh -c "! $<TARGET_FILE:test-planted-leak> 2>leak.txt && grep 'leaked in 1' leak.txt")
 endif()

@@ -10,8 +10,6 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
 endif()
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} $ENV{NCCL_HOME}/include)
 
-# CMake would hand it on to nvcc, and before 3.25.2 knows no C++20 for that.
-unset(CMAKE_CXX_STANDARD)
 file(GLOB sources CONFIGURE_DEPENDS *.c *.cu)
 add_library(minx-cuda MODULE ${sources})
 set_target_properties(minx-cuda PROPERTIES

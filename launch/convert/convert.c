@@ -102,6 +102,7 @@ bool convert(const Session *session, const void *untyped, Error *error)
 {
     Conversion conversion = {session->pool, untyped, .log = session->log};
     const char *out = path_resolve(session->pool, path_from_user(session->pool, "", conversion.settings->out));
+    session->log->progress_time = clock_seconds();
     if (session->world->size > 1)
         return FAIL_INPUT(error, "converting takes one process; drop mpirun");
     if (!settings_check(&conversion, out, error) || !conversion_open(&conversion, session->world, error) ||

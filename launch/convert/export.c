@@ -76,8 +76,10 @@ bool export_write(Conversion *conversion, const char *path, bool weights_alone, 
     TensorStream stream = {tensors_list(conversion), conversion->source.schema.count, rows_produce, conversion};
     if (weights_alone)
         return tensor_file_write(path, format, &stream, error);
+    const json_t *config = config_describe(conversion, stream.tensors[0].type);
+    const char *text = pool_format(pool, "%s\n", json_format(pool, config, JSON_INDENT(2) | JSON_SORT_KEYS));
     return folder_create(path, error) &&
            tensor_folder_write(path, format, &stream, conversion->settings->shard_bytes, error) &&
            assets_write(path, companions_files(pool, &conversion->companions), error) &&
-           json_write(path_join(pool, path, "config.json"), config_describe(conversion, stream.tensors[0].type), error);
+           file_replace(path_join(pool, path, "config.json"), text, (int64_t)strlen(text), error);
 }

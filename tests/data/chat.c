@@ -2,8 +2,8 @@
 
 #include <pthread.h>
 
+#include "core/draw.h"
 #include "core/text.h"
-#include "tests/support/draw.h"
 #include "tests/support/suite.h"
 
 SUITE(chat);

@@ -1,10 +1,10 @@
 /* Ids and texts. The expected ones come from the tokenizers and sentencepiece libraries, through generate.py. */
 #include <pthread.h>
 
+#include "core/draw.h"
 #include "core/text.h"
 #include "data/tokenizers/unicode.h"
 #include "tests/data/tokenizer_fixtures.h"
-#include "tests/support/draw.h"
 
 SUITE(tokenizer);
 

@@ -1,4 +1,4 @@
-/* The input is the pickle of a state dict. Seed it with tests/fixtures/formats/pickles. */
+/* The input is the pickle of a state dict. */
 #include <string.h>
 
 #include "models/weights/formats/state_dict.h"

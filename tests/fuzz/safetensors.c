@@ -1,5 +1,4 @@
-/* The input is a file of weights. Seed it with plain.safetensors in tests/fixtures/formats; the .pt files there lead it
- * into PyTorch's containers too. */
+/* The input is a file of weights: safetensors, or either of PyTorch's containers. */
 #include <sys/mman.h>
 #include <unistd.h>
 

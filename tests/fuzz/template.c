@@ -1,5 +1,4 @@
-/* Compiles any text as a chat template and renders it. Seed it with tests/fixtures/templates: the .jinja files, and
- * each line of cases.txt. */
+/* Compiles any text as a chat template and renders it. */
 #include <string.h>
 
 #include "core/json.h"

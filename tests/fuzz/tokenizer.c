@@ -1,5 +1,4 @@
-/* The input is a tokenizer.json, and after a NUL perhaps a text. Seed it with each tokenizer.json in
- * tests/fixtures/tokenizers. */
+/* The input is a tokenizer.json, and after a NUL perhaps a text. */
 #include "data/tokenizers/pipeline.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

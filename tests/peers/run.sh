@@ -1,7 +1,10 @@
 #!/usr/bin/env bash
-# Checks training, decoding and token ids against PyTorch and transformers, which it downloads.
+# Checks MINX against PyTorch and transformers, which it downloads.
+# Usage: tests/peers/run.sh [llama | families | tokenizer_ids | published] [OPTION]...
 set -euo pipefail
 # shellcheck source=launch/setup.sh
 source "$(dirname "$0")/../../launch/setup.sh"
-peers_run "$project/tests/peers/llama.py" "$@"
-peers_run "$project/tests/peers/tokenizer_ids.py"
+
+for check in ${1:-llama families tokenizer_ids published}; do
+    peers_run "$project/tests/peers/$check.py" "${@:2}"
+done

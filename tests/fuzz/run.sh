@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Runs libFuzzer on the parsers of files from strangers, under the sanitizers. Inputs that fail go to build/fuzz.
+# Usage: tests/fuzz/run.sh [SECONDS EACH [pickle|safetensors|template|tokenizer]...]
+set -euo pipefail
+# shellcheck source=launch/setup.sh
+source "$(dirname "$0")/../../launch/setup.sh"
+
+seconds=${1:-600}
+parsers=("${@:2}")
+((${#parsers[@]})) || parsers=(pickle safetensors template tokenizer)
+build=$project/build/fuzz
+fixtures=$project/tests/fixtures
+
+seeds_copy() {
+    local parser=$1 corpus=$2 file
+    case $parser in
+    pickle) cp "$fixtures"/formats/pickles/* "$corpus" ;;
+    safetensors) cp "$fixtures"/formats/{plain.safetensors,views.pt,legacy.pt} "$corpus" ;;
+    template)
+        cp "$fixtures"/templates/*.jinja "$corpus"
+        split --lines=1 --suffix-length=4 "$fixtures/templates/cases.txt" "$corpus/case-"
+        ;;
+    tokenizer)
+        for file in "$fixtures"/tokenizers/*/tokenizer.json; do
+            cp "$file" "$corpus/$(basename "$(dirname "$file")")"
+        done
+        ;;
+    esac
+}
+
+packages_install libcriterion-dev clang libclang-rt-dev libomp-dev
+CC=clang CXX=clang++ cmake -S "$project" -B "$build" -G Ninja -DCMAKE_BUILD_TYPE=RelWithDebInfo \
+    -DMINX_TESTS=ON -DMINX_SANITIZE=ON -DMINX_FUZZ=ON >/dev/null
+cmake --build "$build" --target "${parsers[@]/#/fuzz-}"
+for parser in "${parsers[@]}"; do
+    corpus=$build/corpus/$parser
+    mkdir -p "$corpus"
+    seeds_copy "$parser" "$corpus"
+    "$build/bin/fuzz-$parser" "$corpus" -max_total_time="$seconds" -timeout=20 -verbosity=0 -print_final_stats=1 \
+        -artifact_prefix="$build/$parser-"
+done

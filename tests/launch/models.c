@@ -1,0 +1,224 @@
+/* Other programs' models: running, fine-tuning and converting them. The expected values are transformers'. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "tests/launch/shell.h"
+
+static void models_enter(void)
+{
+    shell_enter();
+    setenv("MODELS", SOURCE_FOLDER "/tests/fixtures/models", true);
+    setenv("HF_HUB_OFFLINE", "1", true);
+    setenv("HF_HOME", "no-cache", true);
+}
+
+TestSuite(models, .init = models_enter, .fini = suite_leave, .timeout = 600);
+
+#define TUNE "minx-train \"$MODELS/recipe.yaml\" --json "
+
+static const char *const families[] = {"llama",   "llama-linear", "llama-llama3", "llama-yarn",
+                                       "mistral", "qwen2",        "qwen3",        "gpt2"};
+
+static void model_copy(const char *family, const char *folder)
+{
+    shell_ok("cp -r \"$MODELS/%s\" %s && chmod -R u+w %s", family, folder, folder);
+}
+
+static void expect_logits(const char *model, const char *family)
+{
+    json_t *result =
+        json_of(shell_ok("minx-eval %s --inputs \"$MODELS/%s/expected.safetensors\" --json", model, family).out);
+    cr_expect(json_is_true(json_at(result, "passed")) && NUMBER_AT(result, "max_error") < 1e-4, "%s", family);
+}
+
+Test(models, each_family_gives_transformers_logits_and_losses)
+{
+    for (int i = 0; i < COUNT_OF(families); i++) {
+        model_copy(families[i], families[i]);
+        expect_logits(families[i], families[i]);
+        shell_ok(TUNE "--set model.from=%s --set output=run-%d", families[i], i);
+        json_t *expected = json_of(text_get(path_join(test_pool(), families[i], "losses.json")).bytes);
+        json_t *metrics = metrics_of(pool_format(test_pool(), "run-%d", i));
+        cr_assert(json_array_size(metrics) == 10 && json_array_size(expected) == 10);
+        for (size_t step = 0; step < 10; step++)
+            cr_expect_float_eq(NUMBER_AT(json_array_get(metrics, step), "loss"),
+                               json_number_value(json_array_get(expected, step)), 1e-4, "%s, step %d", families[i],
+                               (int)step);
+    }
+}
+
+Test(models, other_logits_fail_the_comparison_and_own_ones_pass_it)
+{
+    Run run = shell_run(
+        "minx-eval \"$MODELS/llama-yarn\" --inputs \"$MODELS/llama-linear/expected.safetensors\" --save a.safetensors");
+    expect_exit(run, 1, "more than the --tolerance");
+    shell_ok("mpirun -n 4 minx-eval \"$MODELS/llama-yarn\" --pipeline 2 --inputs "
+             "\"$MODELS/llama-yarn/expected.safetensors\" "
+             "--save b.safetensors && cmp a.safetensors b.safetensors");
+    expect_exit(shell_run("minx-eval \"$MODELS/llama\" --inputs a.safetensors"), 2, "lacks the tensor input_ids");
+}
+
+Test(models, every_format_gives_back_the_same_tensors)
+{
+    for (int i = 0; i < 2; i++) {
+        const char *family = i ? "gpt2" : "qwen2";
+        shell_ok("minx-convert \"$MODELS/%s\" direct-%d --to hf", family, i);
+        shell_ok("minx-convert direct-%d ours-%d --to checkpoint && minx-convert ours-%d torch-%d --to torch "
+                 "--shard-size 9KB",
+                 i, i, i, i);
+        shell_ok("minx-convert torch-%d bare-%d.pt --to torch", i, i);
+        shell_ok("minx-convert bare-%d.pt back-%d --to hf --config torch-%d/config.json && diff -r direct-%d back-%d",
+                 i, i, i, i, i);
+        expect_logits(pool_format(test_pool(), "ours-%d", i), family);
+        expect_logits(pool_format(test_pool(), "back-%d", i), family);
+    }
+    EXPECT_CONTAINS(listing_of("torch-0"), "pytorch_model.bin.index.json");
+    EXPECT_CONTAINS(text_get("back-0/config.json").bytes, "bfloat16");
+    expect_exit(shell_run(TUNE "--fork ours-0"), 2, "holds only weights; start from it with model.from");
+}
+
+Test(models, exports_do_not_depend_on_the_layout)
+{
+    const char *gpt2 = TUNE "--set model.from=\"$MODELS/gpt2\" --set model.config.resid_pdrop=0.1";
+    shell_ok("%s --set output=one && mpirun -n 6 %s --set output=six --set parallel.tensor=3 --set parallel.shard=full",
+             gpt2, gpt2);
+    shell_ok("minx-convert one a --to hf && minx-convert six b --to hf && diff -r a b");
+    cr_expect_str_eq(listing_of("a"),
+                     "config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json");
+    double without_dropout =
+        NUMBER_AT(json_of(text_get(SOURCE_FOLDER "/tests/fixtures/models/gpt2/losses.json").bytes), "0");
+    cr_expect_gt(fabs(NUMBER_AT(metrics_of("one"), "0.loss") - without_dropout), 1e-3);
+    cr_expect_str_eq(shell_ok("minx-generate a --prompt 'Sum é' --max-tokens 9 --json").out,
+                     shell_ok("minx-generate six --prompt 'Sum é' --max-tokens 9 --json").out);
+}
+
+Test(models, a_fine_tune_resumes_without_its_source_but_not_with_another)
+{
+    model_copy("qwen3", "start");
+    shell_ok(TUNE "--set model.from=start --set output=unbroken && " TUNE "--set model.from=start --stop-after 2");
+    shell_ok("minx-convert start moved --to checkpoint && rm -r start");
+    expect_exit(shell_run(TUNE "--set model.from=start --stop-after 4"), 0, "going on without model.from");
+    expect_exit(shell_run(TUNE "--set model.from=unbroken"), 2, "model.from was ");
+    expect_exit(shell_run(TUNE "--set model.from=moved --set model.config.rope_theta=9"), 2,
+                "model.config.rope_theta was 10000");
+    shell_ok(TUNE "--set model.from=moved");
+    cr_expect(json_equal(metrics_of("run"), metrics_of("unbroken")));
+}
+
+Test(models, rotary_settings_are_read_in_every_spelling)
+{
+    static const char *const spellings[] = {"rope_scaling={type: linear, factor: 3}",
+                                            "rope_scaling={rope_type: linear, factor: 3}",
+                                            "rope_parameters={rope_type: linear, factor: 3}"};
+    shell_ok(TUNE "--set model.from=\"$MODELS/llama-linear\" --stop-after 1");
+    for (int i = 0; i < COUNT_OF(spellings); i++) {
+        shell_ok(TUNE "--set model.from=\"$MODELS/llama-yarn\" --stop-after 1 --set output=%d --set 'model.config.%s'",
+                 i, spellings[i]);
+        cr_expect(json_equal(metrics_of("run"), metrics_of(pool_format(test_pool(), "%d", i))), "%s", spellings[i]);
+    }
+    expect_exit(shell_run(TUNE "--set model.from=\"$MODELS/llama-linear\" --set model.config.rope_scaling=null"), 2,
+                "rope_scaling was");
+}
+
+/* A run with a real tokenizer, whose own folder is then removed. */
+static void chat_model_train(void)
+{
+    shell_ok("cp -r \"$FIXTURES/tokenizers/llama3\" words && chmod -R u+w words");
+    text_put("words/chat_template.jinja",
+             "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}");
+    shell_ok("minx-train recipe.yaml --set tokenizer=words --set model.config.vocab_size=900 --stop-after 2 && mv "
+             "words elsewhere");
+}
+
+Test(models, the_tokenizer_and_its_template_travel_with_the_weights)
+{
+    chat_model_train();
+    shell_ok("minx-convert run hf --to hf && minx-convert hf ours --to checkpoint");
+    const char *ids = shell_ok("minx-data tokenize elsewhere --file text.txt").out;
+    cr_expect_str_eq(shell_ok("minx-data tokenize run --file text.txt").out, ids);
+    cr_expect_str_eq(shell_ok("minx-data tokenize ours --file text.txt").out, ids);
+    /* The template writes the first token that a plain prompt gets from the tokenizer, and there is only one. */
+    cr_expect_str_eq(shell_ok("minx-generate ours --chat --system Add --prompt Two --max-tokens 3 --json").out,
+                     shell_ok("minx-generate run --prompt 'system: Add\nuser: Two\n' --max-tokens 3 --json").out);
+    expect_exit(shell_run("minx-train recipe.yaml --set model.config.vocab_size=900"), 2, "tokenizer was ");
+    shell_ok("minx-train recipe.yaml --set model.config.vocab_size=900 --set tokenizer=elsewhere");
+    shell_ok("echo >>ours/tokenizer.json");
+    expect_exit(shell_run("minx-generate ours --prompt a"), 2, "tokenizer.json is damaged");
+}
+
+Test(models, any_listed_end_token_ends_a_reply)
+{
+    model_copy("mistral", "model");
+    json_t *ids = json_at(json_of(shell_ok("minx-generate model --ids 1,2 --max-tokens 5 --json").out), "ids");
+    text_put("model/generation_config.json",
+             pool_format(test_pool(), "{\"eos_token_id\": [257, %d]}", (int)INTEGER_AT(ids, "0")));
+    cr_expect_str_eq(shell_ok("minx-generate model --ids 1,2").out,
+                     pool_format(test_pool(), "%d\n", (int)INTEGER_AT(ids, "0")));
+    cr_expect(json_equal(
+        json_at(json_of(shell_ok("minx-generate model --ids 1,2 --max-tokens 5 --ignore-eos --json").out), "ids"),
+        ids));
+    expect_exit(shell_run("minx-generate model --prompt a"), 2, "holds no tokenizer");
+}
+
+Test(models, a_text_has_the_loss_that_training_reports)
+{
+    shell_ok("head -c 150 text.txt >held.txt && printf x >>held.txt");
+    json_t *run = json_of(shell_ok("minx-train recipe.yaml --json --set data.sources.text.validation=held.txt").out);
+    /* Validation also counts the end token, so the texts differ by that one. */
+    json_t *alone = json_of(shell_ok("minx-eval run --text held.txt --json").out);
+    cr_expect(INTEGER_AT(alone, "tokens") == 150 && INTEGER_AT(alone, "length") == 40);
+    cr_expect_float_eq(NUMBER_AT(alone, "loss"), NUMBER_AT(run, "val_loss"), 0.05);
+    cr_expect_float_eq(NUMBER_AT(alone, "perplexity"), exp(NUMBER_AT(alone, "loss")), 1e-9);
+    cr_expect(json_equal(
+        json_of(shell_ok("mpirun -n 4 minx-eval run --text held.txt --json --tensor 1 --pipeline 2").out), alone));
+}
+
+Test(models, learned_positions_are_never_exceeded)
+{
+    json_t *reply = json_of(shell_ok("minx-generate \"$MODELS/gpt2\" --ids 1,2,3 --ignore-eos --json").out);
+    cr_expect(json_array_size(json_at(reply, "ids")) == 38 && strcmp(TEXT_AT(reply, "finish_reason"), "length") == 0);
+    expect_exit(shell_run("minx-generate \"$MODELS/gpt2\" --ids $(seq -s, 41)"), 2,
+                "41 tokens and the model only 40 positions");
+    expect_exit(shell_run(TUNE "--set model.from=\"$MODELS/gpt2\" --set curriculum.0.sequence_length=41"), 2,
+                "at most the model's 40 positions");
+}
+
+Test(models, a_bad_model_is_named_and_nothing_is_written)
+{
+    static const struct {
+        const char *family, *damage, *message;
+    } cases[] = {
+        {"llama", "truncate -s -10 m/model.safetensors", "m/model.safetensors"},
+        {"llama", "rm m/config.json", "no config.json"},
+        {"llama", "sed -i 's/\"mlp_bias\": true/\"mlp_bias\": false/' m/config.json",
+         "_proj.bias, for which the config has no place"},
+        {"llama", "sed -i 's/: 23/: 24/' m/config.json",
+         "gate_proj.weight has the shape [23, 18], but the config asks for [24, 18]"},
+        {"llama", "sed -i 's/embeddings\": false/embeddings\": true/' m/config.json", "lm_head.weight differs from"},
+        {"qwen3", "sed -i 's/embeddings\": true/embeddings\": false/' m/config.json",
+         "lacks the tensor lm_head.weight"},
+        {"llama-linear", "sed -i s/linear/dynamic/ m/config.json", "m/config.json: rope_parameters.rope_type must be"},
+        {"gpt2", "sed -i s/gelu_new/relu/ m/config.json", "activation_function must be"},
+        {"mistral", "echo {} >m/tekken.json", "m/tekken.json is in"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        model_copy(cases[i].family, "m");
+        shell_ok("%s", cases[i].damage);
+        expect_exit(shell_run("minx-convert m out --to hf"), 2, cases[i].message);
+        expect_exit(shell_run(TUNE "--set model.from=m"), 2, cases[i].message);
+        shell_ok("rm -r m");
+        cr_expect_str_eq(listing_of("."), "recipe.yaml text.txt");
+    }
+    expect_exit(shell_run("minx-generate owner/name --ids 1"), 2, "HF_HUB_OFFLINE is set");
+}
+
+Test(models, an_existing_output_is_never_damaged)
+{
+    shell_ok("mkdir out empty && echo mine >out/notes");
+    expect_exit(shell_run("minx-convert \"$MODELS/llama\" out --to hf"), 2, "already exists");
+    expect_exit(shell_run("ulimit -f 8; minx-convert \"$MODELS/llama\" empty --to hf"), 1, "File too large");
+    cr_expect(strcmp(listing_of("."), "empty out recipe.yaml text.txt") == 0 &&
+              strcmp(listing_of("out"), "notes") == 0);
+    shell_ok("minx-convert \"$MODELS/llama\" empty/ --to hf");
+    expect_logits("empty", "llama");
+}
