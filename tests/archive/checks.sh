@@ -91,6 +91,8 @@ check_training_and_sampling() {
     expect_equal "minx-generate samples 8 tokens" 8 "$(jq length <<<"$got")"
     expect_equal "2 ranks sample the same" "$got" \
         "$(inside "${mpirun[@]}" minx-generate shared --tensor 2 "${sample[@]}" | jq -c .ids)"
+    inside "$prefix/bin/minx-convert" alone exported --to torch >/dev/null
+    expect_equal "so does an export" "$got" "$(inside "$prefix/bin/minx-generate" exported "${sample[@]}" | jq -c .ids)"
 }
 
 check_other_hosts() {
