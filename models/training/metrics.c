@@ -1,29 +1,80 @@
 #include "models/training/metrics.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "core/json.h"
 
-/* Where the last whole line for a step up to `step` ends. */
-static off_t lines_kept(FILE *file, int64_t step)
+static double line_number(const json_t *line, const char *key)
 {
-    off_t kept = 0;
-    char *line = NULL;
+    const json_t *value = json_object_get(line, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+static int64_t line_step(const json_t *line)
+{
+    return json_integer_value(json_object_get(line, "step"));
+}
+
+/* The next whole line for a step up to `last`, as a new reference, or NULL. Damaged lines are passed over. */
+static json_t *line_read(FILE *file, int64_t last)
+{
+    json_t *line = NULL;
+    char *text = NULL;
     size_t capacity = 0;
-    for (ssize_t length; (length = getline(&line, &capacity, file)) > 0 && line[length - 1] == '\n';) {
-        json_t *record = json_loads(line, 0, NULL);
-        json_int_t recorded = json_integer_value(json_object_get(record, "step"));
-        json_decref(record);
-        if (recorded > step)
-            break;
-        if (recorded > 0)
-            kept = ftello(file);
+    for (ssize_t size; line_step(line) < 1 && (size = getline(&text, &capacity, file)) > 0 && text[size - 1] == '\n';) {
+        json_decref(line);
+        line = json_loads(text, 0, NULL);
     }
-    free(line);
-    return kept;
+    free(text);
+    if (line_step(line) >= 1 && line_step(line) <= last)
+        return line;
+    json_decref(line);
+    return NULL;
+}
+
+static bool line_plot(const Events *events, const json_t *line, double time, Error *error)
+{
+    Scalar scalars[] = {
+        {"loss", (float)line_number(line, "loss")},
+        {"grad_norm", (float)line_number(line, "grad_norm")},
+        {"lr", (float)line_number(line, "lr")},
+        {"tokens_per_second", (float)(line_number(line, "tokens") / line_number(line, "seconds"))},
+        {"val_loss", (float)line_number(line, "val_loss")},
+    };
+    int count = COUNT_OF(scalars) - !json_object_get(line, "val_loss");
+    return events_append(events, (Summary){line_step(line), time, scalars, count}, error);
+}
+
+static double calendar_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+/* Plots the lines up to `step`, and cuts off the rest. They hold no dates, so their steps are laid end to end up to
+ * now. */
+static bool lines_keep(const Metrics *metrics, int64_t step, Error *error)
+{
+    double time = calendar_seconds();
+    off_t kept = 0;
+    for (json_t *line; (line = line_read(metrics->file, step)); json_decref(line)) {
+        time -= fmax(0.0, line_number(line, "seconds"));
+        kept = ftello(metrics->file);
+    }
+    rewind(metrics->file);
+    bool ok = true;
+    for (json_t *line; ok && (line = line_read(metrics->file, step)); json_decref(line)) {
+        time += fmax(0.0, line_number(line, "seconds"));
+        ok = line_plot(&metrics->events, line, time, error);
+    }
+    return ok && ((ftruncate(fileno(metrics->file), kept) == 0 && fseeko(metrics->file, 0, SEEK_END) == 0) ||
+                  FAIL_RUN(error, "cannot write %s: %s", metrics->path, strerror(errno)));
 }
 
 static void file_close(void *file)
@@ -41,11 +92,10 @@ bool metrics_open(Pool *pool, Log *log, const char *run, int64_t step, bool resu
         log_notice(log, "%s has no checkpoint to resume from; its earlier metrics are now in %s", run, aside);
     }
     metrics->file = fopen(metrics->path, "a+e");
-    if (metrics->file)
-        pool_defer(pool, file_close, metrics->file);
-    return (metrics->file && ftruncate(fileno(metrics->file), lines_kept(metrics->file, step)) == 0 &&
-            fseeko(metrics->file, 0, SEEK_END) == 0) ||
-           FAIL_RUN(error, "cannot write %s: %s", metrics->path, strerror(errno));
+    if (!metrics->file)
+        return FAIL_RUN(error, "cannot write %s: %s", metrics->path, strerror(errno));
+    pool_defer(pool, file_close, metrics->file);
+    return events_open(pool, run, &metrics->events, error) && lines_keep(metrics, step, error);
 }
 
 bool metrics_append(const Metrics *metrics, const StepRecord *record, Error *error)
@@ -70,6 +120,7 @@ bool metrics_append(const Metrics *metrics, const StepRecord *record, Error *err
     bool ok = fprintf(metrics->file, "%s\n", json_format(&pool, line, 0)) > 0 && fflush(metrics->file) == 0;
     if (!ok)
         error_set(error, ERROR_FAILED, "cannot write %s: %s", metrics->path, strerror(errno));
+    ok = ok && line_plot(&metrics->events, line, calendar_seconds(), error);
     pool_free(&pool);
     return ok;
 }

@@ -1,9 +1,10 @@
-/* A run's metrics.jsonl: one line for each step. */
+/* A run's metrics.jsonl: one line for each step. TensorBoard's events are a copy, made again at every start. */
 #pragma once
 
 #include <stdio.h>
 
 #include "core/log.h"
+#include "models/training/events.h"
 #include "models/training/step.h"
 
 typedef struct {
@@ -21,6 +22,7 @@ typedef struct {
 typedef struct {
     const char *path;
     FILE *file;
+    Events events;
 } Metrics;
 
 /* Keeps the lines up to `step` and drops the rest, which will be trained again. A run that does not resume sets an

@@ -7,6 +7,7 @@
 
 #define CHECKPOINTS "checkpoints"
 #define STEP_PREFIX "step-"
+#define EVENTS_PREFIX "events.out.tfevents."
 
 bool run_create(const char *run, Error *error)
 {
@@ -97,4 +98,28 @@ bool run_prune(const char *run, int64_t keep, const Curriculum *curriculum, Erro
             ok = checkpoint_remove(&pool, run_checkpoint_path(&pool, run, list.steps[i]), error);
     pool_free(&pool);
     return ok;
+}
+
+static const char *events_path(Pool *pool, const char *run, int64_t number)
+{
+    return path_join(pool, run, pool_format(pool, EVENTS_PREFIX "%08lld.minx", (long long)number));
+}
+
+bool run_list_events(Pool *pool, const char *run, Names *paths, const char **next, Error *error)
+{
+    *paths = (Names){0};
+    Names names;
+    int64_t last = 0;
+    if (!folder_list(pool, run, &names, error))
+        return false;
+    for (int i = 0; i < names.count; i++) {
+        const char *path = path_join(pool, run, names.items[i]);
+        int64_t number = strtoll(names.items[i] + strnlen(names.items[i], strlen(EVENTS_PREFIX)), NULL, 10);
+        if (number < INT64_MAX && strcmp(path, events_path(pool, run, number)) == 0) {
+            POOL_APPEND(pool, paths->items, paths->count, path);
+            last = max_i64(last, number);
+        }
+    }
+    *next = events_path(pool, run, last + 1);
+    return true;
 }

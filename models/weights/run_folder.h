@@ -1,8 +1,7 @@
-/* Where a run keeps its checkpoints. */
+/* Where a run keeps its checkpoints and its event files. */
 #pragma once
 
-#include "core/error.h"
-#include "core/pool.h"
+#include "core/file.h"
 #include "optim/curriculum.h"
 
 typedef struct {
@@ -28,3 +27,6 @@ MUST_CHECK bool run_find_checkpoint(Pool *pool, const char *path, const char **c
 
 /* Removes all but the newest `keep` checkpoints and those that end a stage. */
 MUST_CHECK bool run_prune(const char *run, int64_t keep, const Curriculum *curriculum, Error *error);
+
+/* The event files that MINX wrote there, and a path for another that sorts after them. */
+MUST_CHECK bool run_list_events(Pool *pool, const char *run, Names *paths, const char **next, Error *error);

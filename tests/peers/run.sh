@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Checks MINX against PyTorch and transformers, which it downloads.
-# Usage: tests/peers/run.sh [llama | families | tokenizer_ids | published] [OPTION]...
+# Checks MINX against PyTorch, transformers and TensorBoard, which it downloads.
+# Usage: tests/peers/run.sh [llama | families | tokenizer_ids | published | events] [OPTION]...
 set -euo pipefail
 # shellcheck source=launch/setup.sh
 source "$(dirname "$0")/../../launch/setup.sh"
 
-for check in ${1:-llama families tokenizer_ids published}; do
+for check in ${1:-llama families tokenizer_ids published events}; do
     peers_run "$project/tests/peers/$check.py" "${@:2}"
 done
