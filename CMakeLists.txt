@@ -30,6 +30,8 @@ pkg_check_modules(SENTENCEPIECE REQUIRED IMPORTED_TARGET sentencepiece)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET libzip>=1.7)
+pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
+pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd>=1.4)
 
 configure_file(core/version.h.in generated/core/version.h)
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/generated)
@@ -99,8 +101,9 @@ target_link_libraries(minx_optim PUBLIC minx_core)
 
 minx_library(minx_data data/*.c data/*/*.c data/*/*.cc)
 set_target_properties(minx_data PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
-target_link_libraries(minx_data PUBLIC minx_optim
-    PRIVATE OpenSSL::Crypto PkgConfig::PCRE2 PkgConfig::SENTENCEPIECE PkgConfig::UTF8PROC)
+target_link_libraries(minx_data PUBLIC minx_optim minx_parallel
+    PRIVATE OpenMP::OpenMP_C OpenSSL::Crypto PkgConfig::HDF5 PkgConfig::PCRE2 PkgConfig::SENTENCEPIECE
+    PkgConfig::UTF8PROC PkgConfig::ZLIB PkgConfig::ZSTD Threads::Threads)
 
 # Each family's schema becomes the text NAME_schema.
 file(GLOB schemas CONFIGURE_DEPENDS models/families/*.yaml)

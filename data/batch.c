@@ -21,17 +21,17 @@ Batch batch_create(Pool *pool, BatchShape shape)
 
 int64_t batch_bytes(BatchShape shape)
 {
-    return (shape.sequences * (3 * shape.length + 1) + feature_count(shape)) * (int64_t)sizeof(int32_t);
+    return 2 * (shape.sequences * (3 * shape.length + 1) + feature_count(shape)) * (int64_t)sizeof(int32_t);
 }
 
-void batch_fill_row(Batch *batch, int64_t row, Corpus window, int32_t end_token)
+void batch_fill_row(Batch *batch, int64_t row, Window window)
 {
     int32_t position = 0;
     for (int64_t i = 0, at = row * batch->shape.length; i < batch->shape.length; i++, at++) {
         bool padding = i + 1 >= window.count;
-        batch->ids[at] = padding ? end_token : window.tokens[i];
+        batch->ids[at] = padding ? window.end_token : window.tokens[i];
         /* A document that cannot see the next one is not asked to predict it. */
-        bool ends_document = batch->shape.has_documents && !padding && batch->ids[at] == end_token;
+        bool ends_document = window.separates && !padding && batch->ids[at] == window.end_token;
         batch->targets[at] = padding || ends_document ? IGNORED_TARGET : window.tokens[i + 1];
         batch->positions[at] = position;
         position = ends_document ? 0 : position + 1;
@@ -40,6 +40,8 @@ void batch_fill_row(Batch *batch, int64_t row, Corpus window, int32_t end_token)
 
 int64_t batch_count_targets(const Batch *batch)
 {
+    if (batch->is_partial)
+        return batch->known_targets;
     int64_t count = 0;
     for (int64_t i = 0; i < batch->shape.sequences * batch->shape.length; i++)
         count += batch->targets[i] != IGNORED_TARGET;

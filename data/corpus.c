@@ -1,102 +1,140 @@
 #include "data/corpus.h"
 
-#include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
-#include "core/number.h"
-#include "core/text.h"
+#include "core/json.h"
 
 typedef struct {
-    Tokens tokens;
-    int64_t capacity;
-} Growing;
+    const Preparation *preparation;
+    Digest identity; /* of the files, before any was read */
+} Build;
 
-/* Some of these would pass for text, and the model would silently learn their syntax. */
-static bool format_check(const char *path, Error *error)
+/* Files that have not changed since they were last read are not read again. */
+static bool content_digest(Pool *pool, Build *build, Digest *digest, Error *error)
 {
-    static const struct {
-        const char *ending, *remedy;
-    } formats[] = {
-        {".jsonl", "write its text to a .txt file"},
-        {".ndjson", "write its text to a .txt file"},
-        {".parquet", "write its text to a .txt file"},
-        {".gz", "unpack it with gunzip"},
-        {".zst", "unpack it with unzstd"},
-        {".zip", "unpack it with unzip"},
-    };
-    const char *ending = strrchr(path, '.');
-    for (int i = 0; ending && i < COUNT_OF(formats); i++)
-        if (strcasecmp(ending, formats[i].ending) == 0)
-            return FAIL_INPUT(error, "%s is not a plain text file; %s", path, formats[i].remedy);
+    const Shelf *shelf = build->preparation->shelf;
+    InputFiles files = build->preparation->files;
+    bool settled = false;
+    build->identity = input_files_identity(files, &settled);
+    const char *note = path_join(pool, shelf->folder, pool_format(pool, ".files/%s", build->identity.hex));
+    if (digest_recall(note, digest))
+        return true;
+    if (!input_files_digest(files, shelf->world->threads, digest, error))
+        return false;
+    if (settled)
+        digest_remember(note, *digest);
     return true;
 }
 
-static bool content_check(const char *path, Text text, Error *error)
+static bool version_find(Pool *pool, Build *build, Digest *version, Error *error)
 {
-    static const char pointer[] = "version https://git-lfs.github.com/spec/";
-    return strncmp(text.bytes, pointer, strlen(pointer)) != 0 ||
-           FAIL_INPUT(error, "%s is a Git LFS pointer, not the data; run git lfs pull", path);
+    const Preparation *preparation = build->preparation;
+    Digest content;
+    if (!content_digest(pool, build, &content, error))
+        return false;
+    json_t *key =
+        json_own(pool, json_pack("{s:i,s:s,s:s,s:o}", "rules", PREPARATION_RULES, "content", content.hex, "tokenizer",
+                                 preparation->tokenizer->digest.hex, "reading", reading_write(preparation->reading)));
+    json_object_del(json_object_get(key, "reading"), "format"); /* the content has each file's */
+    if (preparation->files.any_jsonl && !preparation->reading->field)
+        json_object_set_new(key, "chat", json_string(tokenizer_chat_digest(preparation->tokenizer).hex));
+    const char *text = json_format(pool, key, JSON_COMPACT | JSON_SORT_KEYS);
+    *version = sha256_of(text, (int64_t)strlen(text));
+    return true;
 }
 
-static void tokens_append(Growing *growing, Tokens more)
+static bool store_make(const void *task, const char *path, Error *error)
 {
-    Tokens *tokens = &growing->tokens;
-    if (!more.count)
-        return;
-    if (tokens->count + more.count > growing->capacity) {
-        growing->capacity = 2 * (tokens->count + more.count);
-        tokens->ids = reallocarray(tokens->ids, (size_t)growing->capacity, sizeof *tokens->ids);
-    }
-    ASSERT(tokens->ids);
-    memcpy(tokens->ids + tokens->count, more.ids, (size_t)more.count * sizeof *more.ids);
-    tokens->count += more.count;
+    const Build *build = task;
+    bool settled = false;
+    return preparation_run(build->preparation, path, error) &&
+           (!path || strcmp(input_files_identity(build->preparation->files, &settled).hex, build->identity.hex) == 0 ||
+            FAIL_INPUT(error, "a file changed while it was being read; run again once all are complete"));
 }
 
-static void document_append(Growing *growing, const Tokenizer *tokenizer, Text text)
+bool corpus_open(Pool *pool, const Preparation *preparation, Corpus *corpus, Error *error)
 {
-    /* Only bytes have the same ids wherever a text is cut. */
-    int64_t piece_bytes = tokenizer_is_bytes(tokenizer) ? 16 * KIB : text.size;
-    if (text.size && tokenizer->begin_token >= 0)
-        tokens_append(growing, (Tokens){(int32_t[]){tokenizer->begin_token}, 1});
-    for (int64_t first = 0; first < text.size; first += piece_bytes) {
-        Pool pool = {0};
-        Text piece = {text.bytes + first, min_i64(piece_bytes, text.size - first)};
-        tokens_append(growing, tokenizer_encode(&pool, tokenizer, piece));
-        pool_free(&pool);
-    }
-    if (text.size)
-        tokens_append(growing, (Tokens){(int32_t[]){tokenizer->end_token}, 1});
+    const Shelf *shelf = preparation->shelf;
+    const World *world = shelf->world;
+    Build build = {preparation};
+    Store *store = POOL_NEW(pool, Store, 1);
+    *corpus = (Corpus){store};
+    if (!world_agree(world, world->rank != 0 || version_find(pool, &build, &corpus->version, error), error))
+        return false;
+    world_broadcast(world, 0, &corpus->version, sizeof corpus->version);
+    corpus->folder = path_join(pool, shelf->folder, corpus->version.hex);
+    const char *path = path_join(pool, corpus->folder, "tokens.h5");
+    if (!shelf_provide(shelf, path, store_make, &build, error))
+        return false;
+    Table *table = table_open(pool, path);
+    store_attach_columns(store, table, preparation->tokenizer->vocabulary);
+    store_transfer_counts(store, table);
+    corpus->count = column_size(store->tokens);
+    corpus->conversations.count = column_size(store->ends);
+    return world_agree(world, table_check(table, error), error);
 }
 
-bool corpus_read(Pool *pool, Names files, const Tokenizer *tokenizer, int64_t *room, Corpus *corpus, Error *error)
+bool store_boundary(const Store *store, int64_t conversation, int64_t *token, Error *error)
 {
-    const int64_t token_bytes = sizeof *corpus->tokens;
-    Growing growing = {0};
+    *token = 0;
+    return !conversation || column_read(store->ends, (Range){conversation - 1, 1}, token, error);
+}
+
+bool corpus_split(Corpus *corpus, double share, Corpus *tail, Error *error)
+{
+    *tail = *corpus;
+    tail->conversations.count = (int64_t)((double)corpus->conversations.count * share);
+    tail->conversations.first = corpus->conversations.count -= tail->conversations.count;
+    tail->first = corpus->count - (int64_t)((double)corpus->count * share);
+    if (corpus->conversations.count && !store_boundary(corpus->store, tail->conversations.first, &tail->first, error))
+        return false;
+    tail->count = corpus->count - tail->first;
+    corpus->count = tail->first;
+    return true;
+}
+
+static bool column_hash(const Column *column, Range range, int64_t width, Sha256 *hash, Error *error)
+{
+    enum { BLOCK_VALUES = 64 * KIB };
+    Pool pool = {0};
+    void *values = pool_take(&pool, BLOCK_VALUES, (size_t)width);
     bool ok = true;
-    for (int i = 0; ok && i < files.count; i++) {
-        Pool file_pool = {0};
-        Text text;
-        int64_t limit = (*room - growing.tokens.count * token_bytes) / (token_bytes + 1);
-        ok = format_check(files.items[i], error);
-        if (ok && path_size(files.items[i]) > limit)
-            ok = FAIL_INPUT(error,
-                            "%s does not fit: each rank keeps its data in memory, %lld bytes a token, and has %s for "
-                            "it; use less data or fewer ranks on a host",
-                            files.items[i], (long long)token_bytes, number_as_size(*room).text);
-        ok = ok && text_read(&file_pool, files.items[i], limit, &text, error) &&
-             content_check(files.items[i], text, error);
-        if (ok)
-            document_append(&growing, tokenizer, text);
-        pool_free(&file_pool);
+    for (int64_t first = range.first; ok && first < range_end(range); first += BLOCK_VALUES) {
+        Range block = range_piece(range_end(range), first, BLOCK_VALUES);
+        ok = column_read(column, block, values, error);
+        sha256_add(hash, values, block.count * width);
     }
-    pool_defer(pool, free, growing.tokens.ids);
-    *corpus = (Corpus){growing.tokens.ids, growing.tokens.count};
-    *room -= corpus->count * token_bytes;
+    pool_free(&pool);
     return ok;
 }
 
-Digest corpus_digest(Corpus corpus)
+static bool digest_find(Corpus *corpus, Error *error)
 {
-    return sha256_of(corpus.tokens, corpus.count * (int64_t)sizeof *corpus.tokens);
+    Pool pool = {0};
+    const Store *store = corpus->store;
+    const char *note =
+        pool_format(&pool, "%s/sha256-%lld-%lld", corpus->folder, (long long)corpus->first, (long long)corpus->count);
+    bool ok = digest_recall(note, &corpus->digest);
+    if (!ok) {
+        Range tokens = {corpus->first, corpus->count};
+        Sha256 hash = sha256_begin();
+        ok = column_hash(store->tokens, tokens, sizeof(int32_t), &hash, error) &&
+             (!corpus->conversations.count ||
+              (column_hash(store->counted, tokens, sizeof(bool), &hash, error) &&
+               column_hash(store->ends, corpus->conversations, sizeof(int64_t), &hash, error)));
+        corpus->digest = sha256_end(&hash);
+        if (ok)
+            digest_remember(note, corpus->digest);
+    }
+    pool_free(&pool);
+    return ok;
+}
+
+bool corpus_digest(const World *world, Corpus *corpus, Error *error)
+{
+    corpus->digest = sha256_of("", 0);
+    if (!world_agree(world, world->rank != 0 || !corpus->count || digest_find(corpus, error), error))
+        return false;
+    world_broadcast(world, 0, &corpus->digest, sizeof corpus->digest);
+    return true;
 }

@@ -5,6 +5,7 @@
 
 #include "core/json.h"
 #include "core/number.h"
+#include "data/pack.h"
 #include "data/paths.h"
 
 enum { MOST_SOURCES = 1000 };
@@ -14,19 +15,37 @@ static const char *const packing_names[] = {"concat", "documents", NULL};
 static const Field dataset_fields[] = {
     {"packing", FIELD_CHOICE, offsetof(Dataset, packing), .fallback = "concat", .choices = packing_names},
     {"sources", FIELD_NODE, offsetof(Dataset, sources_node), .required = true},
+    {"cache", FIELD_TEXT, offsetof(Dataset, cache)},
+    {"chat_template", FIELD_TEXT, offsetof(Dataset, chat_template)},
     {0},
 };
 
-static const Field source_fields[] = {
+static const Field path_fields[] = {
     {"path", FIELD_NODE, offsetof(Source, path), .required = true},
     {"validation", FIELD_NODE, offsetof(Source, validation)},
     {0},
 };
 
-static bool source_read(const Node *node, Source *source, Error *error)
+/* Those above and those of its reading, in one table. */
+static Field *source_fields(Pool *pool)
+{
+    Field *fields = NULL;
+    int count = 0;
+    for (const Field *field = path_fields; field->key; field++)
+        POOL_APPEND(pool, fields, count, *field);
+    for (const Field *field = reading_fields; field->key; field++) {
+        POOL_APPEND(pool, fields, count, *field);
+        fields[count - 1].offset += offsetof(Source, reading);
+    }
+    POOL_APPEND(pool, fields, count, (Field){0});
+    return fields;
+}
+
+static bool source_read(Pool *pool, const Node *node, Source *source, Error *error)
 {
     source->name = node->key;
-    if (!fields_read(node, source_fields, source, error))
+    if (!fields_read(node, source_fields(pool), source, error) ||
+        !filters_read(pool, source->reading.filters_node, &source->reading.filters, error))
         return false;
     const Node *validation = source->validation;
     if (!validation || validation->kind != NODE_SCALAR || !number_parse_real(validation->text, &source->held_out_share))
@@ -42,71 +61,35 @@ static int sources_compare(const void *a, const void *b)
     return strcmp(((const Source *)a)->name, ((const Source *)b)->name);
 }
 
+static bool path_settle(Pool *pool, const Node *node, const char **path, Error *error)
+{
+    *path = path_absolute(pool, path_from_user(pool, node->folder, node->text));
+    return node->text[0] || FAIL_NODE(node, error, "must not be empty");
+}
+
+bool dataset_template_is_path(const Dataset *dataset)
+{
+    return dataset->chat_template && !strstr(dataset->chat_template, "{{") && !strstr(dataset->chat_template, "{%");
+}
+
 bool dataset_read(Pool *pool, const Node *node, Dataset *dataset, Error *error)
 {
-    *dataset = (Dataset){0};
-    if (!fields_read(node, dataset_fields, dataset, error))
+    *dataset = (Dataset){.node = node};
+    if (!fields_read(node, dataset_fields, dataset, error) ||
+        (dataset->cache && !path_settle(pool, node_get(node, "cache"), &dataset->cache, error)) ||
+        (dataset_template_is_path(dataset) &&
+         !path_settle(pool, node_get(node, "chat_template"), &dataset->chat_template, error)))
         return false;
     const Node *sources = dataset->sources_node;
     if (sources->kind != NODE_MAP || sources->count == 0 || sources->count > MOST_SOURCES)
         return FAIL_NODE(sources, error, "must name 1 to %d sources, as in {plays: {path: input.txt}}", MOST_SOURCES);
     dataset->sources = POOL_NEW(pool, Source, sources->count);
     for (int i = 0; i < sources->count; i++)
-        if (!source_read(sources->children[i], &dataset->sources[i], error))
+        if (!source_read(pool, sources->children[i], &dataset->sources[i], error))
             return false;
     qsort(dataset->sources, (size_t)sources->count, sizeof(Source), sources_compare);
     for (int i = 0; i < sources->count; i++)
         POOL_APPEND(pool, dataset->names.items, dataset->names.count, dataset->sources[i].name);
-    return true;
-}
-
-static bool files_load(Pool *pool, const Node *paths, Names files, const Tokenizer *tokenizer, int64_t *room,
-                       Corpus *corpus, Error *error)
-{
-    ASSERT(files.count > 0 && files.items);
-    if (!corpus_read(pool, files, tokenizer, room, corpus, error)) {
-        node_blame(paths, error);
-        return false;
-    }
-    return corpus->count > 0 || FAIL_NODE(paths, error, "holds no text: %s is empty", files.items[0]);
-}
-
-static bool source_load(Pool *pool, Source *source, const Tokenizer *tokenizer, int64_t *room, Error *error)
-{
-    Names files;
-    Names held_out = {0};
-    if (!paths_expand(pool, source->path, &files, error) ||
-        (source->validation && !paths_expand(pool, source->validation, &held_out, error)))
-        return false;
-    files = paths_without(pool, files, held_out);
-    source->file_count = files.count + held_out.count;
-    if (!files.count)
-        return FAIL_NODE(source->path, error,
-                         "holds only validation files; give validation a share such as 0.1 to split them");
-    if (!files_load(pool, source->path, files, tokenizer, room, &source->training, error) ||
-        (source->validation &&
-         !files_load(pool, source->validation, held_out, tokenizer, room, &source->held_out, error)))
-        return false;
-    if (source->held_out_share > 0.0) {
-        int64_t held = (int64_t)((double)source->training.count * source->held_out_share);
-        if (held < 2)
-            return FAIL_NODE(source->path->parent, error,
-                             "has only %lld tokens, too few to hold out a share of %g; add text or drop validation",
-                             (long long)source->training.count, source->held_out_share);
-        source->training.count -= held;
-        source->held_out = (Corpus){source->training.tokens + source->training.count, held};
-    }
-    source->training_digest = corpus_digest(source->training);
-    source->held_out_digest = corpus_digest(source->held_out);
-    return true;
-}
-
-bool dataset_load(Pool *pool, Dataset *dataset, const Tokenizer *tokenizer, int64_t room, Error *error)
-{
-    dataset->end_token = tokenizer->end_token;
-    for (int i = 0; i < dataset->names.count; i++)
-        if (!source_load(pool, &dataset->sources[i], tokenizer, &room, error))
-            return false;
     return true;
 }
 
@@ -117,25 +100,44 @@ int dataset_find(const Dataset *dataset, const char *name)
     return found ? (int)(found - dataset->sources) : -1;
 }
 
+bool dataset_has_conversations(const Dataset *dataset)
+{
+    bool any = !dataset->loaded;
+    for (int i = 0; i < dataset->names.count; i++)
+        any |= dataset->sources[i].training.conversations.count || dataset->sources[i].held_out.conversations.count;
+    return any;
+}
+
 int64_t dataset_bytes(const Dataset *dataset)
 {
-    int64_t tokens = 0;
-    for (int i = 0; i < dataset->names.count; i++)
-        tokens += dataset->sources[i].training.count + dataset->sources[i].held_out.count;
-    return tokens * (int64_t)sizeof(int32_t);
+    int64_t tables = 0;
+    for (const Source *source = dataset->sources; source < dataset->sources + dataset->names.count; source++)
+        tables += 1 + (source->validation != NULL) + pack_count(&source->training) + pack_count(&source->held_out);
+    return tables * TABLE_MEMORY;
 }
 
 static json_t *source_write(const Source *source)
 {
     json_t *validation = source->validation ? paths_write(source->validation) : json_real(source->held_out_share);
-    return json_pack("{s:o,s:o}", "path", paths_write(source->path), "validation", validation);
+    json_t *object = json_pack("{s:o,s:o}", "path", paths_write(source->path), "validation", validation);
+    json_object_update_new(object, reading_write(&source->reading));
+    return object;
 }
 
 static json_t *source_identity(const Source *source)
 {
     return json_pack("{s:I,s:s,s:I,s:s}", "tokens", (json_int_t)source->training.count, "sha256",
-                     source->training_digest.hex, "validation_tokens", (json_int_t)source->held_out.count,
-                     "validation_sha256", source->held_out_digest.hex);
+                     source->training.digest.hex, "validation_tokens", (json_int_t)source->held_out.count,
+                     "validation_sha256", source->held_out.digest.hex);
+}
+
+static json_t *source_manifest(const Source *source)
+{
+    json_t *object = source_identity(source);
+    json_object_set_new(object, "version", json_string(source->training.version.hex));
+    if (source->validation)
+        json_object_set_new(object, "validation_version", json_string(source->held_out.version.hex));
+    return object;
 }
 
 static json_t *dataset_describe(const Dataset *dataset, json_t *(*describe)(const Source *source))
@@ -143,17 +145,37 @@ static json_t *dataset_describe(const Dataset *dataset, json_t *(*describe)(cons
     json_t *sources = json_object();
     for (int i = 0; i < dataset->names.count; i++)
         json_object_set_new(sources, dataset->names.items[i], describe(&dataset->sources[i]));
-    json_t *object = fields_write(dataset_fields, dataset);
-    json_object_set_new(object, "sources", sources);
-    return object;
+    return json_pack("{s:s,s:o}", "packing", packing_names[dataset->packing], "sources", sources);
 }
 
 json_t *dataset_write(const Dataset *dataset)
 {
-    return dataset_describe(dataset, source_write);
+    json_t *object = fields_write(dataset_fields, dataset);
+    json_object_update_new(object, dataset_describe(dataset, source_write));
+    return object;
 }
 
 json_t *dataset_identity(const Dataset *dataset)
 {
     return dataset_describe(dataset, source_identity);
+}
+
+json_t *dataset_manifest(const Dataset *dataset)
+{
+    json_t *object = dataset_describe(dataset, source_manifest);
+    if (dataset_has_conversations(dataset))
+        json_object_set_new(object, "chat_sha256", json_string(dataset->chat_digest.hex));
+    return object;
+}
+
+const char *dataset_changed_key(Pool *pool, const Dataset *dataset, const char *name, const Dataset *before,
+                                const Node *manifest)
+{
+    const Source *source = &dataset->sources[dataset_find(dataset, name)];
+    const char *key = reading_difference(pool, &source->reading, &before->sources[dataset_find(before, name)].reading);
+    if (key)
+        return pool_format(pool, "data.sources.%s.%s", name, key);
+    const Node *chat = node_get(manifest, "chat_sha256");
+    bool other_template = chat && chat->text && strcmp(chat->text, dataset->chat_digest.hex) != 0;
+    return other_template && source->training.conversations.count ? "data.chat_template" : NULL;
 }

@@ -1,7 +1,7 @@
-/* The `data` section of a recipe: named sources, each with a part for training and perhaps one held out. */
+/* The `data` section of a recipe: named sources, each with a part for training and perhaps one held out. Nothing here
+ * reads their files; data/loading.h does. */
 #pragma once
 
-#include "core/fields.h"
 #include "data/corpus.h"
 
 typedef enum {
@@ -13,34 +13,48 @@ typedef struct {
     const char *name;
     const Node *path, *validation;
     double held_out_share; /* where `validation` is a number */
+    Reading reading;
 
     /* Once loaded. */
     int file_count;
     Corpus training, held_out;
-    Digest training_digest, held_out_digest;
 } Source;
 
 typedef struct {
     Packing packing;
     Source *sources; /* sorted by name, so that their order in the recipe is only formatting */
     Names names;
+    const char *cache, *chat_template; /* or NULL */
+    const Node *node, *sources_node;
+
+    bool loaded;
     int32_t end_token;
-    const Node *sources_node;
+    Digest chat_digest;
 } Dataset;
 
-/* Reads the settings, and touches no file. */
 MUST_CHECK bool dataset_read(Pool *pool, const Node *node, Dataset *dataset, Error *error);
 
-/* Reads the files into at most `room` bytes. */
-MUST_CHECK bool dataset_load(Pool *pool, Dataset *dataset, const Tokenizer *tokenizer, int64_t room, Error *error);
+/* Whether `chat_template` is a file's path, and not the template itself. */
+bool dataset_template_is_path(const Dataset *dataset);
 
 /* The index of a source, or -1. */
 int dataset_find(const Dataset *dataset, const char *name);
 
+/* Before loading it may have. */
+bool dataset_has_conversations(const Dataset *dataset);
+
+/* The memory that a rank needs to read from the caches. */
 int64_t dataset_bytes(const Dataset *dataset);
 
 /* The settings, as a recipe would give them. */
 json_t *dataset_write(const Dataset *dataset);
 
-/* The settings with each source's content in place of its paths. */
+/* The packing and each source's tokens, which decide the batches. */
 json_t *dataset_identity(const Dataset *dataset);
+
+/* The same with the versions of the caches, for a checkpoint. */
+json_t *dataset_manifest(const Dataset *dataset);
+
+/* For a source whose tokens differ from those in `manifest`: the key that may be the cause, or NULL. */
+const char *dataset_changed_key(Pool *pool, const Dataset *dataset, const char *name, const Dataset *before,
+                                const Node *manifest);

@@ -21,8 +21,8 @@ static bool path_expand(Pool *pool, const char *path, int depth, Names *files, E
         return true;
     }
     Names names = {0};
-    bool ok = depth_check(path, depth, error) &&
-              (path_exists(path_join(pool, path, RESOLVED_RECIPE)) || folder_list(pool, path, &names, error));
+    bool ours = path_exists(path_join(pool, path, RESOLVED_RECIPE)) || path_exists(path_join(pool, path, CACHE_LOCK));
+    bool ok = depth_check(path, depth, error) && (ours || folder_list(pool, path, &names, error));
     for (int i = 0; ok && i < names.count; i++)
         ok = path_expand(pool, path_join(pool, path, names.items[i]), depth + 1, files, error);
     return ok;

@@ -3,30 +3,42 @@
 #include <string.h>
 
 #include "core/random.h"
+#include "data/pack.h"
 
 /* A window also needs the token after it, as its last target. */
 static int64_t window_count(const Source *source, int64_t length)
 {
-    return (source->training.count - 1) / length;
+    const Pack *pack = pack_find(&source->training, length);
+    return pack ? pack->rows : (source->training.count - 1) / length;
+}
+
+static bool shortness_report(const Stage *stage, const Source *source, Error *error)
+{
+    const Node *node = node_get(stage->node, "sequence_length");
+    if (source->training.conversations.count)
+        return FAIL_NODE(node, error, "is %lld, but every conversation of the source '%s' is longer; raise it",
+                         (long long)stage->sequence_length, source->name);
+    return FAIL_NODE(node, error,
+                     "is %lld, but the source '%s' has only %lld tokens to train on and needs one more than that; add "
+                     "text or shorten the sequences",
+                     (long long)stage->sequence_length, source->name, (long long)source->training.count);
 }
 
 static bool stage_resolve(Pool *pool, Stage *stage, const Dataset *dataset, Error *error)
 {
-    if (!stage->mixture) {
+    bool by_size = !stage->mixture;
+    if (by_size)
         stage->mixture = POOL_NEW(pool, double, dataset->names.count);
-        for (int i = 0; i < dataset->names.count; i++)
-            stage->mixture[i] = (double)dataset->sources[i].training.count;
-    }
     int64_t windows = 0;
     for (int i = 0; i < dataset->names.count; i++) {
         const Source *source = &dataset->sources[i];
-        if (stage->mixture[i] == 0.0)
+        const Pack *pack = pack_find(&source->training, stage->sequence_length);
+        if (!by_size && stage->mixture[i] == 0.0)
             continue;
         if (window_count(source, stage->sequence_length) == 0)
-            return FAIL_NODE(node_get(stage->node, "sequence_length"), error,
-                             "is %lld, but the source '%s' has only %lld tokens to train on and needs one more than "
-                             "that; add text or shorten the sequences",
-                             (long long)stage->sequence_length, source->name, (long long)source->training.count);
+            return shortness_report(stage, source, error);
+        if (by_size)
+            stage->mixture[i] = (double)(pack ? pack->tokens : source->training.count);
         windows += window_count(source, stage->sequence_length);
     }
     if (!stage->steps)
@@ -98,6 +110,14 @@ static void positions_after(const Sampler *sampler, StagePlace place, Position *
     }
 }
 
+/* Padding is no token, so packed conversations take more rows for the same share. */
+static int64_t row_share(const Stage *stage, const Dataset *dataset, int source)
+{
+    int64_t share = mixture_share(stage->mixture, dataset->names.count, source);
+    const Pack *pack = pack_find(&dataset->sources[source].training, stage->sequence_length);
+    return pack && share ? (int64_t)((__int128)share * pack->rows * pack->length / pack->tokens) : share;
+}
+
 Sampler sampler_create(Pool *pool, const Dataset *dataset, const Curriculum *curriculum, uint64_t seed,
                        const Position *origin)
 {
@@ -108,8 +128,7 @@ Sampler sampler_create(Pool *pool, const Dataset *dataset, const Curriculum *cur
         memcpy(sampler.starts, origin, (size_t)sources * sizeof *origin);
     for (int stage = 0; stage < curriculum->count; stage++) {
         for (int source = 0; source < sources; source++)
-            sampler.shares[stage * sources + source] =
-                mixture_share(curriculum->stages[stage].mixture, (int)sources, source);
+            sampler.shares[stage * sources + source] = row_share(&curriculum->stages[stage], dataset, source);
         positions_after(&sampler, (StagePlace){stage, curriculum->stages[stage].steps},
                         sampler.starts + (stage + 1) * sources);
     }
@@ -124,24 +143,44 @@ void sampler_positions(const Sampler *sampler, int64_t step, Position *positions
 BatchShape stage_shape(const Stage *stage, const Dataset *dataset)
 {
     return (BatchShape){stage->batch_size, stage->sequence_length,
-                        .has_documents = dataset->packing == PACKING_DOCUMENTS};
+                        .has_documents = dataset->packing == PACKING_DOCUMENTS || dataset_has_conversations(dataset)};
+}
+
+/* From packed conversations it takes the row `window`, and from documents that window after `shift` tokens. */
+static bool row_fill(const Dataset *dataset, const Corpus *corpus, int64_t window, int64_t shift, Batch *batch,
+                     int64_t row, Error *error)
+{
+    int64_t length = batch->shape.length;
+    const Pack *pack = pack_find(corpus, length);
+    if (pack)
+        return pack_fill_row(pack, window, dataset->end_token, batch, row, error);
+    Pool pool = {0};
+    Range range = range_piece(corpus->first + corpus->count, corpus->first + shift + window * length, length + 1);
+    int32_t *tokens = POOL_NEW(&pool, int32_t, range.count);
+    bool ok = column_read(corpus->store->tokens, range, tokens, error);
+    batch_fill_row(batch, row,
+                   (Window){tokens, range.count, dataset->end_token, dataset->packing == PACKING_DOCUMENTS});
+    pool_free(&pool);
+    return ok;
 }
 
 /* Each epoch also shifts its windows by up to the tokens that no whole window would cover. */
-static Corpus window_at(const Sampler *sampler, const Source *source, Position position, int64_t length)
+static bool row_draw(const Sampler *sampler, Position position, Batch *batch, int64_t row, Error *error)
 {
+    const Source *source = &sampler->dataset->sources[batch->sources[row]];
+    int64_t length = batch->shape.length;
     uint64_t key = random_bits(random_key(random_key(sampler->seed, "data"), source->name), (uint64_t)position.epoch);
     int64_t windows = window_count(source, length);
-    uint64_t shift = random_key(key, "shift") % (uint64_t)(source->training.count - windows * length);
+    uint64_t shift = random_key(key, "shift") % (uint64_t)max_i64(1, source->training.count - windows * length);
     uint64_t window = random_permute(random_key(key, "order"), (uint64_t)windows, (uint64_t)(position.tokens / length));
-    return (Corpus){source->training.tokens + shift + window * (uint64_t)length, length + 1};
+    return row_fill(sampler->dataset, &source->training, (int64_t)window, (int64_t)shift, batch, row, error);
 }
 
-void sampler_fill(const Sampler *sampler, int64_t step, Batch *batch)
+bool sampler_fill(const Sampler *sampler, int64_t step, Range rows, Batch *batch, Error *error)
 {
     StagePlace place = curriculum_locate(sampler->curriculum, step);
     batch->random_key = random_bits(random_key(sampler->seed, "dropout"), (uint64_t)step);
-    for (int64_t row = 0; row < batch->shape.sequences; row++) {
+    for (int64_t row = rows.first; row < range_end(rows); row++) {
         /* A row belongs to the source that has one more after it than before it. */
         int64_t earlier = (place.step - 1) * batch->shape.sequences + row;
         Deal before = deal_begin(sampler, place.stage, earlier);
@@ -151,16 +190,17 @@ void sampler_fill(const Sampler *sampler, int64_t step, Batch *batch)
         for (; taken == deal_next(&after); source++)
             taken = deal_next(&before);
 
-        Position position = position_advance(sampler, place.stage, source, taken);
-        Corpus window = window_at(sampler, &sampler->dataset->sources[source], position, batch->shape.length);
         batch->sources[row] = source;
-        batch_fill_row(batch, row, window, sampler->dataset->end_token);
+        if (!row_draw(sampler, position_advance(sampler, place.stage, source, taken), batch, row, error))
+            return false;
     }
+    return true;
 }
 
 static int64_t held_out_windows(const Source *source, int64_t length)
 {
-    return divide_up(max_i64(0, source->held_out.count - 1), length);
+    const Pack *pack = pack_find(&source->held_out, length);
+    return pack ? pack->rows : divide_up(max_i64(0, source->held_out.count - 1), length);
 }
 
 int64_t validation_windows(const Dataset *dataset, int64_t length)
@@ -171,13 +211,12 @@ int64_t validation_windows(const Dataset *dataset, int64_t length)
     return windows;
 }
 
-void validation_fill_row(const Dataset *dataset, int64_t window, Batch *batch, int64_t row)
+bool validation_fill_row(const Dataset *dataset, int64_t window, Batch *batch, int64_t row, Error *error)
 {
     int64_t length = batch->shape.length;
     const Source *source = dataset->sources;
     for (; window >= held_out_windows(source, length); source++)
         window -= held_out_windows(source, length);
-    Corpus rest = {source->held_out.tokens + window * length, source->held_out.count - window * length};
     batch->sources[row] = (int)(source - dataset->sources);
-    batch_fill_row(batch, row, rest, dataset->end_token);
+    return row_fill(dataset, &source->held_out, window, 0, batch, row, error);
 }

@@ -1,11 +1,13 @@
 /* Which tokens each step trains on. A batch is a function of the recipe and the step, found without drawing the steps
  * before it, so no rank keeps loader state and none is saved.
  *
- * A source is cut into windows of the stage's length, and each epoch visits them in a fresh random order. The rows of a
- * stage are dealt to the sources so that each is within a few rows of its share at every point. */
+ * A source is cut into windows of the stage's length, or its conversations are packed into them, and each epoch visits
+ * them in a fresh random order. The rows of a stage are dealt to the sources so that each is within a few rows of its
+ * share of the tokens at every point. */
 #pragma once
 
 #include "data/batch.h"
+#include "data/dataset.h"
 #include "optim/curriculum.h"
 
 /* Changes whenever the same recipe would give other batches. */
@@ -22,7 +24,7 @@ typedef struct {
     const Curriculum *curriculum;
     uint64_t seed;
     Position *starts; /* [stage][source] */
-    int64_t *shares;  /* [stage][source], in parts of about 2^32 */
+    int64_t *shares;  /* [stage][source] of the rows, in parts of about 2^32 */
 } Sampler;
 
 /* Fills in what stages leave to the data, the default mixture and lengths in epochs, and refuses a source that is too
@@ -36,14 +38,15 @@ Sampler sampler_create(Pool *pool, const Dataset *dataset, const Curriculum *cur
 /* A mixture's share of one source as the sampler counts it. Mixtures that agree in these give the same batches. */
 int64_t mixture_share(const double *mixture, int source_count, int source);
 
+/* Until the dataset is loaded, it allows for documents. */
 BatchShape stage_shape(const Stage *stage, const Dataset *dataset);
 
-/* `batch` has the shape of the step's stage. */
-void sampler_fill(const Sampler *sampler, int64_t step, Batch *batch);
+/* Fills some rows of `batch`, which has the shape of the step's stage. */
+MUST_CHECK bool sampler_fill(const Sampler *sampler, int64_t step, Range rows, Batch *batch, Error *error);
 
 /* Where every source stands after `step`, which may be 0. */
 void sampler_positions(const Sampler *sampler, int64_t step, Position *positions);
 
 /* The held-out tokens of all sources, in order, as windows of `length`. */
 int64_t validation_windows(const Dataset *dataset, int64_t length);
-void validation_fill_row(const Dataset *dataset, int64_t window, Batch *batch, int64_t row);
+MUST_CHECK bool validation_fill_row(const Dataset *dataset, int64_t window, Batch *batch, int64_t row, Error *error);

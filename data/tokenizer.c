@@ -1,5 +1,6 @@
 #include "data/tokenizer.h"
 
+#include "core/json.h"
 #include "core/text.h"
 #include "data/tokenizers/pipeline.h"
 #include "data/tokenizers/unicode.h"
@@ -66,6 +67,43 @@ Text tokenizer_spell(const Tokenizer *tokenizer, int32_t id)
 int32_t tokenizer_find(const Tokenizer *tokenizer, const char *token)
 {
     return pipeline_find(tokenizer->pipeline, text_of(token));
+}
+
+Range tokenizer_find_special(const Tokenizer *tokenizer, Text text)
+{
+    const Added *added = &tokenizer->pipeline->added;
+    Range found = {0};
+    for (int64_t at = 0; !added->split_special && !found.count && at < text.size; at++) {
+        for (int32_t i = 0; i < added->contents.count; i++) {
+            Text token = added->contents.texts[i];
+            if (added->tokens[i].special && token.size > found.count && token.bytes[0] == text.bytes[at] &&
+                text_equal(token, text_slice(text, at, min_i64(text.size, at + token.size))))
+                found = (Range){at, token.size};
+        }
+    }
+    return found;
+}
+
+void tokenizer_set_chat_template(Pool *pool, Tokenizer *tokenizer, const char *source)
+{
+    TokenizerFile replacement = {FILE_TEMPLATE, text_copy(pool, text_of(source))};
+    TokenizerFiles files = {0};
+    for (int i = 0; i < tokenizer->files.count; i++)
+        if (strcmp(tokenizer->files.items[i].name, replacement.name) != 0)
+            POOL_APPEND(pool, files.items, files.count, tokenizer->files.items[i]);
+    POOL_APPEND(pool, files.items, files.count, replacement);
+    tokenizer->files = files;
+    tokenizer->chat_template = replacement.text.bytes;
+}
+
+Digest tokenizer_chat_digest(const Tokenizer *tokenizer)
+{
+    Pool pool = {0};
+    json_t *both = json_own(&pool, json_pack("[s?,O?]", tokenizer->chat_template, tokenizer->special_tokens));
+    Text text = text_of(json_format(&pool, both, JSON_COMPACT | JSON_SORT_KEYS));
+    Digest digest = sha256_of(text.bytes, text.size);
+    pool_free(&pool);
+    return digest;
 }
 
 bool tokenizer_is_bytes(const Tokenizer *tokenizer)

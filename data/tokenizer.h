@@ -58,5 +58,14 @@ Text tokenizer_decode(Pool *pool, const Tokenizer *tokenizer, Tokens tokens);
 /* The bytes that a token adds to a text under way, which may be part of a character. They belong to the tokenizer. */
 Text tokenizer_spell(const Tokenizer *tokenizer, int32_t id);
 
+/* The bytes of the first special token that a text spells out and that encoding would find; empty if there is none. */
+Range tokenizer_find_special(const Tokenizer *tokenizer, Text text);
+
+/* Replaces the template, in the tokenizer's files too. Only before threads share the tokenizer. */
+void tokenizer_set_chat_template(Pool *pool, Tokenizer *tokenizer, const char *source);
+
+/* Of the template and the special tokens that it sees. */
+Digest tokenizer_chat_digest(const Tokenizer *tokenizer);
+
 /* The id of a token as the tokenizer's files write it, such as "<|im_end|>" or "Ġthe"; or -1. */
 int32_t tokenizer_find(const Tokenizer *tokenizer, const char *token);

@@ -107,7 +107,7 @@ Settings settings_read(Reader *reader, const Sources *sources)
     Settings settings = {.listed = json_own(pool, json_array()),
                          .named = json_own(pool, json_array()),
                          .special_tokens = json_own(pool, json_object())};
-    const TokenizerFile *jinja = sources_find(sources, "chat_template.jinja");
+    const TokenizerFile *jinja = sources_find(sources, FILE_TEMPLATE);
     settings.chat_template =
         jinja ? jinja->text.bytes : template_read(reader, sources_parse(reader, sources, "chat_template.json"));
     json_t *map = sources_parse(reader, sources, "special_tokens_map.json");

@@ -6,8 +6,8 @@
 #include "data/tokenizers/unicode.h"
 
 static const char *const main_names[] = {FILE_TOKENIZER, "tokenizer.model", "spiece.model"};
-static const char *const other_names[] = {FILE_CONFIG, "special_tokens_map.json", "added_tokens.json",
-                                          "chat_template.jinja", "chat_template.json"};
+static const char *const other_names[] = {FILE_CONFIG, "special_tokens_map.json", "added_tokens.json", FILE_TEMPLATE,
+                                          "chat_template.json"};
 
 static bool name_ends_with(const char *name, const char *ending)
 {

@@ -6,6 +6,7 @@
 
 #define FILE_TOKENIZER "tokenizer.json"
 #define FILE_CONFIG "tokenizer_config.json"
+#define FILE_TEMPLATE "chat_template.jinja"
 
 typedef struct {
     TokenizerFiles files; /* the first is tokenizer.json or a SentencePiece model */

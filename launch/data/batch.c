@@ -71,7 +71,9 @@ bool batch_show(const Session *session, const DataSettings *settings, Error *err
     const Stage *stage = &recipe->curriculum.stages[curriculum_locate(&recipe->curriculum, settings->step).stage];
     Sampler sampler = sampler_create(session->pool, &recipe->data, &recipe->curriculum, (uint64_t)recipe->seed, origin);
     Batch batch = batch_create(session->pool, stage_shape(stage, &recipe->data));
-    sampler_fill(&sampler, settings->step, &batch);
+    Range rows = {0, session->world->rank == 0 ? batch.shape.sequences : 0};
+    if (!world_agree(session->world, sampler_fill(&sampler, settings->step, rows, &batch, error), error))
+        return false;
     if (session->json)
         session_print_json(session, batch_describe(&batch, &recipe->data, settings->step, stage));
     else

@@ -8,8 +8,9 @@ typedef struct {
     const char *subject; /* a recipe or a model */
     const char *file;
     Names overrides;
-    int64_t step;
+    int64_t step, threads;
 } DataSettings;
 
 MUST_CHECK bool batch_show(const Session *session, const DataSettings *settings, Error *error);
+MUST_CHECK bool prepare(const Session *session, const DataSettings *settings, Error *error);
 MUST_CHECK bool tokenize(const Session *session, const DataSettings *settings, Error *error);

@@ -10,16 +10,19 @@ static const struct {
     const char *name, *subject;
     bool (*run)(const Session *session, const DataSettings *settings, Error *error);
 } commands[] = {
+    {"prepare", "RECIPE", prepare},
     {"batch", "RECIPE", batch_show},
     {"tokenize", "MODEL", tokenize},
 };
 
 static const Field options[] = {
-    {"COMMAND", FIELD_TEXT, AT(command), .required = true, .help = "batch or tokenize"},
+    {"COMMAND", FIELD_TEXT, AT(command), .required = true, .help = "prepare, batch or tokenize"},
     {"RECIPE or MODEL", FIELD_TEXT, AT(subject),
      .help = "a YAML file; or a model, a tokenizer.json, a SentencePiece .model file or 'bytes'"},
     {"--step", FIELD_INTEGER, AT(step), .fallback = "1", .least = 1, .most = 1e18, .placeholder = "N",
      .help = "the batch's step, counted from 1 across stages"},
+    {"--threads", FIELD_AUTO, AT(threads), .least = 1, .most = MOST_THREADS, .placeholder = "N",
+     .help = "threads in each rank that tokenize a recipe's sources (default: its share of the cores)"},
     SET_OPTION(DataSettings),
     {"--file", FIELD_TEXT, AT(file), .placeholder = "FILE", .help = "the text to tokenize, taken byte for byte"},
     {0},
@@ -28,11 +31,15 @@ static const Field options[] = {
 static bool command_run(const Session *session, const void *untyped, Error *error)
 {
     const DataSettings *settings = untyped;
+    World world = *session->world;
+    world.threads = settings->threads ? (int)settings->threads : world.threads;
+    Session threaded = *session;
+    threaded.world = &world;
     const char *names[COUNT_OF(commands)];
     for (int i = 0; i < COUNT_OF(commands); i++) {
         names[i] = commands[i].name;
         if (strcmp(settings->command, names[i]) == 0)
-            return settings->subject ? commands[i].run(session, settings, error)
+            return settings->subject ? commands[i].run(&threaded, settings, error)
                                      : FAIL_INPUT(error, "%s is missing; --help shows the usage", commands[i].subject);
     }
     return FAIL_INPUT(error, "there is no command '%s'; use %s", settings->command,
@@ -43,12 +50,16 @@ int main(int argc, char **argv)
 {
     static const Program program = {
         .name = "minx-data",
-        .usage = "batch RECIPE [OPTION]...\n"
+        .usage = "prepare RECIPE [OPTION]...\n"
+                 "       minx-data batch RECIPE [OPTION]...\n"
                  "       minx-data tokenize MODEL --file FILE [OPTION]...",
-        .summary = "batch shows what a recipe trains on. Each line is a row of the batch: its source, then the text of "
-                   "each document in it.\n"
-                   "tokenize prints the ids of a text, with no special token added.",
-        .examples = "  minx-data batch recipe.yaml --step 100\n"
+        .summary =
+            "prepare builds the token caches that training would, alone or under mpirun, and describes each source.\n"
+            "batch shows what a recipe trains on. Each line is a row of the batch: its source, then the text of "
+            "each document in it.\n"
+            "tokenize prints the ids of a text, with no special token added.",
+        .examples = "  mpirun minx-data prepare recipe.yaml --set data.cache=/scratch/tokens\n"
+                    "  minx-data batch recipe.yaml --step 100\n"
                     "  minx-data batch recipe.yaml --step 100 --json\n"
                     "  minx-data tokenize models/gpt2 --file input.txt --json\n",
         .options = options,

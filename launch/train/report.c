@@ -120,6 +120,7 @@ void report_outcome(const Session *session, const Job *job, const Plan *plan, co
     json_object_set_new(result, "output", json_text(job->recipe.output));
     json_object_set_new(result, "checkpoint", json_text(outcome->checkpoint));
     json_object_set_new(result, "tokens_per_second", json_measured(outcome->tokens_per_second));
+    json_object_set_new(result, "data_wait_share", json_measured(outcome->data_wait_share));
     json_object_set_new(result, "measured_peak_bytes",
                         isnan(outcome->tokens_per_second) ? json_null() : json_integer(measured_peak));
     session_print_json(session, result);

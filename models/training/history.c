@@ -92,24 +92,41 @@ static const char *stage_key(Comparison *comparison, int stage, const char *key)
     return pool_format(&comparison->pool, "curriculum[%d].%s", stage, key);
 }
 
-/* Shares add up to the same total, so a source that is new to the mixture shows in those of the others. */
+static bool tokens_compare(Comparison *comparison, const char *name)
+{
+    const Dataset *now = &comparison->job->recipe.data;
+    const Node *recorded = comparison->snapshot->data;
+    const char *key = pool_format(&comparison->pool, "data.sources.%s", name);
+    int index = dataset_find(now, name);
+    if (index < 0)
+        return change_refuse(comparison, key, "is missing, but was used");
+    if (text_is(node_get(node_get(node_get(recorded, "sources"), name), "sha256"),
+                now->sources[index].training.digest.hex))
+        return true;
+    const char *cause = dataset_changed_key(&comparison->pool, now, name, &comparison->before.data, recorded);
+    return cause ? change_refuse(comparison, cause, "was different")
+                 : change_refuse(comparison, key, "had other text, or another share held out,");
+}
+
+static int64_t share_before(const Comparison *comparison, int stage, int source)
+{
+    const double *mixture = comparison->before.curriculum.stages[stage].mixture;
+    return mixture ? mixture_share(mixture, comparison->before.data.names.count, source) : 0;
+}
+
+/* Shares add up to the same total, so a source that is new to the mixture shows in those of the others. So may one
+ * whose size has changed, which is why the tokens come first. */
 static bool sources_compare(Comparison *comparison, int stage)
 {
     const Recipe *now = &comparison->job->recipe;
-    const Recipe *before = &comparison->before;
-    for (int i = 0; i < before->data.names.count; i++) {
-        const char *name = before->data.names.items[i];
-        int index = dataset_find(&now->data, name);
-        const double *mixture = before->curriculum.stages[stage].mixture;
-        int64_t share = mixture ? mixture_share(mixture, before->data.names.count, i) : 0;
-        const Node *digest = node_get(node_get(node_get(comparison->snapshot->data, "sources"), name), "sha256");
-        const char *key = pool_format(&comparison->pool, "data.sources.%s", name);
-        if (share && index < 0)
-            return change_refuse(comparison, key, "is missing, but was used");
-        if (share &&
-            (!digest || !digest->text || strcmp(digest->text, now->data.sources[index].training_digest.hex) != 0))
-            return change_refuse(comparison, key, "had other text, or another share held out,");
-        if (index >= 0 && share != mixture_share(now->curriculum.stages[stage].mixture, now->data.names.count, index))
+    Names names = comparison->before.data.names;
+    for (int i = 0; i < names.count; i++)
+        if (share_before(comparison, stage, i) && !tokens_compare(comparison, names.items[i]))
+            return false;
+    for (int i = 0; i < names.count; i++) {
+        int index = dataset_find(&now->data, names.items[i]);
+        if (index >= 0 && share_before(comparison, stage, i) !=
+                              mixture_share(now->curriculum.stages[stage].mixture, now->data.names.count, index))
             return change_refuse(comparison, stage_key(comparison, stage, "mixture"), NULL);
     }
     return true;

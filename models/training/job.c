@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/json.h"
+#include "data/loading.h"
 #include "data/sampler.h"
 #include "models/training/job_model.h"
 #include "models/training/provenance.h"
@@ -45,22 +46,16 @@ static Digest job_digest(Pool *pool, const Job *job)
     return json_digest(pool, all);
 }
 
-static bool job_read(Pool *pool, Log *log, const char *path, Names overrides, int64_t room, Job *job, Error *error)
+bool job_load(Pool *pool, Log *log, const World *world, const char *path, Names overrides, Job *job, Error *error)
 {
     Recipe *recipe = &job->recipe;
     *job = (Job){0};
-    if (!recipe_load(pool, path, overrides, recipe, error) || !job_open_model(pool, log, job, error) ||
-        !dataset_load(pool, &recipe->data, &job->companions.tokenizer, room, error) ||
-        !curriculum_resolve(pool, &recipe->curriculum, &recipe->data, error))
+    bool read = recipe_load(pool, path, overrides, recipe, error) && job_open_model(pool, log, job, error);
+    if (!world_agree(world, read, error) ||
+        !dataset_load(pool, log, world, &job->companions.tokenizer, &recipe->curriculum, &recipe->data, error) ||
+        !world_agree(world, curriculum_resolve(pool, &recipe->curriculum, &recipe->data, error), error))
         return false;
     job->curriculum_hash = curriculum_hash(pool, job);
-    return true;
-}
-
-bool job_load(Pool *pool, Log *log, const World *world, const char *path, Names overrides, Job *job, Error *error)
-{
-    if (!world_agree(world, job_read(pool, log, path, overrides, world->memory, job, error), error))
-        return false;
     Digest own = job_digest(pool, job);
     Digest first = own;
     world_broadcast(world, 0, &first, sizeof first);

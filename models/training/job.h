@@ -12,6 +12,6 @@ typedef struct {
     Digest curriculum_hash; /* of all that decides the batches and the updates; paths and the layout stay out of it */
 } Job;
 
-/* Collective, and changes no file but those of the hub's cache. */
+/* Collective, and changes no file but those of the hub's cache and the token caches. */
 MUST_CHECK bool job_load(Pool *pool, Log *log, const World *world, const char *path, Names overrides, Job *job,
                          Error *error);

@@ -1,6 +1,7 @@
 #include "models/training/job_model.h"
 
 #include "core/json.h"
+#include "data/loading.h"
 #include "models/families/families.h"
 
 /* A run that has a checkpoint needs its starting model no more, so it goes on if that has vanished. */
@@ -107,5 +108,6 @@ bool job_open_model(Pool *pool, Log *log, Job *job, Error *error)
         config = config ? config_override(pool, job->source.config, config, error) : job->source.config;
     }
     return config && model_from_config(pool, config, &job->model, error) && lengths_check(job, error) &&
-           companions_find(pool, log, job, error) && tokenizer_check(job, config, error);
+           companions_find(pool, log, job, error) && tokenizer_check(job, config, error) &&
+           dataset_load_template(pool, &job->recipe.data, &job->companions.tokenizer, error);
 }

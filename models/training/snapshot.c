@@ -105,7 +105,7 @@ static json_t *manifest_describe(Pool *pool, const Job *job, const Plan *plan, c
 
     json_object_set(manifest, "config", job->model.config);
     json_object_set_new(manifest, "recipe", recipe_write(recipe, job->model.config, progress->forked_from));
-    json_object_set_new(manifest, "data", dataset_identity(&recipe->data));
+    json_object_set_new(manifest, "data", dataset_manifest(&recipe->data));
     json_object_set_new(manifest, "origin", positions_write(&recipe->data, progress->origin));
     json_object_set_new(manifest, "positions", positions_write(&recipe->data, positions));
     json_object_set(manifest, "forked_from", progress->forked_from ? progress->forked_from : json_null());

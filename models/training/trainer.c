@@ -4,6 +4,7 @@
 
 #include "core/json.h"
 #include "core/yaml.h"
+#include "data/feed.h"
 #include "data/paths.h"
 #include "models/training/reporter.h"
 #include "models/training/start.h"
@@ -25,7 +26,7 @@ typedef struct {
     Reporter reporter;
     bool save_due, prune_due;
     double saved_at;
-    double seconds, tokens;
+    double seconds, data_seconds, tokens;
     Outcome *outcome;
 } Trainer;
 
@@ -150,52 +151,52 @@ static bool step_is_multiple(int64_t step, int64_t every)
 }
 
 /* The mean over every held-out target, or over evenly spaced sequences if the recipe limits them. */
-static double validation_loss(Trainer *trainer, Executor *executor, Batch batch)
+static bool validation_run(Trainer *trainer, Executor *executor, Feed *feed, int64_t windows, double *loss,
+                           Error *error)
 {
-    const Dataset *dataset = &trainer->recipe->data;
-    int64_t windows = validation_windows(dataset, batch.shape.length);
     int64_t most = trainer->recipe->evaluation.max_sequences;
     int64_t count = most ? min_i64(most, windows) : windows;
     double sum = 0.0;
     int64_t targets = 0;
-    for (int64_t first = 0; first < count; first += batch.shape.sequences) {
-        batch.shape.sequences = min_i64(batch.shape.sequences, count - first);
-        for (int64_t row = 0; row < batch.shape.sequences; row++)
-            validation_fill_row(dataset, range_share(windows, count, first + row).first, &batch, row);
-        int64_t counted = batch_count_targets(&batch);
+    const Batch *batch = NULL;
+    for (int64_t first = 0; first < count; first += batch->shape.sequences) {
+        if (!feed_held_out(feed, count, first, &batch, error))
+            return false;
+        int64_t counted = batch_count_targets(batch);
         if (counted)
-            sum += (double)counted * step_evaluate(&trainer->state, executor, &batch);
+            sum += (double)counted * step_evaluate(&trainer->state, executor, batch);
         targets += counted;
     }
-    return targets ? sum / (double)targets : NAN;
+    *loss = targets ? sum / (double)targets : NAN;
+    return true;
 }
 
-static StepRecord step_run(Trainer *trainer, Executor *executor, Batch *batch)
+static bool step_run(Trainer *trainer, Executor *executor, Feed *feed, StepRecord *record, Error *error)
 {
     const Recipe *recipe = trainer->recipe;
     double began = clock_seconds();
     int64_t step = ++trainer->progress.step;
     StagePlace place = curriculum_locate(&recipe->curriculum, step);
     const Stage *stage = &recipe->curriculum.stages[place.stage];
-    StepRecord record = {
+    *record = (StepRecord){
         .step = step,
         .stage = stage->name,
         .rate = stage_rate(stage, place.step),
         .tokens = stage->batch_size * stage->sequence_length,
         .total_tokens = curriculum_tokens(&recipe->curriculum, step),
     };
-    sampler_fill(&trainer->sampler, step, batch);
-    if (trainer->world->rank == 0)
-        record.batch_digest = batch_digest(batch);
-    record.result = step_train(&trainer->state, executor, batch, &recipe->optimizer, record.rate);
-    record.seconds = clock_seconds() - began;
-    trainer->progress.diverged_in_a_row = record.result.diverged ? trainer->progress.diverged_in_a_row + 1 : 0;
+    const Batch *batch = NULL;
+    if (!feed_next(feed, &batch, &record->batch_digest, error))
+        return false;
+    trainer->data_seconds += clock_seconds() - began;
+    record->result = step_train(&trainer->state, executor, batch, &recipe->optimizer, record->rate);
+    record->seconds = clock_seconds() - began;
+    trainer->progress.diverged_in_a_row = record->result.diverged ? trainer->progress.diverged_in_a_row + 1 : 0;
 
     bool due = step_is_multiple(step, recipe->evaluation.every) || curriculum_ends_stage(&recipe->curriculum, step);
-    record.evaluated = due && validation_windows(&recipe->data, stage->sequence_length) > 0;
-    if (record.evaluated)
-        record.validation_loss = validation_loss(trainer, executor, *batch);
-    return record;
+    int64_t windows = due ? validation_windows(&recipe->data, stage->sequence_length) : 0;
+    record->evaluated = windows > 0;
+    return !windows || validation_run(trainer, executor, feed, windows, &record->validation_loss, error);
 }
 
 static bool step_report(Trainer *trainer, const StepRecord *record, Error *error)
@@ -209,6 +210,7 @@ static bool step_report(Trainer *trainer, const StepRecord *record, Error *error
     outcome->loss = record->result.loss;
     outcome->validation_loss = record->evaluated ? record->validation_loss : NAN;
     outcome->tokens_per_second = trainer->tokens / trainer->seconds;
+    outcome->data_wait_share = trainer->data_seconds / trainer->seconds;
     reporter_step(&trainer->reporter, record,
                   record->step == trainer->first_step || record->step == trainer->last_step);
     return trainer->world->rank != 0 || metrics_append(&trainer->metrics, record, error);
@@ -273,12 +275,13 @@ static bool stage_run(Trainer *trainer, Error *error)
 
     Pool pool = {0};
     Workload workload = trainer->training->plan->workloads[place.stage];
-    Batch batch = batch_create(&pool, workload.shape);
+    Range steps = {trainer->progress.step + 1, last - trainer->progress.step};
+    Feed *feed = feed_open(&pool, trainer->world, &trainer->place.mesh, &trainer->sampler, steps);
     Executor executor;
     bool ok = world_agree(trainer->world, executor_open(&pool, &trainer->state, workload, &executor, error), error);
     while (ok && trainer->progress.step < last) {
-        StepRecord record = step_run(trainer, &executor, &batch);
-        ok = step_conclude(trainer, &record, error);
+        StepRecord record;
+        ok = step_run(trainer, &executor, feed, &record, error) && step_conclude(trainer, &record, error);
     }
     pool_free(&pool);
     return ok;
@@ -304,7 +307,7 @@ bool trainer_run(Pool *pool, const Training *training, Outcome *outcome, Error *
     const World *world = training->world;
     Trainer *trainer = POOL_NEW(pool, Trainer, 1);
     *trainer = (Trainer){pool, training, recipe, world, .outcome = outcome};
-    *outcome = (Outcome){.loss = NAN, .validation_loss = NAN, .tokens_per_second = NAN};
+    *outcome = (Outcome){.loss = NAN, .validation_loss = NAN, .tokens_per_second = NAN, .data_wait_share = NAN};
 
     /* An existing folder is locked before it is read; a new one is made only when nothing can be refused any more. */
     bool existed = world_max(world, world->rank == 0 && path_exists(recipe->output));

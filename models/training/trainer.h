@@ -23,6 +23,7 @@ typedef struct {
     const char *checkpoint;
     Label fingerprint;
     double loss, validation_loss, tokens_per_second;
+    double data_wait_share; /* of the steps' time, on this rank */
 } Outcome;
 
 /* Collective. A requested stop fails with ERROR_INTERRUPTED, once the state is saved. */

@@ -1,10 +1,22 @@
-#include "data/sampler.h"
-
 #include "core/draw.h"
 #include "kernels/ops.h"
-#include "tests/support/suite.h"
+#include "tests/data/loaded.h"
 
 SUITE(sampler);
+
+static Corpus corpus_counting(int32_t first, int64_t tokens)
+{
+    static int tables;
+    const char *path = pool_format(test_pool(), "%d.h5", tables++);
+    Table *table = table_create(test_pool(), path);
+    Column *column = table_column(table, "tokens", COLUMN_IDS);
+    for (int32_t id = first; id < first + tokens; id++)
+        column_append(column, &id, 1);
+    ASSERT_OK(table_finish(table, test_error()));
+    Store *store = POOL_NEW(test_pool(), Store, 1);
+    store->tokens = table_column(table_open(test_pool(), path), "tokens", COLUMN_IDS);
+    return (Corpus){store, .count = tokens};
+}
 
 /* Source "a" counts up from 0 and source "b" from 100000, so a token tells where it came from. */
 static Sampler sampler_of(const char *stages, int64_t tokens, uint64_t seed)
@@ -14,23 +26,12 @@ static Sampler sampler_of(const char *stages, int64_t tokens, uint64_t seed)
     Curriculum *curriculum = POOL_NEW(pool, Curriculum, 1);
     ASSERT_OK(dataset_read(pool, yaml_of("{sources: {b: {path: x}, a: {path: x}}}"), dataset, test_error()));
     dataset->end_token = -1;
-    for (int source = 0; source < 2; source++) {
-        int32_t *ids = POOL_NEW(pool, int32_t, tokens);
-        for (int32_t i = 0; i < tokens; i++)
-            ids[i] = 100000 * source + i;
-        dataset->sources[source].training = dataset->sources[source].held_out = (Corpus){ids, tokens};
-    }
+    for (int source = 0; source < 2; source++)
+        dataset->sources[source].training = dataset->sources[source].held_out =
+            corpus_counting(100000 * source, tokens);
     ASSERT_OK(curriculum_read(pool, yaml_of(stages), dataset->names, curriculum, test_error()) &&
               curriculum_resolve(pool, curriculum, dataset, test_error()));
     return sampler_create(pool, dataset, curriculum, seed, NULL);
-}
-
-static Batch batch_at(const Sampler *sampler, int64_t step)
-{
-    const Stage *stage = &sampler->curriculum->stages[curriculum_locate(sampler->curriculum, step).stage];
-    Batch batch = batch_create(test_pool(), stage_shape(stage, sampler->dataset));
-    sampler_fill(sampler, step, &batch);
-    return batch;
 }
 
 Test(sampler, an_epoch_shows_each_window_once_even_across_stages)
@@ -88,7 +89,7 @@ Test(sampler, validation_counts_every_held_out_target_once)
     Batch batch = batch_at(&sampler, 1);
     cr_assert_eq(validation_windows(sampler.dataset, 4), 6);
     for (int window = 0; window < 6; window++)
-        validation_fill_row(sampler.dataset, window, &batch, window);
+        ASSERT_OK(validation_fill_row(sampler.dataset, window, &batch, window, test_error()));
     cr_expect_eq(batch_count_targets(&batch), 20);
     cr_expect_arr_eq(batch.targets + 8, ((int32_t[]){9, 10, IGNORED_TARGET, IGNORED_TARGET, 100001}),
                      5 * sizeof(int32_t));
@@ -97,7 +98,7 @@ Test(sampler, validation_counts_every_held_out_target_once)
 Test(sampler, packed_documents_start_again_at_position_zero)
 {
     Batch batch = batch_create(test_pool(), (BatchShape){1, 5, .has_documents = true});
-    batch_fill_row(&batch, 0, (Corpus){(int32_t[]){1, 2, 256, 3, 4, 5}, 6}, 256);
+    batch_fill_row(&batch, 0, (Window){(int32_t[]){1, 2, 256, 3, 4, 5}, 6, 256, .separates = true});
     cr_expect_arr_eq(batch.targets, ((int32_t[]){2, 256, IGNORED_TARGET, 4, 5}), 5 * sizeof(int32_t));
     cr_expect_arr_eq(batch.positions, ((int32_t[]){0, 1, 2, 0, 1}), 5 * sizeof(int32_t));
 }

@@ -74,5 +74,5 @@ Test(generate, minx_data_prints_the_ids_of_a_file)
     cr_expect(INTEGER_AT(result, "begin_token") == 1 && json_is_null(json_at(result, "suffix_token")));
     expect_exit(shell_run("minx-data tokenize bytes"), 2, "give --file");
     expect_exit(shell_run("minx-data tokenize"), 2, "MODEL is missing");
-    expect_exit(shell_run("minx-data tokenise bytes"), 2, "use batch or tokenize");
+    expect_exit(shell_run("minx-data tokenise bytes"), 2, "use prepare, batch or tokenize");
 }

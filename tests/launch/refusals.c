@@ -86,11 +86,10 @@ Test(refusals, every_rank_exits_2_and_one_speaks)
 
 Test(refusals, trouble_on_one_rank_stops_them_all)
 {
-    const char *own_file = "recipe.yaml --set data.sources.text.path=$OMPI_COMM_WORLD_RANK.txt";
-    shell_ok("cp text.txt 0.txt && cp text.txt 1.txt");
-    expect_refusal_on_all_ranks(own_file, "on rank 2: ");
-    shell_ok("cat text.txt text.txt >2.txt");
-    expect_refusal_on_all_ranks(own_file, "differs from what rank 0 read");
+    shell_ok("cp recipe.yaml 0.yaml && cp recipe.yaml 1.yaml");
+    expect_refusal_on_all_ranks("$OMPI_COMM_WORLD_RANK.yaml", "on rank 2: ");
+    shell_ok("sed 's/validation: 0.2/validation: 0/' recipe.yaml >2.yaml");
+    expect_refusal_on_all_ranks("$OMPI_COMM_WORLD_RANK.yaml", "differs from what rank 0 read");
     expect_refusal_on_all_ranks("recipe.yaml --set model.config.rms_norm_eps=1e-$OMPI_COMM_WORLD_RANK", "differs from");
     expect_refusal_on_all_ranks("recipe.yaml --set eval.every=$OMPI_COMM_WORLD_RANK", "differs from");
 }

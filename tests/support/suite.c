@@ -15,6 +15,8 @@ void suite_enter(void)
     const char *temporary = getenv("TMPDIR");
     folder = pool_format(&pool, "%s/minx-test-XXXXXX", temporary ? temporary : "/tmp");
     ASSERT(mkdtemp(folder) && chdir(folder) == 0);
+    /* Token caches go there. */
+    setenv("XDG_CACHE_HOME", path_join(&pool, folder, ".cache"), 1);
 }
 
 void suite_leave(void)

@@ -1,0 +1,127 @@
+#include "data/cache/prepare.h"
+
+#include "core/number.h"
+#include "data/cache/collector.h"
+#include "data/records/cutter.h"
+#include "data/records/encoder.h"
+
+enum { PARCEL_BYTES = 1 * MIB /* for each thread */, MOST_PARCEL_BYTES = 32 * MIB };
+
+typedef struct {
+    const Preparation *preparation;
+    const World *world;
+    const int *threads; /* of each rank */
+    Encoder encoder;
+    Buffer parcel, encoded;
+
+    /* On rank 0. */
+    Cutter *cutter;
+    Collector collector;
+    bool *busy;
+    bool read_failed, write_failed;
+    Error read_error;
+    double began;
+} Crew;
+
+static void message_pass(const World *world, int rank, void *bytes, int64_t size, bool sends)
+{
+    Exchange *exchange = exchange_begin(world->transport, NULL, CHANNEL_HOST);
+    if (sends)
+        exchange_send(exchange, rank, bytes, size);
+    else
+        exchange_receive(exchange, rank, bytes, size);
+    exchange_run(exchange);
+}
+
+static void parcel_pass(const World *world, int rank, Buffer *parcel, bool sends)
+{
+    int64_t size = parcel->size;
+    message_pass(world, rank, &size, sizeof size, sends);
+    parcel->size = 0;
+    buffer_extend(parcel, size);
+    if (size)
+        message_pass(world, rank, parcel->bytes, size, sends);
+}
+
+/* An empty parcel ends the work. */
+static void crew_help(Crew *crew)
+{
+    for (parcel_pass(crew->world, 0, &crew->parcel, false); crew->parcel.size;) {
+        parcel_encode(&crew->encoder, &crew->parcel, crew->world->threads, &crew->encoded);
+        parcel_pass(crew->world, 0, &crew->encoded, true);
+        parcel_pass(crew->world, 0, &crew->parcel, false);
+    }
+}
+
+static void progress_show(const Crew *crew)
+{
+    const Preparation *preparation = crew->preparation;
+    double seconds = clock_seconds() - crew->began;
+    int64_t tokens = column_size(crew->collector.store.tokens);
+    if (seconds > 2.0)
+        log_progress(preparation->shelf->log, false, "tokenizing '%s'  %s tokens  %s tokens/s", preparation->name,
+                     number_as_count(tokens).text, number_as_count((int64_t)((double)tokens / seconds)).text);
+}
+
+/* Takes a rank's last result and gives it the next parcel. Rank 0 works on its own last, while the others are busy. */
+static bool rank_visit(Crew *crew, int rank, Error *error)
+{
+    if (crew->busy[rank]) {
+        if (rank)
+            parcel_pass(crew->world, rank, &crew->parcel, false);
+        crew->write_failed =
+            crew->write_failed || !collector_add(&crew->collector, rank ? &crew->parcel : &crew->encoded, error);
+        progress_show(crew);
+    }
+    crew->parcel.size = 0;
+    if (!crew->read_failed && !crew->write_failed)
+        crew->read_failed =
+            !cutter_fill(crew->cutter, &crew->parcel,
+                         min_i64(MOST_PARCEL_BYTES, (int64_t)crew->threads[rank] * PARCEL_BYTES), &crew->read_error);
+    crew->busy[rank] = crew->parcel.size > 0;
+    if (crew->busy[rank] && rank)
+        parcel_pass(crew->world, rank, &crew->parcel, true);
+    else if (crew->busy[rank])
+        parcel_encode(&crew->encoder, &crew->parcel, crew->world->threads, &crew->encoded);
+    return crew->busy[rank];
+}
+
+/* Records that were read before a failure are still collected, so the first fault is reported in any layout. */
+static bool crew_lead(Pool *pool, Crew *crew, const char *path, Error *error)
+{
+    const Preparation *preparation = crew->preparation;
+    const Reading *reading = preparation->reading;
+    int size = crew->world->size;
+    crew->cutter = cutter_create(pool, preparation->files, &reading->filters, preparation->tokenizer);
+    crew->collector =
+        (Collector){preparation->shelf->log, preparation->files, &reading->filters, reading->on_error == ON_ERROR_SKIP};
+    crew->busy = POOL_NEW(pool, bool, size);
+    collector_begin(pool, &crew->collector, path, preparation->tokenizer->vocabulary);
+    for (bool any = true; any;) {
+        any = false;
+        for (int rank = 1; rank <= size; rank++)
+            any |= rank_visit(crew, rank % size, error);
+    }
+    for (int rank = 1; rank < size; rank++)
+        parcel_pass(crew->world, rank, &crew->parcel, true);
+    if (crew->read_failed && !crew->write_failed)
+        *error = crew->read_error;
+    return !crew->read_failed && !crew->write_failed && collector_finish(&crew->collector, error);
+}
+
+bool preparation_run(const Preparation *preparation, const char *path, Error *error)
+{
+    Pool pool = {0};
+    const World *world = preparation->shelf->world;
+    const Reading *reading = preparation->reading;
+    Crew crew = {preparation, world, world_gather(&pool, world, &world->threads, sizeof world->threads),
+                 encoder_create(&pool, preparation->tokenizer, reading->field, &reading->filters),
+                 .began = clock_seconds()};
+    if (world->rank != 0)
+        crew_help(&crew);
+    bool ok = world->rank != 0 || crew_lead(&pool, &crew, path, error);
+    free(crew.parcel.bytes);
+    free(crew.encoded.bytes);
+    pool_free(&pool);
+    return ok;
+}

@@ -1,0 +1,18 @@
+/* Tokenizes files into a store, on all ranks and threads. Rank 0 reads the files, hands each rank a parcel of records
+ * in turn, and writes the results in the same order, so the store does not depend on who took part. */
+#pragma once
+
+#include "data/cache/shelf.h"
+#include "data/records/reading.h"
+#include "data/tokenizer.h"
+
+typedef struct {
+    const Shelf *shelf;
+    const char *name; /* of the source */
+    const Reading *reading;
+    const Tokenizer *tokenizer;
+    InputFiles files; /* on rank 0 */
+} Preparation;
+
+/* Collective, but only rank 0 can fail. */
+MUST_CHECK bool preparation_run(const Preparation *preparation, const char *path, Error *error);

@@ -1,0 +1,43 @@
+/* An HDF5 file of growing lists of numbers, and a few named counts. Each chunk has a checksum. A table remembers its
+ * first failure, so a writer need check only now and then. */
+#pragma once
+
+#include "core/file.h"
+
+enum {
+    TABLE_FORMAT_VERSION = 1,
+    TABLE_MEMORY = 2 * MIB, /* what an open table may hold in HDF5's caches */
+};
+
+typedef enum {
+    COLUMN_FLAGS,     /* bool */
+    COLUMN_SHORT_IDS, /* int32_t, stored in 16 bits */
+    COLUMN_IDS,       /* int32_t */
+    COLUMN_OFFSETS,   /* int64_t */
+} ColumnType;
+
+typedef struct Table Table;
+typedef struct Column Column;
+
+/* Both last as long as the pool. */
+Table *table_create(Pool *pool, const char *path);
+Table *table_open(Pool *pool, const char *path);
+
+/* Creates the column in a new table, and opens it in an old one. */
+Column *table_column(Table *table, const char *name, ColumnType type);
+
+/* Likewise writes or reads a count. */
+void table_count(Table *table, const char *name, int64_t *value);
+
+MUST_CHECK bool table_check(const Table *table, Error *error);
+
+/* Writes what is pending, and closes a new table. */
+MUST_CHECK bool table_finish(Table *table, Error *error);
+
+int64_t column_size(const Column *column);
+void column_append(Column *column, const void *values, int64_t count);
+void column_truncate(Column *column, int64_t size);
+MUST_CHECK bool column_read(const Column *column, Range range, void *values, Error *error);
+
+/* Whether one thread may read a column while another uses HDF5. */
+bool tables_allow_threads(void);

@@ -1,0 +1,129 @@
+#include "data/feed.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+
+#include "parallel/data.h"
+
+typedef struct {
+    Batch batch;
+    Digest digest;
+    bool ok;
+    Error error;
+} Slot;
+
+struct Feed {
+    const World *world;
+    const Sampler *sampler;
+    Mesh mesh;
+    BatchShape shape;
+    int64_t step, end; /* the step that is read ahead */
+    Slot slots[2];     /* by the step's parity */
+    bool has_thread, closing;
+    pthread_t thread;
+    sem_t asked, answered;
+};
+
+static Range rows_to_read(const Feed *feed, int64_t sequences)
+{
+    return feed->world->rank == 0 ? (Range){0, sequences} : data_share(&feed->mesh, sequences);
+}
+
+static void slot_count(const Feed *feed, Slot *slot)
+{
+    slot->batch.is_partial = false;
+    slot->batch.known_targets = feed->world->rank == 0 ? batch_count_targets(&slot->batch) : 0;
+    slot->batch.is_partial = true;
+}
+
+static void step_read(Feed *feed)
+{
+    Slot *slot = &feed->slots[feed->step % 2];
+    slot->batch.shape = feed->shape;
+    slot->ok =
+        sampler_fill(feed->sampler, feed->step, rows_to_read(feed, feed->shape.sequences), &slot->batch, &slot->error);
+    slot_count(feed, slot);
+    if (feed->world->rank == 0)
+        slot->digest = batch_digest(&slot->batch);
+}
+
+static void semaphore_wait(sem_t *semaphore)
+{
+    while (sem_wait(semaphore) != 0)
+        continue; /* after a signal */
+}
+
+static void *feed_run(void *object)
+{
+    Feed *feed = object;
+    for (semaphore_wait(&feed->asked); !feed->closing; semaphore_wait(&feed->asked)) {
+        step_read(feed);
+        sem_post(&feed->answered);
+    }
+    return NULL;
+}
+
+static void feed_close(void *object)
+{
+    Feed *feed = object;
+    if (feed->step < feed->end)
+        semaphore_wait(&feed->answered);
+    feed->closing = true;
+    sem_post(&feed->asked);
+    pthread_join(feed->thread, NULL);
+}
+
+Feed *feed_open(Pool *pool, const World *world, const Mesh *mesh, const Sampler *sampler, Range steps)
+{
+    const Stage *stage = &sampler->curriculum->stages[curriculum_locate(sampler->curriculum, steps.first).stage];
+    Feed *feed = POOL_NEW(pool, Feed, 1);
+    *feed = (Feed){world, sampler, *mesh, stage_shape(stage, sampler->dataset), steps.first, range_end(steps)};
+    for (int i = 0; i < COUNT_OF(feed->slots); i++)
+        feed->slots[i].batch = batch_create(pool, feed->shape);
+    sem_init(&feed->asked, 0, steps.count > 0);
+    sem_init(&feed->answered, 0, 0);
+    feed->has_thread = tables_allow_threads() && pthread_create(&feed->thread, NULL, feed_run, feed) == 0;
+    if (feed->has_thread)
+        pool_defer(pool, feed_close, feed);
+    return feed;
+}
+
+/* One exchange spreads the count, or the news of a failure. */
+static bool slot_share(const Feed *feed, Slot *slot, const Batch **batch, Error *error)
+{
+    *batch = &slot->batch;
+    slot->batch.known_targets = world_max(feed->world, slot->ok ? slot->batch.known_targets : INT64_MAX);
+    if (slot->batch.known_targets < INT64_MAX)
+        return true;
+    *error = slot->error;
+    return world_agree(feed->world, slot->ok, error);
+}
+
+bool feed_next(Feed *feed, const Batch **batch, Digest *digest, Error *error)
+{
+    ASSERT(feed->step < feed->end);
+    if (feed->has_thread)
+        semaphore_wait(&feed->answered);
+    else
+        step_read(feed);
+    Slot *slot = &feed->slots[feed->step++ % 2];
+    *digest = slot->digest;
+    if (feed->step < feed->end)
+        sem_post(&feed->asked);
+    return slot_share(feed, slot, batch, error);
+}
+
+bool feed_held_out(Feed *feed, int64_t count, int64_t first, const Batch **batch, Error *error)
+{
+    const Dataset *dataset = feed->sampler->dataset;
+    int64_t windows = validation_windows(dataset, feed->shape.length);
+    Slot *slot = &feed->slots[(feed->step + 1) % 2];
+    slot->batch.shape.sequences = min_i64(feed->shape.sequences, count - first);
+    slot->ok = true;
+    Range rows = rows_to_read(feed, slot->batch.shape.sequences);
+    for (int64_t row = rows.first; slot->ok && row < range_end(rows); row++)
+        slot->ok = validation_fill_row(dataset, range_share(windows, count, first + row).first, &slot->batch, row,
+                                       &slot->error);
+    slot_count(feed, slot);
+    return slot_share(feed, slot, batch, error);
+}

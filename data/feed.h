@@ -1,0 +1,17 @@
+/* Brings each rank its rows of every batch. A thread reads the next step's while this one trains. Only rank 0 reads all
+ * rows: it needs them for the digest, and tells the others how many targets count. */
+#pragma once
+
+#include "data/sampler.h"
+#include "parallel/mesh.h"
+
+typedef struct Feed Feed;
+
+/* For `steps`, which lie in one stage. The thread ends with the pool. */
+Feed *feed_open(Pool *pool, const World *world, const Mesh *mesh, const Sampler *sampler, Range steps);
+
+/* Collective. The next step's batch, which lasts until the next call on the feed. Only rank 0 gets the digest. */
+MUST_CHECK bool feed_next(Feed *feed, const Batch **batch, Digest *digest, Error *error);
+
+/* Collective. Likewise a batch of held-out rows. Of `count` that are evenly spaced, it starts with row `first`. */
+MUST_CHECK bool feed_held_out(Feed *feed, int64_t count, int64_t first, const Batch **batch, Error *error);

@@ -1,0 +1,199 @@
+#include "data/loading.h"
+
+#include <math.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "core/json.h"
+#include "core/number.h"
+#include "core/text.h"
+#include "data/chat.h"
+#include "data/pack.h"
+#include "data/paths.h"
+
+typedef struct {
+    Pool *pool;
+    Shelf shelf;
+    const Tokenizer *tokenizer;
+    const Curriculum *curriculum;
+    Error *error;
+} Loader;
+
+bool dataset_load_template(Pool *pool, const Dataset *dataset, Tokenizer *tokenizer, Error *error)
+{
+    if (!dataset->chat_template)
+        return true;
+    bool is_path = dataset_template_is_path(dataset);
+    Text text = {(char *)dataset->chat_template};
+    const ChatTemplate *compiled = NULL;
+    if ((is_path && !text_read(pool, dataset->chat_template, DOCUMENT_MOST_BYTES, &text, error)) ||
+        !chat_template_compile(pool, text.bytes, is_path ? dataset->chat_template : "the template", &compiled, error)) {
+        node_blame(node_get(dataset->node, "chat_template"), error);
+        return false;
+    }
+    tokenizer_set_chat_template(pool, tokenizer, text.bytes);
+    return true;
+}
+
+static bool files_find(Pool *pool, const Source *source, Names *files, Names *held_out, Error *error)
+{
+    if (!paths_expand(pool, source->path, files, error) ||
+        (source->validation && !paths_expand(pool, source->validation, held_out, error)))
+        return false;
+    *files = paths_without(pool, *files, *held_out);
+    return files->count || FAIL_NODE(source->path, error,
+                                     "holds only validation files; give validation a share such as 0.1 to split them");
+}
+
+/* The model would learn their syntax, which is right only where they are part of some source code. */
+static void json_files_point_out(Log *log, const Source *source, Names files)
+{
+    for (int i = 0; i < files.count; i++)
+        if (source->reading.format || !strrchr(files.items[i], '.') ||
+            strcmp(strrchr(files.items[i], '.'), ".json") != 0)
+            return;
+    if (files.count)
+        log_notice(log, "reading %s as plain text; set data.sources.%s.format to jsonl or text", files.items[0],
+                   source->name);
+}
+
+static bool emptiness_report(const Loader *loader, const Node *paths, Names files, const Store *store)
+{
+    const char *dropped = "";
+    for (int fate = FATE_EMPTY + 1; fate < FATES; fate++)
+        if (store->fates[fate])
+            dropped = pool_format(loader->pool, "%s%s%s %s", dropped, dropped[0] ? ", " : "", fate_names[fate],
+                                  number_as_count(store->fates[fate]).text);
+    if (dropped[0])
+        return FAIL_NODE(paths, loader->error, "has no record left to use (%s)", dropped);
+    return FAIL_NODE(paths, loader->error, "holds no text: %s is empty", files.count ? files.items[0] : "it");
+}
+
+static bool files_load(const Loader *loader, const Source *source, const Node *paths, Names files, Corpus *corpus)
+{
+    Error *error = loader->error;
+    Preparation preparation = {&loader->shelf, source->name, &source->reading, loader->tokenizer};
+    bool opened = input_files_open(loader->pool, files, source->reading.format, &preparation.files, error);
+    json_files_point_out(loader->shelf.log, source, files);
+    if (!world_agree(loader->shelf.world, opened, error) || !corpus_open(loader->pool, &preparation, corpus, error)) {
+        node_blame(paths, error);
+        return false;
+    }
+    if (!corpus->count)
+        return emptiness_report(loader, paths, files, corpus->store);
+    int64_t skipped = corpus->store->fates[FATE_BAD];
+    if (skipped)
+        log_notice(loader->shelf.log, "%s: skipped %s bad record%s", node_path(loader->pool, paths),
+                   number_as_count(skipped).text, skipped == 1 ? "" : "s");
+    return true;
+}
+
+static bool share_hold_out(const Loader *loader, Source *source)
+{
+    Corpus all = source->training;
+    Error *error = loader->error;
+    if (!world_agree(loader->shelf.world,
+                     corpus_split(&source->training, source->held_out_share, &source->held_out, error), error))
+        return false;
+    bool whole = all.conversations.count > 0;
+    return source->held_out.count >= 2 ||
+           FAIL_NODE(source->path->parent, error,
+                     "has only %lld %s, too few to hold out a share of %g; add text or drop validation",
+                     (long long)(whole ? all.conversations.count : all.count), whole ? "conversations" : "tokens",
+                     source->held_out_share);
+}
+
+static bool corpus_pack(const Loader *loader, const Source *source, Corpus *corpus, int64_t length)
+{
+    if (!corpus->conversations.count || pack_find(corpus, length))
+        return true;
+    if (!pack_open(loader->pool, &loader->shelf, corpus, length, loader->error))
+        return false;
+    const Pack *pack = pack_find(corpus, length);
+    if (pack->dropped)
+        log_notice(loader->shelf.log,
+                   "the source '%s' drops %s of its %s %sconversations, which have more than %s tokens", source->name,
+                   number_as_count(pack->dropped).text, number_as_count(corpus->conversations.count).text,
+                   corpus == &source->held_out ? "held-out " : "", number_as_count(length).text);
+    return true;
+}
+
+static bool stage_uses(const Stage *stage, int source)
+{
+    return !stage->mixture || stage->mixture[source] > 0.0;
+}
+
+static bool source_load(const Loader *loader, Source *source, int index)
+{
+    const World *world = loader->shelf.world;
+    Error *error = loader->error;
+    Names files = {0};
+    Names held_out = {0};
+    if (!world_agree(world, world->rank != 0 || files_find(loader->pool, source, &files, &held_out, error), error))
+        return false;
+    source->file_count = (int)world_max(world, files.count + held_out.count);
+    bool ok = files_load(loader, source, source->path, files, &source->training) &&
+              (!source->validation || files_load(loader, source, source->validation, held_out, &source->held_out)) &&
+              (source->held_out_share == 0.0 || share_hold_out(loader, source)) &&
+              corpus_digest(world, &source->training, error) && corpus_digest(world, &source->held_out, error);
+    const Curriculum *curriculum = loader->curriculum;
+    for (const Stage *stage = curriculum->stages; ok && stage < curriculum->stages + curriculum->count; stage++)
+        ok = (!stage_uses(stage, index) || corpus_pack(loader, source, &source->training, stage->sequence_length)) &&
+             corpus_pack(loader, source, &source->held_out, stage->sequence_length);
+    return ok;
+}
+
+/* Ranks that differ in anything but paths would not take the same steps below, or not give the same tokens. */
+static bool ranks_compare(const Loader *loader, const Dataset *dataset)
+{
+    Pool pool = {0};
+    Sha256 hash = sha256_begin();
+    sha256_add(&hash, &loader->tokenizer->digest, sizeof(Digest));
+    sha256_add(&hash, &dataset->chat_digest, sizeof(Digest));
+    for (int i = 0; i < dataset->names.count; i++) {
+        const Source *source = &dataset->sources[i];
+        const char *reading = json_format(&pool, json_own(&pool, reading_write(&source->reading)), 0);
+        sha256_add(&hash, reading, (int64_t)strlen(reading));
+        sha256_add(&hash, &(double){source->validation ? 1.0 : source->held_out_share}, sizeof(double));
+        for (const Stage *stage = loader->curriculum->stages;
+             stage < loader->curriculum->stages + loader->curriculum->count; stage++)
+            sha256_add(&hash, (int64_t[]){stage->sequence_length, stage_uses(stage, i)}, 2 * sizeof(int64_t));
+    }
+    pool_free(&pool);
+    Digest own = sha256_end(&hash);
+    Digest first = own;
+    world_broadcast(loader->shelf.world, 0, &first, sizeof first);
+    return world_agree(loader->shelf.world,
+                       strcmp(first.hex, own.hex) == 0 ||
+                           FAIL_NODE(dataset->node, loader->error,
+                                     "or the tokenizer differs from what rank 0 read; every host needs the same files"),
+                       loader->error);
+}
+
+/* Every cache stays open, and there may be more of them than the usual limit of 1,024. */
+static void open_files_allow(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
+bool dataset_load(Pool *pool, Log *log, const World *world, const Tokenizer *tokenizer, const Curriculum *curriculum,
+                  Dataset *dataset, Error *error)
+{
+    Loader loader = {
+        pool, {world, log, dataset->cache ? dataset->cache : shelf_default_folder(pool)}, tokenizer, curriculum, error};
+    dataset->end_token = tokenizer->end_token;
+    dataset->chat_digest = tokenizer_chat_digest(tokenizer);
+    open_files_allow();
+    bool ok = ranks_compare(&loader, dataset);
+    /* Rank 0 may read for hours between two messages. It still notices another rank that stalls. */
+    World patient = *world;
+    if (world->rank != 0)
+        world_set_deadline(&patient, log->program, INFINITY);
+    for (int i = 0; ok && i < dataset->names.count; i++)
+        ok = source_load(&loader, &dataset->sources[i], i);
+    world_set_deadline(&patient, log->program, world->deadline);
+    dataset->loaded = ok;
+    return ok;
+}

@@ -1,0 +1,13 @@
+/* From a dataset's settings to its open caches, building those that are missing. Only rank 0 reads the sources' files.
+ */
+#pragma once
+
+#include "data/dataset.h"
+#include "optim/curriculum.h"
+
+/* Gives the tokenizer the dataset's chat template, if it has one. */
+MUST_CHECK bool dataset_load_template(Pool *pool, const Dataset *dataset, Tokenizer *tokenizer, Error *error);
+
+/* Collective. Conversations are packed for the lengths of the curriculum's stages. */
+MUST_CHECK bool dataset_load(Pool *pool, Log *log, const World *world, const Tokenizer *tokenizer,
+                             const Curriculum *curriculum, Dataset *dataset, Error *error);

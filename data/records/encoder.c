@@ -1,0 +1,253 @@
+#include "data/records/encoder.h"
+
+#include <utf8proc.h>
+
+#include "core/json.h"
+#include "core/text.h"
+
+/* One record on its way. Each function below gives false once its fate is sealed. */
+typedef struct {
+    const Encoder *encoder;
+    Pool pool;
+    Record record;
+    Conversation encoded; /* a document has no flags */
+    bool adds_begin, adds_end;
+    Error error;
+} Encoding;
+
+#define REFUSE(encoding, ...) ((encoding)->record.fate = FATE_BAD, FAIL_INPUT(&(encoding)->error, __VA_ARGS__))
+
+Encoder encoder_create(Pool *pool, const Tokenizer *tokenizer, const char *field, const Filters *filters)
+{
+    Encoder encoder = {tokenizer, field, filters};
+    Error *error = POOL_NEW(pool, Error, 1);
+    encoder.no_chat = chat_format_open(pool, tokenizer, &encoder.chat, error) ? NULL : error;
+    return encoder;
+}
+
+static bool utf8_check(Encoding *encoding, Text text)
+{
+    int64_t lines = 0;
+    for (int64_t at = 0, size = 0; at < text.size; at += size) {
+        const uint8_t *bytes = (const uint8_t *)text.bytes + at;
+        int32_t character = 0;
+        size = *bytes < 0x80 ? *bytes != 0 : utf8proc_iterate(bytes, text.size - at, &character);
+        lines += *bytes == '\n';
+        if (size <= 0) {
+            encoding->record.line += lines;
+            return REFUSE(encoding,
+                          "this is not UTF-8 text, having the byte 0x%02x; save the file as UTF-8, for example with "
+                          "iconv",
+                          *bytes);
+        }
+    }
+    return true;
+}
+
+/* The length of a record in pieces is judged once they are together. */
+static bool text_admit(Encoding *encoding, Text text)
+{
+    Record *record = &encoding->record;
+    const Filters *filters = encoding->encoder->filters;
+    for (int64_t at = 0; at < text.size; at++)
+        record->characters += (text.bytes[at] & 0xc0) != 0x80;
+    if (record->opens && record->closes)
+        record->fate =
+            text.size || record->is_conversation ? filters_judge_length(filters, record->characters) : FATE_EMPTY;
+    if (record->fate == FATE_KEPT)
+        record->fate = filters_judge_text(filters, text, &encoding->error);
+    return record->fate == FATE_KEPT;
+}
+
+static bool document_encode(Encoding *encoding, Text text)
+{
+    Record *record = &encoding->record;
+    const Tokenizer *tokenizer = encoding->encoder->tokenizer;
+    if (!text_admit(encoding, text_slice(text, record->context_bytes, text.size)))
+        return false;
+    Tokens tokens = tokenizer_encode(&encoding->pool, tokenizer, text);
+    int64_t context = min_i64(record->context_tokens, tokens.count);
+    encoding->encoded.tokens = (Tokens){tokens.ids + context, tokens.count - context};
+    encoding->adds_begin = record->opens && tokenizer->begin_token >= 0;
+    encoding->adds_end = record->closes;
+    if (record->is_json && encoding->encoder->filters->deduplicate)
+        record->digest = sha256_of(text.bytes, text.size);
+    return true;
+}
+
+static json_t *member_of(const json_t *object, const char *key)
+{
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+static Text text_in(const json_t *string)
+{
+    return (Text){(char *)json_string_value(string), (int64_t)json_string_length(string)};
+}
+
+/* Filters see the messages' texts, each on a new line. */
+static bool messages_admit(Encoding *encoding, const json_t *messages)
+{
+    Buffer text = {0};
+    buffer_extend(&text, 0);
+    bool ok = json_is_array(messages) || REFUSE(encoding, "messages must be a list of objects with a role and content");
+    for (size_t i = 0; ok && i < json_array_size(messages); i++) {
+        const json_t *message = json_array_get(messages, i);
+        const json_t *content = member_of(message, "content");
+        ok = (json_is_string(json_object_get(message, "role")) &&
+              (json_is_string(content) || json_is_array(content) || (!content && member_of(message, "tool_calls")))) ||
+             REFUSE(encoding, "messages[%zu] must be an object with a role and content", i);
+        buffer_append(&text, text_of(i ? "\n" : ""));
+        buffer_append(&text, text_in(content));
+        for (size_t part = 0; part < json_array_size(content); part++)
+            buffer_append(&text, text_in(json_object_get(json_array_get(content, part), "text")));
+    }
+    ok = ok && text_admit(encoding, buffer_text(&text));
+    free(text.bytes);
+    return ok;
+}
+
+static bool chat_encode(Encoding *encoding, json_t *messages, json_t *tools, size_t first_counted)
+{
+    const Encoder *encoder = encoding->encoder;
+    if (!messages_admit(encoding, messages))
+        return false;
+    if (encoder->no_chat) {
+        encoding->error = *encoder->no_chat;
+        encoding->record.fate = FATE_FATAL;
+    } else if (!conversation_of_chat(&encoding->pool, &encoder->chat, messages, tools, first_counted,
+                                     &encoding->encoded, &encoding->error)) {
+        encoding->record.fate = FATE_BAD;
+    }
+    return encoding->record.fate == FATE_KEPT;
+}
+
+static bool completion_encode(Encoding *encoding, json_t *prompt, json_t *completion, json_t *tools)
+{
+    if (json_is_array(prompt) && json_is_array(completion)) {
+        json_t *messages = json_own(&encoding->pool, json_copy(prompt));
+        json_array_extend(messages, completion);
+        return chat_encode(encoding, messages, tools, json_array_size(prompt));
+    }
+    if (!json_is_string(prompt) || !json_is_string(completion))
+        return REFUSE(encoding, "prompt and completion must both be strings, or both lists of messages");
+    Buffer text = {0};
+    buffer_append(&text, text_in(prompt));
+    buffer_append(&text, text_in(completion));
+    pool_defer(&encoding->pool, free, text.bytes);
+    encoding->record.fate = text.size ? FATE_KEPT : FATE_EMPTY;
+    if (!text.size || !text_admit(encoding, buffer_text(&text)))
+        return false;
+    encoding->encoded = conversation_of_completion(&encoding->pool, encoding->encoder->tokenizer, buffer_text(&text),
+                                                   text_in(prompt).size);
+    return true;
+}
+
+static bool field_encode(Encoding *encoding, json_t *object)
+{
+    const char *field = encoding->encoder->field;
+    const json_t *value = member_of(object, field ? field : "text");
+    if (json_is_string(value))
+        return document_encode(encoding, text_in(value));
+    if (json_object_get(object, field ? field : "text"))
+        return REFUSE(encoding, "'%s' must be a string", field ? field : "text");
+    Names keys = {0};
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
+        POOL_APPEND(&encoding->pool, keys.items, keys.count, json_object_iter_key(at));
+    return REFUSE(encoding, "this record has no '%s'%s; set the source's field to the key that holds the text: %s",
+                  field ? field : "text", field ? "" : ", no 'messages', and no 'prompt' with a 'completion'",
+                  text_list(&encoding->pool, keys));
+}
+
+static bool line_encode(Encoding *encoding, Text line)
+{
+    json_error_t fault;
+    json_t *object = json_loadb(line.bytes, (size_t)line.size, JSON_ALLOW_NUL, &fault);
+    /* Ids and hashes beside the text often exceed 63 bits. */
+    if (!object && json_error_code(&fault) == json_error_numeric_overflow)
+        object = json_loadb(line.bytes, (size_t)line.size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &fault);
+    if (object)
+        json_own(&encoding->pool, object);
+    if (!json_is_object(object) && (line.bytes[0] == '[' || text_equal(line, text_of("{"))))
+        return REFUSE(encoding, "JSON Lines has one whole object on each line; convert a list with jq -c '.[]', or "
+                                "indented objects with jq -c .");
+    if (!json_is_object(object))
+        return REFUSE(encoding, "this line is not a JSON object: %s", object ? "it is a list" : fault.text);
+
+    json_t *messages = member_of(object, "messages");
+    json_t *prompt = member_of(object, "prompt");
+    json_t *completion = member_of(object, "completion");
+    encoding->record.is_conversation = !encoding->encoder->field && (messages || (prompt && completion));
+    if (!encoding->record.is_conversation)
+        return field_encode(encoding, object);
+    return messages ? chat_encode(encoding, messages, member_of(object, "tools"), 0)
+                    : completion_encode(encoding, prompt, completion, member_of(object, "tools"));
+}
+
+static void encoded_append(Encoding *encoding, Buffer *parcel)
+{
+    const Tokenizer *tokenizer = encoding->encoder->tokenizer;
+    Record *record = &encoding->record;
+    Tokens tokens = encoding->encoded.tokens;
+    record->tokens = encoding->adds_begin + tokens.count + encoding->adds_end;
+    int64_t size = record->tokens * ((int64_t)sizeof(int32_t) + record->is_conversation);
+    int32_t *ids = (int32_t *)parcel_extend(parcel, *record, size);
+    if (encoding->adds_begin)
+        ids[0] = tokenizer->begin_token;
+    if (tokens.count)
+        memcpy(ids + encoding->adds_begin, tokens.ids, (size_t)tokens.count * sizeof *ids);
+    if (encoding->adds_end)
+        ids[record->tokens - 1] = tokenizer->end_token;
+    if (!encoding->encoded.counted)
+        return;
+    /* Nothing comes before the first token to predict it from. */
+    encoding->encoded.counted[0] = false;
+    memcpy(ids + record->tokens, encoding->encoded.counted, (size_t)tokens.count);
+    if (encoding->encoder->filters->deduplicate)
+        ((Record *)ids - 1)->digest = sha256_of(ids, size);
+}
+
+/* Files that were joined may bring a byte-order mark to any line. */
+static Text line_trim(Text line)
+{
+    int64_t first = line.size >= 3 && memcmp(line.bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    while (first < line.size && (line.bytes[first] == ' ' || line.bytes[first] == '\t'))
+        first++;
+    return text_slice(line, first, line.size);
+}
+
+static void record_encode(const Encoder *encoder, const Record *record, Buffer *parcel)
+{
+    Text text = record->is_json ? line_trim(record_payload(record)) : record_payload(record);
+    if (record->fate != FATE_KEPT)
+        parcel_append(parcel, *record, text);
+    if (record->fate != FATE_KEPT || (record->is_json && !text.size))
+        return;
+    Encoding encoding = {encoder, .record = *record};
+    if (utf8_check(&encoding, text_slice(text, record->context_bytes, text.size)) &&
+        (record->is_json ? line_encode : document_encode)(&encoding, text))
+        encoded_append(&encoding, parcel);
+    else
+        parcel_append(parcel, encoding.record, text_of(encoding.error.message));
+    pool_free(&encoding.pool);
+}
+
+void parcel_encode(const Encoder *encoder, const Buffer *parcel, int threads, Buffer *encoded)
+{
+    Pool pool = {0};
+    const Record **records = NULL;
+    int64_t count = 0;
+    for (const Record *record = NULL; (record = parcel_next(parcel, record));)
+        POOL_APPEND(&pool, records, count, record);
+    Buffer *results = POOL_NEW(&pool, Buffer, count);
+#pragma omp parallel for schedule(dynamic) num_threads(threads)
+    for (int64_t i = 0; i < count; i++)
+        record_encode(encoder, records[i], &results[i]);
+    encoded->size = 0;
+    for (int64_t i = 0; i < count; i++) {
+        buffer_append(encoded, buffer_text(&results[i]));
+        free(results[i].bytes);
+    }
+    pool_free(&pool);
+}

@@ -1,0 +1,18 @@
+/* From a record's text to its ids: checking, parsing, filtering and tokenizing, which any thread of any rank can do. */
+#pragma once
+
+#include "data/records/conversation.h"
+#include "data/records/record.h"
+
+typedef struct {
+    const Tokenizer *tokenizer;
+    const char *field; /* NULL to go by each record's keys */
+    const Filters *filters;
+    ChatFormat chat;
+    const Error *no_chat; /* why conversations cannot be encoded, or NULL */
+} Encoder;
+
+Encoder encoder_create(Pool *pool, const Tokenizer *tokenizer, const char *field, const Filters *filters);
+
+/* Replaces `encoded` with the parcel's records, in order and without blank lines. */
+void parcel_encode(const Encoder *encoder, const Buffer *parcel, int threads, Buffer *encoded);

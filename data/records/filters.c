@@ -1,0 +1,114 @@
+#include "data/records/filters.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "core/json.h"
+
+const char *const fate_names[FATES] = {"kept",         "empty",    "too_short",  "too_long",
+                                       "not_included", "excluded", "duplicates", "skipped"};
+
+static const Field filter_fields[] = {
+    {"min_chars", FIELD_INTEGER, offsetof(Filters, min_chars), .most = 1e18},
+    {"max_chars", FIELD_INTEGER, offsetof(Filters, max_chars), .least = 1, .most = 1e18},
+    {"include", FIELD_NODE, offsetof(Filters, include.node)},
+    {"exclude", FIELD_NODE, offsetof(Filters, exclude.node)},
+    {"deduplicate", FIELD_BOOLEAN, offsetof(Filters, deduplicate)},
+    {0},
+};
+
+static const Node *expression_at(const Expressions *expressions, int index)
+{
+    return expressions->node->kind == NODE_LIST ? expressions->node->children[index] : expressions->node;
+}
+
+static void code_free(void *code)
+{
+    pcre2_code_free(code);
+}
+
+static bool expressions_compile(Pool *pool, Expressions *expressions, Error *error)
+{
+    const Node *all = expressions->node;
+    expressions->count = !all ? 0 : all->kind == NODE_LIST ? all->count : 1;
+    expressions->compiled = POOL_NEW(pool, pcre2_code *, expressions->count);
+    for (int i = 0; i < expressions->count; i++) {
+        const Node *node = expression_at(expressions, i);
+        if (node->kind != NODE_SCALAR)
+            return FAIL_NODE(node, error, "must be a regular expression or a list of them");
+        int status = 0;
+        PCRE2_SIZE offset = 0;
+        PCRE2_UCHAR reason[256];
+        pcre2_code *code = pcre2_compile((PCRE2_SPTR)node->text, PCRE2_ZERO_TERMINATED,
+                                         PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &status, &offset, NULL);
+        pcre2_get_error_message(status, reason, sizeof reason);
+        if (!code)
+            return FAIL_NODE(node, error, "is not a regular expression: %s, at offset %zu", reason, offset);
+        pool_defer(pool, code_free, code);
+        pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
+        expressions->compiled[i] = code;
+    }
+    return true;
+}
+
+bool filters_read(Pool *pool, const Node *node, Filters *filters, Error *error)
+{
+    if (!fields_read(node, filter_fields, filters, error))
+        return false;
+    if (filters->max_chars && filters->max_chars < filters->min_chars)
+        return FAIL_NODE(node_get(node, "max_chars"), error, "must be at least min_chars, which is %lld",
+                         (long long)filters->min_chars);
+    return expressions_compile(pool, &filters->include, error) && expressions_compile(pool, &filters->exclude, error);
+}
+
+static json_t *expressions_write(const Expressions *expressions)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < expressions->count; i++)
+        json_array_append_new(list, json_text(expression_at(expressions, i)->text));
+    return list;
+}
+
+json_t *filters_write(const Filters *filters)
+{
+    json_t *object = fields_write(filter_fields, filters);
+    json_object_set_new(object, "include", expressions_write(&filters->include));
+    json_object_set_new(object, "exclude", expressions_write(&filters->exclude));
+    return object;
+}
+
+Fate filters_judge_length(const Filters *filters, int64_t characters)
+{
+    return characters < filters->min_chars                         ? FATE_TOO_SHORT
+           : filters->max_chars && characters > filters->max_chars ? FATE_TOO_LONG
+                                                                   : FATE_KEPT;
+}
+
+static bool expressions_search(const Expressions *expressions, Text text, bool *found, Error *error)
+{
+    int status = PCRE2_ERROR_NOMATCH;
+    int i = 0;
+    for (; status == PCRE2_ERROR_NOMATCH && i < expressions->count; i++) {
+        const pcre2_code *code = expressions->compiled[i];
+        PCRE2_SPTR subject = (PCRE2_SPTR)text.bytes;
+        pcre2_match_data *data = pcre2_match_data_create(1, NULL);
+        status = pcre2_match(code, subject, (size_t)text.size, 0, PCRE2_NO_UTF_CHECK, data, NULL);
+        if (status == PCRE2_ERROR_JIT_STACKLIMIT)
+            status = pcre2_match(code, subject, (size_t)text.size, 0, PCRE2_NO_UTF_CHECK | PCRE2_NO_JIT, data, NULL);
+        pcre2_match_data_free(data);
+    }
+    *found = status >= 0;
+    return *found || status == PCRE2_ERROR_NOMATCH ||
+           FAIL_INPUT(error, "the filter '%s' backtracks too much on this text; simplify it",
+                      expression_at(expressions, i - 1)->text);
+}
+
+Fate filters_judge_text(const Filters *filters, Text text, Error *error)
+{
+    bool found = false;
+    if (!expressions_search(&filters->include, text, &found, error))
+        return FATE_BAD;
+    if (filters->include.count && !found)
+        return FATE_NOT_INCLUDED;
+    return !expressions_search(&filters->exclude, text, &found, error) ? FATE_BAD : found ? FATE_EXCLUDED : FATE_KEPT;
+}

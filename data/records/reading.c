@@ -1,0 +1,40 @@
+#include "data/records/reading.h"
+
+#include "core/json.h"
+
+static const char *const format_names[] = {"auto", "text", "jsonl", NULL};
+static const char *const on_error_names[] = {"stop", "skip", NULL};
+
+const Field reading_fields[] = {
+    {"format", FIELD_CHOICE, offsetof(Reading, format), .choices = format_names},
+    {"field", FIELD_TEXT, offsetof(Reading, field)},
+    {"filters", FIELD_NODE, offsetof(Reading, filters_node)},
+    {"on_error", FIELD_CHOICE, offsetof(Reading, on_error), .choices = on_error_names},
+    {0},
+};
+
+json_t *reading_write(const Reading *reading)
+{
+    json_t *object = fields_write(reading_fields, reading);
+    json_object_set_new(object, "filters", filters_write(&reading->filters));
+    return object;
+}
+
+static const char *member_difference(json_t *a, const json_t *b)
+{
+    const char *key = NULL;
+    const json_t *value = NULL;
+    json_object_foreach (a, key, value)
+        if (!json_equal(value, json_object_get(b, key)))
+            return key;
+    return NULL;
+}
+
+const char *reading_difference(Pool *pool, const Reading *a, const Reading *b)
+{
+    json_t *first = json_own(pool, filters_write(&a->filters));
+    json_t *second = json_own(pool, filters_write(&b->filters));
+    const char *filter = member_difference(first, second);
+    filter = filter ? filter : member_difference(second, first);
+    return filter ? pool_format(pool, "filters.%s", filter) : fields_difference(reading_fields, a, b);
+}

@@ -1,0 +1,55 @@
+/* What preparation passes around. A record is a line of JSON Lines or a text file, and a long file travels in pieces. A
+ * parcel holds records one after another, each followed by its payload: first its text, and once it is encoded its ids
+ * and a conversation's flags, or else a message. */
+#pragma once
+
+#include "core/sha256.h"
+#include "data/records/filters.h"
+#include "data/tokenizers/buffer.h"
+
+enum { RECORD_MOST_BYTES = 256 * MIB }; /* in one piece */
+
+typedef struct {
+    int file;
+    bool is_json, opens, closes; /* the first piece opens a record, and the last closes it */
+    bool is_conversation;
+    Fate fate;
+    int64_t line;
+    int64_t context_bytes, context_tokens; /* at the start of its text, but part of the piece before */
+    int64_t characters, tokens;
+    Digest digest; /* of the whole record, in its last piece, where duplicates are dropped */
+    int64_t size;  /* of the payload */
+} Record;
+
+static inline Text record_payload(const Record *record)
+{
+    return (Text){(char *)(record + 1), record->size};
+}
+
+static inline int64_t record_bytes(const Record *record)
+{
+    return (int64_t)sizeof *record + round_up(record->size, _Alignof(Record));
+}
+
+/* Appends a record, and gives the room for its payload. */
+static inline char *parcel_extend(Buffer *parcel, Record record, int64_t size)
+{
+    record.size = size;
+    Record *added = buffer_extend(parcel, record_bytes(&record));
+    *added = record;
+    return (char *)(added + 1);
+}
+
+static inline void parcel_append(Buffer *parcel, Record record, Text payload)
+{
+    char *room = parcel_extend(parcel, record, payload.size);
+    if (payload.size)
+        memcpy(room, payload.bytes, (size_t)payload.size);
+}
+
+/* The record after `record`, or with NULL the first. NULL after the last. */
+static inline const Record *parcel_next(const Buffer *parcel, const Record *record)
+{
+    int64_t at = record ? (const char *)record - parcel->bytes + record_bytes(record) : 0;
+    return at < parcel->size ? (const Record *)(parcel->bytes + at) : NULL;
+}

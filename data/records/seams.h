@@ -1,0 +1,21 @@
+/* Where a long text can be cut without changing its ids. What follows a seam is encoded after a little of the text
+ * before it, whose ids are then dropped, so that no tokenizer takes the seam for the start of a text. */
+#pragma once
+
+#include "data/tokenizer.h"
+
+enum {
+    SEAM_CONTEXT = 512,    /* bytes on each side by which a seam is tested */
+    SEAM_REACH = 16 * KIB, /* how far one search looks */
+};
+
+typedef struct {
+    int64_t at;
+    int64_t context_bytes, context_tokens;
+} Seam;
+
+/* Searches from `first`, which has at least SEAM_CONTEXT bytes of `text` before it. */
+MUST_CHECK bool seam_find(const Tokenizer *tokenizer, Text text, int64_t first, Seam *seam);
+
+/* How many ids two lists share at their start. */
+int64_t tokens_common_start(Tokens a, Tokens b);

@@ -1,0 +1,110 @@
+#include "data/records/stream.h"
+
+#include <errno.h>
+#include <iconv.h>
+
+#include "data/records/unpack.h"
+
+enum { BLOCK_BYTES = 64 * KIB };
+
+struct TextStream {
+    const char *name;
+    Unpacker *unpacker;
+    bool ended, file_ended;
+    bool after_return; /* the last byte was a carriage return */
+    iconv_t utf16;     /* or NULL */
+    Text unread;       /* in the block */
+    char block[BLOCK_BYTES];
+};
+
+static bool block_refill(TextStream *stream, Error *error)
+{
+    memmove(stream->block, stream->unread.bytes, (size_t)stream->unread.size);
+    Text room = {stream->block + stream->unread.size, BLOCK_BYTES - stream->unread.size};
+    if (!unpacker_read(stream->unpacker, &room, error))
+        return false;
+    stream->unread = (Text){stream->block, stream->unread.size + room.size};
+    stream->file_ended = stream->unread.size < BLOCK_BYTES;
+    return true;
+}
+
+static bool mark_skip(Text *text, const char *mark)
+{
+    int64_t size = (int64_t)strlen(mark);
+    bool marked = text_equal(text_slice(*text, 0, min_i64(size, text->size)), text_of(mark));
+    *text = text_slice(*text, marked ? size : 0, text->size);
+    return marked;
+}
+
+static void converter_close(void *converter)
+{
+    iconv_close(converter);
+}
+
+bool text_stream_open(Pool *pool, const InputFile *file, TextStream **opened, Error *error)
+{
+    TextStream *stream = *opened = POOL_NEW(pool, TextStream, 1);
+    stream->name = file->name;
+    stream->unread.bytes = stream->block;
+    if (!unpacker_open(pool, file->path, file->name, &stream->unpacker, error) || !block_refill(stream, error))
+        return false;
+    const char *utf16 = mark_skip(&stream->unread, "\xef\xbb\xbf") ? NULL
+                        : mark_skip(&stream->unread, "\xff\xfe")   ? "UTF-16LE"
+                        : mark_skip(&stream->unread, "\xfe\xff")   ? "UTF-16BE"
+                                                                   : NULL;
+    if (!utf16)
+        return input_start_check(file->name, stream->unread, error);
+    stream->utf16 = iconv_open("UTF-8", utf16);
+    if ((intptr_t)stream->utf16 == -1)
+        return FAIL_INPUT(error, "%s is UTF-16, which this system cannot convert; save it as UTF-8", file->name);
+    pool_defer(pool, converter_close, stream->utf16);
+    return true;
+}
+
+/* Half a character stays unread until the next block completes it. */
+static bool utf16_append(TextStream *stream, Buffer *text, Error *error)
+{
+    size_t unread = (size_t)stream->unread.size;
+    size_t room = 2 * unread;
+    char *end = buffer_extend(text, (int64_t)room);
+    bool ok = iconv(stream->utf16, &stream->unread.bytes, &unread, &end, &room) != (size_t)-1 ||
+              (errno == EINVAL && !stream->file_ended);
+    text->size -= (int64_t)room;
+    stream->unread.size = (int64_t)unread;
+    return ok ||
+           FAIL_INPUT(error, "%s starts as UTF-16 but is damaged or cut short; save it again as UTF-8", stream->name);
+}
+
+static void line_ends_normalise(TextStream *stream, Buffer *text, int64_t first)
+{
+    if (first == text->size ||
+        (!stream->after_return && !memchr(text->bytes + first, '\r', (size_t)(text->size - first))))
+        return;
+    int64_t size = first;
+    for (int64_t at = first; at < text->size; at++) {
+        char byte = text->bytes[at];
+        if (byte != '\n' || !stream->after_return)
+            text->bytes[size++] = (char)(byte == '\r' ? '\n' : byte);
+        stream->after_return = byte == '\r';
+    }
+    text->size = size;
+}
+
+bool text_stream_read(TextStream *stream, Buffer *text, Error *error)
+{
+    int64_t first = text->size;
+    if (!stream->utf16) {
+        buffer_append(text, stream->unread);
+        stream->unread.size = 0;
+    } else if (!utf16_append(stream, text, error)) {
+        return false;
+    }
+    line_ends_normalise(stream, text, first);
+    stream->ended = stream->file_ended;
+    return stream->ended || block_refill(stream, error);
+}
+
+bool text_stream_ended(const TextStream *stream)
+{
+    return stream->ended;
+}

@@ -1,0 +1,85 @@
+#include "core/json.h"
+#include "core/number.h"
+#include "data/pack.h"
+#include "launch/data/commands.h"
+#include "models/training/job.h"
+
+static json_t *store_describe(const Corpus *corpus)
+{
+    const Store *store = corpus->store;
+    json_t *records = json_object();
+    for (int fate = 0; fate < FATES; fate++)
+        json_object_set_new(records, fate_names[fate], json_integer(store->fates[fate]));
+    bool conversations = corpus->conversations.count > 0;
+    return json_pack("{s:s,s:o,s:s,s:o,s:I,s:o}", "version", corpus->version.hex, "cache", json_text(corpus->folder),
+                     "kind", conversations ? "conversations" : "documents", "records", records, "characters",
+                     (json_int_t)store->characters, "counted_tokens",
+                     conversations ? json_integer(store->counted_tokens) : json_null());
+}
+
+static json_t *packs_describe(const Corpus *corpus)
+{
+    json_t *list = json_array();
+    for (const Pack *pack = corpus->packs; pack; pack = pack->next)
+        json_array_insert_new(list, 0,
+                              json_pack("{s:I,s:I,s:I,s:I}", "sequence_length", (json_int_t)pack->length, "rows",
+                                        (json_int_t)pack->rows, "tokens", (json_int_t)pack->tokens, "overlong",
+                                        (json_int_t)pack->dropped));
+    return list;
+}
+
+static json_t *source_describe(const Source *source)
+{
+    json_t *object = store_describe(&source->training);
+    json_object_update_new(object,
+                           json_pack("{s:i,s:I,s:I,s:o,s:o,s:o}", "files", source->file_count, "tokens",
+                                     (json_int_t)source->training.count, "validation_tokens",
+                                     (json_int_t)source->held_out.count, "packing", packs_describe(&source->training),
+                                     "validation_packing", packs_describe(&source->held_out), "validation",
+                                     source->validation ? store_describe(&source->held_out) : json_null()));
+    return object;
+}
+
+static void records_print(const Session *session, const char *label, const Corpus *corpus)
+{
+    const Store *store = corpus->store;
+    session_print(session, "  %-11s%s %s", label, number_as_count(store->fates[FATE_KEPT]).text,
+                  corpus->conversations.count ? "conversations" : "documents");
+    for (int fate = FATE_KEPT + 1; fate < FATES; fate++)
+        if (store->fates[fate])
+            session_print(session, ", %s %s", fate_names[fate], number_as_count(store->fates[fate]).text);
+    session_print(session, "\n  %-11s%s\n", "cache", corpus->folder);
+}
+
+static void source_print(const Session *session, const Source *source)
+{
+    session_print(session, "%s\n  %-11s%s\n", source->name, "files", number_as_count(source->file_count).text);
+    records_print(session, "records", &source->training);
+    if (source->validation)
+        records_print(session, "validation", &source->held_out);
+    session_print(session, "  %-11s%s to train on, %s held out\n", "tokens",
+                  number_as_count(source->training.count).text, number_as_count(source->held_out.count).text);
+    for (const Pack *pack = source->training.packs; pack; pack = pack->next)
+        session_print(session, "  %-11s%s rows of %s, %.1f%% full; %s overlong\n", "packing",
+                      number_as_count(pack->rows).text, number_as_count(pack->length).text,
+                      100.0 * (double)pack->tokens / (double)(pack->rows * pack->length),
+                      number_as_count(pack->dropped).text);
+}
+
+bool prepare(const Session *session, const DataSettings *settings, Error *error)
+{
+    Job job;
+    if (!job_load(session->pool, session->log, session->world, settings->subject, settings->overrides, &job, error))
+        return false;
+    const Dataset *dataset = &job.recipe.data;
+    json_t *sources = json_own(session->pool, json_object());
+    for (const Source *source = dataset->sources; source < dataset->sources + dataset->names.count; source++) {
+        json_object_set_new(sources, source->name, source_describe(source));
+        if (!session->json)
+            source_print(session, source);
+    }
+    if (session->json)
+        session_print_json(session,
+                           json_pack("{s:s,s:O}", "curriculum_hash", job.curriculum_hash.hex, "sources", sources));
+    return true;
+}
