@@ -92,7 +92,7 @@ PORTABLE double portable_exp(double x)
 PORTABLE double portable_log(double x)
 {
     if (x == 0.0)
-        return -INFINITY;
+        return -(double)INFINITY;
     if (!(x > 0.0) || isinf(x))
         return x > 0.0 ? x : (double)NAN;
     int n;

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "core/json.h"
 #include "core/number.h"
@@ -27,22 +26,27 @@ static int ending_target(const char *out)
     return ending && strcmp(ending, ".safetensors") == 0 ? TO_HF : -1;
 }
 
+/* Hidden files, such as a repository's, do not count. */
+static bool output_is_free(Pool *pool, const char *out)
+{
+    Names entries = {0};
+    return path_is_absent(out) ||
+           (ending_target(out) < 0 && folder_list(pool, out, &entries, &(Error){0}) && !entries.count);
+}
+
 static bool settings_check(Conversion *conversion, const char *out, Error *error)
 {
     const ConvertSettings *settings = conversion->settings;
-    Names entries = {0};
-    Error not_a_folder;
     Node to = {NODE_SCALAR, settings->to, .origin = "--to", .key = "--to"};
     if (!field_read(&to, &(Field){.type = FIELD_CHOICE, .choices = target_names}, &conversion->target, error))
         return FAIL_INPUT(error, "--to must be hf, torch or checkpoint, not '%s'", settings->to);
     if (conversion->target == TO_CHECKPOINT && settings->dtype > STORED_F32 + 1)
         return FAIL_INPUT(error, "a checkpoint holds f32; drop --dtype");
-    if (ending_target(out) >= 0 && ending_target(out) != (int)conversion->target)
+    int named = ending_target(out);
+    if (named >= 0 && named != (int)conversion->target)
         return FAIL_INPUT(error, "%s is not a name for --to %s; use --to %s, or name a folder", out, settings->to,
-                          target_names[ending_target(out)]);
-    bool is_empty =
-        ending_target(out) < 0 && folder_list(conversion->pool, out, &entries, &not_a_folder) && !entries.count;
-    return path_is_absent(out) || is_empty ||
+                          target_names[named]);
+    return output_is_free(conversion->pool, out) ||
            FAIL_INPUT(error, "%s already exists, and is never overwritten; remove it or choose another name",
                       settings->out);
 }
@@ -77,23 +81,37 @@ static bool conversion_open(Conversion *conversion, const World *world, Error *e
     return true;
 }
 
-/* Under a name of its own beside the output, so that neither a failure nor another conversion can leave half of one. */
+/* A folder that exists is filled, not replaced: it may be mounted, or be someone's working directory. The file that
+ * makes it a model comes last. */
+static bool folder_fill(Pool *pool, const char *from, const char *to, const char *last, Error *error)
+{
+    Names names;
+    bool ok = folder_list(pool, from, &names, error);
+    for (int i = 0; ok && i < names.count; i++)
+        ok = strcmp(names.items[i], last) == 0 ||
+             file_rename(path_join(pool, from, names.items[i]), path_join(pool, to, names.items[i]), error);
+    return ok && file_rename(path_join(pool, from, last), path_join(pool, to, last), error);
+}
+
+/* Under a name of its own, so that neither a failure nor another conversion can leave half of a model. */
 static bool output_write(Conversion *conversion, const char *out, Error *error)
 {
     Pool *pool = conversion->pool;
-    char *beside = pool_format(pool, "%s.partial-XXXXXX", out);
-    if (!folder_create(path_parent(pool, out), error))
+    bool fills = path_is_folder(out), is_ours = conversion->target == TO_CHECKPOINT;
+    char *partial = pool_format(pool, "%s%s.partial-XXXXXX", out, fills ? "/" : "");
+    if (!folder_create(path_parent(pool, partial), error))
         return false;
-    if (!mkdtemp(beside))
-        return FAIL_RUN(error, "cannot create %s: %s", beside, strerror(errno));
-    const char *path = path_join(pool, beside, "model");
-    bool ok = (conversion->target == TO_CHECKPOINT ? checkpoint_write(conversion, path, error)
-                                                   : export_write(conversion, path, ending_target(out) >= 0, error)) &&
-              (path_is_absent(out) || rmdir(out) == 0 ||
-               FAIL_RUN(error, "%s has been written meanwhile, and is left as it is", out)) &&
-              file_rename(path, out, error);
+    if (!mkdtemp(partial))
+        return FAIL_RUN(error, "cannot create %s: %s", partial, strerror(errno));
+    const char *path = path_join(pool, partial, "model");
+    bool ok =
+        (is_ours ? checkpoint_write(conversion, path, error)
+                 : export_write(conversion, path, ending_target(out) >= 0, error)) &&
+        (output_is_free(pool, out) || FAIL_RUN(error, "%s has been written meanwhile, and is left as it is", out)) &&
+        (fills ? folder_fill(pool, path, out, is_ours ? CHECKPOINT_MANIFEST : CONFIG_FILE, error)
+               : file_rename(path, out, error));
     Error second;
-    if (!folder_remove(beside, &second))
+    if (!folder_remove(partial, &second))
         log_notice(conversion->log, "%s", second.message);
     return ok;
 }

@@ -81,5 +81,5 @@ bool export_write(Conversion *conversion, const char *path, bool weights_alone, 
     return folder_create(path, error) &&
            tensor_folder_write(path, format, &stream, conversion->settings->shard_bytes, error) &&
            assets_write(path, companions_files(pool, &conversion->companions), error) &&
-           file_replace(path_join(pool, path, "config.json"), text, (int64_t)strlen(text), error);
+           file_replace(path_join(pool, path, CONFIG_FILE), text, (int64_t)strlen(text), error);
 }

@@ -64,6 +64,16 @@ static bool ids_read(Probe *probe, const StoredTensor *ids, Error *error)
     return inference_check_length(&probe->inference, "a row of input_ids", probe->length, error);
 }
 
+/* Earlier logits may be replaced, but not the inputs or any weights. */
+static bool save_check(Pool *pool, const char *path, Error *error)
+{
+    TensorFile old;
+    if (path_is_folder(path) || !path_is_folder(path_parent(pool, path_absolute(pool, path))))
+        return FAIL_INPUT(error, "--save must name a file in a folder that exists, not %s", path);
+    return !tensor_file_open(pool, path, &old, &(Error){0}) || (old.count == 1 && tensor_file_find(&old, "logits")) ||
+           FAIL_INPUT(error, "--save would replace %s, which holds more than logits; choose another name", path);
+}
+
 static bool inputs_read(Probe *probe, Error *error)
 {
     static const char *const unused[] = {"decoder_input_ids", "pixel_values", "position_ids", "inputs_embeds"};
@@ -84,9 +94,7 @@ static bool inputs_read(Probe *probe, Error *error)
                      memcmp(expected->shape, probe->shape.shape, (size_t)expected->dimensions * sizeof(int64_t)) != 0))
         return FAIL_INPUT(error, "%s: logits must be floats of the shape of input_ids by the vocabulary, %lld",
                           file.path, (long long)probe->inference.model.vocabulary);
-    Pool *pool = probe->inference.session->pool;
-    return !settings->save || strcmp(path_resolve(pool, settings->save), path_resolve(pool, settings->inputs)) != 0 ||
-           FAIL_INPUT(error, "--save would replace the inputs; choose another name");
+    return !settings->save || save_check(probe->inference.session->pool, settings->save, error);
 }
 
 static void logits_compute(Probe *probe)

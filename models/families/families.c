@@ -27,9 +27,14 @@ static const char *const descriptive_keys[] = {
 bool model_from_config(Pool *pool, const Node *config, Model *model, Error *error)
 {
     static const Field fields[] = {{"model_type", FIELD_TEXT, .required = true}, {0}};
+    const Node *causality = node_get(config, "is_causal");
+    bool causal = true;
     const char *model_type = "";
-    if (!fields_read_known(config, fields, &model_type, error))
+    if (!fields_read_known(config, fields, &model_type, error) ||
+        (causality && !field_read(causality, &(Field){.type = FIELD_BOOLEAN}, &causal, error)))
         return false;
+    if (!causal)
+        return FAIL_NODE(causality, error, "is false, and attention to later tokens is not supported");
     if (node_get(config, "quantization_config"))
         return FAIL_NODE(node_get(config, "quantization_config"), error,
                          "is not supported; use the model's f32, bf16 or f16 weights");
@@ -61,6 +66,15 @@ bool family_read_config(Model *model, const Node *config, const Field *fields, v
             rest.children[rest.count++] = child;
     }
     return (config->line ? fields_read : fields_read_known)(&rest, fields, settings, error);
+}
+
+bool family_check_alias(const Node *config, const char *alias, const char *key, int64_t value, Error *error)
+{
+    const Node *node = node_get(config, alias);
+    int64_t given = value;
+    return (!node || field_read(node, &(Field){.type = FIELD_INTEGER, .most = 0x1p62}, &given, error)) &&
+           (given == value || FAIL_NODE(node, error, "is %lld, but %s is %lld; make them agree", (long long)given, key,
+                                        (long long)value));
 }
 
 void family_record_config(Model *model, const Field *fields, const void *settings, json_t *more)

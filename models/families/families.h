@@ -11,6 +11,9 @@ MUST_CHECK bool model_from_config(Pool *pool, const Node *config, Model *model, 
  * unknown key is refused in a recipe, where it is a mistake, and dropped from a config.json, where it is common. */
 MUST_CHECK bool family_read_config(Model *model, const Node *config, const Field *fields, void *settings, Error *error);
 
+/* For families: refuses an `alias` that would overrule the `value` of `key` in transformers. */
+MUST_CHECK bool family_check_alias(const Node *config, const char *alias, const char *key, int64_t value, Error *error);
+
 /* For families: records the settings once the defaults that depend on other keys are filled in. It takes the
  * reference to `more`, an object of those that the fields cannot write. */
 void family_record_config(Model *model, const Field *fields, const void *settings, json_t *more);

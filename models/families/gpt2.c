@@ -81,7 +81,11 @@ static const Field config_fields[] = {
 
 static bool config_read(Model *model, const Node *node, Config *config, Error *error)
 {
-    if (!family_read_config(model, node, config_fields, config, error))
+    if (!family_read_config(model, node, config_fields, config, error) ||
+        !family_check_alias(node, "hidden_size", "n_embd", config->hidden, error) ||
+        !family_check_alias(node, "num_hidden_layers", "n_layer", config->layers, error) ||
+        !family_check_alias(node, "num_attention_heads", "n_head", config->heads.heads, error) ||
+        !family_check_alias(node, "max_position_embeddings", "n_positions", config->positions, error))
         return false;
     if (config->crosses)
         return FAIL_NODE(node_get(node, "add_cross_attention"), error, "is not supported; remove it");

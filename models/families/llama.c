@@ -61,7 +61,7 @@ typedef struct {
     double norm_epsilon, deviation, rotated_share;
     bool tied, attention_bias, mlp_bias, windowed;
     int activation;
-    const Node *rope[2], *layer_types;
+    const Node *scaling, *rope, *layer_types;
 } Config;
 
 #define AT(member) offsetof(Config, member)
@@ -84,8 +84,8 @@ static const struct {
     {ALL, {"max_position_embeddings", FIELD_INTEGER, AT(context_length), .least = 1, .most = 0x1p30}},
     {ALL, {"rms_norm_eps", FIELD_REAL, AT(norm_epsilon), .fallback = "1e-6", .most = 1}},
     {ALL, {"rope_theta", FIELD_REAL, AT(rotary.theta), .fallback = "10000", .least = 1, .most = 1e30}},
-    {ALL, {"rope_scaling", FIELD_NODE, AT(rope[0])}},
-    {ALL, {"rope_parameters", FIELD_NODE, AT(rope[1])}},
+    {ALL, {"rope_scaling", FIELD_NODE, AT(scaling)}},
+    {ALL, {"rope_parameters", FIELD_NODE, AT(rope)}},
     {ALL, {"partial_rotary_factor", FIELD_REAL, AT(rotated_share), .least = 1, .most = 1}},
     {ALL, {"tie_word_embeddings", FIELD_BOOLEAN, AT(tied), .fallback = "false"}},
     {ALL, {"initializer_range", FIELD_REAL, AT(deviation), .fallback = "0.02", .least = 1e-30, .most = 1e30}},
@@ -96,7 +96,7 @@ static const struct {
     {MISTRAL | QWEN, {"sliding_window", FIELD_INTEGER, AT(heads.window), .least = 1, .most = 0x1p30}},
     {QWEN, {"use_sliding_window", FIELD_BOOLEAN, AT(windowed), .fallback = "false"}},
     {QWEN, {"max_window_layers", FIELD_INTEGER, AT(first_windowed), .fallback = "28", .most = 1024}},
-    {QWEN, {"layer_types", FIELD_NODE, AT(layer_types)}},
+    {MISTRAL | QWEN, {"layer_types", FIELD_NODE, AT(layer_types)}},
 };
 
 static bool config_check_shapes(const Node *node, Config *config, Error *error)
@@ -117,6 +117,22 @@ static bool config_check_shapes(const Node *node, Config *config, Error *error)
     return family_check_heads(node, *heads, min_i64(config->intermediate, config->vocabulary), error);
 }
 
+/* In transformers, a rope_scaling that is not empty takes the place of rope_parameters, and so loses its theta. */
+static bool config_read_rotary(const Node *node, Config *config, Error *error)
+{
+    Rotary *rotary = &config->rotary;
+    Rotary scaled = *rotary;
+    if (!rotary_read(config->rope, config->context_length, rotary, error) ||
+        !rotary_read(config->scaling, config->context_length, &scaled, error))
+        return false;
+    bool replaces = config->scaling && config->scaling->count;
+    if (replaces && scaled.theta != rotary->theta && node_get(config->rope, "rope_theta"))
+        return FAIL_NODE(config->scaling, error, "would hide the rope_theta in rope_parameters; move its keys there");
+    *rotary = replaces ? scaled : *rotary;
+    return !rotary->original_length || family_check_alias(node, "original_max_position_embeddings",
+                                                          "the rotary scaling's", rotary->original_length, error);
+}
+
 /* The variants' own defaults are transformers'. A window of null is none. */
 static bool config_read(Model *model, const Node *node, int variant, Config *config, Error *error)
 {
@@ -129,14 +145,13 @@ static bool config_read(Model *model, const Node *node, int variant, Config *con
         if (config_keys[i].variants & variant)
             fields[count++] = config_keys[i].field;
     if (!family_read_config(model, node, fields, config, error) || !config_check_shapes(node, config, error) ||
-        !rotary_read(config->rope[1], config->context_length, &config->rotary, error) ||
-        !rotary_read(config->rope[0], config->context_length, &config->rotary, error))
+        !config_read_rotary(node, config, error))
         return false;
 
     json_t *more = json_pack("{s:o}", "rope_scaling", rotary_write(&config->rotary));
     if (variant != LLAMA && !config->heads.window)
         json_object_set_new(more, "sliding_window", json_null());
-    if (variant & QWEN)
+    if (variant & QWEN || config->layer_types)
         json_object_set_new(more, "layer_types",
                             config->layer_types ? json_from_node(config->layer_types) : json_null());
     family_record_config(model, fields, config, more);

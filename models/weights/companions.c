@@ -46,14 +46,22 @@ static bool tokenizer_adopt(Pool *pool, const char *name, Companions *companions
     return companions->has_tokenizer;
 }
 
-static bool ids_check(const Node *ids, Error *error)
+/* One id or a list, as integers however they were spelt. */
+static bool end_tokens_read(const Node *node, json_t *generation, Error *error)
 {
     static const Field id = {END_KEY, FIELD_INTEGER, .least = -1, .most = INT32_MAX};
-    int64_t value = 0;
-    for (int i = 0; ids && ids->kind == NODE_LIST && i < ids->count; i++)
-        if (!field_read(ids->children[i], &id, &value, error))
+    bool is_list = node->kind == NODE_LIST;
+    json_t *list = json_array();
+    json_object_set_new(generation, END_KEY, list);
+    for (int i = 0; i < (is_list ? node->count : 1); i++) {
+        int64_t value = 0;
+        if (!field_read(is_list ? node->children[i] : node, &id, &value, error))
             return false;
-    return !ids || ids->kind == NODE_LIST || field_read(ids, &id, &value, error);
+        json_array_append_new(list, json_integer(value));
+    }
+    if (!is_list)
+        json_object_set(generation, END_KEY, json_array_get(list, 0));
+    return true;
 }
 
 /* As in transformers, the config's end tokens count where the generation config has none. */
@@ -66,11 +74,9 @@ static bool generation_read(Pool *pool, const ModelSource *source, Companions *c
     if (root && root->kind != NODE_MAP)
         return FAIL_INPUT(error, "%s must hold an object", path);
     const Node *ids = node_get(root, END_KEY) ? node_get(root, END_KEY) : node_get(source->config, END_KEY);
-    if (!ids_check(ids, error))
-        return false;
     companions->generation = root ? json_own(pool, json_from_node(root)) : companions->generation;
-    if (ids)
-        json_object_set_new(companions->generation, END_KEY, json_from_node(ids));
+    if (ids && !end_tokens_read(ids, companions->generation, error))
+        return false;
     end_token_include(companions);
     return true;
 }

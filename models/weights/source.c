@@ -4,12 +4,11 @@
 
 #include "core/json.h"
 #include "kernels/reference/reference.h"
+#include "models/families/families.h"
 #include "models/nn/weights.h"
 #include "models/weights/hub/hub.h"
 #include "models/weights/run_folder.h"
 #include "models/weights/upstream.h"
-
-#define CONFIG_FILE "config.json"
 
 bool source_locate(Pool *pool, Log *log, const char *base, const char *name, ModelSource *source, Error *error)
 {
@@ -35,6 +34,19 @@ bool source_locate(Pool *pool, Log *log, const char *base, const char *name, Mod
     return true;
 }
 
+/* A config.json alone does not make a run's folder a model's, since its recipe may have been given one. */
+static bool source_is_ours(Pool *pool, Log *log, const char *path)
+{
+    const char *newest = path;
+    if (!run_holds_checkpoints(path))
+        return false;
+    if (path_is_absent(path_join(pool, path, CONFIG_FILE)) || !tensor_folder_find(pool, path))
+        return true;
+    if (run_find_checkpoint(pool, path, &newest, &(Error){0}) && newest != path)
+        log_notice(log, "%s holds both a model and a run, and the model is used; for the run, name %s", path, newest);
+    return false;
+}
+
 static bool checkpoint_source_open(Pool *pool, ModelSource *source, Error *error)
 {
     if (!run_find_checkpoint(pool, source->path, &source->folder, error) ||
@@ -51,7 +63,7 @@ bool source_open(Pool *pool, Log *log, const char *base, const char *name, const
     if (!source_locate(pool, log, base, name, source, error))
         return false;
     const char *own = path_join(pool, source->folder, CONFIG_FILE);
-    bool is_ours = path_is_folder(source->path) && path_is_absent(own) && run_holds_checkpoints(source->path);
+    bool is_ours = source_is_ours(pool, log, source->path);
     if (is_ours && !checkpoint_source_open(pool, source, error))
         return false;
     if (is_ours && !config)
@@ -79,13 +91,39 @@ const char *source_pinned_name(Pool *pool, const ModelSource *source)
     return source->revision ? pool_format(pool, "%s@%s", source->name, source->revision) : source->name;
 }
 
+static Names parts_list(Pool *pool, const Model *model)
+{
+    Names names = {0};
+    for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
+        for (int i = 0; i < MOST_PARTS && spec->parts[i].name; i++)
+            POOL_APPEND(pool, names.items, names.count, spec->parts[i].name);
+    names_sort(names);
+    return names;
+}
+
+/* Under a config other than its own, it may hold more or fewer tensors than the model. Reading checks their shapes. */
+static bool checkpoint_match(Pool *pool, const Checkpoint *checkpoint, const Model *model, Error *error)
+{
+    Model own;
+    if (!model_from_config(pool, node_get(checkpoint->manifest, "config"), &own, error))
+        return false;
+    Names held = parts_list(pool, &own), wanted = parts_list(pool, model);
+    for (int i = 0; i < wanted.count; i++)
+        if (!names_search(held, wanted.items[i]))
+            return FAIL_INPUT(error, TENSOR_MISSING, checkpoint->folder, wanted.items[i]);
+    for (int i = 0; i < held.count; i++)
+        if (!names_search(wanted, held.items[i]))
+            return FAIL_INPUT(error, TENSOR_LEFT_OVER, checkpoint->folder, held.items[i]);
+    return true;
+}
+
 bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
 {
     HubModel hub;
     TensorFile *file = POOL_NEW(pool, TensorFile, 1);
     source->schema = schema_bind(pool, model);
     if (source->checkpoint.manifest)
-        return true;
+        return !source->config || checkpoint_match(pool, &source->checkpoint, model, error);
     return (!source->revision || hub_fetch(pool, log, source_pinned_name(pool, source), HUB_WEIGHTS, &hub, error)) &&
            tensor_file_open(pool, source->path, file, error) &&
            upstream_match(pool, &source->schema, file, &source->stored, error);

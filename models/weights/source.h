@@ -8,6 +8,8 @@
 #include "models/weights/formats/tensor_file.h"
 #include "parallel/checkpoint.h"
 
+#define CONFIG_FILE "config.json"
+
 typedef struct {
     const char *name;     /* an absolute path, or a hub name */
     const char *revision; /* of a hub name; otherwise NULL */

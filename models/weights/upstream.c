@@ -66,16 +66,18 @@ bool upstream_match(Pool *pool, const Schema *schema, const TensorFile *file, co
         const StoredTensor *original = stored_claim(schema, file, upstream->name, claimed);
         const StoredTensor *copy = stored_claim(schema, file, upstream->copy, claimed);
         (*stored)[i] = original ? original : copy;
+        if (!(*stored)[i] && i == 0)
+            return FAIL_INPUT(error, TENSOR_MISSING "; it has names such as %s", file->path, upstream->name,
+                              file->tensors[0].name);
         if (!(*stored)[i])
-            return FAIL_INPUT(error, "%s lacks the tensor %s, which the config asks for", file->path, upstream->name);
+            return FAIL_INPUT(error, TENSOR_MISSING, file->path, upstream->name);
         if (!shape_check(pool, upstream, (*stored)[i], error) ||
             (original && copy && !copy_check(pool, upstream, original, copy, error)))
             return false;
     }
     for (int i = 0; i < file->count; i++)
         if (!claimed[i] && !schema_ignores(schema, file->tensors[i].name))
-            return FAIL_INPUT(error, "%s holds the tensor %s, for which the config has no place", file->tensors[i].path,
-                              file->tensors[i].name);
+            return FAIL_INPUT(error, TENSOR_LEFT_OVER, file->tensors[i].path, file->tensors[i].name);
     return true;
 }
 

@@ -4,6 +4,9 @@
 #include "models/families/schema.h"
 #include "models/weights/formats/tensor_file.h"
 
+#define TENSOR_MISSING "%s lacks the tensor %s, which the config asks for"
+#define TENSOR_LEFT_OVER "%s holds the tensor %s, for which the config has no place"
+
 /* Finds each of the schema's tensors in the file. One that is missing, of another shape, or left over is an error. */
 MUST_CHECK bool upstream_match(Pool *pool, const Schema *schema, const TensorFile *file, const StoredTensor ***stored,
                                Error *error);

@@ -16,6 +16,8 @@ TestSuite(models, .init = models_enter, .fini = suite_leave, .timeout = 600);
 
 #define TUNE "minx-train \"$MODELS/recipe.yaml\" --json "
 
+#define KEY_ADD(member) "sed -i '1a " member ",' m/config.json"
+
 static const char *const families[] = {"llama",   "llama-linear", "llama-llama3", "llama-yarn",
                                        "mistral", "qwen2",        "qwen3",        "gpt2"};
 
@@ -120,6 +122,44 @@ Test(models, rotary_settings_are_read_in_every_spelling)
                 "rope_scaling was");
 }
 
+Test(models, keys_that_change_nothing_in_transformers_change_nothing)
+{
+    model_copy("llama-yarn", "m");
+    shell_ok(KEY_ADD("\"rope_scaling\": {}, \"is_causal\": true, \"original_max_position_embeddings\": 16"));
+    expect_logits("m", "llama-yarn");
+}
+
+Test(models, mistral_has_a_window_only_in_the_layers_that_say_so)
+{
+    const char *reply = "minx-generate %s --ids $(seq -s, 20) --max-tokens 2 --json";
+    model_copy("mistral", "m");
+    model_copy("mistral", "none");
+    shell_ok(KEY_ADD("\"layer_types\": [\"full_attention\", \"full_attention\", \"full_attention\"]"));
+    shell_ok("sed -i 's/window\": 5/window\": null/' none/config.json && minx-convert m exported --to hf");
+    cr_expect_str_eq(shell_ok(reply, "exported").out, shell_ok(reply, "none").out);
+    shell_ok("sed -i s/full_attention/sliding_attention/g m/config.json");
+    expect_logits("m", "mistral");
+}
+
+Test(models, a_checkpoint_must_hold_just_the_tensors_of_the_config)
+{
+    shell_ok("minx-convert \"$MODELS/llama\" ours --to checkpoint");
+    expect_exit(shell_run(TUNE "--set model.from=ours --set model.config.tie_word_embeddings=true"), 2,
+                "ours holds the tensor lm_head.weight, for which the config has no place");
+    expect_exit(shell_run(TUNE "--set model.from=ours --set model.config.num_hidden_layers=4"), 2,
+                "ours lacks the tensor model.layers.3.");
+}
+
+Test(models, a_run_with_a_config_in_its_folder_is_still_a_run)
+{
+    const char *reply = shell_ok("minx-train recipe.yaml >&2 && minx-generate run --ids 1 --max-tokens 3 --json").out;
+    shell_ok("cp \"$MODELS/llama/config.json\" run");
+    cr_expect_str_eq(shell_ok("minx-generate run --ids 1 --max-tokens 3 --json").out, reply);
+    shell_ok("cp \"$MODELS/llama/model.safetensors\" run");
+    expect_exit(shell_run("minx-eval run --inputs \"$MODELS/llama/expected.safetensors\""), 0,
+                "for the run, name run/checkpoints/step-00000010");
+}
+
 /* A run with a real tokenizer, whose own folder is then removed. */
 static void chat_model_train(void)
 {
@@ -151,7 +191,7 @@ Test(models, any_listed_end_token_ends_a_reply)
     model_copy("mistral", "model");
     json_t *ids = json_at(json_of(shell_ok("minx-generate model --ids 1,2 --max-tokens 5 --json").out), "ids");
     text_put("model/generation_config.json",
-             pool_format(test_pool(), "{\"eos_token_id\": [257, %d]}", (int)INTEGER_AT(ids, "0")));
+             pool_format(test_pool(), "{\"eos_token_id\": [257, %d.0]}", (int)INTEGER_AT(ids, "0")));
     cr_expect_str_eq(shell_ok("minx-generate model --ids 1,2").out,
                      pool_format(test_pool(), "%d\n", (int)INTEGER_AT(ids, "0")));
     cr_expect(json_equal(
@@ -199,6 +239,11 @@ Test(models, a_bad_model_is_named_and_nothing_is_written)
          "lacks the tensor lm_head.weight"},
         {"llama-linear", "sed -i s/linear/dynamic/ m/config.json", "m/config.json: rope_parameters.rope_type must be"},
         {"gpt2", "sed -i s/gelu_new/relu/ m/config.json", "activation_function must be"},
+        {"gpt2", KEY_ADD("\"num_attention_heads\": 7"), "num_attention_heads is 7, but n_head is 3"},
+        {"qwen2", KEY_ADD("\"is_causal\": false"), "is_causal is false"},
+        {"llama-yarn", KEY_ADD("\"original_max_position_embeddings\": 8"), "is 8, but the rotary scaling's is 16"},
+        {"llama-yarn", KEY_ADD("\"rope_scaling\": {\"type\": \"linear\", \"factor\": 2}"), "would hide the rope_theta"},
+        {"llama", "cp \"$MODELS/gpt2/model.safetensors\" m", "it has names such as transformer.h.0.attn"},
         {"mistral", "echo {} >m/tekken.json", "m/tekken.json is in"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
@@ -220,5 +265,18 @@ Test(models, an_existing_output_is_never_damaged)
     cr_expect(strcmp(listing_of("."), "empty out recipe.yaml text.txt") == 0 &&
               strcmp(listing_of("out"), "notes") == 0);
     shell_ok("minx-convert \"$MODELS/llama\" empty/ --to hf");
+    const char *save = "minx-eval empty --inputs \"$MODELS/llama/expected.safetensors\" --save %s";
+    expect_exit(shell_run(save, "empty/model.safetensors"), 2, "holds more than logits");
+    expect_exit(shell_run(save, "no/logits"), 2, "a file in a folder that exists");
+    for (int i = 0; i < 2; i++)
+        shell_ok(save, "logits");
     expect_logits("empty", "llama");
+}
+
+Test(models, a_folder_with_only_hidden_files_is_filled_in_place)
+{
+    shell_ok("mkdir -p clone/.git && cd clone && minx-convert \"$MODELS/llama\" . --to checkpoint && LC_ALL=C ls -A "
+             ">../seen");
+    cr_expect_str_eq(text_get("seen").bytes, ".git\ngeneration_config.json\nmanifest.json\nrank-00000.h5\n");
+    expect_logits("clone", "llama");
 }

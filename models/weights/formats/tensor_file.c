@@ -8,6 +8,9 @@
 #include "core/text.h"
 #include "models/weights/formats/readers.h"
 
+static const char *const usual_names[] = {"model.safetensors.index.json", "model.safetensors",
+                                          "pytorch_model.bin.index.json", "pytorch_model.bin"};
+
 static const struct {
     const char *start;
     bool (*read)(const Reading *reading, Error *error);
@@ -138,16 +141,19 @@ static bool tensors_read(Pool *pool, const char *path, bool is_shard, TensorFile
     return ok;
 }
 
+const char *tensor_folder_find(Pool *pool, const char *folder)
+{
+    for (int i = 0; i < COUNT_OF(usual_names); i++)
+        if (!path_is_absent(path_join(pool, folder, usual_names[i])))
+            return path_join(pool, folder, usual_names[i]);
+    return NULL;
+}
+
 bool tensor_file_open(Pool *pool, const char *path, TensorFile *file, Error *error)
 {
-    const char *names[] = {"model.safetensors.index.json", "model.safetensors", "pytorch_model.bin.index.json",
-                           "pytorch_model.bin"};
-    *file = (TensorFile){.path = path_is_folder(path) ? NULL : pool_format(pool, "%s", path)};
-    for (int i = 0; !file->path && i < COUNT_OF(names); i++)
-        if (!path_is_absent(path_join(pool, path, names[i])))
-            file->path = path_join(pool, path, names[i]);
+    *file = (TensorFile){path_is_folder(path) ? tensor_folder_find(pool, path) : pool_format(pool, "%s", path)};
     if (!file->path)
         return FAIL_INPUT(error, "%s holds no weights: there is no %s; name the file if it is called otherwise", path,
-                          text_list(pool, (Names){names, COUNT_OF(names)}));
+                          text_list(pool, (Names){(const char **)usual_names, COUNT_OF(usual_names)}));
     return tensors_read(pool, file->path, false, file, error);
 }

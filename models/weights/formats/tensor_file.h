@@ -38,6 +38,9 @@ typedef struct {
 /* `path` is such a file, an index of several, or a folder in Hugging Face's layout. */
 MUST_CHECK bool tensor_file_open(Pool *pool, const char *path, TensorFile *file, Error *error);
 
+/* The weights or their index in a folder of Hugging Face's layout, or NULL. */
+const char *tensor_folder_find(Pool *pool, const char *folder);
+
 /* NULL if there is none. */
 const StoredTensor *tensor_file_find(const TensorFile *file, const char *name);
 
