@@ -105,16 +105,21 @@ target_link_libraries(minx_data PUBLIC minx_optim minx_parallel
     PRIVATE OpenMP::OpenMP_C OpenSSL::Crypto PkgConfig::HDF5 PkgConfig::PCRE2 PkgConfig::SENTENCEPIECE
     PkgConfig::UTF8PROC PkgConfig::ZLIB PkgConfig::ZSTD Threads::Threads)
 
-# Each family's schema becomes the text NAME_schema.
-file(GLOB schemas CONFIGURE_DEPENDS models/families/*.yaml)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${schemas})
-foreach(schema ${schemas})
-  get_filename_component(name ${schema} NAME_WE)
-  file(READ ${schema} bytes HEX)
-  string(REGEX REPLACE ".." "0x\\0," bytes ${bytes})
-  string(APPEND schema_texts "static const char ${name}_schema[] = {${bytes}0};\n")
-endforeach()
-file(CONFIGURE OUTPUT generated/models/families/schemas.h CONTENT "${schema_texts}")
+# Compiles the YAML files of a folder into a header, each as the text NAME_SUFFIX.
+function(minx_embed folder suffix header)
+  file(GLOB files CONFIGURE_DEPENDS ${folder}/*.yaml)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  foreach(file ${files})
+    get_filename_component(name ${file} NAME_WE)
+    string(MAKE_C_IDENTIFIER ${name}_${suffix} name)
+    file(READ ${file} bytes HEX)
+    string(REGEX REPLACE ".." "0x\\0," bytes ${bytes})
+    string(APPEND texts "static const char ${name}[] = {${bytes}0};\n")
+  endforeach()
+  file(CONFIGURE OUTPUT generated/${header} CONTENT "${texts}")
+endfunction()
+minx_embed(models/families schema models/families/schemas.h)
+minx_embed(recipes/hardware profile recipes/hardware/profiles.h)
 
 minx_library(minx_models models/*/*.c models/*/*/*.c)
 target_link_libraries(minx_models PUBLIC minx_data minx_parallel PRIVATE OpenSSL::Crypto PkgConfig::CURL PkgConfig::ZIP)

@@ -104,7 +104,7 @@ void backend_finish(Backend *backend, Stream stream)
 json_t *backend_operator_versions(void)
 {
     json_t *versions = json_object();
-#define KERNEL_VERSION(name, Args, version) json_object_set_new(versions, #name, json_integer(version));
+#define KERNEL_VERSION(name, Args, version, subject) json_object_set_new(versions, #name, json_integer(version));
     KERNEL_LIST(KERNEL_VERSION)
 #undef KERNEL_VERSION
     return versions;

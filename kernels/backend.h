@@ -15,12 +15,18 @@ typedef struct Backend Backend;
 enum { MOST_THREADS = 1024 };
 
 typedef struct {
-#define KERNEL_MEMBER(name, Args, version) void (*name)(Backend *, const Args *); // NOLINT(bugprone-macro-parentheses)
+#define KERNEL_MEMBER(name, Args, version, subject) \
+    void (*name)(Backend *, const Args *); // NOLINT(bugprone-macro-parentheses)
     KERNEL_LIST(KERNEL_MEMBER)
 #undef KERNEL_MEMBER
     int64_t (*attention_workspace)(const Backend *backend, const AttentionArgs *shapes, bool backward);
     int64_t scratch_bytes; /* that each thread needs */
 } KernelTable;
+
+/* Kernels that a trace would have launched, and the bytes of their subjects. */
+typedef struct {
+    double launches, bytes;
+} Traced;
 
 struct Backend {
     const char *device_name;
@@ -28,7 +34,8 @@ struct Backend {
     int threads;
     bool host_memory; /* other libraries may read and write its memory directly */
     bool tracing;     /* launches and transfers do nothing, which leaves a pass over shapes alone */
-    double deadline;  /* the seconds after which a stream that is waited for counts as hung */
+    Traced traced;
+    double deadline; /* the seconds after which a stream that is waited for counts as hung */
     KernelTable kernels;
     char *scratch;
 
@@ -67,11 +74,21 @@ static inline bool backend_has_fast(const Backend *backend)
     return backend_is_gpu(backend) && !backend->without_fast;
 }
 
+/* Whether a kernel that works through `subject` is to run. An empty one is not, so a rank may have no rows. */
+static inline bool backend_admits(Backend *backend, Tensor subject)
+{
+    if (backend->tracing) {
+        backend->traced.launches++;
+        backend->traced.bytes += (double)(tensor_count(subject) * dtype_size(subject.dtype));
+    }
+    return !backend->tracing && tensor_count(subject) > 0;
+}
+
 /* kernel_matmul(backend, &(MatmulArgs){...}) and so on. */
-#define KERNEL_LAUNCHER(name, Args, version)                             \
+#define KERNEL_LAUNCHER(name, Args, version, subject)                    \
     static inline void kernel_##name(Backend *backend, const Args *args) \
     {                                                                    \
-        if (!backend->tracing)                                           \
+        if (backend_admits(backend, args->subject))                      \
             backend->kernels.name(backend, args);                        \
     }
 KERNEL_LIST(KERNEL_LAUNCHER)

@@ -35,3 +35,9 @@ bool gpu_driver_present(void)
 {
     return path_exists("/dev/nvidiactl");
 }
+
+Backend gpu_imagined(const char *model)
+{
+    return (Backend){
+        .threads = 1, .tracing = true, .kernels.attention_workspace = gpu_attention_workspace, .model = model};
+}

@@ -264,32 +264,32 @@ typedef struct {
     AdamwFactors factors;
 } AdamwArgs;
 
-/* Name, arguments, version. A kernel's version changes whenever its bits do. */
-#define KERNEL_LIST(X)                              \
-    X(copy, CopyArgs, 1)                            \
-    X(clear, ClearArgs, 1)                          \
-    X(add, AddArgs, 1)                              \
-    X(tree_reduce, TreeReduceArgs, 1)               \
-    X(matmul, MatmulArgs, 1)                        \
-    X(weight_gradient, WeightGradientArgs, 1)       \
-    X(embed_forward, EmbedForwardArgs, 1)           \
-    X(embed_backward, EmbedBackwardArgs, 1)         \
-    X(rms_norm_forward, RmsNormForwardArgs, 1)      \
-    X(rms_norm_backward, RmsNormBackwardArgs, 1)    \
-    X(bias_forward, BiasForwardArgs, 1)             \
-    X(bias_backward, BiasBackwardArgs, 1)           \
-    X(dropout, DropoutArgs, 1)                      \
-    X(rotary, RotaryArgs, 1)                        \
-    X(attention_forward, AttentionArgs, 1)          \
-    X(attention_backward, AttentionBackwardArgs, 1) \
-    X(swiglu_forward, SwigluForwardArgs, 1)         \
-    X(swiglu_backward, SwigluBackwardArgs, 1)       \
-    X(gelu, GeluArgs, 1)                            \
-    X(row_max, RowMaxArgs, 1)                       \
-    X(softmax_sums, SoftmaxSumsArgs, 1)             \
-    X(cross_entropy, CrossEntropyArgs, 1)           \
-    X(initialise, InitialiseArgs, 1)                \
-    X(fingerprint, FingerprintArgs, 1)              \
-    X(square_sum, SquareSumArgs, 1)                 \
-    X(clip, ClipArgs, 1)                            \
-    X(adamw, AdamwArgs, 1)
+/* Name, arguments, version, and the tensor that it works through. A kernel's version changes whenever its bits do. */
+#define KERNEL_LIST(X)                                     \
+    X(copy, CopyArgs, 1, from)                             \
+    X(clear, ClearArgs, 1, tensor)                         \
+    X(add, AddArgs, 1, out)                                \
+    X(tree_reduce, TreeReduceArgs, 1, out)                 \
+    X(matmul, MatmulArgs, 1, out)                          \
+    X(weight_gradient, WeightGradientArgs, 1, x)           \
+    X(embed_forward, EmbedForwardArgs, 1, out)             \
+    X(embed_backward, EmbedBackwardArgs, 1, d_out)         \
+    X(rms_norm_forward, RmsNormForwardArgs, 1, x)          \
+    X(rms_norm_backward, RmsNormBackwardArgs, 1, x)        \
+    X(bias_forward, BiasForwardArgs, 1, x)                 \
+    X(bias_backward, BiasBackwardArgs, 1, d_out)           \
+    X(dropout, DropoutArgs, 1, x)                          \
+    X(rotary, RotaryArgs, 1, x)                            \
+    X(attention_forward, AttentionArgs, 1, out)            \
+    X(attention_backward, AttentionBackwardArgs, 1, d_out) \
+    X(swiglu_forward, SwigluForwardArgs, 1, x)             \
+    X(swiglu_backward, SwigluBackwardArgs, 1, x)           \
+    X(gelu, GeluArgs, 1, x)                                \
+    X(row_max, RowMaxArgs, 1, x)                           \
+    X(softmax_sums, SoftmaxSumsArgs, 1, logits)            \
+    X(cross_entropy, CrossEntropyArgs, 1, exponentials)    \
+    X(initialise, InitialiseArgs, 1, patch.values)         \
+    X(fingerprint, FingerprintArgs, 1, patch.values)       \
+    X(square_sum, SquareSumArgs, 1, gradient)              \
+    X(clip, ClipArgs, 1, totals)                           \
+    X(adamw, AdamwArgs, 1, weights)

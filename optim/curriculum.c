@@ -16,6 +16,8 @@ static const Field stage_fields[] = {
     {"batch_size", FIELD_INTEGER, offsetof(Stage, batch_size), .required = true, .least = 1, .most = 0x1p20},
     {"mixture", FIELD_NODE, offsetof(Stage, mixture_node)},
     {"learning_rate", FIELD_NODE, offsetof(Stage, learning_rate_node), .required = true},
+    {"parallel", FIELD_NODE, offsetof(Stage, parallel_node)},
+    {"model", FIELD_NODE, offsetof(Stage, model_node)},
     {0},
 };
 

@@ -14,6 +14,7 @@ typedef struct {
     LearningRate learning_rate;
 
     const Node *node, *mixture_node, *learning_rate_node;
+    const Node *parallel_node, *model_node; /* what it overrides of the recipe's, or NULL */
 } Stage;
 
 typedef struct {

@@ -20,34 +20,35 @@ static bool link_takes_all(Axis axis, Tensor whole)
 
 void data_gather(Exchange *exchange, const Mesh *mesh, Tensor whole, Tensor shard)
 {
-    if (link_takes_all(mesh->data, whole)) {
-        exchange_transfer(exchange, mesh->data.link, (Transfer){TRANSFER_GATHER, .values = shard, .whole = whole});
+    if (link_takes_all(mesh->replicas, whole)) {
+        exchange_transfer(exchange, mesh->replicas.link, (Transfer){TRANSFER_GATHER, .values = shard, .whole = whole});
         return;
     }
-    for (int distance = 1; distance < mesh->data.size; distance++) {
-        int peer = peer_at(mesh->data, distance);
-        axis_receive(exchange, mesh->data, peer, peer_rows(mesh->data, peer, whole));
-        axis_send(exchange, mesh->data, peer, shard);
+    for (int distance = 1; distance < mesh->replicas.size; distance++) {
+        int peer = peer_at(mesh->replicas, distance);
+        axis_receive(exchange, mesh->replicas, peer, peer_rows(mesh->replicas, peer, whole));
+        axis_send(exchange, mesh->replicas, peer, shard);
     }
 }
 
 Tensor data_inbox_shape(const Mesh *mesh, Tensor whole)
 {
-    return tensor_shape(whole.dtype, (mesh->data.size - 1) * data_share(mesh, whole.rows).count, whole.columns);
+    return tensor_shape(whole.dtype, (mesh->replicas.size - 1) * data_shard(mesh, whole.rows).count, whole.columns);
 }
 
 Tensor data_scatter(Exchange *exchange, const Mesh *mesh, Tensor whole, Tensor inbox)
 {
-    if (link_takes_all(mesh->data, whole)) {
-        Tensor own = peer_rows(mesh->data, mesh->data.index, whole);
-        exchange_transfer(exchange, mesh->data.link, (Transfer){TRANSFER_SCATTER_SUM, .values = own, .whole = whole});
+    if (link_takes_all(mesh->replicas, whole)) {
+        Tensor own = peer_rows(mesh->replicas, mesh->replicas.index, whole);
+        exchange_transfer(exchange, mesh->replicas.link,
+                          (Transfer){TRANSFER_SCATTER_SUM, .values = own, .whole = whole});
         return tensor_rows(inbox, (Range){0, 0});
     }
-    int64_t rows = data_share(mesh, whole.rows).count;
-    for (int distance = 1; distance < mesh->data.size; distance++) {
-        int peer = peer_at(mesh->data, distance);
-        axis_receive(exchange, mesh->data, peer, tensor_rows(inbox, (Range){(distance - 1) * rows, rows}));
-        axis_send(exchange, mesh->data, peer, peer_rows(mesh->data, peer, whole));
+    int64_t rows = data_shard(mesh, whole.rows).count;
+    for (int distance = 1; distance < mesh->replicas.size; distance++) {
+        int peer = peer_at(mesh->replicas, distance);
+        axis_receive(exchange, mesh->replicas, peer, tensor_rows(inbox, (Range){(distance - 1) * rows, rows}));
+        axis_send(exchange, mesh->replicas, peer, peer_rows(mesh->replicas, peer, whole));
     }
     return inbox;
 }

@@ -1,12 +1,17 @@
-/* The data axis. Its ranks take different sequences, and each looks after one shard, a range of rows, of every
- * parameter: it sums that shard's gradient, updates it, and hands it to the others. */
+/* The data axis. Its ranks take different sequences. Each of them, and of their context ranks, looks after one shard, a
+ * range of rows, of every parameter: it sums that shard's gradient, updates it, and hands it to the others. */
 #pragma once
 
 #include "parallel/mesh.h"
 
-static inline Range data_share(const Mesh *mesh, int64_t count)
+static inline Range data_share(const Mesh *mesh, int64_t sequences)
 {
-    return range_share(count, mesh->data.size, mesh->data.index);
+    return range_share(sequences, mesh->data.size, mesh->data.index);
+}
+
+static inline Range data_shard(const Mesh *mesh, int64_t rows)
+{
+    return range_share(rows, mesh->replicas.size, mesh->replicas.index);
 }
 
 /* Adds the messages that fill the other ranks' rows of `whole` from their shards. */

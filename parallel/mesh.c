@@ -6,14 +6,30 @@ static Axis axis_create(int rank, int64_t size, int64_t stride)
     return (Axis){.size = (int)size, .index = index, .first_rank = rank - index * (int)stride, .stride = (int)stride};
 }
 
+MeshShape mesh_shape_filled(MeshShape shape)
+{
+    return (MeshShape){max_i64(1, shape.data), max_i64(1, shape.tensor), max_i64(1, shape.pipeline),
+                       max_i64(1, shape.context), max_i64(1, shape.laps)};
+}
+
+int64_t mesh_shape_ranks(MeshShape shape)
+{
+    shape = mesh_shape_filled(shape);
+    return shape.data * shape.tensor * shape.pipeline * shape.context;
+}
+
 Mesh mesh_create(MeshShape shape, int rank, Transport *transport)
 {
-    ASSERT(rank < mesh_shape_ranks(shape));
+    shape = mesh_shape_filled(shape);
+    ASSERT(rank < mesh_shape_ranks(shape) && (shape.laps == 1 || shape.pipeline > 1));
     return (Mesh){
         .transport = transport,
         .tensor = axis_create(rank, shape.tensor, 1),
-        .data = axis_create(rank, shape.data, shape.tensor),
-        .pipeline = axis_create(rank, shape.pipeline, shape.tensor * shape.data),
+        .context = axis_create(rank, shape.context, shape.tensor),
+        .data = axis_create(rank, shape.data, shape.tensor * shape.context),
+        .replicas = axis_create(rank, shape.data * shape.context, shape.tensor),
+        .pipeline = axis_create(rank, shape.pipeline, shape.tensor * shape.context * shape.data),
+        .laps = (int)shape.laps,
     };
 }
 
@@ -55,7 +71,7 @@ static bool axis_connect(Pool *pool, const World *world, Backend *backend, Axis 
 
 bool mesh_connect(Pool *pool, const World *world, Backend *backend, Mesh *mesh, Error *error)
 {
-    Axis *axes[] = {&mesh->tensor, &mesh->data, &mesh->pipeline};
+    Axis *axes[] = {&mesh->tensor, &mesh->context, &mesh->replicas, &mesh->pipeline};
     for (int i = 0; world->linked && i < COUNT_OF(axes); i++)
         if (axes[i]->size > 1 && !axis_connect(pool, world, backend, axes[i], error))
             return false;
@@ -64,6 +80,8 @@ bool mesh_connect(Pool *pool, const World *world, Backend *backend, Mesh *mesh, 
 
 void axis_send(Exchange *exchange, Axis axis, int index, Tensor tensor)
 {
+    if (axis.traffic)
+        *axis.traffic = (Traffic){axis.traffic->messages + 1, axis.traffic->bytes + (double)tensor_bytes(tensor)};
     if (axis.link)
         exchange_transfer(exchange, axis.link, (Transfer){TRANSFER_SEND, index, tensor});
     else
@@ -108,6 +126,6 @@ void axis_sum(const Mesh *mesh, Backend *backend, Axis axis, Tensor integers, Te
 void mesh_sum(const Mesh *mesh, Backend *backend, Tensor integers, Tensor inbox)
 {
     axis_sum(mesh, backend, mesh->tensor, integers, inbox);
-    axis_sum(mesh, backend, mesh->data, integers, inbox);
+    axis_sum(mesh, backend, mesh->replicas, integers, inbox);
     axis_sum(mesh, backend, mesh->pipeline, integers, inbox);
 }

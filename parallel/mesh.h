@@ -1,29 +1,37 @@
-/* Ranks on a data x tensor x pipeline grid. Tensor ranks talk most, so they are neighbours; pipeline ranks talk least,
- * so they lie furthest apart. */
+/* Ranks on a grid of four axes. Tensor ranks talk most, so they are neighbours; then come context, data and pipeline
+ * ranks, which talk least. */
 #pragma once
 
 #include "parallel/world.h"
 
+/* A member that is 0 counts as 1. */
 typedef struct {
-    int64_t data, tensor, pipeline;
+    int64_t data, tensor, pipeline, context;
+    int64_t laps; /* that a micro-batch makes round the pipeline ranks; several interleave the schedule */
 } MeshShape;
+
+/* What a rank would have sent along an axis. */
+typedef struct {
+    double messages, bytes;
+} Traffic;
 
 /* The ranks that differ from this one along one axis. */
 typedef struct {
     int size, index;
     int first_rank, stride;
-    Link *link; /* NULL where messages go through the hosts */
+    Link *link;       /* NULL where messages go through the hosts */
+    Traffic *traffic; /* if set, it counts */
 } Axis;
 
 typedef struct {
     Transport *transport;
-    Axis data, tensor, pipeline;
+    Axis data, tensor, pipeline, context;
+    Axis replicas; /* data and context together: the ranks that compute with the same weights */
+    int laps;
 } Mesh;
 
-static inline int64_t mesh_shape_ranks(MeshShape shape)
-{
-    return shape.data * shape.tensor * shape.pipeline;
-}
+MeshShape mesh_shape_filled(MeshShape shape);
+int64_t mesh_shape_ranks(MeshShape shape);
 
 static inline int axis_rank(Axis axis, int index)
 {

@@ -24,35 +24,22 @@ Boundary boundary_copy(Backend *backend, Arena *arena, const Boundary *from)
     return copy;
 }
 
-void pipeline_send(Relay *relay, const Mesh *mesh, Backend *backend, Direction direction, const Boundary *boundary)
+static int neighbour_of(Axis axis, bool after)
 {
-    ASSERT(!relay->held);
-    ticket_wait(&relay->sent);
-    relay->held = exchange_begin(mesh->transport, backend, CHANNEL_PIPELINE);
-    for (int i = 0; i < boundary->count; i++)
-        axis_send(relay->held, mesh->pipeline, mesh->pipeline.index + (direction == FORWARD ? 1 : -1),
-                  boundary->tensors[i]);
+    return (axis.index + (after ? 1 : axis.size - 1)) % axis.size;
 }
 
-void pipeline_receive(Relay *relay, const Mesh *mesh, Backend *backend, Direction direction, const Boundary *boundary)
+void pipeline_send(Exchange *exchange, const Mesh *mesh, Direction direction, const Boundary *boundary)
 {
-    if (!relay->held && !boundary->count)
-        return;
-    ticket_wait(&relay->sent);
-    Exchange *exchange = relay->held ? relay->held : exchange_begin(mesh->transport, backend, CHANNEL_PIPELINE);
     for (int i = 0; i < boundary->count; i++)
-        axis_receive(exchange, mesh->pipeline, mesh->pipeline.index + (direction == FORWARD ? -1 : 1),
+        axis_send(exchange, mesh->pipeline, neighbour_of(mesh->pipeline, direction == FORWARD), boundary->tensors[i]);
+}
+
+void pipeline_receive(Exchange *exchange, const Mesh *mesh, Direction direction, const Boundary *boundary)
+{
+    for (int i = 0; i < boundary->count; i++)
+        axis_receive(exchange, mesh->pipeline, neighbour_of(mesh->pipeline, direction == BACKWARD),
                      boundary->tensors[i]);
-    *relay = (Relay){.sent = exchange_start(exchange)};
-    if (boundary->count)
-        ticket_wait(&relay->sent);
-}
-
-void pipeline_flush(Relay *relay)
-{
-    exchange_run(relay->held);
-    relay->held = NULL;
-    ticket_wait(&relay->sent);
 }
 
 void pipeline_sum(const Mesh *mesh, Backend *backend, const int *stages, int stage_count, Tensor values, Tensor inbox)

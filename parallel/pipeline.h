@@ -1,5 +1,5 @@
-/* The pipeline axis. Each of its ranks, a stage, runs a range of a model's units and passes a short list of tensors on.
- */
+/* The pipeline axis. A model's units are cut into stages, which are dealt round its ranks, once or in several laps.
+ * Each stage passes a short list of tensors on. */
 #pragma once
 
 #include "parallel/mesh.h"
@@ -24,21 +24,9 @@ Range pipeline_units(int64_t units, Range blocks, int stages, int stage);
 Boundary boundary_take(Arena *arena, const Boundary *shapes);
 Boundary boundary_copy(Backend *backend, Arena *arena, const Boundary *from);
 
-/* A stage's sends. Neighbours send to each other at the same moment, which would deadlock on a link, so each send is
- * held back and goes in one exchange with the receive that follows it. A zeroed relay is idle. */
-typedef struct {
-    Exchange *held;
-    Ticket sent;
-} Relay;
+/* Add to an exchange what goes to the next rank in a direction, or comes from the one before. The ranks form a ring. */
+void pipeline_send(Exchange *exchange, const Mesh *mesh, Direction direction, const Boundary *boundary);
+void pipeline_receive(Exchange *exchange, const Mesh *mesh, Direction direction, const Boundary *boundary);
 
-/* To the next stage in this direction. The tensors may be overwritten after the next send, or a receive of any. */
-void pipeline_send(Relay *relay, const Mesh *mesh, Backend *backend, Direction direction, const Boundary *boundary);
-
-/* From the stage before. It starts every pass over this stage's units, with an empty boundary if nothing is to come. */
-void pipeline_receive(Relay *relay, const Mesh *mesh, Backend *backend, Direction direction, const Boundary *boundary);
-
-/* Ends all sends. */
-void pipeline_flush(Relay *relay);
-
-/* Leaves each of the listed stages, this one among them, with the sum of their values. `inbox` is as large. */
+/* Leaves each of the listed ranks, this one among them, with the sum of their values. `inbox` is as large. */
 void pipeline_sum(const Mesh *mesh, Backend *backend, const int *stages, int stage_count, Tensor values, Tensor inbox);

@@ -1,16 +1,89 @@
 #include "parallel/schedule.h"
 
-Schedule schedule_1f1b(Pool *pool, Axis pipeline, int64_t micro_batches)
+static void action_add(Pool *pool, Schedule *schedule, Turn run, Turn receive)
 {
-    Schedule schedule = {
-        .actions = POOL_NEW(pool, Action, 2 * micro_batches),
-        .in_flight = min_i64(pipeline.size - pipeline.index, micro_batches),
-    };
+    if (run.present || receive.present)
+        POOL_APPEND(pool, schedule->actions, schedule->count, ((Action){run, receive}));
+}
+
+/* A rank runs ahead only as far as it takes to fill the ranks after it, and then alternates. */
+static Schedule schedule_1f1b(Pool *pool, Axis pipeline, int64_t micro_batches)
+{
+    Schedule schedule = {0};
+    int64_t ahead = pipeline.size - pipeline.index;
+    Turn last = {0};
     for (int64_t started = 0, ended = 0; ended < micro_batches;) {
-        bool has_room = started < micro_batches && started - ended < schedule.in_flight;
-        schedule.actions[schedule.count++] = has_room ? (Action){FORWARD, started++} : (Action){BACKWARD, ended++};
+        bool has_room = started < micro_batches && started - ended < ahead;
+        /* With too few micro-batches to fill the ranks after it, a rank never meets them in step. */
+        if (!has_room && !ended && micro_batches < ahead) {
+            action_add(pool, &schedule, last, (Turn){0});
+            last = (Turn){0};
+        }
+        Turn next = {true, has_room ? FORWARD : BACKWARD, .micro_batch = has_room ? started++ : ended++};
+        action_add(pool, &schedule, last, next);
+        last = next;
     }
-    /* With too few micro-batches to fill the stages after it, a stage never meets them in step. */
-    schedule.actions[schedule.in_flight - 1].sends_alone = schedule.in_flight < pipeline.size - pipeline.index;
+    action_add(pool, &schedule, last, (Turn){0});
+    return schedule;
+}
+
+/* Micro-batches go in groups of one for each rank, and a group ends its laps before the next begins. */
+static Turn turn_at(const Mesh *mesh, int64_t micro_batches, Direction direction, int64_t index)
+{
+    int64_t ranks = mesh->pipeline.size;
+    if (index < 0 || index >= micro_batches * mesh->laps)
+        return (Turn){0};
+    int lap = (int)(index / ranks % mesh->laps);
+    return (Turn){true, direction, direction == FORWARD ? lap : mesh->laps - 1 - lap,
+                  index / ranks / mesh->laps * ranks + index % ranks};
+}
+
+/* All ranks go through the same rounds, of a forward and a backward turn. What one sends in a round, its neighbour
+ * needs in the next, so each exchange travels while the turn in the other direction computes. */
+static Schedule schedule_in_rounds(Pool *pool, const Mesh *mesh, int64_t micro_batches, bool trains)
+{
+    Schedule schedule = {0};
+    int64_t ranks = mesh->pipeline.size;
+    int64_t first_round[] = {
+        [FORWARD] = mesh->pipeline.index, [BACKWARD] = (mesh->laps + 1) * ranks - 2 - mesh->pipeline.index};
+    for (int64_t round = -1; round < first_round[BACKWARD] + micro_batches * mesh->laps; round++)
+        for (Direction way = FORWARD; way <= (trains ? BACKWARD : FORWARD); way++)
+            action_add(pool, &schedule, turn_at(mesh, micro_batches, way, round - first_round[way]),
+                       turn_at(mesh, micro_batches, way, round + 1 - first_round[way]));
+    return schedule;
+}
+
+static int64_t *flight_of(int64_t *flights, const Mesh *mesh, Turn turn)
+{
+    return &flights[turn.micro_batch * mesh->laps + turn.lap];
+}
+
+Schedule schedule_training(Pool *pool, const Mesh *mesh, int64_t micro_batches)
+{
+    ASSERT(mesh->laps == 1 || micro_batches % mesh->pipeline.size == 0);
+    Schedule schedule = mesh->laps == 1 ? schedule_1f1b(pool, mesh->pipeline, micro_batches)
+                                        : schedule_in_rounds(pool, mesh, micro_batches, true);
+    int64_t *flights = POOL_NEW(pool, int64_t, micro_batches * mesh->laps);
+    int64_t *spare = POOL_NEW(pool, int64_t, micro_batches * mesh->laps);
+    int64_t spare_count = 0;
+    for (Action *action = schedule.actions; action < schedule.actions + schedule.count; action++) {
+        action->run.flight = *flight_of(flights, mesh, action->run);
+        if (action->run.present && action->run.direction == BACKWARD)
+            spare[spare_count++] = action->run.flight;
+        if (action->receive.present && action->receive.direction == FORWARD)
+            *flight_of(flights, mesh, action->receive) = spare_count ? spare[--spare_count] : schedule.flights++;
+        action->receive.flight = *flight_of(flights, mesh, action->receive);
+    }
+    return schedule;
+}
+
+Schedule schedule_evaluation(Pool *pool, const Mesh *mesh, int64_t micro_batches, int64_t flights)
+{
+    Schedule schedule = schedule_in_rounds(pool, mesh, micro_batches, false);
+    schedule.flights = flights;
+    for (int64_t i = 0; i < schedule.count; i++) {
+        schedule.actions[i].run.flight = (i + flights - 1) % flights;
+        schedule.actions[i].receive.flight = i % flights;
+    }
     return schedule;
 }

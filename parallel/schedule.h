@@ -1,20 +1,32 @@
-/* A pipeline schedule is a table: what one stage does, in order. */
+/* A pipeline schedule is a table: what one rank does, in order. Neighbours that both sent first would deadlock on a
+ * link, so the table also says which send and which receive go together. */
 #pragma once
 
 #include "parallel/pipeline.h"
 
+/* One micro-batch's pass over one of this rank's stages. */
 typedef struct {
+    bool present;
     Direction direction;
+    int lap;
     int64_t micro_batch;
-    bool sends_alone; /* the neighbour will not be sending back at the same time, so its send is not held back */
+    int64_t flight; /* the memory that it holds, from the receive for its forward pass until its backward pass */
+} Turn;
+
+/* Runs a turn, then starts one exchange that sends its result and receives the input of a later turn. */
+typedef struct {
+    Turn run, receive;
 } Action;
 
 typedef struct {
     Action *actions;
     int64_t count;
-    int64_t in_flight; /* the most micro-batches between their forward and backward passes */
+    int64_t flights;
 } Schedule;
 
-/* One forward, one backward (PipeDream-Flush, by Narayanan and others): a stage runs ahead only as far as it takes to
- * fill the stages after it. */
-Schedule schedule_1f1b(Pool *pool, Axis pipeline, int64_t micro_batches);
+/* With one lap it is 1F1B, and with several the interleaved schedule (both by Narayanan and others), which idles for as
+ * many times less. That needs the micro-batches to be a multiple of the ranks. */
+Schedule schedule_training(Pool *pool, const Mesh *mesh, int64_t micro_batches);
+
+/* Forward only, in the flights of the training schedule. */
+Schedule schedule_evaluation(Pool *pool, const Mesh *mesh, int64_t micro_batches, int64_t flights);

@@ -16,8 +16,8 @@
 
 enum { MOST_MESSAGE_BYTES = 1 << 30 }; /* MPI counts in int */
 
-static const char *const topics[] = {"a result",         "partial sums",       "weights", "gradients", "activations",
-                                     "shared gradients", "the gradient's norm"};
+static const char *const topics[] = {"a result",  "partial sums", "attention heads",  "weights",
+                                     "gradients", "activations",  "shared gradients", "the gradient's norm"};
 
 typedef struct {
     int rank;

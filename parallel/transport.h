@@ -13,6 +13,7 @@ typedef struct Exchange Exchange;
 typedef enum {
     CHANNEL_HOST,
     CHANNEL_TENSOR,
+    CHANNEL_CONTEXT,
     CHANNEL_WEIGHTS,
     CHANNEL_GRADIENTS,
     CHANNEL_PIPELINE,

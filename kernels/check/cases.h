@@ -3,6 +3,6 @@
 
 #include "kernels/check/bench.h"
 
-#define CASE_DECLARATION(name, Args, version) void name##_case(Bench *bench);
+#define CASE_DECLARATION(name, Args, version, subject) void name##_case(Bench *bench);
 KERNEL_LIST(CASE_DECLARATION)
 #undef CASE_DECLARATION

@@ -8,7 +8,7 @@
 /* A ragged case and two aligned ones, which between them take each path through the kernels. */
 enum { BRIEF_SEEDS = 3 };
 
-#define CASE_ENTRY(name, Args, version) {#name, name##_case},
+#define CASE_ENTRY(name, Args, version, subject) {#name, name##_case},
 const KernelCase kernel_cases[] = {KERNEL_LIST(CASE_ENTRY){0}};
 
 static bool trial_run(Backend *backend, Backend *reference, const KernelCase *kernel, Trial trial, KernelReport *report,

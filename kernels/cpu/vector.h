@@ -14,7 +14,7 @@
 #define NAME_IN_SET(set, name) NAME_JOIN(set, name)
 #define VECTOR_NAME(name) NAME_IN_SET(VECTOR_SET, name)
 
-#define KERNEL_DECLARATION(name, Args, version) void VECTOR_NAME(name)(Backend * backend, const Args *args);
+#define KERNEL_DECLARATION(name, Args, version, subject) void VECTOR_NAME(name)(Backend * backend, const Args *args);
 KERNEL_LIST(KERNEL_DECLARATION)
 #undef KERNEL_DECLARATION
 int64_t VECTOR_NAME(attention_workspace)(const Backend *backend, const AttentionArgs *shapes, bool backward);

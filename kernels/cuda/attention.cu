@@ -280,11 +280,6 @@ template <typename T, int WIDTH> KERNEL(THREADS, 3 - WIDTH) keys_differentiate(B
     }
 }
 
-int64_t cuda_attention_workspace(const Backend *backend, const AttentionArgs *shapes, bool backward)
-{
-    return backward ? tensor_count(shapes->q) / shapes->head_size * (int64_t)sizeof(Floats<ROW_NOTE_FLOATS>) : 0;
-}
-
 static bool suits_tensor_cores(const AttentionArgs &args)
 {
     return args.q.dtype == DTYPE_BF16 && args.head_size % 8 == 0 && args.head_size <= MOST_FLASH_HEAD_SIZE &&

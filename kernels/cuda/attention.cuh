@@ -4,10 +4,6 @@
 
 #include "kernels/cuda/kernel.cuh"
 
-/* A backward pass notes two floats for each row and head, and its dropout key, padded to what one asynchronous copy
- * moves. */
-constexpr int ROW_NOTE_FLOATS = 4;
-
 /* Tensor cores, for bf16 heads up to this size. */
 constexpr int MOST_FLASH_HEAD_SIZE = 128;
 void flash_forward(Backend *backend, const AttentionArgs &args);

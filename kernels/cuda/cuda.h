@@ -11,6 +11,7 @@ extern "C" {
 #endif
 
 #include "kernels/elements.h"
+#include "kernels/gpu.h"
 
 typedef struct Cublas Cublas;
 typedef struct Nccl Nccl;
@@ -70,10 +71,9 @@ void cublas_multiply(Gpu *gpu, const CublasProduct *product);
 
 MUST_CHECK bool nccl_load(Backend *backend, Error *error);
 
-#define KERNEL_DECLARATION(name, Args, version) void cuda_##name(Backend *backend, const Args *args);
+#define KERNEL_DECLARATION(name, Args, version, subject) void cuda_##name(Backend *backend, const Args *args);
 KERNEL_LIST(KERNEL_DECLARATION)
 #undef KERNEL_DECLARATION
-int64_t cuda_attention_workspace(const Backend *backend, const AttentionArgs *shapes, bool backward);
 
 #ifdef __cplusplus
 }

@@ -255,7 +255,7 @@ static bool runtime_start(Runtime *runtime, Error *error)
 /* What a failed start has taken is left to the end of the process, since the GPU may no longer answer. */
 static bool gpu_open(int index, const char *folders, Backend **backend, Error *error)
 {
-#define KERNEL_ENTRY(name, Args, version) .name = cuda_##name,
+#define KERNEL_ENTRY(name, Args, version, subject) .name = cuda_##name,
     Runtime *runtime = malloc(sizeof *runtime);
     ASSERT(runtime);
     *runtime = (Runtime){.gpu = {.index = index, .folders = folders}, .mutex = PTHREAD_MUTEX_INITIALIZER};
@@ -264,7 +264,7 @@ static bool gpu_open(int index, const char *folders, Backend **backend, Error *e
         .kernels_name = "cuda",
         .threads = 1,
         .deadline = BACKEND_DEADLINE,
-        .kernels = {.attention_workspace = cuda_attention_workspace, KERNEL_LIST(KERNEL_ENTRY)},
+        .kernels = {.attention_workspace = gpu_attention_workspace, KERNEL_LIST(KERNEL_ENTRY)},
         .model = runtime->model,
         .libraries = runtime->gpu.libraries,
         .allocate = gpu_allocate,

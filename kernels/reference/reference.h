@@ -3,7 +3,7 @@
 
 #include "kernels/backend.h"
 
-#define KERNEL_DECLARATION(name, Args, version) void reference_##name(Backend *backend, const Args *args);
+#define KERNEL_DECLARATION(name, Args, version, subject) void reference_##name(Backend *backend, const Args *args);
 KERNEL_LIST(KERNEL_DECLARATION)
 #undef KERNEL_DECLARATION
 

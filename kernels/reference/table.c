@@ -5,5 +5,5 @@ static int64_t no_workspace(const Backend *backend, const AttentionArgs *shapes,
     return 0;
 }
 
-#define KERNEL_ENTRY(name, Args, version) .name = reference_##name,
+#define KERNEL_ENTRY(name, Args, version, subject) .name = reference_##name,
 const KernelTable reference_kernels = {.attention_workspace = no_workspace, KERNEL_LIST(KERNEL_ENTRY)};

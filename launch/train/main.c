@@ -1,10 +1,12 @@
 #include "launch/common/recipe_options.h"
+#include "launch/train/dry_run.h"
 #include "launch/train/report.h"
+#include "launch/train/resources.h"
 #include "launch/train/signals.h"
 #include "models/training/start.h"
 
 typedef struct {
-    const char *recipe, *fork;
+    const char *recipe, *fork, *hardware;
     Names overrides;
     int64_t stop_after, ranks, memory;
     bool dry_run;
@@ -19,23 +21,27 @@ static const Field options[] = {
      .help = "continue its weights, optimizer and data position in a new output"},
     {"--dry-run", FIELD_BOOLEAN, offsetof(Settings, dry_run),
      .help = "print the layout, memory and projected speed, and train nothing"},
-    {"--ranks", FIELD_INTEGER, offsetof(Settings, ranks), .least = 1, .most = 1e6, .placeholder = "N",
+    {"--ranks", FIELD_INTEGER, offsetof(Settings, ranks), .least = 1, .most = MOST_RANKS, .placeholder = "N",
      .help = "with --dry-run: plan for this many ranks"},
+    {"--hardware", FIELD_TEXT, offsetof(Settings, hardware), .placeholder = "PROFILE",
+     .help = "plan for cpu, a100, h100, h200 or a profile's file; a dry run then reads no data"},
     {"--memory", FIELD_SIZE, offsetof(Settings, memory), .placeholder = "SIZE",
      .help = "what each rank may use, such as 16GiB (default: its GPU's, or its share of the host's)"},
     {0},
 };
 
-static bool dry_run(const Session *session, const Settings *settings, const Job *job, const Plan *plan, Error *error)
+static bool dry_run(const Session *session, const Settings *settings, const Job *job, Plan *plan, Error *error)
 {
     Start start;
-    if (!world_agree(session->world, start_find(session->pool, job, session->log, &start, error), error) ||
-        !report_plan(session, job, plan, error))
+    if ((!job->is_outline &&
+         !world_agree(session->world, start_find(session->pool, job, session->log, &start, error), error)) ||
+        !dry_run_report(session, job, plan, error))
         return false;
     if (plan_check_fits(plan, job, error))
         return true;
-    if (settings->ranks && !settings->memory && !session->world->on_gpus)
-        error_append(error, "; this shares one host among the ranks, so give --memory to plan for several");
+    if (settings->ranks && !settings->memory && !job->is_outline && !session->world->on_gpus)
+        error_append(error,
+                     "; this shares one host among the ranks, so give --hardware or --memory to plan for several");
     return false;
 }
 
@@ -45,16 +51,15 @@ static void training_begin(const Training *training)
     report_start(training);
 }
 
-/* --ranks shares this host's cores and memory among them, but gives each a GPU like this one. */
-static Resources resources_find(const Session *session, const Settings *settings)
+static bool recipe_open(Pool *pool, const Settings *settings, Recipe *recipe, Error *error)
 {
-    const World *world = session->world;
-    Resources resources = {.ranks = settings->ranks ? (int)settings->ranks : world->size};
-    double share = world->on_gpus ? 1.0 : (double)world->size / resources.ranks;
-    resources.uses_mpi = settings->ranks || world->transport;
-    resources.memory = settings->memory ? settings->memory : (int64_t)((double)world->device_memory * share);
-    resources.threads = (int)max_i64(1, (int64_t)((double)world_max(world, session->backend->threads) * share));
-    return resources;
+    if (!recipe_load(pool, settings->recipe, settings->overrides, recipe, error))
+        return false;
+    if (settings->fork)
+        recipe->fork = settings->fork;
+    if (settings->hardware)
+        recipe->hardware = settings->hardware;
+    return true;
 }
 
 static bool train(const Session *session, const void *untyped, Error *error)
@@ -66,18 +71,19 @@ static bool train(const Session *session, const void *untyped, Error *error)
                           (long long)settings->ranks, (long long)settings->ranks);
     Job *job = POOL_NEW(session->pool, Job, 1);
     Plan *plan = POOL_NEW(session->pool, Plan, 1);
-    if (!job_load(session->pool, session->log, world, settings->recipe, settings->overrides, job, error) ||
-        !start_keep_numerics(world, job, error) ||
-        !plan_create(session->pool, world, job, session->backend, resources_find(session, settings), plan, error))
+    if (!world_agree(world, recipe_open(session->pool, settings, &job->recipe, error), error))
         return false;
-    job->recipe.numerics = plan->numerics.choice;
-    if (settings->fork)
-        job->recipe.fork = settings->fork;
+    bool loaded =
+        settings->dry_run && job->recipe.hardware
+            ? job_outline(session->pool, session->log, world, job, error)
+            : job_complete(session->pool, session->log, world, job, error) && start_keep_numerics(world, job, error);
+    if (!loaded || !resources_plan(session, (Wishes){settings->ranks, settings->memory}, job, plan, error))
+        return false;
     if (settings->dry_run)
         return dry_run(session, settings, job, plan, error);
 
-    Training training = {world, session->backend,     session->log,   job,
-                         plan,  settings->stop_after, training_begin, signals_ask_to_stop};
+    Training training = {world,          session->backend, session->log,       job, plan, settings->stop_after,
+                         training_begin, report_stage,     signals_ask_to_stop};
     Outcome outcome;
     if (!plan_check_fits(plan, job, error) || !trainer_run(session->pool, &training, &outcome, error))
         return false;
@@ -96,7 +102,7 @@ int main(int argc, char **argv)
             "Ctrl-C, SIGUSR1 or SIGTERM saves and exits with 75.",
         .examples = "  mpirun minx-train recipe.yaml\n"
                     "  mpirun -n 8 minx-train recipe.yaml --set parallel.tensor=2 --set parallel.pipeline=2\n"
-                    "  minx-train recipe.yaml --dry-run --ranks 64 --memory 32GiB\n"
+                    "  minx-train recipe.yaml --dry-run --ranks 64 --hardware h100\n"
                     "  minx-train anneal.yaml --fork runs/demo/checkpoints/step-00001500\n",
         .options = options,
         .settings_size = sizeof(Settings),

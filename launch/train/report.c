@@ -6,16 +6,18 @@
 #include "core/json.h"
 #include "models/training/provenance.h"
 
-static const char *plural(int64_t count)
+const char *plural(int64_t count)
 {
     return count == 1 ? "" : "s";
 }
 
-static const char *layout_text(Pool *pool, const Parallel *parallel)
+const char *layout_text(Pool *pool, const Parallel *parallel)
 {
     MeshShape ranks = parallel->ranks;
-    return pool_format(pool, "data %lld x tensor %lld x pipeline %lld, micro_batch %lld, shard %s, recompute %s",
+    return pool_format(pool, "data %lld x tensor %lld x pipeline %lld%s%s, micro_batch %lld, shard %s, recompute %s",
                        (long long)ranks.data, (long long)ranks.tensor, (long long)ranks.pipeline,
+                       ranks.context > 1 ? pool_format(pool, " x context %lld", (long long)ranks.context) : "",
+                       ranks.laps > 1 ? pool_format(pool, ", interleave %lld", (long long)ranks.laps) : "",
                        (long long)parallel->micro_batch, shard_names[parallel->shard],
                        recompute_names[parallel->recompute]);
 }
@@ -44,8 +46,7 @@ void report_start(const Training *training)
                                                : " and MPI");
     log_notice(training->log, "%s parameters on %d rank%s %s, %s numerics, %s a rank",
                number_as_count(model_size(&job->model)).text, world->size, plural(world->size), workers,
-               numerics_names[training->plan->numerics.choice], number_as_size(training->plan->peak).text);
-    log_notice(training->log, "%s", layout_text(&pool, &training->plan->parallel));
+               numerics_names[training->plan->numerics.choice], number_as_size(training->plan->neediest->peak).text);
     for (int i = 0; i < job->recipe.data.names.count; i++) {
         const Source *source = &job->recipe.data.sources[i];
         log_notice(training->log, "source '%s': %d file%s, %s tokens to train on and %s held out", source->name,
@@ -53,11 +54,23 @@ void report_start(const Training *training)
                    number_as_count(source->held_out.count).text);
     }
     for (int i = 0; i < job->recipe.curriculum.count; i++)
-        stage_warn(training->log, &job->recipe.curriculum.stages[i], &job->model);
+        stage_warn(training->log, &job->recipe.curriculum.stages[i], job->stage_models[i]);
     pool_free(&pool);
 }
 
-static json_t *memory_describe(const MemoryPlan *memory)
+void report_stage(const Training *training, int index)
+{
+    Pool pool = {0};
+    const Curriculum *curriculum = &training->job->recipe.curriculum;
+    const Stage *stage = &curriculum->stages[index];
+    if (curriculum->count > 1)
+        log_notice(training->log, "stage '%s': %lld steps of %lld x %lld tokens", stage->name, (long long)stage->steps,
+                   (long long)stage->batch_size, (long long)stage->sequence_length);
+    log_notice(training->log, "%s", layout_text(&pool, &training->plan->stages[index].arrangement.parallel));
+    pool_free(&pool);
+}
+
+json_t *memory_describe(const MemoryPlan *memory)
 {
     const struct {
         const char *name;
@@ -74,19 +87,46 @@ static json_t *memory_describe(const MemoryPlan *memory)
     return object;
 }
 
-static json_t *plan_describe(const Job *job, const Plan *plan)
+int64_t job_steps(const Job *job)
+{
+    const Curriculum *curriculum = &job->recipe.curriculum;
+    for (int i = 0; i < curriculum->count; i++)
+        if (!curriculum->stages[i].steps)
+            return 0;
+    return curriculum_steps(curriculum);
+}
+
+static json_t *stages_describe(const Job *job, const Plan *plan)
+{
+    json_t *stages = json_array();
+    for (int i = 0; i < job->recipe.curriculum.count; i++) {
+        const StagePlan *stage = &plan->stages[i];
+        json_t *reasons = json_array();
+        for (int j = 0; j < stage->reasons.count; j++)
+            json_array_append_new(reasons, json_string(stage->reasons.items[j]));
+        json_array_append_new(stages,
+                              json_pack("{s:o,s:o,s:I,s:o}", "name", json_text(job->recipe.curriculum.stages[i].name),
+                                        "parallel", fields_write(parallel_fields, &stage->arrangement.parallel),
+                                        "peak_bytes", (json_int_t)stage->peak, "reasons", reasons));
+    }
+    return stages;
+}
+
+json_t *plan_describe(const Job *job, const Plan *plan)
 {
     json_t *memory = json_array();
-    for (int64_t stage = 0; stage < plan->parallel.ranks.pipeline; stage++)
-        json_array_append_new(memory, memory_describe(&plan->memory[stage]));
+    for (int64_t index = 0; index < plan->neediest->arrangement.parallel.ranks.pipeline; index++)
+        json_array_append_new(memory, memory_describe(&plan->neediest->memory[index]));
     json_t *object = json_object();
-    json_object_set_new(object, "parallel", fields_write(parallel_fields, &plan->parallel));
+    json_object_set_new(object, "parallel", fields_write(parallel_fields, &plan->stages[0].arrangement.parallel));
     json_object_set_new(object, "numerics", json_string(numerics_names[plan->numerics.choice]));
     json_object_set_new(object, "parameters", json_integer(model_size(&job->model)));
-    json_object_set_new(object, "steps", json_integer(curriculum_steps(&job->recipe.curriculum)));
-    json_object_set_new(object, "curriculum_hash", json_string(job->curriculum_hash.hex));
+    json_object_set_new(object, "steps", job_steps(job) ? json_integer(job_steps(job)) : json_null());
+    json_object_set_new(object, "curriculum_hash",
+                        job->is_outline ? json_null() : json_string(job->curriculum_hash.hex));
     json_object_set_new(object, "memory", memory);
-    json_object_set_new(object, "peak_bytes", json_integer(plan->peak));
+    json_object_set_new(object, "peak_bytes", json_integer(plan->neediest->peak));
+    json_object_set_new(object, "stages", stages_describe(job, plan));
     return object;
 }
 
@@ -124,91 +164,4 @@ void report_outcome(const Session *session, const Job *job, const Plan *plan, co
     json_object_set_new(result, "measured_peak_bytes",
                         isnan(outcome->tokens_per_second) ? json_null() : json_integer(measured_peak));
     session_print_json(session, result);
-}
-
-/* The time of the quickest of a few square products. */
-static bool product_time(Backend *backend, DType dtype, int64_t side, double *seconds, Error *error)
-{
-    Pool pool = {0};
-    Arena arena;
-    Tensor shape = tensor_shape(dtype, side, side);
-    bool ok = backend_reserve(&pool, backend, 2 * tensor_bytes(shape), &arena, error);
-    *seconds = INFINITY;
-    if (ok) {
-        Tensor zeros = arena_tensor(&arena, shape);
-        MatmulArgs args = {arena_tensor(&arena, shape), zeros, zeros, .depth = cut_axis_whole(side)};
-        for (double start = clock_seconds(), before = start; before - start < 0.05; before = clock_seconds()) {
-            kernel_matmul(backend, &args);
-            backend_finish(backend, STREAM_COMPUTE);
-            *seconds = fmin(*seconds, clock_seconds() - before);
-        }
-    }
-    pool_free(&pool);
-    return ok;
-}
-
-/* In FLOP/s for each thread, from a product that is large enough to occupy the device. */
-static bool thread_rate_measure(Backend *backend, DType dtype, double *rate, Error *error)
-{
-    double seconds = 0.0;
-    for (int64_t side = 384; seconds < 4e-4 && side < 8192; side *= 2) {
-        if (!product_time(backend, dtype, side, &seconds, error))
-            return false;
-        *rate = 2.0 * (double)(side * side * side) / seconds / backend->threads;
-    }
-    return true;
-}
-
-static void memory_print(const Session *session, const Plan *plan)
-{
-    const char *name = NULL;
-    const json_t *bytes = NULL;
-    for (int64_t stage = 0; stage < plan->parallel.ranks.pipeline; stage++) {
-        json_t *parts = json_own(session->pool, memory_describe(&plan->memory[stage]));
-        if (stage == 0) {
-            session_print(session, "\nstage");
-            json_object_foreach (parts, name, bytes)
-                session_print(session, "%12s", name);
-        }
-        session_print(session, "\n%5lld", (long long)stage);
-        json_object_foreach (parts, name, bytes)
-            session_print(session, "%12s", number_as_size(json_integer_value(bytes)).text);
-    }
-    session_print(session, "\n\n");
-}
-
-bool report_plan(const Session *session, const Job *job, const Plan *plan, Error *error)
-{
-    Resources resources = plan->resources;
-    double rate = 0.0;
-    if (!world_agree(session->world, thread_rate_measure(session->backend, plan->numerics.activation, &rate, error),
-                     error))
-        return false;
-    const Curriculum *curriculum = &job->recipe.curriculum;
-    double speed = (double)curriculum_tokens(curriculum, 1) / plan->step_flops * rate * resources.threads;
-    int64_t tokens = curriculum_tokens(curriculum, curriculum_steps(curriculum));
-    if (session->json) {
-        json_t *result = plan_describe(job, plan);
-        json_object_set_new(result, "limit_bytes", json_integer(resources.memory));
-        json_object_set_new(result, "fits", json_boolean(plan_fits(plan)));
-        json_object_set_new(result, "projected_tokens_per_second", json_measured(speed));
-        session_print_json(session, result);
-        return true;
-    }
-    session_print(session, "model      %s parameters\n", number_as_count(model_size(&job->model)).text);
-    session_print(session, "training   %s steps, %s tokens\n", number_as_count(curriculum_steps(curriculum)).text,
-                  number_as_count(tokens).text);
-    session_print(session, "layout     %s\n", layout_text(session->pool, &plan->parallel));
-    session_print(session, "memory     %s a rank, of %s: %s\n", number_as_size(plan->peak).text,
-                  number_as_size(resources.memory).text, plan_fits(plan) ? "fits" : "does not fit");
-    memory_print(session, plan);
-    session_print(session, "projected  at most %s tokens/s, so at least %s\n",
-                  number_as_count((int64_t)ceil(speed)).text, number_as_duration((double)tokens / speed).text);
-    const char *each = backend_is_gpu(session->backend)
-                           ? pool_format(session->pool, "with %s", session->backend->model)
-                           : pool_format(session->pool, "of %d thread%s like this machine's", resources.threads,
-                                         plural(resources.threads));
-    session_print(session, "           (matrix products alone, in %s numerics on %d rank%s %s)\n",
-                  numerics_names[plan->numerics.choice], resources.ranks, plural(resources.ranks), each);
-    return true;
 }

@@ -1,13 +1,20 @@
-/* What minx-train says before a run, after one, and in place of one. */
+/* What minx-train says before a run, during one and after it. */
 #pragma once
 
 #include "launch/common/program.h"
 #include "models/training/trainer.h"
 
 void report_start(const Training *training);
+void report_stage(const Training *training, int index);
 
 /* Collective. */
 void report_outcome(const Session *session, const Job *job, const Plan *plan, const Outcome *outcome);
 
-/* Collective. Times a matrix product here, for the projected speed. */
-MUST_CHECK bool report_plan(const Session *session, const Job *job, const Plan *plan, Error *error);
+/* A dry run says these too. */
+json_t *plan_describe(const Job *job, const Plan *plan);
+json_t *memory_describe(const MemoryPlan *memory);
+const char *layout_text(Pool *pool, const Parallel *parallel);
+const char *plural(int64_t count);
+
+/* 0 if that depends on data that has not been read. */
+int64_t job_steps(const Job *job);

@@ -10,7 +10,7 @@ static void decoder_lay_out(Pool *pool, Decoder *decoder, Arena *block)
     const Placement *place = pass->place;
     int64_t pages = divide_up(decoder->plan.capacity, DECODER_PAGE_ROWS);
     Tensor *cache = POOL_NEW(pool, Tensor, place->model->unit_count);
-    for (int64_t unit = place->units.first; unit < range_end(place->units); unit++) {
+    for (int64_t unit = place->stages[0].first; unit < range_end(place->stages[0]); unit++) {
         int64_t width = leaves_span(place->leaves, place->model->units[unit].cache_width).count;
         cache[unit] = arena_tensor(block, tensor_shape(place->numerics.activation, pages * DECODER_PAGE_ROWS, width));
     }
@@ -31,6 +31,21 @@ static int64_t logit_count(const Decoder *decoder, int64_t tokens)
     return decoder->plan.yield == YIELD_ALL_LOGITS ? tokens : 1;
 }
 
+static void flight_relay(Decoder *decoder)
+{
+    Pass *pass = &decoder->pass;
+    const Mesh *mesh = &pass->place->mesh;
+    Exchange *exchange = exchange_begin(mesh->transport, pass->backend, CHANNEL_PIPELINE);
+    pipeline_receive(exchange, mesh, FORWARD, flight_expect(pass, &decoder->flight));
+    exchange_run(exchange);
+    const Boundary *out = flight_forward(pass, &decoder->flight, &decoder->work, NO_UNIT);
+    if (!flight_goes_on(pass, &decoder->flight))
+        return;
+    exchange = exchange_begin(mesh->transport, pass->backend, CHANNEL_PIPELINE);
+    pipeline_send(exchange, mesh, FORWARD, out);
+    exchange_run(exchange);
+}
+
 static void chunk_forward(Decoder *decoder, Tokens tokens)
 {
     Backend *backend = decoder->pass.backend;
@@ -43,11 +58,12 @@ static void chunk_forward(Decoder *decoder, Tokens tokens)
         decoder->logit_rows[i] = (int32_t)(tokens.count - wanted) + i;
     decoder->segment = (Segment){.rows = (int32_t)tokens.count, .keys = (int32_t)decoder->length};
 
-    flight_reset(flight);
+    flight_reset(flight, decoder->pass.place->stages[0]);
     Inputs *inputs = &flight->inputs;
+    *inputs = (Inputs){.sequences = {0, 1}, .length = tokens.count};
     inputs->ids = inputs_upload_indices(backend, &flight->arena, tokens.ids, tokens.count, 1);
     inputs->positions = inputs_upload_indices(backend, &flight->arena, decoder->positions, tokens.count, 1);
-    inputs->cache_rows = inputs->positions;
+    inputs->cache_rows = inputs->key_positions = inputs->positions;
     inputs->logit_rows = inputs_upload_indices(backend, &flight->arena, decoder->logit_rows, wanted, 1);
     if (decoder->plan.yield == YIELD_LOSS)
         inputs->targets =
@@ -55,9 +71,7 @@ static void chunk_forward(Decoder *decoder, Tokens tokens)
     inputs->keys = inputs_upload_segments(backend, &flight->arena, &decoder->segment, 1, decoder->length);
     inputs->keys.pages = decoder->pages;
     inputs->keys.page_rows = DECODER_PAGE_ROWS;
-    Relay relay = {0};
-    flight_forward(&decoder->pass, flight, &decoder->work, &relay, NO_UNIT);
-    pipeline_flush(&relay);
+    flight_relay(decoder);
     backend_finish(backend, STREAM_COMPUTE);
 }
 
@@ -127,7 +141,7 @@ const float *decoder_feed(Decoder *decoder, Tokens tokens)
     int root = decoder->world->size - 1;
     if (decoder->world->rank == root) {
         backend_download(decoder->pass.backend, decoder->logits,
-                         decoder->flight.boundaries[place->units.count].tensors[0]);
+                         decoder->flight.boundaries[place->unit_count].tensors[0]);
         backend_finish(decoder->pass.backend, STREAM_COMPUTE);
     }
     world_broadcast(decoder->world, root, decoder->logits,

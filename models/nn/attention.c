@@ -1,8 +1,8 @@
 /* Attention's record holds [Q, K, V] as its one input, or for cross-attention Q and then [K, V]. */
 #include <math.h>
 
-#include "models/nn/ops.h"
 #include "models/nn/tape.h"
+#include "models/nn/trade.h"
 
 typedef struct {
     Tensor q, k, v;
@@ -15,12 +15,12 @@ static bool record_is_self(const Record *record)
 
 static int64_t query_width(const Pass *pass, const Heads *heads)
 {
-    return leaves_span(pass->place->leaves, heads->heads * heads->head_size).count;
+    return leaves_span(attention_leaves(pass), heads->heads * heads->head_size).count;
 }
 
 static int64_t key_width(const Pass *pass, const Heads *heads)
 {
-    return leaves_span(pass->place->leaves, heads->kv_heads * heads->head_size).count;
+    return leaves_span(attention_leaves(pass), heads->kv_heads * heads->head_size).count;
 }
 
 /* The last columns of `with_keys` are K and V. */
@@ -53,8 +53,9 @@ static AttentionArgs attention_args(Pass *pass, const Record *record, bool backw
         .window = self ? heads->window : 0,
         .dropout = record->dropout,
     };
-    args.workspace =
-        arena_take(pass->arena, pass->backend->kernels.attention_workspace(pass->backend, &args, backward));
+    if (args.q.columns)
+        args.workspace =
+            arena_take(pass->arena, pass->backend->kernels.attention_workspace(pass->backend, &args, backward));
     pass->flops +=
         (backward ? 10.0 : 4.0) * (double)tensor_count(args.q) * (double)args.keys.most_keys / (self ? 2 : 1);
     return args;
@@ -64,7 +65,7 @@ static void queries_and_keys_turn(Pass *pass, const Heads *heads, Tensor qkv, bo
 {
     Tensor turned = tensor_columns(qkv, (Range){0, query_width(pass, heads) + key_width(pass, heads)});
     if (heads->rotary)
-        kernel_rotary(pass->backend, &(RotaryArgs){turned, pass->rotary_table, pass->inputs->positions, turn_back});
+        kernel_rotary(pass->backend, &(RotaryArgs){turned, pass->rotary_table, pass->inputs->key_positions, turn_back});
 }
 
 static void attention_backward(Pass *pass, const Record *record)
@@ -90,8 +91,8 @@ static void attention_backward(Pass *pass, const Record *record)
 static Tensor attention_forward(Pass *pass, const Heads *heads, Tensor first, Tensor second)
 {
     Record record = {attention_backward, .in = {first, second}, .settings = heads,
-                     .dropout = pass_dropout(pass, first, heads->dropout)};
-    record.dropout.first_head = leaves_span(pass->place->leaves, heads->heads).first;
+                     .dropout = pass_dropout(pass, heads->dropout)};
+    record.dropout.first_head = leaves_span(attention_leaves(pass), heads->heads).first;
     record.out[0] = tape_output(pass, first, query_width(pass, heads));
     record.saved = pass_take_floats(pass, first, 2 * query_width(pass, heads) / heads->head_size);
 
@@ -101,11 +102,12 @@ static Tensor attention_forward(Pass *pass, const Heads *heads, Tensor first, Te
     pass->arena->used = used;
 
     tape_record(pass, record);
-    return record.out[0];
+    return trade_for_positions(pass, heads, record.out[0], PARTS_Q);
 }
 
 Tensor nn_self_attention(Pass *pass, const Heads *heads, Tensor qkv)
 {
+    qkv = trade_for_heads(pass, heads, qkv, PARTS_QKV, pass->inputs->length);
     queries_and_keys_turn(pass, heads, qkv, false);
     if (pass->cache) {
         Tensor kv = tensor_columns(qkv, (Range){query_width(pass, heads), 2 * key_width(pass, heads)});
@@ -118,5 +120,7 @@ Tensor nn_self_attention(Pass *pass, const Heads *heads, Tensor qkv)
 Tensor nn_cross_attention(Pass *pass, const Heads *heads, Tensor q, Tensor kv)
 {
     ASSERT(!heads->rotary);
+    q = trade_for_heads(pass, heads, q, PARTS_Q, pass->inputs->length);
+    kv = trade_for_heads(pass, heads, kv, PARTS_KV, pass->inputs->feature_keys.most_keys);
     return attention_forward(pass, heads, q, kv);
 }

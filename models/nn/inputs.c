@@ -1,5 +1,7 @@
 #include "models/nn/inputs.h"
 
+#include "parallel/context.h"
+
 Tensor inputs_upload_indices(Backend *backend, Arena *arena, const void *host, int64_t rows, int64_t columns)
 {
     Tensor indices = arena_tensor(arena, tensor_shape(DTYPE_I32, rows, columns));
@@ -12,13 +14,18 @@ int64_t inputs_most_segments(BatchShape shape)
     return (shape.has_documents ? shape.length : 1) + (shape.feature_length > 0);
 }
 
-/* Some sequences of a host array that has `shape` for each sequence. */
-static Tensor sequences_upload(Backend *backend, Arena *arena, const void *host, Tensor shape, Range sequences)
+/* This rank's share of some sequences of a host array that has `shape` for each. */
+static Tensor sequences_upload(Upload upload, const void *host, Tensor shape, Range sequences)
 {
-    Tensor tensor = arena_tensor(arena, tensor_shape(shape.dtype, sequences.count * shape.rows, shape.columns));
-    tensor.length = shape.rows;
-    if (!backend->tracing)
-        backend_upload(backend, tensor, (const char *)host + sequences.first * tensor_bytes(shape));
+    Range own = context_positions(upload.context, upload.context.index, shape.rows);
+    Tensor tensor = arena_tensor(upload.arena, tensor_shape(shape.dtype, sequences.count * own.count, shape.columns));
+    tensor.length = own.count;
+    int64_t together = own.count == shape.rows ? sequences.count : 1;
+    for (int64_t i = 0; !upload.backend->tracing && own.count && i < sequences.count; i += together) {
+        int64_t row = (sequences.first + i) * shape.rows + own.first;
+        backend_upload(upload.backend, tensor_rows(tensor, (Range){i * own.count, together * own.count}),
+                       (const char *)host + row * shape.columns * dtype_size(shape.dtype));
+    }
     return tensor;
 }
 
@@ -40,38 +47,42 @@ static int64_t documents_find(const int32_t *positions, int64_t rows, Segment *s
     return count;
 }
 
-static void features_upload(Backend *backend, Arena *arena, const Batch *batch, Range sequences, Segment *segments,
-                            Inputs *inputs)
+static void features_upload(Upload upload, const Batch *batch, Inputs *inputs)
 {
+    Range sequences = inputs->sequences;
     int32_t length = (int32_t)batch->shape.length;
     int32_t keys = (int32_t)batch->shape.feature_length;
-    for (int32_t i = 0; !backend->tracing && i < sequences.count; i++)
-        segments[i] = (Segment){i * length, length, i * keys, keys};
-    Tensor shape = tensor_shape(DTYPE_F32, keys, batch->shape.feature_width);
-    inputs->features = sequences_upload(backend, arena, batch->features, shape, sequences);
-    inputs->feature_keys = inputs_upload_segments(backend, arena, segments, sequences.count, keys);
+    for (int32_t i = 0; !upload.backend->tracing && i < sequences.count; i++)
+        upload.segments[i] = (Segment){i * length, length, i * keys, keys};
+    inputs->feature_keys = inputs_upload_segments(upload.backend, upload.arena, upload.segments, sequences.count, keys);
+    Tensor floats =
+        sequences_upload(upload, batch->features, tensor_shape(DTYPE_F32, keys, batch->shape.feature_width), sequences);
+    inputs->features = floats;
+    if (upload.activation != DTYPE_F32) {
+        inputs->features = arena_tensor(upload.arena, tensor_shape_like(floats, upload.activation, floats.columns));
+        kernel_copy(upload.backend, &(CopyArgs){.to = inputs->features, .from = floats});
+    }
 }
 
-Inputs inputs_upload(Backend *backend, Arena *arena, const Batch *batch, Range sequences, DType activation,
-                     Segment *segments)
+Inputs inputs_upload(Upload upload, const Batch *batch, Range sequences)
 {
     int64_t length = batch->shape.length;
     Tensor shape = tensor_shape(DTYPE_I32, length, 1);
-    Inputs inputs = {.random_key = batch->random_key, .first_sequence = sequences.first};
-    inputs.ids = sequences_upload(backend, arena, batch->ids, shape, sequences);
-    inputs.targets = sequences_upload(backend, arena, batch->targets, shape, sequences);
-    inputs.positions = sequences_upload(backend, arena, batch->positions, shape, sequences);
+    Inputs inputs = {sequences, length, .random_key = batch->random_key};
+    inputs.ids = sequences_upload(upload, batch->ids, shape, sequences);
+    inputs.targets = sequences_upload(upload, batch->targets, shape, sequences);
+    inputs.positions = sequences_upload(upload, batch->positions, shape, sequences);
+    Upload whole = {upload.backend, upload.arena, .context = {.size = 1}};
+    inputs.key_positions =
+        upload.context.size == 1 ? inputs.positions : sequences_upload(whole, batch->positions, shape, sequences);
 
-    int64_t documents = backend->tracing
-                            ? sequences.count * (batch->shape.has_documents ? length : 1)
-                            : documents_find(batch->positions + sequences.first * length, inputs.ids.rows, segments);
-    inputs.keys = inputs_upload_segments(backend, arena, segments, documents, length);
+    bool tracing = upload.backend->tracing;
+    int64_t documents = tracing ? sequences.count * (batch->shape.has_documents ? length : 1)
+                                : documents_find(batch->positions + sequences.first * length, sequences.count * length,
+                                                 upload.segments);
+    inputs.keys = inputs_upload_segments(upload.backend, upload.arena, upload.segments, documents, length);
+    upload.segments = tracing ? NULL : upload.segments + documents;
     if (batch->shape.feature_length)
-        features_upload(backend, arena, batch, sequences, backend->tracing ? NULL : segments + documents, &inputs);
-    if (batch->shape.feature_length && activation != DTYPE_F32) {
-        Tensor floats = inputs.features;
-        inputs.features = arena_tensor(arena, tensor_shape_like(floats, activation, floats.columns));
-        kernel_copy(backend, &(CopyArgs){.to = inputs.features, .from = floats});
-    }
+        features_upload(upload, batch, &inputs);
     return inputs;
 }

@@ -3,14 +3,17 @@
 #pragma once
 
 #include "data/batch.h"
-#include "kernels/backend.h"
+#include "parallel/mesh.h"
 
+/* Ids, positions, targets and features hold this context rank's share of each sequence. Attention sees all of it. */
 typedef struct {
+    Range sequences; /* in the step's batch */
+    int64_t length;  /* of a whole sequence */
     Tensor ids, positions;
-    KeyLayout keys;         /* of self-attention */
-    Tensor targets;         /* for a loss */
-    uint64_t random_key;    /* of the step */
-    int64_t first_sequence; /* in the step's batch */
+    Tensor targets; /* for a loss */
+    KeyLayout keys; /* of self-attention */
+    Tensor key_positions;
+    uint64_t random_key; /* of the step */
 
     Tensor features;        /* rows of numbers that come with each sequence, if any */
     KeyLayout feature_keys; /* for attention from the tokens to those rows */
@@ -27,7 +30,13 @@ KeyLayout inputs_upload_segments(Backend *backend, Arena *arena, const Segment *
 /* The most segments that one sequence can need. */
 int64_t inputs_most_segments(BatchShape shape);
 
-/* Uploads some sequences of a batch, using `segments` as host room for theirs. While tracing, only the batch's shape
- * is read, and room is taken for the most segments. */
-Inputs inputs_upload(Backend *backend, Arena *arena, const Batch *batch, Range sequences, DType activation,
-                     Segment *segments);
+typedef struct {
+    Backend *backend;
+    Arena *arena;
+    Axis context;
+    DType activation;
+    Segment *segments; /* host room for those of the sequences */
+} Upload;
+
+/* While tracing, only the batch's shape is read, and room is taken for the most segments. */
+Inputs inputs_upload(Upload upload, const Batch *batch, Range sequences);

@@ -16,5 +16,5 @@ bool numerics_choose(NumericsChoice choice, const World *world, Backend *backend
         return FAIL_INPUT(error, "fast needs a GPU for every rank; use exact");
     if (fast && backend->without_fast)
         return FAIL_INPUT(error, "fast cannot run, since %s; or use exact", backend->without_fast);
-    return !backend_is_gpu(backend) || kernels_check_briefly(backend, fast, error);
+    return !backend_is_gpu(backend) || backend->tracing || kernels_check_briefly(backend, fast, error);
 }

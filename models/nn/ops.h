@@ -34,7 +34,8 @@ Tensor nn_swiglu(Pass *pass, Tensor gate_up);
 /* In its tanh form. */
 Tensor nn_gelu(Pass *pass, Tensor x);
 
-/* In training, zeroes a share of x and scales the rest up. Every tensor rank must hold all of x. */
+/* In training, zeroes a share of x and scales the rest up. Its rows are tokens, and every tensor rank must hold all of
+ * it. */
 Tensor nn_dropout(Pass *pass, Tensor x, double share);
 
 /* RMSNorm, or LayerNorm if it is centred. It must outlive the pass. */

@@ -13,13 +13,13 @@ Tensor pass_take_floats(Pass *pass, Tensor like, int64_t columns)
     return arena_tensor(pass->arena, tensor_shape_like(like, DTYPE_F32, columns));
 }
 
-Dropout pass_dropout(Pass *pass, Tensor like, double share)
+Dropout pass_dropout(Pass *pass, double share)
 {
     if (pass->purpose != PURPOSE_TRAIN)
         return (Dropout){0};
     uint64_t key = random_bits(random_bits(pass->inputs->random_key, (uint64_t)pass->unit), (uint64_t)pass->draws++);
     return (Dropout){key, (uint32_t)(share * 0x1p32), (float)(1.0 / (1.0 - share)),
-                     pass->inputs->first_sequence * like.length};
+                     pass->inputs->sequences.first * pass->inputs->length};
 }
 
 Tensor pass_weight(Pass *pass, Parameter parameter)

@@ -40,8 +40,9 @@ Tensor pass_take(Pass *pass, Tensor like, int64_t columns);
 /* The same in fp32, whatever the numerics. */
 Tensor pass_take_floats(Pass *pass, Tensor like, int64_t columns);
 
-/* The next dropout of this unit, over the tokens of `like`. Outside training, or with a share of 0, it does nothing. */
-Dropout pass_dropout(Pass *pass, Tensor like, double share);
+/* The next dropout of this unit, over whole sequences of tokens. Outside training, or with a share of 0, it does
+ * nothing. */
+Dropout pass_dropout(Pass *pass, double share);
 
 /* All that this rank holds of a parameter. */
 Tensor pass_weight(Pass *pass, Parameter parameter);

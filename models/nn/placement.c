@@ -20,6 +20,29 @@ bool placement_check_pipeline(const Model *model, int64_t ranks, Error *error)
                       (long long)ranks, (long long)ranks, blocks, blocks, blocks > 1 ? " or less" : "");
 }
 
+bool placement_check_context(const Model *model, MeshShape shape, Error *error)
+{
+    long long most = model->leaves / shape.tensor;
+    return shape.context <= most ||
+           FAIL_INPUT(
+               error,
+               "tensor %lld x context %lld needs at least %lld KV heads and this model has %lld; use context %lld%s",
+               (long long)shape.tensor, (long long)shape.context, (long long)(shape.tensor * shape.context),
+               (long long)model->leaves, most, most > 1 ? " or less" : "");
+}
+
+bool placement_check_laps(const Model *model, MeshShape shape, Error *error)
+{
+    long long blocks = model_blocks(model).count;
+    long long most = blocks / shape.pipeline;
+    return shape.laps <= most ||
+           FAIL_INPUT(error,
+                      "pipeline %lld x interleave %lld needs at least %lld layers and this model has %lld; use "
+                      "interleave %lld%s",
+                      (long long)shape.pipeline, (long long)shape.laps, (long long)(shape.pipeline * shape.laps),
+                      blocks, most, most > 1 ? " or less" : "");
+}
+
 int64_t placement_widest_tensor(const Model *model, int64_t ranks)
 {
     int64_t tensor = min_i64(ranks, model->leaves);
@@ -28,9 +51,10 @@ int64_t placement_widest_tensor(const Model *model, int64_t ranks)
     return tensor;
 }
 
-static Range stage_units(const Model *model, Axis pipeline, int stage)
+Range placement_stage_units(const Model *model, const Mesh *mesh, int rank, int lap)
 {
-    return pipeline_units(model->unit_count, model_blocks(model), pipeline.size, stage);
+    int ranks = mesh->pipeline.size;
+    return pipeline_units(model->unit_count, model_blocks(model), ranks * mesh->laps, lap * ranks + rank);
 }
 
 Placement placement_create(Pool *pool, const Model *model, Numerics numerics, Mesh mesh)
@@ -40,14 +64,22 @@ Placement placement_create(Pool *pool, const Model *model, Numerics numerics, Me
         .numerics = numerics,
         .mesh = mesh,
         .leaves = tensor_leaves(model->leaves, mesh.tensor.size, mesh.tensor.index),
-        .units = stage_units(model, mesh.pipeline, mesh.pipeline.index),
+        .stages = POOL_NEW(pool, Range, mesh.laps),
+        .units = POOL_NEW(pool, int, model->unit_count),
         .first_use = POOL_NEW(pool, int, model->parameter_count),
     };
+    for (int lap = 0; lap < mesh.laps; lap++) {
+        place.stages[lap] = placement_stage_units(model, &mesh, mesh.pipeline.index, lap);
+        for (int64_t unit = place.stages[lap].first; unit < range_end(place.stages[lap]); unit++)
+            place.units[place.unit_count++] = (int)unit;
+    }
     for (int i = 0; i < model->parameter_count; i++)
         place.first_use[i] = -1;
-    for (int unit = (int)range_end(place.units) - 1; unit >= place.units.first; unit--)
-        for (int i = 0; i < model->units[unit].parameter_count; i++)
-            place.first_use[model->units[unit].parameters[i].index] = unit;
+    for (int at = place.unit_count - 1; at >= 0; at--) {
+        const Unit *unit = &model->units[place.units[at]];
+        for (int i = 0; i < unit->parameter_count; i++)
+            place.first_use[unit->parameters[i].index] = place.units[at];
+    }
     return place;
 }
 
@@ -58,7 +90,7 @@ Tensor placement_shape(const Placement *place, Parameter parameter, DType dtype)
 
 Range placement_shard(const Placement *place, Parameter parameter)
 {
-    return data_share(&place->mesh, placement_shape(place, parameter, DTYPE_F32).rows);
+    return data_shard(&place->mesh, placement_shape(place, parameter, DTYPE_F32).rows);
 }
 
 Tensor placement_shard_shape(const Placement *place, Parameter parameter, DType dtype)
@@ -70,19 +102,23 @@ int64_t placement_largest_unit(const Placement *place, Tensor (*shape_of)(const 
                                DType dtype)
 {
     Arena arena = arena_measuring();
-    for (int64_t unit = place->units.first; unit < range_end(place->units); unit++, arena.used = 0)
-        for (int i = 0; i < place->model->units[unit].parameter_count; i++)
-            arena_tensor(&arena, shape_of(place, place->model->units[unit].parameters[i], dtype));
+    for (const int *unit = place->units; unit < place->units + place->unit_count; unit++, arena.used = 0)
+        for (int i = 0; i < place->model->units[*unit].parameter_count; i++)
+            arena_tensor(&arena, shape_of(place, place->model->units[*unit].parameters[i], dtype));
     return arena.peak;
 }
 
 int placement_stages(const Placement *place, Parameter parameter, int *stages)
 {
-    Axis pipeline = place->mesh.pipeline;
     int count = 0;
-    for (int stage = 0; stage < pipeline.size; stage++)
-        if (model_first_use(place->model, stage_units(place->model, pipeline, stage), parameter) >= 0)
-            stages[count++] = stage;
+    for (int rank = 0; rank < place->mesh.pipeline.size; rank++) {
+        bool holds = false;
+        for (int lap = 0; !holds && lap < place->mesh.laps; lap++)
+            holds = model_first_use(place->model, placement_stage_units(place->model, &place->mesh, rank, lap),
+                                    parameter) >= 0;
+        if (holds)
+            stages[count++] = rank;
+    }
     return count;
 }
 
@@ -90,7 +126,8 @@ bool placement_owns(const Placement *place, Parameter parameter)
 {
     const ParameterSpec *spec = placement_spec(place, parameter);
     return placement_holds(place, parameter) && (spec->cut != CUT_NONE || place->mesh.tensor.index == 0) &&
-           (spec->uses == 1 || model_first_use(place->model, (Range){0, place->units.first}, parameter) < 0);
+           (spec->uses == 1 ||
+            model_first_use(place->model, (Range){0, place->first_use[parameter.index]}, parameter) < 0);
 }
 
 void placement_slices(Pool *pool, const Placement *place, Parameter parameter, const char *group, Tensor shard,

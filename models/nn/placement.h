@@ -9,16 +9,23 @@ typedef struct {
     Numerics numerics;
     Mesh mesh;
     Leaves leaves;
-    Range units;
+    Range *stages; /* the units of each lap */
+    int *units;    /* the same, in one ascending list */
+    int unit_count;
     int *first_use; /* for each parameter, the first of these units that uses it, or -1 */
 } Placement;
 
 /* Each refuses more ranks on its axis than the model can give work. */
 MUST_CHECK bool placement_check_tensor(const Model *model, int64_t ranks, Error *error);
+MUST_CHECK bool placement_check_context(const Model *model, MeshShape shape, Error *error);
 MUST_CHECK bool placement_check_pipeline(const Model *model, int64_t ranks, Error *error);
+MUST_CHECK bool placement_check_laps(const Model *model, MeshShape shape, Error *error);
 
 /* The largest tensor axis that divides `ranks` and that the model can give work. */
 int64_t placement_widest_tensor(const Model *model, int64_t ranks);
+
+/* Those of the pipeline rank at `rank`, in one lap. */
+Range placement_stage_units(const Model *model, const Mesh *mesh, int rank, int lap);
 
 Placement placement_create(Pool *pool, const Model *model, Numerics numerics, Mesh mesh);
 
@@ -32,7 +39,7 @@ static inline bool placement_holds(const Placement *place, Parameter parameter)
     return place->first_use[parameter.index] >= 0;
 }
 
-/* What this rank computes with, and the rows of that which it looks after on the data axis. */
+/* What this rank computes with, and the rows of that which it looks after among its replicas. */
 Tensor placement_shape(const Placement *place, Parameter parameter, DType dtype);
 Range placement_shard(const Placement *place, Parameter parameter);
 Tensor placement_shard_shape(const Placement *place, Parameter parameter, DType dtype);
@@ -41,11 +48,11 @@ Tensor placement_shard_shape(const Placement *place, Parameter parameter, DType 
 int64_t placement_largest_unit(const Placement *place, Tensor (*shape_of)(const Placement *, Parameter, DType),
                                DType dtype);
 
-/* Lists the pipeline stages that hold a parameter, and gives their count. */
+/* Lists the pipeline ranks that hold a parameter, and gives their count. */
 int placement_stages(const Placement *place, Parameter parameter, int *stages);
 
-/* Whether this rank speaks for its shard. Copies on other tensor ranks and later stages stay silent, so that norms,
- * fingerprints and checkpoints count each element once. */
+/* Whether this rank speaks for its shard. Copies on other tensor ranks and later pipeline stages stay silent, so that
+ * norms, fingerprints and checkpoints count each element once. */
 bool placement_owns(const Placement *place, Parameter parameter);
 
 /* Appends the slices in this rank's shard of a parameter, or of something shaped like it. */

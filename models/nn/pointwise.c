@@ -1,5 +1,6 @@
 #include "models/nn/ops.h"
 #include "models/nn/tape.h"
+#include "parallel/context.h"
 
 static void add_backward(Pass *pass, const Record *record)
 {
@@ -48,21 +49,33 @@ Tensor nn_gelu(Pass *pass, Tensor x)
     return out;
 }
 
+/* A context rank's rows are not consecutive in the batch, except within a sequence. */
+static void dropout_apply(Pass *pass, Tensor out, Tensor x, Dropout dropout)
+{
+    Axis context = pass->place->mesh.context;
+    int64_t together = context.size == 1 ? x.rows : x.length;
+    dropout.first_row += context_positions(context, context.index, pass->inputs->length).first;
+    for (Range rows = {0, together}; rows.first < x.rows; rows.first += together) {
+        kernel_dropout(pass->backend, &(DropoutArgs){tensor_rows(out, rows), tensor_rows(x, rows), dropout});
+        dropout.first_row += pass->inputs->length;
+    }
+}
+
 static void dropout_backward(Pass *pass, const Record *record)
 {
     Tensor x = record->in[0];
     Tensor d_x = pass_take(pass, x, x.columns);
-    kernel_dropout(pass->backend, &(DropoutArgs){d_x, tape_gradient(pass, record->out[0]), record->dropout});
+    dropout_apply(pass, d_x, tape_gradient(pass, record->out[0]), record->dropout);
     tape_accumulate(pass, x, d_x);
 }
 
 Tensor nn_dropout(Pass *pass, Tensor x, double share)
 {
-    Dropout dropout = pass_dropout(pass, x, share);
+    Dropout dropout = pass_dropout(pass, share);
     if (!dropout.threshold)
         return x;
     Tensor out = tape_output(pass, x, x.columns);
-    kernel_dropout(pass->backend, &(DropoutArgs){out, x, dropout});
+    dropout_apply(pass, out, x, dropout);
     tape_record(pass, (Record){dropout_backward, .in = {x}, .out = {out}, .dropout = dropout});
     return out;
 }

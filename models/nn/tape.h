@@ -16,6 +16,7 @@ typedef struct Record {
     Parameter parameter;
     const void *settings;
     Dropout dropout;
+    Range parts; /* of a fused projection */
 } Record;
 
 typedef struct Tape {

@@ -2,32 +2,6 @@
 
 #include "parallel/data.h"
 
-static Flight *flight_of(Executor *executor, int64_t micro_batch)
-{
-    return &executor->flights[micro_batch % executor->schedule.in_flight];
-}
-
-static int64_t micro_batch_count(const Executor *executor)
-{
-    return executor->schedule.count / 2;
-}
-
-static void micro_batch_forward(Executor *executor, const Batch *batch, int64_t micro_batch, int next_unit)
-{
-    Pass *pass = &executor->pass;
-    Flight *flight = flight_of(executor, micro_batch);
-    Range share = data_share(&pass->place->mesh, batch->shape.sequences);
-    Range sequences = range_share(share.count, micro_batch_count(executor), micro_batch);
-    Segment *segments =
-        executor->segments ? executor->segments + sequences.first * inputs_most_segments(batch->shape) : NULL;
-    flight_reset(flight);
-    if (sequences.count)
-        flight->inputs =
-            inputs_upload(pass->backend, &flight->arena, batch, (Range){share.first + sequences.first, sequences.count},
-                          pass->place->numerics.activation, segments);
-    flight_forward(pass, flight, &executor->work, &executor->relay, next_unit);
-}
-
 static Arena *carry_take(Executor *executor, int64_t boundary)
 {
     Arena *carry = &executor->carry[boundary ? boundary % 2 : CARRY_RETURNED];
@@ -35,43 +9,121 @@ static Arena *carry_take(Executor *executor, int64_t boundary)
     return carry;
 }
 
+static int64_t lap_segments(const Mesh *mesh, BatchShape shape)
+{
+    return data_share(mesh, shape.sequences).count * inputs_most_segments(shape);
+}
+
+static const Boundary *forward_prepare(Executor *executor, const Batch *batch, Turn turn)
+{
+    Pass *pass = &executor->pass;
+    const Mesh *mesh = &pass->place->mesh;
+    Flight *flight = &executor->flights[turn.flight];
+    Range share = data_share(mesh, batch->shape.sequences);
+    Range sequences = range_share(share.count, executor->micro_batches, turn.micro_batch);
+    Upload upload = {pass->backend, &flight->arena, mesh->context, pass->place->numerics.activation};
+    if (executor->segments)
+        upload.segments = executor->segments + turn.lap * lap_segments(mesh, batch->shape) +
+                          sequences.first * inputs_most_segments(batch->shape);
+    flight_reset(flight, pass->place->stages[turn.lap]);
+    if (sequences.count)
+        flight->inputs = inputs_upload(upload, batch, (Range){share.first + sequences.first, sequences.count});
+    return flight_expect(pass, flight);
+}
+
+static const Boundary *backward_prepare(Executor *executor, const Flight *flight)
+{
+    int64_t count = flight->units.count;
+    executor->arriving = (Boundary){0};
+    if (flight_goes_on(&executor->pass, flight))
+        executor->arriving = boundary_take(carry_take(executor, count), &flight->boundaries[count]);
+    return &executor->arriving;
+}
+
 static Boundary unit_run_backward(Executor *executor, Flight *flight, int unit, const Boundary *d_out)
 {
     Pass *pass = &executor->pass;
-    int64_t index = unit - pass->place->units.first;
+    int64_t index = unit - flight->units.first;
     executor->work.used = 0;
     pass->arena = &executor->work;
     pass->tape = flight->tapes ? &flight->tapes[index] : executor->recomputed;
     if (!flight->tapes)
         unit_forward(pass, unit, flight->boundaries[index]);
     Boundary d_in = unit_backward(pass, unit, d_out);
+    if (!index)
+        ticket_wait(&executor->returning);
     return boundary_copy(pass->backend, carry_take(executor, index), &d_in);
 }
 
-static void micro_batch_backward(Executor *executor, int64_t micro_batch, int next_unit)
+static Boundary flight_backward(Executor *executor, Flight *flight, bool last_micro_batch, int next_unit)
 {
     Pass *pass = &executor->pass;
-    const Mesh *mesh = &pass->place->mesh;
-    Range units = pass->place->units;
-    Flight *flight = flight_of(executor, micro_batch);
-    bool has_rows = flight->inputs.ids.rows > 0;
+    Range units = flight->units;
+    Boundary gradient = executor->arriving;
     pass->inputs = &flight->inputs;
-    Boundary gradient = {0};
-    if (has_rows && !axis_is_last(mesh->pipeline))
-        gradient = boundary_take(carry_take(executor, units.count), &flight->boundaries[units.count]);
-    pipeline_receive(&executor->relay, mesh, pass->backend, BACKWARD, &gradient);
+    ticket_wait(&flight->traffic);
     for (int unit = (int)range_end(units) - 1; unit >= units.first; unit--) {
         weights_prefetch(pass, unit, unit > units.first ? unit - 1 : next_unit);
         if (executor->gradients)
             gradients_begin_unit(executor->gradients, unit);
-        if (has_rows)
+        if (flight_has_rows(flight))
             gradient = unit_run_backward(executor, flight, unit, &gradient);
         if (executor->gradients)
-            gradients_end_unit(executor->gradients, unit, micro_batch == micro_batch_count(executor) - 1);
+            gradients_end_unit(executor->gradients, unit, last_micro_batch);
         weights_release(pass, unit);
     }
-    if (has_rows && mesh->pipeline.index > 0)
-        pipeline_send(&executor->relay, mesh, pass->backend, BACKWARD, &gradient);
+    return gradient;
+}
+
+/* Gives what is to be sent on. */
+static Boundary turn_run(Executor *executor, Turn turn, int next_unit)
+{
+    Flight *flight = &executor->flights[turn.flight];
+    if (turn.direction == BACKWARD)
+        return flight_backward(executor, flight, turn.micro_batch == executor->micro_batches - 1, next_unit);
+    const Boundary *out = flight_forward(&executor->pass, flight, &executor->work, next_unit);
+    return flight_goes_on(&executor->pass, flight) ? *out : (Boundary){0};
+}
+
+static void action_run(Executor *executor, const Batch *batch, Action action, int next_unit)
+{
+    const Mesh *mesh = &executor->pass.place->mesh;
+    Flight *receiver = &executor->flights[action.receive.flight];
+    Boundary out = action.run.present ? turn_run(executor, action.run, next_unit) : (Boundary){0};
+    Boundary in = {0};
+    if (action.receive.present)
+        in = action.receive.direction == FORWARD ? *forward_prepare(executor, batch, action.receive)
+                                                 : *backward_prepare(executor, receiver);
+
+    Exchange *exchange = exchange_begin(mesh->transport, executor->pass.backend, CHANNEL_PIPELINE);
+    pipeline_send(exchange, mesh, action.run.direction, &out);
+    pipeline_receive(exchange, mesh, action.receive.direction, &in);
+    Ticket ticket = exchange_start(exchange);
+    if (out.count)
+        *(action.run.direction == FORWARD ? &executor->flights[action.run.flight].traffic : &executor->returning) =
+            ticket;
+    if (in.count)
+        receiver->traffic = ticket;
+}
+
+static int next_unit_after(const Placement *place, const Schedule *schedule, int64_t action)
+{
+    while (++action < schedule->count) {
+        Turn turn = schedule->actions[action].run;
+        if (turn.present)
+            return (int)(turn.direction == FORWARD ? place->stages[turn.lap].first
+                                                   : range_end(place->stages[turn.lap]) - 1);
+    }
+    return NO_UNIT;
+}
+
+static void schedule_run(Executor *executor, const Batch *batch, const Schedule *schedule)
+{
+    for (int64_t i = 0; i < schedule->count; i++)
+        action_run(executor, batch, schedule->actions[i], next_unit_after(executor->pass.place, schedule, i));
+    for (int64_t i = 0; i < schedule->flights; i++)
+        ticket_wait(&executor->flights[i].traffic);
+    ticket_wait(&executor->returning);
 }
 
 static int64_t batch_blocks(BatchShape shape)
@@ -88,85 +140,81 @@ static void pass_begin(Executor *executor, Purpose purpose, const Batch *batch, 
 
 void executor_train(Executor *executor, const Batch *batch, float loss_scale)
 {
-    Range units = executor->pass.place->units;
-    const Action *end = executor->schedule.actions + executor->schedule.count;
     pass_begin(executor, PURPOSE_TRAIN, batch, loss_scale);
-    if (executor->gradients)
-        gradients_begin_step(executor->gradients, batch_blocks(batch->shape));
-    for (const Action *action = executor->schedule.actions; action < end; action++) {
-        int next_unit = NO_UNIT;
-        if (action + 1 < end)
-            next_unit = (int)(action[1].direction == FORWARD ? units.first : range_end(units) - 1);
-        if (action->direction == FORWARD)
-            micro_batch_forward(executor, batch, action->micro_batch, next_unit);
-        else
-            micro_batch_backward(executor, action->micro_batch, next_unit);
-        if (action->sends_alone)
-            pipeline_flush(&executor->relay);
-    }
-    pipeline_flush(&executor->relay);
+    gradients_begin_step(executor->gradients, batch_blocks(batch->shape));
+    schedule_run(executor, batch, &executor->training);
 }
 
 void executor_evaluate(Executor *executor, const Batch *batch, float loss_scale)
 {
-    int64_t count = micro_batch_count(executor);
     pass_begin(executor, PURPOSE_EVALUATE, batch, loss_scale);
-    for (int64_t i = 0; i < count; i++)
-        micro_batch_forward(executor, batch, i, i + 1 < count ? (int)executor->pass.place->units.first : NO_UNIT);
-    pipeline_flush(&executor->relay);
+    schedule_run(executor, batch, &executor->evaluation);
+}
+
+int64_t workload_micro_batches(Workload workload, const Mesh *mesh)
+{
+    int64_t fewest = divide_up(divide_up(workload.shape.sequences, mesh->data.size), workload.micro_batch);
+    return round_up(fewest, mesh->laps > 1 ? mesh->pipeline.size : 1);
 }
 
 static Executor executor_create(Pool *pool, const Placement *place, Backend *backend, Workload workload,
-                                int64_t micro_batches)
+                                int64_t flights)
 {
     Executor executor = {
         .pass = {.place = place, .backend = backend, .chunk_logits = workload.chunk_logits},
-        .schedule = schedule_1f1b(pool, place->mesh.pipeline, micro_batches),
+        .micro_batches = workload_micro_batches(workload, &place->mesh),
+        .flights = POOL_NEW(pool, Flight, flights),
         .recomputed = POOL_NEW(pool, Tape, 1),
         .work = arena_measuring(),
         .carry = {arena_measuring(), arena_measuring(), arena_measuring()},
     };
-    executor.flights = POOL_NEW(pool, Flight, executor.schedule.in_flight);
-    for (int64_t i = 0; i < executor.schedule.in_flight; i++)
+    for (int64_t i = 0; i < flights; i++)
         executor.flights[i] = flight_create(pool, place, arena_measuring(), !workload.recompute);
     return executor;
 }
 
-static int64_t segment_count(const Placement *place, BatchShape shape)
+/* Takes the first micro-batch, which is the largest, through every lap. */
+static void executor_trace(Executor *trace, BatchShape shape)
 {
-    return data_share(&place->mesh, shape.sequences).count * inputs_most_segments(shape);
+    Batch batch = {.shape = shape};
+    batch.shape.sequences = max_i64(shape.sequences, trace->pass.place->mesh.data.size);
+    for (int lap = 0; lap < trace->pass.place->mesh.laps; lap++) {
+        Turn forward = {true, FORWARD, lap};
+        Turn backward = {true, BACKWARD, lap};
+        Action training[] = {{.receive = forward}, {forward, backward}, {backward}};
+        Action evaluation[] = {{.receive = forward}, {forward}};
+        trace->pass.purpose = PURPOSE_TRAIN;
+        schedule_run(trace, &batch, &(Schedule){training, COUNT_OF(training)});
+        trace->pass.purpose = PURPOSE_EVALUATE;
+        schedule_run(trace, &batch, &(Schedule){evaluation, COUNT_OF(evaluation)});
+    }
 }
 
 ExecutorSize executor_measure(const Placement *place, const Backend *backend, Workload workload)
 {
     Pool pool = {0};
-    Axis data = place->mesh.data;
-    ExecutorSize size = {.micro_batches =
-                             divide_up(divide_up(workload.shape.sequences, data.size), workload.micro_batch)};
-    size.flights = schedule_1f1b(&pool, place->mesh.pipeline, size.micro_batches).in_flight;
-
-    /* A batch that gives every data rank one micro-batch, as large as this rank's largest. */
-    Batch batch = {.shape = workload.shape};
-    batch.shape.sequences =
-        data.size * max_i64(1, divide_up(data_share(&place->mesh, workload.shape.sequences).count, size.micro_batches));
+    const Mesh *mesh = &place->mesh;
     Backend tracing = backend_tracing(backend);
     Executor trace = executor_create(&pool, place, &tracing, workload, 1);
-    executor_train(&trace, &batch, 1.0f);
-    size.flops = trace.pass.flops;
-    executor_evaluate(&trace, &batch, 1.0f);
+    executor_trace(&trace, workload.shape);
 
     Arena table = arena_measuring();
     rotary_table(&tracing, &table, place->model->rotary, workload.shape.length);
-    size.table_bytes = table.peak;
-    size.flight_bytes = trace.flights[0].arena.peak;
-    size.work_bytes = trace.work.peak;
+    ExecutorSize size = {
+        /* Further micro-batches only repeat the pattern. */
+        .flights =
+            schedule_training(&pool, mesh, min_i64(trace.micro_batches, 4 * (int64_t)mesh->pipeline.size)).flights,
+        .flight_bytes = trace.flights[0].arena.peak,
+        .work_bytes = trace.work.peak,
+        .table_bytes = table.peak,
+    };
     size.device_bytes = size.flights * size.flight_bytes + size.work_bytes + size.table_bytes;
     for (int i = 0; i < CARRIES; i++) {
         size.carry_bytes[i] = trace.carry[i].peak;
         size.device_bytes += size.carry_bytes[i];
     }
-    size.host_bytes = segment_count(place, workload.shape) * (int64_t)sizeof(Segment) +
-                      (workload.recompute ? 0 : size.flights * place->units.count * (int64_t)sizeof(Tape));
+    size.host_bytes = mesh->laps * lap_segments(mesh, workload.shape) * (int64_t)sizeof(Segment) +
+                      (workload.recompute ? 0 : size.flights * flight_most_units(place) * (int64_t)sizeof(Tape));
     pool_free(&pool);
     return size;
 }
@@ -178,13 +226,16 @@ bool executor_open(Pool *pool, TrainState *state, Workload workload, Executor *e
     Arena block;
     if (!backend_reserve(pool, state->backend, size.device_bytes, &block, error))
         return false;
-    *executor = executor_create(pool, place, state->backend, workload, size.micro_batches);
+    *executor = executor_create(pool, place, state->backend, workload, size.flights);
+    executor->training = schedule_training(pool, &place->mesh, executor->micro_batches);
+    executor->evaluation = schedule_evaluation(pool, &place->mesh, executor->micro_batches, size.flights);
+    ASSERT(executor->training.flights == size.flights);
     for (int64_t i = 0; i < size.flights; i++)
         executor->flights[i].arena = arena_split(&block, size.flight_bytes);
     executor->work = arena_split(&block, size.work_bytes);
     for (int i = 0; i < CARRIES; i++)
         executor->carry[i] = arena_split(&block, size.carry_bytes[i]);
-    executor->segments = POOL_NEW(pool, Segment, segment_count(place, workload.shape));
+    executor->segments = POOL_NEW(pool, Segment, place->mesh.laps * lap_segments(&place->mesh, workload.shape));
     executor->gradients = &state->gradients;
 
     Pass *pass = &executor->pass;

@@ -17,24 +17,27 @@ typedef struct {
 } Workload;
 
 typedef struct {
-    int64_t micro_batches; /* the same on every rank, since ranks that share weights must keep step */
     int64_t flights;
     int64_t flight_bytes, work_bytes, carry_bytes[CARRIES], table_bytes;
     int64_t device_bytes, host_bytes;
-    double flops; /* of the largest micro-batch */
 } ExecutorSize;
 
 typedef struct {
     Pass pass;
     Gradients *gradients; /* NULL while tracing */
-    Schedule schedule;
+    int64_t micro_batches;
+    Schedule training, evaluation;
     Flight *flights;
     Tape *recomputed; /* the tape of a unit that is run again */
     Arena work;
     Arena carry[CARRIES];
-    Relay relay;
-    Segment *segments; /* host room, for each of this rank's sequences */
+    Boundary arriving; /* the gradient for the next backward turn */
+    Ticket returning;  /* the exchange that sends the last one's */
+    Segment *segments; /* host room, for each lap of each of this rank's sequences */
 } Executor;
+
+/* The same on every rank, since ranks that share weights must keep step. */
+int64_t workload_micro_batches(Workload workload, const Mesh *mesh);
 
 ExecutorSize executor_measure(const Placement *place, const Backend *backend, Workload workload);
 

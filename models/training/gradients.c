@@ -17,7 +17,7 @@ static Tensor inbox_shape(const Placement *place, Parameter parameter, DType dty
 {
     bool shared = placement_spec(place, parameter)->uses > 1 && place->mesh.pipeline.size > 1;
     shared |= placement_spec(place, parameter)->sharing_heads && place->mesh.tensor.size > 1;
-    if (shared && place->mesh.data.size == 1)
+    if (shared && place->mesh.replicas.size == 1)
         return placement_shard_shape(place, parameter, dtype);
     return data_inbox_shape(&place->mesh, placement_shape(place, parameter, dtype));
 }
@@ -112,7 +112,7 @@ static void deliveries_finish(Gradients *gradients)
 void gradients_end_unit(Gradients *gradients, int unit, bool last_micro_batch)
 {
     const Placement *place = gradients->place;
-    if (place->mesh.data.size == 1 || !(gradients->sharded || last_micro_batch))
+    if (place->mesh.replicas.size == 1 || !(gradients->sharded || last_micro_batch))
         return;
     deliveries_finish(gradients);
     Exchange *exchange = exchange_begin(place->mesh.transport, gradients->backend, CHANNEL_GRADIENTS);

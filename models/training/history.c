@@ -4,12 +4,14 @@
 
 #include "core/json.h"
 #include "models/families/families.h"
+#include "models/training/job_model.h"
 
 typedef struct {
     Pool pool;
     const Job *job;
     const Snapshot *snapshot;
     Recipe before;
+    Model model_before;
     Error *error;
 } Comparison;
 
@@ -36,10 +38,9 @@ static bool objects_compare(Comparison *comparison, const char *path, json_t *no
     return true;
 }
 
-static bool models_compare(Comparison *comparison, bool initialisation_matters)
+static bool models_compare(Comparison *comparison, const Node *config, bool initialisation_matters)
 {
-    Model before;
-    if (!model_from_config(&comparison->pool, comparison->snapshot->config, &before, comparison->error))
+    if (!model_from_config(&comparison->pool, config, &comparison->model_before, comparison->error))
         return false;
     json_t *now = json_own(&comparison->pool, json_copy(comparison->job->model.settings));
     if (!initialisation_matters)
@@ -47,7 +48,7 @@ static bool models_compare(Comparison *comparison, bool initialisation_matters)
     const char *tokenizer = manifest_tokenizer(comparison->snapshot->checkpoint.manifest);
     if (!tokenizer || strcmp(tokenizer, companions_identity(&comparison->job->companions)) != 0)
         return change_refuse(comparison, "tokenizer", NULL);
-    return objects_compare(comparison, "model.config", now, before.settings);
+    return objects_compare(comparison, "model.config", now, comparison->model_before.settings);
 }
 
 static bool text_is(const Node *node, const char *text)
@@ -154,6 +155,11 @@ static bool stage_compare(Comparison *comparison, int index, int64_t trained, bo
         key = fields_difference(learning_rate_fields, &now->learning_rate, &before->learning_rate);
         key = key ? pool_format(&comparison->pool, "learning_rate.%s", key) : "steps";
     }
+    const Model *model = NULL;
+    if (!stage_model_build(&comparison->pool, &comparison->model_before, before, &model, comparison->error))
+        return false;
+    if (!key && !json_equal(model->settings, comparison->job->stage_models[index]->settings))
+        key = "model.rope_parameters";
     return key ? change_refuse(comparison, stage_key(comparison, index, key), NULL)
                : sources_compare(comparison, index);
 }
@@ -170,10 +176,18 @@ static bool stages_compare(Comparison *comparison)
     return true;
 }
 
+/* Before any stage's overrides, which the checkpoint's own config includes. */
+static const Node *base_config(const Snapshot *snapshot)
+{
+    const Node *config = node_get(node_get(snapshot->recipe, "model"), "config");
+    return config ? config : snapshot->config;
+}
+
 bool history_check_model(const Job *job, const Snapshot *snapshot, Error *error)
 {
     Comparison comparison = {.job = job, .snapshot = snapshot, .error = error};
-    bool ok = models_compare(&comparison, false);
+    bool ok = models_compare(&comparison, base_config(snapshot), false) ||
+              models_compare(&comparison, snapshot->config, false);
     pool_free(&comparison.pool);
     return ok;
 }
@@ -182,8 +196,8 @@ bool history_check(const Job *job, const Snapshot *snapshot, Error *error)
 {
     Comparison comparison = {.job = job, .snapshot = snapshot, .error = error};
     bool ok = recipe_read(&comparison.pool, snapshot->recipe, &comparison.before, error) &&
-              origins_compare(&comparison) && models_compare(&comparison, true) && settings_compare(&comparison) &&
-              stages_compare(&comparison);
+              origins_compare(&comparison) && models_compare(&comparison, base_config(snapshot), true) &&
+              settings_compare(&comparison) && stages_compare(&comparison);
     pool_free(&comparison.pool);
     return ok;
 }

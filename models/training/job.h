@@ -7,11 +7,19 @@
 typedef struct {
     Recipe recipe;
     Model model;
-    ModelSource source; /* if the recipe starts from one */
+    const Model **stage_models; /* the same, but for what each stage of the curriculum overrides */
+    ModelSource source;         /* if the recipe starts from one */
     Companions companions;
     Digest curriculum_hash; /* of all that decides the batches and the updates; paths and the layout stay out of it */
+    bool is_outline;        /* it has only its recipe and its models */
 } Job;
 
 /* Collective, and changes no file but those of the hub's cache and the token caches. */
 MUST_CHECK bool job_load(Pool *pool, Log *log, const World *world, const char *path, Names overrides, Job *job,
                          Error *error);
+
+/* The same for a job whose recipe has been read. */
+MUST_CHECK bool job_complete(Pool *pool, Log *log, const World *world, Job *job, Error *error);
+
+/* In place of that, enough to plan for a machine that has the data and the tokenizer, where this one may not. */
+MUST_CHECK bool job_outline(Pool *pool, Log *log, const World *world, Job *job, Error *error);

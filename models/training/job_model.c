@@ -75,8 +75,11 @@ static bool companions_find(Pool *pool, Log *log, Job *job, Error *error)
     return false;
 }
 
-static bool tokenizer_check(const Job *job, const Node *config, Error *error)
+static bool tokenizer_check(const Job *job, Error *error)
 {
+    const Node *config = job->recipe.config && (!job->recipe.from || node_get(job->recipe.config, "vocab_size"))
+                             ? job->recipe.config
+                             : job->source.config;
     const Tokenizer *tokenizer = &job->companions.tokenizer;
     if (job->model.vocabulary < tokenizer->vocabulary)
         return FAIL_NODE(node_nearest(config, "vocab_size"), error,
@@ -89,25 +92,41 @@ static bool tokenizer_check(const Job *job, const Node *config, Error *error)
                tokenizer->name);
 }
 
-static bool lengths_check(const Job *job, Error *error)
+bool stage_model_build(Pool *pool, const Model *base, const Stage *stage, const Model **model, Error *error)
 {
-    const Curriculum *curriculum = &job->recipe.curriculum;
-    for (const Stage *stage = curriculum->stages; stage < curriculum->stages + curriculum->count; stage++)
-        if (job->model.context_is_fixed && stage->sequence_length > job->model.context_length)
-            return FAIL_NODE(node_get(stage->node, "sequence_length"), error,
-                             "must be at most the model's %lld positions", (long long)job->model.context_length);
-    return true;
+    *model = base;
+    if (base->context_is_fixed && stage->sequence_length > base->context_length)
+        return FAIL_NODE(node_get(stage->node, "sequence_length"), error, "must be at most the model's %lld positions",
+                         (long long)base->context_length);
+    if (!stage->model_node || !stage->model_node->count)
+        return true;
+    if (!base->rotary.width)
+        return FAIL_NODE(stage->model_node, error, "needs a model with rotary positions; remove it");
+    Model *own = POOL_NEW(pool, Model, 1);
+    const Node *config =
+        config_override(pool, json_to_node(pool, base->config, stage->model_node), stage->model_node, error);
+    *model = own;
+    return config && model_from_config(pool, config, own, error);
 }
 
 bool job_open_model(Pool *pool, Log *log, Job *job, Error *error)
 {
+    const Curriculum *curriculum = &job->recipe.curriculum;
     const Node *config = job->recipe.config;
     if (job->recipe.from) {
         if (!source_find(pool, log, job, error))
             return false;
         config = config ? config_override(pool, job->source.config, config, error) : job->source.config;
     }
-    return config && model_from_config(pool, config, &job->model, error) && lengths_check(job, error) &&
-           companions_find(pool, log, job, error) && tokenizer_check(job, config, error) &&
+    bool ok = config && model_from_config(pool, config, &job->model, error);
+    job->stage_models = POOL_NEW(pool, const Model *, curriculum->count);
+    for (int i = 0; ok && i < curriculum->count; i++)
+        ok = stage_model_build(pool, &job->model, &curriculum->stages[i], &job->stage_models[i], error);
+    return ok;
+}
+
+bool job_open_tokenizer(Pool *pool, Log *log, Job *job, Error *error)
+{
+    return companions_find(pool, log, job, error) && tokenizer_check(job, error) &&
            dataset_load_template(pool, &job->recipe.data, &job->companions.tokenizer, error);
 }

@@ -3,5 +3,9 @@
 
 #include "models/training/job.h"
 
-/* Sets the job's model, its source and its companions, and pins the recipe's names for them. */
+/* Set the job's models and their source, and then its companions, and pin the recipe's names for them. */
 MUST_CHECK bool job_open_model(Pool *pool, Log *log, Job *job, Error *error);
+MUST_CHECK bool job_open_tokenizer(Pool *pool, Log *log, Job *job, Error *error);
+
+/* `base` with what a stage overrides. It has the same units and parameters. */
+MUST_CHECK bool stage_model_build(Pool *pool, const Model *base, const Stage *stage, const Model **model, Error *error);

@@ -14,7 +14,8 @@ const Field parallel_fields[] = {
     {"data", FIELD_AUTO, offsetof(Parallel, ranks.data), .fallback = "auto", .least = 1, .most = 1e6},
     {"tensor", FIELD_AUTO, offsetof(Parallel, ranks.tensor), .fallback = "1", .least = 1, .most = 1e6},
     {"pipeline", FIELD_AUTO, offsetof(Parallel, ranks.pipeline), .fallback = "1", .least = 1, .most = 1e6},
-    {"context", FIELD_AUTO, offsetof(Parallel, context), .fallback = "1", .least = 1, .most = 1e6},
+    {"context", FIELD_AUTO, offsetof(Parallel, ranks.context), .fallback = "1", .least = 1, .most = 1e6},
+    {"interleave", FIELD_AUTO, offsetof(Parallel, ranks.laps), .fallback = "1", .least = 1, .most = 1e6},
     {"micro_batch", FIELD_AUTO, offsetof(Parallel, micro_batch), .fallback = "auto", .least = 1, .most = 1e9},
     {"shard", FIELD_CHOICE, offsetof(Parallel, shard), .fallback = "auto", .choices = shard_names},
     {"recompute", FIELD_CHOICE, offsetof(Parallel, recompute), .fallback = "auto", .choices = recompute_names},
@@ -51,10 +52,24 @@ static const Field recipe_fields[] = {
     {"curriculum", FIELD_NODE, offsetof(Recipe, curriculum_node), .required = true},
     {"optimizer", FIELD_NODE, offsetof(Recipe, optimizer_node)},
     {"parallel", FIELD_MAP, offsetof(Recipe, parallel), .fields = parallel_fields},
+    {"hardware", FIELD_TEXT, offsetof(Recipe, hardware)},
     {"checkpoint", FIELD_MAP, offsetof(Recipe, saving), .fields = saving_fields},
     {"eval", FIELD_MAP, offsetof(Recipe, evaluation), .fields = evaluation_fields},
     {0},
 };
+
+static bool stages_check(const Curriculum *curriculum, Error *error)
+{
+    static const Field stage_model_fields[] = {
+        {"rope_parameters", FIELD_NODE}, {"max_position_embeddings", FIELD_NODE}, {0}};
+    for (const Stage *stage = curriculum->stages; stage < curriculum->stages + curriculum->count; stage++) {
+        const Node *read_with_the_model = NULL;
+        if (!fields_read(stage->parallel_node, parallel_fields, &(Parallel){0}, error) ||
+            !fields_read(stage->model_node, stage_model_fields, (void *)&read_with_the_model, error))
+            return false;
+    }
+    return true;
+}
 
 bool recipe_read(Pool *pool, const Node *root, Recipe *recipe, Error *error)
 {
@@ -63,7 +78,7 @@ bool recipe_read(Pool *pool, const Node *root, Recipe *recipe, Error *error)
         !fields_read(recipe->model_node, model_fields, recipe, error) ||
         !dataset_read(pool, recipe->data_node, &recipe->data, error) ||
         !curriculum_read(pool, recipe->curriculum_node, recipe->data.names, &recipe->curriculum, error) ||
-        !optimizer_read(recipe->optimizer_node, &recipe->optimizer, error))
+        !stages_check(&recipe->curriculum, error) || !optimizer_read(recipe->optimizer_node, &recipe->optimizer, error))
         return false;
     if (!recipe->config && !recipe->from)
         return FAIL_NODE(recipe->model_node, error, "needs the key 'config' or 'from'");
@@ -137,6 +152,20 @@ bool recipe_load(Pool *pool, const char *path, Names overrides, Recipe *recipe, 
     return true;
 }
 
+static json_t *stages_write(const Recipe *recipe)
+{
+    json_t *stages = curriculum_write(&recipe->curriculum, recipe->data.names);
+    for (int i = 0; i < recipe->curriculum.count; i++) {
+        const Stage *stage = &recipe->curriculum.stages[i];
+        json_t *written = json_array_get(stages, (size_t)i);
+        if (stage->parallel_node)
+            json_object_set_new(written, "parallel", json_from_node(stage->parallel_node));
+        if (stage->model_node)
+            json_object_set_new(written, "model", json_from_node(stage->model_node));
+    }
+    return stages;
+}
+
 json_t *recipe_write(const Recipe *recipe, json_t *config, const json_t *forked_from)
 {
     Recipe resolved = *recipe;
@@ -145,8 +174,7 @@ json_t *recipe_write(const Recipe *recipe, json_t *config, const json_t *forked_
     json_t *model = fields_write(model_fields, recipe);
     json_object_set(model, "config", config);
     json_t *nested = json_pack("{s:o,s:o,s:o,s:o}", "model", model, "data", dataset_write(&recipe->data), "curriculum",
-                               curriculum_write(&recipe->curriculum, recipe->data.names), "optimizer",
-                               optimizer_write(&recipe->optimizer));
+                               stages_write(recipe), "optimizer", optimizer_write(&recipe->optimizer));
     json_t *ordered = json_object();
     for (const Field *field = recipe_fields; field->key; field++)
         json_object_set(ordered, field->key, json_object_get(field->type == FIELD_NODE ? nested : plain, field->key));
@@ -159,4 +187,25 @@ void recipe_locate(const Recipe *recipe, const char *key, Error *error)
 {
     const Node *nearest = node_nearest(recipe->root, key);
     node_locate(nearest == recipe->root ? &(Node){.origin = nearest->origin} : nearest, error);
+}
+
+Parallel recipe_parallel(const Recipe *recipe, const Stage *stage)
+{
+    Parallel parallel = recipe->parallel;
+    Error checked_on_reading;
+    for (const Field *field = parallel_fields; field->key; field++) {
+        const Node *given = node_get(stage->parallel_node, field->key);
+        ASSERT(!given || field_read(given, field, &parallel, &checked_on_reading));
+    }
+    return parallel;
+}
+
+void recipe_locate_parallel(const Recipe *recipe, const Stage *stage, const char *key, Error *error)
+{
+    const Node *own = key ? node_get(stage->parallel_node, key) : stage->parallel_node;
+    const Node *common = key ? node_get(node_get(recipe->root, "parallel"), key) : NULL;
+    if (own || common)
+        node_locate(own ? own : common, error);
+    else
+        recipe_locate(recipe, "parallel", error);
 }

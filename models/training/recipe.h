@@ -15,7 +15,6 @@ typedef enum {
 
 typedef struct {
     MeshShape ranks;
-    int64_t context;
     int64_t micro_batch;
     ShardMode shard;
     RecomputeMode recompute;
@@ -48,6 +47,7 @@ typedef struct {
     Curriculum curriculum;
     Optimizer optimizer;
     Parallel parallel;
+    const char *hardware; /* a profile, or NULL */
     Saving saving;
     Evaluation evaluation;
 
@@ -66,3 +66,9 @@ json_t *recipe_write(const Recipe *recipe, json_t *config, const json_t *forked_
 
 /* Puts before an error the place where a dotted key was written, or else the nearest map that would hold it. */
 void recipe_locate(const Recipe *recipe, const char *key, Error *error);
+
+/* The recipe's `parallel`, with the keys that one of its stages overrides. */
+Parallel recipe_parallel(const Recipe *recipe, const Stage *stage);
+
+/* As recipe_locate, for a key of that or with NULL for all of it. */
+void recipe_locate_parallel(const Recipe *recipe, const Stage *stage, const char *key, Error *error);

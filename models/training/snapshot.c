@@ -91,8 +91,7 @@ static json_t *manifest_describe(Pool *pool, const Job *job, const Plan *plan, c
         sampler_create(pool, &recipe->data, &recipe->curriculum, (uint64_t)recipe->seed, progress->origin);
     Position *positions = POOL_NEW(pool, Position, recipe->data.names.count);
     sampler_positions(&sampler, progress->step, positions);
-    Parallel layout = plan->parallel;
-    layout.micro_batch = plan->workloads[curriculum_locate(&recipe->curriculum, progress->step).stage].micro_batch;
+    int stage = curriculum_locate(&recipe->curriculum, progress->step).stage;
 
     Label fingerprint = fingerprint_text(state_fingerprint(state));
     Snapshot counts = {.step = progress->step,
@@ -103,7 +102,7 @@ static json_t *manifest_describe(Pool *pool, const Job *job, const Plan *plan, c
     json_t *manifest = json_own(pool, fields_write(snapshot_fields, &counts));
     json_object_set_new(manifest, "curriculum_hash", json_string(job->curriculum_hash.hex));
 
-    json_object_set(manifest, "config", job->model.config);
+    json_object_set(manifest, "config", job->stage_models[stage]->config);
     json_object_set_new(manifest, "recipe", recipe_write(recipe, job->model.config, progress->forked_from));
     json_object_set_new(manifest, "data", dataset_manifest(&recipe->data));
     json_object_set_new(manifest, "origin", positions_write(&recipe->data, progress->origin));
@@ -112,7 +111,7 @@ static json_t *manifest_describe(Pool *pool, const Job *job, const Plan *plan, c
     json_object_set(manifest, "started_from", progress->started_from ? progress->started_from : json_null());
     json_object_set_new(manifest, "tokenizer", json_string(companions_identity(&job->companions)));
     json_object_set_new(manifest, "operator_versions", provenance_operator_versions());
-    json_object_set_new(manifest, "layout", fields_write(parallel_fields, &layout));
+    json_object_set_new(manifest, "layout", fields_write(parallel_fields, &plan->stages[stage].arrangement.parallel));
     json_object_set_new(manifest, "hardware", provenance_hardware(state->world, state->backend));
     json_object_set_new(manifest, "environment", provenance_environment());
     return manifest;

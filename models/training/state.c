@@ -16,7 +16,7 @@ static void state_lay_out(Pool *pool, TrainState *state, ShardMode mode, Arenas 
 {
     const Placement *place = state->place;
     int count = place->model->parameter_count;
-    bool sharded = mode == SHARD_FULL && place->mesh.data.size > 1;
+    bool sharded = mode == SHARD_FULL && place->mesh.replicas.size > 1;
     state->weights = sharded ? weights_gathered(pool, place, state->backend, &arenas->weights, &arenas->buffers)
                              : weights_resident(pool, place, state->backend, &arenas->weights);
     state->totals = arena_tensor(&arenas->buffers, tensor_shape(DTYPE_I64, 1, TOTAL_FAULTS + count));

@@ -1,6 +1,7 @@
 #include "models/training/trainer.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "core/json.h"
 #include "core/yaml.h"
@@ -19,6 +20,8 @@ typedef struct {
     const World *world;
     Progress progress;
     int64_t first_step, last_step; /* of this call */
+    Pool state_pool;               /* for one layout */
+    const Parallel *layout;
     Placement place;
     TrainState state;
     Sampler sampler;
@@ -84,18 +87,48 @@ static bool weights_adopt(Trainer *trainer, Error *error)
     return true;
 }
 
-static bool state_prepare(Trainer *trainer, const Start *start, Error *error)
+static void state_pool_free(void *pool)
+{
+    pool_free(pool);
+}
+
+/* Lays an empty state out for the stage of the next step, in place of any earlier one. */
+static bool state_lay_out(Trainer *trainer, Error *error)
 {
     const Training *training = trainer->training;
     const World *world = trainer->world;
-    Mesh mesh = mesh_create(training->plan->parallel.ranks, world->rank, world->transport);
-    if (!mesh_connect(trainer->pool, world, training->backend, &mesh, error))
+    Pool *pool = &trainer->state_pool;
+    int stage = curriculum_locate(&trainer->recipe->curriculum, trainer->progress.step + 1).stage;
+    pool_free(pool);
+    trainer->layout = &training->plan->stages[stage].arrangement.parallel;
+    Mesh mesh = mesh_create(trainer->layout->ranks, world->rank, world->transport);
+    if (!mesh_connect(pool, world, training->backend, &mesh, error))
         return false;
-    trainer->place = placement_create(trainer->pool, &training->job->model, training->plan->numerics, mesh);
-    if (!world_agree(world,
-                     state_open(trainer->pool, world, &trainer->place, training->backend,
-                                training->plan->parallel.shard, &trainer->state, error),
-                     error))
+    trainer->place = placement_create(pool, &training->job->model, training->plan->numerics, mesh);
+    return world_agree(
+        world,
+        state_open(pool, world, &trainer->place, training->backend, trainer->layout->shard, &trainer->state, error),
+        error);
+}
+
+/* The state reaches another layout through the checkpoint that ends every stage. */
+static bool state_follow(Trainer *trainer, const Parallel *layout, Error *error)
+{
+    if (layout->shard == trainer->layout->shard &&
+        memcmp(&layout->ranks, &trainer->layout->ranks, sizeof layout->ranks) == 0)
+        return true;
+    Snapshot snapshot;
+    return state_lay_out(trainer, error) &&
+           world_agree(trainer->world, snapshot_open(trainer->pool, trainer->outcome->checkpoint, &snapshot, error),
+                       error) &&
+           snapshot_load(&snapshot, &trainer->state, error);
+}
+
+static bool state_prepare(Trainer *trainer, const Start *start, Error *error)
+{
+    const Training *training = trainer->training;
+    pool_defer(trainer->pool, state_pool_free, &trainer->state_pool);
+    if (!state_lay_out(trainer, error))
         return false;
     if (!start->snapshot && trainer->recipe->from)
         return weights_adopt(trainer, error);
@@ -269,12 +302,14 @@ static bool stage_run(Trainer *trainer, Error *error)
     StagePlace place = curriculum_locate(curriculum, trainer->progress.step + 1);
     const Stage *stage = &curriculum->stages[place.stage];
     int64_t last = min_i64(trainer->last_step, trainer->progress.step + stage->steps - place.step + 1);
-    if (curriculum->count > 1)
-        log_notice(trainer->training->log, "stage '%s': %lld steps of %lld x %lld tokens", stage->name,
-                   (long long)stage->steps, (long long)stage->batch_size, (long long)stage->sequence_length);
+    const Arrangement *arrangement = &trainer->training->plan->stages[place.stage].arrangement;
+    trainer->training->on_stage(trainer->training, place.stage);
+    if (!state_follow(trainer, &arrangement->parallel, error))
+        return false;
+    trainer->place.model = trainer->training->job->stage_models[place.stage];
 
     Pool pool = {0};
-    Workload workload = trainer->training->plan->workloads[place.stage];
+    Workload workload = arrangement->workload;
     Range steps = {trainer->progress.step + 1, last - trainer->progress.step};
     Feed *feed = feed_open(&pool, trainer->world, &trainer->place.mesh, &trainer->sampler, steps);
     Executor executor;

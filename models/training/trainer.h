@@ -13,6 +13,7 @@ typedef struct Training {
 
     int64_t stop_after;                                /* a step, or 0 */
     void (*on_start)(const struct Training *training); /* once nothing can be refused any more */
+    void (*on_stage)(const struct Training *training, int stage);
     bool (*stop_requested)(void); /* asked after every step; if any rank says so, the run saves and stops */
 } Training;
 

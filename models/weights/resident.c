@@ -31,7 +31,8 @@ static void resident_publish(Weights *weights)
 {
     Resident *store = (Resident *)weights;
     const Placement *place = store->place;
-    for (int64_t index = place->units.first; index < range_end(place->units); index++) {
+    for (int at = 0; at < place->unit_count; at++) {
+        int index = place->units[at];
         const Unit *unit = &place->model->units[index];
         Exchange *exchange = exchange_begin(place->mesh.transport, store->backend, CHANNEL_WEIGHTS);
         for (const Parameter *parameter = unit->parameters; parameter < unit->parameters + unit->parameter_count;

@@ -37,7 +37,7 @@ static void case_check(const char *name, void (*run)(Bench *bench))
     cr_assert(!fast.failure[0] && fast.cases == EMULATED_SEEDS, "%s in fast numerics: %s", name, fast.failure);
 }
 
-#define CASE_TEST(name, Args, version)            \
+#define CASE_TEST(name, Args, version, subject)   \
     Test(agreement, name##_matches_the_reference) \
     {                                             \
         case_check(#name, name##_case);           \

@@ -50,8 +50,9 @@ static Probe *probe_open(Boundary (*forward)(Pass *, const void *, Boundary), Pa
     rig->batch.positions[3] = 0;
     rig->batch.positions[4] = 1;
     Inputs *inputs = POOL_NEW(pool, Inputs, 1);
-    *inputs = inputs_upload(backend, &probe->arena, &rig->batch, (Range){0, SEQUENCES}, DTYPE_F32,
-                            POOL_NEW(pool, Segment, 20));
+    *inputs =
+        inputs_upload((Upload){backend, &probe->arena, rig->place.mesh.context, DTYPE_F32, POOL_NEW(pool, Segment, 20)},
+                      &rig->batch, (Range){0, SEQUENCES});
     Tensor tokens = tensor_shape_like(inputs->ids, DTYPE_F32, WIDTH);
     probe->in = boundary_take(&probe->arena, &(Boundary){3, {tokens, tokens, inputs->features}});
     for (int i = 0; i < probe->in.count; i++)

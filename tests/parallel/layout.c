@@ -1,4 +1,5 @@
 /* How leaves, units and micro-batches are dealt to ranks. */
+#include "parallel/context.h"
 #include "parallel/schedule.h"
 #include "parallel/tensor.h"
 #include "tests/support/suite.h"
@@ -43,14 +44,105 @@ Test(layout, tensor_ranks_are_neighbours)
     cr_expect(axis_rank(mesh.tensor, 0) == 8 && axis_rank(mesh.data, 2) == 11 && axis_rank(mesh.pipeline, 0) == 3);
 }
 
+Test(layout, context_ranks_take_whole_blocks_or_none)
+{
+    static const Range expected[] = {{0, 256}, {256, 256}, {512, 88}, {600, 0}};
+    for (int i = 0; i < COUNT_OF(expected); i++) {
+        Range found = context_positions((Axis){4}, i, 600);
+        cr_expect(found.first == expected[i].first && found.count == expected[i].count, "rank %d", i);
+    }
+}
+
+static Schedule schedule_of(int ranks, int laps, int rank, int64_t micro_batches)
+{
+    Mesh mesh = mesh_create((MeshShape){.pipeline = ranks, .laps = laps}, rank, NULL);
+    return schedule_training(test_pool(), &mesh, micro_batches);
+}
+
+/* A prime marks the second lap. */
+static const char *schedule_text(Schedule schedule)
+{
+    const char *text = "";
+    for (int64_t i = 0; i < schedule.count; i++) {
+        Turn turn = schedule.actions[i].run;
+        if (turn.present)
+            text = pool_format(test_pool(), "%s%c%d%s", text, "FB"[turn.direction], (int)turn.micro_batch,
+                               turn.lap ? "'" : "");
+    }
+    return text;
+}
+
 Test(layout, a_stage_runs_ahead_only_to_fill_the_stages_after_it)
 {
     static const char *const expected[] = {"F0F1F2B0F3B1B2B3", "F0F1B0F2B1F3B2B3", "F0B0F1B1F2B2F3B3"};
-    for (int stage = 0; stage < COUNT_OF(expected); stage++) {
-        Schedule schedule = schedule_1f1b(test_pool(), (Axis){3, stage}, 4);
-        const char *text = "";
-        for (const Action *action = schedule.actions; action < schedule.actions + schedule.count; action++)
-            text = pool_format(test_pool(), "%s%c%d", text, "FB"[action->direction], (int)action -> micro_batch);
-        cr_expect_str_eq(text, expected[stage]);
+    for (int rank = 0; rank < COUNT_OF(expected); rank++) {
+        cr_expect_str_eq(schedule_text(schedule_of(3, 1, rank, 4)), expected[rank]);
+        cr_expect_eq(schedule_of(3, 1, rank, 4).flights, 3 - rank);
+    }
+}
+
+Test(layout, interleaved_micro_batches_go_round_in_groups)
+{
+    cr_expect_str_eq(schedule_text(schedule_of(2, 2, 0, 4)), "F0F1F0'F1'F2B0'F3B1'F2'B0F3'B1B2'B3'B2B3");
+    cr_expect_str_eq(schedule_text(schedule_of(2, 2, 1, 4)), "F0F1F0'B0'F1'B1'F2B0F3B1F2'B2'F3'B3'B2B3");
+}
+
+enum { MOST_RANKS = 6 };
+
+/* Ranks on a link that buffers nothing: a rank goes on once its send and its receive have both met their peers'. */
+typedef struct {
+    int ranks, laps;
+    struct {
+        Schedule schedule;
+        int64_t at;
+        bool ran, sends, receives;
+    } of[MOST_RANKS];
+} Ring;
+
+static int stage_of(const Ring *ring, int rank, Turn turn, int steps)
+{
+    int stage = turn.lap * ring->ranks + rank + (turn.direction == FORWARD ? steps : -steps);
+    return turn.present && stage >= 0 && stage < ring->ranks * ring->laps ? stage : -1;
+}
+
+static bool rank_advance(Ring *ring, int rank)
+{
+    __auto_type own = &ring->of[rank];
+    if (own->at == own->schedule.count)
+        return false;
+    Action action = own->schedule.actions[own->at];
+    if (!own->ran) {
+        own->ran = true;
+        own->sends = stage_of(ring, rank, action.run, 1) >= 0;
+        own->receives = stage_of(ring, rank, action.receive, -1) >= 0;
+        return true;
+    }
+    if (!own->sends) {
+        own->at += !own->receives;
+        own->ran = own->receives;
+        return !own->receives;
+    }
+    int stage = stage_of(ring, rank, action.run, 1);
+    __auto_type peer = &ring->of[stage % ring->ranks];
+    Turn wanted = peer->ran && peer->receives ? peer->schedule.actions[peer->at].receive : (Turn){0};
+    if (stage_of(ring, stage % ring->ranks, wanted, 0) != stage || wanted.direction != action.run.direction ||
+        wanted.micro_batch != action.run.micro_batch)
+        return false;
+    own->sends = peer->receives = false;
+    return true;
+}
+
+Test(layout, no_schedule_deadlocks_without_buffers)
+{
+    for (int shape = 0; shape < (MOST_RANKS - 1) * 4 * 9; shape++) {
+        Ring ring = {2 + shape % (MOST_RANKS - 1), 1 + shape / (MOST_RANKS - 1) % 4};
+        int micro_batches = (1 + shape / (MOST_RANKS - 1) / 4) * (ring.laps > 1 ? ring.ranks : 1);
+        for (int rank = 0; rank < ring.ranks; rank++)
+            ring.of[rank].schedule = schedule_of(ring.ranks, ring.laps, rank, micro_batches);
+        for (int rank = 0, stuck = 0; stuck < ring.ranks; rank = (rank + 1) % ring.ranks)
+            stuck = rank_advance(&ring, rank) ? 0 : stuck + 1;
+        for (int rank = 0; rank < ring.ranks; rank++)
+            cr_assert_eq(ring.of[rank].at, ring.of[rank].schedule.count, "%d ranks, %d laps, %d micro-batches",
+                         ring.ranks, ring.laps, micro_batches);
     }
 }

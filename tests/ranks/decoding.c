@@ -22,7 +22,7 @@ static void story_continue(const World *world, Layout layout, const char *path, 
 {
     Pool pool = {0};
     World part = *world;
-    part.size = (int)mesh_shape_ranks(layout_ranks(layout));
+    part.size = (int)mesh_shape_ranks(layout.ranks);
     if (world->rank < part.size) {
         Model model = test_model_build(&pool, problem.model);
         Backend *backend = NULL;

@@ -77,6 +77,18 @@ static void fast_numerics_follow_exact_ones_and_repeat(const World *world, const
     fast_check(world, &exact, reader, (Layout){{.pipeline = 2}, .backend = TEST_CUDA_NCCL});
 }
 
+/* The layout takes a link for each of three axes, and the pipeline's is a ring. */
+static void context_ranks_and_laps_follow_the_cpu(const World *world, const char *folder)
+{
+    Problem problem = {{false, 16, 8, 8, 4, 2, 2, 8, .tied = true}, {2, 260, .has_documents = true}, 4};
+    Layout layout = {{2, 1, 2, .context = 2, .laps = 2}, SHARD_FULL, .backend = TEST_CUDA_NCCL};
+    Course expected = course_expected(world, problem);
+    Course found = course_of(world, problem, layout);
+    course_check(&found, &expected, problem, layout);
+    expected = course_expected(world, even);
+    fast_check(world, &expected, even, (Layout){{.context = 2}, .backend = TEST_CUDA_NCCL});
+}
+
 static void the_other_families_follow_the_cpu(const World *world, const char *folder)
 {
     static const char *const keys[] = {
@@ -149,6 +161,7 @@ int main(void)
         RANK_TEST(exact_numerics_give_the_cpus_bits),
         RANK_TEST(uneven_shares_and_idle_ranks_do_not_deadlock),
         RANK_TEST(fast_numerics_follow_exact_ones_and_repeat),
+        RANK_TEST(context_ranks_and_laps_follow_the_cpu),
         RANK_TEST(the_other_families_follow_the_cpu),
         RANK_TEST(a_fast_run_resumes_with_the_same_bits),
         RANK_TEST(a_diverged_step_changes_nothing),

@@ -31,6 +31,8 @@ static const Layout layouts[] = {
     {{.data = 2, .tensor = 3}, SHARD_FULL, .backend = TEST_NATIVE},
     {{2, 2, 2}, .micro_batch = 1, .backend = TEST_NATIVE},
     {{2, 2, 2}, SHARD_FULL, .micro_batch = 1, .recompute = true, .backend = TEST_DEFERRED},
+    {{.context = 2}, .backend = TEST_DEFERRED},
+    {{.data = 2, .context = 3}, SHARD_FULL, .micro_batch = 2, .backend = TEST_NATIVE},
 };
 
 static void layouts_check(const World *world, Problem problem)
@@ -71,13 +73,62 @@ static void the_other_families_are_the_same_in_every_layout(const World *world, 
             (Problem){{false, 53, 18, 23, 3, 3 + 3 * !i, 3, 6, .tied = i, keys[i]}, {7, 19, .has_documents = true}, 6});
 }
 
+static void layouts_compare(const World *world, Problem problem, const Layout *list, int count)
+{
+    Course expected = course_of(world, problem, (Layout){.backend = TEST_NATIVE});
+    for (const Layout *layout = list; layout < list + count; layout++) {
+        Course found = course_of(world, problem, *layout);
+        course_check(&found, &expected, problem, *layout);
+    }
+}
+
+/* Of six KV heads the second of three tensor ranks has one, which leaves one of its two context ranks none. */
+static void long_sequences_are_the_same_on_any_context_ranks(const World *world, const char *folder)
+{
+    static const Layout list[] = {
+        {{.context = 2}, .backend = TEST_NATIVE},
+        {{.context = 3}, .micro_batch = 1, .recompute = true, .backend = TEST_NATIVE},
+        {{.context = 6}, SHARD_FULL, .backend = TEST_NATIVE},
+        {{.tensor = 3, .context = 2}, .backend = TEST_NATIVE},
+        {{.tensor = 2, .context = 3}, .backend = TEST_DEFERRED},
+        {{.pipeline = 2, .context = 3}, .micro_batch = 1, .backend = TEST_NATIVE},
+        {{.data = 2, .pipeline = 2, .context = 2, .laps = 2}, SHARD_FULL, 1, .backend = TEST_NATIVE},
+    };
+    static const Problem problems[] = {
+        {{false, 31, 8, 9, 4, 6, 6, 2, .tied = true, "model_type: qwen3, attention_dropout: 0.2"},
+         {2, 790, .has_documents = true},
+         7},
+        {{false, 31, 12, 9, 4, 6, 6, 2, .tied = true, "model_type: gpt2, n_positions: 768"},
+         {2, 768, .has_documents = true},
+         8},
+        {{true, 31, 8, 9, 4, 6, 6, 2, .tied = true}, {2, 20, .feature_length = 530}, 9},
+    };
+    for (int i = 0; i < COUNT_OF(problems); i++)
+        layouts_compare(world, problems[i], list, COUNT_OF(list));
+}
+
+/* Every block of the second model shares parameters with the first block. */
+static void interleaved_stages_give_the_same(const World *world, const char *folder)
+{
+    static const Layout list[] = {
+        {{.pipeline = 2, .laps = 2}, .micro_batch = 1, .backend = TEST_DEFERRED},
+        {{.pipeline = 2, .laps = 3}, .backend = TEST_NATIVE},
+        {{.pipeline = 3, .laps = 2}, .micro_batch = 1, .recompute = true, .backend = TEST_DEFERRED},
+        {{.data = 2, .pipeline = 3, .laps = 2}, .micro_batch = 1, .backend = TEST_NATIVE},
+        {{2, 2, 2, .laps = 3}, SHARD_FULL, .micro_batch = 1, .backend = TEST_DEFERRED},
+    };
+    Problem problems[] = {llama, reader};
+    for (int i = 0; i < COUNT_OF(problems); i++) {
+        problems[i].model.layers = 7;
+        layouts_compare(world, problems[i], list, COUNT_OF(list));
+    }
+}
+
 static void a_real_vocabulary_splits_unevenly(const World *world, const char *folder)
 {
     Problem problem = {{false, 50257, 4, 5, 2, 2, 2, 2}, {3, 130}, 4};
     Layout layout = {{2, 2, 2}, SHARD_FULL, .backend = TEST_NATIVE};
-    Course expected = course_of(world, problem, (Layout){.backend = TEST_NATIVE});
-    Course found = course_of(world, problem, layout);
-    course_check(&found, &expected, problem, layout);
+    layouts_compare(world, problem, &layout, 1);
 }
 
 static Problem problem_draw(Draw *draw, int64_t seed)
@@ -91,14 +142,14 @@ static Problem problem_draw(Draw *draw, int64_t seed)
     model->hidden = (int)draw_integer(draw, 3, 40);
     model->intermediate = (int)draw_integer(draw, 7, 50);
     model->vocabulary = (int)draw_integer(draw, 7, 90);
-    model->layers = (int)draw_integer(draw, 1, 4);
+    model->layers = (int)draw_integer(draw, 1, 6);
     model->tied = draw_chance(draw, 2);
     static const char *const keys[] = {NULL, "model_type: mistral, sliding_window: 7", "model_type: qwen2",
                                        "model_type: qwen3, attention_dropout: 0.1",
                                        "model_type: llama, mlp_bias: true"};
     model->keys = keys[seed % COUNT_OF(keys)];
     problem.batch.sequences = draw_integer(draw, 1, 6);
-    problem.batch.length = draw_integer(draw, 2, 30);
+    problem.batch.length = draw_integer(draw, 2, 30) + (draw_chance(draw, 6) ? BLOCK_ROWS : 0);
     problem.batch.has_documents = draw_chance(draw, 2);
     problem.batch.feature_length = model->reader ? draw_integer(draw, 1, 40) : 0;
     return problem;
@@ -107,9 +158,13 @@ static Problem problem_draw(Draw *draw, int64_t seed)
 static Layout layout_draw(Draw *draw, const World *world, Problem problem)
 {
     Layout layout = {0};
-    layout.ranks.tensor = draw_integer(draw, 1, problem.model.kv_heads);
-    layout.ranks.pipeline = draw_integer(draw, 1, min_i64(problem.model.layers, world->size / layout.ranks.tensor));
-    layout.ranks.data = draw_integer(draw, 1, world->size / layout.ranks.tensor / layout.ranks.pipeline);
+    MeshShape *ranks = &layout.ranks;
+    ranks->tensor = draw_integer(draw, 1, problem.model.kv_heads);
+    ranks->pipeline = draw_integer(draw, 1, min_i64(problem.model.layers, world->size / ranks->tensor));
+    ranks->context =
+        draw_integer(draw, 1, min_i64(problem.model.kv_heads / ranks->tensor, world->size / mesh_shape_ranks(*ranks)));
+    ranks->data = draw_integer(draw, 1, world->size / mesh_shape_ranks(*ranks));
+    ranks->laps = ranks->pipeline > 1 ? draw_integer(draw, 1, problem.model.layers / ranks->pipeline) : 1;
     layout.shard = draw_chance(draw, 2) ? SHARD_FULL : SHARD_OPTIMIZER;
     layout.micro_batch = draw_integer(draw, 1, problem.batch.sequences);
     layout.recompute = draw_chance(draw, 2);
@@ -176,6 +231,8 @@ int main(void)
         RANK_TEST(sequences_of_several_blocks_are_the_same_in_every_layout),
         RANK_TEST(another_family_is_the_same_in_every_layout),
         RANK_TEST(the_other_families_are_the_same_in_every_layout),
+        RANK_TEST(long_sequences_are_the_same_on_any_context_ranks),
+        RANK_TEST(interleaved_stages_give_the_same),
         RANK_TEST(a_real_vocabulary_splits_unevenly),
         RANK_TEST(drawn_models_survive_two_resumes_on_drawn_layouts),
         RANK_TEST(a_diverged_step_changes_nothing_in_any_layout),

@@ -20,7 +20,7 @@ typedef struct Task {
     struct Task *next;
     void (*run)(Backend *host, const struct Task *task);
     union {
-#define KERNEL_ARGUMENTS(name, Args, version) Args name;
+#define KERNEL_ARGUMENTS(name, Args, version, subject) Args name;
         KERNEL_LIST(KERNEL_ARGUMENTS)
         Copy transfer;
     };
@@ -64,7 +64,7 @@ static void task_add(Backend *backend, Stream stream, Task task)
     pthread_mutex_unlock(&deferred->mutex);
 }
 
-#define KERNEL_DEFERRED(name, Args, version)                                         \
+#define KERNEL_DEFERRED(name, Args, version, subject)                                \
     static void name##_run(Backend *host, const Task *task)                          \
     {                                                                                \
         host->kernels.name(host, &task->name);                                       \
@@ -176,7 +176,7 @@ Backend *backend_deferred(Backend *host)
     ASSERT(deferred);
     *deferred = (Deferred){.interface = *host, .host = host, .mutex = PTHREAD_MUTEX_INITIALIZER};
     Backend *backend = &deferred->interface;
-#define KERNEL_ENTRY(name, Args, version) backend->kernels.name = name##_defer;
+#define KERNEL_ENTRY(name, Args, version, subject) backend->kernels.name = name##_defer;
     KERNEL_LIST(KERNEL_ENTRY)
     backend->device_name = "deferred";
     backend->host_memory = false;

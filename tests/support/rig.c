@@ -2,25 +2,21 @@
 
 #include "core/draw.h"
 
-MeshShape layout_ranks(Layout layout)
-{
-    return (MeshShape){max_i64(1, layout.ranks.data), max_i64(1, layout.ranks.tensor),
-                       max_i64(1, layout.ranks.pipeline)};
-}
-
 const char *layout_describe(Pool *pool, Layout layout)
 {
-    MeshShape ranks = layout_ranks(layout);
-    return pool_format(pool, "data %d x tensor %d x pipeline %d, shard %s, micro-batch %d,%s %s kernels, %d threads%s",
-                       (int)ranks.data, (int)ranks.tensor, (int)ranks.pipeline,
-                       layout.shard == SHARD_FULL ? "full" : "optimizer", (int)layout.micro_batch,
-                       layout.recompute ? " recomputed," : "", test_backend_names[layout.backend], layout.threads,
-                       layout.fast ? ", fast" : "");
+    MeshShape ranks = mesh_shape_filled(layout.ranks);
+    return pool_format(
+        pool,
+        "data %d x tensor %d x pipeline %d x context %d, %d laps, shard %s, micro-batch %d,%s %s kernels, %d threads%s",
+        (int)ranks.data, (int)ranks.tensor, (int)ranks.pipeline, (int)ranks.context, (int)ranks.laps,
+        layout.shard == SHARD_FULL ? "full" : "optimizer", (int)layout.micro_batch,
+        layout.recompute ? " recomputed," : "", test_backend_names[layout.backend], layout.threads,
+        layout.fast ? ", fast" : "");
 }
 
 Placement layout_place(Pool *pool, World *part, const Model *model, Layout layout, Backend **backend)
 {
-    Mesh mesh = mesh_create(layout_ranks(layout), part->rank, part->transport);
+    Mesh mesh = mesh_create(layout.ranks, part->rank, part->transport);
     Error error;
     *backend = test_backend_open(pool, layout.backend, (int)max_i64(1, layout.threads));
     part->linked = layout.backend == TEST_CUDA_NCCL;
@@ -30,7 +26,7 @@ Placement layout_place(Pool *pool, World *part, const Model *model, Layout layou
 
 Rig *rig_open(Pool *pool, const World *world, Problem problem, Layout layout)
 {
-    MeshShape ranks = layout_ranks(layout);
+    MeshShape ranks = layout.ranks;
     ASSERT(mesh_shape_ranks(ranks) <= world->size);
     if (world->rank >= mesh_shape_ranks(ranks))
         return NULL;

@@ -33,7 +33,6 @@ typedef struct {
     Batch batch;
 } Rig;
 
-MeshShape layout_ranks(Layout layout);
 const char *layout_describe(Pool *pool, Layout layout);
 
 /* Collective over `part`, which has as many ranks as the layout. */

@@ -1,0 +1,8 @@
+/* What minx-train says in place of a run. */
+#pragma once
+
+#include "launch/common/program.h"
+#include "models/training/plan.h"
+
+/* Collective. Unless the plan is for a hardware profile, its projections follow a matrix product that is timed here. */
+MUST_CHECK bool dry_run_report(const Session *session, const Job *job, Plan *plan, Error *error);

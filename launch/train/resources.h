@@ -1,0 +1,16 @@
+/* The ranks to plan for: this job's, or in a dry run others. */
+#pragma once
+
+#include "launch/common/program.h"
+#include "models/training/plan.h"
+
+enum { MOST_RANKS = 1000000 };
+
+/* What the user asked for; 0 where they did not. */
+typedef struct {
+    int64_t ranks, memory;
+} Wishes;
+
+/* Collective. For an outline the ranks are those of the recipe's profile, and unless their number is known, the fewest
+ * of 1, 2, 4 and so on nodes that fit. */
+MUST_CHECK bool resources_plan(const Session *session, Wishes wishes, Job *job, Plan *plan, Error *error);

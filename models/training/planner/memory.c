@@ -1,0 +1,58 @@
+#include "models/training/planner/memory.h"
+
+enum {
+    /* Resident memory beyond what MINX takes itself, measured on Debian 12. */
+    PROCESS_BYTES = 16 * MIB,
+    MPI_BYTES = 10 * MIB,
+    /* Allowances on a GPU, for kernels that are loaded on first use and for each link's buffers. */
+    GPU_PROCESS_BYTES = 512 * MIB,
+    GPU_LINK_BYTES = 1 * GIB,
+};
+
+int64_t memory_plan_total(const MemoryPlan *memory)
+{
+    const StateBytes *state = &memory->state;
+    return state->weights + state->gradients + state->moments + state->buffers + memory->activations + memory->data +
+           memory->process;
+}
+
+static int64_t process_bytes(const Resources *resources, const Mesh *mesh)
+{
+    const Backend *backend = &resources->backend;
+    int64_t links =
+        (mesh->replicas.size > 1) + (mesh->tensor.size > 1) + (mesh->pipeline.size > 1) + (mesh->context.size > 1);
+    if (backend_is_gpu(backend))
+        return GPU_PROCESS_BYTES + links * GPU_LINK_BYTES;
+    return PROCESS_BYTES + (resources->uses_mpi ? MPI_BYTES : 0) + backend->threads * backend->kernels.scratch_bytes;
+}
+
+static MemoryPlan rank_measure(const Setting *setting, const Arrangement *arrangement, int rank)
+{
+    Pool pool = {0};
+    const Backend *backend = &setting->resources->backend;
+    Mesh mesh = mesh_create(arrangement->parallel.ranks, rank, NULL);
+    Placement place = placement_create(&pool, setting->model, setting->numerics, mesh);
+    ExecutorSize size = executor_measure(&place, backend, arrangement->workload);
+    int64_t on_host = !backend_is_gpu(backend);
+    MemoryPlan memory = {
+        .state = state_measure(&place, backend, arrangement->parallel.shard),
+        .activations = size.device_bytes + on_host * size.host_bytes,
+        .data = on_host * (dataset_bytes(&setting->recipe->data) + batch_bytes(arrangement->workload.shape)),
+        .process = process_bytes(setting->resources, &mesh),
+    };
+    pool_free(&pool);
+    return memory;
+}
+
+/* The first of each set of replicas has the largest shards, and the most sequences, positions and heads. */
+MemoryPlan memory_measure(const Setting *setting, const Arrangement *arrangement, int pipeline_index, int64_t enough)
+{
+    Mesh mesh = mesh_create(arrangement->parallel.ranks, 0, NULL);
+    MemoryPlan most = {0};
+    for (int index = 0; index < mesh.tensor.size && memory_plan_total(&most) <= enough; index++) {
+        MemoryPlan memory = rank_measure(setting, arrangement, axis_rank(mesh.pipeline, pipeline_index) + index);
+        if (memory_plan_total(&memory) > memory_plan_total(&most))
+            most = memory;
+    }
+    return most;
+}

@@ -1,0 +1,173 @@
+#include "models/training/planner/projection.h"
+
+#include <math.h>
+
+/* A kernel moves about so many times the bytes of the tensor that it works through. */
+#define MOVED_PER_SUBJECT 2.0
+/* Beside the gradient, an update reads and writes a master weight and two moments, and the fingerprint reads them. */
+#define UPDATE_BYTES 36.0
+
+const char *const time_names[TIME_KINDS] = {"compute", "tensor", "context", "data", "pipeline", "optimizer"};
+
+typedef struct {
+    const Setting *setting;
+    const Hardware *hardware;
+    const Parallel *parallel;
+    Mesh mesh;
+    const UnitEffort *units;
+    double micro_batches; /* that the ranks go through, and as many of the largest as would hold the same sequences */
+    double full_micro_batches;
+} Costing;
+
+double step_time_total(const StepTime *time)
+{
+    double total = 0.0;
+    for (int kind = 0; kind < TIME_KINDS; kind++)
+        total += time->seconds[kind];
+    return total;
+}
+
+/* Ranks fill the nodes in order. A collective shares its traffic among the network cards of a node's members. */
+static double traffic_seconds(const Costing *costing, Axis axis, Traffic traffic, bool collective)
+{
+    const Hardware *hardware = costing->hardware;
+    int64_t per_node = hardware->ranks_per_node;
+    bool within_node =
+        costing->setting->resources->ranks <= per_node || per_node % ((int64_t)axis.stride * axis.size) == 0;
+    Wire wire = within_node ? hardware->links.node : hardware->links.network;
+    if (!within_node && collective && hardware->device == HARDWARE_CUDA)
+        wire.bandwidth =
+            fmin(hardware->links.node.bandwidth, wire.bandwidth * (double)max_i64(1, per_node / axis.stride));
+    return traffic.bytes / (wire.bandwidth * hardware->links.share) + traffic.messages * wire.latency;
+}
+
+/* The messages to all peers on an axis travel together. */
+static double exchange_seconds(const Costing *costing, Axis axis, Traffic traffic)
+{
+    traffic.messages /= fmax(1.0, axis.size - 1.0);
+    return traffic_seconds(costing, axis, traffic, false);
+}
+
+/* Of gathering or summing so many bytes among the replicas. */
+static double replica_seconds(const Costing *costing, double bytes)
+{
+    Axis axis = costing->mesh.replicas;
+    return traffic_seconds(costing, axis, (Traffic){log2(axis.size), bytes * (axis.size - 1) / axis.size}, true);
+}
+
+static double exposed(const Costing *costing, double traffic, double compute)
+{
+    return fmax((1.0 - costing->hardware->links.overlap) * traffic, traffic - compute);
+}
+
+static void effort_add(const Costing *costing, Effort effort, double parameter_bytes, StepTime *time)
+{
+    const Hardware *hardware = costing->hardware;
+    double peak = costing->setting->numerics.choice == NUMERICS_FAST ? hardware->compute.fast : hardware->compute.exact;
+    time->seconds[TIME_COMPUTE] +=
+        effort.flops / (peak * hardware->compute.share) +
+        (MOVED_PER_SUBJECT * effort.kernels.bytes + parameter_bytes) / hardware->memory_bandwidth +
+        effort.kernels.launches * hardware->compute.launch_seconds;
+    time->seconds[TIME_TENSOR] += exchange_seconds(costing, costing->mesh.tensor, effort.tensor);
+    time->seconds[TIME_CONTEXT] += exchange_seconds(costing, costing->mesh.context, effort.context);
+}
+
+/* What one pipeline rank spends on each micro-batch, and once a step. */
+typedef struct {
+    StepTime each, once;
+} RankTime;
+
+static void unit_add(const Costing *costing, int index, RankTime *time)
+{
+    const UnitEffort *unit = &costing->units[index];
+    Numerics numerics = costing->setting->numerics;
+    double weights = unit->weights * (double)dtype_size(numerics.weight);
+    double gradients = unit->learning * (double)dtype_size(numerics.gradient);
+    /* The embedding touches only the rows that it looks up. */
+    double touched = unit->forward.flops + unit->backward.flops > 0.0;
+    double before = step_time_total(&time->each);
+    for (int runs = costing->parallel->recompute == RECOMPUTE_FULL ? 2 : 1; runs > 0; runs--)
+        effort_add(costing, unit->forward, touched * weights, &time->each);
+    effort_add(costing, unit->backward, touched * (weights + 2.0 * gradients), &time->each);
+    double compute = step_time_total(&time->each) - before;
+
+    double replicas = costing->mesh.replicas.size;
+    double bandwidth = costing->hardware->memory_bandwidth;
+    time->once.seconds[TIME_OPTIMIZER] += (UPDATE_BYTES * unit->learning + 3.0 * gradients) / replicas / bandwidth;
+    if (replicas == 1.0)
+        return;
+    bool full = costing->parallel->shard == SHARD_FULL;
+    double traffic = (full ? 2.0 : 1.0) * replica_seconds(costing, weights) + replica_seconds(costing, gradients);
+    double seconds = exposed(costing, traffic, compute) + (full ? 2.0 : 1.0) * gradients / bandwidth;
+    if (full)
+        time->each.seconds[TIME_DATA] += seconds * costing->micro_batches / costing->full_micro_batches;
+    else
+        time->once.seconds[TIME_DATA] += seconds;
+}
+
+static RankTime rank_project(const Costing *costing, int rank)
+{
+    const Mesh *mesh = &costing->mesh;
+    RankTime time = {0};
+    for (int lap = 0; lap < mesh->laps; lap++) {
+        Range units = placement_stage_units(costing->setting->model, mesh, rank, lap);
+        for (int64_t unit = units.first; unit < range_end(units); unit++)
+            unit_add(costing, (int)unit, &time);
+        if (mesh->pipeline.size > 1)
+            time.each.seconds[TIME_PIPELINE] +=
+                2.0 *
+                traffic_seconds(costing, mesh->pipeline, (Traffic){1, costing->units[units.first].result_bytes}, false);
+    }
+    return time;
+}
+
+/* A parameter that the first and the last stage share has its gradient sent there and back. */
+static double shared_seconds(const Costing *costing)
+{
+    const Model *model = costing->setting->model;
+    const Mesh *mesh = &costing->mesh;
+    const Unit *last = &model->units[model->unit_count - 1];
+    double bytes = 0.0;
+    for (int i = 0; mesh->pipeline.size > 1 && i < last->parameter_count; i++) {
+        const ParameterSpec *spec = &model->parameters[last->parameters[i].index];
+        if (spec->uses > 1 && !spec->frozen)
+            bytes += (double)(parameter_count(spec) * dtype_size(costing->setting->numerics.gradient));
+    }
+    return traffic_seconds(costing, mesh->pipeline, (Traffic){0, 2.0 * bytes / mesh->tensor.size / mesh->replicas.size},
+                           false);
+}
+
+/* The busiest pipeline rank sets the pace, and idles while one micro-batch makes a lap over the others. */
+StepTime step_time_project(Efforts *efforts, const Arrangement *arrangement)
+{
+    const Setting *setting = efforts->setting;
+    MeshShape shape = arrangement->parallel.ranks;
+    Costing costing = {setting, &setting->resources->hardware, &arrangement->parallel, mesh_create(shape, 0, NULL)};
+    int64_t micro_batches = workload_micro_batches(arrangement->workload, &costing.mesh);
+    int64_t share = divide_up(setting->stage->batch_size, shape.data);
+    int64_t sequences = divide_up(share, micro_batches);
+    costing.units =
+        efforts_of(efforts, (Slicing){shape.tensor, shape.context, sequences, arrangement->workload.chunk_logits});
+    costing.micro_batches = (double)micro_batches;
+    costing.full_micro_batches = (double)share / (double)sequences;
+
+    RankTime busiest = {0};
+    double all_ranks = 0.0;
+    for (int rank = 0; rank < shape.pipeline; rank++) {
+        RankTime time = rank_project(&costing, rank);
+        all_ranks += step_time_total(&time.each);
+        if (step_time_total(&time.each) > step_time_total(&busiest.each))
+            busiest.each = time.each;
+        if (step_time_total(&time.once) > step_time_total(&busiest.once))
+            busiest.once = time.once;
+    }
+    double each = step_time_total(&busiest.each);
+    StepTime step = busiest.once;
+    for (int kind = 0; kind < TIME_KINDS; kind++)
+        step.seconds[kind] += costing.full_micro_batches * busiest.each.seconds[kind];
+    step.seconds[TIME_PIPELINE] += (all_ranks - each) / (double)shape.laps + shared_seconds(&costing);
+    /* A later lap cannot begin before the one before has come round, however few micro-batches fill it. */
+    if (shape.laps > 1)
+        step.seconds[TIME_PIPELINE] += (costing.micro_batches - costing.full_micro_batches) * each;
+    return step;
+}

@@ -1,0 +1,135 @@
+#include "models/training/planner/search.h"
+
+#include <stdlib.h>
+
+#include "core/number.h"
+#include "models/training/planner/arrangements.h"
+
+/* Projecting is cheap and measuring memory is not, so all are ranked by time and measured only when their turn comes.
+ */
+typedef struct Candidate {
+    const Arrangement *arrangement;
+    struct Candidate *smallest; /* of its ladder */
+    StepTime time;
+    int64_t peak; /* 0 until it is measured; if it does not fit, what the first rank to overflow needs */
+} Candidate;
+
+typedef struct {
+    const World *world;
+    const Setting *setting;
+    Candidate **ranking;
+    int count;
+} Search;
+
+static int candidates_order(const void *left, const void *right)
+{
+    const Candidate *a = *(Candidate *const *)left;
+    const Candidate *b = *(Candidate *const *)right;
+    double difference = step_time_total(&a->time) - step_time_total(&b->time);
+    return difference != 0.0 ? (difference > 0.0) - (difference < 0.0) : (a > b) - (a < b);
+}
+
+static void candidates_rank(Pool *pool, Search *search, Ladders ladders)
+{
+    Efforts efforts = {pool, search->setting};
+    int count = 0;
+    for (int i = 0; i < ladders.count; i++)
+        count += ladders.items[i].count;
+    Candidate *next = POOL_NEW(pool, Candidate, count);
+    search->ranking = POOL_NEW(pool, Candidate *, count);
+    for (const Ladder *ladder = ladders.items; ladder < ladders.items + ladders.count; ladder++) {
+        Candidate *smallest = next + ladder->count - 1;
+        for (int i = 0; i < ladder->count; i++, next++) {
+            *next = (Candidate){&ladder->items[i], smallest, step_time_project(&efforts, &ladder->items[i])};
+            search->ranking[search->count++] = next;
+        }
+    }
+    qsort((void *)search->ranking, (size_t)count, sizeof(Candidate *), candidates_order);
+}
+
+static bool candidate_fits(const Search *search, Candidate *candidate)
+{
+    int64_t limit = search->setting->resources->memory;
+    if (candidate->smallest != candidate && !candidate_fits(search, candidate->smallest))
+        return false;
+    if (candidate->peak)
+        return candidate->peak <= limit;
+    for (int index = 0; index < candidate->arrangement->parallel.ranks.pipeline && candidate->peak <= limit; index++) {
+        MemoryPlan memory = memory_measure(search->setting, candidate->arrangement, index, limit);
+        candidate->peak = max_i64(candidate->peak, memory_plan_total(&memory));
+    }
+    candidate->peak = world_max(search->world, candidate->peak);
+    return candidate->peak <= limit;
+}
+
+static int64_t key_value(const Field *key, const Parallel *parallel)
+{
+    const void *value = (const char *)parallel + key->offset;
+    return key->type == FIELD_CHOICE ? *(const int *)value : *(const int64_t *)value;
+}
+
+/* The fastest that fits, or else the smallest. Given a key, only of those that differ in it from `other`; then NULL if
+ * there are none. */
+static const Candidate *best_find(const Search *search, const Field *key, const Parallel *other)
+{
+    const Candidate *smallest = NULL;
+    for (int i = 0; i < search->count; i++) {
+        Candidate *candidate = search->ranking[i];
+        if (key && key_value(key, &candidate->arrangement->parallel) == key_value(key, other))
+            continue;
+        if (candidate_fits(search, candidate))
+            return candidate;
+        if (candidate->peak && (!smallest || candidate->peak < smallest->peak))
+            smallest = candidate;
+    }
+    return smallest;
+}
+
+static const char *key_text(Pool *pool, const Field *key, const Parallel *parallel)
+{
+    int64_t value = key_value(key, parallel);
+    return key->type == FIELD_CHOICE ? key->choices[value] : pool_format(pool, "%lld", (long long)value);
+}
+
+/* Sets the choice against the best arrangement with another value. */
+static void reason_add(Pool *pool, const Search *search, const Candidate *chosen, const Field *key, Names *reasons)
+{
+    const Parallel *parallel = &chosen->arrangement->parallel;
+    const Candidate *rival = best_find(search, key, parallel);
+    if (!rival)
+        return;
+    double longer = 100.0 * (step_time_total(&rival->time) / step_time_total(&chosen->time) - 1.0);
+    const char *why = rival->peak > search->setting->resources->memory
+                          ? pool_format(pool, "needs at least %s a rank", number_as_size(rival->peak).text)
+                          : pool_format(pool, "is projected to take %.1f%% longer", longer);
+    const char *reason = pool_format(pool, "%s %s, not %s: that %s", key->key, key_text(pool, key, parallel),
+                                     key_text(pool, key, &rival->arrangement->parallel), why);
+    POOL_APPEND(pool, reasons->items, reasons->count, reason);
+}
+
+bool stage_plan_search(Pool *pool, const World *world, const Setting *setting, StagePlan *plan, Error *error)
+{
+    Pool scratch = {0};
+    Ladders ladders;
+    if (!arrangements_list(&scratch, setting, &ladders, error)) {
+        pool_free(&scratch);
+        return false;
+    }
+    Search search = {world, setting};
+    candidates_rank(&scratch, &search, ladders);
+    const Candidate *chosen = best_find(&search, NULL, NULL);
+    int64_t places = chosen->arrangement->parallel.ranks.pipeline;
+    *plan = (StagePlan){*chosen->arrangement, POOL_NEW(pool, MemoryPlan, places), .time = chosen->time};
+    for (int index = 0; index < places; index++) {
+        plan->memory[index] = memory_measure(setting, chosen->arrangement, index, INT64_MAX);
+        plan->peak = max_i64(plan->peak, memory_plan_total(&plan->memory[index]));
+    }
+    plan->peak = world_max(world, plan->peak);
+
+    Parallel asked = recipe_parallel(setting->recipe, setting->stage);
+    for (const Field *key = parallel_fields; key->key && plan->peak <= setting->resources->memory; key++)
+        if (key_value(key, &asked) == AUTOMATIC)
+            reason_add(pool, &search, chosen, key, &plan->reasons);
+    pool_free(&scratch);
+    return true;
+}

@@ -1,0 +1,18 @@
+# Fine-tunes a published model on conversations, in its own chat template. Only the assistant's turns count in the loss.
+# Each line of the data is {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}]}.
+#   minx-train recipes/chat.yaml --set data.sources.chats.path=chats.jsonl
+#   minx-generate runs/chat --chat --prompt 'Hello!'
+output: runs/chat
+model:
+  from: HuggingFaceTB/SmolLM2-135M-Instruct
+data:
+  sources:
+    chats: {path: data/chats.jsonl, validation: 0.02, filters: {deduplicate: true}}
+curriculum:
+  - name: tune
+    epochs: 2
+    sequence_length: 2048
+    batch_size: 8
+    learning_rate: {peak: 5e-5, final: 5e-6, warmup_steps: 10}
+optimizer: {weight_decay: 0}
+eval: {every: 100}
