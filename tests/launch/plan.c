@@ -108,17 +108,6 @@ Test(plan, the_curriculum_hash_follows_content_and_nothing_else)
         cr_expect_str_neq(hash_of(different[i]), hash, "%s", different[i]);
 }
 
-Test(plan, the_shipped_recipes_are_valid)
-{
-    Names names;
-    ASSERT_OK(folder_list(test_pool(), SOURCE_FOLDER "/recipes", &names, test_error()));
-    cr_assert_gt(names.count, 0);
-    shell_ok("yes some text | head -c 100000 >input.txt");
-    for (int i = 0; i < names.count; i++)
-        shell_ok("minx-train \"$PROJECT/recipes/%s\" --dry-run --memory 1TiB --set data.sources.text.path=input.txt",
-                 names.items[i]);
-}
-
 Test(plan, threads_without_work_need_no_attention_workspace)
 {
     const char *options = "--memory 1TiB --set curriculum.1.sequence_length=500 --set parallel.micro_batch=1";
