@@ -137,6 +137,7 @@ foreach(program train generate eval convert data audit)
 endforeach()
 # The quick start trains on the source tree, which is not installed.
 install(DIRECTORY recipes DESTINATION ${CMAKE_INSTALL_DATADIR}/minx PATTERN quickstart.yaml EXCLUDE)
+install(DIRECTORY launch/cluster DESTINATION ${CMAKE_INSTALL_DATADIR}/minx)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES README.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 include(launch/archive/archive.cmake)
