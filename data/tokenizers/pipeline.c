@@ -136,7 +136,8 @@ static void tokens_digest(Sha256 *hash, const Tokenizer *tokenizer)
     sha256_add(hash, ids, sizeof ids);
 }
 
-static void pipeline_finish(Reader *reader, const Settings *settings, Draft *draft, Tokenizer *tokenizer)
+static void pipeline_finish(Reader *reader, const Sources *sources, const Settings *settings, Draft *draft,
+                            Tokenizer *tokenizer)
 {
     Pipeline *pipeline = tokenizer->pipeline;
     added_chain(reader, &pipeline->added, &draft->normalizer, &pipeline->chain);
@@ -146,6 +147,10 @@ static void pipeline_finish(Reader *reader, const Settings *settings, Draft *dra
     spellings_make(reader->pool, draft, pipeline, tokenizer->vocabulary);
     roles_settle(reader, settings, draft, tokenizer);
     tokens_digest(&draft->hash, tokenizer);
+    /* Naming a token that is not yet an added one would make it one, and change ids. */
+    json_t *end = member_get(tokenizer->special_tokens, "eos_token");
+    bool is_added = vocabulary_find(&pipeline->added.contents, string_text(end)) != NO_TOKEN;
+    tokenizer->files = sources_complete(reader->pool, sources, settings, is_added ? end : NULL);
 }
 
 bool pipeline_build(Pool *pool, const Sources *sources, Tokenizer *tokenizer, Error *error)
@@ -153,7 +158,7 @@ bool pipeline_build(Pool *pool, const Sources *sources, Tokenizer *tokenizer, Er
     Reader reader = {pool, error};
     Settings settings = settings_read(&reader, sources);
     Pipeline *pipeline = POOL_NEW(pool, Pipeline, 1);
-    *tokenizer = (Tokenizer){.chat_template = settings.chat_template, .files = sources->files, .pipeline = pipeline};
+    *tokenizer = (Tokenizer){.chat_template = settings.chat_template, .pipeline = pipeline};
     Draft draft = {.end_token = NO_TOKEN, .hash = sha256_begin()};
     TokenizerFile file = sources->files.items[0];
     json_t *root = NULL;
@@ -166,7 +171,7 @@ bool pipeline_build(Pool *pool, const Sources *sources, Tokenizer *tokenizer, Er
         added_gather(&reader, sources, &settings, &draft, pipeline);
     json_decref(root);
     if (!reader.failed)
-        pipeline_finish(&reader, &settings, &draft, tokenizer);
+        pipeline_finish(&reader, sources, &settings, &draft, tokenizer);
     tokenizer->digest = sha256_end(&draft.hash);
     return !reader.failed;
 }

@@ -5,6 +5,9 @@
 #include "data/tokenizers/rewrite.h"
 #include "data/tokenizers/unicode.h"
 
+/* The class with which transformers takes a tokenizer.json as it is. */
+#define PLAIN_CLASS "PreTrainedTokenizerFast"
+
 static const char *const main_names[] = {FILE_TOKENIZER, "tokenizer.model", "spiece.model"};
 static const char *const other_names[] = {FILE_CONFIG, "special_tokens_map.json", "added_tokens.json", FILE_TEMPLATE,
                                           "chat_template.json"};
@@ -48,6 +51,18 @@ bool tokenizer_lies_in(const char *folder)
     return found;
 }
 
+/* As text, since jansson cannot write back every number that the file may hold. Takes the reference to `value`. */
+static void config_add(Pool *pool, Sources *sources, const char *key, json_t *value)
+{
+    if (!sources_find(sources, FILE_CONFIG))
+        file_append(pool, sources, FILE_CONFIG, text_of("{}"));
+    Text *config = &sources_find(sources, FILE_CONFIG)->text;
+    int64_t end = unicode_space_start(*config, strrchr(config->bytes, '}') - config->bytes);
+    *config = text_of(pool_format(pool, "%.*s%s\n  \"%s\": %s\n}\n", (int)end, config->bytes,
+                                  config->bytes[end - 1] == '{' ? "" : ",", key,
+                                  json_format(pool, json_own(pool, value), JSON_ENCODE_ANY)));
+}
+
 /* Where only the model's config.json knows the end token, its id joins tokenizer_config.json. The tokenizer's files
  * then say all, wherever they are copied to. */
 static bool end_token_adopt(Pool *pool, Sources *sources, Error *error)
@@ -65,14 +80,8 @@ static bool end_token_adopt(Pool *pool, Sources *sources, Error *error)
     const json_t *id =
         member_get(member_get(model, "eos_token_id") ? model : member_get(model, "text_config"), "eos_token_id");
     id = json_is_array(id) ? json_array_get(id, 0) : id;
-    if (!id || json_number_value(id) < 0)
-        return !reader.failed;
-    if (!sources_find(sources, FILE_CONFIG))
-        file_append(pool, sources, FILE_CONFIG, text_of("{}"));
-    Text *config = &sources_find(sources, FILE_CONFIG)->text;
-    int64_t end = unicode_space_start(*config, strrchr(config->bytes, '}') - config->bytes);
-    *config = text_of(pool_format(pool, "%.*s%s\n  \"eos_token_id\": %d\n}\n", (int)end, config->bytes,
-                                  config->bytes[end - 1] == '{' ? "" : ",", reader_id(&reader, id, "eos_token_id")));
+    if (id && json_number_value(id) >= 0)
+        config_add(pool, sources, "eos_token_id", json_integer(reader_id(&reader, id, "eos_token_id")));
     return !reader.failed;
 }
 
@@ -119,14 +128,35 @@ Sources sources_of_bytes(Pool *pool)
     json_t *files[] = {
         json_pack("{s:s,s:[o],s:O,s:o,s:{s:s,s:o,s:[]}}", "version", "1.0", "added_tokens", end, "pre_tokenizer", level,
                   "decoder", level, "model", "type", "BPE", "vocab", vocabulary, "merges"),
-        json_pack("{s:s,s:s,s:b,s:b}", "tokenizer_class", "PreTrainedTokenizerFast", "eos_token", end_token,
-                  "split_special_tokens", true, "clean_up_tokenization_spaces", false),
+        json_pack("{s:s,s:s,s:b,s:b}", "tokenizer_class", PLAIN_CLASS, "eos_token", end_token, "split_special_tokens",
+                  true, "clean_up_tokenization_spaces", false),
     };
     Sources sources = {.path = TOKENIZER_BYTES, .folder = ""};
     for (int i = 0; i < COUNT_OF(files); i++)
         file_append(pool, &sources, i ? FILE_CONFIG : FILE_TOKENIZER,
                     text_of(pool_format(pool, "%s\n", json_format(pool, json_own(pool, files[i]), JSON_INDENT(2)))));
     return sources;
+}
+
+/* GPT-2's class has special tokens of its own, which its published files leave unsaid. */
+static const char *class_implied(Pool *pool, const char *folder)
+{
+    json_t *model = json_load_file(path_join(pool, folder, "config.json"), 0, NULL);
+    bool is_gpt2 = strcmp(string_text(member_get(model, "model_type")).bytes, "gpt2") == 0;
+    json_decref(model);
+    return is_gpt2 ? "GPT2Tokenizer" : PLAIN_CLASS;
+}
+
+TokenizerFiles sources_complete(Pool *pool, const Sources *sources, const Settings *settings, json_t *end_token)
+{
+    Sources copy = {0};
+    for (int i = 0; i < sources->files.count; i++)
+        file_append(pool, &copy, sources->files.items[i].name, sources->files.items[i].text);
+    if (sources_find(sources, FILE_TOKENIZER) && !json_object_get(settings->config, "tokenizer_class"))
+        config_add(pool, &copy, "tokenizer_class", json_string(class_implied(pool, sources->folder)));
+    if (end_token && !json_object_get(settings->config, "eos_token"))
+        config_add(pool, &copy, "eos_token", json_incref(end_token));
+    return copy.files;
 }
 
 TokenizerFile *sources_find(const Sources *sources, const char *name)

@@ -35,3 +35,7 @@ TokenizerFile *sources_find(const Sources *sources, const char *name);
 json_t *sources_parse(Reader *reader, const Sources *sources, const char *name);
 
 Settings settings_read(Reader *reader, const Sources *sources);
+
+/* The files, with a class and an end token (or NULL) named where they were not. transformers would otherwise take both
+ * from the family of whatever model the files come to lie beside. */
+TokenizerFiles sources_complete(Pool *pool, const Sources *sources, const Settings *settings, json_t *end_token);

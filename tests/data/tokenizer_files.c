@@ -63,6 +63,23 @@ Test(tokenizer_files, the_end_token_comes_from_the_nearest_file_that_names_it)
     cr_expect_str_eq(ROLE(tokenizer, "pad_token"), "<unk>");
 }
 
+Test(tokenizer_files, copies_name_the_class_and_the_end_token_that_a_model_implied)
+{
+    static const char *const cases[][2] = {{"gpt2", "GPT2Tokenizer"}, {"llama", "PreTrainedTokenizerFast"}};
+    fixture_copy("gpt2/tokenizer.json", "m/tokenizer.json");
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        text_put("m/config.json",
+                 pool_format(test_pool(), "{\"model_type\": \"%s\", \"eos_token_id\": 2}", cases[i][0]));
+        Tokenizer tokenizer = tokenizer_at("m");
+        Tokenizer copy = files_reopen(&tokenizer);
+        const char *config = text_get("copy/tokenizer_config.json").bytes;
+        EXPECT_CONTAINS(config, pool_format(test_pool(), "\"tokenizer_class\": \"%s\"", cases[i][1]));
+        EXPECT_CONTAINS(config, "\"eos_token\": \"</s>\"");
+        files_reopen(&copy);
+        cr_expect_str_eq(text_get("copy/tokenizer_config.json").bytes, config);
+    }
+}
+
 Test(tokenizer_files, the_template_in_its_own_file_wins)
 {
     fixture_copy("gpt2/tokenizer.json", "m/tokenizer.json");
