@@ -1,5 +1,6 @@
 /* Ids and texts. The expected ones come from the tokenizers and sentencepiece libraries, through generate.py. */
 #include <pthread.h>
+#include <unistd.h>
 
 #include "core/draw.h"
 #include "core/text.h"
@@ -71,8 +72,9 @@ static Text text_repeat(Text text, int64_t count)
 }
 
 /* Quadratic time would take hours. */
-Test(tokenizer, long_runs_of_one_character_give_the_ids_of_the_library, .timeout = 120)
+Test(tokenizer, long_runs_of_one_character_give_the_ids_of_the_library)
 {
+    alarm(120);
     size_t index = 0;
     json_t *example = NULL;
     json_t *styles = expected_get("styles");
@@ -91,8 +93,9 @@ Test(tokenizer, long_runs_of_one_character_give_the_ids_of_the_library, .timeout
     }
 }
 
-Test(tokenizer, a_long_run_of_marks_is_put_in_order, .timeout = 60)
+Test(tokenizer, a_long_run_of_marks_is_put_in_order)
 {
+    alarm(60);
     Tokenizer tokenizer = tokenizer_at(fixture_path("qwen"));
     Text mixed = text_repeat(text_of("\u0301\u0323"), 200000);
     Text back = tokenizer_decode(test_pool(), &tokenizer, tokenizer_encode(test_pool(), &tokenizer, mixed));

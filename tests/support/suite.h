@@ -10,6 +10,7 @@
 
 void suite_enter(void);
 void suite_leave(void);
+/* Criterion leaks when tests' time limits differ, so one that needs a shorter limit calls alarm(). */
 #define SUITE(name) TestSuite(name, .init = suite_enter, .fini = suite_leave, .timeout = 600)
 
 Pool *test_pool(void);
