@@ -56,6 +56,8 @@ static void semaphore_wait(sem_t *semaphore)
 static void *feed_run(void *object)
 {
     Feed *feed = object;
+    /* On waking, such a thread does not take the core from the one that woke it, for which all others wait. */
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
     for (semaphore_wait(&feed->asked); !feed->closing; semaphore_wait(&feed->asked)) {
         step_read(feed);
         sem_post(&feed->answered);

@@ -69,6 +69,11 @@ int32_t tokenizer_find(const Tokenizer *tokenizer, const char *token)
     return pipeline_find(tokenizer->pipeline, text_of(token));
 }
 
+bool tokenizer_find_restart(const Tokenizer *tokenizer, Text text, int64_t least, Range *before)
+{
+    return sentencepiece_find_restart(&tokenizer->pipeline->chain, text, least, before);
+}
+
 Range tokenizer_find_special(const Tokenizer *tokenizer, Text text)
 {
     const Added *added = &tokenizer->pipeline->added;

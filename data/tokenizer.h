@@ -58,6 +58,10 @@ Text tokenizer_decode(Pool *pool, const Tokenizer *tokenizer, Tokens tokens);
 /* The bytes that a token adds to a text under way, which may be part of a character. They belong to the tokenizer. */
 Text tokenizer_spell(const Tokenizer *tokenizer, int32_t id);
 
+/* A SentencePiece model begins afresh after each added token, and at intervals in between. This finds such a place from
+ * byte `least` on, as the end of `*before`: the interval, or one byte of the token. False for other models. */
+MUST_CHECK bool tokenizer_find_restart(const Tokenizer *tokenizer, Text text, int64_t least, Range *before);
+
 /* The bytes of the first special token that a text spells out and that encoding would find; empty if there is none. */
 Range tokenizer_find_special(const Tokenizer *tokenizer, Text text);
 

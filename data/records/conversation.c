@@ -9,6 +9,8 @@
 
 #define PROBE "\x01"
 
+enum { MOST_MESSAGES = 4096 }; /* the work grows with their square */
+
 typedef struct {
     const ChatFormat *format;
     Chat chat;
@@ -82,6 +84,14 @@ static json_t *value_blank(json_t *value)
         if (strcmp(key, "role") != 0 && strcmp(key, "type") != 0 && strcmp(key, "id") != 0)
             json_object_set_new(copy, key, value_blank(member));
     return copy;
+}
+
+/* A weight of 0 is how OpenAI's format keeps a turn out of the loss. */
+static bool turn_counts(const json_t *turn)
+{
+    const json_t *weight = json_object_get(turn, "weight");
+    return strcmp(json_string_value(json_object_get(turn, "role")), "assistant") == 0 &&
+           !(json_is_number(weight) && json_number_value(weight) == 0.0);
 }
 
 /* It has no reasoning or tool calls, around which a template writes syntax that the model must learn too. */
@@ -198,20 +208,22 @@ static void conversation_end(Conversation *conversation, const Tokenizer *tokeni
 bool conversation_of_chat(Pool *pool, const ChatFormat *format, json_t *messages, json_t *tools, size_t first_counted,
                           Conversation *conversation, Error *error)
 {
-    Marking marking = {format, chat_of(format, messages)};
-    marking.chat.variables = tools ? json_own(pool, json_pack("{s:O}", "tools", tools)) : NULL;
-    if (!chat_render(pool, format->compiled, &marking.chat, &marking.text, error))
+    if (json_array_size(messages) > MOST_MESSAGES)
+        return FAIL_INPUT(error, "this conversation has more than the limit of %d messages; split it", MOST_MESSAGES);
+    Chat chat = chat_of(format, messages);
+    chat.variables = tools ? json_own(pool, json_pack("{s:O}", "tools", tools)) : NULL;
+    Text text;
+    if (!chat_render(pool, format->compiled, &chat, &text, error))
         return false;
-    marking.tokens = tokenizer_encode(pool, format->tokenizer, marking.text);
+    Marking marking = {format, chat, text, tokenizer_encode(pool, format->tokenizer, text)};
     int64_t offset = 0;
     *conversation = conversation_begin(pool, format->tokenizer, marking.tokens, &offset);
     bool ok = true;
     bool any = false;
     for (size_t turn = first_counted; ok && turn < json_array_size(messages); turn++) {
-        const char *role = json_string_value(json_object_get(json_array_get(messages, turn), "role"));
         Pool scratch = {0};
         Range tokens = {0};
-        ok = strcmp(role, "assistant") != 0 || turn_find(&scratch, &marking, turn, &tokens, error);
+        ok = !turn_counts(json_array_get(messages, turn)) || turn_find(&scratch, &marking, turn, &tokens, error);
         for (int64_t i = tokens.first; i < range_end(tokens); i++)
             any = conversation->counted[offset + i] = true;
         pool_free(&scratch);

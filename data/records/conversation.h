@@ -22,7 +22,7 @@ typedef struct {
 
 MUST_CHECK bool chat_format_open(Pool *pool, const Tokenizer *tokenizer, ChatFormat *format, Error *error);
 
-/* The assistant's turns count from messages[first_counted] on. `tools` may be NULL. */
+/* Every message has a role. The assistant's turns count from messages[first_counted] on. `tools` may be NULL. */
 MUST_CHECK bool conversation_of_chat(Pool *pool, const ChatFormat *format, json_t *messages, json_t *tools,
                                      size_t first_counted, Conversation *conversation, Error *error);
 

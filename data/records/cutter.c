@@ -120,7 +120,7 @@ static void piece_emit(Cutter *cutter, Buffer *parcel, Seam seam, bool closes)
 static bool piece_take(Cutter *cutter, Buffer *parcel, Error *error)
 {
     bool whole = cutter->filters->include.count || cutter->filters->exclude.count;
-    for (int64_t size = PIECE_BYTES; size <= RECORD_MOST_BYTES; size += PIECE_BYTES) {
+    for (int64_t size = cutter->next.context_bytes + PIECE_BYTES; size <= RECORD_MOST_BYTES; size += PIECE_BYTES) {
         if (!text_want(cutter, size + SEAM_REACH, error))
             return false;
         Seam seam = {held(cutter).size};

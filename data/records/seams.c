@@ -4,7 +4,7 @@
 
 #include "data/tokenizers/buffer.h"
 
-enum { MOST_TRIES = 32, LONGEST_RUN = SEAM_CONTEXT / 4 };
+enum { LONGEST_RUN = SEAM_CONTEXT / 4 };
 
 typedef enum { KIND_LETTER, KIND_DIGIT, KIND_SPACE, KIND_OTHER } CharacterKind;
 
@@ -41,17 +41,35 @@ int64_t tokens_common_start(Tokens a, Tokens b)
     return count;
 }
 
-/* A place is a seam if the text after it changes none of the ids before it. */
-static bool seam_test(const Tokenizer *tokenizer, Text text, int64_t at, Seam *seam)
+/* Whether, in an encoding from `first`, the text after `at` changes none of the ids before it. */
+static bool seam_holds(const Tokenizer *tokenizer, Text text, int64_t first, int64_t at, Seam *seam)
 {
     Pool pool = {0};
-    int64_t first = character_start(text, at - SEAM_CONTEXT);
     Tokens before = tokenizer_encode(&pool, tokenizer, text_slice(text, first, at));
     Tokens both = tokenizer_encode(&pool, tokenizer, text_slice(text, first, character_start(text, at + SEAM_CONTEXT)));
     bool holds = before.count > 0 && tokens_common_start(before, both) == before.count;
     *seam = (Seam){at, at - first, before.count};
     pool_free(&pool);
     return holds;
+}
+
+/* Where a text repeats, one token may span several repeats, and which they are depends on where the first began. */
+static bool seam_test(const Tokenizer *tokenizer, Text text, int64_t at, Seam *seam)
+{
+    int64_t first = character_start(text, at - SEAM_CONTEXT);
+    const char *again = memmem(text.bytes + first + 1, SEAM_CONTEXT / 2, text.bytes + first, LONGEST_RUN);
+    return (!again || seam_holds(tokenizer, text, again - text.bytes, at, seam)) &&
+           seam_holds(tokenizer, text, first, at, seam);
+}
+
+/* Rounding errors decide a unigram model's ties, so its ids stay the same only if it begins where it would have. */
+static bool restart_find(const Tokenizer *tokenizer, Text text, int64_t first, Seam *seam)
+{
+    Range before;
+    if (!tokenizer_find_restart(tokenizer, text, first, &before) || range_end(before) + SEAM_CONTEXT >= text.size)
+        return false;
+    int64_t context = min_i64(before.first, character_start(text, range_end(before) - SEAM_CONTEXT));
+    return seam_holds(tokenizer, text, context, range_end(before), seam);
 }
 
 /* In a long run, as of digits taken three at a time, ids depend on where it began. So a seam lies between short ones.
@@ -63,13 +81,17 @@ bool seam_find(const Tokenizer *tokenizer, Text text, int64_t first, Seam *seam)
     if (tokenizer_is_bytes(tokenizer) || seam->at >= text.size)
         return seam->at < text.size;
     int64_t at = run_end(text, seam->at);
+    if (restart_find(tokenizer, text, first, seam))
+        return true;
     bool short_before = false;
-    for (int tries = 0; tries < MOST_TRIES && at + SEAM_CONTEXT < text.size;) {
+    for (int64_t next_try = at; at + SEAM_CONTEXT < text.size;) {
         int64_t end = run_end(text, at);
         bool short_after = end - at <= LONGEST_RUN;
-        tries += short_before && short_after;
-        if (short_before && short_after && seam_test(tokenizer, text, at, seam))
-            return true;
+        if (short_before && short_after && at >= next_try) {
+            if (seam_test(tokenizer, text, at, seam))
+                return true;
+            next_try = at + (at - first) / 8; /* which bounds the work where nothing can be cut */
+        }
         short_before = short_after;
         at = end;
     }

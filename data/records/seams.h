@@ -6,7 +6,7 @@
 
 enum {
     SEAM_CONTEXT = 512,    /* bytes on each side by which a seam is tested */
-    SEAM_REACH = 16 * KIB, /* how far one search looks */
+    SEAM_REACH = 64 * KIB, /* how far one search looks */
 };
 
 typedef struct {
@@ -14,7 +14,8 @@ typedef struct {
     int64_t context_bytes, context_tokens;
 } Seam;
 
-/* Searches from `first`, which has at least SEAM_CONTEXT bytes of `text` before it. */
+/* Searches from `first`, which has at least SEAM_CONTEXT bytes of `text` before it. The text must start where a
+ * document or a seam's context does. */
 MUST_CHECK bool seam_find(const Tokenizer *tokenizer, Text text, int64_t first, Seam *seam);
 
 /* How many ids two lists share at their start. */

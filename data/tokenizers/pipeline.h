@@ -32,5 +32,8 @@ MUST_CHECK bool pipeline_build(Pool *pool, const Sources *sources, Tokenizer *to
 /* Fills the draft, and the pipeline's vocabulary and trim. */
 void sentencepiece_read(Reader *reader, Text model, const Settings *settings, Draft *draft, Pipeline *pipeline);
 
+/* As tokenizer_find_restart; false for any other kind of model. */
+MUST_CHECK bool sentencepiece_find_restart(const Chain *chain, Text text, int64_t least, Range *before);
+
 /* NO_TOKEN if there is none. */
 int32_t pipeline_find(const Pipeline *pipeline, Text text);

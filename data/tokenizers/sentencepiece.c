@@ -2,8 +2,10 @@
 #include <ctype.h>
 
 #include "core/json.h"
+#include "core/text.h"
 #include "data/tokenizers/pipeline.h"
 #include "data/tokenizers/sentencepiece_shim.h"
+#include "data/tokenizers/unicode.h"
 
 #define SPACE_MARK "\xe2\x96\x81"
 
@@ -39,6 +41,42 @@ static void sentencepiece_run(Flow *flow, const Step *step, Piece piece)
         bool encoded = spm_encode(spm, piece.text.bytes + first, (size_t)(end - first), id_append, &flow->output);
         ASSERT(encoded);
     }
+}
+
+typedef struct {
+    const Models *models;
+    const char *text;
+    int64_t least;
+    Range before; /* empty until one is found */
+} Restart;
+
+/* Stands in for the model, and notes the first place where that would begin afresh. */
+static void restart_run(Flow *flow, const Step *step, Piece piece)
+{
+    Restart *restart = (Restart *)step->data;
+    int64_t offset = piece.text.bytes - restart->text;
+    if (!restart->before.count && offset >= restart->least)
+        restart->before = (Range){offset - 1, 1};
+    for (int64_t first = 0, end = 0; !restart->before.count && first < piece.text.size; first = end + 1) {
+        end = part_end(restart->models, piece.text, first);
+        if (first && end < piece.text.size && offset + end >= restart->least)
+            restart->before = (Range){offset + first, end - first};
+    }
+}
+
+bool sentencepiece_find_restart(const Chain *chain, Text text, int64_t least, Range *before)
+{
+    text.size = text_settled_size(text);
+    if (chain->steps[chain->count - 1].run != sentencepiece_run || !unicode_is_valid(text))
+        return false;
+    Restart restart = {chain->steps[chain->count - 1].data, text.bytes, least};
+    Chain searching = *chain;
+    searching.steps[chain->count - 1] = (Step){restart_run, &restart};
+    Flow flow = flow_begin(&searching);
+    flow_run(&flow, text);
+    flow_end(&flow);
+    *before = restart.before;
+    return before->count > 0;
 }
 
 static const Spm *model_open(Reader *reader, Text bytes)

@@ -1,0 +1,266 @@
+/* Which tokens of a conversation count, and how conversations are packed. */
+#include "core/draw.h"
+#include "data/pack.h"
+#include "kernels/ops.h"
+#include "tests/data/loaded.h"
+
+SUITE(conversations);
+
+#define TURN(role, content) "{\"role\": \"" role "\", \"content\": \"" content "\"}"
+#define CALL                                                                                                         \
+    "{\"role\": \"assistant\", \"content\": null, \"tool_calls\": [{\"id\": \"abcdefghi\", \"type\": \"function\", " \
+    "\"function\": {\"name\": \"add\", \"arguments\": {\"a\": 1}}}]}"
+
+static const char *const specials[] = {
+    "<s>",         "</s>",   "<|im_start|>",        "<|im_end|>",        "<|eot_id|>",
+    "<|eom_id|>",  "[INST]", "<|start_header_id|>", "<|end_header_id|>", "[/INST]",
+    "[TOOL_CALLS]"};
+
+/* One of the fixtures, with the templates' special tokens. */
+static const char *tokenizer_make(const char *style)
+{
+    json_t *config = json_own(test_pool(), json_pack("{s:s,s:[]}", "eos_token", "</s>", "additional_special_tokens"));
+    for (int i = 0; i < COUNT_OF(specials); i++)
+        json_array_append_new(json_object_get(config, "additional_special_tokens"), json_string(specials[i]));
+    text_put("words/tokenizer.json", text_get(pool_format(test_pool(), TOKENIZERS "%s/tokenizer.json", style)).bytes);
+    text_put("words/tokenizer_config.json", json_format(test_pool(), config, 0));
+    return "words";
+}
+
+static const char *token_text(const Tokenizer *tokenizer, int32_t id)
+{
+    for (int i = 0; i < COUNT_OF(specials); i++)
+        if (tokenizer_find(tokenizer, specials[i]) == id)
+            return specials[i];
+    return id == tokenizer->end_token ? "|" : tokenizer_spell(tokenizer, id).bytes;
+}
+
+/* A record as a batch holds it, with the targets that count between « and ». */
+static const char *marked(const char *tokenizer, const char *template, const char *record)
+{
+    text_put("chat.jsonl", record);
+    Loaded *loaded =
+        loaded_of((Request){pool_format(test_pool(), "{chat_template: %s, sources: {s: {path: chat.jsonl}}}", template),
+                            "[{steps: 1, sequence_length: 400, batch_size: 1, learning_rate: 1}]", tokenizer});
+    Batch batch = batch_at(&loaded->sampler, 1);
+    const char *text = token_text(&loaded->tokenizer, batch.ids[0]);
+    for (int i = 1; batch.positions[i]; i++) {
+        bool counts = batch.targets[i - 1] == batch.ids[i];
+        bool opens = counts && (i == 1 || batch.targets[i - 2] == IGNORED_TARGET);
+        bool closes = counts && batch.targets[i] == IGNORED_TARGET;
+        text = pool_format(test_pool(), "%s%s%s%s", text, opens ? "«" : "",
+                           token_text(&loaded->tokenizer, batch.ids[i]), closes ? "»" : "");
+    }
+    return text;
+}
+
+static const char *chat_marked(const char *tokenizer, const char *template, const char *turns)
+{
+    return marked(tokenizer, template, pool_format(test_pool(), "{\"messages\": [%s]}", turns));
+}
+
+Test(conversations, only_the_assistant_counts_with_one_first_token_and_a_fixed_date)
+{
+    cr_expect_str_eq(
+        chat_marked(tokenizer_make("llama3"), TEMPLATES "llama3.jinja",
+                    TURN("system", "Add.") "," TURN("user", "Say Two") "," TURN("assistant", " Two ") "," TURN(
+                        "user", "Two") "," CALL
+                                       "," TURN("tool", "3") "," TURN("assistant", "Two") "," TURN("user", "Thanks")),
+        "<s><|start_header_id|>system<|end_header_id|>\n\nDate: 26 Jul 2024\n\nAdd.<|eot_id|>"
+        "<|start_header_id|>user<|end_header_id|>\n\nSay Two<|eot_id|>"
+        "<|start_header_id|>assistant<|end_header_id|>\n\n«Two<|eot_id|>»"
+        "<|start_header_id|>user<|end_header_id|>\n\nTwo<|eot_id|>"
+        "<|start_header_id|>assistant<|end_header_id|>\n\n«{\"name\": \"add\", \"parameters\": {\"a\": 1}}<|eom_id|>»"
+        "<|start_header_id|>ipython<|end_header_id|>\n\n\"3\"<|eot_id|>"
+        "<|start_header_id|>assistant<|end_header_id|>\n\n«Two<|eot_id|>»"
+        "<|start_header_id|>user<|end_header_id|>\n\nThanks<|eot_id|>");
+}
+
+Test(conversations, masks_hold_where_a_template_rewrites_earlier_turns)
+{
+    const char *tokenizer = tokenizer_make("qwen");
+    cr_expect_str_eq(
+        chat_marked(
+            tokenizer, TEMPLATES "qwen3.jinja",
+            TURN("user", "A") "," TURN("assistant", "<think>\\nhm\\n</think>\\n\\nB") "," TURN("user", "C") "," TURN(
+                "assistant", "") "," TURN("user", "D") "," CALL
+                                                       "," TURN("tool", "3") "," TURN(
+                                                           "assistant", "<think>\\nso\\n</think>\\n\\nE")),
+        "<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\n«B<|im_end|>»\n"
+        "<|im_start|>user\nC<|im_end|>\n<|im_start|>assistant\n«<|im_end|>»\n"
+        "<|im_start|>user\nD<|im_end|>\n<|im_start|>assistant\n"
+        "«\n<tool_call>\n{\"name\": \"add\", \"arguments\": {\"a\": 1}}\n</tool_call><|im_end|>»\n"
+        "<|im_start|>user\n<tool_response>\n3\n</tool_response><|im_end|>\n"
+        "<|im_start|>assistant\n«<think>\nso\n</think>\n\nE<|im_end|>»\n");
+    cr_expect_str_eq(chat_marked(tokenizer, TEMPLATES "qwen3.jinja", TURN("user", "A") "," TURN("assistant", "B")),
+                     "<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n«B<|im_end|>»\n");
+    cr_expect_str_eq(chat_marked(tokenizer_make("mistral"), TEMPLATES "mistral.jinja",
+                                 TURN("system", "S") "," TURN("user", "A") "," TURN("assistant", "B") "," TURN(
+                                     "user", "C") "," CALL "," TURN("tool", "3") "," TURN("assistant", "D")),
+                     "<s>[INST]A[/INST]«B</s>»[INST]S\n\nC[/INST]"
+                     "«[TOOL_CALLS]{\"name\": \"add\", \"arguments\": {\"a\": 1}, \"id\": \"abcdefghi\"}</s>»"
+                     "[TOOL_RESULTS]3[/TOOL_RESULTS]«D</s>»");
+}
+
+Test(conversations, drawn_turns_count_exactly_their_content_and_end)
+{
+    static const char *const words[] = {"a",     "the sum",  "assistant",       "<|im_end|>",
+                                        "x\\ny", "\xc3\xa9", "<|im_start|>user"};
+    const char *tokenizer = tokenizer_make("qwen");
+    for (int seed = 0; seed < 12; seed++) {
+        Draw draw = draw_begin("turns", seed);
+        const char *turns = "";
+        const char *expected = "";
+        for (int64_t left = draw_integer(&draw, 1, 6); left-- > 0;) {
+            const char *question = words[draw_integer(&draw, 0, COUNT_OF(words) - 1)];
+            const char *answer = words[draw_integer(&draw, 0, COUNT_OF(words) - 1)];
+            const char *thought = draw_chance(&draw, 2) ? "<think>\\nhm\\n</think>\\n\\n" : "";
+            turns = pool_format(test_pool(), "%s" TURN("user", "%s") "," TURN("assistant", "%s%s") "%s", turns,
+                                question, thought, answer, left ? "," : "");
+            expected = pool_format(test_pool(),
+                                   "%s<|im_start|>user\\n%s<|im_end|>\\n<|im_start|>assistant\\n%s«%s%s<|im_end|>»\\n",
+                                   expected, question, left || thought[0] ? "" : "<think>\\n\\n</think>\\n\\n",
+                                   left ? "" : thought, answer);
+        }
+        cr_expect_str_eq(chat_marked(tokenizer, TEMPLATES "qwen3.jinja", turns),
+                         yaml_of(pool_format(test_pool(), "\"%s\"", expected))->text);
+    }
+}
+
+Test(conversations, without_an_end_of_turn_token_the_end_token_follows)
+{
+    const char *template = "\"{% for m in messages %}{{ m.role }}: {{ m.content }};\\n{% endfor %}\"";
+    const char *turns = TURN("user", "A") "," TURN("assistant", "B") "," TURN("user", "C") "," TURN("assistant", "D");
+    cr_expect_str_eq(chat_marked(NULL, template, turns), "user: A;\nassistant: «B;\n»user: C;\nassistant: «D;\n|»");
+    cr_expect_str_eq(chat_marked(TOKENIZERS "llama2", template, TURN("user", "A") "," TURN("assistant", "B")),
+                     "<s> user: A;\nassistant: «B;\n</s>»");
+    cr_expect_str_eq(marked(NULL, template,
+                            "{\"prompt\": [" TURN("assistant", "A") "], \"completion\": [" TURN("assistant", "B") "]}"),
+                     "assistant: A;\nassistant: «B;\n|»");
+}
+
+Test(conversations, a_turn_of_weight_0_does_not_count)
+{
+    cr_expect_str_eq(
+        chat_marked(NULL, "'{% for m in messages %}>{{ m.content }}{% endfor %}'",
+                    "{\"role\": \"assistant\", \"content\": \"A\", \"weight\": 0}," TURN("assistant", "B")),
+        ">A>«B|»");
+}
+
+Test(conversations, only_a_completion_and_its_end_count)
+{
+    cr_expect_str_eq(marked(NULL, "null", "{\"prompt\": \"1+1=\", \"completion\": \"2\"}"), "1+1=«2|»");
+    cr_expect_str_eq(marked(TOKENIZERS "llama2", "null", "{\"prompt\": \"One:\", \"completion\": \"two\"}"),
+                     "<s> One:«two</s>»");
+    cr_expect_str_eq(marked(TOKENIZERS "llama3", "null", "{\"prompt\": \"<s>One:\", \"completion\": \"two</s>\"}"),
+                     "<s>One:«two</s>»");
+}
+
+Test(conversations, unusable_ones_name_the_cause)
+{
+    const char *data = "{chat_template: " TEMPLATES "mistral.jinja, sources: {s: {path: chat.jsonl}}}";
+    text_put("chat.jsonl", "{\"messages\": [" TURN("user", "A") "]}");
+    expect_refused(loaded_try((Request){one_source("path: chat.jsonl, on_error: skip")}),
+                   "give one as data.chat_template");
+    expect_refused(loaded_try((Request){data, .tokenizer = TOKENIZERS "llama2"}),
+                   "chat.jsonl:1: no message has the role 'assistant'");
+    text_put("chat.jsonl", "{\"messages\": [" TURN("assistant", "A") "]}");
+    expect_refused(loaded_try((Request){data, .tokenizer = TOKENIZERS "llama2"}), "Turn 1 is out of order");
+    expect_refused(loaded_try((Request){"{chat_template: '{% wrong %}', sources: {s: {path: chat.jsonl}}}"}),
+                   "chat_template: the template:1");
+    text_put("chat.jsonl", "{\"prompt\": \"abc\", \"completion\": \"d\"}");
+    expect_refused(loaded_try((Request){one_source("path: chat.jsonl"),
+                                        "[{steps: 1, sequence_length: 4, batch_size: 1, learning_rate: 1}]"}),
+                   "every conversation of the source 's' is longer");
+}
+
+/* Each starts with its number in three digits, and has `sizes[i]` tokens with its end. */
+static void pairs_put(Draw *draw, int count, int64_t least, int64_t most, int64_t *sizes)
+{
+    const char *lines = "";
+    for (int i = 0; i < count; i++) {
+        sizes[i] = draw_integer(draw, least, most);
+        lines = pool_format(test_pool(), "%s{\"prompt\": \"%03d\", \"completion\": \"%*s\"}\n", lines, i,
+                            (int)sizes[i] - 4, "");
+    }
+    text_put("pairs.jsonl", lines);
+}
+
+static int pair_number(const int32_t *ids)
+{
+    return 100 * (ids[0] - '0') + 10 * (ids[1] - '0') + ids[2] - '0';
+}
+
+/* Checks a row of whole conversations, and counts each in `shown`. */
+static void row_tally(const Batch *batch, const int64_t *sizes, int *shown)
+{
+    int64_t at = 0;
+    while (at < batch->shape.length && batch->ids[at] != 256) {
+        int number = pair_number(batch->ids + at);
+        cr_assert_leq(at + sizes[number], batch->shape.length);
+        shown[number]++;
+        for (int64_t i = 0; i < sizes[number]; i++, at++)
+            cr_assert(batch->positions[at] == i &&
+                      batch->targets[at] == (i < 2 || i + 1 == sizes[number] ? IGNORED_TARGET : batch->ids[at + 1]));
+    }
+    for (; at < batch->shape.length; at++)
+        cr_assert_eq(batch->targets[at], IGNORED_TARGET);
+}
+
+Test(conversations, an_epoch_shows_each_that_fits_once_and_whole)
+{
+    enum { COUNT = 200, HELD = 50, LENGTH = 40 };
+    for (int seed = 0; seed < 5; seed++) {
+        Draw draw = draw_begin("pairs", seed);
+        int64_t sizes[COUNT];
+        pairs_put(&draw, COUNT, 5, LENGTH + 5, sizes);
+        Loaded *loaded = loaded_of(
+            (Request){one_source("path: pairs.jsonl, validation: 0.25"),
+                      "[&s {epochs: 0.4, sequence_length: 40, batch_size: 1, learning_rate: 1}, {<<: *s, epochs: 2}]"});
+        const Pack *pack = pack_find(&loaded->dataset.sources->training, LENGTH);
+        cr_assert_eq(loaded->curriculum.stages[1].steps, 2 * pack->rows);
+        cr_expect_gt((double)pack->tokens, 0.85 * (double)(pack->rows * LENGTH));
+        int shown[2][COUNT] = {0};
+        int same_place = 0;
+        for (int64_t step = 1; step <= pack->rows; step++) {
+            Batch epochs[] = {batch_at(&loaded->sampler, step), batch_at(&loaded->sampler, step + pack->rows)};
+            row_tally(&epochs[0], sizes, shown[0]);
+            row_tally(&epochs[1], sizes, shown[1]);
+            same_place += pair_number(epochs[0].ids) == pair_number(epochs[1].ids);
+        }
+        int held_out[COUNT] = {0};
+        Batch batch = batch_at(&loaded->sampler, 1);
+        for (int64_t window = 0; window < validation_windows(&loaded->dataset, LENGTH); window++) {
+            ASSERT_OK(validation_fill_row(&loaded->dataset, window, &batch, 0, test_error()));
+            row_tally(&batch, sizes, held_out);
+        }
+        int64_t overlong = 0;
+        for (int i = 0; i < COUNT; i++) {
+            bool fits = sizes[i] <= LENGTH;
+            bool trains = i < COUNT - HELD;
+            overlong += trains && !fits;
+            cr_assert(shown[0][i] == (trains && fits) && shown[1][i] == shown[0][i] &&
+                      held_out[i] == (!trains && fits));
+        }
+        cr_expect(pack->dropped == overlong && same_place < pack->rows / 8 && batch.shape.has_documents);
+    }
+}
+
+Test(conversations, token_shares_follow_the_mixture_despite_padding)
+{
+    Draw draw = draw_begin("shares", 1);
+    int64_t sizes[100];
+    pairs_put(&draw, COUNT_OF(sizes), 17, 22, sizes);
+    text_put("b.txt", pool_format(test_pool(), "%*s", 5000, ""));
+    Loaded *loaded = loaded_of((Request){
+        "{sources: {a: {path: pairs.jsonl}, b: {path: b.txt}, c: {path: b.txt}}}",
+        "[{steps: 1000, sequence_length: 32, batch_size: 3, mixture: {a: 5, b: 4, c: 1}, learning_rate: 1}]"});
+    double tokens[3] = {0};
+    for (int step = 1; step <= 1000; step++) {
+        Batch batch = batch_at(&loaded->sampler, step);
+        for (int64_t row = 0; row < 3; row++)
+            tokens[batch.sources[row]] += batch.sources[row] ? 32.0 : (double)sizes[pair_number(batch.ids + 32 * row)];
+    }
+    for (int i = 0; i < 3; i++)
+        cr_expect_float_eq(tokens[i] / (tokens[0] + tokens[1] + tokens[2]) / ((double[]){0.5, 0.4, 0.1})[i], 1.0, 0.01);
+}
