@@ -17,13 +17,14 @@ AXES = ("data", "tensor", "pipeline", "context")
 ALL_AUTO = dict.fromkeys((*AXES, "interleave"), "auto")
 Layout = dict[str, Any]
 
-# Each favours another axis.
+SMALL = replace(WORKLOADS["small"], warmup_steps=2, timed_steps=8)
+WIDE = replace(WORKLOADS["medium"], layers=4, warmup_steps=1, timed_steps=3)
 CASES = [
-    WORKLOADS["small"],
-    replace(WORKLOADS["medium"], warmup_steps=1, timed_steps=3),
-    replace(WORKLOADS["medium"], name="few tokens", batch=2, length=32, timed_steps=8),
-    replace(WORKLOADS["small"], name="one long sequence", batch=1, length=2048, warmup_steps=2, timed_steps=10),
-    replace(WORKLOADS["small"], name="one KV head", kv_heads=1, layers=8, batch=3, length=256, timed_steps=15),
+    replace(SMALL, timed_steps=20),
+    replace(WIDE, name="wide", batch=4, length=128),
+    replace(WIDE, name="few tokens", batch=2, length=32),
+    replace(SMALL, name="one long sequence", batch=1, length=2048),
+    replace(SMALL, name="one KV head", kv_heads=1, layers=8, batch=3, length=256),
 ]
 
 
@@ -70,7 +71,7 @@ def workload_compare(program: Path, workload: Workload, ranks: int, rounds: int)
         plan = minx_run(program, workload, ranks, layout, "--dry-run")[0]
         projected = sum(plan["stages"][0]["projected_step_seconds"].values())
         keys = [f"{key} {value}" for key, value in layout.items() if value not in (1, "optimizer", "none")]
-        print(f"| {', '.join(keys)}{' (auto)' if layout == chosen else ''} | {median * 1e3:.1f} | {projected * 1e3:.1f} |")
+        print(f"| {', '.join(keys)}{' (auto)' if layout == chosen else ''} | {median * 1e3:.1f} | {projected * 1e3:.1f} |", flush=True)
 
 
 def main() -> None:
