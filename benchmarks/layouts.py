@@ -71,7 +71,8 @@ def workload_compare(program: Path, workload: Workload, ranks: int, rounds: int)
         plan = minx_run(program, workload, ranks, layout, "--dry-run")[0]
         projected = sum(plan["stages"][0]["projected_step_seconds"].values())
         keys = [f"{key} {value}" for key, value in layout.items() if value not in (1, "optimizer", "none")]
-        print(f"| {', '.join(keys)}{' (auto)' if layout == chosen else ''} | {median * 1e3:.1f} | {projected * 1e3:.1f} |", flush=True)
+        name = ", ".join(keys) + (" (auto)" if layout == chosen else "")
+        print(f"| {name} | {median * 1e3:.1f} | {projected * 1e3:.1f} |", flush=True)
 
 
 def main() -> None:

@@ -24,8 +24,8 @@ typedef struct {
 static const char *const kind_names[] = {"default", "linear", "llama3", "yarn", NULL};
 
 static const Field common_fields[] = {
-    {"rope_type", FIELD_CHOICE, AT(rotary.kind), .choices = kind_names},
     {"type", FIELD_CHOICE, AT(rotary.kind), .choices = kind_names},
+    {"rope_type", FIELD_CHOICE, AT(rotary.kind), .choices = kind_names}, /* it wins, as in transformers */
     {"rope_theta", FIELD_REAL, AT(rotary.theta), .least = 1, .most = 1e30},
     {"partial_rotary_factor", FIELD_REAL, AT(rotated_share), .least = 1, .most = 1},
     {0},

@@ -57,6 +57,14 @@ Test(stages, rotary_settings_hold_for_their_stage_alone_and_go_into_exports)
     cr_expect(json_equal(metrics_of("every"), metrics_of("whole")));
 }
 
+Test(stages, rope_type_wins_over_its_older_spelling)
+{
+    const char *command =
+        "minx-train recipe.yaml --dry-run --json --set 'curriculum.1.model.rope_parameters={%s, factor: 2}'";
+    cr_expect_str_eq(TEXT_AT(json_of(shell_ok(command, "rope_type: linear, type: yarn").out), "curriculum_hash"),
+                     TEXT_AT(json_of(shell_ok(command, "rope_type: linear").out), "curriculum_hash"));
+}
+
 Test(stages, only_trained_rotary_settings_are_fixed)
 {
     shell_ok("minx-train recipe.yaml --stop-after 6");
