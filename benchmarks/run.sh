@@ -1,6 +1,13 @@
 #!/usr/bin/env bash
-# Times training beside PyTorch and OpenBLAS, which it downloads. --help lists the options.
+# Runs a benchmark, and downloads its peers. --help lists its options.
+# Usage: benchmarks/run.sh [train | layouts | data] [OPTION]...
 set -euo pipefail
 # shellcheck source=launch/setup.sh
 source "$(dirname "$0")/../launch/setup.sh"
-peers_run "$project/benchmarks/train.py" "$@"
+
+benchmark=train
+if [[ ${1:--} != -* ]]; then
+    benchmark=$1
+    shift
+fi
+peers_run "$project/benchmarks/$benchmark.py" "$@"

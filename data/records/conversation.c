@@ -184,15 +184,13 @@ static bool turn_find(Pool *pool, Marking *marking, size_t turn, Range *tokens, 
     return true;
 }
 
-/* Has one first token if the tokenizer adds one, whether or not the text spells it, and room for an end token. The
- * text's own ids start at `*offset`. */
-static Conversation conversation_begin(Pool *pool, const Tokenizer *tokenizer, Tokens tokens, int64_t *offset)
+/* Has room for an end token. */
+static Conversation conversation_begin(Pool *pool, const Tokenizer *tokenizer, Tokens tokens, bool adds_first_token)
 {
-    *offset = tokenizer->begin_token >= 0 && (!tokens.count || tokens.ids[0] != tokenizer->begin_token);
-    int64_t count = *offset + tokens.count;
+    int64_t count = adds_first_token + tokens.count;
     Conversation conversation = {{POOL_NEW(pool, int32_t, count + 1), count}, POOL_NEW(pool, bool, count + 1)};
     conversation.tokens.ids[0] = tokenizer->begin_token;
-    memcpy(conversation.tokens.ids + *offset, tokens.ids, (size_t)tokens.count * sizeof *tokens.ids);
+    memcpy(conversation.tokens.ids + adds_first_token, tokens.ids, (size_t)tokens.count * sizeof *tokens.ids);
     return conversation;
 }
 
@@ -216,8 +214,8 @@ bool conversation_of_chat(Pool *pool, const ChatFormat *format, json_t *messages
     if (!chat_render(pool, format->compiled, &chat, &text, error))
         return false;
     Marking marking = {format, chat, text, tokenizer_encode(pool, format->tokenizer, text)};
-    int64_t offset = 0;
-    *conversation = conversation_begin(pool, format->tokenizer, marking.tokens, &offset);
+    /* A template that wants a first token writes it, here as in generation. */
+    *conversation = conversation_begin(pool, format->tokenizer, marking.tokens, false);
     bool ok = true;
     bool any = false;
     for (size_t turn = first_counted; ok && turn < json_array_size(messages); turn++) {
@@ -225,7 +223,7 @@ bool conversation_of_chat(Pool *pool, const ChatFormat *format, json_t *messages
         Range tokens = {0};
         ok = !turn_counts(json_array_get(messages, turn)) || turn_find(&scratch, &marking, turn, &tokens, error);
         for (int64_t i = tokens.first; i < range_end(tokens); i++)
-            any = conversation->counted[offset + i] = true;
+            any = conversation->counted[i] = true;
         pool_free(&scratch);
     }
     /* Where no token ends a turn, the model would never learn to stop. */
@@ -239,10 +237,10 @@ Conversation conversation_of_completion(Pool *pool, const Tokenizer *tokenizer, 
 {
     Tokens tokens = tokenizer_encode(pool, tokenizer, text);
     int64_t prompt = tokens_common_start(tokens, tokenizer_encode(pool, tokenizer, text_slice(text, 0, prompt_bytes)));
-    int64_t offset = 0;
-    Conversation conversation = conversation_begin(pool, tokenizer, tokens, &offset);
+    bool adds = tokenizer->begin_token >= 0 && (!tokens.count || tokens.ids[0] != tokenizer->begin_token);
+    Conversation conversation = conversation_begin(pool, tokenizer, tokens, adds);
     for (int64_t i = prompt; i < tokens.count; i++)
-        conversation.counted[offset + i] = true;
+        conversation.counted[adds + i] = true;
     conversation_end(&conversation, tokenizer);
     return conversation;
 }

@@ -73,10 +73,12 @@ static bool train(const Session *session, const void *untyped, Error *error)
     Plan *plan = POOL_NEW(session->pool, Plan, 1);
     if (!world_agree(world, recipe_open(session->pool, settings, &job->recipe, error), error))
         return false;
-    bool loaded =
-        settings->dry_run && job->recipe.hardware
-            ? job_outline(session->pool, session->log, world, job, error)
-            : job_complete(session->pool, session->log, world, job, error) && start_keep_numerics(world, job, error);
+    World tokenizing = *world;
+    tokenizing.threads = session->devices.threads ? (int)session->devices.threads : world->threads;
+    bool loaded = settings->dry_run && job->recipe.hardware
+                      ? job_outline(session->pool, session->log, world, job, error)
+                      : job_complete(session->pool, session->log, &tokenizing, job, error) &&
+                            start_keep_numerics(world, job, error);
     if (!loaded || !resources_plan(session, (Wishes){settings->ranks, settings->memory}, job, plan, error))
         return false;
     if (settings->dry_run)

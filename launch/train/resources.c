@@ -51,16 +51,22 @@ static bool numerics_find(const World *world, Backend *backend, Job *job, Numeri
     return false;
 }
 
+static int64_t least_common_multiple(int64_t a, int64_t b)
+{
+    ASSERT(b > 0);
+    int64_t multiple = a;
+    while (multiple % b)
+        multiple += a;
+    return multiple;
+}
+
 /* Whole nodes that hold whole copies of the axes that the recipe fixes, or all that it fixes if that is every one. */
 static int64_t ranks_first_guess(const Recipe *recipe, int64_t per_node, bool *certain)
 {
     MeshShape fixed = recipe_parallel(recipe, recipe->curriculum.stages).ranks;
     int64_t group = mesh_shape_ranks(fixed);
-    int64_t ranks = group;
     *certain = fixed.data && fixed.tensor && fixed.pipeline && fixed.context;
-    while (!*certain && ranks % per_node)
-        ranks += group;
-    return ranks;
+    return *certain ? group : least_common_multiple(group, per_node);
 }
 
 static bool outline_plan(const Session *session, Wishes wishes, const Hardware *hardware, Job *job, Plan *plan,

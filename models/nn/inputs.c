@@ -52,7 +52,7 @@ static void features_upload(Upload upload, const Batch *batch, Inputs *inputs)
     Range sequences = inputs->sequences;
     int32_t length = (int32_t)batch->shape.length;
     int32_t keys = (int32_t)batch->shape.feature_length;
-    for (int32_t i = 0; !upload.backend->tracing && i < sequences.count; i++)
+    for (int32_t i = 0; upload.segments && i < sequences.count; i++)
         upload.segments[i] = (Segment){i * length, length, i * keys, keys};
     inputs->feature_keys = inputs_upload_segments(upload.backend, upload.arena, upload.segments, sequences.count, keys);
     Tensor floats =

@@ -76,6 +76,13 @@ Test(conversations, only_the_assistant_counts_with_one_first_token_and_a_fixed_d
         "<|start_header_id|>user<|end_header_id|>\n\nThanks<|eot_id|>");
 }
 
+Test(conversations, a_template_that_writes_no_first_token_gets_none_as_in_generation)
+{
+    cr_expect_str_eq(
+        chat_marked(tokenizer_make("llama3"), TEMPLATES "qwen3.jinja", TURN("user", "A") "," TURN("assistant", "B")),
+        "<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n«B<|im_end|>»\n");
+}
+
 Test(conversations, masks_hold_where_a_template_rewrites_earlier_turns)
 {
     const char *tokenizer = tokenizer_make("qwen");
@@ -133,7 +140,7 @@ Test(conversations, without_an_end_of_turn_token_the_end_token_follows)
     const char *turns = TURN("user", "A") "," TURN("assistant", "B") "," TURN("user", "C") "," TURN("assistant", "D");
     cr_expect_str_eq(chat_marked(NULL, template, turns), "user: A;\nassistant: «B;\n»user: C;\nassistant: «D;\n|»");
     cr_expect_str_eq(chat_marked(TOKENIZERS "llama2", template, TURN("user", "A") "," TURN("assistant", "B")),
-                     "<s> user: A;\nassistant: «B;\n</s>»");
+                     " user: A;\nassistant: «B;\n</s>»");
     cr_expect_str_eq(marked(NULL, template,
                             "{\"prompt\": [" TURN("assistant", "A") "], \"completion\": [" TURN("assistant", "B") "]}"),
                      "assistant: A;\nassistant: «B;\n|»");

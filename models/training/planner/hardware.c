@@ -8,7 +8,8 @@
 #include "recipes/hardware/profiles.h"
 
 #define AT(member) offsetof(Hardware, member)
-#define WITHIN(map, member) (AT(map.member) - AT(map))
+#define IN_COMPUTE(member) offsetof(ComputeRates, member)
+#define IN_LINKS(member) offsetof(LinkRates, member)
 #define RATE .least = 1e3, .most = 1e20
 #define SHARE .fallback = "1", .least = 1e-3, .most = 1
 
@@ -19,10 +20,10 @@ static const char *const profile_texts[] = {cpu_profile, a100_profile, h100_prof
 static const char *const devices[] = {"cpu", "cuda", NULL};
 
 static const Field compute_fields[] = {
-    {"exact", FIELD_REAL, WITHIN(compute, exact), .required = true, RATE},
-    {"fast", FIELD_REAL, WITHIN(compute, fast), RATE},
-    {"share", FIELD_REAL, WITHIN(compute, share), SHARE},
-    {"launch_seconds", FIELD_REAL, WITHIN(compute, launch_seconds), .fallback = "4e-6", .most = 1},
+    {"exact", FIELD_REAL, IN_COMPUTE(exact), .required = true, RATE},
+    {"fast", FIELD_REAL, IN_COMPUTE(fast), RATE},
+    {"share", FIELD_REAL, IN_COMPUTE(share), SHARE},
+    {"launch_seconds", FIELD_REAL, IN_COMPUTE(launch_seconds), .fallback = "4e-6", .most = 1},
     {0},
 };
 
@@ -33,10 +34,10 @@ static const Field wire_fields[] = {
 };
 
 static const Field link_fields[] = {
-    {"node", FIELD_MAP, WITHIN(links, node), .required = true, .fields = wire_fields},
-    {"network", FIELD_MAP, WITHIN(links, network), .required = true, .fields = wire_fields},
-    {"share", FIELD_REAL, WITHIN(links, share), SHARE},
-    {"overlap", FIELD_REAL, WITHIN(links, overlap), .most = 1},
+    {"node", FIELD_MAP, IN_LINKS(node), .required = true, .fields = wire_fields},
+    {"network", FIELD_MAP, IN_LINKS(network), .required = true, .fields = wire_fields},
+    {"share", FIELD_REAL, IN_LINKS(share), SHARE},
+    {"overlap", FIELD_REAL, IN_LINKS(overlap), .most = 1},
     {0},
 };
 

@@ -9,6 +9,18 @@ typedef struct {
     double bandwidth, latency;
 } Wire;
 
+typedef struct {
+    double exact, fast; /* peak FLOP/s */
+    double share;       /* of the peak, that matrix products reach */
+    double launch_seconds;
+} ComputeRates;
+
+typedef struct {
+    Wire node, network;
+    double share;   /* of the bandwidth, that exchanges reach */
+    double overlap; /* the share of the traffic in weights and gradients that compute can hide */
+} LinkRates;
+
 typedef enum {
     HARDWARE_CPU,
     HARDWARE_CUDA,
@@ -20,17 +32,9 @@ typedef struct {
     int64_t ranks_per_node;
     int64_t threads;
     int64_t memory;
-    struct {
-        double exact, fast; /* peak FLOP/s */
-        double share;       /* of the peak, that matrix products reach */
-        double launch_seconds;
-    } compute;
+    ComputeRates compute;
     double memory_bandwidth;
-    struct {
-        Wire node, network;
-        double share;   /* of the bandwidth, that exchanges reach */
-        double overlap; /* the share of the traffic in weights and gradients that compute can hide */
-    } links;
+    LinkRates links;
 } Hardware;
 
 /* `name` is a file, relative to `folder`, or one of the profiles that are built in. It becomes one that works from any
