@@ -122,7 +122,8 @@ minx_embed(models/families schema models/families/schemas.h)
 minx_embed(recipes/hardware profile recipes/hardware/profiles.h)
 
 minx_library(minx_models models/*/*.c models/*/*/*.c)
-target_link_libraries(minx_models PUBLIC minx_data minx_parallel PRIVATE OpenSSL::Crypto PkgConfig::CURL PkgConfig::ZIP)
+target_link_libraries(minx_models PUBLIC minx_data minx_parallel PRIVATE OpenSSL::Crypto PkgConfig::CURL PkgConfig::ZIP
+    OpenMP::OpenMP_C Threads::Threads)
 
 minx_library(minx_launch launch/common/*.c)
 target_link_libraries(minx_launch PUBLIC minx_models)

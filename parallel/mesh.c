@@ -33,6 +33,13 @@ Mesh mesh_create(MeshShape shape, int rank, Transport *transport)
     };
 }
 
+Mesh mesh_reversed(Mesh mesh)
+{
+    Axis axis = mesh.pipeline;
+    mesh.pipeline = (Axis){axis.size, axis.size - 1 - axis.index, axis_rank(axis, axis.size - 1), -axis.stride};
+    return mesh;
+}
+
 typedef struct {
     Transport *transport;
     Link *link;

@@ -46,6 +46,9 @@ static inline bool axis_is_last(Axis axis)
 /* The mesh as one rank sees it. Planning passes no transport. */
 Mesh mesh_create(MeshShape shape, int rank, Transport *transport);
 
+/* Turns the pipeline round, so that rank 0 is on its last stage. */
+Mesh mesh_reversed(Mesh mesh);
+
 /* Collective. Links the devices along each axis, if the world's are to be linked. Free the pool on every rank at once.
  */
 MUST_CHECK bool mesh_connect(Pool *pool, const World *world, Backend *backend, Mesh *mesh, Error *error);

@@ -48,6 +48,8 @@ void transport_set_deadline(Transport *transport, const char *program, double se
 /* Begins a group of messages in `backend`'s memory, or with NULL in the host's. Without a transport, or while tracing,
  * it gives NULL, on which the other calls do nothing. */
 Exchange *exchange_begin(Transport *transport, Backend *backend, Channel channel);
+
+/* In the host's memory a receive may have room for more than is sent. */
 void exchange_send(Exchange *exchange, int rank, const void *data, int64_t bytes);
 void exchange_receive(Exchange *exchange, int rank, void *data, int64_t bytes);
 

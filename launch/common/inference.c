@@ -12,6 +12,8 @@ static bool mesh_choose(const InferenceSettings *settings, const Model *model, i
     *shape = (MeshShape){1, settings->tensor, max_i64(1, settings->pipeline)};
     if (shape->tensor == AUTOMATIC)
         shape->tensor = placement_widest_tensor(model, max_i64(1, ranks / shape->pipeline));
+    if (settings->fills_pipeline && settings->pipeline == AUTOMATIC)
+        shape->pipeline = max_i64(1, ranks / shape->tensor);
     if (!placement_check_tensor(model, shape->tensor, error) ||
         !placement_check_pipeline(model, shape->pipeline, error))
         return false;
@@ -39,8 +41,8 @@ static bool model_open(const InferenceSettings *settings, bool needs_tokenizer, 
     if (!mesh_choose(settings, &inference->model, world->size, &shape, error) ||
         !numerics_choose(settings->numerics, world, session->backend, &numerics, error))
         return false;
-    inference->place =
-        placement_create(pool, &inference->model, numerics, mesh_create(shape, world->rank, world->transport));
+    inference->place = placement_create(pool, &inference->model, numerics,
+                                        mesh_reversed(mesh_create(shape, world->rank, world->transport)));
     return true;
 }
 
@@ -56,11 +58,16 @@ bool inference_load(Inference *inference, DecoderPlan plan, Error *error)
     const Session *session = inference->session;
     const World *world = session->world;
     return mesh_connect(session->pool, world, session->backend, &inference->place.mesh, error) &&
-           world_agree(world,
-                       decoder_open(session->pool, world, &inference->place, session->backend, plan,
-                                    &inference->decoder, error),
-                       error) &&
-           decoder_load(session->pool, session->log, &inference->decoder, &inference->source, error);
+           decoder_open(session->pool, session->log, world, &inference->place, session->backend, &inference->source,
+                        plan, &inference->decoder, error);
+}
+
+bool inference_start_engine(Inference *inference, EngineLimits limits, Engine **engine, Error *error)
+{
+    const Session *session = inference->session;
+    return mesh_connect(session->pool, session->world, session->backend, &inference->place.mesh, error) &&
+           engine_open(session->pool, session->log, session->world, &inference->place, session->backend,
+                       &inference->source, limits, engine, error);
 }
 
 bool inference_encode(const Inference *inference, Text text, bool begins, Tokens *tokens, Error *error)

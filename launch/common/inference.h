@@ -3,12 +3,14 @@
 
 #include "launch/common/program.h"
 #include "models/inference/decoder.h"
+#include "models/inference/engine.h"
 #include "models/weights/companions.h"
 
 typedef struct {
     const char *model;
     int64_t tensor, pipeline;
     NumericsChoice numerics;
+    bool fills_pipeline; /* unless its size is given, it takes the ranks that the tensor axis leaves over */
 } InferenceSettings;
 
 /* The rows of an option table, for settings with a member `inference`. */
@@ -53,6 +55,9 @@ MUST_CHECK bool inference_open(const Session *session, const InferenceSettings *
 
 /* Collective. */
 MUST_CHECK bool inference_load(Inference *inference, DecoderPlan plan, Error *error);
+
+/* The same for an engine in place of the decoder. */
+MUST_CHECK bool inference_start_engine(Inference *inference, EngineLimits limits, Engine **engine, Error *error);
 
 /* With what the tokenizer puts before a text, unless the text is a rendered chat. */
 MUST_CHECK bool inference_encode(const Inference *inference, Text text, bool begins, Tokens *tokens, Error *error);

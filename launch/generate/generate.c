@@ -1,13 +1,11 @@
 #include "launch/generate/generate.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "core/json.h"
 #include "core/number.h"
 #include "core/text.h"
 #include "data/chat.h"
-#include "models/inference/sampling.h"
 
 typedef struct {
     const Session *session;
@@ -21,6 +19,7 @@ typedef struct {
     float *logprobs;
     Text text;
     int64_t printed; /* bytes of the text */
+    Ending ending;
 } Generation;
 
 static bool ids_parse(Pool *pool, const char *list, int64_t vocabulary, Tokens *tokens, Error *error)
@@ -115,7 +114,7 @@ static void text_print(Generation *generation, bool complete)
     pool_free(&pool);
 }
 
-static void reply_append(Generation *generation, Sample sample)
+static void reply_append(Generation *generation, Scored sample)
 {
     const Companions *companions = &generation->inference.companions;
     generation->logprobs[generation->reply.count] = sample.logprob;
@@ -148,30 +147,47 @@ static void reply_end(const Generation *generation)
     session_print(generation->session, "\n");
 }
 
+static bool reply_continue(Request *request, const Sample *sample, bool of_prompt)
+{
+    Generation *generation = request->context;
+    reply_append(generation, sample->token);
+    return generation->settings->ignore_eos || !companions_end_on(&generation->inference.companions, sample->token.id);
+}
+
+static void reply_conclude(Request *request, Ending ending)
+{
+    ((Generation *)request->context)->ending = ending;
+}
+
 static bool generation_run(Generation *generation, Error *error)
 {
     const GenerateSettings *settings = generation->settings;
     const Session *session = generation->session;
-    Sampling sampling = {settings->temperature, (uint64_t)settings->seed};
-    float *scratch = POOL_NEW(session->pool, float, generation->inference.model.vocabulary);
+    EngineLimits limits = {generation->prompt.count + generation->max_tokens, .sequences = 1};
+    Engine *engine = NULL;
+    if (!inference_start_engine(&generation->inference, limits, &engine, error))
+        return false;
     generation->reply.ids = POOL_NEW(session->pool, int32_t, generation->max_tokens);
     generation->logprobs = POOL_NEW(session->pool, float, generation->max_tokens);
-
-    bool ended = false;
-    for (int64_t index = 0; !ended && index < generation->max_tokens; index++) {
-        const float *logits = decoder_feed(&generation->inference.decoder,
-                                           index ? (Tokens){&generation->reply.ids[index - 1], 1} : generation->prompt);
-        Sample sample = sampling_draw(&sampling, &generation->inference.model, logits, index, scratch);
-        if (!isfinite(sample.logprob))
-            return FAIL_RUN(error, "the logits of %s are not finite; try an earlier checkpoint",
-                            generation->inference.source.folder);
-        reply_append(generation, sample);
-        ended = companions_end_on(&generation->inference.companions, sample.id) && !settings->ignore_eos;
+    Request request = {generation->prompt,
+                       generation->max_tokens,
+                       {.temperature = settings->temperature, .seed = (uint64_t)settings->seed},
+                       .wants_logprobs = session->json,
+                       .on_token = reply_continue,
+                       .on_end = reply_conclude,
+                       .context = generation};
+    if (session->world->rank == 0) {
+        engine_submit(engine, &request);
+        engine_stop(engine);
     }
+    engine_run(engine);
+    if (world_max(session->world, generation->ending == ENDING_FAILED))
+        return FAIL_RUN(error, "the logits of %s are not finite; try an earlier checkpoint",
+                        generation->inference.source.folder);
     if (generation->text.size)
         text_print(generation, true);
     if (session->json)
-        session_print_json(session, reply_describe(generation, ended));
+        session_print_json(session, reply_describe(generation, generation->ending == ENDING_STOPPED));
     else
         reply_end(generation);
     return true;
@@ -190,6 +206,5 @@ bool generate(const Session *session, const void *untyped, Error *error)
     Inference *inference = &generation->inference;
     return inference_open(session, &settings->inference, !settings->ids, inference, error) &&
            world_agree(session->world, generation_prepare(generation, error), error) &&
-           inference_load(inference, (DecoderPlan){generation->prompt.count + generation->max_tokens}, error) &&
            generation_run(generation, error);
 }

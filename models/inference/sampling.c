@@ -1,26 +1,171 @@
 #include "models/inference/sampling.h"
 
-#include "core/random.h"
-#include "kernels/reference/reference.h"
+#include <float.h>
+#include <string.h>
 
-static int32_t likeliest(const float *logits, int64_t count)
+#include "core/random.h"
+#include "kernels/elements.h"
+
+struct Drawer {
+    const Model *model;
+    Backend *host;
+    float *logits, *weights;
+    int32_t *counts; /* zero between draws */
+    int32_t *heap;
+};
+
+static void host_close(void *host)
 {
-    int32_t best = 0;
-    for (int32_t id = 1; id < count; id++)
-        if (logits[id] > logits[best])
-            best = id;
-    return best;
+    backend_close(host);
 }
 
-static int32_t tempered_draw(const Sampling *sampling, const float *logits, int64_t count, int32_t best, int64_t index,
-                             float *weights)
+Drawer *drawer_create(Pool *pool, const Model *model)
 {
+    Drawer *drawer = POOL_NEW(pool, Drawer, 1);
+    int64_t count = model->vocabulary;
+    *drawer = (Drawer){model,
+                       NULL,
+                       POOL_NEW(pool, float, count),
+                       POOL_NEW(pool, float, count),
+                       POOL_NEW(pool, int32_t, count),
+                       POOL_NEW(pool, int32_t, count)};
+    Error never;
+    ASSERT(backend_open(KERNELS_AUTO, 1, &drawer->host, &never));
+    pool_defer(pool, host_close, drawer->host);
+    return drawer;
+}
+
+static Tensor host_row(DType dtype, const void *data, int64_t count)
+{
+    Tensor row = tensor_shape(dtype, 1, count);
+    row.data = (void *)data;
+    return row;
+}
+
+/* NaN if any logit is. */
+static float logits_largest(const Drawer *drawer, const float *logits)
+{
+    int64_t count = drawer->model->vocabulary;
+    float largest = 0.0f;
+    int broken = 0;
+    kernel_row_max(drawer->host, &(RowMaxArgs){host_row(DTYPE_F32, &largest, 1), host_row(DTYPE_F32, logits, count)});
+    for (int64_t id = 0; id < count; id++)
+        broken |= logits[id] != logits[id];
+    return broken ? NAN : largest;
+}
+
+/* Turns the weights into exp(weight - largest) and gives their sum. It is the loss's own kernel, over the same leaves.
+ */
+static float weights_exponentiate(Drawer *drawer, float largest)
+{
+    const Model *model = drawer->model;
+    float totals[2];
+    kernel_softmax_sums(drawer->host, &(SoftmaxSumsArgs){
+                                          .logits = host_row(DTYPE_F32, drawer->weights, model->vocabulary),
+                                          .totals = host_row(DTYPE_F32, totals, 2),
+                                          .maxima = host_row(DTYPE_F32, &largest, 1),
+                                          .targets = host_row(DTYPE_I32, &(int32_t){0}, 1),
+                                          .vocabulary = {{model->leaves, {0, model->leaves}}, 1, {model->vocabulary}},
+                                      });
+    return totals[0];
+}
+
+static const float *logits_adjust(Drawer *drawer, const Sampling *sampling, const float *raw, Tokens history,
+                                  int64_t prompt_count)
+{
+    double repetition = sampling->repetition_penalty > 0.0 ? sampling->repetition_penalty : 1.0;
+    bool penalises = repetition != 1.0 || sampling->frequency_penalty != 0.0 || sampling->presence_penalty != 0.0;
+    if (!penalises && !sampling->bias_count)
+        return raw;
+    float *logits = memcpy(drawer->logits, raw, (size_t)drawer->model->vocabulary * sizeof *raw);
+    for (const LogitBias *bias = sampling->biases; bias < sampling->biases + sampling->bias_count; bias++)
+        logits[bias->id] += bias->added;
+    /* One more than the times in the reply, for each id that has occurred at all. */
+    for (int64_t i = 0; penalises && i < history.count; i++)
+        drawer->counts[history.ids[i]] += !drawer->counts[history.ids[i]] + (i >= prompt_count);
+    for (const int32_t *id = history.ids; penalises && id < history.ids + history.count; id++) {
+        int32_t times = drawer->counts[*id] - 1;
+        double logit = logits[*id] > 0.0f ? logits[*id] / repetition : logits[*id] * repetition;
+        if (times >= 0)
+            logits[*id] = (float)fmax(-FLT_MAX, fmin(FLT_MAX, logit - sampling->frequency_penalty * times -
+                                                                  sampling->presence_penalty * (times > 0)));
+        drawer->counts[*id] = 0;
+    }
+    return logits;
+}
+
+static bool ranks_before(const float *logits, int32_t a, int32_t b)
+{
+    return logits[a] > logits[b] || (logits[a] == logits[b] && a < b);
+}
+
+static void heap_sink(int32_t *heap, int64_t count, int64_t at, const float *logits)
+{
+    int32_t id = heap[at];
+    for (int64_t child = 2 * at + 1; child < count; at = child, child = 2 * at + 1) {
+        child += child + 1 < count && ranks_before(logits, heap[child + 1], heap[child]);
+        if (!ranks_before(logits, heap[child], id))
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = id;
+}
+
+/* Moves the likeliest of a heap's `*count` ids to just after the rest. */
+static int32_t heap_pop(int32_t *heap, int64_t *count, const float *logits)
+{
+    int32_t first = heap[0];
+    heap[0] = heap[--*count];
+    heap_sink(heap, *count, 0, logits);
+    return heap[*count] = first;
+}
+
+/* Zeroes the weights outside the top k, and then outside the fewest that hold top_p of what is left. A heap spares
+ * sorting the long tail. */
+static void weights_keep_top(Drawer *drawer, const Sampling *sampling, const float *logits)
+{
+    int32_t *heap = drawer->heap;
+    float *weights = drawer->weights;
+    int64_t count = 0;
     double total = 0.0;
-    for (int64_t id = 0; id < count; id++) {
-        weights[id] = portable_expf((float)fmax(-1e30, (logits[id] - logits[best]) / sampling->temperature));
+    for (int32_t id = 0; id < drawer->model->vocabulary; id++) {
+        heap[count] = id;
+        count += weights[id] > 0.0f;
         total += weights[id];
     }
-    double remaining = total * random_uniform(random_key(sampling->seed, "sample"), (uint64_t)index);
+    for (int64_t at = count / 2 - 1; at >= 0; at--)
+        heap_sink(heap, count, at, logits);
+    int64_t unsorted = count;
+    int64_t most = sampling->top_k ? min_i64(sampling->top_k, count) : count;
+    if (most < count)
+        for (total = 0.0; count - unsorted < most;)
+            total += weights[heap_pop(heap, &unsorted, logits)];
+    int64_t kept = sampling->top_p > 0.0 && sampling->top_p < 1.0 ? 0 : most;
+    for (double sum = 0.0; kept < most && (!kept || sum < sampling->top_p * total); kept++)
+        sum += weights[count - 1 - kept < unsorted ? heap_pop(heap, &unsorted, logits) : heap[count - 1 - kept]];
+    for (int64_t at = 0; at < count - kept; at++)
+        weights[heap[at]] = 0.0f;
+}
+
+static int32_t tempered_draw(Drawer *drawer, const Sampling *sampling, const float *logits, int32_t best, int64_t index)
+{
+    int64_t count = drawer->model->vocabulary;
+    float *weights = drawer->weights;
+    float largest = logits[best];
+    for (int64_t id = 0; id < count; id++) {
+        double scaled = (logits[id] - largest) / sampling->temperature;
+        weights[id] = (float)(scaled > -1e30 ? scaled : -1e30);
+    }
+    weights_exponentiate(drawer, 0.0f);
+    for (int64_t id = 0; sampling->min_p > 0.0 && id < count; id++)
+        weights[id] = weights[id] < sampling->min_p ? 0.0f : weights[id];
+    if (sampling->top_k || (sampling->top_p > 0.0 && sampling->top_p < 1.0))
+        weights_keep_top(drawer, sampling, logits);
+
+    double remaining = 0.0;
+    for (int64_t id = 0; id < count; id++)
+        remaining += weights[id];
+    remaining *= random_uniform(random_key(sampling->seed, "sample"), (uint64_t)index);
     for (int32_t id = 0; id < count; id++) {
         remaining -= weights[id];
         if (remaining < 0.0)
@@ -29,32 +174,47 @@ static int32_t tempered_draw(const Sampling *sampling, const float *logits, int6
     return best;
 }
 
-static Tensor host_row(DType dtype, void *data, int64_t count)
+int32_t sampling_draw(Drawer *drawer, const Sampling *sampling, const float *logits, Tokens history,
+                      int64_t prompt_count)
 {
-    Tensor row = tensor_shape(dtype, 1, count);
-    row.data = data;
-    return row;
+    float largest = logits_largest(drawer, logits);
+    if (!isfinite(largest))
+        return -1;
+    const float *adjusted = logits_adjust(drawer, sampling, logits, history, prompt_count);
+    largest = adjusted == logits ? largest : logits_largest(drawer, adjusted);
+    int32_t best = 0;
+    while (adjusted[best] != largest)
+        best++;
+    return sampling->temperature > 0.0 ? tempered_draw(drawer, sampling, adjusted, best, history.count - prompt_count)
+                                       : best;
 }
 
-/* By the loss's own kernel, so that the sum runs over the same leaves. */
-static float token_logprob(const Model *model, const float *logits, float maximum, int32_t id, float *scratch)
+/* By insertion, since few are kept. */
+static void top_find(Sample *sample, const float *logits, int64_t count, int wanted)
 {
-    float totals[2];
-    memcpy(scratch, logits, (size_t)model->vocabulary * sizeof(float));
-    reference_softmax_sums(NULL, &(SoftmaxSumsArgs){
-                                     .logits = host_row(DTYPE_F32, scratch, model->vocabulary),
-                                     .totals = host_row(DTYPE_F32, totals, 2),
-                                     .maxima = host_row(DTYPE_F32, &maximum, 1),
-                                     .targets = host_row(DTYPE_I32, &id, 1),
-                                     .vocabulary = {{model->leaves, {0, model->leaves}}, 1, {model->vocabulary}},
-                                 });
-    return totals[1] - (float)portable_log(totals[0]);
+    Scored *top = sample->top;
+    for (int32_t id = 0; wanted && id < count; id++) {
+        if (sample->top_count == wanted && logits[id] <= top[wanted - 1].logprob)
+            continue;
+        int at = sample->top_count < wanted ? sample->top_count++ : wanted - 1;
+        for (; at > 0 && logits[id] > top[at - 1].logprob; at--)
+            top[at] = top[at - 1];
+        top[at] = (Scored){id, logits[id]};
+    }
 }
 
-Sample sampling_draw(const Sampling *sampling, const Model *model, const float *logits, int64_t index, float *scratch)
+Sample sampling_score(Drawer *drawer, const float *logits, int32_t id, int top_count)
 {
-    int32_t best = likeliest(logits, model->vocabulary);
-    int32_t id =
-        sampling->temperature > 0.0 ? tempered_draw(sampling, logits, model->vocabulary, best, index, scratch) : best;
-    return (Sample){id, token_logprob(model, logits, logits[best], id, scratch)};
+    int64_t count = drawer->model->vocabulary;
+    float largest = logits_largest(drawer, logits);
+    Sample sample = {{id, NAN}};
+    if (!isfinite(largest))
+        return sample;
+    memcpy(drawer->weights, logits, (size_t)count * sizeof *logits);
+    float log_sum = (float)portable_log(weights_exponentiate(drawer, largest));
+    sample.token.logprob = logits[id] - largest - log_sum;
+    top_find(&sample, logits, count, top_count);
+    for (int i = 0; i < sample.top_count; i++)
+        sample.top[i].logprob = sample.top[i].logprob - largest - log_sum;
+    return sample;
 }

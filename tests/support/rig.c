@@ -17,6 +17,7 @@ const char *layout_describe(Pool *pool, Layout layout)
 Placement layout_place(Pool *pool, World *part, const Model *model, Layout layout, Backend **backend)
 {
     Mesh mesh = mesh_create(layout.ranks, part->rank, part->transport);
+    mesh = layout.reversed ? mesh_reversed(mesh) : mesh;
     Error error;
     *backend = test_backend_open(pool, layout.backend, (int)max_i64(1, layout.threads));
     part->linked = layout.backend == TEST_CUDA_NCCL;

@@ -20,7 +20,8 @@ typedef struct {
     bool recompute;
     TestBackend backend;
     int threads;
-    bool fast; /* the one member that does change the result, a little */
+    bool reversed; /* rank 0 is on the last stage */
+    bool fast;     /* the one member that does change the result, a little */
 } Layout;
 
 typedef struct {

@@ -1,0 +1,28 @@
+/* Continues many sequences at once. Rank 0 decides each pass, tells the other ranks and samples. In exact numerics a
+ * request's tokens depend on nothing but the request. */
+#pragma once
+
+#include "models/inference/limits.h"
+#include "models/inference/scheduler.h"
+
+typedef struct Engine Engine;
+
+/* Collective. Takes the memory and loads the weights. Rank 0 must be on the last stage of the pipeline. Free the pool
+ * on every rank at once. */
+MUST_CHECK bool engine_open(Pool *pool, Log *log, const World *world, const Placement *place, Backend *backend,
+                            ModelSource *source, EngineLimits limits, Engine **engine, Error *error);
+
+/* With nothing left to choose. */
+EngineLimits engine_limits(const Engine *engine);
+
+/* Collective. Works, or sleeps, until it has been told to stop and every request has ended. */
+void engine_run(Engine *engine);
+
+/* The rest are for rank 0, from any thread, and from the callbacks too. Nothing may be submitted after the stop. */
+void engine_submit(Engine *engine, Request *request);
+void engine_stop(Engine *engine);
+EngineStatistics engine_statistics(Engine *engine);
+
+/* The request ends within a few passes, and its `on_end` is called as ever. It does no harm if that has already
+ * happened, so long as the request's memory still stands. */
+void engine_cancel(Engine *engine, Request *request);

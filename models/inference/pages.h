@@ -1,0 +1,33 @@
+/* Who holds which page of the cache. A full page is known by its tokens and all those before it, so sequences that
+ * begin alike share pages, as in vLLM's prefix caching (Kwon and others). A page that nobody holds keeps its content
+ * until it is the one unused for longest. */
+#pragma once
+
+#include "models/inference/order.h"
+
+/* Stands for all the tokens up to the end of some page; 0 for none. It is never given out twice, so the pages that
+ * follow one that was reused cannot be found. */
+typedef uint64_t Prefix;
+
+enum { NO_PAGE = -1 };
+
+typedef struct {
+    struct Page *items; /* and one more, at which the ring of spare ones starts and ends */
+    int32_t count, spare;
+    int32_t *buckets;
+    Prefix last_prefix;
+} Pages;
+
+Pages pages_create(Pool *pool, int64_t count);
+
+/* There must be a spare one. */
+int32_t pages_take(Pages *pages);
+void pages_release(Pages *pages, int32_t page);
+
+/* The page that holds these PAGE_ROWS ids after `*prefix`, which then moves on; or NO_PAGE. */
+int32_t pages_find(const Pages *pages, Prefix *prefix, const int32_t *ids);
+bool pages_is_held(const Pages *pages, int32_t page);
+void pages_share(Pages *pages, int32_t page);
+
+/* Says that a held page has these ids after `*prefix`, which moves on. */
+void pages_name(Pages *pages, int32_t page, Prefix *prefix, const int32_t *ids);

@@ -1,0 +1,35 @@
+/* One sequence that the engine is to continue. */
+#pragma once
+
+#include "models/inference/sampling.h"
+
+typedef enum {
+    ENDING_STOPPED,   /* by `on_token` */
+    ENDING_LENGTH,    /* at `max_tokens`, or where the context ends */
+    ENDING_CANCELLED, /* by engine_cancel */
+    ENDING_FAILED,    /* the logits were not finite */
+} Ending;
+
+typedef struct Request Request;
+
+/* The caller owns it and all that it points to, and changes nothing from engine_submit until `on_end`. */
+struct Request {
+    Tokens prompt;      /* at least one id, all within the vocabulary, and no more than the engine's context */
+    int64_t max_tokens; /* may be 0 */
+    Sampling sampling;
+    bool wants_logprobs; /* otherwise a sample's log-probability is NaN */
+    int top_logprobs;    /* these need `wants_logprobs` */
+    bool scores_prompt;
+
+    /* Called on the engine's thread, so they must be quick. If the prompt is scored, its tokens after the first come
+     * before the reply's. Giving false ends the request; the engine knows no end token. */
+    bool (*on_token)(Request *request, const Sample *sample, bool of_prompt);
+    /* Called once, after which the engine touches the request no more. */
+    void (*on_end)(Request *request, Ending ending);
+    void *context;
+
+    /* The engine's. */
+    int64_t cached_tokens; /* of the prompt, that were found in the cache; set before either callback */
+    _Atomic bool cancelled;
+    Request *next;
+};
