@@ -49,6 +49,18 @@ PORTABLE float bf16_to_float(uint16_t bits)
     return float_from_bits((uint32_t)bits << 16);
 }
 
+/* f16 has a sign, 5 bits of exponent and 10 of fraction. Float has 13 more of fraction, and a bias larger by 112. */
+enum { F16_SIGN = 0x8000, F16_INFINITY = 0x7c00, F16_LEAST_NORMAL = 0x400, F16_REBIAS = 112 << 23 };
+
+PORTABLE float f16_to_float(uint16_t bits)
+{
+    uint32_t magnitude = bits & (F16_SIGN - 1u);
+    uint32_t wide = magnitude < F16_LEAST_NORMAL ? float_bits((float)magnitude * 0x1p-24f)
+                    : magnitude < F16_INFINITY   ? (magnitude << 13) + F16_REBIAS
+                                                 : magnitude << 13 | float_bits(INFINITY);
+    return float_from_bits((uint32_t)(bits & F16_SIGN) << 16 | wide);
+}
+
 /* Processors disagree on the sign and payload of a NaN. */
 #define CANONICAL_NAN_BITS 0x7fc00000u
 

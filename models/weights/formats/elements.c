@@ -40,18 +40,9 @@ const Element *element_of(StoredType type)
     return &elements[type];
 }
 
-/* f16 has a sign, 5 bits of exponent and 10 of fraction. Float has 13 more of fraction, and a bias larger by 112. */
-enum { F16_SIGN = 0x8000, F16_INFINITY = 0x7c00, F16_LEAST_NORMAL = 0x400, F16_REBIAS = 112 << 23 };
-
 float half_widen(StoredType type, uint16_t bits)
 {
-    if (type == STORED_BF16)
-        return bf16_to_float(bits);
-    uint32_t magnitude = bits & (F16_SIGN - 1u);
-    uint32_t wide = magnitude < F16_LEAST_NORMAL ? float_bits((float)magnitude * 0x1p-24f)
-                    : magnitude < F16_INFINITY   ? (magnitude << 13) + F16_REBIAS
-                                                 : magnitude << 13 | float_bits(INFINITY);
-    return float_from_bits((uint32_t)(bits & F16_SIGN) << 16 | wide);
+    return type == STORED_BF16 ? bf16_to_float(bits) : f16_to_float(bits);
 }
 
 static uint32_t f16_from_magnitude(float value)
