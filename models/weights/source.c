@@ -129,6 +129,21 @@ bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *
            upstream_match(pool, &source->schema, file, &source->stored, error);
 }
 
+StoredType source_stored_type(const ModelSource *source, const char *name)
+{
+    int index = upstream_find(&source->schema, name, &(int64_t){0});
+    if (!source->checkpoint.manifest)
+        return source->stored[index]->type;
+    const Node *types = node_get(source->checkpoint.manifest, "stored_types");
+    const char *upstream = source->schema.tensors[index].name;
+    const Node *bare = node_get(types, schema_bare_name(&source->schema, upstream));
+    const Node *type = bare ? bare : node_get(types, upstream);
+    for (int i = 0; type && type->kind == NODE_SCALAR && stored_type_names[i]; i++)
+        if (strcmp(type->text, stored_type_names[i]) == 0)
+            return (StoredType)i;
+    return STORED_F32;
+}
+
 bool source_read(const ModelSource *source, Backend *backend, SliceList slices, Error *error)
 {
     if (source->checkpoint.manifest)

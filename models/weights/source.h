@@ -38,6 +38,9 @@ const char *source_pinned_name(Pool *pool, const ModelSource *source);
 /* Downloads them if need be, and checks that they are all of the model's tensors and no others. */
 MUST_CHECK bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
 
+/* Of one of the model's tensors, once they are open. For a converted checkpoint, the type that it came in. */
+StoredType source_stored_type(const ModelSource *source, const char *name);
+
 /* Fills slices of the group WEIGHTS_GROUP, reading only their own bytes. */
 MUST_CHECK bool source_read(const ModelSource *source, Backend *backend, SliceList slices, Error *error);
 

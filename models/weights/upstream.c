@@ -104,8 +104,7 @@ static bool rectangle_read(const Upstream *upstream, const StoredTensor *stored,
     return true;
 }
 
-/* Gives the index of the upstream tensor that holds a part, and the part's first row in it. */
-static int part_find(const Schema *schema, const char *name, int64_t *first_row)
+int upstream_find(const Schema *schema, const char *name, int64_t *first_row)
 {
     for (int index = 0;; index++) {
         ASSERT(index < schema->count);
@@ -122,7 +121,7 @@ bool upstream_read(const Schema *schema, const StoredTensor *const *stored, Back
 {
     Pool pool = {0};
     int64_t first_row = 0;
-    int index = part_find(schema, strchr(slice->name, '/') + 1, &first_row);
+    int index = upstream_find(schema, strchr(slice->name, '/') + 1, &first_row);
     Range columns = {slice->first_column, slice->values.columns};
     int64_t step = min_i64(slice->values.rows, max_i64(1, STAGING_FLOATS / columns.count));
     float *host = POOL_NEW(&pool, float, 2 * step * columns.count);

@@ -11,6 +11,9 @@
 MUST_CHECK bool upstream_match(Pool *pool, const Schema *schema, const TensorFile *file, const StoredTensor ***stored,
                                Error *error);
 
+/* Gives the index of the upstream tensor that holds a part, and the part's first row in it. */
+int upstream_find(const Schema *schema, const char *name, int64_t *first_row);
+
 MUST_CHECK bool upstream_read(const Schema *schema, const StoredTensor *const *stored, Backend *backend,
                               const Slice *slice, Error *error);
 
