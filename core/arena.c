@@ -32,6 +32,7 @@ Arena arena_split(Arena *arena, int64_t bytes)
 Tensor arena_tensor(Arena *arena, Tensor shape)
 {
     Tensor tensor = tensor_shape_like(shape, shape.dtype, shape.columns);
+    tensor.in_panels = shape.in_panels;
     tensor.data = arena_take(arena, tensor_bytes(tensor));
     return tensor;
 }

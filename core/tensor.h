@@ -8,7 +8,14 @@ typedef enum {
     DTYPE_I32,
     DTYPE_I64,
     DTYPE_BF16,
+    DTYPE_F16, /* only in panels */
 } DType;
+
+/* A matrix of weights may lie in panels of so many rows. A panel holds its rows' first elements, then their second
+ * ones, and so on, which is the order in which a product's chains need them. The last is filled up with zeros, and
+ * the first starts on 16 bytes. The layout is the same on every device, and a range of rows that starts on a panel is a
+ * tensor like any other. */
+enum { PANEL_ROWS = 32 };
 
 typedef struct {
     void *data; /* NULL where an optional tensor is absent */
@@ -18,11 +25,12 @@ typedef struct {
     int64_t columns;
     int64_t stride; /* elements from one row to the next */
     int64_t length; /* of activations: the rows of one sequence */
+    bool in_panels;
 } Tensor;
 
-static inline int64_t dtype_size(DType dtype)
+PORTABLE int64_t dtype_size(DType dtype)
 {
-    return dtype == DTYPE_I64 ? 8 : dtype == DTYPE_BF16 ? 2 : 4;
+    return dtype == DTYPE_I64 ? 8 : dtype == DTYPE_BF16 || dtype == DTYPE_F16 ? 2 : 4;
 }
 
 /* Dense rows, with no memory yet. */
@@ -53,7 +61,13 @@ static inline bool tensor_is_dense(Tensor tensor)
 static inline int64_t tensor_bytes(Tensor tensor)
 {
     ASSERT(tensor_is_dense(tensor));
-    return tensor_count(tensor) * dtype_size(tensor.dtype);
+    return round_up(tensor.rows, tensor.in_panels ? PANEL_ROWS : 1) * tensor.columns * dtype_size(tensor.dtype);
+}
+
+/* In elements, from the start of a tensor in panels. */
+PORTABLE int64_t panel_offset(Tensor tensor, int64_t row, int64_t column)
+{
+    return (row / PANEL_ROWS * tensor.stride + column) * PANEL_ROWS + row % PANEL_ROWS;
 }
 
 static inline Tensor tensor_rows(Tensor tensor, Range rows)

@@ -14,6 +14,16 @@ static inline int64_t *integer_row(Tensor tensor, int64_t row)
     return (int64_t *)tensor.data + row * tensor.stride;
 }
 
+/* Of any floating type, in rows or in panels. */
+static inline float weight_at(Tensor weights, int64_t row, int64_t column)
+{
+    int64_t at = weights.in_panels ? panel_offset(weights, row, column) : row * weights.stride + column;
+    if (weights.dtype == DTYPE_F32)
+        return ((const float *)weights.data)[at];
+    uint16_t bits = ((const uint16_t *)weights.data)[at];
+    return weights.dtype == DTYPE_BF16 ? bf16_to_float(bits) : f16_to_float(bits);
+}
+
 PORTABLE int64_t index_at(Tensor indices, int64_t row)
 {
     return ((const int32_t *)indices.data)[row];

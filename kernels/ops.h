@@ -59,7 +59,7 @@ typedef struct {
     Reduction reduction;
 } TreeReduceArgs;
 
-/* out = a b, or a b^T. */
+/* out = a b, or a b^T. In the second, b may lie in panels of any floating type, which widens exactly. */
 typedef struct {
     Tensor out, a, b;
     bool b_transposed;
@@ -73,7 +73,7 @@ typedef struct {
 } WeightGradientArgs;
 
 /* `table` holds the rows of ids from `first_id`. Other ids give -0, which changes no bit of what it is added to, so a
- * sum over ranks copies the owner's row. */
+ * sum over ranks copies the owner's row. It may lie in panels. */
 typedef struct {
     Tensor out, table, ids;
     int64_t first_id;

@@ -5,6 +5,8 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
+#include "kernels/elements.h"
+
 enum { GUARD_ELEMENTS = 64, GUARD_BYTE = 0x7b, BENCH_BYTES = 64 * MIB, BRIEF_SIZE = 140 };
 
 bool bench_open(Pool *pool, Backend *backend, Trial trial, Bench *bench, Error *error)
@@ -76,9 +78,16 @@ static Tensor floats_place(Bench *bench, Tensor shape, double least, double most
     }
     for (int i = 0; bench->hostile && i < 3; i++) {
         float oddity = oddities[draw_integer(&bench->draw, 0, COUNT_OF(oddities) - 1)];
-        values[draw_integer(&bench->draw, 0, tensor_count(shape) - 1)] = oddity;
+        int64_t at = draw_integer(&bench->draw, 0, tensor_count(shape) - 1);
+        values[at] = oddity;
+        narrowed[at] = bf16_from_float(oddity);
     }
-    return bench_given(bench, shape, shape.dtype == DTYPE_BF16 ? (void *)narrowed : values);
+    /* Lower bits of a finite float make an f16 below 2, of any exponent and often subnormal. */
+    for (int64_t i = 0; shape.dtype == DTYPE_F16 && i < tensor_count(shape); i++)
+        narrowed[i] = isnan(values[i])   ? UINT16_MAX
+                      : isinf(values[i]) ? F16_INFINITY
+                                         : float_bits(values[i]) >> 4 & 0xbfffu;
+    return bench_given(bench, shape, shape.dtype == DTYPE_F32 ? (void *)values : narrowed);
 }
 
 Tensor bench_floats(Bench *bench, int64_t rows, int64_t columns, double scale)
@@ -103,6 +112,17 @@ Tensor bench_statistics(Bench *bench, int64_t rows, int64_t columns, double leas
 Tensor bench_state(Bench *bench, int64_t rows, int64_t columns, double least, double most)
 {
     return floats_place(bench, tensor_shape(DTYPE_F32, rows, columns), least, most);
+}
+
+Tensor bench_panels(Bench *bench, DType dtype, int64_t rows, int64_t columns)
+{
+    Tensor shape = tensor_shape(dtype, round_up(rows, PANEL_ROWS), columns);
+    bool aligned = bench->aligned;
+    bench->aligned = true;
+    Tensor panels = floats_place(bench, shape, -1, 1);
+    bench->aligned = aligned;
+    panels.in_panels = true;
+    return tensor_rows(panels, (Range){0, rows});
 }
 
 static int64_t *integers_draw(Bench *bench, int64_t count, int bits)
@@ -194,16 +214,16 @@ static double element_value(Tensor host, int64_t at)
         return (double)((const int64_t *)host.data)[at] * GRADIENT_STEP;
     if (host.dtype == DTYPE_I32)
         return ((const int32_t *)host.data)[at];
-    return host.dtype == DTYPE_BF16 ? bf16_to_float(((const uint16_t *)host.data)[at]) : ((const float *)host.data)[at];
+    return weight_at(host, 0, at);
 }
 
 static bool elements_equal(Tensor a, Tensor b, int64_t at)
 {
     size_t size = (size_t)dtype_size(a.dtype);
-    if (a.dtype != b.dtype)
-        return element_value(a, at) == element_value(b, at);
-    return memcmp((char *)a.data + (size_t)at * size, (char *)b.data + (size_t)at * size, size) == 0 ||
-           (isnan(element_value(a, at)) && isnan(element_value(b, at)));
+    bool same = a.dtype == b.dtype
+                    ? memcmp((char *)a.data + (size_t)at * size, (char *)b.data + (size_t)at * size, size) == 0
+                    : element_value(a, at) == element_value(b, at);
+    return same || (isnan(element_value(a, at)) && isnan(element_value(b, at)));
 }
 
 static bool element_is_guard(Tensor host, int64_t at)

@@ -46,6 +46,9 @@ Tensor bench_weights(Bench *bench, int64_t rows, int64_t columns, double least, 
 Tensor bench_statistics(Bench *bench, int64_t rows, int64_t columns, double least, double most);
 Tensor bench_state(Bench *bench, int64_t rows, int64_t columns, double least, double most);
 
+/* From -1 to 1 or so. The last panel is filled up with such values too, which must not show. */
+Tensor bench_panels(Bench *bench, DType dtype, int64_t rows, int64_t columns);
+
 Tensor bench_integers(Bench *bench, int64_t rows, int64_t columns, int bits);
 Tensor bench_gradient(Bench *bench, int64_t rows, int64_t columns, int bits);
 Tensor bench_indices(Bench *bench, int64_t rows, int64_t least, int64_t most);

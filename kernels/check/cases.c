@@ -1,10 +1,5 @@
 #include "kernels/check/cases.h"
 
-static bool chance(Bench *bench, int one_in)
-{
-    return draw_chance(&bench->draw, one_in);
-}
-
 /* Sequences of one length, some longer than a block. */
 static Tensor tokens_draw(Bench *bench, int64_t most_length)
 {
@@ -77,6 +72,27 @@ void tree_reduce_case(Bench *bench)
     kernel_tree_reduce(bench->backend, &args);
 }
 
+/* The brief check meets each type, and the longer ones each with every alignment. */
+static Tensor panels_draw(Bench *bench, int64_t rows, int64_t columns)
+{
+    static const DType types[] = {DTYPE_BF16, DTYPE_F16, DTYPE_F32};
+    return bench_panels(bench, types[(bench->trial.seed + bench->trial.seed / 3) % 3], rows, columns);
+}
+
+/* As inference has them: the same weights for the rows of decoding, and for those of a prompt. */
+static void stored_products_run(Bench *bench)
+{
+    MatmulArgs args = {.b_transposed = true, .depth = axis_draw(bench, 2, 1500)};
+    int64_t depth = cut_axis_size(&args.depth);
+    args.b = panels_draw(bench, bench_width(bench, 140), depth);
+    int64_t most_rows[] = {2, 8, 40, min_i64(300, 3000000 / depth / args.b.rows)};
+    for (int i = 0; i < COUNT_OF(most_rows); i++) {
+        args.out = bench_floats(bench, bench_size(bench, most_rows[i]), args.b.rows, 1);
+        args.a = bench_floats(bench, args.out.rows, depth, 1);
+        kernel_matmul(bench->backend, &args);
+    }
+}
+
 void matmul_case(Bench *bench)
 {
     MatmulArgs args = {.depth = axis_draw(bench, MOST_PARTS, 700)};
@@ -88,6 +104,8 @@ void matmul_case(Bench *bench)
     args.a = bench_floats(bench, rows, depth, 1);
     args.b = args.b_transposed ? bench_floats(bench, columns, depth, 1) : bench_floats(bench, depth, columns, 1);
     kernel_matmul(bench->backend, &args);
+    if (!bench->trial.fast)
+        stored_products_run(bench);
 }
 
 void weight_gradient_case(Bench *bench)
@@ -109,6 +127,12 @@ void embed_forward_case(Bench *bench)
     args.out = bench_floats(bench, rows, width, 1);
     args.table = bench_floats(bench, 20, width, 1);
     args.ids = bench_indices(bench, rows, 0, 29);
+    kernel_embed_forward(bench->backend, &args);
+    if (bench->trial.fast)
+        return;
+    args.out = bench_floats(bench, rows, width, 1);
+    args.table = panels_draw(bench, 70, width);
+    args.ids = bench_indices(bench, rows, 0, 79);
     kernel_embed_forward(bench->backend, &args);
 }
 
@@ -185,11 +209,6 @@ void bias_backward_case(Bench *bench)
     kernel_bias_backward(bench->backend, &args);
 }
 
-static Dropout dropout_draw(Bench *bench)
-{
-    return (Dropout){bench->draw.key, 1u << 30, 4.0f / 3.0f, .first_row = bench_size(bench, 1000), .first_head = 3};
-}
-
 void dropout_case(Bench *bench)
 {
     int64_t rows = bench_size(bench, 100);
@@ -208,77 +227,6 @@ void rotary_case(Bench *bench)
     args.table = bench_state(bench, 9, size, -1, 1);
     args.positions = bench_indices(bench, rows, 0, 8);
     kernel_rotary(bench->backend, &args);
-}
-
-/* Gives the number of key rows. With a cache, segments start on pages and may have more keys than rows. */
-static int64_t segments_draw(Bench *bench, AttentionArgs *args, bool cached, int64_t *rows)
-{
-    Segment segments[4];
-    int64_t count = draw_integer(&bench->draw, 1, COUNT_OF(segments));
-    int64_t page_rows = cached ? draw_integer(&bench->draw, 1, 16) : 1;
-    int64_t slots = 0;
-    int64_t longest = draw_integer(&bench->draw, 0, count - 1);
-    for (int64_t i = 0; i < count; i++) {
-        int64_t most = i == longest ? 300 : 20;
-        int64_t keys = bench_size(bench, most);
-        int64_t queries = !args->causal ? bench_size(bench, most) : cached ? bench_size(bench, keys) : keys;
-        segments[i] = (Segment){(int32_t)*rows, (int32_t)queries, (int32_t)slots, (int32_t)keys};
-        *rows += queries;
-        slots += round_up(keys, page_rows);
-        args->keys.most_keys = max_i64(args->keys.most_keys, keys);
-    }
-    args->keys.segments = bench_given(bench, tensor_shape(DTYPE_I32, count, 4), segments);
-    if (cached) {
-        args->keys.pages = bench_permutation(bench, slots / page_rows);
-        args->keys.page_rows = page_rows;
-    }
-    return slots;
-}
-
-static AttentionArgs attention_draw(Bench *bench, bool cached)
-{
-    AttentionArgs args = {.causal = !chance(bench, 3), .scale = 0.3f};
-    args.window = args.causal && chance(bench, 2) ? draw_integer(&bench->draw, 1, 150) : 0;
-    /* The usual sizes come first, for the brief check. */
-    if (!bench->aligned)
-        args.head_size = bench_size(bench, chance(bench, 8) && !bench->trial.brief ? 200 : 30);
-    else
-        args.head_size = bench->trial.seed < 9 ? 64 << bench->trial.seed % 2 : bench_width(bench, 140);
-    int64_t kv_heads = bench->trial.brief ? 1 : draw_integer(&bench->draw, 1, 2);
-    int64_t heads = kv_heads * (bench->trial.brief ? 2 : draw_integer(&bench->draw, 1, 3));
-    if (!cached && (bench->trial.seed == 0 || (bench->trial.seed > 2 && chance(bench, 3))))
-        args.dropout = dropout_draw(bench);
-    int64_t rows = 0;
-    int64_t slots = segments_draw(bench, &args, cached, &rows);
-    args.q = bench_floats(bench, rows, heads * args.head_size, !bench->trial.fast && chance(bench, 4) ? 100 : 1);
-    args.k = bench_floats(bench, slots, kv_heads * args.head_size, 2);
-    args.v = bench_floats(bench, slots, kv_heads * args.head_size, 2);
-    args.out = bench_floats(bench, rows, args.q.columns, 1);
-    args.statistics = bench_statistics(bench, rows, 2 * heads, 0, 1);
-    args.workspace = bench_workspace(bench, bench->backend->kernels.attention_workspace(bench->backend, &args, false));
-    kernel_attention_forward(bench->backend, &args);
-    return args;
-}
-
-void attention_forward_case(Bench *bench)
-{
-    attention_draw(bench, chance(bench, 2));
-}
-
-void attention_backward_case(Bench *bench)
-{
-    AttentionBackwardArgs args = {.forward = attention_draw(bench, false)};
-    AttentionArgs *forward = &args.forward;
-    /* A gradient is a small difference of terms that depend on `out`, so both back ends must start from the same. */
-    if (bench->trial.fast)
-        forward->out = bench_floats(bench, forward->q.rows, forward->q.columns, 1);
-    args.d_out = bench_floats(bench, forward->q.rows, forward->q.columns, 1);
-    args.d_q = bench_floats(bench, forward->q.rows, forward->q.columns, 1);
-    args.d_k = bench_floats(bench, forward->k.rows, forward->k.columns, 1);
-    args.d_v = bench_floats(bench, forward->k.rows, forward->k.columns, 1);
-    forward->workspace =
-        bench_workspace(bench, bench->backend->kernels.attention_workspace(bench->backend, forward, true));
-    kernel_attention_backward(bench->backend, &args);
 }
 
 void swiglu_forward_case(Bench *bench)

@@ -3,6 +3,16 @@
 
 #include "kernels/check/bench.h"
 
+static inline bool chance(Bench *bench, int one_in)
+{
+    return draw_chance(&bench->draw, one_in);
+}
+
+static inline Dropout dropout_draw(Bench *bench)
+{
+    return (Dropout){bench->draw.key, 1u << 30, 4.0f / 3.0f, .first_row = bench_size(bench, 1000), .first_head = 3};
+}
+
 #define CASE_DECLARATION(name, Args, version, subject) void name##_case(Bench *bench);
 KERNEL_LIST(CASE_DECLARATION)
 #undef CASE_DECLARATION

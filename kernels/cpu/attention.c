@@ -1,20 +1,8 @@
 /* Attention, a strip of query rows at a time, so that a thread's workspace grows with the length and not its square.
  * Every product is the same tile over a band: masked terms are skipped, never multiplied by zero. */
+#include "kernels/cpu/attention.h"
+
 #include "core/arena.h"
-#include "kernels/cpu/reductions.h"
-#include "kernels/cpu/tile.h"
-
-/* One thread's dense copies, padded to whole tiles. */
-typedef struct {
-    Tensor keys, values, key_panels, queries, scores, result;
-    Tensor value_panels, d_outs, d_scores, d_keys, d_values; /* for the backward pass */
-} Workspace;
-
-typedef struct {
-    const AttentionArgs *args;
-    Segment segment;
-    Workspace work;
-} Head;
 
 static Tensor floats_take(Arena *arena, int64_t rows, int64_t columns)
 {
@@ -64,16 +52,6 @@ static Head head_begin(const AttentionArgs *args, int64_t segment, bool backward
     return (Head){args, segment_at(&args->keys, segment), workspace_take(&arena, args, backward)};
 }
 
-static Tensor head_columns(const Head *head, Tensor tensor, int64_t index)
-{
-    return tensor_columns(tensor, (Range){index * head->args->head_size, head->args->head_size});
-}
-
-static Tensor strip_rows(const Head *head, Tensor tensor, Range strip)
-{
-    return tensor_rows(tensor, (Range){head->segment.first_row + strip.first, strip.count});
-}
-
 static ALWAYS_INLINE void row_pad(Tensor dense, int64_t row, const float *from, int64_t count)
 {
     for (int64_t j = 0; j < dense.columns; j += LANES)
@@ -94,13 +72,6 @@ static void keys_gather(const Head *head, Tensor dense, Tensor panels, Tensor so
         Tensor used = tensor_columns(tensor_rows(dense, (Range){0, head->segment.keys}), (Range){0, source.columns});
         VECTOR_NAME(panels_pack_transposed)(panels.data, source.columns * TILE_COLUMNS, used);
     }
-}
-
-/* The keys that a row's vectors run over: those that it sees, from the start of a round of lanes. */
-static Range row_span(const Head *head, int64_t row)
-{
-    int64_t first = keys_first(head->args, head->segment, row) / SUM_LANES * SUM_LANES;
-    return (Range){first, keys_end(head->args, head->segment, row) - first};
 }
 
 /* out = rows . keys for every key in a row's span, and a few more. */
@@ -210,30 +181,16 @@ static void strip_forward(const Head *head, int64_t index, Range strip)
 
     strip_gather(work->queries, head_columns(head, strip_rows(head, args->q, strip), index));
     strip_score(head, strip, work->scores, work->queries, work->key_panels);
+    for (int64_t i = 0; i < strip.count; i++)
+        float_row(statistics, i)[0] = scores_largest(head, strip.first + i, float_row(work->scores, i));
     for (int64_t i = 0; i < strip.count; i++) {
-        /* Scores of minus infinity weigh nothing, and let the row start and end on a whole vector. */
-        Range span = row_span(head, strip.first + i);
-        float *scores = float_row(work->scores, i) + span.first;
-        float *last = scores + (span.count - 1) / LANES * LANES;
-        Mask seen = lanes_below((span.count - 1) % LANES + 1);
-        vector_store(last, vector_select(seen, vector_load(last), vector_of(-INFINITY)));
-        for (int64_t j = keys_first(args, head->segment, strip.first + i) - span.first; j > 0; j--)
-            scores[j - 1] = -INFINITY;
-        float_row(statistics, i)[0] = row_largest(scores, round_up(span.count, LANES), args->scale);
-    }
-    for (int64_t i = 0; i < strip.count; i++) {
-        Range span = row_span(head, strip.first + i);
         float_row(statistics, i)[1] =
-            row_exponentiate(float_row(work->scores, i) + span.first, round_up(span.count, LANES), args->scale,
-                             float_row(statistics, i)[0]);
+            scores_exponentiate(head, strip.first + i, float_row(work->scores, i), float_row(statistics, i)[0]);
         row_drop(head, index, strip.first + i, float_row(work->scores, i));
     }
     strip_mix_keys(head, strip, work->scores, work->values);
     for (int64_t i = 0; i < strip.count; i++)
-        for (int64_t j = 0; j < out.columns; j += LANES)
-            vector_store_some(float_row(out, i) + j,
-                              vector_load(float_row(work->result, i) + j) / float_row(statistics, i)[1],
-                              out.columns - j);
+        row_divide(float_row(out, i), float_row(work->result, i), float_row(statistics, i)[1], out.columns);
 }
 
 void VECTOR_NAME(attention_forward)(Backend *backend, const AttentionArgs *args)
@@ -241,11 +198,16 @@ void VECTOR_NAME(attention_forward)(Backend *backend, const AttentionArgs *args)
     int64_t heads = args->q.columns / args->head_size;
     int64_t group = args->q.columns / args->k.columns;
     /* A task that takes a whole group packs its keys once, but there may be too few groups for the threads. */
-    int64_t task_heads = args->keys.segments.rows * heads / group >= 2 * (int64_t)backend->threads ? group : 1;
+    int64_t least_tasks = backend->threads * (args->q.rows > FEW_ROWS * args->keys.segments.rows ? 2 : 1);
+    int64_t task_heads = args->keys.segments.rows * heads / group >= least_tasks ? group : 1;
 
     FOR_TASKS (task, backend, args->keys.segments.rows * heads / task_heads) {
         int64_t first = task * task_heads;
         Head head = head_begin(args, first / heads, false);
+        if (args->keys.pages.data && head.segment.rows <= FEW_ROWS && !args->dropout.threshold) {
+            VECTOR_NAME(cache_attend)(&head, (Range){first % heads, task_heads});
+            continue;
+        }
         keys_gather(&head, head.work.keys, head.work.key_panels, head_columns(&head, args->k, first % heads / group));
         keys_gather(&head, head.work.values, (Tensor){0}, head_columns(&head, args->v, first % heads / group));
         for (int64_t index = first % heads; index < first % heads + task_heads; index++)

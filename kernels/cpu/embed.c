@@ -7,6 +7,11 @@ void VECTOR_NAME(embed_forward)(Backend *backend, const EmbedForwardArgs *args)
     for (int64_t i = 0; i < args->out.rows; i++) {
         int64_t row = index_at(args->ids, i) - args->first_id;
         bool held = row >= 0 && row < args->table.rows;
+        if (held && args->table.in_panels) {
+            for (int64_t j = 0; j < width; j++)
+                float_row(args->out, i)[j] = weight_at(args->table, row, j);
+            continue;
+        }
         for (int64_t j = 0; j < width; j += LANES) {
             Vector value = held ? vector_load_some(float_row(args->table, row) + j, width - j) : vector_of(-0.0f);
             vector_store_some(float_row(args->out, i) + j, value, width - j);

@@ -1,8 +1,8 @@
 /* out = a b, summed leaf by leaf in the halving tree.
  *
- * A task packs a slab of b that stays in the level 2 cache and runs rows of a, unpacked, past it. The tree becomes a
- * stack machine: each leaf's chain starts in registers, adds the finished subtrees to its left, and is parked until the
- * subtree to its right is done. Parking is exact, so the depth can also be cut into slabs anywhere. */
+ * A task packs a slab of b that stays in the level 2 cache and runs rows of a, unpacked, past it. Parking a
+ * chain is exact, so the depth can be cut into slabs anywhere. */
+#include "kernels/cpu/runs.h"
 #include "kernels/cpu/tile.h"
 
 enum {
@@ -11,39 +11,7 @@ enum {
     SLAB_MOST_COLUMNS = 256,
     LEAST_THREAD_ROWS = 256,
     STACK_FLOATS = SCRATCH_BYTES / sizeof(float) - SLAB_FLOATS,
-    MOST_RUNS = MOST_LEAVES * MOST_PARTS,
 };
-
-/* Neighbouring values of k within one leaf. */
-typedef struct {
-    Range depth;
-    int level;  /* where on the stack this leaf's chain is parked */
-    int merges; /* subtrees that the leaf completes */
-    bool starts_leaf;
-    bool ends_leaf;
-} Run;
-
-typedef struct {
-    Run runs[MOST_RUNS];
-    int count;
-    int levels;
-    int64_t depth;
-} RunList;
-
-static void runs_list(RunList *list, const CutAxis *axis, Range tree, int level, int merges)
-{
-    if (tree.count > 1) {
-        runs_list(list, axis, tree_left(tree), level, 0);
-        runs_list(list, axis, tree_right(tree), level + 1, merges + 1);
-        return;
-    }
-    for (int part = 0; part < axis->parts; part++) {
-        Run run = {cut_axis_run(axis, part, tree.first), level, merges, part == 0, part == axis->parts - 1};
-        list->runs[list->count++] = run;
-        list->depth += run.depth.count;
-    }
-    list->levels = (int)max_i64(list->levels, level + 1);
-}
 
 /* The runs, whole or cut, that fall in a window of the order of summation. */
 static void runs_select(RunList *slab, const RunList *all, Range window)
@@ -144,12 +112,12 @@ static void slab_multiply(const SlabProduct *product)
 
 void VECTOR_NAME(matmul)(Backend *backend, const MatmulArgs *args)
 {
+    if (args->b.in_panels) {
+        VECTOR_NAME(stored_matmul)(backend, args);
+        return;
+    }
     RunList all;
-    all.count = all.levels = 0;
-    all.depth = 0;
-    runs_list(&all, &args->depth, args->depth.leaves.owned, 0, 0);
-
-    ASSERT(all.depth > 0);
+    runs_list(&all, &args->depth);
     int64_t slab_depth = divide_up(all.depth, divide_up(all.depth, SLAB_MOST_DEPTH));
     int64_t most_columns = min_i64(SLAB_MOST_COLUMNS, SLAB_FLOATS / slab_depth);
     bool parks = slab_depth < all.depth;

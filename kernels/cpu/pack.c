@@ -28,14 +28,14 @@ void VECTOR_NAME(panels_pack)(float *panels, int64_t panel_floats, Tensor b)
 }
 
 /* Three rounds of swaps: single floats, pairs, and halves. */
-static ALWAYS_INLINE void square_transpose(float *to, const float *from, int64_t stride)
+static ALWAYS_INLINE void square_transpose(float *to, const float *const from[SQUARE], int64_t k)
 {
     Eight singles[SQUARE];
     Eight pairs[SQUARE];
     UNROLLED
     for (int64_t i = 0; i < SQUARE; i += 2) {
-        Eight even = *(const Eight *)(from + i * stride);
-        Eight odd = *(const Eight *)(from + (i + 1) * stride);
+        Eight even = *(const Eight *)(from[i] + k);
+        Eight odd = *(const Eight *)(from[i + 1] + k);
         singles[i] = SHUFFLE(even, odd, 0, 8, 1, 9, 4, 12, 5, 13);
         singles[i + 1] = SHUFFLE(even, odd, 2, 10, 3, 11, 6, 14, 7, 15);
     }
@@ -58,13 +58,28 @@ void VECTOR_NAME(panels_pack_transposed)(float *panels, int64_t panel_floats, Te
         float *columns = panels + j / TILE_COLUMNS * panel_floats + j % TILE_COLUMNS;
         int64_t k = 0;
         for (; j + SQUARE <= b.rows && k + SQUARE <= b.columns; k += SQUARE) {
-            const float *square = float_row(b, j) + k;
+            const float *square[SQUARE];
+            UNROLLED
+            for (int64_t i = 0; i < SQUARE; i++)
+                square[i] = float_row(b, j + i);
             for (int64_t i = 0; i < SQUARE && k % CACHE_LINE_FLOATS == 0; i++)
-                __builtin_prefetch(square + (SQUARE + i) * b.stride, 0, 2);
-            square_transpose(columns + k * TILE_COLUMNS, square, b.stride);
+                __builtin_prefetch(square[0] + k + (SQUARE + i) * b.stride, 0, 2);
+            square_transpose(columns + k * TILE_COLUMNS, square, k);
         }
         for (; k < b.columns; k++)
             for (int64_t i = 0; i < SQUARE; i++)
                 columns[k * TILE_COLUMNS + i] = j + i < b.rows ? float_row(b, j + i)[k] : 0.0f;
+    }
+}
+
+void VECTOR_NAME(panel_gather)(float *panel, const float *const columns[TILE_COLUMNS], int64_t depth)
+{
+    for (int64_t j = 0; j < TILE_COLUMNS; j += SQUARE) {
+        int64_t k = 0;
+        for (; k + SQUARE <= depth; k += SQUARE)
+            square_transpose(panel + k * TILE_COLUMNS + j, columns + j, k);
+        for (; k < depth; k++)
+            for (int64_t i = j; i < j + SQUARE; i++)
+                panel[k * TILE_COLUMNS + i] = columns[i][k];
     }
 }

@@ -77,12 +77,19 @@ static ALWAYS_INLINE void tile_row_advance(Tile *tile, int row, float a, const V
     }
 }
 
+/* Advances the chains of the first `rows` rows, which is a constant, by one term. */
+static ALWAYS_INLINE void tile_rows_advance(Tile *tile, int rows, const Factor *a, int64_t k,
+                                            const Vector b[TILE_VECTORS])
+{
+    UNROLLED
+    for (int row = 0; row < rows; row++)
+        tile_row_advance(tile, row, a->rows[row][k * a->step], b);
+}
+
 static ALWAYS_INLINE void tile_advance(Tile *tile, const Factor *a, int64_t k, const float *b)
 {
     Vector b_row[TILE_VECTORS] = {vector_load(b), vector_load(b + LANES)};
-    UNROLLED
-    for (int row = 0; row < TILE_ROWS; row++)
-        tile_row_advance(tile, row, a->rows[row][k * a->step], b_row);
+    tile_rows_advance(tile, TILE_ROWS, a, k, b_row);
 }
 
 /* Advances every chain over `depth`. `b` is the right factor's row for the first k. */
@@ -105,6 +112,12 @@ static ALWAYS_INLINE void tile_multiply(Tile *tile, const Factor *a, Range depth
  * fill the first rows of the panels from a [depth, columns] tensor, and from a [columns, depth] one. */
 void VECTOR_NAME(panels_pack)(float *panels, int64_t panel_floats, Tensor b);
 void VECTOR_NAME(panels_pack_transposed)(float *panels, int64_t panel_floats, Tensor b);
+
+/* The same for one panel, from the first `depth` floats of each of its columns. */
+void VECTOR_NAME(panel_gather)(float *panel, const float *const columns[TILE_COLUMNS], int64_t depth);
+
+/* The product whose right factor already lies in the panels of a stored matrix. */
+void VECTOR_NAME(stored_matmul)(Backend *backend, const MatmulArgs *args);
 
 static ALWAYS_INLINE void floats_prefetch(const float *first, int64_t count)
 {

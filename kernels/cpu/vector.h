@@ -50,6 +50,7 @@ typedef union {
 } Halves;
 
 typedef Vector UnalignedVector __attribute__((aligned(4), may_alias));
+typedef Words UnalignedWords __attribute__((aligned(2), may_alias));
 typedef Longs UnalignedLongs __attribute__((aligned(8), may_alias));
 
 static inline float *thread_scratch(const Backend *backend)
@@ -121,6 +122,20 @@ static ALWAYS_INLINE Doubles doubles_load(const float *from)
     Doubles wide = {0};
     for (int i = 0; i < LANES / 2; i++)
         wide[i] = from[i];
+    return wide;
+#endif
+}
+
+static ALWAYS_INLINE Vector vector_load_f16(const uint16_t *from)
+{
+#if VECTOR_LANES == 16 && defined(__AVX512F__)
+    return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)from));
+#elif VECTOR_LANES == 8 && defined(__F16C__)
+    return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)from));
+#else
+    Vector wide = {0};
+    for (int i = 0; i < LANES; i++)
+        wide[i] = f16_to_float(from[i]);
     return wide;
 #endif
 }

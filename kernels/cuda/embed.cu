@@ -12,8 +12,24 @@ template <typename T, int N> KERNEL(THREADS, 1) rows_look_up(BY_VALUE EmbedForwa
     store_some(element<T>(args.out, token, column), values, count);
 }
 
+template <typename Stored> KERNEL(THREADS, 1) panels_look_up(BY_VALUE EmbedForwardArgs args)
+{
+    auto [token, column, count] = piece_at<1>(args.out, thread_index());
+    if (!count)
+        return;
+    int64_t row = index_at(args.ids, token) - args.first_id;
+    bool held = row >= 0 && row < args.table.rows;
+    store_one(element<float>(args.out, token, column),
+              held ? load_one(panel_element<Stored>(args.table, row, column)) : -0.0f);
+}
+
 void cuda_embed_forward(Backend *backend, const EmbedForwardArgs *args)
 {
+    if (args->table.in_panels) {
+        stored_type_choose(
+            args->table, [&]<typename T>(T) { LAUNCH(backend, panels_look_up<T>, over_pieces<1>(args->out), *args); });
+        return;
+    }
     form_choose<POINTWISE>(args->out.dtype, are_aligned(args->out, args->table), [&]<typename T, int N>(Form<T, N>) {
         LAUNCH(backend, (rows_look_up<T, N>), over_pieces<N>(args->out), *args);
     });

@@ -107,6 +107,13 @@ DEVICE float quick_reciprocal(float x)
     return result;
 }
 
+DEVICE float f16_widen(uint16_t bits)
+{
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
+    return wide;
+}
+
 /* Two bf16, rounded to nearest. */
 DEVICE uint32_t bf16_pair(float low, float high)
 {

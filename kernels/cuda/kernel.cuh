@@ -41,6 +41,10 @@ struct Bf16 {
     uint16_t bits;
 };
 
+struct F16 {
+    uint16_t bits;
+};
+
 template <typename T> constexpr bool IS_EXACT = std::is_same_v<T, float>;
 
 /* N elements that move as one, or in pieces of 16 bytes. */
@@ -76,6 +80,15 @@ template <int N> DEVICE Floats<N> load(const Bf16 *from)
         FOR_EACH (i, N)
             values.at[i] = float_from_bits(i % 2 ? pairs.at[i / 2] & 0xffff0000u : pairs.at[i / 2] << 16);
     }
+    return values;
+}
+
+template <int N> DEVICE Floats<N> load(const F16 *from)
+{
+    auto narrow = global_load(reinterpret_cast<const Pack<uint16_t, N> *>(from));
+    Floats<N> values;
+    FOR_EACH (i, N)
+        values.at[i] = f16_widen(narrow.at[i]);
     return values;
 }
 
@@ -128,6 +141,11 @@ template <typename T> DEVICE T *element(const Tensor &tensor, int64_t row, int64
     return static_cast<T *>(tensor.data) + row * tensor.stride + column;
 }
 
+template <typename T> DEVICE const T *panel_element(const Tensor &tensor, int64_t row, int64_t column)
+{
+    return static_cast<const T *>(tensor.data) + panel_offset(tensor, row, column);
+}
+
 /* Whether every row starts on 16 bytes. */
 inline bool is_aligned(Tensor tensor)
 {
@@ -152,6 +170,12 @@ template <int WIDEST_FLOATS, typename Run> void form_choose(DType dtype, bool al
         aligned ? run(Form<Bf16, 8>{}) : run(Form<Bf16, 1>{});
     else
         aligned ? run(Form<float, WIDEST_FLOATS>{}) : run(Form<float, 1>{});
+}
+
+/* Calls `run` with a value of the type of a tensor in panels. */
+template <typename Run> void stored_type_choose(const Tensor &tensor, Run run)
+{
+    tensor.dtype == DTYPE_BF16 ? run(Bf16{}) : tensor.dtype == DTYPE_F16 ? run(F16{}) : run(float{});
 }
 
 /* For `form_choose`: kernels that sum along rows take floats singly. */

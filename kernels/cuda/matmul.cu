@@ -23,8 +23,8 @@ struct Sums {
 };
 
 /* One thread's share of bringing a factor into shared memory: four neighbouring elements of each panel. ALONG_TERMS
- * says that the terms of a chain are neighbours in memory. */
-template <bool ALONG_TERMS> struct Feeder {
+ * says that the terms of a chain are neighbours in memory. A factor that lies in panels names its Stored type. */
+template <bool ALONG_TERMS, typename Stored = void> struct Feeder {
     const Tensor &factor;
     int corner;
     bool aligned;
@@ -44,6 +44,9 @@ template <bool ALONG_TERMS> struct Feeder {
     {
         int at = start + term();
         int across = corner + place();
+        if constexpr (!std::is_void_v<Stored>)
+            return load_some<4>(panel_element<Stored>(factor, across, at),
+                                at < end && across < (int)factor.rows ? 4 : 0, fill);
         int count = ALONG_TERMS ? end - at : at < end ? (int)factor.columns - across : 0;
         int row = ALONG_TERMS ? (across < (int)factor.rows ? across : 0) : at;
         const float *from =
@@ -148,13 +151,13 @@ struct Round {
     }
 };
 
-template <bool B_TRANSPOSED>
+template <typename RightFeeder>
 KERNEL(THREADS, PRODUCT_BLOCKS_ON_A_PROCESSOR)
 tiles_multiply(BY_VALUE MatmulArgs args, BY_VALUE Runs runs, BY_VALUE Round round, bool aligned)
 {
     Corner corner = {round.first.row + (int)blockIdx.y * TILE, round.first.column + (int)blockIdx.x * TILE};
     Feeder<true> a = {args.a, corner.row, aligned};
-    Feeder<B_TRANSPOSED> b = {args.b, corner.column, aligned};
+    RightFeeder b = {args.b, corner.column, aligned};
     Sums sums;
     ROLLED
     for (int leaf = 0; leaf < runs.tree.leaves; leaf++) {
@@ -194,6 +197,9 @@ static void exact_multiply(Backend *backend, const MatmulArgs &args)
     for (int part = 0; part < runs.parts; part++)
         for (int leaf = 0; leaf < runs.tree.leaves; leaf++)
             aligned &= runs.bounds[part][leaf] % 4 == 0;
+    auto kernel = args.b_transposed ? tiles_multiply<Feeder<true>> : tiles_multiply<Feeder<false>>;
+    if (args.b.in_panels)
+        stored_type_choose(args.b, [&]<typename T>(T) { kernel = tiles_multiply<Feeder<false, T>>; });
     int levels = (int)std::bit_width((unsigned)runs.tree.leaves - 1);
     int64_t most_tiles = levels ? resident_blocks(backend) * (TREE_LEVELS / levels) : UINT16_MAX;
     int64_t across = min_i64(most_tiles, divide_up(args.out.columns, TILE));
@@ -203,8 +209,7 @@ static void exact_multiply(Backend *backend, const MatmulArgs &args)
             Launch launch = {min_i64(across, divide_up(args.out.columns - column, TILE)),
                              min_i64(down, divide_up(args.out.rows - row, TILE)), THREADS, sizeof(Shared)};
             Round round = {{(int)row, (int)column}, levels, reinterpret_cast<Quad *>(backend->scratch)};
-            LAUNCH(backend, args.b_transposed ? tiles_multiply<true> : tiles_multiply<false>, launch, args, runs, round,
-                   aligned);
+            kernel_launch(backend, "launching tiles_multiply", kernel, launch, args, runs, round, aligned);
         }
     }
 }

@@ -8,7 +8,7 @@ static float leaf_dot(const MatmulArgs *args, int64_t leaf, int64_t row, int64_t
     for (int part = 0; part < args->depth.parts; part++) {
         Range run = cut_axis_run(&args->depth, part, leaf);
         for (int64_t k = run.first; k < range_end(run); k++) {
-            float b = args->b_transposed ? float_row(args->b, column)[k] : float_row(args->b, k)[column];
+            float b = args->b_transposed ? weight_at(args->b, column, k) : weight_at(args->b, k, column);
             chain = fmaf(float_row(args->a, row)[k], b, chain);
         }
     }

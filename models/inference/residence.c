@@ -1,17 +1,22 @@
 #include "models/inference/residence.h"
 
 #include "models/inference/order.h"
+#include "models/weights/panels.h"
 #include "models/weights/stores.h"
 
 Weights *residence_take_weights(Pool *pool, const Placement *place, Backend *backend, const ModelSource *source,
                                 Arena *arena)
 {
-    return weights_resident(pool, place, backend, arena);
+    return place->numerics.choice == NUMERICS_EXACT ? weights_in_panels(pool, place, source, arena)
+                                                    : weights_resident(pool, place, backend, arena);
 }
 
 bool residence_load(Pool *pool, Log *log, const World *world, const Placement *place, Backend *backend,
                     ModelSource *source, Weights *weights, Error *error)
 {
+    if (place->numerics.choice == NUMERICS_EXACT)
+        return (!source->checkpoint.manifest || checkpoint_verify(world, &source->checkpoint, error)) &&
+               world_agree(world, panels_load(place, source, backend, weights, error), error);
     if (!source_load(pool, log, world, place->model, source, backend, placement_weights(pool, place, weights->shards),
                      error))
         return false;

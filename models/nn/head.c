@@ -71,9 +71,11 @@ static Tensor logits_gather(Pass *pass, Tensor x, Parameter weight)
     const Placement *place = pass->place;
     Tensor wanted = pass_take(pass, pass->inputs->logit_rows, x.columns);
     Tensor own = pass_take_floats(pass, wanted, placement_shape(place, weight, x.dtype).rows);
-    Tensor logits = pass_take_floats(pass, wanted, placement_spec(place, weight)->parts[0].rows);
     kernel_copy(pass->backend, &(CopyArgs){.to = wanted, .from = x, .from_rows = pass->inputs->logit_rows});
     pass_project(pass, own, wanted, weight);
+    if (place->mesh.tensor.size == 1)
+        return own;
+    Tensor logits = pass_take_floats(pass, wanted, placement_spec(place, weight)->parts[0].rows);
     tensor_gather_columns(&place->mesh, pass->backend, pass->arena, place->leaves.total, logits, own);
     return logits;
 }

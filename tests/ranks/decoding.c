@@ -4,6 +4,8 @@
 #include "core/file.h"
 #include "core/json.h"
 #include "models/inference/engine.h"
+#include "models/inference/residence.h"
+#include "models/weights/formats/elements.h"
 #include "tests/ranks/check.h"
 #include "tests/support/rig.h"
 
@@ -106,6 +108,70 @@ static bool replies_equal(const Story *a, const Story *b)
     return equal;
 }
 
+/* The embedding and the first block are in bf16, the second block and the head in f16, and the last block is mixed. */
+static StoredType type_of(const char *name)
+{
+    if (strstr(name, "layers.2"))
+        return strstr(name, "q_proj") ? STORED_BF16 : strstr(name, "down_proj") ? STORED_F32 : STORED_F16;
+    return strstr(name, "layers.1") || strstr(name, "lm_head") ? STORED_F16 : STORED_BF16;
+}
+
+/* As minx-convert would from a model of those types. If asked, the weights are first rounded to them. */
+static void rig_save(Pool *pool, Rig *rig, const char *path, bool rounds)
+{
+    SliceList slices = placement_weights(pool, &rig->place, rig->state.weights->shards);
+    json_t *types = json_object();
+    for (const Slice *slice = slices.items; slice < slices.items + slices.count; slice++) {
+        StoredType type = type_of(slice->name);
+        float *values = slice->values.data;
+        for (int64_t i = 0; rounds && type != STORED_F32 && i < tensor_count(slice->values); i++)
+            values[i] = half_widen(type, half_narrow(type, values[i]));
+        json_object_set_new(types, strchr(slice->name, '/') + 1, json_string(stored_type_names[type]));
+    }
+    Error error;
+    CHECK(checkpoint_save(&rig->world, rig->state.backend, slices, (Assets){0},
+                          json_own(pool, json_pack("{s:o}", "stored_types", types)), path, &error),
+          "%s", error.message);
+}
+
+static bool weights_load(Pool *pool, Rig *rig, const char *path, Weights **weights, Error *error)
+{
+    ModelSource source = {0};
+    Arena arena;
+    CHECK(checkpoint_open(pool, path, &source.checkpoint, error) &&
+              source_open_weights(pool, &(Log){0}, &rig->model, &source, error) &&
+              backend_reserve(pool, rig->state.backend, MIB, &arena, error),
+          "%s", error->message);
+    *weights = residence_take_weights(pool, &rig->place, rig->state.backend, &source, &arena);
+    return residence_load(pool, &(Log){0}, &rig->world, &rig->place, rig->state.backend, &source, *weights, error);
+}
+
+static void matrices_stay_in_their_stored_types_and_lose_no_bit(const World *world, const char *folder)
+{
+    /* In the order of the parameters: the embedding; for each block a norm, QKV, the output, a norm, gate and up, and
+     * down; a norm and the head. */
+    static const char expected[] = "b fbbfbb fhhfhh ffhfhf fh";
+    Pool pool = {0};
+    Error error;
+    Weights *weights = NULL;
+    const char *path = path_join(&pool, folder, "typed");
+    Rig *rig = rig_open(&pool, world, problem, (Layout){.backend = TEST_NATIVE});
+    if (rig) {
+        rig_save(&pool, rig, path, false);
+        CHECK(!weights_load(&pool, rig, path, &weights, &error) && strstr(error.message, "stored_types"),
+              "floats were narrowed");
+        rig_save(&pool, rig, path, true);
+        CHECK(weights_load(&pool, rig, path, &weights, &error), "%s", error.message);
+        const Tensor *held = weights->shards;
+        for (const char *letter = expected; *letter; held += *letter++ != ' ')
+            CHECK(*letter == ' ' || held->dtype == (*letter == 'b'   ? DTYPE_BF16
+                                                    : *letter == 'h' ? DTYPE_F16
+                                                                     : DTYPE_F32),
+                  "at \"%s\"", letter);
+    }
+    pool_free(&pool);
+}
+
 static void replies_have_the_training_losses_under_any_load_and_layout(const World *world, const char *folder)
 {
     static const Layout layouts[] = {
@@ -120,16 +186,13 @@ static void replies_have_the_training_losses_under_any_load_and_layout(const Wor
         {{.data = 2}, .backend = TEST_CUDA_MPI},
     };
     Pool pool = {0};
-    Error error;
     Story first = {0};
     const char *path = path_join(&pool, folder, "checkpoint");
     Rig *rig = rig_open(&pool, world, problem, (Layout){.backend = TEST_NATIVE});
     if (rig) {
         rig_fill_batch(rig, 0);
         memcpy(first.ids, rig->batch.ids, sizeof first.ids);
-        CHECK(checkpoint_save(&rig->world, rig->state.backend, rig->state.owned, (Assets){0},
-                              json_own(&pool, json_object()), path, &error),
-              "%s", error.message);
+        rig_save(&pool, rig, path, true);
     }
     for (int i = 0; i < COUNT_OF(layouts); i++) {
         Story stories[TELLINGS] = {first, first, first};
@@ -148,6 +211,7 @@ static void replies_have_the_training_losses_under_any_load_and_layout(const Wor
 
 int main(void)
 {
-    static const RankTest tests[] = {RANK_TEST(replies_have_the_training_losses_under_any_load_and_layout)};
+    static const RankTest tests[] = {RANK_TEST(matrices_stay_in_their_stored_types_and_lose_no_bit),
+                                     RANK_TEST(replies_have_the_training_losses_under_any_load_and_layout)};
     return rank_tests_main(tests, COUNT_OF(tests));
 }

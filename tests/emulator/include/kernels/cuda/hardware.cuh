@@ -140,6 +140,11 @@ inline float quick_reciprocal(float x)
     return 1.0f / x;
 }
 
+inline float f16_widen(uint16_t bits)
+{
+    return f16_to_float(bits);
+}
+
 inline uint32_t bf16_pair(float low, float high)
 {
     return (uint32_t)bf16_from_float(high) << 16 | bf16_from_float(low);

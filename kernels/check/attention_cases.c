@@ -1,0 +1,130 @@
+#include "kernels/check/cases.h"
+#include "kernels/elements.h"
+
+/* Gives the number of key rows. With a cache, segments start on pages and may have more keys than rows. */
+static int64_t segments_draw(Bench *bench, AttentionArgs *args, bool cached, int64_t *rows)
+{
+    Segment segments[4];
+    int64_t count = draw_integer(&bench->draw, 1, COUNT_OF(segments));
+    int64_t page_rows = cached ? draw_integer(&bench->draw, 1, 16) : 1;
+    int64_t slots = 0;
+    int64_t longest = draw_integer(&bench->draw, 0, count - 1);
+    for (int64_t i = 0; i < count; i++) {
+        int64_t most = i == longest ? 300 : 20;
+        int64_t keys = bench_size(bench, most);
+        int64_t queries = !args->causal ? bench_size(bench, most) : cached ? bench_size(bench, keys) : keys;
+        segments[i] = (Segment){(int32_t)*rows, (int32_t)queries, (int32_t)slots, (int32_t)keys};
+        *rows += queries;
+        slots += round_up(keys, page_rows);
+        args->keys.most_keys = max_i64(args->keys.most_keys, keys);
+    }
+    args->keys.segments = bench_given(bench, tensor_shape(DTYPE_I32, count, 4), segments);
+    if (cached) {
+        args->keys.pages = bench_permutation(bench, slots / page_rows);
+        args->keys.page_rows = page_rows;
+    }
+    return slots;
+}
+
+static void attention_run(Bench *bench, AttentionArgs *args)
+{
+    args->out = bench_floats(bench, args->q.rows, args->q.columns, 1);
+    args->statistics = bench_statistics(bench, args->q.rows, 2 * args->q.columns / args->head_size, 0, 1);
+    args->workspace = bench_workspace(bench, bench->backend->kernels.attention_workspace(bench->backend, args, false));
+    kernel_attention_forward(bench->backend, args);
+}
+
+static AttentionArgs attention_draw(Bench *bench, bool cached)
+{
+    AttentionArgs args = {.causal = !chance(bench, 3), .scale = 0.3f};
+    args.window = args.causal && chance(bench, 2) ? draw_integer(&bench->draw, 1, 150) : 0;
+    /* The usual sizes come first, for the brief check. */
+    if (!bench->aligned)
+        args.head_size = bench_size(bench, chance(bench, 8) && !bench->trial.brief ? 200 : 30);
+    else
+        args.head_size = bench->trial.seed < 9 ? 64 << bench->trial.seed % 2 : bench_width(bench, 140);
+    int64_t kv_heads = bench->trial.brief ? 1 : draw_integer(&bench->draw, 1, 2);
+    int64_t heads = kv_heads * (bench->trial.brief ? 2 : draw_integer(&bench->draw, 1, 3));
+    if (!cached && (bench->trial.seed == 0 || (bench->trial.seed > 2 && chance(bench, 3))))
+        args.dropout = dropout_draw(bench);
+    int64_t rows = 0;
+    int64_t slots = segments_draw(bench, &args, cached, &rows);
+    args.q = bench_floats(bench, rows, heads * args.head_size, !bench->trial.fast && chance(bench, 4) ? 100 : 1);
+    args.k = bench_floats(bench, slots, kv_heads * args.head_size, 2);
+    args.v = bench_floats(bench, slots, kv_heads * args.head_size, 2);
+    attention_run(bench, &args);
+    return args;
+}
+
+/* Fills the rest of each segment's last page with NaN. `keys` lie on the host. */
+static void pages_spoil(Bench *bench, const KeyLayout *keys, Tensor cache)
+{
+    size_t size = (size_t)(cache.columns * dtype_size(cache.dtype));
+    const void *spoilt = memset(pool_take(bench->pool, 1, size), 0xff, size);
+    for (int64_t i = 0; i < keys->segments.rows; i++)
+        for (int64_t key = segment_at(keys, i).keys; key % keys->page_rows; key++)
+            backend_upload(bench->backend, tensor_rows(cache, (Range){key_row(keys, segment_at(keys, i), key), 1}),
+                           spoilt);
+}
+
+/* A pass of an engine, on the host: sequences that add one row to their caches, and mostly a last that adds more. */
+static KeyLayout decoding_draw(Bench *bench)
+{
+    KeyLayout keys = {tensor_shape(DTYPE_I32, draw_integer(&bench->draw, 1, 3), 4)};
+    Segment *segments = keys.segments.data = POOL_NEW(bench->pool, Segment, keys.segments.rows);
+    keys.page_rows = chance(bench, 2) ? 16 : draw_integer(&bench->draw, 1, 40);
+    int64_t slots = 0;
+    for (int32_t i = 0; i < keys.segments.rows; i++) {
+        int64_t count = i == 0 && bench->trial.seed % 2 ? draw_integer(&bench->draw, 250, 700) : bench_size(bench, 100);
+        int64_t rows = i && i == keys.segments.rows - 1 ? draw_integer(&bench->draw, 1, min_i64(count, 7)) : 1;
+        segments[i] = (Segment){i, (int32_t)rows, (int32_t)slots, (int32_t)count};
+        slots += round_up(count, keys.page_rows);
+        keys.most_keys = max_i64(keys.most_keys, count);
+    }
+    keys.pages = tensor_shape(DTYPE_I32, slots / keys.page_rows, 1);
+    int32_t *pages = keys.pages.data = POOL_NEW(bench->pool, int32_t, keys.pages.rows);
+    for (int64_t i = 0; i < keys.pages.rows; i++)
+        pages[i] = (int32_t)random_permute(bench->draw.key, (uint64_t)keys.pages.rows, (uint64_t)i);
+    return keys;
+}
+
+static void decoding_attend(Bench *bench)
+{
+    KeyLayout host = decoding_draw(bench);
+    AttentionArgs args = {.keys = host, .causal = true, .scale = 0.3f};
+    args.keys.segments = bench_given(bench, host.segments, host.segments.data);
+    args.keys.pages = bench_given(bench, host.pages, host.pages.data);
+    args.window = chance(bench, 3) ? draw_integer(&bench->draw, 1, 400) : 0;
+    args.head_size = bench->aligned && bench->trial.seed < 6 ? 64 << bench->trial.seed % 2 : bench_width(bench, 140);
+    int64_t kv_heads = draw_integer(&bench->draw, 1, 2);
+    int64_t heads = kv_heads * (bench->trial.seed == 6 ? 43 : draw_integer(&bench->draw, 1, 6));
+    Segment last = segment_at(&host, host.segments.rows - 1);
+    args.q = bench_floats(bench, last.first_row + last.rows, heads * args.head_size, 1);
+    args.k = bench_floats(bench, host.pages.rows * host.page_rows, kv_heads * args.head_size, 2);
+    args.v = bench_floats(bench, args.k.rows, args.k.columns, 2);
+    pages_spoil(bench, &host, args.k);
+    pages_spoil(bench, &host, args.v);
+    attention_run(bench, &args);
+}
+
+void attention_forward_case(Bench *bench)
+{
+    attention_draw(bench, chance(bench, 2));
+    decoding_attend(bench);
+}
+
+void attention_backward_case(Bench *bench)
+{
+    AttentionBackwardArgs args = {.forward = attention_draw(bench, false)};
+    AttentionArgs *forward = &args.forward;
+    /* A gradient is a small difference of terms that depend on `out`, so both back ends must start from the same. */
+    if (bench->trial.fast)
+        forward->out = bench_floats(bench, forward->q.rows, forward->q.columns, 1);
+    args.d_out = bench_floats(bench, forward->q.rows, forward->q.columns, 1);
+    args.d_q = bench_floats(bench, forward->q.rows, forward->q.columns, 1);
+    args.d_k = bench_floats(bench, forward->k.rows, forward->k.columns, 1);
+    args.d_v = bench_floats(bench, forward->k.rows, forward->k.columns, 1);
+    forward->workspace =
+        bench_workspace(bench, bench->backend->kernels.attention_workspace(bench->backend, forward, true));
+    kernel_attention_backward(bench->backend, &args);
+}

@@ -1,0 +1,143 @@
+/* out = a b^T, where b lies in panels of its stored type. Nothing is packed: tiles read a panel as it lies, and widen
+ * it in registers. A thread's panels follow one another in memory, so few rows stream the weights once, and many rows
+ * fetch the next panel while they work on this one. */
+#include "kernels/cpu/runs.h"
+#include "kernels/cpu/tile.h"
+
+enum {
+    BAND_FLOATS = 96 * KIB, /* of a, that stay in the level 2 cache while panels pass */
+    LEAST_BAND_ROWS = 64,
+    STREAM_BYTES_AHEAD = 4 * KIB,
+    PANEL_TILES = PANEL_ROWS / TILE_COLUMNS,
+};
+
+/* One tile's way through the whole depth. */
+typedef struct {
+    const RunList *runs;
+    Factor a;
+    const char *b;
+    const char *ahead; /* for term k, ahead[k * ahead_step] is fetched into cache */
+    int64_t ahead_step;
+    float *stack; /* the result is left at its bottom */
+} Sweep;
+
+/* A word of bf16 widens with one shift and one mask, so the first vector takes the even columns and the second the odd.
+ */
+static ALWAYS_INLINE void columns_widen(Vector wide[TILE_VECTORS], DType dtype, const void *from)
+{
+    if (dtype == DTYPE_BF16) {
+        Words pairs = *(const UnalignedWords *)from;
+        wide[0] = (Vector)(pairs << 16);
+        wide[1] = (Vector)(pairs & 0xffff0000u);
+        return;
+    }
+    UNROLLED
+    for (int64_t i = 0; i < TILE_VECTORS; i++)
+        wide[i] = dtype == DTYPE_F16 ? vector_load_f16((const uint16_t *)from + i * LANES)
+                                     : vector_load((const float *)from + i * LANES);
+}
+
+static ALWAYS_INLINE void sweep_run(const Sweep *sweep, DType dtype, int rows)
+{
+    Factor a = sweep->a;
+    a.step = 1;
+    int64_t step = PANEL_ROWS * dtype_size(dtype);
+    Tile tile;
+    tile_clear(&tile);
+    for (const Run *run = sweep->runs->runs; run < sweep->runs->runs + sweep->runs->count; run++) {
+        const char *b = sweep->b + run->depth.first * step;
+        const char *ahead = sweep->ahead + run->depth.first * sweep->ahead_step;
+        PRAGMA(GCC unroll 4)
+        for (int64_t k = run->depth.first; k < range_end(run->depth); k++, b += step, ahead += sweep->ahead_step) {
+            Vector wide[TILE_VECTORS];
+            __builtin_prefetch(ahead, 0, 2);
+            columns_widen(wide, dtype, b);
+            tile_rows_advance(&tile, rows, &a, k, wide);
+        }
+        if (!run->ends_leaf)
+            continue;
+        float *parked = sweep->stack + (int64_t)run->level * TILE_FLOATS;
+        for (int merge = 0; merge < run->merges; merge++) {
+            parked -= TILE_FLOATS;
+            tile_add(&tile, parked, TILE_COLUMNS);
+        }
+        tile_store(&tile, parked, TILE_COLUMNS);
+        tile_clear(&tile);
+    }
+}
+
+/* Few rows take a lower tile, which keeps up with memory. */
+static ALWAYS_INLINE void sweep_run_rows(const Sweep *sweep, DType dtype, int64_t rows)
+{
+    if (rows <= 2)
+        sweep_run(sweep, dtype, 2);
+    else if (rows <= 4)
+        sweep_run(sweep, dtype, 4);
+    else
+        sweep_run(sweep, dtype, TILE_ROWS);
+}
+
+__attribute__((noinline)) static void sweep_run_any(const Sweep *sweep, DType dtype, int64_t rows)
+{
+    if (dtype == DTYPE_BF16)
+        sweep_run_rows(sweep, DTYPE_BF16, rows);
+    else if (dtype == DTYPE_F16)
+        sweep_run_rows(sweep, DTYPE_F16, rows);
+    else
+        sweep_run_rows(sweep, DTYPE_F32, rows);
+}
+
+static void row_deliver(float *restrict out, const float *restrict sums, DType dtype, int64_t count)
+{
+    float ordered[TILE_COLUMNS];
+    if (dtype == DTYPE_BF16) {
+        for (int64_t i = 0; i < LANES; i++) {
+            ordered[2 * i] = sums[i];
+            ordered[2 * i + 1] = sums[LANES + i];
+        }
+        sums = ordered;
+    }
+    UNROLLED
+    for (int64_t j = 0; j < TILE_COLUMNS; j += LANES)
+        vector_store_some(out + j, vector_load(sums + j), count - j);
+}
+
+/* `args` holds one panel of b, and its columns of `out`. */
+static void panel_multiply(const MatmulArgs *args, const RunList *runs, float *stack)
+{
+    Tensor out = args->out;
+    int64_t size = dtype_size(args->b.dtype);
+    int64_t sweeps = divide_up(out.rows, TILE_ROWS) * PANEL_TILES;
+    const char *panel = args->b.data;
+    /* The sweeps share out the fetching, so that memory is never idle. */
+    Sweep sweep = {runs, .ahead = panel + (sweeps == 1 ? STREAM_BYTES_AHEAD : tensor_bytes(args->b)),
+                   .ahead_step = divide_up(PANEL_ROWS * size, sweeps), .stack = stack};
+    for (int64_t i = 0; i < out.rows; i += TILE_ROWS) {
+        int64_t rows = min_i64(TILE_ROWS, out.rows - i);
+        sweep.a = factor_of(float_row(args->a, i), args->a.stride, 1, rows);
+        for (int64_t j = 0; j < out.columns; j += TILE_COLUMNS, sweep.ahead += sweep.ahead_step * runs->depth) {
+            sweep.b = panel + j * size;
+            sweep_run_any(&sweep, args->b.dtype, rows);
+            for (int64_t row = 0; row < rows; row++)
+                row_deliver(float_row(out, i + row) + j, stack + row * TILE_COLUMNS, args->b.dtype, out.columns - j);
+        }
+    }
+}
+
+void VECTOR_NAME(stored_matmul)(Backend *backend, const MatmulArgs *args)
+{
+    ASSERT(args->b_transposed);
+    RunList runs;
+    runs_list(&runs, &args->depth);
+    int64_t bands = divide_up(args->out.rows, max_i64(LEAST_BAND_ROWS, BAND_FLOATS / runs.depth));
+    int64_t band_rows = round_up(divide_up(args->out.rows, bands), TILE_ROWS);
+    int64_t panels = divide_up(args->b.rows, PANEL_ROWS);
+
+    FOR_TASKS (task, backend, divide_up(args->out.rows, band_rows) * panels) {
+        Range rows = range_piece(args->out.rows, task / panels * band_rows, band_rows);
+        Range columns = range_piece(args->b.rows, task % panels * PANEL_ROWS, PANEL_ROWS);
+        MatmulArgs piece = {tensor_columns(tensor_rows(args->out, rows), columns), tensor_rows(args->a, rows),
+                            tensor_rows(args->b, columns)};
+        panel_multiply(&piece, &runs, thread_scratch(backend));
+    }
+}
