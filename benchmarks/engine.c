@@ -1,0 +1,150 @@
+/* Times the inference engine with nothing around it, beside the rate at which the same threads can read memory. */
+#include <math.h>
+#include <omp.h>
+#include <string.h>
+
+#include "core/random.h"
+#include "launch/common/inference.h"
+#include "models/inference/residence.h"
+
+enum { MOST_STREAMS = 16 };
+
+typedef struct {
+    InferenceSettings inference;
+    int64_t context, steps, rounds;
+} Settings;
+
+/* A round is one stream and then MOST_STREAMS. Each trial starts from the callback that ends the one before. */
+typedef struct {
+    const Settings *settings;
+    Engine *engine;
+    Pool *pool;
+    int64_t vocabulary;
+    int64_t trial, streams, running, tokens;
+    uint64_t draws;
+    Request requests[MOST_STREAMS];
+    double start;
+    double prefill, decode[2]; /* the best tokens a second */
+} Course;
+
+/* The last stream's first token shows that every prompt is in. From then on each pass gives each stream one token. */
+static bool token_count(Request *request, const Sample *sample, bool of_prompt)
+{
+    Course *course = request->context;
+    int64_t steps = course->settings->steps;
+    if (request != &course->requests[course->streams - 1])
+        return course->tokens < steps;
+    double now = clock_seconds();
+    if (course->tokens == 0 && course->streams == 1)
+        course->prefill = fmax(course->prefill, (double)request->prompt.count / (now - course->start));
+    course->start = course->tokens ? course->start : now;
+    double *best = &course->decode[course->streams > 1];
+    if (course->tokens == steps)
+        *best = fmax(*best, (double)(course->streams * steps) / (now - course->start));
+    return course->tokens++ < steps;
+}
+
+static void trial_begin(Course *course);
+
+static void stream_end(Request *request, Ending ending)
+{
+    Course *course = request->context;
+    ASSERT(ending == ENDING_STOPPED && request->cached_tokens == 0);
+    if (--course->running)
+        return;
+    if (++course->trial < 2 * course->settings->rounds)
+        trial_begin(course);
+    else
+        engine_stop(course->engine);
+}
+
+static void trial_begin(Course *course)
+{
+    course->streams = course->running = course->trial % 2 ? MOST_STREAMS : 1;
+    course->tokens = 0;
+    for (int64_t i = 0; i < course->streams; i++) {
+        Tokens prompt = {POOL_NEW(course->pool, int32_t, course->settings->context), course->settings->context};
+        for (int64_t at = 0; at < prompt.count; at++)
+            prompt.ids[at] = (int32_t)(random_bits(1, course->draws++) % (uint64_t)course->vocabulary);
+        course->requests[i] =
+            (Request){prompt, INT32_MAX, .on_token = token_count, .on_end = stream_end, .context = course};
+        engine_submit(course->engine, &course->requests[i]);
+    }
+    course->start = clock_seconds();
+}
+
+/* The C library's search for a byte that is not there is this processor's widest plain read. */
+static double bandwidth_measure(const char *memory, int64_t bytes, int threads, int64_t turns)
+{
+    double best = 0.0;
+    for (int64_t turn = 0; turn < turns; turn++) {
+        double start = clock_seconds();
+#pragma omp parallel num_threads(threads)
+        {
+            Range share = range_share(bytes, omp_get_num_threads(), omp_get_thread_num());
+            ASSERT(!memchr(memory + share.first, 0, (size_t)share.count));
+        }
+        best = fmax(best, (double)bytes / (clock_seconds() - start));
+    }
+    return best;
+}
+
+static bool benchmark_run(const Session *session, const void *untyped, Error *error)
+{
+    const Settings *settings = untyped;
+    Backend *backend = session->backend;
+    Inference inference;
+    Course course = {settings, .pool = session->pool};
+    /* Early streams go on while later prompts come in. */
+    EngineLimits limits = {settings->context + settings->steps + MOST_STREAMS * (2 + settings->context / 256),
+                           .sequences = MOST_STREAMS};
+    limits.cache_tokens = MOST_STREAMS * round_up(limits.context, PAGE_ROWS);
+    if (session->world->size > 1 || !backend->host_memory)
+        return FAIL_INPUT(error, "this measures one rank on a CPU; drop mpirun, and use --device cpu");
+    if (!inference_open(session, &settings->inference, false, &inference, error) ||
+        !inference_start_engine(&inference, limits, &course.engine, error))
+        return false;
+    course.vocabulary = inference.model.vocabulary;
+    trial_begin(&course);
+    engine_run(course.engine);
+
+    Arena weights = arena_measuring();
+    Arena buffer;
+    residence_take_weights(session->pool, &inference.place, backend, &inference.source, &weights);
+    if (!backend_reserve(session->pool, backend, weights.peak, &buffer, error))
+        return false;
+    double bandwidth = bandwidth_measure(memset(buffer.base, 1, (size_t)weights.peak), weights.peak, backend->threads,
+                                         settings->rounds * settings->steps);
+    session_print_json(session, json_pack("{s:s,s:i,s:I,s:f,s:I,s:f,s:f,s:f}", "kernels", backend->kernels_name,
+                                          "threads", backend->threads, "context", (json_int_t)settings->context,
+                                          "read_bytes_per_second", bandwidth, "weight_bytes", (json_int_t)weights.peak,
+                                          "prefill_tokens_per_second", course.prefill, "decode_1_tokens_per_second",
+                                          course.decode[0], "decode_16_tokens_per_second", course.decode[1]));
+    return true;
+}
+
+int main(int argc, char **argv)
+{
+    static const Field options[] = {
+        MODEL_ARGUMENT(Settings),
+        {"--context", FIELD_INTEGER, offsetof(Settings, context), .fallback = "256", .least = PAGE_ROWS, .most = 0x1p20,
+         .placeholder = "N", .help = "tokens in each prompt"},
+        {"--steps", FIELD_INTEGER, offsetof(Settings, steps), .fallback = "32", .least = 1, .most = 0x1p20,
+         .placeholder = "N", .help = "passes of decoding that are timed together"},
+        {"--rounds", FIELD_INTEGER, offsetof(Settings, rounds), .fallback = "3", .least = 1, .most = 1000,
+         .placeholder = "N", .help = "of which the best counts"},
+        {0},
+    };
+    static const Program program = {
+        .name = "benchmark-engine",
+        .usage = "MODEL [OPTION]...",
+        .summary = "Prints as JSON the engine's rates of prefill, and of decoding for 1 and 16 streams of distinct "
+                   "prompts, beside the memory's read bandwidth.",
+        .examples = "  benchmark-engine HuggingFaceTB/SmolLM2-135M-Instruct\n",
+        .options = options,
+        .settings_size = sizeof(Settings),
+        .computes = true,
+        .run = benchmark_run,
+    };
+    return program_main(&program, argc, argv);
+}
