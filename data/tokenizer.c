@@ -74,6 +74,11 @@ bool tokenizer_find_restart(const Tokenizer *tokenizer, Text text, int64_t least
     return sentencepiece_find_restart(&tokenizer->pipeline->chain, text, least, before);
 }
 
+Text tokenizer_name(const Tokenizer *tokenizer, int32_t id)
+{
+    return pipeline_name(tokenizer->pipeline, id);
+}
+
 Range tokenizer_find_special(const Tokenizer *tokenizer, Text text)
 {
     const Added *added = &tokenizer->pipeline->added;

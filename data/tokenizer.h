@@ -73,3 +73,6 @@ Digest tokenizer_chat_digest(const Tokenizer *tokenizer);
 
 /* The id of a token as the tokenizer's files write it, such as "<|im_end|>" or "Ġthe"; or -1. */
 int32_t tokenizer_find(const Tokenizer *tokenizer, const char *token);
+
+/* The reverse; empty for an unknown id. It belongs to the tokenizer. */
+Text tokenizer_name(const Tokenizer *tokenizer, int32_t id);

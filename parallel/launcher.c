@@ -21,8 +21,7 @@ bool launcher_present(void)
     return variable_any(names, COUNT_OF(names));
 }
 
-/* The nearest ancestor that is not part of this rank, as a wrapper script would be. */
-static pid_t launcher_process(void)
+pid_t launcher_process(void)
 {
     static const char mark[] = "OMPI_COMM_WORLD_RANK=";
     Pool pool = {0};

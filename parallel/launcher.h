@@ -8,6 +8,9 @@
 /* Whether mpirun, srun or the like started this process. */
 bool launcher_present(void);
 
+/* The nearest ancestor that is not part of this rank, as a wrapper script would be. */
+pid_t launcher_process(void);
+
 /* Whether messages end up on a terminal, directly or through mpirun. */
 bool launcher_shows_terminal(void);
 

@@ -93,12 +93,18 @@ int32_t pipeline_find(const Pipeline *pipeline, Text text)
     return index == NO_TOKEN ? vocabulary_find(&pipeline->vocabulary, text) : pipeline->added.tokens[index].id;
 }
 
-/* Gives a role that the settings leave open to the token with this id. */
-static void role_fill(const Pipeline *pipeline, json_t *roles, const char *role, int32_t id)
+Text pipeline_name(const Pipeline *pipeline, int32_t id)
 {
     Text text = id >= 0 && id < pipeline->vocabulary.end ? pipeline->vocabulary.texts[id] : (Text){0};
     for (int32_t i = 0; i < pipeline->added.contents.count; i++)
         text = pipeline->added.tokens[i].id == id ? pipeline->added.contents.texts[i] : text;
+    return text.size ? text : text_of("");
+}
+
+/* Gives a role that the settings leave open to the token with this id. */
+static void role_fill(const Pipeline *pipeline, json_t *roles, const char *role, int32_t id)
+{
+    Text text = pipeline_name(pipeline, id);
     if (text.size && !member_get(roles, role))
         json_object_set_new(roles, role, json_stringn(text.bytes, (size_t)text.size));
 }

@@ -37,3 +37,6 @@ MUST_CHECK bool sentencepiece_find_restart(const Chain *chain, Text text, int64_
 
 /* NO_TOKEN if there is none. */
 int32_t pipeline_find(const Pipeline *pipeline, Text text);
+
+/* The reverse; empty if there is none. */
+Text pipeline_name(const Pipeline *pipeline, int32_t id);
