@@ -43,7 +43,7 @@ foreach(folder core kernels parallel optim data models launch)
   minx_test(${folder} test-${folder})
 endforeach()
 target_link_libraries(test-data PRIVATE PkgConfig::HDF5)
-add_dependencies(test-launch minx-train minx-generate minx-eval minx-convert minx-data minx-audit)
+add_dependencies(test-launch minx-train minx-generate minx-serve minx-eval minx-convert minx-data minx-audit)
 target_compile_definitions(test-launch PRIVATE
     PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
     $<$<BOOL:${MINX_SANITIZE}>:MINX_SANITIZED>)

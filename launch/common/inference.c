@@ -1,7 +1,5 @@
 #include "launch/common/inference.h"
 
-#include <string.h>
-
 #include "models/families/families.h"
 #include "models/training/snapshot.h"
 
@@ -49,7 +47,7 @@ static bool model_open(const InferenceSettings *settings, bool needs_tokenizer, 
 bool inference_open(const Session *session, const InferenceSettings *settings, bool needs_tokenizer,
                     Inference *inference, Error *error)
 {
-    *inference = (Inference){session};
+    *inference = (Inference){session, settings->model};
     return world_agree(session->world, model_open(settings, needs_tokenizer, inference, error), error);
 }
 
@@ -68,24 +66,6 @@ bool inference_start_engine(Inference *inference, EngineLimits limits, Engine **
     return mesh_connect(session->pool, session->world, session->backend, &inference->place.mesh, error) &&
            engine_open(session->pool, session->log, session->world, &inference->place, session->backend,
                        &inference->source, limits, engine, error);
-}
-
-bool inference_encode(const Inference *inference, Text text, bool begins, Tokens *tokens, Error *error)
-{
-    const Tokenizer *tokenizer = &inference->companions.tokenizer;
-    Pool pool = {0};
-    Tokens plain = tokenizer_encode(&pool, tokenizer, text);
-    int64_t first = begins && tokenizer->begin_token >= 0;
-    *tokens = (Tokens){POOL_NEW(inference->session->pool, int32_t, plain.count + 1), first + plain.count};
-    tokens->ids[0] = tokenizer->begin_token;
-    if (plain.count)
-        memcpy(tokens->ids + first, plain.ids, (size_t)plain.count * sizeof *plain.ids);
-    pool_free(&pool);
-    for (int64_t i = 0; i < tokens->count; i++)
-        if (tokens->ids[i] >= inference->model.vocabulary)
-            return FAIL_INPUT(error, "the tokenizer of %s gives the id %d, but its vocab_size is %lld",
-                              inference->source.folder, tokens->ids[i], (long long)inference->model.vocabulary);
-    return true;
 }
 
 bool inference_check_length(const Inference *inference, const char *what, int64_t length, Error *error)

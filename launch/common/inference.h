@@ -20,28 +20,29 @@ typedef struct {
             .required = true,                                                                           \
             .help = "a Hugging Face folder or hub name, a checkpoint, or a run's folder for its newest" \
     }
-#define LAYOUT_OPTIONS(Settings)                                                       \
-    {"--tensor",                                                                       \
-     FIELD_AUTO,                                                                       \
-     offsetof(Settings, inference.tensor),                                             \
-     .least = 1,                                                                       \
-     .most = 1e6,                                                                      \
-     .placeholder = "N",                                                               \
-     .help = "ranks that share each layer (default: as many as the model allows)"},    \
-        {"--pipeline",                                                                 \
-         FIELD_AUTO,                                                                   \
-         offsetof(Settings, inference.pipeline),                                       \
-         .least = 1,                                                                   \
-         .most = 1e6,                                                                  \
-         .placeholder = "N",                                                           \
-         .help = "stages that the layers are split into (default 1)"},                 \
-    {                                                                                  \
-        "--numerics", FIELD_CHOICE, offsetof(Settings, inference.numerics),            \
-            .choices = numerics_names, .placeholder = "NAME", .help = "the arithmetic" \
+#define LAYOUT_OPTIONS(Settings)                                                           \
+    {"--tensor",                                                                           \
+     FIELD_AUTO,                                                                           \
+     offsetof(Settings, inference.tensor),                                                 \
+     .least = 1,                                                                           \
+     .most = 1e6,                                                                          \
+     .placeholder = "N",                                                                   \
+     .help = "ranks that share each layer (default: as many as the model allows)"},        \
+        {"--pipeline",                                                                     \
+         FIELD_AUTO,                                                                       \
+         offsetof(Settings, inference.pipeline),                                           \
+         .least = 1,                                                                       \
+         .most = 1e6,                                                                      \
+         .placeholder = "N",                                                               \
+         .help = "stages that the layers are split into (default 1; a server: all left)"}, \
+    {                                                                                      \
+        "--numerics", FIELD_CHOICE, offsetof(Settings, inference.numerics),                \
+            .choices = numerics_names, .placeholder = "NAME", .help = "the arithmetic"     \
     }
 
 typedef struct {
     const Session *session;
+    const char *name; /* what messages call the model */
     ModelSource source;
     Model model;
     Companions companions;
@@ -58,9 +59,6 @@ MUST_CHECK bool inference_load(Inference *inference, DecoderPlan plan, Error *er
 
 /* The same for an engine in place of the decoder. */
 MUST_CHECK bool inference_start_engine(Inference *inference, EngineLimits limits, Engine **engine, Error *error);
-
-/* With what the tokenizer puts before a text, unless the text is a rendered chat. */
-MUST_CHECK bool inference_encode(const Inference *inference, Text text, bool begins, Tokens *tokens, Error *error);
 
 /* Refuses more tokens than a model with learned positions has positions for. */
 MUST_CHECK bool inference_check_length(const Inference *inference, const char *what, int64_t length, Error *error);

@@ -3,6 +3,7 @@
 #include "core/json.h"
 #include "core/number.h"
 #include "core/text.h"
+#include "launch/common/prompt.h"
 #include "launch/eval/eval.h"
 
 enum { USUAL_LENGTH = 2048 };
@@ -18,7 +19,7 @@ static bool text_prepare(const Inference *inference, const EvalSettings *setting
                                : min_i64(USUAL_LENGTH, inference->model.context_length);
     if (!inference_check_length(inference, "--length", *length, error) ||
         !text_read(session->pool, settings->text, session->world->memory / 16, &text, error) ||
-        !inference_encode(inference, text, true, tokens, error))
+        !prompt_of_text(session->pool, inference, text, true, tokens, error))
         return false;
     *length = min_i64(*length, tokens->count - 1);
     return tokens->count >= 2 || FAIL_INPUT(error, "%s holds no token to predict; give a longer text", settings->text);

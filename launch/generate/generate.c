@@ -5,7 +5,8 @@
 #include "core/json.h"
 #include "core/number.h"
 #include "core/text.h"
-#include "data/chat.h"
+#include "launch/common/prompt.h"
+#include "launch/common/transcript.h"
 
 typedef struct {
     const Session *session;
@@ -40,44 +41,33 @@ static bool chat_encode(Generation *generation, Error *error)
 {
     const GenerateSettings *settings = generation->settings;
     const Inference *inference = &generation->inference;
-    const Tokenizer *tokenizer = &inference->companions.tokenizer;
     Pool *pool = generation->session->pool;
-    if (!tokenizer->chat_template)
+    if (!inference->companions.tokenizer.chat_template)
         return FAIL_INPUT(error, "%s has no chat template; drop --chat, or use a model that is tuned for chat",
                           settings->inference.model);
-    Chat chat = {json_own(pool, json_array()), .add_generation_prompt = true, tokenizer->special_tokens,
-                 .now = generation->now};
+    Chat chat = {json_own(pool, json_array()), .add_generation_prompt = true, .now = generation->now};
     if (settings->system)
         json_array_append_new(chat.messages,
                               json_pack("{s:s,s:o}", "role", "system", "content", json_text(settings->system)));
     json_array_append_new(chat.messages,
                           json_pack("{s:s,s:o}", "role", "user", "content", json_text(settings->prompt)));
-    const char *origin = pool_format(pool, "the chat template of %s", settings->inference.model);
     const ChatTemplate *template = NULL;
-    Text text;
-    /* A template that wants a first token writes it. */
-    return chat_template_compile(pool, tokenizer->chat_template, origin, &template, error) &&
-           chat_render(pool, template, &chat, &text, error) &&
-           inference_encode(inference, text, false, &generation->prompt, error);
+    return prompt_template(pool, inference, &template, error) &&
+           prompt_of_chat(pool, inference, template, chat, false, &generation->prompt, error);
 }
 
 static bool prompt_read(Generation *generation, Error *error)
 {
     const GenerateSettings *settings = generation->settings;
-    Inference *inference = &generation->inference;
+    const Inference *inference = &generation->inference;
+    Pool *pool = generation->session->pool;
+    Tokens *prompt = &generation->prompt;
     if (settings->ids)
-        return ids_parse(generation->session->pool, settings->ids, inference->model.vocabulary, &generation->prompt,
-                         error);
+        return ids_parse(pool, settings->ids, inference->model.vocabulary, prompt, error);
     Text text = {(char *)settings->prompt, (int64_t)strlen(settings->prompt)};
-    if (!(settings->chat ? chat_encode(generation, error)
-                         : inference_encode(inference, text, true, &generation->prompt, error)))
-        return false;
-    /* In training, a document follows the end token of the one before. */
-    int32_t *end = &inference->companions.tokenizer.end_token;
-    if (!generation->prompt.count && *end >= 0 && *end < inference->model.vocabulary)
-        generation->prompt = (Tokens){end, 1};
-    return generation->prompt.count ||
-           FAIL_INPUT(error, "the prompt is empty, and the model has no token to start from");
+    return (settings->chat ? chat_encode(generation, error)
+                           : prompt_of_text(pool, inference, text, true, prompt, error)) &&
+           prompt_fill_empty(inference, prompt, error);
 }
 
 static bool generation_prepare(Generation *generation, Error *error)
@@ -99,16 +89,12 @@ static bool generation_prepare(Generation *generation, Error *error)
     return true;
 }
 
-/* Holds back a character whose bytes have not all come, unless the text is complete. */
 static void text_print(Generation *generation, bool complete)
 {
     Pool pool = {0};
-    Text fresh = {generation->text.bytes + generation->printed, generation->text.size - generation->printed};
-    fresh.size = complete ? fresh.size : text_settled_size(fresh);
-    generation->printed += fresh.size;
+    Text fresh = transcript_take(&pool, generation->text, complete, &generation->printed);
     if (generation->session->world->rank == 0 && !generation->session->json && fresh.size) {
-        Text valid = text_repair(&pool, fresh);
-        fwrite(valid.bytes, 1, (size_t)valid.size, stdout);
+        fwrite(fresh.bytes, 1, (size_t)fresh.size, stdout);
         fflush(stdout);
     }
     pool_free(&pool);
@@ -119,11 +105,10 @@ static void reply_append(Generation *generation, Scored sample)
     const Companions *companions = &generation->inference.companions;
     generation->logprobs[generation->reply.count] = sample.logprob;
     generation->reply.ids[generation->reply.count++] = sample.id;
-    Text piece = companions->has_tokenizer ? tokenizer_spell(&companions->tokenizer, sample.id) : (Text){0};
-    for (int64_t i = 0; i < piece.size; i++)
-        POOL_APPEND(generation->session->pool, generation->text.bytes, generation->text.size, piece.bytes[i]);
-    if (piece.size)
-        text_print(generation, false);
+    if (companions->has_tokenizer)
+        transcript_add(generation->session->pool, &generation->text,
+                       tokenizer_spell(&companions->tokenizer, sample.id));
+    text_print(generation, false);
 }
 
 static json_t *reply_describe(const Generation *generation, bool ended)
@@ -184,8 +169,7 @@ static bool generation_run(Generation *generation, Error *error)
     if (world_max(session->world, generation->ending == ENDING_FAILED))
         return FAIL_RUN(error, "the logits of %s are not finite; try an earlier checkpoint",
                         generation->inference.source.folder);
-    if (generation->text.size)
-        text_print(generation, true);
+    text_print(generation, true);
     if (session->json)
         session_print_json(session, reply_describe(generation, generation->ending == ENDING_STOPPED));
     else

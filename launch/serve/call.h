@@ -1,0 +1,51 @@
+/* A request on its way through the server, in steps. Each runs on the event loop's thread or on a worker's, never two
+ * at once, and the answer goes out when no step is left. */
+#pragma once
+
+#include <jansson.h>
+
+#include "launch/serve/http.h"
+#include "launch/serve/workers.h"
+
+typedef struct Server Server;
+typedef struct Call Call;
+
+/* Failing ends the call with that error. */
+typedef bool (*CallStep)(Call *call, Error *error);
+
+struct Call {
+    Server *server;
+    const char *route; /* for the metrics */
+    double arrived;
+    Pool pool;
+    Line line;
+    struct evbuffer *body;
+    CallStep step; /* runs on the loop after a worker's step, and then at each call_wake, until it is set to NULL */
+    void *task;    /* the route's own */
+
+    const char *content_type;
+    Text answer;
+    int refusal; /* the status that an error gets */
+    Error error;
+
+    CallStep work; /* while a worker has the call */
+    Chore chore;
+    _Atomic bool abandoned;
+};
+
+#define FAIL_CALL(call, status, error, ...) ((call)->refusal = (status), FAIL_INPUT(error, __VA_ARGS__))
+
+/* Takes the request's body. Nothing happens until call_advance. */
+Call *call_open(Server *server, Connection *connection, struct evhttp_request *request);
+
+/* On the loop. It may free the call. */
+void call_advance(Call *call);
+
+/* From any thread, so long as the call cannot end meanwhile. */
+void call_wake(Call *call);
+
+/* From the loop: a worker takes the next step, unless the client has left by then. */
+void call_delegate(Call *call, CallStep work);
+
+/* Takes the reference, and gives true. */
+bool call_answer(Call *call, json_t *answer);

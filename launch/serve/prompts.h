@@ -1,0 +1,31 @@
+/* The prompts of a request, from its `prompt` or its `messages`. */
+#pragma once
+
+#include "launch/serve/body.h"
+
+enum { MOST_PROMPTS = 1024 };
+
+typedef struct {
+    Tokens tokens;
+    Text text; /* as it is echoed */
+} Prompt;
+
+typedef struct {
+    Prompt *items;
+    int64_t count;
+} Prompts;
+
+/* The fields that these two read, to be listed among a route's. */
+extern const Field prompt_fields[], message_fields[];
+
+typedef struct {
+    bool add_special_tokens, add_generation_prompt;
+} PromptSettings;
+
+PromptSettings prompts_defaults(bool is_chat);
+
+/* A text, a list of ids, or a list of either. Nothing is added to ids. */
+MUST_CHECK bool prompts_read(Call *call, json_t *body, PromptSettings settings, Prompts *prompts, Error *error);
+
+/* Gives one, without text. */
+MUST_CHECK bool prompts_read_chat(Call *call, json_t *body, PromptSettings settings, Prompts *prompts, Error *error);

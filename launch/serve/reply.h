@@ -1,0 +1,17 @@
+/* Choices in the JSON of OpenAI's API, whole or a piece at a time. */
+#pragma once
+
+#include "launch/serve/choice.h"
+
+/* How much of a choice has been told. */
+typedef struct {
+    int64_t bytes, tokens, logged;
+    int64_t counted_bytes, characters; /* before the last token that has an offset */
+    bool finished;
+} Told;
+
+/* What has not been told yet, which at first is all. NULL if that is nothing. */
+json_t *reply_tell(const Choice *choice, int64_t index, const Progress *progress, Told *told);
+
+/* Of choices that have ended. */
+json_t *reply_usage(const Ask *ask, const Choice *choices);

@@ -1,0 +1,106 @@
+#include "launch/serve/routes.h"
+
+#include <openssl/crypto.h>
+#include <strings.h>
+
+#include "core/json.h"
+#include "launch/serve/completion.h"
+#include "launch/serve/server.h"
+#include "launch/serve/tokens.h"
+
+/* Requests that may wait for a worker, beyond as many as the engine would take. */
+enum { SPARE_CALLS = 1024 };
+
+typedef struct {
+    const char *path;
+    BodyReader post; /* starts on a worker */
+    CallStep get;    /* or else this, on the loop */
+    bool needs_no_key;
+    bool outlasts_drain;
+} Route;
+
+static bool health_answer(Call *call, Error *error)
+{
+    return call_answer(call, json_pack("{s:s}", "status", "ok"));
+}
+
+static bool models_answer(Call *call, Error *error)
+{
+    const Server *server = call->server;
+    return call_answer(call, json_pack("{s:s,s:[{s:o,s:s,s:I,s:s,s:I}]}", "object", "list", "data", "id",
+                                       json_text(server->inference.name), "object", "model", "created",
+                                       (json_int_t)server->started, "owned_by", "minx", "max_model_len",
+                                       (json_int_t)server->context));
+}
+
+static const Route routes[] = {
+    {"/v1/completions", .post = completion_of_text},
+    {"/v1/chat/completions", .post = completion_of_chat},
+    {"/v1/models", .get = models_answer},
+    {"/tokenize", .post = tokens_encode},
+    {"/detokenize", .post = tokens_decode},
+    {"/tokenizer_info", .get = tokens_describe},
+    {"/health", .get = health_answer, .needs_no_key = true},
+    {"/metrics", .get = metrics_answer, .outlasts_drain = true},
+};
+
+/* Comparing digests takes a time that shows nothing of the key, not even its length. */
+static bool key_matches(const Server *server, struct evhttp_request *request)
+{
+    static const char scheme[] = "Bearer ";
+    const char *header = evhttp_find_header(evhttp_request_get_input_headers(request), "Authorization");
+    if (!header || strncasecmp(header, scheme, strlen(scheme)) != 0)
+        return false;
+    Text key = text_of(header + strlen(scheme));
+    Digest given = sha256_of(key.bytes, key.size);
+    return CRYPTO_memcmp(given.hex, server->key.hex, sizeof given.hex - 1) == 0;
+}
+
+static bool post_read(Call *call, Error *error)
+{
+    const Route *route = call->task;
+    return body_read(call, route->post, error);
+}
+
+static bool post_delegate(Call *call, Error *error)
+{
+    if (call->server->calls_with_workers >= call->server->capacity + SPARE_CALLS)
+        return FAIL_CALL(call, 429, error, "too many requests wait to be read; try again later");
+    call_delegate(call, post_read);
+    return true;
+}
+
+static bool route_choose(Call *call, struct evhttp_request *request, Error *error)
+{
+    const Server *server = call->server;
+    struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
+    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+    const Route *route = NULL;
+    for (int i = 0; path && i < COUNT_OF(routes); i++)
+        route = strcmp(path, routes[i].path) == 0 ? &routes[i] : route;
+    call->route = route ? route->path : call->route;
+    if (server->has_key && !(route && route->needs_no_key) && !key_matches(server, request)) {
+        evhttp_add_header(headers, "WWW-Authenticate", "Bearer");
+        return FAIL_CALL(call, 401, error, "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'");
+    }
+    if (!route)
+        return FAIL_CALL(call, 404, error, "there is no route '%s'; the API's base URL ends in /v1", path ? path : "");
+    if (evhttp_request_get_command(request) != (route->post ? EVHTTP_REQ_POST : EVHTTP_REQ_GET)) {
+        evhttp_add_header(headers, "Allow", route->post ? "POST" : "GET");
+        return FAIL_CALL(call, 405, error, "%s takes only %s", path, route->post ? "POST" : "GET");
+    }
+    if (server->draining && !route->outlasts_drain) {
+        evhttp_add_header(headers, "Connection", "close");
+        return FAIL_CALL(call, 503, error, "the server is shutting down");
+    }
+    call->task = (void *)route;
+    call->step = route->post ? post_delegate : route->get;
+    return true;
+}
+
+void routes_dispatch(void *server, Connection *connection, struct evhttp_request *request)
+{
+    Call *call = call_open(server, connection, request);
+    route_choose(call, request, &call->error);
+    call_advance(call);
+}

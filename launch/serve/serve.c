@@ -1,0 +1,133 @@
+#include "launch/serve/serve.h"
+
+#include <event2/event.h>
+#include <event2/thread.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "core/json.h"
+#include "core/number.h"
+#include "launch/serve/listener.h"
+#include "launch/serve/routes.h"
+#include "launch/serve/server.h"
+#include "launch/serve/signals.h"
+
+static bool key_read(const ServeSettings *settings, Server *server, Error *error)
+{
+    const char *key = settings->api_key ? settings->api_key : getenv(KEY_VARIABLE);
+    server->has_key = key != NULL;
+    if (key)
+        server->key = sha256_of(key, text_of(key).size);
+    return !key || key[0] || FAIL_INPUT(error, "the API key is empty; give one, or unset " KEY_VARIABLE);
+}
+
+/* A model that cannot chat still serves completions. */
+static void template_open(const Session *session, Server *server)
+{
+    if (!server->inference.companions.tokenizer.chat_template)
+        error_set(&server->chat_refusal, ERROR_INPUT, "%s has no chat template; use /v1/completions",
+                  server->inference.name);
+    else if (!prompt_template(session->pool, &server->inference, &server->template, &server->chat_refusal))
+        log_notice(session->log, "chat requests will be refused: %s", server->chat_refusal.message);
+}
+
+static void server_on_rest(void *server)
+{
+    server_end_if_drained(server);
+}
+
+/* Nothing here waits for the engine, which is stuck if a rank has died. */
+static void server_take_signal(evutil_socket_t descriptor, short what, void *context)
+{
+    Server *server = context;
+    bool torn_down = signals_next() == SIGNAL_TEARS_DOWN;
+    if (!torn_down && !server->draining) {
+        log_notice(server->inference.session->log, "finishing %lld open requests; a second signal ends them",
+                   (long long)server->calls);
+    } else if (!server->abort_cause) {
+        server->abort_cause = torn_down ? "the launcher is ending the job, as it does when a rank has failed"
+                                        : "a second signal stopped the server";
+        http_abort(server->http, server->abort_cause);
+        signals_end();
+    }
+    server->draining = true;
+    server_end_if_drained(server);
+}
+
+static void *server_loop(void *context)
+{
+    Server *server = context;
+    struct event *signalled =
+        event_new(server->loop, signals_descriptor(), EV_READ | EV_PERSIST, server_take_signal, server);
+    ASSERT(signalled && event_add(signalled, NULL) == 0 && event_base_dispatch(server->loop) == 0);
+    event_free(signalled);
+    engine_stop(server->engine);
+    return NULL;
+}
+
+static void server_announce(const Session *session, const Server *server, Listener listener)
+{
+    EngineLimits limits = engine_limits(server->engine);
+    const Mesh *mesh = &server->inference.place.mesh;
+    if (!listener.is_loopback && !server->has_key)
+        log_notice(session->log, "anyone who can reach this host may use the model; --api-key prevents that");
+    log_notice(session->log, "serving %s at %s (tensor %d x pipeline %d, context %s, %s sequences, cache of %s tokens)",
+               server->inference.name, listener.url, mesh->tensor.size, mesh->pipeline.size,
+               number_as_count(limits.context).text, number_as_count(limits.sequences).text,
+               number_as_count(limits.cache_tokens).text);
+    if (session->json)
+        session_print_json(session,
+                           json_pack("{s:s,s:o,s:I}", "url", listener.url, "model", json_text(server->inference.name),
+                                     "max_context", (json_int_t)limits.context));
+    fflush(stdout);
+}
+
+static bool server_run(const Session *session, const ServeSettings *settings, Server *server, Listener listener,
+                       Error *error)
+{
+    Pool pool = {0};
+    pthread_t thread;
+    server->context = engine_limits(server->engine).context;
+    server->capacity = engine_limits(server->engine).sequences + settings->queue;
+    server->started = time(NULL);
+    ASSERT(evthread_use_pthreads() == 0 && (server->loop = event_base_new()));
+    server->workers = workers_open(&pool);
+    server->http = http_open(&pool, server->loop, listener.socket,
+                             (HttpPlan){routes_dispatch, server_on_rest, server, settings->client_timeout});
+    server_announce(session, server, listener);
+    ASSERT(pthread_create(&thread, NULL, server_loop, server) == 0);
+    engine_run(server->engine);
+    pthread_join(thread, NULL);
+    pool_free(&pool);
+    event_base_free(server->loop);
+    pool_free(&server->metrics.pool);
+    return !server->abort_cause || FAIL_RUN(error, "%s", server->abort_cause);
+}
+
+bool serve(const Session *session, const void *untyped, Error *error)
+{
+    const ServeSettings *settings = untyped;
+    const World *world = session->world;
+    bool leads = world->rank == 0;
+    Server *server = POOL_NEW(session->pool, Server, 1);
+    Inference *inference = &server->inference;
+    InferenceSettings layout = settings->inference;
+    Listener listener = {0};
+    layout.fills_pipeline = true;
+    if (!world_agree(world,
+                     !leads || (key_read(settings, server, error) &&
+                                listener_open(session->pool, settings->host, settings->port, &listener, error)),
+                     error) ||
+        !inference_open(session, &layout, true, inference, error) ||
+        !world_agree(world, ask_defaults(&inference->companions, &server->defaults, error), error) ||
+        !inference_start_engine(inference, settings->limits, &server->engine, error))
+        return false;
+    inference->name = settings->name ? settings->name : inference->name;
+    template_open(session, server);
+    signals_begin(leads);
+    /* No rank dies of a signal once the server has said that it is up. */
+    world_max(world, 0);
+    if (!leads)
+        engine_run(server->engine);
+    return world_agree(world, !leads || server_run(session, settings, server, listener, error), error);
+}

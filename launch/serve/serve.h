@@ -1,0 +1,16 @@
+/* Serves a model until a signal ends it. The engine runs on every rank's main thread, and HTTP on another of rank 0. */
+#pragma once
+
+#include "launch/common/inference.h"
+
+#define KEY_VARIABLE "MINX_API_KEY"
+
+typedef struct {
+    InferenceSettings inference;
+    const char *host, *api_key, *name;
+    int64_t port, queue;
+    EngineLimits limits;
+    double client_timeout;
+} ServeSettings;
+
+MUST_CHECK bool serve(const Session *session, const void *untyped, Error *error);

@@ -1,0 +1,19 @@
+/* The signals that stop a server, as something that an event loop can wait for. */
+#pragma once
+
+#include "core/base.h"
+
+typedef enum {
+    SIGNAL_STOPS,
+    SIGNAL_TEARS_DOWN, /* mpirun's own SIGTERM, which SIGKILL follows within a second */
+} SignalMeaning;
+
+/* Only the leading rank hears them. The others stop when it tells them to. */
+void signals_begin(bool leads);
+
+/* Readable while a signal waits. */
+int signals_descriptor(void);
+SignalMeaning signals_next(void);
+
+/* A further signal kills the process. */
+void signals_end(void);

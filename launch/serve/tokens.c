@@ -1,0 +1,106 @@
+#include "launch/serve/tokens.h"
+
+#include "core/json.h"
+#include "core/text.h"
+#include "launch/common/transcript.h"
+#include "launch/serve/failure.h"
+#include "launch/serve/server.h"
+
+Text token_shown(const Tokenizer *tokenizer, int32_t id)
+{
+    Text spelling = tokenizer_spell(tokenizer, id);
+    return spelling.size ? spelling : tokenizer_name(tokenizer, id);
+}
+
+const char *token_label(Pool *pool, const Tokenizer *tokenizer, int32_t id)
+{
+    Text shown = token_shown(tokenizer, id);
+    const char *label = text_repair(pool, shown).bytes;
+    if (text_equal(text_of(label), shown))
+        return label;
+    label = "bytes:";
+    for (int64_t i = 0; i < shown.size; i++)
+        label = pool_format(pool, "%s\\x%02x", label, (unsigned char)shown.bytes[i]);
+    return label;
+}
+
+json_t *tokens_list(Tokens tokens, int64_t first)
+{
+    json_t *list = json_array();
+    for (int64_t i = first; i < tokens.count; i++)
+        json_array_append_new(list, json_integer(tokens.ids[i]));
+    return list;
+}
+
+static json_t *names_list(const Tokenizer *tokenizer, Tokens tokens)
+{
+    json_t *list = json_array();
+    for (int64_t i = 0; i < tokens.count; i++) {
+        Text name = tokenizer_name(tokenizer, tokens.ids[i]);
+        json_t *string = json_stringn(name.bytes, (size_t)name.size);
+        json_array_append_new(list, string ? string : json_null());
+    }
+    return list;
+}
+
+bool tokens_encode(Call *call, json_t *body, Error *error)
+{
+    static const Field naming_fields[] = {{"return_token_strs", FIELD_BOOLEAN}, {0}};
+    bool is_chat = body_get(body, "messages") != NULL;
+    bool named = false;
+    PromptSettings settings = prompts_defaults(is_chat);
+    const OptionGroup groups[] = {{is_chat ? message_fields : prompt_fields, &settings}, {naming_fields, &named}};
+    Prompts prompts;
+    if (!is_chat && !json_is_string(body_get(body, "prompt")))
+        return FAIL_INPUT(error, "give a prompt that is a string, or messages");
+    if (!body_fill_strictly(body, groups, COUNT_OF(groups), error) ||
+        !(is_chat ? prompts_read_chat : prompts_read)(call, body, settings, &prompts, error))
+        return false;
+    Tokens tokens = prompts.items->tokens;
+    return call_answer(call,
+                       json_pack("{s:I,s:I,s:o,s:o?}", "count", (json_int_t)tokens.count, "max_model_len",
+                                 (json_int_t)call->server->context, "tokens", tokens_list(tokens, 0), "token_strs",
+                                 named ? names_list(server_tokenizer(call->server), tokens) : NULL));
+}
+
+/* Special tokens show, as in transformers. Only a first token loses the space that encoding put before it. */
+bool tokens_decode(Call *call, json_t *body, Error *error)
+{
+    static const Field fields[] = {{"tokens", FIELD_NODE}, {0}};
+    const Tokenizer *tokenizer = server_tokenizer(call->server);
+    Tokens tokens;
+    Text text = {0};
+    if (!body_fill_strictly(body, &(OptionGroup){fields}, 1, error) ||
+        !body_ids(call, "tokens", body_get(body, "tokens"), &tokens, error))
+        return false;
+    for (int64_t i = 0; i < tokens.count && text.size <= MOST_BODY_BYTES; i++) {
+        bool opens = i == 0 && tokenizer_spell(tokenizer, tokens.ids[0]).size;
+        transcript_add(&call->pool, &text,
+                       opens ? tokenizer_decode(&call->pool, tokenizer, (Tokens){tokens.ids, 1})
+                             : token_shown(tokenizer, tokens.ids[i]));
+    }
+    if (text.size > MOST_BODY_BYTES)
+        return FAIL_INPUT(error, "these tokens make more text than a request could hold; send fewer");
+    text = text_repair(&call->pool, text);
+    return call_answer(call, json_pack("{s:s%}", "prompt", text.bytes, (size_t)text.size));
+}
+
+/* The tokenizer's class, its special tokens by role, and its template. */
+bool tokens_describe(Call *call, Error *error)
+{
+    const Tokenizer *tokenizer = server_tokenizer(call->server);
+    json_t *info = json_pack("{s:n,s:n,s:n}", "tokenizer_class", "bos_token", "eos_token");
+    for (int i = 0; i < tokenizer->files.count; i++) {
+        TokenizerFile file = tokenizer->files.items[i];
+        /* model_max_length is often 1e30, written out as a whole number. */
+        json_t *config = strcmp(file.name, "tokenizer_config.json") == 0
+                             ? json_loadb(file.text.bytes, (size_t)file.text.size, JSON_DECODE_INT_AS_REAL, NULL)
+                             : NULL;
+        json_object_update_existing(info, config);
+        json_decref(config);
+    }
+    json_object_update_new(info, json_deep_copy(tokenizer->special_tokens));
+    json_object_set_new(info, "chat_template",
+                        tokenizer->chat_template ? json_text(tokenizer->chat_template) : json_null());
+    return call_answer(call, info);
+}
