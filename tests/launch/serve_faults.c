@@ -1,0 +1,247 @@
+/* minx-serve among clients that leave or dawdle, signals, and ranks that die. */
+#include <poll.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "core/host.h"
+#include "core/random.h"
+#include "tests/launch/served.h"
+
+SHELL_SUITE(serve_faults);
+
+#define ABANDONED "minx_requests_total{route='" TEXT_ROUTE "',status='499'}"
+#define CONTENT_LENGTH "POST " TEXT_ROUTE " HTTP/1.1\r\nContent-Length: "
+
+static bool is_readable(int socket, int milliseconds)
+{
+    return poll(&(struct pollfd){socket, POLLIN}, 1, milliseconds) == 1;
+}
+
+/* Returns once its first tokens have come. */
+static int stream_begin(const char *fields)
+{
+    int socket = served_send(TEXT_ROUTE, quoted("{'stream': true, %s}", fields));
+    cr_assert(is_readable(socket, 200000));
+    return socket;
+}
+
+static void expect_stream_failure(int socket, const char *fragment)
+{
+    const char *last = strstr(client_finish(test_pool(), socket).body, "data: {\"error\"");
+    cr_assert_not_null(last);
+    expect_failure((Response){503, last + strlen("data: ")}, 503, fragment);
+}
+
+Test(serve_faults, work_stops_when_a_client_hangs_up_in_prefill_queued_or_unstreamed)
+{
+    tiny_create();
+    served_start(2, "tiny --tensor 1 --max-sequences 1 --pass-tokens 1 " ROOMY);
+    int prefilling = served_send(TEXT_ROUTE, quoted("{'prompt': '%200000d', 'stream': true}", 1));
+    metric_await("minx_sequences_running", 1);
+    int queued = served_send(TEXT_ROUTE, "{" ENDLESS_FIELDS "}");
+    metric_await("minx_sequences_waiting", 1);
+    close(queued);
+    metric_await(ABANDONED, 1);
+    cr_expect_gt(metric_of("minx_cache_pages_in_use"), 0);
+    close(prefilling);
+    idleness_await();
+    cr_expect_eq(metric_of("minx_generated_tokens_total"), 0);
+
+    int unstreamed = served_send(TEXT_ROUTE, "{" ENDLESS_FIELDS "}");
+    metric_await_some("minx_generated_tokens_total");
+    close(unstreamed);
+    close(stream_begin(ENDLESS_FIELDS));
+    idleness_await();
+    cr_expect(metric_of(ABANDONED) == 4 && metric_of("minx_passes_total") < 200000);
+    answer_of(TEXT_ROUTE, "{'prompt': 'a'}");
+    served_stop();
+}
+
+Test(serve_faults, a_client_that_dawdles_is_dropped_and_one_that_waits_is_not)
+{
+    tiny_create();
+    served_start(0, "tiny --client-timeout 0.5 --max-sequences 1 " ROOMY);
+    int waiting = served_send(TEXT_ROUTE, "{" ENDLESS_FIELDS "}");
+    int dripping = client_open(served.port, CONTENT_LENGTH "100000\r\n\r\n");
+    for (int drops = 0; !is_readable(dripping, 50); drops++)
+        cr_assert(drops < 2000 && send(dripping, " ", 1, MSG_NOSIGNAL) != 0);
+    cr_expect_eq(client_finish(test_pool(), dripping).status, 0);
+    cr_expect(!is_readable(waiting, 100));
+    close(waiting);
+    metric_await(ABANDONED, 1);
+    int deaf = stream_begin("'prompt': 'a', 'ignore_eos': true, 'max_tokens': 400, 'n': 128, 'logprobs': 20");
+    metric_await(ABANDONED, 2);
+    close(deaf);
+    idleness_await();
+    served_stop();
+}
+
+Test(serve_faults, a_client_that_reads_late_misses_nothing_and_requests_may_be_pipelined)
+{
+    const char *fields = "'prompt': 'a', 'ignore_eos': true, 'max_tokens': 200, 'n': 64, 'logprobs': 20";
+    tiny_create();
+    served_start(0, "tiny --max-context 256");
+    int late = stream_begin(fields);
+    metric_await("minx_generated_tokens_total", 64 * 200);
+    int finished = 0;
+    const char *body = client_finish(test_pool(), late).body;
+    for (const char *at = body; (at = strstr(at + 1, "\"finish_reason\":\"length\""));)
+        finished++;
+    cr_expect(finished == 64 && strstr(body, "data: [DONE]"));
+    int both = client_open(served.port, CONTENT_LENGTH "15\r\n\r\n{\"prompt\": \"a\"}GET /health HTTP/1.0\r\n\r\n");
+    body = client_finish(test_pool(), both).body;
+    cr_expect(strstr(body, "text_completion") && strstr(body, "{\"status\":\"ok\"}"), "%s", body);
+    served_stop();
+}
+
+Test(serve_faults, a_slow_template_holds_up_no_other_request)
+{
+    tiny_create();
+    text_put("tiny/chat_template.jinja",
+             "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}");
+    served_start(0, "tiny --max-context 64");
+    int slow = served_send(CHAT_ROUTE, "{'messages': [{'role': 'user', 'content': 'a'}]}");
+    metric_await("minx_requests_open", 1);
+    cr_expect_gt(json_array_size(events_of(TEXT_ROUTE, "{'prompt': 'a'}")), 0);
+    cr_expect(!is_readable(slow, 0));
+    kill(served.run.process, SIGKILL);
+    shell_finish(&served.run);
+}
+
+/* One request waits behind another, which lasts for as long as this test likes. */
+static void expect_drain(int ranks, int signal)
+{
+    served_start(ranks, "tiny --max-sequences 1 " ROOMY);
+    int running = stream_begin(ENDLESS_FIELDS);
+    int waiting = served_send(TEXT_ROUTE, "{'prompt': 'a', 'ignore_eos': true}");
+    metric_await("minx_sequences_waiting", 1);
+    for (int rank = 0; signal == SIGTERM && rank < ranks; rank++)
+        kill(served_process(rank), signal);
+    if (signal != SIGTERM)
+        kill(served.run.process, signal);
+    while (served_get("/health").status == 200)
+        usleep(2000);
+    expect_failure(served_post(TEXT_ROUTE, "{'prompt': 'a'}"), 503, "shutting down");
+    close(running);
+    cr_expect_eq(INTEGER_AT(json_of(client_finish(test_pool(), waiting).body), "usage.completion_tokens"), 16);
+    shell_finish(&served.run);
+    expect_exit(served.run, 0, "finishing 2 open requests");
+}
+
+Test(serve_faults, a_signal_lets_open_requests_finish_and_takes_no_more)
+{
+    tiny_create();
+    expect_drain(0, SIGINT);
+    expect_drain(2, SIGTERM);
+    expect_drain(2, SIGUSR1);
+}
+
+Test(serve_faults, a_second_signal_ends_open_requests_with_an_error)
+{
+    tiny_create();
+    served_start(0, "tiny " ROOMY);
+    int streamed = stream_begin(ENDLESS_FIELDS);
+    kill(served.run.process, SIGTERM);
+    kill(served.run.process, SIGINT);
+    expect_stream_failure(streamed, "a second signal");
+    shell_finish(&served.run);
+    expect_exit(served.run, 1, "a second signal stopped the server");
+}
+
+static double processor_seconds(int rank)
+{
+    clockid_t clock;
+    struct timespec used;
+    ASSERT(clock_getcpuclockid(served_process(rank), &clock) == 0 && clock_gettime(clock, &used) == 0);
+    return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
+}
+
+Test(serve_faults, idle_ranks_sleep_and_a_killed_one_ends_open_requests_with_an_error)
+{
+    tiny_create();
+    served_start(2, "tiny " ROOMY);
+    double before = processor_seconds(0) + processor_seconds(1);
+    sleep(1);
+    cr_expect_lt(processor_seconds(0) + processor_seconds(1) - before, 0.3);
+    int streamed = stream_begin(ENDLESS_FIELDS), unstreamed = served_send(TEXT_ROUTE, "{" ENDLESS_FIELDS "}");
+    metric_await("minx_sequences_running", 2);
+    kill(served_process(1), SIGKILL);
+    expect_stream_failure(streamed, "a rank has failed");
+    expect_failure(client_finish(test_pool(), unstreamed), 503, "a rank has failed");
+    shell_finish(&served.run);
+    cr_expect_neq(served.run.status, 0);
+}
+
+typedef struct {
+    int socket;
+    int status; /* that it should get; 0 if it hangs up, and -1 if any answer will do */
+} Visit;
+
+static Visit visit_begin(Pool *pool, uint64_t bits)
+{
+    static const struct {
+        const char *route, *fields;
+        int status;
+    } kinds[] = {
+        {TEXT_ROUTE, "\"max_tokens\": 9, \"stop\": \"e\", \"prompt\": \"a prefix that many share", 200},
+        {TEXT_ROUTE, "\"stream\": true, \"n\": 3, \"echo\": true, \"logprobs\": 2, \"max_tokens\": 5, \"prompt\": \"",
+         200},
+        {CHAT_ROUTE, "\"messages\": [{\"role\": \"user\", \"content\": \"a\"}], \"max_tokens\": 6, \"user\": \"", 200},
+        {"/tokenize", "\"prompt\": \"", 200},
+        {TEXT_ROUTE, "\"n\": 0, \"prompt\": \"", 400},
+        {"/absent", "\"prompt\": \"", 404},
+        {TEXT_ROUTE, "\"max_tokens\": 100, \"n\": 2, \"prompt\": \"", 0},
+        {TEXT_ROUTE, "\"max_tokens\": 100, \"stream\": true, \"prompt\": \"", 0},
+    };
+    int kind = (int)(bits % COUNT_OF(kinds)), harm = (int)(bits >> 8 & 7);
+    char *body = pool_format(pool, "{%s%d\"}", kinds[kind].fields, (int)(bits >> 16 & 0xffff));
+    if (harm == 0)
+        body[(bits >> 32) % strlen(body)] = (char)(bits >> 56 | 1);
+    if (harm == 1)
+        return (Visit){
+            client_open(served.port, pool_format(pool, bits & 1 ? CONTENT_LENGTH "999\r\n\r\n%s" : "%s\r\n\r\n", body)),
+            bits & 1 ? 0 : 400};
+    return (Visit){client_post(pool, served.port, kinds[kind].route, body), harm == 0 ? -1 : kinds[kind].status};
+}
+
+static void visits_make(uint64_t first, uint64_t end)
+{
+    Visit visits[20];
+    for (; first < end; first += COUNT_OF(visits)) {
+        Pool pool = {0};
+        for (int i = 0; i < COUNT_OF(visits); i++)
+            visits[i] = visit_begin(&pool, random_bits(2, first + i));
+        for (const Visit *visit = visits; visit < visits + COUNT_OF(visits); visit++) {
+            Response response = visit->status ? client_finish(&pool, visit->socket) : (Response){close(visit->socket)};
+            if (visit->status < 0 ? response.status < 200 || response.status >= 500 : response.status != visit->status)
+                cr_assert_fail("request %d got %d: %s", (int)(first + (visit - visits)), response.status,
+                               response.body);
+        }
+        pool_free(&pool);
+    }
+    idleness_await();
+}
+
+static int64_t resident_bytes(void)
+{
+    return KIB * strtol(host_fact(test_pool(), quoted("/proc/%d/status", served_process(0)), "RssAnon"), NULL, 10);
+}
+
+Test(serve_faults, five_thousand_mixed_requests_leave_no_page_and_no_memory_behind)
+{
+    tiny_create();
+    served_start(0, "tiny --max-context 160 --cache-tokens 320");
+    visits_make(0, 1000);
+    int64_t warm = resident_bytes();
+    visits_make(1000, 5000);
+    int64_t growth = resident_bytes() - warm;
+    cr_log_info("%lld bytes grew by %lld", (long long)warm, (long long)growth);
+    /* The sanitizer keeps freed memory, and looks for leaks by itself. */
+#ifndef MINX_SANITIZED
+    cr_expect(warm > 0 && growth < MIB, "%lld bytes grew by %lld", (long long)warm, (long long)growth);
+#endif
+    cr_expect(metric_of(ABANDONED) > 0 && metric_of("minx_cached_tokens_total") > 0);
+    served_stop();
+}

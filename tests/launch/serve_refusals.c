@@ -1,0 +1,124 @@
+/* What minx-serve refuses, and how it says so. */
+#include <unistd.h>
+
+#include "tests/launch/served.h"
+
+SHELL_SUITE(serve_refusals);
+
+#define USER "'messages': [{'role': 'user', 'content': 'a'}]"
+
+static char *repeated(const char *piece, int64_t count)
+{
+    char *text = POOL_NEW(test_pool(), char, count *(int64_t)strlen(piece) + 1);
+    for (char *end = text; count--;)
+        end = stpcpy(end, piece);
+    return text;
+}
+
+Test(serve_refusals, a_bad_body_gets_400_and_its_cause)
+{
+    const char *const cases[][3] = {
+        {TEXT_ROUTE, "", "not valid JSON"},
+        {TEXT_ROUTE, "{'prompt': '\xff'}", "not valid JSON"},
+        {TEXT_ROUTE, "[]", "must be a JSON object"},
+        {TEXT_ROUTE, quoted("{'user': %s%s}", repeated("[", 64), repeated("]", 64)), "more than 64 levels"},
+        {TEXT_ROUTE, repeated("[", 100000), "not valid JSON"},
+        {TEXT_ROUTE, "{}", "prompt must be"},
+        {TEXT_ROUTE, "{'prompt': [[]]}", "prompt must be"},
+        {TEXT_ROUTE, "{'prompt': [1, 257]}", "ids from 0 to 256"},
+        {TEXT_ROUTE, quoted("{'prompt': [%s'a']}", repeated("'a', ", 1024)), "at most 1024 prompts"},
+        {TEXT_ROUTE, "{'prompt': ['a', 'b'], 'n': 6}", "at most 10; split it"},
+        {TEXT_ROUTE, "{'prompt': 'abc', 'max_tokens': 262142}", "maximum context length is 262144"},
+        {TEXT_ROUTE, quoted("{'prompt': '%s'}", repeated("a", 262144)), "the prompt has 262144"},
+        {TEXT_ROUTE, "{" ENDLESS_FIELDS ", 'logprobs': 20}", "at most 4,194,304 log-probabilities"},
+        {TEXT_ROUTE, "{'prompt': 'a', 'max_tokens': -1}", "max_tokens must be at least 0"},
+        {TEXT_ROUTE, "{'prompt': 'a', 'n': 1.5}", "n must be a whole number"},
+        {TEXT_ROUTE, "{'prompt': 'a', 'top_p': 'high'}", "top_p must be a number"},
+        {TEXT_ROUTE, "{'prompt': 'a', 'logprobs': 21}", "at most 20"},
+        {TEXT_ROUTE, "{'prompt': 'a', 'stop': [1]}", "stop must be"},
+        {TEXT_ROUTE, quoted("{'prompt': 'a', 'stop': [%s'a']}", repeated("'a', ", 64)), "at most 64"},
+        {TEXT_ROUTE, "{'prompt': 'a', 'logit_bias': {'257': 1}}", "logit_bias must"},
+        {TEXT_ROUTE, "{'prompt': 'a', 'logit_bias': {'1': 101}}", "logit_bias must"},
+        {TEXT_ROUTE, "{'prompt': 'a', 'stream_options': true}", "must be an object"},
+        {TEXT_ROUTE, "{'prompt': 'a', 'temprature': 0}", "did you mean 'temperature'?"},
+        {TEXT_ROUTE, "{'prompt': 'a', 'suffix': 'b'}", "suffix is not supported"},
+        {TEXT_ROUTE, "{'prompt': 'a', 'best_of': 2}", "best_of is not supported"},
+        {CHAT_ROUTE, "{" USER ", 'tools': [{}]}", "tools is not supported"},
+        {CHAT_ROUTE, "{" USER ", 'response_format': {'type': 'json_object'}}", "response_format is not supported"},
+        {CHAT_ROUTE, "{" USER ", 'top_logprobs': 1}", "needs logprobs"},
+        {CHAT_ROUTE, "{" USER ", 'chat_template_kwargs': 1}", "must be an object"},
+        {CHAT_ROUTE, "{'messages': []}", "at least one message"},
+        {CHAT_ROUTE, "{'messages': ['a']}", "messages[0] must be"},
+        {CHAT_ROUTE, "{'messages': [{'role': 'user', 'content': [{'type': 'image_url'}]}]}", "of the type text"},
+        {"/tokenize", "{'prompt': [1]}", "a string, or messages"},
+        {"/detokenize", "{'tokens': [-1]}", "ids from 0 to 256"},
+    };
+    tiny_create();
+    served_start(0, "tiny --max-sequences 2 --max-queue 8 " ROOMY);
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        expect_failure(served_post(cases[i][0], cases[i][1]), 400, cases[i][2]);
+    answer_of(CHAT_ROUTE, "\xef\xbb\xbf{" USER ", 'max_tokens': 1, 'tools': [], 'tool_choice': 'none', 'user': 'me', "
+                          "'response_format': {'type': 'text'}, 'best_of': 1, 'echo': false}");
+    served_stop();
+}
+
+Test(serve_refusals, whatever_is_wrong_with_a_request_comes_in_one_shape)
+{
+    tiny_create();
+    shell_ok("rm tiny/chat_template.jinja");
+    served_start(0, "tiny --served-model-name mine --max-sequences 1 --max-queue 1 " ROOMY);
+    cr_expect_str_eq(TEXT_AT(json_of(served_get("/v1/models?a=b").body), "data.0.id"), "mine");
+    expect_failure(served_post(TEXT_ROUTE, "{'model': 'tiny', 'prompt': 'a'}"), 404, "ask for 'mine'");
+    expect_failure(served_post(CHAT_ROUTE, "{'model': 'mine', " USER "}"), 400, "mine has no chat template");
+    expect_failure(served_get("/completions"), 404, "no route '/completions'");
+    expect_failure(served_get(TEXT_ROUTE), 405, "takes only POST");
+    expect_failure(client_ask(test_pool(), served.port, "BREW", "/health", NULL, NULL), 405, "takes only GET");
+    expect_failure(client_finish(test_pool(), client_open(served.port, "Hello\r\n\r\n")), 400, "not HTTP");
+    const char *largest = quoted("{'prompt': 'a'%s}", repeated(" ", 16 * MIB - 15));
+    const char *larger = quoted("%s ", largest);
+    answer_of(TEXT_ROUTE, largest);
+    expect_failure(client_ask(test_pool(), served.port, "POST", TEXT_ROUTE, "Expect:", larger), 413,
+                   "at most 16.0 MiB");
+
+    int both = served_send(TEXT_ROUTE, "{" ENDLESS_FIELDS ", 'n': 2}");
+    metric_await("minx_sequences_running", 1);
+    expect_failure(served_post(TEXT_ROUTE, "{'prompt': 'a', 'stream': true}"), 429, "queue is full");
+    close(both);
+    idleness_await();
+    answer_of(TEXT_ROUTE, "{'prompt': 'a', 'n': 2}");
+    served_stop();
+}
+
+static Response models_with(const char *header)
+{
+    return client_ask(test_pool(), served.port, "GET", "/v1/models", header, NULL);
+}
+
+Test(serve_refusals, only_health_needs_no_key)
+{
+    tiny_create();
+    setenv("MINX_API_KEY", "sesame", 1);
+    served_start(0, "tiny --max-context 64");
+    cr_expect_eq(models_with("Authorization: bearer sesame").status, 200);
+    cr_expect_eq(served_get("/health").status, 200);
+    expect_failure(models_with("Authorization: Bearer sesam"), 401, "API key");
+    expect_failure(served_get("/metrics"), 401, "API key");
+    expect_failure(served_post("/tokenize", "{'prompt': 'a'}"), 401, "API key");
+    served_stop();
+    served_start(0, "tiny --max-context 64 --api-key other");
+    cr_expect_eq(models_with("Authorization: Bearer other").status, 200);
+    cr_expect_eq(models_with("Authorization: Bearer sesame").status, 401);
+    served_stop();
+}
+
+Test(serve_refusals, a_server_that_cannot_work_does_not_start)
+{
+    tiny_create();
+    served_start(0, "tiny --max-context 64");
+    expect_exit(shell_run("minx-serve ./absent --port %d", served.port), 2, "Address already in use");
+    served_stop();
+    expect_exit(shell_run("minx-serve tiny --port 0 --api-key ''"), 2, "the API key is empty");
+    expect_exit(shell_run("minx-serve \"$FIXTURES/models/llama\" --port 0"), 2, "holds no tokenizer");
+    text_put("tiny/generation_config.json", quoted("{'top_p': 2}"));
+    expect_exit(shell_run("minx-serve tiny --port 0"), 2, "generation_config.json: top_p must be at most 1");
+}

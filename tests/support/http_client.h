@@ -1,0 +1,21 @@
+/* A client for servers on loopback: libcurl for requests as they should be, and a bare socket for all else. */
+#pragma once
+
+#include "core/pool.h"
+
+typedef struct {
+    int status; /* 0 if no whole answer came */
+    const char *body;
+} Response;
+
+/* The header and the body may be NULL. */
+Response client_ask(Pool *pool, int port, const char *method, const char *path, const char *header, const char *body);
+
+/* Connects and sends the bytes. Closing the socket hangs up. */
+int client_open(int port, const char *bytes);
+
+/* A POST in HTTP/1.0, whose answer ends with the connection. */
+int client_post(Pool *pool, int port, const char *path, const char *body);
+
+/* Reads until the server closes the connection, and closes it too. The body holds any further answers. */
+Response client_finish(Pool *pool, int socket);
