@@ -75,6 +75,7 @@ static bool rank_sleep(void)
 {
     signal(SIGTERM, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
+    signal(SIGUSR1, SIG_IGN);
     return true;
 }
 

@@ -94,7 +94,7 @@ static bool biases_read(Call *call, json_t *map, Sampling *sampling, Error *erro
     LogitBias *biases = POOL_NEW(&call->pool, LogitBias, (int64_t)json_object_size(map));
     const char *key = NULL;
     const json_t *value = NULL;
-    bool ok = !map || json_is_object(map);
+    bool ok = !map || (json_is_object(map) && (int64_t)json_object_size(map) <= vocabulary);
     json_object_foreach (map, key, value) {
         int64_t id = 0;
         ok = ok && number_parse_integer(key, &id) && range_contains((Range){0, vocabulary}, id) &&

@@ -12,7 +12,7 @@ typedef struct {
     time_t created;
     Choice *choices;
     Told *told;
-    int64_t count;
+    int64_t count, opened;
     pthread_mutex_t mutex;
 } Completion;
 
@@ -54,6 +54,9 @@ static bool stream_continue(Call *call)
         Progress progress = choice_progress(&completion->choices[i]);
         bool waits = line_is_behind(&call->line) || progress.ending == ENDING_FAILED;
         json_t *piece = waits ? NULL : reply_tell(&completion->choices[i], i, &progress, &completion->told[i]);
+        /* OpenAI's client needs to meet the choices in order, and before they have log-probabilities. */
+        while (piece && completion->ask.is_chat && completion->opened < completion->count)
+            event_send(call, json_pack("[o]", reply_opening(completion->opened++)), NULL);
         if (piece)
             event_send(call, json_pack("[o]", piece), NULL);
         finished &= completion->told[i].finished;

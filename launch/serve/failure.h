@@ -1,11 +1,7 @@
 /* Errors in the shape that OpenAI's API gives them. */
 #pragma once
 
-#include <event2/buffer.h>
-
-#include "core/file.h"
-
-enum { MOST_BODY_BYTES = 16 * MIB, MOST_HEADER_BYTES = 64 * KIB };
+#include "launch/serve/http.h"
 
 char *failure_format(Pool *pool, int status, const char *message);
 

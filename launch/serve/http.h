@@ -8,6 +8,8 @@
 
 #include "data/tokenizers/buffer.h"
 
+enum { MOST_BODY_BYTES = 16 * MIB, MOST_HEADER_BYTES = 64 * KIB };
+
 typedef struct Http Http;
 typedef struct Connection Connection;
 

@@ -4,6 +4,7 @@
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 static void socket_close(void *socket)
@@ -42,6 +43,14 @@ static Listener listener_describe(Pool *pool, int socket)
                       strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0};
 }
 
+/* The usual soft limit allows fewer clients than the queue has room for. */
+static void descriptors_allow_all(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
 bool listener_open(Pool *pool, const char *host, int64_t port, Listener *listener, Error *error)
 {
     struct addrinfo *address = NULL;
@@ -58,5 +67,6 @@ bool listener_open(Pool *pool, const char *host, int64_t port, Listener *listene
         return FAIL_INPUT(error, "cannot listen on port %s of %s: %s; choose another --port or --host", service, host,
                           strerror(errno));
     *listener = listener_describe(pool, socket);
+    descriptors_allow_all();
     return true;
 }

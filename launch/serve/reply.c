@@ -76,14 +76,22 @@ static json_t *text_logprobs(Pool *pool, const Tokenizer *tokenizer, const Progr
                      "text_offset", offsets);
 }
 
-static void text_tell(json_t *piece, const Ask *ask, Text text, const Told *told)
+json_t *reply_opening(int64_t index)
 {
-    json_t *string = json_stringn(text.bytes, (size_t)text.size);
+    return json_pack("{s:I,s:{s:s,s:s},s:n,s:n}", "index", (json_int_t)index, "delta", "role", "assistant", "content",
+                     "", "logprobs", "finish_reason");
+}
+
+static json_t *piece_create(const Ask *ask, int64_t index, Text text)
+{
+    json_t *content = json_stringn(text.bytes, (size_t)text.size);
     if (ask->is_chat)
-        json_object_set_new(piece, ask->stream ? "delta" : "message",
-                            json_pack("{s:s*,s:o}", "role", told->tokens ? NULL : "assistant", "content", string));
-    else
-        json_object_set_new(piece, "text", string);
+        content = json_pack("{s:s*,s:o}", "role", ask->stream ? NULL : "assistant", "content", content);
+    return json_pack("{s:I,s:o}", "index", (json_int_t)index,
+                     !ask->is_chat ? "text"
+                     : ask->stream ? "delta"
+                                   : "message",
+                     content);
 }
 
 json_t *reply_tell(const Choice *choice, int64_t index, const Progress *progress, Told *told)
@@ -93,9 +101,8 @@ json_t *reply_tell(const Choice *choice, int64_t index, const Progress *progress
         return NULL;
     Pool pool = {0};
     const Tokenizer *tokenizer = server_tokenizer(choice->call->server);
-    json_t *piece = json_pack("{s:I}", "index", (json_int_t)index);
-    text_tell(piece, ask, transcript_take(&pool, choice_certain_text(choice, progress), progress->ended, &told->bytes),
-              told);
+    Text text = transcript_take(&pool, choice_certain_text(choice, progress), progress->ended, &told->bytes);
+    json_t *piece = piece_create(ask, index, text);
     json_object_set_new(piece, "logprobs",
                         ask->logprobs ? (ask->is_chat ? chat_logprobs : text_logprobs)(&pool, tokenizer, progress, told)
                                       : json_null());

@@ -10,6 +10,9 @@ typedef struct {
     bool finished;
 } Told;
 
+/* What a streamed chat says of a choice first. */
+json_t *reply_opening(int64_t index);
+
 /* What has not been told yet, which at first is all. NULL if that is nothing. */
 json_t *reply_tell(const Choice *choice, int64_t index, const Progress *progress, Told *told);
 

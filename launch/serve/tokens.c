@@ -3,7 +3,6 @@
 #include "core/json.h"
 #include "core/text.h"
 #include "launch/common/transcript.h"
-#include "launch/serve/failure.h"
 #include "launch/serve/server.h"
 
 Text token_shown(const Tokenizer *tokenizer, int32_t id)

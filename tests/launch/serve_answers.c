@@ -176,6 +176,11 @@ Test(serve_answers, any_stream_joins_to_the_unstreamed_answer)
         expect_same(events_join(events), json_at(answer, "choices"));
         expect_same(json_at(last, "usage.total_tokens"), json_at(answer, "usage.total_tokens"));
         EXPECT_JSON(json_at(last, "choices"), "[]");
+        for (size_t i = 0; is_chat && i < json_array_size(json_at(answer, "choices")); i++)
+            EXPECT_JSON(json_at(json_array_get(events, i), "choices"),
+                        quoted("[{'index': %zu, 'delta': {'role': 'assistant', 'content': ''}, 'logprobs': null, "
+                               "'finish_reason': null}]",
+                               i));
     }
     served_stop();
 }

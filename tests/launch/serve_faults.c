@@ -1,6 +1,7 @@
 /* minx-serve among clients that leave or dawdle, signals, and ranks that die. */
 #include <poll.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
@@ -172,6 +173,23 @@ Test(serve_faults, idle_ranks_sleep_and_a_killed_one_ends_open_requests_with_an_
     expect_failure(client_finish(test_pool(), unstreamed), 503, "a rank has failed");
     shell_finish(&served.run);
     cr_expect_neq(served.run.status, 0);
+}
+
+Test(serve_faults, clients_beyond_the_open_files_wait_their_turn)
+{
+    int sockets[40];
+    tiny_create();
+    served_start(0, "tiny --max-context 64");
+    ASSERT(prlimit(served.run.process, RLIMIT_NOFILE, &(struct rlimit){32, 32}, NULL) == 0);
+    for (int i = 0; i < COUNT_OF(sockets); i++)
+        sockets[i] = client_open(served.port, "");
+    int last = client_open(served.port, "GET /health HTTP/1.0\r\n\r\n");
+    cr_expect(!is_readable(last, 300));
+    for (int i = 0; i < COUNT_OF(sockets); i++)
+        close(sockets[i]);
+    cr_expect_eq(client_finish(test_pool(), last).status, 200);
+    served_stop();
+    cr_expect_null(strstr(served.run.err, "accept"), "%.300s", served.run.err);
 }
 
 typedef struct {

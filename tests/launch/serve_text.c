@@ -184,6 +184,10 @@ Test(serve_text, six_ids_are_scored_in_seven_entries_and_only_a_text_gets_a_begi
     answer = answer_of(TEXT_ROUTE, "{'prompt': 'the the', 'echo': true, 'logprobs': 0, 'max_tokens': 0}");
     cr_expect_str_eq(TEXT_AT(answer, "choices.0.logprobs.tokens.0"), "<s>");
     cr_expect_str_eq(TEXT_AT(answer, "choices.0.text"), "the the");
+    json_t *offsets = json_at(answer, "choices.0.logprobs.text_offset");
+    const char *last = TEXT_AT(answer, quoted("choices.0.logprobs.tokens.%zu", json_array_size(offsets) - 1));
+    cr_expect_eq(json_integer_value(json_array_get(offsets, json_array_size(offsets) - 1)),
+                 strlen("the the") - strlen(last));
 }
 
 Test(serve_text, the_tokenizer_is_offered_as_in_vllm)
