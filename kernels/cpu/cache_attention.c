@@ -13,25 +13,35 @@ typedef struct {
     Range seen;
 } Group;
 
-/* Where the keys from `first` lie. Those that are not seen repeat the nearest one that is. */
-static void block_find(const Group *group, Tensor tensor, int64_t first, const float *vectors[BLOCK_KEYS])
+/* Keys or values. The processor cannot foresee the next page, so the next block is fetched while this one is used. */
+typedef struct {
+    int64_t first;
+    Range seen;
+    const float *vectors[BLOCK_KEYS]; /* those that are not seen repeat one that is */
+} Block;
+
+/* Blocks start at multiples of their size. This is the one that holds `key`. */
+static void block_find(Block *block, const Group *group, Tensor tensor, int64_t key)
 {
     const KeyLayout *keys = &group->head->args->keys;
-    for (int64_t i = 0; i < BLOCK_KEYS;) {
-        int64_t key = max_i64(group->seen.first, min_i64(first + i, range_end(group->seen) - 1));
-        int64_t in_page = keys->page_rows - (group->head->segment.first_key + key) % keys->page_rows;
-        int64_t count = key == first + i ? min_i64(in_page, range_end(group->seen) - key) : 1;
+    block->first = key / BLOCK_KEYS * BLOCK_KEYS;
+    block->seen = range_intersect((Range){block->first, BLOCK_KEYS}, group->seen);
+    for (key = block->seen.first; key < range_end(block->seen);) {
         const float *vector = float_row(tensor, key_row(keys, group->head->segment, key));
-        for (int64_t end = min_i64(BLOCK_KEYS, i + count); i < end; i++, vector += tensor.stride)
-            vectors[i] = vector;
+        int64_t page_end = key + keys->page_rows - (group->head->segment.first_key + key) % keys->page_rows;
+        for (; key < min_i64(page_end, range_end(block->seen)); key++, vector += tensor.stride)
+            block->vectors[key - block->first] = vector;
     }
+    for (int64_t i = 0; block->seen.count < BLOCK_KEYS && i < BLOCK_KEYS; i++)
+        if (!range_contains(block->seen, block->first + i))
+            block->vectors[i] = block->vectors[block->seen.first - block->first];
 }
 
-static void block_score(const Group *group, int64_t first, const float *const keys[BLOCK_KEYS])
+__attribute__((noinline)) static void block_score(const Group *group, const Block *keys, const Block *next)
 {
     const Workspace *work = &group->head->work;
-    const float *panel = work->key_panels.data;
-    VECTOR_NAME(panel_gather)(work->key_panels.data, keys, group->q.columns);
+    float *panel = work->key_panels.data;
+    VECTOR_NAME(panel_gather)(panel, keys->vectors, next->vectors, group->q.columns);
     for (int64_t i = 0; i < group->q.rows; i += TILE_HEADS) {
         Factor a = factor_of(float_row(group->q, i), group->q.stride, 1, group->q.rows - i);
         Tile tile;
@@ -40,42 +50,48 @@ static void block_score(const Group *group, int64_t first, const float *const ke
             const float *b = panel + k * TILE_COLUMNS;
             tile_rows_advance(&tile, TILE_HEADS, &a, k, (Vector[]){vector_load(b), vector_load(b + LANES)});
         }
-        tile_store(&tile, float_row(work->scores, i) + first, work->scores.stride);
+        tile_store(&tile, float_row(work->scores, i) + keys->first, work->scores.stride);
     }
 }
 
-static void block_mix(const Group *group, int64_t first, const float *const values[BLOCK_KEYS])
+static ALWAYS_INLINE void tile_mix(Tile *tile, const Factor *a, const Block *values, const Block *next, Range columns)
+{
+    for (int64_t key = values->seen.first - values->first; key < range_end(values->seen) - values->first; key++) {
+        const float *b = values->vectors[key] + columns.first;
+        floats_prefetch(next->vectors[key] + columns.first, TILE_COLUMNS);
+        Vector b_row[] = {vector_load_some(b, columns.count), vector_load_some(b + LANES, columns.count - LANES)};
+        tile_rows_advance(tile, TILE_HEADS, a, key, b_row);
+    }
+}
+
+__attribute__((noinline)) static void block_mix(const Group *group, const Block *values, const Block *next)
 {
     const Workspace *work = &group->head->work;
-    Range terms = range_intersect((Range){first, BLOCK_KEYS}, group->seen);
     for (int64_t i = 0; i < group->q.rows; i += TILE_HEADS) {
-        Factor a = factor_of(float_row(work->scores, i), work->scores.stride, 1, group->q.rows - i);
-        for (int64_t j = 0, left = group->q.columns; left > 0; j += TILE_COLUMNS, left -= TILE_COLUMNS) {
+        Factor a = factor_of(float_row(work->scores, i) + values->first, work->scores.stride, 1, group->q.rows - i);
+        for (int64_t j = 0; j < group->q.columns; j += TILE_COLUMNS) {
             Tile tile;
             tile_load(&tile, float_row(work->result, i) + j, work->result.stride);
-            for (int64_t key = terms.first; key < range_end(terms); key++) {
-                const float *b = values[key - first] + j;
-                tile_rows_advance(&tile, TILE_HEADS, &a, key,
-                                  (Vector[]){vector_load_some(b, left), vector_load_some(b + LANES, left - LANES)});
-            }
+            if (j + TILE_COLUMNS <= group->q.columns)
+                tile_mix(&tile, &a, values, next, (Range){j, TILE_COLUMNS});
+            else
+                tile_mix(&tile, &a, values, next, (Range){j, group->q.columns - j});
             tile_store(&tile, float_row(work->result, i) + j, work->result.stride);
         }
     }
 }
 
-/* Visits the blocks of keys or of values. The processor cannot foresee the next page, so that is fetched meanwhile. */
-static ALWAYS_INLINE void blocks_visit(const Group *group, Tensor tensor,
-                                       void (*visit)(const Group *, int64_t, const float *const *))
+/* After the last block of `tensor` comes the first of `following`. */
+static ALWAYS_INLINE void blocks_visit(const Group *group, Tensor tensor, Tensor following,
+                                       void (*visit)(const Group *, const Block *, const Block *))
 {
-    const float *vectors[2][BLOCK_KEYS];
-    int64_t block = group->seen.first / BLOCK_KEYS;
-    block_find(group, tensor, block * BLOCK_KEYS, vectors[block % 2]);
-    for (; block * BLOCK_KEYS < range_end(group->seen); block++) {
-        const float **next = vectors[(block + 1) % 2];
-        block_find(group, tensor, (block + 1) * BLOCK_KEYS, next);
-        for (int i = 0; i < BLOCK_KEYS; i++)
-            floats_prefetch(next[i], tensor.columns);
-        visit(group, block * BLOCK_KEYS, vectors[block % 2]);
+    Block blocks[2];
+    block_find(&blocks[0], group, tensor, group->seen.first);
+    for (bool turn = 0, goes_on = true; goes_on; turn = !turn) {
+        int64_t end = range_end(blocks[turn].seen);
+        goes_on = end < range_end(group->seen);
+        block_find(&blocks[!turn], group, goes_on ? tensor : following, goes_on ? end : group->seen.first);
+        visit(group, &blocks[turn], &blocks[!turn]);
     }
 }
 
@@ -95,13 +111,13 @@ static void row_attend(const Head *head, int64_t row, Range heads)
     float *statistics = float_row(args->statistics, head->segment.first_row + row) + 2 * heads.first;
     float *out = float_row(args->out, head->segment.first_row + row) + heads.first * size;
 
-    blocks_visit(&group, group.k, block_score);
+    blocks_visit(&group, group.k, group.v, block_score);
     for (int64_t i = 0; i < heads.count; i++) {
         statistics[2 * i] = scores_largest(head, row, float_row(work->scores, i));
         statistics[2 * i + 1] = scores_exponentiate(head, row, float_row(work->scores, i), statistics[2 * i]);
     }
     memset(work->result.data, 0, (size_t)tensor_bytes(tensor_rows(work->result, (Range){0, heads.count})));
-    blocks_visit(&group, group.v, block_mix);
+    blocks_visit(&group, group.v, group.v, block_mix);
     for (int64_t i = 0; i < heads.count; i++)
         row_divide(out + i * size, float_row(work->result, i), statistics[2 * i + 1], size);
 }

@@ -72,12 +72,16 @@ void VECTOR_NAME(panels_pack_transposed)(float *panels, int64_t panel_floats, Te
     }
 }
 
-void VECTOR_NAME(panel_gather)(float *panel, const float *const columns[TILE_COLUMNS], int64_t depth)
+void VECTOR_NAME(panel_gather)(float *panel, const float *const columns[TILE_COLUMNS],
+                               const float *const ahead[TILE_COLUMNS], int64_t depth)
 {
     for (int64_t j = 0; j < TILE_COLUMNS; j += SQUARE) {
         int64_t k = 0;
-        for (; k + SQUARE <= depth; k += SQUARE)
+        for (; k + SQUARE <= depth; k += SQUARE) {
+            for (int64_t i = j; i < j + SQUARE && k % CACHE_LINE_FLOATS == 0; i++)
+                __builtin_prefetch(ahead[i] + k, 0, 2);
             square_transpose(panel + k * TILE_COLUMNS + j, columns + j, k);
+        }
         for (; k < depth; k++)
             for (int64_t i = j; i < j + SQUARE; i++)
                 panel[k * TILE_COLUMNS + i] = columns[i][k];

@@ -113,8 +113,9 @@ static ALWAYS_INLINE void tile_multiply(Tile *tile, const Factor *a, Range depth
 void VECTOR_NAME(panels_pack)(float *panels, int64_t panel_floats, Tensor b);
 void VECTOR_NAME(panels_pack_transposed)(float *panels, int64_t panel_floats, Tensor b);
 
-/* The same for one panel, from the first `depth` floats of each of its columns. */
-void VECTOR_NAME(panel_gather)(float *panel, const float *const columns[TILE_COLUMNS], int64_t depth);
+/* The same for one panel, from the first `depth` floats of each of its columns. It also fetches those `ahead`. */
+void VECTOR_NAME(panel_gather)(float *panel, const float *const columns[TILE_COLUMNS],
+                               const float *const ahead[TILE_COLUMNS], int64_t depth);
 
 /* The product whose right factor already lies in the panels of a stored matrix. */
 void VECTOR_NAME(stored_matmul)(Backend *backend, const MatmulArgs *args);

@@ -152,11 +152,14 @@ static ALWAYS_INLINE Vector vector_select(Mask mask, Vector chosen, Vector other
     return (Vector)((mask & (Mask)chosen) | (~mask & (Mask)otherwise));
 }
 
+/* larger_of in every lane. */
 static ALWAYS_INLINE Vector vector_larger(Vector best, Vector candidate)
 {
-    for (int i = 0; i < LANES; i++)
-        best[i] = larger_of(best[i], candidate[i]);
-    return best;
+#if VECTOR_LANES == 16 && defined(__AVX512F__)
+    return _mm512_max_ps(candidate, best);
+#else
+    return vector_select(candidate > best, candidate, best);
+#endif
 }
 
 static ALWAYS_INLINE Mask lane_indices(void)
