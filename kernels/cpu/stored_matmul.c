@@ -9,6 +9,7 @@ enum {
     LEAST_BAND_ROWS = 64,
     STREAM_BYTES_AHEAD = 4 * KIB,
     PANEL_TILES = PANEL_ROWS / TILE_COLUMNS,
+    THIN_ROWS = 2, /* so few have too few chains to hide an fma's latency, unless a sweep spans the whole panel */
 };
 
 /* One tile's way through the whole depth. */
@@ -37,10 +38,10 @@ static ALWAYS_INLINE void columns_widen(Vector wide[TILE_VECTORS], DType dtype, 
                                      : vector_load((const float *)from + i * LANES);
 }
 
-static ALWAYS_INLINE void sweep_run(const Sweep *sweep, DType dtype, int rows)
+/* The chains of so many `tiles` side by side lie one below another in the registers. */
+static ALWAYS_INLINE void sweep_run(const Sweep *sweep, DType dtype, int rows, int tiles)
 {
     Factor a = sweep->a;
-    a.step = 1;
     int64_t step = PANEL_ROWS * dtype_size(dtype);
     Tile tile;
     tile_clear(&tile);
@@ -49,10 +50,15 @@ static ALWAYS_INLINE void sweep_run(const Sweep *sweep, DType dtype, int rows)
         const char *ahead = sweep->ahead + run->depth.first * sweep->ahead_step;
         PRAGMA(GCC unroll 4)
         for (int64_t k = run->depth.first; k < range_end(run->depth); k++, b += step, ahead += sweep->ahead_step) {
-            Vector wide[TILE_VECTORS];
             __builtin_prefetch(ahead, 0, 2);
-            columns_widen(wide, dtype, b);
-            tile_rows_advance(&tile, rows, &a, k, wide);
+            UNROLLED
+            for (int i = 0; i < tiles; i++) {
+                Vector wide[TILE_VECTORS];
+                columns_widen(wide, dtype, b + i * step / PANEL_TILES);
+                UNROLLED
+                for (int row = 0; row < rows; row++)
+                    tile_row_advance(&tile, i * rows + row, a.rows[row][k], wide);
+            }
         }
         if (!run->ends_leaf)
             continue;
@@ -69,12 +75,12 @@ static ALWAYS_INLINE void sweep_run(const Sweep *sweep, DType dtype, int rows)
 /* Few rows take a lower tile, which keeps up with memory. */
 static ALWAYS_INLINE void sweep_run_rows(const Sweep *sweep, DType dtype, int64_t rows)
 {
-    if (rows <= 2)
-        sweep_run(sweep, dtype, 2);
+    if (rows <= THIN_ROWS)
+        sweep_run(sweep, dtype, THIN_ROWS, PANEL_TILES);
     else if (rows <= 4)
-        sweep_run(sweep, dtype, 4);
+        sweep_run(sweep, dtype, 4, 1);
     else
-        sweep_run(sweep, dtype, TILE_ROWS);
+        sweep_run(sweep, dtype, TILE_ROWS, 1);
 }
 
 __attribute__((noinline)) static void sweep_run_any(const Sweep *sweep, DType dtype, int64_t rows)
@@ -107,7 +113,7 @@ static void panel_multiply(const MatmulArgs *args, const RunList *runs, float *s
 {
     Tensor out = args->out;
     int64_t size = dtype_size(args->b.dtype);
-    int64_t sweeps = divide_up(out.rows, TILE_ROWS) * PANEL_TILES;
+    int64_t sweeps = out.rows <= THIN_ROWS ? 1 : divide_up(out.rows, TILE_ROWS) * PANEL_TILES;
     const char *panel = args->b.data;
     /* The sweeps share out the fetching, so that memory is never idle. */
     Sweep sweep = {runs, .ahead = panel + (sweeps == 1 ? STREAM_BYTES_AHEAD : tensor_bytes(args->b)),
@@ -115,11 +121,14 @@ static void panel_multiply(const MatmulArgs *args, const RunList *runs, float *s
     for (int64_t i = 0; i < out.rows; i += TILE_ROWS) {
         int64_t rows = min_i64(TILE_ROWS, out.rows - i);
         sweep.a = factor_of(float_row(args->a, i), args->a.stride, 1, rows);
-        for (int64_t j = 0; j < out.columns; j += TILE_COLUMNS, sweep.ahead += sweep.ahead_step * runs->depth) {
+        int64_t tiles = rows <= THIN_ROWS ? PANEL_TILES : 1;
+        for (int64_t j = 0; j < out.columns; sweep.ahead += sweep.ahead_step * runs->depth) {
             sweep.b = panel + j * size;
             sweep_run_any(&sweep, args->b.dtype, rows);
-            for (int64_t row = 0; row < rows; row++)
-                row_deliver(float_row(out, i + row) + j, stack + row * TILE_COLUMNS, args->b.dtype, out.columns - j);
+            for (int64_t tile = 0; tile < tiles; tile++, j += TILE_COLUMNS)
+                for (int64_t row = 0; row < rows; row++)
+                    row_deliver(float_row(out, i + row) + j, stack + (tile * THIN_ROWS + row) * TILE_COLUMNS,
+                                args->b.dtype, out.columns - j);
         }
     }
 }
