@@ -1,6 +1,7 @@
 /* Attention in the reference's order, on tiles of 64 x 64 in which a thread has 4 x 4 chains. The maximum comes first,
  * so the scores are computed twice. In fast numerics it also takes the heads that the tensor cores cannot. */
 #include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/decode.cuh"
 
 constexpr int ROWS = 64;
 constexpr int PITCH = ROWS + 4; /* keeps the rows that neighbouring threads read in different banks */
@@ -138,10 +139,10 @@ DEVICE void sums_store(const Chains (&sums)[WIDTH], const Strip &strip, Vectors<
     for (int first = (strip).met_first / ROWS * ROWS; (first) < (strip).met_end; (first) += ROWS)
 // NOLINTEND(bugprone-macro-parentheses)
 
-template <typename T, int WIDTH> KERNEL(THREADS, 2) strips_attend(BY_VALUE AttentionArgs args)
+template <typename T, int WIDTH> KERNEL(THREADS, 2) strips_attend(BY_VALUE AttentionArgs args, int least_rows)
 {
     Strip strip = strip_find<ROWS, QUERIES>(args);
-    if (strip.count <= 0)
+    if (strip.count <= 0 || strip.segment.rows < least_rows)
         return;
     int size = (int)args.head_size;
     Vectors<T> q = query_vectors<T>(args, args.q, strip.segment, strip.head);
@@ -304,12 +305,16 @@ template <int WIDTH, Side OWN> static Launch over_tiles(const AttentionArgs &arg
 
 void cuda_attention_forward(Backend *backend, const AttentionArgs *args)
 {
+    bool decoded = decode_attend(backend, *args);
+    int least_rows = decoded ? 2 : 1;
+    if (decoded && args->q.rows == args->keys.segments.rows)
+        return;
     if (suits_tensor_cores(*args)) {
-        flash_forward(backend, *args);
+        flash_forward(backend, *args, least_rows);
         return;
     }
     width_choose(*args, [&]<typename T, int WIDTH>(Form<T, WIDTH>) {
-        LAUNCH(backend, (strips_attend<T, WIDTH>), over_tiles<WIDTH, QUERIES>(*args), *args);
+        LAUNCH(backend, (strips_attend<T, WIDTH>), over_tiles<WIDTH, QUERIES>(*args), *args, least_rows);
     });
 }
 

@@ -4,9 +4,9 @@
 
 #include "kernels/cuda/kernel.cuh"
 
-/* Tensor cores, for bf16 heads up to this size. */
+/* Tensor cores, for bf16 heads up to this size. Segments with fewer than `least_rows` are left alone. */
 constexpr int MOST_FLASH_HEAD_SIZE = 128;
-void flash_forward(Backend *backend, const AttentionArgs &args);
+void flash_forward(Backend *backend, const AttentionArgs &args, int least_rows);
 void flash_backward(Backend *backend, const AttentionBackwardArgs &args);
 
 enum Side { QUERIES, KEYS };

@@ -37,8 +37,9 @@ typedef struct {
     cublasLtMatmulAlgo_t algorithm;
 } Plan;
 
-/* Many more than the shapes in a step. */
-enum { PLANS = 128 };
+/* In serving the rows change with every pass, so there is room for a model's products at several hundred counts. A
+ * shape may take any of the WAYS places from its hash on. */
+enum { PLANS = 8192, WAYS = 8 };
 
 struct Cublas {
     struct {
@@ -47,7 +48,7 @@ struct Cublas {
     } call;
     cublasLtHandle_t handle;
     Plan plans[PLANS];
-    int oldest;
+    uint64_t evictions;
 };
 
 bool cublas_open(Gpu *gpu, Error *error)
@@ -161,11 +162,17 @@ static void plan_make(const Cublas *cublas, Plan *plan, const Shape *shape)
 
 static const Plan *plan_find(Cublas *cublas, const Shape *shape)
 {
-    for (const Plan *plan = cublas->plans; plan < cublas->plans + PLANS && plan->operation; plan++)
-        if (memcmp(&plan->shape, shape, sizeof *shape) == 0)
+    uint64_t hash = 0;
+    for (int i = 0; i < OPERANDS; i++)
+        hash = random_bits(hash, (uint64_t)(shape->operands[i].rows << 32 ^ shape->operands[i].columns));
+    Plan *plan = NULL;
+    for (uint64_t way = 0; way < WAYS && (!plan || plan->operation); way++) {
+        plan = &cublas->plans[(hash + way) % PLANS];
+        if (plan->operation && memcmp(&plan->shape, shape, sizeof *shape) == 0)
             return plan;
-    Plan *plan = &cublas->plans[cublas->oldest];
-    cublas->oldest = (cublas->oldest + 1) % PLANS;
+    }
+    if (plan->operation)
+        plan = &cublas->plans[(hash + cublas->evictions++ % WAYS) % PLANS];
     plan_clear(cublas, plan);
     plan_make(cublas, plan, shape);
     return plan;

@@ -58,10 +58,10 @@ template <int SIZE, int ROWS, int STEP> struct ForwardSheets {
 /* The values arrive while the keys are used, and the next keys while the values are. */
 template <int SIZE, int ROWS, int STEP, Variant VARIANT>
 KERNEL(FLASH_THREADS, 2)
-flash_attend(BY_VALUE AttentionArgs args)
+flash_attend(BY_VALUE AttentionArgs args, int least_rows)
 {
     Strip strip = strip_find<FLASH_WARPS * ROWS, QUERIES>(args);
-    if (strip.count <= 0)
+    if (strip.count <= 0 || strip.segment.rows < least_rows)
         return;
     auto &sheets = shared_memory<ForwardSheets<SIZE, ROWS, STEP>>();
     int size = (int)args.head_size;
@@ -263,24 +263,24 @@ flash_keys(BY_VALUE AttentionBackwardArgs args)
 }
 
 template <int SIZE, int ROWS, int STEP, Variant VARIANT>
-static void attend_launch(Backend *backend, const AttentionArgs &args)
+static void attend_launch(Backend *backend, const AttentionArgs &args, int least_rows)
 {
     Launch launch =
         over_strips<FLASH_WARPS * ROWS, QUERIES>(args, FLASH_THREADS, sizeof(ForwardSheets<SIZE, ROWS, STEP>));
-    LAUNCH(backend, (flash_attend<SIZE, ROWS, STEP, VARIANT>), launch, args);
+    LAUNCH(backend, (flash_attend<SIZE, ROWS, STEP, VARIANT>), launch, args, least_rows);
 }
 
 /* The shapes are the largest that fit in the registers. With a cache there are seldom many rows. */
-void flash_forward(Backend *backend, const AttentionArgs &args)
+void flash_forward(Backend *backend, const AttentionArgs &args, int least_rows)
 {
     bool small = args.head_size <= 64;
     ASSERT(args.scale > 0.0f && !(args.keys.pages.data && args.dropout.threshold));
     if (args.keys.pages.data)
-        (small ? attend_launch<64, 16, 64, PAGED> : attend_launch<128, 16, 64, PAGED>)(backend, args);
+        (small ? attend_launch<64, 16, 64, PAGED> : attend_launch<128, 16, 64, PAGED>)(backend, args, least_rows);
     else if (args.dropout.threshold)
-        (small ? attend_launch<64, 16, 64, DROPPING> : attend_launch<128, 16, 64, DROPPING>)(backend, args);
+        (small ? attend_launch<64, 16, 64, DROPPING> : attend_launch<128, 16, 64, DROPPING>)(backend, args, least_rows);
     else
-        (small ? attend_launch<64, 32, 64, PLAIN> : attend_launch<128, 32, 32, PLAIN>)(backend, args);
+        (small ? attend_launch<64, 32, 64, PLAIN> : attend_launch<128, 32, 32, PLAIN>)(backend, args, least_rows);
 }
 
 template <int SIZE, int ROWS, int QUERIES_STEP, Variant VARIANT>

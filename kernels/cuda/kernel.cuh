@@ -60,6 +60,21 @@ template <int N> using Floats = Pack<float, N>;
     for (int index = 0; (index) < (count); (index)++)
 // NOLINTEND(bugprone-macro-parentheses)
 
+DEVICE float widen(float value)
+{
+    return value;
+}
+
+DEVICE float widen(Bf16 value)
+{
+    return bf16_to_float(value.bits);
+}
+
+DEVICE float widen(F16 value)
+{
+    return f16_widen(value.bits);
+}
+
 template <int N> DEVICE Floats<N> load(const float *from)
 {
     return global_load(reinterpret_cast<const Floats<N> *>(from));
@@ -85,10 +100,10 @@ template <int N> DEVICE Floats<N> load(const Bf16 *from)
 
 template <int N> DEVICE Floats<N> load(const F16 *from)
 {
-    auto narrow = global_load(reinterpret_cast<const Pack<uint16_t, N> *>(from));
+    auto narrow = global_load(reinterpret_cast<const Pack<F16, N> *>(from));
     Floats<N> values;
     FOR_EACH (i, N)
-        values.at[i] = f16_widen(narrow.at[i]);
+        values.at[i] = widen(narrow.at[i]);
     return values;
 }
 

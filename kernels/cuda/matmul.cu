@@ -2,6 +2,7 @@
  * 8 of them, so every result is still one fma chain in one register. */
 #include <bit>
 
+#include "kernels/cuda/decode.cuh"
 #include "kernels/cuda/tree.cuh"
 
 constexpr int TILE = PRODUCT_TILE;
@@ -219,7 +220,7 @@ void cuda_matmul(Backend *backend, const MatmulArgs *args)
     CublasProduct product = {args->out, args->a, args->b, false, args->b_transposed, false};
     if (tensor_count(args->out) && args->a.dtype == DTYPE_BF16)
         cublas_multiply(gpu_of(backend), &product);
-    else if (tensor_count(args->out))
+    else if (tensor_count(args->out) && !decode_multiply(backend, *args))
         exact_multiply(backend, *args);
 }
 

@@ -104,12 +104,16 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
     return CUBLAS_STATUS_SUCCESS;
 }
 
+/* For tests to read. */
+int64_t emulated_heuristic_calls;
+
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                               cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
                                               cublasLtMatmulPreference_t preference, int wanted,
                                               cublasLtMatmulHeuristicResult_t *results, int *found)
 {
+    emulated_heuristic_calls++;
     *found = handle && wanted > 0 && a->type == CUDA_R_16BF && b->type == CUDA_R_16BF && c->type == d->type;
     results[0] = (cublasLtMatmulHeuristicResult_t){*preference, CUBLAS_STATUS_SUCCESS};
     return CUBLAS_STATUS_SUCCESS;

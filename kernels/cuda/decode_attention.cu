@@ -1,0 +1,275 @@
+/* Attention for segments of one row. One kernel scores the keys, all side by side. A second weighs the values: in exact
+ * numerics as one chain for each element, and in fast ones in splits of the keys, after Flash-Decoding (Dao and
+ * others), which a third kernel adds in ascending order.
+ *
+ * A block's warps are query heads that share their keys, so it reads those once. Whatever a row does not see is not
+ * read, and counts as -0 times +0, which changes no bit of any sum. */
+#include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/decode.cuh"
+
+constexpr int TERMS = 128; /* of each chain, that pass through shared memory at a time */
+constexpr int SPLIT_KEYS = 256;
+constexpr int MOST_LAYERS = 128; /* so that one long segment does not give each short one thousands of idle blocks */
+
+using Quad = Floats<4>;
+
+/* One launch's segments, and their scratch memory, which has a row for each of their heads. */
+struct Round {
+    int first_segment;
+    int split_keys;
+    Tensor scores;
+    Tensor splits; /* each has its mixed values, its maximum and its sum; absent where a row is not split */
+};
+
+/* A block's share: up to WARPS heads of one segment's row. */
+struct Team {
+    Segment segment;
+    int shared_head, first_head, heads;
+    int first_key, end_key;
+    int first_place; /* the first head's row of scratch memory */
+};
+
+PORTABLE int64_t teams_in_a_group(const AttentionArgs &args)
+{
+    return divide_up(args.q.columns / args.k.columns, WARPS);
+}
+
+static DEVICE Team team_find(const AttentionArgs &args, const Round &round, int number)
+{
+    int groups = (int)args.k.columns / (int)args.head_size;
+    int teams = (int)teams_in_a_group(args);
+    int index = number / teams / groups;
+    int member = number % teams * WARPS;
+    Team team = {segment_at(&args.keys, round.first_segment + index), number / teams % groups};
+    team.first_head = team.shared_head * group_size(args) + member;
+    team.heads = (int)min_i64(WARPS, group_size(args) - member);
+    team.first_key = (int)keys_first(&args, team.segment, 0);
+    team.end_key = team.segment.keys;
+    team.first_place = index * groups * group_size(args) + team.first_head;
+    return team;
+}
+
+/* A thread's pieces of a rectangle of keys or values, on their way from the cache to shared memory. */
+template <typename T, int N, int KEYS, int COLUMNS> struct Load {
+    static constexpr int ACROSS = COLUMNS / N;
+    Floats<N> pieces[KEYS * ACROSS / THREADS];
+
+    DEVICE void fetch(const Vectors<T> &vectors, const Team &team, int first_key, int first_column, int size)
+    {
+        int column = first_column + (int)threadIdx.x % ACROSS * N;
+        FOR_EACH (turn, KEYS * ACROSS / THREADS) {
+            int key = first_key + (turn * THREADS + (int)threadIdx.x) / ACROSS;
+            bool present = key >= team.first_key && key < team.end_key && column < size;
+            pieces[turn] = present ? load<N>(vectors.at(key) + column) : Floats<N>{};
+        }
+    }
+
+    template <int PITCH> DEVICE void put(float (&sheet)[KEYS][PITCH]) const
+    {
+        FOR_EACH (turn, KEYS * ACROSS / THREADS)
+            reinterpret_cast<Floats<N> *>(sheet[(turn * THREADS + threadIdx.x) / ACROSS])[threadIdx.x % ACROSS] =
+                pieces[turn];
+    }
+};
+
+struct alignas(16) ScoreSheets {
+    float queries[WARPS][TERMS];
+    float keys[WARP][TERMS + 4]; /* keeps the lanes' quads in different banks */
+};
+
+/* A lane has one key's chain. The grid's layers share out the keys. */
+template <typename T, int N> KERNEL(THREADS, 2) keys_score(BY_VALUE AttentionArgs args, BY_VALUE Round round)
+{
+    Team team = team_find(args, round, (int)blockIdx.x);
+    if (team.segment.rows != 1)
+        return;
+    auto &sheets = shared_memory<ScoreSheets>();
+    int size = (int)args.head_size;
+    bool works = warp_index() < team.heads;
+    Vectors<T> k = key_vectors<T>(args, args.k, team.segment, team.shared_head, true);
+    const T *query = query_vectors<T>(args, args.q, team.segment, team.first_head + warp_index()).at(0);
+    for (int first = (team.first_key / WARP + (int)blockIdx.y) * WARP; first < team.end_key;
+         first += (int)gridDim.y * WARP) {
+        float dot = 0.0f;
+        for (int start = 0; start < size; start += TERMS) {
+            Load<T, N, WARP, TERMS> keys;
+            keys.fetch(k, team, first, start, size);
+            block_sync();
+            keys.put(sheets.keys);
+            for (int term = lane_index(); works && term < TERMS; term += WARP)
+                sheets.queries[warp_index()][term] = start + term < size ? load_one(query + start + term) : -0.0f;
+            block_sync();
+            for (int term = 0; works && term < TERMS && start + term < size; term += 4) {
+                Quad left = reinterpret_cast<const Quad &>(sheets.queries[warp_index()][term]);
+                Quad right = reinterpret_cast<const Quad &>(sheets.keys[lane_index()][term]);
+                FOR_EACH (i, 4)
+                    dot = fmaf(left.at[i], right.at[i], dot);
+            }
+        }
+        if (works && first + lane_index() < team.end_key)
+            store_one(element<float>(round.scores, team.first_place + warp_index(), first + lane_index()),
+                      dot * args.scale);
+    }
+}
+
+struct alignas(16) MixSheets {
+    float weights[WARPS][TERMS];
+    float values[TERMS][WARP];
+};
+
+/* Of one element of one head, over some of the keys. */
+struct Mixture {
+    float mixed, maximum, sum;
+};
+
+/* Over the team's keys. Sheets start at multiples of 32, so that a key's lane is the reference's. */
+template <typename T, int N>
+DEVICE Mixture keys_mix(const AttentionArgs &args, const Round &round, const Team &team, int first_column)
+{
+    auto &sheets = shared_memory<MixSheets>();
+    bool works = warp_index() < team.heads;
+    const float *scores = element<float>(round.scores, team.first_place + warp_index());
+    Vectors<T> v = key_vectors<T>(args, args.v, team.segment, team.shared_head, true);
+    int first = team.first_key / WARP * WARP;
+    Load<T, N, TERMS, WARP> values;
+    values.fetch(v, team, first, first_column, (int)args.head_size);
+
+    Mixture mixture = {0.0f, -INFINITY, 0.0f};
+    for (int key = team.first_key + lane_index(); works && key < team.end_key; key += WARP)
+        mixture.maximum = larger_of(mixture.maximum, load_one(scores + key));
+    mixture.maximum = lanes_max(mixture.maximum) + 0.0f;
+    for (; first < team.end_key; first += TERMS) {
+        block_sync();
+        values.put(sheets.values);
+        FOR_EACH (turn, TERMS / WARP) {
+            int key = first + turn * WARP + lane_index();
+            bool seen = works && key >= team.first_key && key < team.end_key;
+            float weight = seen ? exponential<T>(load_one(scores + key) - mixture.maximum) : -0.0f;
+            sheets.weights[warp_index()][key - first] = weight;
+            mixture.sum += weight;
+        }
+        block_sync();
+        values.fetch(v, team, first + TERMS, first_column, (int)args.head_size);
+        for (int term = 0; works && term < TERMS && first + term < team.end_key; term += 4) {
+            Quad weights = reinterpret_cast<const Quad &>(sheets.weights[warp_index()][term]);
+            FOR_EACH (i, 4)
+                mixture.mixed = fmaf(weights.at[i], sheets.values[term + i][lane_index()], mixture.mixed);
+        }
+    }
+    mixture.sum = lanes_sum(mixture.sum);
+    return mixture;
+}
+
+/* Blocks that mix are numbered by their team and then by their 32 elements of each head. */
+struct Place {
+    Team team;
+    int column; /* this lane's */
+
+    DEVICE bool holds_a_result(const AttentionArgs &args) const
+    {
+        return warp_index() < team.heads && column < args.head_size;
+    }
+
+    DEVICE float *split_at(const AttentionArgs &args, const Round &round, int split) const
+    {
+        return element<float>(round.splits, team.first_place + warp_index(), split * (args.head_size + 2));
+    }
+};
+
+static DEVICE Place place_find(const AttentionArgs &args, const Round &round)
+{
+    int across = (int)divide_up(args.head_size, WARP);
+    return {team_find(args, round, (int)blockIdx.x / across), (int)blockIdx.x % across * WARP + lane_index()};
+}
+
+template <typename T> DEVICE void mixture_store(const AttentionArgs &args, const Place &place, Mixture mixture)
+{
+    int head = place.team.first_head + warp_index();
+    store_one(query_vectors<T>(args, args.out, place.team.segment, head).at(0) + place.column,
+              mixture.mixed / mixture.sum);
+    if (place.column == 0) {
+        float *statistics = row_statistics(args, place.team.segment, head, 0);
+        store_one(statistics, mixture.maximum);
+        store_one(statistics + 1, mixture.sum);
+    }
+}
+
+/* A lane has one element's chain. The grid's layers share out the splits. */
+template <typename T, int N> KERNEL(THREADS, 2) values_mix(BY_VALUE AttentionArgs args, BY_VALUE Round round)
+{
+    Place place = place_find(args, round);
+    const Team &team = place.team;
+    for (int split = team.first_key / round.split_keys + (int)blockIdx.y;
+         team.segment.rows == 1 && split * round.split_keys < team.end_key; split += (int)gridDim.y) {
+        Team part = team;
+        part.first_key = (int)max_i64(team.first_key, split * round.split_keys);
+        part.end_key = (int)min_i64(team.end_key, (split + 1) * round.split_keys);
+        Mixture mixture = keys_mix<T, N>(args, round, part, place.column - lane_index());
+        if (!place.holds_a_result(args))
+            continue;
+        if (!round.splits.data) {
+            mixture_store<T>(args, place, mixture);
+            continue;
+        }
+        float *kept = place.split_at(args, round, split);
+        store_one(kept + 2 + place.column, mixture.mixed);
+        if (place.column == 0) {
+            store_one(kept, mixture.maximum);
+            store_one(kept + 1, mixture.sum);
+        }
+    }
+}
+
+static KERNEL(THREADS, 1) splits_combine(BY_VALUE AttentionArgs args, BY_VALUE Round round)
+{
+    Place place = place_find(args, round);
+    if (place.team.segment.rows != 1 || !place.holds_a_result(args))
+        return;
+    int first = place.team.first_key / SPLIT_KEYS;
+    int end = (int)divide_up(place.team.end_key, SPLIT_KEYS);
+    Mixture whole = {0.0f, -INFINITY, 0.0f};
+    for (int split = first; split < end; split++)
+        whole.maximum = larger_of(whole.maximum, load_one(place.split_at(args, round, split)));
+    for (int split = first; split < end; split++) {
+        const float *kept = place.split_at(args, round, split);
+        float share = exponential<Bf16>(load_one(kept) - whole.maximum);
+        whole.sum = fmaf(share, load_one(kept + 1), whole.sum);
+        whole.mixed = fmaf(share, load_one(kept + 2 + place.column), whole.mixed);
+    }
+    mixture_store<Bf16>(args, place, whole);
+}
+
+template <typename T, int N>
+static void round_launch(Backend *backend, const AttentionArgs &args, const Round &round, int64_t segments)
+{
+    int64_t teams = segments * args.k.columns / args.head_size * teams_in_a_group(args);
+    int64_t places = teams * divide_up(args.head_size, WARP);
+    auto layers = [&](int64_t keys) { return min_i64(MOST_LAYERS, divide_up(args.keys.most_keys, keys)); };
+    LAUNCH(backend, (keys_score<T, N>), Launch{teams, layers(WARP), THREADS, sizeof(ScoreSheets)}, args, round);
+    LAUNCH(backend, (values_mix<T, N>), Launch{places, layers(round.split_keys), THREADS, sizeof(MixSheets)}, args,
+           round);
+    if (round.splits.data)
+        LAUNCH(backend, splits_combine, Launch{places}, args, round);
+}
+
+/* In as many rounds as the scratch memory makes necessary. */
+bool decode_attend(Backend *backend, const AttentionArgs &args)
+{
+    int64_t keys = args.keys.most_keys;
+    int64_t heads = args.q.columns / args.head_size;
+    bool splits = args.q.dtype == DTYPE_BF16 && keys > SPLIT_KEYS;
+    Tensor scratch =
+        tensor_shape(DTYPE_F32, 0, keys + (splits ? divide_up(keys, SPLIT_KEYS) * (args.head_size + 2) : 0));
+    scratch.data = backend->scratch;
+    if (!args.keys.pages.data || args.dropout.threshold)
+        return false;
+    int64_t at_once = gpu_of(backend)->scratch_bytes / (heads * scratch.columns * (int64_t)sizeof(float));
+    Round round = {0, splits ? SPLIT_KEYS : (int)keys, scratch,
+                   splits ? tensor_columns(scratch, {keys, scratch.columns - keys}) : Tensor{}};
+    bool aligned = args.head_size % 8 == 0 && are_aligned(args.k, args.v);
+    for (; at_once && round.first_segment < args.keys.segments.rows; round.first_segment += (int)at_once)
+        form_choose<POINTWISE>(args.q.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
+            round_launch<T, N>(backend, args, round, min_i64(at_once, args.keys.segments.rows - round.first_segment));
+        });
+    return at_once > 0;
+}

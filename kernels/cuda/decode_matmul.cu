@@ -1,0 +1,123 @@
+/* The exact product of a few rows. A block takes one leaf of one panel, which is one stretch of memory: all its threads
+ * copy that to shared memory, and then each lane advances one output's chains, for its warp's rows. */
+#include "kernels/cuda/decode.cuh"
+#include "kernels/cuda/tree.cuh"
+
+constexpr int TERMS = THREADS; /* that pass through shared memory at a time */
+constexpr int MOST_ROWS = 64;
+
+static_assert(PANEL_ROWS == WARP);
+
+template <typename Stored, int ROWS> struct alignas(16) Stage {
+    Stored weights[2][TERMS][PANEL_ROWS];
+    float a[ROWS][TERMS];
+};
+
+/* The terms from `first` start on their way. Those from `end` on are -0 times +0, which changes no bit of any sum. */
+template <typename Stored, int ROWS>
+DEVICE Floats<ROWS> terms_fetch(Stored (&weights)[TERMS][PANEL_ROWS], const Stored *panel, const Tensor &a,
+                                int first_row, int first, int end)
+{
+    constexpr int PIECE = 16 / sizeof(Stored);
+    FOR_EACH (turn, PANEL_ROWS / PIECE) {
+        int at = (turn * THREADS + (int)threadIdx.x) * PIECE;
+        bool present = first + at / PANEL_ROWS < end;
+        copy_start(&weights[at / PANEL_ROWS][at % PANEL_ROWS], present ? panel + first * PANEL_ROWS + at : panel,
+                   present);
+    }
+    Floats<ROWS> column;
+    int term = first + thread_number_afresh();
+    int rows = term < end ? (int)a.rows - first_row : 0;
+    const float *from = element<float>(a, first_row, term);
+    FOR_EACH (i, ROWS) {
+        column.at[i] = i < rows ? load_one(from) : -0.0f;
+        from += a.stride;
+    }
+    return column;
+}
+
+template <typename Stored, int ROWS>
+DEVICE void terms_multiply(Floats<ROWS / WARPS> &chains, const Stage<Stored, ROWS> &stage, int turn, int count)
+{
+    UNROLLED_BY_4
+    for (int term = 0; term < count; term += 4) {
+        Floats<4> weights;
+        FOR_EACH (k, 4)
+            weights.at[k] = widen(stage.weights[turn][term + k][lane_index()]);
+        FOR_EACH (i, ROWS / WARPS) {
+            Floats<4> a = reinterpret_cast<const Floats<4> &>(stage.a[i * WARPS + warp_index()][term]);
+            FOR_EACH (k, 4)
+                chains.at[i] = fmaf(a.at[k], weights.at[k], chains.at[i]);
+        }
+    }
+}
+
+/* The grid's layers are the leaves. `sums` has the rows of one leaf after another. */
+template <typename Stored, int ROWS>
+KERNEL(THREADS, 2)
+leaves_multiply(BY_VALUE Tensor sums, BY_VALUE Tensor a, BY_VALUE Tensor b, BY_VALUE Runs runs)
+{
+    auto &stage = shared_memory<Stage<Stored, ROWS>>();
+    int bands = (int)divide_up(a.rows, ROWS);
+    int first_row = (int)blockIdx.x % bands * ROWS;
+    int first_output = (int)blockIdx.x / bands * PANEL_ROWS;
+    const Stored *panel = panel_element<Stored>(b, first_output, 0);
+    Floats<ROWS / WARPS> chains = {};
+    ROLLED
+    for (int part = 0, turn = 0; part < runs.parts; part++) {
+        int first = runs.bounds[part][blockIdx.y];
+        int end = runs.bounds[part][blockIdx.y + 1];
+        Floats<ROWS> column = terms_fetch<Stored, ROWS>(stage.weights[turn], panel, a, first_row, first, end);
+        ROLLED
+        for (; first < end; first += TERMS, turn ^= 1) {
+            FOR_EACH (i, ROWS)
+                stage.a[i][threadIdx.x] = column.at[i];
+            copies_finish();
+            block_sync();
+            if (first + TERMS < end)
+                column = terms_fetch<Stored, ROWS>(stage.weights[turn ^ 1], panel, a, first_row, first + TERMS, end);
+            if (first_row + warp_index() < a.rows)
+                terms_multiply(chains, stage, turn, (int)min_i64(TERMS, end - first));
+            block_sync();
+        }
+    }
+    FOR_EACH (i, ROWS / WARPS) {
+        int row = first_row + i * WARPS + warp_index();
+        if (row < a.rows && first_output + lane_index() < b.rows)
+            store_one(element<float>(sums, blockIdx.y * a.rows + row, first_output + lane_index()), chains.at[i]);
+    }
+}
+
+static KERNEL(THREADS, 1) leaves_combine(BY_VALUE Tensor out, BY_VALUE Tensor sums, BY_VALUE Tree tree)
+{
+    Piece piece = piece_at<1>(out, thread_index());
+    auto leaf_sum = [&](int leaf) { return load_one(element<float>(sums, leaf * out.rows + piece.row, piece.column)); };
+    if (piece.count)
+        store_one(element<float>(out, piece.row, piece.column), tree_combine(tree, REDUCE_SUM, leaf_sum));
+}
+
+template <typename Stored, int ROWS>
+static void leaves_launch(Backend *backend, const MatmulArgs &args, Tensor sums, const Runs &runs)
+{
+    Launch launch = {divide_up(args.a.rows, ROWS) * divide_up(args.b.rows, PANEL_ROWS), runs.tree.leaves, THREADS,
+                     sizeof(Stage<Stored, ROWS>)};
+    LAUNCH(backend, (leaves_multiply<Stored, ROWS>), launch, sums, args.a, args.b, runs);
+}
+
+bool decode_multiply(Backend *backend, const MatmulArgs &args)
+{
+    int64_t leaves = args.depth.leaves.owned.count;
+    Tensor sums = tensor_shape(DTYPE_F32, leaves * args.out.rows, args.out.columns);
+    sums.data = backend->scratch;
+    if (!args.b.in_panels || args.out.rows > MOST_ROWS ||
+        (leaves > 1 && tensor_bytes(sums) > gpu_of(backend)->scratch_bytes))
+        return false;
+    Runs runs = runs_of(args.depth);
+    stored_type_choose(args.b, [&]<typename T>(T) {
+        auto launch = args.out.rows <= WARPS ? leaves_launch<T, WARPS> : leaves_launch<T, 4 * WARPS>;
+        launch(backend, args, leaves > 1 ? sums : args.out, runs);
+    });
+    if (leaves > 1)
+        LAUNCH(backend, leaves_combine, over_pieces<1>(args.out), args.out, sums, runs.tree);
+    return true;
+}
