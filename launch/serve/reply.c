@@ -53,10 +53,10 @@ static json_t *text_top_describe(Pool *pool, const Tokenizer *tokenizer, const S
     return top;
 }
 
-/* The whole characters in the text's first `offset` bytes. */
+/* The whole characters in the text's first `offset` bytes, which a stop may since have cut off. */
 static int64_t characters_before(Pool *pool, Text text, int64_t offset, Told *told)
 {
-    Text fresh = transcript_take(pool, (Text){text.bytes, min_i64(offset, text.size)}, false, &told->counted_bytes);
+    Text fresh = transcript_take(pool, (Text){text.bytes, offset}, false, &told->counted_bytes);
     for (int64_t at = 0; at < fresh.size; told->characters++)
         character_next(fresh, &at);
     return told->characters;

@@ -140,6 +140,9 @@ Test(serve_text, no_part_of_a_stop_leaks_and_held_text_is_released)
     expect_reply('b', ", 'stop': ['b', 'bo', 'z'], 'echo': true", "boEND!x", "stop");
     expect_reply('c', ", 'stop': 'END!'", "EN", "stop");
     expect_reply('a', ", 'stop': '€'", "", "stop");
+    /* A stream has sent a token's offset before it knows of the stop. */
+    json_t *answer = answer_of(TEXT_ROUTE, "{'prompt': [101], 'stop': 'END!', 'logprobs': 0}");
+    EXPECT_JSON(json_at(answer, "choices.0.logprobs.text_offset"), "[0, 1, 2, 4]");
 }
 
 Test(serve_text, any_listed_end_token_ends_a_reply_and_none_under_ignore_eos)
