@@ -26,15 +26,15 @@ static void block_find(Block *block, const Group *group, Tensor tensor, int64_t 
     const KeyLayout *keys = &group->head->args->keys;
     block->first = key / BLOCK_KEYS * BLOCK_KEYS;
     block->seen = range_intersect((Range){block->first, BLOCK_KEYS}, group->seen);
+    const float *stand_in = float_row(tensor, key_row(keys, group->head->segment, key));
+    for (int64_t i = 0; i < BLOCK_KEYS; i++)
+        block->vectors[i] = stand_in;
     for (key = block->seen.first; key < range_end(block->seen);) {
         const float *vector = float_row(tensor, key_row(keys, group->head->segment, key));
         int64_t page_end = key + keys->page_rows - (group->head->segment.first_key + key) % keys->page_rows;
         for (; key < min_i64(page_end, range_end(block->seen)); key++, vector += tensor.stride)
             block->vectors[key - block->first] = vector;
     }
-    for (int64_t i = 0; block->seen.count < BLOCK_KEYS && i < BLOCK_KEYS; i++)
-        if (!range_contains(block->seen, block->first + i))
-            block->vectors[i] = block->vectors[block->seen.first - block->first];
 }
 
 __attribute__((noinline)) static void block_score(const Group *group, const Block *keys, const Block *next)

@@ -28,14 +28,14 @@ void VECTOR_NAME(panels_pack)(float *panels, int64_t panel_floats, Tensor b)
 }
 
 /* Three rounds of swaps: single floats, pairs, and halves. */
-static ALWAYS_INLINE void square_transpose(float *to, const float *const from[SQUARE], int64_t k)
+static ALWAYS_INLINE void square_transpose(float *to, const Eight rows[SQUARE])
 {
     Eight singles[SQUARE];
     Eight pairs[SQUARE];
     UNROLLED
     for (int64_t i = 0; i < SQUARE; i += 2) {
-        Eight even = *(const Eight *)(from[i] + k);
-        Eight odd = *(const Eight *)(from[i + 1] + k);
+        Eight even = rows[i];
+        Eight odd = rows[i + 1];
         singles[i] = SHUFFLE(even, odd, 0, 8, 1, 9, 4, 12, 5, 13);
         singles[i + 1] = SHUFFLE(even, odd, 2, 10, 3, 11, 6, 14, 7, 15);
     }
@@ -58,13 +58,14 @@ void VECTOR_NAME(panels_pack_transposed)(float *panels, int64_t panel_floats, Te
         float *columns = panels + j / TILE_COLUMNS * panel_floats + j % TILE_COLUMNS;
         int64_t k = 0;
         for (; j + SQUARE <= b.rows && k + SQUARE <= b.columns; k += SQUARE) {
-            const float *square[SQUARE];
+            const float *square = float_row(b, j) + k;
+            for (int64_t i = 0; i < SQUARE && k % CACHE_LINE_FLOATS == 0; i++)
+                __builtin_prefetch(square + (SQUARE + i) * b.stride, 0, 2);
+            Eight rows[SQUARE];
             UNROLLED
             for (int64_t i = 0; i < SQUARE; i++)
-                square[i] = float_row(b, j + i);
-            for (int64_t i = 0; i < SQUARE && k % CACHE_LINE_FLOATS == 0; i++)
-                __builtin_prefetch(square[0] + k + (SQUARE + i) * b.stride, 0, 2);
-            square_transpose(columns + k * TILE_COLUMNS, square, k);
+                rows[i] = *(const Eight *)(square + i * b.stride);
+            square_transpose(columns + k * TILE_COLUMNS, rows);
         }
         for (; k < b.columns; k++)
             for (int64_t i = 0; i < SQUARE; i++)
@@ -80,7 +81,11 @@ void VECTOR_NAME(panel_gather)(float *panel, const float *const columns[TILE_COL
         for (; k + SQUARE <= depth; k += SQUARE) {
             for (int64_t i = j; i < j + SQUARE && k % CACHE_LINE_FLOATS == 0; i++)
                 __builtin_prefetch(ahead[i] + k, 0, 2);
-            square_transpose(panel + k * TILE_COLUMNS + j, columns + j, k);
+            Eight rows[SQUARE];
+            UNROLLED
+            for (int64_t i = 0; i < SQUARE; i++)
+                rows[i] = *(const Eight *)(columns[j + i] + k);
+            square_transpose(panel + k * TILE_COLUMNS + j, rows);
         }
         for (; k < depth; k++)
             for (int64_t i = j; i < j + SQUARE; i++)
