@@ -19,12 +19,15 @@ typedef struct {
     const Settings *settings;
     Engine *engine;
     Pool *pool;
+    int threads;
+    Arena buffer; /* as large as the weights */
     int64_t vocabulary;
     int64_t trial, streams, running, tokens;
     uint64_t draws;
     Request requests[MOST_STREAMS];
     double start;
     double prefill, decode[2]; /* the best tokens a second */
+    double bandwidth;          /* the best bytes a second */
 } Course;
 
 /* The last stream's first token shows that every prompt is in. From then on each pass gives each stream one token. */
@@ -44,6 +47,21 @@ static bool token_count(Request *request, const Sample *sample, bool of_prompt)
     return course->tokens++ < steps;
 }
 
+/* As many reads as a trial has passes. The C library's search for a byte that is not there is this processor's widest
+ * plain read. */
+static double bandwidth_measure(const Course *course)
+{
+    double start = clock_seconds();
+    for (int64_t step = 0; step < course->settings->steps; step++) {
+#pragma omp parallel num_threads(course->threads)
+        {
+            Range share = range_share(course->buffer.capacity, omp_get_num_threads(), omp_get_thread_num());
+            ASSERT(!memchr(course->buffer.base + share.first, 0, (size_t)share.count));
+        }
+    }
+    return (double)(course->settings->steps * course->buffer.capacity) / (clock_seconds() - start);
+}
+
 static void trial_begin(Course *course);
 
 static void stream_end(Request *request, Ending ending)
@@ -52,6 +70,9 @@ static void stream_end(Request *request, Ending ending)
     ASSERT(ending == ENDING_STOPPED && request->cached_tokens == 0);
     if (--course->running)
         return;
+    /* A shared host's bandwidth drifts, so it is taken beside the trial that is compared with it. */
+    if (course->streams == 1)
+        course->bandwidth = fmax(course->bandwidth, bandwidth_measure(course));
     if (++course->trial < 2 * course->settings->rounds)
         trial_begin(course);
     else
@@ -73,28 +94,12 @@ static void trial_begin(Course *course)
     course->start = clock_seconds();
 }
 
-/* The C library's search for a byte that is not there is this processor's widest plain read. */
-static double bandwidth_measure(const char *memory, int64_t bytes, int threads, int64_t turns)
-{
-    double best = 0.0;
-    for (int64_t turn = 0; turn < turns; turn++) {
-        double start = clock_seconds();
-#pragma omp parallel num_threads(threads)
-        {
-            Range share = range_share(bytes, omp_get_num_threads(), omp_get_thread_num());
-            ASSERT(!memchr(memory + share.first, 0, (size_t)share.count));
-        }
-        best = fmax(best, (double)bytes / (clock_seconds() - start));
-    }
-    return best;
-}
-
 static bool benchmark_run(const Session *session, const void *untyped, Error *error)
 {
     const Settings *settings = untyped;
     Backend *backend = session->backend;
     Inference inference;
-    Course course = {settings, .pool = session->pool};
+    Course course = {settings, .pool = session->pool, .threads = backend->threads};
     /* Early streams go on while later prompts come in. */
     EngineLimits limits = {settings->context + settings->steps + MOST_STREAMS * (2 + settings->context / 256),
                            .sequences = MOST_STREAMS};
@@ -104,22 +109,20 @@ static bool benchmark_run(const Session *session, const void *untyped, Error *er
     if (!inference_open(session, &settings->inference, false, &inference, error) ||
         !inference_start_engine(&inference, limits, &course.engine, error))
         return false;
+    Arena weights = arena_measuring();
+    residence_take_weights(session->pool, &inference.place, backend, &inference.source, &weights);
+    if (!backend_reserve(session->pool, backend, weights.peak, &course.buffer, error))
+        return false;
+    memset(course.buffer.base, 1, (size_t)weights.peak);
     course.vocabulary = inference.model.vocabulary;
     trial_begin(&course);
     engine_run(course.engine);
-
-    Arena weights = arena_measuring();
-    Arena buffer;
-    residence_take_weights(session->pool, &inference.place, backend, &inference.source, &weights);
-    if (!backend_reserve(session->pool, backend, weights.peak, &buffer, error))
-        return false;
-    double bandwidth = bandwidth_measure(memset(buffer.base, 1, (size_t)weights.peak), weights.peak, backend->threads,
-                                         settings->rounds * settings->steps);
-    session_print_json(session, json_pack("{s:s,s:i,s:I,s:f,s:I,s:f,s:f,s:f}", "kernels", backend->kernels_name,
-                                          "threads", backend->threads, "context", (json_int_t)settings->context,
-                                          "read_bytes_per_second", bandwidth, "weight_bytes", (json_int_t)weights.peak,
-                                          "prefill_tokens_per_second", course.prefill, "decode_1_tokens_per_second",
-                                          course.decode[0], "decode_16_tokens_per_second", course.decode[1]));
+    session_print_json(session,
+                       json_pack("{s:s,s:i,s:I,s:f,s:I,s:f,s:f,s:f}", "kernels", backend->kernels_name, "threads",
+                                 backend->threads, "context", (json_int_t)settings->context, "read_bytes_per_second",
+                                 course.bandwidth, "weight_bytes", (json_int_t)weights.peak,
+                                 "prefill_tokens_per_second", course.prefill, "decode_1_tokens_per_second",
+                                 course.decode[0], "decode_16_tokens_per_second", course.decode[1]));
     return true;
 }
 
