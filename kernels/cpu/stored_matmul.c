@@ -121,6 +121,10 @@ static void panel_multiply(const MatmulArgs *args, const RunList *runs, float *s
     for (int64_t i = 0; i < out.rows; i += TILE_ROWS) {
         int64_t rows = min_i64(TILE_ROWS, out.rows - i);
         sweep.a = factor_of(float_row(args->a, i), args->a.stride, 1, rows);
+        /* Another core may have read these last, and must give them up. */
+        for (int64_t row = i; row < i + rows; row++)
+            for (int64_t j = 0; j < out.columns; j += CACHE_LINE_FLOATS)
+                __builtin_prefetch(float_row(out, row) + j, 1);
         int64_t tiles = rows <= THIN_ROWS ? PANEL_TILES : 1;
         for (int64_t j = 0; j < out.columns; sweep.ahead += sweep.ahead_step * runs->depth) {
             sweep.b = panel + j * size;
