@@ -106,7 +106,7 @@ def round_run(programs: Path, folder: Path, scratch: Path) -> dict[str, dict[str
     print(f"llama-cpp-python {peer['version']}: {peer['features']}", file=sys.stderr)
     agreement_check(programs, folder, trials[0][0], peer["trials"][0][0]["ids"])
 
-    engine = json.loads(command_run([str(programs / "benchmark-engine"), str(folder), "--rounds", "1"], CORES))
+    engine = json.loads(command_run([str(programs / "benchmark-engine"), str(folder), "--rounds", "2"], CORES))
     machine = {
         "read": engine["read_bytes_per_second"],
         "weights": engine["weight_bytes"],

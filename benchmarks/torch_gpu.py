@@ -43,9 +43,10 @@ def steps_time(workload: Workload, device: str) -> list[float]:
         block.compile()
     optimizer = optimizer_create(model)
 
-    @torch.compile
-    def loss_of(hidden: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def loss_eager(hidden: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.cross_entropy(model.lm_head(hidden).flatten(0, 1).float(), targets.flatten())
+
+    loss_of = torch.compile(loss_eager)
 
     def step() -> None:
         batch = torch.randint(0, 256, (workload.batch, workload.length + 1), device=device)

@@ -110,9 +110,11 @@ bool feed_next(Feed *feed, const Batch **batch, Digest *digest, Error *error)
         step_read(feed);
     Slot *slot = &feed->slots[feed->step++ % 2];
     *digest = slot->digest;
+    /* The next read starts only afterwards, since on a busy core it would hold the exchange up. */
+    bool ok = slot_share(feed, slot, batch, error);
     if (feed->step < feed->end)
         sem_post(&feed->asked);
-    return slot_share(feed, slot, batch, error);
+    return ok;
 }
 
 bool feed_held_out(Feed *feed, int64_t count, int64_t first, const Batch **batch, Error *error)
