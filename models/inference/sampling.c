@@ -59,7 +59,7 @@ static float logits_largest(const Drawer *drawer, const float *logits)
 static float weights_exponentiate(Drawer *drawer, float largest)
 {
     const Model *model = drawer->model;
-    float totals[2];
+    float totals[2] = {0};
     kernel_softmax_sums(drawer->host, &(SoftmaxSumsArgs){
                                           .logits = host_row(DTYPE_F32, drawer->weights, model->vocabulary),
                                           .totals = host_row(DTYPE_F32, totals, 2),
