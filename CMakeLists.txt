@@ -26,7 +26,9 @@ pkg_search_module(HDF5 REQUIRED IMPORTED_TARGET hdf5-serial hdf5)
 pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl>=7.66)
 pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent>=2.1.12 libevent_pthreads)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.14)
+pkg_check_modules(JPEG REQUIRED IMPORTED_TARGET libjpeg)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
+pkg_check_modules(PNG REQUIRED IMPORTED_TARGET libpng>=1.6)
 pkg_check_modules(SENTENCEPIECE REQUIRED IMPORTED_TARGET sentencepiece)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
@@ -103,8 +105,8 @@ target_link_libraries(minx_optim PUBLIC minx_core)
 minx_library(minx_data data/*.c data/*/*.c data/*/*.cc)
 set_target_properties(minx_data PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
 target_link_libraries(minx_data PUBLIC minx_optim minx_parallel
-    PRIVATE OpenMP::OpenMP_C OpenSSL::Crypto PkgConfig::HDF5 PkgConfig::PCRE2 PkgConfig::SENTENCEPIECE
-    PkgConfig::UTF8PROC PkgConfig::ZLIB PkgConfig::ZSTD Threads::Threads)
+    PRIVATE OpenMP::OpenMP_C OpenSSL::Crypto PkgConfig::HDF5 PkgConfig::JPEG PkgConfig::PCRE2 PkgConfig::PNG
+    PkgConfig::SENTENCEPIECE PkgConfig::UTF8PROC PkgConfig::ZLIB PkgConfig::ZSTD Threads::Threads)
 
 # Compiles the YAML files of a folder into a header, each as the text NAME_SUFFIX.
 function(minx_embed folder suffix header)
@@ -130,7 +132,7 @@ minx_library(minx_launch launch/common/*.c)
 target_link_libraries(minx_launch PUBLIC minx_models)
 
 foreach(program train generate serve eval convert data audit)
-  file(GLOB sources CONFIGURE_DEPENDS launch/${program}/*.c)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS launch/${program}/*.c)
   add_executable(minx-${program} ${sources})
   target_compile_options(minx-${program} PRIVATE ${MINX_SOURCE_WARNINGS})
   target_link_libraries(minx-${program} PRIVATE minx_launch)

@@ -1,10 +1,14 @@
-#include "launch/audit/kernels.h"
+#include "launch/audit/commands.h"
 
 #include <math.h>
 
 #include "core/json.h"
 #include "kernels/check/check.h"
 #include "models/training/provenance.h"
+
+typedef struct {
+    int64_t cases;
+} Settings;
 
 /* A column of the table. */
 typedef struct {
@@ -111,8 +115,9 @@ static bool audit_run(Audit *audit, Error *error)
     return !error->kind;
 }
 
-bool kernels_audit(const Session *session, const AuditSettings *settings, Error *error)
+static bool kernels_audit(const Session *session, const void *untyped, Error *error)
 {
+    const Settings *settings = untyped;
     Audit audit = {session, settings->cases, .checks = json_own(session->pool, json_array())};
     subjects_find(&audit);
     bool passed = world_agree(session->world, audit_run(&audit, error), error);
@@ -122,3 +127,24 @@ bool kernels_audit(const Session *session, const AuditSettings *settings, Error 
                                               FAST_TOLERANCE, "checks", audit.checks));
     return passed;
 }
+
+static const Field options[] = {
+    {"--cases", FIELD_INTEGER, offsetof(Settings, cases), .fallback = "30", .least = 1, .most = 1e6, .placeholder = "N",
+     .help = "drawn cases for each kernel"},
+    {0},
+};
+
+const Program kernels_command = {
+    .name = "kernels",
+    .usage = "[OPTION]...",
+    .summary =
+        "Compares this machine's kernels with the reference.\n"
+        "It runs every kernel of the GPU and of each vector set that the processor has, on drawn cases. In exact\n"
+        "numerics they must give the reference's bits, and in fast ones come close to them.",
+    .examples = "  minx-audit kernels\n"
+                "  mpirun -n 8 minx-audit kernels --device cuda --cases 100\n",
+    .options = options,
+    .settings_size = sizeof(Settings),
+    .computes = true,
+    .run = kernels_audit,
+};

@@ -8,6 +8,7 @@
 
 #include "core/json.h"
 #include "core/number.h"
+#include "core/text.h"
 #include "core/version.h"
 #include "parallel/launcher.h"
 
@@ -65,6 +66,9 @@ void session_print_json(const Session *session, json_t *result)
 static void help_print(const Program *program, const Session *session, const OptionGroup *groups, int group_count)
 {
     session_print(session, "Usage: %s %s\n\n%s\n\n", program->name, program->usage, program->summary);
+    for (const Program *const *command = program->commands; command && *command; command++)
+        session_print(session, "  %-10s%.*s\n%s", (*command)->name, (int)strcspn((*command)->summary, "\n"),
+                      (*command)->summary, command[1] ? "" : "\n");
     if (session->world->rank == 0)
         options_describe(stdout, groups, group_count);
     session_print(session, "\nExamples:\n%s", program->examples);
@@ -79,13 +83,43 @@ static bool rank_sleep(void)
     return true;
 }
 
+/* The command that the arguments name, as a program of its own, or the program itself. Its name leaves them. */
+static const Program *command_choose(Pool *pool, const Program *program, Names *arguments)
+{
+    for (int i = 0; i < arguments->count; i++)
+        for (const Program *const *command = program->commands; command && *command; command++) {
+            if (strcmp(arguments->items[i], (*command)->name) != 0)
+                continue;
+            Program *chosen = POOL_NEW(pool, Program, 1);
+            *chosen = **command;
+            chosen->name = program->name;
+            chosen->usage = pool_format(pool, "%s %s", (*command)->name, (*command)->usage);
+            for (arguments->count--; i < arguments->count; i++)
+                arguments->items[i] = arguments->items[i + 1];
+            return chosen;
+        }
+    return program;
+}
+
+static bool command_refuse(Pool *pool, const Program *program, const char *asked, Error *error)
+{
+    Names names = {0};
+    for (const Program *const *command = program->commands; *command; command++)
+        POOL_APPEND(pool, names.items, names.count, (*command)->name);
+    return asked ? FAIL_INPUT(error, "there is no command '%s'; use %s", asked, text_list(pool, names))
+                 : FAIL_INPUT(error, "COMMAND is missing; use %s", text_list(pool, names));
+}
+
 static bool program_run(const Program *program, World *world, Session *session, Names arguments, Error *error)
 {
+    program = command_choose(session->pool, program, &arguments);
+    if (program->commands && arguments.count && arguments.items[0][0] != '-')
+        return command_refuse(session->pool, program, arguments.items[0], error);
     General general = {0};
     Compute compute = {0};
     void *settings = pool_take(session->pool, 1, program->settings_size);
     static const Field no_options[] = {{0}};
-    OptionGroup groups[] = {{program->options, settings},
+    OptionGroup groups[] = {{program->options ? program->options : no_options, settings},
                             {program->computes ? compute_options : no_options, &compute},
                             {general_options, &general}};
     if (!world_agree(world, options_parse(session->pool, arguments, groups, COUNT_OF(groups), error), error))
@@ -96,6 +130,8 @@ static bool program_run(const Program *program, World *world, Session *session, 
         session_print(session, "%s %s\n", program->name, MINX_VERSION);
     if (general.help || general.version)
         return true;
+    if (program->commands)
+        return command_refuse(session->pool, program, NULL, error);
 
     session->json = general.json;
     session->devices = compute.devices;

@@ -15,7 +15,7 @@ typedef struct {
     bool json;
 } Session;
 
-typedef struct {
+typedef struct Program {
     const char *name;
     const char *usage;
     const char *summary;
@@ -25,6 +25,8 @@ typedef struct {
     bool computes;
     /* Runs on every rank, and must fail on all of them or on none. */
     bool (*run)(const Session *session, const void *settings, Error *error);
+    /* In place of options and `run`: programs of which an argument names one. A NULL ends the list. */
+    const struct Program *const *commands;
 } Program;
 
 int program_main(const Program *program, int argc, char **argv);

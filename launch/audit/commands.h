@@ -1,0 +1,12 @@
+/* The commands of minx-audit, each in the file of its name. */
+#pragma once
+
+#include "launch/common/program.h"
+
+extern const Program verify_command;
+extern const Program diff_command;
+extern const Program replay_command;
+extern const Program report_command;
+extern const Program lock_command;
+extern const Program manifest_command;
+extern const Program kernels_command;
