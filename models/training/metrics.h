@@ -5,19 +5,7 @@
 
 #include "core/log.h"
 #include "models/training/events.h"
-#include "models/training/step.h"
-
-typedef struct {
-    int64_t step;
-    const char *stage;
-    StepResult result;
-    double rate;
-    int64_t tokens, total_tokens;
-    double seconds;
-    Digest batch_digest;
-    bool evaluated;
-    double validation_loss;
-} StepRecord;
+#include "models/training/learner.h"
 
 typedef struct {
     const char *path;

@@ -13,6 +13,19 @@ static bool start_continue(Pool *pool, const Job *job, Start *start, Error *erro
     return snapshot_positions(pool, start->snapshot->origin, &job->recipe.data, &start->progress.origin, error);
 }
 
+static json_t *json_kept(Pool *pool, const Node *node)
+{
+    return node ? json_own(pool, json_from_node(node)) : NULL;
+}
+
+bool start_after(Pool *pool, const Job *job, Snapshot *snapshot, Start *start, Error *error)
+{
+    *start = (Start){snapshot, .resumes = true};
+    start->progress.forked_from = json_kept(pool, snapshot->forked_from);
+    start->progress.started_from = json_kept(pool, snapshot->started_from);
+    return start_continue(pool, job, start, error);
+}
+
 /* The same command must work again after an interruption, though the parent has since moved on or been pruned. */
 static bool fork_is_recorded(Pool *pool, const char *fork, const Snapshot *snapshot)
 {
@@ -32,8 +45,8 @@ static bool start_resume(Pool *pool, const Job *job, int64_t step, Start *start,
 {
     const Recipe *recipe = &job->recipe;
     const char *folder = run_checkpoint_path(pool, recipe->output, step);
-    const Snapshot *snapshot = start->snapshot;
-    if (!snapshot_open(pool, folder, start->snapshot, error)) {
+    Snapshot *snapshot = POOL_NEW(pool, Snapshot, 1);
+    if (!snapshot_open(pool, folder, snapshot, error)) {
         error_append(error, "; restore it, or move that checkpoint away to use an earlier one");
         return false;
     }
@@ -49,15 +62,14 @@ static bool start_resume(Pool *pool, const Job *job, int64_t step, Start *start,
         error_append(error, "; restore it, set another output, or start from that checkpoint with --fork");
         return false;
     }
-    start->resumes = true;
-    start->progress.forked_from = snapshot->forked_from ? json_own(pool, json_from_node(snapshot->forked_from)) : NULL;
-    return start_continue(pool, job, start, error);
+    return start_after(pool, job, snapshot, start, error);
 }
 
 /* Steps that the checkpoint has already trained are not repeated. A recipe that does not begin with them, such as an
  * anneal on its own, runs in full after them. */
 static bool start_fork(Pool *pool, const Job *job, Log *log, Start *start, Error *error)
 {
+    start->snapshot = POOL_NEW(pool, Snapshot, 1);
     if (!snapshot_open(pool, job->recipe.fork, start->snapshot, error))
         return false;
     const Snapshot *parent = start->snapshot;
@@ -69,6 +81,7 @@ static bool start_fork(Pool *pool, const Job *job, Log *log, Start *start, Error
     start->progress.forked_from =
         json_own(pool, json_pack("{s:o,s:I,s:o}", "checkpoint", json_text(path_resolve(pool, folder)), "step",
                                  (json_int_t)parent->step, "fingerprint", json_text(parent->fingerprint)));
+    start->progress.started_from = json_kept(pool, parent->started_from);
     Error difference = {0};
     if (parent->step < curriculum_steps(&job->recipe.curriculum) && history_check(job, parent, &difference)) {
         log_notice(log, "forking %s: the recipe begins with its %lld steps and goes on from there", folder,
@@ -82,9 +95,14 @@ static bool start_fork(Pool *pool, const Job *job, Log *log, Start *start, Error
     return snapshot_positions(pool, parent->positions, &job->recipe.data, &start->progress.origin, error);
 }
 
-bool start_find(Pool *pool, const Job *job, Log *log, Start *start, Error *error)
+bool start_first(Pool *pool, const Job *job, Log *log, Start *start, Error *error)
 {
     *start = (Start){.progress.origin = POOL_NEW(pool, Position, job->recipe.data.names.count)};
+    return !job->recipe.fork || start_fork(pool, job, log, start, error);
+}
+
+bool start_find(Pool *pool, const Job *job, Log *log, Start *start, Error *error)
+{
     CheckpointList own;
     if (!run_list_checkpoints(pool, job->recipe.output, &own, error))
         return false;
@@ -92,15 +110,8 @@ bool start_find(Pool *pool, const Job *job, Log *log, Start *start, Error *error
         log_notice(log, "ignoring %s, which was never completed", own.partial.items[i]);
     for (int i = 0; i < own.bare.count; i++)
         log_notice(log, "ignoring %s, which has no " CHECKPOINT_MANIFEST, own.bare.items[i]);
-    if (!own.count && !job->recipe.fork)
-        return true;
-    start->snapshot = POOL_NEW(pool, Snapshot, 1);
-    if (!(own.count ? start_resume(pool, job, own.steps[own.count - 1], start, error)
-                    : start_fork(pool, job, log, start, error)))
-        return false;
-    const Node *started_from = start->snapshot->started_from;
-    start->progress.started_from = started_from ? json_own(pool, json_from_node(started_from)) : NULL;
-    return true;
+    return own.count ? start_resume(pool, job, own.steps[own.count - 1], start, error)
+                     : start_first(pool, job, log, start, error);
 }
 
 bool start_keep_numerics(const World *world, Job *job, Error *error)

@@ -10,8 +10,14 @@ typedef struct {
     Progress progress;
 } Start;
 
-/* It reads manifests and changes nothing. */
+/* Where training goes on in the recipe's output. Like the next two, it reads manifests and changes nothing. */
 MUST_CHECK bool start_find(Pool *pool, const Job *job, Log *log, Start *start, Error *error);
+
+/* Where the run began, whatever its output holds now: at the recipe's fork, or else with no snapshot. */
+MUST_CHECK bool start_first(Pool *pool, const Job *job, Log *log, Start *start, Error *error);
+
+/* After one of the run's own checkpoints. Whether the recipe agrees with it is left to history_check. */
+MUST_CHECK bool start_after(Pool *pool, const Job *job, Snapshot *snapshot, Start *start, Error *error);
 
 /* Collective. A run whose recipe leaves its numerics to `auto` keeps those that it has been trained in. */
 MUST_CHECK bool start_keep_numerics(const World *world, Job *job, Error *error);

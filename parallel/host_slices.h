@@ -1,0 +1,14 @@
+/* Slices that have been copied to the host's memory, where they outlive the state and the layout that they came from.
+ */
+#pragma once
+
+#include "parallel/shard_file.h"
+#include "parallel/world.h"
+
+int64_t slices_bytes(SliceList slices);
+
+/* The same slices, with their names and values in the pool. */
+SliceList slices_to_host(Pool *pool, Backend *backend, SliceList slices);
+
+/* Collective. Fills each rank's `targets` from the `sources` on all hosts, which together hold every element once. */
+void slices_redistribute(const World *world, SliceList sources, Backend *backend, SliceList targets);
