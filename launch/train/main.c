@@ -1,7 +1,7 @@
 #include "launch/common/recipe_options.h"
+#include "launch/common/resources.h"
 #include "launch/train/dry_run.h"
 #include "launch/train/report.h"
-#include "launch/train/resources.h"
 #include "launch/train/signals.h"
 #include "models/training/start.h"
 

@@ -6,22 +6,6 @@
 #include "core/json.h"
 #include "models/training/provenance.h"
 
-const char *plural(int64_t count)
-{
-    return count == 1 ? "" : "s";
-}
-
-const char *layout_text(Pool *pool, const Parallel *parallel)
-{
-    MeshShape ranks = parallel->ranks;
-    return pool_format(pool, "data %lld x tensor %lld x pipeline %lld%s%s, micro_batch %lld, shard %s, recompute %s",
-                       (long long)ranks.data, (long long)ranks.tensor, (long long)ranks.pipeline,
-                       ranks.context > 1 ? pool_format(pool, " x context %lld", (long long)ranks.context) : "",
-                       ranks.laps > 1 ? pool_format(pool, ", interleave %lld", (long long)ranks.laps) : "",
-                       (long long)parallel->micro_batch, shard_names[parallel->shard],
-                       recompute_names[parallel->recompute]);
-}
-
 static void stage_warn(Log *log, const Stage *stage, const Model *model)
 {
     if (stage->sequence_length > model->context_length)

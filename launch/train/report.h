@@ -2,6 +2,7 @@
 #pragma once
 
 #include "launch/common/program.h"
+#include "launch/common/wording.h"
 #include "models/training/trainer.h"
 
 void report_start(const Training *training);
@@ -13,8 +14,6 @@ void report_outcome(const Session *session, const Job *job, const Plan *plan, co
 /* A dry run says these too. */
 json_t *plan_describe(const Job *job, const Plan *plan);
 json_t *memory_describe(const MemoryPlan *memory);
-const char *layout_text(Pool *pool, const Parallel *parallel);
-const char *plural(int64_t count);
 
 /* 0 if that depends on data that has not been read. */
 int64_t job_steps(const Job *job);

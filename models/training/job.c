@@ -14,7 +14,7 @@ static Digest json_digest(Pool *pool, const json_t *value)
     return sha256_of(text, (int64_t)strlen(text));
 }
 
-static Digest curriculum_hash(Pool *pool, const Job *job)
+Digest job_curriculum_hash(Pool *pool, const Job *job)
 {
     const Recipe *recipe = &job->recipe;
     json_t *identity =
@@ -60,7 +60,7 @@ bool job_complete(Pool *pool, Log *log, const World *world, Job *job, Error *err
         !dataset_load(pool, log, world, &job->companions.tokenizer, &recipe->curriculum, &recipe->data, error) ||
         !world_agree(world, curriculum_resolve(pool, &recipe->curriculum, &recipe->data, error), error))
         return false;
-    job->curriculum_hash = curriculum_hash(pool, job);
+    job->curriculum_hash = job_curriculum_hash(pool, job);
     Digest own = job_digest(pool, job);
     Digest first = own;
     world_broadcast(world, 0, &first, sizeof first);

@@ -23,3 +23,6 @@ MUST_CHECK bool job_complete(Pool *pool, Log *log, const World *world, Job *job,
 
 /* In place of that, enough to plan for a machine that has the data and the tokenizer, where this one may not. */
 MUST_CHECK bool job_outline(Pool *pool, Log *log, const World *world, Job *job, Error *error);
+
+/* It needs no more of the data and the tokenizer than their sizes and digests, which a manifest has too. */
+Digest job_curriculum_hash(Pool *pool, const Job *job);

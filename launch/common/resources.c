@@ -1,4 +1,4 @@
-#include "launch/train/resources.h"
+#include "launch/common/resources.h"
 
 #include "kernels/gpu.h"
 
