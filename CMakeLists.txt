@@ -12,8 +12,6 @@ option(MINX_FUZZ "Build the fuzz targets, which need clang" OFF)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
-set(CMAKE_C_STANDARD 17)
-set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
@@ -38,53 +36,13 @@ pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd>=1.4)
 
 configure_file(core/version.h.in generated/core/version.h)
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/generated)
-add_compile_definitions(_GNU_SOURCE)
-
-# Exact numerics fix every rounding, so the compiler may not fuse a multiply and an add on its own.
-set(host_options -ffp-contract=off -fno-fast-math -fno-math-errno)
-# Tables leave members zero, and callbacks ignore arguments, by design.
-list(APPEND host_options -Wall -Wextra -Wno-missing-field-initializers -Wno-unused-parameter)
-add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>")
-if(MINX_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  add_link_options(-fsanitize=address,undefined)
-endif()
-if(MINX_FUZZ)
-  add_compile_options(-fsanitize=fuzzer-no-link)
-endif()
-
-set(MINX_SOURCE_WARNINGS -Wshadow -Wconversion -Wvla $<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes>
-    $<$<BOOL:${MINX_STRICT}>:-Werror>)
-
-# One library for each folder, from the sources that match the patterns.
-function(minx_library name)
-  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
-  add_library(${name} STATIC ${sources})
-  target_compile_options(${name} PRIVATE ${MINX_SOURCE_WARNINGS})
-endfunction()
-
-# The CPU kernels, compiled for one vector width and any further flags.
-function(minx_vector_kernels set lanes)
-  minx_library(minx_${set} ${PROJECT_SOURCE_DIR}/kernels/cpu/*.c)
-  target_compile_definitions(minx_${set} PRIVATE VECTOR_SET=${set} VECTOR_LANES=${lanes})
-  target_compile_options(minx_${set} PRIVATE ${ARGN})
-  target_link_libraries(minx_${set} PRIVATE minx_reference OpenMP::OpenMP_C)
-endfunction()
+include(core/compile.cmake)
 
 minx_library(minx_core core/*.c)
 set_target_properties(minx_core PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(minx_core PUBLIC PkgConfig::JANSSON m PRIVATE PkgConfig::YAML OpenSSL::Crypto)
 
-minx_library(minx_reference kernels/reference/*.c)
-target_link_libraries(minx_reference PUBLIC minx_core)
-minx_library(minx_kernels kernels/*.c kernels/check/*.c)
-target_link_libraries(minx_kernels PUBLIC minx_reference ${CMAKE_DL_LIBS})
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  minx_vector_kernels(avx2 8 -mavx2 -mfma -mf16c -mtune=haswell)
-  minx_vector_kernels(avx512 16 -mavx512f -mavx512dq -mfma -mprefer-vector-width=512)
-  target_link_libraries(minx_kernels PRIVATE minx_avx2 minx_avx512)
-endif()
-
+include(kernels/host.cmake)
 if(MINX_CUDA AND NOT MINX_SANITIZE)
   include(CheckLanguage)
   check_language(CUDA)

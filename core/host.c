@@ -86,5 +86,9 @@ int64_t host_memory_peak(void)
 const char *host_processor(Pool *pool)
 {
     const char *name = host_fact(pool, "/proc/cpuinfo", "model name");
+    /* Linux on Arm gives no name, only the codes of the maker and the design. */
+    const char *maker = host_fact(pool, "/proc/cpuinfo", "CPU implementer");
+    if (!name[0] && maker[0])
+        return pool_format(pool, "Arm implementer %s part %s", maker, host_fact(pool, "/proc/cpuinfo", "CPU part"));
     return name[0] ? name : "unknown";
 }

@@ -19,6 +19,9 @@ static const KernelTable *kernels_find(KernelChoice choice)
         return &avx512_kernels;
     if (choice == KERNELS_AVX2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         return &avx2_kernels;
+#elif defined(__aarch64__)
+    if (choice == KERNELS_NEON)
+        return &neon_kernels;
 #endif
     return choice == KERNELS_REFERENCE ? &reference_kernels : NULL;
 }

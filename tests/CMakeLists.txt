@@ -1,14 +1,14 @@
 pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
 
 # The vector kernels over the compiler's generic vectors, so that every width is tested on every host.
-foreach(lanes 8 16)
+foreach(lanes 4 8 16)
   minx_vector_kernels(generic${lanes} ${lanes} -O1 -Wno-psabi)
 endforeach()
 
 add_subdirectory(emulator)
 
 add_library(test_support STATIC support/backends.c support/deferred_backend.c support/rig.c support/test_models.c)
-target_link_libraries(test_support PUBLIC minx_models PRIVATE minx_generic8 minx_generic16 Threads::Threads)
+target_link_libraries(test_support PUBLIC minx_models PRIVATE minx_generic4 minx_generic8 minx_generic16 Threads::Threads)
 
 target_compile_definitions(test_support PUBLIC EMULATOR_FOLDER="${PROJECT_BINARY_DIR}/emulator")
 add_dependencies(test_support emulated-cuda)
@@ -78,3 +78,7 @@ if(MINX_SANITIZE)
   target_link_libraries(test-planted-leak PRIVATE PkgConfig::CRITERION)
   minx_test(a-planted-leak-fails sh -c "! $<TARGET_FILE:test-planted-leak> 2>leak.txt && grep 'leaked in 1' leak.txt")
 endif()
+
+# For compilers/run.sh.
+add_executable(test-digests compilers/digests.c)
+target_link_libraries(test-digests PRIVATE minx_kernels)

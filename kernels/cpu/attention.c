@@ -102,7 +102,8 @@ static ALWAYS_INLINE void tile_multiply_ragged(Tile *tile, const Factor *a, cons
                                                int64_t end, const float *b, int64_t b_step)
 {
     for (int64_t k = first; k < end; k++) {
-        Vector b_row[TILE_VECTORS] = {vector_load(b + k * b_step), vector_load(b + k * b_step + LANES)};
+        Vector b_row[TILE_VECTORS];
+        columns_load(b_row, b + k * b_step, TILE_COLUMNS);
         UNROLLED
         for (int row = 0; row < TILE_ROWS; row++)
             if (k >= band->first[row] && k < band->end[row])

@@ -47,8 +47,9 @@ __attribute__((noinline)) static void block_score(const Group *group, const Bloc
         Tile tile;
         tile_clear(&tile);
         for (int64_t k = 0; k < group->q.columns; k++) {
-            const float *b = panel + k * TILE_COLUMNS;
-            tile_rows_advance(&tile, TILE_HEADS, &a, k, (Vector[]){vector_load(b), vector_load(b + LANES)});
+            Vector b_row[TILE_VECTORS];
+            columns_load(b_row, panel + k * TILE_COLUMNS, TILE_COLUMNS);
+            tile_rows_advance(&tile, TILE_HEADS, &a, k, b_row);
         }
         tile_store(&tile, float_row(work->scores, i) + keys->first, work->scores.stride);
     }
@@ -57,9 +58,9 @@ __attribute__((noinline)) static void block_score(const Group *group, const Bloc
 static ALWAYS_INLINE void tile_mix(Tile *tile, const Factor *a, const Block *values, const Block *next, Range columns)
 {
     for (int64_t key = values->seen.first - values->first; key < range_end(values->seen) - values->first; key++) {
-        const float *b = values->vectors[key] + columns.first;
         floats_prefetch(next->vectors[key] + columns.first, TILE_COLUMNS);
-        Vector b_row[] = {vector_load_some(b, columns.count), vector_load_some(b + LANES, columns.count - LANES)};
+        Vector b_row[TILE_VECTORS];
+        columns_load(b_row, values->vectors[key] + columns.first, columns.count);
         tile_rows_advance(tile, TILE_HEADS, a, key, b_row);
     }
 }

@@ -5,3 +5,4 @@
 
 extern const KernelTable avx2_kernels;
 extern const KernelTable avx512_kernels;
+extern const KernelTable neon_kernels;

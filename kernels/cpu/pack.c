@@ -1,15 +1,16 @@
 /* Copies the right factor of a product into the order in which tiles read it. */
 #include "kernels/cpu/tile.h"
 
-enum { SQUARE = 8 };
+enum { SQUARE = LANES < 8 ? LANES : 8 };
 
-typedef float Eight __attribute__((vector_size(4 * SQUARE), aligned(4), may_alias));
-typedef int32_t EightIndices __attribute__((vector_size(4 * SQUARE)));
+/* A row or a column of the square that is transposed in registers. */
+typedef float Side __attribute__((vector_size(4 * SQUARE), aligned(4), may_alias));
+typedef int32_t SideIndices __attribute__((vector_size(4 * SQUARE)));
 
 #ifdef __clang__
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (EightIndices){__VA_ARGS__})
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (SideIndices){__VA_ARGS__})
 #endif
 
 void VECTOR_NAME(panels_pack)(float *panels, int64_t panel_floats, Tensor b)
@@ -27,15 +28,32 @@ void VECTOR_NAME(panels_pack)(float *panels, int64_t panel_floats, Tensor b)
     }
 }
 
-/* Three rounds of swaps: single floats, pairs, and halves. */
-static ALWAYS_INLINE void square_transpose(float *to, const Eight rows[SQUARE])
+#if VECTOR_LANES == 4
+/* Two rounds of swaps: single floats, and pairs. */
+static ALWAYS_INLINE void square_transpose(float *to, const Side rows[SQUARE])
 {
-    Eight singles[SQUARE];
-    Eight pairs[SQUARE];
+    Side singles[SQUARE];
     UNROLLED
     for (int64_t i = 0; i < SQUARE; i += 2) {
-        Eight even = rows[i];
-        Eight odd = rows[i + 1];
+        singles[i] = SHUFFLE(rows[i], rows[i + 1], 0, 4, 2, 6);
+        singles[i + 1] = SHUFFLE(rows[i], rows[i + 1], 1, 5, 3, 7);
+    }
+    UNROLLED
+    for (int64_t i = 0; i < SQUARE / 2; i++) {
+        *(Side *)(to + i * TILE_COLUMNS) = SHUFFLE(singles[i], singles[i + 2], 0, 1, 4, 5);
+        *(Side *)(to + (i + 2) * TILE_COLUMNS) = SHUFFLE(singles[i], singles[i + 2], 2, 3, 6, 7);
+    }
+}
+#else
+/* Three rounds of swaps: single floats, pairs, and halves. */
+static ALWAYS_INLINE void square_transpose(float *to, const Side rows[SQUARE])
+{
+    Side singles[SQUARE];
+    Side pairs[SQUARE];
+    UNROLLED
+    for (int64_t i = 0; i < SQUARE; i += 2) {
+        Side even = rows[i];
+        Side odd = rows[i + 1];
         singles[i] = SHUFFLE(even, odd, 0, 8, 1, 9, 4, 12, 5, 13);
         singles[i + 1] = SHUFFLE(even, odd, 2, 10, 3, 11, 6, 14, 7, 15);
     }
@@ -47,10 +65,11 @@ static ALWAYS_INLINE void square_transpose(float *to, const Eight rows[SQUARE])
     }
     UNROLLED
     for (int64_t i = 0; i < SQUARE / 2; i++) {
-        *(Eight *)(to + i * TILE_COLUMNS) = SHUFFLE(pairs[i], pairs[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
-        *(Eight *)(to + (i + 4) * TILE_COLUMNS) = SHUFFLE(pairs[i], pairs[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+        *(Side *)(to + i * TILE_COLUMNS) = SHUFFLE(pairs[i], pairs[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+        *(Side *)(to + (i + 4) * TILE_COLUMNS) = SHUFFLE(pairs[i], pairs[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
     }
 }
+#endif
 
 void VECTOR_NAME(panels_pack_transposed)(float *panels, int64_t panel_floats, Tensor b)
 {
@@ -61,10 +80,10 @@ void VECTOR_NAME(panels_pack_transposed)(float *panels, int64_t panel_floats, Te
             const float *square = float_row(b, j) + k;
             for (int64_t i = 0; i < SQUARE && k % CACHE_LINE_FLOATS == 0; i++)
                 __builtin_prefetch(square + (SQUARE + i) * b.stride, 0, 2);
-            Eight rows[SQUARE];
+            Side rows[SQUARE];
             UNROLLED
             for (int64_t i = 0; i < SQUARE; i++)
-                rows[i] = *(const Eight *)(square + i * b.stride);
+                rows[i] = *(const Side *)(square + i * b.stride);
             square_transpose(columns + k * TILE_COLUMNS, rows);
         }
         for (; k < b.columns; k++)
@@ -81,10 +100,10 @@ void VECTOR_NAME(panel_gather)(float *panel, const float *const columns[TILE_COL
         for (; k + SQUARE <= depth; k += SQUARE) {
             for (int64_t i = j; i < j + SQUARE && k % CACHE_LINE_FLOATS == 0; i++)
                 __builtin_prefetch(ahead[i] + k, 0, 2);
-            Eight rows[SQUARE];
+            Side rows[SQUARE];
             UNROLLED
             for (int64_t i = 0; i < SQUARE; i++)
-                rows[i] = *(const Eight *)(columns[j + i] + k);
+                rows[i] = *(const Side *)(columns[j + i] + k);
             square_transpose(panel + k * TILE_COLUMNS + j, rows);
         }
         for (; k < depth; k++)

@@ -22,14 +22,16 @@ typedef struct {
     float *stack; /* the result is left at its bottom */
 } Sweep;
 
-/* A word of bf16 widens with one shift and one mask, so the first vector takes the even columns and the second the odd.
- */
+/* A word of bf16 widens with one shift and one mask, so of two vectors one takes even columns and the other odd. */
 static ALWAYS_INLINE void columns_widen(Vector wide[TILE_VECTORS], DType dtype, const void *from)
 {
     if (dtype == DTYPE_BF16) {
-        Words pairs = *(const UnalignedWords *)from;
-        wide[0] = (Vector)(pairs << 16);
-        wide[1] = (Vector)(pairs & 0xffff0000u);
+        UNROLLED
+        for (int64_t i = 0; i < TILE_VECTORS; i += 2) {
+            Words pairs = *(const UnalignedWords *)((const uint16_t *)from + i * LANES);
+            wide[i] = (Vector)(pairs << 16);
+            wide[i + 1] = (Vector)(pairs & 0xffff0000u);
+        }
         return;
     }
     UNROLLED
@@ -97,9 +99,11 @@ static void row_deliver(float *restrict out, const float *restrict sums, DType d
 {
     float ordered[TILE_COLUMNS];
     if (dtype == DTYPE_BF16) {
-        for (int64_t i = 0; i < LANES; i++) {
-            ordered[2 * i] = sums[i];
-            ordered[2 * i + 1] = sums[LANES + i];
+        for (int64_t j = 0; j < TILE_COLUMNS; j += LANES + LANES) {
+            for (int64_t i = 0; i < LANES; i++) {
+                ordered[j + 2 * i] = sums[j + i];
+                ordered[j + 2 * i + 1] = sums[j + LANES + i];
+            }
         }
         sums = ordered;
     }

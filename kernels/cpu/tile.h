@@ -6,7 +6,7 @@
 
 enum {
     TILE_ROWS = LANES == 16 ? 8 : 6,
-    TILE_VECTORS = 2,
+    TILE_VECTORS = LANES == 4 ? 4 : 2, /* of NEON's 32 registers, that leaves four for each factor */
     TILE_COLUMNS = TILE_VECTORS * LANES,
     TILE_FLOATS = TILE_ROWS * TILE_COLUMNS,
     STRIP_ROWS = 48, /* whole tiles and whole cache lines at every width */
@@ -64,6 +64,14 @@ static ALWAYS_INLINE void tile_store(const Tile *tile, float *to, int64_t stride
         vector_store(to + row * stride + vector * LANES, tile->at[row][vector]);
 }
 
+/* One row of the right factor, of which `count` columns remain. */
+static ALWAYS_INLINE void columns_load(Vector b[TILE_VECTORS], const float *from, int64_t count)
+{
+    UNROLLED
+    for (int64_t i = 0; i < TILE_VECTORS; i++)
+        b[i] = vector_load_some(from + i * LANES, count - i * LANES);
+}
+
 static ALWAYS_INLINE void tile_row_advance(Tile *tile, int row, float a, const Vector b[TILE_VECTORS])
 {
     UNROLLED
@@ -71,6 +79,9 @@ static ALWAYS_INLINE void tile_row_advance(Tile *tile, int row, float a, const V
 #if VECTOR_LANES == 8 && defined(__FMA__)
         /* The tile needs 15 of AVX2's 16 registers. Left to reorder and rename these, GCC spills in the inner loop. */
         __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(tile->at[row][vector]) : "x"(vector_of(a)), "x"(b[vector]));
+#elif VECTOR_LANES == 4 && defined(__aarch64__)
+        /* Though NEON has registers to spare, GCC and Clang both spill unless these stay in order. */
+        __asm__ volatile("fmla %0.4s, %2.4s, %1.s[0]" : "+w"(tile->at[row][vector]) : "w"(a), "w"(b[vector]));
 #else
         tile->at[row][vector] = vector_fma(vector_of(a), b[vector], tile->at[row][vector]);
 #endif
@@ -88,7 +99,8 @@ static ALWAYS_INLINE void tile_rows_advance(Tile *tile, int rows, const Factor *
 
 static ALWAYS_INLINE void tile_advance(Tile *tile, const Factor *a, int64_t k, const float *b)
 {
-    Vector b_row[TILE_VECTORS] = {vector_load(b), vector_load(b + LANES)};
+    Vector b_row[TILE_VECTORS];
+    columns_load(b_row, b, TILE_COLUMNS);
     tile_rows_advance(tile, TILE_ROWS, a, k, b_row);
 }
 

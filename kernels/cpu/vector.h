@@ -6,6 +6,8 @@
 #include <omp.h>
 #ifdef __x86_64__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "kernels/elements.h"
@@ -104,6 +106,8 @@ static ALWAYS_INLINE Vector vector_fma(Vector a, Vector b, Vector c)
     return _mm512_fmadd_ps(a, b, c);
 #elif VECTOR_LANES == 8 && defined(__FMA__)
     return _mm256_fmadd_ps(a, b, c);
+#elif VECTOR_LANES == 4 && defined(__aarch64__)
+    return vfmaq_f32(c, a, b);
 #else
     for (int i = 0; i < LANES; i++)
         c[i] = fmaf(a[i], b[i], c[i]);
@@ -118,6 +122,8 @@ static ALWAYS_INLINE Doubles doubles_load(const float *from)
     return _mm512_cvtps_pd(_mm256_loadu_ps(from));
 #elif VECTOR_LANES == 8 && defined(__FMA__)
     return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#elif VECTOR_LANES == 4 && defined(__aarch64__)
+    return vcvt_f64_f32(vld1_f32(from));
 #else
     Doubles wide = {0};
     for (int i = 0; i < LANES / 2; i++)
@@ -132,6 +138,8 @@ static ALWAYS_INLINE Vector vector_load_f16(const uint16_t *from)
     return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)from));
 #elif VECTOR_LANES == 8 && defined(__F16C__)
     return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)from));
+#elif VECTOR_LANES == 4 && defined(__aarch64__)
+    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
 #else
     Vector wide = {0};
     for (int i = 0; i < LANES; i++)
@@ -152,7 +160,7 @@ static ALWAYS_INLINE Vector vector_select(Mask mask, Vector chosen, Vector other
     return (Vector)((mask & (Mask)chosen) | (~mask & (Mask)otherwise));
 }
 
-/* larger_of in every lane. */
+/* larger_of in every lane. NEON's own maxima would differ from it on NaN and on zeros of both signs. */
 static ALWAYS_INLINE Vector vector_larger(Vector best, Vector candidate)
 {
 #if VECTOR_LANES == 16 && defined(__AVX512F__)

@@ -6,16 +6,19 @@
 #include "kernels/gpu.h"
 #include "tests/support/deferred_backend.h"
 
+extern const KernelTable generic4_kernels;
 extern const KernelTable generic8_kernels;
 extern const KernelTable generic16_kernels;
 
-const char *const test_backend_names[] = {"reference",  "native",   "avx2",         "generic 8",
+const char *const test_backend_names[] = {"reference",  "native",   "avx2",         "generic 4",    "generic 8",
                                           "generic 16", "deferred", "CUDA and MPI", "CUDA and NCCL"};
 
 static Backend *host_open(TestBackend which, int threads)
 {
     Backend *backend = NULL;
     Error error;
+    if (which == TEST_GENERIC_4)
+        return backend_on_host("generic4", &generic4_kernels, threads);
     if (which == TEST_GENERIC_16)
         return backend_on_host("generic16", &generic16_kernels, threads);
     KernelChoice choice = which == TEST_REFERENCE ? KERNELS_REFERENCE

@@ -7,7 +7,8 @@ typedef enum {
     TEST_REFERENCE,
     TEST_NATIVE,    /* the widest vector kernels that this host has */
     TEST_AVX2,      /* or generic vectors of that width, where the host lacks it */
-    TEST_GENERIC_8, /* the vector kernels' source over the compiler's generic vectors, which run anywhere */
+    TEST_GENERIC_4, /* the vector kernels' source over the compiler's generic vectors, which run anywhere */
+    TEST_GENERIC_8,
     TEST_GENERIC_16,
     TEST_DEFERRED,
     TEST_CUDA_MPI, /* the CUDA module on the emulator, with a GPU of its own for each rank */
