@@ -1,0 +1,158 @@
+/* JPEG through libjpeg-turbo, with the defaults that Pillow uses too: the exact integer transform and smooth
+ * upsampling of chroma. */
+#include <setjmp.h>
+#include <stdio.h>
+#include <string.h>
+
+/* jpeglib.h needs stdio.h, and jerror.h needs jpeglib.h. */
+#include <jpeglib.h>
+
+#include <jerror.h>
+
+#include "data/images/codec.h"
+
+enum { INKS = 4 };
+
+typedef struct {
+    struct jpeg_decompress_struct jpeg;
+    struct jpeg_error_mgr handlers;
+    jmp_buf escape;
+    bool decoding;
+    bool ran_out;
+    Error *error;
+} Decoder;
+
+__attribute__((noreturn)) static void decoder_fail(j_common_ptr common)
+{
+    Decoder *decoder = common->client_data;
+    char message[JMSG_LENGTH_MAX];
+    common->err->format_message(common, message);
+    error_set(decoder->error, ERROR_INPUT, "%s", decoder->ran_out ? CODEC_CUT : message);
+    longjmp(decoder->escape, 1);
+}
+
+/* libjpeg warns and carries on where it has to make up pixels, and also where nothing is lost, as with stray bytes
+ * between segments. At the file's end only the last marker may be missing: a single Huffman scan shows whether it is
+ * whole, and the other kinds do not. */
+static void decoder_warn(j_common_ptr common, int level)
+{
+    Decoder *decoder = common->client_data;
+    int code = common->err->msg_code;
+    if (code == JWRN_JPEG_EOF) {
+        decoder->ran_out = true;
+        if (!decoder->decoding || decoder->jpeg.arith_code || jpeg_has_multiple_scans(&decoder->jpeg))
+            decoder_fail(common);
+    }
+    bool harmless = code == JWRN_JPEG_EOF || code == JWRN_EXTRANEOUS_DATA || code == JWRN_JFIF_MAJOR ||
+                    code == JWRN_ADOBE_XFORM || code == JWRN_NOT_SEQUENTIAL || code == JWRN_BOGUS_PROGRESSION;
+    if (level < 0 && !harmless)
+        decoder_fail(common);
+}
+
+/* Pillow takes all inks to be stored inverted, as Adobe stores them, and ignores colour profiles. */
+static void inks_convert(const uint8_t *inks, int64_t width, uint8_t *row)
+{
+    for (int64_t x = 0; x < width; x++, inks += INKS) {
+        int light = inks[INKS - 1];
+        for (int channel = 0; channel < IMAGE_CHANNELS; channel++)
+            *row++ = (uint8_t)(light - ((UINT8_MAX - inks[channel]) * light + UINT8_MAX / 2) / UINT8_MAX);
+    }
+}
+
+/* What follows the last row is never read. */
+static void rows_decode(struct jpeg_decompress_struct *jpeg, Image image)
+{
+    bool inked = jpeg->num_components == INKS;
+    jpeg->out_color_space = inked ? JCS_CMYK : JCS_RGB;
+    jpeg_start_decompress(jpeg);
+    JSAMPARRAY inks = jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE, jpeg->output_width * INKS, 1);
+    for (int64_t y = 0; y < image.size.height; y++) {
+        JSAMPROW row = image.pixels + y * image.size.width * IMAGE_CHANNELS;
+        jpeg_read_scanlines(jpeg, inked ? inks : &row, 1);
+        if (inked)
+            inks_convert(inks[0], image.size.width, row);
+    }
+}
+
+/* All that changes between setjmp and longjmp lies in the caller's frame, and so keeps its value. */
+static bool decoder_run(Decoder *decoder, Text bytes, Image *image)
+{
+    struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
+    if (setjmp(decoder->escape))
+        return false;
+    jpeg_create_decompress(jpeg);
+    jpeg_mem_src(jpeg, (const uint8_t *)bytes.bytes, (unsigned long)bytes.size);
+    jpeg_read_header(jpeg, TRUE);
+    if (jpeg->jpeg_color_space == JCS_UNKNOWN)
+        return FAIL_INPUT(decoder->error, "it has %d channels, not 1, 3 or 4", jpeg->num_components);
+    image->size = (ImageSize){jpeg->image_height, jpeg->image_width};
+    decoder->decoding = true;
+    if (image->pixels)
+        rows_decode(jpeg, *image);
+    return true;
+}
+
+/* Sets the size, and fills the pixels if there is room for them. */
+static bool bytes_decode(Text bytes, Image *image, Error *error)
+{
+    Decoder decoder = {.error = error};
+    decoder.jpeg.client_data = &decoder;
+    decoder.jpeg.err = jpeg_std_error(&decoder.handlers);
+    decoder.handlers.error_exit = decoder_fail;
+    decoder.handlers.emit_message = decoder_warn;
+    bool ok = decoder_run(&decoder, bytes, image);
+    jpeg_destroy_decompress(&decoder.jpeg);
+    return ok;
+}
+
+static bool size_measure(Text bytes, ImageSize *size, Error *error)
+{
+    Image image = {0};
+    bool ok = bytes_decode(bytes, &image, error);
+    *size = image.size;
+    return ok;
+}
+
+static bool pixels_decode(Text bytes, Image image, Error *error)
+{
+    return bytes_decode(bytes, &image, error);
+}
+
+enum { MARKER_START = 0xff, MARKER_SOI = 0xd8, MARKER_SOS = 0xda, MARKER_APP1 = JPEG_APP0 + 1, MARKER_TEM = 0x01 };
+
+/* Takes the next marker that has a length, and gives its content. Coded pixels hold no such marker. */
+static int segment_take(Text *rest, Text *content)
+{
+    for (char *start; (start = memchr(rest->bytes, MARKER_START, (size_t)rest->size));) {
+        *rest = bytes_after(*rest, start + 1 - rest->bytes);
+        int marker = rest->size < 3 ? JPEG_EOI : (uint8_t)rest->bytes[0];
+        if (marker == JPEG_EOI)
+            break;
+        if (marker <= MARKER_TEM || marker == MARKER_START || (marker >= JPEG_RST0 && marker <= MARKER_SOI))
+            continue;
+        int64_t length = max_i64(big_endian(rest->bytes + 1, 2) - 2, 0);
+        *content = (Text){rest->bytes + 3, min_i64(length, rest->size - 3)};
+        *rest = bytes_after(*rest, 3 + length);
+        return marker;
+    }
+    return JPEG_EOI;
+}
+
+static bool segments_survey(Pool *pool, Text bytes, Metadata *metadata, Error *error)
+{
+    Text content = {0};
+    int scans = 0;
+    for (int marker; (marker = segment_take(&bytes, &content)) != JPEG_EOI;) {
+        scans += marker == MARKER_SOS;
+        if (marker != MARKER_APP1 || scans)
+            continue;
+        if (!metadata->exif.size && bytes_start_with(content, BYTES_OF("Exif\0\0")))
+            metadata->exif = content;
+        if (bytes_start_with(content, BYTES_OF("http://ns.adobe.com/xap/1.0/\0")))
+            metadata->xmp = content;
+    }
+    return scans <= IMAGE_MOST_SCANS ||
+           FAIL_INPUT(error, "it has %d scans, and the limit is %d", scans, IMAGE_MOST_SCANS);
+}
+
+const Codec jpeg_codec = {"JPEG", size_measure, segments_survey, pixels_decode};

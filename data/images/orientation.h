@@ -1,0 +1,17 @@
+/* Cameras store pixels as the sensor lay, and note how to turn them. */
+#pragma once
+
+#include "data/images/image.h"
+
+/* Either may be empty, and neither ends with a NUL. */
+typedef struct {
+    Text exif; /* a TIFF header and its directories, perhaps after "Exif\0\0" */
+    Text xmp;
+} Metadata;
+
+enum { ORIENTATION_UPRIGHT = 1 };
+
+/* EXIF's number, from 1 to 8. As in Pillow, XMP counts where EXIF is silent, and what makes no sense means upright. */
+int orientation_find(Metadata metadata);
+
+Image orientation_apply(Pool *pool, Image stored, int orientation);
