@@ -105,6 +105,10 @@ install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES README.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 include(launch/archive/archive.cmake)
 
+# tests/peers/images.py builds it.
+add_executable(peer-images EXCLUDE_FROM_ALL tests/peers/images.c)
+target_link_libraries(peer-images PRIVATE minx_data)
+
 if(MINX_TESTS)
   enable_testing()
   add_subdirectory(tests)
