@@ -146,5 +146,6 @@ void node_error(const Node *node, Error *error, const char *format, ...)
     vsnprintf(error->message, sizeof error->message, format, arguments);
     va_end(arguments);
     error->kind = ERROR_INPUT;
+    error->is_damage = false;
     node_introduce(node, " ", error);
 }

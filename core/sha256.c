@@ -30,6 +30,13 @@ Digest sha256_end(Sha256 *hash)
     return digest;
 }
 
+Digest sha256_peek(const Sha256 *hash)
+{
+    Sha256 copy = {EVP_MD_CTX_new()};
+    ASSERT(copy.context && EVP_MD_CTX_copy_ex(copy.context, hash->context));
+    return sha256_end(&copy);
+}
+
 Digest sha256_of(const void *bytes, int64_t count)
 {
     Sha256 hash = sha256_begin();

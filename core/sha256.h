@@ -14,6 +14,9 @@ typedef struct {
 Sha256 sha256_begin(void);
 void sha256_add(Sha256 *hash, const void *bytes, int64_t count);
 
+/* Of what has been added so far. */
+Digest sha256_peek(const Sha256 *hash);
+
 /* Also releases the hash. */
 Digest sha256_end(Sha256 *hash);
 

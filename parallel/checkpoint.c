@@ -4,7 +4,7 @@
 
 #include "core/fields.h"
 #include "core/json.h"
-#include "core/sha256.h"
+#include "core/text.h"
 
 static const Field file_fields[] = {
     {"name", FIELD_TEXT, offsetof(CheckpointFile, name), .required = true},
@@ -52,6 +52,24 @@ static json_t *assets_describe(Assets assets)
     return list;
 }
 
+/* A manifest's digest of itself is taken with zeros in the place of its digits. */
+static Digest seal_compute(Text manifest, char *digits)
+{
+    memset(digits, '0', sizeof(Digest) - 1);
+    return sha256_of(manifest.bytes, manifest.size);
+}
+
+static Text manifest_seal(Pool *pool, json_t *manifest)
+{
+    int length = sizeof(Digest) - 1;
+    json_object_set_new(manifest, CHECKPOINT_SEAL, json_string(pool_format(pool, "%0*d", length, 0)));
+    Text text = {pool_format(pool, "%s\n", json_format(pool, manifest, JSON_INDENT(2)))};
+    text.size = (int64_t)strlen(text.bytes);
+    char *digits = strrchr(text.bytes, '"') - length;
+    memcpy(digits, seal_compute(text, digits).hex, (size_t)length);
+    return text;
+}
+
 static bool manifest_write(Pool *pool, const char *folder, json_t *description, const FileSummary *summaries, int ranks,
                            Error *error)
 {
@@ -69,7 +87,8 @@ static bool manifest_write(Pool *pool, const char *folder, json_t *description, 
     json_t *manifest = json_own(pool, json_pack("{s:i}", "format_version", CHECKPOINT_FORMAT_VERSION));
     json_object_update(manifest, description);
     json_object_set_new(manifest, "files", files);
-    return json_write(path_join(pool, folder, CHECKPOINT_MANIFEST), manifest, error);
+    Text text = manifest_seal(pool, manifest);
+    return file_replace(path_join(pool, folder, CHECKPOINT_MANIFEST), text.bytes, text.size, error);
 }
 
 bool checkpoint_save(const World *world, Backend *backend, SliceList slices, Assets assets, json_t *description,
@@ -140,6 +159,26 @@ bool checkpoint_open(Pool *pool, const char *folder, Checkpoint *checkpoint, Err
     *checkpoint = (Checkpoint){folder, manifest};
     return files_read(pool, node_get(manifest, "files"), &checkpoint->files, &checkpoint->file_count, error) &&
            files_read(pool, node_get(manifest, "assets"), &checkpoint->assets, &checkpoint->asset_count, error);
+}
+
+static bool seal_holds(Text manifest, const char *seal)
+{
+    char *digits = seal && strlen(seal) == sizeof(Digest) - 1 ? strstr(manifest.bytes, seal) : NULL;
+    return digits && strcmp(seal_compute(manifest, digits).hex, seal) == 0;
+}
+
+bool checkpoint_verify_manifest(const Checkpoint *checkpoint, Error *error)
+{
+    Pool pool = {0};
+    const Node *seal = node_get(checkpoint->manifest, CHECKPOINT_SEAL);
+    const char *path = path_join(&pool, checkpoint->folder, CHECKPOINT_MANIFEST);
+    Text text;
+    bool ok =
+        !seal || (text_read(&pool, path, DOCUMENT_MOST_BYTES, &text, error) &&
+                  (seal_holds(text, seal->text) ||
+                   FAIL_DAMAGED(error, "%s has changed since it was written: its " CHECKPOINT_SEAL " is wrong", path)));
+    pool_free(&pool);
+    return ok;
 }
 
 static bool file_verify(Pool *pool, const Checkpoint *checkpoint, const CheckpointFile *file, Error *error)

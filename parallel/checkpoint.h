@@ -4,10 +4,12 @@
 
 #include "core/file.h"
 #include "core/node.h"
+#include "core/sha256.h"
 #include "parallel/shard_file.h"
 #include "parallel/world.h"
 
 #define CHECKPOINT_MANIFEST "manifest.json"
+#define CHECKPOINT_SEAL "self_sha256"
 #define CHECKPOINT_UNFINISHED ".partial"
 
 enum { CHECKPOINT_FORMAT_VERSION = 1 };
@@ -45,6 +47,9 @@ MUST_CHECK bool checkpoint_save(const World *world, Backend *backend, SliceList 
 
 /* Reads the manifest alone. */
 MUST_CHECK bool checkpoint_open(Pool *pool, const char *folder, Checkpoint *checkpoint, Error *error);
+
+/* Checks the manifest against its digest of itself, if it has one. */
+MUST_CHECK bool checkpoint_verify_manifest(const Checkpoint *checkpoint, Error *error);
 
 /* Collective. Checks the digests of the tensors' files. */
 MUST_CHECK bool checkpoint_verify(const World *world, const Checkpoint *checkpoint, Error *error);

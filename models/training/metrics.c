@@ -77,6 +77,23 @@ static bool lines_keep(const Metrics *metrics, int64_t step, Error *error)
                   FAIL_RUN(error, "cannot write %s: %s", metrics->path, strerror(errno)));
 }
 
+static void hash_close(void *hash)
+{
+    sha256_end(hash);
+}
+
+/* Leaves the file at its end. */
+static bool lines_hash(Pool *pool, Metrics *metrics, Error *error)
+{
+    metrics->hash = sha256_begin();
+    pool_defer(pool, hash_close, &metrics->hash);
+    rewind(metrics->file);
+    char buffer[16 * KIB];
+    for (size_t count; (count = fread(buffer, 1, sizeof buffer, metrics->file)) > 0;)
+        sha256_add(&metrics->hash, buffer, (int64_t)count);
+    return !ferror(metrics->file) || FAIL_RUN(error, "cannot read %s: %s", metrics->path, strerror(errno));
+}
+
 static void file_close(void *file)
 {
     fclose(file);
@@ -95,10 +112,11 @@ bool metrics_open(Pool *pool, Log *log, const char *run, int64_t step, bool resu
     if (!metrics->file)
         return FAIL_RUN(error, "cannot write %s: %s", metrics->path, strerror(errno));
     pool_defer(pool, file_close, metrics->file);
-    return events_open(pool, run, &metrics->events, error) && lines_keep(metrics, step, error);
+    return events_open(pool, run, &metrics->events, error) && lines_keep(metrics, step, error) &&
+           lines_hash(pool, metrics, error);
 }
 
-bool metrics_append(const Metrics *metrics, const StepRecord *record, Error *error)
+bool metrics_append(Metrics *metrics, const StepRecord *record, Error *error)
 {
     const StepResult *result = &record->result;
     Pool pool = {0};
@@ -117,7 +135,9 @@ bool metrics_append(const Metrics *metrics, const StepRecord *record, Error *err
         json_object_set_new(line, "val_loss", json_measured(record->validation_loss));
     if (result->diverged)
         json_object_set_new(line, "diverged", json_string(result->diverged));
-    bool ok = fprintf(metrics->file, "%s\n", json_format(&pool, line, 0)) > 0 && fflush(metrics->file) == 0;
+    const char *text = pool_format(&pool, "%s\n", json_format(&pool, line, 0));
+    sha256_add(&metrics->hash, text, (int64_t)strlen(text));
+    bool ok = fputs(text, metrics->file) >= 0 && fflush(metrics->file) == 0;
     if (!ok)
         error_set(error, ERROR_FAILED, "cannot write %s: %s", metrics->path, strerror(errno));
     ok = ok && line_plot(&metrics->events, line, calendar_seconds(), error);

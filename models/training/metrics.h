@@ -11,6 +11,7 @@ typedef struct {
     const char *path;
     FILE *file;
     Events events;
+    Sha256 hash; /* of the file as it stands */
 } Metrics;
 
 /* Keeps the lines up to `step` and drops the rest, which will be trained again. A run that does not resume sets an
@@ -18,4 +19,4 @@ typedef struct {
 MUST_CHECK bool metrics_open(Pool *pool, Log *log, const char *run, int64_t step, bool resumes, Metrics *metrics,
                              Error *error);
 
-MUST_CHECK bool metrics_append(const Metrics *metrics, const StepRecord *record, Error *error);
+MUST_CHECK bool metrics_append(Metrics *metrics, const StepRecord *record, Error *error);

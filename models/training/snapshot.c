@@ -11,6 +11,7 @@ static const Field snapshot_fields[] = {
     {"updates", FIELD_INTEGER, offsetof(Snapshot, updates), .required = true, .most = 1e18},
     {"diverged_in_a_row", FIELD_INTEGER, offsetof(Snapshot, diverged_in_a_row), .required = true, .most = 1e15},
     {"fingerprint", FIELD_TEXT, offsetof(Snapshot, fingerprint), .required = true},
+    {"metrics_sha256", FIELD_TEXT, offsetof(Snapshot, metrics_sha256)},
     {"numerics", FIELD_CHOICE, offsetof(Snapshot, numerics), .required = true, .choices = numerics_names},
     {"config", FIELD_NODE, offsetof(Snapshot, config), .required = true},
     {"recipe", FIELD_NODE, offsetof(Snapshot, recipe), .required = true},
@@ -83,23 +84,23 @@ bool snapshot_load(const Snapshot *snapshot, TrainState *state, Error *error)
                       snapshot->checkpoint.folder, found.text, snapshot->fingerprint);
 }
 
-static json_t *manifest_describe(Pool *pool, const Job *job, const Plan *plan, const Progress *progress,
-                                 TrainState *state)
+json_t *snapshot_describe(const Job *job, const Plan *plan, const Progress *progress, const TrainState *state,
+                          const char *fingerprint)
 {
+    Pool pool = {0};
     const Recipe *recipe = &job->recipe;
     Sampler sampler =
-        sampler_create(pool, &recipe->data, &recipe->curriculum, (uint64_t)recipe->seed, progress->origin);
-    Position *positions = POOL_NEW(pool, Position, recipe->data.names.count);
+        sampler_create(&pool, &recipe->data, &recipe->curriculum, (uint64_t)recipe->seed, progress->origin);
+    Position *positions = POOL_NEW(&pool, Position, recipe->data.names.count);
     sampler_positions(&sampler, progress->step, positions);
     int stage = curriculum_locate(&recipe->curriculum, progress->step).stage;
 
-    Label fingerprint = fingerprint_text(state_fingerprint(state));
     Snapshot counts = {.step = progress->step,
                        .updates = state->updates,
                        .diverged_in_a_row = progress->diverged_in_a_row,
-                       .fingerprint = fingerprint.text,
+                       .fingerprint = fingerprint,
                        .numerics = plan->numerics.choice};
-    json_t *manifest = json_own(pool, fields_write(snapshot_fields, &counts));
+    json_t *manifest = fields_write(snapshot_fields, &counts);
     json_object_set_new(manifest, "curriculum_hash", json_string(job->curriculum_hash.hex));
 
     json_object_set(manifest, "config", job->stage_models[stage]->config);
@@ -114,16 +115,6 @@ static json_t *manifest_describe(Pool *pool, const Job *job, const Plan *plan, c
     json_object_set_new(manifest, "layout", fields_write(parallel_fields, &plan->stages[stage].arrangement.parallel));
     json_object_set_new(manifest, "hardware", provenance_hardware(state->world, state->backend));
     json_object_set_new(manifest, "environment", provenance_environment());
-    return manifest;
-}
-
-bool snapshot_save(const Job *job, const Plan *plan, const Progress *progress, TrainState *state, const char *folder,
-                   Error *error)
-{
-    Pool pool = {0};
-    json_t *manifest = manifest_describe(&pool, job, plan, progress, state);
-    bool ok = checkpoint_save(state->world, state->backend, state->owned, companions_assets(&pool, &job->companions),
-                              manifest, folder, error);
     pool_free(&pool);
-    return ok;
+    return manifest;
 }

@@ -17,6 +17,7 @@ typedef struct {
     Checkpoint checkpoint;
     int64_t step, updates, diverged_in_a_row;
     const char *fingerprint;
+    const char *metrics_sha256; /* NULL if the manifest has none */
     NumericsChoice numerics;
     const Node *config, *recipe, *data, *operator_versions, *origin, *positions, *forked_from, *started_from;
 } Snapshot;
@@ -34,6 +35,6 @@ const char *snapshot_changed_operator(const Snapshot *snapshot);
 /* Collective. Checks the files' digests and the loaded state's fingerprint. */
 MUST_CHECK bool snapshot_load(const Snapshot *snapshot, TrainState *state, Error *error);
 
-/* Collective. */
-MUST_CHECK bool snapshot_save(const Job *job, const Plan *plan, const Progress *progress, TrainState *state,
-                              const char *folder, Error *error);
+/* The manifest, as a new object, of a state with this fingerprint. The run's records and the files are left to add. */
+json_t *snapshot_describe(const Job *job, const Plan *plan, const Progress *progress, const TrainState *state,
+                          const char *fingerprint);

@@ -5,6 +5,7 @@
 #include "core/json.h"
 #include "core/yaml.h"
 #include "data/paths.h"
+#include "models/training/lineage.h"
 #include "models/training/reporter.h"
 #include "models/weights/run_folder.h"
 
@@ -18,6 +19,7 @@ typedef struct {
     Learner learner;
     int64_t first_step, last_step; /* of this call */
     Metrics metrics;               /* on rank 0 */
+    Lineage lineage;               /* on rank 0 */
     Reporter reporter;
     bool save_due, prune_due;
     double saved_at;
@@ -54,11 +56,16 @@ static bool output_begin(Trainer *trainer, const Start *start, Error *error)
     const Recipe *recipe = trainer->recipe;
     json_t *resolved =
         json_own(pool, recipe_write(recipe, trainer->training->job->model.config, start->progress.forked_from));
-    bool ok =
-        trainer->world->rank != 0 || (run_create(recipe->output, error) &&
-                                      yaml_write(path_join(pool, recipe->output, RESOLVED_RECIPE), resolved, error) &&
-                                      metrics_open(pool, trainer->training->log, recipe->output, start->progress.step,
-                                                   start->resumes, &trainer->metrics, error));
+    bool ok = trainer->world->rank != 0 ||
+              (run_create(recipe->output, error) &&
+               yaml_write(path_join(pool, recipe->output, RESOLVED_RECIPE), resolved, error) &&
+               metrics_open(pool, trainer->training->log, recipe->output, start->progress.step, start->resumes,
+                            &trainer->metrics, error) &&
+               lineage_open(pool, start, sha256_peek(&trainer->metrics.hash), &trainer->lineage, error));
+    if (trainer->lineage.metrics_changed)
+        log_notice(trainer->training->log,
+                   "warning: %s has changed since step %lld was saved; later checkpoints record that",
+                   trainer->metrics.path, (long long)start->progress.step);
     return world_agree(trainer->world, ok, error);
 }
 
@@ -84,9 +91,23 @@ static bool trainer_save(Trainer *trainer, Error *error)
     const Recipe *recipe = trainer->recipe;
     bool leads = trainer->world->rank == 0;
     const char *folder = run_checkpoint_path(trainer->pool, recipe->output, trainer->learner.progress.step);
+    Pool pool = {0};
+    Learner *learner = &trainer->learner;
+    const char *fingerprint = trainer->outcome->fingerprint.text;
+    json_t *manifest = json_own(
+        &pool, snapshot_describe(training->job, training->plan, &learner->progress, &learner->state, fingerprint));
+    if (leads) {
+        json_object_update(manifest, trainer->lineage.keys);
+        json_object_set_new(manifest, "metrics_sha256", json_string(sha256_peek(&trainer->metrics.hash).hex));
+    }
     bool ok = world_agree(trainer->world, !leads || file_sync(trainer->metrics.path, error), error) &&
-              snapshot_save(training->job, training->plan, &trainer->learner.progress, &trainer->learner.state, folder,
-                            error);
+              checkpoint_save(trainer->world, training->backend, learner->state.owned,
+                              companions_assets(&pool, &training->job->companions), manifest, folder, error) &&
+              world_agree(trainer->world,
+                          !leads || lineage_descend(&trainer->lineage, recipe->output, learner->progress.step,
+                                                    fingerprint, error),
+                          error);
+    pool_free(&pool);
     trainer->outcome->checkpoint = trainer->learner.saved_in = folder;
     trainer->save_due = false;
     trainer->prune_due = true;
@@ -177,8 +198,11 @@ static bool steps_run(Trainer *trainer, Error *error)
 {
     for (int64_t step = trainer->first_step; step <= trainer->last_step; step++) {
         StagePlace place = curriculum_locate(&trainer->recipe->curriculum, step);
-        if (step == trainer->first_step || place.step == 1)
+        if (step == trainer->first_step || place.step == 1) {
             trainer->training->on_stage(trainer->training, place.stage);
+            if (trainer->world->rank == 0)
+                lineage_enter(&trainer->lineage, &trainer->learner.lesson, step);
+        }
         StepRecord record;
         if (!learner_step(&trainer->learner, &record, error) || !step_conclude(trainer, &record, error))
             return false;

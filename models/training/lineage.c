@@ -1,0 +1,96 @@
+#include "models/training/lineage.h"
+
+#include <string.h>
+
+#include "core/json.h"
+#include "models/training/provenance.h"
+#include "models/weights/run_folder.h"
+
+/* `path` leads to `folder` from the run's own. */
+static bool parent_set(Lineage *lineage, const char *folder, const char *path, int64_t step, const char *fingerprint,
+                       Error *error)
+{
+    Pool pool = {0};
+    Digest digest;
+    bool ok = sha256_of_file(path_join(&pool, folder, CHECKPOINT_MANIFEST), &digest, error);
+    if (ok)
+        json_object_set_new(lineage->keys, "parent",
+                            json_pack("{s:I,s:o,s:s,s:o}", "step", (json_int_t)step, "fingerprint",
+                                      json_text(fingerprint), "manifest_sha256", digest.hex, "path", json_text(path)));
+    pool_free(&pool);
+    return ok;
+}
+
+bool lineage_descend(Lineage *lineage, const char *run, int64_t step, const char *fingerprint, Error *error)
+{
+    Pool pool = {0};
+    bool ok = parent_set(lineage, run_checkpoint_path(&pool, run, step), run_checkpoint_path(&pool, "", step), step,
+                         fingerprint, error);
+    pool_free(&pool);
+    return ok;
+}
+
+/* A manifest without a lineage still says what trained its own step. */
+static json_t *stretches_of(const Snapshot *snapshot)
+{
+    static const char *const keys[] = {"layout", "hardware", "numerics", "operator_versions"};
+    const Node *manifest = snapshot->checkpoint.manifest;
+    const Node *recorded = node_get(manifest, "lineage");
+    if (recorded && recorded->kind == NODE_LIST)
+        return json_from_node(recorded);
+    json_t *stretch = json_pack("{s:I,s:b}", "first_step", (json_int_t)snapshot->step, "resumed", false);
+    for (int i = 0; i < COUNT_OF(keys); i++) {
+        const Node *value = node_get(manifest, keys[i]);
+        json_object_set_new(stretch, keys[i], value ? json_from_node(value) : json_null());
+    }
+    return json_pack("[o]", stretch);
+}
+
+bool lineage_open(Pool *pool, const Start *start, Digest metrics, Lineage *lineage, Error *error)
+{
+    const Snapshot *snapshot = start->snapshot;
+    *lineage = (Lineage){
+        .keys = json_own(pool,
+                         json_pack("{s:n,s:o}", "parent", "lineage", snapshot ? stretches_of(snapshot) : json_array())),
+        .resumed = start->resumes,
+        .forked = snapshot && !start->resumes,
+        .metrics_changed = snapshot && start->resumes && snapshot->metrics_sha256 &&
+                           strcmp(snapshot->metrics_sha256, metrics.hex) != 0,
+    };
+    if (!snapshot)
+        return true;
+    const char *folder = snapshot->checkpoint.folder;
+    const char *path = start->resumes ? run_checkpoint_path(pool, "", snapshot->step) : path_resolve(pool, folder);
+    return parent_set(lineage, folder, path, snapshot->step, snapshot->fingerprint, error);
+}
+
+static void stretches_thin(json_t *stretches)
+{
+    for (size_t i = 1; json_array_size(stretches) > LINEAGE_MOST_STRETCHES && i + 1 < json_array_size(stretches);) {
+        const json_t *stretch = json_array_get(stretches, i);
+        if (json_object_get(stretch, "forked") || json_object_get(stretch, "metrics_changed"))
+            i++;
+        else
+            json_array_remove(stretches, i);
+    }
+}
+
+void lineage_enter(Lineage *lineage, const Lesson *lesson, int64_t step)
+{
+    int stage = curriculum_locate(&lesson->job->recipe.curriculum, step).stage;
+    const Parallel *layout = &lesson->plan->stages[stage].arrangement.parallel;
+    if (lineage->layout && !fields_difference(parallel_fields, layout, lineage->layout))
+        return;
+    json_t *stretch = json_pack(
+        "{s:I,s:b,s:o,s:o,s:s,s:o}", "first_step", (json_int_t)step, "resumed", lineage->resumed, "layout",
+        fields_write(parallel_fields, layout), "hardware", provenance_hardware(lesson->world, lesson->backend),
+        "numerics", numerics_names[lesson->plan->numerics.choice], "operator_versions", provenance_operator_versions());
+    if (lineage->forked)
+        json_object_set_new(stretch, "forked", json_true());
+    if (lineage->metrics_changed)
+        json_object_set_new(stretch, "metrics_changed", json_true());
+    json_t *stretches = json_object_get(lineage->keys, "lineage");
+    json_array_append_new(stretches, stretch);
+    stretches_thin(stretches);
+    *lineage = (Lineage){lineage->keys, .layout = layout};
+}
