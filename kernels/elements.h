@@ -115,6 +115,31 @@ PORTABLE int64_t rows_end(const AttentionArgs *args, Segment segment, int64_t ke
     return args->window ? max_i64(0, min_i64(segment.rows, end)) : segment.rows;
 }
 
+/* How far a key lies after the place of a segment's row. */
+PORTABLE int key_distance(Segment segment, int64_t row, int64_t key)
+{
+    return (int)key - (segment.keys - segment.rows + (int)row);
+}
+
+PORTABLE int bucket_at(const RelativeBias *bias, int distance)
+{
+    int reach = (int)bias->buckets.rows / 2;
+    return (int)index_at(bias->buckets, reach + (distance < -reach ? -reach : distance > reach ? reach : distance));
+}
+
+/* Continues each bucket's sum, in ascending order, with `count` values for the distances from `first` on. */
+PORTABLE void buckets_add(const RelativeBias *bias, float *sums, const float *values, int first, int count)
+{
+    for (int i = 0; i < count;) {
+        int bucket = bucket_at(bias, first + i);
+        float sum = sums[bucket];
+        do
+            sum += values[i++];
+        while (i < count && bucket_at(bias, first + i) == bucket);
+        sums[bucket] = sum;
+    }
+}
+
 /* Whether `row` is the first of its block that holds its id. */
 static inline bool id_is_new(Tensor ids, Range block, int64_t row)
 {
@@ -166,9 +191,21 @@ PORTABLE float dropout_factor(const Dropout *dropout, uint32_t row_key, int64_t 
     return word < dropout->threshold ? 0.0f : dropout->scale;
 }
 
-/* GELU is x * sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x^2)). */
+/* GELU's gate is the normal distribution function. Its tanh form takes sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x^2))
+ * for that, and its sigmoid form sigmoid(GELU_STEEPNESS * x). */
 #define GELU_LINEAR 1.59576912f
 #define GELU_CUBIC 0.0713548163f
+#define GELU_STEEPNESS 1.702f
+
+/* The distribution's tail beyond |x| is its density times t * (a polynomial in t), with t = 1 / (1 + TAIL_SPREAD *
+ * |x|), to within 1e-7: formula 26.2.17 of Abramowitz and Stegun. */
+#define NORMAL_PEAK 0.398942280f
+#define TAIL_SPREAD 0.2316419f
+#define TAIL_DEGREE 4
+#define TAIL_POLYNOMIAL                                                        \
+    {                                                                          \
+        0.319381530f, -0.356563782f, 1.781477937f, -1.821255978f, 1.330274429f \
+    }
 
 /* An unsigned integer of 192 bits. */
 typedef struct {

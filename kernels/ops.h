@@ -116,15 +116,16 @@ typedef struct {
 /* Which elements are dropped is a function of the key and of their place in the step's whole batch. */
 typedef struct {
     uint64_t key;
-    uint32_t threshold; /* the share of 2^32 that is dropped; with 0, nothing is done */
+    uint32_t threshold; /* the share of 2^32 that is dropped; with 0, attention does nothing */
     float scale;        /* of what is kept */
     int64_t first_row, first_head;
 } Dropout;
 
-/* It is its own backward pass. */
+/* It is its own backward pass. With a threshold of 0 it only scales. */
 typedef struct {
     Tensor out, x;
     Dropout dropout;
+    int64_t first_column;
 } DropoutArgs;
 
 /* Turns the pairs (i, i + head_size / 2) of every head in place. Row p of `table` is position p's cosines, then its
@@ -149,6 +150,13 @@ typedef struct {
     int64_t page_rows;
 } KeyLayout;
 
+/* Each head adds a number to q . k, by the bucket of the distance from the query to the key. A segment's rows stand at
+ * its last keys. */
+typedef struct {
+    Tensor table;   /* [heads, buckets], of the type of q; absent for no bias */
+    Tensor buckets; /* of the distances from -reach to reach; those beyond share the bucket of the nearer end */
+} RelativeBias;
+
 typedef struct {
     Tensor out;
     Tensor statistics; /* for each row and head, the largest score and the sum of the exponentials */
@@ -159,6 +167,7 @@ typedef struct {
     bool causal;
     int64_t window;  /* under a causal mask, the most keys that a row sees; 0 for no limit */
     Dropout dropout; /* of the probabilities */
+    RelativeBias bias;
     void *workspace;
 } AttentionArgs;
 
@@ -167,20 +176,33 @@ typedef struct {
     Tensor d_q, d_k, d_v;
     Tensor d_out;
     AttentionArgs forward;
+    Tensor d_bias; /* optional: each row's share of the gradient of the bias's table, flattened, in floats */
 } AttentionBackwardArgs;
 
-/* out = silu(gate) * up, where x is [gate, up]. */
+/* Each is x times a gate between 0 and 1. */
+typedef enum {
+    ACTIVATION_SILU,
+    ACTIVATION_GELU_TANH,
+    ACTIVATION_GELU_ERF,
+    ACTIVATION_GELU_SIGMOID,
+    ACTIVATION_RELU,
+} Activation;
+
+/* out = activation(gate) * up, where x is [gate, up]. */
 typedef struct {
     Tensor out, x;
+    Activation activation;
 } SwigluForwardArgs;
 
 typedef struct {
     Tensor d_x, d_out, x;
+    Activation activation;
 } SwigluBackwardArgs;
 
-/* GELU in its tanh form. Given `d_out`, `out` is the gradient of x in place of the value. */
+/* out = activation(x). Given `d_out`, `out` is the gradient of x in place of the value. */
 typedef struct {
     Tensor out, x, d_out;
+    Activation activation;
 } GeluArgs;
 
 typedef struct {

@@ -2,7 +2,7 @@
 #include "kernels/elements.h"
 
 /* Gives the number of key rows. With a cache, segments start on pages and may have more keys than rows. */
-static int64_t segments_draw(Bench *bench, AttentionArgs *args, bool cached, int64_t *rows)
+static int64_t segments_draw(Bench *bench, AttentionArgs *args, bool cached, bool biased, int64_t *rows)
 {
     Segment segments[4];
     int64_t count = draw_integer(&bench->draw, 1, COUNT_OF(segments));
@@ -12,7 +12,7 @@ static int64_t segments_draw(Bench *bench, AttentionArgs *args, bool cached, int
     for (int64_t i = 0; i < count; i++) {
         int64_t most = i == longest ? 300 : 20;
         int64_t keys = bench_size(bench, most);
-        int64_t queries = !args->causal ? bench_size(bench, most) : cached ? bench_size(bench, keys) : keys;
+        int64_t queries = !args->causal && !biased ? bench_size(bench, most) : cached ? bench_size(bench, keys) : keys;
         segments[i] = (Segment){(int32_t)*rows, (int32_t)queries, (int32_t)slots, (int32_t)keys};
         *rows += queries;
         slots += round_up(keys, page_rows);
@@ -24,6 +24,24 @@ static int64_t segments_draw(Bench *bench, AttentionArgs *args, bool cached, int
         args->keys.page_rows = page_rows;
     }
     return slots;
+}
+
+/* Neighbouring distances mostly share a bucket, and a bucket may come back. */
+static RelativeBias bias_draw(Bench *bench, int64_t heads)
+{
+    int64_t count = bench->trial.seed > 8 && chance(bench, 4) ? 40 : bench_size(bench, 32);
+    int64_t distances = 2 * bench_size(bench, 100) + 1;
+    int32_t *buckets = POOL_NEW(bench->pool, int32_t, distances);
+    for (int64_t i = 0; i < distances; i++)
+        buckets[i] = i && !chance(bench, 3) ? buckets[i - 1] : (int32_t)draw_integer(&bench->draw, 0, count - 1);
+    Tensor table = bench_floats(bench, heads, count, 8);
+    return (RelativeBias){table, bench_given(bench, tensor_shape(DTYPE_I32, distances, 1), buckets)};
+}
+
+/* The brief check's first three seeds stay with the kernels that most models use. */
+static bool is_biased(const Bench *bench)
+{
+    return bench->trial.seed > 2 && bench->trial.seed % 3 != 2;
 }
 
 static void attention_run(Bench *bench, AttentionArgs *args)
@@ -48,10 +66,12 @@ static AttentionArgs attention_draw(Bench *bench, bool cached)
     if (!cached && (bench->trial.seed == 0 || (bench->trial.seed > 2 && chance(bench, 3))))
         args.dropout = dropout_draw(bench);
     int64_t rows = 0;
-    int64_t slots = segments_draw(bench, &args, cached, &rows);
+    int64_t slots = segments_draw(bench, &args, cached, is_biased(bench), &rows);
     args.q = bench_floats(bench, rows, heads * args.head_size, !bench->trial.fast && chance(bench, 4) ? 100 : 1);
     args.k = bench_floats(bench, slots, kv_heads * args.head_size, 2);
     args.v = bench_floats(bench, slots, kv_heads * args.head_size, 2);
+    if (is_biased(bench))
+        args.bias = bias_draw(bench, heads);
     attention_run(bench, &args);
     return args;
 }
@@ -102,6 +122,8 @@ static void decoding_attend(Bench *bench)
     args.q = bench_floats(bench, last.first_row + last.rows, heads * args.head_size, 1);
     args.k = bench_floats(bench, host.pages.rows * host.page_rows, kv_heads * args.head_size, 2);
     args.v = bench_floats(bench, args.k.rows, args.k.columns, 2);
+    if (is_biased(bench))
+        args.bias = bias_draw(bench, heads);
     pages_spoil(bench, &host, args.k);
     pages_spoil(bench, &host, args.v);
     attention_run(bench, &args);
@@ -124,6 +146,8 @@ void attention_backward_case(Bench *bench)
     args.d_q = bench_floats(bench, forward->q.rows, forward->q.columns, 1);
     args.d_k = bench_floats(bench, forward->k.rows, forward->k.columns, 1);
     args.d_v = bench_floats(bench, forward->k.rows, forward->k.columns, 1);
+    if (forward->bias.table.data && bench->trial.seed % 7)
+        args.d_bias = bench_statistics(bench, forward->q.rows, tensor_count(forward->bias.table), 0, 1);
     forward->workspace =
         bench_workspace(bench, bench->backend->kernels.attention_workspace(bench->backend, forward, true));
     kernel_attention_backward(bench->backend, &args);

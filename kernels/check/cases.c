@@ -215,6 +215,7 @@ void dropout_case(Bench *bench)
     DropoutArgs args = {.x = bench_floats(bench, rows, bench_width(bench, 400), 1)};
     args.out = bench_floats(bench, rows, args.x.columns, 1);
     args.dropout = dropout_draw(bench);
+    args.first_column = bench_size(bench, 1000) - 1;
     kernel_dropout(bench->backend, &args);
 }
 
@@ -229,11 +230,17 @@ void rotary_case(Bench *bench)
     kernel_rotary(bench->backend, &args);
 }
 
+static Activation activation_draw(Bench *bench)
+{
+    return (Activation)(bench->trial.seed % (ACTIVATION_RELU + 1));
+}
+
 void swiglu_forward_case(Bench *bench)
 {
     int64_t rows = bench_size(bench, 100);
     SwigluForwardArgs args = {.out = bench_floats(bench, rows, bench_width(bench, 400), 1)};
     args.x = bench_floats(bench, rows, 2 * args.out.columns, chance(bench, 3) ? 120 : 5);
+    args.activation = activation_draw(bench);
     kernel_swiglu_forward(bench->backend, &args);
 }
 
@@ -243,6 +250,7 @@ void swiglu_backward_case(Bench *bench)
     SwigluBackwardArgs args = {.d_out = bench_floats(bench, rows, bench_width(bench, 400), 1)};
     args.x = bench_floats(bench, rows, 2 * args.d_out.columns, chance(bench, 3) ? 120 : 5);
     args.d_x = bench_floats(bench, rows, args.x.columns, 1);
+    args.activation = activation_draw(bench);
     kernel_swiglu_backward(bench->backend, &args);
 }
 
@@ -254,6 +262,7 @@ void gelu_case(Bench *bench)
     args.out = bench_floats(bench, rows, width, 1);
     if (bench->trial.seed % 2)
         args.d_out = bench_floats(bench, rows, width, 1);
+    args.activation = activation_draw(bench);
     kernel_gelu(bench->backend, &args);
 }
 

@@ -22,6 +22,8 @@ static Workspace workspace_take(Arena *arena, const AttentionArgs *args, bool ba
     work.queries = floats_take(arena, STRIP_ROWS, width);
     work.scores = floats_take(arena, STRIP_ROWS, score_stride);
     work.result = floats_take(arena, STRIP_ROWS, width);
+    if (args->bias.table.rows)
+        work.biases = floats_take(arena, 2, keys).data;
     if (backward) {
         work.value_panels = floats_take(arena, keys, args->head_size);
         work.d_outs = floats_take(arena, STRIP_ROWS, width);
@@ -182,8 +184,10 @@ static void strip_forward(const Head *head, int64_t index, Range strip)
 
     strip_gather(work->queries, head_columns(head, strip_rows(head, args->q, strip), index));
     strip_score(head, strip, work->scores, work->queries, work->key_panels);
-    for (int64_t i = 0; i < strip.count; i++)
+    for (int64_t i = 0; i < strip.count; i++) {
+        biases_add(head, strip.first + i, float_row(work->scores, i));
         float_row(statistics, i)[0] = scores_largest(head, strip.first + i, float_row(work->scores, i));
+    }
     for (int64_t i = 0; i < strip.count; i++) {
         float_row(statistics, i)[1] =
             scores_exponentiate(head, strip.first + i, float_row(work->scores, i), float_row(statistics, i)[0]);
@@ -211,9 +215,11 @@ void VECTOR_NAME(attention_forward)(Backend *backend, const AttentionArgs *args)
         }
         keys_gather(&head, head.work.keys, head.work.key_panels, head_columns(&head, args->k, first % heads / group));
         keys_gather(&head, head.work.values, (Tensor){0}, head_columns(&head, args->v, first % heads / group));
-        for (int64_t index = first % heads; index < first % heads + task_heads; index++)
+        for (int64_t index = first % heads; index < first % heads + task_heads; index++) {
+            biases_spread(&head, index);
             for (int64_t row = 0; row < head.segment.rows; row += STRIP_ROWS)
                 strip_forward(&head, index, range_piece(head.segment.rows, row, STRIP_ROWS));
+        }
     }
 }
 
@@ -232,6 +238,7 @@ static void strip_differentiate(const Head *head, int64_t index, Range strip)
         float *scores = float_row(work->scores, i);
         float *d_scores = float_row(work->d_scores, i);
         Range span = row_span(head, strip.first + i);
+        biases_add(head, strip.first + i, scores);
         row_drop(head, index, strip.first + i, d_scores);
         for (int64_t j = span.first; j < range_end(span); j += LANES) {
             Vector probability = vector_exp(vector_load(scores + j) * scale - maximum) * inverse_sum;
@@ -239,6 +246,18 @@ static void strip_differentiate(const Head *head, int64_t index, Range strip)
             vector_store(d_scores + j, probability * (vector_load(d_scores + j) - expected) * scale);
         }
         row_drop(head, index, strip.first + i, scores);
+    }
+}
+
+static void strip_sum_buckets(const Head *head, int64_t index, Range strip, Tensor d_bias)
+{
+    const RelativeBias *bias = &head->args->bias;
+    for (int64_t row = strip.first; row < range_end(strip); row++) {
+        float *sums = float_row(d_bias, head->segment.first_row + row) + index * bias->table.columns;
+        int64_t first = keys_first(head->args, head->segment, row);
+        memset(sums, 0, (size_t)bias->table.columns * sizeof(float));
+        buckets_add(bias, sums, float_row(head->work.d_scores, row - strip.first) + first,
+                    key_distance(head->segment, row, first), (int)(keys_end(head->args, head->segment, row) - first));
     }
 }
 
@@ -260,6 +279,7 @@ static void head_backward(const Head *head, const AttentionBackwardArgs *args, i
     size_t used = (size_t)((head->segment.keys + TILE_ROWS) * work->d_keys.stride) * sizeof(float);
     memset(work->d_keys.data, 0, used);
     memset(work->d_values.data, 0, used);
+    biases_spread(head, index);
     for (int64_t row = 0; row < head->segment.rows; row += STRIP_ROWS) {
         Range strip = range_piece(head->segment.rows, row, STRIP_ROWS);
         strip_gather(work->queries, head_columns(head, strip_rows(head, args->forward.q, strip), index));
@@ -267,6 +287,8 @@ static void head_backward(const Head *head, const AttentionBackwardArgs *args, i
         strip_score(head, strip, work->scores, work->queries, work->key_panels);
         strip_score(head, strip, work->d_scores, work->d_outs, work->value_panels);
         strip_differentiate(head, index, strip);
+        if (args->d_bias.data)
+            strip_sum_buckets(head, index, strip, args->d_bias);
         strip_mix_keys(head, strip, work->d_scores, work->keys);
         rows_deliver(head_columns(head, strip_rows(head, args->d_q, strip), index), work->result, false);
         strip_mix_rows(head, strip, work->d_keys, work->d_scores, work->queries);

@@ -11,6 +11,7 @@ enum { FEW_ROWS = 4 };
 typedef struct {
     Tensor keys, values, key_panels, queries, scores, result;
     Tensor value_panels, d_outs, d_scores, d_keys, d_values; /* for the backward pass */
+    float *biases; /* of one head, for each distance from the last row to the first key on */
 } Workspace;
 
 typedef struct {
@@ -37,6 +38,23 @@ static inline Range row_span(const Head *head, int64_t row)
 {
     int64_t first = keys_first(head->args, head->segment, row) / SUM_LANES * SUM_LANES;
     return (Range){first, keys_end(head->args, head->segment, row) - first};
+}
+
+/* Both do nothing without a bias. */
+static inline void biases_spread(const Head *head, int64_t index)
+{
+    const RelativeBias *bias = &head->args->bias;
+    for (int i = 0; bias->table.data && i < head->segment.rows + head->segment.keys - 1; i++)
+        head->work.biases[i] = float_row(bias->table, index)[bucket_at(bias, i + 1 - head->segment.keys)];
+}
+
+static inline void biases_add(const Head *head, int64_t row, float *dots)
+{
+    if (!head->args->bias.table.data)
+        return;
+    Range span = row_span(head, row);
+    const float *biases = head->work.biases + (head->segment.rows - 1 - row);
+    floats_add(dots + span.first, dots + span.first, biases + span.first, span.count);
 }
 
 /* Also sets the scores around those that the row sees to minus infinity. They then weigh nothing, and let the row start

@@ -114,6 +114,8 @@ static void row_attend(const Head *head, int64_t row, Range heads)
 
     blocks_visit(&group, group.k, group.v, block_score);
     for (int64_t i = 0; i < heads.count; i++) {
+        biases_spread(head, heads.first + i);
+        biases_add(head, row, float_row(work->scores, i));
         statistics[2 * i] = scores_largest(head, row, float_row(work->scores, i));
         statistics[2 * i + 1] = scores_exponentiate(head, row, float_row(work->scores, i), statistics[2 * i]);
     }

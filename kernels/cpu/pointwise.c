@@ -1,4 +1,4 @@
-/* Rotary positions, SwiGLU, GELU and dropout. */
+/* Rotary positions, activations, gated units and dropout. */
 #include "kernels/cpu/vector.h"
 
 void VECTOR_NAME(rotary)(Backend *backend, const RotaryArgs *args)
@@ -28,6 +28,52 @@ static ALWAYS_INLINE Vector vector_sigmoid(Vector x)
     return 1.0f / (1.0f + vector_exp(-x));
 }
 
+/* An activation's value is x * open, and its derivative is `slope`. */
+typedef struct {
+    Vector open, slope;
+} Gate;
+
+static ALWAYS_INLINE Gate sigmoid_gate(Vector x, Vector inner, Vector rise)
+{
+    Vector open = vector_sigmoid(inner);
+    return (Gate){open, open * vector_fma(x * (1.0f - open), rise, vector_of(1.0f))};
+}
+
+static ALWAYS_INLINE Gate normal_gate(Vector x)
+{
+    const float polynomial[] = TAIL_POLYNOMIAL;
+    Vector density = vector_exp(x * x * -0.5f) * NORMAL_PEAK;
+    Vector t = 1.0f / vector_fma((Vector)((Mask)x & INT32_MAX), vector_of(TAIL_SPREAD), vector_of(1.0f));
+    Vector sum = vector_of(polynomial[TAIL_DEGREE]);
+    UNROLLED
+    for (int power = TAIL_DEGREE - 1; power >= 0; power--)
+        sum = vector_fma(sum, t, vector_of(polynomial[power]));
+    Vector tail = sum * t * density;
+    Vector open = vector_select(x > 0.0f, 1.0f - tail, tail);
+    return (Gate){open, vector_fma(x, density, open)};
+}
+
+static ALWAYS_INLINE Gate gate_at(Activation activation, Vector x)
+{
+    Vector linear = vector_of(GELU_LINEAR);
+    Vector open;
+    switch (activation) {
+    case ACTIVATION_SILU:
+        open = vector_sigmoid(x);
+        return (Gate){open, open * vector_fma(x, 1.0f - open, vector_of(1.0f))};
+    case ACTIVATION_GELU_TANH:
+        return sigmoid_gate(x, x * vector_fma(x * x, vector_of(GELU_CUBIC), linear),
+                            vector_fma(x * x, vector_of(3.0f * GELU_CUBIC), linear));
+    case ACTIVATION_GELU_ERF:
+        return normal_gate(x);
+    case ACTIVATION_GELU_SIGMOID:
+        return sigmoid_gate(x, x * GELU_STEEPNESS, vector_of(GELU_STEEPNESS));
+    default:
+        open = vector_select(x > 0.0f, vector_of(1.0f), (Vector){0});
+        return (Gate){open, open};
+    }
+}
+
 void VECTOR_NAME(swiglu_forward)(Backend *backend, const SwigluForwardArgs *args)
 {
     int64_t width = args->out.columns;
@@ -38,7 +84,7 @@ void VECTOR_NAME(swiglu_forward)(Backend *backend, const SwigluForwardArgs *args
         for (int64_t j = 0; j < width; j += LANES) {
             Vector gate = vector_load_some(x + j, width - j);
             Vector up = vector_load_some(x + width + j, width - j);
-            vector_store_some(out + j, gate * vector_sigmoid(gate) * up, width - j);
+            vector_store_some(out + j, gate * gate_at(args->activation, gate).open * up, width - j);
         }
     }
 }
@@ -55,10 +101,9 @@ void VECTOR_NAME(swiglu_backward)(Backend *backend, const SwigluBackwardArgs *ar
             Vector gate = vector_load_some(x + j, width - j);
             Vector up = vector_load_some(x + width + j, width - j);
             Vector d_out = vector_load_some(d_outs + j, width - j);
-            Vector open = vector_sigmoid(gate);
-            Vector slope = open * vector_fma(gate, 1.0f - open, vector_of(1.0f));
-            vector_store_some(d_x + j, d_out * up * slope, width - j);
-            vector_store_some(d_x + width + j, gate * open * d_out, width - j);
+            Gate at = gate_at(args->activation, gate);
+            vector_store_some(d_x + j, d_out * up * at.slope, width - j);
+            vector_store_some(d_x + width + j, gate * at.open * d_out, width - j);
         }
     }
 }
@@ -66,19 +111,16 @@ void VECTOR_NAME(swiglu_backward)(Backend *backend, const SwigluBackwardArgs *ar
 void VECTOR_NAME(gelu)(Backend *backend, const GeluArgs *args)
 {
     int64_t width = args->x.columns;
-    Vector linear = vector_of(GELU_LINEAR);
     THREADED_FOR(backend, tensor_count(args->x))
     for (int64_t i = 0; i < args->x.rows; i++) {
+        const float *row = float_row(args->x, i);
+        const float *d_out = args->d_out.data ? float_row(args->d_out, i) : NULL;
+        float *out = float_row(args->out, i);
         for (int64_t j = 0; j < width; j += LANES) {
-            Vector x = vector_load_some(float_row(args->x, i) + j, width - j);
-            Vector open = vector_sigmoid(x * vector_fma(x * x, vector_of(GELU_CUBIC), linear));
-            Vector result = x * open;
-            if (args->d_out.data) {
-                Vector inner = vector_fma(x * x, vector_of(3.0f * GELU_CUBIC), linear);
-                Vector slope = open * vector_fma(x * (1.0f - open), inner, vector_of(1.0f));
-                result = vector_load_some(float_row(args->d_out, i) + j, width - j) * slope;
-            }
-            vector_store_some(float_row(args->out, i) + j, result, width - j);
+            Vector x = vector_load_some(row + j, width - j);
+            Vector result = d_out ? vector_load_some(d_out + j, width - j) * gate_at(args->activation, x).slope
+                                  : x * gate_at(args->activation, x).open;
+            vector_store_some(out + j, result, width - j);
         }
     }
 }
@@ -91,8 +133,8 @@ void VECTOR_NAME(dropout)(Backend *backend, const DropoutArgs *args)
         uint32_t row_key = dropout_row_key(&args->dropout, i, 0);
         for (int64_t j = 0; j < width; j += LANES) {
             Vector x = vector_load_some(float_row(args->x, i) + j, width - j);
-            vector_store_some(float_row(args->out, i) + j, x * vector_dropout_factors(&args->dropout, row_key, j),
-                              width - j);
+            Vector factors = vector_dropout_factors(&args->dropout, row_key, args->first_column + j);
+            vector_store_some(float_row(args->out, i) + j, x * factors, width - j);
         }
     }
 }

@@ -72,6 +72,20 @@ template <typename T> DEVICE Chains tile_dot(Vectors<T> own, int own_first, Vect
     return dots;
 }
 
+/* OWN says which side the tile's rows are. */
+template <typename T, Side OWN>
+DEVICE void tile_bias(Chains &dots, const AttentionArgs &args, const Strip &strip, int head, int other_first)
+{
+    int thread = thread_number_afresh();
+    FOR_CHAINS (i, j) {
+        int own = strip.first + thread / SIDE * 4 + i;
+        int other = other_first + thread % SIDE + j * SIDE;
+        int distance =
+            OWN == QUERIES ? key_distance(strip.segment, own, other) : key_distance(strip.segment, other, own);
+        dots.at[i][j] += bias_at<T>(args, head, distance);
+    }
+}
+
 /* Masked terms are skipped, never multiplied by zero. */
 template <bool MASKED> DEVICE void sheets_mix(Chains &sums, const Strip &strip, int other_first)
 {
@@ -139,7 +153,9 @@ DEVICE void sums_store(const Chains (&sums)[WIDTH], const Strip &strip, Vectors<
     for (int first = (strip).met_first / ROWS * ROWS; (first) < (strip).met_end; (first) += ROWS)
 // NOLINTEND(bugprone-macro-parentheses)
 
-template <typename T, int WIDTH> KERNEL(THREADS, 2) strips_attend(BY_VALUE AttentionArgs args, int least_rows)
+template <typename T, int WIDTH, bool BIASED>
+KERNEL(THREADS, 2)
+strips_attend(BY_VALUE AttentionArgs args, int least_rows)
 {
     Strip strip = strip_find<ROWS, QUERIES>(args);
     if (strip.count <= 0 || strip.segment.rows < least_rows)
@@ -152,6 +168,8 @@ template <typename T, int WIDTH> KERNEL(THREADS, 2) strips_attend(BY_VALUE Atten
     float maxima[4] = {-INFINITY, -INFINITY, -INFINITY, -INFINITY};
     FOR_TILES_MET (first, strip) {
         Chains dots = tile_dot(q, strip.first, k, first, size);
+        if constexpr (BIASED)
+            tile_bias<T, QUERIES>(dots, args, strip, strip.head, first);
         FOR_CHAINS (i, j)
             if (strip.band.holds(strip.first + own_at(i), first + other_at(j)))
                 maxima[i] = larger_of(maxima[i], dots.at[i][j] * args.scale);
@@ -163,6 +181,8 @@ template <typename T, int WIDTH> KERNEL(THREADS, 2) strips_attend(BY_VALUE Atten
     Chains mixed[WIDTH] = {};
     FOR_TILES_MET (first, strip) {
         Chains weights = tile_dot(q, strip.first, k, first, size);
+        if constexpr (BIASED)
+            tile_bias<T, QUERIES>(weights, args, strip, strip.head, first);
         FOR_CHAINS (i, j) {
             weights.at[i][j] = portable_expf(weights.at[i][j] * args.scale - maxima[i]);
             if (strip.band.holds(strip.first + own_at(i), first + other_at(j)))
@@ -232,7 +252,27 @@ DEVICE void tile_differentiate(Chains &dots, Chains &gradients, const AttentionA
     }
 }
 
-template <typename T, int WIDTH> KERNEL(THREADS, 3 - WIDTH) queries_differentiate(BY_VALUE AttentionBackwardArgs args)
+/* A thread for each row continues its buckets' sums, from the gradients that `tile_mix` left in the sheet. */
+static DEVICE void sheet_sum_buckets(const AttentionBackwardArgs &args, const Strip &strip, int other_first)
+{
+    int own = thread_number_afresh();
+    if (!args.d_bias.data || own >= strip.count || blockIdx.y > 0)
+        return;
+    const RelativeBias &bias = args.forward.bias;
+    int row = strip.first + own;
+    float *sums = row_bucket_sums(args, strip, row);
+    for (int bucket = 0; other_first <= strip.met_first && bucket < bias.table.columns; bucket++)
+        sums[bucket] = 0.0f;
+    int first = (int)max_i64(other_first, strip.band.first(row));
+    int end = (int)min_i64(other_first + ROWS, strip.band.end(row));
+    if (first < end)
+        buckets_add(&bias, sums, &shared_memory<Sheets>().left[own][first - other_first],
+                    key_distance(strip.segment, row, first), end - first);
+}
+
+template <typename T, int WIDTH, bool BIASED>
+KERNEL(THREADS, 3 - WIDTH)
+queries_differentiate(BY_VALUE AttentionBackwardArgs args)
 {
     const AttentionArgs &forward = args.forward;
     Strip strip = strip_find<ROWS, QUERIES>(forward);
@@ -246,16 +286,22 @@ template <typename T, int WIDTH> KERNEL(THREADS, 3 - WIDTH) queries_differentiat
     Chains d_q[WIDTH] = {};
     FOR_TILES_MET (first, strip) {
         Chains dots = tile_dot(q, strip.first, k, first, size);
+        if constexpr (BIASED)
+            tile_bias<T, QUERIES>(dots, forward, strip, strip.head, first);
         Chains gradients = tile_dot(d_out, strip.first, v, first, size);
         tile_differentiate<QUERIES>(dots, gradients, forward, strip, strip.head, first);
         tile_mix(d_q, gradients, strip, k, first, size);
+        if constexpr (BIASED)
+            sheet_sum_buckets(args, strip, first);
     }
     sums_store(d_q, strip, query_vectors<T>(forward, args.d_q, strip.segment, strip.head), size,
                [](int, float sum, const T *) { return sum; });
 }
 
 /* Each head of the group has its own chains, which then add in ascending order. */
-template <typename T, int WIDTH> KERNEL(THREADS, 3 - WIDTH) keys_differentiate(BY_VALUE AttentionBackwardArgs args)
+template <typename T, int WIDTH, bool BIASED>
+KERNEL(THREADS, 3 - WIDTH)
+keys_differentiate(BY_VALUE AttentionBackwardArgs args)
 {
     const AttentionArgs &forward = args.forward;
     Strip strip = strip_find<ROWS, KEYS>(forward);
@@ -270,6 +316,8 @@ template <typename T, int WIDTH> KERNEL(THREADS, 3 - WIDTH) keys_differentiate(B
         Chains d_v[WIDTH] = {};
         FOR_TILES_MET (first, strip) {
             Chains dots = tile_dot(k, strip.first, q, first, size);
+            if constexpr (BIASED)
+                tile_bias<T, KEYS>(dots, forward, strip, head, first);
             Chains gradients = tile_dot(v, strip.first, d_out, first, size);
             tile_differentiate<KEYS>(dots, gradients, forward, strip, head, first);
             tile_mix(d_k, gradients, strip, q, first, size);
@@ -284,7 +332,7 @@ template <typename T, int WIDTH> KERNEL(THREADS, 3 - WIDTH) keys_differentiate(B
 static bool suits_tensor_cores(const AttentionArgs &args)
 {
     return args.q.dtype == DTYPE_BF16 && args.head_size % 8 == 0 && args.head_size <= MOST_FLASH_HEAD_SIZE &&
-           are_aligned(args.out, args.q, args.k, args.v);
+           args.bias.table.columns <= MOST_FLASH_BUCKETS && are_aligned(args.out, args.q, args.k, args.v);
 }
 
 /* Calls `run` with the element type, and the tiles across a head that one block takes. */
@@ -314,7 +362,8 @@ void cuda_attention_forward(Backend *backend, const AttentionArgs *args)
         return;
     }
     width_choose(*args, [&]<typename T, int WIDTH>(Form<T, WIDTH>) {
-        LAUNCH(backend, (strips_attend<T, WIDTH>), over_tiles<WIDTH, QUERIES>(*args), *args, least_rows);
+        auto attend = args->bias.table.data ? strips_attend<T, WIDTH, true> : strips_attend<T, WIDTH, false>;
+        LAUNCH(backend, attend, over_tiles<WIDTH, QUERIES>(*args), *args, least_rows);
     });
 }
 
@@ -328,7 +377,10 @@ void cuda_attention_backward(Backend *backend, const AttentionBackwardArgs *args
     }
     width_choose(forward, [&]<typename T, int WIDTH>(Form<T, WIDTH>) {
         LAUNCH(backend, rows_note<T>, Launch{divide_up(tensor_count(forward.q) / forward.head_size, WARPS)}, *args);
-        LAUNCH(backend, (queries_differentiate<T, WIDTH>), over_tiles<WIDTH, QUERIES>(forward), *args);
-        LAUNCH(backend, (keys_differentiate<T, WIDTH>), over_tiles<WIDTH, KEYS>(forward), *args);
+        bool biased = forward.bias.table.data;
+        auto over_queries = biased ? queries_differentiate<T, WIDTH, true> : queries_differentiate<T, WIDTH, false>;
+        auto over_keys = biased ? keys_differentiate<T, WIDTH, true> : keys_differentiate<T, WIDTH, false>;
+        LAUNCH(backend, over_queries, over_tiles<WIDTH, QUERIES>(forward), *args);
+        LAUNCH(backend, over_keys, over_tiles<WIDTH, KEYS>(forward), *args);
     });
 }

@@ -4,8 +4,9 @@
 
 #include "kernels/cuda/kernel.cuh"
 
-/* Tensor cores, for bf16 heads up to this size. Segments with fewer than `least_rows` are left alone. */
+/* Tensor cores, for bf16 heads and biases up to these sizes. Segments with fewer than `least_rows` are left alone. */
 constexpr int MOST_FLASH_HEAD_SIZE = 128;
+constexpr int MOST_FLASH_BUCKETS = 32;
 void flash_forward(Backend *backend, const AttentionArgs &args, int least_rows);
 void flash_backward(Backend *backend, const AttentionBackwardArgs &args);
 
@@ -138,4 +139,14 @@ DEVICE float *row_note(const AttentionArgs &args, Segment segment, int head, int
 DEVICE uint32_t row_dropout_key(const AttentionArgs &args, Segment segment, int head, int row)
 {
     return dropout_row_key(&args.dropout, segment.first_row + row, head);
+}
+
+template <typename T> DEVICE float bias_at(const AttentionArgs &args, int head, int distance)
+{
+    return load_one(element<T>(args.bias.table, head, bucket_at(&args.bias, distance)));
+}
+
+DEVICE float *row_bucket_sums(const AttentionBackwardArgs &args, const Strip &strip, int row)
+{
+    return element<float>(args.d_bias, strip.segment.first_row + row, strip.head * args.forward.bias.table.columns);
 }

@@ -106,6 +106,9 @@ template <typename T, int N> KERNEL(THREADS, 2) keys_score(BY_VALUE AttentionArg
                     dot = fmaf(left.at[i], right.at[i], dot);
             }
         }
+        if (works && args.bias.table.data)
+            dot +=
+                bias_at<T>(args, team.first_head + warp_index(), key_distance(team.segment, 0, first + lane_index()));
         if (works && first + lane_index() < team.end_key)
             store_one(element<float>(round.scores, team.first_place + warp_index(), first + lane_index()),
                       dot * args.scale);

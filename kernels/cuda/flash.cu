@@ -6,7 +6,23 @@
 #include "kernels/cuda/fragments.cuh"
 
 /* What takes registers that the usual kernels cannot spare. */
-enum Variant { PLAIN, PAGED, DROPPING };
+using Variant = int;
+enum : Variant { PLAIN = 0, PAGED = 1, DROPPING = 2, BIASED = 4 };
+
+/* OWN says which side the rows are. */
+template <Side OWN, int ROWS, int STEP>
+DEVICE void dots_bias(Fragments<ROWS, STEP> &dots, const AttentionArgs &args, Segment segment, int head, int own,
+                      int other)
+{
+    FOR_EACH (i, dots.LANE_ROWS) {
+        FOR_EACH (j, dots.LANE_COLUMNS) {
+            int row = own + fragment_row(i);
+            int column = other + fragment_column(j);
+            int distance = OWN == QUERIES ? key_distance(segment, row, column) : key_distance(segment, column, row);
+            dots.at(i, j) += bias_at<Bf16>(args, head, distance);
+        }
+    }
+}
 
 /* Makes the dot products of pairs that do not meet weigh nothing. */
 template <int ROWS, int STEP> DEVICE void dots_mask(Fragments<ROWS, STEP> &dots, const Band &band, int own, int other)
@@ -66,8 +82,8 @@ flash_attend(BY_VALUE AttentionArgs args, int least_rows)
     auto &sheets = shared_memory<ForwardSheets<SIZE, ROWS, STEP>>();
     int size = (int)args.head_size;
     int own = strip.first + warp_index() * ROWS;
-    Vectors<Bf16> k = key_vectors<Bf16>(args, args.k, strip.segment, strip.head / group_size(args), VARIANT == PAGED);
-    Vectors<Bf16> v = key_vectors<Bf16>(args, args.v, strip.segment, strip.head / group_size(args), VARIANT == PAGED);
+    Vectors<Bf16> k = key_vectors<Bf16>(args, args.k, strip.segment, strip.head / group_size(args), VARIANT & PAGED);
+    Vectors<Bf16> v = key_vectors<Bf16>(args, args.v, strip.segment, strip.head / group_size(args), VARIANT & PAGED);
     sheets.q.fill(query_vectors<Bf16>(args, args.q, strip.segment, strip.head), strip.first, size);
     sheets.k.fill(k, strip.met_first, size);
     Softmax<ROWS, SIZE> softmax = {};
@@ -79,13 +95,15 @@ flash_attend(BY_VALUE AttentionArgs args, int least_rows)
         block_sync();
         sheets.v.fill(v, first, size);
         Fragments<ROWS, STEP> dots = sheets_dot<ROWS>(sheets.q, warp_index() * ROWS, sheets.k);
+        if constexpr (VARIANT & BIASED)
+            dots_bias<QUERIES>(dots, args, strip.segment, strip.head, own, first);
         dots_mask(dots, strip.band, own, first);
         copies_finish();
         block_sync();
         if (first + STEP < strip.met_end)
             sheets.k.fill(k, first + STEP, size);
         softmax.advance(dots, args.scale * LOG2_E);
-        if constexpr (VARIANT == DROPPING) {
+        if constexpr (VARIANT & DROPPING) {
             FOR_EACH (i, dots.LANE_ROWS) {
                 uint32_t row_key = row_dropout_key(args, strip.segment, strip.head, own + fragment_row(i));
                 FOR_EACH (j, dots.LANE_COLUMNS)
@@ -143,7 +161,7 @@ DEVICE void dots_differentiate(Fragments<ROWS, STEP> &dots, Fragments<ROWS, STEP
         FOR_EACH (i, dots.LANE_ROWS) {
             const Note &note = note_at(i, j);
             float kept =
-                VARIANT == DROPPING ? dropout_factor(&args.dropout, float_bits(note.at[2]), key_at(i, j)) : 1.0f;
+                VARIANT & DROPPING ? dropout_factor(&args.dropout, float_bits(note.at[2]), key_at(i, j)) : 1.0f;
             float probability = quick_exp2(fmaf(dots.at(i, j), args.scale * LOG2_E, -note.at[0]));
             gradients.at(i, j) = probability * (gradients.at(i, j) * kept - note.at[1]);
             dots.at(i, j) = probability * kept;
@@ -158,6 +176,48 @@ template <int SIZE, int ROWS, int STEP> struct BackwardSheets {
     Note notes[2][STEP];
 };
 
+/* Each lane keeps its own sums of the gradients in its rows' buckets, which lie in its own bank. */
+template <int ROWS> struct BucketSums {
+    float at[ROWS / 8][MOST_FLASH_BUCKETS][FLASH_THREADS];
+
+    DEVICE void clear()
+    {
+        FOR_EACH (i, ROWS / 8)
+            FOR_EACH (bucket, MOST_FLASH_BUCKETS)
+                at[i][bucket][threadIdx.x] = 0.0f;
+    }
+
+    template <int STEP>
+    DEVICE void add(Fragments<ROWS, STEP> &gradients, const RelativeBias &bias, Segment segment, int own, int other)
+    {
+        FOR_EACH (j, gradients.LANE_COLUMNS) {
+            FOR_EACH (i, gradients.LANE_ROWS) {
+                int distance = key_distance(segment, own + fragment_row(i), other + fragment_column(j));
+                at[i][bucket_at(&bias, distance)][threadIdx.x] += gradients.at(i, j);
+            }
+        }
+    }
+
+    DEVICE void deliver(const AttentionBackwardArgs &args, const Strip &strip, int own) const
+    {
+        for (int bucket = 0; args.d_bias.data && bucket < args.forward.bias.table.columns; bucket++) {
+            FOR_EACH (i, ROWS / 8) {
+                float sum = lanes_sum<QUAD>(at[i][bucket][threadIdx.x]) * args.forward.scale;
+                if (lane_index() % QUAD == 0 && own + fragment_row(i) < strip.segment.rows)
+                    store_one(row_bucket_sums(args, strip, own + fragment_row(i)) + bucket, sum);
+            }
+        }
+    }
+};
+
+template <int SIZE, int ROWS, int STEP> struct BiasedSheets : BackwardSheets<SIZE, ROWS, STEP> {
+    BucketSums<ROWS> buckets;
+};
+
+template <int SIZE, int ROWS, int STEP, Variant VARIANT>
+using QuerySheets =
+    std::conditional_t<(VARIANT & BIASED) != 0, BiasedSheets<SIZE, ROWS, STEP>, BackwardSheets<SIZE, ROWS, STEP>>;
+
 template <int SIZE, int ROWS, int STEP, Variant VARIANT>
 KERNEL(FLASH_THREADS, 2)
 flash_queries(BY_VALUE AttentionBackwardArgs args)
@@ -166,7 +226,7 @@ flash_queries(BY_VALUE AttentionBackwardArgs args)
     Strip strip = strip_find<FLASH_WARPS * ROWS, QUERIES>(forward);
     if (strip.count <= 0)
         return;
-    auto &sheets = shared_memory<BackwardSheets<SIZE, ROWS, STEP>>();
+    auto &sheets = shared_memory<QuerySheets<SIZE, ROWS, STEP, VARIANT>>();
     int size = (int)forward.head_size;
     int own = strip.first + warp_index() * ROWS;
     int shared_head = strip.head / group_size(forward);
@@ -180,6 +240,8 @@ flash_queries(BY_VALUE AttentionBackwardArgs args)
     Note notes[ROWS / 8];
     FOR_EACH (i, ROWS / 8)
         notes[i] = note_make(args, strip, own + fragment_row(i));
+    if constexpr (VARIANT & BIASED)
+        sheets.buckets.clear();
 
     Fragments<ROWS, SIZE> d_q = {};
     for (int first = strip.met_first, stage = 0; first < strip.met_end; first += STEP, stage ^= 1) {
@@ -190,13 +252,19 @@ flash_queries(BY_VALUE AttentionBackwardArgs args)
         if (!strip.band.holds_any(own, ROWS, first, STEP))
             continue;
         Fragments<ROWS, STEP> dots = sheets_dot<ROWS>(sheets.own[0], warp_index() * ROWS, sheets.others[stage][0]);
+        if constexpr (VARIANT & BIASED)
+            dots_bias<QUERIES>(dots, forward, strip.segment, strip.head, own, first);
         dots_mask(dots, strip.band, own, first);
         Fragments<ROWS, STEP> gradients = sheets_dot<ROWS>(sheets.own[1], warp_index() * ROWS, sheets.others[stage][1]);
         dots_differentiate<VARIANT>(
             dots, gradients, forward, [&](int i, int) -> const Note & { return notes[i]; },
             [&](int, int j) { return first + fragment_column(j); });
         sheet_mix(d_q, gradients, sheets.others[stage][0]);
+        if constexpr (VARIANT & BIASED)
+            sheets.buckets.add(gradients, forward.bias, strip.segment, own, first);
     }
+    if constexpr (VARIANT & BIASED)
+        sheets.buckets.deliver(args, strip, own);
     fragments_store(d_q, query_vectors<Bf16>(forward, args.d_q, strip.segment, strip.head), own, size,
                     [&](int) { return forward.scale; });
 }
@@ -240,13 +308,15 @@ flash_keys(BY_VALUE AttentionBackwardArgs args)
     for (int stage = 0; next.head < heads_end; stage ^= 1) {
         copies_finish();
         block_sync();
-        int first = next.first;
-        next = first + STEP < strip.met_end ? Walk{next.head, first + STEP} : Walk{next.head + 1, strip.met_first};
+        auto [head, first] = next;
+        next = first + STEP < strip.met_end ? Walk{head, first + STEP} : Walk{head + 1, strip.met_first};
         if (next.head < heads_end)
             stage_fill(stage ^ 1, next);
         if (!strip.band.holds_any(own, ROWS, first, STEP))
             continue;
         Fragments<ROWS, STEP> dots = sheets_dot<ROWS>(sheets.own[0], warp_index() * ROWS, sheets.others[stage][0]);
+        if constexpr (VARIANT & BIASED)
+            dots_bias<KEYS>(dots, forward, strip.segment, head, own, first);
         dots_mask(dots, strip.band, own, first);
         Fragments<ROWS, STEP> gradients = sheets_dot<ROWS>(sheets.own[1], warp_index() * ROWS, sheets.others[stage][1]);
         dots_differentiate<VARIANT>(
@@ -270,12 +340,25 @@ static void attend_launch(Backend *backend, const AttentionArgs &args, int least
     LAUNCH(backend, (flash_attend<SIZE, ROWS, STEP, VARIANT>), launch, args, least_rows);
 }
 
+/* Kernels with a bias always drop, if need be nothing. */
+static AttentionArgs with_dropout(AttentionArgs args)
+{
+    args.dropout.scale = args.dropout.threshold ? args.dropout.scale : 1.0f;
+    return args;
+}
+
 /* The shapes are the largest that fit in the registers. With a cache there are seldom many rows. */
 void flash_forward(Backend *backend, const AttentionArgs &args, int least_rows)
 {
     bool small = args.head_size <= 64;
     ASSERT(args.scale > 0.0f && !(args.keys.pages.data && args.dropout.threshold));
-    if (args.keys.pages.data)
+    if (args.bias.table.data && args.keys.pages.data)
+        (small ? attend_launch<64, 16, 64, BIASED | PAGED> : attend_launch<128, 16, 32, BIASED | PAGED>)(backend, args,
+                                                                                                         least_rows);
+    else if (args.bias.table.data)
+        (small ? attend_launch<64, 16, 64, BIASED | DROPPING>
+               : attend_launch<128, 16, 32, BIASED | DROPPING>)(backend, with_dropout(args), least_rows);
+    else if (args.keys.pages.data)
         (small ? attend_launch<64, 16, 64, PAGED> : attend_launch<128, 16, 64, PAGED>)(backend, args, least_rows);
     else if (args.dropout.threshold)
         (small ? attend_launch<64, 16, 64, DROPPING> : attend_launch<128, 16, 64, DROPPING>)(backend, args, least_rows);
@@ -289,7 +372,8 @@ static void backward_launch(Backend *backend, const AttentionBackwardArgs &args)
     constexpr int KEYS_STEP = 32;
     constexpr int STRIP = FLASH_WARPS * ROWS;
     LAUNCH(backend, (flash_queries<SIZE, ROWS, QUERIES_STEP, VARIANT>),
-           over_strips<STRIP, QUERIES>(args.forward, FLASH_THREADS, sizeof(BackwardSheets<SIZE, ROWS, QUERIES_STEP>)),
+           over_strips<STRIP, QUERIES>(args.forward, FLASH_THREADS,
+                                       sizeof(QuerySheets<SIZE, ROWS, QUERIES_STEP, VARIANT>)),
            args);
     LAUNCH(backend, (flash_keys<SIZE, ROWS, KEYS_STEP, VARIANT>),
            over_strips<STRIP, KEYS>(args.forward, FLASH_THREADS, sizeof(BackwardSheets<SIZE, ROWS, KEYS_STEP>)), args);
@@ -298,7 +382,11 @@ static void backward_launch(Backend *backend, const AttentionBackwardArgs &args)
 void flash_backward(Backend *backend, const AttentionBackwardArgs &args)
 {
     bool small = args.forward.head_size <= 64;
-    if (args.forward.dropout.threshold)
+    if (args.forward.bias.table.data)
+        (small ? backward_launch<64, 16, 32, BIASED | DROPPING>
+               : backward_launch<128, 16, 16, BIASED | DROPPING>)(backend, {args.d_q, args.d_k, args.d_v, args.d_out,
+                                                                            with_dropout(args.forward), args.d_bias});
+    else if (args.forward.dropout.threshold)
         (small ? backward_launch<64, 16, 64, DROPPING> : backward_launch<128, 16, 32, DROPPING>)(backend, args);
     else
         (small ? backward_launch<64, 32, 32, PLAIN> : backward_launch<128, 16, 64, PLAIN>)(backend, args);

@@ -1,4 +1,4 @@
-/* Rotary positions, SwiGLU, GELU and dropout. */
+/* Rotary positions, activations, gated units and dropout. */
 #include "kernels/cuda/kernel.cuh"
 
 /* `halves` has a row for each token and head, as wide as half a head. */
@@ -35,10 +35,55 @@ void cuda_rotary(Backend *backend, const RotaryArgs *args)
     });
 }
 
+template <typename T> DEVICE float reciprocal(float x)
+{
+    return IS_EXACT<T> ? 1.0f / x : quick_reciprocal(x);
+}
+
 template <typename T> DEVICE float sigmoid(float x)
 {
-    float denominator = 1.0f + exponential<T>(-x);
-    return IS_EXACT<T> ? 1.0f / denominator : quick_reciprocal(denominator);
+    return reciprocal<T>(1.0f + exponential<T>(-x));
+}
+
+/* An activation's value is x * open, and its derivative is `slope`. */
+struct Gate {
+    float open, slope;
+};
+
+template <typename T> DEVICE Gate sigmoid_gate(float x, float inner, float rise)
+{
+    float open = sigmoid<T>(inner);
+    return {open, open * fmaf(x * (1.0f - open), rise, 1.0f)};
+}
+
+template <typename T> DEVICE Gate normal_gate(float x)
+{
+    const float polynomial[] = TAIL_POLYNOMIAL;
+    float density = exponential<T>(x * x * -0.5f) * NORMAL_PEAK;
+    float t = reciprocal<T>(fmaf(fabsf(x), TAIL_SPREAD, 1.0f));
+    float sum = polynomial[TAIL_DEGREE];
+    FOR_EACH (done, TAIL_DEGREE)
+        sum = fmaf(sum, t, polynomial[TAIL_DEGREE - 1 - done]);
+    float tail = sum * t * density;
+    float open = x > 0.0f ? 1.0f - tail : tail;
+    return {open, fmaf(x, density, open)};
+}
+
+template <typename T> DEVICE Gate gate_at(Activation activation, float x)
+{
+    switch (activation) {
+    case ACTIVATION_SILU:
+        return {sigmoid<T>(x), sigmoid<T>(x) * fmaf(x, 1.0f - sigmoid<T>(x), 1.0f)};
+    case ACTIVATION_GELU_TANH:
+        return sigmoid_gate<T>(x, x * fmaf(x * x, GELU_CUBIC, GELU_LINEAR),
+                               fmaf(x * x, 3.0f * GELU_CUBIC, GELU_LINEAR));
+    case ACTIVATION_GELU_ERF:
+        return normal_gate<T>(x);
+    case ACTIVATION_GELU_SIGMOID:
+        return sigmoid_gate<T>(x, x * GELU_STEEPNESS, GELU_STEEPNESS);
+    default:
+        return x > 0.0f ? Gate{1.0f, 1.0f} : Gate{0.0f, 0.0f};
+    }
 }
 
 template <typename T, int N> KERNEL(THREADS, 1) gates_apply(BY_VALUE SwigluForwardArgs args)
@@ -49,7 +94,7 @@ template <typename T, int N> KERNEL(THREADS, 1) gates_apply(BY_VALUE SwigluForwa
     Floats<N> gate = load<N>(element<T>(args.x, row, column));
     Floats<N> up = load<N>(element<T>(args.x, row, args.out.columns + column));
     FOR_EACH (i, N)
-        up.at[i] = gate.at[i] * sigmoid<T>(gate.at[i]) * up.at[i];
+        up.at[i] = gate.at[i] * gate_at<T>(args.activation, gate.at[i]).open * up.at[i];
     store(element<T>(args.out, row, column), up);
 }
 
@@ -73,8 +118,8 @@ template <typename T, int N> KERNEL(THREADS, 1) gates_differentiate(BY_VALUE Swi
     Floats<N> d_gate;
     Floats<N> d_up;
     FOR_EACH (i, N) {
-        float open = sigmoid<T>(gate.at[i]);
-        d_gate.at[i] = d_out.at[i] * up.at[i] * (open * fmaf(gate.at[i], 1.0f - open, 1.0f));
+        auto [open, slope] = gate_at<T>(args.activation, gate.at[i]);
+        d_gate.at[i] = d_out.at[i] * up.at[i] * slope;
         d_up.at[i] = gate.at[i] * open * d_out.at[i];
     }
     store(element<T>(args.d_x, row, column), d_gate);
@@ -89,7 +134,7 @@ void cuda_swiglu_backward(Backend *backend, const SwigluBackwardArgs *args)
     });
 }
 
-template <typename T, int N> KERNEL(THREADS, 1) values_gelu(BY_VALUE GeluArgs args)
+template <typename T, int N> KERNEL(THREADS, 1) values_activate(BY_VALUE GeluArgs args)
 {
     auto [row, column, count] = piece_at<N>(args.x, thread_index());
     if (!count)
@@ -97,10 +142,8 @@ template <typename T, int N> KERNEL(THREADS, 1) values_gelu(BY_VALUE GeluArgs ar
     Floats<N> values = load<N>(element<T>(args.x, row, column));
     Floats<N> d_out = args.d_out.data ? load<N>(element<T>(args.d_out, row, column)) : Floats<N>{};
     FOR_EACH (i, N) {
-        float x = values.at[i];
-        float open = sigmoid<T>(x * fmaf(x * x, GELU_CUBIC, GELU_LINEAR));
-        float slope = open * fmaf(x * (1.0f - open), fmaf(x * x, 3.0f * GELU_CUBIC, GELU_LINEAR), 1.0f);
-        values.at[i] = args.d_out.data ? d_out.at[i] * slope : x * open;
+        auto [open, slope] = gate_at<T>(args.activation, values.at[i]);
+        values.at[i] = args.d_out.data ? d_out.at[i] * slope : values.at[i] * open;
     }
     store(element<T>(args.out, row, column), values);
 }
@@ -109,7 +152,7 @@ void cuda_gelu(Backend *backend, const GeluArgs *args)
 {
     bool aligned = are_aligned(args->out, args->x, args->d_out) && args->x.columns % 8 == 0;
     form_choose<POINTWISE>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
-        LAUNCH(backend, (values_gelu<T, N>), over_pieces<N>(args->x), *args);
+        LAUNCH(backend, (values_activate<T, N>), over_pieces<N>(args->x), *args);
     });
 }
 
@@ -121,7 +164,7 @@ template <typename T, int N> KERNEL(THREADS, 1) values_drop(BY_VALUE DropoutArgs
     Floats<N> values = load_some<N>(element<T>(args.x, row, column), count);
     uint32_t row_key = dropout_row_key(&args.dropout, row, 0);
     FOR_EACH (i, N)
-        values.at[i] *= dropout_factor(&args.dropout, row_key, column + i);
+        values.at[i] *= dropout_factor(&args.dropout, row_key, args.first_column + column + i);
     store_some(element<T>(args.out, row, column), values, count);
 }
 

@@ -50,7 +50,10 @@ static void chains_advance(float *chains, float factor, const float *vector, int
 static float score(const Head *head, int64_t row, int64_t key)
 {
     const AttentionArgs *args = head->args;
-    return chain_dot(query_vector(head, args->q, row), key_vector(head, args->k, key), args->head_size) * args->scale;
+    float dot = chain_dot(query_vector(head, args->q, row), key_vector(head, args->k, key), args->head_size);
+    if (args->bias.table.data)
+        dot += float_row(args->bias.table, head->head)[bucket_at(&args->bias, key_distance(head->segment, row, key))];
+    return dot * args->scale;
 }
 
 /* What dropout leaves of a pair's value. */
@@ -120,6 +123,17 @@ static void query_gradient(const AttentionBackwardArgs *args, const Head *head, 
         chains_advance(d_q, dot_gradient(head, args->d_out, row, key), key_vector(head, args->forward.k, key), size);
 }
 
+/* Each bucket sums its keys in ascending order. */
+static void bias_gradient(const AttentionBackwardArgs *args, const Head *head, int64_t row)
+{
+    const RelativeBias *bias = &args->forward.bias;
+    float *sums = float_row(args->d_bias, head->segment.first_row + row) + head->head * bias->table.columns;
+    memset(sums, 0, (size_t)bias->table.columns * sizeof(float));
+    int64_t end = keys_end(head->args, head->segment, row);
+    for (int64_t key = keys_first(head->args, head->segment, row); key < end; key++)
+        sums[bucket_at(bias, key_distance(head->segment, row, key))] += dot_gradient(head, args->d_out, row, key);
+}
+
 /* Each head has its own chains; the heads of a group then add in ascending order. */
 static void key_gradients(const AttentionBackwardArgs *args, const Head *head, int64_t key)
 {
@@ -150,6 +164,8 @@ void reference_attention_backward(Backend *backend, const AttentionBackwardArgs 
         for (Head head = {forward, segment_at(&forward->keys, index), 0}; head.head < heads; head.head++) {
             for (int64_t row = 0; row < head.segment.rows; row++)
                 query_gradient(args, &head, row);
+            for (int64_t row = 0; args->d_bias.data && row < head.segment.rows; row++)
+                bias_gradient(args, &head, row);
             for (int64_t key = 0; key < head.segment.keys; key++)
                 key_gradients(args, &head, key);
         }

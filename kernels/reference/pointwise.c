@@ -1,4 +1,4 @@
-/* Rotary positions (Su and others), SwiGLU (Shazeer), GELU (Hendrycks and Gimpel) and dropout. */
+/* Rotary positions (Su and others), gated units (Shazeer), GELU (Hendrycks and Gimpel) and dropout. */
 #include "kernels/elements.h"
 #include "kernels/reference/reference.h"
 
@@ -25,6 +25,47 @@ static float sigmoid(float x)
     return 1.0f / (1.0f + portable_expf(-x));
 }
 
+/* An activation's value is x * open, and its derivative is `slope`. */
+typedef struct {
+    float open, slope;
+} Gate;
+
+/* For sigmoid(inner), where `rise` is the derivative of `inner`. */
+static Gate sigmoid_gate(float x, float inner, float rise)
+{
+    float open = sigmoid(inner);
+    return (Gate){open, open * fmaf(x * (1.0f - open), rise, 1.0f)};
+}
+
+static Gate normal_gate(float x)
+{
+    const float polynomial[] = TAIL_POLYNOMIAL;
+    float density = portable_expf(x * x * -0.5f) * NORMAL_PEAK;
+    float t = 1.0f / fmaf(fabsf(x), TAIL_SPREAD, 1.0f);
+    float sum = polynomial[TAIL_DEGREE];
+    for (int power = TAIL_DEGREE - 1; power >= 0; power--)
+        sum = fmaf(sum, t, polynomial[power]);
+    float tail = sum * t * density;
+    float open = x > 0.0f ? 1.0f - tail : tail;
+    return (Gate){open, fmaf(x, density, open)};
+}
+
+static Gate gate_at(Activation activation, float x)
+{
+    switch (activation) {
+    case ACTIVATION_SILU:
+        return (Gate){sigmoid(x), sigmoid(x) * fmaf(x, 1.0f - sigmoid(x), 1.0f)};
+    case ACTIVATION_GELU_TANH:
+        return sigmoid_gate(x, x * fmaf(x * x, GELU_CUBIC, GELU_LINEAR), fmaf(x * x, 3.0f * GELU_CUBIC, GELU_LINEAR));
+    case ACTIVATION_GELU_ERF:
+        return normal_gate(x);
+    case ACTIVATION_GELU_SIGMOID:
+        return sigmoid_gate(x, x * GELU_STEEPNESS, GELU_STEEPNESS);
+    default:
+        return x > 0.0f ? (Gate){1.0f, 1.0f} : (Gate){0.0f, 0.0f};
+    }
+}
+
 void reference_swiglu_forward(Backend *backend, const SwigluForwardArgs *args)
 {
     int64_t width = args->out.columns;
@@ -32,7 +73,7 @@ void reference_swiglu_forward(Backend *backend, const SwigluForwardArgs *args)
         const float *gate = float_row(args->x, i);
         const float *up = gate + width;
         for (int64_t j = 0; j < width; j++)
-            float_row(args->out, i)[j] = gate[j] * sigmoid(gate[j]) * up[j];
+            float_row(args->out, i)[j] = gate[j] * gate_at(args->activation, gate[j]).open * up[j];
     }
 }
 
@@ -44,10 +85,9 @@ void reference_swiglu_backward(Backend *backend, const SwigluBackwardArgs *args)
         const float *up = gate + width;
         const float *d_out = float_row(args->d_out, i);
         for (int64_t j = 0; j < width; j++) {
-            float open = sigmoid(gate[j]);
-            float slope = open * fmaf(gate[j], 1.0f - open, 1.0f);
-            float_row(args->d_x, i)[j] = d_out[j] * up[j] * slope;
-            float_row(args->d_x, i)[width + j] = gate[j] * open * d_out[j];
+            Gate at = gate_at(args->activation, gate[j]);
+            float_row(args->d_x, i)[j] = d_out[j] * up[j] * at.slope;
+            float_row(args->d_x, i)[width + j] = gate[j] * at.open * d_out[j];
         }
     }
 }
@@ -57,9 +97,8 @@ void reference_gelu(Backend *backend, const GeluArgs *args)
     for (int64_t i = 0; i < args->x.rows; i++) {
         for (int64_t j = 0; j < args->x.columns; j++) {
             float x = float_row(args->x, i)[j];
-            float open = sigmoid(x * fmaf(x * x, GELU_CUBIC, GELU_LINEAR));
-            float slope = open * fmaf(x * (1.0f - open), fmaf(x * x, 3.0f * GELU_CUBIC, GELU_LINEAR), 1.0f);
-            float_row(args->out, i)[j] = args->d_out.data ? float_row(args->d_out, i)[j] * slope : x * open;
+            Gate at = gate_at(args->activation, x);
+            float_row(args->out, i)[j] = args->d_out.data ? float_row(args->d_out, i)[j] * at.slope : x * at.open;
         }
     }
 }
@@ -69,6 +108,7 @@ void reference_dropout(Backend *backend, const DropoutArgs *args)
     for (int64_t i = 0; i < args->x.rows; i++) {
         uint32_t row_key = dropout_row_key(&args->dropout, i, 0);
         for (int64_t j = 0; j < args->x.columns; j++)
-            float_row(args->out, i)[j] = float_row(args->x, i)[j] * dropout_factor(&args->dropout, row_key, j);
+            float_row(args->out, i)[j] =
+                float_row(args->x, i)[j] * dropout_factor(&args->dropout, row_key, args->first_column + j);
     }
 }

@@ -99,6 +99,20 @@ Projection family_add_projection(Model *model, ParameterSpec matrix, bool biased
     return projection;
 }
 
+const char *const family_activations[] = {
+    "gelu", "gelu_python", "gelu_new", "gelu_pytorch_tanh", "gelu_fast", "quick_gelu", "relu", "silu", "swish", NULL,
+};
+
+Activation family_activation(int choice)
+{
+    static const Activation meanings[] = {
+        ACTIVATION_GELU_ERF,     ACTIVATION_GELU_ERF, ACTIVATION_GELU_TANH, ACTIVATION_GELU_TANH, ACTIVATION_GELU_TANH,
+        ACTIVATION_GELU_SIGMOID, ACTIVATION_RELU,     ACTIVATION_SILU,      ACTIVATION_SILU,
+    };
+    _Static_assert(COUNT_OF(meanings) == COUNT_OF(family_activations) - 1, "each name has a meaning");
+    return meanings[choice];
+}
+
 bool family_check_heads(const Node *config, Heads heads, int64_t narrowest_cut, Error *error)
 {
     if ((heads.rotary && heads.head_size % 2) || heads.head_size > MOST_HEAD_SIZE)

@@ -21,6 +21,10 @@ void family_record_config(Model *model, const Field *fields, const void *setting
 /* For families: a matrix of parts named "NAME.weight", and if it is biased, the vector of their "NAME.bias". */
 Projection family_add_projection(Model *model, ParameterSpec matrix, bool biased);
 
+/* For families: the choices of a field that names an activation as transformers does, and what each stands for. */
+extern const char *const family_activations[];
+Activation family_activation(int choice);
+
 /* For families: refuses heads that the kernels or the leaves cannot take. */
 MUST_CHECK bool family_check_heads(const Node *config, Heads heads, int64_t narrowest_cut, Error *error);
 

@@ -12,6 +12,7 @@ typedef struct {
     Heads heads;
     Norm attention_norm, mlp_norm;
     Projection qkv, output, up, down;
+    Activation activation;
     double dropout;
 } Block;
 
@@ -35,7 +36,8 @@ static Boundary block_forward(Pass *pass, const void *self, Boundary in)
     Tensor qkv = nn_project(pass, nn_norm(pass, x, &block->attention_norm), block->qkv);
     Tensor attended = nn_project(pass, nn_self_attention(pass, &block->heads, qkv), block->output);
     Residual mid = nn_add_norm(pass, x, nn_dropout(pass, attended, block->dropout), &block->mlp_norm);
-    Tensor mixed = nn_project(pass, nn_gelu(pass, nn_project(pass, mid.normed, block->up)), block->down);
+    Tensor inner = nn_gelu(pass, nn_project(pass, mid.normed, block->up), block->activation);
+    Tensor mixed = nn_project(pass, inner, block->down);
     return boundary_of(nn_add(pass, mid.sum, nn_dropout(pass, mixed, block->dropout)));
 }
 
@@ -55,9 +57,6 @@ typedef struct {
 
 #define AT(member) offsetof(Config, member)
 
-/* All are the tanh form. */
-static const char *const activations[] = {"gelu_new", "gelu_pytorch_tanh", "gelu_fast", NULL};
-
 static const Field config_fields[] = {
     {"vocab_size", FIELD_INTEGER, AT(vocabulary), .fallback = "50257", .least = 1, .most = 0x1p24},
     {"n_positions", FIELD_INTEGER, AT(positions), .fallback = "1024", .least = 1, .most = 0x1p24},
@@ -65,7 +64,7 @@ static const Field config_fields[] = {
     {"n_layer", FIELD_INTEGER, AT(layers), .fallback = "12", .least = 1, .most = 1024},
     {"n_head", FIELD_INTEGER, AT(heads.heads), .fallback = "12", .least = 1, .most = MOST_HEADS},
     {"n_inner", FIELD_INTEGER, AT(inner), .least = 1, .most = 0x1p20},
-    {"activation_function", FIELD_CHOICE, AT(activation), .fallback = "gelu_new", .choices = activations},
+    {"activation_function", FIELD_CHOICE, AT(activation), .fallback = "gelu_new", .choices = family_activations},
     {"resid_pdrop", FIELD_REAL, AT(residual_dropout), .fallback = "0.1", .most = 0.999},
     {"embd_pdrop", FIELD_REAL, AT(embedding_dropout), .fallback = "0.1", .most = 0.999},
     {"attn_pdrop", FIELD_REAL, AT(heads.dropout), .fallback = "0.1", .most = 0.999},
@@ -123,7 +122,8 @@ static void block_add(Model *model, const Config *config, int layer)
 
     Block *block = POOL_NEW(model->pool, Block, 1);
     model_add_unit(model, (Unit){block_forward, block, .is_block = true, .cache_width = 2 * hidden});
-    *block = (Block){config->heads, .dropout = config->residual_dropout};
+    *block = (Block){config->heads, .activation = family_activation(config->activation),
+                     .dropout = config->residual_dropout};
     block->heads.scale = (config->scales ? 1.0 / sqrt((double)config->heads.head_size) : 1.0) /
                          (config->scales_by_layer ? layer + 1 : 1);
     block->attention_norm = norm_add(model, config, PART("input_layernorm", 0).name);

@@ -28,11 +28,16 @@ Tensor nn_project(Pass *pass, Tensor x, Projection projection);
 
 Tensor nn_add(Pass *pass, Tensor a, Tensor b);
 
-/* silu(gate) * up, from a fused projection [gate, up]. */
-Tensor nn_swiglu(Pass *pass, Tensor gate_up);
+/* GELU in one of its forms, or another activation. */
+Tensor nn_gelu(Pass *pass, Tensor x, Activation activation);
 
-/* In its tanh form. */
-Tensor nn_gelu(Pass *pass, Tensor x);
+/* activation(gate) * up, from a fused projection [gate, up]. */
+Tensor nn_gate(Pass *pass, Tensor gate_up, Activation activation);
+
+static inline Tensor nn_swiglu(Pass *pass, Tensor gate_up)
+{
+    return nn_gate(pass, gate_up, ACTIVATION_SILU);
+}
 
 /* In training, zeroes a share of x and scales the rest up. Its rows are tokens, and every tensor rank must hold all of
  * it. */

@@ -17,19 +17,20 @@ Tensor nn_add(Pass *pass, Tensor a, Tensor b)
     return sum;
 }
 
-static void swiglu_backward(Pass *pass, const Record *record)
+static void gate_backward(Pass *pass, const Record *record)
 {
     Tensor x = record->in[0];
     Tensor d_x = pass_take(pass, x, x.columns);
-    kernel_swiglu_backward(pass->backend, &(SwigluBackwardArgs){d_x, tape_gradient(pass, record->out[0]), x});
+    Tensor d_out = tape_gradient(pass, record->out[0]);
+    kernel_swiglu_backward(pass->backend, &(SwigluBackwardArgs){d_x, d_out, x, record->activation});
     tape_accumulate(pass, x, d_x);
 }
 
-Tensor nn_swiglu(Pass *pass, Tensor gate_up)
+Tensor nn_gate(Pass *pass, Tensor gate_up, Activation activation)
 {
     Tensor out = tape_output(pass, gate_up, gate_up.columns / 2);
-    kernel_swiglu_forward(pass->backend, &(SwigluForwardArgs){out, gate_up});
-    tape_record(pass, (Record){swiglu_backward, .in = {gate_up}, .out = {out}});
+    kernel_swiglu_forward(pass->backend, &(SwigluForwardArgs){out, gate_up, activation});
+    tape_record(pass, (Record){gate_backward, .in = {gate_up}, .out = {out}, .activation = activation});
     return out;
 }
 
@@ -37,15 +38,15 @@ static void gelu_backward(Pass *pass, const Record *record)
 {
     Tensor x = record->in[0];
     Tensor d_x = pass_take(pass, x, x.columns);
-    kernel_gelu(pass->backend, &(GeluArgs){d_x, x, tape_gradient(pass, record->out[0])});
+    kernel_gelu(pass->backend, &(GeluArgs){d_x, x, tape_gradient(pass, record->out[0]), record->activation});
     tape_accumulate(pass, x, d_x);
 }
 
-Tensor nn_gelu(Pass *pass, Tensor x)
+Tensor nn_gelu(Pass *pass, Tensor x, Activation activation)
 {
     Tensor out = tape_output(pass, x, x.columns);
-    kernel_gelu(pass->backend, &(GeluArgs){out, x});
-    tape_record(pass, (Record){gelu_backward, .in = {x}, .out = {out}});
+    kernel_gelu(pass->backend, &(GeluArgs){out, x, .activation = activation});
+    tape_record(pass, (Record){gelu_backward, .in = {x}, .out = {out}, .activation = activation});
     return out;
 }
 

@@ -16,6 +16,7 @@ typedef struct Record {
     Parameter parameter;
     const void *settings;
     Dropout dropout;
+    Activation activation;
     Range parts; /* of a fused projection */
 } Record;
 

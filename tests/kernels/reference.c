@@ -166,3 +166,33 @@ Test(reference, initial_weights_are_normal)
     cr_expect_float_eq(moments[2], 1, 0.015);
     cr_expect_float_eq(moments[4], 3, 0.1);
 }
+
+static double activation_in_doubles(Activation activation, double x)
+{
+    double gates[] = {
+        [ACTIVATION_SILU] = 1 / (1 + exp(-x)),
+        [ACTIVATION_GELU_TANH] = (1 + tanh(sqrt(2 / PORTABLE_PI) * (x + 0.044715 * x * x * x))) / 2,
+        [ACTIVATION_GELU_ERF] = erfc(-x / sqrt(2)) / 2,
+        [ACTIVATION_GELU_SIGMOID] = 1 / (1 + exp(-1.702 * x)),
+        [ACTIVATION_RELU] = x > 0,
+    };
+    return x * gates[activation];
+}
+
+Test(reference, activations_and_their_slopes_follow_their_formulas)
+{
+    for (Activation activation = 0; activation <= ACTIVATION_RELU; activation++) {
+        for (int i = -1500; i < 1500; i++) {
+            float x = ((float)i + 0.5f) / 100;
+            float one = 1.0f;
+            float value;
+            float slope;
+            GeluArgs args = {floats_at(&value, 1, 1), floats_at(&x, 1, 1), .activation = activation};
+            reference_gelu(NULL, &args);
+            reference_gelu(NULL, &(GeluArgs){floats_at(&slope, 1, 1), args.x, floats_at(&one, 1, 1), activation});
+            double rise = activation_in_doubles(activation, x + 1e-6) - activation_in_doubles(activation, x - 1e-6);
+            cr_assert_float_eq(value, activation_in_doubles(activation, x), 4e-7 * fabs(x), "%d at %g", activation, x);
+            cr_assert_float_eq(slope, rise / 2e-6, 4e-6, "the slope of %d at %g", activation, x);
+        }
+    }
+}

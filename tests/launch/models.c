@@ -238,7 +238,7 @@ Test(models, a_bad_model_is_named_and_nothing_is_written)
         {"qwen3", "sed -i 's/embeddings\": true/embeddings\": false/' m/config.json",
          "lacks the tensor lm_head.weight"},
         {"llama-linear", "sed -i s/linear/dynamic/ m/config.json", "m/config.json: rope_parameters.rope_type must be"},
-        {"gpt2", "sed -i s/gelu_new/relu/ m/config.json", "activation_function must be"},
+        {"gpt2", "sed -i s/gelu_new/mish/ m/config.json", "activation_function must be"},
         {"gpt2", KEY_ADD("\"num_attention_heads\": 7"), "num_attention_heads is 7, but n_head is 3"},
         {"qwen2", KEY_ADD("\"is_causal\": false"), "is_causal is false"},
         {"llama-yarn", KEY_ADD("\"original_max_position_embeddings\": 8"), "is 8, but the rotary scaling's is 16"},

@@ -189,7 +189,9 @@ OP_TEST(layer_norm, "xyw", residual_outputs(nn_add_norm(pass, x, y, &centred)), 
 OP_TEST(head_norms, "xw", boundary_of(nn_norm_heads(pass, &normed_heads, x)), {{"w", 2}}, .mean = 1.0f,
         .sharing_heads = 6)
 OP_TEST(positions, "w", boundary_of(nn_embed_positions(pass, weight)), {{"w", LENGTH}}, WIDTH)
-OP_TEST(gelu, "x", boundary_of(nn_gelu(pass, x)), VECTOR)
+OP_TEST(gelu, "x", boundary_of(nn_gelu(pass, x, ACTIVATION_GELU_TANH)), VECTOR)
+OP_TEST(gelu_with_erf, "x", boundary_of(nn_gelu(pass, x, ACTIVATION_GELU_ERF)), VECTOR)
+OP_TEST(gate, "x", boundary_of(nn_gate(pass, x, ACTIVATION_GELU_SIGMOID)), VECTOR)
 OP_TEST(dropout, "x", boundary_of(nn_dropout(pass, x, 0.3)), VECTOR)
 OP_TEST(windowed_attention, "x", boundary_of(nn_self_attention(pass, &windowed_heads, x)), VECTOR)
 OP_TEST(dropping_attention, "x", boundary_of(nn_self_attention(pass, &dropping_heads, x)), VECTOR)
