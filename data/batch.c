@@ -1,10 +1,12 @@
 #include "data/batch.h"
 
+#include <string.h>
+
 #include "kernels/ops.h"
 
-static int64_t feature_count(BatchShape shape)
+static int64_t content_bytes(BatchShape shape)
 {
-    return shape.sequences * shape.feature_length * shape.feature_width;
+    return shape.sequences * shape.encoder_length * encoder_row_bytes(&shape.encoder);
 }
 
 Batch batch_create(Pool *pool, BatchShape shape)
@@ -14,14 +16,17 @@ Batch batch_create(Pool *pool, BatchShape shape)
         .ids = POOL_NEW(pool, int32_t, shape.sequences * shape.length),
         .targets = POOL_NEW(pool, int32_t, shape.sequences * shape.length),
         .positions = POOL_NEW(pool, int32_t, shape.sequences * shape.length),
-        .features = POOL_NEW(pool, float, feature_count(shape)),
+        .exhibits = {pool_take(pool, content_bytes(shape), 1),
+                     POOL_NEW(pool, int32_t, shape.sequences * shape.encoder_length),
+                     POOL_NEW(pool, int32_t, shape.sequences * batch_exhibit_slots(shape))},
         .sources = POOL_NEW(pool, int, shape.sequences),
     };
 }
 
 int64_t batch_bytes(BatchShape shape)
 {
-    return 2 * (shape.sequences * (3 * shape.length + 1) + feature_count(shape)) * (int64_t)sizeof(int32_t);
+    int64_t indices = 3 * shape.length + 1 + shape.encoder_length + batch_exhibit_slots(shape);
+    return 2 * (shape.sequences * indices * (int64_t)sizeof(int32_t) + content_bytes(shape));
 }
 
 void batch_fill_row(Batch *batch, int64_t row, Window window)
@@ -38,6 +43,29 @@ void batch_fill_row(Batch *batch, int64_t row, Window window)
     }
 }
 
+void batch_fill_exhibits(Batch *batch, int64_t row, Exhibits exhibits)
+{
+    BatchShape shape = batch->shape;
+    int64_t row_bytes = encoder_row_bytes(&shape.encoder);
+    int64_t slots = batch_exhibit_slots(shape);
+    char *content = (char *)batch->exhibits.content + row * shape.encoder_length * row_bytes;
+    int32_t *positions = batch->exhibits.positions + row * shape.encoder_length;
+    int64_t at = 0;
+    for (int i = 0; i < exhibits.count; i++) {
+        const Exhibit *exhibit = &exhibits.items[i];
+        ASSERT(at + exhibit->rows <= shape.encoder_length);
+        memcpy(content + at * row_bytes, exhibit_content(exhibit), (size_t)(exhibit->rows * row_bytes));
+        for (int32_t position = 0; position < exhibit->rows; position++)
+            positions[at++] = position;
+    }
+    memset(content + at * row_bytes, 0, (size_t)((shape.encoder_length - at) * row_bytes));
+    int64_t padding_rows = shape.encoder.exhibit_rows ? shape.encoder.exhibit_rows : shape.encoder_length;
+    for (int64_t i = 0; at + i < shape.encoder_length; i++)
+        positions[at + i] = (int32_t)(i % padding_rows);
+    for (int64_t i = 0; i < slots; i++)
+        batch->exhibits.places[row * slots + i] = i < exhibits.count ? (int32_t)exhibits.items[i].place : NO_PLACE;
+}
+
 int64_t batch_count_targets(const Batch *batch)
 {
     if (batch->is_partial)
@@ -50,11 +78,14 @@ int64_t batch_count_targets(const Batch *batch)
 
 Digest batch_digest(const Batch *batch)
 {
-    int64_t bytes = batch->shape.sequences * batch->shape.length * (int64_t)sizeof(int32_t);
+    BatchShape shape = batch->shape;
+    int64_t column_bytes = shape.sequences * (int64_t)sizeof(int32_t);
     Sha256 hash = sha256_begin();
-    sha256_add(&hash, batch->ids, bytes);
-    sha256_add(&hash, batch->targets, bytes);
-    sha256_add(&hash, batch->positions, bytes);
-    sha256_add(&hash, batch->features, feature_count(batch->shape) * (int64_t)sizeof(float));
+    sha256_add(&hash, batch->ids, shape.length * column_bytes);
+    sha256_add(&hash, batch->targets, shape.length * column_bytes);
+    sha256_add(&hash, batch->positions, shape.length * column_bytes);
+    sha256_add(&hash, batch->exhibits.content, content_bytes(shape));
+    sha256_add(&hash, batch->exhibits.positions, shape.encoder_length * column_bytes);
+    sha256_add(&hash, batch->exhibits.places, batch_exhibit_slots(shape) * column_bytes);
     return sha256_end(&hash);
 }

@@ -3,23 +3,41 @@
 
 #include "core/pool.h"
 #include "core/sha256.h"
+#include "data/exhibit.h"
 
 typedef struct {
     int64_t sequences, length;
     bool has_documents; /* a row may hold several, each from position 0 */
-    /* Beside its ids a sequence may bring rows of numbers, such as the patches of an image. */
-    int64_t feature_length, feature_width;
+    Encoder encoder;
+    int64_t encoder_length; /* the rows that a sequence has for its exhibits, a multiple of theirs if that is fixed */
 } BatchShape;
+
+enum { NO_PLACE = -1 };
+
+/* A sequence's exhibits, one after another, each from position 0. Padding counts as one more, or where their length is
+ * fixed as several. The nth document attends to the nth exhibit, and any further documents to the last; there must be
+ * no fewer documents than exhibits. */
+typedef struct {
+    void *content;      /* [sequences][encoder_length] ids, or rows of features */
+    int32_t *positions; /* [sequences][encoder_length] */
+    int32_t *places;    /* [sequences][batch_exhibit_slots]: each spliced exhibit's first token, or NO_PLACE */
+} BatchExhibits;
 
 typedef struct {
     BatchShape shape;
     int32_t *ids, *targets, *positions; /* [sequences][length]; a target of IGNORED_TARGET is not counted */
-    float *features;                    /* [sequences][feature_length][feature_width] */
-    int *sources;                       /* of each sequence */
-    uint64_t random_key;                /* of the step, for dropout */
-    bool is_partial;                    /* this rank may have only its own rows, so it is told the count of targets */
+    BatchExhibits exhibits;
+    int *sources;        /* of each sequence */
+    uint64_t random_key; /* of the step, for dropout */
+    bool is_partial;     /* this rank may have only its own rows, so it is told the count of targets */
     int64_t known_targets;
 } Batch;
+
+/* The spliced exhibits that a sequence has room for. */
+static inline int64_t batch_exhibit_slots(BatchShape shape)
+{
+    return shape.encoder.use == ENCODER_SPLICED ? shape.encoder_length / shape.encoder.exhibit_rows : 0;
+}
 
 Batch batch_create(Pool *pool, BatchShape shape);
 
@@ -36,6 +54,9 @@ typedef struct {
 
 /* Fills a row from the start of `window`: each token's target is the next. A short window is padded. */
 void batch_fill_row(Batch *batch, int64_t row, Window window);
+
+/* Sets a row's exhibits, which must fit, and pads them with zeros. */
+void batch_fill_exhibits(Batch *batch, int64_t row, Exhibits exhibits);
 
 /* Over all ranks' rows. */
 int64_t batch_count_targets(const Batch *batch);

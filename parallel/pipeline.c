@@ -1,10 +1,10 @@
 #include "parallel/pipeline.h"
 
-Range pipeline_units(int64_t units, Range blocks, int stages, int stage)
+Range pipeline_units(int64_t units, const int *blocks, int block_count, int stages, int stage)
 {
-    Range share = range_share(blocks.count, stages, stage);
-    int64_t first = stage == 0 ? 0 : blocks.first + share.first;
-    int64_t end = stage == stages - 1 ? units : blocks.first + range_end(share);
+    Range share = range_share(block_count, stages, stage);
+    int64_t first = stage == 0 ? 0 : blocks[share.first];
+    int64_t end = stage == stages - 1 ? units : blocks[range_end(share)];
     return (Range){first, end - first};
 }
 

@@ -17,8 +17,8 @@ typedef enum {
     BACKWARD,
 } Direction;
 
-/* Blocks are shared out evenly. The units before them go to the first stage, and those after them to the last. */
-Range pipeline_units(int64_t units, Range blocks, int stages, int stage);
+/* Blocks are shared out evenly. Any other unit goes with the block before it, or with the first. */
+Range pipeline_units(int64_t units, const int *blocks, int block_count, int stages, int stage);
 
 /* Memory for tensors of these shapes. */
 Boundary boundary_take(Arena *arena, const Boundary *shapes);

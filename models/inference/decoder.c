@@ -1,29 +1,25 @@
 #include "models/inference/decoder.h"
 
-#include "core/number.h"
+#include "models/inference/limits.h"
 
 bool decoder_open(Pool *pool, Log *log, const World *world, const Placement *place, Backend *backend,
                   ModelSource *source, DecoderPlan plan, Decoder *decoder, Error *error)
 {
+    const Encoder *encoder = &place->model->encoder;
     int64_t rows = min_i64(DECODER_CHUNK, plan.capacity);
     bool predicts = plan.yield == YIELD_ALL_LOGITS;
     RunnerPlan running = {world,
                           place,
                           backend,
                           source,
-                          {rows, 1, predicts ? rows : 0, plan.capacity},
+                          {rows, 1, predicts ? rows : 0, plan.capacity, *encoder, plan.encoder_rows},
                           predicts ? PURPOSE_PREDICT : PURPOSE_EVALUATE};
     RunnerBytes bytes;
     if (!runner_measure(pool, log, running, &bytes, error))
         return false;
-    int64_t pages = divide_up(plan.capacity, PAGE_ROWS);
-    int64_t needed = world_max(world, bytes.fixed + pages * bytes.page);
-    if (needed > world->device_memory)
-        return FAIL_INPUT(error,
-                          "the model with room for %s tokens needs %s on a rank, which has %s; ask for fewer tokens or "
-                          "use more hosts",
-                          number_as_count(plan.capacity).text, number_as_size(needed).text,
-                          number_as_size(world->device_memory).text);
+    int64_t pages = divide_up(order_cache_need(encoder, plan.capacity), PAGE_ROWS);
+    if (world_max(world, bytes.fixed + pages * bytes.page) > world->device_memory)
+        return limits_refuse_memory(&running, bytes, order_cache_need(encoder, plan.capacity), error);
     *decoder = (Decoder){world, .order = order_create(pool, running.room), .pages = POOL_NEW(pool, int32_t, pages)};
     decoder->logits = POOL_NEW(pool, float, running.room.logit_rows * place->model->vocabulary);
     decoder->root = (int)world_max(world, axis_is_last(place->mesh.pipeline) ? world->rank : 0);
@@ -35,7 +31,8 @@ bool decoder_open(Pool *pool, Log *log, const World *world, const Placement *pla
 static Tensor chunk_run(Decoder *decoder, Tokens tokens, bool scores)
 {
     *decoder->order.counts = (OrderCounts){0};
-    order_add(&decoder->order, tokens, decoder->length, decoder->pages, scores ? 0 : tokens.count);
+    order_add(&decoder->order,
+              (Stretch){tokens, decoder->length, decoder->pages, scores ? 0 : tokens.count, decoder->exhibits});
     decoder->length += tokens.count;
     return runner_pass(&decoder->runner, &decoder->order, scores ? tokens.ids + 1 : NULL);
 }

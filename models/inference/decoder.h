@@ -11,16 +11,18 @@ typedef enum {
 } Yield;
 
 typedef struct {
-    int64_t capacity; /* in tokens */
+    int64_t capacity; /* in tokens, and in rows of an attended exhibit */
     Yield yield;
+    int64_t encoder_rows; /* of all the exhibits of a sequence */
 } DecoderPlan;
 
 typedef struct {
     const World *world;
     Runner runner;
     Order order;
-    int32_t *pages; /* all, in order */
-    int64_t length; /* setting it back forgets the later tokens */
+    int32_t *pages;    /* all, in order */
+    int64_t length;    /* setting it back forgets the later tokens */
+    Exhibits exhibits; /* of the sequence; the caller sets them */
     float *logits;
     int root; /* a rank that gets the logits */
 } Decoder;

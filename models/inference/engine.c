@@ -86,15 +86,22 @@ EngineLimits engine_limits(const Engine *engine)
     return engine->limits;
 }
 
+static void piece_receive(const Engine *engine, void *piece, int64_t most_bytes)
+{
+    Exchange *exchange = exchange_begin(engine->world->transport, NULL, CHANNEL_HOST);
+    exchange_receive(exchange, 0, piece, most_bytes);
+    exchange_run(exchange);
+}
+
 /* Further copies of the model have no work, and an order without rows only shows that rank 0 is alive. */
 static void follower_run(Engine *engine)
 {
     const Order *order = &engine->dispatches->order;
     const Pass *pass = &engine->runner.pass;
     do {
-        Exchange *exchange = exchange_begin(engine->world->transport, NULL, CHANNEL_HOST);
-        exchange_receive(exchange, 0, order->counts, order_most_bytes(order));
-        exchange_run(exchange);
+        piece_receive(engine, order->counts, order_bytes(order, order_most_counts(order->room)));
+        if (order->counts->exhibits)
+            piece_receive(engine, order->exhibits.segments, order_exhibit_bytes(order, *order->counts));
         if (order->counts->rows && pass->place->mesh.data.index == 0)
             runner_pass(&engine->runner, order, NULL);
         backend_finish(pass->backend, STREAM_COMPUTE);
@@ -104,8 +111,11 @@ static void follower_run(Engine *engine)
 static Ticket order_send(const Engine *engine, const Order *order)
 {
     Exchange *exchange = exchange_begin(engine->world->transport, NULL, CHANNEL_HOST);
-    for (int rank = 1; rank < engine->world->size; rank++)
-        exchange_send(exchange, rank, order->counts, order_bytes(order));
+    for (int rank = 1; rank < engine->world->size; rank++) {
+        exchange_send(exchange, rank, order->counts, order_bytes(order, *order->counts));
+        if (order->counts->exhibits)
+            exchange_send(exchange, rank, order->exhibits.segments, order_exhibit_bytes(order, *order->counts));
+    }
     return exchange_start(exchange);
 }
 

@@ -5,7 +5,7 @@
 
 /* A member that is 0 is chosen by the engine. */
 typedef struct {
-    int64_t context;      /* the most tokens of a prompt and its reply together */
+    int64_t context;      /* the most tokens of a prompt and its reply together, and of an attended exhibit */
     int64_t cache_tokens; /* that the cache of keys and values holds */
     int64_t sequences;    /* that run at once; further ones wait */
     int64_t pass_tokens;  /* the most in one pass, so that a long prompt holds the others up for no longer */
@@ -13,3 +13,6 @@ typedef struct {
 
 /* Collective. Fills in the limits and the plan's room, or refuses what does not fit. */
 MUST_CHECK bool limits_choose(Pool *pool, Log *log, RunnerPlan *plan, EngineLimits *limits, Error *error);
+
+/* Collective. Fails with the memory that a cache of so many tokens would need. */
+MUST_CHECK bool limits_refuse_memory(const RunnerPlan *plan, RunnerBytes bytes, int64_t tokens, Error *error);

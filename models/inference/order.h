@@ -1,6 +1,8 @@
-/* An order is one pass over some tokens of several sequences. It lies in one piece of memory, to be sent as it is. */
+/* An order is one pass over some tokens of several sequences, and over the exhibits that they need encoded. Each of the
+ * two lies in one piece of memory, to be sent as it is. */
 #pragma once
 
+#include "data/exhibit.h"
 #include "data/tokenizer.h"
 #include "kernels/ops.h"
 
@@ -9,28 +11,61 @@ enum { PAGE_ROWS = 16 };
 
 typedef struct {
     int64_t rows, sequences, logit_rows;
-    int64_t context; /* the most keys of a sequence */
+    int64_t context; /* the most keys of a sequence, and the most rows of an exhibit that it attends to */
+    Encoder encoder;
+    int64_t encoder_rows; /* no fewer than any one exhibit has */
 } OrderRoom;
 
 typedef struct {
     int32_t rows, sequences, logit_rows, pages, most_keys;
+    int32_t exhibits, encoder_rows, splices, most_exhibit_rows;
     int32_t is_last; /* no order follows */
 } OrderCounts;
+
+typedef struct {
+    Segment *segments; /* the start of the memory */
+    int32_t *positions, *cache_rows;
+    int32_t *spliced_rows, *splice_places;
+    char *content;
+} OrderExhibits;
 
 typedef struct {
     OrderRoom room;
     OrderCounts *counts; /* the start of the memory */
     int32_t *ids, *positions, *cache_rows, *logit_rows;
-    Segment *segments;
+    Segment *segments, *cross_segments;
     int32_t *pages; /* of one sequence after another; they come last, since most of their room stays unused */
+    OrderExhibits exhibits;
 } Order;
 
 Order order_create(Pool *pool, OrderRoom room);
 
-/* Of what it holds, and of the most that it can. */
-int64_t order_bytes(const Order *order);
-int64_t order_most_bytes(const Order *order);
+/* The counts of an order that is full in every respect. */
+OrderCounts order_most_counts(OrderRoom room);
 
-/* Adds a sequence's tokens from `position` on, and asks for the logits that follow the last `logit_rows` of them.
- * `pages` are the sequence's own, from its start. */
-void order_add(Order *order, Tokens tokens, int64_t position, const int32_t *pages, int64_t logit_rows);
+/* The size of the two pieces, with these counts. */
+int64_t order_bytes(const Order *order, OrderCounts counts);
+int64_t order_exhibit_bytes(const Order *order, OrderCounts counts);
+
+/* The pages that a sequence has ahead of its tokens', for the exhibit that they attend to. */
+int64_t order_exhibit_pages(OrderRoom room, Exhibits exhibits);
+
+/* The rows of the cache that one sequence can need, and the longest context that so many are enough for. */
+int64_t order_cache_need(const Encoder *encoder, int64_t context);
+int64_t order_context_within(const Encoder *encoder, int64_t cache_rows);
+
+/* A run of one sequence's tokens. */
+typedef struct {
+    Tokens tokens;
+    int64_t position;     /* of the first */
+    const int32_t *pages; /* the sequence's own, from its start */
+    int64_t logit_rows;   /* the logits that follow so many of the last tokens are wanted */
+    Exhibits exhibits;    /* the whole sequence's */
+} Stretch;
+
+/* How many of a stretch's tokens can be added before the encoder's room runs out. Unless it is their first, it leaves
+ * an exhibit that they would cut in two for the next order, since each of its parts would have all of it encoded. */
+int64_t order_fit(const Order *order, Stretch stretch);
+
+/* An attended exhibit is encoded along with position 0, and a spliced one with any of its places. */
+void order_add(Order *order, Stretch stretch);

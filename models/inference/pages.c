@@ -9,7 +9,7 @@ typedef struct Page {
     int32_t earlier, later; /* in the ring of spare pages, in the order in which they will be taken */
     int32_t next_in_bucket;
     Prefix before, through; /* `through` is 0 unless it has a name */
-    int32_t ids[PAGE_ROWS];
+    PageName name;
 } Page;
 
 static void ring_insert(Pages *pages, int32_t page, int32_t earlier)
@@ -33,19 +33,22 @@ Pages pages_create(Pool *pool, int64_t count)
     return pages;
 }
 
-static int32_t *bucket_of(const Pages *pages, Prefix before, const int32_t *ids)
+static int32_t *bucket_of(const Pages *pages, Prefix before, const PageName *name)
 {
     uint64_t hash = before;
     for (int i = 0; i < PAGE_ROWS; i++)
-        hash = random_bits(hash, (uint64_t)ids[i]);
+        hash = random_bits(hash, (uint64_t)name->ids[i]);
+    for (const char *digit = name->exhibits.hex; *digit; digit++)
+        hash = random_bits(hash, (uint64_t)*digit);
     return &pages->buckets[hash % (uint64_t)pages->count];
 }
 
-int32_t pages_find(const Pages *pages, Prefix *prefix, const int32_t *ids)
+int32_t pages_find(const Pages *pages, Prefix *prefix, const PageName *name)
 {
-    for (int32_t page = *bucket_of(pages, *prefix, ids); page != NO_PAGE; page = pages->items[page].next_in_bucket) {
+    for (int32_t page = *bucket_of(pages, *prefix, name); page != NO_PAGE; page = pages->items[page].next_in_bucket) {
         const Page *item = &pages->items[page];
-        if (item->before == *prefix && memcmp(item->ids, ids, sizeof item->ids) == 0) {
+        if (item->before == *prefix && memcmp(item->name.ids, name->ids, sizeof name->ids) == 0 &&
+            strcmp(item->name.exhibits.hex, name->exhibits.hex) == 0) {
             *prefix = item->through;
             return page;
         }
@@ -76,7 +79,7 @@ int32_t pages_take(Pages *pages)
     pages_share(pages, page);
     if (!item->through)
         return page;
-    int32_t *link = bucket_of(pages, item->before, item->ids);
+    int32_t *link = bucket_of(pages, item->before, &item->name);
     while (*link != page)
         link = &pages->items[*link].next_in_bucket;
     *link = item->next_in_bucket;
@@ -93,13 +96,13 @@ void pages_release(Pages *pages, int32_t page)
 }
 
 /* A twin that was named first keeps the name. */
-void pages_name(Pages *pages, int32_t page, Prefix *prefix, const int32_t *ids)
+void pages_name(Pages *pages, int32_t page, Prefix *prefix, const PageName *name)
 {
-    if (pages_find(pages, prefix, ids) != NO_PAGE)
+    if (pages_find(pages, prefix, name) != NO_PAGE)
         return;
     Page *item = &pages->items[page];
-    int32_t *bucket = bucket_of(pages, *prefix, ids);
-    memcpy(item->ids, ids, sizeof item->ids);
+    int32_t *bucket = bucket_of(pages, *prefix, name);
+    item->name = *name;
     item->before = *prefix;
     item->through = *prefix = ++pages->last_prefix;
     item->next_in_bucket = *bucket;

@@ -3,6 +3,7 @@
  * until it is the one unused for longest. */
 #pragma once
 
+#include "core/sha256.h"
 #include "models/inference/order.h"
 
 /* Stands for all the tokens up to the end of some page; 0 for none. It is never given out twice, so the pages that
@@ -10,6 +11,12 @@
 typedef uint64_t Prefix;
 
 enum { NO_PAGE = -1 };
+
+/* All that a page adds to what came before it. */
+typedef struct {
+    int32_t ids[PAGE_ROWS];
+    Digest exhibits; /* if the places of any begin in it, of all so far; else empty */
+} PageName;
 
 typedef struct {
     struct Page *items; /* and one more, at which the ring of spare ones starts and ends */
@@ -24,10 +31,10 @@ Pages pages_create(Pool *pool, int64_t count);
 int32_t pages_take(Pages *pages);
 void pages_release(Pages *pages, int32_t page);
 
-/* The page that holds these PAGE_ROWS ids after `*prefix`, which then moves on; or NO_PAGE. */
-int32_t pages_find(const Pages *pages, Prefix *prefix, const int32_t *ids);
+/* The page that has this name after `*prefix`, which then moves on; or NO_PAGE. */
+int32_t pages_find(const Pages *pages, Prefix *prefix, const PageName *name);
 bool pages_is_held(const Pages *pages, int32_t page);
 void pages_share(Pages *pages, int32_t page);
 
-/* Says that a held page has these ids after `*prefix`, which moves on. */
-void pages_name(Pages *pages, int32_t page, Prefix *prefix, const int32_t *ids);
+/* Says that a held page has this name after `*prefix`, which moves on. */
+void pages_name(Pages *pages, int32_t page, Prefix *prefix, const PageName *name);

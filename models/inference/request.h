@@ -1,6 +1,7 @@
 /* One sequence that the engine is to continue. */
 #pragma once
 
+#include "data/exhibit.h"
 #include "models/inference/sampling.h"
 
 typedef enum {
@@ -27,6 +28,10 @@ struct Request {
     /* Called once, after which the engine touches the request no more. */
     void (*on_end)(Request *request, Ending ending);
     void *context;
+
+    /* For a model with an encoder. An attended one may have as many rows as the engine's context; the prompt is then
+     * what the decoder starts with. The places of spliced ones lie within the prompt. */
+    Exhibits exhibits;
 
     /* The engine's. */
     int64_t cached_tokens; /* of the prompt, that were found in the cache; set before either callback */

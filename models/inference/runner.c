@@ -15,19 +15,46 @@ static Runner runner_lay_out(Pool *pool, RunnerPlan plan, int64_t pages, Arena *
     return (Runner){pass, flight_create(pool, plan.place, arena_measuring(), false), arena_measuring()};
 }
 
-static Inputs order_upload(Backend *backend, Arena *arena, const Order *order, const int32_t *targets)
+/* To the ops, all the rows of an order are one sequence. */
+static void exhibits_upload(Upload upload, const Order *order, Inputs *inputs)
 {
     const OrderCounts *counts = order->counts;
-    Inputs inputs = {.sequences = {0, counts->sequences}, .length = counts->rows};
-    inputs.ids = inputs_upload_indices(backend, arena, order->ids, counts->rows, 1);
-    inputs.positions = inputs.key_positions = inputs_upload_indices(backend, arena, order->positions, counts->rows, 1);
-    inputs.cache_rows = inputs_upload_indices(backend, arena, order->cache_rows, counts->rows, 1);
+    const OrderExhibits *exhibits = &order->exhibits;
+    Backend *backend = upload.backend;
+    inputs->exhibits = inputs_upload_strand(upload, exhibits->content, exhibits->positions,
+                                            order->room.encoder.feature_width, counts->encoder_rows, (Range){0, 1});
+    inputs->exhibits.keys =
+        inputs_upload_segments(backend, upload.arena, exhibits->segments, counts->exhibits, counts->most_exhibit_rows);
+    if (order->room.encoder.use == ENCODER_SPLICED) {
+        inputs->spliced_rows = inputs_upload_indices(backend, upload.arena, exhibits->spliced_rows, counts->splices, 1);
+        inputs->splice_places =
+            inputs_upload_indices(backend, upload.arena, exhibits->splice_places, counts->splices, 1);
+        return;
+    }
+    inputs->exhibits.cache_rows =
+        inputs_upload_indices(backend, upload.arena, exhibits->cache_rows, counts->encoder_rows, 1);
+    inputs->cross_keys = inputs_upload_segments(backend, upload.arena, order->cross_segments, counts->sequences,
+                                                counts->most_exhibit_rows);
+    inputs->cross_keys.pages = inputs->tokens.keys.pages;
+    inputs->cross_keys.page_rows = PAGE_ROWS;
+}
+
+static Inputs order_upload(Upload upload, const Order *order, const int32_t *targets)
+{
+    const OrderCounts *counts = order->counts;
+    Backend *backend = upload.backend;
+    Arena *arena = upload.arena;
+    Strand tokens = inputs_upload_strand(upload, order->ids, order->positions, 0, counts->rows, (Range){0, 1});
+    tokens.cache_rows = inputs_upload_indices(backend, arena, order->cache_rows, counts->rows, 1);
+    tokens.keys = inputs_upload_segments(backend, arena, order->segments, counts->sequences, counts->most_keys);
+    tokens.keys.pages = inputs_upload_indices(backend, arena, order->pages, counts->pages, 1);
+    tokens.keys.page_rows = PAGE_ROWS;
+    Inputs inputs = {{0, counts->sequences}, tokens};
     inputs.logit_rows = inputs_upload_indices(backend, arena, order->logit_rows, counts->logit_rows, 1);
     if (targets)
         inputs.targets = inputs_upload_indices(backend, arena, targets, counts->rows, 1);
-    inputs.keys = inputs_upload_segments(backend, arena, order->segments, counts->sequences, counts->most_keys);
-    inputs.keys.pages = inputs_upload_indices(backend, arena, order->pages, counts->pages, 1);
-    inputs.keys.page_rows = PAGE_ROWS;
+    if (order->room.encoder.use)
+        exhibits_upload(upload, order, &inputs);
     return inputs;
 }
 
@@ -37,7 +64,8 @@ Tensor runner_pass(Runner *runner, const Order *order, const int32_t *targets)
     Flight *flight = &runner->flight;
     const Mesh *mesh = &pass->place->mesh;
     flight_reset(flight, pass->place->stages[0]);
-    flight->inputs = order_upload(pass->backend, &flight->arena, order, targets);
+    flight->inputs = order_upload(
+        (Upload){pass->backend, &flight->arena, mesh->context, pass->place->numerics.activation}, order, targets);
     const Boundary *in = flight_expect(pass, flight);
     Exchange *exchange = exchange_begin(mesh->transport, pass->backend, CHANNEL_PIPELINE);
     pipeline_receive(exchange, mesh, FORWARD, in);
@@ -65,8 +93,7 @@ static Sizes runner_trace(RunnerPlan plan, int64_t pages)
     OrderRoom room = plan.room;
     plan.backend = &tracing;
     Runner trace = runner_lay_out(&pool, plan, pages, &block);
-    OrderCounts counts = {(int32_t)room.rows, (int32_t)room.sequences, (int32_t)room.logit_rows,
-                          (int32_t)(room.sequences * divide_up(room.context, PAGE_ROWS)), (int32_t)room.context};
+    OrderCounts counts = order_most_counts(room);
     runner_pass(&trace, &(Order){room, &counts}, plan.purpose == PURPOSE_EVALUATE ? &(int32_t){0} : NULL);
     pool_free(&pool);
     return (Sizes){block.peak, trace.flight.arena.peak, trace.work.peak};

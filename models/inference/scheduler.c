@@ -5,7 +5,7 @@
 
 Scheduler scheduler_create(Pool *pool, OrderRoom room, int64_t pages, int stages)
 {
-    ASSERT(pages * PAGE_ROWS >= room.context);
+    ASSERT(pages * PAGE_ROWS >= order_cache_need(&room.encoder, room.context));
     return (Scheduler){pages_create(pool, pages), room, stages, .statistics.pages = pages};
 }
 
@@ -30,6 +30,7 @@ void scheduler_add(Scheduler *scheduler, Request *request)
         .request = request,
         .most = prompt.count + min_i64(request->max_tokens, scheduler->room.context - prompt.count),
         .judged = request->scores_prompt ? 0 : prompt.count - 1,
+        .exhibit_pages = order_exhibit_pages(scheduler->room, request->exhibits),
         .older = scheduler->youngest,
         .tokens = prompt,
         .pool = pool,
@@ -58,13 +59,47 @@ static void sequence_evict(Scheduler *scheduler, Sequence *sequence)
     sequence->fed = 0;
 }
 
-/* A request that only waits takes no room for its reply. */
-static void sequence_allot(Sequence *sequence)
+static Digest *exhibits_digest(Pool *pool, const Encoder *encoder, Exhibits exhibits)
 {
+    Digest *digests = POOL_NEW(pool, Digest, exhibits.count);
+    for (int i = 0; i < exhibits.count; i++) {
+        const Exhibit *exhibit = &exhibits.items[i];
+        Sha256 hash = sha256_begin();
+        if (i)
+            sha256_add(&hash, &digests[i - 1], sizeof *digests);
+        sha256_add(&hash, &exhibit->place, sizeof exhibit->place);
+        sha256_add(&hash, exhibit_content(exhibit), exhibit->rows * encoder_row_bytes(encoder));
+        digests[i] = sha256_end(&hash);
+    }
+    return digests;
+}
+
+/* A request that only waits takes no room for its reply. */
+static void sequence_allot(const Scheduler *scheduler, Sequence *sequence)
+{
+    sequence->digests = exhibits_digest(&sequence->pool, &scheduler->room.encoder, sequence->request->exhibits);
     int32_t *ids = POOL_NEW(&sequence->pool, int32_t, sequence->most);
     memcpy(ids, sequence->tokens.ids, (size_t)sequence->tokens.count * sizeof *ids);
     sequence->tokens.ids = ids;
-    sequence->pages = POOL_NEW(&sequence->pool, int32_t, divide_up(sequence->most, PAGE_ROWS));
+    sequence->pages =
+        POOL_NEW(&sequence->pool, int32_t, sequence->exhibit_pages + divide_up(sequence->most, PAGE_ROWS));
+}
+
+/* Pages that depend on an attended exhibit are never shared, since its own are not. */
+static int64_t sequence_shareable_pages(const Sequence *sequence, int64_t tokens)
+{
+    return sequence->exhibit_pages ? 0 : tokens / PAGE_ROWS;
+}
+
+static PageName page_name(const Sequence *sequence, int64_t page)
+{
+    Exhibits exhibits = sequence->request->exhibits;
+    PageName name = {0};
+    memcpy(name.ids, sequence->tokens.ids + page * PAGE_ROWS, sizeof name.ids);
+    for (int i = 0; i < exhibits.count; i++)
+        if (exhibits.items[i].place / PAGE_ROWS == page)
+            name.exhibits = sequence->digests[i];
+    return name;
 }
 
 /* Gives it pages for all its tokens or none, reusing those of its longest prefix that needs no logits. */
@@ -72,12 +107,13 @@ static bool sequence_admit(Scheduler *scheduler, Sequence *sequence)
 {
     Pages *pages = &scheduler->pages;
     if (!sequence->pages)
-        sequence_allot(sequence);
-    int64_t needed = divide_up(sequence_unfed(sequence), PAGE_ROWS);
+        sequence_allot(scheduler, sequence);
+    int64_t needed = sequence->exhibit_pages + divide_up(sequence_unfed(sequence), PAGE_ROWS);
     int64_t found = 0;
     int64_t taken = needed;
-    for (sequence->prefix = 0; found < sequence->judged / PAGE_ROWS; found++) {
-        sequence->pages[found] = pages_find(pages, &sequence->prefix, sequence->tokens.ids + found * PAGE_ROWS);
+    for (sequence->prefix = 0; found < sequence_shareable_pages(sequence, sequence->judged); found++) {
+        PageName name = page_name(sequence, found);
+        sequence->pages[found] = pages_find(pages, &sequence->prefix, &name);
         if (sequence->pages[found] == NO_PAGE)
             break;
         taken -= pages_is_held(pages, sequence->pages[found]);
@@ -98,7 +134,8 @@ static bool sequence_admit(Scheduler *scheduler, Sequence *sequence)
         sequence->started = true;
         sequence->request->cached_tokens = sequence->fed;
         scheduler->statistics.cached_tokens += sequence->fed;
-        scheduler->statistics.prompt_tokens += sequence->tokens.count;
+        scheduler->statistics.prompt_tokens +=
+            sequence->exhibit_pages ? sequence->request->exhibits.items->rows : sequence->tokens.count;
     }
     return true;
 }
@@ -106,7 +143,7 @@ static bool sequence_admit(Scheduler *scheduler, Sequence *sequence)
 /* Finds a page for its next token, at the cost of the youngest that run. False if it has to wait. */
 static bool sequence_grow(Scheduler *scheduler, Sequence *sequence)
 {
-    if (sequence->fed < sequence->page_count * PAGE_ROWS)
+    if (sequence->fed < (sequence->page_count - sequence->exhibit_pages) * PAGE_ROWS)
         return true;
     for (Sequence *victim = scheduler->youngest; !scheduler->pages.spare; victim = victim->older) {
         if (victim == sequence || victim->flights)
@@ -126,15 +163,22 @@ static void sequence_feed(Scheduler *scheduler, Sequence *sequence, Dispatch *di
     const OrderCounts *counts = dispatch->order.counts;
     int64_t end = sequence->fed + min_i64(sequence_unfed(sequence), scheduler->room.rows - counts->rows);
     end = min_i64(end, sequence->judged + scheduler->room.logit_rows - counts->logit_rows);
-    if (end == sequence->fed)
+    Stretch stretch = {{sequence->tokens.ids + sequence->fed, end - sequence->fed},
+                       sequence->fed,
+                       sequence->pages,
+                       .exhibits = sequence->request->exhibits};
+    stretch.tokens.count = order_fit(&dispatch->order, stretch);
+    if (!stretch.tokens.count)
         return;
+    end = sequence->fed + stretch.tokens.count;
     Range judged = {sequence->judged, max_i64(0, end - sequence->judged)};
+    stretch.logit_rows = judged.count;
     dispatch->shares[counts->sequences] = (Share){sequence, judged};
-    order_add(&dispatch->order, (Tokens){sequence->tokens.ids + sequence->fed, end - sequence->fed}, sequence->fed,
-              sequence->pages, judged.count);
-    for (int64_t page = sequence->fed / PAGE_ROWS; page < end / PAGE_ROWS; page++)
-        pages_name(&scheduler->pages, sequence->pages[page], &sequence->prefix,
-                   sequence->tokens.ids + page * PAGE_ROWS);
+    order_add(&dispatch->order, stretch);
+    for (int64_t page = sequence->fed / PAGE_ROWS; page < sequence_shareable_pages(sequence, end); page++) {
+        PageName name = page_name(sequence, page);
+        pages_name(&scheduler->pages, sequence->pages[page], &sequence->prefix, &name);
+    }
     sequence->fed = end;
     sequence->judged = range_end(judged);
     sequence->flights++;

@@ -12,9 +12,11 @@ typedef struct Sequence {
     int64_t fed;    /* tokens whose keys and values are in the cache, or on their way there */
     int64_t judged; /* tokens whose logits have been asked for, or are not wanted */
     int32_t *pages;
-    int64_t page_count; /* 0 while it waits */
-    Prefix prefix;      /* up to its last full page */
-    int flights;        /* orders under way that it has a part in */
+    int64_t exhibit_pages; /* the first so many hold the keys and values of the exhibit that it attends to */
+    int64_t page_count;    /* 0 while it waits */
+    Prefix prefix;         /* up to its last full page */
+    Digest *digests;       /* of each exhibit, with those before it */
+    int flights;           /* orders under way that it has a part in */
     bool started, ended;
     Ending ending;
     struct Sequence *older, *younger;

@@ -13,6 +13,11 @@ static bool record_is_self(const Record *record)
     return record->in[1].data == NULL;
 }
 
+static bool pass_caches(const Pass *pass)
+{
+    return pass->cache && !pass_in_encoder(pass);
+}
+
 static int64_t query_width(const Pass *pass, const Heads *heads)
 {
     return leaves_span(attention_leaves(pass), heads->heads * heads->head_size).count;
@@ -38,7 +43,8 @@ static AttentionArgs attention_args(Pass *pass, const Record *record, bool backw
 {
     const Heads *heads = record->settings;
     bool self = record_is_self(record);
-    Tensor with_keys = pass->cache && self ? pass->cache[pass->unit] : record->in[self ? 0 : 1];
+    bool causal = self && !pass_in_encoder(pass);
+    Tensor with_keys = pass_caches(pass) ? pass->cache[pass->unit] : record->in[self ? 0 : 1];
     Projections projections = projections_split(pass, heads, record->in[0], with_keys);
     AttentionArgs args = {
         .out = record->out[0],
@@ -46,18 +52,18 @@ static AttentionArgs attention_args(Pass *pass, const Record *record, bool backw
         .q = projections.q,
         .k = projections.k,
         .v = projections.v,
-        .keys = self ? pass->inputs->keys : pass->inputs->feature_keys,
+        .keys = self ? pass_strand(pass)->keys : pass->inputs->cross_keys,
         .head_size = heads->head_size,
         .scale = (float)(heads->scale > 0.0 ? heads->scale : 1.0 / sqrt((double)heads->head_size)),
-        .causal = self,
-        .window = self ? heads->window : 0,
+        .causal = causal,
+        .window = causal ? heads->window : 0,
         .dropout = record->dropout,
     };
-    if (args.q.columns)
+    if (tensor_count(args.q))
         args.workspace =
             arena_take(pass->arena, pass->backend->kernels.attention_workspace(pass->backend, &args, backward));
     pass->flops +=
-        (backward ? 10.0 : 4.0) * (double)tensor_count(args.q) * (double)args.keys.most_keys / (self ? 2 : 1);
+        (backward ? 10.0 : 4.0) * (double)tensor_count(args.q) * (double)args.keys.most_keys / (causal ? 2 : 1);
     return args;
 }
 
@@ -65,7 +71,8 @@ static void queries_and_keys_turn(Pass *pass, const Heads *heads, Tensor qkv, bo
 {
     Tensor turned = tensor_columns(qkv, (Range){0, query_width(pass, heads) + key_width(pass, heads)});
     if (heads->rotary)
-        kernel_rotary(pass->backend, &(RotaryArgs){turned, pass->rotary_table, pass->inputs->key_positions, turn_back});
+        kernel_rotary(pass->backend,
+                      &(RotaryArgs){turned, pass->rotary_table, pass_strand(pass)->key_positions, turn_back});
 }
 
 static void attention_backward(Pass *pass, const Record *record)
@@ -105,22 +112,29 @@ static Tensor attention_forward(Pass *pass, const Heads *heads, Tensor first, Te
     return trade_for_positions(pass, heads, record.out[0], PARTS_Q);
 }
 
+/* The last columns of `with_keys` are K and V. */
+static void cache_store(Pass *pass, const Heads *heads, Tensor with_keys, const Strand *strand)
+{
+    if (!pass_caches(pass))
+        return;
+    int64_t width = 2 * key_width(pass, heads);
+    Tensor kv = tensor_columns(with_keys, (Range){with_keys.columns - width, width});
+    kernel_copy(pass->backend, &(CopyArgs){.to = pass->cache[pass->unit], .from = kv, .to_rows = strand->cache_rows});
+}
+
 Tensor nn_self_attention(Pass *pass, const Heads *heads, Tensor qkv)
 {
-    qkv = trade_for_heads(pass, heads, qkv, PARTS_QKV, pass->inputs->length);
+    qkv = trade_for_heads(pass, heads, qkv, PARTS_QKV, pass_strand(pass)->length);
     queries_and_keys_turn(pass, heads, qkv, false);
-    if (pass->cache) {
-        Tensor kv = tensor_columns(qkv, (Range){query_width(pass, heads), 2 * key_width(pass, heads)});
-        kernel_copy(pass->backend,
-                    &(CopyArgs){.to = pass->cache[pass->unit], .from = kv, .to_rows = pass->inputs->cache_rows});
-    }
+    cache_store(pass, heads, qkv, pass_strand(pass));
     return attention_forward(pass, heads, qkv, (Tensor){0});
 }
 
 Tensor nn_cross_attention(Pass *pass, const Heads *heads, Tensor q, Tensor kv)
 {
     ASSERT(!heads->rotary);
-    q = trade_for_heads(pass, heads, q, PARTS_Q, pass->inputs->length);
-    kv = trade_for_heads(pass, heads, kv, PARTS_KV, pass->inputs->feature_keys.most_keys);
+    q = trade_for_heads(pass, heads, q, PARTS_Q, pass->inputs->tokens.length);
+    kv = trade_for_heads(pass, heads, kv, PARTS_KV, pass->inputs->exhibits.length);
+    cache_store(pass, heads, kv, &pass->inputs->exhibits);
     return attention_forward(pass, heads, q, kv);
 }

@@ -22,7 +22,7 @@ static void embed_backward(Pass *pass, const Record *record)
 static Tensor rows_look_up(Pass *pass, Parameter table, Tensor ids)
 {
     Tensor rows = pass_weight(pass, table);
-    Tensor out = tape_output(pass, pass->inputs->ids, rows.columns);
+    Tensor out = tape_output(pass, ids, rows.columns);
     kernel_embed_forward(pass->backend, &(EmbedForwardArgs){out, rows, ids, first_id(pass, table)});
     if (placement_spec(pass->place, table)->cut == CUT_ROWS)
         pass_reduce(pass, out, REDUCE_SUM);
@@ -32,10 +32,45 @@ static Tensor rows_look_up(Pass *pass, Parameter table, Tensor ids)
 
 Tensor nn_embed(Pass *pass, Parameter table)
 {
-    return rows_look_up(pass, table, pass->inputs->ids);
+    return rows_look_up(pass, table, pass_strand(pass)->ids);
 }
 
 Tensor nn_embed_positions(Pass *pass, Parameter table)
 {
-    return rows_look_up(pass, table, pass->inputs->positions);
+    return rows_look_up(pass, table, pass_strand(pass)->positions);
+}
+
+/* A copy with no indices left would still be launched. */
+static void rows_move(Pass *pass, CopyArgs args)
+{
+    if (args.to_rows.rows)
+        kernel_copy(pass->backend, &args);
+}
+
+/* The tokens that gave way take the zeros that the encoder's gradient starts from. */
+static void splice_backward(Pass *pass, const Record *record)
+{
+    const Inputs *inputs = pass->inputs;
+    Tensor d_out = tape_gradient(pass, record->out[0]);
+    Tensor d_tokens = pass_take(pass, d_out, d_out.columns);
+    Tensor d_encoded = pass_take(pass, record->in[1], d_out.columns);
+    kernel_clear(pass->backend, &(ClearArgs){d_encoded});
+    kernel_copy(pass->backend, &(CopyArgs){.to = d_tokens, .from = d_out});
+    rows_move(pass, (CopyArgs){d_tokens, d_encoded, inputs->splice_places, inputs->spliced_rows});
+    rows_move(pass, (CopyArgs){d_encoded, d_out, inputs->spliced_rows, inputs->splice_places});
+    tape_accumulate(pass, record->in[0], d_tokens);
+    tape_accumulate(pass, record->in[1], d_encoded);
+}
+
+Tensor nn_splice(Pass *pass, Tensor tokens, Tensor encoded)
+{
+    const Inputs *inputs = pass->inputs;
+    Tensor out = tape_output(pass, inputs->tokens.ids, encoded.columns);
+    if (tokens.data)
+        kernel_copy(pass->backend, &(CopyArgs){.to = out, .from = tokens});
+    else
+        kernel_clear(pass->backend, &(ClearArgs){out});
+    rows_move(pass, (CopyArgs){out, encoded, inputs->splice_places, inputs->spliced_rows});
+    tape_record(pass, (Record){splice_backward, .in = {tokens, encoded}, .out = {out}});
+    return out;
 }

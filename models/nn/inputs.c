@@ -2,16 +2,13 @@
 
 #include "parallel/context.h"
 
+enum { SEGMENT_INDICES = sizeof(Segment) / sizeof(int32_t) };
+
 Tensor inputs_upload_indices(Backend *backend, Arena *arena, const void *host, int64_t rows, int64_t columns)
 {
     Tensor indices = arena_tensor(arena, tensor_shape(DTYPE_I32, rows, columns));
     backend_upload(backend, indices, host);
     return indices;
-}
-
-int64_t inputs_most_segments(BatchShape shape)
-{
-    return (shape.has_documents ? shape.length : 1) + (shape.feature_length > 0);
 }
 
 /* This rank's share of some sequences of a host array that has `shape` for each. */
@@ -32,57 +29,147 @@ static Tensor sequences_upload(Upload upload, const void *host, Tensor shape, Ra
 KeyLayout inputs_upload_segments(Backend *backend, Arena *arena, const Segment *segments, int64_t count,
                                  int64_t most_keys)
 {
-    Tensor uploaded = inputs_upload_indices(backend, arena, segments, count, sizeof(Segment) / sizeof(int32_t));
+    Tensor uploaded = inputs_upload_indices(backend, arena, segments, count, SEGMENT_INDICES);
     return (KeyLayout){.segments = uploaded, .most_keys = most_keys};
 }
 
-static int64_t documents_find(const int32_t *positions, int64_t rows, Segment *segments)
+Strand inputs_upload_strand(Upload upload, const void *content, const int32_t *positions, int64_t feature_width,
+                            int64_t length, Range sequences)
 {
-    int64_t count = 0;
-    for (int32_t row = 0; row < rows; row++) {
-        count += positions[row] == 0;
-        int32_t first = row - positions[row];
-        segments[count - 1] = (Segment){first, positions[row] + 1, first, positions[row] + 1};
+    Tensor indices = tensor_shape(DTYPE_I32, length, 1);
+    Strand strand = {length};
+    if (feature_width)
+        strand.features = sequences_upload(upload, content, tensor_shape(DTYPE_F32, length, feature_width), sequences);
+    else
+        strand.ids = sequences_upload(upload, content, indices, sequences);
+    if (feature_width && upload.activation != DTYPE_F32) {
+        Tensor floats = strand.features;
+        strand.features = arena_tensor(upload.arena, tensor_shape_like(floats, upload.activation, feature_width));
+        kernel_copy(upload.backend, &(CopyArgs){.to = strand.features, .from = floats});
     }
-    return count;
+    strand.positions = strand.key_positions = sequences_upload(upload, positions, indices, sequences);
+    Upload whole = {upload.backend, upload.arena, .context = {.size = 1}};
+    if (upload.context.size > 1)
+        strand.key_positions = sequences_upload(whole, positions, indices, sequences);
+    return strand;
 }
 
-static void features_upload(Upload upload, const Batch *batch, Inputs *inputs)
+static int64_t most_documents(BatchShape shape)
 {
-    Range sequences = inputs->sequences;
-    int32_t length = (int32_t)batch->shape.length;
-    int32_t keys = (int32_t)batch->shape.feature_length;
-    for (int32_t i = 0; upload.segments && i < sequences.count; i++)
-        upload.segments[i] = (Segment){i * length, length, i * keys, keys};
-    inputs->feature_keys = inputs_upload_segments(upload.backend, upload.arena, upload.segments, sequences.count, keys);
-    Tensor floats =
-        sequences_upload(upload, batch->features, tensor_shape(DTYPE_F32, keys, batch->shape.feature_width), sequences);
-    inputs->features = floats;
-    if (upload.activation != DTYPE_F32) {
-        inputs->features = arena_tensor(upload.arena, tensor_shape_like(floats, upload.activation, floats.columns));
-        kernel_copy(upload.backend, &(CopyArgs){.to = inputs->features, .from = floats});
+    return shape.has_documents ? shape.length : 1;
+}
+
+static int64_t most_exhibits(BatchShape shape)
+{
+    return shape.encoder.exhibit_rows ? shape.encoder_length / shape.encoder.exhibit_rows
+                                      : min_i64(shape.encoder_length, most_documents(shape));
+}
+
+static int64_t most_splices(BatchShape shape)
+{
+    return batch_exhibit_slots(shape) * shape.encoder.spliced.count;
+}
+
+int64_t inputs_room(BatchShape shape)
+{
+    return SEGMENT_INDICES * (most_documents(shape) + 2 * most_exhibits(shape)) + 2 * most_splices(shape);
+}
+
+/* Segments in host memory. While tracing there is only their greatest count. */
+typedef struct {
+    Segment *items;
+    int64_t count;
+} Segments;
+
+static int32_t *room_take(Upload *upload, int64_t indices)
+{
+    if (upload->backend->tracing)
+        return NULL;
+    upload->room += indices;
+    return upload->room - indices;
+}
+
+static Segments documents_find(Upload *upload, const int32_t *positions, int64_t length, Range sequences, int64_t most)
+{
+    Segments found = {(Segment *)room_take(upload, SEGMENT_INDICES * most * sequences.count)};
+    if (!found.items)
+        return (Segments){.count = most * sequences.count};
+    positions += sequences.first * length;
+    for (int32_t row = 0; row < sequences.count * length; row++) {
+        found.count += positions[row] == 0;
+        ASSERT(found.count <= most * sequences.count);
+        int32_t first = row - positions[row];
+        found.items[found.count - 1] = (Segment){first, positions[row] + 1, first, positions[row] + 1};
     }
+    return found;
+}
+
+/* A sequence's last exhibit takes all the documents that are left. */
+static Segments documents_pair(Upload *upload, BatchShape shape, Segments documents, Segments exhibits)
+{
+    Segments pairs = {(Segment *)room_take(upload, SEGMENT_INDICES * exhibits.count), exhibits.count};
+    for (int64_t i = 0, document = 0; pairs.items && i < exhibits.count; i++) {
+        Segment exhibit = exhibits.items[i];
+        int64_t sequence = exhibit.first_key / shape.encoder_length;
+        bool is_last = (exhibit.first_key + exhibit.keys) % shape.encoder_length == 0;
+        Segment *pair = &pairs.items[i];
+        ASSERT(document < documents.count && documents.items[document].first_row / shape.length == sequence);
+        *pair = (Segment){documents.items[document].first_row, 0, exhibit.first_key, exhibit.keys};
+        do
+            pair->rows += documents.items[document++].rows;
+        while (is_last && (pair->first_row + pair->rows) % shape.length);
+    }
+    return pairs;
+}
+
+static void splices_upload(Upload *upload, const Batch *batch, Inputs *inputs)
+{
+    BatchShape shape = batch->shape;
+    Range spliced = shape.encoder.spliced;
+    int64_t slots = batch_exhibit_slots(shape);
+    int64_t most = inputs->sequences.count * most_splices(shape);
+    int32_t *rows = room_take(upload, most);
+    int32_t *places = room_take(upload, most);
+    int64_t count = rows ? 0 : most;
+    for (int64_t slot = 0; rows && slot < inputs->sequences.count * slots; slot++) {
+        int32_t place = batch->exhibits.places[inputs->sequences.first * slots + slot];
+        for (int64_t i = 0; place != NO_PLACE && i < spliced.count; i++, count++) {
+            rows[count] = (int32_t)(slot * shape.encoder.exhibit_rows + spliced.first + i);
+            places[count] = (int32_t)(slot / slots * shape.length + place + i);
+        }
+    }
+    inputs->spliced_rows = inputs_upload_indices(upload->backend, upload->arena, rows, count, 1);
+    inputs->splice_places = inputs_upload_indices(upload->backend, upload->arena, places, count, 1);
+}
+
+static void exhibits_upload(Upload *upload, const Batch *batch, Segments documents, Inputs *inputs)
+{
+    BatchShape shape = batch->shape;
+    const int32_t *positions = batch->exhibits.positions;
+    int64_t most_keys = shape.encoder.exhibit_rows ? shape.encoder.exhibit_rows : shape.encoder_length;
+    Segments exhibits =
+        documents_find(upload, positions, shape.encoder_length, inputs->sequences, most_exhibits(shape));
+    inputs->exhibits = inputs_upload_strand(*upload, batch->exhibits.content, positions, shape.encoder.feature_width,
+                                            shape.encoder_length, inputs->sequences);
+    inputs->exhibits.keys =
+        inputs_upload_segments(upload->backend, upload->arena, exhibits.items, exhibits.count, most_keys);
+    if (shape.encoder.use == ENCODER_SPLICED) {
+        splices_upload(upload, batch, inputs);
+        return;
+    }
+    Segments pairs = documents_pair(upload, shape, documents, exhibits);
+    inputs->cross_keys = inputs_upload_segments(upload->backend, upload->arena, pairs.items, pairs.count, most_keys);
 }
 
 Inputs inputs_upload(Upload upload, const Batch *batch, Range sequences)
 {
     int64_t length = batch->shape.length;
-    Tensor shape = tensor_shape(DTYPE_I32, length, 1);
-    Inputs inputs = {sequences, length, .random_key = batch->random_key};
-    inputs.ids = sequences_upload(upload, batch->ids, shape, sequences);
-    inputs.targets = sequences_upload(upload, batch->targets, shape, sequences);
-    inputs.positions = sequences_upload(upload, batch->positions, shape, sequences);
-    Upload whole = {upload.backend, upload.arena, .context = {.size = 1}};
-    inputs.key_positions =
-        upload.context.size == 1 ? inputs.positions : sequences_upload(whole, batch->positions, shape, sequences);
-
-    bool tracing = upload.backend->tracing;
-    int64_t documents = tracing ? sequences.count * (batch->shape.has_documents ? length : 1)
-                                : documents_find(batch->positions + sequences.first * length, sequences.count * length,
-                                                 upload.segments);
-    inputs.keys = inputs_upload_segments(upload.backend, upload.arena, upload.segments, documents, length);
-    upload.segments = tracing ? NULL : upload.segments + documents;
-    if (batch->shape.feature_length)
-        features_upload(upload, batch, &inputs);
+    Inputs inputs = {sequences, inputs_upload_strand(upload, batch->ids, batch->positions, 0, length, sequences),
+                     .random_key = batch->random_key};
+    inputs.targets = sequences_upload(upload, batch->targets, tensor_shape(DTYPE_I32, length, 1), sequences);
+    Segments documents = documents_find(&upload, batch->positions, length, sequences, most_documents(batch->shape));
+    inputs.tokens.keys = inputs_upload_segments(upload.backend, upload.arena, documents.items, documents.count, length);
+    if (batch->shape.encoder.use)
+        exhibits_upload(&upload, batch, documents, &inputs);
     return inputs;
 }

@@ -1,24 +1,31 @@
-/* What one forward pass reads from the outside, on the device: a row for each token, and the segments that they form.
- */
+/* What one forward pass reads from the outside, on the device: a row for each token and for each row of the exhibits,
+ * and the segments that they form. */
 #pragma once
 
 #include "data/batch.h"
 #include "parallel/mesh.h"
 
-/* Ids, positions, targets and features hold this context rank's share of each sequence. Attention sees all of it. */
+/* The rows that a unit works on. Ids, features and positions hold this context rank's share of each sequence. Attention
+ * sees all of it. */
 typedef struct {
-    Range sequences; /* in the step's batch */
-    int64_t length;  /* of a whole sequence */
-    Tensor ids, positions;
-    Tensor targets; /* for a loss */
+    int64_t length;       /* of a whole sequence */
+    Tensor ids, features; /* one or the other */
+    Tensor positions;
     KeyLayout keys; /* of self-attention */
     Tensor key_positions;
+    Tensor cache_rows; /* in decoding: where each row's keys and values are kept */
+} Strand;
+
+typedef struct {
+    Range sequences; /* in the step's batch */
+    Strand tokens;
+    Strand exhibits;     /* in decoding, only those that this pass needs encoded; often none */
+    Tensor targets;      /* for a loss */
     uint64_t random_key; /* of the step */
 
-    Tensor features;        /* rows of numbers that come with each sequence, if any */
-    KeyLayout feature_keys; /* for attention from the tokens to those rows */
+    KeyLayout cross_keys;               /* for attention from the tokens to the exhibits */
+    Tensor spliced_rows, splice_places; /* rows of the exhibits, and the token whose place each takes */
 
-    Tensor cache_rows; /* in decoding: where each token's keys and values are kept */
     Tensor logit_rows; /* in decoding: the tokens whose logits are wanted */
 } Inputs;
 
@@ -27,16 +34,20 @@ Tensor inputs_upload_indices(Backend *backend, Arena *arena, const void *host, i
 KeyLayout inputs_upload_segments(Backend *backend, Arena *arena, const Segment *segments, int64_t count,
                                  int64_t most_keys);
 
-/* The most segments that one sequence can need. */
-int64_t inputs_most_segments(BatchShape shape);
-
 typedef struct {
     Backend *backend;
     Arena *arena;
     Axis context;
     DType activation;
-    Segment *segments; /* host room for those of the sequences */
+    int32_t *room; /* on the host: `inputs_room` for each of the sequences */
 } Upload;
+
+/* The most indices that are worked out for one sequence. */
+int64_t inputs_room(BatchShape shape);
+
+/* The ids or features, and the positions, of some sequences of `length` rows. */
+Strand inputs_upload_strand(Upload upload, const void *content, const int32_t *positions, int64_t feature_width,
+                            int64_t length, Range sequences);
 
 /* While tracing, only the batch's shape is read, and room is taken for the most segments. */
 Inputs inputs_upload(Upload upload, const Batch *batch, Range sequences);

@@ -2,6 +2,8 @@
 
 void model_add_unit(Model *model, Unit unit)
 {
+    if (unit.is_block)
+        POOL_APPEND(model->pool, model->blocks, model->block_count, model->unit_count);
     POOL_APPEND(model->pool, model->units, model->unit_count, unit);
 }
 
@@ -18,15 +20,6 @@ Parameter model_share_parameter(Model *model, Parameter parameter)
         POOL_APPEND(model->pool, unit->parameters, unit->parameter_count, parameter);
     model->parameters[parameter.index].uses++;
     return parameter;
-}
-
-Range model_blocks(const Model *model)
-{
-    Range blocks = {0};
-    for (int unit = model->unit_count - 1; unit >= 0; unit--)
-        if (model->units[unit].is_block)
-            blocks = (Range){unit, blocks.count + 1};
-    return blocks;
 }
 
 int64_t model_size(const Model *model)

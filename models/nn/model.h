@@ -2,6 +2,7 @@
  * recomputation. A model describes; it holds no weights and knows no ranks. */
 #pragma once
 
+#include "data/exhibit.h"
 #include "models/nn/parameter.h"
 #include "models/nn/rotary.h"
 #include "parallel/pipeline.h"
@@ -12,7 +13,8 @@ typedef struct {
     Boundary (*forward)(Pass *pass, const void *self, Boundary in);
     const void *self;
     bool is_block;       /* blocks are what pipeline stages share out */
-    int64_t cache_width; /* keys and values that decoding keeps for each token */
+    bool in_encoder;     /* it works on the rows of the exhibits, which see each other whole, and not on the tokens */
+    int64_t cache_width; /* keys and values that decoding keeps for each token, and for each row that they attend to */
     Parameter *parameters;
     int parameter_count;
 } Unit;
@@ -21,6 +23,8 @@ typedef struct {
     Pool *pool;
     Unit *units;
     int unit_count;
+    int *blocks; /* among the units */
+    int block_count;
     ParameterSpec *parameters;
     int parameter_count;
 
@@ -29,6 +33,7 @@ typedef struct {
     int64_t context_length;
     bool context_is_fixed; /* its positions are rows of a table, so it cannot read further */
     Rotary rotary;
+    Encoder encoder;
     const char *architecture; /* transformers' class for it */
     const char *schema;       /* the text of its schema file */
     json_t *config;           /* a Hugging Face config, with defaults filled in */
@@ -43,7 +48,6 @@ Parameter model_add_parameter(Model *model, ParameterSpec spec);
 /* One more use of an existing parameter, as by a tied head. */
 Parameter model_share_parameter(Model *model, Parameter parameter);
 
-Range model_blocks(const Model *model);
 int64_t model_size(const Model *model);
 
 /* The first of `units` that uses a parameter, or -1. */

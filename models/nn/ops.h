@@ -10,9 +10,12 @@ static inline Boundary boundary_of(Tensor tensor)
     return (Boundary){1, {tensor}};
 }
 
-/* The rows of `table` for the input ids, and for their positions. */
+/* The rows of `table` for the unit's input ids, and for their positions. */
 Tensor nn_embed(Pass *pass, Parameter table);
 Tensor nn_embed_positions(Pass *pass, Parameter table);
+
+/* The tokens' rows, or zeros if they are absent, with the encoder's rows in the places that the exhibits take. */
+Tensor nn_splice(Pass *pass, Tensor tokens, Tensor encoded);
 
 /* x W^T */
 Tensor nn_linear(Pass *pass, Tensor x, Parameter weight);
@@ -71,10 +74,12 @@ typedef struct {
 /* Applies the two norms to each head of Q and of K, in a fused projection [Q, K, V]. */
 Tensor nn_norm_heads(Pass *pass, const Heads *heads, Tensor qkv);
 
-/* Causal attention within each document, from a fused projection [Q, K, V] that nothing else reads. */
+/* Causal attention within each document, or in an encoder unmasked attention within each exhibit, from a fused
+ * projection [Q, K, V] that nothing else reads. */
 Tensor nn_self_attention(Pass *pass, const Heads *heads, Tensor qkv);
 
-/* From each token to all of its sequence's feature rows, given as a fused projection [K, V]. */
+/* From each token to all the rows of its document's exhibit, given as a fused projection [K, V]. Decoding keeps them in
+ * the unit's cache, so they are needed in a sequence's first pass only. */
 Tensor nn_cross_attention(Pass *pass, const Heads *heads, Tensor q, Tensor kv);
 
 /* Ends a language model. It adds the cross-entropy of x W^T to the pass's loss and gives nothing; when predicting, it

@@ -19,7 +19,7 @@ Dropout pass_dropout(Pass *pass, double share)
         return (Dropout){0};
     uint64_t key = random_bits(random_bits(pass->inputs->random_key, (uint64_t)pass->unit), (uint64_t)pass->draws++);
     return (Dropout){key, (uint32_t)(share * 0x1p32), (float)(1.0 / (1.0 - share)),
-                     pass->inputs->sequences.first * pass->inputs->length};
+                     pass->inputs->sequences.first * pass_strand(pass)->length};
 }
 
 Tensor pass_weight(Pass *pass, Parameter parameter)
@@ -69,5 +69,6 @@ void pass_bias_gradient(Pass *pass, Tensor d_y, Parameter bias)
 
 void pass_reduce(Pass *pass, Tensor values, Reduction reduction)
 {
-    tensor_reduce(&pass->place->mesh, pass->backend, pass->arena, values, reduction);
+    if (values.rows)
+        tensor_reduce(&pass->place->mesh, pass->backend, pass->arena, values, reduction);
 }

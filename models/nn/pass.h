@@ -34,6 +34,17 @@ struct Pass {
     double flops;      /* in matrix products so far */
 };
 
+static inline bool pass_in_encoder(const Pass *pass)
+{
+    return pass->place->model->units[pass->unit].in_encoder;
+}
+
+/* The rows that this unit works on. */
+static inline const Strand *pass_strand(const Pass *pass)
+{
+    return pass_in_encoder(pass) ? &pass->inputs->exhibits : &pass->inputs->tokens;
+}
+
 /* A new activation for the same tokens as `like`. */
 Tensor pass_take(Pass *pass, Tensor like, int64_t columns);
 

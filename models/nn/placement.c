@@ -14,7 +14,7 @@ bool placement_check_tensor(const Model *model, int64_t ranks, Error *error)
 
 bool placement_check_pipeline(const Model *model, int64_t ranks, Error *error)
 {
-    long long blocks = model_blocks(model).count;
+    long long blocks = model->block_count;
     return ranks <= blocks ||
            FAIL_INPUT(error, "pipeline %lld needs at least %lld layers and this model has %lld; use pipeline %lld%s",
                       (long long)ranks, (long long)ranks, blocks, blocks, blocks > 1 ? " or less" : "");
@@ -22,6 +22,9 @@ bool placement_check_pipeline(const Model *model, int64_t ranks, Error *error)
 
 bool placement_check_context(const Model *model, MeshShape shape, Error *error)
 {
+    if (shape.context > 1 && model->encoder.use == ENCODER_SPLICED)
+        return FAIL_INPUT(error, "context %lld is not supported for a model that reads images; use context 1",
+                          (long long)shape.context);
     long long most = model->leaves / shape.tensor;
     return shape.context <= most ||
            FAIL_INPUT(
@@ -33,7 +36,7 @@ bool placement_check_context(const Model *model, MeshShape shape, Error *error)
 
 bool placement_check_laps(const Model *model, MeshShape shape, Error *error)
 {
-    long long blocks = model_blocks(model).count;
+    long long blocks = model->block_count;
     long long most = blocks / shape.pipeline;
     return shape.laps <= most ||
            FAIL_INPUT(error,
@@ -54,7 +57,7 @@ int64_t placement_widest_tensor(const Model *model, int64_t ranks)
 Range placement_stage_units(const Model *model, const Mesh *mesh, int rank, int lap)
 {
     int ranks = mesh->pipeline.size;
-    return pipeline_units(model->unit_count, model_blocks(model), ranks * mesh->laps, lap * ranks + rank);
+    return pipeline_units(model->unit_count, model->blocks, model->block_count, ranks * mesh->laps, lap * ranks + rank);
 }
 
 Placement placement_create(Pool *pool, const Model *model, Numerics numerics, Mesh mesh)

@@ -55,10 +55,10 @@ static void dropout_apply(Pass *pass, Tensor out, Tensor x, Dropout dropout)
 {
     Axis context = pass->place->mesh.context;
     int64_t together = context.size == 1 ? x.rows : x.length;
-    dropout.first_row += context_positions(context, context.index, pass->inputs->length).first;
+    dropout.first_row += context_positions(context, context.index, pass_strand(pass)->length).first;
     for (Range rows = {0, together}; rows.first < x.rows; rows.first += together) {
         kernel_dropout(pass->backend, &(DropoutArgs){tensor_rows(out, rows), tensor_rows(x, rows), dropout});
-        dropout.first_row += pass->inputs->length;
+        dropout.first_row += pass_strand(pass)->length;
     }
 }
 

@@ -9,9 +9,9 @@ static Arena *carry_take(Executor *executor, int64_t boundary)
     return carry;
 }
 
-static int64_t lap_segments(const Mesh *mesh, BatchShape shape)
+static int64_t lap_room(const Mesh *mesh, BatchShape shape)
 {
-    return data_share(mesh, shape.sequences).count * inputs_most_segments(shape);
+    return data_share(mesh, shape.sequences).count * inputs_room(shape);
 }
 
 static const Boundary *forward_prepare(Executor *executor, const Batch *batch, Turn turn)
@@ -22,9 +22,9 @@ static const Boundary *forward_prepare(Executor *executor, const Batch *batch, T
     Range share = data_share(mesh, batch->shape.sequences);
     Range sequences = range_share(share.count, executor->micro_batches, turn.micro_batch);
     Upload upload = {pass->backend, &flight->arena, mesh->context, pass->place->numerics.activation};
-    if (executor->segments)
-        upload.segments = executor->segments + turn.lap * lap_segments(mesh, batch->shape) +
-                          sequences.first * inputs_most_segments(batch->shape);
+    if (executor->room)
+        upload.room =
+            executor->room + turn.lap * lap_room(mesh, batch->shape) + sequences.first * inputs_room(batch->shape);
     flight_reset(flight, pass->place->stages[turn.lap]);
     if (sequences.count)
         flight->inputs = inputs_upload(upload, batch, (Range){share.first + sequences.first, sequences.count});
@@ -128,7 +128,7 @@ static void schedule_run(Executor *executor, const Batch *batch, const Schedule 
 
 static int64_t batch_blocks(BatchShape shape)
 {
-    return shape.sequences * divide_up(max_i64(shape.length, shape.feature_length), BLOCK_ROWS);
+    return shape.sequences * divide_up(max_i64(shape.length, shape.encoder_length), BLOCK_ROWS);
 }
 
 static void pass_begin(Executor *executor, Purpose purpose, const Batch *batch, float loss_scale)
@@ -213,7 +213,7 @@ ExecutorSize executor_measure(const Placement *place, const Backend *backend, Wo
         size.carry_bytes[i] = trace.carry[i].peak;
         size.device_bytes += size.carry_bytes[i];
     }
-    size.host_bytes = mesh->laps * lap_segments(mesh, workload.shape) * (int64_t)sizeof(Segment) +
+    size.host_bytes = mesh->laps * lap_room(mesh, workload.shape) * (int64_t)sizeof(int32_t) +
                       (workload.recompute ? 0 : size.flights * flight_most_units(place) * (int64_t)sizeof(Tape));
     pool_free(&pool);
     return size;
@@ -235,7 +235,7 @@ bool executor_open(Pool *pool, TrainState *state, Workload workload, Executor *e
     executor->work = arena_split(&block, size.work_bytes);
     for (int i = 0; i < CARRIES; i++)
         executor->carry[i] = arena_split(&block, size.carry_bytes[i]);
-    executor->segments = POOL_NEW(pool, Segment, place->mesh.laps * lap_segments(&place->mesh, workload.shape));
+    executor->room = POOL_NEW(pool, int32_t, place->mesh.laps * lap_room(&place->mesh, workload.shape));
     executor->gradients = &state->gradients;
 
     Pass *pass = &executor->pass;

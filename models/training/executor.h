@@ -33,7 +33,7 @@ typedef struct {
     Arena carry[CARRIES];
     Boundary arriving; /* the gradient for the next backward turn */
     Ticket returning;  /* the exchange that sends the last one's */
-    Segment *segments; /* host room, for each lap of each of this rank's sequences */
+    int32_t *room;     /* on the host, for the inputs of each lap of each of this rank's sequences */
 } Executor;
 
 /* The same on every rank, since ranks that share weights must keep step. */

@@ -1,4 +1,6 @@
 /* Each op's backward pass against finite differences of its forward pass. */
+#include <string.h>
+
 #include "core/draw.h"
 #include "models/nn/ops.h"
 #include "models/nn/tape.h"
@@ -45,16 +47,15 @@ static Probe *probe_open(Boundary (*forward)(Pass *, const void *, Boundary), Pa
     state_initialise(&rig->state, 1);
     gradients_begin_step(&rig->state.gradients, SEQUENCES);
 
-    rig->batch = batch_create(pool, (BatchShape){SEQUENCES, LENGTH, true, FEATURES, WIDTH});
+    rig->batch = batch_create(pool, (BatchShape){SEQUENCES, LENGTH, true, {ENCODER_ATTENDED, WIDTH}, FEATURES});
     rig_fill_batch(rig, 0);
-    rig->batch.positions[3] = 0;
-    rig->batch.positions[4] = 1;
+    memcpy(rig->batch.positions, (int32_t[]){0, 1, 2, 0, 1}, LENGTH * sizeof(int32_t));
     Inputs *inputs = POOL_NEW(pool, Inputs, 1);
-    *inputs =
-        inputs_upload((Upload){backend, &probe->arena, rig->place.mesh.context, DTYPE_F32, POOL_NEW(pool, Segment, 20)},
-                      &rig->batch, (Range){0, SEQUENCES});
-    Tensor tokens = tensor_shape_like(inputs->ids, DTYPE_F32, WIDTH);
-    probe->in = boundary_take(&probe->arena, &(Boundary){3, {tokens, tokens, inputs->features}});
+    *inputs = inputs_upload((Upload){backend, &probe->arena, rig->place.mesh.context, DTYPE_F32,
+                                     POOL_NEW(pool, int32_t, SEQUENCES * inputs_room(rig->batch.shape))},
+                            &rig->batch, (Range){0, SEQUENCES});
+    Tensor tokens = tensor_shape_like(inputs->tokens.ids, DTYPE_F32, WIDTH);
+    probe->in = boundary_take(&probe->arena, &(Boundary){3, {tokens, tokens, inputs->exhibits.features}});
     for (int i = 0; i < probe->in.count; i++)
         floats_draw(probe->in.tensors[i], pool_format(pool, "input %d", i));
 
@@ -229,5 +230,10 @@ Test(gradients, a_tied_llama_matches_finite_differences)
 
 Test(gradients, shared_parameters_and_two_streams_match_finite_differences)
 {
-    model_check((Problem){{true, 11, 8, 10, 2, 4, 2, 4}, {2, 4, .feature_length = 3}, 1});
+    model_check((Problem){{true, 11, 8, 10, 2, 4, 2, 4}, {2, 4, .encoder_length = 3}, 1});
+}
+
+Test(gradients, a_spliced_encoder_matches_finite_differences)
+{
+    model_check((Problem){{true, 11, 8, 10, 2, 4, 2, 4, .splices = true}, {3, 7, .encoder_length = 6}, 1});
 }

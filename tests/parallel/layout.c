@@ -32,9 +32,10 @@ Test(layout, any_number_of_tensor_ranks_rebuilds_the_same_tree)
 
 Test(layout, five_blocks_split_over_two_stages)
 {
-    Range first = pipeline_units(7, (Range){1, 5}, 2, 0);
-    Range second = pipeline_units(7, (Range){1, 5}, 2, 1);
-    cr_expect(first.first == 0 && first.count == 4 && second.first == 4 && second.count == 3);
+    static const int blocks[] = {1, 2, 3, 5, 6};
+    Range first = pipeline_units(8, blocks, 5, 2, 0);
+    Range second = pipeline_units(8, blocks, 5, 2, 1);
+    cr_expect(first.first == 0 && first.count == 5 && second.first == 5 && second.count == 3);
 }
 
 Test(layout, tensor_ranks_are_neighbours)

@@ -12,13 +12,14 @@
 /* The prompt takes several passes, and the reply crosses a page. */
 enum { PROMPT = 58, REPLY = 9, LENGTH = PROMPT + REPLY, OTHERS = 64 };
 
-static const Problem problem = {{false, 83, 20, 37, 3, 6, 3, 6}, {1, LENGTH}, 5};
+static const Problem llama = {{false, 83, 20, 37, 3, 6, 3, 6}, {1, LENGTH}, 5};
 
 typedef struct {
     int32_t ids[LENGTH];
     float logprobs[LENGTH]; /* of the prompt's tokens too, if they were scored */
     int count;
     int64_t cached_tokens;
+    Exhibits exhibits, strangers; /* its own, and those that the crowd brings */
 } Story;
 
 static bool story_append(Request *request, const Sample *sample, bool of_prompt)
@@ -40,7 +41,8 @@ static void story_submit(Pool *pool, Engine *engine, Story *story, int prompt, b
     Request *request = POOL_NEW(pool, Request, 1);
     int32_t *ids = memcpy(POOL_NEW(pool, int32_t, prompt), story->ids, (size_t)prompt * sizeof(int32_t));
     Sampling sampling = {.repetition_penalty = 1.1, .temperature = 1.0, .top_p = 0.9, .seed = 7};
-    *request = (Request){{ids, prompt}, REPLY, sampling, true, 0, scores, story_append, story_end, story};
+    *request =
+        (Request){{ids, prompt}, REPLY, sampling, true, 0, scores, story_append, story_end, story, story->exhibits};
     story->count = scores ? 1 : prompt;
     engine_submit(engine, request);
 }
@@ -49,7 +51,8 @@ static void story_submit(Pool *pool, Engine *engine, Story *story, int prompt, b
  */
 enum { SCORED, CACHED, CROWDED, TELLINGS };
 
-static void stories_tell(const World *world, Layout layout, const char *path, int others, Story *stories)
+static void stories_tell(const World *world, Problem problem, Layout layout, const char *path, int others,
+                         Story *stories)
 {
     Pool pool = {0};
     World part = *world;
@@ -64,7 +67,8 @@ static void stories_tell(const World *world, Layout layout, const char *path, in
     ModelSource source = {0};
     Engine *engine = NULL;
     Error error;
-    EngineLimits limits = {LENGTH, .cache_tokens = 144, .pass_tokens = 24};
+    bool attends = model.encoder.use == ENCODER_ATTENDED;
+    EngineLimits limits = {LENGTH, .cache_tokens = attends ? 160 : 144, .pass_tokens = 24};
     CHECK(checkpoint_open(&pool, path, &source.checkpoint, &error) &&
               engine_open(&pool, &(Log){0}, &part, &place, backend, &source, limits, &engine, &error),
           "%s", error.message);
@@ -74,6 +78,7 @@ static void stories_tell(const World *world, Layout layout, const char *path, in
         for (int i = 0; i < others; i++) {
             Story *other = POOL_NEW(&pool, Story, 1);
             memcpy(other->ids, stories[CROWDED].ids + 1 + i % 30, 20 * sizeof(int32_t));
+            other->exhibits = stories->strangers;
             story_submit(&pool, engine, other, 9 + i % 8, i % 5 == 0);
         }
         story_submit(&pool, engine, &stories[CROWDED], PROMPT, false);
@@ -82,7 +87,10 @@ static void stories_tell(const World *world, Layout layout, const char *path, in
     engine_run(engine);
     if (world->rank == 0) {
         EngineStatistics statistics = engine_statistics(engine);
-        CHECK(stories[CACHED].cached_tokens == 48 && !statistics.pages_in_use, "%s", layout_describe(&pool, layout));
+        /* The pass that stops short of a spliced exhibit has room to admit the second telling. */
+        int64_t cached = attends ? 0 : problem.model.splices ? 32 : 48;
+        CHECK(stories[CACHED].cached_tokens == cached && !statistics.pages_in_use, "%s",
+              layout_describe(&pool, layout));
         CHECK(others < OTHERS || statistics.preemptions > 0, "%s", layout_describe(&pool, layout));
     }
     pool_free(&pool);
@@ -155,7 +163,7 @@ static void matrices_stay_in_their_stored_types_and_lose_no_bit(const World *wor
     Error error;
     Weights *weights = NULL;
     const char *path = path_join(&pool, folder, "typed");
-    Rig *rig = rig_open(&pool, world, problem, (Layout){.backend = TEST_NATIVE});
+    Rig *rig = rig_open(&pool, world, llama, (Layout){.backend = TEST_NATIVE});
     if (rig) {
         rig_save(&pool, rig, path, false);
         CHECK(!weights_load(&pool, rig, path, &weights, &error) && strstr(error.message, "stored_types"),
@@ -172,7 +180,24 @@ static void matrices_stay_in_their_stored_types_and_lose_no_bit(const World *wor
     pool_free(&pool);
 }
 
-static void replies_have_the_training_losses_under_any_load_and_layout(const World *world, const char *folder)
+/* Of the spliced ones, the second lies across the end of a pass and of a page. */
+static void story_add_exhibits(Pool *pool, Rig *rig, Story *story)
+{
+    const Encoder *encoder = &rig->model.encoder;
+    int64_t rows = encoder->exhibit_rows ? encoder->exhibit_rows : rig->batch.shape.encoder_length;
+    int64_t count = rig->batch.shape.encoder_length * encoder->feature_width;
+    float *features =
+        memcpy(POOL_NEW(pool, float, count), rig->batch.exhibits.content, (size_t)count * sizeof *features);
+    Exhibit *items = POOL_NEW(pool, Exhibit, 3);
+    items[0] = (Exhibit){rows, .features = features, .place = 3};
+    items[1] = (Exhibit){rows, .features = features + rows * encoder->feature_width, .place = 47};
+    items[2] = (Exhibit){3, .features = features + 1};
+    story->exhibits = (Exhibits){items, encoder->use == ENCODER_SPLICED ? 2 : 1};
+    story->strangers = (Exhibits){items + 2, 1};
+    batch_fill_exhibits(&rig->batch, 0, story->exhibits);
+}
+
+static void replies_check(const World *world, Problem problem, const char *path)
 {
     static const Layout layouts[] = {
         {.backend = TEST_REFERENCE},
@@ -187,18 +212,23 @@ static void replies_have_the_training_losses_under_any_load_and_layout(const Wor
     };
     Pool pool = {0};
     Story first = {0};
-    const char *path = path_join(&pool, folder, "checkpoint");
     Rig *rig = rig_open(&pool, world, problem, (Layout){.backend = TEST_NATIVE});
     if (rig) {
         rig_fill_batch(rig, 0);
         memcpy(first.ids, rig->batch.ids, sizeof first.ids);
         rig_save(&pool, rig, path, true);
+        if (problem.model.reader)
+            story_add_exhibits(&pool, rig, &first);
     }
     for (int i = 0; i < COUNT_OF(layouts); i++) {
         Story stories[TELLINGS] = {first, first, first};
         world_max(world, 0);
         /* The emulator is slow. */
-        stories_tell(world, layouts[i], path, i == 0 ? 0 : layouts[i].backend > TEST_DEFERRED ? 2 : OTHERS, stories);
+        stories_tell(world, problem, layouts[i], path,
+                     i == 0                               ? 0
+                     : layouts[i].backend > TEST_DEFERRED ? 2
+                                                          : OTHERS,
+                     stories);
         if (rig)
             story_check_against_training(rig, &stories[SCORED]);
         first = i == 0 ? stories[SCORED] : first;
@@ -206,6 +236,19 @@ static void replies_have_the_training_losses_under_any_load_and_layout(const Wor
             CHECK(replies_equal(&stories[telling], &first), "telling %d, %s", telling,
                   layout_describe(&pool, layouts[i]));
     }
+    pool_free(&pool);
+}
+
+static void replies_have_the_training_losses_under_any_load_and_layout(const World *world, const char *folder)
+{
+    const Problem problems[] = {
+        llama,
+        {{true, 29, 8, 9, 2, 3, 3, 4}, {1, LENGTH, .encoder_length = 21}, 6},
+        {{true, 29, 8, 9, 2, 3, 3, 4, .splices = true}, {1, LENGTH, .encoder_length = 6}, 7},
+    };
+    Pool pool = {0};
+    for (int i = 0; i < COUNT_OF(problems); i++)
+        replies_check(world, problems[i], pool_format(&pool, "%s/checkpoint-%d", folder, i));
     pool_free(&pool);
 }
 

@@ -8,7 +8,7 @@
 /* The first divides evenly, so that it takes wide loads, tensor cores and NCCL's own collectives. The others do not. */
 static const Problem even = {{false, 64, 16, 32, 2, 4, 2, 8, .tied = true}, {4, 24, .has_documents = true}, 1};
 static const Problem uneven = {{false, 37, 10, 13, 3, 3, 3, 6}, {3, 11}, 2};
-static const Problem reader = {{true, 29, 8, 16, 2, 2, 2, 8, .tied = true}, {3, 7, .feature_length = 9}, 3};
+static const Problem reader = {{true, 29, 8, 16, 2, 2, 2, 8, .tied = true}, {3, 7, .encoder_length = 9}, 3};
 
 static const Layout layouts[] = {
     {.backend = TEST_CUDA_NCCL},
@@ -130,7 +130,7 @@ static void a_diverged_step_changes_nothing(const World *world, const char *fold
         if (rig) {
             uint64_t before = state_fingerprint(&rig->state);
             rig_fill_batch(rig, 0);
-            rig->batch.features[0] = NAN;
+            *(float *)rig->batch.exhibits.content = NAN;
             StepResult bad = rig_train(rig);
             CHECK(bad.diverged && strcmp(bad.diverged, "norm") == 0 && bad.fingerprint == before, "fast %d", fast);
             rig_fill_batch(rig, 0);

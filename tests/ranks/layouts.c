@@ -5,7 +5,7 @@
 /* Nothing divides evenly: 5 layers, 3 KV heads, 7 sequences, and odd vocabularies and widths. */
 static const Problem llama = {{false, 101, 20, 37, 5, 6, 3, 6, .tied = true}, {7, 19, .has_documents = true}, 1};
 static const Problem long_llama = {{false, 67, 16, 21, 3, 3, 3, 4}, {3, 300}, 2};
-static const Problem reader = {{true, 53, 18, 23, 5, 6, 3, 4, .tied = true}, {7, 11, .feature_length = 17}, 3};
+static const Problem reader = {{true, 53, 18, 23, 5, 6, 3, 4, .tied = true}, {7, 11, true, .encoder_length = 17}, 3};
 
 static const Layout layouts[] = {
     {.backend = TEST_NATIVE},
@@ -101,7 +101,7 @@ static void long_sequences_are_the_same_on_any_context_ranks(const World *world,
         {{false, 31, 12, 9, 4, 6, 6, 2, .tied = true, "model_type: gpt2, n_positions: 768"},
          {2, 768, .has_documents = true},
          8},
-        {{true, 31, 8, 9, 4, 6, 6, 2, .tied = true}, {2, 20, .feature_length = 530}, 9},
+        {{true, 31, 8, 9, 4, 6, 6, 2, .tied = true}, {2, 20, .encoder_length = 530}, 9},
     };
     for (int i = 0; i < COUNT_OF(problems); i++)
         layouts_compare(world, problems[i], list, COUNT_OF(list));
@@ -151,7 +151,8 @@ static Problem problem_draw(Draw *draw, int64_t seed)
     problem.batch.sequences = draw_integer(draw, 1, 6);
     problem.batch.length = draw_integer(draw, 2, 30) + (draw_chance(draw, 6) ? BLOCK_ROWS : 0);
     problem.batch.has_documents = draw_chance(draw, 2);
-    problem.batch.feature_length = model->reader ? draw_integer(draw, 1, 40) : 0;
+    problem.batch.encoder_length = model->reader ? draw_integer(draw, 1, 40) : 0;
+    model->splices = model->reader && problem.batch.encoder_length % 3 == 0;
     return problem;
 }
 
@@ -163,6 +164,7 @@ static Layout layout_draw(Draw *draw, const World *world, Problem problem)
     ranks->pipeline = draw_integer(draw, 1, min_i64(problem.model.layers, world->size / ranks->tensor));
     ranks->context =
         draw_integer(draw, 1, min_i64(problem.model.kv_heads / ranks->tensor, world->size / mesh_shape_ranks(*ranks)));
+    ranks->context = problem.model.splices ? 1 : ranks->context;
     ranks->data = draw_integer(draw, 1, world->size / mesh_shape_ranks(*ranks));
     ranks->laps = ranks->pipeline > 1 ? draw_integer(draw, 1, problem.model.layers / ranks->pipeline) : 1;
     layout.shard = draw_chance(draw, 2) ? SHARD_FULL : SHARD_OPTIMIZER;
@@ -212,7 +214,7 @@ static void a_diverged_step_changes_nothing_in_any_layout(const World *world, co
         for (int step = 0; rig && step < 2; step++) {
             uint64_t before = state_fingerprint(&rig->state);
             rig_fill_batch(rig, step);
-            rig->batch.features[0] = NAN;
+            *(float *)rig->batch.exhibits.content = NAN;
             StepResult bad = rig_train(rig);
             const char *name = layout_describe(&pool, layouts[i]);
             CHECK(bad.diverged && strcmp(bad.diverged, "norm") == 0 && bad.fingerprint == before, "%s", name);

@@ -32,9 +32,9 @@ Rig *rig_open(Pool *pool, const World *world, Problem problem, Layout layout)
     if (world->rank >= mesh_shape_ranks(ranks))
         return NULL;
     Rig *rig = POOL_NEW(pool, Rig, 1);
-    if (problem.model.reader)
-        problem.batch.feature_width = problem.model.hidden;
-    *rig = (Rig){problem, *world, test_model_build(pool, problem.model), .batch = batch_create(pool, problem.batch)};
+    Model model = test_model_build(pool, problem.model);
+    problem.batch.encoder = model.encoder;
+    *rig = (Rig){problem, *world, model, .batch = batch_create(pool, problem.batch)};
     rig->world.size = (int)mesh_shape_ranks(ranks);
     Backend *backend = NULL;
     rig->place = layout_place(pool, &rig->world, &rig->model, layout, &backend);
@@ -45,6 +45,30 @@ Rig *rig_open(Pool *pool, const World *world, Problem problem, Layout layout)
            executor_open(pool, &rig->state, workload, &rig->executor, &error));
     state_initialise(&rig->state, (uint64_t)problem.seed);
     return rig;
+}
+
+/* An attended exhibit ends at a drawn row if the sequence has a further document for the padding to pair with. */
+static void exhibits_draw(Draw *draw, Batch *batch, int64_t row)
+{
+    Pool pool = {0};
+    BatchShape shape = batch->shape;
+    int64_t width = shape.encoder.feature_width;
+    float *features = POOL_NEW(&pool, float, shape.encoder_length *width);
+    for (int64_t i = 0; i < shape.encoder_length * width; i++)
+        features[i] = (float)draw_real(draw, -1.0, 1.0);
+    bool has_several = batch->positions[(row + 1) * shape.length - 1] < shape.length - 1;
+    Exhibit *items = POOL_NEW(&pool, Exhibit, shape.encoder_length);
+    int count = shape.encoder.use == ENCODER_ATTENDED;
+    items[0] = (Exhibit){has_several ? draw_integer(draw, 1, shape.encoder_length) : shape.encoder_length,
+                         .features = features};
+    for (int64_t place = draw_integer(draw, 0, 2 * row);
+         count < batch_exhibit_slots(shape) && place + shape.encoder.spliced.count <= shape.length; count++) {
+        int64_t rows = shape.encoder.exhibit_rows;
+        items[count] = (Exhibit){rows, .features = features + count * rows * width, .place = place};
+        place += shape.encoder.spliced.count + draw_integer(draw, 0, 3);
+    }
+    batch_fill_exhibits(batch, row, (Exhibits){items, count});
+    pool_free(&pool);
 }
 
 void rig_fill_batch(Rig *rig, int64_t step)
@@ -63,8 +87,8 @@ void rig_fill_batch(Rig *rig, int64_t step)
                 i < counted ? (int32_t)draw_integer(&draw, 0, rig->model.vocabulary - 1) : IGNORED_TARGET;
         }
     }
-    for (int64_t i = 0; i < shape.sequences * shape.feature_length * shape.feature_width; i++)
-        batch->features[i] = (float)draw_real(&draw, -1.0, 1.0);
+    for (int64_t row = 0; shape.encoder.use && row < shape.sequences; row++)
+        exhibits_draw(&draw, batch, row);
 }
 
 StepResult rig_train(Rig *rig)

@@ -18,15 +18,34 @@ typedef struct {
     Heads heads;
     Norm norm, memory_norm;
     Parameter query, key_value, output, gate_up, down;
+    Parameter qkv; /* in a block of self-attention */
     bool revises_memory;
 } Block;
+
+static Boundary features_forward(Pass *pass, const void *self, Boundary in)
+{
+    const Ends *entry = self;
+    Tensor rows = pass->inputs->exhibits.features;
+    return boundary_of(nn_add(pass, rows, nn_linear(pass, rows, entry->projector)));
+}
+
+static Boundary mixer_forward(Pass *pass, const void *self, Boundary in)
+{
+    const Block *block = self;
+    Tensor attended = nn_self_attention(pass, &block->heads, nn_linear(pass, in.tensors[0], block->qkv));
+    return boundary_of(nn_add(pass, in.tensors[0], nn_linear(pass, attended, block->output)));
+}
 
 static Boundary entry_forward(Pass *pass, const void *self, Boundary in)
 {
     const Ends *entry = self;
-    Tensor rows = pass->inputs->features;
-    Tensor embedded = nn_embed(pass, entry->table);
-    return (Boundary){2, {embedded, nn_add(pass, rows, nn_linear(pass, rows, entry->projector))}};
+    return (Boundary){2, {nn_embed(pass, entry->table), in.tensors[0]}};
+}
+
+static Boundary splice_forward(Pass *pass, const void *self, Boundary in)
+{
+    const Ends *entry = self;
+    return boundary_of(nn_splice(pass, nn_embed(pass, entry->table), in.tensors[0]));
 }
 
 /* Every other block hands the memory on untouched, so its gradient has to pass straight through. */
@@ -70,7 +89,7 @@ static const Block *block_add(Model *model, TestModel shape, int layer, const Bl
     int queries = shape.heads * shape.head_size;
     int keys = shape.kv_heads * shape.head_size;
     Block *block = POOL_NEW(model->pool, Block, 1);
-    model_add_unit(model, (Unit){block_forward, block, .is_block = true});
+    model_add_unit(model, (Unit){block_forward, block, .is_block = true, .cache_width = 2 * (int64_t)keys});
     if (first) {
         *block = *first;
         model_share_parameter(model, first->norm.weight);
@@ -95,17 +114,40 @@ static const Block *block_add(Model *model, TestModel shape, int layer, const Bl
 #undef PART
 }
 
+static void mixer_add(Model *model, TestModel shape, int layer, bool in_encoder)
+{
+#define PART(name, rows) ((Part){pool_format(model->pool, "mixer.%d." name, layer), rows})
+    int queries = shape.heads * shape.head_size;
+    int keys = shape.kv_heads * shape.head_size;
+    Block *block = POOL_NEW(model->pool, Block, 1);
+    model_add_unit(model, (Unit){mixer_forward, block, true, in_encoder, in_encoder ? 0 : 2 * (int64_t)keys});
+    block->heads = (Heads){shape.heads, shape.kv_heads, shape.head_size};
+    block->qkv = matrix_add(
+        model, (ParameterSpec){{PART("q", queries), PART("k", keys), PART("v", keys)}, shape.hidden, CUT_ROWS});
+    block->output = matrix_add(model, (ParameterSpec){{PART("output", shape.hidden)}, queries, CUT_COLUMNS});
+#undef PART
+}
+
 static Model reader_build(Pool *pool, TestModel shape)
 {
     Model model = {.pool = pool, .leaves = shape.kv_heads, .vocabulary = shape.vocabulary};
+    model.schema = "{prefix: '', tensors: {'*': {}, '*.*': {}, '*.*.*': {}}, ignored: []}";
+    model.encoder =
+        shape.splices ? (Encoder){ENCODER_SPLICED, shape.hidden, 3, {1, 2}} : (Encoder){ENCODER_ATTENDED, shape.hidden};
     Ends *entry = POOL_NEW(pool, Ends, 1);
-    model_add_unit(&model, (Unit){entry_forward, entry});
-    entry->table = matrix_add(&model, (ParameterSpec){{{"table", shape.vocabulary}}, shape.hidden, CUT_ROWS});
+    model_add_unit(&model, (Unit){features_forward, entry, .in_encoder = true});
     entry->projector = matrix_add(&model, (ParameterSpec){{{"projector", shape.hidden}}, shape.hidden});
+    mixer_add(&model, shape, 0, true);
+    model_add_unit(&model, (Unit){shape.splices ? splice_forward : entry_forward, entry});
+    entry->table = matrix_add(&model, (ParameterSpec){{{"table", shape.vocabulary}}, shape.hidden, CUT_ROWS});
 
-    const Block *first = block_add(&model, shape, 0, NULL);
-    for (int layer = 1; layer < shape.layers; layer++)
-        block_add(&model, shape, layer, first);
+    const Block *first = shape.splices ? NULL : block_add(&model, shape, 0, NULL);
+    for (int layer = 1; layer < shape.layers + shape.splices; layer++) {
+        if (shape.splices)
+            mixer_add(&model, shape, layer, false);
+        else
+            block_add(&model, shape, layer, first);
+    }
 
     Ends *head = POOL_NEW(pool, Ends, 1);
     model_add_unit(&model, (Unit){exit_forward, head});

@@ -4,14 +4,15 @@
 #include "models/nn/model.h"
 
 typedef struct {
-    /* The reader attends from its tokens to rows of features. It has what Llama lacks: two boundary tensors of
+    /* The reader encodes rows of features, and attends to them. It has what Llama lacks: two boundary tensors of
      * different lengths, parameters that every block shares, frozen parameters, and rows that enter in place of
      * embeddings. */
     bool reader;
     int vocabulary, hidden, intermediate, layers, heads, kv_heads, head_size;
     bool tied;
     const char
-        *keys; /* of a config, in place of "model_type: llama"; with gpt2, `kv_heads` and `head_size` are unused */
+        *keys;    /* of a config, in place of "model_type: llama"; with gpt2, `kv_heads` and `head_size` are unused */
+    bool splices; /* the reader's exhibits have three rows, of which two take the places of tokens */
 } TestModel;
 
 /* Its feature rows are `hidden` wide. */

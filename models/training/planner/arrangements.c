@@ -117,7 +117,7 @@ static void mesh_add(Pool *pool, const Setting *setting, Parallel asked, MeshSha
 
 static void pipelines_add(Pool *pool, const Setting *setting, Parallel asked, MeshShape shape, Ladders *ladders)
 {
-    int64_t blocks = model_blocks(setting->model).count;
+    int64_t blocks = setting->model->block_count;
     int64_t rest = setting->resources->ranks / (shape.tensor * shape.context);
     for (shape.pipeline = 1; shape.pipeline <= min_i64(blocks, rest); shape.pipeline++) {
         shape.data = rest / shape.pipeline;
