@@ -43,6 +43,7 @@ foreach(folder core kernels parallel optim data models launch)
   minx_test(${folder} test-${folder})
 endforeach()
 target_link_libraries(test-data PRIVATE PkgConfig::HDF5)
+add_dependencies(test-data peer-images)
 add_dependencies(test-launch minx-train minx-generate minx-serve minx-eval minx-convert minx-data minx-audit)
 target_compile_definitions(test-launch PRIVATE
     PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
@@ -62,7 +63,7 @@ minx_rank_test(decoding 6)
 minx_rank_test(world 5)
 
 # Other builds only compile the fuzz targets.
-foreach(parser pickle safetensors template tokenizer)
+foreach(parser image pickle safetensors template tokenizer)
   if(MINX_FUZZ)
     add_executable(fuzz-${parser} fuzz/${parser}.c)
     target_link_options(fuzz-${parser} PRIVATE -fsanitize=fuzzer)

@@ -7,10 +7,13 @@
 
 #include "data/images/codec.h"
 
+enum { DEEPEST_PIXEL_BYTES = 8 };
+
 typedef struct {
     png_structp png;
     png_infop info;
     Text rest;
+    int64_t allowance; /* how many more bytes the current step may read */
 } Decoder;
 
 __attribute__((noreturn)) static void decoder_fail(png_structp png, const char *message)
@@ -19,18 +22,25 @@ __attribute__((noreturn)) static void decoder_fail(png_structp png, const char *
     png_longjmp(png, 1);
 }
 
-/* libpng only warns of flaws that leave the pixels whole. */
+/* Once it has the last row, libpng only warns of a broken stream or a wrong checksum, though the rows may be wrong. Its
+ * other warnings leave the pixels whole. */
 static void decoder_warn(png_structp png, const char *message)
 {
+    if (strstr(message, "IDAT: ") && !strstr(message, "Too much image data") &&
+        !strstr(message, "Extra compressed data"))
+        decoder_fail(png, message);
 }
 
 static void decoder_feed(png_structp png, png_bytep target, size_t size)
 {
-    Text *rest = png_get_io_ptr(png);
-    if (size > (size_t)rest->size)
+    Decoder *decoder = png_get_io_ptr(png);
+    if ((int64_t)size > decoder->rest.size)
         png_error(png, CODEC_CUT);
-    memcpy(target, rest->bytes, size);
-    *rest = bytes_after(*rest, (int64_t)size);
+    if ((int64_t)size > decoder->allowance)
+        png_error(png, "it holds far more data than its size needs");
+    memcpy(target, decoder->rest.bytes, size);
+    decoder->rest = bytes_after(decoder->rest, (int64_t)size);
+    decoder->allowance -= (int64_t)size;
 }
 
 /* Pillow clips 16-bit grey to 255, though it scales every other kind. Working backwards leaves room in the row. */
@@ -40,9 +50,11 @@ static void deep_grey_convert(uint8_t *row, int64_t width)
         memset(row + x * IMAGE_CHANNELS, row[2 * x] ? UINT8_MAX : row[2 * x + 1], IMAGE_CHANNELS);
 }
 
-/* What follows the last row is never read. */
-static void rows_decode(png_structp png, png_infop info, Image image)
+/* The chunks after the pixels are never read. */
+static void rows_decode(Decoder *decoder, Image image)
 {
+    png_structp png = decoder->png;
+    png_infop info = decoder->info;
     int64_t pitch = image.size.width * IMAGE_CHANNELS;
     bool deep_grey = png_get_color_type(png, info) == PNG_COLOR_TYPE_GRAY && png_get_bit_depth(png, info) == 16;
     if (!deep_grey) {
@@ -56,9 +68,11 @@ static void rows_decode(png_structp png, png_infop info, Image image)
     int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
     ASSERT((int64_t)png_get_rowbytes(png, info) == (deep_grey ? 2 * image.size.width : pitch));
-    for (int pass = 0; pass < passes; pass++)
-        for (int64_t y = 0; y < image.size.height; y++)
-            png_read_row(png, image.pixels + y * pitch, NULL);
+    for (int64_t row = 0; row < passes * image.size.height; row++) {
+        /* With the last row libpng inflates all that is left, which could take minutes. */
+        decoder->allowance = 64 * KIB + 2 * DEEPEST_PIXEL_BYTES * image.size.width;
+        png_read_row(png, image.pixels + row % image.size.height * pitch, NULL);
+    }
     for (int64_t y = 0; deep_grey && y < image.size.height; y++)
         deep_grey_convert(image.pixels + y * pitch, image.size.width);
 }
@@ -69,21 +83,22 @@ static bool decoder_run(Decoder *decoder, Image *image)
     png_structp png = decoder->png;
     if (setjmp(png_jmpbuf(png)))
         return false;
-    png_set_read_fn(png, &decoder->rest, decoder_feed);
+    png_set_read_fn(png, decoder, decoder_feed);
     png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
     /* A count of -1 skips every chunk that the pixels do not need. */
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_read_info(png, decoder->info);
     image->size = (ImageSize){png_get_image_height(png, decoder->info), png_get_image_width(png, decoder->info)};
     if (image->pixels)
-        rows_decode(png, decoder->info, *image);
+        rows_decode(decoder, *image);
     return true;
 }
 
 /* Sets the size, and fills the pixels if there is room for them. */
 static bool bytes_decode(Text bytes, Image *image, Error *error)
 {
-    Decoder decoder = {png_create_read_struct(PNG_LIBPNG_VER_STRING, error, decoder_fail, decoder_warn), .rest = bytes};
+    Decoder decoder = {png_create_read_struct(PNG_LIBPNG_VER_STRING, error, decoder_fail, decoder_warn), .rest = bytes,
+                       .allowance = bytes.size};
     decoder.info = png_create_info_struct(decoder.png);
     bool ok = decoder.info ? decoder_run(&decoder, image) : FAIL_RUN(error, "libpng does not start");
     png_destroy_read_struct(&decoder.png, &decoder.info, NULL);

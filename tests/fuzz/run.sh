@@ -1,19 +1,20 @@
 #!/usr/bin/env bash
 # Runs libFuzzer on the parsers of files from strangers, under the sanitizers. Inputs that fail go to build/fuzz.
-# Usage: tests/fuzz/run.sh [SECONDS EACH [pickle|safetensors|template|tokenizer]...]
+# Usage: tests/fuzz/run.sh [SECONDS EACH [image|pickle|safetensors|template|tokenizer]...]
 set -euo pipefail
 # shellcheck source=launch/setup.sh
 source "$(dirname "$0")/../../launch/setup.sh"
 
 seconds=${1:-600}
 parsers=("${@:2}")
-((${#parsers[@]})) || parsers=(pickle safetensors template tokenizer)
+((${#parsers[@]})) || parsers=(image pickle safetensors template tokenizer)
 build=$project/build/fuzz
 fixtures=$project/tests/fixtures
 
 seeds_copy() {
     local parser=$1 corpus=$2 file
     case $parser in
+    image) cp "$fixtures"/images/kinds/* "$corpus" ;;
     pickle) cp "$fixtures"/formats/pickles/* "$corpus" ;;
     safetensors) cp "$fixtures"/formats/{plain.safetensors,views.pt,legacy.pt} "$corpus" ;;
     template)
