@@ -34,7 +34,6 @@ pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET libzip>=1.7)
 pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
 pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd>=1.4)
 
-configure_file(core/version.h.in generated/core/version.h)
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/generated)
 include(core/compile.cmake)
 
@@ -53,6 +52,8 @@ if(MINX_CUDA AND NOT MINX_SANITIZE)
     unset(CMAKE_CUDA_COMPILER CACHE)
   endif()
 endif()
+
+include(core/version.cmake)
 
 minx_library(minx_parallel parallel/*.c)
 target_link_libraries(minx_parallel PUBLIC minx_kernels PRIVATE MPI::MPI_C PkgConfig::HDF5 Threads::Threads)
@@ -85,6 +86,10 @@ minx_embed(recipes/hardware profile recipes/hardware/profiles.h)
 minx_library(minx_models models/*/*.c models/*/*/*.c)
 target_link_libraries(minx_models PUBLIC minx_data minx_parallel PRIVATE OpenSSL::Crypto PkgConfig::CURL PkgConfig::ZIP
     OpenMP::OpenMP_C Threads::Threads)
+add_dependencies(minx_models minx_revision)
+# A lock asks every library for its version.
+target_link_libraries(minx_models PRIVATE MPI::MPI_C PkgConfig::EVENT PkgConfig::HDF5 PkgConfig::PCRE2 PkgConfig::PNG
+    PkgConfig::UTF8PROC PkgConfig::YAML PkgConfig::ZLIB PkgConfig::ZSTD)
 
 minx_library(minx_launch launch/common/*.c)
 target_link_libraries(minx_launch PUBLIC minx_models)

@@ -1,9 +1,83 @@
 #include "launch/audit/commands.h"
 
-static bool lock_run(const Session *session, const void *settings, Error *error)
+#include <string.h>
+
+#include "core/json.h"
+#include "launch/common/locked.h"
+#include "launch/common/recipe_options.h"
+#include "models/families/families.h"
+#include "models/lock/run_lock.h"
+
+typedef struct {
+    const char *subject, *fork;
+    Names overrides;
+} Settings;
+
+/* Recipes and models are both named by paths, and only a model is a folder, a file of weights or a name on the hub. */
+static bool names_a_recipe(const char *subject)
 {
-    return FAIL_INPUT(error, "lock is not built yet");
+    const char *extension = strrchr(subject, '.');
+    return extension && !path_is_folder(subject) &&
+           (strcasecmp(extension, ".yaml") == 0 || strcasecmp(extension, ".yml") == 0 ||
+            (strcasecmp(extension, ".json") == 0 && !strstr(subject, ".index.json")));
 }
 
+static bool recipe_lock(const Session *session, const Settings *settings, json_t **lock, Error *error)
+{
+    Job *job = POOL_NEW(session->pool, Job, 1);
+    if (!job_load(session->pool, session->log, session->world, settings->subject, settings->overrides, job, error))
+        return false;
+    if (settings->fork)
+        job->recipe.fork = settings->fork;
+    return lock_of_run(lock_site(session), job, NULL, lock, error);
+}
+
+static bool model_lock(const Session *session, const char *name, json_t **lock, Error *error)
+{
+    Pool *pool = session->pool;
+    ModelSource source;
+    Model model;
+    Companions *companions = POOL_NEW(pool, Companions, 1);
+    bool opened = source_open(pool, session->log, "", name, NULL, &source, error) &&
+                  model_from_config(pool, source.config, &model, error) &&
+                  companions_open(pool, &source, false, companions, error);
+    return world_agree(session->world, opened, error) &&
+           lock_of_model(lock_site(session), &source, &model, companions, lock, error);
+}
+
+static bool lock_run(const Session *session, const void *untyped, Error *error)
+{
+    const Settings *settings = untyped;
+    bool of_recipe = settings->subject && names_a_recipe(settings->subject);
+    if (!of_recipe && (settings->fork || settings->overrides.count))
+        return FAIL_INPUT(error, "--set and --fork go with a recipe, whose name ends in .yaml, .yml or .json");
+    json_t *lock = settings->subject ? NULL : lock_of_build(lock_site(session));
+    if (!lock && !(of_recipe ? recipe_lock(session, settings, &lock, error)
+                             : model_lock(session, settings->subject, &lock, error)))
+        return false;
+    session_print(session, "%s\n", json_format(session->pool, lock, JSON_INDENT(2)));
+    return true;
+}
+
+static const Field options[] = {
+    {"RECIPE|MODEL", FIELD_TEXT, offsetof(Settings, subject),
+     .help = "a recipe (*.yaml), or a model as minx-generate takes it; with neither, the build alone is locked"},
+    SET_OPTION(Settings),
+    {"--fork", FIELD_TEXT, offsetof(Settings, fork), .placeholder = "CHECKPOINT", .help = "as for minx-train"},
+    {0},
+};
+
 const Program lock_command = {
-    .name = "lock", .usage = "", .summary = "Not built yet.", .examples = "", .run = lock_run};
+    .name = "lock",
+    .usage = "[RECIPE|MODEL] [OPTION]...",
+    .summary = "Prints a lock of this build, and of a recipe's or a model's inputs.\n"
+               "It has the versions of the source, compiler, libraries and operators, and digests of data, tokenizer "
+               "and\nweights. Given it with --locked, the other programs refuse to run if any of them differs.",
+    .examples = "  minx-audit lock >build.lock\n"
+                "  minx-audit lock recipe.yaml >recipe.lock && minx-train recipe.yaml --locked recipe.lock\n"
+                "  minx-audit lock runs/demo >model.lock && minx-serve runs/demo --locked model.lock\n",
+    .options = options,
+    .settings_size = sizeof(Settings),
+    .computes = true,
+    .run = lock_run,
+};

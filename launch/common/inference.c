@@ -44,11 +44,23 @@ static bool model_open(const InferenceSettings *settings, bool needs_tokenizer, 
     return true;
 }
 
+static bool drift_check(const Inference *inference, const char *path, json_t *locked, Error *error)
+{
+    LockSite site = lock_site(inference->session);
+    const ModelSource *source = json_object_get(locked, "weights") ? &inference->source : NULL;
+    json_t *here = NULL;
+    return lock_of_model(site, source, &inference->model, &inference->companions, &here, error) &&
+           drift_refuse(site, path, locked, here, error);
+}
+
 bool inference_open(const Session *session, const InferenceSettings *settings, bool needs_tokenizer,
                     Inference *inference, Error *error)
 {
     *inference = (Inference){session, settings->model};
-    return world_agree(session->world, model_open(settings, needs_tokenizer, inference, error), error);
+    json_t *locked = NULL;
+    return locked_read(session, settings->locked, &locked, error) &&
+           world_agree(session->world, model_open(settings, needs_tokenizer, inference, error), error) &&
+           (!locked || drift_check(inference, settings->locked, locked, error));
 }
 
 bool inference_load(Inference *inference, DecoderPlan plan, Error *error)

@@ -1,13 +1,13 @@
 /* What the programs that run a model without training it do alike: open it, place it on the ranks, and load it. */
 #pragma once
 
-#include "launch/common/program.h"
+#include "launch/common/locked.h"
 #include "models/inference/decoder.h"
 #include "models/inference/engine.h"
 #include "models/weights/companions.h"
 
 typedef struct {
-    const char *model;
+    const char *model, *locked;
     int64_t tensor, pipeline;
     NumericsChoice numerics;
     bool fills_pipeline; /* unless its size is given, it takes the ranks that the tensor axis leaves over */
@@ -35,6 +35,7 @@ typedef struct {
          .most = 1e6,                                                                      \
          .placeholder = "N",                                                               \
          .help = "stages that the layers are split into (default 1; a server: all left)"}, \
+        LOCKED_OPTION(Settings, inference.locked),                                         \
     {                                                                                      \
         "--numerics", FIELD_CHOICE, offsetof(Settings, inference.numerics),                \
             .choices = numerics_names, .placeholder = "NAME", .help = "the arithmetic"     \
@@ -50,7 +51,7 @@ typedef struct {
     Decoder decoder;
 } Inference;
 
-/* Collective. It reads no weights, so that the caller can refuse its own input first. */
+/* Collective. It reads no weights but for a lock, so that the caller can refuse its own input first. */
 MUST_CHECK bool inference_open(const Session *session, const InferenceSettings *settings, bool needs_tokenizer,
                                Inference *inference, Error *error);
 

@@ -1,12 +1,13 @@
+#include "launch/common/locked.h"
 #include "launch/common/recipe_options.h"
 #include "launch/common/resources.h"
 #include "launch/train/dry_run.h"
 #include "launch/train/report.h"
 #include "launch/train/signals.h"
-#include "models/training/start.h"
+#include "models/lock/run_lock.h"
 
 typedef struct {
-    const char *recipe, *fork, *hardware;
+    const char *recipe, *fork, *hardware, *locked;
     Names overrides;
     int64_t stop_after, ranks, memory;
     bool dry_run;
@@ -19,6 +20,7 @@ static const Field options[] = {
      .help = "save and exit after this step"},
     {"--fork", FIELD_TEXT, offsetof(Settings, fork), .placeholder = "CHECKPOINT",
      .help = "continue its weights, optimizer and data position in a new output"},
+    LOCKED_OPTION(Settings, locked),
     {"--dry-run", FIELD_BOOLEAN, offsetof(Settings, dry_run),
      .help = "print the layout, memory and projected speed, and train nothing"},
     {"--ranks", FIELD_INTEGER, offsetof(Settings, ranks), .least = 1, .most = MOST_RANKS, .placeholder = "N",
@@ -45,10 +47,29 @@ static bool dry_run(const Session *session, const Settings *settings, const Job 
     return false;
 }
 
-static void training_begin(const Training *training)
+typedef struct {
+    LockSite site;
+    json_t *lock; /* NULL until it has been made */
+} RunLock;
+
+/* An outline has read no input, so only the build can be compared. */
+static bool drift_check(RunLock *run, const char *path, json_t *locked, const Job *job, Error *error)
 {
+    if (job->is_outline)
+        return drift_refuse(run->site, path, locked, lock_of_build(run->site), error);
+    return lock_of_run(run->site, job, NULL, &run->lock, error) &&
+           drift_refuse(run->site, path, locked, run->lock, error);
+}
+
+static bool training_begin(const Training *training, const Start *start, Error *error)
+{
+    RunLock *run = training->context;
+    if ((!run->lock && !lock_of_run(run->site, training->job, start, &run->lock, error)) ||
+        !lock_keep(run->site, training->job->recipe.output, run->lock, start->progress.step + 1, error))
+        return false;
     signals_save_on_stop();
     report_start(training);
+    return true;
 }
 
 static bool recipe_open(Pool *pool, const Settings *settings, Recipe *recipe, Error *error)
@@ -71,7 +92,10 @@ static bool train(const Session *session, const void *untyped, Error *error)
                           (long long)settings->ranks, (long long)settings->ranks);
     Job *job = POOL_NEW(session->pool, Job, 1);
     Plan *plan = POOL_NEW(session->pool, Plan, 1);
-    if (!world_agree(world, recipe_open(session->pool, settings, &job->recipe, error), error))
+    RunLock run = {lock_site(session)};
+    json_t *locked = NULL;
+    if (!locked_read(session, settings->locked, &locked, error) ||
+        !world_agree(world, recipe_open(session->pool, settings, &job->recipe, error), error))
         return false;
     World tokenizing = *world;
     tokenizing.threads = session->devices.threads ? (int)session->devices.threads : world->threads;
@@ -79,13 +103,15 @@ static bool train(const Session *session, const void *untyped, Error *error)
                       ? job_outline(session->pool, session->log, world, job, error)
                       : job_complete(session->pool, session->log, &tokenizing, job, error) &&
                             start_keep_numerics(world, job, error);
-    if (!loaded || !resources_plan(session, (Wishes){settings->ranks, settings->memory}, job, plan, error))
+    if (!loaded || (locked && !drift_check(&run, settings->locked, locked, job, error)) ||
+        !resources_plan(session, (Wishes){settings->ranks, settings->memory}, job, plan, error))
         return false;
     if (settings->dry_run)
         return dry_run(session, settings, job, plan, error);
 
-    Training training = {world,          session->backend, session->log,       job, plan, settings->stop_after,
-                         training_begin, report_stage,     signals_ask_to_stop};
+    Training training = {
+        world,        session->backend,    session->log,   job, plan, settings->stop_after, training_begin,
+        report_stage, signals_ask_to_stop, .context = &run};
     Outcome outcome;
     if (!plan_check_fits(plan, job, error) || !trainer_run(session->pool, &training, &outcome, error))
         return false;

@@ -4,6 +4,7 @@
 
 #include "core/host.h"
 #include "core/json.h"
+#include "core/revision.h"
 #include "core/version.h"
 #include "data/sampler.h"
 #include "parallel/shard_file.h"
@@ -28,11 +29,19 @@ json_t *provenance_hardware(const World *world, const Backend *backend)
     return hardware;
 }
 
+json_t *provenance_source(void)
+{
+    const char *revision = MINX_REVISION;
+    const char *changes = MINX_CHANGES;
+    return json_pack("{s:s,s:s?,s:o,s:s?}", "version", MINX_VERSION, "revision", revision, "modified",
+                     revision ? json_boolean(changes) : json_null(), "changes_sha256", changes);
+}
+
 json_t *provenance_environment(void)
 {
     struct utsname system = {0};
     uname(&system);
-    return json_pack("{s:s,s:s,s:s,s:s,s:s++++}", "minx", MINX_VERSION, "compiler", MINX_COMPILER, "mpi",
-                     transport_library(), "hdf5", shard_file_library(), "system", system.sysname, " ", system.release,
-                     " ", system.machine);
+    return json_pack("{s:s,s:o,s:s,s:s,s:s,s:s++++}", "minx", MINX_VERSION, "source", provenance_source(), "compiler",
+                     MINX_COMPILER, "mpi", transport_library(), "hdf5", shard_file_library(), "system", system.sysname,
+                     " ", system.release, " ", system.machine);
 }

@@ -255,6 +255,7 @@ bool trainer_run(Pool *pool, const Training *training, Outcome *outcome, Error *
 
     trainer->reporter = reporter_create(pool, training->log, &trainer->learner.sampler, start.progress.step);
     trainer->saved_at = clock_seconds();
-    training->on_start(training);
+    if (!training->on_start(training, &start, error))
+        return false;
     return steps_run(trainer, error);
 }

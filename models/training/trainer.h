@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/log.h"
-#include "models/training/plan.h"
+#include "models/training/start.h"
 
 typedef struct Training {
     const World *world;
@@ -11,10 +11,12 @@ typedef struct Training {
     const Job *job;
     const Plan *plan;
 
-    int64_t stop_after;                                /* a step, or 0 */
-    void (*on_start)(const struct Training *training); /* once nothing can be refused any more */
+    int64_t stop_after; /* a step, or 0 */
+    /* Collective, once nothing can be refused any more and the output is there. */
+    bool (*on_start)(const struct Training *training, const Start *start, Error *error);
     void (*on_stage)(const struct Training *training, int stage);
     bool (*stop_requested)(void); /* asked after every step; if any rank says so, the run saves and stops */
+    void *context;                /* the caller's own */
 } Training;
 
 /* Figures that this call did not measure are NaN. */
