@@ -1,9 +1,154 @@
 #include "launch/audit/commands.h"
 
-static bool replay_run(const Session *session, const void *settings, Error *error)
+#include <math.h>
+
+#include "core/json.h"
+#include "launch/audit/dossier/differences.h"
+#include "launch/audit/output.h"
+#include "launch/audit/replay/replay.h"
+#include "launch/common/wording.h"
+#include "models/training/provenance.h"
+
+static const char *const outcome_names[] = {"identical", "within_tolerance", "differs", "unverifiable"};
+static const char *const cause_names[] = {NULL, "recipe", "data", "operator_version", "start", "metrics", "checkpoint"};
+
+/* Says what lies ahead, and gives the same as the first keys of the result. */
+static json_t *cost_announce(const Replay *replay)
 {
-    return FAIL_INPUT(error, "replay is not built yet");
+    const Session *session = replay->session;
+    const Curriculum *curriculum = &replay->job.recipe.curriculum;
+    int64_t from = replay->start.progress.step;
+    int64_t last = min_i64(replay->last_step, curriculum_steps(curriculum));
+    int64_t tokens =
+        max_i64(0, curriculum_tokens(curriculum, last) - curriculum_tokens(curriculum, min_i64(from, last)));
+    double seconds = 0.0;
+    for (int64_t i = 0, done = 0; i < curriculum->count; done += curriculum->stages[i++].steps)
+        seconds +=
+            step_time_total(&replay->plan.stages[i].time) *
+            (double)range_intersect((Range){done, curriculum->stages[i].steps}, (Range){from, last - from}).count;
+    const Parallel *layout =
+        &replay->plan.stages[curriculum_locate(curriculum, min_i64(from + 1, last)).stage].arrangement.parallel;
+    const char *numerics = numerics_names[replay->plan.numerics.choice];
+    log_notice(session->log, "%s from %s: %s tokens, projected to take %s here; the run took %s",
+               steps_text(replay->pool, from + 1, replay->last_step), replay->start_name, number_as_count(tokens).text,
+               number_as_duration(seconds).text, number_as_duration(replay->recorded_seconds).text);
+    log_notice(session->log, "%s kernels, %s numerics, %s a rank, %s", session->backend->kernels_name, numerics,
+               number_as_size(replay->plan.neediest->peak).text, layout_text(replay->pool, layout));
+    json_t *cost = json_pack("{s:I,s:I,s:o,s:o,s:I}", "steps", (json_int_t)(replay->last_step - from), "tokens",
+                             (json_int_t)tokens, "projected_seconds", json_measured(seconds), "recorded_seconds",
+                             json_measured(replay->recorded_seconds > 0.0 ? replay->recorded_seconds : NAN),
+                             "peak_bytes", (json_int_t)replay->plan.neediest->peak);
+    return json_own(replay->pool,
+                    json_pack("{s:o,s:I,s:I,s:o,s:o,s:s,s:o,s:o}", "run", json_text(replay->settings->run), "from",
+                              (json_int_t)from, "to", (json_int_t)replay->last_step, "start",
+                              json_text(replay->start_name), "cost", cost, "numerics", numerics, "parallel",
+                              fields_write(parallel_fields, layout), "hardware",
+                              provenance_hardware(session->world, session->backend)));
 }
 
+static json_t *finding_json(const Replay *replay, Names notes)
+{
+    const Finding *finding = &replay->finding;
+    json_t *differences = json_array();
+    for (int i = 0; i < finding->keys.count; i++) {
+        const char *key = finding->keys.items[i];
+        json_array_append_new(differences, json_pack("{s:s,s:O?,s:O?}", "key", key, "recorded",
+                                                     json_object_get(finding->recorded, key), "replayed",
+                                                     json_object_get(finding->replayed, key)));
+    }
+    return json_pack("{s:s,s:I,s:o?,s:o,s:s?,s:o,s:f,s:o,s:o}", "verdict", outcome_names[finding->outcome],
+                     "agreeing_steps", (json_int_t)finding->agreeing_steps, "step", step_json(finding->step),
+                     "differences", differences, "cause", cause_names[finding->cause], "reasons",
+                     names_json(finding->reasons), "tolerance", replay->settings->tolerance, "worst_error",
+                     json_measured(finding->agreeing_steps ? finding->worst_error : NAN), "notes", names_json(notes));
+}
+
+static void finding_print(const Replay *replay, const char *steps)
+{
+    const Session *session = replay->session;
+    const Finding *finding = &replay->finding;
+    const char *verdict = outcome_names[finding->outcome];
+    if (finding->outcome == OUTCOME_IDENTICAL)
+        line_print(session, "%s: %s, bit for bit", verdict, steps);
+    else if (finding->outcome == OUTCOME_WITHIN_TOLERANCE)
+        line_print(session, "%s: %s, with the same batches and a relative error of at most %.2g, where %g is allowed",
+                   verdict, steps, finding->worst_error, replay->settings->tolerance);
+    else
+        line_print(session, "%s: step %lld, after %s that agree%s", verdict, (long long)finding->step,
+                   number_as_count(finding->agreeing_steps).text, finding->agreeing_steps == 1 ? "s" : "");
+    for (int i = 0; i < finding->keys.count; i++)
+        line_print(session, "  %s: recorded %s, replayed %s", finding->keys.items[i],
+                   value_text(replay->pool, json_object_get(finding->recorded, finding->keys.items[i])),
+                   value_text(replay->pool, json_object_get(finding->replayed, finding->keys.items[i])));
+    for (int i = 0; i < finding->reasons.count; i++)
+        line_print(session, "Cause: %s", finding->reasons.items[i]);
+    if (finding->outcome == OUTCOME_DIFFERS && !finding->cause)
+        line_print(session,
+                   "No cause was found. `minx-audit verify` checks the run, and `minx-audit kernels` this machine.");
+}
+
+static bool replay_run(const Session *session, const void *settings, Error *error)
+{
+    Replay *replay = POOL_NEW(session->pool, Replay, 1);
+    *replay = (Replay){session, session->pool, settings};
+    if (!subject_open(replay, error) || !layout_plan(replay, error))
+        return false;
+    const char *steps = steps_text(replay->pool, replay->start.progress.step + 1, replay->last_step);
+    json_t *result = cost_announce(replay);
+    if (replay->settings->dry_run) {
+        if (session->json)
+            session_print_json(session, json_incref(result));
+        return true;
+    }
+    if (!course_run(replay, error))
+        return false;
+    const Finding *finding = &replay->finding;
+    bool passed = finding->outcome <= OUTCOME_WITHIN_TOLERANCE;
+    Names notes = passed ? causes_latent(replay) : (Names){0};
+    for (int i = 0; i < notes.count; i++)
+        notes.items[i] = pool_format(replay->pool, "%s; these steps do not show it", notes.items[i]);
+    if (session->json) {
+        json_object_update_new(result, finding_json(replay, notes));
+        session_print_json(session, json_incref(result));
+    } else {
+        finding_print(replay, steps);
+        notes_print(session, notes);
+    }
+    return passed ||
+           FAIL_RUN(error, "step %lld of %s %s", (long long)finding->step, replay->settings->run,
+                    finding->outcome == OUTCOME_DIFFERS ? "is not what the run recorded" : "cannot be verified");
+}
+
+static const Field options[] = {
+    {"RUN", FIELD_TEXT, offsetof(ReplaySettings, run), .required = true, .help = "a run's folder"},
+    {"--from", FIELD_INTEGER, offsetof(ReplaySettings, from), .most = 1e15, .placeholder = "STEP",
+     .help = "replay the steps after this, from the nearest checkpoint at or before it (default: from the beginning)"},
+    {"--to", FIELD_INTEGER, offsetof(ReplaySettings, to), .least = 1, .most = 1e15, .placeholder = "STEP",
+     .help = "the last step to replay (default: the run's last)"},
+    {"--set", FIELD_TEXTS, offsetof(ReplaySettings, overrides), .placeholder = "KEY=VALUE",
+     .help = "override a key of the run's recipe, such as a path that has moved or the layout; may be repeated"},
+    {"--tolerance", FIELD_REAL, offsetof(ReplaySettings, tolerance), .fallback = "0.05", .most = 1,
+     .placeholder = "SHARE",
+     .help = "the relative error allowed in a fast run's loss and gradient norm, on other hardware"},
+    {"--memory", FIELD_SIZE, offsetof(ReplaySettings, memory), .placeholder = "SIZE",
+     .help = "what each rank may use, such as 16GiB (default: its GPU's, or its share of the host's)"},
+    {"--dry-run", FIELD_BOOLEAN, offsetof(ReplaySettings, dry_run),
+     .help = "print the expected cost, and replay nothing"},
+    {0},
+};
+
 const Program replay_command = {
-    .name = "replay", .usage = "", .summary = "Not built yet.", .examples = "", .run = replay_run};
+    .name = "replay",
+    .usage = "RUN [OPTION]...",
+    .summary =
+        "Recomputes a run's steps here, on any layout, against its recorded metrics.\n"
+        "The verdict is identical, within_tolerance, differs or unverifiable; the last two exit with 1. It names\n"
+        "the first step that differs, and why where it can tell. It writes nothing into the run.",
+    .examples = "  minx-audit replay runs/demo --from 500 --to 510\n"
+                "  minx-audit replay theirs/run --set data.sources.plays.path=theirs/input.txt\n"
+                "  mpirun -n 4 minx-audit replay runs/demo --set parallel.tensor=2 --json\n",
+    .options = options,
+    .settings_size = sizeof(ReplaySettings),
+    .computes = true,
+    .run = replay_run,
+};

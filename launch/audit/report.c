@@ -1,9 +1,75 @@
 #include "launch/audit/commands.h"
 
-static bool report_run(const Session *session, const void *settings, Error *error)
+#include "core/json.h"
+#include "launch/audit/output.h"
+#include "launch/audit/report/page.h"
+
+typedef struct {
+    const char *run, *output;
+} Settings;
+
+static json_t *report_json(const Settings *settings, const Curves *curves, Text page)
 {
-    return FAIL_INPUT(error, "report is not built yet");
+    return json_pack("{s:o,s:o?,s:I,s:o?,s:I,s:o,s:o,s:I,s:s?}", "run", json_text(settings->run), "output",
+                     settings->output ? json_text(settings->output) : NULL, "steps", (json_int_t)curves->steps,
+                     "last_step", step_json(curves->last_step), "diverged_steps",
+                     (json_int_t)curves->curves[CURVE_DIVERGED].count, "loss",
+                     json_measured(curves->curves[CURVE_LOSS].last), "val_loss",
+                     json_measured(curves->curves[CURVE_VALIDATION].last), "bytes", (json_int_t)page.size, "html",
+                     settings->output ? NULL : page.bytes);
 }
 
+static bool output_check(Pool *pool, const char *path, Error *error)
+{
+    const char *folder = path_parent(pool, path);
+    if (!path[0] || (path_exists(path) && !file_check_plain(path, error)))
+        return FAIL_INPUT(error, "--output '%s' cannot be a file; give a name such as report.html", path);
+    return !folder[0] || path_is_folder(folder) || FAIL_INPUT(error, "--output %s: %s is not a folder", path, folder);
+}
+
+static bool report_alone(const Session *session, const void *untyped, Error *error)
+{
+    const Settings *settings = untyped;
+    Pool *pool = session->pool;
+    Dossier dossier;
+    Lines *lines = POOL_NEW(pool, Lines, 1);
+    if ((settings->output && !output_check(pool, settings->output, error)) ||
+        !dossier_open_run(pool, settings->run, &dossier, error) || !lines_open(pool, dossier.metrics, lines, error))
+        return false;
+    const Curves *curves = curves_read(pool, lines);
+    Text page = page_compose(pool, &dossier, curves);
+    if (settings->output && !file_replace(settings->output, page.bytes, page.size, error))
+        return false;
+    if (session->json)
+        session_print_json(session, report_json(settings, curves, page));
+    else if (settings->output)
+        log_notice(session->log, "wrote %s, %s", settings->output, number_as_size(page.size).text);
+    else
+        session_print(session, "%s", page.bytes);
+    return true;
+}
+
+static bool report_run(const Session *session, const void *settings, Error *error)
+{
+    return work_alone(session, settings, report_alone, error);
+}
+
+static const Field options[] = {
+    {"RUN", FIELD_TEXT, offsetof(Settings, run), .required = true, .help = "a run's folder"},
+    {"--output", FIELD_TEXT, offsetof(Settings, output), .placeholder = "FILE",
+     .help = "write the page there (default: to standard output)"},
+    {0},
+};
+
 const Program report_command = {
-    .name = "report", .usage = "", .summary = "Not built yet.", .examples = "", .run = report_run};
+    .name = "report",
+    .usage = "RUN [OPTION]...",
+    .summary = "Draws a run as one self-contained HTML page.\n"
+               "It has the loss, rate, gradient norm and speed, with marks for stages and resumes, and the run's\n"
+               "configuration and provenance.",
+    .examples = "  minx-audit report runs/demo --output demo.html\n"
+                "  minx-audit report runs/demo > demo.html\n",
+    .options = options,
+    .settings_size = sizeof(Settings),
+    .run = report_run,
+};

@@ -1,9 +1,101 @@
 #include "launch/audit/commands.h"
 
-static bool verify_run(const Session *session, const void *settings, Error *error)
+#include "core/json.h"
+#include "launch/audit/dossier/tensors.h"
+#include "launch/audit/output.h"
+#include "launch/audit/verify/inspection.h"
+#include "launch/common/wording.h"
+
+typedef struct {
+    const char *path;
+} Settings;
+
+static json_t *fault_json(const Fault *fault)
 {
-    return FAIL_INPUT(error, "verify is not built yet");
+    return json_pack("{s:o,s:o?,s:o?,s:o?,s:o}", "file", json_text(fault->file), "key",
+                     fault->key ? json_text(fault->key) : NULL, "step", step_json(fault->step), "last_step",
+                     step_json(fault->last_step), "message", json_text(fault->message));
 }
 
+static void json_print(const Session *session, const Inspection *inspection)
+{
+    const Dossier *dossier = inspection->dossier;
+    json_t *faults = json_array();
+    json_t *checkpoints = json_array();
+    for (int i = 0; i < inspection->listed; i++)
+        json_array_append_new(faults, fault_json(&inspection->faults[i]));
+    for (const Saved *saved = dossier->saved; saved < dossier->saved + dossier->count; saved++) {
+        Digest digest = manifest_digest(session->pool, saved->folder);
+        json_array_append_new(checkpoints, json_pack("{s:I,s:O?,s:s?}", "step", (json_int_t)saved->step, "fingerprint",
+                                                     json_object_get(saved->manifest, "fingerprint"), "manifest_sha256",
+                                                     digest.hex[0] ? digest.hex : NULL));
+    }
+    session_print_json(session, json_pack("{s:o,s:s,s:b,s:I,s:o,s:o,s:o,s:I,s:I,s:I}", "path", json_text(dossier->path),
+                                          "kind", dossier->is_run ? "run" : "checkpoint", "passed",
+                                          !inspection->fault_count, "fault_count", (json_int_t)inspection->fault_count,
+                                          "faults", faults, "notes", names_json(inspection->notes), "checkpoints",
+                                          checkpoints, "files", (json_int_t)inspection->files, "bytes",
+                                          (json_int_t)inspection->bytes, "steps", (json_int_t)inspection->steps));
+}
+
+static void text_print(const Session *session, const Inspection *inspection)
+{
+    const Dossier *dossier = inspection->dossier;
+    for (int i = 0; i < inspection->listed; i++)
+        line_print(session, "Fault: %s", inspection->faults[i].message);
+    if (inspection->fault_count > inspection->listed)
+        line_print(session, "And %s more.", number_as_count(inspection->fault_count - inspection->listed).text);
+    notes_print(session, inspection->notes);
+    const char *steps = pool_format(session->pool, " and the metrics of %s step%s",
+                                    number_as_count(inspection->steps).text, plural(inspection->steps));
+    line_print(session, "Checked %d checkpoint%s%s, %s in all%s", dossier->count, plural(dossier->count),
+               dossier->is_run ? steps : "", number_as_size(inspection->bytes).text,
+               inspection->fault_count ? "." : ": no fault.");
+    const Saved *newest = dossier_newest(dossier);
+    if (newest && !inspection->fault_count)
+        line_print(session, "The manifest of step %lld has the SHA-256 %s", (long long)newest->step,
+                   manifest_digest(session->pool, newest->folder).hex);
+}
+
+static bool verify_alone(const Session *session, const void *untyped, Error *error)
+{
+    const Settings *settings = untyped;
+    Dossier dossier;
+    Inspection inspection = {session->pool, session->log, .dossier = &dossier};
+    if (!dossier_open(session->pool, settings->path, &dossier, error) ||
+        !host_open(session->pool, session->world->threads, &inspection.host, error))
+        return false;
+    for (int i = 0; i < dossier.count; i++)
+        checkpoint_inspect(&inspection, &dossier.saved[i]);
+    if (dossier.is_run) {
+        chain_inspect(&inspection);
+        metrics_inspect(&inspection);
+    }
+    (session->json ? json_print : text_print)(session, &inspection);
+    return !inspection.fault_count ||
+           FAIL_RUN(error, "%s has %s fault%s", settings->path, number_as_count(inspection.fault_count).text,
+                    plural(inspection.fault_count));
+}
+
+static bool verify_run(const Session *session, const void *settings, Error *error)
+{
+    return work_alone(session, settings, verify_alone, error);
+}
+
+static const Field options[] = {
+    {"PATH", FIELD_TEXT, offsetof(Settings, path), .required = true, .help = "a run's folder or a checkpoint"},
+    {0},
+};
+
 const Program verify_command = {
-    .name = "verify", .usage = "", .summary = "Not built yet.", .examples = "", .run = verify_run};
+    .name = "verify",
+    .usage = "PATH [OPTION]...",
+    .summary = "Checks every byte of a checkpoint or a run, and lists all faults.\n"
+               "It checks files against their digests, tensors against their fingerprint, each checkpoint against its\n"
+               "parent, and the metrics against the recipe and the checkpoints. It needs no data and trains nothing.",
+    .examples = "  minx-audit verify runs/demo\n"
+                "  minx-audit verify runs/demo/checkpoints/step-00000500 --json\n",
+    .options = options,
+    .settings_size = sizeof(Settings),
+    .run = verify_run,
+};

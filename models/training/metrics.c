@@ -116,11 +116,10 @@ bool metrics_open(Pool *pool, Log *log, const char *run, int64_t step, bool resu
            lines_hash(pool, metrics, error);
 }
 
-bool metrics_append(Metrics *metrics, const StepRecord *record, Error *error)
+json_t *metrics_line(const StepRecord *record)
 {
     const StepResult *result = &record->result;
-    Pool pool = {0};
-    json_t *line = json_own(&pool, json_object());
+    json_t *line = json_object();
     json_object_set_new(line, "step", json_integer(record->step));
     json_object_set_new(line, "stage", json_text(record->stage));
     json_object_set_new(line, "loss", json_measured(result->loss));
@@ -135,6 +134,13 @@ bool metrics_append(Metrics *metrics, const StepRecord *record, Error *error)
         json_object_set_new(line, "val_loss", json_measured(record->validation_loss));
     if (result->diverged)
         json_object_set_new(line, "diverged", json_string(result->diverged));
+    return line;
+}
+
+bool metrics_append(Metrics *metrics, const StepRecord *record, Error *error)
+{
+    Pool pool = {0};
+    json_t *line = json_own(&pool, metrics_line(record));
     const char *text = pool_format(&pool, "%s\n", json_format(&pool, line, 0));
     sha256_add(&metrics->hash, text, (int64_t)strlen(text));
     bool ok = fputs(text, metrics->file) >= 0 && fflush(metrics->file) == 0;

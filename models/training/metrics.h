@@ -19,4 +19,7 @@ typedef struct {
 MUST_CHECK bool metrics_open(Pool *pool, Log *log, const char *run, int64_t step, bool resumes, Metrics *metrics,
                              Error *error);
 
+/* A step's line, as a new object. */
+json_t *metrics_line(const StepRecord *record);
+
 MUST_CHECK bool metrics_append(Metrics *metrics, const StepRecord *record, Error *error);

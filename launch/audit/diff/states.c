@@ -1,0 +1,152 @@
+#include "launch/audit/diff/states.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/json.h"
+#include "core/portable_math.h"
+#include "launch/audit/dossier/tensors.h"
+
+typedef struct {
+    TensorDifference tensor;
+    double squares[2], apart;
+} Tally;
+
+static void tally_add(Tally *tally, const Slice *a, const Slice *b)
+{
+    TensorDifference *tensor = &tally->tensor;
+    const float *left = a->values.data;
+    const float *right = b->values.data;
+    for (int64_t i = 0; i < tensor_count(a->values); i++) {
+        tally->squares[0] += (double)left[i] * left[i];
+        tally->squares[1] += (double)right[i] * right[i];
+        if (float_canonical_bits(left[i]) == float_canonical_bits(right[i]))
+            continue;
+        if (!tensor->differing++) {
+            tensor->first_row = a->first_row + i / a->whole_columns;
+            tensor->first_column = i % a->whole_columns;
+        }
+        double gap = fabs((double)left[i] - right[i]);
+        tensor->largest = isnan(gap) ? INFINITY : fmax(tensor->largest, gap);
+        tally->apart += gap * gap;
+    }
+    double scale = fmax(tally->squares[0], tally->squares[1]);
+    tensor->relative = tally->apart == 0.0              ? 0.0
+                       : isfinite(tally->apart + scale) ? sqrt(tally->apart / scale)
+                                                        : INFINITY;
+    tensor->name = a->name;
+    tensor->elements = a->whole_rows * a->whole_columns;
+}
+
+static const Slice *tensor_find(SliceList tensors, const char *name)
+{
+    for (int i = 0; i < tensors.count; i++)
+        if (strcmp(tensors.items[i].name, name) == 0)
+            return &tensors.items[i];
+    return NULL;
+}
+
+static void mismatch_add(Pool *pool, StateDifference *difference, const char *name, const char *mismatch)
+{
+    TensorDifference tensor = {name, mismatch, .largest = INFINITY, .relative = INFINITY};
+    POOL_APPEND(pool, difference->items, difference->count, tensor);
+}
+
+/* Gives the tensors that both have in one shape, and records the others. */
+static SliceList tensors_match(Pool *pool, const SliceList lists[2], StateDifference *difference)
+{
+    SliceList common = {0};
+    for (const Slice *a = lists[0].items; a < lists[0].items + lists[0].count; a++) {
+        const Slice *b = tensor_find(lists[1], a->name);
+        if (b && a->whole_rows == b->whole_rows && a->whole_columns == b->whole_columns)
+            POOL_APPEND(pool, common.items, common.count, *a);
+        else
+            mismatch_add(pool, difference, a->name,
+                         b ? pool_format(pool, "%lld x %lld -> %lld x %lld", (long long)a->whole_rows,
+                                         (long long)a->whole_columns, (long long)b->whole_rows,
+                                         (long long)b->whole_columns)
+                           : "only in A");
+    }
+    for (const Slice *b = lists[1].items; b < lists[1].items + lists[1].count; b++)
+        if (!tensor_find(lists[0], b->name))
+            mismatch_add(pool, difference, b->name, "only in B");
+    return common;
+}
+
+static bool is_weight(const TensorDifference *tensor)
+{
+    return strncmp(tensor->name, WEIGHTS_GROUP "/", strlen(WEIGHTS_GROUP "/")) == 0;
+}
+
+static int tensors_order(const void *left, const void *right)
+{
+    const TensorDifference *a = left;
+    const TensorDifference *b = right;
+    if (is_weight(a) != is_weight(b))
+        return is_weight(b) - is_weight(a);
+    return a->relative != b->relative ? (a->relative < b->relative) - (a->relative > b->relative)
+                                      : strcmp(a->name, b->name);
+}
+
+bool states_compare(Pool *pool, int threads, const Saved *const pair[2], StateDifference *difference, Error *error)
+{
+    SliceList lists[2];
+    Backend *host = NULL;
+    for (int side = 0; side < 2; side++) {
+        Saved saved = *pair[side];
+        saved.trained = pair[0]->trained && pair[1]->trained;
+        const char *fault = files_fault(pool, &saved);
+        if (fault ? !FAIL_RUN(error, "%s", fault) : !tensors_list(pool, &saved, &lists[side], error))
+            return false;
+    }
+    if (!host_open(pool, threads, &host, error))
+        return false;
+    StateDifference found = {0};
+    SliceList common = tensors_match(pool, lists, &found);
+    found.compared = found.count + common.count;
+    Tally *tallies = POOL_NEW(pool, Tally, common.count);
+    Portions a = portions_begin(pool, common);
+    Portions b = portions_begin(pool, common);
+    while (portions_remain(&a)) {
+        if (!portions_read(&a, host, pair[0], error) || !portions_read(&b, host, pair[1], error))
+            return false;
+        for (int i = 0; i < a.slices.count; i++)
+            tally_add(&tallies[a.first + i], &a.slices.items[i], &b.slices.items[i]);
+    }
+    for (int i = 0; i < common.count; i++)
+        if (tallies[i].tensor.differing)
+            POOL_APPEND(pool, found.items, found.count, tallies[i].tensor);
+    if (found.count)
+        qsort(found.items, (size_t)found.count, sizeof *found.items, tensors_order);
+    *difference = found;
+    return true;
+}
+
+static json_t *tensor_json(const TensorDifference *tensor)
+{
+    if (tensor->mismatch)
+        return json_pack("{s:s,s:s}", "name", tensor->name, "mismatch", tensor->mismatch);
+    return json_pack("{s:s,s:I,s:I,s:[I,I],s:o,s:o}", "name", tensor->name, "elements", (json_int_t)tensor->elements,
+                     "differing", (json_int_t)tensor->differing, "first", (json_int_t)tensor->first_row,
+                     (json_int_t)tensor->first_column, "largest", json_measured(tensor->largest), "relative",
+                     json_measured(tensor->relative));
+}
+
+json_t *state_difference_json(const StateDifference *difference, const Saved *const pair[2])
+{
+    json_t *list = json_array();
+    for (int i = 0; i < difference->count; i++)
+        json_array_append_new(list, tensor_json(&difference->items[i]));
+    return json_pack("{s:[I,I],s:i,s:o}", "steps", (json_int_t)pair[0]->step, (json_int_t)pair[1]->step, "compared",
+                     difference->compared, "differing", list);
+}
+
+const char *tensor_difference_text(Pool *pool, const TensorDifference *tensor)
+{
+    if (tensor->mismatch)
+        return pool_format(pool, "%s: %s", tensor->name, tensor->mismatch);
+    return pool_format(pool, "%s: %s of %s elements, by up to %.3g, and by %.3g of its norm", tensor->name,
+                       number_as_count(tensor->differing).text, number_as_count(tensor->elements).text, tensor->largest,
+                       tensor->relative);
+}

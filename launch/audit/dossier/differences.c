@@ -1,0 +1,143 @@
+#include "launch/audit/dossier/differences.h"
+
+#include <fnmatch.h>
+#include <math.h>
+#include <string.h>
+
+#include "core/json.h"
+#include "core/text.h"
+
+enum { LONGEST_VALUE = 200 };
+
+/* Keys that leave the results alone. Paths are among them, since digests speak for what they name. */
+static const char *const neutral_keys[] = {
+    "recipe.@(output|tokenizer|numerics|hardware|model.from|data.cache|data.chat_template)",
+    "recipe.@(checkpoint|eval|parallel).*",
+    "recipe.curriculum?+([0-9])?.@(name|parallel|parallel.*)",
+    "recipe.data.sources.*.?(validation_)path*",
+    "data.sources.*.?(validation_)version",
+    "data.chat_sha256",
+    "forked_from.checkpoint",
+    "started_from.@(model|revision)",
+    "@(config|environment|stored_types|layout|hardware)?(.*)",
+};
+
+/* Those of them that bind fast numerics. */
+#define FAST_KEYS "@(layout.*|hardware.@(device|gpu|libraries|collectives))"
+
+bool values_agree(const json_t *a, const json_t *b)
+{
+    if (json_is_number(a) && json_is_number(b) && (json_is_real(a) || json_is_real(b)))
+        return json_number_value(a) == json_number_value(b);
+    return json_equal(a ? a : json_null(), b ? b : json_null());
+}
+
+const char *value_text(Pool *pool, const json_t *value)
+{
+    if (!value)
+        return "absent";
+    char *text = json_format(pool, value, JSON_ENCODE_ANY);
+    if (strlen(text) <= LONGEST_VALUE)
+        return text;
+    return pool_format(pool, "%.*s...", (int)text_settled_size((Text){text, LONGEST_VALUE}), text);
+}
+
+static void mixture_normalise(json_t *mixture)
+{
+    double total = 0.0;
+    const char *name = NULL;
+    json_t *share = NULL;
+    json_object_foreach (mixture, name, share)
+        total += json_real_value(share);
+    json_object_foreach (mixture, name, share)
+        json_real_set(share, round(json_real_value(share) / total * 1e10) / 1e10);
+}
+
+static json_t *recipe_describe(const Job *job)
+{
+    json_t *recipe = recipe_write(&job->recipe, job->model.settings, NULL);
+    size_t index = 0;
+    const char *name = NULL;
+    json_t *item = NULL;
+    json_array_foreach (json_object_get(recipe, "curriculum"), index, item)
+        mixture_normalise(json_object_get(item, "mixture"));
+    json_object_foreach (json_object_get(json_object_get(recipe, "data"), "sources"), name, item) {
+        json_t *validation = json_object_get(item, "validation");
+        if (json_is_number(validation))
+            continue;
+        json_object_set(item, "validation_path", validation);
+        json_object_del(item, "validation");
+    }
+    return recipe;
+}
+
+json_t *facts_describe(Pool *pool, const Job *job, const Saved *saved)
+{
+    static const char *const keys[] = {"numerics",     "data",   "origin",   "forked_from",       "started_from",
+                                       "stored_types", "layout", "hardware", "operator_versions", "environment"};
+    json_t *facts = json_own(pool, json_object());
+    if (job)
+        json_object_set_new(facts, RECIPE_FACTS, recipe_describe(job));
+    if (!saved)
+        return facts;
+    json_object_set_new(facts, "tokenizer", json_pack("s?", manifest_tokenizer(saved->snapshot.checkpoint.manifest)));
+    for (int i = 0; i < COUNT_OF(keys); i++)
+        if (json_object_get(saved->manifest, keys[i]))
+            json_object_set(facts, keys[i], json_object_get(saved->manifest, keys[i]));
+    /* What the model computes with is in the recipe already, which leaves such keys as the end tokens. */
+    json_t *config = json_copy(json_object_get(saved->manifest, "config"));
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach (job ? job->model.settings : NULL, key, value)
+        json_object_del(config, key);
+    json_object_set_new(facts, job ? "config" : "model", config);
+    return facts;
+}
+
+typedef struct {
+    Pool *pool;
+    bool fast;
+    Differences found;
+} Search;
+
+static bool key_matches(const char *key, const char *pattern)
+{
+    return fnmatch(pattern, key, FNM_EXTMATCH) == 0;
+}
+
+/* An operator that one side's MINX lacked was of no use to it. */
+static bool key_matters(const Search *search, const char *key, bool both_have_it)
+{
+    for (int i = 0; i < COUNT_OF(neutral_keys); i++)
+        if (key_matches(key, neutral_keys[i]))
+            return search->fast && key_matches(key, FAST_KEYS);
+    return both_have_it || !key_matches(key, "operator_versions.*");
+}
+
+static void values_compare(Search *search, const char *path, json_t *a, json_t *b)
+{
+    Pool *pool = search->pool;
+    if (json_is_object(a) && json_is_object(b)) {
+        json_t *both = json_own(pool, json_copy(a));
+        json_object_update_missing(both, b);
+        const char *key = NULL;
+        json_t *value = NULL;
+        json_object_foreach (both, key, value)
+            values_compare(search, pool_format(pool, "%s%s%s", path, path[0] ? "." : "", key), json_object_get(a, key),
+                           json_object_get(b, key));
+    } else if (json_is_array(a) && json_is_array(b)) {
+        for (size_t i = 0; i < json_array_size(a) || i < json_array_size(b); i++)
+            values_compare(search, pool_format(pool, "%s[%zu]", path, i), json_array_get(a, i), json_array_get(b, i));
+    } else if (!values_agree(a, b)) {
+        Difference difference = {path, a, b, key_matters(search, path, a && b)};
+        POOL_APPEND(pool, search->found.items, search->found.count, difference);
+    }
+}
+
+Differences differences_find(Pool *pool, json_t *a, json_t *b)
+{
+    const char *fast = numerics_names[NUMERICS_FAST];
+    Search search = {pool, strcmp(text_at(a, "numerics"), fast) == 0 || strcmp(text_at(b, "numerics"), fast) == 0};
+    values_compare(&search, "", a, b);
+    return search.found;
+}

@@ -1,0 +1,73 @@
+/* What a run's folder or a lone checkpoint says of itself. Nothing here is trusted, and nothing is written. */
+#pragma once
+
+#include "models/training/snapshot.h"
+#include "models/weights/run_folder.h"
+
+typedef struct {
+    const char *folder;
+    int64_t step;      /* in a run, by the folder's name */
+    json_t *manifest;  /* NULL if it cannot be read */
+    const char *fault; /* and then why */
+    bool trained;      /* otherwise it holds weights alone, and of `snapshot` only the checkpoint is set */
+    Snapshot snapshot;
+} Saved;
+
+typedef struct {
+    const char *path;
+    bool is_run;
+    const char *metrics; /* the file's path. A checkpoint has that of the run in which it lies, or NULL */
+    const char *recipe;  /* the path of a run's resolved recipe */
+    Saved *saved;        /* by rising step */
+    int count;
+    CheckpointList list;
+} Dossier;
+
+/* Refuses only what is neither a run nor a checkpoint, or is of a newer format. */
+MUST_CHECK bool dossier_open(Pool *pool, const char *path, Dossier *dossier, Error *error);
+
+/* Likewise, for a command that has no use for a lone checkpoint. */
+MUST_CHECK bool dossier_open_run(Pool *pool, const char *path, Dossier *dossier, Error *error);
+
+/* These three pass over checkpoints whose manifests cannot be read, and give NULL if none is left. */
+const Saved *dossier_at(const Dossier *dossier, int64_t step);
+const Saved *dossier_newest(const Dossier *dossier);
+/* The first that was saved once `step` had been trained. */
+const Saved *dossier_witness(const Dossier *dossier, int64_t step);
+
+/* The stretches of a checkpoint's lineage that belong to its own run, and not to one that it was forked from. */
+Range saved_stretches(const Saved *saved);
+json_t *saved_stretch(const Saved *saved, int64_t index);
+
+/* What trained a step: an object with `layout`, `hardware`, `numerics` and `operator_versions`. NULL if no checkpoint
+ * has been saved since. */
+json_t *dossier_stretch(const Dossier *dossier, int64_t step);
+
+/* Of the checkpoint before it in its own run. 0 for the first, whose parent if any is a fork's, and where it is not
+ * recorded. */
+int64_t saved_parent_step(const Saved *saved);
+
+/* The job that a checkpoint's recipe describes. It has the sizes and digests of the data and the tokenizer, and not the
+ * things themselves. */
+MUST_CHECK bool saved_job(Pool *pool, const Saved *saved, Job *job, Error *error);
+
+/* The same for a run's resolved recipe, with the newest checkpoint's digests if there is one. */
+MUST_CHECK bool dossier_job(Pool *pool, const Dossier *dossier, Job *job, Error *error);
+
+/* Of the manifest in a checkpoint's folder. Empty if that cannot be read. */
+Digest manifest_digest(Pool *pool, const char *folder);
+
+/* Reads the `layout` of a manifest or of an entry in its lineage. */
+MUST_CHECK bool layout_at(const json_t *object, Parallel *layout);
+
+/* What an object has under a key, or "" where that is no text. */
+const char *text_at(const json_t *object, const char *key);
+
+/* Likewise, or NaN. */
+double number_at(const json_t *object, const char *key);
+
+/* Likewise, or -1. */
+int64_t count_at(const json_t *object, const char *key);
+
+/* Someone else's folder may hold a pipe or a link to a device, whose reading would never end. */
+MUST_CHECK bool file_check_plain(const char *path, Error *error);

@@ -1,0 +1,82 @@
+#include "launch/audit/dossier/lines.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "launch/audit/dossier/differences.h"
+
+#define MOST_STEP 1000000000000000 /* as in a manifest */
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+static void lines_close(void *untyped)
+{
+    Lines *lines = untyped;
+    json_decref(lines->line);
+    fclose(lines->file);
+}
+
+bool lines_open(Pool *pool, const char *path, Lines *lines, Error *error)
+{
+    *lines = (Lines){path, .text = POOL_NEW(pool, char, LINE_MOST_BYTES + 1)};
+    if (!file_check_plain(path, error))
+        return false;
+    lines->file = fopen(path, "rbe");
+    if (!lines->file)
+        return FAIL_INPUT(error, "cannot read %s: %s", path, strerror(errno));
+    pool_defer(pool, lines_close, lines);
+    return true;
+}
+
+/* Up to a line feed, or as much as fits. */
+static int64_t piece_read(Lines *lines)
+{
+    int64_t size = 0;
+    for (int byte = 0; byte != '\n' && size < LINE_MOST_BYTES && (byte = getc_unlocked(lines->file)) != EOF;)
+        lines->text[size++] = (char)byte;
+    lines->text[size] = '\0';
+    if (lines->hash)
+        sha256_add(lines->hash, lines->text, size);
+    return size;
+}
+
+bool lines_next(Lines *lines)
+{
+    json_decref(lines->line);
+    lines->line = NULL;
+    for (int64_t size; (size = piece_read(lines));) {
+        bool fits = size < LINE_MOST_BYTES;
+        while (size == LINE_MOST_BYTES && lines->text[size - 1] != '\n')
+            size = piece_read(lines);
+        size_t mark = !lines->number++ && strncmp(lines->text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
+        if (fits && mark + strspn(lines->text + mark, " \t\r\n") == (size_t)size)
+            continue;
+        lines->is_cut = !size || lines->text[size - 1] != '\n';
+        json_t *line = fits ? json_loadb(lines->text + mark, (size_t)size - mark, JSON_REJECT_DUPLICATES, NULL) : NULL;
+        lines->step = count_at(line, "step");
+        if (lines->step >= 1 && lines->step <= MOST_STEP)
+            lines->line = line;
+        else
+            json_decref(line);
+        return true;
+    }
+    return false;
+}
+
+json_t *lines_reach(Lines *lines, int64_t step)
+{
+    while ((!lines->line || lines->step < step) && lines_next(lines))
+        continue;
+    return lines->line;
+}
+
+Names lines_disagreement(Pool *pool, const json_t *a, const json_t *b)
+{
+    static const char *const keys[] = {"batch_digest", "tokens",    "total_tokens", "lr",      "loss",
+                                       "diverged",     "grad_norm", "fingerprint",  "val_loss"};
+    Names names = {0};
+    int count = COUNT_OF(keys) - !(json_object_get(a, "val_loss") && json_object_get(b, "val_loss"));
+    for (int i = 0; i < count; i++)
+        if (!values_agree(json_object_get(a, keys[i]), json_object_get(b, keys[i])))
+            POOL_APPEND(pool, names.items, names.count, keys[i]);
+    return names;
+}

@@ -1,0 +1,103 @@
+#include "launch/audit/dossier/tensors.h"
+
+#include <string.h>
+
+#include "models/families/families.h"
+
+enum { PORTION_FLOATS = 32 * MIB };
+
+bool tensors_list(Pool *pool, const Saved *saved, SliceList *tensors, Error *error)
+{
+    static const char *const groups[] = {WEIGHTS_GROUP, "first_moment", "second_moment"};
+    const Leaves whole = {1, {0, 1}};
+    const Node *manifest = saved->snapshot.checkpoint.manifest;
+    Model model;
+    if (!node_get(manifest, "config"))
+        return FAIL_NODE(manifest, error, "needs the key 'config'");
+    if (!model_from_config(pool, node_get(manifest, "config"), &model, error))
+        return false;
+    *tensors = (SliceList){0};
+    for (int group = 0; group < (saved->trained ? COUNT_OF(groups) : 1); group++)
+        for (const ParameterSpec *spec = model.parameters; spec < model.parameters + model.parameter_count; spec++)
+            if (!group || !spec->frozen)
+                parameter_slices(pool, spec, whole, groups[group], parameter_shape(spec, whole, DTYPE_F32), 0, tensors);
+    return true;
+}
+
+Portions portions_begin(Pool *pool, SliceList tensors)
+{
+    int64_t capacity = 0;
+    int64_t widest = 0;
+    for (int i = 0; i < tensors.count; i++) {
+        capacity = min_i64(PORTION_FLOATS, capacity + tensor_count(tensors.items[i].values));
+        widest = max_i64(widest, tensors.items[i].whole_columns);
+    }
+    capacity = max_i64(capacity, widest);
+    return (Portions){tensors, .values = POOL_NEW(pool, float, capacity), .capacity = capacity,
+                      .slices = {POOL_NEW(pool, Slice, tensors.count)}};
+}
+
+bool portions_remain(const Portions *portions)
+{
+    return portions->next < portions->tensors.count;
+}
+
+bool portions_read(Portions *portions, Backend *host, const Saved *saved, Error *error)
+{
+    portions->first = portions->next;
+    portions->slices.count = 0;
+    for (int64_t used = 0; portions_remain(portions);) {
+        Slice slice = portions->tensors.items[portions->next];
+        Range rows =
+            range_piece(slice.whole_rows, portions->next_row, (portions->capacity - used) / slice.whole_columns);
+        if (!rows.count)
+            break;
+        slice.first_row = rows.first;
+        slice.values = tensor_rows(slice.values, rows);
+        slice.values.data = portions->values + used;
+        used += tensor_count(slice.values);
+        portions->slices.items[portions->slices.count++] = slice;
+        portions->next_row = range_end(rows) % slice.whole_rows;
+        portions->next += !portions->next_row;
+    }
+    return checkpoint_read(host, &saved->snapshot.checkpoint, portions->slices, error);
+}
+
+const char *file_fault(Pool *pool, const Saved *saved, const CheckpointFile *file)
+{
+    const char *path = path_join(pool, saved->folder, file->name);
+    Error error;
+    Digest digest;
+    if (!file_check_plain(path, &error))
+        return pool_format(pool, "%s", error.message);
+    if (path_size(path) != file->bytes)
+        return pool_format(pool, "%s has %s bytes, and the manifest says %s", path,
+                           number_as_count(path_size(path)).text, number_as_count(file->bytes).text);
+    if (!sha256_of_file(path, &digest, &error))
+        return pool_format(pool, "%s", error.message);
+    if (strcmp(digest.hex, file->sha256) != 0)
+        return pool_format(pool, "%s has the SHA-256 %s, and the manifest says %s", path, digest.hex, file->sha256);
+    return NULL;
+}
+
+const char *files_fault(Pool *pool, const Saved *saved)
+{
+    const Checkpoint *checkpoint = &saved->snapshot.checkpoint;
+    const char *fault = NULL;
+    for (int i = 0; !fault && i < checkpoint->file_count; i++)
+        fault = file_fault(pool, saved, &checkpoint->files[i]);
+    return fault;
+}
+
+static void host_close(void *host)
+{
+    backend_close(host);
+}
+
+bool host_open(Pool *pool, int threads, Backend **host, Error *error)
+{
+    if (!backend_open(KERNELS_AUTO, threads, host, error))
+        return false;
+    pool_defer(pool, host_close, *host);
+    return true;
+}

@@ -1,0 +1,226 @@
+#include "launch/audit/replay/replay.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "core/json.h"
+#include "models/training/metrics.h"
+
+/* What rank 0, which alone reads the metrics, tells the others after a step. */
+typedef enum {
+    ORDER_GO_ON,
+    ORDER_PLAN_AGAIN, /* from this step's checkpoint */
+    ORDER_LOOK_AHEAD,
+    ORDER_STOP,
+} Order;
+
+typedef struct {
+    Replay *replay;
+    bool leads;
+    Lines lines;
+    Error unread; /* why they cannot be opened */
+    Learner learner;
+    double began;
+} Course;
+
+void finding_conclude(Replay *replay, ReplayOutcome outcome, int64_t step, Cause cause, const char *reason)
+{
+    Finding *finding = &replay->finding;
+    finding->outcome = outcome;
+    finding->step = step;
+    finding->cause = cause;
+    POOL_APPEND(replay->pool, finding->reasons.items, finding->reasons.count, pool_format(replay->pool, "%s", reason));
+}
+
+static json_t *line_find(Course *course, int64_t step)
+{
+    bool found = course->lines.file && lines_reach(&course->lines, step) && course->lines.step == step;
+    return found ? course->lines.line : NULL;
+}
+
+static bool checkpoint_judge(Course *course, int64_t step)
+{
+    Replay *replay = course->replay;
+    const Saved *saved = dossier_at(&replay->dossier, step);
+    const json_t *line = saved ? line_find(course, step) : NULL;
+    if (!line || strcmp(saved->snapshot.fingerprint, text_at(line, "fingerprint")) == 0)
+        return true;
+    finding_conclude(replay, OUTCOME_DIFFERS, step, CAUSE_CHECKPOINT,
+                     pool_format(replay->pool, "%s has the fingerprint %s, and the metrics have %s for that step",
+                                 saved->folder, saved->snapshot.fingerprint, text_at(line, "fingerprint")));
+    return false;
+}
+
+static double relative_error(const json_t *recorded, const json_t *replayed, const char *key)
+{
+    double a = number_at(recorded, key);
+    double b = number_at(replayed, key);
+    return fabs(a - b) / fmax(fabs(a), fabs(b));
+}
+
+/* The keys that other roundings do not excuse. */
+static Names keys_beyond_tolerance(Pool *pool, Replay *replay, Names keys, const json_t *recorded,
+                                   const json_t *replayed)
+{
+    Names beyond = {0};
+    double worst = replay->finding.worst_error;
+    for (int i = 0; i < keys.count; i++) {
+        const char *key = keys.items[i];
+        bool rounds = strcmp(key, "loss") == 0 || strcmp(key, "grad_norm") == 0 || strcmp(key, "val_loss") == 0;
+        bool both_diverged = strcmp(key, "diverged") == 0 && text_at(recorded, key)[0] && text_at(replayed, key)[0];
+        if (rounds && relative_error(recorded, replayed, key) <= replay->settings->tolerance)
+            worst = fmax(worst, relative_error(recorded, replayed, key));
+        else if (!both_diverged && strcmp(key, "fingerprint") != 0)
+            POOL_APPEND(pool, beyond.items, beyond.count, key);
+    }
+    if (!beyond.count) {
+        replay->finding.worst_error = worst;
+        replay->finding.outcome = OUTCOME_WITHIN_TOLERANCE;
+    }
+    return beyond;
+}
+
+/* Once a step has had other roundings, the state is another, and no later step can be expected to have the same bits.
+ */
+static bool line_judge(Course *course, int64_t step, json_t *replayed)
+{
+    Replay *replay = course->replay;
+    Finding *finding = &replay->finding;
+    json_t *recorded = course->lines.line;
+    Pool pool = {0};
+    Names keys = lines_disagreement(&pool, recorded, replayed);
+    bool reproduced = !json_object_get(replayed, "diverged") &&
+                      strcmp(text_at(recorded, "fingerprint"), text_at(replayed, "fingerprint")) == 0;
+    if (keys.count && !reproduced && (finding->outcome != OUTCOME_IDENTICAL || !layout_reproduces(replay, step)))
+        keys = keys_beyond_tolerance(&pool, replay, keys, recorded, replayed);
+    for (int i = 0; i < keys.count; i++)
+        POOL_APPEND(replay->pool, finding->keys.items, finding->keys.count, keys.items[i]);
+    pool_free(&pool);
+    if (!keys.count)
+        return true;
+    finding->outcome = OUTCOME_DIFFERS;
+    finding->step = step;
+    finding->recorded = json_own(replay->pool, json_incref(recorded));
+    finding->replayed = json_own(replay->pool, json_incref(replayed));
+    causes_find(replay);
+    return false;
+}
+
+static Order step_judge(Course *course, const StepRecord *record)
+{
+    Replay *replay = course->replay;
+    Finding *finding = &replay->finding;
+    int64_t step = record->step;
+    json_t *replayed = metrics_line(record);
+    bool agrees = line_judge(course, step, replayed);
+    json_decref(replayed);
+    if (!agrees) {
+        bool only_state = finding->keys.count == 1 && strcmp(finding->keys.items[0], "fingerprint") == 0;
+        bool more = step < course->learner.last_step && line_find(course, step + 1);
+        return !finding->cause && only_state && more ? ORDER_LOOK_AHEAD : ORDER_STOP;
+    }
+    if (!checkpoint_judge(course, step))
+        return ORDER_STOP;
+    finding->agreeing_steps++;
+    double each = (clock_seconds() - course->began) / (double)finding->agreeing_steps;
+    if (clock_seconds() - course->began > 2.0)
+        log_progress(replay->session->log, false, "step %lld of %lld agrees  %s left", (long long)step,
+                     (long long)replay->last_step, number_as_duration(each * (double)(replay->last_step - step)).text);
+    bool may_move = step < min_i64(replay->last_step, course->learner.last_step) &&
+                    finding->outcome == OUTCOME_IDENTICAL && dossier_at(&replay->dossier, step);
+    return may_move && layout_should_change(replay, step + 1) ? ORDER_PLAN_AGAIN : ORDER_GO_ON;
+}
+
+/* A wrong state stays wrong, so a fingerprint that is right again one step later had been edited. */
+static bool course_look_ahead(Course *course, Error *error)
+{
+    Replay *replay = course->replay;
+    StepRecord record;
+    if (!learner_step(&course->learner, &record, error))
+        return false;
+    if (course->leads &&
+        strcmp(text_at(course->lines.line, "fingerprint"), fingerprint_text(record.result.fingerprint).text) == 0)
+        finding_conclude(replay, OUTCOME_DIFFERS, record.step - 1, CAUSE_METRICS,
+                         "the next step has the recorded fingerprint again, so this line of the metrics was changed");
+    return true;
+}
+
+/* It evaluates where the run did, whatever the recipe says by now. */
+static bool step_replay(Course *course, Order *order, Error *error)
+{
+    enum { LINE_MISSING, LINE_PLAIN, LINE_EVALUATED };
+    Replay *replay = course->replay;
+    const World *world = replay->session->world;
+    int64_t step = course->learner.progress.step + 1;
+    const json_t *line = line_find(course, step);
+    int64_t kind = world_max(world, !line                               ? LINE_MISSING
+                                    : json_object_get(line, "val_loss") ? LINE_EVALUATED
+                                                                        : LINE_PLAIN);
+    *order = ORDER_STOP;
+    if (kind == LINE_MISSING) {
+        finding_conclude(replay, OUTCOME_UNVERIFIABLE, step, CAUSE_METRICS,
+                         course->unread.kind ? course->unread.message
+                                             : pool_format(replay->pool, "%s has no sound line for that step",
+                                                           replay->dossier.metrics));
+        return true;
+    }
+    replay->job.recipe.evaluation.every = kind == LINE_EVALUATED;
+    StepRecord record;
+    if (!learner_step(&course->learner, &record, error))
+        return false;
+    *order = (Order)world_max(world, course->leads ? step_judge(course, &record) : ORDER_GO_ON);
+    return *order != ORDER_LOOK_AHEAD || course_look_ahead(course, error);
+}
+
+/* The steps that one plan serves. */
+static bool leg_run(Pool *pool, Course *course, Order *order, Error *error)
+{
+    Replay *replay = course->replay;
+    const Session *session = replay->session;
+    const Curriculum *curriculum = &replay->job.recipe.curriculum;
+    int64_t last = min_i64(replay->last_step, curriculum_steps(curriculum));
+    Lesson lesson = {session->world, session->backend, session->log, &replay->job, &replay->plan};
+    Learner *learner = &course->learner;
+    *order = ORDER_GO_ON;
+    if (replay->start.progress.step >= last)
+        return true;
+    if (!learner_open(pool, lesson, &replay->start, last + !curriculum_ends_stage(curriculum, last), learner, error)) {
+        *order = ORDER_STOP;
+        finding_conclude(replay, OUTCOME_UNVERIFIABLE, replay->start.progress.step + 1, CAUSE_CHECKPOINT,
+                         error->message);
+        return replay->start.snapshot && error->kind == ERROR_INPUT;
+    }
+    if (learner->progress.started_from)
+        replay->first_fingerprint =
+            pool_format(replay->pool, "%s", text_at(learner->progress.started_from, "fingerprint"));
+    while (*order == ORDER_GO_ON && learner->progress.step < last)
+        if (!step_replay(course, order, error))
+            return false;
+    return true;
+}
+
+bool course_run(Replay *replay, Error *error)
+{
+    const World *world = replay->session->world;
+    Course *course = POOL_NEW(replay->pool, Course, 1);
+    *course = (Course){replay, world->rank == 0, .began = clock_seconds()};
+    bool starts = !course->leads ||
+                  !lines_open(replay->pool, replay->dossier.metrics, &course->lines, &course->unread) ||
+                  checkpoint_judge(course, replay->start.progress.step);
+    Order order = world_min(world, starts) ? ORDER_PLAN_AGAIN : ORDER_STOP;
+    while (order == ORDER_PLAN_AGAIN) {
+        Pool pool = {0};
+        bool ok = leg_run(&pool, course, &order, error);
+        pool_free(&pool);
+        if (ok && order == ORDER_PLAN_AGAIN)
+            ok = subject_start_at(replay, dossier_at(&replay->dossier, course->learner.progress.step), error) &&
+                 layout_plan(replay, error);
+        if (!ok)
+            return false;
+    }
+    int64_t steps = curriculum_steps(&replay->job.recipe.curriculum);
+    if (order == ORDER_GO_ON && steps < replay->last_step)
+        finding_conclude(replay, OUTCOME_DIFFERS, steps + 1, CAUSE_RECIPE, "the recipe ends before that step");
+    replay->finding.outcome = (ReplayOutcome)world_max(world, replay->finding.outcome);
+    return true;
+}

@@ -1,0 +1,196 @@
+#include "launch/audit/replay/replay.h"
+
+#include <fnmatch.h>
+#include <math.h>
+#include <string.h>
+
+#include "data/cache/shelf.h"
+
+/* The steps that the metrics hold, and the time of those that were asked for. */
+typedef struct {
+    int64_t first, last;
+    double seconds;
+} Extent;
+
+static Extent extent_find(const Replay *replay, int64_t after)
+{
+    Pool pool = {0};
+    Extent extent = {0};
+    Lines lines;
+    Error reported_with_the_first_step;
+    int64_t to = replay->settings->to ? replay->settings->to : INT64_MAX;
+    if (replay->session->world->rank == 0 &&
+        lines_open(&pool, replay->dossier.metrics, &lines, &reported_with_the_first_step))
+        while (extent.last < to && lines_reach(&lines, extent.last + 1)) {
+            extent.first = extent.first ? extent.first : lines.step;
+            extent.last = lines.step;
+            extent.seconds += lines.step > after ? fmax(0.0, number_at(lines.line, "seconds")) : 0.0;
+        }
+    pool_free(&pool);
+    world_broadcast(replay->session->world, 0, &extent, sizeof extent);
+    return extent;
+}
+
+static bool overrides_touch(Names overrides, const char *pattern)
+{
+    for (int i = 0; i < overrides.count; i++)
+        if (fnmatch(pattern, overrides.items[i], FNM_EXTMATCH) == 0)
+            return true;
+    return false;
+}
+
+/* The run's machine, layout and token cache are not the auditor's. Its checkpoints carry its tokenizer. */
+static Names overrides_list(const Replay *replay, const Saved *carrier)
+{
+    static const char *const always[] = {"data.cache=null", "hardware=null",
+                                         "parallel={tensor: auto, pipeline: auto, context: auto}"};
+    Pool *pool = replay->pool;
+    Names list = {0};
+    for (int i = 0; i < COUNT_OF(always); i++)
+        POOL_APPEND(pool, list.items, list.count, always[i]);
+    for (int i = 0; i < replay->recorded.curriculum.count; i++)
+        POOL_APPEND(pool, list.items, list.count, pool_format(pool, "curriculum.%d.parallel=null", i));
+    if (carrier)
+        POOL_APPEND(pool, list.items, list.count,
+                    pool_format(pool, "tokenizer=%s", path_absolute(pool, carrier->folder)));
+    for (int i = 0; i < replay->settings->overrides.count; i++)
+        POOL_APPEND(pool, list.items, list.count, replay->settings->overrides.items[i]);
+    return list;
+}
+
+static bool cache_check(Pool *pool, const char *run, const Dataset *data, Error *error)
+{
+    const char *cache = path_join(pool, path_resolve(pool, data->cache ? data->cache : shelf_default_folder(pool)), "");
+    const char *inside = path_join(pool, path_resolve(pool, run), "");
+    return strncmp(cache, inside, strlen(inside)) != 0 ||
+           FAIL_INPUT(error,
+                      "the token cache %s lies in the run, which a replay leaves alone; use --set data.cache=FOLDER",
+                      cache);
+}
+
+/* `saved` is the checkpoint to start from, or NULL. */
+static bool recipe_open(Replay *replay, const Saved *saved, Error *error)
+{
+    const Dossier *dossier = &replay->dossier;
+    Names asked = replay->settings->overrides;
+    Recipe *recipe = &replay->job.recipe;
+    const Saved *carrier = saved ? saved : dossier_newest(dossier);
+    if (!file_check_plain(dossier->recipe, error) ||
+        !recipe_load(replay->pool, dossier->recipe, (Names){0}, &replay->recorded, error) ||
+        !recipe_load(replay->pool, dossier->recipe, overrides_list(replay, carrier), recipe, error))
+        return false;
+    replay->layout_is_asked = overrides_touch(asked, "?(curriculum[.[]*.)parallel[.=]*");
+    replay->numerics_are_asked = overrides_touch(asked, "numerics=*") && recipe->numerics != NUMERICS_AUTO;
+    /* Training would fall back on its output's weights where `model.from` has gone. */
+    recipe->output = "";
+    if (carrier && (saved || recipe->fork))
+        recipe->from = NULL;
+    return cache_check(replay->pool, dossier->path, &recipe->data, error);
+}
+
+static bool job_open(Replay *replay, Error *error)
+{
+    const Session *session = replay->session;
+    World tokenizing = *session->world;
+    tokenizing.threads = session->devices.threads ? (int)session->devices.threads : tokenizing.threads;
+    if (job_complete(replay->pool, session->log, &tokenizing, &replay->job, error))
+        return true;
+    const Job *job = &replay->job;
+    if (error->kind == ERROR_INPUT && job->recipe.from && !job->model.config)
+        error_append(error, "; say where it is with --set model.from=MODEL, or start at a checkpoint with --from");
+    else if (error->kind == ERROR_INPUT && strstr(error->message, "data."))
+        error_append(error, "; if it has moved, say where with --set data.sources.NAME.path=PATH or the like");
+    return false;
+}
+
+bool subject_start_at(Replay *replay, const Saved *saved, Error *error)
+{
+    Snapshot *snapshot = POOL_NEW(replay->pool, Snapshot, 1);
+    *snapshot = saved->snapshot;
+    replay->start = (Start){snapshot, .resumes = true, {saved->step, snapshot->diverged_in_a_row}};
+    replay->start_name = saved->folder;
+    return world_agree(replay->session->world,
+                       snapshot_positions(replay->pool, snapshot->origin, &replay->job.recipe.data,
+                                          &replay->start.progress.origin, error),
+                       error);
+}
+
+/* The parent's run will do in place of its checkpoint. */
+static bool parent_open(Replay *replay, Snapshot *parent, Error *error)
+{
+    const Saved *newest = dossier_newest(&replay->dossier);
+    const json_t *recorded = newest ? json_object_get(newest->manifest, "forked_from") : NULL;
+    const char *path = replay->job.recipe.fork;
+    const char *within = run_checkpoint_path(replay->pool, path, count_at(recorded, "step"));
+    int64_t step = replay->start.progress.step;
+    if (!snapshot_open(replay->pool, path_exists(within) ? within : path, parent, error))
+        return false;
+    if (json_is_object(recorded) && strcmp(parent->fingerprint, text_at(recorded, "fingerprint")) != 0)
+        return FAIL_INPUT(error, "%s has the fingerprint %s, and the run was forked from %s", parent->checkpoint.folder,
+                          parent->fingerprint, text_at(recorded, "fingerprint"));
+    return !step || step == parent->step ||
+           FAIL_INPUT(error, "%s holds step %lld, and the run's metrics begin after step %lld",
+                      parent->checkpoint.folder, (long long)parent->step, (long long)step);
+}
+
+/* As in training, a fork either goes on with its parent's steps or runs a whole curriculum after them. */
+static bool start_fork(Replay *replay, Error *error)
+{
+    Snapshot *parent = replay->start.snapshot = POOL_NEW(replay->pool, Snapshot, 1);
+    Progress *progress = &replay->start.progress;
+    if (!parent_open(replay, parent, error)) {
+        error_prefix(error, "the run is a fork, but ");
+        error_append(error, "; say where its parent is with --set fork=CHECKPOINT, or start later with --from");
+        return false;
+    }
+    replay->start_name = parent->checkpoint.folder;
+    return snapshot_positions(replay->pool, progress->step ? parent->origin : parent->positions,
+                              &replay->job.recipe.data, &progress->origin, error);
+}
+
+static bool steps_choose(Replay *replay, const Saved *saved, Error *error)
+{
+    const ReplaySettings *settings = replay->settings;
+    const Saved *newest = dossier_newest(&replay->dossier);
+    Extent extent = extent_find(replay, saved ? saved->step : 0);
+    int64_t last = max_i64(extent.last, newest ? newest->step : 0);
+    int64_t start = saved ? saved->step : replay->recorded.fork ? max_i64(0, extent.first - 1) : 0;
+    replay->start.progress.step = start;
+    replay->recorded_seconds = extent.seconds;
+    replay->last_step = settings->to ? settings->to : max_i64(1, last);
+    if (last && settings->to > last)
+        return FAIL_INPUT(error, "--to %lld lies beyond %s, which ends at step %lld", (long long)settings->to,
+                          settings->run, (long long)last);
+    if (settings->from >= replay->last_step)
+        return FAIL_INPUT(error, "no step lies after --from %lld and up to step %lld; give a lower --from",
+                          (long long)settings->from, (long long)replay->last_step);
+    return start < replay->last_step ||
+           FAIL_INPUT(error, "%s is a fork that begins after step %lld; replay its parent for earlier steps",
+                      settings->run, (long long)start);
+}
+
+bool subject_open(Replay *replay, Error *error)
+{
+    const World *world = replay->session->world;
+    const Dossier *dossier = &replay->dossier;
+    if (!world_agree(world, dossier_open_run(replay->pool, replay->settings->run, &replay->dossier, error), error))
+        return false;
+    const Saved *saved = NULL;
+    for (const Saved *other = dossier->saved; other < dossier->saved + dossier->count; other++) {
+        if (other->fault)
+            log_notice(replay->session->log, "passing over a checkpoint: %s", other->fault);
+        else if (other->step <= replay->settings->from)
+            saved = other;
+    }
+    int64_t seen = dossier->count + (saved ? saved->step : 0);
+    if (world_max(world, seen) != world_min(world, seen))
+        return FAIL_INPUT(error, "the ranks see different checkpoints in %s; they must all share that folder",
+                          dossier->path);
+    if (!world_agree(world, recipe_open(replay, saved, error), error) || !steps_choose(replay, saved, error) ||
+        !job_open(replay, error))
+        return false;
+    if (saved)
+        return subject_start_at(replay, saved, error);
+    replay->start_name = replay->job.recipe.from ? replay->job.recipe.from : "the seed";
+    return !replay->job.recipe.fork || world_agree(world, start_fork(replay, error), error);
+}

@@ -1,0 +1,25 @@
+/* One chart, as inline SVG. Labels are placed by percentages and only the curves are stretched, so text keeps its size
+ * in any window. */
+#pragma once
+
+#include "launch/audit/report/curves.h"
+
+/* A stage or a resume, which begins after `step`. */
+typedef struct {
+    int64_t step;
+    const char *title;
+    int stage; /* from 1; 0 for a resume */
+} Mark;
+
+typedef struct {
+    Mark *items; /* the stages in order, then the resumes in order */
+    int count;
+} Marks;
+
+typedef struct {
+    const char *id, *title;
+    CurveKind curve;
+    bool with_validation, from_zero;
+} ChartSpec;
+
+void chart_write(FILE *page, const ChartSpec *spec, const Curves *curves, Marks marks);

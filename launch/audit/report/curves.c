@@ -1,0 +1,71 @@
+#include "launch/audit/report/curves.h"
+
+#include <math.h>
+
+#include "core/json.h"
+#include "launch/audit/dossier/dossier.h"
+
+/* Only an edited file holds more, and the span of an axis must not overflow. */
+#define LARGEST_VALUE 1e300
+
+static Bin bins_merge(Bin a, Bin b)
+{
+    if (!a.count || !b.count)
+        return a.count ? a : b;
+    double share = (double)b.count / (double)(a.count + b.count);
+    return (Bin){a.count + b.count, a.step + share * (b.step - a.step), a.mean + share * (b.mean - a.mean),
+                 fmin(a.least, b.least), fmax(a.most, b.most)};
+}
+
+static void bins_widen(Curves *curves)
+{
+    for (Curve *curve = curves->curves; curve < curves->curves + CURVES; curve++)
+        for (int i = 0; i < BINS; i++)
+            curve->bins[i] = i < BINS / 2 ? bins_merge(curve->bins[2 * i], curve->bins[2 * i + 1]) : (Bin){0};
+    curves->width *= 2;
+}
+
+static void line_add(Curves *curves, int64_t step, const json_t *line)
+{
+    double tokens = number_at(line, "tokens");
+    double seconds = number_at(line, "seconds");
+    const double values[CURVES] = {
+        [CURVE_LOSS] = number_at(line, "loss"), [CURVE_VALIDATION] = number_at(line, "val_loss"),
+        [CURVE_RATE] = number_at(line, "lr"),   [CURVE_NORM] = number_at(line, "grad_norm"),
+        [CURVE_SPEED] = tokens / seconds,       [CURVE_DIVERGED] = json_object_get(line, "diverged") ? 1.0 : NAN,
+    };
+    curves->first_step = curves->steps++ ? curves->first_step : step;
+    curves->last_step = step;
+    curves->tokens += fmax(0.0, tokens);
+    curves->seconds += fmax(0.0, seconds);
+    while ((step - curves->first_step) / curves->width >= BINS)
+        bins_widen(curves);
+    for (int kind = 0; kind < CURVES; kind++) {
+        Curve *curve = &curves->curves[kind];
+        Bin *bin = &curve->bins[(step - curves->first_step) / curves->width];
+        double value = values[kind];
+        if (!(fabs(value) < LARGEST_VALUE))
+            continue;
+        *bin = bins_merge(*bin, (Bin){1, (double)step, value, value, value});
+        curve->last = value;
+        curve->count++;
+    }
+}
+
+Curves *curves_read(Pool *pool, Lines *lines)
+{
+    Curves *curves = POOL_NEW(pool, Curves, 1);
+    curves->width = 1;
+    for (int kind = 0; kind < CURVES; kind++)
+        curves->curves[kind].last = NAN;
+    while (lines_next(lines)) {
+        if (!lines->line || lines->step <= curves->last_step) {
+            curves->unread_lines++;
+            continue;
+        }
+        line_add(curves, lines->step, lines->line);
+        if (!curves->first_diverged && json_object_get(lines->line, "diverged"))
+            curves->first_diverged = json_own(pool, json_incref(lines->line));
+    }
+    return curves;
+}

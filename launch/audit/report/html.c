@@ -1,0 +1,23 @@
+#include "launch/audit/report/html.h"
+
+#include <string.h>
+
+#include "core/text.h"
+
+const char *html_text(Pool *pool, const char *text)
+{
+    static const char *const entities[128] = {
+        ['&'] = "&amp;", ['<'] = "&lt;", ['>'] = "&gt;", ['"'] = "&quot;", ['\''] = "&#39;"};
+    Text valid = text_repair(pool, (Text){(char *)text, (int64_t)strlen(text)});
+    char *escaped = POOL_NEW(pool, char, valid.size *(int64_t)strlen("&quot;") + 1);
+    char *end = escaped;
+    for (const unsigned char *at = (const unsigned char *)valid.bytes; *at; at++) {
+        if (*at < COUNT_OF(entities) && entities[*at])
+            end = stpcpy(end, entities[*at]);
+        else if ((*at < ' ' && *at != '\n' && *at != '\t') || *at == 0x7f)
+            end = stpcpy(end, "\xef\xbf\xbd");
+        else
+            *end++ = (char)*at;
+    }
+    return escaped;
+}

@@ -1,0 +1,173 @@
+#include "launch/audit/report/page.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/version.h"
+#include "launch/audit/report/chart.h"
+#include "launch/audit/report/html.h"
+#include "launch/audit/report/scale.h"
+#include "launch/audit/report/style.h"
+#include "launch/audit/report/tables.h"
+#include "launch/common/wording.h"
+
+typedef struct {
+    Pool *pool;
+    FILE *file;
+    const Dossier *dossier;
+    const Curves *curves;
+    const Job *job; /* or NULL */
+    Marks marks;
+    int stage_marks;
+} Page;
+
+static const ChartSpec charts[] = {
+    {"loss", "Loss", CURVE_LOSS, .with_validation = true},
+    {"rate", "Learning rate", CURVE_RATE, .from_zero = true},
+    {"gradient-norm", "Gradient norm", CURVE_NORM},
+    {"speed", "Tokens a second", CURVE_SPEED, .from_zero = true},
+};
+
+static void marks_find(Page *page)
+{
+    Pool *pool = page->pool;
+    Marks *marks = &page->marks;
+    const Curriculum *curriculum = page->job ? &page->job->recipe.curriculum : &(Curriculum){0};
+    int64_t done = 0;
+    for (int i = 0; curriculum->count > 1 && i < curriculum->count && done < page->curves->last_step; i++) {
+        const Stage *stage = &curriculum->stages[i];
+        Mark mark = {done, pool_format(pool, "%s, from step %lld", stage->name, (long long)done + 1), i + 1};
+        done += stage->steps;
+        if (done >= page->curves->first_step)
+            POOL_APPEND(pool, marks->items, marks->count, mark);
+    }
+    page->stage_marks = marks->count;
+    const Saved *newest = dossier_newest(page->dossier);
+    Range own = saved_stretches(newest);
+    for (int64_t i = own.first; i < range_end(own); i++) {
+        const json_t *entry = saved_stretch(newest, i);
+        int64_t step = count_at(entry, "first_step") - 1;
+        Mark mark = {step, pool_format(pool, "resumed after step %lld", (long long)step)};
+        if (json_is_true(json_object_get(entry, "resumed")) && step >= page->curves->first_step &&
+            step < page->curves->last_step)
+            POOL_APPEND(pool, marks->items, marks->count, mark);
+    }
+}
+
+static void head_write(const Page *page)
+{
+    const char *path = path_resolve(page->pool, page->dossier->path);
+    const char *name = html_text(page->pool, strrchr(path, '/') ? strrchr(path, '/') + 1 : path);
+    fprintf(page->file,
+            "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>\n"
+            "<meta name='viewport' content='width=device-width,initial-scale=1'>\n"
+            "<meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
+            "<title>%s: MINX run</title>\n<style>\n%s</style></head><body>\n<h1>%s</h1>\n"
+            "<p>What the run recorded, drawn by MINX " MINX_VERSION ". <code>minx-audit verify</code> and "
+            "<code>replay</code> check it.</p>\n",
+            name, report_style, name);
+}
+
+static void figure_write(const Page *page, const char *name, const char *value)
+{
+    fprintf(page->file, "<div><dt>%s</dt><dd>%s</dd></div>\n", name, value);
+}
+
+static void measure_write(const Page *page, const char *name, double value)
+{
+    if (isfinite(value))
+        figure_write(page, name, number_as_brief(value, 4).text);
+}
+
+static void figures_write(const Page *page)
+{
+    const Curves *curves = page->curves;
+    int64_t planned = page->job ? curriculum_steps(&page->job->recipe.curriculum) : curves->last_step;
+    fputs("<dl class='figures'>\n", page->file);
+    figure_write(page,
+                 planned == curves->last_step ? "Steps"
+                                              : pool_format(page->pool, "Steps, of %s", number_as_count(planned).text),
+                 number_as_count(curves->last_step).text);
+    measure_write(page, "Last loss", curves->curves[CURVE_LOSS].last);
+    measure_write(page, "Last validation", curves->curves[CURVE_VALIDATION].last);
+    measure_write(page, "Parameters", page->job ? (double)model_size(&page->job->model) : NAN);
+    measure_write(page, "Tokens", curves->tokens);
+    measure_write(page, "Tokens a second", curves->tokens / curves->seconds);
+    figure_write(page, "Time in steps", number_as_duration(curves->seconds).text);
+    fputs("</dl>\n", page->file);
+}
+
+static void warning_write(const Page *page, const char *text)
+{
+    fprintf(page->file, "<p class='warning'>%s</p>\n", html_text(page->pool, text));
+}
+
+static void warnings_write(const Page *page)
+{
+    const Curves *curves = page->curves;
+    int64_t diverged = curves->curves[CURVE_DIVERGED].count;
+    if (diverged)
+        warning_write(page,
+                      pool_format(page->pool, "%s step%s diverged and changed nothing. The first was step %s, at %s.",
+                                  number_as_count(diverged).text, plural(diverged),
+                                  number_as_count(count_at(curves->first_diverged, "step")).text,
+                                  text_at(curves->first_diverged, "diverged")));
+    if (curves->unread_lines)
+        warning_write(page, pool_format(page->pool, "Left out, as damaged or out of order: %s line%s of the metrics.",
+                                        number_as_count(curves->unread_lines).text, plural(curves->unread_lines)));
+}
+
+static void key_write(const Page *page, bool shown, const char *kind, bool upright, const char *label)
+{
+    if (shown)
+        fprintf(page->file, "<li><svg><path class='%s' d='%s'/></svg>%s</li>\n", kind,
+                upright                     ? "M11 0V14"
+                : strcmp(kind, "band") == 0 ? "M0 2H22V12H0Z"
+                                            : "M0 7H22",
+                label);
+}
+
+static void legend_write(const Page *page)
+{
+    const Curves *curves = page->curves;
+    bool binned = curves->width > 1;
+    fputs("<ul class='legend'>\n", page->file);
+    key_write(page, true, "main", false,
+              binned ? pool_format(page->pool, "mean of %s steps", number_as_count(curves->width).text) : "each step");
+    key_write(page, binned, "band", false, "their least to most");
+    key_write(page, curves->curves[CURVE_VALIDATION].count, "validation", false, "validation");
+    key_write(page, page->stage_marks, "stage", true, "stage, by number");
+    key_write(page, page->marks.count > page->stage_marks, "resume", true, "resume");
+    key_write(page, curves->curves[CURVE_DIVERGED].count, "diverged", true, "diverged");
+    fputs("</ul>\n", page->file);
+}
+
+Text page_compose(Pool *pool, const Dossier *dossier, const Curves *curves)
+{
+    char *bytes = NULL;
+    size_t size = 0;
+    Page page = {pool, open_memstream(&bytes, &size), dossier, curves};
+    ASSERT(page.file);
+    Job job;
+    Error unread = {0};
+    const Saved *newest = dossier_newest(dossier);
+    if (dossier_job(pool, dossier, &job, &unread) || (newest && saved_job(pool, newest, &job, &(Error){0})))
+        page.job = &job;
+    marks_find(&page);
+    head_write(&page);
+    figures_write(&page);
+    if (unread.kind)
+        warning_write(&page, unread.message);
+    warnings_write(&page);
+    legend_write(&page);
+    fputs("<div class='columns'>\n", page.file);
+    for (int i = 0; i < COUNT_OF(charts); i++)
+        chart_write(page.file, &charts[i], curves, page.marks);
+    fputs("</div>\n", page.file);
+    tables_write(pool, page.file, dossier, page.job);
+    fputs("</body></html>\n", page.file);
+    ASSERT(fclose(page.file) == 0);
+    pool_defer(pool, free, bytes);
+    return (Text){bytes, (int64_t)size};
+}

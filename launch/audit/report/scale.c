@@ -1,0 +1,78 @@
+#include "launch/audit/report/scale.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define LOGARITHMIC_RATIO 20.0
+
+/* The least of 1, 2 and 5 times a power of ten that cuts `span` into at most so many parts. */
+static double spacing_find(double span, int parts)
+{
+    double power = pow(10.0, floor(log10(span / parts)));
+    double needed = span / parts / power;
+    return power * (needed <= 1.0 ? 1.0 : needed <= 2.0 ? 2.0 : needed <= 5.0 ? 5.0 : 10.0);
+}
+
+static void ticks_lay(Scale *scale, double spacing)
+{
+    double first = ceil(scale->low / spacing - 1e-6);
+    for (int i = 0; i < MOST_TICKS && (first + i) * spacing <= scale->high + 1e-6 * spacing; i++)
+        scale->ticks[scale->tick_count++] = (first + i) * spacing + 0.0; /* which turns -0 into 0 */
+}
+
+static Scale scale_logarithmic(double least, double most)
+{
+    Scale scale = {least / 1.1, most * 1.1, .logarithmic = true};
+    int first = (int)floor(log10(scale.low));
+    int decades = (int)ceil(log10(scale.high)) - first;
+    static const double multiples[] = {1.0, 3.0};
+    for (int decade = 0; decade <= decades; decade += 1 + decades / 7)
+        for (int i = 0; i < (decades <= 4 ? COUNT_OF(multiples) : 1); i++) {
+            double tick = multiples[i] * pow(10.0, first + decade);
+            if (tick >= scale.low && tick <= scale.high)
+                scale.ticks[scale.tick_count++] = tick;
+        }
+    return scale;
+}
+
+Scale scale_of_values(double least, double most, bool may_be_logarithmic)
+{
+    if (may_be_logarithmic && least > 1e-300 && most > LOGARITHMIC_RATIO * least)
+        return scale_logarithmic(least, most);
+    double span = fmax(most - least, 1e-3 * fmax(fabs(least), fabs(most)));
+    double spacing = spacing_find(span > 1e-300 ? span : 1.0, 5);
+    Scale scale = {floor(least / spacing) * spacing, ceil(most / spacing) * spacing};
+    scale.high = fmax(scale.high, scale.low + spacing);
+    ticks_lay(&scale, spacing);
+    return scale;
+}
+
+Scale scale_of_steps(int64_t first, int64_t last)
+{
+    Scale scale = {(double)(first - 1), (double)last};
+    ticks_lay(&scale, fmax(1.0, spacing_find(scale.high - scale.low, 5)));
+    return scale;
+}
+
+double scale_place(const Scale *scale, double value)
+{
+    return scale->logarithmic ? (log(value) - log(scale->low)) / (log(scale->high) - log(scale->low))
+                              : (value - scale->low) / (scale->high - scale->low);
+}
+
+Label number_as_brief(double value, int digits)
+{
+    static const char *const units[] = {"", "k", "M", "B", "T"};
+    Label label;
+    snprintf(label.text, sizeof label.text, "%.*e", digits - 1, value);
+    value = strtod(label.text, NULL);
+    int exponent = value == 0.0 || !isfinite(value) ? 0 : (int)strtol(strchr(label.text, 'e') + 1, NULL, 10);
+    int unit = exponent < 3 ? 0 : exponent / 3;
+    if (exponent < -2 || unit >= COUNT_OF(units))
+        snprintf(label.text, sizeof label.text, "%.*ge%d", digits, value / pow(10.0, exponent), exponent);
+    else
+        snprintf(label.text, sizeof label.text, "%.*g%s", digits + 2, value / pow(1000.0, unit), units[unit]);
+    return label;
+}

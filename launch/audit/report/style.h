@@ -1,0 +1,32 @@
+/* The report's style sheet. */
+#pragma once
+
+static const char report_style[] =
+    ":root{color-scheme:light dark;--page:#fff;--ink:#1b1f24;--soft:#57606a;--rule:#dde1e6;--panel:#f5f6f8;"
+    "--main:#1f64c8;--validation:#c85a00;--resume:#1a7f4b;--diverged:#cf222e}\n"
+    "@media(prefers-color-scheme:dark){:root{--page:#14171c;--ink:#e4e8ee;--soft:#9ba5b1;--rule:#30363f;"
+    "--panel:#1d2128;--main:#6aa8ff;--validation:#ffa552;--resume:#56cc8b;--diverged:#ff7070}}\n"
+    "body{max-width:76rem;margin:0 auto;padding:1.5rem 1rem 3rem;background:var(--page);color:var(--ink);"
+    "font:15px/1.45 system-ui,sans-serif;overflow-wrap:anywhere}\n"
+    "h1{margin:0;font-size:1.6rem}h2{margin:2.2rem 0 .6rem;font-size:1.15rem}h3{margin:0 0 .3rem;font-size:1rem}\n"
+    "p,dt,th,figcaption span,.legend{color:var(--soft);font-weight:400}p{margin:.3rem 0}\n"
+    ".warning{border-left:3px solid var(--diverged);padding:.3rem .7rem;background:var(--panel);color:var(--ink)}\n"
+    ".figures{display:grid;grid-template-columns:repeat(auto-fit,minmax(8.5rem,1fr));gap:.6rem;margin:1.2rem 0}\n"
+    ".figures div{background:var(--panel);border-radius:6px;padding:.5rem .8rem}\n"
+    ".figures dt{font-size:.85rem}.figures dd{margin:0;font-size:1.25rem;font-weight:600}\n"
+    ".columns{display:grid;grid-template-columns:repeat(auto-fit,minmax(min(28rem,100%),1fr));gap:1.4rem 2.5rem}\n"
+    "figure{margin:0}figcaption{font-weight:600}\n"
+    ".plot{height:14rem;padding:1.6rem 1.2rem 1.8rem 3.4rem}.plot>svg{width:100%;height:100%}\n"
+    "svg{overflow:visible}text{fill:var(--soft);font-size:12px}\n"
+    "path{fill:none;vector-effect:non-scaling-stroke;stroke-linejoin:round}\n"
+    ".main{stroke:var(--main);stroke-width:1.6}.validation{stroke:var(--validation);stroke-width:1.6}\n"
+    "circle.main{fill:var(--main)}circle.validation{fill:var(--validation)}\n"
+    ".band{fill:var(--main);stroke:var(--main);opacity:.25}.grid{stroke:var(--rule)}.tick,.stage{stroke:var(--soft)}\n"
+    ".resume{stroke:var(--resume);stroke-width:1.5;stroke-dasharray:4 4}.diverged{stroke:var(--diverged);"
+    "stroke-width:2.5}\n"
+    ".legend{display:flex;flex-wrap:wrap;gap:.2rem 1.3rem;margin:1rem 0;padding:0;list-style:none;font-size:.9rem}\n"
+    ".legend svg{width:22px;height:14px;margin-right:.35rem;vertical-align:-2px}\n"
+    ".scroll{overflow:auto;max-height:32rem}table{border-collapse:collapse;width:100%;font-size:.9rem}\n"
+    "th,td{text-align:left;vertical-align:top;padding:.25rem 1rem .25rem 0;border-bottom:1px solid var(--rule)}\n"
+    ".scroll th,.scroll td{white-space:nowrap}.facts{table-layout:fixed}.facts th{width:45%}\n"
+    "summary{cursor:pointer;font-weight:600}details{min-width:0}\n";

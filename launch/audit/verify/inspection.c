@@ -1,0 +1,40 @@
+#include "launch/audit/verify/inspection.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+/* Sets `text` from the arguments after `format`. */
+#define MESSAGE_FORMAT(text)                          \
+    va_list arguments;                                \
+    va_start(arguments, format);                      \
+    vsnprintf(text, sizeof(text), format, arguments); \
+    va_end(arguments)
+
+enum { LONGEST_MESSAGE = 4096 };
+
+void fault_add(Inspection *inspection, Fault fault, const char *format, ...)
+{
+    if (inspection->fault_count++ >= MOST_LISTED_FAULTS)
+        return;
+    char text[LONGEST_MESSAGE];
+    MESSAGE_FORMAT(text);
+    fault.message = pool_format(inspection->pool, "%s", text);
+    fault.last_step = max_i64(fault.step, fault.last_step);
+    POOL_APPEND(inspection->pool, inspection->faults, inspection->listed, fault);
+}
+
+void note_add(Inspection *inspection, const char *format, ...)
+{
+    char text[LONGEST_MESSAGE];
+    MESSAGE_FORMAT(text);
+    const char *note = pool_format(inspection->pool, "%s", text);
+    POOL_APPEND(inspection->pool, inspection->notes.items, inspection->notes.count, note);
+}
+
+void manifest_fault(Inspection *inspection, const Saved *saved, const char *key, const char *format, ...)
+{
+    char text[LONGEST_MESSAGE];
+    MESSAGE_FORMAT(text);
+    const char *path = path_join(inspection->pool, saved->folder, CHECKPOINT_MANIFEST);
+    fault_add(inspection, (Fault){path, key, saved->step}, "%s: %s %s", path, key, text);
+}

@@ -1,0 +1,245 @@
+#include "launch/audit/verify/inspection.h"
+
+#include <string.h>
+
+#include "core/json.h"
+#include "launch/audit/dossier/differences.h"
+#include "launch/audit/dossier/lines.h"
+#include "launch/audit/output.h"
+
+/* One key's faults in consecutive steps are listed as one. */
+typedef struct {
+    const char *key;
+    int64_t first, last;
+    int64_t number; /* of the first line */
+    char detail[512];
+} Streak;
+
+enum { STREAK_STEP, STREAK_RATE, STREAK_TOKENS, STREAK_TOTAL, STREAK_FORM, STREAKS };
+
+typedef struct {
+    Inspection *inspection;
+    const Dossier *dossier;
+    Lines lines;
+    Sha256 hash;
+    const Curriculum *saved_plan, *latest_plan; /* the newest checkpoint's and the resolved recipe's, or NULL */
+    int64_t last_saved;
+    int64_t fork_step; /* 0 if it is no fork, and -1 if that is not known */
+    int64_t step;      /* of the last line */
+    int64_t updates;   /* so far, or -1 where that is not known */
+    int64_t vouched;   /* the last step of the lines that a digest has confirmed */
+    bool digest_failed;
+    const Saved *next, *next_child;
+    Streak streaks[STREAKS];
+} Perusal;
+
+static void streak_end(Perusal *perusal, Streak *streak)
+{
+    if (!streak->first)
+        return;
+    Pool pool = {0};
+    const char *path = perusal->lines.path;
+    fault_add(perusal->inspection, (Fault){path, streak->key, streak->first, streak->last},
+              "%s:%lld: %s of step %lld %s%s", path, (long long)streak->number, streak->key, (long long)streak->first,
+              streak->detail,
+              streak->last > streak->first
+                  ? pool_format(&pool, "; likewise %s", steps_text(&pool, streak->first + 1, streak->last))
+                  : "");
+    pool_free(&pool);
+    streak->first = 0;
+}
+
+static void streak_extend(Perusal *perusal, int kind, const char *key, const char *detail)
+{
+    Streak *streak = &perusal->streaks[kind];
+    int64_t step = perusal->lines.step;
+    if (streak->first && (streak->last != step - 1 || streak->key != key))
+        streak_end(perusal, streak);
+    if (!streak->first) {
+        *streak = (Streak){key, step, .number = perusal->lines.number};
+        snprintf(streak->detail, sizeof streak->detail, "%s", detail);
+    }
+    streak->last = step;
+}
+
+static void planned_check(Perusal *perusal, int kind, const char *key, json_t *planned)
+{
+    Pool pool = {0};
+    const json_t *found = json_object_get(perusal->lines.line, key);
+    if (!values_agree(found, json_own(&pool, planned)))
+        streak_extend(
+            perusal, kind, key,
+            pool_format(&pool, "is %s, and the recipe gives %s", value_text(&pool, found), value_text(&pool, planned)));
+    pool_free(&pool);
+}
+
+static void schedule_check(Perusal *perusal)
+{
+    int64_t step = perusal->lines.step;
+    const Curriculum *curriculum = step <= perusal->last_saved ? perusal->saved_plan : perusal->latest_plan;
+    if (!curriculum)
+        return;
+    if (step > curriculum_steps(curriculum)) {
+        streak_extend(perusal, STREAK_STEP, "step", "lies beyond the recipe's last");
+        return;
+    }
+    StagePlace place = curriculum_locate(curriculum, step);
+    const Stage *stage = &curriculum->stages[place.stage];
+    planned_check(perusal, STREAK_RATE, "lr", json_measured(stage_rate(stage, place.step)));
+    planned_check(perusal, STREAK_TOKENS, "tokens", json_integer(stage->batch_size * stage->sequence_length));
+    planned_check(perusal, STREAK_TOTAL, "total_tokens", json_integer(curriculum_tokens(curriculum, step)));
+}
+
+static void form_check(Perusal *perusal)
+{
+    static const struct {
+        const char *key;
+        size_t digits; /* hexadecimal ones; 0 for a number or null */
+    } forms[] = {{"loss"}, {"grad_norm"}, {"seconds"}, {"batch_digest", 64}, {"fingerprint", 16}};
+    for (int i = 0; i < COUNT_OF(forms); i++) {
+        const json_t *value = json_object_get(perusal->lines.line, forms[i].key);
+        size_t digits = forms[i].digits;
+        bool sound = digits ? json_string_length(value) == digits &&
+                                  strspn(json_string_value(value), "0123456789abcdef") == digits
+                            : json_is_number(value) || json_is_null(value);
+        if (!sound)
+            streak_extend(perusal, STREAK_FORM, forms[i].key, value ? "is malformed" : "is missing");
+    }
+}
+
+static void gap_report(Perusal *perusal, int64_t last)
+{
+    Pool pool = {0};
+    const char *path = perusal->dossier->metrics;
+    fault_add(perusal->inspection, (Fault){path, "step", perusal->step + 1, last}, "%s has no line for %s", path,
+              steps_text(&pool, perusal->step + 1, last));
+    pool_free(&pool);
+}
+
+static void order_check(Perusal *perusal)
+{
+    const Lines *lines = &perusal->lines;
+    bool begins_fork = !perusal->step && (perusal->fork_step < 0 || lines->step == perusal->fork_step + 1);
+    if (begins_fork)
+        perusal->vouched = perusal->step = lines->step - 1;
+    if (lines->step > perusal->step + 1)
+        gap_report(perusal, lines->step - 1);
+    else if (lines->step <= perusal->step)
+        fault_add(perusal->inspection, (Fault){lines->path, "step", lines->step},
+                  "%s:%lld: step %lld follows step %lld", lines->path, (long long)lines->number, (long long)lines->step,
+                  (long long)perusal->step);
+    if (lines->step != perusal->step + 1)
+        perusal->updates = -1;
+    else if (perusal->updates >= 0)
+        perusal->updates += !json_object_get(lines->line, "diverged");
+    perusal->step = lines->step;
+}
+
+static void fingerprint_check(Perusal *perusal, const json_t *claim, const char *folder, const char *role)
+{
+    const Lines *lines = &perusal->lines;
+    const char *found = text_at(lines->line, "fingerprint");
+    if (strcmp(found, text_at(claim, "fingerprint")) != 0)
+        fault_add(perusal->inspection, (Fault){lines->path, "fingerprint", lines->step},
+                  "%s:%lld: fingerprint of step %lld is %s, and %s has %s%s", lines->path, (long long)lines->number,
+                  (long long)lines->step, found, folder, text_at(claim, "fingerprint"), role);
+}
+
+/* Each digest covers the file from its start, so those after one that fails add nothing. */
+static void digest_check(Perusal *perusal, const Saved *saved)
+{
+    const char *claimed = text_at(saved->manifest, "metrics_sha256");
+    if (!claimed[0])
+        return;
+    const char *path = perusal->lines.path;
+    bool agrees = strcmp(sha256_peek(&perusal->hash).hex, claimed) == 0;
+    if (!agrees && !perusal->digest_failed)
+        fault_add(perusal->inspection, (Fault){path, "metrics_sha256", perusal->vouched + 1, saved->step},
+                  "%s differs from the metrics_sha256 of %s, within %s; a replay of those names an edited step", path,
+                  saved->folder, steps_text(perusal->inspection->pool, perusal->vouched + 1, saved->step));
+    perusal->digest_failed = !agrees;
+    perusal->vouched = saved->step;
+}
+
+static void checkpoints_check(Perusal *perusal)
+{
+    int64_t step = perusal->lines.step;
+    const Saved *end = perusal->dossier->saved + perusal->dossier->count;
+    for (; perusal->next_child < end && saved_parent_step(perusal->next_child) <= step; perusal->next_child++)
+        if (saved_parent_step(perusal->next_child) == step)
+            fingerprint_check(perusal, json_object_get(perusal->next_child->manifest, "parent"),
+                              perusal->next_child->folder, " for its parent");
+    for (; perusal->next < end && perusal->next->step <= step; perusal->next++) {
+        const Saved *saved = perusal->next;
+        if (saved->step != step || !saved->manifest)
+            continue;
+        fingerprint_check(perusal, saved->manifest, saved->folder, "");
+        digest_check(perusal, saved);
+        if (perusal->updates < 0)
+            perusal->updates = saved->snapshot.updates;
+        else if (perusal->updates != saved->snapshot.updates)
+            manifest_fault(perusal->inspection, saved, "updates", "is %lld, and the metrics count %lld",
+                           (long long)saved->snapshot.updates, (long long)perusal->updates);
+    }
+}
+
+static void line_check(Perusal *perusal)
+{
+    const Lines *lines = &perusal->lines;
+    if (!lines->line && lines->is_cut && perusal->step >= perusal->last_saved) {
+        note_add(perusal->inspection, "%s ends within a line, as it may while the run goes on", lines->path);
+    } else if (!lines->line) {
+        fault_add(perusal->inspection, (Fault){lines->path}, "%s:%lld is not a step's JSON", lines->path,
+                  (long long)lines->number);
+    } else {
+        perusal->inspection->steps++;
+        order_check(perusal);
+        form_check(perusal);
+        schedule_check(perusal);
+        checkpoints_check(perusal);
+    }
+}
+
+/* Recipes that cannot be read have their faults already. */
+static void plans_find(Perusal *perusal)
+{
+    Pool *pool = perusal->inspection->pool;
+    const Saved *newest = dossier_newest(perusal->dossier);
+    Job *jobs = POOL_NEW(pool, Job, 2);
+    Error reported;
+    if (newest && saved_job(pool, newest, &jobs[0], &reported))
+        perusal->saved_plan = &jobs[0].recipe.curriculum;
+    if (dossier_job(pool, perusal->dossier, &jobs[1], &reported))
+        perusal->latest_plan = &jobs[1].recipe.curriculum;
+    perusal->last_saved = newest ? newest->step : 0;
+    perusal->fork_step = newest ? max_i64(0, count_at(json_object_get(newest->manifest, "forked_from"), "step"))
+                                : -(jobs[1].recipe.fork != NULL);
+    perusal->updates = perusal->fork_step ? -1 : 0;
+}
+
+void metrics_inspect(Inspection *inspection)
+{
+    const Dossier *dossier = inspection->dossier;
+    Perusal *perusal = POOL_NEW(inspection->pool, Perusal, 1);
+    *perusal = (Perusal){inspection, dossier, .next = dossier->saved, .next_child = dossier->saved};
+    Error error;
+    if (!lines_open(inspection->pool, dossier->metrics, &perusal->lines, &error)) {
+        fault_add(inspection, (Fault){dossier->metrics}, "%s", error.message);
+        return;
+    }
+    plans_find(perusal);
+    perusal->hash = sha256_begin();
+    perusal->lines.hash = &perusal->hash;
+    while (lines_next(&perusal->lines))
+        line_check(perusal);
+    sha256_end(&perusal->hash);
+    for (int i = 0; i < STREAKS; i++)
+        streak_end(perusal, &perusal->streaks[i]);
+    if (perusal->step < perusal->last_saved)
+        gap_report(perusal, perusal->last_saved);
+    if (perusal->step > perusal->vouched)
+        note_add(inspection, "no checkpoint has a digest of the metrics of %s; only a replay can check their losses",
+                 steps_text(inspection->pool, perusal->vouched + 1, perusal->step));
+    inspection->files++;
+    inspection->bytes += path_size(dossier->metrics);
+}

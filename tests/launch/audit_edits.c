@@ -1,0 +1,68 @@
+/* One random edit at a time. MINX_TEST_DRAWS lengthens the search. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "core/draw.h"
+#include "tests/launch/audited.h"
+
+AUDITED_SUITE(audit_edits);
+
+static int64_t draws_count(int64_t usual)
+{
+    return getenv("MINX_TEST_DRAWS") ? strtoll(getenv("MINX_TEST_DRAWS"), NULL, 10) : usual;
+}
+
+Test(audit_edits, any_flipped_bit_is_a_fault_in_its_file)
+{
+    static const char *const files[] = {"rank-00000.h5", "manifest.json", "../../metrics.jsonl"};
+    for (int64_t seed = 0; seed < draws_count(36); seed++) {
+        Draw draw = draw_begin("flipped bit", seed);
+        int step = 2 * (int)draw_integer(&draw, 2, 5);
+        int kind = (int)(seed % COUNT_OF(files));
+        const char *path = pool_format(test_pool(), "run/checkpoints/step-%08d/%s", step, files[kind]);
+        int64_t bit = draw_integer(&draw, 0, 8 * path_size(path) - 1);
+        bit_flip(path, bit);
+        Run run = shell_run("minx-audit verify run");
+        const char *name = pool_format(test_pool(), "Fault: %s", kind == 2 ? "run/metrics.jsonl" : path);
+        cr_expect((run.status == 1 && strstr(run.out, name)) || (run.status == 2 && strstr(run.err, "newer MINX")),
+                  "seed %lld, bit %lld of %s: %s%s", (long long)seed, (long long)bit, path, run.out, run.err);
+        cr_expect_leq(shell_run("minx-audit report run --json").status, 2, "seed %lld", (long long)seed);
+        bit_flip(path, bit);
+    }
+    audit_of(0, "verify run");
+}
+
+/* The least change that its kind allows. */
+static json_t *value_nudge(Draw *draw, const json_t *value)
+{
+    if (json_is_integer(value))
+        return json_integer(json_integer_value(value) + 1);
+    if (json_is_real(value))
+        return json_real(nextafter(json_real_value(value), draw_chance(draw, 2) ? INFINITY : -INFINITY));
+    char *digits = pool_format(test_pool(), "%s", json_string_value(value));
+    char *digit = digits + draw_integer(draw, 0, (int64_t)strlen(digits) - 1);
+    *digit = *digit == '0' ? '1' : '0';
+    return json_string(digits);
+}
+
+Test(audit_edits, any_edited_metric_is_named_by_a_replay_with_its_step_and_key)
+{
+    static const char *const keys[] = {"loss",         "grad_norm",    "lr",         "tokens",
+                                       "total_tokens", "batch_digest", "fingerprint"};
+    const char *original = text_get("run/metrics.jsonl").bytes;
+    for (int64_t seed = 0; seed < draws_count(21); seed++) {
+        Draw draw = draw_begin("edited metric", seed);
+        int64_t step = draw_integer(&draw, 1, 10);
+        const char *key = keys[seed % COUNT_OF(keys)];
+        json_t *line = json_array_get(metrics_of("run"), (size_t)step - 1);
+        line_edit("run", step, key, value_nudge(&draw, json_at(line, key)));
+        int from = (int)draw_integer(&draw, 0, step - 1);
+        json_t *result = audit_of(
+            1, pool_format(test_pool(), "replay run --from %d --to %d", from, (int)draw_integer(&draw, step, 10)));
+        cr_expect(INTEGER_AT(result, "step") == step && json_array_size(json_at(result, "differences")) == 1 &&
+                      item_with(json_at(result, "differences"), "key", key) &&
+                      json_equal(json_at(result, "cause"), json_of("\"metrics\"")),
+                  "seed %lld, %s: %s", (long long)seed, key, json_format(test_pool(), result, 0));
+        text_put("run/metrics.jsonl", original);
+    }
+}

@@ -1,0 +1,151 @@
+#include "core/sha256.h"
+#include "tests/launch/audited.h"
+
+AUDITED_SUITE(audit_verify);
+
+static json_t *faults_of(const char *path)
+{
+    return json_at(audit_of(1, pool_format(test_pool(), "verify %s", path)), "faults");
+}
+
+static void expect_fault(const json_t *faults, const char *key, int64_t step, int64_t last_step)
+{
+    json_t *fault = item_with(faults, "key", key);
+    cr_assert_not_null(fault, "no fault at %s in %s", key, json_format(test_pool(), faults, 0));
+    cr_expect(INTEGER_AT(fault, "step") == step && INTEGER_AT(fault, "last_step") == last_step, "%s",
+              TEXT_AT(fault, "message"));
+}
+
+Test(audit_verify, sound_runs_and_checkpoints_pass_wherever_they_lie)
+{
+    shell_ok("mv run moved && rm text.txt recipe.yaml");
+    json_t *result = audit_of(0, "verify moved");
+    cr_expect(INTEGER_AT(result, "steps") == 10 && json_array_size(json_at(result, "checkpoints")) == 4);
+    cr_expect_eq(json_array_size(json_at(result, "notes")), 0);
+    EXPECT_CONTAINS(shell_ok("sha256sum moved/checkpoints/step-00000010/manifest.json").out,
+                    TEXT_AT(result, "checkpoints.3.manifest_sha256"));
+    cr_expect_str_eq(TEXT_AT(audit_of(0, "verify \"$FIXTURES/format-1\""), "kind"), "checkpoint");
+    shell_ok("minx-convert \"$FIXTURES/models/gpt2\" weights --to checkpoint && minx-audit verify weights");
+    cr_expect_str_eq(shell_ok("mpirun -n 2 minx-audit verify moved").out, shell_ok("minx-audit verify moved").out);
+}
+
+Test(audit_verify, every_fault_is_listed_by_its_file)
+{
+    bit_flip(STEP_4 "/rank-00000.h5", 8 * 50000 + 3);
+    shell_ok("truncate -s -1 " STEP_6 "/rank-00000.h5 && rm " STEP_10 "/rank-00000.h5");
+    shell_ok("ln -sf /dev/zero run/checkpoints/step-00000008/rank-00000.h5");
+    json_t *faults = faults_of("run");
+    cr_assert_eq(json_array_size(faults), 4);
+    EXPECT_CONTAINS(TEXT_AT(faults, "0.message"), STEP_4 "/rank-00000.h5 has the SHA-256");
+    EXPECT_CONTAINS(TEXT_AT(faults, "1.message"), "bytes, and the manifest says");
+    EXPECT_CONTAINS(TEXT_AT(faults, "2.message"), "is not a plain file");
+    EXPECT_CONTAINS(TEXT_AT(faults, "3.message"), STEP_10 "/rank-00000.h5 is missing");
+    Run run = shell_run("minx-audit verify " STEP_4);
+    expect_exit(run, 1, "has 1 fault");
+    EXPECT_CONTAINS(run.out, "Fault: " STEP_4 "/rank-00000.h5");
+}
+
+Test(audit_verify, other_tensors_under_a_mended_digest_have_another_fingerprint)
+{
+    Digest digest;
+    shell_ok("cp " STEP_4 "/rank-00000.h5 " STEP_10);
+    ASSERT_OK(sha256_of_file(STEP_10 "/rank-00000.h5", &digest, test_error()));
+    manifest_edit(STEP_10, "files.0.sha256", json_string(digest.hex));
+    json_t *faults = faults_of("run");
+    expect_fault(faults, "fingerprint", 10, 10);
+    const char *earlier = TEXT_AT(metrics_of("run"), "3.fingerprint");
+    EXPECT_CONTAINS(TEXT_AT(faults, "0.message"), earlier);
+
+    manifest_edit(STEP_10, "fingerprint", json_string(earlier));
+    audit_of(0, "verify " STEP_10);
+    EXPECT_CONTAINS(TEXT_AT(faults_of("run"), "0.message"), "metrics.jsonl:10: fingerprint of step 10");
+}
+
+Test(audit_verify, edited_metrics_are_named_by_their_steps)
+{
+    shell_ok("cp -r run rate && cp -r run gap && cp -r run order");
+    line_edit("run", 5, "loss", json_real(1.0));
+    cr_expect_eq(json_array_size(faults_of("run")), 1);
+    expect_fault(faults_of("run"), "metrics_sha256", 5, 6);
+    line_edit("rate", 7, "lr", json_real(0.5));
+    line_edit("rate", 8, "lr", json_real(0.5));
+    expect_fault(faults_of("rate"), "lr", 7, 8);
+    shell_ok("sed -i '9,$d' gap/metrics.jsonl && sed -i 2p order/metrics.jsonl");
+    expect_fault(faults_of("gap"), "step", 9, 10);
+    EXPECT_CONTAINS(TEXT_AT(faults_of("order"), "0.message"), "metrics.jsonl:3: step 2 follows step 2");
+}
+
+Test(audit_verify, an_edit_is_not_hidden_by_a_resume_and_pruning)
+{
+    shell_ok(TRAIN "--set output=other --stop-after 2");
+    line_edit("other", 1, "loss", json_real(1.0));
+    shell_ok(TRAIN "--set output=other --set checkpoint.keep=1");
+    expect_fault(faults_of("other"), "metrics_changed", 1, 2);
+}
+
+Test(audit_verify, an_edited_recipe_is_named_by_its_key)
+{
+    shell_ok("cp -r run other && sed -i 's/peak: 0.02/peak: 0.03/' other/recipe.resolved.yaml");
+    cr_expect_str_eq(TEXT_AT(faults_of("other"), "0.key"), "curriculum[0].learning_rate.peak");
+    manifest_edit(STEP_10, "recipe.curriculum.1.learning_rate.peak", json_real(0.03));
+    json_t *faults = faults_of("run");
+    expect_fault(faults, "curriculum_hash", 10, 10);
+    expect_fault(faults, "lr", 7, 10);
+}
+
+Test(audit_verify, each_manifest_answers_to_itself_and_its_child)
+{
+    shell_ok("cp -r run other && sed -i 's/\"threads\"/\"Threads\"/' other/checkpoints/step-00000010/manifest.json");
+    EXPECT_CONTAINS(TEXT_AT(faults_of("other"), "0.message"), "self_sha256");
+    manifest_edit(STEP_6, "hardware.processor", json_string("an abacus"));
+    json_t *faults = faults_of("run");
+    cr_expect_eq(json_array_size(faults), 1);
+    expect_fault(faults, "parent.manifest_sha256", 6, 6);
+    manifest_edit(STEP_10, "updates", json_integer(9));
+    manifest_edit(STEP_10, "config.rms_norm_eps", json_real(0.1));
+    expect_fault(faults_of("run"), "updates", 10, 10);
+    expect_fault(faults_of("run"), "config.rms_norm_eps", 10, 10);
+    manifest_edit(STEP_4, "config.intermediate_size", json_integer(21));
+    EXPECT_CONTAINS(TEXT_AT(faults_of(STEP_4), "0.message"), "model.layers.0.mlp.gate_proj.weight");
+}
+
+Test(audit_verify, a_checkpoint_from_another_run_breaks_the_chain)
+{
+    shell_ok(TRAIN "--set output=other --stop-after 5 && cp -r other/checkpoints/step-00000005 run/checkpoints");
+    expect_fault(faults_of("run"), "parent", 5, 5);
+    shell_ok("rm " STEP_4 "/manifest.json && mv " STEP_10 " run/checkpoints/step-00000009");
+    json_t *faults = faults_of("run");
+    cr_expect(item_with(faults, "file", STEP_4 "/manifest.json"));
+    cr_expect(item_with(faults, "file", "run/checkpoints/step-00000009/manifest.json"));
+}
+
+Test(audit_verify, what_training_may_leave_behind_is_no_fault)
+{
+    /* Killed within a line, after a resume that had appended a stage and before its first checkpoint. */
+    shell_ok(TRAIN "--set 'curriculum.2={steps: 3, sequence_length: 8, batch_size: 2, learning_rate: 1e-3}'");
+    shell_ok("mv run/checkpoints/step-00000013 run/checkpoints/step-00000013.partial");
+    shell_ok("truncate -s -9 run/metrics.jsonl");
+    const char *notes = json_format(test_pool(), json_at(audit_of(0, "verify run"), "notes"), 0);
+    EXPECT_CONTAINS(notes, "step-00000013.partial was never completed");
+    EXPECT_CONTAINS(notes, "curriculum[2]");
+    EXPECT_CONTAINS(notes, "metrics of steps 11 to 12");
+}
+
+Test(audit_verify, manifests_without_lineage_or_digests_pass_with_a_note)
+{
+    for (int step = 4; step <= 10; step += 2)
+        for (const char *const *key = (const char *[]){"parent", "lineage", "metrics_sha256", NULL}; *key; key++)
+            manifest_edit(pool_format(test_pool(), "run/checkpoints/step-%08d", step), *key, NULL);
+    EXPECT_CONTAINS(TEXT_AT(audit_of(0, "verify run"), "notes.0"), "metrics of steps 1 to 10");
+    cr_expect_str_eq(TEXT_AT(audit_of(0, "replay run --from 4"), "verdict"), "identical");
+    shell_ok("minx-audit report run && minx-audit diff run run");
+}
+
+Test(audit_verify, bad_input_is_refused)
+{
+    expect_exit(shell_run("minx-audit verify nowhere"), 2, "nowhere does not exist");
+    expect_exit(shell_run("minx-audit verify text.txt"), 2, "is not a folder");
+    expect_exit(shell_run("minx-audit verify ."), 2, "neither a run nor a checkpoint");
+    manifest_edit(STEP_10, "format_version", json_integer(99));
+    expect_exit(shell_run("minx-audit verify run"), 2, "use a newer MINX");
+}

@@ -1,0 +1,68 @@
+#include "tests/launch/audited.h"
+
+void audited_enter(void)
+{
+    shell_enter();
+    shell_ok(TRAIN "--set checkpoint.every=4 --set checkpoint.keep=9");
+}
+
+json_t *audit_of(int status, const char *arguments)
+{
+    Run run = shell_run("minx-audit %s --json", arguments);
+    cr_assert_eq(run.status, status, "%s gave %d: %s%s", run.command, run.status, run.out, run.err);
+    return json_of(run.out);
+}
+
+void bit_flip(const char *path, int64_t bit)
+{
+    Text text = text_get(path);
+    text.bytes[bit / 8] = (char)(text.bytes[bit / 8] ^ 1 << bit % 8);
+    bytes_put(path, text.bytes, text.size);
+}
+
+static void key_put(json_t *object, const char *key, json_t *value)
+{
+    cr_assert_eq(value ? json_object_set_new(object, key, value) : json_object_del(object, key), 0, "%s", key);
+}
+
+void line_edit(const char *run, int64_t step, const char *key, json_t *value)
+{
+    const char *path = path_join(test_pool(), run, "metrics.jsonl");
+    const char *edited = "";
+    for (char *rest = text_get(path).bytes; rest && *rest;) {
+        const char *text = strsep(&rest, "\n");
+        json_t *line = json_of(text);
+        if (INTEGER_AT(line, "step") == step) {
+            key_put(line, key, value);
+            text = json_format(test_pool(), line, 0);
+        }
+        edited = pool_format(test_pool(), "%s%s\n", edited, text);
+    }
+    text_put(path, edited);
+}
+
+void manifest_edit(const char *checkpoint, const char *path, json_t *value)
+{
+    const char *file = path_join(test_pool(), checkpoint, "manifest.json");
+    json_t *manifest = json_of(text_get(file).bytes);
+    const char *dot = strrchr(path, '.');
+    key_put(dot ? json_at(manifest, pool_text(test_pool(), path, (size_t)(dot - path))) : manifest,
+            dot ? dot + 1 : path, value);
+    json_object_del(manifest, "self_sha256");
+    ASSERT_OK(json_write(file, manifest, test_error()));
+}
+
+json_t *item_with(const json_t *list, const char *key, const char *text)
+{
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *found = json_string_value(json_object_get(json_array_get(list, i), key));
+        if (found && strcmp(found, text) == 0)
+            return json_array_get(list, i);
+    }
+    return NULL;
+}
+
+const char *folder_state(const char *folder)
+{
+    return shell_ok("find %s -printf '%%p %%T@ %%C@\\n' -type f -exec sha256sum {} + | sort", folder).out;
+}

@@ -1,0 +1,29 @@
+/* Runs for minx-audit to look at, and the edits that it must catch. */
+#pragma once
+
+#include "tests/launch/shell.h"
+
+#define TRAIN "minx-train recipe.yaml "
+#define STEP_4 "run/checkpoints/step-00000004"
+#define STEP_6 "run/checkpoints/step-00000006"
+#define STEP_10 "run/checkpoints/step-00000010"
+
+/* As shell_enter, and trains "run", with checkpoints at steps 4, 6, 8 and 10. */
+void audited_enter(void);
+#define AUDITED_SUITE(name) TestSuite(name, .init = audited_enter, .fini = suite_leave, .timeout = 600)
+
+/* The result of `minx-audit ARGUMENTS --json`, which must exit with `status`. */
+json_t *audit_of(int status, const char *arguments);
+
+void bit_flip(const char *path, int64_t bit);
+
+/* Both take the value's reference, and with NULL remove the key. */
+void line_edit(const char *run, int64_t step, const char *key, json_t *value);
+/* As a forger would, it also removes the manifest's digest of itself. */
+void manifest_edit(const char *checkpoint, const char *path, json_t *value);
+
+/* The first item of a list that has this text under `key`, or NULL. */
+json_t *item_with(const json_t *list, const char *key, const char *text);
+
+/* Of the names, times and bytes of all in a folder. */
+const char *folder_state(const char *folder);
