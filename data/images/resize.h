@@ -25,5 +25,5 @@ typedef struct {
 } Resize;
 
 /* Fills `kept`, with black where it reaches beyond the resized canvas. Neither form of the canvas is ever built, so a
- * long thin image costs no more than a square one. */
+ * long thin image needs little memory. */
 void image_resize(Image image, Resize resize, Image kept);
