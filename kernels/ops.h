@@ -12,6 +12,7 @@ enum {
     BLOCK_ROWS = 256,     /* positions whose contributions to a parameter's gradient form one chain */
     MOST_HEAD_SIZE = 512, /* of attention */
     MOST_HEADS = 4096,
+    MOST_EXPERTS = 1024,
     IGNORED_TARGET = -100,
     SQUARE_SUM_LIMBS = 6, /* of 32 bits each, kept in int64 so that sums of sums need no carry */
 };
@@ -23,6 +24,12 @@ enum {
 PORTABLE Range block_at(Tensor activations, int64_t row)
 {
     return (Range){row, min_i64(BLOCK_ROWS, activations.length - row % activations.length)};
+}
+
+/* In all of its sequences. */
+PORTABLE int64_t block_count(Tensor activations)
+{
+    return activations.rows ? activations.rows / activations.length * divide_up(activations.length, BLOCK_ROWS) : 0;
 }
 
 /* Where chains are rounded and added. A chain whose magnitude is not below `limit` adds nothing, and raises `*fault` to
@@ -205,6 +212,90 @@ typedef struct {
     Activation activation;
 } GeluArgs;
 
+typedef enum {
+    SCORING_SOFTMAX,
+    SCORING_SIGMOID,
+} Scoring;
+
+/* Where a router sends each token. All are dense, and floats in any numerics. */
+typedef struct {
+    Tensor scores;  /* of every expert */
+    Tensor choices; /* the indices of the chosen experts, ascending */
+    Tensor weights; /* their scores, divided by the sum of those */
+    Scoring scoring;
+} Routing;
+
+/* Chooses the experts whose scores are highest, once an optional bias of floats is added. Ties go to the lower index.
+ */
+typedef struct {
+    Routing routing;
+    Tensor logits, bias;
+} RouteForwardArgs;
+
+/* An optional `d_prior` is the gradient, in floats, that the logits had already. */
+typedef struct {
+    Tensor d_logits;
+    Tensor d_weights, d_prior;
+    Routing routing;
+} RouteBackwardArgs;
+
+/* Adds to counts[sequence][expert], in int64, the choices of those tokens whose targets are counted. */
+typedef struct {
+    Tensor counts, choices, targets;
+} TallyArgs;
+
+/* A counted token's loss is scale * sum(probability * share), where an expert's share is of its sequence's counts. The
+ * probabilities are a softmax of the logits. All are floats. */
+typedef struct {
+    Tensor losses, d_logits;
+    Tensor probabilities, counts, targets;
+    float scale;
+} BalanceArgs;
+
+/* A routed row stands for one token's choice of one of this rank's experts. Such rows are sorted by expert and then by
+ * token, so those of expert e and block b of the tokens start at bounds[e * blocks + b]. One more bound ends the last.
+ * Tensors of routed rows have room for the most that there can be, and kernels write none beyond that bound. */
+typedef struct {
+    Tensor bounds;
+    int64_t experts, blocks;
+} Groups;
+
+/* `places` has each choice's routed row, or -1 for another rank's expert. */
+typedef struct {
+    Groups groups;
+    Tensor places, choices;
+    int64_t first_expert;
+} GroupArgs;
+
+/* Copies each token's row of x to its places in `routed`, times the choice's weight if there are weights. Given
+ * `results` of the experts, d_weights takes their dot products with x, and -0 for other ranks' experts. */
+typedef struct {
+    Tensor routed, x, places, weights;
+    Tensor d_weights, results;
+} DispatchArgs;
+
+/* Sums each token's routed rows, times their weights if there are any. A leaf's are one chain, and a leaf of which the
+ * token chose nothing gives -0. */
+typedef struct {
+    Tensor out, routed, places, weights, choices;
+    CutAxis experts;
+} CombineArgs;
+
+/* Each group's rows of out = a b, or a b^T, with its own expert's b. The experts' matrices lie one below another in
+ * `stack`, and in panels each starts on a new one. Every result is one chain. */
+typedef struct {
+    Tensor out, a, stack;
+    bool b_transposed;
+    Groups groups;
+} ExpertMatmulArgs;
+
+/* Each expert's rows of the sink += d_out^T x over its group, block by block. */
+typedef struct {
+    GradientSink sink;
+    Tensor d_out, x;
+    Groups groups;
+} ExpertGradientArgs;
+
 typedef struct {
     Tensor maxima, x;
 } RowMaxArgs;
@@ -307,6 +398,15 @@ typedef struct {
     X(swiglu_forward, SwigluForwardArgs, 1, x)             \
     X(swiglu_backward, SwigluBackwardArgs, 1, x)           \
     X(gelu, GeluArgs, 1, x)                                \
+    X(route_forward, RouteForwardArgs, 1, logits)          \
+    X(route_backward, RouteBackwardArgs, 1, d_logits)      \
+    X(tally, TallyArgs, 1, choices)                        \
+    X(balance, BalanceArgs, 1, d_logits)                   \
+    X(group, GroupArgs, 1, choices)                        \
+    X(dispatch, DispatchArgs, 1, x)                        \
+    X(combine, CombineArgs, 1, out)                        \
+    X(expert_matmul, ExpertMatmulArgs, 1, out)             \
+    X(expert_gradient, ExpertGradientArgs, 1, x)           \
     X(row_max, RowMaxArgs, 1, x)                           \
     X(softmax_sums, SoftmaxSumsArgs, 1, logits)            \
     X(cross_entropy, CrossEntropyArgs, 1, exponentials)    \

@@ -1,7 +1,6 @@
 #include "kernels/check/cases.h"
 
-/* Sequences of one length, some longer than a block. */
-static Tensor tokens_draw(Bench *bench, int64_t most_length)
+Tensor tokens_draw(Bench *bench, int64_t most_length)
 {
     int64_t length = bench_size(bench, most_length);
     Tensor tokens = tensor_shape(DTYPE_F32, length * draw_integer(&bench->draw, 1, length > 40 ? 2 : 20), 1);
@@ -9,15 +8,14 @@ static Tensor tokens_draw(Bench *bench, int64_t most_length)
     return tokens;
 }
 
-static Tensor activations_draw(Bench *bench, Tensor tokens, int64_t columns, double scale)
+Tensor activations_draw(Bench *bench, Tensor tokens, int64_t columns, double scale)
 {
     Tensor tensor = bench_floats(bench, tokens.rows, columns, scale);
     tensor.length = tokens.length;
     return tensor;
 }
 
-/* As one of several tensor ranks holds it. */
-static CutAxis axis_draw(Bench *bench, int most_parts, int64_t most_extent)
+CutAxis axis_draw(Bench *bench, int most_parts, int64_t most_extent)
 {
     int leaves = chance(bench, 3) ? 1 : (int)draw_integer(&bench->draw, 2, 11);
     CutAxis axis = {.leaves = {leaves, {0, leaves}}};
@@ -73,7 +71,7 @@ void tree_reduce_case(Bench *bench)
 }
 
 /* The brief check meets each type, and the longer ones each with every alignment. */
-static Tensor panels_draw(Bench *bench, int64_t rows, int64_t columns)
+Tensor panels_draw(Bench *bench, int64_t rows, int64_t columns)
 {
     static const DType types[] = {DTYPE_BF16, DTYPE_F16, DTYPE_F32};
     return bench_panels(bench, types[(bench->trial.seed + bench->trial.seed / 3) % 3], rows, columns);

@@ -13,6 +13,16 @@ static inline Dropout dropout_draw(Bench *bench)
     return (Dropout){bench->draw.key, 1u << 30, 4.0f / 3.0f, .first_row = bench_size(bench, 1000), .first_head = 3};
 }
 
+/* Sequences of one length, some longer than a block. */
+Tensor tokens_draw(Bench *bench, int64_t most_length);
+Tensor activations_draw(Bench *bench, Tensor tokens, int64_t columns, double scale);
+
+/* As one of several tensor ranks holds it. */
+CutAxis axis_draw(Bench *bench, int most_parts, int64_t most_extent);
+
+/* Of one of the stored types. */
+Tensor panels_draw(Bench *bench, int64_t rows, int64_t columns);
+
 #define CASE_DECLARATION(name, Args, version, subject) void name##_case(Bench *bench);
 KERNEL_LIST(CASE_DECLARATION)
 #undef CASE_DECLARATION

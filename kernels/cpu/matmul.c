@@ -2,8 +2,7 @@
  *
  * A task packs a slab of b that stays in the level 2 cache and runs rows of a, unpacked, past it. Parking a
  * chain is exact, so the depth can be cut into slabs anywhere. */
-#include "kernels/cpu/runs.h"
-#include "kernels/cpu/tile.h"
+#include "kernels/cpu/product.h"
 
 enum {
     SLAB_FLOATS = 64 * KIB,
@@ -33,17 +32,16 @@ static void runs_select(RunList *slab, const RunList *all, Range window)
     }
 }
 
-static void slab_pack(float *panels, const MatmulArgs *args, const RunList *slab, Range columns)
+static void slab_pack(float *panels, const MatmulArgs *args, const RunList *slab)
 {
     int64_t panel_floats = slab->depth * TILE_COLUMNS;
+    void (*pack)(float *, int64_t, Tensor) =
+        args->b_transposed ? VECTOR_NAME(panels_pack_transposed) : VECTOR_NAME(panels_pack);
     for (const Run *run = slab->runs; run < slab->runs + slab->count;) {
         Range depth = run->depth;
         for (run++; run < slab->runs + slab->count && run->depth.first == range_end(depth); run++)
             depth.count += run->depth.count;
-        if (args->b_transposed)
-            VECTOR_NAME(panels_pack_transposed)
-        (panels, panel_floats, tensor_columns(tensor_rows(args->b, columns), depth));
-        else VECTOR_NAME(panels_pack)(panels, panel_floats, tensor_columns(tensor_rows(args->b, depth), columns));
+        pack(panels, panel_floats, args->b_transposed ? tensor_columns(args->b, depth) : tensor_rows(args->b, depth));
         panels += depth.count * TILE_COLUMNS;
     }
 }
@@ -110,43 +108,42 @@ static void slab_multiply(const SlabProduct *product)
     }
 }
 
-void VECTOR_NAME(matmul)(Backend *backend, const MatmulArgs *args)
+static int64_t slab_depth_of(const RunList *all)
 {
-    if (args->b.in_panels) {
-        VECTOR_NAME(stored_matmul)(backend, args);
-        return;
-    }
-    RunList all;
-    runs_list(&all, &args->depth);
-    int64_t slab_depth = divide_up(all.depth, divide_up(all.depth, SLAB_MOST_DEPTH));
-    int64_t most_columns = min_i64(SLAB_MOST_COLUMNS, SLAB_FLOATS / slab_depth);
-    bool parks = slab_depth < all.depth;
-    int64_t most_rows = parks ? STACK_FLOATS / (all.levels * most_columns) : INT32_MAX;
+    return divide_up(all->depth, divide_up(all->depth, SLAB_MOST_DEPTH));
+}
+
+static Grid slabs_plan(Tensor out, const RunList *all, int threads)
+{
+    int64_t most_columns = min_i64(SLAB_MOST_COLUMNS, SLAB_FLOATS / slab_depth_of(all));
+    bool parks = slab_depth_of(all) < all->depth;
+    int64_t most_rows = parks ? STACK_FLOATS / (all->levels * most_columns) : INT32_MAX;
     /* Given enough rows to repay packing b in every thread, each keeps the rows that it has in other kernels. */
-    int64_t thread_rows = divide_up(args->out.rows, backend->threads);
+    int64_t thread_rows = divide_up(out.rows, threads);
     if (thread_rows >= LEAST_THREAD_ROWS) {
         int64_t pieces = divide_up(thread_rows, most_rows / TILE_ROWS * TILE_ROWS);
         most_rows = round_up(divide_up(thread_rows, pieces), TILE_ROWS);
     }
-    Grid grid = grid_plan(args->out, most_rows, most_columns, backend->threads);
+    return grid_plan(out, most_rows, most_columns, threads);
+}
 
-    FOR_TASKS (task, backend, grid.tasks) {
-        Range rows = grid_rows(&grid, task);
-        Range columns = grid_columns(&grid, task);
-        float *panels = thread_scratch(backend);
-        RunList slab;
-        for (int64_t k = 0; k < all.depth; k += slab_depth) {
-            runs_select(&slab, &all, range_piece(all.depth, k, slab_depth));
-            slab_pack(panels, args, &slab, columns);
-            slab_multiply(&(SlabProduct){
-                .a = tensor_rows(args->a, rows),
-                .out = tensor_columns(tensor_rows(args->out, rows), columns),
-                .slab = &slab,
-                .panels = panels,
-                .stacks = panels + SLAB_FLOATS,
-                .stack_floats = parks ? all.levels * TILE_FLOATS : 0,
-                .is_last = k + slab_depth >= all.depth,
-            });
-        }
+static void slabs_run(const MatmulArgs *piece, const RunList *all, float *panels)
+{
+    int64_t slab_depth = slab_depth_of(all);
+    RunList slab;
+    for (int64_t k = 0; k < all->depth; k += slab_depth) {
+        runs_select(&slab, all, range_piece(all->depth, k, slab_depth));
+        slab_pack(panels, piece, &slab);
+        slab_multiply(&(SlabProduct){
+            .a = piece->a,
+            .out = piece->out,
+            .slab = &slab,
+            .panels = panels,
+            .stacks = panels + SLAB_FLOATS,
+            .stack_floats = slab_depth < all->depth ? all->levels * TILE_FLOATS : 0,
+            .is_last = k + slab_depth >= all->depth,
+        });
     }
 }
+
+const ProductMethod VECTOR_NAME(packing_product) = {slabs_plan, slabs_run};

@@ -1,8 +1,7 @@
 /* out = a b^T, where b lies in panels of its stored type. Nothing is packed: tiles read a panel as it lies, and widen
  * it in registers. A thread's panels follow one another in memory, so few rows stream the weights once, and many rows
  * fetch the next panel while they work on this one. */
-#include "kernels/cpu/runs.h"
-#include "kernels/cpu/tile.h"
+#include "kernels/cpu/product.h"
 
 enum {
     BAND_FLOATS = 96 * KIB, /* of a, that stay in the level 2 cache while panels pass */
@@ -115,6 +114,7 @@ static void row_deliver(float *restrict out, const float *restrict sums, DType d
 /* `args` holds one panel of b, and its columns of `out`. */
 static void panel_multiply(const MatmulArgs *args, const RunList *runs, float *stack)
 {
+    ASSERT(args->b_transposed);
     Tensor out = args->out;
     int64_t size = dtype_size(args->b.dtype);
     int64_t sweeps = out.rows <= THIN_ROWS ? 1 : divide_up(out.rows, TILE_ROWS) * PANEL_TILES;
@@ -141,20 +141,12 @@ static void panel_multiply(const MatmulArgs *args, const RunList *runs, float *s
     }
 }
 
-void VECTOR_NAME(stored_matmul)(Backend *backend, const MatmulArgs *args)
+static Grid bands_plan(Tensor out, const RunList *runs, int threads)
 {
-    ASSERT(args->b_transposed);
-    RunList runs;
-    runs_list(&runs, &args->depth);
-    int64_t bands = divide_up(args->out.rows, max_i64(LEAST_BAND_ROWS, BAND_FLOATS / runs.depth));
-    int64_t band_rows = round_up(divide_up(args->out.rows, bands), TILE_ROWS);
-    int64_t panels = divide_up(args->b.rows, PANEL_ROWS);
-
-    FOR_TASKS (task, backend, divide_up(args->out.rows, band_rows) * panels) {
-        Range rows = range_piece(args->out.rows, task / panels * band_rows, band_rows);
-        Range columns = range_piece(args->b.rows, task % panels * PANEL_ROWS, PANEL_ROWS);
-        MatmulArgs piece = {tensor_columns(tensor_rows(args->out, rows), columns), tensor_rows(args->a, rows),
-                            tensor_rows(args->b, columns)};
-        panel_multiply(&piece, &runs, thread_scratch(backend));
-    }
+    int64_t bands = divide_up(out.rows, max_i64(LEAST_BAND_ROWS, BAND_FLOATS / runs->depth));
+    int64_t band_rows = round_up(divide_up(out.rows, bands), TILE_ROWS);
+    return (Grid){out.rows, out.columns, band_rows, PANEL_ROWS,
+                  .tasks = divide_up(out.rows, band_rows) * divide_up(out.columns, PANEL_ROWS)};
 }
+
+const ProductMethod VECTOR_NAME(stored_product) = {bands_plan, panel_multiply};

@@ -129,9 +129,6 @@ void VECTOR_NAME(panels_pack_transposed)(float *panels, int64_t panel_floats, Te
 void VECTOR_NAME(panel_gather)(float *panel, const float *const columns[TILE_COLUMNS],
                                const float *const ahead[TILE_COLUMNS], int64_t depth);
 
-/* The product whose right factor already lies in the panels of a stored matrix. */
-void VECTOR_NAME(stored_matmul)(Backend *backend, const MatmulArgs *args);
-
 static ALWAYS_INLINE void floats_prefetch(const float *first, int64_t count)
 {
     for (int64_t i = 0; i < count; i += CACHE_LINE_FLOATS)

@@ -2,33 +2,24 @@
  * Each tile's chains go from the registers straight into the integers, once per block. */
 #include "kernels/cpu/reductions.h"
 #include "kernels/cpu/tile.h"
+#include "kernels/experts.h"
 
 enum {
     SLAB_TOKENS = 2 * BLOCK_ROWS,
     SLAB_FLOATS = 96 * KIB,
     STRIP_DEPTH = SLAB_TOKENS + 8,
+    TASK_MOST_ROWS = 384,
+    TASK_MOST_COLUMNS = 256,
 };
 
 typedef struct {
     GradientSink sink;
     Range rows, columns; /* of the sink */
+    int64_t first_row;   /* of the sink: the one for the first column of d_out */
     int block_count;
     Range blocks[SLAB_TOKENS]; /* counted from the slab's first token */
     Range tokens;
 } Slab;
-
-/* Moves on to the next tokens: as many whole blocks as fit. */
-static void slab_advance(Slab *slab, Tensor x, int64_t most_tokens)
-{
-    slab->tokens = (Range){range_end(slab->tokens), 0};
-    for (slab->block_count = 0; range_end(slab->tokens) < x.rows; slab->block_count++) {
-        int64_t count = block_at(x, range_end(slab->tokens)).count;
-        if (slab->tokens.count + count > most_tokens)
-            return;
-        slab->blocks[slab->block_count] = (Range){slab->tokens.count, count};
-        slab->tokens.count += count;
-    }
-}
 
 /* Lays each tile's rows out token by token. Copies of eight floats overlap, and the next token mends the excess. */
 static void strip_pack(float *strip, Tensor d_out)
@@ -97,7 +88,7 @@ static void slab_multiply(const Slab *slab, const WeightGradientArgs *args, floa
     (panels, slab->tokens.count * TILE_COLUMNS, tensor_columns(tensor_rows(args->x, slab->tokens), slab->columns));
     for (int64_t first = slab->rows.first; first < range_end(slab->rows); first += STRIP_ROWS) {
         Range rows = range_piece(range_end(slab->rows), first, STRIP_ROWS);
-        strip_pack(strip, tensor_columns(d_out, (Range){first, d_out.columns - first}));
+        strip_pack(strip, tensor_columns(d_out, range_piece(d_out.columns, first - slab->first_row, d_out.columns)));
         for (int64_t i = 0; i < rows.count; i += TILE_ROWS)
             for (int64_t j = 0; j < slab->columns.count; j += TILE_COLUMNS)
                 tile_run(slab, strip + i * STRIP_DEPTH, panels + j * slab->tokens.count, first + i,
@@ -105,17 +96,45 @@ static void slab_multiply(const Slab *slab, const WeightGradientArgs *args, floa
     }
 }
 
+/* Takes the next block of tokens, once the slab has been multiplied if it has no room for them. */
+static void slab_extend(Slab *slab, const WeightGradientArgs *args, Range block, float *panels)
+{
+    int64_t most_tokens = min_i64(SLAB_TOKENS, SLAB_FLOATS / round_up(slab->columns.count, TILE_COLUMNS));
+    if (slab->tokens.count + block.count > most_tokens) {
+        slab_multiply(slab, args, panels);
+        slab->tokens = (Range){block.first, 0};
+        slab->block_count = 0;
+    }
+    if (block.count)
+        slab->blocks[slab->block_count++] = (Range){slab->tokens.count, block.count};
+    slab->tokens.count += block.count;
+}
+
 void VECTOR_NAME(weight_gradient)(Backend *backend, const WeightGradientArgs *args)
 {
-    enum { MOST_ROWS = 384, MOST_COLUMNS = 256 };
-    Grid grid = grid_plan(args->sink.sums, MOST_ROWS, MOST_COLUMNS, backend->threads);
-    int64_t most_tokens = min_i64(SLAB_TOKENS, SLAB_FLOATS / grid.task_columns);
-
+    Grid grid = grid_plan(args->sink.sums, TASK_MOST_ROWS, TASK_MOST_COLUMNS, backend->threads);
     FOR_TASKS (task, backend, grid.tasks) {
         Slab slab = {.sink = args->sink, .rows = grid_rows(&grid, task), .columns = grid_columns(&grid, task)};
-        while (range_end(slab.tokens) < args->x.rows) {
-            slab_advance(&slab, args->x, most_tokens);
-            slab_multiply(&slab, args, thread_scratch(backend));
-        }
+        while (range_end(slab.tokens) < args->x.rows)
+            slab_extend(&slab, args, block_at(args->x, range_end(slab.tokens)), thread_scratch(backend));
+        slab_multiply(&slab, args, thread_scratch(backend));
+    }
+}
+
+void VECTOR_NAME(expert_gradient)(Backend *backend, const ExpertGradientArgs *args)
+{
+    const Groups *groups = &args->groups;
+    WeightGradientArgs all = {args->sink, args->d_out, args->x};
+    Tensor matrix = tensor_shape(DTYPE_I64, args->d_out.columns, args->x.columns);
+    Grid grid = grid_plan(matrix, TASK_MOST_ROWS, TASK_MOST_COLUMNS, backend->threads);
+    FOR_TASKS (task, backend, groups->experts * grid.tasks) {
+        int64_t expert = task / grid.tasks;
+        Slab slab = {args->sink, grid_rows(&grid, task % grid.tasks), grid_columns(&grid, task % grid.tasks),
+                     .first_row = expert * matrix.rows, .tokens = {group_rows(groups, expert).first, 0}};
+        slab.rows.first += slab.first_row;
+        for (int64_t block = expert * groups->blocks; block < (expert + 1) * groups->blocks; block++)
+            slab_extend(&slab, &all, groups_span(groups, block, 1), thread_scratch(backend));
+        if (slab.tokens.count)
+            slab_multiply(&slab, &all, thread_scratch(backend));
     }
 }

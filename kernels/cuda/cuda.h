@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-#include "kernels/elements.h"
+#include "kernels/experts.h"
 #include "kernels/gpu.h"
 
 typedef struct Cublas Cublas;

@@ -1,6 +1,7 @@
 /* The exact product of a few rows. A block takes one leaf of one panel, which is one stretch of memory: all its threads
  * copy that to shared memory, and then each lane advances one output's chains, for its warp's rows. */
 #include "kernels/cuda/decode.cuh"
+#include "kernels/cuda/groups.cuh"
 #include "kernels/cuda/tree.cuh"
 
 constexpr int TERMS = THREADS; /* that pass through shared memory at a time */
@@ -52,35 +53,41 @@ DEVICE void terms_multiply(Floats<ROWS / WARPS> &chains, const Stage<Stored, ROW
     }
 }
 
+/* Advances the chains of the rows of `a` from `first_row`, over the terms from `first` to `end`. */
+template <typename Stored, int ROWS>
+DEVICE void chains_advance(Floats<ROWS / WARPS> &chains, const Stored *panel, const Tensor &a, int first_row, int first,
+                           int end)
+{
+    auto &stage = shared_memory<Stage<Stored, ROWS>>();
+    Floats<ROWS> column = terms_fetch<Stored, ROWS>(stage.weights[0], panel, a, first_row, first, end);
+    ROLLED
+    for (int turn = 0; first < end; first += TERMS, turn ^= 1) {
+        FOR_EACH (i, ROWS)
+            stage.a[i][threadIdx.x] = column.at[i];
+        copies_finish();
+        block_sync();
+        if (first + TERMS < end)
+            column = terms_fetch<Stored, ROWS>(stage.weights[turn ^ 1], panel, a, first_row, first + TERMS, end);
+        if (first_row + warp_index() < a.rows)
+            terms_multiply(chains, stage, turn, (int)min_i64(TERMS, end - first));
+        block_sync();
+    }
+}
+
 /* The grid's layers are the leaves. `sums` has the rows of one leaf after another. */
 template <typename Stored, int ROWS>
 KERNEL(THREADS, 2)
 leaves_multiply(BY_VALUE Tensor sums, BY_VALUE Tensor a, BY_VALUE Tensor b, BY_VALUE Runs runs)
 {
-    auto &stage = shared_memory<Stage<Stored, ROWS>>();
     int bands = (int)divide_up(a.rows, ROWS);
     int first_row = (int)blockIdx.x % bands * ROWS;
     int first_output = (int)blockIdx.x / bands * PANEL_ROWS;
     const Stored *panel = panel_element<Stored>(b, first_output, 0);
     Floats<ROWS / WARPS> chains = {};
     ROLLED
-    for (int part = 0, turn = 0; part < runs.parts; part++) {
-        int first = runs.bounds[part][blockIdx.y];
-        int end = runs.bounds[part][blockIdx.y + 1];
-        Floats<ROWS> column = terms_fetch<Stored, ROWS>(stage.weights[turn], panel, a, first_row, first, end);
-        ROLLED
-        for (; first < end; first += TERMS, turn ^= 1) {
-            FOR_EACH (i, ROWS)
-                stage.a[i][threadIdx.x] = column.at[i];
-            copies_finish();
-            block_sync();
-            if (first + TERMS < end)
-                column = terms_fetch<Stored, ROWS>(stage.weights[turn ^ 1], panel, a, first_row, first + TERMS, end);
-            if (first_row + warp_index() < a.rows)
-                terms_multiply(chains, stage, turn, (int)min_i64(TERMS, end - first));
-            block_sync();
-        }
-    }
+    for (int part = 0; part < runs.parts; part++)
+        chains_advance<Stored, ROWS>(chains, panel, a, first_row, runs.bounds[part][blockIdx.y],
+                                     runs.bounds[part][blockIdx.y + 1]);
     FOR_EACH (i, ROWS / WARPS) {
         int row = first_row + i * WARPS + warp_index();
         if (row < a.rows && first_output + lane_index() < b.rows)
@@ -119,5 +126,34 @@ bool decode_multiply(Backend *backend, const MatmulArgs &args)
     });
     if (leaves > 1)
         LAUNCH(backend, leaves_combine, over_pieces<1>(args.out), args.out, sums, runs.tree);
+    return true;
+}
+
+/* The grid's layers are an expert's panels. A warp takes one row of a shift. */
+template <typename Stored> KERNEL(THREADS, 2) shifts_stream(BY_VALUE ExpertMatmulArgs args)
+{
+    Shift shift = shift_find<WARPS>(args, (int)blockIdx.x);
+    if (shift.first >= shift.end)
+        return;
+    int first_output = (int)blockIdx.y * PANEL_ROWS;
+    const Stored *panel = panel_element<Stored>(args.stack, stack_rows(&args, shift.expert).first + first_output, 0);
+    Tensor a = args.a;
+    a.rows = shift.end;
+    Floats<1> chain = {};
+    chains_advance<Stored, WARPS>(chain, panel, a, shift.first, 0, (int)a.columns);
+    int row = shift.first + warp_index();
+    if (row < shift.end && first_output + lane_index() < args.out.columns)
+        store(element<float>(args.out, row, first_output + lane_index()), chain);
+}
+
+bool decode_multiply_experts(Backend *backend, const ExpertMatmulArgs &args)
+{
+    int64_t panels = divide_up(args.out.columns, PANEL_ROWS);
+    if (!args.stack.in_panels || args.out.rows > 2 * WARPS * args.groups.experts || panels > UINT16_MAX)
+        return false;
+    stored_type_choose(args.stack, [&]<typename T>(T) {
+        LAUNCH(backend, shifts_stream<T>, Launch{shift_count<WARPS>(args), panels, THREADS, sizeof(Stage<T, WARPS>)},
+               args);
+    });
     return true;
 }

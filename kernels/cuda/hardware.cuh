@@ -92,6 +92,11 @@ DEVICE int lowest_set_bit(uint32_t bits)
     return __ffs((int)bits) - 1;
 }
 
+DEVICE int set_bits(uint32_t bits)
+{
+    return __popc(bits);
+}
+
 /* Within 2 units in the last place. For fast numerics only. */
 DEVICE float quick_exp2(float x)
 {

@@ -254,6 +254,15 @@ template <int LANES = WARP> DEVICE float lanes_max(float value)
     return value;
 }
 
+/* The lanes that join take the next places of a queue, in their order. Gives this lane's, and lengthens the queue. */
+DEVICE int warp_queue(bool joins, int &length)
+{
+    uint32_t joining = warp_ballot(joins);
+    int place = length + set_bits(joining & ((1u << lane_index()) - 1));
+    length += set_bits(joining);
+    return place;
+}
+
 /* Every thread gives a value and gets the warps' results. Launch with a Pack of WARPS values in shared memory. */
 template <typename Value> DEVICE Pack<Value, WARPS> warps_gather(Value of_this_warp)
 {
@@ -296,11 +305,6 @@ DEVICE void sink_give(const GradientSink &sink, int64_t offset, float chain)
 }
 
 /* The blocks of a tensor of activations, numbered through its sequences. */
-PORTABLE int64_t block_count(const Tensor &activations)
-{
-    return activations.rows ? activations.rows / activations.length * divide_up(activations.length, BLOCK_ROWS) : 0;
-}
-
 DEVICE Range block_numbered(const Tensor &activations, int index)
 {
     int in_a_sequence = (int)divide_up(activations.length, BLOCK_ROWS);

@@ -60,8 +60,10 @@ static json_t *stored_types_find(Conversion *conversion)
     for (int i = 0; source->stored && i < source->schema.count; i++) {
         const char *name = source->schema.tensors[i].name;
         const char *bare = schema_bare_name(&source->schema, name);
-        json_object_set_new(types, strcmp(source->stored[i]->name, bare) == 0 ? bare : name,
-                            json_string(stored_type_names[source->stored[i]->type]));
+        const char *whole = source->schema.tensors[i].pieces ? source->schema.tensors[i].parts[0].name : name;
+        bool is_bare = strcmp(source->stored[i]->name, bare) == 0 ||
+                       strcmp(source->stored[i]->name, schema_bare_name(&source->schema, whole)) == 0;
+        json_object_set_new(types, is_bare ? bare : name, json_string(stored_type_names[source->stored[i]->type]));
     }
     return types;
 }

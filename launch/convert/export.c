@@ -13,7 +13,7 @@ static bool rows_produce(void *context, int index, Range rows, float *values, Er
     bool across = upstream->transposed || !upstream->columns;
     Range columns = across ? rows : (Range){0, upstream->columns};
     bool ok = true;
-    Range held = {0, 0};
+    Range held = {-upstream->first_row, 0};
     for (const Part *part = upstream->parts; ok && part < upstream->parts + MOST_PARTS && part->name; part++) {
         Pool pool = {0};
         held = (Range){range_end(held), part->rows};

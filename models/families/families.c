@@ -16,6 +16,7 @@ static const struct {
     {"mistral", "MistralForCausalLM", llama_build, MISTRAL, llama_schema},
     {"qwen2", "Qwen2ForCausalLM", llama_build, QWEN2, llama_schema},
     {"qwen3", "Qwen3ForCausalLM", llama_build, QWEN3, llama_schema},
+    {"mixtral", "MixtralForCausalLM", llama_build, MIXTRAL, mixtral_schema},
     {"gpt2", "GPT2LMHeadModel", gpt2_build, 0, gpt2_schema},
 };
 

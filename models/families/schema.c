@@ -3,16 +3,18 @@
 #include <string.h>
 
 #include "core/fields.h"
+#include "core/json.h"
 #include "core/yaml.h"
 
 typedef struct {
-    const Node *ours;
+    const Node *ours, *pieces;
     bool transposed;
     const char *tied_to;
 } Rule;
 
 static const Field rule_fields[] = {
     {"ours", FIELD_NODE, offsetof(Rule, ours)},
+    {"pieces", FIELD_NODE, offsetof(Rule, pieces)},
     {"transposed", FIELD_BOOLEAN, offsetof(Rule, transposed)},
     {"tied_to", FIELD_TEXT, offsetof(Rule, tied_to)},
     {0},
@@ -65,30 +67,69 @@ static int rule_apply(Pool *pool, const Node *node, const char *part, Upstream *
     return -1;
 }
 
-static Upstream *schema_find(const Schema *schema, const char *name)
+int schema_find(const Schema *schema, const char *name)
 {
-    for (int i = schema->count - 1; i >= 0; i--)
-        if (strcmp(schema->tensors[i].name, name) == 0)
-            return &schema->tensors[i];
-    return NULL;
+    const json_t *index = json_object_get(schema->by_name, schema_bare_name(schema, name));
+    return index ? (int)json_integer_value(index) : -1;
 }
 
-static void part_bind(Pool *pool, const Node *rules, Part part, int64_t columns, Schema *schema)
+Range schema_holders(const Schema *schema, const char *part)
+{
+    const json_t *index = json_object_get(schema->by_part, part);
+    ASSERT(index);
+    return (Range){json_integer_value(index), max_i64(1, schema->tensors[json_integer_value(index)].pieces)};
+}
+
+static void upstream_add(Pool *pool, Schema *schema, Upstream upstream)
+{
+    json_object_set_new(schema->by_name, schema_bare_name(schema, upstream.name), json_integer(schema->count));
+    POOL_APPEND(pool, schema->tensors, schema->count, upstream);
+}
+
+/* An expert's number is one more word behind the part's name. */
+static void pieces_bind(Pool *pool, const Node *rule, const ParameterSpec *spec, Part part, Schema *schema)
+{
+    const Node *names = rule_read(rule).pieces;
+    const char *pattern = pool_format(pool, "%s.*", rule->key);
+    int count = names->count * (int)max_i64(1, spec->experts);
+    json_object_set_new(schema->by_part, part.name, json_integer(schema->count));
+    for (int i = 0; i < count; i++) {
+        const char *numbered = pool_format(pool, "%s.%d", part.name, i / names->count);
+        Upstream piece = {name_translate(pool, numbered, pattern, names->children[i % names->count]->text),
+                          .parts = {part},
+                          part.rows / count,
+                          spec->columns,
+                          count,
+                          part.rows / count * i,
+                          spec->experts};
+        upstream_add(pool, schema, piece);
+    }
+}
+
+static void part_bind(Pool *pool, const Node *rules, const ParameterSpec *spec, Part part, Schema *schema)
 {
     Upstream fresh;
+    const Node *rule = NULL;
     int index = -1;
     for (int i = 0; index < 0; i++) {
         ASSERT(i < rules->count);
-        index = rule_apply(pool, rules->children[i], part.name, &fresh);
+        rule = rules->children[i];
+        index = rule_apply(pool, rule, part.name, &fresh);
+    }
+    if (rule_read(rule).pieces) {
+        pieces_bind(pool, rule, spec, part, schema);
+        return;
     }
     if (index == 0)
-        POOL_APPEND(pool, schema->tensors, schema->count, fresh);
-    Upstream *upstream = schema_find(schema, fresh.name);
-    ASSERT(upstream);
+        upstream_add(pool, schema, fresh);
+    int holder = schema_find(schema, fresh.name);
+    ASSERT(holder >= 0);
+    json_object_set_new(schema->by_part, part.name, json_integer(holder));
+    Upstream *upstream = &schema->tensors[holder];
     upstream->parts[index] = part;
     upstream->rows += part.rows;
-    upstream->columns = columns;
-    upstream->transposed &= columns > 0;
+    upstream->columns = spec->columns;
+    upstream->transposed &= spec->columns > 0;
 }
 
 Schema schema_bind(Pool *pool, const Model *model)
@@ -98,13 +139,15 @@ Schema schema_bind(Pool *pool, const Model *model)
     ASSERT(yaml_parse_argument(pool, model->schema, "schema", &root, &error));
     const Node *rules = node_get(root, "tensors");
     Schema schema = {.prefix = node_get(root, "prefix")->text, .ignored = node_get(root, "ignored")};
+    schema.by_name = json_own(pool, json_object());
+    schema.by_part = json_own(pool, json_object());
     for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
         for (int i = 0; i < MOST_PARTS && spec->parts[i].name; i++)
-            part_bind(pool, rules, spec->parts[i], spec->columns, &schema);
+            part_bind(pool, rules, spec, spec->parts[i], &schema);
     for (int i = 0; i < rules->count; i++) {
         const char *original = rule_read(rules->children[i]).tied_to;
-        if (original && !schema_find(&schema, rules->children[i]->key))
-            schema_find(&schema, original)->copy = rules->children[i]->key;
+        if (original && schema_find(&schema, rules->children[i]->key) < 0)
+            schema.tensors[schema_find(&schema, original)].copy = rules->children[i]->key;
     }
     return schema;
 }

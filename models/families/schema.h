@@ -5,7 +5,9 @@
  *     ours:        our tensors, with the same words, that lie in it one after another (default: the one of that name)
  *     transposed:  a matrix is stored as [inputs, outputs]
  *     tied_to:     the tensor of which it is a copy, in a model that lacks it
- *   ignored:  buffers that transformers computes again */
+ *     pieces:      the tensors that files hold in its place, which share its rows evenly. A stack has them once for
+ * each expert, whose number is their last word. They are what is written, but either form is read ignored:  buffers
+ * that transformers computes again */
 #pragma once
 
 #include "core/file.h"
@@ -18,6 +20,11 @@ typedef struct {
     bool transposed;
     Part parts[MOST_PARTS];
     int64_t rows, columns; /* a vector has no columns */
+
+    /* Of a piece, whose one part is the tensor that it is cut from; otherwise 0. */
+    int pieces;        /* of that tensor, which follow one another in the schema */
+    int64_t first_row; /* in that tensor */
+    int64_t experts;   /* that it stacks */
 } Upstream;
 
 typedef struct {
@@ -25,10 +32,17 @@ typedef struct {
     int count;
     const char *prefix;
     const Node *ignored;
+    json_t *by_name, *by_part; /* indices of tensors; for a part in pieces, that of the first */
 } Schema;
 
 /* The tensors of this model, in the order of its parameters. */
 Schema schema_bind(Pool *pool, const Model *model);
+
+/* The index of the tensor with this name, which may lack the prefix, or -1. */
+int schema_find(const Schema *schema, const char *name);
+
+/* The tensors that hold one of our parts: one, or all of its pieces. */
+Range schema_holders(const Schema *schema, const char *part);
 
 /* The name without the prefix. */
 const char *schema_bare_name(const Schema *schema, const char *name);

@@ -9,6 +9,8 @@ int64_t parameter_count(const ParameterSpec *spec)
 
 CutAxis parameter_rows(const ParameterSpec *spec, Leaves leaves)
 {
+    if (spec->experts)
+        leaves = (Leaves){spec->experts, parameter_experts(spec, leaves)};
     CutAxis axis = {.leaves = spec->cut == CUT_ROWS ? leaves : uncut};
     for (; axis.parts < MOST_PARTS && spec->parts[axis.parts].name; axis.parts++)
         axis.extents[axis.parts] = spec->parts[axis.parts].rows;
@@ -24,7 +26,7 @@ Tensor parameter_shape(const ParameterSpec *spec, Leaves leaves, DType dtype)
 {
     CutAxis rows = parameter_rows(spec, leaves);
     CutAxis columns = parameter_columns(spec, leaves);
-    return tensor_shape(dtype, cut_axis_size(&rows), cut_axis_size(&columns));
+    return tensor_shape(spec->in_floats ? DTYPE_F32 : dtype, cut_axis_size(&rows), cut_axis_size(&columns));
 }
 
 void parameter_slices(Pool *pool, const ParameterSpec *spec, Leaves leaves, const char *group, Tensor values,

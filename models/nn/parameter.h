@@ -29,10 +29,24 @@ typedef struct {
     float mean, deviation; /* of the normal distribution that it starts from */
     bool frozen;
     int64_t sharing_heads; /* if not 0, so many heads apply it, and each tensor rank has only its own heads' gradient */
+    int64_t experts;       /* if not 0, its one part stacks so many matrices, and CUT_ROWS cuts only between them */
+    bool in_floats;        /* even where other weights are narrowed; only for a frozen one */
     int uses;              /* in one forward pass; the model counts them */
 } ParameterSpec;
 
 int64_t parameter_count(const ParameterSpec *spec);
+
+/* The experts that the owner of `leaves` holds. A leaf may have none. */
+static inline Range parameter_experts(const ParameterSpec *spec, Leaves leaves)
+{
+    return leaves_span(leaves, spec->experts);
+}
+
+/* Of one expert's matrix. */
+static inline int64_t parameter_expert_rows(const ParameterSpec *spec)
+{
+    return spec->parts[0].rows / spec->experts;
+}
 
 CutAxis parameter_rows(const ParameterSpec *spec, Leaves leaves);
 CutAxis parameter_columns(const ParameterSpec *spec, Leaves leaves);

@@ -8,11 +8,15 @@ static int tape_node_add(Pass *pass)
     return ++pass->tape->node_count;
 }
 
-Tensor tape_output(Pass *pass, Tensor like, int64_t columns)
+Tensor tape_adopt(Pass *pass, Tensor output)
 {
-    Tensor output = pass_take(pass, like, columns);
     output.node = tape_node_add(pass);
     return output;
+}
+
+Tensor tape_output(Pass *pass, Tensor like, int64_t columns)
+{
+    return tape_adopt(pass, pass_take(pass, like, columns));
 }
 
 void tape_record(Pass *pass, Record record)

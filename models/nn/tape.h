@@ -30,6 +30,9 @@ typedef struct Tape {
 /* A new activation that can take a gradient. */
 Tensor tape_output(Pass *pass, Tensor like, int64_t columns);
 
+/* The same for a tensor of any type that an op has taken itself. */
+Tensor tape_adopt(Pass *pass, Tensor output);
+
 /* An op is run backward if it has no output, as a loss has none, or if some output has a gradient. */
 void tape_record(Pass *pass, Record record);
 

@@ -21,26 +21,43 @@ static void unit_ignore(Weights *weights, int unit)
 {
 }
 
+typedef struct {
+    Weights interface;
+    const Placement *place;
+} Panels;
+
+/* Each expert of a stack starts on a new panel. `rows` are the parameter's, of whole experts or within one. */
+static Range padded_rows(const ParameterSpec *spec, Range rows)
+{
+    if (!spec->experts)
+        return rows;
+    int64_t height = parameter_expert_rows(spec);
+    int64_t padding = round_up(height, PANEL_ROWS) - height;
+    return (Range){rows.first + rows.first / height * padding, rows.count + rows.count / height * padding};
+}
+
 static Tensor panels_acquire(Weights *weights, int unit, Parameter parameter, Range rows)
 {
+    rows = padded_rows(placement_spec(((Panels *)weights)->place, parameter), rows);
     ASSERT(rows.first % PANEL_ROWS == 0);
     return tensor_rows(weights->shards[parameter.index], rows);
 }
 
 Weights *weights_in_panels(Pool *pool, const Placement *place, const ModelSource *source, Arena *arena)
 {
-    Weights *weights = POOL_NEW(pool, Weights, 1);
-    *weights =
-        (Weights){unit_ignore, panels_acquire, unit_ignore, POOL_NEW(pool, Tensor, place->model->parameter_count)};
+    Tensor *shards = POOL_NEW(pool, Tensor, place->model->parameter_count);
     for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++) {
         if (!placement_holds(place, parameter))
             continue;
         const ParameterSpec *spec = placement_spec(place, parameter);
         Tensor shape = placement_shape(place, parameter, stored_dtypes[parameter_type(source, spec)]);
+        shape.rows = padded_rows(spec, (Range){0, shape.rows}).count;
         shape.in_panels = spec->columns > 0;
-        weights->shards[parameter.index] = arena_tensor(arena, shape);
+        shards[parameter.index] = arena_tensor(arena, shape);
     }
-    return weights;
+    Panels *store = POOL_NEW(pool, Panels, 1);
+    *store = (Panels){{unit_ignore, panels_acquire, unit_ignore, shards}, place};
+    return &store->interface;
 }
 
 /* From dense rows of floats, both on the host. Gives false if the panels' type cannot hold every value. */
@@ -65,8 +82,9 @@ static bool panels_pack(Tensor panels, const float *rows, int threads)
     return exact;
 }
 
-static bool parameter_load(const Placement *place, const ModelSource *source, Backend *backend,
-                           const ParameterSpec *spec, Tensor held, Error *error)
+/* `held` is one matrix, which starts at `first_row` of what this rank holds of the parameter. */
+static bool matrix_load(const Placement *place, const ModelSource *source, Backend *backend, const ParameterSpec *spec,
+                        Tensor held, int64_t first_row, Error *error)
 {
     Pool pool = {0};
     int64_t step = round_up(min_i64(held.rows, divide_up(STAGING_FLOATS, held.columns)), PANEL_ROWS);
@@ -79,7 +97,7 @@ static bool parameter_load(const Placement *place, const ModelSource *source, Ba
         Range rows = range_piece(held.rows, first, step);
         SliceList slices = {0};
         floats.rows = packed.rows = rows.count;
-        parameter_slices(&pool, spec, place->leaves, WEIGHTS_GROUP, floats, first, &slices);
+        parameter_slices(&pool, spec, place->leaves, WEIGHTS_GROUP, floats, first_row + first, &slices);
         for (int i = 0; ok && i < slices.count; i++)
             ok = source_read_on_host(source, &slices.items[i], error);
         if (ok && held.in_panels && !panels_pack(packed, floats.data, backend->threads))
@@ -94,10 +112,16 @@ static bool parameter_load(const Placement *place, const ModelSource *source, Ba
 
 bool panels_load(const Placement *place, const ModelSource *source, Backend *backend, Weights *weights, Error *error)
 {
-    for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++)
-        if (placement_holds(place, parameter) &&
-            !parameter_load(place, source, backend, placement_spec(place, parameter), weights->shards[parameter.index],
-                            error))
-            return false;
+    for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++) {
+        const ParameterSpec *spec = placement_spec(place, parameter);
+        int64_t rows = placement_holds(place, parameter) ? placement_shape(place, parameter, DTYPE_F32).rows : 0;
+        int64_t height = spec->experts ? parameter_expert_rows(spec) : rows;
+        for (int64_t first = 0; first < rows; first += height) {
+            Range matrix = {padded_rows(spec, (Range){first, height}).first, height};
+            if (!matrix_load(place, source, backend, spec, tensor_rows(weights->shards[parameter.index], matrix), first,
+                             error))
+                return false;
+        }
+    }
     return true;
 }

@@ -117,31 +117,44 @@ static bool checkpoint_match(Pool *pool, const Checkpoint *checkpoint, const Mod
     return true;
 }
 
+/* A tensor of which the manifest says nothing is in floats. */
+static void recorded_types_read(ModelSource *source)
+{
+    const Node *types = node_get(source->checkpoint.manifest, "stored_types");
+    for (int i = 0; types && types->kind == NODE_MAP && i < types->count; i++) {
+        const Node *type = types->children[i];
+        int index = schema_find(&source->schema, type->key);
+        for (int j = 0; index >= 0 && type->kind == NODE_SCALAR && stored_type_names[j]; j++)
+            if (strcmp(type->text, stored_type_names[j]) == 0)
+                source->types[index] = (StoredType)j;
+    }
+}
+
 bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
 {
     HubModel hub;
     TensorFile *file = POOL_NEW(pool, TensorFile, 1);
     source->schema = schema_bind(pool, model);
-    if (source->checkpoint.manifest)
+    source->types = POOL_NEW(pool, StoredType, source->schema.count);
+    if (source->checkpoint.manifest) {
+        recorded_types_read(source);
         return !source->config || checkpoint_match(pool, &source->checkpoint, model, error);
-    return (!source->revision || hub_fetch(pool, log, source_pinned_name(pool, source), HUB_WEIGHTS, &hub, error)) &&
-           tensor_file_open(pool, source->path, file, error) &&
-           upstream_match(pool, &source->schema, file, &source->stored, error);
+    }
+    bool ok = (!source->revision || hub_fetch(pool, log, source_pinned_name(pool, source), HUB_WEIGHTS, &hub, error)) &&
+              tensor_file_open(pool, source->path, file, error) &&
+              upstream_match(pool, &source->schema, file, &source->stored, error);
+    for (int i = 0; ok && i < source->schema.count; i++)
+        source->types[i] = source->stored[i]->type;
+    return ok;
 }
 
 StoredType source_stored_type(const ModelSource *source, const char *name)
 {
-    int index = upstream_find(&source->schema, name, &(int64_t){0});
-    if (!source->checkpoint.manifest)
-        return source->stored[index]->type;
-    const Node *types = node_get(source->checkpoint.manifest, "stored_types");
-    const char *upstream = source->schema.tensors[index].name;
-    const Node *bare = node_get(types, schema_bare_name(&source->schema, upstream));
-    const Node *type = bare ? bare : node_get(types, upstream);
-    for (int i = 0; type && type->kind == NODE_SCALAR && stored_type_names[i]; i++)
-        if (strcmp(type->text, stored_type_names[i]) == 0)
-            return (StoredType)i;
-    return STORED_F32;
+    Range holders = schema_holders(&source->schema, name);
+    for (int64_t i = holders.first; i < range_end(holders); i++)
+        if (source->types[i] != source->types[holders.first])
+            return STORED_F32;
+    return source->types[holders.first];
 }
 
 bool source_read(const ModelSource *source, Backend *backend, SliceList slices, Error *error)

@@ -18,9 +18,10 @@ typedef struct {
     const Node *config;
     Checkpoint checkpoint; /* without a manifest, unless it is one */
 
-    /* Once the weights of anything but a checkpoint are open. */
+    /* Once the weights are open. */
     Schema schema;
-    const StoredTensor **stored; /* for each of the schema's tensors */
+    const StoredTensor **stored; /* for each of the schema's tensors, unless it is a checkpoint */
+    StoredType *types;           /* of each; for a converted checkpoint, the type that it came in */
 } ModelSource;
 
 /* A path is relative to `base`, and wins over a hub name. `config` names a config in place of the model's own, or is
@@ -38,7 +39,7 @@ const char *source_pinned_name(Pool *pool, const ModelSource *source);
 /* Downloads them if need be, and checks that they are all of the model's tensors and no others. */
 MUST_CHECK bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
 
-/* Of one of the model's tensors, once they are open. For a converted checkpoint, the type that it came in. */
+/* Of one of the model's tensors, once they are open. Floats, if its pieces differ. */
 StoredType source_stored_type(const ModelSource *source, const char *name);
 
 /* Fills slices of the group WEIGHTS_GROUP, reading only their own bytes. */

@@ -21,9 +21,8 @@ static const char *shape_text(Pool *pool, const StoredTensor *tensor)
     return text;
 }
 
-static bool shape_check(Pool *pool, const Upstream *upstream, const StoredTensor *stored, Error *error)
+static bool shape_check(Pool *pool, StoredTensor wanted, const StoredTensor *stored, Error *error)
 {
-    StoredTensor wanted = upstream_shape(upstream);
     if (strcmp(shape_text(pool, stored), shape_text(pool, &wanted)) != 0)
         return FAIL_INPUT(error, "%s: %s has the shape [%s], but the config asks for [%s]", stored->path, stored->name,
                           shape_text(pool, stored), shape_text(pool, &wanted));
@@ -39,7 +38,7 @@ static bool copy_check(Pool *pool, const Upstream *upstream, const StoredTensor 
     Range columns = {0, upstream->columns};
     float *a = POOL_NEW(pool, float, rows.count *columns.count);
     float *b = POOL_NEW(pool, float, rows.count *columns.count);
-    return shape_check(pool, upstream, copy, error) && stored_read(original, rows, columns, a, error) &&
+    return shape_check(pool, upstream_shape(upstream), copy, error) && stored_read(original, rows, columns, a, error) &&
            stored_read(copy, rows, columns, b, error) &&
            (memcmp(a, b, (size_t)(rows.count * columns.count) * sizeof *a) == 0 ||
             FAIL_INPUT(error, "%s: %s differs from %s, though the config ties them; set tie_word_embeddings to false",
@@ -56,6 +55,15 @@ static const StoredTensor *stored_claim(const Schema *schema, const TensorFile *
     return stored;
 }
 
+/* Of the tensor that a piece is cut from. A stack's first dimension is its experts. */
+static StoredTensor whole_shape(const Upstream *piece)
+{
+    if (!piece->experts)
+        return upstream_shape(&(Upstream){.rows = piece->parts[0].rows, .columns = piece->columns});
+    return (StoredTensor){.dimensions = 3,
+                          .shape = {piece->experts, piece->parts[0].rows / piece->experts, piece->columns}};
+}
+
 bool upstream_match(Pool *pool, const Schema *schema, const TensorFile *file, const StoredTensor ***stored,
                     Error *error)
 {
@@ -63,7 +71,9 @@ bool upstream_match(Pool *pool, const Schema *schema, const TensorFile *file, co
     *stored = POOL_NEW(pool, const StoredTensor *, schema->count);
     for (int i = 0; i < schema->count; i++) {
         const Upstream *upstream = &schema->tensors[i];
-        const StoredTensor *original = stored_claim(schema, file, upstream->name, claimed);
+        const StoredTensor *whole =
+            upstream->pieces ? stored_claim(schema, file, upstream->parts[0].name, claimed) : NULL;
+        const StoredTensor *original = whole ? whole : stored_claim(schema, file, upstream->name, claimed);
         const StoredTensor *copy = stored_claim(schema, file, upstream->copy, claimed);
         (*stored)[i] = original ? original : copy;
         if (!(*stored)[i] && i == 0)
@@ -71,7 +81,7 @@ bool upstream_match(Pool *pool, const Schema *schema, const TensorFile *file, co
                               file->tensors[0].name);
         if (!(*stored)[i])
             return FAIL_INPUT(error, TENSOR_MISSING, file->path, upstream->name);
-        if (!shape_check(pool, upstream, (*stored)[i], error) ||
+        if (!shape_check(pool, whole ? whole_shape(upstream) : upstream_shape(upstream), (*stored)[i], error) ||
             (original && copy && !copy_check(pool, upstream, original, copy, error)))
             return false;
     }
@@ -104,35 +114,37 @@ static bool rectangle_read(const Upstream *upstream, const StoredTensor *stored,
     return true;
 }
 
-int upstream_find(const Schema *schema, const char *name, int64_t *first_row)
+/* Where our row 0 of a part lies among the rows of what is stored. For a piece it may lie before them. */
+static int64_t part_origin(const Upstream *upstream, const StoredTensor *stored, const char *part)
 {
-    for (int index = 0;; index++) {
-        ASSERT(index < schema->count);
-        const Part *parts = schema->tensors[index].parts;
-        *first_row = 0;
-        for (int i = 0; i < MOST_PARTS && parts[i].name; *first_row += parts[i++].rows)
-            if (strcmp(parts[i].name, name) == 0)
-                return index;
-    }
+    if (upstream->pieces)
+        return stored->dimensions == 3 || upstream->pieces == 1 ? 0 : -upstream->first_row;
+    int64_t origin = 0;
+    for (const Part *before = upstream->parts; strcmp(before->name, part) != 0; before++)
+        origin += before->rows;
+    return origin;
 }
 
 bool upstream_read(const Schema *schema, const StoredTensor *const *stored, Backend *backend, const Slice *slice,
                    Error *error)
 {
     Pool pool = {0};
-    int64_t first_row = 0;
-    int index = upstream_find(schema, strchr(slice->name, '/') + 1, &first_row);
+    const char *part = strchr(slice->name, '/') + 1;
+    Range holders = schema_holders(schema, part);
+    int64_t holder_rows = slice->whole_rows / holders.count;
     Range columns = {slice->first_column, slice->values.columns};
     int64_t step = min_i64(slice->values.rows, max_i64(1, STAGING_FLOATS / columns.count));
     float *host = POOL_NEW(&pool, float, 2 * step * columns.count);
     bool ok = true;
-    for (int64_t first = 0; ok && first < slice->values.rows; first += step) {
-        Range piece = range_piece(slice->values.rows, first, step);
-        Range rows = {first_row + slice->first_row + first, piece.count};
+    for (Range done = {0}; ok && range_end(done) < slice->values.rows;) {
+        int64_t row = slice->first_row + range_end(done);
+        int64_t index = holders.first + row / holder_rows;
+        done = range_piece(slice->values.rows, range_end(done), min_i64(step, holder_rows - row % holder_rows));
+        Range rows = {part_origin(&schema->tensors[index], stored[index], part) + row, done.count};
         ok = rectangle_read(&schema->tensors[index], stored[index], rows, columns, host, host + step * columns.count,
                             error);
         if (ok)
-            rows_upload(backend, tensor_rows(slice->values, piece), host);
+            rows_upload(backend, tensor_rows(slice->values, done), host);
     }
     pool_free(&pool);
     return ok;

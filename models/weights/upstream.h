@@ -7,12 +7,10 @@
 #define TENSOR_MISSING "%s lacks the tensor %s, which the config asks for"
 #define TENSOR_LEFT_OVER "%s holds the tensor %s, for which the config has no place"
 
-/* Finds each of the schema's tensors in the file. One that is missing, of another shape, or left over is an error. */
+/* Finds each of the schema's tensors in the file, or for a piece the tensor that it is cut from. One that is missing,
+ * of another shape, or left over is an error. */
 MUST_CHECK bool upstream_match(Pool *pool, const Schema *schema, const TensorFile *file, const StoredTensor ***stored,
                                Error *error);
-
-/* Gives the index of the upstream tensor that holds a part, and the part's first row in it. */
-int upstream_find(const Schema *schema, const char *name, int64_t *first_row);
 
 MUST_CHECK bool upstream_read(const Schema *schema, const StoredTensor *const *stored, Backend *backend,
                               const Slice *slice, Error *error);

@@ -18,8 +18,8 @@ TestSuite(models, .init = models_enter, .fini = suite_leave, .timeout = 600);
 
 #define KEY_ADD(member) "sed -i '1a " member ",' m/config.json"
 
-static const char *const families[] = {"llama",   "llama-linear", "llama-llama3", "llama-yarn",
-                                       "mistral", "qwen2",        "qwen3",        "gpt2"};
+static const char *const families[] = {"llama", "llama-linear", "llama-llama3", "llama-yarn", "mistral",
+                                       "qwen2", "qwen3",        "gpt2",         "mixtral",    "mixtral-balanced"};
 
 static void model_copy(const char *family, const char *folder)
 {

@@ -130,6 +130,11 @@ inline int lowest_set_bit(uint32_t bits)
     return __builtin_ctz(bits);
 }
 
+inline int set_bits(uint32_t bits)
+{
+    return __builtin_popcount(bits);
+}
+
 inline float quick_exp2(float x)
 {
     return x < -126.0f ? 0.0f : exp2f(x);

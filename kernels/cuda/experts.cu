@@ -1,0 +1,85 @@
+/* The experts' exact products, in the tiles of the dense ones. A tile may read on into the next expert's rows or
+ * weights, but delivers only its own results. */
+#include "kernels/cuda/decode.cuh"
+#include "kernels/cuda/groups.cuh"
+#include "kernels/cuda/tiles.cuh"
+
+/* For a stack whose rows are the terms, of which an expert's start further down. */
+struct LoweredFeeder : Feeder<false> {
+    int lowered;
+
+    DEVICE Quad fetch(int start, int end, float fill) const
+    {
+        return Feeder<false>::fetch(start + lowered, end + lowered, fill);
+    }
+};
+
+/* Neighbouring blocks take the same columns for neighbouring shifts, and so share an expert's weights in cache. */
+template <typename RightFeeder>
+KERNEL(THREADS, PRODUCT_BLOCKS_ON_A_PROCESSOR)
+shifts_multiply(BY_VALUE ExpertMatmulArgs args, bool aligned)
+{
+    Shift shift = shift_find<TILE>(args, (int)blockIdx.x);
+    if (shift.first >= shift.end)
+        return;
+    Corner corner = {shift.first, (int)blockIdx.y * TILE};
+    int first_weight = (int)stack_rows(&args, shift.expert).first;
+    Feeder<true> a = {args.a, corner.row, aligned};
+    Sums sums = {};
+    if constexpr (std::is_same_v<RightFeeder, LoweredFeeder>)
+        chains_advance(sums, a, LoweredFeeder{{args.stack, corner.column, aligned}, first_weight}, 0,
+                       (int)args.a.columns);
+    else
+        chains_advance(sums, a, RightFeeder{args.stack, first_weight + corner.column, aligned}, 0, (int)args.a.columns);
+    sums_deliver(sums, corner, args.out, [&](int row, int column, float sum) {
+        if (row < shift.end)
+            store_one(element<float>(args.out, row, column), sum);
+    });
+}
+
+void cuda_expert_matmul(Backend *backend, const ExpertMatmulArgs *args)
+{
+    if (args->a.dtype == DTYPE_BF16) {
+        experts_multiply_fast(backend, *args);
+        return;
+    }
+    if (decode_multiply_experts(backend, *args))
+        return;
+    auto kernel = args->b_transposed ? shifts_multiply<Feeder<true>> : shifts_multiply<LoweredFeeder>;
+    if (args->stack.in_panels)
+        stored_type_choose(args->stack, [&]<typename T>(T) { kernel = shifts_multiply<Feeder<false, T>>; });
+    Launch launch = {shift_count<TILE>(*args), divide_up(args->out.columns, TILE), THREADS, sizeof(Shared)};
+    kernel_launch(backend, "launching shifts_multiply", kernel, launch, *args, are_aligned(args->a, args->stack));
+}
+
+/* The grid's layers are the experts. */
+static KERNEL(THREADS, PRODUCT_BLOCKS_ON_A_PROCESSOR) groups_sum_tokens(BY_VALUE ExpertGradientArgs args, bool aligned)
+{
+    const GradientSink &sink = args.sink;
+    int across = (int)divide_up(args.x.columns, TILE);
+    Corner corner = {(int)blockIdx.x / across * TILE, (int)blockIdx.x % across * TILE};
+    Feeder<false> a = {args.d_out, corner.row, aligned};
+    Feeder<false> b = {args.x, corner.column, aligned};
+    for (int block = 0; block < (int)args.groups.blocks; block++) {
+        Range rows = groups_span(&args.groups, blockIdx.y * args.groups.blocks + block, 1);
+        if (!rows.count)
+            continue;
+        Sums sums = {};
+        chains_advance(sums, a, b, (int)rows.first, (int)range_end(rows));
+        sums_deliver(sums, corner, sink.sums, [&](int row, int column, float chain) {
+            if (row < args.d_out.columns)
+                sink_give(sink, (blockIdx.y * args.d_out.columns + row) * sink.sums.stride + column, chain);
+        });
+    }
+}
+
+void cuda_expert_gradient(Backend *backend, const ExpertGradientArgs *args)
+{
+    if (args->x.dtype == DTYPE_BF16) {
+        experts_sum_tokens_fast(backend, *args);
+        return;
+    }
+    int64_t tiles = divide_up(args->d_out.columns, TILE) * divide_up(args->x.columns, TILE);
+    LAUNCH(backend, groups_sum_tokens, Launch{tiles, args->groups.experts, THREADS, sizeof(Shared)}, *args,
+           are_aligned(args->d_out, args->x));
+}

@@ -1,0 +1,35 @@
+/* Only the device knows how many rows each expert has. A launch therefore has blocks for the most shifts that there can
+ * be, a shift being up to ROWS rows of one expert, and each block looks its own up in the bounds. */
+#pragma once
+
+#include "kernels/cuda/kernel.cuh"
+
+struct Shift {
+    int expert;
+    int first, end; /* of its routed rows; a spare block has none */
+};
+
+/* Expert e's shifts start at number e + (its first row) / ROWS, which leaves it enough. Where rows are fewer than those
+ * numbers, as in decoding, a shift has the number of its first row instead. */
+template <int ROWS> PORTABLE int64_t shift_count(const ExpertMatmulArgs &args)
+{
+    return min_i64(args.out.rows, args.groups.experts + args.out.rows / ROWS);
+}
+
+template <int ROWS> DEVICE Shift shift_find(const ExpertMatmulArgs &args, int number)
+{
+    bool by_row = shift_count<ROWS>(args) == args.out.rows;
+    auto first_row = [&](int expert) { return (int)index_at(args.groups.bounds, expert * args.groups.blocks); };
+    auto first_number = [&](int expert) { return by_row ? first_row(expert) : expert + first_row(expert) / ROWS; };
+    int expert = 0;
+    for (int count = (int)args.groups.experts; count > 1; count -= count / 2)
+        if (first_number(expert + count / 2) <= number)
+            expert += count / 2;
+    int skipped = (number - first_number(expert)) * (by_row ? 1 : ROWS);
+    int first = first_row(expert) + skipped;
+    return {expert, first, skipped % ROWS ? first : (int)min_i64(first + ROWS, first_row(expert + 1))};
+}
+
+/* In bf16, on the tensor cores. */
+void experts_multiply_fast(Backend *backend, const ExpertMatmulArgs &args);
+void experts_sum_tokens_fast(Backend *backend, const ExpertGradientArgs &args);

@@ -1,0 +1,148 @@
+#include "models/families/llama_config.h"
+
+#include "core/json.h"
+
+#define AT(member) offsetof(LlamaConfig, member)
+enum { QWEN = QWEN2 | QWEN3, SPARSE = MIXTRAL, ALL = LLAMA | MISTRAL | QWEN | SPARSE };
+
+static const char *const activations[] = {"silu", NULL};
+static const char *const layer_types[] = {"full_attention", "sliding_attention", NULL};
+
+static const struct {
+    int variants;
+    Field field;
+} config_keys[] = {
+    {ALL, {"vocab_size", FIELD_INTEGER, AT(vocabulary), .required = true, .least = 1, .most = 0x1p24}},
+    {ALL, {"hidden_size", FIELD_INTEGER, AT(hidden), .required = true, .least = 1, .most = 0x1p17}},
+    {ALL, {"intermediate_size", FIELD_INTEGER, AT(intermediate), .required = true, .least = 1, .most = 0x1p20}},
+    {ALL, {"num_hidden_layers", FIELD_INTEGER, AT(layers), .required = true, .least = 1, .most = 1024}},
+    {ALL, {"num_attention_heads", FIELD_INTEGER, AT(heads.heads), .required = true, .least = 1, .most = MOST_HEADS}},
+    {ALL, {"num_key_value_heads", FIELD_INTEGER, AT(heads.kv_heads), .least = 1, .most = MOST_HEADS}},
+    {ALL, {"head_dim", FIELD_INTEGER, AT(heads.head_size), .least = 1, .most = 0x1p17}},
+    {ALL, {"max_position_embeddings", FIELD_INTEGER, AT(context_length), .least = 1, .most = 0x1p30}},
+    {ALL, {"rms_norm_eps", FIELD_REAL, AT(norm_epsilon), .most = 1}},
+    {ALL, {"rope_theta", FIELD_REAL, AT(rotary.theta), .least = 1, .most = 1e30}},
+    {ALL, {"rope_scaling", FIELD_NODE, AT(scaling)}},
+    {ALL, {"rope_parameters", FIELD_NODE, AT(rope)}},
+    {ALL, {"partial_rotary_factor", FIELD_REAL, AT(rotated_share), .least = 1, .most = 1}},
+    {ALL, {"tie_word_embeddings", FIELD_BOOLEAN, AT(tied), .fallback = "false"}},
+    {ALL, {"initializer_range", FIELD_REAL, AT(deviation), .fallback = "0.02", .least = 1e-30, .most = 1e30}},
+    {ALL, {"hidden_act", FIELD_CHOICE, AT(activation), .fallback = "silu", .choices = activations}},
+    {LLAMA | QWEN3, {"attention_bias", FIELD_BOOLEAN, AT(attention_bias), .fallback = "false"}},
+    {LLAMA, {"mlp_bias", FIELD_BOOLEAN, AT(mlp_bias), .fallback = "false"}},
+    {ALL, {"attention_dropout", FIELD_REAL, AT(heads.dropout), .fallback = "0", .most = 0.999}},
+    {MISTRAL | QWEN | MIXTRAL, {"sliding_window", FIELD_INTEGER, AT(heads.window), .least = 1, .most = 0x1p30}},
+    {QWEN, {"use_sliding_window", FIELD_BOOLEAN, AT(windowed), .fallback = "false"}},
+    {QWEN, {"max_window_layers", FIELD_INTEGER, AT(first_windowed), .fallback = "28", .most = 1024}},
+    {MISTRAL | QWEN, {"layer_types", FIELD_NODE, AT(layer_types)}},
+    {SPARSE, {"num_local_experts", FIELD_INTEGER, AT(experts.count), .least = 1, .most = MOST_EXPERTS}},
+    {SPARSE, {"num_experts_per_tok", FIELD_INTEGER, AT(experts.active), .least = 1, .most = MOST_EXPERTS}},
+    {SPARSE, {"output_router_logits", FIELD_BOOLEAN, AT(balances), .fallback = "false"}},
+    {SPARSE, {"router_aux_loss_coef", FIELD_REAL, AT(balance), .fallback = "0.001", .most = 10}},
+    {SPARSE, {"router_jitter_noise", FIELD_REAL, AT(jitter), .fallback = "0", .most = 1}},
+};
+
+/* As transformers has them. */
+static LlamaConfig config_defaults(int variant)
+{
+    LlamaConfig config = {variant, .context_length = variant & QWEN ? 32768 : 131072, .norm_epsilon = 1e-6};
+    config.heads = (Heads){.rotary = true, .window = variant & (MISTRAL | QWEN) ? 4096 : 0};
+    config.rotary.theta = 10000;
+    config.windowed = variant & (MISTRAL | MIXTRAL);
+    if (variant == LLAMA)
+        config.context_length = 2048;
+    if (variant == QWEN3)
+        config.heads.head_size = 128;
+    if (variant == MIXTRAL) {
+        config.experts = (Experts){8, 2, SCORING_SOFTMAX};
+        config.norm_epsilon = 1e-5;
+        config.rotary.theta = 1e6;
+    }
+    return config;
+}
+
+static bool config_check_experts(const Node *node, LlamaConfig *config, Error *error)
+{
+    Experts *experts = &config->experts;
+    const Node *active = node_get(node, "num_experts_per_tok");
+    experts->balance = config->balances ? config->balance : 0.0;
+    experts->layers = config->layers;
+    if (experts->active > experts->count)
+        return FAIL_NODE(active ? active : node, error, "asks for %lld experts a token, but num_local_experts is %lld",
+                         (long long)experts->active, (long long)experts->count);
+    if (config->jitter > 0.0)
+        return FAIL_NODE(node_get(node, "router_jitter_noise"), error,
+                         "is not supported; set it to 0, which changes nothing outside training");
+    if (experts->count * max_i64(2 * config->intermediate, config->hidden) >= 1 << 30)
+        return FAIL_NODE(node, error,
+                         "has experts whose matrices stack to 2^30 rows or more; use fewer or smaller ones");
+    return !experts->count || family_check_alias(node, "num_experts", "num_local_experts", experts->count, error);
+}
+
+static bool config_check_shapes(const Node *node, LlamaConfig *config, Error *error)
+{
+    Heads *heads = &config->heads;
+    if (!heads->head_size && config->hidden % heads->heads)
+        return FAIL_NODE(node_get(node, "hidden_size"), error,
+                         "must be a multiple of num_attention_heads (%lld), unless head_dim is given",
+                         (long long)heads->heads);
+    config->rotary.width = heads->head_size = heads->head_size ? heads->head_size : config->hidden / heads->heads;
+    heads->kv_heads = heads->kv_heads ? heads->kv_heads : heads->heads;
+    if (heads->heads % heads->kv_heads)
+        return FAIL_NODE(node_get(node, "num_key_value_heads"), error, "must divide num_attention_heads (%lld)",
+                         (long long)heads->heads);
+    const Node *types = config->layer_types;
+    if (types && (types->kind != NODE_LIST || types->count != config->layers))
+        return FAIL_NODE(types, error, "must list a type for each of the %lld layers", (long long)config->layers);
+    return family_check_heads(node, *heads, min_i64(config->intermediate, config->vocabulary), error);
+}
+
+/* In transformers, a rope_scaling that is not empty takes the place of rope_parameters, and so loses its theta. */
+static bool config_read_rotary(const Node *node, LlamaConfig *config, Error *error)
+{
+    Rotary *rotary = &config->rotary;
+    Rotary scaled = *rotary;
+    if (!rotary_read(config->rope, config->context_length, rotary, error) ||
+        !rotary_read(config->scaling, config->context_length, &scaled, error))
+        return false;
+    bool replaces = config->scaling && config->scaling->count;
+    if (replaces && scaled.theta != rotary->theta && node_get(config->rope, "rope_theta"))
+        return FAIL_NODE(config->scaling, error, "would hide the rope_theta in rope_parameters; move its keys there");
+    *rotary = replaces ? scaled : *rotary;
+    return !rotary->original_length || family_check_alias(node, "original_max_position_embeddings",
+                                                          "the rotary scaling's", rotary->original_length, error);
+}
+
+bool llama_config_read(Model *model, const Node *node, int variant, LlamaConfig *config, Error *error)
+{
+    *config = config_defaults(variant);
+    /* A window of null is none. */
+    config->heads.window = node_find(node, "sliding_window") ? 0 : config->heads.window;
+    Field fields[COUNT_OF(config_keys) + 1] = {0};
+    for (int i = 0, count = 0; i < COUNT_OF(config_keys); i++)
+        if (config_keys[i].variants & variant)
+            fields[count++] = config_keys[i].field;
+    if (!family_read_config(model, node, fields, config, error) || !config_check_shapes(node, config, error) ||
+        !config_check_experts(node, config, error) || !config_read_rotary(node, config, error))
+        return false;
+
+    json_t *more = json_pack("{s:o}", "rope_scaling", rotary_write(&config->rotary));
+    if (variant != LLAMA && !config->heads.window)
+        json_object_set_new(more, "sliding_window", json_null());
+    if (variant & QWEN || config->layer_types)
+        json_object_set_new(more, "layer_types",
+                            config->layer_types ? json_from_node(config->layer_types) : json_null());
+    family_record_config(model, fields, config, more);
+    return true;
+}
+
+bool llama_config_heads(const LlamaConfig *config, int layer, Heads *heads, Error *error)
+{
+    int slides = layer >= config->first_windowed;
+    if (config->layer_types && !field_read(config->layer_types->children[layer],
+                                           &(Field){.type = FIELD_CHOICE, .choices = layer_types}, &slides, error))
+        return false;
+    *heads = config->heads;
+    heads->window = config->windowed && slides ? heads->window : 0;
+    return true;
+}

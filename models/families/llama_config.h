@@ -1,0 +1,23 @@
+/* The config of Llama and its relatives, as transformers reads it. */
+#pragma once
+
+#include "models/families/families.h"
+#include "models/nn/experts.h"
+
+typedef struct {
+    int variant;
+    int64_t vocabulary, hidden, intermediate, layers, context_length, first_windowed;
+    Heads heads;
+    Rotary rotary;
+    Experts experts; /* without parameters; a dense model has a count of 0 */
+    double norm_epsilon, deviation, rotated_share, balance, jitter;
+    bool tied, attention_bias, mlp_bias, windowed, balances;
+    int activation;
+    const Node *scaling, *rope, *layer_types;
+} LlamaConfig;
+
+/* Also records it in the model. */
+MUST_CHECK bool llama_config_read(Model *model, const Node *node, int variant, LlamaConfig *config, Error *error);
+
+/* The heads of one layer, with its own window. */
+MUST_CHECK bool llama_config_heads(const LlamaConfig *config, int layer, Heads *heads, Error *error);

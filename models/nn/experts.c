@@ -1,0 +1,195 @@
+#include "models/nn/experts.h"
+
+#include "models/nn/tape.h"
+#include "parallel/tensor.h"
+
+/* What the backward pass needs of the forward one. */
+typedef struct {
+    Routing routing;
+    Routing plain; /* by a softmax without correction, which is what transformers balances whatever the router does */
+    Tensor load;
+    Groups groups;
+    Tensor places;
+    Tensor x, gate_up, inner, results; /* of routed rows */
+} Kept;
+
+static Range experts_held(const Pass *pass, const Experts *experts)
+{
+    return parameter_experts(placement_spec(pass->place, experts->down), pass->place->leaves);
+}
+
+static bool experts_balance(const Pass *pass, const Experts *experts)
+{
+    return pass->purpose == PURPOSE_TRAIN && experts->balance > 0.0;
+}
+
+static bool router_is_plain(const Experts *experts)
+{
+    return experts->scoring == SCORING_SOFTMAX && !experts->corrected;
+}
+
+static Routing routing_take(Arena *arena, const Experts *experts, Tensor x, Scoring scoring)
+{
+    Routing routing = {.scoring = scoring};
+    routing.scores = arena_tensor(arena, tensor_shape_like(x, DTYPE_F32, experts->count));
+    routing.choices = arena_tensor(arena, tensor_shape_like(x, DTYPE_I32, experts->active));
+    routing.weights = arena_tensor(arena, tensor_shape_like(x, DTYPE_F32, experts->active));
+    return routing;
+}
+
+/* A record has no room for so many tensors, so the backward pass lays them out again over the same memory. */
+static Kept kept_take(const Pass *pass, Arena *arena, const Experts *experts, Tensor x)
+{
+    int64_t held = experts_held(pass, experts).count;
+    int64_t rows = x.rows * min_i64(experts->active, held);
+    int64_t inner = placement_spec(pass->place, experts->down)->columns;
+    Kept kept = {routing_take(arena, experts, x, experts->scoring), .groups = {.experts = held, block_count(x)}};
+    if (experts_balance(pass, experts)) {
+        kept.plain = router_is_plain(experts) ? kept.routing : routing_take(arena, experts, x, SCORING_SOFTMAX);
+        kept.load = arena_tensor(arena, tensor_shape(DTYPE_I64, pass->inputs->sequences.count, experts->count));
+    }
+    kept.groups.bounds = arena_tensor(arena, tensor_shape(DTYPE_I32, held * kept.groups.blocks + 1, 1));
+    kept.places = arena_tensor(arena, kept.routing.choices);
+    kept.x = arena_tensor(arena, tensor_shape(x.dtype, rows, x.columns));
+    kept.gate_up = arena_tensor(arena, tensor_shape(x.dtype, rows, 2 * inner));
+    kept.inner = arena_tensor(arena, tensor_shape(x.dtype, rows, inner));
+    kept.results = arena_tensor(arena, kept.x);
+    return kept;
+}
+
+/* For tokens that spread evenly over the experts. */
+static void flops_count(Pass *pass, const Kept *kept, Tensor a, Tensor b)
+{
+    double share = (double)kept->groups.experts / (double)kept->routing.scores.columns;
+    pass->flops += 2.0 * share * (double)tensor_count(kept->places) * (double)a.columns * (double)b.columns;
+}
+
+static void stack_project(Pass *pass, const Kept *kept, Tensor y, Tensor x, Parameter stack)
+{
+    kernel_expert_matmul(pass->backend, &(ExpertMatmulArgs){y, x, pass_weight(pass, stack), true, kept->groups});
+    flops_count(pass, kept, x, y);
+}
+
+static Tensor stack_project_back(Pass *pass, const Kept *kept, Tensor d_y, Tensor x, Parameter stack)
+{
+    Tensor d_x = pass_take(pass, x, x.columns);
+    kernel_expert_matmul(pass->backend, &(ExpertMatmulArgs){d_x, d_y, pass_weight(pass, stack), false, kept->groups});
+    flops_count(pass, kept, x, d_y);
+    return d_x;
+}
+
+static void stack_gradient(Pass *pass, const Kept *kept, Tensor d_y, Tensor x, Parameter stack)
+{
+    if (placement_spec(pass->place, stack)->frozen)
+        return;
+    kernel_expert_gradient(pass->backend, &(ExpertGradientArgs){pass_sink(pass, stack), d_y, x, kept->groups});
+    flops_count(pass, kept, x, d_y);
+}
+
+/* This rank's leaves' share of each token's sum. */
+static void rows_combine(Pass *pass, const Kept *kept, Tensor out, Tensor routed, Tensor weights)
+{
+    CutAxis axis = {pass->place->leaves, 1, {kept->routing.scores.columns}};
+    kernel_combine(pass->backend, &(CombineArgs){out, routed, kept->places, weights, kept->routing.choices, axis});
+}
+
+/* Only the last layer knows the whole load, and it travels back to the others in place of the load's gradient. Each
+ * then adds its own tokens' part of the loss, and gives that part's gradient for its logits. */
+static Tensor balance_backward(Pass *pass, const Record *record, const Kept *kept)
+{
+    const Experts *experts = record->settings;
+    Tensor load = experts->is_last ? kept->load : tape_gradient(pass, record->out[1]);
+    tape_replace(pass, record->in[1], load);
+    double scale = experts->balance * (double)(experts->count * experts->active) / (double)experts->layers;
+    BalanceArgs args = {
+        .probabilities = kept->plain.scores, load, pass->inputs->targets, (float)scale * pass->loss_scale};
+    args.losses = pass_take_floats(pass, record->in[0], 1);
+    args.d_logits = pass_take_floats(pass, record->in[0], experts->count);
+    kernel_balance(pass->backend, &args);
+    kernel_bias_backward(pass->backend, &(BiasBackwardArgs){pass->loss, args.losses});
+    return args.d_logits;
+}
+
+/* Every tensor rank computes the same. */
+static void router_backward(Pass *pass, const Record *record, const Kept *kept, Tensor d_weights)
+{
+    const Experts *experts = record->settings;
+    Tensor x = record->in[0];
+    Tensor d_prior = kept->load.data ? balance_backward(pass, record, kept) : (Tensor){0};
+    Tensor d_logits = pass_take(pass, x, experts->count);
+    Tensor d_x = pass_take(pass, x, x.columns);
+    pass_reduce(pass, d_weights, REDUCE_SUM);
+    kernel_route_backward(pass->backend, &(RouteBackwardArgs){d_logits, d_weights, d_prior, kept->routing});
+    pass_project_back(pass, d_x, d_logits, experts->router);
+    pass_project_gradient(pass, d_logits, x, experts->router);
+    tape_accumulate(pass, x, d_x);
+}
+
+static void experts_backward(Pass *pass, const Record *record)
+{
+    const Experts *experts = record->settings;
+    Tensor x = record->in[0];
+    Arena again = arena_over(record->saved.data, INT64_MAX);
+    Kept kept = kept_take(pass, &again, experts, x);
+    Tensor d_weights = pass_take_floats(pass, x, experts->active);
+    Tensor d_x = pass_take(pass, x, x.columns);
+
+    int64_t used = pass->arena->used;
+    Tensor d_results = pass_take(pass, kept.results, x.columns);
+    Tensor d_gate_up = pass_take(pass, kept.gate_up, kept.gate_up.columns);
+    kernel_dispatch(pass->backend, &(DispatchArgs){d_results, tape_gradient(pass, record->out[0]), kept.places,
+                                                   kept.routing.weights, d_weights, kept.results});
+    Tensor d_inner = stack_project_back(pass, &kept, d_results, kept.inner, experts->down);
+    kernel_swiglu_backward(pass->backend, &(SwigluBackwardArgs){d_gate_up, d_inner, kept.gate_up});
+    rows_combine(pass, &kept, d_x, stack_project_back(pass, &kept, d_gate_up, kept.x, experts->gate_up), (Tensor){0});
+
+    /* The partial sums travel while the weights' gradients are computed. */
+    TensorReduction sum = tensor_reduce_start(&pass->place->mesh, pass->backend, pass->arena, d_x, REDUCE_SUM);
+    stack_gradient(pass, &kept, d_results, kept.inner, experts->down);
+    stack_gradient(pass, &kept, d_gate_up, kept.x, experts->gate_up);
+    tensor_reduce_finish(&sum);
+    pass->arena->used = used;
+    tape_accumulate(pass, x, d_x);
+    router_backward(pass, record, &kept, d_weights);
+}
+
+/* A context rank counts its own positions, and the last layer pools them. */
+static void load_count(Pass *pass, const Experts *experts, const Kept *kept, Tensor logits, Tensor before)
+{
+    const Mesh *mesh = &pass->place->mesh;
+    if (!router_is_plain(experts))
+        kernel_route_forward(pass->backend, &(RouteForwardArgs){kept->plain, logits});
+    if (before.data)
+        kernel_copy(pass->backend, &(CopyArgs){.to = kept->load, .from = before});
+    else
+        kernel_clear(pass->backend, &(ClearArgs){kept->load});
+    kernel_tally(pass->backend, &(TallyArgs){kept->load, kept->plain.choices, pass->inputs->targets});
+    if (experts->is_last && mesh->context.size > 1)
+        axis_sum(mesh, pass->backend, mesh->context, kept->load, arena_tensor(pass->arena, kept->load));
+}
+
+Mixed nn_experts(Pass *pass, const Experts *experts, Tensor x, Tensor load)
+{
+    Kept kept = kept_take(pass, pass->arena, experts, x);
+    Mixed mixed = {tape_output(pass, x, x.columns)};
+    Tensor logits = pass_take_floats(pass, x, experts->count);
+    Tensor correction = experts->corrected ? pass_weight(pass, experts->correction) : (Tensor){0};
+    pass_project(pass, logits, x, experts->router);
+    kernel_route_forward(pass->backend, &(RouteForwardArgs){kept.routing, logits, correction});
+    if (kept.load.data) {
+        load_count(pass, experts, &kept, logits, load);
+        mixed.load = experts->is_last ? mixed.load : tape_adopt(pass, kept.load);
+    }
+
+    kernel_group(pass->backend,
+                 &(GroupArgs){kept.groups, kept.places, kept.routing.choices, experts_held(pass, experts).first});
+    kernel_dispatch(pass->backend, &(DispatchArgs){kept.x, x, kept.places});
+    stack_project(pass, &kept, kept.gate_up, kept.x, experts->gate_up);
+    kernel_swiglu_forward(pass->backend, &(SwigluForwardArgs){kept.inner, kept.gate_up});
+    stack_project(pass, &kept, kept.results, kept.inner, experts->down);
+    rows_combine(pass, &kept, mixed.out, kept.results, kept.routing.weights);
+    pass_reduce(pass, mixed.out, REDUCE_SUM);
+    tape_record(pass, (Record){experts_backward, .in = {x, load}, .out = {mixed.out, mixed.load},
+                               .saved = kept.routing.scores, .settings = experts});
+    return mixed;
+}
