@@ -15,8 +15,7 @@ typedef struct {
 enum { NO_PLACE = -1 };
 
 /* A sequence's exhibits, one after another, each from position 0. Padding counts as one more, or where their length is
- * fixed as several. The nth document attends to the nth exhibit, and any further documents to the last; there must be
- * no fewer documents than exhibits. */
+ * fixed as several. The nth document attends to the nth exhibit, and any further documents to the last. */
 typedef struct {
     void *content;      /* [sequences][encoder_length] ids, or rows of features */
     int32_t *positions; /* [sequences][encoder_length] */

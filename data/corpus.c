@@ -36,7 +36,9 @@ static bool version_find(Pool *pool, Build *build, Digest *version, Error *error
         json_own(pool, json_pack("{s:i,s:s,s:s,s:o}", "rules", PREPARATION_RULES, "content", content.hex, "tokenizer",
                                  preparation->tokenizer->digest.hex, "reading", reading_write(preparation->reading)));
     json_object_del(json_object_get(key, "reading"), "format"); /* the content has each file's */
-    if (preparation->files.any_jsonl && !preparation->reading->field)
+    if (preparation->in_pairs)
+        json_object_set_new(key, "pairs", json_true());
+    else if (preparation->files.any_jsonl && !preparation->reading->field)
         json_object_set_new(key, "chat", json_string(tokenizer_chat_digest(preparation->tokenizer).hex));
     const char *text = json_format(pool, key, JSON_COMPACT | JSON_SORT_KEYS);
     *version = sha256_of(text, (int64_t)strlen(text));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "data/corpus.h"
+#include "data/exhibit.h"
 
 typedef enum {
     PACKING_CONCAT,    /* attention crosses documents */
@@ -26,6 +27,8 @@ typedef struct {
     Names names;
     const char *cache, *chat_template; /* or NULL */
     const Node *node, *sources_node;
+
+    Encoder encoder; /* the model's, which must be set before loading */
 
     bool loaded;
     int32_t end_token;

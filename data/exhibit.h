@@ -15,6 +15,7 @@ typedef struct {
     int64_t feature_width; /* the numbers in a row; 0 if rows are ids */
     int64_t exhibit_rows;  /* 0 if exhibits differ in length, which spliced ones may not */
     Range spliced;         /* an exhibit's rows that take places, one token each */
+    int32_t start_token;   /* with which a document that attends to ids begins */
 } Encoder;
 
 typedef struct {
@@ -29,6 +30,12 @@ typedef struct {
     const Exhibit *items;
     int count;
 } Exhibits;
+
+/* Whether a prompt goes to the encoder, and the tokens hold only what follows it. */
+static inline bool encoder_reads_prompts(const Encoder *encoder)
+{
+    return encoder->use == ENCODER_ATTENDED && !encoder->feature_width;
+}
 
 /* The tokens whose places a spliced exhibit takes. */
 static inline Range exhibit_places(const Encoder *encoder, const Exhibit *exhibit)

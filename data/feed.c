@@ -120,7 +120,7 @@ bool feed_next(Feed *feed, const Batch **batch, Digest *digest, Error *error)
 bool feed_held_out(Feed *feed, int64_t count, int64_t first, const Batch **batch, Error *error)
 {
     const Dataset *dataset = feed->sampler->dataset;
-    int64_t windows = validation_windows(dataset, feed->shape.length);
+    int64_t windows = validation_windows(dataset, feed->shape);
     Slot *slot = &feed->slots[(feed->step + 1) % 2];
     slot->batch.shape.sequences = min_i64(feed->shape.sequences, count - first);
     slot->ok = true;

@@ -17,6 +17,7 @@ typedef struct {
     const Tokenizer *tokenizer;
     const Curriculum *curriculum;
     Error *error;
+    bool in_pairs;
 } Loader;
 
 bool dataset_load_template(Pool *pool, const Dataset *dataset, Tokenizer *tokenizer, Error *error)
@@ -72,7 +73,8 @@ static bool emptiness_report(const Loader *loader, const Node *paths, Names file
 static bool files_load(const Loader *loader, const Source *source, const Node *paths, Names files, Corpus *corpus)
 {
     Error *error = loader->error;
-    Preparation preparation = {&loader->shelf, source->name, &source->reading, loader->tokenizer};
+    Preparation preparation = {&loader->shelf, source->name, &source->reading, loader->tokenizer,
+                               .in_pairs = loader->in_pairs};
     bool opened = input_files_open(loader->pool, files, source->reading.format, &preparation.files, error);
     json_files_point_out(loader->shelf.log, source, files);
     if (!world_agree(loader->shelf.world, opened, error) || !corpus_open(loader->pool, &preparation, corpus, error)) {
@@ -103,18 +105,22 @@ static bool share_hold_out(const Loader *loader, Source *source)
                      source->held_out_share);
 }
 
-static bool corpus_pack(const Loader *loader, const Source *source, Corpus *corpus, int64_t length)
+static bool corpus_pack(const Loader *loader, const Source *source, Corpus *corpus, PackShape shape)
 {
-    if (!corpus->conversations.count || pack_find(corpus, length))
+    if (!corpus->conversations.count || pack_find(corpus, shape))
         return true;
-    if (!pack_open(loader->pool, &loader->shelf, corpus, length, loader->error))
+    if (!pack_open(loader->pool, &loader->shelf, corpus, shape, loader->error))
         return false;
-    const Pack *pack = pack_find(corpus, length);
+    const Pack *pack = pack_find(corpus, shape);
+    const char *overlong =
+        loader->in_pairs
+            ? pool_format(loader->pool, "pairs, whose prompts have more than %s tokens or whose completions",
+                          number_as_count(shape.encoder_length).text)
+            : "conversations, which";
     if (pack->dropped)
-        log_notice(loader->shelf.log,
-                   "the source '%s' drops %s of its %s %sconversations, which have more than %s tokens", source->name,
+        log_notice(loader->shelf.log, "the source '%s' drops %s of its %s %s%s have more than %s tokens", source->name,
                    number_as_count(pack->dropped).text, number_as_count(corpus->conversations.count).text,
-                   corpus == &source->held_out ? "held-out " : "", number_as_count(length).text);
+                   corpus == &source->held_out ? "held-out " : "", overlong, number_as_count(shape.length).text);
     return true;
 }
 
@@ -129,6 +135,9 @@ static bool source_load(const Loader *loader, Source *source, int index)
     Error *error = loader->error;
     Names files = {0};
     Names held_out = {0};
+    if (loader->in_pairs && source->reading.field)
+        return FAIL_NODE(node_get(source->path->parent, "field"), error,
+                         "makes documents, and this model trains on records with a prompt and a completion; remove it");
     if (!world_agree(world, world->rank != 0 || files_find(loader->pool, source, &files, &held_out, error), error))
         return false;
     source->file_count = (int)world_max(world, files.count + held_out.count);
@@ -138,8 +147,8 @@ static bool source_load(const Loader *loader, Source *source, int index)
               corpus_digest(world, &source->training, error) && corpus_digest(world, &source->held_out, error);
     const Curriculum *curriculum = loader->curriculum;
     for (const Stage *stage = curriculum->stages; ok && stage < curriculum->stages + curriculum->count; stage++)
-        ok = (!stage_uses(stage, index) || corpus_pack(loader, source, &source->training, stage->sequence_length)) &&
-             corpus_pack(loader, source, &source->held_out, stage->sequence_length);
+        ok = (!stage_uses(stage, index) || corpus_pack(loader, source, &source->training, stage_pack_shape(stage))) &&
+             corpus_pack(loader, source, &source->held_out, stage_pack_shape(stage));
     return ok;
 }
 
@@ -157,7 +166,8 @@ static bool ranks_compare(const Loader *loader, const Dataset *dataset)
         sha256_add(&hash, &(double){source->validation ? 1.0 : source->held_out_share}, sizeof(double));
         for (const Stage *stage = loader->curriculum->stages;
              stage < loader->curriculum->stages + loader->curriculum->count; stage++)
-            sha256_add(&hash, (int64_t[]){stage->sequence_length, stage_uses(stage, i)}, 2 * sizeof(int64_t));
+            sha256_add(&hash, (int64_t[]){stage->sequence_length, stage->encoder_length, stage_uses(stage, i)},
+                       3 * sizeof(int64_t));
     }
     pool_free(&pool);
     Digest own = sha256_end(&hash);
@@ -181,8 +191,9 @@ static void open_files_allow(void)
 bool dataset_load(Pool *pool, Log *log, const World *world, const Tokenizer *tokenizer, const Curriculum *curriculum,
                   Dataset *dataset, Error *error)
 {
-    Loader loader = {
-        pool, {world, log, dataset->cache ? dataset->cache : shelf_default_folder(pool)}, tokenizer, curriculum, error};
+    Loader loader = {pool,      {world, log, dataset->cache ? dataset->cache : shelf_default_folder(pool)},
+                     tokenizer, curriculum,
+                     error,     encoder_reads_prompts(&dataset->encoder)};
     dataset->end_token = tokenizer->end_token;
     dataset->chat_digest = tokenizer_chat_digest(tokenizer);
     open_files_allow();

@@ -1,13 +1,20 @@
 /* A corpus's conversations, packed whole into rows of one length. The rows are worked out once and kept in the cache,
- * so that any of them can be read alone. */
+ * so that any of them can be read alone.
+ *
+ * Given an encoder's length they are pairs: what does not count is the prompt, and goes to the encoder's rows. */
 #pragma once
 
 #include "data/batch.h"
 #include "data/corpus.h"
+#include "optim/curriculum.h"
+
+typedef struct {
+    int64_t length, encoder_length;
+} PackShape;
 
 typedef struct Pack {
-    int64_t length;
-    int64_t rows, tokens; /* without padding */
+    PackShape shape;
+    int64_t rows, tokens; /* without padding, but with the encoder's */
     int64_t dropped;      /* conversations longer than a row */
     const Store *store;
     const Column *members; /* the first token and the size of each conversation, row after row */
@@ -15,11 +22,21 @@ typedef struct Pack {
     struct Pack *next;
 } Pack;
 
-/* Collective. Gives the corpus a pack for this length. */
-MUST_CHECK bool pack_open(Pool *pool, const Shelf *shelf, Corpus *corpus, int64_t length, Error *error);
+static inline PackShape stage_pack_shape(const Stage *stage)
+{
+    return (PackShape){stage->sequence_length, stage->encoder_length};
+}
+
+static inline PackShape batch_pack_shape(BatchShape shape)
+{
+    return (PackShape){shape.length, shape.encoder_length};
+}
+
+/* Collective. Gives the corpus a pack for this shape. */
+MUST_CHECK bool pack_open(Pool *pool, const Shelf *shelf, Corpus *corpus, PackShape shape, Error *error);
 
 /* NULL if there is none, as for documents. */
-const Pack *pack_find(const Corpus *corpus, int64_t length);
+const Pack *pack_find(const Corpus *corpus, PackShape shape);
 
 int pack_count(const Corpus *corpus);
 

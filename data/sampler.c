@@ -6,15 +6,19 @@
 #include "data/pack.h"
 
 /* A window also needs the token after it, as its last target. */
-static int64_t window_count(const Source *source, int64_t length)
+static int64_t window_count(const Source *source, PackShape shape)
 {
-    const Pack *pack = pack_find(&source->training, length);
-    return pack ? pack->rows : (source->training.count - 1) / length;
+    const Pack *pack = pack_find(&source->training, shape);
+    return pack ? pack->rows : (source->training.count - 1) / shape.length;
 }
 
 static bool shortness_report(const Stage *stage, const Source *source, Error *error)
 {
     const Node *node = node_get(stage->node, "sequence_length");
+    if (stage->encoder_length)
+        return FAIL_NODE(node, error,
+                         "is %lld and encoder_length %lld, but no record of the source '%s' fits both; raise them",
+                         (long long)stage->sequence_length, (long long)stage->encoder_length, source->name);
     if (source->training.conversations.count)
         return FAIL_NODE(node, error, "is %lld, but every conversation of the source '%s' is longer; raise it",
                          (long long)stage->sequence_length, source->name);
@@ -32,14 +36,14 @@ static bool stage_resolve(Pool *pool, Stage *stage, const Dataset *dataset, Erro
     int64_t windows = 0;
     for (int i = 0; i < dataset->names.count; i++) {
         const Source *source = &dataset->sources[i];
-        const Pack *pack = pack_find(&source->training, stage->sequence_length);
+        const Pack *pack = pack_find(&source->training, stage_pack_shape(stage));
         if (!by_size && stage->mixture[i] == 0.0)
             continue;
-        if (window_count(source, stage->sequence_length) == 0)
+        if (window_count(source, stage_pack_shape(stage)) == 0)
             return shortness_report(stage, source, error);
         if (by_size)
             stage->mixture[i] = (double)(pack ? pack->tokens : source->training.count);
-        windows += window_count(source, stage->sequence_length);
+        windows += window_count(source, stage_pack_shape(stage));
     }
     if (!stage->steps)
         stage->steps = (int64_t)ceil(stage->epochs * (double)windows / (double)stage->batch_size);
@@ -94,7 +98,8 @@ static Position position_advance(const Sampler *sampler, int stage, int source, 
 {
     Position start = sampler->starts[stage * sampler->dataset->names.count + source];
     int64_t length = sampler->curriculum->stages[stage].sequence_length;
-    int64_t windows = window_count(&sampler->dataset->sources[source], length);
+    int64_t windows =
+        window_count(&sampler->dataset->sources[source], stage_pack_shape(&sampler->curriculum->stages[stage]));
     int64_t window = min_i64(divide_up(start.tokens, length), windows) + rows;
     return (Position){start.epoch + window / windows, window % windows * length};
 }
@@ -114,8 +119,8 @@ static void positions_after(const Sampler *sampler, StagePlace place, Position *
 static int64_t row_share(const Stage *stage, const Dataset *dataset, int source)
 {
     int64_t share = mixture_share(stage->mixture, dataset->names.count, source);
-    const Pack *pack = pack_find(&dataset->sources[source].training, stage->sequence_length);
-    return pack && share ? (int64_t)((__int128)share * pack->rows * pack->length / pack->tokens) : share;
+    const Pack *pack = pack_find(&dataset->sources[source].training, stage_pack_shape(stage));
+    return pack && share ? (int64_t)((__int128)share * pack->rows * pack->shape.length / pack->tokens) : share;
 }
 
 Sampler sampler_create(Pool *pool, const Dataset *dataset, const Curriculum *curriculum, uint64_t seed,
@@ -143,7 +148,8 @@ void sampler_positions(const Sampler *sampler, int64_t step, Position *positions
 BatchShape stage_shape(const Stage *stage, const Dataset *dataset)
 {
     return (BatchShape){stage->batch_size, stage->sequence_length,
-                        .has_documents = dataset->packing == PACKING_DOCUMENTS || dataset_has_conversations(dataset)};
+                        .has_documents = dataset->packing == PACKING_DOCUMENTS || dataset_has_conversations(dataset),
+                        dataset->encoder, stage->encoder_length};
 }
 
 /* From packed conversations it takes the row `window`, and from documents that window after `shift` tokens. */
@@ -151,7 +157,7 @@ static bool row_fill(const Dataset *dataset, const Corpus *corpus, int64_t windo
                      int64_t row, Error *error)
 {
     int64_t length = batch->shape.length;
-    const Pack *pack = pack_find(corpus, length);
+    const Pack *pack = pack_find(corpus, batch_pack_shape(batch->shape));
     if (pack)
         return pack_fill_row(pack, window, dataset->end_token, batch, row, error);
     Pool pool = {0};
@@ -170,7 +176,7 @@ static bool row_draw(const Sampler *sampler, Position position, Batch *batch, in
     const Source *source = &sampler->dataset->sources[batch->sources[row]];
     int64_t length = batch->shape.length;
     uint64_t key = random_bits(random_key(random_key(sampler->seed, "data"), source->name), (uint64_t)position.epoch);
-    int64_t windows = window_count(source, length);
+    int64_t windows = window_count(source, batch_pack_shape(batch->shape));
     uint64_t shift = random_key(key, "shift") % (uint64_t)max_i64(1, source->training.count - windows * length);
     uint64_t window = random_permute(random_key(key, "order"), (uint64_t)windows, (uint64_t)(position.tokens / length));
     return row_fill(sampler->dataset, &source->training, (int64_t)window, (int64_t)shift, batch, row, error);
@@ -197,26 +203,25 @@ bool sampler_fill(const Sampler *sampler, int64_t step, Range rows, Batch *batch
     return true;
 }
 
-static int64_t held_out_windows(const Source *source, int64_t length)
+static int64_t held_out_windows(const Source *source, BatchShape shape)
 {
-    const Pack *pack = pack_find(&source->held_out, length);
-    return pack ? pack->rows : divide_up(max_i64(0, source->held_out.count - 1), length);
+    const Pack *pack = pack_find(&source->held_out, batch_pack_shape(shape));
+    return pack ? pack->rows : divide_up(max_i64(0, source->held_out.count - 1), shape.length);
 }
 
-int64_t validation_windows(const Dataset *dataset, int64_t length)
+int64_t validation_windows(const Dataset *dataset, BatchShape shape)
 {
     int64_t windows = 0;
     for (int i = 0; i < dataset->names.count; i++)
-        windows += held_out_windows(&dataset->sources[i], length);
+        windows += held_out_windows(&dataset->sources[i], shape);
     return windows;
 }
 
 bool validation_fill_row(const Dataset *dataset, int64_t window, Batch *batch, int64_t row, Error *error)
 {
-    int64_t length = batch->shape.length;
     const Source *source = dataset->sources;
-    for (; window >= held_out_windows(source, length); source++)
-        window -= held_out_windows(source, length);
+    for (; window >= held_out_windows(source, batch->shape); source++)
+        window -= held_out_windows(source, batch->shape);
     batch->sources[row] = (int)(source - dataset->sources);
     return row_fill(dataset, &source->held_out, window, 0, batch, row, error);
 }

@@ -47,6 +47,6 @@ MUST_CHECK bool sampler_fill(const Sampler *sampler, int64_t step, Range rows, B
 /* Where every source stands after `step`, which may be 0. */
 void sampler_positions(const Sampler *sampler, int64_t step, Position *positions);
 
-/* The held-out tokens of all sources, in order, as windows of `length`. */
-int64_t validation_windows(const Dataset *dataset, int64_t length);
+/* The held-out tokens of all sources, in order, as rows of such a batch. */
+int64_t validation_windows(const Dataset *dataset, BatchShape shape);
 MUST_CHECK bool validation_fill_row(const Dataset *dataset, int64_t window, Batch *batch, int64_t row, Error *error);

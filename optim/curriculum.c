@@ -13,6 +13,7 @@ static const Field stage_fields[] = {
     {"tokens", FIELD_INTEGER, offsetof(Stage, tokens), .least = 1, .most = 1e15},
     {"epochs", FIELD_REAL, offsetof(Stage, epochs), .least = 1e-9, .most = 1e6},
     {"sequence_length", FIELD_INTEGER, offsetof(Stage, sequence_length), .required = true, .least = 1, .most = 0x1p24},
+    {"encoder_length", FIELD_INTEGER, offsetof(Stage, encoder_length), .least = 1, .most = 0x1p24},
     {"batch_size", FIELD_INTEGER, offsetof(Stage, batch_size), .required = true, .least = 1, .most = 0x1p20},
     {"mixture", FIELD_NODE, offsetof(Stage, mixture_node)},
     {"learning_rate", FIELD_NODE, offsetof(Stage, learning_rate_node), .required = true},
@@ -44,7 +45,7 @@ static bool stage_read(Pool *pool, const Node *node, Names sources, Stage *stage
     if ((stage->steps > 0) + (stage->tokens > 0) + (stage->epochs > 0.0) != 1)
         return FAIL_NODE(node, error, "needs exactly one of steps, tokens and epochs");
     int64_t batch_tokens = stage->batch_size * stage->sequence_length;
-    if (batch_tokens > MOST_BATCH_TOKENS)
+    if (max_i64(batch_tokens, stage->batch_size * stage->encoder_length) > MOST_BATCH_TOKENS)
         return FAIL_NODE(node, error, "has more than %s tokens in a batch; lower batch_size",
                          number_as_count(MOST_BATCH_TOKENS).text);
     if (stage->tokens)

@@ -9,6 +9,7 @@ typedef struct {
     int64_t tokens;
     double epochs;
     int64_t sequence_length;
+    int64_t encoder_length; /* a sequence's rows for the model's encoder; 0 without one */
     int64_t batch_size;
     double *mixture; /* a share for each source; NULL until the default has been resolved against the data */
     LearningRate learning_rate;

@@ -117,6 +117,7 @@ bool preparation_run(const Preparation *preparation, const char *path, Error *er
     Crew crew = {preparation, world, world_gather(&pool, world, &world->threads, sizeof world->threads),
                  encoder_create(&pool, preparation->tokenizer, reading->field, &reading->filters),
                  .began = clock_seconds()};
+    crew.encoder.in_pairs = preparation->in_pairs;
     if (world->rank != 0)
         crew_help(&crew);
     bool ok = world->rank != 0 || crew_lead(&pool, &crew, path, error);

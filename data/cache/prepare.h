@@ -12,6 +12,7 @@ typedef struct {
     const Reading *reading;
     const Tokenizer *tokenizer;
     InputFiles files; /* on rank 0 */
+    bool in_pairs;    /* the records are for a model whose encoder reads the prompts */
 } Preparation;
 
 /* Collective, but only rank 0 can fail. */

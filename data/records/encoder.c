@@ -17,6 +17,9 @@ typedef struct {
 
 #define REFUSE(encoding, ...) ((encoding)->record.fate = FATE_BAD, FAIL_INPUT(&(encoding)->error, __VA_ARGS__))
 
+#define PAIRS_NEEDED \
+    "this model's encoder reads a prompt, so it trains on JSON Lines whose prompt and completion are strings"
+
 Encoder encoder_create(Pool *pool, const Tokenizer *tokenizer, const char *field, const Filters *filters)
 {
     Encoder encoder = {tokenizer, field, filters};
@@ -63,6 +66,8 @@ static bool document_encode(Encoding *encoding, Text text)
 {
     Record *record = &encoding->record;
     const Tokenizer *tokenizer = encoding->encoder->tokenizer;
+    if (encoding->encoder->in_pairs)
+        return REFUSE(encoding, PAIRS_NEEDED "; convert this text to such pairs");
     if (!text_admit(encoding, text_slice(text, record->context_bytes, text.size)))
         return false;
     Tokens tokens = tokenizer_encode(&encoding->pool, tokenizer, text);
@@ -139,8 +144,11 @@ static bool completion_encode(Encoding *encoding, json_t *prompt, json_t *comple
     encoding->record.fate = text.size ? FATE_KEPT : FATE_EMPTY;
     if (!text.size || !text_admit(encoding, buffer_text(&text)))
         return false;
-    encoding->encoded = conversation_of_completion(&encoding->pool, encoding->encoder->tokenizer, buffer_text(&text),
-                                                   text_in(prompt).size);
+    const Tokenizer *tokenizer = encoding->encoder->tokenizer;
+    encoding->encoded =
+        encoding->encoder->in_pairs
+            ? conversation_of_pair(&encoding->pool, tokenizer, text_in(prompt), text_in(completion))
+            : conversation_of_completion(&encoding->pool, tokenizer, buffer_text(&text), text_in(prompt).size);
     return true;
 }
 
@@ -179,6 +187,9 @@ static bool line_encode(Encoding *encoding, Text line)
     json_t *prompt = member_of(object, "prompt");
     json_t *completion = member_of(object, "completion");
     encoding->record.is_conversation = !encoding->encoder->field && (messages || (prompt && completion));
+    if (encoding->encoder->in_pairs && (messages || !json_is_string(prompt) || !json_is_string(completion)))
+        return REFUSE(encoding, PAIRS_NEEDED "; give this record those two keys%s",
+                      messages ? " in place of messages" : "");
     if (!encoding->record.is_conversation)
         return field_encode(encoding, object);
     return messages ? chat_encode(encoding, messages, member_of(object, "tools"), 0)

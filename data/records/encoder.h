@@ -10,6 +10,7 @@ typedef struct {
     const Filters *filters;
     ChatFormat chat;
     const Error *no_chat; /* why conversations cannot be encoded, or NULL */
+    bool in_pairs;        /* it takes only prompts with completions, and keeps the two apart */
 } Encoder;
 
 Encoder encoder_create(Pool *pool, const Tokenizer *tokenizer, const char *field, const Filters *filters);

@@ -13,6 +13,8 @@ static int64_t segments_draw(Bench *bench, AttentionArgs *args, bool cached, boo
         int64_t most = i == longest ? 300 : 20;
         int64_t keys = bench_size(bench, most);
         int64_t queries = !args->causal && !biased ? bench_size(bench, most) : cached ? bench_size(bench, keys) : keys;
+        /* In cross-attention, no row may attend to some keys. */
+        queries = !args->causal && !biased && i != longest && chance(bench, 3) ? 0 : queries;
         segments[i] = (Segment){(int32_t)*rows, (int32_t)queries, (int32_t)slots, (int32_t)keys};
         *rows += queries;
         slots += round_up(keys, page_rows);

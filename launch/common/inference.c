@@ -100,7 +100,8 @@ int64_t inference_trained_length(const Inference *inference)
         recipe_read(&pool, snapshot.recipe, &recipe, &converted))
         for (int64_t i = 0, steps = snapshot.step; i < recipe.curriculum.count && steps > 0;
              steps -= recipe.curriculum.stages[i++].steps)
-            longest = max_i64(longest, recipe.curriculum.stages[i].sequence_length);
+            longest = max_i64(longest, max_i64(recipe.curriculum.stages[i].sequence_length,
+                                               recipe.curriculum.stages[i].encoder_length));
     pool_free(&pool);
     return longest;
 }

@@ -8,10 +8,12 @@ bool prompt_of_text(Pool *pool, const Inference *inference, Text text, bool begi
     Pool scratch = {0};
     Tokens plain = tokenizer_encode(&scratch, tokenizer, text);
     int64_t first = begins && tokenizer->begin_token >= 0;
-    *tokens = (Tokens){POOL_NEW(pool, int32_t, plain.count + 1), first + plain.count};
+    *tokens = (Tokens){POOL_NEW(pool, int32_t, plain.count + 2), first + plain.count};
     tokens->ids[0] = tokenizer->begin_token;
     if (plain.count)
         memcpy(tokens->ids + first, plain.ids, (size_t)plain.count * sizeof *plain.ids);
+    if (begins && prompt_is_encoded(inference) && tokenizer->end_token >= 0)
+        tokens->ids[tokens->count++] = tokenizer->end_token;
     pool_free(&scratch);
     for (int64_t i = 0; i < tokens->count; i++)
         if (tokens->ids[i] >= inference->model.vocabulary)
@@ -44,4 +46,25 @@ bool prompt_fill_empty(const Inference *inference, Tokens *tokens, Error *error)
     if (!tokens->count && *end >= 0 && *end < inference->model.vocabulary)
         *tokens = (Tokens){(int32_t *)end, 1};
     return tokens->count || FAIL_INPUT(error, "the prompt is empty, and the model has no token to start from");
+}
+
+void prompt_route(Pool *pool, const Inference *inference, Request *request)
+{
+    if (!prompt_is_encoded(inference))
+        return;
+    Exhibit *exhibit = POOL_NEW(pool, Exhibit, 1);
+    *exhibit = (Exhibit){request->prompt.count, request->prompt.ids};
+    request->exhibits = (Exhibits){exhibit, 1};
+    request->prompt = (Tokens){(int32_t *)&inference->model.encoder.start_token, 1};
+}
+
+/* A text of its own loses the space that encoding puts before one. */
+Text prompt_spell_reply(Pool *pool, const Inference *inference, Tokens reply)
+{
+    const Tokenizer *tokenizer = &inference->companions.tokenizer;
+    Tokens last = {reply.ids + reply.count - 1, 1};
+    bool opens = prompt_is_encoded(inference);
+    for (const int32_t *id = reply.ids; opens && id < last.ids; id++)
+        opens = !tokenizer_spell(tokenizer, *id).size;
+    return opens ? tokenizer_decode(pool, tokenizer, last) : tokenizer_spell(tokenizer, *last.ids);
 }

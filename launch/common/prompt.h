@@ -4,7 +4,8 @@
 #include "data/chat.h"
 #include "launch/common/inference.h"
 
-/* With what the tokenizer puts before a text, if this one `begins` a document. */
+/* With what the tokenizer puts before a text, if this one `begins` a document. A prompt for an encoder then gets the
+ * end token too. */
 MUST_CHECK bool prompt_of_text(Pool *pool, const Inference *inference, Text text, bool begins, Tokens *tokens,
                                Error *error);
 
@@ -17,3 +18,21 @@ MUST_CHECK bool prompt_of_chat(Pool *pool, const Inference *inference, const Cha
 
 /* A prompt without tokens becomes the end token, which in training comes before each document. */
 MUST_CHECK bool prompt_fill_empty(const Inference *inference, Tokens *tokens, Error *error);
+
+/* Whether the model's encoder reads the prompt, so that the reply is a text of its own. */
+static inline bool prompt_is_encoded(const Inference *inference)
+{
+    return encoder_reads_prompts(&inference->model.encoder);
+}
+
+/* The tokens that come before the reply in its sequence. */
+static inline int64_t prompt_lead(const Inference *inference, Tokens prompt)
+{
+    return prompt_is_encoded(inference) ? 1 : prompt.count;
+}
+
+/* Moves a request's prompt to the encoder, if that reads it, and leaves the start token in its place. */
+void prompt_route(Pool *pool, const Inference *inference, Request *request);
+
+/* The bytes that a reply's last token adds to its text. */
+Text prompt_spell_reply(Pool *pool, const Inference *inference, Tokens reply);

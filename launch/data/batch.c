@@ -2,12 +2,12 @@
 #include "launch/data/commands.h"
 #include "models/training/start.h"
 
-static json_t *rows_describe(const Batch *batch, const int32_t *values)
+static json_t *rows_describe(const Batch *batch, const int32_t *values, int64_t length)
 {
     json_t *rows = json_array();
     for (int64_t row = 0; row < batch->shape.sequences; row++) {
         json_t *list = json_array();
-        for (int64_t i = 0; i < batch->shape.length; i++)
+        for (int64_t i = 0; i < length; i++)
             json_array_append_new(list, json_integer(*values++));
         json_array_append_new(rows, list);
     }
@@ -19,25 +19,65 @@ static json_t *batch_describe(const Batch *batch, const Dataset *dataset, int64_
     json_t *sources = json_array();
     for (int64_t row = 0; row < batch->shape.sequences; row++)
         json_array_append_new(sources, json_text(dataset->names.items[batch->sources[row]]));
-    return json_pack("{s:I,s:o,s:s,s:o,s:o,s:o,s:o}", "step", (json_int_t)step, "stage", json_text(stage->name),
-                     "batch_digest", batch_digest(batch).hex, "sources", sources, "input_ids",
-                     rows_describe(batch, batch->ids), "targets", rows_describe(batch, batch->targets), "positions",
-                     rows_describe(batch, batch->positions));
+    int64_t length = batch->shape.length;
+    json_t *object = json_pack(
+        "{s:I,s:o,s:s,s:o,s:o,s:o,s:o}", "step", (json_int_t)step, "stage", json_text(stage->name), "batch_digest",
+        batch_digest(batch).hex, "sources", sources, "input_ids", rows_describe(batch, batch->ids, length), "targets",
+        rows_describe(batch, batch->targets, length), "positions", rows_describe(batch, batch->positions, length));
+    if (encoder_reads_prompts(&batch->shape.encoder)) {
+        length = batch->shape.encoder_length;
+        json_object_set_new(object, "encoder_input_ids", rows_describe(batch, batch->exhibits.content, length));
+        json_object_set_new(object, "encoder_positions", rows_describe(batch, batch->exhibits.positions, length));
+    }
+    return object;
 }
 
-/* One line a row, with each document in it as a quoted string. */
+static json_t *text_describe(Pool *pool, const Tokenizer *tokenizer, Tokens tokens)
+{
+    return json_text(tokenizer_decode(pool, tokenizer, tokens).bytes);
+}
+
+static void documents_describe(Pool *pool, const Tokenizer *tokenizer, const Batch *batch, int64_t row, json_t *line)
+{
+    int32_t *ids = batch->ids + row * batch->shape.length;
+    for (int64_t first = 0, end = 0; first <= batch->shape.length; first = ++end) {
+        while (end < batch->shape.length && ids[end] != tokenizer->end_token)
+            end++;
+        json_array_append_new(line, text_describe(pool, tokenizer, (Tokens){ids + first, end - first}));
+    }
+}
+
+/* The ids from `*at` until the positions start again, which is where it leaves `*at`. */
+static Tokens document_take(int32_t *ids, const int32_t *positions, int64_t *at, int64_t end)
+{
+    Tokens tokens = {ids + *at};
+    while (*at < end && positions[*at] == tokens.count) {
+        tokens.count++;
+        ++*at;
+    }
+    return tokens;
+}
+
+static void pairs_describe(Pool *pool, const Tokenizer *tokenizer, const Batch *batch, int64_t row, json_t *line)
+{
+    int64_t end = (row + 1) * batch->shape.length;
+    int64_t read = row * batch->shape.encoder_length;
+    for (int64_t at = row * batch->shape.length; at < end && batch->targets[at] != IGNORED_TARGET;) {
+        Tokens prompt = document_take(batch->exhibits.content, batch->exhibits.positions, &read,
+                                      (row + 1) * batch->shape.encoder_length);
+        Tokens completion = document_take(batch->targets, batch->positions, &at, end);
+        json_array_append_new(line, json_pack("[o,o]", text_describe(pool, tokenizer, prompt),
+                                              text_describe(pool, tokenizer, completion)));
+    }
+}
+
+/* One line a row, with each document in it as a quoted string, or each pair as a list of two. */
 static void batch_print(const Session *session, const Job *job, const Batch *batch)
 {
     for (int64_t row = 0; row < batch->shape.sequences; row++) {
-        int32_t *ids = batch->ids + row * batch->shape.length;
         json_t *line = json_pack("[o]", json_text(job->recipe.data.names.items[batch->sources[row]]));
-        for (int64_t first = 0, end = 0; first <= batch->shape.length; first = ++end) {
-            while (end < batch->shape.length && ids[end] != job->companions.tokenizer.end_token)
-                end++;
-            json_array_append_new(line, json_text(tokenizer_decode(session->pool, &job->companions.tokenizer,
-                                                                   (Tokens){ids + first, end - first})
-                                                      .bytes));
-        }
+        (encoder_reads_prompts(&batch->shape.encoder) ? pairs_describe : documents_describe)(
+            session->pool, &job->companions.tokenizer, batch, row, line);
         session_print_json(session, line);
     }
 }

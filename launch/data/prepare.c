@@ -20,11 +20,14 @@ static json_t *store_describe(const Corpus *corpus)
 static json_t *packs_describe(const Corpus *corpus)
 {
     json_t *list = json_array();
-    for (const Pack *pack = corpus->packs; pack; pack = pack->next)
-        json_array_insert_new(list, 0,
-                              json_pack("{s:I,s:I,s:I,s:I}", "sequence_length", (json_int_t)pack->length, "rows",
-                                        (json_int_t)pack->rows, "tokens", (json_int_t)pack->tokens, "overlong",
-                                        (json_int_t)pack->dropped));
+    for (const Pack *pack = corpus->packs; pack; pack = pack->next) {
+        PackShape shape = pack->shape;
+        json_array_insert_new(
+            list, 0,
+            json_pack("{s:I,s:o*,s:I,s:I,s:I}", "sequence_length", (json_int_t)shape.length, "encoder_length",
+                      shape.encoder_length ? json_integer(shape.encoder_length) : NULL, "rows", (json_int_t)pack->rows,
+                      "tokens", (json_int_t)pack->tokens, "overlong", (json_int_t)pack->dropped));
+    }
     return list;
 }
 
@@ -59,11 +62,13 @@ static void source_print(const Session *session, const Source *source)
         records_print(session, "validation", &source->held_out);
     session_print(session, "  %-11s%s to train on, %s held out\n", "tokens",
                   number_as_count(source->training.count).text, number_as_count(source->held_out.count).text);
-    for (const Pack *pack = source->training.packs; pack; pack = pack->next)
+    for (const Pack *pack = source->training.packs; pack; pack = pack->next) {
+        int64_t length = pack->shape.length + pack->shape.encoder_length;
         session_print(session, "  %-11s%s rows of %s, %.1f%% full; %s overlong\n", "packing",
-                      number_as_count(pack->rows).text, number_as_count(pack->length).text,
-                      100.0 * (double)pack->tokens / (double)(pack->rows * pack->length),
+                      number_as_count(pack->rows).text, number_as_count(length).text,
+                      100.0 * (double)pack->tokens / (double)(pack->rows * length),
                       number_as_count(pack->dropped).text);
+    }
 }
 
 bool prepare(const Session *session, const DataSettings *settings, Error *error)

@@ -14,54 +14,80 @@ typedef struct {
     const StoredTensor *expected;
     int64_t length;
     Tokens ids;
+    Tokens prompts; /* for an encoder, as many rows as the ids have */
     float *logits;
 } Probe;
 
-static bool integers_read(Probe *probe, const StoredTensor *tensor, int64_t **values, Error *error)
+static bool integers_read(const Probe *probe, const StoredTensor *tensor, int64_t **values, int64_t *count,
+                          Error *error)
 {
     const World *world = probe->inference.session->world;
     if (tensor->type != STORED_INTEGER || tensor->dimensions < 1 || tensor->dimensions > 2)
         return FAIL_INPUT(error, "%s: %s must be integers of the shape [sequences, length]", tensor->path,
                           tensor->name);
-    int64_t count = tensor->shape[0] * (tensor->dimensions == 2 ? tensor->shape[1] : 1);
-    if (count < 1 || count > world->memory / 8 / probe->inference.model.vocabulary)
+    *count = tensor->shape[0] * (tensor->dimensions == 2 ? tensor->shape[1] : 1);
+    if (*count < 1 || *count > world->memory / 8 / probe->inference.model.vocabulary)
         return FAIL_INPUT(error, "%s: %s has %s ids; there must be some, and their logits must fit in memory",
-                          tensor->path, tensor->name, number_as_count(count).text);
-    probe->ids.count = count;
-    *values = POOL_NEW(probe->inference.session->pool, int64_t, count);
+                          tensor->path, tensor->name, number_as_count(*count).text);
+    *values = POOL_NEW(probe->inference.session->pool, int64_t, *count);
     return stored_read_integers(tensor, *values, error);
 }
 
-static bool mask_check(Probe *probe, const StoredTensor *mask, Error *error)
+static bool mask_check(const Probe *probe, const StoredTensor *mask, Error *error)
 {
     int64_t *values = NULL;
-    if (mask && !integers_read(probe, mask, &values, error))
+    int64_t count = 0;
+    if (mask && !integers_read(probe, mask, &values, &count, error))
         return false;
-    for (int64_t i = 0; mask && i < probe->ids.count; i++)
+    for (int64_t i = 0; i < count; i++)
         if (values[i] != 1)
-            return FAIL_INPUT(error,
-                              "%s: attention_mask hides tokens, which is not supported; give sequences of one length",
-                              mask->path);
+            return FAIL_INPUT(error, "%s: %s hides tokens, which is not supported; give sequences of one length",
+                              mask->path, mask->name);
     return true;
 }
 
-static bool ids_read(Probe *probe, const StoredTensor *ids, Error *error)
+static bool tokens_read(const Probe *probe, const TensorFile *file, const char *name, Tokens *tokens, Error *error)
 {
+    const StoredTensor *ids = tensor_file_find(file, name);
     int64_t vocabulary = probe->inference.model.vocabulary;
     int64_t *values = NULL;
-    if (!integers_read(probe, ids, &values, error))
+    if (!ids)
+        return FAIL_INPUT(error, "%s lacks the tensor %s", file->path, name);
+    if (!integers_read(probe, ids, &values, &tokens->count, error))
         return false;
-    probe->ids.ids = POOL_NEW(probe->inference.session->pool, int32_t, probe->ids.count);
-    for (int64_t i = 0; i < probe->ids.count; i++) {
+    tokens->ids = POOL_NEW(probe->inference.session->pool, int32_t, tokens->count);
+    for (int64_t i = 0; i < tokens->count; i++) {
         if (values[i] < 0 || values[i] >= vocabulary)
-            return FAIL_INPUT(error, "%s: input_ids holds %lld, and the model's ids go from 0 to %lld", ids->path,
+            return FAIL_INPUT(error, "%s: %s holds %lld, and the model's ids go from 0 to %lld", ids->path, name,
                               (long long)values[i], (long long)vocabulary - 1);
-        probe->ids.ids[i] = (int32_t)values[i];
+        tokens->ids[i] = (int32_t)values[i];
     }
+    return true;
+}
+
+/* As in transformers, input_ids go to an encoder that reads ids, and the logits then follow decoder_input_ids. */
+static bool ids_read(Probe *probe, const TensorFile *file, Error *error)
+{
+    bool encodes = encoder_reads_prompts(&probe->inference.model.encoder);
+    const char *name = encodes ? "decoder_input_ids" : "input_ids";
+    if (!mask_check(probe, tensor_file_find(file, "attention_mask"), error) ||
+        !mask_check(probe, tensor_file_find(file, "decoder_attention_mask"), error) ||
+        (encodes && !tokens_read(probe, file, "input_ids", &probe->prompts, error)) ||
+        !tokens_read(probe, file, name, &probe->ids, error))
+        return false;
+    const StoredTensor *ids = tensor_file_find(file, name);
+    const StoredTensor *prompts = tensor_file_find(file, "input_ids");
     probe->length = ids->shape[ids->dimensions - 1];
+    if (encodes && probe->prompts.count / prompts->shape[prompts->dimensions - 1] != probe->ids.count / probe->length)
+        return FAIL_INPUT(error, "%s: input_ids and decoder_input_ids must have equally many rows", file->path);
     probe->shape = (StoredTensor){"logits", STORED_F32, ids->dimensions + 1, {ids->shape[0], probe->length}};
-    probe->shape.shape[ids->dimensions] = vocabulary;
+    probe->shape.shape[ids->dimensions] = probe->inference.model.vocabulary;
     return inference_check_length(&probe->inference, "a row of input_ids", probe->length, error);
+}
+
+static int64_t prompt_length(const Probe *probe)
+{
+    return probe->prompts.count / (probe->ids.count / probe->length);
 }
 
 /* Earlier logits may be replaced, but not the inputs or any weights. */
@@ -81,19 +107,17 @@ static bool inputs_read(Probe *probe, Error *error)
     TensorFile file;
     if (!tensor_file_open(probe->inference.session->pool, settings->inputs, &file, error))
         return false;
-    for (int i = 0; i < COUNT_OF(unused); i++)
+    for (int i = encoder_reads_prompts(&probe->inference.model.encoder); i < COUNT_OF(unused); i++)
         if (tensor_file_find(&file, unused[i]))
             return FAIL_INPUT(error, "%s holds %s, which this model does not take", file.path, unused[i]);
-    if (!tensor_file_find(&file, "input_ids"))
-        return FAIL_INPUT(error, "%s lacks the tensor input_ids", file.path);
-    if (!mask_check(probe, tensor_file_find(&file, "attention_mask"), error) ||
-        !ids_read(probe, tensor_file_find(&file, "input_ids"), error))
+    if (!ids_read(probe, &file, error))
         return false;
     const StoredTensor *expected = probe->expected = tensor_file_find(&file, "logits");
     if (expected && (expected->dimensions != probe->shape.dimensions || expected->type > STORED_F16 ||
                      memcmp(expected->shape, probe->shape.shape, (size_t)expected->dimensions * sizeof(int64_t)) != 0))
-        return FAIL_INPUT(error, "%s: logits must be floats of the shape of input_ids by the vocabulary, %lld",
-                          file.path, (long long)probe->inference.model.vocabulary);
+        return FAIL_INPUT(error, "%s: logits must be floats of the shape of %sinput_ids by the vocabulary, %lld",
+                          file.path, probe->prompts.count ? "decoder_" : "",
+                          (long long)probe->inference.model.vocabulary);
     return !settings->save || save_check(probe->inference.session->pool, settings->save, error);
 }
 
@@ -104,6 +128,9 @@ static void logits_compute(Probe *probe)
     probe->logits = POOL_NEW(probe->inference.session->pool, float, probe->ids.count *vocabulary);
     for (int64_t at = 0; at < probe->ids.count;) {
         Tokens chunk = {probe->ids.ids + at, min_i64(DECODER_CHUNK, probe->length - at % probe->length)};
+        Exhibit prompt = {prompt_length(probe)};
+        prompt.ids = prompt.rows ? probe->prompts.ids + at / probe->length * prompt.rows : NULL;
+        decoder->exhibits = (Exhibits){&prompt, prompt.rows > 0};
         decoder->length = at % probe->length;
         memcpy(probe->logits + at * vocabulary, decoder_feed(decoder, chunk),
                (size_t)(chunk.count * vocabulary) * sizeof(float));
@@ -181,7 +208,9 @@ bool inputs_evaluate(const Session *session, const EvalSettings *settings, Error
     probe->settings = settings;
     if (!inference_open(session, &settings->inference, false, &probe->inference, error) ||
         !world_agree(session->world, inputs_read(probe, error), error) ||
-        !inference_load(&probe->inference, (DecoderPlan){probe->length, YIELD_ALL_LOGITS}, error))
+        !inference_load(
+            &probe->inference,
+            (DecoderPlan){max_i64(probe->length, prompt_length(probe)), YIELD_ALL_LOGITS, prompt_length(probe)}, error))
         return false;
     logits_compute(probe);
     return world_agree(session->world, session->world->rank != 0 || probe_conclude(probe, error), error);

@@ -17,6 +17,11 @@ static bool text_prepare(const Inference *inference, const EvalSettings *setting
     *length = settings->length ? settings->length
               : trained        ? trained
                                : min_i64(USUAL_LENGTH, inference->model.context_length);
+    if (prompt_is_encoded(inference))
+        return FAIL_INPUT(error,
+                          "%s answers prompts and gives no loss to a text alone; use --inputs, or hold pairs out in a "
+                          "recipe's validation",
+                          inference->name);
     if (!inference_check_length(inference, "--length", *length, error) ||
         !text_read(session->pool, settings->text, session->world->memory / 16, &text, error) ||
         !prompt_of_text(session->pool, inference, text, true, tokens, error))

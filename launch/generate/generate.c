@@ -70,6 +70,13 @@ static bool prompt_read(Generation *generation, Error *error)
            prompt_fill_empty(inference, prompt, error);
 }
 
+/* The longer of the sequence and what an encoder reads beside it. */
+static int64_t generation_span(const Generation *generation)
+{
+    return max_i64(generation->prompt.count,
+                   prompt_lead(&generation->inference, generation->prompt) + generation->max_tokens);
+}
+
 static bool generation_prepare(Generation *generation, Error *error)
 {
     const Inference *inference = &generation->inference;
@@ -82,7 +89,7 @@ static bool generation_prepare(Generation *generation, Error *error)
     generation->max_tokens = min_i64(generation->settings->max_tokens, room);
     int64_t trained = inference_trained_length(inference);
     trained = trained ? trained : model->context_length;
-    if (generation->prompt.count + generation->max_tokens > trained + 1)
+    if (generation_span(generation) > trained + 1)
         log_notice(generation->session->log,
                    "the model was trained on %lld tokens at a time, so text beyond that length may be poor",
                    (long long)trained);
@@ -107,7 +114,7 @@ static void reply_append(Generation *generation, Scored sample)
     generation->reply.ids[generation->reply.count++] = sample.id;
     if (companions->has_tokenizer)
         transcript_add(generation->session->pool, &generation->text,
-                       tokenizer_spell(&companions->tokenizer, sample.id));
+                       prompt_spell_reply(generation->session->pool, &generation->inference, generation->reply));
     text_print(generation, false);
 }
 
@@ -148,7 +155,7 @@ static bool generation_run(Generation *generation, Error *error)
 {
     const GenerateSettings *settings = generation->settings;
     const Session *session = generation->session;
-    EngineLimits limits = {generation->prompt.count + generation->max_tokens, .sequences = 1};
+    EngineLimits limits = {generation_span(generation), .sequences = 1};
     Engine *engine = NULL;
     if (!inference_start_engine(&generation->inference, limits, &engine, error))
         return false;
@@ -161,6 +168,7 @@ static bool generation_run(Generation *generation, Error *error)
                        .on_token = reply_continue,
                        .on_end = reply_conclude,
                        .context = generation};
+    prompt_route(session->pool, &generation->inference, &request);
     if (session->world->rank == 0) {
         engine_submit(engine, &request);
         engine_stop(engine);

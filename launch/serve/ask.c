@@ -122,6 +122,9 @@ static bool settings_read(Call *call, json_t *body, PromptSettings *settings, As
     /* To the engine, 0 turns either off. */
     ask->sampling.top_k = max_i64(0, ask->sampling.top_k);
     ask->sampling.top_p = fmax(DBL_MIN, ask->sampling.top_p);
+    if (ask->echo && prompt_is_encoded(&call->server->inference))
+        return FAIL_INPUT(error,
+                          "echo has no meaning for this model, whose reply does not continue the prompt; remove it");
     if (stream_options && !json_is_object(stream_options))
         return FAIL_INPUT(error, "stream_options must be an object");
     return ask->logprobs || !ask->top_logprobs || FAIL_INPUT(error, "top_logprobs needs logprobs to be true");
@@ -140,12 +143,13 @@ static bool length_settle(const Server *server, Ask *ask, Error *error)
         if (!prompt_fill_empty(&server->inference, &prompt->tokens, error))
             return false;
         int64_t count = prompt->tokens.count;
-        if (count + least > server->context)
+        int64_t lead = prompt_lead(&server->inference, prompt->tokens);
+        if (max_i64(count, lead + least) > server->context)
             return FAIL_INPUT(error,
                               "this model's maximum context length is %lld tokens, but the prompt has %lld and the "
                               "reply needs room for %lld; shorten the one or the other",
                               (long long)server->context, (long long)count, (long long)least);
-        tokens += (ask->echo ? count : 0) + min_i64(ask->max_tokens, server->context - count);
+        tokens += (ask->echo ? count : 0) + min_i64(ask->max_tokens, server->context - lead);
     }
     return !ask->logprobs || tokens * ask->n * (1 + ask->top_logprobs) <= MOST_LOGPROBS ||
            FAIL_INPUT(error, "an answer may have at most %s log-probabilities; ask for fewer, or lower max_tokens",

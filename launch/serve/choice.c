@@ -53,7 +53,8 @@ static bool reply_add(Choice *choice, const Sample *sample)
     sample_log(choice, sample, offset);
     if (!choice->ask->ignore_eos && companions_end_on(&server->inference.companions, id))
         return false;
-    transcript_add(&choice->pool, &progress->text, tokenizer_spell(server_tokenizer(server), id));
+    transcript_add(&choice->pool, &progress->text,
+                   prompt_spell_reply(&choice->pool, &server->inference, progress->reply));
     return !text_cut_at_stop(choice, offset);
 }
 
@@ -98,6 +99,7 @@ void choice_prepare(Choice *choice, Call *call, const Ask *ask, int64_t index, p
                        mutex,
                        .last_token_at = call->arrived};
     pool_defer(&call->pool, choice_release, choice);
+    prompt_route(&call->pool, &call->server->inference, &choice->request);
     /* A prompt's first choice is what the seed gives anywhere else. */
     if (index % ask->n)
         choice->request.sampling.seed = random_bits(ask->sampling.seed, (uint64_t)(index % ask->n));

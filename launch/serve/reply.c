@@ -122,7 +122,7 @@ json_t *reply_usage(const Ask *ask, const Choice *choices)
 {
     json_int_t prompt = 0, cached = 0, generated = 0;
     for (int64_t i = 0; i < ask->prompts.count * ask->n; i++) {
-        prompt += i % ask->n ? 0 : choices[i].request.prompt.count;
+        prompt += i % ask->n ? 0 : ask->prompts.items[i / ask->n].tokens.count;
         cached += i % ask->n ? 0 : choices[i].request.cached_tokens;
         generated += choices[i].progress.reply.count;
     }

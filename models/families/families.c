@@ -18,6 +18,7 @@ static const struct {
     {"qwen3", "Qwen3ForCausalLM", llama_build, QWEN3, llama_schema},
     {"mixtral", "MixtralForCausalLM", llama_build, MIXTRAL, mixtral_schema},
     {"gpt2", "GPT2LMHeadModel", gpt2_build, 0, gpt2_schema},
+    {"t5", "T5ForConditionalGeneration", t5_build, 0, t5_schema},
 };
 
 static const char *const descriptive_keys[] = {

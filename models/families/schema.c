@@ -146,8 +146,10 @@ Schema schema_bind(Pool *pool, const Model *model)
             part_bind(pool, rules, spec, spec->parts[i], &schema);
     for (int i = 0; i < rules->count; i++) {
         const char *original = rule_read(rules->children[i]).tied_to;
-        if (original && schema_find(&schema, rules->children[i]->key) < 0)
-            schema.tensors[schema_find(&schema, original)].copy = rules->children[i]->key;
+        if (original && schema_find(&schema, rules->children[i]->key) < 0) {
+            Names *copies = &schema.tensors[schema_find(&schema, original)].copies;
+            POOL_APPEND(pool, copies->items, copies->count, rules->children[i]->key);
+        }
     }
     return schema;
 }

@@ -16,7 +16,7 @@
 /* One of transformers' tensors. Its rows and columns are as we hold them. */
 typedef struct {
     const char *name;
-    const char *copy; /* the name of a tied tensor that may be stored beside it or in its place, or NULL */
+    Names copies; /* tied tensors that may be stored beside it or in its place */
     bool transposed;
     Part parts[MOST_PARTS];
     int64_t rows, columns; /* a vector has no columns */

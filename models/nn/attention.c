@@ -39,6 +39,35 @@ static Projections projections_split(const Pass *pass, const Heads *heads, Tenso
     };
 }
 
+/* This rank's heads, among the rows that it holds of a bias's table. */
+static Range bias_rows(const Pass *pass, const Heads *heads)
+{
+    Range own = leaves_span(attention_leaves(pass), heads->heads);
+    return (Range){own.first - leaves_span(pass->place->leaves, heads->heads).first, own.count};
+}
+
+static RelativeBias bias_upload(Pass *pass, const Heads *heads)
+{
+    const PositionBias *bias = &heads->bias;
+    return (RelativeBias){tensor_rows(pass_weight(pass, bias->table), bias_rows(pass, heads)),
+                          inputs_upload_indices(pass->backend, pass->arena, bias->buckets, 2 * bias->reach + 1, 1)};
+}
+
+/* The rows' shares add up as those of any bias do, with this rank's heads of the table as one vector. */
+static void bias_gradient(Pass *pass, const Heads *heads, Tensor d_bias)
+{
+    GradientSink sink = pass_sink(pass, heads->bias.table);
+    void *sums = tensor_rows(sink.sums, bias_rows(pass, heads)).data;
+    sink.sums = tensor_shape(sink.sums.dtype, d_bias.columns, 1);
+    sink.sums.data = sums;
+    Tensor shares = d_bias;
+    if (pass->place->numerics.activation != d_bias.dtype) {
+        shares = pass_take(pass, d_bias, d_bias.columns);
+        kernel_copy(pass->backend, &(CopyArgs){.to = shares, .from = d_bias});
+    }
+    kernel_bias_backward(pass->backend, &(BiasBackwardArgs){sink, shares});
+}
+
 static AttentionArgs attention_args(Pass *pass, const Record *record, bool backward)
 {
     const Heads *heads = record->settings;
@@ -59,6 +88,8 @@ static AttentionArgs attention_args(Pass *pass, const Record *record, bool backw
         .window = causal ? heads->window : 0,
         .dropout = record->dropout,
     };
+    if (tensor_count(args.q) && self && heads->bias.buckets)
+        args.bias = bias_upload(pass, heads);
     if (tensor_count(args.q))
         args.workspace =
             arena_take(pass->arena, pass->backend->kernels.attention_workspace(pass->backend, &args, backward));
@@ -77,19 +108,25 @@ static void queries_and_keys_turn(Pass *pass, const Heads *heads, Tensor qkv, bo
 
 static void attention_backward(Pass *pass, const Record *record)
 {
+    const Heads *heads = record->settings;
     bool self = record_is_self(record);
     Tensor d_first = pass_take(pass, record->in[0], record->in[0].columns);
     Tensor d_second = self ? d_first : pass_take(pass, record->in[1], record->in[1].columns);
-    Projections d = projections_split(pass, record->settings, d_first, d_second);
+    Projections d = projections_split(pass, heads, d_first, d_second);
 
     int64_t used = pass->arena->used;
-    Tensor d_out = tape_gradient(pass, record->out[0]);
-    kernel_attention_backward(pass->backend,
-                              &(AttentionBackwardArgs){d.q, d.k, d.v, d_out, attention_args(pass, record, true)});
+    AttentionBackwardArgs args = {d.q, d.k, d.v, tape_gradient(pass, record->out[0]),
+                                  attention_args(pass, record, true)};
+    bool bias_learns = args.forward.bias.table.rows && !placement_spec(pass->place, heads->bias.table)->frozen;
+    if (bias_learns)
+        args.d_bias = pass_take_floats(pass, d_first, tensor_count(args.forward.bias.table));
+    kernel_attention_backward(pass->backend, &args);
+    if (bias_learns)
+        bias_gradient(pass, heads, args.d_bias);
     pass->arena->used = used;
 
     if (self)
-        queries_and_keys_turn(pass, record->settings, d_first, true);
+        queries_and_keys_turn(pass, heads, d_first, true);
     else
         tape_accumulate(pass, record->in[1], d_second);
     tape_accumulate(pass, record->in[0], d_first);

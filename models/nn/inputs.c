@@ -62,7 +62,7 @@ static int64_t most_documents(BatchShape shape)
 static int64_t most_exhibits(BatchShape shape)
 {
     return shape.encoder.exhibit_rows ? shape.encoder_length / shape.encoder.exhibit_rows
-                                      : min_i64(shape.encoder_length, most_documents(shape));
+                                      : min_i64(shape.encoder_length, most_documents(shape) + 1);
 }
 
 static int64_t most_splices(BatchShape shape)
@@ -104,20 +104,18 @@ static Segments documents_find(Upload *upload, const int32_t *positions, int64_t
     return found;
 }
 
-/* A sequence's last exhibit takes all the documents that are left. */
+/* A sequence's last exhibit takes all the documents that are left, which for padding may be none. */
 static Segments documents_pair(Upload *upload, BatchShape shape, Segments documents, Segments exhibits)
 {
     Segments pairs = {(Segment *)room_take(upload, SEGMENT_INDICES * exhibits.count), exhibits.count};
-    for (int64_t i = 0, document = 0; pairs.items && i < exhibits.count; i++) {
+    for (int64_t i = 0, document = 0, row = 0; pairs.items && i < exhibits.count; i++) {
         Segment exhibit = exhibits.items[i];
-        int64_t sequence = exhibit.first_key / shape.encoder_length;
+        int64_t end = (exhibit.first_key / shape.encoder_length + 1) * shape.length;
         bool is_last = (exhibit.first_key + exhibit.keys) % shape.encoder_length == 0;
-        Segment *pair = &pairs.items[i];
-        ASSERT(document < documents.count && documents.items[document].first_row / shape.length == sequence);
-        *pair = (Segment){documents.items[document].first_row, 0, exhibit.first_key, exhibit.keys};
-        do
-            pair->rows += documents.items[document++].rows;
-        while (is_last && (pair->first_row + pair->rows) % shape.length);
+        int64_t first = row;
+        while (row < end && (is_last || row == first))
+            row += documents.items[document++].rows;
+        pairs.items[i] = (Segment){(int32_t)first, (int32_t)(row - first), exhibit.first_key, exhibit.keys};
     }
     return pairs;
 }

@@ -46,6 +46,11 @@ static inline Tensor nn_swiglu(Pass *pass, Tensor gate_up)
  * it. */
 Tensor nn_dropout(Pass *pass, Tensor x, double share);
 
+/* The same for an activation of `width` columns, of which a tensor rank holds its leaves'. */
+Tensor nn_dropout_cut(Pass *pass, Tensor x, int64_t width, double share);
+
+Tensor nn_scale(Pass *pass, Tensor x, double factor);
+
 /* RMSNorm, or LayerNorm if it is centred. It must outlive the pass. */
 typedef struct {
     Parameter weight;
@@ -61,6 +66,13 @@ typedef struct {
 Tensor nn_norm(Pass *pass, Tensor x, const Norm *norm);
 Residual nn_add_norm(Pass *pass, Tensor x, Tensor addend, const Norm *norm);
 
+/* Each head adds a number to q . k, by the bucket of the distance from the query to the key. */
+typedef struct {
+    Parameter table;        /* [heads, buckets], cut by rows */
+    const int32_t *buckets; /* of the distances from -reach to reach; NULL for no bias */
+    int64_t reach;
+} PositionBias;
+
 /* It must outlive the pass. */
 typedef struct {
     int64_t heads, kv_heads, head_size;
@@ -69,6 +81,7 @@ typedef struct {
     double dropout; /* of the probabilities */
     double scale;   /* of the scores; 0 for the usual 1 / sqrt(head_size) */
     Norm query_norm, key_norm;
+    PositionBias bias; /* of self-attention */
 } Heads;
 
 /* Applies the two norms to each head of Q and of K, in a fused projection [Q, K, V]. */

@@ -27,7 +27,9 @@ typedef struct {
     int64_t columns; /* 0 for a vector, which is stored as one column */
     Cut cut;
     float mean, deviation; /* of the normal distribution that it starts from */
+    float first_deviation; /* of its first part, if that differs */
     bool frozen;
+    bool in_rows;          /* no product reads this matrix, so inference keeps it as it does a vector */
     int64_t sharing_heads; /* if not 0, so many heads apply it, and each tensor rank has only its own heads' gradient */
     int64_t experts;       /* if not 0, its one part stacks so many matrices, and CUT_ROWS cuts only between them */
     bool in_floats;        /* even where other weights are narrowed; only for a frozen one */

@@ -51,13 +51,15 @@ Tensor nn_gelu(Pass *pass, Tensor x, Activation activation)
 }
 
 /* A context rank's rows are not consecutive in the batch, except within a sequence. */
-static void dropout_apply(Pass *pass, Tensor out, Tensor x, Dropout dropout)
+static void dropout_apply(Pass *pass, Tensor out, Tensor x, const Record *record)
 {
+    Dropout dropout = record->dropout;
     Axis context = pass->place->mesh.context;
     int64_t together = context.size == 1 ? x.rows : x.length;
     dropout.first_row += context_positions(context, context.index, pass_strand(pass)->length).first;
     for (Range rows = {0, together}; rows.first < x.rows; rows.first += together) {
-        kernel_dropout(pass->backend, &(DropoutArgs){tensor_rows(out, rows), tensor_rows(x, rows), dropout});
+        kernel_dropout(pass->backend,
+                       &(DropoutArgs){tensor_rows(out, rows), tensor_rows(x, rows), dropout, record->first_column});
         dropout.first_row += pass_strand(pass)->length;
     }
 }
@@ -66,17 +68,33 @@ static void dropout_backward(Pass *pass, const Record *record)
 {
     Tensor x = record->in[0];
     Tensor d_x = pass_take(pass, x, x.columns);
-    dropout_apply(pass, d_x, tape_gradient(pass, record->out[0]), record->dropout);
+    dropout_apply(pass, d_x, tape_gradient(pass, record->out[0]), record);
     tape_accumulate(pass, x, d_x);
+}
+
+static Tensor dropout_forward(Pass *pass, Tensor x, Dropout dropout, int64_t first_column)
+{
+    Record record = {
+        dropout_backward, {x}, {tape_output(pass, x, x.columns)}, .dropout = dropout, .first_column = first_column};
+    dropout_apply(pass, record.out[0], x, &record);
+    tape_record(pass, record);
+    return record.out[0];
 }
 
 Tensor nn_dropout(Pass *pass, Tensor x, double share)
 {
     Dropout dropout = pass_dropout(pass, share);
-    if (!dropout.threshold)
-        return x;
-    Tensor out = tape_output(pass, x, x.columns);
-    dropout_apply(pass, out, x, dropout);
-    tape_record(pass, (Record){dropout_backward, .in = {x}, .out = {out}, .dropout = dropout});
-    return out;
+    return dropout.threshold ? dropout_forward(pass, x, dropout, 0) : x;
+}
+
+Tensor nn_dropout_cut(Pass *pass, Tensor x, int64_t width, double share)
+{
+    Dropout dropout = pass_dropout(pass, share);
+    return dropout.threshold ? dropout_forward(pass, x, dropout, leaves_span(pass->place->leaves, width).first) : x;
+}
+
+/* It is a dropout that drops nothing. */
+Tensor nn_scale(Pass *pass, Tensor x, double factor)
+{
+    return dropout_forward(pass, x, (Dropout){.scale = (float)factor}, 0);
 }

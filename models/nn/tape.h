@@ -16,6 +16,7 @@ typedef struct Record {
     Parameter parameter;
     const void *settings;
     Dropout dropout;
+    int64_t first_column; /* of what this rank holds of a cut activation */
     Activation activation;
     Range parts; /* of a fused projection */
 } Record;

@@ -148,6 +148,7 @@ static bool stage_compare(Comparison *comparison, int index, int64_t trained, bo
     const Stage *now = &comparison->job->recipe.curriculum.stages[index];
     const Stage *before = &comparison->before.curriculum.stages[index];
     const char *key = now->sequence_length != before->sequence_length                 ? "sequence_length"
+                      : now->encoder_length != before->encoder_length                 ? "encoder_length"
                       : now->batch_size != before->batch_size                         ? "batch_size"
                       : now->steps < trained || (left_behind && now->steps > trained) ? "steps"
                                                                                       : NULL;

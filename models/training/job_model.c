@@ -109,6 +109,16 @@ bool stage_model_build(Pool *pool, const Model *base, const Stage *stage, const 
     return config && model_from_config(pool, config, own, error);
 }
 
+static bool stage_fit_encoder(const Model *model, Stage *stage, Error *error)
+{
+    if (!encoder_reads_prompts(&model->encoder))
+        return !stage->encoder_length ||
+               FAIL_NODE(node_get(stage->node, "encoder_length"), error,
+                         "needs a model whose encoder reads the prompts, such as T5; remove it");
+    stage->encoder_length = stage->encoder_length ? stage->encoder_length : stage->sequence_length;
+    return true;
+}
+
 bool job_open_model(Pool *pool, Log *log, Job *job, Error *error)
 {
     const Curriculum *curriculum = &job->recipe.curriculum;
@@ -119,9 +129,11 @@ bool job_open_model(Pool *pool, Log *log, Job *job, Error *error)
         config = config ? config_override(pool, job->source.config, config, error) : job->source.config;
     }
     bool ok = config && model_from_config(pool, config, &job->model, error);
+    job->recipe.data.encoder = job->model.encoder;
     job->stage_models = POOL_NEW(pool, const Model *, curriculum->count);
     for (int i = 0; ok && i < curriculum->count; i++)
-        ok = stage_model_build(pool, &job->model, &curriculum->stages[i], &job->stage_models[i], error);
+        ok = stage_fit_encoder(&job->model, &curriculum->stages[i], error) &&
+             stage_model_build(pool, &job->model, &curriculum->stages[i], &job->stage_models[i], error);
     return ok;
 }
 

@@ -187,7 +187,7 @@ bool learner_step(Learner *learner, StepRecord *record, Error *error)
 
     int64_t every = recipe->evaluation.every;
     bool due = (every > 0 && step % every == 0) || curriculum_ends_stage(&recipe->curriculum, step);
-    int64_t windows = due ? validation_windows(&recipe->data, stage->sequence_length) : 0;
+    int64_t windows = due ? validation_windows(&recipe->data, stage_shape(stage, &recipe->data)) : 0;
     record->evaluated = windows > 0;
     return !windows || validation_run(learner, windows, &record->validation_loss, error);
 }

@@ -14,8 +14,8 @@ static int twin_find(const Recipe *recipe, const Stage *stage)
     Parallel parallel = recipe_parallel(recipe, stage);
     for (const Stage *other = recipe->curriculum.stages; other < stage; other++) {
         Parallel others = recipe_parallel(recipe, other);
-        if (other->sequence_length == stage->sequence_length && other->batch_size == stage->batch_size &&
-            !fields_difference(parallel_fields, &parallel, &others))
+        if (other->sequence_length == stage->sequence_length && other->encoder_length == stage->encoder_length &&
+            other->batch_size == stage->batch_size && !fields_difference(parallel_fields, &parallel, &others))
             return (int)(other - recipe->curriculum.stages);
     }
     return -1;

@@ -1,5 +1,7 @@
 #include "models/training/state.h"
 
+#include <string.h>
+
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -103,7 +105,10 @@ void state_initialise(TrainState *state, uint64_t seed)
         placement_slices(&pool, state->place, parameter, WEIGHTS_GROUP, state->masters[parameter.index], &slices);
         for (int i = 0; i < slices.count; i++) {
             Patch patch = slice_patch(&slices.items[i], random_key(seed, "initialise"));
-            kernel_initialise(state->backend, &(InitialiseArgs){patch, spec->mean, spec->deviation});
+            bool differs =
+                spec->first_deviation > 0.0f && strcmp(strchr(slices.items[i].name, '/') + 1, spec->parts[0].name) == 0;
+            kernel_initialise(state->backend,
+                              &(InitialiseArgs){patch, spec->mean, differs ? spec->first_deviation : spec->deviation});
         }
     }
     pool_free(&pool);

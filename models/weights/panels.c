@@ -11,7 +11,7 @@ static const DType stored_dtypes[] = {[STORED_F32] = DTYPE_F32, [STORED_BF16] = 
 /* Floats, if its parts differ. */
 static StoredType parameter_type(const ModelSource *source, const ParameterSpec *spec)
 {
-    StoredType type = spec->columns ? source_stored_type(source, spec->parts[0].name) : STORED_F32;
+    StoredType type = spec->columns && !spec->in_rows ? source_stored_type(source, spec->parts[0].name) : STORED_F32;
     for (int i = 1; i < MOST_PARTS && spec->parts[i].name; i++)
         type = source_stored_type(source, spec->parts[i].name) == type ? type : STORED_F32;
     return type;
@@ -52,7 +52,7 @@ Weights *weights_in_panels(Pool *pool, const Placement *place, const ModelSource
         const ParameterSpec *spec = placement_spec(place, parameter);
         Tensor shape = placement_shape(place, parameter, stored_dtypes[parameter_type(source, spec)]);
         shape.rows = padded_rows(spec, (Range){0, shape.rows}).count;
-        shape.in_panels = spec->columns > 0;
+        shape.in_panels = spec->columns && !spec->in_rows;
         shards[parameter.index] = arena_tensor(arena, shape);
     }
     Panels *store = POOL_NEW(pool, Panels, 1);

@@ -57,6 +57,30 @@ static bool checkpoint_source_open(Pool *pool, ModelSource *source, Error *error
     return source->config || FAIL_NODE(source->checkpoint.manifest, error, "needs the key 'config'");
 }
 
+static bool weights_file_open(Pool *pool, Log *log, const ModelSource *source, TensorFile *file, Error *error)
+{
+    HubModel hub;
+    return (!source->revision || hub_fetch(pool, log, source_pinned_name(pool, source), HUB_WEIGHTS, &hub, error)) &&
+           tensor_file_open(pool, source->path, file, error);
+}
+
+static bool node_says(const Node *node, const char *text)
+{
+    return node && node->kind == NODE_SCALAR && strcmp(node->text, text) == 0;
+}
+
+/* transformers 5 saves every T5 as tied. Of those that do not scale their outputs, it stores a head only if that is a
+ * tensor of its own, so the files decide. Any fault in them shows when the weights are opened. */
+static void tie_settle(Pool *pool, Log *log, const ModelSource *source, Node *config)
+{
+    Node *tied = node_find(config, "tie_word_embeddings");
+    TensorFile file;
+    if (node_says(tied, "true") && node_says(node_get(config, "scale_decoder_outputs"), "false") &&
+        weights_file_open(pool, log, source, &file, &(Error){0}) && tensor_file_find(&file, "shared.weight") &&
+        tensor_file_find(&file, "lm_head.weight"))
+        tied->text = "false";
+}
+
 bool source_open(Pool *pool, Log *log, const char *base, const char *name, const char *config, ModelSource *source,
                  Error *error)
 {
@@ -82,6 +106,8 @@ bool source_open(Pool *pool, Log *log, const char *base, const char *name, const
                         : path_is_folder(config) ? path_join(pool, config, CONFIG_FILE)
                                                  : config,
                         &root, error);
+    if (ok && !is_ours)
+        tie_settle(pool, log, source, root);
     source->config = root;
     return ok;
 }
@@ -132,7 +158,6 @@ static void recorded_types_read(ModelSource *source)
 
 bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
 {
-    HubModel hub;
     TensorFile *file = POOL_NEW(pool, TensorFile, 1);
     source->schema = schema_bind(pool, model);
     source->types = POOL_NEW(pool, StoredType, source->schema.count);
@@ -140,8 +165,7 @@ bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *
         recorded_types_read(source);
         return !source->config || checkpoint_match(pool, &source->checkpoint, model, error);
     }
-    bool ok = (!source->revision || hub_fetch(pool, log, source_pinned_name(pool, source), HUB_WEIGHTS, &hub, error)) &&
-              tensor_file_open(pool, source->path, file, error) &&
+    bool ok = weights_file_open(pool, log, source, file, error) &&
               upstream_match(pool, &source->schema, file, &source->stored, error);
     for (int i = 0; ok && i < source->schema.count; i++)
         source->types[i] = source->stored[i]->type;

@@ -38,17 +38,19 @@ static bool copy_check(Pool *pool, const Upstream *upstream, const StoredTensor 
     Range columns = {0, upstream->columns};
     float *a = POOL_NEW(pool, float, rows.count *columns.count);
     float *b = POOL_NEW(pool, float, rows.count *columns.count);
-    return shape_check(pool, upstream_shape(upstream), copy, error) && stored_read(original, rows, columns, a, error) &&
+    return shape_check(pool, upstream_shape(upstream), original, error) &&
+           shape_check(pool, upstream_shape(upstream), copy, error) && stored_read(original, rows, columns, a, error) &&
            stored_read(copy, rows, columns, b, error) &&
            (memcmp(a, b, (size_t)(rows.count * columns.count) * sizeof *a) == 0 ||
-            FAIL_INPUT(error, "%s: %s differs from %s, though the config ties them; set tie_word_embeddings to false",
-                       copy->path, copy->name, original->name));
+            FAIL_INPUT(error, "%s: %s differs from %s, though %s", copy->path, copy->name, original->name,
+                       strstr(copy->name, "lm_head") ? "the config ties them; set tie_word_embeddings to false"
+                                                     : "the model has one tensor for both"));
 }
 
 static const StoredTensor *stored_claim(const Schema *schema, const TensorFile *file, const char *name, bool *claimed)
 {
-    const StoredTensor *stored = name ? tensor_file_find(file, name) : NULL;
-    if (name && !stored)
+    const StoredTensor *stored = tensor_file_find(file, name);
+    if (!stored)
         stored = tensor_file_find(file, schema_bare_name(schema, name));
     if (stored)
         claimed[stored - file->tensors] = true;
@@ -64,6 +66,19 @@ static StoredTensor whole_shape(const Upstream *piece)
                           .shape = {piece->experts, piece->parts[0].rows / piece->experts, piece->columns}};
 }
 
+/* The first copy stands in for an original that is absent. */
+static bool copies_claim(Pool *pool, const Schema *schema, const TensorFile *file, const Upstream *upstream,
+                         bool *claimed, const StoredTensor **original, Error *error)
+{
+    for (int i = 0; i < upstream->copies.count; i++) {
+        const StoredTensor *copy = stored_claim(schema, file, upstream->copies.items[i], claimed);
+        if (*original && copy && !copy_check(pool, upstream, *original, copy, error))
+            return false;
+        *original = *original ? *original : copy;
+    }
+    return true;
+}
+
 bool upstream_match(Pool *pool, const Schema *schema, const TensorFile *file, const StoredTensor ***stored,
                     Error *error)
 {
@@ -73,16 +88,15 @@ bool upstream_match(Pool *pool, const Schema *schema, const TensorFile *file, co
         const Upstream *upstream = &schema->tensors[i];
         const StoredTensor *whole =
             upstream->pieces ? stored_claim(schema, file, upstream->parts[0].name, claimed) : NULL;
-        const StoredTensor *original = whole ? whole : stored_claim(schema, file, upstream->name, claimed);
-        const StoredTensor *copy = stored_claim(schema, file, upstream->copy, claimed);
-        (*stored)[i] = original ? original : copy;
+        (*stored)[i] = whole ? whole : stored_claim(schema, file, upstream->name, claimed);
+        if (!copies_claim(pool, schema, file, upstream, claimed, &(*stored)[i], error))
+            return false;
         if (!(*stored)[i] && i == 0)
             return FAIL_INPUT(error, TENSOR_MISSING "; it has names such as %s", file->path, upstream->name,
                               file->tensors[0].name);
         if (!(*stored)[i])
             return FAIL_INPUT(error, TENSOR_MISSING, file->path, upstream->name);
-        if (!shape_check(pool, whole ? whole_shape(upstream) : upstream_shape(upstream), (*stored)[i], error) ||
-            (original && copy && !copy_check(pool, upstream, original, copy, error)))
+        if (!shape_check(pool, whole ? whole_shape(upstream) : upstream_shape(upstream), (*stored)[i], error))
             return false;
     }
     for (int i = 0; i < file->count; i++)

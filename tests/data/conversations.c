@@ -224,7 +224,7 @@ Test(conversations, an_epoch_shows_each_that_fits_once_and_whole)
         Loaded *loaded = loaded_of(
             (Request){one_source("path: pairs.jsonl, validation: 0.25"),
                       "[&s {epochs: 0.4, sequence_length: 40, batch_size: 1, learning_rate: 1}, {<<: *s, epochs: 2}]"});
-        const Pack *pack = pack_find(&loaded->dataset.sources->training, LENGTH);
+        const Pack *pack = pack_find(&loaded->dataset.sources->training, (PackShape){LENGTH});
         cr_assert_eq(loaded->curriculum.stages[1].steps, 2 * pack->rows);
         cr_expect_gt((double)pack->tokens, 0.85 * (double)(pack->rows * LENGTH));
         int shown[2][COUNT] = {0};
@@ -237,7 +237,8 @@ Test(conversations, an_epoch_shows_each_that_fits_once_and_whole)
         }
         int held_out[COUNT] = {0};
         Batch batch = batch_at(&loaded->sampler, 1);
-        for (int64_t window = 0; window < validation_windows(&loaded->dataset, LENGTH); window++) {
+        for (int64_t window = 0; window < validation_windows(&loaded->dataset, (BatchShape){.length = LENGTH});
+             window++) {
             ASSERT_OK(validation_fill_row(&loaded->dataset, window, &batch, 0, test_error()));
             row_tally(&batch, sizes, held_out);
         }

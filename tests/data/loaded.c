@@ -15,8 +15,10 @@ Loaded *loaded_try(Request request)
     World world = {.size = 1, .threads = request.threads ? request.threads : 1};
     curriculum->stages = POOL_NEW(pool, Stage, 0);
     if (!tokenizer_open(pool, request.tokenizer ? request.tokenizer : TOKENIZER_BYTES, &loaded->tokenizer, error) ||
-        !dataset_read(pool, yaml_of(request.data), dataset, error) ||
-        (request.stages && !curriculum_read(pool, yaml_of(request.stages), dataset->names, curriculum, error)) ||
+        !dataset_read(pool, yaml_of(request.data), dataset, error))
+        return NULL;
+    dataset->encoder = request.encoder;
+    if ((request.stages && !curriculum_read(pool, yaml_of(request.stages), dataset->names, curriculum, error)) ||
         !dataset_load_template(pool, dataset, &loaded->tokenizer, error) ||
         !dataset_load(pool, &(Log){0}, &world, &loaded->tokenizer, curriculum, dataset, error) ||
         !curriculum_resolve(pool, curriculum, dataset, error))

@@ -11,6 +11,7 @@
 typedef struct {
     const char *data, *stages, *tokenizer;
     int threads;
+    Encoder encoder;
 } Request;
 
 typedef struct {

@@ -87,7 +87,7 @@ Test(sampler, validation_counts_every_held_out_target_once)
 {
     Sampler sampler = sampler_of("[{steps: 1, sequence_length: 4, batch_size: 6, learning_rate: 1}]", 11, 1);
     Batch batch = batch_at(&sampler, 1);
-    cr_assert_eq(validation_windows(sampler.dataset, 4), 6);
+    cr_assert_eq(validation_windows(sampler.dataset, (BatchShape){.length = 4}), 6);
     for (int window = 0; window < 6; window++)
         ASSERT_OK(validation_fill_row(sampler.dataset, window, &batch, window, test_error()));
     cr_expect_eq(batch_count_targets(&batch), 20);

@@ -19,7 +19,8 @@ TestSuite(models, .init = models_enter, .fini = suite_leave, .timeout = 600);
 #define KEY_ADD(member) "sed -i '1a " member ",' m/config.json"
 
 static const char *const families[] = {"llama", "llama-linear", "llama-llama3", "llama-yarn", "mistral",
-                                       "qwen2", "qwen3",        "gpt2",         "mixtral",    "mixtral-balanced"};
+                                       "qwen2", "qwen3",        "gpt2",         "mixtral",    "mixtral-balanced",
+                                       "t5",    "flan-t5"};
 
 static void model_copy(const char *family, const char *folder)
 {
@@ -38,7 +39,8 @@ Test(models, each_family_gives_transformers_logits_and_losses)
     for (int i = 0; i < COUNT_OF(families); i++) {
         model_copy(families[i], families[i]);
         expect_logits(families[i], families[i]);
-        shell_ok(TUNE "--set model.from=%s --set output=run-%d", families[i], i);
+        shell_ok("minx-train \"$MODELS/%s.yaml\" --set model.from=%s --set output=run-%d",
+                 strstr(families[i], "t5") ? "pairs" : "recipe", families[i], i);
         json_t *expected = json_of(text_get(path_join(test_pool(), families[i], "losses.json")).bytes);
         json_t *metrics = metrics_of(pool_format(test_pool(), "run-%d", i));
         cr_assert(json_array_size(metrics) == 10 && json_array_size(expected) == 10);

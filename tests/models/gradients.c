@@ -176,6 +176,8 @@ static const Norm rms = {{0}, 1e-2f};
 static const Norm centred = {{0}, 1e-2f, true, {0}};
 static const Heads dropping_heads = {4, 2, 2, .dropout = 0.3};
 static const Heads windowed_heads = {4, 2, 2, .window = 2};
+static const int32_t buckets[] = {2, 2, 1, 0, 0};
+static const Heads biased_heads = {4, 2, 2, .dropout = 0.3, .bias = {{0}, buckets, 2}};
 static const Heads normed_heads = {4, 2, 2, .query_norm = {{0}, 0.5f}, .key_norm = {{0}, 0.5f}};
 
 OP_TEST(embed, "w", boundary_of(nn_embed(pass, weight)), TABLE)
@@ -194,6 +196,9 @@ OP_TEST(gelu, "x", boundary_of(nn_gelu(pass, x, ACTIVATION_GELU_TANH)), VECTOR)
 OP_TEST(gelu_with_erf, "x", boundary_of(nn_gelu(pass, x, ACTIVATION_GELU_ERF)), VECTOR)
 OP_TEST(gate, "x", boundary_of(nn_gate(pass, x, ACTIVATION_GELU_SIGMOID)), VECTOR)
 OP_TEST(dropout, "x", boundary_of(nn_dropout(pass, x, 0.3)), VECTOR)
+OP_TEST(cut_dropout, "x", boundary_of(nn_dropout_cut(pass, x, WIDTH, 0.3)), VECTOR)
+OP_TEST(scale, "x", boundary_of(nn_scale(pass, x, 0.7)), VECTOR)
+OP_TEST(biased_attention, "xw", boundary_of(nn_self_attention(pass, &biased_heads, x)), {{"w", 4}}, 3, CUT_ROWS)
 OP_TEST(windowed_attention, "x", boundary_of(nn_self_attention(pass, &windowed_heads, x)), VECTOR)
 OP_TEST(dropping_attention, "x", boundary_of(nn_self_attention(pass, &dropping_heads, x)), VECTOR)
 OP_TEST(self_attention, "x", boundary_of(nn_self_attention(pass, &grouped_heads, x)), VECTOR)

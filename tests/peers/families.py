@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 PROJECT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(PROJECT / "tests/fixtures/models"))
-from cases import CASES, RECIPE, json_run, losses_of, model_load, model_save, outputs_of  # noqa: E402
+from cases import CASES, json_run, losses_of, model_load, model_save, outputs_of, recipe_of  # noqa: E402
 
 # For each column its options, numerics and tolerance. bf16 has 8 bits, and these logits reach 5.
 HARDWARE = {
@@ -60,7 +60,7 @@ def errors_measure(programs, folder, losses, column):
         return None
     report = json_run(*command, f"--numerics={numerics}")
     settings = [f"--set=model.from={folder}", f"--set=output={folder / column}", f"--set=numerics={numerics}"]
-    json_run(programs / "minx-train", RECIPE, *settings, *options)
+    json_run(programs / "minx-train", recipe_of(folder), *settings, *options)
     ours = [json.loads(line)["loss"] for line in (folder / column / "metrics.jsonl").read_text().splitlines()]
     return report["max_error"], max(abs(a - b) for a, b in zip(ours, losses, strict=True)), report
 

@@ -197,6 +197,18 @@ static void story_add_exhibits(Pool *pool, Rig *rig, Story *story)
     batch_fill_exhibits(&rig->batch, 0, story->exhibits);
 }
 
+static void story_add_prompt(Pool *pool, Rig *rig, Story *story)
+{
+    int64_t rows = rig->batch.shape.encoder_length;
+    int32_t *ids = memcpy(POOL_NEW(pool, int32_t, rows), story->ids + 5, (size_t)rows * sizeof *ids);
+    Exhibit *items = POOL_NEW(pool, Exhibit, 2);
+    items[0] = (Exhibit){rows, ids};
+    items[1] = (Exhibit){3, ids + 1};
+    story->exhibits = (Exhibits){items, 1};
+    story->strangers = (Exhibits){items + 1, 1};
+    batch_fill_exhibits(&rig->batch, 0, story->exhibits);
+}
+
 static void replies_check(const World *world, Problem problem, const char *path)
 {
     static const Layout layouts[] = {
@@ -219,6 +231,8 @@ static void replies_check(const World *world, Problem problem, const char *path)
         rig_save(&pool, rig, path, true);
         if (problem.model.reader)
             story_add_exhibits(&pool, rig, &first);
+        if (encoder_reads_prompts(&rig->model.encoder))
+            story_add_prompt(&pool, rig, &first);
     }
     for (int i = 0; i < COUNT_OF(layouts); i++) {
         Story stories[TELLINGS] = {first, first, first};
@@ -245,6 +259,7 @@ static void replies_have_the_training_losses_under_any_load_and_layout(const Wor
         llama,
         {{true, 29, 8, 9, 2, 3, 3, 4}, {1, LENGTH, .encoder_length = 21}, 6},
         {{true, 29, 8, 9, 2, 3, 3, 4, .splices = true}, {1, LENGTH, .encoder_length = 6}, 7},
+        {{false, 29, 8, 9, 2, 3, 3, 4, .tied = true, TEST_T5}, {1, LENGTH, .encoder_length = 21}, 8},
     };
     Pool pool = {0};
     for (int i = 0; i < COUNT_OF(problems); i++)

@@ -106,6 +106,22 @@ static void the_other_families_follow_the_cpu(const World *world, const char *fo
     }
 }
 
+/* Heads of 8 take the tensor cores in fast numerics, and heads of 5 do not. */
+static void t5_follows_the_cpu(const World *world, const char *folder)
+{
+    static const Problem problems[] = {
+        {{false, 64, 16, 32, 1, 2, 2, 8, .tied = true, TEST_GATED_T5}, {2, 24, true, .encoder_length = 20}, 5},
+        {{false, 37, 10, 13, 1, 3, 3, 5, .keys = TEST_T5}, {2, 11, true, .encoder_length = 14}, 6},
+    };
+    Layout layout = {{.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL};
+    for (int i = 0; i < COUNT_OF(problems); i++) {
+        Course expected = course_expected(world, problems[i]);
+        Course found = course_of(world, problems[i], layout);
+        course_check(&found, &expected, problems[i], layout);
+        fast_check(world, &expected, problems[i], layout);
+    }
+}
+
 /* Only if the checkpoint holds the weights in floats, and the bf16 ones follow from them. */
 static void a_fast_run_resumes_with_the_same_bits(const World *world, const char *folder)
 {
@@ -163,6 +179,7 @@ int main(void)
         RANK_TEST(fast_numerics_follow_exact_ones_and_repeat),
         RANK_TEST(context_ranks_and_laps_follow_the_cpu),
         RANK_TEST(the_other_families_follow_the_cpu),
+        RANK_TEST(t5_follows_the_cpu),
         RANK_TEST(a_fast_run_resumes_with_the_same_bits),
         RANK_TEST(a_diverged_step_changes_nothing),
         RANK_TEST(the_host_waits_once_in_a_step),

@@ -73,6 +73,13 @@ static void the_other_families_are_the_same_in_every_layout(const World *world, 
             (Problem){{false, 53, 18, 23, 3, 3 + 3 * !i, 3, 6, .tied = i, keys[i]}, {7, 19, .has_documents = true}, 6});
 }
 
+static void t5_is_the_same_in_every_layout(const World *world, const char *folder)
+{
+    layouts_check(
+        world,
+        (Problem){{false, 53, 18, 23, 2, 3, 3, 5, .tied = true, TEST_T5}, {7, 19, true, .encoder_length = 23}, 10});
+}
+
 static void layouts_compare(const World *world, Problem problem, const Layout *list, int count)
 {
     Course expected = course_of(world, problem, (Layout){.backend = TEST_NATIVE});
@@ -102,6 +109,7 @@ static void long_sequences_are_the_same_on_any_context_ranks(const World *world,
          {2, 768, .has_documents = true},
          8},
         {{true, 31, 8, 9, 4, 6, 6, 2, .tied = true}, {2, 20, .encoder_length = 530}, 9},
+        {{false, 31, 8, 9, 2, 6, 6, 2, .keys = TEST_GATED_T5}, {2, 270, true, .encoder_length = 520}, 11},
     };
     for (int i = 0; i < COUNT_OF(problems); i++)
         layouts_compare(world, problems[i], list, COUNT_OF(list));
@@ -233,6 +241,7 @@ int main(void)
         RANK_TEST(sequences_of_several_blocks_are_the_same_in_every_layout),
         RANK_TEST(another_family_is_the_same_in_every_layout),
         RANK_TEST(the_other_families_are_the_same_in_every_layout),
+        RANK_TEST(t5_is_the_same_in_every_layout),
         RANK_TEST(long_sequences_are_the_same_on_any_context_ranks),
         RANK_TEST(interleaved_stages_give_the_same),
         RANK_TEST(a_real_vocabulary_splits_unevenly),

@@ -71,6 +71,26 @@ static void exhibits_draw(Draw *draw, Batch *batch, int64_t row)
     pool_free(&pool);
 }
 
+/* One for each document while there is room. The padding may then have no document, or the last prompt several. */
+static void prompts_draw(Draw *draw, Batch *batch, int64_t row, int64_t vocabulary)
+{
+    Pool pool = {0};
+    BatchShape shape = batch->shape;
+    int32_t *ids = POOL_NEW(&pool, int32_t, shape.encoder_length);
+    for (int64_t i = 0; i < shape.encoder_length; i++)
+        ids[i] = (int32_t)draw_integer(draw, 0, vocabulary - 1);
+    Exhibit *items = POOL_NEW(&pool, Exhibit, shape.length);
+    int count = 0;
+    for (int64_t i = 0, used = 0; i < shape.length && used < shape.encoder_length; i++) {
+        if (batch->positions[row * shape.length + i] == 0) {
+            items[count] = (Exhibit){draw_integer(draw, 1, shape.encoder_length - used), ids + used};
+            used += items[count++].rows;
+        }
+    }
+    batch_fill_exhibits(batch, row, (Exhibits){items, count});
+    pool_free(&pool);
+}
+
 void rig_fill_batch(Rig *rig, int64_t step)
 {
     Draw draw = draw_begin("batch", 1000 * rig->problem.seed + step);
@@ -87,8 +107,12 @@ void rig_fill_batch(Rig *rig, int64_t step)
                 i < counted ? (int32_t)draw_integer(&draw, 0, rig->model.vocabulary - 1) : IGNORED_TARGET;
         }
     }
-    for (int64_t row = 0; shape.encoder.use && row < shape.sequences; row++)
-        exhibits_draw(&draw, batch, row);
+    for (int64_t row = 0; shape.encoder.use && row < shape.sequences; row++) {
+        if (encoder_reads_prompts(&shape.encoder))
+            prompts_draw(&draw, batch, row, rig->model.vocabulary);
+        else
+            exhibits_draw(&draw, batch, row);
+    }
 }
 
 StepResult rig_train(Rig *rig)

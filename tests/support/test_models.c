@@ -163,13 +163,17 @@ Model test_model_build(Pool *pool, TestModel shape)
     if (shape.reader)
         return reader_build(pool, shape);
     const char *keys = shape.keys ? shape.keys : "model_type: llama";
+    bool is_t5 = strstr(keys, "t5");
     const char *sizes = strstr(keys, "gpt2") ? "n_embd: %d, n_inner: %d, n_layer: %d, n_head: %d"
-                                             : "hidden_size: %d, intermediate_size: %d, num_hidden_layers: %d, "
-                                               "num_attention_heads: %d, num_key_value_heads: %d, head_dim: %d";
+                        : is_t5
+                            ? "d_model: %d, d_ff: %d, num_layers: %d, num_heads: %d, num_attention_heads: %d, d_kv: %d"
+                            : "hidden_size: %d, intermediate_size: %d, num_hidden_layers: %d, "
+                              "num_attention_heads: %d, num_key_value_heads: %d, head_dim: %d";
     sizes = pool_format(pool, sizes, shape.hidden, shape.intermediate, shape.layers, shape.heads, shape.kv_heads,
                         shape.head_size);
-    const char *text = pool_format(pool, "{%s, %s, vocab_size: %d, tie_word_embeddings: %s, initializer_range: %g}",
-                                   keys, sizes, shape.vocabulary, shape.tied ? "true" : "false", DEVIATION);
+    const char *text = pool_format(pool, "{%s, %s, vocab_size: %d, tie_word_embeddings: %s, initializer_%s: %g}", keys,
+                                   sizes, shape.vocabulary, shape.tied ? "true" : "false", is_t5 ? "factor" : "range",
+                                   is_t5 ? 1.0 : DEVIATION);
     Node *config = NULL;
     Model model;
     Error error;

@@ -15,5 +15,9 @@ typedef struct {
     bool splices; /* the reader's exhibits have three rows, of which two take the places of tokens */
 } TestModel;
 
+/* With dropout, and with distances that go beyond the last bucket. */
+#define TEST_T5 "model_type: t5, relative_attention_num_buckets: 8, relative_attention_max_distance: 9"
+#define TEST_GATED_T5 TEST_T5 ", feed_forward_proj: gated-gelu"
+
 /* Its feature rows are `hidden` wide. */
 Model test_model_build(Pool *pool, TestModel shape);

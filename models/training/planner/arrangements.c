@@ -68,7 +68,8 @@ static Workload workload_of(const Setting *setting, Parallel parallel, int64_t m
     int64_t share = divide_up(stage->batch_size, parallel.ranks.data);
     int64_t most = parallel.micro_batch;
     if (most == AUTOMATIC) {
-        most = max_i64(1, most_tokens * parallel.ranks.context / stage->sequence_length);
+        most =
+            max_i64(1, most_tokens * parallel.ranks.context / max_i64(stage->sequence_length, stage->encoder_length));
         most = divide_up(share, divide_up(share, most));
     }
     most = min_i64(most, share);

@@ -1,0 +1,289 @@
+/* T5 (Raffel and others): an encoder and a decoder of pre-norm blocks with RMSNorm, in each of which all layers share a
+ * table of biases by relative position. Version 1.1 and Flan-T5 gate the MLP and have a head of their own. */
+#include <math.h>
+#include <string.h>
+
+#include "models/families/families.h"
+#include "models/nn/buckets.h"
+
+/* What lies before or after a stack of blocks. */
+typedef struct {
+    Parameter table;
+    Norm norm;
+    double dropout;
+    double scale; /* before the head; 0 for none */
+} Ends;
+
+typedef struct {
+    Heads heads;
+    Norm attention_norm, cross_norm, mlp_norm;
+    Parameter qkv, output, cross_q, cross_kv, cross_output, up, down;
+    int64_t inner;
+    Activation activation;
+    bool gated;
+    double dropout;
+} Block;
+
+static Tensor self_attention(Pass *pass, const Block *block, Tensor x)
+{
+    Tensor attended = nn_self_attention(pass, &block->heads, nn_linear(pass, x, block->qkv));
+    return nn_dropout(pass, nn_linear(pass, attended, block->output), block->dropout);
+}
+
+static Tensor cross_attention(Pass *pass, const Block *block, Tensor x, Tensor encoded)
+{
+    Tensor q = nn_linear(pass, x, block->cross_q);
+    Tensor attended = nn_cross_attention(pass, &block->heads, q, nn_linear(pass, encoded, block->cross_kv));
+    return nn_dropout(pass, nn_linear(pass, attended, block->cross_output), block->dropout);
+}
+
+static Tensor mlp(Pass *pass, const Block *block, Tensor x)
+{
+    Tensor inner = (block->gated ? nn_gate : nn_gelu)(pass, nn_linear(pass, x, block->up), block->activation);
+    Tensor kept = nn_dropout_cut(pass, inner, block->inner, block->dropout);
+    return nn_dropout(pass, nn_linear(pass, kept, block->down), block->dropout);
+}
+
+/* In the decoder, the encoder's result travels on beside the residual stream. */
+static Boundary embedding_forward(Pass *pass, const void *self, Boundary in)
+{
+    const Ends *ends = self;
+    return (Boundary){1 + in.count, {nn_dropout(pass, nn_embed(pass, ends->table), ends->dropout), in.tensors[0]}};
+}
+
+static Boundary encoder_block_forward(Pass *pass, const void *self, Boundary in)
+{
+    const Block *block = self;
+    Tensor x = in.tensors[0];
+    Tensor attended = self_attention(pass, block, nn_norm(pass, x, &block->attention_norm));
+    Residual mid = nn_add_norm(pass, x, attended, &block->mlp_norm);
+    return boundary_of(nn_add(pass, mid.sum, mlp(pass, block, mid.normed)));
+}
+
+static Boundary encoder_end_forward(Pass *pass, const void *self, Boundary in)
+{
+    const Ends *ends = self;
+    return boundary_of(nn_dropout(pass, nn_norm(pass, in.tensors[0], &ends->norm), ends->dropout));
+}
+
+static Boundary decoder_block_forward(Pass *pass, const void *self, Boundary in)
+{
+    const Block *block = self;
+    Tensor x = in.tensors[0];
+    Tensor encoded = in.tensors[1];
+    Tensor attended = self_attention(pass, block, nn_norm(pass, x, &block->attention_norm));
+    Residual first = nn_add_norm(pass, x, attended, &block->cross_norm);
+    Residual second =
+        nn_add_norm(pass, first.sum, cross_attention(pass, block, first.normed, encoded), &block->mlp_norm);
+    return (Boundary){2, {nn_add(pass, second.sum, mlp(pass, block, second.normed)), encoded}};
+}
+
+static Boundary head_forward(Pass *pass, const void *self, Boundary in)
+{
+    const Ends *ends = self;
+    Tensor x = nn_dropout(pass, nn_norm(pass, in.tensors[0], &ends->norm), ends->dropout);
+    return nn_language_head(pass, ends->scale > 0.0 ? nn_scale(pass, x, ends->scale) : x, ends->table);
+}
+
+typedef struct {
+    int64_t vocabulary, hidden, inner, encoder_layers, decoder_layers, positions, start_token;
+    Heads heads;
+    Buckets buckets;
+    double norm_epsilon, spread, classifier_dropout;
+    const char *mlp_kind;
+    int activation;
+    bool gated, tied, scaled, has_encoder, encoder_is_causal;
+} Config;
+
+#define AT(member) offsetof(Config, member)
+
+static const Field config_fields[] = {
+    {"vocab_size", FIELD_INTEGER, AT(vocabulary), .fallback = "32128", .least = 1, .most = 0x1p24},
+    {"d_model", FIELD_INTEGER, AT(hidden), .fallback = "512", .least = 1, .most = 0x1p17},
+    {"d_kv", FIELD_INTEGER, AT(heads.head_size), .fallback = "64", .least = 1, .most = 0x1p17},
+    {"d_ff", FIELD_INTEGER, AT(inner), .fallback = "2048", .least = 1, .most = 0x1p20},
+    {"num_layers", FIELD_INTEGER, AT(encoder_layers), .fallback = "6", .least = 1, .most = 1024},
+    {"num_decoder_layers", FIELD_INTEGER, AT(decoder_layers), .least = 1, .most = 1024},
+    {"num_heads", FIELD_INTEGER, AT(heads.heads), .fallback = "8", .least = 1, .most = MOST_HEADS},
+    {"relative_attention_num_buckets", FIELD_INTEGER, AT(buckets.count), .fallback = "32", .least = 4, .most = 4096},
+    {"relative_attention_max_distance", FIELD_INTEGER, AT(buckets.reach), .fallback = "128", .least = 1,
+     .most = 0x1p16},
+    {"n_positions", FIELD_INTEGER, AT(positions), .fallback = "512", .least = 1, .most = 0x1p24},
+    {"dropout_rate", FIELD_REAL, AT(heads.dropout), .fallback = "0.1", .most = 0.999},
+    {"classifier_dropout", FIELD_REAL, AT(classifier_dropout), .fallback = "0", .most = 1}, /* of another head */
+    {"layer_norm_epsilon", FIELD_REAL, AT(norm_epsilon), .fallback = "1e-6", .most = 1},
+    {"initializer_factor", FIELD_REAL, AT(spread), .fallback = "1", .least = 1e-30, .most = 1e30},
+    {"feed_forward_proj", FIELD_TEXT, AT(mlp_kind), .fallback = "relu"},
+    {"dense_act_fn", FIELD_CHOICE, AT(activation), .choices = family_activations},
+    {"is_gated_act", FIELD_BOOLEAN, AT(gated)},
+    {"tie_word_embeddings", FIELD_BOOLEAN, AT(tied), .fallback = "true"},
+    {"scale_decoder_outputs", FIELD_BOOLEAN, AT(scaled)},
+    {"decoder_start_token_id", FIELD_INTEGER, AT(start_token), .fallback = "0", .most = 0x1p24},
+    {"is_encoder_decoder", FIELD_BOOLEAN, AT(has_encoder), .fallback = "true"},
+    {"is_decoder", FIELD_BOOLEAN, AT(encoder_is_causal), .fallback = "false"},
+    {0},
+};
+
+/* In transformers, the two keys that follow from feed_forward_proj overrule it where they are given. */
+static bool config_read_mlp(const Node *node, Config *config, Error *error)
+{
+    bool gated = strncmp(config->mlp_kind, "gated-", strlen("gated-")) == 0;
+    Node name = {.kind = NODE_SCALAR};
+    if (node_get(node, "feed_forward_proj"))
+        name = *node_get(node, "feed_forward_proj");
+    name.text =
+        strcmp(config->mlp_kind, "gated-gelu") == 0 ? "gelu_new" : config->mlp_kind + (gated ? strlen("gated-") : 0);
+    config->gated = node_get(node, "is_gated_act") ? config->gated : gated;
+    return node_get(node, "dense_act_fn") ||
+           field_read(&name, &(Field){.type = FIELD_CHOICE, .choices = family_activations}, &config->activation, error);
+}
+
+static bool config_read(Model *model, const Node *node, Config *config, Error *error)
+{
+    if (!family_read_config(model, node, config_fields, config, error) || !config_read_mlp(node, config, error) ||
+        !family_check_alias(node, "hidden_size", "d_model", config->hidden, error) ||
+        !family_check_alias(node, "num_hidden_layers", "num_layers", config->encoder_layers, error) ||
+        !family_check_alias(node, "num_attention_heads", "num_heads", config->heads.heads, error) ||
+        !family_check_alias(node, "head_dim", "d_kv", config->heads.head_size, error))
+        return false;
+    if (config->buckets.reach <= config->buckets.count / 2)
+        return FAIL_NODE(
+            node, error,
+            "needs relative_attention_max_distance (%lld) to exceed half of relative_attention_num_buckets (%lld)",
+            (long long)config->buckets.reach, (long long)config->buckets.count);
+    if (config->start_token >= config->vocabulary)
+        return FAIL_NODE(node_get(node, "decoder_start_token_id"), error, "must be below vocab_size, %lld",
+                         (long long)config->vocabulary);
+    config->decoder_layers = config->decoder_layers ? config->decoder_layers : config->encoder_layers;
+    config->scaled = node_get(node, "scale_decoder_outputs") ? config->scaled : config->tied;
+    config->heads.kv_heads = config->heads.heads;
+    config->heads.scale = 1.0;
+    /* T5ForConditionalGeneration sets these two for each stack, whatever the config says. */
+    config->has_encoder = true;
+    config->encoder_is_causal = false;
+    family_record_config(model, config_fields, config, json_object());
+    json_object_del(model->settings, "n_positions");
+    return family_check_heads(node, config->heads, min_i64(config->inner, config->vocabulary), error);
+}
+
+/* The encoder or the decoder, as it is built. */
+typedef struct {
+    Model *model;
+    const Config *config;
+    const char *name;
+    bool is_encoder;
+    Heads heads;
+} Stack;
+
+static Norm norm_add(const Stack *stack, const char *name)
+{
+    const Config *config = stack->config;
+    ParameterSpec spec = {{{name, config->hidden}}, .mean = (float)config->spread};
+    return (Norm){model_add_parameter(stack->model, spec), (float)config->norm_epsilon};
+}
+
+/* Its elements start with a variance of 1 / `fan`. */
+static Parameter matrix_add(const Stack *stack, ParameterSpec spec, int64_t fan)
+{
+    spec.deviation = (float)(stack->config->spread / sqrt((double)fan));
+    return model_add_parameter(stack->model, spec);
+}
+
+static void block_add(Stack *stack, int layer)
+{
+    Model *model = stack->model;
+    const Config *config = stack->config;
+    int64_t hidden = config->hidden;
+    int64_t width = config->heads.heads * config->heads.head_size;
+    /* The scores are not scaled, so the queries start smaller. */
+    float smaller = (float)(config->spread / sqrt((double)(hidden * config->heads.head_size)));
+    int sublayer = 0;
+#define NAME(word) pool_format(model->pool, "%s.block.%d.layer.%d." word ".weight", stack->name, layer, sublayer)
+#define PART(name, rows) ((Part){NAME(name), rows})
+    Block *block = POOL_NEW(model->pool, Block, 1);
+    model_add_unit(model,
+                   (Unit){stack->is_encoder ? encoder_block_forward : decoder_block_forward, block, .is_block = true,
+                          .in_encoder = stack->is_encoder, .cache_width = stack->is_encoder ? 0 : 2 * width});
+    ParameterSpec bias = {{PART("SelfAttention.relative_attention_bias", config->heads.heads)},
+                          config->buckets.count,
+                          CUT_ROWS,
+                          .in_rows = true};
+    stack->heads.bias.table =
+        layer ? model_share_parameter(model, stack->heads.bias.table) : matrix_add(stack, bias, hidden);
+    *block = (Block){stack->heads, .inner = config->inner, family_activation(config->activation), config->gated,
+                     config->heads.dropout};
+
+    block->attention_norm = norm_add(stack, NAME("layer_norm"));
+    ParameterSpec qkv = {
+        {PART("SelfAttention.q", width), PART("SelfAttention.k", width), PART("SelfAttention.v", width)},
+        hidden,
+        CUT_ROWS,
+        .first_deviation = smaller};
+    block->qkv = matrix_add(stack, qkv, hidden);
+    block->output = matrix_add(stack, (ParameterSpec){{PART("SelfAttention.o", hidden)}, width, CUT_COLUMNS}, width);
+    if (!stack->is_encoder) {
+        sublayer++;
+        block->cross_norm = norm_add(stack, NAME("layer_norm"));
+        ParameterSpec q = {{PART("EncDecAttention.q", width)}, hidden, CUT_ROWS};
+        ParameterSpec kv = {{PART("EncDecAttention.k", width), PART("EncDecAttention.v", width)}, hidden, CUT_ROWS};
+        ParameterSpec output = {{PART("EncDecAttention.o", hidden)}, width, CUT_COLUMNS};
+        block->cross_q = matrix_add(stack, q, hidden * config->heads.head_size);
+        block->cross_kv = matrix_add(stack, kv, hidden);
+        block->cross_output = matrix_add(stack, output, width);
+    }
+    sublayer++;
+    block->mlp_norm = norm_add(stack, NAME("layer_norm"));
+    ParameterSpec plain = {{PART("DenseReluDense.wi", config->inner)}, hidden, CUT_ROWS};
+    ParameterSpec gated = {
+        {PART("DenseReluDense.wi_0", config->inner), PART("DenseReluDense.wi_1", config->inner)}, hidden, CUT_ROWS};
+    ParameterSpec down = {{PART("DenseReluDense.wo", hidden)}, config->inner, CUT_COLUMNS};
+    block->up = matrix_add(stack, config->gated ? gated : plain, hidden);
+    block->down = matrix_add(stack, down, config->inner);
+#undef PART
+#undef NAME
+}
+
+static Parameter table_add(const Stack *stack, const char *name)
+{
+    return matrix_add(stack, (ParameterSpec){{{name, stack->config->vocabulary}}, stack->config->hidden, CUT_ROWS}, 1);
+}
+
+/* The encoder adds the embedding's table, and the decoder is given it. */
+static Ends *stack_add(Model *model, const Config *config, const Parameter *table)
+{
+    Stack stack = {model, config, table ? "decoder" : "encoder", .is_encoder = !table, config->heads};
+    Buckets buckets = {config->buckets.count, config->buckets.reach, .causal = !stack.is_encoder};
+    stack.heads.bias = (PositionBias){.buckets = buckets_map(model->pool, buckets), buckets.reach};
+    Ends *ends = POOL_NEW(model->pool, Ends, 1);
+    ends->dropout = config->heads.dropout;
+    model_add_unit(model, (Unit){embedding_forward, ends, .in_encoder = stack.is_encoder});
+    ends->table = table ? model_share_parameter(model, *table) : table_add(&stack, "shared.weight");
+
+    for (int layer = 0; layer < (stack.is_encoder ? config->encoder_layers : config->decoder_layers); layer++)
+        block_add(&stack, layer);
+
+    Ends *last = POOL_NEW(model->pool, Ends, 1);
+    model_add_unit(model,
+                   (Unit){stack.is_encoder ? encoder_end_forward : head_forward, last, .in_encoder = stack.is_encoder});
+    *last = *ends;
+    last->norm = norm_add(&stack, pool_format(model->pool, "%s.final_layer_norm.weight", stack.name));
+    if (!stack.is_encoder) {
+        last->table = config->tied ? model_share_parameter(model, *table) : table_add(&stack, "lm_head.weight");
+        last->scale = config->scaled ? 1.0 / sqrt((double)config->hidden) : 0.0;
+    }
+    return ends;
+}
+
+bool t5_build(Model *model, const Node *node, int variant, Error *error)
+{
+    Config config = {0};
+    if (!config_read(model, node, &config, error))
+        return false;
+    model->leaves = config.heads.heads;
+    model->vocabulary = config.vocabulary;
+    model->context_length = config.positions;
+    model->encoder = (Encoder){ENCODER_ATTENDED, .start_token = (int32_t)config.start_token};
+    const Ends *encoder = stack_add(model, &config, NULL);
+    stack_add(model, &config, &encoder->table);
+    return true;
+}
