@@ -103,11 +103,12 @@ foreach(program train generate serve eval convert data audit)
   install(TARGETS minx-${program})
 endforeach()
 target_link_libraries(minx-serve PRIVATE OpenSSL::Crypto PkgConfig::EVENT Threads::Threads)
+include(launch/audit/manifest/manifest.cmake)
 # The quick start trains on the source tree, which is not installed.
 install(DIRECTORY recipes DESTINATION ${CMAKE_INSTALL_DATADIR}/minx PATTERN quickstart.yaml EXCLUDE)
 install(DIRECTORY launch/cluster DESTINATION ${CMAKE_INSTALL_DATADIR}/minx)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
-install(FILES README.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES README.md LICENSE NOTICE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 include(launch/archive/archive.cmake)
 
 # tests/peers/images.py builds it.

@@ -76,6 +76,26 @@ check_every_library_is_found() {
     expect_equal "all $count binaries find their libraries" none "${missing[*]:-none}"
 }
 
+check_notices() {
+    local docs=$root$prefix/share/doc/minx known package source file missing=() unlisted=() count=0
+    known=$(inside "$prefix/bin/minx-audit" manifest --json | jq -r '.dependencies[].debian // empty, .bundled[].name')
+    for file in LICENSE NOTICE NOTICE.bundled; do
+        [[ -s $docs/$file ]] || missing+=("$file")
+    done
+    [[ ! -e $root$prefix/lib/minx/minx-cuda.so || -s $docs/NOTICE.cuda ]] || missing+=(NOTICE.cuda)
+    while read -r package source _; do
+        count=$((count + 1))
+        [[ -s $docs/bundled/$package.copyright ]] || missing+=("$package.copyright")
+        grep -qxF -- "$source" <<<"$known" || unlisted+=("$source")
+    done < <(tail -n +2 "$docs/bundled/packages.tsv")
+    ((count > 0))
+    while read -r file; do
+        [[ -s $docs/bundled/$file ]] || missing+=("$file")
+    done < <(grep -ohP 'common-licenses/[\w.-]*\w' "$docs"/bundled/*.copyright | sort -u)
+    expect_equal "all $count packages have their notices and licence texts" none "${missing[*]:-none}"
+    expect_equal "each has a row in launch/audit/manifest/manifest.yaml" none "${unlisted[*]:-none}"
+}
+
 check_training_and_sampling() {
     local mpirun=("$prefix/bin/mpirun" "${ranks[@]}") sample=(--prompt The --max-tokens 8 --ignore-eos --json) got
     alone=$(train alone "$prefix/bin/minx-train")
@@ -140,6 +160,7 @@ root_prepare
 echo "As root:"
 install_fresh 0 /opt/minx
 check_every_library_is_found
+check_notices
 check_training_and_sampling
 check_other_hosts
 check_library_path
