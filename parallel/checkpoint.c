@@ -2,131 +2,65 @@
 
 #include <string.h>
 
-#include "core/fields.h"
 #include "core/json.h"
 #include "core/text.h"
 
-static const Field file_fields[] = {
+const Field checkpoint_file_fields[] = {
     {"name", FIELD_TEXT, offsetof(CheckpointFile, name), .required = true},
     {"bytes", FIELD_INTEGER, offsetof(CheckpointFile, bytes), .required = true, .most = 0x1p62},
     {"sha256", FIELD_TEXT, offsetof(CheckpointFile, sha256), .required = true},
     {0},
 };
 
-typedef struct {
-    Digest digest;
-    int64_t bytes;
-} FileSummary;
-
-static const char *file_name(Pool *pool, int rank)
-{
-    return pool_format(pool, "rank-%05d.h5", rank);
-}
-
-static bool file_summarise(const char *path, FileSummary *summary, Error *error)
-{
-    summary->bytes = path_size(path);
-    return sha256_of_file(path, &summary->digest, error);
-}
-
-bool assets_write(const char *folder, Assets assets, Error *error)
-{
-    Pool pool = {0};
-    bool ok = true;
-    for (int i = 0; ok && i < assets.count; i++)
-        ok = file_replace(path_join(&pool, folder, assets.items[i].name), assets.items[i].text.bytes,
-                          assets.items[i].text.size, error);
-    pool_free(&pool);
-    return ok;
-}
-
-static json_t *assets_describe(Assets assets)
-{
-    json_t *list = json_array();
-    for (int i = 0; i < assets.count; i++) {
-        Text text = assets.items[i].text;
-        Digest digest = sha256_of(text.bytes, text.size);
-        json_array_append_new(
-            list, fields_write(file_fields, &(CheckpointFile){assets.items[i].name, digest.hex, text.size}));
-    }
-    return list;
-}
-
-/* A manifest's digest of itself is taken with zeros in the place of its digits. */
-static Digest seal_compute(Text manifest, char *digits)
+Digest checkpoint_seal(Text manifest, char *digits)
 {
     memset(digits, '0', sizeof(Digest) - 1);
     return sha256_of(manifest.bytes, manifest.size);
 }
 
-static Text manifest_seal(Pool *pool, json_t *manifest)
+static bool seal_holds(Text manifest, const Node *seal)
 {
-    int length = sizeof(Digest) - 1;
-    json_object_set_new(manifest, CHECKPOINT_SEAL, json_string(pool_format(pool, "%0*d", length, 0)));
-    Text text = {pool_format(pool, "%s\n", json_format(pool, manifest, JSON_INDENT(2)))};
-    text.size = (int64_t)strlen(text.bytes);
-    char *digits = strrchr(text.bytes, '"') - length;
-    memcpy(digits, seal_compute(text, digits).hex, (size_t)length);
-    return text;
+    bool is_digest = seal && seal->text && strlen(seal->text) == sizeof(Digest) - 1;
+    char *digits = is_digest ? strstr(manifest.bytes, seal->text) : NULL;
+    return digits && strcmp(checkpoint_seal(manifest, digits).hex, seal->text) == 0;
 }
 
-static bool manifest_write(Pool *pool, const char *folder, json_t *description, const FileSummary *summaries, int ranks,
-                           Error *error)
-{
-    json_t *files = json_array();
-    for (int rank = 0; rank < ranks; rank++) {
-        CheckpointFile file = {file_name(pool, rank), summaries[rank].digest.hex, summaries[rank].bytes};
-        if (!path_exists(path_join(pool, folder, file.name))) {
-            json_decref(files);
-            return FAIL_RUN(
-                error, "rank 0 cannot see the file that rank %d wrote in %s; all ranks must share the output folder",
-                rank, folder);
-        }
-        json_array_append_new(files, fields_write(file_fields, &file));
-    }
-    json_t *manifest = json_own(pool, json_pack("{s:i}", "format_version", CHECKPOINT_FORMAT_VERSION));
-    json_object_update(manifest, description);
-    json_object_set_new(manifest, "files", files);
-    Text text = manifest_seal(pool, manifest);
-    return file_replace(path_join(pool, folder, CHECKPOINT_MANIFEST), text.bytes, text.size, error);
-}
-
-bool checkpoint_save(const World *world, Backend *backend, SliceList slices, Assets assets, json_t *description,
-                     const char *folder, Error *error)
+bool checkpoint_verify_manifest(const Checkpoint *checkpoint, Error *error)
 {
     Pool pool = {0};
-    bool leads = world->rank == 0;
-    const char *unfinished = pool_format(&pool, "%s" CHECKPOINT_UNFINISHED, folder);
-    const char *path = path_join(&pool, unfinished, file_name(&pool, world->rank));
-    FileSummary *own = POOL_NEW(&pool, FileSummary, 1);
-
+    const Node *seal = node_get(checkpoint->manifest, CHECKPOINT_SEAL);
+    const char *path = path_join(&pool, checkpoint->folder, CHECKPOINT_MANIFEST);
+    Text text;
     bool ok =
-        world_agree(world, !leads || (folder_remove(unfinished, error) && folder_create(unfinished, error)), error) &&
-        world_agree(world, shard_file_write(backend, path, slices, error) && file_summarise(path, own, error), error);
-    if (ok) {
-        const FileSummary *summaries = world_gather(&pool, world, own, sizeof *own);
-        const char *aside = NULL;
-        json_object_set_new(description, "assets", assets_describe(leads ? assets : (Assets){0}));
-        ok = !leads || (assets_write(unfinished, assets, error) &&
-                        manifest_write(&pool, unfinished, description, summaries, world->size, error) &&
-                        (path_is_absent(folder) || file_set_aside(&pool, folder, &aside, error)) &&
-                        file_rename(unfinished, folder, error));
-        ok = world_agree(world, ok, error);
-    }
-    Error second;
-    if (!ok && leads && !folder_remove(unfinished, &second))
-        error_prefix(error, "%s, after: ", second.message);
+        !seal || (text_read(&pool, path, DOCUMENT_MOST_BYTES, &text, error) &&
+                  (seal_holds(text, seal) ||
+                   FAIL_DAMAGED(error, "%s has changed since it was written: its " CHECKPOINT_SEAL " is wrong", path)));
     pool_free(&pool);
     return ok;
 }
 
-static bool version_check(const Node *manifest, Error *error)
+/* One that its seal vouches for is as some MINX wrote it, and one that cannot be read may be whole. */
+bool checkpoint_blame_manifest(const Checkpoint *checkpoint, Error *error)
 {
+    Pool pool = {0};
+    Text text;
+    Error second;
+    bool is_sealed = checkpoint->manifest && node_get(checkpoint->manifest, CHECKPOINT_SEAL);
+    error->is_damage = is_sealed ? !checkpoint_verify_manifest(checkpoint, &second) && second.is_damage
+                                 : file_read(&pool, path_join(&pool, checkpoint->folder, CHECKPOINT_MANIFEST),
+                                             DOCUMENT_MOST_BYTES, &text, &second);
+    pool_free(&pool);
+    return false;
+}
+
+static bool version_check(const Checkpoint *checkpoint, Error *error)
+{
+    const Node *manifest = checkpoint->manifest;
     static const Field fields[] = {{"format_version", FIELD_INTEGER, .required = true, .least = 1, .most = 0x1p62},
                                    {0}};
     int64_t version = 0;
     if (!fields_read_known(manifest, fields, &version, error))
-        return false;
+        return checkpoint_blame_manifest(checkpoint, error);
     return version <= CHECKPOINT_FORMAT_VERSION ||
            FAIL_NODE(node_get(manifest, "format_version"), error,
                      "is %lld, but this MINX reads only up to %d; use a newer MINX", (long long)version,
@@ -140,7 +74,7 @@ static bool files_read(Pool *pool, const Node *list, CheckpointFile **files, int
     *count = list ? list->count : 0;
     *files = POOL_NEW(pool, CheckpointFile, *count);
     for (int i = 0; i < *count; i++) {
-        if (!fields_read(list->children[i], file_fields, &(*files)[i], error))
+        if (!fields_read(list->children[i], checkpoint_file_fields, &(*files)[i], error))
             return false;
         if (strchr((*files)[i].name, '/'))
             return FAIL_NODE(list->children[i], error, "names a file outside the checkpoint");
@@ -151,46 +85,28 @@ static bool files_read(Pool *pool, const Node *list, CheckpointFile **files, int
 bool checkpoint_open(Pool *pool, const char *folder, Checkpoint *checkpoint, Error *error)
 {
     Node *manifest = NULL;
-    if (!json_read(pool, path_join(pool, folder, CHECKPOINT_MANIFEST), &manifest, error) ||
-        !version_check(manifest, error))
+    *checkpoint = (Checkpoint){folder};
+    if (!json_read(pool, path_join(pool, folder, CHECKPOINT_MANIFEST), &manifest, error))
+        return checkpoint_blame_manifest(checkpoint, error);
+    checkpoint->manifest = manifest;
+    if (!version_check(checkpoint, error))
         return false;
-    if (!node_get(manifest, "files"))
-        return FAIL_NODE(manifest, error, "needs a list of files");
-    *checkpoint = (Checkpoint){folder, manifest};
-    return files_read(pool, node_get(manifest, "files"), &checkpoint->files, &checkpoint->file_count, error) &&
-           files_read(pool, node_get(manifest, "assets"), &checkpoint->assets, &checkpoint->asset_count, error);
-}
-
-static bool seal_holds(Text manifest, const char *seal)
-{
-    char *digits = seal && strlen(seal) == sizeof(Digest) - 1 ? strstr(manifest.bytes, seal) : NULL;
-    return digits && strcmp(seal_compute(manifest, digits).hex, seal) == 0;
-}
-
-bool checkpoint_verify_manifest(const Checkpoint *checkpoint, Error *error)
-{
-    Pool pool = {0};
-    const Node *seal = node_get(checkpoint->manifest, CHECKPOINT_SEAL);
-    const char *path = path_join(&pool, checkpoint->folder, CHECKPOINT_MANIFEST);
-    Text text;
-    bool ok =
-        !seal || (text_read(&pool, path, DOCUMENT_MOST_BYTES, &text, error) &&
-                  (seal_holds(text, seal->text) ||
-                   FAIL_DAMAGED(error, "%s has changed since it was written: its " CHECKPOINT_SEAL " is wrong", path)));
-    pool_free(&pool);
-    return ok;
+    bool ok = (node_get(manifest, "files") || FAIL_NODE(manifest, error, "needs a list of files")) &&
+              files_read(pool, node_get(manifest, "files"), &checkpoint->files, &checkpoint->file_count, error) &&
+              files_read(pool, node_get(manifest, "assets"), &checkpoint->assets, &checkpoint->asset_count, error);
+    return ok || checkpoint_blame_manifest(checkpoint, error);
 }
 
 static bool file_verify(Pool *pool, const Checkpoint *checkpoint, const CheckpointFile *file, Error *error)
 {
     const char *path = path_join(pool, checkpoint->folder, file->name);
-    FileSummary found;
-    return file_summarise(path, &found, error) &&
-           (strcmp(found.digest.hex, file->sha256) == 0 ||
-            FAIL_INPUT(error,
-                       "%s is damaged: its %s differs from the manifest's; restore it, or move this checkpoint away to "
-                       "use an earlier one",
-                       path, found.bytes == file->bytes ? "SHA-256" : "size"));
+    if (path_is_absent(path))
+        return FAIL_DAMAGED(error, "%s is missing" CHECKPOINT_REMEDY, path);
+    Digest found;
+    return sha256_of_file(path, &found, error) &&
+           (strcmp(found.hex, file->sha256) == 0 ||
+            FAIL_DAMAGED(error, "%s is damaged: its %s differs from the manifest's" CHECKPOINT_REMEDY, path,
+                         path_size(path) == file->bytes ? "SHA-256" : "size"));
 }
 
 static bool slices_fill(Pool *pool, Backend *backend, const Checkpoint *checkpoint, SliceList slices, Error *error)

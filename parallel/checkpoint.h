@@ -2,6 +2,7 @@
  * renamed once its manifest is written, so a killed save leaves the last one whole. */
 #pragma once
 
+#include "core/fields.h"
 #include "core/file.h"
 #include "core/node.h"
 #include "core/sha256.h"
@@ -11,6 +12,7 @@
 #define CHECKPOINT_MANIFEST "manifest.json"
 #define CHECKPOINT_SEAL "self_sha256"
 #define CHECKPOINT_UNFINISHED ".partial"
+#define CHECKPOINT_REMEDY "; restore it, or move this checkpoint away to use an earlier one"
 
 enum { CHECKPOINT_FORMAT_VERSION = 1 };
 
@@ -19,6 +21,8 @@ typedef struct {
     const char *sha256;
     int64_t bytes;
 } CheckpointFile;
+
+extern const Field checkpoint_file_fields[];
 
 typedef struct {
     const char *folder;
@@ -47,6 +51,12 @@ MUST_CHECK bool checkpoint_save(const World *world, Backend *backend, SliceList 
 
 /* Reads the manifest alone. */
 MUST_CHECK bool checkpoint_open(Pool *pool, const char *folder, Checkpoint *checkpoint, Error *error);
+
+/* For an error in understanding the manifest: notes whether it is damage, and gives false. */
+bool checkpoint_blame_manifest(const Checkpoint *checkpoint, Error *error);
+
+/* A manifest's digest of itself. `digits` is its place in the text, and is filled with zeros first. */
+Digest checkpoint_seal(Text manifest, char *digits);
 
 /* Checks the manifest against its digest of itself, if it has one. */
 MUST_CHECK bool checkpoint_verify_manifest(const Checkpoint *checkpoint, Error *error);

@@ -12,7 +12,7 @@ int64_t slices_bytes(SliceList slices)
     return bytes;
 }
 
-SliceList slices_to_host(Pool *pool, Backend *backend, SliceList slices)
+SliceList slices_on_host(Pool *pool, SliceList slices)
 {
     SliceList copy = {POOL_NEW(pool, Slice, slices.count), slices.count};
     for (int i = 0; i < slices.count; i++) {
@@ -20,10 +20,15 @@ SliceList slices_to_host(Pool *pool, Backend *backend, SliceList slices)
         copy.items[i] = *slice;
         copy.items[i].name = pool_text(pool, slice->name, strlen(slice->name));
         copy.items[i].values.data = POOL_NEW(pool, float, tensor_count(slice->values));
-        backend_download(backend, copy.items[i].values.data, slice->values);
     }
-    backend_finish(backend, STREAM_COMPUTE);
     return copy;
+}
+
+void slices_download(Backend *backend, SliceList slices, SliceList copy)
+{
+    for (int i = 0; i < slices.count; i++)
+        backend_download(backend, copy.items[i].values.data, slices.items[i].values);
+    backend_finish(backend, STREAM_COMPUTE);
 }
 
 /* Copies what `piece`, on the host, has in common with `target`. */

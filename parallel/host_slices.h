@@ -7,8 +7,11 @@
 
 int64_t slices_bytes(SliceList slices);
 
-/* The same slices, with their names and values in the pool. */
-SliceList slices_to_host(Pool *pool, Backend *backend, SliceList slices);
+/* The same slices, with their names and room for their values in the pool. */
+SliceList slices_on_host(Pool *pool, SliceList slices);
+
+/* Fills such a copy. */
+void slices_download(Backend *backend, SliceList slices, SliceList copy);
 
 /* Collective. Fills each rank's `targets` from the `sources` on all hosts, which together hold every element once. */
 void slices_redistribute(const World *world, SliceList sources, Backend *backend, SliceList targets);

@@ -1,10 +1,11 @@
 #include "parallel/shard_file.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <hdf5.h>
 #include <string.h>
+#include <unistd.h>
 
-#include "core/file.h"
 #include "core/portable_math.h"
 
 /* Values pass between the device and the file through a host buffer of about this size. */
@@ -42,7 +43,7 @@ static hid_t file_access_create(Pool *pool)
     H5dont_atexit();
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
     hid_t access = identifier_own(pool, H5Pcreate(H5P_FILE_ACCESS));
-    /* No file is ever opened for a second write, and many cluster file systems have no locks. */
+    /* HDF5 never opens a file for a second write, and many cluster file systems have no locks. */
     H5Pset_file_locking(access, false, true);
     return access;
 }
@@ -52,14 +53,13 @@ static int slice_dimensions(const Slice *slice)
     return slice->is_vector ? 1 : 2;
 }
 
-static bool box_transfer(hid_t dataset, const Slice *slice, Box box, float *host, bool writes)
+static bool box_read(hid_t dataset, const Slice *slice, Box box, float *host)
 {
     Pool pool = {0};
     hid_t file_space = identifier_own(&pool, H5Dget_space(dataset));
     hid_t host_space = identifier_own(&pool, H5Screate_simple(slice_dimensions(slice), box.count, NULL));
     bool ok = H5Sselect_hyperslab(file_space, H5S_SELECT_SET, box.first, NULL, box.count, NULL) >= 0 &&
-              (writes ? H5Dwrite(dataset, H5T_NATIVE_FLOAT, host_space, file_space, H5P_DEFAULT, host)
-                      : H5Dread(dataset, H5T_NATIVE_FLOAT, host_space, file_space, H5P_DEFAULT, host)) >= 0;
+              H5Dread(dataset, H5T_NATIVE_FLOAT, host_space, file_space, H5P_DEFAULT, host) >= 0;
     pool_free(&pool);
     return ok;
 }
@@ -75,36 +75,23 @@ void rows_upload(Backend *backend, Tensor rows, float *host)
     backend_finish(backend, STREAM_COMPUTE);
 }
 
-/* What a file's slices are written from. */
-typedef struct {
-    Backend *backend;
-    SliceList slices;
-    Error *error;
-} Writer;
-
-static bool rows_fetch(const Writer *writer, const Slice *slice, Range rows, float *host)
+static int64_t staged_rows(Tensor values)
 {
-    if (writer->slices.produce)
-        return writer->slices.produce(writer->slices.context, slice, rows, host, writer->error);
-    backend_download(writer->backend, host, tensor_rows(slice->values, rows));
-    backend_finish(writer->backend, STREAM_COMPUTE);
-    return true;
+    return min_i64(values.rows, max_i64(1, STAGING_FLOATS / values.columns));
 }
 
-/* Moves `values`, whose corner lies at (row, column) of the dataset, to the file, or without a writer from it. */
-static bool values_transfer(Backend *backend, hid_t dataset, const Slice *slice, Tensor values, Box place,
-                            const Writer *writer)
+/* Reads `values`, whose corner lies at `place` in the dataset. */
+static bool values_read(Backend *backend, hid_t dataset, const Slice *slice, Tensor values, Box place)
 {
     Pool pool = {0};
-    int64_t step = min_i64(values.rows, max_i64(1, STAGING_FLOATS / values.columns));
+    int64_t step = staged_rows(values);
     float *host = POOL_NEW(&pool, float, step *values.columns);
     bool ok = true;
     for (int64_t first = 0; ok && first < values.rows; first += step) {
         Range rows = range_piece(values.rows, first, step);
         Box box = {{place.first[0] + (hsize_t)first, place.first[1]}, {(hsize_t)rows.count, (hsize_t)values.columns}};
-        ok = (!writer || rows_fetch(writer, slice, rows, host)) &&
-             box_transfer(dataset, slice, box, host, writer != NULL);
-        if (ok && !writer)
+        ok = box_read(dataset, slice, box, host);
+        if (ok)
             rows_upload(backend, tensor_rows(values, rows), host);
     }
     pool_free(&pool);
@@ -119,7 +106,8 @@ static bool attribute_write(Pool *pool, hid_t dataset, const char *name, const S
     return H5Awrite(attribute, H5T_NATIVE_INT64, values) >= 0;
 }
 
-static bool slice_write(const Writer *writer, hid_t file, const Slice *slice)
+/* The values get one run of bytes, which HDF5 leaves unwritten. */
+static bool dataset_create(hid_t file, const Slice *slice, int64_t *offset)
 {
     Pool pool = {0};
     Box box = {.count = {(hsize_t)slice->values.rows, (hsize_t)slice->values.columns}};
@@ -128,31 +116,100 @@ static bool slice_write(const Writer *writer, hid_t file, const Slice *slice)
     hid_t creation = identifier_own(&pool, H5Pcreate(H5P_DATASET_CREATE));
     H5Pset_create_intermediate_group(link, 1);
     H5Pset_obj_track_times(creation, false); /* the same state gives the same bytes */
+    H5Pset_layout(creation, H5D_CONTIGUOUS);
+    H5Pset_alloc_time(creation, H5D_ALLOC_TIME_EARLY);
+    H5Pset_fill_time(creation, H5D_FILL_TIME_NEVER);
     hid_t dataset = H5Dcreate2(file, slice->name, H5T_IEEE_F32LE, space, link, creation, H5P_DEFAULT);
     bool ok = dataset >= 0 &&
               attribute_write(&pool, dataset, "offset", slice, (int64_t[]){slice->first_row, slice->first_column}) &&
-              attribute_write(&pool, dataset, "shape", slice, (int64_t[]){slice->whole_rows, slice->whole_columns}) &&
-              values_transfer(writer->backend, dataset, slice, slice->values, box, writer);
+              attribute_write(&pool, dataset, "shape", slice, (int64_t[]){slice->whole_rows, slice->whole_columns});
+    haddr_t address = ok ? H5Dget_offset(dataset) : HADDR_UNDEF;
+    *offset = (int64_t)address;
     pool_free(&pool);
-    /* Closing writes buffered values, so it can fail. */
-    return dataset >= 0 && H5Dclose(dataset) >= 0 && ok;
+    return dataset >= 0 && H5Dclose(dataset) >= 0 && ok && (address != HADDR_UNDEF || !tensor_count(slice->values));
 }
 
-bool shard_file_write(Backend *backend, const char *path, SliceList slices, Error *error)
+static bool write_fail(const char *path, Error *error)
 {
-    Pool pool = {0};
-    hid_t access = file_access_create(&pool);
+    return FAIL_RUN(error, "cannot write %s: %s", path, errno ? strerror(errno) : "HDF5 failed");
+}
+
+bool shard_file_create(Pool *pool, const char *path, SliceList slices, ShardFile *file, Error *error)
+{
+    *file = (ShardFile){path, POOL_NEW(pool, int64_t, slices.count)};
+    Pool handles = {0};
+    hid_t access = file_access_create(&handles);
     errno = 0;
-    error->kind = ERROR_NONE;
-    hid_t file = H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access);
-    bool ok = file >= 0;
+    hid_t created = H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access);
+    bool ok = created >= 0;
     for (int i = 0; ok && i < slices.count; i++)
-        ok = slice_write(&(Writer){backend, slices, error}, file, &slices.items[i]);
-    ok = file >= 0 && H5Fclose(file) >= 0 && ok;
-    if (!ok && !error->kind)
-        error_set(error, ERROR_FAILED, "cannot write %s: %s", path, errno ? strerror(errno) : "HDF5 failed");
+        ok = dataset_create(created, &slices.items[i], &file->offsets[i]);
+    ok = (created >= 0 && H5Fclose(created) >= 0 && ok) || write_fail(path, error);
+    pool_free(&handles);
+    return ok;
+}
+
+/* What a file's values are written from and to. */
+typedef struct {
+    const ShardFile *file;
+    int descriptor;
+    Backend *backend;
+    SliceList slices;
+    Error *error;
+} Writer;
+
+/* The file's floats are little-endian, as on our hosts. */
+static bool floats_write(const Writer *writer, const float *values, int64_t count, int64_t offset)
+{
+    int64_t size = count * (int64_t)sizeof *values;
+    for (int64_t done = 0; done < size;) {
+        ssize_t written = pwrite(writer->descriptor, (const char *)values + done, (size_t)(size - done), offset + done);
+        if (written < 0 && errno != EINTR)
+            return write_fail(writer->file->path, writer->error);
+        done += max_i64(0, written);
+    }
+    return true;
+}
+
+static bool rows_fetch(const Writer *writer, const Slice *slice, Range rows, float *host)
+{
+    if (writer->slices.produce)
+        return writer->slices.produce(writer->slices.context, slice, rows, host, writer->error);
+    backend_download(writer->backend, host, tensor_rows(slice->values, rows));
+    backend_finish(writer->backend, STREAM_COMPUTE);
+    return true;
+}
+
+static bool slice_write(const Writer *writer, const Slice *slice, int64_t offset)
+{
+    Tensor values = slice->values;
+    if (!writer->backend && !writer->slices.produce)
+        return floats_write(writer, values.data, tensor_count(values), offset);
+    Pool pool = {0};
+    int64_t step = staged_rows(values);
+    float *host = POOL_NEW(&pool, float, step *values.columns);
+    bool ok = true;
+    for (int64_t first = 0; ok && first < values.rows; first += step) {
+        Range rows = range_piece(values.rows, first, step);
+        ok = rows_fetch(writer, slice, rows, host) &&
+             floats_write(writer, host, rows.count * values.columns,
+                          offset + first * values.columns * (int64_t)sizeof *host);
+    }
     pool_free(&pool);
-    return ok && file_sync(path, error);
+    return ok;
+}
+
+bool shard_file_fill(const ShardFile *file, Backend *backend, SliceList slices, Error *error)
+{
+    Writer writer = {file, open(file->path, O_WRONLY | O_CLOEXEC), backend, slices, error};
+    if (writer.descriptor < 0)
+        return write_fail(file->path, error);
+    bool ok = true;
+    for (int i = 0; ok && i < slices.count; i++)
+        ok = slice_write(&writer, &slices.items[i], file->offsets[i]);
+    /* A network's file system may report a full disk only now. */
+    ok = ok && (fsync(writer.descriptor) == 0 || errno == EINVAL || write_fail(file->path, error));
+    return close(writer.descriptor) == 0 ? ok : ok && write_fail(file->path, error);
 }
 
 static bool attribute_read(Pool *pool, hid_t dataset, const char *name, const Slice *slice, int64_t values[2])
@@ -202,7 +259,7 @@ static bool slice_read(Pool *pool, Backend *backend, hid_t file, const Slice *sl
     values = tensor_columns(values, (Range){columns.first - slice->first_column, columns.count});
     Box place = {.first = {(hsize_t)(rows.first - held[0].first), (hsize_t)(columns.first - held[1].first)}};
     *filled += tensor_count(values);
-    return values_transfer(backend, dataset, slice, values, place, NULL) || FAIL_INPUT(error, "cannot be read");
+    return values_read(backend, dataset, slice, values, place) || FAIL_INPUT(error, "cannot be read");
 }
 
 bool shard_file_read(Backend *backend, const char *path, SliceList slices, int64_t *filled, Error *error)

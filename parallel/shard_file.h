@@ -1,6 +1,7 @@
 /* One rank's HDF5 file: rectangles of globally named tensors, each with its offset and the whole tensor's shape. */
 #pragma once
 
+#include "core/pool.h"
 #include "kernels/backend.h"
 
 typedef struct {
@@ -25,8 +26,17 @@ void rows_upload(Backend *backend, Tensor rows, float *host);
 /* The HDF5 that MINX was built with. */
 const char *shard_file_library(void);
 
-/* Creates the file and syncs it. */
-MUST_CHECK bool shard_file_write(Backend *backend, const char *path, SliceList slices, Error *error);
+/* A file that has its structure and awaits its values. */
+typedef struct {
+    const char *path;
+    int64_t *offsets; /* of each slice's first byte */
+} ShardFile;
+
+MUST_CHECK bool shard_file_create(Pool *pool, const char *path, SliceList slices, ShardFile *file, Error *error);
+
+/* Writes the values of those slices, from `backend`'s memory or with NULL the host's, and syncs them. It calls no HDF5,
+ * which allows one thread at a time at best, so a slow disk holds up nobody who is reading tokens. */
+MUST_CHECK bool shard_file_fill(const ShardFile *file, Backend *backend, SliceList slices, Error *error);
 
 /* Fills whatever part of each slice the file holds, and adds the number of elements to filled[slice]. */
 MUST_CHECK bool shard_file_read(Backend *backend, const char *path, SliceList slices, int64_t *filled, Error *error);

@@ -56,7 +56,8 @@ static bool state_move_through_memory(Pool *pool, Learner *learner, Error *error
                          (long long)learner->progress.step, number_as_size(bytes).text);
     if (!world_agree(world, fits, error))
         return false;
-    SliceList copy = slices_to_host(pool, state->backend, state->owned);
+    SliceList copy = slices_on_host(pool, state->owned);
+    slices_download(state->backend, state->owned, copy);
     if (!state_lay_out(learner, error))
         return false;
     slices_redistribute(world, copy, state->backend, state->held);

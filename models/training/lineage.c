@@ -4,7 +4,6 @@
 
 #include "core/json.h"
 #include "models/training/provenance.h"
-#include "models/weights/run_folder.h"
 
 /* `path` leads to `folder` from the run's own. */
 static bool parent_set(Lineage *lineage, const char *folder, const char *path, int64_t step, const char *fingerprint,

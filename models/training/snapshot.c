@@ -38,7 +38,8 @@ bool snapshot_open(Pool *pool, const char *path, Snapshot *snapshot, Error *erro
            checkpoint_open(pool, folder, &snapshot->checkpoint, error) &&
            (!node_get(snapshot->checkpoint.manifest, "stored_types") ||
             FAIL_INPUT(error, "%s holds only weights; start from it with model.from", folder)) &&
-           fields_read_known(snapshot->checkpoint.manifest, snapshot_fields, snapshot, error);
+           (fields_read_known(snapshot->checkpoint.manifest, snapshot_fields, snapshot, error) ||
+            checkpoint_blame_manifest(&snapshot->checkpoint, error));
 }
 
 bool snapshot_positions(Pool *pool, const Node *node, const Dataset *dataset, Position **positions, Error *error)
@@ -80,8 +81,8 @@ bool snapshot_load(const Snapshot *snapshot, TrainState *state, Error *error)
     state_publish(state);
     Label found = fingerprint_text(state_fingerprint(state));
     return strcmp(found.text, snapshot->fingerprint) == 0 ||
-           FAIL_INPUT(error, "%s is damaged: its tensors have the fingerprint %s and its manifest says %s",
-                      snapshot->checkpoint.folder, found.text, snapshot->fingerprint);
+           FAIL_DAMAGED(error, "%s is damaged: its tensors have the fingerprint %s and its manifest says %s",
+                        snapshot->checkpoint.folder, found.text, snapshot->fingerprint);
 }
 
 json_t *snapshot_describe(const Job *job, const Plan *plan, const Progress *progress, const TrainState *state,

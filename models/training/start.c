@@ -4,7 +4,6 @@
 
 #include "core/json.h"
 #include "models/training/history.h"
-#include "models/weights/run_folder.h"
 
 static bool start_continue(Pool *pool, const Job *job, Start *start, Error *error)
 {
@@ -41,15 +40,39 @@ static bool fork_is_recorded(Pool *pool, const char *fork, const Snapshot *snaps
            (snapshot_open(pool, fork, &parent, &gone) && strcmp(parent.fingerprint, fingerprint->text) == 0);
 }
 
-static bool start_resume(Pool *pool, const Job *job, int64_t step, Start *start, Error *error)
+static const char *remedy_drop(Error *error)
+{
+    char *remedy = strstr(error->message, CHECKPOINT_REMEDY);
+    if (remedy)
+        *remedy = '\0';
+    return error->message;
+}
+
+/* Training can do without the assets, and a manifest may have been edited on purpose, so a change to these costs a run
+ * its newest checkpoints but not its last. */
+static bool small_files_verify(Log *log, const Checkpoint *checkpoint, bool is_last, Error *error)
+{
+    if (checkpoint_verify_manifest(checkpoint, error) && checkpoint_verify_assets(checkpoint, error))
+        return true;
+    if (is_last)
+        log_notice(log, "warning: %s; there is no earlier checkpoint, so it is used all the same", remedy_drop(error));
+    return is_last;
+}
+
+/* From the checkpoint at `own_index`. */
+static bool start_resume(Pool *pool, const Job *job, Log *log, Start *start, Error *error)
 {
     const Recipe *recipe = &job->recipe;
+    Start search = *start;
+    int64_t step = search.own.steps[search.own_index];
     const char *folder = run_checkpoint_path(pool, recipe->output, step);
     Snapshot *snapshot = POOL_NEW(pool, Snapshot, 1);
     if (!snapshot_open(pool, folder, snapshot, error)) {
-        error_append(error, "; restore it, or move that checkpoint away to use an earlier one");
+        error_append(error, CHECKPOINT_REMEDY);
         return false;
     }
+    if (!small_files_verify(log, &snapshot->checkpoint, search.own_index == 0, error))
+        return false;
     if (snapshot->step != step)
         return FAIL_INPUT(error, "%s holds step %lld; give it its own name back, or move it away", folder,
                           (long long)snapshot->step);
@@ -62,7 +85,26 @@ static bool start_resume(Pool *pool, const Job *job, int64_t step, Start *start,
         error_append(error, "; restore it, set another output, or start from that checkpoint with --fork");
         return false;
     }
-    return start_after(pool, job, snapshot, start, error);
+    bool ok = start_after(pool, job, snapshot, start, error);
+    start->own = search.own;
+    start->own_index = search.own_index;
+    return ok;
+}
+
+bool start_fall_back(Pool *pool, const Job *job, Log *log, Start *start, Error *error)
+{
+    while (error->is_damage && start->own_index > 0) {
+        log_notice(log, "warning: %s; trying the checkpoint before it", remedy_drop(error));
+        start->own_index--;
+        if (start_resume(pool, job, log, start, error))
+            return true;
+    }
+    if (error->is_damage && start->own.count) {
+        remedy_drop(error);
+        error_append(error,
+                     "; there is no earlier checkpoint, so restore it, or move the checkpoints away to start again");
+    }
+    return false;
 }
 
 /* Steps that the checkpoint has already trained are not repeated. A recipe that does not begin with them, such as an
@@ -110,8 +152,21 @@ bool start_find(Pool *pool, const Job *job, Log *log, Start *start, Error *error
         log_notice(log, "ignoring %s, which was never completed", own.partial.items[i]);
     for (int i = 0; i < own.bare.count; i++)
         log_notice(log, "ignoring %s, which has no " CHECKPOINT_MANIFEST, own.bare.items[i]);
-    return own.count ? start_resume(pool, job, own.steps[own.count - 1], start, error)
-                     : start_first(pool, job, log, start, error);
+    if (!own.count)
+        return start_first(pool, job, log, start, error);
+    *start = (Start){.own = own, .own_index = own.count - 1};
+    return start_resume(pool, job, log, start, error) || start_fall_back(pool, job, log, start, error);
+}
+
+/* start_find reports what is wrong with a checkpoint. */
+static bool newest_readable(Pool *pool, const char *run, Snapshot *snapshot)
+{
+    CheckpointList own;
+    Error none;
+    for (int i = run_list_checkpoints(pool, run, &own, &none) ? own.count : 0; i-- > 0;)
+        if (snapshot_open(pool, run_checkpoint_path(pool, run, own.steps[i]), snapshot, &none))
+            return true;
+    return false;
 }
 
 bool start_keep_numerics(const World *world, Job *job, Error *error)
@@ -119,9 +174,10 @@ bool start_keep_numerics(const World *world, Job *job, Error *error)
     Recipe *recipe = &job->recipe;
     Pool pool = {0};
     Snapshot last;
-    Error none; /* start_find reports what is wrong with a checkpoint */
-    bool goes_on = recipe->numerics == NUMERICS_AUTO && snapshot_open(&pool, recipe->output, &last, &none) &&
-                   last.step < curriculum_steps(&recipe->curriculum);
+    /* A finished run trains again if its last checkpoint proves damaged, but needs no GPU to say that it has finished.
+     */
+    bool goes_on = recipe->numerics == NUMERICS_AUTO && newest_readable(&pool, recipe->output, &last) &&
+                   (world->on_gpus || last.step < curriculum_steps(&recipe->curriculum));
     NumericsChoice kept = (NumericsChoice)world_max(world, goes_on ? last.numerics : NUMERICS_AUTO);
     pool_free(&pool);
     if (kept == NUMERICS_FAST && !world->on_gpus)

@@ -3,15 +3,22 @@
 
 #include "core/log.h"
 #include "models/training/snapshot.h"
+#include "models/weights/run_folder.h"
 
 typedef struct {
     Snapshot *snapshot; /* NULL to start from the seed */
     bool resumes;       /* the snapshot is this run's own */
     Progress progress;
+    CheckpointList own; /* from start_find. Those after the snapshot are damaged */
+    int own_index;      /* the snapshot's */
 } Start;
 
-/* Where training goes on in the recipe's output. Like the next two, it reads manifests and changes nothing. */
+/* Where training goes on in the recipe's output. Like the next three, it reads no tensor and changes nothing. */
 MUST_CHECK bool start_find(Pool *pool, const Job *job, Log *log, Start *start, Error *error);
+
+/* Takes the error from reading the start's snapshot. If that is damage in one of the run's own checkpoints, warns and
+ * moves to an earlier one. */
+MUST_CHECK bool start_fall_back(Pool *pool, const Job *job, Log *log, Start *start, Error *error);
 
 /* Where the run began, whatever its output holds now: at the recipe's fork, or else with no snapshot. */
 MUST_CHECK bool start_first(Pool *pool, const Job *job, Log *log, Start *start, Error *error);

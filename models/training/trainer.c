@@ -5,9 +5,8 @@
 #include "core/json.h"
 #include "core/yaml.h"
 #include "data/paths.h"
-#include "models/training/lineage.h"
 #include "models/training/reporter.h"
-#include "models/weights/run_folder.h"
+#include "models/training/saver.h"
 
 enum { MOST_DIVERGED_IN_A_ROW = 5 };
 
@@ -21,7 +20,8 @@ typedef struct {
     Metrics metrics;               /* on rank 0 */
     Lineage lineage;               /* on rank 0 */
     Reporter reporter;
-    bool save_due, prune_due;
+    Saver *saver;
+    bool save_due;
     double saved_at;
     double seconds, data_seconds, tokens;
     Outcome *outcome;
@@ -47,6 +47,20 @@ static bool output_create(Trainer *trainer, Error *error)
         return false;
     bool ok = run_list_checkpoints(trainer->pool, output, &list, error) &&
               (!list.count || FAIL_INPUT(error, "another job has just written to %s; run again to resume it", output));
+    return world_agree(trainer->world, ok, error);
+}
+
+/* Only now that an earlier checkpoint has proved whole. */
+static bool damaged_set_aside(Trainer *trainer, const Start *start, Error *error)
+{
+    bool ok = true;
+    for (int i = start->own_index + 1; ok && trainer->world->rank == 0 && i < start->own.count; i++) {
+        const char *folder = run_checkpoint_path(trainer->pool, trainer->recipe->output, start->own.steps[i]);
+        const char *aside = NULL;
+        ok = file_set_aside(trainer->pool, folder, &aside, error);
+        if (ok)
+            log_notice(trainer->training->log, "the damaged checkpoint is set aside as %s", aside);
+    }
     return world_agree(trainer->world, ok, error);
 }
 
@@ -85,46 +99,6 @@ static void resume_announce(const Training *training, const Start *start)
                    changed);
 }
 
-static bool trainer_save(Trainer *trainer, Error *error)
-{
-    const Training *training = trainer->training;
-    const Recipe *recipe = trainer->recipe;
-    bool leads = trainer->world->rank == 0;
-    const char *folder = run_checkpoint_path(trainer->pool, recipe->output, trainer->learner.progress.step);
-    Pool pool = {0};
-    Learner *learner = &trainer->learner;
-    const char *fingerprint = trainer->outcome->fingerprint.text;
-    json_t *manifest = json_own(
-        &pool, snapshot_describe(training->job, training->plan, &learner->progress, &learner->state, fingerprint));
-    if (leads) {
-        json_object_update(manifest, trainer->lineage.keys);
-        json_object_set_new(manifest, "metrics_sha256", json_string(sha256_peek(&trainer->metrics.hash).hex));
-    }
-    bool ok = world_agree(trainer->world, !leads || file_sync(trainer->metrics.path, error), error) &&
-              checkpoint_save(trainer->world, training->backend, learner->state.owned,
-                              companions_assets(&pool, &training->job->companions), manifest, folder, error) &&
-              world_agree(trainer->world,
-                          !leads || lineage_descend(&trainer->lineage, recipe->output, learner->progress.step,
-                                                    fingerprint, error),
-                          error);
-    pool_free(&pool);
-    trainer->outcome->checkpoint = trainer->learner.saved_in = folder;
-    trainer->save_due = false;
-    trainer->prune_due = true;
-    trainer->saved_at = clock_seconds();
-    return ok;
-}
-
-static bool trainer_prune(Trainer *trainer, Error *error)
-{
-    const Recipe *recipe = trainer->recipe;
-    if (!trainer->prune_due)
-        return true;
-    trainer->prune_due = false;
-    bool ok = trainer->world->rank != 0 || run_prune(recipe->output, recipe->saving.keep, &recipe->curriculum, error);
-    return world_agree(trainer->world, ok, error);
-}
-
 static bool step_is_multiple(int64_t step, int64_t every)
 {
     return every > 0 && step % every == 0;
@@ -153,11 +127,20 @@ static bool step_report(Trainer *trainer, const StepRecord *record, Error *error
 static bool checkpoints_update(Trainer *trainer, bool sound, bool stops, Error *error)
 {
     bool ends_stage = curriculum_ends_stage(&trainer->recipe->curriculum, trainer->learner.progress.step);
-    if (sound && !trainer_prune(trainer, error))
-        return false;
-    if ((stops || ends_stage || (sound && trainer->save_due)) && !trainer_save(trainer, error))
-        return false;
-    return !(sound && stops) || trainer_prune(trainer, error);
+    bool saves = stops || ends_stage || (sound && trainer->save_due);
+    if (sound)
+        saver_trust(trainer->saver);
+    if (saves) {
+        if (!saver_save(trainer->saver, trainer->outcome->fingerprint, stops || ends_stage, error))
+            return false;
+        trainer->save_due = false;
+        trainer->saved_at = clock_seconds();
+    }
+    if (sound && stops)
+        saver_trust(trainer->saver);
+    bool ok = saver_advance(trainer->saver, stops, error);
+    trainer->outcome->checkpoint = saver_newest(trainer->saver);
+    return ok;
 }
 
 /* What one rank alone may know after a step, in rising order of urgency. */
@@ -210,6 +193,51 @@ static bool steps_run(Trainer *trainer, Error *error)
     return true;
 }
 
+/* Whatever ended the run, a save that is under way may still be good. */
+static bool failure_conclude(Trainer *trainer, const Start *start, Error *error)
+{
+    Error second;
+    if (!saver_advance(trainer->saver, true, &second))
+        log_notice(trainer->training->log, "%s", second.message);
+    const char *newest = saver_newest(trainer->saver);
+    if (!newest && start->resumes)
+        newest = start->snapshot->checkpoint.folder;
+    if (newest && error->kind == ERROR_FAILED)
+        log_notice(trainer->training->log, "the last whole checkpoint is %s", newest);
+    return false;
+}
+
+/* Loads the state, or with nothing to train only checks its files. */
+static bool state_take(Trainer *trainer, const Start *start, Error *error)
+{
+    const Training *training = trainer->training;
+    const World *world = trainer->world;
+    if (world_max(world, start->progress.step) != world_min(world, start->progress.step))
+        return FAIL_INPUT(error, "the ranks see different checkpoints in %s; they must all share that folder",
+                          trainer->recipe->output);
+    trainer->first_step = start->progress.step + 1;
+    if (trainer->first_step > trainer->last_step)
+        return !start->resumes || checkpoint_verify(world, &start->snapshot->checkpoint, error);
+    Pool before = *trainer->pool;
+    Lesson lesson = {world, training->backend, training->log, training->job, training->plan};
+    if (learner_open(trainer->pool, lesson, start, trainer->last_step, &trainer->learner, error))
+        return true;
+    pool_rewind(trainer->pool, before);
+    return false;
+}
+
+static bool state_find(Trainer *trainer, Start *start, Error *error)
+{
+    const Training *training = trainer->training;
+    const World *world = trainer->world;
+    if (!world_agree(world, start_find(trainer->pool, training->job, training->log, start, error), error))
+        return false;
+    while (!state_take(trainer, start, error))
+        if (!world_agree(world, start_fall_back(trainer->pool, training->job, training->log, start, error), error))
+            return false;
+    return damaged_set_aside(trainer, start, error);
+}
+
 static bool nothing_to_train(Trainer *trainer, const Start *start, Error *error)
 {
     if (!start->resumes)
@@ -235,27 +263,19 @@ bool trainer_run(Pool *pool, const Training *training, Outcome *outcome, Error *
     /* An existing folder is locked before it is read; a new one is made only when nothing can be refused any more. */
     bool existed = world_max(world, world->rank == 0 && path_exists(recipe->output));
     Start start;
-    if ((existed && !output_claim(trainer, error)) ||
-        !world_agree(world, start_find(pool, training->job, training->log, &start, error), error))
-        return false;
-    if (world_max(world, start.progress.step) != world_min(world, start.progress.step))
-        return FAIL_INPUT(error, "the ranks see different checkpoints in %s; they must all share that folder",
-                          recipe->output);
-    trainer->first_step = start.progress.step + 1;
     trainer->last_step =
         min_i64(curriculum_steps(&recipe->curriculum), training->stop_after ? training->stop_after : INT64_MAX);
+    if ((existed && !output_claim(trainer, error)) || !state_find(trainer, &start, error))
+        return false;
     if (trainer->first_step > trainer->last_step)
         return nothing_to_train(trainer, &start, error);
-    Lesson lesson = {world, training->backend, training->log, training->job, training->plan};
-    if (!learner_open(pool, lesson, &start, trainer->last_step, &trainer->learner, error))
-        return false;
     resume_announce(training, &start);
     if ((!existed && !output_create(trainer, error)) || !output_begin(trainer, &start, error))
         return false;
 
     trainer->reporter = reporter_create(pool, training->log, &trainer->learner.sampler, start.progress.step);
+    trainer->saver = saver_open(pool, &trainer->learner, &trainer->metrics, &trainer->lineage);
     trainer->saved_at = clock_seconds();
-    if (!training->on_start(training, &start, error))
-        return false;
-    return steps_run(trainer, error);
+    return training->on_start(training, &start, error) &&
+           (steps_run(trainer, error) || failure_conclude(trainer, &start, error));
 }

@@ -12,7 +12,11 @@
 bool run_create(const char *run, Error *error)
 {
     Pool pool = {0};
-    bool ok = folder_create(path_join(&pool, run, CHECKPOINTS), error);
+    CheckpointList list;
+    bool ok =
+        folder_create(path_join(&pool, run, CHECKPOINTS), error) && run_list_checkpoints(&pool, run, &list, error);
+    for (int i = 0; ok && i < list.partial.count; i++)
+        ok = folder_remove(list.partial.items[i], error);
     pool_free(&pool);
     return ok;
 }
@@ -91,8 +95,6 @@ bool run_prune(const char *run, int64_t keep, const Curriculum *curriculum, Erro
     Pool pool = {0};
     CheckpointList list;
     bool ok = run_list_checkpoints(&pool, run, &list, error);
-    for (int i = 0; ok && i < list.partial.count; i++)
-        ok = folder_remove(list.partial.items[i], error);
     for (int i = 0; ok && i < list.count && list.count - i > keep; i++)
         if (!curriculum_ends_stage(curriculum, list.steps[i]))
             ok = checkpoint_remove(&pool, run_checkpoint_path(&pool, run, list.steps[i]), error);

@@ -11,7 +11,7 @@ typedef struct {
     Names bare;    /* folders without a manifest. MINX leaves none, so they are someone else's and are never removed */
 } CheckpointList;
 
-/* Makes sure, before any work, that checkpoints can be written. */
+/* Makes sure, before any work, that checkpoints can be written, and frees the space that killed saves still take. */
 MUST_CHECK bool run_create(const char *run, Error *error);
 
 const char *run_checkpoint_path(Pool *pool, const char *run, int64_t step);

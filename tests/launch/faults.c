@@ -81,7 +81,7 @@ Test(faults, checkpoints_out_of_reach_cost_no_history)
              "run/checkpoints");
     expect_exit(shell_run("minx-train recipe.yaml"), 2, "cannot list run/checkpoints");
     shell_ok("rm run/checkpoints && mkdir run/checkpoints && ln -s unmounted run/checkpoints/step-00000008");
-    expect_exit(shell_run("minx-train recipe.yaml"), 2, "move that checkpoint away");
+    expect_exit(shell_run("minx-train recipe.yaml"), 2, "move this checkpoint away");
     shell_ok("rm run/checkpoints/* && cp -r saved/step-00000006 run/checkpoints/step-00000009");
     expect_exit(shell_run("minx-train recipe.yaml"), 2, "step-00000009 holds step 6");
     expect_exit(shell_run("rm -r run/checkpoints && minx-train recipe.yaml"), 0, "now in run/metrics.jsonl.old-1");

@@ -1,0 +1,227 @@
+#include "models/training/saver.h"
+
+#include "core/host.h"
+#include "core/json.h"
+#include "parallel/draft.h"
+#include "parallel/host_slices.h"
+#include "parallel/task.h"
+
+/* The same on every rank. Only rank 0 has work in the last two. */
+typedef enum { PHASE_IDLE, PHASE_FILLING, PHASE_FINISHING, PHASE_PRUNING } Phase;
+
+/* All that the thread needs of one save. */
+typedef struct {
+    Pool pool;
+    int64_t step;
+    Label fingerprint;
+    Draft draft;
+    Assets assets;
+    json_t *description; /* on rank 0 */
+} Save;
+
+struct Saver {
+    Pool *pool;
+    Learner *learner;
+    const World *world;
+    const Recipe *recipe;
+    const Metrics *metrics;
+    Lineage *lineage;
+
+    Phase phase;
+    Task task;
+    Save save;
+    const char *newest;
+    bool prune_due, trusted;
+
+    Pool copy_pool;
+    SliceList copy; /* kept from save to save, since fresh pages cost more than the copying */
+    bool has_copy, told_of_no_room;
+};
+
+static void saver_close(void *untyped)
+{
+    Saver *saver = untyped;
+    ASSERT(saver->phase == PHASE_IDLE);
+    pool_free(&saver->save.pool);
+    pool_free(&saver->copy_pool);
+}
+
+Saver *saver_open(Pool *pool, Learner *learner, const Metrics *metrics, Lineage *lineage)
+{
+    Saver *saver = POOL_NEW(pool, Saver, 1);
+    *saver = (Saver){pool, learner, learner->lesson.world, &learner->lesson.job->recipe, metrics, lineage};
+    pool_defer(pool, saver_close, saver);
+    return saver;
+}
+
+static bool fill_work(void *untyped, Error *error)
+{
+    const Saver *saver = untyped;
+    return draft_fill(&saver->save.draft, NULL, saver->copy, error);
+}
+
+/* The metrics reach the disk before the manifest that vouches for them. */
+static bool finish_work(void *untyped, Error *error)
+{
+    const Saver *saver = untyped;
+    const Save *save = &saver->save;
+    return file_sync(saver->metrics->path, error) && draft_finish(&save->draft, save->assets, save->description, error);
+}
+
+static bool prune_work(void *untyped, Error *error)
+{
+    const Recipe *recipe = ((const Saver *)untyped)->recipe;
+    return run_prune(recipe->output, recipe->saving.keep, &recipe->curriculum, error);
+}
+
+static void leader_start(Saver *saver, Phase phase, bool (*work)(void *saver, Error *error))
+{
+    saver->phase = phase;
+    if (saver->world->rank == 0)
+        task_start(&saver->task, work, saver);
+}
+
+static bool save_abandon(Saver *saver, Error *error)
+{
+    draft_abandon(&saver->save.draft, error);
+    error_prefix(error, "step %lld was not saved: ", (long long)saver->save.step);
+    error->kind = ERROR_FAILED;
+    saver->phase = PHASE_IDLE;
+    return false;
+}
+
+static bool filling_end(Saver *saver, bool ok, Error *error)
+{
+    if (!world_agree(saver->world, ok, error))
+        return save_abandon(saver, error);
+    draft_gather(&saver->save.pool, &saver->save.draft);
+    leader_start(saver, PHASE_FINISHING, finish_work);
+    return true;
+}
+
+static bool finishing_end(Saver *saver, bool ok, Error *error)
+{
+    const World *world = saver->world;
+    const Save *save = &saver->save;
+    if (!world_agree(world, ok, error))
+        return save_abandon(saver, error);
+    saver->phase = PHASE_IDLE;
+    saver->newest = pool_format(saver->pool, "%s", save->draft.folder);
+    saver->prune_due = true;
+    ok = world->rank != 0 ||
+         lineage_descend(saver->lineage, saver->recipe->output, save->step, save->fingerprint.text, error);
+    return world_agree(world, ok, error);
+}
+
+static bool phase_end(Saver *saver, Error *error)
+{
+    bool ok = task_wait(&saver->task, error);
+    if (saver->phase == PHASE_FILLING)
+        return filling_end(saver, ok, error);
+    if (saver->phase == PHASE_FINISHING)
+        return finishing_end(saver, ok, error);
+    saver->phase = PHASE_IDLE;
+    return world_agree(saver->world, ok, error);
+}
+
+bool saver_advance(Saver *saver, bool waits, Error *error)
+{
+    for (;;) {
+        if (saver->phase == PHASE_IDLE && saver->prune_due && saver->trusted) {
+            saver->prune_due = false;
+            leader_start(saver, PHASE_PRUNING, prune_work);
+        }
+        if (saver->phase == PHASE_IDLE || (!waits && !world_min(saver->world, task_is_done(&saver->task))))
+            return true;
+        if (!phase_end(saver, error))
+            return false;
+    }
+}
+
+/* What this rank may still take of its host's memory. On a processor the copy also counts against the plan's limit. */
+static int64_t host_room(const Lesson *lesson, int64_t step)
+{
+    const World *world = lesson->world;
+    int64_t room = min_i64(world->memory - host_memory_peak(), host_memory_available() / world->local_size);
+    int stage = curriculum_locate(&lesson->job->recipe.curriculum, step).stage;
+    int64_t unplanned = lesson->plan->resources.memory - lesson->plan->stages[stage].peak;
+    return backend_is_gpu(lesson->backend) ? room : min_i64(room, unplanned);
+}
+
+/* Every rank gets a copy or none does, since all wait for the slowest. */
+static bool copy_reserve(Saver *saver)
+{
+    if (saver->has_copy)
+        return true;
+    const Learner *learner = saver->learner;
+    int64_t room = host_room(&learner->lesson, learner->progress.step);
+    int64_t lacking = world_max(saver->world, slices_bytes(learner->state.owned) - room);
+    saver->has_copy = lacking <= 0;
+    if (saver->has_copy)
+        saver->copy = slices_on_host(&saver->copy_pool, learner->state.owned);
+    else if (!saver->told_of_no_room)
+        log_notice(
+            learner->lesson.log,
+            "training waits while checkpoints are written: a rank lacks %s of host memory for a copy of its state",
+            number_as_size(lacking).text);
+    saver->told_of_no_room |= !saver->has_copy;
+    return saver->has_copy;
+}
+
+/* It shares no value with anything that the main thread goes on using. */
+static json_t *description_create(const Saver *saver, const char *fingerprint)
+{
+    const Learner *learner = saver->learner;
+    json_t *shared =
+        snapshot_describe(learner->lesson.job, learner->lesson.plan, &learner->progress, &learner->state, fingerprint);
+    json_object_update(shared, saver->lineage->keys);
+    json_object_set_new(shared, "metrics_sha256", json_string(sha256_peek(&saver->metrics->hash).hex));
+    json_t *own = json_deep_copy(shared);
+    json_decref(shared);
+    return own;
+}
+
+static bool save_begin(Saver *saver, Label fingerprint, Error *error)
+{
+    const Learner *learner = saver->learner;
+    Save *save = &saver->save;
+    pool_free(&save->pool);
+    *save = (Save){.step = learner->progress.step, .fingerprint = fingerprint};
+    save->assets = companions_assets(&save->pool, &learner->lesson.job->companions);
+    if (saver->world->rank == 0)
+        save->description = json_own(&save->pool, description_create(saver, fingerprint.text));
+    saver->trusted = false;
+    const char *folder = run_checkpoint_path(&save->pool, saver->recipe->output, save->step);
+    return draft_begin(&save->pool, saver->world, learner->state.owned, folder, &save->draft, error) ||
+           save_abandon(saver, error);
+}
+
+bool saver_save(Saver *saver, Label fingerprint, bool waits, Error *error)
+{
+    const TrainState *state = &saver->learner->state;
+    if (!saver_advance(saver, true, error) || !save_begin(saver, fingerprint, error))
+        return false;
+    if (!waits && copy_reserve(saver)) {
+        slices_download(state->backend, state->owned, saver->copy);
+        saver->phase = PHASE_FILLING;
+        task_start(&saver->task, fill_work, saver);
+        return true;
+    }
+    pool_free(&saver->copy_pool);
+    saver->has_copy = false;
+    if (!filling_end(saver, draft_fill(&saver->save.draft, state->backend, state->owned, error), error) ||
+        !saver_advance(saver, true, error))
+        return false;
+    saver->learner->saved_in = saver->newest;
+    return true;
+}
+
+void saver_trust(Saver *saver)
+{
+    saver->trusted = true;
+}
+
+const char *saver_newest(const Saver *saver)
+{
+    return saver->newest;
+}
