@@ -45,7 +45,11 @@ endforeach()
 target_link_libraries(test-data PRIVATE PkgConfig::HDF5)
 add_dependencies(test-data peer-images)
 add_dependencies(test-launch minx-train minx-generate minx-serve minx-eval minx-convert minx-data minx-audit)
+add_library(faulty-disk MODULE support/faulty_disk.c)
+target_compile_definitions(faulty-disk PRIVATE _GNU_SOURCE)
+add_dependencies(test-launch faulty-disk)
 target_compile_definitions(test-launch PRIVATE
+    FAULTY_DISK="$<TARGET_FILE:faulty-disk>"
     PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
     $<$<BOOL:${MINX_SANITIZE}>:MINX_SANITIZED>)
 

@@ -82,16 +82,16 @@ static void hash_close(void *hash)
     sha256_end(hash);
 }
 
-/* Leaves the file at its end. */
+/* It reads past the stream, whose buffer may still hold lines that have been cut off. */
 static bool lines_hash(Pool *pool, Metrics *metrics, Error *error)
 {
     metrics->hash = sha256_begin();
     pool_defer(pool, hash_close, &metrics->hash);
-    rewind(metrics->file);
     char buffer[16 * KIB];
-    for (size_t count; (count = fread(buffer, 1, sizeof buffer, metrics->file)) > 0;)
-        sha256_add(&metrics->hash, buffer, (int64_t)count);
-    return !ferror(metrics->file) || FAIL_RUN(error, "cannot read %s: %s", metrics->path, strerror(errno));
+    ssize_t count = 0;
+    for (off_t at = 0; (count = pread(fileno(metrics->file), buffer, sizeof buffer, at)) > 0; at += count)
+        sha256_add(&metrics->hash, buffer, count);
+    return count == 0 || FAIL_RUN(error, "cannot read %s: %s", metrics->path, strerror(errno));
 }
 
 static void file_close(void *file)

@@ -125,7 +125,7 @@ Test(faults, a_full_disk_keeps_the_last_checkpoint)
     EXPECT_CONTAINS(expect_recovery().err, "resuming after step 3");
 }
 
-Test(faults, a_damaged_checkpoint_is_refused_and_left_alone)
+Test(faults, a_damaged_checkpoint_with_none_before_it_is_refused_and_left_alone)
 {
     shell_ok("minx-train recipe.yaml --stop-after 3 && truncate -s -1 run/checkpoints/*/*.h5 && cp -r run before");
     expect_exit(shell_run("mpirun -n 2 minx-train recipe.yaml"), 2, "rank-00000.h5 is damaged");

@@ -1,7 +1,7 @@
 /* Runs that go well: their results, files, resumes and forks. */
 #include <stdlib.h>
 
-#include "core/sha256.h"
+#include "parallel/checkpoint.h"
 #include "tests/launch/shell.h"
 
 SHELL_SUITE(train);
@@ -72,19 +72,29 @@ Test(train, stops_and_resumes_on_other_layouts_change_nothing)
     expect_exit(shell_run("minx-train recipe.yaml"), 0, "has already finished, at step 10");
 }
 
-Test(train, a_stored_checkpoint_of_format_1_still_resumes)
+Test(train, a_stored_checkpoint_of_every_format_still_opens_and_resumes)
 {
-    shell_ok("mkdir -p run/checkpoints && cp -r \"$FIXTURES/format-1\" run/checkpoints/step-00000005");
-    Run run = shell_ok("minx-train recipe.yaml");
-    EXPECT_CONTAINS(run.err, "resuming after step 5");
-    EXPECT_CONTAINS(run.out, GOLDEN_FINGERPRINT);
+    for (int version = 1; version <= CHECKPOINT_FORMAT_VERSION; version++) {
+        shell_ok(
+            "rm -rf run && mkdir -p run/checkpoints && cp -r \"$FIXTURES/format-%d\" run/checkpoints/step-00000005",
+            version);
+        cr_expect_eq(INTEGER_AT(manifest_of("run", 5), "format_version"), version);
+        shell_ok("minx-generate run --prompt A --max-tokens 1");
+        Run run = shell_ok("minx-train recipe.yaml");
+        EXPECT_CONTAINS(run.err, "resuming after step 5");
+        EXPECT_CONTAINS(run.out, GOLDEN_FINGERPRINT);
+        cr_expect_null(strstr(run.err, "warning"), "%s", run.err);
+        json_t *next = manifest_of("run", 6);
+        cr_expect(INTEGER_AT(next, "parent.step") == 5 && INTEGER_AT(next, "lineage.1.first_step") == 6);
+        cr_expect(json_equal(json_at(next, "lineage.0.layout"), json_at(manifest_of("run", 5), "layout")));
+    }
 }
 
 Test(train, steps_after_the_last_checkpoint_appear_once)
 {
     shell_ok(
         "minx-train recipe.yaml && rm -r run/checkpoints/step-00000010 && printf '{\"step\": 1' >>run/metrics.jsonl");
-    shell_ok("minx-train recipe.yaml");
+    cr_expect_null(strstr(shell_ok("minx-train recipe.yaml").err, "has changed"));
     cr_expect(json_equal(metrics_of("run"), unbroken_metrics("")));
 }
 

@@ -1,5 +1,8 @@
 #include "parallel/checkpoint.h"
 
+#include <signal.h>
+#include <sys/resource.h>
+
 #include "tests/support/backends.h"
 #include "tests/support/suite.h"
 
@@ -59,4 +62,17 @@ Test(checkpoint, foreign_manifests_are_refused)
     text_put("manifest.json",
              "{\"format_version\": 1, \"files\": [{\"name\": \"../x\", \"bytes\": 1, \"sha256\": \"\"}]}");
     expect_refused(checkpoint_open(test_pool(), ".", &checkpoint, test_error()), "outside the checkpoint");
+}
+
+/* The values' bytes are written long after the file has got its size. */
+Test(checkpoint, a_write_that_is_cut_short_fails)
+{
+    Slice slice = {"group/w", tensor_shape(DTYPE_F32, 100, 100), 0, 0, 100, 100};
+    slice.values.data = POOL_NEW(test_pool(), float, tensor_count(slice.values));
+    ShardFile file;
+    ASSERT_OK(shard_file_create(test_pool(), "shard.h5", (SliceList){&slice, 1}, &file, test_error()));
+    signal(SIGXFSZ, SIG_IGN);
+    cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){(rlim_t)file.offsets[0] + 39999, RLIM_INFINITY}), 0);
+    cr_expect_not(shard_file_fill(&file, NULL, (SliceList){&slice, 1}, test_error()));
+    EXPECT_CONTAINS(test_error()->message, "cannot write shard.h5: File too large");
 }

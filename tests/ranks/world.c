@@ -1,7 +1,10 @@
-/* Collectives over small host values. Runs on 5 ranks, so that no tree is full. */
+/* Collectives over host values. Runs on 5 ranks, so that no tree is full. */
 #include <string.h>
 
+#include "core/random.h"
+#include "parallel/host_slices.h"
 #include "tests/ranks/check.h"
+#include "tests/support/backends.h"
 
 static void every_root_reaches_every_rank(const World *world, const char *folder)
 {
@@ -35,12 +38,55 @@ static void all_ranks_learn_the_first_failure(const World *world, const char *fo
     CHECK(error.kind == ERROR_INPUT && strcmp(error.message, "on rank 3: trouble 3") == 0, "got %s", error.message);
 }
 
+static Range range_draw(uint64_t key, int64_t count)
+{
+    int64_t first = (int64_t)(random_bits(key, 0) % (uint64_t)count);
+    return (Range){first, 1 + (int64_t)(random_bits(key, 1) % (uint64_t)(count - first))};
+}
+
+static Slice slice_create(Pool *pool, Range rows, Range columns)
+{
+    Slice slice = {"w", tensor_shape(DTYPE_F32, rows.count, columns.count), rows.first, columns.first};
+    slice.values.data = POOL_NEW(pool, float, tensor_count(slice.values));
+    return slice;
+}
+
+/* Each element is its own index in the whole tensor. */
+static float element_at(const Slice *slice, int64_t index, int64_t whole_columns)
+{
+    int64_t row = slice->first_row + index / slice->values.columns;
+    return (float)(row * whole_columns + slice->first_column + index % slice->values.columns);
+}
+
+/* Rank 1 holds all columns but the first, which rank 3 holds. The last tensor is too large to travel in one piece. */
+static void any_rectangle_can_be_had_from_other_ranks(const World *world, const char *folder)
+{
+    enum { ROUNDS = 20 };
+    for (uint64_t round = 0; round <= ROUNDS; round++) {
+        Pool pool = {0};
+        uint64_t key = random_bits(round, (uint64_t)world->rank);
+        Range rows = {0, round < ROUNDS ? 1 + (int64_t)round : 2100};
+        int64_t columns = rows.count + 1;
+        bool holds = world->rank == 1 || world->rank == 3;
+        Slice source = slice_create(&pool, rows, world->rank == 1 ? (Range){1, columns - 1} : (Range){0, 1});
+        for (int64_t i = 0; i < tensor_count(source.values); i++)
+            ((float *)source.values.data)[i] = element_at(&source, i, columns);
+        Slice target = slice_create(&pool, world->rank ? range_draw(key, rows.count) : rows, range_draw(~key, columns));
+        slices_redistribute(world, (SliceList){&source, holds}, test_backend_open(&pool, TEST_REFERENCE, 1),
+                            (SliceList){&target, 1});
+        for (int64_t i = 0; i < tensor_count(target.values); i++)
+            CHECK(((float *)target.values.data)[i] == element_at(&target, i, columns), "round %d", (int)round);
+        pool_free(&pool);
+    }
+}
+
 int main(void)
 {
     static const RankTest tests[] = {
         RANK_TEST(every_root_reaches_every_rank),
         RANK_TEST(values_combine_in_rank_order),
         RANK_TEST(all_ranks_learn_the_first_failure),
+        RANK_TEST(any_rectangle_can_be_had_from_other_ranks),
     };
     return rank_tests_main(tests, COUNT_OF(tests));
 }

@@ -1,0 +1,70 @@
+/* Preloaded into a program, this makes faults happen at chosen calls and not at chosen times.
+ *   DISK_HOLD=PATTERN  syncing such a file creates "held", and then waits until "released" exists
+ *   DISK_FULL=PATTERN  syncing such a file fails for lack of space
+ *   DISK_KILL_AT=N     the process gets SIGKILL just before its Nth sync, renaming or removal
+ *   DISK_KILL_RANK=R   under mpirun, only that rank does */
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static long setting(const char *name)
+{
+    const char *text = getenv(name);
+    return text ? strtol(text, NULL, 10) : 0;
+}
+
+static void call_count(void)
+{
+    static atomic_long calls;
+    if (++calls == setting("DISK_KILL_AT") && setting("DISK_KILL_RANK") == setting("OMPI_COMM_WORLD_RANK"))
+        kill(getpid(), SIGKILL);
+}
+
+static bool file_is_chosen(int descriptor, const char *name)
+{
+    const char *pattern = getenv(name);
+    char link[64];
+    char path[PATH_MAX] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
+    return pattern && readlink(link, path, sizeof path - 1) > 0 && fnmatch(pattern, path, 0) == 0;
+}
+
+static void call_hold(void)
+{
+    FILE *held = fopen("held", "we");
+    if (!held || fputs("held\n", held) < 0 || fclose(held) != 0)
+        abort();
+    while (access("released", F_OK) != 0)
+        usleep(1000);
+}
+
+int fsync(int fd)
+{
+    call_count();
+    if (file_is_chosen(fd, "DISK_HOLD"))
+        call_hold();
+    if (!file_is_chosen(fd, "DISK_FULL"))
+        return (int)syscall(SYS_fsync, fd);
+    errno = ENOSPC;
+    return -1;
+}
+
+int rename(const char *old, const char *new)
+{
+    call_count();
+    return renameat(AT_FDCWD, old, AT_FDCWD, new);
+}
+
+int remove(const char *filename)
+{
+    call_count();
+    return unlink(filename) == 0 ? 0 : errno == EISDIR ? rmdir(filename) : -1;
+}
