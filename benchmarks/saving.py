@@ -1,0 +1,87 @@
+"""Measures how long a checkpoint pauses training, in the background and in the foreground, beside a step's time."""
+
+import argparse
+import json
+import statistics
+import struct
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from train import CORES, HERE, command_run
+from workloads import WORKLOADS, Workload
+
+SAVES = 5
+STEPS_BETWEEN_SAVES = {"medium": 4, "small": 20}
+
+
+@dataclass
+class Timing:
+    step: float
+    pauses: list[float]
+    lost: float  # for each save: its pause, and what the writing takes from the steps on the same cores
+
+
+def step_ends(run: Path) -> list[float]:
+    """The wall-clock time of each step. In TensorBoard's records, an event that has one starts with it."""
+    data = next(run.glob("events.out.tfevents.*")).read_bytes()
+    times = []
+    at = 0
+    while at < len(data):
+        size, first_key = struct.unpack_from("<Q4xB", data, at)
+        if first_key == 0x09:
+            times.append(struct.unpack_from("<d", data, at + 13)[0])
+        at += size + 16
+    return times
+
+
+def timing_read(run: Path, every: int, warmup_steps: int) -> Timing:
+    """A save's pause is all the time outside steps until the next save. The steps before the first are undisturbed."""
+    seconds = [json.loads(line)["seconds"] for line in (run / "metrics.jsonl").read_text().splitlines()]
+    ends = step_ends(run)
+    step = statistics.median(seconds[warmup_steps:every])
+    firsts = range(every, len(seconds), every)
+    spans = [ends[first + every - 1] - ends[first - 1] for first in firsts]
+    pauses = [span - sum(seconds[first : first + every]) for first, span in zip(firsts, spans, strict=True)]
+    return Timing(step, pauses, statistics.median(spans) - every * step)
+
+
+def timing_measure(program: Path, workload: Workload, ranks: int, background: bool, place: Path | None) -> Timing:
+    every = STEPS_BETWEEN_SAVES[workload.name]
+    longer = replace(workload, timed_steps=every * (SAVES + 1) - workload.warmup_steps)
+    with tempfile.TemporaryDirectory(dir=place) as name:
+        folder = Path(name)
+        recipe = longer.recipe(HERE.parent / "LICENSE", folder / "run") | {"checkpoint": {"every": every, "keep": 1}}
+        (folder / "recipe.yaml").write_text(json.dumps(recipe))
+        launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", str(ranks)] if ranks > 1 else []
+        command = [*launcher, str(program), str(folder / "recipe.yaml"), "--json"]
+        threads = max(1, CORES // ranks)
+        if not background:  # memory for the plan, and none for a copy
+            command += ["--memory", str(json.loads(command_run([*command, "--dry-run"], threads))["peak_bytes"])]
+        command_run(command, threads)
+        return timing_read(folder / "run", every, workload.warmup_steps)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--programs", type=Path, required=True, help="the folder that holds minx-train")
+    parser.add_argument("--ranks", type=int, default=1)
+    parser.add_argument("--workload", choices=list(STEPS_BETWEEN_SAVES), action="append", help="default: all")
+    parser.add_argument("--folder", type=Path, help="a folder on the disk to save to (default: the temporary one)")
+    arguments = parser.parse_args()
+    print("| Workload | Saved in | Step (ms) | Median pause (ms) | Longest pause (steps) | Lost to a save (ms) |")
+    print("|---|---|---|---|---|---|")
+    for name in arguments.workload or STEPS_BETWEEN_SAVES:
+        for background in (True, False):
+            program = arguments.programs / "minx-train"
+            timing = timing_measure(program, WORKLOADS[name], arguments.ranks, background, arguments.folder)
+            print(
+                f"| {name} | {'background' if background else 'foreground'} | {timing.step * 1e3:.0f} "
+                f"| {statistics.median(timing.pauses) * 1e3:.1f} | {max(timing.pauses) / timing.step:.2f} "
+                f"| {timing.lost * 1e3:.0f} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
