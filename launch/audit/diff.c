@@ -75,6 +75,8 @@ static bool settings_compare(Diff *diff, Error *error)
         keys_keep(facts[side], facts[!side]);
         keys_keep(facts[!side], facts[side]);
     }
+    for (int side = 0; side < 2 && diff->dossiers[0].lock && diff->dossiers[1].lock; side++)
+        json_object_set_new(facts[side], "lock", build_describe(diff->dossiers[side].lock));
     diff->differences = differences_find(diff->pool, facts[0], facts[1]);
     return true;
 }

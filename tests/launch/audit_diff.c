@@ -37,12 +37,14 @@ Test(audit_diff, other_data_and_operators_change_results)
     shell_ok(TRAIN "--set output=other");
     manifest_edit("other/checkpoints/step-00000010", "operator_versions.matmul", json_integer(99));
     manifest_edit("other/checkpoints/step-00000010", "environment.compiler", json_string("another"));
+    shell_ok("sed -i 's/\"zlib\": \"/&0./' other/minx.lock");
     json_t *result = audit_of(1, "diff run other");
     json_t *changes = json_at(result, "changes_results");
     cr_expect_eq(json_array_size(changes), 2);
     cr_expect(item_with(changes, "key", "data.sources.text.sha256"));
     cr_expect(item_with(changes, "key", "operator_versions.matmul"));
     cr_expect(item_with(json_at(result, "leaves_results"), "key", "environment.compiler"));
+    cr_expect(item_with(json_at(result, "leaves_results"), "key", "lock.libraries.zlib"));
     cr_expect_str_eq(TEXT_AT(result, "metrics.0.key"), "batch_digest");
 }
 

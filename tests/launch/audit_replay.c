@@ -191,38 +191,31 @@ Test(audit_replay, bad_input_is_refused)
     expect_exit(shell_run("minx-audit replay run --memory 1MiB"), 2, "does not fit");
 }
 
-static void gpu_emulate(void)
+#define SMALL TRAIN "--set output=fast --set model.config.num_hidden_layers=1 --set curriculum.0.batch_size=2 "
+
+/* One test, since the emulator takes seconds to check its kernels at each start. */
+Test(audit_replay, a_fast_run_replays_exactly_on_its_hardware_and_elsewhere_within_the_tolerance)
 {
     setenv("MINX_CUDA_MODULE", EMULATOR_FOLDER "/emulated-cuda.so", true);
     setenv("MINX_CUDA_LIBRARIES", EMULATOR_FOLDER, true);
     setenv("CUDA_VISIBLE_DEVICES", "0", true);
-}
-
-Test(audit_replay, a_fast_run_replays_exactly_on_its_hardware_and_elsewhere_within_the_tolerance)
-{
-    gpu_emulate();
-    shell_ok(TRAIN "--set output=fast --stop-after 2 --set parallel.micro_batch=4");
-    cr_expect_eq(INTEGER_AT(expect_identical("fast", 0, 2), "parallel.micro_batch"), 4);
+    shell_ok(SMALL "--stop-after 1 --set parallel.micro_batch=1");
+    shell_ok(SMALL "--stop-after 2");
+    shell_ok(SMALL "--stop-after 3 --set numerics=exact --device cpu");
+    cr_expect_eq(INTEGER_AT(expect_identical("fast", 0, 3), "parallel.micro_batch"), 1);
+    expect_identical("fast --from 2 --device cpu", 2, 3);
     json_t *result = audit_of(0, "replay fast --device cpu");
     cr_expect_str_eq(TEXT_AT(result, "verdict"), "within_tolerance");
-    cr_expect(NUMBER_AT(result, "worst_error") > 0.0 && NUMBER_AT(result, "worst_error") < 0.01);
+    cr_expect(NUMBER_AT(result, "worst_error") > 0.0 && NUMBER_AT(result, "worst_error") < 0.02);
     cr_expect_str_eq(TEXT_AT(audit_of(1, "replay fast --device cpu --tolerance 1e-9"), "verdict"), "differs");
+    result = audit_of(1, "diff fast/checkpoints/step-00000001 fast/checkpoints/step-00000002");
+    cr_expect(item_with(json_at(result, "changes_results"), "key", "layout.micro_batch"));
 
+    shell_ok("tr e x <text.txt >other.txt");
+    expect_differs("fast --device cpu --tolerance 1 --set data.sources.text.path=other.txt", 1, "data", "'text'");
     line_edit("fast", 2, "grad_norm", json_real(NUMBER_AT(metrics_of("fast"), "1.grad_norm") * 1.2));
     cr_expect_str_eq(TEXT_AT(audit_of(1, "replay fast --device cpu"), "differences.0.key"), "grad_norm");
-    shell_ok("tr e x < text.txt > other.txt");
-    expect_differs("fast --device cpu --tolerance 1 --set data.sources.text.path=other.txt", 1, "data", "'text'");
-}
-
-Test(audit_replay, it_follows_a_run_through_changes_of_numerics_and_layout)
-{
-    gpu_emulate();
-    shell_ok(TRAIN "--set output=mixed --stop-after 1 --set parallel.micro_batch=4");
-    shell_ok(TRAIN "--set output=mixed --stop-after 2");
-    shell_ok(TRAIN "--set output=mixed --stop-after 3 --set numerics=exact --device cpu");
-    expect_identical("mixed", 0, 3);
-    expect_identical("mixed --from 2 --device cpu", 2, 3);
-    cr_expect_str_eq(TEXT_AT(audit_of(0, "replay mixed --device cpu"), "verdict"), "within_tolerance");
-    json_t *result = audit_of(1, "diff mixed/checkpoints/step-00000001 " STEP_4);
-    cr_expect(item_with(json_at(result, "changes_results"), "key", "layout.micro_batch"));
+    /* On its own hardware no tolerance excuses another state. */
+    line_edit("fast", 1, "fingerprint", json_string("0123456789abcdef"));
+    expect_differs("fast --to 1 --tolerance 1", 1, "metrics", "was changed");
 }

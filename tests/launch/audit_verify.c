@@ -109,6 +109,14 @@ Test(audit_verify, each_manifest_answers_to_itself_and_its_child)
     EXPECT_CONTAINS(TEXT_AT(faults_of(STEP_4), "0.message"), "model.layers.0.mlp.gate_proj.weight");
 }
 
+Test(audit_verify, the_lock_names_the_data_of_the_checkpoints)
+{
+    shell_ok("sed -i 's/\"tokens\": 568/\"tokens\": 569/' run/minx.lock");
+    cr_expect_str_eq(TEXT_AT(faults_of("run"), "0.key"), "data.sources.text.tokens");
+    text_put("run/minx.lock", "{");
+    cr_expect_str_eq(TEXT_AT(faults_of("run"), "0.file"), "run/minx.lock");
+}
+
 Test(audit_verify, a_checkpoint_from_another_run_breaks_the_chain)
 {
     shell_ok(TRAIN "--set output=other --stop-after 5 && cp -r other/checkpoints/step-00000005 run/checkpoints");
@@ -131,8 +139,9 @@ Test(audit_verify, what_training_may_leave_behind_is_no_fault)
     EXPECT_CONTAINS(notes, "metrics of steps 11 to 12");
 }
 
-Test(audit_verify, manifests_without_lineage_or_digests_pass_with_a_note)
+Test(audit_verify, runs_without_lock_lineage_or_digests_pass_with_a_note)
 {
+    shell_ok("rm run/minx.lock");
     for (int step = 4; step <= 10; step += 2)
         for (const char *const *key = (const char *[]){"parent", "lineage", "metrics_sha256", NULL}; *key; key++)
             manifest_edit(pool_format(test_pool(), "run/checkpoints/step-%08d", step), *key, NULL);

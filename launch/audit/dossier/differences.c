@@ -19,7 +19,7 @@ static const char *const neutral_keys[] = {
     "data.chat_sha256",
     "forked_from.checkpoint",
     "started_from.@(model|revision)",
-    "@(config|environment|stored_types|layout|hardware)?(.*)",
+    "@(config|environment|lock|stored_types|layout|hardware)?(.*)",
 };
 
 /* Those of them that bind fast numerics. */
@@ -92,6 +92,13 @@ json_t *facts_describe(Pool *pool, const Job *job, const Saved *saved)
         json_object_del(config, key);
     json_object_set_new(facts, job ? "config" : "model", config);
     return facts;
+}
+
+json_t *build_describe(const json_t *lock)
+{
+    return json_pack("{s:O*,s:O*,s:O*,s:O*}", "source", json_object_get(lock, "source"), "compiler",
+                     json_object_get(lock, "compiler"), "libraries", json_object_get(lock, "libraries"),
+                     "gpu_libraries", json_object_get(lock, "gpu_libraries"));
 }
 
 typedef struct {

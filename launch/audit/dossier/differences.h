@@ -20,7 +20,10 @@ typedef struct {
  * beside it. Either may be NULL. The pool owns the result. */
 json_t *facts_describe(Pool *pool, const Job *job, const Saved *saved);
 
-/* Between two such descriptions. */
+/* The parts of a run's lock that no manifest repeats, as a new object. */
+json_t *build_describe(const json_t *lock);
+
+/* Between two descriptions. */
 Differences differences_find(Pool *pool, json_t *a, json_t *b);
 
 /* 1 and 1.0 agree, and so do null and nothing. */

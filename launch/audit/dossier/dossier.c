@@ -7,6 +7,7 @@
 
 #include "core/json.h"
 #include "data/paths.h"
+#include "models/lock/lock.h"
 #include "models/training/job_model.h"
 
 #define METRICS_FILE "metrics.jsonl"
@@ -82,6 +83,19 @@ static bool lone_open(Pool *pool, Dossier *dossier, Error *error)
     return true;
 }
 
+static void lock_open(Pool *pool, Dossier *dossier)
+{
+    const char *path = path_join(pool, dossier->path, LOCK_FILE);
+    Node *root = NULL;
+    Error error;
+    if (path_is_absent(path))
+        return;
+    if (file_check_plain(path, &error) && json_read(pool, path, &root, &error))
+        dossier->lock = json_own(pool, json_from_node(root));
+    else
+        dossier->lock_fault = pool_format(pool, "%s", error.message);
+}
+
 bool dossier_open(Pool *pool, const char *path, Dossier *dossier, Error *error)
 {
     *dossier = (Dossier){path};
@@ -98,6 +112,7 @@ bool dossier_open(Pool *pool, const char *path, Dossier *dossier, Error *error)
         return FAIL_INPUT(error, "%s is neither a run nor a checkpoint: it has no %s and no %s", path, METRICS_FILE,
                           CHECKPOINT_MANIFEST);
     *dossier = (Dossier){path, .is_run = true, metrics, recipe};
+    lock_open(pool, dossier);
     if (!run_list_checkpoints(pool, path, &dossier->list, error))
         return false;
     dossier->saved = POOL_NEW(pool, Saved, dossier->count = dossier->list.count);
@@ -194,7 +209,7 @@ static void inputs_recall(const Saved *saved, Job *job)
     }
     const char *tokenizer = manifest_tokenizer(saved->snapshot.checkpoint.manifest);
     job->companions = (Companions){tokenizer != NULL, {tokenizer, .digest = digest_at(saved->manifest, "tokenizer")}};
-    job->source.name = text_at(json_object_get(saved->manifest, "started_from"), "model");
+    job->source = (ModelSource){text_at(json_object_get(saved->manifest, "started_from"), "model"), .path = ""};
 }
 
 /* For a job that has only its recipe. */

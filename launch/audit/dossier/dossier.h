@@ -16,9 +16,11 @@ typedef struct {
 typedef struct {
     const char *path;
     bool is_run;
-    const char *metrics; /* the file's path. A checkpoint has that of the run in which it lies, or NULL */
-    const char *recipe;  /* the path of a run's resolved recipe */
-    Saved *saved;        /* by rising step */
+    const char *metrics;    /* the file's path. A checkpoint has that of the run in which it lies, or NULL */
+    const char *recipe;     /* the path of a run's resolved recipe */
+    json_t *lock;           /* a run's, or NULL */
+    const char *lock_fault; /* if it has one that cannot be read */
+    Saved *saved;           /* by rising step */
     int count;
     CheckpointList list;
 } Dossier;

@@ -153,7 +153,7 @@ void chart_write(FILE *page, const ChartSpec *spec, const Curves *curves, Marks 
     Chart chart = {page, curves, scale_of_steps(curves->first_step, curves->last_step),
                    scale_of_values(spec->from_zero ? fmin(0.0, least) : least, most, !spec->from_zero)};
     fprintf(page, "<figure id='%s'><figcaption>%s <span>by step%s</span></figcaption>\n", spec->id, spec->title,
-            chart.values.logarithmic ? ", on a logarithmic scale" : "");
+            chart.values.logarithmic ? ", logarithmic" : "");
     fprintf(page, "<div class='plot'><svg role='img' aria-label='%s by step, from %s to %s'>\n", spec->title,
             number_as_brief(least, 4).text, number_as_brief(most, 4).text);
     axes_write(&chart);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LOGARITHMIC_RATIO 20.0
+#define LOGARITHMIC_RATIO 4.0
 
 /* The least of 1, 2 and 5 times a power of ten that cuts `span` into at most so many parts. */
 static double spacing_find(double span, int parts)
@@ -24,13 +24,18 @@ static void ticks_lay(Scale *scale, double spacing)
 
 static Scale scale_logarithmic(double least, double most)
 {
-    Scale scale = {least / 1.1, most * 1.1, .logarithmic = true};
-    int first = (int)floor(log10(scale.low));
-    int decades = (int)ceil(log10(scale.high)) - first;
-    static const double multiples[] = {1.0, 3.0};
-    for (int decade = 0; decade <= decades; decade += 1 + decades / 7)
-        for (int i = 0; i < (decades <= 4 ? COUNT_OF(multiples) : 1); i++) {
-            double tick = multiples[i] * pow(10.0, first + decade);
+    /* Within each decade, for a scale that spans up to so many. */
+    static const struct {
+        double span, multiples[6];
+    } ticks[] = {{1.5, {1, 2, 3, 5, 7}}, {4.0, {1, 3}}, {INFINITY, {1}}};
+    Scale scale = {least / 1.05, most * 1.05, .logarithmic = true};
+    double span = log10(scale.high) - log10(scale.low);
+    int kind = 0;
+    while (span > ticks[kind].span)
+        kind++;
+    for (int decade = (int)floor(log10(scale.low)); decade <= log10(scale.high); decade += 1 + (int)span / 7)
+        for (const double *multiple = ticks[kind].multiples; *multiple > 0.0; multiple++) {
+            double tick = *multiple * pow(10.0, decade);
             if (tick >= scale.low && tick <= scale.high)
                 scale.ticks[scale.tick_count++] = tick;
         }

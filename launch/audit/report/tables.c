@@ -134,6 +134,13 @@ static void checkpoints_write(Sheet sheet, const Dossier *dossier)
     table_end(sheet);
 }
 
+/* A narrow window breaks it after a dot. */
+static void key_write(Sheet sheet, const char *key)
+{
+    for (const char *at = html_text(sheet.pool, key); *at; at++)
+        fprintf(sheet.page, *at == '.' ? "%c<wbr>" : "%c", *at);
+}
+
 static void facts_write(Sheet sheet, const char *path, json_t *value)
 {
     const char *key = NULL;
@@ -145,9 +152,10 @@ static void facts_write(Sheet sheet, const char *path, json_t *value)
     } else if (json_is_object(json_array_get(value, 0))) {
         json_array_foreach (value, index, child)
             facts_write(sheet, pool_format(sheet.pool, "%s[%zu]", path, index), child);
-    } else if (value && !json_is_null(value)) {
-        fprintf(sheet.page, "<tr><th>%s</th><td>%s</td></tr>\n", html_text(sheet.pool, path),
-                html_text(sheet.pool, plain_text(sheet.pool, value)));
+    } else if (value && !json_is_null(value) && !(json_is_array(value) && !json_array_size(value))) {
+        fputs("<tr><th>", sheet.page);
+        key_write(sheet, path);
+        fprintf(sheet.page, "</th><td>%s</td></tr>\n", html_text(sheet.pool, plain_text(sheet.pool, value)));
     }
 }
 
@@ -186,6 +194,12 @@ static const Group manifest_groups[] = {
     {0},
 };
 
+static const Group lock_groups[] = {
+    {"Build", .keys = {"first_step", "source", "compiler", "starting_weights"}},
+    {"Libraries", .keys = {"libraries", "gpu_libraries"}},
+    {0},
+};
+
 void tables_write(Pool *pool, FILE *page, const Dossier *dossier, const Job *job)
 {
     Sheet sheet = {pool, page};
@@ -199,4 +213,6 @@ void tables_write(Pool *pool, FILE *page, const Dossier *dossier, const Job *job
                      json_own(pool, recipe_write(&job->recipe, job->model.config, NULL)));
     if (newest)
         groups_write(sheet, "Provenance of the newest checkpoint", manifest_groups, newest->manifest);
+    if (dossier->lock)
+        groups_write(sheet, "Lock", lock_groups, dossier->lock);
 }

@@ -2,7 +2,9 @@
 
 #include <string.h>
 
+#include "core/json.h"
 #include "launch/audit/dossier/differences.h"
+#include "models/lock/lock.h"
 #include "models/training/history.h"
 
 /* A fork's parent belongs to another run, and whatever lies at its path now may be a third. */
@@ -90,6 +92,29 @@ static void lineage_inspect(Inspection *inspection, const Saved *newest)
     }
 }
 
+/* A lock from a resume that has saved nothing yet speaks of no checkpoint. */
+static void lock_inspect(Inspection *inspection, const Saved *newest)
+{
+    Pool *pool = inspection->pool;
+    const Dossier *dossier = inspection->dossier;
+    const char *path = path_join(pool, dossier->path, LOCK_FILE);
+    if (dossier->lock_fault)
+        fault_add(inspection, (Fault){path}, "%s", dossier->lock_fault);
+    Job job;
+    if (!dossier->lock || !newest || count_at(dossier->lock, "first_step") > newest->step ||
+        !saved_job(pool, newest, &job, &(Error){0}))
+        return;
+    json_t *saved = json_own(
+        pool, json_pack("{s:O*,s:s?,s:o}", "operator_versions", json_object_get(newest->manifest, "operator_versions"),
+                        "tokenizer", companions_identity(&job.companions), "data", dataset_identity(&job.recipe.data)));
+    json_t *locked = json_own(pool, json_copy(saved));
+    json_object_update_existing(locked, dossier->lock);
+    Differences differences = differences_find(pool, locked, saved);
+    for (const Difference *item = differences.items; item < differences.items + differences.count; item++)
+        fault_add(inspection, (Fault){path, item->key}, "%s: %s is %s, and in %s it is %s", path, item->key,
+                  value_text(pool, item->a), newest->folder, value_text(pool, item->b));
+}
+
 void chain_inspect(Inspection *inspection)
 {
     const Dossier *dossier = inspection->dossier;
@@ -107,6 +132,7 @@ void chain_inspect(Inspection *inspection)
             history_inspect(inspection, saved, before);
     }
     lineage_inspect(inspection, dossier_newest(dossier));
+    lock_inspect(inspection, dossier_newest(dossier));
     Job job;
     Error error;
     if (!dossier_job(inspection->pool, dossier, &job, &error))

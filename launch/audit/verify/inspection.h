@@ -35,7 +35,7 @@ void manifest_fault(Inspection *inspection, const Saved *saved, const char *key,
 /* Its files, its tensors, and whether its manifest agrees with itself. */
 void checkpoint_inspect(Inspection *inspection, const Saved *saved);
 
-/* Whether a run's checkpoints follow from each other, and its resolved recipe tells their story. */
+/* Whether a run's checkpoints follow from each other, and its resolved recipe and its lock tell their story. */
 void chain_inspect(Inspection *inspection);
 
 /* Against the recipe and the checkpoints. */
