@@ -7,7 +7,7 @@
 
 #include "core/json.h"
 #include "data/paths.h"
-#include "models/lock/lock.h"
+#include "models/lock/lock_file.h"
 #include "models/training/job_model.h"
 
 #define METRICS_FILE "metrics.jsonl"
@@ -86,13 +86,8 @@ static bool lone_open(Pool *pool, Dossier *dossier, Error *error)
 static void lock_open(Pool *pool, Dossier *dossier)
 {
     const char *path = path_join(pool, dossier->path, LOCK_FILE);
-    Node *root = NULL;
     Error error;
-    if (path_is_absent(path))
-        return;
-    if (file_check_plain(path, &error) && json_read(pool, path, &root, &error))
-        dossier->lock = json_own(pool, json_from_node(root));
-    else
+    if (!path_is_absent(path) && !(file_check_plain(path, &error) && lock_read(pool, path, &dossier->lock, &error)))
         dossier->lock_fault = pool_format(pool, "%s", error.message);
 }
 
