@@ -10,7 +10,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -44,21 +46,27 @@ def stream_read(port: int, prompt: list[int], began: float) -> tuple[list[str], 
     return tokens, seconds
 
 
-def minx_trials(programs: Path, folder: Path, trials: list[list[list[int]]]) -> list[Trial]:
-    command = [str(programs / "minx-serve"), str(folder), "--port", "0", "--device", "cpu", "--threads", str(CORES)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server, ThreadPoolExecutor(STREAMS) as pool:
+@contextmanager
+def minx_serving(programs: Path, model: str) -> Iterator[int]:
+    """Gives the server's port."""
+    command = [str(programs / "minx-serve"), model, "--port", "0", "--device", "cpu", "--threads", str(CORES)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         assert server.stderr
         try:
-            port = next(int(found[1]) for line in server.stderr if (found := re.search(r"127\.0\.0\.1:(\d+)", line)))
-            stream_read(port, [1] * CONTEXT, 0.0)
-            results = []
-            for prompts in trials:
-                began = time.perf_counter()
-                streams = [pool.submit(stream_read, port, prompt, began) for prompt in prompts]
-                results.append([stream.result()[1] for stream in streams])
-            return results
+            yield next(int(found[1]) for line in server.stderr if (found := re.search(r"127\.0\.0\.1:(\d+)", line)))
         finally:
             server.terminate()
+
+
+def minx_trials(programs: Path, folder: Path, trials: list[list[list[int]]]) -> list[Trial]:
+    with minx_serving(programs, str(folder)) as port, ThreadPoolExecutor(STREAMS) as pool:
+        stream_read(port, [1] * CONTEXT, 0.0)
+        results = []
+        for prompts in trials:
+            began = time.perf_counter()
+            streams = [pool.submit(stream_read, port, prompt, began) for prompt in prompts]
+            results.append([stream.result()[1] for stream in streams])
+        return results
 
 
 def figures_of(trials: list[Trial]) -> dict[str, float]:

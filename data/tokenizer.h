@@ -27,6 +27,7 @@ typedef struct {
     int32_t end_token;
     int32_t begin_token;       /* what transformers puts before a text */
     int32_t suffix_token;      /* and after it, as for T5 */
+    bool tidies_spaces;        /* transformers takes spaces from before punctuation as it decodes */
     json_t *special_tokens;    /* texts by role, such as "eos_token" */
     const char *chat_template; /* or NULL */
     TokenizerFiles files;      /* a folder of these opens as the same tokenizer */

@@ -236,13 +236,14 @@ bool conversation_of_chat(Pool *pool, const ChatFormat *format, json_t *messages
 Conversation conversation_of_pair(Pool *pool, const Tokenizer *tokenizer, Text prompt, Text completion)
 {
     Tokens parts[] = {tokenizer_encode(pool, tokenizer, prompt), tokenizer_encode(pool, tokenizer, completion)};
-    int64_t at = tokenizer->begin_token >= 0;
-    int64_t count = at + parts[0].count + parts[1].count + COUNT_OF(parts);
+    int64_t begins = tokenizer->begin_token >= 0;
+    int64_t count = parts[0].count + parts[1].count + COUNT_OF(parts) * (begins + 1);
     Conversation pair = {{POOL_NEW(pool, int32_t, count), count}, POOL_NEW(pool, bool, count)};
-    pair.tokens.ids[0] = tokenizer->begin_token;
-    for (int part = 0; part < COUNT_OF(parts); part++) {
-        for (int64_t i = 0; i <= parts[part].count; i++, at++) {
-            pair.tokens.ids[at] = i < parts[part].count ? parts[part].ids[i] : tokenizer->end_token;
+    for (int64_t part = 0, at = 0; part < COUNT_OF(parts); part++) {
+        for (int64_t i = -begins; i <= parts[part].count; i++, at++) {
+            pair.tokens.ids[at] = i < 0                   ? tokenizer->begin_token
+                                  : i < parts[part].count ? parts[part].ids[i]
+                                                          : tokenizer->end_token;
             pair.counted[at] = part == 1;
         }
     }

@@ -26,7 +26,7 @@ MUST_CHECK bool chat_format_open(Pool *pool, const Tokenizer *tokenizer, ChatFor
 MUST_CHECK bool conversation_of_chat(Pool *pool, const ChatFormat *format, json_t *messages, json_t *tools,
                                      size_t first_counted, Conversation *conversation, Error *error);
 
-/* The prompt and the completion are encoded apart, and each ends with the end token. All of the completion counts. */
+/* The prompt and the completion are encoded apart, each as a document is. All of the completion counts. */
 Conversation conversation_of_pair(Pool *pool, const Tokenizer *tokenizer, Text prompt, Text completion);
 
 /* `text` is a prompt of `prompt_bytes`, and then its completion. */

@@ -41,6 +41,7 @@ static Step model_read(Reader *reader, const json_t *part, Vocabulary *vocabular
 static void definition_read(Reader *reader, const json_t *root, Draft *draft, Pipeline *pipeline)
 {
     Step model = model_read(reader, section_enter(reader, root, "model"), &pipeline->vocabulary, &draft->hash);
+    draft->is_bpe = member_get(member_get(root, "model"), "merges") != NULL;
     normalizer_read(reader, section_enter(reader, root, "normalizer"), &draft->normalizer);
     pre_tokenizer_read(reader, section_enter(reader, root, "pre_tokenizer"), &draft->words);
     chain_append(reader, &draft->words, model);
@@ -120,6 +121,8 @@ static void roles_settle(Reader *reader, const Settings *settings, const Draft *
     tokenizer->end_token = end.size ? pipeline_find(pipeline, end) : NO_TOKEN;
     tokenizer->begin_token = draft->frame.before;
     tokenizer->suffix_token = draft->frame.after;
+    tokenizer->tidies_spaces =
+        !draft->is_bpe && json_is_true(member_get(settings->config, "clean_up_tokenization_spaces"));
     if (max_i64(draft->frame.before, draft->frame.after) >= tokenizer->vocabulary)
         reader_fail(reader, "post_processor adds an id beyond the last, %lld", (long long)tokenizer->vocabulary - 1);
 }

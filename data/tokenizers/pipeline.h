@@ -22,6 +22,7 @@ typedef struct {
     const json_t *added_tokens;
     const bool *special; /* for each id of the model; may be NULL */
     Frame frame;
+    bool is_bpe;
     int32_t end_token; /* unless the settings name one */
     Sha256 hash;
 } Draft;

@@ -57,14 +57,3 @@ void prompt_route(Pool *pool, const Inference *inference, Request *request)
     request->exhibits = (Exhibits){exhibit, 1};
     request->prompt = (Tokens){(int32_t *)&inference->model.encoder.start_token, 1};
 }
-
-/* A text of its own loses the space that encoding puts before one. */
-Text prompt_spell_reply(Pool *pool, const Inference *inference, Tokens reply)
-{
-    const Tokenizer *tokenizer = &inference->companions.tokenizer;
-    Tokens last = {reply.ids + reply.count - 1, 1};
-    bool opens = prompt_is_encoded(inference);
-    for (const int32_t *id = reply.ids; opens && id < last.ids; id++)
-        opens = !tokenizer_spell(tokenizer, *id).size;
-    return opens ? tokenizer_decode(pool, tokenizer, last) : tokenizer_spell(tokenizer, *last.ids);
-}

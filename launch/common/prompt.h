@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/chat.h"
+#include "data/speller.h"
 #include "launch/common/inference.h"
 
 /* With what the tokenizer puts before a text, if this one `begins` a document. A prompt for an encoder then gets the
@@ -34,5 +35,7 @@ static inline int64_t prompt_lead(const Inference *inference, Tokens prompt)
 /* Moves a request's prompt to the encoder, if that reads it, and leaves the start token in its place. */
 void prompt_route(Pool *pool, const Inference *inference, Request *request);
 
-/* The bytes that a reply's last token adds to its text. */
-Text prompt_spell_reply(Pool *pool, const Inference *inference, Tokens reply);
+static inline Speller prompt_speller(const Inference *inference)
+{
+    return (Speller){&inference->companions.tokenizer, prompt_is_encoded(inference)};
+}

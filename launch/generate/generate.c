@@ -18,6 +18,7 @@ typedef struct {
 
     Tokens reply;
     float *logprobs;
+    Speller speller;
     Text text;
     int64_t printed; /* bytes of the text */
     Ending ending;
@@ -114,7 +115,7 @@ static void reply_append(Generation *generation, Scored sample)
     generation->reply.ids[generation->reply.count++] = sample.id;
     if (companions->has_tokenizer)
         transcript_add(generation->session->pool, &generation->text,
-                       prompt_spell_reply(generation->session->pool, &generation->inference, generation->reply));
+                       speller_add(generation->session->pool, &generation->speller, sample.id));
     text_print(generation, false);
 }
 
@@ -160,6 +161,7 @@ static bool generation_run(Generation *generation, Error *error)
     if (!inference_start_engine(&generation->inference, limits, &engine, error))
         return false;
     generation->reply.ids = POOL_NEW(session->pool, int32_t, generation->max_tokens);
+    generation->speller = prompt_speller(&generation->inference);
     generation->logprobs = POOL_NEW(session->pool, float, generation->max_tokens);
     Request request = {generation->prompt,
                        generation->max_tokens,
@@ -177,6 +179,7 @@ static bool generation_run(Generation *generation, Error *error)
     if (world_max(session->world, generation->ending == ENDING_FAILED))
         return FAIL_RUN(error, "the logits of %s are not finite; try an earlier checkpoint",
                         generation->inference.source.folder);
+    transcript_add(session->pool, &generation->text, speller_finish(session->pool, &generation->speller));
     text_print(generation, true);
     if (session->json)
         session_print_json(session, reply_describe(generation, generation->ending == ENDING_STOPPED));

@@ -38,6 +38,17 @@ static bool text_cut_at_stop(Choice *choice, int64_t searched)
     return text->size < size;
 }
 
+/* Gives whether a stop has cut the text. */
+static bool text_extend(Choice *choice, Text piece)
+{
+    int64_t searched = choice->progress.text.size;
+    transcript_add(&choice->pool, &choice->progress.text, piece);
+    bool cut = text_cut_at_stop(choice, searched);
+    if (cut)
+        speller_finish(&choice->pool, &choice->speller); /* what it holds lies behind the stop */
+    return cut;
+}
+
 /* Gives whether the reply goes on. */
 static bool reply_add(Choice *choice, const Sample *sample)
 {
@@ -53,9 +64,7 @@ static bool reply_add(Choice *choice, const Sample *sample)
     sample_log(choice, sample, offset);
     if (!choice->ask->ignore_eos && companions_end_on(&server->inference.companions, id))
         return false;
-    transcript_add(&choice->pool, &progress->text,
-                   prompt_spell_reply(&choice->pool, &server->inference, progress->reply));
-    return !text_cut_at_stop(choice, offset);
+    return !text_extend(choice, speller_add(&choice->pool, &choice->speller, id));
 }
 
 static bool choice_on_token(Request *request, const Sample *sample, bool of_prompt)
@@ -76,8 +85,9 @@ static void choice_on_end(Request *request, Ending ending)
 {
     Choice *choice = request->context;
     pthread_mutex_lock(choice->mutex);
+    bool cut = text_extend(choice, speller_finish(&choice->pool, &choice->speller));
     choice->progress.ended = true;
-    choice->progress.ending = ending;
+    choice->progress.ending = cut && ending == ENDING_LENGTH ? ENDING_STOPPED : ending;
     choice->call->server->sequences--;
     call_wake(choice->call);
     pthread_mutex_unlock(choice->mutex);
@@ -97,6 +107,7 @@ void choice_prepare(Choice *choice, Call *call, const Ask *ask, int64_t index, p
                         ask->echo && ask->logprobs, choice_on_token, choice_on_end, choice},
                        ask->echo ? prompt->text.size : 0,
                        mutex,
+                       .speller = prompt_speller(&call->server->inference),
                        .last_token_at = call->arrived};
     pool_defer(&call->pool, choice_release, choice);
     prompt_route(&call->pool, &call->server->inference, &choice->request);

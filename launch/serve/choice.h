@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "data/speller.h"
 #include "launch/serve/ask.h"
 #include "models/inference/request.h"
 
@@ -29,6 +30,7 @@ typedef struct {
 
     pthread_mutex_t *mutex; /* guards the rest, which the engine's thread changes */
     Progress progress;
+    Speller speller;
     int64_t prompt_offset;
     double last_token_at;
     Pool pool;

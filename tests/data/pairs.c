@@ -32,6 +32,17 @@ Test(pairs, both_texts_end_and_the_decoder_begins_with_the_start_token)
     EXPECT_ROW(batch.positions, 0, 1, 2, 0, 1, 0);
 }
 
+Test(pairs, a_tokenizers_first_token_begins_both_texts)
+{
+    text_put("a.jsonl", "{\"prompt\": \"a\", \"completion\": \"\"}\n");
+    Request request = request_of("path: a.jsonl", 4, 8);
+    request.tokenizer = TOKENIZERS "llama2";
+    Loaded *loaded = loaded_of(request);
+    Batch batch = batch_at(&loaded->sampler, 1);
+    EXPECT_ROW(batch.exhibits.content, loaded->tokenizer.begin_token);
+    EXPECT_ROW(batch.targets, loaded->tokenizer.begin_token, loaded->tokenizer.end_token, IGNORED_TARGET);
+}
+
 Test(pairs, a_decoder_alone_has_its_own_cache_of_the_same_file)
 {
     text_put("a.jsonl", "{\"prompt\": \"ab\", \"completion\": \"c\"}\n");

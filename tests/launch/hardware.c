@@ -31,12 +31,16 @@ Test(hardware, llama_70b_fits_512_h100s_with_reasons_and_without_data)
               NUMBER_AT(plan, "projected_tokens_per_second") > bound / 2);
 }
 
-/* Of the model that the chat recipe names, a dry run needs only a config in the cache. */
+/* Of the models that recipes name, a dry run needs only a config in the cache. */
 Test(hardware, every_shipped_recipe_passes_a_dry_run)
 {
-    shell_ok("model=hub/models--HuggingFaceTB--SmolLM2-135M-Instruct commit=$(printf %%040d 1) && "
-             "mkdir -p $model/refs $model/snapshots/$commit && printf $commit >$model/refs/main && "
-             "cp \"$FIXTURES/models/llama/config.json\" $model/snapshots/$commit");
+    static const char *const models[][2] = {{"HuggingFaceTB--SmolLM2-135M-Instruct", "llama"},
+                                            {"google--flan-t5-small", "t5"}};
+    for (int i = 0; i < COUNT_OF(models); i++)
+        shell_ok("model=hub/models--%s commit=$(printf %%040d 1) && "
+                 "mkdir -p $model/refs $model/snapshots/$commit && printf $commit >$model/refs/main && "
+                 "cp \"$FIXTURES/models/%s/config.json\" $model/snapshots/$commit",
+                 models[i][0], models[i][1]);
     Names names;
     ASSERT_OK(folder_list(test_pool(), SOURCE_FOLDER "/recipes", &names, test_error()));
     cr_assert_geq(names.count, 10);

@@ -117,9 +117,11 @@ Test(t5, a_run_with_dropout_resumes_on_other_ranks_but_not_with_another_encoder_
 /* Trains "run", with a tokenizer that puts a space before each text, until it knows two answers by heart. */
 static void answers_teach(void)
 {
+    shell_ok("mkdir words && cp \"$FIXTURES/tokenizers/t5/tokenizer.json\" words");
+    text_put("words/tokenizer_config.json", quoted("{'eos_token': '</s>', 'clean_up_tokenization_spaces': true}"));
     text_put("pairs.jsonl", quoted("{'prompt': 'one', 'completion': 'the first'}\n"
-                                   "{'prompt': 'two and more', 'completion': 'a second'}\n"));
-    text_put("teach.yaml", "{output: run, tokenizer: " SOURCE_FOLDER "/tests/fixtures/tokenizers/t5,"
+                                   "{'prompt': 'two and more', 'completion': 'a second .'}\n"));
+    text_put("teach.yaml", "{output: run, tokenizer: words,"
                            " model: {config: {model_type: t5, vocab_size: 1024, d_model: 32, d_kv: 8, d_ff: 32, "
                            "num_heads: 2, num_layers: 1, dropout_rate: 0}},"
                            " data: {sources: {s: {path: pairs.jsonl}}}, curriculum: [{steps: 80, sequence_length: 24, "
@@ -130,9 +132,9 @@ static void answers_teach(void)
 Test(t5, it_answers_as_it_was_taught)
 {
     answers_teach();
-    EXPECT_CONTAINS(shell_ok("minx-data batch teach.yaml --step 1").out, "[\"two and more\", \"a second\"]");
+    EXPECT_CONTAINS(shell_ok("minx-data batch teach.yaml --step 1").out, "[\"two and more\", \"a second .\"]");
     json_t *reply = json_of(shell_ok("minx-generate run --prompt 'two and more' --json").out);
-    cr_expect_str_eq(TEXT_AT(reply, "text"), "a second");
+    cr_expect_str_eq(TEXT_AT(reply, "text"), "a second.");
     cr_expect_str_eq(TEXT_AT(reply, "finish_reason"), "stop");
     cr_expect_str_eq(shell_ok("mpirun -n 2 minx-generate run --prompt one --pipeline 2").out, "the first\n");
     expect_exit(shell_run("minx-eval run --text text.txt"), 2, "gives no loss to a text alone");
@@ -143,12 +145,19 @@ Test(t5, it_answers_as_it_was_taught)
     json_t *answer =
         answer_of(TEXT_ROUTE, pool_format(test_pool(), "{'prompt': %s, 'temperature': 0, 'max_tokens': 31}",
                                           json_format(test_pool(), ids, 0)));
-    cr_expect_str_eq(TEXT_AT(answer, "choices.0.text"), "a second");
+    cr_expect_str_eq(TEXT_AT(answer, "choices.0.text"), "a second.");
     cr_expect_eq(INTEGER_AT(answer, "usage.prompt_tokens"), (json_int_t)json_array_size(ids));
     cr_expect_eq(INTEGER_AT(answer, "usage.completion_tokens"), (json_int_t)json_array_size(json_at(reply, "ids")));
     json_t *both = events_join(events_of(TEXT_ROUTE, "{'prompt': ['one', 'two and more'], 'temperature': 0}"));
     cr_expect_str_eq(TEXT_AT(both, "0.text"), "the first");
-    cr_expect_str_eq(TEXT_AT(both, "1.text"), "a second");
+    cr_expect_str_eq(TEXT_AT(both, "1.text"), "a second.");
+    /* The space is a token of its own, and is held back until it is known that no punctuation follows. */
+    int before_mark = (int)json_array_size(json_at(reply, "ids")) - 2;
+    const char *cut =
+        pool_format(test_pool(), "{'prompt': 'two and more', 'temperature': 0, 'max_tokens': %d}", before_mark);
+    cr_expect_str_eq(TEXT_AT(events_join(events_of(TEXT_ROUTE, cut)), "0.text"), "a second ");
+    cr_expect_str_eq(shell_ok("minx-generate run --prompt 'two and more' --max-tokens %d", before_mark).out,
+                     "a second \n");
     expect_failure(served_post(TEXT_ROUTE, "{'prompt': 'one', 'echo': true}"), 400, "echo has no meaning");
     expect_failure(served_post(TEXT_ROUTE, "{'prompt': 'one', 'max_tokens': 32}"), 400, "maximum context length");
     const char *overlong = "one";

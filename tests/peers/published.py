@@ -6,15 +6,17 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import published_t5
 import torch
 from families import PROJECT, json_run, model_load, tensors_equal
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
-from transformers import AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 
-MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small", "google/flan-t5-small"]
 PROMPTS = ["The capital of France is", "def fibonacci(n):\n", "Grüße aus 東京! In 1969,"]
 TOKENS = 40
+UNUSED = (".attn.bias", "EncDecAttention.relative_attention_bias.weight")
 
 
 def greedy_agrees(programs, name, prompt, chat):
@@ -35,7 +37,7 @@ def round_trip(programs, name, folder):
         command = ["time", "-f", "%M", programs / "minx-convert", source, folder / target, "--to", target]
         peaks.append(int(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()[-1]))
     original = load_file(hf_hub_download(name, "model.safetensors"))
-    weights = {key: tensor for key, tensor in original.items() if not key.endswith(".attn.bias")}
+    weights = {key: tensor for key, tensor in original.items() if not key.endswith(UNUSED)}
     largest = max(tensor.nbytes for tensor in weights.values()) / 2**20
     same = tensors_equal(weights, load_file(folder / "hf/model.safetensors"))
     return f"{len(weights)} tensors, the largest {largest:.0f} MiB; peak {max(peaks) / 1024:.0f} MiB", same
@@ -68,6 +70,11 @@ def fine_tune(programs, name, folder):
 
 
 def rows_measure(programs, name, folder):
+    if AutoConfig.from_pretrained(name).is_encoder_decoder:
+        yield from published_t5.greedy_rows(programs, name)
+        yield "To a checkpoint and back", *round_trip(programs, name, folder)
+        yield from published_t5.tuning_rows(programs, name, folder)
+        return
     chats = [False] + [True] * bool(AutoTokenizer.from_pretrained(name).chat_template)
     agreements = [greedy_agrees(programs, name, prompt, chat) for prompt in PROMPTS for chat in chats]
     yield "Greedy tokens and text", f"{sum(agreements)} of {len(agreements)} prompts agree", all(agreements)
@@ -78,7 +85,7 @@ def rows_measure(programs, name, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=Path, required=True, help="the folder that holds minx-train")
-    parser.add_argument("--model", action="append", help=f"default: {' and '.join(MODELS)}")
+    parser.add_argument("--model", action="append", help=f"default: {', '.join(MODELS)}")
     arguments = parser.parse_args()
     passed = True
     print("| Model | Check | Result | |\n|---|---|---|---|")
