@@ -29,6 +29,12 @@ PORTABLE int64_t index_at(Tensor indices, int64_t row)
     return ((const int32_t *)indices.data)[row];
 }
 
+/* Of a tensor whose rows may be counted on the device. */
+PORTABLE int64_t rows_in_use(Tensor tensor, Tensor row_count)
+{
+    return row_count.data ? index_at(row_count, 0) : tensor.rows;
+}
+
 PORTABLE int64_t wrapping_add(int64_t a, int64_t b)
 {
     return (int64_t)((uint64_t)a + (uint64_t)b);
@@ -189,6 +195,16 @@ PORTABLE float dropout_factor(const Dropout *dropout, uint32_t row_key, int64_t 
     uint32_t word = (uint32_t)column * COLUMN_SPREAD + row_key;
     WORD_MIX(word);
     return word < dropout->threshold ? 0.0f : dropout->scale;
+}
+
+/* The same for the dropout kernel, which may jitter instead. */
+PORTABLE float noise_factor(const DropoutArgs *args, uint32_t row_key, int64_t column)
+{
+    if (args->dropout.jitter == 0.0f)
+        return dropout_factor(&args->dropout, row_key, args->first_column + column);
+    uint32_t word = (uint32_t)(args->first_column + column) * COLUMN_SPREAD + row_key;
+    WORD_MIX(word);
+    return fmaf((float)(int32_t)word, args->dropout.jitter * 0x1p-31f, 1.0f);
 }
 
 /* GELU's gate is the normal distribution function. Its tanh form takes sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x^2))

@@ -126,6 +126,7 @@ typedef struct {
     uint32_t threshold; /* the share of 2^32 that is dropped; with 0, attention does nothing */
     float scale;        /* of what is kept */
     int64_t first_row, first_head;
+    float jitter; /* not for attention: if set, each element instead takes a uniform factor within this of 1 */
 } Dropout;
 
 /* It is its own backward pass. With a threshold of 0 it only scales. */
@@ -199,11 +200,13 @@ typedef enum {
 typedef struct {
     Tensor out, x;
     Activation activation;
+    Tensor row_count; /* if present, one index: the rows from it on are left alone */
 } SwigluForwardArgs;
 
 typedef struct {
     Tensor d_x, d_out, x;
     Activation activation;
+    Tensor row_count;
 } SwigluBackwardArgs;
 
 /* out = activation(x). Given `d_out`, `out` is the gradient of x in place of the value. */

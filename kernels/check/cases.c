@@ -214,6 +214,7 @@ void dropout_case(Bench *bench)
     args.out = bench_floats(bench, rows, args.x.columns, 1);
     args.dropout = dropout_draw(bench);
     args.first_column = bench_size(bench, 1000) - 1;
+    args.dropout.jitter = bench->trial.seed % 4 == 1 ? 0.4f : 0.0f;
     kernel_dropout(bench->backend, &args);
 }
 
@@ -239,6 +240,8 @@ void swiglu_forward_case(Bench *bench)
     SwigluForwardArgs args = {.out = bench_floats(bench, rows, bench_width(bench, 400), 1)};
     args.x = bench_floats(bench, rows, 2 * args.out.columns, chance(bench, 3) ? 120 : 5);
     args.activation = activation_draw(bench);
+    if (bench->trial.seed % 4 == 1)
+        args.row_count = bench_indices(bench, 1, 0, rows);
     kernel_swiglu_forward(bench->backend, &args);
 }
 
@@ -249,6 +252,8 @@ void swiglu_backward_case(Bench *bench)
     args.x = bench_floats(bench, rows, 2 * args.d_out.columns, chance(bench, 3) ? 120 : 5);
     args.d_x = bench_floats(bench, rows, args.x.columns, 1);
     args.activation = activation_draw(bench);
+    if (bench->trial.seed % 4 == 1)
+        args.row_count = bench_indices(bench, 1, 0, rows);
     kernel_swiglu_backward(bench->backend, &args);
 }
 

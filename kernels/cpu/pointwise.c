@@ -77,8 +77,9 @@ static ALWAYS_INLINE Gate gate_at(Activation activation, Vector x)
 void VECTOR_NAME(swiglu_forward)(Backend *backend, const SwigluForwardArgs *args)
 {
     int64_t width = args->out.columns;
-    THREADED_FOR(backend, tensor_count(args->out))
-    for (int64_t i = 0; i < args->out.rows; i++) {
+    int64_t rows = rows_in_use(args->out, args->row_count);
+    THREADED_FOR(backend, rows * width)
+    for (int64_t i = 0; i < rows; i++) {
         const float *x = float_row(args->x, i);
         float *out = float_row(args->out, i);
         for (int64_t j = 0; j < width; j += LANES) {
@@ -92,8 +93,9 @@ void VECTOR_NAME(swiglu_forward)(Backend *backend, const SwigluForwardArgs *args
 void VECTOR_NAME(swiglu_backward)(Backend *backend, const SwigluBackwardArgs *args)
 {
     int64_t width = args->d_out.columns;
-    THREADED_FOR(backend, tensor_count(args->d_out))
-    for (int64_t i = 0; i < args->d_out.rows; i++) {
+    int64_t rows = rows_in_use(args->d_out, args->row_count);
+    THREADED_FOR(backend, rows * width)
+    for (int64_t i = 0; i < rows; i++) {
         const float *x = float_row(args->x, i);
         const float *d_outs = float_row(args->d_out, i);
         float *d_x = float_row(args->d_x, i);
@@ -134,6 +136,8 @@ void VECTOR_NAME(dropout)(Backend *backend, const DropoutArgs *args)
         for (int64_t j = 0; j < width; j += LANES) {
             Vector x = vector_load_some(float_row(args->x, i) + j, width - j);
             Vector factors = vector_dropout_factors(&args->dropout, row_key, args->first_column + j);
+            for (int lane = 0; args->dropout.jitter != 0.0f && lane < LANES; lane++)
+                factors[lane] = noise_factor(args, row_key, j + lane);
             vector_store_some(float_row(args->out, i) + j, x * factors, width - j);
         }
     }

@@ -89,7 +89,7 @@ template <typename T> DEVICE Gate gate_at(Activation activation, float x)
 template <typename T, int N> KERNEL(THREADS, 1) gates_apply(BY_VALUE SwigluForwardArgs args)
 {
     auto [row, column, count] = piece_at<N>(args.out, thread_index());
-    if (!count)
+    if (row >= rows_in_use(args.out, args.row_count))
         return;
     Floats<N> gate = load<N>(element<T>(args.x, row, column));
     Floats<N> up = load<N>(element<T>(args.x, row, args.out.columns + column));
@@ -109,7 +109,7 @@ void cuda_swiglu_forward(Backend *backend, const SwigluForwardArgs *args)
 template <typename T, int N> KERNEL(THREADS, 1) gates_differentiate(BY_VALUE SwigluBackwardArgs args)
 {
     auto [row, column, count] = piece_at<N>(args.d_out, thread_index());
-    if (!count)
+    if (row >= rows_in_use(args.d_out, args.row_count))
         return;
     int64_t width = args.d_out.columns;
     Floats<N> gate = load<N>(element<T>(args.x, row, column));
@@ -164,7 +164,7 @@ template <typename T, int N> KERNEL(THREADS, 1) values_drop(BY_VALUE DropoutArgs
     Floats<N> values = load_some<N>(element<T>(args.x, row, column), count);
     uint32_t row_key = dropout_row_key(&args.dropout, row, 0);
     FOR_EACH (i, N)
-        values.at[i] *= dropout_factor(&args.dropout, row_key, args.first_column + column + i);
+        values.at[i] *= noise_factor(&args, row_key, column + i);
     store_some(element<T>(args.out, row, column), values, count);
 }
 

@@ -69,7 +69,8 @@ static Gate gate_at(Activation activation, float x)
 void reference_swiglu_forward(Backend *backend, const SwigluForwardArgs *args)
 {
     int64_t width = args->out.columns;
-    for (int64_t i = 0; i < args->out.rows; i++) {
+    int64_t rows = rows_in_use(args->out, args->row_count);
+    for (int64_t i = 0; i < rows; i++) {
         const float *gate = float_row(args->x, i);
         const float *up = gate + width;
         for (int64_t j = 0; j < width; j++)
@@ -80,7 +81,8 @@ void reference_swiglu_forward(Backend *backend, const SwigluForwardArgs *args)
 void reference_swiglu_backward(Backend *backend, const SwigluBackwardArgs *args)
 {
     int64_t width = args->d_out.columns;
-    for (int64_t i = 0; i < args->d_out.rows; i++) {
+    int64_t rows = rows_in_use(args->d_out, args->row_count);
+    for (int64_t i = 0; i < rows; i++) {
         const float *gate = float_row(args->x, i);
         const float *up = gate + width;
         const float *d_out = float_row(args->d_out, i);
@@ -108,7 +110,6 @@ void reference_dropout(Backend *backend, const DropoutArgs *args)
     for (int64_t i = 0; i < args->x.rows; i++) {
         uint32_t row_key = dropout_row_key(&args->dropout, i, 0);
         for (int64_t j = 0; j < args->x.columns; j++)
-            float_row(args->out, i)[j] =
-                float_row(args->x, i)[j] * dropout_factor(&args->dropout, row_key, args->first_column + j);
+            float_row(args->out, i)[j] = float_row(args->x, i)[j] * noise_factor(args, row_key, j);
     }
 }

@@ -39,7 +39,7 @@ static const struct {
     {SPARSE, {"num_experts_per_tok", FIELD_INTEGER, AT(experts.active), .least = 1, .most = MOST_EXPERTS}},
     {SPARSE, {"output_router_logits", FIELD_BOOLEAN, AT(balances), .fallback = "false"}},
     {SPARSE, {"router_aux_loss_coef", FIELD_REAL, AT(balance), .fallback = "0.001", .most = 10}},
-    {SPARSE, {"router_jitter_noise", FIELD_REAL, AT(jitter), .fallback = "0", .most = 1}},
+    {SPARSE, {"router_jitter_noise", FIELD_REAL, AT(experts.jitter), .fallback = "0", .most = 1}},
 };
 
 /* As transformers has them. */
@@ -70,9 +70,6 @@ static bool config_check_experts(const Node *node, LlamaConfig *config, Error *e
     if (experts->active > experts->count)
         return FAIL_NODE(active ? active : node, error, "asks for %lld experts a token, but num_local_experts is %lld",
                          (long long)experts->active, (long long)experts->count);
-    if (config->jitter > 0.0)
-        return FAIL_NODE(node_get(node, "router_jitter_noise"), error,
-                         "is not supported; set it to 0, which changes nothing outside training");
     if (experts->count * max_i64(2 * config->intermediate, config->hidden) >= 1 << 30)
         return FAIL_NODE(node, error,
                          "has experts whose matrices stack to 2^30 rows or more; use fewer or smaller ones");
@@ -94,7 +91,8 @@ static bool config_check_shapes(const Node *node, LlamaConfig *config, Error *er
     const Node *types = config->layer_types;
     if (types && (types->kind != NODE_LIST || types->count != config->layers))
         return FAIL_NODE(types, error, "must list a type for each of the %lld layers", (long long)config->layers);
-    return family_check_heads(node, *heads, min_i64(config->intermediate, config->vocabulary), error);
+    int64_t narrowest = config->experts.count ? config->vocabulary : min_i64(config->intermediate, config->vocabulary);
+    return family_check_heads(node, *heads, narrowest, error);
 }
 
 /* In transformers, a rope_scaling that is not empty takes the place of rope_parameters, and so loses its theta. */

@@ -10,7 +10,7 @@ typedef struct {
     Heads heads;
     Rotary rotary;
     Experts experts; /* without parameters; a dense model has a count of 0 */
-    double norm_epsilon, deviation, rotated_share, balance, jitter;
+    double norm_epsilon, deviation, rotated_share, balance;
     bool tied, attention_bias, mlp_bias, windowed, balances;
     int activation;
     const Node *scaling, *rope, *layer_types;

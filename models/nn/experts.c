@@ -1,5 +1,6 @@
 #include "models/nn/experts.h"
 
+#include "models/nn/ops.h"
 #include "models/nn/tape.h"
 #include "parallel/tensor.h"
 
@@ -57,24 +58,42 @@ static Kept kept_take(const Pass *pass, Arena *arena, const Experts *experts, Te
     return kept;
 }
 
-/* For tokens that spread evenly over the experts. */
-static void flops_count(Pass *pass, const Kept *kept, Tensor a, Tensor b)
+static Tensor routed_count(const Kept *kept)
 {
-    double share = (double)kept->groups.experts / (double)kept->routing.scores.columns;
-    pass->flops += 2.0 * share * (double)tensor_count(kept->places) * (double)a.columns * (double)b.columns;
+    return tensor_rows(kept->groups.bounds, (Range){kept->groups.bounds.rows - 1, 1});
+}
+
+/* A plan counts on tokens that spread evenly over the experts. */
+static double routed_expected(const Kept *kept)
+{
+    return (double)(tensor_count(kept->places) * kept->groups.experts) / (double)kept->routing.scores.columns;
+}
+
+/* A trace has counted all the room of a kernel's routed rows, of which the kernel will touch only those in use. */
+static void spare_rows_discount(Pass *pass, const Kept *kept, Tensor subject)
+{
+    if (pass->backend->tracing)
+        pass->backend->traced.bytes -=
+            ((double)subject.rows - routed_expected(kept)) * (double)(subject.columns * dtype_size(subject.dtype));
+}
+
+static void product_count(Pass *pass, const Kept *kept, Tensor subject, Tensor other)
+{
+    pass->flops += 2.0 * routed_expected(kept) * (double)subject.columns * (double)other.columns;
+    spare_rows_discount(pass, kept, subject);
 }
 
 static void stack_project(Pass *pass, const Kept *kept, Tensor y, Tensor x, Parameter stack)
 {
     kernel_expert_matmul(pass->backend, &(ExpertMatmulArgs){y, x, pass_weight(pass, stack), true, kept->groups});
-    flops_count(pass, kept, x, y);
+    product_count(pass, kept, y, x);
 }
 
 static Tensor stack_project_back(Pass *pass, const Kept *kept, Tensor d_y, Tensor x, Parameter stack)
 {
     Tensor d_x = pass_take(pass, x, x.columns);
     kernel_expert_matmul(pass->backend, &(ExpertMatmulArgs){d_x, d_y, pass_weight(pass, stack), false, kept->groups});
-    flops_count(pass, kept, x, d_y);
+    product_count(pass, kept, x, d_y);
     return d_x;
 }
 
@@ -83,7 +102,7 @@ static void stack_gradient(Pass *pass, const Kept *kept, Tensor d_y, Tensor x, P
     if (placement_spec(pass->place, stack)->frozen)
         return;
     kernel_expert_gradient(pass->backend, &(ExpertGradientArgs){pass_sink(pass, stack), d_y, x, kept->groups});
-    flops_count(pass, kept, x, d_y);
+    product_count(pass, kept, x, d_y);
 }
 
 /* This rank's leaves' share of each token's sum. */
@@ -140,7 +159,9 @@ static void experts_backward(Pass *pass, const Record *record)
     kernel_dispatch(pass->backend, &(DispatchArgs){d_results, tape_gradient(pass, record->out[0]), kept.places,
                                                    kept.routing.weights, d_weights, kept.results});
     Tensor d_inner = stack_project_back(pass, &kept, d_results, kept.inner, experts->down);
-    kernel_swiglu_backward(pass->backend, &(SwigluBackwardArgs){d_gate_up, d_inner, kept.gate_up});
+    kernel_swiglu_backward(pass->backend,
+                           &(SwigluBackwardArgs){d_gate_up, d_inner, kept.gate_up, .row_count = routed_count(&kept)});
+    spare_rows_discount(pass, &kept, kept.gate_up);
     rows_combine(pass, &kept, d_x, stack_project_back(pass, &kept, d_gate_up, kept.x, experts->gate_up), (Tensor){0});
 
     /* The partial sums travel while the weights' gradients are computed. */
@@ -170,6 +191,7 @@ static void load_count(Pass *pass, const Experts *experts, const Kept *kept, Ten
 
 Mixed nn_experts(Pass *pass, const Experts *experts, Tensor x, Tensor load)
 {
+    x = nn_jitter(pass, x, experts->jitter);
     Kept kept = kept_take(pass, pass->arena, experts, x);
     Mixed mixed = {tape_output(pass, x, x.columns)};
     Tensor logits = pass_take_floats(pass, x, experts->count);
@@ -185,7 +207,9 @@ Mixed nn_experts(Pass *pass, const Experts *experts, Tensor x, Tensor load)
                  &(GroupArgs){kept.groups, kept.places, kept.routing.choices, experts_held(pass, experts).first});
     kernel_dispatch(pass->backend, &(DispatchArgs){kept.x, x, kept.places});
     stack_project(pass, &kept, kept.gate_up, kept.x, experts->gate_up);
-    kernel_swiglu_forward(pass->backend, &(SwigluForwardArgs){kept.inner, kept.gate_up});
+    kernel_swiglu_forward(pass->backend,
+                          &(SwigluForwardArgs){kept.inner, kept.gate_up, .row_count = routed_count(&kept)});
+    spare_rows_discount(pass, &kept, kept.gate_up);
     stack_project(pass, &kept, kept.results, kept.inner, experts->down);
     rows_combine(pass, &kept, mixed.out, kept.results, kept.routing.weights);
     pass_reduce(pass, mixed.out, REDUCE_SUM);

@@ -9,6 +9,7 @@
 typedef struct {
     int64_t count, active;
     Scoring scoring;
+    double jitter; /* of its input, in training */
     Parameter router;
     bool corrected;
     Parameter correction;    /* if so, added to the scores by which experts are chosen, but not to their weights */

@@ -51,6 +51,9 @@ Tensor nn_dropout_cut(Pass *pass, Tensor x, int64_t width, double share);
 
 Tensor nn_scale(Pass *pass, Tensor x, double factor);
 
+/* In training, multiplies each element of x by a uniform factor within `spread` of 1. */
+Tensor nn_jitter(Pass *pass, Tensor x, double spread);
+
 /* RMSNorm, or LayerNorm if it is centred. It must outlive the pass. */
 typedef struct {
     Parameter weight;

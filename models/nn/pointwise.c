@@ -98,3 +98,12 @@ Tensor nn_scale(Pass *pass, Tensor x, double factor)
 {
     return dropout_forward(pass, x, (Dropout){.scale = (float)factor}, 0);
 }
+
+Tensor nn_jitter(Pass *pass, Tensor x, double spread)
+{
+    if (pass->purpose != PURPOSE_TRAIN || (float)spread == 0.0f)
+        return x;
+    Dropout dropout = pass_dropout(pass, 0.0);
+    dropout.jitter = (float)spread;
+    return dropout_forward(pass, x, dropout, 0);
+}

@@ -257,6 +257,7 @@ static void replies_have_the_training_losses_under_any_load_and_layout(const Wor
 {
     const Problem problems[] = {
         llama,
+        {{false, 29, 8, 19, 3, 3, 3, 4, .keys = "model_type: mixtral, num_local_experts: 5"}, {1, LENGTH}, 8},
         {{true, 29, 8, 9, 2, 3, 3, 4}, {1, LENGTH, .encoder_length = 21}, 6},
         {{true, 29, 8, 9, 2, 3, 3, 4, .splices = true}, {1, LENGTH, .encoder_length = 6}, 7},
         {{false, 29, 8, 9, 2, 3, 3, 4, .tied = true, TEST_T5}, {1, LENGTH, .encoder_length = 21}, 8},

@@ -122,6 +122,24 @@ static void t5_follows_the_cpu(const World *world, const char *folder)
     }
 }
 
+/* Under fast numerics the load crosses a pipeline boundary in integers, beside activations in bf16. Every token takes
+ * every expert there, since a rounding that changed a choice would change the loss by more than a rounding. */
+static void experts_follow_the_cpu(const World *world, const char *folder)
+{
+    Layout layout = {{.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL};
+    Problem problem = {{false, 16, 8, 8, 2, 2, 2, 8}, {2, 12}, 5};
+    problem.model.keys =
+        "model_type: mixtral, num_local_experts: 3, output_router_logits: true, router_aux_loss_coef: 1";
+    Course expected = course_expected(world, problem);
+    Course found = course_of(world, problem, layout);
+    course_check(&found, &expected, problem, layout);
+    problem.model.keys =
+        "model_type: mixtral, num_local_experts: 2, output_router_logits: true, router_aux_loss_coef: 1";
+    expected = course_expected(world, problem);
+    fast_check(world, &expected, problem, layout);
+    fast_check(world, &expected, problem, (Layout){{.context = 2}, .backend = TEST_CUDA_NCCL});
+}
+
 /* Only if the checkpoint holds the weights in floats, and the bf16 ones follow from them. */
 static void a_fast_run_resumes_with_the_same_bits(const World *world, const char *folder)
 {
@@ -180,6 +198,7 @@ int main(void)
         RANK_TEST(context_ranks_and_laps_follow_the_cpu),
         RANK_TEST(the_other_families_follow_the_cpu),
         RANK_TEST(t5_follows_the_cpu),
+        RANK_TEST(experts_follow_the_cpu),
         RANK_TEST(a_fast_run_resumes_with_the_same_bits),
         RANK_TEST(a_diverged_step_changes_nothing),
         RANK_TEST(the_host_waits_once_in_a_step),

@@ -115,6 +115,29 @@ static void long_sequences_are_the_same_on_any_context_ranks(const World *world,
         layouts_compare(world, problems[i], list, COUNT_OF(list));
 }
 
+#define BALANCED "model_type: mixtral, output_router_logits: true, router_aux_loss_coef: 0.1, "
+
+/* Five experts fall unevenly on three leaves. Two leave four of six leaves, and so some tensor ranks, without any. */
+static void experts_are_the_same_in_every_layout(const World *world, const char *folder)
+{
+    static const Layout list[] = {
+        {{.tensor = 6}, .backend = TEST_NATIVE},
+        {{.data = 2, .tensor = 4}, SHARD_FULL, .backend = TEST_DEFERRED},
+        {{.context = 4}, .recompute = true, .backend = TEST_NATIVE},
+        {{.tensor = 2, .pipeline = 2, .context = 2, .laps = 2}, SHARD_FULL, 1, .backend = TEST_NATIVE},
+    };
+    layouts_check(world, (Problem){{false, 53, 18, 23, 3, 3, 3, 6,
+                                    .keys = BALANCED "num_local_experts: 5, num_experts_per_tok: 3"},
+                                   {7, 19, .has_documents = true},
+                                   10});
+    layouts_compare(
+        world,
+        (Problem){{false, 31, 8, 9, 4, 6, 6, 2, .keys = BALANCED "num_local_experts: 2, router_jitter_noise: 0.1"},
+                  {2, 530, .has_documents = true},
+                  11},
+        list, COUNT_OF(list));
+}
+
 /* Every block of the second model shares parameters with the first block. */
 static void interleaved_stages_give_the_same(const World *world, const char *folder)
 {
@@ -152,9 +175,12 @@ static Problem problem_draw(Draw *draw, int64_t seed)
     model->vocabulary = (int)draw_integer(draw, 7, 90);
     model->layers = (int)draw_integer(draw, 1, 6);
     model->tied = draw_chance(draw, 2);
-    static const char *const keys[] = {NULL, "model_type: mistral, sliding_window: 7", "model_type: qwen2",
+    static const char *const keys[] = {NULL,
+                                       "model_type: mistral, sliding_window: 7",
+                                       "model_type: qwen2",
                                        "model_type: qwen3, attention_dropout: 0.1",
-                                       "model_type: llama, mlp_bias: true"};
+                                       "model_type: llama, mlp_bias: true",
+                                       BALANCED "num_local_experts: 6, num_experts_per_tok: 4"};
     model->keys = keys[seed % COUNT_OF(keys)];
     problem.batch.sequences = draw_integer(draw, 1, 6);
     problem.batch.length = draw_integer(draw, 2, 30) + (draw_chance(draw, 6) ? BLOCK_ROWS : 0);
@@ -243,6 +269,7 @@ int main(void)
         RANK_TEST(the_other_families_are_the_same_in_every_layout),
         RANK_TEST(t5_is_the_same_in_every_layout),
         RANK_TEST(long_sequences_are_the_same_on_any_context_ranks),
+        RANK_TEST(experts_are_the_same_in_every_layout),
         RANK_TEST(interleaved_stages_give_the_same),
         RANK_TEST(a_real_vocabulary_splits_unevenly),
         RANK_TEST(drawn_models_survive_two_resumes_on_drawn_layouts),

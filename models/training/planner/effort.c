@@ -10,11 +10,21 @@ typedef struct EffortTrace {
     const UnitEffort *units;
 } EffortTrace;
 
-static int busiest_tensor_rank(int64_t leaves, int ranks)
+/* Experts outweigh the rest, and need not fall evenly on the leaves. */
+static int64_t tensor_rank_burden(const Model *model, int ranks, int index)
+{
+    Leaves leaves = tensor_leaves(model->leaves, ranks, index);
+    int64_t experts = 0;
+    for (int i = 0; i < model->parameter_count; i++)
+        experts += parameter_experts(&model->parameters[i], leaves).count;
+    return experts * MOST_LEAVES + leaves.owned.count;
+}
+
+static int busiest_tensor_rank(const Model *model, int ranks)
 {
     int busiest = 0;
     for (int index = 1; index < ranks; index++)
-        if (tensor_leaves(leaves, ranks, index).owned.count > tensor_leaves(leaves, ranks, busiest).owned.count)
+        if (tensor_rank_burden(model, ranks, index) > tensor_rank_burden(model, ranks, busiest))
             busiest = index;
     return busiest;
 }
@@ -53,7 +63,7 @@ static void units_trace(const Setting *setting, Slicing slicing, UnitEffort *uni
     Pool pool = {0};
     const Model *model = setting->model;
     Mesh mesh = mesh_create((MeshShape){.tensor = slicing.tensor, .context = slicing.context},
-                            busiest_tensor_rank(model->leaves, (int)slicing.tensor), NULL);
+                            busiest_tensor_rank(model, (int)slicing.tensor), NULL);
     mesh.tensor.traffic = POOL_NEW(&pool, Traffic, 1);
     mesh.context.traffic = POOL_NEW(&pool, Traffic, 1);
     Placement place = placement_create(&pool, model, setting->numerics, mesh);
