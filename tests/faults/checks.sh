@@ -12,8 +12,8 @@ mpirun=(mpirun --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl 'self
     --mca odls_base_sigkill_timeout 0)
 
 fail() {
-    echo "FAILED: $1" >&2
-    tail -n 30 log >&2
+    tail -n 30 log
+    echo "FAILED: $1"
     exit 1
 }
 
@@ -55,6 +55,22 @@ ranks_have_started() {
     done
 }
 
+ranks_are_alive() {
+    local file
+    for file in rank-*; do
+        ! grep -qs '^State:.[^Z]' "/proc/$(<"$file")/status" || return 0
+    done
+    return 1
+}
+
+steps_count() {
+    if [[ -e run/metrics.jsonl ]]; then wc -l <run/metrics.jsonl; else echo 0; fi
+}
+
+has_reached() {
+    (($(steps_count) >= $1))
+}
+
 has_trained_since() {
     tail -n "+$(($1 + 1))" log | grep '^step ' >/dev/null
 }
@@ -81,8 +97,18 @@ job_kill() {
         victims+=("$job")
     fi
     kill -9 "${victims[@]}" 2>/dev/null || true
-    local status=0
-    wait "$job" 2>/dev/null || status=$?
+    # Open MPI 4's mpirun can deadlock when a rank dies while MPI is starting. It gets 10 s once the ranks have ended.
+    local status=0 deadline=$((SECONDS + 300))
+    while ranks_are_alive; do
+        ((SECONDS < deadline)) || fail "ranks outlived the one that was killed"
+        sleep 0.05
+    done
+    deadline=$((SECONDS + 10))
+    while kill -0 "$job" 2>/dev/null; do
+        ((SECONDS < deadline)) || kill -9 "$job"
+        sleep 0.05
+    done
+    wait "$job" || status=$?
     ((status == 137)) || fail "a killed job exited with $status"
 }
 
@@ -101,17 +127,23 @@ expect_unbroken() {
 }
 
 check_kills() {
-    local round logged starting=0 saving=0
+    local round logged target moment starting=0 saving=0
     for ((round = 0; round < kills; round++)); do
         logged=$(wc -l <log)
+        target=$(steps_count)
+        ((target += 1 + RANDOM % 4))
         job_start run
         await ranks_have_started
-        case $((RANDOM % 5)) in
-        0) sleep_up_to_milliseconds 600 ;;
-        1 | 2) await has_trained_since "$logged" && sleep_up_to_milliseconds 1000 ;;
-        *) await has_trained_since "$logged" && await is_saving && sleep_up_to_milliseconds 30 ;;
-        esac
-        job_kill
+        moment=$((RANDOM % 6))
+        if ((moment == 0)); then
+            sleep_up_to_milliseconds 600
+        else
+            await has_trained_since "$logged"
+            await has_reached "$target"
+            ((moment > 2)) || await is_saving
+            sleep_up_to_milliseconds $((moment > 2 ? 200 : 30))
+        fi
+        job_kill 2>>log
         # A job clears away unfinished saves before it trains, so one that is there now is its own.
         if ! has_trained_since "$logged"; then
             ((++starting))
