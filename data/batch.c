@@ -18,14 +18,15 @@ Batch batch_create(Pool *pool, BatchShape shape)
         .positions = POOL_NEW(pool, int32_t, shape.sequences * shape.length),
         .exhibits = {pool_take(pool, content_bytes(shape), 1),
                      POOL_NEW(pool, int32_t, shape.sequences * shape.encoder_length),
-                     POOL_NEW(pool, int32_t, shape.sequences * batch_exhibit_slots(shape))},
+                     POOL_NEW(pool, int32_t, shape.sequences * batch_exhibit_slots(shape)),
+                     POOL_NEW(pool, int64_t, shape.sequences * batch_exhibit_slots(shape))},
         .sources = POOL_NEW(pool, int, shape.sequences),
     };
 }
 
 int64_t batch_bytes(BatchShape shape)
 {
-    int64_t indices = 3 * shape.length + 1 + shape.encoder_length + batch_exhibit_slots(shape);
+    int64_t indices = 3 * shape.length + 1 + shape.encoder_length + 3 * batch_exhibit_slots(shape);
     return 2 * (shape.sequences * indices * (int64_t)sizeof(int32_t) + content_bytes(shape));
 }
 
@@ -62,8 +63,10 @@ void batch_fill_exhibits(Batch *batch, int64_t row, Exhibits exhibits)
     int64_t padding_rows = shape.encoder.exhibit_rows ? shape.encoder.exhibit_rows : shape.encoder_length;
     for (int64_t i = 0; at + i < shape.encoder_length; i++)
         positions[at + i] = (int32_t)(i % padding_rows);
-    for (int64_t i = 0; i < slots; i++)
+    for (int64_t i = 0; i < slots; i++) {
         batch->exhibits.places[row * slots + i] = i < exhibits.count ? (int32_t)exhibits.items[i].place : NO_PLACE;
+        batch->exhibits.numbers[row * slots + i] = i < exhibits.count ? exhibits.items[i].number : 0;
+    }
 }
 
 int64_t batch_count_targets(const Batch *batch)

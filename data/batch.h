@@ -20,6 +20,7 @@ typedef struct {
     void *content;      /* [sequences][encoder_length] ids, or rows of features */
     int32_t *positions; /* [sequences][encoder_length] */
     int32_t *places;    /* [sequences][batch_exhibit_slots]: each spliced exhibit's first token, or NO_PLACE */
+    int64_t *numbers;   /* likewise, to say which each is */
 } BatchExhibits;
 
 typedef struct {

@@ -3,17 +3,19 @@
 #include <string.h>
 
 #include "core/json.h"
+#include "data/records/image_files.h"
 
 typedef struct {
     const Preparation *preparation;
-    Digest identity; /* of the files, before any was read */
+    InputFiles files; /* the preparation's, and then the images that they name */
+    Digest identity;  /* of the files, before any was read */
 } Build;
 
 /* Files that have not changed since they were last read are not read again. */
 static bool content_digest(Pool *pool, Build *build, Digest *digest, Error *error)
 {
     const Shelf *shelf = build->preparation->shelf;
-    InputFiles files = build->preparation->files;
+    InputFiles files = build->files;
     bool settled = false;
     build->identity = input_files_identity(files, &settled);
     const char *note = path_join(pool, shelf->folder, pool_format(pool, ".files/%s", build->identity.hex));
@@ -30,7 +32,9 @@ static bool version_find(Pool *pool, Build *build, Digest *version, Error *error
 {
     const Preparation *preparation = build->preparation;
     Digest content;
-    if (!content_digest(pool, build, &content, error))
+    build->files = preparation->files;
+    if ((preparation->vision && !image_files_list(pool, preparation->files, &build->files, error)) ||
+        !content_digest(pool, build, &content, error))
         return false;
     json_t *key =
         json_own(pool, json_pack("{s:i,s:s,s:s,s:o}", "rules", PREPARATION_RULES, "content", content.hex, "tokenizer",
@@ -40,6 +44,10 @@ static bool version_find(Pool *pool, Build *build, Digest *version, Error *error
         json_object_set_new(key, "pairs", json_true());
     else if (preparation->files.any_jsonl && !preparation->reading->field)
         json_object_set_new(key, "chat", json_string(tokenizer_chat_digest(preparation->tokenizer).hex));
+    if (preparation->vision)
+        json_object_set_new(
+            key, "images",
+            json_pack("[o,s]", vision_identity(preparation->vision), image_files_labels(preparation->files).hex));
     const char *text = json_format(pool, key, JSON_COMPACT | JSON_SORT_KEYS);
     *version = sha256_of(text, (int64_t)strlen(text));
     return true;
@@ -50,7 +58,7 @@ static bool store_make(const void *task, const char *path, Error *error)
     const Build *build = task;
     bool settled = false;
     return preparation_run(build->preparation, path, error) &&
-           (!path || strcmp(input_files_identity(build->preparation->files, &settled).hex, build->identity.hex) == 0 ||
+           (!path || strcmp(input_files_identity(build->files, &settled).hex, build->identity.hex) == 0 ||
             FAIL_INPUT(error, "a file changed while it was being read; run again once all are complete"));
 }
 
@@ -70,10 +78,11 @@ bool corpus_open(Pool *pool, const Preparation *preparation, Corpus *corpus, Err
         return false;
     Table *table = table_open(pool, path);
     store_attach_columns(store, table, preparation->tokenizer->vocabulary);
+    gallery_attach(pool, &store->gallery, table, preparation->vision);
     store_transfer_counts(store, table);
     corpus->count = column_size(store->tokens);
     corpus->conversations.count = column_size(store->ends);
-    return world_agree(world, table_check(table, error), error);
+    return world_agree(world, table_check(table, error) && gallery_open(pool, &store->gallery, error), error);
 }
 
 bool store_boundary(const Store *store, int64_t conversation, int64_t *token, Error *error)
@@ -123,7 +132,8 @@ static bool digest_find(Corpus *corpus, Error *error)
         ok = column_hash(store->tokens, tokens, sizeof(int32_t), &hash, error) &&
              (!corpus->conversations.count ||
               (column_hash(store->counted, tokens, sizeof(bool), &hash, error) &&
-               column_hash(store->ends, corpus->conversations, sizeof(int64_t), &hash, error)));
+               column_hash(store->ends, corpus->conversations, sizeof(int64_t), &hash, error) &&
+               gallery_hash(&store->gallery, tokens, &hash, error)));
         corpus->digest = sha256_end(&hash);
         if (ok)
             digest_remember(note, corpus->digest);

@@ -28,7 +28,8 @@ typedef struct {
     const char *cache, *chat_template; /* or NULL */
     const Node *node, *sources_node;
 
-    Encoder encoder; /* the model's, which must be set before loading */
+    Encoder encoder;      /* the model's, which must be set before loading */
+    const Vision *vision; /* likewise, with the processor in use */
 
     bool loaded;
     int32_t end_token;

@@ -23,6 +23,7 @@ typedef struct {
     const int32_t *ids;    /* [rows] */
     const float *features; /* or [rows][feature_width] */
     int64_t place;         /* if it is spliced, the first of its tokens */
+    int64_t number;        /* in training, among its source's */
 } Exhibit;
 
 /* A sequence's: one that is attended, or any number that are spliced, in the order of their places. */

@@ -10,6 +10,7 @@
 #include "data/chat.h"
 #include "data/pack.h"
 #include "data/paths.h"
+#include "data/records/image_files.h"
 
 typedef struct {
     Pool *pool;
@@ -18,6 +19,7 @@ typedef struct {
     const Curriculum *curriculum;
     Error *error;
     bool in_pairs;
+    const Vision *vision;
 } Loader;
 
 bool dataset_load_template(Pool *pool, const Dataset *dataset, Tokenizer *tokenizer, Error *error)
@@ -73,9 +75,11 @@ static bool emptiness_report(const Loader *loader, const Node *paths, Names file
 static bool files_load(const Loader *loader, const Source *source, const Node *paths, Names files, Corpus *corpus)
 {
     Error *error = loader->error;
-    Preparation preparation = {&loader->shelf, source->name, &source->reading, loader->tokenizer,
-                               .in_pairs = loader->in_pairs};
-    bool opened = input_files_open(loader->pool, files, source->reading.format, &preparation.files, error);
+    Preparation preparation = {
+        &loader->shelf, source->name, &source->reading, loader->tokenizer, .in_pairs = loader->in_pairs,
+        loader->vision};
+    bool opened = input_files_open(loader->pool, files, source->reading.format, &preparation.files, error) &&
+                  (!loader->vision || image_files_choose(loader->shelf.log, loader->vision, &preparation.files, error));
     json_files_point_out(loader->shelf.log, source, files);
     if (!world_agree(loader->shelf.world, opened, error) || !corpus_open(loader->pool, &preparation, corpus, error)) {
         node_blame(paths, error);
@@ -101,7 +105,10 @@ static bool share_hold_out(const Loader *loader, Source *source)
     return source->held_out.count >= 2 ||
            FAIL_NODE(source->path->parent, error,
                      "has only %lld %s, too few to hold out a share of %g; add text or drop validation",
-                     (long long)(whole ? all.conversations.count : all.count), whole ? "conversations" : "tokens",
+                     (long long)(whole ? all.conversations.count : all.count),
+                     vision_classifies(loader->vision) ? "images"
+                     : whole                           ? "conversations"
+                                                       : "tokens",
                      source->held_out_share);
 }
 
@@ -116,7 +123,9 @@ static bool corpus_pack(const Loader *loader, const Source *source, Corpus *corp
         loader->in_pairs
             ? pool_format(loader->pool, "pairs, whose prompts have more than %s tokens or whose completions",
                           number_as_count(shape.encoder_length).text)
-            : "conversations, which";
+        : loader->vision ? pool_format(loader->pool, "conversations, which have more than %s rows of images or which",
+                                       number_as_count(shape.encoder_length).text)
+                         : "conversations, which";
     if (pack->dropped)
         log_notice(loader->shelf.log, "the source '%s' drops %s of its %s %s%s have more than %s tokens", source->name,
                    number_as_count(pack->dropped).text, number_as_count(corpus->conversations.count).text,
@@ -159,6 +168,9 @@ static bool ranks_compare(const Loader *loader, const Dataset *dataset)
     Sha256 hash = sha256_begin();
     sha256_add(&hash, &loader->tokenizer->digest, sizeof(Digest));
     sha256_add(&hash, &dataset->chat_digest, sizeof(Digest));
+    const char *vision =
+        dataset->vision ? json_format(&pool, json_own(&pool, vision_identity(dataset->vision)), 0) : "";
+    sha256_add(&hash, vision, (int64_t)strlen(vision));
     for (int i = 0; i < dataset->names.count; i++) {
         const Source *source = &dataset->sources[i];
         const char *reading = json_format(&pool, json_own(&pool, reading_write(&source->reading)), 0);
@@ -191,9 +203,10 @@ static void open_files_allow(void)
 bool dataset_load(Pool *pool, Log *log, const World *world, const Tokenizer *tokenizer, const Curriculum *curriculum,
                   Dataset *dataset, Error *error)
 {
-    Loader loader = {pool,      {world, log, dataset->cache ? dataset->cache : shelf_default_folder(pool)},
-                     tokenizer, curriculum,
-                     error,     encoder_reads_prompts(&dataset->encoder)};
+    Loader loader = {pool,           {world, log, dataset->cache ? dataset->cache : shelf_default_folder(pool)},
+                     tokenizer,      curriculum,
+                     error,          encoder_reads_prompts(&dataset->encoder),
+                     dataset->vision};
     dataset->end_token = tokenizer->end_token;
     dataset->chat_digest = tokenizer_chat_digest(tokenizer);
     open_files_allow();

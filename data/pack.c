@@ -77,8 +77,19 @@ static void members_place(Pool *pool, Member *members, int64_t count, PackShape 
     qsort(members, (size_t)count, sizeof *members, members_compare);
 }
 
+static bool illustrated_measure(const Store *store, Member *member, Error *error)
+{
+    int64_t images = 0;
+    bool ok = gallery_count(&store->gallery, store->tokens, member->tokens, &images, error);
+    member->needs = (PackShape){member->tokens.count, images * vision_rows(store->gallery.vision)};
+    member->bulk = member->tokens.count;
+    return ok;
+}
+
 static bool member_measure(const Store *store, PackShape shape, Member *member, Error *error)
 {
+    if (store->gallery.vision)
+        return illustrated_measure(store, member, error);
     int64_t prompt = 0;
     /* One that is far too long need not be read. */
     if (shape.encoder_length && member->tokens.count <= shape.length + shape.encoder_length &&
@@ -219,6 +230,7 @@ bool pack_fill_row(const Pack *pack, int64_t index, int32_t padding, Batch *batc
         batch->targets[at] = IGNORED_TARGET;
         batch->positions[at] = position;
     }
+    ok = ok && (!pack->store->gallery.vision || gallery_fill(&pack->store->gallery, members, count, batch, row, error));
     pool_free(&pool);
     return ok;
 }

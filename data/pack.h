@@ -1,7 +1,8 @@
 /* A corpus's conversations, packed whole into rows of one length. The rows are worked out once and kept in the cache,
  * so that any of them can be read alone.
  *
- * Given an encoder's length they are pairs: what does not count is the prompt, and goes to the encoder's rows. */
+ * A row also has a length for the encoder. That takes their images, or if they are pairs what does not count, which is
+ * the prompt. */
 #pragma once
 
 #include "data/batch.h"

@@ -166,6 +166,8 @@ static bool row_fill(const Dataset *dataset, const Corpus *corpus, int64_t windo
     bool ok = column_read(corpus->store->tokens, range, tokens, error);
     batch_fill_row(batch, row,
                    (Window){tokens, range.count, dataset->end_token, dataset->packing == PACKING_DOCUMENTS});
+    if (dataset->vision)
+        batch_fill_exhibits(batch, row, (Exhibits){0});
     pool_free(&pool);
     return ok;
 }

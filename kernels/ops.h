@@ -110,7 +110,7 @@ typedef struct {
     Tensor means;
 } RmsNormBackwardArgs;
 
-/* Adds the vector to every row, in place. */
+/* Adds the vector to every row, in place. Logits are floats even where the vector is bf16. */
 typedef struct {
     Tensor x, bias;
 } BiasForwardArgs;

@@ -12,7 +12,7 @@ static const Field stage_fields[] = {
     {"steps", FIELD_INTEGER, offsetof(Stage, steps), .least = 1, .most = 1e12},
     {"tokens", FIELD_INTEGER, offsetof(Stage, tokens), .least = 1, .most = 1e15},
     {"epochs", FIELD_REAL, offsetof(Stage, epochs), .least = 1e-9, .most = 1e6},
-    {"sequence_length", FIELD_INTEGER, offsetof(Stage, sequence_length), .required = true, .least = 1, .most = 0x1p24},
+    {"sequence_length", FIELD_INTEGER, offsetof(Stage, sequence_length), .fallback = "1", .least = 1, .most = 0x1p24},
     {"encoder_length", FIELD_INTEGER, offsetof(Stage, encoder_length), .least = 1, .most = 0x1p24},
     {"batch_size", FIELD_INTEGER, offsetof(Stage, batch_size), .required = true, .least = 1, .most = 0x1p20},
     {"mixture", FIELD_NODE, offsetof(Stage, mixture_node)},

@@ -8,8 +8,8 @@ typedef struct {
     int64_t steps; /* 0 until `epochs` has been resolved against the data */
     int64_t tokens;
     double epochs;
-    int64_t sequence_length;
-    int64_t encoder_length; /* a sequence's rows for the model's encoder; 0 without one */
+    int64_t sequence_length; /* only a classifier may leave it out, which its job checks */
+    int64_t encoder_length;  /* a sequence's rows for the model's encoder; 0 without one */
     int64_t batch_size;
     double *mixture; /* a share for each source; NULL until the default has been resolved against the data */
     LearningRate learning_rate;

@@ -11,13 +11,15 @@ void collector_begin(Pool *pool, Collector *collector, const char *path, int64_t
 {
     collector->table = table_create(pool, path);
     store_attach_columns(&collector->store, collector->table, vocabulary);
+    gallery_attach(pool, &collector->store.gallery, collector->table, collector->vision);
     pool_defer(pool, seen_free, &collector->seen);
 }
 
 static bool fault_report(Collector *collector, const Record *record, Text fault, Error *error)
 {
-    error_set(error, ERROR_INPUT, "%s:%lld: %.*s", collector->files.items[record->file].name, (long long)record->line,
-              (int)fault.size, fault.bytes);
+    error_set(error, ERROR_INPUT, "%.*s", (int)fault.size, fault.bytes);
+    if (record->line)
+        error_prefix(error, "%s:%lld: ", collector->files.items[record->file].name, (long long)record->line);
     if (record->fate == FATE_FATAL)
         return false;
     if (!collector->skips_bad)
@@ -54,6 +56,12 @@ static void conversation_keep(Store *store, const Record *record)
     column_append(store->ends, &(int64_t){column_size(store->tokens)}, 1);
     for (int64_t i = 0; i < record->tokens; i++)
         store->counted_tokens += counted[i];
+    Text payload = record_payload(record);
+    Text pixels = {(char *)counted + record->tokens, record->pixel_bytes};
+    if (pixels.size)
+        gallery_append(&store->gallery, (Tokens){(int32_t *)payload.bytes, record->tokens},
+                       column_size(store->tokens) - record->tokens, pixels,
+                       text_slice(payload, pixels.bytes + pixels.size - payload.bytes, payload.size));
 }
 
 static bool record_close(Collector *collector, const Record *record, Error *error)

@@ -13,6 +13,7 @@ typedef struct {
     InputFiles files;
     const Filters *filters;
     bool skips_bad;
+    const Vision *vision;
 
     Table *table;
     Store store;
@@ -22,7 +23,7 @@ typedef struct {
     int64_t characters;
 } Collector;
 
-/* The first four members must be set. */
+/* The first five members must be set. */
 void collector_begin(Pool *pool, Collector *collector, const char *path, int64_t vocabulary);
 MUST_CHECK bool collector_add(Collector *collector, const Buffer *parcel, Error *error);
 MUST_CHECK bool collector_finish(Collector *collector, Error *error);

@@ -7,11 +7,14 @@
 
 enum { PARCEL_BYTES = 1 * MIB /* for each thread */, MOST_PARCEL_BYTES = 32 * MIB };
 
+/* For each thread, where they bring images and so grow by far. */
+enum { PARCEL_RECORDS = 32 };
+
 typedef struct {
     const Preparation *preparation;
     const World *world;
     const int *threads; /* of each rank */
-    Encoder encoder;
+    RecordEncoder encoder;
     Buffer parcel, encoded;
 
     /* On rank 0. */
@@ -58,9 +61,26 @@ static void progress_show(const Crew *crew)
     const Preparation *preparation = crew->preparation;
     double seconds = clock_seconds() - crew->began;
     int64_t tokens = column_size(crew->collector.store.tokens);
-    if (seconds > 2.0)
+    const Column *images = crew->collector.store.gallery.places;
+    if (seconds > 2.0 && images && column_size(images))
+        log_progress(preparation->shelf->log, false, "reading '%s'  %s images", preparation->name,
+                     number_as_count(column_size(images)).text);
+    else if (seconds > 2.0)
         log_progress(preparation->shelf->log, false, "tokenizing '%s'  %s tokens  %s tokens/s", preparation->name,
                      number_as_count(tokens).text, number_as_count((int64_t)((double)tokens / seconds)).text);
+}
+
+/* Only rank 0 is sure to have the images that records name. */
+static bool parcel_fill(Crew *crew, int rank)
+{
+    Buffer *parcel = &crew->parcel;
+    int64_t threads = crew->threads[rank];
+    if (!crew->preparation->vision)
+        return cutter_fill(crew->cutter, parcel, min_i64(MOST_PARCEL_BYTES, threads * PARCEL_BYTES), &crew->read_error);
+    for (int64_t i = 0; rank == 0 && i < threads * PARCEL_RECORDS && parcel->size < MOST_PARCEL_BYTES; i++)
+        if (!cutter_fill(crew->cutter, parcel, parcel->size + 1, &crew->read_error))
+            return false;
+    return true;
 }
 
 /* Takes a rank's last result and gives it the next parcel. Rank 0 works on its own last, while the others are busy. */
@@ -75,9 +95,7 @@ static bool rank_visit(Crew *crew, int rank, Error *error)
     }
     crew->parcel.size = 0;
     if (!crew->read_failed && !crew->write_failed)
-        crew->read_failed =
-            !cutter_fill(crew->cutter, &crew->parcel,
-                         min_i64(MOST_PARCEL_BYTES, (int64_t)crew->threads[rank] * PARCEL_BYTES), &crew->read_error);
+        crew->read_failed = !parcel_fill(crew, rank);
     crew->busy[rank] = crew->parcel.size > 0;
     if (crew->busy[rank] && rank)
         parcel_pass(crew->world, rank, &crew->parcel, true);
@@ -93,8 +111,8 @@ static bool crew_lead(Pool *pool, Crew *crew, const char *path, Error *error)
     const Reading *reading = preparation->reading;
     int size = crew->world->size;
     crew->cutter = cutter_create(pool, preparation->files, &reading->filters, preparation->tokenizer);
-    crew->collector =
-        (Collector){preparation->shelf->log, preparation->files, &reading->filters, reading->on_error == ON_ERROR_SKIP};
+    crew->collector = (Collector){preparation->shelf->log, preparation->files, &reading->filters,
+                                  reading->on_error == ON_ERROR_SKIP, preparation->vision};
     crew->busy = POOL_NEW(pool, bool, size);
     collector_begin(pool, &crew->collector, path, preparation->tokenizer->vocabulary);
     for (bool any = true; any;) {
@@ -115,9 +133,10 @@ bool preparation_run(const Preparation *preparation, const char *path, Error *er
     const World *world = preparation->shelf->world;
     const Reading *reading = preparation->reading;
     Crew crew = {preparation, world, world_gather(&pool, world, &world->threads, sizeof world->threads),
-                 encoder_create(&pool, preparation->tokenizer, reading->field, &reading->filters),
+                 encoder_create(&pool, preparation->tokenizer, preparation->vision, reading->field, &reading->filters),
                  .began = clock_seconds()};
     crew.encoder.in_pairs = preparation->in_pairs;
+    crew.encoder.files = preparation->files;
     if (world->rank != 0)
         crew_help(&crew);
     bool ok = world->rank != 0 || crew_lead(&pool, &crew, path, error);

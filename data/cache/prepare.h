@@ -5,14 +5,16 @@
 #include "data/cache/shelf.h"
 #include "data/records/reading.h"
 #include "data/tokenizer.h"
+#include "data/vision.h"
 
 typedef struct {
     const Shelf *shelf;
     const char *name; /* of the source */
     const Reading *reading;
     const Tokenizer *tokenizer;
-    InputFiles files; /* on rank 0 */
-    bool in_pairs;    /* the records are for a model whose encoder reads the prompts */
+    InputFiles files;     /* on rank 0 */
+    bool in_pairs;        /* the records are for a model whose encoder reads the prompts */
+    const Vision *vision; /* of a model that reads images */
 } Preparation;
 
 /* Collective, but only rank 0 can fail. */

@@ -1,7 +1,7 @@
 /* A source's tokens in one table. docs/data.md has the format. */
 #pragma once
 
-#include "data/cache/table.h"
+#include "data/cache/gallery.h"
 #include "data/records/filters.h"
 
 typedef struct {
@@ -10,6 +10,7 @@ typedef struct {
     int64_t fates[FATES];   /* the records that met each */
     int64_t characters;     /* in those that were kept */
     int64_t counted_tokens; /* in conversations */
+    Gallery gallery;
 } Store;
 
 static inline void store_attach_columns(Store *store, Table *table, int64_t vocabulary)

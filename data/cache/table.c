@@ -5,7 +5,7 @@
 
 #include "data/tokenizers/buffer.h"
 
-enum { CHUNK_VALUES = 8 * KIB, PENDING_BYTES = 1 * MIB, MOST_COLUMNS = 4 };
+enum { CHUNK_VALUES = 8 * KIB, PENDING_BYTES = 1 * MIB, CHUNK_BYTES = 64 * KIB, MOST_COLUMNS = 7 };
 
 struct Column {
     Table *table;
@@ -114,11 +114,11 @@ void table_count(Table *table, const char *name, int64_t *value)
     H5Sclose(scalar);
 }
 
-static hid_t dataset_create(const Table *table, const char *name, hid_t type)
+static hid_t dataset_create(const Table *table, const char *name, hid_t type, hsize_t chunk)
 {
     hid_t space = H5Screate_simple(1, (hsize_t[]){0}, (hsize_t[]){H5S_UNLIMITED});
     hid_t creation = H5Pcreate(H5P_DATASET_CREATE);
-    H5Pset_chunk(creation, 1, (hsize_t[]){CHUNK_VALUES});
+    H5Pset_chunk(creation, 1, &chunk);
     H5Pset_fletcher32(creation);
     H5Pset_obj_track_times(creation, false);
     hid_t dataset = H5Dcreate2(table->file, name, type, space, H5P_DEFAULT, creation, H5P_DEFAULT);
@@ -132,15 +132,15 @@ Column *table_column(Table *table, const char *name, ColumnType type)
     const struct {
         hid_t stored, host;
     } types[] = {
-        [COLUMN_FLAGS] = {H5T_STD_U8LE, H5T_NATIVE_UINT8},
-        [COLUMN_SHORT_IDS] = {H5T_STD_U16LE, H5T_NATIVE_INT32},
-        [COLUMN_IDS] = {H5T_STD_I32LE, H5T_NATIVE_INT32},
-        [COLUMN_OFFSETS] = {H5T_STD_I64LE, H5T_NATIVE_INT64},
+        [COLUMN_FLAGS] = {H5T_STD_U8LE, H5T_NATIVE_UINT8}, [COLUMN_SHORT_IDS] = {H5T_STD_U16LE, H5T_NATIVE_INT32},
+        [COLUMN_IDS] = {H5T_STD_I32LE, H5T_NATIVE_INT32},  [COLUMN_OFFSETS] = {H5T_STD_I64LE, H5T_NATIVE_INT64},
+        [COLUMN_BYTES] = {H5T_STD_U8LE, H5T_NATIVE_UINT8},
     };
     ASSERT(table->column_count < MOST_COLUMNS);
     Column *column = &table->columns[table->column_count++];
-    hid_t dataset =
-        table->is_new ? dataset_create(table, name, types[type].stored) : H5Dopen2(table->file, name, H5P_DEFAULT);
+    hsize_t chunk = type == COLUMN_BYTES ? CHUNK_BYTES : CHUNK_VALUES;
+    hid_t dataset = table->is_new ? dataset_create(table, name, types[type].stored, chunk)
+                                  : H5Dopen2(table->file, name, H5P_DEFAULT);
     hid_t space = H5Dget_space(dataset);
     table_expect(table, H5Sget_simple_extent_ndims(space) == 1);
     *column = (Column){table, dataset, types[type].host, (int64_t)H5Tget_size(types[type].host),

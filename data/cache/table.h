@@ -14,6 +14,7 @@ typedef enum {
     COLUMN_SHORT_IDS, /* int32_t, stored in 16 bits */
     COLUMN_IDS,       /* int32_t */
     COLUMN_OFFSETS,   /* int64_t */
+    COLUMN_BYTES,     /* uint8_t, which are read in long runs */
 } ColumnType;
 
 typedef struct Table Table;

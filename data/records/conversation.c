@@ -46,7 +46,13 @@ static Chat chat_of(const ChatFormat *format, json_t *messages)
     return (Chat){messages, .special_tokens = format->tokenizer->special_tokens, .now = TRAINING_DATE};
 }
 
-bool chat_format_open(Pool *pool, const Tokenizer *tokenizer, ChatFormat *format, Error *error)
+static json_t *turn_create(const char *role, const char *text, bool in_parts)
+{
+    json_t *content = in_parts ? json_pack("[{s:s,s:s}]", "type", "text", "text", text) : json_string(text);
+    return json_pack("{s:s,s:o}", "role", role, "content", content);
+}
+
+bool chat_format_open(Pool *pool, const Tokenizer *tokenizer, bool takes_parts, ChatFormat *format, Error *error)
 {
     *format = (ChatFormat){tokenizer};
     if (!tokenizer->chat_template)
@@ -54,8 +60,9 @@ bool chat_format_open(Pool *pool, const Tokenizer *tokenizer, ChatFormat *format
                           tokenizer->name);
     if (!chat_template_compile(pool, tokenizer->chat_template, "the chat template", &format->compiled, error))
         return false;
-    json_t *messages = json_own(pool, json_pack("[{s:s,s:s},{s:s,s:s},{s:s,s:s}]", "role", "system", "content", "a",
-                                                "role", "user", "content", "b", "role", "assistant", "content", PROBE));
+    json_t *messages =
+        json_own(pool, json_pack("[o,o,o]", turn_create("system", "a", takes_parts),
+                                 turn_create("user", "b", takes_parts), turn_create("assistant", PROBE, takes_parts)));
     /* Some templates demand a system turn, and some refuse one. */
     Chat chat = chat_of(format, messages);
     Text text;

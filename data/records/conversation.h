@@ -20,7 +20,9 @@ typedef struct {
     bool has_end_token; /* in that text */
 } ChatFormat;
 
-MUST_CHECK bool chat_format_open(Pool *pool, const Tokenizer *tokenizer, ChatFormat *format, Error *error);
+/* If the template `takes_parts`, a message's content is a list of them. */
+MUST_CHECK bool chat_format_open(Pool *pool, const Tokenizer *tokenizer, bool takes_parts, ChatFormat *format,
+                                 Error *error);
 
 /* Every message has a role. The assistant's turns count from messages[first_counted] on. `tools` may be NULL. */
 MUST_CHECK bool conversation_of_chat(Pool *pool, const ChatFormat *format, json_t *messages, json_t *tools,

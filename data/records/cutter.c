@@ -155,9 +155,12 @@ Cutter *cutter_create(Pool *pool, InputFiles files, const Filters *filters, cons
 
 bool cutter_fill(Cutter *cutter, Buffer *parcel, int64_t bytes, Error *error)
 {
-    while (parcel->size < bytes && cutter->next.file < cutter->files.count)
-        if ((!cutter->stream && !file_enter(cutter, error)) ||
-            !(cutter->next.is_json ? line_take : piece_take)(cutter, parcel, error))
+    while (parcel->size < bytes && cutter->next.file < cutter->files.count) {
+        if (cutter->files.items[cutter->next.file].is_image)
+            parcel_append(parcel, (Record){cutter->next.file++, .opens = true, .closes = true}, (Text){0});
+        else if ((!cutter->stream && !file_enter(cutter, error)) ||
+                 !(cutter->next.is_json ? line_take : piece_take)(cutter, parcel, error))
             return false;
+    }
     return true;
 }

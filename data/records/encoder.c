@@ -7,10 +7,11 @@
 
 /* One record on its way. Each function below gives false once its fate is sealed. */
 typedef struct {
-    const Encoder *encoder;
+    const RecordEncoder *encoder;
     Pool pool;
     Record record;
     Conversation encoded; /* a document has no flags */
+    Pictures pictures;
     bool adds_begin, adds_end;
     Error error;
 } Encoding;
@@ -20,12 +21,23 @@ typedef struct {
 #define PAIRS_NEEDED \
     "this model's encoder reads a prompt, so it trains on JSON Lines whose prompt and completion are strings"
 
-Encoder encoder_create(Pool *pool, const Tokenizer *tokenizer, const char *field, const Filters *filters)
+RecordEncoder encoder_create(Pool *pool, const Tokenizer *tokenizer, const Vision *vision, const char *field,
+                             const Filters *filters)
 {
-    Encoder encoder = {tokenizer, field, filters};
+    RecordEncoder encoder = {tokenizer, field, filters, .vision = vision};
     Error *error = POOL_NEW(pool, Error, 1);
-    encoder.no_chat = chat_format_open(pool, tokenizer, &encoder.chat, error) ? NULL : error;
+    ASSERT(!vision || vision_classifies(vision) ||
+           image_chat_open(pool, vision, tokenizer, &encoder.image_chat, error));
+    encoder.no_chat =
+        chat_format_open(pool, tokenizer, encoder.image_chat.takes_parts, &encoder.chat, error) ? NULL : error;
     return encoder;
+}
+
+/* For a step that has set the error if it failed. */
+static bool outcome_note(Encoding *encoding, bool ok)
+{
+    encoding->record.fate = ok ? encoding->record.fate : FATE_BAD;
+    return ok;
 }
 
 static bool utf8_check(Encoding *encoding, Text text)
@@ -115,8 +127,11 @@ static bool messages_admit(Encoding *encoding, const json_t *messages)
 
 static bool chat_encode(Encoding *encoding, json_t *messages, json_t *tools, size_t first_counted)
 {
-    const Encoder *encoder = encoding->encoder;
-    if (!messages_admit(encoding, messages))
+    const RecordEncoder *encoder = encoding->encoder;
+    Names *locations = &encoding->pictures.locations;
+    if (!messages_admit(encoding, messages) ||
+        (encoder->vision && !outcome_note(encoding, image_chat_settle(&encoding->pool, encoder->image_chat, *locations,
+                                                                      &messages, locations, &encoding->error))))
         return false;
     if (encoder->no_chat) {
         encoding->error = *encoder->no_chat;
@@ -168,6 +183,45 @@ static bool field_encode(Encoding *encoding, json_t *object)
                   text_list(&encoding->pool, keys));
 }
 
+/* `object` is NULL for an image's own file. */
+static bool example_encode(Encoding *encoding, const json_t *object)
+{
+    const char *key = encoding->encoder->field ? encoding->encoder->field : "label";
+    encoding->record.is_conversation = true;
+    return outcome_note(encoding, pictures_read_example(&encoding->pool, &encoding->pictures, object, key,
+                                                        &encoding->encoded, &encoding->error)) &&
+           text_admit(encoding, text_of(encoding->pictures.label));
+}
+
+static bool object_encode(Encoding *encoding, json_t *object)
+{
+    json_t *messages = member_of(object, "messages");
+    json_t *prompt = member_of(object, "prompt");
+    json_t *completion = member_of(object, "completion");
+    encoding->record.is_conversation = !encoding->encoder->field && (messages || (prompt && completion));
+    if (encoding->encoder->in_pairs && (messages || !json_is_string(prompt) || !json_is_string(completion)))
+        return REFUSE(encoding, PAIRS_NEEDED "; give this record those two keys%s",
+                      messages ? " in place of messages" : "");
+    if (!encoding->record.is_conversation)
+        return field_encode(encoding, object);
+    return messages ? chat_encode(encoding, messages, member_of(object, "tools"), 0)
+                    : completion_encode(encoding, prompt, completion, member_of(object, "tools"));
+}
+
+/* Images are read last, so that the filters save that work. */
+static bool illustrated_encode(Encoding *encoding, json_t *object)
+{
+    Pictures *pictures = &encoding->pictures;
+    if (!outcome_note(encoding, pictures_attach(&encoding->pool, pictures, object, &encoding->error)) ||
+        !object_encode(encoding, object))
+        return false;
+    if (!encoding->record.is_conversation)
+        return !pictures->locations.count ||
+               REFUSE(encoding, "a record with images needs 'messages', or a 'prompt' with a 'completion'");
+    return outcome_note(encoding, pictures_illustrate(&encoding->pool, pictures, encoding->encoder->tokenizer,
+                                                      &encoding->encoded, &encoding->error));
+}
+
 static bool line_encode(Encoding *encoding, Text line)
 {
     json_error_t fault;
@@ -182,18 +236,10 @@ static bool line_encode(Encoding *encoding, Text line)
                                 "indented objects with jq -c .");
     if (!json_is_object(object))
         return REFUSE(encoding, "this line is not a JSON object: %s", object ? "it is a list" : fault.text);
-
-    json_t *messages = member_of(object, "messages");
-    json_t *prompt = member_of(object, "prompt");
-    json_t *completion = member_of(object, "completion");
-    encoding->record.is_conversation = !encoding->encoder->field && (messages || (prompt && completion));
-    if (encoding->encoder->in_pairs && (messages || !json_is_string(prompt) || !json_is_string(completion)))
-        return REFUSE(encoding, PAIRS_NEEDED "; give this record those two keys%s",
-                      messages ? " in place of messages" : "");
-    if (!encoding->record.is_conversation)
-        return field_encode(encoding, object);
-    return messages ? chat_encode(encoding, messages, member_of(object, "tools"), 0)
-                    : completion_encode(encoding, prompt, completion, member_of(object, "tools"));
+    if (vision_classifies(encoding->encoder->vision))
+        return example_encode(encoding, object);
+    return (encoding->encoder->vision && !encoding->encoder->field ? illustrated_encode : object_encode)(encoding,
+                                                                                                         object);
 }
 
 static void encoded_append(Encoding *encoding, Buffer *parcel)
@@ -202,7 +248,10 @@ static void encoded_append(Encoding *encoding, Buffer *parcel)
     Record *record = &encoding->record;
     Tokens tokens = encoding->encoded.tokens;
     record->tokens = encoding->adds_begin + tokens.count + encoding->adds_end;
-    int64_t size = record->tokens * ((int64_t)sizeof(int32_t) + record->is_conversation);
+    Text pixels = encoding->pictures.pixels;
+    Text label = text_of(encoding->pictures.label ? encoding->pictures.label : "");
+    record->pixel_bytes = pixels.size;
+    int64_t size = record->tokens * ((int64_t)sizeof(int32_t) + record->is_conversation) + pixels.size + label.size;
     int32_t *ids = (int32_t *)parcel_extend(parcel, *record, size);
     if (encoding->adds_begin)
         ids[0] = tokenizer->begin_token;
@@ -215,6 +264,9 @@ static void encoded_append(Encoding *encoding, Buffer *parcel)
     /* Nothing comes before the first token to predict it from. */
     encoding->encoded.counted[0] = false;
     memcpy(ids + record->tokens, encoding->encoded.counted, (size_t)tokens.count);
+    if (pixels.size)
+        memcpy(mempcpy((char *)(ids + record->tokens) + tokens.count, pixels.bytes, (size_t)pixels.size), label.bytes,
+               (size_t)label.size);
     if (encoding->encoder->filters->deduplicate)
         ((Record *)ids - 1)->digest = sha256_of(ids, size);
 }
@@ -228,7 +280,7 @@ static Text line_trim(Text line)
     return text_slice(line, first, line.size);
 }
 
-static void record_encode(const Encoder *encoder, const Record *record, Buffer *parcel)
+static void record_encode(const RecordEncoder *encoder, const Record *record, Buffer *parcel)
 {
     Text text = record->is_json ? line_trim(record_payload(record)) : record_payload(record);
     if (record->fate != FATE_KEPT)
@@ -236,15 +288,19 @@ static void record_encode(const Encoder *encoder, const Record *record, Buffer *
     if (record->fate != FATE_KEPT || (record->is_json && !text.size))
         return;
     Encoding encoding = {encoder, .record = *record};
-    if (utf8_check(&encoding, text_slice(text, record->context_bytes, text.size)) &&
-        (record->is_json ? line_encode : document_encode)(&encoding, text))
+    if (encoder->vision)
+        encoding.pictures = (Pictures){encoder->vision, &encoder->files.items[record->file]};
+    if (encoder->vision && encoding.pictures.file->is_image
+            ? example_encode(&encoding, NULL)
+            : utf8_check(&encoding, text_slice(text, record->context_bytes, text.size)) &&
+                  (record->is_json ? line_encode : document_encode)(&encoding, text))
         encoded_append(&encoding, parcel);
     else
         parcel_append(parcel, encoding.record, text_of(encoding.error.message));
     pool_free(&encoding.pool);
 }
 
-void parcel_encode(const Encoder *encoder, const Buffer *parcel, int threads, Buffer *encoded)
+void parcel_encode(const RecordEncoder *encoder, const Buffer *parcel, int threads, Buffer *encoded)
 {
     Pool pool = {0};
     const Record **records = NULL;

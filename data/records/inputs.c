@@ -10,6 +10,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "data/images/image.h"
+
 #define CONVERT(function)                                                                       \
     "convert it to JSON Lines, as with python -c \"import datasets; datasets.Dataset." function \
     "('FILE').to_json('data.jsonl')\""
@@ -123,6 +125,16 @@ Digest input_files_identity(InputFiles files, bool *settled)
     return sha256_end(&hash);
 }
 
+/* An image that cannot be read has a digest of zeros, since its record may be skipped. */
+static bool file_digest(const InputFile *file, Digest *digest, Error *error)
+{
+    struct stat status;
+    if (file->is_image &&
+        (stat(file->path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size > IMAGE_MOST_BYTES))
+        return true;
+    return sha256_of_file(file->path, digest, error) || file->is_image;
+}
+
 bool input_files_digest(InputFiles files, int threads, Digest *digest, Error *error)
 {
     Sha256 hash = sha256_begin();
@@ -131,7 +143,7 @@ bool input_files_digest(InputFiles files, int threads, Digest *digest, Error *er
     for (int i = 0; i < files.count; i++) {
         Digest own = {0};
         Error fault;
-        bool read = sha256_of_file(files.items[i].path, &own, &fault);
+        bool read = file_digest(&files.items[i], &own, &fault);
 #pragma omp ordered
         {
             ok = ok && (read || FAIL_INPUT(error, "%s", fault.message));

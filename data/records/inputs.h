@@ -14,6 +14,7 @@ typedef struct {
     const char *name;
     const char *path; /* the name, or that of a pipe's copy */
     bool is_jsonl;
+    bool is_image; /* whoever decodes it reports its faults */
 } InputFile;
 
 typedef struct {

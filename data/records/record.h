@@ -1,6 +1,6 @@
-/* What preparation passes around. A record is a line of JSON Lines or a text file, and a long file travels in pieces. A
- * parcel holds records one after another, each followed by its payload: first its text, and once it is encoded its ids
- * and a conversation's flags, or else a message. */
+/* What preparation passes around. A record is a line of JSON Lines, a text file or an image, and a long file travels in
+ * pieces. A parcel holds records one after another, each followed by its payload: first its text, and once it is
+ * encoded its ids and a conversation's flags, pixels and label, or else a message. */
 #pragma once
 
 #include "core/sha256.h"
@@ -14,9 +14,9 @@ typedef struct {
     bool is_json, opens, closes; /* the first piece opens a record, and the last closes it */
     bool is_conversation;
     Fate fate;
-    int64_t line;
+    int64_t line;                          /* 0 for an image's file */
     int64_t context_bytes, context_tokens; /* at the start of its text, but part of the piece before */
-    int64_t characters, tokens;
+    int64_t characters, tokens, pixel_bytes;
     Digest digest; /* of the whole record, in its last piece, where duplicates are dropped */
     int64_t size;  /* of the payload */
 } Record;

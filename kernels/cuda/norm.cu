@@ -207,13 +207,13 @@ void cuda_rms_norm_backward(Backend *backend, const RmsNormBackwardArgs *args)
     });
 }
 
-template <typename T, int N> KERNEL(THREADS, 1) rows_bias(BY_VALUE BiasForwardArgs args)
+template <typename T, int N, typename Bias = T> KERNEL(THREADS, 1) rows_bias(BY_VALUE BiasForwardArgs args)
 {
     auto [row, column, count] = piece_at<N>(args.x, thread_index());
     if (!count)
         return;
     Floats<N> x = load<N>(element<T>(args.x, row, column));
-    Floats<N> bias = load<N>(element<T>(args.bias, 0, column));
+    Floats<N> bias = load<N>(element<Bias>(args.bias, 0, column));
     FOR_EACH (i, N)
         x.at[i] += bias.at[i];
     store(element<T>(args.x, row, column), x);
@@ -221,6 +221,10 @@ template <typename T, int N> KERNEL(THREADS, 1) rows_bias(BY_VALUE BiasForwardAr
 
 void cuda_bias_forward(Backend *backend, const BiasForwardArgs *args)
 {
+    if (args->x.dtype != args->bias.dtype) {
+        LAUNCH(backend, (rows_bias<float, 1, Bf16>), over_pieces<1>(args->x), *args);
+        return;
+    }
     form_choose<POINTWISE>(
         args->x.dtype, is_aligned(args->x) && vector_is_aligned(args->bias),
         [&]<typename T, int N>(Form<T, N>) { LAUNCH(backend, (rows_bias<T, N>), over_pieces<N>(args->x), *args); });

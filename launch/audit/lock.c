@@ -7,6 +7,7 @@
 #include "launch/common/recipe_options.h"
 #include "models/families/families.h"
 #include "models/lock/run_lock.h"
+#include "models/weights/processors.h"
 
 typedef struct {
     const char *subject, *fork;
@@ -40,7 +41,8 @@ static bool model_lock(const Session *session, const char *name, json_t **lock, 
     Companions *companions = POOL_NEW(pool, Companions, 1);
     bool opened = source_open(pool, session->log, "", name, NULL, &source, error) &&
                   model_from_config(pool, source.config, &model, error) &&
-                  companions_open(pool, &source, false, companions, error);
+                  companions_open(pool, &source, false, companions, error) &&
+                  processor_adopt(pool, &model, &source, NULL, companions, error);
     return world_agree(session->world, opened, error) &&
            lock_of_model(lock_site(session), &source, &model, companions, lock, error);
 }

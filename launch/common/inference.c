@@ -2,6 +2,7 @@
 
 #include "models/families/families.h"
 #include "models/training/snapshot.h"
+#include "models/weights/processors.h"
 
 /* The ranks that the tensor and pipeline axes leave over form copies of the model. */
 static bool mesh_choose(const InferenceSettings *settings, const Model *model, int ranks, MeshShape *shape,
@@ -31,11 +32,20 @@ static bool model_open(const InferenceSettings *settings, bool needs_tokenizer, 
     MeshShape shape;
     if (!source_open(pool, session->log, "", settings->model, NULL, &inference->source, error) ||
         !model_from_config(pool, inference->source.config, &inference->model, error) ||
-        !companions_open(pool, &inference->source, needs_tokenizer, &inference->companions, error))
+        !companions_open(pool, &inference->source, needs_tokenizer, &inference->companions, error) ||
+        !processor_adopt(pool, &inference->model, &inference->source, NULL, &inference->companions, error))
         return false;
+    if (needs_tokenizer && vision_classifies(inference->model.vision))
+        return FAIL_INPUT(
+            error, "%s classifies images, and neither reads nor writes text; use it with minx-generate --image FILE",
+            inference->name);
     if (needs_tokenizer && !inference->companions.has_tokenizer)
         return FAIL_INPUT(error, "%s holds no tokenizer; put the model's tokenizer.json there, or give token ids",
                           inference->source.folder);
+    const Companions *companions = &inference->companions;
+    if (needs_tokenizer && companions->vision &&
+        !image_chat_open(pool, companions->vision, &companions->tokenizer, &inference->image_chat, error))
+        return false;
     if (!mesh_choose(settings, &inference->model, world->size, &shape, error) ||
         !numerics_choose(settings->numerics, world, session->backend, &numerics, error))
         return false;

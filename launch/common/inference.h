@@ -1,6 +1,7 @@
 /* What the programs that run a model without training it do alike: open it, place it on the ranks, and load it. */
 #pragma once
 
+#include "data/image_chat.h"
 #include "launch/common/locked.h"
 #include "models/inference/decoder.h"
 #include "models/inference/engine.h"
@@ -47,6 +48,7 @@ typedef struct {
     ModelSource source;
     Model model;
     Companions companions;
+    ImageChat image_chat; /* of a model that reads images and text, where a tokenizer was needed */
     Placement place;
     Decoder decoder;
 } Inference;

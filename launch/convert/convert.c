@@ -7,6 +7,7 @@
 #include "core/json.h"
 #include "core/number.h"
 #include "models/families/families.h"
+#include "models/weights/processors.h"
 
 static const char *const target_names[] = {"hf", "torch", "checkpoint", NULL};
 
@@ -76,6 +77,7 @@ static bool conversion_open(Conversion *conversion, const World *world, Error *e
     if (!source_open(pool, conversion->log, "", settings->model, settings->config, source, error) ||
         !model_from_config(pool, source->config, &conversion->model, error) ||
         !companions_open(pool, source, true, &conversion->companions, error) ||
+        !processor_adopt(pool, &conversion->model, source, NULL, &conversion->companions, error) ||
         !source_open_weights(pool, conversion->log, &conversion->model, source, error) ||
         (source->checkpoint.manifest && !checkpoint_verify(world, &source->checkpoint, error)))
         return false;
@@ -130,7 +132,7 @@ bool convert(const Session *session, const void *untyped, Error *error)
         return false;
 
     bool alone = ending_target(out) >= 0;
-    if (alone || !conversion.companions.has_tokenizer)
+    if (alone || !(conversion.companions.has_tokenizer || vision_classifies(conversion.model.vision)))
         log_notice(session->log,
                    alone ? "a file holds only weights; name a folder to keep the config and the tokenizer too"
                          : "the model has no tokenizer");

@@ -5,11 +5,31 @@
 #include "launch/convert/convert.h"
 #include "models/weights/upstream.h"
 
+/* A row of ours may be several of the stored tensor's, whose range can start and end within one. */
+static bool reshaped_rows_produce(Conversion *conversion, const Upstream *upstream, Range rows, float *values,
+                                  Error *error)
+{
+    Pool pool = {0};
+    StoredTensor shape = upstream_shape(upstream);
+    int64_t columns = upstream->columns;
+    Range elements = {rows.first * stored_columns(&shape), rows.count * stored_columns(&shape)};
+    Range ours = {elements.first / columns, divide_up(range_end(elements), columns) - elements.first / columns};
+    float *whole = POOL_NEW(&pool, float, ours.count *columns);
+    bool ok =
+        source_read_part(&conversion->source, upstream->parts[0], columns, ours, (Range){0, columns}, whole, error);
+    memcpy(values, whole + elements.first % columns, (size_t)elements.count * sizeof *values);
+    conversion_advance(conversion, elements.count);
+    pool_free(&pool);
+    return ok;
+}
+
 /* `rows` are those of the stored tensor, of which a vector has one. */
 static bool rows_produce(void *context, int index, Range rows, float *values, Error *error)
 {
     Conversion *conversion = context;
     const Upstream *upstream = &conversion->source.schema.tensors[index];
+    if (upstream->shape)
+        return reshaped_rows_produce(conversion, upstream, rows, values, error);
     bool across = upstream->transposed || !upstream->columns;
     Range columns = across ? rows : (Range){0, upstream->columns};
     bool ok = true;
@@ -60,7 +80,7 @@ static json_t *config_describe(const Conversion *conversion, StoredType type)
     json_object_del(config, "_name_or_path");
     const json_t *end = json_object_get(config, "eos_token_id");
     end = json_is_array(end) ? json_array_get(end, 0) : end;
-    if (companions->has_tokenizer &&
+    if (companions->has_tokenizer && !vision_classifies(companions->vision) &&
         !(json_is_integer(end) && companions_end_on(companions, (int32_t)json_integer_value(end)))) {
         json_object_set_new(config, "bos_token_id", json_null());
         json_object_set(config, "bos_token_id", json_object_get(companions->generation, "bos_token_id"));

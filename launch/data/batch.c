@@ -14,6 +14,17 @@ static json_t *rows_describe(const Batch *batch, const int32_t *values, int64_t 
     return rows;
 }
 
+/* Each has its number among the images of its source's cache, and its first token in the row. */
+static json_t *images_describe(const Batch *batch, int64_t row)
+{
+    json_t *list = json_array();
+    int64_t slots = batch_exhibit_slots(batch->shape);
+    for (int64_t slot = row * slots; slot < (row + 1) * slots && batch->exhibits.places[slot] != NO_PLACE; slot++)
+        json_array_append_new(list, json_pack("{s:I,s:i}", "number", (json_int_t)batch->exhibits.numbers[slot], "place",
+                                              batch->exhibits.places[slot]));
+    return list;
+}
+
 static json_t *batch_describe(const Batch *batch, const Dataset *dataset, int64_t step, const Stage *stage)
 {
     json_t *sources = json_array();
@@ -29,6 +40,10 @@ static json_t *batch_describe(const Batch *batch, const Dataset *dataset, int64_
         json_object_set_new(object, "encoder_input_ids", rows_describe(batch, batch->exhibits.content, length));
         json_object_set_new(object, "encoder_positions", rows_describe(batch, batch->exhibits.positions, length));
     }
+    if (dataset->vision)
+        json_object_set_new(object, "images", json_array());
+    for (int64_t row = 0; dataset->vision && row < batch->shape.sequences; row++)
+        json_array_append_new(json_object_get(object, "images"), images_describe(batch, row));
     return object;
 }
 
@@ -71,13 +86,19 @@ static void pairs_describe(Pool *pool, const Tokenizer *tokenizer, const Batch *
     }
 }
 
-/* One line a row, with each document in it as a quoted string, or each pair as a list of two. */
+/* One line a row, with each document in it as a quoted string, or each pair as a list of two, or a classifier's label.
+ * Any images follow. */
 static void batch_print(const Session *session, const Job *job, const Batch *batch)
 {
     for (int64_t row = 0; row < batch->shape.sequences; row++) {
         json_t *line = json_pack("[o]", json_text(job->recipe.data.names.items[batch->sources[row]]));
-        (encoder_reads_prompts(&batch->shape.encoder) ? pairs_describe : documents_describe)(
-            session->pool, &job->companions.tokenizer, batch, row, line);
+        if (vision_classifies(job->model.vision))
+            json_array_append_new(line, json_text(job->model.vision->labels.items[batch->targets[row]]));
+        else
+            (encoder_reads_prompts(&batch->shape.encoder) ? pairs_describe : documents_describe)(
+                session->pool, &job->companions.tokenizer, batch, row, line);
+        if (job->model.vision)
+            json_array_append_new(line, images_describe(batch, row));
         session_print_json(session, line);
     }
 }

@@ -4,17 +4,23 @@
 #include "launch/data/commands.h"
 #include "models/training/job.h"
 
+static const char *corpus_kind(const Corpus *corpus)
+{
+    return vision_classifies(corpus->store->gallery.vision) ? "images"
+           : corpus->conversations.count                    ? "conversations"
+                                                            : "documents";
+}
+
 static json_t *store_describe(const Corpus *corpus)
 {
     const Store *store = corpus->store;
     json_t *records = json_object();
     for (int fate = 0; fate < FATES; fate++)
         json_object_set_new(records, fate_names[fate], json_integer(store->fates[fate]));
-    bool conversations = corpus->conversations.count > 0;
+    bool conversations = corpus->conversations.count > 0 && !vision_classifies(store->gallery.vision);
     return json_pack("{s:s,s:o,s:s,s:o,s:I,s:o}", "version", corpus->version.hex, "cache", json_text(corpus->folder),
-                     "kind", conversations ? "conversations" : "documents", "records", records, "characters",
-                     (json_int_t)store->characters, "counted_tokens",
-                     conversations ? json_integer(store->counted_tokens) : json_null());
+                     "kind", corpus_kind(corpus), "records", records, "characters", (json_int_t)store->characters,
+                     "counted_tokens", conversations ? json_integer(store->counted_tokens) : json_null());
 }
 
 static json_t *packs_describe(const Corpus *corpus)
@@ -46,8 +52,7 @@ static json_t *source_describe(const Source *source)
 static void records_print(const Session *session, const char *label, const Corpus *corpus)
 {
     const Store *store = corpus->store;
-    session_print(session, "  %-11s%s %s", label, number_as_count(store->fates[FATE_KEPT]).text,
-                  corpus->conversations.count ? "conversations" : "documents");
+    session_print(session, "  %-11s%s %s", label, number_as_count(store->fates[FATE_KEPT]).text, corpus_kind(corpus));
     for (int fate = FATE_KEPT + 1; fate < FATES; fate++)
         if (store->fates[fate])
             session_print(session, ", %s %s", fate_names[fate], number_as_count(store->fates[fate]).text);
@@ -56,14 +61,16 @@ static void records_print(const Session *session, const char *label, const Corpu
 
 static void source_print(const Session *session, const Source *source)
 {
+    const Vision *vision = source->training.store->gallery.vision;
+    bool classifies = vision_classifies(vision);
     session_print(session, "%s\n  %-11s%s\n", source->name, "files", number_as_count(source->file_count).text);
     records_print(session, "records", &source->training);
     if (source->validation)
         records_print(session, "validation", &source->held_out);
-    session_print(session, "  %-11s%s to train on, %s held out\n", "tokens",
+    session_print(session, "  %-11s%s to train on, %s held out\n", classifies ? "images" : "tokens",
                   number_as_count(source->training.count).text, number_as_count(source->held_out.count).text);
-    for (const Pack *pack = source->training.packs; pack; pack = pack->next) {
-        int64_t length = pack->shape.length + pack->shape.encoder_length;
+    for (const Pack *pack = source->training.packs; pack && !classifies; pack = pack->next) {
+        int64_t length = pack->shape.length + (vision ? 0 : pack->shape.encoder_length);
         session_print(session, "  %-11s%s rows of %s, %.1f%% full; %s overlong\n", "packing",
                       number_as_count(pack->rows).text, number_as_count(length).text,
                       100.0 * (double)pack->tokens / (double)(pack->rows * length),

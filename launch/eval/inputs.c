@@ -5,6 +5,7 @@
 #include "core/json.h"
 #include "core/number.h"
 #include "launch/eval/eval.h"
+#include "launch/eval/pixels.h"
 #include "models/training/provenance.h"
 
 typedef struct {
@@ -14,7 +15,8 @@ typedef struct {
     const StoredTensor *expected;
     int64_t length;
     Tokens ids;
-    Tokens prompts; /* for an encoder, as many rows as the ids have */
+    Tokens prompts;   /* for an encoder, as many rows as the ids have */
+    Exhibits *images; /* of each row, for a model that reads them */
     float *logits;
 } Probe;
 
@@ -90,6 +92,28 @@ static int64_t prompt_length(const Probe *probe)
     return probe->prompts.count / (probe->ids.count / probe->length);
 }
 
+/* A classifier's rows are one token each. */
+static bool examples_begin(Probe *probe, const TensorFile *file, Error *error)
+{
+    const Inference *inference = &probe->inference;
+    int64_t count = 0;
+    if (!pixels_count(inference, tensor_file_find(file, "pixel_values"), &count, error))
+        return false;
+    probe->ids = (Tokens){POOL_NEW(inference->session->pool, int32_t, count), count};
+    probe->length = 1;
+    probe->shape = (StoredTensor){"logits", STORED_F32, 2, {count, inference->model.vocabulary}};
+    return count || FAIL_INPUT(error, "%s lacks the tensor pixel_values", file->path);
+}
+
+/* The most that the encoder reads for one row. */
+static int64_t encoder_rows(const Probe *probe)
+{
+    int64_t most = prompt_length(probe);
+    for (int64_t row = 0; probe->images && row < probe->ids.count / probe->length; row++)
+        most = max_i64(most, probe->images[row].count * probe->inference.model.encoder.exhibit_rows);
+    return most;
+}
+
 /* Earlier logits may be replaced, but not the inputs or any weights. */
 static bool save_check(Pool *pool, const char *path, Error *error)
 {
@@ -102,21 +126,33 @@ static bool save_check(Pool *pool, const char *path, Error *error)
 
 static bool inputs_read(Probe *probe, Error *error)
 {
-    static const char *const unused[] = {"decoder_input_ids", "pixel_values", "position_ids", "inputs_embeds"};
+    const Model *model = &probe->inference.model;
+    const struct {
+        const char *name;
+        bool is_taken;
+    } inputs[] = {{"input_ids", !vision_classifies(model->vision)},
+                  {"decoder_input_ids", encoder_reads_prompts(&model->encoder)},
+                  {"pixel_values", model->vision != NULL},
+                  {"position_ids"},
+                  {"inputs_embeds"}};
     const EvalSettings *settings = probe->settings;
     TensorFile file;
     if (!tensor_file_open(probe->inference.session->pool, settings->inputs, &file, error))
         return false;
-    for (int i = encoder_reads_prompts(&probe->inference.model.encoder); i < COUNT_OF(unused); i++)
-        if (tensor_file_find(&file, unused[i]))
-            return FAIL_INPUT(error, "%s holds %s, which this model does not take", file.path, unused[i]);
-    if (!ids_read(probe, &file, error))
+    for (int i = 0; i < COUNT_OF(inputs); i++)
+        if (!inputs[i].is_taken && tensor_file_find(&file, inputs[i].name))
+            return FAIL_INPUT(error, "%s holds %s, which this model does not take", file.path, inputs[i].name);
+    if (!(vision_classifies(model->vision) ? examples_begin : ids_read)(probe, &file, error) ||
+        (model->vision && !pixels_read(&probe->inference, tensor_file_find(&file, "pixel_values"), probe->ids,
+                                       probe->length, &probe->images, error)))
         return false;
     const StoredTensor *expected = probe->expected = tensor_file_find(&file, "logits");
     if (expected && (expected->dimensions != probe->shape.dimensions || expected->type > STORED_F16 ||
                      memcmp(expected->shape, probe->shape.shape, (size_t)expected->dimensions * sizeof(int64_t)) != 0))
-        return FAIL_INPUT(error, "%s: logits must be floats of the shape of %sinput_ids by the vocabulary, %lld",
-                          file.path, probe->prompts.count ? "decoder_" : "",
+        return FAIL_INPUT(error, "%s: logits must be floats of the shape of %s, %lld", file.path,
+                          vision_classifies(model->vision) ? "the images by the labels"
+                          : probe->prompts.count           ? "decoder_input_ids by the vocabulary"
+                                                           : "input_ids by the vocabulary",
                           (long long)probe->inference.model.vocabulary);
     return !settings->save || save_check(probe->inference.session->pool, settings->save, error);
 }
@@ -130,7 +166,7 @@ static void logits_compute(Probe *probe)
         Tokens chunk = {probe->ids.ids + at, min_i64(DECODER_CHUNK, probe->length - at % probe->length)};
         Exhibit prompt = {prompt_length(probe)};
         prompt.ids = prompt.rows ? probe->prompts.ids + at / probe->length * prompt.rows : NULL;
-        decoder->exhibits = (Exhibits){&prompt, prompt.rows > 0};
+        decoder->exhibits = probe->images ? probe->images[at / probe->length] : (Exhibits){&prompt, prompt.rows > 0};
         decoder->length = at % probe->length;
         memcpy(probe->logits + at * vocabulary, decoder_feed(decoder, chunk),
                (size_t)(chunk.count * vocabulary) * sizeof(float));
@@ -210,7 +246,7 @@ bool inputs_evaluate(const Session *session, const EvalSettings *settings, Error
         !world_agree(session->world, inputs_read(probe, error), error) ||
         !inference_load(
             &probe->inference,
-            (DecoderPlan){max_i64(probe->length, prompt_length(probe)), YIELD_ALL_LOGITS, prompt_length(probe)}, error))
+            (DecoderPlan){max_i64(probe->length, prompt_length(probe)), YIELD_ALL_LOGITS, encoder_rows(probe)}, error))
         return false;
     logits_compute(probe);
     return world_agree(session->world, session->world->rank != 0 || probe_conclude(probe, error), error);

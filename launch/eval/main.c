@@ -8,7 +8,7 @@ static const Field options[] = {
     {"--length", FIELD_INTEGER, AT(length), .least = 1, .most = 0x1p24, .placeholder = "N",
      .help = "the text is read in windows of so many tokens (default: the model's, up to 2048)"},
     {"--inputs", FIELD_TEXT, AT(inputs), .placeholder = "FILE",
-     .help = "run the input_ids of a safetensors file, and compare with its logits if it has any"},
+     .help = "run the input_ids and pixel_values of a safetensors file, and compare with its logits if it has any"},
     {"--save", FIELD_TEXT, AT(save), .placeholder = "FILE", .help = "write the logits to this safetensors file"},
     {"--tolerance", FIELD_REAL, AT(tolerance), .fallback = "1e-4", .most = 1e30, .placeholder = "ERROR",
      .help = "the most that a logit may differ by"},

@@ -5,8 +5,11 @@
 #include "core/json.h"
 #include "core/number.h"
 #include "core/text.h"
-#include "launch/common/prompt.h"
+#include "launch/common/pictures.h"
 #include "launch/common/transcript.h"
+#include "launch/generate/classify.h"
+
+#define NO_PROMPT "there is nothing to continue; give --prompt or --ids"
 
 typedef struct {
     const Session *session;
@@ -14,6 +17,7 @@ typedef struct {
     Inference inference;
     time_t now; /* rank 0's, since a template may show it */
     Tokens prompt;
+    Exhibits exhibits;
     int64_t max_tokens;
 
     Tokens reply;
@@ -53,8 +57,22 @@ static bool chat_encode(Generation *generation, Error *error)
     json_array_append_new(chat.messages,
                           json_pack("{s:s,s:o}", "role", "user", "content", json_text(settings->prompt)));
     const ChatTemplate *template = NULL;
-    return prompt_template(pool, inference, &template, error) &&
-           prompt_of_chat(pool, inference, template, chat, false, &generation->prompt, error);
+    if (!prompt_template(pool, inference, &template, error))
+        return false;
+    if (inference->model.vision)
+        return prompt_of_image_chat(pool, inference, template, chat, (PromptImages){settings->images, true},
+                                    &generation->prompt, &generation->exhibits, error);
+    return prompt_of_chat(pool, inference, template, chat, false, &generation->prompt, error);
+}
+
+/* Unless it says where they go, the images come first, each on a line. */
+static Text prompt_with_marks(Pool *pool, const Inference *inference, const GenerateSettings *settings)
+{
+    const char *text = settings->prompt;
+    const char *token = inference->image_chat.token;
+    for (int i = 0; i < settings->images.count && !strstr(settings->prompt, token); i++)
+        text = pool_format(pool, "%s\n%s", token, text);
+    return (Text){(char *)text, (int64_t)strlen(text)};
 }
 
 static bool prompt_read(Generation *generation, Error *error)
@@ -63,11 +81,13 @@ static bool prompt_read(Generation *generation, Error *error)
     const Inference *inference = &generation->inference;
     Pool *pool = generation->session->pool;
     Tokens *prompt = &generation->prompt;
-    if (settings->ids)
-        return ids_parse(pool, settings->ids, inference->model.vocabulary, prompt, error);
-    Text text = {(char *)settings->prompt, (int64_t)strlen(settings->prompt)};
-    return (settings->chat ? chat_encode(generation, error)
-                           : prompt_of_text(pool, inference, text, true, prompt, error)) &&
+    if (settings->chat)
+        return chat_encode(generation, error) && prompt_fill_empty(inference, prompt, error);
+    return (settings->ids
+                ? ids_parse(pool, settings->ids, inference->model.vocabulary, prompt, error)
+                : prompt_of_text(pool, inference, prompt_with_marks(pool, inference, settings), true, prompt, error)) &&
+           prompt_add_images(pool, inference, (PromptImages){settings->images, true}, prompt, &generation->exhibits,
+                             error) &&
            prompt_fill_empty(inference, prompt, error);
 }
 
@@ -169,7 +189,8 @@ static bool generation_run(Generation *generation, Error *error)
                        .wants_logprobs = session->json,
                        .on_token = reply_continue,
                        .on_end = reply_conclude,
-                       .context = generation};
+                       .context = generation,
+                       .exhibits = generation->exhibits};
     prompt_route(session->pool, &generation->inference, &request);
     if (session->world->rank == 0) {
         engine_submit(engine, &request);
@@ -191,15 +212,22 @@ static bool generation_run(Generation *generation, Error *error)
 bool generate(const Session *session, const void *untyped, Error *error)
 {
     const GenerateSettings *settings = untyped;
-    if (!settings->prompt && !settings->ids)
-        return FAIL_INPUT(error, "there is nothing to continue; give --prompt or --ids");
+    if (!settings->prompt && !settings->ids && !settings->images.count)
+        return FAIL_INPUT(error, NO_PROMPT);
     if ((settings->chat && settings->ids) || (settings->system && !settings->chat))
         return FAIL_INPUT(error, "--system goes with --chat, and --chat with --prompt");
     Generation *generation = POOL_NEW(session->pool, Generation, 1);
     *generation = (Generation){session, settings, .now = time(NULL)};
     world_broadcast(session->world, 0, &generation->now, sizeof generation->now);
     Inference *inference = &generation->inference;
-    return inference_open(session, &settings->inference, !settings->ids, inference, error) &&
-           world_agree(session->world, generation_prepare(generation, error), error) &&
+    if (!inference_open(session, &settings->inference, settings->prompt && !settings->ids, inference, error))
+        return false;
+    if (vision_classifies(inference->model.vision))
+        return classify(inference, settings, error);
+    if (settings->images.count && !inference->model.vision)
+        return FAIL_INPUT(error, "%s reads no images; drop --image", inference->name);
+    if (!settings->prompt && !settings->ids)
+        return FAIL_INPUT(error, NO_PROMPT);
+    return world_agree(session->world, generation_prepare(generation, error), error) &&
            generation_run(generation, error);
 }

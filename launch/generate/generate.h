@@ -6,7 +6,8 @@
 typedef struct {
     InferenceSettings inference;
     const char *prompt, *ids, *system;
-    int64_t max_tokens, seed;
+    Names images;
+    int64_t max_tokens, seed, top;
     double temperature;
     bool chat, ignore_eos;
 } GenerateSettings;

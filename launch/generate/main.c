@@ -10,6 +10,10 @@ static const Field options[] = {
      .help = "answer the prompt as a user's message, through the model's chat template"},
     {"--system", FIELD_TEXT, AT(system), .placeholder = "TEXT", .help = "with --chat: a system message"},
     {"--ids", FIELD_TEXT, AT(ids), .placeholder = "1,2,3", .help = "token ids in place of a prompt"},
+    {"--image", FIELD_TEXTS, AT(images), .placeholder = "FILE",
+     .help = "a JPEG or PNG file to classify, or for the prompt to refer to; may be repeated"},
+    {"--top", FIELD_INTEGER, AT(top), .fallback = "5", .least = 1, .most = 1e9, .placeholder = "N",
+     .help = "the labels that a classifier prints"},
     {"--max-tokens", FIELD_INTEGER, AT(max_tokens), .fallback = "256", .most = 0x1p24, .placeholder = "N",
      .help = "the most tokens to add"},
     {"--temperature", FIELD_REAL, AT(temperature), .fallback = "0", .most = 1e6, .placeholder = "T",
@@ -24,11 +28,14 @@ int main(int argc, char **argv)
 {
     static const Program program = {
         .name = "minx-generate",
-        .usage = "MODEL --prompt TEXT [OPTION]...",
-        .summary = "Prints a model's continuation of a prompt, alone or under mpirun. In exact numerics every layout "
+        .usage = "MODEL --prompt TEXT [OPTION]...\n"
+                 "       minx-generate CLASSIFIER --image FILE [OPTION]...",
+        .summary = "Prints a model's continuation of a prompt, or an image's labels, alone or under mpirun. In exact "
+                   "numerics every layout "
                    "gives the same tokens.",
         .examples = "  minx-generate runs/demo --prompt 'ROMEO:' --temperature 0.8\n"
                     "  minx-generate HuggingFaceTB/SmolLM2-135M-Instruct --chat --prompt 'What is rain?'\n"
+                    "  minx-generate google/vit-base-patch16-224 --image cat.jpg\n"
                     "  mpirun -n 2 minx-generate runs/demo --ids 72,105 --tensor 2 --json\n",
         .options = options,
         .settings_size = sizeof(GenerateSettings),

@@ -110,6 +110,7 @@ void choice_prepare(Choice *choice, Call *call, const Ask *ask, int64_t index, p
                        .speller = prompt_speller(&call->server->inference),
                        .last_token_at = call->arrived};
     pool_defer(&call->pool, choice_release, choice);
+    choice->request.exhibits = prompt->exhibits;
     prompt_route(&call->pool, &call->server->inference, &choice->request);
     /* A prompt's first choice is what the seed gives anywhere else. */
     if (index % ask->n)

@@ -1,5 +1,6 @@
 #include "launch/serve/prompts.h"
 
+#include "launch/common/pictures.h"
 #include "launch/serve/server.h"
 
 #define AT(member) offsetof(PromptSettings, member)
@@ -71,8 +72,8 @@ static bool content_join(json_t *message, size_t index, Error *error)
     return ok || FAIL_INPUT(error, "messages[%zu].content must be a string or a list of parts of the type text", index);
 }
 
-/* Leaves a template nothing that is null, and content that is a string. */
-static bool message_settle(json_t *message, size_t index, Error *error)
+/* Leaves a template nothing that is null, and content that is a string unless it may have images. */
+static bool message_settle(json_t *message, size_t index, bool keeps_parts, Error *error)
 {
     if (!json_is_string(json_object_get(message, "role")))
         return FAIL_INPUT(error, "messages[%zu] must be an object with a role and content", index);
@@ -83,7 +84,8 @@ static bool message_settle(json_t *message, size_t index, Error *error)
         if (json_is_null(value))
             json_object_del(message, key);
     }
-    return json_is_string(json_object_get(message, "content")) || content_join(message, index, error);
+    const json_t *content = json_object_get(message, "content");
+    return json_is_string(content) || (keeps_parts && json_is_array(content)) || content_join(message, index, error);
 }
 
 bool prompts_read_chat(Call *call, json_t *body, PromptSettings settings, Prompts *prompts, Error *error)
@@ -96,9 +98,13 @@ bool prompts_read_chat(Call *call, json_t *body, PromptSettings settings, Prompt
     if (!json_array_size(chat.messages))
         return FAIL_INPUT(error, "messages must list at least one message");
     for (size_t i = 0; i < json_array_size(chat.messages); i++)
-        if (!message_settle(json_array_get(chat.messages, i), i, error))
+        if (!message_settle(json_array_get(chat.messages, i), i, server->inference.model.vision != NULL, error))
             return false;
     *prompts = (Prompts){POOL_NEW(&call->pool, Prompt, 1), 1};
+    if (server->inference.model.vision)
+        return prompt_of_image_chat(&call->pool, &server->inference, server->template, chat,
+                                    (PromptImages){.most_tokens = server->context}, &prompts->items->tokens,
+                                    &prompts->items->exhibits, error);
     return prompt_of_chat(&call->pool, &server->inference, server->template, chat, settings.add_special_tokens,
                           &prompts->items->tokens, error);
 }

@@ -1,6 +1,7 @@
 /* The prompts of a request, from its `prompt` or its `messages`. */
 #pragma once
 
+#include "data/exhibit.h"
 #include "launch/serve/body.h"
 
 enum { MOST_PROMPTS = 1024 };
@@ -8,6 +9,7 @@ enum { MOST_PROMPTS = 1024 };
 typedef struct {
     Tokens tokens;
     Text text; /* as it is echoed */
+    Exhibits exhibits;
 } Prompt;
 
 typedef struct {

@@ -33,8 +33,9 @@ void report_start(const Training *training)
                numerics_names[training->plan->numerics.choice], number_as_size(training->plan->neediest->peak).text);
     for (int i = 0; i < job->recipe.data.names.count; i++) {
         const Source *source = &job->recipe.data.sources[i];
-        log_notice(training->log, "source '%s': %d file%s, %s tokens to train on and %s held out", source->name,
+        log_notice(training->log, "source '%s': %d file%s, %s %s to train on and %s held out", source->name,
                    source->file_count, plural(source->file_count), number_as_count(source->training.count).text,
+                   vision_classifies(job->model.vision) ? "images" : "tokens",
                    number_as_count(source->held_out.count).text);
     }
     for (int i = 0; i < job->recipe.curriculum.count; i++)

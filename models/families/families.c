@@ -19,6 +19,8 @@ static const struct {
     {"mixtral", "MixtralForCausalLM", llama_build, MIXTRAL, mixtral_schema},
     {"gpt2", "GPT2LMHeadModel", gpt2_build, 0, gpt2_schema},
     {"t5", "T5ForConditionalGeneration", t5_build, 0, t5_schema},
+    {"vit", "ViTForImageClassification", vit_build, 0, vit_schema},
+    {"llava", "LlavaForConditionalGeneration", llava_build, 0, llava_schema},
 };
 
 static const char *const descriptive_keys[] = {

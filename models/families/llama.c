@@ -1,7 +1,7 @@
 /* Llama (Touvron and others): pre-norm decoder blocks with RMSNorm, rotary positions, grouped queries and SwiGLU.
  * Mistral adds a sliding window, Qwen2 biases on Q, K and V, and Qwen3 a norm on each head of Q and K. Mixtral
  * (Jiang and others) has a mixture of experts in place of the feed-forward network. */
-#include "models/families/llama_config.h"
+#include "models/families/llama.h"
 
 typedef struct {
     Parameter table;
@@ -24,7 +24,9 @@ typedef struct {
 static Boundary embedding_forward(Pass *pass, const void *self, Boundary in)
 {
     const Embedding *embedding = self;
-    return boundary_of(nn_embed(pass, embedding->table));
+    Tensor tokens = nn_embed(pass, embedding->table);
+    /* In LLaVA the rows of images come in. */
+    return boundary_of(in.count ? nn_splice(pass, tokens, in.tensors[0]) : tokens);
 }
 
 static Tensor self_attention(Pass *pass, const Block *block, Tensor x)
@@ -150,28 +152,31 @@ static Parameter table_add(Model *model, const LlamaConfig *config, const char *
         (ParameterSpec){{{name, config->vocabulary}}, config->hidden, CUT_ROWS, .deviation = (float)config->deviation});
 }
 
-bool llama_build(Model *model, const Node *node, int variant, Error *error)
+bool llama_add_units(Model *model, const LlamaConfig *config, Error *error)
 {
-    LlamaConfig config;
-    if (!llama_config_read(model, node, variant, &config, error))
-        return false;
-    model->leaves = config.heads.kv_heads;
-    model->vocabulary = config.vocabulary;
-    model->context_length = config.context_length;
-    model->rotary = config.rotary;
+    model->leaves = config->heads.kv_heads;
+    model->vocabulary = config->vocabulary;
+    model->context_length = config->context_length;
+    model->rotary = config->rotary;
 
     Embedding *embedding = POOL_NEW(model->pool, Embedding, 1);
     model_add_unit(model, (Unit){embedding_forward, .self = embedding});
-    embedding->table = table_add(model, &config, "model.embed_tokens.weight");
+    embedding->table = table_add(model, config, "model.embed_tokens.weight");
 
-    for (int layer = 0; layer < config.layers; layer++)
-        if (!block_add(model, &config, layer, error))
+    for (int layer = 0; layer < config->layers; layer++)
+        if (!block_add(model, config, layer, error))
             return false;
 
     Head *head = POOL_NEW(model->pool, Head, 1);
     model_add_unit(model, (Unit){head_forward, .self = head});
-    head->norm = norm_add(model, &config, (Part){"model.norm", config.hidden}, 0);
+    head->norm = norm_add(model, config, (Part){"model.norm", config->hidden}, 0);
     head->weight =
-        config.tied ? model_share_parameter(model, embedding->table) : table_add(model, &config, "lm_head.weight");
+        config->tied ? model_share_parameter(model, embedding->table) : table_add(model, config, "lm_head.weight");
     return true;
+}
+
+bool llama_build(Model *model, const Node *node, int variant, Error *error)
+{
+    LlamaConfig config;
+    return llama_config_read(model, node, variant, &config, error) && llama_add_units(model, &config, error);
 }

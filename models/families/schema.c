@@ -129,6 +129,7 @@ static void part_bind(Pool *pool, const Node *rules, const ParameterSpec *spec, 
     upstream->parts[index] = part;
     upstream->rows += part.rows;
     upstream->columns = spec->columns;
+    upstream->shape = spec->stored_shape[0] ? spec->stored_shape : NULL;
     upstream->transposed &= spec->columns > 0;
 }
 
@@ -139,6 +140,7 @@ Schema schema_bind(Pool *pool, const Model *model)
     ASSERT(yaml_parse_argument(pool, model->schema, "schema", &root, &error));
     const Node *rules = node_get(root, "tensors");
     Schema schema = {.prefix = node_get(root, "prefix")->text, .ignored = node_get(root, "ignored")};
+    schema.renamed = node_get(root, "renamed");
     schema.by_name = json_own(pool, json_object());
     schema.by_part = json_own(pool, json_object());
     for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
@@ -157,6 +159,17 @@ Schema schema_bind(Pool *pool, const Model *model)
 const char *schema_bare_name(const Schema *schema, const char *name)
 {
     return name + (strncmp(name, schema->prefix, strlen(schema->prefix)) == 0 ? strlen(schema->prefix) : 0);
+}
+
+const char *schema_rename(Pool *pool, const Schema *schema, const char *name)
+{
+    for (int i = 0; schema->renamed && i < schema->renamed->count; i++) {
+        const Node *rule = schema->renamed->children[i];
+        const char *found = strstr(name, rule->key);
+        if (found)
+            name = pool_format(pool, "%.*s%s%s", (int)(found - name), name, rule->text, found + strlen(rule->key));
+    }
+    return name;
 }
 
 bool schema_ignores(const Schema *schema, const char *name)

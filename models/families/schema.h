@@ -6,8 +6,9 @@
  *     transposed:  a matrix is stored as [inputs, outputs]
  *     tied_to:     the tensor of which it is a copy, in a model that lacks it
  *     pieces:      the tensors that files hold in its place, which share its rows evenly. A stack has them once for
- * each expert, whose number is their last word. They are what is written, but either form is read ignored:  buffers
- * that transformers computes again */
+ *                  each expert, whose number is their last word. They are what is written, but either form is read.
+ *   renamed:  pieces of other names that files may use, each replaced in turn by the piece that `tensors` has
+ *   ignored:  buffers that transformers computes again, and what the model does without */
 #pragma once
 
 #include "core/file.h"
@@ -25,13 +26,15 @@ typedef struct {
     int pieces;        /* of that tensor, which follow one another in the schema */
     int64_t first_row; /* in that tensor */
     int64_t experts;   /* that it stacks */
+
+    const int64_t *shape; /* its parameter's `stored_shape` if that has one; else NULL */
 } Upstream;
 
 typedef struct {
     Upstream *tensors;
     int count;
     const char *prefix;
-    const Node *ignored;
+    const Node *ignored, *renamed;
     json_t *by_name, *by_part; /* indices of tensors; for a part in pieces, that of the first */
 } Schema;
 
@@ -46,5 +49,8 @@ Range schema_holders(const Schema *schema, const char *part);
 
 /* The name without the prefix. */
 const char *schema_bare_name(const Schema *schema, const char *name);
+
+/* A name in any spelling that the schema knows, as its tensors have it. */
+const char *schema_rename(Pool *pool, const Schema *schema, const char *name);
 
 bool schema_ignores(const Schema *schema, const char *name);

@@ -29,6 +29,8 @@ json_t *lock_of_inputs(LockSite site, LockSubject subject, const Model *model, c
     json_t *lock = lock_begin(site, subject);
     json_object_set(lock, "config", model->settings);
     json_object_set_new(lock, "tokenizer", json_pack("s?", companions_identity(companions)));
+    if (companions->vision)
+        json_object_set_new(lock, "image_processor", image_processor_write(&companions->vision->processor));
     return lock;
 }
 

@@ -26,7 +26,8 @@ static bool starting_weights_find(LockSite site, const Job *job, const Start *st
     ModelSource source = job->source;
     bool opened = !start->snapshot ||
                   source_open(site.pool, site.log, "", start->snapshot->checkpoint.folder, NULL, &source, error);
-    return world_agree(site.world, opened, error) && lock_weights(site, &source, &job->model, verified, weights, error);
+    return world_agree(site.world, opened, error) &&
+           lock_weights(site, &source, &job->inherited, verified, weights, error);
 }
 
 /* The trainer finds it again, and gives the notices then. */

@@ -57,7 +57,7 @@ const Boundary *flight_expect(const Pass *pass, Flight *flight)
 static void unit_run(Pass *pass, Flight *flight, Arena *work, int unit)
 {
     int64_t index = unit - flight->units.first;
-    bool keeps = flight->tapes && pass->purpose == PURPOSE_TRAIN;
+    bool keeps = flight->tapes && pass->purpose == PURPOSE_TRAIN && unit >= pass->place->model->frozen_units;
     pass->tape = keeps ? &flight->tapes[index] : NULL;
     pass->arena = keeps ? &flight->arena : work;
     work->used = 0;

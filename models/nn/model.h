@@ -2,7 +2,7 @@
  * recomputation. A model describes; it holds no weights and knows no ranks. */
 #pragma once
 
-#include "data/exhibit.h"
+#include "data/vision.h"
 #include "models/nn/parameter.h"
 #include "models/nn/rotary.h"
 #include "parallel/pipeline.h"
@@ -27,13 +27,15 @@ typedef struct {
     int block_count;
     ParameterSpec *parameters;
     int parameter_count;
+    int frozen_units; /* the first so many learn nothing, so the backward pass ends before them */
 
-    int64_t leaves; /* one for each KV head */
+    int64_t leaves; /* one for each KV head, or for as few as leave whole heads in each */
     int64_t vocabulary;
     int64_t context_length;
     bool context_is_fixed; /* its positions are rows of a table, so it cannot read further */
     Rotary rotary;
     Encoder encoder;
+    const Vision *vision;     /* NULL unless it reads images. Its processor is the default one */
     const char *architecture; /* transformers' class for it */
     const char *schema;       /* the text of its schema file */
     json_t *config;           /* a Hugging Face config, with defaults filled in */
@@ -47,6 +49,18 @@ Parameter model_add_parameter(Model *model, ParameterSpec spec);
 
 /* One more use of an existing parameter, as by a tied head. */
 Parameter model_share_parameter(Model *model, Parameter parameter);
+
+/* Those of `units` that the backward pass goes through. */
+static inline Range model_learning_units(const Model *model, Range units)
+{
+    return range_intersect(units, (Range){model->frozen_units, model->unit_count - model->frozen_units});
+}
+
+/* Whether the gradients of a unit's inputs are wanted. */
+static inline bool model_hands_back(const Model *model, int64_t unit)
+{
+    return !model->frozen_units || unit > model->frozen_units;
+}
 
 int64_t model_size(const Model *model);
 

@@ -17,6 +17,9 @@ Tensor nn_embed_positions(Pass *pass, Parameter table);
 /* The tokens' rows, or zeros if they are absent, with the encoder's rows in the places that the exhibits take. */
 Tensor nn_splice(Pass *pass, Tensor tokens, Tensor encoded);
 
+/* Puts the token in the first row of each exhibit, in place. It is a vector, or a matrix of one row. */
+Tensor nn_class_token(Pass *pass, Tensor x, Parameter token);
+
 /* x W^T */
 Tensor nn_linear(Pass *pass, Tensor x, Parameter weight);
 
@@ -101,3 +104,7 @@ Tensor nn_cross_attention(Pass *pass, const Heads *heads, Tensor q, Tensor kv);
 /* Ends a language model. It adds the cross-entropy of x W^T to the pass's loss and gives nothing; when predicting, it
  * gives the logits of the wanted rows. */
 Boundary nn_language_head(Pass *pass, Tensor x, Parameter weight);
+
+/* The same for a classifier, whose projection is not cut, so that it may have fewer labels than there are ranks. It
+ * must outlive the pass. */
+Boundary nn_class_head(Pass *pass, Tensor x, const Projection *classifier);

@@ -34,6 +34,9 @@ typedef struct {
     int64_t experts;       /* if not 0, its one part stacks so many matrices, and CUT_ROWS cuts only between them */
     bool in_floats;        /* even where other weights are narrowed; only for a frozen one */
     int uses;              /* in one forward pass; the model counts them */
+
+    /* For a whole matrix that transformers keeps in three or four dimensions: those, with the elements in one order. */
+    int64_t stored_shape[4];
 } ParameterSpec;
 
 int64_t parameter_count(const ParameterSpec *spec);

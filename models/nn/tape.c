@@ -55,7 +55,7 @@ Boundary unit_forward(Pass *pass, int unit, Boundary in)
     if (tape)
         tape->record_count = tape->node_count = 0;
     for (int i = 0; i < in.count; i++)
-        in.tensors[i].node = tape_node_add(pass);
+        in.tensors[i].node = model_hands_back(pass->place->model, unit) ? tape_node_add(pass) : 0;
     pass->unit = unit;
     pass->draws = 0;
     const Unit *definition = &pass->place->model->units[unit];
@@ -83,7 +83,7 @@ Boundary unit_backward(Pass *pass, int unit, const Boundary *d_out)
             record->backward(pass, record);
     }
 
-    Boundary d_in = {.count = tape->in.count};
+    Boundary d_in = {.count = model_hands_back(pass->place->model, unit) ? tape->in.count : 0};
     for (int i = 0; i < d_in.count; i++) {
         Tensor input = tape->in.tensors[i];
         d_in.tensors[i] = tape_gradient(pass, input);

@@ -35,7 +35,8 @@ static const Boundary *backward_prepare(Executor *executor, const Flight *flight
 {
     int64_t count = flight->units.count;
     executor->arriving = (Boundary){0};
-    if (flight_goes_on(&executor->pass, flight))
+    if (flight_goes_on(&executor->pass, flight) &&
+        model_hands_back(executor->pass.place->model, range_end(flight->units)))
         executor->arriving = boundary_take(carry_take(executor, count), &flight->boundaries[count]);
     return &executor->arriving;
 }
@@ -58,7 +59,7 @@ static Boundary unit_run_backward(Executor *executor, Flight *flight, int unit, 
 static Boundary flight_backward(Executor *executor, Flight *flight, bool last_micro_batch, int next_unit)
 {
     Pass *pass = &executor->pass;
-    Range units = flight->units;
+    Range units = model_learning_units(pass->place->model, flight->units);
     Boundary gradient = executor->arriving;
     pass->inputs = &flight->inputs;
     ticket_wait(&flight->traffic);
@@ -110,9 +111,11 @@ static int next_unit_after(const Placement *place, const Schedule *schedule, int
 {
     while (++action < schedule->count) {
         Turn turn = schedule->actions[action].run;
-        if (turn.present)
-            return (int)(turn.direction == FORWARD ? place->stages[turn.lap].first
-                                                   : range_end(place->stages[turn.lap]) - 1);
+        Range units = place->stages[turn.lap];
+        if (turn.present && turn.direction == FORWARD)
+            return (int)units.first;
+        if (turn.present && model_learning_units(place->model, units).count)
+            return (int)range_end(units) - 1;
     }
     return NO_UNIT;
 }

@@ -4,6 +4,7 @@
 
 #include "core/json.h"
 #include "models/families/families.h"
+#include "models/training/freezing.h"
 #include "models/training/job_model.h"
 
 typedef struct {
@@ -48,7 +49,11 @@ static bool models_compare(Comparison *comparison, const Node *config, bool init
     const char *tokenizer = manifest_tokenizer(comparison->snapshot->checkpoint.manifest);
     if (!tokenizer || strcmp(tokenizer, companions_identity(&comparison->job->companions)) != 0)
         return change_refuse(comparison, "tokenizer", NULL);
-    return objects_compare(comparison, "model.config", now, comparison->model_before.settings);
+    const Node *freeze = node_get(node_get(comparison->snapshot->recipe, "model"), "freeze");
+    return objects_compare(comparison, "model.config", now, comparison->model_before.settings) &&
+           model_freeze(&comparison->model_before, freeze, comparison->error) &&
+           (models_freeze_alike(&comparison->job->model, &comparison->model_before) ||
+            change_refuse(comparison, "model.freeze", "froze other tensors"));
 }
 
 static bool text_is(const Node *node, const char *text)
@@ -69,8 +74,8 @@ static bool origins_compare(Comparison *comparison)
         return true;
     ModelSource source = job->source;
     Digest sample;
-    return source_open_weights(&comparison->pool, &(Log){0}, &job->model, &source, comparison->error) &&
-           source_sample(&source, &job->model, &sample, comparison->error) &&
+    return source_open_weights(&comparison->pool, &(Log){0}, &job->inherited, &source, comparison->error) &&
+           source_sample(&source, &job->inherited, &sample, comparison->error) &&
            (text_is(node_get(before, "sample_sha256"), sample.hex) || change_refuse(comparison, "model.from", NULL));
 }
 
@@ -105,8 +110,11 @@ static bool tokens_compare(Comparison *comparison, const char *name)
                 now->sources[index].training.digest.hex))
         return true;
     const char *cause = dataset_changed_key(&comparison->pool, now, name, &comparison->before.data, recorded);
-    return cause ? change_refuse(comparison, cause, "was different")
-                 : change_refuse(comparison, key, "had other text, or another share held out,");
+    return cause
+               ? change_refuse(comparison, cause, "was different")
+               : change_refuse(comparison, key,
+                               now->vision ? "had other text, images or processor settings, or another share held out,"
+                                           : "had other text, or another share held out,");
 }
 
 static int64_t share_before(const Comparison *comparison, int stage, int source)

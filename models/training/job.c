@@ -6,6 +6,7 @@
 #include "data/loading.h"
 #include "data/sampler.h"
 #include "models/training/job_model.h"
+#include "models/training/job_vision.h"
 #include "models/training/provenance.h"
 
 static Digest json_digest(Pool *pool, const json_t *value)
@@ -58,7 +59,10 @@ bool job_complete(Pool *pool, Log *log, const World *world, Job *job, Error *err
     bool read = job_open_model(pool, log, job, error) && job_open_tokenizer(pool, log, job, error);
     if (!world_agree(world, read, error) ||
         !dataset_load(pool, log, world, &job->companions.tokenizer, &recipe->curriculum, &recipe->data, error) ||
-        !world_agree(world, curriculum_resolve(pool, &recipe->curriculum, &recipe->data, error), error))
+        !world_agree(world,
+                     job_settle_labels(pool, job, error) &&
+                         curriculum_resolve(pool, &recipe->curriculum, &recipe->data, error),
+                     error))
         return false;
     job->curriculum_hash = job_curriculum_hash(pool, job);
     Digest own = job_digest(pool, job);

@@ -9,6 +9,7 @@ typedef struct {
     Model model;
     const Model **stage_models; /* the same, but for what each stage of the curriculum overrides */
     ModelSource source;         /* if the recipe starts from one */
+    Model inherited;            /* the part of the model that comes from there: all but a classifier's new head */
     Companions companions;
     Digest curriculum_hash; /* of all that decides the batches and the updates; paths and the layout stay out of it */
     bool is_outline;        /* it has only its recipe and its models */

@@ -1,8 +1,12 @@
 #include "models/training/job_model.h"
 
+#include <string.h>
+
 #include "core/json.h"
 #include "data/loading.h"
 #include "models/families/families.h"
+#include "models/training/freezing.h"
+#include "models/training/job_vision.h"
 
 /* A run that has a checkpoint needs its starting model no more, so it goes on if that has vanished. */
 static bool source_find(Pool *pool, Log *log, Job *job, Error *error)
@@ -30,6 +34,22 @@ static bool source_find(Pool *pool, Log *log, Job *job, Error *error)
     return true;
 }
 
+/* An inner config, such as text_config, keeps the keys that are not named. */
+static void keys_override(Pool *pool, Node *config, const Node *overrides)
+{
+    for (int i = 0; i < overrides->count; i++) {
+        Node *given = overrides->children[i];
+        Node *old = node_find(config, given->key);
+        const char *ending = strrchr(given->key, '_');
+        if (old && old->kind == NODE_MAP && given->kind == NODE_MAP && ending && strcmp(ending, "_config") == 0)
+            keys_override(pool, old, given);
+        else if (old)
+            *old = *given;
+        else
+            POOL_APPEND(pool, config->children, config->count, given);
+    }
+}
+
 /* The source's config is first put in MINX's own spelling, so that an override wins whichever spelling the file used.
  */
 static const Node *config_override(Pool *pool, const Node *base, const Node *overrides, Error *error)
@@ -47,13 +67,9 @@ static const Node *config_override(Pool *pool, const Node *base, const Node *ove
     config->key = overrides->key;
     if (node_get(overrides, "rope_parameters") && node_find(config, "rope_scaling"))
         node_find(config, "rope_scaling")->kind = NODE_NULL;
-    for (int i = 0; i < overrides->count; i++) {
-        Node *old = node_find(config, overrides->children[i]->key);
-        if (old)
-            *old = *overrides->children[i];
-        else
-            POOL_APPEND(pool, config->children, config->count, overrides->children[i]);
-    }
+    if (node_get(overrides, "num_labels") && node_find(config, "id2label"))
+        node_find(config, "id2label")->kind = NODE_NULL;
+    keys_override(pool, config, overrides);
     return config;
 }
 
@@ -62,6 +78,8 @@ static bool companions_find(Pool *pool, Log *log, Job *job, Error *error)
     Recipe *recipe = &job->recipe;
     Companions *companions = &job->companions;
     const Node *given = node_get(recipe->root, "tokenizer");
+    if (vision_classifies(job->model.vision))
+        return companions_of_tokenizer(pool, log, "", TOKENIZER_BYTES, companions, &(const char *){0}, error);
     if (!given && recipe->from && !companions_open(pool, &job->source, true, companions, error))
         return false;
     if (!given && companions->has_tokenizer)
@@ -81,6 +99,8 @@ static bool tokenizer_check(const Job *job, Error *error)
                              ? job->recipe.config
                              : job->source.config;
     const Tokenizer *tokenizer = &job->companions.tokenizer;
+    if (vision_classifies(job->model.vision))
+        return true;
     if (job->model.vocabulary < tokenizer->vocabulary)
         return FAIL_NODE(node_nearest(config, "vocab_size"), error,
                          "is %lld, but the %s tokenizer has %lld ids; raise it", (long long)job->model.vocabulary,
@@ -111,34 +131,49 @@ bool stage_model_build(Pool *pool, const Model *base, const Stage *stage, const 
 
 static bool stage_fit_encoder(const Model *model, Stage *stage, Error *error)
 {
+    if (!node_get(stage->node, "sequence_length") && !vision_classifies(model->vision))
+        return FAIL_NODE(stage->node, error, "needs the key 'sequence_length'");
+    if (model->vision)
+        return stage_fit_images(model->vision, stage, error);
     if (!encoder_reads_prompts(&model->encoder))
         return !stage->encoder_length ||
                FAIL_NODE(node_get(stage->node, "encoder_length"), error,
-                         "needs a model whose encoder reads the prompts, such as T5; remove it");
+                         "needs a model whose encoder reads the prompts or images; remove it");
     stage->encoder_length = stage->encoder_length ? stage->encoder_length : stage->sequence_length;
     return true;
 }
 
-bool job_open_model(Pool *pool, Log *log, Job *job, Error *error)
+bool job_build_model(Pool *pool, Job *job, const Node *config, Error *error)
 {
     const Curriculum *curriculum = &job->recipe.curriculum;
+    bool ok =
+        model_from_config(pool, config, &job->model, error) && model_freeze(&job->model, job->recipe.freeze, error);
+    job->recipe.data.encoder = job->model.encoder;
+    job->stage_models = POOL_NEW(pool, const Model *, curriculum->count);
+    for (int i = 0; ok && i < curriculum->count; i++) {
+        ok = stage_fit_encoder(&job->model, &curriculum->stages[i], error) &&
+             stage_model_build(pool, &job->model, &curriculum->stages[i], &job->stage_models[i], error) &&
+             (job->stage_models[i] == &job->model ||
+              model_freeze((Model *)job->stage_models[i], job->recipe.freeze, error));
+    }
+    job->inherited = ok ? job_inherited_model(pool, job) : job->model;
+    return ok;
+}
+
+bool job_open_model(Pool *pool, Log *log, Job *job, Error *error)
+{
     const Node *config = job->recipe.config;
     if (job->recipe.from) {
         if (!source_find(pool, log, job, error))
             return false;
         config = config ? config_override(pool, job->source.config, config, error) : job->source.config;
     }
-    bool ok = config && model_from_config(pool, config, &job->model, error);
-    job->recipe.data.encoder = job->model.encoder;
-    job->stage_models = POOL_NEW(pool, const Model *, curriculum->count);
-    for (int i = 0; ok && i < curriculum->count; i++)
-        ok = stage_fit_encoder(&job->model, &curriculum->stages[i], error) &&
-             stage_model_build(pool, &job->model, &curriculum->stages[i], &job->stage_models[i], error);
-    return ok;
+    return config && job_build_model(pool, job, config, error);
 }
 
 bool job_open_tokenizer(Pool *pool, Log *log, Job *job, Error *error)
 {
     return companions_find(pool, log, job, error) && tokenizer_check(job, error) &&
-           dataset_load_template(pool, &job->recipe.data, &job->companions.tokenizer, error);
+           dataset_load_template(pool, &job->recipe.data, &job->companions.tokenizer, error) &&
+           job_open_processor(pool, log, job, error);
 }

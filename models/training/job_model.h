@@ -9,3 +9,6 @@ MUST_CHECK bool job_open_tokenizer(Pool *pool, Log *log, Job *job, Error *error)
 
 /* `base` with what a stage overrides. It has the same units and parameters. */
 MUST_CHECK bool stage_model_build(Pool *pool, const Model *base, const Stage *stage, const Model **model, Error *error);
+
+/* Makes the job's models anew from a whole config. */
+MUST_CHECK bool job_build_model(Pool *pool, Job *job, const Node *config, Error *error);

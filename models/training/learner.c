@@ -83,8 +83,11 @@ static bool weights_adopt(Pool *pool, Learner *learner, Error *error)
     const Job *job = lesson->job;
     ModelSource source = job->source;
     Digest sample = {0};
-    if (!state_adopt(pool, lesson->log, &learner->state, &source, error) ||
-        !world_agree(lesson->world, lesson->world->rank != 0 || source_sample(&source, &job->model, &sample, error),
+    bool has_new_head = job->inherited.parameter_count < job->model.parameter_count;
+    if (has_new_head)
+        state_initialise(&learner->state, (uint64_t)job->recipe.seed);
+    if (!state_adopt(pool, lesson->log, &learner->state, &job->inherited, &source, error) ||
+        !world_agree(lesson->world, lesson->world->rank != 0 || source_sample(&source, &job->inherited, &sample, error),
                      error))
         return false;
     learner->progress.started_from =
@@ -92,6 +95,9 @@ static bool weights_adopt(Pool *pool, Learner *learner, Error *error)
                                  "fingerprint", fingerprint_text(state_fingerprint(&learner->state)).text,
                                  "sample_sha256", sample.hex));
     log_notice(lesson->log, "starting from %s", job->recipe.from);
+    if (has_new_head)
+        log_notice(lesson->log, "it has other labels, so a new classifier for these %lld takes the place of its own",
+                   (long long)job->model.vocabulary);
     return true;
 }
 

@@ -38,6 +38,7 @@ static const Field evaluation_fields[] = {
 static const Field model_fields[] = {
     {"from", FIELD_TEXT, offsetof(Recipe, from)},
     {"config", FIELD_NODE, offsetof(Recipe, config)},
+    {"freeze", FIELD_NODE, offsetof(Recipe, freeze)},
     {0},
 };
 
@@ -173,6 +174,8 @@ json_t *recipe_write(const Recipe *recipe, json_t *config, const json_t *forked_
     json_t *plain = fields_write(recipe_fields, &resolved);
     json_t *model = fields_write(model_fields, recipe);
     json_object_set(model, "config", config);
+    if (recipe->freeze)
+        json_object_set_new(model, "freeze", json_from_node(recipe->freeze));
     json_t *nested = json_pack("{s:o,s:o,s:o,s:o}", "model", model, "data", dataset_write(&recipe->data), "curriculum",
                                stages_write(recipe), "optimizer", optimizer_write(&recipe->optimizer));
     json_t *ordered = json_object();

@@ -42,6 +42,7 @@ typedef struct {
     NumericsChoice numerics;
     const char *from;      /* the model to start from, or NULL */
     const Node *config;    /* with `from`, the keys to override, or NULL */
+    const Node *freeze;    /* as freezing.h takes it */
     const char *tokenizer; /* NULL for the model's own */
     Dataset data;
     Curriculum curriculum;

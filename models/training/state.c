@@ -115,10 +115,13 @@ void state_initialise(TrainState *state, uint64_t seed)
     state_publish(state);
 }
 
-bool state_adopt(Pool *pool, Log *log, TrainState *state, ModelSource *source, Error *error)
+bool state_adopt(Pool *pool, Log *log, TrainState *state, const Model *part, ModelSource *source, Error *error)
 {
-    SliceList slices = placement_weights(pool, state->place, state->masters);
-    if (!source_load(pool, log, state->world, state->place->model, source, state->backend, slices, error))
+    Placement place = *state->place;
+    place.model = part;
+    SliceList slices = placement_weights(pool, &place, state->masters);
+    state->weights->settle(state->weights);
+    if (!source_load(pool, log, state->world, part, source, state->backend, slices, error))
         return false;
     state_publish(state);
     return true;

@@ -53,8 +53,10 @@ MUST_CHECK bool state_open(Pool *pool, const World *world, const Placement *plac
 /* Each element is a function of the seed, its tensor's name and its global index. */
 void state_initialise(TrainState *state, uint64_t seed);
 
-/* Collective. Takes the weights from another model. */
-MUST_CHECK bool state_adopt(Pool *pool, Log *log, TrainState *state, ModelSource *source, Error *error);
+/* Collective. Takes the weights from another model, for `part`: the state's model, perhaps without its last parameters.
+ */
+MUST_CHECK bool state_adopt(Pool *pool, Log *log, TrainState *state, const Model *part, ModelSource *source,
+                            Error *error);
 
 /* Makes the weights follow the masters, once those have been set. */
 void state_publish(TrainState *state);

@@ -4,6 +4,7 @@
 
 #include "core/fields.h"
 #include "core/json.h"
+#include "models/weights/processors.h"
 #include "models/weights/run_folder.h"
 
 #define GENERATION_FILE "generation_config.json"
@@ -130,6 +131,9 @@ const char *companions_identity(const Companions *companions)
 Assets companions_files(Pool *pool, const Companions *companions)
 {
     Assets files = {0};
+    processor_files(pool, companions, &files);
+    if (vision_classifies(companions->vision))
+        return files;
     for (int i = 0; companions->has_tokenizer && i < companions->tokenizer.files.count; i++) {
         TokenizerFile file = companions->tokenizer.files.items[i];
         POOL_APPEND(pool, files.items, files.count, ((Asset){file.name, file.text}));
@@ -141,6 +145,9 @@ Assets companions_files(Pool *pool, const Companions *companions)
 
 Assets companions_assets(Pool *pool, const Companions *companions)
 {
-    return companions->has_tokenizer && tokenizer_is_bytes(&companions->tokenizer) ? (Assets){0}
-                                                                                   : companions_files(pool, companions);
+    if (!companions->has_tokenizer || !tokenizer_is_bytes(&companions->tokenizer))
+        return companions_files(pool, companions);
+    Assets files = {0};
+    processor_files(pool, companions, &files);
+    return files;
 }

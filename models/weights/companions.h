@@ -1,5 +1,5 @@
-/* What travels with a model's weights besides its config: the tokenizer, with its chat template, and the settings for
- * generation, with the end tokens. */
+/* What travels with a model's weights besides its config: the tokenizer, with its chat template, the settings for
+ * generation, with the end tokens, and the image processor. */
 #pragma once
 
 #include "data/tokenizer.h"
@@ -8,7 +8,8 @@
 typedef struct {
     bool has_tokenizer;
     Tokenizer tokenizer;
-    json_t *generation; /* as in generation_config.json. Its end tokens include the tokenizer's */
+    json_t *generation;   /* as in generation_config.json. Its end tokens include the tokenizer's */
+    const Vision *vision; /* NULL unless processors.h has set it */
 } Companions;
 
 /* The model's own. A tokenizer that cannot be used is an error only if one is `wanted`. */

@@ -128,8 +128,9 @@ static Names parts_list(Pool *pool, const Model *model)
 }
 
 /* Under a config other than its own, it may hold more or fewer tensors than the model. Reading checks their shapes. */
-static bool checkpoint_match(Pool *pool, const Checkpoint *checkpoint, const Model *model, Error *error)
+static bool checkpoint_match(Pool *pool, const ModelSource *source, const Model *model, Error *error)
 {
+    const Checkpoint *checkpoint = &source->checkpoint;
     Model own;
     if (!model_from_config(pool, node_get(checkpoint->manifest, "config"), &own, error))
         return false;
@@ -138,7 +139,7 @@ static bool checkpoint_match(Pool *pool, const Checkpoint *checkpoint, const Mod
         if (!names_search(held, wanted.items[i]))
             return FAIL_INPUT(error, TENSOR_MISSING, checkpoint->folder, wanted.items[i]);
     for (int i = 0; i < held.count; i++)
-        if (!names_search(wanted, held.items[i]))
+        if (!names_search(wanted, held.items[i]) && !schema_ignores(&source->schema, held.items[i]))
             return FAIL_INPUT(error, TENSOR_LEFT_OVER, checkpoint->folder, held.items[i]);
     return true;
 }
@@ -163,10 +164,12 @@ bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *
     source->types = POOL_NEW(pool, StoredType, source->schema.count);
     if (source->checkpoint.manifest) {
         recorded_types_read(source);
-        return !source->config || checkpoint_match(pool, &source->checkpoint, model, error);
+        return !source->config || checkpoint_match(pool, source, model, error);
     }
-    bool ok = weights_file_open(pool, log, source, file, error) &&
-              upstream_match(pool, &source->schema, file, &source->stored, error);
+    if (!weights_file_open(pool, log, source, file, error))
+        return false;
+    upstream_rename(pool, &source->schema, file);
+    bool ok = upstream_match(pool, &source->schema, file, &source->stored, error);
     for (int i = 0; ok && i < source->schema.count; i++)
         source->types[i] = source->stored[i]->type;
     return ok;

@@ -1,5 +1,6 @@
 #include "models/weights/upstream.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* Values pass through a host buffer of about this size. */
@@ -10,6 +11,10 @@ StoredTensor upstream_shape(const Upstream *upstream)
     StoredTensor shape = {upstream->name, .dimensions = upstream->columns ? 2 : 1};
     shape.shape[upstream->transposed] = upstream->rows;
     shape.shape[!upstream->transposed] = upstream->columns;
+    if (upstream->shape) {
+        shape.dimensions = upstream->shape[3] ? 4 : 3;
+        memcpy(shape.shape, upstream->shape, (size_t)shape.dimensions * sizeof *shape.shape);
+    }
     return shape;
 }
 
@@ -79,6 +84,18 @@ static bool copies_claim(Pool *pool, const Schema *schema, const TensorFile *fil
     return true;
 }
 
+static int names_compare(const void *a, const void *b)
+{
+    return strcmp(((const StoredTensor *)a)->name, ((const StoredTensor *)b)->name);
+}
+
+void upstream_rename(Pool *pool, const Schema *schema, TensorFile *file)
+{
+    for (int i = 0; i < file->count; i++)
+        file->tensors[i].name = schema_rename(pool, schema, file->tensors[i].name);
+    qsort(file->tensors, (size_t)file->count, sizeof *file->tensors, names_compare);
+}
+
 bool upstream_match(Pool *pool, const Schema *schema, const TensorFile *file, const StoredTensor ***stored,
                     Error *error)
 {
@@ -120,8 +137,11 @@ static bool rectangle_read(const Upstream *upstream, const StoredTensor *stored,
 {
     if (!upstream->columns)
         return stored_read(stored, (Range){0, 1}, rows, values, error);
+    int64_t runs = upstream->shape ? upstream->columns / stored_columns(stored) : 1; /* stored rows in one of ours */
+    ASSERT(runs == 1 || columns.count == upstream->columns);
     if (!upstream->transposed)
-        return stored_read(stored, rows, columns, values, error);
+        return stored_read(stored, (Range){rows.first * runs, rows.count * runs},
+                           (Range){columns.first, columns.count / runs}, values, error);
     if (!stored_read(stored, columns, rows, spare, error))
         return false;
     floats_transpose(values, columns.count, spare, columns.count, rows.count);

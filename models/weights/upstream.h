@@ -7,6 +7,9 @@
 #define TENSOR_MISSING "%s lacks the tensor %s, which the config asks for"
 #define TENSOR_LEFT_OVER "%s holds the tensor %s, for which the config has no place"
 
+/* Gives a file's tensors the names that the schema has for them. */
+void upstream_rename(Pool *pool, const Schema *schema, TensorFile *file);
+
 /* Finds each of the schema's tensors in the file, or for a piece the tensor that it is cut from. One that is missing,
  * of another shape, or left over is an error. */
 MUST_CHECK bool upstream_match(Pool *pool, const Schema *schema, const TensorFile *file, const StoredTensor ***stored,

@@ -171,6 +171,7 @@ static Boundary residual_outputs(Residual residual)
 
 #define VECTOR {{"w", WIDTH}}, .mean = 1.0f
 #define TABLE {{"w", VOCABULARY}}, WIDTH, CUT_ROWS
+static const Projection classifier = {{0}};
 static const Norm rms = {{0}, 1e-2f};
 /* One vector is weight and bias at once, and both gradients add. */
 static const Norm centred = {{0}, 1e-2f, true, {0}};
@@ -204,7 +205,22 @@ OP_TEST(windowed_attention, "x", boundary_of(nn_self_attention(pass, &windowed_h
 OP_TEST(dropping_attention, "x", boundary_of(nn_self_attention(pass, &dropping_heads, x)), VECTOR)
 OP_TEST(self_attention, "x", boundary_of(nn_self_attention(pass, &grouped_heads, x)), VECTOR)
 OP_TEST(cross_attention, "xf", boundary_of(nn_cross_attention(pass, &cross_heads, x, f)), VECTOR)
+OP_TEST(class_head, "xw", nn_class_head(pass, x, &classifier), {{"w", VOCABULARY}}, WIDTH)
 OP_TEST(language_head, "xw", nn_language_head(pass, x, weight), TABLE)
+
+/* The op works in place and takes its rows for exhibits of one length. */
+static Boundary class_token_put(Pass *pass, Tensor x)
+{
+    Inputs *inputs = (Inputs *)pass->inputs;
+    int32_t *positions = inputs->tokens.positions.data;
+    for (int i = 0; i < SEQUENCES * LENGTH; i++)
+        positions[i] = i % LENGTH;
+    ((Model *)pass->place->model)->encoder.exhibit_rows = LENGTH;
+    return boundary_of(nn_class_token(pass, nn_scale(pass, x, 0.7), weight));
+}
+
+OP_TEST(class_row, "xw", class_token_put(pass, x), {{"w", 1}}, WIDTH)
+OP_TEST(class_vector, "xw", class_token_put(pass, x), VECTOR)
 
 static double rig_objective(void *subject)
 {

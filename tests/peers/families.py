@@ -27,6 +27,8 @@ MARK = "<!-- matrix -->\n"
 
 
 def tensors_equal(a, b):
+    """MINX writes LLaVA's tower under llava-1.5's names, of which transformers 5 leaves a word out."""
+    a, b = ({key.replace("vision_model.", ""): tensor for key, tensor in each.items()} for each in (a, b))
     return a.keys() == b.keys() and all(a[key].dtype == b[key].dtype and torch.equal(a[key], b[key]) for key in a)
 
 

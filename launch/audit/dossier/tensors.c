@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "models/families/families.h"
+#include "models/training/freezing.h"
 
 enum { PORTION_FLOATS = 32 * MIB };
 
@@ -14,7 +15,8 @@ bool tensors_list(Pool *pool, const Saved *saved, SliceList *tensors, Error *err
     Model model;
     if (!node_get(manifest, "config"))
         return FAIL_NODE(manifest, error, "needs the key 'config'");
-    if (!model_from_config(pool, node_get(manifest, "config"), &model, error))
+    if (!model_from_config(pool, node_get(manifest, "config"), &model, error) ||
+        !model_freeze(&model, node_get(node_get(node_get(manifest, "recipe"), "model"), "freeze"), error))
         return false;
     *tensors = (SliceList){0};
     for (int group = 0; group < (saved->trained ? COUNT_OF(groups) : 1); group++)

@@ -46,7 +46,8 @@ static UnitEffort unit_trace(Pass *pass, int index, Boundary *boundary)
     UnitEffort effort = {0};
     *boundary = unit_forward(pass, index, *boundary);
     effort.forward = effort_take(pass);
-    unit_backward(pass, index, boundary);
+    if (index >= pass->place->model->frozen_units)
+        unit_backward(pass, index, boundary);
     effort.backward = effort_take(pass);
     for (int i = 0; i < boundary->count; i++)
         effort.result_bytes += (double)tensor_bytes(boundary->tensors[i]);

@@ -14,8 +14,13 @@ enum { LONGEST_NAME_PART = 96, INDEX_MOST_BYTES = 256 * MIB };
 
 /* Lists end with NULL. transformers fetches a tokenizer's extras with its other files, but does not always record
  * which are absent. So the cache's silence about them leaves no doubt, and we fetch them first. */
-static const char *const extras[] = {"special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
-                                     "chat_template.json", NULL};
+static const char *const extras[] = {"special_tokens_map.json",
+                                     "added_tokens.json",
+                                     "chat_template.jinja",
+                                     "chat_template.json",
+                                     "preprocessor_config.json",
+                                     "processor_config.json",
+                                     NULL};
 static const char *const settings[] = {"config.json", "generation_config.json", "tokenizer_config.json", NULL};
 static const char *const tokenizers[] = {"tokenizer.json", "tokenizer.model", "spiece.model", NULL};
 static const char *const weights[] = {"model.safetensors.index.json", "model.safetensors",

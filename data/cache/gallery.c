@@ -1,0 +1,173 @@
+#include "data/cache/gallery.h"
+
+#include <string.h>
+
+#include "core/random.h"
+
+void gallery_attach(Pool *pool, Gallery *gallery, Table *table, const Vision *vision)
+{
+    if (!vision)
+        return;
+    *gallery = (Gallery){vision, .numbers = json_own(pool, json_object())};
+    gallery->pixels = table_column(table, "pixels", COLUMN_BYTES);
+    gallery->places = table_column(table, "places", COLUMN_OFFSETS);
+    gallery->labels = table_column(table, "labels", COLUMN_IDS);
+    gallery->names = table_column(table, "names", COLUMN_BYTES);
+}
+
+void gallery_append(Gallery *gallery, Tokens tokens, int64_t first, Text pixels, Text label)
+{
+    const Vision *vision = gallery->vision;
+    column_append(gallery->pixels, pixels.bytes, pixels.size);
+    for (int64_t at = 0; (at = vision_next_place(vision, tokens, at)) < tokens.count; at += vision->spliced.count)
+        column_append(gallery->places, &(int64_t){first + at}, 1);
+    if (!label.size)
+        return;
+    if (!json_object_getn(gallery->numbers, label.bytes, (size_t)label.size)) {
+        json_t *number = json_integer((json_int_t)json_object_size(gallery->numbers));
+        json_object_setn_new(gallery->numbers, label.bytes, (size_t)label.size, number);
+        column_append(gallery->names, label.bytes, label.size);
+        column_append(gallery->names, "", 1);
+    }
+    json_int_t number = json_integer_value(json_object_getn(gallery->numbers, label.bytes, (size_t)label.size));
+    column_append(gallery->labels, &(int32_t){(int32_t)number}, 1);
+}
+
+bool gallery_open(Pool *pool, Gallery *gallery, Error *error)
+{
+    if (!gallery->vision)
+        return true;
+    int64_t size = column_size(gallery->names);
+    char *names = POOL_NEW(pool, char, size + 1);
+    if (!column_read(gallery->names, (Range){0, size}, names, error))
+        return false;
+    for (const char *name = names; name < names + size; name += strlen(name) + 1)
+        POOL_APPEND(pool, gallery->label_list.items, gallery->label_list.count, name);
+    gallery->classes = POOL_NEW(pool, int32_t, gallery->label_list.count);
+    return true;
+}
+
+/* The images that lie before one of the store's tokens. */
+static bool images_before(const Gallery *gallery, int64_t token, int64_t *count, Error *error)
+{
+    *count = 0;
+    for (int64_t end = column_size(gallery->places); *count < end;) {
+        int64_t middle = (*count + end) / 2;
+        int64_t place = 0;
+        if (!column_read(gallery->places, (Range){middle, 1}, &place, error))
+            return false;
+        *count = place < token ? middle + 1 : *count;
+        end = place < token ? end : middle;
+    }
+    return true;
+}
+
+/* A classifier's tokens stand for its images in a fixed random order, so that the share that is held out comes from
+ * every class however the files are sorted. */
+static int64_t example_at(const Gallery *gallery, int64_t token)
+{
+    return (int64_t)random_permute(random_key(0, "examples"), (uint64_t)column_size(gallery->places), (uint64_t)token);
+}
+
+static bool pixels_read(const Gallery *gallery, int64_t image, uint8_t *pixels, Error *error)
+{
+    int64_t bytes = vision_image_bytes(gallery->vision);
+    return column_read(gallery->pixels, (Range){image * bytes, bytes}, pixels, error);
+}
+
+static bool label_read(const Gallery *gallery, int64_t image, int32_t *label, Error *error)
+{
+    if (!column_read(gallery->labels, (Range){image, 1}, label, error))
+        return false;
+    ASSERT(*label >= 0 && *label < gallery->label_list.count);
+    return true;
+}
+
+bool gallery_hash(const Gallery *gallery, Range tokens, Sha256 *hash, Error *error)
+{
+    const Vision *vision = gallery->vision;
+    if (!vision)
+        return true;
+    Pool pool = {0};
+    const char *identity = json_format(&pool, json_own(&pool, vision_identity(vision)), JSON_COMPACT | JSON_SORT_KEYS);
+    sha256_add(hash, identity, (int64_t)strlen(identity));
+    uint8_t *pixels = POOL_NEW(&pool, uint8_t, vision_image_bytes(vision));
+    int64_t first = 0;
+    int64_t end = 0;
+    bool ok =
+        images_before(gallery, tokens.first, &first, error) && images_before(gallery, range_end(tokens), &end, error);
+    for (int64_t i = first; ok && i < end; i++) {
+        int64_t image = vision_classifies(vision) ? example_at(gallery, i) : i;
+        int32_t label = 0;
+        ok = pixels_read(gallery, image, pixels, error) &&
+             (!vision_classifies(vision) || label_read(gallery, image, &label, error));
+        const char *name = ok && vision_classifies(vision) ? gallery->label_list.items[label] : "";
+        sha256_add(hash, pixels, vision_image_bytes(vision));
+        sha256_add(hash, name, (int64_t)strlen(name) + 1);
+    }
+    pool_free(&pool);
+    return ok;
+}
+
+bool gallery_count(const Gallery *gallery, const Column *ids, Range tokens, int64_t *count, Error *error)
+{
+    *count = 1;
+    if (vision_classifies(gallery->vision))
+        return true;
+    Pool pool = {0};
+    Tokens read = {POOL_NEW(&pool, int32_t, tokens.count), tokens.count};
+    bool ok = column_read(ids, tokens, read.ids, error);
+    *count = vision_count_tokens(gallery->vision, read) / gallery->vision->spliced.count;
+    pool_free(&pool);
+    return ok;
+}
+
+/* Appends the exhibits of the conversation that lies at `held` in a row of ids. */
+static bool exhibits_read(Pool *pool, const Gallery *gallery, Tokens row, Range held, int64_t image, Exhibits *exhibits,
+                          Error *error)
+{
+    const Vision *vision = gallery->vision;
+    uint8_t *pixels = POOL_NEW(pool, uint8_t, vision_image_bytes(vision));
+    Exhibit *items = (Exhibit *)exhibits->items;
+    row.count = range_end(held);
+    for (int64_t at = held.first; (at = vision_next_place(vision, row, at)) < row.count; at += vision->spliced.count) {
+        if (!pixels_read(gallery, image, pixels, error))
+            return false;
+        Exhibit exhibit = vision_exhibit(pool, vision, pixels);
+        exhibit.place = at;
+        exhibit.number = image++;
+        POOL_APPEND(pool, items, exhibits->count, exhibit);
+        exhibits->items = items;
+    }
+    return true;
+}
+
+static bool example_find(const Gallery *gallery, int64_t token, int64_t *image, int32_t *target, Error *error)
+{
+    int32_t label = 0;
+    *image = example_at(gallery, token);
+    if (!label_read(gallery, *image, &label, error))
+        return false;
+    *target = gallery->classes[label];
+    return true;
+}
+
+bool gallery_fill(const Gallery *gallery, const Range *members, int64_t count, Batch *batch, int64_t row, Error *error)
+{
+    Pool pool = {0};
+    Tokens ids = {batch->ids + row * batch->shape.length, batch->shape.length};
+    Exhibits exhibits = {0};
+    Range held = {0};
+    bool ok = true;
+    for (const Range *member = members; ok && member < members + count; member++) {
+        int64_t image = 0;
+        held = (Range){range_end(held), member->count};
+        ok = (vision_classifies(gallery->vision)
+                  ? example_find(gallery, member->first, &image, batch->targets + row, error)
+                  : images_before(gallery, member->first, &image, error)) &&
+             exhibits_read(&pool, gallery, ids, held, image, &exhibits, error);
+    }
+    batch_fill_exhibits(batch, row, exhibits);
+    pool_free(&pool);
+    return ok;
+}

@@ -1,0 +1,113 @@
+#include "data/records/image_files.h"
+
+#include <fnmatch.h>
+
+#include "data/images/location.h"
+#include "data/records/cutter.h"
+#include "data/records/pictures.h"
+
+/* Formats that MINX does not read are among them, so that such a file gets an error and is not just passed over. */
+static bool name_is_image(const char *name)
+{
+    return fnmatch("*.@(jpg|jpeg|jpe|jfif|png|webp|gif|bmp|tif|tiff|ppm|pgm|avif|heic)", name,
+                   FNM_CASEFOLD | FNM_EXTMATCH) == 0;
+}
+
+bool image_files_choose(Log *log, const Vision *vision, InputFiles *files, Error *error)
+{
+    const char *first = files->count ? files->items[0].name : NULL;
+    const char *stray = NULL;
+    int count = files->count;
+    int strays = 0;
+    files->count = 0;
+    for (int i = 0; i < count; i++) {
+        InputFile file = files->items[i];
+        file.is_image = name_is_image(file.name);
+        file.is_jsonl &= !file.is_image;
+        bool is_stray = vision_classifies(vision) && !file.is_image && !file.is_jsonl;
+        stray = is_stray && !strays++ ? file.name : stray;
+        if (file.is_image ? vision_classifies(vision) && !files->any_jsonl : !is_stray)
+            files->items[files->count++] = file;
+    }
+    if (first && !files->count)
+        return FAIL_INPUT(error,
+                          vision_classifies(vision)
+                              ? "%s is no data for a classifier; give a folder of images for each class, or JSON Lines"
+                              : "%s is an image alone; give JSON Lines of conversations that name their images",
+                          first);
+    if (strays)
+        log_notice(log, "passing over %d file%s that a classifier cannot train on, such as %s", strays,
+                   strays == 1 ? "" : "s", stray);
+    return true;
+}
+
+typedef struct {
+    Pool *pool;
+    const char *folder;
+    InputFiles *images;
+} Listing;
+
+/* It may take more than the encoder reads, which only makes the version depend on more. */
+static void locations_collect(const Listing *listing, json_t *value, bool is_named)
+{
+    const char *location = is_named && json_is_string(value) ? image_location(value) : NULL;
+    if (location && !location_is_url(location)) {
+        const char *path = path_from_user(listing->pool, listing->folder, location);
+        POOL_APPEND(listing->pool, listing->images->items, listing->images->count,
+                    ((InputFile){path, path, .is_image = true}));
+    }
+    for (size_t i = 0; i < json_array_size(value); i++)
+        locations_collect(listing, json_array_get(value, i), is_named);
+    const char *key = NULL;
+    json_t *member = NULL;
+    json_object_foreach (value, key, member)
+        locations_collect(listing, member, fnmatch("@(image?(s|_url)|file_name|url|path)", key, FNM_EXTMATCH) == 0);
+}
+
+static void parcel_list(Pool *pool, const InputFile *file, const Buffer *parcel, InputFiles *images)
+{
+    Listing listing = {pool, path_parent(pool, file->name), images};
+    for (const Record *record = NULL; (record = parcel_next(parcel, record));) {
+        Text line = record_payload(record);
+        const char *start = memchr(line.bytes, '{', (size_t)line.size);
+        json_t *object = start ? json_loadb(start, (size_t)(line.bytes + line.size - start),
+                                            JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL)
+                               : NULL;
+        locations_collect(&listing, object, false);
+        json_decref(object);
+    }
+}
+
+bool image_files_list(Pool *pool, InputFiles files, InputFiles *all, Error *error)
+{
+    Buffer parcel = {0};
+    bool ok = true;
+    *all = (InputFiles){0};
+    for (int i = 0; i < files.count; i++)
+        POOL_APPEND(pool, all->items, all->count, files.items[i]);
+    for (InputFile *file = files.items; ok && file < files.items + files.count; file++) {
+        Pool scratch = {0};
+        Filters none = {0};
+        Cutter *cutter = file->is_jsonl ? cutter_create(&scratch, (InputFiles){file, 1}, &none, NULL) : NULL;
+        for (bool more = cutter; ok && more; more = parcel.size > 0) {
+            parcel.size = 0;
+            ok = cutter_fill(cutter, &parcel, MIB, error);
+            parcel_list(pool, file, &parcel, all);
+        }
+        pool_free(&scratch);
+    }
+    free(parcel.bytes);
+    return ok;
+}
+
+Digest image_files_labels(InputFiles files)
+{
+    Sha256 hash = sha256_begin();
+    for (const InputFile *file = files.items; file < files.items + files.count; file++) {
+        Pool pool = {0};
+        const char *label = file->is_image ? label_of_file(&pool, file->name) : "";
+        sha256_add(&hash, label, (int64_t)strlen(label) + 1);
+        pool_free(&pool);
+    }
+    return sha256_end(&hash);
+}

@@ -1,0 +1,16 @@
+/* The files of a source for a model that reads images: which of them are records, and the images that those name. */
+#pragma once
+
+#include "core/log.h"
+#include "data/records/inputs.h"
+#include "data/vision.h"
+
+/* Images beside JSON Lines are what its records name, and no records themselves. Without JSON Lines, a classifier takes
+ * the images and nothing else. */
+MUST_CHECK bool image_files_choose(Log *log, const Vision *vision, InputFiles *files, Error *error);
+
+/* The files, and then every one that their records may name as an image, in order. Those need not exist. */
+MUST_CHECK bool image_files_list(Pool *pool, InputFiles files, InputFiles *all, Error *error);
+
+/* Of the labels that images take from their folders. */
+Digest image_files_labels(InputFiles files);

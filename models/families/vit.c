@@ -1,0 +1,154 @@
+/* ViT (Dosovitskiy and others): patches and a class token go through pre-norm encoder blocks, and a linear head reads
+ * the class token's row. CLIP's tower (Radford and others) has no bias on the patches, and a norm before the blocks. */
+#include "models/families/vit.h"
+
+typedef struct {
+    Projection patches;
+    Parameter class_token, positions;
+    double dropout;
+    bool normed;
+    Norm norm;
+} Embedding;
+
+typedef struct {
+    Heads heads;
+    Norm attention_norm, mlp_norm;
+    Projection qkv, output, up, down;
+    Activation activation;
+    double dropout;
+} Block;
+
+typedef struct {
+    Norm norm;
+    Projection classifier;
+} Head;
+
+static Boundary embedding_forward(Pass *pass, const void *self, Boundary in)
+{
+    const Embedding *embedding = self;
+    Tensor patches = nn_project(pass, pass->inputs->exhibits.features, embedding->patches);
+    Tensor rows = nn_class_token(pass, patches, embedding->class_token);
+    Tensor x = nn_dropout(pass, nn_add(pass, rows, nn_embed_positions(pass, embedding->positions)), embedding->dropout);
+    return boundary_of(embedding->normed ? nn_norm(pass, x, &embedding->norm) : x);
+}
+
+static Boundary block_forward(Pass *pass, const void *self, Boundary in)
+{
+    const Block *block = self;
+    Tensor x = in.tensors[0];
+    Tensor qkv = nn_project(pass, nn_norm(pass, x, &block->attention_norm), block->qkv);
+    Tensor attended = nn_project(pass, nn_self_attention(pass, &block->heads, qkv), block->output);
+    Residual mid = nn_add_norm(pass, x, nn_dropout(pass, attended, block->dropout), &block->mlp_norm);
+    Tensor inner = nn_gelu(pass, nn_project(pass, mid.normed, block->up), block->activation);
+    Tensor mixed = nn_project(pass, inner, block->down);
+    return boundary_of(nn_add(pass, mid.sum, nn_dropout(pass, mixed, block->dropout)));
+}
+
+static Boundary head_forward(Pass *pass, const void *self, Boundary in)
+{
+    const Head *head = self;
+    Tensor class_rows = nn_splice(pass, (Tensor){0}, in.tensors[0]);
+    return nn_class_head(pass, nn_norm(pass, class_rows, &head->norm), &head->classifier);
+}
+
+static Norm norm_add(Model *model, const VitConfig *config, const char *name)
+{
+    Projection both = family_add_projection(model, (ParameterSpec){{{name, config->hidden}}, .mean = 1.0f}, true);
+    return (Norm){both.weight, (float)config->norm_epsilon, .centred = true, both.bias};
+}
+
+static void embedding_add(Model *model, const VitConfig *config)
+{
+    int64_t hidden = config->hidden;
+    int64_t rows = vision_rows(&config->vision);
+    ImageSize patch = config->vision.patch;
+    float deviation = (float)config->deviation;
+    bool is_clip = config->variant == CLIP;
+    ParameterSpec patches = {{{"vision.patches", hidden}},
+                             image_values(patch),
+                             .deviation = deviation,
+                             .stored_shape = {hidden, IMAGE_CHANNELS, patch.height, patch.width}};
+    ParameterSpec token = {{{"vision.class_token", 1}}, hidden, .deviation = deviation, .stored_shape = {1, 1, hidden}};
+    ParameterSpec vector = {{{"vision.class_token", hidden}}, .deviation = deviation};
+    ParameterSpec positions = {
+        {{"vision.positions", rows}}, hidden, .deviation = deviation, .stored_shape = {is_clip ? 0 : 1, rows, hidden}};
+
+    Embedding *embedding = POOL_NEW(model->pool, Embedding, 1);
+    model_add_unit(model, (Unit){embedding_forward, embedding, .in_encoder = true});
+    *embedding = (Embedding){.dropout = config->dropout, .normed = is_clip};
+    embedding->patches = family_add_projection(model, patches, !is_clip);
+    embedding->class_token = model_add_parameter(model, is_clip ? vector : token);
+    embedding->positions = model_add_parameter(model, positions);
+    if (is_clip)
+        embedding->norm = norm_add(model, config, "vision.first_norm");
+}
+
+static Block block_weights_add(Model *model, const VitConfig *config, int layer)
+{
+    int64_t hidden = config->hidden;
+    float deviation = (float)config->deviation;
+#define PART(name, rows) ((Part){pool_format(model->pool, "vision.layers.%d." name, layer), rows})
+    ParameterSpec qkv = {{PART("q_proj", hidden), PART("k_proj", hidden), PART("v_proj", hidden)},
+                         hidden,
+                         CUT_ROWS,
+                         .deviation = deviation};
+    ParameterSpec output = {{PART("o_proj", hidden)}, hidden, CUT_COLUMNS, .deviation = deviation};
+    ParameterSpec up = {{PART("up_proj", config->intermediate)}, hidden, CUT_ROWS, .deviation = deviation};
+    ParameterSpec down = {{PART("down_proj", hidden)}, config->intermediate, CUT_COLUMNS, .deviation = deviation};
+
+    Block block = {config->heads, .activation = family_activation(config->activation), .dropout = config->dropout};
+    block.attention_norm = norm_add(model, config, PART("attention_norm", 0).name);
+    block.qkv = family_add_projection(model, qkv, config->qkv_bias);
+    block.output = family_add_projection(model, output, true);
+    block.mlp_norm = norm_add(model, config, PART("mlp_norm", 0).name);
+    block.up = family_add_projection(model, up, true);
+    block.down = family_add_projection(model, down, true);
+#undef PART
+    return block;
+}
+
+void vit_add_encoder(Model *model, const VitConfig *config, int layers)
+{
+    Vision *vision = POOL_NEW(model->pool, Vision, 1);
+    *vision = config->vision;
+    model->vision = vision;
+    model->encoder = vision_encoder(vision);
+    embedding_add(model, config);
+    for (int layer = 0; layer < layers; layer++) {
+        Block *block = POOL_NEW(model->pool, Block, 1);
+        model_add_unit(model, (Unit){block_forward, block, .is_block = true, .in_encoder = true});
+        *block = block_weights_add(model, config, layer);
+    }
+}
+
+void vit_keep_rest(Model *model, const VitConfig *config, int layers)
+{
+    int first = model->parameter_count;
+    for (int layer = layers; layer < config->layers; layer++)
+        block_weights_add(model, config, layer);
+    norm_add(model, config, "vision.last_norm");
+    for (int i = first; i < model->parameter_count; i++)
+        model->parameters[i].frozen = true;
+}
+
+/* The classifier's parameters come last, which lets a fine-tune leave them out of what it reads. */
+bool vit_build(Model *model, const Node *node, int variant, Error *error)
+{
+    VitConfig config;
+    if (!vit_config_read(model, node, VIT, &config, error))
+        return false;
+    model->leaves = config.heads.heads;
+    model->vocabulary = config.vision.labels.count;
+    model->context_length = 1;
+    config.vision.spliced = (Range){0, 1};
+    vit_add_encoder(model, &config, (int)config.layers);
+
+    Head *head = POOL_NEW(model->pool, Head, 1);
+    model_add_unit(model, (Unit){head_forward, .self = head});
+    head->norm = norm_add(model, &config, "vision.last_norm");
+    head->classifier = family_add_projection(
+        model,
+        (ParameterSpec){{{"classifier", model->vocabulary}}, config.hidden, .deviation = (float)config.deviation},
+        true);
+    return true;
+}

@@ -1,0 +1,47 @@
+#include "models/weights/processors.h"
+
+#include <string.h>
+
+static bool settings_find(Pool *pool, const ModelSource *source, const Node **settings, Error *error)
+{
+    return !source || *settings ||
+           ((!source->checkpoint.manifest || checkpoint_verify_assets(&source->checkpoint, error)) &&
+            image_processor_find(pool, source->folder, settings, error));
+}
+
+bool processor_adopt(Pool *pool, const Model *model, const ModelSource *first, const ModelSource *second,
+                     Companions *companions, Error *error)
+{
+    const Node *settings = NULL;
+    if (!model->vision)
+        return true;
+    if (!settings_find(pool, first, &settings, error) || !settings_find(pool, second, &settings, error))
+        return false;
+    Vision *vision = POOL_NEW(pool, Vision, 1);
+    *vision = *model->vision;
+    companions->vision = vision;
+    return image_processor_read(settings, vision->processor.kind, vision->processor.model_size, &vision->processor,
+                                error);
+}
+
+/* Takes the reference. */
+static void file_append(Pool *pool, Assets *files, const char *name, json_t *content)
+{
+    char *text = pool_format(pool, "%s\n", json_format(pool, json_own(pool, content), JSON_INDENT(2) | JSON_SORT_KEYS));
+    POOL_APPEND(pool, files->items, files->count, ((Asset){name, {text, (int64_t)strlen(text)}}));
+}
+
+void processor_files(Pool *pool, const Companions *companions, Assets *files)
+{
+    const Vision *vision = companions->vision;
+    if (!vision)
+        return;
+    file_append(pool, files, IMAGE_PROCESSOR_FILE, image_processor_write(&vision->processor));
+    Text token = companions->has_tokenizer ? tokenizer_name(&companions->tokenizer, vision->token) : (Text){0};
+    if (!vision_classifies(vision))
+        file_append(pool, files, "processor_config.json",
+                    json_pack("{s:s,s:o*,s:I,s:i,s:s}", "processor_class", "LlavaProcessor", "image_token",
+                              token.size ? json_stringn(token.bytes, (size_t)token.size) : NULL, "patch_size",
+                              (json_int_t)vision->patch.height, "num_additional_image_tokens", 1,
+                              "vision_feature_select_strategy", vision->spliced.first ? "default" : "full"));
+}
