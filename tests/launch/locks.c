@@ -91,6 +91,18 @@ Test(locks, drift_on_another_rank_is_listed_too)
     expect_exit(run, 2, "1 value differs from 1.lock on rank 1");
 }
 
+Test(locks, a_gpus_libraries_are_locked_and_do_not_bind_a_cpu)
+{
+    const char *gpu = "MINX_CUDA_MODULE=" EMULATOR_FOLDER "/emulated-cuda.so MINX_CUDA_LIBRARIES=" EMULATOR_FOLDER
+                      " CUDA_VISIBLE_DEVICES=0";
+    json_t *lock = json_of(shell_ok("%s minx-audit lock --device cuda", gpu).out);
+    cr_expect(TEXT_AT(lock, "gpu_libraries.cuBLAS") && TEXT_AT(lock, "gpu_libraries.CUDA runtime"));
+    value_set(lock, "gpu_libraries", "cuBLAS", json_string("1.0.0"));
+    lock_put("gpu.lock", lock);
+    expect_exit(shell_run("%s " TRAIN "--locked gpu.lock", gpu), 2, "gpu_libraries.cuBLAS is \"1.0.0\" in the lock");
+    shell_ok(TRAIN "--device cpu --dry-run --locked gpu.lock");
+}
+
 Test(locks, weights_have_one_digest_in_every_format_and_on_any_ranks)
 {
     llama_copy();
