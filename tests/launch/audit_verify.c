@@ -29,6 +29,14 @@ Test(audit_verify, sound_runs_and_checkpoints_pass_wherever_they_lie)
     cr_expect_str_eq(shell_ok("mpirun -n 2 minx-audit verify moved").out, shell_ok("minx-audit verify moved").out);
 }
 
+/* 36 million floats, so that a portion ends inside a tensor. */
+Test(audit_verify, a_checkpoint_larger_than_one_portion_passes)
+{
+    shell_ok(TRAIN "--set output=large --stop-after 1 --set model.config.vocab_size=1000003 "
+                   "--set curriculum.0.batch_size=1 --set curriculum.0.sequence_length=2");
+    cr_expect_gt(INTEGER_AT(audit_of(0, "verify large"), "bytes"), 128 * MIB);
+}
+
 Test(audit_verify, every_fault_is_listed_by_its_file)
 {
     bit_flip(STEP_4 "/rank-00000.h5", 8 * 50000 + 3);

@@ -140,10 +140,10 @@ static void dots_write(const Chart *chart, const Curve *curve, const char *kind,
 void chart_write(FILE *page, const ChartSpec *spec, const Curves *curves, Marks marks)
 {
     const Curve *curve = &curves->curves[spec->curve];
-    const Curve *validation = spec->with_validation ? &curves->curves[CURVE_VALIDATION] : NULL;
+    const Curve *validation = &curves->curves[CURVE_VALIDATION];
     double least = INFINITY, most = -INFINITY;
     extremes_widen(curve, &least, &most);
-    if (validation)
+    if (spec->with_validation)
         extremes_widen(validation, &least, &most);
     if (least > most) {
         fprintf(page, "<figure id='%s'><figcaption>%s</figcaption><p>No step has a value.</p></figure>\n", spec->id,
@@ -162,11 +162,11 @@ void chart_write(FILE *page, const ChartSpec *spec, const Curves *curves, Marks 
     if (curves->width > 1)
         band_write(&chart, curve);
     line_write(&chart, curve, "main", false);
-    if (validation)
+    if (spec->with_validation)
         line_write(&chart, validation, "validation", true);
     fputs("</svg>\n", page);
     dots_write(&chart, curve, "main", false);
-    if (validation)
+    if (spec->with_validation)
         dots_write(&chart, validation, "validation", true);
     fputs("</svg></div></figure>\n", page);
 }
