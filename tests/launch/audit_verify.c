@@ -117,6 +117,14 @@ Test(audit_verify, each_manifest_answers_to_itself_and_its_child)
     EXPECT_CONTAINS(TEXT_AT(faults_of(STEP_4), "0.message"), "model.layers.0.mlp.gate_proj.weight");
 }
 
+Test(audit_verify, inputs_that_have_no_digest_are_a_fault)
+{
+    manifest_edit(STEP_4, "tokenizer", json_null());
+    manifest_edit(STEP_6, "data.sources.text.sha256", json_string(pool_format(test_pool(), "%063d\xc3\xa9", 0)));
+    expect_fault(faults_of(STEP_4), "curriculum_hash", 4, 4);
+    expect_fault(faults_of(STEP_6), "curriculum_hash", 6, 6);
+}
+
 Test(audit_verify, the_lock_names_the_data_of_the_checkpoints)
 {
     shell_ok("sed -i 's/\"tokens\": 568/\"tokens\": 569/' run/minx.lock");

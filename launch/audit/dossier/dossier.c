@@ -185,10 +185,13 @@ int64_t saved_parent_step(const Saved *saved)
     return is_forks ? 0 : max_i64(0, count_at(parent, "step"));
 }
 
+/* Empty unless it is one. */
 static Digest digest_at(const json_t *object, const char *key)
 {
-    Digest digest;
-    snprintf(digest.hex, sizeof digest.hex, "%s", text_at(object, key));
+    Digest digest = {0};
+    const char *text = text_at(object, key);
+    if (strlen(text) == sizeof digest.hex - 1)
+        memcpy(digest.hex, text, sizeof digest.hex);
     return digest;
 }
 
@@ -203,7 +206,8 @@ static void inputs_recall(const Saved *saved, Job *job)
             (Corpus){.count = count_at(facts, "validation_tokens"), .digest = digest_at(facts, "validation_sha256")};
     }
     const char *tokenizer = manifest_tokenizer(saved->snapshot.checkpoint.manifest);
-    job->companions = (Companions){tokenizer != NULL, {tokenizer, .digest = digest_at(saved->manifest, "tokenizer")}};
+    job->companions =
+        (Companions){true, {tokenizer ? tokenizer : "", .digest = digest_at(saved->manifest, "tokenizer")}};
     job->source = (ModelSource){text_at(json_object_get(saved->manifest, "started_from"), "model"), .path = ""};
 }
 
