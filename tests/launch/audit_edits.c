@@ -9,7 +9,8 @@ AUDITED_SUITE(audit_edits);
 
 static int64_t draws_count(int64_t usual)
 {
-    return getenv("MINX_TEST_DRAWS") ? strtoll(getenv("MINX_TEST_DRAWS"), NULL, 10) : usual;
+    const char *asked = getenv("MINX_TEST_DRAWS");
+    return asked ? strtoll(asked, NULL, 10) : usual;
 }
 
 Test(audit_edits, any_flipped_bit_is_a_fault_in_its_file)
