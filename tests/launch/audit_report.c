@@ -43,7 +43,7 @@ Test(audit_report, four_curves_have_marks_for_stages_and_resumes)
     EXPECT_CONTAINS(chart_of(page, "rate"), "L100.00 50.00'");
     cr_expect_eq(count_in(chart_of(page, "loss"), "<circle class='validation'"), 4);
     EXPECT_CONTAINS(page, TEXT_AT(metrics_of("other"), "9.fingerprint"));
-    EXPECT_CONTAINS(page, "<th>optimizer.<wbr>weight_decay</th><td>0.1</td>");
+    EXPECT_CONTAINS(page, "<th>optimizer.<wbr>weight_<wbr>decay</th><td>0.1</td>");
     EXPECT_CONTAINS(page, "-ffp-contract=off");
     cr_expect(!strstr(page, "<script") && !strstr(page, "href") && !strstr(page, "src=") && !strstr(page, "url("));
 

@@ -134,11 +134,11 @@ static void checkpoints_write(Sheet sheet, const Dossier *dossier)
     table_end(sheet);
 }
 
-/* A narrow window breaks it after a dot. */
+/* A narrow window breaks it between words. */
 static void key_write(Sheet sheet, const char *key)
 {
     for (const char *at = html_text(sheet.pool, key); *at; at++)
-        fprintf(sheet.page, *at == '.' ? "%c<wbr>" : "%c", *at);
+        fprintf(sheet.page, *at == '.' || *at == '_' ? "%c<wbr>" : "%c", *at);
 }
 
 static void facts_write(Sheet sheet, const char *path, json_t *value)
