@@ -41,7 +41,9 @@ def model_save(folder: Path, experts: int, active: int) -> Path:
 
 def trials_draw() -> list[list[list[int]]]:
     torch.manual_seed(2)
-    return [torch.randint(WORKLOAD.vocabulary, (streams, CONTEXT)).tolist() for streams in [1] * SINGLE_TRIALS + [STREAMS]]
+    return [
+        torch.randint(WORKLOAD.vocabulary, (streams, CONTEXT)).tolist() for streams in [1] * SINGLE_TRIALS + [STREAMS]
+    ]
 
 
 def torch_trial(model: Any, prompts: list[list[int]]) -> Trial:
