@@ -61,6 +61,18 @@ PORTABLE float f16_to_float(uint16_t bits)
     return float_from_bits((uint32_t)(bits & F16_SIGN) << 16 | wide);
 }
 
+/* FP8 E4M3 has a sign, 4 bits of exponent and 3 of fraction. It has no infinity, and its largest magnitude is NaN. */
+enum { FP8_SIGN = 0x80, FP8_NAN = 0x7f, FP8_LEAST_NORMAL = 8, FP8_REBIAS = 120 << 23 };
+
+PORTABLE float fp8_to_float(uint8_t bits)
+{
+    uint32_t magnitude = bits & (FP8_SIGN - 1u);
+    uint32_t wide = magnitude < FP8_LEAST_NORMAL ? float_bits((float)magnitude * 0x1p-9f)
+                    : magnitude < FP8_NAN        ? (magnitude << 20) + FP8_REBIAS
+                                                 : float_bits(NAN);
+    return float_from_bits((uint32_t)(bits & FP8_SIGN) << 24 | wide);
+}
+
 /* Processors disagree on the sign and payload of a NaN. */
 #define CANONICAL_NAN_BITS 0x7fc00000u
 

@@ -75,6 +75,14 @@ static inline float lane_dot(const float *a, const float *b, int64_t count)
     return lane_dot_finish((LaneSum){{0}}, a, b, 0, count);
 }
 
+/* The mean along a row, from the sum of the `width` columns at hand unless those are only a part of it. The whole
+ * row's sum is first scaled. */
+PORTABLE float whole_mean(const WholeRows *whole, int64_t row, float sum, int64_t width, float whole_factor)
+{
+    return whole->sums.data ? ((const float *)whole->sums.data)[row] * whole_factor / (float)whole->width
+                            : sum / (float)width;
+}
+
 static inline void sink_add(const GradientSink *sink, int64_t offset, float chain)
 {
     int64_t *sums = (int64_t *)sink->sums.data;

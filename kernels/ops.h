@@ -92,6 +92,18 @@ typedef struct {
     int64_t first_id;
 } EmbedBackwardArgs;
 
+/* dots[group][row] = sum(a * weight * b) over each group of a row's columns, in floats. The weight is optional, and as
+ * wide as a row. */
+typedef struct {
+    Tensor dots, a, b, weight;
+} GroupDotsArgs;
+
+/* For an RMSNorm over rows that are cut between ranks: each row's sum over all of its `width` columns. */
+typedef struct {
+    Tensor sums; /* one row of floats; absent if the kernel has whole rows */
+    int64_t width;
+} WholeRows;
+
 /* Normalises x; or, given an addend, stores sum = x + addend and normalises that. A row may be several groups, each as
  * wide as the weight and with a column of its own in the statistics. Given `means` and a bias, it is LayerNorm. */
 typedef struct {
@@ -99,6 +111,7 @@ typedef struct {
     Tensor x, addend, weight;
     float epsilon;
     Tensor means, bias;
+    WholeRows whole; /* of x * x */
 } RmsNormForwardArgs;
 
 /* `x` is what was normalised. An optional `d_prior` is the gradient that x had already. Each group has its own chains.
@@ -108,6 +121,7 @@ typedef struct {
     GradientSink sink;
     Tensor d_out, d_prior, x, inverse_rms, weight;
     Tensor means;
+    WholeRows whole; /* of d_out * weight * x */
 } RmsNormBackwardArgs;
 
 /* Adds the vector to every row, in place. Logits are floats even where the vector is bf16. */
@@ -136,10 +150,11 @@ typedef struct {
     int64_t first_column;
 } DropoutArgs;
 
-/* Turns the pairs (i, i + head_size / 2) of every head in place. Row p of `table` is position p's cosines, then its
- * sines. Turning back is the backward pass. */
+/* Turns the pairs (i, i + w / 2) among the first w columns of every head in place, where the table is w wide. Its row p
+ * is position p's cosines, then its sines. Turning back is the backward pass. */
 typedef struct {
     Tensor x, table, positions;
+    int64_t head_size;
     bool turn_back;
 } RotaryArgs;
 
@@ -390,6 +405,7 @@ typedef struct {
     X(weight_gradient, WeightGradientArgs, 1, x)           \
     X(embed_forward, EmbedForwardArgs, 1, out)             \
     X(embed_backward, EmbedBackwardArgs, 1, d_out)         \
+    X(group_dots, GroupDotsArgs, 1, a)                     \
     X(rms_norm_forward, RmsNormForwardArgs, 1, x)          \
     X(rms_norm_backward, RmsNormBackwardArgs, 1, x)        \
     X(bias_forward, BiasForwardArgs, 1, x)                 \

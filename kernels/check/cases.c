@@ -150,6 +150,28 @@ static int64_t groups_draw(Bench *bench)
     return chance(bench, 2) ? 1 : draw_integer(&bench->draw, 2, 3);
 }
 
+void group_dots_case(Bench *bench)
+{
+    int64_t rows = bench_size(bench, 100);
+    int64_t groups = draw_integer(&bench->draw, 1, 4);
+    int64_t width = groups * bench_width(bench, 150);
+    GroupDotsArgs args = {.dots = bench_statistics(bench, groups, rows, 0, 1)};
+    args.a = args.b = bench_floats(bench, rows, width, 2);
+    if (bench->trial.seed % 2) {
+        args.b = bench_floats(bench, rows, width, 2);
+        args.weight = bench_weights(bench, width, 1, 0.5, 1.5);
+    }
+    kernel_group_dots(bench->backend, &args);
+}
+
+/* For one group that is not centred, as if two ranks more had a part of each row. */
+static WholeRows whole_rows_draw(Bench *bench, Tensor x, int64_t groups, Tensor means)
+{
+    if (groups > 1 || means.data || chance(bench, 2))
+        return (WholeRows){0};
+    return (WholeRows){bench_state(bench, 1, x.rows, (double)x.columns, 4.0 * (double)x.columns), 3 * x.columns};
+}
+
 void rms_norm_forward_case(Bench *bench)
 {
     int64_t rows = bench_size(bench, 100);
@@ -169,6 +191,7 @@ void rms_norm_forward_case(Bench *bench)
         args.means = bench_statistics(bench, rows, groups, 0, 1);
         args.bias = bench_weights(bench, width, 1, -1, 1);
     }
+    args.whole = whole_rows_draw(bench, args.x, groups, args.means);
     kernel_rms_norm_forward(bench->backend, &args);
 }
 
@@ -188,6 +211,7 @@ void rms_norm_backward_case(Bench *bench)
         args.d_prior = activations_draw(bench, tokens, groups * width, 1);
     if (chance(bench, 2))
         args.means = bench_statistics(bench, tokens.rows, groups, -1, 1);
+    args.whole = whole_rows_draw(bench, args.x, groups, args.means);
     kernel_rms_norm_backward(bench->backend, &args);
 }
 
@@ -223,7 +247,8 @@ void rotary_case(Bench *bench)
     int64_t rows = bench_size(bench, 200);
     int64_t size = 2 * bench_width(bench, 70);
     RotaryArgs args = {.turn_back = chance(bench, 2)};
-    args.x = bench_floats(bench, rows, size * draw_integer(&bench->draw, 1, 4), 1);
+    args.head_size = size + (chance(bench, 2) ? bench_width(bench, 40) : 0);
+    args.x = bench_floats(bench, rows, args.head_size * draw_integer(&bench->draw, 1, 4), 1);
     args.table = bench_state(bench, 9, size, -1, 1);
     args.positions = bench_indices(bench, rows, 0, 8);
     kernel_rotary(bench->backend, &args);

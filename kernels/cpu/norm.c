@@ -7,6 +7,27 @@ static float *group_at(Tensor tensor, int64_t row, int64_t group, int64_t width)
     return tensor.data ? float_row(tensor, row) + group * width : NULL;
 }
 
+void VECTOR_NAME(group_dots)(Backend *backend, const GroupDotsArgs *args)
+{
+    int64_t width = args->a.columns / args->dots.rows;
+    ASSERT(width * (int64_t)sizeof(float) <= SCRATCH_BYTES);
+    THREADED_FOR(backend, tensor_count(args->a))
+    for (int64_t i = 0; i < args->a.rows; i++) {
+        for (int64_t group = 0; group < args->dots.rows; group++) {
+            const float *a = group_at(args->a, i, group, width);
+            if (args->weight.data) {
+                const float *weight = float_row(args->weight, group * width);
+                float *weighted = thread_scratch(backend);
+#pragma omp simd
+                for (int64_t j = 0; j < width; j++)
+                    weighted[j] = a[j] * weight[j];
+                a = weighted;
+            }
+            float_row(args->dots, group)[i] = row_dot(a, group_at(args->b, i, group, width), width);
+        }
+    }
+}
+
 static void group_normalise(const RmsNormForwardArgs *args, int64_t row, int64_t group)
 {
     int64_t width = args->weight.rows;
@@ -20,7 +41,7 @@ static void group_normalise(const RmsNormForwardArgs *args, int64_t row, int64_t
             out[j] = x[j] - mean;
         x = out;
     }
-    float inverse_rms = 1.0f / sqrtf(row_dot(x, x, width) / (float)width + args->epsilon);
+    float inverse_rms = 1.0f / sqrtf(whole_mean(&args->whole, row, row_dot(x, x, width), width, 1.0f) + args->epsilon);
     float_row(args->inverse_rms, row)[group] = inverse_rms;
 #pragma omp simd
     for (int64_t j = 0; j < width; j++)
@@ -55,7 +76,7 @@ static void input_gradient(const RmsNormBackwardArgs *args, int64_t i, int64_t g
         normalised[j] = (x[j] - mean) * inverse_rms;
         d_x[j] = d_out[j] * weight[j];
     }
-    Vector minus_mean = vector_of(-(row_dot(d_x, normalised, width) / (float)width));
+    Vector minus_mean = vector_of(-whole_mean(&args->whole, i, row_dot(d_x, normalised, width), width, inverse_rms));
     float centre = args->means.data ? row_sum(d_x, width) / (float)width : 0.0f;
     for (int64_t j = 0; j < width; j += LANES) {
         int64_t left = width - j;

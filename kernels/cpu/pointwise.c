@@ -10,7 +10,7 @@ void VECTOR_NAME(rotary)(Backend *backend, const RotaryArgs *args)
         const float *angles = float_row(args->table, index_at(args->positions, i));
         float *row = float_row(args->x, i);
         float *end = row + args->x.columns;
-        for (float *x = row; x < end; x += 2 * half) {
+        for (float *x = row; x < end; x += args->head_size) {
             for (int64_t j = 0; j < half; j += LANES) {
                 Vector cosine = vector_load_some(angles + j, half - j);
                 Vector sine = vector_load_some(angles + half + j, half - j) * direction;

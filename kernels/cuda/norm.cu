@@ -57,7 +57,8 @@ template <typename T, int N> KERNEL(THREADS, 1) groups_normalise(BY_VALUE RmsNor
                 squares = fmaf(x.at[i] - mean, x.at[i] - mean, squares);
         }
     }
-    float inverse_rms = 1.0f / sqrtf(lanes_sum(squares) / width + args.epsilon);
+    float inverse_rms =
+        1.0f / sqrtf(whole_mean(&args.whole, group.row, lanes_sum(squares), args.weight.rows, 1.0f) + args.epsilon);
     if (lane_index() == 0)
         store_one(element<float>(args.inverse_rms, group.row, group.index), inverse_rms);
     if (lane_index() == 0 && args.means.data)
@@ -78,6 +79,35 @@ template <typename T, int N> KERNEL(THREADS, 1) groups_normalise(BY_VALUE RmsNor
 static bool vector_is_aligned(Tensor vector)
 {
     return is_aligned(tensor_flatten(vector)) && vector.rows % 8 == 0;
+}
+
+template <typename T, int N> KERNEL(THREADS, 1) groups_multiply(BY_VALUE GroupDotsArgs args)
+{
+    auto [index, row, count] = piece_at<1>(args.dots, thread_index() / WARP);
+    if (!count)
+        return;
+    int width = (int)(args.a.columns / args.dots.rows);
+    Group group = {row, (int)index, (int)index * width, (int)(index + 1) * width};
+    float sum = 0.0f;
+    FOR_LANE_PIECES (column, group) {
+        Floats<N> a = load<N>(element<T>(args.a, row, column));
+        Floats<N> b = load<N>(element<T>(args.b, row, column));
+        Floats<N> weight = args.weight.data ? load<N>(element<T>(args.weight, 0, column)) : Floats<N>{};
+        FOR_EACH (i, N)
+            sum = fmaf(args.weight.data ? a.at[i] * weight.at[i] : a.at[i], b.at[i], sum);
+    }
+    sum = lanes_sum(sum);
+    if (lane_index() == 0)
+        store_one(element<float>(args.dots, index, row), sum);
+}
+
+void cuda_group_dots(Backend *backend, const GroupDotsArgs *args)
+{
+    bool aligned =
+        are_aligned(args->a, args->b) && vector_is_aligned(args->weight) && args->a.columns / args->dots.rows % 8 == 0;
+    form_choose<SUMMING>(args->a.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
+        LAUNCH(backend, (groups_multiply<T, N>), over_groups(args->dots), *args);
+    });
 }
 
 void cuda_rms_norm_forward(Backend *backend, const RmsNormForwardArgs *args)
@@ -125,9 +155,9 @@ template <typename T, int N> KERNEL(THREADS, 1) groups_differentiate(BY_VALUE Rm
             total += gradient.at[i];
         }
     }
-    float mean = lanes_sum(products) / (float)args.weight.rows;
     float centre = args.means.data ? lanes_sum(total) / (float)args.weight.rows : 0.0f;
     float inverse_rms = load_one(element<float>(args.inverse_rms, group.row, group.index));
+    float mean = whole_mean(&args.whole, group.row, lanes_sum(products), args.weight.rows, inverse_rms);
     FOR_LANE_PIECES (column, group) {
         Floats<N> gradient = weighted_load<T, N>(args, group, column);
         Floats<N> normalised = normalised_load<T, N>(args, group.row, group.index, column);

@@ -10,7 +10,7 @@ template <typename T, int N> KERNEL(THREADS, 1) pairs_turn(BY_VALUE RotaryArgs a
     int64_t token = index / heads;
     int64_t half = halves.columns;
     const float *angles = element<float>(args.table, index_at(args.positions, token), column);
-    T *x = element<T>(args.x, token, (index - token * heads) * 2 * half + column);
+    T *x = element<T>(args.x, token, (index - token * heads) * args.head_size + column);
     Floats<N> cosines = load<N>(angles);
     Floats<N> sines = load<N>(angles + half);
     Floats<N> first = load<N>(x);
@@ -27,9 +27,9 @@ template <typename T, int N> KERNEL(THREADS, 1) pairs_turn(BY_VALUE RotaryArgs a
 
 void cuda_rotary(Backend *backend, const RotaryArgs *args)
 {
-    int heads = (int)(args->x.columns / args->table.columns);
+    int heads = (int)(args->x.columns / args->head_size);
     Tensor halves = tensor_shape(args->x.dtype, args->x.rows * heads, args->table.columns / 2);
-    bool aligned = are_aligned(args->x, args->table) && halves.columns % 8 == 0;
+    bool aligned = are_aligned(args->x, args->table) && halves.columns % 8 == 0 && args->head_size % 8 == 0;
     form_choose<POINTWISE>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
         LAUNCH(backend, (pairs_turn<T, N>), over_pieces<N>(halves), *args, halves, heads);
     });

@@ -3,6 +3,21 @@
 #include "kernels/elements.h"
 #include "kernels/reference/reference.h"
 
+void reference_group_dots(Backend *backend, const GroupDotsArgs *args)
+{
+    int64_t width = args->a.columns / args->dots.rows;
+    for (int64_t i = 0; i < args->a.rows; i++) {
+        for (int64_t group = 0; group < args->dots.rows; group++) {
+            LaneSum sum = {{0}};
+            for (int64_t j = 0, column = group * width; j < width; j++, column++) {
+                float a = float_row(args->a, i)[column] * (args->weight.data ? *float_row(args->weight, column) : 1.0f);
+                sum.lanes[j % SUM_LANES] = fmaf(a, float_row(args->b, i)[column], sum.lanes[j % SUM_LANES]);
+            }
+            float_row(args->dots, group)[i] = lane_sum_total(sum);
+        }
+    }
+}
+
 static float mean_at(Tensor means, int64_t row, int64_t group)
 {
     return means.data ? float_row(means, row)[group] : 0.0f;
@@ -20,7 +35,8 @@ static void group_normalise(const RmsNormForwardArgs *args, int64_t row, int64_t
         float_row(args->means, row)[group] = lane_sum_total(sum) / (float)width;
     for (int64_t j = 0; j < width; j++)
         out[j] = x[j] - mean_at(args->means, row, group);
-    float inverse_rms = 1.0f / sqrtf(lane_dot(out, out, width) / (float)width + args->epsilon);
+    float inverse_rms =
+        1.0f / sqrtf(whole_mean(&args->whole, row, lane_dot(out, out, width), width, 1.0f) + args->epsilon);
     float_row(args->inverse_rms, row)[group] = inverse_rms;
     for (int64_t j = 0; j < width; j++) {
         out[j] = out[j] * inverse_rms * *float_row(args->weight, j);
@@ -59,7 +75,7 @@ static void input_gradient(const RmsNormBackwardArgs *args, int64_t i, int64_t g
         *lane = fmaf(d_out[j] * weight[j], normalised(args, i, first + j), *lane);
         gradients.lanes[j % SUM_LANES] += d_out[j] * weight[j];
     }
-    float mean = lane_sum_total(products) / (float)width;
+    float mean = whole_mean(&args->whole, i, lane_sum_total(products), width, float_row(args->inverse_rms, i)[group]);
     float centre = args->means.data ? lane_sum_total(gradients) / (float)width : 0.0f;
     for (int64_t j = 0; j < width; j++) {
         float d_x = fmaf(normalised(args, i, first + j), -mean, d_out[j] * weight[j] - centre) *

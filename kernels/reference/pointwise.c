@@ -7,7 +7,7 @@ void reference_rotary(Backend *backend, const RotaryArgs *args)
     int64_t half = args->table.columns / 2;
     for (int64_t i = 0; i < args->x.rows; i++) {
         const float *angles = float_row(args->table, index_at(args->positions, i));
-        for (int64_t head = 0; head < args->x.columns; head += 2 * half) {
+        for (int64_t head = 0; head < args->x.columns; head += args->head_size) {
             float *x = float_row(args->x, i) + head;
             for (int64_t j = 0; j < half; j++) {
                 float cosine = angles[j];

@@ -17,6 +17,7 @@ static const struct {
     {"qwen2", "Qwen2ForCausalLM", llama_build, QWEN2, llama_schema},
     {"qwen3", "Qwen3ForCausalLM", llama_build, QWEN3, llama_schema},
     {"mixtral", "MixtralForCausalLM", llama_build, MIXTRAL, mixtral_schema},
+    {"minimax_m2", "MiniMaxM2ForCausalLM", llama_build, MINIMAX, mixtral_schema},
     {"gpt2", "GPT2LMHeadModel", gpt2_build, 0, gpt2_schema},
     {"t5", "T5ForConditionalGeneration", t5_build, 0, t5_schema},
     {"vit", "ViTForImageClassification", vit_build, 0, vit_schema},
@@ -39,9 +40,11 @@ bool model_from_config(Pool *pool, const Node *config, Model *model, Error *erro
         return false;
     if (!causal)
         return FAIL_NODE(causality, error, "is false, and attention to later tokens is not supported");
-    if (node_get(config, "quantization_config"))
-        return FAIL_NODE(node_get(config, "quantization_config"), error,
-                         "is not supported; use the model's f32, bf16 or f16 weights");
+    const Node *quantization = node_get(config, "quantization_config");
+    const Node *method = node_get(quantization, "quant_method");
+    if (quantization && !(method && method->kind == NODE_SCALAR && strcmp(method->text, "fp8") == 0))
+        return FAIL_NODE(quantization, error,
+                         "is not supported unless its quant_method is fp8; use the model's f32, bf16 or f16 weights");
     *model = (Model){.pool = pool, .config = json_own(pool, json_object())};
     Names known = {0};
     for (int i = 0; i < COUNT_OF(families); i++) {

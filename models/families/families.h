@@ -32,4 +32,4 @@ MUST_CHECK bool family_check_heads(const Node *config, Heads heads, int64_t narr
 typedef bool FamilyBuild(Model *model, const Node *config, int variant, Error *error);
 FamilyBuild llama_build, gpt2_build, t5_build, vit_build, llava_build;
 
-enum { LLAMA = 1, MISTRAL = 2, QWEN2 = 4, QWEN3 = 8, MIXTRAL = 16 };
+enum { LLAMA = 1, MISTRAL = 2, QWEN2 = 4, QWEN3 = 8, MIXTRAL = 16, MINIMAX = 32 };

@@ -1,6 +1,7 @@
 /* Llama (Touvron and others): pre-norm decoder blocks with RMSNorm, rotary positions, grouped queries and SwiGLU.
  * Mistral adds a sliding window, Qwen2 biases on Q, K and V, and Qwen3 a norm on each head of Q and K. Mixtral
- * (Jiang and others) has a mixture of experts in place of the feed-forward network. */
+ * (Jiang and others) has a mixture of experts in place of the feed-forward network. MiniMax-M2 has that too, norms
+ * all of Q and all of K, and turns only a part of each head. */
 #include "models/families/llama.h"
 
 typedef struct {
@@ -60,10 +61,15 @@ static Boundary head_forward(Pass *pass, const void *self, Boundary in)
     return nn_language_head(pass, nn_norm(pass, in.tensors[0], &head->norm), head->weight);
 }
 
-static Norm norm_add(Model *model, const LlamaConfig *config, Part part, int64_t sharing_heads)
+static Norm norm_add(Model *model, const LlamaConfig *config, Part part, int64_t heads)
 {
-    part.name = pool_format(model->pool, "%s.weight", part.name);
-    ParameterSpec spec = {{part}, .mean = 1.0f, .sharing_heads = sharing_heads};
+    ParameterSpec spec = {{{pool_format(model->pool, "%s.weight", part.name), part.rows}}, .mean = 1.0f};
+    if (heads && config->variant == MINIMAX) {
+        spec.parts[0].rows *= heads;
+        spec.cut = CUT_ROWS;
+    } else {
+        spec.sharing_heads = heads;
+    }
     return (Norm){model_add_parameter(model, spec), (float)config->norm_epsilon};
 }
 
@@ -82,7 +88,7 @@ static void attention_add(Model *model, const LlamaConfig *config, int layer, Bl
         .deviation = deviation};
     ParameterSpec output = {{PART("self_attn.o_proj", config->hidden)}, queries, CUT_COLUMNS, .deviation = deviation};
     block->qkv = family_add_projection(model, qkv, config->attention_bias || config->variant == QWEN2);
-    block->norms_heads = config->variant == QWEN3;
+    block->norms_heads = config->variant & (QWEN3 | MINIMAX);
     if (block->norms_heads) {
         heads->query_norm = norm_add(model, config, PART("self_attn.q_norm", heads->head_size), heads->heads);
         heads->key_norm = norm_add(model, config, PART("self_attn.k_norm", heads->head_size), heads->kv_heads);

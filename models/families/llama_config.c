@@ -1,9 +1,12 @@
 #include "models/families/llama_config.h"
 
+#include <math.h>
+#include <string.h>
+
 #include "core/json.h"
 
 #define AT(member) offsetof(LlamaConfig, member)
-enum { QWEN = QWEN2 | QWEN3, SPARSE = MIXTRAL, ALL = LLAMA | MISTRAL | QWEN | SPARSE };
+enum { QWEN = QWEN2 | QWEN3, SPARSE = MIXTRAL | MINIMAX, ALL = LLAMA | MISTRAL | QWEN | SPARSE };
 
 static const char *const activations[] = {"silu", NULL};
 static const char *const layer_types[] = {"full_attention", "sliding_attention", NULL};
@@ -24,7 +27,9 @@ static const struct {
     {ALL, {"rope_theta", FIELD_REAL, AT(rotary.theta), .least = 1, .most = 1e30}},
     {ALL, {"rope_scaling", FIELD_NODE, AT(scaling)}},
     {ALL, {"rope_parameters", FIELD_NODE, AT(rope)}},
-    {ALL, {"partial_rotary_factor", FIELD_REAL, AT(rotated_share), .least = 1, .most = 1}},
+    {ALL & ~MINIMAX, {"partial_rotary_factor", FIELD_REAL, AT(rotated_share), .least = 1, .most = 1}},
+    {MINIMAX, {"partial_rotary_factor", FIELD_REAL, AT(rotated_share), .least = 1e-9, .most = 1}},
+    {MINIMAX, {"rotary_dim", FIELD_INTEGER, AT(rotated_width), .least = 2, .most = MOST_HEAD_SIZE}},
     {ALL, {"tie_word_embeddings", FIELD_BOOLEAN, AT(tied), .fallback = "false"}},
     {ALL, {"initializer_range", FIELD_REAL, AT(deviation), .fallback = "0.02", .least = 1e-30, .most = 1e30}},
     {ALL, {"hidden_act", FIELD_CHOICE, AT(activation), .fallback = "silu", .choices = activations}},
@@ -42,6 +47,35 @@ static const struct {
     {SPARSE, {"router_jitter_noise", FIELD_REAL, AT(experts.jitter), .fallback = "0", .most = 1}},
 };
 
+/* MiniMax's own configs have these keys. transformers ignores them, and computes only what these values ask for. */
+static const struct {
+    const char *key, *value;
+} minimax_constants[] = {
+    {"scoring_func", "sigmoid"},   {"use_routing_bias", "true"},      {"use_qk_norm", "true"},
+    {"qk_norm_type", "per_layer"}, {"shared_intermediate_size", "0"}, {"attn_type_list", "1"},
+    {"sliding_window", "null"},
+};
+
+/* A list must have the value throughout. */
+static bool constant_check(const Node *node, const char *value, Error *error)
+{
+    for (int i = 0; node->kind == NODE_LIST && i < node->count; i++)
+        if (!constant_check(node->children[i], value, error))
+            return false;
+    return node->kind == NODE_LIST || (node->kind == NODE_SCALAR && strcmp(node->text, value) == 0) ||
+           FAIL_NODE(node, error, "is supported only as %s", value);
+}
+
+static bool config_check_constants(const Node *node, Error *error)
+{
+    for (int i = 0; i < COUNT_OF(minimax_constants); i++) {
+        const Node *given = node_get(node, minimax_constants[i].key);
+        if (given && !constant_check(given, minimax_constants[i].value, error))
+            return false;
+    }
+    return true;
+}
+
 /* As transformers has them. */
 static LlamaConfig config_defaults(int variant)
 {
@@ -57,6 +91,12 @@ static LlamaConfig config_defaults(int variant)
         config.experts = (Experts){8, 2, SCORING_SOFTMAX};
         config.norm_epsilon = 1e-5;
         config.rotary.theta = 1e6;
+    }
+    if (variant == MINIMAX) {
+        config.experts = (Experts){256, 8, SCORING_SIGMOID, .corrected = true};
+        config.context_length = 196608;
+        config.heads.head_size = 128;
+        config.rotary = (Rotary){.theta = 5e6, .may_be_partial = true};
     }
     return config;
 }
@@ -111,6 +151,32 @@ static bool config_read_rotary(const Node *node, LlamaConfig *config, Error *err
                                                           "the rotary scaling's", rotary->original_length, error);
 }
 
+/* The part of a head that turns may be given in three places, which must agree. */
+static bool config_narrow_rotary(const Node *node, LlamaConfig *config, Error *error)
+{
+    double size = (double)config->heads.head_size;
+    const double shares[] = {(double)config->rotated_width / size, config->rotary.share, config->rotated_share};
+    int64_t width = config->rotated_width;
+    for (int i = 0; i < COUNT_OF(shares); i++) {
+        int64_t own = i ? (int64_t)(shares[i] * size) : width;
+        if (shares[i] > 0.0 && (own < 2 || own % 2 || own > config->heads.head_size))
+            return FAIL_NODE(node, error, "turns %lld of a head's %.0f columns; make that an even part of them",
+                             (long long)own, size);
+        if (own && width && own != width)
+            return FAIL_NODE(node, error,
+                             "turns %lld columns by one key and %lld by another; make rotary_dim and "
+                             "partial_rotary_factor agree",
+                             (long long)width, (long long)own);
+        width = own ? own : width;
+    }
+    config->rotary.width = config->rotated_width = width ? width : config->heads.head_size;
+    /* transformers rounds the product down. */
+    config->rotated_share = (double)config->rotary.width / size;
+    if ((int64_t)(config->rotated_share * size) < config->rotary.width)
+        config->rotated_share = nextafter(config->rotated_share, 1.0);
+    return true;
+}
+
 bool llama_config_read(Model *model, const Node *node, int variant, LlamaConfig *config, Error *error)
 {
     *config = config_defaults(variant);
@@ -123,9 +189,11 @@ bool llama_config_read(Model *model, const Node *node, int variant, LlamaConfig 
     if (!family_read_config(model, node, fields, config, error) || !config_check_shapes(node, config, error) ||
         !config_check_experts(node, config, error) || !config_read_rotary(node, config, error))
         return false;
+    if (variant == MINIMAX && (!config_check_constants(node, error) || !config_narrow_rotary(node, config, error)))
+        return false;
 
     json_t *more = json_pack("{s:o}", "rope_scaling", rotary_write(&config->rotary));
-    if (variant != LLAMA && !config->heads.window)
+    if (!(variant & (LLAMA | MINIMAX)) && !config->heads.window)
         json_object_set_new(more, "sliding_window", json_null());
     if (variant & QWEN || config->layer_types)
         json_object_set_new(more, "layer_types",

@@ -6,7 +6,7 @@
 
 typedef struct {
     int variant;
-    int64_t vocabulary, hidden, intermediate, layers, context_length, first_windowed;
+    int64_t vocabulary, hidden, intermediate, layers, context_length, first_windowed, rotated_width;
     Heads heads;
     Rotary rotary;
     Experts experts; /* without parameters; a dense model has a count of 0 */

@@ -1,4 +1,4 @@
-# How transformers stores Mixtral. schema.h explains the keys.
+# How transformers stores Mixtral and MiniMax-M2. schema.h explains the keys.
 prefix: model.
 tensors:
   model.embed_tokens.weight:

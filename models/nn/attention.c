@@ -102,8 +102,8 @@ static void queries_and_keys_turn(Pass *pass, const Heads *heads, Tensor qkv, bo
 {
     Tensor turned = tensor_columns(qkv, (Range){0, query_width(pass, heads) + key_width(pass, heads)});
     if (heads->rotary)
-        kernel_rotary(pass->backend,
-                      &(RotaryArgs){turned, pass->rotary_table, pass_strand(pass)->key_positions, turn_back});
+        kernel_rotary(pass->backend, &(RotaryArgs){turned, pass->rotary_table, pass_strand(pass)->key_positions,
+                                                   heads->head_size, turn_back});
 }
 
 static void attention_backward(Pass *pass, const Record *record)

@@ -58,19 +58,26 @@ Tensor nn_norm(Pass *pass, Tensor x, const Norm *norm)
     return nn_add_norm(pass, x, (Tensor){0}, norm).normed;
 }
 
-/* This rank's heads of Q, K or V, and their columns. */
+/* This rank's columns of Q, K or V, and those of their statistics. */
 typedef struct {
-    Range heads, columns;
+    Range columns, statistics;
     const Norm *norm;
+    int64_t whole_width;
 } HeadPart;
+
+static bool heads_norm_as_one(const Pass *pass, const Heads *heads)
+{
+    return placement_spec(pass->place, heads->query_norm.weight)->cut == CUT_ROWS;
+}
 
 static HeadPart head_part(const Pass *pass, const Heads *heads, int part)
 {
     CutAxis axis = {pass->place->leaves, 3, {heads->heads, heads->kv_heads, heads->kv_heads}};
     Range own = cut_axis_part(&axis, part);
-    return (HeadPart){own,
-                      {own.first * heads->head_size, own.count * heads->head_size},
-                      part ? &heads->key_norm : &heads->query_norm};
+    return (HeadPart){{own.first * heads->head_size, own.count * heads->head_size},
+                      heads_norm_as_one(pass, heads) ? (Range){part, 1} : own,
+                      part ? &heads->key_norm : &heads->query_norm,
+                      axis.extents[part] * heads->head_size};
 }
 
 static void values_copy(Pass *pass, const Heads *heads, Tensor to, Tensor from)
@@ -79,11 +86,36 @@ static void values_copy(Pass *pass, const Heads *heads, Tensor to, Tensor from)
     kernel_copy(pass->backend, &(CopyArgs){.to = tensor_columns(to, columns), .from = tensor_columns(from, columns)});
 }
 
+/* Where heads are normed as one, the sums over all ranks of qkv * qkv, or of d_out * weight * qkv: a row for Q's and
+ * one for K's. Otherwise absent. */
+static Tensor whole_sums(Pass *pass, const Heads *heads, Tensor qkv, Tensor d_out)
+{
+    if (!heads_norm_as_one(pass, heads))
+        return (Tensor){0};
+    Tensor leaves = arena_tensor(pass->arena, tensor_shape(DTYPE_F32, pass->place->leaves.owned.count, 2 * qkv.rows));
+    Tensor sums = tensor_shape(DTYPE_F32, 2, qkv.rows);
+    sums.data = leaves.rows > 1 ? arena_tensor(pass->arena, sums).data : leaves.data;
+    for (int i = 0; i < 2; i++) {
+        HeadPart part = head_part(pass, heads, i);
+        kernel_group_dots(pass->backend, &(GroupDotsArgs){
+                                             .dots = tensor_columns(leaves, (Range){i * qkv.rows, qkv.rows}),
+                                             .a = tensor_columns(d_out.data ? d_out : qkv, part.columns),
+                                             .b = tensor_columns(qkv, part.columns),
+                                             .weight = d_out.data ? pass_weight(pass, part.norm->weight) : (Tensor){0},
+                                         });
+    }
+    if (leaves.rows > 1)
+        kernel_tree_reduce(pass->backend, &(TreeReduceArgs){tensor_flatten(sums), leaves, REDUCE_SUM});
+    pass_reduce(pass, sums, REDUCE_SUM);
+    return sums;
+}
+
 static void heads_backward(Pass *pass, const Record *record)
 {
     Tensor qkv = record->in[0];
     Tensor d_out = tape_gradient(pass, record->out[0]);
     Tensor d_qkv = pass_take(pass, qkv, qkv.columns);
+    Tensor sums = whole_sums(pass, record->settings, qkv, d_out);
     for (int i = 0; i < 2; i++) {
         HeadPart part = head_part(pass, record->settings, i);
         kernel_rms_norm_backward(pass->backend, &(RmsNormBackwardArgs){
@@ -91,8 +123,9 @@ static void heads_backward(Pass *pass, const Record *record)
                                                     .sink = pass_sink(pass, part.norm->weight),
                                                     .d_out = tensor_columns(d_out, part.columns),
                                                     .x = tensor_columns(qkv, part.columns),
-                                                    .inverse_rms = tensor_columns(record->saved, part.heads),
+                                                    .inverse_rms = tensor_columns(record->saved, part.statistics),
                                                     .weight = pass_weight(pass, part.norm->weight),
+                                                    .whole = {tensor_rows(sums, (Range){i, 1}), part.whole_width},
                                                 });
     }
     values_copy(pass, record->settings, d_qkv, d_out);
@@ -102,15 +135,17 @@ static void heads_backward(Pass *pass, const Record *record)
 Tensor nn_norm_heads(Pass *pass, const Heads *heads, Tensor qkv)
 {
     Tensor out = tape_output(pass, qkv, qkv.columns);
-    Tensor statistics = pass_take_floats(pass, qkv, head_part(pass, heads, 2).heads.first);
+    Tensor statistics = pass_take_floats(pass, qkv, head_part(pass, heads, 2).statistics.first);
+    Tensor sums = whole_sums(pass, heads, qkv, (Tensor){0});
     for (int i = 0; i < 2; i++) {
         HeadPart part = head_part(pass, heads, i);
         kernel_rms_norm_forward(pass->backend, &(RmsNormForwardArgs){
                                                    .out = tensor_columns(out, part.columns),
-                                                   .inverse_rms = tensor_columns(statistics, part.heads),
+                                                   .inverse_rms = tensor_columns(statistics, part.statistics),
                                                    .x = tensor_columns(qkv, part.columns),
                                                    .weight = pass_weight(pass, part.norm->weight),
                                                    .epsilon = part.norm->epsilon,
+                                                   .whole = {tensor_rows(sums, (Range){i, 1}), part.whole_width},
                                                });
     }
     values_copy(pass, heads, out, qkv);

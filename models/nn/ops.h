@@ -90,7 +90,8 @@ typedef struct {
     PositionBias bias; /* of self-attention */
 } Heads;
 
-/* Applies the two norms to each head of Q and of K, in a fused projection [Q, K, V]. */
+/* Applies the two norms to Q and to K, in a fused projection [Q, K, V]: to each head, or if their weights are cut by
+ * rows, to all the heads as one. */
 Tensor nn_norm_heads(Pass *pass, const Heads *heads, Tensor qkv);
 
 /* Causal attention within each document, or in an encoder unmasked attention within each exhibit, from a fused

@@ -69,6 +69,6 @@ void pass_bias_gradient(Pass *pass, Tensor d_y, Parameter bias)
 
 void pass_reduce(Pass *pass, Tensor values, Reduction reduction)
 {
-    if (values.rows)
+    if (tensor_count(values))
         tensor_reduce(&pass->place->mesh, pass->backend, pass->arena, values, reduction);
 }

@@ -6,7 +6,7 @@
 /* With the keys that only go into other members. */
 typedef struct {
     Rotary rotary;
-    double magnitude, magnitude_of_all, rotated_share;
+    double magnitude, magnitude_of_all;
     bool finetuned;
 } Settings;
 
@@ -27,7 +27,7 @@ static const Field common_fields[] = {
     {"type", FIELD_CHOICE, AT(rotary.kind), .choices = kind_names},
     {"rope_type", FIELD_CHOICE, AT(rotary.kind), .choices = kind_names}, /* it wins, as in transformers */
     {"rope_theta", FIELD_REAL, AT(rotary.theta), .least = 1, .most = 1e30},
-    {"partial_rotary_factor", FIELD_REAL, AT(rotated_share), .least = 1, .most = 1},
+    {"partial_rotary_factor", FIELD_REAL, AT(rotary.share), .least = 1e-9, .most = 1},
     {0},
 };
 
@@ -55,7 +55,7 @@ static double yarn_magnitude(double factor, double weight)
 
 bool rotary_read(const Node *node, int64_t context_length, Rotary *rotary, Error *error)
 {
-    Settings settings = {{rotary->width, rotary->theta}};
+    Settings settings = {{rotary->width, rotary->theta, .may_be_partial = rotary->may_be_partial}};
     if (!node)
         return true;
     /* An unsupported kind is reported before the keys that come with it. */
@@ -69,6 +69,8 @@ bool rotary_read(const Node *node, int64_t context_length, Rotary *rotary, Error
         return false;
 
     *rotary = settings.rotary;
+    if (!rotary->may_be_partial && rotary->share > 0.0 && rotary->share < 1.0)
+        return FAIL_NODE(node_get(node, "partial_rotary_factor"), error, "must be 1 for this family");
     if (rotary->kind == ROTARY_YARN && rotary->attention_factor == 0.0)
         rotary->attention_factor = settings.magnitude > 0.0 && settings.magnitude_of_all > 0.0
                                        ? yarn_magnitude(rotary->factor, settings.magnitude) /

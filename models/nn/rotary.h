@@ -21,6 +21,8 @@ typedef struct {
     double low_frequency_factor, high_frequency_factor;
     double attention_factor, beta_fast, beta_slow;
     bool truncates;
+    bool may_be_partial;
+    double share; /* of a head, if it was given. It is for the family to narrow the width */
 } Rotary;
 
 /* Reads a config's `rope_parameters` or `rope_scaling`, unless it is NULL. The width stays, and theta unless it is

@@ -157,6 +157,23 @@ static void recorded_types_read(ModelSource *source)
     }
 }
 
+static bool scales_open(Pool *pool, const Node *config, TensorFile *file, Error *error)
+{
+    const Node *quantization = node_get(config, "quantization_config");
+    const Node *size = node_get(quantization, "weight_block_size");
+    int64_t block[2];
+    if (!quantization)
+        return true;
+    if (!size || size->kind != NODE_LIST || size->count != 2)
+        return FAIL_NODE(quantization, error,
+                         "needs a weight_block_size such as [128, 128]; other FP8 is not supported");
+    for (int i = 0; i < 2; i++)
+        if (!field_read(size->children[i], &(Field){.type = FIELD_INTEGER, .least = 1, .most = 0x1p30}, &block[i],
+                        error))
+            return false;
+    return tensor_file_join_scales(pool, file, block, error);
+}
+
 bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
 {
     TensorFile *file = POOL_NEW(pool, TensorFile, 1);
@@ -166,7 +183,7 @@ bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *
         recorded_types_read(source);
         return !source->config || checkpoint_match(pool, source, model, error);
     }
-    if (!weights_file_open(pool, log, source, file, error))
+    if (!weights_file_open(pool, log, source, file, error) || !scales_open(pool, source->config, file, error))
         return false;
     upstream_rename(pool, &source->schema, file);
     bool ok = upstream_match(pool, &source->schema, file, &source->stored, error);

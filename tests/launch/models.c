@@ -20,7 +20,7 @@ TestSuite(models, .init = models_enter, .fini = suite_leave, .timeout = 600);
 
 static const char *const families[] = {"llama", "llama-linear", "llama-llama3", "llama-yarn", "mistral",
                                        "qwen2", "qwen3",        "gpt2",         "mixtral",    "mixtral-balanced",
-                                       "t5",    "flan-t5"};
+                                       "t5",    "flan-t5",      "minimax"};
 
 static void model_copy(const char *family, const char *folder)
 {

@@ -35,6 +35,9 @@ MUST_CHECK bool torch_legacy_read(const Reading *reading, Error *error);
 /* Appends a copy of a tensor to the list. */
 void reading_add(const Reading *reading, StoredTensor tensor, Storage storage);
 
+/* Multiplies a rectangle of a tensor that has scales by them. */
+MUST_CHECK bool scales_apply(const StoredTensor *tensor, Range rows, Range columns, float *values, Error *error);
+
 /* Checks a shape that a file gave. */
 MUST_CHECK bool stored_check_shape(const StoredTensor *tensor, Error *error);
 

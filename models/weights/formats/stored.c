@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/portable_math.h"
 #include "models/weights/formats/readers.h"
 
 /* One read fetches at most a window, and passes over no gap that would have saved a page. */
@@ -55,7 +56,9 @@ static void line_convert(const Fetch *fetch, const char *from, int64_t to, Axis 
     int64_t *integers = fetch->values;
     for (int64_t i = 0; i < line.count; i++, to += line.step) {
         const char *bytes = from + i * line.stride;
-        if (type == STORED_F32)
+        if (fetch->tensor->scales)
+            reals[to] = fp8_to_float(LOAD(uint8_t, bytes));
+        else if (type == STORED_F32)
             reals[to] = LOAD(float, bytes);
         else if (type == STORED_INTEGER)
             integers[to] = fetch->tensor->storage->size == 4 ? LOAD(int32_t, bytes) : LOAD(int64_t, bytes);
@@ -139,7 +142,8 @@ bool stored_read(const StoredTensor *tensor, Range rows, Range columns, float *v
     if (tensor->type > STORED_F16)
         return FAIL_INPUT(error, "%s: tensor '%s' is %s; save it as f32, bf16 or f16", tensor->path, tensor->name,
                           tensor->type_name);
-    return stored_fetch(tensor, rows, columns, values, error);
+    return stored_fetch(tensor, rows, columns, values, error) &&
+           (!tensor->scales || scales_apply(tensor, rows, columns, values, error));
 }
 
 bool stored_read_integers(const StoredTensor *tensor, int64_t *values, Error *error)

@@ -19,7 +19,7 @@ typedef enum {
 extern const char *const stored_type_names[];
 
 /* It is read as a matrix: the last dimension is the columns, and all before it the rows. */
-typedef struct {
+typedef struct StoredTensor {
     const char *name;
     StoredType type;
     int dimensions;
@@ -27,6 +27,8 @@ typedef struct {
     const char *type_name; /* as its file spells it */
     const char *path;
     const struct Storage *storage;
+    const struct StoredTensor *scales; /* of a matrix in FP8, one for each block. It reads as f32 */
+    int64_t block[2];                  /* rows and columns */
 } StoredTensor;
 
 typedef struct {
@@ -37,6 +39,10 @@ typedef struct {
 
 /* `path` is such a file, an index of several, or a folder in Hugging Face's layout. */
 MUST_CHECK bool tensor_file_open(Pool *pool, const char *path, TensorFile *file, Error *error);
+
+/* Joins each matrix in FP8 (E4M3) to the tensor of its name and "_scale_inv", which leaves the list. An element is then
+ * its stored value times its block's scale, rounded to f32. */
+MUST_CHECK bool tensor_file_join_scales(Pool *pool, TensorFile *file, const int64_t block[2], Error *error);
 
 /* The weights or their index in a folder of Hugging Face's layout, or NULL. */
 const char *tensor_folder_find(Pool *pool, const char *folder);
