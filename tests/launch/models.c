@@ -109,6 +109,31 @@ Test(models, a_fine_tune_resumes_without_its_source_but_not_with_another)
     cr_expect(json_equal(metrics_of("run"), metrics_of("unbroken")));
 }
 
+Test(models, fp8_weights_give_the_logits_of_their_products_and_export_as_floats)
+{
+    expect_logits("\"$MODELS/minimax-fp8\"", "minimax-fp8");
+    shell_ok("minx-convert \"$MODELS/minimax-fp8\" wide --to hf && ! grep quantization wide/config.json");
+    expect_logits("wide", "minimax-fp8");
+}
+
+Test(models, minimax_is_the_same_on_any_ranks_and_refuses_what_it_cannot_compute)
+{
+    static const char *const cases[][2] = {
+        {"s/sigmoid/softmax/", "scoring_func is supported only as sigmoid"},
+        {"s/\"rotary_dim\": 6/\"rotary_dim\": 5/", "turns 5 of a head's 10 columns"},
+        {"s/\"rotary_dim\": 6/&, \"partial_rotary_factor\": 0.4/", "make rotary_dim and partial_rotary_factor agree"},
+        {"s/weight_block_size/weights/", "needs a weight_block_size"},
+    };
+    const char *tune = TUNE "--set model.from=\"$MODELS/minimax\" --stop-after 3";
+    shell_ok("%s && mpirun -n 4 %s --set output=four --set parallel.tensor=2 --set parallel.pipeline=2", tune, tune);
+    cr_expect(json_equal(metrics_of("run"), metrics_of("four")));
+    model_copy("minimax-fp8", "m");
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        expect_exit(shell_run("sed '%s' \"$MODELS/minimax-fp8/config.json\" > m/config.json && minx-generate m --ids 1",
+                              cases[i][0]),
+                    2, cases[i][1]);
+}
+
 Test(models, rotary_settings_are_read_in_every_spelling)
 {
     static const char *const spellings[] = {"rope_scaling={type: linear, factor: 3}",
