@@ -1,6 +1,7 @@
 """Times llama.cpp's library on a Hugging Face Llama, with no server around it, and prints what serving.py reports."""
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -11,10 +12,11 @@ import llama_cpp
 import numpy as np
 import torch
 from safetensors.torch import load_file
+from workloads import cache_drop
 
 
-def gguf_write(folder: Path, path: Path) -> None:
-    """In bf16, without a vocabulary, since prompts are ids."""
+def gguf_write(folder: Path, path: Path, kind: str) -> None:
+    """In BF16 or Q8_0, without a vocabulary, since prompts are ids."""
     config = json.loads((folder / "config.json").read_text())
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_block_count(config["num_hidden_layers"])
@@ -36,6 +38,9 @@ def gguf_write(folder: Path, path: Path) -> None:
         ours = names.get_name(name, try_suffixes=(".weight",))
         if tensor.dim() == 1:
             writer.add_tensor(ours, tensor.float().numpy())
+        elif kind == "Q8_0":
+            blocks = gguf.quantize(tensor.float().contiguous().numpy(), gguf.GGMLQuantizationType.Q8_0)
+            writer.add_tensor(ours, blocks, raw_dtype=gguf.GGMLQuantizationType.Q8_0)
         else:
             bits = tensor.bfloat16().contiguous().view(torch.uint8).numpy()
             writer.add_tensor(ours, bits, raw_dtype=gguf.GGMLQuantizationType.BF16)
@@ -92,7 +97,11 @@ def streams_run(model: Any, prompts: list[list[int]], tokens: int, threads: int)
 def main() -> None:
     folder, path, order = Path(sys.argv[1]), Path(sys.argv[2]), json.loads(Path(sys.argv[3]).read_text())
     if not path.exists():
-        gguf_write(folder, path)
+        gguf_write(folder, path, order.get("type", "BF16"))
+    # A control group that caps the memory from here on, the file's pages too.
+    if "join" in order:
+        cache_drop(path)
+        Path(order["join"]).write_text(str(os.getpid()))
     llama_cpp.llama_backend_init()
     model = llama_cpp.llama_model_load_from_file(bytes(path), llama_cpp.llama_model_default_params())
     trials = [streams_run(model, prompts, order["tokens"], order["threads"]) for prompts in order["trials"]]

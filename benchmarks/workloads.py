@@ -1,5 +1,6 @@
 """The models and batches that the training benchmarks run, and their recipes."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,13 @@ from typing import Any
 BETAS = (0.9, 0.99)
 WEIGHT_DECAY = 0.1
 LEARNING_RATE = 1e-4
+
+
+def cache_drop(path: Path) -> None:
+    """Takes a file out of the page cache."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 @dataclass(frozen=True)

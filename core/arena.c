@@ -33,6 +33,7 @@ Tensor arena_tensor(Arena *arena, Tensor shape)
 {
     Tensor tensor = tensor_shape_like(shape, shape.dtype, shape.columns);
     tensor.in_panels = shape.in_panels;
+    tensor.scale_phase = shape.scale_phase;
     tensor.data = arena_take(arena, tensor_bytes(tensor));
     return tensor;
 }

@@ -97,6 +97,13 @@ static bool descriptor_read_all(Pool *pool, int descriptor, int64_t limit, Text 
     return true;
 }
 
+const char *path_of_cache(Pool *pool, const char *name)
+{
+    const char *chosen = getenv("XDG_CACHE_HOME");
+    const char *base = chosen && chosen[0] ? chosen : getenv("HOME") ? path_from_user(pool, "", "~/.cache") : NULL;
+    return base ? path_join(pool, base, name) : NULL;
+}
+
 bool file_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *error)
 {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);

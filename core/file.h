@@ -38,6 +38,9 @@ const char *path_resolve(Pool *pool, const char *path);
 /* path_join for a path that a user wrote, in which a leading "~/" stands for the home folder. */
 const char *path_from_user(Pool *pool, const char *folder, const char *path);
 
+/* `name` in the user's folder for caches. NULL if they have none. */
+const char *path_of_cache(Pool *pool, const char *name);
+
 /* Reads a file or a pipe to its end, and refuses one of more than `limit` bytes. */
 MUST_CHECK bool file_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *error);
 

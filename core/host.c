@@ -1,6 +1,7 @@
 #include "core/host.h"
 
 #include <ctype.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -76,6 +77,12 @@ int64_t host_cpu_quota(void)
 int64_t host_memory_available(void)
 {
     return min_i64(bytes_find("/proc/meminfo", "MemAvailable", INT64_MAX), cgroup_limit(memory_limit));
+}
+
+int64_t host_memory_resident(void)
+{
+    malloc_trim(0);
+    return bytes_find("/proc/self/status", "VmRSS", 0);
 }
 
 int64_t host_memory_peak(void)

@@ -12,7 +12,8 @@ int64_t host_cpu_quota(void);
 /* Bytes that new processes can use without swapping. */
 int64_t host_memory_available(void);
 
-/* The most memory that this process has had resident. */
+/* The memory that this process has resident, once what it has freed is given back, and the most that it has had. */
+int64_t host_memory_resident(void);
 int64_t host_memory_peak(void);
 
 const char *host_processor(Pool *pool);

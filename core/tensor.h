@@ -8,14 +8,18 @@ typedef enum {
     DTYPE_I32,
     DTYPE_I64,
     DTYPE_BF16,
-    DTYPE_F16, /* only in panels */
+    /* Only in panels. */
+    DTYPE_F16,
+    DTYPE_I8,  /* with a scale for each row, by which a product's finished sums are yet to be multiplied */
+    DTYPE_FP8, /* E4M3 without NaN. An element is its value times the scale of its row and group of columns */
 } DType;
 
 /* A matrix of weights may lie in panels of so many rows. A panel holds its rows' first elements, then their second
  * ones, and so on, which is the order in which a product's chains need them. The last is filled up with zeros, and
  * the first starts on 16 bytes. The layout is the same on every device, and a range of rows that starts on a panel is a
- * tensor like any other. */
-enum { PANEL_ROWS = 32 };
+ * tensor like any other. A panel of a scaled type starts with its scales, as floats: its rows' for the first group of
+ * columns, then for the second, and so on. */
+enum { PANEL_ROWS = 32, SCALE_COLUMNS = 128 };
 
 typedef struct {
     void *data; /* NULL where an optional tensor is absent */
@@ -26,11 +30,25 @@ typedef struct {
     int64_t stride; /* elements from one row to the next */
     int64_t length; /* of activations: the rows of one sequence */
     bool in_panels;
+    uint8_t scale_phase; /* in FP8: the columns that its first group lacks */
 } Tensor;
 
 PORTABLE int64_t dtype_size(DType dtype)
 {
-    return dtype == DTYPE_I64 ? 8 : dtype == DTYPE_BF16 || dtype == DTYPE_F16 ? 2 : 4;
+    return dtype == DTYPE_I64 ? 8 : dtype == DTYPE_BF16 || dtype == DTYPE_F16 ? 2 : dtype >= DTYPE_I8 ? 1 : 4;
+}
+
+/* Of each row. */
+PORTABLE int64_t tensor_scale_groups(Tensor tensor)
+{
+    return tensor.dtype == DTYPE_FP8 ? divide_up(tensor.scale_phase + tensor.stride, SCALE_COLUMNS)
+                                     : tensor.dtype == DTYPE_I8;
+}
+
+/* The room of a row's scales, in elements. */
+PORTABLE int64_t tensor_lead(Tensor tensor)
+{
+    return (int64_t)sizeof(float) * tensor_scale_groups(tensor);
 }
 
 /* Dense rows, with no memory yet. */
@@ -61,19 +79,30 @@ static inline bool tensor_is_dense(Tensor tensor)
 static inline int64_t tensor_bytes(Tensor tensor)
 {
     ASSERT(tensor_is_dense(tensor));
-    return round_up(tensor.rows, tensor.in_panels ? PANEL_ROWS : 1) * tensor.columns * dtype_size(tensor.dtype);
+    return round_up(tensor.rows, tensor.in_panels ? PANEL_ROWS : 1) * (tensor_lead(tensor) + tensor.columns) *
+           dtype_size(tensor.dtype);
 }
 
 /* In elements, from the start of a tensor in panels. */
 PORTABLE int64_t panel_offset(Tensor tensor, int64_t row, int64_t column)
 {
-    return (row / PANEL_ROWS * tensor.stride + column) * PANEL_ROWS + row % PANEL_ROWS;
+    int64_t lead = tensor_lead(tensor);
+    return (row / PANEL_ROWS * (lead + tensor.stride) + lead + column) * PANEL_ROWS + row % PANEL_ROWS;
+}
+
+/* Where an element's scale lies. Those of the panel's next rows follow it. */
+PORTABLE float *panel_scale(Tensor tensor, int64_t row, int64_t column)
+{
+    int64_t group = tensor.dtype == DTYPE_FP8 ? (tensor.scale_phase + column) / SCALE_COLUMNS : 0;
+    char *panel = (char *)tensor.data + row / PANEL_ROWS * (tensor_lead(tensor) + tensor.stride) * PANEL_ROWS;
+    return (float *)panel + group * PANEL_ROWS + row % PANEL_ROWS;
 }
 
 static inline Tensor tensor_rows(Tensor tensor, Range rows)
 {
     if (tensor.data)
-        tensor.data = (char *)tensor.data + rows.first * tensor.stride * dtype_size(tensor.dtype);
+        tensor.data =
+            (char *)tensor.data + rows.first * (tensor_lead(tensor) + tensor.stride) * dtype_size(tensor.dtype);
     tensor.rows = rows.count;
     tensor.length = min_i64(tensor.length, rows.count);
     return tensor;

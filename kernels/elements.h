@@ -14,14 +14,25 @@ static inline int64_t *integer_row(Tensor tensor, int64_t row)
     return (int64_t *)tensor.data + row * tensor.stride;
 }
 
-/* Of any floating type, in rows or in panels. */
+/* As a product takes it: of any type of weights, in rows or in panels. */
 static inline float weight_at(Tensor weights, int64_t row, int64_t column)
 {
     int64_t at = weights.in_panels ? panel_offset(weights, row, column) : row * weights.stride + column;
     if (weights.dtype == DTYPE_F32)
         return ((const float *)weights.data)[at];
+    if (weights.dtype == DTYPE_I8)
+        return ((const int8_t *)weights.data)[at];
+    if (weights.dtype == DTYPE_FP8)
+        return fp8_to_float(((const uint8_t *)weights.data)[at]) * *panel_scale(weights, row, column);
     uint16_t bits = ((const uint16_t *)weights.data)[at];
     return weights.dtype == DTYPE_BF16 ? bf16_to_float(bits) : f16_to_float(bits);
+}
+
+/* What the element stands for. */
+static inline float weight_value(Tensor weights, int64_t row, int64_t column)
+{
+    float value = weight_at(weights, row, column);
+    return weights.dtype == DTYPE_I8 ? value * *panel_scale(weights, row, column) : value;
 }
 
 PORTABLE int64_t index_at(Tensor indices, int64_t row)

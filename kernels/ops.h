@@ -66,7 +66,7 @@ typedef struct {
     Reduction reduction;
 } TreeReduceArgs;
 
-/* out = a b, or a b^T. In the second, b may lie in panels of any floating type, which widens exactly. */
+/* out = a b, or a b^T. In the second, b may lie in panels of any type of weights. */
 typedef struct {
     Tensor out, a, b;
     bool b_transposed;
@@ -124,9 +124,11 @@ typedef struct {
     WholeRows whole; /* of d_out * weight * x */
 } RmsNormBackwardArgs;
 
-/* Adds the vector to every row, in place. Logits are floats even where the vector is bf16. */
+/* Adds the vector to every row, in place, or if asked multiplies by it. Logits are floats even where the vector is
+ * bf16. */
 typedef struct {
     Tensor x, bias;
+    bool multiplies;
 } BiasForwardArgs;
 
 typedef struct {

@@ -22,9 +22,7 @@ typedef struct {
 
 const char *shelf_default_folder(Pool *pool)
 {
-    const char *chosen = getenv("XDG_CACHE_HOME");
-    const char *base = chosen && chosen[0] ? chosen : getenv("HOME") ? path_from_user(pool, "", "~/.cache") : NULL;
-    const char *folder = base ? path_join(pool, base, "minx/tokens") : NULL;
+    const char *folder = path_of_cache(pool, "minx/tokens");
     Error unwritable;
     return folder && folder_create(folder, &unwritable) ? folder : ".minx-tokens";
 }

@@ -114,12 +114,29 @@ Tensor bench_state(Bench *bench, int64_t rows, int64_t columns, double least, do
     return floats_place(bench, tensor_shape(DTYPE_F32, rows, columns), least, most);
 }
 
+/* Every code, with scales of either sign. The bench compares them as words. */
+static Tensor scaled_place(Bench *bench, Tensor shape)
+{
+    shape.in_panels = true;
+    shape.scale_phase = shape.dtype == DTYPE_FP8 ? (uint8_t)draw_integer(&bench->draw, 0, SCALE_COLUMNS - 1) : 0;
+    int64_t words = tensor_bytes(shape) / (int64_t)sizeof(uint32_t);
+    uint32_t *host = shape.data = POOL_NEW(bench->pool, uint32_t, words);
+    for (int64_t i = 0; i < words; i++)
+        host[i] = (uint32_t)draw_integer(&bench->draw, 0, UINT32_MAX);
+    for (int64_t row = 0; row < shape.rows; row++)
+        for (int64_t group = 0; group < tensor_scale_groups(shape); group++)
+            memcpy(panel_scale(shape, row, 0) + group * PANEL_ROWS,
+                   &(float){(float)draw_real(&bench->draw, -0.01, 0.01)}, sizeof(float));
+    shape.data = bench_given(bench, tensor_shape(DTYPE_I32, 1, words), host).data;
+    return shape;
+}
+
 Tensor bench_panels(Bench *bench, DType dtype, int64_t rows, int64_t columns)
 {
     Tensor shape = tensor_shape(dtype, round_up(rows, PANEL_ROWS), columns);
     bool aligned = bench->aligned;
     bench->aligned = true;
-    Tensor panels = floats_place(bench, shape, -1, 1);
+    Tensor panels = tensor_lead(shape) ? scaled_place(bench, shape) : floats_place(bench, shape, -1, 1);
     bench->aligned = aligned;
     panels.in_panels = true;
     return tensor_rows(panels, (Range){0, rows});

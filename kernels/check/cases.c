@@ -77,12 +77,17 @@ Tensor panels_draw(Bench *bench, int64_t rows, int64_t columns)
     return bench_panels(bench, types[(bench->trial.seed + bench->trial.seed / 3) % 3], rows, columns);
 }
 
-/* As inference has them: the same weights for the rows of decoding, and for those of a prompt. */
-static void stored_products_run(Bench *bench)
+Tensor scaled_panels_draw(Bench *bench, int64_t rows, int64_t columns)
 {
-    MatmulArgs args = {.b_transposed = true, .depth = axis_draw(bench, 2, 1500)};
+    return bench_panels(bench, (bench->trial.seed + bench->trial.seed / 2) % 2 ? DTYPE_I8 : DTYPE_FP8, rows, columns);
+}
+
+/* As inference has them: the same weights for the rows of decoding, and for those of a prompt. */
+static void stored_products_run(Bench *bench, Tensor (*b_draw)(Bench *, int64_t, int64_t), int64_t most_depth)
+{
+    MatmulArgs args = {.b_transposed = true, .depth = axis_draw(bench, 2, most_depth)};
     int64_t depth = cut_axis_size(&args.depth);
-    args.b = panels_draw(bench, bench_width(bench, 140), depth);
+    args.b = b_draw(bench, bench_width(bench, 140), depth);
     int64_t most_rows[] = {2, 8, 40, min_i64(300, 3000000 / depth / args.b.rows)};
     for (int i = 0; i < COUNT_OF(most_rows); i++) {
         args.out = bench_floats(bench, bench_size(bench, most_rows[i]), args.b.rows, 1);
@@ -102,8 +107,10 @@ void matmul_case(Bench *bench)
     args.a = bench_floats(bench, rows, depth, 1);
     args.b = args.b_transposed ? bench_floats(bench, columns, depth, 1) : bench_floats(bench, depth, columns, 1);
     kernel_matmul(bench->backend, &args);
-    if (!bench->trial.fast)
-        stored_products_run(bench);
+    if (bench->trial.fast)
+        return;
+    stored_products_run(bench, panels_draw, 1500);
+    stored_products_run(bench, scaled_panels_draw, 400);
 }
 
 void weight_gradient_case(Bench *bench)
@@ -131,6 +138,9 @@ void embed_forward_case(Bench *bench)
     args.out = bench_floats(bench, rows, width, 1);
     args.table = panels_draw(bench, 70, width);
     args.ids = bench_indices(bench, rows, 0, 79);
+    kernel_embed_forward(bench->backend, &args);
+    args.out = bench_floats(bench, rows, width, 1);
+    args.table = scaled_panels_draw(bench, 70, width);
     kernel_embed_forward(bench->backend, &args);
 }
 
@@ -220,6 +230,7 @@ void bias_forward_case(Bench *bench)
     int64_t rows = bench_size(bench, 100);
     BiasForwardArgs args = {.x = bench_floats(bench, rows, bench_width(bench, 600), 1)};
     args.bias = bench_weights(bench, args.x.columns, 1, -1, 1);
+    args.multiplies = bench->trial.seed % 2;
     kernel_bias_forward(bench->backend, &args);
 }
 

@@ -22,6 +22,7 @@ CutAxis axis_draw(Bench *bench, int most_parts, int64_t most_extent);
 
 /* Of one of the stored types. */
 Tensor panels_draw(Bench *bench, int64_t rows, int64_t columns);
+Tensor scaled_panels_draw(Bench *bench, int64_t rows, int64_t columns);
 
 #define CASE_DECLARATION(name, Args, version, subject) void name##_case(Bench *bench);
 KERNEL_LIST(CASE_DECLARATION)

@@ -169,7 +169,8 @@ static void experts_multiply(Bench *bench, int64_t tokens, int64_t most_depth, b
     ExpertMatmulArgs args = {.b_transposed = transposed, .groups = mixture.groups};
     args.out = bench_floats(bench, mixture.capacity, columns, 1);
     args.a = bench_floats(bench, mixture.capacity, depth, 1);
-    args.stack = in_panels    ? panels_draw(bench, experts * round_up(columns, PANEL_ROWS), depth)
+    args.stack = in_panels    ? (chance(bench, 3) ? scaled_panels_draw
+                                                  : panels_draw)(bench, experts * round_up(columns, PANEL_ROWS), depth)
                  : transposed ? bench_floats(bench, experts * columns, depth, 1)
                               : bench_floats(bench, experts * depth, columns, 1);
     kernel_expert_matmul(bench->backend, &args);

@@ -9,7 +9,7 @@ void VECTOR_NAME(embed_forward)(Backend *backend, const EmbedForwardArgs *args)
         bool held = row >= 0 && row < args->table.rows;
         if (held && args->table.in_panels) {
             for (int64_t j = 0; j < width; j++)
-                float_row(args->out, i)[j] = weight_at(args->table, row, j);
+                float_row(args->out, i)[j] = weight_value(args->table, row, j);
             continue;
         }
         for (int64_t j = 0; j < width; j += LANES) {

@@ -139,8 +139,17 @@ void VECTOR_NAME(rms_norm_backward)(Backend *backend, const RmsNormBackwardArgs 
 void VECTOR_NAME(bias_forward)(Backend *backend, const BiasForwardArgs *args)
 {
     THREADED_FOR(backend, tensor_count(args->x))
-    for (int64_t i = 0; i < args->x.rows; i++)
-        floats_add(float_row(args->x, i), float_row(args->x, i), args->bias.data, args->x.columns);
+    for (int64_t i = 0; i < args->x.rows; i++) {
+        float *x = float_row(args->x, i);
+        const float *vector = args->bias.data;
+        if (!args->multiplies) {
+            floats_add(x, x, vector, args->x.columns);
+            continue;
+        }
+#pragma omp simd
+        for (int64_t j = 0; j < args->x.columns; j++)
+            x[j] *= vector[j];
+    }
 }
 
 void VECTOR_NAME(bias_backward)(Backend *backend, const BiasBackwardArgs *args)

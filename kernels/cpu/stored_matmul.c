@@ -16,13 +16,15 @@ typedef struct {
     const RunList *runs;
     Factor a;
     const char *b;
+    const float *scales; /* of FP8, for the first group */
+    int64_t scale_phase;
     const char *ahead; /* for term k, ahead[k * ahead_step] is fetched into cache */
     int64_t ahead_step;
     float *stack; /* the result is left at its bottom */
 } Sweep;
 
 /* A word of bf16 widens with one shift and one mask, so of two vectors one takes even columns and the other odd. */
-static ALWAYS_INLINE void columns_widen(Vector wide[TILE_VECTORS], DType dtype, const void *from)
+static ALWAYS_INLINE void columns_widen(Vector wide[TILE_VECTORS], DType dtype, const void *from, const float *scales)
 {
     if (dtype == DTYPE_BF16) {
         UNROLLED
@@ -34,9 +36,16 @@ static ALWAYS_INLINE void columns_widen(Vector wide[TILE_VECTORS], DType dtype, 
         return;
     }
     UNROLLED
-    for (int64_t i = 0; i < TILE_VECTORS; i++)
-        wide[i] = dtype == DTYPE_F16 ? vector_load_f16((const uint16_t *)from + i * LANES)
-                                     : vector_load((const float *)from + i * LANES);
+    for (int64_t i = 0; i < TILE_VECTORS; i++) {
+        if (dtype == DTYPE_FP8)
+            wide[i] = vector_load_fp8((const int8_t *)from + i * LANES) * vector_load(scales + i * LANES);
+        else if (dtype == DTYPE_I8)
+            wide[i] = vector_load_i8((const int8_t *)from + i * LANES);
+        else if (dtype == DTYPE_F16)
+            wide[i] = vector_load_f16((const uint16_t *)from + i * LANES);
+        else
+            wide[i] = vector_load((const float *)from + i * LANES);
+    }
 }
 
 /* The chains of so many `tiles` side by side lie one below another in the registers. */
@@ -52,10 +61,12 @@ static ALWAYS_INLINE void sweep_run(const Sweep *sweep, DType dtype, int rows, i
         PRAGMA(GCC unroll 4)
         for (int64_t k = run->depth.first; k < range_end(run->depth); k++, b += step, ahead += sweep->ahead_step) {
             __builtin_prefetch(ahead, 0, 2);
+            uint64_t group = dtype == DTYPE_FP8 ? (uint64_t)(sweep->scale_phase + k) / SCALE_COLUMNS : 0;
             UNROLLED
             for (int i = 0; i < tiles; i++) {
                 Vector wide[TILE_VECTORS];
-                columns_widen(wide, dtype, b + i * step / PANEL_TILES);
+                columns_widen(wide, dtype, b + i * step / PANEL_TILES,
+                              sweep->scales + group * PANEL_ROWS + (int64_t)i * TILE_COLUMNS);
                 UNROLLED
                 for (int row = 0; row < rows; row++)
                     tile_row_advance(&tile, i * rows + row, a.rows[row][k], wide);
@@ -90,6 +101,10 @@ __attribute__((noinline)) static void sweep_run_any(const Sweep *sweep, DType dt
         sweep_run_rows(sweep, DTYPE_BF16, rows);
     else if (dtype == DTYPE_F16)
         sweep_run_rows(sweep, DTYPE_F16, rows);
+    else if (dtype == DTYPE_I8)
+        sweep_run_rows(sweep, DTYPE_I8, rows);
+    else if (dtype == DTYPE_FP8)
+        sweep_run_rows(sweep, DTYPE_FP8, rows);
     else
         sweep_run_rows(sweep, DTYPE_F32, rows);
 }
@@ -118,9 +133,10 @@ static void panel_multiply(const MatmulArgs *args, const RunList *runs, float *s
     Tensor out = args->out;
     int64_t size = dtype_size(args->b.dtype);
     int64_t sweeps = out.rows <= THIN_ROWS ? 1 : divide_up(out.rows, TILE_ROWS) * PANEL_TILES;
-    const char *panel = args->b.data;
+    const char *panel = (const char *)args->b.data + panel_offset(args->b, 0, 0) * size;
     /* The sweeps share out the fetching, so that memory is never idle. */
-    Sweep sweep = {runs, .ahead = panel + (sweeps == 1 ? STREAM_BYTES_AHEAD : tensor_bytes(args->b)),
+    Sweep sweep = {runs, .scale_phase = args->b.scale_phase,
+                   .ahead = panel + (sweeps == 1 ? STREAM_BYTES_AHEAD : tensor_bytes(args->b)),
                    .ahead_step = divide_up(PANEL_ROWS * size, sweeps), .stack = stack};
     for (int64_t i = 0; i < out.rows; i += TILE_ROWS) {
         int64_t rows = min_i64(TILE_ROWS, out.rows - i);
@@ -132,6 +148,7 @@ static void panel_multiply(const MatmulArgs *args, const RunList *runs, float *s
         int64_t tiles = rows <= THIN_ROWS ? PANEL_TILES : 1;
         for (int64_t j = 0; j < out.columns; sweep.ahead += sweep.ahead_step * runs->depth) {
             sweep.b = panel + j * size;
+            sweep.scales = (const float *)args->b.data + j;
             sweep_run_any(&sweep, args->b.dtype, rows);
             for (int64_t tile = 0; tile < tiles; tile++, j += TILE_COLUMNS)
                 for (int64_t row = 0; row < rows; row++)

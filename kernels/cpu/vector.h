@@ -148,6 +148,37 @@ static ALWAYS_INLINE Vector vector_load_f16(const uint16_t *from)
 #endif
 }
 
+static ALWAYS_INLINE Vector vector_load_i8(const int8_t *from)
+{
+#if VECTOR_LANES == 16 && defined(__AVX512F__)
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)from)));
+#elif VECTOR_LANES == 8 && defined(__AVX2__)
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)from)));
+#else
+    typedef int8_t Bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
+    return __builtin_convertvector(__builtin_convertvector(*(const Bytes *)from, Mask), Vector);
+#endif
+}
+
+/* fp8_to_float in every lane. */
+static ALWAYS_INLINE Vector vector_load_fp8(const int8_t *from)
+{
+    typedef uint16_t Shorts __attribute__((vector_size(2 * LANES)));
+#if VECTOR_LANES == 16 && defined(__AVX512F__)
+    Shorts extended = (Shorts)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)from));
+#elif VECTOR_LANES == 8 && defined(__AVX2__)
+    Shorts extended = (Shorts)_mm_cvtepi8_epi16(_mm_loadl_epi64((const __m128i *)from));
+#else
+    typedef int8_t Bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
+    Shorts extended = __builtin_convertvector(*(const Bytes *)from, Shorts);
+#endif
+    union {
+        Shorts all;
+        uint16_t each[LANES];
+    } halves = {extended << FP8_SHIFT & (F16_SIGN | FP8_NAN << FP8_SHIFT)};
+    return vector_load_f16(halves.each) * (float)FP8_GAIN;
+}
+
 static ALWAYS_INLINE Vector vector_sqrt(Vector value)
 {
     for (int i = 0; i < LANES; i++)

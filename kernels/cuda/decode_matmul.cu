@@ -37,14 +37,32 @@ DEVICE Floats<ROWS> terms_fetch(Stored (&weights)[TERMS][PANEL_ROWS], const Stor
     return column;
 }
 
+/* A block's panel, and in FP8 its lane's scales. */
+template <typename Stored> struct StoredPanel {
+    const Stored *values;
+    const float *scales;
+    int phase;
+
+    static DEVICE StoredPanel at(const Tensor &b, int64_t first_output)
+    {
+        return {panel_element<Stored>(b, first_output, 0),
+                panel_scale(panels_typed<Stored>(b), first_output + lane_index(), 0), b.scale_phase};
+    }
+};
+
 template <typename Stored, int ROWS>
-DEVICE void terms_multiply(Floats<ROWS / WARPS> &chains, const Stage<Stored, ROWS> &stage, int turn, int count)
+DEVICE void terms_multiply(Floats<ROWS / WARPS> &chains, const Stage<Stored, ROWS> &stage, int turn,
+                           const StoredPanel<Stored> &panel, int first, int count)
 {
     UNROLLED_BY_4
     for (int term = 0; term < count; term += 4) {
         Floats<4> weights;
-        FOR_EACH (k, 4)
+        FOR_EACH (k, 4) {
             weights.at[k] = widen(stage.weights[turn][term + k][lane_index()]);
+            if (std::is_same_v<Stored, Fp8> && term + k < count)
+                weights.at[k] *=
+                    load_one(panel.scales + (int64_t)((panel.phase + first + term + k) / SCALE_COLUMNS) * PANEL_ROWS);
+        }
         FOR_EACH (i, ROWS / WARPS) {
             Floats<4> a = reinterpret_cast<const Floats<4> &>(stage.a[i * WARPS + warp_index()][term]);
             FOR_EACH (k, 4)
@@ -55,11 +73,11 @@ DEVICE void terms_multiply(Floats<ROWS / WARPS> &chains, const Stage<Stored, ROW
 
 /* Advances the chains of the rows of `a` from `first_row`, over the terms from `first` to `end`. */
 template <typename Stored, int ROWS>
-DEVICE void chains_advance(Floats<ROWS / WARPS> &chains, const Stored *panel, const Tensor &a, int first_row, int first,
-                           int end)
+DEVICE void chains_advance(Floats<ROWS / WARPS> &chains, const StoredPanel<Stored> &panel, const Tensor &a,
+                           int first_row, int first, int end)
 {
     auto &stage = shared_memory<Stage<Stored, ROWS>>();
-    Floats<ROWS> column = terms_fetch<Stored, ROWS>(stage.weights[0], panel, a, first_row, first, end);
+    Floats<ROWS> column = terms_fetch<Stored, ROWS>(stage.weights[0], panel.values, a, first_row, first, end);
     ROLLED
     for (int turn = 0; first < end; first += TERMS, turn ^= 1) {
         FOR_EACH (i, ROWS)
@@ -67,9 +85,9 @@ DEVICE void chains_advance(Floats<ROWS / WARPS> &chains, const Stored *panel, co
         copies_finish();
         block_sync();
         if (first + TERMS < end)
-            column = terms_fetch<Stored, ROWS>(stage.weights[turn ^ 1], panel, a, first_row, first + TERMS, end);
+            column = terms_fetch<Stored, ROWS>(stage.weights[turn ^ 1], panel.values, a, first_row, first + TERMS, end);
         if (first_row + warp_index() < a.rows)
-            terms_multiply(chains, stage, turn, (int)min_i64(TERMS, end - first));
+            terms_multiply(chains, stage, turn, panel, first, (int)min_i64(TERMS, end - first));
         block_sync();
     }
 }
@@ -82,7 +100,7 @@ leaves_multiply(BY_VALUE Tensor sums, BY_VALUE Tensor a, BY_VALUE Tensor b, BY_V
     int bands = (int)divide_up(a.rows, ROWS);
     int first_row = (int)blockIdx.x % bands * ROWS;
     int first_output = (int)blockIdx.x / bands * PANEL_ROWS;
-    const Stored *panel = panel_element<Stored>(b, first_output, 0);
+    auto panel = StoredPanel<Stored>::at(b, first_output);
     Floats<ROWS / WARPS> chains = {};
     ROLLED
     for (int part = 0; part < runs.parts; part++)
@@ -136,7 +154,7 @@ template <typename Stored> KERNEL(THREADS, 2) shifts_stream(BY_VALUE ExpertMatmu
     if (shift.first >= shift.end)
         return;
     int first_output = (int)blockIdx.y * PANEL_ROWS;
-    const Stored *panel = panel_element<Stored>(args.stack, stack_rows(&args, shift.expert).first + first_output, 0);
+    auto panel = StoredPanel<Stored>::at(args.stack, stack_rows(&args, shift.expert).first + first_output);
     Tensor a = args.a;
     a.rows = shift.end;
     Floats<1> chain = {};

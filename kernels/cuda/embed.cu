@@ -19,8 +19,10 @@ template <typename Stored> KERNEL(THREADS, 1) panels_look_up(BY_VALUE EmbedForwa
         return;
     int64_t row = index_at(args.ids, token) - args.first_id;
     bool held = row >= 0 && row < args.table.rows;
-    store_one(element<float>(args.out, token, column),
-              held ? load_one(panel_element<Stored>(args.table, row, column)) : -0.0f);
+    float value = held ? panel_load<1, Stored>(args.table, row, column).at[0] : -0.0f;
+    if (std::is_same_v<Stored, int8_t> && held)
+        value *= load_one(panel_scale(args.table, row, column));
+    store_one(element<float>(args.out, token, column), value);
 }
 
 void cuda_embed_forward(Backend *backend, const EmbedForwardArgs *args)

@@ -45,6 +45,10 @@ struct F16 {
     uint16_t bits;
 };
 
+struct Fp8 {
+    uint8_t bits;
+};
+
 template <typename T> constexpr bool IS_EXACT = std::is_same_v<T, float>;
 
 /* N elements that move as one, or in pieces of 16 bytes. */
@@ -75,6 +79,17 @@ DEVICE float widen(F16 value)
     return f16_widen(value.bits);
 }
 
+DEVICE float widen(int8_t value)
+{
+    return value;
+}
+
+/* Without its scale. */
+DEVICE float widen(Fp8 value)
+{
+    return f16_widen(fp8_as_f16(value.bits)) * (float)FP8_GAIN;
+}
+
 template <int N> DEVICE Floats<N> load(const float *from)
 {
     return global_load(reinterpret_cast<const Floats<N> *>(from));
@@ -98,9 +113,11 @@ template <int N> DEVICE Floats<N> load(const Bf16 *from)
     return values;
 }
 
-template <int N> DEVICE Floats<N> load(const F16 *from)
+/* Of the types that are only ever read. */
+template <int N, typename T>
+requires(std::is_same_v<T, F16> || sizeof(T) == 1) DEVICE Floats<N> load(const T *from)
 {
-    auto narrow = global_load(reinterpret_cast<const Pack<F16, N> *>(from));
+    auto narrow = global_load(reinterpret_cast<const Pack<T, N> *>(from));
     Floats<N> values;
     FOR_EACH (i, N)
         values.at[i] = widen(narrow.at[i]);
@@ -156,9 +173,28 @@ template <typename T> DEVICE T *element(const Tensor &tensor, int64_t row, int64
     return static_cast<T *>(tensor.data) + row * tensor.stride + column;
 }
 
+/* With a type that is known as the kernel is compiled, the sums for other types fall away. */
+template <typename T> DEVICE Tensor panels_typed(Tensor tensor)
+{
+    tensor.dtype = std::is_same_v<T, Fp8> ? DTYPE_FP8 : std::is_same_v<T, int8_t> ? DTYPE_I8 : DTYPE_F32;
+    return tensor;
+}
+
 template <typename T> DEVICE const T *panel_element(const Tensor &tensor, int64_t row, int64_t column)
 {
-    return static_cast<const T *>(tensor.data) + panel_offset(tensor, row, column);
+    return static_cast<const T *>(tensor.data) + panel_offset(panels_typed<T>(tensor), row, column);
+}
+
+/* One column of neighbouring rows, as a product takes them. */
+template <int N, typename T> DEVICE Floats<N> panel_load(const Tensor &tensor, int64_t row, int64_t column)
+{
+    Floats<N> values = load<N>(panel_element<T>(tensor, row, column));
+    if constexpr (std::is_same_v<T, Fp8>) {
+        Floats<N> scales = load<N>(panel_scale(panels_typed<T>(tensor), row, column));
+        FOR_EACH (i, N)
+            values.at[i] *= scales.at[i];
+    }
+    return values;
 }
 
 /* Whether every row starts on 16 bytes. */
@@ -190,7 +226,12 @@ template <int WIDEST_FLOATS, typename Run> void form_choose(DType dtype, bool al
 /* Calls `run` with a value of the type of a tensor in panels. */
 template <typename Run> void stored_type_choose(const Tensor &tensor, Run run)
 {
-    tensor.dtype == DTYPE_BF16 ? run(Bf16{}) : tensor.dtype == DTYPE_F16 ? run(F16{}) : run(float{});
+    DType dtype = tensor.dtype;
+    dtype == DTYPE_BF16  ? run(Bf16{})
+    : dtype == DTYPE_F16 ? run(F16{})
+    : dtype == DTYPE_I8  ? run(int8_t{})
+    : dtype == DTYPE_FP8 ? run(Fp8{})
+                         : run(float{});
 }
 
 /* For `form_choose`: kernels that sum along rows take floats singly. */

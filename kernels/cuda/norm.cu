@@ -245,7 +245,7 @@ template <typename T, int N, typename Bias = T> KERNEL(THREADS, 1) rows_bias(BY_
     Floats<N> x = load<N>(element<T>(args.x, row, column));
     Floats<N> bias = load<N>(element<Bias>(args.bias, 0, column));
     FOR_EACH (i, N)
-        x.at[i] += bias.at[i];
+        x.at[i] = args.multiplies ? x.at[i] * bias.at[i] : x.at[i] + bias.at[i];
     store(element<T>(args.x, row, column), x);
 }
 

@@ -45,8 +45,8 @@ template <bool ALONG_TERMS, typename Stored = void> struct Feeder {
         int at = start + term();
         int across = corner + place();
         if constexpr (!std::is_void_v<Stored>)
-            return load_some<4>(panel_element<Stored>(factor, across, at),
-                                at < end && across < (int)factor.rows ? 4 : 0, fill);
+            return at < end && across < (int)factor.rows ? panel_load<4, Stored>(factor, across, at)
+                                                         : Quad{{fill, fill, fill, fill}};
         int count = ALONG_TERMS ? end - at : at < end ? (int)factor.columns - across : 0;
         int row = ALONG_TERMS ? (across < (int)factor.rows ? across : 0) : at;
         const float *from =

@@ -4,8 +4,10 @@
 void reference_bias_forward(Backend *backend, const BiasForwardArgs *args)
 {
     for (int64_t i = 0; i < args->x.rows; i++)
-        for (int64_t j = 0; j < args->x.columns; j++)
-            float_row(args->x, i)[j] += *float_row(args->bias, j);
+        for (int64_t j = 0; j < args->x.columns; j++) {
+            float *x = float_row(args->x, i) + j;
+            *x = args->multiplies ? *x * *float_row(args->bias, j) : *x + *float_row(args->bias, j);
+        }
 }
 
 void reference_bias_backward(Backend *backend, const BiasBackwardArgs *args)

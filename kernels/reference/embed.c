@@ -6,7 +6,7 @@ void reference_embed_forward(Backend *backend, const EmbedForwardArgs *args)
     for (int64_t i = 0; i < args->out.rows; i++) {
         int64_t row = index_at(args->ids, i) - args->first_id;
         for (int64_t j = 0; j < args->out.columns; j++)
-            float_row(args->out, i)[j] = row >= 0 && row < args->table.rows ? weight_at(args->table, row, j) : -0.0f;
+            float_row(args->out, i)[j] = row >= 0 && row < args->table.rows ? weight_value(args->table, row, j) : -0.0f;
     }
 }
 

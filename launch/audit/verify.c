@@ -5,6 +5,7 @@
 #include "launch/audit/output.h"
 #include "launch/audit/verify/inspection.h"
 #include "launch/common/wording.h"
+#include "models/weights/container/container.h"
 
 typedef struct {
     const char *path;
@@ -57,9 +58,35 @@ static void text_print(const Session *session, const Inspection *inspection)
                    manifest_digest(session->pool, newest->folder).hex);
 }
 
+static bool container_inspect(const Session *session, const char *path, Error *error)
+{
+    Container *container = POOL_NEW(session->pool, Container, 1);
+    bool passed = container_open(session->pool, path, container, error) &&
+                  container_verify(session->pool, session->log, container, VERIFY_AFRESH, error);
+    int64_t bytes = 0;
+    for (int i = 0; passed && i < container->file_count; i++)
+        bytes += container->files[i].bytes;
+    json_t *faults = json_own(session->pool, json_array());
+    if (!passed)
+        json_array_append_new(faults, fault_json(&(Fault){.file = path, .message = error->message}));
+    if (session->json)
+        session_print_json(session, json_pack("{s:o,s:s,s:b,s:i,s:O,s:s?,s:o}", "path", json_text(path), "kind",
+                                              "container", "passed", passed, "fault_count", !passed, "faults", faults,
+                                              "index_sha256", passed ? container->digest.hex : NULL, "bytes",
+                                              passed ? json_integer(bytes) : json_null()));
+    else if (passed)
+        line_print(session, "Checked %d tensors, %s in all: no fault. The index has the digest %s",
+                   container->tensor_count, number_as_size(bytes).text, container->digest.hex);
+    if (!passed)
+        error->kind = ERROR_FAILED;
+    return passed;
+}
+
 static bool verify_alone(const Session *session, const void *untyped, Error *error)
 {
     const Settings *settings = untyped;
+    if (container_lies_in(settings->path))
+        return container_inspect(session, settings->path, error);
     Dossier dossier;
     Inspection inspection = {session->pool, session->log, .dossier = &dossier};
     if (!dossier_open(session->pool, settings->path, &dossier, error) ||
@@ -83,14 +110,15 @@ static bool verify_run(const Session *session, const void *settings, Error *erro
 }
 
 static const Field options[] = {
-    {"PATH", FIELD_TEXT, offsetof(Settings, path), .required = true, .help = "a run's folder or a checkpoint"},
+    {"PATH", FIELD_TEXT, offsetof(Settings, path), .required = true,
+     .help = "a run's folder, a checkpoint or a container"},
     {0},
 };
 
 const Program verify_command = {
     .name = "verify",
     .usage = "PATH [OPTION]...",
-    .summary = "Checks every byte of a checkpoint or a run, and lists all faults.\n"
+    .summary = "Checks every byte of a checkpoint, a run or a container, and lists all faults.\n"
                "It checks files against their digests, tensors against their fingerprint, each checkpoint against its\n"
                "parent, and the metrics against the recipe and the checkpoints. It needs no data and trains nothing.",
     .examples = "  minx-audit verify runs/demo\n"

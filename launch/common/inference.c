@@ -1,13 +1,15 @@
 #include "launch/common/inference.h"
 
+#include "core/json.h"
+#include "launch/common/outlook.h"
 #include "models/families/families.h"
 #include "models/training/snapshot.h"
 #include "models/weights/processors.h"
 
-/* The ranks that the tensor and pipeline axes leave over form copies of the model. */
-static bool mesh_choose(const InferenceSettings *settings, const Model *model, int ranks, MeshShape *shape,
-                        Error *error)
+bool inference_choose_mesh(const Inference *inference, int ranks, MeshShape *shape, Error *error)
 {
+    const InferenceSettings *settings = &inference->settings;
+    const Model *model = &inference->model;
     *shape = (MeshShape){1, settings->tensor, max_i64(1, settings->pipeline)};
     if (shape->tensor == AUTOMATIC)
         shape->tensor = placement_widest_tensor(model, max_i64(1, ranks / shape->pipeline));
@@ -46,7 +48,9 @@ static bool model_open(const InferenceSettings *settings, bool needs_tokenizer, 
     if (needs_tokenizer && companions->vision &&
         !image_chat_open(pool, companions->vision, &companions->tokenizer, &inference->image_chat, error))
         return false;
-    if (!mesh_choose(settings, &inference->model, world->size, &shape, error) ||
+    if (outlook_imagines(settings))
+        return true;
+    if (!inference_choose_mesh(inference, world->size, &shape, error) ||
         !numerics_choose(settings->numerics, world, session->backend, &numerics, error))
         return false;
     inference->place = placement_create(pool, &inference->model, numerics,
@@ -63,31 +67,78 @@ static bool drift_check(const Inference *inference, const char *path, json_t *lo
            drift_refuse(site, path, locked, here, error);
 }
 
+/* Tiles would change which of cuBLAS's products are used, so only exact numerics are the same at every budget. */
+static bool settings_settle(Inference *inference, Error *error)
+{
+    const Session *session = inference->session;
+    InferenceSettings *settings = &inference->settings;
+    if (outlook_imagines(settings) && !settings->dry_run)
+        return FAIL_INPUT(error, "--hardware and --ranks go with --dry-run");
+    if (settings->budget && settings->numerics == NUMERICS_FAST)
+        return FAIL_INPUT(error, "--memory-budget needs exact numerics; drop one of the two");
+    if (settings->budget)
+        settings->numerics = NUMERICS_EXACT;
+    if (!settings->events)
+        return true;
+    inference->journal = POOL_NEW(session->pool, Journal, 1);
+    if (!journal_open(session->pool, session->log, settings->events, session->world->rank, inference->journal, error))
+        return false;
+    journal_note(inference->journal, "start", json_pack("{s:o}", "model", json_text(settings->model)));
+    return true;
+}
+
 bool inference_open(const Session *session, const InferenceSettings *settings, bool needs_tokenizer,
                     Inference *inference, Error *error)
 {
-    *inference = (Inference){session, settings->model};
+    *inference = (Inference){session, settings->model, .settings = *settings};
+    if (!world_agree(session->world, settings_settle(inference, error), error))
+        return false;
+    settings = &inference->settings;
     json_t *locked = NULL;
     return locked_read(session, settings->locked, &locked, error) &&
            world_agree(session->world, model_open(settings, needs_tokenizer, inference, error), error) &&
            (!locked || drift_check(inference, settings->locked, locked, error));
 }
 
-bool inference_load(Inference *inference, DecoderPlan plan, Error *error)
+/* Plans, and unless this is a dry run, makes sure that the plan can be carried out. */
+static bool inference_plan(Inference *inference, Demand demand, Outlook *outlook, Error *error)
 {
     const Session *session = inference->session;
     const World *world = session->world;
-    return mesh_connect(session->pool, world, session->backend, &inference->place.mesh, error) &&
-           decoder_open(session->pool, session->log, world, &inference->place, session->backend, &inference->source,
-                        plan, &inference->decoder, error);
+    Pool *pool = session->pool;
+    if (inference->settings.dry_run)
+        return outlook_report(inference, demand, error);
+    bool ok = world_agree(world, source_match_weights(pool, session->log, &inference->model, &inference->source, error),
+                          error) &&
+              mesh_connect(pool, world, session->backend, &inference->place.mesh, error) &&
+              outlook_plan(pool, outlook_site(inference), demand, outlook, error);
+    if (ok)
+        journal_note(inference->journal, "plan", outlook_describe(outlook));
+    return ok && allotment_check(&outlook->memory, &outlook->plan, error);
+}
+
+static bool failure_note(const Inference *inference, const Error *error)
+{
+    journal_note(inference->journal, "failure", json_pack("{s:o}", "message", json_text(error->message)));
+    return false;
+}
+
+bool inference_load(Inference *inference, DecoderPlan plan, Error *error)
+{
+    Outlook outlook;
+    return (inference_plan(inference, (Demand){.decoder = plan}, &outlook, error) &&
+            (inference->settings.dry_run ||
+             decoder_open(inference->session->pool, outlook.plan, &inference->decoder, error))) ||
+           failure_note(inference, error);
 }
 
 bool inference_start_engine(Inference *inference, EngineLimits limits, Engine **engine, Error *error)
 {
-    const Session *session = inference->session;
-    return mesh_connect(session->pool, session->world, session->backend, &inference->place.mesh, error) &&
-           engine_open(session->pool, session->log, session->world, &inference->place, session->backend,
-                       &inference->source, limits, engine, error);
+    Outlook outlook;
+    return (inference_plan(inference, (Demand){limits}, &outlook, error) &&
+            (inference->settings.dry_run ||
+             engine_open(inference->session->pool, outlook.plan, outlook.limits, engine, error))) ||
+           failure_note(inference, error);
 }
 
 bool inference_check_length(const Inference *inference, const char *what, int64_t length, Error *error)

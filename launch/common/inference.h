@@ -12,14 +12,19 @@ typedef struct {
     int64_t tensor, pipeline;
     NumericsChoice numerics;
     bool fills_pipeline; /* unless its size is given, it takes the ranks that the tensor axis leaves over */
+    int64_t budget;
+    const char *events;
+    bool dry_run;
+    const char *hardware; /* these two are for a dry run */
+    int64_t ranks;
 } InferenceSettings;
 
 /* The rows of an option table, for settings with a member `inference`. */
-#define MODEL_ARGUMENT(Settings)                                                                        \
-    {                                                                                                   \
-        "MODEL", FIELD_TEXT, offsetof(Settings, inference.model),                                       \
-            .required = true,                                                                           \
-            .help = "a Hugging Face folder or hub name, a checkpoint, or a run's folder for its newest" \
+#define MODEL_ARGUMENT(Settings)                                                                                     \
+    {                                                                                                                \
+        "MODEL", FIELD_TEXT, offsetof(Settings, inference.model),                                                    \
+            .required = true,                                                                                        \
+            .help = "a Hugging Face folder or hub name, a container, a checkpoint, or a run's folder for its newest" \
     }
 #define LAYOUT_OPTIONS(Settings)                                                           \
     {"--tensor",                                                                           \
@@ -42,6 +47,21 @@ typedef struct {
             .choices = numerics_names, .placeholder = "NAME", .help = "the arithmetic"     \
     }
 
+#define MEMORY_OPTIONS(Settings)                                                                              \
+    {"--memory-budget", FIELD_SIZE, offsetof(Settings, inference.budget), .placeholder = "SIZE",              \
+     .help = "the most that a rank may use, such as 600MiB; a container's other weights are read as needed"}, \
+        {"--events", FIELD_TEXT, offsetof(Settings, inference.events), .placeholder = "FILE",                 \
+         .help = "append the plan, the phases, the reads and the peak memory, as JSON Lines"},                \
+        {"--dry-run", FIELD_BOOLEAN, offsetof(Settings, inference.dry_run),                                   \
+         .help = "print the layout and the plan for memory, and read no weights"},                            \
+        {"--hardware", FIELD_TEXT, offsetof(Settings, inference.hardware), .placeholder = "PROFILE",          \
+         .help = "with --dry-run: plan for cpu, a100, h100, h200 or a profile's file"},                       \
+    {                                                                                                         \
+        "--ranks", FIELD_INTEGER, offsetof(Settings, inference.ranks),                                        \
+            .least = 1, .most = 1e6, .placeholder = "N",                                                      \
+            .help = "with --dry-run: plan for this many ranks (default with --hardware: the fewest that fit)" \
+    }
+
 typedef struct {
     const Session *session;
     const char *name; /* what messages call the model */
@@ -51,13 +71,19 @@ typedef struct {
     ImageChat image_chat; /* of a model that reads images and text, where a tokenizer was needed */
     Placement place;
     Decoder decoder;
+    InferenceSettings settings;
+    Journal *journal; /* or NULL */
+    int64_t reserve;  /* the caller's to set: what it will take from the host once the model is loaded */
 } Inference;
 
 /* Collective. It reads no weights but for a lock, so that the caller can refuse its own input first. */
 MUST_CHECK bool inference_open(const Session *session, const InferenceSettings *settings, bool needs_tokenizer,
                                Inference *inference, Error *error);
 
-/* Collective. */
+/* The layout of so many ranks. Those that the tensor and pipeline axes leave over form copies of the model. */
+MUST_CHECK bool inference_choose_mesh(const Inference *inference, int ranks, MeshShape *shape, Error *error);
+
+/* Collective. In a dry run it prints the plan instead, and the caller has nothing more to do. */
 MUST_CHECK bool inference_load(Inference *inference, DecoderPlan plan, Error *error);
 
 /* The same for an engine in place of the decoder. */

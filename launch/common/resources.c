@@ -40,6 +40,17 @@ static bool resources_of_profile(const Hardware *hardware, Wishes wishes, Resour
     return true;
 }
 
+bool resources_imagine(const Session *session, const char *profile, Wishes wishes, Resources *resources, Error *error)
+{
+    Hardware hardware;
+    *resources = resources_here(session, wishes);
+    if (profile && !(hardware_load(session->pool, "", &profile, &hardware, error) &&
+                     resources_of_profile(&hardware, wishes, resources, error)))
+        return false;
+    resources->ranks = (int)wishes.ranks;
+    return true;
+}
+
 static bool numerics_find(const World *world, Backend *backend, Job *job, Numerics *numerics, Error *error)
 {
     if (world_agree(world, numerics_choose(job->recipe.numerics, world, backend, numerics, error), error)) {

@@ -14,3 +14,7 @@ typedef struct {
 /* Collective. For an outline the ranks are those of the recipe's profile, and unless their number is known, the fewest
  * of 1, 2, 4 and so on nodes that fit. */
 MUST_CHECK bool resources_plan(const Session *session, Wishes wishes, Job *job, Plan *plan, Error *error);
+
+/* Ranks of the profile that is named, or with NULL such as share this host. */
+MUST_CHECK bool resources_imagine(const Session *session, const char *profile, Wishes wishes, Resources *resources,
+                                  Error *error);

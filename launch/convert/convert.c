@@ -9,7 +9,7 @@
 #include "models/families/families.h"
 #include "models/weights/processors.h"
 
-static const char *const target_names[] = {"hf", "torch", "checkpoint", NULL};
+static const char *const target_names[] = {"hf", "torch", "checkpoint", "container", NULL};
 
 void conversion_advance(Conversion *conversion, int64_t parameters)
 {
@@ -40,9 +40,11 @@ static bool settings_check(Conversion *conversion, const char *out, Error *error
     const ConvertSettings *settings = conversion->settings;
     Node to = {NODE_SCALAR, settings->to, .origin = "--to", .key = "--to"};
     if (!field_read(&to, &(Field){.type = FIELD_CHOICE, .choices = target_names}, &conversion->target, error))
-        return FAIL_INPUT(error, "--to must be hf, torch or checkpoint, not '%s'", settings->to);
-    if (conversion->target == TO_CHECKPOINT && settings->dtype > STORED_F32 + 1)
+        return FAIL_INPUT(error, "--to must be hf, torch, checkpoint or container, not '%s'", settings->to);
+    if (conversion->target == TO_CHECKPOINT && settings->dtype > ASKED_F32)
         return FAIL_INPUT(error, "a checkpoint holds f32; drop --dtype");
+    if (conversion->target != TO_CONTAINER && settings->dtype >= ASKED_INT8)
+        return FAIL_INPUT(error, "only a container holds int8 or fp8; use --to container, or another --dtype");
     int named = ending_target(out);
     if (named >= 0 && named != (int)conversion->target)
         return FAIL_INPUT(error, "%s is not a name for --to %s; use --to %s, or name a folder", out, settings->to,
@@ -55,7 +57,7 @@ static bool settings_check(Conversion *conversion, const char *out, Error *error
 static json_t *stored_types_find(Conversion *conversion)
 {
     const ModelSource *source = &conversion->source;
-    const Node *recorded = node_get(source->checkpoint.manifest, "stored_types");
+    const Node *recorded = source_recorded_types(source);
     json_t *types =
         json_own(conversion->pool, recorded && recorded->kind == NODE_MAP ? json_from_node(recorded) : json_object());
     for (int i = 0; source->stored && i < source->schema.count; i++) {
@@ -78,8 +80,8 @@ static bool conversion_open(Conversion *conversion, const World *world, Error *e
         !model_from_config(pool, source->config, &conversion->model, error) ||
         !companions_open(pool, source, true, &conversion->companions, error) ||
         !processor_adopt(pool, &conversion->model, source, NULL, &conversion->companions, error) ||
-        !source_open_weights(pool, conversion->log, &conversion->model, source, error) ||
-        (source->checkpoint.manifest && !checkpoint_verify(world, &source->checkpoint, error)))
+        !source_match_weights(pool, conversion->log, &conversion->model, source, error) ||
+        !source_verify(pool, conversion->log, world, source, error))
         return false;
     conversion->stored_types = stored_types_find(conversion);
     return true;
@@ -101,7 +103,8 @@ static bool folder_fill(Pool *pool, const char *from, const char *to, const char
 static bool output_write(Conversion *conversion, const char *out, Error *error)
 {
     Pool *pool = conversion->pool;
-    bool fills = path_is_folder(out), is_ours = conversion->target == TO_CHECKPOINT;
+    bool fills = path_is_folder(out);
+    Target target = conversion->target;
     char *partial = pool_format(pool, "%s%s.partial-XXXXXX", out, fills ? "/" : "");
     if (!folder_create(path_parent(pool, partial), error))
         return false;
@@ -109,10 +112,11 @@ static bool output_write(Conversion *conversion, const char *out, Error *error)
         return FAIL_RUN(error, "cannot create %s: %s", partial, strerror(errno));
     const char *path = path_join(pool, partial, "model");
     bool ok =
-        (is_ours ? checkpoint_write(conversion, path, error)
-                 : export_write(conversion, path, ending_target(out) >= 0, error)) &&
+        (target == TO_CHECKPOINT  ? checkpoint_write(conversion, path, error)
+         : target == TO_CONTAINER ? container_convert(conversion, path, error)
+                                  : export_write(conversion, path, ending_target(out) >= 0, error)) &&
         (output_is_free(pool, out) || FAIL_RUN(error, "%s has been written meanwhile, and is left as it is", out)) &&
-        (fills ? folder_fill(pool, path, out, is_ours ? CHECKPOINT_MANIFEST : CONFIG_FILE, error)
+        (fills ? folder_fill(pool, path, out, target == TO_CHECKPOINT ? CHECKPOINT_MANIFEST : CONFIG_FILE, error)
                : file_rename(path, out, error));
     Error second;
     if (!folder_remove(partial, &second))
@@ -122,7 +126,7 @@ static bool output_write(Conversion *conversion, const char *out, Error *error)
 
 bool convert(const Session *session, const void *untyped, Error *error)
 {
-    Conversion conversion = {session->pool, untyped, .log = session->log};
+    Conversion conversion = {session->pool, untyped, .log = session->log, .threads = session->world->threads};
     const char *out = path_resolve(session->pool, path_from_user(session->pool, "", conversion.settings->out));
     session->log->progress_time = clock_seconds();
     if (session->world->size > 1)

@@ -4,11 +4,14 @@
 #include "launch/common/program.h"
 #include "models/weights/companions.h"
 
-typedef enum { TO_HF, TO_TORCH, TO_CHECKPOINT } Target;
+typedef enum { TO_HF, TO_TORCH, TO_CHECKPOINT, TO_CONTAINER } Target;
+
+/* The floating ones are one more than their StoredType. */
+enum { ASKED_AUTO, ASKED_F32, ASKED_BF16, ASKED_F16, ASKED_INT8, ASKED_FP8 };
 
 typedef struct {
     const char *model, *out, *config, *to;
-    int dtype; /* one more than a StoredType, or 0 to keep each tensor's */
+    int dtype; /* that was asked for; auto keeps each tensor's */
     int64_t shard_bytes;
 } ConvertSettings;
 
@@ -21,6 +24,7 @@ typedef struct {
     Companions companions;
     json_t *stored_types; /* by the names that the tensors had in transformers' files, if they came from there */
     Log *log;
+    int threads;
     int64_t done; /* parameters */
 } Conversion;
 
@@ -31,3 +35,8 @@ void conversion_advance(Conversion *conversion, int64_t parameters);
 /* Each creates `path`. */
 MUST_CHECK bool export_write(Conversion *conversion, const char *path, bool weights_alone, Error *error);
 MUST_CHECK bool checkpoint_write(Conversion *conversion, const char *path, Error *error);
+MUST_CHECK bool container_convert(Conversion *conversion, const char *path, Error *error);
+
+/* What an export has beside its weights, the config last, and the names and types of its tensors. */
+Assets export_assets(const Conversion *conversion);
+json_t *export_types(const Conversion *conversion);

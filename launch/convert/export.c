@@ -89,17 +89,32 @@ static json_t *config_describe(const Conversion *conversion, StoredType type)
     return config;
 }
 
-bool export_write(Conversion *conversion, const char *path, bool weights_alone, Error *error)
+Assets export_assets(const Conversion *conversion)
 {
     Pool *pool = conversion->pool;
+    Assets assets = companions_files(pool, &conversion->companions);
+    const json_t *config = config_describe(conversion, tensors_list(conversion)->type);
+    char *text = pool_format(pool, "%s\n", json_format(pool, config, JSON_INDENT(2) | JSON_SORT_KEYS));
+    POOL_APPEND(pool, assets.items, assets.count, ((Asset){CONFIG_FILE, {text, (int64_t)strlen(text)}}));
+    return assets;
+}
+
+json_t *export_types(const Conversion *conversion)
+{
+    const StoredTensor *tensors = tensors_list(conversion);
+    json_t *types = json_own(conversion->pool, json_object());
+    for (int i = 0; i < conversion->source.schema.count; i++)
+        json_object_set_new(types, tensors[i].name, json_string(stored_type_names[tensors[i].type]));
+    return types;
+}
+
+bool export_write(Conversion *conversion, const char *path, bool weights_alone, Error *error)
+{
     TensorFormat format = conversion->target == TO_TORCH ? FORMAT_TORCH : FORMAT_SAFETENSORS;
     TensorStream stream = {tensors_list(conversion), conversion->source.schema.count, rows_produce, conversion};
     if (weights_alone)
         return tensor_file_write(path, format, &stream, error);
-    const json_t *config = config_describe(conversion, stream.tensors[0].type);
-    const char *text = pool_format(pool, "%s\n", json_format(pool, config, JSON_INDENT(2) | JSON_SORT_KEYS));
     return folder_create(path, error) &&
            tensor_folder_write(path, format, &stream, conversion->settings->shard_bytes, error) &&
-           assets_write(path, companions_files(pool, &conversion->companions), error) &&
-           file_replace(path_join(pool, path, CONFIG_FILE), text, (int64_t)strlen(text), error);
+           assets_write(path, export_assets(conversion), error);
 }

@@ -2,16 +2,17 @@
 
 #define AT(member) offsetof(ConvertSettings, member)
 
-static const char *const dtypes[] = {"auto", "f32", "bf16", "f16", NULL};
+static const char *const dtypes[] = {"auto", "f32", "bf16", "f16", "int8", "fp8", NULL};
 
 static const Field options[] = {
     {"MODEL", FIELD_TEXT, AT(model), .required = true,
-     .help = "a Hugging Face folder or hub name, a file of weights, a checkpoint or a run's folder"},
+     .help = "a Hugging Face folder or hub name, a file of weights, a container, a checkpoint or a run's folder"},
     {"OUT", FIELD_TEXT, AT(out), .required = true,
      .help = "a new folder; or for the weights alone, a file that ends in .safetensors, .pt, .pth or .bin"},
-    {"--to", FIELD_TEXT, AT(to), .required = true, .placeholder = "FORMAT", .help = "hf, torch or checkpoint"},
+    {"--to", FIELD_TEXT, AT(to), .required = true, .placeholder = "FORMAT",
+     .help = "hf, torch, checkpoint or container"},
     {"--dtype", FIELD_CHOICE, AT(dtype), .choices = dtypes, .placeholder = "TYPE",
-     .help = "auto keeps each tensor's type, which after training is f32"},
+     .help = "auto keeps each tensor's type, which after training is f32; int8 and fp8 are for containers"},
     {"--config", FIELD_TEXT, AT(config), .placeholder = "FILE", .help = "the config.json for a bare file of weights"},
     {"--shard-size", FIELD_SIZE, AT(shard_bytes), .fallback = "5GB", .placeholder = "SIZE",
      .help = "the most weights in one file"},
@@ -22,10 +23,11 @@ int main(int argc, char **argv)
 {
     static const Program program = {
         .name = "minx-convert",
-        .usage = "MODEL OUT --to hf|torch|checkpoint [OPTION]...",
+        .usage = "MODEL OUT --to hf|torch|checkpoint|container [OPTION]...",
         .summary = "Converts a model's weights, with its config, tokenizer, end tokens and chat template.",
         .examples = "  minx-convert runs/demo demo-hf --to hf --dtype bf16\n"
                     "  minx-convert openai-community/gpt2 gpt2 --to checkpoint\n"
+                    "  minx-convert demo-hf demo-container --to container\n"
                     "  minx-convert weights.pt model --to hf --config config.json\n",
         .options = options,
         .settings_size = sizeof(ConvertSettings),

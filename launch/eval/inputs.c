@@ -243,11 +243,15 @@ bool inputs_evaluate(const Session *session, const EvalSettings *settings, Error
     Probe *probe = POOL_NEW(session->pool, Probe, 1);
     probe->settings = settings;
     if (!inference_open(session, &settings->inference, false, &probe->inference, error) ||
-        !world_agree(session->world, inputs_read(probe, error), error) ||
-        !inference_load(
+        !world_agree(session->world, inputs_read(probe, error), error))
+        return false;
+    probe->inference.reserve = (probe->ids.count * probe->inference.model.vocabulary + MIB) * (int64_t)sizeof(float);
+    if (!inference_load(
             &probe->inference,
             (DecoderPlan){max_i64(probe->length, prompt_length(probe)), YIELD_ALL_LOGITS, encoder_rows(probe)}, error))
         return false;
+    if (settings->inference.dry_run)
+        return true;
     logits_compute(probe);
     return world_agree(session->world, session->world->rank != 0 || probe_conclude(probe, error), error);
 }

@@ -13,6 +13,7 @@ static const Field options[] = {
     {"--tolerance", FIELD_REAL, AT(tolerance), .fallback = "1e-4", .most = 1e30, .placeholder = "ERROR",
      .help = "the most that a logit may differ by"},
     LAYOUT_OPTIONS(EvalSettings),
+    MEMORY_OPTIONS(EvalSettings),
     {0},
 };
 

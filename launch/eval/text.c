@@ -61,6 +61,8 @@ bool text_evaluate(const Session *session, const EvalSettings *settings, Error *
         !world_agree(session->world, text_prepare(inference, settings, &tokens, &length, error), error) ||
         !inference_load(inference, (DecoderPlan){length, YIELD_LOSS}, error))
         return false;
+    if (settings->inference.dry_run)
+        return true;
     bool finite = true;
     double loss = windows_score(inference, tokens, length, &finite);
     if (!finite)

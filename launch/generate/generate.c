@@ -81,6 +81,11 @@ static bool prompt_read(Generation *generation, Error *error)
     const Inference *inference = &generation->inference;
     Pool *pool = generation->session->pool;
     Tokens *prompt = &generation->prompt;
+    /* A dry run may lack a prompt, or the tokenizer to count it with. It then allows for a token for each byte. */
+    if (!settings->ids && (!settings->prompt || !inference->companions.has_tokenizer)) {
+        prompt->count = 1 + (settings->prompt ? (int64_t)strlen(settings->prompt) : 0);
+        return true;
+    }
     if (settings->chat)
         return chat_encode(generation, error) && prompt_fill_empty(inference, prompt, error);
     return (settings->ids
@@ -180,6 +185,8 @@ static bool generation_run(Generation *generation, Error *error)
     Engine *engine = NULL;
     if (!inference_start_engine(&generation->inference, limits, &engine, error))
         return false;
+    if (settings->inference.dry_run)
+        return true;
     generation->reply.ids = POOL_NEW(session->pool, int32_t, generation->max_tokens);
     generation->speller = prompt_speller(&generation->inference);
     generation->logprobs = POOL_NEW(session->pool, float, generation->max_tokens);
@@ -212,7 +219,8 @@ static bool generation_run(Generation *generation, Error *error)
 bool generate(const Session *session, const void *untyped, Error *error)
 {
     const GenerateSettings *settings = untyped;
-    if (!settings->prompt && !settings->ids && !settings->images.count)
+    bool dry = settings->inference.dry_run;
+    if (!settings->prompt && !settings->ids && !settings->images.count && !dry)
         return FAIL_INPUT(error, NO_PROMPT);
     if ((settings->chat && settings->ids) || (settings->system && !settings->chat))
         return FAIL_INPUT(error, "--system goes with --chat, and --chat with --prompt");
@@ -220,13 +228,14 @@ bool generate(const Session *session, const void *untyped, Error *error)
     *generation = (Generation){session, settings, .now = time(NULL)};
     world_broadcast(session->world, 0, &generation->now, sizeof generation->now);
     Inference *inference = &generation->inference;
-    if (!inference_open(session, &settings->inference, settings->prompt && !settings->ids, inference, error))
+    if (!inference_open(session, &settings->inference,
+                        settings->prompt && !settings->ids && (!dry || settings->images.count), inference, error))
         return false;
     if (vision_classifies(inference->model.vision))
         return classify(inference, settings, error);
     if (settings->images.count && !inference->model.vision)
         return FAIL_INPUT(error, "%s reads no images; drop --image", inference->name);
-    if (!settings->prompt && !settings->ids)
+    if (!settings->prompt && !settings->ids && !dry)
         return FAIL_INPUT(error, NO_PROMPT);
     return world_agree(session->world, generation_prepare(generation, error), error) &&
            generation_run(generation, error);

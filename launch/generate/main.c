@@ -21,6 +21,7 @@ static const Field options[] = {
     {"--seed", FIELD_INTEGER, AT(seed), .fallback = "1", .most = 0x1p63, .placeholder = "N", .help = "of the sampling"},
     {"--ignore-eos", FIELD_BOOLEAN, AT(ignore_eos), .help = "go on past the end token"},
     LAYOUT_OPTIONS(GenerateSettings),
+    MEMORY_OPTIONS(GenerateSettings),
     {0},
 };
 

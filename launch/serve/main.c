@@ -25,6 +25,7 @@ static const Field options[] = {
     {"--client-timeout", FIELD_REAL, AT(client_timeout), .fallback = "60", .least = 0.1, .most = 1e6,
      .placeholder = "SECONDS", .help = "how long a client may take to send a request, or may read nothing"},
     LAYOUT_OPTIONS(ServeSettings),
+    MEMORY_OPTIONS(ServeSettings),
     {0},
 };
 

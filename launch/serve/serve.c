@@ -12,6 +12,9 @@
 #include "launch/serve/server.h"
 #include "launch/serve/signals.h"
 
+/* Of a budget, for requests and their replies. */
+enum { REQUEST_RESERVE_BYTES = 2 * MOST_BODY_BYTES };
+
 static bool key_read(const ServeSettings *settings, Server *server, Error *error)
 {
     const char *key = settings->api_key ? settings->api_key : getenv(KEY_VARIABLE);
@@ -115,13 +118,18 @@ bool serve(const Session *session, const void *untyped, Error *error)
     Listener listener = {0};
     layout.fills_pipeline = true;
     if (!world_agree(world,
-                     !leads || (key_read(settings, server, error) &&
-                                listener_open(session->pool, settings->host, settings->port, &listener, error)),
+                     !leads || layout.dry_run ||
+                         (key_read(settings, server, error) &&
+                          listener_open(session->pool, settings->host, settings->port, &listener, error)),
                      error) ||
-        !inference_open(session, &layout, true, inference, error) ||
-        !world_agree(world, ask_defaults(&inference->companions, &server->defaults, error), error) ||
-        !inference_start_engine(inference, settings->limits, &server->engine, error))
+        !inference_open(session, &layout, !layout.dry_run, inference, error) ||
+        !world_agree(world, ask_defaults(&inference->companions, &server->defaults, error), error))
         return false;
+    inference->reserve = REQUEST_RESERVE_BYTES;
+    if (!inference_start_engine(inference, settings->limits, &server->engine, error))
+        return false;
+    if (layout.dry_run)
+        return true;
     inference->name = settings->name ? settings->name : inference->name;
     template_open(session, server);
     signals_begin(leads);

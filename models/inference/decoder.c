@@ -1,31 +1,31 @@
 #include "models/inference/decoder.h"
 
-#include "models/inference/limits.h"
-
-bool decoder_open(Pool *pool, Log *log, const World *world, const Placement *place, Backend *backend,
-                  ModelSource *source, DecoderPlan plan, Decoder *decoder, Error *error)
+void decoder_plan(Pool *pool, Site site, DecoderPlan wanted, RunnerPlan *plan, Allotment *memory)
 {
-    const Encoder *encoder = &place->model->encoder;
-    int64_t rows = min_i64(DECODER_CHUNK, plan.capacity);
-    bool predicts = plan.yield == YIELD_ALL_LOGITS;
-    RunnerPlan running = {world,
-                          place,
-                          backend,
-                          source,
-                          {rows, 1, predicts ? rows : 0, plan.capacity, *encoder, plan.encoder_rows},
-                          predicts ? PURPOSE_PREDICT : PURPOSE_EVALUATE};
-    RunnerBytes bytes;
-    if (!runner_measure(pool, log, running, &bytes, error))
-        return false;
-    int64_t pages = divide_up(order_cache_need(encoder, plan.capacity), PAGE_ROWS);
-    if (world_max(world, bytes.fixed + pages * bytes.page) > world->device_memory)
-        return limits_refuse_memory(&running, bytes, order_cache_need(encoder, plan.capacity), error);
-    *decoder = (Decoder){world, .order = order_create(pool, running.room), .pages = POOL_NEW(pool, int32_t, pages)};
-    decoder->logits = POOL_NEW(pool, float, running.room.logit_rows * place->model->vocabulary);
+    const Model *model = site.place->model;
+    int64_t rows = min_i64(DECODER_CHUNK, wanted.capacity);
+    bool predicts = wanted.yield == YIELD_ALL_LOGITS;
+    *plan = (RunnerPlan){site,
+                         {rows, 1, predicts ? rows : 0, wanted.capacity, model->encoder, wanted.encoder_rows},
+                         predicts ? PURPOSE_PREDICT : PURPOSE_EVALUATE,
+                         divide_up(order_cache_need(&model->encoder, wanted.capacity), PAGE_ROWS)};
+    int64_t on_host = plan->room.logit_rows * model->vocabulary * (int64_t)sizeof(float) +
+                      wanted.encoder_rows * encoder_row_bytes(&model->encoder);
+    Budget budget = budget_open(pool, *plan);
+    *memory =
+        budget_divide(pool, &budget, runner_measure(*plan, NULL) + (backend_is_gpu(site.backend) ? 0 : on_host), plan);
+}
+
+bool decoder_open(Pool *pool, RunnerPlan plan, Decoder *decoder, Error *error)
+{
+    const World *world = plan.site.world;
+    const Placement *place = plan.site.place;
+    *decoder = (Decoder){world, .order = order_create(pool, plan.room), .pages = POOL_NEW(pool, int32_t, plan.pages)};
+    decoder->logits = POOL_NEW(pool, float, plan.room.logit_rows * place->model->vocabulary);
     decoder->root = (int)world_max(world, axis_is_last(place->mesh.pipeline) ? world->rank : 0);
-    for (int32_t i = 0; i < pages; i++)
+    for (int32_t i = 0; i < plan.pages; i++)
         decoder->pages[i] = i;
-    return runner_open(pool, log, running, pages, &decoder->runner, error);
+    return runner_open(pool, plan, &decoder->runner, error);
 }
 
 static Tensor chunk_run(Decoder *decoder, Tokens tokens, bool scores)

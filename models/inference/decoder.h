@@ -1,7 +1,7 @@
 /* Runs one sequence through a model a chunk at a time, on every rank in step, for its logits or its loss. */
 #pragma once
 
-#include "models/inference/runner.h"
+#include "models/inference/budget.h"
 
 enum { DECODER_CHUNK = 256 };
 
@@ -27,9 +27,11 @@ typedef struct {
     int root; /* a rank that gets the logits */
 } Decoder;
 
-/* Collective. It refuses a plan that needs more than the devices' memory. Free the pool on every rank at once. */
-MUST_CHECK bool decoder_open(Pool *pool, Log *log, const World *world, const Placement *place, Backend *backend,
-                             ModelSource *source, DecoderPlan plan, Decoder *decoder, Error *error);
+/* Collective. */
+void decoder_plan(Pool *pool, Site site, DecoderPlan wanted, RunnerPlan *plan, Allotment *memory);
+
+/* Collective, with that plan. Free the pool on every rank at once. */
+MUST_CHECK bool decoder_open(Pool *pool, RunnerPlan plan, Decoder *decoder, Error *error);
 
 /* Collective. Appends up to a chunk of tokens, and gives every rank the logits that follow each. */
 const float *decoder_feed(Decoder *decoder, Tokens tokens);

@@ -62,13 +62,11 @@ static void leader_open(Pool *pool, Engine *engine, OrderRoom room)
         engine->drawers[i] = drawer_create(pool, model);
 }
 
-bool engine_open(Pool *pool, Log *log, const World *world, const Placement *place, Backend *backend,
-                 ModelSource *source, EngineLimits limits, Engine **opened, Error *error)
+bool engine_open(Pool *pool, RunnerPlan plan, EngineLimits limits, Engine **opened, Error *error)
 {
-    RunnerPlan plan = {world, place, backend, source, .purpose = PURPOSE_PREDICT};
+    const World *world = plan.site.world;
     Engine *engine = *opened = POOL_NEW(pool, Engine, 1);
-    if (!limits_choose(pool, log, &plan, &limits, error) ||
-        !runner_open(pool, log, plan, limits.cache_tokens / PAGE_ROWS, &engine->runner, error))
+    if (!runner_open(pool, plan, &engine->runner, error))
         return false;
     engine->world = world;
     engine->limits = limits;

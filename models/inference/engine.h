@@ -7,10 +7,9 @@
 
 typedef struct Engine Engine;
 
-/* Collective. Takes the memory and loads the weights. Rank 0 must be on the last stage of the pipeline. Free the pool
- * on every rank at once. */
-MUST_CHECK bool engine_open(Pool *pool, Log *log, const World *world, const Placement *place, Backend *backend,
-                            ModelSource *source, EngineLimits limits, Engine **engine, Error *error);
+/* Collective, with what limits_choose gave. Takes the memory and loads the weights. Rank 0 must be on the last stage of
+ * the pipeline. Free the pool on every rank at once. */
+MUST_CHECK bool engine_open(Pool *pool, RunnerPlan plan, EngineLimits limits, Engine **engine, Error *error);
 
 /* With nothing left to choose. */
 EngineLimits engine_limits(const Engine *engine);

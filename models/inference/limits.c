@@ -11,21 +11,17 @@ enum {
     LEAST_LOGIT_ROWS = 64,
     /* Rows of the cache and of an order's page table are counted in 32 bits. */
     MOST_CACHE_TOKENS = 1 << 30,
+    /* A budget lowers no limit below these. */
+    LEAST_PASS_TOKENS = 16,
+    LEAST_CONTEXT = 256,
+    /* What the scheduler keeps on the host for each page. */
+    PAGE_RECORD_BYTES = 192,
 };
 
-/* The share of the memory that is left over which goes to the cache. A host has other uses for its own. */
+/* The share of the memory that is left over which goes to the cache. A host has other uses for its own, and so
+ * has a budget. */
 #define CPU_CACHE_SHARE 0.25
 #define GPU_CACHE_SHARE 0.85
-
-bool limits_refuse_memory(const RunnerPlan *plan, RunnerBytes bytes, int64_t tokens, Error *error)
-{
-    int64_t needed = world_max(plan->world, bytes.fixed + divide_up(tokens, PAGE_ROWS) * bytes.page);
-    return FAIL_INPUT(error,
-                      "the model with room for %s tokens needs %s on a rank, which has %s; ask for fewer tokens or use "
-                      "more hosts",
-                      number_as_count(tokens).text, number_as_size(needed).text,
-                      number_as_size(plan->world->device_memory).text);
-}
 
 /* The rows of the cache, in whole pages, that one sequence can need. */
 static int64_t sequence_span(const Encoder *encoder, int64_t context)
@@ -45,9 +41,9 @@ static int64_t encoder_rows_choose(const Encoder *encoder, const EngineLimits *l
 
 static bool room_choose(RunnerPlan *plan, EngineLimits *limits, Error *error)
 {
-    const Model *model = plan->place->model;
+    const Model *model = plan->site.place->model;
     const Encoder *encoder = &model->encoder;
-    bool on_gpus = plan->world->on_gpus;
+    bool on_gpus = plan->site.world->on_gpus;
     /* A sequence's last token is never fed, so it needs no position. */
     if (model->context_is_fixed && limits->context > model->context_length + 1)
         return FAIL_INPUT(error, "the model has only %lld positions; ask for no longer a context",
@@ -75,27 +71,82 @@ static bool room_choose(RunnerPlan *plan, EngineLimits *limits, Error *error)
            FAIL_INPUT(error, "a context may have at most %s tokens", number_as_count(MOST_CACHE_TOKENS).text);
 }
 
-bool limits_choose(Pool *pool, Log *log, RunnerPlan *plan, EngineLimits *limits, Error *error)
+/* On a CPU that includes the orders, the sequences' tokens, and each thread's four rows for sampling. */
+static int64_t working_bytes(const RunnerPlan *plan)
 {
-    const World *world = plan->world;
-    RunnerBytes bytes;
-    if (!room_choose(plan, limits, error) || !runner_measure(pool, log, *plan, &bytes, error))
+    Site site = plan->site;
+    OrderRoom room = plan->room;
+    int64_t order =
+        order_most_counts(room).pages * (int64_t)sizeof(int32_t) + room.encoder_rows * encoder_row_bytes(&room.encoder);
+    int64_t drawers = room.logit_rows > 1 ? site.backend->threads : 1;
+    int64_t on_host =
+        site.place->mesh.pipeline.size * order +
+        (room.sequences * room.context + 4 * drawers * site.place->model->vocabulary) * (int64_t)sizeof(float);
+    return runner_measure(*plan, NULL) + (backend_is_gpu(site.backend) ? 0 : on_host);
+}
+
+static int64_t cache_bytes(const Budget *budget, int64_t tokens)
+{
+    return divide_up(tokens, PAGE_ROWS) * budget->page;
+}
+
+/* Halves a limit that the user has left open, if it costs more than a quarter of what a budget has to spare. */
+static bool limits_lower(const Budget *budget, const RunnerPlan *plan, EngineLimits asked, EngineLimits *tried)
+{
+    const World *world = plan->site.world;
+    OrderRoom room = plan->room;
+    int64_t spare = budget_spare(budget);
+    int64_t cache = cache_bytes(budget, max_i64(asked.cache_tokens, sequence_span(&room.encoder, room.context)));
+    bool cache_costs = world_max(world, cache > spare / 4) && !asked.cache_tokens;
+    bool passes_cost = world_max(world, working_bytes(plan) > (spare - cache) / 4);
+    int64_t least_rows = max_i64(LEAST_PASS_TOKENS, asked.sequences);
+    bool passes_yield = !asked.pass_tokens && room.rows > least_rows;
+    int64_t least_context = LEAST_CONTEXT + room.encoder.spliced.count;
+    if (!asked.context && room.context > least_context && (cache_costs || (passes_cost && !passes_yield)))
+        tried->context = max_i64(least_context, room.context / 2);
+    else if (passes_yield && passes_cost)
+        tried->pass_tokens = max_i64(least_rows, room.rows / 2);
+    else
         return false;
+    return true;
+}
+
+static void cache_choose(const Budget *budget, int64_t working, RunnerPlan *plan, EngineLimits *limits)
+{
+    Site site = plan->site;
+    const Encoder *encoder = &plan->room.encoder;
     int64_t context = plan->room.context;
     int64_t affordable =
-        PAGE_ROWS * world_min(world, max_i64(0, world->device_memory - bytes.fixed) / max_i64(1, bytes.page));
-    const Encoder *encoder = &plan->room.encoder;
-    int64_t least = max_i64(limits->cache_tokens, order_cache_need(encoder, max_i64(PAGE_ROWS, limits->context)));
-    if (least > affordable)
-        return limits_refuse_memory(plan, bytes, least, error);
-    if (!limits->cache_tokens) {
-        int64_t share = (int64_t)((double)affordable * (world->on_gpus ? GPU_CACHE_SHARE : CPU_CACHE_SHARE));
-        limits->cache_tokens = max_i64(least, min_i64(share, limits->sequences * sequence_span(encoder, context)));
-    }
+        PAGE_ROWS * world_min(site.world, max_i64(0, budget_spare(budget) - working) / max_i64(1, budget->page));
+    int64_t least = order_cache_need(encoder, max_i64(PAGE_ROWS, site.budget ? context : limits->context));
+    double share = site.world->on_gpus && !site.budget ? GPU_CACHE_SHARE : CPU_CACHE_SHARE;
+    if (!limits->cache_tokens)
+        limits->cache_tokens = max_i64(
+            least, min_i64((int64_t)((double)affordable * share), limits->sequences * sequence_span(encoder, context)));
     limits->cache_tokens = round_up(min_i64(limits->cache_tokens, MOST_CACHE_TOKENS), PAGE_ROWS);
     limits->context = plan->room.context = min_i64(context, order_context_within(encoder, limits->cache_tokens));
-    if (limits->context < context)
-        log_notice(log, "memory limits the context to %s of the model's %s tokens",
+    plan->pages = limits->cache_tokens / PAGE_ROWS;
+}
+
+bool limits_choose(Pool *pool, Site site, EngineLimits *limits, RunnerPlan *plan, Allotment *memory, Error *error)
+{
+    const EngineLimits asked = *limits;
+    *plan = (RunnerPlan){site, .purpose = PURPOSE_PREDICT};
+    if (!room_choose(plan, limits, error))
+        return false;
+    int64_t context = plan->room.context;
+    Budget budget = budget_open(pool, *plan);
+    budget.page += backend_is_gpu(site.backend) ? 0 : PAGE_RECORD_BYTES;
+    for (EngineLimits tried = asked; site.budget && limits_lower(&budget, plan, asked, &tried);) {
+        *limits = tried;
+        if (!room_choose(plan, limits, error))
+            return false;
+    }
+    int64_t working = working_bytes(plan);
+    cache_choose(&budget, working, plan, limits);
+    *memory = budget_divide(pool, &budget, working, plan);
+    if (memory->fits && limits->context < context)
+        log_notice(site.log, "memory limits the context to %s of the model's %s tokens",
                    number_as_count(limits->context).text, number_as_count(context).text);
     return true;
 }

@@ -1,7 +1,7 @@
 /* How much an engine takes on, within its ranks' memory. */
 #pragma once
 
-#include "models/inference/runner.h"
+#include "models/inference/budget.h"
 
 /* A member that is 0 is chosen by the engine. */
 typedef struct {
@@ -11,8 +11,6 @@ typedef struct {
     int64_t pass_tokens;  /* the most in one pass, so that a long prompt holds the others up for no longer */
 } EngineLimits;
 
-/* Collective. Fills in the limits and the plan's room, or refuses what does not fit. */
-MUST_CHECK bool limits_choose(Pool *pool, Log *log, RunnerPlan *plan, EngineLimits *limits, Error *error);
-
-/* Collective. Fails with the memory that a cache of so many tokens would need. */
-MUST_CHECK bool limits_refuse_memory(const RunnerPlan *plan, RunnerBytes bytes, int64_t tokens, Error *error);
+/* Collective. Fills in the limits, and plans for them. If they do not fit, they are the least that could be. */
+MUST_CHECK bool limits_choose(Pool *pool, Site site, EngineLimits *limits, RunnerPlan *plan, Allotment *memory,
+                              Error *error);

@@ -4,20 +4,25 @@
 #include "models/weights/panels.h"
 #include "models/weights/stores.h"
 
-Weights *residence_take_weights(Pool *pool, const Placement *place, Backend *backend, const ModelSource *source,
-                                Arena *arena)
+Weights *residence_take_weights(Pool *pool, Streaming streaming, const ModelSource *source, Arena *arena)
 {
-    return place->numerics.choice == NUMERICS_EXACT ? weights_in_panels(pool, place, source, arena)
-                                                    : weights_resident(pool, place, backend, arena);
+    if (streaming.division)
+        return streaming_take(pool, streaming, arena);
+    return streaming.place->numerics.choice == NUMERICS_EXACT
+               ? weights_in_panels(pool, streaming.place, source, arena)
+               : weights_resident(pool, streaming.place, streaming.backend, arena);
 }
 
-bool residence_load(Pool *pool, Log *log, const World *world, const Placement *place, Backend *backend,
-                    ModelSource *source, Weights *weights, Error *error)
+bool residence_load(Pool *pool, const World *world, Streaming streaming, const ModelSource *source, Weights *weights,
+                    Error *error)
 {
+    const Placement *place = streaming.place;
+    if (streaming.division)
+        return world_agree(world, streaming_start(pool, weights, error), error);
     if (place->numerics.choice == NUMERICS_EXACT)
-        return (!source->checkpoint.manifest || checkpoint_verify(world, &source->checkpoint, error)) &&
-               world_agree(world, panels_load(place, source, backend, weights, error), error);
-    if (!source_load(pool, log, world, place->model, source, backend, placement_weights(pool, place, weights->shards),
+        return world_agree(world, panels_load(place, source, streaming.backend, weights, error), error);
+    if (!world_agree(world,
+                     source_read(source, streaming.backend, placement_weights(pool, place, weights->shards), error),
                      error))
         return false;
     weights->publish(weights);

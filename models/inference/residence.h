@@ -1,17 +1,21 @@
 /* What inference keeps on a rank's device: its weights, and its cache of keys and values. */
 #pragma once
 
-#include "models/nn/placement.h"
-#include "models/nn/weights.h"
 #include "models/weights/source.h"
+#include "models/weights/streaming/store.h"
 
-/* Takes room for the weights of an open source, which are left to be loaded. */
-Weights *residence_take_weights(Pool *pool, const Placement *place, Backend *backend, const ModelSource *source,
-                                Arena *arena);
+/* Whether weights can be left on the disk. They are then divided, even if all stay resident. */
+static inline bool residence_can_stream(const Placement *place, const ModelSource *source)
+{
+    return source->container && place->numerics.choice == NUMERICS_EXACT;
+}
 
-/* Collective. */
-MUST_CHECK bool residence_load(Pool *pool, Log *log, const World *world, const Placement *place, Backend *backend,
-                               ModelSource *source, Weights *weights, Error *error);
+/* Takes room for the weights of a matched source, which are left to be loaded. There is a division if it can stream. */
+Weights *residence_take_weights(Pool *pool, Streaming streaming, const ModelSource *source, Arena *arena);
+
+/* Collective, for a verified source. */
+MUST_CHECK bool residence_load(Pool *pool, const World *world, Streaming streaming, const ModelSource *source,
+                               Weights *weights, Error *error);
 
 /* A tensor for each unit, with so many pages. */
 const Tensor *residence_take_cache(Pool *pool, const Placement *place, int64_t pages, Arena *arena);

@@ -1,18 +1,33 @@
 #include "models/inference/runner.h"
 
+#include "core/host.h"
+#include "core/json.h"
+#include "core/number.h"
 #include "models/inference/residence.h"
 
-/* Takes all that lasts from `block`. */
-static Runner runner_lay_out(Pool *pool, RunnerPlan plan, int64_t pages, Arena *block)
+static int64_t tallest_matrix(const Placement *place)
 {
-    Pass pass = {.place = plan.place, .backend = plan.backend, .purpose = plan.purpose, .loss_scale = 1.0f};
-    pass.weights = residence_take_weights(pool, plan.place, plan.backend, plan.source, block);
-    pass.cache = residence_take_cache(pool, plan.place, pages, block);
-    pass.rotary_table = rotary_table(plan.backend, block, plan.place->model->rotary, plan.room.context);
+    int64_t rows = 0;
+    for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++) {
+        const ParameterSpec *spec = placement_spec(place, parameter);
+        rows = max_i64(rows,
+                       spec->experts ? parameter_expert_rows(spec) : placement_shape(place, parameter, DTYPE_F32).rows);
+    }
+    return rows;
+}
+
+/* Takes all that lasts from `block`, but for the weights. */
+static Runner runner_lay_out(Pool *pool, RunnerPlan plan, Arena *block)
+{
+    const Placement *place = plan.site.place;
+    Pass pass = {.place = place, .backend = plan.site.backend, .purpose = plan.purpose, .loss_scale = 1.0f};
+    pass.cache = residence_take_cache(pool, place, plan.pages, block);
+    pass.rotary_table = rotary_table(pass.backend, block, place->model->rotary, plan.room.context);
+    pass.row_scales = arena_tensor(block, tensor_shape(DTYPE_F32, tallest_matrix(place) + PANEL_ROWS, 1));
     /* A sum, and its fault. */
     Tensor loss = arena_tensor(block, tensor_shape(DTYPE_I64, 1, 2));
     pass.loss = (GradientSink){loss, 0x1p19f, tensor_columns(loss, (Range){1, 1}).data};
-    return (Runner){pass, flight_create(pool, plan.place, arena_measuring(), false), arena_measuring()};
+    return (Runner){pass, flight_create(pool, place, arena_measuring(), false), arena_measuring(), plan};
 }
 
 /* To the ops, all the rows of an order are one sequence. */
@@ -58,7 +73,7 @@ static Inputs order_upload(Upload upload, const Order *order, const int32_t *tar
     return inputs;
 }
 
-Tensor runner_pass(Runner *runner, const Order *order, const int32_t *targets)
+static Tensor order_run(Runner *runner, const Order *order, const int32_t *targets)
 {
     Pass *pass = &runner->pass;
     Flight *flight = &runner->flight;
@@ -80,46 +95,112 @@ Tensor runner_pass(Runner *runner, const Order *order, const int32_t *targets)
     return (Tensor){0};
 }
 
+static ReadTotals reads_total(const Runner *runner)
+{
+    return runner->plan.division && runner->pass.weights ? streaming_totals(runner->pass.weights) : (ReadTotals){0};
+}
+
+/* `details`, with what has been read since `before`. */
+static json_t *reads_describe(const Runner *runner, ReadTotals before, json_t *details)
+{
+    ReadTotals now = reads_total(runner);
+    bool counted = runner->plan.division != NULL;
+    json_object_set_new(details, "bytes_read",
+                        counted ? json_integer(now.bytes_read - before.bytes_read) : json_null());
+    json_object_set_new(details, "stall_seconds", json_real(now.stall_seconds - before.stall_seconds));
+    return details;
+}
+
+Tensor runner_pass(Runner *runner, const Order *order, const int32_t *targets)
+{
+    Journal *journal = runner->plan.site.journal;
+    if (!journal)
+        return order_run(runner, order, targets);
+    ReadTotals before = reads_total(runner);
+    double began = clock_seconds();
+    Tensor logits = order_run(runner, order, targets);
+    backend_finish(runner->pass.backend, STREAM_COMPUTE);
+    journal_note(journal, "pass",
+                 reads_describe(runner, before,
+                                json_pack("{s:i,s:i,s:f}", "tokens", order->counts->rows, "sequences",
+                                          order->counts->sequences, "seconds", clock_seconds() - began)));
+    return logits;
+}
+
 typedef struct {
     int64_t lasting, flight, work;
 } Sizes;
 
 /* The largest pass has all that its order has room for. */
-static Sizes runner_trace(RunnerPlan plan, int64_t pages)
+static Sizes runner_trace(RunnerPlan plan, Use *uses)
 {
     Pool pool = {0};
-    Backend tracing = backend_tracing(plan.backend);
+    Backend tracing = backend_tracing(plan.site.backend);
     Arena block = arena_measuring();
-    OrderRoom room = plan.room;
-    plan.backend = &tracing;
-    Runner trace = runner_lay_out(&pool, plan, pages, &block);
-    OrderCounts counts = order_most_counts(room);
-    runner_pass(&trace, &(Order){room, &counts}, plan.purpose == PURPOSE_EVALUATE ? &(int32_t){0} : NULL);
+    plan.site.backend = &tracing;
+    Runner trace = runner_lay_out(&pool, plan, &block);
+    trace.pass.uses = uses;
+    OrderCounts counts = order_most_counts(plan.room);
+    order_run(&trace, &(Order){plan.room, &counts}, plan.purpose == PURPOSE_EVALUATE ? &(int32_t){0} : NULL);
     pool_free(&pool);
     return (Sizes){block.peak, trace.flight.arena.peak, trace.work.peak};
 }
 
-bool runner_measure(Pool *pool, Log *log, RunnerPlan plan, RunnerBytes *bytes, Error *error)
+int64_t runner_measure(RunnerPlan plan, Use *uses)
 {
-    if (!world_agree(plan.world, source_open_weights(pool, log, plan.place->model, plan.source, error), error))
-        return false;
-    Arena page = arena_measuring();
-    residence_take_cache(pool, plan.place, 1, &page);
-    Sizes sizes = runner_trace(plan, 0);
-    *bytes = (RunnerBytes){sizes.lasting + sizes.flight + sizes.work, page.peak};
-    return true;
+    plan.pages = 0;
+    Sizes sizes = runner_trace(plan, uses);
+    return sizes.lasting + sizes.flight + sizes.work;
 }
 
-bool runner_open(Pool *pool, Log *log, RunnerPlan plan, int64_t pages, Runner *runner, Error *error)
+static void runner_conclude(void *object)
 {
-    Sizes sizes = runner_trace(plan, pages);
+    const Runner *runner = object;
+    Site site = runner->plan.site;
+    int64_t peak = backend_is_gpu(site.backend) ? site.backend->memory_peak : host_memory_peak();
+    bool held = peak <= site.budget;
+    journal_note(site.journal, "end",
+                 reads_describe(runner, (ReadTotals){0},
+                                json_pack("{s:I,s:o,s:o}", "peak_bytes", (json_int_t)peak, "budget",
+                                          site.budget ? json_integer(site.budget) : json_null(), "budget_held",
+                                          site.budget ? json_boolean(held) : json_null())));
+    Log log = *site.log;
+    log.enabled = true;
+    if (site.budget && !held)
+        log_notice(&log, "rank %d used %s, which is more than its budget of %s", site.world->rank,
+                   number_as_size(peak).text, number_as_size(site.budget).text);
+}
+
+static void phase_note(Site site, const char *name)
+{
+    journal_note(site.journal, "phase", json_pack("{s:s}", "name", name));
+}
+
+bool runner_open(Pool *pool, RunnerPlan plan, Runner *runner, Error *error)
+{
+    Site site = plan.site;
+    Streaming streaming = {site.place, site.backend, plan.division, site.log, site.journal};
+    Sizes sizes = runner_trace(plan, NULL);
+    Arena weights = arena_measuring();
     Arena block;
-    if (!world_agree(plan.world,
-                     backend_reserve(pool, plan.backend, sizes.lasting + sizes.flight + sizes.work, &block, error),
-                     error))
+    Pool scratch = {0};
+    residence_take_weights(&scratch, streaming, site.source, &weights);
+    pool_free(&scratch);
+
+    phase_note(site, "verify");
+    if (!source_verify(pool, site.log, site.world, site.source, error))
         return false;
-    *runner = runner_lay_out(pool, plan, pages, &block);
+    phase_note(site, "load");
+    int64_t bytes = weights.peak + sizes.lasting + sizes.flight + sizes.work;
+    if (!world_agree(site.world, backend_reserve(pool, site.backend, bytes, &block, error), error))
+        return false;
+    *runner = runner_lay_out(pool, plan, &block);
+    runner->pass.weights = residence_take_weights(pool, streaming, site.source, &block);
     runner->flight.arena = arena_split(&block, sizes.flight);
     runner->work = arena_split(&block, sizes.work);
-    return residence_load(pool, log, plan.world, plan.place, plan.backend, plan.source, runner->pass.weights, error);
+    if (!residence_load(pool, site.world, streaming, site.source, runner->pass.weights, error))
+        return false;
+    phase_note(site, "run");
+    pool_defer(pool, runner_conclude, runner);
+    return true;
 }

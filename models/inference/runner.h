@@ -2,34 +2,44 @@
  * token gets the same logits here as it does there. */
 #pragma once
 
+#include "core/journal.h"
 #include "models/inference/order.h"
 #include "models/nn/flight.h"
 #include "models/weights/source.h"
+#include "models/weights/streaming/division.h"
 
+/* Where a model is to run. */
 typedef struct {
     const World *world;
     const Placement *place;
     Backend *backend;
-    ModelSource *source;
-    OrderRoom room;
-    Purpose purpose; /* to predict, or to evaluate */
-} RunnerPlan;
+    ModelSource *source; /* with its weights matched */
+    Log *log;
+    Journal *journal; /* or NULL */
+    int64_t budget;   /* the most memory that a rank may use; 0 for all there is */
+    int64_t reserve;  /* of that, what the caller will still take from the host */
+} Site;
 
 typedef struct {
-    int64_t fixed, page; /* whatever the cache's size, and for each of its pages */
-} RunnerBytes;
+    Site site;
+    OrderRoom room;
+    Purpose purpose; /* to predict, or to evaluate */
+    int64_t pages;
+    const Division *division; /* of weights that can stream */
+} RunnerPlan;
 
 typedef struct {
     Pass pass;
     Flight flight;
     Arena work;
+    RunnerPlan plan;
 } Runner;
 
-/* Collective. Opens the source's weights, since their types decide the memory. */
-MUST_CHECK bool runner_measure(Pool *pool, Log *log, RunnerPlan plan, RunnerBytes *bytes, Error *error);
+/* The device's memory for passes, without the weights and the cache. If `uses` is set, it collects each parameter's. */
+int64_t runner_measure(RunnerPlan plan, Use *uses);
 
-/* Collective, after measuring. Takes the memory and loads the weights. Free the pool on every rank at once. */
-MUST_CHECK bool runner_open(Pool *pool, Log *log, RunnerPlan plan, int64_t pages, Runner *runner, Error *error);
+/* Collective. Verifies the source, takes the memory and loads the weights. Free the pool on every rank at once. */
+MUST_CHECK bool runner_open(Pool *pool, RunnerPlan plan, Runner *runner, Error *error);
 
 /* Collective over one copy of the model. The last stage gets the wanted logits, or adds the loss of `targets`, one for
  * each row, to the pass's. The order must stay untouched until the compute stream has finished. */

@@ -1,4 +1,5 @@
 #include "models/nn/ops.h"
+#include "models/nn/picking.h"
 #include "models/nn/tape.h"
 
 static int64_t first_id(const Pass *pass, Parameter table)
@@ -21,9 +22,14 @@ static void embed_backward(Pass *pass, const Record *record)
 
 static Tensor rows_look_up(Pass *pass, Parameter table, Tensor ids)
 {
-    Tensor rows = pass_weight(pass, table);
-    Tensor out = tape_output(pass, ids, rows.columns);
-    kernel_embed_forward(pass->backend, &(EmbedForwardArgs){out, rows, ids, first_id(pass, table)});
+    Tensor out = tape_output(pass, ids, placement_shape(pass->place, table, DTYPE_F32).columns);
+    EmbedForwardArgs args = {out, .ids = ids, .first_id = first_id(pass, table)};
+    if (!pass_streams(pass, table)) {
+        args.table = pass_weight_for(pass, table, USE_ROWS);
+        kernel_embed_forward(pass->backend, &args);
+    } else if (ids.rows) {
+        picking_look_up(pass, args, table);
+    }
     if (placement_spec(pass->place, table)->cut == CUT_ROWS)
         pass_reduce(pass, out, REDUCE_SUM);
     tape_record(pass, (Record){embed_backward, .out = {out}, .saved = ids, .parameter = table});

@@ -1,6 +1,7 @@
 #include "models/nn/experts.h"
 
 #include "models/nn/ops.h"
+#include "models/nn/picking.h"
 #include "models/nn/tape.h"
 #include "parallel/tensor.h"
 
@@ -83,10 +84,34 @@ static void product_count(Pass *pass, const Kept *kept, Tensor subject, Tensor o
     spare_rows_discount(pass, kept, subject);
 }
 
-static void stack_project(Pass *pass, const Kept *kept, Tensor y, Tensor x, Parameter stack)
+/* `picked` is known if either stack is streamed. */
+static void stack_project(Pass *pass, const Kept *kept, const Range *picked, Tensor y, Tensor x, Parameter stack)
 {
-    kernel_expert_matmul(pass->backend, &(ExpertMatmulArgs){y, x, pass_weight(pass, stack), true, kept->groups});
+    if (pass_streams(pass, stack))
+        picking_project(pass, y, x, stack, picked);
+    else
+        kernel_expert_matmul(pass->backend,
+                             &(ExpertMatmulArgs){y, x, pass_weight_for(pass, stack, USE_EXPERTS), true, kept->groups});
     product_count(pass, kept, y, x);
+}
+
+static void experts_run(Pass *pass, const Experts *experts, const Kept *kept)
+{
+    Pool pool = {0};
+    const Parameter stacks[] = {experts->gate_up, experts->down};
+    const Range *picked = NULL;
+    for (int i = 0; i < COUNT_OF(stacks); i++) {
+        if (!pass_streams(pass, stacks[i]))
+            continue;
+        picked = picked ? picked : picking_groups(&pool, pass, &kept->groups);
+        picking_announce(pass, stacks[i], picked);
+    }
+    stack_project(pass, kept, picked, kept->gate_up, kept->x, experts->gate_up);
+    kernel_swiglu_forward(pass->backend,
+                          &(SwigluForwardArgs){kept->inner, kept->gate_up, .row_count = routed_count(kept)});
+    spare_rows_discount(pass, kept, kept->gate_up);
+    stack_project(pass, kept, picked, kept->results, kept->inner, experts->down);
+    pool_free(&pool);
 }
 
 static Tensor stack_project_back(Pass *pass, const Kept *kept, Tensor d_y, Tensor x, Parameter stack)
@@ -206,11 +231,7 @@ Mixed nn_experts(Pass *pass, const Experts *experts, Tensor x, Tensor load)
     kernel_group(pass->backend,
                  &(GroupArgs){kept.groups, kept.places, kept.routing.choices, experts_held(pass, experts).first});
     kernel_dispatch(pass->backend, &(DispatchArgs){kept.x, x, kept.places});
-    stack_project(pass, &kept, kept.gate_up, kept.x, experts->gate_up);
-    kernel_swiglu_forward(pass->backend,
-                          &(SwigluForwardArgs){kept.inner, kept.gate_up, .row_count = routed_count(&kept)});
-    spare_rows_discount(pass, &kept, kept.gate_up);
-    stack_project(pass, &kept, kept.results, kept.inner, experts->down);
+    experts_run(pass, experts, &kept);
     rows_combine(pass, &kept, mixed.out, kept.results, kept.routing.weights);
     pass_reduce(pass, mixed.out, REDUCE_SUM);
     tape_record(pass, (Record){experts_backward, .in = {x, load}, .out = {mixed.out, mixed.load},

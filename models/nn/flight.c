@@ -29,15 +29,16 @@ void flight_reset(Flight *flight, Range units)
 
 void weights_prefetch(const Pass *pass, int unit, int next_unit)
 {
-    if (pass->weights)
-        pass->weights->prefetch(pass->weights, unit);
-    if (pass->weights && next_unit != NO_UNIT)
+    if (!pass->weights || !pass->weights->prefetch)
+        return;
+    pass->weights->prefetch(pass->weights, unit);
+    if (next_unit != NO_UNIT)
         pass->weights->prefetch(pass->weights, next_unit);
 }
 
 void weights_release(const Pass *pass, int unit)
 {
-    if (pass->weights)
+    if (pass->weights && pass->weights->release)
         pass->weights->release(pass->weights, unit);
 }
 

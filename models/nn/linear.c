@@ -27,8 +27,6 @@ Tensor nn_linear(Pass *pass, Tensor x, Parameter weight)
 {
     Tensor y = tape_output(pass, x, placement_shape(pass->place, weight, x.dtype).rows);
     pass_project(pass, y, x, weight);
-    if (placement_spec(pass->place, weight)->cut == CUT_COLUMNS)
-        pass_reduce(pass, y, REDUCE_SUM);
     tape_record(pass, (Record){linear_backward, .in = {x}, .out = {y}, .parameter = weight});
     return y;
 }

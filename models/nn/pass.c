@@ -22,10 +22,52 @@ Dropout pass_dropout(Pass *pass, double share)
                      pass->inputs->sequences.first * pass_strand(pass)->length};
 }
 
+Tensor pass_weight_for(Pass *pass, Parameter parameter, Use use)
+{
+    ASSERT(!pass_streams(pass, parameter));
+    Tensor shape = placement_shape(pass->place, parameter, pass->place->numerics.weight);
+    if (pass->uses)
+        pass->uses[parameter.index] |= use;
+    return pass->weights ? pass->weights->acquire(pass->weights, pass->unit, parameter, use, (Range){0, shape.rows})
+                         : shape;
+}
+
 Tensor pass_weight(Pass *pass, Parameter parameter)
 {
-    Tensor shape = placement_shape(pass->place, parameter, pass->place->numerics.weight);
-    return pass->weights ? pass->weights->acquire(pass->weights, pass->unit, parameter, (Range){0, shape.rows}) : shape;
+    return pass_weight_for(pass, parameter, USE_WHOLE);
+}
+
+/* Whole panels' worth, so `scales` needs room for up to a panel more. */
+static void scales_keep(Pass *pass, Tensor scales, Tensor tile)
+{
+    Tensor from = tensor_shape(DTYPE_F32, divide_up(tile.rows, PANEL_ROWS), PANEL_ROWS);
+    Tensor to = from;
+    from.data = tile.data;
+    from.stride = tensor_bytes(tensor_rows(tile, (Range){0, 1})) / (int64_t)sizeof(float);
+    to.data = scales.data;
+    kernel_copy(pass->backend, &(CopyArgs){.to = to, .from = from});
+}
+
+void pass_multiply_streamed(Pass *pass, MatmulArgs product, Parameter parameter, Use use, Range rows)
+{
+    Weights *weights = pass->weights;
+    Tensor out = product.out;
+    for (Range tile = {rows.first}; range_end(tile) < range_end(rows);) {
+        tile.first = range_end(tile);
+        tile.count = weights->reach(weights, parameter, (Range){tile.first, range_end(rows) - tile.first});
+        Range columns = {tile.first - rows.first, tile.count};
+        product.out = tensor_columns(out, columns);
+        product.b = weights->acquire(weights, pass->unit, parameter, use, tile);
+        kernel_matmul(pass->backend, &product);
+        if (product.b.dtype == DTYPE_I8)
+            scales_keep(pass, tensor_rows(pass->row_scales, columns), product.b);
+    }
+    if (product.depth.leaves.owned.count < product.depth.leaves.total)
+        pass_reduce(pass, out, REDUCE_SUM);
+    if (product.b.dtype == DTYPE_I8)
+        kernel_bias_forward(
+            pass->backend,
+            &(BiasForwardArgs){out, tensor_rows(pass->row_scales, (Range){0, rows.count}), .multiplies = true});
 }
 
 GradientSink pass_sink(const Pass *pass, Parameter parameter)
@@ -42,7 +84,15 @@ void pass_project(Pass *pass, Tensor y, Tensor x, Parameter weight)
 {
     CutAxis depth = parameter_columns(placement_spec(pass->place, weight), pass->place->leaves);
     ASSERT(cut_axis_size(&depth) == x.columns);
-    kernel_matmul(pass->backend, &(MatmulArgs){y, x, pass_weight(pass, weight), .b_transposed = true, .depth = depth});
+    MatmulArgs product = {y, x, .b_transposed = true, .depth = depth};
+    if (x.rows && pass_streams(pass, weight)) {
+        pass_multiply_streamed(pass, product, weight, USE_SWEPT, (Range){0, y.columns});
+    } else if (x.rows) {
+        product.b = pass_weight_for(pass, weight, USE_SWEPT);
+        kernel_matmul(pass->backend, &product);
+        if (depth.leaves.owned.count < depth.leaves.total)
+            pass_reduce(pass, y, REDUCE_SUM);
+    }
     flops_count(pass, x, y);
 }
 

@@ -17,7 +17,9 @@ struct Pass {
     const Placement *place;
     Backend *backend;
     Purpose purpose;
-    Weights *weights; /* NULL while tracing */
+    Weights *weights;  /* NULL while tracing */
+    Use *uses;         /* if set, it collects those of each parameter */
+    Tensor row_scales; /* in inference: room for those of any one matrix in int8, and a panel more */
     Tensor rotary_table;
     const Tensor *cache; /* for each unit, rows of [keys, values]; NULL unless predicting */
 
@@ -58,10 +60,22 @@ Dropout pass_dropout(Pass *pass, double share);
 /* All that this rank holds of a parameter. */
 Tensor pass_weight(Pass *pass, Parameter parameter);
 
+/* The same for an op that could do with a part at a time, unless the parameter is streamed. */
+Tensor pass_weight_for(Pass *pass, Parameter parameter, Use use);
+
+static inline bool pass_streams(const Pass *pass, Parameter parameter)
+{
+    return pass->weights && pass->weights->streamed && pass->weights->streamed[parameter.index];
+}
+
+/* Multiplies by some rows of a streamed parameter in place of `product.b`, a tile at a time, and finishes the sums. */
+void pass_multiply_streamed(Pass *pass, MatmulArgs product, Parameter parameter, Use use, Range rows);
+
 /* Its sums are absent if the parameter takes no gradient. */
 GradientSink pass_sink(const Pass *pass, Parameter parameter);
 
-/* This rank's leaves' share of the three products of a linear layer, y = x W^T. */
+/* The three products of a linear layer, y = x W^T. The first is summed over the tensor ranks where they cut the
+ * columns, and the others are this rank's leaves' share. */
 void pass_project(Pass *pass, Tensor y, Tensor x, Parameter weight);
 void pass_project_back(Pass *pass, Tensor d_x, Tensor d_y, Parameter weight);
 void pass_project_gradient(Pass *pass, Tensor d_y, Tensor x, Parameter weight);

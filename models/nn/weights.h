@@ -1,4 +1,4 @@
-/* The one way to weights. Behind it they may be resident or gathered from other ranks, and callers cannot tell which.
+/* The one way to weights. Behind it they may be resident, gathered from other ranks or read from a disk.
  * Ranks on one data axis must prefetch and release the same units in the same order. */
 #pragma once
 
@@ -6,14 +6,24 @@
 
 #define WEIGHTS_GROUP "weights"
 
+/* How an op goes through a parameter. They combine as flags. */
+typedef enum {
+    USE_WHOLE = 1,
+    USE_SWEPT = 2,       /* all its rows in order, as many at a time as can be had */
+    USE_EXPERTS = 4,     /* the same for each expert that the data chooses */
+    USE_ROWS = 8,        /* the panels that hold the rows that the data chooses */
+    USE_EVERY_PASS = 16, /* added by whoever has found that no pass goes without it */
+} Use;
+
 typedef struct Weights Weights;
 
 struct Weights {
-    /* Starts to bring a unit's weights. At most two units may be prefetched and not yet released. */
+    /* Starts to bring a unit's weights. At most two units may be prefetched and not yet released. Weights
+     * that need no notice lack this and `release`. */
     void (*prefetch)(Weights *weights, int unit);
     /* Rows of what this rank holds of a prefetched unit's parameter, good until the unit is released. They bring
      * their own type and packing, and in panels must start on one. */
-    Tensor (*acquire)(Weights *weights, int unit, Parameter parameter, Range rows);
+    Tensor (*acquire)(Weights *weights, int unit, Parameter parameter, Use use, Range rows);
     void (*release)(Weights *weights, int unit);
 
     /* For each parameter, the rows that this rank looks after. Change them only between `settle`, which
@@ -22,4 +32,11 @@ struct Weights {
     Tensor *shards;
     void (*settle)(Weights *weights);
     void (*publish)(Weights *weights);
+
+    /* For each parameter, whether it cannot be had whole or is in int8; NULL if none is. Its rows are then acquired no
+     * further than they `reach`, and are good until the next acquisition of any such parameter. Those that the data
+     * chooses must first be announced, in the same order. */
+    const bool *streamed;
+    int64_t (*reach)(Weights *weights, Parameter parameter, Range rows);
+    void (*announce)(Weights *weights, Parameter parameter, Use use, Range rows);
 };

@@ -56,7 +56,7 @@ static void gathered_prefetch(Weights *weights, int unit)
     slot->in_use = true;
 }
 
-static Tensor gathered_acquire(Weights *weights, int unit, Parameter parameter, Range rows)
+static Tensor gathered_acquire(Weights *weights, int unit, Parameter parameter, Use use, Range rows)
 {
     Slot *slot = slot_of((Gathered *)weights, unit);
     ASSERT(slot && slot->in_use);

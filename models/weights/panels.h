@@ -6,6 +6,16 @@
 #include "models/nn/weights.h"
 #include "models/weights/source.h"
 
+#define PANELS_MISTYPED "%s: %s holds values that the type in its stored_types cannot; remove that key"
+
+/* The most of the host's memory that loading passes through. */
+enum { PANELS_LOAD_BYTES = 48 * MIB };
+
+DType panels_dtype(StoredType type);
+
+/* Of what the owner of `leaves` holds of a parameter. */
+Tensor panels_shape(const ModelSource *source, const ParameterSpec *spec, Leaves leaves);
+
 /* Takes room for all that this rank computes with, and leaves it unfilled. The source's weights must be open. */
 Weights *weights_in_panels(Pool *pool, const Placement *place, const ModelSource *source, Arena *arena);
 

@@ -9,11 +9,7 @@ typedef struct {
     Ticket *arrivals; /* for each unit: the parameters that it is the first to use */
 } Resident;
 
-static void unit_ignore(Weights *weights, int unit)
-{
-}
-
-static Tensor resident_acquire(Weights *weights, int unit, Parameter parameter, Range rows)
+static Tensor resident_acquire(Weights *weights, int unit, Parameter parameter, Use use, Range rows)
 {
     Resident *store = (Resident *)weights;
     ticket_wait(&store->arrivals[store->place->first_use[parameter.index]]);
@@ -48,8 +44,7 @@ Weights *weights_resident(Pool *pool, const Placement *place, Backend *backend, 
     int count = place->model->parameter_count;
     Resident *store = POOL_NEW(pool, Resident, 1);
     *store = (Resident){
-        .interface = {unit_ignore, resident_acquire, unit_ignore, POOL_NEW(pool, Tensor, count), resident_settle,
-                      resident_publish},
+        .interface = {NULL, resident_acquire, NULL, POOL_NEW(pool, Tensor, count), resident_settle, resident_publish},
         .place = place,
         .backend = backend,
         .wholes = POOL_NEW(pool, Tensor, count),

@@ -6,6 +6,7 @@
 #include "kernels/reference/reference.h"
 #include "models/families/families.h"
 #include "models/nn/weights.h"
+#include "models/weights/holding.h"
 #include "models/weights/hub/hub.h"
 #include "models/weights/run_folder.h"
 #include "models/weights/upstream.h"
@@ -87,6 +88,11 @@ bool source_open(Pool *pool, Log *log, const char *base, const char *name, const
     if (!source_locate(pool, log, base, name, source, error))
         return false;
     const char *own = path_join(pool, source->folder, CONFIG_FILE);
+    if (container_lies_in(source->path)) {
+        source->container = POOL_NEW(pool, Container, 1);
+        if (!container_open(pool, source->folder, source->container, error))
+            return false;
+    }
     bool is_ours = source_is_ours(pool, log, source->path);
     if (is_ours && !checkpoint_source_open(pool, source, error))
         return false;
@@ -106,7 +112,7 @@ bool source_open(Pool *pool, Log *log, const char *base, const char *name, const
                         : path_is_folder(config) ? path_join(pool, config, CONFIG_FILE)
                                                  : config,
                         &root, error);
-    if (ok && !is_ours)
+    if (ok && !is_ours && !source->container)
         tie_settle(pool, log, source, root);
     source->config = root;
     return ok;
@@ -144,10 +150,15 @@ static bool checkpoint_match(Pool *pool, const ModelSource *source, const Model 
     return true;
 }
 
-/* A tensor of which the manifest says nothing is in floats. */
+const Node *source_recorded_types(const ModelSource *source)
+{
+    return node_get(source->container ? source->container->index : source->checkpoint.manifest, "stored_types");
+}
+
+/* A tensor of which the record says nothing is in floats. */
 static void recorded_types_read(ModelSource *source)
 {
-    const Node *types = node_get(source->checkpoint.manifest, "stored_types");
+    const Node *types = source_recorded_types(source);
     for (int i = 0; types && types->kind == NODE_MAP && i < types->count; i++) {
         const Node *type = types->children[i];
         int index = schema_find(&source->schema, type->key);
@@ -174,15 +185,16 @@ static bool scales_open(Pool *pool, const Node *config, TensorFile *file, Error 
     return tensor_file_join_scales(pool, file, block, error);
 }
 
-bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
+bool source_match_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
 {
     TensorFile *file = POOL_NEW(pool, TensorFile, 1);
     source->schema = schema_bind(pool, model);
     source->types = POOL_NEW(pool, StoredType, source->schema.count);
-    if (source->checkpoint.manifest) {
-        recorded_types_read(source);
+    recorded_types_read(source);
+    if (source->container)
+        return holding_match(source->container, model, error);
+    if (source->checkpoint.manifest)
         return !source->config || checkpoint_match(pool, source, model, error);
-    }
     if (!weights_file_open(pool, log, source, file, error) || !scales_open(pool, source->config, file, error))
         return false;
     upstream_rename(pool, &source->schema, file);
@@ -190,6 +202,43 @@ bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *
     for (int i = 0; ok && i < source->schema.count; i++)
         source->types[i] = source->stored[i]->type;
     return ok;
+}
+
+bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
+{
+    return source_match_weights(pool, log, model, source, error) &&
+           (!source->container || container_verify(pool, log, source->container, VERIFY_UNLESS_RECORDED, error));
+}
+
+bool source_assume_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
+{
+    if (source->container || source->checkpoint.manifest || !path_is_folder(source->path) ||
+        (!source->revision && tensor_folder_find(pool, source->path)))
+        return source_match_weights(pool, log, model, source, error);
+    const Node *named = node_get(source->config, node_get(source->config, "dtype") ? "dtype" : "torch_dtype");
+    StoredType type = node_get(source->config, "quantization_config") ? STORED_F32
+                      : node_says(named, "bfloat16")                  ? STORED_BF16
+                      : node_says(named, "float16")                   ? STORED_F16
+                                                                      : STORED_F32;
+    source->schema = schema_bind(pool, model);
+    source->types = POOL_NEW(pool, StoredType, source->schema.count);
+    for (int i = 0; i < source->schema.count; i++)
+        source->types[i] = type;
+    return true;
+}
+
+/* The first rank of each host leaves a record, which spares the others the reading. */
+bool source_verify(Pool *pool, Log *log, const World *world, const ModelSource *source, Error *error)
+{
+    if (!source->container)
+        return !source->checkpoint.manifest || checkpoint_verify(world, &source->checkpoint, error);
+    for (int turn = 0; turn < 2; turn++)
+        if (!world_agree(world,
+                         (!turn && world->local_rank) ||
+                             container_verify(pool, log, source->container, VERIFY_UNLESS_RECORDED, error),
+                         error))
+            return false;
+    return true;
 }
 
 StoredType source_stored_type(const ModelSource *source, const char *name)
@@ -206,7 +255,8 @@ bool source_read(const ModelSource *source, Backend *backend, SliceList slices, 
     if (source->checkpoint.manifest)
         return checkpoint_read(backend, &source->checkpoint, slices, error);
     for (int i = 0; i < slices.count; i++)
-        if (!upstream_read(&source->schema, source->stored, backend, &slices.items[i], error))
+        if (source->container ? !holding_read_slice(source->container, backend, &slices.items[i], error)
+                              : !upstream_read(&source->schema, source->stored, backend, &slices.items[i], error))
             return false;
     return true;
 }
@@ -214,8 +264,8 @@ bool source_read(const ModelSource *source, Backend *backend, SliceList slices, 
 bool source_load(Pool *pool, Log *log, const World *world, const Model *model, ModelSource *source, Backend *backend,
                  SliceList slices, Error *error)
 {
-    return world_agree(world, source_open_weights(pool, log, model, source, error), error) &&
-           (!source->checkpoint.manifest || checkpoint_verify(world, &source->checkpoint, error)) &&
+    return world_agree(world, source_match_weights(pool, log, model, source, error), error) &&
+           source_verify(pool, log, world, source, error) &&
            world_agree(world, source_read(source, backend, slices, error), error);
 }
 

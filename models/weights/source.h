@@ -1,10 +1,11 @@
-/* What users call MODEL: a Hugging Face folder or hub name, a file of weights, a checkpoint, or a run's folder for its
- * newest. Opening reads the config alone, so that a plan needs no weights. */
+/* What users call MODEL: a Hugging Face folder or hub name, a file of weights, a container, a checkpoint, or a run's
+ * folder for its newest. Opening reads the config alone, so that a plan needs no weights. */
 #pragma once
 
 #include "core/log.h"
 #include "core/sha256.h"
 #include "models/families/schema.h"
+#include "models/weights/container/container.h"
 #include "models/weights/formats/tensor_file.h"
 #include "parallel/checkpoint.h"
 
@@ -17,11 +18,12 @@ typedef struct {
     const char *path;     /* of its weights */
     const Node *config;
     Checkpoint checkpoint; /* without a manifest, unless it is one */
+    Container *container;  /* NULL unless it is one */
 
     /* Once the weights are open. */
     Schema schema;
-    const StoredTensor **stored; /* for each of the schema's tensors, unless it is a checkpoint */
-    StoredType *types;           /* of each; for a converted checkpoint, the type that it came in */
+    const StoredTensor **stored; /* for each of the schema's tensors, if the files are transformers' */
+    StoredType *types;           /* of each; for a converted model, the type that it came in */
 } ModelSource;
 
 /* A path is relative to `base`, and wins over a hub name. `config` names a config in place of the model's own, or is
@@ -37,7 +39,19 @@ MUST_CHECK bool source_locate(Pool *pool, Log *log, const char *base, const char
 const char *source_pinned_name(Pool *pool, const ModelSource *source);
 
 /* Downloads them if need be, and checks that they are all of the model's tensors and no others. */
+MUST_CHECK bool source_match_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
+
+/* The same, and a container is verified, so that they can be read. */
 MUST_CHECK bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
+
+/* For a plan: matches weights that are at hand, and takes any others to be of the type that the config names. */
+MUST_CHECK bool source_assume_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
+
+/* Collective. Checks the digests of a checkpoint or a container. */
+MUST_CHECK bool source_verify(Pool *pool, Log *log, const World *world, const ModelSource *source, Error *error);
+
+/* What a checkpoint or a container says of the types that its tensors had in transformers' files; or NULL. */
+const Node *source_recorded_types(const ModelSource *source);
 
 /* Of one of the model's tensors, once they are open. Floats, if its pieces differ. */
 StoredType source_stored_type(const ModelSource *source, const char *name);
@@ -45,7 +59,7 @@ StoredType source_stored_type(const ModelSource *source, const char *name);
 /* Fills slices of the group WEIGHTS_GROUP, reading only their own bytes. */
 MUST_CHECK bool source_read(const ModelSource *source, Backend *backend, SliceList slices, Error *error);
 
-/* Collective. Opens the weights, checks a checkpoint's digests, and reads. */
+/* Collective. Matches the weights, verifies them, and reads. */
 MUST_CHECK bool source_load(Pool *pool, Log *log, const World *world, const Model *model, ModelSource *source,
                             Backend *backend, SliceList slices, Error *error);
 

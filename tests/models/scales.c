@@ -2,13 +2,14 @@
 #include <math.h>
 
 #include "core/draw.h"
-#include "core/portable_math.h"
+#include "kernels/elements.h"
 #include "models/weights/formats/tensor_file.h"
+#include "models/weights/packing.h"
 #include "tests/support/suite.h"
 
 SUITE(scales);
 
-enum { ROWS = 11, COLUMNS = 23, SCALE_ROWS = 3, SCALE_COLUMNS = 5 };
+enum { ROWS = 11, COLUMNS = 23, BLOCKS_DOWN = 3, BLOCKS_ACROSS = 5 };
 static const int64_t block[] = {4, 5};
 
 /* By the definition in "FP8 Formats for Deep Learning" (Micikevicius and others). */
@@ -27,12 +28,12 @@ static float scale_at(int64_t index)
 /* Element i of "w" has the code i. */
 static TensorFile file_make(const char *scales_name)
 {
-    enum { CODES = ROWS * COLUMNS, SCALES = SCALE_ROWS * SCALE_COLUMNS };
+    enum { CODES = ROWS * COLUMNS, SCALES = BLOCKS_DOWN * BLOCKS_ACROSS };
     const char *header =
         pool_format(test_pool(),
                     "{\"w\":{\"dtype\":\"F8_E4M3\",\"shape\":[%d,%d],\"data_offsets\":[0,%d]},"
                     "\"%s\":{\"dtype\":\"F32\",\"shape\":[%d,%d],\"data_offsets\":[%d,%d]}}",
-                    ROWS, COLUMNS, CODES, scales_name, SCALE_ROWS, SCALE_COLUMNS, CODES, CODES + 4 * SCALES);
+                    ROWS, COLUMNS, CODES, scales_name, BLOCKS_DOWN, BLOCKS_ACROSS, CODES, CODES + 4 * SCALES);
     int64_t size = (int64_t)strlen(header);
     char *bytes = POOL_NEW(test_pool(), char, 8 + size + CODES + SCALES * sizeof(float));
     char *end = mempcpy(mempcpy(bytes, &size, 8), header, (size_t)size);
@@ -50,7 +51,7 @@ Test(scales, every_code_widens_to_its_value)
 {
     cr_assert(e4m3_value(0x7e) == 448.0f && e4m3_value(1) == 0x1p-9f);
     for (int code = 0; code < 256; code++)
-        cr_expect_eq(float_canonical_bits(fp8_to_float((uint8_t)code)), float_canonical_bits(e4m3_value(code)));
+        cr_expect(isnan(e4m3_value(code)) || float_bits(fp8_to_float((uint8_t)code)) == float_bits(e4m3_value(code)));
 }
 
 Test(scales, any_rectangle_reads_as_values_times_their_blocks_scales)
@@ -67,7 +68,7 @@ Test(scales, any_rectangle_reads_as_values_times_their_blocks_scales)
         ASSERT_OK(stored_read(file.tensors, rows, columns, values, test_error()));
         for (int64_t i = 0; i < rows.count * columns.count; i++) {
             int64_t row = rows.first + i / columns.count, column = columns.first + i % columns.count;
-            float expected = e4m3_value((int)(row * COLUMNS + column)) * scale_at(row / 4 * SCALE_COLUMNS + column / 5);
+            float expected = e4m3_value((int)(row * COLUMNS + column)) * scale_at(row / 4 * BLOCKS_ACROSS + column / 5);
             cr_assert_eq(float_canonical_bits(values[i]), float_canonical_bits(expected), "seed %d", seed);
         }
     }
@@ -80,4 +81,28 @@ Test(scales, missing_or_misshapen_scales_are_named)
     file = file_make("w_scale_inv");
     expect_refused(tensor_file_join_scales(test_pool(), &file, (int64_t[]){128, 128}, test_error()),
                    "w_scale_inv must be [1, 1] floats");
+}
+
+Test(scales, quantising_rounds_to_the_nearest_code)
+{
+    enum { COUNT = 4096 };
+    Draw draw = draw_begin("quantising", 0);
+    float *values = POOL_NEW(test_pool(), float, COUNT);
+    for (int i = 0; i < COUNT; i++)
+        values[i] = i % 100 ? (float)ldexp(draw_real(&draw, -1.0, 1.0), (int)draw_integer(&draw, -12, 8)) : 448.0f;
+    for (DType dtype = DTYPE_I8; dtype <= DTYPE_FP8; dtype++) {
+        Tensor panels = tensor_shape(dtype, 1, COUNT);
+        panels.in_panels = true;
+        panels.data = pool_take(test_pool(), tensor_bytes(panels), 1);
+        cr_assert(packing_quantise(panels, values, NULL, 1));
+        for (int i = 0; i < COUNT; i++) {
+            double error = fabs((double)weight_value(panels, 0, i) - values[i]);
+            cr_assert(dtype == DTYPE_FP8 || error <= 0.50001 * 448 / 127, "%g", values[i]);
+            for (int code = 0; dtype == DTYPE_FP8 && code < 256; code++)
+                cr_assert(!(fabs((double)e4m3_value(code) - values[i]) < error), "%g", values[i]);
+        }
+        values[0] = INFINITY;
+        cr_expect(!packing_quantise(panels, values, NULL, 1));
+        values[0] = 448.0f;
+    }
 }

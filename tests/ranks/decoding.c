@@ -69,8 +69,13 @@ static void stories_tell(const World *world, Problem problem, Layout layout, con
     Error error;
     bool attends = model.encoder.use == ENCODER_ATTENDED;
     EngineLimits limits = {LENGTH, .cache_tokens = attends ? 160 : 144, .pass_tokens = 24};
+    Site site = {&part, &place, backend, &source, &(Log){0}};
+    RunnerPlan plan;
+    Allotment memory;
     CHECK(checkpoint_open(&pool, path, &source.checkpoint, &error) &&
-              engine_open(&pool, &(Log){0}, &part, &place, backend, &source, limits, &engine, &error),
+              source_match_weights(&pool, site.log, &model, &source, &error) &&
+              limits_choose(&pool, site, &limits, &plan, &memory, &error) &&
+              engine_open(&pool, plan, limits, &engine, &error),
           "%s", error.message);
     if (world->rank == 0) {
         story_submit(&pool, engine, &stories[SCORED], PROMPT, true);
@@ -150,8 +155,9 @@ static bool weights_load(Pool *pool, Rig *rig, const char *path, Weights **weigh
               source_open_weights(pool, &(Log){0}, &rig->model, &source, error) &&
               backend_reserve(pool, rig->state.backend, MIB, &arena, error),
           "%s", error->message);
-    *weights = residence_take_weights(pool, &rig->place, rig->state.backend, &source, &arena);
-    return residence_load(pool, &(Log){0}, &rig->world, &rig->place, rig->state.backend, &source, *weights, error);
+    Streaming streaming = {&rig->place, rig->state.backend};
+    *weights = residence_take_weights(pool, streaming, &source, &arena);
+    return residence_load(pool, &rig->world, streaming, &source, *weights, error);
 }
 
 static void matrices_stay_in_their_stored_types_and_lose_no_bit(const World *world, const char *folder)

@@ -57,7 +57,7 @@ static void line_convert(const Fetch *fetch, const char *from, int64_t to, Axis 
     for (int64_t i = 0; i < line.count; i++, to += line.step) {
         const char *bytes = from + i * line.stride;
         if (fetch->tensor->scales)
-            reals[to] = fp8_to_float(LOAD(uint8_t, bytes));
+            reals[to] = (*bytes & FP8_NAN) == FP8_NAN ? NAN : fp8_to_float(LOAD(uint8_t, bytes));
         else if (type == STORED_F32)
             reals[to] = LOAD(float, bytes);
         else if (type == STORED_INTEGER)
@@ -142,7 +142,9 @@ bool stored_read(const StoredTensor *tensor, Range rows, Range columns, float *v
     if (tensor->type > STORED_F16)
         return FAIL_INPUT(error, "%s: tensor '%s' is %s; save it as f32, bf16 or f16", tensor->path, tensor->name,
                           tensor->type_name);
-    return stored_fetch(tensor, rows, columns, values, error) &&
+    for (int64_t i = 0; tensor->reads_scales && i < rows.count * columns.count; i++)
+        values[i] = 1.0f;
+    return (tensor->reads_scales || stored_fetch(tensor, rows, columns, values, error)) &&
            (!tensor->scales || scales_apply(tensor, rows, columns, values, error));
 }
 

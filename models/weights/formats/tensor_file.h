@@ -29,6 +29,7 @@ typedef struct StoredTensor {
     const struct Storage *storage;
     const struct StoredTensor *scales; /* of a matrix in FP8, one for each block. It reads as f32 */
     int64_t block[2];                  /* rows and columns */
+    bool reads_scales;                 /* each element reads as its scale */
 } StoredTensor;
 
 typedef struct {

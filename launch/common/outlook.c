@@ -1,0 +1,135 @@
+#include "launch/common/outlook.h"
+
+#include "core/json.h"
+#include "core/number.h"
+#include "launch/common/resources.h"
+
+Site outlook_site(Inference *inference)
+{
+    const Session *session = inference->session;
+    return (Site){session->world, &inference->place,  session->backend,           &inference->source,
+                  session->log,   inference->journal, inference->settings.budget, inference->reserve};
+}
+
+bool outlook_plan(Pool *pool, Site site, Demand demand, Outlook *outlook, Error *error)
+{
+    outlook->limits = demand.limits;
+    if (!demand.decoder.capacity)
+        return limits_choose(pool, site, &outlook->limits, &outlook->plan, &outlook->memory, error);
+    decoder_plan(pool, site, demand.decoder, &outlook->plan, &outlook->memory);
+    return true;
+}
+
+json_t *outlook_describe(const Outlook *outlook)
+{
+    const Placement *place = outlook->plan.site.place;
+    const Mesh *mesh = &place->mesh;
+    const Allotment *memory = &outlook->memory;
+    OrderRoom room = outlook->plan.room;
+    return json_pack("{s:I,s:s,s:{s:i,s:i,s:i},s:I,s:I,s:I,s:I,s:o,s:I,s:I,s:b}", "parameters",
+                     (json_int_t)model_size(place->model), "numerics", numerics_names[place->numerics.choice],
+                     "parallel", "data", mesh->data.size, "tensor", mesh->tensor.size, "pipeline", mesh->pipeline.size,
+                     "context", (json_int_t)room.context, "sequences", (json_int_t)room.sequences, "pass_tokens",
+                     (json_int_t)room.rows, "cache_tokens", (json_int_t)outlook->plan.pages * PAGE_ROWS, "plan",
+                     allotment_describe(memory), "peak_bytes",
+                     (json_int_t)memory->working_set + memory->resident + memory->staging + memory->cache, "floor",
+                     (json_int_t)memory->floor, "fits", memory->fits);
+}
+
+/* Each of one copy's ranks plans as if it were alone. The outlook is that of the one with the least to spare. */
+static bool ranks_imagine(Inference *inference, Demand demand, Resources *resources, Outlook *outlook, Error *error)
+{
+    Pool *pool = inference->session->pool;
+    World *world = POOL_NEW(pool, World, 1);
+    *world = (World){.size = 1,
+                     .local_size = 1,
+                     .threads = resources->backend.threads,
+                     .device_memory = resources->memory,
+                     .on_gpus = backend_is_gpu(&resources->backend)};
+    MeshShape shape;
+    Numerics numerics;
+    if (!inference_choose_mesh(inference, resources->ranks, &shape, error) ||
+        !numerics_choose(inference->settings.numerics, world, &resources->backend, &numerics, error))
+        return false;
+    Site site = outlook_site(inference);
+    site.world = world;
+    site.backend = &resources->backend;
+    site.log = POOL_NEW(pool, Log, 1);
+    *outlook = (Outlook){.memory.floor = -1};
+    for (int rank = 0; rank < resources->ranks; rank++) {
+        Mesh mesh = mesh_create(shape, rank, NULL);
+        if (mesh.data.index)
+            continue;
+        Placement *place = POOL_NEW(pool, Placement, 1);
+        *place = placement_create(pool, &inference->model, numerics, mesh);
+        site.place = place;
+        Outlook own;
+        if (!outlook_plan(pool, site, demand, &own, error))
+            return false;
+        int64_t fewer_pages = outlook->plan.pages - own.plan.pages;
+        if (!outlook->plan.site.place || fewer_pages > 0 || (!fewer_pages && own.memory.floor > outlook->memory.floor))
+            *outlook = own;
+    }
+    return true;
+}
+
+/* Unless their number is given, the fewest of 1, 2, 4 and so on ranks that fit, or the most that the model can use. */
+static bool outlook_imagine(Inference *inference, Demand demand, Outlook *outlook, Error *error)
+{
+    const Session *session = inference->session;
+    InferenceSettings *settings = &inference->settings;
+    Resources *resources = POOL_NEW(session->pool, Resources, 1);
+    int64_t group = max_i64(1, settings->tensor) * max_i64(1, settings->pipeline);
+    if (!resources_imagine(session, settings->hardware, (Wishes){settings->ranks ? settings->ranks : group}, resources,
+                           error) ||
+        !ranks_imagine(inference, demand, resources, outlook, error))
+        return false;
+    for (Outlook larger; !settings->ranks && !outlook->memory.fits; *outlook = larger) {
+        resources->ranks *= 2;
+        if (!ranks_imagine(inference, demand, resources, &larger, &(Error){0}) ||
+            larger.plan.site.place->mesh.data.size > 1)
+            break;
+    }
+    return true;
+}
+
+static void outlook_print(const Session *session, const Outlook *outlook)
+{
+    const Placement *place = outlook->plan.site.place;
+    const Allotment *memory = &outlook->memory;
+    OrderRoom room = outlook->plan.room;
+    session_print(session, "model        %s parameters, in %s numerics\n",
+                  number_as_count(model_size(place->model)).text, numerics_names[place->numerics.choice]);
+    session_print(session, "layout       tensor %d x pipeline %d\n", place->mesh.tensor.size,
+                  place->mesh.pipeline.size);
+    session_print(session, "limits       context %s, sequences %s, tokens in a pass %s, tokens in the cache %s\n",
+                  number_as_count(room.context).text, number_as_count(room.sequences).text,
+                  number_as_count(room.rows).text, number_as_count(outlook->plan.pages * PAGE_ROWS).text);
+    session_print(session, "memory       %s a rank: %s\n", number_as_size(memory->limit).text,
+                  memory->fits ? "fits" : "does not fit");
+    const char *const names[] = {"working set", "resident", "staging", "cache", "headroom"};
+    const int64_t sizes[] = {memory->working_set, memory->resident, memory->staging, memory->cache, memory->headroom};
+    for (int i = 0; i < COUNT_OF(names); i++)
+        session_print(session, "  %-11s%12s\n", names[i], number_as_size(sizes[i]).text);
+    if (memory->staging)
+        session_print(session, "reads        %s in each pass, and the experts and rows of tables that it needs\n",
+                      number_as_size(memory->streamed).text);
+}
+
+bool outlook_report(Inference *inference, Demand demand, Error *error)
+{
+    const Session *session = inference->session;
+    Outlook outlook;
+    if (!world_agree(session->world,
+                     source_assume_weights(session->pool, session->log, &inference->model, &inference->source, error),
+                     error) ||
+        !(outlook_imagines(&inference->settings)
+              ? outlook_imagine(inference, demand, &outlook, error)
+              : outlook_plan(session->pool, outlook_site(inference), demand, &outlook, error)))
+        return false;
+    if (session->json)
+        session_print_json(session, outlook_describe(&outlook));
+    else
+        outlook_print(session, &outlook);
+    return allotment_check(&outlook.memory, &outlook.plan, error);
+}

@@ -1,0 +1,32 @@
+/* The layout and the memory with which a model would run, here or on ranks that are only imagined. */
+#pragma once
+
+#include "launch/common/inference.h"
+
+/* For an engine, unless the decoder has a capacity. */
+typedef struct {
+    EngineLimits limits;
+    DecoderPlan decoder;
+} Demand;
+
+typedef struct {
+    RunnerPlan plan;
+    Allotment memory;
+    EngineLimits limits;
+} Outlook;
+
+static inline bool outlook_imagines(const InferenceSettings *settings)
+{
+    return settings->hardware || settings->ranks;
+}
+
+/* This rank's. */
+Site outlook_site(Inference *inference);
+
+/* Collective. */
+MUST_CHECK bool outlook_plan(Pool *pool, Site site, Demand demand, Outlook *outlook, Error *error);
+
+json_t *outlook_describe(const Outlook *outlook);
+
+/* Collective. Prints a dry run, and fails if it does not fit. */
+MUST_CHECK bool outlook_report(Inference *inference, Demand demand, Error *error);

@@ -1,0 +1,115 @@
+/* A container holds named tensors as the kernels read them, so that any of their rows can come straight from the disk.
+ * An index maps each tensor to an aligned range of a file, with a SHA-256 for every region of it. It knows no model.
+ * docs/streaming.md has the format. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "core/log.h"
+#include "parallel/checkpoint.h"
+
+#define CONTAINER_INDEX "container.json"
+
+enum {
+    CONTAINER_FORMAT_VERSION = 1,
+    CONTAINER_ALIGNMENT = 4 * KIB, /* of tensors and regions, and of all that a direct read touches */
+};
+
+typedef struct {
+    const char *name;
+    DType dtype;
+    int64_t rows, columns;
+    int64_t matrices; /* so many share the rows, and each starts on a new panel */
+    bool in_panels;   /* otherwise it is one matrix of floats, row after row */
+
+    /* Where it lies. Regions count stored rows. */
+    int64_t file, offset, region_rows;
+    const Node *digests;
+} ContainerTensor;
+
+typedef struct {
+    const char *name;
+    int64_t bytes;
+    const char *sha256; /* of an asset */
+
+    /* Of a file of tensors, once it is open. */
+    const char *path;
+    int descriptor;
+    bool is_direct;
+    struct stat identity;
+} ContainerFile;
+
+typedef struct {
+    const char *folder;
+    const Node *index;
+    Digest digest; /* of the index */
+    ContainerFile *files, *assets;
+    ContainerTensor *tensors; /* sorted by name */
+    int file_count, asset_count, tensor_count;
+    bool verified;
+} Container;
+
+/* By DType; NULL for one that a container cannot hold. */
+const char *container_type_name(DType dtype);
+
+/* As it is stored, with the rows that fill up panels between its matrices. */
+Tensor container_shape(const ContainerTensor *tensor);
+
+/* The bytes of its file that some stored rows take up, with the padding after the tensor's last. */
+Range container_span(const ContainerTensor *tensor, Range rows);
+
+bool container_lies_in(const char *folder);
+
+/* Reads the index, and checks the small files beside it, such as the config and the tokenizer. */
+MUST_CHECK bool container_open(Pool *pool, const char *folder, Container *container, Error *error);
+
+/* NULL if there is none. */
+const ContainerTensor *container_find(const Container *container, const char *name);
+
+typedef enum {
+    VERIFY_UNLESS_RECORDED, /* by an earlier run, for this index and these very files */
+    VERIFY_AFRESH,
+} Verification;
+
+/* Opens the files of tensors for as long as the pool lasts, and checks every byte through those descriptors. */
+MUST_CHECK bool container_verify(Pool *pool, Log *log, Container *container, Verification verification, Error *error);
+
+/* The memory that a fetch of so many bytes of a tensor needs. */
+static inline int64_t container_buffer_bytes(int64_t bytes)
+{
+    return round_up(bytes, CONTAINER_ALIGNMENT) + CONTAINER_ALIGNMENT;
+}
+
+/* Some stored rows, from a multiple of PANEL_ROWS. Of their columns, only the wanted ones are sure to come. */
+typedef struct {
+    const ContainerTensor *tensor;
+    Range rows, columns;
+    char *buffer; /* aligned */
+
+    Tensor view; /* the result, within the buffer */
+    int64_t bytes_read;
+} ContainerFetch;
+
+/* From a verified container, on any thread. It fails if the file has changed since. */
+MUST_CHECK bool container_fetch(const Container *container, ContainerFetch *fetch, Error *error);
+
+/* Aligned bytes of a file, likewise. */
+MUST_CHECK bool container_read(const ContainerFile *file, Range bytes, char *buffer, Error *error);
+
+/* Aligned host memory, which lasts as long as the pool. */
+char *container_buffer(Pool *pool, int64_t bytes);
+
+/* Of the tensors only the names, types and sizes count. `produce` fills `stored` with the stored rows from `first_row`,
+ * a few MiB at a time and never of two matrices at once. */
+typedef struct {
+    ContainerTensor *tensors;
+    int count;
+    bool (*produce)(void *context, int index, int64_t first_row, Tensor stored, Error *error);
+    void *context;
+    Assets assets;
+    json_t *stored_types; /* as in a checkpoint's manifest */
+    int64_t file_bytes;   /* a file has more only if one tensor has */
+} ContainerContent;
+
+/* Creates the folder. The same content gives the same bytes. */
+MUST_CHECK bool container_write(const char *folder, const ContainerContent *content, Error *error);

@@ -1,0 +1,225 @@
+/* Reads a container's index, and trusts nothing in it. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/fields.h"
+#include "core/json.h"
+#include "models/weights/container/container.h"
+
+static const char *const type_names[] = {"f32", "bf16", "f16", "int8", "fp8", NULL};
+static const DType type_values[] = {DTYPE_F32, DTYPE_BF16, DTYPE_F16, DTYPE_I8, DTYPE_FP8};
+
+const char *container_type_name(DType dtype)
+{
+    for (int i = 0; type_names[i]; i++)
+        if (type_values[i] == dtype)
+            return type_names[i];
+    return NULL;
+}
+
+Tensor container_shape(const ContainerTensor *tensor)
+{
+    if (!tensor->in_panels)
+        return tensor_shape(tensor->dtype, tensor->rows, tensor->columns);
+    int64_t rows = tensor->matrices * round_up(tensor->rows / tensor->matrices, PANEL_ROWS);
+    Tensor shape = tensor_shape(tensor->dtype, rows, tensor->columns);
+    shape.in_panels = true;
+    return shape;
+}
+
+Range container_span(const ContainerTensor *tensor, Range rows)
+{
+    Tensor shape = container_shape(tensor);
+    int64_t first = tensor_bytes(tensor_rows(shape, (Range){0, rows.first}));
+    int64_t end = tensor_bytes(tensor_rows(shape, (Range){0, range_end(rows)}));
+    return (Range){tensor->offset + first,
+                   (range_end(rows) < shape.rows ? end : round_up(end, CONTAINER_ALIGNMENT)) - first};
+}
+
+bool container_lies_in(const char *folder)
+{
+    Pool pool = {0};
+    bool present = path_is_folder(folder) && !path_is_absent(path_join(&pool, folder, CONTAINER_INDEX));
+    pool_free(&pool);
+    return present;
+}
+
+static bool list_check(const Node *list, Error *error)
+{
+    return list->kind == NODE_LIST || FAIL_NODE(list, error, "must be a list");
+}
+
+static bool files_read(Pool *pool, const Container *container, const Node *list, bool are_assets, ContainerFile **files,
+                       Error *error)
+{
+    const Field fields[] = {
+        {"name", FIELD_TEXT, offsetof(ContainerFile, name), .required = true},
+        {"bytes", FIELD_INTEGER, offsetof(ContainerFile, bytes), .required = true, .most = 0x1p52},
+        {are_assets ? "sha256" : NULL, FIELD_TEXT, offsetof(ContainerFile, sha256), .required = true},
+        {0},
+    };
+    *files = POOL_NEW(pool, ContainerFile, list->count);
+    for (int i = 0; i < list->count; i++) {
+        ContainerFile *file = &(*files)[i];
+        if (!fields_read(list->children[i], fields, file, error))
+            return false;
+        if (!file->name[0] || file->name[0] == '.' || strchr(file->name, '/'))
+            return FAIL_NODE(node_get(list->children[i], "name"), error,
+                             "is '%s', which is not a file in the container's own folder", file->name);
+        file->path = path_join(pool, container->folder, file->name);
+    }
+    return list_check(list, error);
+}
+
+typedef struct {
+    ContainerTensor tensor;
+    int type;
+} Entry;
+
+#define AT(member) offsetof(Entry, tensor.member)
+
+static const Field entry_fields[] = {
+    {"name", FIELD_TEXT, AT(name), .required = true},
+    {"type", FIELD_CHOICE, offsetof(Entry, type), .required = true, .choices = type_names},
+    {"rows", FIELD_INTEGER, AT(rows), .required = true, .least = 1, .most = 0x1p30},
+    {"columns", FIELD_INTEGER, AT(columns), .required = true, .least = 1, .most = 0x1p22},
+    {"matrices", FIELD_INTEGER, AT(matrices), .required = true, .least = 1, .most = 0x1p20},
+    {"in_panels", FIELD_BOOLEAN, AT(in_panels), .required = true},
+    {"file", FIELD_INTEGER, AT(file), .required = true, .most = 0x1p30},
+    {"offset", FIELD_INTEGER, AT(offset), .required = true, .most = 0x1p52},
+    {"region_rows", FIELD_INTEGER, AT(region_rows), .required = true, .least = PANEL_ROWS, .most = 0x1p30},
+    {"sha256", FIELD_NODE, AT(digests), .required = true},
+    {0},
+};
+
+static bool regions_check(const ContainerTensor *tensor, Error *error)
+{
+    const Node *digests = tensor->digests;
+    Tensor shape = container_shape(tensor);
+    if (tensor->region_rows % PANEL_ROWS ||
+        tensor_bytes(tensor_rows(shape, (Range){0, tensor->region_rows})) % CONTAINER_ALIGNMENT)
+        return FAIL_NODE(digests->parent, error, "has regions that are not aligned");
+    long long regions = divide_up(shape.rows, tensor->region_rows);
+    bool listed = digests->kind == NODE_LIST && digests->count == regions;
+    for (int i = 0; listed && i < digests->count; i++)
+        listed = digests->children[i]->kind == NODE_SCALAR;
+    return listed || FAIL_NODE(digests, error, "must list a digest for each of %lld regions", regions);
+}
+
+/* The tensors must cover each file from its start, so that no byte goes unchecked. `ends` says how far they do. */
+static bool tensor_read(const Container *container, const Node *node, int64_t *ends, ContainerTensor *tensor,
+                        Error *error)
+{
+    Entry entry = {0};
+    if (!fields_read(node, entry_fields, &entry, error))
+        return false;
+    *tensor = entry.tensor;
+    tensor->dtype = type_values[entry.type];
+    if (tensor->rows % tensor->matrices || (!tensor->in_panels && (tensor->matrices > 1 || tensor->dtype != DTYPE_F32)))
+        return FAIL_NODE(node, error, "is neither rows of floats nor a stack of equal matrices in panels");
+    if (!regions_check(tensor, error))
+        return false;
+    Range span = container_span(tensor, (Range){0, container_shape(tensor).rows});
+    if (tensor->file >= container->file_count || range_end(span) > container->files[tensor->file].bytes)
+        return FAIL_NODE(node, error, "puts %s outside the container's files", tensor->name);
+    if (span.first != ends[tensor->file])
+        return FAIL_NODE(node, error, "must put %s at byte %lld, after the tensor before it", tensor->name,
+                         (long long)ends[tensor->file]);
+    ends[tensor->file] = range_end(span);
+    return true;
+}
+
+static int tensors_compare(const void *a, const void *b)
+{
+    return strcmp(((const ContainerTensor *)a)->name, ((const ContainerTensor *)b)->name);
+}
+
+const ContainerTensor *container_find(const Container *container, const char *name)
+{
+    return bsearch(&(ContainerTensor){name}, container->tensors, (size_t)container->tensor_count,
+                   sizeof(ContainerTensor), tensors_compare);
+}
+
+static bool tensors_read(Pool *pool, const Node *list, Container *container, Error *error)
+{
+    int64_t *ends = POOL_NEW(pool, int64_t, container->file_count);
+    ContainerTensor *tensors = container->tensors = POOL_NEW(pool, ContainerTensor, list->count);
+    container->tensor_count = list->count;
+    for (int i = 0; i < list->count; i++)
+        if (!tensor_read(container, list->children[i], ends, &tensors[i], error))
+            return false;
+    for (int i = 0; i < container->file_count; i++)
+        if (ends[i] != container->files[i].bytes)
+            return FAIL_NODE(list, error, "do not fill %s", container->files[i].name);
+    qsort(tensors, (size_t)list->count, sizeof *tensors, tensors_compare);
+    for (int i = 1; i < list->count; i++)
+        if (tensors_compare(&tensors[i - 1], &tensors[i]) == 0)
+            return FAIL_NODE(list, error, "name %s twice", tensors[i].name);
+    return list_check(list, error);
+}
+
+static bool assets_verify(const Container *container, Error *error)
+{
+    for (const ContainerFile *asset = container->assets; asset < container->assets + container->asset_count; asset++) {
+        Digest digest = {0};
+        struct stat status;
+        if (stat(asset->path, &status) != 0 || !S_ISREG(status.st_mode))
+            return FAIL_DAMAGED(error, "%s is missing, though the container's index lists it", asset->path);
+        if (status.st_size == asset->bytes && !sha256_of_file(asset->path, &digest, error))
+            return false;
+        if (strcmp(digest.hex, asset->sha256) != 0)
+            return FAIL_DAMAGED(error,
+                                "%s does not have the SHA-256 that the container's index gives; restore it, or "
+                                "convert the model again",
+                                asset->path);
+    }
+    return true;
+}
+
+typedef struct {
+    int64_t version;
+    const Node *files, *assets, *tensors, *stored_types;
+} Index;
+
+static const Field version_fields[] = {
+    {"format_version", FIELD_INTEGER, offsetof(Index, version), .required = true, .least = 1, .most = 1e9},
+    {0},
+};
+
+static const Field index_fields[] = {
+    {"format_version", FIELD_INTEGER, offsetof(Index, version), .most = 1e9},
+    {"files", FIELD_NODE, offsetof(Index, files), .required = true},
+    {"assets", FIELD_NODE, offsetof(Index, assets), .required = true},
+    {"tensors", FIELD_NODE, offsetof(Index, tensors), .required = true},
+    {"stored_types", FIELD_NODE, offsetof(Index, stored_types), .required = true},
+    {0},
+};
+
+/* The digest is of what was parsed, so the file cannot have changed between the two. */
+static Digest index_digest(const Node *root)
+{
+    Pool pool = {0};
+    const char *text = json_format(&pool, json_own(&pool, json_from_node(root)), JSON_COMPACT);
+    Digest digest = sha256_of(text, (int64_t)strlen(text));
+    pool_free(&pool);
+    return digest;
+}
+
+bool container_open(Pool *pool, const char *folder, Container *container, Error *error)
+{
+    const char *path = path_join(pool, folder, CONTAINER_INDEX);
+    Node *root = NULL;
+    Index index = {0};
+    if (!json_read(pool, path, &root, error) || !fields_read_known(root, version_fields, &index, error))
+        return false;
+    if (index.version > CONTAINER_FORMAT_VERSION)
+        return FAIL_INPUT(error, "%s is in container format %lld, and this MINX reads up to %d; use a newer MINX", path,
+                          (long long)index.version, CONTAINER_FORMAT_VERSION);
+    if (!fields_read(root, index_fields, &index, error))
+        return false;
+    *container = (Container){folder, root, index_digest(root), .file_count = index.files->count,
+                             .asset_count = index.assets->count};
+    return files_read(pool, container, index.files, false, &container->files, error) &&
+           files_read(pool, container, index.assets, true, &container->assets, error) &&
+           tensors_read(pool, index.tensors, container, error) && assets_verify(container, error);
+}

@@ -1,0 +1,168 @@
+/* Checks every byte of a container, and keeps a record of that in the user's cache. A record names the index and the
+ * identity of each open file. Any write moves a file's change time, which nobody can set back. */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "core/number.h"
+#include "models/weights/container/container.h"
+
+/* Enough to keep a disk and the hashing busy, within any budget's headroom. */
+enum { THREADS = 4, PIECE_BYTES = 1 * MIB };
+
+static void file_close(void *file)
+{
+    close(((ContainerFile *)file)->descriptor);
+}
+
+static bool file_open(Pool *pool, ContainerFile *file, Error *error)
+{
+    /* A pipe in the file's place must not hold the program up. */
+    file->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file->descriptor < 0)
+        return FAIL_INPUT(error, "cannot open %s: %s", file->path, strerror(errno));
+    pool_defer(pool, file_close, file);
+    if (fstat(file->descriptor, &file->identity) != 0 || !S_ISREG(file->identity.st_mode))
+        return FAIL_DAMAGED(error, "%s is not a plain file", file->path);
+    file->is_direct = fcntl(file->descriptor, F_SETFL, O_DIRECT) == 0;
+    return file->identity.st_size == file->bytes ||
+           FAIL_DAMAGED(error, "%s has %s bytes, and the container's index says %s; copy or convert it again",
+                        file->path, number_as_count(file->identity.st_size).text, number_as_count(file->bytes).text);
+}
+
+static const char *record_text(Pool *pool, const Container *container)
+{
+    const char *text = pool_format(pool, "index %s\n", container->digest.hex);
+    for (const ContainerFile *file = container->files; file < container->files + container->file_count; file++) {
+        const struct stat *is = &file->identity;
+        text = pool_format(pool, "%sdevice %llu inode %llu size %lld modified %lld.%09ld changed %lld.%09ld\n", text,
+                           (unsigned long long)is->st_dev, (unsigned long long)is->st_ino, (long long)is->st_size,
+                           (long long)is->st_mtim.tv_sec, is->st_mtim.tv_nsec, (long long)is->st_ctim.tv_sec,
+                           is->st_ctim.tv_nsec);
+    }
+    return text;
+}
+
+static bool record_exists(Pool *pool, const char *path, const char *text)
+{
+    Text found;
+    return path && file_read(pool, path, DOCUMENT_MOST_BYTES, &found, &(Error){0}) && strcmp(found.bytes, text) == 0;
+}
+
+/* A write in the same tick of the file system's clock as the last one would leave the times as they are. */
+static void tick_await(const ContainerFile *file)
+{
+    struct timespec now, changed = file->identity.st_ctim;
+    clock_gettime(CLOCK_REALTIME, &now);
+    double tick = changed.tv_nsec ? 0.02 : 2.0;
+    double age = (double)(now.tv_sec - changed.tv_sec) + 1e-9 * (double)(now.tv_nsec - changed.tv_nsec);
+    if (age < tick)
+        usleep((useconds_t)(1e6 * tick));
+}
+
+typedef struct {
+    const ContainerTensor *tensor;
+    int index;
+} Region;
+
+static bool region_verify(const Container *container, Region region, char *buffer, int64_t *bytes, Error *error)
+{
+    const ContainerTensor *tensor = region.tensor;
+    const ContainerFile *file = &container->files[tensor->file];
+    Range rows = range_piece(container_shape(tensor).rows, region.index * tensor->region_rows, tensor->region_rows);
+    Range span = container_span(tensor, rows);
+    Sha256 hash = sha256_begin();
+    bool ok = true;
+    for (int64_t first = span.first; ok && first < range_end(span); first += PIECE_BYTES) {
+        Range piece = range_piece(range_end(span), first, PIECE_BYTES);
+        ok = container_read(file, piece, buffer, error);
+        sha256_add(&hash, buffer, piece.count);
+    }
+    *bytes = span.count;
+    Digest digest = sha256_end(&hash);
+    return ok && (strcmp(digest.hex, tensor->digests->children[region.index]->text) == 0 ||
+                  FAIL_DAMAGED(error,
+                               "%s is damaged: bytes %lld to %lld, of %s, do not have the SHA-256 that the container's "
+                               "index gives; copy or convert it again",
+                               file->path, (long long)span.first, (long long)range_end(span), tensor->name));
+}
+
+static void progress_show(Log *log, int64_t done, int64_t total)
+{
+    enum { WIDTH = 20 };
+    int filled = (int)(WIDTH * done / max_i64(1, total));
+    log_progress(log, done == total, "verifying [%.*s%*s] %s of %s", filled, "####################", WIDTH - filled, "",
+                 number_as_size(done).text, number_as_size(total).text);
+}
+
+static bool regions_verify(Pool *pool, Log *log, const Container *container, Error *error)
+{
+    Region *regions = NULL;
+    int64_t count = 0, total = 0, done = 0;
+    for (int i = 0; i < container->tensor_count; i++)
+        for (Region region = {&container->tensors[i]}; region.index < region.tensor->digests->count; region.index++)
+            POOL_APPEND(pool, regions, count, region);
+    for (int i = 0; i < container->file_count; i++) {
+        tick_await(&container->files[i]);
+        total += container->files[i].bytes;
+    }
+    char *buffers = container_buffer(pool, (int64_t)THREADS * PIECE_BYTES);
+    _Atomic int64_t next = 0;
+    _Atomic bool ok = true;
+    log->progress_time = clock_seconds();
+#pragma omp parallel for num_threads(THREADS)
+    for (int64_t thread = 0; thread < THREADS; thread++) {
+        for (int64_t at, bytes = 0; ok && (at = next++) < count;) {
+            Error own;
+            bool sound = region_verify(container, regions[at], buffers + thread * PIECE_BYTES, &bytes, &own);
+#pragma omp critical(verification)
+            if (ok && sound) {
+                progress_show(log, done += bytes, total);
+            } else if (ok) {
+                ok = false;
+                *error = own;
+            }
+        }
+    }
+    return ok;
+}
+
+static void record_keep(Pool *pool, Log *log, const char *path, const char *text)
+{
+    Error error = {.message = "there is no home folder"};
+    /* Another process may have been quicker. */
+    if (!(path && folder_create(path_parent(pool, path), &error) &&
+          file_replace(path, text, (int64_t)strlen(text), &error)) &&
+        !record_exists(pool, path, text))
+        log_notice(log, "the container will be verified again next time, since %s; set XDG_CACHE_HOME", error.message);
+}
+
+bool container_verify(Pool *pool, Log *log, Container *container, Verification verification, Error *error)
+{
+    if (container->verified)
+        return true;
+    bool direct = true;
+    for (int i = 0; i < container->file_count; i++) {
+        if (!file_open(pool, &container->files[i], error))
+            return false;
+        direct &= container->files[i].is_direct;
+    }
+    if (!direct)
+        log_notice(log, "the file system of %s has no direct reads, so they pass through the page cache",
+                   container->folder);
+
+    Pool scratch = {0};
+    const char *text = record_text(&scratch, container);
+    const char *folder = path_of_cache(&scratch, "minx/verified");
+    const char *path = folder ? path_join(&scratch, folder, sha256_of(text, (int64_t)strlen(text)).hex) : NULL;
+    bool recorded = verification == VERIFY_UNLESS_RECORDED && record_exists(&scratch, path, text);
+    container->verified = recorded || regions_verify(&scratch, log, container, error);
+    if (container->verified && !recorded)
+        record_keep(&scratch, log, path, text);
+    else if (!container->verified && path)
+        unlink(path);
+    pool_free(&scratch);
+    return container->verified;
+}

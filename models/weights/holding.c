@@ -1,0 +1,158 @@
+#include "models/weights/holding.h"
+
+#include <string.h>
+
+#include "kernels/elements.h"
+#include "models/weights/packing.h"
+#include "models/weights/upstream.h"
+
+static bool part_match(const Container *container, const ParameterSpec *spec, Part part, Error *error)
+{
+    const ContainerTensor *tensor = container_find(container, part.name);
+    if (!tensor)
+        return FAIL_INPUT(error, TENSOR_MISSING, container->folder, part.name);
+    if (tensor->rows != part.rows || tensor->columns != max_i64(1, spec->columns) ||
+        tensor->matrices != max_i64(1, spec->experts) || tensor->in_panels != packing_takes_panels(spec))
+        return FAIL_INPUT(error, "%s: %s does not have the shape or the layout that the config asks for",
+                          container->folder, part.name);
+    return tensor->dtype == container_find(container, spec->parts[0].name)->dtype ||
+           FAIL_INPUT(error, "%s: %s must have the type of %s", container->folder, part.name, spec->parts[0].name);
+}
+
+bool holding_match(const Container *container, const Model *model, Error *error)
+{
+    Pool pool = {0};
+    bool *claimed = POOL_NEW(&pool, bool, container->tensor_count);
+    bool ok = true;
+    for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
+        for (int i = 0; ok && i < MOST_PARTS && spec->parts[i].name; i++)
+            if ((ok = part_match(container, spec, spec->parts[i], error)))
+                claimed[container_find(container, spec->parts[i].name) - container->tensors] = true;
+    for (int i = 0; ok && i < container->tensor_count; i++)
+        ok = claimed[i] || FAIL_INPUT(error, TENSOR_LEFT_OVER, container->folder, container->tensors[i].name);
+    pool_free(&pool);
+    return ok;
+}
+
+Holding holding_of(const Container *container, const ParameterSpec *spec, Leaves leaves)
+{
+    CutAxis rows = parameter_rows(spec, leaves);
+    CutAxis columns = parameter_columns(spec, leaves);
+    Holding holding = {container, .columns = leaves_span(columns.leaves, columns.extents[0]), .run_count = rows.parts};
+    for (int part = 0; part < rows.parts; part++) {
+        Range held = cut_axis_part(&rows, part);
+        Range stored = {leaves_span(rows.leaves, rows.extents[part]).first, held.count};
+        holding.runs[part] =
+            (HeldRun){packing_padded_rows(spec, held), container_find(container, spec->parts[part].name),
+                      packing_padded_rows(spec, stored).first};
+    }
+    holding.shape = container_shape(holding.runs->tensor);
+    holding.shape.rows = holding.shape.length = range_end(holding.runs[rows.parts - 1].rows);
+    holding.shape.columns = holding.shape.stride = holding.columns.count;
+    holding.shape.scale_phase = holding.shape.dtype == DTYPE_FP8 ? (uint8_t)(holding.columns.first % SCALE_COLUMNS) : 0;
+    return holding;
+}
+
+const HeldRun *holding_run_at(const Holding *holding, int64_t row)
+{
+    const HeldRun *run = holding->runs;
+    while (row >= range_end(run->rows))
+        run++;
+    return run;
+}
+
+bool holding_lies_ready(const Holding *holding)
+{
+    bool ready = holding->columns.count == holding->runs->tensor->columns;
+    for (int i = 0; i < holding->run_count; i++)
+        ready &= holding->runs[i].first_stored % PANEL_ROWS == 0;
+    return ready;
+}
+
+static int64_t panel_bytes(Tensor shape)
+{
+    return tensor_bytes(tensor_rows(shape, (Range){0, PANEL_ROWS}));
+}
+
+int64_t holding_least_room(const Holding *holding)
+{
+    return container_buffer_bytes(panel_bytes(container_shape(holding->runs->tensor)));
+}
+
+bool holding_gather(const Holding *holding, int64_t first_row, Tensor to, Room *room, Error *error)
+{
+    int64_t most =
+        (room->bytes - CONTAINER_ALIGNMENT) / panel_bytes(container_shape(holding->runs->tensor)) * PANEL_ROWS;
+    ASSERT(most > 0);
+    for (int64_t done = 0, count; done < to.rows; done += count) {
+        const HeldRun *run = holding_run_at(holding, first_row + done);
+        int64_t stored = run->first_stored + first_row + done - run->rows.first;
+        int64_t skipped = stored % PANEL_ROWS;
+        count = min_i64(most - skipped, min_i64(to.rows - done, range_end(run->rows) - first_row - done));
+        ContainerFetch fetch = {run->tensor, {stored - skipped, skipped + count}, holding->columns, room->memory};
+        if (!container_fetch(holding->container, &fetch, error))
+            return false;
+        room->bytes_read += fetch.bytes_read;
+        packing_copy(to, done, fetch.view, (Range){skipped, count}, holding->columns);
+    }
+    return true;
+}
+
+static Room room_take(Pool *pool, const Holding *holding, int64_t rows)
+{
+    int64_t wanted = holding_least_room(holding) * (rows / PANEL_ROWS + 2);
+    int64_t bytes = max_i64(holding_least_room(holding), min_i64(wanted, HOLDING_LOAD_BYTES / 2));
+    return (Room){container_buffer(pool, bytes), bytes};
+}
+
+bool holding_load(const Holding *holding, Backend *backend, Tensor to, int64_t *bytes_read, Error *error)
+{
+    Pool pool = {0};
+    Room room = room_take(&pool, holding, to.rows);
+    int64_t step = backend->host_memory ? to.rows : max_i64(1, room.bytes / panel_bytes(to)) * PANEL_ROWS;
+    void *passage =
+        backend->host_memory ? to.data : pool_take(&pool, tensor_bytes(tensor_rows(to, (Range){0, step})), 1);
+    bool ok = true;
+    for (int64_t first = 0; ok && first < to.rows; first += step) {
+        Tensor piece = tensor_rows(to, range_piece(to.rows, first, step));
+        Tensor on_host = piece;
+        on_host.data = passage;
+        ok = holding_gather(holding, first, on_host, &room, error);
+        if (ok && !backend->host_memory) {
+            backend_upload(backend, piece, passage);
+            backend_finish(backend, STREAM_COMPUTE);
+        }
+    }
+    *bytes_read += room.bytes_read;
+    pool_free(&pool);
+    return ok;
+}
+
+bool holding_read_slice(const Container *container, Backend *backend, const Slice *slice, Error *error)
+{
+    Pool pool = {0};
+    const ContainerTensor *tensor = container_find(container, strchr(slice->name, '/') + 1);
+    Tensor stored = container_shape(tensor);
+    Range columns = {slice->first_column, slice->values.columns};
+    int64_t height = tensor->rows / tensor->matrices;
+    int64_t step =
+        min_i64(round_up(height, PANEL_ROWS), max_i64(1, HOLDING_LOAD_BYTES / panel_bytes(stored)) * PANEL_ROWS);
+    char *buffer = container_buffer(&pool, container_buffer_bytes(tensor_bytes(tensor_rows(stored, (Range){0, step}))));
+    float *floats = POOL_NEW(&pool, float, min_i64(step, slice->values.rows) * columns.count);
+    bool ok = true;
+    for (int64_t done = 0, count; ok && done < slice->values.rows; done += count) {
+        int64_t row = (slice->first_row + done) % height;
+        int64_t skipped = row % PANEL_ROWS;
+        int64_t first = (slice->first_row + done) / height * (stored.rows / tensor->matrices) + row - skipped;
+        count = min_i64(step - skipped, min_i64(slice->values.rows - done, height - row));
+        ContainerFetch fetch = {tensor, {first, skipped + count}, columns, buffer};
+        ok = container_fetch(container, &fetch, error);
+        for (int64_t i = 0; ok && i < count; i++)
+            for (int64_t j = 0; j < columns.count; j++)
+                floats[i * columns.count + j] = weight_value(fetch.view, skipped + i, columns.first + j);
+        if (ok)
+            rows_upload(backend, tensor_rows(slice->values, (Range){done, count}), floats);
+    }
+    pool_free(&pool);
+    return ok;
+}
