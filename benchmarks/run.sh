@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs a benchmark, and downloads its peers. --help lists its options.
-# Usage: benchmarks/run.sh [train | layouts | saving | data | serving | t5 | experts] [OPTION]...
+# Usage: benchmarks/run.sh [train | layouts | saving | data | serving | t5 | experts | streaming | int8] [OPTION]...
 set -euo pipefail
 # shellcheck source=launch/setup.sh
 source "$(dirname "$0")/../launch/setup.sh"
@@ -11,7 +11,7 @@ if [[ ${1:--} != -* ]]; then
     shift
 fi
 # llama.cpp is compiled for this processor, which takes some minutes.
-if [[ $benchmark == serving ]]; then
+if [[ $benchmark =~ ^(serving|streaming|int8)$ ]]; then
     packages_install libcriterion-dev python3-venv
     project_build release -DMINX_TESTS=ON
     [[ -x $project/build/peers/bin/pip ]] || python3 -m venv "$project/build/peers"

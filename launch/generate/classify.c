@@ -92,6 +92,8 @@ bool classify(Inference *inference, const GenerateSettings *settings, Error *err
     together = min_i64(together, min_i64(count, DECODER_CHUNK));
     json_t *results = json_own(session->pool, json_array());
     bool ok = inference_load(inference, (DecoderPlan){together, YIELD_ALL_LOGITS, together * rows}, error);
+    if (settings->inference.dry_run)
+        return ok;
     for (int64_t first = 0; ok && first < count; first += together) {
         Pool pool = {0};
         ok = images_classify(&pool, inference, settings, range_piece(count, first, together), results, error);

@@ -19,7 +19,7 @@ static bool part_match(const Container *container, const ParameterSpec *spec, Pa
            FAIL_INPUT(error, "%s: %s must have the type of %s", container->folder, part.name, spec->parts[0].name);
 }
 
-bool holding_match(const Container *container, const Model *model, Error *error)
+bool holding_match(const Container *container, const Model *model, const Schema *schema, Error *error)
 {
     Pool pool = {0};
     bool *claimed = POOL_NEW(&pool, bool, container->tensor_count);
@@ -29,7 +29,8 @@ bool holding_match(const Container *container, const Model *model, Error *error)
             if ((ok = part_match(container, spec, spec->parts[i], error)))
                 claimed[container_find(container, spec->parts[i].name) - container->tensors] = true;
     for (int i = 0; ok && i < container->tensor_count; i++)
-        ok = claimed[i] || FAIL_INPUT(error, TENSOR_LEFT_OVER, container->folder, container->tensors[i].name);
+        ok = claimed[i] || schema_ignores(schema, container->tensors[i].name) ||
+             FAIL_INPUT(error, TENSOR_LEFT_OVER, container->folder, container->tensors[i].name);
     pool_free(&pool);
     return ok;
 }

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "models/nn/placement.h"
+#include "models/families/schema.h"
 #include "models/weights/container/container.h"
 
 /* Rows that are neighbours in the container too. */
@@ -20,8 +20,9 @@ typedef struct {
     int run_count;
 } Holding;
 
-/* Checks that a container has all of a model's tensors and no others, in their shapes. */
-MUST_CHECK bool holding_match(const Container *container, const Model *model, Error *error);
+/* Checks that a container has all of a model's tensors in their shapes, and no others but those that the schema
+ * ignores. */
+MUST_CHECK bool holding_match(const Container *container, const Model *model, const Schema *schema, Error *error);
 
 Holding holding_of(const Container *container, const ParameterSpec *spec, Leaves leaves);
 

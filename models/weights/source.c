@@ -192,7 +192,7 @@ bool source_match_weights(Pool *pool, Log *log, const Model *model, ModelSource 
     source->types = POOL_NEW(pool, StoredType, source->schema.count);
     recorded_types_read(source);
     if (source->container)
-        return holding_match(source->container, model, error);
+        return holding_match(source->container, model, &source->schema, error);
     if (source->checkpoint.manifest)
         return !source->config || checkpoint_match(pool, source, model, error);
     if (!weights_file_open(pool, log, source, file, error) || !scales_open(pool, source->config, file, error))

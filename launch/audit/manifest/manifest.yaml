@@ -343,6 +343,12 @@ algorithms:
     licence: none
     where: models/nn/experts.h
     differs: the balancing loss is for each sequence, so it does not depend on the micro-batch
+  - name: FP8 (E4M3) with block scales
+    source: Micikevicius and others, https://arxiv.org/abs/2209.05433; DeepSeek-AI, https://arxiv.org/abs/2412.19437
+    revision: "2022; 2024"
+    licence: none
+    where: models/weights/formats/scales.c
+    differs: only weights are in FP8, and each is widened to its rounded product before it is used
   - name: Relative positions in buckets
     source: Raffel and others, https://arxiv.org/abs/1910.10683
     revision: "2019"

@@ -2,6 +2,7 @@
  * memory for weights saves the most reads. It only plans, and takes no memory for them. */
 #pragma once
 
+#include "models/nn/placement.h"
 #include "models/nn/weights.h"
 #include "models/weights/streaming/readers.h"
 
