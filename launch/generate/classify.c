@@ -94,12 +94,13 @@ bool classify(Inference *inference, const GenerateSettings *settings, Error *err
     bool ok = inference_load(inference, (DecoderPlan){together, YIELD_ALL_LOGITS, together * rows}, error);
     if (settings->inference.dry_run)
         return ok;
+    double began = clock_seconds();
     for (int64_t first = 0; ok && first < count; first += together) {
         Pool pool = {0};
         ok = images_classify(&pool, inference, settings, range_piece(count, first, together), results, error);
         pool_free(&pool);
     }
     if (ok && session->json)
-        session_print_json(session, json_pack("{s:O}", "images", results));
+        session_print_json(session, json_pack("{s:O,s:f}", "images", results, "seconds", clock_seconds() - began));
     return ok;
 }

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import published_t5
+import published_vit
 import torch
 from families import PROJECT, json_run, model_load, tensors_equal
 from huggingface_hub import hf_hub_download
@@ -14,6 +15,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoTokenizer
 
 MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small", "google/flan-t5-small"]
+MODELS += ["google/vit-base-patch16-224"]
 PROMPTS = ["The capital of France is", "def fibonacci(n):\n", "Grüße aus 東京! In 1969,"]
 TOKENS = 40
 UNUSED = (".attn.bias", "EncDecAttention.relative_attention_bias.weight")
@@ -70,6 +72,10 @@ def fine_tune(programs, name, folder):
 
 
 def rows_measure(programs, name, folder):
+    if AutoConfig.from_pretrained(name).model_type == "vit":
+        yield from published_vit.rows_measure(programs, name, folder)
+        yield "To a checkpoint and back", *round_trip(programs, name, folder)
+        return
     if AutoConfig.from_pretrained(name).is_encoder_decoder:
         yield from published_t5.greedy_rows(programs, name)
         yield "To a checkpoint and back", *round_trip(programs, name, folder)
