@@ -42,7 +42,7 @@ static bool model_lock(const Session *session, const char *name, json_t **lock, 
     bool opened = source_open(pool, session->log, "", name, NULL, &source, error) &&
                   model_from_config(pool, source.config, &model, error) &&
                   companions_open(pool, &source, false, companions, error) &&
-                  processor_adopt(pool, &model, &source, NULL, companions, error);
+                  processor_adopt(pool, session->log, &model, &source, NULL, companions, error);
     return world_agree(session->world, opened, error) &&
            lock_of_model(lock_site(session), &source, &model, companions, lock, error);
 }

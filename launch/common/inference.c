@@ -35,7 +35,8 @@ static bool model_open(const InferenceSettings *settings, bool needs_tokenizer, 
     if (!source_open(pool, session->log, "", settings->model, NULL, &inference->source, error) ||
         !model_from_config(pool, inference->source.config, &inference->model, error) ||
         !companions_open(pool, &inference->source, needs_tokenizer, &inference->companions, error) ||
-        !processor_adopt(pool, &inference->model, &inference->source, NULL, &inference->companions, error))
+        !processor_adopt(pool, session->log, &inference->model, &inference->source, NULL, &inference->companions,
+                         error))
         return false;
     if (needs_tokenizer && vision_classifies(inference->model.vision))
         return FAIL_INPUT(

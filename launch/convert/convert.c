@@ -79,7 +79,7 @@ static bool conversion_open(Conversion *conversion, const World *world, Error *e
     if (!source_open(pool, conversion->log, "", settings->model, settings->config, source, error) ||
         !model_from_config(pool, source->config, &conversion->model, error) ||
         !companions_open(pool, source, true, &conversion->companions, error) ||
-        !processor_adopt(pool, &conversion->model, source, NULL, &conversion->companions, error) ||
+        !processor_adopt(pool, conversion->log, &conversion->model, source, NULL, &conversion->companions, error) ||
         !source_match_weights(pool, conversion->log, &conversion->model, source, error) ||
         !source_verify(pool, conversion->log, world, source, error))
         return false;

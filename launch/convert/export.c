@@ -77,6 +77,10 @@ static json_t *config_describe(const Conversion *conversion, StoredType type)
     json_object_set_new(config, "architectures", json_pack("[s]", conversion->model.architecture));
     json_object_set_new(config, "dtype", json_string(torch_names[type]));
     json_object_set_new(config, "torch_dtype", json_string(torch_names[type]));
+    for (const char *const *key = (const char *[]){"_name_or_path", "dtype", "torch_dtype", NULL}; *key; key++) {
+        json_object_del(json_object_get(config, "text_config"), *key);
+        json_object_del(json_object_get(config, "vision_config"), *key);
+    }
     json_object_del(config, "_name_or_path");
     const json_t *end = json_object_get(config, "eos_token_id");
     end = json_is_array(end) ? json_array_get(end, 0) : end;

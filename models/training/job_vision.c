@@ -46,7 +46,7 @@ bool job_open_processor(Pool *pool, Log *log, Job *job, Error *error)
         return false;
     }
     recipe->tokenizer = has_carrier ? source_pinned_name(pool, &carrier) : recipe->tokenizer;
-    if (!processor_adopt(pool, &job->model, has_carrier ? &carrier : NULL, recipe->from ? &job->source : NULL,
+    if (!processor_adopt(pool, log, &job->model, has_carrier ? &carrier : NULL, recipe->from ? &job->source : NULL,
                          companions, error))
         return false;
     const Vision *vision = recipe->data.vision = companions->vision;

@@ -9,7 +9,7 @@ static bool settings_find(Pool *pool, const ModelSource *source, const Node **se
             image_processor_find(pool, source->folder, settings, error));
 }
 
-bool processor_adopt(Pool *pool, const Model *model, const ModelSource *first, const ModelSource *second,
+bool processor_adopt(Pool *pool, Log *log, const Model *model, const ModelSource *first, const ModelSource *second,
                      Companions *companions, Error *error)
 {
     const Node *settings = NULL;
@@ -17,6 +17,9 @@ bool processor_adopt(Pool *pool, const Model *model, const ModelSource *first, c
         return true;
     if (!settings_find(pool, first, &settings, error) || !settings_find(pool, second, &settings, error))
         return false;
+    if (!settings && (first || second))
+        log_notice(log, "%s has no " IMAGE_PROCESSOR_FILE ", so images are prepared in the default way for its family",
+                   (second ? second : first)->name);
     Vision *vision = POOL_NEW(pool, Vision, 1);
     *vision = *model->vision;
     companions->vision = vision;

@@ -5,8 +5,8 @@
 
 /* For a model that reads images, sets the companions' `vision`: the model's, with the processor of the first source
  * that has one. Either may be NULL. */
-MUST_CHECK bool processor_adopt(Pool *pool, const Model *model, const ModelSource *first, const ModelSource *second,
-                                Companions *companions, Error *error);
+MUST_CHECK bool processor_adopt(Pool *pool, Log *log, const Model *model, const ModelSource *first,
+                                const ModelSource *second, Companions *companions, Error *error);
 
 /* Appends them, if there are any. */
 void processor_files(Pool *pool, const Companions *companions, Assets *files);

@@ -73,14 +73,15 @@ Test(vision, emulated_gpus_give_the_cpus_bits_and_fast_numerics_come_close)
     setenv("CUDA_VISIBLE_DEVICES", "0", true);
     for (int i = 0; i < 2; i++) {
         const char *model = cases[i].model;
-        const char *train = pool_format(test_pool(), "%s --stop-after 2", cases[i].train);
+        const char *train = pool_format(test_pool(), "%s --stop-after 2 --set curriculum.0.batch_size=%d %s",
+                                        cases[i].train, i ? 1 : 2, i ? "--set curriculum.0.sequence_length=45" : "");
         shell_ok(
             "rm -rf run exact fast && %s --device cpu && %s --device cuda --set numerics=exact --set output=exact && "
             "%s --device cuda --set output=fast",
             train, train, train);
         cr_expect(json_equal(metrics_of("run"), metrics_of("exact")), "%s", model);
         cr_expect_not(json_equal(metrics_of("run"), metrics_of("fast")));
-        expect_losses("fast", model, 2, 0.05);
+        cr_expect_float_eq(NUMBER_AT(metrics_of("fast"), "1.loss"), NUMBER_AT(metrics_of("run"), "1.loss"), 0.05);
         cr_expect_eq(logits_error("", model, model, "--device cuda --numerics exact"),
                      logits_error("", model, model, "--device cpu"));
         cr_expect_lt(logits_error("", model, model, "--device cuda --numerics fast --tolerance 1"), 0.1);
@@ -110,6 +111,8 @@ Test(vision, a_classifier_ranks_the_labels_as_transformers_does)
     const char *top = shell_ok("minx-generate tuned --image pictures/green/2.png --top 1").out;
     cr_expect(strncmp(top, "0.9", 3) == 0 && strcmp(top + 6, "  green\n") == 0, "%s", top);
     cr_expect_str_eq(top, shell_ok("minx-generate run --image pictures/green/2.png --top 1").out);
+    expect_exit(shell_run("rm tuned/pre* && minx-generate tuned --image pictures/red/0.jpg"), 0,
+                "has no preprocessor_config.json");
 }
 
 static void expect_reply(json_t *reply, const char *family)
@@ -130,6 +133,8 @@ Test(vision, llava_answers_as_transformers_does_whichever_form_its_files_and_tem
     cr_expect_str_eq(
         reply,
         shell_ok("minx-generate llava --prompt 'U: <image>\n<image>\nTint? A:' --max-tokens 8 --json " TWO_IMAGES).out);
+
+    cr_expect_gt(NUMBER_AT(json_of(shell_ok("minx-eval llava --text text.txt --json").out), "loss"), 1.0);
 
     json_t *processor = json_in("llava/processor_config.json");
     ASSERT_OK(json_write("llava/preprocessor_config.json", json_at(processor, "image_processor"), test_error()));

@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 PROJECT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(PROJECT / "tests/fixtures/models"))
 from cases import CASES, json_run, losses_of, model_load, model_save, outputs_of, recipe_of  # noqa: E402
+from vision_cases import VISION_CASES, answers_of  # noqa: E402
 
 # For each column its options, numerics and tolerance. bf16 has 8 bits, and these logits reach 5.
 HARDWARE = {
@@ -46,6 +47,8 @@ def files_survive(programs, name, folder):
         same &= tensors_equal(original, torch.load(place / "torch/pytorch_model.bin", weights_only=True))
         logits = [outputs_of(model_load(place / each), (1, 30))["logits"] for each in ("whole", "torch", "hf")]
         same &= all(torch.equal(logits[0], other) for other in logits)
+        if name in VISION_CASES:  # through the processor's files
+            same &= answers_of(model_load(place / "whole")) == answers_of(model_load(place / "hf"))
     return same
 
 
