@@ -5,7 +5,7 @@
 #include "kernels/check/cases.h"
 #include "kernels/reference/reference.h"
 
-/* A ragged case and two aligned ones, which between them take each path through the kernels. */
+/* A ragged case and two aligned ones, which between them take the paths that most models do. */
 enum { BRIEF_SEEDS = 3 };
 
 #define CASE_ENTRY(name, Args, version, subject) {#name, name##_case},

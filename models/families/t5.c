@@ -173,7 +173,15 @@ typedef struct {
     const char *name;
     bool is_encoder;
     Heads heads;
+    int layer, sublayer;
 } Stack;
+
+static Part part_of(const Stack *stack, const char *name, int64_t rows)
+{
+    Pool *pool = stack->model->pool;
+    return (Part){pool_format(pool, "%s.block.%d.layer.%d.%s.weight", stack->name, stack->layer, stack->sublayer, name),
+                  rows};
+}
 
 static Norm norm_add(const Stack *stack, const char *name)
 {
@@ -189,58 +197,70 @@ static Parameter matrix_add(const Stack *stack, ParameterSpec spec, int64_t fan)
     return model_add_parameter(stack->model, spec);
 }
 
-static void block_add(Stack *stack, int layer)
+/* Its sublayer is then complete. */
+static Parameter output_add(Stack *stack, const char *name, int64_t width)
 {
-    Model *model = stack->model;
-    const Config *config = stack->config;
-    int64_t hidden = config->hidden;
-    int64_t width = config->heads.heads * config->heads.head_size;
-    /* The scores are not scaled, so the queries start smaller. */
-    float smaller = (float)(config->spread / sqrt((double)(hidden * config->heads.head_size)));
-    int sublayer = 0;
-#define NAME(word) pool_format(model->pool, "%s.block.%d.layer.%d." word ".weight", stack->name, layer, sublayer)
-#define PART(name, rows) ((Part){NAME(name), rows})
-    Block *block = POOL_NEW(model->pool, Block, 1);
-    model_add_unit(model,
-                   (Unit){stack->is_encoder ? encoder_block_forward : decoder_block_forward, block, .is_block = true,
-                          .in_encoder = stack->is_encoder, .cache_width = stack->is_encoder ? 0 : 2 * width});
-    ParameterSpec bias = {{PART("SelfAttention.relative_attention_bias", config->heads.heads)},
-                          config->buckets.count,
-                          CUT_ROWS,
-                          .in_rows = true};
-    stack->heads.bias.table =
-        layer ? model_share_parameter(model, stack->heads.bias.table) : matrix_add(stack, bias, hidden);
-    *block = (Block){stack->heads, .inner = config->inner, family_activation(config->activation), config->gated,
-                     config->heads.dropout};
+    ParameterSpec spec = {{part_of(stack, name, stack->config->hidden)}, width, CUT_COLUMNS};
+    stack->sublayer++;
+    return matrix_add(stack, spec, width);
+}
 
-    block->attention_norm = norm_add(stack, NAME("layer_norm"));
-    ParameterSpec qkv = {
-        {PART("SelfAttention.q", width), PART("SelfAttention.k", width), PART("SelfAttention.v", width)},
-        hidden,
-        CUT_ROWS,
-        .first_deviation = smaller};
-    block->qkv = matrix_add(stack, qkv, hidden);
-    block->output = matrix_add(stack, (ParameterSpec){{PART("SelfAttention.o", hidden)}, width, CUT_COLUMNS}, width);
-    if (!stack->is_encoder) {
-        sublayer++;
-        block->cross_norm = norm_add(stack, NAME("layer_norm"));
-        ParameterSpec q = {{PART("EncDecAttention.q", width)}, hidden, CUT_ROWS};
-        ParameterSpec kv = {{PART("EncDecAttention.k", width), PART("EncDecAttention.v", width)}, hidden, CUT_ROWS};
-        ParameterSpec output = {{PART("EncDecAttention.o", hidden)}, width, CUT_COLUMNS};
-        block->cross_q = matrix_add(stack, q, hidden * config->heads.head_size);
-        block->cross_kv = matrix_add(stack, kv, hidden);
-        block->cross_output = matrix_add(stack, output, width);
-    }
-    sublayer++;
-    block->mlp_norm = norm_add(stack, NAME("layer_norm"));
-    ParameterSpec plain = {{PART("DenseReluDense.wi", config->inner)}, hidden, CUT_ROWS};
-    ParameterSpec gated = {
-        {PART("DenseReluDense.wi_0", config->inner), PART("DenseReluDense.wi_1", config->inner)}, hidden, CUT_ROWS};
-    ParameterSpec down = {{PART("DenseReluDense.wo", hidden)}, config->inner, CUT_COLUMNS};
-    block->up = matrix_add(stack, config->gated ? gated : plain, hidden);
-    block->down = matrix_add(stack, down, config->inner);
-#undef PART
-#undef NAME
+/* The scores are not scaled, so here and in cross-attention the queries start smaller. */
+static void self_attention_add(Stack *stack, Block *block, int64_t width)
+{
+    const Config *config = stack->config;
+    Part biases = part_of(stack, "SelfAttention.relative_attention_bias", config->heads.heads);
+    ParameterSpec table = {{biases}, config->buckets.count, CUT_ROWS, .in_rows = true};
+    Parameter *bias = &stack->heads.bias.table;
+    *bias = stack->layer ? model_share_parameter(stack->model, *bias) : matrix_add(stack, table, config->hidden);
+    block->heads = stack->heads;
+
+    ParameterSpec qkv = {{part_of(stack, "SelfAttention.q", width)}, config->hidden, CUT_ROWS};
+    qkv.parts[1] = part_of(stack, "SelfAttention.k", width);
+    qkv.parts[2] = part_of(stack, "SelfAttention.v", width);
+    qkv.first_deviation = (float)(config->spread / sqrt((double)(config->hidden * config->heads.head_size)));
+    block->attention_norm = norm_add(stack, part_of(stack, "layer_norm", 0).name);
+    block->qkv = matrix_add(stack, qkv, config->hidden);
+    block->output = output_add(stack, "SelfAttention.o", width);
+}
+
+static void cross_attention_add(Stack *stack, Block *block, int64_t width)
+{
+    int64_t hidden = stack->config->hidden;
+    ParameterSpec q = {{part_of(stack, "EncDecAttention.q", width)}, hidden, CUT_ROWS};
+    ParameterSpec kv = {
+        {part_of(stack, "EncDecAttention.k", width), part_of(stack, "EncDecAttention.v", width)}, hidden, CUT_ROWS};
+    block->cross_norm = norm_add(stack, part_of(stack, "layer_norm", 0).name);
+    block->cross_q = matrix_add(stack, q, hidden * stack->heads.head_size);
+    block->cross_kv = matrix_add(stack, kv, hidden);
+    block->cross_output = output_add(stack, "EncDecAttention.o", width);
+}
+
+static void mlp_add(Stack *stack, Block *block)
+{
+    int64_t hidden = stack->config->hidden;
+    Part first = part_of(stack, block->gated ? "DenseReluDense.wi_0" : "DenseReluDense.wi", block->inner);
+    Part second = block->gated ? part_of(stack, "DenseReluDense.wi_1", block->inner) : (Part){0};
+    block->mlp_norm = norm_add(stack, part_of(stack, "layer_norm", 0).name);
+    block->up = matrix_add(stack, (ParameterSpec){{first, second}, hidden, CUT_ROWS}, hidden);
+    block->down = output_add(stack, "DenseReluDense.wo", block->inner);
+}
+
+static void block_add(Stack *stack)
+{
+    const Config *config = stack->config;
+    int64_t width = config->heads.heads * config->heads.head_size;
+    Block *block = POOL_NEW(stack->model->pool, Block, 1);
+    *block =
+        (Block){.inner = config->inner, family_activation(config->activation), config->gated, config->heads.dropout};
+    Unit encoding = {encoder_block_forward, block, .is_block = true, .in_encoder = true};
+    Unit decoding = {decoder_block_forward, block, .is_block = true, .cache_width = 2 * width};
+    model_add_unit(stack->model, stack->is_encoder ? encoding : decoding);
+    stack->sublayer = 0;
+    self_attention_add(stack, block, width);
+    if (!stack->is_encoder)
+        cross_attention_add(stack, block, width);
+    mlp_add(stack, block);
 }
 
 static Parameter table_add(const Stack *stack, const char *name)
@@ -259,8 +279,8 @@ static Ends *stack_add(Model *model, const Config *config, const Parameter *tabl
     model_add_unit(model, (Unit){embedding_forward, ends, .in_encoder = stack.is_encoder});
     ends->table = table ? model_share_parameter(model, *table) : table_add(&stack, "shared.weight");
 
-    for (int layer = 0; layer < (stack.is_encoder ? config->encoder_layers : config->decoder_layers); layer++)
-        block_add(&stack, layer);
+    for (; stack.layer < (stack.is_encoder ? config->encoder_layers : config->decoder_layers); stack.layer++)
+        block_add(&stack);
 
     Ends *last = POOL_NEW(model->pool, Ends, 1);
     model_add_unit(model,

@@ -191,7 +191,7 @@ Test(reference, activations_and_their_slopes_follow_their_formulas)
             reference_gelu(NULL, &args);
             reference_gelu(NULL, &(GeluArgs){floats_at(&slope, 1, 1), args.x, floats_at(&one, 1, 1), activation});
             double rise = activation_in_doubles(activation, x + 1e-6) - activation_in_doubles(activation, x - 1e-6);
-            cr_assert_float_eq(value, activation_in_doubles(activation, x), 4e-7 * fabs(x), "%d at %g", activation, x);
+            cr_assert_float_eq(value, activation_in_doubles(activation, x), 4e-7 * fabsf(x), "%d at %g", activation, x);
             cr_assert_float_eq(slope, rise / 2e-6, 4e-6, "the slope of %d at %g", activation, x);
         }
     }

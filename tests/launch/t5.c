@@ -34,7 +34,7 @@ static void tensor_alias(const char *original, const char *name, bool moves)
         json_object_del(header, original);
     else
         json_object_set_new(entry, "data_offsets",
-                            json_pack("[I,I]", (json_int_t)values.size, (json_int_t)(values.size + added.size)));
+                            json_pack("[I,I]", (json_int_t)values.size, (json_int_t)values.size + added.size));
     json_object_set_new(header, name, entry);
     Text described = text_of(json_format(test_pool(), header, 0));
     Buffer file = {0};
