@@ -34,7 +34,7 @@ class Pairs(Workload):
         ]
         path = output.with_name("pairs.jsonl")
         path.write_text("".join(json.dumps(pair) + "\n" for pair in pairs))
-        recipe = super().recipe(path, output) | {"model": {"from": MODEL}, "tokenizer": "bytes"}
+        recipe: dict[str, Any] = super().recipe(path, output) | {"model": {"from": MODEL}, "tokenizer": "bytes"}
         recipe["curriculum"][0]["encoder_length"] = PROMPT
         return recipe
 
