@@ -48,9 +48,9 @@ Test(vision, each_gives_transformers_logits_and_losses_and_survives_an_export)
 
 Test(vision, every_layout_gives_the_same_run)
 {
-    static const char *const options[] = {"--set model.config.hidden_dropout_prob=0.2 --set model.config.id2label=null "
-                                          "--set 'data.sources.tints.path=[pictures/red, pictures/blue]'",
-                                          "--set model.config.vision_config.attention_dropout=0.2", ""};
+    const char *two_labels = "--set model.config.hidden_dropout_prob=0.2 --set model.config.id2label=null "
+                             "--set 'data.sources.tints.path=[pictures/red, pictures/blue]'";
+    const char *const options[] = {two_labels, "--set model.config.vision_config.attention_dropout=0.2", ""};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         const char *train =
             pool_format(test_pool(), "%s %s --set data.sources.tints.validation=0.34 --set eval.every=2",
