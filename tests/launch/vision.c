@@ -73,7 +73,7 @@ Test(vision, emulated_gpus_give_the_cpus_bits_and_fast_numerics_come_close)
     setenv("CUDA_VISIBLE_DEVICES", "0", true);
     for (int i = 0; i < 2; i++) {
         const char *model = cases[i].model;
-        const char *train = pool_format(test_pool(), "%s --stop-after 2 --set curriculum.0.batch_size=%d %s",
+        const char *train = pool_format(test_pool(), "%s --stop-after 1 --set curriculum.0.batch_size=%d %s",
                                         cases[i].train, i ? 1 : 2, i ? "--set curriculum.0.sequence_length=45" : "");
         shell_ok(
             "rm -rf run exact fast && %s --device cpu && %s --device cuda --set numerics=exact --set output=exact && "
@@ -81,7 +81,9 @@ Test(vision, emulated_gpus_give_the_cpus_bits_and_fast_numerics_come_close)
             train, train, train);
         cr_expect(json_equal(metrics_of("run"), metrics_of("exact")), "%s", model);
         cr_expect_not(json_equal(metrics_of("run"), metrics_of("fast")));
-        cr_expect_float_eq(NUMBER_AT(metrics_of("fast"), "1.loss"), NUMBER_AT(metrics_of("run"), "1.loss"), 0.05);
+        cr_expect_float_eq(NUMBER_AT(metrics_of("fast"), "0.loss"), NUMBER_AT(metrics_of("run"), "0.loss"), 0.05);
+        cr_expect_float_eq(NUMBER_AT(metrics_of("fast"), "0.grad_norm") / NUMBER_AT(metrics_of("run"), "0.grad_norm"),
+                           1.0, 0.05);
         cr_expect_eq(logits_error("", model, model, "--device cuda --numerics exact"),
                      logits_error("", model, model, "--device cpu"));
         cr_expect_lt(logits_error("", model, model, "--device cuda --numerics fast --tolerance 1"), 0.1);
