@@ -16,7 +16,7 @@ static void container_make(const char *family)
 
 Test(containers, a_container_gives_its_models_bits_and_its_tensors_back)
 {
-    static const char *const families[] = {"gpt2", "minimax", "t5"};
+    static const char *const families[] = {"gpt2", "minimax", "t5", "llava"};
     for (int i = 0; i < COUNT_OF(families); i++) {
         container_make(families[i]);
         cr_expect_str_eq(shell_ok(GENERATE).out,

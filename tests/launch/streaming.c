@@ -4,7 +4,7 @@
 #include "core/draw.h"
 #include "models/families/families.h"
 #include "models/inference/decoder.h"
-#include "tests/launch/shell.h"
+#include "tests/launch/served.h"
 #include "tests/support/rig.h"
 
 SHELL_SUITE(streaming);
@@ -98,15 +98,15 @@ static int floor_of(const char *command)
     return (int)strtol(strstr(run.err, "--memory-budget ") + strlen("--memory-budget "), NULL, 10);
 }
 
-/* The nth of its kind from rank 0, or with -1 the last. */
-static json_t *event_find(const char *kind, int nth)
+/* The last of its kind from rank 0. */
+static json_t *event_find(const char *kind)
 {
     json_t *found = NULL;
     char *text = text_get("events").bytes;
     for (char *line; (line = strsep(&text, "\n")) && line[0];) {
         json_t *event = json_of(line);
-        if (strcmp(TEXT_AT(event, "event"), kind) == 0 && !INTEGER_AT(event, "rank") && (nth < 0 || !found))
-            found = nth > 0 && nth-- ? NULL : event;
+        if (strcmp(TEXT_AT(event, "event"), kind) == 0 && !INTEGER_AT(event, "rank"))
+            found = event;
     }
     cr_assert(found, "no event '%s'", kind);
     return found;
@@ -115,12 +115,12 @@ static json_t *event_find(const char *kind, int nth)
 static Run run_within(const char *command, int budget)
 {
     Run run = shell_ok("rm -f events; %s --memory-budget %dMiB --events events", command, budget);
-    json_t *plan = json_at(event_find("plan", 0), "plan");
+    json_t *plan = json_at(event_find("plan"), "plan");
     cr_expect_eq(INTEGER_AT(plan, "working_set") + INTEGER_AT(plan, "resident") + INTEGER_AT(plan, "staging") +
                      INTEGER_AT(plan, "cache") + INTEGER_AT(plan, "headroom"),
                  (int64_t)budget * MIB);
 #ifndef MINX_SANITIZED
-    cr_expect(json_is_true(json_at(event_find("end", 0), "budget_held")) && !strstr(run.err, "more than its budget"));
+    cr_expect(json_is_true(json_at(event_find("end"), "budget_held")) && !strstr(run.err, "more than its budget"));
 #endif
     return run;
 }
@@ -135,15 +135,15 @@ Test(streaming, a_larger_budget_reads_less_and_no_layout_changes_a_bit)
     int64_t read = INT64_MAX;
     for (int floor = floor_of(GENERATE), more = 0; more <= 40; more += 20) {
         cr_expect_str_eq(run_within(GENERATE, floor + more).out, expected);
-        int64_t now = INTEGER_AT(event_find("plan", 0), "plan.read_each_pass");
+        int64_t now = INTEGER_AT(event_find("plan"), "plan.read_each_pass");
         cr_expect(now < read && (now == 0) == (more == 40));
-        cr_expect_leq(llabs(INTEGER_AT(event_find("pass", -1), "bytes_read") - now), now / 4);
+        cr_expect_leq(llabs(INTEGER_AT(event_find("pass"), "bytes_read") - now), now / 4);
         read = now;
     }
     static const char *const layouts[] = {"mpirun -n 3 " GENERATE, "mpirun -n 2 " GENERATE " --pipeline 2"};
     for (int i = 0; i < COUNT_OF(layouts); i++) {
         cr_expect_str_eq(run_within(layouts[i], floor_of(layouts[i])).out, expected);
-        cr_expect_gt(INTEGER_AT(event_find("plan", 0), "plan.staging"), 0);
+        cr_expect_gt(INTEGER_AT(event_find("plan"), "plan.staging"), 0);
     }
     const char *eval = "head -c 300 text.txt > short.txt; minx-eval model --text short.txt --json";
     cr_expect_str_eq(run_within(eval, floor_of(eval)).out, shell_ok("%s", eval).out);
@@ -151,13 +151,30 @@ Test(streaming, a_larger_budget_reads_less_and_no_layout_changes_a_bit)
                 "use minx-convert --to container");
 }
 
+Test(streaming, a_server_reads_the_weights_once_for_a_whole_batch)
+{
+    static const char request[] =
+        "{'prompt': ['a', 'bc', 'def', 'g'], 'max_tokens': 6, 'temperature': 0, 'logprobs': 1, 'ignore_eos': true}";
+    MODEL_MAKE("model", WIDE "model_type: llama, intermediate_size: 1300");
+    served_start(0, "model");
+    json_t *expected = json_at(answer_of(TEXT_ROUTE, request), "choices");
+    served_stop();
+    served_start(0, pool_format(test_pool(), "model --events events --memory-budget %dMiB",
+                                floor_of("minx-serve model --port 0")));
+    expect_same(json_at(answer_of(TEXT_ROUTE, request), "choices"), expected);
+    served_stop();
+    int64_t each = INTEGER_AT(event_find("plan"), "plan.read_each_pass");
+    int64_t all = INTEGER_AT(event_find("end"), "bytes_read");
+    cr_expect(all > 6 * each && all < 16 * each, "%lld bytes, and %lld in a pass", (long long)all, (long long)each);
+}
+
 Test(streaming, only_the_experts_in_use_are_read)
 {
     MODEL_MAKE("model", WIDE "model_type: mixtral, intermediate_size: 96, num_local_experts: 24");
     int64_t expert = (int64_t)3 * 96 * 384 * (int64_t)sizeof(float);
     cr_expect_str_eq(run_within(GENERATE, floor_of(GENERATE) + 9).out, shell_ok(GENERATE).out);
-    cr_assert_eq(INTEGER_AT(event_find("plan", 0), "plan.read_each_pass"), 0);
-    int64_t read = INTEGER_AT(event_find("pass", -1), "bytes_read");
+    cr_assert_eq(INTEGER_AT(event_find("plan"), "plan.read_each_pass"), 0);
+    int64_t read = INTEGER_AT(event_find("pass"), "bytes_read");
     cr_expect(read > 0 && read < (4 * 2 + 1) * expert, "%lld bytes", (long long)read);
 }
 
@@ -178,7 +195,7 @@ Test(streaming, a_file_that_changes_during_a_run_ends_it_after_sound_tokens)
         shell_ok("%s", cases[i][0]);
         shell_finish(&run);
         expect_exit(run, 1, cases[i][1]);
-        EXPECT_CONTAINS(TEXT_AT(event_find("failure", 0), "message"), cases[i][1]);
+        EXPECT_CONTAINS(TEXT_AT(event_find("failure"), "message"), cases[i][1]);
         Text printed = text_get("text");
         Run whole = shell_ok("minx-generate sound --prompt a --ignore-eos --max-tokens %d", (int)printed.size + 4);
         cr_expect(strncmp(whole.out, printed.bytes, (size_t)printed.size) == 0);
