@@ -36,7 +36,10 @@ typedef struct {
 /* The spliced exhibits that a sequence has room for. */
 static inline int64_t batch_exhibit_slots(BatchShape shape)
 {
-    return shape.encoder.use == ENCODER_SPLICED ? shape.encoder_length / shape.encoder.exhibit_rows : 0;
+    if (shape.encoder.use != ENCODER_SPLICED)
+        return 0;
+    ASSERT(shape.encoder.exhibit_rows > 0);
+    return shape.encoder_length / shape.encoder.exhibit_rows;
 }
 
 Batch batch_create(Pool *pool, BatchShape shape);
