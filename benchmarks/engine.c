@@ -110,7 +110,7 @@ static bool benchmark_run(const Session *session, const void *untyped, Error *er
         !inference_start_engine(&inference, limits, &course.engine, error))
         return false;
     Arena weights = arena_measuring();
-    residence_take_weights(session->pool, &inference.place, backend, &inference.source, &weights);
+    residence_take_weights(session->pool, (Streaming){&inference.place, backend}, &inference.source, &weights);
     if (!backend_reserve(session->pool, backend, weights.peak, &course.buffer, error))
         return false;
     memset(course.buffer.base, 1, (size_t)weights.peak);
