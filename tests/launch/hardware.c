@@ -35,7 +35,9 @@ Test(hardware, llama_70b_fits_512_h100s_with_reasons_and_without_data)
 Test(hardware, every_shipped_recipe_passes_a_dry_run)
 {
     static const char *const models[][2] = {{"HuggingFaceTB--SmolLM2-135M-Instruct", "llama"},
-                                            {"google--flan-t5-small", "t5"}};
+                                            {"google--flan-t5-small", "t5"},
+                                            {"google--vit-base-patch16-224", "vit"},
+                                            {"llava-hf--llava-1.5-7b-hf", "llava"}};
     for (int i = 0; i < COUNT_OF(models); i++)
         shell_ok("model=hub/models--%s commit=$(printf %%040d 1) && "
                  "mkdir -p $model/refs $model/snapshots/$commit && printf $commit >$model/refs/main && "
