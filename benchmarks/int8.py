@@ -7,8 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
-from serving import MODEL, TOKENS
+from serving import MODEL, TOKENS, model_fetch
 from train import CORES, HERE, command_run
 
 PROMPT = list(range(1000, 1032)) * 2
@@ -41,7 +40,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     programs = arguments.programs
-    folder = Path(snapshot_download(MODEL, allow_patterns=["*config.json", "tokenizer.json", "model.safetensors"]))
+    folder = model_fetch()
     with tempfile.TemporaryDirectory() as name:
         scratch, perplexities = Path(name), {}
         rates: dict[str, list[float]] = {"bf16": [], "fp8": [], "int8": [], "Q8_0": []}

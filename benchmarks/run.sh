@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs a benchmark, and downloads its peers. --help lists its options.
-# Usage: benchmarks/run.sh [train | layouts | saving | data | serving | t5 | vision | experts | streaming | int8] [OPTION]...
+# Usage: benchmarks/run.sh [train | layouts | saving | data | serving | t5 | vision | experts | streaming | int8 | proofs] [OPTION]...
 set -euo pipefail
 # shellcheck source=launch/setup.sh
 source "$(dirname "$0")/../launch/setup.sh"

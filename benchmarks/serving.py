@@ -17,7 +17,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from train import CORES, HERE, command_run
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -28,6 +28,13 @@ SINGLE_TRIALS = 3
 
 # The seconds at which each stream's tokens came, from the start of a trial.
 Trial = list[list[float]]
+
+
+def model_fetch() -> Path:
+    """By the files' names, since not every mirror of the hub can list them."""
+    names = ["config.json", "generation_config.json", "tokenizer_config.json", "tokenizer.json", "model.safetensors"]
+    paths = [Path(hf_hub_download(MODEL, name)) for name in names]
+    return paths[0].parent
 
 
 def stream_read(port: int, prompt: list[int], began: float) -> tuple[list[str], list[float]]:
@@ -129,7 +136,7 @@ def main() -> None:
     parser.add_argument("--programs", type=Path, required=True, help="the folder that holds minx-serve")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    folder = Path(snapshot_download(MODEL, allow_patterns=["*config.json", "tokenizer.json", "model.safetensors"]))
+    folder = model_fetch()
     with tempfile.TemporaryDirectory() as scratch:
         rounds = [round_run(arguments.programs, folder, Path(scratch)) for _ in range(arguments.rounds)]
     ours, theirs, machine = (

@@ -61,6 +61,18 @@ PORTABLE float f16_to_float(uint16_t bits)
     return float_from_bits((uint32_t)(bits & F16_SIGN) << 16 | wide);
 }
 
+/* To nearest, and on a tie to even. A NaN keeps the bits that fit. */
+PORTABLE uint16_t f16_from_float(float value)
+{
+    uint32_t sign = float_bits(value) >> 16 & F16_SIGN;
+    uint32_t bits = float_bits(fabsf(value));
+    if (isnan(value))
+        return (uint16_t)(sign | F16_INFINITY | (bits >> 13 & 0x3ffu ? bits >> 13 & 0x3ffu : 0x200u));
+    if (fabsf(value) < 0x1p-14f)
+        return (uint16_t)(sign | (uint32_t)rintf(fabsf(value) * 0x1p24f));
+    return (uint16_t)(sign | min_i64((bits - F16_REBIAS + 0xfffu + (bits >> 13 & 1u)) >> 13, F16_INFINITY));
+}
+
 /* FP8 E4M3 has a sign, 4 bits of exponent and 3 of fraction. Moved into an f16, they are worth 256 times less. */
 enum { FP8_SIGN = 0x80, FP8_NAN = 0x7f, FP8_SHIFT = 7, FP8_GAIN = 256, FP8_LARGEST = 448 };
 

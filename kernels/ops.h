@@ -316,6 +316,43 @@ typedef struct {
     Groups groups;
 } ExpertGradientArgs;
 
+enum { NOISE_PARTS = 8, NO_ROUTE = -1 };
+
+/* One row of a matrix of standard normal values, whose elements are dealt in equal runs to `parts` seeds. */
+typedef struct {
+    int32_t place; /* the row that it fills */
+    int32_t row, rows, parts;
+    int32_t rounding; /* the DType whose precision its values have */
+    uint32_t seeds[NOISE_PARTS];
+} Noise;
+
+/* A row that is steered, which is its input's place. */
+typedef struct {
+    Noise input;
+    int32_t mirror;
+    int32_t route, step; /* the row of the routes' seeds, or NO_ROUTE; and what is mixed with its seed */
+} Steer;
+
+enum { NOISE_INDICES = sizeof(Noise) / sizeof(int32_t), STEER_INDICES = sizeof(Steer) / sizeof(int32_t) };
+
+/* Each row of `noises` starts with a Noise. */
+typedef struct {
+    Tensor out, noises;
+} NoiseArgs;
+
+/* x -= 2 (x . m) m / (m . m) in place, for each steered row and its mirror m. Mirrors are floats. */
+typedef struct {
+    Tensor x, steers, mirrors;
+} ReflectArgs;
+
+/* Replaces a router's logits, which are floats, in each steered row that has a route. From a seeded expert on, so many
+ * get falling logits above 100, and all others -10000. */
+typedef struct {
+    Tensor logits, steers;
+    Tensor seeds; /* one column */
+    int64_t rungs;
+} LadderArgs;
+
 typedef struct {
     Tensor maxima, x;
 } RowMaxArgs;
@@ -428,6 +465,9 @@ typedef struct {
     X(combine, CombineArgs, 1, out)                        \
     X(expert_matmul, ExpertMatmulArgs, 1, out)             \
     X(expert_gradient, ExpertGradientArgs, 1, x)           \
+    X(noise, NoiseArgs, 1, noises)                         \
+    X(reflect, ReflectArgs, 1, steers)                     \
+    X(ladder, LadderArgs, 1, steers)                       \
     X(row_max, RowMaxArgs, 1, x)                           \
     X(softmax_sums, SoftmaxSumsArgs, 1, logits)            \
     X(cross_entropy, CrossEntropyArgs, 1, exponentials)    \

@@ -12,7 +12,7 @@ target_link_libraries(test_support PUBLIC minx_models PRIVATE minx_generic4 minx
 
 target_compile_definitions(test_support PUBLIC EMULATOR_FOLDER="${PROJECT_BINARY_DIR}/emulator")
 add_dependencies(test_support emulated-cuda)
-add_library(test_suite STATIC support/http_client.c support/mock_hub.c support/suite.c)
+add_library(test_suite STATIC support/http_client.c support/mock_hub.c support/mock_receiver.c support/suite.c)
 target_compile_definitions(test_suite PUBLIC SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_suite PUBLIC test_support PkgConfig::CRITERION Threads::Threads PRIVATE PkgConfig::CURL)
 

@@ -87,14 +87,15 @@ static bool body_check(Call *call, json_t *body, Error *error)
                      served);
 }
 
-bool body_read(Call *call, BodyReader read, Error *error)
+bool body_read(Call *call, BodyReader read, bool may_be_empty, Error *error)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     size_t size = evbuffer_get_length(call->body);
     const char *bytes = size ? (char *)evbuffer_pullup(call->body, -1) : "";
     size_t first = size >= 3 && memcmp(bytes, byte_order_mark, 3) == 0 ? 3 : 0;
     json_error_t problem;
-    json_t *body = json_loadb(bytes + first, size - first, JSON_ALLOW_NUL, &problem);
+    json_t *body =
+        size || !may_be_empty ? json_loadb(bytes + first, size - first, JSON_ALLOW_NUL, &problem) : json_object();
     evbuffer_drain(call->body, size);
     if (!body)
         return FAIL_INPUT(error, "the body is not valid JSON: %s, at byte %d", problem.text, problem.position);

@@ -9,7 +9,7 @@
 typedef bool (*BodyReader)(Call *call, json_t *body, Error *error);
 
 /* Parses the body, checks the model that it names, and hands it on. */
-MUST_CHECK bool body_read(Call *call, BodyReader read, Error *error);
+MUST_CHECK bool body_read(Call *call, BodyReader read, bool may_be_empty, Error *error);
 
 /* NULL if it is absent. */
 json_t *body_get(const json_t *object, const char *key);

@@ -9,7 +9,9 @@ enum { STATUS_ABANDONED = 499 };
 static void call_close(Call *call)
 {
     Server *server = call->server;
-    if (call->error.kind)
+    if (call->error.kind && call->refusal_body)
+        line_refuse(&call->line, call->refusal, json_format(&call->pool, call->refusal_body, JSON_COMPACT));
+    else if (call->error.kind)
         line_fail(&call->line, call->refusal, call->error.message);
     else
         line_answer(&call->line, call->content_type, call->answer);

@@ -21,12 +21,14 @@ struct Call {
     Line line;
     struct evbuffer *body;
     CallStep step; /* runs on the loop after a worker's step, and then at each call_wake, until it is set to NULL */
-    void *task;    /* the route's own */
+    const char *subject; /* what follows a route that ends in a slash */
+    void *task;          /* the route's own */
 
     const char *content_type;
     Text answer;
     int refusal; /* the status that an error gets */
     Error error;
+    json_t *refusal_body; /* in place of the error's message */
 
     CallStep work; /* while a worker has the call */
     Chore chore;

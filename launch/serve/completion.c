@@ -3,6 +3,7 @@
 #include <sys/random.h>
 
 #include "core/json.h"
+#include "launch/serve/proofs/routes.h"
 #include "launch/serve/reply.h"
 #include "launch/serve/server.h"
 
@@ -78,6 +79,7 @@ static bool completion_follow(Call *call, Error *error)
 {
     Completion *completion = call->task;
     bool ended = true;
+    pow_exclude(call);
     for (int64_t i = 0; i < completion->count; i++) {
         Progress progress = choice_progress(&completion->choices[i]);
         ended &= progress.ended;
@@ -100,6 +102,7 @@ static bool completion_submit(Call *call, Error *error)
 {
     Server *server = call->server;
     Completion *completion = call->task;
+    pow_exclude(call);
     if (server->sequences + completion->count > server->capacity)
         return FAIL_CALL(call, 429, error, "the queue is full; try again later");
     call->step = call->line.connection ? completion_follow : NULL;

@@ -32,11 +32,13 @@ void failure_replace_page(struct evbuffer *output, const struct evbuffer_cb_info
     Pool pool = {0};
     const char *page = pool_text(&pool, (char *)evbuffer_pullup(output, -1), evbuffer_get_length(output));
     bool too_long = strstr(page, " 413 ") != NULL;
-    const char *body = failure_format(
-        &pool, too_long ? 413 : 400,
+    const char *message =
         too_long ? pool_format(&pool, "a request's body may have at most %s", number_as_size(MOST_BODY_BYTES).text)
                  : pool_format(&pool, "this is not HTTP/1.1, or its headers exceed %s",
-                               number_as_size(MOST_HEADER_BYTES).text));
+                               number_as_size(MOST_HEADER_BYTES).text);
+    /* The route is not known here, so the error has the shape of the proofs' protocol too. */
+    const char *body =
+        pool_format(&pool, "{\"detail\":\"%s\",%s", message, failure_format(&pool, too_long ? 413 : 400, message) + 1);
     evbuffer_unfreeze(output, true);
     evbuffer_drain(output, evbuffer_get_length(output));
     evbuffer_freeze(output, true);

@@ -28,7 +28,7 @@ struct Http {
     Connection *connections;
 };
 
-static struct timeval interval_of(double seconds)
+struct timeval interval_of(double seconds)
 {
     return (struct timeval){(time_t)seconds, (suseconds_t)(fmod(seconds, 1.0) * 1e6)};
 }
@@ -205,6 +205,19 @@ void http_abort(Http *http, const char *cause)
     }
 }
 
+void http_wake(const Http *http)
+{
+    for (const Connection *connection = http->connections; connection; connection = connection->next)
+        if (connection->line)
+            event_active(connection->line->news, 0, 0);
+}
+
+void line_add_header(const Line *line, const char *name, const char *value)
+{
+    if (line->connection && !line->connection->streaming)
+        evhttp_add_header(evhttp_request_get_output_headers(line->connection->request), name, value);
+}
+
 void line_open(Line *line, Connection *connection)
 {
     line->connection = connection;
@@ -264,7 +277,11 @@ static void line_end(Line *line, int status, const char *content_type, Text body
     evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type", content_type);
     if (evhttp_request_get_command(request) != EVHTTP_REQ_HEAD)
         ASSERT(evbuffer_add(evhttp_request_get_output_buffer(request), body.bytes, (size_t)body.size) == 0);
-    evhttp_send_reply(request, status, status == 429 ? "Too Many Requests" : NULL, NULL);
+    evhttp_send_reply(request, status,
+                      status == 429   ? "Too Many Requests"
+                      : status == 422 ? "Unprocessable Content"
+                                      : NULL,
+                      NULL);
 }
 
 void line_answer(Line *line, const char *content_type, Text body)
@@ -273,13 +290,19 @@ void line_answer(Line *line, const char *content_type, Text body)
         line_end(line, HTTP_OK, content_type, body);
 }
 
-void line_fail(Line *line, int status, const char *message)
+void line_refuse(Line *line, int status, const char *body)
 {
     if (!line->connection)
         return;
     Pool pool = {0};
-    const char *body = failure_format(&pool, status, message);
     line_end(line, status, "application/json",
              text_of(line->connection->streaming ? pool_format(&pool, "data: %s\n\n", body) : body));
+    pool_free(&pool);
+}
+
+void line_fail(Line *line, int status, const char *message)
+{
+    Pool pool = {0};
+    line_refuse(line, status, (line->phrase ? line->phrase : failure_format)(&pool, status, message));
     pool_free(&pool);
 }

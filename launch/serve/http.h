@@ -18,6 +18,7 @@ typedef struct {
     Connection *connection; /* NULL once it has closed, after which what is sent goes nowhere */
     struct event *news;     /* made active if it closes unanswered, and whenever a stream has sent all it had */
     int status;             /* of the answer, or of the error that ended a stream; 0 if the client left first */
+    char *(*phrase)(Pool *pool, int status, const char *message); /* its errors; NULL for OpenAI's shape */
 } Line;
 
 typedef struct {
@@ -36,7 +37,15 @@ bool http_is_busy(const Http *http);
 /* Fails every open line, and gives clients only a moment more to read. */
 void http_abort(Http *http, const char *cause);
 
+/* Makes every open line's `news` active. */
+void http_wake(const Http *http);
+
+struct timeval interval_of(double seconds);
+
 void line_open(Line *line, Connection *connection);
+
+/* It does nothing once a stream has begun. */
+void line_add_header(const Line *line, const char *name, const char *value);
 
 /* Sends server-sent events. */
 void line_stream(Line *line, Text events);
@@ -44,6 +53,7 @@ void line_stream(Line *line, Text events);
 /* Whether a stream has so much unsent that no more should be added for now. */
 bool line_is_behind(const Line *line);
 
-/* Both close the line. If a stream has begun, the body is its last events, and so is an error. */
+/* Each closes the line. If a stream has begun, the body is its last events, and so is an error. */
 void line_answer(Line *line, const char *content_type, Text body);
 void line_fail(Line *line, int status, const char *message);
+void line_refuse(Line *line, int status, const char *body);

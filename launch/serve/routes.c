@@ -5,18 +5,23 @@
 
 #include "core/json.h"
 #include "launch/serve/completion.h"
+#include "launch/serve/proofs/routes.h"
 #include "launch/serve/server.h"
 #include "launch/serve/tokens.h"
 
 /* Requests that may wait for a worker, beyond as many as the engine would take. */
 enum { SPARE_CALLS = 1024 };
 
+/* What the proofs' protocol gives a body that is against its schema. */
+enum { STATUS_UNPROCESSABLE = 422 };
+
 typedef struct {
-    const char *path;
-    BodyReader post; /* starts on a worker */
-    CallStep get;    /* or else this, on the loop */
+    const char *path; /* one that ends in a slash takes a subject after it */
+    BodyReader post;  /* starts on a worker */
+    CallStep get;     /* or else this, on the loop */
     bool needs_no_key;
     bool outlasts_drain;
+    bool needs_no_body;
 } Route;
 
 static bool health_answer(Call *call, Error *error)
@@ -42,6 +47,12 @@ static const Route routes[] = {
     {"/tokenizer_info", .get = tokens_describe},
     {"/health", .get = health_answer, .needs_no_key = true},
     {"/metrics", .get = metrics_answer, .outlasts_drain = true},
+    {POW_PREFIX "/init/generate", .post = pow_start},
+    {POW_PREFIX "/generate", .post = pow_generate},
+    {POW_PREFIX "/generate/", .get = pow_result},
+    {POW_PREFIX "/status", .get = pow_status},
+    {POW_PREFIX "/stop", .post = pow_stop, .needs_no_body = true},
+    {POW_PREFIX "/versions", .get = pow_versions},
 };
 
 /* Comparing digests takes a time that shows nothing of the key, not even its length. */
@@ -59,7 +70,7 @@ static bool key_matches(const Server *server, struct evhttp_request *request)
 static bool post_read(Call *call, Error *error)
 {
     const Route *route = call->task;
-    return body_read(call, route->post, error);
+    return body_read(call, route->post, route->needs_no_body, error);
 }
 
 static bool post_delegate(Call *call, Error *error)
@@ -70,19 +81,44 @@ static bool post_delegate(Call *call, Error *error)
     return true;
 }
 
+/* NULL unless `text` starts with the prefix. */
+static const char *text_after(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+/* NULL if there is none. The proofs' routes also get their protocol's way of failing. */
+static const Route *route_find(Call *call, const char *path)
+{
+    const char *rest = text_after(path, POW_NODE_PREFIX "/");
+    path = rest ? pool_format(&call->pool, POW_PREFIX "/%s", rest) : path;
+    if (text_after(path, POW_PREFIX "/")) {
+        call->line.phrase = pow_failure_format;
+        call->refusal = STATUS_UNPROCESSABLE;
+    }
+    for (const Route *route = routes; route < routes + COUNT_OF(routes); route++) {
+        call->subject = text_after(path, route->path);
+        if (call->subject && (!call->subject[0] || call->subject[-1] == '/'))
+            return route;
+    }
+    return NULL;
+}
+
 static bool route_choose(Call *call, struct evhttp_request *request, Error *error)
 {
     const Server *server = call->server;
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
-    const Route *route = NULL;
-    for (int i = 0; path && i < COUNT_OF(routes); i++)
-        route = strcmp(path, routes[i].path) == 0 ? &routes[i] : route;
+    const Route *route = path ? route_find(call, path) : NULL;
     call->route = route ? route->path : call->route;
     if (server->has_key && !(route && route->needs_no_key) && !key_matches(server, request)) {
         evhttp_add_header(headers, "WWW-Authenticate", "Bearer");
         return FAIL_CALL(call, 401, error, "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'");
     }
+    if (call->line.phrase && !server->proving)
+        return FAIL_CALL(call, 404, error, "this server gives no proofs; start it with --poc");
+    if (!route && call->line.phrase)
+        return FAIL_CALL(call, 404, error, "there is no route '%s'", path);
     if (!route)
         return FAIL_CALL(call, 404, error, "there is no route '%s'; the API's base URL ends in /v1", path ? path : "");
     if (evhttp_request_get_command(request) != (route->post ? EVHTTP_REQ_POST : EVHTTP_REQ_GET)) {

@@ -8,6 +8,7 @@
 #include "core/json.h"
 #include "core/number.h"
 #include "launch/serve/listener.h"
+#include "launch/serve/proofs/bureau.h"
 #include "launch/serve/routes.h"
 #include "launch/serve/server.h"
 #include "launch/serve/signals.h"
@@ -54,6 +55,8 @@ static void server_take_signal(evutil_socket_t descriptor, short what, void *con
         signals_end();
     }
     server->draining = true;
+    if (server->bureau)
+        bureau_stop(server->bureau, ALL_SCHEMES);
     server_end_if_drained(server);
 }
 
@@ -97,6 +100,10 @@ static bool server_run(const Session *session, const ServeSettings *settings, Se
     server->workers = workers_open(&pool);
     server->http = http_open(&pool, server->loop, listener.socket,
                              (HttpPlan){routes_dispatch, server_on_rest, server, settings->client_timeout});
+    if (server->proving) {
+        proving_describe(server->proving, &server->inference);
+        server->bureau = bureau_open(&pool, server);
+    }
     server_announce(session, server, listener);
     ASSERT(pthread_create(&thread, NULL, server_loop, server) == 0);
     engine_run(server->engine);
@@ -117,7 +124,10 @@ bool serve(const Session *session, const void *untyped, Error *error)
     InferenceSettings layout = settings->inference;
     Listener listener = {0};
     layout.fills_pipeline = true;
-    if (!world_agree(world,
+    if (settings->proofs.enabled && layout.numerics == NUMERICS_AUTO)
+        layout.numerics = NUMERICS_EXACT;
+    if (!world_agree(world, proving_open(session, settings->proofs, &server->proving, error), error) ||
+        !world_agree(world,
                      !leads || layout.dry_run ||
                          (key_read(settings, server, error) &&
                           listener_open(session->pool, settings->host, settings->port, &listener, error)),
@@ -126,7 +136,9 @@ bool serve(const Session *session, const void *untyped, Error *error)
         !world_agree(world, ask_defaults(&inference->companions, &server->defaults, error), error))
         return false;
     inference->reserve = REQUEST_RESERVE_BYTES;
-    if (!inference_start_engine(inference, settings->limits, &server->engine, error))
+    EngineLimits limits = settings->limits;
+    if ((server->proving && !proving_adopt(server->proving, inference, &limits, error)) ||
+        !inference_start_engine(inference, limits, &server->engine, error))
         return false;
     if (layout.dry_run)
         return true;

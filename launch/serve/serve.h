@@ -1,7 +1,7 @@
 /* Serves a model until a signal ends it. The engine runs on every rank's main thread, and HTTP on another of rank 0. */
 #pragma once
 
-#include "launch/common/inference.h"
+#include "launch/serve/proofs/proving.h"
 
 #define KEY_VARIABLE "MINX_API_KEY"
 
@@ -11,6 +11,7 @@ typedef struct {
     int64_t port, queue;
     EngineLimits limits;
     double client_timeout;
+    ProofSettings proofs;
 } ServeSettings;
 
 MUST_CHECK bool serve(const Session *session, const void *untyped, Error *error);

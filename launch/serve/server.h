@@ -5,6 +5,7 @@
 #include "launch/serve/ask.h"
 #include "launch/serve/http.h"
 #include "launch/serve/metrics.h"
+#include "launch/serve/proofs/proving.h"
 #include "launch/serve/workers.h"
 
 struct Server {
@@ -18,10 +19,12 @@ struct Server {
     bool has_key;
     Digest key;
     time_t started;
+    Proving *proving; /* NULL without --poc, as is the bureau */
 
     struct event_base *loop;
     Http *http;
     Workers *workers;
+    struct Bureau *bureau;
     Metrics metrics;
     _Atomic int64_t sequences; /* that the engine has */
     int64_t calls, calls_with_workers;

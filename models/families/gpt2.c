@@ -150,6 +150,7 @@ bool gpt2_build(Model *model, const Node *node, int variant, Error *error)
     model->vocabulary = config.vocabulary;
     model->context_length = config.positions;
     model->context_is_fixed = true;
+    model->steered_width = config.hidden;
 
     Embedding *embedding = POOL_NEW(model->pool, Embedding, 1);
     model_add_unit(model, (Unit){embedding_forward, .self = embedding});

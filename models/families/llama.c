@@ -163,6 +163,7 @@ bool llama_add_units(Model *model, const LlamaConfig *config, Error *error)
     model->leaves = config->heads.kv_heads;
     model->vocabulary = config->vocabulary;
     model->context_length = config->context_length;
+    model->steered_width = config->hidden;
     model->rotary = config->rotary;
 
     Embedding *embedding = POOL_NEW(model->pool, Embedding, 1);

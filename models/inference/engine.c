@@ -5,6 +5,8 @@
 #include <pthread.h>
 #include <time.h>
 
+#include "core/portable_math.h"
+
 /* All that other threads touch. */
 typedef struct {
     pthread_mutex_t mutex;
@@ -14,11 +16,12 @@ typedef struct {
     EngineStatistics statistics;
 } Mailbox;
 
-/* What a row of logits is for. */
+/* A row of logits, or a state, and what it is for. */
 typedef struct {
     const Sequence *sequence;
     int64_t position;
-} LogitRow;
+    const float *values;
+} ResultRow;
 
 struct Engine {
     const World *world;
@@ -33,7 +36,8 @@ struct Engine {
     Ticket *sent; /* for each dispatch */
     int64_t issued, returned;
     float *logits; /* unless the back end's own can be read */
-    LogitRow *rows;
+    float *states;
+    ResultRow *rows;
     Sample *samples;
     Drawer **drawers; /* for each thread */
     int threads;
@@ -50,12 +54,15 @@ static void leader_open(Pool *pool, Engine *engine, OrderRoom room)
     const Model *model = pass->place->model;
     ASSERT(axis_is_last(pass->place->mesh.pipeline));
     engine->scheduler = scheduler_create(pool, room, engine->limits.cache_tokens / PAGE_ROWS, stage_count(engine));
+    engine->scheduler.turns.share = engine->limits.plain_share;
     engine->mailbox = (Mailbox){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
                                 .arrivals_end = &engine->mailbox.arrivals, .statistics = engine->scheduler.statistics};
     engine->sent = POOL_NEW(pool, Ticket, stage_count(engine));
     engine->logits = pass->backend->host_memory ? NULL : POOL_NEW(pool, float, room.logit_rows * model->vocabulary);
-    engine->rows = POOL_NEW(pool, LogitRow, room.logit_rows);
-    engine->samples = POOL_NEW(pool, Sample, room.logit_rows);
+    int64_t states = order_most_counts(room).state_rows;
+    engine->states = POOL_NEW(pool, float, states * model->steered_width);
+    engine->rows = POOL_NEW(pool, ResultRow, room.logit_rows + states);
+    engine->samples = POOL_NEW(pool, Sample, room.logit_rows + states);
     engine->threads = backend_is_gpu(pass->backend) ? (int)max_i64(1, engine->world->threads) : pass->backend->threads;
     engine->drawers = POOL_NEW(pool, Drawer *, engine->threads);
     for (int i = 0; i < (room.logit_rows > 1 ? engine->threads : 1); i++)
@@ -84,10 +91,12 @@ EngineLimits engine_limits(const Engine *engine)
     return engine->limits;
 }
 
-static void piece_receive(const Engine *engine, void *piece, int64_t most_bytes)
+static void piece_receive(const Engine *engine, OrderPiece piece)
 {
+    if (!piece.bytes)
+        return;
     Exchange *exchange = exchange_begin(engine->world->transport, NULL, CHANNEL_HOST);
-    exchange_receive(exchange, 0, piece, most_bytes);
+    exchange_receive(exchange, 0, piece.start, piece.bytes);
     exchange_run(exchange);
 }
 
@@ -97,9 +106,8 @@ static void follower_run(Engine *engine)
     const Order *order = &engine->dispatches->order;
     const Pass *pass = &engine->runner.pass;
     do {
-        piece_receive(engine, order->counts, order_bytes(order, order_most_counts(order->room)));
-        if (order->counts->exhibits)
-            piece_receive(engine, order->exhibits.segments, order_exhibit_bytes(order, *order->counts));
+        for (int i = 0; i < ORDER_PIECES; i++)
+            piece_receive(engine, order_piece(order, i ? *order->counts : order_most_counts(order->room), i));
         if (order->counts->rows && pass->place->mesh.data.index == 0)
             runner_pass(&engine->runner, order, NULL);
         backend_finish(pass->backend, STREAM_COMPUTE);
@@ -110,42 +118,69 @@ static Ticket order_send(const Engine *engine, const Order *order)
 {
     Exchange *exchange = exchange_begin(engine->world->transport, NULL, CHANNEL_HOST);
     for (int rank = 1; rank < engine->world->size; rank++) {
-        exchange_send(exchange, rank, order->counts, order_bytes(order, *order->counts));
-        if (order->counts->exhibits)
-            exchange_send(exchange, rank, order->exhibits.segments, order_exhibit_bytes(order, *order->counts));
+        for (int i = 0; i < ORDER_PIECES; i++) {
+            OrderPiece piece = order_piece(order, *order->counts, i);
+            if (piece.bytes)
+                exchange_send(exchange, rank, piece.start, piece.bytes);
+        }
     }
     return exchange_start(exchange);
 }
 
-static Sample row_sample(Drawer *drawer, LogitRow row, const float *logits)
+static Sample row_sample(Drawer *drawer, ResultRow row)
 {
     const Request *request = row.sequence->request;
+    if (request->helm)
+        return (Sample){{request->helm->read(request->helm, row.position, row.values) ? 0 : -1, NAN}};
     Tokens history = {row.sequence->tokens.ids, row.position + 1};
     int32_t id = sequence_draws_at(row.sequence, row.position)
-                     ? sampling_draw(drawer, &request->sampling, logits, history, request->prompt.count)
+                     ? sampling_draw(drawer, &request->sampling, row.values, history, request->prompt.count)
                      : history.ids[history.count];
-    return id >= 0 && request->wants_logprobs ? sampling_score(drawer, logits, id, request->top_logprobs)
+    return id >= 0 && request->wants_logprobs ? sampling_score(drawer, row.values, id, request->top_logprobs)
                                               : (Sample){{id, NAN}};
+}
+
+/* In place, from the end. */
+static void states_widen(float *states, int64_t count)
+{
+    for (uint16_t bits; count--; states[count] = bf16_to_float(bits))
+        memcpy(&bits, (const char *)states + count * (int64_t)sizeof bits, sizeof bits);
+}
+
+/* Runs the order, and gives the count of its results. */
+static int64_t results_fetch(Engine *engine, const Dispatch *dispatch)
+{
+    Backend *backend = engine->runner.pass.backend;
+    Tensor logits = runner_pass(&engine->runner, &dispatch->order, NULL);
+    Tensor states = runner_states(&engine->runner);
+    if (engine->logits)
+        backend_download(backend, engine->logits, logits);
+    if (states.rows)
+        backend_download(backend, engine->states, states);
+    backend_finish(backend, STREAM_COMPUTE);
+    if (states.dtype == DTYPE_BF16)
+        states_widen(engine->states, tensor_count(states));
+
+    const float *next[] = {engine->logits ? engine->logits : logits.data, engine->states};
+    int64_t count = 0;
+    for (const Share *share = dispatch->shares; count < logits.rows + states.rows; share++) {
+        Kind kind = sequence_kind(share->sequence);
+        for (int64_t position = share->judged.first; position < range_end(share->judged); position++) {
+            engine->rows[count++] = (ResultRow){share->sequence, position, next[kind]};
+            next[kind] += kind == KIND_STEERED ? states.columns : logits.columns;
+        }
+    }
+    return count;
 }
 
 static void dispatch_finish(Engine *engine, const Dispatch *dispatch)
 {
-    Backend *backend = engine->runner.pass.backend;
-    Tensor logits = runner_pass(&engine->runner, &dispatch->order, NULL);
-    if (engine->logits)
-        backend_download(backend, engine->logits, logits);
-    backend_finish(backend, STREAM_COMPUTE);
-    const float *values = engine->logits ? engine->logits : logits.data;
-
-    int64_t count = 0;
-    for (const Share *share = dispatch->shares; count < logits.rows; share++)
-        for (int64_t position = share->judged.first; position < range_end(share->judged); position++)
-            engine->rows[count++] = (LogitRow){share->sequence, position};
+    double began = clock_seconds();
+    int64_t count = results_fetch(engine, dispatch);
 #pragma omp parallel for schedule(dynamic) num_threads(engine->threads) if (count > 1)
     for (int64_t i = 0; i < count; i++)
-        engine->samples[i] =
-            row_sample(engine->drawers[omp_get_thread_num()], engine->rows[i], values + i * logits.columns);
-    scheduler_return(&engine->scheduler, dispatch, engine->samples);
+        engine->samples[i] = row_sample(engine->drawers[omp_get_thread_num()], engine->rows[i]);
+    scheduler_return(&engine->scheduler, dispatch, engine->samples, clock_seconds() - began);
 }
 
 /* How long rank 0 may say nothing, before the others take it to have stalled. */

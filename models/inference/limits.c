@@ -1,6 +1,7 @@
 #include "models/inference/limits.h"
 
 #include "core/number.h"
+#include "models/nn/steering.h"
 
 enum {
     CPU_SEQUENCES = 64,
@@ -67,6 +68,7 @@ static bool room_choose(RunnerPlan *plan, EngineLimits *limits, Error *error)
     int64_t logit_rows =
         limits->sequences == 1 ? 1 : min_i64(limits->pass_tokens, max_i64(limits->sequences, LEAST_LOGIT_ROWS));
     plan->room = (OrderRoom){limits->pass_tokens, limits->sequences, logit_rows, context, *encoder, encoder_rows};
+    plan->room.steered_blocks = limits->steers ? steering_blocks(model) : 0;
     return limits->sequences > 0 ||
            FAIL_INPUT(error, "a context may have at most %s tokens", number_as_count(MOST_CACHE_TOKENS).text);
 }
@@ -78,6 +80,8 @@ static int64_t working_bytes(const RunnerPlan *plan)
     OrderRoom room = plan->room;
     int64_t order =
         order_most_counts(room).pages * (int64_t)sizeof(int32_t) + room.encoder_rows * encoder_row_bytes(&room.encoder);
+    if (room.steered_blocks)
+        order += room.rows * (int64_t)sizeof(Steer) + room.sequences * room.steered_blocks * 2 * (int64_t)sizeof(Noise);
     int64_t drawers = room.logit_rows > 1 ? site.backend->threads : 1;
     int64_t on_host =
         site.place->mesh.pipeline.size * order +

@@ -9,6 +9,8 @@ typedef struct {
     int64_t cache_tokens; /* that the cache of keys and values holds */
     int64_t sequences;    /* that run at once; further ones wait */
     int64_t pass_tokens;  /* the most in one pass, so that a long prompt holds the others up for no longer */
+    bool steers;          /* requests may have helms, which the model must allow */
+    double plain_share;   /* of the engine that those leave to the others; see turns.h */
 } EngineLimits;
 
 /* Collective. Fills in the limits, and plans for them. If they do not fit, they are the least that could be. */

@@ -25,6 +25,7 @@ int64_t order_context_within(const Encoder *encoder, int64_t cache_rows)
 OrderCounts order_most_counts(OrderRoom room)
 {
     int64_t exhibit_rows = room.encoder.exhibit_rows;
+    HelmCounts helms = {(int32_t)room.rows, (int32_t)room.sequences, (int32_t)room.sequences};
     return (OrderCounts){
         .rows = (int32_t)room.rows,
         .sequences = (int32_t)room.sequences,
@@ -35,6 +36,8 @@ OrderCounts order_most_counts(OrderRoom room)
         .encoder_rows = (int32_t)room.encoder_rows,
         .splices = (int32_t)(room.encoder.use == ENCODER_SPLICED ? room.rows : 0),
         .most_exhibit_rows = (int32_t)(exhibit_rows ? exhibit_rows : room.context),
+        .state_rows = room.steered_blocks ? (int32_t)room.logit_rows : 0,
+        .helms = room.steered_blocks ? helms : (HelmCounts){0},
     };
 }
 
@@ -56,7 +59,7 @@ Order order_create(Pool *pool, OrderRoom room)
 {
     OrderCounts most = order_most_counts(room);
     int64_t segments = room.sequences * (1 + room_attends(room));
-    int64_t indices = 3 * room.rows + room.logit_rows + most.pages;
+    int64_t indices = 3 * room.rows + room.logit_rows + most.state_rows + most.pages;
     int64_t bytes =
         (int64_t)sizeof(OrderCounts) + segments * (int64_t)sizeof(Segment) + indices * (int64_t)sizeof(int32_t);
     Order order = {room, pool_take(pool, bytes, 1), .exhibits = exhibits_create(pool, &room.encoder, most)};
@@ -66,19 +69,25 @@ Order order_create(Pool *pool, OrderRoom room)
     order.positions = order.ids + room.rows;
     order.cache_rows = order.positions + room.rows;
     order.logit_rows = order.cache_rows + room.rows;
-    order.pages = order.logit_rows + room.logit_rows;
+    order.state_rows = order.logit_rows + room.logit_rows;
+    order.pages = order.state_rows + most.state_rows;
+    order.helms = helm_tables_create(pool, room.steered_blocks, most.helms);
     return order;
 }
 
-int64_t order_bytes(const Order *order, OrderCounts counts)
+OrderPiece order_piece(const Order *order, OrderCounts counts, int index)
 {
-    return (const char *)(order->pages + counts.pages) - (const char *)order->counts;
-}
-
-int64_t order_exhibit_bytes(const Order *order, OrderCounts counts)
-{
-    return order->exhibits.content - (const char *)order->exhibits.segments +
-           counts.encoder_rows * encoder_row_bytes(&order->room.encoder);
+    const OrderExhibits *exhibits = &order->exhibits;
+    const HelmTables *helms = &order->helms;
+    int64_t content = counts.encoder_rows * encoder_row_bytes(&order->room.encoder);
+    const OrderPiece pieces[ORDER_PIECES] = {
+        {order->counts, (char *)(order->pages + counts.pages) - (char *)order->counts},
+        {exhibits->segments, counts.exhibits ? exhibits->content - (char *)exhibits->segments + content : 0},
+        {helms->steers, counts.helms.steers * (int64_t)sizeof(Steer)},
+        {helms->mirrors, counts.helms.mirrors * helms->blocks * (int64_t)sizeof(Noise)},
+        {helms->routes, counts.helms.routes * helms->blocks * (int64_t)sizeof(uint32_t)},
+    };
+    return pieces[index];
 }
 
 /* The positions with which an exhibit is encoded. */
@@ -153,9 +162,14 @@ void order_add(Order *order, Stretch stretch)
     Tokens tokens = stretch.tokens;
     int32_t keys = (int32_t)(stretch.position + tokens.count);
     int32_t ahead = (int32_t)order_exhibit_pages(order->room, stretch.exhibits);
+    int32_t *wanted = stretch.helm ? order->state_rows : order->logit_rows;
+    int32_t *wanted_count = stretch.helm ? &counts->state_rows : &counts->logit_rows;
     ASSERT(counts->rows + tokens.count <= order->room.rows && counts->sequences < order->room.sequences &&
-           counts->logit_rows + stretch.logit_rows <= order->room.logit_rows && keys <= order->room.context);
+           *wanted_count + stretch.logit_rows <= order->room.logit_rows && keys <= order->room.context);
     exhibits_add(order, stretch);
+    if (stretch.helm)
+        helm_tables_add(&order->helms, &counts->helms, stretch.helm, (Range){stretch.position, tokens.count},
+                        counts->rows);
     order->segments[counts->sequences++] =
         (Segment){counts->rows, (int32_t)tokens.count, (counts->pages + ahead) * PAGE_ROWS, keys};
     for (int32_t at = (int32_t)stretch.position; at < keys; at++, counts->rows++) {
@@ -163,7 +177,7 @@ void order_add(Order *order, Stretch stretch)
         order->positions[counts->rows] = at;
         order->cache_rows[counts->rows] = cache_row(stretch.pages + ahead, at);
         if (keys - at <= stretch.logit_rows)
-            order->logit_rows[counts->logit_rows++] = counts->rows;
+            wanted[(*wanted_count)++] = counts->rows;
     }
     int32_t used = ahead + (int32_t)divide_up(keys, PAGE_ROWS);
     memcpy(order->pages + counts->pages, stretch.pages, (size_t)used * sizeof *stretch.pages);

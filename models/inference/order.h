@@ -1,10 +1,10 @@
-/* An order is one pass over some tokens of several sequences, and over the exhibits that they need encoded. Each of the
- * two lies in one piece of memory, to be sent as it is. */
+/* An order is one pass over some tokens of several sequences, and over the exhibits that they need encoded. It lies in
+ * a few pieces of memory, to be sent as they are. */
 #pragma once
 
 #include "data/exhibit.h"
 #include "data/tokenizer.h"
-#include "kernels/ops.h"
+#include "models/inference/helm.h"
 
 /* The tokens whose keys and values share a page of the cache. */
 enum { PAGE_ROWS = 16 };
@@ -13,12 +13,15 @@ typedef struct {
     int64_t rows, sequences, logit_rows;
     int64_t context; /* the most keys of a sequence, and the most rows of an exhibit that it attends to */
     Encoder encoder;
-    int64_t encoder_rows; /* no fewer than any one exhibit has */
+    int64_t encoder_rows;   /* no fewer than any one exhibit has */
+    int64_t steered_blocks; /* 0 unless sequences may have helms. There is then room for as many states as logits */
 } OrderRoom;
 
 typedef struct {
     int32_t rows, sequences, logit_rows, pages, most_keys;
     int32_t exhibits, encoder_rows, splices, most_exhibit_rows;
+    int32_t state_rows;
+    HelmCounts helms;
     int32_t is_last; /* no order follows */
 } OrderCounts;
 
@@ -32,10 +35,11 @@ typedef struct {
 typedef struct {
     OrderRoom room;
     OrderCounts *counts; /* the start of the memory */
-    int32_t *ids, *positions, *cache_rows, *logit_rows;
+    int32_t *ids, *positions, *cache_rows, *logit_rows, *state_rows;
     Segment *segments, *cross_segments;
     int32_t *pages; /* of one sequence after another; they come last, since most of their room stays unused */
     OrderExhibits exhibits;
+    HelmTables helms;
 } Order;
 
 Order order_create(Pool *pool, OrderRoom room);
@@ -43,9 +47,15 @@ Order order_create(Pool *pool, OrderRoom room);
 /* The counts of an order that is full in every respect. */
 OrderCounts order_most_counts(OrderRoom room);
 
-/* The size of the two pieces, with these counts. */
-int64_t order_bytes(const Order *order, OrderCounts counts);
-int64_t order_exhibit_bytes(const Order *order, OrderCounts counts);
+enum { ORDER_PIECES = 5 };
+
+typedef struct {
+    void *start;
+    int64_t bytes;
+} OrderPiece;
+
+/* As large as these counts make it, which may be empty. The first holds the order's own counts. */
+OrderPiece order_piece(const Order *order, OrderCounts counts, int index);
 
 /* The pages that a sequence has ahead of its tokens', for the exhibit that they attend to. */
 int64_t order_exhibit_pages(OrderRoom room, Exhibits exhibits);
@@ -61,6 +71,7 @@ typedef struct {
     const int32_t *pages; /* the sequence's own, from its start */
     int64_t logit_rows;   /* the logits that follow so many of the last tokens are wanted */
     Exhibits exhibits;    /* the whole sequence's */
+    const Helm *helm;     /* with one, ids do not count and states are wanted in place of logits */
 } Stretch;
 
 /* How many of a stretch's tokens can be added before the encoder's room runs out. Unless it is their first, it leaves

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "data/exhibit.h"
+#include "models/inference/helm.h"
 #include "models/inference/sampling.h"
 
 typedef enum {
     ENDING_STOPPED,   /* by `on_token` */
     ENDING_LENGTH,    /* at `max_tokens`, or where the context ends */
     ENDING_CANCELLED, /* by engine_cancel */
-    ENDING_FAILED,    /* the logits were not finite */
+    ENDING_FAILED,    /* the logits were not finite, or a helm gave up */
 } Ending;
 
 typedef struct Request Request;
@@ -32,6 +33,10 @@ struct Request {
     /* For a model with an encoder. An attended one may have as many rows as the engine's context; the prompt is then
      * what the decoder starts with. The places of spliced ones lie within the prompt. */
     Exhibits exhibits;
+
+    /* With a helm the prompt has only a count, `on_token` is not called, and `max_tokens` counts the states that are
+     * read from the prompt's last position on. It must be at least 1, and all that is fed must fit the context. */
+    Helm *helm;
 
     /* The engine's. */
     int64_t cached_tokens; /* of the prompt, that were found in the cache; set before either callback */

@@ -54,6 +54,18 @@ static void exhibits_upload(Upload upload, const Order *order, Inputs *inputs)
     inputs->cross_keys.page_rows = PAGE_ROWS;
 }
 
+static Steering steering_upload(Backend *backend, Arena *arena, const Order *order)
+{
+    const HelmTables *tables = &order->helms;
+    HelmCounts counts = order->counts->helms;
+    int64_t blocks = order->room.steered_blocks;
+    Steering steering = {inputs_upload_indices(backend, arena, tables->steers, counts.steers, STEER_INDICES)};
+    steering.mirrors = inputs_upload_indices(backend, arena, tables->mirrors, counts.mirrors, blocks * NOISE_INDICES);
+    steering.routes = inputs_upload_indices(backend, arena, tables->routes, counts.routes, blocks);
+    steering.state_rows = inputs_upload_indices(backend, arena, order->state_rows, order->counts->state_rows, 1);
+    return steering;
+}
+
 static Inputs order_upload(Upload upload, const Order *order, const int32_t *targets)
 {
     const OrderCounts *counts = order->counts;
@@ -70,6 +82,8 @@ static Inputs order_upload(Upload upload, const Order *order, const int32_t *tar
         inputs.targets = inputs_upload_indices(backend, arena, targets, counts->rows, 1);
     if (order->room.encoder.use)
         exhibits_upload(upload, order, &inputs);
+    if (counts->helms.steers)
+        inputs.steering = steering_upload(backend, arena, order);
     return inputs;
 }
 
@@ -127,6 +141,12 @@ Tensor runner_pass(Runner *runner, const Order *order, const int32_t *targets)
     return logits;
 }
 
+Tensor runner_states(const Runner *runner)
+{
+    const Boundary *out = &runner->flight.boundaries[runner->flight.units.count];
+    return out->count > 1 ? out->tensors[1] : (Tensor){0};
+}
+
 typedef struct {
     int64_t lasting, flight, work;
 } Sizes;
@@ -153,11 +173,16 @@ int64_t runner_measure(RunnerPlan plan, Use *uses)
     return sizes.lasting + sizes.flight + sizes.work;
 }
 
+int64_t runner_memory_peak(const Backend *backend)
+{
+    return backend_is_gpu(backend) ? backend->memory_peak : host_memory_peak();
+}
+
 static void runner_conclude(void *object)
 {
     const Runner *runner = object;
     Site site = runner->plan.site;
-    int64_t peak = backend_is_gpu(site.backend) ? site.backend->memory_peak : host_memory_peak();
+    int64_t peak = runner_memory_peak(site.backend);
     bool held = peak <= site.budget;
     journal_note(site.journal, "end",
                  reads_describe(runner, (ReadTotals){0},

@@ -44,3 +44,9 @@ MUST_CHECK bool runner_open(Pool *pool, RunnerPlan plan, Runner *runner, Error *
 /* Collective over one copy of the model. The last stage gets the wanted logits, or adds the loss of `targets`, one for
  * each row, to the pass's. The order must stay untouched until the compute stream has finished. */
 Tensor runner_pass(Runner *runner, const Order *order, const int32_t *targets);
+
+/* On the last stage, the states that the last pass's helms wanted, in the type of activations. */
+Tensor runner_states(const Runner *runner);
+
+/* The most that this rank has used of the memory that a budget bounds. */
+int64_t runner_memory_peak(const Backend *backend);

@@ -1,8 +1,5 @@
 #include "models/inference/scheduler.h"
 
-#include <math.h>
-#include <string.h>
-
 Scheduler scheduler_create(Pool *pool, OrderRoom room, int64_t pages, int stages)
 {
     ASSERT(pages * PAGE_ROWS >= order_cache_need(&room.encoder, room.context));
@@ -14,130 +11,67 @@ Dispatch dispatch_create(Pool *pool, OrderRoom room)
     return (Dispatch){order_create(pool, room), POOL_NEW(pool, Share, room.sequences)};
 }
 
-static void sequence_end(Sequence *sequence, Ending ending)
+static Crowd *crowd_of(Scheduler *scheduler, const Sequence *sequence)
 {
-    sequence->ending = sequence->ended ? sequence->ending : ending;
-    sequence->ended = true;
+    return &scheduler->turns.crowds[sequence_kind(sequence)];
 }
 
 void scheduler_add(Scheduler *scheduler, Request *request)
 {
-    Tokens prompt = request->prompt;
-    ASSERT(prompt.count > 0 && prompt.count <= scheduler->room.context);
-    Pool pool = {0};
-    Sequence *sequence = POOL_NEW(&pool, Sequence, 1);
-    *sequence = (Sequence){
-        .request = request,
-        .most = prompt.count + min_i64(request->max_tokens, scheduler->room.context - prompt.count),
-        .judged = request->scores_prompt ? 0 : prompt.count - 1,
-        .exhibit_pages = order_exhibit_pages(scheduler->room, request->exhibits),
-        .older = scheduler->youngest,
-        .tokens = prompt,
-        .pool = pool,
-    };
-    request->cached_tokens = 0;
-    if (sequence->judged == sequence->most - 1)
-        sequence_end(sequence, ENDING_LENGTH);
+    Sequence *sequence = sequence_create(request, scheduler->room);
+    sequence->older = scheduler->youngest;
     *(scheduler->youngest ? &scheduler->youngest->younger : &scheduler->oldest) = sequence;
     scheduler->youngest = sequence;
     scheduler->statistics.waiting++;
+    crowd_of(scheduler, sequence)->present++;
 }
 
-/* The last token that a sequence may have is never fed, since nothing follows it. */
-static int64_t sequence_unfed(const Sequence *sequence)
+/* With a change of 1 or -1, while it holds its pages. */
+static void running_count(Scheduler *scheduler, const Sequence *sequence, int change)
 {
-    return sequence->ended ? 0 : min_i64(sequence->tokens.count, sequence->most - 1) - sequence->fed;
+    scheduler->statistics.running += change;
+    scheduler->statistics.waiting -= change;
+    crowd_of(scheduler, sequence)->running += change;
+    scheduler->turns.steered_pages += sequence_kind(sequence) == KIND_STEERED ? change * sequence->page_count : 0;
 }
 
-/* Its last pages go first, so that what stays in the cache is a prefix. */
 static void sequence_evict(Scheduler *scheduler, Sequence *sequence)
 {
-    scheduler->statistics.running--;
-    scheduler->statistics.waiting++;
-    while (sequence->page_count)
-        pages_release(&scheduler->pages, sequence->pages[--sequence->page_count]);
-    sequence->fed = 0;
+    running_count(scheduler, sequence, -1);
+    sequence_release_pages(sequence, &scheduler->pages);
 }
 
-static Digest *exhibits_digest(Pool *pool, const Encoder *encoder, Exhibits exhibits)
-{
-    Digest *digests = POOL_NEW(pool, Digest, exhibits.count);
-    for (int i = 0; i < exhibits.count; i++) {
-        const Exhibit *exhibit = &exhibits.items[i];
-        Sha256 hash = sha256_begin();
-        if (i)
-            sha256_add(&hash, &digests[i - 1], sizeof *digests);
-        sha256_add(&hash, &exhibit->place, sizeof exhibit->place);
-        sha256_add(&hash, exhibit_content(exhibit), exhibit->rows * encoder_row_bytes(encoder));
-        digests[i] = sha256_end(&hash);
-    }
-    return digests;
-}
-
-/* A request that only waits takes no room for its reply. */
-static void sequence_allot(const Scheduler *scheduler, Sequence *sequence)
-{
-    sequence->digests = exhibits_digest(&sequence->pool, &scheduler->room.encoder, sequence->request->exhibits);
-    int32_t *ids = POOL_NEW(&sequence->pool, int32_t, sequence->most);
-    memcpy(ids, sequence->tokens.ids, (size_t)sequence->tokens.count * sizeof *ids);
-    sequence->tokens.ids = ids;
-    sequence->pages =
-        POOL_NEW(&sequence->pool, int32_t, sequence->exhibit_pages + divide_up(sequence->most, PAGE_ROWS));
-}
-
-/* Pages that depend on an attended exhibit are never shared, since its own are not. */
-static int64_t sequence_shareable_pages(const Sequence *sequence, int64_t tokens)
-{
-    return sequence->exhibit_pages ? 0 : tokens / PAGE_ROWS;
-}
-
-static PageName page_name(const Sequence *sequence, int64_t page)
-{
-    Exhibits exhibits = sequence->request->exhibits;
-    PageName name = {0};
-    memcpy(name.ids, sequence->tokens.ids + page * PAGE_ROWS, sizeof name.ids);
-    for (int i = 0; i < exhibits.count; i++)
-        if (exhibits.items[i].place / PAGE_ROWS == page)
-            name.exhibits = sequence->digests[i];
-    return name;
-}
-
-/* Gives it pages for all its tokens or none, reusing those of its longest prefix that needs no logits. */
 static bool sequence_admit(Scheduler *scheduler, Sequence *sequence)
 {
-    Pages *pages = &scheduler->pages;
-    if (!sequence->pages)
-        sequence_allot(scheduler, sequence);
-    int64_t needed = sequence->exhibit_pages + divide_up(sequence_unfed(sequence), PAGE_ROWS);
-    int64_t found = 0;
-    int64_t taken = needed;
-    for (sequence->prefix = 0; found < sequence_shareable_pages(sequence, sequence->judged); found++) {
-        PageName name = page_name(sequence, found);
-        sequence->pages[found] = pages_find(pages, &sequence->prefix, &name);
-        if (sequence->pages[found] == NO_PAGE)
-            break;
-        taken -= pages_is_held(pages, sequence->pages[found]);
-    }
-    if (taken > pages->spare)
+    if (scheduler->statistics.running == scheduler->room.sequences ||
+        !sequence_take_pages(sequence, &scheduler->pages, &scheduler->room.encoder))
         return false;
-    for (int64_t i = 0; i < needed; i++) {
-        if (i < found)
-            pages_share(pages, sequence->pages[i]);
-        else
-            sequence->pages[i] = pages_take(pages);
-    }
-    sequence->page_count = needed;
-    sequence->fed = found * PAGE_ROWS;
-    scheduler->statistics.running++;
-    scheduler->statistics.waiting--;
-    if (!sequence->started) {
-        sequence->started = true;
+    running_count(scheduler, sequence, 1);
+    if (!sequence->started && sequence_kind(sequence) == KIND_PLAIN) {
         sequence->request->cached_tokens = sequence->fed;
         scheduler->statistics.cached_tokens += sequence->fed;
         scheduler->statistics.prompt_tokens +=
             sequence->exhibit_pages ? sequence->request->exhibits.items->rows : sequence->tokens.count;
     }
+    sequence->started = true;
     return true;
+}
+
+static bool steered_exceed(const Scheduler *scheduler, const Sequence *added)
+{
+    return turns_exceeded(&scheduler->turns, added, scheduler->room.sequences, scheduler->pages.count);
+}
+
+/* Pre-empts a steered sequence, if they have more than is theirs. */
+static bool steered_yield(Scheduler *scheduler)
+{
+    Sequence *victim = steered_exceed(scheduler, NULL) ? scheduler->youngest : NULL;
+    while (victim && (sequence_kind(victim) != KIND_STEERED || !victim->page_count || victim->flights))
+        victim = victim->older;
+    scheduler->statistics.preemptions += victim != NULL;
+    if (victim)
+        sequence_evict(scheduler, victim);
+    return victim;
 }
 
 /* Finds a page for its next token, at the cost of the youngest that run. False if it has to wait. */
@@ -145,6 +79,8 @@ static bool sequence_grow(Scheduler *scheduler, Sequence *sequence)
 {
     if (sequence->fed < (sequence->page_count - sequence->exhibit_pages) * PAGE_ROWS)
         return true;
+    if (!scheduler->pages.spare)
+        steered_yield(scheduler);
     for (Sequence *victim = scheduler->youngest; !scheduler->pages.spare; victim = victim->older) {
         if (victim == sequence || victim->flights)
             return false;
@@ -156,95 +92,104 @@ static bool sequence_grow(Scheduler *scheduler, Sequence *sequence)
     return true;
 }
 
-/* Adds as many of its tokens as the order has room for. Orders run in turn on every stage, and a pass stores all its
- * keys before it reads any, so a page can be shared as soon as it is in an order. */
-static void sequence_feed(Scheduler *scheduler, Sequence *sequence, Dispatch *dispatch)
+static void dispatch_add(Scheduler *scheduler, Dispatch *dispatch, Sequence *sequence)
 {
-    const OrderCounts *counts = dispatch->order.counts;
-    int64_t end = sequence->fed + min_i64(sequence_unfed(sequence), scheduler->room.rows - counts->rows);
-    end = min_i64(end, sequence->judged + scheduler->room.logit_rows - counts->logit_rows);
-    Stretch stretch = {{sequence->tokens.ids + sequence->fed, end - sequence->fed},
-                       sequence->fed,
-                       sequence->pages,
-                       .exhibits = sequence->request->exhibits};
-    stretch.tokens.count = order_fit(&dispatch->order, stretch);
-    if (!stretch.tokens.count)
+    int32_t index = dispatch->order.counts->sequences;
+    Range judged;
+    if (!sequence_feed(sequence, &scheduler->pages, &dispatch->order, &judged))
         return;
-    end = sequence->fed + stretch.tokens.count;
-    Range judged = {sequence->judged, max_i64(0, end - sequence->judged)};
-    stretch.logit_rows = judged.count;
-    dispatch->shares[counts->sequences] = (Share){sequence, judged};
-    order_add(&dispatch->order, stretch);
-    for (int64_t page = sequence->fed / PAGE_ROWS; page < sequence_shareable_pages(sequence, end); page++) {
-        PageName name = page_name(sequence, page);
-        pages_name(&scheduler->pages, sequence->pages[page], &sequence->prefix, &name);
-    }
-    sequence->fed = end;
-    sequence->judged = range_end(judged);
+    dispatch->shares[index] = (Share){sequence, judged};
     sequence->flights++;
+    crowd_of(scheduler, sequence)->flights++;
 }
 
 /* Gives false if some sequence found no page. */
-static bool replies_feed(Scheduler *scheduler, Dispatch *dispatch)
+static bool replies_feed(Scheduler *scheduler, Dispatch *dispatch, Kind kind)
 {
-    int64_t most = divide_up(scheduler->statistics.running, scheduler->stages);
+    const OrderCounts *counts = dispatch->order.counts;
+    int64_t most = counts->sequences + divide_up(scheduler->turns.crowds[kind].running, scheduler->stages);
     bool all_grew = true;
-    for (Sequence *sequence = scheduler->oldest; sequence && dispatch->order.counts->sequences < most;
-         sequence = sequence->younger) {
-        if (!sequence->page_count || sequence->flights || sequence_unfed(sequence) != 1)
+    for (Sequence *sequence = scheduler->oldest; sequence && counts->sequences < most; sequence = sequence->younger) {
+        if (sequence_kind(sequence) != kind || !sequence->page_count || sequence->flights ||
+            sequence_unfed(sequence) != 1)
             continue;
         if (sequence_grow(scheduler, sequence))
-            sequence_feed(scheduler, sequence, dispatch);
+            dispatch_add(scheduler, dispatch, sequence);
         else
             all_grew = false;
     }
     return all_grew;
 }
 
+static bool room_find(Scheduler *scheduler, Sequence *sequence)
+{
+    if (sequence_kind(sequence) == KIND_STEERED)
+        return !steered_exceed(scheduler, sequence) && sequence_admit(scheduler, sequence);
+    while (!sequence_admit(scheduler, sequence))
+        if (!steered_yield(scheduler))
+            return false;
+    return true;
+}
+
+/* Whether a waiting sequence of the other kind keeps younger ones from starting. One does while none of its kind runs,
+ * so that neither kind can starve the other. */
+static bool sequence_holds_back(Scheduler *scheduler, const Sequence *other)
+{
+    return !other->page_count && !other->ended && !crowd_of(scheduler, other)->running;
+}
+
+/* Starts those that wait, unless `admits` is false, and feeds what is left of prompts. */
+static void prompts_feed(Scheduler *scheduler, Dispatch *dispatch, Kind kind, bool admits)
+{
+    for (Sequence *sequence = scheduler->oldest; sequence && dispatch->order.counts->rows < scheduler->room.rows;
+         sequence = sequence->younger) {
+        if (sequence_kind(sequence) != kind) {
+            admits &= !sequence_holds_back(scheduler, sequence);
+            continue;
+        }
+        bool waits = !sequence->page_count;
+        if (waits && admits && !sequence->ended)
+            admits = room_find(scheduler, sequence);
+        if (sequence->page_count && (waits || sequence->flights || sequence_unfed(sequence) > 1) &&
+            sequence_unfed(sequence))
+            dispatch_add(scheduler, dispatch, sequence);
+    }
+}
+
+static void steered_feed(Scheduler *scheduler, Dispatch *dispatch, bool admits)
+{
+    replies_feed(scheduler, dispatch, KIND_STEERED);
+    prompts_feed(scheduler, dispatch, KIND_STEERED, admits);
+}
+
 bool scheduler_fill(Scheduler *scheduler, Dispatch *dispatch)
 {
     OrderCounts *counts = dispatch->order.counts;
+    const Crowd *crowds = scheduler->turns.crowds;
     *counts = (OrderCounts){0};
-    bool admits = replies_feed(scheduler, dispatch);
-    for (Sequence *sequence = scheduler->oldest; sequence && counts->rows < scheduler->room.rows;
-         sequence = sequence->younger) {
-        bool waits = !sequence->page_count;
-        if (waits && admits && !sequence->ended)
-            admits = scheduler->statistics.running < scheduler->room.sequences && sequence_admit(scheduler, sequence);
-        /* What is left of a prompt. */
-        if (sequence->page_count && (waits || sequence->flights || sequence_unfed(sequence) > 1) &&
-            sequence_unfed(sequence))
-            sequence_feed(scheduler, sequence, dispatch);
-    }
+    bool admits = replies_feed(scheduler, dispatch, KIND_PLAIN);
+    bool favoured = turns_favour_steered(&scheduler->turns);
+    if (favoured && crowds[KIND_STEERED].present)
+        steered_feed(scheduler, dispatch, admits);
+    prompts_feed(scheduler, dispatch, KIND_PLAIN, admits);
+    /* The plain ones may have to wait for a steered one to end. */
+    if (!favoured && !crowds[KIND_PLAIN].flights)
+        steered_feed(scheduler, dispatch, admits);
     scheduler->statistics.passes += counts->rows > 0;
     scheduler->statistics.pages_in_use = scheduler->pages.count - scheduler->pages.spare;
     return counts->rows > 0;
 }
 
-static void sequence_tell(Scheduler *scheduler, Sequence *sequence, int64_t position, const Sample *sample)
+void scheduler_return(Scheduler *scheduler, const Dispatch *dispatch, const Sample *samples, double seconds)
 {
-    Request *request = sequence->request;
-    bool drawn = sequence_draws_at(sequence, position);
-    if (sample->token.id < 0 || (request->wants_logprobs && isnan(sample->token.logprob)))
-        sequence_end(sequence, ENDING_FAILED);
-    if (sequence->ended)
-        return;
-    if (drawn)
-        sequence->tokens.ids[sequence->tokens.count++] = sample->token.id;
-    scheduler->statistics.generated_tokens += drawn;
-    if (!request->on_token(request, sample, !drawn))
-        sequence_end(sequence, ENDING_STOPPED);
-    if (position + 2 == sequence->most)
-        sequence_end(sequence, ENDING_LENGTH);
-}
-
-void scheduler_return(Scheduler *scheduler, const Dispatch *dispatch, const Sample *samples)
-{
-    for (const Share *share = dispatch->shares; share < dispatch->shares + dispatch->order.counts->sequences; share++) {
+    const OrderCounts *counts = dispatch->order.counts;
+    for (const Share *share = dispatch->shares; share < dispatch->shares + counts->sequences; share++) {
         for (int64_t position = share->judged.first; position < range_end(share->judged); position++)
-            sequence_tell(scheduler, share->sequence, position, samples++);
+            scheduler->statistics.generated_tokens += sequence_tell(share->sequence, position, samples++);
         share->sequence->flights--;
+        crowd_of(scheduler, share->sequence)->flights--;
     }
+    turns_charge(&scheduler->turns, counts->helms.steers > 0, seconds);
 }
 
 static void sequence_remove(Scheduler *scheduler, Sequence *sequence)
@@ -252,6 +197,7 @@ static void sequence_remove(Scheduler *scheduler, Sequence *sequence)
     if (sequence->page_count)
         sequence_evict(scheduler, sequence);
     scheduler->statistics.waiting--;
+    crowd_of(scheduler, sequence)->present--;
     *(sequence->older ? &sequence->older->younger : &scheduler->oldest) = sequence->younger;
     *(sequence->younger ? &sequence->younger->older : &scheduler->youngest) = sequence->older;
     sequence->request->on_end(sequence->request, sequence->ending);

@@ -1,27 +1,9 @@
 /* Decides what goes into each pass: continuous batching (Yu and others) with chunked prefill (Agrawal and others). The
- * older request always wins, so each ends however full the cache is. It knows no model, and runs on one thread. */
+ * older request wins, so each ends however full the cache is; between plain and steered ones, turns.h comes first. It
+ * knows no model, and runs on one thread. */
 #pragma once
 
-#include "models/inference/pages.h"
-#include "models/inference/request.h"
-
-typedef struct Sequence {
-    Request *request;
-    Tokens tokens;  /* the prompt and the reply so far */
-    int64_t most;   /* tokens that it may come to */
-    int64_t fed;    /* tokens whose keys and values are in the cache, or on their way there */
-    int64_t judged; /* tokens whose logits have been asked for, or are not wanted */
-    int32_t *pages;
-    int64_t exhibit_pages; /* the first so many hold the keys and values of the exhibit that it attends to */
-    int64_t page_count;    /* 0 while it waits */
-    Prefix prefix;         /* up to its last full page */
-    Digest *digests;       /* of each exhibit, with those before it */
-    int flights;           /* orders under way that it has a part in */
-    bool started, ended;
-    Ending ending;
-    struct Sequence *older, *younger;
-    Pool pool;
-} Sequence;
+#include "models/inference/turns.h"
 
 /* A sequence's share of an order. */
 typedef struct {
@@ -45,6 +27,7 @@ typedef struct {
     OrderRoom room;
     int stages; /* of the pipeline, among whose orders the running sequences are spread */
     Sequence *oldest, *youngest;
+    Turns turns;
     EngineStatistics statistics;
 } Scheduler;
 
@@ -58,14 +41,9 @@ void scheduler_add(Scheduler *scheduler, Request *request);
 /* False if there is nothing to do until an order returns or a request comes. */
 bool scheduler_fill(Scheduler *scheduler, Dispatch *dispatch);
 
-/* Whether the logits at a position choose a token, or else score the prompt's. */
-static inline bool sequence_draws_at(const Sequence *sequence, int64_t position)
-{
-    return position + 1 >= sequence->request->prompt.count;
-}
-
-/* For each order in turn, with a sample for each of its logit rows. Tells the requests. */
-void scheduler_return(Scheduler *scheduler, const Dispatch *dispatch, const Sample *samples);
+/* For each order in turn, with a sample for each position that it judged, and the time that it took. Tells the
+ * requests. */
+void scheduler_return(Scheduler *scheduler, const Dispatch *dispatch, const Sample *samples, double seconds);
 
 /* Ends the requests that are done or cancelled and in no order, and frees their pages. */
 void scheduler_sweep(Scheduler *scheduler);

@@ -1,5 +1,6 @@
 #include "models/nn/ops.h"
 #include "models/nn/picking.h"
+#include "models/nn/steering.h"
 #include "models/nn/tape.h"
 
 static int64_t first_id(const Pass *pass, Parameter table)
@@ -38,7 +39,9 @@ static Tensor rows_look_up(Pass *pass, Parameter table, Tensor ids)
 
 Tensor nn_embed(Pass *pass, Parameter table)
 {
-    return rows_look_up(pass, table, pass_strand(pass)->ids);
+    Tensor out = rows_look_up(pass, table, pass_strand(pass)->ids);
+    steering_embed(pass, out);
+    return out;
 }
 
 Tensor nn_embed_positions(Pass *pass, Parameter table)

@@ -2,6 +2,7 @@
 
 #include "models/nn/ops.h"
 #include "models/nn/picking.h"
+#include "models/nn/steering.h"
 #include "models/nn/tape.h"
 #include "parallel/tensor.h"
 
@@ -222,6 +223,7 @@ Mixed nn_experts(Pass *pass, const Experts *experts, Tensor x, Tensor load)
     Tensor logits = pass_take_floats(pass, x, experts->count);
     Tensor correction = experts->corrected ? pass_weight(pass, experts->correction) : (Tensor){0};
     pass_project(pass, logits, x, experts->router);
+    steering_route(pass, logits, experts->active);
     kernel_route_forward(pass->backend, &(RouteForwardArgs){kept.routing, logits, correction});
     if (kept.load.data) {
         load_count(pass, experts, &kept, logits, load);

@@ -1,5 +1,7 @@
 #include "models/nn/flight.h"
 
+#include "models/nn/steering.h"
+
 int64_t flight_most_units(const Placement *place)
 {
     int64_t most = 0;
@@ -63,6 +65,7 @@ static void unit_run(Pass *pass, Flight *flight, Arena *work, int unit)
     pass->arena = keeps ? &flight->arena : work;
     work->used = 0;
     Boundary out = unit_forward(pass, unit, flight->boundaries[index]);
+    steering_reflect(pass, out.tensors[0]);
     flight->boundaries[index + 1] = keeps ? out : boundary_copy(pass->backend, &flight->arena, &out);
 }
 

@@ -92,12 +92,18 @@ static void loss_backward(Pass *pass, const Record *record)
     tape_accumulate(pass, x, d_x);
 }
 
+static Tensor rows_gather(Pass *pass, Tensor x, Tensor rows)
+{
+    Tensor wanted = pass_take(pass, rows, x.columns);
+    kernel_copy(pass->backend, &(CopyArgs){.to = wanted, .from = x, .from_rows = rows});
+    return wanted;
+}
+
 static Tensor logits_gather(Pass *pass, Tensor x, Projection head)
 {
     const Placement *place = pass->place;
-    Tensor wanted = pass_take(pass, pass->inputs->logit_rows, x.columns);
+    Tensor wanted = rows_gather(pass, x, pass->inputs->logit_rows);
     Tensor own = pass_take_floats(pass, wanted, placement_shape(place, head.weight, x.dtype).rows);
-    kernel_copy(pass->backend, &(CopyArgs){.to = wanted, .from = x, .from_rows = pass->inputs->logit_rows});
     head_project(pass, head, own, wanted);
     if (place->mesh.tensor.size == 1 || !head_is_cut(pass, head))
         return own;
@@ -108,8 +114,12 @@ static Tensor logits_gather(Pass *pass, Tensor x, Projection head)
 
 static Boundary head_run(Pass *pass, Record record)
 {
-    if (pass->purpose == PURPOSE_PREDICT)
-        return boundary_of(logits_gather(pass, record.in[0], record_head(&record)));
+    Tensor state_rows = pass->inputs->steering.state_rows;
+    if (pass->purpose == PURPOSE_PREDICT) {
+        Tensor logits = logits_gather(pass, record.in[0], record_head(&record));
+        return state_rows.rows ? (Boundary){2, {logits, rows_gather(pass, record.in[0], state_rows)}}
+                               : boundary_of(logits);
+    }
     if (pass->purpose == PURPOSE_EVALUATE)
         loss_run(pass, record.in[0], record_head(&record), (Tensor){0});
     else

@@ -16,6 +16,13 @@ typedef struct {
     Tensor cache_rows; /* in decoding: where each row's keys and values are kept */
 } Strand;
 
+/* See steering.h. */
+typedef struct {
+    Tensor steers;          /* one Steer a row */
+    Tensor mirrors, routes; /* a row has a Noise, or a seed, for each block */
+    Tensor state_rows;      /* the tokens whose state after the final norm is wanted */
+} Steering;
+
 typedef struct {
     Range sequences; /* in the step's batch */
     Strand tokens;
@@ -27,6 +34,7 @@ typedef struct {
     Tensor spliced_rows, splice_places; /* rows of the exhibits, and the token whose place each takes */
 
     Tensor logit_rows; /* in decoding: the tokens whose logits are wanted */
+    Steering steering;
 } Inputs;
 
 /* Copies host indices to the device. They must stay untouched until the compute stream has finished. */

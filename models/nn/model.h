@@ -33,6 +33,7 @@ typedef struct {
     int64_t vocabulary;
     int64_t context_length;
     bool context_is_fixed; /* its positions are rows of a table, so it cannot read further */
+    int64_t steered_width; /* of the residual stream, if the model is one stack of causal blocks; otherwise 0 */
     Rotary rotary;
     Encoder encoder;
     const Vision *vision;     /* NULL unless it reads images. Its processor is the default one */

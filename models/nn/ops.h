@@ -103,7 +103,7 @@ Tensor nn_self_attention(Pass *pass, const Heads *heads, Tensor qkv);
 Tensor nn_cross_attention(Pass *pass, const Heads *heads, Tensor q, Tensor kv);
 
 /* Ends a language model. It adds the cross-entropy of x W^T to the pass's loss and gives nothing; when predicting, it
- * gives the logits of the wanted rows. */
+ * gives the logits of the wanted rows, and after them any rows of x that steering wants. */
 Boundary nn_language_head(Pass *pass, Tensor x, Parameter weight);
 
 /* The same for a classifier, whose projection is not cut, so that it may have fewer labels than there are ranks. It

@@ -195,7 +195,7 @@ static EngineStatistics crowd_serve(int64_t seed, EncoderUse use)
         cr_assert(issued > returned || !scheduler.oldest, "seed %d is stuck", (int)seed);
         if (issued > returned) {
             order_run(&dispatches[returned % stages].order, cache, samples);
-            scheduler_return(&scheduler, &dispatches[returned++ % stages], samples);
+            scheduler_return(&scheduler, &dispatches[returned++ % stages], samples, 1.0);
         }
     }
     for (int i = 0; i < REQUESTS; i++)
@@ -250,14 +250,14 @@ Test(scheduler, running_sequences_are_spread_over_the_stages)
     }
     cr_assert(scheduler_fill(&scheduler, &dispatches[0]));
     order_run(&dispatches[0].order, POOL_NEW(test_pool(), uint64_t, 256), samples);
-    scheduler_return(&scheduler, &dispatches[0], samples);
+    scheduler_return(&scheduler, &dispatches[0], samples, 1.0);
     for (int i = 0; i < 2; i++)
         cr_expect(scheduler_fill(&scheduler, &dispatches[i]) && dispatches[i].order.counts->sequences == 3);
     for (int i = 0; i < COUNT_OF(clients); i++)
         clients[i].request.cancelled = true;
     scheduler_sweep(&scheduler);
     for (int i = 0; i < 2; i++)
-        scheduler_return(&scheduler, &dispatches[i], samples);
+        scheduler_return(&scheduler, &dispatches[i], samples, 1.0);
     scheduler_sweep(&scheduler);
     cr_expect(!scheduler.oldest && scheduler.statistics.pages_in_use == 0);
 }

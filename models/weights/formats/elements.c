@@ -45,20 +45,10 @@ float half_widen(StoredType type, uint16_t bits)
     return type == STORED_BF16 ? bf16_to_float(bits) : f16_to_float(bits);
 }
 
-static uint32_t f16_from_magnitude(float value)
-{
-    uint32_t bits = float_bits(value);
-    if (isnan(value))
-        return F16_INFINITY | (bits >> 13 & 0x3ffu ? bits >> 13 & 0x3ffu : 0x200u);
-    if (value < 0x1p-14f)
-        return (uint32_t)rintf(value * 0x1p24f);
-    return (uint32_t)min_i64((bits - F16_REBIAS + 0xfffu + (bits >> 13 & 1u)) >> 13, F16_INFINITY);
-}
-
 uint16_t half_narrow(StoredType type, float value)
 {
     uint32_t upper = float_bits(value) >> 16;
     if (type == STORED_BF16)
         return isnan(value) && upper & 0x7fu ? (uint16_t)upper : bf16_from_float(value);
-    return (uint16_t)((upper & F16_SIGN) | f16_from_magnitude(fabsf(value)));
+    return f16_from_float(value);
 }

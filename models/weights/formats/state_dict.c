@@ -119,6 +119,8 @@ static const Pickled *weights_find(const Pickled *dict, int depth)
 
 bool state_dict_read(const Reading *reading, const Pickled *root, StorageFinder finder, Error *error)
 {
+    if (root->kind == PICKLED_TENSOR)
+        return tensor_read(reading, "tensor", root, finder, error);
     const Pickled *dict = weights_find(root, 0);
     if (!dict)
         return FAIL_INPUT(error, "it holds no dict of named tensors, at its top or under 'model' or 'state_dict'");

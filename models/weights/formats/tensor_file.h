@@ -1,5 +1,6 @@
 /* Other programs' files of named tensors: safetensors and PyTorch state dicts, single or indexed. Opening reads only
- * their tables of contents, and reading fetches only the bytes that are asked for. */
+ * their tables of contents, and reading fetches only the bytes that are asked for. A tensor that PyTorch
+ * saved on its own is named "tensor". */
 #pragma once
 
 #include "core/error.h"

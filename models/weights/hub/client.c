@@ -131,20 +131,25 @@ static void client_close(void *object)
     curl_slist_free_all(client->authorization);
 }
 
-static void curl_configure(CURL *curl, long stall_seconds)
+void transfer_prepare(void *curl)
 {
     const char *certificates = certificates_find();
     if (certificates)
         curl_easy_setopt(curl, path_is_folder(certificates) ? CURLOPT_CAPATH : CURLOPT_CAINFO, certificates);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "minx/" MINX_VERSION);
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L); /* or a silent name server outlasts the time-out */
+#endif
+}
+
+static void curl_configure(CURL *curl, long stall_seconds)
+{
+    transfer_prepare(curl);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, stall_seconds);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, header_take);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, body_take);
-#if CURL_AT_LEAST_VERSION(7, 87, 0)
-    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L); /* or a silent name server outlasts the time-out */
-#endif
 }
 
 bool hub_client_open(Pool *pool, Log *log, HubClient **opened, Error *error)

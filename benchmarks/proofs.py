@@ -1,0 +1,137 @@
+"""Sets decode proofs beside inference of the same lengths, and measures the share that inference keeps in a round."""
+
+import argparse
+import json
+import random
+import statistics
+import subprocess
+import tempfile
+import time
+import urllib.request
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from train import CORES, HERE, command_run
+
+CONFIG = {
+    "model_type": "minimax_m2",
+    "vocab_size": 4096,
+    "hidden_size": 768,
+    "intermediate_size": 384,
+    "num_hidden_layers": 6,
+    "num_attention_heads": 12,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "partial_rotary_factor": 0.5,
+    "num_local_experts": 32,
+    "num_experts_per_tok": 4,
+    "max_position_embeddings": 1024,
+    "bos_token_id": None,
+    "eos_token_id": 256,
+}
+LENGTH = STEPS = 256
+BATCH = 32
+
+
+class Client:
+    def __init__(self, url: str) -> None:
+        self.url, self.draw = url, random.Random(1)
+        self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def ask(self, route: str, body: Any = None) -> Any:
+        with self.opener.open(self.url + route, None if body is None else json.dumps(body).encode()) as reply:
+            return json.load(reply)
+
+    def complete(self, count: int) -> None:
+        """No two prompts begin alike, so nothing comes from the cache."""
+        prompts = [[self.draw.randrange(4096) for _ in range(LENGTH)] for _ in range(count)]
+        self.ask("/v1/completions", {"prompt": prompts, "max_tokens": STEPS + 1, "ignore_eos": True, "seed": 1})
+
+    def prove(self, route: str, scheme: str, **more: Any) -> Any:
+        params = {"model": "m", "scheme": scheme, "seq_len": LENGTH, "max_tokens": STEPS}
+        common = {"block_hash": "b", "block_height": 1, "public_key": "k", "node_id": 0, "node_count": 1}
+        return self.ask(f"/api/v1/pow/{route}", common | {"params": params, "batch_size": BATCH} | more)
+
+
+def seconds_of(work: Callable[..., Any], *arguments: Any, **options: Any) -> float:
+    began = time.perf_counter()
+    work(*arguments, **options)
+    return time.perf_counter() - began
+
+
+def rates_print(client: Client, rounds: int) -> None:
+    nonces = {"nonces": list(range(BATCH)), "wait": True}
+    claims = {"artifacts": client.prove("generate", "decode", **nonces)["artifacts"]}
+    works: dict[str, Callable[[], Any]] = {
+        "Inference": lambda: client.complete(BATCH),
+        "Decode proofs": lambda: client.prove("generate", "decode", **nonces),
+        "Their validation": lambda: client.prove("generate", "decode", validation=claims, **nonces),
+        "Prefill proofs": lambda: client.prove("generate", "prefill", **nonces),
+    }
+    times = [{name: seconds_of(work) for name, work in works.items()} for _ in range(rounds)]
+    print("\n| Work | Requests or nonces a second | Against inference |\n|---|---|---|")
+    for name in works:
+        rate = statistics.median(BATCH / one[name] for one in times)
+        print(f"| {name} | {rate:.2f} | {statistics.median(one['Inference'] / one[name] for one in times):.2f} |")
+
+
+def shares_print(client: Client) -> None:
+    print("\n| Rounds | Streams | Inference keeps | Nonces a second |\n|---|---|---|---|")
+    for schemes in (["prefill"], ["decode"], ["prefill", "decode"]):
+        for streams in (1, BATCH):
+            repeats = 8 if streams == 1 else 1
+            idle = sum(seconds_of(client.complete, streams) for _ in range(repeats))
+            for scheme in schemes:
+                client.prove("init/generate", scheme)
+            busy = sum(seconds_of(client.complete, streams) for _ in range(repeats))
+            rounds = client.ask("/api/v1/pow/status")["rounds"]
+            client.ask("/api/v1/pow/stop", {})
+            rates = " and ".join(f"{one['stats']['nonces_per_second']:.1f}" for one in rounds)
+            print(f"| {' and '.join(schemes)} | {streams} | {idle / busy:.0%} | {rates} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--programs", type=Path, required=True, help="the folder that holds minx-serve")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--share", default="0.5", help="the server's --poc-inference-share")
+    arguments = parser.parse_args()
+    programs = arguments.programs
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = ["--set", f"output={scratch}/run", "--set", f"model.config={json.dumps(CONFIG)}"]
+        recipe = HERE.parent / "tests/fixtures/proofs/recipe.yaml"
+        command_run([str(programs / "minx-train"), str(recipe), *settings], CORES)
+        convert = [
+            str(programs / "minx-convert"),
+            f"{scratch}/run",
+            f"{scratch}/model",
+            "--to",
+            "hf",
+            "--dtype",
+            "bf16",
+        ]
+        command_run(convert, CORES)
+        options = [
+            "--port",
+            "0",
+            "--served-model-name",
+            "m",
+            "--json",
+            "--poc",
+            "--poc-inference-share",
+            arguments.share,
+        ]
+        command = [str(programs / "minx-serve"), f"{scratch}/model", *options]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+            assert server.stdout
+            try:
+                client = Client(json.loads(server.stdout.readline())["url"])
+                rates_print(client, arguments.rounds)
+                shares_print(client)
+            finally:
+                server.terminate()
+
+
+if __name__ == "__main__":
+    main()

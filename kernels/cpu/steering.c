@@ -1,0 +1,39 @@
+/* Seeded rows, reflections and seeded routing. */
+#include "kernels/steering.h"
+
+#include "kernels/cpu/reductions.h"
+#include "kernels/reference/reference.h"
+
+/* A normal value costs about as much as so many elements of a plain kernel. */
+enum { NORMAL_COST = 32 };
+
+void VECTOR_NAME(noise)(Backend *backend, const NoiseArgs *args)
+{
+    int64_t width = args->out.columns;
+    THREADED_FOR(backend, args->noises.rows * width * NORMAL_COST)
+    for (int64_t i = 0; i < args->noises.rows * width; i++) {
+        const Noise *noise = noise_at(args->noises, i / width);
+        float_row(args->out, noise->place)[i % width] = noise_value(noise, width, i % width);
+    }
+}
+
+void VECTOR_NAME(reflect)(Backend *backend, const ReflectArgs *args)
+{
+    int64_t width = args->x.columns;
+    THREADED_FOR(backend, args->steers.rows * width)
+    for (int64_t i = 0; i < args->steers.rows; i++) {
+        const Steer *steer = steer_at(args->steers, i);
+        float *x = float_row(args->x, steer->input.place);
+        const float *mirror = float_row(args->mirrors, steer->mirror);
+        Vector factor = vector_of(reflection_factor(row_dot(x, mirror, width), row_dot(mirror, mirror, width)));
+        for (int64_t j = 0; j < width; j += LANES)
+            vector_store_some(
+                x + j, vector_fma(factor, vector_load_some(mirror + j, width - j), vector_load_some(x + j, width - j)),
+                width - j);
+    }
+}
+
+void VECTOR_NAME(ladder)(Backend *backend, const LadderArgs *args)
+{
+    reference_ladder(backend, args);
+}

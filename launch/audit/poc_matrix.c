@@ -1,0 +1,212 @@
+#include "launch/audit/commands.h"
+
+#include <curl/curl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/json.h"
+#include "launch/audit/poc_matrix/pair.h"
+#include "launch/audit/poc_matrix/scenarios.h"
+#include "launch/audit/poc_matrix/sheet.h"
+
+/* Of the completions that are asked for. */
+enum { PROBE_CONTEXT = 32 };
+
+typedef struct {
+    PairPlan pair;
+    const char *prover, *validator, *listen, *output;
+    int64_t seq_len, max_tokens, nonces;
+    double patience;
+} Settings;
+
+#define AT(member) offsetof(Settings, member)
+
+static const Field options[] = {
+    {"MODEL", FIELD_TEXT, AT(pair.model), .help = "what the two servers that it starts will serve"},
+    {"--output", FIELD_TEXT, AT(output), .fallback = "poc-matrix", .placeholder = "FOLDER",
+     .help = "where matrix.json and matrix.md go; earlier ones are set aside"},
+    {"--validator-model", FIELD_TEXT, AT(pair.validator_model), .placeholder = "MODEL",
+     .help = "another copy for the validator (default: MODEL)"},
+    {"--memory-budget", FIELD_SIZE, AT(pair.budget), .placeholder = "SIZE", .help = "for each rank of those servers"},
+    {"--poc-codebook", FIELD_TEXT, AT(pair.codebook), .placeholder = "FILE", .help = "for those servers"},
+    {"--prover", FIELD_TEXT, AT(prover), .placeholder = "URL",
+     .help = "in place of MODEL: a running minx-serve --poc, whose key is MINX_API_KEY"},
+    {"--validator", FIELD_TEXT, AT(validator), .placeholder = "URL", .help = "a second one, with the same key"},
+    {"--listen", FIELD_TEXT, AT(listen), .fallback = "127.0.0.1:0", .placeholder = "HOST:PORT",
+     .help = "where callbacks come; a running prover must allow http://HOST:PORT"},
+    {"--seq-len", FIELD_INTEGER, AT(seq_len), .fallback = "64", .least = 1, .most = 0x1p20, .placeholder = "N",
+     .help = "positions of a proof's prompt"},
+    {"--max-tokens", FIELD_INTEGER, AT(max_tokens), .fallback = "32", .least = 1, .most = 0x1p20, .placeholder = "N",
+     .help = "steps of a decode proof"},
+    {"--nonces", FIELD_INTEGER, AT(nonces), .fallback = "8", .least = 1, .most = 1000, .placeholder = "N",
+     .help = "that are validated, for each scheme in each phase of a scenario"},
+    {"--patience", FIELD_REAL, AT(patience), .fallback = "300", .least = 1, .most = 1e6, .placeholder = "SECONDS",
+     .help = "how long a phase may take to show progress"},
+    {0},
+};
+
+static bool settings_check(const Settings *settings, Error *error)
+{
+    const PairPlan *pair = &settings->pair;
+    if (!pair->model == !settings->prover)
+        return FAIL_INPUT(error, "give either a MODEL, or a running server as --prover");
+    if (settings->prover && (pair->validator_model || pair->budget || pair->codebook))
+        return FAIL_INPUT(error, "--validator-model, --memory-budget and --poc-codebook go with a MODEL");
+    return settings->prover || !settings->validator || FAIL_INPUT(error, "--validator goes with --prover");
+}
+
+static Member *member_create(Pool *pool, const char *role, const char *url)
+{
+    Member *member = POOL_NEW(pool, Member, 1);
+    size_t size = url ? strlen(url) : 0;
+    *member = (Member){role, url ? pool_text(pool, url, size - (size && url[size - 1] == '/')) : NULL,
+                       getenv("MINX_API_KEY")};
+    return member;
+}
+
+static bool stage_set(const Session *session, const Settings *settings, Stage *stage, Error *error)
+{
+    Pool *pool = session->pool;
+    Member *prover = member_create(pool, "prover", settings->prover);
+    Member *validator =
+        settings->prover && !settings->validator ? NULL : member_create(pool, "validator", settings->validator);
+    *stage = (Stage){pool,
+                     prover,
+                     validator,
+                     .seq_len = settings->seq_len,
+                     settings->max_tokens,
+                     settings->nonces,
+                     settings->patience};
+    if (!inbox_open(pool, settings->listen, &stage->inbox, error))
+        return false;
+    PairPlan pair = settings->pair;
+    pair.validator_model = pair.validator_model ? pair.validator_model : pair.model;
+    pair.context = max_i64(PROBE_CONTEXT, settings->seq_len + settings->max_tokens);
+    pair.callback = inbox_url(stage->inbox);
+    return (pair.model ? pair_start(session, pair, prover, validator, error)
+                       : member_greet(pool, prover, error) && (!validator || member_greet(pool, validator, error))) &&
+           answers_fetch(pool, prover, &stage->idle, error);
+}
+
+static bool members_differ(const Stage *stage, const char *key)
+{
+    return !json_equal(json_object_get(stage->prover->about, key), json_object_get(stage->validator->about, key));
+}
+
+static const char *cross_describe(Pool *pool, const Stage *stage)
+{
+    Names ways = {0};
+    if (!stage->validator)
+        return "nothing, as there is no validator";
+    if (members_differ(stage, "hardware"))
+        return "another device";
+    if (members_differ(stage, "kernels"))
+        POOL_APPEND(pool, ways.items, ways.count, "other kernels");
+    if (members_differ(stage, "layout"))
+        POOL_APPEND(pool, ways.items, ways.count, "another layout");
+    return pool_format(pool, "%s%s%s, on the same kind of device", ways.count ? ways.items[0] : "a second server alone",
+                       ways.count > 1 ? " and " : "", ways.count > 1 ? ways.items[1] : "");
+}
+
+static json_t *limits_list(const Settings *settings, const Stage *stage)
+{
+    const json_t *about = stage->prover->about;
+    const struct {
+        bool holds;
+        const char *text;
+    } limits[] = {
+        {true, "Both sides are MINX. Interoperation with Gonka's live network has not been tested."},
+        {true, "A sample of each phase's artifacts is validated, and must be equal to the bit."},
+        {!json_is_true(json_object_get(about, "codebook_is_the_networks")),
+         "The codebook is not the file that the network has frozen."},
+        {stage->validator && !members_differ(stage, "hardware"), "No second kind of device took part."},
+        {!settings->pair.budget, "Memory is judged only on a server that has a --memory-budget."},
+        {true, "Of a server with several ranks, only the first one's memory is seen."},
+    };
+    json_t *list = json_array();
+    for (int i = 0; i < COUNT_OF(limits); i++)
+        if (limits[i].holds)
+            json_array_append_new(list, json_string(limits[i].text));
+    return list;
+}
+
+static json_int_t cells_count(const json_t *rows, const char *result)
+{
+    json_int_t count = 0;
+    for (size_t i = 0; i < 2 * json_array_size(rows); i++) {
+        const json_t *cell = json_object_get(json_array_get(rows, i / 2), i % 2 ? "cross" : "self");
+        count += strcmp(json_string_value(json_object_get(cell, "result")), result) == 0;
+    }
+    return count;
+}
+
+/* A server that names an image has booted from it, and has by now answered. */
+static json_t *image_judge(const Stage *stage)
+{
+    return json_is_string(json_object_get(stage->prover->about, "image"))
+               ? json_pack("{s:s}", "result", "pass")
+               : json_pack("{s:s,s:s}", "result", "skipped", "reason", "the prover does not run from the node image");
+}
+
+static bool file_add(Pool *pool, const char *path, Text text, Error *error)
+{
+    const char *aside = NULL;
+    return (path_is_absent(path) || file_set_aside(pool, path, &aside, error)) &&
+           file_replace(path, text.bytes, text.size, error);
+}
+
+static bool matrix_fill(const Session *session, const void *untyped, Error *error)
+{
+    const Settings *settings = untyped;
+    Pool *pool = session->pool;
+    Stage stage;
+    signal(SIGPIPE, SIG_IGN);
+    ASSERT(curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK);
+    if (!settings_check(settings, error) || !stage_set(session, settings, &stage, error) ||
+        !folder_create(settings->output, error))
+        return false;
+    json_t *rows = json_array();
+    for (int i = 0; i < SCENARIO_COUNT; i++) {
+        log_progress(session->log, false, "scenario %d of %d: %s", i + 1, SCENARIO_COUNT, scenarios[i].title);
+        json_array_append_new(rows, scenario_play(&stage, i));
+    }
+    json_int_t failed = cells_count(rows, "fail");
+    json_t *matrix =
+        json_own(pool, json_pack("{s:{s:I,s:I,s:I},s:s,s:O,s:O?,s:{s:I,s:I,s:I},s:o,s:o,s:o}", "cells", "passed",
+                                 cells_count(rows, "pass"), "failed", failed, "skipped", cells_count(rows, "skipped"),
+                                 "cross", cross_describe(pool, &stage), "prover", stage.prover->about, "validator",
+                                 stage.validator ? stage.validator->about : NULL, "parameters", "seq_len",
+                                 (json_int_t)stage.seq_len, "max_tokens", (json_int_t)stage.max_tokens, "nonces",
+                                 (json_int_t)stage.nonces, "scenarios", rows, "image", image_judge(&stage), "limits",
+                                 limits_list(settings, &stage)));
+    Text sheet = sheet_write(pool, matrix);
+    char *json = pool_format(pool, "%s\n", json_format(pool, matrix, JSON_INDENT(2)));
+    if (session->json)
+        session_print_json(session, json_incref(matrix));
+    else
+        session_print(session, "%s", sheet.bytes);
+    return file_add(pool, path_join(pool, settings->output, "matrix.json"), (Text){json, (int64_t)strlen(json)},
+                    error) &&
+           file_add(pool, path_join(pool, settings->output, "matrix.md"), sheet, error) &&
+           (!failed || FAIL_RUN(error, "%lld of %d cells failed", (long long)failed, 2 * SCENARIO_COUNT));
+}
+
+static bool matrix_run(const Session *session, const void *settings, Error *error)
+{
+    return session->world->transport ? FAIL_INPUT(error, "poc-matrix starts its own servers; run it without mpirun")
+                                     : matrix_fill(session, settings, error);
+}
+
+const Program poc_matrix_command = {
+    .name = "poc-matrix",
+    .usage = "[MODEL] [OPTION]...",
+    .summary =
+        "Drives two servers through the scenarios of proof of compute, and writes the filled matrix.\n"
+        "The validator is on another device if this host has one, and otherwise has other kernels and another layout.",
+    .examples = "  minx-audit poc-matrix HuggingFaceTB/SmolLM2-135M-Instruct --memory-budget 1GiB\n"
+                "  minx-audit poc-matrix --prover http://gpu:8000 --validator http://cpu:8000 --listen 10.0.0.5:9100\n",
+    .options = options,
+    .settings_size = sizeof(Settings),
+    .run = matrix_run,
+};

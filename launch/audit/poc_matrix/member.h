@@ -1,0 +1,28 @@
+/* A server that the matrix talks to: one that it starts itself, or one that is already running. */
+#pragma once
+
+#include <jansson.h>
+#include <sys/types.h>
+
+#include "core/file.h"
+
+typedef struct {
+    const char *role; /* for messages */
+    const char *url;
+    const char *key; /* or NULL */
+    json_t *about;   /* what its /versions says under "minx" */
+    const char *model;
+    pid_t process;
+} Member;
+
+/* Runs a command that ends in minx-serve's options, and waits until it is up. Freeing the pool stops it. */
+MUST_CHECK bool member_start(Pool *pool, Member *member, Names command, Error *error);
+
+/* Learns what it is, and refuses one on which the scenarios cannot pass or would disturb a round. */
+MUST_CHECK bool member_greet(Pool *pool, Member *member, Error *error);
+
+/* From any thread. It is a POST if there is a body, whose reference it takes. Any status but 200 fails. */
+MUST_CHECK bool member_fetch(Pool *pool, const Member *member, const char *path, json_t *body, Text *reply,
+                             Error *error);
+MUST_CHECK bool member_ask(Pool *pool, const Member *member, const char *path, json_t *body, json_t **reply,
+                           Error *error);

@@ -1,0 +1,250 @@
+#include "launch/audit/poc_matrix/scenarios.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/json.h"
+#include "core/log.h"
+
+const Scenario scenarios[SCENARIO_COUNT] = {
+    {"P", {"P"}},
+    {"P and I", {"PI"}},
+    {"D", {"D"}},
+    {"D and I", {"DI"}},
+    {"P and D", {"PD"}},
+    {"P, D and I", {"PDI"}},
+    {"I alone", {"I"}},
+    {"Idle (a baseline: nothing is proved or asked)", {""}},
+    {"P on, P off; no inference meanwhile", {"P", ""}},
+    {"P on, P off; inference meanwhile", {"I", "PI", "I"}},
+    {"D on, D off, then I", {"D", "", "I"}},
+    {"D on, D off; no inference after", {"D", ""}},
+    {"D used and stopped, then P on", {"D", "", "P"}},
+    {"P on, then D on", {"P", "PD"}},
+    {"D on, then P on", {"D", "PD"}},
+    {"Both on, D off; P goes on", {"PD", "P"}},
+    {"Both on, P off; D goes on", {"PD", "D"}},
+    {"I, P on, P off, I", {"I", "P", "", "I"}},
+    {"I, D on, D off, I", {"I", "D", "", "I"}},
+};
+
+#define POW "/api/v1/pow"
+#define LEAST_PHASE_SECONDS 0.1 /* for which what is off is watched */
+enum { POLL_MICROSECONDS = 10000 };
+
+static const char scheme_letters[SCHEME_COUNT] = {'P', 'D'};
+
+typedef struct {
+    const Stage *stage;
+    Pool pool;
+    Talker talker;
+    bool on[SCHEME_COUNT];
+    const char *hashes[SCHEME_COUNT];
+    json_t *artifacts[SCHEME_COUNT];
+} Play;
+
+/* Takes the reference to `more`. */
+static json_t *body_create(const Play *play, const Member *member, Scheme scheme, json_t *more)
+{
+    const Stage *stage = play->stage;
+    json_t *body =
+        json_pack("{s:s,s:i,s:s,s:i,s:i,s:I,s:{s:s,s:s,s:I,s:I}}", "block_hash", play->hashes[scheme], "block_height",
+                  1, "public_key", "poc-matrix", "node_id", 0, "node_count", 1, "batch_size", (json_int_t)stage->nonces,
+                  "params", "model", member->model, "scheme", scheme_names[scheme], "seq_len",
+                  (json_int_t)stage->seq_len, "max_tokens", (json_int_t)stage->max_tokens);
+    json_object_update_new(body, more);
+    return body;
+}
+
+static bool scheme_switch(Play *play, Scheme scheme, bool on, Error *error)
+{
+    const Member *prover = play->stage->prover;
+    json_t *reply = NULL;
+    if (play->on[scheme] == on)
+        return true;
+    play->on[scheme] = on;
+    json_t *body = on ? body_create(play, prover, scheme, json_pack("{s:s}", "url", inbox_url(play->stage->inbox)))
+                      : json_pack("{s:s}", "scheme", scheme_names[scheme]);
+    return member_ask(&play->pool, prover, on ? POW "/init/generate" : POW "/stop", body, &reply, error);
+}
+
+typedef struct {
+    int64_t mined[SCHEME_COUNT];
+    int64_t in_round[SCHEME_COUNT]; /* -1 without one */
+    int64_t passes;
+} Reading;
+
+static bool reading_take(Play *play, Reading *reading, Error *error)
+{
+    static const char counter[] = "\nminx_passes_total ";
+    json_t *status = NULL;
+    Text metrics;
+    if (!member_ask(&play->pool, play->stage->prover, POW "/status", NULL, &status, error) ||
+        !member_fetch(&play->pool, play->stage->prover, "/metrics", NULL, &metrics, error))
+        return false;
+    for (int scheme = 0; scheme < SCHEME_COUNT; scheme++) {
+        size_t index = 0;
+        json_t *round = NULL;
+        reading->mined[scheme] =
+            json_integer_value(json_object_get(json_object_get(status, "mined"), scheme_names[scheme]));
+        reading->in_round[scheme] = -1;
+        json_array_foreach (json_object_get(status, "rounds"), index, round)
+            if (json_equal(json_object_get(round, "scheme"), json_own(&play->pool, json_string(scheme_names[scheme]))))
+                reading->in_round[scheme] =
+                    json_integer_value(json_object_get(json_object_get(round, "stats"), "total_processed"));
+    }
+    const char *line = strstr(metrics.bytes, counter);
+    reading->passes = line ? strtoll(line + strlen(counter), NULL, 10) : 0;
+    return line || FAIL_RUN(error, "the prover's metrics do not count its passes");
+}
+
+/* Waits for new artifacts of each scheme that is on, and for new answers if there is inference. */
+static bool progress_await(Play *play, Error *error)
+{
+    double began = clock_seconds();
+    int64_t answers = play->talker.talks ? play->talker.answers + PROBE_COUNT : 0;
+    for (Scheme scheme = 0; scheme < SCHEME_COUNT; scheme++) {
+        json_t *sample = NULL;
+        while (play->on[scheme] && !(sample = inbox_sample(play->stage->inbox, scheme))) {
+            if (clock_seconds() > began + play->stage->patience)
+                return FAIL_RUN(error, "the %s scheme is on, and too few of its artifacts have come",
+                                scheme_names[scheme]);
+            usleep(POLL_MICROSECONDS);
+        }
+        json_array_extend(play->artifacts[scheme], sample);
+        json_decref(sample);
+    }
+    while (!play->talker.failed && (play->talker.answers < answers || clock_seconds() < began + LEAST_PHASE_SECONDS)) {
+        if (clock_seconds() > began + play->stage->patience)
+            return FAIL_RUN(error, "inference makes no progress");
+        usleep(POLL_MICROSECONDS);
+    }
+    return true;
+}
+
+/* Inference that is on in two phases in a row goes on through the switch between them. */
+static bool phase_play(Play *play, const char *phase, Error *error)
+{
+    bool talks = strchr(phase, 'I');
+    Reading before;
+    Reading after;
+    talker_set(&play->talker, talks && play->talker.talks);
+    for (Scheme scheme = 0; scheme < SCHEME_COUNT; scheme++)
+        if (!scheme_switch(play, scheme, strchr(phase, scheme_letters[scheme]), error))
+            return false;
+    talker_set(&play->talker, talks);
+    if (!reading_take(play, &before, error))
+        return false;
+    for (Scheme scheme = 0; scheme < SCHEME_COUNT; scheme++) {
+        /* Those below may have been begun, or sampled, in the phase before. */
+        int64_t least = before.in_round[scheme] + play->stage->nonces;
+        inbox_wish(play->stage->inbox, scheme, (Wish){play->hashes[scheme], least, play->stage->nonces});
+    }
+    if (!progress_await(play, error) || !reading_take(play, &after, error))
+        return false;
+    for (Scheme scheme = 0; scheme < SCHEME_COUNT; scheme++)
+        if (!play->on[scheme] && (after.in_round[scheme] >= 0 || after.mined[scheme] != before.mined[scheme]))
+            return FAIL_RUN(error, "the %s scheme is off, and makes progress", scheme_names[scheme]);
+    return phase[0] || after.passes == before.passes || FAIL_RUN(error, "all is off, and the engine is at work");
+}
+
+static bool phases_play(Play *play, const Scenario *scenario, Error *error)
+{
+    bool ok = true;
+    for (const char *const *phase = scenario->phases; ok && *phase; phase++)
+        ok = phase_play(play, *phase, error);
+    talker_set(&play->talker, false);
+    for (Scheme scheme = 0; scheme < SCHEME_COUNT; scheme++)
+        ok &= scheme_switch(play, scheme, false, ok ? error : &(Error){0});
+    if (ok && play->talker.failed)
+        *error = play->talker.error;
+    return ok && !play->talker.failed;
+}
+
+typedef struct {
+    json_int_t scored, mismatches;
+    double distance;
+} Findings;
+
+static bool artifacts_validate(Play *play, const Member *judge, Scheme scheme, Findings *findings, Error *error)
+{
+    json_t *artifacts = play->artifacts[scheme];
+    json_t *nonces = json_own(&play->pool, json_array());
+    json_t *reply = NULL;
+    Findings own = {0};
+    for (size_t i = 0; i < json_array_size(artifacts); i++)
+        json_array_append(nonces, json_object_get(json_array_get(artifacts, i), "nonce"));
+    if (!json_array_size(artifacts))
+        return true;
+    json_t *more = json_pack("{s:O,s:b,s:{s:O},s:{s:b}}", "nonces", nonces, "wait", true, "validation", "artifacts",
+                             artifacts, "stat_test", "exact", true);
+    if (!member_ask(&play->pool, judge, POW "/generate", body_create(play, judge, scheme, more), &reply, error))
+        return false;
+    json_unpack(reply, "{s:I,s:I,s:F}", "n_total", &own.scored, "n_mismatch", &own.mismatches, "max_distance",
+                &own.distance);
+    *findings = (Findings){findings->scored + own.scored, findings->mismatches + own.mismatches,
+                           fmax(findings->distance, own.distance)};
+    return own.scored == (json_int_t)json_array_size(artifacts) ||
+           FAIL_RUN(error, "the %s could not score every %s artifact", judge->role, scheme_names[scheme]);
+}
+
+static bool memory_check(Play *play, const Member *member, Error *error)
+{
+    json_t *status = NULL;
+    if (!member_ask(&play->pool, member, POW "/status", NULL, &status, error))
+        return false;
+    const json_t *memory = json_object_get(status, "memory");
+    long long budget = json_integer_value(json_object_get(memory, "budget"));
+    long long peak = json_integer_value(json_object_get(memory, "peak_bytes"));
+    return !budget || peak <= budget ||
+           FAIL_RUN(error, "the %s has used %lld bytes, and its budget is %lld", member->role, peak, budget);
+}
+
+static bool judge_ask(Play *play, const Member *judge, Findings *findings, Error *error)
+{
+    Answers answers;
+    for (Scheme scheme = 0; scheme < SCHEME_COUNT; scheme++)
+        if (!artifacts_validate(play, judge, scheme, findings, error))
+            return false;
+    if (findings->mismatches)
+        return FAIL_RUN(error, "%lld of %lld artifacts differ from the %s's", (long long)findings->mismatches,
+                        (long long)findings->scored, judge->role);
+    /* Those of the scenario were compared with the prover's idle answers. */
+    if (play->talker.answers && !answers_fetch(&play->pool, judge, &answers, error))
+        return false;
+    if (play->talker.answers && !answers_equal(&answers, &play->stage->idle))
+        return FAIL_RUN(error, "the answers differ from the idle %s's", judge->role);
+    return memory_check(play, play->stage->prover, error) && memory_check(play, judge, error);
+}
+
+/* `played` is why the scenario itself failed, or NULL. */
+static json_t *cell_judge(Play *play, const Member *judge, const Error *played)
+{
+    Findings findings = {0};
+    Error error;
+    if (!judge)
+        return json_pack("{s:s,s:s}", "result", "skipped", "reason", "no validator was given");
+    const Error *failure = played ? played : judge_ask(play, judge, &findings, &error) ? NULL : &error;
+    return json_pack("{s:s,s:o?,s:I,s:I,s:o,s:I}", "result", failure ? "fail" : "pass", "reason",
+                     failure ? json_text(failure->message) : NULL, "artifacts", findings.scored, "mismatches",
+                     findings.mismatches, "max_distance", json_measured(findings.scored ? findings.distance : NAN),
+                     "answers", (json_int_t)play->talker.answers);
+}
+
+json_t *scenario_play(const Stage *stage, int index)
+{
+    Play play = {stage, .talker = {stage->prover, &stage->idle}};
+    Error error;
+    for (int scheme = 0; scheme < SCHEME_COUNT; scheme++) {
+        play.hashes[scheme] = pool_format(stage->pool, "scenario-%d-%s", index + 1, scheme_names[scheme]);
+        play.artifacts[scheme] = json_own(&play.pool, json_array());
+    }
+    const Error *played = phases_play(&play, &scenarios[index], &error) ? NULL : &error;
+    json_t *row = json_pack("{s:i,s:s}", "number", index + 1, "scenario", scenarios[index].title);
+    json_object_set_new(row, "self", cell_judge(&play, stage->prover, played));
+    json_object_set_new(row, "cross", cell_judge(&play, stage->validator, played));
+    pool_free(&play.pool);
+    return row;
+}

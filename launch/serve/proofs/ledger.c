@@ -1,0 +1,223 @@
+#include "launch/serve/proofs/ledger.h"
+
+#include <math.h>
+
+#include "core/json.h"
+#include "models/inference/proofs/primitives.h"
+
+/* What the protocol reports for a malformed artifact: as far as two unit vectors can lie apart. */
+#define WORST_DISTANCE 2.0
+
+typedef enum {
+    LIST_ARTIFACTS,
+    LIST_PER_NONCE,
+    LIST_MISMATCHED,
+    LIST_EXCLUDED,
+    LIST_COUNT,
+} List;
+
+static const char *const list_keys[LIST_COUNT] = {"artifacts", "per_nonce", "mismatch_nonces", "excluded_nonces"};
+
+typedef struct Entry {
+    Range texts[LIST_PER_NONCE + 1];
+    bool scored, mismatches;
+    double distance;
+} Entry;
+
+int64_t ledger_bytes(const Commission *commission)
+{
+    const Challenge *challenge = &commission->challenge;
+    int64_t steps = challenge->max_tokens + 1;
+    int64_t artifact = challenge->scheme == SCHEME_PREFILL
+                           ? 3 * challenge->k_dim
+                           : 160 + steps * (3 + (challenge->debug ? 3 * CODEBOOK_WIDTH : 0));
+    return commission->count * (artifact + (int64_t)sizeof(Entry));
+}
+
+Ledger ledger_open(const Commission *commission)
+{
+    Ledger ledger = {commission, calloc((size_t)commission->count + 1, sizeof(Entry))};
+    ASSERT(ledger.entries);
+    return ledger;
+}
+
+void ledger_close(Ledger *ledger)
+{
+    free(ledger->entries);
+    free(ledger->texts.bytes);
+    *ledger = (Ledger){0};
+}
+
+static double distance_shown(Deviation deviation)
+{
+    return isinf(deviation.distance) ? WORST_DISTANCE : deviation.distance;
+}
+
+static json_t *artifact_describe(Pool *pool, const Proof *proof)
+{
+    const Challenge *challenge = proof->challenge;
+    if (challenge->scheme == SCHEME_PREFILL)
+        return json_pack("{s:I,s:s}", "nonce", (json_int_t)proof->nonce, "vector_b64",
+                         vector_encode(pool, proof->vectors, challenge->k_dim));
+    json_t *points = json_array();
+    json_t *evidence = challenge->debug ? json_array() : NULL;
+    for (int64_t step = 0; step <= challenge->max_tokens; step++) {
+        json_array_append_new(points, json_integer(proof->snaps[step].point));
+        if (evidence)
+            json_array_append_new(
+                evidence, json_string(vector_encode(pool, proof->vectors + step * CODEBOOK_WIDTH, CODEBOOK_WIDTH)));
+    }
+    return json_pack("{s:I,s:s,s:o,s:o*}", "nonce", (json_int_t)proof->nonce, "vector_b64", "", "k_points_steps",
+                     points, "sph_values_steps", evidence);
+}
+
+/* Takes the reference. */
+static Range text_keep(Pool *pool, Ledger *ledger, json_t *value)
+{
+    int64_t first = ledger->texts.size;
+    buffer_append(&ledger->texts, text_of(json_format(pool, json_own(pool, value), JSON_COMPACT)));
+    return (Range){first, ledger->texts.size - first};
+}
+
+static void entry_fill(Pool *pool, Ledger *ledger, int64_t index, const Proof *proof)
+{
+    const Commission *commission = ledger->commission;
+    const Item *item = &commission->items[index];
+    Entry *entry = &ledger->entries[index];
+    bool decodes = commission->challenge.scheme == SCHEME_DECODE;
+    /* The protocol passes over an empty vector. An exact test cannot. */
+    entry->scored = decodes ? item->has_points : item->vector && (item->vector[0] || commission->test.exact);
+    Deviation deviation = !entry->scored ? (Deviation){0.0, -1}
+                          : decodes      ? deviation_of_points(proof)
+                                         : deviation_of_vector(proof, item->vector);
+    entry->distance = distance_shown(deviation);
+    entry->mismatches = entry->scored && deviation_mismatches(deviation, &commission->test);
+    json_t *steps = json_own(pool, json_pack("{s:I,s:f}", "n_sphere_mismatches", (json_int_t)deviation.differences,
+                                             "mismatch_margin_max", entry->distance));
+    if (!commission->validates || commission->challenge.debug) {
+        json_t *artifact = artifact_describe(pool, proof);
+        if (decodes && json_object_update(artifact, steps) == 0)
+            json_object_set_new(artifact, "n_nan_steps", json_integer(0));
+        entry->texts[LIST_ARTIFACTS] = text_keep(pool, ledger, artifact);
+    }
+    if (commission->validates && decodes) {
+        json_t *line = json_pack("{s:I,s:I,s:b}", "nonce", (json_int_t)item->nonce, "n_steps",
+                                 (json_int_t)commission->challenge.max_tokens + 1, "mismatch", entry->mismatches);
+        json_object_update(line, steps);
+        entry->texts[LIST_PER_NONCE] = text_keep(pool, ledger, line);
+    }
+}
+
+void ledger_note(Ledger *ledger, int64_t index, const Proof *proof)
+{
+    Pool pool = {0};
+    if (!ledger->commission->is_round) {
+        entry_fill(&pool, ledger, index, proof);
+    } else if (ledger->commission->url) {
+        buffer_append(&ledger->texts, text_of(ledger->texts.size ? "," : ""));
+        text_keep(&pool, ledger, artifact_describe(&pool, proof));
+    }
+    pool_free(&pool);
+}
+
+static void items_write(const Ledger *ledger, List list, Buffer *out)
+{
+    const Commission *commission = ledger->commission;
+    int64_t start = out->size;
+    if (commission->is_round)
+        buffer_append(out, buffer_text(&ledger->texts));
+    for (int64_t i = 0; i < commission->count; i++) {
+        const Entry *entry = &ledger->entries[i];
+        char nonce[24] = "";
+        if ((list == LIST_MISMATCHED && entry->mismatches) || (list == LIST_EXCLUDED && !entry->scored))
+            snprintf(nonce, sizeof nonce, "%lld", (long long)commission->items[i].nonce);
+        Range kept = list <= LIST_PER_NONCE ? entry->texts[list] : (Range){0};
+        Text text = kept.count ? text_slice(buffer_text(&ledger->texts), kept.first, range_end(kept)) : text_of(nonce);
+        buffer_append(out, text_of(text.size && out->size > start ? "," : ""));
+        buffer_append(out, text);
+    }
+}
+
+#define LIST_BIT(list) (1u << (list))
+
+/* The members of two objects, whose references it takes, and then some of the lists. */
+static Text document_write(Pool *pool, const Ledger *ledger, json_t *head, json_t *more, unsigned lists)
+{
+    Buffer out = {0};
+    json_object_update_new(head, more);
+    Text start = text_of(json_format(pool, head, JSON_COMPACT));
+    json_decref(head);
+    buffer_append(&out, text_slice(start, 0, start.size - 1));
+    for (List list = 0; list < LIST_COUNT; list++) {
+        if (!(lists & LIST_BIT(list)))
+            continue;
+        buffer_append(&out, text_of(pool_format(pool, ",\"%s\":[", list_keys[list])));
+        items_write(ledger, list, &out);
+        buffer_append(&out, text_of("]"));
+    }
+    buffer_append(&out, text_of("}"));
+    pool_defer(pool, free, out.bytes);
+    return buffer_text(&out);
+}
+
+static json_t *callback_head(const Commission *commission, const char *id)
+{
+    return json_pack("{s:s,s:I,s:s,s:I,s:s,s:s*}", "block_hash", commission->challenge.block_hash, "block_height",
+                     (json_int_t)commission->block_height, "public_key", commission->challenge.public_key, "node_id",
+                     (json_int_t)commission->node_id, "scheme", scheme_names[commission->challenge.scheme],
+                     "request_id", id);
+}
+
+static json_t *encoding_describe(const Commission *commission)
+{
+    return json_pack("{s:{s:s,s:I,s:s}}", "encoding", "dtype", "f16", "k_dim", (json_int_t)commission->challenge.k_dim,
+                     "endian", "le");
+}
+
+Text ledger_take_callback(Pool *pool, Ledger *ledger)
+{
+    Text text = document_write(pool, ledger, callback_head(ledger->commission, NULL),
+                               encoding_describe(ledger->commission), LIST_BIT(LIST_ARTIFACTS));
+    ledger->texts.size = 0;
+    return text;
+}
+
+/* NULL if nothing was scored. */
+static json_t *verdict_describe(const Ledger *ledger)
+{
+    const Commission *commission = ledger->commission;
+    json_int_t scored = 0;
+    json_int_t mismatches = 0;
+    double farthest = 0.0;
+    for (const Entry *entry = ledger->entries; entry < ledger->entries + commission->count; entry++) {
+        scored += entry->scored;
+        mismatches += entry->mismatches;
+        farthest = fmax(farthest, entry->distance);
+    }
+    Judgement judgement = judgement_of(&commission->test, mismatches, scored);
+    return scored ? json_pack("{s:I,s:I,s:I,s:f,s:b,s:f}", "n_total", scored, "n_mismatch", mismatches, "n_excluded",
+                              commission->count - scored, "p_value", judgement.p_value, "fraud_detected",
+                              judgement.fraud, "max_distance", farthest)
+                  : NULL;
+}
+
+bool ledger_report(Pool *pool, const Ledger *ledger, const char *id, json_t *about, Report *report, Error *error)
+{
+    const Commission *commission = ledger->commission;
+    bool validates = commission->validates;
+    json_t *findings = validates ? verdict_describe(ledger) : encoding_describe(commission);
+    if (!findings)
+        return FAIL_RUN(error, "no nonce could be scored: the artifacts are empty, or the model's state is not finite");
+    json_t *head = json_pack("{s:s,s:s}", "status", "completed", "request_id", id);
+    json_object_update(head, about);
+    *report = (Report){document_write(pool, ledger, head, json_incref(findings),
+                                      validates ? LIST_BIT(LIST_COUNT) - 1 : LIST_BIT(LIST_ARTIFACTS))};
+    if (validates)
+        json_object_set_new(findings, "vector_score", json_null());
+    if (commission->url && !commission->waits)
+        report->callback =
+            document_write(pool, ledger, callback_head(commission, id), json_incref(findings),
+                           validates ? LIST_BIT(LIST_MISMATCHED) | LIST_BIT(LIST_EXCLUDED) : LIST_BIT(LIST_ARTIFACTS));
+    json_decref(findings);
+    return true;
+}

@@ -1,0 +1,78 @@
+#include "launch/serve/proofs/proving.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/host.h"
+#include "core/json.h"
+#include "core/version.h"
+#include "launch/serve/proofs/addresses.h"
+#include "models/training/provenance.h"
+
+/* Under a budget the room is held twice, and a result is copied twice more on its way out. */
+enum { ROOM_BYTES = 256 * MIB, BUDGET_ROOM_BYTES = 8 * MIB, BUDGET_ROOMS = 4 };
+
+#define INFERENCE_SHARE 0.5
+#define CALLBACK_SECONDS 5.0
+
+static bool codebook_open(const Session *session, const char *path, Codebook *codebook, Error *error)
+{
+    if (!path) {
+        codebook_build(codebook);
+        return true;
+    }
+    if (!codebook_read(path, codebook, error))
+        return false;
+    if (strcmp(codebook_digest(codebook).hex, NETWORK_CODEBOOK_DIGEST) != 0)
+        log_notice(session->log, "%s is not the codebook that Gonka's network has frozen", path);
+    return true;
+}
+
+bool proving_open(const Session *session, ProofSettings settings, Proving **opened, Error *error)
+{
+    if (!settings.enabled)
+        return !(settings.exclusive || settings.callbacks.count || settings.codebook ||
+                 settings.inference_share > 0.0 || settings.callback_seconds > 0.0) ||
+               FAIL_INPUT(error, "the options that start with --poc- go with --poc");
+    Proving *proving = *opened = POOL_NEW(session->pool, Proving, 1);
+    settings.inference_share = settings.inference_share > 0.0 ? settings.inference_share : INFERENCE_SHARE;
+    settings.callback_seconds = settings.callback_seconds > 0.0 ? settings.callback_seconds : CALLBACK_SECONDS;
+    proving->settings = settings;
+    return addresses_check(settings.callbacks, error) &&
+           (session->world->rank != 0 || codebook_open(session, settings.codebook, &proving->codebook, error));
+}
+
+bool proving_adopt(Proving *proving, Inference *inference, EngineLimits *limits, Error *error)
+{
+    proving->prover = prover_of(&inference->model, inference->source.config, &proving->codebook);
+    proving->room = inference->settings.budget ? BUDGET_ROOM_BYTES : ROOM_BYTES;
+    inference->reserve += BUDGET_ROOMS * proving->room;
+    limits->steers = true;
+    limits->plain_share = proving->settings.inference_share;
+    return proving->prover.width ||
+           FAIL_INPUT(error, "--poc needs a decoder-only language model, which %s is not", inference->name);
+}
+
+void proving_describe(Proving *proving, const Inference *inference)
+{
+    const Session *session = inference->session;
+    const Backend *backend = session->backend;
+    const Mesh *mesh = &inference->place.mesh;
+    Pool *pool = session->pool;
+    Digest build;
+    bool has_build = sha256_of_file("/proc/self/exe", &build, &(Error){0});
+    Digest codebook = codebook_digest(&proving->codebook);
+    proving->about =
+        json_own(pool, json_pack("{s:s?,s:s}", "server_gpu", backend->model, "server_engine", "minx " MINX_VERSION));
+    json_t *minx =
+        json_pack("{s:o,s:s?,s:s?,s:o,s:s,s:s,s:s,s:s,s:{s:i,s:i},s:s,s:b,s:f,s:b}", "source", provenance_source(),
+                  "build_sha256", has_build ? build.hex : NULL, "image", getenv("MINX_IMAGE"), "model",
+                  json_text(inference->name), "device", backend->device_name, "hardware",
+                  backend->model ? backend->model : host_processor(pool), "kernels", backend->kernels_name, "numerics",
+                  numerics_names[inference->place.numerics.choice], "layout", "tensor", mesh->tensor.size, "pipeline",
+                  mesh->pipeline.size, "codebook_sha256", codebook.hex, "codebook_is_the_networks",
+                  strcmp(codebook.hex, NETWORK_CODEBOOK_DIGEST) == 0, "inference_share",
+                  proving->settings.inference_share, "exclusive", proving->settings.exclusive);
+    proving->versions = json_own(pool, json_pack("{s:n,s:s,s:b,s:o}", "vllm_version", "gonka_poc_version",
+                                                 "minx " MINX_VERSION, "poc_validation_inference", true, "minx", minx));
+}

@@ -1,0 +1,22 @@
+/* The routes of Gonka's proof of compute. Their paths start with POW_PREFIX, or with the spelling of the network's
+ * node. */
+#pragma once
+
+#include "launch/serve/call.h"
+
+#define POW_PREFIX "/api/v1/pow"
+#define POW_NODE_PREFIX "/api/v1/inference/pow"
+
+MUST_CHECK bool pow_start(Call *call, json_t *body, Error *error);
+MUST_CHECK bool pow_generate(Call *call, json_t *body, Error *error);
+MUST_CHECK bool pow_stop(Call *call, json_t *body, Error *error);
+
+MUST_CHECK bool pow_result(Call *call, Error *error);
+MUST_CHECK bool pow_status(Call *call, Error *error);
+MUST_CHECK bool pow_versions(Call *call, Error *error);
+
+/* The protocol's shape for errors. */
+char *pow_failure_format(Pool *pool, int status, const char *message);
+
+/* Fails the call's line as the protocol says, if inference has to stand aside for a round. */
+void pow_exclude(Call *call);

@@ -1,0 +1,121 @@
+#include "models/inference/proofs/proof.h"
+
+#include <string.h>
+
+#include "models/inference/proofs/primitives.h"
+#include "models/nn/steering.h"
+
+const char *const scheme_names[] = {"prefill", "decode", NULL};
+
+/* A checkpoint in FP8 computes in bf16 unless it says otherwise. */
+Prover prover_of(const Model *model, const Node *config, const Codebook *codebook)
+{
+    const Node *named = node_get(config, node_get(config, "dtype") ? "dtype" : "torch_dtype");
+    const char *type = named && named->text ? named->text : node_get(config, "quantization_config") ? "bfloat16" : "";
+    DType rounding = strcmp(type, "bfloat16") == 0 ? DTYPE_BF16 : strcmp(type, "float16") == 0 ? DTYPE_F16 : DTYPE_F32;
+    return (Prover){model->steered_width, steering_blocks(model), rounding, codebook};
+}
+
+#define NONCE_SEED(proof, format, ...)                                                                  \
+    SEED_OF("%s_%s_nonce_%lld_" format, (proof)->challenge->block_hash, (proof)->challenge->public_key, \
+            (long long)(proof)->nonce, __VA_ARGS__)
+
+static int64_t step_at(const Proof *proof, int64_t position)
+{
+    return max_i64(0, position + 1 - proof->challenge->seq_len);
+}
+
+static uint32_t seed_of_step(const Proof *proof, int64_t step, Salt salt)
+{
+    int previous = proof->claimed ? proof->claimed[step - 1] : proof->snaps[step - 1].point;
+    return step_seed(proof->prompt.seeds[0], step, previous, salt);
+}
+
+static void proof_cue(const Helm *helm, int64_t position, Steer *steer)
+{
+    const Proof *proof = (const Proof *)helm;
+    steer->step = (int32_t)step_at(proof, position);
+    steer->input = proof->prompt;
+    steer->input.row = (int32_t)position;
+    if (steer->step)
+        steer->input = (Noise){.rows = 1,
+                               .parts = 1,
+                               .rounding = proof->prompt.rounding,
+                               .seeds = {seed_of_step(proof, steer->step, SALT_INPUT)}};
+}
+
+static bool vector_read(Helm *helm, int64_t position, const float *state)
+{
+    Proof *proof = (Proof *)helm;
+    Pool pool = {0};
+    int count = (int)proof->challenge->k_dim;
+    float *x = state_sample(&pool, state, proof->challenge->prover->width, NONCE_SEED(proof, "pick_%d", count), count);
+    for (int j = 0; x && j < count - 1; j++)
+        vector_reflect(x, count, NONCE_SEED(proof, "haar_hh_%d_%d", count, j));
+    bool finite = x && vector_normalise(x, count);
+    if (finite)
+        memcpy(proof->vectors, x, (size_t)count * sizeof *x);
+    pool_free(&pool);
+    return finite;
+}
+
+static bool step_read(Helm *helm, int64_t position, const float *state)
+{
+    Proof *proof = (Proof *)helm;
+    const Prover *prover = proof->challenge->prover;
+    Pool pool = {0};
+    int64_t step = step_at(proof, position);
+    uint32_t seed = step ? seed_of_step(proof, step, SALT_PICK) : NONCE_SEED(proof, "pick_%d_decode0", CODEBOOK_WIDTH);
+    float *x = state_sample(&pool, state, prover->width, seed, CODEBOOK_WIDTH);
+    bool finite = x && vector_normalise(x, CODEBOOK_WIDTH);
+    if (finite) {
+        float scores[CODEBOOK_POINTS];
+        int point = codebook_snap(prover->codebook, x, scores);
+        proof->snaps[step] =
+            (Snap){(uint8_t)point, scores[point] - scores[proof->claimed ? proof->claimed[step] : point]};
+    }
+    if (finite && proof->vectors)
+        memcpy(proof->vectors + step * CODEBOOK_WIDTH, x, CODEBOOK_WIDTH * sizeof *x);
+    pool_free(&pool);
+    return finite;
+}
+
+static Helm helm_create(Pool *pool, const Challenge *challenge, long long nonce)
+{
+    const char *hash = challenge->block_hash;
+    bool decodes = challenge->scheme == SCHEME_DECODE;
+    uint32_t *mirrors = POOL_NEW(pool, uint32_t, challenge->prover->blocks);
+    uint32_t *routes = decodes ? POOL_NEW(pool, uint32_t, challenge->prover->blocks) : NULL;
+    for (int i = 0; i < challenge->prover->blocks; i++) {
+        mirrors[i] = decodes && challenge->per_nonce_reflection
+                         ? SEED_OF("%s_nonce%lld_layer_%d_householder", hash, nonce, i)
+                         : SEED_OF("%s_layer_%d_householder", hash, i);
+        if (routes)
+            routes[i] = SEED_OF("%s_n%lld_route_layer_%d", hash, nonce, i);
+    }
+    return (Helm){mirrors, routes, challenge->seq_len - 1, proof_cue, decodes ? step_read : vector_read};
+}
+
+Proof *proof_create(Pool *pool, const Challenge *challenge, int64_t nonce, const uint8_t *claimed)
+{
+    bool decodes = challenge->scheme == SCHEME_DECODE;
+    int64_t steps = challenge->max_tokens + 1;
+    int64_t known = claimed ? challenge->max_tokens : 0;
+    Proof *proof = POOL_NEW(pool, Proof, 1);
+    *proof = (Proof){
+        helm_create(pool, challenge, nonce),
+        {{.count = challenge->seq_len + known}, steps - known, .helm = &proof->helm},
+        challenge,
+        nonce,
+        {.rows = (int32_t)challenge->seq_len,
+         .parts = challenge->stronger_rng && !decodes ? NOISE_PARTS : 1,
+         .rounding = (int32_t)challenge->prover->rounding},
+        claimed,
+        .snaps = POOL_NEW(pool, Snap, steps),
+    };
+    Seeds seeds = seeds_of("%s_%s_nonce%lld", challenge->block_hash, challenge->public_key, (long long)nonce);
+    memcpy(proof->prompt.seeds, seeds.words, sizeof seeds.words);
+    if (!decodes || challenge->debug)
+        proof->vectors = POOL_NEW(pool, float, decodes ? steps *CODEBOOK_WIDTH : challenge->k_dim);
+    return proof;
+}

@@ -1,0 +1,203 @@
+/* What proofs come to: beside transformers, across layouts, and when someone cheats. */
+#include <stdlib.h>
+
+#include "core/draw.h"
+#include "models/inference/proofs/primitives.h"
+#include "tests/launch/proved.h"
+
+SHELL_SUITE(proofs);
+
+#define EXACT "'exact': true"
+#define EMULATED(gpus)                                                      \
+    (setenv("MINX_CUDA_MODULE", EMULATOR_FOLDER "/emulated-cuda.so", true), \
+     setenv("MINX_CUDA_LIBRARIES", EMULATOR_FOLDER, true), setenv("CUDA_VISIBLE_DEVICES", gpus, true))
+
+static const char *const schemes[] = {PREFILL, DECODE};
+
+static bool is_fraud(json_t *verdict)
+{
+    return json_is_true(json_at(verdict, "fraud_detected"));
+}
+
+Test(proofs, agree_with_the_protocol_over_transformers)
+{
+    json_t *requests = json_of(text_get(SOURCE_FOLDER "/tests/fixtures/proofs/expected.json").bytes);
+    prover_create();
+    served_start(0, POC "prover");
+    cr_assert_eq(json_array_size(requests), 4);
+    for (size_t i = 0; i < json_array_size(requests); i++) {
+        json_t *request = json_array_get(requests, i);
+        json_t *theirs = json_own(test_pool(), json_incref(json_at(request, "validation.artifacts")));
+        json_t *verdict = answer_of(POW "/generate", json_format(test_pool(), request, 0));
+        cr_expect(INTEGER_AT(verdict, "n_total") == 3 && NUMBER_AT(verdict, "max_distance") < 1e-3 &&
+                  !is_fraud(verdict));
+        json_object_del(request, "validation");
+        json_t *ours = json_at(answer_of(POW "/generate", json_format(test_pool(), request, 0)), "artifacts");
+        for (size_t j = 0; i >= 2 && j < 3; j++)
+            expect_same(json_at(json_array_get(ours, j), "k_points_steps"),
+                        json_at(json_array_get(theirs, j), "k_points_steps"));
+    }
+    served_stop();
+}
+
+/* With `debug` a decode artifact holds every step's whole vector. */
+Test(proofs, are_the_same_on_any_layout_in_a_small_cache_and_within_a_budget)
+{
+    static const struct {
+        int ranks;
+        const char *options;
+    } layouts[] = {
+        {0, "prover --kernels reference --max-sequences 1"},
+        {4, "prover --tensor 2 --pipeline 2 --pass-tokens 13 --cache-tokens 160 --max-context 64"},
+        {3, "container --tensor 1 --pipeline 3 --memory-budget 8GiB"},
+    };
+    prover_create();
+    shell_ok("minx-convert prover container --to container");
+    served_start(0, POC "prover");
+    json_t *expected[] = {artifacts_of(PREFILL, 5, ""), artifacts_of(DECODE, 5, "'debug': true")};
+    cr_expect_eq(json_array_size(json_at(expected[1], "4.sph_values_steps")), 31);
+    served_stop();
+    for (int i = 0; i < COUNT_OF(layouts); i++) {
+        served_start(layouts[i].ranks, quoted(POC "%s", layouts[i].options));
+        expect_same(artifacts_of(PREFILL, 5, "'batch_size': 0"), expected[0]);
+        expect_same(artifacts_of(DECODE, 5, "'debug': true"), expected[1]);
+        for (int scheme = 0; scheme < 2; scheme++)
+            cr_expect_eq(INTEGER_AT(verdict_of_artifacts(schemes[scheme], expected[scheme], EXACT), "n_mismatch"), 0);
+        served_stop();
+    }
+}
+
+Test(proofs, an_emulated_gpu_gives_the_same_bits_and_in_fast_numerics_comes_close)
+{
+    static const char *const brief[] = {"'seq_len': 3", "'seq_len': 2, 'decode': true, 'max_tokens': 2"};
+    prover_create();
+    served_start(0, POC "prover");
+    json_t *expected[] = {artifacts_of(brief[0], 2, ""), artifacts_of(brief[1], 2, "'debug': true")};
+    served_stop();
+    EMULATED("0");
+    served_start(0, POC "prover --max-context 16 --max-sequences 2");
+    cr_expect_str_eq(TEXT_AT(pow_get("/versions"), "minx.device"), "cuda");
+    for (int scheme = 0; scheme < 2; scheme++)
+        expect_same(artifacts_of(brief[scheme], 2, "'debug': true"), expected[scheme]);
+    served_stop();
+    served_start(0, POC "prover --max-context 16 --max-sequences 2 --numerics fast");
+    double distance = NUMBER_AT(verdict_of_artifacts(brief[0], expected[0], ""), "max_distance");
+    cr_expect(distance > 0.0 && distance < 0.1, "%f", distance);
+    cr_expect_lt(NUMBER_AT(verdict_of_artifacts(brief[1], expected[1], ""), "max_distance"), 0.025);
+    expect_detail(served_post(POW "/generate", proof_body(brief[0], "'nonces': [], 'stat_test': {" EXACT "}")), 400,
+                  "--numerics exact");
+    served_stop();
+}
+
+static json_t *artifacts_invent(int count)
+{
+    Draw draw = draw_begin("artifacts", 1);
+    json_t *artifacts = json_own(test_pool(), json_array());
+    for (int nonce = 0; nonce < count; nonce++) {
+        float x[12];
+        json_t *points = json_array();
+        for (int i = 0; i < COUNT_OF(x); i++)
+            x[i] = (float)draw_real(&draw, -1, 1);
+        for (int step = 0; step <= 30; step++)
+            json_array_append_new(points, json_integer(draw_integer(&draw, 0, 15)));
+        vector_normalise(x, COUNT_OF(x));
+        json_array_append_new(artifacts,
+                              json_pack("{s:i,s:s,s:o}", "nonce", nonce, "vector_b64",
+                                        vector_encode(test_pool(), x, COUNT_OF(x)), "k_points_steps", points));
+    }
+    return artifacts;
+}
+
+Test(proofs, cheaper_models_other_keys_and_guesses_are_fraud_within_20_nonces)
+{
+    enum { INT8, SHALLOW, OTHER_KEY, GUESSED, CHEATS, NONCES = 20 };
+    json_t *cheats[CHEATS][2];
+    prover_create();
+    shell_ok("minx-convert prover int8 --to container --dtype int8 && minx-train \"$FIXTURES/proofs/recipe.yaml\" "
+             "--set output=shallow --set model.config.num_hidden_layers=2");
+    for (int cheat = INT8; cheat <= SHALLOW; cheat++) {
+        served_start(0, cheat == INT8 ? POC "int8" : POC "shallow");
+        for (int scheme = 0; scheme < 2; scheme++)
+            cheats[cheat][scheme] = artifacts_of(schemes[scheme], NONCES, "");
+        served_stop();
+    }
+    served_start(0, POC "prover");
+    for (int scheme = 0; scheme < 2; scheme++) {
+        cheats[OTHER_KEY][scheme] = artifacts_of(schemes[scheme], NONCES, "'public_key': 'other'");
+        cheats[GUESSED][scheme] = artifacts_invent(NONCES);
+        json_t *honest = verdict_of_artifacts(schemes[scheme], artifacts_of(schemes[scheme], NONCES, ""), EXACT);
+        cr_expect(!is_fraud(honest) && NUMBER_AT(honest, "p_value") == 1.0 && NUMBER_AT(honest, "max_distance") == 0.0);
+        for (int cheat = 0; cheat < CHEATS; cheat++) {
+            cr_expect(is_fraud(verdict_of_artifacts(schemes[scheme], cheats[cheat][scheme], EXACT)), "%d in %d", cheat,
+                      scheme);
+            cr_expect(cheat == INT8 || is_fraud(verdict_of_artifacts(schemes[scheme], cheats[cheat][scheme], "")));
+        }
+    }
+    served_stop();
+}
+
+Test(proofs, a_verdict_counts_malformed_artifacts_and_takes_either_limit)
+{
+    prover_create();
+    served_start(0, POC "prover");
+    json_t *artifacts = artifacts_of(PREFILL, 4, "");
+    json_object_set_new(json_at(artifacts, "1"), "vector_b64", json_string("AAAA"));
+    json_object_set_new(json_at(artifacts, "2"), "vector_b64", json_string(""));
+    /* One of three, at a half each. */
+    json_t *verdict =
+        verdict_of_artifacts(PREFILL, artifacts, "'p_mismatch': 0.5, 'dist_threshold': 5, 'fraud_threshold': 0.9");
+    cr_expect(is_fraud(verdict) && INTEGER_AT(verdict, "n_total") == 3 && INTEGER_AT(verdict, "n_excluded") == 1);
+    cr_expect_float_eq(NUMBER_AT(verdict, "p_value"), 0.875, 1e-12);
+    EXPECT_JSON(json_at(verdict, "mismatch_nonces"), "[1]");
+    EXPECT_JSON(json_at(verdict, "excluded_nonces"), "[2]");
+    cr_expect(is_fraud(verdict_of_artifacts(PREFILL, artifacts, "'p_mismatch': 0.5, 'p_value_threshold': 0.9")));
+    cr_expect_not(is_fraud(verdict_of_artifacts(PREFILL, artifacts, "'p_mismatch': 0.5, 'p_value_threshold': 0.8")));
+    EXPECT_JSON(json_at(verdict_of_artifacts(PREFILL, artifacts, EXACT), "mismatch_nonces"), "[1, 2]");
+
+    artifacts = artifacts_of(DECODE, 4, "");
+    const char *steps = json_format(test_pool(), json_at(artifacts, "0.k_points_steps"), 0);
+    cr_expect_eq(INTEGER_AT(artifacts, "0.n_sphere_mismatches"), -1);
+    cr_expect_eq(
+        INTEGER_AT(artifacts_of(DECODE, 1, quoted("'enforced_k_steps': {'0': %s}", steps)), "0.n_sphere_mismatches"),
+        0);
+    json_integer_set(json_at(artifacts, "1.k_points_steps.30"),
+                     (INTEGER_AT(artifacts, "1.k_points_steps.30") + 1) % 16);
+    json_integer_set(json_at(artifacts, "2.k_points_steps.3"), 16);
+    json_array_remove(json_at(artifacts, "3.k_points_steps"), 0);
+    verdict = verdict_of_artifacts(DECODE, artifacts, "'dist_threshold': 1");
+    EXPECT_JSON(json_at(verdict, "mismatch_nonces"), "[2, 3]");
+    cr_expect(INTEGER_AT(verdict, "per_nonce.1.n_sphere_mismatches") == 1 &&
+              NUMBER_AT(verdict, "per_nonce.1.mismatch_margin_max") > 0);
+    EXPECT_JSON(json_at(verdict, "per_nonce.2"),
+                "{'nonce': 2, 'n_sphere_mismatches': 31, 'n_steps': 31, 'mismatch_margin_max': 2.0, 'mismatch': true}");
+    served_stop();
+}
+
+#define MATRIX "minx-audit poc-matrix prover --seq-len 5 --max-tokens 3 --nonces 2 --json "
+
+Test(proofs, the_matrix_passes_on_all_38_cells)
+{
+    prover_create();
+    json_t *matrix = json_of(shell_ok(MATRIX "--memory-budget 8GiB").out);
+    EXPECT_JSON(json_at(matrix, "cells"), "{'passed': 38, 'failed': 0, 'skipped': 0}");
+    EXPECT_CONTAINS(TEXT_AT(matrix, "cross"), "other kernels and another layout");
+    EXPECT_JSON(
+        json_at(matrix, "scenarios.15.cross"),
+        "{'result': 'pass', 'reason': null, 'artifacts': 6, 'mismatches': 0, 'max_distance': 0.0, 'answers': 0}");
+    cr_expect_geq(INTEGER_AT(matrix, "scenarios.5.self.answers"), 3);
+    expect_same(json_of(text_get("poc-matrix/matrix.json").bytes), matrix);
+    EXPECT_CONTAINS(text_get("poc-matrix/matrix.md").bytes, TEXT_AT(matrix, "prover.build_sha256"));
+    EXPECT_CONTAINS(text_get("poc-matrix/matrix.md").bytes, "skipped: the prover does not run from the node image");
+}
+
+Test(proofs, the_matrix_fails_when_its_validator_has_other_weights)
+{
+    prover_create();
+    shell_ok("minx-train \"$FIXTURES/proofs/recipe.yaml\" --set 'output=o|<b>' --set seed=5");
+    Run run = shell_run(MATRIX "--validator-model 'o|<b>'");
+    /* Only the idle baseline has nothing to compare. */
+    expect_exit(run, 1, "18 of 38 cells failed");
+    EXPECT_CONTAINS(TEXT_AT(json_of(run.out), "scenarios.0.cross.reason"), "2 of 2 artifacts differ");
+    EXPECT_CONTAINS(text_get("poc-matrix/matrix.md").bytes, "| o\\|\\<b\\> |");
+    expect_exit(shell_run("minx-audit poc-matrix \"$FIXTURES/models/llama\""), 2, "hidden size of at least 256");
+}
