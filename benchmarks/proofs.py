@@ -30,13 +30,13 @@ CONFIG = {
     "bos_token_id": None,
     "eos_token_id": 256,
 }
-LENGTH = STEPS = 256
-BATCH = 32
+BATCH, SECONDS = 32, 10
 
 
 class Client:
     def __init__(self, url: str) -> None:
         self.url, self.draw = url, random.Random(1)
+        self.length = 256  # of prompts, and of replies
         self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def ask(self, route: str, body: Any = None) -> Any:
@@ -45,11 +45,11 @@ class Client:
 
     def complete(self, count: int) -> None:
         """No two prompts begin alike, so nothing comes from the cache."""
-        prompts = [[self.draw.randrange(4096) for _ in range(LENGTH)] for _ in range(count)]
-        self.ask("/v1/completions", {"prompt": prompts, "max_tokens": STEPS + 1, "ignore_eos": True, "seed": 1})
+        prompts = [[self.draw.randrange(4096) for _ in range(self.length)] for _ in range(count)]
+        self.ask("/v1/completions", {"prompt": prompts, "max_tokens": self.length + 1, "ignore_eos": True, "seed": 1})
 
     def prove(self, route: str, scheme: str, **more: Any) -> Any:
-        params = {"model": "m", "scheme": scheme, "seq_len": LENGTH, "max_tokens": STEPS}
+        params = {"model": "m", "scheme": scheme, "seq_len": self.length, "max_tokens": self.length}
         common = {"block_hash": "b", "block_height": 1, "public_key": "k", "node_id": 0, "node_count": 1}
         return self.ask(f"/api/v1/pow/{route}", common | {"params": params, "batch_size": BATCH} | more)
 
@@ -76,19 +76,34 @@ def rates_print(client: Client, rounds: int) -> None:
         print(f"| {name} | {rate:.2f} | {statistics.median(one['Inference'] / one[name] for one in times):.2f} |")
 
 
+def rate_of(client: Client, streams: int) -> float:
+    """Over some seconds, and until every round has finished a batch."""
+
+    def rounds_lag() -> bool:
+        return any(one["stats"]["total_processed"] < BATCH for one in client.ask("/api/v1/pow/status")["rounds"])
+
+    began, batches = time.perf_counter(), 0
+    while time.perf_counter() < began + SECONDS or rounds_lag():
+        client.complete(streams)
+        batches += 1
+    return batches / (time.perf_counter() - began)
+
+
 def shares_print(client: Client) -> None:
-    print("\n| Rounds | Streams | Inference keeps | Nonces a second |\n|---|---|---|---|")
-    for schemes in (["prefill"], ["decode"], ["prefill", "decode"]):
-        for streams in (1, BATCH):
-            repeats = 8 if streams == 1 else 1
-            idle = sum(seconds_of(client.complete, streams) for _ in range(repeats))
+    """Shorter, so that many requests and nonces end in the time. The idle rate is taken before and after."""
+    client.length = 64
+    print("\n| Streams | Rounds | Inference keeps | Nonces a second |\n|---|---|---|---|")
+    for streams in (1, BATCH):
+        after = rate_of(client, streams)
+        for schemes in (["prefill"], ["decode"], ["prefill", "decode"]):
             for scheme in schemes:
                 client.prove("init/generate", scheme)
-            busy = sum(seconds_of(client.complete, streams) for _ in range(repeats))
+            busy = rate_of(client, streams)
             rounds = client.ask("/api/v1/pow/status")["rounds"]
             client.ask("/api/v1/pow/stop", {})
+            before, after = after, rate_of(client, streams)
             rates = " and ".join(f"{one['stats']['nonces_per_second']:.1f}" for one in rounds)
-            print(f"| {' and '.join(schemes)} | {streams} | {idle / busy:.0%} | {rates} |", flush=True)
+            print(f"| {streams} | {' and '.join(schemes)} | {2 * busy / (before + after):.0%} | {rates} |", flush=True)
 
 
 def main() -> None:

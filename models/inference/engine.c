@@ -189,14 +189,32 @@ static double silence_limit(const Engine *engine)
     return engine->world->deadline > 0.0 ? engine->world->deadline / 4.0 : 1.0;
 }
 
+/* With the mutex held. False once `wake` has come. */
+static bool mailbox_await(Mailbox *mailbox, double wake)
+{
+    return pthread_cond_clockwait(&mailbox->news, &mailbox->mutex, CLOCK_MONOTONIC,
+                                  &(struct timespec){(time_t)wake, (long)((wake - floor(wake)) * 1e9)}) == 0;
+}
+
+static bool mailbox_has_plain(const Mailbox *mailbox)
+{
+    const Request *request = mailbox->arrivals;
+    while (request && request->helm)
+        request = request->next;
+    return request != NULL;
+}
+
 /* Takes in the requests that have come. With no work it first sleeps, until `wake` at most. False once all is over. */
 static bool mailbox_collect(Engine *engine, double wake)
 {
     Mailbox *mailbox = &engine->mailbox;
+    double pause = turns_pause(&engine->scheduler.turns);
+    double resume = clock_seconds() + pause;
     pthread_mutex_lock(&mailbox->mutex);
     if (!engine->scheduler.oldest && !mailbox->arrivals && !mailbox->stopping)
-        pthread_cond_clockwait(&mailbox->news, &mailbox->mutex, CLOCK_MONOTONIC,
-                               &(struct timespec){(time_t)wake, (long)((wake - floor(wake)) * 1e9)});
+        mailbox_await(mailbox, wake);
+    while (pause > 0.0 && !mailbox_has_plain(mailbox) && mailbox_await(mailbox, resume))
+        continue;
     for (; mailbox->arrivals; mailbox->arrivals = mailbox->arrivals->next)
         scheduler_add(&engine->scheduler, mailbox->arrivals);
     mailbox->arrivals_end = &mailbox->arrivals;

@@ -131,11 +131,13 @@ static bool room_find(Scheduler *scheduler, Sequence *sequence)
     return true;
 }
 
-/* Whether a waiting sequence of the other kind keeps younger ones from starting. One does while none of its kind runs,
- * so that neither kind can starve the other. */
+/* Whether a sequence of the other kind keeps younger ones from starting. One does if it finds no room while none of its
+ * kind runs, so that neither kind can starve the other. */
 static bool sequence_holds_back(Scheduler *scheduler, const Sequence *other)
 {
-    return !other->page_count && !other->ended && !crowd_of(scheduler, other)->running;
+    return !other->ended && !crowd_of(scheduler, other)->running &&
+           (scheduler->statistics.running == scheduler->room.sequences ||
+            sequence_pages_wanted(other) > scheduler->pages.spare);
 }
 
 /* Starts those that wait, unless `admits` is false, and feeds what is left of prompts. */

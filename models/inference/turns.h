@@ -15,7 +15,8 @@ typedef struct {
     double share; /* below 1 */
     Crowd crowds[KIND_COUNT];
     int64_t steered_pages;
-    double owed; /* seconds, to the plain ones */
+    double owed;      /* seconds, to the plain ones */
+    bool after_plain; /* there were plain sequences as the last pass ended */
 } Turns;
 
 /* Whether steered sequences may join the next pass. */
@@ -26,6 +27,10 @@ static inline bool turns_favour_steered(const Turns *turns)
 
 /* For each pass. One that a plain sequence came during is charged too, since that had to wait for it. */
 void turns_charge(Turns *turns, bool had_steered, double seconds);
+
+/* How long the engine should stand still for a further plain request, once the last has ended with time still owed. A
+ * client that asks again at once would otherwise wait for a whole pass each time, however short its requests. */
+double turns_pause(const Turns *turns);
 
 /* Whether the steered sequences, with `added` unless it is NULL, have more than is theirs of so many places and pages.
  */

@@ -143,3 +143,49 @@ Test(turns, plain_requests_keep_their_share_and_steered_ones_get_the_rest)
                   "seed %d: %f for %f", (int)seed, share, scheduler.turns.share);
     }
 }
+
+/* Such sequences end in the pass that they start in, so between passes none runs. */
+Test(turns, a_plain_request_does_not_wait_behind_a_queue_of_short_steered_ones)
+{
+    OrderRoom room = {16, 8, 8, 16, .steered_blocks = 1};
+    Scheduler scheduler = scheduler_create(test_pool(), room, 8, 1);
+    Dispatch dispatch = dispatch_create(test_pool(), room);
+    Client clients[CLIENTS] = {0};
+    Sample samples[16] = {0};
+    scheduler.turns.share = 0.5;
+    for (Client *client = clients; client < clients + CLIENTS; client++) {
+        client->helm = (Helm){&client->seed, .first_read = 15, client_cue};
+        client->next_read = 16;
+        client->request = (Request){{POOL_NEW(test_pool(), int32_t, 16), 16},
+                                    1,
+                                    .on_token = client_hear,
+                                    .on_end = client_end,
+                                    .context = client,
+                                    .helm = &client->helm};
+    }
+    Client *plain = &clients[CLIENTS - 1];
+    plain->request.helm = NULL;
+    plain->request.prompt.count = 3;
+    for (int i = 0; i < CLIENTS; i++)
+        scheduler_add(&scheduler, &clients[i].request);
+    for (int pass = 0; scheduler_fill(&scheduler, &dispatch); pass++) {
+        scheduler_return(&scheduler, &dispatch, samples, 1.0);
+        scheduler_sweep(&scheduler);
+        /* Its one pass pays for the one that it waited for, so there is nothing to stand still for. */
+        cr_expect(turns_pause(&scheduler.turns) == 0.0);
+        cr_expect(pass < 1 || plain->ended, "it still waits after pass %d", pass);
+    }
+    cr_expect_null(scheduler.oldest);
+}
+
+Test(turns, the_engine_stands_still_only_just_after_plain_work_that_was_still_owed_time)
+{
+    Turns turns = {0.5, .crowds[KIND_PLAIN].present = 1};
+    turns_charge(&turns, true, 0.5);
+    turns_charge(&turns, false, 0.49);
+    cr_expect(turns_pause(&turns) == 0.0 && !turns_favour_steered(&turns));
+    turns.crowds[KIND_PLAIN].present = 0;
+    cr_expect_float_eq(turns_pause(&turns), 0.01, 1e-12);
+    turns_charge(&turns, true, 0.5);
+    cr_expect(turns_pause(&turns) == 0.0 && turns.owed == 0.5);
+}

@@ -78,7 +78,7 @@ dependencies:
     cmake: [Threads]
     debian: glibc
   - name: libcurl
-    use: downloads from the hub
+    use: downloads from the hub, and the callbacks of proofs
     source: https://curl.se/
     licence: curl
     differs: unchanged, and linked as a shared library
@@ -127,7 +127,7 @@ dependencies:
     cmake: [MPI]
     debian: openmpi
   - name: openssl
-    use: SHA-256
+    use: SHA-256, and base64 in proofs
     source: https://www.openssl.org/
     licence: Apache-2.0
     differs: unchanged, and linked as a shared library
@@ -396,7 +396,19 @@ algorithms:
     revision: OSDI 2022; 2023
     licence: none
     where: models/inference/scheduler.h
-    differs: the older request always wins
+    differs: the older request wins, once proofs have left inference its share
+  - name: Proof of compute, in the prefill and the decode scheme
+    source: Gonka, https://github.com/gonka-ai/gonka-vllm-plugins
+    revision: the protocol as of commits 08dd39dd3 and bf9afefdc
+    licence: none
+    where: models/inference/proofs/proof.h
+    differs: both schemes run beside inference, a validation is one prompt, and a test may demand equality
+  - name: MurmurHash3's block, as that protocol's generator
+    source: Austin Appleby, https://github.com/aappleby/smhasher
+    revision: MurmurHash3
+    licence: public-domain
+    where: kernels/steering.h
+    differs: one block, without the length
   - name: Order of sampling's steps, and the tokenizer's routes
     source: vLLM, https://github.com/vllm-project/vllm
     revision: its documented behaviour, at no fixed revision
