@@ -65,6 +65,11 @@ static Member *member_create(Pool *pool, const char *role, const char *url)
     return member;
 }
 
+static bool members_differ(const Stage *stage, const char *key)
+{
+    return !json_equal(json_object_get(stage->prover->about, key), json_object_get(stage->validator->about, key));
+}
+
 static bool stage_set(const Session *session, const Settings *settings, Stage *stage, Error *error)
 {
     Pool *pool = session->pool;
@@ -86,12 +91,9 @@ static bool stage_set(const Session *session, const Settings *settings, Stage *s
     pair.callback = inbox_url(stage->inbox);
     return (pair.model ? pair_start(session, pair, prover, validator, error)
                        : member_greet(pool, prover, error) && (!validator || member_greet(pool, validator, error))) &&
+           (!validator || members_differ(stage, "instance") ||
+            FAIL_INPUT(error, "the prover and the validator are one server; leave --validator out")) &&
            answers_fetch(pool, prover, &stage->idle, error);
-}
-
-static bool members_differ(const Stage *stage, const char *key)
-{
-    return !json_equal(json_object_get(stage->prover->about, key), json_object_get(stage->validator->about, key));
 }
 
 static const char *cross_describe(Pool *pool, const Stage *stage)

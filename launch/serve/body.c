@@ -1,6 +1,7 @@
 #include "launch/serve/body.h"
 
 #include "core/json.h"
+#include "core/number.h"
 #include "core/text.h"
 #include "launch/serve/server.h"
 
@@ -87,12 +88,36 @@ static bool body_check(Call *call, json_t *body, Error *error)
                      served);
 }
 
+/* About what jansson takes for the values of a document, besides their texts. */
+static int64_t tree_bytes(const char *bytes, size_t size)
+{
+    enum { VALUE_BYTES = 56, MEMBER_BYTES = 96, CONTAINER_BYTES = 240 };
+    int64_t total = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < size; i += bytes[i] == '\\' ? 2 : 1) {
+        char mark = bytes[i];
+        quoted ^= mark == '"';
+        if (!quoted)
+            total += mark == ','                  ? VALUE_BYTES
+                     : mark == ':'                ? MEMBER_BYTES
+                     : mark == '[' || mark == '{' ? CONTAINER_BYTES
+                                                  : 0;
+    }
+    return total;
+}
+
 bool body_read(Call *call, BodyReader read, bool may_be_empty, Error *error)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     size_t size = evbuffer_get_length(call->body);
     const char *bytes = size ? (char *)evbuffer_pullup(call->body, -1) : "";
     size_t first = size >= 3 && memcmp(bytes, byte_order_mark, 3) == 0 ? 3 : 0;
+    int64_t tree = call->server->inference.settings.budget ? tree_bytes(bytes, size) : 0;
+    if (tree > MOST_BODY_BYTES)
+        return FAIL_CALL(call, 413, error,
+                         "this body's values would take %s, and under the server's memory budget they may have %s; "
+                         "send fewer at once",
+                         number_as_size(tree).text, number_as_size(MOST_BODY_BYTES).text);
     json_error_t problem;
     json_t *body =
         size || !may_be_empty ? json_loadb(bytes + first, size - first, JSON_ALLOW_NUL, &problem) : json_object();

@@ -131,27 +131,37 @@ static bool room_find(Scheduler *scheduler, Sequence *sequence)
     return true;
 }
 
-/* Whether a sequence of the other kind keeps younger ones from starting. One does if it finds no room while none of its
- * kind runs, so that neither kind can starve the other. */
-static bool sequence_holds_back(Scheduler *scheduler, const Sequence *other)
+/* What sequences of one kind may still hold. */
+typedef struct {
+    int64_t places, pages;
+} Leeway;
+
+/* A sequence that finds no room while none of its kind runs has its room kept from younger ones of the other kind, so
+ * that neither kind can starve the other. */
+static void leeway_reserve(Scheduler *scheduler, const Sequence *other, Leeway *leeway)
 {
-    return !other->ended && !crowd_of(scheduler, other)->running &&
-           (scheduler->statistics.running == scheduler->room.sequences ||
-            sequence_pages_wanted(other) > scheduler->pages.spare);
+    int64_t wanted = sequence_pages_wanted(other);
+    if (!other->ended && !crowd_of(scheduler, other)->running &&
+        (scheduler->statistics.running == scheduler->room.sequences || wanted > scheduler->pages.spare))
+        *leeway = (Leeway){min_i64(leeway->places, scheduler->room.sequences - 1),
+                           min_i64(leeway->pages, scheduler->pages.count - wanted)};
 }
 
 /* Starts those that wait, unless `admits` is false, and feeds what is left of prompts. */
 static void prompts_feed(Scheduler *scheduler, Dispatch *dispatch, Kind kind, bool admits)
 {
+    Leeway leeway = {INT64_MAX, INT64_MAX};
     for (Sequence *sequence = scheduler->oldest; sequence && dispatch->order.counts->rows < scheduler->room.rows;
          sequence = sequence->younger) {
         if (sequence_kind(sequence) != kind) {
-            admits &= !sequence_holds_back(scheduler, sequence);
+            leeway_reserve(scheduler, sequence, &leeway);
             continue;
         }
         bool waits = !sequence->page_count;
         if (waits && admits && !sequence->ended)
-            admits = room_find(scheduler, sequence);
+            admits =
+                leeway.places > 0 && leeway.pages >= sequence_pages_wanted(sequence) && room_find(scheduler, sequence);
+        leeway = (Leeway){leeway.places - (sequence->page_count > 0), leeway.pages - sequence->page_count};
         if (sequence->page_count && (waits || sequence->flights || sequence_unfed(sequence) > 1) &&
             sequence_unfed(sequence))
             dispatch_add(scheduler, dispatch, sequence);

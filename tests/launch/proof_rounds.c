@@ -153,6 +153,29 @@ Test(proof_rounds, a_silent_address_holds_nothing_up_and_its_backlog_is_bounded)
     EXPECT_CONTAINS(served.run.err, "was dropped");
 }
 
+Test(proof_rounds, under_a_budget_results_make_way_only_for_accepted_work_and_a_huge_tree_is_not_built)
+{
+    server_start("--memory-budget 8GiB");
+    const char *large =
+        proof_body("'seq_len': 1, 'decode': true, 'max_tokens': 4000", "'debug': true, 'nonces': [0, 1]");
+    const char *endless = proof_body("'seq_len': 4000", nonces_of(50000));
+    json_t *kept = answer_of(POW "/generate", proof_body(PREFILL, "'nonces': [0]"));
+    job_await(kept);
+    answer_of(POW "/generate", endless);
+    expect_detail(served_post(POW "/generate", large), 429, "is full");
+    cr_expect_str_eq(TEXT_AT(job_await(kept), "status"), "completed");
+    answer_of(POW "/stop", "");
+    kept = answer_of(POW "/generate", proof_body("'seq_len': 1, 'decode': true, 'max_tokens': 9",
+                                                 quoted("'debug': true, %s", nonces_of(300))));
+    job_await(kept);
+    answer_of(POW "/generate", large);
+    expect_detail(served_get(quoted(POW "/generate/%s", TEXT_AT(kept, "request_id"))), 404, "there is no request");
+
+    expect_detail(served_post(POW "/generate", proof_body(PREFILL, nonces_of(400000))), 413, "memory budget");
+    expect_failure(served_post(TEXT_ROUTE, quoted("{%s}", nonces_of(400000))), 413, "memory budget");
+    served_stop();
+}
+
 Test(proof_rounds, an_exclusive_round_ends_inference_and_holds_back_jobs)
 {
     server_start(ROOMY "--poc-exclusive");

@@ -153,6 +153,8 @@ Test(proofs, a_verdict_counts_malformed_artifacts_and_takes_either_limit)
     cr_expect(is_fraud(verdict_of_artifacts(PREFILL, artifacts, "'p_mismatch': 0.5, 'p_value_threshold': 0.9")));
     cr_expect_not(is_fraud(verdict_of_artifacts(PREFILL, artifacts, "'p_mismatch': 0.5, 'p_value_threshold': 0.8")));
     EXPECT_JSON(json_at(verdict_of_artifacts(PREFILL, artifacts, EXACT), "mismatch_nonces"), "[1, 2]");
+    json_array_append(artifacts, json_at(artifacts, "0"));
+    cr_expect_eq(INTEGER_AT(verdict_of_artifacts(PREFILL, artifacts, ""), "n_total"), 3, "a repeat counts once");
 
     artifacts = artifacts_of(DECODE, 4, "");
     const char *steps = json_format(test_pool(), json_at(artifacts, "0.k_points_steps"), 0);
@@ -188,6 +190,19 @@ Test(proofs, the_matrix_passes_on_all_38_cells)
     expect_same(json_of(text_get("poc-matrix/matrix.json").bytes), matrix);
     EXPECT_CONTAINS(text_get("poc-matrix/matrix.md").bytes, TEXT_AT(matrix, "prover.build_sha256"));
     EXPECT_CONTAINS(text_get("poc-matrix/matrix.md").bytes, "skipped: the prover does not run from the node image");
+}
+
+Test(proofs, the_matrix_takes_a_running_server_but_not_as_its_own_validator)
+{
+    prover_create();
+    served_start(0, POC "prover");
+    const char *command = quoted("minx-audit poc-matrix --prover http://127.0.0.1:%d/ --json", served.port);
+    expect_exit(shell_run("%s --validator http://localhost:%d", command, served.port), 2, "are one server");
+    /* It allows no callback, so only the scenarios without a round pass. */
+    json_t *matrix = json_of(shell_run("%s", command).out);
+    EXPECT_JSON(json_at(matrix, "cells"), "{'passed': 2, 'failed': 17, 'skipped': 19}");
+    EXPECT_CONTAINS(TEXT_AT(matrix, "scenarios.0.self.reason"), "--poc-callback");
+    served_stop();
 }
 
 Test(proofs, the_matrix_fails_when_its_validator_has_other_weights)

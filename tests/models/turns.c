@@ -144,38 +144,55 @@ Test(turns, plain_requests_keep_their_share_and_steered_ones_get_the_rest)
     }
 }
 
+static void client_add(Client *client, Scheduler *scheduler, bool steered, int64_t prompt, int64_t max_tokens)
+{
+    client->helm = (Helm){&client->seed, .first_read = prompt - 1, client_cue};
+    client->next_read = prompt + max_tokens - 1;
+    client->request = (Request){{POOL_NEW(test_pool(), int32_t, prompt), prompt},
+                                max_tokens,
+                                .on_token = client_hear,
+                                .on_end = client_end,
+                                .context = client,
+                                .helm = steered ? &client->helm : NULL};
+    scheduler_add(scheduler, &client->request);
+}
+
+/* Serves all, and gives the passes that it took until one client had its answer. */
+static int passes_until(Scheduler *scheduler, const Client *client)
+{
+    Dispatch dispatch = dispatch_create(test_pool(), scheduler->room);
+    Sample samples[16] = {0};
+    int passes = 0;
+    scheduler->turns.share = 0.5;
+    while (scheduler_fill(scheduler, &dispatch)) {
+        passes += !client->ended;
+        scheduler_return(scheduler, &dispatch, samples, 1.0);
+        scheduler_sweep(scheduler);
+    }
+    cr_expect_null(scheduler->oldest);
+    return passes;
+}
+
 /* Such sequences end in the pass that they start in, so between passes none runs. */
 Test(turns, a_plain_request_does_not_wait_behind_a_queue_of_short_steered_ones)
 {
-    OrderRoom room = {16, 8, 8, 16, .steered_blocks = 1};
-    Scheduler scheduler = scheduler_create(test_pool(), room, 8, 1);
-    Dispatch dispatch = dispatch_create(test_pool(), room);
+    Scheduler scheduler = scheduler_create(test_pool(), (OrderRoom){16, 8, 8, 16, .steered_blocks = 1}, 8, 1);
     Client clients[CLIENTS] = {0};
-    Sample samples[16] = {0};
-    scheduler.turns.share = 0.5;
-    for (Client *client = clients; client < clients + CLIENTS; client++) {
-        client->helm = (Helm){&client->seed, .first_read = 15, client_cue};
-        client->next_read = 16;
-        client->request = (Request){{POOL_NEW(test_pool(), int32_t, 16), 16},
-                                    1,
-                                    .on_token = client_hear,
-                                    .on_end = client_end,
-                                    .context = client,
-                                    .helm = &client->helm};
-    }
-    Client *plain = &clients[CLIENTS - 1];
-    plain->request.helm = NULL;
-    plain->request.prompt.count = 3;
-    for (int i = 0; i < CLIENTS; i++)
-        scheduler_add(&scheduler, &clients[i].request);
-    for (int pass = 0; scheduler_fill(&scheduler, &dispatch); pass++) {
-        scheduler_return(&scheduler, &dispatch, samples, 1.0);
-        scheduler_sweep(&scheduler);
-        /* Its one pass pays for the one that it waited for, so there is nothing to stand still for. */
-        cr_expect(turns_pause(&scheduler.turns) == 0.0);
-        cr_expect(pass < 1 || plain->ended, "it still waits after pass %d", pass);
-    }
-    cr_expect_null(scheduler.oldest);
+    for (int i = 0; i < CLIENTS - 1; i++)
+        client_add(&clients[i], &scheduler, true, 16, 1);
+    client_add(&clients[CLIENTS - 1], &scheduler, false, 3, 1);
+    cr_expect_eq(passes_until(&scheduler, &clients[CLIENTS - 1]), 2);
+}
+
+Test(turns, a_plain_request_passes_a_steered_one_that_waits_for_pages_which_it_does_not_need)
+{
+    Scheduler scheduler = scheduler_create(test_pool(), (OrderRoom){64, 8, 8, 128, .steered_blocks = 1}, 8, 1);
+    Client clients[3] = {0};
+    client_add(&clients[0], &scheduler, false, 50, 70);
+    scheduler.turns.owed = 1.0;
+    client_add(&clients[1], &scheduler, true, 100, 1);
+    client_add(&clients[2], &scheduler, false, 3, 2);
+    cr_expect_eq(passes_until(&scheduler, &clients[2]), 2);
 }
 
 Test(turns, the_engine_stands_still_only_just_after_plain_work_that_was_still_owed_time)

@@ -41,6 +41,7 @@ typedef struct {
     Pool pool;
     Talker talker;
     bool on[SCHEME_COUNT];
+    int64_t mined_before[SCHEME_COUNT]; /* the scenario, which has at most one round of each */
     const char *hashes[SCHEME_COUNT];
     json_t *artifacts[SCHEME_COUNT];
 } Play;
@@ -72,7 +73,7 @@ static bool scheme_switch(Play *play, Scheme scheme, bool on, Error *error)
 
 typedef struct {
     int64_t mined[SCHEME_COUNT];
-    int64_t in_round[SCHEME_COUNT]; /* -1 without one */
+    bool in_round[SCHEME_COUNT];
     int64_t passes;
 } Reading;
 
@@ -89,11 +90,10 @@ static bool reading_take(Play *play, Reading *reading, Error *error)
         json_t *round = NULL;
         reading->mined[scheme] =
             json_integer_value(json_object_get(json_object_get(status, "mined"), scheme_names[scheme]));
-        reading->in_round[scheme] = -1;
+        reading->in_round[scheme] = false;
         json_array_foreach (json_object_get(status, "rounds"), index, round)
             if (json_equal(json_object_get(round, "scheme"), json_own(&play->pool, json_string(scheme_names[scheme]))))
-                reading->in_round[scheme] =
-                    json_integer_value(json_object_get(json_object_get(round, "stats"), "total_processed"));
+                reading->in_round[scheme] = true;
     }
     const char *line = strstr(metrics.bytes, counter);
     reading->passes = line ? strtoll(line + strlen(counter), NULL, 10) : 0;
@@ -138,21 +138,28 @@ static bool phase_play(Play *play, const char *phase, Error *error)
     if (!reading_take(play, &before, error))
         return false;
     for (Scheme scheme = 0; scheme < SCHEME_COUNT; scheme++) {
-        /* Those below may have been begun, or sampled, in the phase before. */
-        int64_t least = before.in_round[scheme] + play->stage->nonces;
-        inbox_wish(play->stage->inbox, scheme, (Wish){play->hashes[scheme], least, play->stage->nonces});
+        /* Those below may have been begun in the phase before. Of a scheme that is off, even one more is too many. */
+        int64_t least = before.mined[scheme] - play->mined_before[scheme] + play->stage->nonces;
+        inbox_wish(play->stage->inbox, scheme,
+                   (Wish){play->hashes[scheme], least, play->on[scheme] ? play->stage->nonces : 1});
     }
     if (!progress_await(play, error) || !reading_take(play, &after, error))
         return false;
-    for (Scheme scheme = 0; scheme < SCHEME_COUNT; scheme++)
-        if (!play->on[scheme] && (after.in_round[scheme] >= 0 || after.mined[scheme] != before.mined[scheme]))
+    for (Scheme scheme = 0; scheme < SCHEME_COUNT; scheme++) {
+        json_t *stray = inbox_sample(play->stage->inbox, scheme);
+        bool goes_on = stray || after.in_round[scheme] || after.mined[scheme] != before.mined[scheme];
+        json_decref(stray);
+        if (goes_on && !play->on[scheme])
             return FAIL_RUN(error, "the %s scheme is off, and makes progress", scheme_names[scheme]);
+    }
     return phase[0] || after.passes == before.passes || FAIL_RUN(error, "all is off, and the engine is at work");
 }
 
 static bool phases_play(Play *play, const Scenario *scenario, Error *error)
 {
-    bool ok = true;
+    Reading start = {0};
+    bool ok = reading_take(play, &start, error);
+    memcpy(play->mined_before, start.mined, sizeof start.mined);
     for (const char *const *phase = scenario->phases; ok && *phase; phase++)
         ok = phase_play(play, *phase, error);
     talker_set(&play->talker, false);

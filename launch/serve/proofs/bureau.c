@@ -40,7 +40,7 @@ bool bureau_is_stopping(const Bureau *bureau)
 const Job *bureau_find(const Bureau *bureau, const char *id)
 {
     const Job *job = bureau->oldest;
-    while (job && strcmp(job->id, id) != 0)
+    while (job && (job->state == JOB_CANCELLED || strcmp(job->id, id) != 0))
         job = job->next;
     return job;
 }
@@ -160,13 +160,21 @@ typedef struct {
     int64_t jobs, nonces, bytes;
 } Burden;
 
-static Burden burden_with(const Bureau *bureau, const Commission *added)
+static bool job_only_keeps_result(const Job *job)
+{
+    return !job_is_open(job) && job->state != JOB_CANCELLED && !job->waiter;
+}
+
+/* Of the work alone, or with the results that are kept. */
+static Burden burden_with(const Bureau *bureau, const Commission *added, bool with_results)
 {
     Burden burden = {1, added->count, ledger_bytes(added)};
     for (const Job *job = bureau->oldest; job; job = job->next) {
-        burden.jobs += job->state != JOB_CANCELLED;
-        burden.nonces += job_is_open(job) && !job->commission.is_round ? job->commission.count - job->ended : 0;
-        burden.bytes += job->state == JOB_CANCELLED ? 0 : ledger_bytes(&job->commission);
+        if (job->state == JOB_CANCELLED || (job_only_keeps_result(job) && !with_results))
+            continue;
+        burden.jobs++;
+        burden.nonces += job->commission.is_round ? 0 : job->commission.count - job->ended;
+        burden.bytes += ledger_bytes(&job->commission);
     }
     return burden;
 }
@@ -175,17 +183,18 @@ static Burden burden_with(const Bureau *bureau, const Commission *added)
 static bool list_admit(Bureau *bureau, Call *call, const Commission *commission, Error *error)
 {
     int64_t room = bureau->server->proving->room;
-    Burden burden = burden_with(bureau, commission);
+    Burden burden = burden_with(bureau, commission, false);
     if (burden.nonces > MOST_QUEUED_NONCES)
         return FAIL_CALL(call, 429, error, "at most %d nonces may be queued; try again later", MOST_QUEUED_NONCES);
     if (ledger_bytes(commission) > room)
         return FAIL_CALL(call, 413, error,
                          "the results would take %s, and this server has %s for them; ask for fewer nonces at once",
                          number_as_size(ledger_bytes(commission)).text, number_as_size(room).text);
-    for (Job *job = bureau->oldest; burden.bytes > room || burden.jobs > MOST_JOBS; job = job->next) {
-        if (!job)
-            return FAIL_CALL(call, 429, error, "the queue of proofs is full; try again later");
-        if (job_is_open(job) || job->waiter || job->state == JOB_CANCELLED)
+    if (burden.bytes > room || burden.jobs > MOST_JOBS)
+        return FAIL_CALL(call, 429, error, "the queue of proofs is full; try again later");
+    burden = burden_with(bureau, commission, true);
+    for (Job *job = bureau->oldest; job && (burden.bytes > room || burden.jobs > MOST_JOBS); job = job->next) {
+        if (!job_only_keeps_result(job))
             continue;
         job_set_state(job, JOB_CANCELLED);
         burden.jobs--;

@@ -120,15 +120,21 @@ static bool claims_read(Call *call, json_t *body, Commission *commission, json_t
         return FAIL_INPUT(error, "enforced_k_steps must map nonces to lists");
     if (validation && !artifacts_index(call, validation, artifacts, error))
         return false;
+    Item *kept = commission->items;
     for (Item *item = commission->items; item < commission->items + commission->count; item++) {
         NonceKey key = key_of(item->nonce);
+        /* A repeat is no further trial. */
+        if (validation && json_object_get(met, key.text))
+            continue;
         const json_t *artifact = json_object_get(artifacts, key.text);
         if (validation && !artifact)
             return FAIL_CALL(call, HTTP_BADREQUEST, error, "validation has no artifact for nonce %s", key.text);
         if (!claim_read(call, commission, artifact, body_get(enforced, key.text), item, error))
             return false;
         json_object_set_new(met, key.text, json_true());
+        *kept++ = *item;
     }
+    commission->count = kept - commission->items;
     return json_object_size(artifacts) <= json_object_size(met) ||
            FAIL_CALL(call, HTTP_BADREQUEST, error, "validation has artifacts for other nonces than those in nonces");
 }
