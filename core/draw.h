@@ -17,6 +17,7 @@ static inline Draw draw_begin(const char *purpose, int64_t seed)
 /* Both ends included. */
 static inline int64_t draw_integer(Draw *draw, int64_t least, int64_t most)
 {
+    ASSERT(least <= most);
     return least + (int64_t)(random_bits(draw->key, draw->count++) % (uint64_t)(most - least + 1));
 }
 

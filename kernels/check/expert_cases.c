@@ -191,7 +191,7 @@ void expert_gradient_case(Bench *bench)
     Mixture mixture =
         mixture_draw(bench, tokens_draw(bench, bench->trial.brief ? 41 : 400), bench->trial.brief ? 2 : 4, 2);
     int64_t rows = bench_width(bench, 140);
-    int64_t columns = bench_width(bench, min_i64(280, 4000000 / mixture.capacity / rows));
+    int64_t columns = bench_width(bench, min_i64(280, 4000000 / max_i64(1, mixture.capacity) / rows));
     if (!mixture.held.count)
         return;
     ExpertGradientArgs args = {bench_sink(bench, mixture.held.count * rows, columns), .groups = mixture.groups};

@@ -44,13 +44,13 @@ static inline Range row_span(const Head *head, int64_t row)
 static inline void biases_spread(const Head *head, int64_t index)
 {
     const RelativeBias *bias = &head->args->bias;
-    for (int i = 0; bias->table.data && i < head->segment.rows + head->segment.keys - 1; i++)
+    for (int i = 0; head->work.biases && i < head->segment.rows + head->segment.keys - 1; i++)
         head->work.biases[i] = float_row(bias->table, index)[bucket_at(bias, i + 1 - head->segment.keys)];
 }
 
 static inline void biases_add(const Head *head, int64_t row, float *dots)
 {
-    if (!head->args->bias.table.data)
+    if (!head->work.biases)
         return;
     Range span = row_span(head, row);
     const float *biases = head->work.biases + (head->segment.rows - 1 - row);

@@ -30,6 +30,7 @@ static void runs_select(RunList *slab, const RunList *all, Range window)
         piece->starts_leaf &= kept.first == place.first;
         piece->ends_leaf &= range_end(kept) == range_end(place);
     }
+    ASSERT(slab->count > 0);
 }
 
 static void slab_pack(float *panels, const MatmulArgs *args, const RunList *slab)

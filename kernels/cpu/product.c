@@ -61,6 +61,8 @@ void VECTOR_NAME(expert_matmul)(Backend *backend, const ExpertMatmulArgs *args)
         shares[count++] = (Share){expert, task_count, grid};
         task_count += grid.tasks;
     }
+    if (!task_count)
+        return;
     FOR_TASKS (task, backend, task_count) {
         const Share *share = share_find(shares, count, task);
         MatmulArgs product = expert_product(args, share->expert);

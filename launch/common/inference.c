@@ -126,7 +126,7 @@ static bool failure_note(const Inference *inference, const Error *error)
 
 bool inference_load(Inference *inference, DecoderPlan plan, Error *error)
 {
-    Outlook outlook;
+    Outlook outlook = {0};
     return (inference_plan(inference, (Demand){.decoder = plan}, &outlook, error) &&
             (inference->settings.dry_run ||
              decoder_open(inference->session->pool, outlook.plan, &inference->decoder, error))) ||
@@ -135,7 +135,7 @@ bool inference_load(Inference *inference, DecoderPlan plan, Error *error)
 
 bool inference_start_engine(Inference *inference, EngineLimits limits, Engine **engine, Error *error)
 {
-    Outlook outlook;
+    Outlook outlook = {0};
     return (inference_plan(inference, (Demand){limits}, &outlook, error) &&
             (inference->settings.dry_run ||
              engine_open(inference->session->pool, outlook.plan, outlook.limits, engine, error))) ||

@@ -70,6 +70,7 @@ static bool ranks_imagine(Inference *inference, Demand demand, Resources *resour
         if (!outlook->plan.site.place || fewer_pages > 0 || (!fewer_pages && own.memory.floor > outlook->memory.floor))
             *outlook = own;
     }
+    ASSERT(outlook->plan.site.place);
     return true;
 }
 

@@ -118,7 +118,7 @@ bool body_read(Call *call, BodyReader read, bool may_be_empty, Error *error)
                          "this body's values would take %s, and under the server's memory budget they may have %s; "
                          "send fewer at once",
                          number_as_size(tree).text, number_as_size(MOST_BODY_BYTES).text);
-    json_error_t problem;
+    json_error_t problem = {0};
     json_t *body =
         size || !may_be_empty ? json_loadb(bytes + first, size - first, JSON_ALLOW_NUL, &problem) : json_object();
     evbuffer_drain(call->body, size);

@@ -90,6 +90,7 @@ static void upstream_add(Pool *pool, Schema *schema, Upstream upstream)
 static void pieces_bind(Pool *pool, const Node *rule, const ParameterSpec *spec, Part part, Schema *schema)
 {
     const Node *names = rule_read(rule).pieces;
+    ASSERT(names);
     const char *pattern = pool_format(pool, "%s.*", rule->key);
     int count = names->count * (int)max_i64(1, spec->experts);
     json_object_set_new(schema->by_part, part.name, json_integer(schema->count));
@@ -123,7 +124,7 @@ static void part_bind(Pool *pool, const Node *rules, const ParameterSpec *spec, 
     if (index == 0)
         upstream_add(pool, schema, fresh);
     int holder = schema_find(schema, fresh.name);
-    ASSERT(holder >= 0);
+    ASSERT(holder >= 0 && schema->tensors);
     json_object_set_new(schema->by_part, part.name, json_integer(holder));
     Upstream *upstream = &schema->tensors[holder];
     upstream->parts[index] = part;
@@ -149,7 +150,9 @@ Schema schema_bind(Pool *pool, const Model *model)
     for (int i = 0; i < rules->count; i++) {
         const char *original = rule_read(rules->children[i]).tied_to;
         if (original && schema_find(&schema, rules->children[i]->key) < 0) {
-            Names *copies = &schema.tensors[schema_find(&schema, original)].copies;
+            int holder = schema_find(&schema, original);
+            ASSERT(holder >= 0 && schema.tensors);
+            Names *copies = &schema.tensors[holder].copies;
             POOL_APPEND(pool, copies->items, copies->count, rules->children[i]->key);
         }
     }

@@ -53,7 +53,7 @@ static bool group_quantise(Tensor panels, int64_t row, Range columns, const floa
         finite &= isfinite(values[j]) != 0;
         largest = fmaxf(largest, fabsf(values[j]));
     }
-    float scale = given ? given[columns.first] : largest / (is_fp8 ? FP8_LARGEST : INT8_MAX);
+    float scale = given ? given[columns.first] : largest / (float)(is_fp8 ? FP8_LARGEST : INT8_MAX);
     *panel_scale(panels, row, columns.first) = scale;
     uint8_t *code = (uint8_t *)panels.data + panel_offset(panels, row, columns.first);
     for (int64_t j = columns.first; finite && j < range_end(columns); j++, code += PANEL_ROWS) {

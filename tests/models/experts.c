@@ -251,7 +251,7 @@ static Tensor on_host(DType dtype, int64_t rows, int64_t columns, void *values)
 
 Test(experts, ties_go_to_the_lower_index_and_nan_comes_last)
 {
-    float logits[3][4] = {{1, 2, 2, 2}, {NAN, -1, NAN, -2}, {NAN, NAN, NAN, NAN}}, scores[3][4], weights[3][2];
+    float logits[3][4] = {{1, 2, 2, 2}, {NAN, -1, NAN, -2}, {NAN, NAN, NAN, NAN}}, scores[3][4], weights[3][2] = {{0}};
     int32_t choices[3][2];
     Routing routing = {on_host(DTYPE_F32, 3, 4, scores), on_host(DTYPE_I32, 3, 2, choices),
                        on_host(DTYPE_F32, 3, 2, weights), SCORING_SIGMOID};

@@ -180,7 +180,7 @@ static Problem problem_draw(Draw *draw, int64_t seed)
                                        "model_type: qwen2",
                                        "model_type: qwen3, attention_dropout: 0.1",
                                        "model_type: llama, mlp_bias: true",
-                                       BALANCED "num_local_experts: 6, num_experts_per_tok: 4"};
+                                       (BALANCED "num_local_experts: 6, num_experts_per_tok: 4")};
     model->keys = keys[seed % COUNT_OF(keys)];
     problem.batch.sequences = draw_integer(draw, 1, 6);
     problem.batch.length = draw_integer(draw, 2, 30) + (draw_chance(draw, 6) ? BLOCK_ROWS : 0);

@@ -114,7 +114,7 @@ static bool regions_verify(Pool *pool, Log *log, const Container *container, Err
     log->progress_time = clock_seconds();
 #pragma omp parallel for num_threads(THREADS)
     for (int64_t thread = 0; thread < THREADS; thread++) {
-        for (int64_t at, bytes = 0; ok && (at = next++) < count;) {
+        for (int64_t at, bytes = 0; ok && regions && (at = next++) < count;) {
             Error own;
             bool sound = region_verify(container, regions[at], buffers + thread * PIECE_BYTES, &bytes, &own);
 #pragma omp critical(verification)

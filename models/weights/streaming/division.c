@@ -117,7 +117,7 @@ static int64_t worth_keep(Division *division, Worth worth, int64_t bytes)
         if (portion_worth(portion) != worth || !rows)
             continue;
         seen += resident_bytes(portion, rows);
-        int64_t allowed = (int64_t)((__int128)min_i64(bytes, total) * seen / total) - kept;
+        int64_t allowed = (int64_t)((__int128)min_i64(bytes, total) * seen / max_i64(1, total)) - kept;
         while (portion->resident_rows < rows) {
             int64_t end = worth == WORTH_EXPERT ? portion->resident_rows + portion->matrix_rows
                                                 : range_end(portion_tile_at(portion, portion->resident_rows).rows);
