@@ -32,7 +32,9 @@ set(environment
 
 function(minx_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 1500)
+  # Criterion only warns of a test that dies while it cleans up.
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 1500
+      FAIL_REGULAR_EXPRESSION "during its setup or teardown")
 endfunction()
 
 # A Criterion program for each source folder.

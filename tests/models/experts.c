@@ -174,12 +174,12 @@ static void layers_check(Experts settings, int seed)
 {
     Draw draw = draw_begin("experts", seed);
     Definition definition = {settings};
-    Rig rig;
+    Rig *rig = POOL_NEW(test_pool(), Rig, 1); /* its state lasts as long as that pool */
     Arena arena;
-    rig_build(&rig, settings, (int)draw_integer(&draw, 1, 7));
-    TrainState *state = &rig.state;
+    rig_build(rig, settings, (int)draw_integer(&draw, 1, 7));
+    TrainState *state = &rig->state;
     ASSERT_OK(backend_reserve(test_pool(), state->backend, MIB, &arena, test_error()));
-    for (int i = 0; i < rig.model.parameter_count; i++)
+    for (int i = 0; i < rig->model.parameter_count; i++)
         values_draw(&draw, state->weights->shards[i], parameter_values(&definition, i));
     Tensor rows = tensor_shape(DTYPE_F32, TOKENS, WIDTH);
     rows.length = LENGTH;
@@ -189,7 +189,7 @@ static void layers_check(Experts settings, int seed)
                      .targets = inputs_upload_indices(state->backend, &arena, targets, TOKENS, 1)};
     Pass pass = {
         &inputs,
-        &rig.place,
+        &rig->place,
         state->backend,
         PURPOSE_TRAIN,
         state->weights,
@@ -214,9 +214,9 @@ static void layers_check(Experts settings, int seed)
     cr_assert_float_eq((double)state_take_totals(state)[TOTAL_LOSS] * GRADIENT_STEP, expected.loss, 1e-6);
     cr_assert_eq(expected.loss > 0.0, settings.balance > 0.0);
     slopes_check(&definition, definition.x, gradients.tensors[0], "x");
-    for (int i = 0; i < rig.model.parameter_count; i++)
+    for (int i = 0; i < rig->model.parameter_count; i++)
         slopes_check(&definition, parameter_values(&definition, i), state->gradients.shards[i],
-                     rig.model.parameters[i].parts[0].name);
+                     rig->model.parameters[i].parts[0].name);
 }
 
 static void router_check(Scoring scoring, bool corrected)

@@ -13,10 +13,11 @@
 
 enum { MOST_REPLY_BYTES = 64 * MIB, REPLY_SECONDS = 1800, CONNECT_SECONDS = 10 };
 
+/* This signal drains a server, and mpirun hands it on. */
 static void member_stop(void *object)
 {
     const Member *member = object;
-    kill(member->process, SIGTERM);
+    kill(member->process, SIGUSR1);
     waitpid(member->process, NULL, 0);
 }
 

@@ -8,6 +8,9 @@
 #include "models/inference/proofs/codebook.h"
 #include "models/weights/source.h"
 
+/* With more, the reference kernels would need hours. */
+enum { MOST_REFERENCE_WEIGHTS = 10000000 };
+
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 static void words_add(Pool *pool, Names *command, const char *const *words)
@@ -76,7 +79,9 @@ bool pair_start(const Session *session, PairPlan plan, Member *prover, Member *v
     if (axis)
         words_add(pool, &launcher,
                   WORDS(program_find(pool, "mpirun"), "--allow-run-as-root", "--oversubscribe", "-n", "2"));
-    const char *kernels = member_has(prover, "kernels", "avx512") ? "avx2" : "reference";
+    const char *kernels = member_has(prover, "kernels", "avx512")        ? "avx2"
+                          : model_size(&model) <= MOST_REFERENCE_WEIGHTS ? "reference"
+                                                                         : "auto";
     return server_start(pool, plan, launcher, WORDS("--device", "cpu", "--kernels", kernels, axis, "2"), validator,
                         error);
 }
