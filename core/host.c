@@ -2,8 +2,10 @@
 
 #include <ctype.h>
 #include <malloc.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 
 #include "core/file.h"
 
@@ -98,4 +100,14 @@ const char *host_processor(Pool *pool)
     if (!name[0] && maker[0])
         return pool_format(pool, "Arm implementer %s part %s", maker, host_fact(pool, "/proc/cpuinfo", "CPU part"));
     return name[0] ? name : "unknown";
+}
+
+const char *host_random_hex(Pool *pool, int bytes)
+{
+    unsigned char *drawn = POOL_NEW(pool, unsigned char, bytes);
+    char *hex = POOL_NEW(pool, char, 2 * bytes + 1);
+    ASSERT(getentropy(drawn, (size_t)bytes) == 0);
+    for (int64_t i = 0; i < bytes; i++)
+        snprintf(hex + 2 * i, 3, "%02x", drawn[i]);
+    return hex;
 }

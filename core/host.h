@@ -17,3 +17,6 @@ int64_t host_memory_resident(void);
 int64_t host_memory_peak(void);
 
 const char *host_processor(Pool *pool);
+
+/* So many bytes of the system's randomness, at most 256, in hexadecimal. */
+const char *host_random_hex(Pool *pool, int bytes);

@@ -1,7 +1,6 @@
 #include "launch/serve/completion.h"
 
-#include <sys/random.h>
-
+#include "core/host.h"
 #include "core/json.h"
 #include "launch/serve/proofs/routes.h"
 #include "launch/serve/reply.h"
@@ -116,10 +115,8 @@ static bool completion_submit(Call *call, Error *error)
 static bool completion_prepare(Call *call, json_t *body, bool is_chat, Error *error)
 {
     Completion *completion = call->task = POOL_NEW(&call->pool, Completion, 1);
-    unsigned long long name[2];
-    ASSERT(getentropy(name, sizeof name) == 0);
     *completion = (Completion){
-        .id = pool_format(&call->pool, "%scmpl-%016llx%016llx", is_chat ? "chat" : "", name[0], name[1]),
+        .id = pool_format(&call->pool, "%scmpl-%s", is_chat ? "chat" : "", host_random_hex(&call->pool, 16)),
         .created = time(NULL),
         .mutex = PTHREAD_MUTEX_INITIALIZER,
     };

@@ -210,16 +210,21 @@ bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *
            (!source->container || container_verify(pool, log, source->container, VERIFY_UNLESS_RECORDED, error));
 }
 
+StoredType config_named_type(const Node *config, StoredType unnamed)
+{
+    const Node *named = node_get(config, node_get(config, "dtype") ? "dtype" : "torch_dtype");
+    if (!named || named->kind != NODE_SCALAR)
+        return unnamed;
+    return node_says(named, "bfloat16") ? STORED_BF16 : node_says(named, "float16") ? STORED_F16 : STORED_F32;
+}
+
 bool source_assume_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
 {
     if (source->container || source->checkpoint.manifest || !path_is_folder(source->path) ||
         (!source->revision && tensor_folder_find(pool, source->path)))
         return source_match_weights(pool, log, model, source, error);
-    const Node *named = node_get(source->config, node_get(source->config, "dtype") ? "dtype" : "torch_dtype");
-    StoredType type = node_get(source->config, "quantization_config") ? STORED_F32
-                      : node_says(named, "bfloat16")                  ? STORED_BF16
-                      : node_says(named, "float16")                   ? STORED_F16
-                                                                      : STORED_F32;
+    StoredType type =
+        node_get(source->config, "quantization_config") ? STORED_F32 : config_named_type(source->config, STORED_F32);
     source->schema = schema_bind(pool, model);
     source->types = POOL_NEW(pool, StoredType, source->schema.count);
     for (int i = 0; i < source->schema.count; i++)

@@ -44,6 +44,9 @@ MUST_CHECK bool source_match_weights(Pool *pool, Log *log, const Model *model, M
 /* The same, and a container is verified, so that they can be read. */
 MUST_CHECK bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
 
+/* The floating type that a config gives its model. */
+StoredType config_named_type(const Node *config, StoredType unnamed);
+
 /* For a plan: matches weights that are at hand, and takes any others to be of the type that the config names. */
 MUST_CHECK bool source_assume_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
 

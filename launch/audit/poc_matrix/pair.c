@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 
+#include "core/host.h"
 #include "models/families/families.h"
 #include "models/inference/proofs/codebook.h"
 #include "models/weights/source.h"
@@ -63,9 +63,7 @@ bool pair_start(const Session *session, PairPlan plan, Member *prover, Member *v
 {
     Pool *pool = session->pool;
     Model model;
-    unsigned long long secret[2];
-    ASSERT(getentropy(secret, sizeof secret) == 0);
-    prover->key = validator->key = pool_format(pool, "%016llx%016llx", secret[0], secret[1]);
+    prover->key = validator->key = host_random_hex(pool, 16);
     ASSERT(setenv("MINX_API_KEY", prover->key, true) == 0);
     if (!model_describe(session, plan.model, &model, error) ||
         !model_describe(session, plan.validator_model, &model, error) ||

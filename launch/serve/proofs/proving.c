@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 
 #include "core/host.h"
 #include "core/json.h"
@@ -74,9 +73,7 @@ void proving_describe(Proving *proving, const Inference *inference)
                   mesh->pipeline.size, "codebook_sha256", codebook.hex, "codebook_is_the_networks",
                   strcmp(codebook.hex, NETWORK_CODEBOOK_DIGEST) == 0, "inference_share",
                   proving->settings.inference_share, "exclusive", proving->settings.exclusive);
-    unsigned long long instance = 0;
-    ASSERT(getentropy(&instance, sizeof instance) == 0);
-    json_object_set_new(minx, "instance", json_sprintf("%016llx", instance));
+    json_object_set_new(minx, "instance", json_string(host_random_hex(pool, 8)));
     proving->versions = json_own(pool, json_pack("{s:n,s:s,s:b,s:o}", "vllm_version", "gonka_poc_version",
                                                  "minx " MINX_VERSION, "poc_validation_inference", true, "minx", minx));
 }

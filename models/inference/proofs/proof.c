@@ -4,15 +4,15 @@
 
 #include "models/inference/proofs/primitives.h"
 #include "models/nn/steering.h"
+#include "models/weights/source.h"
 
 const char *const scheme_names[] = {"prefill", "decode", NULL};
 
 /* A checkpoint in FP8 computes in bf16 unless it says otherwise. */
 Prover prover_of(const Model *model, const Node *config, const Codebook *codebook)
 {
-    const Node *named = node_get(config, node_get(config, "dtype") ? "dtype" : "torch_dtype");
-    const char *type = named && named->text ? named->text : node_get(config, "quantization_config") ? "bfloat16" : "";
-    DType rounding = strcmp(type, "bfloat16") == 0 ? DTYPE_BF16 : strcmp(type, "float16") == 0 ? DTYPE_F16 : DTYPE_F32;
+    StoredType type = config_named_type(config, node_get(config, "quantization_config") ? STORED_BF16 : STORED_F32);
+    DType rounding = type == STORED_BF16 ? DTYPE_BF16 : type == STORED_F16 ? DTYPE_F16 : DTYPE_F32;
     return (Prover){model->steered_width, steering_blocks(model), rounding, codebook};
 }
 
