@@ -2,14 +2,11 @@
 
 import argparse
 import json
-import os
 import random
-import subprocess
 import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+from commands import command_measure
 
 MODEL = {
     "model_type": "llama",
@@ -21,17 +18,9 @@ MODEL = {
 KINDS = {"text": "one.txt", "documents": "documents.jsonl", "pairs": "pairs.jsonl"}
 
 
-@dataclass
-class Usage:
-    result: Any
-    seconds: float
-    cpu_seconds: float
-    peak_bytes: int
-
-
-def source_write(path: Path, kind: str, size: int, lines: list[str]) -> None:
+def source_write(path: Path, kind: str, size: int, lines: list[str], seed: int = 1) -> None:
     """Each record is some lines of the text, drawn at random."""
-    draw = random.Random(1)
+    draw = random.Random(seed)
     with path.open("wb") as file:
         while file.tell() < size:
             text = "".join(draw.choices(lines, k=draw.randint(1, 6 if kind == "pairs" else 150)))
@@ -51,19 +40,6 @@ def recipe_write(source: Path, tokenizer: str, vocabulary: int) -> Path:
     path = source.parent / "recipe.yaml"
     path.write_text(json.dumps(recipe))
     return path
-
-
-def command_measure(*command: str | Path) -> Usage:
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as messages:
-        began = time.monotonic()
-        process = subprocess.Popen([*command, "--json"], stdout=output, stderr=messages)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.monotonic() - began
-        output.seek(0)
-        messages.seek(0)
-        if status:
-            raise SystemExit(messages.read().decode())
-        return Usage(json.load(output), seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
 
 
 def preparation_report(programs: Path, lines: list[str], tokenizer: str, sizes: list[int]) -> None:

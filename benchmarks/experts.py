@@ -11,9 +11,10 @@ from typing import Any
 
 import torch
 import transformers
+from commands import CORES, HERE
 from serving import CONTEXT, SINGLE_TRIALS, STREAMS, TOKENS, Trial, figures_of, minx_trials
 from torch_steps import steps_time
-from train import CORES, HERE, minx_measure
+from train import minx_measure
 from workloads import Workload
 
 
@@ -63,7 +64,7 @@ def rates_of(trials: list[Trial]) -> list[float]:
 
 def minx_round(programs: Path, folder: Path) -> list[float]:
     rates = rates_of(minx_trials(programs, folder, trials_draw()))
-    return [*rates, 1e3 * minx_measure(programs / "minx-train", WORKLOAD, []).seconds]
+    return [*rates, 1e3 * minx_measure(programs / "minx-train", WORKLOAD).seconds]
 
 
 def torch_round(folder: Path, form: str) -> list[float]:

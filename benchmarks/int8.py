@@ -7,8 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from commands import CORES, HERE, command_run
 from serving import MODEL, TOKENS, model_fetch
-from train import CORES, HERE, command_run
 
 PROMPT = list(range(1000, 1032)) * 2
 

@@ -10,7 +10,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from train import CORES, HERE, command_run
+from commands import CORES, HERE, command_run, launcher_for
 from workloads import WORKLOADS, Workload
 
 AXES = ("data", "tensor", "pipeline", "context")
@@ -49,8 +49,7 @@ def minx_run(program: Path, workload: Workload, ranks: int, layout: Layout, *opt
         folder = Path(name)
         recipe = workload.recipe(HERE.parent / "LICENSE", folder / "run") | {"parallel": layout}
         (folder / "recipe.yaml").write_text(json.dumps(recipe))
-        launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", str(ranks)]
-        command = [*launcher, str(program), str(folder / "recipe.yaml"), "--json", *options]
+        command = [*launcher_for(ranks), str(program), str(folder / "recipe.yaml"), "--json", *options]
         result = json.loads(command_run(command, max(1, CORES // ranks)))
         lines = [] if options else (folder / "run/metrics.jsonl").read_text().splitlines()
     return result, [json.loads(line)["seconds"] for line in lines]

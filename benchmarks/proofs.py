@@ -4,15 +4,13 @@ import argparse
 import json
 import random
 import statistics
-import subprocess
 import tempfile
 import time
-import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from train import CORES, HERE, command_run
+from commands import CORES, HERE, Server, command_run, minx_serving
 
 CONFIG = {
     "model_type": "minimax_m2",
@@ -34,14 +32,9 @@ BATCH, SECONDS = 32, 10
 
 
 class Client:
-    def __init__(self, url: str) -> None:
-        self.url, self.draw = url, random.Random(1)
+    def __init__(self, server: Server) -> None:
+        self.ask, self.draw = server.ask, random.Random(1)
         self.length = 256  # of prompts, and of replies
-        self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def ask(self, route: str, body: Any = None) -> Any:
-        with self.opener.open(self.url + route, None if body is None else json.dumps(body).encode()) as reply:
-            return json.load(reply)
 
     def complete(self, count: int) -> None:
         """No two prompts begin alike, so nothing comes from the cache."""
@@ -127,25 +120,11 @@ def main() -> None:
             "bf16",
         ]
         command_run(convert, CORES)
-        options = [
-            "--port",
-            "0",
-            "--served-model-name",
-            "m",
-            "--json",
-            "--poc",
-            "--poc-inference-share",
-            arguments.share,
-        ]
-        command = [str(programs / "minx-serve"), f"{scratch}/model", *options]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-            assert server.stdout
-            try:
-                client = Client(json.loads(server.stdout.readline())["url"])
-                rates_print(client, arguments.rounds)
-                shares_print(client)
-            finally:
-                server.terminate()
+        options = ["--served-model-name", "m", "--poc", "--poc-inference-share", arguments.share]
+        with minx_serving(programs, f"{scratch}/model", *options) as server:
+            client = Client(server)
+            rates_print(client, arguments.rounds)
+            shares_print(client)
 
 
 if __name__ == "__main__":

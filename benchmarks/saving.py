@@ -8,7 +8,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from train import CORES, HERE, command_run
+from commands import CORES, HERE, command_run
 from workloads import WORKLOADS, Workload
 
 SAVES = 5

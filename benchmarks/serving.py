@@ -1,24 +1,19 @@
 """Runs minx-serve and llama.cpp in turn on the same cores, for several rounds, and compares their medians."""
 
 import argparse
-import http.client
 import json
 import random
-import re
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from commands import CORES, HERE, Server, command_run, minx_serving
 from huggingface_hub import hf_hub_download
-from train import CORES, HERE, command_run
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONTEXT = 256
@@ -37,13 +32,11 @@ def model_fetch() -> Path:
     return paths[0].parent
 
 
-def stream_read(port: int, prompt: list[int], began: float) -> tuple[list[str], list[float]]:
-    connection = http.client.HTTPConnection("127.0.0.1", port)
+def stream_read(server: Server, prompt: list[int], began: float) -> tuple[list[str], list[float]]:
     body = {"prompt": prompt, "max_tokens": TOKENS, "temperature": 0, "ignore_eos": True, "stream": True}
-    # With log-probabilities every token gets a chunk, also one that ends inside a character.
-    connection.request("POST", "/v1/completions", json.dumps(body | {"logprobs": 0}))
     tokens, seconds = [], []
-    for line in connection.getresponse():
+    # With log-probabilities every token gets a chunk, also one that ends inside a character.
+    for line in server.open("/v1/completions", body | {"logprobs": 0}):
         if line.startswith(b"data: {"):
             fresh = (json.loads(line[6:])["choices"][0]["logprobs"] or {}).get("tokens", [])
             tokens += fresh
@@ -53,25 +46,13 @@ def stream_read(port: int, prompt: list[int], began: float) -> tuple[list[str], 
     return tokens, seconds
 
 
-@contextmanager
-def minx_serving(programs: Path, model: str) -> Iterator[int]:
-    """Gives the server's port."""
-    command = [str(programs / "minx-serve"), model, "--port", "0", "--device", "cpu", "--threads", str(CORES)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        assert server.stderr
-        try:
-            yield next(int(found[1]) for line in server.stderr if (found := re.search(r"127\.0\.0\.1:(\d+)", line)))
-        finally:
-            server.terminate()
-
-
 def minx_trials(programs: Path, folder: Path, trials: list[list[list[int]]]) -> list[Trial]:
-    with minx_serving(programs, str(folder)) as port, ThreadPoolExecutor(STREAMS) as pool:
-        stream_read(port, [1] * CONTEXT, 0.0)
+    with minx_serving(programs, folder) as server, ThreadPoolExecutor(STREAMS) as pool:
+        stream_read(server, [1] * CONTEXT, 0.0)
         results = []
         for prompts in trials:
             began = time.perf_counter()
-            streams = [pool.submit(stream_read, port, prompt, began) for prompt in prompts]
+            streams = [pool.submit(stream_read, server, prompt, began) for prompt in prompts]
             results.append([stream.result()[1] for stream in streams])
         return results
 

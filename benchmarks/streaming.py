@@ -5,7 +5,6 @@ import json
 import mmap
 import os
 import random
-import re
 import statistics
 import subprocess
 import sys
@@ -18,10 +17,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from openai import OpenAI
+from commands import CORES, HERE, command_run, minx_serving
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, models
-from train import CORES, HERE, command_run
 from workloads import cache_drop
 
 MIB = 1 << 20
@@ -109,19 +107,10 @@ def generate_run(programs: Path, container: Path, prompt: list[int], budget: int
 
 def batch_run(programs: Path, container: Path, prompts: list[list[int]], budget: int) -> dict[str, Any]:
     """The first prompt's reply from a server that has them all at once, and that server's peak."""
-    command = [programs / "minx-serve", container, "--port", 0, "--device", "cpu", "--memory-budget", f"{budget}MiB"]
-    with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True) as server:
-        assert server.stderr
-        try:
-            port = next(found[1] for line in server.stderr if (found := re.search(r"127\.0\.0\.1:(\d+)", line)))
-            client = OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none")
-            options: dict[str, Any] = {"max_tokens": TOKENS, "temperature": 0, "logprobs": 0}
-            reply = client.completions.create(model=str(container), prompt=prompts, **options).choices[0]
-            status = Path(f"/proc/{server.pid}/status").read_text()
-        finally:
-            server.terminate()
-    assert reply.logprobs
-    return {"logprobs": reply.logprobs.token_logprobs, "peak": int(status.split("VmHWM:")[1].split()[0]) / 1024}
+    body = {"prompt": prompts, "max_tokens": TOKENS, "temperature": 0, "logprobs": 0}
+    with minx_serving(programs, container, "--memory-budget", f"{budget}MiB") as server:
+        reply = server.ask("/v1/completions", body)["choices"][0]
+        return {"logprobs": reply["logprobs"]["token_logprobs"], "peak": server.peak_bytes() / MIB}
 
 
 def sweep_run(programs: Path, container: Path, trials: int) -> None:

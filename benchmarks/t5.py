@@ -1,7 +1,6 @@
 """Runs t5-small in MINX and in eager PyTorch in turn on the same cores, and compares the medians of some rounds."""
 
 import argparse
-import http.client
 import json
 import statistics
 import sys
@@ -13,9 +12,9 @@ from typing import Any
 
 import torch
 import transformers
-from serving import minx_serving
+from commands import CORES, Server, minx_serving
 from torch_steps import optimizer_create
-from train import CORES, minx_measure
+from train import minx_measure
 from workloads import Workload
 
 MODEL = "google-t5/t5-small"
@@ -58,19 +57,17 @@ def replies_time(answer: Callable[[torch.Tensor], object]) -> list[float]:
     return [statistics.median(singles[1:]), seconds_of(partial(answer, ids_draw(STREAMS, PROMPT)))]
 
 
-def minx_answer(port: int, prompts: torch.Tensor) -> None:
-    connection = http.client.HTTPConnection("127.0.0.1", port)
+def minx_answer(server: Server, prompts: torch.Tensor) -> None:
     body = {"prompt": prompts.tolist(), "max_tokens": REPLY, "temperature": 0, "ignore_eos": True}
-    connection.request("POST", "/v1/completions", json.dumps(body))
-    answer = json.load(connection.getresponse())
+    answer = server.ask("/v1/completions", body)
     if answer.get("usage", {}).get("completion_tokens") != REPLY * len(prompts):
         raise SystemExit(f"minx-serve answered {answer}")
 
 
 def minx_round(programs: Path) -> list[float]:
-    with minx_serving(programs, MODEL) as port:
-        replies = replies_time(partial(minx_answer, port))
-    return [*replies, minx_measure(programs / "minx-train", TRAINING, []).seconds]
+    with minx_serving(programs, MODEL) as server:
+        replies = replies_time(partial(minx_answer, server))
+    return [*replies, minx_measure(programs / "minx-train", TRAINING).seconds]
 
 
 def torch_step(model: Any, optimizer: torch.optim.Optimizer) -> None:

@@ -2,26 +2,34 @@
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from commands import CORES, HERE, command_run, launcher_for
 from workloads import WORKLOADS, Workload
 
-HERE = Path(__file__).resolve().parent
-CORES = len(os.sched_getaffinity(0))
 RANKS = 2
+RANK_THREADS = max(1, CORES // RANKS)
 
+
+@dataclass(frozen=True)
+class Layout:
+    ranks: int
+    threads: int
+    settings: tuple[str, ...] = ()
+
+
+THREADED = Layout(1, CORES)
 MINX_LAYOUTS = {
-    "threads": [],
-    "data 2": ["parallel.shard=optimizer"],
-    "data 2, shard full": ["parallel.shard=full"],
-    "tensor 2": ["parallel.tensor=2"],
-    "pipeline 2": ["parallel.pipeline=2"],
+    "threads": THREADED,
+    "one rank": Layout(1, RANK_THREADS),
+    "data 2": Layout(RANKS, RANK_THREADS, ("parallel.shard=optimizer",)),
+    "data 2, shard full": Layout(RANKS, RANK_THREADS, ("parallel.shard=full",)),
+    "tensor 2": Layout(RANKS, RANK_THREADS, ("parallel.tensor=2",)),
+    "pipeline 2": Layout(RANKS, RANK_THREADS, ("parallel.pipeline=2",)),
 }
 TORCH_MODES = ["eager", "compiled", "ddp", "fsdp2"]
 
@@ -32,24 +40,14 @@ class Measurement:
     peak_bytes: int
 
 
-def command_run(command: list[str], threads: int) -> str:
-    """The last line that a command prints."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-    environment |= {"OMP_NUM_THREADS": str(threads), "GLOO_SOCKET_IFNAME": "lo"}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr}")
-    return done.stdout.splitlines()[-1]
-
-
-def minx_measure(program: Path, workload: Workload, settings: list[str]) -> Measurement:
+def minx_measure(program: Path, workload: Workload, layout: Layout = THREADED) -> Measurement:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "recipe.yaml").write_text(json.dumps(workload.recipe(HERE.parent / "LICENSE", folder / "run")))
-        launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", str(RANKS)] if settings else []
-        options = [f"--set={setting}" for setting in settings]
+        launcher = launcher_for(layout.ranks) if layout.ranks > 1 else []
+        options = [f"--set={setting}" for setting in layout.settings]
         command = [*launcher, str(program), str(folder / "recipe.yaml"), "--json", *options]
-        result = json.loads(command_run(command, max(1, CORES // RANKS) if settings else CORES))
+        result = json.loads(command_run(command, layout.threads))
         seconds = [json.loads(line)["seconds"] for line in (folder / "run/metrics.jsonl").read_text().splitlines()]
     return Measurement(statistics.median(seconds[workload.warmup_steps :]), result["measured_peak_bytes"])
 
@@ -58,7 +56,7 @@ def torch_measure(workload: Workload, mode: str) -> Measurement:
     distributed = mode in ("ddp", "fsdp2")
     launcher = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--nproc-per-node={RANKS}"]
     command = [sys.executable, *(launcher if distributed else []), str(HERE / "torch_steps.py"), workload.name, mode]
-    result = json.loads(command_run(command, max(1, CORES // RANKS) if distributed else CORES))
+    result = json.loads(command_run(command, RANK_THREADS if distributed else CORES))
     return Measurement(statistics.median(result["seconds"][workload.warmup_steps :]), result["peak_bytes"])
 
 
@@ -67,14 +65,17 @@ def report(workload: Workload, rounds: dict[str, list[Measurement]], sgemm_rates
     peaks = {name: statistics.median(m.peak_bytes for m in runs) for name, runs in rounds.items()}
     sgemm = statistics.median(sgemm_rates)
     print(f"\n{workload.name}, on {CORES} cores; OpenBLAS SGEMM {sgemm / 1e9:.0f} GFLOP/s\n")
-    print("| Run | Step (ms) | Range of rounds | Tokens/s | Share of SGEMM | Peak MiB a process |")
-    print("|---|---|---|---|---|---|")
+    print("| Run | Step (ms) | Range of rounds | Tokens/s | Share of SGEMM | Against one rank | Peak MiB a process |")
+    print("|---|---|---|---|---|---|---|")
+    alone = seconds.get("MINX one rank")
     for name, runs in rounds.items():
+        share = "" if name == "MINX one rank" else f"{workload.model_flops() / seconds[name] / sgemm:.0%}"
+        gain = f"{alone / seconds[name]:.2f}" if alone and name.startswith("MINX") else ""
         print(
             f"| {name} | {seconds[name] * 1e3:.1f} "
             f"| {min(m.seconds for m in runs) * 1e3:.0f} to {max(m.seconds for m in runs) * 1e3:.0f} "
             f"| {workload.batch * workload.length / seconds[name]:,.0f} "
-            f"| {workload.model_flops() / seconds[name] / sgemm:.0%} | {peaks[name] / 2**20:.0f} |"
+            f"| {share} | {gain} | {peaks[name] / 2**20:.0f} |"
         )
     best = min((name for name in seconds if name.startswith("PyTorch")), key=lambda name: seconds[name])
     ours = seconds["MINX threads"]
@@ -99,8 +100,8 @@ def main() -> None:
         sgemm_rates = []
         for number in range(arguments.rounds):
             print(f"{workload.name}: round {number + 1} of {arguments.rounds}", file=sys.stderr)
-            for layout, settings in reversed(list(MINX_LAYOUTS.items())[: 1 if arguments.quick else None]):
-                rounds.setdefault(f"MINX {layout}", []).append(minx_measure(program, workload, settings))
+            for name, layout in reversed(list(MINX_LAYOUTS.items())[: 1 if arguments.quick else None]):
+                rounds.setdefault(f"MINX {name}", []).append(minx_measure(program, workload, layout))
             sgemm_rates.append(float(command_run([sys.executable, str(HERE / "sgemm_rate.py")], CORES)))
             for mode in TORCH_MODES[: 1 if arguments.quick else None]:
                 rounds.setdefault(f"PyTorch {mode}", []).append(torch_measure(workload, mode))

@@ -2,7 +2,6 @@
 
 import argparse
 import base64
-import http.client
 import json
 import statistics
 import sys
@@ -16,11 +15,11 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from commands import CORES, HERE, Server, command_run, minx_serving
 from PIL import Image
-from serving import minx_serving
 from t5 import seconds_of
 from torch_steps import optimizer_create
-from train import CORES, HERE, command_run, minx_measure
+from train import minx_measure
 from transformers.image_utils import load_image
 from workloads import Workload
 
@@ -75,7 +74,7 @@ class Vit:
     def minx_round(self, programs: Path) -> list[float]:
         command = [str(programs / "minx-generate"), str(self.folder), *(f"--image={path}" for path in self.images)]
         seconds = json.loads(command_run([*command, "--json"], CORES))["seconds"]
-        return [seconds, minx_measure(programs / "minx-train", self.tuning, []).seconds]
+        return [seconds, minx_measure(programs / "minx-train", self.tuning).seconds]
 
     def torch_round(self) -> list[float]:
         model: Any = transformers.ViTForImageClassification.from_pretrained(self.folder)
@@ -128,18 +127,16 @@ class Llava:
         return statistics.median([seconds_of(partial(answer, image)) for image in self.images[:4]][1:])
 
     @staticmethod
-    def minx_answer(port: int, image: Path) -> None:
-        connection = http.client.HTTPConnection("127.0.0.1", port)
+    def minx_answer(server: Server, image: Path) -> None:
         body = {"messages": messages_of(image), "max_tokens": REPLY, "temperature": 0, "ignore_eos": True}
-        connection.request("POST", "/v1/chat/completions", json.dumps(body))
-        answer = json.load(connection.getresponse())
+        answer = server.ask("/v1/chat/completions", body)
         if answer.get("usage", {}).get("completion_tokens") != REPLY:
             raise SystemExit(f"minx-serve answered {answer}")
 
     def minx_round(self, programs: Path) -> list[float]:
-        with minx_serving(programs, str(self.folder)) as port:
-            seconds = self.replies_time(partial(self.minx_answer, port))
-        return [seconds, minx_measure(programs / "minx-train", self.tuning, []).seconds]
+        with minx_serving(programs, self.folder) as server:
+            seconds = self.replies_time(partial(self.minx_answer, server))
+        return [seconds, minx_measure(programs / "minx-train", self.tuning).seconds]
 
     def torch_round(self) -> list[float]:
         model: Any = transformers.LlavaForConditionalGeneration.from_pretrained(self.folder)
