@@ -81,7 +81,7 @@ function(minx_embed folder suffix header)
   file(CONFIGURE OUTPUT generated/${header} CONTENT "${texts}")
 endfunction()
 minx_embed(models/families schema models/families/schemas.h)
-minx_embed(recipes/hardware profile recipes/hardware/profiles.h)
+minx_embed(recipes/hardware profile models/training/planner/profiles.h)
 
 minx_library(minx_models models/*/*.c models/*/*/*.c)
 target_link_libraries(minx_models PUBLIC minx_data minx_parallel PRIVATE OpenSSL::Crypto PkgConfig::CURL PkgConfig::ZIP

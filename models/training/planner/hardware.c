@@ -5,7 +5,7 @@
 #include "core/fields.h"
 #include "core/text.h"
 #include "core/yaml.h"
-#include "recipes/hardware/profiles.h"
+#include "models/training/planner/profiles.h"
 
 #define AT(member) offsetof(Hardware, member)
 #define IN_COMPUTE(member) offsetof(ComputeRates, member)
