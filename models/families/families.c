@@ -4,30 +4,16 @@
 
 #include "core/json.h"
 #include "core/text.h"
+#include "models/families/llama_config.h"
 #include "models/families/schemas.h"
 
+#define ROW(...) {__VA_ARGS__},
 static const struct {
     const char *model_type, *architecture;
     FamilyBuild *build;
     int variant;
     const char *schema;
-} families[] = {
-    {"llama", "LlamaForCausalLM", llama_build, LLAMA, llama_schema},
-    {"mistral", "MistralForCausalLM", llama_build, MISTRAL, llama_schema},
-    {"qwen2", "Qwen2ForCausalLM", llama_build, QWEN2, llama_schema},
-    {"qwen3", "Qwen3ForCausalLM", llama_build, QWEN3, llama_schema},
-    {"mixtral", "MixtralForCausalLM", llama_build, MIXTRAL, mixtral_schema},
-    {"minimax_m2", "MiniMaxM2ForCausalLM", llama_build, MINIMAX, mixtral_schema},
-    {"gpt2", "GPT2LMHeadModel", gpt2_build, 0, gpt2_schema},
-    {"t5", "T5ForConditionalGeneration", t5_build, 0, t5_schema},
-    {"vit", "ViTForImageClassification", vit_build, 0, vit_schema},
-    {"llava", "LlavaForConditionalGeneration", llava_build, 0, llava_schema},
-};
-
-static const char *const descriptive_keys[] = {
-    "model_type",  "architectures", "bos_token_id",  "eos_token_id",   "pad_token_id",         "dtype",
-    "torch_dtype", "use_cache",     "_name_or_path", "pretraining_tp", "transformers_version",
-};
+} families[] = {FAMILY_LIST(ROW)};
 
 bool model_from_config(Pool *pool, const Node *config, Model *model, Error *error)
 {
@@ -55,78 +41,4 @@ bool model_from_config(Pool *pool, const Node *config, Model *model, Error *erro
         POOL_APPEND(pool, known.items, known.count, families[i].model_type);
     }
     return FAIL_NODE(node_get(config, "model_type"), error, "must be %s, not '%s'", text_list(pool, known), model_type);
-}
-
-bool family_read_config(Model *model, const Node *config, const Field *fields, void *settings, Error *error)
-{
-    Node rest = *config;
-    rest.children = POOL_NEW(model->pool, Node *, config->count);
-    rest.count = 0;
-    for (int i = 0; i < config->count; i++) {
-        Node *child = config->children[i];
-        bool describes = false;
-        for (int j = 0; j < COUNT_OF(descriptive_keys); j++)
-            describes |= strcmp(child->key, descriptive_keys[j]) == 0;
-        if (describes)
-            json_object_set_new(model->config, child->key, json_from_node(child));
-        else
-            rest.children[rest.count++] = child;
-    }
-    return (config->line ? fields_read : fields_read_known)(&rest, fields, settings, error);
-}
-
-bool family_check_alias(const Node *config, const char *alias, const char *key, int64_t value, Error *error)
-{
-    const Node *node = node_get(config, alias);
-    int64_t given = value;
-    return (!node || field_read(node, &(Field){.type = FIELD_INTEGER, .most = 0x1p62}, &given, error)) &&
-           (given == value || FAIL_NODE(node, error, "is %lld, but %s is %lld; make them agree", (long long)given, key,
-                                        (long long)value));
-}
-
-void family_record_config(Model *model, const Field *fields, const void *settings, json_t *more)
-{
-    model->settings = json_own(model->pool, fields_write(fields, settings));
-    json_object_update_new(model->settings, more);
-    json_object_update(model->config, model->settings);
-    json_object_set(model->settings, "model_type", json_object_get(model->config, "model_type"));
-    json_object_del(model->settings, "max_position_embeddings");
-}
-
-Projection family_add_projection(Model *model, ParameterSpec matrix, bool biased)
-{
-    ParameterSpec vector = {.cut = matrix.cut == CUT_ROWS ? CUT_ROWS : CUT_NONE};
-    for (int i = 0; i < MOST_PARTS && matrix.parts[i].name; i++) {
-        vector.parts[i] = (Part){pool_format(model->pool, "%s.bias", matrix.parts[i].name), matrix.parts[i].rows};
-        matrix.parts[i].name = pool_format(model->pool, "%s.weight", matrix.parts[i].name);
-    }
-    Projection projection = {model_add_parameter(model, matrix), .biased = biased};
-    if (biased)
-        projection.bias = model_add_parameter(model, vector);
-    return projection;
-}
-
-const char *const family_activations[] = {
-    "gelu", "gelu_python", "gelu_new", "gelu_pytorch_tanh", "gelu_fast", "quick_gelu", "relu", "silu", "swish", NULL,
-};
-
-Activation family_activation(int choice)
-{
-    static const Activation meanings[] = {
-        ACTIVATION_GELU_ERF,     ACTIVATION_GELU_ERF, ACTIVATION_GELU_TANH, ACTIVATION_GELU_TANH, ACTIVATION_GELU_TANH,
-        ACTIVATION_GELU_SIGMOID, ACTIVATION_RELU,     ACTIVATION_SILU,      ACTIVATION_SILU,
-    };
-    _Static_assert(COUNT_OF(meanings) == COUNT_OF(family_activations) - 1, "each name has a meaning");
-    return meanings[choice];
-}
-
-bool family_check_heads(const Node *config, Heads heads, int64_t narrowest_cut, Error *error)
-{
-    if ((heads.rotary && heads.head_size % 2) || heads.head_size > MOST_HEAD_SIZE)
-        return FAIL_NODE(config, error, "has heads of size %lld; use %s size up to %d", (long long)heads.head_size,
-                         heads.rotary ? "an even" : "a", MOST_HEAD_SIZE);
-    if (heads.kv_heads > min_i64(MOST_LEAVES, narrowest_cut))
-        return FAIL_NODE(config, error, "has %lld KV heads; use no more than %d, intermediate_size or vocab_size",
-                         (long long)heads.kv_heads, MOST_LEAVES);
-    return true;
 }

@@ -1,20 +1,12 @@
 /* GPT-2 (Radford and others): pre-norm decoder blocks with LayerNorm, learned positions, biases, GELU and dropout. */
 #include <math.h>
 
-#include "models/families/families.h"
+#include "models/families/plain_block.h"
 
 typedef struct {
     Parameter tokens, positions;
     double dropout;
 } Embedding;
-
-typedef struct {
-    Heads heads;
-    Norm attention_norm, mlp_norm;
-    Projection qkv, output, up, down;
-    Activation activation;
-    double dropout;
-} Block;
 
 typedef struct {
     Norm norm;
@@ -27,18 +19,6 @@ static Boundary embedding_forward(Pass *pass, const void *self, Boundary in)
     Tensor tokens = nn_embed(pass, embedding->tokens);
     Tensor positions = nn_embed_positions(pass, embedding->positions);
     return boundary_of(nn_dropout(pass, nn_add(pass, tokens, positions), embedding->dropout));
-}
-
-static Boundary block_forward(Pass *pass, const void *self, Boundary in)
-{
-    const Block *block = self;
-    Tensor x = in.tensors[0];
-    Tensor qkv = nn_project(pass, nn_norm(pass, x, &block->attention_norm), block->qkv);
-    Tensor attended = nn_project(pass, nn_self_attention(pass, &block->heads, qkv), block->output);
-    Residual mid = nn_add_norm(pass, x, nn_dropout(pass, attended, block->dropout), &block->mlp_norm);
-    Tensor inner = nn_gelu(pass, nn_project(pass, mid.normed, block->up), block->activation);
-    Tensor mixed = nn_project(pass, inner, block->down);
-    return boundary_of(nn_add(pass, mid.sum, nn_dropout(pass, mixed, block->dropout)));
 }
 
 static Boundary head_forward(Pass *pass, const void *self, Boundary in)
@@ -98,41 +78,27 @@ static bool config_read(Model *model, const Node *node, Config *config, Error *e
     return family_check_heads(node, config->heads, min_i64(config->inner, config->vocabulary), error);
 }
 
-static Norm norm_add(Model *model, const Config *config, const char *name)
-{
-    Projection both = family_add_projection(model, (ParameterSpec){{{name, config->hidden}}, .mean = 1.0f}, true);
-    return (Norm){both.weight, (float)config->norm_epsilon, .centred = true, both.bias};
-}
-
 static void block_add(Model *model, const Config *config, int layer)
 {
-    int64_t hidden = config->hidden;
-    float deviation = (float)config->deviation;
-    /* What writes to the residual stream starts smaller, the more of them there are. */
-    float smaller = (float)(config->deviation / sqrt(2.0 * (double)config->layers));
-#define PART(name, rows) ((Part){pool_format(model->pool, "model.layers.%d." name, layer), rows})
-    ParameterSpec qkv = {
-        {PART("self_attn.q_proj", hidden), PART("self_attn.k_proj", hidden), PART("self_attn.v_proj", hidden)},
-        hidden,
-        CUT_ROWS,
-        .deviation = deviation};
-    ParameterSpec output = {{PART("self_attn.o_proj", hidden)}, hidden, CUT_COLUMNS, .deviation = smaller};
-    ParameterSpec up = {{PART("mlp.up_proj", config->inner)}, hidden, CUT_ROWS, .deviation = deviation};
-    ParameterSpec down = {{PART("mlp.down_proj", hidden)}, config->inner, CUT_COLUMNS, .deviation = smaller};
-
-    Block *block = POOL_NEW(model->pool, Block, 1);
-    model_add_unit(model, (Unit){block_forward, block, .is_block = true, .cache_width = 2 * hidden});
-    *block = (Block){config->heads, .activation = family_activation(config->activation),
-                     .dropout = config->residual_dropout};
-    block->heads.scale = (config->scales ? 1.0 / sqrt((double)config->heads.head_size) : 1.0) /
-                         (config->scales_by_layer ? layer + 1 : 1);
-    block->attention_norm = norm_add(model, config, PART("input_layernorm", 0).name);
-    block->qkv = family_add_projection(model, qkv, true);
-    block->output = family_add_projection(model, output, true);
-    block->mlp_norm = norm_add(model, config, PART("post_attention_layernorm", 0).name);
-    block->up = family_add_projection(model, up, true);
-    block->down = family_add_projection(model, down, true);
-#undef PART
+    PlainSpec spec = {
+        .prefix = pool_format(model->pool, "model.layers.%d.", layer),
+        .names = {"input_layernorm", "post_attention_layernorm", "self_attn.", "mlp."},
+        .heads = config->heads,
+        .hidden = config->hidden,
+        .inner = config->inner,
+        .activation = family_activation(config->activation),
+        .biases_qkv = true,
+        .dropout = config->residual_dropout,
+        .norm_epsilon = config->norm_epsilon,
+        .deviation = config->deviation,
+        /* What writes to the residual stream starts smaller, the more of them there are. */
+        .residual_deviation = config->deviation / sqrt(2.0 * (double)config->layers),
+    };
+    spec.heads.scale = (config->scales ? 1.0 / sqrt((double)config->heads.head_size) : 1.0) /
+                       (config->scales_by_layer ? layer + 1 : 1);
+    PlainBlock *block = POOL_NEW(model->pool, PlainBlock, 1);
+    model_add_unit(model, (Unit){plain_block_forward, block, .is_block = true, .cache_width = 2 * config->hidden});
+    *block = plain_block_add(model, &spec);
 }
 
 static Parameter table_add(Model *model, const Config *config, Part part, Cut cut)
@@ -164,7 +130,7 @@ bool gpt2_build(Model *model, const Node *node, int variant, Error *error)
 
     Head *head = POOL_NEW(model->pool, Head, 1);
     model_add_unit(model, (Unit){head_forward, .self = head});
-    head->norm = norm_add(model, &config, "model.norm");
+    head->norm = family_add_layer_norm(model, (Part){"model.norm", config.hidden}, config.norm_epsilon);
     head->weight = config.tied ? model_share_parameter(model, embedding->tokens)
                                : table_add(model, &config, (Part){"lm_head.weight", config.vocabulary}, CUT_ROWS);
     return true;

@@ -11,10 +11,7 @@ enum { QWEN = QWEN2 | QWEN3, SPARSE = MIXTRAL | MINIMAX, ALL = LLAMA | MISTRAL |
 static const char *const activations[] = {"silu", NULL};
 static const char *const layer_types[] = {"full_attention", "sliding_attention", NULL};
 
-static const struct {
-    int variants;
-    Field field;
-} config_keys[] = {
+static const VariantField config_keys[] = {
     {ALL, {"vocab_size", FIELD_INTEGER, AT(vocabulary), .required = true, .least = 1, .most = 0x1p24}},
     {ALL, {"hidden_size", FIELD_INTEGER, AT(hidden), .required = true, .least = 1, .most = 0x1p17}},
     {ALL, {"intermediate_size", FIELD_INTEGER, AT(intermediate), .required = true, .least = 1, .most = 0x1p20}},
@@ -182,10 +179,7 @@ bool llama_config_read(Model *model, const Node *node, int variant, LlamaConfig 
     *config = config_defaults(variant);
     /* A window of null is none. */
     config->heads.window = node_find(node, "sliding_window") ? 0 : config->heads.window;
-    Field fields[COUNT_OF(config_keys) + 1] = {0};
-    for (int i = 0, count = 0; i < COUNT_OF(config_keys); i++)
-        if (config_keys[i].variants & variant)
-            fields[count++] = config_keys[i].field;
+    const Field *fields = family_select_fields(model->pool, config_keys, COUNT_OF(config_keys), variant);
     if (!family_read_config(model, node, fields, config, error) || !config_check_shapes(node, config, error) ||
         !config_check_experts(node, config, error) || !config_read_rotary(node, config, error))
         return false;

@@ -1,8 +1,10 @@
 /* The config of Llama and its relatives, as transformers reads it. */
 #pragma once
 
-#include "models/families/families.h"
+#include "models/families/family.h"
 #include "models/nn/experts.h"
+
+enum { LLAMA = 1, MISTRAL = 2, QWEN2 = 4, QWEN3 = 8, MIXTRAL = 16, MINIMAX = 32 };
 
 typedef struct {
     int variant;

@@ -1,5 +1,4 @@
 # How transformers stores LLaVA: under the names of llava-1.5, which versions 4 and 5 both read. schema.h explains the keys.
-prefix: ""
 tensors:
   vision_tower.vision_model.embeddings.patch_embedding.weight: {ours: [vision.patches.weight]}
   vision_tower.vision_model.embeddings.class_embedding: {ours: [vision.class_token]}

@@ -1,9 +1,11 @@
 #include "models/families/schema.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/fields.h"
 #include "core/json.h"
+#include "core/log.h"
 #include "core/yaml.h"
 
 typedef struct {
@@ -19,6 +21,23 @@ static const Field rule_fields[] = {
     {"tied_to", FIELD_TEXT, offsetof(Rule, tied_to)},
     {0},
 };
+
+static const Field schema_fields[] = {
+    {"prefix", FIELD_TEXT, offsetof(Schema, prefix)},
+    {"tensors", FIELD_NODE, offsetof(Schema, rules), .required = true},
+    {"renamed", FIELD_NODE, offsetof(Schema, renamed)},
+    {"ignored", FIELD_NODE, offsetof(Schema, ignored)},
+    {0},
+};
+
+/* A schema is compiled in, so a fault in it is a bug. Whoever is adding the family is told what to mend. */
+static void schema_require(bool holds, const Error *error)
+{
+    if (holds)
+        return;
+    log_notice(&(Log){"minx", .enabled = true}, "internal error in %s", error->message);
+    abort();
+}
 
 static bool pattern_matches(const char *pattern, const char *name)
 {
@@ -49,7 +68,7 @@ static Rule rule_read(const Node *node)
 {
     Rule rule = {0};
     Error error;
-    ASSERT(node->kind == NODE_NULL || fields_read(node, rule_fields, &rule, &error));
+    schema_require(node->kind == NODE_NULL || fields_read(node, rule_fields, &rule, &error), &error);
     return rule;
 }
 
@@ -107,13 +126,15 @@ static void pieces_bind(Pool *pool, const Node *rule, const ParameterSpec *spec,
     }
 }
 
-static void part_bind(Pool *pool, const Node *rules, const ParameterSpec *spec, Part part, Schema *schema)
+static void part_bind(Pool *pool, const ParameterSpec *spec, Part part, Schema *schema)
 {
+    const Node *rules = schema->rules;
+    Error error;
     Upstream fresh;
     const Node *rule = NULL;
     int index = -1;
     for (int i = 0; index < 0; i++) {
-        ASSERT(i < rules->count);
+        schema_require(i < rules->count || FAIL_NODE(rules, &error, "has no rule for %s", part.name), &error);
         rule = rules->children[i];
         index = rule_apply(pool, rule, part.name, &fresh);
     }
@@ -138,15 +159,16 @@ Schema schema_bind(Pool *pool, const Model *model)
 {
     Node *root = NULL;
     Error error;
-    ASSERT(yaml_parse_argument(pool, model->schema, "schema", &root, &error));
-    const Node *rules = node_get(root, "tensors");
-    Schema schema = {.prefix = node_get(root, "prefix")->text, .ignored = node_get(root, "ignored")};
-    schema.renamed = node_get(root, "renamed");
+    Schema schema = {.prefix = ""};
+    schema_require(yaml_parse_argument(pool, model->schema, "the family's schema", &root, &error) &&
+                       fields_read(root, schema_fields, &schema, &error),
+                   &error);
+    const Node *rules = schema.rules;
     schema.by_name = json_own(pool, json_object());
     schema.by_part = json_own(pool, json_object());
     for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
         for (int i = 0; i < MOST_PARTS && spec->parts[i].name; i++)
-            part_bind(pool, rules, spec, spec->parts[i], &schema);
+            part_bind(pool, spec, spec->parts[i], &schema);
     for (int i = 0; i < rules->count; i++) {
         const char *original = rule_read(rules->children[i]).tied_to;
         if (original && schema_find(&schema, rules->children[i]->key) < 0) {
@@ -177,7 +199,7 @@ const char *schema_rename(Pool *pool, const Schema *schema, const char *name)
 
 bool schema_ignores(const Schema *schema, const char *name)
 {
-    for (int i = 0; i < schema->ignored->count; i++)
+    for (int i = 0; schema->ignored && i < schema->ignored->count; i++)
         if (pattern_matches(schema_bare_name(schema, schema->ignored->children[i]->text),
                             schema_bare_name(schema, name)))
             return true;

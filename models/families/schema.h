@@ -1,4 +1,5 @@
-/* A family's schema file says how transformers stores its tensors, and serves for reading and for writing.
+/* A family's schema file says how transformers stores its tensors, and serves for reading and for writing. Only
+ * `tensors` is required.
  *
  *   prefix:   what a file saved from the model without its head leaves off the names
  *   tensors:  by upstream name, in which each * stands for one word between dots:
@@ -34,7 +35,7 @@ typedef struct {
     Upstream *tensors;
     int count;
     const char *prefix;
-    const Node *ignored, *renamed;
+    const Node *rules, *ignored, *renamed;
     json_t *by_name, *by_part; /* indices of tensors; for a part in pieces, that of the first */
 } Schema;
 

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "models/families/families.h"
+#include "models/families/family.h"
 #include "models/nn/buckets.h"
 
 /* What lies before or after a stack of blocks. */

@@ -2,6 +2,8 @@
  * the class token's row. CLIP's tower (Radford and others) has no bias on the patches, and a norm before the blocks. */
 #include "models/families/vit.h"
 
+#include "models/families/plain_block.h"
+
 typedef struct {
     Projection patches;
     Parameter class_token, positions;
@@ -9,14 +11,6 @@ typedef struct {
     bool normed;
     Norm norm;
 } Embedding;
-
-typedef struct {
-    Heads heads;
-    Norm attention_norm, mlp_norm;
-    Projection qkv, output, up, down;
-    Activation activation;
-    double dropout;
-} Block;
 
 typedef struct {
     Norm norm;
@@ -32,18 +26,6 @@ static Boundary embedding_forward(Pass *pass, const void *self, Boundary in)
     return boundary_of(embedding->normed ? nn_norm(pass, x, &embedding->norm) : x);
 }
 
-static Boundary block_forward(Pass *pass, const void *self, Boundary in)
-{
-    const Block *block = self;
-    Tensor x = in.tensors[0];
-    Tensor qkv = nn_project(pass, nn_norm(pass, x, &block->attention_norm), block->qkv);
-    Tensor attended = nn_project(pass, nn_self_attention(pass, &block->heads, qkv), block->output);
-    Residual mid = nn_add_norm(pass, x, nn_dropout(pass, attended, block->dropout), &block->mlp_norm);
-    Tensor inner = nn_gelu(pass, nn_project(pass, mid.normed, block->up), block->activation);
-    Tensor mixed = nn_project(pass, inner, block->down);
-    return boundary_of(nn_add(pass, mid.sum, nn_dropout(pass, mixed, block->dropout)));
-}
-
 static Boundary head_forward(Pass *pass, const void *self, Boundary in)
 {
     const Head *head = self;
@@ -53,8 +35,7 @@ static Boundary head_forward(Pass *pass, const void *self, Boundary in)
 
 static Norm norm_add(Model *model, const VitConfig *config, const char *name)
 {
-    Projection both = family_add_projection(model, (ParameterSpec){{{name, config->hidden}}, .mean = 1.0f}, true);
-    return (Norm){both.weight, (float)config->norm_epsilon, .centred = true, both.bias};
+    return family_add_layer_norm(model, (Part){name, config->hidden}, config->norm_epsilon);
 }
 
 static void embedding_add(Model *model, const VitConfig *config)
@@ -83,28 +64,22 @@ static void embedding_add(Model *model, const VitConfig *config)
         embedding->norm = norm_add(model, config, "vision.first_norm");
 }
 
-static Block block_weights_add(Model *model, const VitConfig *config, int layer)
+static PlainBlock block_weights_add(Model *model, const VitConfig *config, int layer)
 {
-    int64_t hidden = config->hidden;
-    float deviation = (float)config->deviation;
-#define PART(name, rows) ((Part){pool_format(model->pool, "vision.layers.%d." name, layer), rows})
-    ParameterSpec qkv = {{PART("q_proj", hidden), PART("k_proj", hidden), PART("v_proj", hidden)},
-                         hidden,
-                         CUT_ROWS,
-                         .deviation = deviation};
-    ParameterSpec output = {{PART("o_proj", hidden)}, hidden, CUT_COLUMNS, .deviation = deviation};
-    ParameterSpec up = {{PART("up_proj", config->intermediate)}, hidden, CUT_ROWS, .deviation = deviation};
-    ParameterSpec down = {{PART("down_proj", hidden)}, config->intermediate, CUT_COLUMNS, .deviation = deviation};
-
-    Block block = {config->heads, .activation = family_activation(config->activation), .dropout = config->dropout};
-    block.attention_norm = norm_add(model, config, PART("attention_norm", 0).name);
-    block.qkv = family_add_projection(model, qkv, config->qkv_bias);
-    block.output = family_add_projection(model, output, true);
-    block.mlp_norm = norm_add(model, config, PART("mlp_norm", 0).name);
-    block.up = family_add_projection(model, up, true);
-    block.down = family_add_projection(model, down, true);
-#undef PART
-    return block;
+    PlainSpec spec = {
+        .prefix = pool_format(model->pool, "vision.layers.%d.", layer),
+        .names = {"attention_norm", "mlp_norm", "", ""},
+        .heads = config->heads,
+        .hidden = config->hidden,
+        .inner = config->intermediate,
+        .activation = family_activation(config->activation),
+        .biases_qkv = config->qkv_bias,
+        .dropout = config->dropout,
+        .norm_epsilon = config->norm_epsilon,
+        .deviation = config->deviation,
+        .residual_deviation = config->deviation,
+    };
+    return plain_block_add(model, &spec);
 }
 
 void vit_add_encoder(Model *model, const VitConfig *config, int layers)
@@ -115,8 +90,8 @@ void vit_add_encoder(Model *model, const VitConfig *config, int layers)
     model->encoder = vision_encoder(vision);
     embedding_add(model, config);
     for (int layer = 0; layer < layers; layer++) {
-        Block *block = POOL_NEW(model->pool, Block, 1);
-        model_add_unit(model, (Unit){block_forward, block, .is_block = true, .in_encoder = true});
+        PlainBlock *block = POOL_NEW(model->pool, PlainBlock, 1);
+        model_add_unit(model, (Unit){plain_block_forward, block, .is_block = true, .in_encoder = true});
         *block = block_weights_add(model, config, layer);
     }
 }

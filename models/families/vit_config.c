@@ -8,10 +8,7 @@ enum { BOTH = VIT | CLIP, USUAL_SIDE = 224, MOST_ROWS = 1 << 16 };
 
 static const char *const problems[] = {"single_label_classification", NULL};
 
-static const struct {
-    int variants;
-    Field field;
-} config_keys[] = {
+static const VariantField config_keys[] = {
     {BOTH, {"hidden_size", FIELD_INTEGER, AT(hidden), .fallback = "768", .least = 1, .most = 0x1p17}},
     {BOTH, {"intermediate_size", FIELD_INTEGER, AT(intermediate), .fallback = "3072", .least = 1, .most = 0x1p20}},
     {BOTH, {"num_hidden_layers", FIELD_INTEGER, AT(layers), .fallback = "12", .least = 1, .most = 1024}},
@@ -116,10 +113,7 @@ static void config_record(Model *model, const Field *fields, const VitConfig *co
 bool vit_config_read(Model *model, const Node *node, int variant, VitConfig *config, Error *error)
 {
     *config = (VitConfig){variant, .qkv_bias = true};
-    Field fields[COUNT_OF(config_keys) + 1] = {0};
-    for (int i = 0, count = 0; i < COUNT_OF(config_keys); i++)
-        if (config_keys[i].variants & variant)
-            fields[count++] = config_keys[i].field;
+    const Field *fields = family_select_fields(model->pool, config_keys, COUNT_OF(config_keys), variant);
     if (!family_read_config(model, node, fields, config, error) || !vision_read(node, config, error) ||
         (variant == VIT && !labels_read(model->pool, node, config, error)))
         return false;

@@ -1,7 +1,7 @@
 /* The config of ViT and of CLIP's vision tower, as transformers reads them. */
 #pragma once
 
-#include "models/families/families.h"
+#include "models/families/family.h"
 
 enum { VIT = 1, CLIP = 2 };
 
