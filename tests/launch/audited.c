@@ -44,7 +44,7 @@ void line_edit(const char *run, int64_t step, const char *key, json_t *value)
 void manifest_edit(const char *checkpoint, const char *path, json_t *value)
 {
     const char *file = path_join(test_pool(), checkpoint, "manifest.json");
-    json_t *manifest = json_of(text_get(file).bytes);
+    json_t *manifest = json_in(file);
     const char *dot = strrchr(path, '.');
     key_put(dot ? json_at(manifest, pool_text(test_pool(), path, (size_t)(dot - path))) : manifest,
             dot ? dot + 1 : path, value);

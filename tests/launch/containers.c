@@ -6,7 +6,6 @@
 
 SHELL_SUITE(containers);
 
-#define MODELS SOURCE_FOLDER "/tests/fixtures/models"
 #define GENERATE "minx-generate c --ids 1,2,3 --max-tokens 5 --json"
 
 static void container_make(const char *family)

@@ -92,7 +92,7 @@ Test(data, conversations_train_alike_in_any_layout_and_across_a_resume)
     cr_expect(json_equal(metrics_of("run"), metrics_of("alone")));
     cr_expect_str_eq(TEXT_AT(json_of(shell_ok("minx-data batch " MIXED "--step 9 --json").out), "batch_digest"),
                      TEXT_AT(metrics_of("run"), "8.batch_digest"));
-    json_t *manifest = json_of(text_get("run/checkpoints/step-00000010/manifest.json").bytes);
+    json_t *manifest = json_in("run/checkpoints/step-00000010/manifest.json");
     json_t *chat = json_at(json_of(shell_ok("minx-data prepare " MIXED "--json").out), "sources.chat");
     cr_expect_str_eq(TEXT_AT(manifest, "data.sources.chat.version"), TEXT_AT(chat, "version"));
     cr_expect(INTEGER_AT(chat, "packing.0.overlong") == 23 && INTEGER_AT(chat, "packing.1.overlong") == 0);

@@ -5,7 +5,7 @@ SHELL_SUITE(lineage);
 
 static json_t *manifest_of(const char *run, int step)
 {
-    return json_of(text_get(pool_format(test_pool(), "%s/checkpoints/step-%08d/manifest.json", run, step)).bytes);
+    return json_in(pool_format(test_pool(), "%s/checkpoints/step-%08d/manifest.json", run, step));
 }
 
 static const char *digest_of(const char *command)

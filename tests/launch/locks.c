@@ -14,7 +14,7 @@ SHELL_SUITE(locks);
 
 static json_t *lock_get(const char *path)
 {
-    return json_of(text_get(path).bytes);
+    return json_in(path);
 }
 
 static void lock_put(const char *path, json_t *lock)

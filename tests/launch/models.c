@@ -7,7 +7,7 @@
 static void models_enter(void)
 {
     shell_enter();
-    setenv("MODELS", SOURCE_FOLDER "/tests/fixtures/models", true);
+    setenv("MODELS", MODELS, true);
     setenv("HF_HUB_OFFLINE", "1", true);
     setenv("HF_HOME", "no-cache", true);
 }
@@ -17,10 +17,6 @@ TestSuite(models, .init = models_enter, .fini = suite_leave, .timeout = 600);
 #define TUNE "minx-train \"$MODELS/recipe.yaml\" --json "
 
 #define KEY_ADD(member) "sed -i '1a " member ",' m/config.json"
-
-static const char *const families[] = {"llama", "llama-linear", "llama-llama3", "llama-yarn", "mistral",
-                                       "qwen2", "qwen3",        "gpt2",         "mixtral",    "mixtral-balanced",
-                                       "t5",    "flan-t5",      "minimax"};
 
 static void model_copy(const char *family, const char *folder)
 {
@@ -34,21 +30,29 @@ static void expect_logits(const char *model, const char *family)
     cr_expect(json_is_true(json_at(result, "passed")) && NUMBER_AT(result, "max_error") < 1e-4, "%s", family);
 }
 
+static void expect_training(const char *family)
+{
+    bool pairs = json_object_get(json_in(path_join(test_pool(), family, "config.json")), "decoder_start_token_id");
+    shell_ok("rm -rf run && minx-train \"$MODELS/%s.yaml\" --set model.from=%s", pairs ? "pairs" : "recipe", family);
+    expect_losses("run", family, 10);
+}
+
+/* Of every case that generate.py has stored, but for those with answers about images, which vision.c has. */
 Test(models, each_family_gives_transformers_logits_and_losses)
 {
-    for (int i = 0; i < COUNT_OF(families); i++) {
-        model_copy(families[i], families[i]);
-        expect_logits(families[i], families[i]);
-        shell_ok("minx-train \"$MODELS/%s.yaml\" --set model.from=%s --set output=run-%d",
-                 strstr(families[i], "t5") ? "pairs" : "recipe", families[i], i);
-        json_t *expected = json_of(text_get(path_join(test_pool(), families[i], "losses.json")).bytes);
-        json_t *metrics = metrics_of(pool_format(test_pool(), "run-%d", i));
-        cr_assert(json_array_size(metrics) == 10 && json_array_size(expected) == 10);
-        for (size_t step = 0; step < 10; step++)
-            cr_expect_float_eq(NUMBER_AT(json_array_get(metrics, step), "loss"),
-                               json_number_value(json_array_get(expected, step)), 1e-4, "%s, step %d", families[i],
-                               (int)step);
+    Names names;
+    int found = 0;
+    ASSERT_OK(folder_list(test_pool(), MODELS, &names, test_error()));
+    for (const char **name = names.items; name < names.items + names.count; name++) {
+        if (!path_exists(pool_format(test_pool(), MODELS "/%s/losses.json", *name)) ||
+            path_exists(pool_format(test_pool(), MODELS "/%s/answers.json", *name)))
+            continue;
+        model_copy(*name, *name);
+        expect_logits(*name, *name);
+        expect_training(*name);
+        found++;
     }
+    cr_expect_geq(found, 13);
 }
 
 Test(models, other_logits_fail_the_comparison_and_own_ones_pass_it)
@@ -89,8 +93,7 @@ Test(models, exports_do_not_depend_on_the_layout)
     shell_ok("minx-convert one a --to hf && minx-convert six b --to hf && diff -r a b");
     cr_expect_str_eq(listing_of("a"),
                      "config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json");
-    double without_dropout =
-        NUMBER_AT(json_of(text_get(SOURCE_FOLDER "/tests/fixtures/models/gpt2/losses.json").bytes), "0");
+    double without_dropout = NUMBER_AT(json_in(MODELS "/gpt2/losses.json"), "0");
     cr_expect_gt(fabs(NUMBER_AT(metrics_of("one"), "0.loss") - without_dropout), 1e-3);
     cr_expect_str_eq(shell_ok("minx-generate a --prompt 'Sum é' --max-tokens 9 --json").out,
                      shell_ok("minx-generate six --prompt 'Sum é' --max-tokens 9 --json").out);

@@ -8,8 +8,3 @@ void pictured_enter(void)
         " do cp -r '%s'/$name .; done && chmod -R u+w .",
         MODELS);
 }
-
-json_t *json_in(const char *path)
-{
-    return json_of(text_get(path).bytes);
-}

@@ -3,8 +3,6 @@
 
 #include "tests/launch/served.h"
 
-#define MODELS SOURCE_FOLDER "/tests/fixtures/models"
-
 /* Enters a folder with copies of vit, llava, llava-frozen, their recipes, pictures and captions.jsonl. */
 void pictured_enter(void);
 #define PICTURED_SUITE(name) TestSuite(name, .init = pictured_enter, .fini = suite_leave, .timeout = 600)
@@ -12,5 +10,3 @@ void pictured_enter(void);
 #define CLASSES "minx-train classes.yaml --json "
 #define CAPTIONS "minx-train captions.yaml --json "
 #define FROZEN "minx-train captions-frozen.yaml --json "
-
-json_t *json_in(const char *path);

@@ -100,8 +100,7 @@ Test(plan, the_curriculum_hash_follows_content_and_nothing_else)
     };
     shell_ok("sed 's/$/\\r/' text.txt >windows.txt && sed s/sum/Sum/ text.txt >edited.txt");
     const char *hash = hash_of("");
-    cr_expect_str_eq(hash, TEXT_AT(json_of(text_get(SOURCE_FOLDER "/tests/fixtures/format-1/manifest.json").bytes),
-                                   "curriculum_hash"));
+    cr_expect_str_eq(hash, TEXT_AT(json_in(SOURCE_FOLDER "/tests/fixtures/format-1/manifest.json"), "curriculum_hash"));
     for (int i = 0; i < COUNT_OF(same); i++)
         cr_expect_str_eq(hash_of(same[i]), hash, "%s", same[i]);
     for (int i = 0; i < COUNT_OF(different); i++)

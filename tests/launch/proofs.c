@@ -21,7 +21,7 @@ static bool is_fraud(json_t *verdict)
 
 Test(proofs, agree_with_the_protocol_over_transformers)
 {
-    json_t *requests = json_of(text_get(SOURCE_FOLDER "/tests/fixtures/proofs/expected.json").bytes);
+    json_t *requests = json_in(SOURCE_FOLDER "/tests/fixtures/proofs/expected.json");
     prover_create();
     served_start(0, POC "prover");
     cr_assert_eq(json_array_size(requests), 4);
@@ -187,7 +187,7 @@ Test(proofs, the_matrix_passes_on_all_38_cells)
         json_at(matrix, "scenarios.15.cross"),
         "{'result': 'pass', 'reason': null, 'artifacts': 6, 'mismatches': 0, 'max_distance': 0.0, 'answers': 0}");
     cr_expect_geq(INTEGER_AT(matrix, "scenarios.5.self.answers"), 3);
-    expect_same(json_of(text_get("poc-matrix/matrix.json").bytes), matrix);
+    expect_same(json_in("poc-matrix/matrix.json"), matrix);
     EXPECT_CONTAINS(text_get("poc-matrix/matrix.md").bytes, TEXT_AT(matrix, "prover.build_sha256"));
     EXPECT_CONTAINS(text_get("poc-matrix/matrix.md").bytes, "skipped: the prover does not run from the node image");
 }

@@ -97,6 +97,11 @@ json_t *json_of(const char *text)
     return json_own(test_pool(), value);
 }
 
+json_t *json_in(const char *path)
+{
+    return json_of(text_get(path).bytes);
+}
+
 json_t *json_at(json_t *value, const char *path)
 {
     for (char *rest = pool_format(test_pool(), "%s", path); rest;) {
@@ -116,6 +121,16 @@ json_t *metrics_of(const char *run)
         json_array_append(lines, line);
     }
     return lines;
+}
+
+void expect_losses(const char *run, const char *family, size_t steps)
+{
+    json_t *expected = json_in(path_join(test_pool(), family, "losses.json"));
+    json_t *metrics = metrics_of(run);
+    cr_assert_eq(json_array_size(metrics), steps);
+    for (size_t step = 0; step < steps; step++)
+        cr_expect_float_eq(NUMBER_AT(json_array_get(metrics, step), "loss"),
+                           json_number_value(json_array_get(expected, step)), 1e-4, "%s, step %zu", family, step);
 }
 
 const char *listing_of(const char *folder)

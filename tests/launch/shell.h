@@ -5,6 +5,8 @@
 
 #include "tests/support/suite.h"
 
+#define MODELS SOURCE_FOLDER "/tests/fixtures/models"
+
 /* Enters a folder with recipe.yaml, a small run of two stages (6 and 4 steps) into "run", and its text.txt. */
 void shell_enter(void);
 #define SHELL_SUITE(name) TestSuite(name, .init = shell_enter, .fini = suite_leave, .timeout = 600)
@@ -33,12 +35,16 @@ void file_await(const char *path);
 void expect_exit(Run run, int status, const char *message);
 
 json_t *json_of(const char *text);
+json_t *json_in(const char *path);
 
 /* The value at a dotted path, which must exist. */
 json_t *json_at(json_t *value, const char *path);
 
 /* The lines of a run's metrics.jsonl, without their timings. */
 json_t *metrics_of(const char *run);
+
+/* A run has so many steps, with the losses that transformers had for the stored model in the folder `family`. */
+void expect_losses(const char *run, const char *family, size_t steps);
 
 /* The names in a folder, joined by spaces. */
 const char *listing_of(const char *folder);

@@ -14,7 +14,7 @@ SHELL_SUITE(stages);
 
 static json_t *file_of(const char *path)
 {
-    return json_of(text_get(path).bytes);
+    return json_in(path);
 }
 
 Test(stages, context_ranks_and_laps_change_nothing_across_stages_and_resumes)

@@ -65,8 +65,7 @@ Test(t5, the_embedding_may_be_stored_under_any_or_all_of_its_names)
 static bool export_is_tied(const char *folder)
 {
     shell_ok("minx-convert m %s --to hf", folder);
-    return json_is_true(
-        json_at(json_of(text_get(path_join(test_pool(), folder, "config.json")).bytes), "tie_word_embeddings"));
+    return json_is_true(json_at(json_in(path_join(test_pool(), folder, "config.json")), "tie_word_embeddings"));
 }
 
 Test(t5, a_head_of_its_own_is_found_in_the_spellings_of_transformers_4_and_5)

@@ -17,7 +17,7 @@ static json_t *unbroken_metrics(const char *options)
 
 static json_t *manifest_of(const char *run, int step)
 {
-    return json_of(text_get(pool_format(test_pool(), "%s/checkpoints/step-%08d/manifest.json", run, step)).bytes);
+    return json_in(pool_format(test_pool(), "%s/checkpoints/step-%08d/manifest.json", run, step));
 }
 
 Test(train, a_run_ends_on_the_golden_fingerprint_and_records_every_step)

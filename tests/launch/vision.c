@@ -19,27 +19,17 @@ static double logits_error(const char *launcher, const char *model, const char *
     return NUMBER_AT(json_of(run.out), "max_error");
 }
 
-static void expect_losses(const char *run, const char *family, size_t steps, double tolerance)
-{
-    json_t *expected = json_in(path_join(test_pool(), family, "losses.json"));
-    json_t *metrics = metrics_of(run);
-    cr_assert_eq(json_array_size(metrics), steps);
-    for (size_t step = 0; step < steps; step++)
-        cr_expect_float_eq(NUMBER_AT(json_array_get(metrics, step), "loss"),
-                           json_number_value(json_array_get(expected, step)), tolerance, "%s, step %zu", family, step);
-}
-
 Test(vision, each_gives_transformers_logits_and_losses_and_survives_an_export)
 {
     for (int i = 0; i < COUNT_OF(cases); i++) {
         const char *model = cases[i].model;
         cr_expect_lt(logits_error("", model, model, ""), 1e-4);
         shell_ok("rm -rf run ours export && %s", cases[i].train);
-        expect_losses("run", model, 10, 1e-4);
+        expect_losses("run", model, 10);
         shell_ok("minx-convert %s ours --to checkpoint && minx-convert ours export --to torch", model);
         cr_expect_lt(logits_error("", "export", model, ""), 1e-4);
         shell_ok("%s --set model.from=export --set output=again-%d --stop-after 1", cases[i].train, i);
-        expect_losses(pool_format(test_pool(), "again-%d", i), model, 1, 1e-4);
+        expect_losses(pool_format(test_pool(), "again-%d", i), model, 1);
     }
     cr_expect_str_eq(listing_of("export"),
                      "chat_template.jinja config.json generation_config.json preprocessor_config.json "
