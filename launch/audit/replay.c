@@ -29,9 +29,10 @@ static json_t *cost_announce(const Replay *replay)
     const Parallel *layout =
         &replay->plan.stages[curriculum_locate(curriculum, min_i64(from + 1, last)).stage].arrangement.parallel;
     const char *numerics = numerics_names[replay->plan.numerics.choice];
-    log_notice(session->log, "%s from %s: %s tokens, projected to take %s here; the run took %s",
+    log_notice(session->log, "%s from %s: %s %s, projected to take %s here; the run took %s",
                steps_text(replay->pool, from + 1, replay->last_step), replay->start_name, number_as_count(tokens).text,
-               number_as_duration(seconds).text, number_as_duration(replay->recorded_seconds).text);
+               counted_unit(replay->job.model.vision), number_as_duration(seconds).text,
+               number_as_duration(replay->recorded_seconds).text);
     log_notice(session->log, "%s kernels, %s numerics, %s a rank, %s", session->backend->kernels_name, numerics,
                number_as_size(replay->plan.neediest->peak).text, layout_text(replay->pool, layout));
     json_t *cost = json_pack("{s:I,s:I,s:o,s:o,s:I}", "steps", (json_int_t)(replay->last_step - from), "tokens",

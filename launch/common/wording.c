@@ -15,3 +15,10 @@ const char *layout_text(Pool *pool, const Parallel *parallel)
                        (long long)parallel->micro_batch, shard_names[parallel->shard],
                        recompute_names[parallel->recompute]);
 }
+
+const char *batch_text(Pool *pool, const Vision *vision, const Stage *stage)
+{
+    long long size = stage->batch_size;
+    return vision_classifies(vision) ? pool_format(pool, "%lld image%s", size, plural(size))
+                                     : pool_format(pool, "%lld x %lld tokens", size, (long long)stage->sequence_length);
+}

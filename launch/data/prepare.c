@@ -3,6 +3,7 @@
 #include "data/pack.h"
 #include "launch/data/commands.h"
 #include "models/training/job.h"
+#include "models/training/reporter.h"
 
 static const char *corpus_kind(const Corpus *corpus)
 {
@@ -67,7 +68,7 @@ static void source_print(const Session *session, const Source *source)
     records_print(session, "records", &source->training);
     if (source->validation)
         records_print(session, "validation", &source->held_out);
-    session_print(session, "  %-11s%s to train on, %s held out\n", classifies ? "images" : "tokens",
+    session_print(session, "  %-11s%s to train on, %s held out\n", counted_unit(vision),
                   number_as_count(source->training.count).text, number_as_count(source->held_out.count).text);
     for (const Pack *pack = source->training.packs; pack && !classifies; pack = pack->next) {
         int64_t length = pack->shape.length + (vision ? 0 : pack->shape.encoder_length);

@@ -98,8 +98,8 @@ static void stage_print(const Session *session, const Job *job, const Plan *plan
 {
     const Stage *stage = &job->recipe.curriculum.stages[index];
     const StagePlan *own = &plan->stages[index];
-    session_print(session, "\nstage      %s: %lld x %lld tokens a step\n", stage->name, (long long)stage->batch_size,
-                  (long long)stage->sequence_length);
+    session_print(session, "\nstage      %s: %s a step\n", stage->name,
+                  batch_text(session->pool, job->model.vision, stage));
     session_print(session, "layout     %s\n", layout_text(session->pool, &own->arrangement.parallel));
     for (int i = 0; i < own->reasons.count; i++)
         session_print(session, "%-11s%s\n", i ? "" : "why", own->reasons.items[i]);
@@ -108,8 +108,9 @@ static void stage_print(const Session *session, const Job *job, const Plan *plan
                   own->peak <= plan->resources.memory ? "fits" : "does not fit");
     memory_print(session, own);
     double seconds = step_time_total(&own->time);
-    session_print(session, "projected  %s tokens/s; a step of %.3g s",
-                  number_as_count((int64_t)ceil(stage_speed(job, plan, index))).text, seconds);
+    session_print(session, "projected  %s %s/s; a step of %.3g s",
+                  number_as_count((int64_t)ceil(stage_speed(job, plan, index))).text, counted_unit(job->model.vision),
+                  seconds);
     for (int kind = 0; kind < TIME_KINDS; kind++)
         if (kind == TIME_COMPUTE || own->time.seconds[kind] >= 0.005 * seconds)
             session_print(session, "%s %s %.0f%%", kind ? "," : " is", time_names[kind],
@@ -148,8 +149,9 @@ bool dry_run_report(const Session *session, const Job *job, Plan *plan, Error *e
     }
     int64_t steps = job_steps(job);
     if (steps)
-        session_print(session, "\ntraining   %s steps, %s tokens, projected to take %s", number_as_count(steps).text,
-                      number_as_count(curriculum_tokens(curriculum, steps)).text, number_as_duration(seconds).text);
+        session_print(session, "\ntraining   %s steps, %s %s, projected to take %s", number_as_count(steps).text,
+                      number_as_count(curriculum_tokens(curriculum, steps)).text, counted_unit(job->model.vision),
+                      number_as_duration(seconds).text);
     session_print(session, "\nProjections come from a model of the hardware, and are not measurements.%s\n",
                   job->is_outline ? " The data and the tokenizer were not read." : "");
     return true;

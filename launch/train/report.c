@@ -35,8 +35,7 @@ void report_start(const Training *training)
         const Source *source = &job->recipe.data.sources[i];
         log_notice(training->log, "source '%s': %d file%s, %s %s to train on and %s held out", source->name,
                    source->file_count, plural(source->file_count), number_as_count(source->training.count).text,
-                   vision_classifies(job->model.vision) ? "images" : "tokens",
-                   number_as_count(source->held_out.count).text);
+                   counted_unit(job->model.vision), number_as_count(source->held_out.count).text);
     }
     for (int i = 0; i < job->recipe.curriculum.count; i++)
         stage_warn(training->log, &job->recipe.curriculum.stages[i], job->stage_models[i]);
@@ -49,8 +48,8 @@ void report_stage(const Training *training, int index)
     const Curriculum *curriculum = &training->job->recipe.curriculum;
     const Stage *stage = &curriculum->stages[index];
     if (curriculum->count > 1)
-        log_notice(training->log, "stage '%s': %lld steps of %lld x %lld tokens", stage->name, (long long)stage->steps,
-                   (long long)stage->batch_size, (long long)stage->sequence_length);
+        log_notice(training->log, "stage '%s': %lld steps of %s", stage->name, (long long)stage->steps,
+                   batch_text(&pool, training->job->model.vision, stage));
     log_notice(training->log, "%s", layout_text(&pool, &training->plan->stages[index].arrangement.parallel));
     pool_free(&pool);
 }

@@ -41,10 +41,10 @@ void reporter_step(Reporter *reporter, const StepRecord *record, bool milestone)
     char validation[32] = "";
     if (record->evaluated)
         snprintf(validation, sizeof validation, "  val_loss %.4f", record->validation_loss);
-    log_progress(reporter->log, milestone || record->evaluated, "step %lld/%lld  loss %.4f%s  %s tokens/s  %s left",
+    log_progress(reporter->log, milestone || record->evaluated, "step %lld/%lld  loss %.4f%s  %s %s/s  %s left",
                  (long long)record->step, (long long)steps, record->result.loss, validation,
                  number_as_count((int64_t)(1.0 / reporter->seconds_per_token)).text,
-                 number_as_duration(seconds_left).text);
+                 counted_unit(reporter->sampler->dataset->vision), number_as_duration(seconds_left).text);
     if (record->result.diverged)
         log_notice(reporter->log, "step %lld diverged at %s and changed nothing", (long long)record->step,
                    record->result.diverged);

@@ -13,6 +13,12 @@ typedef struct {
     double seconds_per_token;
 } Reporter;
 
+/* What people are told that steps and speeds count. A classifier's one token is an image. */
+static inline const char *counted_unit(const Vision *vision)
+{
+    return vision_classifies(vision) ? "images" : "tokens";
+}
+
 /* `step` steps have been trained already. */
 Reporter reporter_create(Pool *pool, Log *log, const Sampler *sampler, int64_t step);
 

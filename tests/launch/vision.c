@@ -107,6 +107,23 @@ Test(vision, a_classifier_ranks_the_labels_as_transformers_does)
                 "has no preprocessor_config.json");
 }
 
+Test(vision, people_are_told_of_a_classifiers_images_and_never_of_tokens)
+{
+    const char *train = "minx-train classes.yaml --set curriculum.0.steps=1 "
+                        "--set 'curriculum.1={steps: 1, batch_size: 3, learning_rate: 0.1}'";
+    const char *const commands[][2] = {
+        {pool_format(test_pool(), "%s --dry-run", train), "5 images a step"},
+        {train, " images/s"},
+        {"minx-audit replay run --dry-run", "8 images"},
+        {"minx-audit report run | grep -E '<dt>|<figcaption>'", "Images a second"},
+    };
+    for (int i = 0; i < COUNT_OF(commands); i++) {
+        const char *said = shell_ok("(%s) 2>&1", commands[i][0]).out;
+        EXPECT_CONTAINS(said, commands[i][1]);
+        cr_expect_null(strstr(said, "okens"), "%s", said);
+    }
+}
+
 static void expect_reply(json_t *reply, const char *family)
 {
     json_t *expected = json_in(path_join(test_pool(), family, "answers.json"));

@@ -22,12 +22,15 @@ typedef struct {
     int stage_marks;
 } Page;
 
-static const ChartSpec charts[] = {
-    {"loss", "Loss", CURVE_LOSS, .with_validation = true},
-    {"rate", "Learning rate", CURVE_RATE, .from_zero = true},
-    {"gradient-norm", "Gradient norm", CURVE_NORM},
-    {"speed", "Tokens a second", CURVE_SPEED, .from_zero = true},
-};
+static const char *unit_title(const Page *page)
+{
+    return page->job && vision_classifies(page->job->model.vision) ? "Images" : "Tokens";
+}
+
+static const char *speed_title(const Page *page)
+{
+    return pool_format(page->pool, "%s a second", unit_title(page));
+}
 
 static void marks_find(Page *page)
 {
@@ -92,8 +95,8 @@ static void figures_write(const Page *page)
     measure_write(page, "Last loss", curves->curves[CURVE_LOSS].last);
     measure_write(page, "Last validation", curves->curves[CURVE_VALIDATION].last);
     measure_write(page, "Parameters", page->job ? (double)model_size(&page->job->model) : NAN);
-    measure_write(page, "Tokens", curves->tokens);
-    measure_write(page, "Tokens a second", curves->tokens / curves->seconds);
+    measure_write(page, unit_title(page), curves->tokens);
+    measure_write(page, speed_title(page), curves->tokens / curves->seconds);
     figure_write(page, "Time in steps", number_as_duration(curves->seconds).text);
     fputs("</dl>\n", page->file);
 }
@@ -143,6 +146,20 @@ static void legend_write(const Page *page)
     fputs("</ul>\n", page->file);
 }
 
+static void charts_write(const Page *page)
+{
+    const ChartSpec charts[] = {
+        {"loss", "Loss", CURVE_LOSS, .with_validation = true},
+        {"rate", "Learning rate", CURVE_RATE, .from_zero = true},
+        {"gradient-norm", "Gradient norm", CURVE_NORM},
+        {"speed", speed_title(page), CURVE_SPEED, .from_zero = true},
+    };
+    fputs("<div class='columns'>\n", page->file);
+    for (int i = 0; i < COUNT_OF(charts); i++)
+        chart_write(page->file, &charts[i], page->curves, page->marks);
+    fputs("</div>\n", page->file);
+}
+
 Text page_compose(Pool *pool, const Dossier *dossier, const Curves *curves)
 {
     char *bytes = NULL;
@@ -161,10 +178,7 @@ Text page_compose(Pool *pool, const Dossier *dossier, const Curves *curves)
         warning_write(&page, unread.message);
     warnings_write(&page);
     legend_write(&page);
-    fputs("<div class='columns'>\n", page.file);
-    for (int i = 0; i < COUNT_OF(charts); i++)
-        chart_write(page.file, &charts[i], curves, page.marks);
-    fputs("</div>\n", page.file);
+    charts_write(&page);
     tables_write(pool, page.file, dossier, page.job);
     fputs("</body></html>\n", page.file);
     ASSERT(fclose(page.file) == 0);
