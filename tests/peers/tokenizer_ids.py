@@ -1,6 +1,7 @@
 """Compares `minx-data tokenize` with the tokenizers and sentencepiece libraries: ids, special ids and CPU time."""
 
 import argparse
+import contextlib
 import json
 import math
 import os
@@ -16,7 +17,8 @@ PROJECT = Path(__file__).resolve().parents[2]
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 sys.path.append(str(PROJECT / "tests/fixtures/tokenizers"))
 
-from huggingface_hub import snapshot_download  # noqa: E402
+from huggingface_hub import hf_hub_download  # noqa: E402
+from huggingface_hub.errors import RemoteEntryNotFoundError  # noqa: E402
 from sentencepiece import SentencePieceProcessor  # noqa: E402
 from styles import random_text, reference_open, styles_save  # noqa: E402
 from transformers import AutoTokenizer  # noqa: E402
@@ -29,7 +31,8 @@ MODELS = [
     "FacebookAI/roberta-base",
     "FacebookAI/xlm-roberta-base",
 ]
-FILES = ["tokenizer*", "spiece.model", "special_tokens_map.json", "added_tokens.json", "config.json"]
+FILES = ["tokenizer.json", "tokenizer_config.json", "tokenizer.model", "spiece.model"]
+FILES += ["special_tokens_map.json", "added_tokens.json"]
 RUNS = ["a", "A", " ", "\n", "-", ".", "0", "世", "\u0301"]
 REPEATS = 3
 
@@ -94,8 +97,16 @@ def compare(name, folder, minx, texts):
     return not faults
 
 
+def folder_fetch(model):
+    """By the files' names, since not every mirror of the hub can list them."""
+    for name in FILES:
+        with contextlib.suppress(RemoteEntryNotFoundError):
+            hf_hub_download(model, name)
+    return Path(hf_hub_download(model, "config.json")).parent
+
+
 def folders_gather(models, scratch, texts):
-    folders = {name: Path(snapshot_download(name, allow_patterns=FILES)) for name in models}
+    folders = {name: folder_fetch(name) for name in models}
     for name, folder in list(folders.items()):
         if (folder / "spiece.model").exists():
             alone = folders[f"{name} (spiece.model)"] = Path(tempfile.mkdtemp(dir=scratch))
