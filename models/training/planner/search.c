@@ -1,6 +1,7 @@
 #include "models/training/planner/search.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/number.h"
 #include "models/training/planner/arrangements.h"
@@ -11,10 +12,12 @@ typedef struct Candidate {
     const Arrangement *arrangement;
     struct Candidate *smallest; /* of its ladder */
     StepTime time;
-    int64_t peak; /* 0 until it is measured; if it does not fit, what the first rank to overflow needs */
+    MemoryPlan *memory; /* for each place in the pipeline; NULL until it is measured */
+    int64_t peak;       /* if it does not fit, what the first rank to overflow needs */
 } Candidate;
 
 typedef struct {
+    Pool *pool;
     const World *world;
     const Setting *setting;
     Candidate **ranking;
@@ -29,8 +32,9 @@ static int candidates_order(const void *left, const void *right)
     return difference != 0.0 ? (difference > 0.0) - (difference < 0.0) : (a > b) - (a < b);
 }
 
-static void candidates_rank(Pool *pool, Search *search, Ladders ladders)
+static void candidates_rank(Search *search, Ladders ladders)
 {
+    Pool *pool = search->pool;
     Efforts efforts = {pool, search->setting};
     int count = 0;
     for (int i = 0; i < ladders.count; i++)
@@ -47,18 +51,26 @@ static void candidates_rank(Pool *pool, Search *search, Ladders ladders)
     qsort((void *)search->ranking, (size_t)count, sizeof(Candidate *), candidates_order);
 }
 
+/* Collective. It stops at the first rank that needs more than `enough`. */
+static void candidate_measure(const Search *search, Candidate *candidate, int64_t enough)
+{
+    int64_t places = candidate->arrangement->parallel.ranks.pipeline;
+    int64_t peak = 0;
+    candidate->memory = POOL_NEW(search->pool, MemoryPlan, places);
+    for (int index = 0; index < places && peak <= enough; index++) {
+        candidate->memory[index] = memory_measure(search->setting, candidate->arrangement, index, enough);
+        peak = max_i64(peak, memory_plan_total(&candidate->memory[index]));
+    }
+    candidate->peak = world_max(search->world, peak);
+}
+
 static bool candidate_fits(const Search *search, Candidate *candidate)
 {
     int64_t limit = search->setting->resources->memory;
     if (candidate->smallest != candidate && !candidate_fits(search, candidate->smallest))
         return false;
-    if (candidate->peak)
-        return candidate->peak <= limit;
-    for (int index = 0; index < candidate->arrangement->parallel.ranks.pipeline && candidate->peak <= limit; index++) {
-        MemoryPlan memory = memory_measure(search->setting, candidate->arrangement, index, limit);
-        candidate->peak = max_i64(candidate->peak, memory_plan_total(&memory));
-    }
-    candidate->peak = world_max(search->world, candidate->peak);
+    if (!candidate->memory)
+        candidate_measure(search, candidate, limit);
     return candidate->peak <= limit;
 }
 
@@ -70,16 +82,16 @@ static int64_t key_value(const Field *key, const Parallel *parallel)
 
 /* The fastest that fits, or else the smallest. Given a key, only of those that differ in it from `other`; then NULL if
  * there are none. */
-static const Candidate *best_find(const Search *search, const Field *key, const Parallel *other)
+static Candidate *best_find(const Search *search, const Field *key, const Parallel *other)
 {
-    const Candidate *smallest = NULL;
+    Candidate *smallest = NULL;
     for (int i = 0; i < search->count; i++) {
         Candidate *candidate = search->ranking[i];
         if (key && key_value(key, &candidate->arrangement->parallel) == key_value(key, other))
             continue;
         if (candidate_fits(search, candidate))
             return candidate;
-        if (candidate->peak && (!smallest || candidate->peak < smallest->peak))
+        if (candidate->memory && (!smallest || candidate->peak < smallest->peak))
             smallest = candidate;
     }
     return smallest;
@@ -115,16 +127,14 @@ bool stage_plan_search(Pool *pool, const World *world, const Setting *setting, S
         pool_free(&scratch);
         return false;
     }
-    Search search = {world, setting};
-    candidates_rank(&scratch, &search, ladders);
-    const Candidate *chosen = best_find(&search, NULL, NULL);
+    Search search = {&scratch, world, setting};
+    candidates_rank(&search, ladders);
+    Candidate *chosen = best_find(&search, NULL, NULL);
+    if (chosen->peak > setting->resources->memory)
+        candidate_measure(&search, chosen, INT64_MAX);
     int64_t places = chosen->arrangement->parallel.ranks.pipeline;
-    *plan = (StagePlan){*chosen->arrangement, POOL_NEW(pool, MemoryPlan, places), .time = chosen->time};
-    for (int index = 0; index < places; index++) {
-        plan->memory[index] = memory_measure(setting, chosen->arrangement, index, INT64_MAX);
-        plan->peak = max_i64(plan->peak, memory_plan_total(&plan->memory[index]));
-    }
-    plan->peak = world_max(world, plan->peak);
+    *plan = (StagePlan){*chosen->arrangement, POOL_NEW(pool, MemoryPlan, places), chosen->peak, chosen->time};
+    memcpy(plan->memory, chosen->memory, (size_t)places * sizeof *plan->memory);
 
     Parallel asked = recipe_parallel(setting->recipe, setting->stage);
     for (const Field *key = parallel_fields; key->key && plan->peak <= setting->resources->memory; key++)
