@@ -15,7 +15,7 @@ void conversion_advance(Conversion *conversion, int64_t parameters)
 {
     conversion->done += parameters;
     log_progress(conversion->log, false, "converted %s of %s parameters", number_as_count(conversion->done).text,
-                 number_as_count(model_size(&conversion->model)).text);
+                 number_as_count(conversion->total).text);
 }
 
 /* The target that a file's name asks for, or -1 for a folder's. */
@@ -84,6 +84,7 @@ static bool conversion_open(Conversion *conversion, const World *world, Error *e
         !source_verify(pool, conversion->log, world, source, error))
         return false;
     conversion->stored_types = stored_types_find(conversion);
+    conversion->total = model_size(&conversion->model);
     return true;
 }
 
@@ -140,14 +141,14 @@ bool convert(const Session *session, const void *untyped, Error *error)
         log_notice(session->log,
                    alone ? "a file holds only weights; name a folder to keep the config and the tokenizer too"
                          : "the model has no tokenizer");
-    int64_t parameters = model_size(&conversion.model);
+
     if (session->json)
-        session_print_json(session,
-                           json_pack("{s:o,s:s,s:I,s:i,s:s?}", "output", json_text(out), "to",
-                                     target_names[conversion.target], "parameters", (json_int_t)parameters, "tensors",
-                                     conversion.source.schema.count, "revision", conversion.source.revision));
+        session_print_json(session, json_pack("{s:o,s:s,s:I,s:i,s:s?}", "output", json_text(out), "to",
+                                              target_names[conversion.target], "parameters",
+                                              (json_int_t)conversion.total, "tensors", conversion.source.schema.count,
+                                              "revision", conversion.source.revision));
     else
-        session_print(session, "wrote %s parameters to %s\n", number_as_count(parameters).text,
+        session_print(session, "wrote %s parameters to %s\n", number_as_count(conversion.total).text,
                       conversion.settings->out);
     return true;
 }

@@ -25,7 +25,7 @@ typedef struct {
     json_t *stored_types; /* by the names that the tensors had in transformers' files, if they came from there */
     Log *log;
     int threads;
-    int64_t done; /* parameters */
+    int64_t done, total; /* parameters */
 } Conversion;
 
 MUST_CHECK bool convert(const Session *session, const void *untyped, Error *error);

@@ -26,6 +26,10 @@ struct Http {
     HttpPlan plan;
     struct evhttp *libevent;
     Connection *connections;
+    /* By their sockets' descriptors. The entry of one that has closed is stale until the descriptor is used again. */
+    Connection **table;
+    int64_t table_size;
+    Pool pool;
 };
 
 struct timeval interval_of(double seconds)
@@ -64,6 +68,15 @@ static void connection_on_close(struct evhttp_connection *libevent, void *contex
     plan->on_rest(plan->context);
 }
 
+static Connection **connection_entry(Http *http, struct bufferevent *socket)
+{
+    int descriptor = bufferevent_getfd(socket);
+    ASSERT(descriptor >= 0);
+    while (http->table_size <= descriptor)
+        http->table = pool_grow(&http->pool, http->table, http->table_size++, sizeof(Connection *));
+    return &http->table[descriptor];
+}
+
 /* libevent 2.1 tells of a connection only through its socket, whose callbacks it then gives the connection. This runs
  * right after, before anything is read. */
 static void connection_adopt(Connection *connection)
@@ -72,6 +85,7 @@ static void connection_adopt(Connection *connection)
     struct bufferevent *socket = connection->socket;
     bufferevent_getcb(socket, NULL, NULL, NULL, (void **)&connection->libevent);
     if (connection->libevent) {
+        *connection_entry(connection->http, socket) = connection;
         evhttp_connection_set_closecb(connection->libevent, connection_on_close, connection);
         bufferevent_set_timeouts(socket, NULL, &timeout);
         bufferevent_setwatermark(socket, EV_READ, 0, MOST_BODY_BYTES + MOST_HEADER_BYTES);
@@ -132,9 +146,8 @@ static void connection_watch(Connection *connection)
 static void http_on_request(struct evhttp_request *request, void *context)
 {
     Http *http = context;
-    Connection *connection = http->connections;
-    while (connection->libevent != evhttp_request_get_connection(request))
-        connection = connection->next;
+    Connection *connection =
+        *connection_entry(http, evhttp_connection_get_bufferevent(evhttp_request_get_connection(request)));
     connection->request = request;
     event_del(connection->deadline);
     evhttp_request_set_on_complete_cb(request, connection_on_answered, connection);
@@ -163,6 +176,7 @@ static void http_close(void *object)
             connection_adopt(connection);
     }
     evhttp_free(http->libevent);
+    pool_free(&http->pool);
 }
 
 Http *http_open(Pool *pool, struct event_base *loop, int socket, HttpPlan plan)

@@ -70,8 +70,9 @@ static Node *inner_complete(Pool *pool, const Node *outer, const char *key, cons
     Node *inner = json_to_node(pool, json_own(pool, json_loads(defaults, 0, NULL)), given ? given : outer);
     inner->parent = (Node *)outer;
     inner->key = key;
+    const Node fallbacks = *inner;
     for (int i = 0; given && i < given->count; i++) {
-        Node *fallback = node_find(inner, given->children[i]->key);
+        Node *fallback = node_find(&fallbacks, given->children[i]->key);
         if (!fallback)
             POOL_APPEND(pool, inner->children, inner->count, given->children[i]);
         else if (given->children[i]->kind != NODE_NULL)

@@ -143,6 +143,9 @@ static bool sources_compare(Comparison *comparison, int stage)
 
 static bool rates_agree(const Stage *now, const Stage *before, int64_t trained)
 {
+    if (now->steps == before->steps && now->batch_size == before->batch_size &&
+        !fields_difference(learning_rate_fields, &now->learning_rate, &before->learning_rate))
+        return true;
     for (int64_t step = 1; step <= trained; step++)
         if (stage_rate(now, step) != stage_rate(before, step))
             return false;

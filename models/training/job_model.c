@@ -37,9 +37,10 @@ static bool source_find(Pool *pool, Log *log, Job *job, Error *error)
 /* An inner config, such as text_config, keeps the keys that are not named. */
 static void keys_override(Pool *pool, Node *config, const Node *overrides)
 {
+    const Node before = *config;
     for (int i = 0; i < overrides->count; i++) {
         Node *given = overrides->children[i];
-        Node *old = node_find(config, given->key);
+        Node *old = node_find(&before, given->key);
         const char *ending = strrchr(given->key, '_');
         if (old && old->kind == NODE_MAP && given->kind == NODE_MAP && ending && strcmp(ending, "_config") == 0)
             keys_override(pool, old, given);

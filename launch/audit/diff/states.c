@@ -39,12 +39,13 @@ static void tally_add(Tally *tally, const Slice *a, const Slice *b)
     tensor->elements = a->whole_rows * a->whole_columns;
 }
 
-static const Slice *tensor_find(SliceList tensors, const char *name)
+/* From names to indices. */
+static const json_t *tensors_index(Pool *pool, SliceList tensors)
 {
+    json_t *index = json_own(pool, json_object());
     for (int i = 0; i < tensors.count; i++)
-        if (strcmp(tensors.items[i].name, name) == 0)
-            return &tensors.items[i];
-    return NULL;
+        json_object_set_new(index, tensors.items[i].name, json_integer(i));
+    return index;
 }
 
 static void mismatch_add(Pool *pool, StateDifference *difference, const char *name, const char *mismatch)
@@ -57,8 +58,10 @@ static void mismatch_add(Pool *pool, StateDifference *difference, const char *na
 static SliceList tensors_match(Pool *pool, const SliceList lists[2], StateDifference *difference)
 {
     SliceList common = {0};
+    const json_t *indices[] = {tensors_index(pool, lists[0]), tensors_index(pool, lists[1])};
     for (const Slice *a = lists[0].items; a < lists[0].items + lists[0].count; a++) {
-        const Slice *b = tensor_find(lists[1], a->name);
+        const json_t *index = json_object_get(indices[1], a->name);
+        const Slice *b = index ? &lists[1].items[json_integer_value(index)] : NULL;
         if (b && a->whole_rows == b->whole_rows && a->whole_columns == b->whole_columns)
             POOL_APPEND(pool, common.items, common.count, *a);
         else
@@ -69,7 +72,7 @@ static SliceList tensors_match(Pool *pool, const SliceList lists[2], StateDiffer
                            : "only in A");
     }
     for (const Slice *b = lists[1].items; b < lists[1].items + lists[1].count; b++)
-        if (!tensor_find(lists[0], b->name))
+        if (!json_object_get(indices[0], b->name))
             mismatch_add(pool, difference, b->name, "only in B");
     return common;
 }

@@ -132,8 +132,16 @@ bool dossier_open_run(Pool *pool, const char *path, Dossier *dossier, Error *err
 
 const Saved *dossier_witness(const Dossier *dossier, int64_t step)
 {
-    for (int i = 0; i < dossier->count; i++)
-        if (dossier->saved[i].manifest && dossier->saved[i].step >= step)
+    int first = 0;
+    for (int end = dossier->count; first < end;) {
+        int middle = first + (end - first) / 2;
+        if (dossier->saved[middle].step < step)
+            first = middle + 1;
+        else
+            end = middle;
+    }
+    for (int i = first; i < dossier->count; i++)
+        if (dossier->saved[i].manifest)
             return &dossier->saved[i];
     return NULL;
 }

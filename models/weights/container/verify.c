@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "core/number.h"
+#include "data/tokenizers/buffer.h"
 #include "models/weights/container/container.h"
 
 /* Enough to keep a disk and the hashing busy, within any budget's headroom. */
@@ -34,15 +35,17 @@ static bool file_open(Pool *pool, ContainerFile *file, Error *error)
 
 static const char *record_text(Pool *pool, const Container *container)
 {
-    const char *text = pool_format(pool, "index %s\n", container->digest.hex);
+    Buffer lines = {0};
     for (const ContainerFile *file = container->files; file < container->files + container->file_count; file++) {
         const struct stat *is = &file->identity;
-        text = pool_format(pool, "%sdevice %llu inode %llu size %lld modified %lld.%09ld changed %lld.%09ld\n", text,
-                           (unsigned long long)is->st_dev, (unsigned long long)is->st_ino, (long long)is->st_size,
-                           (long long)is->st_mtim.tv_sec, is->st_mtim.tv_nsec, (long long)is->st_ctim.tv_sec,
-                           is->st_ctim.tv_nsec);
+        const char *line = pool_format(
+            pool, "device %llu inode %llu size %lld modified %lld.%09ld changed %lld.%09ld\n",
+            (unsigned long long)is->st_dev, (unsigned long long)is->st_ino, (long long)is->st_size,
+            (long long)is->st_mtim.tv_sec, is->st_mtim.tv_nsec, (long long)is->st_ctim.tv_sec, is->st_ctim.tv_nsec);
+        buffer_append(&lines, text_of(line));
     }
-    return text;
+    pool_defer(pool, free, lines.bytes);
+    return pool_format(pool, "index %s\n%s", container->digest.hex, text_copy(pool, buffer_text(&lines)).bytes);
 }
 
 static bool record_exists(Pool *pool, const char *path, const char *text)
