@@ -4,10 +4,9 @@
 
 #include "core/json.h"
 #include "launch/common/locked.h"
+#include "launch/common/opening.h"
 #include "launch/common/recipe_options.h"
-#include "models/families/families.h"
 #include "models/lock/run_lock.h"
-#include "models/weights/processors.h"
 
 typedef struct {
     const char *subject, *fork;
@@ -35,14 +34,10 @@ static bool recipe_lock(const Session *session, const Settings *settings, json_t
 
 static bool model_lock(const Session *session, const char *name, json_t **lock, Error *error)
 {
-    Pool *pool = session->pool;
     ModelSource source;
     Model model;
-    Companions *companions = POOL_NEW(pool, Companions, 1);
-    bool opened = source_open(pool, session->log, "", name, NULL, &source, error) &&
-                  model_from_config(pool, source.config, &model, error) &&
-                  companions_open(pool, &source, false, companions, error) &&
-                  processor_adopt(pool, session->log, &model, &source, NULL, companions, error);
+    Companions *companions = POOL_NEW(session->pool, Companions, 1);
+    bool opened = model_open(session, (Opening){name}, &source, &model, companions, error);
     return world_agree(session->world, opened, error) &&
            lock_of_model(lock_site(session), &source, &model, companions, lock, error);
 }

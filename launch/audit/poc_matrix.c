@@ -31,7 +31,7 @@ static const Field options[] = {
     {"--memory-budget", FIELD_SIZE, AT(pair.budget), .placeholder = "SIZE", .help = "for each rank of those servers"},
     {"--poc-codebook", FIELD_TEXT, AT(pair.codebook), .placeholder = "FILE", .help = "for those servers"},
     {"--prover", FIELD_TEXT, AT(prover), .placeholder = "URL",
-     .help = "in place of MODEL: a running minx-serve --poc, whose key is MINX_API_KEY"},
+     .help = "in place of MODEL: a running minx-serve --poc, whose key is " KEY_VARIABLE},
     {"--validator", FIELD_TEXT, AT(validator), .placeholder = "URL", .help = "a second one, with the same key"},
     {"--listen", FIELD_TEXT, AT(listen), .fallback = "127.0.0.1:0", .placeholder = "HOST:PORT",
      .help = "where callbacks come; a running prover must allow http://HOST:PORT"},
@@ -60,8 +60,8 @@ static Member *member_create(Pool *pool, const char *role, const char *url)
 {
     Member *member = POOL_NEW(pool, Member, 1);
     size_t size = url ? strlen(url) : 0;
-    *member = (Member){role, url ? pool_text(pool, url, size - (size && url[size - 1] == '/')) : NULL,
-                       getenv("MINX_API_KEY")};
+    *member =
+        (Member){role, url ? pool_text(pool, url, size - (size && url[size - 1] == '/')) : NULL, getenv(KEY_VARIABLE)};
     return member;
 }
 

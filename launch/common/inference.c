@@ -1,10 +1,9 @@
 #include "launch/common/inference.h"
 
 #include "core/json.h"
+#include "launch/common/opening.h"
 #include "launch/common/outlook.h"
-#include "models/families/families.h"
 #include "models/training/snapshot.h"
-#include "models/weights/processors.h"
 
 bool inference_choose_mesh(const Inference *inference, int ranks, MeshShape *shape, Error *error)
 {
@@ -25,18 +24,15 @@ bool inference_choose_mesh(const Inference *inference, int ranks, MeshShape *sha
                       (long long)shape->tensor, (long long)shape->pipeline, group, ranks, group);
 }
 
-static bool model_open(const InferenceSettings *settings, bool needs_tokenizer, Inference *inference, Error *error)
+static bool model_place(const InferenceSettings *settings, bool needs_tokenizer, Inference *inference, Error *error)
 {
     const Session *session = inference->session;
     const World *world = session->world;
     Pool *pool = session->pool;
     Numerics numerics;
     MeshShape shape;
-    if (!source_open(pool, session->log, "", settings->model, NULL, &inference->source, error) ||
-        !model_from_config(pool, inference->source.config, &inference->model, error) ||
-        !companions_open(pool, &inference->source, needs_tokenizer, &inference->companions, error) ||
-        !processor_adopt(pool, session->log, &inference->model, &inference->source, NULL, &inference->companions,
-                         error))
+    if (!model_open(session, (Opening){settings->model, .wants_tokenizer = needs_tokenizer}, &inference->source,
+                    &inference->model, &inference->companions, error))
         return false;
     if (needs_tokenizer && vision_classifies(inference->model.vision))
         return FAIL_INPUT(
@@ -97,7 +93,7 @@ bool inference_open(const Session *session, const InferenceSettings *settings, b
     settings = &inference->settings;
     json_t *locked = NULL;
     return locked_read(session, settings->locked, &locked, error) &&
-           world_agree(session->world, model_open(settings, needs_tokenizer, inference, error), error) &&
+           world_agree(session->world, model_place(settings, needs_tokenizer, inference, error), error) &&
            (!locked || drift_check(inference, settings->locked, locked, error));
 }
 

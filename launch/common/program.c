@@ -46,6 +46,13 @@ static const Field compute_options[] = {
     {0},
 };
 
+World session_host_world(const Session *session)
+{
+    World world = *session->world;
+    world.threads = session->devices.threads ? (int)session->devices.threads : world.threads;
+    return world;
+}
+
 void session_print(const Session *session, const char *format, ...)
 {
     if (session->world->rank != 0)

@@ -31,6 +31,9 @@ typedef struct Program {
 
 int program_main(const Program *program, int argc, char **argv);
 
+/* The session's ranks for work on the host, such as tokenizing, with the threads that --threads asks for. */
+World session_host_world(const Session *session);
+
 /* Results go to standard output, from rank 0 alone. */
 PRINTF_LIKE(2) void session_print(const Session *session, const char *format, ...);
 

@@ -47,13 +47,12 @@ bool checkpoint_write(Conversion *conversion, const char *path, Error *error)
 {
     const Model *model = &conversion->model;
     const World alone = {.size = 1};
-    const Leaves whole = {1, {0, 1}};
     Backend *host = backend_on_host("reference", &reference_kernels, 1);
     Writing writing = {conversion, manifest_describe(conversion, &alone, host)};
     SliceList slices = {.produce = rows_produce, .context = &writing};
     for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
-        parameter_slices(conversion->pool, spec, whole, WEIGHTS_GROUP, parameter_shape(spec, whole, DTYPE_F32), 0,
-                         &slices);
+        parameter_slices(conversion->pool, spec, uncut_leaves, WEIGHTS_GROUP,
+                         parameter_shape(spec, uncut_leaves, DTYPE_F32), 0, &slices);
     bool ok = checkpoint_save(&alone, host, slices, companions_assets(conversion->pool, &conversion->companions),
                               writing.manifest, path, error);
     backend_close(host);

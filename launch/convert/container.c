@@ -88,7 +88,7 @@ static ModelSource scales_view(Pool *pool, const ModelSource *source)
 static bool parameter_keeps_scales(const ModelSource *source, const ParameterSpec *spec)
 {
     bool keeps = source->stored && packing_takes_panels(spec);
-    for (const Part *part = spec->parts; keeps && part < spec->parts + MOST_PARTS && part->name; part++) {
+    for (const Part *part = spec->parts; keeps && part < spec->parts + parts_count(spec->parts); part++) {
         Range holders = schema_holders(&source->schema, part->name);
         for (int64_t i = holders.first; i < range_end(holders); i++)
             keeps &= source->stored[i]->scales && !source->schema.tensors[i].transposed &&
@@ -119,9 +119,9 @@ bool container_convert(Conversion *conversion, const char *path, Error *error)
                        POOL_NEW(pool, Origin, most)};
     for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++) {
         Origin origin = {spec};
-        Tensor shape = panels_shape(&conversion->source, spec, (Leaves){1, {0, 1}});
+        Tensor shape = panels_shape(&conversion->source, spec, uncut_leaves);
         DType dtype = parameter_dtype(conversion, spec, shape, &origin.keeps_scales);
-        for (const Part *part = spec->parts; part < spec->parts + MOST_PARTS && part->name; part++) {
+        for (const Part *part = spec->parts; part < spec->parts + parts_count(spec->parts); part++) {
             listing.origins[listing.count] = origin;
             listing.tensors[listing.count++] = (ContainerTensor){
                 part->name, dtype, part->rows, shape.columns, max_i64(1, spec->experts), shape.in_panels};

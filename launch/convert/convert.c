@@ -6,8 +6,7 @@
 
 #include "core/json.h"
 #include "core/number.h"
-#include "models/families/families.h"
-#include "models/weights/processors.h"
+#include "launch/common/opening.h"
 
 static const char *const target_names[] = {"hf", "torch", "checkpoint", "container", NULL};
 
@@ -71,17 +70,15 @@ static json_t *stored_types_find(Conversion *conversion)
     return types;
 }
 
-static bool conversion_open(Conversion *conversion, const World *world, Error *error)
+static bool conversion_open(Conversion *conversion, const Session *session, Error *error)
 {
     const ConvertSettings *settings = conversion->settings;
     Pool *pool = conversion->pool;
     ModelSource *source = &conversion->source;
-    if (!source_open(pool, conversion->log, "", settings->model, settings->config, source, error) ||
-        !model_from_config(pool, source->config, &conversion->model, error) ||
-        !companions_open(pool, source, true, &conversion->companions, error) ||
-        !processor_adopt(pool, conversion->log, &conversion->model, source, NULL, &conversion->companions, error) ||
+    if (!model_open(session, (Opening){settings->model, settings->config, .wants_tokenizer = true}, source,
+                    &conversion->model, &conversion->companions, error) ||
         !source_match_weights(pool, conversion->log, &conversion->model, source, error) ||
-        !source_verify(pool, conversion->log, world, source, error))
+        !source_verify(pool, conversion->log, session->world, source, error))
         return false;
     conversion->stored_types = stored_types_find(conversion);
     conversion->total = model_size(&conversion->model);
@@ -132,7 +129,7 @@ bool convert(const Session *session, const void *untyped, Error *error)
     session->log->progress_time = clock_seconds();
     if (session->world->size > 1)
         return FAIL_INPUT(error, "converting takes one process; drop mpirun");
-    if (!settings_check(&conversion, out, error) || !conversion_open(&conversion, session->world, error) ||
+    if (!settings_check(&conversion, out, error) || !conversion_open(&conversion, session, error) ||
         !output_write(&conversion, out, error))
         return false;
 

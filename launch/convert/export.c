@@ -34,7 +34,7 @@ static bool rows_produce(void *context, int index, Range rows, float *values, Er
     Range columns = across ? rows : (Range){0, upstream->columns};
     bool ok = true;
     Range held = {-upstream->first_row, 0};
-    for (const Part *part = upstream->parts; ok && part < upstream->parts + MOST_PARTS && part->name; part++) {
+    for (const Part *part = upstream->parts; ok && part < upstream->parts + parts_count(upstream->parts); part++) {
         Pool pool = {0};
         held = (Range){range_end(held), part->rows};
         Range wanted = across ? held : range_intersect(held, rows);
@@ -97,9 +97,7 @@ Assets export_assets(const Conversion *conversion)
 {
     Pool *pool = conversion->pool;
     Assets assets = companions_files(pool, &conversion->companions);
-    const json_t *config = config_describe(conversion, tensors_list(conversion)->type);
-    char *text = pool_format(pool, "%s\n", json_format(pool, config, JSON_INDENT(2) | JSON_SORT_KEYS));
-    POOL_APPEND(pool, assets.items, assets.count, ((Asset){CONFIG_FILE, {text, (int64_t)strlen(text)}}));
+    assets_add_json(pool, &assets, CONFIG_FILE, config_describe(conversion, tensors_list(conversion)->type));
     return assets;
 }
 

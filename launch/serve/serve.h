@@ -1,9 +1,8 @@
 /* Serves a model until a signal ends it. The engine runs on every rank's main thread, and HTTP on another of rank 0. */
 #pragma once
 
+#include "launch/common/protocol.h"
 #include "launch/serve/proofs/proving.h"
-
-#define KEY_VARIABLE "MINX_API_KEY"
 
 typedef struct {
     InferenceSettings inference;

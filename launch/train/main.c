@@ -97,8 +97,7 @@ static bool train(const Session *session, const void *untyped, Error *error)
     if (!locked_read(session, settings->locked, &locked, error) ||
         !world_agree(world, recipe_open(session->pool, settings, &job->recipe, error), error))
         return false;
-    World tokenizing = *world;
-    tokenizing.threads = session->devices.threads ? (int)session->devices.threads : world->threads;
+    World tokenizing = session_host_world(session);
     bool loaded = settings->dry_run && job->recipe.hardware
                       ? job_outline(session->pool, session->log, world, job, error)
                       : job_complete(session->pool, session->log, &tokenizing, job, error) &&

@@ -57,7 +57,7 @@ void family_record_config(Model *model, const Field *fields, const void *setting
 Projection family_add_projection(Model *model, ParameterSpec matrix, bool biased)
 {
     ParameterSpec vector = {.cut = matrix.cut == CUT_ROWS ? CUT_ROWS : CUT_NONE};
-    for (int i = 0; i < MOST_PARTS && matrix.parts[i].name; i++) {
+    for (int i = 0; i < parts_count(matrix.parts); i++) {
         vector.parts[i] = (Part){pool_format(model->pool, "%s.bias", matrix.parts[i].name), matrix.parts[i].rows};
         matrix.parts[i].name = pool_format(model->pool, "%s.weight", matrix.parts[i].name);
     }

@@ -166,9 +166,9 @@ Schema schema_bind(Pool *pool, const Model *model)
     const Node *rules = schema.rules;
     schema.by_name = json_own(pool, json_object());
     schema.by_part = json_own(pool, json_object());
-    for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
-        for (int i = 0; i < MOST_PARTS && spec->parts[i].name; i++)
-            part_bind(pool, spec, spec->parts[i], &schema);
+    Logicals all = model_logicals(pool, model);
+    for (int i = 0; i < all.count; i++)
+        part_bind(pool, all.items[i].spec, all.items[i].part, &schema);
     for (int i = 0; i < rules->count; i++) {
         const char *original = rule_read(rules->children[i]).tied_to;
         if (original && schema_find(&schema, rules->children[i]->key) < 0) {

@@ -30,6 +30,15 @@ int64_t model_size(const Model *model)
     return size;
 }
 
+Logicals model_logicals(Pool *pool, const Model *model)
+{
+    Logicals all = {POOL_NEW(pool, Logical, (int64_t)model->parameter_count * MOST_PARTS)};
+    for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
+        for (int i = 0; i < parts_count(spec->parts); i++)
+            all.items[all.count++] = (Logical){spec, spec->parts[i]};
+    return all;
+}
+
 int model_first_use(const Model *model, Range units, Parameter parameter)
 {
     for (int unit = (int)units.first; unit < range_end(units); unit++)

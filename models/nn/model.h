@@ -65,5 +65,19 @@ static inline bool model_hands_back(const Model *model, int64_t unit)
 
 int64_t model_size(const Model *model);
 
+/* A logical tensor, as files know it. */
+typedef struct {
+    const ParameterSpec *spec;
+    Part part;
+} Logical;
+
+typedef struct {
+    Logical *items;
+    int count;
+} Logicals;
+
+/* In the order of the parameters. */
+Logicals model_logicals(Pool *pool, const Model *model);
+
 /* The first of `units` that uses a parameter, or -1. */
 int model_first_use(const Model *model, Range units, Parameter parameter);

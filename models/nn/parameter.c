@@ -1,17 +1,25 @@
 #include "models/nn/parameter.h"
 
-static const Leaves uncut = {1, {0, 1}};
+const Leaves uncut_leaves = {1, {0, 1}};
+
+int parts_count(const Part *parts)
+{
+    int count = 0;
+    while (count < MOST_PARTS && parts[count].name)
+        count++;
+    return count;
+}
 
 int64_t parameter_count(const ParameterSpec *spec)
 {
-    return tensor_count(parameter_shape(spec, uncut, DTYPE_F32));
+    return tensor_count(parameter_shape(spec, uncut_leaves, DTYPE_F32));
 }
 
 CutAxis parameter_rows(const ParameterSpec *spec, Leaves leaves)
 {
     if (spec->experts)
         leaves = (Leaves){spec->experts, parameter_experts(spec, leaves)};
-    CutAxis axis = {.leaves = spec->cut == CUT_ROWS ? leaves : uncut};
+    CutAxis axis = {.leaves = spec->cut == CUT_ROWS ? leaves : uncut_leaves};
     for (; axis.parts < MOST_PARTS && spec->parts[axis.parts].name; axis.parts++)
         axis.extents[axis.parts] = spec->parts[axis.parts].rows;
     return axis;
@@ -19,7 +27,8 @@ CutAxis parameter_rows(const ParameterSpec *spec, Leaves leaves)
 
 CutAxis parameter_columns(const ParameterSpec *spec, Leaves leaves)
 {
-    return (CutAxis){spec->cut == CUT_COLUMNS ? leaves : uncut, .parts = 1, .extents = {max_i64(1, spec->columns)}};
+    return (CutAxis){spec->cut == CUT_COLUMNS ? leaves : uncut_leaves, .parts = 1,
+                     .extents = {max_i64(1, spec->columns)}};
 }
 
 Tensor parameter_shape(const ParameterSpec *spec, Leaves leaves, DType dtype)

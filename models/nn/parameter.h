@@ -39,6 +39,12 @@ typedef struct {
     int64_t stored_shape[4];
 } ParameterSpec;
 
+/* Of an owner who holds every parameter whole. */
+extern const Leaves uncut_leaves;
+
+/* Those in use, of MOST_PARTS. */
+int parts_count(const Part *parts);
+
 int64_t parameter_count(const ParameterSpec *spec);
 
 /* The experts that the owner of `leaves` holds. A leaf may have none. */

@@ -45,7 +45,7 @@ static bool parameter_freeze(const Schema *schema, const bool *marks, const Node
                              Error *error)
 {
     const char *names[2] = {NULL, NULL}; /* one that is not marked, and one that is */
-    for (int part = 0; part < MOST_PARTS && spec->parts[part].name; part++) {
+    for (int part = 0; part < parts_count(spec->parts); part++) {
         Range holders = schema_holders(schema, spec->parts[part].name);
         for (int64_t i = holders.first; i < range_end(holders); i++)
             names[marks[i]] = schema->tensors[i].name;

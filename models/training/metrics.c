@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "core/json.h"
+#include "models/weights/run_folder.h"
 
 static double line_number(const json_t *line, const char *key)
 {
@@ -101,7 +102,7 @@ static void file_close(void *file)
 
 bool metrics_open(Pool *pool, Log *log, const char *run, int64_t step, bool resumes, Metrics *metrics, Error *error)
 {
-    metrics->path = path_join(pool, run, "metrics.jsonl");
+    metrics->path = path_join(pool, run, METRICS_FILE);
     if (!resumes && path_size(metrics->path) > 0) {
         const char *aside = NULL;
         if (!file_set_aside(pool, metrics->path, &aside, error))

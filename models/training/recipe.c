@@ -97,7 +97,7 @@ static bool config_inline(Pool *pool, Node *root, Error *error)
         return true;
     const char *path = path_from_user(pool, config->folder, config->text);
     Node *content = NULL;
-    if (json_read(pool, path_is_folder(path) ? path_join(pool, path, "config.json") : path, &content, error))
+    if (config_load(pool, path, &content, error))
         return node_set(pool, root, CONFIG_KEY, content, error);
     node_blame(config, error);
     return false;

@@ -17,7 +17,7 @@ static json_t *json_kept(Pool *pool, const Node *node)
     return node ? json_own(pool, json_from_node(node)) : NULL;
 }
 
-bool start_after(Pool *pool, const Job *job, Snapshot *snapshot, Start *start, Error *error)
+static bool start_after(Pool *pool, const Job *job, Snapshot *snapshot, Start *start, Error *error)
 {
     *start = (Start){snapshot, .resumes = true};
     start->progress.forked_from = json_kept(pool, snapshot->forked_from);
@@ -137,7 +137,8 @@ static bool start_fork(Pool *pool, const Job *job, Log *log, Start *start, Error
     return snapshot_positions(pool, parent->positions, &job->recipe.data, &start->progress.origin, error);
 }
 
-bool start_first(Pool *pool, const Job *job, Log *log, Start *start, Error *error)
+/* Where the run began: at the recipe's fork, or else with no snapshot. */
+static bool start_first(Pool *pool, const Job *job, Log *log, Start *start, Error *error)
 {
     *start = (Start){.progress.origin = POOL_NEW(pool, Position, job->recipe.data.names.count)};
     return !job->recipe.fork || start_fork(pool, job, log, start, error);

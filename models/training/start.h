@@ -13,18 +13,12 @@ typedef struct {
     int own_index;      /* the snapshot's */
 } Start;
 
-/* Where training goes on in the recipe's output. Like the next three, it reads no tensor and changes nothing. */
+/* Where training goes on in the recipe's output. Like the next, it reads no tensor and changes nothing. */
 MUST_CHECK bool start_find(Pool *pool, const Job *job, Log *log, Start *start, Error *error);
 
 /* Takes the error from reading the start's snapshot. If that is damage in one of the run's own checkpoints, warns and
  * moves to an earlier one. */
 MUST_CHECK bool start_fall_back(Pool *pool, const Job *job, Log *log, Start *start, Error *error);
-
-/* Where the run began, whatever its output holds now: at the recipe's fork, or else with no snapshot. */
-MUST_CHECK bool start_first(Pool *pool, const Job *job, Log *log, Start *start, Error *error);
-
-/* After one of the run's own checkpoints. Whether the recipe agrees with it is left to history_check. */
-MUST_CHECK bool start_after(Pool *pool, const Job *job, Snapshot *snapshot, Start *start, Error *error);
 
 /* Collective. A run whose recipe leaves its numerics to `auto` keeps those that it has been trained in. */
 MUST_CHECK bool start_keep_numerics(const World *world, Job *job, Error *error);

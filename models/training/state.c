@@ -8,7 +8,7 @@
 #include "core/random.h"
 #include "models/weights/stores.h"
 
-static const char *const moment_groups[] = {"first_moment", "second_moment"};
+const char *const moment_groups[2] = {"first_moment", "second_moment"};
 
 typedef struct {
     Arena weights, gradients, moments, buffers;

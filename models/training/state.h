@@ -44,6 +44,9 @@ typedef struct {
     int64_t updates; /* steps that did not diverge */
 } TrainState;
 
+/* What the moments' tensors are filed under, as the weights are under WEIGHTS_GROUP. */
+extern const char *const moment_groups[2];
+
 StateBytes state_measure(const Placement *place, const Backend *backend, ShardMode mode);
 
 /* The weights are left to be initialised or loaded. Free the pool on every rank at once. */

@@ -128,6 +128,12 @@ const char *companions_identity(const Companions *companions)
     return !companions->has_tokenizer ? NULL : tokenizer_is_bytes(tokenizer) ? TOKENIZER_BYTES : tokenizer->digest.hex;
 }
 
+void assets_add_json(Pool *pool, Assets *files, const char *name, const json_t *content)
+{
+    char *text = pool_format(pool, "%s\n", json_format(pool, content, JSON_INDENT(2) | JSON_SORT_KEYS));
+    POOL_APPEND(pool, files->items, files->count, ((Asset){name, {text, (int64_t)strlen(text)}}));
+}
+
 Assets companions_files(Pool *pool, const Companions *companions)
 {
     Assets files = {0};
@@ -138,8 +144,7 @@ Assets companions_files(Pool *pool, const Companions *companions)
         TokenizerFile file = companions->tokenizer.files.items[i];
         POOL_APPEND(pool, files.items, files.count, ((Asset){file.name, file.text}));
     }
-    char *text = pool_format(pool, "%s\n", json_format(pool, companions->generation, JSON_INDENT(2) | JSON_SORT_KEYS));
-    POOL_APPEND(pool, files.items, files.count, ((Asset){GENERATION_FILE, {text, (int64_t)strlen(text)}}));
+    assets_add_json(pool, &files, GENERATION_FILE, companions->generation);
     return files;
 }
 

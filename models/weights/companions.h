@@ -26,6 +26,9 @@ bool companions_end_on(const Companions *companions, int32_t id);
 const char *companions_identity(const Companions *companions);
 const char *manifest_tokenizer(const Node *manifest);
 
+/* Appends a file of JSON, as transformers would lay it out. */
+void assets_add_json(Pool *pool, Assets *files, const char *name, const json_t *content);
+
 /* The files for a folder in Hugging Face's layout, and those for a checkpoint, where the byte tokenizer needs none. */
 Assets companions_files(Pool *pool, const Companions *companions);
 Assets companions_assets(Pool *pool, const Companions *companions);

@@ -49,11 +49,11 @@ static Digest entries_digest(Pool *pool, const World *world, Entry *entries, int
 bool weights_digest(Log *log, const World *world, const Model *model, ModelSource source, Digest *digest, Error *error)
 {
     Pool pool = {0};
-    Entry *entries = POOL_NEW(&pool, Entry, (int64_t)model->parameter_count * MOST_PARTS);
-    int count = 0;
-    for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
-        for (int i = 0; i < MOST_PARTS && spec->parts[i].name; i++)
-            entries[count++] = (Entry){spec->parts[i], spec->columns};
+    Logicals all = model_logicals(&pool, model);
+    int count = all.count;
+    Entry *entries = POOL_NEW(&pool, Entry, count);
+    for (int i = 0; i < count; i++)
+        entries[i] = (Entry){all.items[i].part, all.items[i].spec->columns};
     qsort(entries, (size_t)count, sizeof *entries, entry_order);
 
     bool ok = source_open_weights(&pool, log, model, &source, error);

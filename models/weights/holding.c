@@ -24,10 +24,10 @@ bool holding_match(const Container *container, const Model *model, const Schema 
     Pool pool = {0};
     bool *claimed = POOL_NEW(&pool, bool, container->tensor_count);
     bool ok = true;
-    for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
-        for (int i = 0; ok && i < MOST_PARTS && spec->parts[i].name; i++)
-            if ((ok = part_match(container, spec, spec->parts[i], error)))
-                claimed[container_find(container, spec->parts[i].name) - container->tensors] = true;
+    Logicals all = model_logicals(&pool, model);
+    for (const Logical *next = all.items; ok && next < all.items + all.count; next++)
+        if ((ok = part_match(container, next->spec, next->part, error)))
+            claimed[container_find(container, next->part.name) - container->tensors] = true;
     for (int i = 0; ok && i < container->tensor_count; i++)
         ok = claimed[i] || schema_ignores(schema, container->tensors[i].name) ||
              FAIL_INPUT(error, TENSOR_LEFT_OVER, container->folder, container->tensors[i].name);
@@ -68,11 +68,6 @@ bool holding_lies_ready(const Holding *holding)
     for (int i = 0; i < holding->run_count; i++)
         ready &= holding->runs[i].first_stored % PANEL_ROWS == 0;
     return ready;
-}
-
-static int64_t panel_bytes(Tensor shape)
-{
-    return tensor_bytes(tensor_rows(shape, (Range){0, PANEL_ROWS}));
 }
 
 int64_t holding_least_room(const Holding *holding)

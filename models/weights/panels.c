@@ -15,7 +15,7 @@ DType panels_dtype(StoredType type)
 static StoredType parameter_type(const ModelSource *source, const ParameterSpec *spec)
 {
     StoredType type = packing_takes_panels(spec) ? source_stored_type(source, spec->parts[0].name) : STORED_F32;
-    for (int i = 1; i < MOST_PARTS && spec->parts[i].name; i++)
+    for (int i = 1; i < parts_count(spec->parts); i++)
         type = source_stored_type(source, spec->parts[i].name) == type ? type : STORED_F32;
     return type;
 }

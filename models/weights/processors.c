@@ -1,7 +1,5 @@
 #include "models/weights/processors.h"
 
-#include <string.h>
-
 static bool settings_find(Pool *pool, const ModelSource *source, const Node **settings, Error *error)
 {
     return !source || *settings ||
@@ -27,24 +25,18 @@ bool processor_adopt(Pool *pool, Log *log, const Model *model, const ModelSource
                                 error);
 }
 
-/* Takes the reference. */
-static void file_append(Pool *pool, Assets *files, const char *name, json_t *content)
-{
-    char *text = pool_format(pool, "%s\n", json_format(pool, json_own(pool, content), JSON_INDENT(2) | JSON_SORT_KEYS));
-    POOL_APPEND(pool, files->items, files->count, ((Asset){name, {text, (int64_t)strlen(text)}}));
-}
-
 void processor_files(Pool *pool, const Companions *companions, Assets *files)
 {
     const Vision *vision = companions->vision;
     if (!vision)
         return;
-    file_append(pool, files, IMAGE_PROCESSOR_FILE, image_processor_write(&vision->processor));
+    assets_add_json(pool, files, IMAGE_PROCESSOR_FILE, json_own(pool, image_processor_write(&vision->processor)));
     Text token = companions->has_tokenizer ? tokenizer_name(&companions->tokenizer, vision->token) : (Text){0};
-    if (!vision_classifies(vision))
-        file_append(pool, files, "processor_config.json",
-                    json_pack("{s:s,s:o*,s:I,s:i,s:s}", "processor_class", "LlavaProcessor", "image_token",
-                              token.size ? json_stringn(token.bytes, (size_t)token.size) : NULL, "patch_size",
-                              (json_int_t)vision->patch.height, "num_additional_image_tokens", 1,
-                              "vision_feature_select_strategy", vision->spliced.first ? "default" : "full"));
+    if (vision_classifies(vision))
+        return;
+    json_t *config = json_pack("{s:s,s:o*,s:I,s:i,s:s}", "processor_class", "LlavaProcessor", "image_token",
+                               token.size ? json_stringn(token.bytes, (size_t)token.size) : NULL, "patch_size",
+                               (json_int_t)vision->patch.height, "num_additional_image_tokens", 1,
+                               "vision_feature_select_strategy", vision->spliced.first ? "default" : "full");
+    assets_add_json(pool, files, "processor_config.json", json_own(pool, config));
 }

@@ -1,8 +1,10 @@
-/* Where a run keeps its checkpoints and its event files. */
+/* Where a run keeps its checkpoints, its metrics and its event files. */
 #pragma once
 
 #include "core/file.h"
 #include "optim/curriculum.h"
+
+#define METRICS_FILE "metrics.jsonl"
 
 typedef struct {
     int64_t *steps; /* of the complete checkpoints, ascending */

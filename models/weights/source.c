@@ -82,6 +82,11 @@ static void tie_settle(Pool *pool, Log *log, const ModelSource *source, Node *co
         tied->text = "false";
 }
 
+bool config_load(Pool *pool, const char *path, Node **config, Error *error)
+{
+    return json_read(pool, path_is_folder(path) ? path_join(pool, path, CONFIG_FILE) : path, config, error);
+}
+
 bool source_open(Pool *pool, Log *log, const char *base, const char *name, const char *config, ModelSource *source,
                  Error *error)
 {
@@ -107,11 +112,7 @@ bool source_open(Pool *pool, Log *log, const char *base, const char *name, const
                                 " beside it; put one there, or give one to minx-convert with --config",
                           source->path);
     Node *root = NULL;
-    bool ok = json_read(pool,
-                        !config                  ? own
-                        : path_is_folder(config) ? path_join(pool, config, CONFIG_FILE)
-                                                 : config,
-                        &root, error);
+    bool ok = config ? config_load(pool, config, &root, error) : json_read(pool, own, &root, error);
     if (ok && !is_ours && !source->container)
         tie_settle(pool, log, source, root);
     source->config = root;
@@ -126,9 +127,9 @@ const char *source_pinned_name(Pool *pool, const ModelSource *source)
 static Names parts_list(Pool *pool, const Model *model)
 {
     Names names = {0};
-    for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
-        for (int i = 0; i < MOST_PARTS && spec->parts[i].name; i++)
-            POOL_APPEND(pool, names.items, names.count, spec->parts[i].name);
+    Logicals all = model_logicals(pool, model);
+    for (int i = 0; i < all.count; i++)
+        POOL_APPEND(pool, names.items, names.count, all.items[i].part.name);
     names_sort(names);
     return names;
 }

@@ -31,6 +31,9 @@ typedef struct {
 MUST_CHECK bool source_open(Pool *pool, Log *log, const char *base, const char *name, const char *config,
                             ModelSource *source, Error *error);
 
+/* A config's file, or the one in a folder. */
+MUST_CHECK bool config_load(Pool *pool, const char *path, Node **config, Error *error);
+
 /* The folder that `name` stands for, without its weights, or the file that it names. */
 MUST_CHECK bool source_locate(Pool *pool, Log *log, const char *base, const char *name, ModelSource *source,
                               Error *error);

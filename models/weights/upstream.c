@@ -1,6 +1,5 @@
 #include "models/weights/upstream.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* Values pass through a host buffer of about this size. */
@@ -84,16 +83,11 @@ static bool copies_claim(Pool *pool, const Schema *schema, const TensorFile *fil
     return true;
 }
 
-static int names_compare(const void *a, const void *b)
-{
-    return strcmp(((const StoredTensor *)a)->name, ((const StoredTensor *)b)->name);
-}
-
 void upstream_rename(Pool *pool, const Schema *schema, TensorFile *file)
 {
     for (int i = 0; i < file->count; i++)
         file->tensors[i].name = schema_rename(pool, schema, file->tensors[i].name);
-    qsort(file->tensors, (size_t)file->count, sizeof *file->tensors, names_compare);
+    tensor_file_sort(file);
 }
 
 bool upstream_match(Pool *pool, const Schema *schema, const TensorFile *file, const StoredTensor ***stored,

@@ -10,8 +10,6 @@
 #include "models/lock/lock_file.h"
 #include "models/training/job_model.h"
 
-#define METRICS_FILE "metrics.jsonl"
-
 const char *text_at(const json_t *object, const char *key)
 {
     const char *text = json_string_value(json_object_get(object, key));

@@ -9,8 +9,7 @@ enum { PORTION_FLOATS = 32 * MIB };
 
 bool tensors_list(Pool *pool, const Saved *saved, SliceList *tensors, Error *error)
 {
-    static const char *const groups[] = {WEIGHTS_GROUP, "first_moment", "second_moment"};
-    const Leaves whole = {1, {0, 1}};
+    const char *const groups[] = {WEIGHTS_GROUP, moment_groups[0], moment_groups[1]};
     const Node *manifest = saved->snapshot.checkpoint.manifest;
     Model model;
     if (!node_get(manifest, "config"))
@@ -22,7 +21,8 @@ bool tensors_list(Pool *pool, const Saved *saved, SliceList *tensors, Error *err
     for (int group = 0; group < (saved->trained ? COUNT_OF(groups) : 1); group++)
         for (const ParameterSpec *spec = model.parameters; spec < model.parameters + model.parameter_count; spec++)
             if (!group || !spec->frozen)
-                parameter_slices(pool, spec, whole, groups[group], parameter_shape(spec, whole, DTYPE_F32), 0, tensors);
+                parameter_slices(pool, spec, uncut_leaves, groups[group],
+                                 parameter_shape(spec, uncut_leaves, DTYPE_F32), 0, tensors);
     return true;
 }
 

@@ -107,8 +107,8 @@ bool member_greet(Pool *pool, Member *member, Error *error)
     json_t *status = NULL;
     const char *numerics = NULL;
     int exclusive = 0;
-    if (!member_ask(pool, member, "/api/v1/pow/versions", NULL, &versions, error) ||
-        !member_ask(pool, member, "/api/v1/pow/status", NULL, &status, error))
+    if (!member_ask(pool, member, POW_PREFIX "/versions", NULL, &versions, error) ||
+        !member_ask(pool, member, POW_PREFIX "/status", NULL, &status, error))
         return false;
     member->about = json_object_get(versions, "minx");
     if (json_unpack(member->about, "{s:s,s:s,s:b}", "model", &member->model, "numerics", &numerics, "exclusive",

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "core/file.h"
+#include "launch/common/protocol.h"
 
 typedef struct {
     const char *role; /* for messages */

@@ -64,7 +64,7 @@ bool pair_start(const Session *session, PairPlan plan, Member *prover, Member *v
     Pool *pool = session->pool;
     Model model;
     prover->key = validator->key = host_random_hex(pool, 16);
-    ASSERT(setenv("MINX_API_KEY", prover->key, true) == 0);
+    ASSERT(setenv(KEY_VARIABLE, prover->key, true) == 0);
     if (!model_describe(session, plan.model, &model, error) ||
         !model_describe(session, plan.validator_model, &model, error) ||
         !server_start(pool, plan, (Names){0}, WORDS("--device", "auto"), prover, error))

@@ -30,7 +30,6 @@ const Scenario scenarios[SCENARIO_COUNT] = {
     {"I, D on, D off, I", {"I", "D", "", "I"}},
 };
 
-#define POW "/api/v1/pow"
 #define LEAST_PHASE_SECONDS 0.1 /* for which what is off is watched */
 enum { POLL_MICROSECONDS = 10000 };
 
@@ -68,7 +67,7 @@ static bool scheme_switch(Play *play, Scheme scheme, bool on, Error *error)
     play->on[scheme] = on;
     json_t *body = on ? body_create(play, prover, scheme, json_pack("{s:s}", "url", inbox_url(play->stage->inbox)))
                       : json_pack("{s:s}", "scheme", scheme_names[scheme]);
-    return member_ask(&play->pool, prover, on ? POW "/init/generate" : POW "/stop", body, &reply, error);
+    return member_ask(&play->pool, prover, on ? POW_PREFIX "/init/generate" : POW_PREFIX "/stop", body, &reply, error);
 }
 
 typedef struct {
@@ -82,7 +81,7 @@ static bool reading_take(Play *play, Reading *reading, Error *error)
     static const char counter[] = "\nminx_passes_total ";
     json_t *status = NULL;
     Text metrics;
-    if (!member_ask(&play->pool, play->stage->prover, POW "/status", NULL, &status, error) ||
+    if (!member_ask(&play->pool, play->stage->prover, POW_PREFIX "/status", NULL, &status, error) ||
         !member_fetch(&play->pool, play->stage->prover, "/metrics", NULL, &metrics, error))
         return false;
     for (int scheme = 0; scheme < SCHEME_COUNT; scheme++) {
@@ -187,7 +186,7 @@ static bool artifacts_validate(Play *play, const Member *judge, Scheme scheme, F
         return true;
     json_t *more = json_pack("{s:O,s:b,s:{s:O},s:{s:b}}", "nonces", nonces, "wait", true, "validation", "artifacts",
                              artifacts, "stat_test", "exact", true);
-    if (!member_ask(&play->pool, judge, POW "/generate", body_create(play, judge, scheme, more), &reply, error))
+    if (!member_ask(&play->pool, judge, POW_PREFIX "/generate", body_create(play, judge, scheme, more), &reply, error))
         return false;
     json_unpack(reply, "{s:I,s:I,s:F}", "n_total", &own.scored, "n_mismatch", &own.mismatches, "max_distance",
                 &own.distance);
@@ -200,7 +199,7 @@ static bool artifacts_validate(Play *play, const Member *judge, Scheme scheme, F
 static bool memory_check(Play *play, const Member *member, Error *error)
 {
     json_t *status = NULL;
-    if (!member_ask(&play->pool, member, POW "/status", NULL, &status, error))
+    if (!member_ask(&play->pool, member, POW_PREFIX "/status", NULL, &status, error))
         return false;
     const json_t *memory = json_object_get(status, "memory");
     long long budget = json_integer_value(json_object_get(memory, "budget"));

@@ -91,8 +91,7 @@ static bool recipe_open(Replay *replay, const Saved *saved, Error *error)
 static bool job_open(Replay *replay, Error *error)
 {
     const Session *session = replay->session;
-    World tokenizing = *session->world;
-    tokenizing.threads = session->devices.threads ? (int)session->devices.threads : tokenizing.threads;
+    World tokenizing = session_host_world(session);
     if (job_complete(replay->pool, session->log, &tokenizing, &replay->job, error))
         return true;
     const Job *job = &replay->job;

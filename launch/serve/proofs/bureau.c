@@ -16,7 +16,8 @@ static unsigned scheme_of(const Job *job)
     return SCHEME_BIT(job->commission.challenge.scheme);
 }
 
-const Job *bureau_round(const Bureau *bureau, unsigned schemes)
+/* The oldest round that runs in one of the schemes, or NULL. */
+static const Job *bureau_round(const Bureau *bureau, unsigned schemes)
 {
     const Job *job = bureau->oldest;
     while (job && !(job->commission.is_round && job_is_open(job) && scheme_of(job) & schemes))

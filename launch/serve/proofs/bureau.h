@@ -33,9 +33,6 @@ void bureau_stop(Bureau *bureau, unsigned schemes);
 /* Whether nonces that were stopped are still in the engine. Every call is woken when the last has left. */
 bool bureau_is_stopping(const Bureau *bureau);
 
-/* The oldest round that runs in one of the schemes, or NULL. */
-const Job *bureau_round(const Bureau *bureau, unsigned schemes);
-
 /* Whether inference has to stand aside. Takes NULL too. */
 bool bureau_excludes(const Bureau *bureau);
 

@@ -1,11 +1,8 @@
-/* The routes of Gonka's proof of compute. Their paths start with POW_PREFIX, or with the spelling of the network's
- * node. */
+/* The routes of Gonka's proof of compute. */
 #pragma once
 
+#include "launch/common/protocol.h"
 #include "launch/serve/call.h"
-
-#define POW_PREFIX "/api/v1/pow"
-#define POW_NODE_PREFIX "/api/v1/inference/pow"
 
 MUST_CHECK bool pow_start(Call *call, json_t *body, Error *error);
 MUST_CHECK bool pow_generate(Call *call, json_t *body, Error *error);

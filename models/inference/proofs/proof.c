@@ -4,7 +4,7 @@
 
 #include "models/inference/proofs/primitives.h"
 #include "models/nn/steering.h"
-#include "models/weights/source.h"
+#include "models/weights/panels.h"
 
 const char *const scheme_names[] = {"prefill", "decode", NULL};
 
@@ -12,8 +12,7 @@ const char *const scheme_names[] = {"prefill", "decode", NULL};
 Prover prover_of(const Model *model, const Node *config, const Codebook *codebook)
 {
     StoredType type = config_named_type(config, node_get(config, "quantization_config") ? STORED_BF16 : STORED_F32);
-    DType rounding = type == STORED_BF16 ? DTYPE_BF16 : type == STORED_F16 ? DTYPE_F16 : DTYPE_F32;
-    return (Prover){model->steered_width, steering_blocks(model), rounding, codebook};
+    return (Prover){model->steered_width, steering_blocks(model), panels_dtype(type), codebook};
 }
 
 #define NONCE_SEED(proof, format, ...)                                                                  \

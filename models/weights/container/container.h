@@ -55,6 +55,12 @@ const char *container_type_name(DType dtype);
 /* As it is stored, with the rows that fill up panels between its matrices. */
 Tensor container_shape(const ContainerTensor *tensor);
 
+/* Of PANEL_ROWS rows. */
+static inline int64_t panel_bytes(Tensor shape)
+{
+    return tensor_bytes(tensor_rows(shape, (Range){0, PANEL_ROWS}));
+}
+
 /* The bytes of its file that some stored rows take up, with the padding after the tensor's last. */
 Range container_span(const ContainerTensor *tensor, Range rows);
 

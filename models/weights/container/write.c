@@ -17,11 +17,6 @@ typedef struct {
     int64_t size;
 } Writing;
 
-static int64_t panel_bytes(Tensor shape)
-{
-    return tensor_bytes(tensor_rows(shape, (Range){0, PANEL_ROWS}));
-}
-
 static int64_t region_rows_choose(Tensor shape)
 {
     int64_t panels = divide_up(REGION_BYTES, panel_bytes(shape));

@@ -8,8 +8,8 @@
 #include "core/text.h"
 #include "models/weights/formats/readers.h"
 
-static const char *const usual_names[] = {"model.safetensors.index.json", "model.safetensors",
-                                          "pytorch_model.bin.index.json", "pytorch_model.bin"};
+const char *const tensor_folder_names[] = {"model.safetensors.index.json", "model.safetensors",
+                                           "pytorch_model.bin.index.json", "pytorch_model.bin", NULL};
 
 static const struct {
     const char *start;
@@ -45,6 +45,11 @@ static int tensors_compare(const void *a, const void *b)
     return strcmp(((const StoredTensor *)a)->name, ((const StoredTensor *)b)->name);
 }
 
+void tensor_file_sort(TensorFile *file)
+{
+    qsort(file->tensors, (size_t)file->count, sizeof *file->tensors, tensors_compare);
+}
+
 const StoredTensor *tensor_file_find(const TensorFile *file, const char *name)
 {
     StoredTensor key = {.name = name};
@@ -57,7 +62,7 @@ static bool tensors_sort(Pool *pool, TensorFile *file, Error *error)
         return FAIL_INPUT(error, "it holds no tensors");
     for (int i = 0; i < file->count; i++)
         file->tensors[i].name = name_clean(pool, file->tensors[i].name);
-    qsort(file->tensors, (size_t)file->count, sizeof *file->tensors, tensors_compare);
+    tensor_file_sort(file);
     for (const StoredTensor *next = file->tensors + 1; next < file->tensors + file->count; next++)
         if (tensors_compare(next - 1, next) == 0)
             return FAIL_INPUT(error, "two tensors are named '%s', in %s and %s", next->name, next[-1].path, next->path);
@@ -143,9 +148,9 @@ static bool tensors_read(Pool *pool, const char *path, bool is_shard, TensorFile
 
 const char *tensor_folder_find(Pool *pool, const char *folder)
 {
-    for (int i = 0; i < COUNT_OF(usual_names); i++)
-        if (!path_is_absent(path_join(pool, folder, usual_names[i])))
-            return path_join(pool, folder, usual_names[i]);
+    for (const char *const *name = tensor_folder_names; *name; name++)
+        if (!path_is_absent(path_join(pool, folder, *name)))
+            return path_join(pool, folder, *name);
     return NULL;
 }
 
@@ -153,7 +158,8 @@ bool tensor_file_open(Pool *pool, const char *path, TensorFile *file, Error *err
 {
     *file = (TensorFile){path_is_folder(path) ? tensor_folder_find(pool, path) : pool_format(pool, "%s", path)};
     if (!file->path)
-        return FAIL_INPUT(error, "%s holds no weights: there is no %s; name the file if it is called otherwise", path,
-                          text_list(pool, (Names){(const char **)usual_names, COUNT_OF(usual_names)}));
+        return FAIL_INPUT(
+            error, "%s holds no weights: there is no %s; name the file if it is called otherwise", path,
+            text_list(pool, (Names){(const char **)tensor_folder_names, COUNT_OF(tensor_folder_names) - 1}));
     return tensors_read(pool, file->path, false, file, error);
 }

@@ -7,6 +7,7 @@
 
 #include "core/json.h"
 #include "core/text.h"
+#include "models/weights/formats/tensor_file.h"
 #include "models/weights/hub/cache.h"
 #include "models/weights/hub/client.h"
 
@@ -23,8 +24,6 @@ static const char *const extras[] = {"special_tokens_map.json",
                                      NULL};
 static const char *const settings[] = {"config.json", "generation_config.json", "tokenizer_config.json", NULL};
 static const char *const tokenizers[] = {"tokenizer.json", "tokenizer.model", "spiece.model", NULL};
-static const char *const weights[] = {"model.safetensors.index.json", "model.safetensors",
-                                      "pytorch_model.bin.index.json", "pytorch_model.bin", NULL};
 /* Every model or tokenizer has one of these. */
 static const char *const landmarks[] = {"config.json", "tokenizer.json", "tokenizer.model", "spiece.model", NULL};
 
@@ -139,9 +138,9 @@ static bool files_fetch(Fetch *fetch, Error *error)
         return FAIL_INPUT(error, "it has neither a config.json nor a tokenizer; name a model in transformers' format");
     if (fetch->need == HUB_SETTINGS)
         return true;
-    if (!choice_fetch(fetch, weights, error))
+    if (!choice_fetch(fetch, tensor_folder_names, error))
         return false;
-    const char *chosen = first_cached(fetch, weights);
+    const char *chosen = first_cached(fetch, tensor_folder_names);
     if (!chosen)
         return FAIL_INPUT(error, "it has no model.safetensors or pytorch_model.bin, whole or in shards; name a model "
                                  "with weights in transformers' format");

@@ -52,7 +52,7 @@ Tile portion_tile_at(const Portion *portion, int64_t row)
 static void tiles_cut(Portion *portion, int64_t tile_bytes)
 {
     int64_t panels = max_i64(1, divide_up(portion->matrix_rows, PANEL_ROWS));
-    int64_t most = max_i64(1, tile_bytes / rows_bytes(portion, PANEL_ROWS));
+    int64_t most = max_i64(1, tile_bytes / panel_bytes(portion->holding.shape));
     portion->tile_rows = divide_up(panels, divide_up(panels, most)) * PANEL_ROWS;
 }
 
