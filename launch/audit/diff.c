@@ -3,6 +3,7 @@
 #include "core/json.h"
 #include "launch/audit/diff/states.h"
 #include "launch/audit/dossier/differences.h"
+#include "launch/audit/dossier/jobs.h"
 #include "launch/audit/dossier/lines.h"
 #include "launch/audit/output.h"
 #include "launch/common/wording.h"

@@ -41,6 +41,9 @@ MUST_CHECK bool source_locate(Pool *pool, Log *log, const char *base, const char
 /* A name that opens this very model from any folder. */
 const char *source_pinned_name(Pool *pool, const ModelSource *source);
 
+/* Weights in transformers' files, which are downloaded if need be. */
+MUST_CHECK bool source_open_file(Pool *pool, Log *log, const ModelSource *source, TensorFile *file, Error *error);
+
 /* Downloads them if need be, and checks that they are all of the model's tensors and no others. */
 MUST_CHECK bool source_match_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
 

@@ -1,6 +1,7 @@
 /* What a run's folder or a lone checkpoint says of itself. Nothing here is trusted, and nothing is written. */
 #pragma once
 
+#include "launch/audit/dossier/values.h"
 #include "models/training/snapshot.h"
 #include "models/weights/run_folder.h"
 
@@ -49,27 +50,8 @@ json_t *dossier_stretch(const Dossier *dossier, int64_t step);
  * recorded. */
 int64_t saved_parent_step(const Saved *saved);
 
-/* The job that a checkpoint's recipe describes. It has the sizes and digests of the data and the tokenizer, and not the
- * things themselves. */
-MUST_CHECK bool saved_job(Pool *pool, const Saved *saved, Job *job, Error *error);
-
-/* The same for a run's resolved recipe, with the newest checkpoint's digests if there is one. */
-MUST_CHECK bool dossier_job(Pool *pool, const Dossier *dossier, Job *job, Error *error);
-
 /* Of the manifest in a checkpoint's folder. Empty if that cannot be read. */
 Digest manifest_digest(Pool *pool, const char *folder);
-
-/* Reads the `layout` of a manifest or of an entry in its lineage. */
-MUST_CHECK bool layout_at(const json_t *object, Parallel *layout);
-
-/* What an object has under a key, or "" where that is no text. */
-const char *text_at(const json_t *object, const char *key);
-
-/* Likewise, or NaN. */
-double number_at(const json_t *object, const char *key);
-
-/* Likewise, or -1. */
-int64_t count_at(const json_t *object, const char *key);
 
 /* Someone else's folder may hold a pipe or a link to a device, whose reading would never end. */
 MUST_CHECK bool file_check_plain(const char *path, Error *error);

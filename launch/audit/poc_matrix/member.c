@@ -9,7 +9,7 @@
 
 #include "core/json.h"
 #include "data/tokenizers/buffer.h"
-#include "models/weights/hub/client.h"
+#include "models/weights/hub/transfer.h"
 
 enum { MOST_REPLY_BYTES = 64 * MIB, REPLY_SECONDS = 1800, CONNECT_SECONDS = 10 };
 
@@ -65,15 +65,9 @@ bool member_fetch(Pool *pool, const Member *member, const char *path, json_t *bo
     struct curl_slist *headers = curl_slist_append(NULL, "Content-Type: application/json");
     if (member->key)
         headers = curl_slist_append(headers, pool_format(pool, "Authorization: Bearer %s", member->key));
-    CURL *curl = curl_easy_init();
-    ASSERT(curl && headers);
-    transfer_prepare(curl);
-    curl_easy_setopt(curl, CURLOPT_URL, pool_format(pool, "%s%s", member->url, path));
-    curl_easy_setopt(curl, CURLOPT_PROXY, "");
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    ASSERT(headers);
+    CURL *curl = transfer_open_direct(pool_format(pool, "%s%s", member->url, path), headers, REPLY_SECONDS);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT, (long)REPLY_SECONDS);
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
     if (body)
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, json_format(pool, json_own(pool, body), JSON_COMPACT));
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, reply_take);

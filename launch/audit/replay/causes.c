@@ -5,6 +5,7 @@
 
 #include "core/json.h"
 #include "launch/audit/dossier/differences.h"
+#include "launch/audit/dossier/jobs.h"
 #include "models/training/provenance.h"
 
 /* Where a changed input would first show. */

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/version.h"
+#include "launch/audit/dossier/jobs.h"
 #include "launch/audit/report/chart.h"
 #include "launch/audit/report/html.h"
 #include "launch/audit/report/scale.h"

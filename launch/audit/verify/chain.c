@@ -4,6 +4,7 @@
 
 #include "core/json.h"
 #include "launch/audit/dossier/differences.h"
+#include "launch/audit/dossier/jobs.h"
 #include "models/lock/lock.h"
 #include "models/training/history.h"
 

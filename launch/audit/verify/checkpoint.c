@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "launch/audit/dossier/differences.h"
+#include "launch/audit/dossier/jobs.h"
 #include "launch/audit/dossier/tensors.h"
 #include "models/families/families.h"
 

@@ -4,6 +4,7 @@
 
 #include "core/json.h"
 #include "launch/audit/dossier/differences.h"
+#include "launch/audit/dossier/jobs.h"
 #include "launch/audit/dossier/lines.h"
 #include "launch/audit/output.h"
 

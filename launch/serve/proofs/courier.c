@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "models/weights/hub/client.h"
+#include "models/weights/hub/transfer.h"
 
 enum {
     MOST_TRANSFERS = 16, /* each to another URL */
@@ -71,14 +71,7 @@ static size_t reply_ignore(char *bytes, size_t size, size_t count, void *unused)
 
 static void transfer_start(Courier *courier, Parcel *parcel)
 {
-    CURL *curl = parcel->transfer = curl_easy_init();
-    ASSERT(curl);
-    transfer_prepare(curl);
-    curl_easy_setopt(curl, CURLOPT_URL, parcel->url);
-    curl_easy_setopt(curl, CURLOPT_PROXY, "");
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT, (long)TIMEOUT_SECONDS);
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, courier->headers);
+    CURL *curl = parcel->transfer = transfer_open_direct(parcel->url, courier->headers, TIMEOUT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, parcel->json.bytes);
     curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)parcel->json.size);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, reply_ignore);

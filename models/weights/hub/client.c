@@ -9,8 +9,8 @@
 
 #include "core/number.h"
 #include "core/text.h"
-#include "core/version.h"
 #include "models/weights/hub/cache.h"
+#include "models/weights/hub/transfer.h"
 
 enum { CONNECT_SECONDS = 5, MOST_REDIRECTS = 10, MOST_RETRIES = 5, FIRST_PAUSE_MS = 250, LONGEST_PAUSE_MS = 60000 };
 
@@ -74,18 +74,6 @@ static bool token_read(HubClient *client, Error *error)
     return true;
 }
 
-/* A libcurl that was built on another system looks for certificates where that system keeps them. */
-static const char *certificates_find(void)
-{
-    static const char *const usual[] = {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
-                                        "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
-    const char *path =
-        hub_setting("SSL_CERT_FILE", hub_setting("CURL_CA_BUNDLE", hub_setting("REQUESTS_CA_BUNDLE", NULL)));
-    for (int i = 0; !path && i < COUNT_OF(usual); i++)
-        path = path_exists(usual[i]) ? usual[i] : NULL;
-    return path;
-}
-
 static size_t header_take(char *line, size_t one, size_t size, void *context)
 {
     Transfer *transfer = context;
@@ -131,20 +119,8 @@ static void client_close(void *object)
     curl_slist_free_all(client->authorization);
 }
 
-void transfer_prepare(void *curl)
-{
-    const char *certificates = certificates_find();
-    if (certificates)
-        curl_easy_setopt(curl, path_is_folder(certificates) ? CURLOPT_CAPATH : CURLOPT_CAINFO, certificates);
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "minx/" MINX_VERSION);
-#if CURL_AT_LEAST_VERSION(7, 87, 0)
-    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L); /* or a silent name server outlasts the time-out */
-#endif
-}
-
 static void curl_configure(CURL *curl, long stall_seconds)
 {
-    transfer_prepare(curl);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, stall_seconds);
@@ -155,8 +131,7 @@ static void curl_configure(CURL *curl, long stall_seconds)
 bool hub_client_open(Pool *pool, Log *log, HubClient **opened, Error *error)
 {
     HubClient *client = *opened = POOL_NEW(pool, HubClient, 1);
-    *client = (HubClient){pool, log, curl_easy_init()};
-    ASSERT(client->curl);
+    *client = (HubClient){pool, log, transfer_open()};
     pool_defer(pool, client_close, client);
 
     const char *endpoint = hub_setting("HF_ENDPOINT", "https://huggingface.co");

@@ -27,6 +27,3 @@ MUST_CHECK bool hub_client_describe(HubFile *file, Error *error);
 
 /* Completes what `path` holds of a HubFile. */
 MUST_CHECK bool hub_client_download(void *file, const char *path, Error *error);
-
-/* What any of MINX's transfers through libcurl needs, such as this host's certificates. */
-void transfer_prepare(void *curl);

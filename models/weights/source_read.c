@@ -1,0 +1,67 @@
+/* Reads the values of a matched source, whatever its format. */
+#include "kernels/reference/reference.h"
+#include "models/nn/weights.h"
+#include "models/weights/holding.h"
+#include "models/weights/source.h"
+#include "models/weights/upstream.h"
+
+bool source_read(const ModelSource *source, Backend *backend, SliceList slices, Error *error)
+{
+    if (source->checkpoint.manifest)
+        return checkpoint_read(backend, &source->checkpoint, slices, error);
+    for (int i = 0; i < slices.count; i++)
+        if (source->container ? !holding_read_slice(source->container, backend, &slices.items[i], error)
+                              : !upstream_read(&source->schema, source->stored, backend, &slices.items[i], error))
+            return false;
+    return true;
+}
+
+bool source_load(Pool *pool, Log *log, const World *world, const Model *model, ModelSource *source, Backend *backend,
+                 SliceList slices, Error *error)
+{
+    return world_agree(world, source_match_weights(pool, log, model, source, error), error) &&
+           source_verify(pool, log, world, source, error) &&
+           world_agree(world, source_read(source, backend, slices, error), error);
+}
+
+bool source_read_on_host(const ModelSource *source, Slice *slice, Error *error)
+{
+    Backend *host = backend_on_host("reference", &reference_kernels, 1);
+    bool ok = source_read(source, host, (SliceList){slice, 1}, error);
+    backend_close(host);
+    return ok;
+}
+
+bool source_read_part(const ModelSource *source, Part part, int64_t part_columns, Range rows, Range columns,
+                      float *values, Error *error)
+{
+    Pool pool = {0};
+    Slice slice = {pool_format(&pool, WEIGHTS_GROUP "/%s", part.name),
+                   tensor_shape(DTYPE_F32, rows.count, columns.count),
+                   rows.first,
+                   columns.first,
+                   part.rows,
+                   max_i64(1, part_columns),
+                   .is_vector = !part_columns};
+    slice.values.data = values;
+    bool ok = source_read_on_host(source, &slice, error);
+    pool_free(&pool);
+    return ok;
+}
+
+bool source_sample(const ModelSource *source, const Model *model, Digest *digest, Error *error)
+{
+    Pool pool = {0};
+    Sha256 hash = sha256_begin();
+    bool ok = true;
+    for (const ParameterSpec *spec = model->parameters; ok && spec < model->parameters + model->parameter_count;
+         spec++) {
+        Range columns = {0, max_i64(1, spec->columns)};
+        float *row = POOL_NEW(&pool, float, columns.count);
+        ok = source_read_part(source, spec->parts[0], spec->columns, (Range){0, 1}, columns, row, error);
+        sha256_add(&hash, row, columns.count * (int64_t)sizeof *row);
+    }
+    *digest = sha256_end(&hash);
+    pool_free(&pool);
+    return ok;
+}
