@@ -89,3 +89,8 @@ endif()
 # For compilers/run.sh.
 add_executable(test-digests compilers/digests.c)
 target_link_libraries(test-digests PRIVATE minx_kernels)
+
+# The manual's links and examples, and the same checks on a manual with planted faults.
+minx_test(docs-links ${CMAKE_CURRENT_SOURCE_DIR}/docs/links.sh)
+minx_test(docs-examples ${CMAKE_CURRENT_SOURCE_DIR}/docs/examples.sh ${PROJECT_BINARY_DIR})
+minx_test(docs-planted-faults ${CMAKE_CURRENT_SOURCE_DIR}/docs/planted.sh ${PROJECT_BINARY_DIR})
