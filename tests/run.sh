@@ -13,6 +13,6 @@ if [[ ${1:-} == --sanitize ]]; then
     options+=(-DMINX_SANITIZE=ON -DCMAKE_BUILD_TYPE=RelWithDebInfo)
 fi
 
-packages_install libcriterion-dev git
+packages_install libcriterion-dev git curl
 project_build "$build" "${options[@]}"
 ctest --test-dir "$project/build/$build" --output-on-failure --no-tests=error "$@"
