@@ -46,7 +46,7 @@ MUST_CHECK bool tensor_file_open(Pool *pool, const char *path, TensorFile *file,
  * its stored value times its block's scale, rounded to f32. */
 MUST_CHECK bool tensor_file_join_scales(Pool *pool, TensorFile *file, const int64_t block[2], Error *error);
 
-/* What such a folder may call its weights or their index, the preferred first, then NULL. */
+/* The names that transformers gives weights or their index, the preferred first, then NULL. */
 extern const char *const tensor_folder_names[];
 
 /* The weights or their index in a folder of Hugging Face's layout, or NULL. */

@@ -1,5 +1,6 @@
 #include "models/weights/hub/transfer.h"
 
+#include "core/file.h"
 #include "core/version.h"
 #include "models/weights/hub/cache.h"
 
