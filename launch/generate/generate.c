@@ -8,6 +8,7 @@
 #include "launch/common/pictures.h"
 #include "launch/common/transcript.h"
 #include "launch/generate/classify.h"
+#include "launch/generate/sampler.h"
 
 #define NO_PROMPT "there is nothing to continue; give --prompt or --ids"
 
@@ -19,6 +20,7 @@ typedef struct {
     Tokens prompt;
     Exhibits exhibits;
     int64_t max_tokens;
+    Sampling sampling;
 
     Tokens reply;
     float *logprobs;
@@ -107,7 +109,8 @@ static bool generation_prepare(Generation *generation, Error *error)
 {
     const Inference *inference = &generation->inference;
     const Model *model = &inference->model;
-    if (!prompt_read(generation, error) ||
+    if (!sampler_settle(generation->session, generation->settings, model->vocabulary, &generation->sampling, error) ||
+        !prompt_read(generation, error) ||
         !inference_check_length(inference, "the prompt", generation->prompt.count, error))
         return false;
     /* The last token is never fed back, so it needs no position. */
@@ -190,14 +193,16 @@ static bool generation_run(Generation *generation, Error *error)
     generation->reply.ids = POOL_NEW(session->pool, int32_t, generation->max_tokens);
     generation->speller = prompt_speller(&generation->inference);
     generation->logprobs = POOL_NEW(session->pool, float, generation->max_tokens);
-    Request request = {generation->prompt,
-                       generation->max_tokens,
-                       {.temperature = settings->temperature, .seed = (uint64_t)settings->seed},
-                       .wants_logprobs = session->json,
-                       .on_token = reply_continue,
-                       .on_end = reply_conclude,
-                       .context = generation,
-                       .exhibits = generation->exhibits};
+    Request request = {
+        .prompt = generation->prompt,
+        .max_tokens = generation->max_tokens,
+        .sampling = generation->sampling,
+        .wants_logprobs = session->json,
+        .on_token = reply_continue,
+        .on_end = reply_conclude,
+        .context = generation,
+        .exhibits = generation->exhibits,
+    };
     prompt_route(session->pool, &generation->inference, &request);
     if (session->world->rank == 0) {
         engine_submit(engine, &request);

@@ -6,9 +6,9 @@
 typedef struct {
     InferenceSettings inference;
     const char *prompt, *ids, *system;
-    Names images;
-    int64_t max_tokens, seed, top;
-    double temperature;
+    Names images, biases;
+    int64_t max_tokens, top;
+    Sampling sampling; /* as the options give it; sampler.h has the engine's form */
     bool chat, ignore_eos;
 } GenerateSettings;
 

@@ -16,9 +16,26 @@ static const Field options[] = {
      .help = "the labels that a classifier prints"},
     {"--max-tokens", FIELD_INTEGER, AT(max_tokens), .fallback = "256", .most = 0x1p24, .placeholder = "N",
      .help = "the most tokens to add"},
-    {"--temperature", FIELD_REAL, AT(temperature), .fallback = "0", .most = 1e6, .placeholder = "T",
+    {"--temperature", FIELD_REAL, AT(sampling.temperature), .fallback = "0", .most = 1e6, .placeholder = "T",
      .help = "0 always takes the likeliest token"},
-    {"--seed", FIELD_INTEGER, AT(seed), .fallback = "1", .most = 0x1p63, .placeholder = "N", .help = "of the sampling"},
+    {"--temp", FIELD_REAL, AT(sampling.temperature), .most = 1e6, .placeholder = "T",
+     .help = "the same as --temperature"},
+    {"--min-p", FIELD_REAL, AT(sampling.min_p), .fallback = "0", .most = 1, .placeholder = "P",
+     .help = "draw no token that is less than P times as likely as the likeliest"},
+    {"--top-k", FIELD_INTEGER, AT(sampling.top_k), .fallback = "0", .least = -1, .most = 1e9, .placeholder = "K",
+     .help = "draw from the K likeliest tokens; 0 is all"},
+    {"--top-p", FIELD_REAL, AT(sampling.top_p), .fallback = "1", .most = 1, .placeholder = "P",
+     .help = "draw from the fewest tokens whose chances add up to P"},
+    {"--repeat-penalty", FIELD_REAL, AT(sampling.repetition_penalty), .fallback = "1", .least = 1e-6, .most = 1e6,
+     .placeholder = "X", .help = "above 1, it weakens every token of the prompt and the reply so far"},
+    {"--presence-penalty", FIELD_REAL, AT(sampling.presence_penalty), .fallback = "0", .least = -2, .most = 2,
+     .placeholder = "X", .help = "taken from the logit of each token of the reply so far"},
+    {"--frequency-penalty", FIELD_REAL, AT(sampling.frequency_penalty), .fallback = "0", .least = -2, .most = 2,
+     .placeholder = "X", .help = "the same, for every time that the token came"},
+    {"--logit-bias", FIELD_TEXTS, AT(biases), .placeholder = "ID+X",
+     .help = "add to a token's logit, or with ID-X take from it, up to 100; may be repeated"},
+    {"--seed", FIELD_INTEGER, AT(sampling.seed), .fallback = "1", .most = 0x1p63, .placeholder = "N",
+     .help = "of the sampling"},
     {"--ignore-eos", FIELD_BOOLEAN, AT(ignore_eos), .help = "go on past the end token"},
     LAYOUT_OPTIONS(GenerateSettings),
     MEMORY_OPTIONS(GenerateSettings),
@@ -32,9 +49,8 @@ int main(int argc, char **argv)
         .usage = "MODEL --prompt TEXT [OPTION]...\n"
                  "       minx-generate CLASSIFIER --image FILE [OPTION]...",
         .summary = "Prints a model's continuation of a prompt, or an image's labels, alone or under mpirun. In exact "
-                   "numerics every layout "
-                   "gives the same tokens.",
-        .examples = "  minx-generate runs/demo --prompt 'ROMEO:' --temperature 0.8\n"
+                   "numerics every layout gives the same tokens.",
+        .examples = "  minx-generate runs/demo --prompt 'ROMEO:' --temperature 0.8 --top-p 0.95\n"
                     "  minx-generate HuggingFaceTB/SmolLM2-135M-Instruct --chat --prompt 'What is rain?'\n"
                     "  minx-generate google/vit-base-patch16-224 --image cat.jpg\n"
                     "  mpirun -n 2 minx-generate runs/demo --ids 72,105 --tensor 2 --json\n",

@@ -1,5 +1,6 @@
 /* minx-generate and minx-data. */
-#include "tests/launch/shell.h"
+#include "core/random.h"
+#include "tests/launch/served.h"
 
 SHELL_SUITE(generate);
 
@@ -25,6 +26,60 @@ Test(generate, a_seed_gives_the_same_sample_in_every_layout)
     cr_expect_str_eq(shell_ok("mpirun -n 4 " SAMPLE "--seed 4 --tensor 2 --pipeline 2").out, alone);
     cr_expect_str_eq(shell_ok("mpirun -n 5 " SAMPLE "--seed 4").out, alone);
     cr_expect_str_neq(shell_ok(SAMPLE "--seed 5").out, alone);
+}
+
+static json_t *ids_of(const char *options)
+{
+    return json_at(json_of(shell_ok(SAMPLE "--ignore-eos %s", options).out), "ids");
+}
+
+Test(generate, the_narrowest_filters_leave_the_likeliest_token)
+{
+    json_t *greedy = ids_of("--temp 0");
+    cr_expect(!json_equal(ids_of("--top-k -1"), greedy));
+    const char *filters[] = {"--top-k 1", "--top-p 0", "--min-p 1"};
+    for (int i = 0; i < COUNT_OF(filters); i++) {
+        expect_same(ids_of(filters[i]), greedy);
+        expect_exit(shell_run(SAMPLE "--temp 0 %s", filters[i]), 0, "do nothing at temperature 0");
+    }
+}
+
+Test(generate, biases_force_and_ban_tokens)
+{
+    EXPECT_JSON(ids_of("--max-tokens 3 --logit-bias 7+100"), "[7, 7, 7]");
+    EXPECT_JSON(ids_of("--max-tokens 3 --logit-bias 7+100 --logit-bias 9+6e1 --logit-bias 7-99.5"), "[9, 9, 9]");
+    const char *bad[] = {"7", "7+", "+1", "-7+1", "257+1", "7+101", "7--1", "7-inf", "7+nan", "a+1", "7=1", "''"};
+    for (int i = 0; i < COUNT_OF(bad); i++)
+        expect_exit(shell_run(SAMPLE "--logit-bias %s", bad[i]), 2, "--logit-bias takes an id from 0 to 256");
+}
+
+Test(generate, each_sampling_option_does_what_the_servers_field_does)
+{
+    const struct {
+        const char *option, *field;
+        double least, most;
+    } rows[] = {
+        {"--temp", "temperature", 1.5, 3},
+        {"--min-p", "min_p", 0.5, 0.9},
+        {"--top-k", "top_k", 2, 4},
+        {"--top-p", "top_p", 0.1, 0.4},
+        {"--repeat-penalty", "repetition_penalty", 3, 9},
+        {"--presence-penalty", "presence_penalty", -2, -1.5},
+        {"--frequency-penalty", "frequency_penalty", -2, -1.5},
+    };
+    served_start(0, "\"$FIXTURES/format-1\" --max-context 64");
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        double share = random_uniform(random_key(1, "options"), (uint64_t)i);
+        const char *value = pool_format(test_pool(), strcmp(rows[i].field, "top_k") ? "%.2f" : "%.0f",
+                                        rows[i].least + share * (rows[i].most - rows[i].least));
+        json_t *ids = ids_of(pool_format(test_pool(), "--temp 1 --seed %d %s %s", i, rows[i].option, value));
+        const char *body = quoted("{'prompt': 'A sum', 'max_tokens': 20, 'ignore_eos': true, 'return_token_ids': true, "
+                                  "'seed': %d, '%s': %s}",
+                                  i, rows[i].field, value);
+        expect_same(ids, json_at(answer_of(TEXT_ROUTE, body), "choices.0.token_ids"));
+        cr_expect(!json_equal(ids, ids_of(pool_format(test_pool(), "--temp 1 --seed %d", i))), "%s", rows[i].option);
+    }
+    served_stop();
 }
 
 Test(generate, going_past_the_trained_length_gets_a_notice)
