@@ -105,12 +105,7 @@ endforeach()
 target_link_libraries(minx-serve PRIVATE OpenSSL::Crypto PkgConfig::CURL PkgConfig::EVENT Threads::Threads)
 target_link_libraries(minx-audit PRIVATE PkgConfig::CURL PkgConfig::EVENT Threads::Threads)
 include(launch/audit/manifest/manifest.cmake)
-# The quick start trains on the source tree, which is not installed.
-install(DIRECTORY recipes DESTINATION ${CMAKE_INSTALL_DATADIR}/minx PATTERN quickstart.yaml EXCLUDE)
-install(DIRECTORY launch/cluster DESTINATION ${CMAKE_INSTALL_DATADIR}/minx)
-install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
-install(FILES README.md LICENSE NOTICE DESTINATION ${CMAKE_INSTALL_DOCDIR})
-include(launch/archive/archive.cmake)
+include(launch/package/install.cmake)
 
 # tests/peers/images.py builds it.
 add_executable(peer-images EXCLUDE_FROM_ALL tests/peers/images.c)

@@ -8,6 +8,8 @@ shopt -s inherit_errexit
 archive=$1
 root=$2
 tests=$(cd "$(dirname "$0")/.." && pwd)
+# shellcheck source=tests/install/expect.sh
+source "$tests/install/expect.sh"
 ranks=(-n 2 --oversubscribe)
 multiarch=/usr/lib/$(uname -m)-linux-gnu
 
@@ -40,18 +42,6 @@ install_fresh() {
 inside() {
     timeout 120 chroot --userspec="$user:$user" "$root" \
         env -i -C "$work" PATH=/usr/bin SHELL=/bin/sh HOME="$work" OMP_WAIT_POLICY=passive env "$@" </dev/null
-}
-
-expect_equal() {
-    if [[ -z $2 || $2 != "$3" ]]; then
-        printf 'FAILED: %s\n  expected: %s\n  got:      %s\n' "$1" "$2" "$3" >&2
-        exit 1
-    fi
-    echo "ok: $1"
-}
-
-expect_within() {
-    expect_equal "$1" "$2" "$(grep -oF -m 1 -- "$2" <<<"$3" || echo "$3")"
 }
 
 # Trains into a folder, with the command that follows, and prints the ranks used and each step's fingerprint.
