@@ -131,14 +131,21 @@ void fields_unknown_key(const Node *child, Names known, Error *error)
     pool_free(&pool);
 }
 
+static bool key_is_known(const Field *fields, const char *key)
+{
+    while (fields->key && strcmp(fields->key, key) != 0)
+        fields++;
+    return fields->key;
+}
+
 static bool keys_check(const Node *map, const Field *fields, bool allow_foreign, Error *error)
 {
     Pool pool = {0};
     Names keys = fields_keys(&pool, fields);
     bool ok = map->kind == NODE_MAP || FAIL_NODE(map, error, "must be a map with keys such as %s", fields->key);
     for (int i = 0; ok && i < map->count; i++) {
-        const char *closest = text_closest(map->children[i]->key, keys);
-        ok = closest ? strcmp(closest, map->children[i]->key) == 0 : allow_foreign;
+        const char *key = map->children[i]->key;
+        ok = key_is_known(fields, key) || (allow_foreign && !text_closest(key, keys));
         if (!ok)
             fields_unknown_key(map->children[i], keys, error);
     }

@@ -3,12 +3,10 @@
 #include <string.h>
 #include <yaml.h>
 
+#include "core/json.h"
 #include "core/text.h"
 
-typedef struct {
-    const char *name;
-    const Node *node;
-} Anchor;
+enum { MOST_KEYS = 10000 }; /* in one map, whose keys are searched in turn */
 
 typedef struct {
     Pool *pool;
@@ -18,7 +16,8 @@ typedef struct {
     yaml_event_t event;
     Node place; /* of the current event */
     bool has_lines;
-    Anchor *anchors;
+    const Node **anchors;
+    json_t *anchor_indices; /* by name */
     int anchor_count;
     int node_count;
 } Reader;
@@ -83,9 +82,9 @@ static bool reader_copy(Reader *reader, const Node *original, int depth, Node **
 static bool alias_read(Reader *reader, int depth, Node **node)
 {
     const char *name = (const char *)reader->event.data.alias.anchor;
-    for (int i = reader->anchor_count - 1; i >= 0; i--)
-        if (strcmp(reader->anchors[i].name, name) == 0)
-            return reader_copy(reader, reader->anchors[i].node, depth, node);
+    const json_t *index = json_object_get(reader->anchor_indices, name);
+    if (index)
+        return reader_copy(reader, reader->anchors[json_integer_value(index)], depth, node);
     return FAIL_HERE(reader, "*%s names no earlier anchor; put quotes around text that starts with *", name);
 }
 
@@ -121,6 +120,11 @@ static bool list_read(Reader *reader, int depth, Node **list)
     return false;
 }
 
+static bool map_check_room(Reader *reader, const Node *map)
+{
+    return map->count < MOST_KEYS || FAIL_HERE(reader, "a map has more than %d keys", MOST_KEYS);
+}
+
 /* The map's own keys win, then those of earlier sources. */
 static bool map_merge(Reader *reader, Node *map, const Node *source)
 {
@@ -130,8 +134,11 @@ static bool map_merge(Reader *reader, Node *map, const Node *source)
         Node *child = source->children[i];
         if (source->kind == NODE_LIST && !map_merge(reader, map, child))
             return false;
-        if (source->kind == NODE_MAP && !node_find(map, child->key))
-            node_append(reader->pool, map, child->key, child);
+        if (source->kind == NODE_LIST || node_find(map, child->key))
+            continue;
+        if (!map_check_room(reader, map))
+            return false;
+        node_append(reader->pool, map, child->key, child);
     }
     return true;
 }
@@ -160,16 +167,13 @@ static bool entry_read(Reader *reader, int depth, Node *map, Node **merged)
 
 static bool map_read(Reader *reader, int depth, Node **map)
 {
-    enum { MOST_KEYS = 10000 };
     Node *merged = NULL;
     if (!reader_make(reader, NODE_MAP, depth, map))
         return false;
     while (reader_advance(reader)) {
         if (reader->event.type == YAML_MAPPING_END_EVENT)
             return !merged || map_merge(reader, *map, merged);
-        if ((*map)->count == MOST_KEYS)
-            return FAIL_HERE(reader, "a map has more than %d keys", MOST_KEYS);
-        if (!entry_read(reader, depth + 1, *map, &merged))
+        if (!map_check_room(reader, *map) || !entry_read(reader, depth + 1, *map, &merged))
             return false;
     }
     return false;
@@ -189,8 +193,10 @@ static bool value_read(Reader *reader, int depth, Node **node)
     const char *anchor = label ? pool_format(reader->pool, "%s", (const char *)label) : NULL;
     if (!(is_scalar ? scalar_read : is_list ? list_read : map_read)(reader, depth, node))
         return false;
-    if (anchor)
-        POOL_APPEND(reader->pool, reader->anchors, reader->anchor_count, ((Anchor){anchor, *node}));
+    if (anchor) {
+        json_object_set_new(reader->anchor_indices, anchor, json_integer(reader->anchor_count));
+        POOL_APPEND(reader->pool, reader->anchors, reader->anchor_count, *node);
+    }
     return true;
 }
 
@@ -217,6 +223,7 @@ static bool stream_read(Reader *reader, Node **root)
 static bool reader_run(Reader *reader, const char *text, Node **root)
 {
     reader->text = text;
+    reader->anchor_indices = json_own(reader->pool, json_object());
     ASSERT(yaml_parser_initialize(&reader->parser));
     yaml_parser_set_input_string(&reader->parser, (const unsigned char *)text, strlen(text));
     bool ok = stream_read(reader, root);

@@ -69,3 +69,20 @@ Test(fields, command_lines_fill_the_same_table)
     expect_refused(line_read("a b", &settings), "unexpected argument 'b'");
     expect_refused(line_read("--loud", &settings), "name is missing");
 }
+
+/* A mixture's keys are its sources' names, which users choose. */
+Test(fields, a_known_key_is_taken_however_long_or_like_another)
+{
+    const char *lengthy = pool_format(test_pool(), "%0100d", 7);
+    const Field shares[] = {
+        {"Web", FIELD_REAL, 0, .most = 9},
+        {"web", FIELD_REAL, sizeof(double), .most = 9},
+        {lengthy, FIELD_REAL, 2 * sizeof(double), .most = 9},
+        {0},
+    };
+    double values[3] = {0};
+    ASSERT_OK(fields_read(yaml_of("{web: 2, Web: 1}"), shares, values, test_error()));
+    ASSERT_OK(fields_read(yaml_of(pool_format(test_pool(), "{%s: 3}", lengthy)), shares, values, test_error()));
+    cr_expect_arr_eq(values, ((double[]){1, 2, 3}), sizeof values);
+    expect_refused(fields_read(yaml_of("{WEB: 1}"), shares, values, test_error()), "did you mean 'Web'?");
+}

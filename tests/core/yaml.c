@@ -1,5 +1,7 @@
 #include "core/yaml.h"
 
+#include <stdio.h>
+
 #include "core/draw.h"
 #include "tests/support/suite.h"
 
@@ -54,6 +56,22 @@ Test(yaml, depth_and_expansion_are_limited)
     for (int i = 1; i < 40; i++)
         text = pool_format(test_pool(), "%s- &a%d [*a%d, *a%d]\n", text, i, i - 1, i - 1);
     expect_refused(document_read(text), "more than 200000 values");
+}
+
+Test(yaml, a_repeated_anchor_names_its_latest_value)
+{
+    expect_same(yaml_of("[&a 1, *a, &a 2, *a]"), "[1,1,2,2]");
+}
+
+Test(yaml, merged_keys_count_towards_a_maps_limit)
+{
+    FILE *file = fopen("merged.yaml", "w");
+    fputs("<<:\n", file);
+    for (int i = 0; i <= 10000; i++)
+        fprintf(file, "%c k%d: 1\n", i % 1000 ? ' ' : '-', i);
+    cr_assert(fclose(file) == 0);
+    Node *map = NULL;
+    expect_refused(yaml_read(test_pool(), "merged.yaml", &map, test_error()), "a map has more than 10000 keys");
 }
 
 static json_t *value_draw(Draw *draw, int depth)
