@@ -77,7 +77,7 @@ void rows_upload(Backend *backend, Tensor rows, float *host)
 
 static int64_t staged_rows(Tensor values)
 {
-    return min_i64(values.rows, max_i64(1, STAGING_FLOATS / values.columns));
+    return min_i64(values.rows, max_i64(1, STAGING_FLOATS / max_i64(1, values.columns)));
 }
 
 /* Reads `values`, whose corner lies at `place` in the dataset. */

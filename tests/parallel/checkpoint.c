@@ -76,3 +76,17 @@ Test(checkpoint, a_write_that_is_cut_short_fails)
     cr_expect_not(shard_file_fill(&file, NULL, (SliceList){&slice, 1}, test_error()));
     EXPECT_CONTAINS(test_error()->message, "cannot write shard.h5: File too large");
 }
+
+/* A tensor rank's leaves may cover none of a narrow tensor's columns. */
+Test(checkpoint, a_slice_without_columns_is_saved_beside_the_others)
+{
+    Backend *backend = test_backend_open(test_pool(), TEST_REFERENCE, 1);
+    Slice slices[] = {{"empty", tensor_shape(DTYPE_F32, 2, 0), 0, 0, 2, 1},
+                      {"full", tensor_shape(DTYPE_F32, 2, 1), 0, 0, 2, 1}};
+    slices[0].values.data = slices[1].values.data = (float[]){10, 20};
+    ASSERT_OK(checkpoint_save(&alone, backend, (SliceList){slices, 2}, (Assets){0},
+                              json_own(test_pool(), json_object()), "saved", test_error()));
+    float values[2];
+    ASSERT_OK(slice_load(backend, slices[0], values) && slice_load(backend, slices[1], values));
+    cr_expect_arr_eq(values, ((float[]){10, 20}), sizeof values);
+}
