@@ -9,45 +9,14 @@
 #include <unistd.h>
 
 #include "core/log.h"
+#include "parallel/exchange.h"
 #include "parallel/roll_call.h"
 
 #define QUOTE(text) #text
 #define TEXT_OF(macro) QUOTE(macro)
 
-enum { MOST_MESSAGE_BYTES = 1 << 30 }; /* MPI counts in int */
-
 static const char *const topics[] = {"a result",  "partial sums", "attention heads",  "weights",
                                      "gradients", "activations",  "shared gradients", "the gradient's norm"};
-
-typedef struct {
-    int rank;
-    bool outgoing;
-    char *data;
-    int bytes;
-    char *host; /* the data itself, or its place in the staging buffer */
-    MPI_Request request;
-} Message;
-
-/* Exchanges are recycled with their buffers, so that a step like the last one allocates nothing. */
-struct Exchange {
-    Transport *transport;
-    Exchange *next;
-    int64_t serial; /* goes up when it is done */
-    Channel channel;
-    Backend *backend;
-    Event ready;
-    Message *messages;
-    int64_t count, capacity, finished;
-    char *staging;
-    int64_t bytes, staging_capacity;
-
-    Link *link;
-    Transfer *transfers;
-    int64_t transfer_count, transfer_capacity;
-    bool launched; /* on the link, which has given `done` */
-    Event done;
-    double posted_at;
-};
 
 struct Transport {
     pthread_t thread;
@@ -65,65 +34,6 @@ struct Transport {
     double awaited_since, deferring_until;
     bool closing;
 };
-
-static bool exchange_is_staged(const Exchange *exchange)
-{
-    return exchange->count && exchange->backend && !exchange->backend->host_memory;
-}
-
-static void exchange_stage(Exchange *exchange)
-{
-    if (exchange->bytes > exchange->staging_capacity) {
-        free(exchange->staging);
-        exchange->staging = malloc((size_t)exchange->bytes);
-        exchange->staging_capacity = exchange->bytes;
-        ASSERT(exchange->staging);
-    }
-    char *host = exchange->staging;
-    for (Message *message = exchange->messages; message < exchange->messages + exchange->count; message++) {
-        message->host = host;
-        host += message->bytes;
-        if (message->outgoing)
-            exchange->backend->download(exchange->backend, STREAM_TRANSFER, message->host, message->data,
-                                        message->bytes);
-    }
-    backend_finish(exchange->backend, STREAM_TRANSFER);
-}
-
-static void exchange_unstage(const Exchange *exchange)
-{
-    for (const Message *message = exchange->messages; message < exchange->messages + exchange->count; message++)
-        if (!message->outgoing)
-            exchange->backend->upload(exchange->backend, STREAM_TRANSFER, message->data, message->host, message->bytes);
-    backend_finish(exchange->backend, STREAM_TRANSFER);
-}
-
-static void exchange_post(Exchange *exchange)
-{
-    if (exchange_is_staged(exchange))
-        exchange_stage(exchange);
-    exchange->posted_at = clock_seconds();
-    int tag = (int)exchange->channel;
-    for (Message *message = exchange->messages; message < exchange->messages + exchange->count; message++) {
-        if (message->outgoing)
-            MPI_Isend(message->host, message->bytes, MPI_BYTE, message->rank, tag, MPI_COMM_WORLD, &message->request);
-        else
-            MPI_Irecv(message->host, message->bytes, MPI_BYTE, message->rank, tag, MPI_COMM_WORLD, &message->request);
-    }
-}
-
-static bool exchange_test(Exchange *exchange)
-{
-    for (; exchange->finished < exchange->count; exchange->finished++) {
-        int finished = 0;
-        MPI_Test(&exchange->messages[exchange->finished].request, &finished, MPI_STATUS_IGNORE);
-        if (!finished)
-            return false;
-    }
-    if (exchange_is_staged(exchange))
-        exchange_unstage(exchange);
-    return true;
-}
 
 /* A link that has failed may never let its stream go on, so it is aborted first. That can hang too. */
 static void job_abort(const Exchange *exchange)
@@ -302,7 +212,6 @@ Transport *transport_open(int *rank, int *size)
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .work = PTHREAD_COND_INITIALIZER,
         .done = PTHREAD_COND_INITIALIZER,
-
         .queue_end = &transport->queued,
     };
     ASSERT(pthread_create(&transport->thread, NULL, transport_serve, transport) == 0);
@@ -345,10 +254,7 @@ void transport_close(Transport *transport)
     while (transport->spare) {
         Exchange *exchange = transport->spare;
         transport->spare = exchange->next;
-        free(exchange->messages);
-        free(exchange->transfers);
-        free(exchange->staging);
-        free(exchange);
+        exchange_free(exchange);
     }
     free(transport->members);
     free(transport);
@@ -373,6 +279,7 @@ Exchange *exchange_begin(Transport *transport, Backend *backend, Channel channel
     pthread_mutex_unlock(&transport->mutex);
 
     exchange->transport = transport;
+    exchange->members = transport->members;
     exchange->next = NULL;
     exchange->channel = channel;
     exchange->backend = backend;
@@ -380,47 +287,6 @@ Exchange *exchange_begin(Transport *transport, Backend *backend, Channel channel
     exchange->launched = false;
     exchange->count = exchange->finished = exchange->bytes = exchange->transfer_count = 0;
     return exchange;
-}
-
-static void *array_extend(void *items, int64_t count, int64_t *capacity, size_t size)
-{
-    if (count < *capacity)
-        return items;
-    *capacity = max_i64(8, 2 * *capacity);
-    items = reallocarray(items, (size_t)*capacity, size);
-    ASSERT(items);
-    return items;
-}
-
-static void exchange_add(Exchange *exchange, int rank, bool outgoing, char *data, int64_t bytes)
-{
-    for (int64_t offset = 0; exchange && offset < bytes; offset += MOST_MESSAGE_BYTES) {
-        int piece = (int)min_i64(MOST_MESSAGE_BYTES, bytes - offset);
-        exchange->messages = array_extend(exchange->messages, exchange->count, &exchange->capacity, sizeof(Message));
-        exchange->messages[exchange->count++] = (Message){
-            exchange->transport->members[rank], outgoing, data + offset, piece, data + offset, MPI_REQUEST_NULL};
-        exchange->bytes += piece;
-    }
-}
-
-void exchange_send(Exchange *exchange, int rank, const void *data, int64_t bytes)
-{
-    exchange_add(exchange, rank, true, (char *)data, bytes);
-}
-
-void exchange_receive(Exchange *exchange, int rank, void *data, int64_t bytes)
-{
-    exchange_add(exchange, rank, false, data, bytes);
-}
-
-void exchange_transfer(Exchange *exchange, Link *link, Transfer transfer)
-{
-    if (!exchange || !tensor_count(transfer.values))
-        return;
-    exchange->link = link;
-    exchange->transfers =
-        array_extend(exchange->transfers, exchange->transfer_count, &exchange->transfer_capacity, sizeof(Transfer));
-    exchange->transfers[exchange->transfer_count++] = transfer;
 }
 
 /* The exchange is queued first, since a link's first use blocks until the peers connect, and that needs watching too.
