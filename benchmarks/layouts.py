@@ -14,7 +14,8 @@ from commands import CORES, HERE, command_run, launcher_for
 from workloads import WORKLOADS, Workload
 
 AXES = ("data", "tensor", "pipeline", "context")
-ALL_AUTO = dict.fromkeys((*AXES, "interleave"), "auto")
+ALL_AUTO = dict.fromkeys(AXES, "auto")
+PLAIN = {"recompute": "none", "split": "even"}
 Layout = dict[str, Any]
 
 SMALL = replace(WORKLOADS["small"], warmup_steps=2, timed_steps=8)
@@ -39,7 +40,7 @@ def layouts_list(workload: Workload, ranks: int) -> list[Layout]:
         shards = ["optimizer", "full"] if data * context > 1 else ["optimizer"]
         mesh = dict(zip(AXES, (data, tensor, pipeline, context), strict=True))
         for lap, micro_batch, shard in product(laps, sorted({1, -(-share // 2), share}), shards):
-            layouts.append(mesh | {"interleave": lap, "micro_batch": micro_batch, "shard": shard, "recompute": "none"})
+            layouts.append(mesh | {"interleave": lap, "micro_batch": micro_batch, "shard": shard} | PLAIN)
     return layouts
 
 

@@ -8,8 +8,8 @@ static Axis axis_create(int rank, int64_t size, int64_t stride)
 
 MeshShape mesh_shape_filled(MeshShape shape)
 {
-    return (MeshShape){max_i64(1, shape.data), max_i64(1, shape.tensor), max_i64(1, shape.pipeline),
-                       max_i64(1, shape.context), max_i64(1, shape.laps)};
+    return (MeshShape){max_i64(1, shape.data),    max_i64(1, shape.tensor), max_i64(1, shape.pipeline),
+                       max_i64(1, shape.context), max_i64(1, shape.laps),   shape.split ? shape.split : SPLIT_EVEN};
 }
 
 int64_t mesh_shape_ranks(MeshShape shape)
@@ -30,6 +30,7 @@ Mesh mesh_create(MeshShape shape, int rank, Transport *transport)
         .replicas = axis_create(rank, shape.data * shape.context, shape.tensor),
         .pipeline = axis_create(rank, shape.pipeline, shape.tensor * shape.context * shape.data),
         .laps = (int)shape.laps,
+        .split = shape.split,
     };
 }
 

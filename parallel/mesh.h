@@ -4,10 +4,18 @@
 
 #include "parallel/world.h"
 
+/* How a pipeline's stages share the blocks out. */
+typedef enum {
+    SPLIT_AUTO,
+    SPLIT_EVEN,
+    SPLIT_BALANCED, /* the last stage gets fewer, since it has the head too */
+} Split;
+
 /* A member that is 0 counts as 1. */
 typedef struct {
     int64_t data, tensor, pipeline, context;
     int64_t laps; /* that a micro-batch makes round the pipeline ranks; several interleave the schedule */
+    Split split;
 } MeshShape;
 
 /* What a rank would have sent along an axis. */
@@ -28,6 +36,7 @@ typedef struct {
     Axis data, tensor, pipeline, context;
     Axis replicas; /* data and context together: the ranks that compute with the same weights */
     int laps;
+    Split split;
 } Mesh;
 
 MeshShape mesh_shape_filled(MeshShape shape);

@@ -1,11 +1,24 @@
 #include "parallel/pipeline.h"
 
-Range pipeline_units(int64_t units, const int *blocks, int block_count, int stages, int stage)
+/* The last stage hands blocks to the others for as long as that shortens the longest stage. */
+static int64_t last_stage_blocks(Chain chain, int stages)
 {
-    Range share = range_share(block_count, stages, stage);
-    int64_t first = stage == 0 ? 0 : blocks[share.first];
-    int64_t end = stage == stages - 1 ? units : blocks[range_end(share)];
-    return (Range){first, end - first};
+    int64_t blocks = chain.block_count / stages;
+    while (blocks > 1 && (double)divide_up(chain.block_count - blocks + 1, stages - 1) < (double)blocks + chain.head)
+        blocks--;
+    return blocks;
+}
+
+Range pipeline_units(Chain chain, int stages, int stage)
+{
+    if (stages == 1)
+        return (Range){0, chain.units};
+    int64_t before_last = chain.block_count - last_stage_blocks(chain, stages);
+    if (stage == stages - 1)
+        return (Range){chain.blocks[before_last], chain.units - chain.blocks[before_last]};
+    Range share = range_share(before_last, stages - 1, stage);
+    int64_t first = stage == 0 ? 0 : chain.blocks[share.first];
+    return (Range){first, chain.blocks[range_end(share)] - first};
 }
 
 Boundary boundary_take(Arena *arena, const Boundary *shapes)

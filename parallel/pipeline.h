@@ -17,8 +17,17 @@ typedef enum {
     BACKWARD,
 } Direction;
 
-/* Blocks are shared out evenly. Any other unit goes with the block before it, or with the first. */
-Range pipeline_units(int64_t units, const int *blocks, int block_count, int stages, int stage);
+/* What there is to cut into stages. */
+typedef struct {
+    int64_t units;
+    const int *blocks; /* among the units */
+    int block_count;
+    double head; /* what follows the last block counts as so many more */
+} Chain;
+
+/* Blocks are shared out as evenly as the head allows, and at least one to each stage. Any other unit goes with the
+ * block before it, or with the first. */
+Range pipeline_units(Chain chain, int stages, int stage);
 
 /* Memory for tensors of these shapes. */
 Boundary boundary_take(Arena *arena, const Boundary *shapes);

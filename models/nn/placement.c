@@ -54,10 +54,37 @@ int64_t placement_widest_tensor(const Model *model, int64_t ranks)
     return tensor;
 }
 
+static double unit_size(const Model *model, const Unit *unit)
+{
+    int64_t size = 0;
+    for (int i = 0; i < unit->parameter_count; i++)
+        size += parameter_count(&model->parameters[unit->parameters[i].index]);
+    return (double)size;
+}
+
+/* A unit's work is taken to go with its weights. */
+static Chain chain_of(const Model *model, Split split)
+{
+    Chain chain = {model->unit_count, model->blocks, model->block_count};
+    if (split == SPLIT_BALANCED) {
+        const Unit *last = &model->units[model->blocks[model->block_count - 1]];
+        for (const Unit *unit = last + 1; unit < model->units + model->unit_count; unit++)
+            chain.head += unit_size(model, unit) / unit_size(model, last);
+    }
+    return chain;
+}
+
+bool placement_can_balance(const Model *model, MeshShape shape)
+{
+    int stages = (int)(shape.pipeline * shape.laps);
+    return pipeline_units(chain_of(model, SPLIT_BALANCED), stages, stages - 1).first !=
+           pipeline_units(chain_of(model, SPLIT_EVEN), stages, stages - 1).first;
+}
+
 Range placement_stage_units(const Model *model, const Mesh *mesh, int rank, int lap)
 {
     int ranks = mesh->pipeline.size;
-    return pipeline_units(model->unit_count, model->blocks, model->block_count, ranks * mesh->laps, lap * ranks + rank);
+    return pipeline_units(chain_of(model, mesh->split), ranks * mesh->laps, lap * ranks + rank);
 }
 
 Placement placement_create(Pool *pool, const Model *model, Numerics numerics, Mesh mesh)

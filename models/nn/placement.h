@@ -24,6 +24,9 @@ MUST_CHECK bool placement_check_laps(const Model *model, MeshShape shape, Error 
 /* The largest tensor axis that divides `ranks` and that the model can give work. */
 int64_t placement_widest_tensor(const Model *model, int64_t ranks);
 
+/* Whether a balanced split of this pipeline differs from an even one. */
+bool placement_can_balance(const Model *model, MeshShape shape);
+
 /* Those of the pipeline rank at `rank`, in one lap. */
 Range placement_stage_units(const Model *model, const Mesh *mesh, int rank, int lap);
 

@@ -69,7 +69,7 @@ static bool state_move_through_memory(Pool *pool, Learner *learner, Error *error
 static bool state_follow(Learner *learner, const Parallel *layout, Error *error)
 {
     if (layout->shard == learner->layout->shard &&
-        memcmp(&layout->ranks, &learner->layout->ranks, sizeof layout->ranks) == 0)
+        !fields_difference(parallel_fields, &(Parallel){layout->ranks}, &(Parallel){learner->layout->ranks}))
         return true;
     Pool pool = {0};
     bool ok = (learner->saved_in ? state_move_through_files : state_move_through_memory)(&pool, learner, error);

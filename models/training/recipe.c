@@ -8,6 +8,7 @@
 #define CONFIG_KEY "model.config"
 
 const char *const shard_names[] = {"auto", "optimizer", "full", NULL};
+static const char *const split_names[] = {"auto", "even", "balanced", NULL};
 const char *const recompute_names[] = {"auto", "none", "full", NULL};
 
 const Field parallel_fields[] = {
@@ -15,10 +16,11 @@ const Field parallel_fields[] = {
     {"tensor", FIELD_AUTO, offsetof(Parallel, ranks.tensor), .fallback = "1", .least = 1, .most = 1e6},
     {"pipeline", FIELD_AUTO, offsetof(Parallel, ranks.pipeline), .fallback = "1", .least = 1, .most = 1e6},
     {"context", FIELD_AUTO, offsetof(Parallel, ranks.context), .fallback = "1", .least = 1, .most = 1e6},
-    {"interleave", FIELD_AUTO, offsetof(Parallel, ranks.laps), .fallback = "1", .least = 1, .most = 1e6},
+    {"interleave", FIELD_AUTO, offsetof(Parallel, ranks.laps), .fallback = "auto", .least = 1, .most = 1e6},
     {"micro_batch", FIELD_AUTO, offsetof(Parallel, micro_batch), .fallback = "auto", .least = 1, .most = 1e9},
     {"shard", FIELD_CHOICE, offsetof(Parallel, shard), .fallback = "auto", .choices = shard_names},
     {"recompute", FIELD_CHOICE, offsetof(Parallel, recompute), .fallback = "auto", .choices = recompute_names},
+    {"split", FIELD_CHOICE, offsetof(Parallel, ranks.split), .fallback = "auto", .choices = split_names},
     {0},
 };
 

@@ -4,7 +4,7 @@
 
 SHELL_SUITE(hardware);
 
-#define ALL_AUTO "--set 'parallel={tensor: auto, pipeline: auto, context: auto, interleave: auto}' "
+#define ALL_AUTO "--set 'parallel={tensor: auto, pipeline: auto, context: auto}' "
 #define WIDE                                                                              \
     "--set model.config.hidden_size=768 --set model.config.intermediate_size=2048 --set " \
     "model.config.num_key_value_heads=6 "

@@ -36,6 +36,18 @@ Test(stages, context_ranks_and_laps_change_nothing_across_stages_and_resumes)
     cr_expect(json_equal(metrics_of("run"), metrics_of("alone")));
 }
 
+Test(stages, a_large_head_takes_layers_off_the_last_rank_and_changes_no_result)
+{
+    const char *run = "minx-train recipe.yaml --set model.config.num_hidden_layers=4 "
+                      "--set model.config.vocab_size=4000 --set curriculum.0.steps=2 --set curriculum.1.steps=2";
+    shell_ok("%s --set output=alone", run);
+    shell_ok("mpirun -n 2 %s --set 'parallel={pipeline: 2, interleave: 1}' --set curriculum.1.parallel.split=even",
+             run);
+    cr_expect(json_equal(metrics_of("run"), metrics_of("alone")));
+    cr_expect_str_eq(TEXT_AT(file_of("run/checkpoints/step-00000002/manifest.json"), "layout.split"), "balanced");
+    cr_expect_str_eq(TEXT_AT(file_of("run/checkpoints/step-00000004/manifest.json"), "layout.split"), "even");
+}
+
 Test(stages, rotary_settings_hold_for_their_stage_alone_and_go_into_exports)
 {
     json_t *plain = json_of(shell_ok("minx-train recipe.yaml --json --set output=plain").out);

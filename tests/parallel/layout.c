@@ -33,9 +33,32 @@ Test(layout, any_number_of_tensor_ranks_rebuilds_the_same_tree)
 Test(layout, five_blocks_split_over_two_stages)
 {
     static const int blocks[] = {1, 2, 3, 5, 6};
-    Range first = pipeline_units(8, blocks, 5, 2, 0);
-    Range second = pipeline_units(8, blocks, 5, 2, 1);
+    Range first = pipeline_units((Chain){8, blocks, 5}, 2, 0);
+    Range second = pipeline_units((Chain){8, blocks, 5}, 2, 1);
     cr_expect(first.first == 0 && first.count == 5 && second.first == 5 && second.count == 3);
+}
+
+/* Every unit is a block, so a stage's units are its blocks. */
+Test(layout, no_split_has_a_shorter_longest_stage)
+{
+    static const int blocks[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12};
+    for (int count = 2; count <= COUNT_OF(blocks); count++) {
+        for (int stages = 2; stages <= count; stages++) {
+            for (int halves = 0; halves <= 20; halves++) {
+                int64_t end = 0, longest = 0, best = INT64_MAX;
+                for (int stage = 0; stage < stages; stage++) {
+                    Range units = pipeline_units((Chain){count, blocks, count, halves / 2.0}, stages, stage);
+                    cr_assert(units.first == end && units.count > 0);
+                    cr_assert(halves || units.count == range_share(count, stages, stage).count);
+                    end = range_end(units);
+                    longest = max_i64(longest, 2 * units.count + (stage == stages - 1 ? halves : 0));
+                }
+                for (int last = 1; last <= count - stages + 1; last++)
+                    best = min_i64(best, max_i64(2 * last + halves, 2 * divide_up(count - last, stages - 1)));
+                cr_assert(end == count && longest == best, "%d blocks, %d stages, %d halves", count, stages, halves);
+            }
+        }
+    }
 }
 
 Test(layout, tensor_ranks_are_neighbours)

@@ -28,5 +28,8 @@ bool layout_at(const json_t *object, Parallel *layout)
     json_t *value = json_object_get(object, "layout");
     bool ok = value && fields_read_known(json_to_node(&pool, value, &(Node){0}), parallel_fields, layout, &(Error){0});
     pool_free(&pool);
+    /* A record may lack the key. */
+    if (ok && layout->ranks.split == SPLIT_AUTO)
+        layout->ranks.split = SPLIT_EVEN;
     return ok;
 }

@@ -116,6 +116,15 @@ static void mesh_add(Pool *pool, const Setting *setting, Parallel asked, MeshSha
                             ladder_create(pool, setting, (Parallel){shape, asked.micro_batch, shard, recompute}));
 }
 
+static void splits_add(Pool *pool, const Setting *setting, Parallel asked, MeshShape shape, Ladders *ladders)
+{
+    shape.split = asked.ranks.split ? asked.ranks.split : SPLIT_EVEN;
+    mesh_add(pool, setting, asked, shape, ladders);
+    shape.split = SPLIT_BALANCED;
+    if (asked.ranks.split == SPLIT_AUTO && placement_can_balance(setting->model, shape))
+        mesh_add(pool, setting, asked, shape, ladders);
+}
+
 static void pipelines_add(Pool *pool, const Setting *setting, Parallel asked, MeshShape shape, Ladders *ladders)
 {
     int64_t blocks = setting->model->block_count;
@@ -129,7 +138,7 @@ static void pipelines_add(Pool *pool, const Setting *setting, Parallel asked, Me
         int64_t laps = shape.pipeline == 1 ? 1 : asked.ranks.laps;
         int64_t most = min_i64(blocks / shape.pipeline, laps ? laps : MOST_CHOSEN_LAPS);
         for (shape.laps = max_i64(1, laps); shape.laps <= most; shape.laps++)
-            mesh_add(pool, setting, asked, shape, ladders);
+            splits_add(pool, setting, asked, shape, ladders);
     }
 }
 
