@@ -104,7 +104,7 @@ static bool share_hold_out(const Loader *loader, Source *source)
     bool whole = all.conversations.count > 0;
     return source->held_out.count >= 2 ||
            FAIL_NODE(source->path->parent, error,
-                     "has only %lld %s, too few to hold out a share of %g; add text or drop validation",
+                     "has only %lld %s, too few to hold out a share of %g; add more or drop validation",
                      (long long)(whole ? all.conversations.count : all.count),
                      vision_classifies(loader->vision) ? "images"
                      : whole                           ? "conversations"

@@ -88,7 +88,7 @@ failure_name() {
     for i in "${!BASH_SOURCE[@]}"; do
         [[ ${BASH_SOURCE[i]} != "$_bodies"/* ]] || line=${BASH_LINENO[i - 1]}
     done
-    echo "$_page:$line: this example failed" >&2
+    printf '\n%s\n' "$_page:$line: this example failed" >&2
 }
 
 trap failure_name ERR

@@ -6,5 +6,5 @@ data:
   sources:
     text: {path: input.txt, validation: 0.1}
 curriculum:
-  - {steps: 2000, sequence_length: 16, batch_size: 2, learning_rate: {peak: 1e-3, decay: constant}}
+  - {steps: 2000, sequence_length: 128, batch_size: 2, learning_rate: {peak: 1e-3, decay: constant}}
 checkpoint: {every: 500}

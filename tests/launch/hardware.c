@@ -24,7 +24,7 @@ Test(hardware, llama_70b_fits_512_h100s_with_reasons_and_without_data)
                  512);
     cr_expect(json_is_true(json_at(plan, "fits")) && INTEGER_AT(plan, "peak_bytes") <= 78 * GIB);
     cr_expect(strcmp(TEXT_AT(plan, "numerics"), "fast") == 0 && json_is_null(json_at(plan, "curriculum_hash")));
-    cr_expect_eq(json_array_size(json_at(plan, "stages.0.reasons")), 8);
+    cr_expect_eq(json_array_size(json_at(plan, "stages.0.reasons")), 9);
     /* Six operations for each parameter and token, at the profile's half of 989e12 a second, is a bound. */
     double bound = 512 * 0.5 * 989e12 / (6 * 69.5e9);
     cr_expect(NUMBER_AT(plan, "projected_tokens_per_second") < bound &&

@@ -41,7 +41,8 @@ Test(stages, a_large_head_takes_layers_off_the_last_rank_and_changes_no_result)
     const char *run = "minx-train recipe.yaml --set model.config.num_hidden_layers=4 "
                       "--set model.config.vocab_size=4000 --set curriculum.0.steps=2 --set curriculum.1.steps=2";
     shell_ok("%s --set output=alone", run);
-    shell_ok("mpirun -n 2 %s --set 'parallel={pipeline: 2, interleave: 1}' --set curriculum.1.parallel.split=even",
+    shell_ok("mpirun -n 2 %s --set 'parallel={pipeline: 2, interleave: 1, micro_batch: 1}' "
+             "--set curriculum.1.parallel.split=even",
              run);
     cr_expect(json_equal(metrics_of("run"), metrics_of("alone")));
     cr_expect_str_eq(TEXT_AT(file_of("run/checkpoints/step-00000002/manifest.json"), "layout.split"), "balanced");
