@@ -94,7 +94,8 @@ bool store_boundary(const Store *store, int64_t conversation, int64_t *token, Er
 bool corpus_split(Corpus *corpus, double share, Corpus *tail, Error *error)
 {
     *tail = *corpus;
-    tail->conversations.count = (int64_t)((double)corpus->conversations.count * share);
+    int64_t conversations = corpus->conversations.count;
+    tail->conversations.count = max_i64(conversations > 1, (int64_t)((double)conversations * share));
     tail->conversations.first = corpus->conversations.count -= tail->conversations.count;
     tail->first = corpus->count - (int64_t)((double)corpus->count * share);
     if (corpus->conversations.count && !store_boundary(corpus->store, tail->conversations.first, &tail->first, error))

@@ -18,7 +18,8 @@ typedef struct {
 /* Collective. Finds or builds the cache of rank 0's files. */
 MUST_CHECK bool corpus_open(Pool *pool, const Preparation *preparation, Corpus *corpus, Error *error);
 
-/* Moves a share of the tokens, or of the conversations, from the end of `corpus` to `tail`. */
+/* Moves a share of the tokens, or of the conversations, from the end of `corpus` to `tail`. Of several conversations,
+ * it moves at least one. */
 MUST_CHECK bool corpus_split(Corpus *corpus, double share, Corpus *tail, Error *error);
 
 /* Collective. Sets the digest. */

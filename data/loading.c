@@ -102,7 +102,7 @@ static bool share_hold_out(const Loader *loader, Source *source)
                      corpus_split(&source->training, source->held_out_share, &source->held_out, error), error))
         return false;
     bool whole = all.conversations.count > 0;
-    return source->held_out.count >= 2 ||
+    return source->held_out.count >= (whole ? 1 : 2) ||
            FAIL_NODE(source->path->parent, error,
                      "has only %lld %s, too few to hold out a share of %g; add more or drop validation",
                      (long long)(whole ? all.conversations.count : all.count),

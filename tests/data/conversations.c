@@ -254,6 +254,19 @@ Test(conversations, an_epoch_shows_each_that_fits_once_and_whole)
     }
 }
 
+Test(conversations, any_share_of_a_few_holds_one_out)
+{
+    Draw draw = draw_begin("few", 1);
+    for (int count = 2; count <= 5; count++) {
+        int64_t sizes[5];
+        pairs_put(&draw, count, 10, 20, sizes);
+        Loaded *loaded = loaded_of((Request){one_source("path: pairs.jsonl, validation: 0.02"),
+                                             "[{steps: 1, sequence_length: 40, batch_size: 1, learning_rate: 1}]"});
+        cr_expect_eq(loaded->dataset.sources->training.conversations.count, count - 1);
+        cr_expect_eq(loaded->dataset.sources->held_out.conversations.count, 1);
+    }
+}
+
 Test(conversations, token_shares_follow_the_mixture_despite_padding)
 {
     Draw draw = draw_begin("shares", 1);

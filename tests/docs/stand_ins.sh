@@ -26,13 +26,8 @@ data_make() {
         printf '{"messages": [{"role": "user", "content": "%d + 1?"}, {"role": "assistant", "content": "%d"}]}\n' \
             "$i" $((i + 1))
     done >chats.jsonl
-    cp -R "$fixtures"/models/{pictures,pairs.jsonl} .
-    for i in {1..30}; do cat "$fixtures/models/captions.jsonl"; done >captions.jsonl
+    cp -R "$fixtures"/models/{pictures,captions.jsonl,pairs.jsonl} .
     cp -R pictures photos
-    for i in photos/*/*; do
-        cp "$i" "${i%/*}/second-${i##*/}"
-        cp "$i" "${i%/*}/third-${i##*/}"
-    done
     cp pictures/red/0.jpg cat.jpg
 }
 
