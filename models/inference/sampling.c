@@ -5,13 +5,14 @@
 
 #include "core/random.h"
 #include "kernels/elements.h"
+#include "models/inference/likeliest.h"
 
 struct Drawer {
     const Model *model;
     Backend *host;
     float *logits, *weights;
     int32_t *counts; /* zero between draws */
-    int32_t *heap;
+    int32_t *ranking;
 };
 
 static void host_close(void *host)
@@ -94,57 +95,22 @@ static const float *logits_adjust(Drawer *drawer, const Sampling *sampling, cons
     return logits;
 }
 
-static bool ranks_before(const float *logits, int32_t a, int32_t b)
+static double weights_total(const Drawer *drawer)
 {
-    return logits[a] > logits[b] || (logits[a] == logits[b] && a < b);
-}
-
-static void heap_sink(int32_t *heap, int64_t count, int64_t at, const float *logits)
-{
-    int32_t id = heap[at];
-    for (int64_t child = 2 * at + 1; child < count; at = child, child = 2 * at + 1) {
-        child += child + 1 < count && ranks_before(logits, heap[child + 1], heap[child]);
-        if (!ranks_before(logits, heap[child], id))
-            break;
-        heap[at] = heap[child];
-    }
-    heap[at] = id;
-}
-
-/* Moves the likeliest of a heap's `*count` ids to just after the rest. */
-static int32_t heap_pop(int32_t *heap, int64_t *count, const float *logits)
-{
-    int32_t first = heap[0];
-    heap[0] = heap[--*count];
-    heap_sink(heap, *count, 0, logits);
-    return heap[*count] = first;
-}
-
-/* Zeroes the weights outside the top k, and then outside the fewest that hold top_p of what is left. A heap spares
- * sorting the long tail. */
-static void weights_keep_top(Drawer *drawer, const Sampling *sampling, const float *logits)
-{
-    int32_t *heap = drawer->heap;
-    float *weights = drawer->weights;
-    int64_t count = 0;
     double total = 0.0;
-    for (int32_t id = 0; id < drawer->model->vocabulary; id++) {
-        heap[count] = id;
-        count += weights[id] > 0.0f;
-        total += weights[id];
-    }
-    for (int64_t at = count / 2 - 1; at >= 0; at--)
-        heap_sink(heap, count, at, logits);
-    int64_t unsorted = count;
-    int64_t most = sampling->top_k ? min_i64(sampling->top_k, count) : count;
-    if (most < count)
-        for (total = 0.0; count - unsorted < most;)
-            total += weights[heap_pop(heap, &unsorted, logits)];
-    int64_t kept = sampling->top_p > 0.0 && sampling->top_p < 1.0 ? 0 : most;
-    for (double sum = 0.0; kept < most && (!kept || sum < sampling->top_p * total); kept++)
-        sum += weights[count - 1 - kept < unsorted ? heap_pop(heap, &unsorted, logits) : heap[count - 1 - kept]];
-    for (int64_t at = 0; at < count - kept; at++)
-        weights[heap[at]] = 0.0f;
+    for (int64_t id = 0; id < drawer->model->vocabulary; id++)
+        total += drawer->weights[id];
+    return total;
+}
+
+/* Zeroes the weights outside the top k, and then outside the fewest that hold top_p of what is left. */
+static void weights_keep_top(Drawer *drawer, const Sampling *sampling, const float *logits, float largest)
+{
+    Softmax softmax = {drawer->model->vocabulary, logits, largest, sampling->temperature, drawer->weights};
+    if (sampling->top_k)
+        likeliest_keep(softmax, sampling->top_k, INFINITY, drawer->ranking);
+    if (sampling->top_p > 0.0 && sampling->top_p < 1.0)
+        likeliest_keep(softmax, INT64_MAX, sampling->top_p * weights_total(drawer), drawer->ranking);
 }
 
 static int32_t tempered_draw(Drawer *drawer, const Sampling *sampling, const float *logits, int32_t best, int64_t index)
@@ -159,13 +125,9 @@ static int32_t tempered_draw(Drawer *drawer, const Sampling *sampling, const flo
     weights_exponentiate(drawer, 0.0f);
     for (int64_t id = 0; sampling->min_p > 0.0 && id < count; id++)
         weights[id] = weights[id] < sampling->min_p ? 0.0f : weights[id];
-    if (sampling->top_k || (sampling->top_p > 0.0 && sampling->top_p < 1.0))
-        weights_keep_top(drawer, sampling, logits);
+    weights_keep_top(drawer, sampling, logits, largest);
 
-    double remaining = 0.0;
-    for (int64_t id = 0; id < count; id++)
-        remaining += weights[id];
-    remaining *= random_uniform(random_key(sampling->seed, "sample"), (uint64_t)index);
+    double remaining = weights_total(drawer) * random_uniform(random_key(sampling->seed, "sample"), (uint64_t)index);
     for (int32_t id = 0; id < count; id++) {
         remaining -= weights[id];
         if (remaining < 0.0)

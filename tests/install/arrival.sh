@@ -3,9 +3,10 @@
 # shellcheck disable=SC2034
 
 apt_install() {
+    local log
     sudo apt-get update -qq
-    sudo DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends "$@" >apt.log 2>&1 ||
-        { cat apt.log >&2 && return 1; }
+    log=$(sudo DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends "$@" 2>&1) ||
+        { echo "$log" >&2 && return 1; }
 }
 
 arrive_by_deb() {
