@@ -6,7 +6,7 @@
 enum {
     BAND_FLOATS = 96 * KIB, /* of a, that stay in the level 2 cache while panels pass */
     LEAST_BAND_ROWS = 64,
-    STREAM_BYTES_AHEAD = 4 * KIB,
+    STREAM_BYTES_AHEAD = 2 * KIB, /* twice as far is a tenth slower on Zen 3 */
     PANEL_TILES = PANEL_ROWS / TILE_COLUMNS,
     THIN_ROWS = 2, /* so few have too few chains to hide an fma's latency, unless a sweep spans the whole panel */
 };
