@@ -8,7 +8,7 @@ enum {
     SLAB_TOKENS = 2 * BLOCK_ROWS,
     SLAB_FLOATS = 96 * KIB,
     STRIP_DEPTH = SLAB_TOKENS + 8,
-    TASK_MOST_ROWS = 384,
+    TASK_MOST_ROWS = 768,
     TASK_MOST_COLUMNS = 256,
 };
 
@@ -89,10 +89,17 @@ static void slab_multiply(const Slab *slab, const WeightGradientArgs *args, floa
     for (int64_t first = slab->rows.first; first < range_end(slab->rows); first += STRIP_ROWS) {
         Range rows = range_piece(range_end(slab->rows), first, STRIP_ROWS);
         strip_pack(strip, tensor_columns(d_out, range_piece(d_out.columns, first - slab->first_row, d_out.columns)));
-        for (int64_t i = 0; i < rows.count; i += TILE_ROWS)
-            for (int64_t j = 0; j < slab->columns.count; j += TILE_COLUMNS)
+        /* The tiles share out the fetching of the next strip. */
+        const float *next = float_row(d_out, 0) + range_end(rows) - slab->first_row;
+        int64_t share = divide_up(d_out.rows, STRIP_ROWS / TILE_ROWS * divide_up(slab->columns.count, TILE_COLUMNS));
+        for (int64_t i = 0; i < rows.count; i += TILE_ROWS) {
+            for (int64_t j = 0; j < slab->columns.count; j += TILE_COLUMNS) {
+                for (int64_t token = 0; token < share; token++, next += d_out.stride)
+                    floats_prefetch(next, STRIP_ROWS + 1);
                 tile_run(slab, strip + i * STRIP_DEPTH, panels + j * slab->tokens.count, first + i,
                          slab->columns.first + j);
+            }
+        }
     }
 }
 
