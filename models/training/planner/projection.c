@@ -6,6 +6,8 @@
 #define MOVED_PER_SUBJECT 2.0
 /* Beside the gradient, an update reads and writes a master weight and two moments, and the fingerprint reads them. */
 #define UPDATE_BYTES 36.0
+/* A CPU's products fetch weights and gradients ahead, and wait for only this share of their way from memory. */
+#define CPU_AWAITED_SHARE 0.25
 
 const char *const time_names[TIME_KINDS] = {"compute", "tensor", "context", "data", "pipeline", "optimizer"};
 
@@ -64,10 +66,12 @@ static void effort_add(const Costing *costing, Effort effort, double parameter_b
 {
     const Hardware *hardware = costing->hardware;
     double peak = costing->setting->numerics.choice == NUMERICS_FAST ? hardware->compute.fast : hardware->compute.exact;
-    time->seconds[TIME_COMPUTE] +=
-        effort.flops / (peak * hardware->compute.share) +
-        (MOVED_PER_SUBJECT * effort.kernels.bytes + parameter_bytes) / hardware->memory_bandwidth +
-        effort.kernels.launches * hardware->compute.launch_seconds;
+    double products = effort.flops / (peak * hardware->compute.share);
+    double fetching = parameter_bytes / hardware->memory_bandwidth;
+    double awaited = hardware->device == HARDWARE_CPU ? CPU_AWAITED_SHARE : 1.0;
+    time->seconds[TIME_COMPUTE] += fmax(products + awaited * fetching, fetching) +
+                                   MOVED_PER_SUBJECT * effort.kernels.bytes / hardware->memory_bandwidth +
+                                   effort.kernels.launches * hardware->compute.launch_seconds;
     time->seconds[TIME_TENSOR] += exchange_seconds(costing, costing->mesh.tensor, effort.tensor);
     time->seconds[TIME_CONTEXT] += exchange_seconds(costing, costing->mesh.context, effort.context);
 }
