@@ -70,7 +70,7 @@ def workload_compare(program: Path, workload: Workload, ranks: int, rounds: int)
     for median, layout in sorted(zip(medians, layouts, strict=True), key=lambda pair: pair[0]):
         plan = minx_run(program, workload, ranks, layout, "--dry-run")[0]
         projected = sum(plan["stages"][0]["projected_step_seconds"].values())
-        keys = [f"{key} {value}" for key, value in layout.items() if value not in (1, "optimizer", "none")]
+        keys = [f"{key} {value}" for key, value in layout.items() if value not in (1, "optimizer", *PLAIN.values())]
         name = ", ".join(keys) + (" (auto)" if layout == chosen else "")
         print(f"| {name} | {median * 1e3:.1f} | {projected * 1e3:.1f} |", flush=True)
 
