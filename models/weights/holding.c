@@ -50,7 +50,7 @@ Holding holding_of(const Container *container, const ParameterSpec *spec, Leaves
     holding.shape = container_shape(holding.runs->tensor);
     holding.shape.rows = holding.shape.length = range_end(holding.runs[rows.parts - 1].rows);
     holding.shape.columns = holding.shape.stride = holding.columns.count;
-    holding.shape.scale_phase = holding.shape.dtype == DTYPE_FP8 ? (uint8_t)(holding.columns.first % SCALE_COLUMNS) : 0;
+    holding.shape.scale_phase = (uint8_t)(holding.shape.dtype == DTYPE_FP8 ? holding.columns.first % SCALE_COLUMNS : 0);
     return holding;
 }
 
