@@ -17,6 +17,7 @@ static void stored_products_run(Bench *bench, Tensor (*b_draw)(Bench *, int64_t,
 {
     MatmulArgs args = {.b_transposed = true, .depth = axis_draw(bench, 2, most_depth)};
     int64_t depth = cut_axis_size(&args.depth);
+    ASSERT(depth > 0);
     args.b = b_draw(bench, bench_width(bench, 140), depth);
     int64_t most_rows[] = {2, 8, 40, min_i64(300, 3000000 / depth / args.b.rows)};
     for (int i = 0; i < COUNT_OF(most_rows); i++) {
@@ -30,6 +31,7 @@ void matmul_case(Bench *bench)
 {
     MatmulArgs args = {.depth = axis_draw(bench, MOST_PARTS, 700)};
     int64_t depth = cut_axis_size(&args.depth);
+    ASSERT(depth > 0);
     int64_t columns = bench_width(bench, 300);
     int64_t rows = bench_size(bench, min_i64(2000, 6000000 / depth / columns));
     args.b_transposed = chance(bench, 2);
