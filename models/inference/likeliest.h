@@ -1,4 +1,4 @@
-/* Cuts the tail off a softmax, in time linear in the vocabulary. */
+/* Cuts the tail off a softmax, in time linear in the vocabulary unless most logits are nearly equal. */
 #pragma once
 
 #include <stdint.h>

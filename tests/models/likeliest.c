@@ -10,13 +10,13 @@ SUITE(likeliest);
 enum { MOST_IDS = 300 };
 
 /* By taking the likeliest that is left, again and again. */
-static void selection_keep(const Softmax *softmax, int count, int64_t most, double mass, float *kept)
+static void selection_keep(const Softmax *softmax, int64_t most, double mass, float *kept)
 {
     double sum = 0.0;
     bool taken[MOST_IDS] = {0};
-    for (int turn = 0; turn < min_i64(count, most) && sum < mass; turn++) {
+    for (int turn = 0; turn < min_i64(softmax->count, most) && sum < mass; turn++) {
         int best = -1;
-        for (int id = 0; id < count; id++)
+        for (int id = 0; id < softmax->count; id++)
             if (!taken[id] && (best < 0 || softmax->logits[id] > softmax->logits[best]))
                 best = id;
         taken[best] = true;
@@ -46,7 +46,7 @@ Test(likeliest, keeps_what_a_full_sort_would_at_any_spread_and_with_ties)
         double mass = total * (double)draw_integer(&draw, 1, 1200) / 1000.3;
 
         float expected[MOST_IDS] = {0};
-        selection_keep(&softmax, count, most, mass, expected);
+        selection_keep(&softmax, most, mass, expected);
         likeliest_keep(softmax, most, mass, (int32_t[MOST_IDS]){0});
         cr_assert_arr_eq(weights, expected, (size_t)count * sizeof(float), "seed %d", seed);
     }
