@@ -6,6 +6,7 @@ foreach(lanes 4 8 16)
 endforeach()
 
 add_subdirectory(emulator)
+add_subdirectory(recorder)
 
 add_library(test_support STATIC support/backends.c support/deferred_backend.c support/rig.c support/test_models.c)
 target_link_libraries(test_support PUBLIC minx_models PRIVATE minx_generic4 minx_generic8 minx_generic16 Threads::Threads)

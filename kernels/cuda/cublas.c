@@ -28,12 +28,14 @@ typedef struct {
     struct {
         int64_t dtype, rows, columns, stride, alignment, transposed;
     } operands[OPERANDS];
+    int64_t without_split_k;
 } Shape;
 
 typedef struct {
     Shape shape;
     cublasLtMatmulDesc_t operation; /* NULL in an unused plan */
     cublasLtMatrixLayout_t layouts[OPERANDS];
+    bool has_algorithm;
     cublasLtMatmulAlgo_t algorithm;
 } Plan;
 
@@ -95,18 +97,6 @@ void cublas_close(Cublas *cublas)
     free(cublas);
 }
 
-__attribute__((noreturn)) static void shape_refuse(const Shape *shape)
-{
-    Pool pool = {0};
-    const char *cause = "it has no algorithm for";
-    for (int i = 0; i < OPERANDS; i++)
-        cause = pool_format(&pool, "%s [%lld x %lld%s, stride %lld, aligned to %lld]", cause,
-                            (long long)shape->operands[i].rows, (long long)shape->operands[i].columns,
-                            shape->operands[i].transposed ? " transposed" : "", (long long)shape->operands[i].stride,
-                            (long long)shape->operands[i].alignment);
-    gpu_fail("multiplying with cuBLAS", cause);
-}
-
 /* By cuBLAS's own heuristic, never by timing, which would make the bits depend on the day. Partial sums stay floats. */
 static void algorithm_choose(const Cublas *cublas, Plan *plan)
 {
@@ -114,7 +104,8 @@ static void algorithm_choose(const Cublas *cublas, Plan *plan)
         cublasLtMatmulPreferenceAttributes_t name;
         int64_t value;
     } wishes[] = {
-        {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
+        {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+         plan->shape.without_split_k ? CUBLASLT_REDUCTION_SCHEME_NONE : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, plan->shape.operands[LEFT].alignment},
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, plan->shape.operands[RIGHT].alignment},
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, plan->shape.operands[RESULT].alignment},
@@ -130,13 +121,12 @@ static void algorithm_choose(const Cublas *cublas, Plan *plan)
         status_check(cublas,
                      cublas->call.MatmulPreferenceSetAttribute(preference, wishes[i].name, &value, sizeof value));
     }
-    cublasLtMatmulHeuristicResult_t best;
+    cublasLtMatmulHeuristicResult_t best = {0};
     int found = 0;
     cublasStatus_t status =
         cublas->call.MatmulAlgoGetHeuristic(cublas->handle, plan->operation, plan->layouts[LEFT], plan->layouts[RIGHT],
                                             plan->layouts[RESULT], plan->layouts[RESULT], preference, 1, &best, &found);
-    if (status != CUBLAS_STATUS_SUCCESS || !found || best.state != CUBLAS_STATUS_SUCCESS)
-        shape_refuse(&plan->shape);
+    plan->has_algorithm = status == CUBLAS_STATUS_SUCCESS && found && best.state == CUBLAS_STATUS_SUCCESS;
     status_check(cublas, cublas->call.MatmulPreferenceDestroy(preference));
     plan->algorithm = best.algo;
 }
@@ -187,14 +177,16 @@ static void operand_describe(Shape *shape, int index, Tensor tensor, bool transp
                                                               tensor.stride, alignment,   transposed};
 }
 
-void cublas_multiply(Gpu *gpu, const CublasProduct *product)
+bool cublas_multiply(Gpu *gpu, const CublasProduct *product)
 {
     Cublas *cublas = gpu->cublas;
-    Shape shape;
+    Shape shape = {.without_split_k = product->without_split_k};
     operand_describe(&shape, LEFT, product->b, product->b_transposed);
     operand_describe(&shape, RIGHT, product->a, product->a_transposed);
     operand_describe(&shape, RESULT, product->out, false);
     const Plan *plan = plan_find(cublas, &shape);
+    if (!plan->has_algorithm)
+        return false;
     float alpha = 1.0f;
     float beta = product->accumulates;
     status_check(cublas,
@@ -202,4 +194,5 @@ void cublas_multiply(Gpu *gpu, const CublasProduct *product)
                                      product->a.data, plan->layouts[RIGHT], &beta, product->out.data,
                                      plan->layouts[RESULT], product->out.data, plan->layouts[RESULT], &plan->algorithm,
                                      gpu->interface.scratch, CUBLAS_WORKSPACE_BYTES, gpu->streams[STREAM_COMPUTE]));
+    return true;
 }

@@ -65,9 +65,11 @@ void cublas_close(Cublas *cublas);
 typedef struct {
     Tensor out, a, b;
     bool a_transposed, b_transposed, accumulates;
+    bool without_split_k;
 } CublasProduct;
 
-void cublas_multiply(Gpu *gpu, const CublasProduct *product);
+/* Gives false, and does nothing, if cuBLASLt has no algorithm for it. */
+MUST_CHECK bool cublas_multiply(Gpu *gpu, const CublasProduct *product);
 
 MUST_CHECK bool nccl_load(Backend *backend, Error *error);
 

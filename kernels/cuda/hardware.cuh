@@ -58,6 +58,17 @@ DEVICE void atomic_max(int64_t *largest, int64_t value)
     atomicMax(reinterpret_cast<long long *>(largest), (long long)value);
 }
 
+/* In shared memory. Each gives what was there before. */
+DEVICE uint32_t shared_atomic_add(uint32_t *sum, uint32_t value)
+{
+    return atomicAdd(sum, value);
+}
+
+DEVICE uint64_t shared_atomic_add(uint64_t *sum, uint64_t value)
+{
+    return atomicAdd(reinterpret_cast<unsigned long long *>(sum), (unsigned long long)value);
+}
+
 /* threadIdx.x, for work whose addresses must not be hoisted out of a loop and then spilled. */
 DEVICE int thread_number_afresh()
 {

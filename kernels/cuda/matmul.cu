@@ -86,7 +86,7 @@ void cuda_matmul(Backend *backend, const MatmulArgs *args)
 {
     CublasProduct product = {args->out, args->a, args->b, false, args->b_transposed, false};
     if (tensor_count(args->out) && args->a.dtype == DTYPE_BF16)
-        cublas_multiply(gpu_of(backend), &product);
+        ASSERT(cublas_multiply(gpu_of(backend), &product));
     else if (tensor_count(args->out) && !decode_multiply(backend, *args))
         exact_multiply(backend, *args);
 }
@@ -116,7 +116,7 @@ void cuda_weight_gradient(Backend *backend, const WeightGradientArgs *args)
         return;
     if (args->x.dtype == DTYPE_BF16) {
         CublasProduct product = {args->sink.sums, args->d_out, args->x, true, false, true};
-        cublas_multiply(gpu_of(backend), &product);
+        ASSERT(cublas_multiply(gpu_of(backend), &product));
         return;
     }
     int64_t tiles = divide_up(args->sink.sums.rows, TILE) * divide_up(args->sink.sums.columns, TILE);

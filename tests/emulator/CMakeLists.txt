@@ -4,7 +4,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/emulator)
 include_directories(BEFORE include)
 link_libraries(PkgConfig::JANSSON m)
 
-add_library(emulator SHARED devices.c memory.c streams.c threads.c)
+add_library(emulator SHARED devices.c memory.c mma.c streams.c threads.c ${PROJECT_SOURCE_DIR}/kernels/tensor_core.c)
 target_link_libraries(emulator PRIVATE Threads::Threads)
 
 function(emulator_stand_in name version source)

@@ -24,6 +24,7 @@ typedef struct {
     Matrix a, b, c, d;
     float alpha, beta;
     void *workspace;
+    bool splits;
 } Product;
 
 #define CREATE(place, ...) \
@@ -114,7 +115,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
                                               cublasLtMatmulHeuristicResult_t *results, int *found)
 {
     emulated_heuristic_calls++;
-    *found = handle && wanted > 0 && a->type == CUDA_R_16BF && b->type == CUDA_R_16BF && c->type == d->type;
+    *found = handle && wanted > 0 && a->type == CUDA_R_16BF && b->type == CUDA_R_16BF && c->type == d->type &&
+             !emulator_has_fault("heuristic");
     results[0] = (cublasLtMatmulHeuristicResult_t){*preference, CUBLAS_STATUS_SUCCESS};
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -134,23 +136,53 @@ static float matrix_get(const Matrix *matrix, int64_t row, int64_t column)
     return matrix->size == 2 ? bf16_to_float(*(const uint16_t *)place) : *(const float *)place;
 }
 
+static void matrix_set(const Matrix *matrix, int64_t row, int64_t column, float value)
+{
+    void *place = matrix->data + row * matrix->row_step + column * matrix->column_step;
+    if (matrix->size == 2)
+        *(uint16_t *)place = bf16_from_float(value);
+    else
+        *(float *)place = value;
+}
+
+/* Each vector's operands, one after another. The steps are in bytes. */
+static MmaOperand *operands_take(const char *data, int64_t vectors, int64_t vector_step, int64_t depth,
+                                 int64_t term_step)
+{
+    MmaOperand *operands = malloc(sizeof *operands * (size_t)(vectors * divide_up(depth, MMA_DEPTH)));
+    MmaOperand *next = operands;
+    for (int64_t vector = 0; vector < vectors; vector++)
+        for (int64_t k = 0; k < depth; k += MMA_DEPTH)
+            *next++ =
+                mma_operand((const uint16_t *)(data + vector * vector_step + k * term_step), term_step / 2, depth - k);
+    return operands;
+}
+
+/* Each result is a chain of mma instructions from +0. Where it may, it splits K in two, and adds the halves. */
 static bool product_run(void *data)
 {
     const Product *product = data;
+    const Matrix *a = &product->a;
+    const Matrix *b = &product->b;
+    const Adder *adder = emulator_adder();
+    int64_t steps = divide_up(a->columns, MMA_DEPTH);
+    int64_t first_half = product->splits ? divide_up(steps, 2) : steps;
+    MmaOperand *rows = operands_take(a->data, a->rows, a->row_step, a->columns, a->column_step);
+    MmaOperand *columns = operands_take(b->data, b->columns, b->column_step, b->rows, b->row_step);
     memset(product->workspace, 0xff, 256);
     for (int64_t j = 0; j < product->d.columns; j++) {
         for (int64_t i = 0; i < product->d.rows; i++) {
-            float sum = 0.0f;
-            for (int64_t k = 0; k < product->a.columns; k++)
-                sum += matrix_get(&product->a, i, k) * matrix_get(&product->b, k, j);
-            sum = product->alpha * sum + (product->beta != 0.0f ? product->beta * matrix_get(&product->c, i, j) : 0.0f);
-            void *place = product->d.data + i * product->d.row_step + j * product->d.column_step;
-            if (product->d.size == 2)
-                *(uint16_t *)place = bf16_from_float(sum);
-            else
-                *(float *)place = sum;
+            float halves[2] = {0};
+            for (int64_t step = 0; step < steps; step++) {
+                float *half = &halves[step >= first_half];
+                *half = mma_accumulate(adder, &rows[i * steps + step], &columns[j * steps + step], *half);
+            }
+            float prior = product->beta != 0.0f ? product->beta * matrix_get(&product->c, i, j) : 0.0f;
+            matrix_set(&product->d, i, j, product->alpha * (halves[0] + halves[1]) + prior);
         }
     }
+    free(rows);
+    free(columns);
     return true;
 }
 
@@ -170,7 +202,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                  matrix_of(d, d_layout, false, allowed[3]),
                  *(const float *)alpha,
                  *(const float *)beta,
-                 workspace};
+                 workspace,
+                 allowed[CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK] || emulator_has_fault("split")};
     REQUIRE(p.a.columns == p.b.rows && p.a.rows == p.d.rows && p.b.columns == p.d.columns && p.c.rows == p.d.rows &&
                 p.c.columns == p.d.columns,
             "the matrices' shapes do not fit");

@@ -60,7 +60,10 @@ cudaError_t cudaGetDeviceCount(int *count)
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int index)
 {
     REQUIRE(visible_device(index) >= 0, "there is no such GPU");
-    *properties = (struct cudaDeviceProp){"an emulator (no GPU)", {{(char)visible_device(index)}}, 8, 0, 2};
+    *properties = (struct cudaDeviceProp){.name = "an emulator (no GPU)",
+                                          .uuid = {{(char)visible_device(index)}},
+                                          .major = emulator_capability(),
+                                          .multiProcessorCount = 2};
     return cudaSuccess;
 }
 

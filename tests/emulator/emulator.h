@@ -10,15 +10,22 @@
 extern "C" {
 #endif
 
+#include "kernels/tensor_core.h"
+
 #define REQUIRE(condition, rule) ((condition) ? (void)0 : emulator_fail(rule))
 __attribute__((noreturn)) void emulator_fail(const char *rule);
 
 /* Whether MINX_EMULATED_FAULT asks for this one: an old `driver`, a `kernel` that skips a block, an `nccl` transfer
- * that fails, or a rank that comes to a `stall`. */
+ * that fails, a rank that comes to a `stall`, an `adder` that is Ampere's in a GPU that claims Hopper's, a cuBLAS
+ * `heuristic` that finds nothing, or a `split` of K that was forbidden. */
 bool emulator_has_fault(const char *name);
 
 /* The number, from CUDA_VISIBLE_DEVICES, of the GPU that this thread has selected. */
 int emulator_device(void);
+
+/* The major number: Hopper's, unless MINX_EMULATED_ADDER is "ampere". */
+int emulator_capability(void);
+const Adder *emulator_adder(void);
 
 /* The range must lie within one allocation. */
 void emulator_require_device(const void *memory, size_t bytes);
@@ -62,6 +69,15 @@ void emulator_block_sync(void);
 
 /* Once all 32 lanes have come with the same `combine`, it is called on what each has brought. */
 void emulator_warp_meet(void (*combine)(void *const *lanes), void *own);
+
+/* What a lane brings to emulator_mma. */
+typedef struct {
+    float *sums;
+    const uint32_t *a;
+    uint32_t b[2];
+} MmaFragments;
+
+void emulator_mma(void *const *lanes);
 
 /* A copy of 16 bytes, from NULL for zeros, that happens only at this thread's next wait. */
 void emulator_copy_start(void *to, const void *global);

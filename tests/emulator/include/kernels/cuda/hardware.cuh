@@ -62,6 +62,14 @@ inline void atomic_max(int64_t *largest, int64_t value)
     global_store(largest, max_i64(*largest, value));
 }
 
+template <typename Integer> Integer shared_atomic_add(Integer *sum, Integer value)
+{
+    emulator_require_shared(sum, sizeof *sum);
+    Integer before = *sum;
+    *sum += value;
+    return before;
+}
+
 inline int thread_number_afresh()
 {
     return (int)threadIdx.x;
@@ -193,37 +201,8 @@ template <bool TRANSPOSED> void matrices_load(uint32_t (&matrices)[4], const voi
     lanes_meet<MatrixLoad<TRANSPOSED>, MatrixLoad<TRANSPOSED>::combine>(load);
 }
 
-struct Multiplication {
-    float *sums;
-    const uint32_t *a;
-    uint32_t b[2];
-
-    static void combine(void *const *brought)
-    {
-        float a[16][16];
-        float b[16][8];
-        for (int lane = 0; lane < 32; lane++) {
-            const auto *own = static_cast<const Multiplication *>(brought[lane]);
-            for (int i = 0; i < 8; i++) {
-                int k = lane % 4 * 2 + i % 2;
-                a[lane / 4 + i / 2 % 2 * 8][k + i / 4 * 8] = bf16_to_float((uint16_t)(own->a[i / 2] >> i % 2 * 16));
-                if (i < 4)
-                    b[k + i / 2 * 8][lane / 4] = bf16_to_float((uint16_t)(own->b[i / 2] >> i % 2 * 16));
-            }
-        }
-        for (int lane = 0; lane < 32; lane++) {
-            for (int i = 0; i < 4; i++) {
-                float sum = 0.0f;
-                for (int k = 0; k < 16; k++)
-                    sum += a[lane / 4 + i / 2 * 8][k] * b[k][lane % 4 * 2 + i % 2];
-                static_cast<const Multiplication *>(brought[lane])->sums[i] += sum;
-            }
-        }
-    }
-};
-
 inline void tensor_multiply(float (&sums)[4], const uint32_t (&a)[4], uint32_t b_left, uint32_t b_right)
 {
-    Multiplication own = {sums, a, {b_left, b_right}};
-    emulator_warp_meet(Multiplication::combine, &own);
+    MmaFragments own = {sums, a, {b_left, b_right}};
+    emulator_warp_meet(emulator_mma, &own);
 }

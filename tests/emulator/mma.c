@@ -1,0 +1,44 @@
+/* The mma.m16n8k16 instruction: the layouts of the PTX manual, and the arithmetic of a real tensor core. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/emulator/emulator.h"
+
+int emulator_capability(void)
+{
+    const char *gpu = getenv("MINX_EMULATED_ADDER");
+    return gpu && strcmp(gpu, ampere_adder.name) == 0 ? 8 : 9;
+}
+
+const Adder *emulator_adder(void)
+{
+    static const Adder *adder;
+    if (!adder)
+        adder = emulator_has_fault("adder") ? &ampere_adder : adder_of_capability(emulator_capability());
+    return adder;
+}
+
+void emulator_mma(void *const *lanes)
+{
+    uint16_t a[16][MMA_DEPTH];
+    uint16_t b[8][MMA_DEPTH];
+    for (int lane = 0; lane < 32; lane++) {
+        const MmaFragments *own = lanes[lane];
+        for (int i = 0; i < 4; i++)
+            memcpy(&a[lane / 4 + i % 2 * 8][lane % 4 * 2 + i / 2 * 8], &own->a[i], sizeof own->a[i]);
+        for (int i = 0; i < 2; i++)
+            memcpy(&b[lane / 4][lane % 4 * 2 + i * 8], &own->b[i], sizeof own->b[i]);
+    }
+    MmaOperand columns[8];
+    for (int column = 0; column < 8; column++)
+        columns[column] = mma_operand(b[column], 1, MMA_DEPTH);
+    const Adder *adder = emulator_adder();
+    for (int row = 0; row < 16; row++) {
+        MmaOperand left = mma_operand(a[row], 1, MMA_DEPTH);
+        for (int column = 0; column < 8; column++) {
+            const MmaFragments *owner = lanes[row % 8 * 4 + column / 2];
+            float *sum = &owner->sums[row / 8 * 2 + column % 2];
+            *sum = mma_accumulate(adder, &left, &columns[column], *sum);
+        }
+    }
+}

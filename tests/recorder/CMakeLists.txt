@@ -1,0 +1,1 @@
+# The nvcc-built module, linked against a recorder of its calls.
