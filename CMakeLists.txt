@@ -107,6 +107,11 @@ target_link_libraries(minx-audit PRIVATE PkgConfig::CURL PkgConfig::EVENT Thread
 include(launch/audit/manifest/manifest.cmake)
 include(launch/package/install.cmake)
 
+# The headers that only a build writes. With them, a linter can read the sources before anything is compiled.
+add_custom_target(minx_headers DEPENDS ${definitions})
+add_dependencies(minx_headers minx_revision)
+add_dependencies(minx-audit minx_headers)
+
 # tests/peers/images.py builds it.
 add_executable(peer-images EXCLUDE_FROM_ALL tests/peers/images.c)
 target_link_libraries(peer-images PRIVATE minx_data)

@@ -5,6 +5,8 @@ project=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_packages=(gcc g++ libc6-dev cmake ninja-build pkg-config libopenmpi-dev openmpi-bin libhdf5-dev libyaml-dev
     libjansson-dev libssl-dev libpcre2-dev libutf8proc-dev libsentencepiece-dev libzip-dev libcurl4-openssl-dev
     libevent-dev libjpeg-dev libpng-dev zlib1g-dev libzstd-dev ca-certificates)
+# shellcheck disable=SC2034
+sanitize_options=(-DMINX_TESTS=ON -DMINX_SANITIZE=ON -DCMAKE_BUILD_TYPE=RelWithDebInfo)
 
 # Installs whichever of the build's packages, and of those given, are missing.
 packages_install() {
@@ -30,15 +32,29 @@ packages_install() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# Builds into build/NAME. Further arguments go to CMake.
-project_build() {
+# Configures build/NAME. Further arguments go to CMake.
+project_configure() {
     local folder=$project/build/$1 generator=()
     shift
     if [[ ! -e $folder/CMakeCache.txt ]] && command -v ninja >/dev/null; then
         generator=(-G Ninja)
     fi
     cmake -S "$project" -B "$folder" "${generator[@]}" --log-level=WARNING "$@" >&2
-    cmake --build "$folder" --parallel "$(nproc)" >&2
+}
+
+# Builds into build/NAME. Further arguments go to CMake.
+project_build() {
+    project_configure "$@"
+    cmake --build "$project/build/$1" --parallel "$(nproc)" >&2
+}
+
+# Packs the release build into build/NAME, with a generator of CPack's. Usage: project_pack NAME GENERATOR [CMAKE OPTION]...
+project_pack() {
+    local build=release
+    # Options would stay in the release build's cache, so they get a build of their own.
+    (($# == 2)) || build=$1
+    project_build "$build" "${@:3}"
+    cpack --config "$project/build/$build/CPackConfig.cmake" -G "$2" -B "$project/build/$1" >&2
 }
 
 # Runs a Python script with PyTorch and the other peers, which are downloaded into build/peers on first use.

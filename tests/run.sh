@@ -10,7 +10,7 @@ options=(-DMINX_TESTS=ON)
 if [[ ${1:-} == --sanitize ]]; then
     shift
     build=sanitize
-    options+=(-DMINX_SANITIZE=ON -DCMAKE_BUILD_TYPE=RelWithDebInfo)
+    options=("${sanitize_options[@]}")
 fi
 
 packages_install libcriterion-dev git curl

@@ -5,8 +5,6 @@ set -euo pipefail
 source "$(dirname "$0")/../setup.sh"
 
 packages_install patchelf libpmix-dev
-project_build archive -DMINX_ARCHIVE=ON "$@"
-cd "$project/build/archive"
-rm -f minx-*.tar.gz
-cpack >&2
-realpath minx-*.tar.gz
+rm -f "$project"/build/archive/minx-*.tar.gz
+project_pack archive TGZ "$@"
+realpath "$project"/build/archive/minx-*.tar.gz

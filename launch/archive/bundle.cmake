@@ -1,4 +1,5 @@
-# Run by CPack on the staged install: adds Open MPI, the libraries that anything there needs, and their notices.
+# Run by CPack on the staged install: adds the benchmarks, Open MPI, the libraries that anything there needs, and their
+# notices.
 cmake_policy(VERSION 3.22)
 
 # Runs a command that must succeed, and gives its output.
@@ -21,6 +22,9 @@ include(${CMAKE_CURRENT_LIST_DIR}/libraries.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/notices.cmake)
 
 set(root "${CPACK_TEMPORARY_DIRECTORY}")
+file(COPY "${CPACK_MINX_SOURCE}/benchmarks" DESTINATION "${root}/${CPACK_MINX_DATADIR}/minx" PATTERN __pycache__ EXCLUDE)
+configure_file("${CMAKE_CURRENT_LIST_DIR}/NOTICE" "${root}/${CPACK_MINX_DOCDIR}/NOTICE.bundled" COPYONLY
+  NO_SOURCE_PERMISSIONS)
 openmpi_bundle("${root}")
 libraries_bundle("${root}")
 get_property(bundled_files GLOBAL PROPERTY bundled_files)

@@ -5,8 +5,6 @@ set -euo pipefail
 source "$(dirname "$0")/../setup.sh"
 
 packages_install dpkg-dev file
-project_build package "$@"
-cd "$project/build/package"
-rm -f minx_*.deb
-cpack >&2
-realpath minx_*.deb
+rm -f "$project"/build/package/minx_*.deb
+project_pack package DEB "$@"
+realpath "$project"/build/package/minx_*.deb

@@ -1,10 +1,8 @@
 # The Debian package (docs/installing.md). CPack stages an ordinary install, and finish.cmake then readies it.
 
-set(CPACK_GENERATOR DEB)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_COMPRESSION_TYPE xz)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
-set(CPACK_PACKAGE_CONTACT "The MINX project" CACHE STRING "The Maintainer field of the Debian package")
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION [[
 MINX trains, serves and audits language and vision models on CPUs and GPUs,
 with data, tensor, pipeline and context parallelism. In exact numerics, a
@@ -21,7 +19,4 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
   OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 
-# Only variables named CPACK_* reach the script.
-set(CPACK_MINX_BINDIR ${CMAKE_INSTALL_BINDIR})
-set(CPACK_MINX_DOCDIR ${CMAKE_INSTALL_DOCDIR})
 set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/finish.cmake)
