@@ -10,25 +10,30 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
 endif()
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} $ENV{NCCL_HOME}/include)
 
+# tests/recorder links the same objects against a recorder in place of the runtime.
 file(GLOB sources CONFIGURE_DEPENDS *.c *.cu)
-add_library(minx-cuda MODULE ${sources})
-set_target_properties(minx-cuda PROPERTIES
-  PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/minx
-  C_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY Static)
-target_include_directories(minx-cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-target_link_libraries(minx-cuda PRIVATE minx_core ${CMAKE_DL_LIBS})
-target_link_options(minx-cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
+add_library(minx_cuda_objects OBJECT ${sources})
+set_target_properties(minx_cuda_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+target_include_directories(minx_cuda_objects SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+target_link_libraries(minx_cuda_objects PUBLIC minx_core ${CMAKE_DL_LIBS})
 if(NCCL_INCLUDE_DIR)
-  target_include_directories(minx-cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  target_include_directories(minx_cuda_objects SYSTEM PUBLIC ${NCCL_INCLUDE_DIR})
 else()
   message(WARNING "nccl.h was not found, so GPUs will exchange data through MPI. Set NCCL_HOME to use NCCL.")
-  target_compile_definitions(minx-cuda PRIVATE MINX_WITHOUT_NCCL)
+  target_compile_definitions(minx_cuda_objects PRIVATE MINX_WITHOUT_NCCL)
 endif()
 
 # As on the CPU, the compiler may fuse nothing on its own. A kernel that keeps anything in local memory is a warning.
 set(device_options -std=c++20 --fmad=false --ftz=false --prec-div=true --prec-sqrt=true
   -Xptxas=--warn-on-spills,--warn-on-local-memory-usage $<$<BOOL:${MINX_STRICT}>:--Werror=all-warnings>)
-target_compile_options(minx-cuda PRIVATE
+target_compile_options(minx_cuda_objects PRIVATE
   "$<$<COMPILE_LANGUAGE:C>:${MINX_SOURCE_WARNINGS}>" "$<$<COMPILE_LANGUAGE:CUDA>:${device_options}>")
+
+add_library(minx-cuda MODULE)
+set_target_properties(minx-cuda PROPERTIES
+  PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/minx LINKER_LANGUAGE CUDA CUDA_RUNTIME_LIBRARY Static)
+target_link_libraries(minx-cuda PRIVATE minx_cuda_objects)
+target_link_options(minx-cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
 install(TARGETS minx-cuda LIBRARY DESTINATION lib/minx)
 install(FILES NOTICE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME NOTICE.cuda)
