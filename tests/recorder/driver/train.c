@@ -1,0 +1,75 @@
+/* The second step of a recipe's first stage, in the layout that the planner gives it. No data is read. */
+#include "launch/common/recipe_options.h"
+#include "launch/common/resources.h"
+#include "models/training/step.h"
+#include "tests/recorder/driver/driver.h"
+
+typedef struct {
+    const char *trace, *recipe;
+    Names overrides;
+} Settings;
+
+/* Each row is one document, with every target counted. */
+static Batch batch_make(Pool *pool, BatchShape shape)
+{
+    Batch batch = batch_create(pool, shape);
+    for (int64_t i = 0; i < shape.sequences * shape.length; i++) {
+        batch.ids[i] = batch.targets[i] = 0;
+        batch.positions[i] = (int32_t)(i % shape.length);
+    }
+    return batch;
+}
+
+static bool steps_run(const Session *session, const Job *job, const Plan *plan, Error *error)
+{
+    Pool *pool = session->pool;
+    const World *world = session->world;
+    const Arrangement *arrangement = &plan->stages[0].arrangement;
+    Placement *place = POOL_NEW(pool, Placement, 1);
+    TrainState *state = POOL_NEW(pool, TrainState, 1);
+    Executor *executor = POOL_NEW(pool, Executor, 1);
+    Mesh mesh = mesh_create(arrangement->parallel.ranks, world->rank, world->transport);
+    if (!mesh_connect(pool, world, session->backend, &mesh, error))
+        return false;
+    *place = placement_create(pool, &job->model, plan->numerics, mesh);
+    bool opened = state_open(pool, world, place, session->backend, arrangement->parallel.shard, state, error) &&
+                  executor_open(pool, state, arrangement->workload, executor, error);
+    if (!world_agree(world, opened, error))
+        return false;
+    state_initialise(state, 1);
+    recording_state("micro_batches", executor->micro_batches);
+    recording_state("weight_bytes", state_measure(place, session->backend, arrangement->parallel.shard).weights);
+
+    Batch batch = batch_make(pool, arrangement->workload.shape);
+    for (int step = 0; step < 2; step++) {
+        step_train(state, executor, &batch, &job->recipe.optimizer, 1e-4);
+        recording_mark();
+    }
+    return true;
+}
+
+static bool train(const Session *session, const void *untyped, Error *error)
+{
+    const Settings *settings = untyped;
+    Pool *pool = session->pool;
+    Job *job = POOL_NEW(pool, Job, 1);
+    Plan *plan = POOL_NEW(pool, Plan, 1);
+    return recording_start(session, settings->trace, error) &&
+           recipe_load(pool, settings->recipe, settings->overrides, &job->recipe, error) &&
+           job_outline(pool, session->log, session->world, job, error) &&
+           resources_plan(session, (Wishes){.ranks = session->world->size}, job, plan, error) &&
+           steps_run(session, job, plan, error);
+}
+
+static const Field options[] = {TRACE_ARGUMENT(Settings), RECIPE_ARGUMENT(Settings), SET_OPTION(Settings), {0}};
+
+const Program train_command = {
+    .name = "train",
+    .usage = "TRACE RECIPE [OPTION]...",
+    .summary = "Records a step of training.",
+    .examples = "  recorder-driver train trace.jsonl recipes/llama-1b.yaml --set curriculum.0.batch_size=4\n",
+    .options = options,
+    .settings_size = sizeof(Settings),
+    .computes = true,
+    .run = train,
+};
