@@ -5,6 +5,7 @@
 
 const Adder hopper_adder = {.name = "hopper", .products = 16, .fraction_bits = 25, .least_exponent = -133};
 const Adder ampere_adder = {.name = "ampere", .products = 8, .fraction_bits = 24, .least_exponent = -132};
+const Adder *const adders[] = {&hopper_adder, &ampere_adder, NULL};
 
 /* These stand for the exponents of zeros, and of infinities and NaNs. Their sum still counts as not finite. */
 enum { ZERO_EXPONENT = -(1 << 12), NONFINITE_EXPONENT = 1 << 14, MOST_FINITE_EXPONENT = 2 * 127 };

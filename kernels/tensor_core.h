@@ -15,8 +15,9 @@ typedef struct {
     int least_exponent; /* the largest exponent counts as at least this */
 } Adder;
 
-extern const Adder hopper_adder; /* H100, H200 and B200 */
-extern const Adder ampere_adder; /* A100 and Ada */
+extern const Adder hopper_adder;    /* H100, H200 and B200 */
+extern const Adder ampere_adder;    /* A100 and Ada */
+extern const Adder *const adders[]; /* all of them, and then NULL */
 
 /* Of GPUs whose compute capability has this major number. */
 const Adder *adder_of_capability(int major);

@@ -1,0 +1,267 @@
+/* The model of the tensor cores, against cases worked by hand and against the rules written out in integers. */
+#include "kernels/tensor_core.h"
+
+#include <math.h>
+
+#include "core/draw.h"
+#include "tests/support/suite.h"
+
+SUITE(tensor_core);
+
+#define QUIET_NAN 0x7fffffffu
+#define LARGEST 0x1.fffffep127f
+
+/* Terms that are left out are zeros. */
+typedef struct {
+    const char *name;
+    float a[MMA_DEPTH], b[MMA_DEPTH];
+    float c;
+    float hopper, ampere;
+} Worked;
+
+static const Worked worked[] = {
+    {"small integers are exact", {1, 2, 3}, {4, 5, -6}, .c = 7, .hopper = 3, .ampere = 3},
+
+    {"a zero result is positive", {-0.0f, 1, 1}, {1, -1, 1}, .c = -0.0f, .hopper = 0.0f, .ampere = 0.0f},
+    {"zeros of either sign give +0", {-0.0f}, {1}, .c = -0.0f, .hopper = 0.0f, .ampere = 0.0f},
+    {"a zero product has no exponent", {0, 0x1p-60f}, {0x1p127f, 0x1p-60f}, .hopper = 0x1p-120f, .ampere = 0x1p-120f},
+
+    /* The ones cancel, and leave what the adder kept of the small term. */
+    {"both keep 24 bits", {1, -1, 0x1p-24f}, {1, 1, 1}, .hopper = 0x1p-24f, .ampere = 0x1p-24f},
+    {"hopper keeps 25 bits", {1, -1, 0x1p-25f}, {1, 1, 1}, .hopper = 0x1p-25f, .ampere = 0},
+    {"neither keeps 26 bits", {1, -1, 0x1p-26f}, {1, 1, 1}, .hopper = 0, .ampere = 0},
+    {"terms are cut toward zero", {1, -1, -0x1.cp-24f}, {1, 1, 1}, .hopper = -0x1.8p-24f, .ampere = -0x1p-24f},
+    {"c is cut too", {1, -1}, {1, 1}, .c = 0x1.fffffep-24f, .hopper = 0x1.8p-24f, .ampere = 0x1p-24f},
+    {"c's exponent counts", {-0x1p-26f, -0x1p-26f}, {1, 1}, .c = 1, .hopper = 1, .ampere = 1},
+    /* 2.25 has the exponent 0, as its factors have, and not 1. */
+    {"products are not normalised",
+     {1.5f, -1.5f, 0x1.8p-24f},
+     {1.5f, 1.5f, 1},
+     .hopper = 0x1.8p-24f,
+     .ampere = 0x1p-24f},
+    {"the sum is cut, not rounded up", {0x1.8p-24f}, {1}, .c = 1, .hopper = 1, .ampere = 1},
+    {"the sum is cut toward zero", {0x1p-25f}, {1}, .c = -1, .hopper = -0x1.fffffep-1f, .ampere = -1},
+    /* 16 * (255 / 128)^2, plus the 2 - 2^-23 of c cut to the sum's 2^-17. */
+    {"the widest sum fits",
+     {0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f,
+      0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f},
+     {0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f,
+      0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f, 0x1.fep0f},
+     .c = 0x1.fffffep0f,
+     .hopper = 65025.0f / 1024 + 2 - 0x1p-17f,
+     .ampere = 65025.0f / 1024 + 2 - 0x1p-17f},
+    {"ampere's second step starts afresh", {1, -1, [8] = 0x1p-40f}, {1, 1, [8] = 1}, .hopper = 0, .ampere = 0x1p-40f},
+    {"ampere cuts between its steps", {1, 0x1p-24f, [8] = -1}, {1, 1, [8] = 1}, .hopper = 0x1p-24f, .ampere = 0},
+
+    {"a subnormal operand counts", {0x1p-133f}, {0x1p100f}, .hopper = 0x1p-33f, .ampere = 0x1p-33f},
+    /* The cancelling products are 2^-33, but have the exponent -26. */
+    {"a subnormal has the exponent -126",
+     {0x1p-133f, -0x1p-133f, 0x1.cp-50f},
+     {0x1p100f, 0x1p100f, 1},
+     .hopper = 0x1.8p-50f,
+     .ampere = 0x1p-50f},
+    {"a subnormal c passes through", {0}, {0}, .c = -0x1p-149f, .hopper = -0x1p-149f, .ampere = -0x1p-149f},
+    {"a subnormal sum is cut", {0x1.cp-100f}, {0x1p-48f}, .hopper = 0x1.8p-148f, .ampere = 0x1.8p-148f},
+    {"a sum below the subnormals is +0", {-0x1p-100f}, {0x1p-50f}, .hopper = 0.0f, .ampere = 0.0f},
+    /* The floors leave units of 2^-158 and of 2^-156. A term that is kept takes the sum below 2^-149. */
+    {"both floors keep 2^-156", {0x1p-100f, -0x1p-100f}, {0x1p-49f, 0x1p-56f}, .hopper = 0, .ampere = 0},
+    {"ampere's floor drops 2^-157", {0x1p-100f, -0x1p-100f}, {0x1p-49f, 0x1p-57f}, .hopper = 0, .ampere = 0x1p-149f},
+    {"hopper's floor keeps 2^-158", {0x1p-100f, -0x1p-100f}, {0x1p-49f, 0x1p-58f}, .hopper = 0, .ampere = 0x1p-149f},
+    {"hopper's floor drops 2^-159",
+     {0x1p-100f, -0x1p-100f},
+     {0x1p-49f, 0x1p-59f},
+     .hopper = 0x1p-149f,
+     .ampere = 0x1p-149f},
+
+    {"below 2^128 a sum is finite", {0x1p103f}, {1}, .c = LARGEST, .hopper = LARGEST, .ampere = LARGEST},
+    {"from 2^128 it is infinite", {-0x1p104f}, {1}, .c = -LARGEST, .hopper = -INFINITY, .ampere = -INFINITY},
+    {"products beyond a float may cancel",
+     {0x1p127f, -0x1p127f},
+     {0x1p127f, 0x1p127f},
+     .c = 1,
+     .hopper = 0,
+     .ampere = 0},
+    {"ampere overflows between its steps",
+     {0x1p64f, [8] = -0x1p64f},
+     {0x1p64f, [8] = 0x1p64f},
+     .hopper = 0,
+     .ampere = INFINITY},
+
+    {"an infinity passes through",
+     {INFINITY, 0x1p127f},
+     {-0x1p-133f, 0x1p127f},
+     .hopper = -INFINITY,
+     .ampere = -INFINITY},
+    {"an infinite c passes through", {-0x1p127f}, {0x1p127f}, .c = INFINITY, .hopper = INFINITY, .ampere = INFINITY},
+    {"zero times infinity", {0}, {INFINITY}, .hopper = NAN, .ampere = NAN},
+    {"infinities of both signs", {INFINITY, [15] = INFINITY}, {1, [15] = -1}, .hopper = NAN, .ampere = NAN},
+    {"an infinity against c", {INFINITY}, {1}, .c = -INFINITY, .hopper = NAN, .ampere = NAN},
+    {"a NaN times zero", {[9] = -NAN}, {0}, .hopper = NAN, .ampere = NAN},
+    {"a NaN as c", {1}, {1}, .c = -NAN, .hopper = NAN, .ampere = NAN},
+};
+
+typedef struct {
+    uint16_t a[MMA_DEPTH], b[MMA_DEPTH];
+    float c;
+} Step;
+
+static uint32_t result_bits(const Adder *adder, const Step *step)
+{
+    return float_bits(mma_chain(adder, step->a, step->b, MMA_DEPTH, step->c));
+}
+
+Test(tensor_core, cases_worked_by_hand)
+{
+    for (const Worked *example = worked; example < worked + COUNT_OF(worked); example++) {
+        Step step = {.c = example->c};
+        for (int k = 0; k < MMA_DEPTH; k++) {
+            step.a[k] = (uint16_t)(float_bits(example->a[k]) >> 16);
+            step.b[k] = (uint16_t)(float_bits(example->b[k]) >> 16);
+        }
+        for (const Adder *const *adder = adders; *adder; adder++) {
+            float expected = *adder == &hopper_adder ? example->hopper : example->ampere;
+            uint32_t found = result_bits(*adder, &step);
+            cr_expect_eq(found, isnan(expected) ? QUIET_NAN : float_bits(expected), "%s, on %s: %a, not %a",
+                         example->name, (*adder)->name, float_from_bits(found), expected);
+        }
+    }
+}
+
+/* An eighth are zeros. An exponent of -127 or less gives a subnormal. */
+static uint32_t bits_draw(Draw *draw, int64_t least, int64_t most)
+{
+    uint32_t exponent = (uint32_t)min_i64(254, max_i64(0, draw_integer(draw, least, most) + 127));
+    uint32_t bits = ((uint32_t)draw_integer(draw, 0, UINT32_MAX) & 0x807fffffu) | exponent << 23;
+    return draw_chance(draw, 8) ? bits & 0x80000000u : bits;
+}
+
+/* Finite, with a's and b's exponents each around some number within `reach` of 0, and c's around their sum. */
+static Step step_draw(Draw *draw, int64_t reach)
+{
+    int64_t of_a = draw_integer(draw, -reach, reach);
+    int64_t of_b = draw_integer(draw, -reach, reach);
+    int64_t spread = draw_integer(draw, 0, 10);
+    Step step = {.c = float_from_bits(bits_draw(draw, of_a + of_b - 3 * spread, of_a + of_b + 3 * spread))};
+    for (int k = 0; k < MMA_DEPTH; k++) {
+        step.a[k] = (uint16_t)(bits_draw(draw, of_a - spread, of_a + spread) >> 16);
+        step.b[k] = (uint16_t)(bits_draw(draw, of_b - spread, of_b + spread) >> 16);
+    }
+    return step;
+}
+
+/* significand * 2^(exponent - 23), with its sign. */
+typedef struct {
+    int64_t significand, exponent;
+} Term;
+
+static Term term_of(uint32_t bits)
+{
+    int64_t biased = bits >> 23 & 0xff;
+    int64_t magnitude = (bits & 0x7fffff) | (biased ? 1 << 23 : 0);
+    return (Term){bits >> 31 ? -magnitude : magnitude, max_i64(biased, 1) - 127};
+}
+
+static int64_t cut_scale(int64_t value, int64_t shift)
+{
+    return shift >= 0 ? value * ((int64_t)1 << shift) : value / ((int64_t)1 << min_i64(-shift, 62));
+}
+
+static uint32_t integer_step(const Adder *adder, const uint16_t *a, const uint16_t *b, uint32_t c)
+{
+    Term terms[MMA_DEPTH + 1] = {term_of(c)};
+    for (int k = 0; k < adder->products; k++) {
+        Term left = term_of((uint32_t)a[k] << 16);
+        Term right = term_of((uint32_t)b[k] << 16);
+        terms[k + 1] = (Term){cut_scale(left.significand * right.significand, -23), left.exponent + right.exponent};
+    }
+    int64_t largest = adder->least_exponent;
+    for (int i = 0; i <= adder->products; i++)
+        largest = terms[i].significand ? max_i64(largest, terms[i].exponent) : largest;
+    int64_t unit = largest - adder->fraction_bits;
+    int64_t sum = 0;
+    for (int i = 0; i <= adder->products; i++)
+        sum += terms[i].significand ? cut_scale(terms[i].significand, terms[i].exponent - 23 - unit) : 0;
+    if (!sum)
+        return 0;
+    int64_t exponent = max_i64(-126, unit + 63 - __builtin_clzll((uint64_t)llabs(sum)));
+    int64_t magnitude = min_i64(0x7f800000, ((exponent + 126) << 23) + cut_scale(llabs(sum), unit - (exponent - 23)));
+    return (uint32_t)magnitude | (sum < 0 && magnitude ? 0x80000000u : 0);
+}
+
+Test(tensor_core, the_rules_in_integers_agree_over_the_whole_range)
+{
+    for (int seed = 0; seed < 40000; seed++) {
+        Draw draw = draw_begin("integers", seed);
+        const Adder *adder = adders[seed % 2];
+        Step step = step_draw(&draw, 130);
+        uint32_t expected = float_bits(step.c);
+        for (int k = 0; k < MMA_DEPTH && isfinite(float_from_bits(expected)); k += adder->products)
+            expected = integer_step(adder, step.a + k, step.b + k, expected);
+        if (result_bits(adder, &step) != expected)
+            cr_assert_fail("seed %d: %08x, not %08x", seed, result_bits(adder, &step), expected);
+    }
+}
+
+Test(tensor_core, the_order_within_a_step_does_not_matter)
+{
+    for (int seed = 0; seed < 1000; seed++) {
+        Draw draw = draw_begin("order", seed);
+        const Adder *adder = adders[seed % 2];
+        Step step = step_draw(&draw, 70);
+        Step permuted = step;
+        for (int k = 0; k < MMA_DEPTH; k++) {
+            int own = k % adder->products;
+            int from = k - own + (int)random_permute(draw.key, (uint64_t)adder->products, (uint64_t)own);
+            permuted.a[k] = step.b[from];
+            permuted.b[k] = step.a[from];
+        }
+        cr_assert_eq(result_bits(adder, &permuted), result_bits(adder, &step), "seed %d", seed);
+    }
+}
+
+Test(tensor_core, scaling_by_a_power_of_two_commutes)
+{
+    for (int seed = 0; seed < 1000; seed++) {
+        Draw draw = draw_begin("scaling", seed);
+        const Adder *adder = adders[seed % 2];
+        Step step = step_draw(&draw, 15);
+        float scale = ldexpf(1.0f, (int)draw_integer(&draw, -30, 30));
+        Step scaled = step;
+        scaled.c *= scale;
+        for (int k = 0; k < MMA_DEPTH; k++)
+            scaled.a[k] = bf16_from_float(bf16_to_float(step.a[k]) * scale);
+        cr_assert_eq(result_bits(adder, &scaled), float_bits(float_from_bits(result_bits(adder, &step)) * scale),
+                     "seed %d", seed);
+    }
+}
+
+Test(tensor_core, a_step_of_zero_products_returns_c)
+{
+    for (int seed = 0; seed < 1000; seed++) {
+        Draw draw = draw_begin("zeros", seed);
+        Step step = step_draw(&draw, 130);
+        for (int k = 0; k < MMA_DEPTH; k++)
+            *(draw_chance(&draw, 2) ? &step.a[k] : &step.b[k]) &= 0x8000;
+        cr_assert_eq(result_bits(adders[seed % 2], &step), float_bits(step.c + 0.0f), "seed %d", seed);
+    }
+}
+
+/* Within one instruction the ones would cut the small term off, and a term past the depth would add 1. */
+Test(tensor_core, a_chain_runs_in_ascending_order_and_ends_at_its_depth)
+{
+    const uint16_t one = 0x3f80;
+    const uint16_t small = bf16_from_float(0x1p-40f);
+    const uint16_t a[2 * MMA_DEPTH] = {one, one | 0x8000, [MMA_DEPTH] = small, one};
+    const uint16_t b[2 * MMA_DEPTH] = {one, one, [MMA_DEPTH] = one, one};
+    for (const Adder *const *adder = adders; *adder; adder++) {
+        cr_expect_eq(mma_chain(*adder, a, b, MMA_DEPTH + 1, 0x1p-41f), 0x1p-40f);
+        cr_expect_eq(mma_chain(*adder, a, b, 0, 0x1p-41f), 0x1p-41f);
+    }
+}
+
+Test(tensor_core, a_gpus_capability_gives_its_adder)
+{
+    cr_expect_eq(adder_of_capability(8), &ampere_adder);
+    cr_expect_eq(adder_of_capability(9), &hopper_adder);
+    cr_expect_eq(adder_of_capability(10), &hopper_adder);
+}
