@@ -11,6 +11,7 @@
 #include "kernels/ops.h"
 
 typedef struct Backend Backend;
+typedef struct Probes Probes;
 
 enum { MOST_THREADS = 1024 };
 
@@ -45,6 +46,7 @@ struct Backend {
     const char *without_fast; /* why it cannot compute in fast numerics, or NULL if it can */
     int64_t memory;           /* that was free once it had started */
     int64_t memory_peak;      /* the most of that which has been seen in use */
+    const Probes *probes;     /* of its tensor cores */
 
     /* Zeroed memory, or NULL. */
     void *(*allocate)(Backend *backend, int64_t bytes);

@@ -12,6 +12,7 @@ extern "C" {
 
 #include "kernels/experts.h"
 #include "kernels/gpu.h"
+#include "kernels/probes.h"
 
 typedef struct Cublas Cublas;
 typedef struct Nccl Nccl;
@@ -72,6 +73,8 @@ typedef struct {
 MUST_CHECK bool cublas_multiply(Gpu *gpu, const CublasProduct *product);
 
 MUST_CHECK bool nccl_load(Backend *backend, Error *error);
+
+const Probes *gpu_probes(void);
 
 #define KERNEL_DECLARATION(name, Args, version, subject) void cuda_##name(Backend *backend, const Args *args);
 KERNEL_LIST(KERNEL_DECLARATION)

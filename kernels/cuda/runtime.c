@@ -267,6 +267,7 @@ static bool gpu_open(int index, const char *folders, Backend **backend, Error *e
         .kernels = {.attention_workspace = gpu_attention_workspace, KERNEL_LIST(KERNEL_ENTRY)},
         .model = runtime->model,
         .libraries = runtime->gpu.libraries,
+        .probes = gpu_probes(),
         .allocate = gpu_allocate,
         .release = gpu_release,
         .upload = gpu_upload,

@@ -1,0 +1,148 @@
+/* The probes of the tensor cores. They are the yardstick for other code, so they are plain and slow: no shared memory,
+ * no ldmatrix, and of the other kernels' parts only the launch. */
+#include "kernels/cuda/kernel.cuh"
+
+enum { TILE_ROWS = 16, TILE_COLUMNS = 8, STEP_DEPTH = 16, RUN_LENGTH = 32 };
+
+/* The rows of a or the columns of b, however they are stored. The steps are in elements. */
+struct Vectors {
+    uint16_t *data;
+    int64_t count, depth;
+    int64_t vector_step, term_step;
+
+    DEVICE uint16_t *at(int64_t vector, int64_t k) const
+    {
+        return data + vector * vector_step + k * term_step;
+    }
+
+    /* Terms k and k + 1, as one register of an mma. Beyond the edges they are zeros. */
+    DEVICE uint32_t pair(int64_t vector, int64_t k) const
+    {
+        uint32_t low = vector < count && k < depth ? global_load(at(vector, k)) : 0;
+        uint32_t high = vector < count && k + 1 < depth ? global_load(at(vector, k + 1)) : 0;
+        return high << 16 | low;
+    }
+};
+
+static Vectors vectors_of(Tensor tensor, bool are_rows)
+{
+    ASSERT(tensor.dtype == DTYPE_BF16);
+    auto *data = static_cast<uint16_t *>(tensor.data);
+    return are_rows ? Vectors{data, tensor.rows, tensor.columns, tensor.stride, 1}
+                    : Vectors{data, tensor.columns, tensor.rows, 1, tensor.stride};
+}
+
+DEVICE int64_t grid_thread()
+{
+    return (int64_t)blockIdx.x * THREADS + threadIdx.x;
+}
+
+/* A warp has one tile. Lane 4r + c holds the rows r and r + 8, and the columns or terms 2c and 2c + 1. */
+static KERNEL(THREADS, 1) chains_run(Tensor out, Vectors a, Vectors b)
+{
+    int64_t tile = grid_thread() / WARP;
+    int64_t across = divide_up(out.columns, TILE_COLUMNS);
+    int64_t r = threadIdx.x % WARP / 4;
+    int64_t c = threadIdx.x % 4;
+    int64_t row = tile / across * TILE_ROWS + r;
+    int64_t first_column = tile % across * TILE_COLUMNS;
+    float *places[4];
+    float sums[4];
+    FOR_EACH (i, 4) {
+        int64_t own_row = row + i / 2 * 8;
+        int64_t column = first_column + 2 * c + i % 2;
+        bool inside = own_row < out.rows && column < out.columns;
+        places[i] = inside ? static_cast<float *>(out.data) + own_row * out.stride + column : nullptr;
+        sums[i] = inside ? global_load(places[i]) : 0.0f;
+    }
+    for (int64_t step = 0; step < a.depth; step += STEP_DEPTH) {
+        int64_t k = step + 2 * c;
+        uint32_t left[4] = {a.pair(row, k), a.pair(row + 8, k), a.pair(row, k + 8), a.pair(row + 8, k + 8)};
+        tensor_multiply(sums, left, b.pair(first_column + r, k), b.pair(first_column + r, k + 8));
+    }
+    FOR_EACH (i, 4)
+        if (places[i])
+            global_store(places[i], sums[i]);
+}
+
+static void probe_mma_chain(Backend *backend, const ProbeProduct *product)
+{
+    ASSERT(product->out.dtype == DTYPE_F32);
+    int64_t tiles = divide_up(product->out.rows, TILE_ROWS) * divide_up(product->out.columns, TILE_COLUMNS);
+    LAUNCH(backend, chains_run, Launch{divide_up(tiles, WARPS)}, product->out,
+           vectors_of(product->a, !product->a_transposed), vectors_of(product->b, product->b_transposed));
+}
+
+static KERNEL(THREADS, 1) operands_fill(Vectors vectors, bool of_b)
+{
+    int64_t index = grid_thread();
+    bool terms_adjoin = vectors.term_step == 1;
+    int64_t vector = terms_adjoin ? index / vectors.depth : index % vectors.count;
+    int64_t k = terms_adjoin ? index % vectors.depth : index / vectors.count;
+    if (index < vectors.count * vectors.depth)
+        global_store(vectors.at(vector, k), probe_operand(of_b, vector, k, vectors.depth));
+}
+
+static void probe_fill(Backend *backend, const ProbeProduct *product)
+{
+    LAUNCH(backend, operands_fill, Launch{divide_up(tensor_count(product->a), THREADS)},
+           vectors_of(product->a, !product->a_transposed), false);
+    LAUNCH(backend, operands_fill, Launch{divide_up(tensor_count(product->b), THREADS)},
+           vectors_of(product->b, product->b_transposed), true);
+}
+
+/* A thread takes a run of elements, so that the atomics stay few where all differ. */
+static KERNEL(THREADS, 1) results_compare(Tensor found, Tensor expected, ProbeMismatches *mismatches)
+{
+    ProbeMismatches own = {0, 0};
+    int64_t end = min_i64((grid_thread() + 1) * RUN_LENGTH, found.rows * found.columns);
+    for (int64_t index = grid_thread() * RUN_LENGTH; index < end; index++) {
+        int64_t row = index / found.columns;
+        int64_t column = index % found.columns;
+        int64_t offset = row * found.stride + column;
+        float wanted = global_load(static_cast<const float *>(expected.data) + row * expected.stride + column);
+        bool same = found.dtype == DTYPE_F32
+                        ? global_load(static_cast<const uint32_t *>(found.data) + offset) == float_bits(wanted)
+                        : global_load(static_cast<const uint16_t *>(found.data) + offset) == bf16_from_float(wanted);
+        if (!same)
+            own = {own.count + 1, index + 1};
+    }
+    if (own.count) {
+        atomic_add(&mismatches->count, own.count);
+        atomic_max(&mismatches->last, own.last);
+    }
+}
+
+static void probe_compare(Backend *backend, Tensor found, Tensor expected, ProbeMismatches *mismatches)
+{
+    LAUNCH(backend, results_compare, Launch{divide_up(tensor_count(found), (int64_t)THREADS * RUN_LENGTH)}, found,
+           expected, mismatches);
+}
+
+static bool probe_cublas(Backend *backend, const ProbeProduct *product)
+{
+    CublasProduct asked = {.out = product->out,
+                           .a = product->a,
+                           .b = product->b,
+                           .a_transposed = product->a_transposed,
+                           .b_transposed = product->b_transposed,
+                           .without_split_k = true};
+    return cublas_multiply(gpu_of(backend), &asked);
+}
+
+static int probe_capability(const Backend *backend)
+{
+    cudaDeviceProp properties;
+    gpu_check(cudaGetDeviceProperties(&properties, gpu_of(backend)->index), "reporting its capability");
+    return properties.major;
+}
+
+const Probes *gpu_probes(void)
+{
+    static const Probes probes = {.capability = probe_capability,
+                                  .mma_chain = probe_mma_chain,
+                                  .cublas = probe_cublas,
+                                  .fill = probe_fill,
+                                  .compare = probe_compare};
+    return &probes;
+}

@@ -1,0 +1,182 @@
+/* Operands are made and results compared on the GPU, since a head's are gigabytes. */
+#include "launch/audit/probe/probe.h"
+#include "launch/audit/shapes.h"
+
+/* Rows start on 16 bytes, as those of a model's logits do. */
+enum { ROW_MULTIPLE = 8 };
+
+typedef enum {
+    DIRECTION_FORWARD,
+    DIRECTION_INPUT_GRADIENT,
+    DIRECTION_WEIGHT_GRADIENT,
+} Direction;
+
+typedef struct {
+    const char *name;
+    Direction direction;
+    int64_t rows, tiny_rows;
+} Use;
+
+static const Use uses[] = {
+    {"forward", DIRECTION_FORWARD, 8192, 40},
+    {"input gradient", DIRECTION_INPUT_GRADIENT, 8192, 40},
+    {"weight gradient", DIRECTION_WEIGHT_GRADIENT, 8192, 40},
+    {"decoding", DIRECTION_FORWARD, 1, 1},
+    {"decoding", DIRECTION_FORWARD, 8},
+    {"decoding", DIRECTION_FORWARD, 64},
+    {"decoding", DIRECTION_FORWARD, 256},
+};
+
+static const ModelShape *const models[] = {&gpt2_shape, &llama_1b_shape, &llama_8b_shape, &llama_70b_tensor_8_shape,
+                                           NULL};
+static const ModelShape *const tiny_models[] = {&tiny_shape, NULL};
+
+typedef struct {
+    const ModelShape *model;
+    Matrix matrix;
+    const Use *use;
+    int64_t rows;
+    ProbeProduct chained; /* whose `out` takes the plain kernel's results */
+    Tensor results[2];    /* cuBLASLt's, in floats and in bf16 */
+    Tensor mismatches[2];
+} Comparison;
+
+static Tensor padded_take(Arena *arena, DType dtype, int64_t rows, int64_t columns)
+{
+    Tensor padded = arena_tensor(arena, tensor_shape(dtype, rows, round_up(columns, ROW_MULTIPLE)));
+    return tensor_columns(padded, (Range){0, columns});
+}
+
+static void tensors_take(Comparison *comparison, Arena *arena)
+{
+    MatrixShape weight = matrix_shape(comparison->model, comparison->matrix);
+    Direction direction = comparison->use->direction;
+    bool of_weight = direction == DIRECTION_WEIGHT_GRADIENT;
+    bool forward = direction == DIRECTION_FORWARD;
+    ProbeProduct *product = &comparison->chained;
+    *product = (ProbeProduct){.a_transposed = of_weight, .b_transposed = forward};
+    product->a = padded_take(arena, DTYPE_BF16, comparison->rows, forward ? weight.inputs : weight.outputs);
+    product->b = padded_take(arena, DTYPE_BF16, of_weight ? comparison->rows : weight.outputs, weight.inputs);
+    int64_t rows = of_weight ? weight.outputs : comparison->rows;
+    int64_t columns = forward ? weight.outputs : weight.inputs;
+    product->out = padded_take(arena, DTYPE_F32, rows, columns);
+    for (int i = 0; i < 2; i++) {
+        comparison->results[i] = padded_take(arena, i ? DTYPE_BF16 : DTYPE_F32, rows, columns);
+        comparison->mismatches[i] = arena_tensor(arena, tensor_shape(DTYPE_I64, 1, 2));
+    }
+}
+
+/* Its bits as a float's. */
+static uint32_t element_fetch(Backend *backend, Tensor tensor, int64_t row, int64_t column)
+{
+    uint32_t bits = 0;
+    backend_download(backend, &bits, tensor_columns(tensor_rows(tensor, (Range){row, 1}), (Range){column, 1}));
+    backend_finish(backend, STREAM_COMPUTE);
+    return tensor.dtype == DTYPE_BF16 ? bits << 16 : bits;
+}
+
+/* One result from cuBLASLt, the plain kernel and the host's model, which says which of the two has left the chain. */
+static json_t *example_json(const Probing *probing, Pool *pool, const ProbeProduct *chained, Tensor found,
+                            int64_t index)
+{
+    Backend *backend = probing->session->backend;
+    int64_t row = index / found.columns;
+    int64_t column = index % found.columns;
+    int64_t depth = probe_depth(chained);
+    uint16_t *terms = POOL_NEW(pool, uint16_t, 2 * depth);
+    for (int64_t k = 0; k < depth; k++) {
+        terms[k] = probe_operand(false, row, k, depth);
+        terms[depth + k] = probe_operand(true, column, k, depth);
+    }
+    json_t *example = json_pack("{s:I,s:I}", "row", (json_int_t)row, "column", (json_int_t)column);
+    json_object_set_new(example, "cublas", json_sprintf("%08x", element_fetch(backend, found, row, column)));
+    json_object_set_new(example, "chain", json_sprintf("%08x", element_fetch(backend, chained->out, row, column)));
+    json_object_set_new(example, "model",
+                        json_sprintf("%08x", float_bits(mma_chain(probing->adder, terms, terms + depth, depth, 0.0f))));
+    return example;
+}
+
+static json_t *result_compare(Probing *probing, Pool *pool, const Comparison *comparison, int type)
+{
+    Backend *backend = probing->session->backend;
+    ProbeProduct product = comparison->chained;
+    product.out = comparison->results[type];
+    if (!backend->probes->cublas(backend, &product)) {
+        probing->failures++;
+        return json_pack("{s:s}", "verdict", "no_algorithm");
+    }
+    ProbeMismatches mismatches;
+    backend->probes->compare(backend, product.out, comparison->chained.out, comparison->mismatches[type].data);
+    backend_download(backend, &mismatches, comparison->mismatches[type]);
+    backend_finish(backend, STREAM_COMPUTE);
+    if (!mismatches.count)
+        return json_pack("{s:s}", "verdict", "identical");
+    probing->failures++;
+    return json_pack("{s:s,s:I,s:o}", "verdict", "differs", "mismatches", (json_int_t)mismatches.count, "example",
+                     example_json(probing, pool, &comparison->chained, product.out, mismatches.last - 1));
+}
+
+static const char *result_text(Pool *pool, const json_t *result, Tensor out)
+{
+    double mismatches = json_number_value(json_object_get(result, "mismatches"));
+    return mismatches > 0.0 ? pool_format(pool, "%.3g%% differ", 100.0 * mismatches / (double)tensor_count(out))
+                            : json_string_value(json_object_get(result, "verdict"));
+}
+
+static void comparison_report(Probing *probing, Pool *pool, const Comparison *comparison)
+{
+    Tensor out = comparison->chained.out;
+    json_int_t depth = probe_depth(&comparison->chained);
+    json_t *wide = result_compare(probing, pool, comparison, 0);
+    json_t *narrow = result_compare(probing, pool, comparison, 1);
+    const char *matrix = matrix_names[comparison->matrix];
+    json_array_append_new(probing->rows,
+                          json_pack("{s:s,s:s,s:s,s:I,s:I,s:I,s:o,s:o}", "model", comparison->model->name, "matrix",
+                                    matrix, "use", comparison->use->name, "m", (json_int_t)out.rows, "n",
+                                    (json_int_t)out.columns, "k", depth, "f32", wide, "bf16", narrow));
+    if (probing->session->json)
+        return;
+    session_print(probing->session, "%-20s%-6s%-16s%7lld%7lld%7lld%16s%16s\n", comparison->model->name, matrix,
+                  comparison->use->name, (long long)out.rows, (long long)out.columns, depth,
+                  result_text(pool, wide, out), result_text(pool, narrow, out));
+    fflush(stdout);
+}
+
+/* New memory is zeroed, so the chains start from +0. */
+static bool comparison_run(Probing *probing, Comparison comparison, Error *error)
+{
+    Backend *backend = probing->session->backend;
+    Pool pool = {0};
+    Arena arena = arena_measuring();
+    tensors_take(&comparison, &arena);
+    bool ok = backend_reserve(&pool, backend, arena.peak, &arena, error);
+    if (ok) {
+        tensors_take(&comparison, &arena);
+        backend->probes->fill(backend, &comparison.chained);
+        backend->probes->mma_chain(backend, &comparison.chained);
+        comparison_report(probing, &pool, &comparison);
+    }
+    pool_free(&pool);
+    return ok;
+}
+
+bool cublas_probe(Probing *probing, Error *error)
+{
+    const Session *session = probing->session;
+    if (session->backend->without_fast)
+        return FAIL_INPUT(error, "cuBLASLt cannot be probed, since %s; or use --only mma",
+                          session->backend->without_fast);
+    if (!session->json)
+        session_print(session, "\ncuBLASLt without split-K against a chain of mma\n%-42s%7s%7s%7s%16s%16s\n", "product",
+                      "m", "n", "k", "f32", "bf16");
+    for (const ModelShape *const *model = probing->tiny ? tiny_models : models; *model; model++) {
+        for (Matrix matrix = 0; matrix < MATRIX_COUNT; matrix++) {
+            for (const Use *use = uses; use < uses + COUNT_OF(uses); use++) {
+                Comparison comparison = {*model, matrix, use, .rows = probing->tiny ? use->tiny_rows : use->rows};
+                if (comparison.rows && !comparison_run(probing, comparison, error))
+                    return false;
+            }
+        }
+    }
+    return true;
+}

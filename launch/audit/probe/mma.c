@@ -1,0 +1,247 @@
+/* Each class of inputs is one product, so every row of a meets every column of b, each pair with a c of its own. */
+#include <math.h>
+
+#include "core/draw.h"
+#include "launch/audit/probe/probe.h"
+
+enum { SIDE = 256, TINY_SIDE = 20, MOST_EXAMPLES = 3, SUBNORMAL = -127 };
+
+/* Which element is drawn. A bf16 is the upper half of the float. */
+typedef struct {
+    Draw *draw;
+    bool of_b;
+    int64_t vector, k, depth;
+} Place;
+
+typedef struct {
+    const char *name;
+    int64_t depth;
+    float (*term)(Place place);
+    float (*start)(Draw *draw);
+} InputClass;
+
+/* Any sign and fraction, with an exponent in this range. */
+static float float_draw(Draw *draw, int64_t least, int64_t most)
+{
+    uint32_t exponent = (uint32_t)(draw_integer(draw, least, most) + 127);
+    return float_from_bits(((uint32_t)draw_integer(draw, 0, UINT32_MAX) & 0x807fffffu) | exponent << 23);
+}
+
+static float zero_draw(Draw *draw)
+{
+    return draw_chance(draw, 2) ? 0.0f : -0.0f;
+}
+
+static float ordinary_start(Draw *draw)
+{
+    return float_draw(draw, -8, 8);
+}
+
+static float ordinary_term(Place place)
+{
+    return float_draw(place.draw, -6, 4);
+}
+
+static float zero_start(Draw *draw)
+{
+    return draw_chance(draw, 2) ? zero_draw(draw) : float_draw(draw, -70, -50);
+}
+
+/* Huge numbers meet only zeros. If the exponent of such a product counted, it would wipe out the small terms. */
+static float zero_term(Place place)
+{
+    if (place.k % 4 < 2)
+        return place.k % 4 == place.of_b ? zero_draw(place.draw) : float_draw(place.draw, 100, 127);
+    return place.vector % 8 == 7 || draw_chance(place.draw, 2) ? zero_draw(place.draw)
+                                                               : float_draw(place.draw, -34, -26);
+}
+
+static float subnormal_start(Draw *draw)
+{
+    return draw_chance(draw, 2) ? zero_draw(draw) : float_draw(draw, SUBNORMAL, SUBNORMAL + 2);
+}
+
+/* By b's column, the products lie below the adder's floor, among the subnormals, or far above them. */
+static float subnormal_term(Place place)
+{
+    static const int64_t exponents[] = {0, -4, -8, -12, -18, -24, 6, 100};
+    int64_t exponent = exponents[place.vector % COUNT_OF(exponents)];
+    return place.of_b ? float_draw(place.draw, exponent - 3, exponent)
+                      : float_draw(place.draw, SUBNORMAL, SUBNORMAL + place.vector % 3);
+}
+
+static float nonfinite_start(Draw *draw)
+{
+    static const float specials[] = {INFINITY, -INFINITY, INFINITY, -INFINITY, 0.0f, -0.0f, NAN, -NAN};
+    return draw_chance(draw, 12) ? specials[draw_integer(draw, 0, COUNT_OF(specials) - 1)] : ordinary_start(draw);
+}
+
+static float nonfinite_term(Place place)
+{
+    return place.k % 8 == 0 && draw_chance(place.draw, 4) ? zero_draw(place.draw) : nonfinite_start(place.draw);
+}
+
+static float overflow_start(Draw *draw)
+{
+    return float_draw(draw, 120, 127);
+}
+
+static float overflow_term(Place place)
+{
+    return float_draw(place.draw, 59, 64);
+}
+
+static float cancelling_start(Draw *draw)
+{
+    return draw_chance(draw, 4) ? 0.0f : float_draw(draw, -24, -4);
+}
+
+/* Some terms miss their mirror image by a unit in the last place. */
+static float cancelling_term(Place place)
+{
+    return bf16_to_float(probe_operand(place.of_b, place.vector, place.k, place.depth) ^ draw_chance(place.draw, 16));
+}
+
+static const InputClass classes[] = {
+    {"ordinary", MMA_DEPTH, ordinary_term, ordinary_start},
+    {"zeros", MMA_DEPTH, zero_term, zero_start},
+    {"subnormals", MMA_DEPTH, subnormal_term, subnormal_start},
+    {"NaNs and infinities", MMA_DEPTH, nonfinite_term, nonfinite_start},
+    {"overflow", MMA_DEPTH, overflow_term, overflow_start},
+    {"cancellation", MMA_DEPTH, cancelling_term, cancelling_start},
+    {"chains", 200, ordinary_term, ordinary_start},
+    {"cancelling chains", 200, cancelling_term, cancelling_start},
+};
+
+/* On the host: `side` vectors each of a and b, and for each pair of them c and the GPU's d. */
+typedef struct {
+    int64_t side, depth;
+    uint16_t *a, *b;
+    float *c, *d;
+} Results;
+
+static Results inputs_draw(Pool *pool, const InputClass *inputs, int64_t side)
+{
+    Draw draw = draw_begin(inputs->name, 1);
+    Results results = {.side = side, .depth = inputs->depth};
+    for (int of_b = 0; of_b < 2; of_b++) {
+        uint16_t *terms = *(of_b ? &results.b : &results.a) = POOL_NEW(pool, uint16_t, side * inputs->depth);
+        for (int64_t i = 0; i < side * inputs->depth; i++) {
+            Place place = {&draw, of_b, .vector = i / inputs->depth, .k = i % inputs->depth, .depth = inputs->depth};
+            terms[i] = (uint16_t)(float_bits(inputs->term(place)) >> 16);
+        }
+    }
+    results.c = POOL_NEW(pool, float, side *side);
+    results.d = POOL_NEW(pool, float, side *side);
+    for (int64_t i = 0; i < side * side; i++)
+        results.c[i] = inputs->start(&draw);
+    return results;
+}
+
+static bool results_fetch(Pool *pool, Backend *backend, const Results *results, Error *error)
+{
+    Tensor vectors = tensor_shape(DTYPE_BF16, results->side, results->depth);
+    Tensor out = tensor_shape(DTYPE_F32, results->side, results->side);
+    Arena arena;
+    if (!backend_reserve(pool, backend, 2 * tensor_bytes(vectors) + tensor_bytes(out) + 4 * KIB, &arena, error))
+        return false;
+    ProbeProduct product = {.out = arena_tensor(&arena, out), .b_transposed = true};
+    product.a = arena_tensor(&arena, vectors);
+    product.b = arena_tensor(&arena, vectors);
+    backend_upload(backend, product.a, results->a);
+    backend_upload(backend, product.b, results->b);
+    backend_upload(backend, product.out, results->c);
+    backend->probes->mma_chain(backend, &product);
+    backend_download(backend, results->d, product.out);
+    backend_finish(backend, STREAM_COMPUTE);
+    return true;
+}
+
+static json_t *terms_json(Pool *pool, const uint16_t *terms, int64_t depth)
+{
+    char *text = POOL_NEW(pool, char, 5 * depth + 1);
+    for (int64_t k = 0; k < depth; k++)
+        snprintf(text + 5 * k, 6, "%04x ", terms[k]);
+    return json_stringn(text, (size_t)(5 * depth - 1));
+}
+
+static json_t *float_json(float value)
+{
+    return json_sprintf("%08x", float_bits(value));
+}
+
+/* Gives their count, and appends the first few to `examples`, which may be NULL. */
+static int64_t mismatches_find(Pool *pool, const Results *results, const Adder *adder, json_t *examples)
+{
+    int64_t count = 0;
+    for (int64_t i = 0; i < results->side * results->side; i++) {
+        const uint16_t *a = results->a + i / results->side * results->depth;
+        const uint16_t *b = results->b + i % results->side * results->depth;
+        float model = mma_chain(adder, a, b, results->depth, results->c[i]);
+        if (float_bits(model) != float_bits(results->d[i]) && ++count <= MOST_EXAMPLES && examples)
+            json_array_append_new(examples,
+                                  json_pack("{s:o,s:o,s:o,s:o,s:o}", "a", terms_json(pool, a, results->depth), "b",
+                                            terms_json(pool, b, results->depth), "c", float_json(results->c[i]), "gpu",
+                                            float_json(results->d[i]), "model", float_json(model)));
+    }
+    return count;
+}
+
+/* NULL if there is none. */
+static const char *matching_adder(Pool *pool, const Results *results)
+{
+    for (const Adder *const *adder = adders; *adder; adder++)
+        if (!mismatches_find(pool, results, *adder, NULL))
+            return (*adder)->name;
+    return NULL;
+}
+
+static void examples_print(const Session *session, const json_t *examples)
+{
+    for (size_t i = 0; i < json_array_size(examples); i++) {
+        const char *key = NULL;
+        json_t *value = NULL;
+        json_object_foreach (json_array_get(examples, i), key, value)
+            session_print(session, "    %-6s%s\n", key, json_string_value(value));
+        session_print(session, "\n");
+    }
+}
+
+static void class_report(Probing *probing, Pool *pool, const char *name, const Results *results)
+{
+    const Session *session = probing->session;
+    json_t *examples = json_array();
+    int64_t count = results->side * results->side;
+    int64_t mismatches = mismatches_find(pool, results, probing->adder, examples);
+    const char *matching = mismatches ? matching_adder(pool, results) : probing->adder->name;
+    probing->failures += mismatches > 0;
+    json_array_append_new(probing->rows,
+                          json_pack("{s:s,s:s,s:I,s:I,s:s?,s:o}", "class", name, "verdict",
+                                    mismatches ? "differs" : "identical", "results", (json_int_t)count, "mismatches",
+                                    (json_int_t)mismatches, "matching_adder", matching, "examples", examples));
+    if (session->json)
+        return;
+    if (mismatches)
+        session_print(session, "%-24s%lld of %lld differ; %s adder matches\n", name, (long long)mismatches,
+                      (long long)count, matching ? pool_format(pool, "the %s", matching) : "no other");
+    else
+        session_print(session, "%-24sall %lld identical\n", name, (long long)count);
+    examples_print(session, examples);
+    fflush(stdout);
+}
+
+bool mma_probe(Probing *probing, Error *error)
+{
+    if (!probing->session->json)
+        session_print(probing->session, "\nmma against the model of the %s adder\n", probing->adder->name);
+    bool ok = true;
+    for (const InputClass *inputs = classes; ok && inputs < classes + COUNT_OF(classes); inputs++) {
+        Pool pool = {0};
+        Results results = inputs_draw(&pool, inputs, probing->tiny ? TINY_SIDE : SIDE);
+        ok = results_fetch(&pool, probing->session->backend, &results, error);
+        if (ok)
+            class_report(probing, &pool, inputs->name, &results);
+        pool_free(&pool);
+    }
+    return ok;
+}

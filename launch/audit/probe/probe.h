@@ -1,0 +1,20 @@
+/* The two probes. Each prints its rows as they are known, unless JSON is asked for, and appends them to `rows`. */
+#pragma once
+
+#include "kernels/probes.h"
+#include "kernels/tensor_core.h"
+#include "launch/common/program.h"
+
+typedef struct {
+    const Session *session;
+    const Adder *adder; /* that the GPU should have */
+    bool tiny;
+    json_t *rows;
+    int failures;
+} Probing;
+
+/* The GPU's mma instruction against the model of its adder. */
+MUST_CHECK bool mma_probe(Probing *probing, Error *error);
+
+/* cuBLASLt without split-K against a plain chain of mma instructions. */
+MUST_CHECK bool cublas_probe(Probing *probing, Error *error);
