@@ -7,6 +7,7 @@
 
 #include "core/tensor.h"
 #include "kernels/leaves.h"
+#include "kernels/sample_args.h"
 
 enum {
     BLOCK_ROWS = 256,     /* positions whose contributions to a parameter's gradient form one chain */
@@ -471,6 +472,7 @@ typedef struct {
     X(row_max, RowMaxArgs, 1, x)                           \
     X(softmax_sums, SoftmaxSumsArgs, 1, logits)            \
     X(cross_entropy, CrossEntropyArgs, 1, exponentials)    \
+    X(sample, SampleArgs, 1, logits)                       \
     X(initialise, InitialiseArgs, 1, patch.values)         \
     X(fingerprint, FingerprintArgs, 1, patch.values)       \
     X(square_sum, SquareSumArgs, 1, gradient)              \

@@ -1,7 +1,6 @@
 #include "models/inference/engine.h"
 
 #include <math.h>
-#include <omp.h>
 #include <pthread.h>
 #include <time.h>
 
@@ -16,11 +15,10 @@ typedef struct {
     EngineStatistics statistics;
 } Mailbox;
 
-/* A row of logits, or a state, and what it is for. */
+/* A position whose logits or state the pass gives, and its row among those. */
 typedef struct {
     const Sequence *sequence;
-    int64_t position;
-    const float *values;
+    int64_t position, row;
 } ResultRow;
 
 struct Engine {
@@ -35,12 +33,11 @@ struct Engine {
     Mailbox mailbox;
     Ticket *sent; /* for each dispatch */
     int64_t issued, returned;
-    float *logits; /* unless the back end's own can be read */
+    TokenSampler *sampler;
     float *states;
     ResultRow *rows;
     Sample *samples;
-    Drawer **drawers; /* for each thread */
-    int threads;
+    int threads; /* that read states */
 };
 
 static int stage_count(const Engine *engine)
@@ -48,7 +45,7 @@ static int stage_count(const Engine *engine)
     return engine->runner.pass.place->mesh.pipeline.size;
 }
 
-static void leader_open(Pool *pool, Engine *engine, OrderRoom room)
+static bool leader_open(Pool *pool, Engine *engine, OrderRoom room, Error *error)
 {
     const Pass *pass = &engine->runner.pass;
     const Model *model = pass->place->model;
@@ -58,15 +55,12 @@ static void leader_open(Pool *pool, Engine *engine, OrderRoom room)
     engine->mailbox = (Mailbox){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
                                 .arrivals_end = &engine->mailbox.arrivals, .statistics = engine->scheduler.statistics};
     engine->sent = POOL_NEW(pool, Ticket, stage_count(engine));
-    engine->logits = pass->backend->host_memory ? NULL : POOL_NEW(pool, float, room.logit_rows * model->vocabulary);
     int64_t states = order_most_counts(room).state_rows;
     engine->states = POOL_NEW(pool, float, states * model->steered_width);
     engine->rows = POOL_NEW(pool, ResultRow, room.logit_rows + states);
     engine->samples = POOL_NEW(pool, Sample, room.logit_rows + states);
     engine->threads = backend_is_gpu(pass->backend) ? (int)max_i64(1, engine->world->threads) : pass->backend->threads;
-    engine->drawers = POOL_NEW(pool, Drawer *, engine->threads);
-    for (int i = 0; i < (room.logit_rows > 1 ? engine->threads : 1); i++)
-        engine->drawers[i] = drawer_create(pool, model);
+    return token_sampler_open(pool, pass->backend, model, room.logit_rows, &engine->sampler, error);
 }
 
 bool engine_open(Pool *pool, RunnerPlan plan, EngineLimits limits, Engine **opened, Error *error)
@@ -81,9 +75,7 @@ bool engine_open(Pool *pool, RunnerPlan plan, EngineLimits limits, Engine **open
     engine->dispatches = POOL_NEW(pool, Dispatch, count);
     for (int i = 0; i < count; i++)
         engine->dispatches[i] = dispatch_create(pool, plan.room);
-    if (world->rank == 0)
-        leader_open(pool, engine, plan.room);
-    return true;
+    return world_agree(world, world->rank != 0 || leader_open(pool, engine, plan.room, error), error);
 }
 
 EngineLimits engine_limits(const Engine *engine)
@@ -127,17 +119,20 @@ static Ticket order_send(const Engine *engine, const Order *order)
     return exchange_start(exchange);
 }
 
-static Sample row_sample(Drawer *drawer, ResultRow row)
+static void row_query(TokenSampler *sampler, const Sequence *sequence, int64_t position)
 {
-    const Request *request = row.sequence->request;
-    if (request->helm)
-        return (Sample){{request->helm->read(request->helm, row.position, row.values) ? 0 : -1, NAN}};
-    Tokens history = {row.sequence->tokens.ids, row.position + 1};
-    int32_t id = sequence_draws_at(row.sequence, row.position)
-                     ? sampling_draw(drawer, &request->sampling, row.values, history, request->prompt.count)
-                     : history.ids[history.count];
-    return id >= 0 && request->wants_logprobs ? sampling_score(drawer, row.values, id, request->top_logprobs)
-                                              : (Sample){{id, NAN}};
+    Request *request = sequence->request;
+    SampleQuery query = {.wants_logprobs = request->wants_logprobs, .top_logprobs = request->top_logprobs};
+    if (sequence_draws_at(sequence, position)) {
+        query.sampling = &request->sampling;
+        query.history = (Tokens){sequence->tokens.ids, position + 1};
+        query.prompt_count = request->prompt.count;
+        query.masked =
+            request->fill_mask && !sequence->ended && request->fill_mask(request, token_sampler_mask(sampler));
+    } else {
+        query.token = sequence->tokens.ids[position + 1];
+    }
+    token_sampler_add(sampler, query);
 }
 
 /* In place, from the end. */
@@ -147,39 +142,48 @@ static void states_widen(float *states, int64_t count)
         memcpy(&bits, (const char *)states + count * (int64_t)sizeof bits, sizeof bits);
 }
 
-/* Runs the order, and gives the count of its results. */
+/* Runs the order, and gives the count of its results. The queries are put together while the device works. */
 static int64_t results_fetch(Engine *engine, const Dispatch *dispatch)
 {
     Backend *backend = engine->runner.pass.backend;
-    Tensor logits = runner_pass(&engine->runner, &dispatch->order, NULL);
+    token_sampler_begin(engine->sampler, runner_pass(&engine->runner, &dispatch->order, NULL));
+    int64_t count = 0;
+    int64_t rows[KIND_COUNT] = {0};
+    for (const Share *share = dispatch->shares; share < dispatch->shares + dispatch->order.counts->sequences; share++) {
+        Kind kind = sequence_kind(share->sequence);
+        for (int64_t position = share->judged.first; position < range_end(share->judged); position++) {
+            engine->rows[count++] = (ResultRow){share->sequence, position, rows[kind]++};
+            if (kind == KIND_PLAIN)
+                row_query(engine->sampler, share->sequence, position);
+        }
+    }
+    token_sampler_end(engine->sampler);
+
     Tensor states = runner_states(&engine->runner);
-    if (engine->logits)
-        backend_download(backend, engine->logits, logits);
     if (states.rows)
         backend_download(backend, engine->states, states);
     backend_finish(backend, STREAM_COMPUTE);
     if (states.dtype == DTYPE_BF16)
         states_widen(engine->states, tensor_count(states));
-
-    const float *next[] = {engine->logits ? engine->logits : logits.data, engine->states};
-    int64_t count = 0;
-    for (const Share *share = dispatch->shares; count < logits.rows + states.rows; share++) {
-        Kind kind = sequence_kind(share->sequence);
-        for (int64_t position = share->judged.first; position < range_end(share->judged); position++) {
-            engine->rows[count++] = (ResultRow){share->sequence, position, next[kind]};
-            next[kind] += kind == KIND_STEERED ? states.columns : logits.columns;
-        }
-    }
     return count;
+}
+
+static Sample row_sample(const Engine *engine, ResultRow result)
+{
+    Helm *helm = result.sequence->request->helm;
+    if (!helm)
+        return token_sampler_result(engine->sampler, result.row);
+    const float *state = engine->states + result.row * runner_states(&engine->runner).columns;
+    return (Sample){{helm->read(helm, result.position, state) ? 0 : NO_TOKEN, NAN}};
 }
 
 static void dispatch_finish(Engine *engine, const Dispatch *dispatch)
 {
     double began = clock_seconds();
     int64_t count = results_fetch(engine, dispatch);
-#pragma omp parallel for schedule(dynamic) num_threads(engine->threads) if (count > 1)
+#pragma omp parallel for schedule(dynamic) num_threads(engine->threads) if (dispatch->order.counts->state_rows > 1)
     for (int64_t i = 0; i < count; i++)
-        engine->samples[i] = row_sample(engine->drawers[omp_get_thread_num()], engine->rows[i]);
+        engine->samples[i] = row_sample(engine, engine->rows[i]);
     scheduler_return(&engine->scheduler, dispatch, engine->samples, clock_seconds() - began);
 }
 

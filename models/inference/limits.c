@@ -1,6 +1,7 @@
 #include "models/inference/limits.h"
 
 #include "core/number.h"
+#include "models/inference/sampling.h"
 #include "models/nn/steering.h"
 
 enum {
@@ -73,7 +74,7 @@ static bool room_choose(RunnerPlan *plan, EngineLimits *limits, Error *error)
            FAIL_INPUT(error, "a context may have at most %s tokens", number_as_count(MOST_CACHE_TOKENS).text);
 }
 
-/* On a CPU that includes the orders, the sequences' tokens, and each thread's four rows for sampling. */
+/* On a CPU that includes the orders and the sequences' tokens. The last stage also samples. */
 static int64_t working_bytes(const RunnerPlan *plan)
 {
     Site site = plan->site;
@@ -82,11 +83,11 @@ static int64_t working_bytes(const RunnerPlan *plan)
         order_most_counts(room).pages * (int64_t)sizeof(int32_t) + room.encoder_rows * encoder_row_bytes(&room.encoder);
     if (room.steered_blocks)
         order += room.rows * (int64_t)sizeof(Steer) + room.sequences * room.steered_blocks * 2 * (int64_t)sizeof(Noise);
-    int64_t drawers = room.logit_rows > 1 ? site.backend->threads : 1;
-    int64_t on_host =
-        site.place->mesh.pipeline.size * order +
-        (room.sequences * room.context + 4 * drawers * site.place->model->vocabulary) * (int64_t)sizeof(float);
-    return runner_measure(*plan, NULL) + (backend_is_gpu(site.backend) ? 0 : on_host);
+    int64_t on_host = site.place->mesh.pipeline.size * order + room.sequences * room.context * (int64_t)sizeof(int32_t);
+    int64_t sampler = axis_is_last(site.place->mesh.pipeline)
+                          ? token_sampler_measure(site.backend, site.place->model, room.logit_rows)
+                          : 0;
+    return runner_measure(*plan, NULL) + sampler + (backend_is_gpu(site.backend) ? 0 : on_host);
 }
 
 static int64_t cache_bytes(const Budget *budget, int64_t tokens)

@@ -9,7 +9,7 @@ typedef enum {
     ENDING_STOPPED,   /* by `on_token` */
     ENDING_LENGTH,    /* at `max_tokens`, or where the context ends */
     ENDING_CANCELLED, /* by engine_cancel */
-    ENDING_FAILED,    /* the logits were not finite, or a helm gave up */
+    ENDING_FAILED,    /* the logits were not finite, a mask allowed no token, or a helm gave up */
 } Ending;
 
 typedef struct Request Request;
@@ -37,6 +37,11 @@ struct Request {
     /* With a helm the prompt has only a count, `on_token` is not called, and `max_tokens` counts the states that are
      * read from the prompt's last position on. It must be at least 1, and all that is fed must fit the context. */
     Helm *helm;
+
+    /* Optional. Called on the engine's thread before each draw, once `on_token` has had the reply so far. The mask
+     * comes as zeros, a word for every 32 tokens, and setting bit i % 32 of word i / 32 allows token i, as in XGrammar
+     * and vLLM. Giving false allows every token. Log-probabilities stay those of the model itself. */
+    bool (*fill_mask)(Request *request, int32_t *mask);
 
     /* The engine's. */
     int64_t cached_tokens; /* of the prompt, that were found in the cache; set before either callback */

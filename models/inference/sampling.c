@@ -1,182 +1,232 @@
 #include "models/inference/sampling.h"
 
-#include <float.h>
 #include <string.h>
 
 #include "core/random.h"
-#include "kernels/elements.h"
-#include "models/inference/likeliest.h"
 
-struct Drawer {
-    const Model *model;
-    Backend *host;
-    float *logits, *weights;
-    int32_t *counts; /* zero between draws */
-    int32_t *ranking;
+/* The table of adjustments has room for so many in each row, or for one whole vocabulary if that is more. A pass that
+ * has more takes a launch for each tableful. */
+enum { ADJUSTMENTS_FOR_A_ROW = 512 };
+
+struct TokenSampler {
+    Pool *pool;
+    Backend *backend;
+    SampleArgs room; /* the device's tensors, at their largest */
+
+    /* On the host. */
+    SampleSettings *settings;
+    int32_t *masks;
+    Adjustment **tables; /* for each launch of a pass, taken when first needed */
+    int32_t *places;     /* of each id: 0, or while a row is added, one more than the place of its adjustment */
+    Scored *tokens, *top;
+
+    /* Of this pass. */
+    Tensor logits;
+    int64_t rows, launched_rows, mask_count, launched_masks;
+    int64_t table, table_used;
+    bool wants_top;
 };
 
-static void host_close(void *host)
+static SampleArgs room_take(Arena *arena, const Model *model, int64_t rows)
 {
-    backend_close(host);
+    int64_t vocabulary = model->vocabulary;
+    int64_t adjustments = max_i64(vocabulary, rows * min_i64(vocabulary, ADJUSTMENTS_FOR_A_ROW));
+    SampleArgs room = {.logits = tensor_shape(DTYPE_F32, rows, vocabulary), .leaves = model->leaves};
+    room.tokens = arena_tensor(arena, tensor_shape(DTYPE_I32, rows, SCORED_INDICES));
+    room.top = arena_tensor(arena, tensor_shape(DTYPE_I32, rows, (int64_t)MOST_TOP_LOGPROBS * SCORED_INDICES));
+    room.settings = arena_tensor(arena, tensor_shape(DTYPE_I64, rows, SAMPLE_SETTINGS_INTEGERS));
+    room.adjustments = arena_tensor(arena, tensor_shape(DTYPE_I32, adjustments, ADJUSTMENT_INDICES));
+    room.masks = arena_tensor(arena, tensor_shape(DTYPE_I32, rows, divide_up(vocabulary, MASK_WORD_BITS)));
+    return room;
 }
 
-Drawer *drawer_create(Pool *pool, const Model *model)
+int64_t token_sampler_measure(const Backend *backend, const Model *model, int64_t rows)
 {
-    Drawer *drawer = POOL_NEW(pool, Drawer, 1);
-    int64_t count = model->vocabulary;
-    *drawer = (Drawer){model,
-                       NULL,
-                       POOL_NEW(pool, float, count),
-                       POOL_NEW(pool, float, count),
-                       POOL_NEW(pool, int32_t, count),
-                       POOL_NEW(pool, int32_t, count)};
-    Error never;
-    ASSERT(backend_open(KERNELS_AUTO, 1, &drawer->host, &never));
-    pool_defer(pool, host_close, drawer->host);
-    return drawer;
+    Arena arena = arena_measuring();
+    SampleArgs room = room_take(&arena, model, rows);
+    int64_t on_host = arena.peak - tensor_bytes(room.adjustments) + model->vocabulary * (int64_t)sizeof(int32_t);
+    return arena.peak + (backend_is_gpu(backend) ? 0 : on_host);
 }
 
-static Tensor host_row(DType dtype, const void *data, int64_t count)
+bool token_sampler_open(Pool *pool, Backend *backend, const Model *model, int64_t rows, TokenSampler **sampler,
+                        Error *error)
 {
-    Tensor row = tensor_shape(dtype, 1, count);
-    row.data = (void *)data;
-    return row;
+    Arena arena = arena_measuring();
+    room_take(&arena, model, rows);
+    if (!backend_reserve(pool, backend, arena.peak, &arena, error))
+        return false;
+    SampleArgs room = room_take(&arena, model, rows);
+    *sampler = POOL_NEW(pool, TokenSampler, 1);
+    **sampler = (TokenSampler){
+        .pool = pool,
+        .backend = backend,
+        .room = room,
+        .settings = POOL_NEW(pool, SampleSettings, rows),
+        .masks = POOL_NEW(pool, int32_t, tensor_count(room.masks)),
+        .tables = POOL_NEW(pool, Adjustment *, rows + 1),
+        .places = POOL_NEW(pool, int32_t, model->vocabulary),
+        .tokens = POOL_NEW(pool, Scored, rows),
+        .top = POOL_NEW(pool, Scored, rows * MOST_TOP_LOGPROBS),
+    };
+    return true;
 }
 
-/* NaN if any logit is. */
-static float logits_largest(const Drawer *drawer, const float *logits)
+void token_sampler_begin(TokenSampler *sampler, Tensor logits)
 {
-    int64_t count = drawer->model->vocabulary;
-    float largest = 0.0f;
-    int broken = 0;
-    kernel_row_max(drawer->host, &(RowMaxArgs){host_row(DTYPE_F32, &largest, 1), host_row(DTYPE_F32, logits, count)});
-    for (int64_t id = 0; id < count; id++)
-        broken |= logits[id] != logits[id];
-    return broken ? NAN : largest;
+    ASSERT(logits.rows <= sampler->room.logits.rows && logits.columns == sampler->room.logits.columns);
+    sampler->logits = logits;
+    sampler->rows = sampler->launched_rows = 0;
+    sampler->mask_count = sampler->launched_masks = 0;
+    sampler->table = sampler->table_used = 0;
+    sampler->wants_top = false;
 }
 
-/* Turns the weights into exp(weight - largest) and gives their sum. It is the loss's own kernel, over the same leaves.
- */
-static float weights_exponentiate(Drawer *drawer, float largest)
+int32_t *token_sampler_mask(TokenSampler *sampler)
 {
-    const Model *model = drawer->model;
-    float totals[2] = {0};
-    kernel_softmax_sums(drawer->host, &(SoftmaxSumsArgs){
-                                          .logits = host_row(DTYPE_F32, drawer->weights, model->vocabulary),
-                                          .totals = host_row(DTYPE_F32, totals, 2),
-                                          .maxima = host_row(DTYPE_F32, &largest, 1),
-                                          .targets = host_row(DTYPE_I32, &(int32_t){0}, 1),
-                                          .vocabulary = {{model->leaves, {0, model->leaves}}, 1, {model->vocabulary}},
-                                      });
-    return totals[0];
+    int64_t words = sampler->room.masks.columns;
+    return memset(sampler->masks + sampler->mask_count * words, 0, (size_t)words * sizeof *sampler->masks);
 }
 
-static const float *logits_adjust(Drawer *drawer, const Sampling *sampling, const float *raw, Tokens history,
-                                  int64_t prompt_count)
+/* The adjustments of the next launch. Where the host can write the device's memory they are built in place, so that a
+ * memory budget covers them. */
+static Adjustment *table_of(TokenSampler *sampler)
 {
-    double repetition = sampling->repetition_penalty > 0.0 ? sampling->repetition_penalty : 1.0;
-    bool penalises = repetition != 1.0 || sampling->frequency_penalty != 0.0 || sampling->presence_penalty != 0.0;
-    if (!penalises && !sampling->bias_count)
-        return raw;
-    float *logits = memcpy(drawer->logits, raw, (size_t)drawer->model->vocabulary * sizeof *raw);
-    for (const LogitBias *bias = sampling->biases; bias < sampling->biases + sampling->bias_count; bias++)
-        logits[bias->id] += bias->added;
-    /* One more than the times in the reply, for each id that has occurred at all. */
-    for (int64_t i = 0; penalises && i < history.count; i++)
-        drawer->counts[history.ids[i]] += !drawer->counts[history.ids[i]] + (i >= prompt_count);
-    for (const int32_t *id = history.ids; penalises && id < history.ids + history.count; id++) {
-        int32_t times = drawer->counts[*id] - 1;
-        double logit = logits[*id] > 0.0f ? logits[*id] / repetition : logits[*id] * repetition;
-        if (times >= 0)
-            logits[*id] = (float)fmax(-FLT_MAX, fmin(FLT_MAX, logit - sampling->frequency_penalty * times -
-                                                                  sampling->presence_penalty * (times > 0)));
-        drawer->counts[*id] = 0;
+    if (sampler->backend->host_memory)
+        return sampler->room.adjustments.data;
+    Adjustment **table = &sampler->tables[sampler->table];
+    *table = *table ? *table : POOL_NEW(sampler->pool, Adjustment, sampler->room.adjustments.rows);
+    return *table;
+}
+
+/* For the rows that have been added since the last launch. */
+static void rows_launch(TokenSampler *sampler)
+{
+    Backend *backend = sampler->backend;
+    Range rows = {sampler->launched_rows, sampler->rows - sampler->launched_rows};
+    Range masks = {sampler->launched_masks, sampler->mask_count - sampler->launched_masks};
+    SampleArgs args = sampler->room;
+    args.tokens = tensor_rows(args.tokens, rows);
+    args.top = tensor_rows(args.top, rows);
+    args.logits = tensor_rows(sampler->logits, rows);
+    args.settings = tensor_rows(args.settings, rows);
+    backend_upload(backend, args.settings, sampler->settings + rows.first);
+    backend_upload(backend, tensor_rows(args.masks, masks), sampler->masks + masks.first * args.masks.columns);
+    if (sampler->table_used && !backend->host_memory)
+        backend_upload(backend, tensor_rows(args.adjustments, (Range){0, sampler->table_used}), table_of(sampler));
+    kernel_sample(backend, &args);
+    if (backend->host_memory)
+        backend_finish(backend, STREAM_COMPUTE);
+    sampler->launched_rows = sampler->rows;
+    sampler->launched_masks = sampler->mask_count;
+    sampler->table++;
+    sampler->table_used = 0;
+}
+
+/* A row's adjustments, while they are gathered. */
+typedef struct {
+    Adjustment *items;
+    int32_t count;
+    int64_t room;
+    int32_t *places;
+} Adjustments;
+
+/* NULL if the id is new and there is no room for it. */
+static Adjustment *adjustment_of(Adjustments *adjustments, int32_t id)
+{
+    if (!adjustments->places[id]) {
+        if (adjustments->count == adjustments->room)
+            return NULL;
+        adjustments->items[adjustments->count++] = (Adjustment){.id = id, .count = NOT_SEEN};
+        adjustments->places[id] = adjustments->count;
     }
-    return logits;
+    return &adjustments->items[adjustments->places[id] - 1];
 }
 
-static double weights_total(const Drawer *drawer)
+static bool adjustments_gather(Adjustments *adjustments, const SampleQuery *query, bool penalises)
 {
-    double total = 0.0;
-    for (int64_t id = 0; id < drawer->model->vocabulary; id++)
-        total += drawer->weights[id];
-    return total;
-}
-
-/* Zeroes the weights outside the top k, and then outside the fewest that hold top_p of what is left. */
-static void weights_keep_top(Drawer *drawer, const Sampling *sampling, const float *logits, float largest)
-{
-    Softmax softmax = {drawer->model->vocabulary, logits, largest, sampling->temperature, drawer->weights};
-    if (sampling->top_k)
-        likeliest_keep(softmax, sampling->top_k, INFINITY, drawer->ranking);
-    if (sampling->top_p > 0.0 && sampling->top_p < 1.0)
-        likeliest_keep(softmax, INT64_MAX, sampling->top_p * weights_total(drawer), drawer->ranking);
-}
-
-static int32_t tempered_draw(Drawer *drawer, const Sampling *sampling, const float *logits, int32_t best, int64_t index)
-{
-    int64_t count = drawer->model->vocabulary;
-    float *weights = drawer->weights;
-    float largest = logits[best];
-    for (int64_t id = 0; id < count; id++) {
-        double scaled = (logits[id] - largest) / sampling->temperature;
-        weights[id] = (float)(scaled > -1e30 ? scaled : -1e30);
+    const Sampling *sampling = query->sampling;
+    for (int64_t i = 0; i < sampling->bias_count; i++) {
+        Adjustment *adjustment = adjustment_of(adjustments, sampling->biases[i].id);
+        if (!adjustment)
+            return false;
+        adjustment->bias += sampling->biases[i].added;
     }
-    weights_exponentiate(drawer, 0.0f);
-    for (int64_t id = 0; sampling->min_p > 0.0 && id < count; id++)
-        weights[id] = weights[id] < sampling->min_p ? 0.0f : weights[id];
-    weights_keep_top(drawer, sampling, logits, largest);
-
-    double remaining = weights_total(drawer) * random_uniform(random_key(sampling->seed, "sample"), (uint64_t)index);
-    for (int32_t id = 0; id < count; id++) {
-        remaining -= weights[id];
-        if (remaining < 0.0)
-            return id;
+    for (int64_t i = 0; penalises && i < query->history.count; i++) {
+        Adjustment *adjustment = adjustment_of(adjustments, query->history.ids[i]);
+        if (!adjustment)
+            return false;
+        adjustment->count = (adjustment->count == NOT_SEEN ? 0 : adjustment->count) + (i >= query->prompt_count);
     }
-    return best;
+    return true;
 }
 
-int32_t sampling_draw(Drawer *drawer, const Sampling *sampling, const float *logits, Tokens history,
-                      int64_t prompt_count)
+/* False if the rest of the table is too small, which a whole one never is. */
+static bool adjustments_add(TokenSampler *sampler, const SampleQuery *query, SampleSettings *settings)
 {
-    float largest = logits_largest(drawer, logits);
-    if (!isfinite(largest))
-        return -1;
-    const float *adjusted = logits_adjust(drawer, sampling, logits, history, prompt_count);
-    largest = adjusted == logits ? largest : logits_largest(drawer, adjusted);
-    int32_t best = 0;
-    while (adjusted[best] != largest)
-        best++;
-    return sampling->temperature > 0.0 ? tempered_draw(drawer, sampling, adjusted, best, history.count - prompt_count)
-                                       : best;
+    bool penalises =
+        settings->repetition_penalty != 1.0 || settings->frequency_penalty != 0.0 || settings->presence_penalty != 0.0;
+    if (!penalises && !query->sampling->bias_count)
+        return true;
+    Adjustments adjustments = {
+        .items = table_of(sampler) + sampler->table_used,
+        .room = sampler->room.adjustments.rows - sampler->table_used,
+        .places = sampler->places,
+    };
+    bool fits = adjustments_gather(&adjustments, query, penalises);
+    for (int32_t i = 0; i < adjustments.count; i++)
+        sampler->places[adjustments.items[i].id] = 0;
+    settings->first_adjustment = (int32_t)sampler->table_used;
+    settings->adjustments = adjustments.count;
+    sampler->table_used += fits ? adjustments.count : 0;
+    return fits;
 }
 
-/* By insertion, since few are kept. */
-static void top_find(Sample *sample, const float *logits, int64_t count, int wanted)
+static SampleSettings draw_settings(const SampleQuery *query)
 {
-    Scored *top = sample->top;
-    for (int32_t id = 0; wanted && id < count; id++) {
-        if (sample->top_count == wanted && logits[id] <= top[wanted - 1].logprob)
-            continue;
-        int at = sample->top_count < wanted ? sample->top_count++ : wanted - 1;
-        for (; at > 0 && logits[id] > top[at - 1].logprob; at--)
-            top[at] = top[at - 1];
-        top[at] = (Scored){id, logits[id]};
-    }
+    const Sampling *sampling = query->sampling;
+    uint64_t drawn = (uint64_t)(query->history.count - query->prompt_count);
+    return (SampleSettings){
+        .repetition_penalty = sampling->repetition_penalty > 0.0 ? sampling->repetition_penalty : 1.0,
+        .frequency_penalty = sampling->frequency_penalty,
+        .presence_penalty = sampling->presence_penalty,
+        .temperature = sampling->temperature,
+        .min_p = sampling->min_p,
+        .top_k = sampling->top_k,
+        .top_p = sampling->top_p,
+        .uniform = random_uniform(random_key(sampling->seed, "sample"), drawn),
+        .token = NO_TOKEN,
+    };
 }
 
-Sample sampling_score(Drawer *drawer, const float *logits, int32_t id, int top_count)
+void token_sampler_add(TokenSampler *sampler, SampleQuery query)
 {
-    int64_t count = drawer->model->vocabulary;
-    float largest = logits_largest(drawer, logits);
-    Sample sample = {{id, NAN}};
-    if (!isfinite(largest))
-        return sample;
-    memcpy(drawer->weights, logits, (size_t)count * sizeof *logits);
-    float log_sum = (float)portable_log(weights_exponentiate(drawer, largest));
-    sample.token.logprob = logits[id] - largest - log_sum;
-    top_find(&sample, logits, count, top_count);
-    for (int i = 0; i < sample.top_count; i++)
-        sample.top[i].logprob = sample.top[i].logprob - largest - log_sum;
+    ASSERT(sampler->rows < sampler->logits.rows && query.top_logprobs <= MOST_TOP_LOGPROBS);
+    SampleSettings settings = query.sampling ? draw_settings(&query) : (SampleSettings){.token = query.token};
+    while (query.sampling && !adjustments_add(sampler, &query, &settings))
+        rows_launch(sampler);
+    settings.mask = query.masked ? (int32_t)sampler->mask_count++ : NO_MASK;
+    settings.wants_logprobs = query.wants_logprobs;
+    settings.top_logprobs = query.wants_logprobs ? (int32_t)min_i64(query.top_logprobs, sampler->logits.columns) : 0;
+    sampler->wants_top |= settings.top_logprobs > 0;
+    sampler->settings[sampler->rows++] = settings;
+}
+
+void token_sampler_end(TokenSampler *sampler)
+{
+    ASSERT(sampler->rows == sampler->logits.rows);
+    if (!sampler->rows)
+        return;
+    Range rows = {0, sampler->rows};
+    rows_launch(sampler);
+    backend_download(sampler->backend, sampler->tokens, tensor_rows(sampler->room.tokens, rows));
+    if (sampler->wants_top)
+        backend_download(sampler->backend, sampler->top, tensor_rows(sampler->room.top, rows));
+}
+
+Sample token_sampler_result(const TokenSampler *sampler, int64_t row)
+{
+    Sample sample = {sampler->tokens[row]};
+    sample.top_count = sample.token.id == NO_TOKEN ? 0 : sampler->settings[row].top_logprobs;
+    memcpy(sample.top, sampler->top + row * MOST_TOP_LOGPROBS, (size_t)sample.top_count * sizeof *sample.top);
     return sample;
 }

@@ -1,10 +1,9 @@
-/* Picks the next token from logits on the host, with the same bits on every machine. */
+/* Picks the next tokens of a pass with the `sample` kernel, so that the logits never leave the device. */
 #pragma once
 
 #include "data/tokenizer.h"
+#include "kernels/backend.h"
 #include "models/nn/model.h"
-
-enum { MOST_TOP_LOGPROBS = 20 };
 
 typedef struct {
     int32_t id;
@@ -24,26 +23,39 @@ typedef struct {
     uint64_t seed;
 } Sampling;
 
-typedef struct {
-    int32_t id;
-    float logprob; /* under the model itself, before any of the above: minus the token's training loss */
-} Scored;
-
+/* Its id is NO_TOKEN if a logit is NaN or +inf, or no allowed token has a finite one. A log-probability may be -inf. */
 typedef struct {
     Scored token;
     Scored top[MOST_TOP_LOGPROBS]; /* the likeliest first */
     int top_count;
 } Sample;
 
-/* One thread's room to work in. */
-typedef struct Drawer Drawer;
+/* What is wanted of one row of logits. */
+typedef struct {
+    const Sampling *sampling; /* NULL to score `token` in place of a draw */
+    int32_t token;
+    Tokens history; /* all that the draw follows */
+    int64_t prompt_count;
+    bool masked;         /* by what token_sampler_mask gave for this row */
+    bool wants_logprobs; /* otherwise they are NaN */
+    int top_logprobs;    /* these need `wants_logprobs` */
+} SampleQuery;
 
-Drawer *drawer_create(Pool *pool, const Model *model);
+typedef struct TokenSampler TokenSampler;
 
-/* The token that follows `history`, of which the first `prompt_count` are the prompt. It is -1 if a logit is NaN or the
- * largest is not finite. */
-int32_t sampling_draw(Drawer *drawer, const Sampling *sampling, const float *logits, Tokens history,
-                      int64_t prompt_count);
+/* The device's memory for passes of up to `rows` rows of logits. On a CPU that includes the host's. */
+int64_t token_sampler_measure(const Backend *backend, const Model *model, int64_t rows);
 
-/* Its log-probability is NaN in the same cases, and may be minus infinity. */
-Sample sampling_score(Drawer *drawer, const float *logits, int32_t id, int top_count);
+MUST_CHECK bool token_sampler_open(Pool *pool, Backend *backend, const Model *model, int64_t rows,
+                                   TokenSampler **sampler, Error *error);
+
+/* A pass begins, adds a query for each row of its logits in turn, and ends. All that runs on the compute stream. */
+void token_sampler_begin(TokenSampler *sampler, Tensor logits);
+void token_sampler_add(TokenSampler *sampler, SampleQuery query);
+void token_sampler_end(TokenSampler *sampler);
+
+/* A mask for the next query, in the kernel's layout, that allows no token yet. */
+int32_t *token_sampler_mask(TokenSampler *sampler);
+
+/* Once the compute stream has finished. */
+Sample token_sampler_result(const TokenSampler *sampler, int64_t row);

@@ -51,32 +51,42 @@ static void story_submit(Pool *pool, Engine *engine, Story *story, int prompt, b
  */
 enum { SCORED, CACHED, CROWDED, TELLINGS };
 
+/* NULL on the ranks that the layout leaves out. */
+static Engine *engine_on(Pool *pool, const World *world, Problem problem, Layout layout, const char *path)
+{
+    World *part = POOL_NEW(pool, World, 1);
+    *part = *world;
+    part->size = (int)mesh_shape_ranks(layout.ranks);
+    part->device_memory = GIB;
+    if (world->rank >= part->size)
+        return NULL;
+    Model *model = POOL_NEW(pool, Model, 1);
+    *model = test_model_build(pool, problem.model);
+    Backend *backend = NULL;
+    layout.reversed = true;
+    Placement *place = POOL_NEW(pool, Placement, 1);
+    *place = layout_place(pool, part, model, layout, &backend);
+    ModelSource *source = POOL_NEW(pool, ModelSource, 1);
+    Engine *engine = NULL;
+    Error error;
+    bool attends = model->encoder.use == ENCODER_ATTENDED;
+    EngineLimits limits = {LENGTH, .cache_tokens = attends ? 160 : 144, .pass_tokens = 24};
+    Site site = {part, place, backend, source, POOL_NEW(pool, Log, 1)};
+    RunnerPlan plan;
+    Allotment memory;
+    CHECK(checkpoint_open(pool, path, &source->checkpoint, &error) &&
+              source_match_weights(pool, site.log, model, source, &error) &&
+              limits_choose(pool, site, &limits, &plan, &memory, &error) &&
+              engine_open(pool, plan, limits, &engine, &error),
+          "%s", error.message);
+    return engine;
+}
+
 static void stories_tell(const World *world, Problem problem, Layout layout, const char *path, int others,
                          Story *stories)
 {
     Pool pool = {0};
-    World part = *world;
-    part.size = (int)mesh_shape_ranks(layout.ranks);
-    part.device_memory = GIB;
-    if (world->rank >= part.size)
-        return;
-    Model model = test_model_build(&pool, problem.model);
-    Backend *backend = NULL;
-    layout.reversed = true;
-    Placement place = layout_place(&pool, &part, &model, layout, &backend);
-    ModelSource source = {0};
-    Engine *engine = NULL;
-    Error error;
-    bool attends = model.encoder.use == ENCODER_ATTENDED;
-    EngineLimits limits = {LENGTH, .cache_tokens = attends ? 160 : 144, .pass_tokens = 24};
-    Site site = {&part, &place, backend, &source, &(Log){0}};
-    RunnerPlan plan;
-    Allotment memory;
-    CHECK(checkpoint_open(&pool, path, &source.checkpoint, &error) &&
-              source_match_weights(&pool, site.log, &model, &source, &error) &&
-              limits_choose(&pool, site, &limits, &plan, &memory, &error) &&
-              engine_open(&pool, plan, limits, &engine, &error),
-          "%s", error.message);
+    Engine *engine = engine_on(&pool, world, problem, layout, path);
     if (world->rank == 0) {
         story_submit(&pool, engine, &stories[SCORED], PROMPT, true);
         story_submit(&pool, engine, &stories[CACHED], PROMPT, false);
@@ -89,10 +99,12 @@ static void stories_tell(const World *world, Problem problem, Layout layout, con
         story_submit(&pool, engine, &stories[CROWDED], PROMPT, false);
         engine_stop(engine);
     }
-    engine_run(engine);
+    if (engine)
+        engine_run(engine);
     if (world->rank == 0) {
         EngineStatistics statistics = engine_statistics(engine);
         /* The pass that stops short of a spliced exhibit has room to admit the second telling. */
+        bool attends = problem.batch.encoder_length && !problem.model.splices;
         int64_t cached = attends ? 0 : problem.model.splices ? 32 : 48;
         CHECK(stories[CACHED].cached_tokens == cached && !statistics.pages_in_use, "%s",
               layout_describe(&pool, layout));
@@ -274,9 +286,132 @@ static void replies_have_the_training_losses_under_any_load_and_layout(const Wor
     pool_free(&pool);
 }
 
+enum { SHORT_PROMPT = 3, SHORT_REPLY = 6, MASK_PERIOD = 5, DEAD_END = 2 };
+
+/* What a request was told. The last two have masks, and the last one's leads to a dead end. */
+typedef struct {
+    Sample samples[SHORT_REPLY];
+    int count, masks;
+    bool meets_dead_end;
+    Ending ending;
+} Reply;
+
+static const Sampling samplings[] = {
+    {0},
+    {.repetition_penalty = 1.3, .frequency_penalty = 0.4, .presence_penalty = 0.2},
+    {.repetition_penalty = 1.2, .presence_penalty = -1, .temperature = 0.8, .top_k = 30, .top_p = 0.8, .seed = 1},
+    {&(LogitBias){7, 2.5f}, 1, .temperature = 1.5, .min_p = 0.1, .seed = 2},
+    {.frequency_penalty = 0.5, .temperature = 1, .top_k = 9, .top_p = 0.9, .seed = 3},
+    {0},
+};
+
+enum { REPLIES = COUNT_OF(samplings), FIRST_MASKED = REPLIES - 2 };
+
+static bool reply_append(Request *request, const Sample *sample, bool of_prompt)
+{
+    Reply *reply = request->context;
+    reply->samples[reply->count++] = *sample;
+    return true;
+}
+
+static void reply_end(Request *request, Ending ending)
+{
+    ((Reply *)request->context)->ending = ending;
+}
+
+/* A grammar: the first token is free, and each later one follows the one before it, modulo the period. */
+static bool reply_fill_mask(Request *request, int32_t *mask)
+{
+    Reply *reply = request->context;
+    CHECK(reply->masks++ == reply->count, "a mask was asked for out of turn");
+    if (!reply->count)
+        return false;
+    int32_t first = (reply->samples[reply->count - 1].token.id + 1) % MASK_PERIOD;
+    bool ends = reply->meets_dead_end && reply->count == DEAD_END;
+    for (int32_t id = first; !ends && id < llama.model.vocabulary; id += MASK_PERIOD)
+        mask[id / 32] |= (int32_t)(1u << id % 32);
+    return true;
+}
+
+static void replies_sample(const World *world, Layout layout, const char *path, Reply *replies)
+{
+    Pool pool = {0};
+    Engine *engine = engine_on(&pool, world, llama, layout, path);
+    Request requests[REPLIES];
+    int32_t prompt[SHORT_PROMPT] = {4, 9, 4};
+    for (int i = 0; world->rank == 0 && i < REPLIES; i++) {
+        replies[i].meets_dead_end = i == REPLIES - 1;
+        requests[i] = (Request){
+            .prompt = {prompt, SHORT_PROMPT},
+            .max_tokens = SHORT_REPLY,
+            .sampling = samplings[i],
+            .wants_logprobs = true,
+            .top_logprobs = i % 3 * 2,
+            .on_token = reply_append,
+            .on_end = reply_end,
+            .context = &replies[i],
+            .fill_mask = i >= FIRST_MASKED ? reply_fill_mask : NULL,
+        };
+        engine_submit(engine, &requests[i]);
+    }
+    bool counts_waits = world->rank == 0 && layout.backend == TEST_CUDA_MPI;
+    int64_t waits = counts_waits ? test_gpu_waits() : 0;
+    if (world->rank == 0)
+        engine_stop(engine);
+    if (engine)
+        engine_run(engine);
+    CHECK(!counts_waits || test_gpu_waits() - waits == engine_statistics(engine).passes, "a pass must wait once");
+    pool_free(&pool);
+}
+
+static void masked_replies_check(const Reply *replies)
+{
+    const Reply *failed = &replies[REPLIES - 1];
+    for (const Reply *reply = replies; reply < failed; reply++)
+        CHECK(reply->ending == ENDING_LENGTH && reply->count == SHORT_REPLY, "a reply ended early");
+    CHECK(failed->ending == ENDING_FAILED && failed->count == DEAD_END, "an empty mask must fail its request");
+    CHECK(failed->samples[0].token.id == replies[0].samples[0].token.id, "a mask that was declined was applied");
+    for (const Reply *reply = replies + FIRST_MASKED; reply <= failed; reply++)
+        for (int i = 1; i < reply->count; i++)
+            CHECK(reply->samples[i].token.id % MASK_PERIOD == (reply->samples[i - 1].token.id + 1) % MASK_PERIOD,
+                  "token %d is not allowed", i);
+}
+
+static void gpus_sample_what_the_cpu_does_and_masks_bind(const World *world, const char *folder)
+{
+    static const Layout layouts[] = {
+        {.backend = TEST_REFERENCE},
+        {.backend = TEST_NATIVE, .threads = 2},
+        {{.pipeline = 2}, .backend = TEST_DEFERRED},
+        {.backend = TEST_CUDA_MPI},
+        {{.tensor = 2}, .backend = TEST_CUDA_NCCL},
+    };
+    Pool pool = {0};
+    const char *path = path_join(&pool, folder, "sampled");
+    Rig *rig = rig_open(&pool, world, llama, (Layout){.backend = TEST_NATIVE});
+    if (rig)
+        rig_save(&pool, rig, path, true);
+    Reply *expected = NULL;
+    for (int i = 0; i < COUNT_OF(layouts); i++) {
+        Reply *replies = POOL_NEW(&pool, Reply, REPLIES);
+        expected = expected ? expected : replies;
+        world_max(world, 0);
+        replies_sample(world, layouts[i], path, replies);
+        if (!rig)
+            continue;
+        masked_replies_check(replies);
+        for (int reply = 0; reply < REPLIES; reply++)
+            CHECK(memcmp((const char *)replies[reply].samples, (const char *)expected[reply].samples,
+                         sizeof replies->samples) == 0,
+                  "reply %d, %s", reply, layout_describe(&pool, layouts[i]));
+    }
+    pool_free(&pool);
+}
+
 int main(void)
 {
     static const RankTest tests[] = {RANK_TEST(matrices_stay_in_their_stored_types_and_lose_no_bit),
-                                     RANK_TEST(replies_have_the_training_losses_under_any_load_and_layout)};
+                                     RANK_TEST(replies_have_the_training_losses_under_any_load_and_layout),
+                                     RANK_TEST(gpus_sample_what_the_cpu_does_and_masks_bind)};
     return rank_tests_main(tests, COUNT_OF(tests));
 }

@@ -413,7 +413,7 @@ algorithms:
     source: vLLM, https://github.com/vllm-project/vllm
     revision: its documented behaviour, at no fixed revision
     licence: Apache-2.0
-    where: models/inference/sampling.h
+    where: kernels/sample_args.h
     differs: draws are a function of the seed and the token's place, so they are not vLLM's
   - name: Byte-pair encoding
     source: Sennrich, Haddow and Birch, https://arxiv.org/abs/1508.07909, as in

@@ -1,0 +1,287 @@
+/* A thread for each row. It computes masses again in place of storing them, so it needs no room that grows with the
+ * vocabulary, and it passes over whole vectors of tokens that lie beyond a cut. */
+#include "kernels/cpu/reductions.h"
+#include "kernels/sampling.h"
+
+/* The tokens of a row that are still in the draw. */
+typedef struct {
+    SampleRow row;
+    Tempering tempering;
+    int64_t cut;
+    float cut_logit;
+} Candidates;
+
+typedef struct {
+    int64_t count, amount;
+    int64_t rank; /* of one of its tokens */
+} Bucket;
+
+typedef union {
+    Longs halves[2];
+    int64_t each[LANES];
+} Amounts;
+
+/* Beyond the row's end they read as -inf. */
+static ALWAYS_INLINE Vector logits_load(const float *from, int64_t count)
+{
+    if (__builtin_expect(count >= LANES, 1))
+        return vector_load(from);
+    return vector_select(lanes_below(count), vector_load_some(from, count), vector_of(-INFINITY));
+}
+
+/* From an id that is a multiple of the lanes. */
+static ALWAYS_INLINE Vector allowed_load(SampleRow row, int32_t id)
+{
+    Vector logits = logits_load(row.logits + id, row.vocabulary - id);
+    if (!row.mask)
+        return logits;
+    uint32_t bits = row.mask[id / MASK_WORD_BITS] >> id % MASK_WORD_BITS;
+    return vector_select((bits & 1 << lane_indices()) != 0, logits, vector_of(-INFINITY));
+}
+
+/* Of the allowed tokens. It is not finite if the row is unsound. */
+static float largest_find(SampleRow row)
+{
+    Vector best[2] = {vector_of(-INFINITY), vector_of(-INFINITY)};
+    Mask sound = ~(Mask){0};
+    for (int32_t id = 0; id < row.vocabulary; id += LANES) {
+        sound &= logits_load(row.logits + id, row.vocabulary - id) < INFINITY;
+        /* Two maxima take turns, so that neither waits for the other. */
+        Vector larger = vector_larger(best[0], allowed_load(row, id));
+        best[0] = best[1];
+        best[1] = larger;
+    }
+    float largest = -INFINITY;
+    for (int lane = 0; lane < LANES; lane++)
+        largest = larger_of(largest, larger_of(best[0][lane], best[1][lane]));
+    return mask_any(~sound) ? NAN : largest + 0.0f;
+}
+
+static int32_t logit_find(SampleRow row, float logit)
+{
+    int32_t id = 0;
+    while (!mask_any(allowed_load(row, id) == logit))
+        id += LANES;
+    while (row_allowed_logit(row, id) != logit)
+        id++;
+    return id;
+}
+
+static ALWAYS_INLINE Mask candidates_kept(const Candidates *candidates, Vector logits, int32_t id)
+{
+    Mask tied = (logits == candidates->cut_logit) & (lane_indices() + id <= rank_id(candidates->cut));
+    return (logits > candidates->cut_logit) | tied;
+}
+
+/* logit_mass in the lanes that are kept, and otherwise 0. Adding the rounder leaves a mass in a double's low bits. */
+static ALWAYS_INLINE Amounts vector_masses(const Tempering *tempering, Vector logits, Mask kept)
+{
+    Vector below = (logits - tempering->largest) * tempering->gain;
+    Vector exponent = vector_fma(below, vector_of(tempering->high), below * tempering->low);
+    Vector weights = vector_exp(vector_larger(vector_of(LEAST_EXPONENT), exponent));
+    float scaled[LANES];
+    vector_store(scaled, vector_select(kept & (weights >= tempering->least_weight), weights, (Vector){0}) *
+                             tempering->full_mass);
+    Doubles rounder = 0x1p52 - (Doubles){0};
+    return (Amounts){{(Longs)(doubles_load(scaled) + rounder) - (Longs)rounder,
+                      (Longs)(doubles_load(scaled + LANES / 2) + rounder) - (Longs)rounder}};
+}
+
+/* logit_band in every lane. */
+static ALWAYS_INLINE Mask vector_bands(Vector logits, float largest)
+{
+    Vector depth = (largest - logits) * BANDS_PER_LOGIT;
+    Vector last = vector_of(SELECT_BUCKETS - 1);
+    return __builtin_convertvector(vector_select(depth < last, depth, last), Mask);
+}
+
+/* Gives the total. */
+static ALWAYS_INLINE int64_t bands_tally(const Candidates *candidates, bool by_mass, int64_t amounts[SELECT_BUCKETS])
+{
+    const Candidates own = *candidates;
+    for (int32_t id = 0; id < own.row.vocabulary; id += LANES) {
+        Vector logits = allowed_load(own.row, id);
+        Mask kept = candidates_kept(&own, logits, id);
+        if (!mask_any(kept))
+            continue;
+        Mask bands = vector_bands(logits, own.tempering.largest);
+        Amounts masses = by_mass ? vector_masses(&own.tempering, logits, kept) : (Amounts){0};
+        UNROLLED
+        for (int lane = 0; lane < LANES; lane++)
+            amounts[bands[lane]] += by_mass ? masses.each[lane] : kept[lane] & 1;
+    }
+    int64_t total = 0;
+    for (int band = 0; band < SELECT_BUCKETS; band++)
+        total += amounts[band];
+    return total;
+}
+
+/* Of one band's candidates. */
+static void ranks_tally(const Candidates *candidates, bool by_mass, int band, KeySpan span, Bucket *buckets)
+{
+    const Candidates own = *candidates;
+    memset(buckets, 0, SELECT_BUCKETS * sizeof *buckets);
+    for (int32_t id = 0; id < own.row.vocabulary; id += LANES) {
+        Vector logits = allowed_load(own.row, id);
+        Mask inside = vector_bands(logits, own.tempering.largest) == band;
+        if (!mask_any(inside))
+            continue;
+        inside &= candidates_kept(&own, logits, id);
+        Amounts masses = by_mass ? vector_masses(&own.tempering, logits, inside) : (Amounts){0};
+        for (int lane = 0; lane < LANES; lane++) {
+            int bucket = inside[lane] ? key_bucket(span, token_rank(logits[lane], id + lane)) : -1;
+            if (bucket >= 0) {
+                buckets[bucket].count++;
+                buckets[bucket].amount += by_mass ? masses.each[lane] : 1;
+                buckets[bucket].rank = token_rank(logits[lane], id + lane);
+            }
+        }
+    }
+}
+
+/* The place at which the amounts reach `*goal`, which loses those before it. */
+static int goal_locate(const int64_t *amounts, int64_t *goal)
+{
+    int at = 0;
+    while (amounts[at] < *goal)
+        *goal -= amounts[at++];
+    return at;
+}
+
+/* Applies top-p if it goes by mass, and otherwise top-k. */
+static ALWAYS_INLINE void candidates_cut(Candidates *candidates, bool by_mass, Bucket *buckets)
+{
+    int64_t amounts[SELECT_BUCKETS] = {0};
+    int64_t total = bands_tally(candidates, by_mass, amounts);
+    int64_t goal = by_mass ? top_p_goal(candidates->row, total) : min_i64(total, candidates->row.settings->top_k);
+    int band = goal_locate(amounts, &goal);
+    KeySpan span = key_span(0, LAST_RANK, SELECT_BUCKETS);
+    int at = 0;
+    do {
+        ranks_tally(candidates, by_mass, band, span, buckets);
+        for (at = 0; buckets[at].amount < goal; at++)
+            goal -= buckets[at].amount;
+        span = key_span_narrow(span, at, SELECT_BUCKETS);
+    } while (buckets[at].count > 1);
+    candidates->cut = buckets[at].rank;
+    candidates->cut_logit = rank_logit(candidates->cut);
+}
+
+/* Sums the masses of runs of ids, and then walks through the one run that holds the draw. */
+static int32_t candidates_draw(const Candidates *candidates)
+{
+    const Candidates own = *candidates;
+    SampleRow row = own.row;
+    int32_t run = (int32_t)round_up(divide_up(row.vocabulary, SELECT_BUCKETS), 8 * LANES);
+    int64_t sums[SELECT_BUCKETS] = {0};
+    int64_t total = 0;
+    for (int32_t first = 0; first < row.vocabulary; first += run) {
+        Longs sum = {0};
+        for (int32_t id = first; id < first + run && id < row.vocabulary; id += LANES) {
+            Vector logits = allowed_load(row, id);
+            Mask kept = candidates_kept(&own, logits, id);
+            if (!mask_any(kept))
+                continue;
+            Amounts masses = vector_masses(&own.tempering, logits, kept);
+            sum += masses.halves[0] + masses.halves[1];
+        }
+        for (int lane = 0; lane < LANES / 2; lane++)
+            sums[first / run] += (int64_t)sum[lane];
+        total += sums[first / run];
+    }
+    int64_t goal = draw_goal(row, total);
+    int32_t id = goal_locate(sums, &goal) * run - 1;
+    while (goal > 0) {
+        float logit = row_allowed_logit(row, ++id);
+        goal -= token_rank(logit, id) <= own.cut ? logit_mass(own.tempering, logit) : 0;
+    }
+    return id;
+}
+
+static int32_t token_draw(const Backend *backend, SampleRow row)
+{
+    float largest = largest_find(row);
+    if (!isfinite(largest))
+        return NO_TOKEN;
+    if (!(row.settings->temperature > 0.0))
+        return logit_find(row, largest);
+    Candidates candidates = {
+        .row = row,
+        .tempering = tempering_of(row, largest),
+        .cut = last_finite_rank(),
+        .cut_logit = -FLT_MAX,
+    };
+    Bucket *buckets = (Bucket *)thread_scratch(backend);
+    if (row_has_top_k(row))
+        candidates_cut(&candidates, false, buckets);
+    if (row_has_top_p(row))
+        candidates_cut(&candidates, true, buckets);
+    return candidates_draw(&candidates);
+}
+
+/* In the order of softmax_sums. */
+static float tree_sum(const CutAxis *vocabulary, Range tree, const float *logits, float largest)
+{
+    if (tree.count > 1)
+        return tree_sum(vocabulary, tree_left(tree), logits, largest) +
+               tree_sum(vocabulary, tree_right(tree), logits, largest);
+    Range run = cut_axis_run(vocabulary, 0, tree.first);
+    Vector lanes[SUM_VECTORS] = {0};
+    for (int64_t j = run.first; j < range_end(run); j += SUM_LANES) {
+        UNROLLED
+        for (int64_t i = 0; i < SUM_VECTORS; i++)
+            if (j + i * LANES < range_end(run))
+                lanes[i] += vector_exp(logits_load(logits + j + i * LANES, range_end(run) - j - i * LANES) - largest);
+    }
+    return lane_sum_total(lanes_spill(lanes));
+}
+
+/* By insertion, since few are kept. It leaves their logits in the place of their log-probabilities. */
+static void top_find(SampleRow row, Scored *top, int wanted)
+{
+    int count = 0;
+    for (int32_t first = 0; wanted && first < row.vocabulary; first += LANES) {
+        if (count == wanted && !mask_any(allowed_load(row, first) > top[wanted - 1].logprob))
+            continue;
+        for (int32_t id = first; id < first + LANES && id < row.vocabulary; id++) {
+            if (count == wanted && row.logits[id] <= top[wanted - 1].logprob)
+                continue;
+            int at = count < wanted ? count++ : wanted - 1;
+            for (; at > 0 && row.logits[id] > top[at - 1].logprob; at--)
+                top[at] = top[at - 1];
+            top[at] = (Scored){id, row.logits[id]};
+        }
+    }
+}
+
+static Scored token_score(const SampleArgs *args, int64_t index, int32_t id)
+{
+    SampleRow row = sample_row_at(args, index);
+    row.mask = NULL;
+    float largest = largest_find(row);
+    if (!isfinite(largest))
+        return token_unscored(NO_TOKEN);
+    CutAxis vocabulary = sample_vocabulary(args);
+    float log_sum = (float)portable_log(tree_sum(&vocabulary, vocabulary.leaves.owned, row.logits, largest));
+    Scored top[MOST_TOP_LOGPROBS] = {0};
+    top_find(row, top, row.settings->top_logprobs);
+    for (int i = 0; i < row.settings->top_logprobs; i++)
+        scored_row(args->top, index)[i] = (Scored){top[i].id, top[i].logprob - largest - log_sum};
+    return (Scored){id, row.logits[id] - largest - log_sum};
+}
+
+void VECTOR_NAME(sample)(Backend *backend, const SampleArgs *args)
+{
+#pragma omp parallel for schedule(dynamic) num_threads(backend->threads) if (args->logits.rows > 1)
+    for (int64_t i = 0; i < args->logits.rows; i++) {
+        SampleRow row = sample_row_at(args, i);
+        int32_t id = row.settings->token;
+        if (id == NO_TOKEN) {
+            row_adjust(row);
+            id = token_draw(backend, row);
+            row_restore(row);
+        }
+        bool scores = id != NO_TOKEN && row.settings->wants_logprobs;
+        *scored_row(args->tokens, i) = scores ? token_score(args, i, id) : token_unscored(id);
+    }
+}
