@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from binaries import demangle
 from budgets import Counts, table_print
-from symbols import demangle
 
 Call = dict[str, Any]
 
@@ -86,6 +86,16 @@ def nccl_counts(trace: Trace) -> Counts:
 
 def counts_of(trace: Trace) -> Counts:
     return compute_counts(trace) | memory_counts(trace) | nccl_counts(trace)
+
+
+def bounds_faults(trace: Trace, bounds: dict[str, int]) -> list[str]:
+    """A GPU refuses a block beyond its kernel's launch bounds, which only the compiled code knows."""
+    blocks = {(call["kernel"], call["threads"]) for call in trace.everything if call["call"] == "launch"}
+    return [
+        f"{demangle([kernel])[kernel]} is launched with {threads} threads, and allows {bounds.get(kernel, 0)}"
+        for kernel, threads in sorted(blocks)
+        if threads > bounds.get(kernel, 0)
+    ]
 
 
 def tally_print(titles: list[str], rows: Sequence[tuple[str | float, ...]]) -> None:

@@ -4,7 +4,6 @@
 import argparse
 import os
 import re
-import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -12,9 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import budgets
-from symbols import demangle
+from binaries import demangle, tool_run
 
-TOOLS = Path(__file__).parents[2] / "build/recorder-tools"
 INSTRUCTION = re.compile(r"\s+/\*[0-9a-f]+\*/\s+(?:@!?\w+\s+)?([\w.]+)([^;]*);")
 TARGET = re.compile(r"`\((\.L\w+)\)")
 
@@ -93,20 +91,8 @@ def mix_of(kernel: Kernel) -> Mix:
     )
 
 
-def tool_run(name: str, *arguments: str | Path, folder: Path) -> str:
-    """With the copy that run.sh installs, or else one on the PATH."""
-    program = next(TOOLS.glob(f"lib/*/site-packages/nvidia/*/bin/{name}"), Path(name))
-    try:
-        done = subprocess.run([program, *arguments], cwd=folder, capture_output=True, text=True)
-    except FileNotFoundError:
-        sys.exit(f"{name} was not found; tests/recorder/run.sh installs it")
-    if done.returncode:
-        sys.exit(f"{name} failed: {done.stderr.strip()}")
-    return done.stdout
-
-
 def cubin_measure(cubin: Path) -> dict[str, Mix]:
-    listing = tool_run("nvdisasm", "--print-code", "--no-dataflow", cubin, folder=cubin.parent)
+    listing = tool_run("nvdisasm", "--print-code", "--no-dataflow", cubin)
     kernels = kernels_parse(listing) if "HMMA" in listing else {}
     return {symbol: mix_of(kernel) for symbol, kernel in kernels.items() if hmma_count(kernel.opcodes)}
 

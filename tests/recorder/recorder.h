@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 /* Calls are written from now on. Of waits, only the calling thread's count. */
-void recorder_start(FILE *trace);
+void recorder_start(FILE *file);
 
 /* `format` gives the members after "call", each with a leading comma. */
 __attribute__((format(printf, 2, 3))) void recorder_note(const char *call, const char *format, ...);

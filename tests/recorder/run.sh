@@ -23,9 +23,9 @@ packages_install libcriterion-dev python3-venv
 "$tools/bin/pip" install --quiet --disable-pip-version-check --constraint "$project/.ci/cuda-requirements.txt" \
     nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm
 
-[[ -e $build/CMakeCache.txt ]] || export CMAKE_GENERATOR=Ninja
-cmake -S "$project" -B "$build" --log-level=WARNING -DMINX_TESTS=ON >&2
-if ! grep -q '^CMAKE_CUDA_COMPILER:' "$build/CMakeCache.txt" || grep -q '^RECORDER_.*_HEADERS:.*NOTFOUND' "$build/CMakeCache.txt"; then
+project_configure release -DMINX_TESTS=ON
+cache=$build/CMakeCache.txt
+if ! grep -q '^CMAKE_CUDA_COMPILER:' "$cache" || grep -q '^NCCL_INCLUDE_DIR:.*NOTFOUND' "$cache"; then
     echo "These checks need nvcc on the PATH, with the headers of cuBLAS and NCCL. .ci/run installs them." >&2
     exit 1
 fi
@@ -35,4 +35,5 @@ export PYTHONDONTWRITEBYTECODE=1
 status=0
 python3 "$here/steps.py" "$@" || status=1
 python3 "$here/disassembly.py" "$build/lib/minx/minx-cuda.so" "${writing[@]}" || status=1
+python3 -m unittest discover --quiet --start-directory "$here" || status=1
 exit "$status"

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import budgets
-from counts import Trace, counts_of, details_print, trace_read
+from binaries import launch_bounds
+from counts import Trace, bounds_faults, counts_of, details_print, trace_read
 
 PROJECT = Path(__file__).resolve().parents[2]
 # More ranks than cores, with all traffic inside the machine.
@@ -42,9 +43,9 @@ def training(recipe: str, batch: int, length: int, micro_batch: int, **layout: i
     return Scenario(ranks, "train", [recipe, *(f"--set={key}={value}" for key, value in keys.items())])
 
 
-def decoding(*options: str, tensor: int = 1) -> Scenario:
-    model = "tests/recorder/models/llama-8b"
-    return Scenario(tensor, "decode", [model, "--numerics=fast", f"--tensor={tensor}", *options])
+def decoding(*options: str, model: str = "llama-8b", tensor: int = 1) -> Scenario:
+    folder = f"tests/recorder/models/{model}"
+    return Scenario(tensor, "decode", [folder, "--numerics=fast", f"--tensor={tensor}", *options])
 
 
 SCENARIOS = {
@@ -60,6 +61,8 @@ SCENARIOS = {
     "decode-8b-tensor-8": decoding(tensor=8),
     "decode-8b-int8": decoding("--container=int8"),
     "decode-8b-fp8": decoding("--container=fp8"),
+    # All passes of a rank that never downloads, until it has uploaded more than the pinned buffer holds.
+    "decode-follower": decoding("--streams=256", "--context=4096", "--rank=1", model="small", tensor=2),
 }
 
 
@@ -82,7 +85,7 @@ def scenario_record(name: str, folder: Path) -> Trace:
 
 
 def counts_print(name: str, trace: Trace, counts: budgets.Counts, budget: budgets.Counts) -> None:
-    facts = [f"{key} {trace.facts[key]}" for key in ("micro_batches", "streams") if key in trace.facts]
+    facts = [f"{key} {trace.facts[key]}" for key in ("micro_batches", "streams", "rank") if key in trace.facts]
     rows = [(f"  {key}", count, budget.get(key, 0)) for key, count in counts.items() if count or key in budget]
     budgets.table_print([(f"{name} ({', '.join(facts)})".ljust(40), "Count".rjust(15), "Budget".rjust(15)), *rows])
 
@@ -98,9 +101,8 @@ def main() -> int:
         parser.error(f"there is no scenario {unknown.pop()}")
     if options.scenarios and options.write:
         parser.error("--write needs all scenarios")
-    traces = {
-        name: scenario_record(name, options.build.resolve() / "recorder") for name in options.scenarios or SCENARIOS
-    }
+    folder = options.build.resolve() / "recorder"
+    traces = {name: scenario_record(name, folder) for name in options.scenarios or SCENARIOS}
     measured = {name: counts_of(trace) for name, trace in traces.items()}
     if options.write:
         budgets.store("steps", measured)
@@ -109,9 +111,12 @@ def main() -> int:
     }
     for name, trace in traces.items():
         counts_print(name, trace, measured[name], allowed.get(name, {}))
-        if options.details:
+        # A follower's trace has hundreds of passes, each with shapes of its own.
+        if options.details and "rank" not in trace.facts:
             details_print(trace)
-    return budgets.verdict(budgets.faults(measured, allowed))
+    bounds = launch_bounds(folder / "recorded-cuda.so")
+    refused = [f"{name}: {fault}" for name, trace in traces.items() for fault in bounds_faults(trace, bounds)]
+    return budgets.verdict(refused + budgets.faults(measured, allowed))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ typedef enum { STORED_AS_CONFIG, STORED_IN_INT8, STORED_IN_FP8 } Storage;
 typedef struct {
     const char *trace;
     InferenceSettings inference;
-    int64_t streams, context;
+    int64_t streams, context, rank;
     double top_p;
     Storage storage;
 } Settings;
@@ -138,7 +138,7 @@ static bool decode(const Session *session, const void *untyped, Error *error)
     Streams streams = {0};
     /* Early streams go on while later prompts come in. */
     EngineLimits limits = {.context = 2 * settings->context, .sequences = settings->streams};
-    if (!recording_start(session, settings->trace, error) ||
+    if (!recording_start(session, settings->trace, settings->rank, error) ||
         !inference_open(session, &settings->inference, false, inference, error))
         return false;
     if (settings->storage != STORED_AS_CONFIG)
@@ -146,9 +146,15 @@ static bool decode(const Session *session, const void *untyped, Error *error)
             container_imagine(pool, &inference->model, settings->storage == STORED_IN_INT8 ? DTYPE_I8 : DTYPE_FP8);
     if (!inference_start_engine(inference, limits, &streams.engine, error))
         return false;
-    if (session->world->rank == 0)
+    if (session->world->rank == 0) {
         streams_submit(pool, settings, inference->model.vocabulary, &streams);
+        engine_run(streams.engine);
+        return true;
+    }
+    recording_state("rank", session->world->rank);
+    recording_mark();
     engine_run(streams.engine);
+    recording_mark();
     return true;
 }
 
@@ -164,6 +170,8 @@ static const Field options[] = {
      .placeholder = "N", .help = "tokens in each prompt"},
     {"--top-p", FIELD_REAL, offsetof(Settings, top_p), .most = 1, .placeholder = "P",
      .help = "sample at temperature 1 (default: greedy)"},
+    {"--rank", FIELD_INTEGER, offsetof(Settings, rank), .most = 7, .placeholder = "N",
+     .help = "whose calls to record; on any but rank 0, all passes count"},
     {"--container", FIELD_CHOICE, offsetof(Settings, storage), .choices = storage_names, .placeholder = "TYPE",
      .help = "take the weights to lie in a container of this type"},
     {0},

@@ -5,13 +5,13 @@
 
 extern const Program train_command, decode_command;
 
-#define TRACE_ARGUMENT(Settings)                                                                                \
-    {                                                                                                           \
-        "TRACE", FIELD_TEXT, offsetof(Settings, trace), .required = true, .help = "the file for rank 0's calls" \
+#define TRACE_ARGUMENT(Settings)                                                                           \
+    {                                                                                                      \
+        "TRACE", FIELD_TEXT, offsetof(Settings, trace), .required = true, .help = "the file for the calls" \
     }
 
-/* Collective. Starts rank 0's trace, in which each operator's calls follow a line with its name. */
-MUST_CHECK bool recording_start(const Session *session, const char *path, Error *error);
+/* Collective. Starts one rank's trace, in which each operator's calls follow a line with its name. */
+MUST_CHECK bool recording_start(const Session *session, const char *path, int64_t rank, Error *error);
 
 /* The calls between the two marks are counted. */
 void recording_mark(void);

@@ -39,15 +39,15 @@ static void announce_rows_copy(Backend *backend, const CopyArgs *args)
     module_kernels.copy(backend, args);
 }
 
-bool recording_start(const Session *session, const char *path, Error *error)
+bool recording_start(const Session *session, const char *path, int64_t rank, Error *error)
 {
 #define KERNEL_REPLACE(name, Args, version, subject) session->backend->kernels.name = announce_##name;
     module_kernels = session->backend->kernels;
     KERNEL_LIST(KERNEL_REPLACE)
     session->backend->kernels.copy = announce_rows_copy;
     /* It stays open until the process ends, since closing the back end makes calls too. */
-    FILE *trace = session->world->rank == 0 ? fopen(path, "w") : NULL;
-    bool ok = trace || session->world->rank > 0 || FAIL_RUN(error, "cannot write %s: %s", path, strerror(errno));
+    FILE *trace = session->world->rank == rank ? fopen(path, "w") : NULL;
+    bool ok = trace || session->world->rank != rank || FAIL_RUN(error, "cannot write %s: %s", path, strerror(errno));
     recorder_start(trace);
     return world_agree(session->world, ok, error);
 }

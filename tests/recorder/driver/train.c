@@ -54,7 +54,7 @@ static bool train(const Session *session, const void *untyped, Error *error)
     Pool *pool = session->pool;
     Job *job = POOL_NEW(pool, Job, 1);
     Plan *plan = POOL_NEW(pool, Plan, 1);
-    return recording_start(session, settings->trace, error) &&
+    return recording_start(session, settings->trace, 0, error) &&
            recipe_load(pool, settings->recipe, settings->overrides, &job->recipe, error) &&
            job_outline(pool, session->log, session->world, job, error) &&
            resources_plan(session, (Wishes){.ranks = session->world->size}, job, plan, error) &&
