@@ -11,4 +11,5 @@ extern const Program lock_command;
 extern const Program manifest_command;
 extern const Program kernels_command;
 extern const Program probe_command;
+extern const Program roofline_command;
 extern const Program poc_matrix_command;

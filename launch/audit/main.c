@@ -3,8 +3,8 @@
 int main(int argc, char **argv)
 {
     static const Program *const commands[] = {
-        &verify_command,   &diff_command,    &replay_command, &report_command,     &lock_command,
-        &manifest_command, &kernels_command, &probe_command,  &poc_matrix_command, NULL,
+        &verify_command,  &diff_command,  &replay_command,   &report_command,     &lock_command, &manifest_command,
+        &kernels_command, &probe_command, &roofline_command, &poc_matrix_command, NULL,
     };
     static const Program program = {
         .name = "minx-audit",
