@@ -31,13 +31,22 @@ class Workload:
     timed_steps: int
     kv_heads: int | None = None
     tied: bool = False
+    experts: int = 0  # with any, it is a Mixtral, and `intermediate` is one expert's
+    experts_per_token: int = 1
 
     @property
     def steps(self) -> int:
         return self.warmup_steps + self.timed_steps
 
     def config(self) -> dict[str, Any]:
+        mixture = {
+            "model_type": "mixtral",
+            "num_local_experts": self.experts,
+            "num_experts_per_tok": self.experts_per_token,
+            "output_router_logits": True,
+        }
         return {
+            **(mixture if self.experts else {}),
             "vocab_size": self.vocabulary,
             "hidden_size": self.hidden,
             "intermediate_size": self.intermediate,
@@ -47,12 +56,19 @@ class Workload:
             "tie_word_embeddings": self.tied,
         }
 
+    @property
+    def kv_width(self) -> int:
+        return self.hidden * (self.kv_heads or self.heads) // self.heads
+
+    def active_weights(self) -> int:
+        """Those that one token is multiplied by."""
+        mlp = 3 * self.intermediate * self.experts_per_token + self.experts
+        return (self.layers * (2 * self.hidden + 2 * self.kv_width + mlp) + self.vocabulary) * self.hidden
+
     def model_flops(self) -> float:
         """Of one step: 6 for each weight in a matrix product and token, plus causal attention at half its square."""
-        keys = self.hidden * (self.kv_heads or self.heads) // self.heads
-        weights = (self.layers * (2 * self.hidden + 2 * keys + 3 * self.intermediate) + self.vocabulary) * self.hidden
         attention = self.layers * self.hidden * self.length
-        return 6.0 * (weights + attention) * self.batch * self.length
+        return 6.0 * (self.active_weights() + attention) * self.batch * self.length
 
     def recipe(self, text: Path, output: Path) -> dict[str, Any]:
         stage = {

@@ -1,0 +1,1 @@
+"""The parts of gpu.py. They need nothing but the standard library."""
