@@ -35,12 +35,14 @@ PORTABLE int64_t probe_depth(const ProbeProduct *product)
     return product->a_transposed ? product->a.rows : product->a.columns;
 }
 
+enum { PROBE_ORDINARY_COLUMN = 3 };
+
 /* Term k of a row of a, or of a column of b: a bf16 of either sign from 1/16 to 16. The second half of the terms
  * mirrors the first, negated in b, so that a result is nothing but what its sum has cut off on the way, and any other
  * order shows even in bf16. Every fourth column is left to give ordinary sums. */
 PORTABLE uint16_t probe_operand(bool of_b, int64_t vector, int64_t k, int64_t depth)
 {
-    bool mirrored = 2 * k >= depth && !(of_b && vector % 4 == 3);
+    bool mirrored = 2 * k >= depth && !(of_b && vector % 4 == PROBE_ORDINARY_COLUMN);
     uint64_t bits = random_bits((uint64_t)(2 * vector + of_b), (uint64_t)(mirrored ? depth - 1 - k : k));
     uint64_t sign = (bits >> 10 & 1) ^ (uint64_t)(mirrored && of_b);
     return (uint16_t)(sign << 15 | ((123u << 7) + (bits & 0x3ff)));

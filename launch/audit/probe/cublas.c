@@ -154,8 +154,12 @@ static bool comparison_run(Probing *probing, Comparison comparison, Error *error
         tensors_take(&comparison, &arena);
         backend->probes->fill(backend, &comparison.chained);
         backend->probes->mma_chain(backend, &comparison.chained);
-        comparison_report(probing, &pool, &comparison);
+        /* If no kernel did anything, zeros would agree with zeros. */
+        ok = element_fetch(backend, comparison.chained.out, 0, PROBE_ORDINARY_COLUMN) != 0 ||
+             FAIL_RUN(error, "the plain chain of mma gave no result, so there is nothing to compare with");
     }
+    if (ok)
+        comparison_report(probing, &pool, &comparison);
     pool_free(&pool);
     return ok;
 }
