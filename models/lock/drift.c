@@ -70,6 +70,16 @@ static void gpu_libraries_compare(Drift *drift, json_t *locked, json_t *here)
                            version);
 }
 
+/* Training draws no tokens, so the kernel that does is nothing to a run. */
+static json_t *operators_in_use(Pool *pool, json_t *operators, const json_t *here)
+{
+    if (strcmp(json_string_value(json_object_get(here, "subject")), lock_subject_names[LOCK_OF_RUN]) != 0)
+        return operators;
+    json_t *in_use = json_own(pool, json_copy(operators));
+    json_object_del(in_use, "sample");
+    return in_use;
+}
+
 static Drift drift_find(Pool *pool, json_t *locked, json_t *here)
 {
     Drift drift = {pool};
@@ -81,6 +91,8 @@ static Drift drift_find(Pool *pool, json_t *locked, json_t *here)
             continue;
         if (strcmp(key, "gpu_libraries") == 0)
             gpu_libraries_compare(&drift, part, counterpart);
+        else if (strcmp(key, "operator_versions") == 0)
+            values_compare(&drift, key, operators_in_use(pool, part, here), operators_in_use(pool, counterpart, here));
         else if (counterpart)
             values_compare(&drift, key, part, counterpart);
         else

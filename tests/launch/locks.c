@@ -204,9 +204,18 @@ Test(locks, format_1_opens_and_its_digests_still_hold)
     llama_copy();
     Run run = shell_run(TUNE "--locked \"$FIXTURES/format-1.lock\"");
     expect_exit(run, 2, "source.revision is ");
-    const char *unchanged[] = {": data", ": tokenizer", ": starting_weights", "checked against"};
+    const char *unchanged[] = {": data", ": tokenizer", ": starting_weights", ".sample ", "checked against"};
     for (int i = 0; i < COUNT_OF(unchanged); i++)
         cr_expect_null(strstr(run.err, unchanged[i]), "%s", run.err);
+}
+
+Test(locks, the_sampling_kernel_binds_inference_and_not_training)
+{
+    json_t *lock = json_of(shell_ok("minx-audit lock").out);
+    json_object_del(json_at(lock, "operator_versions"), "sample");
+    lock_put("old.lock", lock);
+    shell_ok(TRAIN "--locked old.lock");
+    expect_exit(shell_run("minx-generate run --prompt a --locked old.lock"), 2, "operator_versions.sample is absent");
 }
 
 Test(locks, each_changed_value_gives_one_line_and_gpu_libraries_count_only_where_both_have_them)
@@ -229,7 +238,7 @@ Test(locks, each_changed_value_gives_one_line_and_gpu_libraries_count_only_where
                     json_object_del(json_at(locked, maps[i]), key);
                 if (fate == 1)
                     value_set(locked, maps[i], key, json_pack("[O]", value));
-                changes += fate < 2;
+                changes += fate < 2 && strcmp(key, "sample") != 0;
             }
         }
         cr_expect_eq(drift_list(test_pool(), locked, here).count, changes, "seed %d", seed);
