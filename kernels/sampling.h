@@ -26,13 +26,12 @@ PORTABLE SampleRow sample_row_at(const SampleArgs *args, int64_t row)
 {
     const SampleSettings *settings = (const SampleSettings *)args->settings.data + row;
     const uint32_t *masks = (const uint32_t *)args->masks.data;
-    Adjustment *adjustments = (Adjustment *)args->adjustments.data;
     return (SampleRow){
         .settings = settings,
         .logits = (float *)args->logits.data + row * args->logits.stride,
         .vocabulary = (int32_t)args->logits.columns,
         .mask = settings->mask == NO_MASK ? NULL : masks + settings->mask * args->masks.stride,
-        .adjustments = settings->adjustments ? adjustments + settings->first_adjustment : NULL,
+        .adjustments = (Adjustment *)args->adjustments.data + settings->first_adjustment,
     };
 }
 

@@ -36,7 +36,7 @@ static ALWAYS_INLINE Vector allowed_load(SampleRow row, int32_t id)
     if (!row.mask)
         return logits;
     uint32_t bits = row.mask[id / MASK_WORD_BITS] >> id % MASK_WORD_BITS;
-    return vector_select((bits & 1 << lane_indices()) != 0, logits, vector_of(-INFINITY));
+    return vector_select(((bits >> (Words)lane_indices()) & 1u) != 0u, logits, vector_of(-INFINITY));
 }
 
 /* Of the allowed tokens. It is not finite if the row is unsound. */

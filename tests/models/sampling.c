@@ -178,20 +178,30 @@ Test(sampling, draws_follow_the_tempered_and_filtered_softmax)
     }
 }
 
-/* Each of its tokens has 2^-36 of the first one's weight, so the last random numbers must fall among them. */
-Test(sampling, the_tail_of_a_large_vocabulary_keeps_its_share)
+/* All tokens but the first have this share of its weight, and the seed is one whose draw falls among them. */
+static void tail_check(double weight)
 {
     enum { LARGE = 1 << 18 };
     float *logits = POOL_NEW(test_pool(), float, LARGE);
     for (int id = 1; id < LARGE; id++)
-        logits[id] = (float)(-36 * log(2));
-    double tail = (LARGE - 1) * 0x1p-36;
+        logits[id] = (float)log(weight);
+    double tail = (LARGE - 1) * weight;
     Sampling sampling = {.temperature = 1};
     while (random_uniform(random_key(sampling.seed, "sample"), 0) < 1 - tail / 2)
         sampling.seed++;
-    double expected = (random_uniform(random_key(sampling.seed, "sample"), 0) * (1 + tail) - 1) * 0x1p36;
-    Backend *backend = test_backend_open(test_pool(), TEST_NATIVE, 1);
-    cr_expect_float_eq((double)rows_sample(backend, LARGE, logits, &(Row){{&sampling}}, 1)->token.id, expected, 2.0);
+    double expected = (random_uniform(random_key(sampling.seed, "sample"), 0) * (1 + tail) - 1) / weight;
+    for (int i = 0; i < COUNT_OF(backends); i++) {
+        Backend *backend = test_backend_open(test_pool(), backends[i], 1);
+        double id = rows_sample(backend, LARGE, logits, &(Row){{&sampling}}, 1)->token.id;
+        cr_expect_float_eq(id, expected, 2.0, "%g on %s", weight, test_backend_names[backends[i]]);
+    }
+}
+
+/* The second one's sums carry out of 32 bits. */
+Test(sampling, the_tail_of_a_large_vocabulary_keeps_its_share)
+{
+    tail_check(0x1p-36);
+    tail_check(0x1p-22);
 }
 
 /* What follows is the textbook's sampler: it sorts, and computes in doubles with the C library. */
