@@ -22,7 +22,8 @@ GPT2_RECIPE = Path(__file__).resolve().parents[2] / "recipes/gpt2-124m.yaml"
 PROMPT = "The "
 SAMPLING = {"seed": 7, "temperature": 0.8, "top_p": 0.95}
 # The mean relative distance of fast's losses from exact's, and the distance of a served log-probability.
-LOSS_TOLERANCE, LOGPROB_TOLERANCE = 0.01, 0.1
+# A router amplifies roundings: a learning rate that is 1% higher moves the MoE's losses by 0.5% on average.
+LOSS_TOLERANCE, LOGPROB_TOLERANCE = 0.02, 0.1
 
 
 @dataclass
