@@ -92,7 +92,7 @@ static void probe_fill(Backend *backend, const ProbeProduct *product)
 }
 
 /* A thread takes a run of elements, so that the atomics stay few where all differ. */
-static KERNEL(THREADS, 1) results_compare(Tensor found, Tensor expected, ProbeMismatches *mismatches)
+static KERNEL(THREADS, 1) results_compare(Tensor found, Tensor expected, int64_t *count, int64_t *last)
 {
     ProbeMismatches own = {0, 0};
     int64_t end = min_i64((grid_thread() + 1) * RUN_LENGTH, found.rows * found.columns);
@@ -108,15 +108,15 @@ static KERNEL(THREADS, 1) results_compare(Tensor found, Tensor expected, ProbeMi
             own = {own.count + 1, index + 1};
     }
     if (own.count) {
-        atomic_add(&mismatches->count, own.count);
-        atomic_max(&mismatches->last, own.last);
+        atomic_add(count, own.count);
+        atomic_max(last, own.last);
     }
 }
 
 static void probe_compare(Backend *backend, Tensor found, Tensor expected, ProbeMismatches *mismatches)
 {
     LAUNCH(backend, results_compare, Launch{divide_up(tensor_count(found), (int64_t)THREADS * RUN_LENGTH)}, found,
-           expected, mismatches);
+           expected, &mismatches->count, &mismatches->last);
 }
 
 static bool probe_cublas(Backend *backend, const ProbeProduct *product)
