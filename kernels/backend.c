@@ -1,11 +1,7 @@
 #include "kernels/backend.h"
 
-#include <sched.h>
-#include <stdio.h>
-#include <unistd.h>
-
-#include "core/log.h"
 #include "core/number.h"
+#include "kernels/await.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/reference/reference.h"
 
@@ -85,23 +81,14 @@ void backend_upload(Backend *backend, Tensor tensor, const void *host)
 
 void backend_download(Backend *backend, void *host, Tensor tensor)
 {
-    /* A GPU's copy to ordinary host memory blocks, and has no deadline of its own. */
-    backend_finish(backend, STREAM_COMPUTE);
     if (!backend->tracing && tensor_count(tensor))
         backend->download(backend, STREAM_COMPUTE, host, tensor.data, tensor_bytes(tensor));
 }
 
 void backend_finish(Backend *backend, Stream stream)
 {
-    if (backend->tracing)
-        return;
-    Event event = backend->record(backend, stream);
-    for (double start = clock_seconds(); !backend->reached(backend, event); sched_yield()) {
-        if (clock_seconds() - start > backend->deadline) {
-            fprintf(stderr, "minx: the %s device has not answered for %g s\n", backend->device_name, backend->deadline);
-            _exit(ERROR_FAILED);
-        }
-    }
+    if (!backend->tracing)
+        backend_await(backend, backend->record(backend, stream));
 }
 
 json_t *backend_operator_versions(void)

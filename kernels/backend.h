@@ -58,10 +58,13 @@ struct Backend {
     bool (*reached)(Backend *backend, Event event);
     void (*close)(Backend *backend);
 
-    /* Of a GPU; otherwise NULL. Loading the library sets the other two. Opening is collective over the members. */
+    /* Of a GPU; otherwise NULL. */
+    int64_t (*memory_free)(Backend *backend);
+    /* Loading the library sets the other two. Opening is collective over the members, and blocks. A member that fails
+     * to open ends its process, since the others may be waiting for it inside the library. */
     bool (*links_load)(Backend *backend, Error *error);
     bool (*link_key)(Backend *backend, LinkKey *key, Error *error);
-    bool (*link_open)(Backend *backend, const LinkSeat *seat, Link **link, Error *error);
+    Link *(*link_open)(Backend *backend, const LinkSeat *seat);
 };
 
 #define BACKEND_DEADLINE 1800.0
@@ -121,7 +124,7 @@ Backend backend_tracing(const Backend *backend);
 /* An arena over zeroed device memory that the pool owns. */
 MUST_CHECK bool backend_reserve(Pool *pool, Backend *backend, int64_t bytes, Arena *arena, Error *error);
 
-/* Dense tensors, on the compute stream. A download first waits for that stream. */
+/* Dense tensors, on the compute stream. What is downloaded is there after the next backend_finish. */
 void backend_upload(Backend *backend, Tensor tensor, const void *host);
 void backend_download(Backend *backend, void *host, Tensor tensor);
 

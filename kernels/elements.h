@@ -287,3 +287,15 @@ PORTABLE void adamw_element(const AdamwFactors *factors, float gradient, float *
     float spread = fmaf(sqrtf(*second), factors->root_correction, factors->epsilon);
     *weight = fmaf(*first / spread, -factors->step_size, *weight * factors->retained);
 }
+
+/* The host's back ends take an update's fingerprint afterwards, with their kernel for it. */
+static inline void adamw_fingerprint(Backend *backend, const AdamwArgs *args,
+                                     void (*kernel)(Backend *, const FingerprintArgs *))
+{
+    const StateFingerprint *place = &args->fingerprint;
+    const Tensor tensors[] = {args->weights, args->first_moment, args->second_moment};
+    for (int i = 0; place->sum && i < COUNT_OF(tensors); i++) {
+        FingerprintArgs one = {place->sum, {tensors[i], place->keys[i], place->first_row, place->first_column}};
+        kernel(backend, &one);
+    }
+}

@@ -18,6 +18,26 @@ static bool module_open(const char *path, const GpuModule **module, Error *error
            FAIL_INPUT(error, "%s belongs to another build of MINX; install both from one", path);
 }
 
+void gpu_environment_set(void)
+{
+    static const struct {
+        const char *name, *value;
+        bool overrides;
+    } variables[] = {
+        /* Sums inside a switch (NVLS, SHARP) need not repeat from call to call. */
+        {"NCCL_NVLS_ENABLE", "0", true},
+        {"NCCL_COLLNET_ENABLE", "0", true},
+        /* The variable would overrule what a communicator is opened with. */
+        {"NCCL_COMM_BLOCKING", "1", true},
+        /* Collectives take their buffers at the start, before the rest of the memory is divided. */
+        {"NCCL_RUNTIME_CONNECT", "0", false},
+        /* The GPU starts several communicators' work in the host's order, as NCCL's manual asks. */
+        {"NCCL_LAUNCH_ORDER_IMPLICIT", "1", false},
+    };
+    for (int i = 0; i < COUNT_OF(variables); i++)
+        ASSERT(setenv(variables[i].name, variables[i].value, variables[i].overrides) == 0);
+}
+
 bool gpu_module_load(const GpuModule **module, Error *error)
 {
     Pool pool = {0};

@@ -21,6 +21,10 @@ typedef struct {
     bool (*open)(int index, const char *folders, Backend **backend, Error *error);
 } GpuModule;
 
+/* Sets the variables by which NCCL is configured. Call it before any thread starts, since those may read the
+ * environment. */
+void gpu_environment_set(void);
+
 /* From MINX_CUDA_MODULE, or else from lib/minx beside the program's folder. Gives NULL if this MINX has none. */
 MUST_CHECK bool gpu_module_load(const GpuModule **module, Error *error);
 

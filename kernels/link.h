@@ -25,8 +25,10 @@ typedef struct {
 typedef enum {
     TRANSFER_SEND,
     TRANSFER_RECEIVE,
-    TRANSFER_GATHER,      /* every member's `values`, one after another, into `whole` */
-    TRANSFER_SCATTER_SUM, /* the members' sum of this member's equal share of `whole`, into `values` */
+    TRANSFER_GATHER,         /* every member's `values`, one after another, into `whole` */
+    TRANSFER_SCATTER_SUM,    /* the members' sum of this member's equal share of `whole`, into `values` */
+    TRANSFER_ALL_REDUCE_SUM, /* of `values`, in place. Floats add in the link's own order */
+    TRANSFER_ALL_REDUCE_MAX,
 } TransferKind;
 
 /* Of dense tensors. */
@@ -44,19 +46,20 @@ typedef struct {
 typedef struct {
     LinkKey key;
     int size, index;
-    double deadline; /* in seconds, for opening and closing */
 } LinkSeat;
 
 typedef struct Link Link;
 
 struct Link {
-    /* Runs the transfers together once `ready` is reached, and gives the event of their end. */
-    Event (*start)(Link *link, Event ready, const Transfer *transfers, int64_t count);
+    /* Runs the transfers together once `ready` is reached, and gives the event of their end. Transfers that no kernel
+     * is to overlap go `in_line` on the compute stream, which spares two waits between streams. The first transfer to a
+     * peer blocks the host until that peer has started its own. */
+    Event (*start)(Link *link, Event ready, const Transfer *transfers, int64_t count, bool in_line);
     /* Holds later work on the compute stream back until the event. It does not block the host. */
     void (*join)(Link *link, Event done);
     /* Why the link has failed, or NULL. Any thread may ask, and then abort it before ending the job. */
     const char *(*fault)(Link *link);
     void (*abort)(Link *link);
-    /* Collective, once all transfers are done. */
+    /* Collective, once all transfers are done. It blocks, as opening does, and has no deadline of its own. */
     void (*close)(Link *link);
 };

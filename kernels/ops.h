@@ -78,6 +78,7 @@ typedef struct {
 typedef struct {
     GradientSink sink;
     Tensor d_out, x;
+    bool overwrites; /* only for sums in floats: what they held is not read */
 } WeightGradientArgs;
 
 /* `table` holds the rows of ids from `first_id`. Other ids give -0, which changes no bit of what it is added to, so a
@@ -315,6 +316,7 @@ typedef struct {
     GradientSink sink;
     Tensor d_out, x;
     Groups groups;
+    bool overwrites; /* as for a dense weight */
 } ExpertGradientArgs;
 
 enum { NOISE_PARTS = 8, NO_ROUTE = -1 };
@@ -427,12 +429,21 @@ typedef struct {
     float step_size; /* rate / (1 - beta1^t) */
 } AdamwFactors;
 
-/* All are dense. The gradient is left zero, ready for the next step, and if that diverged nothing else changes. */
+/* Where the tensors of an update lie in their logical ones, as for a Patch. */
+typedef struct {
+    uint64_t *sum;    /* NULL if no fingerprint is wanted */
+    uint64_t keys[3]; /* of the weights and of the two moments */
+    int64_t first_row, first_column;
+} StateFingerprint;
+
+/* All are dense. A gradient in integers is left zero, ready for the next step. If the step diverged, nothing else
+ * changes. The weights and moments that are left add to the fingerprint. */
 typedef struct {
     Tensor weights, first_moment, second_moment, gradient;
     Tensor narrowed; /* if present, takes the new weights in bf16 */
     const Verdict *verdict;
     AdamwFactors factors;
+    StateFingerprint fingerprint;
 } AdamwArgs;
 
 /* Name, arguments, version, and the tensor that it works through. A kernel's version changes whenever its bits do. */

@@ -11,18 +11,21 @@ static inline Range data_share(const Mesh *mesh, int64_t sequences)
 
 static inline Range data_shard(const Mesh *mesh, int64_t rows)
 {
-    return range_share(rows, mesh->replicas.size, mesh->replicas.index);
+    return axis_shard(mesh->replicas, mesh->replicas.index, rows);
 }
 
-/* Adds the messages that fill the other ranks' rows of `whole` from their shards. */
-void data_gather(Exchange *exchange, const Mesh *mesh, Tensor whole, Tensor shard);
+static inline Tensor data_padded_shape(const Mesh *mesh, Tensor whole)
+{
+    return tensor_rows(whole, (Range){0, round_up(whole.rows, mesh->replicas.size)});
+}
+
+/* Memory for a whole parameter of this shape, or for this rank's shard of it, with the padding of collectives behind
+ * it. */
+Tensor data_take_whole(Arena *arena, const Mesh *mesh, Tensor shape);
+Tensor data_take_shard(Arena *arena, const Mesh *mesh, Tensor shape);
 
 /* Where the other ranks' contributions to this rank's shard of `whole` arrive, one after another. */
 Tensor data_inbox_shape(const Mesh *mesh, Tensor whole);
-
-/* Adds the messages that bring every rank's contribution to the owner of each shard. Gives the rows of `inbox` that
- * will hold some: the rest is added to this rank's rows of `whole` on the way. */
-Tensor data_scatter(Exchange *exchange, const Mesh *mesh, Tensor whole, Tensor inbox);
 
 /* Adds what has arrived to the shard. In exact numerics these are integers, so their order cannot matter. */
 void data_inbox_add(Backend *backend, Tensor shard, Tensor inbox);

@@ -31,6 +31,7 @@ struct Exchange {
     Link *link;
     Transfer *transfers;
     int64_t transfer_count, transfer_capacity;
+    bool is_watch; /* it has nothing to move, and ends once it is `launched` */
     bool launched; /* on the link, which has given `done` */
     Event done;
     double posted_at;

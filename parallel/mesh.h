@@ -37,6 +37,14 @@ typedef struct {
     Axis replicas; /* data and context together: the ranks that compute with the same weights */
     int laps;
     Split split;
+
+    /* These say which ranks send to each other. A placement sets them. */
+    bool sums_in_any_order; /* so tensor ranks may leave their sums of floats to a link's all-reduce */
+    const bool
+        *shares_weights; /* for each pipeline rank, whether it swaps the gradients of shared weights with this one */
+
+    bool connected;
+    int64_t link_bytes; /* of the device's memory, that connecting has taken */
 } Mesh;
 
 MeshShape mesh_shape_filled(MeshShape shape);
@@ -58,10 +66,6 @@ Mesh mesh_create(MeshShape shape, int rank, Transport *transport);
 /* Turns the pipeline round, so that rank 0 is on its last stage. */
 Mesh mesh_reversed(Mesh mesh);
 
-/* Collective. Links the devices along each axis, if the world's are to be linked. Free the pool on every rank at once.
- */
-MUST_CHECK bool mesh_connect(Pool *pool, const World *world, Backend *backend, Mesh *mesh, Error *error);
-
 /* Leave every rank with the sum over an axis, or over all ranks, of a few `integers`. `inbox` is as large. */
 void axis_sum(const Mesh *mesh, Backend *backend, Axis axis, Tensor integers, Tensor inbox);
 void mesh_sum(const Mesh *mesh, Backend *backend, Tensor integers, Tensor inbox);
@@ -69,3 +73,26 @@ void mesh_sum(const Mesh *mesh, Backend *backend, Tensor integers, Tensor inbox)
 /* Adds a dense tensor to an exchange with the rank at `index` on an axis. */
 void axis_send(Exchange *exchange, Axis axis, int index, Tensor tensor);
 void axis_receive(Exchange *exchange, Axis axis, int index, Tensor tensor);
+
+/* Adds the all-reduce of an axis that has a link. */
+void axis_all_reduce(Exchange *exchange, Axis axis, Tensor values, Reduction reduction);
+
+/* Rows are dealt to an axis in equal shards, as NCCL's collectives need them, so the last shards may be short or
+ * empty. Memory that a collective touches must have room for the padding. */
+static inline int64_t axis_shard_rows(Axis axis, int64_t rows)
+{
+    return divide_up(rows, axis.size);
+}
+
+static inline Range axis_shard(Axis axis, int index, int64_t rows)
+{
+    int64_t size = axis_shard_rows(axis, rows);
+    return range_piece(rows, min_i64(rows, index * size), size);
+}
+
+/* Adds what fills the other ranks' shards of `whole`. Over a link it fills this rank's too. */
+void axis_all_gather(Exchange *exchange, Axis axis, Tensor whole, Tensor shard);
+
+/* Adds what brings every rank's contribution to the owner of each shard. Gives the rows of `inbox` that will hold
+ * those, one after another. Over a link there are none, since the sum is left in this rank's shard of `whole`. */
+Tensor axis_reduce_scatter(Exchange *exchange, Axis axis, Tensor whole, Tensor inbox);

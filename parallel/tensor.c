@@ -23,6 +23,18 @@ static Tensor piece_of(Axis axis, int index, Tensor values)
     return pieces_are_whole(axis) ? values : tensor_columns(values, range_share(values.columns, axis.size, index));
 }
 
+static bool link_reduces(const Mesh *mesh)
+{
+    return mesh->tensor.link && mesh->sums_in_any_order;
+}
+
+static Exchange *all_reduce_prepare(const Mesh *mesh, Backend *backend, Tensor values, Reduction reduction)
+{
+    Exchange *exchange = exchange_begin(mesh->transport, backend, CHANNEL_TENSOR);
+    axis_all_reduce(exchange, mesh->tensor, values, reduction);
+    return exchange;
+}
+
 TensorReduction tensor_reduce_start(const Mesh *mesh, Backend *backend, Arena *arena, Tensor values,
                                     Reduction reduction)
 {
@@ -30,6 +42,10 @@ TensorReduction tensor_reduce_start(const Mesh *mesh, Backend *backend, Arena *a
     TensorReduction state = {mesh, backend, arena, arena->used, tensor_flatten(values), .reduction = reduction};
     if (axis.size == 1)
         return state;
+    if (link_reduces(mesh)) {
+        state.ticket = exchange_start(all_reduce_prepare(mesh, backend, values, reduction));
+        return state;
+    }
 
     Tensor own = piece_of(axis, axis.index, state.values);
     state.partials = arena_tensor(arena, tensor_shape(own.dtype, axis.size, own.columns));
@@ -49,9 +65,9 @@ void tensor_reduce_finish(TensorReduction *state)
 {
     Axis axis = state->mesh->tensor;
     state->arena->used = state->arena_used;
-    if (axis.size == 1)
-        return;
     ticket_wait(&state->ticket);
+    if (axis.size == 1 || link_reduces(state->mesh))
+        return;
     Tensor own = piece_of(axis, axis.index, state->values);
     kernel_tree_reduce(state->backend, &(TreeReduceArgs){own, state->partials, state->reduction});
     if (pieces_are_whole(axis))
@@ -69,28 +85,35 @@ void tensor_reduce_finish(TensorReduction *state)
 
 void tensor_reduce(const Mesh *mesh, Backend *backend, Arena *arena, Tensor values, Reduction reduction)
 {
+    if (link_reduces(mesh)) {
+        exchange_run(all_reduce_prepare(mesh, backend, values, reduction));
+        return;
+    }
     TensorReduction state = tensor_reduce_start(mesh, backend, arena, values, reduction);
     tensor_reduce_finish(&state);
 }
 
+/* Each rank's columns travel in a slot as wide as the widest, since an all-gather needs equal pieces. */
 void tensor_gather_columns(const Mesh *mesh, Backend *backend, Arena *arena, int64_t leaves, Tensor whole, Tensor own)
 {
     Axis axis = mesh->tensor;
     int64_t arena_used = arena->used;
-    Tensor pieces[MOST_LEAVES];
     Range columns[MOST_LEAVES] = {0};
-    Exchange *exchange = exchange_begin(mesh->transport, backend, CHANNEL_TENSOR);
+    int64_t widest = 0;
     for (int peer = 0; peer < axis.size; peer++) {
         columns[peer] = leaves_span(tensor_leaves(leaves, axis.size, peer), whole.columns);
-        pieces[peer] = own;
-        if (peer == axis.index)
-            continue;
-        pieces[peer] = arena_tensor(arena, tensor_shape(own.dtype, own.rows, columns[peer].count));
-        axis_receive(exchange, axis, peer, pieces[peer]);
-        axis_send(exchange, axis, peer, own);
+        widest = max_i64(widest, columns[peer].count);
     }
+    Tensor slots = arena_tensor(arena, tensor_shape(own.dtype, axis.size * own.rows, widest));
+    Tensor own_slot = tensor_rows(slots, (Range){axis.index * own.rows, own.rows});
+    kernel_copy(backend, &(CopyArgs){.to = tensor_columns(own_slot, (Range){0, own.columns}), .from = own});
+    Exchange *exchange = exchange_begin(mesh->transport, backend, CHANNEL_TENSOR);
+    axis_all_gather(exchange, axis, slots, own_slot);
     exchange_run(exchange);
-    for (int peer = 0; peer < axis.size; peer++)
-        kernel_copy(backend, &(CopyArgs){.to = tensor_columns(whole, columns[peer]), .from = pieces[peer]});
+    for (int peer = 0; peer < axis.size; peer++) {
+        Tensor slot = tensor_rows(slots, (Range){peer * own.rows, own.rows});
+        kernel_copy(backend, &(CopyArgs){.to = tensor_columns(whole, columns[peer]),
+                                         .from = tensor_columns(slot, (Range){0, columns[peer].count})});
+    }
     arena->used = arena_used;
 }

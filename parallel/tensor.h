@@ -7,7 +7,8 @@
 /* Needs no more ranks than leaves. */
 Leaves tensor_leaves(int64_t leaves, int ranks, int index);
 
-/* A reduction under way. Each rank finishes one piece of the values and sends it round. */
+/* An all-reduce under way. Each rank finishes one piece of the values and sends it round, unless the order of the sums
+ * is free and a link does it all. */
 typedef struct {
     const Mesh *mesh;
     Backend *backend;

@@ -15,8 +15,9 @@
 #define QUOTE(text) #text
 #define TEXT_OF(macro) QUOTE(macro)
 
-static const char *const topics[] = {"a result",  "partial sums", "attention heads",  "weights",
-                                     "gradients", "activations",  "shared gradients", "the gradient's norm"};
+static const char *const topics[] = {"a result",         "partial sums",        "attention heads",
+                                     "weights",          "gradients",           "activations",
+                                     "shared gradients", "the gradient's norm", "NCCL's handshakes"};
 
 struct Transport {
     pthread_t thread;
@@ -29,11 +30,17 @@ struct Transport {
     const char *program;
     double deadline;
     Exchange *queued, **queue_end, *spare;
-    int64_t unfinished, unfinished_linked;
+    int64_t unfinished, unfinished_watched;
     const Exchange *awaited;
     double awaited_since, deferring_until;
     bool closing;
 };
+
+/* Whether it is some library that moves the data, and the thread has only to watch. */
+static bool exchange_is_watched(const Exchange *exchange)
+{
+    return exchange->link || exchange->is_watch;
+}
 
 /* A link that has failed may never let its stream go on, so it is aborted first. That can hang too. */
 static void job_abort(const Exchange *exchange)
@@ -83,7 +90,9 @@ static bool posted_retire(Transport *transport, Exchange **posted)
         Exchange *exchange = *link;
         bool launched = exchange->launched;
         pthread_mutex_unlock(&transport->mutex);
-        bool finished = exchange->link ? link_test(exchange, launched) : exchange_test(exchange);
+        bool finished = exchange->is_watch ? launched
+                        : exchange->link   ? link_test(exchange, launched)
+                                           : exchange_test(exchange);
         pthread_mutex_lock(&transport->mutex);
         if (!finished) {
             link = &exchange->next;
@@ -95,7 +104,7 @@ static bool posted_retire(Transport *transport, Exchange **posted)
         exchange->serial++;
         any = true;
         transport->unfinished--;
-        transport->unfinished_linked -= exchange->link != NULL;
+        transport->unfinished_watched -= exchange_is_watched(exchange);
         if (transport->awaited == exchange || !transport->unfinished)
             pthread_cond_signal(&transport->done);
         if (transport->awaited == exchange)
@@ -113,7 +122,7 @@ static void stall_report(const Transport *transport, const Exchange *exchange, R
         snprintf(cause, sizeof cause, "rank %d and %d more seem to have stalled", call.first_silent,
                  call.silent_count - 1);
     char peer[32] = "";
-    if (!exchange->link)
+    if (!exchange_is_watched(exchange))
         snprintf(peer, sizeof peer, " with rank %d", exchange->messages[exchange->finished].rank);
     fprintf(stderr, "%s: %s: rank %d waited %g s to exchange %s%s; if the job is only slow, raise --timeout\n",
             transport->program, cause, transport->rank, transport->deadline, topics[exchange->channel], peer);
@@ -141,7 +150,7 @@ static const Exchange *oldest_wait(const Transport *transport, const Exchange *p
     const Exchange *oldest = transport->awaited;
     *since = transport->awaited_since;
     for (; posted; posted = posted->next) {
-        if (posted->link && (!oldest || posted->posted_at < *since)) {
+        if (exchange_is_watched(posted) && (!oldest || posted->posted_at < *since)) {
             oldest = posted;
             *since = posted->posted_at;
         }
@@ -163,7 +172,7 @@ static void transport_pause(Transport *transport, const Exchange *posted, double
     if (oldest)
         stall_check(transport, oldest, clock_seconds() - since);
 
-    bool only_watching = transport->unfinished == transport->unfinished_linked;
+    bool only_watching = transport->unfinished == transport->unfinished_watched;
     double pause = only_watching || quiet_seconds >= 1.0 ? 5e-3 : quiet_seconds < 1e-3 ? 1e-4 : 5e-4;
     double wake = clock_seconds() + pause;
     struct timespec until = {(time_t)wake, (long)((wake - (double)(time_t)wake) * 1e9)};
@@ -284,36 +293,32 @@ Exchange *exchange_begin(Transport *transport, Backend *backend, Channel channel
     exchange->channel = channel;
     exchange->backend = backend;
     exchange->link = NULL;
-    exchange->launched = false;
+    exchange->is_watch = exchange->launched = false;
     exchange->count = exchange->finished = exchange->bytes = exchange->transfer_count = 0;
     return exchange;
 }
 
-/* The exchange is queued first, since a link's first use blocks until the peers connect, and that needs watching too.
- */
-static Ticket link_launch(Exchange *exchange)
+static void exchange_note_launch(Exchange *exchange, Event done)
 {
-    Link *link = exchange->link;
-    Event done = link->start(link, exchange->ready, exchange->transfers, exchange->transfer_count);
     pthread_mutex_t *mutex = &exchange->transport->mutex;
     pthread_mutex_lock(mutex);
     exchange->done = done;
     exchange->launched = true;
     pthread_mutex_unlock(mutex);
-    return (Ticket){.link = link, .done = done};
 }
 
-Ticket exchange_start(Exchange *exchange)
+/* Hands it to the thread, or recycles it if it is empty. */
+static Ticket exchange_queue(Exchange *exchange)
 {
-    if (!exchange)
-        return (Ticket){0};
     Transport *transport = exchange->transport;
-    bool empty = !exchange->count && !exchange->link;
+    bool empty = !exchange->count && !exchange_is_watched(exchange);
     if (exchange->backend && !empty)
         exchange->ready = exchange->backend->record(exchange->backend, STREAM_COMPUTE);
 
     pthread_mutex_lock(&transport->mutex);
-    Ticket ticket = {exchange, exchange->serial};
+    Ticket ticket = {empty ? NULL : exchange, exchange->serial};
+    /* A thread that has something to watch looks again soon enough, and waking it would slow down every launch. */
+    bool wakes = exchange->count || !transport->unfinished;
     if (empty) {
         exchange->next = transport->spare;
         transport->spare = exchange;
@@ -321,13 +326,44 @@ Ticket exchange_start(Exchange *exchange)
         *transport->queue_end = exchange;
         transport->queue_end = &exchange->next;
         transport->unfinished++;
-        transport->unfinished_linked += exchange->link != NULL;
+        transport->unfinished_watched += exchange_is_watched(exchange);
     }
     pthread_mutex_unlock(&transport->mutex);
-    if (empty)
+    if (wakes && !empty)
+        pthread_cond_signal(&transport->work);
+    return ticket;
+}
+
+/* The exchange is queued first, since starting it on a link may block, and that needs watching too. */
+static Ticket exchange_launch(Exchange *exchange, bool in_line)
+{
+    if (!exchange)
         return (Ticket){0};
-    pthread_cond_signal(&transport->work);
-    return exchange->link ? link_launch(exchange) : ticket;
+    Link *link = exchange->link;
+    Ticket ticket = exchange_queue(exchange);
+    if (!link)
+        return ticket;
+    Event done = link->start(link, exchange->ready, exchange->transfers, exchange->transfer_count, in_line);
+    exchange_note_launch(exchange, done);
+    return (Ticket){.link = link, .done = done};
+}
+
+Ticket exchange_start(Exchange *exchange)
+{
+    return exchange_launch(exchange, false);
+}
+
+Exchange *transport_watch_begin(Transport *transport)
+{
+    Exchange *watch = exchange_begin(transport, NULL, CHANNEL_LINKS);
+    watch->is_watch = true;
+    exchange_queue(watch);
+    return watch;
+}
+
+void transport_watch_end(Exchange *watch)
+{
+    exchange_note_launch(watch, (Event){0});
 }
 
 static void host_wait(const Ticket *ticket)
@@ -355,6 +391,6 @@ void ticket_wait(Ticket *ticket)
 
 void exchange_run(Exchange *exchange)
 {
-    Ticket ticket = exchange_start(exchange);
+    Ticket ticket = exchange_launch(exchange, true);
     ticket_wait(&ticket);
 }

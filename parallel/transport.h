@@ -1,7 +1,7 @@
 /* Messages between ranks. Open MPI makes no progress while a rank computes, so one thread makes every MPI call, and
- * sleeps when there is nothing to do. Every collective is built from one operation, a group of sends and receives,
- * because MINX must fix the order of float sums itself. Where devices have a link, the group goes over
- * that, and the thread only watches it. */
+ * sleeps when there is nothing to do. Through MPI every collective is built from one operation, a group of sends and
+ * receives, because MINX must fix the order of float sums itself. Where devices have a link, the group goes over that
+ * and may hold the link's own collectives, and the thread only watches it. */
 #pragma once
 
 #include "kernels/backend.h"
@@ -19,6 +19,7 @@ typedef enum {
     CHANNEL_PIPELINE,
     CHANNEL_SHARED,
     CHANNEL_TOTALS,
+    CHANNEL_LINKS,
 } Channel;
 
 /* An exchange under way. A zeroed ticket stands for one that is done. */
@@ -64,3 +65,7 @@ void ticket_wait(Ticket *ticket);
 
 /* Starts and waits. */
 void exchange_run(Exchange *exchange);
+
+/* Around a collective call into a link's library that blocks, which is then held to the deadline like any exchange. */
+Exchange *transport_watch_begin(Transport *transport);
+void transport_watch_end(Exchange *watch);

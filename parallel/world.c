@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/host.h"
+#include "kernels/gpu.h"
 #include "parallel/launcher.h"
 
 typedef struct {
@@ -41,6 +42,7 @@ static void host_share(World *world)
 World world_open(void)
 {
     World world = {.size = 1};
+    gpu_environment_set();
     if (launcher_present()) {
         launcher_widen_binding(launcher_local_seat());
         world.transport = transport_open(&world.rank, &world.size);

@@ -1,4 +1,5 @@
 /* Cases for the kernels that work on the training state. */
+#include "core/random.h"
 #include "kernels/check/cases.h"
 
 static Patch patch_draw(Bench *bench)
@@ -60,11 +61,21 @@ void adamw_case(Bench *bench)
     args.second_moment = bench_state(bench, 3, columns, 0, 0.01);
     args.gradient = bench_gradient(bench, 3, columns, (int)draw_integer(&bench->draw, 1, 64));
 
-    /* The reference narrows nothing, so there a copy stands in for it. */
+    if (bench->trial.seed % 4 != 3) {
+        args.fingerprint.sum = bench_integers(bench, 1, 1, 64).data;
+        for (int i = 0; i < COUNT_OF(args.fingerprint.keys); i++)
+            args.fingerprint.keys[i] = random_bits(bench->draw.key, (uint64_t)i);
+        args.fingerprint.first_row = bench_size(bench, 100000);
+        args.fingerprint.first_column = bench_size(bench, 100000);
+    }
+
+    /* The reference narrows nothing, so there a copy stands in for it. Only integers are zeroed. */
     Tensor narrowed = bench_weights(bench, 3, columns, -1, 1);
     kernel_copy(bench->backend, &(CopyArgs){.to = narrowed, .from = args.weights});
     args.narrowed = bench->narrow ? narrowed : (Tensor){0};
     kernel_adamw(bench->backend, &args);
-    if (!bench->narrow)
+    if (bench->narrow)
+        kernel_clear(bench->backend, &(ClearArgs){args.gradient});
+    else
         kernel_copy(bench->backend, &(CopyArgs){.to = narrowed, .from = args.weights});
 }

@@ -135,4 +135,5 @@ void VECTOR_NAME(adamw)(Backend *backend, const AdamwArgs *args)
                                  .verdict = args->verdict,
                                  .factors = args->factors,
                              });
+    adamw_fingerprint(backend, args, VECTOR_NAME(fingerprint));
 }

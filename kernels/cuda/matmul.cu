@@ -115,7 +115,7 @@ void cuda_weight_gradient(Backend *backend, const WeightGradientArgs *args)
     if (!tensor_count(args->sink.sums) || !args->x.rows)
         return;
     if (args->x.dtype == DTYPE_BF16) {
-        CublasProduct product = {args->sink.sums, args->d_out, args->x, true, false, true};
+        CublasProduct product = {args->sink.sums, args->d_out, args->x, true, false, !args->overwrites};
         ASSERT(cublas_multiply(gpu_of(backend), &product));
         return;
     }

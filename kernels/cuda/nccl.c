@@ -1,4 +1,5 @@
-/* Links through NCCL. Communicators are non-blocking, so that no call can hang beyond the reach of a deadline. */
+/* Links through NCCL. Communicators are blocking, since the others start a thread for every group of calls. The
+ * transport's thread watches each call, and ends the job if one hangs. */
 #include <stdlib.h>
 
 #include "kernels/cuda/cuda.h"
@@ -14,9 +15,7 @@ bool nccl_load(Backend *backend, Error *error)
 
 #include <nccl.h>
 #include <pthread.h>
-#include <sched.h>
-
-#include "core/log.h"
+#include <stdio.h>
 
 #define NCCL_FUNCTIONS(X) \
     X(GetVersion)         \
@@ -25,7 +24,7 @@ bool nccl_load(Backend *backend, Error *error)
     X(GetUniqueId)        \
     X(CommInitRankConfig) \
     X(CommGetAsyncError)  \
-    X(CommFinalize) X(CommDestroy) X(CommAbort) X(GroupStart) X(GroupEnd) X(Send) X(Recv) X(AllGather) X(ReduceScatter)
+    X(CommDestroy) X(CommAbort) X(GroupStart) X(GroupEnd) X(Send) X(Recv) X(AllGather) X(AllReduce) X(ReduceScatter)
 
 struct Nccl {
 #define FUNCTION_MEMBER(name) __typeof__(nccl##name) *(name);
@@ -37,7 +36,6 @@ typedef struct {
     Gpu *gpu;
     Stream stream;
     ncclComm_t communicator;
-    double deadline;
     pthread_mutex_t mutex; /* NCCL lets one thread at a time use a communicator, even to ask about errors */
 } NcclLink;
 
@@ -46,56 +44,54 @@ _Static_assert(sizeof(ncclUniqueId) == sizeof(LinkKey), "a key holds one of NCCL
 static const char *result_text(const Nccl *nccl, ncclResult_t result)
 {
     const char *detail = nccl->GetLastError(NULL);
-    return detail && detail[0] && result != ncclInProgress ? detail : nccl->GetErrorString(result);
+    return detail && detail[0] ? detail : nccl->GetErrorString(result);
 }
 
-/* Waits for the host's share of a call to end, which gives ncclInProgress if the deadline comes first. */
-static ncclResult_t call_settle(const NcclLink *link, ncclResult_t result, double deadline)
+static ncclDataType_t summed_type(DType dtype)
 {
-    const Nccl *nccl = link->gpu->nccl;
-    for (double start = clock_seconds(); result == ncclInProgress && clock_seconds() - start < deadline;
-         sched_yield()) {
-        ncclResult_t asked = nccl->CommGetAsyncError(link->communicator, &result);
-        result = asked == ncclSuccess ? result : asked;
-    }
-    return result;
+    ASSERT(dtype == DTYPE_I64 || dtype == DTYPE_F32 || dtype == DTYPE_BF16);
+    return dtype == DTYPE_I64 ? ncclInt64 : dtype == DTYPE_F32 ? ncclFloat32 : ncclBfloat16;
 }
 
-static ncclResult_t transfer_add(const NcclLink *link, const Transfer *transfer)
+static ncclResult_t transfer_add(const NcclLink *link, const Transfer *transfer, cudaStream_t stream)
 {
     const Nccl *nccl = link->gpu->nccl;
-    cudaStream_t stream = link->gpu->streams[link->stream];
+    ncclComm_t communicator = link->communicator;
     Tensor values = transfer->values;
     size_t bytes = (size_t)tensor_bytes(values);
-    if (transfer->kind == TRANSFER_SEND)
-        return nccl->Send(values.data, bytes, ncclUint8, transfer->peer, link->communicator, stream);
-    if (transfer->kind == TRANSFER_RECEIVE)
-        return nccl->Recv(values.data, bytes, ncclUint8, transfer->peer, link->communicator, stream);
-    if (transfer->kind == TRANSFER_GATHER)
-        return nccl->AllGather(values.data, transfer->whole.data, bytes, ncclUint8, link->communicator, stream);
-    ASSERT(values.dtype == DTYPE_I64 || values.dtype == DTYPE_F32);
-    return nccl->ReduceScatter(transfer->whole.data, values.data, (size_t)tensor_count(values),
-                               values.dtype == DTYPE_I64 ? ncclInt64 : ncclFloat32, ncclSum, link->communicator,
-                               stream);
+    size_t count = (size_t)tensor_count(values);
+    switch (transfer->kind) {
+    case TRANSFER_SEND:
+        return nccl->Send(values.data, bytes, ncclUint8, transfer->peer, communicator, stream);
+    case TRANSFER_RECEIVE:
+        return nccl->Recv(values.data, bytes, ncclUint8, transfer->peer, communicator, stream);
+    case TRANSFER_GATHER:
+        return nccl->AllGather(values.data, transfer->whole.data, bytes, ncclUint8, communicator, stream);
+    case TRANSFER_SCATTER_SUM:
+        return nccl->ReduceScatter(transfer->whole.data, values.data, count, summed_type(values.dtype), ncclSum,
+                                   communicator, stream);
+    default:
+        return nccl->AllReduce(values.data, values.data, count, summed_type(values.dtype),
+                               transfer->kind == TRANSFER_ALL_REDUCE_MAX ? ncclMax : ncclSum, communicator, stream);
+    }
 }
 
-/* The transport watches this call, and ends the job if it stalls. */
-static Event link_start(Link *interface, Event ready, const Transfer *transfers, int64_t count)
+static Event link_start(Link *interface, Event ready, const Transfer *transfers, int64_t count, bool in_line)
 {
     NcclLink *link = (NcclLink *)interface;
     const Nccl *nccl = link->gpu->nccl;
-    gpu_await(link->gpu, link->stream, ready);
+    Stream stream = in_line ? STREAM_COMPUTE : link->stream;
+    gpu_await(link->gpu, stream, ready);
     pthread_mutex_lock(&link->mutex);
     ncclResult_t result = nccl->GroupStart();
-    for (int64_t i = 0; i < count && (result == ncclSuccess || result == ncclInProgress); i++)
-        result = transfer_add(link, &transfers[i]);
-    /* Only once the group has settled is its work on the stream. */
-    if (result == ncclSuccess || result == ncclInProgress)
-        result = call_settle(link, nccl->GroupEnd(), INFINITY);
+    for (int64_t i = 0; i < count && result == ncclSuccess; i++)
+        result = transfer_add(link, &transfers[i], link->gpu->streams[stream]);
+    if (result == ncclSuccess)
+        result = nccl->GroupEnd();
     if (result != ncclSuccess)
         gpu_fail("starting a transfer with NCCL", result_text(nccl, result));
     pthread_mutex_unlock(&link->mutex);
-    return link->gpu->interface.record(&link->gpu->interface, link->stream);
+    return link->gpu->interface.record(&link->gpu->interface, stream);
 }
 
 static void link_join(Link *interface, Event done)
@@ -112,26 +108,21 @@ static const char *link_fault(Link *interface)
         return NULL;
     link->gpu->nccl->CommGetAsyncError(link->communicator, &result);
     pthread_mutex_unlock(&link->mutex);
-    return result == ncclSuccess || result == ncclInProgress ? NULL : result_text(link->gpu->nccl, result);
+    return result == ncclSuccess ? NULL : result_text(link->gpu->nccl, result);
 }
 
-/* The mutex stays taken, since nothing may use the communicator again. */
+/* It does not wait for the mutex, since it is what frees a thread that hangs inside NCCL. */
 static void link_abort(Link *interface)
 {
     NcclLink *link = (NcclLink *)interface;
-    if (link->communicator && pthread_mutex_trylock(&link->mutex) == 0)
-        link->gpu->nccl->CommAbort(link->communicator);
+    link->gpu->nccl->CommAbort(link->communicator);
 }
 
-/* All work is done, so a link that does not close in good order is merely aborted. */
+/* All work is done, so a failure to close loses nothing. */
 static void link_close(Link *interface)
 {
     NcclLink *link = (NcclLink *)interface;
-    const Nccl *nccl = link->gpu->nccl;
-    if (call_settle(link, nccl->CommFinalize(link->communicator), link->deadline) == ncclSuccess)
-        nccl->CommDestroy(link->communicator);
-    else
-        link_abort(interface);
+    link->gpu->nccl->CommDestroy(link->communicator);
     link->gpu->link_taken[link->stream - STREAM_FIRST_LINK] = false;
     free(link);
 }
@@ -155,33 +146,29 @@ static Stream stream_take(Gpu *gpu)
     return (Stream)(STREAM_FIRST_LINK + slot);
 }
 
-static bool link_open(Backend *backend, const LinkSeat *seat, Link **opened, Error *error)
+static Link *link_open(Backend *backend, const LinkSeat *seat)
 {
     Gpu *gpu = gpu_of(backend);
     NcclLink *link = malloc(sizeof *link);
     ASSERT(link);
-    *link = (NcclLink){{link_start, link_join, link_fault, link_abort, link_close},
-                       gpu,
-                       stream_take(gpu),
-                       .deadline = seat->deadline,
-                       .mutex = PTHREAD_MUTEX_INITIALIZER};
+    *link = (NcclLink){
+        .interface =
+            {.start = link_start, .join = link_join, .fault = link_fault, .abort = link_abort, .close = link_close},
+        .gpu = gpu,
+        .stream = stream_take(gpu),
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
+    };
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     ncclUniqueId id;
-    config.blocking = 0;
+    config.blocking = 1;
     memcpy(&id, &seat->key, sizeof id);
     ncclResult_t result = gpu->nccl->CommInitRankConfig(&link->communicator, seat->size, id, seat->index, &config);
-    result = call_settle(link, result, seat->deadline);
-    if (result == ncclSuccess) {
-        *opened = &link->interface;
-        return true;
-    }
-    error_set(error, ERROR_FAILED,
-              "NCCL cannot join %d GPUs: %s; NCCL_DEBUG=WARN may say why, and --collectives mpi does "
-              "without it",
-              seat->size, result == ncclInProgress ? "it timed out" : result_text(gpu->nccl, result));
-    link_abort(&link->interface);
-    free(link);
-    return false;
+    if (result == ncclSuccess)
+        return &link->interface;
+    char cause[1024];
+    snprintf(cause, sizeof cause, "%s; NCCL_DEBUG=WARN may say why, and --collectives mpi does without it",
+             result_text(gpu->nccl, result));
+    gpu_fail("joining the others through NCCL", cause);
 }
 
 bool nccl_load(Backend *backend, Error *error)
@@ -191,9 +178,6 @@ bool nccl_load(Backend *backend, Error *error)
     Gpu *gpu = gpu_of(backend);
     Nccl table;
     int version = 0;
-    /* Makes the GPU start several communicators' work in the host's order, as NCCL's manual asks of programs that use
-     * them side by side. */
-    setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", false);
     if (!library_load(gpu->folders, "libnccl.so.2", symbols, &table, error))
         return false;
     table.GetVersion(&version);

@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "core/version.h"
-#include "kernels/cuda/cuda.h"
+#include "kernels/cuda/staging.h"
 #include "kernels/gpu.h"
 
-enum { LEAST_CAPABILITY = 8, PINNED_BYTES = 16 * MIB };
+enum { LEAST_CAPABILITY = 8 };
 
 /* The events that a stream has yet to reach, in a ring: number n, counted from 1, is in slot (n - 1) % capacity. */
 typedef struct {
@@ -22,9 +22,7 @@ typedef struct {
     char model[256];
     Error without_fast;
 
-    /* A copy from ordinary memory may make the host wait for the stream, so a step's inputs pass through here. */
-    char *pinned;
-    int64_t pinned_used;
+    Staging *stagings[STREAM_FIRST_LINK]; /* links make no copies */
 
     pthread_mutex_t mutex; /* guards the timelines */
     Timeline timelines[STREAM_COUNT];
@@ -49,8 +47,9 @@ static Runtime *runtime_enter(Backend *backend)
     return (Runtime *)backend;
 }
 
-static int64_t memory_free(void)
+static int64_t memory_free(Backend *backend)
 {
+    runtime_enter(backend);
     size_t free_bytes = 0;
     size_t total = 0;
     gpu_check(cudaMemGetInfo(&free_bytes, &total), "reporting its memory");
@@ -73,30 +72,18 @@ static void *gpu_allocate(Backend *backend, int64_t bytes)
 
 static void gpu_release(Backend *backend, void *memory, int64_t bytes)
 {
-    runtime_enter(backend);
-    backend->memory_peak = max_i64(backend->memory_peak, backend->memory - memory_free());
+    backend->memory_peak = max_i64(backend->memory_peak, backend->memory - memory_free(backend));
     gpu_check(cudaFree(memory), "freeing memory");
 }
 
 static void gpu_upload(Backend *backend, Stream stream, void *device, const void *host, int64_t bytes)
 {
-    Runtime *runtime = runtime_enter(backend);
-    if (stream == STREAM_COMPUTE && bytes <= PINNED_BYTES - runtime->pinned_used) {
-        host = memcpy(runtime->pinned + runtime->pinned_used, host, (size_t)bytes);
-        runtime->pinned_used += round_up(bytes, 64);
-    }
-    gpu_check(cudaMemcpyAsync(device, host, (size_t)bytes, cudaMemcpyHostToDevice, runtime->gpu.streams[stream]),
-              "receiving a copy");
+    staging_upload(runtime_enter(backend)->stagings[stream], device, host, bytes);
 }
 
 static void gpu_download(Backend *backend, Stream stream, void *host, const void *device, int64_t bytes)
 {
-    Runtime *runtime = runtime_enter(backend);
-    gpu_check(cudaMemcpyAsync(host, device, (size_t)bytes, cudaMemcpyDeviceToHost, runtime->gpu.streams[stream]),
-              "giving a copy");
-    /* The stream was finished before this download, and so were all uploads. */
-    if (stream == STREAM_COMPUTE)
-        runtime->pinned_used = 0;
+    staging_download(runtime_enter(backend)->stagings[stream], host, device, bytes);
 }
 
 static cudaEvent_t *timeline_slot(const Timeline *timeline, int64_t position)
@@ -132,6 +119,8 @@ static Event gpu_record(Backend *backend, Stream stream)
     pthread_mutex_unlock(&runtime->mutex);
     /* This may block while the stream's queue is full, and the transport's thread must go on watching meanwhile. */
     gpu_check(cudaEventRecord(slot, runtime->gpu.streams[stream]), "marking a stream");
+    if (stream < STREAM_FIRST_LINK)
+        staging_note_recorded(runtime->stagings[stream], event);
     return event;
 }
 
@@ -153,6 +142,8 @@ static bool gpu_reached(Backend *backend, Event event)
     if (status == cudaErrorNotReady)
         return false;
     gpu_check(status, "computing");
+    if (event.stream < STREAM_FIRST_LINK)
+        staging_note_reached(runtime->stagings[event.stream], event);
     pthread_mutex_lock(&runtime->mutex);
     Timeline *timeline = &runtime->timelines[event.stream];
     timeline->reached = max_i64(timeline->reached, event.position);
@@ -162,7 +153,7 @@ static bool gpu_reached(Backend *backend, Event event)
 
 void gpu_await(Gpu *gpu, Stream stream, Event event)
 {
-    cudaEvent_t found = event_find((Runtime *)gpu, event);
+    cudaEvent_t found = event.stream == stream ? NULL : event_find((Runtime *)gpu, event);
     if (found)
         gpu_check(cudaStreamWaitEvent(gpu->streams[stream], found, 0), "ordering its streams");
 }
@@ -180,7 +171,8 @@ static void gpu_close(Backend *backend)
             gpu_check(cudaStreamDestroy(runtime->gpu.streams[stream]), "closing");
     }
     gpu_check(cudaFree(backend->scratch), "closing");
-    gpu_check(cudaFreeHost(runtime->pinned), "closing");
+    for (int stream = 0; stream < STREAM_FIRST_LINK; stream++)
+        staging_close(runtime->stagings[stream]);
     free(runtime);
 }
 
@@ -243,12 +235,16 @@ static bool runtime_start(Runtime *runtime, Error *error)
     gpu->processors = properties.multiProcessorCount;
     int64_t tiles = (int64_t)gpu->processors * PRODUCT_BLOCKS_ON_A_PROCESSOR * TREE_LEVELS;
     gpu->scratch_bytes = max_i64(CUBLAS_WORKSPACE_BYTES, tiles * PRODUCT_TILE * PRODUCT_TILE * (int64_t)sizeof(float));
-    if (!start_check(cudaMalloc((void **)&gpu->interface.scratch, (size_t)gpu->scratch_bytes), gpu->index, error) ||
-        !start_check(cudaMallocHost((void **)&runtime->pinned, PINNED_BYTES), gpu->index, error))
+    if (!start_check(cudaMalloc((void **)&gpu->interface.scratch, (size_t)gpu->scratch_bytes), gpu->index, error))
         return false;
+    for (Stream stream = 0; stream < STREAM_FIRST_LINK; stream++) {
+        runtime->stagings[stream] = staging_open(gpu, stream);
+        if (!runtime->stagings[stream])
+            return start_check(cudaErrorMemoryAllocation, gpu->index, error);
+    }
     if (!cublas_open(gpu, &runtime->without_fast))
         gpu->interface.without_fast = runtime->without_fast.message;
-    gpu->interface.memory = memory_free();
+    gpu->interface.memory = memory_free(&gpu->interface);
     return true;
 }
 
@@ -275,6 +271,7 @@ static bool gpu_open(int index, const char *folders, Backend **backend, Error *e
         .record = gpu_record,
         .reached = gpu_reached,
         .close = gpu_close,
+        .memory_free = memory_free,
         .links_load = nccl_load,
     };
     if (!runtime_start(runtime, error)) {

@@ -134,43 +134,61 @@ void cuda_clip(Backend *backend, const ClipArgs *args)
     LAUNCH(backend, verdict_reach, Launch{1, 1, WARP}, *args);
 }
 
-/* One pass scales the gradient, updates weights and moments, narrows the weights, and zeroes the gradient. */
-template <typename G, int N> KERNEL(THREADS, 1) weights_update(BY_VALUE AdamwArgs args, int64_t total)
+/* The fingerprint's share of N neighbours in a row of the weights and of both moments. */
+template <int N>
+DEVICE uint64_t state_mix(const StateFingerprint &place, const Floats<N> (&tensors)[3], int64_t row, int64_t column)
 {
-    int64_t at = thread_index() * N;
-    int64_t count = total - at;
-    if (count <= 0)
-        return;
-    G *sums = element<G>(args.gradient, 0, at);
-    Pack<G, N> gradient = gradient_load<N>(sums, count);
-    Floats<N> weights = load_some<N>(element<float>(args.weights, 0, at), count);
-    Floats<N> first = load_some<N>(element<float>(args.first_moment, 0, at), count);
-    Floats<N> second = load_some<N>(element<float>(args.second_moment, 0, at), count);
-    Verdict verdict = *args.verdict;
-    if (count >= N)
-        global_store(reinterpret_cast<Pack<G, N> *>(sums), Pack<G, N>{});
-    for (int i = 0; count < N && i < count; i++)
-        global_store(sums + i, G{0});
-    if (verdict.diverged)
-        return;
+    uint64_t sum = 0;
+    FOR_EACH (t, 3) {
+        uint64_t row_key = random_bits(place.keys[t], (uint64_t)(place.first_row + row));
+        FOR_EACH (i, N)
+            sum += element_fingerprint(row_key, place.first_column + column + i, tensors[t].at[i]);
+    }
+    return sum;
+}
 
-    double scale = std::is_same_v<G, int64_t> ? verdict.scale : verdict.scale * (1.0 / GRADIENT_STEP);
-    FOR_EACH (i, N)
-        adamw_element(&args.factors, (float)((double)gradient.at[i] * scale), &weights.at[i], &first.at[i],
-                      &second.at[i]);
-    store_some(element<float>(args.weights, 0, at), weights, count);
-    store_some(element<float>(args.first_moment, 0, at), first, count);
-    store_some(element<float>(args.second_moment, 0, at), second, count);
-    if (args.narrowed.data)
-        store_some(element<Bf16>(args.narrowed, 0, at), weights, count);
+/* One pass scales the gradient, updates weights and moments, narrows the weights, and takes the fingerprint. N divides
+ * the length of a row. */
+template <typename G, int N> KERNEL(THREADS, 4) weights_update(BY_VALUE AdamwArgs args)
+{
+    constexpr bool IN_INTEGERS = std::is_same_v<G, int64_t>;
+    const Tensor *places[] = {&args.weights, &args.first_moment, &args.second_moment};
+    bool diverged = args.verdict->diverged;
+    double scale = IN_INTEGERS ? args.verdict->scale : args.verdict->scale * (1.0 / GRADIENT_STEP);
+    uint64_t sum = 0;
+    FOR_ALL_PIECES (index, args.weights) {
+        auto *sums = reinterpret_cast<Pack<G, N> *>(element<G>(args.gradient, 0, index * N));
+        Pack<G, N> gradient = global_load(sums);
+        Floats<N> state[3];
+        FOR_EACH (t, 3)
+            state[t] = load<N>(element<float>(*places[t], 0, index * N));
+        if (IN_INTEGERS)
+            global_store(sums, Pack<G, N>{});
+        if (!diverged) {
+            FOR_EACH (i, N)
+                adamw_element(&args.factors, (float)((double)gradient.at[i] * scale), &state[0].at[i], &state[1].at[i],
+                              &state[2].at[i]);
+            FOR_EACH (t, 3)
+                store(element<float>(*places[t], 0, index * N), state[t]);
+            if (args.narrowed.data)
+                store(element<Bf16>(args.narrowed, 0, index * N), state[0]);
+        }
+        if (args.fingerprint.sum) {
+            Piece piece = piece_at<N>(args.weights, index);
+            sum += state_mix(args.fingerprint, state, piece.row, piece.column);
+        }
+    }
+    if (args.fingerprint.sum)
+        block_add(reinterpret_cast<int64_t *>(args.fingerprint.sum), sum);
 }
 
 void cuda_adamw(Backend *backend, const AdamwArgs *args)
 {
-    Tensor weights = tensor_flatten(args->weights);
-    bool aligned = are_aligned(weights, tensor_flatten(args->first_moment), tensor_flatten(args->second_moment),
-                               tensor_flatten(args->gradient), tensor_flatten(args->narrowed));
+    bool aligned =
+        args->weights.columns % 4 == 0 && are_aligned(tensor_flatten(args->weights), tensor_flatten(args->first_moment),
+                                                      tensor_flatten(args->second_moment),
+                                                      tensor_flatten(args->gradient), tensor_flatten(args->narrowed));
     gradient_form_choose(args->gradient.dtype, aligned, [&]<typename G, int N>(Form<G, N>) {
-        LAUNCH(backend, (weights_update<G, N>), over_pieces<N>(weights), *args, weights.columns);
+        LAUNCH(backend, (weights_update<G, N>), over_all<N>(backend, args->weights), *args);
     });
 }

@@ -51,4 +51,5 @@ void reference_adamw(Backend *backend, const AdamwArgs *args)
             adamw_element(&args->factors, gradient, float_row(args->weights, 0) + i,
                           float_row(args->first_moment, 0) + i, float_row(args->second_moment, 0) + i);
     }
+    adamw_fingerprint(backend, args, reference_fingerprint);
 }

@@ -4,6 +4,7 @@
 #include "launch/common/opening.h"
 #include "launch/common/outlook.h"
 #include "models/training/snapshot.h"
+#include "parallel/links.h"
 
 bool inference_choose_mesh(const Inference *inference, int ranks, MeshShape *shape, Error *error)
 {

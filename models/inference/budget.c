@@ -4,6 +4,7 @@
 #include "core/number.h"
 #include "models/inference/residence.h"
 #include "models/weights/panels.h"
+#include "parallel/links.h"
 
 enum {
     /* For code that has not run yet, stacks, small allocations, and the buffers that a container loads through. */
@@ -48,19 +49,30 @@ static int64_t weights_least(Site site, const Use *uses)
     return arena.peak;
 }
 
+/* Collective. A dry run has connected nothing, and takes the allowance. */
+static int64_t link_bytes(Site site)
+{
+    const Mesh *mesh = &site.place->mesh;
+    bool imagined = backend_is_gpu(site.backend) && site.backend->tracing;
+    return mesh->connected                  ? world_max(site.world, mesh->link_bytes)
+           : site.world->linked || imagined ? mesh_link_allowance(mesh)
+                                            : 0;
+}
+
 Budget budget_open(Pool *pool, RunnerPlan plan)
 {
     Site site = plan.site;
     const Backend *backend = site.backend;
     Arena page = arena_measuring();
     residence_take_cache(pool, site.place, 1, &page);
-    Budget budget = {site.world->device_memory, .page = page.peak};
+    int64_t links = link_bytes(site);
+    Budget budget = {site.world->device_memory - links, .page = page.peak};
     budget.uses = residence_can_stream(site.place, site.source) ? uses_survey(pool, plan) : NULL;
     budget.weights = weights_least(site, budget.uses);
     if (!site.budget)
         return budget;
     if (backend_is_gpu(backend)) {
-        budget.process = backend->memory_peak;
+        budget.process = backend->memory_peak + links;
         budget.headroom = HEADROOM_BYTES;
     } else {
         budget.process = host_memory_resident() + backend->threads * backend->kernels.scratch_bytes;
@@ -121,7 +133,7 @@ bool allotment_check(const Allotment *memory, const RunnerPlan *plan, Error *err
             "the model with room for %s tokens needs %s on a rank, which has %s; ask for fewer tokens or use more "
             "hosts",
             number_as_count(plan->pages * PAGE_ROWS).text, number_as_size(memory->floor).text,
-            number_as_size(site.world->device_memory).text);
+            number_as_size(site.budget ? site.world->device_memory : memory->limit).text);
     if (!site.source->container)
         error_append(error, ". To read the weights as they are needed, use minx-convert --to container");
     else if (!site.budget)

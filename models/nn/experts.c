@@ -127,7 +127,10 @@ static void stack_gradient(Pass *pass, const Kept *kept, Tensor d_y, Tensor x, P
 {
     if (placement_spec(pass->place, stack)->frozen)
         return;
-    kernel_expert_gradient(pass->backend, &(ExpertGradientArgs){pass_sink(pass, stack), d_y, x, kept->groups});
+    ExpertGradientArgs args = {
+        .d_out = d_y, .x = x, .groups = kept->groups, .overwrites = pass_overwrites_sink(pass, stack, x)};
+    args.sink = pass_sink(pass, stack);
+    kernel_expert_gradient(pass->backend, &args);
     product_count(pass, kept, x, d_y);
 }
 

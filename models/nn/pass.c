@@ -72,7 +72,21 @@ void pass_multiply_streamed(Pass *pass, MatmulArgs product, Parameter parameter,
 
 GradientSink pass_sink(const Pass *pass, Parameter parameter)
 {
-    return pass->sinks ? pass->sinks[parameter.index] : (GradientSink){0};
+    GradientSink sink = pass->sinks ? pass->sinks[parameter.index] : (GradientSink){0};
+    if (pass->stale_sinks && pass->stale_sinks[parameter.index]) {
+        kernel_clear(pass->backend, &(ClearArgs){sink.sums});
+        pass->stale_sinks[parameter.index] = false;
+    }
+    return sink;
+}
+
+bool pass_overwrites_sink(const Pass *pass, Parameter parameter, Tensor x)
+{
+    bool overwrites = pass->stale_sinks && pass->stale_sinks[parameter.index] && tensor_count(x) &&
+                      pass->place->numerics.gradient == DTYPE_F32;
+    if (overwrites)
+        pass->stale_sinks[parameter.index] = false;
+    return overwrites;
 }
 
 static void flops_count(Pass *pass, Tensor x, Tensor y)
@@ -107,7 +121,9 @@ void pass_project_gradient(Pass *pass, Tensor d_y, Tensor x, Parameter weight)
 {
     if (placement_spec(pass->place, weight)->frozen)
         return;
-    kernel_weight_gradient(pass->backend, &(WeightGradientArgs){pass_sink(pass, weight), d_y, x});
+    WeightGradientArgs args = {.d_out = d_y, .x = x, .overwrites = pass_overwrites_sink(pass, weight, x)};
+    args.sink = pass_sink(pass, weight);
+    kernel_weight_gradient(pass->backend, &args);
     flops_count(pass, x, d_y);
 }
 

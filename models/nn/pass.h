@@ -24,6 +24,7 @@ struct Pass {
     const Tensor *cache; /* for each unit, rows of [keys, values]; NULL unless predicting */
 
     const GradientSink *sinks; /* for each parameter; NULL unless training */
+    bool *stale_sinks;         /* if set: those that nothing has written yet, and that hold anything */
     GradientSink loss;
     float loss_scale;
     int64_t chunk_logits; /* how many the loss may hold at once, though never fewer than a block's */
@@ -71,8 +72,11 @@ static inline bool pass_streams(const Pass *pass, Parameter parameter)
 /* Multiplies by some rows of a streamed parameter in place of `product.b`, a tile at a time, and finishes the sums. */
 void pass_multiply_streamed(Pass *pass, MatmulArgs product, Parameter parameter, Use use, Range rows);
 
-/* Its sums are absent if the parameter takes no gradient. */
+/* Sums that can be added to. They are absent if the parameter takes no gradient. */
 GradientSink pass_sink(const Pass *pass, Parameter parameter);
+
+/* For a product with `x` that writes every sum: whether it is to overwrite them. Ask before taking the sink. */
+bool pass_overwrites_sink(const Pass *pass, Parameter parameter, Tensor x);
 
 /* The three products of a linear layer, y = x W^T. The first is summed over the tensor ranks where they cut the
  * columns, and the others are this rank's leaves' share. */

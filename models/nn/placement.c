@@ -87,6 +87,23 @@ Range placement_stage_units(const Model *model, const Mesh *mesh, int rank, int 
     return pipeline_units(chain_of(model, mesh->split), ranks * mesh->laps, lap * ranks + rank);
 }
 
+/* The first pipeline rank that holds a shared weight collects its gradient from the others. */
+static const bool *weight_sharers_find(Pool *pool, const Placement *place)
+{
+    Axis pipeline = place->mesh.pipeline;
+    bool *sharers = POOL_NEW(pool, bool, pipeline.size);
+    int *stages = POOL_NEW(pool, int, pipeline.size);
+    for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++) {
+        const ParameterSpec *spec = placement_spec(place, parameter);
+        if (spec->uses == 1 || spec->frozen || !placement_holds(place, parameter))
+            continue;
+        int count = placement_stages(place, parameter, stages);
+        for (int i = 0; i < (stages[0] == pipeline.index ? count : 1); i++)
+            sharers[stages[i]] = true;
+    }
+    return sharers;
+}
+
 Placement placement_create(Pool *pool, const Model *model, Numerics numerics, Mesh mesh)
 {
     Placement place = {
@@ -110,12 +127,19 @@ Placement placement_create(Pool *pool, const Model *model, Numerics numerics, Me
         for (int i = 0; i < unit->parameter_count; i++)
             place.first_use[unit->parameters[i].index] = place.units[at];
     }
+    place.mesh.sums_in_any_order = numerics.choice == NUMERICS_FAST;
+    place.mesh.shares_weights = weight_sharers_find(pool, &place);
     return place;
 }
 
 Tensor placement_shape(const Placement *place, Parameter parameter, DType dtype)
 {
     return parameter_shape(placement_spec(place, parameter), place->leaves, dtype);
+}
+
+Tensor placement_padded_shape(const Placement *place, Parameter parameter, DType dtype)
+{
+    return data_padded_shape(&place->mesh, placement_shape(place, parameter, dtype));
 }
 
 Range placement_shard(const Placement *place, Parameter parameter)

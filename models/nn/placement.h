@@ -44,6 +44,7 @@ static inline bool placement_holds(const Placement *place, Parameter parameter)
 
 /* What this rank computes with, and the rows of that which it looks after among its replicas. */
 Tensor placement_shape(const Placement *place, Parameter parameter, DType dtype);
+Tensor placement_padded_shape(const Placement *place, Parameter parameter, DType dtype);
 Range placement_shard(const Placement *place, Parameter parameter);
 Tensor placement_shard_shape(const Placement *place, Parameter parameter, DType dtype);
 

@@ -244,6 +244,7 @@ bool executor_open(Pool *pool, TrainState *state, Workload workload, Executor *e
     Pass *pass = &executor->pass;
     pass->weights = state->weights;
     pass->sinks = state->gradients.sinks;
+    pass->stale_sinks = state->gradients.stale_sinks;
     pass->loss = (GradientSink){tensor_columns(state->totals, (Range){TOTAL_LOSS, 1}),
                                 .fault = state_total(state, TOTAL_LOSS_FAULT)};
     pass->rotary_table = rotary_table(state->backend, &block, place->model->rotary, workload.shape.length);

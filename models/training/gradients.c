@@ -32,13 +32,15 @@ Gradients gradients_create(Pool *pool, const Placement *place, Backend *backend,
         .backend = backend,
         .sinks = POOL_NEW(pool, GradientSink, count),
         .shards = POOL_NEW(pool, Tensor, count),
+        .stale_sinks = POOL_NEW(pool, bool, count),
+        .stale_shards = POOL_NEW(pool, bool, count),
         .sharded = sharded,
         .inbox = arena_split(buffers, placement_largest_unit(place, inbox_shape, dtype)),
         .deliveries = POOL_NEW(pool, Delivery, count),
         .stages = POOL_NEW(pool, int, place->mesh.pipeline.size),
     };
     for (int i = 0; sharded && i < COUNT_OF(gradients.buffers); i++)
-        gradients.buffers[i] = arena_split(buffers, placement_largest_unit(place, placement_shape, dtype));
+        gradients.buffers[i] = arena_split(buffers, placement_largest_unit(place, placement_padded_shape, dtype));
     for (Parameter parameter = {0}; parameter.index < count; parameter.index++) {
         GradientSink *sink = &gradients.sinks[parameter.index];
         Tensor *shard = &gradients.shards[parameter.index];
@@ -46,7 +48,7 @@ Gradients gradients_create(Pool *pool, const Placement *place, Backend *backend,
         if (parameter_learns(place, parameter) && sharded) {
             *shard = arena_tensor(arena, placement_shard_shape(place, parameter, dtype));
         } else if (parameter_learns(place, parameter)) {
-            sink->sums = arena_tensor(arena, placement_shape(place, parameter, dtype));
+            sink->sums = data_take_whole(arena, &place->mesh, placement_shape(place, parameter, dtype));
             *shard = tensor_rows(sink->sums, placement_shard(place, parameter));
         }
     }
@@ -60,10 +62,15 @@ float gradient_limit(int64_t chains)
 
 void gradients_begin_step(Gradients *gradients, int64_t blocks)
 {
-    const Model *model = gradients->place->model;
-    for (int i = 0; i < model->parameter_count; i++)
-        gradients->sinks[i].limit =
-            gradient_limit(blocks * model->parameters[i].uses * max_i64(1, model->parameters[i].sharing_heads));
+    const Placement *place = gradients->place;
+    /* AdamW leaves integers zero, but only in the shard that it updates. */
+    bool zeroed = place->numerics.gradient == DTYPE_I64 && place->mesh.replicas.size == 1;
+    for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++) {
+        const ParameterSpec *spec = placement_spec(place, parameter);
+        gradients->sinks[parameter.index].limit = gradient_limit(blocks * spec->uses * max_i64(1, spec->sharing_heads));
+        bool *stale = gradients->sharded ? gradients->stale_shards : gradients->stale_sinks;
+        stale[parameter.index] = parameter_learns(place, parameter) && !zeroed;
+    }
 }
 
 void gradients_begin_unit(Gradients *gradients, int unit)
@@ -76,18 +83,23 @@ void gradients_begin_unit(Gradients *gradients, int unit)
     buffer->used = 0;
     for (int i = 0; i < place->model->units[unit].parameter_count; i++) {
         Parameter parameter = place->model->units[unit].parameters[i];
-        if (parameter_learns(place, parameter))
-            gradients->sinks[parameter.index].sums =
-                arena_tensor(buffer, placement_shape(place, parameter, place->numerics.gradient));
+        if (!parameter_learns(place, parameter))
+            continue;
+        gradients->sinks[parameter.index].sums =
+            data_take_whole(buffer, &place->mesh, placement_shape(place, parameter, place->numerics.gradient));
+        gradients->stale_sinks[parameter.index] = true;
     }
 }
 
-static void rows_clear(Backend *backend, Tensor tensor, int64_t first, int64_t end)
+/* For sums that no kernel has written, as in an empty micro-batch. */
+static void stale_clear(Backend *backend, bool *stale, Tensor sums)
 {
-    kernel_clear(backend, &(ClearArgs){tensor_rows(tensor, (Range){first, end - first})});
+    if (*stale)
+        kernel_clear(backend, &(ClearArgs){sums});
+    *stale = false;
 }
 
-/* Adds what has arrived, and zeroes what was sent, so that sums always start from nothing. */
+/* Adds what has arrived to the shards. */
 static void deliveries_finish(Gradients *gradients)
 {
     Backend *backend = gradients->backend;
@@ -95,15 +107,14 @@ static void deliveries_finish(Gradients *gradients)
     for (int i = 0; i < gradients->delivery_count; i++) {
         const Delivery *delivery = &gradients->deliveries[i];
         Tensor shard = gradients->shards[delivery->parameter.index];
-        Range own = placement_shard(gradients->place, delivery->parameter);
+        Tensor own = tensor_rows(delivery->whole, placement_shard(gradients->place, delivery->parameter));
+        bool *stale = &gradients->stale_shards[delivery->parameter.index];
+        if (*stale)
+            kernel_copy(backend, &(CopyArgs){.to = tensor_flatten(shard), .from = tensor_flatten(own)});
+        else if (gradients->sharded)
+            data_inbox_add(backend, shard, own);
+        *stale = false;
         data_inbox_add(backend, shard, delivery->inbox);
-        if (gradients->sharded) {
-            data_inbox_add(backend, shard, tensor_rows(delivery->whole, own));
-            rows_clear(backend, delivery->whole, 0, delivery->whole.rows);
-        } else {
-            rows_clear(backend, delivery->whole, 0, own.first);
-            rows_clear(backend, delivery->whole, range_end(own), delivery->whole.rows);
-        }
     }
     gradients->delivery_count = 0;
     gradients->inbox.used = 0;
@@ -122,8 +133,9 @@ void gradients_end_unit(Gradients *gradients, int unit, bool last_micro_batch)
         if (!parameter_learns(place, parameter) || !(gradients->sharded || place->first_use[parameter.index] == unit))
             continue;
         Tensor whole = gradients->sinks[parameter.index].sums;
+        stale_clear(gradients->backend, &gradients->stale_sinks[parameter.index], whole);
         Tensor inbox = arena_tensor(&gradients->inbox, data_inbox_shape(&place->mesh, whole));
-        inbox = data_scatter(exchange, &place->mesh, whole, inbox);
+        inbox = axis_reduce_scatter(exchange, place->mesh.replicas, whole, inbox);
         gradients->deliveries[gradients->delivery_count++] = (Delivery){parameter, whole, inbox};
     }
     gradients->ticket = exchange_start(exchange);
@@ -138,6 +150,8 @@ void gradients_finish(Gradients *gradients)
             continue;
         const ParameterSpec *spec = placement_spec(place, parameter);
         Tensor shard = tensor_flatten(gradients->shards[parameter.index]);
+        bool *stale = gradients->sharded ? gradients->stale_shards : gradients->stale_sinks;
+        stale_clear(gradients->backend, &stale[parameter.index], shard);
         Tensor inbox = shard;
         inbox.data = gradients->inbox.base;
         if (spec->sharing_heads)

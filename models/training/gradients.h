@@ -8,7 +8,11 @@ typedef struct {
     const Placement *place;
     Backend *backend;
     GradientSink *sinks; /* for each parameter */
-    Tensor *shards;      /* for each parameter; complete after gradients_finish, and zero at the start of a step */
+    Tensor *shards;      /* for each parameter; complete after gradients_finish */
+
+    /* For each parameter, whether the sums still hold what an earlier step or unit left. They are not cleared ahead,
+     * since a product that writes them first can do without. */
+    bool *stale_sinks, *stale_shards;
 
     /* If sharded, a unit sums into one of two buffers, which is passed on after every micro-batch. Otherwise whole
      * gradients stay in memory and are passed on once a step. */

@@ -6,6 +6,7 @@
 #include "core/host.h"
 #include "core/json.h"
 #include "parallel/host_slices.h"
+#include "parallel/links.h"
 
 static StagePlace next_place(const Learner *learner)
 {
@@ -17,6 +18,23 @@ static const Arrangement *next_arrangement(const Learner *learner)
     return &learner->lesson.plan->stages[next_place(learner).stage].arrangement;
 }
 
+/* Collective. The plan has only guessed at what NCCL takes, and now that is known. */
+static bool links_check_memory(const Learner *learner, Error *error)
+{
+    const Plan *plan = learner->lesson.plan;
+    const Mesh *mesh = &learner->place.mesh;
+    const MemoryPlan *memory = &plan->stages[next_place(learner).stage].memory[mesh->pipeline.index];
+    int64_t excess = mesh->link_bytes - mesh_link_allowance(mesh);
+    int64_t left = learner->lesson.world->device_memory - excess;
+    bool fits = excess <= 0 || memory_plan_total(memory) <= left ||
+                FAIL_RUN(error,
+                         "NCCL has taken %s of a GPU, which is %s more than was planned, and the run no longer fits; "
+                         "plan for that with --memory %lldMiB",
+                         number_as_size(mesh->link_bytes).text, number_as_size(excess).text,
+                         (long long)(max_i64(0, left) / MIB));
+    return world_agree(learner->lesson.world, fits, error);
+}
+
 /* Lays an empty state out for the stage of the next step, in place of any earlier one. */
 static bool state_lay_out(Learner *learner, Error *error)
 {
@@ -26,9 +44,9 @@ static bool state_lay_out(Learner *learner, Error *error)
     pool_free(pool);
     learner->layout = &next_arrangement(learner)->parallel;
     Mesh mesh = mesh_create(learner->layout->ranks, world->rank, world->transport);
-    if (!mesh_connect(pool, world, lesson->backend, &mesh, error))
-        return false;
     learner->place = placement_create(pool, &lesson->job->model, lesson->plan->numerics, mesh);
+    if (!mesh_connect(pool, world, lesson->backend, &learner->place.mesh, error) || !links_check_memory(learner, error))
+        return false;
     return world_agree(
         world,
         state_open(pool, world, &learner->place, lesson->backend, learner->layout->shard, &learner->state, error),
@@ -134,7 +152,7 @@ static bool stage_enter(Learner *learner, Error *error)
     const Arrangement *arrangement = next_arrangement(learner);
     Pool *pool = &learner->stage_pool;
     pool_free(pool);
-    if (!state_follow(learner, &arrangement->parallel, error))
+    if (!state_follow(learner, &arrangement->parallel, error) || !links_check_memory(learner, error))
         return false;
     learner->place.model = lesson->job->stage_models[place.stage];
 

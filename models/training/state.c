@@ -64,6 +64,41 @@ static SliceList slices_list(Pool *pool, const TrainState *state, bool (*include
     return slices;
 }
 
+static bool placement_owns_frozen(const Placement *place, Parameter parameter)
+{
+    return placement_owns(place, parameter) && placement_spec(place, parameter)->frozen;
+}
+
+static void updates_add(Pool *pool, TrainState *state, Parameter parameter)
+{
+    const Placement *place = state->place;
+    int index = parameter.index;
+    SliceList weights = {0}, first = {0}, second = {0}, gradient = {0}, narrowed = {0};
+    placement_slices(pool, place, parameter, WEIGHTS_GROUP, state->masters[index], &weights);
+    placement_slices(pool, place, parameter, moment_groups[0], state->moments[0][index], &first);
+    placement_slices(pool, place, parameter, moment_groups[1], state->moments[1][index], &second);
+    placement_slices(pool, place, parameter, "gradient", state->gradients.shards[index], &gradient);
+    placement_slices(pool, place, parameter, WEIGHTS_GROUP, state->weights->shards[index], &narrowed);
+    for (int part = 0; part < weights.count; part++) {
+        Patch patch = slice_patch(&weights.items[part], 0);
+        AdamwArgs args = {
+            .weights = patch.values,
+            .first_moment = first.items[part].values,
+            .second_moment = second.items[part].values,
+            .gradient = gradient.items[part].values,
+            .narrowed = state->masters == state->weights->shards ? (Tensor){0} : narrowed.items[part].values,
+            .fingerprint = {.keys = {patch.key, slice_patch(&first.items[part], 0).key,
+                                     slice_patch(&second.items[part], 0).key},
+                            .first_row = patch.first_row,
+                            .first_column = patch.first_column},
+        };
+        if (placement_owns(place, parameter))
+            args.fingerprint.sum = (uint64_t *)state_total(state, TOTAL_FINGERPRINT);
+        POOL_APPEND(pool, state->shard_updates, state->shard_update_count,
+                    ((Update){args, placement_spec(place, parameter)->columns > 0}));
+    }
+}
+
 static void weights_settle(void *weights)
 {
     ((Weights *)weights)->settle(weights);
@@ -87,6 +122,10 @@ bool state_open(Pool *pool, const World *world, const Placement *place, Backend 
     state->host_totals = POOL_NEW(pool, int64_t, state->totals.columns);
     state->held = slices_list(pool, state, placement_holds);
     state->owned = slices_list(pool, state, placement_owns);
+    state->frozen = slices_list(pool, state, placement_owns_frozen);
+    for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++)
+        if (state->gradients.shards[parameter.index].data)
+            updates_add(pool, state, parameter);
     pool_defer(pool, weights_settle, state->weights);
     return true;
 }
@@ -149,16 +188,16 @@ const int64_t *state_take_totals(TrainState *state)
     return state->host_totals;
 }
 
-void state_add_fingerprint(TrainState *state)
+void state_add_fingerprint(TrainState *state, SliceList slices)
 {
     uint64_t *sum = (uint64_t *)state_total(state, TOTAL_FINGERPRINT);
-    for (int i = 0; i < state->owned.count; i++)
-        kernel_fingerprint(state->backend, &(FingerprintArgs){sum, slice_patch(&state->owned.items[i], 0)});
+    for (int i = 0; i < slices.count; i++)
+        kernel_fingerprint(state->backend, &(FingerprintArgs){sum, slice_patch(&slices.items[i], 0)});
 }
 
 uint64_t state_fingerprint(TrainState *state)
 {
-    state_add_fingerprint(state);
+    state_add_fingerprint(state, state->owned);
     return world_sum(state->world, (uint64_t)state_take_totals(state)[TOTAL_FINGERPRINT]);
 }
 

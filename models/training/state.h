@@ -28,6 +28,12 @@ enum {
     TOTAL_FAULTS, /* and one more for each further parameter */
 };
 
+/* This rank's shard of one logical tensor that learns. */
+typedef struct {
+    AdamwArgs args; /* without the verdict and the factors */
+    bool decays;
+} Update;
+
 typedef struct {
     const World *world;
     const Placement *place;
@@ -39,8 +45,11 @@ typedef struct {
     Tensor totals;
     Tensor pooled; /* two rows, for summing over ranks what clipping reads */
     int64_t *host_totals;
-    SliceList held;  /* every shard of masters and moments here */
-    SliceList owned; /* those that this rank speaks for */
+    SliceList held;   /* every shard of masters and moments here */
+    SliceList owned;  /* those that this rank speaks for */
+    SliceList frozen; /* those of the owned that no update passes over */
+    Update *shard_updates;
+    int shard_update_count;
     int64_t updates; /* steps that did not diverge */
 } TrainState;
 
@@ -69,8 +78,8 @@ int64_t *state_total(const TrainState *state, int column);
 /* Brings the totals to the host, and zeroes them on the device. */
 const int64_t *state_take_totals(TrainState *state);
 
-/* Adds this rank's share of the fingerprint to the totals. */
-void state_add_fingerprint(TrainState *state);
+/* Adds the fingerprint of some of the owned slices to the totals. */
+void state_add_fingerprint(TrainState *state, SliceList slices);
 
 /* Collective: the sum over every element of the weights and moments, which is the same in every layout. */
 uint64_t state_fingerprint(TrainState *state);

@@ -79,22 +79,12 @@ static const Verdict *gradient_judge(TrainState *state, double limit)
 
 static void weights_update(TrainState *state, const Optimizer *optimizer, double rate, const Verdict *verdict)
 {
-    const Model *model = state->place->model;
-    const Tensor *shards = state->weights->shards;
     state->weights->settle(state->weights);
-    for (int i = 0; i < model->parameter_count; i++) {
-        if (!state->gradients.shards[i].data)
-            continue;
-        kernel_adamw(state->backend, &(AdamwArgs){
-                                         .weights = state->masters[i],
-                                         .first_moment = state->moments[0][i],
-                                         .second_moment = state->moments[1][i],
-                                         .gradient = state->gradients.shards[i],
-                                         .narrowed = shards == state->masters ? (Tensor){0} : shards[i],
-                                         .verdict = verdict,
-                                         .factors = adamw_factors(optimizer, rate, state->updates + 1,
-                                                                  model->parameters[i].columns > 0),
-                                     });
+    for (int i = 0; i < state->shard_update_count; i++) {
+        AdamwArgs args = state->shard_updates[i].args;
+        args.verdict = verdict;
+        args.factors = adamw_factors(optimizer, rate, state->updates + 1, state->shard_updates[i].decays);
+        kernel_adamw(state->backend, &args);
     }
     state->weights->publish(state->weights);
 }
@@ -106,7 +96,7 @@ StepResult step_train(TrainState *state, Executor *executor, const Batch *batch,
     executor_train(executor, batch, loss_scale(targets));
     gradients_finish(&state->gradients);
     weights_update(state, optimizer, rate, gradient_judge(state, optimizer->clip_norm));
-    state_add_fingerprint(state);
+    state_add_fingerprint(state, state->frozen);
 
     Totals totals = totals_collect(state);
     state->updates += !totals.verdict.diverged;

@@ -35,11 +35,12 @@ static void slot_fill(Gathered *store, Slot *slot, int index)
     for (const Parameter *parameter = unit->parameters; parameter < unit->parameters + unit->parameter_count;
          parameter++) {
         Tensor shard = store->interface.shards[parameter->index];
-        Tensor whole = arena_tensor(&slot->arena, placement_shape(place, *parameter, shard.dtype));
+        Tensor whole = data_take_whole(&slot->arena, &place->mesh, placement_shape(place, *parameter, shard.dtype));
         slot->wholes[parameter->index] = whole;
-        data_gather(exchange, &place->mesh, whole, shard);
-        kernel_copy(store->backend,
-                    &(CopyArgs){.to = tensor_rows(whole, placement_shard(place, *parameter)), .from = shard});
+        axis_all_gather(exchange, place->mesh.replicas, whole, shard);
+        if (!place->mesh.replicas.link)
+            kernel_copy(store->backend,
+                        &(CopyArgs){.to = tensor_rows(whole, placement_shard(place, *parameter)), .from = shard});
     }
     slot->arrival = exchange_start(exchange);
 }
@@ -90,7 +91,7 @@ Weights *weights_gathered(Pool *pool, const Placement *place, Backend *backend, 
     for (Parameter parameter = {0}; parameter.index < count; parameter.index++)
         if (placement_holds(place, parameter))
             shards[parameter.index] =
-                arena_tensor(arena, placement_shard_shape(place, parameter, place->numerics.weight));
+                data_take_shard(arena, &place->mesh, placement_shape(place, parameter, place->numerics.weight));
 
     Gathered *store = POOL_NEW(pool, Gathered, 1);
     *store = (Gathered){
@@ -98,7 +99,7 @@ Weights *weights_gathered(Pool *pool, const Placement *place, Backend *backend, 
         .place = place,
         .backend = backend,
     };
-    int64_t bytes = placement_largest_unit(place, placement_shape, place->numerics.weight);
+    int64_t bytes = placement_largest_unit(place, placement_padded_shape, place->numerics.weight);
     for (int i = 0; i < SLOTS; i++)
         store->slots[i] = (Slot){arena_split(buffers, bytes), EMPTY, .wholes = POOL_NEW(pool, Tensor, count)};
     return &store->interface;

@@ -34,7 +34,8 @@ static void resident_publish(Weights *weights)
         for (const Parameter *parameter = unit->parameters; parameter < unit->parameters + unit->parameter_count;
              parameter++)
             if (place->first_use[parameter->index] == index)
-                data_gather(exchange, &place->mesh, store->wholes[parameter->index], weights->shards[parameter->index]);
+                axis_all_gather(exchange, place->mesh.replicas, store->wholes[parameter->index],
+                                weights->shards[parameter->index]);
         store->arrivals[index] = exchange_start(exchange);
     }
 }
@@ -53,7 +54,7 @@ Weights *weights_resident(Pool *pool, const Placement *place, Backend *backend, 
     for (Parameter parameter = {0}; parameter.index < count; parameter.index++) {
         if (!placement_holds(place, parameter))
             continue;
-        Tensor whole = arena_tensor(arena, placement_shape(place, parameter, place->numerics.weight));
+        Tensor whole = data_take_whole(arena, &place->mesh, placement_shape(place, parameter, place->numerics.weight));
         store->wholes[parameter.index] = whole;
         store->interface.shards[parameter.index] = tensor_rows(whole, placement_shard(place, parameter));
     }

@@ -16,8 +16,9 @@ extern "C" {
 __attribute__((noreturn)) void emulator_fail(const char *rule);
 
 /* Whether MINX_EMULATED_FAULT asks for this one: an old `driver`, a `kernel` that skips a block, an `nccl` transfer
- * that fails, a rank that comes to a `stall`, an `adder` that is Ampere's in a GPU that claims Hopper's, a cuBLAS
- * `heuristic` that finds nothing, or a `split` of K that was forbidden. */
+ * that fails, a rank that comes to a `stall`, one that is `absent` when the others open a communicator, a `greedy` NCCL
+ * that takes 7.5 GiB, an `adder` that is Ampere's in a GPU that claims Hopper's, a cuBLAS `heuristic` that finds
+ * nothing, or a `split` of K that was forbidden. */
 bool emulator_has_fault(const char *name);
 
 /* The number, from CUDA_VISIBLE_DEVICES, of the GPU that this thread has selected. */
@@ -30,6 +31,10 @@ const Adder *emulator_adder(void);
 /* The range must lie within one allocation. */
 void emulator_require_device(const void *memory, size_t bytes);
 void emulator_memory_open(bool open);
+
+/* How often cudaMalloc has been called, and memory that a library takes for itself, or gives back. */
+int64_t emulator_allocations(void);
+void emulator_memory_charge(int64_t bytes);
 
 /* Work waits on its stream until something needs it. `run` gives false to be tried again; `data` is then freed. */
 void emulator_enqueue(cudaStream_t stream, bool (*run)(void *data), void *data);

@@ -22,6 +22,7 @@ typedef struct {
 } Heap;
 
 static Heap device, pinned;
+static int64_t allocations;
 
 /* Held while the memory is open, so that no block comes or goes meanwhile. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -84,8 +85,19 @@ cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total)
     return cudaSuccess;
 }
 
+int64_t emulator_allocations(void)
+{
+    return allocations;
+}
+
+void emulator_memory_charge(int64_t bytes)
+{
+    device.bytes += (size_t)bytes;
+}
+
 cudaError_t cudaMalloc(void **memory, size_t bytes)
 {
+    allocations++;
     return heap_take(&device, memory, bytes, PROT_NONE);
 }
 
@@ -136,14 +148,10 @@ cudaError_t cudaMemsetAsync(void *memory, int value, size_t bytes, cudaStream_t 
     return copy_enqueue((Copy){memory, NULL, bytes}, stream);
 }
 
-/* With ordinary host memory the runtime may wait for the stream, so here it always does. */
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind, cudaStream_t stream)
 {
     const void *host = kind == cudaMemcpyHostToDevice ? from : to;
     emulator_require_device(kind == cudaMemcpyHostToDevice ? to : from, bytes);
-    REQUIRE(!heap_find(&device, host, 1), "a copy's host side is on the GPU");
-    copy_enqueue((Copy){to, from, bytes}, stream);
-    if (!heap_find(&pinned, host, bytes))
-        emulator_block_on(stream);
-    return cudaSuccess;
+    REQUIRE(heap_find(&pinned, host, bytes), "a copy's host side is not pinned, so the host would wait for the stream");
+    return copy_enqueue((Copy){to, from, bytes}, stream);
 }

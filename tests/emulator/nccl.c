@@ -11,10 +11,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/base.h"
+#include "core/portable_math.h"
 #include "tests/emulator/emulator.h"
 
 enum { MOST_RANKS = 8, BOX_BYTES = 64 * KIB, MOST_MESSAGES = 256, MOST_SUMS = 32 };
+#define GREEDY_BYTES (15 * GIB / 2)
 
 typedef struct {
     atomic_bool full;
@@ -39,12 +40,14 @@ typedef struct {
     bool both_ways; /* its group both sends to that peer and receives from it */
 } Message;
 
-/* What is left of a collective once its messages are done: the sum of `count` arrays in `parts`, or a copy of one. */
+/* What is left of a collective once its messages are done: to copy this rank's own values, or to reduce them with the
+ * other ranks' `parts`. */
 typedef struct {
     char *to, *parts;
     const char *own;
     size_t bytes;
     ncclDataType_t type;
+    ncclRedOp_t reduction;
 } Finish;
 
 typedef struct {
@@ -56,14 +59,12 @@ typedef struct {
 } Group;
 
 struct EmulatedCommunicator {
-    ncclUniqueId id;
     Exchange *exchange;
     int size, rank;
-    ncclResult_t state;
-    bool finalized;
     atomic_bool failed;
-    Group *unlaunched;
     const void *_Atomic user; /* the thread that is between a group's first call and its launch */
+    int64_t allocations;      /* of the device, when it was opened */
+    bool connected[2][MOST_RANKS];
     int groups;
 };
 
@@ -93,21 +94,37 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
     return ncclSuccess;
 }
 
+static bool variable_is(const char *name, const char *value)
+{
+    return getenv(name) && strcmp(getenv(name), value) == 0;
+}
+
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *made, int size, ncclUniqueId id, int rank, ncclConfig_t *config)
 {
-    REQUIRE(config->magic == 0xcafebeef && !config->blocking, "a blocking communicator may hang for ever");
+    REQUIRE(config->magic == 0xcafebeef && config->blocking,
+            "a non-blocking communicator starts a thread for every group");
+    REQUIRE(variable_is("NCCL_NVLS_ENABLE", "0"), "sums through NVLS need not repeat");
     REQUIRE(rank >= 0 && rank < size && size <= MOST_RANKS, "a rank is out of range");
+    if (rank == 1 && emulator_has_fault("absent"))
+        raise(SIGSTOP);
     int file = shm_open(id.internal, O_RDWR | O_CREAT, 0600);
     REQUIRE(file >= 0 && ftruncate(file, sizeof(Exchange)) == 0, "the id is not one of NCCL's");
     Exchange *exchange = mmap(NULL, sizeof(Exchange), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     close(file);
     const char *host = getenv("NCCL_HOSTID");
     snprintf(exchange->gpus[rank], sizeof exchange->gpus[rank], "%d %s", emulator_device(), host ? host : "");
-    if (++exchange->joined == size)
+    if (++exchange->joined == size || emulator_has_fault("absent"))
         shm_unlink(id.internal);
+    while (exchange->joined < size)
+        usleep(200);
+    for (int other = 0; other < size; other++)
+        if (other != rank && strcmp(exchange->gpus[other], exchange->gpus[rank]) == 0)
+            return ncclInvalidUsage;
     *made = malloc(sizeof **made);
-    **made = (struct EmulatedCommunicator){id, exchange, size, rank, ncclInProgress};
-    return ncclInProgress;
+    **made = (struct EmulatedCommunicator){
+        .exchange = exchange, .size = size, .rank = rank, .allocations = emulator_allocations()};
+    emulator_memory_charge(emulator_has_fault("greedy") ? GREEDY_BYTES : 0);
+    return ncclSuccess;
 }
 
 static bool message_advance(Message *message)
@@ -130,16 +147,37 @@ static bool message_advance(Message *message)
     return !message->outgoing && message->moved == message->bytes;
 }
 
-static void finish_run(const Finish *finish, int parts)
+static float float_reduce(ncclRedOp_t reduction, float a, float b)
 {
-    memmove(finish->to, finish->own, finish->bytes);
-    for (size_t at = 0; finish->parts && at < (size_t)parts * finish->bytes; at += finish->type) {
-        void *sum = finish->to + at % finish->bytes;
-        const void *term = finish->parts + at;
-        if (finish->type == ncclInt64)
-            *(uint64_t *)sum += *(const uint64_t *)term;
-        else
-            *(float *)sum += *(const float *)term;
+    return reduction == ncclMax ? fmaxf(a, b) : a + b;
+}
+
+/* In the elements' own type, so bf16 is rounded at every hop. */
+static void element_reduce(const Finish *finish, void *result, const void *term)
+{
+    if (finish->type == ncclInt64)
+        *(uint64_t *)result += *(const uint64_t *)term;
+    else if (finish->type == ncclFloat32)
+        *(float *)result = float_reduce(finish->reduction, *(float *)result, *(const float *)term);
+    else
+        *(uint16_t *)result = bf16_from_float(float_reduce(finish->reduction, bf16_to_float(*(uint16_t *)result),
+                                                           bf16_to_float(*(const uint16_t *)term)));
+}
+
+/* As on a ring, the rank at which a sum starts depends on the element's place. */
+static void finish_run(const Finish *finish, ncclComm_t communicator)
+{
+    if (!finish->parts) {
+        memmove(finish->to, finish->own, finish->bytes);
+        return;
+    }
+    size_t ranks = (size_t)communicator->size;
+    memcpy(finish->parts + (size_t)communicator->rank * finish->bytes, finish->own, finish->bytes);
+    for (size_t at = 0; at < finish->bytes; at += finish->type) {
+        size_t first = at * ranks / finish->bytes;
+        memcpy(finish->to + at, finish->parts + first * finish->bytes + at, finish->type);
+        for (size_t hop = 1; hop < ranks; hop++)
+            element_reduce(finish, finish->to + at, finish->parts + (first + hop) % ranks * finish->bytes + at);
     }
     free(finish->parts);
 }
@@ -156,7 +194,7 @@ static bool group_run(void *data)
         done &= message->done;
     }
     for (int i = 0; done && i < group->finish_count; i++)
-        finish_run(&group->finishes[i], group->communicator->size - 1);
+        finish_run(&group->finishes[i], group->communicator);
     return done;
 }
 
@@ -184,52 +222,24 @@ static ncclResult_t group_launch(Group *group)
     return ncclSuccess;
 }
 
-static ncclResult_t communicator_progress(ncclComm_t communicator)
-{
-    Exchange *exchange = communicator->exchange;
-    Group *group = communicator->unlaunched;
-    communicator->unlaunched = NULL;
-    if (group)
-        return group_launch(group);
-    if (exchange->joined < communicator->size)
-        return ncclInProgress;
-    for (int rank = 0; rank < communicator->size; rank++)
-        if (rank != communicator->rank && strcmp(exchange->gpus[rank], exchange->gpus[communicator->rank]) == 0)
-            return ncclInvalidUsage;
-    return ncclSuccess;
-}
-
 ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t *result)
 {
-    REQUIRE(!communicator->user || communicator->user == &open_group, "two threads use one communicator at once");
-    if (communicator->state == ncclInProgress)
-        communicator->state = communicator_progress(communicator);
-    communicator->user = NULL;
-    *result = communicator->failed ? ncclRemoteError : communicator->state;
+    REQUIRE(!communicator->user, "two threads use one communicator at once");
+    *result = communicator->failed ? ncclRemoteError : ncclSuccess;
     return ncclSuccess;
-}
-
-ncclResult_t ncclCommFinalize(ncclComm_t communicator)
-{
-    communicator->finalized = true;
-    return communicator->state = ncclInProgress;
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t communicator)
 {
-    REQUIRE(communicator->finalized && communicator->state == ncclSuccess,
-            "destroying an unfinalised communicator blocks");
+    emulator_memory_charge(emulator_has_fault("greedy") ? -GREEDY_BYTES : 0);
     munmap(communicator->exchange, sizeof(Exchange));
     free(communicator);
     return ncclSuccess;
 }
 
+/* Groups on a stream still point to it, and the process is about to end. */
 ncclResult_t ncclCommAbort(ncclComm_t communicator)
 {
-    shm_unlink(communicator->id.internal);
-    /* Groups on a stream still point to it, and then the process is about to end. */
-    if (!communicator->groups)
-        free(communicator);
     return ncclSuccess;
 }
 
@@ -240,14 +250,13 @@ ncclResult_t ncclGroupStart(void)
     return ncclSuccess;
 }
 
-/* The work reaches its stream only when the communicator is next asked about. */
 ncclResult_t ncclGroupEnd(void)
 {
-    REQUIRE(open_group && open_group->communicator, "a group is empty");
-    open_group->communicator->unlaunched = open_group;
-    open_group->communicator->state = ncclInProgress;
+    Group *group = open_group;
+    REQUIRE(group && group->communicator, "a group is empty");
     open_group = NULL;
-    return ncclInProgress;
+    group->communicator->user = NULL;
+    return group_launch(group);
 }
 
 static ncclResult_t message_add(const void *data, size_t bytes, int peer, bool outgoing, ncclComm_t communicator,
@@ -255,8 +264,7 @@ static ncclResult_t message_add(const void *data, size_t bytes, int peer, bool o
 {
     Group *group = open_group;
     int rank = communicator->rank;
-    REQUIRE(group && communicator->state == ncclSuccess,
-            "a call comes outside a group, or before the last has settled");
+    REQUIRE(group, "a call comes outside a group");
     REQUIRE(!group->stream || (group->stream == stream && group->communicator == communicator),
             "a group mixes streams");
     REQUIRE(peer >= 0 && peer < communicator->size && peer != rank && bytes > 0, "a message has no peer or no bytes");
@@ -278,10 +286,18 @@ static ncclResult_t message_add(const void *data, size_t bytes, int peer, bool o
     return ncclSuccess;
 }
 
+static void peer_connect(ncclComm_t communicator, int peer, bool outgoing)
+{
+    REQUIRE(communicator->connected[outgoing][peer] || communicator->allocations == emulator_allocations(),
+            "a first send or receive takes memory for its peer, after the GPU's has been divided");
+    communicator->connected[outgoing][peer] = true;
+}
+
 ncclResult_t ncclSend(const void *from, size_t count, ncclDataType_t type, int peer, ncclComm_t communicator,
                       cudaStream_t stream)
 {
     emulator_require_device(from, count * type);
+    peer_connect(communicator, peer, true);
     return message_add(from, count * type, peer, true, communicator, stream);
 }
 
@@ -289,6 +305,7 @@ ncclResult_t ncclRecv(void *to, size_t count, ncclDataType_t type, int peer, ncc
                       cudaStream_t stream)
 {
     emulator_require_device(to, count * type);
+    peer_connect(communicator, peer, false);
     return message_add(to, count * type, peer, false, communicator, stream);
 }
 
@@ -312,22 +329,38 @@ ncclResult_t ncclAllGather(const void *from, void *to, size_t count, ncclDataTyp
         message_add((char *)to + (size_t)peer * bytes, bytes, peer, false, communicator, stream);
     }
     open_group->finishes[open_group->finish_count++] =
-        (Finish){(char *)to + (size_t)communicator->rank * bytes, NULL, from, bytes, type};
+        (Finish){.to = (char *)to + (size_t)communicator->rank * bytes, .own = from, .bytes = bytes};
+    return ncclSuccess;
+}
+
+/* Each rank is to reduce the values that lie `stride` times its number into `from`. */
+static ncclResult_t reduction_add(Finish finish, const char *from, size_t stride, ncclComm_t communicator,
+                                  cudaStream_t stream)
+{
+    finish.parts = malloc(finish.bytes * (size_t)communicator->size);
+    finish.own = from + (size_t)communicator->rank * stride;
+    for (int step = 1; step < communicator->size; step++) {
+        int peer = (communicator->rank + step) % communicator->size;
+        message_add(from + (size_t)peer * stride, finish.bytes, peer, true, communicator, stream);
+        message_add(finish.parts + (size_t)peer * finish.bytes, finish.bytes, peer, false, communicator, stream);
+    }
+    open_group->finishes[open_group->finish_count++] = finish;
     return ncclSuccess;
 }
 
 ncclResult_t ncclReduceScatter(const void *from, void *to, size_t count, ncclDataType_t type, ncclRedOp_t reduction,
                                ncclComm_t communicator, cudaStream_t stream)
 {
-    size_t bytes = count * type;
-    char *parts = malloc(bytes * (size_t)communicator->size);
-    overlap_check(to, from, bytes, communicator);
-    for (int step = 1; step < communicator->size; step++) {
-        int peer = (communicator->rank + step) % communicator->size;
-        message_add((const char *)from + (size_t)peer * bytes, bytes, peer, true, communicator, stream);
-        message_add(parts + (size_t)(step - 1) * bytes, bytes, peer, false, communicator, stream);
-    }
-    open_group->finishes[open_group->finish_count++] =
-        (Finish){to, parts, (const char *)from + (size_t)communicator->rank * bytes, bytes, type};
-    return ncclSuccess;
+    Finish finish = {.to = to, .bytes = count * type, .type = type, .reduction = reduction};
+    overlap_check(to, from, finish.bytes, communicator);
+    return reduction_add(finish, from, finish.bytes, communicator, stream);
+}
+
+ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataType_t type, ncclRedOp_t reduction,
+                           ncclComm_t communicator, cudaStream_t stream)
+{
+    Finish finish = {.to = to, .bytes = count * type, .type = type, .reduction = reduction};
+    emulator_require_device(from, finish.bytes);
+    emulator_require_device(to, finish.bytes);
+    return reduction_add(finish, from, 0, communicator, stream);
 }

@@ -112,6 +112,22 @@ Test(gpu, a_stalled_rank_is_named_though_the_host_waits_for_no_message)
     expect_exit(run, 1, "rank 1 seems to have stalled");
 }
 
+Test(gpu, a_rank_that_never_joins_a_communicator_is_named)
+{
+    Run run = shell_run("CUDA_VISIBLE_DEVICES=0,1 MINX_EMULATED_FAULT=absent mpirun -n 2 " TRAIN "--timeout 10");
+    expect_exit(run, 1, "rank 1 seems to have stalled: rank 0 waited 10 s to exchange NCCL's handshakes");
+}
+
+/* The emulated GPU has 8 GiB. The stand-in insists that NVLS is off, whatever the environment had. */
+Test(gpu, memory_is_checked_again_once_nccl_has_taken_its_share)
+{
+    const char *greedy = "CUDA_VISIBLE_DEVICES=0,1 NCCL_NVLS_ENABLE=1 MINX_EMULATED_FAULT=greedy mpirun -n 2";
+    expect_exit(shell_run("%s " TRAIN "--set parallel.data=2", greedy), 1, "NCCL has taken 7.5");
+    shell_ok("%s minx-generate \"$FIXTURES/format-1\" --prompt a --max-tokens 1 --events events.jsonl", greedy);
+    json_t *plan = json_of(shell_ok("grep -m 1 '\"event\": *\"plan\"' events.jsonl").out);
+    cr_expect(NUMBER_AT(plan, "plan.budget") > 0 && NUMBER_AT(plan, "plan.budget") < (double)GIB / 2);
+}
+
 Test(gpu, what_is_missing_is_named)
 {
     expect_exit(shell_run("CUDA_VISIBLE_DEVICES= " TRAIN "--device cuda"), 2, "no NVIDIA GPU is visible");

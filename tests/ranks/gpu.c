@@ -5,7 +5,8 @@
 #include "core/file.h"
 #include "tests/ranks/course.h"
 
-/* The first divides evenly, so that it takes wide loads, tensor cores and NCCL's own collectives. The others do not. */
+/* The first divides evenly, so that it takes wide loads and tensor cores, and its shards need no padding. The others do
+ * not. */
 static const Problem even = {{false, 64, 16, 32, 2, 4, 2, 8, .tied = true}, {4, 24, .has_documents = true}, 1};
 static const Problem uneven = {{false, 37, 10, 13, 3, 3, 3, 6}, {3, 11}, 2};
 static const Problem reader = {{true, 29, 8, 16, 2, 2, 2, 8, .tied = true}, {3, 7, .encoder_length = 9}, 3};

@@ -1,6 +1,7 @@
 #include "tests/support/rig.h"
 
 #include "core/draw.h"
+#include "parallel/links.h"
 
 const char *layout_describe(Pool *pool, Layout layout)
 {
@@ -21,8 +22,9 @@ Placement layout_place(Pool *pool, World *part, const Model *model, Layout layou
     Error error;
     *backend = test_backend_open(pool, layout.backend, (int)max_i64(1, layout.threads));
     part->linked = layout.backend == TEST_CUDA_NCCL;
-    ASSERT(mesh_connect(pool, part, *backend, &mesh, &error));
-    return placement_create(pool, model, layout.fast ? fast_numerics : exact_numerics, mesh);
+    Placement place = placement_create(pool, model, layout.fast ? fast_numerics : exact_numerics, mesh);
+    ASSERT(mesh_connect(pool, part, *backend, &place.mesh, &error));
+    return place;
 }
 
 Rig *rig_open(Pool *pool, const World *world, Problem problem, Layout layout)

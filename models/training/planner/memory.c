@@ -1,12 +1,13 @@
 #include "models/training/planner/memory.h"
 
+#include "parallel/links.h"
+
 enum {
     /* Resident memory beyond what MINX takes itself, measured on Debian 12. */
     PROCESS_BYTES = 16 * MIB,
     MPI_BYTES = 10 * MIB,
-    /* Allowances on a GPU, for kernels that are loaded on first use and for each link's buffers. */
+    /* An allowance on a GPU, for kernels that are loaded on first use. */
     GPU_PROCESS_BYTES = 512 * MIB,
-    GPU_LINK_BYTES = 1 * GIB,
 };
 
 int64_t memory_plan_total(const MemoryPlan *memory)
@@ -19,10 +20,8 @@ int64_t memory_plan_total(const MemoryPlan *memory)
 static int64_t process_bytes(const Resources *resources, const Mesh *mesh)
 {
     const Backend *backend = &resources->backend;
-    int64_t links =
-        (mesh->replicas.size > 1) + (mesh->tensor.size > 1) + (mesh->pipeline.size > 1) + (mesh->context.size > 1);
     if (backend_is_gpu(backend))
-        return GPU_PROCESS_BYTES + links * GPU_LINK_BYTES;
+        return GPU_PROCESS_BYTES + mesh_link_allowance(mesh);
     return PROCESS_BYTES + (resources->uses_mpi ? MPI_BYTES : 0) + backend->threads * backend->kernels.scratch_bytes;
 }
 
@@ -38,7 +37,7 @@ static MemoryPlan rank_measure(const Setting *setting, const Arrangement *arrang
         .state = state_measure(&place, backend, arrangement->parallel.shard),
         .activations = size.device_bytes + on_host * size.host_bytes,
         .data = on_host * (dataset_bytes(&setting->recipe->data) + batch_bytes(arrangement->workload.shape)),
-        .process = process_bytes(setting->resources, &mesh),
+        .process = process_bytes(setting->resources, &place.mesh),
     };
     pool_free(&pool);
     return memory;

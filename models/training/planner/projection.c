@@ -4,8 +4,10 @@
 
 /* A kernel moves about so many times the bytes of the tensor that it works through. */
 #define MOVED_PER_SUBJECT 2.0
-/* Beside the gradient, an update reads and writes a master weight and two moments, and the fingerprint reads them. */
-#define UPDATE_BYTES 36.0
+/* Beside the gradient, an update reads and writes a master weight and two moments. On a CPU the fingerprint then reads
+ * them. */
+#define UPDATE_BYTES 24.0
+#define FINGERPRINT_BYTES 12.0
 /* A CPU's products fetch weights and gradients ahead, and wait for only this share of their way from memory. */
 #define CPU_AWAITED_SHARE 0.25
 
@@ -97,7 +99,8 @@ static void unit_add(const Costing *costing, int index, RankTime *time)
 
     double replicas = costing->mesh.replicas.size;
     double bandwidth = costing->hardware->memory_bandwidth;
-    time->once.seconds[TIME_OPTIMIZER] += (UPDATE_BYTES * unit->learning + 3.0 * gradients) / replicas / bandwidth;
+    double update_bytes = UPDATE_BYTES + (costing->hardware->device == HARDWARE_CPU ? FINGERPRINT_BYTES : 0.0);
+    time->once.seconds[TIME_OPTIMIZER] += (update_bytes * unit->learning + 3.0 * gradients) / replicas / bandwidth;
     if (replicas == 1.0)
         return;
     bool full = costing->parallel->shard == SHARD_FULL;

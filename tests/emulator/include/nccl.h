@@ -3,9 +3,9 @@
 
 #include <cuda_runtime.h>
 
-typedef enum { ncclSuccess, ncclInvalidUsage, ncclRemoteError, ncclInProgress } ncclResult_t;
-typedef enum { ncclUint8 = 1, ncclFloat32 = 4, ncclInt64 = 8 } ncclDataType_t; /* each is its size */
-typedef enum { ncclSum } ncclRedOp_t;
+typedef enum { ncclSuccess, ncclInvalidUsage, ncclRemoteError } ncclResult_t;
+typedef enum { ncclUint8 = 1, ncclBfloat16 = 2, ncclFloat32 = 4, ncclInt64 = 8 } ncclDataType_t; /* each is its size */
+typedef enum { ncclSum, ncclMax } ncclRedOp_t;
 typedef struct EmulatedCommunicator *ncclComm_t;
 
 typedef struct {
@@ -28,7 +28,6 @@ const char *ncclGetLastError(ncclComm_t communicator);
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id);
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *made, int size, ncclUniqueId id, int rank, ncclConfig_t *config);
 ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t *result);
-ncclResult_t ncclCommFinalize(ncclComm_t communicator);
 ncclResult_t ncclCommDestroy(ncclComm_t communicator);
 ncclResult_t ncclCommAbort(ncclComm_t communicator);
 ncclResult_t ncclGroupStart(void);
@@ -41,3 +40,5 @@ ncclResult_t ncclAllGather(const void *from, void *to, size_t count, ncclDataTyp
                            cudaStream_t stream);
 ncclResult_t ncclReduceScatter(const void *from, void *to, size_t count, ncclDataType_t type, ncclRedOp_t reduction,
                                ncclComm_t communicator, cudaStream_t stream);
+ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataType_t type, ncclRedOp_t reduction,
+                           ncclComm_t communicator, cudaStream_t stream);
