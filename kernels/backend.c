@@ -81,8 +81,12 @@ void backend_upload(Backend *backend, Tensor tensor, const void *host)
 
 void backend_download(Backend *backend, void *host, Tensor tensor)
 {
-    if (!backend->tracing && tensor_count(tensor))
-        backend->download(backend, STREAM_COMPUTE, host, tensor.data, tensor_bytes(tensor));
+    int64_t together = tensor_is_dense(tensor) ? tensor.rows : 1;
+    for (int64_t row = 0; !backend->tracing && tensor.columns && row < tensor.rows; row += together) {
+        Tensor rows = tensor_rows(tensor, (Range){row, together});
+        backend->download(backend, STREAM_COMPUTE, (char *)host + row * tensor_bytes(rows), rows.data,
+                          tensor_bytes(rows));
+    }
 }
 
 void backend_finish(Backend *backend, Stream stream)

@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "core/pool.h"
 #include "kernels/link.h"
-#include "kernels/ops.h"
+#include "kernels/usage.h"
 
 typedef struct Backend Backend;
 typedef struct Probes Probes;
@@ -36,6 +36,7 @@ struct Backend {
     bool host_memory; /* other libraries may read and write its memory directly */
     bool tracing;     /* launches and transfers do nothing, which leaves a pass over shapes alone */
     Traced traced;
+    Usage *usage;    /* if set, it collects that of each launch */
     double deadline; /* the seconds after which a stream that is waited for counts as hung */
     KernelTable kernels;
     char *scratch;
@@ -90,11 +91,13 @@ static inline bool backend_admits(Backend *backend, Tensor subject)
 }
 
 /* kernel_matmul(backend, &(MatmulArgs){...}) and so on. */
-#define KERNEL_LAUNCHER(name, Args, version, subject)                    \
-    static inline void kernel_##name(Backend *backend, const Args *args) \
-    {                                                                    \
-        if (backend_admits(backend, args->subject))                      \
-            backend->kernels.name(backend, args);                        \
+#define KERNEL_LAUNCHER(name, Args, version, subject)                       \
+    static inline void kernel_##name(Backend *backend, const Args *args)    \
+    {                                                                       \
+        if (backend->usage)                                                 \
+            usage_note(backend->usage, KERNEL_##name, args, args->subject); \
+        if (backend_admits(backend, args->subject))                         \
+            backend->kernels.name(backend, args);                           \
     }
 KERNEL_LIST(KERNEL_LAUNCHER)
 #undef KERNEL_LAUNCHER
@@ -124,7 +127,8 @@ Backend backend_tracing(const Backend *backend);
 /* An arena over zeroed device memory that the pool owns. */
 MUST_CHECK bool backend_reserve(Pool *pool, Backend *backend, int64_t bytes, Arena *arena, Error *error);
 
-/* Dense tensors, on the compute stream. What is downloaded is there after the next backend_finish. */
+/* On the compute stream, from or to dense rows. Only a download's tensor may have gaps. What is downloaded is there
+ * after the next backend_finish. */
 void backend_upload(Backend *backend, Tensor tensor, const void *host);
 void backend_download(Backend *backend, void *host, Tensor tensor);
 

@@ -40,10 +40,21 @@ static RelativeBias bias_draw(Bench *bench, int64_t heads)
     return (RelativeBias){table, bench_given(bench, tensor_shape(DTYPE_I32, distances, 1), buckets)};
 }
 
-/* The brief check's first three seeds stay with the kernels that most models use. */
+/* NULL unless the case is to follow a run. */
+static const AttentionForm *form_of(const Bench *bench)
+{
+    return bench->trial.usage ? &bench->trial.usage->attention[bench->trial.form] : NULL;
+}
+
 static bool is_biased(const Bench *bench)
 {
-    return bench->trial.seed > 2 && bench->trial.seed % 3 != 2;
+    return form_of(bench) ? form_of(bench)->biased : bench->trial.seed > 2 && bench->trial.seed % 3 != 2;
+}
+
+static bool drops_draw(Bench *bench)
+{
+    return form_of(bench) ? form_of(bench)->drops
+                          : bench->trial.seed == 0 || (bench->trial.seed > 2 && chance(bench, 3));
 }
 
 static void attention_run(Bench *bench, AttentionArgs *args)
@@ -58,14 +69,15 @@ static AttentionArgs attention_draw(Bench *bench, bool cached)
 {
     AttentionArgs args = {.causal = !chance(bench, 3), .scale = 0.3f};
     args.window = args.causal && chance(bench, 2) ? draw_integer(&bench->draw, 1, 150) : 0;
-    /* The usual sizes come first, for the brief check. */
-    if (!bench->aligned)
-        args.head_size = bench_size(bench, chance(bench, 8) && !bench->trial.brief ? 200 : 30);
+    if (form_of(bench))
+        args.head_size = form_of(bench)->head_size;
+    else if (!bench->aligned)
+        args.head_size = bench_size(bench, chance(bench, 8) ? 200 : 30);
     else
         args.head_size = bench->trial.seed < 9 ? 64 << bench->trial.seed % 2 : bench_width(bench, 140);
     int64_t kv_heads = bench->trial.brief ? 1 : draw_integer(&bench->draw, 1, 2);
     int64_t heads = kv_heads * (bench->trial.brief ? 2 : draw_integer(&bench->draw, 1, 3));
-    if (!cached && (bench->trial.seed == 0 || (bench->trial.seed > 2 && chance(bench, 3))))
+    if (!cached && drops_draw(bench))
         args.dropout = dropout_draw(bench);
     int64_t rows = 0;
     int64_t slots = segments_draw(bench, &args, cached, is_biased(bench), &rows);
@@ -117,9 +129,15 @@ static void decoding_attend(Bench *bench)
     args.keys.segments = bench_given(bench, host.segments, host.segments.data);
     args.keys.pages = bench_given(bench, host.pages, host.pages.data);
     args.window = chance(bench, 3) ? draw_integer(&bench->draw, 1, 400) : 0;
-    args.head_size = bench->aligned && bench->trial.seed < 6 ? 64 << bench->trial.seed % 2 : bench_width(bench, 140);
+    if (form_of(bench))
+        args.head_size = form_of(bench)->head_size;
+    else
+        args.head_size =
+            bench->aligned && bench->trial.seed < 6 ? 64 << bench->trial.seed % 2 : bench_width(bench, 140);
     int64_t kv_heads = draw_integer(&bench->draw, 1, 2);
-    int64_t heads = kv_heads * (bench->trial.seed == 6 ? 43 : draw_integer(&bench->draw, 1, 6));
+    int64_t heads = kv_heads * (bench->trial.seed == 6   ? 43
+                                : bench->trial.seed == 8 ? 19
+                                                         : draw_integer(&bench->draw, 1, 6));
     Segment last = segment_at(&host, host.segments.rows - 1);
     args.q = bench_floats(bench, last.first_row + last.rows, heads * args.head_size, 1);
     args.k = bench_floats(bench, host.pages.rows * host.page_rows, kv_heads * args.head_size, 2);
@@ -133,8 +151,10 @@ static void decoding_attend(Bench *bench)
 
 void attention_forward_case(Bench *bench)
 {
-    attention_draw(bench, chance(bench, 2));
-    decoding_attend(bench);
+    const AttentionForm *form = form_of(bench);
+    attention_draw(bench, form ? form->paged : chance(bench, 2));
+    if (!form || form->paged)
+        decoding_attend(bench);
 }
 
 void attention_backward_case(Bench *bench)

@@ -15,7 +15,18 @@ bool bench_open(Pool *pool, Backend *backend, Trial trial, Bench *bench, Error *
     bench->narrow = trial.fast && backend_is_gpu(backend);
     bench->aligned = trial.seed % 3 != 0;
     bench->hostile = !trial.fast && trial.seed % 5 == 4;
-    return backend_reserve(pool, backend, BENCH_BYTES, &bench->arena, error);
+    return trial.isolated || backend_reserve(pool, backend, BENCH_BYTES, &bench->arena, error);
+}
+
+static Tensor row_take(Bench *bench, DType dtype, int64_t count)
+{
+    Tensor row = tensor_shape(dtype, 1, count);
+    if (!bench->trial.isolated)
+        return arena_tensor(&bench->arena, row);
+    Arena own;
+    ASSERT(backend_reserve(bench->pool, bench->backend, tensor_bytes(row), &own, &(Error){0}));
+    row.data = own.base;
+    return row;
 }
 
 int64_t bench_size(Bench *bench, int64_t most)
@@ -34,6 +45,8 @@ int64_t bench_width(Bench *bench, int64_t most)
 static void tail_poison(const Bench *bench, Tensor whole, bool poisoned)
 {
 #ifdef __SANITIZE_ADDRESS__
+    if (bench->trial.isolated)
+        return;
     Tensor tail = tensor_columns(whole, (Range){whole.columns - GUARD_ELEMENTS, GUARD_ELEMENTS});
     ASAN_UNPOISON_MEMORY_REGION(tail.data, (size_t)tensor_bytes(tail));
     if (poisoned && bench->backend->host_memory)
@@ -45,9 +58,10 @@ static void tail_poison(const Bench *bench, Tensor whole, bool poisoned)
 Tensor bench_given(Bench *bench, Tensor shape, const void *host)
 {
     int64_t size = dtype_size(shape.dtype);
-    int64_t lead = GUARD_ELEMENTS + (bench->aligned ? 0 : draw_integer(&bench->draw, 0, 15));
-    int64_t count = lead + (shape.rows - 1) * shape.stride + shape.columns + GUARD_ELEMENTS;
-    Tensor whole = arena_tensor(&bench->arena, tensor_shape(shape.dtype, 1, count));
+    int64_t guard = bench->trial.isolated ? 0 : GUARD_ELEMENTS;
+    int64_t lead = guard + (bench->aligned ? 0 : draw_integer(&bench->draw, 0, 15));
+    int64_t count = lead + max_i64(0, (shape.rows - 1) * shape.stride + shape.columns) + guard;
+    Tensor whole = row_take(bench, shape.dtype, count);
     char *image = memset(pool_take(bench->pool, count, (size_t)size), GUARD_BYTE, (size_t)(count * size));
     for (int64_t row = 0; row < shape.rows; row++)
         memcpy(image + (lead + row * shape.stride) * size, (const char *)host + row * shape.columns * size,
@@ -114,11 +128,24 @@ Tensor bench_state(Bench *bench, int64_t rows, int64_t columns, double least, do
     return floats_place(bench, tensor_shape(DTYPE_F32, rows, columns), least, most);
 }
 
+/* The reference's stand-in for panels on the host. It is not compared, since a GPU has none. */
+static Tensor panels_widen(Bench *bench, Tensor panels)
+{
+    Tensor wide = tensor_shape(DTYPE_F32, panels.rows, panels.columns);
+    float *values = wide.data = POOL_NEW(bench->pool, float, tensor_count(wide));
+    for (int64_t row = 0; row < wide.rows; row++)
+        for (int64_t column = 0; column < wide.columns; column++)
+            *values++ = bf16_to_float(bf16_from_float(weight_value(panels, row, column)));
+    return wide;
+}
+
 /* Every code, with scales of either sign. The bench compares them as words. */
 static Tensor scaled_place(Bench *bench, Tensor shape)
 {
     shape.in_panels = true;
     shape.scale_phase = shape.dtype == DTYPE_FP8 ? (uint8_t)draw_integer(&bench->draw, 0, SCALE_COLUMNS - 1) : 0;
+    if (bench->trial.fast && bench->trial.seed % 3)
+        shape.scale_phase &= (uint8_t)~7u;
     int64_t words = tensor_bytes(shape) / (int64_t)sizeof(uint32_t);
     uint32_t *host = shape.data = POOL_NEW(bench->pool, uint32_t, words);
     for (int64_t i = 0; i < words; i++)
@@ -127,7 +154,10 @@ static Tensor scaled_place(Bench *bench, Tensor shape)
         for (int64_t group = 0; group < tensor_scale_groups(shape); group++)
             memcpy(panel_scale(shape, row, 0) + group * PANEL_ROWS,
                    &(float){(float)draw_real(&bench->draw, -0.01, 0.01)}, sizeof(float));
-    shape.data = bench_given(bench, tensor_shape(DTYPE_I32, 1, words), host).data;
+    void *placed = bench_given(bench, tensor_shape(DTYPE_I32, 1, words), host).data;
+    if (bench->trial.fast && !bench->narrow)
+        return panels_widen(bench, shape);
+    shape.data = placed;
     return shape;
 }
 
@@ -138,7 +168,7 @@ Tensor bench_panels(Bench *bench, DType dtype, int64_t rows, int64_t columns)
     bench->aligned = true;
     Tensor panels = tensor_lead(shape) ? scaled_place(bench, shape) : floats_place(bench, shape, -1, 1);
     bench->aligned = aligned;
-    panels.in_panels = true;
+    panels.in_panels |= !tensor_lead(shape);
     return tensor_rows(panels, (Range){0, rows});
 }
 
@@ -205,10 +235,18 @@ GradientSink bench_loss(Bench *bench)
     return sink_around(bench, bench_integers(bench, 1, 1, bench->trial.fast ? 36 : 50));
 }
 
+bool bench_overwrites(Bench *bench, GradientSink sink)
+{
+    bool overwrites = bench->trial.fast && bench->trial.seed % 2;
+    if (overwrites && !bench->narrow)
+        kernel_clear(bench->backend, &(ClearArgs){sink.sums});
+    return overwrites && bench->narrow;
+}
+
 void *bench_workspace(Bench *bench, int64_t bytes)
 {
     /* It starts as NaN, so a kernel that relies on what it finds there spoils its result. */
-    Tensor all = arena_tensor(&bench->arena, tensor_shape(DTYPE_F32, 1, divide_up(bytes, 4)));
+    Tensor all = row_take(bench, DTYPE_F32, divide_up(bytes, 4));
     size_t size = (size_t)tensor_bytes(all);
     backend_upload(bench->backend, all, memset(pool_take(bench->pool, 1, size), 0xff, size));
     return all.data;

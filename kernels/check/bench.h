@@ -8,8 +8,11 @@
 typedef struct {
     const char *name;
     int64_t seed;
-    bool fast;  /* for fast numerics. Values are then such that narrow types hold them exactly */
-    bool brief; /* sizes are just enough to fill more than one tile */
+    bool fast;          /* for fast numerics. Values are then such that narrow types hold them exactly */
+    bool brief;         /* sizes are just enough to fill more than one tile */
+    bool isolated;      /* each tensor has an allocation of its own and no guard bands, for a memory checker to watch */
+    const Usage *usage; /* if set, cases keep to the forms that a run uses */
+    int form;           /* which of those */
 } Trial;
 
 /* A tensor with its guard bands. */
@@ -46,7 +49,8 @@ Tensor bench_weights(Bench *bench, int64_t rows, int64_t columns, double least, 
 Tensor bench_statistics(Bench *bench, int64_t rows, int64_t columns, double least, double most);
 Tensor bench_state(Bench *bench, int64_t rows, int64_t columns, double least, double most);
 
-/* From -1 to 1 or so. The last panel is filled up with such values too, which must not show. */
+/* From -1 to 1 or so. The last panel is filled up with such values too, which must not show. In fast numerics the
+ * reference gets rows of the values that a GPU is to widen the panels to. */
 Tensor bench_panels(Bench *bench, DType dtype, int64_t rows, int64_t columns);
 
 Tensor bench_integers(Bench *bench, int64_t rows, int64_t columns, int bits);
@@ -58,6 +62,9 @@ Tensor bench_permutation(Bench *bench, int64_t rows);
 /* For a parameter's gradient, and for a loss, which is an integer in any numerics. */
 GradientSink bench_sink(Bench *bench, int64_t rows, int64_t columns);
 GradientSink bench_loss(Bench *bench);
+
+/* Whether a product is to overwrite the sink, which only floats can be. The reference's is cleared in its place. */
+bool bench_overwrites(Bench *bench, GradientSink sink);
 
 /* Memory that is not compared. */
 void *bench_workspace(Bench *bench, int64_t bytes);

@@ -27,3 +27,16 @@ CutAxis axis_draw(Bench *bench, int most_parts, int64_t most_extent)
                                    bench->aligned ? 8 * leaves : 1);
     return axis;
 }
+
+PanelTypes panel_types_draw(const Bench *bench)
+{
+    static const DType plain[] = {DTYPE_BF16, DTYPE_F16, DTYPE_F32};
+    const Trial *trial = &bench->trial;
+    uint32_t drawn = 1u << ((trial->seed + trial->seed / 2) % 2 ? DTYPE_I8 : DTYPE_FP8);
+    drawn |= trial->fast ? 0 : 1u << plain[(trial->seed + trial->seed / 3) % 3];
+    PanelTypes types = {0};
+    for (DType dtype = 0; dtype <= DTYPE_FP8; dtype++)
+        if ((trial->usage ? trial->usage->panel_types : drawn) >> dtype & 1)
+            types.items[types.count++] = dtype;
+    return types;
+}

@@ -20,9 +20,13 @@ Tensor activations_draw(Bench *bench, Tensor tokens, int64_t columns, double sca
 /* As one of several tensor ranks holds it. */
 CutAxis axis_draw(Bench *bench, int most_parts, int64_t most_extent);
 
-/* Of one of the stored types. */
-Tensor panels_draw(Bench *bench, int64_t rows, int64_t columns);
-Tensor scaled_panels_draw(Bench *bench, int64_t rows, int64_t columns);
+/* The types of weights in panels that a case is to try. Fast numerics keep only the scaled ones in panels. */
+typedef struct {
+    DType items[DTYPE_FP8 + 1];
+    int count;
+} PanelTypes;
+
+PanelTypes panel_types_draw(const Bench *bench);
 
 #define CASE_DECLARATION(name, Args, version, subject) void name##_case(Bench *bench);
 KERNEL_LIST(CASE_DECLARATION)

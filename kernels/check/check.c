@@ -5,9 +5,6 @@
 #include "kernels/check/cases.h"
 #include "kernels/reference/reference.h"
 
-/* A ragged case and two aligned ones, which between them take the paths that most models do. */
-enum { BRIEF_SEEDS = 3 };
-
 #define CASE_ENTRY(name, Args, version, subject) {#name, name##_case},
 const KernelCase kernel_cases[] = {KERNEL_LIST(CASE_ENTRY){0}};
 
@@ -43,17 +40,40 @@ bool kernel_check(Backend *backend, const KernelCase *kernel, Trial trial, int64
     return ok;
 }
 
-bool kernels_check_briefly(Backend *backend, bool fast, Error *error)
+/* Each form gets two aligned cases, and a ragged one if the run has such. Seeds that 3 divides are ragged. */
+static bool kernel_check_briefly(Backend *backend, Backend *reference, KernelId id, Trial trial, KernelReport *report,
+                                 Error *error)
 {
-    for (const KernelCase *kernel = kernel_cases; kernel->name; kernel++) {
-        KernelReport report;
-        if (!kernel_check(backend, kernel, (Trial){.fast = fast, .brief = true}, BRIEF_SEEDS, &report, error))
-            return false;
-        if (report.failure[0])
-            return FAIL_RUN(error,
-                            "the %s kernel is wrong in %s numerics on %s (%s); please report what `minx-audit "
-                            "kernels` prints, and use --device cpu meanwhile",
-                            kernel->name, fast ? "fast" : "exact", backend->model, report.failure);
+    const Usage *usage = trial.usage;
+    int forms = 1;
+    if (id == KERNEL_attention_forward || id == KERNEL_attention_backward)
+        forms = usage->attention_count;
+    else if (id == KERNEL_swiglu_forward || id == KERNEL_swiglu_backward || id == KERNEL_gelu)
+        forms = __builtin_popcount(usage->activations);
+    bool ok = true;
+    trial.name = kernel_cases[id].name;
+    for (trial.seed = 0; ok && !report->failure[0] && trial.seed < 3 * forms; trial.seed++) {
+        trial.form = (int)trial.seed / 3;
+        if (trial.seed % 3 || usage->ragged[id])
+            ok = trial_run(backend, reference, &kernel_cases[id], trial, report, error);
     }
-    return true;
+    return ok;
+}
+
+bool kernels_check_briefly(Backend *backend, bool fast, const Usage *usage, Error *error)
+{
+    Backend *reference = backend_on_host("reference", &reference_kernels, 1);
+    Trial trial = {.fast = fast, .brief = true, .usage = usage};
+    bool ok = true;
+    for (KernelId id = 0; ok && id < KERNEL_COUNT; id++) {
+        KernelReport report = {0};
+        ok = !usage->launched[id] || kernel_check_briefly(backend, reference, id, trial, &report, error);
+        if (report.failure[0])
+            ok = FAIL_RUN(error,
+                          "the %s kernel is wrong in %s numerics on %s (%s); please report what `minx-audit "
+                          "kernels` prints, and use --device cpu meanwhile",
+                          kernel_cases[id].name, fast ? "fast" : "exact", backend->model, report.failure);
+    }
+    backend_close(reference);
+    return ok;
 }

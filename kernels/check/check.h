@@ -23,5 +23,6 @@ typedef struct {
 MUST_CHECK bool kernel_check(Backend *backend, const KernelCase *kernel, Trial trial, int64_t seeds,
                              KernelReport *report, Error *error);
 
-/* A few small cases of every kernel of a GPU. A wrong result is an error. */
-MUST_CHECK bool kernels_check_briefly(Backend *backend, bool fast, Error *error);
+/* A few small cases of each kernel that a run uses on a GPU, in the forms and alignments that it uses. A wrong result
+ * is an error. */
+MUST_CHECK bool kernels_check_briefly(Backend *backend, bool fast, const Usage *usage, Error *error);

@@ -158,7 +158,19 @@ void combine_case(Bench *bench)
     kernel_combine(bench->backend, &args);
 }
 
-static void experts_multiply(Bench *bench, int64_t tokens, int64_t most_depth, bool transposed, bool in_panels)
+/* The reference of fast numerics has rows in place of panels, and rows have no padding between the experts. */
+static Tensor stack_draw(Bench *bench, DType dtype, int64_t experts, int64_t rows, int64_t columns)
+{
+    int64_t padded = round_up(rows, PANEL_ROWS);
+    Tensor stack = bench_panels(bench, dtype, experts * padded, columns);
+    for (int64_t expert = 1; !stack.in_panels && expert < experts; expert++)
+        memmove(float_row(stack, expert * rows), float_row(stack, expert * padded),
+                (size_t)(rows * columns) * sizeof(float));
+    return stack;
+}
+
+/* The weights lie in panels if there is a `panel_type`. */
+static void experts_multiply(Bench *bench, int64_t tokens, int64_t most_depth, bool transposed, const DType *panel_type)
 {
     Mixture mixture = mixture_draw(bench, tensor_shape(DTYPE_F32, tokens, 1), bench->trial.brief ? 2 : 5, 2);
     int64_t columns = bench_width(bench, 140);
@@ -169,8 +181,7 @@ static void experts_multiply(Bench *bench, int64_t tokens, int64_t most_depth, b
     ExpertMatmulArgs args = {.b_transposed = transposed, .groups = mixture.groups};
     args.out = bench_floats(bench, mixture.capacity, columns, 1);
     args.a = bench_floats(bench, mixture.capacity, depth, 1);
-    args.stack = in_panels    ? (chance(bench, 3) ? scaled_panels_draw
-                                                  : panels_draw)(bench, experts * round_up(columns, PANEL_ROWS), depth)
+    args.stack = panel_type   ? stack_draw(bench, *panel_type, experts, columns, depth)
                  : transposed ? bench_floats(bench, experts * columns, depth, 1)
                               : bench_floats(bench, experts * depth, columns, 1);
     kernel_expert_matmul(bench->backend, &args);
@@ -181,9 +192,13 @@ void expert_matmul_case(Bench *bench)
 {
     int64_t form = (bench->trial.seed + bench->trial.seed / 3) % 3;
     bool deep = bench->trial.seed % 7 == 6;
-    experts_multiply(bench, bench_size(bench, deep ? 40 : 300), deep ? 700 : 80, form > 0,
-                     form == 2 && !bench->trial.fast);
-    experts_multiply(bench, bench_size(bench, 12), 600, true, !bench->trial.fast);
+    PanelTypes types = panel_types_draw(bench);
+    const DType *drawn = types.count ? &types.items[bench->trial.seed / 2 % types.count] : NULL;
+    experts_multiply(bench, bench_size(bench, deep ? 40 : 300), deep ? 700 : 80, form > 0, form == 2 ? drawn : NULL);
+    if (bench->trial.fast)
+        experts_multiply(bench, bench_size(bench, 12), 600, true, NULL);
+    for (int i = 0; i < types.count; i++)
+        experts_multiply(bench, bench_size(bench, 12), 600, true, &types.items[i]);
 }
 
 void expert_gradient_case(Bench *bench)
@@ -197,5 +212,6 @@ void expert_gradient_case(Bench *bench)
     ExpertGradientArgs args = {bench_sink(bench, mixture.held.count * rows, columns), .groups = mixture.groups};
     args.d_out = bench_floats(bench, mixture.capacity, rows, chance(bench, 4) ? 100 : 1);
     args.x = bench_floats(bench, mixture.capacity, columns, 1);
+    args.overwrites = bench_overwrites(bench, args.sink);
     kernel_expert_gradient(bench->backend, &args);
 }

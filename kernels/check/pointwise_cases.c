@@ -86,7 +86,12 @@ void rotary_case(Bench *bench)
 
 static Activation activation_draw(Bench *bench)
 {
-    return (Activation)(bench->trial.seed % (ACTIVATION_RELU + 1));
+    if (!bench->trial.usage)
+        return (Activation)(bench->trial.seed % (ACTIVATION_RELU + 1));
+    uint32_t left = bench->trial.usage->activations;
+    for (int form = 0; form < bench->trial.form; form++)
+        left &= left - 1;
+    return (Activation)__builtin_ctz(left);
 }
 
 void swiglu_forward_case(Bench *bench)

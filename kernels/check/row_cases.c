@@ -30,9 +30,10 @@ static WholeRows whole_rows_draw(Bench *bench, Tensor x, int64_t groups, Tensor 
 
 void rms_norm_forward_case(Bench *bench)
 {
-    int64_t rows = bench_size(bench, 100);
+    bool as_in_decoding = bench->aligned && bench->trial.seed % 4 == 2;
+    int64_t rows = bench_size(bench, as_in_decoding ? 4 : 100);
     int64_t groups = groups_draw(bench);
-    int64_t width = bench_width(bench, 600);
+    int64_t width = (as_in_decoding ? 2000 : 0) + bench_width(bench, 600);
     RmsNormForwardArgs args = {.epsilon = 1e-5f};
     args.out = bench_floats(bench, rows, groups * width, 1);
     args.inverse_rms = bench_statistics(bench, rows, groups, 0, 1);

@@ -154,10 +154,10 @@ DEVICE void sums_store(const Chains (&sums)[WIDTH], const Strip &strip, Vectors<
 // NOLINTEND(bugprone-macro-parentheses)
 
 template <typename T, int WIDTH, bool BIASED>
-KERNEL(THREADS, 2)
+KERNEL(THREADS, BIASED ? 3 - WIDTH : 2)
 strips_attend(BY_VALUE AttentionArgs args, int least_rows)
 {
-    Strip strip = strip_find<ROWS, QUERIES>(args);
+    Strip strip = strip_find<ROWS, QUERIES, IN_ORDER>(args);
     if (strip.count <= 0 || strip.segment.rows < least_rows)
         return;
     int size = (int)args.head_size;
@@ -275,7 +275,7 @@ KERNEL(THREADS, 3 - WIDTH)
 queries_differentiate(BY_VALUE AttentionBackwardArgs args)
 {
     const AttentionArgs &forward = args.forward;
-    Strip strip = strip_find<ROWS, QUERIES>(forward);
+    Strip strip = strip_find<ROWS, QUERIES, IN_ORDER>(forward);
     if (strip.count <= 0)
         return;
     int size = (int)forward.head_size;
@@ -304,7 +304,7 @@ KERNEL(THREADS, 3 - WIDTH)
 keys_differentiate(BY_VALUE AttentionBackwardArgs args)
 {
     const AttentionArgs &forward = args.forward;
-    Strip strip = strip_find<ROWS, KEYS>(forward);
+    Strip strip = strip_find<ROWS, KEYS, IN_ORDER>(forward);
     int size = (int)forward.head_size;
     Vectors<T> k = key_vectors<T>(forward, forward.k, strip.segment, strip.head);
     Vectors<T> v = key_vectors<T>(forward, forward.v, strip.segment, strip.head);
@@ -346,14 +346,14 @@ template <typename Run> static void width_choose(const AttentionArgs &args, Run 
 
 template <int WIDTH, Side OWN> static Launch over_tiles(const AttentionArgs &args)
 {
-    Launch launch = over_strips<ROWS, OWN>(args, THREADS, sizeof(Sheets));
+    Launch launch = over_strips<ROWS, OWN, IN_ORDER>(args, THREADS, sizeof(Sheets));
     launch.layers = divide_up(args.head_size, WIDTH * ROWS);
     return launch;
 }
 
 void cuda_attention_forward(Backend *backend, const AttentionArgs *args)
 {
-    bool decoded = decode_attend(backend, *args);
+    bool decoded = (suits_tensor_cores(*args) && flash_decode(backend, *args)) || decode_attend(backend, *args);
     int least_rows = decoded ? 2 : 1;
     if (decoded && args->q.rows == args->keys.segments.rows)
         return;

@@ -10,6 +10,9 @@ constexpr int MOST_FLASH_BUCKETS = 32;
 void flash_forward(Backend *backend, const AttentionArgs &args, int least_rows);
 void flash_backward(Backend *backend, const AttentionBackwardArgs &args);
 
+/* For the segments of a paged cache that have one row. If it cannot, it does nothing and gives false. */
+bool flash_decode(Backend *backend, const AttentionArgs &args);
+
 enum Side { QUERIES, KEYS };
 
 /* Own row r meets the other side's rows from r + least to r + most, of those below `count`. */
@@ -49,15 +52,49 @@ struct Strip {
     int first, count; /* within the segment; a spare block's count is not positive */
     Band band;
     int met_first, met_end; /* of the other side */
+    int part;               /* where several blocks share the strip */
 };
 
-/* Strips are numbered without a table. Segment s starts at number s + (its first row) / ROWS, which leaves it enough.
- */
-template <int ROWS, Side SIDE> Launch over_strips(const AttentionArgs &args, int threads, size_t shared_bytes)
+/* Strips are numbered without a table, in one of two ways. */
+enum Numbering { IN_ORDER, LONGEST_FIRST };
+
+/* In order of rows, segment s starts at number s + (its first
+ * row) / ROWS, which leaves it enough. */
+template <int ROWS, Side SIDE> PORTABLE int64_t strips_in_order(const AttentionArgs &args)
 {
-    const Tensor &side = SIDE == QUERIES ? args.q : args.k;
-    int64_t strips = args.keys.segments.rows ? side.rows / ROWS + args.keys.segments.rows : 0;
-    return {strips * (side.columns / args.head_size), 1, threads, shared_bytes};
+    return args.keys.segments.rows ? (SIDE == QUERIES ? args.q : args.k).rows / ROWS + args.keys.segments.rows : 0;
+}
+
+/* Under a causal mask a strip's work goes with its level: the strips of queries before it, or of keys after it. So that
+ * the longest blocks start first, all segments' strips of one level are numbered together, from the highest level
+ * down. This gives the levels, or 0 where segments differ so much that most blocks would be spare. */
+template <int ROWS, Side SIDE> PORTABLE int64_t strip_levels(const AttentionArgs &args)
+{
+    constexpr int MOST_WASTE = 4;
+    int64_t levels = divide_up(min_i64(args.keys.most_keys, (SIDE == QUERIES ? args.q : args.k).rows), ROWS);
+    return args.causal && levels * args.keys.segments.rows <= MOST_WASTE * strips_in_order<ROWS, SIDE>(args) ? levels
+                                                                                                             : 0;
+}
+
+template <int ROWS, Side SIDE, Numbering NUMBERING>
+Launch over_strips(const AttentionArgs &args, int threads, size_t shared_bytes)
+{
+    int64_t levels = NUMBERING == LONGEST_FIRST ? strip_levels<ROWS, SIDE>(args) : 0;
+    int64_t strips = levels ? levels * args.keys.segments.rows : strips_in_order<ROWS, SIDE>(args);
+    return {strips * ((SIDE == QUERIES ? args.q : args.k).columns / args.head_size), 1, threads, shared_bytes};
+}
+
+struct StripPlace {
+    Segment segment;
+    int first; /* beyond the segment, either way, for a spare block */
+};
+
+template <int ROWS, Side SIDE> DEVICE StripPlace strip_by_level(const AttentionArgs &args, int levels, int number)
+{
+    int segments = (int)args.keys.segments.rows;
+    Segment segment = segment_at(&args.keys, number % segments);
+    int level = SIDE == QUERIES ? number / segments : levels - 1 - number / segments;
+    return {segment, (SIDE == QUERIES ? level : (segment.keys + ROWS - 1) / ROWS - 1 - level) * ROWS};
 }
 
 template <int ROWS, Side SIDE> DEVICE int strip_number(Segment segment, int index)
@@ -65,26 +102,41 @@ template <int ROWS, Side SIDE> DEVICE int strip_number(Segment segment, int inde
     return index + (SIDE == QUERIES ? segment.first_row : segment.first_key) / ROWS;
 }
 
-/* Under a causal mask late queries and early keys have the most work, so they go first. */
-template <int ROWS, Side SIDE> DEVICE Strip strip_find(const AttentionArgs &args)
+template <int ROWS, Side SIDE> DEVICE StripPlace strip_in_order(const AttentionArgs &args, int number)
 {
-    int heads = (int)(SIDE == QUERIES ? args.q : args.k).columns / (int)args.head_size;
-    int block = (int)(SIDE == QUERIES ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
     int index = 0;
     for (int end = (int)args.keys.segments.rows; end - index > 1;) {
         int middle = (index + end) / 2;
-        bool reached = strip_number<ROWS, SIDE>(segment_at(&args.keys, middle), middle) <= block / heads;
+        bool reached = strip_number<ROWS, SIDE>(segment_at(&args.keys, middle), middle) <= number;
         index = reached ? middle : index;
         end = reached ? end : middle;
     }
     Segment segment = segment_at(&args.keys, index);
-    int first = (block / heads - strip_number<ROWS, SIDE>(segment, index)) * ROWS;
+    return {segment, (number - strip_number<ROWS, SIDE>(segment, index)) * ROWS};
+}
+
+/* The launch has `parts` blocks for each strip of each head. */
+template <int ROWS, Side SIDE, Numbering NUMBERING> DEVICE Strip strip_find(const AttentionArgs &args, int parts = 1)
+{
+    int heads = (int)(SIDE == QUERIES ? args.q : args.k).columns / (int)args.head_size;
+    /* Late queries and early keys have the most work, so they go first. */
+    int block = (int)(SIDE == QUERIES ? gridDim.x - 1 - blockIdx.x : blockIdx.x) / parts;
+    int levels = NUMBERING == LONGEST_FIRST ? (int)strip_levels<ROWS, SIDE>(args) : 0;
+    auto [segment, first] = levels ? strip_by_level<ROWS, SIDE>(args, levels, block / heads)
+                                   : strip_in_order<ROWS, SIDE>(args, block / heads);
     int count = first < 0 ? 0 : (int)min_i64(ROWS, (SIDE == QUERIES ? segment.rows : segment.keys) - first);
 
     int most = args.causal ? segment.keys - segment.rows : segment.keys;
     int least = args.window ? most + 1 - (int)min_i64(args.window, segment.keys) : -segment.rows;
     Band band = SIDE == QUERIES ? Band{least, most, segment.keys} : Band{-most, -least, segment.rows};
-    return {segment, block % heads, first, count, band, band.first(first), band.end(first + count - 1)};
+    return {segment,
+            block % heads,
+            first,
+            count,
+            band,
+            band.first(first),
+            band.end(first + count - 1),
+            (int)blockIdx.x % parts};
 }
 
 /* One head's vectors in one segment. */
@@ -94,14 +146,24 @@ template <typename T> struct Vectors {
     int first_slot, count;
     const KeyLayout *paging; /* NULL if slots are rows */
 
-    DEVICE T *at(int index) const
+    DEVICE int row_of(int index) const
     {
         int row = first_slot + index;
         if (paging) {
             int page_rows = (int)paging->page_rows;
             row = (int)index_at(paging->pages, row / page_rows) * page_rows + row % page_rows;
         }
+        return row;
+    }
+
+    DEVICE T *at_row(int row) const
+    {
         return base + (int64_t)row * stride;
+    }
+
+    DEVICE T *at(int index) const
+    {
+        return at_row(row_of(index));
     }
 };
 

@@ -36,6 +36,10 @@ static inline Gpu *gpu_of(const Backend *backend)
     return (Gpu *)backend;
 }
 
+/* It goes up whenever the bits of fast numerics change. Runs record it among the libraries, on which those bits depend
+ * too. */
+enum { FAST_KERNELS_VERSION = 2 };
+
 /* An exact product keeps one tile of sums in scratch for each level of the leaves' tree, in each block that is running.
  */
 enum {

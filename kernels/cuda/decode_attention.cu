@@ -1,11 +1,10 @@
-/* Attention for segments of one row. One kernel scores the keys, all side by side. A second weighs the values: in exact
- * numerics as one chain for each element, and in fast ones in splits of the keys, after Flash-Decoding (Dao and
- * others), which a third kernel adds in ascending order.
+/* Attention for segments of one row, where flash_decode.cu cannot do it. One kernel scores the keys, all side by side.
+ * A second weighs the values: in exact numerics as one chain for each element, and in fast ones in splits of the keys.
  *
  * A block's warps are query heads that share their keys, so it reads those once. Whatever a row does not see is not
  * read, and counts as -0 times +0, which changes no bit of any sum. */
-#include "kernels/cuda/attention.cuh"
 #include "kernels/cuda/decode.cuh"
+#include "kernels/cuda/key_splits.cuh"
 
 constexpr int TERMS = 128; /* of each chain, that pass through shared memory at a time */
 constexpr int SPLIT_KEYS = 256;
@@ -15,10 +14,8 @@ using Quad = Floats<4>;
 
 /* One launch's segments, and their scratch memory, which has a row for each of their heads. */
 struct Round {
-    int first_segment;
-    int split_keys;
+    KeySplits splits;
     Tensor scores;
-    Tensor splits; /* each has its mixed values, its maximum and its sum; absent where a row is not split */
 };
 
 /* A block's share: up to WARPS heads of one segment's row. */
@@ -40,7 +37,7 @@ static DEVICE Team team_find(const AttentionArgs &args, const Round &round, int 
     int teams = (int)teams_in_a_group(args);
     int index = number / teams / groups;
     int member = number % teams * WARPS;
-    Team team = {segment_at(&args.keys, round.first_segment + index), number / teams % groups};
+    Team team = {segment_at(&args.keys, round.splits.first_segment + index), number / teams % groups};
     team.first_head = team.shared_head * group_size(args) + member;
     team.heads = (int)min_i64(WARPS, group_size(args) - member);
     team.first_key = (int)keys_first(&args, team.segment, 0);
@@ -120,11 +117,6 @@ struct alignas(16) MixSheets {
     float values[TERMS][WARP];
 };
 
-/* Of one element of one head, over some of the keys. */
-struct Mixture {
-    float mixed, maximum, sum;
-};
-
 /* Over the team's keys. Sheets start at multiples of 32, so that a key's lane is the reference's. */
 template <typename T, int N>
 DEVICE Mixture keys_mix(const AttentionArgs &args, const Round &round, const Team &team, int first_column)
@@ -163,83 +155,26 @@ DEVICE Mixture keys_mix(const AttentionArgs &args, const Round &round, const Tea
     return mixture;
 }
 
-/* Blocks that mix are numbered by their team and then by their 32 elements of each head. */
-struct Place {
-    Team team;
-    int column; /* this lane's */
-
-    DEVICE bool holds_a_result(const AttentionArgs &args) const
-    {
-        return warp_index() < team.heads && column < args.head_size;
-    }
-
-    DEVICE float *split_at(const AttentionArgs &args, const Round &round, int split) const
-    {
-        return element<float>(round.splits, team.first_place + warp_index(), split * (args.head_size + 2));
-    }
-};
-
-static DEVICE Place place_find(const AttentionArgs &args, const Round &round)
-{
-    int across = (int)divide_up(args.head_size, WARP);
-    return {team_find(args, round, (int)blockIdx.x / across), (int)blockIdx.x % across * WARP + lane_index()};
-}
-
-template <typename T> DEVICE void mixture_store(const AttentionArgs &args, const Place &place, Mixture mixture)
-{
-    int head = place.team.first_head + warp_index();
-    store_one(query_vectors<T>(args, args.out, place.team.segment, head).at(0) + place.column,
-              mixture.mixed / mixture.sum);
-    if (place.column == 0) {
-        float *statistics = row_statistics(args, place.team.segment, head, 0);
-        store_one(statistics, mixture.maximum);
-        store_one(statistics + 1, mixture.sum);
-    }
-}
-
-/* A lane has one element's chain. The grid's layers share out the splits. */
+/* Blocks are numbered by their team and then by their 32 elements of each head. A lane has one element's chain. The
+ * grid's layers share out the splits. */
 template <typename T, int N> KERNEL(THREADS, 2) values_mix(BY_VALUE AttentionArgs args, BY_VALUE Round round)
 {
-    Place place = place_find(args, round);
-    const Team &team = place.team;
-    for (int split = team.first_key / round.split_keys + (int)blockIdx.y;
-         team.segment.rows == 1 && split * round.split_keys < team.end_key; split += (int)gridDim.y) {
-        Team part = team;
-        part.first_key = (int)max_i64(team.first_key, split * round.split_keys);
-        part.end_key = (int)min_i64(team.end_key, (split + 1) * round.split_keys);
-        Mixture mixture = keys_mix<T, N>(args, round, part, place.column - lane_index());
-        if (!place.holds_a_result(args))
+    int across = (int)divide_up(args.head_size, WARP);
+    Team team = team_find(args, round, (int)blockIdx.x / across);
+    int column = (int)blockIdx.x % across * WARP + lane_index();
+    int count = team.segment.rows == 1 ? round.splits.count(args, team.segment) : 0;
+    for (int split = (int)blockIdx.y; split < count; split += (int)gridDim.y) {
+        Range keys = round.splits.keys_of(args, team.segment, split);
+        team.first_key = (int)keys.first;
+        team.end_key = (int)range_end(keys);
+        Mixture mixture = keys_mix<T, N>(args, round, team, column - lane_index());
+        if (warp_index() >= team.heads || column >= args.head_size)
             continue;
-        if (!round.splits.data) {
-            mixture_store<T>(args, place, mixture);
-            continue;
-        }
-        float *kept = place.split_at(args, round, split);
-        store_one(kept + 2 + place.column, mixture.mixed);
-        if (place.column == 0) {
-            store_one(kept, mixture.maximum);
-            store_one(kept + 1, mixture.sum);
-        }
+        if (round.splits.partials.data)
+            round.splits.partial_store(args, team.first_place + warp_index(), split, column, mixture);
+        else
+            mixture_store<T>(args, team.segment, team.first_head + warp_index(), column, mixture);
     }
-}
-
-static KERNEL(THREADS, 1) splits_combine(BY_VALUE AttentionArgs args, BY_VALUE Round round)
-{
-    Place place = place_find(args, round);
-    if (place.team.segment.rows != 1 || !place.holds_a_result(args))
-        return;
-    int first = place.team.first_key / SPLIT_KEYS;
-    int end = (int)divide_up(place.team.end_key, SPLIT_KEYS);
-    Mixture whole = {0.0f, -INFINITY, 0.0f};
-    for (int split = first; split < end; split++)
-        whole.maximum = larger_of(whole.maximum, load_one(place.split_at(args, round, split)));
-    for (int split = first; split < end; split++) {
-        const float *kept = place.split_at(args, round, split);
-        float share = exponential<Bf16>(load_one(kept) - whole.maximum);
-        whole.sum = fmaf(share, load_one(kept + 1), whole.sum);
-        whole.mixed = fmaf(share, load_one(kept + 2 + place.column), whole.mixed);
-    }
-    mixture_store<Bf16>(args, place, whole);
 }
 
 template <typename T, int N>
@@ -249,10 +184,9 @@ static void round_launch(Backend *backend, const AttentionArgs &args, const Roun
     int64_t places = teams * divide_up(args.head_size, WARP);
     auto layers = [&](int64_t keys) { return min_i64(MOST_LAYERS, divide_up(args.keys.most_keys, keys)); };
     LAUNCH(backend, (keys_score<T, N>), Launch{teams, layers(WARP), THREADS, sizeof(ScoreSheets)}, args, round);
-    LAUNCH(backend, (values_mix<T, N>), Launch{places, layers(round.split_keys), THREADS, sizeof(MixSheets)}, args,
+    LAUNCH(backend, (values_mix<T, N>), Launch{places, layers(round.splits.keys), THREADS, sizeof(MixSheets)}, args,
            round);
-    if (round.splits.data)
-        LAUNCH(backend, splits_combine, Launch{places}, args, round);
+    splits_combine(backend, args, round.splits, segments);
 }
 
 /* In as many rounds as the scratch memory makes necessary. */
@@ -267,12 +201,13 @@ bool decode_attend(Backend *backend, const AttentionArgs &args)
     if (!args.keys.pages.data || args.dropout.threshold)
         return false;
     int64_t at_once = gpu_of(backend)->scratch_bytes / (heads * scratch.columns * (int64_t)sizeof(float));
-    Round round = {0, splits ? SPLIT_KEYS : (int)keys, scratch,
-                   splits ? tensor_columns(scratch, {keys, scratch.columns - keys}) : Tensor{}};
+    Round round = {{0, splits ? SPLIT_KEYS : (int)keys,
+                    splits ? tensor_columns(scratch, {keys, scratch.columns - keys}) : Tensor{}},
+                   scratch};
     bool aligned = args.head_size % 8 == 0 && are_aligned(args.k, args.v);
-    for (; at_once && round.first_segment < args.keys.segments.rows; round.first_segment += (int)at_once)
+    for (int &first = round.splits.first_segment; at_once && first < args.keys.segments.rows; first += (int)at_once)
         form_choose<POINTWISE>(args.q.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
-            round_launch<T, N>(backend, args, round, min_i64(at_once, args.keys.segments.rows - round.first_segment));
+            round_launch<T, N>(backend, args, round, min_i64(at_once, args.keys.segments.rows - first));
         });
     return at_once > 0;
 }

@@ -22,7 +22,10 @@ template <typename Stored> KERNEL(THREADS, 1) panels_look_up(BY_VALUE EmbedForwa
     float value = held ? panel_load<1, Stored>(args.table, row, column).at[0] : -0.0f;
     if (std::is_same_v<Stored, int8_t> && held)
         value *= load_one(panel_scale(args.table, row, column));
-    store_one(element<float>(args.out, token, column), value);
+    if (args.out.dtype == DTYPE_BF16)
+        store_one(element<Bf16>(args.out, token, column), value);
+    else
+        store_one(element<float>(args.out, token, column), value);
 }
 
 void cuda_embed_forward(Backend *backend, const EmbedForwardArgs *args)

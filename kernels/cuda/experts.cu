@@ -2,6 +2,7 @@
  * weights, but delivers only its own results. */
 #include "kernels/cuda/decode.cuh"
 #include "kernels/cuda/groups.cuh"
+#include "kernels/cuda/matmul_fast.cuh"
 #include "kernels/cuda/tiles.cuh"
 
 /* For a stack whose rows are the terms, of which an expert's start further down. */
@@ -40,7 +41,7 @@ shifts_multiply(BY_VALUE ExpertMatmulArgs args, bool aligned)
 void cuda_expert_matmul(Backend *backend, const ExpertMatmulArgs *args)
 {
     if (args->a.dtype == DTYPE_BF16) {
-        experts_multiply_fast(backend, *args);
+        (args->stack.in_panels ? grouped_multiply_quantized : grouped_multiply)(backend, *args);
         return;
     }
     if (decode_multiply_experts(backend, *args))
@@ -76,7 +77,7 @@ static KERNEL(THREADS, PRODUCT_BLOCKS_ON_A_PROCESSOR) groups_sum_tokens(BY_VALUE
 void cuda_expert_gradient(Backend *backend, const ExpertGradientArgs *args)
 {
     if (args->x.dtype == DTYPE_BF16) {
-        experts_sum_tokens_fast(backend, *args);
+        grouped_sum_tokens(backend, *args);
         return;
     }
     int64_t tiles = divide_up(args->d_out.columns, TILE) * divide_up(args->x.columns, TILE);

@@ -115,13 +115,13 @@ DEVICE void sheet_mix(Fragments<ROWS, SIZE> &sums, const Fragments<ROWS, OTHERS>
 }
 
 /* Stores factor(i) times the lane's row i, as the vectors from `first` on. */
-template <int ROWS, int SIZE, typename Factor>
-DEVICE void fragments_store(Fragments<ROWS, SIZE> &sums, const Vectors<Bf16> &to, int first, int size, Factor factor)
+template <int ROWS, int SIZE, typename T, typename Factor>
+DEVICE void fragments_store(Fragments<ROWS, SIZE> &sums, const Vectors<T> &to, int first, int size, Factor factor)
 {
     FOR_EACH (i, ROWS / 8) {
         if (first + fragment_row(i) >= to.count)
             continue;
-        Bf16 *vector = to.at(first + fragment_row(i));
+        T *vector = to.at(first + fragment_row(i));
         FOR_EACH (pair, SIZE / 8)
             if (pair * 8 < size)
                 store(vector + fragment_column(2 * pair),

@@ -29,7 +29,3 @@ template <int ROWS> DEVICE Shift shift_find(const ExpertMatmulArgs &args, int nu
     int first = first_row(expert) + skipped;
     return {expert, first, skipped % ROWS ? first : (int)min_i64(first + ROWS, first_row(expert + 1))};
 }
-
-/* In bf16, on the tensor cores. */
-void experts_multiply_fast(Backend *backend, const ExpertMatmulArgs &args);
-void experts_sum_tokens_fast(Backend *backend, const ExpertGradientArgs &args);

@@ -1,7 +1,8 @@
-/* Matrix products. Fast ones go to cuBLAS, and exact ones run in tiles. */
+/* Matrix products. Exact ones run in tiles here. */
 #include <bit>
 
 #include "kernels/cuda/decode.cuh"
+#include "kernels/cuda/matmul_fast.cuh"
 #include "kernels/cuda/tiles.cuh"
 #include "kernels/cuda/tree.cuh"
 
@@ -84,9 +85,8 @@ static void exact_multiply(Backend *backend, const MatmulArgs &args)
 
 void cuda_matmul(Backend *backend, const MatmulArgs *args)
 {
-    CublasProduct product = {args->out, args->a, args->b, false, args->b_transposed, false};
     if (tensor_count(args->out) && args->a.dtype == DTYPE_BF16)
-        ASSERT(cublas_multiply(gpu_of(backend), &product));
+        fast_multiply(backend, {.out = args->out, .a = args->a, .b = args->b, .b_transposed = args->b_transposed});
     else if (tensor_count(args->out) && !decode_multiply(backend, *args))
         exact_multiply(backend, *args);
 }
@@ -115,8 +115,11 @@ void cuda_weight_gradient(Backend *backend, const WeightGradientArgs *args)
     if (!tensor_count(args->sink.sums) || !args->x.rows)
         return;
     if (args->x.dtype == DTYPE_BF16) {
-        CublasProduct product = {args->sink.sums, args->d_out, args->x, true, false, !args->overwrites};
-        ASSERT(cublas_multiply(gpu_of(backend), &product));
+        fast_multiply(backend, {.out = args->sink.sums,
+                                .a = args->d_out,
+                                .b = args->x,
+                                .a_transposed = true,
+                                .accumulates = !args->overwrites});
         return;
     }
     int64_t tiles = divide_up(args->sink.sums.rows, TILE) * divide_up(args->sink.sums.columns, TILE);

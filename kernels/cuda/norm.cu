@@ -1,16 +1,17 @@
 /* Norms, with the residual sum before them fused in, and biases, whose gradients are sums down the same columns. A warp
- * takes one group of a row, and finds it in cache after the first time. */
+ * takes one group of a row, and finds it in cache after the first time. In fast numerics a whole block does, where rows
+ * are few. */
 #include "kernels/cuda/kernel.cuh"
 
-/* A warp's group. */
+/* A team's group. A team is a warp or a block. */
 struct Group {
     int64_t row;
     int index, first, end;
 };
 
-static DEVICE Group group_find(const Tensor &statistics, const Tensor &weight)
+template <int TEAM = WARP> DEVICE Group group_find(const Tensor &statistics, const Tensor &weight)
 {
-    Piece piece = piece_at<1>(statistics, thread_index() / WARP);
+    Piece piece = piece_at<1>(statistics, thread_index() / TEAM);
     int first = (int)(piece.column * weight.rows);
     return {piece.row, (int)piece.column, first, first + (int)weight.rows};
 }
@@ -21,19 +22,27 @@ static Launch over_groups(Tensor statistics)
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared
-#define FOR_LANE_PIECES(column, group) \
-    for (int column = (group).first + lane_index() * N; (column) < (group).end; (column) += WARP * N)
+#define FOR_TEAM_PIECES(column, group, team) \
+    for (int column = (group).first + (int)threadIdx.x % (team)*N; (column) < (group).end; (column) += (team)*N)
 // NOLINTEND(bugprone-macro-parentheses)
 
-template <typename T, int N> KERNEL(THREADS, 1) groups_normalise(BY_VALUE RmsNormForwardArgs args)
+template <int TEAM> DEVICE float team_sum(float value)
 {
-    Group group = group_find(args.inverse_rms, args.weight);
+    if constexpr (TEAM == WARP)
+        return lanes_sum(value);
+    else
+        return block_sum(value);
+}
+
+template <typename T, int N, int TEAM> KERNEL(THREADS, 1) groups_normalise(BY_VALUE RmsNormForwardArgs args)
+{
+    Group group = group_find<TEAM>(args.inverse_rms, args.weight);
     if (group.row >= args.x.rows)
         return;
     float width = (float)args.weight.rows;
     float total = 0.0f;
     float squares = 0.0f;
-    FOR_LANE_PIECES (column, group) {
+    FOR_TEAM_PIECES (column, group, TEAM) {
         Floats<N> x = load<N>(element<T>(args.x, group.row, column));
         if (args.addend.data) {
             Floats<N> addend = load<N>(element<T>(args.addend, group.row, column));
@@ -49,22 +58,23 @@ template <typename T, int N> KERNEL(THREADS, 1) groups_normalise(BY_VALUE RmsNor
     const T *source = element<T>(args.addend.data ? args.sum : args.x, group.row);
     float mean = 0.0f;
     if (args.means.data) {
-        mean = lanes_sum(total) / width;
+        mean = team_sum<TEAM>(total) / width;
         squares = 0.0f;
-        FOR_LANE_PIECES (column, group) {
+        FOR_TEAM_PIECES (column, group, TEAM) {
             Floats<N> x = load<N>(source + column);
             FOR_EACH (i, N)
                 squares = fmaf(x.at[i] - mean, x.at[i] - mean, squares);
         }
     }
     float inverse_rms =
-        1.0f / sqrtf(whole_mean(&args.whole, group.row, lanes_sum(squares), args.weight.rows, 1.0f) + args.epsilon);
-    if (lane_index() == 0)
+        1.0f /
+        sqrtf(whole_mean(&args.whole, group.row, team_sum<TEAM>(squares), args.weight.rows, 1.0f) + args.epsilon);
+    if (threadIdx.x % TEAM == 0)
         store_one(element<float>(args.inverse_rms, group.row, group.index), inverse_rms);
-    if (lane_index() == 0 && args.means.data)
+    if (threadIdx.x % TEAM == 0 && args.means.data)
         store_one(element<float>(args.means, group.row, group.index), mean);
 
-    FOR_LANE_PIECES (column, group) {
+    FOR_TEAM_PIECES (column, group, TEAM) {
         Floats<N> x = load<N>(source + column);
         Floats<N> weight = load<N>(element<T>(args.weight, 0, column - group.first));
         Floats<N> bias = args.bias.data ? load<N>(element<T>(args.bias, 0, column - group.first)) : Floats<N>{};
@@ -89,7 +99,7 @@ template <typename T, int N> KERNEL(THREADS, 1) groups_multiply(BY_VALUE GroupDo
     int width = (int)(args.a.columns / args.dots.rows);
     Group group = {row, (int)index, (int)index * width, (int)(index + 1) * width};
     float sum = 0.0f;
-    FOR_LANE_PIECES (column, group) {
+    FOR_TEAM_PIECES (column, group, WARP) {
         Floats<N> a = load<N>(element<T>(args.a, row, column));
         Floats<N> b = load<N>(element<T>(args.b, row, column));
         Floats<N> weight = args.weight.data ? load<N>(element<T>(args.weight, 0, column)) : Floats<N>{};
@@ -114,8 +124,15 @@ void cuda_rms_norm_forward(Backend *backend, const RmsNormForwardArgs *args)
 {
     bool aligned = are_aligned(args->out, args->sum, args->x, args->addend) && vector_is_aligned(args->weight) &&
                    vector_is_aligned(args->bias);
+    /* Exact sums have 32 lanes, so only bf16 can spread a row over a block. */
+    int64_t groups = tensor_count(args->inverse_rms);
+    bool few_and_wide = groups <= (int64_t)WARPS * gpu_of(backend)->processors && args->weight.rows > (int64_t)8 * WARP;
+    if (args->x.dtype == DTYPE_BF16 && aligned && few_and_wide) {
+        LAUNCH(backend, (groups_normalise<Bf16, 8, THREADS>), Launch{groups, 1, THREADS, sizeof(Floats<WARPS>)}, *args);
+        return;
+    }
     form_choose<SUMMING>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
-        LAUNCH(backend, (groups_normalise<T, N>), over_groups(args->inverse_rms), *args);
+        LAUNCH(backend, (groups_normalise<T, N, WARP>), over_groups(args->inverse_rms), *args);
     });
 }
 
@@ -147,7 +164,7 @@ template <typename T, int N> KERNEL(THREADS, 1) groups_differentiate(BY_VALUE Rm
         return;
     float products = 0.0f;
     float total = 0.0f;
-    FOR_LANE_PIECES (column, group) {
+    FOR_TEAM_PIECES (column, group, WARP) {
         Floats<N> gradient = weighted_load<T, N>(args, group, column);
         Floats<N> normalised = normalised_load<T, N>(args, group.row, group.index, column);
         FOR_EACH (i, N) {
@@ -158,7 +175,7 @@ template <typename T, int N> KERNEL(THREADS, 1) groups_differentiate(BY_VALUE Rm
     float centre = args.means.data ? lanes_sum(total) / (float)args.weight.rows : 0.0f;
     float inverse_rms = load_one(element<float>(args.inverse_rms, group.row, group.index));
     float mean = whole_mean(&args.whole, group.row, lanes_sum(products), args.weight.rows, inverse_rms);
-    FOR_LANE_PIECES (column, group) {
+    FOR_TEAM_PIECES (column, group, WARP) {
         Floats<N> gradient = weighted_load<T, N>(args, group, column);
         Floats<N> normalised = normalised_load<T, N>(args, group.row, group.index, column);
         Floats<N> d_x = args.d_prior.data ? load<N>(element<T>(args.d_prior, group.row, column)) : Floats<N>{};

@@ -232,9 +232,11 @@ static bool runtime_start(Runtime *runtime, Error *error)
     snprintf(runtime->model, sizeof runtime->model, "%s", properties.name);
     gpu_note_library(gpu, "CUDA driver", driver / 1000, driver % 1000 / 10, 0);
     gpu_note_library(gpu, "CUDA runtime", CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10, 0);
+    gpu_note_library(gpu, "MINX kernels", FAST_KERNELS_VERSION, 0, 0);
     gpu->processors = properties.multiProcessorCount;
     int64_t tiles = (int64_t)gpu->processors * PRODUCT_BLOCKS_ON_A_PROCESSOR * TREE_LEVELS;
-    gpu->scratch_bytes = max_i64(CUBLAS_WORKSPACE_BYTES, tiles * PRODUCT_TILE * PRODUCT_TILE * (int64_t)sizeof(float));
+    gpu->scratch_bytes =
+        max_i64(2 * (int64_t)CUBLAS_WORKSPACE_BYTES, tiles * PRODUCT_TILE * PRODUCT_TILE * (int64_t)sizeof(float));
     if (!start_check(cudaMalloc((void **)&gpu->interface.scratch, (size_t)gpu->scratch_bytes), gpu->index, error))
         return false;
     for (Stream stream = 0; stream < STREAM_FIRST_LINK; stream++) {

@@ -8,6 +8,7 @@
 
 typedef struct {
     int64_t cases;
+    bool isolate;
 } Settings;
 
 /* A column of the table. */
@@ -18,7 +19,7 @@ typedef struct {
 
 typedef struct {
     const Session *session;
-    int64_t cases;
+    const Settings *settings;
     Subject *subjects;
     int subject_count;
     json_t *checks;
@@ -65,7 +66,8 @@ static bool cell_check(Audit *audit, const KernelCase *kernel, Subject subject, 
 {
     KernelReport report;
     const char *name = subject.backend->kernels_name;
-    if (!kernel_check(subject.backend, kernel, (Trial){.fast = subject.fast}, audit->cases, &report, error))
+    Trial trial = {.fast = subject.fast, .isolated = audit->settings->isolate};
+    if (!kernel_check(subject.backend, kernel, trial, audit->settings->cases, &report, error))
         return false;
     const char *verdict = report.failure[0] ? "differs" : report.worst > 0.0 ? "within_tolerance" : "identical";
     json_array_append_new(audit->checks,
@@ -118,7 +120,7 @@ static bool audit_run(Audit *audit, Error *error)
 static bool kernels_audit(const Session *session, const void *untyped, Error *error)
 {
     const Settings *settings = untyped;
-    Audit audit = {session, settings->cases, .checks = json_own(session->pool, json_array())};
+    Audit audit = {session, settings, .checks = json_own(session->pool, json_array())};
     subjects_find(&audit);
     bool passed = world_agree(session->world, audit_run(&audit, error), error);
     if (session->json)
@@ -131,6 +133,8 @@ static bool kernels_audit(const Session *session, const void *untyped, Error *er
 static const Field options[] = {
     {"--cases", FIELD_INTEGER, offsetof(Settings, cases), .fallback = "30", .least = 1, .most = 1e6, .placeholder = "N",
      .help = "drawn cases for each kernel"},
+    {"--isolate", FIELD_BOOLEAN, offsetof(Settings, isolate),
+     .help = "give each tensor an allocation of its own, for compute-sanitizer"},
     {0},
 };
 

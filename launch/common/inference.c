@@ -1,6 +1,7 @@
 #include "launch/common/inference.h"
 
 #include "core/json.h"
+#include "launch/common/kernel_check.h"
 #include "launch/common/opening.h"
 #include "launch/common/outlook.h"
 #include "models/training/snapshot.h"
@@ -112,7 +113,8 @@ static bool inference_plan(Inference *inference, Demand demand, Outlook *outlook
               outlook_plan(pool, outlook_site(inference), demand, outlook, error);
     if (ok)
         journal_note(inference->journal, "plan", outlook_describe(outlook));
-    return ok && allotment_check(&outlook->memory, &outlook->plan, error);
+    return ok && allotment_check(&outlook->memory, &outlook->plan, error) &&
+           inference_check_kernels(outlook->plan, error);
 }
 
 static bool failure_note(const Inference *inference, const Error *error)

@@ -1,3 +1,4 @@
+#include "launch/common/kernel_check.h"
 #include "launch/common/locked.h"
 #include "launch/common/recipe_options.h"
 #include "launch/common/resources.h"
@@ -112,7 +113,8 @@ static bool train(const Session *session, const void *untyped, Error *error)
         world,        session->backend,    session->log,   job, plan, settings->stop_after, training_begin,
         report_stage, signals_ask_to_stop, .context = &run};
     Outcome outcome;
-    if (!plan_check_fits(plan, job, error) || !trainer_run(session->pool, &training, &outcome, error))
+    if (!plan_check_fits(plan, job, error) || !training_check_kernels(session, job, plan, error) ||
+        !trainer_run(session->pool, &training, &outcome, error))
         return false;
     report_outcome(session, job, plan, &outcome);
     return true;

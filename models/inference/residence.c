@@ -2,15 +2,17 @@
 
 #include "models/inference/order.h"
 #include "models/weights/panels.h"
+#include "models/weights/quantized.h"
 #include "models/weights/stores.h"
 
 Weights *residence_take_weights(Pool *pool, Streaming streaming, const ModelSource *source, Arena *arena)
 {
     if (streaming.division)
         return streaming_take(pool, streaming, arena);
-    return streaming.place->numerics.choice == NUMERICS_EXACT
-               ? weights_in_panels(pool, streaming.place, source, arena)
-               : weights_resident(pool, streaming.place, streaming.backend, arena);
+    if (streaming.place->numerics.choice == NUMERICS_EXACT)
+        return weights_in_panels(pool, streaming.place, source, arena);
+    return source->container ? weights_quantized(pool, streaming.place, source, arena)
+                             : weights_resident(pool, streaming.place, streaming.backend, arena);
 }
 
 bool residence_load(Pool *pool, const World *world, Streaming streaming, const ModelSource *source, Weights *weights,
@@ -21,6 +23,8 @@ bool residence_load(Pool *pool, const World *world, Streaming streaming, const M
         return world_agree(world, streaming_start(pool, weights, error), error);
     if (place->numerics.choice == NUMERICS_EXACT)
         return world_agree(world, panels_load(place, source, streaming.backend, weights, error), error);
+    if (source->container)
+        return world_agree(world, quantized_load(place, source, streaming.backend, weights, error), error);
     if (!world_agree(world,
                      source_read(source, streaming.backend, placement_weights(pool, place, weights->shards), error),
                      error))

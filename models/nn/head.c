@@ -103,7 +103,8 @@ static Tensor logits_gather(Pass *pass, Tensor x, Projection head)
 {
     const Placement *place = pass->place;
     Tensor wanted = rows_gather(pass, x, pass->inputs->logit_rows);
-    Tensor own = pass_take_floats(pass, wanted, placement_shape(place, head.weight, x.dtype).rows);
+    Range ids = {0, placement_shape(place, head.weight, x.dtype).rows};
+    Tensor own = tensor_columns(pass_take_floats(pass, wanted, round_up(ids.count, LOGIT_ROW_MULTIPLE)), ids);
     head_project(pass, head, own, wanted);
     if (place->mesh.tensor.size == 1 || !head_is_cut(pass, head))
         return own;

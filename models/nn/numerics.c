@@ -1,7 +1,5 @@
 #include "models/nn/numerics.h"
 
-#include "kernels/check/check.h"
-
 const char *const numerics_names[] = {"auto", "exact", "fast", NULL};
 
 const Numerics exact_numerics = {NUMERICS_EXACT, .activation = DTYPE_F32, .weight = DTYPE_F32, .gradient = DTYPE_I64};
@@ -14,7 +12,6 @@ bool numerics_choose(NumericsChoice choice, const World *world, Backend *backend
     *numerics = fast ? fast_numerics : exact_numerics;
     if (fast && !world->on_gpus)
         return FAIL_INPUT(error, "fast needs a GPU for every rank; use exact");
-    if (fast && backend->without_fast)
-        return FAIL_INPUT(error, "fast cannot run, since %s; or use exact", backend->without_fast);
-    return !backend_is_gpu(backend) || backend->tracing || kernels_check_briefly(backend, fast, error);
+    return !fast || !backend->without_fast ||
+           FAIL_INPUT(error, "fast cannot run, since %s; or use exact", backend->without_fast);
 }

@@ -19,7 +19,6 @@ typedef struct {
 extern const Numerics exact_numerics;
 extern const Numerics fast_numerics;
 
-/* `auto` is fast if every rank has a GPU. A GPU's kernels are then checked briefly, so that a wrong one spoils no run.
- */
+/* `auto` is fast if every rank has a GPU. */
 MUST_CHECK bool numerics_choose(NumericsChoice choice, const World *world, Backend *backend, Numerics *numerics,
                                 Error *error);

@@ -1,6 +1,7 @@
 #include "models/training/trainer.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "core/json.h"
 #include "core/yaml.h"
@@ -83,6 +84,13 @@ static bool output_begin(Trainer *trainer, const Start *start, Error *error)
     return world_agree(trainer->world, ok, error);
 }
 
+static bool fast_libraries_differ(const Training *training, const Snapshot *snapshot)
+{
+    const Node *libraries = node_get(node_get(snapshot->checkpoint.manifest, "hardware"), "libraries");
+    return snapshot->numerics == NUMERICS_FAST && training->plan->numerics.choice == NUMERICS_FAST && libraries &&
+           libraries->text && strcmp(libraries->text, training->backend->libraries) != 0;
+}
+
 static void resume_announce(const Training *training, const Start *start)
 {
     if (start->resumes)
@@ -91,6 +99,9 @@ static void resume_announce(const Training *training, const Start *start)
     if (start->resumes && start->snapshot->numerics != training->plan->numerics.choice)
         log_notice(training->log, "the numerics change from %s to %s", numerics_names[start->snapshot->numerics],
                    numerics_names[training->plan->numerics.choice]);
+    if (start->resumes && fast_libraries_differ(training, start->snapshot))
+        log_notice(training->log, "fast numerics depend on the libraries, and that checkpoint had others, so later "
+                                  "steps may not have the bits of an unbroken run");
     const char *changed = start->snapshot ? snapshot_changed_operator(start->snapshot) : NULL;
     if (changed)
         log_notice(training->log,

@@ -35,9 +35,17 @@ typedef struct {
 
 static Tensor panels_acquire(Weights *weights, int unit, Parameter parameter, Use use, Range rows)
 {
-    rows = packing_padded_rows(placement_spec(((Panels *)weights)->place, parameter), rows);
+    if (weights->shards[parameter.index].in_panels)
+        rows = packing_padded_rows(placement_spec(((Panels *)weights)->place, parameter), rows);
     ASSERT(rows.first % PANEL_ROWS == 0);
     return tensor_rows(weights->shards[parameter.index], rows);
+}
+
+Weights *weights_fixed(Pool *pool, const Placement *place, Tensor *tensors)
+{
+    Panels *store = POOL_NEW(pool, Panels, 1);
+    *store = (Panels){{.acquire = panels_acquire, .shards = tensors}, place};
+    return &store->interface;
 }
 
 Weights *weights_in_panels(Pool *pool, const Placement *place, const ModelSource *source, Arena *arena)
@@ -47,9 +55,7 @@ Weights *weights_in_panels(Pool *pool, const Placement *place, const ModelSource
         if (placement_holds(place, parameter))
             shards[parameter.index] =
                 arena_tensor(arena, panels_shape(source, placement_spec(place, parameter), place->leaves));
-    Panels *store = POOL_NEW(pool, Panels, 1);
-    *store = (Panels){{.acquire = panels_acquire, .shards = shards}, place};
-    return &store->interface;
+    return weights_fixed(pool, place, shards);
 }
 
 /* `held` is one matrix, which starts at `first_row` of what this rank holds of the parameter. */

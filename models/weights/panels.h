@@ -16,6 +16,9 @@ DType panels_dtype(StoredType type);
 /* Of what the owner of `leaves` holds of a parameter. */
 Tensor panels_shape(const ModelSource *source, const ParameterSpec *spec, Leaves leaves);
 
+/* Hands out a tensor for each parameter, in panels or in rows, that is all there and never changes. */
+Weights *weights_fixed(Pool *pool, const Placement *place, Tensor *tensors);
+
 /* Takes room for all that this rank computes with, and leaves it unfilled. The source's weights must be open. */
 Weights *weights_in_panels(Pool *pool, const Placement *place, const ModelSource *source, Arena *arena);
 

@@ -107,6 +107,7 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
 
 /* For tests to read. */
 int64_t emulated_heuristic_calls;
+int64_t emulated_misaligned_terms; /* the multiplications of products that the best kernels could not take */
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
@@ -186,6 +187,12 @@ static bool product_run(void *data)
     return true;
 }
 
+static bool operand_is_aligned(const void *data, cublasLtMatrixLayout_t layout)
+{
+    int64_t size = layout->type == CUDA_R_16BF ? 2 : 4;
+    return ((uintptr_t)data | (uintptr_t)(layout->rows * size) | (uintptr_t)(layout->leading * size)) % 16 == 0;
+}
+
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, const void *alpha, const void *a,
                               cublasLtMatrixLayout_t a_layout, const void *b, cublasLtMatrixLayout_t b_layout,
                               const void *beta, const void *c, cublasLtMatrixLayout_t c_layout, void *d,
@@ -207,6 +214,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     REQUIRE(p.a.columns == p.b.rows && p.a.rows == p.d.rows && p.b.columns == p.d.columns && p.c.rows == p.d.rows &&
                 p.c.columns == p.d.columns,
             "the matrices' shapes do not fit");
+    if (!(operand_is_aligned(a, a_layout) && operand_is_aligned(b, b_layout) && operand_is_aligned(d, d_layout)))
+        emulated_misaligned_terms += p.d.rows * p.d.columns * p.a.columns;
     emulator_note_launch();
     emulator_enqueue(stream, product_run, memcpy(malloc(sizeof p), &p, sizeof p));
     return CUBLAS_STATUS_SUCCESS;

@@ -7,7 +7,7 @@
 #include "core/base.h"
 #include "tests/emulator/emulator.h"
 
-enum { MOST_BLOCKS = 64 };
+enum { MOST_BLOCKS = 256 };
 #define DEVICE_BYTES ((size_t)8 * GIB)
 
 typedef struct {

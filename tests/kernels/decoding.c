@@ -13,7 +13,7 @@ SUITE(decoding);
 static void long_rows_case(Bench *bench)
 {
     enum { PAGE = 16, SIZE = 8 };
-    static const int64_t bounds[] = {33200, 3 * MIB, 64 * MIB};
+    static const int64_t bounds[] = {33200, 6 * MIB, 64 * MIB};
     int32_t keys = bench->trial.seed == 0 ? 33200 : 320;
     Segment segments[] = {{0, 1, 0, 5}, {1, 1, PAGE, keys}};
     AttentionArgs args = {.head_size = SIZE, .scale = 1.0f, .causal = true};

@@ -80,6 +80,34 @@ Test(gpu, generation_follows_the_cpu)
     cr_expect(difference > 0.0 && difference < 0.02, "%g", difference);
 }
 
+static int64_t resident_bytes(const char *model)
+{
+    return INTEGER_AT(json_of(shell_ok("minx-generate %s --ids 1 --dry-run --json", model).out), "plan.resident");
+}
+
+/* An export in f32 holds the values that the codes stand for, which `fast` then rounds to bf16 as it loads them. */
+Test(gpu, fast_numerics_widen_quantized_weights_in_the_kernels)
+{
+    static const struct {
+        const char *family, *dtype, *launcher;
+    } cases[] = {
+        {.family = "gpt2", .dtype = "int8", .launcher = ""},
+        {.family = "mixtral", .dtype = "fp8", .launcher = "CUDA_VISIBLE_DEVICES=0,1 mpirun -n 2"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        shell_ok("rm -rf narrow wide && minx-convert " MODELS "/%s narrow --to container --dtype %s && minx-convert narrow wide --to hf --dtype f32",
+                 cases[i].family, cases[i].dtype);
+        const char *options = "--ids 1,2,3,4,5 --max-tokens 4 --ignore-eos --json";
+        json_t *narrow = json_of(shell_ok("%s minx-generate narrow %s", cases[i].launcher, options).out);
+        json_t *wide = json_of(shell_ok("%s minx-generate wide %s", cases[i].launcher, options).out);
+        for (int token = 0; token < 4; token++) {
+            const char *path = pool_format(test_pool(), "logprobs.%d", token);
+            cr_expect_float_eq(NUMBER_AT(narrow, path), NUMBER_AT(wide, path), 0.02, "%s, %s", cases[i].family, path);
+        }
+        cr_expect_lt(resident_bytes("narrow"), resident_bytes("wide"), "%s", cases[i].family);
+    }
+}
+
 Test(gpu, a_wrong_kernel_stops_the_program_before_any_work)
 {
     expect_exit(shell_run("MINX_EMULATED_FAULT=kernel " EXACT), 1, "the copy kernel is wrong in exact numerics");

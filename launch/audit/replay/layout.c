@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "launch/audit/dossier/differences.h"
+#include "launch/common/kernel_check.h"
 #include "launch/common/resources.h"
 #include "models/training/provenance.h"
 
@@ -80,7 +81,8 @@ bool layout_plan(Replay *replay, Error *error)
             plan->neediest = &plan->stages[place.stage];
         step += curriculum->stages[place.stage].steps - place.step + 1;
     }
-    return plan_check_fits(plan, &replay->job, error);
+    return plan_check_fits(plan, &replay->job, error) &&
+           (replay->settings->dry_run || training_check_kernels(replay->session, &replay->job, plan, error));
 }
 
 bool layout_reproduces(const Replay *replay, int64_t step)

@@ -8,7 +8,7 @@
 /* The linker sends the start-up check here, since kernels that do not run cannot pass it. */
 // NOLINTBEGIN(bugprone-reserved-identifier): the name is the linker's
 __typeof__(kernels_check_briefly) __wrap_kernels_check_briefly;
-bool __wrap_kernels_check_briefly(Backend *backend, bool fast, Error *error)
+bool __wrap_kernels_check_briefly(Backend *backend, bool fast, const Usage *usage, Error *error)
 {
     return true;
 }

@@ -2,6 +2,7 @@
 #include "launch/common/recipe_options.h"
 #include "launch/common/resources.h"
 #include "models/training/step.h"
+#include "parallel/links.h"
 #include "tests/recorder/driver/driver.h"
 
 typedef struct {
@@ -29,9 +30,9 @@ static bool steps_run(const Session *session, const Job *job, const Plan *plan, 
     TrainState *state = POOL_NEW(pool, TrainState, 1);
     Executor *executor = POOL_NEW(pool, Executor, 1);
     Mesh mesh = mesh_create(arrangement->parallel.ranks, world->rank, world->transport);
-    if (!mesh_connect(pool, world, session->backend, &mesh, error))
-        return false;
     *place = placement_create(pool, &job->model, plan->numerics, mesh);
+    if (!mesh_connect(pool, world, session->backend, &place->mesh, error))
+        return false;
     bool opened = state_open(pool, world, place, session->backend, arrangement->parallel.shard, state, error) &&
                   executor_open(pool, state, arrangement->workload, executor, error);
     if (!world_agree(world, opened, error))

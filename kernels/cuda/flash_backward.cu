@@ -1,130 +1,6 @@
-/* Flash attention in bf16, after FlashAttention-2 (Dao): scores never leave the registers, and a running maximum
- * rescales what has been summed. The backward pass is one kernel for dQ and one for dK and dV, so that it needs no
- * atomics. Exponentials are taken in base 2.
- *
- * Heads are padded with zeros to SIZE. A warp owns ROWS vectors, and meets the other side's STEP at a time. */
-#include "kernels/cuda/fragments.cuh"
-
-/* What takes registers that the usual kernels cannot spare. */
-using Variant = int;
-enum : Variant { PLAIN = 0, PAGED = 1, DROPPING = 2, BIASED = 4 };
-
-/* OWN says which side the rows are. */
-template <Side OWN, int ROWS, int STEP>
-DEVICE void dots_bias(Fragments<ROWS, STEP> &dots, const AttentionArgs &args, Segment segment, int head, int own,
-                      int other)
-{
-    FOR_EACH (i, dots.LANE_ROWS) {
-        FOR_EACH (j, dots.LANE_COLUMNS) {
-            int row = own + fragment_row(i);
-            int column = other + fragment_column(j);
-            int distance = OWN == QUERIES ? key_distance(segment, row, column) : key_distance(segment, column, row);
-            dots.at(i, j) += bias_at<Bf16>(args, head, distance);
-        }
-    }
-}
-
-/* Makes the dot products of pairs that do not meet weigh nothing. */
-template <int ROWS, int STEP> DEVICE void dots_mask(Fragments<ROWS, STEP> &dots, const Band &band, int own, int other)
-{
-    if (band.holds_all(own, ROWS, other, STEP))
-        return;
-    FOR_EACH (i, dots.LANE_ROWS) {
-        int first = band.first(own + fragment_row(i)) - other - fragment_column(0);
-        int end = band.end(own + fragment_row(i)) - other - fragment_column(0);
-        FOR_EACH (j, dots.LANE_COLUMNS)
-            if (column_offset(j) < first || column_offset(j) >= end)
-                dots.at(i, j) = -INFINITY;
-    }
-}
-
-/* Of a lane's rows. The maxima are of dot products, and the sums are this lane's share. */
-template <int ROWS, int SIZE> struct Softmax {
-    Fragments<ROWS, SIZE> mixed;
-    float maxima[ROWS / 8], sums[ROWS / 8];
-
-    /* Turns the dot products into weights. */
-    template <int STEP> DEVICE void advance(Fragments<ROWS, STEP> &dots, float scale)
-    {
-        FOR_EACH (i, dots.LANE_ROWS) {
-            float maximum = maxima[i];
-            FOR_EACH (j, dots.LANE_COLUMNS)
-                maximum = fmaxf(maximum, dots.at(i, j));
-            maximum = lanes_max<QUAD>(maximum);
-            /* Under a window, a row may have seen no key yet. */
-            float shift = maximum == -INFINITY ? 0.0f : maximum * scale;
-            float shrinkage = quick_exp2(fmaf(maxima[i], scale, -shift));
-            maxima[i] = maximum;
-            sums[i] *= shrinkage;
-            FOR_EACH (j, mixed.LANE_COLUMNS)
-                mixed.at(i, j) *= shrinkage;
-            FOR_EACH (j, dots.LANE_COLUMNS) {
-                dots.at(i, j) = quick_exp2(fmaf(dots.at(i, j), scale, -shift));
-                sums[i] += dots.at(i, j);
-            }
-        }
-    }
-};
-
-template <int SIZE, int ROWS, int STEP> struct ForwardSheets {
-    Sheet<FLASH_WARPS * ROWS, SIZE> q;
-    Sheet<STEP, SIZE> k, v;
-};
-
-/* The values arrive while the keys are used, and the next keys while the values are. */
-template <int SIZE, int ROWS, int STEP, Variant VARIANT>
-KERNEL(FLASH_THREADS, 2)
-flash_attend(BY_VALUE AttentionArgs args, int least_rows)
-{
-    Strip strip = strip_find<FLASH_WARPS * ROWS, QUERIES>(args);
-    if (strip.count <= 0 || strip.segment.rows < least_rows)
-        return;
-    auto &sheets = shared_memory<ForwardSheets<SIZE, ROWS, STEP>>();
-    int size = (int)args.head_size;
-    int own = strip.first + warp_index() * ROWS;
-    Vectors<Bf16> k = key_vectors<Bf16>(args, args.k, strip.segment, strip.head / group_size(args), VARIANT & PAGED);
-    Vectors<Bf16> v = key_vectors<Bf16>(args, args.v, strip.segment, strip.head / group_size(args), VARIANT & PAGED);
-    sheets.q.fill(query_vectors<Bf16>(args, args.q, strip.segment, strip.head), strip.first, size);
-    sheets.k.fill(k, strip.met_first, size);
-    Softmax<ROWS, SIZE> softmax = {};
-    FOR_EACH (i, ROWS / 8)
-        softmax.maxima[i] = -INFINITY;
-
-    for (int first = strip.met_first; first < strip.met_end; first += STEP) {
-        copies_finish();
-        block_sync();
-        sheets.v.fill(v, first, size);
-        Fragments<ROWS, STEP> dots = sheets_dot<ROWS>(sheets.q, warp_index() * ROWS, sheets.k);
-        if constexpr (VARIANT & BIASED)
-            dots_bias<QUERIES>(dots, args, strip.segment, strip.head, own, first);
-        dots_mask(dots, strip.band, own, first);
-        copies_finish();
-        block_sync();
-        if (first + STEP < strip.met_end)
-            sheets.k.fill(k, first + STEP, size);
-        softmax.advance(dots, args.scale * LOG2_E);
-        if constexpr (VARIANT & DROPPING) {
-            FOR_EACH (i, dots.LANE_ROWS) {
-                uint32_t row_key = row_dropout_key(args, strip.segment, strip.head, own + fragment_row(i));
-                FOR_EACH (j, dots.LANE_COLUMNS)
-                    dots.at(i, j) *= dropout_factor(&args.dropout, row_key, first + fragment_column(j));
-            }
-        }
-        sheet_mix(softmax.mixed, dots, sheets.v);
-    }
-
-    FOR_EACH (i, ROWS / 8) {
-        float sum = lanes_sum<QUAD>(softmax.sums[i]);
-        softmax.sums[i] = 1.0f / sum;
-        if (lane_index() % QUAD == 0 && own + fragment_row(i) < strip.segment.rows) {
-            float *statistics = row_statistics(args, strip.segment, strip.head, own + fragment_row(i));
-            store_one(statistics, softmax.maxima[i] * args.scale);
-            store_one(statistics + 1, sum);
-        }
-    }
-    fragments_store(softmax.mixed, query_vectors<Bf16>(args, args.out, strip.segment, strip.head), own, size,
-                    [&](int i) { return softmax.sums[i]; });
-}
+/* The backward pass of flash attention: one kernel for dQ and one for dK and dV, so that it needs no atomics. */
+#include "kernels/cuda/flash.cuh"
+#include "kernels/cuda/partials.cuh"
 
 /* What the backward pass needs of a query: the logarithm of its sum of exponentials, d_out . out, and its dropout key.
  */
@@ -219,11 +95,11 @@ using QuerySheets =
     std::conditional_t<(VARIANT & BIASED) != 0, BiasedSheets<SIZE, ROWS, STEP>, BackwardSheets<SIZE, ROWS, STEP>>;
 
 template <int SIZE, int ROWS, int STEP, Variant VARIANT>
-KERNEL(FLASH_THREADS, 2)
+KERNEL(FLASH_THREADS, FLASH_BLOCKS_ON_A_PROCESSOR)
 flash_queries(BY_VALUE AttentionBackwardArgs args)
 {
     const AttentionArgs &forward = args.forward;
-    Strip strip = strip_find<FLASH_WARPS * ROWS, QUERIES>(forward);
+    Strip strip = strip_find<FLASH_WARPS * ROWS, QUERIES, LONGEST_FIRST>(forward);
     if (strip.count <= 0)
         return;
     auto &sheets = shared_memory<QuerySheets<SIZE, ROWS, STEP, VARIANT>>();
@@ -269,23 +145,30 @@ flash_queries(BY_VALUE AttentionBackwardArgs args)
                     [&](int) { return forward.scale; });
 }
 
+/* Where KV heads are too few to fill the GPU, each group's query heads are split among several blocks. */
+struct HeadSplit {
+    int parts, heads; /* of a group, and in a part */
+    Tensor d_k, d_v;  /* the first parts, if there are several */
+};
+
 /* A step of the walk over the queries that a strip of keys meets, in one head of its group after another. */
 struct Walk {
     int head, first;
 };
 
 template <int SIZE, int ROWS, int STEP, Variant VARIANT>
-KERNEL(FLASH_THREADS, 2)
-flash_keys(BY_VALUE AttentionBackwardArgs args)
+KERNEL(FLASH_THREADS, FLASH_BLOCKS_ON_A_PROCESSOR)
+flash_keys(BY_VALUE AttentionBackwardArgs args, BY_VALUE HeadSplit split)
 {
     const AttentionArgs &forward = args.forward;
-    Strip strip = strip_find<FLASH_WARPS * ROWS, KEYS>(forward);
+    Strip strip = strip_find<FLASH_WARPS * ROWS, KEYS, LONGEST_FIRST>(forward, split.parts);
     if (strip.count <= 0)
         return;
     auto &sheets = shared_memory<BackwardSheets<SIZE, ROWS, STEP>>();
     int size = (int)forward.head_size;
     int own = strip.first + warp_index() * ROWS;
-    int heads_end = (strip.head + 1) * group_size(forward);
+    int first_head = strip.head * group_size(forward) + strip.part * split.heads;
+    int heads_end = (int)min_i64(first_head + split.heads, (int64_t)(strip.head + 1) * group_size(forward));
 
     auto stage_fill = [&](int stage, Walk walk) {
         sheets.others[stage][0].fill(query_vectors<Bf16>(forward, forward.q, strip.segment, walk.head), walk.first,
@@ -300,7 +183,7 @@ flash_keys(BY_VALUE AttentionBackwardArgs args)
     };
     sheets.own[0].fill(key_vectors<Bf16>(forward, forward.k, strip.segment, strip.head), strip.first, size);
     sheets.own[1].fill(key_vectors<Bf16>(forward, forward.v, strip.segment, strip.head), strip.first, size);
-    Walk next = {strip.head * group_size(forward), strip.met_first};
+    Walk next = {first_head, strip.met_first};
     stage_fill(0, next);
 
     Fragments<ROWS, SIZE> d_k = {};
@@ -326,44 +209,34 @@ flash_keys(BY_VALUE AttentionBackwardArgs args)
         sheet_mix(d_v, dots, sheets.others[stage][1]);
         sheet_mix(d_k, gradients, sheets.others[stage][0]);
     }
-    fragments_store(d_k, key_vectors<Bf16>(forward, args.d_k, strip.segment, strip.head), own, size,
-                    [&](int) { return forward.scale; });
-    fragments_store(d_v, key_vectors<Bf16>(forward, args.d_v, strip.segment, strip.head), own, size,
-                    [](int) { return 1.0f; });
-}
-
-template <int SIZE, int ROWS, int STEP, Variant VARIANT>
-static void attend_launch(Backend *backend, const AttentionArgs &args, int least_rows)
-{
-    Launch launch =
-        over_strips<FLASH_WARPS * ROWS, QUERIES>(args, FLASH_THREADS, sizeof(ForwardSheets<SIZE, ROWS, STEP>));
-    LAUNCH(backend, (flash_attend<SIZE, ROWS, STEP, VARIANT>), launch, args, least_rows);
-}
-
-/* Kernels with a bias always drop, if need be nothing. */
-static AttentionArgs with_dropout(AttentionArgs args)
-{
-    args.dropout.scale = args.dropout.threshold ? args.dropout.scale : 1.0f;
-    return args;
-}
-
-/* The shapes are the largest that fit in the registers. With a cache there are seldom many rows. */
-void flash_forward(Backend *backend, const AttentionArgs &args, int least_rows)
-{
-    bool small = args.head_size <= 64;
-    ASSERT(args.scale > 0.0f && !(args.keys.pages.data && args.dropout.threshold));
-    if (args.bias.table.data && args.keys.pages.data)
-        (small ? attend_launch<64, 16, 64, BIASED | PAGED> : attend_launch<128, 16, 32, BIASED | PAGED>)(backend, args,
-                                                                                                         least_rows);
-    else if (args.bias.table.data)
-        (small ? attend_launch<64, 16, 64, BIASED | DROPPING>
-               : attend_launch<128, 16, 32, BIASED | DROPPING>)(backend, with_dropout(args), least_rows);
-    else if (args.keys.pages.data)
-        (small ? attend_launch<64, 16, 64, PAGED> : attend_launch<128, 16, 64, PAGED>)(backend, args, least_rows);
-    else if (args.dropout.threshold)
-        (small ? attend_launch<64, 16, 64, DROPPING> : attend_launch<128, 16, 64, DROPPING>)(backend, args, least_rows);
+    auto deliver = [&]<typename T>(T, const Tensor &keys, const Tensor &values, Segment segment) {
+        fragments_store(d_k, key_vectors<T>(forward, keys, segment, strip.head), own, size,
+                        [&](int) { return forward.scale; });
+        fragments_store(d_v, key_vectors<T>(forward, values, segment, strip.head), own, size, [](int) { return 1.0f; });
+    };
+    Segment in_part = strip.segment;
+    /* The part follows from the last head, which spares a register across the loop. */
+    in_part.first_key += (heads_end - 1) % group_size(forward) / split.heads * (int)forward.k.rows;
+    if (split.parts > 1)
+        deliver(float{}, split.d_k, split.d_v, in_part);
     else
-        (small ? attend_launch<64, 32, 64, PLAIN> : attend_launch<128, 32, 32, PLAIN>)(backend, args, least_rows);
+        deliver(Bf16{}, args.d_k, args.d_v, strip.segment);
+}
+
+/* Under a causal mask the longest block takes twice the mean, so it takes two waves of blocks to keep all busy. */
+static HeadSplit head_split_choose(const Backend *backend, const AttentionBackwardArgs &args, int64_t strip_rows)
+{
+    const AttentionArgs &forward = args.forward;
+    int64_t group = forward.q.columns / forward.k.columns;
+    int64_t blocks = divide_up(forward.k.rows, strip_rows) * (forward.k.columns / forward.head_size);
+    int64_t wave = (int64_t)FLASH_BLOCKS_ON_A_PROCESSOR * gpu_of(backend)->processors;
+    int64_t wanted = 2 * blocks >= 3 * wave ? 1 : divide_up(3 * wave, blocks);
+    int64_t heads = divide_up(group, max_i64(1, min_i64(wanted, partials_room(backend, 2 * tensor_count(args.d_k)))));
+    int64_t parts = divide_up(group, heads);
+    if (parts == 1)
+        return {1, (int)heads};
+    return {(int)parts, (int)heads, partials_in_scratch(backend, args.d_k, 0),
+            partials_in_scratch(backend, args.d_v, parts)};
 }
 
 template <int SIZE, int ROWS, int QUERIES_STEP, Variant VARIANT>
@@ -372,11 +245,18 @@ static void backward_launch(Backend *backend, const AttentionBackwardArgs &args)
     constexpr int KEYS_STEP = 32;
     constexpr int STRIP = FLASH_WARPS * ROWS;
     LAUNCH(backend, (flash_queries<SIZE, ROWS, QUERIES_STEP, VARIANT>),
-           over_strips<STRIP, QUERIES>(args.forward, FLASH_THREADS,
-                                       sizeof(QuerySheets<SIZE, ROWS, QUERIES_STEP, VARIANT>)),
+           over_strips<STRIP, QUERIES, LONGEST_FIRST>(args.forward, FLASH_THREADS,
+                                                      sizeof(QuerySheets<SIZE, ROWS, QUERIES_STEP, VARIANT>)),
            args);
-    LAUNCH(backend, (flash_keys<SIZE, ROWS, KEYS_STEP, VARIANT>),
-           over_strips<STRIP, KEYS>(args.forward, FLASH_THREADS, sizeof(BackwardSheets<SIZE, ROWS, KEYS_STEP>)), args);
+    HeadSplit split = head_split_choose(backend, args, STRIP);
+    Launch launch = over_strips<STRIP, KEYS, LONGEST_FIRST>(args.forward, FLASH_THREADS,
+                                                            sizeof(BackwardSheets<SIZE, ROWS, KEYS_STEP>));
+    launch.blocks *= split.parts;
+    LAUNCH(backend, (flash_keys<SIZE, ROWS, KEYS_STEP, VARIANT>), launch, args, split);
+    if (split.parts > 1) {
+        partials_sum(backend, args.d_k, split.d_k, split.parts);
+        partials_sum(backend, args.d_v, split.d_v, split.parts);
+    }
 }
 
 void flash_backward(Backend *backend, const AttentionBackwardArgs &args)

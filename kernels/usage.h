@@ -1,0 +1,33 @@
+/* Which kernels a run launches, and in what forms. A trace collects it, so that the check at the start can try those.
+ */
+#pragma once
+
+#include "kernels/ops.h"
+
+#define KERNEL_ID(name, Args, version, subject) KERNEL_##name,
+typedef enum { KERNEL_LIST(KERNEL_ID) KERNEL_COUNT } KernelId;
+#undef KERNEL_ID
+
+/* What picks an attention kernel. */
+typedef struct {
+    int64_t head_size;
+    bool biased, drops, paged;
+} AttentionForm;
+
+enum { MOST_ATTENTION_FORMS = 8 };
+
+typedef struct {
+    bool launched[KERNEL_COUNT];
+    bool ragged[KERNEL_COUNT]; /* some launch had rows that do not start on 16 bytes */
+    bool odd_products;         /* of rows that do, but whose length is no multiple of 8, as with an odd vocabulary */
+    uint32_t activations;      /* a bit for each Activation */
+    uint32_t panel_types;      /* a bit for each DType of weights in panels */
+    AttentionForm attention[MOST_ATTENTION_FORMS];
+    int attention_count;
+} Usage;
+
+/* `args` are the kernel's own. */
+void usage_note(Usage *usage, KernelId kernel, const void *args, Tensor subject);
+
+/* For a kernel that no trace launches, and whose tensors may lie anyhow. */
+void usage_include(Usage *usage, KernelId kernel);
