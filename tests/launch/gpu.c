@@ -45,7 +45,10 @@ Test(gpu, ranks_share_a_gpu_through_mpi)
     Run run = shell_ok("mpirun -n 2 " EXACT "--share-gpu --set parallel.tensor=2");
     cr_expect_str_eq(TEXT_AT(json_of(run.out), "hardware.collectives"), "mpi");
     expect_cpus_metrics("run");
-    expect_exit(shell_run("mpirun -n 2 minx-train recipe.yaml --share-gpu --collectives nccl"), 1, "duplicate GPU");
+    /* Any rank that gets so far says it. */
+    run = shell_run("mpirun -n 2 minx-train recipe.yaml --share-gpu --collectives nccl");
+    cr_expect_eq(run.status, 1);
+    EXPECT_CONTAINS(run.err, "duplicate GPU");
 }
 
 Test(gpu, a_job_may_mix_gpus_and_cpus)
@@ -95,7 +98,8 @@ Test(gpu, fast_numerics_widen_quantized_weights_in_the_kernels)
         {.family = "mixtral", .dtype = "fp8", .launcher = "CUDA_VISIBLE_DEVICES=0,1 mpirun -n 2"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        shell_ok("rm -rf narrow wide && minx-convert " MODELS "/%s narrow --to container --dtype %s && minx-convert narrow wide --to hf --dtype f32",
+        shell_ok("rm -rf narrow wide && minx-convert " MODELS
+                 "/%s narrow --to container --dtype %s && minx-convert narrow wide --to hf --dtype f32",
                  cases[i].family, cases[i].dtype);
         const char *options = "--ids 1,2,3,4,5 --max-tokens 4 --ignore-eos --json";
         json_t *narrow = json_of(shell_ok("%s minx-generate narrow %s", cases[i].launcher, options).out);
