@@ -93,8 +93,6 @@ static bool workload_time(Roofline *roofline, const Workload *workload, Error *e
     Rig rig = {.backend = roofline->session->backend, .numerics = roofline->numerics, .workload = *workload};
     for (const TimedCase *timed = timed_cases; timed->name; timed++) {
         bool wanted = !settings->only || strstr(pool_format(pool, "%s: %s", name, timed->name), settings->only);
-        /* Fast numerics take no weights in int8 or FP8. */
-        wanted &= !timed->scaled || roofline->numerics.choice == NUMERICS_EXACT;
         if (!case_applies(timed, workload) || !wanted || roofline->matched++ < settings->skip)
             continue;
         journal_note(&roofline->journal, "started", json_pack("{s:s,s:s}", "workload", name, "kernel", timed->name));

@@ -56,7 +56,7 @@ Test(audit_roofline, every_case_runs_on_a_gpu_in_both_numerics)
     for (int i = 0; i < COUNT_OF(numerics); i++) {
         json_t *report = json_of(shell_ok(EMULATED ROOFLINE "--json --numerics %s", numerics[i]).out);
         cr_expect_str_eq(TEXT_AT(report, "hardware.device"), "cuda");
-        cr_expect_eq(json_array_size(json_at(report, "kernels")), i ? rows - 6 : rows);
+        cr_expect_eq(json_array_size(json_at(report, "kernels")), rows);
         cr_expect_eq(NUMBER_AT(row_find(report, "tiny training 2 x 12", "copy"), "bytes"), (i ? 2 : 4) * 2 * 24 * 40);
     }
 }

@@ -161,5 +161,6 @@ void adamw_prepare(Rig *rig, const TimedCase *timed)
     args.gradient = state_prepare(rig, timed, rig->numerics.gradient, fast ? TRAFFIC_ONCE : TRAFFIC_TWICE);
     if (fast)
         args.narrowed = state_prepare(rig, timed, DTYPE_BF16, TRAFFIC_ONCE);
+    args.fingerprint = (StateFingerprint){.sum = arena_take(rig->arena, sizeof(uint64_t)), .keys = {1, 2, 3}};
     rig_adamw(rig, &args);
 }
