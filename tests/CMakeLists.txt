@@ -34,7 +34,7 @@ set(environment
 function(minx_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
   # Criterion only warns of a test that dies while it cleans up.
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 1500
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 3000
       FAIL_REGULAR_EXPRESSION "during its setup or teardown")
 endfunction()
 
@@ -45,6 +45,8 @@ foreach(folder core kernels parallel optim data models launch)
   target_link_libraries(test-${folder} PRIVATE test_suite)
   minx_test(${folder} test-${folder})
 endforeach()
+# CTest starts the costliest first, so that no long test is left to run alone at the end.
+set_tests_properties(launch PROPERTIES COST 1000)
 target_link_libraries(test-data PRIVATE PkgConfig::HDF5)
 add_dependencies(test-data peer-images)
 add_dependencies(test-launch minx-train minx-generate minx-serve minx-eval minx-convert minx-data minx-audit)
@@ -63,6 +65,11 @@ function(minx_rank_test name ranks)
   add_executable(test-ranks-${name} ranks/${name}.c)
   target_link_libraries(test-ranks-${name} PRIVATE test_ranks)
   minx_test(ranks-${name} ${MPIEXEC_EXECUTABLE} -n ${ranks} $<TARGET_FILE:test-ranks-${name}>)
+  set_tests_properties(ranks-${name} PROPERTIES COST ${ranks}00)
+  # Open MPI's launchers race to create a folder that they share.
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/mpi/${name})
+  file(MAKE_DIRECTORY ${folder})
+  set_property(TEST ranks-${name} APPEND PROPERTY ENVIRONMENT OMPI_MCA_orte_tmpdir_base=${folder})
 endfunction()
 minx_rank_test(layouts 8)
 minx_rank_test(gpu 8)

@@ -10,9 +10,10 @@ options=(-DMINX_TESTS=ON)
 if [[ ${1:-} == --sanitize ]]; then
     shift
     build=sanitize
-    options=("${sanitize_options[@]}")
+    options+=(-DMINX_SANITIZE=ON)
 fi
 
 packages_install libcriterion-dev git curl
 project_build "$build" "${options[@]}"
-ctest --test-dir "$project/build/$build" --output-on-failure --no-tests=error "$@"
+# Each test spreads over the cores by itself. A second one fills the time in which it waits.
+ctest --test-dir "$project/build/$build" --parallel 2 --output-on-failure --no-tests=error "$@"
