@@ -12,9 +12,11 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>")
 if(MINX_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
-  # At -O2 the instrumented kernels take several times as long to compile. Reports need only lines from the debug data.
   if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
-    add_compile_options(-O1 -g1)
+    # Reports need only lines from the debug data.
+    add_compile_options(-O2 -g1)
+    # Unrolled and instrumented, the vector kernels take several times as long to compile at -O2.
+    set(MINX_VECTOR_OPTIONS -O1)
   endif()
 endif()
 if(MINX_FUZZ)
