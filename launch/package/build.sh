@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds the Debian package, and prints its path. Arguments go to CMake.
+# With none, it packs build/release.
 set -euo pipefail
 # shellcheck source=launch/setup.sh
 source "$(dirname "$0")/../setup.sh"
