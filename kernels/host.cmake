@@ -4,7 +4,7 @@
 function(minx_vector_kernels set lanes)
   minx_library(minx_${set} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/cpu/*.c)
   target_compile_definitions(minx_${set} PRIVATE VECTOR_SET=${set} VECTOR_LANES=${lanes})
-  target_compile_options(minx_${set} PRIVATE ${MINX_VECTOR_OPTIONS} ${ARGN})
+  target_compile_options(minx_${set} PRIVATE ${ARGN})
   target_link_libraries(minx_${set} PRIVATE minx_reference OpenMP::OpenMP_C)
 endfunction()
 
