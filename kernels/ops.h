@@ -68,7 +68,7 @@ typedef struct {
 } TreeReduceArgs;
 
 /* out = a b, or a b^T. In the second, b may lie in panels of any type of weights. With rows in bf16 that type is int8
- * or FP8, and each weight is first multiplied by its scale and rounded to bf16. */
+ * or FP8, and the product includes the scales of either. */
 typedef struct {
     Tensor out, a, b;
     bool b_transposed;

@@ -135,7 +135,7 @@ static Tensor panels_widen(Bench *bench, Tensor panels)
     float *values = wide.data = POOL_NEW(bench->pool, float, tensor_count(wide));
     for (int64_t row = 0; row < wide.rows; row++)
         for (int64_t column = 0; column < wide.columns; column++)
-            *values++ = bf16_to_float(bf16_from_float(weight_value(panels, row, column)));
+            *values++ = weight_value(panels, row, column);
     return wide;
 }
 

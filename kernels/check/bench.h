@@ -50,7 +50,7 @@ Tensor bench_statistics(Bench *bench, int64_t rows, int64_t columns, double leas
 Tensor bench_state(Bench *bench, int64_t rows, int64_t columns, double least, double most);
 
 /* From -1 to 1 or so. The last panel is filled up with such values too, which must not show. In fast numerics the
- * reference gets rows of the values that a GPU is to widen the panels to. */
+ * reference gets rows of the values that the panels stand for. */
 Tensor bench_panels(Bench *bench, DType dtype, int64_t rows, int64_t columns);
 
 Tensor bench_integers(Bench *bench, int64_t rows, int64_t columns, int bits);

@@ -108,6 +108,14 @@ DEVICE int set_bits(uint32_t bits)
     return __popc(bits);
 }
 
+/* (word & mask) | other, of which nvcc makes two instructions where both are constants. */
+DEVICE uint32_t bits_mask_or(uint32_t word, uint32_t mask, uint32_t other)
+{
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(word), "r"(mask), "r"(other));
+    return result;
+}
+
 /* Within 2 units in the last place. For fast numerics only. */
 DEVICE float quick_exp2(float x)
 {
@@ -135,6 +143,14 @@ DEVICE uint32_t bf16_pair(float low, float high)
 {
     uint32_t pair;
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+/* a * b + c in each half, rounded once. It keeps subnormals. */
+DEVICE uint32_t bf16_pair_fma(uint32_t a, uint32_t b, uint32_t c)
+{
+    uint32_t pair;
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
     return pair;
 }
 

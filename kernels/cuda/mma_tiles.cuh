@@ -32,14 +32,16 @@ struct Window {
  * chunk of 8 elements lies on 16 bytes, and is whole or absent. */
 template <int VECTORS, int TERMS, bool ALONG_TERMS, bool ALIGNED> struct Slab {
     static constexpr int ROWS = ALONG_TERMS ? VECTORS : TERMS, CHUNKS = (ALONG_TERMS ? TERMS : VECTORS) / 8;
+    static constexpr bool SCALED = false;
     Sheet<ROWS, CHUNKS * 8> sheet;
 
     /* Along terms, `first_term` may be negative. */
     DEVICE void fill(const Window &window, int first_term)
     {
         constexpr int ROWS_AT_ONCE = FLASH_THREADS / CHUNKS;
-        int index = thread_number_afresh() % CHUNKS;
-        int row = thread_number_afresh() / CHUNKS;
+        auto thread = (unsigned)thread_number_afresh();
+        int index = (int)(thread % CHUNKS);
+        int row = (int)(thread / CHUNKS);
         int rows = ALONG_TERMS ? window.vectors : window.terms - first_term;
         int column = (ALONG_TERMS ? first_term : 0) + index * 8;
         unsigned columns = ALONG_TERMS ? window.terms : window.vectors;
@@ -94,78 +96,6 @@ template <int VECTORS, int TERMS, bool ALONG_TERMS, bool ALIGNED> struct Slab {
     }
 };
 
-/* The same for int8 or FP8 weights in panels, from the tile's first panel on. */
-struct PanelWindow {
-    const uint8_t *corner; /* at the panel's scales */
-    int panel_bytes, lead; /* the lead is the room of a row's scales */
-    int vectors, terms, phase;
-};
-
-/* The weights stay in their bytes until they are in a warp's registers, where each is multiplied by its scale and
- * rounded to bf16. A warp has one panel, and a stage one group of scales. */
-template <typename Stored> struct alignas(128) PanelSlab {
-    static constexpr int TERMS = SCALE_COLUMNS;
-    /* Every other four terms swap their halves, so that ldmatrix finds its 8 rows in 8 different banks. */
-    Pack<uint32_t, 4> codes[FLASH_WARPS][TERMS][2];
-    Floats<4> scales[FLASH_WARPS][PANEL_ROWS / 4];
-
-    DEVICE void *half_at(int term, int half)
-    {
-        return &codes[warp_index()][term][half ^ (term / 4 % 2)];
-    }
-
-    DEVICE void fill(const PanelWindow &window, int first_term)
-    {
-        int lane = thread_number_afresh() % WARP;
-        bool has_panel = warp_index() * PANEL_ROWS < window.vectors;
-        const uint8_t *panel = window.corner + (has_panel ? (int64_t)warp_index() * window.panel_bytes : 0);
-        const uint8_t *from = panel + (int64_t)(window.lead + first_term) * PANEL_ROWS + lane * 16;
-        FOR_EACH (turn, TERMS / 16) {
-            int term = turn * 16 + lane / 2;
-            bool present = has_panel && (unsigned)(first_term + term) < (unsigned)window.terms;
-            copy_start(half_at(term, lane % 2), present ? from + turn * 16 * PANEL_ROWS : panel, present);
-        }
-        int group = std::is_same_v<Stored, Fp8> ? (window.phase + first_term) / SCALE_COLUMNS : 0;
-        if (lane < PANEL_ROWS / 4)
-            copy_start(&scales[warp_index()][lane], panel + group * sizeof scales[0] + lane * 16, has_panel);
-    }
-
-    /* Of two terms, whose codes are the bytes 0 and 2 of `word`. */
-    static DEVICE uint32_t pair_widen(uint32_t word, float scale)
-    {
-        if constexpr (std::is_same_v<Stored, Fp8>) {
-            uint32_t halves = (word & FP8_SIGN * 0x10001u) << 8 | (word & FP8_NAN * 0x10001u) << FP8_SHIFT;
-            scale *= (float)FP8_GAIN;
-            return bf16_pair(f16_widen((uint16_t)halves) * scale, f16_widen((uint16_t)(halves >> 16)) * scale);
-        } else {
-            /* A byte in the low bits of 2^23 counts units. The GPU's own conversion would take four times as long. */
-            auto value = [](uint32_t bits) {
-                return float_from_bits((bits & 0xff) ^ 0x4b000080u) - (0x1p23f + 128.0f);
-            };
-            return bf16_pair(value(word) * scale, value(word >> 16) * scale);
-        }
-    }
-
-    /* ldmatrix takes two neighbouring rows' codes for one element, so of each 16 rows one B gets the even rows and the
-     * other the odd ones. */
-    DEVICE void right_load(uint32_t (&squares)[2][4], int, int k)
-    {
-        int lane = lane_index();
-        uint32_t words[4];
-        matrices_load<true>(words, half_at(k * 16 + lane % 16, lane / 16));
-        FOR_EACH (half, 2) {
-            Floats<2> own = reinterpret_cast<const Floats<2> *>(scales[warp_index()])[half * 8 + lane / QUAD];
-            FOR_EACH (i, 4)
-                squares[half][i] = pair_widen(words[2 * half + i % 2] >> i / 2 * 8, own.at[i / 2]);
-        }
-    }
-
-    static DEVICE int result_column(int lane, int j)
-    {
-        return j / 4 * 16 + lane % QUAD * 4 + j % 2 * 2 + j / 2 % 2;
-    }
-};
-
 template <typename Shape, typename Left, typename Right> struct Stages {
     using Sums = typename Shape::Sums;
     Left a[2];
@@ -188,6 +118,18 @@ template <typename Shape, typename Left, typename Right> struct Stages {
         }
     }
 
+    /* Scaled weights are multiplied as their codes, and each stage's sums then by the scales. */
+    DEVICE void advance(Sums &sums, int stage)
+    {
+        if constexpr (Right::SCALED) {
+            Sums unscaled = {};
+            multiply(unscaled, stage);
+            b[stage].scaled_add(sums, unscaled);
+        } else {
+            multiply(sums, stage);
+        }
+    }
+
     /* Continues the chains from `first_term` to the end of the windows. */
     template <typename RightWindow>
     DEVICE void run(Sums &sums, const Window &left, const RightWindow &right, int first_term)
@@ -202,7 +144,7 @@ template <typename Shape, typename Left, typename Right> struct Stages {
                 b[stage].fill(right, next);
             }
             if (next > first_term && has_work)
-                multiply(sums, stage ^ 1);
+                advance(sums, stage ^ 1);
         }
     }
 

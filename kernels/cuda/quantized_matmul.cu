@@ -3,6 +3,91 @@
 #include "kernels/cuda/mma_tiles.cuh"
 #include "kernels/cuda/partials.cuh"
 
+/* What a block reads of the weights, from the tile's first panel on. */
+struct PanelWindow {
+    const uint8_t *corner; /* at the panel's scales */
+    int panel_bytes, lead; /* the lead is the room of a row's scales */
+    int vectors, terms, phase;
+};
+
+/* The weights stay in their bytes until they are in a warp's registers, and bf16 holds every code exactly. A warp has
+ * one panel, and a stage one group of scales. */
+template <typename Stored> struct alignas(128) PanelSlab {
+    static constexpr int TERMS = SCALE_COLUMNS;
+    static constexpr bool SCALED = true;
+    /* Every other four terms swap their halves, so that ldmatrix finds its 8 rows in 8 different banks. */
+    Pack<uint32_t, 4> codes[FLASH_WARPS][TERMS][2];
+    Floats<4> scales[FLASH_WARPS][PANEL_ROWS / 4];
+
+    DEVICE void *half_at(int term, int half)
+    {
+        return &codes[warp_index()][term][half ^ (term / 4 % 2)];
+    }
+
+    DEVICE void fill(const PanelWindow &window, int first_term)
+    {
+        int lane = lane_index();
+        bool has_panel = warp_index() * PANEL_ROWS < window.vectors;
+        const uint8_t *panel = window.corner + (has_panel ? (int64_t)warp_index() * window.panel_bytes : 0);
+        const uint8_t *from = panel + (int64_t)(window.lead + first_term) * PANEL_ROWS + lane * 16;
+        FOR_EACH (turn, TERMS / 16) {
+            int term = turn * 16 + lane / 2;
+            bool present = has_panel && (unsigned)(first_term + term) < (unsigned)window.terms;
+            copy_start(half_at(term, lane % 2), present ? from + turn * 16 * PANEL_ROWS : panel, present);
+        }
+        int group = std::is_same_v<Stored, Fp8> ? (window.phase + first_term) / SCALE_COLUMNS : 0;
+        if (lane < PANEL_ROWS / 4)
+            copy_start(&scales[warp_index()][lane], panel + group * sizeof scales[0] + lane * 16, has_panel);
+    }
+
+    /* Of two terms, whose codes are the bytes 0 and 2 of `word`. Conversion instructions would be too slow for the
+     * memory's bandwidth, so the bits are set in place, as in Marlin (Frantar and others). */
+    static DEVICE uint32_t pair_widen(uint32_t word)
+    {
+        constexpr uint32_t BOTH = 0x10001;
+        if constexpr (std::is_same_v<Stored, Fp8>) {
+            /* As a bf16, a code's bits are 2^120 times too small. */
+            constexpr uint32_t GAIN = (127 + 120) << 7, MINUS_ZERO = 0x8000;
+            uint32_t small = (word << 8 & 0x8000 * BOTH) | (word << 4 & 0x07f0 * BOTH);
+            return bf16_pair_fma(small, GAIN * BOTH, MINUS_ZERO * BOTH);
+        } else {
+            /* 128 plus the low 7 bits, less 128, or 256 if the sign is set. */
+            constexpr uint32_t BASE = (127 + 7) << 7, MINUS_ONE = 0xbf80;
+            return bf16_pair_fma(bits_mask_or(word, 0x80 * BOTH, BASE * BOTH), MINUS_ONE * BOTH, bits_mask_or(word, 0x7f * BOTH, BASE * BOTH));
+        }
+    }
+
+    /* ldmatrix takes two neighbouring rows' codes for one element, so of each 16 rows one B gets the even rows and the
+     * other the odd ones. */
+    DEVICE void right_load(uint32_t (&squares)[2][4], int, int k)
+    {
+        int lane = lane_index();
+        uint32_t words[4];
+        matrices_load<true>(words, half_at(k * 16 + lane % 16, lane / 16));
+        FOR_EACH (half, 2)
+            FOR_EACH (i, 4)
+                squares[half][i] = pair_widen(words[2 * half + i % 2] >> i / 2 * 8);
+    }
+
+    static DEVICE int result_column(int lane, int j)
+    {
+        return j / 4 * 16 + lane % QUAD * 4 + j % 2 * 2 + j / 2 % 2;
+    }
+
+    template <typename Sums> DEVICE void scaled_add(Sums &sums, Sums &unscaled) const
+    {
+        FOR_EACH (half, 2) {
+            Floats<4> own = scales[warp_index()][half * QUAD + lane_index() % QUAD];
+            FOR_EACH (i, Sums::LANE_ROWS) {
+                FOR_EACH (j, 4) {
+                    float &sum = sums.at(i, 4 * half + j);
+                    sum = fmaf(unscaled.at(i, 4 * half + j), own.at[result_column(0, j)], sum);
+                }
+            }
+        }
+    }
+};
+
 template <int ROWS> using PanelTiling = Tiling<ROWS, FLASH_WARPS * PANEL_ROWS, SCALE_COLUMNS, FLASH_WARPS>;
 
 template <typename Stored, int ROWS, bool ALIGNED>
@@ -75,10 +160,8 @@ template <typename Stored> static void tiling_choose(Backend *backend, const Exp
         shifts_launch<Stored, 64, false>(backend, args);
     else if (rows <= 16)
         shifts_launch<Stored, 16, true>(backend, args);
-    else if (rows <= 64)
-        shifts_launch<Stored, 64, true>(backend, args);
     else
-        shifts_launch<Stored, 128, true>(backend, args);
+        shifts_launch<Stored, 64, true>(backend, args);
 }
 
 void grouped_multiply_quantized(Backend *backend, const ExpertMatmulArgs &args)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/portable_math.h"
 #include "kernels/check/check.h"
 #include "tests/support/backends.h"
 #include "tests/support/suite.h"
@@ -60,6 +61,38 @@ Test(gpu_paths, only_the_last_ids_of_an_odd_vocabulary_miss_the_aligned_kernels)
     kernel_matmul(bench.backend, &(MatmulArgs){.out = x, .a = logits, .b = head});
     kernel_weight_gradient(bench.backend, &(WeightGradientArgs){.sink = sink, .d_out = logits, .x = x});
     cr_expect_eq(cublas_count("emulated_misaligned_terms"), 3 * TOKENS * WIDTH * (VOCABULARY % 8));
+}
+
+/* Times the identity, so that each result is one weight. The drawn cases' tolerance would hide a wrong small code. */
+Test(gpu_paths, every_int8_and_fp8_code_is_widened_exactly)
+{
+    enum { DEPTH = 256 / PANEL_ROWS };
+    Bench bench = fast_bench_open((Trial){0});
+    uint16_t identity[DEPTH][DEPTH] = {0};
+    struct {
+        float scales[PANEL_ROWS];
+        uint8_t codes[DEPTH][PANEL_ROWS];
+    } panel;
+    for (int code = 0; code < 256; code++) {
+        identity[code % DEPTH][code % DEPTH] = bf16_from_float(1.0f);
+        panel.scales[code % PANEL_ROWS] = (float)(1 + code % PANEL_ROWS);
+        panel.codes[code / PANEL_ROWS][code % PANEL_ROWS] = (uint8_t)code;
+    }
+    for (DType dtype = DTYPE_I8; dtype <= DTYPE_FP8; dtype++) {
+        MatmulArgs args = {.b = tensor_shape(dtype, PANEL_ROWS, DEPTH), .b_transposed = true};
+        args.b.in_panels = true;
+        args.b.data = bench_given(&bench, tensor_shape(DTYPE_I32, 1, sizeof panel / sizeof(int32_t)), &panel).data;
+        args.a = bench_given(&bench, tensor_shape(DTYPE_BF16, DEPTH, DEPTH), identity);
+        args.out = bench_state(&bench, DEPTH, PANEL_ROWS, 0, 1);
+        float found[256];
+        kernel_matmul(bench.backend, &args);
+        backend_download(bench.backend, found, args.out);
+        backend_finish(bench.backend, STREAM_COMPUTE);
+        for (int code = 0; code < 256; code++) {
+            float value = dtype == DTYPE_I8 ? (float)(int8_t)code : fp8_to_float((uint8_t)code);
+            cr_expect_eq(found[code], value * panel.scales[code % PANEL_ROWS], "code %d", code);
+        }
+    }
 }
 
 Test(gpu_paths, the_brief_check_asks_cublas_only_for_the_alignments_of_the_run)

@@ -143,6 +143,11 @@ inline int set_bits(uint32_t bits)
     return __builtin_popcount(bits);
 }
 
+inline uint32_t bits_mask_or(uint32_t word, uint32_t mask, uint32_t other)
+{
+    return (word & mask) | other;
+}
+
 inline float quick_exp2(float x)
 {
     return x < -126.0f ? 0.0f : exp2f(x);
@@ -161,6 +166,15 @@ inline float f16_widen(uint16_t bits)
 inline uint32_t bf16_pair(float low, float high)
 {
     return (uint32_t)bf16_from_float(high) << 16 | bf16_from_float(low);
+}
+
+inline uint32_t bf16_pair_fma(uint32_t a, uint32_t b, uint32_t c)
+{
+    auto half = [&](int shift) {
+        return fmaf(bf16_to_float((uint16_t)(a >> shift)), bf16_to_float((uint16_t)(b >> shift)),
+                    bf16_to_float((uint16_t)(c >> shift)));
+    };
+    return bf16_pair(half(0), half(16));
 }
 
 inline void copy_start(void *shared, const void *global, bool present)
