@@ -88,28 +88,38 @@ static int64_t resident_bytes(const char *model)
     return INTEGER_AT(json_of(shell_ok("minx-generate %s --ids 1 --dry-run --json", model).out), "plan.resident");
 }
 
-/* An export in f32 holds the values that the codes stand for, which `fast` then rounds to bf16 as it loads them. */
-Test(gpu, fast_numerics_widen_quantized_weights_in_the_kernels)
+/* The CPU reads the same codes in exact numerics. The logits are of a few units, and bf16 has 8 bits. */
+Test(gpu, fast_numerics_keep_quantized_weights_in_their_bytes)
 {
     static const struct {
         const char *family, *dtype, *launcher;
     } cases[] = {
-        {.family = "gpt2", .dtype = "int8", .launcher = ""},
-        {.family = "mixtral", .dtype = "fp8", .launcher = "CUDA_VISIBLE_DEVICES=0,1 mpirun -n 2"},
+        {.family = "gpt2", .dtype = "fp8", .launcher = "CUDA_VISIBLE_DEVICES=0,1 mpirun -n 2"},
+        {.family = "mixtral", .dtype = "int8", .launcher = ""},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        shell_ok("rm -rf narrow wide && minx-convert " MODELS
-                 "/%s narrow --to container --dtype %s && minx-convert narrow wide --to hf --dtype f32",
-                 cases[i].family, cases[i].dtype);
-        const char *options = "--ids 1,2,3,4,5 --max-tokens 4 --ignore-eos --json";
-        json_t *narrow = json_of(shell_ok("%s minx-generate narrow %s", cases[i].launcher, options).out);
-        json_t *wide = json_of(shell_ok("%s minx-generate wide %s", cases[i].launcher, options).out);
+        const char *original = pool_format(test_pool(), MODELS "/%s", cases[i].family);
+        const char *generate = "minx-generate narrow --ids 1,2,3,4,5 --max-tokens 4 --ignore-eos --json";
+        shell_ok("rm -rf narrow && minx-convert %s narrow --to container --dtype %s", original, cases[i].dtype);
+        json_t *fast = json_of(shell_ok("%s %s", cases[i].launcher, generate).out);
+        json_t *exact = json_of(shell_ok("%s --device cpu", generate).out);
+        cr_expect(json_equal(json_at(fast, "ids"), json_at(exact, "ids")), "%s", cases[i].family);
         for (int token = 0; token < 4; token++) {
             const char *path = pool_format(test_pool(), "logprobs.%d", token);
-            cr_expect_float_eq(NUMBER_AT(narrow, path), NUMBER_AT(wide, path), 0.02, "%s, %s", cases[i].family, path);
+            cr_expect_float_eq(NUMBER_AT(fast, path), NUMBER_AT(exact, path), 0x1p-5, "%s, %s", cases[i].family, path);
         }
-        cr_expect_lt(resident_bytes("narrow"), resident_bytes("wide"), "%s", cases[i].family);
+        cr_expect_lt(resident_bytes("narrow"), resident_bytes(original), "%s", cases[i].family);
     }
+}
+
+/* A checkpoint's manifest names the libraries, of which the version of MINX's own kernels is one. */
+Test(gpu, a_fast_run_that_resumes_on_other_libraries_says_so)
+{
+    EXPECT_CONTAINS(TEXT_AT(json_of(shell_ok(TRAIN).out), "hardware.libraries"), "MINX kernels 2");
+    Run same = shell_ok("minx-train recipe.yaml --stop-after 3");
+    cr_expect(!strstr(same.err, "depend on the libraries"), "%s", same.err);
+    expect_exit(shell_run("CUDA_VISIBLE_DEVICES=0,1 mpirun -n 2 minx-train recipe.yaml --stop-after 4"), 0,
+                "fast numerics depend on the libraries");
 }
 
 Test(gpu, a_wrong_kernel_stops_the_program_before_any_work)
