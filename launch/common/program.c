@@ -74,7 +74,7 @@ static void help_print(const Program *program, const Session *session, const Opt
 {
     session_print(session, "Usage: %s %s\n\n%s\n\n", program->name, program->usage, program->summary);
     for (const Program *const *command = program->commands; command && *command; command++)
-        session_print(session, "  %-10s%.*s\n%s", (*command)->name, (int)strcspn((*command)->summary, "\n"),
+        session_print(session, "  %-12s%.*s\n%s", (*command)->name, (int)strcspn((*command)->summary, "\n"),
                       (*command)->summary, command[1] ? "" : "\n");
     if (session->world->rank == 0)
         options_describe(stdout, groups, group_count);

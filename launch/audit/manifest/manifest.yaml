@@ -39,10 +39,10 @@ methods:
   - calls: decode_attend
     back_ends: [cuda_exact, cuda_fast]
     how: kernels of its own for single rows of a paged cache
-  - calls: cublas_
+  - calls: fast_multiply
     back_ends: [cuda_fast]
     how: cuBLAS
-  - calls: experts_
+  - calls: grouped_
     back_ends: [cuda_fast]
     how: products of its own on tensor cores
   - calls: flash_
@@ -299,14 +299,26 @@ algorithms:
     source: Dao, https://arxiv.org/abs/2307.08691
     revision: "2023"
     licence: none
-    where: kernels/cuda/flash.cu
+    where: kernels/cuda/flash.cuh
     differs: fast numerics only. The backward pass is one kernel for dQ and one for dK and dV, without atomics
   - name: Flash-Decoding
     source: Dao, Haziza, Massa and Sizov, https://crfm.stanford.edu/2023/10/12/flashdecoding.html
     revision: "2023"
     licence: none
-    where: kernels/cuda/decode_attention.cu
+    where: kernels/cuda/key_splits.cuh
     differs: fast numerics only, and the splits add in ascending order
+  - name: Widening by bit operations
+    source: Frantar, Castro, Chen, Hoefler and Alistarh, MARLIN, https://arxiv.org/abs/2408.11743
+    revision: "2024"
+    licence: none
+    where: kernels/cuda/quantized_matmul.cu
+    differs: for int8 and FP8 in the panels that every device reads, and the scales multiply sums in floats
+  - name: The tensor core's sum
+    source: Khattak and Mikaitis, https://arxiv.org/abs/2512.07004
+    revision: "2025"
+    licence: none
+    where: kernels/tensor_core.c
+    differs: bf16 only
   - name: RMSNorm and LayerNorm
     source: Zhang and Sennrich, https://arxiv.org/abs/1910.07467; Ba and others, https://arxiv.org/abs/1607.06450
     revision: "2019; 2016"
