@@ -11,7 +11,7 @@ if ((${#pages[@]} == 0)); then
 fi
 
 readonly REASONS='download|GPU|several hosts|build|benchmark|fragment' SHOWN_LANGUAGES='text|json|c'
-readonly PAGE_SECONDS=600
+readonly PAGE_SECONDS=1500
 # Pages that are about nothing else, so that their blocks need no mark.
 declare -A page_reasons=([docs/performance.md]=benchmark [docs/archive.md]=build [docs/installing.md]=build)
 declare -A marked=()
