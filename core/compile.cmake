@@ -15,8 +15,8 @@ if(MINX_SANITIZE)
   if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
     # Reports need only lines from the debug data.
     add_compile_options(-O2 -g1)
-    # Unrolled and instrumented, these two take longer to compile at -O2 than all other kernels together.
-    set_source_files_properties(kernels/cpu/attention.c kernels/cpu/stored_matmul.c PROPERTIES COMPILE_OPTIONS -O1)
+    # Unrolled and instrumented, this takes long to compile at -O2. The others repay it in the tests.
+    set_source_files_properties(kernels/cpu/stored_matmul.c PROPERTIES COMPILE_OPTIONS -O1)
   endif()
 endif()
 if(MINX_FUZZ)
