@@ -179,7 +179,7 @@ flash_keys(BY_VALUE AttentionBackwardArgs args, BY_VALUE HeadSplit split)
         bool present = row < strip.segment.rows;
         if (threadIdx.x < STEP)
             copy_start(&sheets.notes[stage][threadIdx.x],
-                       row_note(forward, strip.segment, walk.head, present ? row : 0), present);
+                       present ? row_note(forward, strip.segment, walk.head, row) : forward.workspace, present);
     };
     sheets.own[0].fill(key_vectors<Bf16>(forward, forward.k, strip.segment, strip.head), strip.first, size);
     sheets.own[1].fill(key_vectors<Bf16>(forward, forward.v, strip.segment, strip.head), strip.first, size);

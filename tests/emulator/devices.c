@@ -60,10 +60,11 @@ cudaError_t cudaGetDeviceCount(int *count)
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int index)
 {
     REQUIRE(visible_device(index) >= 0, "there is no such GPU");
+    const char *processors = getenv("MINX_EMULATED_PROCESSORS");
     *properties = (struct cudaDeviceProp){.name = "an emulator (no GPU)",
                                           .uuid = {{(char)visible_device(index)}},
                                           .major = emulator_capability(),
-                                          .multiProcessorCount = 2};
+                                          .multiProcessorCount = processors ? (int)strtol(processors, NULL, 10) : 2};
     return cudaSuccess;
 }
 

@@ -49,6 +49,17 @@ Test(gpu_paths, our_own_kernels_multiply_where_cublas_has_no_algorithm)
     cr_expect_gt(cublas_count("emulated_heuristic_calls"), 0);
 }
 
+/* These choose their splits by the GPU's size, and the emulated one has 2 processors. */
+Test(gpu_paths, work_is_split_rightly_among_an_h100s_processors)
+{
+    static const KernelId splitting[] = {KERNEL_matmul, KERNEL_expert_matmul, KERNEL_attention_forward,
+                                         KERNEL_attention_backward};
+    setenv("MINX_EMULATED_PROCESSORS", "132", true);
+    Backend *gpu = gpu_open();
+    for (int i = 0; i < COUNT_OF(splitting); i++)
+        kernel_expect_agreement(gpu, splitting[i], (Trial){.fast = true}, 3);
+}
+
 Test(gpu_paths, only_the_last_ids_of_an_odd_vocabulary_miss_the_aligned_kernels)
 {
     enum { TOKENS = 5, WIDTH = 16, VOCABULARY = 257 };
@@ -141,6 +152,35 @@ Test(gpu_paths, no_kernel_leaves_a_tensor_that_has_its_own_allocation)
     for (KernelId id = 0; id < KERNEL_COUNT; id++)
         for (int fast = 0; fast < 2; fast++)
             kernel_expect_agreement(gpu, id, (Trial){.fast = fast, .brief = true, .isolated = true}, 2);
+}
+
+/* As in cross-attention, where the last prompt of a row may have no document. */
+static void unattended_keys_case(Bench *bench)
+{
+    enum { ROWS = 3, KEYS = 4, SIZE = 8 };
+    Segment segments[] = {{.rows = ROWS, .keys = 2}, {.first_row = ROWS, .first_key = 2, .keys = 2}};
+    AttentionArgs forward = {.head_size = SIZE, .scale = 1.0f, .keys.most_keys = 2};
+    forward.keys.segments = bench_given(bench, tensor_shape(DTYPE_I32, COUNT_OF(segments), 4), segments);
+    forward.q = bench_floats(bench, ROWS, SIZE, 1);
+    forward.k = bench_floats(bench, KEYS, SIZE, 1);
+    forward.v = bench_floats(bench, KEYS, SIZE, 1);
+    forward.out = bench_floats(bench, ROWS, SIZE, 1);
+    forward.statistics = bench_statistics(bench, ROWS, 2, 1, 2);
+    forward.workspace =
+        bench_workspace(bench, bench->backend->kernels.attention_workspace(bench->backend, &forward, true));
+    AttentionBackwardArgs args = {.forward = forward, .d_out = bench_floats(bench, ROWS, SIZE, 1)};
+    args.d_q = bench_floats(bench, ROWS, SIZE, 1);
+    args.d_k = bench_floats(bench, KEYS, SIZE, 1);
+    args.d_v = bench_floats(bench, KEYS, SIZE, 1);
+    kernel_attention_backward(bench->backend, &args);
+}
+
+Test(gpu_paths, keys_that_no_row_attends_to_name_no_address_beyond_the_workspace)
+{
+    KernelReport report;
+    KernelCase unattended = {"unattended keys", unattended_keys_case};
+    ASSERT_OK(kernel_check(gpu_open(), &unattended, (Trial){.fast = true, .isolated = true}, 2, &report, test_error()));
+    cr_expect(!report.failure[0] && report.cases == 2, "%s", report.failure);
 }
 
 Test(gpu_paths, a_read_past_an_isolated_tensor_is_caught, .signal = SIGABRT)
