@@ -1,7 +1,6 @@
 #include "launch/common/inference.h"
 
 #include "core/json.h"
-#include "launch/common/kernel_check.h"
 #include "launch/common/opening.h"
 #include "launch/common/outlook.h"
 #include "models/training/snapshot.h"
@@ -24,6 +23,14 @@ bool inference_choose_mesh(const Inference *inference, int ranks, MeshShape *sha
     return ranks % group == 0 ||
            FAIL_INPUT(error, "tensor %lld x pipeline %lld needs %lld ranks and this job has %d; use mpirun -n %lld",
                       (long long)shape->tensor, (long long)shape->pipeline, group, ranks, group);
+}
+
+Placement inference_place(const Inference *inference, Numerics numerics, Mesh mesh)
+{
+    Placement place = placement_create(inference->session->pool, &inference->model, numerics, mesh);
+    /* No gradients travel. */
+    place.mesh.shares_weights = NULL;
+    return place;
 }
 
 static bool model_place(const InferenceSettings *settings, bool needs_tokenizer, Inference *inference, Error *error)
@@ -52,8 +59,8 @@ static bool model_place(const InferenceSettings *settings, bool needs_tokenizer,
     if (!inference_choose_mesh(inference, world->size, &shape, error) ||
         !numerics_choose(settings->numerics, world, session->backend, &numerics, error))
         return false;
-    inference->place = placement_create(pool, &inference->model, numerics,
-                                        mesh_reversed(mesh_create(shape, world->rank, world->transport)));
+    inference->place =
+        inference_place(inference, numerics, mesh_reversed(mesh_create(shape, world->rank, world->transport)));
     return true;
 }
 
@@ -110,11 +117,10 @@ static bool inference_plan(Inference *inference, Demand demand, Outlook *outlook
     bool ok = world_agree(world, source_match_weights(pool, session->log, &inference->model, &inference->source, error),
                           error) &&
               mesh_connect(pool, world, session->backend, &inference->place.mesh, error) &&
-              outlook_plan(pool, outlook_site(inference), demand, outlook, error);
+              outlook_plan_here(inference, demand, outlook, error);
     if (ok)
         journal_note(inference->journal, "plan", outlook_describe(outlook));
-    return ok && allotment_check(&outlook->memory, &outlook->plan, error) &&
-           inference_check_kernels(outlook->plan, error);
+    return ok && allotment_check(&outlook->memory, &outlook->plan, error);
 }
 
 static bool failure_note(const Inference *inference, const Error *error)

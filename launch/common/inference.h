@@ -83,6 +83,9 @@ MUST_CHECK bool inference_open(const Session *session, const InferenceSettings *
 /* The layout of so many ranks. Those that the tensor and pipeline axes leave over form copies of the model. */
 MUST_CHECK bool inference_choose_mesh(const Inference *inference, int ranks, MeshShape *shape, Error *error);
 
+/* The part of the model that falls to one rank of such a layout. */
+Placement inference_place(const Inference *inference, Numerics numerics, Mesh mesh);
+
 /* Collective. In a dry run it prints the plan instead, and the caller has nothing more to do. */
 MUST_CHECK bool inference_load(Inference *inference, DecoderPlan plan, Error *error);
 

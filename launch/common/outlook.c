@@ -2,22 +2,34 @@
 
 #include "core/json.h"
 #include "core/number.h"
+#include "launch/common/kernel_check.h"
 #include "launch/common/resources.h"
 
-Site outlook_site(Inference *inference)
+static Site outlook_site(Inference *inference)
 {
     const Session *session = inference->session;
     return (Site){session->world, &inference->place,  session->backend,           &inference->source,
                   session->log,   inference->journal, inference->settings.budget, inference->reserve};
 }
 
-bool outlook_plan(Pool *pool, Site site, Demand demand, Outlook *outlook, Error *error)
+static bool outlook_plan(Pool *pool, Site site, Demand demand, Outlook *outlook, Error *error)
 {
     outlook->limits = demand.limits;
     if (!demand.decoder.capacity)
         return limits_choose(pool, site, &outlook->limits, &outlook->plan, &outlook->memory, error);
     decoder_plan(pool, site, demand.decoder, &outlook->plan, &outlook->memory);
     return true;
+}
+
+bool outlook_plan_here(Inference *inference, Demand demand, Outlook *outlook, Error *error)
+{
+    Pool *pool = inference->session->pool;
+    Site site = outlook_site(inference);
+    if (!outlook_plan(pool, site, demand, outlook, error) || !inference_check_kernels(outlook->plan, error))
+        return false;
+    /* Only once a GPU has run the kernels is it known what they take of a budget. */
+    bool again = site.budget && world_max(site.world, backend_is_gpu(site.backend));
+    return !again || outlook_plan(pool, site, demand, outlook, error);
 }
 
 json_t *outlook_describe(const Outlook *outlook)
@@ -61,7 +73,7 @@ static bool ranks_imagine(Inference *inference, Demand demand, Resources *resour
         if (mesh.data.index)
             continue;
         Placement *place = POOL_NEW(pool, Placement, 1);
-        *place = placement_create(pool, &inference->model, numerics, mesh);
+        *place = inference_place(inference, numerics, mesh);
         site.place = place;
         Outlook own;
         if (!outlook_plan(pool, site, demand, &own, error))
@@ -124,9 +136,8 @@ bool outlook_report(Inference *inference, Demand demand, Error *error)
     if (!world_agree(session->world,
                      source_assume_weights(session->pool, session->log, &inference->model, &inference->source, error),
                      error) ||
-        !(outlook_imagines(&inference->settings)
-              ? outlook_imagine(inference, demand, &outlook, error)
-              : outlook_plan(session->pool, outlook_site(inference), demand, &outlook, error)))
+        !(outlook_imagines(&inference->settings) ? outlook_imagine(inference, demand, &outlook, error)
+                                                 : outlook_plan_here(inference, demand, &outlook, error)))
         return false;
     if (session->json)
         session_print_json(session, outlook_describe(&outlook));

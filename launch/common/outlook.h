@@ -20,11 +20,8 @@ static inline bool outlook_imagines(const InferenceSettings *settings)
     return settings->hardware || settings->ranks;
 }
 
-/* This rank's. */
-Site outlook_site(Inference *inference);
-
-/* Collective. */
-MUST_CHECK bool outlook_plan(Pool *pool, Site site, Demand demand, Outlook *outlook, Error *error);
+/* Collective. Plans for this job's own ranks, and checks the kernels that the plan launches on a GPU. */
+MUST_CHECK bool outlook_plan_here(Inference *inference, Demand demand, Outlook *outlook, Error *error);
 
 json_t *outlook_describe(const Outlook *outlook);
 

@@ -72,7 +72,7 @@ Budget budget_open(Pool *pool, RunnerPlan plan)
     if (!site.budget)
         return budget;
     if (backend_is_gpu(backend)) {
-        budget.process = backend->memory_peak + links;
+        budget.process = backend->memory_peak + (site.place->mesh.connected ? 0 : links);
         budget.headroom = HEADROOM_BYTES;
     } else {
         budget.process = host_memory_resident() + backend->threads * backend->kernels.scratch_bytes;

@@ -122,6 +122,16 @@ Test(gpu, a_fast_run_that_resumes_on_other_libraries_says_so)
                 "fast numerics depend on the libraries");
 }
 
+Test(gpu, a_budget_counts_what_the_check_of_the_kernels_takes)
+{
+    const char *generate = "minx-generate c --ids 1,2 --max-tokens 1 --events events.jsonl --memory-budget";
+    shell_ok("minx-convert " MODELS "/llama c --to container");
+    expect_exit(shell_run("%s 20MiB", generate), 2, "a budget of 20.0 MiB is too small");
+    int64_t floor = INTEGER_AT(json_of(shell_ok("%s 1GiB --dry-run --json", generate).out), "floor");
+    shell_ok("%s %lldMiB", generate, (long long)(floor / MIB));
+    cr_expect(json_is_true(json_at(json_of(shell_ok("tail -n 1 events.jsonl").out), "budget_held")));
+}
+
 Test(gpu, a_wrong_kernel_stops_the_program_before_any_work)
 {
     expect_exit(shell_run("MINX_EMULATED_FAULT=kernel " EXACT), 1, "the copy kernel is wrong in exact numerics");
