@@ -4,7 +4,7 @@
 #pragma once
 
 #include <omp.h>
-#ifdef __x86_64__
+#if defined(__AVX2__) || defined(__FMA__) || defined(__F16C__)
 #include <immintrin.h>
 #elif defined(__aarch64__)
 #include <arm_neon.h>

@@ -5,6 +5,8 @@ include_directories(BEFORE include)
 link_libraries(PkgConfig::JANSSON m)
 
 add_library(emulator SHARED devices.c memory.c mma.c streams.c threads.c ${PROJECT_SOURCE_DIR}/kernels/tensor_core.c)
+# The hardware's arithmetic is most of the emulator's time. The kernels' tests run the same model under the sanitizers.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/tensor_core.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
 target_link_libraries(emulator PRIVATE Threads::Threads)
 
 function(emulator_stand_in name version source)
