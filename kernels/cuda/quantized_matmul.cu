@@ -53,7 +53,8 @@ template <typename Stored> struct alignas(128) PanelSlab {
         } else {
             /* 128 plus the low 7 bits, less 128, or 256 if the sign is set. */
             constexpr uint32_t BASE = (127 + 7) << 7, MINUS_ONE = 0xbf80;
-            return bf16_pair_fma(bits_mask_or(word, 0x80 * BOTH, BASE * BOTH), MINUS_ONE * BOTH, bits_mask_or(word, 0x7f * BOTH, BASE * BOTH));
+            return bf16_pair_fma(bits_mask_or(word, 0x80 * BOTH, BASE * BOTH), MINUS_ONE * BOTH,
+                                 bits_mask_or(word, 0x7f * BOTH, BASE * BOTH));
         }
     }
 
