@@ -94,16 +94,12 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
     return ncclSuccess;
 }
 
-static bool variable_is(const char *name, const char *value)
-{
-    return getenv(name) && strcmp(getenv(name), value) == 0;
-}
-
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *made, int size, ncclUniqueId id, int rank, ncclConfig_t *config)
 {
     REQUIRE(config->magic == 0xcafebeef && config->blocking,
             "a non-blocking communicator starts a thread for every group");
-    REQUIRE(variable_is("NCCL_NVLS_ENABLE", "0"), "sums through NVLS need not repeat");
+    const char *nvls = getenv("NCCL_NVLS_ENABLE");
+    REQUIRE(nvls && strcmp(nvls, "0") == 0, "sums through NVLS need not repeat");
     REQUIRE(rank >= 0 && rank < size && size <= MOST_RANKS, "a rank is out of range");
     if (rank == 1 && emulator_has_fault("absent"))
         raise(SIGSTOP);
