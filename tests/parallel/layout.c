@@ -1,5 +1,6 @@
 /* How leaves, units and micro-batches are dealt to ranks. */
 #include "parallel/context.h"
+#include "parallel/links.h"
 #include "parallel/schedule.h"
 #include "parallel/tensor.h"
 #include "tests/support/suite.h"
@@ -169,4 +170,37 @@ Test(layout, no_schedule_deadlocks_without_buffers)
             cr_assert_eq(ring.of[rank].at, ring.of[rank].schedule.count, "%d ranks, %d laps, %d micro-batches",
                          ring.ranks, ring.laps, micro_batches);
     }
+}
+
+Test(layout, shards_are_equal_but_for_the_last_and_cover_every_row_once)
+{
+    Axis eight = {.size = 8};
+    cr_expect(axis_shard(eight, 0, 50257).count == 6283 && axis_shard(eight, 7, 50257).count == 6276);
+    for (Axis axis = {.size = 1}; axis.size <= 12; axis.size++) {
+        for (int64_t rows = 0; rows <= 40; rows++) {
+            int64_t next = 0;
+            for (int index = 0; index < axis.size; index++) {
+                Range shard = axis_shard(axis, index, rows);
+                cr_assert(shard.first == next && shard.count >= 0);
+                cr_assert(shard.count == axis_shard_rows(axis, rows) || range_end(shard) == rows);
+                next = range_end(shard);
+            }
+            cr_assert_eq(next, rows);
+        }
+    }
+}
+
+Test(layout, links_are_allowed_memory_for_each_peer_that_is_sent_to)
+{
+    const int64_t communicator = GIB, peer = 460 * MIB;
+    Mesh tensor = mesh_create((MeshShape){.tensor = 8}, 0, NULL);
+    cr_expect_eq(mesh_link_allowance(&tensor), communicator + 7 * peer);
+    tensor.sums_in_any_order = true;
+    cr_expect_eq(mesh_link_allowance(&tensor), communicator);
+    Mesh data = mesh_create((MeshShape){.data = 512}, 0, NULL);
+    cr_expect_eq(mesh_link_allowance(&data), communicator);
+    Mesh first_stage = mesh_create((MeshShape){.pipeline = 4}, 0, NULL);
+    cr_expect_eq(mesh_link_allowance(&first_stage), communicator + peer);
+    first_stage.shares_weights = (const bool[]){true, false, false, true};
+    cr_expect_eq(mesh_link_allowance(&first_stage), communicator + 2 * peer);
 }
