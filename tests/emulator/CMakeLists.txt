@@ -4,6 +4,12 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/emulator)
 include_directories(BEFORE include)
 link_libraries(PkgConfig::JANSSON m)
 
+# It runs where it is built, so it may use what that machine has for fused multiply-adds and the tensor cores' sums.
+include(CheckCSourceRuns)
+check_c_source_runs([[int main(void) { return !(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")); }]]
+  HOST_HAS_AVX2)
+add_compile_options("$<$<BOOL:${HOST_HAS_AVX2}>:-mavx2;-mfma>")
+
 add_library(emulator SHARED devices.c memory.c mma.c streams.c threads.c ${PROJECT_SOURCE_DIR}/kernels/tensor_core.c)
 # The hardware's arithmetic is most of the emulator's time. The kernels' tests run the same model under the sanitizers.
 set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/tensor_core.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")

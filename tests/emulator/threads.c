@@ -42,6 +42,7 @@ static void *scheduler[5];
 static const EmulatedLaunch *running;
 static _Alignas(128) char shared[MOST_SHARED_BYTES];
 static bool backwards;
+static unsigned last_lane;
 
 static struct {
     const void *kernel;
@@ -65,10 +66,36 @@ UNINSTRUMENTED static void context_switch(void **from, void **to, const ucontext
     context_enter(to);
 }
 
+static void thread_main(void);
+
+static const ucontext_t *thread_create(void)
+{
+    static ucontext_t fresh;
+    getcontext(&fresh);
+    void *stack = mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    REQUIRE(stack != MAP_FAILED && mprotect(stack, 4 * KIB, PROT_NONE) == 0, "the emulator is out of memory");
+    fresh.uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_BYTES};
+    makecontext(&fresh, thread_main, 0);
+    return &fresh;
+}
+
+static void thread_resume(void **from, unsigned index)
+{
+    bool started = threads[index].started;
+    threads[index].started = true;
+    threadIdx.x = index;
+    context_switch(from, threads[index].resume, started ? NULL : thread_create());
+}
+
+/* A lane hands over to the next one itself, which halves the switches. */
 static void thread_pause(ThreadState state)
 {
-    threads[threadIdx.x].state = state;
-    context_switch(threads[threadIdx.x].resume, scheduler, NULL);
+    Thread *thread = &threads[threadIdx.x];
+    thread->state = state;
+    if (threadIdx.x == last_lane)
+        context_switch(thread->resume, scheduler, NULL);
+    else
+        thread_resume(thread->resume, backwards ? threadIdx.x - 1 : threadIdx.x + 1);
 }
 
 static void thread_main(void)
@@ -80,22 +107,6 @@ static void thread_main(void)
     }
 }
 
-static void thread_resume(int index)
-{
-    static ucontext_t fresh;
-    bool started = threads[index].started;
-    if (!started) {
-        getcontext(&fresh);
-        void *stack = mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        REQUIRE(stack != MAP_FAILED && mprotect(stack, 4 * KIB, PROT_NONE) == 0, "the emulator is out of memory");
-        fresh.uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_BYTES};
-        makecontext(&fresh, thread_main, 0);
-    }
-    threads[index].started = true;
-    threadIdx.x = (unsigned)index;
-    context_switch(scheduler, threads[index].resume, started ? NULL : &fresh);
-}
-
 static int64_t in_turn(int64_t index, int64_t count)
 {
     return backwards ? count - 1 - index : index;
@@ -105,8 +116,8 @@ static int64_t in_turn(int64_t index, int64_t count)
 static ThreadState warp_run(int first, int lanes)
 {
     for (const Thread *leader = &threads[first];; leader->combine(&brought[first])) {
-        for (int lane = 0; lane < lanes; lane++)
-            thread_resume(first + (int)in_turn(lane, lanes));
+        last_lane = (unsigned)(first + in_turn(lanes - 1, lanes));
+        thread_resume(scheduler, (unsigned)(first + in_turn(0, lanes)));
         for (const Thread *thread = leader; thread < leader + lanes; thread++)
             REQUIRE(thread->state == leader->state &&
                         (leader->state != THREAD_AT_WARP || thread->combine == leader->combine),
