@@ -1,5 +1,6 @@
 #include "parallel/transport.h"
 
+#include <math.h>
 #include <mpi.h>
 #include <pthread.h>
 #include <sched.h>
@@ -29,6 +30,7 @@ struct Transport {
     pthread_cond_t done;
     const char *program;
     double deadline;
+    bool crowded;
     Exchange *queued, **queue_end, *spare;
     int64_t unfinished, unfinished_watched;
     const Exchange *awaited;
@@ -158,10 +160,23 @@ static const Exchange *oldest_wait(const Transport *transport, const Exchange *p
     return oldest;
 }
 
+/* In a crowd, every wake-up takes a core from a rank that has work, so pauses grow with the wait. */
+static double pause_seconds(const Transport *transport, double quiet_seconds)
+{
+    const double shortest = 1e-4, usual = 5e-4, longest = 5e-3;
+    bool only_watching = transport->unfinished == transport->unfinished_watched;
+    if (only_watching || quiet_seconds >= 1.0)
+        return longest;
+    if (quiet_seconds < 1e-3)
+        return shortest;
+    return transport->crowded ? fmin(fmax(quiet_seconds / 8.0, usual), longest) : usual;
+}
+
 /* Polls hard while the rank is blocked on a fresh wait. Otherwise the core is better spent on compute. */
 static void transport_pause(Transport *transport, const Exchange *posted, double quiet_seconds)
 {
-    if (transport->awaited && clock_seconds() - transport->awaited_since < 0.02) {
+    double spin_seconds = transport->crowded ? 3e-4 : 0.02;
+    if (transport->awaited && clock_seconds() - transport->awaited_since < spin_seconds) {
         pthread_mutex_unlock(&transport->mutex);
         sched_yield();
         pthread_mutex_lock(&transport->mutex);
@@ -172,9 +187,7 @@ static void transport_pause(Transport *transport, const Exchange *posted, double
     if (oldest)
         stall_check(transport, oldest, clock_seconds() - since);
 
-    bool only_watching = transport->unfinished == transport->unfinished_watched;
-    double pause = only_watching || quiet_seconds >= 1.0 ? 5e-3 : quiet_seconds < 1e-3 ? 1e-4 : 5e-4;
-    double wake = clock_seconds() + pause;
+    double wake = clock_seconds() + pause_seconds(transport, quiet_seconds);
     struct timespec until = {(time_t)wake, (long)((wake - (double)(time_t)wake) * 1e9)};
     pthread_cond_clockwait(&transport->work, &transport->mutex, CLOCK_MONOTONIC, &until);
 }
@@ -274,6 +287,13 @@ void transport_set_deadline(Transport *transport, const char *program, double se
     pthread_mutex_lock(&transport->mutex);
     transport->program = program;
     transport->deadline = seconds;
+    pthread_mutex_unlock(&transport->mutex);
+}
+
+void transport_set_crowded(Transport *transport, bool crowded)
+{
+    pthread_mutex_lock(&transport->mutex);
+    transport->crowded = crowded;
     pthread_mutex_unlock(&transport->mutex);
 }
 

@@ -46,6 +46,9 @@ void transport_drain(Transport *transport);
 /* A wait that lasts longer than this ends every rank, with a message that names the stalled one. */
 void transport_set_deadline(Transport *transport, const char *program, double seconds);
 
+/* Where ranks outnumber their cores, one that waits soon stops polling, since another needs the core. */
+void transport_set_crowded(Transport *transport, bool crowded);
+
 /* Begins a group of messages in `backend`'s memory, or with NULL in the host's. Without a transport, or while tracing,
  * it gives NULL, on which the other calls do nothing. */
 Exchange *exchange_begin(Transport *transport, Backend *backend, Channel channel);

@@ -35,6 +35,8 @@ static void host_share(World *world)
     }
     pool_free(&pool);
     ASSERT(rivals > 0 && world->local_size > 0);
+    if (world->transport)
+        transport_set_crowded(world->transport, rivals > CPU_COUNT(&own.cpus));
     world->threads = (int)max_i64(1, min_i64(cores_count(&own.cpus) / rivals, host_cpu_quota() / world->local_size));
     world->memory = world->device_memory = world_min(world, host_memory_available() / world->local_size);
 }
