@@ -117,13 +117,9 @@ static void blocks_protect(const Deferred *deferred, int protection)
         ASSERT(!block->memory || mprotect(block->memory, (size_t)block->bytes, protection) == 0);
 }
 
-static bool deferred_reached(Backend *backend, Event event)
+static void queue_run(const Deferred *deferred, Queue *queue, int64_t end)
 {
-    Deferred *deferred = deferred_lock(backend);
-    Queue *queue = &deferred->queues[event.stream];
     blocks_protect(deferred, PROT_READ | PROT_WRITE);
-    int64_t end = min_i64(event.position, queue->done + TASKS_IN_A_TURN);
-    bool reached = queue->done >= event.position;
     for (; queue->done < end; queue->done++) {
         Task *task = queue->first;
         task->run(deferred->host, task);
@@ -131,6 +127,15 @@ static bool deferred_reached(Backend *backend, Event event)
         free(task);
     }
     blocks_protect(deferred, PROT_NONE);
+}
+
+static bool deferred_reached(Backend *backend, Event event)
+{
+    Deferred *deferred = deferred_lock(backend);
+    Queue *queue = &deferred->queues[event.stream];
+    bool reached = queue->done >= event.position;
+    if (!reached)
+        queue_run(deferred, queue, min_i64(event.position, queue->done + TASKS_IN_A_TURN));
     pthread_mutex_unlock(&deferred->mutex);
     return reached;
 }
