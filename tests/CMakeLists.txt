@@ -4,6 +4,10 @@ pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
 foreach(lanes 4 8 16)
   minx_vector_kernels(generic${lanes} ${lanes} -O1 -Wno-psabi)
 endforeach()
+# Lint already reads these widths in the AVX builds, and the generic vectors' own lines at 4 lanes.
+if(TARGET minx_avx512)
+  set_target_properties(minx_generic8 minx_generic16 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endif()
 
 add_subdirectory(emulator)
 add_subdirectory(recorder)
