@@ -6,9 +6,7 @@
 static void probe_enter(void)
 {
     shell_enter();
-    setenv("MINX_CUDA_MODULE", EMULATOR_FOLDER "/emulated-cuda.so", true);
-    setenv("MINX_CUDA_LIBRARIES", EMULATOR_FOLDER, true);
-    setenv("CUDA_VISIBLE_DEVICES", "0", true);
+    shell_emulate_gpus("0");
 }
 
 TestSuite(audit_probe, .init = probe_enter, .fini = suite_leave, .timeout = 600);

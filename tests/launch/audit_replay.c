@@ -196,9 +196,7 @@ Test(audit_replay, bad_input_is_refused)
 /* One test, since the emulator takes seconds to check its kernels at each start. */
 Test(audit_replay, a_fast_run_replays_exactly_on_its_hardware_and_elsewhere_within_the_tolerance)
 {
-    setenv("MINX_CUDA_MODULE", EMULATOR_FOLDER "/emulated-cuda.so", true);
-    setenv("MINX_CUDA_LIBRARIES", EMULATOR_FOLDER, true);
-    setenv("CUDA_VISIBLE_DEVICES", "0", true);
+    shell_emulate_gpus("0");
     shell_ok(SMALL "--stop-after 1 --set parallel.micro_batch=1");
     shell_ok(SMALL "--stop-after 2");
     shell_ok(SMALL "--stop-after 3 --set numerics=exact --device cpu");

@@ -6,9 +6,6 @@
 SHELL_SUITE(audit_roofline);
 
 #define ROOFLINE "minx-audit roofline --tiny "
-#define EMULATED                                                                                    \
-    "MINX_CUDA_MODULE='" EMULATOR_FOLDER "/emulated-cuda.so' MINX_CUDA_LIBRARIES='" EMULATOR_FOLDER \
-    "' CUDA_VISIBLE_DEVICES=0 "
 
 static json_t *row_find(json_t *report, const char *workload, const char *kernel)
 {
@@ -52,9 +49,10 @@ Test(audit_roofline, flops_bound_a_product_where_memory_is_fast)
 Test(audit_roofline, every_case_runs_on_a_gpu_in_both_numerics)
 {
     size_t rows = json_array_size(json_at(json_of(shell_ok(ROOFLINE "--json").out), "kernels"));
+    shell_emulate_gpus("0");
     const char *const numerics[] = {"exact", "fast"};
     for (int i = 0; i < COUNT_OF(numerics); i++) {
-        json_t *report = json_of(shell_ok(EMULATED ROOFLINE "--json --numerics %s", numerics[i]).out);
+        json_t *report = json_of(shell_ok(ROOFLINE "--json --numerics %s", numerics[i]).out);
         cr_expect_str_eq(TEXT_AT(report, "hardware.device"), "cuda");
         cr_expect_eq(json_array_size(json_at(report, "kernels")), rows);
         cr_expect_eq(NUMBER_AT(row_find(report, "tiny training 2 x 12", "copy"), "bytes"), (i ? 2 : 4) * 2 * 24 * 40);

@@ -7,9 +7,8 @@
 static void gpu_enter(void)
 {
     shell_enter();
-    setenv("MINX_CUDA_MODULE", EMULATOR_FOLDER "/emulated-cuda.so", true);
+    shell_emulate_gpus("0");
     setenv("MINX_CUDA_LIBRARIES", "/nowhere:" EMULATOR_FOLDER, true);
-    setenv("CUDA_VISIBLE_DEVICES", "0", true);
 }
 
 TestSuite(gpu, .init = gpu_enter, .fini = suite_leave, .timeout = 600);

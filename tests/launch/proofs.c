@@ -8,9 +8,6 @@
 SHELL_SUITE(proofs);
 
 #define EXACT "'exact': true"
-#define EMULATED(gpus)                                                      \
-    (setenv("MINX_CUDA_MODULE", EMULATOR_FOLDER "/emulated-cuda.so", true), \
-     setenv("MINX_CUDA_LIBRARIES", EMULATOR_FOLDER, true), setenv("CUDA_VISIBLE_DEVICES", gpus, true))
 
 static const char *const schemes[] = {PREFILL, DECODE};
 
@@ -74,7 +71,7 @@ Test(proofs, an_emulated_gpu_gives_the_same_bits_and_in_fast_numerics_comes_clos
     served_start(0, POC "prover");
     json_t *expected[] = {artifacts_of(brief[0], 2, ""), artifacts_of(brief[1], 2, "'debug': true")};
     served_stop();
-    EMULATED("0");
+    shell_emulate_gpus("0");
     served_start(0, POC "prover --max-context 16 --max-sequences 2");
     cr_expect_str_eq(TEXT_AT(pow_get("/versions"), "minx.device"), "cuda");
     for (int scheme = 0; scheme < 2; scheme++)

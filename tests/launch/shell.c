@@ -21,6 +21,13 @@ void shell_enter(void)
     shell_ok("cp \"$FIXTURES/recipe.yaml\" \"$FIXTURES/text.txt\" .");
 }
 
+void shell_emulate_gpus(const char *devices)
+{
+    setenv("MINX_CUDA_MODULE", EMULATOR_FOLDER "/emulated-cuda.so", true);
+    setenv("MINX_CUDA_LIBRARIES", EMULATOR_FOLDER, true);
+    setenv("CUDA_VISIBLE_DEVICES", devices, true);
+}
+
 Run shell_start(const char *command)
 {
     static int count;

@@ -11,6 +11,9 @@
 void shell_enter(void);
 #define SHELL_SUITE(name) TestSuite(name, .init = shell_enter, .fini = suite_leave, .timeout = 600)
 
+/* Later commands find these GPUs, such as "0,1", in the emulator. */
+void shell_emulate_gpus(const char *devices);
+
 typedef struct {
     pid_t process;
     const char *command;

@@ -58,9 +58,7 @@ Test(vision, every_layout_gives_the_same_run)
 
 Test(vision, emulated_gpus_give_the_cpus_bits_and_fast_numerics_come_close)
 {
-    setenv("MINX_CUDA_MODULE", EMULATOR_FOLDER "/emulated-cuda.so", true);
-    setenv("MINX_CUDA_LIBRARIES", EMULATOR_FOLDER, true);
-    setenv("CUDA_VISIBLE_DEVICES", "0", true);
+    shell_emulate_gpus("0");
     for (int i = 0; i < 2; i++) {
         const char *model = cases[i].model;
         const char *train = pool_format(test_pool(), "%s --stop-after 1 --set curriculum.0.batch_size=%d %s",
