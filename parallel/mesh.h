@@ -40,8 +40,8 @@ typedef struct {
 
     /* These say which ranks send to each other. A placement sets them. */
     bool sums_in_any_order; /* so tensor ranks may leave their sums of floats to a link's all-reduce */
-    const bool
-        *shares_weights; /* for each pipeline rank, whether it swaps the gradients of shared weights with this one */
+    /* For each pipeline rank, whether it swaps the gradients of shared weights with this one. */
+    const bool *shares_weights;
 
     bool connected;
     int64_t link_bytes; /* of the device's memory, that connecting has taken */

@@ -58,8 +58,7 @@ struct Strip {
 /* Strips are numbered without a table, in one of two ways. */
 enum Numbering { IN_ORDER, LONGEST_FIRST };
 
-/* In order of rows, segment s starts at number s + (its first
- * row) / ROWS, which leaves it enough. */
+/* In order of rows, segment s starts at number s + (its first row) / ROWS, which leaves it enough. */
 template <int ROWS, Side SIDE> PORTABLE int64_t strips_in_order(const AttentionArgs &args)
 {
     return args.keys.segments.rows ? (SIDE == QUERIES ? args.q : args.k).rows / ROWS + args.keys.segments.rows : 0;

@@ -210,6 +210,12 @@ template <typename... Tensors> bool are_aligned(Tensors... tensors)
     return (is_aligned(tensors) && ...);
 }
 
+/* Whether every row is aligned, and is whole chunks of 8 elements. */
+template <typename... Tensors> bool are_in_chunks(Tensors... tensors)
+{
+    return ((is_aligned(tensors) && tensors.columns % 8 == 0) && ...);
+}
+
 template <typename T, int N> struct Form {
 };
 

@@ -184,9 +184,3 @@ template <typename Shape, typename Left, typename Right> struct Stages {
         });
     }
 };
-
-/* Whether tensors suit an ALIGNED slab. */
-template <typename... Tensors> bool are_in_chunks(Tensors... tensors)
-{
-    return ((is_aligned(tensors) && tensors.columns % 8 == 0) && ...);
-}

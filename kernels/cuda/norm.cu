@@ -282,6 +282,6 @@ void cuda_bias_backward(Backend *backend, const BiasBackwardArgs *args)
     RmsNormBackwardArgs sums = {};
     sums.sink = args->sink;
     sums.d_out = args->d_out;
-    form_choose<SUMMING>(args->d_out.dtype, is_aligned(args->d_out) && args->d_out.columns % 8 == 0,
+    form_choose<SUMMING>(args->d_out.dtype, are_in_chunks(args->d_out),
                          [&]<typename T, int N>(Form<T, N>) { gradient_sum<T, N, true>(backend, sums); });
 }

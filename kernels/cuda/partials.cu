@@ -19,7 +19,7 @@ parts_add(BY_VALUE Tensor out, BY_VALUE Tensor first_part, int parts, BY_VALUE T
 
 void partials_sum(Backend *backend, Tensor out, Tensor first_part, int64_t parts, Tensor row_count)
 {
-    form_choose<POINTWISE>(out.dtype, is_aligned(out) && out.columns % 8 == 0, [&]<typename T, int N>(Form<T, N>) {
+    form_choose<POINTWISE>(out.dtype, are_in_chunks(out), [&]<typename T, int N>(Form<T, N>) {
         LAUNCH(backend, (parts_add<T, N>), over_pieces<N>(out), out, first_part, (int)parts, row_count);
     });
 }
