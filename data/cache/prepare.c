@@ -110,7 +110,7 @@ static bool crew_lead(Pool *pool, Crew *crew, const char *path, Error *error)
     const Preparation *preparation = crew->preparation;
     const Reading *reading = preparation->reading;
     int size = crew->world->size;
-    crew->cutter = cutter_create(pool, preparation->files, &reading->filters, preparation->tokenizer);
+    crew->cutter = cutter_create(pool, preparation->files, reading, preparation->tokenizer);
     crew->collector = (Collector){preparation->shelf->log, preparation->files, &reading->filters,
                                   reading->on_error == ON_ERROR_SKIP, preparation->vision};
     crew->busy = POOL_NEW(pool, bool, size);
@@ -133,8 +133,7 @@ bool preparation_run(const Preparation *preparation, const char *path, Error *er
     const World *world = preparation->shelf->world;
     const Reading *reading = preparation->reading;
     Crew crew = {preparation, world, world_gather(&pool, world, &world->threads, sizeof world->threads),
-                 encoder_create(&pool, preparation->tokenizer, preparation->vision, reading->field, &reading->filters),
-                 .began = clock_seconds()};
+                 encoder_create(&pool, preparation->tokenizer, preparation->vision, reading), .began = clock_seconds()};
     crew.encoder.in_pairs = preparation->in_pairs;
     crew.encoder.files = preparation->files;
     if (world->rank != 0)

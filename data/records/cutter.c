@@ -144,10 +144,10 @@ static void cutter_free(void *object)
     free(cutter->text.bytes);
 }
 
-Cutter *cutter_create(Pool *pool, InputFiles files, const Filters *filters, const Tokenizer *tokenizer)
+Cutter *cutter_create(Pool *pool, InputFiles files, const Reading *reading, const Tokenizer *tokenizer)
 {
     Cutter *cutter = POOL_NEW(pool, Cutter, 1);
-    *cutter = (Cutter){files, filters, tokenizer};
+    *cutter = (Cutter){files, &reading->filters, tokenizer};
     buffer_extend(&cutter->text, 0);
     pool_defer(pool, cutter_free, cutter);
     return cutter;

@@ -4,6 +4,7 @@
 
 #include "core/json.h"
 #include "core/text.h"
+#include "data/records/json_record.h"
 
 /* One record on its way. Each function below gives false once its fate is sealed. */
 typedef struct {
@@ -21,10 +22,9 @@ typedef struct {
 #define PAIRS_NEEDED \
     "this model's encoder reads a prompt, so it trains on JSON Lines whose prompt and completion are strings"
 
-RecordEncoder encoder_create(Pool *pool, const Tokenizer *tokenizer, const Vision *vision, const char *field,
-                             const Filters *filters)
+RecordEncoder encoder_create(Pool *pool, const Tokenizer *tokenizer, const Vision *vision, const Reading *reading)
 {
-    RecordEncoder encoder = {tokenizer, field, filters, .vision = vision};
+    RecordEncoder encoder = {tokenizer, reading->field, &reading->filters, .vision = vision};
     Error *error = POOL_NEW(pool, Error, 1);
     ASSERT(!vision || vision_classifies(vision) ||
            image_chat_open(pool, vision, tokenizer, &encoder.image_chat, error));
@@ -224,18 +224,9 @@ static bool illustrated_encode(Encoding *encoding, json_t *object)
 
 static bool line_encode(Encoding *encoding, Text line)
 {
-    json_error_t fault;
-    json_t *object = json_loadb(line.bytes, (size_t)line.size, JSON_ALLOW_NUL, &fault);
-    /* Ids and hashes beside the text often exceed 63 bits. */
-    if (!object && json_error_code(&fault) == json_error_numeric_overflow)
-        object = json_loadb(line.bytes, (size_t)line.size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &fault);
-    if (object)
-        json_own(&encoding->pool, object);
-    if (!json_is_object(object) && (line.bytes[0] == '[' || text_equal(line, text_of("{"))))
-        return REFUSE(encoding, "JSON Lines has one whole object on each line; convert a list with jq -c '.[]', or "
-                                "indented objects with jq -c .");
-    if (!json_is_object(object))
-        return REFUSE(encoding, "this line is not a JSON object: %s", object ? "it is a list" : fault.text);
+    json_t *object = NULL;
+    if (!outcome_note(encoding, json_record_parse(&encoding->pool, line, &object, &encoding->error)))
+        return false;
     if (vision_classifies(encoding->encoder->vision))
         return example_encode(encoding, object);
     return (encoding->encoder->vision && !encoding->encoder->field ? illustrated_encode : object_encode)(encoding,

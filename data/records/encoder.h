@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/records/pictures.h"
+#include "data/records/reading.h"
 #include "data/records/record.h"
 
 typedef struct {
@@ -19,8 +20,7 @@ typedef struct {
 } RecordEncoder;
 
 /* `vision` may be NULL. The tokenizer must suit it. */
-RecordEncoder encoder_create(Pool *pool, const Tokenizer *tokenizer, const Vision *vision, const char *field,
-                             const Filters *filters);
+RecordEncoder encoder_create(Pool *pool, const Tokenizer *tokenizer, const Vision *vision, const Reading *reading);
 
 /* Replaces `encoded` with the parcel's records, in order and without blank lines. */
 void parcel_encode(const RecordEncoder *encoder, const Buffer *parcel, int threads, Buffer *encoded);

@@ -87,7 +87,7 @@ bool image_files_list(Pool *pool, InputFiles files, InputFiles *all, Error *erro
         POOL_APPEND(pool, all->items, all->count, files.items[i]);
     for (InputFile *file = files.items; ok && file < files.items + files.count; file++) {
         Pool scratch = {0};
-        Filters none = {0};
+        Reading none = {0};
         Cutter *cutter = file->is_jsonl ? cutter_create(&scratch, (InputFiles){file, 1}, &none, NULL) : NULL;
         for (bool more = cutter; ok && more; more = parcel.size > 0) {
             parcel.size = 0;

@@ -12,6 +12,8 @@
 
 #include "data/images/image.h"
 
+const char *const file_format_names[] = {"auto", "text", "jsonl", NULL};
+
 #define CONVERT(function)                                                                       \
     "convert it to JSON Lines, as with python -c \"import datasets; datasets.Dataset." function \
     "('FILE').to_json('data.jsonl')\""

@@ -10,6 +10,8 @@ typedef enum {
     FORMAT_JSONL,
 } FileFormat;
 
+extern const char *const file_format_names[]; /* as in a recipe, and then NULL */
+
 typedef struct {
     const char *name;
     const char *path; /* the name, or that of a pipe's copy */

@@ -2,11 +2,10 @@
 
 #include "core/json.h"
 
-static const char *const format_names[] = {"auto", "text", "jsonl", NULL};
 static const char *const on_error_names[] = {"stop", "skip", NULL};
 
 const Field reading_fields[] = {
-    {"format", FIELD_CHOICE, offsetof(Reading, format), .choices = format_names},
+    {"format", FIELD_CHOICE, offsetof(Reading, format), .choices = file_format_names},
     {"field", FIELD_TEXT, offsetof(Reading, field)},
     {"filters", FIELD_NODE, offsetof(Reading, filters_node)},
     {"on_error", FIELD_CHOICE, offsetof(Reading, on_error), .choices = on_error_names},
