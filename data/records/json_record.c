@@ -1,7 +1,7 @@
 #include "data/records/json_record.h"
 
 #include "core/json.h"
-#include "core/text.h"
+#include "data/tokenizers/buffer.h"
 
 bool json_record_parse(Pool *pool, Text text, json_t **object, Error *error)
 {
