@@ -24,7 +24,8 @@ typedef struct {
 
 RecordEncoder encoder_create(Pool *pool, const Tokenizer *tokenizer, const Vision *vision, const Reading *reading)
 {
-    RecordEncoder encoder = {tokenizer, reading->field, &reading->filters, .vision = vision};
+    RecordEncoder encoder = {tokenizer, reading->field, &reading->filters, .columns = &reading->columns,
+                             .vision = vision};
     Error *error = POOL_NEW(pool, Error, 1);
     ASSERT(!vision || vision_classifies(vision) ||
            image_chat_open(pool, vision, tokenizer, &encoder.image_chat, error));
@@ -227,6 +228,7 @@ static bool line_encode(Encoding *encoding, Text line)
     json_t *object = NULL;
     if (!outcome_note(encoding, json_record_parse(&encoding->pool, line, &object, &encoding->error)))
         return false;
+    object = columns_rename(&encoding->pool, encoding->encoder->columns, object);
     if (vision_classifies(encoding->encoder->vision))
         return example_encode(encoding, object);
     return (encoding->encoder->vision && !encoding->encoder->field ? illustrated_encode : object_encode)(encoding,

@@ -9,6 +9,7 @@ typedef struct {
     const Tokenizer *tokenizer;
     const char *field; /* NULL to go by each record's keys */
     const Filters *filters;
+    const Columns *columns;
     ChatFormat chat;
     const Error *no_chat; /* why conversations cannot be encoded, or NULL */
     bool in_pairs;        /* it takes only prompts with completions, and keeps the two apart */

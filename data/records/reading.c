@@ -7,15 +7,33 @@ static const char *const on_error_names[] = {"stop", "skip", NULL};
 const Field reading_fields[] = {
     {"format", FIELD_CHOICE, offsetof(Reading, format), .choices = file_format_names},
     {"field", FIELD_TEXT, offsetof(Reading, field)},
+    {"columns", FIELD_MAP, offsetof(Reading, columns), .fields = column_fields},
     {"filters", FIELD_NODE, offsetof(Reading, filters_node)},
     {"on_error", FIELD_CHOICE, offsetof(Reading, on_error), .choices = on_error_names},
     {0},
 };
 
+Names reading_columns(Pool *pool, const Reading *reading)
+{
+    Names names = {0};
+    if (reading->field)
+        POOL_APPEND(pool, names.items, names.count, reading->field);
+    for (ColumnId column = 0; column < COLUMN_ROLE; column++) {
+        const char *name = columns_name(&reading->columns, column);
+        if (name[0] && (!reading->field || column == COLUMN_IMAGES))
+            POOL_APPEND(pool, names.items, names.count, name);
+    }
+    POOL_APPEND(pool, names.items, names.count, "image");
+    POOL_APPEND(pool, names.items, names.count, "file_name");
+    return names;
+}
+
 json_t *reading_write(const Reading *reading)
 {
     json_t *object = fields_write(reading_fields, reading);
     json_object_set_new(object, "filters", filters_write(&reading->filters));
+    if (!json_object_size(json_object_get(object, "columns")))
+        json_object_del(object, "columns");
     return object;
 }
 

@@ -1,0 +1,63 @@
+#include "data/records/columns.h"
+
+#include <string.h>
+
+#include "core/json.h"
+
+#define NAMED(column, key) [column] = {key, FIELD_TEXT, offsetof(Columns, names[column])}
+
+const Field column_fields[] = {
+    NAMED(COLUMN_TEXT, "text"),
+    NAMED(COLUMN_MESSAGES, "messages"),
+    NAMED(COLUMN_CONVERSATIONS, "conversations"),
+    NAMED(COLUMN_PROMPT, "prompt"),
+    NAMED(COLUMN_COMPLETION, "completion"),
+    NAMED(COLUMN_INSTRUCTION, "instruction"),
+    NAMED(COLUMN_INPUT, "input"),
+    NAMED(COLUMN_OUTPUT, "output"),
+    NAMED(COLUMN_SYSTEM, "system"),
+    NAMED(COLUMN_HISTORY, "history"),
+    NAMED(COLUMN_TOOLS, "tools"),
+    NAMED(COLUMN_TEMPLATE_KWARGS, "chat_template_kwargs"),
+    NAMED(COLUMN_IMAGES, "images"),
+    NAMED(COLUMN_LABEL, "label"),
+    NAMED(COLUMN_WEIGHT, "weight"),
+    NAMED(COLUMN_LOSS_WEIGHT, "loss_weight"),
+    NAMED(COLUMN_LOSS_MASK, "loss_mask"),
+    NAMED(COLUMN_LOSS, "loss"),
+    NAMED(COLUMN_TRAIN, "train"),
+    NAMED(COLUMN_MASK, "mask"),
+    NAMED(COLUMN_ROLE, "role"),
+    NAMED(COLUMN_CONTENT, "content"),
+    [COLUMNS] = {0},
+};
+
+const char *const form_names[FORMS] = {"text", "messages", "sharegpt", "alpaca", "prompt_completion", "labels"};
+
+const char *columns_name(const Columns *columns, ColumnId column)
+{
+    if (columns->names[column])
+        return columns->names[column];
+    for (int other = 0; column < COLUMN_ROLE && other < COLUMN_ROLE; other++)
+        if (columns->names[other] && strcmp(columns->names[other], column_fields[column].key) == 0)
+            return "";
+    return column_fields[column].key;
+}
+
+json_t *columns_rename(Pool *pool, const Columns *columns, json_t *record)
+{
+    json_t *renamed = record;
+    for (ColumnId column = 0; column < COLUMN_ROLE; column++) {
+        const char *ours = column_fields[column].key;
+        const char *theirs = columns_name(columns, column);
+        if (theirs == ours)
+            continue;
+        renamed = renamed == record ? json_own(pool, json_copy(record)) : renamed;
+        json_t *value = theirs[0] ? json_object_get(record, theirs) : NULL;
+        if (value)
+            json_object_set(renamed, ours, value);
+        else
+            json_object_del(renamed, ours);
+    }
+    return renamed;
+}

@@ -1,0 +1,56 @@
+/* The columns that mean something in a record, and the names that a source's files have for them. */
+#pragma once
+
+#include "core/fields.h"
+
+typedef enum {
+    COLUMN_TEXT,
+    COLUMN_MESSAGES,
+    COLUMN_CONVERSATIONS,
+    COLUMN_PROMPT,
+    COLUMN_COMPLETION,
+    COLUMN_INSTRUCTION,
+    COLUMN_INPUT,
+    COLUMN_OUTPUT,
+    COLUMN_SYSTEM,
+    COLUMN_HISTORY,
+    COLUMN_TOOLS,
+    COLUMN_TEMPLATE_KWARGS,
+    COLUMN_IMAGES,
+    COLUMN_LABEL,
+    COLUMN_WEIGHT,
+    COLUMN_LOSS_WEIGHT,
+    COLUMN_LOSS_MASK,
+    COLUMN_LOSS,
+    COLUMN_TRAIN,
+    COLUMN_MASK,
+    COLUMN_ROLE, /* this and the next are keys of a message */
+    COLUMN_CONTENT,
+    COLUMNS,
+} ColumnId;
+
+typedef struct {
+    const char *names[COLUMNS]; /* NULL for our own name, and empty for a column to ignore */
+} Columns;
+
+/* A row for each column, in their order, whose key is our name. */
+extern const Field column_fields[];
+
+/* What the files call a column. Empty if it is ignored, or if its name is given to another. */
+const char *columns_name(const Columns *columns, ColumnId column);
+
+/* The record with our names for its columns. It lasts as long as both the pool and `record`. */
+json_t *columns_rename(Pool *pool, const Columns *columns, json_t *record);
+
+typedef enum {
+    FORM_TEXT,
+    FORM_MESSAGES,
+    FORM_SHAREGPT,
+    FORM_ALPACA,
+    FORM_PROMPT_COMPLETION,
+    FORM_LABELS, /* an image and its class */
+    FORMS,
+} RecordForm;
+
+/* As caches and statistics name them. */
+extern const char *const form_names[FORMS];
