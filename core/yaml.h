@@ -1,4 +1,5 @@
-/* YAML in and out, through libyaml. Anchors, aliases and merge keys are expanded; a repeated key is refused. */
+/* YAML in and out, through libyaml. Anchors, aliases and merge keys are expanded; a repeated key is refused,
+ * and so is a tag that yaml_tags.h does not know. */
 #pragma once
 
 #include <jansson.h>

@@ -5,6 +5,7 @@
 
 #include "core/json.h"
 #include "core/text.h"
+#include "core/yaml_tags.h"
 
 enum { MOST_KEYS = 10000 }; /* in one map, whose keys are searched in turn */
 
@@ -16,7 +17,8 @@ typedef struct {
     yaml_event_t event;
     Node place; /* of the current event */
     bool has_lines;
-    const Node **anchors;
+    bool has_octals;        /* the document says that it is YAML 1.1 */
+    const Node **anchors;   /* NULL until the value has been read to its end */
     json_t *anchor_indices; /* by name */
     int anchor_count;
     int node_count;
@@ -83,9 +85,23 @@ static bool alias_read(Reader *reader, int depth, Node **node)
 {
     const char *name = (const char *)reader->event.data.alias.anchor;
     const json_t *index = json_object_get(reader->anchor_indices, name);
-    if (index)
-        return reader_copy(reader, reader->anchors[json_integer_value(index)], depth, node);
-    return FAIL_HERE(reader, "*%s names no earlier anchor; put quotes around text that starts with *", name);
+    if (!index)
+        return FAIL_HERE(reader, "*%s names no earlier anchor; put quotes around text that starts with *", name);
+    const Node *original = reader->anchors[json_integer_value(index)];
+    if (!original)
+        return FAIL_HERE(reader, "*%s stands inside the value that it names; give one of the two another name", name);
+    return reader_copy(reader, original, depth, node);
+}
+
+/* Refuses unquoted text that its author meant as something else. */
+static bool plain_check(Reader *reader, const char *text)
+{
+    const char *variable = strstr(text, "${");
+    if (variable && strchr(variable, '}'))
+        return FAIL_HERE(reader, "'%.200s' names a variable, and none is expanded; write its value, or quote the text",
+                         text);
+    bool is_octal = reader->has_octals && text[0] == '0' && text[1] && !text[strspn(text, "01234567")];
+    return !is_octal || FAIL_HERE(reader, "in YAML 1.1, %.200s is an octal number; write it in decimal", text);
 }
 
 static bool scalar_read(Reader *reader, int depth, Node **node)
@@ -100,7 +116,9 @@ static bool scalar_read(Reader *reader, int depth, Node **node)
     for (int i = 0; i < COUNT_OF(nulls) && !scalar->quoted; i++)
         if (strcmp(scalar->text, nulls[i]) == 0)
             scalar->kind = NODE_NULL;
-    return strlen(scalar->text) == length || FAIL_HERE(reader, "text may not hold a NUL character");
+    if (strlen(scalar->text) != length)
+        return FAIL_HERE(reader, "text may not hold a NUL character");
+    return scalar->quoted || reader->event.data.scalar.tag || plain_check(reader, scalar->text);
 }
 
 static bool value_read(Reader *reader, int depth, Node **node);
@@ -179,25 +197,39 @@ static bool map_read(Reader *reader, int depth, Node **map)
     return false;
 }
 
+/* What may stand before a value. Either may be NULL. */
+typedef struct {
+    const yaml_char_t *anchor, *tag;
+} Properties;
+
+static Properties event_properties(const yaml_event_t *event)
+{
+    if (event->type == YAML_SCALAR_EVENT)
+        return (Properties){event->data.scalar.anchor, event->data.scalar.tag};
+    if (event->type == YAML_SEQUENCE_START_EVENT)
+        return (Properties){event->data.sequence_start.anchor, event->data.sequence_start.tag};
+    return (Properties){event->data.mapping_start.anchor, event->data.mapping_start.tag};
+}
+
 /* Reads the value that starts at the current event. */
 static bool value_read(Reader *reader, int depth, Node **node)
 {
-    const yaml_event_t *event = &reader->event;
-    if (event->type == YAML_ALIAS_EVENT)
+    yaml_event_type_t type = reader->event.type;
+    if (type == YAML_ALIAS_EVENT)
         return alias_read(reader, depth, node);
-    bool is_scalar = event->type == YAML_SCALAR_EVENT;
-    bool is_list = event->type == YAML_SEQUENCE_START_EVENT;
-    const yaml_char_t *label = is_scalar ? event->data.scalar.anchor
-                               : is_list ? event->data.sequence_start.anchor
-                                         : event->data.mapping_start.anchor;
-    const char *anchor = label ? pool_format(reader->pool, "%s", (const char *)label) : NULL;
-    if (!(is_scalar ? scalar_read : is_list ? list_read : map_read)(reader, depth, node))
-        return false;
-    if (anchor) {
-        json_object_set_new(reader->anchor_indices, anchor, json_integer(reader->anchor_count));
-        POOL_APPEND(reader->pool, reader->anchors, reader->anchor_count, *node);
+    Properties properties = event_properties(&reader->event);
+    const char *tag = properties.tag ? pool_format(reader->pool, "%s", (const char *)properties.tag) : NULL;
+    int anchor = properties.anchor ? reader->anchor_count : -1;
+    if (properties.anchor) {
+        json_object_set_new(reader->anchor_indices, (const char *)properties.anchor, json_integer(anchor));
+        POOL_APPEND(reader->pool, reader->anchors, reader->anchor_count, NULL);
     }
-    return true;
+    bool ok = type == YAML_SCALAR_EVENT           ? scalar_read(reader, depth, node)
+              : type == YAML_SEQUENCE_START_EVENT ? list_read(reader, depth, node)
+                                                  : map_read(reader, depth, node);
+    if (ok && anchor >= 0)
+        reader->anchors[anchor] = *node;
+    return ok && (!tag || yaml_tag_apply(reader->pool, tag, *node, reader->error));
 }
 
 static bool stream_read(Reader *reader, Node **root)
@@ -209,6 +241,8 @@ static bool stream_read(Reader *reader, Node **root)
             return true;
         if (reader->event.type != YAML_DOCUMENT_START_EVENT)
             continue;
+        const yaml_version_directive_t *version = reader->event.data.document_start.version_directive;
+        reader->has_octals = version && version->minor == 1;
         if (!reader_advance(reader) || !value_read(reader, 0, &document))
             return false;
         if (document->kind == NODE_NULL)

@@ -48,6 +48,39 @@ Test(yaml, mistakes_name_their_line)
     expect_refused(document_read("a: 1\n---\na: 2\n"), "r.yaml:3:");
 }
 
+Test(yaml, the_standard_tags_are_obeyed)
+{
+    expect_same(yaml_of("!!map {a: !!str 1, b: !!int '2', c: !!float 3, d: !!bool Yes, e: !!null '', f: ! null, "
+                        "g: !!seq [!!str ], !!merge '<<': {h: !<tag:yaml.org,2002:str> true}}"),
+                "{\"a\":\"1\",\"b\":2,\"c\":3.0,\"d\":true,\"e\":null,\"f\":\"null\",\"g\":[\"\"],\"h\":\"true\"}");
+    expect_same(yaml_of("[&a !!str 1, *a, !!int 1e3]"), "[\"1\",\"1\",1000]");
+}
+
+Test(yaml, what_would_be_read_otherwise_than_it_is_meant_is_refused)
+{
+    static const char *const cases[][2] = {
+        {"a: 1\noutput: !ENV ${OUT}/x", "r.yaml:2: the tag !ENV is not supported"},
+        {"a: !include [b.yaml]", "the tag !include"},
+        {"!Recipe\na: 1", "r.yaml:1: the tag !Recipe"},
+        {"!key a: 1", "the tag !key"},
+        {"a: !!python/tuple [1, 2]", "the tag !!python/tuple"},
+        {"a: !!binary aGk=", "the tag !!binary"},
+        {"a: !!set {b}", "the tag !!set"},
+        {"a: 1\n--- !end", "the tag !end"},
+        {"%TAG !! tag:example.com,2000:\n---\na: !!int 1", "the tag tag:example.com,2000:int"},
+        {"a: !!int 1.5", "does not fit its tag !!int"},
+        {"a: !!null x", "does not fit its tag !!null"},
+        {"a: !!str [x]", "does not fit its tag !!str"},
+        {"a: !!map [x]", "does not fit its tag !!map"},
+        {"output: ${OUT}/x", "'${OUT}/x' names a variable"},
+        {"%YAML 1.1\n---\nseed: 010", "r.yaml:3: in YAML 1.1, 010 is an octal number"},
+        {"a: &x 1\nb: &x [*x]", "r.yaml:2: *x stands inside the value that it names"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        expect_refused(document_read(cases[i][0]), cases[i][1]);
+    expect_same(yaml_of("['${OUT}', 010]"), "[\"${OUT}\",10]");
+}
+
 Test(yaml, depth_and_expansion_are_limited)
 {
     char deep[100001] = {0};
@@ -61,6 +94,7 @@ Test(yaml, depth_and_expansion_are_limited)
 Test(yaml, a_repeated_anchor_names_its_latest_value)
 {
     expect_same(yaml_of("[&a 1, *a, &a 2, *a]"), "[1,1,2,2]");
+    expect_same(yaml_of("[&a [&a 1], *a]"), "[[1],1]");
 }
 
 Test(yaml, merged_keys_count_towards_a_maps_limit)
