@@ -1,5 +1,5 @@
 /* PNG through libpng. As in Pillow, transparency is dropped, gamma and colour profiles are ignored, and an animation
- * gives its still image. */
+ * gives its still image. Unlike there, 16-bit grey is scaled like every other kind, not clipped. */
 #include <ctype.h>
 #include <png.h>
 #include <string.h>
@@ -43,38 +43,26 @@ static void decoder_feed(png_structp png, png_bytep target, size_t size)
     decoder->allowance -= (int64_t)size;
 }
 
-/* Pillow clips 16-bit grey to 255, though it scales every other kind. Working backwards leaves room in the row. */
-static void deep_grey_convert(uint8_t *row, int64_t width)
-{
-    for (int64_t x = width; x--;)
-        memset(row + x * IMAGE_CHANNELS, row[2 * x] ? UINT8_MAX : row[2 * x + 1], IMAGE_CHANNELS);
-}
-
 /* The chunks after the pixels are never read. */
 static void rows_decode(Decoder *decoder, Image image)
 {
     png_structp png = decoder->png;
     png_infop info = decoder->info;
     int64_t pitch = image.size.width * IMAGE_CHANNELS;
-    bool deep_grey = png_get_color_type(png, info) == PNG_COLOR_TYPE_GRAY && png_get_bit_depth(png, info) == 16;
-    if (!deep_grey) {
-        png_set_expand(png);
-        png_set_strip_16(png);
-        png_set_strip_alpha(png);
-        png_set_gray_to_rgb(png);
-    }
+    png_set_expand(png);
+    png_set_strip_16(png);
+    png_set_strip_alpha(png);
+    png_set_gray_to_rgb(png);
     /* The compressed pixels have a checksum of their own, and Pillow checks no other. */
     png_set_crc_action(png, PNG_CRC_QUIET_USE, PNG_CRC_NO_CHANGE);
     int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
-    ASSERT((int64_t)png_get_rowbytes(png, info) == (deep_grey ? 2 * image.size.width : pitch));
+    ASSERT((int64_t)png_get_rowbytes(png, info) == pitch);
     for (int64_t row = 0; row < passes * image.size.height; row++) {
         /* With the last row libpng inflates all that is left, which could take minutes. */
         decoder->allowance = 64 * KIB + 2 * DEEPEST_PIXEL_BYTES * image.size.width;
         png_read_row(png, image.pixels + row % image.size.height * pitch, NULL);
     }
-    for (int64_t y = 0; deep_grey && y < image.size.height; y++)
-        deep_grey_convert(image.pixels + y * pitch, image.size.width);
 }
 
 /* All that changes between setjmp and longjmp lies in the caller's frame, and so keeps its value. */

@@ -16,7 +16,7 @@ import numpy as np  # noqa: E402
 import PIL  # noqa: E402
 import transformers  # noqa: E402
 from kinds import KINDS  # noqa: E402
-from processors import fitted, processor_open, values  # noqa: E402
+from processors import fitted, image_load, processor_open, values  # noqa: E402
 from transformers.image_utils import load_image  # noqa: E402
 
 CLIP = {"image_processor_type": "CLIPImageProcessor", "size": 336, "crop_size": 336}
@@ -92,7 +92,7 @@ def images_compare(programs, folder, settings, size, paths, largest):
     processor, rewritten = processor_open(settings), processor_open(written)
     for path, result in zip(paths, results, strict=True):
         assert "error" not in result, result
-        image = load_image(str(path))
+        image = image_load(path)
         # load_image leaves a PNG's note of one transparent colour behind, which do_convert_rgb would paint white.
         image.info.clear()
         assert (result["width"], result["height"]) == image.size, path.name
