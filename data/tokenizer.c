@@ -3,6 +3,7 @@
 #include "core/json.h"
 #include "core/text.h"
 #include "data/tokenizers/pipeline.h"
+#include "data/tokenizers/rewrite.h"
 #include "data/tokenizers/unicode.h"
 
 bool tokenizer_open(Pool *pool, const char *name, Tokenizer *tokenizer, Error *error)
@@ -24,20 +25,50 @@ static Tokens bytes_encode(Pool *pool, Text text)
     return tokens;
 }
 
-Tokens tokenizer_encode(Pool *pool, const Tokenizer *tokenizer, Text text)
+static bool flow_check(const Flow *flow, const Tokenizer *tokenizer, Error *error)
 {
-    if (tokenizer->pipeline->raw)
-        return bytes_encode(pool, text);
+    if (flow->matcher.gave_up)
+        return FAIL_INPUT(error,
+                          "a pattern of the tokenizer %s backtracks too much on this text; shorten its longest run of "
+                          "like characters, or use another tokenizer",
+                          tokenizer->name);
+    if (!flow->has_lost)
+        return true;
+    int byte = chain_maps_bytes(flow->chain) ? alphabet_byte(flow->lost) : -1;
+    return FAIL_INPUT(
+        error,
+        byte < 0
+            ? "the tokenizer %s has no token for the character U+%04X, and no unknown token; remove it from the text"
+            : "the tokenizer %s has no token for the byte 0x%02X, and no unknown token; remove its character from the "
+              "text",
+        tokenizer->name, byte < 0 ? flow->lost : byte);
+}
+
+bool tokenizer_encode_checked(Pool *pool, const Tokenizer *tokenizer, Text text, Tokens *tokens, Error *error)
+{
+    if (tokenizer->pipeline->raw) {
+        *tokens = bytes_encode(pool, text);
+        return true;
+    }
     Pool scratch = {0};
     Flow flow = flow_begin(&tokenizer->pipeline->chain);
     Text output = flow_run(&flow, unicode_is_valid(text) ? text : text_repair(&scratch, text));
     /* The pool takes over the output, cut to its size. */
-    Tokens tokens = {realloc(output.bytes, (size_t)output.size + 1), BUFFER_COUNT(&output, int32_t)};
-    ASSERT(tokens.ids);
-    pool_defer(pool, free, tokens.ids);
+    *tokens = (Tokens){realloc(output.bytes, (size_t)output.size + 1), BUFFER_COUNT(&output, int32_t)};
+    ASSERT(tokens->ids);
+    pool_defer(pool, free, tokens->ids);
     flow.output = (Buffer){0};
+    bool ok = flow_check(&flow, tokenizer, error);
     flow_end(&flow);
     pool_free(&scratch);
+    return ok;
+}
+
+Tokens tokenizer_encode(Pool *pool, const Tokenizer *tokenizer, Text text)
+{
+    Tokens tokens;
+    Error passed_over;
+    (void)!tokenizer_encode_checked(pool, tokenizer, text, &tokens, &passed_over);
     return tokens;
 }
 
@@ -96,21 +127,19 @@ Range tokenizer_find_special(const Tokenizer *tokenizer, Text text)
 
 void tokenizer_set_chat_template(Pool *pool, Tokenizer *tokenizer, const char *source)
 {
-    TokenizerFile replacement = {FILE_TEMPLATE, text_copy(pool, text_of(source))};
-    TokenizerFiles files = {0};
-    for (int i = 0; i < tokenizer->files.count; i++)
-        if (strcmp(tokenizer->files.items[i].name, replacement.name) != 0)
-            POOL_APPEND(pool, files.items, files.count, tokenizer->files.items[i]);
-    POOL_APPEND(pool, files.items, files.count, replacement);
-    tokenizer->files = files;
-    tokenizer->chat_template = replacement.text.bytes;
+    Sources sources = sources_copy(pool, &(Sources){tokenizer->files, .folder = ""});
+    templates_replace(pool, &sources, source);
+    tokenizer->files = sources.files;
+    tokenizer->chat_template = sources_find(&sources, FILE_TEMPLATE)->text.bytes;
+    tokenizer->tool_template = NULL;
 }
 
 Digest tokenizer_chat_digest(const Tokenizer *tokenizer)
 {
     Pool pool = {0};
-    json_t *both = json_own(&pool, json_pack("[s?,O?]", tokenizer->chat_template, tokenizer->special_tokens));
-    Text text = text_of(json_format(&pool, both, JSON_COMPACT | JSON_SORT_KEYS));
+    json_t *all = json_own(
+        &pool, json_pack("[s?,O?,s*]", tokenizer->chat_template, tokenizer->special_tokens, tokenizer->tool_template));
+    Text text = text_of(json_format(&pool, all, JSON_COMPACT | JSON_SORT_KEYS));
     Digest digest = sha256_of(text.bytes, text.size);
     pool_free(&pool);
     return digest;

@@ -30,8 +30,10 @@ typedef struct {
     bool tidies_spaces;        /* transformers takes spaces from before punctuation as it decodes */
     json_t *special_tokens;    /* texts by role, such as "eos_token" */
     const char *chat_template; /* or NULL */
+    const char *tool_template; /* the one named tool_use, which takes its place in a chat with tools; or NULL */
     TokenizerFiles files;      /* a folder of these opens as the same tokenizer */
-    Digest digest;             /* of all that decides ids, but not of paths, formatting or the template */
+    Digest digest;   /* of what its files define, but not of paths, formatting or templates. Checkpoints store it */
+    Digest encoding; /* of all that decides a text's ids: that, and what its class in transformers puts in its place */
     struct Pipeline *pipeline;
 } Tokenizer;
 
@@ -49,7 +51,12 @@ bool tokenizer_lies_in(const char *folder);
 bool tokenizer_is_bytes(const Tokenizer *tokenizer);
 
 /* Adds no special token, but finds the added tokens that the text spells out. Except to the byte tokenizer, a character
- * that is not valid UTF-8 counts as U+FFFD. Cutting a text in two may change its ids. */
+ * that is not valid UTF-8 counts as U+FFFD. Cutting a text in two may change its ids. It is bad input if a character
+ * has no token, or a pattern gives up on the text. */
+MUST_CHECK bool tokenizer_encode_checked(Pool *pool, const Tokenizer *tokenizer, Text text, Tokens *tokens,
+                                         Error *error);
+
+/* The same, but it passes over those faults. For probing, never for the ids that a model gets. */
 Tokens tokenizer_encode(Pool *pool, const Tokenizer *tokenizer, Text text);
 
 /* A whole text, without the space that encoding put before it. Special and unknown ids give no text. The result need
@@ -66,10 +73,10 @@ MUST_CHECK bool tokenizer_find_restart(const Tokenizer *tokenizer, Text text, in
 /* The bytes of the first special token that a text spells out and that encoding would find; empty if there is none. */
 Range tokenizer_find_special(const Tokenizer *tokenizer, Text text);
 
-/* Replaces the template, in the tokenizer's files too. Only before threads share the tokenizer. */
+/* Replaces all its templates by one, in the tokenizer's files too. Only before threads share the tokenizer. */
 void tokenizer_set_chat_template(Pool *pool, Tokenizer *tokenizer, const char *source);
 
-/* Of the template and the special tokens that it sees. */
+/* Of the templates and the special tokens that they see. */
 Digest tokenizer_chat_digest(const Tokenizer *tokenizer);
 
 /* The id of a token as the tokenizer's files write it, such as "<|im_end|>" or "Ġthe"; or -1. */

@@ -47,7 +47,7 @@ static const AddedToken *token_find(const Finder *finder, Text text, int64_t at,
     return token;
 }
 
-static bool word_touches(const Flow *flow, const Step *step, Text text, int64_t first, int64_t end)
+static bool word_touches(Flow *flow, const Step *step, Text text, int64_t first, int64_t end)
 {
     int64_t before = first;
     int64_t after = end;

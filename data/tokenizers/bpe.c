@@ -54,13 +54,15 @@ static void symbol_append(Buffer *symbols, int32_t id)
         BUFFER_PUSH(symbols, Symbol, (Symbol){id, at - 1, at + 1, NO_RANK});
 }
 
-/* A character without a token becomes its bytes, or else the unknown token, or else nothing. */
-static void symbols_fill(const Bpe *bpe, Text word, Buffer *symbols)
+/* A character without a token becomes its bytes, or else the unknown token, or else is lost. */
+static void symbols_fill(Flow *flow, const Bpe *bpe, Text word)
 {
+    Buffer *symbols = &flow->work[WORK_SYMBOLS];
     int32_t waiting = NO_TOKEN;
     symbols->size = 0;
     for (int64_t at = 0, end = 0; at < word.size; at = end) {
-        int32_t id = character_id(bpe, character_next(word, &end));
+        int32_t character = character_next(word, &end);
+        int32_t id = character_id(bpe, character);
         bool as_bytes = id == NO_TOKEN && bpe->byte_fallback;
         for (int64_t i = at; as_bytes && i < end; i++)
             as_bytes = bpe->bytes[(unsigned char)word.bytes[i]] != NO_TOKEN;
@@ -68,6 +70,8 @@ static void symbols_fill(const Bpe *bpe, Text word, Buffer *symbols)
             symbol_append(symbols, bpe->bytes[(unsigned char)word.bytes[i]]);
         if (as_bytes)
             continue;
+        if (id == NO_TOKEN && bpe->unknown == NO_TOKEN)
+            flow_lose(flow, character);
         if (id != NO_TOKEN || !bpe->fuse_unknown)
             symbol_append(symbols, waiting);
         symbol_append(symbols, id);
@@ -94,7 +98,7 @@ static void merge_offer(const Bpe *bpe, Symbol *symbols, int32_t count, int32_t 
 static void word_merge(Flow *flow, const Bpe *bpe, Text word)
 {
     Buffer *queue = &flow->work[WORK_QUEUE];
-    symbols_fill(bpe, word, &flow->work[WORK_SYMBOLS]);
+    symbols_fill(flow, bpe, word);
     Symbol *symbols = (Symbol *)flow->work[WORK_SYMBOLS].bytes;
     int32_t count = (int32_t)BUFFER_COUNT(&flow->work[WORK_SYMBOLS], Symbol);
     for (int32_t at = 0; at < count; at++)

@@ -35,6 +35,8 @@ struct Flow {
     Buffer work[3]; /* for the last step */
     int64_t size;   /* of the whole text */
     Buffer output;
+    bool has_lost;
+    int32_t lost; /* the first character for which the model had no token */
 };
 
 /* One type that a section of tokenizer.json may name. A table of them ends with a row that has no type. */
@@ -81,4 +83,10 @@ static inline Buffer *flow_buffer(Flow *flow, const Step *step)
 static inline void flow_emit(Flow *flow, int32_t id)
 {
     BUFFER_PUSH(&flow->output, int32_t, id);
+}
+
+static inline void flow_lose(Flow *flow, int32_t character)
+{
+    flow->lost = flow->has_lost ? flow->lost : character;
+    flow->has_lost = true;
 }

@@ -148,10 +148,14 @@ static bool search_from(Search *search, int64_t from)
         return found;
     }
     /* A sound pattern goes back over a long run a few times, so the limit grows with the text. */
-    const Matcher *matcher = search->matcher;
+    Matcher *matcher = search->matcher;
+    if (matcher->gave_up)
+        return false;
     pcre2_set_match_limit(matcher->context, (uint32_t)min_i64(UINT32_MAX, MIB + 64 * (text.size - from)));
-    if (pcre2_match(pattern->code, (PCRE2_SPTR)text.bytes, (size_t)text.size, (size_t)from, PCRE2_NO_UTF_CHECK,
-                    matcher->data, matcher->context) < 0)
+    int result = pcre2_match(pattern->code, (PCRE2_SPTR)text.bytes, (size_t)text.size, (size_t)from, PCRE2_NO_UTF_CHECK,
+                             matcher->data, matcher->context);
+    matcher->gave_up = result < 0 && result != PCRE2_ERROR_NOMATCH;
+    if (result < 0)
         return false;
     const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(matcher->data);
     search->first = (int64_t)bounds[0];

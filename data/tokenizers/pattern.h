@@ -16,12 +16,13 @@ typedef struct {
 typedef struct {
     struct pcre2_real_match_data_8 *data;
     struct pcre2_real_match_context_8 *context;
+    bool gave_up; /* some search ended at a limit, so its matches are not all there are */
 } Matcher;
 
 /* A walk over a text's matches, from the left. Fill in the first three members. */
 typedef struct {
     const Pattern *pattern;
-    const Matcher *matcher;
+    Matcher *matcher;
     Text text; /* valid UTF-8, for a regular expression */
     int64_t first, end;
     bool started;
@@ -36,5 +37,6 @@ Pattern pattern_read(Reader *reader, const json_t *part);
 Matcher matcher_create(void);
 void matcher_free(Matcher *matcher);
 
-/* Moves [first, end) to the next match. An expression that backtracks past a limit finds no more. */
+/* Moves [first, end) to the next match. An expression that backtracks past a limit finds no more, and marks
+ * the matcher. */
 bool search_next(Search *search);

@@ -167,7 +167,9 @@ bool pipeline_build(Pool *pool, const Sources *sources, Tokenizer *tokenizer, Er
     Reader reader = {pool, error};
     Settings settings = settings_read(&reader, sources);
     Pipeline *pipeline = POOL_NEW(pool, Pipeline, 1);
-    *tokenizer = (Tokenizer){.chat_template = settings.chat_template, .pipeline = pipeline};
+    *tokenizer = (Tokenizer){.chat_template = json_string_value(member_get(settings.templates, TEMPLATE_DEFAULT)),
+                             .tool_template = json_string_value(member_get(settings.templates, "tool_use")),
+                             .pipeline = pipeline};
     Draft draft = {.end_token = NO_TOKEN, .hash = sha256_begin()};
     TokenizerFile file = sources->files.items[0];
     json_t *root = NULL;
@@ -181,6 +183,6 @@ bool pipeline_build(Pool *pool, const Sources *sources, Tokenizer *tokenizer, Er
     json_decref(root);
     if (!reader.failed)
         pipeline_finish(&reader, sources, &settings, &draft, tokenizer);
-    tokenizer->digest = sha256_end(&draft.hash);
+    tokenizer->encoding = tokenizer->digest = sha256_end(&draft.hash);
     return !reader.failed;
 }

@@ -51,8 +51,7 @@ int32_t alphabet_character(int byte)
     return byte <= ' ' ? 0x100 + byte : byte >= 0x7f && byte <= 0xa0 ? 0xa2 + byte : byte == 0xad ? 0x143 : byte;
 }
 
-/* -1 for a character outside the alphabet. */
-static int alphabet_byte(int32_t character)
+int alphabet_byte(int32_t character)
 {
     int byte = character < 0x100    ? character
                : character <= 0x120 ? character - 0x100
@@ -77,6 +76,14 @@ static void to_alphabet_run(Flow *flow, const Step *step, Piece piece)
 Step step_to_alphabet(void)
 {
     return (Step){to_alphabet_run, .growth = 2};
+}
+
+bool chain_maps_bytes(const Chain *chain)
+{
+    for (int i = 0; i < chain->count; i++)
+        if (chain->steps[i].run == to_alphabet_run)
+            return true;
+    return false;
 }
 
 static void from_alphabet_run(Flow *flow, const Step *step, Piece piece)

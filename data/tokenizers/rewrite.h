@@ -14,7 +14,9 @@ Step step_replace(Reader *reader, Pattern pattern, Text content);
 
 /* GPT-2's alphabet gives each byte a visible character, so that a vocabulary of bytes can be written as text. */
 int32_t alphabet_character(int byte);
+int alphabet_byte(int32_t character); /* -1 for a character outside the alphabet */
 Step step_to_alphabet(void);
+bool chain_maps_bytes(const Chain *chain); /* it has that step */
 
 /* Leaves a piece that has any other character as it is. */
 Step step_from_alphabet(void);

@@ -91,29 +91,15 @@ static void named_read(Reader *reader, const Sources *sources, Settings *setting
     json_array_extend(settings->named, specials);
 }
 
-/* One template, or a list of named ones. */
-static const char *template_read(Reader *reader, const json_t *file)
-{
-    const json_t *value = member_get(file, "chat_template");
-    for (size_t i = 0; i < json_array_size(value); i++)
-        if (strcmp(reader_text(reader, json_array_get(value, i), "name", NULL).bytes, "default") == 0)
-            return reader_text(reader, json_array_get(value, i), "template", NULL).bytes;
-    return value && !json_is_array(value) ? reader_text(reader, file, "chat_template", NULL).bytes : NULL;
-}
-
 Settings settings_read(Reader *reader, const Sources *sources)
 {
     Pool *pool = reader->pool;
     Settings settings = {.listed = json_own(pool, json_array()),
                          .named = json_own(pool, json_array()),
                          .special_tokens = json_own(pool, json_object())};
-    const TokenizerFile *jinja = sources_find(sources, FILE_TEMPLATE);
-    settings.chat_template =
-        jinja ? jinja->text.bytes : template_read(reader, sources_parse(reader, sources, "chat_template.json"));
+    settings.templates = templates_read(reader, sources);
     json_t *map = sources_parse(reader, sources, "special_tokens_map.json");
     settings.config = sources_parse(reader, sources, FILE_CONFIG);
-    if (!settings.chat_template)
-        settings.chat_template = template_read(reader, settings.config);
 
     /* Since added_tokens_decoder came, tokenizer_config.json overrules the other files. */
     json_t *listed = member_get(settings.config, "added_tokens_decoder");

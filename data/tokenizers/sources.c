@@ -1,5 +1,7 @@
 #include "data/tokenizers/sources.h"
 
+#include <math.h>
+
 #include "core/json.h"
 #include "core/text.h"
 #include "data/tokenizers/rewrite.h"
@@ -10,16 +12,35 @@
 
 static const char *const main_names[] = {FILE_TOKENIZER, "tokenizer.model", "spiece.model"};
 static const char *const other_names[] = {FILE_CONFIG, "special_tokens_map.json", "added_tokens.json", FILE_TEMPLATE,
-                                          "chat_template.json"};
+                                          FILE_OLD_TEMPLATE};
 
 static bool name_ends_with(const char *name, const char *ending)
 {
     return strlen(name) >= strlen(ending) && strcmp(name + strlen(name) - strlen(ending), ending) == 0;
 }
 
-static void file_append(Pool *pool, Sources *sources, const char *name, Text text)
+void sources_put(Pool *pool, Sources *sources, const char *name, Text text)
 {
-    POOL_APPEND(pool, sources->files.items, sources->files.count, ((TokenizerFile){name, text}));
+    TokenizerFile *file = sources_find(sources, name);
+    if (file)
+        file->text = text;
+    else
+        POOL_APPEND(pool, sources->files.items, sources->files.count, ((TokenizerFile){name, text}));
+}
+
+void sources_remove(Sources *sources, const char *name)
+{
+    TokenizerFile *file = sources_find(sources, name);
+    if (file)
+        *file = sources->files.items[--sources->files.count];
+}
+
+Sources sources_copy(Pool *pool, const Sources *sources)
+{
+    Sources copy = {.path = sources->path, .folder = sources->folder};
+    for (int i = 0; i < sources->files.count; i++)
+        sources_put(pool, &copy, sources->files.items[i].name, sources->files.items[i].text);
+    return copy;
 }
 
 static bool file_take(Pool *pool, const char *path, const char *name, Sources *sources, Error *error)
@@ -28,7 +49,7 @@ static bool file_take(Pool *pool, const char *path, const char *name, Sources *s
     Text text;
     if (!(name_ends_with(name, ".model") ? file_read : text_read)(pool, path, TOKENIZER_MOST_BYTES, &text, error))
         return false;
-    file_append(pool, sources, name, text);
+    sources_put(pool, sources, name, text);
     return strncmp(text.bytes, pointer, strlen(pointer)) != 0 ||
            FAIL_INPUT(error, "%s is a Git LFS pointer, not the file itself; run git lfs pull", path);
 }
@@ -51,16 +72,30 @@ bool tokenizer_lies_in(const char *folder)
     return found;
 }
 
-/* As text, since jansson cannot write back every number that the file may hold. Takes the reference to `value`. */
-static void config_add(Pool *pool, Sources *sources, const char *key, json_t *value)
+/* A new reference. sources_parse reads every number as a real, which transformers would not take for a count. */
+static json_t *integers_restore(json_t *value)
 {
-    if (!sources_find(sources, FILE_CONFIG))
-        file_append(pool, sources, FILE_CONFIG, text_of("{}"));
-    Text *config = &sources_find(sources, FILE_CONFIG)->text;
-    int64_t end = unicode_space_start(*config, strrchr(config->bytes, '}') - config->bytes);
-    *config = text_of(pool_format(pool, "%.*s%s\n  \"%s\": %s\n}\n", (int)end, config->bytes,
-                                  config->bytes[end - 1] == '{' ? "" : ",", key,
-                                  json_format(pool, json_own(pool, value), JSON_ENCODE_ANY)));
+    double real = json_real_value(value);
+    if (json_is_real(value) && fabs(real) < 0x1p53 && real == trunc(real))
+        return json_integer((json_int_t)real);
+    size_t index = 0;
+    const char *key = NULL;
+    json_t *child = NULL;
+    json_array_foreach (value, index, child)
+        json_array_set_new(value, index, integers_restore(child));
+    json_object_foreach (value, key, child)
+        json_object_set_new(value, key, integers_restore(child));
+    return json_incref(value);
+}
+
+void sources_set_setting(Pool *pool, Sources *sources, const char *key, json_t *value)
+{
+    Reader reader = {pool, &(Error){0}};
+    json_t *config = json_own(pool, integers_restore(sources_parse(&reader, sources, FILE_CONFIG)));
+    bool changed = (value ? json_object_set_new(config, key, value) : json_object_del(config, key)) == 0;
+    if (changed && !reader.failed)
+        sources_put(pool, sources, FILE_CONFIG,
+                    text_of(pool_format(pool, "%s\n", json_format(pool, config, JSON_INDENT(2)))));
 }
 
 /* Where only the model's config.json knows the end token, its id joins tokenizer_config.json. The tokenizer's files
@@ -81,7 +116,7 @@ static bool end_token_adopt(Pool *pool, Sources *sources, Error *error)
         member_get(member_get(model, "eos_token_id") ? model : member_get(model, "text_config"), "eos_token_id");
     id = json_is_array(id) ? json_array_get(id, 0) : id;
     if (id && json_number_value(id) >= 0)
-        config_add(pool, sources, "eos_token_id", json_integer(reader_id(&reader, id, "eos_token_id")));
+        sources_set_setting(pool, sources, "eos_token_id", json_integer(reader_id(&reader, id, "eos_token_id")));
     return !reader.failed;
 }
 
@@ -108,7 +143,7 @@ bool sources_read(Pool *pool, const char *name, Sources *sources, Error *error)
         if (!path_is_absent(other) && !file_take(pool, other, other_names[i], sources, error))
             return false;
     }
-    return end_token_adopt(pool, sources, error);
+    return templates_gather(pool, sources, error) && end_token_adopt(pool, sources, error);
 }
 
 Sources sources_of_bytes(Pool *pool)
@@ -133,7 +168,7 @@ Sources sources_of_bytes(Pool *pool)
     };
     Sources sources = {.path = TOKENIZER_BYTES, .folder = ""};
     for (int i = 0; i < COUNT_OF(files); i++)
-        file_append(pool, &sources, i ? FILE_CONFIG : FILE_TOKENIZER,
+        sources_put(pool, &sources, i ? FILE_CONFIG : FILE_TOKENIZER,
                     text_of(pool_format(pool, "%s\n", json_format(pool, json_own(pool, files[i]), JSON_INDENT(2)))));
     return sources;
 }
@@ -149,13 +184,11 @@ static const char *class_implied(Pool *pool, const char *folder)
 
 TokenizerFiles sources_complete(Pool *pool, const Sources *sources, const Settings *settings, json_t *end_token)
 {
-    Sources copy = {0};
-    for (int i = 0; i < sources->files.count; i++)
-        file_append(pool, &copy, sources->files.items[i].name, sources->files.items[i].text);
+    Sources copy = sources_copy(pool, sources);
     if (sources_find(sources, FILE_TOKENIZER) && !json_object_get(settings->config, "tokenizer_class"))
-        config_add(pool, &copy, "tokenizer_class", json_string(class_implied(pool, sources->folder)));
+        sources_set_setting(pool, &copy, "tokenizer_class", json_string(class_implied(pool, sources->folder)));
     if (end_token && !json_object_get(settings->config, "eos_token"))
-        config_add(pool, &copy, "eos_token", json_incref(end_token));
+        sources_set_setting(pool, &copy, "eos_token", json_incref(end_token));
     return copy.files;
 }
 

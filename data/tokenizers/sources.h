@@ -7,6 +7,8 @@
 #define FILE_TOKENIZER "tokenizer.json"
 #define FILE_CONFIG "tokenizer_config.json"
 #define FILE_TEMPLATE "chat_template.jinja"
+#define FILE_OLD_TEMPLATE "chat_template.json"
+#define TEMPLATE_DEFAULT "default"
 
 typedef struct {
     TokenizerFiles files; /* the first is tokenizer.json or a SentencePiece model */
@@ -19,7 +21,7 @@ typedef struct {
     json_t *listed; /* added tokens, in the order of their ids, whose flags win over those in tokenizer.json */
     json_t *named;  /* tokens to add only if they are not yet */
     json_t *special_tokens;
-    const char *chat_template;
+    json_t *templates; /* by name */
 } Settings;
 
 /* `name` is a folder, or a file in one. */
@@ -31,10 +33,31 @@ Sources sources_of_bytes(Pool *pool);
 /* NULL if there is no such file. */
 TokenizerFile *sources_find(const Sources *sources, const char *name);
 
+/* These change the files in memory. `sources_put` adds one or replaces it. */
+void sources_put(Pool *pool, Sources *sources, const char *name, Text text);
+void sources_remove(Sources *sources, const char *name);
+
+/* Sets a key of tokenizer_config.json, or with NULL removes it. Takes the reference to `value`. A file that is not
+ * valid is left for its reader to report. */
+void sources_set_setting(Pool *pool, Sources *sources, const char *key, json_t *value);
+
+/* The same files, in a list of their own. */
+Sources sources_copy(Pool *pool, const Sources *sources);
+
 /* An empty object if there is no such file. The reader then names it in messages. */
 json_t *sources_parse(Reader *reader, const Sources *sources, const char *name);
 
 Settings settings_read(Reader *reader, const Sources *sources);
+
+/* Chat templates by name. */
+json_t *templates_read(Reader *reader, const Sources *sources);
+
+/* Leaves the files with this template and no other. */
+void templates_replace(Pool *pool, Sources *sources, const char *source);
+
+/* Moves the templates of the folder additional_chat_templates into tokenizer_config.json, so that a tokenizer's files
+ * lie side by side, and drops a chat_template.json that is not in use. */
+MUST_CHECK bool templates_gather(Pool *pool, Sources *sources, Error *error);
 
 /* The files, with a class and an end token (or NULL) named where they were not. transformers would otherwise take both
  * from the family of whatever model the files come to lie beside. */

@@ -41,6 +41,8 @@ static void unknown_emit(Flow *flow, const Unigram *unigram, Text text)
         flow_emit(flow, unigram->bytes[(unsigned char)text.bytes[i]]);
     if (!as_bytes && (id != NO_TOKEN || unigram->unknown != NO_TOKEN))
         flow_emit(flow, id != NO_TOKEN ? id : unigram->unknown);
+    else if (!as_bytes)
+        flow_lose(flow, character_next(text, &(int64_t){0}));
 }
 
 static void path_emit(Flow *flow, const Unigram *unigram, const Way *ways, Text text)

@@ -100,6 +100,54 @@ Test(tokenizer_files, the_template_in_its_own_file_wins)
     }
 }
 
+Test(tokenizer_files, a_template_named_tool_use_is_found_and_copied_until_one_replaces_them_all)
+{
+    fixture_copy("gpt2/tokenizer.json", "m/tokenizer.json");
+    text_put("m/tokenizer_config.json",
+             "{\"model_max_length\": 1024, \"chat_template\": [{\"name\": \"tool_use\", \"template\": \"listed\"}]}");
+    Tokenizer listed = tokenizer_at("m");
+    cr_expect(!listed.chat_template && strcmp(listed.tool_template, "listed") == 0);
+    text_put("m/chat_template.jinja", "plain");
+    Tokenizer plain = tokenizer_at("m");
+    cr_expect_null(plain.tool_template);
+
+    text_put("m/chat_template.json", "{\"chat_template\": \"old\"}");
+    text_put("m/additional_chat_templates/tool_use.jinja", "filed");
+    Tokenizer filed = tokenizer_at("m");
+    Tokenizer copy = files_reopen(&filed);
+    cr_expect(strcmp(copy.chat_template, "plain") == 0 && strcmp(copy.tool_template, "filed") == 0);
+    cr_expect_str_neq(tokenizer_chat_digest(&copy).hex, tokenizer_chat_digest(&plain).hex);
+
+    tokenizer_set_chat_template(test_pool(), &copy, "trained");
+    cr_expect_null(copy.tool_template);
+    cr_expect_str_eq(files_reopen(&copy).chat_template, "trained");
+    cr_expect(path_is_absent("copy/chat_template.json") &&
+              !strstr(text_get("copy/tokenizer_config.json").bytes, "filed"));
+    EXPECT_CONTAINS(text_get("copy/tokenizer_config.json").bytes, "\"model_max_length\": 1024,");
+}
+
+Test(tokenizer_files, text_that_cannot_be_encoded_whole_is_refused)
+{
+    static const char *const cases[][3] = {
+        {"{\"model\": {\"vocab\": {\"a\": 0}, \"merges\": []}}", "a\u4e16a", "no token for the character U+4E16"},
+        {"{\"model\": {\"vocab\": [[\"a\", -1]]}}", "aab", "no token for the character U+0062"},
+        {"{\"model\": {\"vocab\": {\"a\": 0}, \"merges\": []}, \"normalizer\": {\"type\": \"ByteLevel\"}}", "a\x04",
+         "no token for the byte 0x04"},
+        {"{\"model\": {\"vocab\": {\"a\": 0}, \"merges\": []}, \"normalizer\": {\"type\": \"Replace\", \"content\": "
+         "\"\","
+         "\"pattern\": {\"Regex\": \"a*a*a*a*a*a*a*a*[bc]\"}}}",
+         "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa", "backtracks too much"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        text_put("tokenizer.json", cases[i][0]);
+        Tokenizer tokenizer = tokenizer_at(".");
+        Tokens tokens;
+        ASSERT_OK(tokenizer_encode_checked(test_pool(), &tokenizer, text_of("aa"), &tokens, test_error()));
+        expect_refused(tokenizer_encode_checked(test_pool(), &tokenizer, text_of(cases[i][1]), &tokens, test_error()),
+                       cases[i][2]);
+    }
+}
+
 Test(tokenizer_files, a_sentencepiece_model_takes_added_tokens_from_the_files_beside_it)
 {
     fixture_copy("llama2-model/tokenizer.model", "m/tokenizer.model");

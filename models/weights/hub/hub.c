@@ -19,6 +19,7 @@ static const char *const extras[] = {"special_tokens_map.json",
                                      "added_tokens.json",
                                      "chat_template.jinja",
                                      "chat_template.json",
+                                     "additional_chat_templates/tool_use.jinja",
                                      "preprocessor_config.json",
                                      "processor_config.json",
                                      NULL};
