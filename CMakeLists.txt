@@ -20,6 +20,7 @@ find_package(MPI REQUIRED COMPONENTS C)
 find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(Threads REQUIRED)
+find_library(CSV_LIBRARY csv REQUIRED)
 pkg_search_module(HDF5 REQUIRED IMPORTED_TARGET hdf5-serial hdf5)
 pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl>=7.66)
 pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent>=2.1.12 libevent_pthreads)
@@ -65,7 +66,9 @@ minx_library(minx_data data/*.c data/*/*.c data/*/*.cc)
 set_target_properties(minx_data PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
 target_link_libraries(minx_data PUBLIC minx_optim minx_parallel
     PRIVATE OpenMP::OpenMP_C OpenSSL::Crypto PkgConfig::HDF5 PkgConfig::JPEG PkgConfig::PCRE2 PkgConfig::PNG
-    PkgConfig::SENTENCEPIECE PkgConfig::UTF8PROC PkgConfig::ZLIB PkgConfig::ZSTD Threads::Threads)
+    PkgConfig::SENTENCEPIECE PkgConfig::UTF8PROC PkgConfig::ZLIB PkgConfig::ZSTD Threads::Threads ${CSV_LIBRARY}
+    ${CMAKE_DL_LIBS})
+add_subdirectory(data/records/arrow)
 
 # Compiles the YAML files of a folder into a header, each as the text NAME_SUFFIX.
 function(minx_embed folder suffix header)

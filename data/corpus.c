@@ -33,7 +33,8 @@ static bool version_find(Pool *pool, Build *build, Digest *version, Error *error
     const Preparation *preparation = build->preparation;
     Digest content;
     build->files = preparation->files;
-    if ((preparation->vision && !image_files_list(pool, preparation->files, &build->files, error)) ||
+    if ((preparation->vision &&
+         !image_files_list(pool, preparation->files, &preparation->reading->columns, &build->files, error)) ||
         !content_digest(pool, build, &content, error))
         return false;
     json_t *key =
@@ -42,7 +43,7 @@ static bool version_find(Pool *pool, Build *build, Digest *version, Error *error
     json_object_del(json_object_get(key, "reading"), "format"); /* the content has each file's */
     if (preparation->in_pairs)
         json_object_set_new(key, "pairs", json_true());
-    else if (preparation->files.any_jsonl && !preparation->reading->field)
+    else if (preparation->files.any_records && !preparation->reading->field)
         json_object_set_new(key, "chat", json_string(tokenizer_chat_digest(preparation->tokenizer).hex));
     if (preparation->vision)
         json_object_set_new(

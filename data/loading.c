@@ -9,8 +9,8 @@
 #include "core/text.h"
 #include "data/chat.h"
 #include "data/pack.h"
-#include "data/paths.h"
 #include "data/records/image_files.h"
+#include "data/records/selection.h"
 
 typedef struct {
     Pool *pool;
@@ -38,29 +38,18 @@ bool dataset_load_template(Pool *pool, const Dataset *dataset, Tokenizer *tokeni
     return true;
 }
 
-static bool files_find(Pool *pool, const Source *source, Names *files, Names *held_out, Error *error)
+static bool files_find(Pool *pool, const Source *source, InputFiles *files, InputFiles *held_out, Error *error)
 {
-    if (!paths_expand(pool, source->path, files, error) ||
-        (source->validation && !paths_expand(pool, source->validation, held_out, error)))
+    if (!input_files_find(pool, source->path, &source->reading, SPLIT_TRAINING, files, error) ||
+        (source->validation &&
+         !input_files_find(pool, source->validation, &source->reading, SPLIT_VALIDATION, held_out, error)))
         return false;
-    *files = paths_without(pool, *files, *held_out);
+    *files = input_files_without(pool, *files, *held_out);
     return files->count || FAIL_NODE(source->path, error,
                                      "holds only validation files; give validation a share such as 0.1 to split them");
 }
 
-/* The model would learn their syntax, which is right only where they are part of some source code. */
-static void json_files_point_out(Log *log, const Source *source, Names files)
-{
-    for (int i = 0; i < files.count; i++)
-        if (source->reading.format || !strrchr(files.items[i], '.') ||
-            strcmp(strrchr(files.items[i], '.'), ".json") != 0)
-            return;
-    if (files.count)
-        log_notice(log, "reading %s as plain text; set data.sources.%s.format to jsonl or text", files.items[0],
-                   source->name);
-}
-
-static bool emptiness_report(const Loader *loader, const Node *paths, Names files, const Store *store)
+static bool emptiness_report(const Loader *loader, const Node *paths, InputFiles files, const Store *store)
 {
     const char *dropped = "";
     for (int fate = FATE_EMPTY + 1; fate < FATES; fate++)
@@ -69,18 +58,17 @@ static bool emptiness_report(const Loader *loader, const Node *paths, Names file
                                   number_as_count(store->fates[fate]).text);
     if (dropped[0])
         return FAIL_NODE(paths, loader->error, "has no record left to use (%s)", dropped);
-    return FAIL_NODE(paths, loader->error, "holds no text: %s is empty", files.count ? files.items[0] : "it");
+    return FAIL_NODE(paths, loader->error, "holds no text: %s is empty", files.count ? files.items[0].name : "it");
 }
 
-static bool files_load(const Loader *loader, const Source *source, const Node *paths, Names files, Corpus *corpus)
+static bool files_load(const Loader *loader, const Source *source, const Node *paths, InputFiles files, Corpus *corpus)
 {
     Error *error = loader->error;
     Preparation preparation = {
         &loader->shelf, source->name, &source->reading, loader->tokenizer, .in_pairs = loader->in_pairs,
         loader->vision};
-    bool opened = input_files_open(loader->pool, files, source->reading.format, &preparation.files, error) &&
-                  (!loader->vision || image_files_choose(loader->shelf.log, loader->vision, &preparation.files, error));
-    json_files_point_out(loader->shelf.log, source, files);
+    preparation.files = files;
+    bool opened = !loader->vision || image_files_choose(loader->shelf.log, loader->vision, &preparation.files, error);
     if (!world_agree(loader->shelf.world, opened, error) || !corpus_open(loader->pool, &preparation, corpus, error)) {
         node_blame(paths, error);
         return false;
@@ -142,8 +130,8 @@ static bool source_load(const Loader *loader, Source *source, int index)
 {
     const World *world = loader->shelf.world;
     Error *error = loader->error;
-    Names files = {0};
-    Names held_out = {0};
+    InputFiles files = {0};
+    InputFiles held_out = {0};
     if (loader->in_pairs && source->reading.field)
         return FAIL_NODE(node_get(source->path->parent, "field"), error,
                          "makes documents, and this model trains on records with a prompt and a completion; remove it");

@@ -1,7 +1,9 @@
 #include "data/paths.h"
 
+#include <errno.h>
 #include <glob.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "core/json.h"
 
@@ -14,6 +16,18 @@ static bool depth_check(const char *path, int depth, Error *error)
                       MOST_FOLDER_DEPTH);
 }
 
+static bool folder_is_ours(Pool *pool, const char *path)
+{
+    return path_exists(path_join(pool, path, RESOLVED_RECIPE)) || path_exists(path_join(pool, path, CACHE_LOCK));
+}
+
+static bool folder_access_check(const char *path, int mode, Error *error)
+{
+    return access(path[0] ? path : ".", mode) == 0 ||
+           FAIL_INPUT(error, "cannot list %s: %s; change its permissions, or name the other folders",
+                      path[0] ? path : ".", strerror(errno));
+}
+
 static bool path_expand(Pool *pool, const char *path, int depth, Names *files, Error *error)
 {
     if (!path_is_folder(path)) {
@@ -21,8 +35,9 @@ static bool path_expand(Pool *pool, const char *path, int depth, Names *files, E
         return true;
     }
     Names names = {0};
-    bool ours = path_exists(path_join(pool, path, RESOLVED_RECIPE)) || path_exists(path_join(pool, path, CACHE_LOCK));
-    bool ok = depth_check(path, depth, error) && (ours || folder_list(pool, path, &names, error));
+    bool ok = depth_check(path, depth, error) &&
+              (folder_is_ours(pool, path) ||
+               (folder_access_check(path, R_OK | X_OK, error) && folder_list(pool, path, &names, error)));
     for (int i = 0; ok && i < names.count; i++)
         ok = path_expand(pool, path_join(pool, path, names.items[i]), depth + 1, files, error);
     return ok;
@@ -43,45 +58,69 @@ static const char *pattern_of(Pool *pool, const char *folder, const char *text)
     return path_from_user(pool, glob_escape(pool, folder), text);
 }
 
-static void matches_append(Pool *pool, const char *pattern, Names *matches)
+static bool has_wildcard(const char *pattern)
 {
+    for (; *pattern && !strchr("*?[", *pattern); pattern++)
+        pattern += pattern[0] == '\\' && pattern[1];
+    return *pattern;
+}
+
+/* The entries of `folder` that one part of a pattern matches. */
+static bool part_match(Pool *pool, const char *folder, const char *part, Names *matches, Error *error)
+{
+    if (!folder_access_check(folder, has_wildcard(part) ? R_OK | X_OK : X_OK, error))
+        return false;
     glob_t found = {0};
-    bool any = glob(pattern, 0, NULL, &found) == 0;
-    for (size_t i = 0; any && i < found.gl_pathc; i++)
+    int status = glob(path_join(pool, glob_escape(pool, folder), part), GLOB_ERR, NULL, &found);
+    bool ok = !status || status == GLOB_NOMATCH || FAIL_INPUT(error, "cannot list %s: %s", folder, strerror(errno));
+    for (size_t i = 0; !status && i < found.gl_pathc; i++)
         POOL_APPEND(pool, matches->items, matches->count, pool_format(pool, "%s", found.gl_pathv[i]));
     globfree(&found);
+    return ok;
 }
 
-/* glob() lacks the double star, so it is tried as no folder, then one, and so on while there are folders that deep. */
-static bool pattern_match(Pool *pool, const char *pattern, Names *matches, Error *error)
+/* A part at a time, since glob() lacks the double star, enters runs, and passes over folders that it cannot enter. */
+static bool pattern_match(Pool *pool, const char *folder, const char *pattern, int depth, Names *matches, Error *error)
 {
-    const char *stars = strstr(pattern, "**/");
-    if (!stars) {
-        matches_append(pool, pattern, matches);
+    pattern += strspn(pattern, "/");
+    if (!pattern[0]) {
+        POOL_APPEND(pool, matches->items, matches->count, folder);
         return true;
     }
-    const char *prefix = pool_text(pool, pattern, (size_t)(stars - pattern));
-    for (int depth = 0;; depth++) {
-        if (!pattern_match(pool, pool_format(pool, "%s%s", prefix, stars + strlen("**/")), matches, error))
-            return false;
-        Names deeper = {0};
-        prefix = pool_format(pool, "%s*/", prefix);
-        matches_append(pool, prefix, &deeper);
-        if (!deeper.count)
-            return true;
-        if (!depth_check(deeper.items[0], depth, error))
-            return false;
-    }
+    const char *rest = pattern + strcspn(pattern, "/");
+    const char *part = pool_text(pool, pattern, (size_t)(rest - pattern));
+    bool recurs = rest[0] && strcmp(part, "**") == 0;
+    Names found = {0};
+    bool ok = depth_check(folder, depth, error) &&
+              (!recurs || pattern_match(pool, folder, rest, depth, matches, error)) &&
+              part_match(pool, folder, part, &found, error);
+    for (int i = 0; ok && i < found.count; i++)
+        if (!rest[0] ||
+            (path_is_folder(found.items[i]) && !(has_wildcard(part) && folder_is_ours(pool, found.items[i]))))
+            ok = pattern_match(pool, found.items[i], recurs ? pattern : rest, depth + recurs, matches, error);
+    return ok;
 }
 
-static bool entry_expand(Pool *pool, const Node *entry, Names *files, Error *error)
+/* The deepest folder that holds them all. */
+static const char *folder_in_common(Pool *pool, Names sorted)
 {
+    const char *first = sorted.items[0];
+    size_t size = 0;
+    for (size_t i = 0; first[i] && first[i] == sorted.items[sorted.count - 1][i]; i++)
+        size = first[i] == '/' ? i + 1 : size;
+    return pool_text(pool, first, size);
+}
+
+static bool entry_expand(Pool *pool, const Node *entry, Listing *listing, Error *error)
+{
+    Names *files = &listing->files;
     const char *path = path_from_user(pool, entry->folder, entry->text);
+    *listing = (Listing){entry, path_is_folder(path) ? path : NULL};
     if (path_exists(path))
         return path_expand(pool, path, 0, files, error);
     const char *pattern = pattern_of(pool, entry->folder, entry->text);
     Names matches = {0};
-    if (!pattern_match(pool, pattern, &matches, error))
+    if (!pattern_match(pool, pattern[0] == '/' ? "/" : "", pattern, 0, &matches, error))
         return false;
     if (!matches.count && strpbrk(entry->text, "*?["))
         return FAIL_INPUT(error, "no file matches %s", path);
@@ -92,43 +131,35 @@ static bool entry_expand(Pool *pool, const Node *entry, Names *files, Error *err
 
     /* A file may match both by itself and through a folder that matches. */
     Names found = {0};
-    for (int i = 0; i < matches.count; i++)
+    bool takes_all = strspn(basename(pattern), "*") == strlen(basename(pattern));
+    for (int i = 0; i < matches.count; i++) {
+        takes_all |= path_is_folder(matches.items[i]);
         if (!path_expand(pool, matches.items[i], 0, &found, error))
             return false;
+    }
     names_sort(found);
     for (int i = 0; i < found.count; i++)
         if (i == 0 || strcmp(found.items[i - 1], found.items[i]) != 0)
             POOL_APPEND(pool, files->items, files->count, found.items[i]);
+    listing->folder = takes_all && found.count ? folder_in_common(pool, found) : NULL;
     return true;
 }
 
-bool paths_expand(Pool *pool, const Node *node, Names *files, Error *error)
+bool paths_expand(Pool *pool, const Node *node, Listings *listings, Error *error)
 {
-    *files = (Names){0};
     bool is_list = node->kind == NODE_LIST;
-    for (int i = 0; i < (is_list ? node->count : 1); i++) {
+    listings->count = is_list ? node->count : 1;
+    listings->items = POOL_NEW(pool, Listing, listings->count);
+    for (int i = 0; i < listings->count; i++) {
         const Node *entry = is_list ? node->children[i] : node;
         if (entry->kind != NODE_SCALAR || !entry->text[0])
             return FAIL_NODE(entry, error, "must be a file, a folder, a glob or a list of them");
-        if (!entry_expand(pool, entry, files, error)) {
+        if (!entry_expand(pool, entry, &listings->items[i], error)) {
             node_blame(entry, error);
             return false;
         }
     }
-    return files->count > 0 || FAIL_NODE(node, error, "holds no files");
-}
-
-Names paths_without(Pool *pool, Names files, Names others)
-{
-    Names resolved = {0};
-    for (int i = 0; i < others.count; i++)
-        POOL_APPEND(pool, resolved.items, resolved.count, path_resolve(pool, others.items[i]));
-    names_sort(resolved);
-    Names kept = {0};
-    for (int i = 0; i < files.count; i++)
-        if (!others.count || !names_search(resolved, path_resolve(pool, files.items[i])))
-            POOL_APPEND(pool, kept.items, kept.count, files.items[i]);
-    return kept;
+    return true;
 }
 
 json_t *paths_write(const Node *node)

@@ -12,12 +12,22 @@
 /* Likewise for the folder of a token cache. */
 #define CACHE_LOCK ".minx-cache.lock"
 
-/* `node` is a file, a folder, a glob or a list of them. Folders are searched to any depth, without hidden entries, runs
- * or caches, and so is ** in a glob. Lists keep their order; folders and globs are sorted by their bytes. */
-MUST_CHECK bool paths_expand(Pool *pool, const Node *node, Names *files, Error *error);
+/* The files of one entry, sorted by their bytes. */
+typedef struct {
+    const Node *node;
+    const char
+        *folder; /* with which they all start, if the entry takes whatever lies there; or NULL if it picks them */
+    Names files;
+} Listing;
 
-/* Those of `files` that are none of `others`, under any name. */
-Names paths_without(Pool *pool, Names files, Names others);
+typedef struct {
+    Listing *items;
+    int count;
+} Listings;
+
+/* `node` is a file, a folder, a glob or a list of them. Folders are searched to any depth, without hidden entries, runs
+ * or caches, and so is ** in a glob. One that cannot be read is an error. */
+MUST_CHECK bool paths_expand(Pool *pool, const Node *node, Listings *listings, Error *error);
 
 /* The same node with absolute paths, as a new value. */
 json_t *paths_write(const Node *node);

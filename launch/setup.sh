@@ -4,7 +4,7 @@
 project=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_packages=(gcc g++ libc6-dev cmake ninja-build pkg-config libopenmpi-dev openmpi-bin libhdf5-dev libyaml-dev
     libjansson-dev libssl-dev libpcre2-dev libutf8proc-dev libsentencepiece-dev libzip-dev libcurl4-openssl-dev
-    libevent-dev libjpeg-dev libpng-dev zlib1g-dev libzstd-dev ca-certificates)
+    libevent-dev libjpeg-dev libpng-dev zlib1g-dev libzstd-dev libcsv-dev ca-certificates)
 
 # Installs whichever of the build's packages, and of those given, are missing.
 packages_install() {
@@ -30,10 +30,28 @@ packages_install() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+# Debian and Ubuntu have no package of Apache Arrow. Unless one is installed, this unpacks the pyarrow wheel into
+# build/arrow, for its C++ libraries and headers. Without it, MINX still builds and reads every other format.
+arrow_provide() {
+    local version=27.0.0 folder=$project/build/arrow
+    if [[ -d $folder/pyarrow-$version.dist-info ]] || pkg-config --exists 'parquet >= 21'; then
+        return
+    fi
+    python3 -m pip --version &>/dev/null || packages_install python3-pip || true
+    echo "Downloading Apache Arrow $version" >&2
+    rm -rf "$folder.new"
+    if python3 -m pip install --quiet --disable-pip-version-check --no-compile --no-deps --only-binary :all: \
+        --target "$folder.new" "pyarrow==$version" >&2; then
+        rm -rf "$folder"
+        mv "$folder.new" "$folder"
+    fi
+}
+
 # Configures build/NAME. Further arguments go to CMake.
 project_configure() {
     local folder=$project/build/$1 generator=()
     shift
+    arrow_provide
     if [[ ! -e $folder/CMakeCache.txt ]] && command -v ninja >/dev/null; then
         generator=(-G Ninja)
     fi

@@ -18,8 +18,7 @@ void collector_begin(Pool *pool, Collector *collector, const char *path, int64_t
 static bool fault_report(Collector *collector, const Record *record, Text fault, Error *error)
 {
     error_set(error, ERROR_INPUT, "%.*s", (int)fault.size, fault.bytes);
-    if (record->line)
-        error_prefix(error, "%s:%lld: ", collector->files.items[record->file].name, (long long)record->line);
+    record_blame(record, collector->files.items[record->file].name, error);
     if (record->fate == FATE_FATAL)
         return false;
     if (!collector->skips_bad)

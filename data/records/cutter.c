@@ -1,8 +1,8 @@
 #include "data/records/cutter.h"
 
 #include "core/number.h"
+#include "data/records/rows.h"
 #include "data/records/seams.h"
-#include "data/records/stream.h"
 
 enum { PIECE_BYTES = 256 * KIB };
 
@@ -12,30 +12,15 @@ struct Cutter {
     const Tokenizer *tokenizer;
     Record next; /* what is known of it so far */
     Pool file_pool;
-    TextStream *stream; /* NULL between files */
-    Sha256 hash;        /* of a text file */
-    Buffer text;
-    int64_t used; /* of the text */
+    TextStream *stream;      /* NULL between files */
+    const RowReader *reader; /* NULL for a text file */
+    void *rows;
+    Sha256 hash; /* of a text file */
 };
 
 static Text held(const Cutter *cutter)
 {
-    return text_slice(buffer_text(&cutter->text), cutter->used, cutter->text.size);
-}
-
-/* Holds at least `bytes`, unless the file ends first. */
-static bool text_want(Cutter *cutter, int64_t bytes, Error *error)
-{
-    while (held(cutter).size < bytes && !text_stream_ended(cutter->stream)) {
-        Text rest = held(cutter);
-        if (cutter->used)
-            memmove(cutter->text.bytes, rest.bytes, (size_t)rest.size);
-        cutter->text.size = rest.size;
-        cutter->used = 0;
-        if (!text_stream_read(cutter->stream, &cutter->text, error))
-            return false;
-    }
-    return true;
+    return text_stream_held(cutter->stream);
 }
 
 static void file_leave(Cutter *cutter)
@@ -45,17 +30,21 @@ static void file_leave(Cutter *cutter)
     pool_free(&cutter->file_pool);
     cutter->hash = (Sha256){0};
     cutter->stream = NULL;
-    cutter->text.size = cutter->used = 0;
     cutter->next.file++;
 }
 
 static bool file_enter(Cutter *cutter, Error *error)
 {
     const InputFile *file = &cutter->files.items[cutter->next.file];
-    cutter->next = (Record){cutter->next.file, file->is_jsonl, .opens = true, .closes = file->is_jsonl, .line = 1};
-    if (cutter->filters->deduplicate && !file->is_jsonl)
+    const RowReader *reader = cutter->reader = file_formats[file->format].reader;
+    cutter->next = (Record){.file = cutter->next.file, .is_json = reader, .opens = true, .closes = reader, .line = 1};
+    if (cutter->filters->deduplicate && !reader)
         cutter->hash = sha256_begin();
-    return text_stream_open(&cutter->file_pool, file, &cutter->stream, error);
+    RowSource source;
+    if (!row_source_open(&cutter->file_pool, file, cutter->files.columns, &source, error))
+        return false;
+    cutter->stream = source.stream;
+    return !reader || reader->open(&cutter->file_pool, source, &cutter->rows, error);
 }
 
 static void excess_report(Cutter *cutter, Buffer *parcel, const char *what)
@@ -68,31 +57,20 @@ static void excess_report(Cutter *cutter, Buffer *parcel, const char *what)
     parcel_append(parcel, record, text_of(message));
 }
 
-static bool line_take(Cutter *cutter, Buffer *parcel, Error *error)
+static bool row_take(Cutter *cutter, Buffer *parcel, Error *error)
 {
-    const char *end = NULL;
-    bool excess = false;
-    for (int64_t searched = 0; !end; searched = held(cutter).size) {
-        if (searched > RECORD_MOST_BYTES) {
-            excess = true;
-            cutter->used = cutter->text.size;
-            searched = 0;
-        }
-        if (!text_want(cutter, searched + 1, error))
-            return false;
-        if (held(cutter).size == searched)
-            break;
-        end = memchr(held(cutter).bytes + searched, '\n', (size_t)(held(cutter).size - searched));
-    }
-    Text line = {held(cutter).bytes, end ? end - held(cutter).bytes : held(cutter).size};
-    if (excess)
-        excess_report(cutter, parcel, "this line");
-    else if (line.size)
-        parcel_append(parcel, cutter->next, line);
-    cutter->used += line.size + 1;
-    cutter->next.line++;
-    if (!end)
+    Row row;
+    if (!cutter->reader->next(cutter->rows, &row, error))
+        return false;
+    cutter->next.line = row.line;
+    cutter->next.row = row.index;
+    cutter->next.fate = row.is_bad ? FATE_BAD : FATE_KEPT;
+    if (!row.text.bytes)
         file_leave(cutter);
+    else if (row.text.size > RECORD_MOST_BYTES)
+        excess_report(cutter, parcel, "this record");
+    else
+        parcel_append(parcel, cutter->next, row.text);
     return true;
 }
 
@@ -110,8 +88,11 @@ static void piece_emit(Cutter *cutter, Buffer *parcel, Seam seam, bool closes)
     parcel_append(parcel, *next, text_slice(held(cutter), 0, seam.at));
     for (int64_t at = 0; at < own.size; at++)
         next->line += own.bytes[at] == '\n';
-    *next = (Record){next->file, .line = next->line, seam.context_bytes, seam.context_tokens};
-    cutter->used += seam.at - seam.context_bytes;
+    *next = (Record){.file = next->file,
+                     .line = next->line,
+                     .context_bytes = seam.context_bytes,
+                     .context_tokens = seam.context_tokens};
+    text_stream_drop(cutter->stream, seam.at - seam.context_bytes);
     if (closes)
         file_leave(cutter);
 }
@@ -121,7 +102,7 @@ static bool piece_take(Cutter *cutter, Buffer *parcel, Error *error)
 {
     bool whole = cutter->filters->include.count || cutter->filters->exclude.count;
     for (int64_t size = cutter->next.context_bytes + PIECE_BYTES; size <= RECORD_MOST_BYTES; size += PIECE_BYTES) {
-        if (!text_want(cutter, size + SEAM_REACH, error))
+        if (!text_stream_want(cutter->stream, size + SEAM_REACH, error))
             return false;
         Seam seam = {held(cutter).size};
         bool closes = seam.at < size + SEAM_REACH;
@@ -137,18 +118,15 @@ static bool piece_take(Cutter *cutter, Buffer *parcel, Error *error)
     return true;
 }
 
-static void cutter_free(void *object)
+static void cutter_free(void *cutter)
 {
-    Cutter *cutter = object;
     file_leave(cutter);
-    free(cutter->text.bytes);
 }
 
 Cutter *cutter_create(Pool *pool, InputFiles files, const Reading *reading, const Tokenizer *tokenizer)
 {
     Cutter *cutter = POOL_NEW(pool, Cutter, 1);
     *cutter = (Cutter){files, &reading->filters, tokenizer};
-    buffer_extend(&cutter->text, 0);
     pool_defer(pool, cutter_free, cutter);
     return cutter;
 }
@@ -159,7 +137,7 @@ bool cutter_fill(Cutter *cutter, Buffer *parcel, int64_t bytes, Error *error)
         if (cutter->files.items[cutter->next.file].is_image)
             parcel_append(parcel, (Record){cutter->next.file++, .opens = true, .closes = true}, (Text){0});
         else if ((!cutter->stream && !file_enter(cutter, error)) ||
-                 !(cutter->next.is_json ? line_take : piece_take)(cutter, parcel, error))
+                 !(cutter->reader ? row_take : piece_take)(cutter, parcel, error))
             return false;
     }
     return true;

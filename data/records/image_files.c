@@ -4,14 +4,8 @@
 
 #include "data/images/location.h"
 #include "data/records/cutter.h"
+#include "data/records/json_record.h"
 #include "data/records/pictures.h"
-
-/* Formats that MINX does not read are among them, so that such a file gets an error and is not just passed over. */
-static bool name_is_image(const char *name)
-{
-    return fnmatch("*.@(jpg|jpeg|jpe|jfif|png|webp|gif|bmp|tif|tiff|ppm|pgm|avif|heic)", name,
-                   FNM_CASEFOLD | FNM_EXTMATCH) == 0;
-}
 
 bool image_files_choose(Log *log, const Vision *vision, InputFiles *files, Error *error)
 {
@@ -22,11 +16,11 @@ bool image_files_choose(Log *log, const Vision *vision, InputFiles *files, Error
     files->count = 0;
     for (int i = 0; i < count; i++) {
         InputFile file = files->items[i];
-        file.is_image = name_is_image(file.name);
-        file.is_jsonl &= !file.is_image;
-        bool is_stray = vision_classifies(vision) && !file.is_image && !file.is_jsonl;
+        file.is_image = file_is_image(file.name);
+        file.format = file.is_image ? FORMAT_TEXT : file.format;
+        bool is_stray = vision_classifies(vision) && !file.is_image && file.format == FORMAT_TEXT;
         stray = is_stray && !strays++ ? file.name : stray;
-        if (file.is_image ? vision_classifies(vision) && !files->any_jsonl : !is_stray)
+        if (file.is_image ? vision_classifies(vision) && !files->any_records : !is_stray)
             files->items[files->count++] = file;
     }
     if (first && !files->count)
@@ -45,40 +39,41 @@ typedef struct {
     Pool *pool;
     const char *folder;
     InputFiles *images;
-} Listing;
+} Search;
 
 /* It may take more than the encoder reads, which only makes the version depend on more. */
-static void locations_collect(const Listing *listing, json_t *value, bool is_named)
+static void locations_collect(const Search *search, json_t *value, bool is_named)
 {
     const char *location = is_named && json_is_string(value) ? image_location(value) : NULL;
     if (location && !location_is_url(location)) {
-        const char *path = path_from_user(listing->pool, listing->folder, location);
-        POOL_APPEND(listing->pool, listing->images->items, listing->images->count,
-                    ((InputFile){path, path, .is_image = true}));
+        const char *path = path_from_user(search->pool, search->folder, location);
+        POOL_APPEND(search->pool, search->images->items, search->images->count,
+                    ((InputFile){path, path, FORMAT_TEXT, .is_image = true}));
     }
     for (size_t i = 0; i < json_array_size(value); i++)
-        locations_collect(listing, json_array_get(value, i), is_named);
+        locations_collect(search, json_array_get(value, i), is_named);
     const char *key = NULL;
     json_t *member = NULL;
     json_object_foreach (value, key, member)
-        locations_collect(listing, member, fnmatch("@(image?(s|_url)|file_name|url|path)", key, FNM_EXTMATCH) == 0);
+        locations_collect(search, member, fnmatch("@(image?(s|_url)|file_name|url|path)", key, FNM_EXTMATCH) == 0);
 }
 
-static void parcel_list(Pool *pool, const InputFile *file, const Buffer *parcel, InputFiles *images)
+static void parcel_list(Pool *pool, const InputFile *file, const Columns *columns, const Buffer *parcel,
+                        InputFiles *images)
 {
-    Listing listing = {pool, path_parent(pool, file->name), images};
+    Search search = {pool, path_parent(pool, file->name), images};
     for (const Record *record = NULL; (record = parcel_next(parcel, record));) {
         Text line = record_payload(record);
         const char *start = memchr(line.bytes, '{', (size_t)line.size);
-        json_t *object = start ? json_loadb(start, (size_t)(line.bytes + line.size - start),
-                                            JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL)
-                               : NULL;
-        locations_collect(&listing, object, false);
-        json_decref(object);
+        Pool scratch = {0};
+        json_t *object = NULL;
+        if (start && json_record_parse(&scratch, text_slice(line, start - line.bytes, line.size), &object, &(Error){0}))
+            locations_collect(&search, columns_rename(&scratch, columns, object), false);
+        pool_free(&scratch);
     }
 }
 
-bool image_files_list(Pool *pool, InputFiles files, InputFiles *all, Error *error)
+bool image_files_list(Pool *pool, InputFiles files, const Columns *columns, InputFiles *all, Error *error)
 {
     Buffer parcel = {0};
     bool ok = true;
@@ -88,11 +83,12 @@ bool image_files_list(Pool *pool, InputFiles files, InputFiles *all, Error *erro
     for (InputFile *file = files.items; ok && file < files.items + files.count; file++) {
         Pool scratch = {0};
         Reading none = {0};
-        Cutter *cutter = file->is_jsonl ? cutter_create(&scratch, (InputFiles){file, 1}, &none, NULL) : NULL;
+        InputFiles one = {file, 1, .columns = files.columns};
+        Cutter *cutter = file->format == FORMAT_TEXT ? NULL : cutter_create(&scratch, one, &none, NULL);
         for (bool more = cutter; ok && more; more = parcel.size > 0) {
             parcel.size = 0;
             ok = cutter_fill(cutter, &parcel, MIB, error);
-            parcel_list(pool, file, &parcel, all);
+            parcel_list(pool, file, columns, &parcel, all);
         }
         pool_free(&scratch);
     }

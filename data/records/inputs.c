@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,44 +10,6 @@
 #include <unistd.h>
 
 #include "data/images/image.h"
-
-const char *const file_format_names[] = {"auto", "text", "jsonl", NULL};
-
-#define CONVERT(function)                                                                       \
-    "convert it to JSON Lines, as with python -c \"import datasets; datasets.Dataset." function \
-    "('FILE').to_json('data.jsonl')\""
-
-static const struct {
-    const char *names, *start; /* either is enough */
-    const char *kind, *remedy;
-} foreign[] = {
-    {"*.parquet", "PAR1\x15", "a Parquet file", CONVERT("from_parquet")},
-    {"*.arrow", "\xff\xff\xff\xff", "an Arrow file", CONVERT("from_file")},
-    {"*.feather", "ARROW1", "an Arrow file",
-     "convert it to JSON Lines, as with python -c \"import pandas; "
-     "pandas.read_feather('FILE').to_json('data.jsonl', orient='records', lines=True)\""},
-    {"*.zip", "PK\x03\x04", "a zip archive", "unpack it with unzip"},
-    {"*.@(tar|tgz|tar.gz|tar.zst)", NULL, "a tar archive", "unpack it with tar"},
-    {"*.xz", "\xfd\x37zXZ", "compressed with xz", "unpack it, or compress it with gzip or zstd"},
-    {"*.bz2", "BZh91AY&SY", "compressed with bzip2", "unpack it, or compress it with gzip or zstd"},
-    {NULL, "version https://git-lfs.github.com/spec/", "a Git LFS pointer, not the data", "run git lfs pull"},
-};
-
-static bool name_matches(const char *name, const char *pattern)
-{
-    return pattern && fnmatch(pattern, name, FNM_CASEFOLD | FNM_EXTMATCH) == 0;
-}
-
-bool input_start_check(const char *name, Text start, Error *error)
-{
-    for (int i = 0; i < COUNT_OF(foreign); i++) {
-        size_t size = foreign[i].start ? strlen(foreign[i].start) : 0;
-        if (name_matches(name, foreign[i].names) ||
-            (size && (size_t)start.size >= size && memcmp(start.bytes, foreign[i].start, size) == 0))
-            return FAIL_INPUT(error, "%s is %s; %s", name, foreign[i].kind, foreign[i].remedy);
-    }
-    return true;
-}
 
 static void descriptor_close(void *descriptor)
 {
@@ -86,21 +47,21 @@ static bool pipe_copy(Pool *pool, InputFile *file, Error *error)
     return ok;
 }
 
-bool input_files_open(Pool *pool, Names names, FileFormat format, InputFiles *files, Error *error)
+bool input_files_add(Pool *pool, InputFiles *files, InputFile file, Error *error)
 {
-    /* C4 and Dolma name their JSON Lines .json.gz. A plain .json file is more often part of some source code. */
-    static const char jsonl_names[] = "*.@(@(jsonl|ndjson)?(.gz|.zst|.zstd)|json.@(gz|zst|zstd))";
-    *files = (InputFiles){POOL_NEW(pool, InputFile, names.count), names.count};
-    for (int i = 0; i < names.count; i++) {
-        const char *name = names.items[i];
-        struct stat status;
-        files->items[i] = (InputFile){name, name, format ? format == FORMAT_JSONL : name_matches(name, jsonl_names)};
-        files->any_jsonl |= files->items[i].is_jsonl;
-        if (!input_start_check(name, (Text){0}, error) ||
-            (stat(name, &status) == 0 && S_ISFIFO(status.st_mode) && !pipe_copy(pool, &files->items[i], error)))
-            return false;
-    }
+    struct stat status;
+    file.path = file.name;
+    if (!format_foreign_check(file.name, (Text){0}, error) ||
+        (stat(file.name, &status) == 0 && S_ISFIFO(status.st_mode) && !pipe_copy(pool, &file, error)))
+        return false;
+    POOL_APPEND(pool, files->items, files->count, file);
+    files->any_records |= file.format != FORMAT_TEXT;
     return true;
+}
+
+static uint8_t format_number(const InputFile *file)
+{
+    return (uint8_t)(file->is_image ? 0 : file->format - FORMAT_TEXT);
 }
 
 Digest input_files_identity(InputFiles files, bool *settled)
@@ -117,8 +78,8 @@ Digest input_files_identity(InputFiles files, bool *settled)
         struct timespec changed = status.st_ctim;
         double age = (double)(now.tv_sec - changed.tv_sec) + 1e-9 * (double)(now.tv_nsec - changed.tv_nsec);
         *settled &= age > (changed.tv_nsec ? 0.02 : 2.0);
-        const int64_t facts[] = {status.st_size,        (int64_t)status.st_ino, changed.tv_sec, changed.tv_nsec,
-                                 status.st_mtim.tv_sec, status.st_mtim.tv_nsec, file->is_jsonl};
+        const int64_t facts[] = {status.st_size,        (int64_t)status.st_ino, changed.tv_sec,     changed.tv_nsec,
+                                 status.st_mtim.tv_sec, status.st_mtim.tv_nsec, format_number(file)};
         const char *path = path_resolve(&pool, file->path);
         sha256_add(&hash, path, (int64_t)strlen(path) + 1);
         sha256_add(&hash, facts, sizeof facts);
@@ -150,7 +111,7 @@ bool input_files_digest(InputFiles files, int threads, Digest *digest, Error *er
         {
             ok = ok && (read || FAIL_INPUT(error, "%s", fault.message));
             sha256_add(&hash, &own, sizeof own);
-            sha256_add(&hash, &files.items[i].is_jsonl, sizeof(bool));
+            sha256_add(&hash, &(uint8_t){format_number(&files.items[i])}, 1);
         }
     }
     *digest = sha256_end(&hash);

@@ -1,35 +1,27 @@
-/* The files of a source: which hold JSON Lines, and one digest of all their bytes. */
+/* The files of a source, each with its format, and one digest of all their bytes. */
 #pragma once
 
-#include "core/file.h"
 #include "core/sha256.h"
-
-typedef enum {
-    FORMAT_AUTO, /* by each file's name */
-    FORMAT_TEXT,
-    FORMAT_JSONL,
-} FileFormat;
-
-extern const char *const file_format_names[]; /* as in a recipe, and then NULL */
+#include "data/records/formats.h"
 
 typedef struct {
     const char *name;
     const char *path; /* the name, or that of a pipe's copy */
-    bool is_jsonl;
-    bool is_image; /* whoever decodes it reports its faults */
+    FileFormat format;
+    bool is_verbatim; /* it is meant as text, even if it looks like records */
+    bool is_image;    /* whoever decodes it reports its faults */
 } InputFile;
 
 typedef struct {
     InputFile *items;
     int count;
-    bool any_jsonl;
+    bool any_records; /* some file is no text or image */
+    Names columns;    /* the keys that mean something to the source */
+    Names left_out;   /* of a data set's folder */
 } InputFiles;
 
-/* Refuses formats that MINX does not read, by name. */
-MUST_CHECK bool input_files_open(Pool *pool, Names names, FileFormat format, InputFiles *files, Error *error);
-
-/* Refuses them by the first bytes of a file, once unpacked. */
-MUST_CHECK bool input_start_check(const char *name, Text start, Error *error);
+/* Sets the file's path. Refuses formats that MINX does not read, by name. */
+MUST_CHECK bool input_files_add(Pool *pool, InputFiles *files, InputFile file, Error *error);
 
 /* Changes whenever a file does, and reads none. `*settled` is false while a change could still fall in the same tick of
  * the file system's clock, and so go unseen. */

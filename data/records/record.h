@@ -1,9 +1,10 @@
-/* What preparation passes around. A record is a line of JSON Lines, a text file or an image, and a long file travels in
+/* What preparation passes around. A record is a row of some format, a text file or an image, and a long file travels in
  * pieces. A parcel holds records one after another, each followed by its payload: first its text, and once it is
  * encoded its ids and a conversation's flags, pixels and label, or else a message. */
 #pragma once
 
 #include "core/sha256.h"
+#include "data/records/columns.h"
 #include "data/records/filters.h"
 #include "data/tokenizers/buffer.h"
 
@@ -13,8 +14,9 @@ typedef struct {
     int file;
     bool is_json, opens, closes; /* the first piece opens a record, and the last closes it */
     bool is_conversation;
+    RecordForm form;
     Fate fate;
-    int64_t line;                          /* 0 for an image's file */
+    int64_t line, row;                     /* from 1, or 0 where they do not apply, as for an image's file */
     int64_t context_bytes, context_tokens; /* at the start of its text, but part of the piece before */
     int64_t characters, tokens, pixel_bytes;
     Digest digest; /* of the whole record, in its last piece, where duplicates are dropped */
@@ -24,6 +26,17 @@ typedef struct {
 static inline Text record_payload(const Record *record)
 {
     return (Text){(char *)(record + 1), record->size};
+}
+
+/* Puts the record's place before an error. */
+static inline void record_blame(const Record *record, const char *file_name, Error *error)
+{
+    if (record->row)
+        error_prefix(error, "row %lld: ", (long long)record->row);
+    if (record->line)
+        error_prefix(error, "%s:%lld: ", file_name, (long long)record->line);
+    else if (record->row)
+        error_prefix(error, "%s: ", file_name);
 }
 
 static inline int64_t record_bytes(const Record *record)

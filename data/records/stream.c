@@ -14,6 +14,8 @@ struct TextStream {
     bool after_return; /* the last byte was a carriage return */
     iconv_t utf16;     /* or NULL */
     Text unread;       /* in the block */
+    Buffer window;
+    int64_t dropped; /* of the window */
     char block[BLOCK_BYTES];
 };
 
@@ -41,11 +43,18 @@ static void converter_close(void *converter)
     iconv_close(converter);
 }
 
+static void window_free(void *window)
+{
+    free(((Buffer *)window)->bytes);
+}
+
 bool text_stream_open(Pool *pool, const InputFile *file, TextStream **opened, Error *error)
 {
     TextStream *stream = *opened = POOL_NEW(pool, TextStream, 1);
     stream->name = file->name;
     stream->unread.bytes = stream->block;
+    buffer_extend(&stream->window, 0);
+    pool_defer(pool, window_free, &stream->window);
     if (!unpacker_open(pool, file->path, file->name, &stream->unpacker, error) || !block_refill(stream, error))
         return false;
     const char *utf16 = mark_skip(&stream->unread, "\xef\xbb\xbf") ? NULL
@@ -53,7 +62,7 @@ bool text_stream_open(Pool *pool, const InputFile *file, TextStream **opened, Er
                         : mark_skip(&stream->unread, "\xfe\xff")   ? "UTF-16BE"
                                                                    : NULL;
     if (!utf16)
-        return input_start_check(file->name, stream->unread, error);
+        return true;
     stream->utf16 = iconv_open("UTF-8", utf16);
     if ((intptr_t)stream->utf16 == -1)
         return FAIL_INPUT(error, "%s is UTF-16, which this system cannot convert; save it as UTF-8", file->name);
@@ -90,8 +99,9 @@ static void line_ends_normalise(TextStream *stream, Buffer *text, int64_t first)
     text->size = size;
 }
 
-bool text_stream_read(TextStream *stream, Buffer *text, Error *error)
+static bool block_append(TextStream *stream, Error *error)
 {
+    Buffer *text = &stream->window;
     int64_t first = text->size;
     if (!stream->utf16) {
         buffer_append(text, stream->unread);
@@ -104,7 +114,46 @@ bool text_stream_read(TextStream *stream, Buffer *text, Error *error)
     return stream->ended || block_refill(stream, error);
 }
 
-bool text_stream_ended(const TextStream *stream)
+bool text_stream_is_compressed(const TextStream *stream)
 {
-    return stream->ended;
+    return unpacker_is_compressed(stream->unpacker);
+}
+
+Text text_stream_held(const TextStream *stream)
+{
+    return text_slice(buffer_text(&stream->window), stream->dropped, stream->window.size);
+}
+
+bool text_stream_want(TextStream *stream, int64_t bytes, Error *error)
+{
+    while (text_stream_held(stream).size < bytes && !stream->ended) {
+        Text rest = text_stream_held(stream);
+        if (stream->dropped)
+            memmove(stream->window.bytes, rest.bytes, (size_t)rest.size);
+        stream->window.size = rest.size;
+        stream->dropped = 0;
+        if (!block_append(stream, error))
+            return false;
+    }
+    return true;
+}
+
+bool text_stream_line(TextStream *stream, int64_t first, int64_t limit, int64_t *end, Error *error)
+{
+    for (*end = first; *end <= limit;) {
+        if (!text_stream_want(stream, *end + 1, error))
+            return false;
+        Text held = text_stream_held(stream);
+        const char *feed = memchr(held.bytes + *end, '\n', (size_t)(held.size - *end));
+        bool found = feed || *end == held.size;
+        *end = feed ? feed + 1 - held.bytes : held.size;
+        if (found)
+            break;
+    }
+    return true;
+}
+
+void text_stream_drop(TextStream *stream, int64_t bytes)
+{
+    stream->dropped += bytes;
 }

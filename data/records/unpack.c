@@ -101,6 +101,11 @@ bool unpacker_open(Pool *pool, const char *path, const char *name, Unpacker **op
     return true;
 }
 
+bool unpacker_is_compressed(const Unpacker *unpacker)
+{
+    return unpacker->step != plain_step;
+}
+
 bool unpacker_read(Unpacker *unpacker, Text *room, Error *error)
 {
     ZSTD_outBuffer output = {room->bytes, (size_t)room->size};

@@ -8,5 +8,7 @@ typedef struct Unpacker Unpacker;
 /* `name` stands for the path in messages. */
 MUST_CHECK bool unpacker_open(Pool *pool, const char *path, const char *name, Unpacker **unpacker, Error *error);
 
+bool unpacker_is_compressed(const Unpacker *unpacker);
+
 /* Fills `room`, and shortens it only where the file ends. */
 MUST_CHECK bool unpacker_read(Unpacker *unpacker, Text *room, Error *error);

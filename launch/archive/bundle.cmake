@@ -22,6 +22,11 @@ include(${CMAKE_CURRENT_LIST_DIR}/libraries.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/notices.cmake)
 
 set(root "${CPACK_TEMPORARY_DIRECTORY}")
+# Apache Arrow would almost double the archive, and no Debian package vouches for its libraries' licences.
+file(GLOB arrow "${root}/lib/minx/*arrow.so*" "${root}/lib/minx/libparquet.so*" "${root}/${CPACK_MINX_DOCDIR}/*.arrow")
+foreach(file IN LISTS arrow)
+  file(REMOVE "${file}")
+endforeach()
 file(COPY "${CPACK_MINX_SOURCE}/benchmarks" DESTINATION "${root}/${CPACK_MINX_DATADIR}/minx" PATTERN __pycache__ EXCLUDE)
 configure_file("${CMAKE_CURRENT_LIST_DIR}/NOTICE" "${root}/${CPACK_MINX_DOCDIR}/NOTICE.bundled" COPYONLY
   NO_SOURCE_PERMISSIONS)

@@ -9,15 +9,16 @@ endif()
 
 set(root "${CPACK_TEMPORARY_DIRECTORY}${CPACK_PACKAGING_INSTALL_PREFIX}")
 
-# Every library comes from a package, so the loader's own search finds it.
+# Every library comes from a package, so the loader's own search finds it. Only Arrow's lie beside their module.
 file(GLOB binaries "${root}/${CPACK_MINX_BINDIR}/*" "${root}/lib/minx/*.so")
+list(FILTER binaries EXCLUDE REGEX "/minx-arrow\\.so$")
 foreach(binary IN LISTS binaries)
   file(RPATH_REMOVE FILE "${binary}")
 endforeach()
 
 # Minimal systems drop all of a package's documents but this one, so it holds the notices too.
 set(docs "${root}/${CPACK_MINX_DOCDIR}")
-file(GLOB notices "${docs}/NOTICE*")
+file(GLOB notices "${docs}/NOTICE*" "${docs}/LICENSE.*")
 file(WRITE "${docs}/copyright" "The text of MINX's licence is in /usr/share/common-licenses/Apache-2.0.\n")
 foreach(notice IN LISTS notices)
   file(READ "${notice}" text)

@@ -1,7 +1,8 @@
 # The Debian package (docs/installing.md). CPack stages an ordinary install, and finish.cmake then readies it.
 
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
-set(CPACK_DEBIAN_COMPRESSION_TYPE xz)
+# xz is slow on the 50 MB of Arrow's libraries.
+set(CPACK_DEBIAN_COMPRESSION_TYPE gzip)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION [[
 MINX trains, serves and audits language and vision models on CPUs and GPUs,

@@ -78,24 +78,10 @@ Test(records, zstd_frames_are_joined_and_a_cut_file_is_refused)
     expect_source_refused("path: junk.gz", "junk.gz is damaged");
 }
 
-Test(records, other_formats_are_told_how_to_convert)
-{
-    text_put("a.parquet", "PAR1");
-    text_put("renamed.jsonl", "PAR1\x15\x04");
-    text_put("b.arrow", "\xff\xff\xff\xff");
-    text_put("list.jsonl", "[\n  {\"text\": \"a\"}\n]\n");
-    bytes_put("wide.jsonl", "{\0}\0", 4);
-    expect_source_refused("path: a.parquet", "a.parquet is a Parquet file; convert it to JSON Lines");
-    expect_source_refused("path: renamed.jsonl, on_error: skip", "from_parquet");
-    expect_source_refused("path: b.arrow", "is an Arrow file");
-    expect_source_refused("path: list.jsonl", "list.jsonl:1: JSON Lines has one whole object on each line");
-    expect_source_refused("path: wide.jsonl", "wide.jsonl:1: this is not UTF-8");
-}
-
 Test(records, a_bad_record_names_its_line_or_is_counted)
 {
     static const char *const cases[][2] = {
-        {"{\"text\": \"cut", "this line is not a JSON object"},
+        {"{\"text\": \"cut", "this record is not a JSON object"},
         {"{\"text\": 1}", "'text' must be a string"},
         {"{\"text\": null}", "'text' must be a string"},
         {"{\"text\": \"caf\xe9\"}", "this is not UTF-8 text, having the byte 0xe9"},

@@ -77,6 +77,14 @@ dependencies:
     differs: unchanged, and always the host's. Its exp, log, sin, cos and pow enter no exact result
     cmake: [Threads]
     debian: glibc
+  - name: libcsv
+    use: CSV and TSV files
+    source: https://github.com/rgamble/libcsv
+    revision: "3.0"
+    licence: LGPL-2.1-or-later
+    differs: unchanged, and linked as a shared library
+    cmake: [CSV_LIBRARY]
+    debian: libcsv
   - name: libcurl
     use: downloads from the hub, and the callbacks of proofs
     source: https://curl.se/
@@ -127,7 +135,7 @@ dependencies:
     cmake: [MPI]
     debian: openmpi
   - name: openssl
-    use: SHA-256, and base64 in proofs
+    use: SHA-256 and base64
     source: https://www.openssl.org/
     licence: Apache-2.0
     differs: unchanged, and linked as a shared library
@@ -176,6 +184,14 @@ dependencies:
     differs: unchanged
     cmake: [OpenMP, CXX]
     debian: gcc-12
+  - name: Apache Arrow
+    use: the module that reads Parquet and Arrow files
+    source: https://arrow.apache.org/
+    revision: an installed one from 21 on, or else that of the pyarrow wheel which launch/setup.sh names
+    licence: Apache-2.0
+    differs: unchanged, and loaded when it is used. The wheel's libarrow and libparquet are installed beside the module,
+      with LICENSE.arrow and NOTICE.arrow for them and for the libraries inside them. The archive has none of it
+    cmake: [ARROW]
   - name: CUDA runtime
     use: the CUDA module
     source: https://developer.nvidia.com/cuda-toolkit
@@ -446,6 +462,12 @@ algorithms:
     licence: BSD-2-Clause
     where: data/tokenizers/charsmap.c
     differs: only reads
+  - name: The splits and configs of a data set's folder
+    source: https://github.com/huggingface/datasets
+    revision: "5.2"
+    licence: Apache-2.0
+    where: data/records/card.c
+    differs: docs/data-files.md has the rules, which also keep folders of texts and of source code whole
   - name: Jinja templates
     source: https://github.com/pallets/jinja
     revision: "3.1.6"

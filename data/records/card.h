@@ -1,0 +1,13 @@
+/* What a downloaded data set says of its own files: the `configs` at the top of its README.md. */
+#pragma once
+
+#include "core/file.h"
+
+typedef enum { SPLIT_TRAINING, SPLIT_VALIDATION, SPLIT_TEST, SPLIT_NONE } Split;
+
+/* By the first part of a relative path that has a word such as train, dev or test. */
+Split split_of_path(const char *path);
+
+/* Of `files`, which are relative to `folder`, gives those that the card lists for its default config, or all if it
+ * lists none of them. `*is_split` says whether it also narrowed them to the wanted split. */
+MUST_CHECK bool card_choose(Pool *pool, const char *folder, Split wanted, Names *files, bool *is_split, Error *error);

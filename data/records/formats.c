@@ -1,0 +1,116 @@
+#include "data/records/formats.h"
+
+#include <fnmatch.h>
+#include <strings.h>
+
+#include "data/records/rows.h"
+
+enum { TELLING_BYTES = 4 * KIB };
+
+/* What may follow a format's extension: a shard's number, as in x.jsonl-00000-of-00004, and a compression's own. */
+#define ENDING "?([-._]+([0-9])?(-of-+([0-9])))?(.gz|.gzip|.zst|.zstd|.snappy)"
+
+const char *const file_format_names[] = {"auto", "text", "jsonl", "json", "csv", "tsv", "parquet", "arrow", NULL};
+
+const FormatTraits file_formats[FILE_FORMATS] = {
+    [FORMAT_TEXT] = {"text"},
+    /* C4 and Dolma name their JSON Lines .json.gz. */
+    [FORMAT_JSONL] = {"JSON Lines", "*.@(@(jsonl|ndjson|jsonlines)" ENDING "|json.@(gz|zst|zstd))", &json_rows},
+    [FORMAT_JSON] = {"JSON", "*.json" ENDING, &json_rows},
+    [FORMAT_CSV] = {"CSV", "*.csv" ENDING, &csv_rows},
+    [FORMAT_TSV] = {"TSV", "*.tsv" ENDING, &csv_rows},
+    [FORMAT_PARQUET] = {"Parquet", "*.@(parquet|parq|pq)" ENDING, &parquet_rows},
+    [FORMAT_ARROW] = {"Arrow", "*.@(arrow|arrows|feather)" ENDING, &arrow_rows},
+};
+
+static const struct {
+    const char *names, *start; /* either is enough */
+    const char *kind, *remedy;
+} foreign[] = {
+    {"*.@(xlsx|xlsm|xls|ods|numbers)", NULL, "a workbook", "save its sheet as CSV in UTF-8"},
+    {"*.zip", "PK\x03\x04", "a zip archive", "unpack it with unzip"},
+    {"*.@(tar|tgz|tar.gz|tar.zst)", NULL, "a tar archive", "unpack it with tar"},
+    {"*.xz", "\xfd\x37zXZ", "compressed with xz", "unpack it, or compress it with gzip or zstd"},
+    {"*.bz2", "BZh91AY&SY", "compressed with bzip2", "unpack it, or compress it with gzip or zstd"},
+    {NULL, "version https://git-lfs.github.com/spec/", "a Git LFS pointer, not the data", "run git lfs pull"},
+};
+
+bool file_name_matches(const char *path, const char *pattern)
+{
+    const char *slash = strrchr(path, '/');
+    return pattern && fnmatch(pattern, slash ? slash + 1 : path, FNM_CASEFOLD | FNM_EXTMATCH) == 0;
+}
+
+bool file_is_code(const char *path)
+{
+    return file_name_matches(path, "*.@(c|h|cc|cpp|cxx|hpp|cu|cuh|cs|go|rs|zig|java|kt|scala|swift|m|py|pyi|ipynb|r|jl|"
+                                   "rb|php|pl|lua|hs|ml|ex|erl|dart|js|jsx|mjs|cjs|ts|tsx|vue|css|sh|bat|ps1|sql)") ||
+           file_name_matches(path, "@(package?(-lock)|composer|[jt]sconfig*).json");
+}
+
+/* Formats that MINX does not read are among them, so that such a file gets an error and is not just passed over. */
+bool file_is_image(const char *path)
+{
+    return file_name_matches(path, "*.@(jpg|jpeg|jpe|jfif|png|webp|gif|bmp|tif|tiff|ppm|pgm|avif|heic)");
+}
+
+FileFormat format_of_name(const char *path)
+{
+    for (FileFormat format = FORMAT_JSONL; format < FILE_FORMATS; format++)
+        if (file_name_matches(path, file_formats[format].names))
+            return file_is_code(path) ? FORMAT_TEXT : format;
+    return FORMAT_TEXT;
+}
+
+static bool starts_with(Text text, const char *start)
+{
+    return start && (size_t)text.size >= strlen(start) && memcmp(text.bytes, start, strlen(start)) == 0;
+}
+
+/* Whether a list of objects, or an object on the first line, has one of the columns as a key. */
+static bool json_shows(Pool *pool, char *start, Names columns)
+{
+    char *text = start + strspn(start, " \t\n");
+    bool is_list = text[0] == '[' && text[1 + strspn(text + 1, " \t\n")] == '{';
+    size_t size = is_list ? strlen(text) : text[0] == '{' ? strcspn(text, "\n") : 0;
+    for (int i = 0; size && i < columns.count; i++) {
+        const char *key = pool_format(pool, "\"%s\":", columns.items[i]);
+        if (memmem(text, size, key, strlen(key)))
+            return true;
+    }
+    return false;
+}
+
+/* Whether the first line is a header with two or more of the columns. */
+static bool header_shows(char *start, Names columns)
+{
+    int known = 0;
+    start[strcspn(start, "\n")] = '\0';
+    for (const char *cell; (cell = strsep(&start, ",;\t\""));)
+        for (int i = 0; i < columns.count; i++)
+            known += strcasecmp(cell, columns.items[i]) == 0;
+    return known >= 2;
+}
+
+FileFormat format_of_start(Text start, Names columns)
+{
+    if (starts_with(start, "PAR1\x15"))
+        return FORMAT_PARQUET;
+    if (starts_with(start, "\xff\xff\xff\xff") || (starts_with(start, "ARROW1") && start.size > 6 && !start.bytes[6]))
+        return FORMAT_ARROW;
+    Pool pool = {0};
+    char *text = text_copy(&pool, text_slice(start, 0, min_i64(start.size, TELLING_BYTES))).bytes;
+    FileFormat format = json_shows(&pool, text, columns) ? FORMAT_JSON
+                        : header_shows(text, columns)    ? FORMAT_CSV
+                                                         : FORMAT_AUTO;
+    pool_free(&pool);
+    return format;
+}
+
+bool format_foreign_check(const char *path, Text start, Error *error)
+{
+    for (int i = 0; i < COUNT_OF(foreign); i++)
+        if (file_name_matches(path, foreign[i].names) || starts_with(start, foreign[i].start))
+            return FAIL_INPUT(error, "%s is %s; %s", path, foreign[i].kind, foreign[i].remedy);
+    return true;
+}

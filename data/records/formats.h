@@ -1,0 +1,40 @@
+/* The formats of data files, and how a file's name or its first bytes tell them apart. */
+#pragma once
+
+#include "core/file.h"
+
+/* Stored digests have these numbers, so a new format goes last. */
+typedef enum {
+    FORMAT_AUTO, /* by each file's name */
+    FORMAT_TEXT,
+    FORMAT_JSONL,
+    FORMAT_JSON,
+    FORMAT_CSV,
+    FORMAT_TSV,
+    FORMAT_PARQUET,
+    FORMAT_ARROW,
+    FILE_FORMATS,
+} FileFormat;
+
+extern const char *const file_format_names[]; /* as in a recipe, and then NULL */
+
+typedef struct {
+    const char *title;              /* as in a sentence */
+    const char *names;              /* a pattern for its files */
+    const struct RowReader *reader; /* NULL for text, which has no rows */
+} FormatTraits;
+
+extern const FormatTraits file_formats[FILE_FORMATS];
+
+/* Matches a path's last part in any letter case, with the shell's extended patterns. */
+bool file_name_matches(const char *path, const char *pattern);
+
+FileFormat format_of_name(const char *path);
+bool file_is_code(const char *path);
+bool file_is_image(const char *path);
+
+/* What a file's first bytes show beyond doubt, or else FORMAT_AUTO. JSON and CSV show by the `columns` in them. */
+FileFormat format_of_start(Text start, Names columns);
+
+/* Refuses what no reader takes, by its name or by its first bytes, which may be none. */
+MUST_CHECK bool format_foreign_check(const char *path, Text start, Error *error);

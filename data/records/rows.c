@@ -1,0 +1,42 @@
+#include "data/records/rows.h"
+
+#include <stdio.h>
+
+enum { START_BYTES = 64 * KIB };
+
+bool row_source_open(Pool *pool, const InputFile *file, Names columns, RowSource *source, Error *error)
+{
+    *source = (RowSource){file, .columns = columns};
+    if (!text_stream_open(pool, file, &source->stream, error) || !text_stream_want(source->stream, START_BYTES, error))
+        return false;
+    Text start = text_stream_held(source->stream);
+    FileFormat shown = format_of_start(start, file->is_verbatim ? (Names){0} : columns);
+    if (shown && file_formats[shown].reader != file_formats[file->format].reader)
+        return FAIL_INPUT(error, "%s holds %s, not %s; set the source's format to %s%s", file->name,
+                          file_formats[shown].title, file_formats[file->format].title, file_format_names[shown],
+                          file->format == FORMAT_TEXT && shown < FORMAT_PARQUET ? ", or to text to train on its syntax"
+                                                                                : "");
+    return format_foreign_check(file->name, start, error);
+}
+
+void json_string_append(Buffer *json, Text text)
+{
+    static const char *const short_escapes['\\' + 1] = {
+        ['\t'] = "\\t", ['\n'] = "\\n", ['"'] = "\\\"", ['\\'] = "\\\\"};
+    BUFFER_PUSH(json, char, '"');
+    int64_t copied = 0;
+    for (int64_t at = 0; at < text.size; at++) {
+        unsigned char byte = (unsigned char)text.bytes[at];
+        if (byte >= ' ' && byte != '"' && byte != '\\')
+            continue;
+        char escape[sizeof "\\u0000"];
+        if (!short_escapes[byte])
+            snprintf(escape, sizeof escape, "\\u%04x", byte);
+        buffer_append(json, text_slice(text, copied, at));
+        buffer_append(json, text_of(short_escapes[byte] ? short_escapes[byte] : escape));
+        copied = at + 1;
+    }
+    if (copied < text.size)
+        buffer_append(json, text_slice(text, copied, text.size));
+    BUFFER_PUSH(json, char, '"');
+}

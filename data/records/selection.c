@@ -1,0 +1,321 @@
+#include "data/records/selection.h"
+
+#include "core/json.h"
+#include "core/number.h"
+#include "data/paths.h"
+#include "data/records/json_record.h"
+#include "data/records/rows.h"
+
+enum { MOST_NAMES_SHOWN = 3 };
+
+typedef enum {
+    ROLE_DATA, /* has records */
+    ROLE_TEXT,
+    ROLE_IMAGE,
+    ROLE_CODE,
+    ROLE_PAPER,    /* is about the data */
+    ROLE_SETTINGS, /* one JSON object that is no record */
+    ROLES,
+} Role;
+
+typedef struct {
+    InputFile file;
+    const char *inner; /* its path within the folder */
+    Role role;
+    Split split;
+    bool is_left_out;
+} Entry;
+
+typedef struct {
+    Pool *pool;
+    const char *path;
+    Entry *entries;
+    int count;
+    int counts[ROLES];
+} Folder;
+
+#define FOR_ENTRIES(entry, folder)                                                      \
+    for (Entry *entry = (folder)->entries; entry < (folder)->entries + (folder)->count; \
+         entry++) // NOLINT(bugprone-macro-parentheses)
+
+static const char papers[] =
+    "@(@(readme|license|licence|copying|notice|citation|changelog|datasheet)?(.md|.txt|.rst|.cff|.bib)|"
+    "@(dataset_info?(s)|dataset_dict|state).json|*.y?(a)ml|"
+    "_@(success|metadata|common_metadata)|thumbs.db|desktop.ini)";
+
+/* A file that cannot be read is data, so that its fault is reported. */
+static bool file_is_settings(const InputFile *file, Names columns)
+{
+    Pool pool = {0};
+    Error ignored;
+    RowSource source;
+    void *state = NULL;
+    Row row;
+    json_t *object = NULL;
+    InputFile lenient = *file;
+    lenient.format = FORMAT_JSONL; /* whose reader takes a wrapped list for one record */
+    bool is_settings = row_source_open(&pool, &lenient, columns, &source, &ignored) &&
+                       json_rows.open(&pool, source, &state, &ignored) && text_stream_held(source.stream).size &&
+                       text_stream_held(source.stream).bytes[0] == '{' && json_rows.next(state, &row, &ignored) &&
+                       row.text.size && json_record_parse(&pool, row.text, &object, &ignored) &&
+                       !json_record_has_any(object, columns) && json_rows.next(state, &row, &ignored) && !row.text.size;
+    pool_free(&pool);
+    return is_settings;
+}
+
+static Role role_find(const Entry *entry, Names columns)
+{
+    const InputFile *file = &entry->file;
+    if (file_name_matches(file->name, papers))
+        return ROLE_PAPER;
+    if (file_is_image(file->name))
+        return ROLE_IMAGE;
+    if (file_is_code(file->name))
+        return ROLE_CODE;
+    if (file->format == FORMAT_TEXT)
+        return ROLE_TEXT;
+    bool may_be_settings = entry->split == SPLIT_NONE && file_name_matches(file->name, "*.json");
+    return may_be_settings && file_is_settings(file, columns) ? ROLE_SETTINGS : ROLE_DATA;
+}
+
+/* Its code outweighs its data, both in files and in bytes. */
+static bool folder_is_code(const Folder *folder)
+{
+    if (!folder->counts[ROLE_CODE] || folder->counts[ROLE_CODE] < folder->counts[ROLE_DATA])
+        return false;
+    int64_t bytes[ROLES] = {0};
+    FOR_ENTRIES (entry, folder)
+        bytes[entry->role] += entry->role == ROLE_CODE || entry->role == ROLE_DATA ? path_size(entry->file.name) : 0;
+    return bytes[ROLE_CODE] >= bytes[ROLE_DATA];
+}
+
+/* save_to_disk lists its shards, and `datasets` later writes caches of the same format beside them. */
+static bool saved_shards_choose(Folder *folder, Error *error)
+{
+    Pool *pool = folder->pool;
+    FOR_ENTRIES (state, folder) {
+        json_t *saved =
+            file_name_matches(state->inner, "state.json") ? json_load_file(state->file.name, 0, NULL) : NULL;
+        const json_t *shards = json_object_get(saved ? json_own(pool, saved) : NULL, "_data_files");
+        const char *parent = shards ? path_parent(pool, state->file.name) : "";
+        Names listed = {0};
+        for (size_t i = 0; i < json_array_size(shards); i++) {
+            const char *name = json_string_value(json_object_get(json_array_get(shards, i), "filename"));
+            POOL_APPEND(pool, listed.items, listed.count, path_join(pool, parent, name ? name : ""));
+            if (!path_exists(listed.items[i]))
+                return FAIL_INPUT(error, "%s lists %s, which is missing; copy or save the data set again",
+                                  state->file.name, listed.items[i]);
+        }
+        names_sort(listed);
+        FOR_ENTRIES (entry, folder)
+            if (shards && entry->file.format == FORMAT_ARROW &&
+                strcmp(path_parent(pool, entry->file.name), parent) == 0)
+                entry->is_left_out |= !names_search(listed, entry->file.name);
+    }
+    return true;
+}
+
+static bool card_obey(Folder *folder, Split wanted, bool *is_split, Error *error)
+{
+    Names files = {0};
+    FOR_ENTRIES (entry, folder)
+        if (!entry->is_left_out && entry->role <= ROLE_TEXT)
+            POOL_APPEND(folder->pool, files.items, files.count, entry->inner);
+    if (!card_choose(folder->pool, folder->path, wanted, &files, is_split, error))
+        return false;
+    names_sort(files);
+    FOR_ENTRIES (entry, folder)
+        entry->is_left_out |= entry->role <= ROLE_TEXT && !names_search(files, entry->inner);
+    return true;
+}
+
+/* A file with "train" in its name may be one of many. It stands alone only beside another split or a README. */
+static void split_choose(Folder *folder, Split wanted)
+{
+    bool has[SPLIT_NONE + 1] = {0};
+    bool has_readme = false;
+    FOR_ENTRIES (entry, folder) {
+        has[entry->split] |= !entry->is_left_out && (entry->role == ROLE_DATA || !folder->counts[ROLE_DATA]);
+        has_readme |= file_name_matches(entry->inner, "readme*");
+    }
+    bool holds_out = has[SPLIT_VALIDATION] || has[SPLIT_TEST];
+    Split chosen = wanted == SPLIT_TRAINING ? wanted : has[SPLIT_VALIDATION] ? SPLIT_VALIDATION : SPLIT_TEST;
+    bool stands_alone = has[SPLIT_TRAINING] && has[chosen] && (holds_out || has_readme);
+    bool keeps_unnamed = wanted == SPLIT_TRAINING && has[SPLIT_NONE];
+    FOR_ENTRIES (entry, folder)
+        entry->is_left_out |= stands_alone ? entry->split != chosen
+                                           : keeps_unnamed && entry->split != SPLIT_NONE && entry->split != chosen;
+}
+
+/* Such as train.jsonl and train.parquet, which would be trained on twice. Sorted, they lie side by side. */
+static bool copies_check(const Folder *folder, Error *error)
+{
+    const Entry *last = NULL;
+    FOR_ENTRIES (entry, folder) {
+        if (entry->is_left_out || entry->role != ROLE_DATA)
+            continue;
+        const char *dot = strrchr(entry->inner, '.');
+        if (last && dot && last->file.format != entry->file.format && !strchr(dot, '/') &&
+            strncmp(last->inner, entry->inner, (size_t)(dot - entry->inner) + 1) == 0 &&
+            !strchr(last->inner + (dot - entry->inner) + 1, '.'))
+            return FAIL_INPUT(error, "%s and %s look like the same data in two formats; name the files to read",
+                              last->file.name, entry->file.name);
+        last = entry;
+    }
+    return true;
+}
+
+/* Texts or images are a data set if each lies in a split, as train.txt and test.txt do. */
+static bool folder_is_data_set(const Folder *folder)
+{
+    bool all_in_splits = true;
+    bool trains = false;
+    FOR_ENTRIES (entry, folder)
+        if (entry->role == ROLE_TEXT || entry->role == ROLE_IMAGE) {
+            all_in_splits &= entry->split != SPLIT_NONE && !file_name_matches(entry->inner, "*.@(md|rst|html)");
+            trains |= entry->split == SPLIT_TRAINING;
+        }
+    return folder->counts[ROLE_DATA] || (all_in_splits && trains);
+}
+
+static bool folder_choose(Folder *folder, const Reading *reading, Split wanted, Error *error)
+{
+    if (reading->format <= FORMAT_TEXT && folder_is_code(folder)) {
+        FOR_ENTRIES (entry, folder)
+            if (entry->file.format != FORMAT_JSONL && entry->file.format < FORMAT_PARQUET)
+                entry->file = (InputFile){entry->file.name, .format = FORMAT_TEXT, .is_verbatim = true};
+        return true;
+    }
+    bool is_data_set = folder_is_data_set(folder);
+    bool has_content = is_data_set || folder->counts[ROLE_TEXT] || folder->counts[ROLE_IMAGE];
+    FOR_ENTRIES (entry, folder) {
+        /* Without other content, such objects are records whose columns are yet to be named. */
+        entry->role = entry->role == ROLE_SETTINGS && !has_content ? ROLE_DATA : entry->role;
+        folder->counts[ROLE_DATA] += !has_content && entry->role == ROLE_DATA;
+    }
+    is_data_set |= folder->counts[ROLE_DATA] > 0;
+    FOR_ENTRIES (entry, folder)
+        entry->is_left_out = entry->role == ROLE_IMAGE
+                                 ? folder->counts[ROLE_DATA] > 0
+                                 : entry->role > ROLE_IMAGE && (is_data_set || entry->file.format != FORMAT_TEXT);
+    bool is_split = false;
+    if (!is_data_set)
+        return true;
+    if (!saved_shards_choose(folder, error) || !card_obey(folder, wanted, &is_split, error))
+        return false;
+    if (!is_split)
+        split_choose(folder, wanted);
+    return is_split || copies_check(folder, error);
+}
+
+static bool listing_add(Pool *pool, const Listing *listing, const Reading *reading, Split wanted, InputFiles *files,
+                        Error *error)
+{
+    Folder folder = {pool, listing->folder, POOL_NEW(pool, Entry, listing->files.count), listing->files.count};
+    for (int i = 0; i < folder.count; i++) {
+        const char *name = listing->files.items[i];
+        Entry *entry = &folder.entries[i];
+        entry->file = (InputFile){name, name, reading->format ? reading->format : format_of_name(name),
+                                  .is_verbatim = reading->format == FORMAT_TEXT || file_is_code(name)};
+        if (!folder.path)
+            continue;
+        entry->inner = name + strlen(folder.path) + strspn(name + strlen(folder.path), "/");
+        entry->split = split_of_path(entry->inner);
+        entry->role = role_find(entry, files->columns);
+        folder.counts[entry->role]++;
+    }
+    if (folder.path && !folder_choose(&folder, reading, wanted, error))
+        return false;
+    FOR_ENTRIES (entry, &folder) {
+        /* Images beside records are what those name. */
+        if (entry->is_left_out && (entry->role != ROLE_IMAGE || !folder.counts[ROLE_DATA]))
+            POOL_APPEND(pool, files->left_out.items, files->left_out.count, entry->file.name);
+        if (!entry->is_left_out && !input_files_add(pool, files, entry->file, error))
+            return false;
+    }
+    return true;
+}
+
+bool input_files_find(Pool *pool, const Node *paths, const Reading *reading, Split split, InputFiles *files,
+                      Error *error)
+{
+    Listings listings;
+    *files = (InputFiles){.columns = reading_columns(pool, reading)};
+    if (!paths_expand(pool, paths, &listings, error))
+        return false;
+    for (const Listing *listing = listings.items; listing < listings.items + listings.count; listing++)
+        if (!listing_add(pool, listing, reading, split, files, error)) {
+            node_blame(listing->node, error);
+            return false;
+        }
+    if (!files->count && files->left_out.count)
+        return FAIL_NODE(paths, error, "holds no data, only files such as %s; name any that is to be read",
+                         files->left_out.items[0]);
+    return files->count || FAIL_NODE(paths, error, "holds no files");
+}
+
+InputFiles input_files_without(Pool *pool, InputFiles files, InputFiles others)
+{
+    if (!others.count)
+        return files;
+    Names resolved = {0};
+    for (int i = 0; i < others.count; i++)
+        POOL_APPEND(pool, resolved.items, resolved.count, path_resolve(pool, others.items[i].name));
+    names_sort(resolved);
+    InputFiles kept = {.columns = files.columns, .left_out = files.left_out};
+    for (const InputFile *file = files.items; file < files.items + files.count; file++)
+        if (!names_search(resolved, path_resolve(pool, file->name))) {
+            POOL_APPEND(pool, kept.items, kept.count, *file);
+            kept.any_records |= file->format != FORMAT_TEXT;
+        }
+    return kept;
+}
+
+static const char *names_abridge(Pool *pool, Names names)
+{
+    int shown = names.count > MOST_NAMES_SHOWN + 1 ? MOST_NAMES_SHOWN : names.count;
+    const char *text = "";
+    for (int i = 0; i < shown; i++)
+        text = pool_format(pool, "%s%s%s", text, !i ? "" : i == names.count - 1 ? " and " : ", ", names.items[i]);
+    return shown == names.count ? text
+                                : pool_format(pool, "%s and %s more", text, number_as_count(names.count - shown).text);
+}
+
+/* Images take the place of FORMAT_AUTO. */
+static void names_group(Pool *pool, InputFiles files, Names groups[FILE_FORMATS])
+{
+    for (const InputFile *file = files.items; file < files.items + files.count; file++) {
+        Names *group = &groups[file->is_image ? FORMAT_AUTO : file->format];
+        POOL_APPEND(pool, group->items, group->count, file->name);
+    }
+}
+
+const char *input_files_describe(Pool *pool, InputFiles files)
+{
+    Names groups[FILE_FORMATS] = {0};
+    names_group(pool, files, groups);
+    const char *text = "";
+    for (FileFormat format = 0; format < FILE_FORMATS; format++)
+        if (groups[format].count)
+            text = pool_format(pool, "%s%s%s as %s", text, text[0] ? "; " : "", names_abridge(pool, groups[format]),
+                               format ? file_formats[format].title : "images");
+    return files.left_out.count ? pool_format(pool, "%s, leaving out %s", text, names_abridge(pool, files.left_out))
+                                : text;
+}
+
+json_t *input_files_write(InputFiles files)
+{
+    Pool pool = {0};
+    Names groups[FILE_FORMATS] = {0};
+    names_group(&pool, files, groups);
+    json_t *formats = json_object();
+    for (FileFormat format = 0; format < FILE_FORMATS; format++)
+        if (groups[format].count)
+            json_object_set_new(formats, format ? file_format_names[format] : "image",
+                                json_integer(groups[format].count));
+    json_t *left_out = json_array();
+    for (int i = 0; i < files.left_out.count; i++)
+        json_array_append_new(left_out, json_text(files.left_out.items[i]));
+    pool_free(&pool);
+    return json_pack("{s:o,s:o}", "formats", formats, "left_out", left_out);
+}
