@@ -3,10 +3,12 @@
 #include "data/jinja/interpreter.h"
 #include "data/jinja/json.h"
 #include "data/jinja/parser.h"
+#include "data/jinja/provenance.h"
 
 struct ChatTemplate {
     const char *origin;
     const Syntax *body;
+    bool has_generation;
 };
 
 typedef struct {
@@ -18,13 +20,40 @@ typedef struct {
     const Syntax *body;
     const Chat *chat;
     Pool *pool;
-    Text *text;
+    TracedText *traced;
 } Rendering;
+
+/* OpenAI's ChatML, with tools and calls in the tags of Hermes and Qwen, and reasoning in <think>. */
+static const char chatml[] =
+    "{% set opens_with_system = messages and messages[0].role == 'system' %}\n"
+    "{% if tools %}\n"
+    "{{- '<|im_start|>system\\n' + (messages[0].content + '\\n\\n' if opens_with_system else '') + '<tools>\\n' }}\n"
+    "{%- for tool in tools %}{{ tool | tojson + '\\n' }}{% endfor %}\n"
+    "{{- '</tools><|im_end|>\\n' }}\n"
+    "{%- endif %}\n"
+    "{% for message in (messages[1:] if tools and opens_with_system else messages) %}\n"
+    "{{- '<|im_start|>' + message.role + '\\n' }}\n"
+    "{%- if message.reasoning_content %}{{ '<think>\\n' + message.reasoning_content + '\\n</think>\\n\\n' }}{% endif "
+    "%}\n"
+    "{{- message.content or '' }}\n"
+    "{%- for call in message.tool_calls or [] %}\n"
+    "{{- ('\\n' if message.content or not loop.first else '') + '<tool_call>\\n' }}\n"
+    "{{- {'name': call.function.name, 'arguments': call.function.arguments} | tojson + '\\n</tool_call>' }}\n"
+    "{%- endfor %}\n"
+    "{{- '<|im_end|>\\n' }}\n"
+    "{%- endfor %}\n"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}\n";
+
+const char *chat_template_builtin(const char *name)
+{
+    return strcmp(name, "chatml") == 0 ? chatml : NULL;
+}
 
 static void template_compile(Jinja *jinja, void *task)
 {
     const Compiling *compiling = task;
     compiling->compiled->body = template_parse(jinja, compiling->source);
+    compiling->compiled->has_generation = jinja->has_generation;
 }
 
 bool chat_template_compile(Pool *pool, const char *source, const char *origin, const ChatTemplate **compiled,
@@ -39,17 +68,26 @@ bool chat_template_compile(Pool *pool, const char *source, const char *origin, c
     return true;
 }
 
+bool chat_template_has_generation(const ChatTemplate *compiled)
+{
+    return compiled->has_generation;
+}
+
 /* The names that transformers gives a template. */
 static Value chat_names(Jinja *jinja, const Chat *chat)
 {
     Value names = value_empty(VALUE_DICT);
+    const Run *other = runs_of_origin(jinja, (Origin){ORIGIN_OTHER});
     dict_set(jinja, &names, string_of("tools"), value_none());
     dict_set(jinja, &names, string_of("documents"), value_none());
     if (json_is_object(chat->special_tokens))
-        dict_update(jinja, &names, value_from_json(jinja, chat->special_tokens));
+        dict_update(jinja, &names, value_from_json(jinja, chat->special_tokens, NULL));
     if (json_is_object(chat->variables))
-        dict_update(jinja, &names, value_from_json(jinja, chat->variables));
-    dict_set(jinja, &names, string_of("messages"), value_from_json(jinja, chat->messages));
+        dict_update(jinja, &names, value_from_json(jinja, chat->variables, other));
+    if (chat->tools)
+        dict_set(jinja, &names, string_of("tools"), value_from_json(jinja, chat->tools, other));
+    dict_set(jinja, &names, string_of("messages"),
+             value_from_json(jinja, chat->messages, runs_of_origin(jinja, (Origin){ORIGIN_TEMPLATE})));
     dict_set(jinja, &names, string_of("add_generation_prompt"), value_boolean(chat->add_generation_prompt));
     return names;
 }
@@ -59,8 +97,11 @@ static void template_render(Jinja *jinja, void *task)
     const Rendering *rendering = task;
     Scope scope = {.names = chat_names(jinja, rendering->chat)};
     statement_run(jinja, &scope, rendering->body);
-    Value output = output_capture(jinja, 0);
-    *rendering->text = (Text){pool_text(rendering->pool, output.bytes, (size_t)output.size), output.size};
+    Text text = {pool_text(rendering->pool, jinja->output.bytes, (size_t)jinja->output.size), jinja->output.size};
+    Span *spans = POOL_NEW(rendering->pool, Span, jinja->span_count);
+    if (jinja->span_count)
+        memcpy(spans, jinja->spans, (size_t)jinja->span_count * sizeof *spans);
+    *rendering->traced = (TracedText){text, spans, jinja->span_count};
 }
 
 static bool chat_check(const Chat *chat, Error *error)
@@ -75,14 +116,28 @@ static bool chat_check(const Chat *chat, Error *error)
     return true;
 }
 
-bool chat_render(Pool *pool, const ChatTemplate *compiled, const Chat *chat, Text *text, Error *error)
+static bool rendering_run(Rendering rendering, const char *origin, bool traces, Error *error)
 {
+    const Chat *chat = rendering.chat;
     if (!chat_check(chat, error))
         return false;
     Pool scratch = {0};
-    Jinja jinja = {.pool = &scratch, .origin = compiled->origin, .error = error, .now = chat->now};
+    Jinja jinja = {.pool = &scratch, .origin = origin, .error = error, .now = chat->now, .traces = traces};
     jinja.most_steps = chat->most_steps ? chat->most_steps : JINJA_MOST_STEPS;
-    bool ok = jinja_try(&jinja, template_render, &(Rendering){compiled->body, chat, pool, text});
+    bool ok = jinja_try(&jinja, template_render, &rendering);
     pool_free(&scratch);
     return ok;
+}
+
+bool chat_render(Pool *pool, const ChatTemplate *compiled, const Chat *chat, Text *text, Error *error)
+{
+    TracedText traced = {0};
+    bool ok = rendering_run((Rendering){compiled->body, chat, pool, &traced}, compiled->origin, false, error);
+    *text = traced.text;
+    return ok;
+}
+
+bool chat_trace(Pool *pool, const ChatTemplate *compiled, const Chat *chat, TracedText *traced, Error *error)
+{
+    return rendering_run((Rendering){compiled->body, chat, pool, traced}, compiled->origin, true, error);
 }

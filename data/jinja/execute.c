@@ -70,6 +70,14 @@ static void macro_run(Jinja *jinja, Scope *scope, const Syntax *syntax)
     dict_set(jinja, &scope->names, syntax->value, value_function(jinja, (Function){.macro = syntax, .scope = scope}));
 }
 
+static void generation_run(Jinja *jinja, Scope *scope, const Syntax *syntax)
+{
+    int32_t outer = jinja->place.generation;
+    jinja->place.generation = ++jinja->serial;
+    statement_run(jinja, scope_create(jinja, scope), syntax->children[0]);
+    jinja->place.generation = outer;
+}
+
 static void jump_run(Jinja *jinja, Scope *scope, const Syntax *syntax)
 {
     jinja->flow = syntax->kind == SYNTAX_BREAK ? FLOW_BREAK : FLOW_CONTINUE;
@@ -78,8 +86,9 @@ static void jump_run(Jinja *jinja, Scope *scope, const Syntax *syntax)
 void statement_run(Jinja *jinja, Scope *scope, const Syntax *syntax)
 {
     static void (*const rules[])(Jinja *, Scope *, const Syntax *) = {
-        [SYNTAX_BODY] = body_run, [SYNTAX_OUTPUT] = output_run, [SYNTAX_IF] = if_run,      [SYNTAX_FOR] = loop_run,
-        [SYNTAX_SET] = set_run,   [SYNTAX_MACRO] = macro_run,   [SYNTAX_BREAK] = jump_run, [SYNTAX_CONTINUE] = jump_run,
+        [SYNTAX_BODY] = body_run,  [SYNTAX_OUTPUT] = output_run, [SYNTAX_IF] = if_run,
+        [SYNTAX_FOR] = loop_run,   [SYNTAX_SET] = set_run,       [SYNTAX_MACRO] = macro_run,
+        [SYNTAX_BREAK] = jump_run, [SYNTAX_CONTINUE] = jump_run, [SYNTAX_GENERATION] = generation_run,
     };
     jinja_enter(jinja);
     rules[syntax->kind](jinja, scope, syntax);

@@ -6,16 +6,19 @@
 #include <string.h>
 
 #include "core/number.h"
+#include "data/jinja/provenance.h"
 
 bool jinja_try(Jinja *jinja, void (*work)(Jinja *jinja, void *task), void *task)
 {
     if (setjmp(jinja->failure)) {
         free(jinja->output.bytes);
+        free(jinja->spans);
         return false;
     }
     output_text(jinja, ""); /* so that its bytes are never NULL */
     work(jinja, task);
     free(jinja->output.bytes);
+    free(jinja->spans);
     return true;
 }
 
@@ -92,6 +95,7 @@ void output_bytes(Jinja *jinja, const char *bytes, int64_t size)
     }
     memcpy(output->bytes + output->size, bytes, (size_t)size);
     output->size += size;
+    spans_extend(jinja, jinja->pen, size);
 }
 
 void output_text(Jinja *jinja, const char *text)

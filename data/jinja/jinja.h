@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "core/file.h"
+#include "data/jinja/origin.h"
 
 enum {
     JINJA_MOST_SOURCE = 1 * MIB,
@@ -14,6 +15,7 @@ enum {
     JINJA_MOST_STEPS = 1000 * 1000 * 1000,
     JINJA_MOST_MEMORY = 512 * MIB,
     JINJA_MOST_OUTPUT = 64 * MIB,
+    JINJA_MOST_SPANS = 4000000,
     JINJA_MOST_RANGE = 100000, /* as in Jinja2's sandbox */
     BYTES_PER_STEP = 16,       /* when copied, compared or searched */
 };
@@ -42,6 +44,14 @@ typedef struct {
     int64_t memory;
     int64_t escapes; /* how often new memory was stored where it outlives its statement */
     int depth;
+    bool has_generation; /* the parser met that tag */
+
+    bool traces; /* the origins of the output, for which the rest is */
+    Span *spans;
+    int64_t span_count, span_room;
+    Origin pen;     /* of what output_bytes writes */
+    Origin place;   /* the message, iteration and generation under way */
+    int32_t serial; /* the last number that an iteration or a generation was given */
 } Jinja;
 
 MUST_CHECK bool jinja_try(Jinja *jinja, void (*work)(Jinja *jinja, void *task), void *task);

@@ -4,9 +4,50 @@
 
 #include "data/jinja/compare.h"
 #include "data/jinja/print.h"
+#include "data/jinja/provenance.h"
 #include "data/jinja/unicode.h"
 
-static Value container_from_json(Jinja *jinja, json_t *json)
+/* Where the members of a message, of a call and of its function come from. */
+static Origin member_origin(Origin owner, const char *key)
+{
+    static const struct {
+        const char *key;
+        OriginKind kind;
+        bool in_call;
+    } members[] = {
+        {"role", ORIGIN_TEMPLATE},
+        {"content", ORIGIN_CONTENT},
+        {"reasoning_content", ORIGIN_REASONING},
+        {"reasoning", ORIGIN_REASONING},
+        {"thinking", ORIGIN_REASONING},
+        {"tool_calls", ORIGIN_TEMPLATE},
+        {"function", ORIGIN_TEMPLATE, true},
+        {"name", ORIGIN_CALL_NAME, true},
+        {"arguments", ORIGIN_CALL_ARGUMENTS, true},
+    };
+    owner.kind = ORIGIN_OTHER;
+    for (int i = 0; i < COUNT_OF(members); i++)
+        if (members[i].in_call == (owner.call != 0) && strcmp(key, members[i].key) == 0)
+            owner.kind = members[i].kind;
+    return owner;
+}
+
+/* Such a list or object only holds messages or calls together, and its members have origins of their own. */
+static bool runs_are_frame(const Run *runs)
+{
+    return runs && runs->origin.kind == ORIGIN_TEMPLATE;
+}
+
+static const Run *item_runs(Jinja *jinja, const Run *list, size_t index)
+{
+    if (!runs_are_frame(list))
+        return list;
+    Origin origin = list->origin;
+    *(origin.message ? &origin.call : &origin.message) = (int32_t)index + 1;
+    return runs_of_origin(jinja, origin);
+}
+
+static Value container_from_json(Jinja *jinja, json_t *json, const Run *runs)
 {
     const char *key = NULL;
     json_t *child = NULL;
@@ -15,26 +56,27 @@ static Value container_from_json(Jinja *jinja, json_t *json)
                                       : value_array(jinja, VALUE_DICT, 2 * (int64_t)json_object_size(json));
     jinja_enter(jinja);
     json_array_foreach (json, index, child)
-        value.items[index] = value_from_json(jinja, child);
+        value.items[index] = value_from_json(jinja, child, item_runs(jinja, runs, index));
     json_object_foreach (json, key, child) {
-        value.items[index++] = string_of(key);
-        value.items[index++] = value_from_json(jinja, child);
+        value.items[index] = string_of(key);
+        value.items[index++].runs = runs;
+        value.items[index++] = value_from_json(
+            jinja, child, runs_are_frame(runs) ? runs_of_origin(jinja, member_origin(runs->origin, key)) : runs);
     }
     jinja_leave(jinja);
     return value;
 }
 
-Value value_from_json(Jinja *jinja, json_t *json)
+Value value_from_json(Jinja *jinja, json_t *json, const Run *runs)
 {
-    if (json_is_null(json))
-        return value_none();
-    if (json_is_boolean(json))
-        return value_boolean(json_is_true(json));
-    if (json_is_number(json))
-        return json_is_real(json) ? value_real(json_real_value(json)) : value_integer(json_integer_value(json));
-    Value value = json_is_string(json) ? string_over(json_string_value(json), (int64_t)json_string_length(json))
-                                       : container_from_json(jinja, json);
+    Value value = json_is_null(json)      ? value_none()
+                  : json_is_boolean(json) ? value_boolean(json_is_true(json))
+                  : json_is_real(json)    ? value_real(json_real_value(json))
+                  : json_is_integer(json) ? value_integer(json_integer_value(json))
+                  : json_is_string(json)  ? string_over(json_string_value(json), (int64_t)json_string_length(json))
+                                          : container_from_json(jinja, json, runs);
     value.lasting = true;
+    value.runs = runs;
     return value;
 }
 
@@ -43,7 +85,9 @@ static void output_json_string(Jinja *jinja, Value string, const JsonStyle *styl
     static const char special[] = "\"\\\b\f\n\r\t";
     jinja_spend(jinja, 2 * string.size);
     output_text(jinja, "\"");
+    Origin pen = jinja->pen;
     for (int64_t at = 0; at < string.size; at = string_next(string, at)) {
+        pen_follow(jinja, string, at);
         int32_t character = string_character(string, at);
         const char *found = character > 0 && character < 0x80 ? strchr(special, character) : NULL;
         if (found)
@@ -56,6 +100,7 @@ static void output_json_string(Jinja *jinja, Value string, const JsonStyle *styl
             output_format(jinja, "\\u%04x\\u%04x", 0xd800 + ((character - 0x10000) >> 10),
                           0xdc00 + (character & 0x3ff));
     }
+    jinja->pen = pen;
     output_text(jinja, "\"");
 }
 
@@ -81,12 +126,10 @@ static void output_json_line(Jinja *jinja, const JsonStyle *style, int level)
         output_value(jinja, i == 0 ? string_of("\n") : style->indent);
 }
 
-static void output_json(Jinja *jinja, Value value, const JsonStyle *style, int level)
+static void output_json(Jinja *jinja, Value value, const JsonStyle *style, int level);
+
+static void output_json_items(Jinja *jinja, Value value, const JsonStyle *style, int level)
 {
-    if (!(value.kind & (VALUE_LIST | VALUE_TUPLE | VALUE_DICT))) {
-        output_json_scalar(jinja, value, style, false);
-        return;
-    }
     bool is_dict = value.kind == VALUE_DICT;
     Value list = is_dict ? dict_view(jinja, value, VALUE_ITEMS) : value;
     list = is_dict && style->sort_keys ? list_sort(jinja, list, list, false) : list;
@@ -105,6 +148,18 @@ static void output_json(Jinja *jinja, Value value, const JsonStyle *style, int l
         output_json_line(jinja, style, level);
     output_text(jinja, is_dict ? "}" : "]");
     jinja_leave(jinja);
+}
+
+static void output_json(Jinja *jinja, Value value, const JsonStyle *style, int level)
+{
+    Origin pen = jinja->pen;
+    if (value.kind != VALUE_STRING)
+        pen_follow(jinja, value, 0);
+    if (value.kind & (VALUE_LIST | VALUE_TUPLE | VALUE_DICT))
+        output_json_items(jinja, value, style, level);
+    else
+        output_json_scalar(jinja, value, style, false);
+    jinja->pen = pen;
 }
 
 Value value_to_json(Jinja *jinja, Value value, const JsonStyle *style)

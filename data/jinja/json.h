@@ -5,8 +5,9 @@
 
 #include "data/jinja/value.h"
 
-/* Strings are borrowed, not copied. */
-Value value_from_json(Jinja *jinja, json_t *json);
+/* Strings are borrowed, not copied. All that it holds has the origin of `runs`, which may be NULL. But a list with the
+ * template's own origin is taken for the messages, whose parts each get theirs. */
+Value value_from_json(Jinja *jinja, json_t *json, const struct Run *runs);
 
 typedef struct {
     bool ensure_ascii;

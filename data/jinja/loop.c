@@ -1,6 +1,7 @@
 #include "data/jinja/loop.h"
 
 #include "data/jinja/compare.h"
+#include "data/jinja/provenance.h"
 
 enum { PART_TARGET, PART_ITEMS, PART_CONDITION, PART_BODY, PART_ELSE };
 
@@ -19,12 +20,14 @@ static bool loop_reaches(Jinja *jinja, Loop *loop, int64_t index)
     while (loop->passed.size <= index && loop->waiting.size) {
         Value item = loop->waiting.items[0];
         loop->waiting = value_part(loop->waiting, 1, loop->waiting.size);
+        jinja_enter(jinja); /* a condition can reach another loop's */
         Mark mark = jinja_mark(jinja);
         Scope *scope = scope_create(jinja, loop->outer);
         target_assign(jinja, scope, loop->parts[PART_TARGET], item);
         if (value_truth(expression_evaluate(jinja, scope, loop->parts[PART_CONDITION])))
             loop->passed.items[loop->passed.size++] = item;
         jinja_reclaim(jinja, mark);
+        jinja_leave(jinja);
     }
     return index >= 0 && index < loop->passed.size;
 }
@@ -42,23 +45,38 @@ static Loop *loop_create(Jinja *jinja, Scope *scope, const Syntax *syntax)
     return loop;
 }
 
+/* Templates write each message in an iteration of their outermost loop, unless an inner one goes over messages. */
+static void iteration_begin(Jinja *jinja, Origin outer, Value item)
+{
+    bool is_message =
+        item.kind == VALUE_DICT && item.runs && item.runs->origin.kind == ORIGIN_TEMPLATE && !item.runs->origin.call;
+    jinja->place = outer;
+    if (is_message || !outer.iteration) {
+        jinja->place.iteration = ++jinja->serial;
+        jinja->place.message = is_message ? item.runs->origin.message : 0;
+    }
+}
+
 void loop_run(Jinja *jinja, Scope *scope, const Syntax *syntax)
 {
     Mark whole = jinja_mark(jinja);
     Loop *loop = loop_create(jinja, scope, syntax);
     Scope *shared = scope_create(jinja, scope);
     dict_set(jinja, &shared->names, string_of("loop"), (Value){.kind = VALUE_LOOP, .loop = loop});
+    Origin outer = jinja->place;
     bool finished_one = false; /* in Jinja2, `else` runs unless some turn reached the end of the body */
     for (Flow flow = FLOW_ONWARD; flow != FLOW_BREAK && loop_reaches(jinja, loop, loop->index); loop->index++) {
         Mark mark = jinja_mark(jinja);
         Scope *turn = scope_create(jinja, shared);
         target_assign(jinja, turn, loop->parts[PART_TARGET], loop->passed.items[loop->index]);
+        iteration_begin(jinja, outer, loop->passed.items[loop->index]);
         statement_run(jinja, turn, loop->parts[PART_BODY]);
         flow = jinja->flow;
         finished_one |= flow == FLOW_ONWARD;
         jinja->flow = FLOW_ONWARD;
         jinja_reclaim(jinja, mark);
     }
+    jinja->place = outer;
     if (!finished_one && loop->parts[PART_ELSE])
         statement_run(jinja, scope_create(jinja, scope), loop->parts[PART_ELSE]);
     jinja_reclaim(jinja, whole);

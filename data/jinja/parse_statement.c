@@ -114,7 +114,10 @@ static Syntax *filter_block_parse(Parser *parser)
 /* transformers marks the assistant's text with this block, which changes no output. */
 static Syntax *generation_parse(Parser *parser)
 {
-    return syntax_wrap(parser, SYNTAX_OUTPUT, capture_parse(parser, false, "endgeneration"));
+    parser->jinja->has_generation = true;
+    Syntax *block = capture_parse(parser, false, "endgeneration");
+    block->kind = SYNTAX_GENERATION;
+    return block;
 }
 
 static Syntax *macro_parse(Parser *parser)

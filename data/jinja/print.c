@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "data/jinja/provenance.h"
 #include "data/jinja/strings.h"
 #include "data/jinja/unicode.h"
 
@@ -37,8 +38,10 @@ static void output_quoted(Jinja *jinja, Value string)
     jinja_spend(jinja, 2 * string.size);
     output_text(jinja, string.safe ? "Markup(" : "");
     output_character(jinja, quote);
+    Origin pen = jinja->pen;
     for (int64_t at = 0; at < string.size; at = string_next(string, at)) {
         int32_t character = string_character(string, at);
+        pen_follow(jinja, string, at);
         if (character == quote || character == '\\')
             output_format(jinja, "\\%c", character);
         else if (character == '\n' || character == '\r' || character == '\t')
@@ -48,6 +51,7 @@ static void output_quoted(Jinja *jinja, Value string)
         else
             output_character(jinja, character);
     }
+    jinja->pen = pen;
     output_character(jinja, quote);
     output_text(jinja, string.safe ? ")" : "");
 }
@@ -83,6 +87,9 @@ static void output_items(Jinja *jinja, Value value)
 
 static void output_repr(Jinja *jinja, Value value)
 {
+    Origin pen = jinja->pen;
+    if (value.kind != VALUE_STRING)
+        pen_follow(jinja, value, 0);
     if (value.kind == VALUE_STRING)
         output_quoted(jinja, value);
     else if (value.kind == VALUE_INTEGER)
@@ -95,12 +102,13 @@ static void output_repr(Jinja *jinja, Value value)
         output_text(jinja, value.kind == VALUE_NONE ? "None" : "Undefined");
     else
         output_items(jinja, value);
+    jinja->pen = pen;
 }
 
 void output_value(Jinja *jinja, Value value)
 {
     if (value.kind == VALUE_STRING)
-        output_bytes(jinja, value.bytes, value.size);
+        output_string(jinja, value);
     else if (value.kind != VALUE_UNDEFINED)
         output_repr(jinja, value);
 }
@@ -153,7 +161,7 @@ Value string_percent(Jinja *jinja, Value pattern, Value arguments)
     int64_t used = 0;
     for (int64_t at = 0; at < pattern.size; at++) {
         if (pattern.bytes[at] != '%' || string_has_at(jinja, pattern, ++at, string_of("%")))
-            output_bytes(jinja, pattern.bytes + at, 1);
+            output_string(jinja, value_part(pattern, at, at + 1));
         else if (used++ < list.size)
             at = output_conversion(jinja, pattern, at, list.items[used - 1]);
     }
@@ -169,7 +177,7 @@ Value string_format(Jinja *jinja, Value pattern, Value positional, Value named)
     for (int64_t at = 0, unnumbered = 0; at < pattern.size; at++) {
         Value here = value_part(pattern, at, at + 1);
         if (!(string_is(here, "{") || string_is(here, "}")) || string_has_at(jinja, pattern, ++at, here)) {
-            output_bytes(jinja, here.bytes, 1);
+            output_string(jinja, here);
             continue;
         }
         int64_t end = at + string_find(jinja, value_part(pattern, at, pattern.size), string_of("}"), SIDE_LEFT);

@@ -1,5 +1,6 @@
 #include "data/jinja/strings.h"
 
+#include "data/jinja/provenance.h"
 #include "data/jinja/unicode.h"
 
 bool string_has_at(Jinja *jinja, Value string, int64_t at, Value part)
@@ -113,11 +114,18 @@ Value string_replace(Jinja *jinja, Value string, Value old, Value fresh, int64_t
         int64_t at = old.size == 0 && done > 0 ? string_next(string, 0) : string_find(jinja, string, old, SIDE_LEFT);
         if (at < 0 || at > string.size)
             break;
-        output_bytes(jinja, string.bytes, at);
-        output_bytes(jinja, fresh.bytes, fresh.size);
+        output_string(jinja, value_part(string, 0, at));
+        /* What the template puts in place of a message's text is still that message's. */
+        Origin pen = jinja->pen;
+        pen_follow(jinja, string, at);
+        if (fresh.runs)
+            output_string(jinja, fresh);
+        else
+            output_bytes(jinja, fresh.bytes, fresh.size);
+        jinja->pen = pen;
         string = string_drop(string, at + old.size, SIDE_LEFT);
     }
-    output_bytes(jinja, string.bytes, string.size);
+    output_string(jinja, string);
     return output_capture(jinja, start);
 }
 
@@ -126,8 +134,8 @@ Value strings_join(Jinja *jinja, Value list, Value separator)
     int64_t start = jinja->output.size;
     for (int64_t i = 0; i < list.size; i++) {
         Value string = value_expect(jinja, list.items[i], VALUE_STRING);
-        output_bytes(jinja, separator.bytes, i ? separator.size : 0);
-        output_bytes(jinja, string.bytes, string.size);
+        output_string(jinja, value_part(separator, 0, i ? separator.size : 0));
+        output_string(jinja, string);
     }
     return output_capture(jinja, start);
 }

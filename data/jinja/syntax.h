@@ -25,12 +25,13 @@ typedef enum {
     SYNTAX_SPREAD_NAMED, /* dict, for **dict */
     SYNTAX_MEMBER,       /* namespace: the target of `set` */
 
-    SYNTAX_BODY,   /* statements */
-    SYNTAX_OUTPUT, /* value */
-    SYNTAX_IF,     /* condition, body, condition, body...; `else` has no condition */
-    SYNTAX_FOR,    /* target, items, [condition], body, [else body] */
-    SYNTAX_SET,    /* target, value */
-    SYNTAX_MACRO,  /* parameters, body */
+    SYNTAX_BODY,       /* statements */
+    SYNTAX_OUTPUT,     /* value */
+    SYNTAX_IF,         /* condition, body, condition, body...; `else` has no condition */
+    SYNTAX_FOR,        /* target, items, [condition], body, [else body] */
+    SYNTAX_SET,        /* target, value */
+    SYNTAX_MACRO,      /* parameters, body */
+    SYNTAX_GENERATION, /* body */
     SYNTAX_BREAK,
     SYNTAX_CONTINUE,
 } SyntaxKind;

@@ -1,4 +1,5 @@
 #include "data/jinja/unicode.h"
+#include "data/jinja/provenance.h"
 
 #include <utf8proc.h>
 
@@ -128,15 +129,18 @@ Value string_recase(Jinja *jinja, Value string, Case wanted)
 {
     int64_t start = jinja->output.size;
     bool capital = wanted != CASE_LOWER;
+    Origin pen = jinja->pen;
     jinja_spend(jinja, 4 * string.size);
     for (int64_t at = 0; at < string.size; at = string_next(string, at)) {
         int32_t character = string_character(string, at);
+        pen_follow(jinja, string, at);
         if (capital)
             output_upper(jinja, character, wanted == CASE_CAPITALIZE || wanted == CASE_TITLE);
         else
             output_lower(jinja, string, at);
         capital = word_starts_after(character, wanted);
     }
+    jinja->pen = pen;
     Value recased = output_capture(jinja, start);
     recased.safe = string.safe && wanted != CASE_WORDS;
     return recased;

@@ -1,6 +1,7 @@
 #include "data/jinja/value.h"
 
 #include "data/jinja/compare.h"
+#include "data/jinja/provenance.h"
 #include "data/jinja/unicode.h"
 
 /* Whichever value ends at `next` may grow in place, since all others that share the memory stop short of it. */
@@ -36,7 +37,10 @@ Value output_capture(Jinja *jinja, int64_t start)
 {
     int64_t size = jinja->output.size - start;
     jinja->output.size = start;
-    return string_over(memcpy(JINJA_NEW(jinja, char, size + 1), jinja->output.bytes + start, (size_t)size), size);
+    Value string =
+        string_over(memcpy(JINJA_NEW(jinja, char, size + 1), jinja->output.bytes + start, (size_t)size), size);
+    string.runs = runs_capture(jinja, start, string.bytes);
+    return string;
 }
 
 const char *value_kind_name(Value value)
@@ -111,11 +115,14 @@ Value value_join(Jinja *jinja, Value left, Value right)
         spare = jinja_take(jinja, (int64_t)sizeof(Spare) + room, 1);
         char *memory = (char *)(spare + 1);
         *spare = (Spare){mempcpy(memory, left.bytes, (size_t)had), memory + room};
+        left.runs = runs_append(jinja, NULL, left, memory, !left.spare);
         left.bytes = memory;
     }
     jinja_spend(jinja, 3 + added / BYTES_PER_STEP);
+    const Run *runs = runs_append(jinja, left.runs, right, spare->next, true);
     spare->next = mempcpy(spare->next, right.bytes, (size_t)added);
-    return (Value){.kind = left.kind, .bytes = left.bytes, .size = left.size + right.size, .spare = spare};
+    return (Value){
+        .kind = left.kind, .bytes = left.bytes, .size = left.size + right.size, .spare = spare, .runs = runs};
 }
 
 void list_append(Jinja *jinja, Value *list, Value item)

@@ -50,8 +50,9 @@ typedef struct Value {
         struct Loop *loop;
         const struct Function *function;
     };
-    int64_t size;        /* of `bytes` or `items` */
-    struct Spare *spare; /* room behind them, for value_join */
+    int64_t size;           /* of `bytes` or `items` */
+    struct Spare *spare;    /* room behind them, for value_join */
+    const struct Run *runs; /* where it comes from; NULL for the template */
 } Value;
 
 /* For "%.*s". */

@@ -4,6 +4,8 @@
 
 #include "core/json.h"
 #include "core/text.h"
+#include "data/messages.h"
+#include "data/records/forms.h"
 #include "data/records/json_record.h"
 
 /* One record on its way. Each function below gives false once its fate is sealed. */
@@ -20,7 +22,7 @@ typedef struct {
 #define REFUSE(encoding, ...) ((encoding)->record.fate = FATE_BAD, FAIL_INPUT(&(encoding)->error, __VA_ARGS__))
 
 #define PAIRS_NEEDED \
-    "this model's encoder reads a prompt, so it trains on JSON Lines whose prompt and completion are strings"
+    "this model's encoder reads a prompt, so it trains on records whose prompt and completion are strings"
 
 RecordEncoder encoder_create(Pool *pool, const Tokenizer *tokenizer, const Vision *vision, const Reading *reading)
 {
@@ -29,8 +31,9 @@ RecordEncoder encoder_create(Pool *pool, const Tokenizer *tokenizer, const Visio
     Error *error = POOL_NEW(pool, Error, 1);
     ASSERT(!vision || vision_classifies(vision) ||
            image_chat_open(pool, vision, tokenizer, &encoder.image_chat, error));
-    encoder.no_chat =
-        chat_format_open(pool, tokenizer, encoder.image_chat.takes_parts, &encoder.chat, error) ? NULL : error;
+    encoder.no_chat = chat_format_open(pool, tokenizer, "the chat template", &encoder.chat, error) ? NULL : error;
+    if (!tokenizer->chat_template && !tokenizer->tool_template)
+        error_append(error, "; give one as data.chat_template, such as chatml");
     return encoder;
 }
 
@@ -83,20 +86,16 @@ static bool document_encode(Encoding *encoding, Text text)
         return REFUSE(encoding, PAIRS_NEEDED "; convert this text to such pairs");
     if (!text_admit(encoding, text_slice(text, record->context_bytes, text.size)))
         return false;
-    Tokens tokens = tokenizer_encode(&encoding->pool, tokenizer, text);
+    Tokens tokens;
+    if (!outcome_note(encoding, tokenizer_encode_checked(&encoding->pool, tokenizer, text, &tokens, &encoding->error)))
+        return false;
     int64_t context = min_i64(record->context_tokens, tokens.count);
     encoding->encoded.tokens = (Tokens){tokens.ids + context, tokens.count - context};
-    encoding->adds_begin = record->opens && tokenizer->begin_token >= 0;
-    encoding->adds_end = record->closes;
+    encoding->adds_begin = record->opens && tokens_lack_begin(tokenizer, tokens);
+    encoding->adds_end = record->closes && tokens_lack_end(tokenizer, tokens);
     if (record->is_json && encoding->encoder->filters->deduplicate)
         record->digest = sha256_of(text.bytes, text.size);
     return true;
-}
-
-static json_t *member_of(const json_t *object, const char *key)
-{
-    json_t *value = json_object_get(object, key);
-    return json_is_null(value) ? NULL : value;
 }
 
 static Text text_in(const json_t *string)
@@ -109,79 +108,56 @@ static bool messages_admit(Encoding *encoding, const json_t *messages)
 {
     Buffer text = {0};
     buffer_extend(&text, 0);
-    bool ok = json_is_array(messages) || REFUSE(encoding, "messages must be a list of objects with a role and content");
-    for (size_t i = 0; ok && i < json_array_size(messages); i++) {
-        const json_t *message = json_array_get(messages, i);
-        const json_t *content = member_of(message, "content");
-        ok = (json_is_string(json_object_get(message, "role")) &&
-              (json_is_string(content) || json_is_array(content) || (!content && member_of(message, "tool_calls")))) ||
-             REFUSE(encoding, "messages[%zu] must be an object with a role and content", i);
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        const json_t *content = json_object_get(json_array_get(messages, i), "content");
         buffer_append(&text, text_of(i ? "\n" : ""));
         buffer_append(&text, text_in(content));
         for (size_t part = 0; part < json_array_size(content); part++)
             buffer_append(&text, text_in(json_object_get(json_array_get(content, part), "text")));
     }
-    ok = ok && text_admit(encoding, buffer_text(&text));
+    bool ok = text_admit(encoding, buffer_text(&text));
     free(text.bytes);
     return ok;
 }
 
-static bool chat_encode(Encoding *encoding, json_t *messages, json_t *tools, size_t first_counted)
+static bool chat_encode(Encoding *encoding, const Example *example)
 {
     const RecordEncoder *encoder = encoding->encoder;
+    Pool *pool = &encoding->pool;
+    Error *error = &encoding->error;
     Names *locations = &encoding->pictures.locations;
-    if (!messages_admit(encoding, messages) ||
-        (encoder->vision && !outcome_note(encoding, image_chat_settle(&encoding->pool, encoder->image_chat, *locations,
-                                                                      &messages, locations, &encoding->error))))
+    Chat chat = example->chat;
+    if (!messages_admit(encoding, chat.messages))
         return false;
     if (encoder->no_chat) {
-        encoding->error = *encoder->no_chat;
+        *error = *encoder->no_chat;
         encoding->record.fate = FATE_FATAL;
-    } else if (!conversation_of_chat(&encoding->pool, &encoder->chat, messages, tools, first_counted,
-                                     &encoding->encoded, &encoding->error)) {
-        encoding->record.fate = FATE_BAD;
+        return false;
     }
-    return encoding->record.fate == FATE_KEPT;
+    return outcome_note(
+        encoding, messages_normalize(pool, &encoder->chat, encoder->vision != NULL, &chat, error) &&
+                      (!encoder->vision ||
+                       image_chat_settle(pool, encoder->image_chat, *locations, &chat.messages, locations, error)) &&
+                      conversation_of_chat(pool, &encoder->chat, chat, example->wishes, &encoding->encoded, error));
 }
 
-static bool completion_encode(Encoding *encoding, json_t *prompt, json_t *completion, json_t *tools)
+static bool completion_encode(Encoding *encoding, Text prompt, Text completion)
 {
-    if (json_is_array(prompt) && json_is_array(completion)) {
-        json_t *messages = json_own(&encoding->pool, json_copy(prompt));
-        json_array_extend(messages, completion);
-        return chat_encode(encoding, messages, tools, json_array_size(prompt));
-    }
-    if (!json_is_string(prompt) || !json_is_string(completion))
-        return REFUSE(encoding, "prompt and completion must both be strings, or both lists of messages");
+    Pool *pool = &encoding->pool;
     Buffer text = {0};
-    buffer_append(&text, text_in(prompt));
-    buffer_append(&text, text_in(completion));
-    pool_defer(&encoding->pool, free, text.bytes);
+    buffer_append(&text, prompt);
+    buffer_append(&text, completion);
+    pool_defer(pool, free, text.bytes);
     encoding->record.fate = text.size ? FATE_KEPT : FATE_EMPTY;
     if (!text.size || !text_admit(encoding, buffer_text(&text)))
         return false;
     const Tokenizer *tokenizer = encoding->encoder->tokenizer;
-    encoding->encoded =
+    Conversation *encoded = &encoding->encoded;
+    return outcome_note(
+        encoding,
         encoding->encoder->in_pairs
-            ? conversation_of_pair(&encoding->pool, tokenizer, text_in(prompt), text_in(completion))
-            : conversation_of_completion(&encoding->pool, tokenizer, buffer_text(&text), text_in(prompt).size);
-    return true;
-}
-
-static bool field_encode(Encoding *encoding, json_t *object)
-{
-    const char *field = encoding->encoder->field;
-    const json_t *value = member_of(object, field ? field : "text");
-    if (json_is_string(value))
-        return document_encode(encoding, text_in(value));
-    if (json_object_get(object, field ? field : "text"))
-        return REFUSE(encoding, "'%s' must be a string", field ? field : "text");
-    Names keys = {0};
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
-        POOL_APPEND(&encoding->pool, keys.items, keys.count, json_object_iter_key(at));
-    return REFUSE(encoding, "this record has no '%s'%s; set the source's field to the key that holds the text: %s",
-                  field ? field : "text", field ? "" : ", no 'messages', and no 'prompt' with a 'completion'",
-                  text_list(&encoding->pool, keys));
+            ? conversation_of_pair(pool, tokenizer, prompt, completion, encoded, &encoding->error)
+            : conversation_of_completion(pool, tokenizer, buffer_text(&text), prompt.size, encoded, &encoding->error));
 }
 
 /* `object` is NULL for an image's own file. */
@@ -189,6 +165,7 @@ static bool example_encode(Encoding *encoding, const json_t *object)
 {
     const char *key = encoding->encoder->field ? encoding->encoder->field : "label";
     encoding->record.is_conversation = true;
+    encoding->record.form = FORM_LABELS;
     return outcome_note(encoding, pictures_read_example(&encoding->pool, &encoding->pictures, object, key,
                                                         &encoding->encoded, &encoding->error)) &&
            text_admit(encoding, text_of(encoding->pictures.label));
@@ -196,17 +173,30 @@ static bool example_encode(Encoding *encoding, const json_t *object)
 
 static bool object_encode(Encoding *encoding, json_t *object)
 {
-    json_t *messages = member_of(object, "messages");
-    json_t *prompt = member_of(object, "prompt");
-    json_t *completion = member_of(object, "completion");
-    encoding->record.is_conversation = !encoding->encoder->field && (messages || (prompt && completion));
-    if (encoding->encoder->in_pairs && (messages || !json_is_string(prompt) || !json_is_string(completion)))
+    const RecordEncoder *encoder = encoding->encoder;
+    FormSettings settings = {encoder->columns, encoder->field, encoder->in_pairs};
+    for (ColumnId column = 0; encoder->field && column < COLUMNS; column++) {
+        if (encoder->columns->names[column]) {
+            encoding->record.fate = FATE_FATAL;
+            return FAIL_INPUT(&encoding->error, "the source's field makes each record a document, so its columns would "
+                                                "mean nothing; keep one of the two");
+        }
+    }
+    Example example;
+    if (!outcome_note(encoding, example_read(&encoding->pool, settings, object, &example, &encoding->error))) {
+        if (encoder->in_pairs && example.form == FORM_TEXT)
+            return REFUSE(encoding,
+                          PAIRS_NEEDED "; give this record those two keys, or name them in the source's columns");
+        return false;
+    }
+    encoding->record.form = example.form;
+    encoding->record.is_conversation = example.form != FORM_TEXT;
+    if (encoder->in_pairs && (example.chat.messages || example.form == FORM_TEXT))
         return REFUSE(encoding, PAIRS_NEEDED "; give this record those two keys%s",
-                      messages ? " in place of messages" : "");
-    if (!encoding->record.is_conversation)
-        return field_encode(encoding, object);
-    return messages ? chat_encode(encoding, messages, member_of(object, "tools"), 0)
-                    : completion_encode(encoding, prompt, completion, member_of(object, "tools"));
+                      example.chat.messages ? " in place of messages" : "");
+    return example.form == FORM_TEXT ? document_encode(encoding, example.text)
+           : example.chat.messages   ? chat_encode(encoding, &example)
+                                     : completion_encode(encoding, example.prompt, example.completion);
 }
 
 /* Images are read last, so that the filters save that work. */

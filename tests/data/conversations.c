@@ -2,61 +2,18 @@
 #include "core/draw.h"
 #include "data/pack.h"
 #include "kernels/ops.h"
-#include "tests/data/loaded.h"
+#include "tests/data/marked.h"
 
 SUITE(conversations);
 
-#define TURN(role, content) "{\"role\": \"" role "\", \"content\": \"" content "\"}"
-#define CALL                                                                                                         \
-    "{\"role\": \"assistant\", \"content\": null, \"tool_calls\": [{\"id\": \"abcdefghi\", \"type\": \"function\", " \
-    "\"function\": {\"name\": \"add\", \"arguments\": {\"a\": 1}}}]}"
-
-static const char *const specials[] = {
-    "<s>",         "</s>",   "<|im_start|>",        "<|im_end|>",        "<|eot_id|>",
-    "<|eom_id|>",  "[INST]", "<|start_header_id|>", "<|end_header_id|>", "[/INST]",
-    "[TOOL_CALLS]"};
-
-/* One of the fixtures, with the templates' special tokens. */
-static const char *tokenizer_make(const char *style)
+/* The fixture without its generation tags, which would decide the mask. */
+static const char *qwen3_untagged(void)
 {
-    json_t *config = json_own(test_pool(), json_pack("{s:s,s:[]}", "eos_token", "</s>", "additional_special_tokens"));
-    for (int i = 0; i < COUNT_OF(specials); i++)
-        json_array_append_new(json_object_get(config, "additional_special_tokens"), json_string(specials[i]));
-    text_put("words/tokenizer.json", text_get(pool_format(test_pool(), TOKENIZERS "%s/tokenizer.json", style)).bytes);
-    text_put("words/tokenizer_config.json", json_format(test_pool(), config, 0));
-    return "words";
-}
-
-static const char *token_text(const Tokenizer *tokenizer, int32_t id)
-{
-    for (int i = 0; i < COUNT_OF(specials); i++)
-        if (tokenizer_find(tokenizer, specials[i]) == id)
-            return specials[i];
-    return id == tokenizer->end_token ? "|" : tokenizer_spell(tokenizer, id).bytes;
-}
-
-/* A record as a batch holds it, with the targets that count between « and ». */
-static const char *marked(const char *tokenizer, const char *template, const char *record)
-{
-    text_put("chat.jsonl", record);
-    Loaded *loaded =
-        loaded_of((Request){pool_format(test_pool(), "{chat_template: %s, sources: {s: {path: chat.jsonl}}}", template),
-                            "[{steps: 1, sequence_length: 400, batch_size: 1, learning_rate: 1}]", tokenizer});
-    Batch batch = batch_at(&loaded->sampler, 1);
-    const char *text = token_text(&loaded->tokenizer, batch.ids[0]);
-    for (int i = 1; batch.positions[i]; i++) {
-        bool counts = batch.targets[i - 1] == batch.ids[i];
-        bool opens = counts && (i == 1 || batch.targets[i - 2] == IGNORED_TARGET);
-        bool closes = counts && batch.targets[i] == IGNORED_TARGET;
-        text = pool_format(test_pool(), "%s%s%s%s", text, opens ? "«" : "",
-                           token_text(&loaded->tokenizer, batch.ids[i]), closes ? "»" : "");
-    }
-    return text;
-}
-
-static const char *chat_marked(const char *tokenizer, const char *template, const char *turns)
-{
-    return marked(tokenizer, template, pool_format(test_pool(), "{\"messages\": [%s]}", turns));
+    char *source = text_get(TEMPLATES "qwen3.jinja").bytes;
+    memcpy(strstr(source, " generation %}"), " if true    %}", 14);
+    memcpy(strstr(source, " endgeneration %}"), " endif         %}", 17);
+    text_put("untagged.jinja", source);
+    return "untagged.jinja";
 }
 
 Test(conversations, only_the_assistant_counts_with_one_first_token_and_a_fixed_date)
@@ -79,7 +36,7 @@ Test(conversations, only_the_assistant_counts_with_one_first_token_and_a_fixed_d
 Test(conversations, a_template_that_writes_no_first_token_gets_none_as_in_generation)
 {
     cr_expect_str_eq(
-        chat_marked(tokenizer_make("llama3"), TEMPLATES "qwen3.jinja", TURN("user", "A") "," TURN("assistant", "B")),
+        chat_marked(tokenizer_make("llama3"), qwen3_untagged(), TURN("user", "A") "," TURN("assistant", "B")),
         "<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n«B<|im_end|>»\n");
 }
 
@@ -88,7 +45,7 @@ Test(conversations, masks_hold_where_a_template_rewrites_earlier_turns)
     const char *tokenizer = tokenizer_make("qwen");
     cr_expect_str_eq(
         chat_marked(
-            tokenizer, TEMPLATES "qwen3.jinja",
+            tokenizer, qwen3_untagged(),
             TURN("user", "A") "," TURN("assistant", "<think>\\nhm\\n</think>\\n\\nB") "," TURN("user", "C") "," TURN(
                 "assistant", "") "," TURN("user", "D") "," CALL
                                                        "," TURN("tool", "3") "," TURN(
@@ -99,7 +56,7 @@ Test(conversations, masks_hold_where_a_template_rewrites_earlier_turns)
         "«\n<tool_call>\n{\"name\": \"add\", \"arguments\": {\"a\": 1}}\n</tool_call><|im_end|>»\n"
         "<|im_start|>user\n<tool_response>\n3\n</tool_response><|im_end|>\n"
         "<|im_start|>assistant\n«<think>\nso\n</think>\n\nE<|im_end|>»\n");
-    cr_expect_str_eq(chat_marked(tokenizer, TEMPLATES "qwen3.jinja", TURN("user", "A") "," TURN("assistant", "B")),
+    cr_expect_str_eq(chat_marked(tokenizer, qwen3_untagged(), TURN("user", "A") "," TURN("assistant", "B")),
                      "<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n«B<|im_end|>»\n");
     cr_expect_str_eq(chat_marked(tokenizer_make("mistral"), TEMPLATES "mistral.jinja",
                                  TURN("system", "S") "," TURN("user", "A") "," TURN("assistant", "B") "," TURN(
@@ -129,7 +86,7 @@ Test(conversations, drawn_turns_count_exactly_their_content_and_end)
                                    expected, question, left || thought[0] ? "" : "<think>\\n\\n</think>\\n\\n",
                                    left ? "" : thought, answer);
         }
-        cr_expect_str_eq(chat_marked(tokenizer, TEMPLATES "qwen3.jinja", turns),
+        cr_expect_str_eq(chat_marked(tokenizer, qwen3_untagged(), turns),
                          yaml_of(pool_format(test_pool(), "\"%s\"", expected))->text);
     }
 }

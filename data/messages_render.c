@@ -1,0 +1,111 @@
+/* Checks that a template has shown every message and every call. */
+#include "core/json.h"
+#include "data/messages.h"
+#include "data/tokenizers/buffer.h"
+
+/* Which contents and calls a rendering shows. */
+typedef struct {
+    bool content;
+    bool *calls;
+} Shown;
+
+static Shown *shown_find(Pool *pool, const json_t *messages, const TracedText *traced)
+{
+    Shown *shown = POOL_NEW(pool, Shown, (int64_t)json_array_size(messages));
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        size_t calls = json_array_size(json_object_get(json_array_get(messages, i), "tool_calls"));
+        shown[i].calls = calls ? POOL_NEW(pool, bool, (int64_t)calls) : NULL;
+    }
+    for (int64_t i = 0; i < traced->count; i++) {
+        Origin origin = traced->spans[i].origin;
+        bool is_call = origin.kind == ORIGIN_CALL_NAME || origin.kind == ORIGIN_CALL_ARGUMENTS;
+        if (origin.kind == ORIGIN_CONTENT)
+            shown[origin.message - 1].content = true;
+        if (is_call && origin.call)
+            shown[origin.message - 1].calls[origin.call - 1] = true;
+    }
+    return shown;
+}
+
+static bool calls_check(const json_t *messages, const Shown *shown, Error *error)
+{
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        for (size_t call = 0; call < json_array_size(json_object_get(json_array_get(messages, i), "tool_calls"));
+             call++)
+            if (!shown[i].calls[call])
+                return call ? FAIL_INPUT(error,
+                                         "this template does not render messages[%zu].tool_calls[%zu]; give each call "
+                                         "a message of its own",
+                                         i, call)
+                            : FAIL_INPUT(error,
+                                         "this template does not render tool calls, such as that of messages[%zu]; use "
+                                         "one that does",
+                                         i);
+    return true;
+}
+
+/* A message with calls has left its trace through them. */
+static bool message_has_words(const json_t *message)
+{
+    const json_t *content = json_object_get(message, "content");
+    bool any = json_string_length(content) || json_object_size(content);
+    for (size_t i = 0; i < json_array_size(content); i++) {
+        const json_t *part = json_array_get(content, i);
+        any |= !json_object_get(part, "type") || json_string_length(json_object_get(part, "text"));
+    }
+    return any && !json_object_get(message, "tool_calls");
+}
+
+/* A template may strip all of a message on purpose: white space, earlier reasoning, a switch such as /think. It has
+ * lost a message only if it would not show a plain word in its place either. */
+static bool contents_check(Pool *pool, const ChatDialect *dialect, Chat chat, const Shown *shown, Error *error)
+{
+    const json_t *messages = chat.messages;
+    chat.messages = NULL;
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        if (shown[i].content || !message_has_words(message))
+            continue;
+        chat.messages = chat.messages ? chat.messages : json_own(pool, json_copy((json_t *)messages));
+        json_t *plain = json_copy(message);
+        bool in_parts = json_is_array(json_object_get(message, "content"));
+        json_object_set_new(plain, "content", content_create(json_string("word"), in_parts));
+        json_array_set_new(chat.messages, i, plain);
+    }
+    TracedText traced;
+    if (!chat.messages)
+        return true;
+    if (!dialect_trace(pool, dialect, chat, &traced, error))
+        return false;
+    const Shown *plainly = shown_find(pool, chat.messages, &traced);
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        if (!shown[i].content && !plainly[i].content && message_has_words(json_array_get(messages, i)))
+            return FAIL_INPUT(error,
+                              "this template does not render messages[%zu], whose role is %s; use one that does, or "
+                              "move its text into another message",
+                              i, json_string_value(json_object_get(json_array_get(messages, i), "role")));
+    return true;
+}
+
+bool messages_trace(Pool *pool, const ChatFormat *format, const Chat *chat, TracedText *traced, Error *error)
+{
+    const ChatDialect *dialect = chat_format_pick(format, chat);
+    if (!dialect_trace(pool, dialect, *chat, traced, error))
+        return false;
+    Pool scratch = {0};
+    const Shown *shown = shown_find(&scratch, chat->messages, traced);
+    bool ok = calls_check(chat->messages, shown, error) && contents_check(&scratch, dialect, *chat, shown, error);
+    pool_free(&scratch);
+    return ok;
+}
+
+bool messages_render(Pool *pool, const ChatFormat *format, const Chat *chat, Text *text, Error *error)
+{
+    Pool scratch = {0};
+    TracedText traced;
+    bool ok = messages_trace(&scratch, format, chat, &traced, error);
+    if (ok)
+        *text = text_copy(pool, traced.text);
+    pool_free(&scratch);
+    return ok;
+}

@@ -1,0 +1,383 @@
+#include "data/records/forms.h"
+
+#include "core/json.h"
+#include "core/text.h"
+#include "data/messages.h"
+#include "data/records/loss_keys.h"
+#include "data/tokenizers/buffer.h"
+
+typedef struct {
+    Pool *pool;
+    FormSettings settings;
+    json_t *record;
+    Example *example;
+    Error *error;
+} Reader;
+
+static Text text_in(const json_t *string)
+{
+    return (Text){(char *)json_string_value(string), (int64_t)json_string_length(string)};
+}
+
+static json_t *member_of(const json_t *object, const char *key)
+{
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+static json_t *column_of(const Reader *reader, ColumnId column)
+{
+    return member_of(reader->record, column_fields[column].key);
+}
+
+static const char *column_name(const Reader *reader, ColumnId column)
+{
+    return columns_name(reader->settings.columns, column);
+}
+
+static bool column_is_filled(const Reader *reader, ColumnId column)
+{
+    const json_t *value = column_of(reader, column);
+    return value && (!json_is_string(value) || json_string_length(value));
+}
+
+/* An absent column is empty. A table may hold an answer such as 7 as a number. */
+static bool column_text(const Reader *reader, ColumnId column, Text *text)
+{
+    const json_t *value = column_of(reader, column);
+    *text = json_is_string(value)   ? text_in(value)
+            : json_is_number(value) ? text_of(json_format(reader->pool, value, JSON_ENCODE_ANY))
+                                    : text_of("");
+    return !value || json_is_string(value) || json_is_number(value) ||
+           FAIL_INPUT(reader->error, "'%s' must be a string", column_name(reader, column));
+}
+
+/* A table holds a list or an object as JSON in a string. */
+static bool column_json(const Reader *reader, ColumnId column, json_t **value)
+{
+    *value = column_of(reader, column);
+    return json_unquote(reader->pool, pool_format(reader->pool, "'%s'", column_name(reader, column)), value,
+                        reader->error);
+}
+
+static bool text_is_blank(Text text)
+{
+    return strspn(text.bytes, " \t\r\n") == (size_t)text.size;
+}
+
+static void message_add(const Reader *reader, Role role, Text content)
+{
+    json_array_append_new(reader->example->chat.messages, json_pack("{s:s,s:s%}", "role", role_names[role], "content",
+                                                                    content.bytes, (size_t)content.size));
+}
+
+/* Moves to our key the value of the one that `columns` names, or else of ShareGPT's. */
+static void key_adopt(const Reader *reader, json_t *message, ColumnId column, const char *sharegpt)
+{
+    const char *ours = column_fields[column].key;
+    const char *theirs = reader->settings.columns->names[column];
+    theirs = theirs ? theirs : member_of(message, ours) ? ours : sharegpt;
+    if (strcmp(theirs, ours) != 0 && json_object_get(message, theirs)) {
+        json_object_set(message, ours, json_object_get(message, theirs));
+        json_object_del(message, theirs);
+    }
+}
+
+/* In ShareGPT a call is a turn of its own, whose text is JSON. */
+static bool message_adopt(const Reader *reader, json_t *given)
+{
+    json_t *messages = reader->example->chat.messages;
+    size_t index = json_array_size(messages);
+    json_t *message = json_is_object(given) ? json_copy(given) : json_object();
+    json_array_append_new(messages, message);
+    if (member_of(message, "from") && reader->example->form == FORM_MESSAGES)
+        reader->example->form = FORM_SHAREGPT;
+    key_adopt(reader, message, COLUMN_ROLE, "from");
+    key_adopt(reader, message, COLUMN_CONTENT, "value");
+    const char *role = json_string_value(json_object_get(message, "role"));
+    json_t *content = member_of(message, "content");
+    if (!role || !(content || member_of(message, "tool_calls") || member_of(message, "function_call")))
+        return FAIL_INPUT(reader->error,
+                          "messages[%zu] must be an object with a role and content; if it has other keys for those, "
+                          "name them as in columns: {role: speaker, content: text}",
+                          index);
+    if (strcasecmp(role, "function_call") != 0)
+        return true;
+    if (!json_unquote(reader->pool, pool_format(reader->pool, "the function_call in messages[%zu]", index), &content,
+                      reader->error))
+        return false;
+    if (!json_is_object(content) && !json_array_size(content))
+        return FAIL_INPUT(reader->error, "the function_call in messages[%zu] must have a name and arguments", index);
+    json_object_set(message, "tool_calls", content);
+    json_object_set_new(message, "role", json_string(role_names[ROLE_ASSISTANT]));
+    json_object_del(message, "content");
+    return true;
+}
+
+static bool messages_adopt(const Reader *reader, ColumnId column)
+{
+    json_t *list = NULL;
+    if (!column_json(reader, column, &list))
+        return false;
+    if (!json_is_array(list))
+        return FAIL_INPUT(reader->error, "%s must be a list of objects with a role and content",
+                          column_name(reader, column));
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (!message_adopt(reader, json_array_get(list, i)))
+            return false;
+    return true;
+}
+
+/* ShareGPT lists the bare functions. */
+static void tools_wrap(Pool *pool, Chat *chat)
+{
+    json_t *tools = json_own(pool, json_array());
+    for (size_t i = 0; i < json_array_size(chat->tools); i++) {
+        json_t *tool = json_array_get(chat->tools, i);
+        json_array_append_new(tools, json_object_get(tool, "name")
+                                         ? json_pack("{s:s,s:O}", "type", "function", "function", tool)
+                                         : json_incref(tool));
+    }
+    chat->tools = !json_is_array(chat->tools) ? chat->tools : json_array_size(tools) ? tools : NULL;
+}
+
+static bool system_add(const Reader *reader, size_t *first_counted)
+{
+    Text system;
+    if (!column_text(reader, COLUMN_SYSTEM, &system))
+        return false;
+    json_t *messages = reader->example->chat.messages;
+    const json_t *first = json_array_get(messages, 0);
+    if (text_is_blank(system) || text_equal(system, text_in(json_object_get(first, "content"))))
+        return true;
+    const char *role = json_string_value(json_object_get(first, "role"));
+    if (role && strcasecmp(role, role_names[ROLE_SYSTEM]) == 0)
+        return FAIL_INPUT(reader->error,
+                          "this record has one system text in '%s' and another in its first message; keep one, or "
+                          "ignore the column with the source's columns: {system: ''}",
+                          column_name(reader, COLUMN_SYSTEM));
+    json_array_insert_new(
+        messages, 0,
+        json_pack("{s:s,s:s%}", "role", role_names[ROLE_SYSTEM], "content", system.bytes, (size_t)system.size));
+    ++*first_counted;
+    return true;
+}
+
+/* Adds what goes with the messages in any form. Those before `first_counted` are a prompt. */
+static bool chat_finish(const Reader *reader, size_t first_counted)
+{
+    Example *example = reader->example;
+    Chat *chat = &example->chat;
+    if (!system_add(reader, &first_counted) || !column_json(reader, COLUMN_TOOLS, &chat->tools) ||
+        !column_json(reader, COLUMN_TEMPLATE_KWARGS, &chat->variables))
+        return false;
+    if (chat->variables && !json_is_object(chat->variables))
+        return FAIL_INPUT(reader->error, "'%s' must be an object of names and values",
+                          column_name(reader, COLUMN_TEMPLATE_KWARGS));
+    if (example->form == FORM_SHAREGPT)
+        tools_wrap(reader->pool, chat);
+    example->wishes = POOL_NEW(reader->pool, signed char, (int64_t)json_array_size(chat->messages));
+    for (size_t i = 0; i < json_array_size(chat->messages); i++) {
+        if (!loss_keys_of_message(json_array_get(chat->messages, i), i, &example->wishes[i], reader->error))
+            return false;
+        if (i < first_counted && !example->wishes[i])
+            example->wishes[i] = -1;
+    }
+    return true;
+}
+
+static void chat_begin(const Reader *reader)
+{
+    reader->example->chat.messages = json_own(reader->pool, json_array());
+}
+
+static bool messages_read(const Reader *reader, ColumnId column)
+{
+    chat_begin(reader);
+    return messages_adopt(reader, column) && chat_finish(reader, 0);
+}
+
+/* Whether it is a list, or a string that begins like a list of messages in JSON or in Python's notation. */
+static bool value_is_messages(const json_t *value)
+{
+    const char *text = json_string_value(value);
+    if (!text || text[0] != '[')
+        return json_is_array(value);
+    text += 1 + strspn(text + 1, " \r\n\t");
+    return text[0] == '{' && ((strstr(text, "\"role\"") && strstr(text, "\"content\"")) || strstr(text, "'role':") ||
+                              (strstr(text, "\"from\"") && strstr(text, "\"value\"")));
+}
+
+static bool completion_read(const Reader *reader, ColumnId column)
+{
+    const json_t *prompt = column_of(reader, COLUMN_PROMPT);
+    const json_t *completion = column_of(reader, COLUMN_COMPLETION);
+    if ((json_is_number(completion) || json_is_array(prompt) != json_is_array(completion)) &&
+        !(value_is_messages(prompt) && value_is_messages(completion)))
+        return FAIL_INPUT(reader->error, "prompt and completion must both be strings, or both lists of messages");
+    if (value_is_messages(prompt) && value_is_messages(completion)) {
+        chat_begin(reader);
+        if (!messages_adopt(reader, COLUMN_PROMPT))
+            return false;
+        size_t first_counted = json_array_size(reader->example->chat.messages);
+        return messages_adopt(reader, COLUMN_COMPLETION) && chat_finish(reader, first_counted);
+    }
+    for (ColumnId extra = COLUMN_SYSTEM; extra <= COLUMN_TEMPLATE_KWARGS; extra++)
+        if (column_is_filled(reader, extra) &&
+            (json_is_string(column_of(reader, extra)) || json_array_size(column_of(reader, extra)) ||
+             json_object_size(column_of(reader, extra))))
+            return FAIL_INPUT(reader->error,
+                              "a prompt and a completion that are strings go through no chat template, so '%s' would "
+                              "be lost. Make a chat of them with the source's columns: {instruction: %s, output: %s}, "
+                              "or ignore it with columns: {%s: ''}",
+                              column_name(reader, extra), column_name(reader, COLUMN_PROMPT),
+                              column_name(reader, COLUMN_COMPLETION), column_fields[extra].key);
+    return column_text(reader, COLUMN_PROMPT, &reader->example->prompt) &&
+           column_text(reader, COLUMN_COMPLETION, &reader->example->completion);
+}
+
+static bool history_add(const Reader *reader)
+{
+    json_t *history = NULL;
+    if (!column_json(reader, COLUMN_HISTORY, &history))
+        return false;
+    bool ok = !history || json_is_array(history);
+    for (size_t i = 0; ok && i < json_array_size(history); i++) {
+        const json_t *pair = json_array_get(history, i);
+        ok = json_array_size(pair) == 2 && json_is_string(json_array_get(pair, 0)) &&
+             json_is_string(json_array_get(pair, 1));
+        for (size_t side = 0; ok && side < 2; side++)
+            message_add(reader, side ? ROLE_ASSISTANT : ROLE_USER, text_in(json_array_get(pair, side)));
+    }
+    return ok || FAIL_INPUT(reader->error, "'%s' must be a list of pairs, as in [[\"question\", \"answer\"]]",
+                            column_name(reader, COLUMN_HISTORY));
+}
+
+static bool alpaca_read(const Reader *reader, ColumnId column)
+{
+    Example *example = reader->example;
+    Text input;
+    if (!column_text(reader, COLUMN_INSTRUCTION, &example->prompt) || !column_text(reader, COLUMN_INPUT, &input) ||
+        !column_text(reader, COLUMN_OUTPUT, &example->completion))
+        return false;
+    if (!text_is_blank(input)) {
+        Buffer joined = {0};
+        buffer_append(&joined, example->prompt);
+        buffer_append(&joined, text_of(example->prompt.size ? "\n\n" : ""));
+        buffer_append(&joined, input);
+        example->prompt = text_copy(reader->pool, buffer_text(&joined));
+        free(joined.bytes);
+    }
+    chat_begin(reader);
+    if (!history_add(reader))
+        return false;
+    message_add(reader, ROLE_USER, example->prompt);
+    message_add(reader, ROLE_ASSISTANT, example->completion);
+    if (!chat_finish(reader, 0))
+        return false;
+    if (reader->settings.in_pairs && json_array_size(example->chat.messages) == 2 && !example->chat.tools)
+        example->chat.messages = NULL;
+    return true;
+}
+
+static bool text_read_key(const Reader *reader, const char *key, const char *shown)
+{
+    const json_t *value = json_object_get(reader->record, key);
+    reader->example->text = text_in(value);
+    return json_is_string(value) || FAIL_INPUT(reader->error, "'%s' must be a string", shown);
+}
+
+static bool document_read(const Reader *reader, ColumnId column)
+{
+    return text_read_key(reader, column_fields[column].key, column_name(reader, column));
+}
+
+typedef struct {
+    RecordForm form;
+    ColumnId first, second; /* that it needs, which may be the same */
+    bool (*read)(const Reader *reader, ColumnId first);
+} FormRule;
+
+/* The first that fits decides. */
+static const FormRule rules[] = {
+    {FORM_MESSAGES, COLUMN_MESSAGES, COLUMN_MESSAGES, messages_read},
+    {FORM_PROMPT_COMPLETION, COLUMN_PROMPT, COLUMN_COMPLETION, completion_read},
+    {FORM_TEXT, COLUMN_TEXT, COLUMN_TEXT, document_read},
+    {FORM_MESSAGES, COLUMN_CONVERSATIONS, COLUMN_CONVERSATIONS, messages_read},
+    {FORM_ALPACA, COLUMN_INSTRUCTION, COLUMN_OUTPUT, alpaca_read},
+};
+
+static bool rule_is_named(const Reader *reader, const FormRule *rule)
+{
+    const char *const *names = reader->settings.columns->names;
+    return (names[rule->first] && names[rule->first][0]) || (names[rule->second] && names[rule->second][0]);
+}
+
+/* Where `columns` names a form's column, no other form is tried. Empty cells fit only if nothing else does. */
+static const FormRule *rule_find(const Reader *reader, const FormRule **named)
+{
+    const FormRule *empty = NULL;
+    for (int i = COUNT_OF(rules) - 1; i >= 0; i--)
+        *named = rule_is_named(reader, &rules[i]) ? &rules[i] : *named;
+    for (const FormRule *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
+        if ((*named && !rule_is_named(reader, rule)) || !column_of(reader, rule->first) ||
+            !column_of(reader, rule->second))
+            continue;
+        if (column_is_filled(reader, rule->first) || column_is_filled(reader, rule->second))
+            return rule;
+        empty = empty ? empty : rule;
+    }
+    return empty;
+}
+
+static const char *keys_list(const Reader *reader)
+{
+    Names keys = {0};
+    for (void *at = json_object_iter(reader->record); at; at = json_object_iter_next(reader->record, at)) {
+        const char *key = json_object_iter_key(at);
+        bool is_renamed = false;
+        for (ColumnId column = 0; column < COLUMN_ROLE; column++)
+            is_renamed |= strcmp(key, column_fields[column].key) == 0 && strcmp(key, column_name(reader, column)) != 0;
+        if (!is_renamed)
+            POOL_APPEND(reader->pool, keys.items, keys.count, key);
+    }
+    return keys.count ? text_list(reader->pool, keys) : "it has none";
+}
+
+static bool form_refuse(const Reader *reader, const FormRule *named)
+{
+    for (const FormRule *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
+        ColumnId missing = column_of(reader, rule->first) ? rule->second : rule->first;
+        const json_t *value = json_object_get(reader->record, column_fields[missing].key);
+        if ((!named || rule == named) && value && json_object_get(reader->record, column_fields[rule->second].key))
+            return FAIL_INPUT(reader->error,
+                              rule->form == FORM_TEXT ? "'%s' must be a string" : "this record's '%s' is null",
+                              column_name(reader, missing));
+        if (rule == named)
+            return FAIL_INPUT(reader->error,
+                              "this record has no '%s'; in the source's columns, set %s to one of its keys: %s",
+                              column_name(reader, missing), column_fields[missing].key, keys_list(reader));
+    }
+    return FAIL_INPUT(reader->error,
+                      "this record has no 'text', no 'messages', and no 'prompt' with a 'completion'; set the source's "
+                      "field to the key that holds the text: %s. For a conversation, give columns such as {messages: "
+                      "KEY} or {instruction: KEY, output: KEY}",
+                      keys_list(reader));
+}
+
+bool example_read(Pool *pool, FormSettings settings, json_t *record, Example *example, Error *error)
+{
+    Reader reader = {.pool = pool, .settings = settings, .record = record, .example = example, .error = error};
+    *example = (Example){FORM_TEXT};
+    if (settings.field && !json_object_get(record, settings.field))
+        return FAIL_INPUT(error, "this record has no '%s'; set the source's field to the key that holds the text: %s",
+                          settings.field, keys_list(&reader));
+    if (settings.field)
+        return text_read_key(&reader, settings.field, settings.field);
+    const FormRule *named = NULL;
+    const FormRule *rule = rule_find(&reader, &named);
+    if (!rule)
+        return form_refuse(&reader, named);
+    example->form = rule->form;
+    return (rule->form == FORM_TEXT || loss_keys_check_record(record, error)) && rule->read(&reader, rule->first);
+}
