@@ -7,6 +7,7 @@
 typedef struct {
     const Field *field;
     void *target;
+    Names *given;
 } Option;
 
 static bool field_is_positional(const Field *field)
@@ -24,7 +25,7 @@ static Option option_find(const OptionGroup *groups, int group_count, const char
 {
     for (int i = 0; i < group_count; i++) {
         for (const Field *field = groups[i].fields; field->key; field++) {
-            Option option = {field, groups[i].target};
+            Option option = {field, groups[i].target, groups[i].given};
             if (name ? strcmp(field->key, name) == 0 : field_is_positional(field) && !option_text(option))
                 return option;
         }
@@ -44,6 +45,8 @@ static bool option_refuse(Pool *pool, const OptionGroup *groups, int group_count
 
 static bool option_store(Pool *pool, Option option, const char *value, Error *error)
 {
+    if (option.given)
+        POOL_APPEND(pool, option.given->items, option.given->count, option.field->key);
     if (option.field->type == FIELD_TEXTS) {
         Names *values = (Names *)((char *)option.target + option.field->offset);
         POOL_APPEND(pool, values->items, values->count, value);

@@ -9,6 +9,7 @@
 typedef struct {
     const Field *fields;
     void *target;
+    Names *given; /* if not NULL, options_parse lists here the keys that the arguments name */
 } OptionGroup;
 
 /* Reads `arguments`, which exclude the program's name. Whether required ones were given is checked separately, so that

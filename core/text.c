@@ -146,6 +146,14 @@ const char *text_closest(const char *word, Names candidates)
     return closest;
 }
 
+bool names_hold(Names names, const char *name)
+{
+    for (int i = 0; i < names.count; i++)
+        if (strcmp(names.items[i], name) == 0)
+            return true;
+    return false;
+}
+
 const char *text_list(Pool *pool, Names names)
 {
     enum { MOST_SHOWN = 32 };

@@ -15,5 +15,7 @@ int64_t text_settled_size(Text bytes);
 /* The candidate that `word` is probably a misspelling of, or NULL. */
 const char *text_closest(const char *word, Names candidates);
 
+bool names_hold(Names names, const char *name);
+
 /* "a, b or c" */
 const char *text_list(Pool *pool, Names names);

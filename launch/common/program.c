@@ -46,6 +46,11 @@ static const Field compute_options[] = {
     {0},
 };
 
+bool session_was_given(const Session *session, const char *option)
+{
+    return names_hold(session->given, option);
+}
+
 World session_host_world(const Session *session)
 {
     World world = *session->world;
@@ -126,7 +131,7 @@ static bool program_run(const Program *program, World *world, Session *session, 
     Compute compute = {0};
     void *settings = pool_take(session->pool, 1, program->settings_size);
     static const Field no_options[] = {{0}};
-    OptionGroup groups[] = {{program->options ? program->options : no_options, settings},
+    OptionGroup groups[] = {{program->options ? program->options : no_options, settings, &session->given},
                             {program->computes ? compute_options : no_options, &compute},
                             {general_options, &general}};
     if (!world_agree(world, options_parse(session->pool, arguments, groups, COUNT_OF(groups), error), error))

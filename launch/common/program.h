@@ -13,6 +13,7 @@ typedef struct {
     Backend *backend; /* NULL for a program that does not compute */
     DeviceOptions devices;
     bool json;
+    Names given; /* the keys of the program's own options that the arguments name */
 } Session;
 
 typedef struct Program {
@@ -30,6 +31,8 @@ typedef struct Program {
 } Program;
 
 int program_main(const Program *program, int argc, char **argv);
+
+bool session_was_given(const Session *session, const char *option);
 
 /* The session's ranks for work on the host, such as tokenizing, with the threads that --threads asks for. */
 World session_host_world(const Session *session);

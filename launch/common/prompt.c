@@ -48,12 +48,12 @@ bool prompt_fill_empty(const Inference *inference, Tokens *tokens, Error *error)
     return tokens->count || FAIL_INPUT(error, "the prompt is empty, and the model has no token to start from");
 }
 
-void prompt_route(Pool *pool, const Inference *inference, Request *request)
+void prompt_route(Pool *pool, const Inference *inference, const GenerationConfig *config, Request *request)
 {
     if (!prompt_is_encoded(inference))
         return;
     Exhibit *exhibit = POOL_NEW(pool, Exhibit, 1);
     *exhibit = (Exhibit){request->prompt.count, request->prompt.ids};
     request->exhibits = (Exhibits){exhibit, 1};
-    request->prompt = (Tokens){(int32_t *)&inference->model.encoder.start_token, 1};
+    request->prompt = (Tokens){(int32_t *)&config->start_token, 1};
 }

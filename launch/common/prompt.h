@@ -2,8 +2,7 @@
 #pragma once
 
 #include "data/chat.h"
-#include "data/speller.h"
-#include "launch/common/inference.h"
+#include "launch/common/generation_config.h"
 
 /* With what the tokenizer puts before a text, if this one `begins` a document. A prompt for an encoder then gets the
  * end token too. */
@@ -33,9 +32,4 @@ static inline int64_t prompt_lead(const Inference *inference, Tokens prompt)
 }
 
 /* Moves a request's prompt to the encoder, if that reads it, and leaves the start token in its place. */
-void prompt_route(Pool *pool, const Inference *inference, Request *request);
-
-static inline Speller prompt_speller(const Inference *inference)
-{
-    return (Speller){&inference->companions.tokenizer, prompt_is_encoded(inference)};
-}
+void prompt_route(Pool *pool, const Inference *inference, const GenerationConfig *config, Request *request);

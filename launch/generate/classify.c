@@ -80,6 +80,28 @@ static bool images_classify(Pool *pool, Inference *inference, const GenerateSett
     return true;
 }
 
+static bool options_check(const Inference *inference, Error *error)
+{
+    static const char *const for_text[] = {"--max-tokens",
+                                           "--temperature",
+                                           "--temp",
+                                           "--min-p",
+                                           "--top-k",
+                                           "--top-p",
+                                           "--repeat-penalty",
+                                           "--presence-penalty",
+                                           "--frequency-penalty",
+                                           "--logit-bias",
+                                           "--seed",
+                                           "--ignore-eos",
+                                           "--override-generation-config"};
+    for (int i = 0; i < COUNT_OF(for_text); i++)
+        if (session_was_given(inference->session, for_text[i]))
+            return FAIL_INPUT(error, "%s classifies images, and draws no tokens; drop %s", inference->name,
+                              for_text[i]);
+    return true;
+}
+
 bool classify(Inference *inference, const GenerateSettings *settings, Error *error)
 {
     const Session *session = inference->session;
@@ -87,6 +109,8 @@ bool classify(Inference *inference, const GenerateSettings *settings, Error *err
     if (settings->prompt || settings->ids || settings->chat || !count)
         return FAIL_INPUT(error, "%s classifies images; give --image, and no --prompt, --ids or --chat",
                           inference->name);
+    if (!options_check(inference, error))
+        return false;
     int64_t rows = inference->model.encoder.exhibit_rows;
     int64_t together = max_i64(1, (session->world->on_gpus ? GPU_PASS_ROWS : CPU_PASS_ROWS) / rows);
     together = min_i64(together, min_i64(count, DECODER_CHUNK));

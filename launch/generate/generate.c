@@ -5,6 +5,7 @@
 #include "core/json.h"
 #include "core/number.h"
 #include "core/text.h"
+#include "launch/common/detokenizer.h"
 #include "launch/common/pictures.h"
 #include "launch/common/transcript.h"
 #include "launch/generate/classify.h"
@@ -12,10 +13,13 @@
 
 #define NO_PROMPT "there is nothing to continue; give --prompt or --ids"
 
+enum { USUAL_TOKENS = 256 };
+
 typedef struct {
     const Session *session;
     const GenerateSettings *settings;
     Inference inference;
+    const GenerationConfig *config;
     time_t now; /* rank 0's, since a template may show it */
     Tokens prompt;
     Exhibits exhibits;
@@ -24,8 +28,7 @@ typedef struct {
 
     Tokens reply;
     float *logprobs;
-    Speller speller;
-    Text text;
+    Detokenizer detokenizer;
     int64_t printed; /* bytes of the text */
     Ending ending;
 } Generation;
@@ -105,19 +108,35 @@ static int64_t generation_span(const Generation *generation)
                    prompt_lead(&generation->inference, generation->prompt) + generation->max_tokens);
 }
 
+static bool length_settle(Generation *generation, Error *error)
+{
+    const Model *model = &generation->inference.model;
+    int64_t lead = prompt_lead(&generation->inference, generation->prompt);
+    int64_t wanted = generation->settings->max_tokens;
+    if (!session_was_given(generation->session, "--max-tokens") &&
+        !generation_default_length(generation->config, lead, USUAL_TOKENS, &wanted, error)) {
+        error_append(error, "; give --max-tokens");
+        return false;
+    }
+    /* The last token is never fed back, so it needs no position. */
+    int64_t room =
+        model->context_is_fixed ? model->context_length + 1 - generation->prompt.count : GENERATE_MOST_TOKENS;
+    generation->max_tokens = min_i64(wanted, room);
+    return true;
+}
+
 static bool generation_prepare(Generation *generation, Error *error)
 {
     const Inference *inference = &generation->inference;
-    const Model *model = &inference->model;
-    if (!sampler_settle(generation->session, generation->settings, model->vocabulary, &generation->sampling, error) ||
+    const GenerateSettings *settings = generation->settings;
+    if (!generation_config_read(inference, settings->generation_override, &generation->config, error) ||
+        !sampler_settle(inference, settings, generation->config, &generation->sampling, error) ||
         !prompt_read(generation, error) ||
-        !inference_check_length(inference, "the prompt", generation->prompt.count, error))
+        !inference_check_length(inference, "the prompt", generation->prompt.count, error) ||
+        !length_settle(generation, error))
         return false;
-    /* The last token is never fed back, so it needs no position. */
-    int64_t room = model->context_is_fixed ? model->context_length + 1 - generation->prompt.count : INT64_MAX;
-    generation->max_tokens = min_i64(generation->settings->max_tokens, room);
     int64_t trained = inference_trained_length(inference);
-    trained = trained ? trained : model->context_length;
+    trained = trained ? trained : inference->model.context_length;
     if (generation_span(generation) > trained + 1)
         log_notice(generation->session->log,
                    "the model was trained on %lld tokens at a time, so text beyond that length may be poor",
@@ -128,23 +147,12 @@ static bool generation_prepare(Generation *generation, Error *error)
 static void text_print(Generation *generation, bool complete)
 {
     Pool pool = {0};
-    Text fresh = transcript_take(&pool, generation->text, complete, &generation->printed);
+    Text fresh = transcript_take(&pool, generation->detokenizer.text, complete, &generation->printed);
     if (generation->session->world->rank == 0 && !generation->session->json && fresh.size) {
         fwrite(fresh.bytes, 1, (size_t)fresh.size, stdout);
         fflush(stdout);
     }
     pool_free(&pool);
-}
-
-static void reply_append(Generation *generation, Scored sample)
-{
-    const Companions *companions = &generation->inference.companions;
-    generation->logprobs[generation->reply.count] = sample.logprob;
-    generation->reply.ids[generation->reply.count++] = sample.id;
-    if (companions->has_tokenizer)
-        transcript_add(generation->session->pool, &generation->text,
-                       speller_add(generation->session->pool, &generation->speller, sample.id));
-    text_print(generation, false);
 }
 
 static json_t *reply_describe(const Generation *generation, bool ended)
@@ -155,7 +163,7 @@ static json_t *reply_describe(const Generation *generation, bool ended)
         json_array_append_new(ids, json_integer(generation->reply.ids[i]));
         json_array_append_new(logprobs, json_real(generation->logprobs[i]));
     }
-    Text text = text_repair(generation->session->pool, generation->text);
+    Text text = text_repair(generation->session->pool, generation->detokenizer.text);
     return json_pack("{s:s%,s:o,s:o,s:s}", "text", text.bytes, (size_t)text.size, "ids", ids, "logprobs", logprobs,
                      "finish_reason", ended ? "stop" : "length");
 }
@@ -171,13 +179,28 @@ static void reply_end(const Generation *generation)
 static bool reply_continue(Request *request, const Sample *sample, bool of_prompt)
 {
     Generation *generation = request->context;
-    reply_append(generation, sample->token);
-    return generation->settings->ignore_eos || !companions_end_on(&generation->inference.companions, sample->token.id);
+    generation->logprobs[generation->reply.count] = sample->token.logprob;
+    generation->reply.ids[generation->reply.count++] = sample->token.id;
+    bool goes_on = detokenizer_add(&generation->detokenizer, sample->token.id);
+    text_print(generation, false);
+    return goes_on;
 }
 
 static void reply_conclude(Request *request, Ending ending)
 {
     ((Generation *)request->context)->ending = ending;
+}
+
+static Detokenizer reply_detokenizer(const Generation *generation, Tokens prompt)
+{
+    const Companions *companions = &generation->inference.companions;
+    DetokenizerSettings settings = {
+        .tokenizer = companions->has_tokenizer ? &companions->tokenizer : NULL,
+        .config = generation->config,
+        .stands_alone = generation->settings->chat || prompt_is_encoded(&generation->inference),
+        .ignore_eos = generation->settings->ignore_eos,
+    };
+    return detokenizer_create(generation->session->pool, settings, prompt, (Text){0});
 }
 
 static bool generation_run(Generation *generation, Error *error)
@@ -191,7 +214,6 @@ static bool generation_run(Generation *generation, Error *error)
     if (settings->inference.dry_run)
         return true;
     generation->reply.ids = POOL_NEW(session->pool, int32_t, generation->max_tokens);
-    generation->speller = prompt_speller(&generation->inference);
     generation->logprobs = POOL_NEW(session->pool, float, generation->max_tokens);
     Request request = {
         .prompt = generation->prompt,
@@ -203,16 +225,17 @@ static bool generation_run(Generation *generation, Error *error)
         .context = generation,
         .exhibits = generation->exhibits,
     };
-    prompt_route(session->pool, &generation->inference, &request);
+    prompt_route(session->pool, &generation->inference, generation->config, &request);
+    generation->detokenizer = reply_detokenizer(generation, request.prompt);
     if (session->world->rank == 0) {
         engine_submit(engine, &request);
         engine_stop(engine);
     }
     engine_run(engine);
     if (world_max(session->world, generation->ending == ENDING_FAILED))
-        return FAIL_RUN(error, "the logits of %s are not finite; try an earlier checkpoint",
-                        generation->inference.source.folder);
-    transcript_add(session->pool, &generation->text, speller_finish(session->pool, &generation->speller));
+        return FAIL_RUN(error, "the logits of %s are not finite%s; try an earlier checkpoint",
+                        generation->inference.source.folder, generation_other_failure(generation->config));
+    detokenizer_finish(&generation->detokenizer);
     text_print(generation, true);
     if (session->json)
         session_print_json(session, reply_describe(generation, generation->ending == ENDING_STOPPED));
@@ -240,6 +263,8 @@ bool generate(const Session *session, const void *untyped, Error *error)
         return classify(inference, settings, error);
     if (settings->images.count && !inference->model.vision)
         return FAIL_INPUT(error, "%s reads no images; drop --image", inference->name);
+    if (session_was_given(session, "--top"))
+        return FAIL_INPUT(error, "--top counts a classifier's labels; drop it, or did you mean --top-k?");
     if (!settings->prompt && !settings->ids && !dry)
         return FAIL_INPUT(error, NO_PROMPT);
     return world_agree(session->world, generation_prepare(generation, error), error) &&

@@ -1,6 +1,5 @@
 #include "launch/generate/sampler.h"
 
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -24,20 +23,43 @@ static bool bias_parse(Pool *pool, const char *text, int64_t vocabulary, LogitBi
     return true;
 }
 
-bool sampler_settle(const Session *session, const GenerateSettings *settings, int64_t vocabulary, Sampling *sampling,
-                    Error *error)
+/* Gives the model's values to the options that were left out. The temperature is the exception: it stays 0. */
+static Sampling sampling_merge(const Session *session, Sampling given, const Sampling *model)
 {
-    *sampling = settings->sampling;
+    given.processors = model->processors;
+    if (!session_was_given(session, "--repeat-penalty"))
+        given.repetition_penalty = model->repetition_penalty;
+    if (!session_was_given(session, "--min-p"))
+        given.min_p = model->min_p;
+    if (!session_was_given(session, "--top-k"))
+        given.top_k = model->top_k;
+    if (!session_was_given(session, "--top-p"))
+        given.top_p = model->top_p;
+    return given;
+}
+
+static void greedy_explain(const Session *session, const Sampling *given, const GenerationConfig *config)
+{
+    bool chosen = session_was_given(session, "--temperature") || session_was_given(session, "--temp");
+    if (given->top_k > 0 || given->min_p > 0.0 || (session_was_given(session, "--top-p") && given->top_p < 1.0))
+        log_notice(session->log, "--top-k, --top-p and --min-p do nothing at temperature 0; add --temperature 0.8");
+    else if (config->do_sample && !chosen)
+        log_notice(session->log, "decoding greedily; --temperature %s samples as generation_config.json suggests",
+                   number_as_real(config->sampling.temperature).text);
+}
+
+bool sampler_settle(const Inference *inference, const GenerateSettings *settings, const GenerationConfig *config,
+                    Sampling *sampling, Error *error)
+{
+    const Session *session = inference->session;
+    *sampling = sampling_merge(session, settings->sampling, &config->sampling);
     LogitBias *biases = POOL_NEW(session->pool, LogitBias, settings->biases.count);
     for (int i = 0; i < settings->biases.count; i++)
-        if (!bias_parse(session->pool, settings->biases.items[i], vocabulary, &biases[i], error))
+        if (!bias_parse(session->pool, settings->biases.items[i], inference->model.vocabulary, &biases[i], error))
             return false;
     sampling->biases = biases;
     sampling->bias_count = settings->biases.count;
-    /* To the engine, 0 turns either off. */
-    sampling->top_k = max_i64(0, sampling->top_k);
-    sampling->top_p = fmax(DBL_MIN, sampling->top_p);
-    if (sampling->temperature == 0.0 && (sampling->top_k || sampling->top_p < 1.0 || sampling->min_p > 0.0))
-        log_notice(session->log, "--top-k, --top-p and --min-p do nothing at temperature 0; add --temperature 0.8");
-    return true;
+    if (sampling->temperature == 0.0)
+        greedy_explain(session, &settings->sampling, config);
+    return generation_settle_sampling(config, sampling, error);
 }

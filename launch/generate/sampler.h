@@ -3,5 +3,5 @@
 
 #include "launch/generate/generate.h"
 
-MUST_CHECK bool sampler_settle(const Session *session, const GenerateSettings *settings, int64_t vocabulary,
-                               Sampling *sampling, Error *error);
+MUST_CHECK bool sampler_settle(const Inference *inference, const GenerateSettings *settings,
+                               const GenerationConfig *config, Sampling *sampling, Error *error);

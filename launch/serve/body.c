@@ -1,5 +1,7 @@
 #include "launch/serve/body.h"
 
+#include <math.h>
+
 #include "core/json.h"
 #include "core/number.h"
 #include "core/text.h"
@@ -58,6 +60,9 @@ static const struct {
     {"guided_regex", "[]"},
     {"guided_choice", "[]"},
     {"guided_grammar", "[]"},
+    {"return_tokens_as_token_ids", "[false]"},
+    {"logits_processors", "[[]]"},
+    {"mm_processor_kwargs", "[{}]"},
 };
 
 static bool depth_fits(json_t *value, int levels)
@@ -73,19 +78,26 @@ static bool depth_fits(json_t *value, int levels)
     return fits;
 }
 
-static bool body_check(Call *call, json_t *body, Error *error)
+bool body_check_model(Call *call, Text name, Error *error)
 {
     const char *served = call->server->inference.name;
+    if (text_equal(name, text_of(served)))
+        return true;
+    call->refusal = HTTP_NOTFOUND;
+    return FAIL_FIELD(call, "model_not_found", "model", error, "there is no model '%.200s' here; ask for '%s'",
+                      name.bytes, served);
+}
+
+static bool body_check(Call *call, json_t *body, Error *error)
+{
     const json_t *model = body_get(body, "model");
     if (!json_is_object(body))
-        return FAIL_INPUT(error, "the body must be a JSON object");
+        return FAIL_FIELD(call, "invalid_type", NULL, error, "the body must be a JSON object");
     if (!depth_fits(body, DOCUMENT_MOST_DEPTH))
         return FAIL_INPUT(error, "the body nests more than %d levels deep", DOCUMENT_MOST_DEPTH);
     if (model && !json_is_string(model))
-        return FAIL_INPUT(error, "model must be a string");
-    return !model || text_equal(body_text(model), text_of(served)) ||
-           FAIL_CALL(call, 404, error, "there is no model '%.200s' here; ask for '%s'", json_string_value(model),
-                     served);
+        return FAIL_FIELD(call, "invalid_type", "model", error, "model must be a string");
+    return !model || body_check_model(call, body_text(model), error);
 }
 
 /* About what jansson takes for the values of a document, besides their texts. */
@@ -123,7 +135,8 @@ bool body_read(Call *call, BodyReader read, bool may_be_empty, Error *error)
         size || !may_be_empty ? json_loadb(bytes + first, size - first, JSON_ALLOW_NUL, &problem) : json_object();
     evbuffer_drain(call->body, size);
     if (!body)
-        return FAIL_INPUT(error, "the body is not valid JSON: %s, at byte %d", problem.text, problem.position);
+        return FAIL_FIELD(call, "invalid_json", NULL, error, "the body is not valid JSON: %s, at byte %d", problem.text,
+                          problem.position);
     bool ok = body_check(call, body, error) && read(call, body, error);
     json_decref(body);
     return ok;
@@ -135,68 +148,123 @@ json_t *body_get(const json_t *object, const char *key)
     return json_is_null(value) ? NULL : value;
 }
 
-static bool value_read(json_t *value, const Field *field, void *target, Error *error)
+static const char *path_of(Call *call, const char *parent, const char *key)
 {
-    Pool pool = {0};
-    Node *node =
-        json_is_array(value) || json_is_object(value) ? &(Node){NODE_LIST} : json_to_node(&pool, value, &(Node){0});
-    node->key = field->key;
-    bool ok = field_read(node, field, target, error);
-    pool_free(&pool);
-    return ok;
+    return pool_format(&call->pool, "%s%s%.200s", parent ? parent : "", parent ? "." : "", key);
 }
 
-bool body_fill(const json_t *object, const Field *fields, void *target, Error *error)
+/* What a field takes, in words, if the value is of another type; else NULL. */
+static const char *type_wanted(const json_t *value, FieldType type)
+{
+    double number = json_number_value(value);
+    Text text = body_text(value);
+    if (type == FIELD_INTEGER)
+        return json_is_number(value) && number == floor(number) ? NULL : "a whole number";
+    if (type == FIELD_REAL)
+        return json_is_number(value) ? NULL : "a number";
+    if (type == FIELD_BOOLEAN)
+        return json_is_boolean(value) ? NULL : "true or false";
+    return json_is_string(value) && text_of(text.bytes).size == text.size ? NULL : "a string without NUL";
+}
+
+/* For a value of the right type that has been refused. */
+static const char *value_code(const json_t *value, const Field *field)
+{
+    bool is_whole = field->type == FIELD_INTEGER;
+    if (json_is_number(value) && json_number_value(value) < field->least)
+        return is_whole ? "integer_below_min_value" : "decimal_below_min_value";
+    if (json_is_number(value) && json_number_value(value) > field->most)
+        return is_whole ? "integer_above_max_value" : "decimal_above_max_value";
+    return "invalid_value";
+}
+
+static bool value_read(Call *call, const char *path, json_t *value, const Field *field, void *target, Error *error)
+{
+    const char *wanted = type_wanted(value, field->type);
+    if (wanted)
+        return FAIL_FIELD(call, "invalid_type", path, error, "%s must be %s%s", path, wanted,
+                          json_is_string(value) && field->type != FIELD_CHOICE ? ", not a string" : "");
+    Node *node = json_to_node(&call->pool, value, &(Node){0});
+    node->key = path;
+    return field_read(node, field, target, error) || call_blame(call, value_code(value, field), path);
+}
+
+bool body_fill(Call *call, const char *parent, const json_t *object, const Field *fields, void *target, Error *error)
 {
     for (const Field *field = fields; field->key; field++) {
         json_t *value = body_get(object, field->key);
-        if (value && field->type != FIELD_NODE && !value_read(value, field, target, error))
+        if (value && field->type != FIELD_NODE &&
+            !value_read(call, path_of(call, parent, field->key), value, field, target, error))
             return false;
     }
     return true;
 }
 
-static bool lack_check(const char *key, const json_t *value, const char *neutral, Error *error)
+bool body_refuse_unknown(Call *call, const char *parent, const char *key, Names known, Error *error)
 {
-    json_t *values = json_loads(neutral, 0, NULL);
-    bool is_neutral = false;
-    for (size_t i = 0; i < json_array_size(values); i++)
-        is_neutral |= json_equal(value, json_array_get(values, i));
-    json_decref(values);
-    return is_neutral || FAIL_INPUT(error, "%s is not supported here, and would change the answer; leave it out", key);
+    const char *path = path_of(call, parent, key);
+    const char *closest = text_closest(key, known);
+    const char *remedy = closest ? pool_format(&call->pool, "did you mean '%s'?", closest) : "leave it out";
+    return FAIL_FIELD(call, "unknown_parameter", path, error, "unknown field '%s'; %s", path, remedy);
 }
 
-static bool key_check(const char *key, const json_t *value, Names known, Error *error)
+bool body_refuse_unsupported(Call *call, const char *path, Error *error)
 {
-    for (int i = 0; i < known.count; i++)
-        if (strcmp(key, known.items[i]) == 0)
-            return true;
+    return FAIL_FIELD(call, "unsupported_parameter", path, error,
+                      "%s is not supported here, and would change the answer; leave it out", path);
+}
+
+static bool value_is_among(const json_t *value, const char *list)
+{
+    json_t *values = json_loads(list, 0, NULL);
+    bool found = false;
+    for (size_t i = 0; i < json_array_size(values); i++)
+        found |= json_equal(value, json_array_get(values, i));
+    json_decref(values);
+    return found;
+}
+
+static bool key_check(Call *call, const char *key, const json_t *value, Names known, Error *error)
+{
+    if (json_is_null(value) || names_hold(known, key))
+        return true;
     for (int i = 0; i < COUNT_OF(lacking); i++)
         if (strcmp(key, lacking[i].key) == 0)
-            return lack_check(key, value, lacking[i].neutral, error);
-    const char *closest = text_closest(key, known);
-    return closest ? FAIL_INPUT(error, "unknown field '%s'; did you mean '%s'?", key, closest)
-                   : FAIL_INPUT(error, "unknown field '%.200s'; leave it out", key);
+            return value_is_among(value, lacking[i].neutral) || body_refuse_unsupported(call, lacking[i].key, error);
+    return body_refuse_unknown(call, NULL, key, known, error);
 }
 
-bool body_fill_strictly(json_t *body, const OptionGroup *groups, int group_count, Error *error)
+bool body_fill_strictly(Call *call, json_t *body, const OptionGroup *groups, int group_count, Error *error)
 {
-    Pool pool = {0};
     Names known = {0};
-    bool ok = true;
     for (const OptionGroup *group = groups; group < groups + group_count; group++) {
         for (const Field *field = group->fields; field->key; field++)
-            POOL_APPEND(&pool, known.items, known.count, field->key);
-        ok = ok && body_fill(body, group->fields, group->target, error);
+            POOL_APPEND(&call->pool, known.items, known.count, field->key);
+        if (!body_fill(call, NULL, body, group->fields, group->target, error))
+            return false;
     }
     for (int i = 0; i < COUNT_OF(harmless); i++)
-        POOL_APPEND(&pool, known.items, known.count, harmless[i]);
+        POOL_APPEND(&call->pool, known.items, known.count, harmless[i]);
     const char *key = NULL;
     const json_t *value = NULL;
     json_object_foreach (body, key, value)
-        ok = ok && (json_is_null(value) || key_check(key, value, known, error));
-    pool_free(&pool);
-    return ok;
+        if (!key_check(call, key, value, known, error))
+            return false;
+    return true;
+}
+
+bool body_fill_section(Call *call, const json_t *body, const char *key, const Field *fields, void *target, Error *error)
+{
+    json_t *section = body_get(body, key);
+    if (section && !json_is_object(section))
+        return FAIL_FIELD(call, "invalid_type", key, error, "%s must be an object", key);
+    Names known = fields_keys(&call->pool, fields);
+    const char *inner = NULL;
+    const json_t *value = NULL;
+    json_object_foreach (section, inner, value)
+        if (!json_is_null(value) && !names_hold(known, inner))
+            return body_refuse_unknown(call, key, inner, known, error);
+    return body_fill(call, key, section, fields, target, error);
 }
 
 bool body_ids(Call *call, const char *key, const json_t *list, Tokens *tokens, Error *error)
@@ -210,5 +278,6 @@ bool body_ids(Call *call, const char *key, const json_t *list, Tokens *tokens, E
         ok = json_is_integer(id) && range_contains((Range){0, vocabulary}, json_integer_value(id));
         tokens->ids[i] = (int32_t)json_integer_value(id);
     }
-    return ok || FAIL_INPUT(error, "%s must list token ids from 0 to %lld", key, (long long)vocabulary - 1);
+    return ok || FAIL_FIELD(call, "invalid_value", key, error, "%s must list token ids from 0 to %lld", key,
+                            (long long)vocabulary - 1);
 }

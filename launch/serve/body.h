@@ -14,11 +14,24 @@ MUST_CHECK bool body_read(Call *call, BodyReader read, bool may_be_empty, Error 
 /* NULL if it is absent. */
 json_t *body_get(const json_t *object, const char *key);
 
-/* Fills in the fields that are present, except those of FIELD_NODE, which are the caller's to read. */
-MUST_CHECK bool body_fill(const json_t *object, const Field *fields, void *target, Error *error);
+/* Refuses any name but that of the served model. */
+MUST_CHECK bool body_check_model(Call *call, Text name, Error *error);
 
-/* The same for several tables. Any other field is refused, unless it cannot change the answer. */
-MUST_CHECK bool body_fill_strictly(json_t *body, const OptionGroup *groups, int group_count, Error *error);
+/* Fills in the fields that are present, except those of FIELD_NODE, which are the caller's to read. Each must have its
+ * own JSON type. `parent` is the key of `object`, or NULL for the body itself. */
+MUST_CHECK bool body_fill(Call *call, const char *parent, const json_t *object, const Field *fields, void *target,
+                          Error *error);
+
+/* The same for the body and several tables. Any other field is refused, unless it cannot change the answer. */
+MUST_CHECK bool body_fill_strictly(Call *call, json_t *body, const OptionGroup *groups, int group_count, Error *error);
+
+/* The same for the object under a key, if there is one. Any other field is refused. */
+MUST_CHECK bool body_fill_section(Call *call, const json_t *body, const char *key, const Field *fields, void *target,
+                                  Error *error);
+
+/* Each refuses a field by its path, and gives false. */
+bool body_refuse_unknown(Call *call, const char *parent, const char *key, Names known, Error *error);
+bool body_refuse_unsupported(Call *call, const char *path, Error *error);
 
 /* A view of a JSON string. */
 static inline Text body_text(const json_t *string)

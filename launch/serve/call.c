@@ -11,6 +11,9 @@ static void call_close(Call *call)
     Server *server = call->server;
     if (call->error.kind && call->refusal_body)
         line_refuse(&call->line, call->refusal, json_format(&call->pool, call->refusal_body, JSON_COMPACT));
+    else if (call->error.kind && !call->line.phrase)
+        line_refuse(&call->line, call->refusal,
+                    failure_format(&call->pool, call->refusal, call->blame, call->error.message));
     else if (call->error.kind)
         line_fail(&call->line, call->refusal, call->error.message);
     else

@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "launch/serve/http.h"
+#include "launch/serve/failure.h"
 #include "launch/serve/workers.h"
 
 typedef struct Server Server;
@@ -28,6 +28,7 @@ struct Call {
     Text answer;
     int refusal; /* the status that an error gets */
     Error error;
+    Blame blame;
     json_t *refusal_body; /* in place of the error's message */
 
     CallStep work; /* while a worker has the call */
@@ -36,6 +37,16 @@ struct Call {
 };
 
 #define FAIL_CALL(call, status, error, ...) ((call)->refusal = (status), FAIL_INPUT(error, __VA_ARGS__))
+
+/* Gives an error that has been set its code and its field, whose name must outlast the body. It returns false. */
+static inline bool call_blame(Call *call, const char *code, const char *param)
+{
+    call->blame = (Blame){code, param};
+    return false;
+}
+
+#define FAIL_FIELD(call, code, param, error, ...) \
+    (error_set(error, ERROR_INPUT, __VA_ARGS__), call_blame(call, code, param))
 
 /* Takes the request's body. Nothing happens until call_advance. */
 Call *call_open(Server *server, Connection *connection, struct evhttp_request *request);

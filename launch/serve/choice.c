@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "core/random.h"
-#include "launch/common/transcript.h"
 #include "launch/serve/server.h"
 
 static void sample_log(Choice *choice, const Sample *sample, int64_t offset)
@@ -23,32 +22,6 @@ static void prompt_add(Choice *choice, const Sample *sample)
                                                    : tokenizer_decode(&choice->pool, tokenizer, (Tokens){&id, 1}).size;
 }
 
-/* Cuts the text before the earliest stop that ends beyond its first `searched` bytes, if there is one. */
-static bool text_cut_at_stop(Choice *choice, int64_t searched)
-{
-    const Ask *ask = choice->ask;
-    Text *text = &choice->progress.text;
-    int64_t size = text->size;
-    for (int64_t i = 0; i < ask->stop_count && size > searched; i++) {
-        Text stop = ask->stops[i];
-        int64_t first = max_i64(choice->echo_size, searched - stop.size + 1);
-        const char *found = memmem(text->bytes + first, (size_t)(size - first), stop.bytes, (size_t)stop.size);
-        text->size = found ? min_i64(text->size, found - text->bytes) : text->size;
-    }
-    return text->size < size;
-}
-
-/* Gives whether a stop has cut the text. */
-static bool text_extend(Choice *choice, Text piece)
-{
-    int64_t searched = choice->progress.text.size;
-    transcript_add(&choice->pool, &choice->progress.text, piece);
-    bool cut = text_cut_at_stop(choice, searched);
-    if (cut)
-        speller_finish(&choice->pool, &choice->speller); /* what it holds lies behind the stop */
-    return cut;
-}
-
 /* Gives whether the reply goes on. */
 static bool reply_add(Choice *choice, const Sample *sample)
 {
@@ -62,9 +35,10 @@ static bool reply_add(Choice *choice, const Sample *sample)
     choice->last_token_at = now;
     POOL_APPEND(&choice->pool, progress->reply.ids, progress->reply.count, id);
     sample_log(choice, sample, offset);
-    if (!choice->ask->ignore_eos && companions_end_on(&server->inference.companions, id))
-        return false;
-    return !text_extend(choice, speller_add(&choice->pool, &choice->speller, id));
+    bool goes_on = detokenizer_add(&choice->detokenizer, id);
+    progress->text = choice->detokenizer.text;
+    progress->certain_size = detokenizer_certain_size(&choice->detokenizer);
+    return goes_on;
 }
 
 static bool choice_on_token(Request *request, const Sample *sample, bool of_prompt)
@@ -85,9 +59,11 @@ static void choice_on_end(Request *request, Ending ending)
 {
     Choice *choice = request->context;
     pthread_mutex_lock(choice->mutex);
-    bool cut = text_extend(choice, speller_finish(&choice->pool, &choice->speller));
+    detokenizer_finish(&choice->detokenizer);
+    choice->progress.text = choice->detokenizer.text;
+    choice->progress.certain_size = choice->progress.text.size;
     choice->progress.ended = true;
-    choice->progress.ending = cut && ending == ENDING_LENGTH ? ENDING_STOPPED : ending;
+    choice->progress.ending = choice->detokenizer.is_cut && ending == ENDING_LENGTH ? ENDING_STOPPED : ending;
     choice->call->server->sequences--;
     call_wake(choice->call);
     pthread_mutex_unlock(choice->mutex);
@@ -98,27 +74,47 @@ static void choice_release(void *choice)
     pool_free(&((Choice *)choice)->pool);
 }
 
+/* With a seed, each prompt's first choice is what that seed gives anywhere else. Without one, no two choices share. */
+static uint64_t choice_seed(const Ask *ask, int64_t index)
+{
+    int64_t stream = ask->is_seeded ? index % ask->n : index;
+    return stream ? random_bits(ask->sampling.seed, (uint64_t)stream) : ask->sampling.seed;
+}
+
 void choice_prepare(Choice *choice, Call *call, const Ask *ask, int64_t index, pthread_mutex_t *mutex)
 {
+    const Server *server = call->server;
     const Prompt *prompt = &ask->prompts.items[index / ask->n];
-    *choice = (Choice){call,
-                       ask,
-                       {prompt->tokens, ask->max_tokens, ask->sampling, ask->logprobs, (int)ask->top_logprobs,
-                        ask->echo && ask->logprobs, choice_on_token, choice_on_end, choice},
-                       ask->echo ? prompt->text.size : 0,
-                       mutex,
-                       .speller = prompt_speller(&call->server->inference),
-                       .last_token_at = call->arrived};
+    Text echo = ask->echo ? prompt->text : (Text){0};
+    *choice =
+        (Choice){.call = call, .ask = ask, .echo_size = echo.size, .mutex = mutex, .last_token_at = call->arrived};
     pool_defer(&call->pool, choice_release, choice);
-    choice->request.exhibits = prompt->exhibits;
-    prompt_route(&call->pool, &call->server->inference, &choice->request);
-    /* A prompt's first choice is what the seed gives anywhere else. */
-    if (index % ask->n)
-        choice->request.sampling.seed = random_bits(ask->sampling.seed, (uint64_t)(index % ask->n));
-    if (ask->echo) {
-        transcript_add(&choice->pool, &choice->progress.text, prompt->text);
+    choice->request = (Request){
+        .prompt = prompt->tokens,
+        .max_tokens = prompt->max_tokens,
+        .sampling = ask->sampling,
+        .wants_logprobs = ask->logprobs,
+        .top_logprobs = (int)ask->top_logprobs,
+        .scores_prompt = ask->echo && ask->logprobs,
+        .on_token = choice_on_token,
+        .on_end = choice_on_end,
+        .context = choice,
+        .exhibits = prompt->exhibits,
+    };
+    choice->request.sampling.seed = choice_seed(ask, index);
+    prompt_route(&call->pool, &server->inference, server->config, &choice->request);
+    DetokenizerSettings settings = {
+        .tokenizer = server_tokenizer(server),
+        .config = server->config,
+        .stands_alone = ask->opens_turn || prompt_is_encoded(&server->inference),
+        .ignore_eos = ask->ignore_eos,
+        .stops = ask->stops,
+        .stop_count = ask->stop_count,
+    };
+    choice->detokenizer = detokenizer_create(&choice->pool, settings, choice->request.prompt, echo);
+    choice->progress.text = choice->detokenizer.text;
+    if (ask->echo)
         prompt_add(choice, &(Sample){{prompt->tokens.ids[0], NAN}});
-    }
 }
 
 Progress choice_progress(const Choice *choice)
@@ -127,16 +123,4 @@ Progress choice_progress(const Choice *choice)
     Progress progress = choice->progress;
     pthread_mutex_unlock(choice->mutex);
     return progress;
-}
-
-Text choice_certain_text(const Choice *choice, const Progress *progress)
-{
-    const Ask *ask = choice->ask;
-    Text text = progress->text;
-    int64_t held = 0;
-    for (int64_t i = 0; !progress->ended && i < ask->stop_count; i++)
-        for (int64_t size = min_i64(ask->stops[i].size - 1, text.size - choice->echo_size); size > held; size--)
-            if (memcmp(text.bytes + text.size - size, ask->stops[i].bytes, (size_t)size) == 0)
-                held = size;
-    return (Text){text.bytes, text.size - held};
 }

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "data/speller.h"
+#include "launch/common/detokenizer.h"
 #include "launch/serve/ask.h"
 #include "models/inference/request.h"
 
@@ -14,7 +14,8 @@ typedef struct {
 
 /* Its arrays only grow, and leave their old memory standing, so a copy can be read without a lock. */
 typedef struct {
-    Text text; /* the echo and the reply, up to any stop */
+    Text text;            /* the echo and the reply, up to any stop */
+    int64_t certain_size; /* of the text without an ending that may yet turn out to begin a stop */
     Tokens reply;
     Logged *logged; /* only if log-probabilities were asked for */
     int64_t logged_count;
@@ -30,7 +31,7 @@ typedef struct {
 
     pthread_mutex_t *mutex; /* guards the rest, which the engine's thread changes */
     Progress progress;
-    Speller speller;
+    Detokenizer detokenizer;
     int64_t prompt_offset;
     double last_token_at;
     Pool pool;
@@ -42,6 +43,3 @@ void choice_prepare(Choice *choice, Call *call, const Ask *ask, int64_t index, p
 
 /* Once all of a call's choices show that they have ended, the engine's thread is done with it. */
 Progress choice_progress(const Choice *choice);
-
-/* The text without an ending that may yet turn out to begin a stop. */
-Text choice_certain_text(const Choice *choice, const Progress *progress);

@@ -35,6 +35,14 @@ static void event_send(Call *call, json_t *choices, json_t *usage)
     pool_free(&pool);
 }
 
+/* Takes the reference. */
+static void piece_send(Call *call, int64_t index, const Told *told, json_t *piece)
+{
+    const Completion *completion = call->task;
+    const Ask *ask = &completion->ask;
+    event_send(call, json_pack("[o]", piece), ask->continuous_usage ? reply_usage_so_far(ask, index, told) : NULL);
+}
+
 static bool answer_write(Call *call, Error *error)
 {
     Completion *completion = call->task;
@@ -55,10 +63,10 @@ static bool stream_continue(Call *call)
         bool waits = line_is_behind(&call->line) || progress.ending == ENDING_FAILED;
         json_t *piece = waits ? NULL : reply_tell(&completion->choices[i], i, &progress, &completion->told[i]);
         /* OpenAI's client needs to meet the choices in order, and before they have log-probabilities. */
-        while (piece && completion->ask.is_chat && completion->opened < completion->count)
-            event_send(call, json_pack("[o]", reply_opening(completion->opened++)), NULL);
+        for (; piece && completion->ask.is_chat && completion->opened < completion->count; completion->opened++)
+            piece_send(call, completion->opened, &(Told){0}, reply_opening(completion->opened));
         if (piece)
-            event_send(call, json_pack("[o]", piece), NULL);
+            piece_send(call, i, &completion->told[i], piece);
         finished &= completion->told[i].finished;
     }
     return finished;
@@ -82,8 +90,10 @@ static bool completion_follow(Call *call, Error *error)
     for (int64_t i = 0; i < completion->count; i++) {
         Progress progress = choice_progress(&completion->choices[i]);
         ended &= progress.ended;
-        if (progress.ending == ENDING_FAILED)
-            line_fail(&call->line, HTTP_INTERNAL, "the model's logits are not finite");
+        if (progress.ending == ENDING_FAILED && call->line.connection)
+            line_fail(&call->line, HTTP_INTERNAL,
+                      pool_format(&call->pool, "the model's logits are not finite%s",
+                                  generation_other_failure(call->server->config)));
     }
     if (!call->line.connection) {
         for (int64_t i = 0; i < completion->count; i++)

@@ -6,12 +6,27 @@
 #include "core/json.h"
 #include "core/number.h"
 
-char *failure_format(Pool *pool, int status, const char *message)
+static const char *status_code(int status)
+{
+    static const struct {
+        int status;
+        const char *code;
+    } codes[] = {
+        {401, "invalid_api_key"},   {404, "unknown_url"},         {405, "method_not_supported"},
+        {413, "request_too_large"}, {429, "rate_limit_exceeded"}, {503, "service_unavailable"},
+    };
+    for (int i = 0; i < COUNT_OF(codes); i++)
+        if (codes[i].status == status)
+            return codes[i].code;
+    return status >= 500 ? "server_error" : "invalid_request";
+}
+
+char *failure_format(Pool *pool, int status, Blame blame, const char *message)
 {
     const char *type = status >= 500 ? "server_error" : status == 429 ? "rate_limit_error" : "invalid_request_error";
-    const char *code = status == 401 ? "invalid_api_key" : status == 429 ? "rate_limit_exceeded" : NULL;
-    json_t *failure = json_pack("{s:{s:o,s:s,s:n,s:s?}}", "error", "message", json_text(message), "type", type, "param",
-                                "code", code);
+    json_t *failure =
+        json_pack("{s:{s:o,s:s,s:o?,s:s}}", "error", "message", json_text(message), "type", type, "param",
+                  blame.param ? json_text(blame.param) : NULL, "code", blame.code ? blame.code : status_code(status));
     return json_format(pool, json_own(pool, failure), JSON_COMPACT);
 }
 
@@ -37,8 +52,8 @@ void failure_replace_page(struct evbuffer *output, const struct evbuffer_cb_info
                  : pool_format(&pool, "this is not HTTP/1.1, or its headers exceed %s",
                                number_as_size(MOST_HEADER_BYTES).text);
     /* The route is not known here, so the error has the shape of the proofs' protocol too. */
-    const char *body =
-        pool_format(&pool, "{\"detail\":\"%s\",%s", message, failure_format(&pool, too_long ? 413 : 400, message) + 1);
+    const char *body = pool_format(&pool, "{\"detail\":\"%s\",%s", message,
+                                   failure_format(&pool, too_long ? 413 : 400, (Blame){0}, message) + 1);
     evbuffer_unfreeze(output, true);
     evbuffer_drain(output, evbuffer_get_length(output));
     evbuffer_freeze(output, true);

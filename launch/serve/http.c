@@ -317,6 +317,8 @@ void line_refuse(Line *line, int status, const char *body)
 void line_fail(Line *line, int status, const char *message)
 {
     Pool pool = {0};
-    line_refuse(line, status, (line->phrase ? line->phrase : failure_format)(&pool, status, message));
+    line_refuse(line, status,
+                line->phrase ? line->phrase(&pool, status, message)
+                             : failure_format(&pool, status, (Blame){0}, message));
     pool_free(&pool);
 }

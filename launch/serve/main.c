@@ -37,6 +37,7 @@ static const Field options[] = {
      .help = "one round at a time, which ends and refuses inference, as on Gonka's own nodes"},
     {"--poc-codebook", FIELD_TEXT, AT(proofs.codebook), .placeholder = "FILE",
      .help = "the network's sphere_codebook.pt (default: built from its recipe)"},
+    GENERATION_OPTION(ServeSettings),
     LAYOUT_OPTIONS(ServeSettings),
     MEMORY_OPTIONS(ServeSettings),
     {0},

@@ -19,9 +19,11 @@ const Field message_fields[] = {
     {0},
 };
 
-PromptSettings prompts_defaults(bool is_chat)
+/* A template writes its own first token, but as in transformers a processor of images adds one. */
+PromptSettings prompts_defaults(const Server *server, bool is_chat)
 {
-    return (PromptSettings){.add_special_tokens = !is_chat, .add_generation_prompt = true};
+    return (PromptSettings){.add_special_tokens = !is_chat || server->inference.model.vision,
+                            .add_generation_prompt = true};
 }
 
 static bool prompt_read(Call *call, const json_t *value, PromptSettings settings, Prompt *prompt, Error *error)
@@ -29,10 +31,12 @@ static bool prompt_read(Call *call, const json_t *value, PromptSettings settings
     if (json_is_string(value)) {
         prompt->text = text_copy(&call->pool, body_text(value));
         return prompt_of_text(&call->pool, &call->server->inference, prompt->text, settings.add_special_tokens,
-                              &prompt->tokens, error);
+                              &prompt->tokens, error) ||
+               call_blame(call, "invalid_value", "prompt");
     }
     if (!json_array_size(value))
-        return FAIL_INPUT(error, "prompt must be a string, a list of token ids, or a list of either");
+        return FAIL_FIELD(call, value ? "invalid_type" : "missing_required_parameter", "prompt", error,
+                          "prompt must be a string, a list of token ids, or a list of either");
     if (!body_ids(call, "prompt", value, &prompt->tokens, error))
         return false;
     prompt->text = tokenizer_decode(&call->pool, server_tokenizer(call->server), prompt->tokens);
@@ -45,7 +49,8 @@ bool prompts_read(Call *call, json_t *body, PromptSettings settings, Prompts *pr
     bool is_batch = json_array_size(value) && !json_is_number(json_array_get(value, 0));
     prompts->count = is_batch ? (int64_t)json_array_size(value) : 1;
     if (prompts->count > MOST_PROMPTS)
-        return FAIL_INPUT(error, "a request may have at most %d prompts", MOST_PROMPTS);
+        return FAIL_FIELD(call, "array_above_max_length", "prompt", error, "a request may have at most %d prompts",
+                          MOST_PROMPTS);
     prompts->items = POOL_NEW(&call->pool, Prompt, prompts->count);
     for (int64_t i = 0; i < prompts->count; i++)
         if (!prompt_read(call, is_batch ? json_array_get(value, (size_t)i) : value, settings, &prompts->items[i],

@@ -10,6 +10,7 @@ typedef struct {
     Tokens tokens;
     Text text; /* as it is echoed */
     Exhibits exhibits;
+    int64_t max_tokens; /* of a reply to it; the caller's to set */
 } Prompt;
 
 typedef struct {
@@ -24,7 +25,7 @@ typedef struct {
     bool add_special_tokens, add_generation_prompt;
 } PromptSettings;
 
-PromptSettings prompts_defaults(bool is_chat);
+PromptSettings prompts_defaults(const Server *server, bool is_chat);
 
 /* A text, a list of ids, or a list of either. Nothing is added to ids. */
 MUST_CHECK bool prompts_read(Call *call, json_t *body, PromptSettings settings, Prompts *prompts, Error *error);

@@ -101,7 +101,8 @@ json_t *reply_tell(const Choice *choice, int64_t index, const Progress *progress
         return NULL;
     Pool pool = {0};
     const Tokenizer *tokenizer = server_tokenizer(choice->call->server);
-    Text text = transcript_take(&pool, choice_certain_text(choice, progress), progress->ended, &told->bytes);
+    Text text =
+        transcript_take(&pool, (Text){progress->text.bytes, progress->certain_size}, progress->ended, &told->bytes);
     json_t *piece = piece_create(ask, index, text);
     json_object_set_new(piece, "logprobs",
                         ask->logprobs ? (ask->is_chat ? chat_logprobs : text_logprobs)(&pool, tokenizer, progress, told)
@@ -115,6 +116,13 @@ json_t *reply_tell(const Choice *choice, int64_t index, const Progress *progress
     told->finished = progress->ended;
     pool_free(&pool);
     return piece;
+}
+
+json_t *reply_usage_so_far(const Ask *ask, int64_t index, const Told *told)
+{
+    json_int_t prompt = ask->prompts.items[index / ask->n].tokens.count;
+    return json_pack("{s:I,s:I,s:I}", "prompt_tokens", prompt, "completion_tokens", (json_int_t)told->tokens,
+                     "total_tokens", prompt + told->tokens);
 }
 
 /* A prompt counts once, however many choices it has. */

@@ -16,5 +16,8 @@ json_t *reply_opening(int64_t index);
 /* What has not been told yet, which at first is all. NULL if that is nothing. */
 json_t *reply_tell(const Choice *choice, int64_t index, const Progress *progress, Told *told);
 
+/* Of one choice, as far as it has been told. */
+json_t *reply_usage_so_far(const Ask *ask, int64_t index, const Told *told);
+
 /* Of choices that have ended. */
 json_t *reply_usage(const Ask *ask, const Choice *choices);

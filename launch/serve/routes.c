@@ -18,7 +18,7 @@ enum { STATUS_UNPROCESSABLE = 422 };
 typedef struct {
     const char *path; /* one that ends in a slash takes a subject after it */
     BodyReader post;  /* starts on a worker */
-    CallStep get;     /* or else this, on the loop */
+    CallStep get;     /* or else this, on the loop, for HEAD too */
     bool needs_no_key;
     bool outlasts_drain;
     bool needs_no_body;
@@ -29,19 +29,33 @@ static bool health_answer(Call *call, Error *error)
     return call_answer(call, json_pack("{s:s}", "status", "ok"));
 }
 
+static json_t *model_describe(const Server *server)
+{
+    return json_pack("{s:o,s:s,s:I,s:s,s:I}", "id", json_text(server->inference.name), "object", "model", "created",
+                     (json_int_t)server->started, "owned_by", "minx", "max_model_len", (json_int_t)server->context);
+}
+
 static bool models_answer(Call *call, Error *error)
 {
-    const Server *server = call->server;
-    return call_answer(call, json_pack("{s:s,s:[{s:o,s:s,s:I,s:s,s:I}]}", "object", "list", "data", "id",
-                                       json_text(server->inference.name), "object", "model", "created",
-                                       (json_int_t)server->started, "owned_by", "minx", "max_model_len",
-                                       (json_int_t)server->context));
+    return call_answer(call, json_pack("{s:s,s:[o]}", "object", "list", "data", model_describe(call->server)));
+}
+
+/* Some clients escape the slash in a name, and others do not. */
+static bool model_answer(Call *call, Error *error)
+{
+    size_t size = 0;
+    char *name = evhttp_uridecode(call->subject, false, &size);
+    ASSERT(name);
+    pool_defer(&call->pool, free, name);
+    return body_check_model(call, (Text){name, (int64_t)size}, error) &&
+           call_answer(call, model_describe(call->server));
 }
 
 static const Route routes[] = {
     {"/v1/completions", .post = completion_of_text},
     {"/v1/chat/completions", .post = completion_of_chat},
     {"/v1/models", .get = models_answer},
+    {"/v1/models/", .get = model_answer},
     {"/tokenize", .post = tokens_encode},
     {"/detokenize", .post = tokens_decode},
     {"/tokenizer_info", .get = tokens_describe},
@@ -121,9 +135,10 @@ static bool route_choose(Call *call, struct evhttp_request *request, Error *erro
         return FAIL_CALL(call, 404, error, "there is no route '%s'", path);
     if (!route)
         return FAIL_CALL(call, 404, error, "there is no route '%s'; the API's base URL ends in /v1", path ? path : "");
-    if (evhttp_request_get_command(request) != (route->post ? EVHTTP_REQ_POST : EVHTTP_REQ_GET)) {
-        evhttp_add_header(headers, "Allow", route->post ? "POST" : "GET");
-        return FAIL_CALL(call, 405, error, "%s takes only %s", path, route->post ? "POST" : "GET");
+    enum evhttp_cmd_type method = evhttp_request_get_command(request);
+    if (route->post ? method != EVHTTP_REQ_POST : method != EVHTTP_REQ_GET && method != EVHTTP_REQ_HEAD) {
+        evhttp_add_header(headers, "Allow", route->post ? "POST" : "GET, HEAD");
+        return FAIL_CALL(call, 405, error, "%s takes only %s", path, route->post ? "POST" : "GET and HEAD");
     }
     if (server->draining && !route->outlasts_drain) {
         evhttp_add_header(headers, "Connection", "close");

@@ -133,7 +133,8 @@ bool serve(const Session *session, const void *untyped, Error *error)
                           listener_open(session->pool, settings->host, settings->port, &listener, error)),
                      error) ||
         !inference_open(session, &layout, !layout.dry_run, inference, error) ||
-        !world_agree(world, ask_defaults(&inference->companions, &server->defaults, error), error))
+        !world_agree(world, generation_config_read(inference, settings->generation_override, &server->config, error),
+                     error))
         return false;
     inference->reserve = REQUEST_RESERVE_BYTES;
     EngineLimits limits = settings->limits;

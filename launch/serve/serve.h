@@ -1,12 +1,13 @@
 /* Serves a model until a signal ends it. The engine runs on every rank's main thread, and HTTP on another of rank 0. */
 #pragma once
 
+#include "launch/common/generation_config.h"
 #include "launch/common/protocol.h"
 #include "launch/serve/proofs/proving.h"
 
 typedef struct {
     InferenceSettings inference;
-    const char *host, *api_key, *name;
+    const char *host, *api_key, *name, *generation_override;
     int64_t port, queue;
     EngineLimits limits;
     double client_timeout;

@@ -12,7 +12,7 @@ struct Server {
     Inference inference;
     const ChatTemplate *template; /* NULL for the reason in `chat_refusal` */
     Error chat_refusal;
-    Ask defaults;
+    const GenerationConfig *config;
     Engine *engine;
     int64_t context;
     int64_t capacity; /* sequences that may run or wait */

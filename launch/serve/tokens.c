@@ -2,14 +2,9 @@
 
 #include "core/json.h"
 #include "core/text.h"
+#include "launch/common/detokenizer.h"
 #include "launch/common/transcript.h"
 #include "launch/serve/server.h"
-
-Text token_shown(const Tokenizer *tokenizer, int32_t id)
-{
-    Text spelling = tokenizer_spell(tokenizer, id);
-    return spelling.size ? spelling : tokenizer_name(tokenizer, id);
-}
 
 const char *token_label(Pool *pool, const Tokenizer *tokenizer, int32_t id)
 {
@@ -47,12 +42,13 @@ bool tokens_encode(Call *call, json_t *body, Error *error)
     static const Field naming_fields[] = {{"return_token_strs", FIELD_BOOLEAN}, {0}};
     bool is_chat = body_get(body, "messages") != NULL;
     bool named = false;
-    PromptSettings settings = prompts_defaults(is_chat);
+    PromptSettings settings = prompts_defaults(call->server, is_chat);
     const OptionGroup groups[] = {{is_chat ? message_fields : prompt_fields, &settings}, {naming_fields, &named}};
     Prompts prompts;
     if (!is_chat && !json_is_string(body_get(body, "prompt")))
-        return FAIL_INPUT(error, "give a prompt that is a string, or messages");
-    if (!body_fill_strictly(body, groups, COUNT_OF(groups), error) ||
+        return FAIL_FIELD(call, body_get(body, "prompt") ? "invalid_type" : "missing_required_parameter", "prompt",
+                          error, "give a prompt that is a string, or messages");
+    if (!body_fill_strictly(call, body, groups, COUNT_OF(groups), error) ||
         !(is_chat ? prompts_read_chat : prompts_read)(call, body, settings, &prompts, error))
         return false;
     Tokens tokens = prompts.items->tokens;
@@ -69,7 +65,7 @@ bool tokens_decode(Call *call, json_t *body, Error *error)
     const Tokenizer *tokenizer = server_tokenizer(call->server);
     Tokens tokens;
     Text text = {0};
-    if (!body_fill_strictly(body, &(OptionGroup){fields}, 1, error) ||
+    if (!body_fill_strictly(call, body, &(OptionGroup){fields}, 1, error) ||
         !body_ids(call, "tokens", body_get(body, "tokens"), &tokens, error))
         return false;
     for (int64_t i = 0; i < tokens.count && text.size <= MOST_BODY_BYTES; i++) {
@@ -79,7 +75,8 @@ bool tokens_decode(Call *call, json_t *body, Error *error)
                              : token_shown(tokenizer, tokens.ids[i]));
     }
     if (text.size > MOST_BODY_BYTES)
-        return FAIL_INPUT(error, "these tokens make more text than a request could hold; send fewer");
+        return FAIL_FIELD(call, "array_above_max_length", "tokens", error,
+                          "these tokens make more text than a request could hold; send fewer");
     text = text_repair(&call->pool, text);
     return call_answer(call, json_pack("{s:s%}", "prompt", text.bytes, (size_t)text.size));
 }

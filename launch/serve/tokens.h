@@ -4,10 +4,8 @@
 #include "data/tokenizer.h"
 #include "launch/serve/call.h"
 
-/* Its bytes, or the name of a special token. */
-Text token_shown(const Tokenizer *tokenizer, int32_t id);
-
-/* The same as a string. Bytes that are not whole characters are written as OpenAI does, such as "bytes:\xe2\x82". */
+/* What token_shown gives, as a string. Bytes that are not whole characters are written as OpenAI does, such as
+ * "bytes:\xe2\x82". */
 const char *token_label(Pool *pool, const Tokenizer *tokenizer, int32_t id);
 
 /* The ids from `first` on. */

@@ -127,6 +127,7 @@ static void row_query(TokenSampler *sampler, const Sequence *sequence, int64_t p
         query.sampling = &request->sampling;
         query.history = (Tokens){sequence->tokens.ids, position + 1};
         query.prompt_count = request->prompt.count;
+        query.is_last = position + 2 == sequence->most;
         query.masked =
             request->fill_mask && !sequence->ended && request->fill_mask(request, token_sampler_mask(sampler));
     } else {

@@ -142,14 +142,30 @@ static Adjustment *adjustment_of(Adjustments *adjustments, int32_t id)
     return &adjustments->items[adjustments->places[id] - 1];
 }
 
+static bool adjustments_bias(Adjustments *adjustments, int32_t id, float bias)
+{
+    Adjustment *adjustment = adjustment_of(adjustments, id);
+    if (adjustment)
+        adjustment->bias += bias;
+    return adjustment != NULL;
+}
+
+static int64_t sequence_bias_count(const Sampling *sampling)
+{
+    return sampling->processors ? sampling->processors->sequence_bias_count : 0;
+}
+
 static bool adjustments_gather(Adjustments *adjustments, const SampleQuery *query, bool penalises)
 {
     const Sampling *sampling = query->sampling;
-    for (int64_t i = 0; i < sampling->bias_count; i++) {
-        Adjustment *adjustment = adjustment_of(adjustments, sampling->biases[i].id);
-        if (!adjustment)
+    for (int64_t i = 0; i < sampling->bias_count; i++)
+        if (!adjustments_bias(adjustments, sampling->biases[i].id, sampling->biases[i].added))
             return false;
-        adjustment->bias += sampling->biases[i].added;
+    for (int64_t i = 0; i < sequence_bias_count(sampling); i++) {
+        SequenceBias entry = sampling->processors->sequence_biases[i];
+        if (history_leads_to(query->history, entry.tokens) &&
+            !adjustments_bias(adjustments, entry.tokens.ids[entry.tokens.count - 1], entry.bias))
+            return false;
     }
     for (int64_t i = 0; penalises && i < query->history.count; i++) {
         Adjustment *adjustment = adjustment_of(adjustments, query->history.ids[i]);
@@ -165,7 +181,7 @@ static bool adjustments_add(TokenSampler *sampler, const SampleQuery *query, Sam
 {
     bool penalises =
         settings->repetition_penalty != 1.0 || settings->frequency_penalty != 0.0 || settings->presence_penalty != 0.0;
-    if (!penalises && !query->sampling->bias_count)
+    if (!penalises && !query->sampling->bias_count && !sequence_bias_count(query->sampling))
         return true;
     Adjustments adjustments = {
         .items = table_of(sampler) + sampler->table_used,
@@ -198,13 +214,27 @@ static SampleSettings draw_settings(const SampleQuery *query)
     };
 }
 
+/* Narrows the query's mask by its logits processors, and gives whether it has a mask then. */
+static bool mask_settle(TokenSampler *sampler, const SampleQuery *query)
+{
+    const LogitsProcessors *processors = query->sampling ? query->sampling->processors : NULL;
+    if (!processors || !logits_processors_ban(processors))
+        return query->masked;
+    int64_t words = sampler->room.masks.columns;
+    uint32_t *mask = (uint32_t *)sampler->masks + sampler->mask_count * words;
+    if (!query->masked)
+        memset(mask, UINT8_MAX, (size_t)words * sizeof *mask);
+    logits_processors_mask(processors, (DrawContext){query->history, query->prompt_count, query->is_last}, mask, words);
+    return true;
+}
+
 void token_sampler_add(TokenSampler *sampler, SampleQuery query)
 {
     ASSERT(sampler->rows < sampler->logits.rows && query.top_logprobs <= MOST_TOP_LOGPROBS);
     SampleSettings settings = query.sampling ? draw_settings(&query) : (SampleSettings){.token = query.token};
     while (query.sampling && !adjustments_add(sampler, &query, &settings))
         rows_launch(sampler);
-    settings.mask = query.masked ? (int32_t)sampler->mask_count++ : NO_MASK;
+    settings.mask = mask_settle(sampler, &query) ? (int32_t)sampler->mask_count++ : NO_MASK;
     settings.wants_logprobs = query.wants_logprobs;
     settings.top_logprobs = query.wants_logprobs ? (int32_t)min_i64(query.top_logprobs, sampler->logits.columns) : 0;
     sampler->wants_top |= settings.top_logprobs > 0;

@@ -3,6 +3,7 @@
 
 #include "data/tokenizer.h"
 #include "kernels/backend.h"
+#include "models/inference/logits_processors.h"
 #include "models/nn/model.h"
 
 typedef struct {
@@ -21,6 +22,7 @@ typedef struct {
     int64_t top_k;
     double top_p;
     uint64_t seed;
+    const LogitsProcessors *processors; /* with the biases, before all else */
 } Sampling;
 
 /* Its id is NO_TOKEN if a logit is NaN or +inf, or no allowed token has a finite one. A log-probability may be -inf. */
@@ -39,6 +41,7 @@ typedef struct {
     bool masked;         /* by what token_sampler_mask gave for this row */
     bool wants_logprobs; /* otherwise they are NaN */
     int top_logprobs;    /* these need `wants_logprobs` */
+    bool is_last;        /* the sequence has room for no further token */
 } SampleQuery;
 
 typedef struct TokenSampler TokenSampler;

@@ -93,6 +93,8 @@ Test(generate, bad_requests_are_refused)
     expect_exit(shell_run("minx-generate . --prompt a"), 2, "holds no complete checkpoint");
     expect_exit(shell_run("minx-generate \"$FIXTURES/format-1\""), 2, "give --prompt or --ids");
     expect_exit(shell_run(SAMPLE "--ids 1,257"), 2, "numbers from 0 to 256, not '257'");
+    expect_exit(shell_run(SAMPLE "--top 3"), 2, "did you mean --top-k?");
+    expect_exit(shell_run("minx-generate \"$FIXTURES/models/vit\" --image a.png --top-k 3"), 2, "drop --top-k");
     expect_exit(shell_run(SAMPLE "--tensor 2"), 2, "use mpirun -n 2");
     expect_exit(shell_run("minx-data batch recipe.yaml --step 11"), 2, "past the curriculum's last step, 10");
 }

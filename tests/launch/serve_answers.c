@@ -1,7 +1,7 @@
 /* What minx-serve's answers depend on, and what they do not. */
 #include <unistd.h>
 
-#include "core/random.h"
+#include "core/draw.h"
 #include "tests/launch/served.h"
 
 SHELL_SUITE(serve_answers);
@@ -107,6 +107,82 @@ Test(serve_answers, the_first_choice_is_what_minx_generate_gives_and_the_others_
     cr_expect_eq(metric_of("minx_time_to_first_token_seconds_count"), 4);
     cr_expect_eq(metric_of("minx_time_between_tokens_seconds_bucket{le='+Inf'}"), 4 * 19);
     cr_expect_eq(metric_of("minx_requests_total{route='" CHAT_ROUTE "',status='200'}"), 1);
+    served_stop();
+}
+
+Test(serve_answers, equal_prompts_get_independent_replies_unless_they_share_a_seed)
+{
+    const char *body = "{'prompt': ['Hi', 'Hi', 'Hi'], 'n': 2, 'temperature': 2, 'ignore_eos': true, "
+                       "'return_token_ids': true";
+    tiny_create();
+    served_start(0, "tiny --max-context 64");
+    json_t *free = json_at(answer_of(TEXT_ROUTE, quoted("%s}", body)), "choices");
+    json_t *seeded = json_at(answer_of(TEXT_ROUTE, quoted("%s, 'seed': 0}", body)), "choices");
+    for (int i = 0; i < 6; i++) {
+        for (int j = 0; j < i; j++) {
+            const char *one = quoted("%d.token_ids", i), *other = quoted("%d.token_ids", j);
+            cr_expect(!json_equal(json_at(free, one), json_at(free, other)), "%d and %d", i, j);
+            cr_expect_eq(json_equal(json_at(seeded, one), json_at(seeded, other)), i % 2 == j % 2, "%d and %d", i, j);
+        }
+    }
+    served_stop();
+}
+
+Test(serve_answers, each_event_counts_its_choice_s_tokens_if_asked_to)
+{
+    tiny_create();
+    served_start(0, "tiny --max-context 64");
+    json_t *events = events_of(TEXT_ROUTE, "{'prompt': 'Hi', 'ignore_eos': true, 'return_token_ids': true, "
+                                           "'stream_options': {'continuous_usage_stats': true}}");
+    json_int_t tokens = 2;
+    for (size_t i = 0; i < json_array_size(events); i++) {
+        tokens += (json_int_t)json_array_size(json_at(json_array_get(events, i), "choices.0.token_ids"));
+        cr_expect_eq(INTEGER_AT(json_array_get(events, i), "usage.total_tokens"), tokens);
+    }
+    cr_expect_eq(tokens, 18);
+    served_stop();
+}
+
+/* In these strings, | stands for the end token, which adds no text. */
+static const char *letters_draw(Draw *draw, int64_t count)
+{
+    char *letters = POOL_NEW(test_pool(), char, count + 1);
+    for (int64_t i = 0; i < count; i++)
+        letters[i] = "aab|"[draw_integer(draw, 0, 3)];
+    return letters;
+}
+
+static const char *bars_replace(const char *letters, size_t count, const char *name)
+{
+    const char *text = "";
+    for (size_t i = 0; i < count; i++)
+        text = letters[i] == '|' ? quoted("%s%s", text, name) : quoted("%s%c", text, letters[i]);
+    return text;
+}
+
+Test(serve_answers, a_stop_cuts_the_text_where_a_plain_search_finds_it)
+{
+    const char *fields = "'prompt': 'a', 'ignore_eos': true, 'max_tokens': 40, 'temperature': 5, "
+                         "'logit_bias': {'97': 100, '98': 97, '256': 100}, 'return_token_ids': true";
+    int cuts = 0;
+    tiny_create();
+    served_start(0, "tiny --max-context 64");
+    for (int seed = 0; seed < 60; seed++) {
+        Draw draw = draw_begin("stops", seed);
+        const char *stop = letters_draw(&draw, draw_integer(&draw, 1, 5));
+        json_t *ids = json_at(answer_of(TEXT_ROUTE, quoted("{%s, 'seed': %d}", fields, seed)), "choices.0.token_ids");
+        char letters[41] = {0};
+        for (size_t i = 0; i < json_array_size(ids); i++)
+            letters[i] = (char)(INTEGER_AT(ids, quoted("%zu", i)) == 256 ? '|' : INTEGER_AT(ids, quoted("%zu", i)));
+        const char *seen = strchr(stop, '|') ? letters : bars_replace(letters, strlen(letters), "");
+        const char *found = strstr(seen, stop);
+        json_t *events = events_of(TEXT_ROUTE, quoted("{%s, 'seed': %d, 'stop': '%s'}", fields, seed,
+                                                      bars_replace(stop, strlen(stop), "<|endoftext|>")));
+        cr_expect_str_eq(TEXT_AT(events_join(events), "0.text"),
+                         bars_replace(seen, found ? (size_t)(found - seen) : strlen(seen), ""), "seed %d", seed);
+        cuts += found != NULL;
+    }
+    cr_expect(cuts > 20 && cuts < 60, "%d were cut", cuts);
     served_stop();
 }
 

@@ -62,6 +62,68 @@ Test(serve_refusals, a_bad_body_gets_400_and_its_cause)
     served_stop();
 }
 
+static void expect_blame(Response response, const char *code, const char *param)
+{
+    json_t *failure = json_at(json_of(response.body), "error");
+    cr_expect_str_eq(TEXT_AT(failure, "code"), code, "%s", response.body);
+    EXPECT_JSON(json_own(test_pool(), json_pack("[O]", json_at(failure, "param"))),
+                param ? quoted("['%s']", param) : "[null]");
+}
+
+Test(serve_refusals, a_field_is_obeyed_or_refused_at_every_depth_with_openai_s_code_and_its_path)
+{
+    static const char *const cases[][3] = {
+        {"'max_tokens': '1_0'", "invalid_type", "max_tokens"},
+        {"'temperature': '0'", "invalid_type", "temperature"},
+        {"'stream': 'no'", "invalid_type", "stream"},
+        {"'n': true", "invalid_type", "n"},
+        {"'n': 0", "integer_below_min_value", "n"},
+        {"'top_p': 1.5", "decimal_above_max_value", "top_p"},
+        {"'max_tokens': 64", "context_length_exceeded", "messages"},
+        {"'logit_bias': {'1_0': 1}", "invalid_value", "logit_bias"},
+        {"'logit_bias': {'1e1': 1}", "invalid_value", "logit_bias"},
+        {"'stop': 1", "invalid_type", "stop"},
+        {"'bogus': 1", "unknown_parameter", "bogus"},
+        {"'best_of': 2", "unsupported_parameter", "best_of"},
+        {"'model': 'other'", "model_not_found", "model"},
+        {"'stream_options': {'include_usgae': true}", "unknown_parameter", "stream_options.include_usgae"},
+        {"'stream_options': {'include_usage': 'yes'}", "invalid_type", "stream_options.include_usage"},
+        {"'stream_options': {'include_obfuscation': true}", "unsupported_parameter",
+         "stream_options.include_obfuscation"},
+        {"'response_format': {'type': 'text', 'strict': true}", "unsupported_parameter", "response_format"},
+    };
+    tiny_create();
+    served_start(0, "tiny --max-context 64");
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        expect_blame(served_post(CHAT_ROUTE, quoted("{" USER ", %s}", cases[i][0])), cases[i][1], cases[i][2]);
+    expect_blame(served_post(TEXT_ROUTE, "{}"), "missing_required_parameter", "prompt");
+    expect_blame(served_post(TEXT_ROUTE, "{"), "invalid_json", NULL);
+    expect_blame(served_get("/v1/engines"), "unknown_url", NULL);
+    answer_of(CHAT_ROUTE, "{" USER ", 'max_tokens': 1.0, 'stream_options': {'include_obfuscation': false, 'a': null}}");
+    served_stop();
+}
+
+static Response head_of(const char *path)
+{
+    return client_finish(test_pool(), client_open(served.port, quoted("HEAD %s HTTP/1.0\r\n\r\n", path)));
+}
+
+Test(serve_refusals, a_model_is_found_by_its_name_and_head_goes_wherever_get_does)
+{
+    tiny_create();
+    served_start(0, "tiny --max-context 64 --served-model-name us/a+b");
+    json_t *listed = json_at(json_of(served_get("/v1/models").body), "data.0");
+    expect_same(json_of(served_get("/v1/models/us/a+b").body), listed);
+    expect_same(json_of(served_get("/v1/models/us%2Fa%2Bb").body), listed);
+    expect_failure(served_get("/v1/models/us/a+b%00"), 404, "ask for 'us/a+b'");
+    expect_blame(served_get("/v1/models/tiny"), "model_not_found", "model");
+    cr_expect_eq(head_of("/health").status, 200);
+    cr_expect_str_empty(head_of("/health").body);
+    cr_expect_eq(head_of("/v1/models/tiny").status, 404);
+    cr_expect_eq(head_of(TEXT_ROUTE).status, 405);
+    served_stop();
+}
+
 Test(serve_refusals, whatever_is_wrong_with_a_request_comes_in_one_shape)
 {
     tiny_create();

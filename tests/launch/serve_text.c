@@ -13,6 +13,7 @@ static const char *const scripts[][9] = {
     {"<0x62>", "<0x6F>", "<0x45>", "ND", "!x", "<0x7A>", "</s>"},
     {"<0x63>", "EN", "</s>"},
     {"<0x64>", "<0x70>", "<unk>", "<0x71>", "</s>", "<0x72>", "<0x72>"},
+    {"<0x01>", "▁t", "<s>", "<0x75>", "<0x76>", "</s>"},
 };
 
 #define BYTE(character) (3 + (character))
@@ -143,6 +144,50 @@ Test(serve_text, no_part_of_a_stop_leaks_and_held_text_is_released)
     /* A stream has sent a token's offset before it knows of the stop. */
     json_t *answer = answer_of(TEXT_ROUTE, "{'prompt': [101], 'stop': 'END!', 'logprobs': 0}");
     EXPECT_JSON(json_at(answer, "choices.0.logprobs.text_offset"), "[0, 1, 2, 4]");
+}
+
+Test(serve_text, a_stop_may_name_a_special_token_but_only_whole)
+{
+    expect_reply(1, "", " tuv", "stop");
+    expect_reply(1, ", 'stop': '<s>'", " t", "stop");
+    expect_reply(1, ", 'stop': 't<s>u'", " ", "stop");
+    expect_reply(1, ", 'stop': '<s>uv'", " t", "stop");
+    expect_reply(1, ", 'stop': 'v</s>'", " tu", "stop");
+    expect_reply(1, ", 'stop': 'tu'", " ", "stop");
+    expect_reply(1, ", 'stop': ['<', 's', 's>u', '<s>x']", " tuv", "stop");
+    expect_reply('d', ", 'ignore_eos': true, 'stop': '</s>'", "pq", "stop");
+}
+
+Test(serve_text, a_chat_s_reply_loses_the_space_that_a_completion_keeps)
+{
+    const char *chat = "{'messages': [{'role': 'user', 'content': '\\u0001'}]";
+    json_t *choices = json_at(answer_of(CHAT_ROUTE, quoted("%s}", chat)), "choices");
+    cr_expect_str_eq(TEXT_AT(choices, "0.message.content"), "tuv");
+    expect_same(events_join(events_of(CHAT_ROUTE, quoted("%s}", chat))), choices);
+    json_t *continued = answer_of(CHAT_ROUTE, quoted("%s, 'add_generation_prompt': false}", chat));
+    cr_expect_str_eq(TEXT_AT(continued, "choices.0.message.content"), " tuv");
+    cr_expect_str_eq(shell_ok("minx-generate scripted --prompt '\001' --chat").out, "tuv\n");
+    cr_expect_str_eq(shell_ok("minx-generate scripted --prompt '\001'").out, " tuv\n");
+}
+
+/* As transformers stops: after the whole token, which stays, also across special tokens and from within the prompt. */
+Test(serve_text, the_model_s_stop_strings_end_a_reply_in_both_programs)
+{
+    static const struct {
+        char first;
+        const char *text;
+    } cases[] = {{'b', "oEND!x"}, {1, " tu"}, {'d', "p"}, {'a', "€"}};
+    served_stop();
+    text_put("scripted/generation_config.json", quoted("{'stop_strings': ['D!', 's>u', 'dp', '€', 'a']}"));
+    served_start(0, "scripted");
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        expect_reply(cases[i].first, "", cases[i].text, "stop");
+        json_t *reply = json_of(shell_ok("minx-generate scripted --ids %d --json", BYTE(cases[i].first)).out);
+        cr_expect_str_eq(TEXT_AT(reply, "text"), cases[i].text);
+        cr_expect_str_eq(TEXT_AT(reply, "finish_reason"), "stop");
+    }
+    expect_reply('b', ", 'stop': 'ND'", "oE", "stop");
+    expect_reply('b', ", 'stop': '!xz'", "oEND!x", "stop");
 }
 
 Test(serve_text, any_listed_end_token_ends_a_reply_and_none_under_ignore_eos)

@@ -114,6 +114,50 @@ Test(sampling, a_mask_binds_at_any_temperature_and_leaves_the_logprobs_alone)
 }
 
 /* The prompt is 0, and the reply so far 1, 2, 2. */
+/* The masks of the caller and of the logits processors both hold, and the likeliest token that is left is drawn. */
+Test(sampling, logits_processors_act_as_in_transformers)
+{
+#define IDS(...) ((Tokens){(int32_t[]){__VA_ARGS__}, COUNT_OF(((int32_t[]){__VA_ARGS__}))})
+    const struct {
+        LogitsProcessors processors;
+        Tokens history;
+        int32_t expected;
+        bool is_last;
+        const bool *allowed;
+    } cases[] = {
+        {{.suppress_tokens = IDS(0, 1)}, IDS(4, 4, 4), 2},
+        {{.suppress_tokens = IDS(0)}, IDS(4, 4, 4), 2, .allowed = (bool[FEW]){true, false, true}},
+        {{.suppress_tokens = IDS(0, 1, 2, 3, 4)}, IDS(4, 4, 4), NO_TOKEN},
+        {{.begin_suppress_tokens = IDS(0)}, IDS(4, 4), 1},
+        {{.begin_suppress_tokens = IDS(0)}, IDS(4, 4, 4), 0},
+        {{.bad_words = (Tokens[]){IDS(3, 4, 0), IDS(3, 1)}, .bad_word_count = 2}, IDS(3, 4), 1},
+        {{.bad_words = (Tokens[]){IDS(4, 4, 4, 0)}, .bad_word_count = 1}, IDS(4, 4), 0},
+        {{.no_repeat_ngram_size = 1}, IDS(1, 0), 2},
+        {{.no_repeat_ngram_size = 2}, IDS(4, 0, 3, 1, 4), 1},
+        {{.no_repeat_ngram_size = 2}, IDS(0, 0), 1},
+        {{.no_repeat_ngram_size = 3}, IDS(0, 0), 0},
+        {{.end_tokens = IDS(0), .min_length = 3}, IDS(4, 4), 1},
+        {{.end_tokens = IDS(0), .min_length = 3}, IDS(4, 4, 4), 0},
+        {{.end_tokens = IDS(0), .min_new_tokens = 2}, IDS(4, 4, 4), 1},
+        {{.end_tokens = IDS(0), .min_new_tokens = 2}, IDS(4, 4, 4, 4), 0},
+        {{.forced_bos = IDS(4), .no_repeat_ngram_size = 1}, IDS(4), 4},
+        {{.forced_bos = IDS(4)}, IDS(4, 4), 0},
+        {{.forced_eos = IDS(3), .end_tokens = IDS(3), .min_length = 9}, IDS(4, 4), 3, .is_last = true},
+        {{.forced_eos = IDS(3)}, IDS(4, 4), 0},
+        {{(SequenceBias[]){{IDS(4, 2), 1.5f}, {IDS(2), 1}, {IDS(3, 1), 9}}, 3}, IDS(3, 4), 2},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        SampleQuery query = {
+            .sampling = &(Sampling){.processors = &cases[i].processors},
+            .history = cases[i].history,
+            .prompt_count = min_i64(2, cases[i].history.count),
+            .is_last = cases[i].is_last,
+        };
+        Sample sample = sample_of((Row){query, cases[i].allowed}, (float[]){5, 4, 3, 2, 1});
+        cr_expect_eq(sample.token.id, cases[i].expected, "case %d gave %d", i, sample.token.id);
+    }
+}
+
 static int32_t continued(Sampling sampling, const float *logits)
 {
     return sample_of((Row){{&sampling, .history = {(int32_t[]){0, 1, 2, 2}, 4}, .prompt_count = 1}}, logits).token.id;

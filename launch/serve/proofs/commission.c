@@ -63,18 +63,18 @@ static const Field test_fields[] = {
     {0},
 };
 
-static bool object_fill(const json_t *object, const Field *fields, void *target, Error *error)
+static bool object_fill(Call *call, const json_t *object, const Field *fields, void *target, Error *error)
 {
     for (const Field *field = fields; field->key; field++) {
         if (field->required && !body_get(object, field->key))
             return FAIL_INPUT(error, "%s is required", field->key);
         field_default(field, target);
     }
-    return body_fill(object, fields, target, error);
+    return body_fill(call, NULL, object, fields, target, error);
 }
 
 /* A misspelt key would quietly give other artifacts, or a milder test. */
-static bool section_fill(json_t *body, const char *name, const Field *fields, void *target, Error *error)
+static bool section_fill(Call *call, json_t *body, const char *name, const Field *fields, void *target, Error *error)
 {
     json_t *section = body_get(body, name);
     const char *key = NULL;
@@ -88,7 +88,7 @@ static bool section_fill(json_t *body, const char *name, const Field *fields, vo
         if (!field->key)
             return FAIL_INPUT(error, "%s has the unknown key '%.200s'", name, key);
     }
-    if (object_fill(section, fields, target, error))
+    if (object_fill(call, section, fields, target, error))
         return true;
     error_prefix(error, "%s.", name);
     return false;
@@ -122,7 +122,7 @@ static bool params_read(Call *call, json_t *body, Challenge *challenge, Error *e
 {
     const Server *server = call->server;
     Params params = {0};
-    if (!section_fill(body, "params", params_fields, &params, error) ||
+    if (!section_fill(call, body, "params", params_fields, &params, error) ||
         !model_check(call, body_get(body, "params"), error))
         return false;
     bool decodes = params.decode || params.scheme == SCHEME_DECODE;
@@ -159,7 +159,7 @@ static bool test_read(Call *call, json_t *body, Commission *commission, Error *e
     const json_t *test = body_get(body, "stat_test");
     const json_t *limits[] = {body_get(test, "fraud_threshold"), body_get(test, "p_value_threshold")};
     commission->test = (StatTest){commission->challenge.scheme == SCHEME_DECODE ? 0.025 : 0.02, 0.001, 0.01};
-    if (!section_fill(body, "stat_test", test_fields, &commission->test, error))
+    if (!section_fill(call, body, "stat_test", test_fields, &commission->test, error))
         return false;
     if (limits[0] && limits[1] && json_number_value(limits[0]) != json_number_value(limits[1]))
         return FAIL_INPUT(error, "stat_test's fraud_threshold and p_value_threshold differ; they are one limit");
@@ -170,8 +170,8 @@ static bool test_read(Call *call, json_t *body, Commission *commission, Error *e
 bool commission_read(Call *call, json_t *body, Commission *commission, Error *error)
 {
     Challenge *challenge = &commission->challenge;
-    return object_fill(body, common_fields, commission, error) &&
-           object_fill(body, commission->is_round ? round_fields : list_fields, commission, error) &&
+    return object_fill(call, body, common_fields, commission, error) &&
+           object_fill(call, body, commission->is_round ? round_fields : list_fields, commission, error) &&
            string_read(&commission->pool, body, "block_hash", &challenge->block_hash, error) &&
            string_read(&commission->pool, body, "public_key", &challenge->public_key, error) &&
            params_read(call, body, challenge, error) && url_read(call, body, commission, error) &&

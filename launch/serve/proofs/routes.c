@@ -109,7 +109,7 @@ bool pow_stop(Call *call, json_t *body, Error *error)
     Scheme *scheme = call->task = POOL_NEW(&call->pool, Scheme, 1);
     *scheme = SCHEME_COUNT;
     call->step = stop_begin;
-    return body_fill_strictly(body, &(OptionGroup){fields, scheme}, 1, error);
+    return body_fill_strictly(call, body, &(OptionGroup){fields, scheme}, 1, error);
 }
 
 bool pow_result(Call *call, Error *error)

@@ -1,0 +1,284 @@
+#include "launch/common/generation_config.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "core/json.h"
+#include "data/tokenizers/buffer.h"
+
+#define OVERRIDE "--override-generation-config"
+#define AT(member) offsetof(GenerationConfig, member)
+
+static const Field scalar_fields[] = {
+    {"temperature", FIELD_REAL, AT(sampling.temperature), .fallback = "1", .most = 1e6},
+    {"top_p", FIELD_REAL, AT(sampling.top_p), .fallback = "1", .most = 1},
+    {"top_k", FIELD_INTEGER, AT(sampling.top_k), .least = -1, .most = 0x1p63},
+    {"min_p", FIELD_REAL, AT(sampling.min_p), .most = 1},
+    {"repetition_penalty", FIELD_REAL, AT(sampling.repetition_penalty), .least = 1e-6, .most = 1e6},
+    {"do_sample", FIELD_BOOLEAN, AT(do_sample)},
+    {"no_repeat_ngram_size", FIELD_INTEGER, AT(processors.no_repeat_ngram_size), .most = 0x1p62},
+    {"min_length", FIELD_INTEGER, AT(processors.min_length), .most = 0x1p62},
+    {"min_new_tokens", FIELD_INTEGER, AT(processors.min_new_tokens), .most = 0x1p62},
+    {"max_length", FIELD_INTEGER, AT(max_length), .most = 0x1p62},
+    {"max_new_tokens", FIELD_INTEGER, AT(max_new_tokens), .most = 0x1p62},
+    {0},
+};
+
+/* What we lack. A number may have the one value that asks for nothing, and anything else may only be empty or false.
+ * The keys that stand in no table here change no token, or act only together with one of these. */
+static const struct {
+    const char *key;
+    double neutral;
+    bool only_samples;
+} lacking[] = {
+    {"num_beams", 1},
+    {"num_return_sequences", 1},
+    {"penalty_alpha", 0},
+    {"guidance_scale", 1},
+    {"encoder_repetition_penalty", 1},
+    {"encoder_no_repeat_ngram_size", 0},
+    {"exponential_decay_length_penalty", NAN},
+    {"max_time", NAN},
+    {"constraints", NAN},
+    {"force_words_ids", NAN},
+    {"dola_layers", NAN},
+    {"token_healing", NAN},
+    {"watermarking_config", NAN},
+    {"typical_p", 1, .only_samples = true},
+    {"epsilon_cutoff", 0, .only_samples = true},
+    {"eta_cutoff", 0, .only_samples = true},
+    {"top_h", NAN, .only_samples = true},
+};
+
+typedef struct {
+    Pool *pool;
+    const Inference *inference;
+    const Node *root;
+    GenerationConfig *config;
+    Error *error;
+} ConfigReader;
+
+static bool lack_refuse(const char *key, Error *error)
+{
+    return FAIL_INPUT(error,
+                      "generation_config.json: %s is not supported, and would change the reply; to do without it, "
+                      "give " OVERRIDE " '{\"%s\": null}'",
+                      key, key);
+}
+
+static bool value_is_neutral(const json_t *value, double neutral)
+{
+    return !value || json_is_null(value) || json_is_false(value) || (json_is_array(value) && !json_array_size(value)) ||
+           (json_is_number(value) && json_number_value(value) == neutral);
+}
+
+static bool lacking_check(const json_t *object, GenerationConfig *config, Error *error)
+{
+    for (int i = 0; i < COUNT_OF(lacking); i++) {
+        if (value_is_neutral(json_object_get(object, lacking[i].key), lacking[i].neutral))
+            continue;
+        if (!lacking[i].only_samples)
+            return lack_refuse(lacking[i].key, error);
+        config->lacking_sampler = lacking[i].key;
+    }
+    return true;
+}
+
+static bool scalars_read(const ConfigReader *reader)
+{
+    GenerationConfig *config = reader->config;
+    for (const Field *field = scalar_fields; field->key; field++) {
+        const Node *node = node_get(reader->root, field->key);
+        field_default(field, config);
+        if (node && !field_read(node, field, config, reader->error))
+            return false;
+    }
+    if (node_get(reader->root, "do_sample") && !config->do_sample)
+        config->sampling.temperature = 0.0;
+    if (node_get(reader->root, "min_new_tokens"))
+        config->processors.min_length = 0;
+    return true;
+}
+
+/* A single value counts as a list of one, and none as an empty list. */
+static int item_count(const Node *node)
+{
+    return !node ? 0 : node->kind == NODE_LIST ? node->count : 1;
+}
+
+static const Node *item_at(const Node *node, int index)
+{
+    return node->kind == NODE_LIST ? node->children[index] : node;
+}
+
+/* What to do with an id that the model lacks. */
+typedef enum { FOREIGN_REFUSED, FOREIGN_DROPPED } Foreign;
+
+static bool ids_read(const ConfigReader *reader, const Node *node, Foreign foreign, Tokens *tokens)
+{
+    int64_t vocabulary = reader->inference->model.vocabulary;
+    Field field = {"id", FIELD_INTEGER, .least = -0x1p62, .most = 0x1p62};
+    if (foreign == FOREIGN_REFUSED)
+        field = (Field){"id", FIELD_INTEGER, .most = (double)(vocabulary - 1)};
+    *tokens = (Tokens){POOL_NEW(reader->pool, int32_t, item_count(node))};
+    for (int i = 0; i < item_count(node); i++) {
+        int64_t id = 0;
+        if (!field_read(item_at(node, i), &field, &id, reader->error))
+            return false;
+        if (range_contains((Range){0, vocabulary}, id))
+            tokens->ids[tokens->count++] = (int32_t)id;
+    }
+    return true;
+}
+
+static bool id_lists_read(const ConfigReader *reader)
+{
+    LogitsProcessors *processors = &reader->config->processors;
+    Tokens start;
+    const struct {
+        const char *key;
+        Foreign foreign;
+        Tokens *tokens;
+    } lists[] = {
+        {"eos_token_id", FOREIGN_DROPPED, &processors->end_tokens},
+        {"suppress_tokens", FOREIGN_DROPPED, &processors->suppress_tokens},
+        {"begin_suppress_tokens", FOREIGN_DROPPED, &processors->begin_suppress_tokens},
+        {"forced_bos_token_id", FOREIGN_REFUSED, &processors->forced_bos},
+        {"forced_eos_token_id", FOREIGN_REFUSED, &processors->forced_eos},
+        {"decoder_start_token_id", FOREIGN_DROPPED, &start},
+    };
+    for (int i = 0; i < COUNT_OF(lists); i++)
+        if (!ids_read(reader, node_get(reader->root, lists[i].key), lists[i].foreign, lists[i].tokens))
+            return false;
+    reader->config->start_token = start.count ? start.ids[0] : reader->inference->model.encoder.start_token;
+    return true;
+}
+
+static bool sequence_read(const ConfigReader *reader, const Node *node, Tokens *tokens)
+{
+    if (node->kind != NODE_LIST || !node->count)
+        return FAIL_NODE(node, reader->error, "must be a list of token ids");
+    return ids_read(reader, node, FOREIGN_REFUSED, tokens);
+}
+
+/* As in transformers, an end token alone is never a bad word. */
+static bool bad_words_read(const ConfigReader *reader)
+{
+    LogitsProcessors *processors = &reader->config->processors;
+    const Node *list = node_get(reader->root, "bad_words_ids");
+    for (int i = 0; i < item_count(list); i++) {
+        Tokens word;
+        if (!sequence_read(reader, item_at(list, i), &word))
+            return false;
+        if (word.count > 1 || !generation_ends_on(reader->config, word.ids[0]))
+            POOL_APPEND(reader->pool, processors->bad_words, processors->bad_word_count, word);
+    }
+    return true;
+}
+
+/* Of a sequence that is listed twice, the later bias counts. */
+static bool sequence_biases_read(const ConfigReader *reader)
+{
+    static const Field bias_field = {"bias", FIELD_REAL, .least = -1e30, .most = 1e30};
+    LogitsProcessors *processors = &reader->config->processors;
+    const Node *list = node_get(reader->root, "sequence_bias");
+    json_t *seen = json_own(reader->pool, json_object());
+    for (int i = item_count(list); i--;) {
+        const Node *pair = item_at(list, i);
+        Tokens tokens;
+        double bias = 0.0;
+        if (pair->kind != NODE_LIST || pair->count != 2)
+            return FAIL_NODE(pair, reader->error, "must be a list of token ids and a number, as in [[4, 2], -1.5]");
+        if (!sequence_read(reader, pair->children[0], &tokens) ||
+            !field_read(pair->children[1], &bias_field, &bias, reader->error))
+            return false;
+        size_t size = (size_t)tokens.count * sizeof *tokens.ids;
+        if (!json_object_getn(seen, (const char *)tokens.ids, size))
+            POOL_APPEND(reader->pool, processors->sequence_biases, processors->sequence_bias_count,
+                        ((SequenceBias){tokens, (float)bias}));
+        json_object_setn_new_nocheck(seen, (const char *)tokens.ids, size, json_true());
+    }
+    return true;
+}
+
+static bool stop_strings_read(const ConfigReader *reader)
+{
+    const Inference *inference = reader->inference;
+    GenerationConfig *config = reader->config;
+    const Node *list = node_get(reader->root, "stop_strings");
+    for (int i = 0; i < item_count(list); i++) {
+        const Node *item = item_at(list, i);
+        if (item->kind != NODE_SCALAR || !item->quoted || !item->text[0])
+            return FAIL_NODE(item, reader->error, "must be a string that is not empty");
+        if (!inference->companions.has_tokenizer && !inference->settings.dry_run)
+            return FAIL_NODE(list, reader->error, "needs a tokenizer; put the model's tokenizer.json beside it");
+        POOL_APPEND(reader->pool, config->stop_strings, config->stop_string_count,
+                    stop_compile(reader->pool, text_of(item->text)));
+    }
+    return true;
+}
+
+static bool override_apply(json_t *object, const char *override, Error *error)
+{
+    json_t *changes = json_loads(override, JSON_REJECT_DUPLICATES, NULL);
+    bool ok = json_object_update(object, changes) == 0;
+    json_decref(changes);
+    return ok || FAIL_INPUT(error, OVERRIDE " takes a JSON object, as in '{\"num_beams\": 1}'");
+}
+
+bool generation_config_read(const Inference *inference, const char *override, const GenerationConfig **read,
+                            Error *error)
+{
+    Pool *pool = inference->session->pool;
+    json_t *object = json_own(pool, json_copy(inference->companions.generation));
+    if (override && !override_apply(object, override, error))
+        return false;
+    GenerationConfig *config = POOL_NEW(pool, GenerationConfig, 1);
+    *read = config;
+    config->sampling.processors = &config->processors;
+    config->max_new_tokens = config->max_length = LENGTH_UNSET;
+    Node place = {.origin = override ? "generation_config.json with " OVERRIDE : "generation_config.json"};
+    ConfigReader reader = {
+        .pool = pool,
+        .inference = inference,
+        .root = json_to_node(pool, object, &place),
+        .config = config,
+        .error = error,
+    };
+    return lacking_check(object, config, error) && scalars_read(&reader) && id_lists_read(&reader) &&
+           bad_words_read(&reader) && sequence_biases_read(&reader) && stop_strings_read(&reader);
+}
+
+bool generation_settle_sampling(const GenerationConfig *config, Sampling *sampling, Error *error)
+{
+    /* To the engine, 0 turns either off. */
+    sampling->top_k = max_i64(0, sampling->top_k);
+    sampling->top_p = fmax(DBL_MIN, sampling->top_p);
+    return sampling->temperature == 0.0 || !config->lacking_sampler || lack_refuse(config->lacking_sampler, error);
+}
+
+bool generation_default_length(const GenerationConfig *config, int64_t lead, int64_t usual, int64_t *max_tokens,
+                               Error *error)
+{
+    *max_tokens = config->max_new_tokens != LENGTH_UNSET ? config->max_new_tokens : usual;
+    if (config->max_new_tokens != LENGTH_UNSET || config->max_length == LENGTH_UNSET)
+        return true;
+    *max_tokens = min_i64(usual, config->max_length - lead);
+    return lead < config->max_length ||
+           FAIL_INPUT(error, "generation_config.json: a max_length of %lld leaves no room after %lld tokens",
+                      (long long)config->max_length, (long long)lead);
+}
+
+bool generation_ends_on(const GenerationConfig *config, int32_t id)
+{
+    Tokens ends = config->processors.end_tokens;
+    for (int64_t i = 0; i < ends.count; i++)
+        if (ends.ids[i] == id)
+            return true;
+    return false;
+}
+
+const char *generation_other_failure(const GenerationConfig *config)
+{
+    return logits_processors_ban(&config->processors) ? ", or generation_config.json has banned every token" : "";
+}
