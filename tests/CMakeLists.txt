@@ -61,6 +61,9 @@ add_dependencies(test-launch minx-train minx-generate minx-serve minx-eval minx-
 add_library(faulty-disk MODULE support/faulty_disk.c)
 target_compile_definitions(faulty-disk PRIVATE _GNU_SOURCE)
 add_dependencies(test-launch faulty-disk)
+if(TARGET minx-arrow)
+  add_dependencies(test-launch minx-arrow)
+endif()
 target_compile_definitions(test-launch PRIVATE
     FAULTY_DISK="$<TARGET_FILE:faulty-disk>"
     PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
@@ -85,7 +88,7 @@ minx_rank_test(decoding 6)
 minx_rank_test(world 5)
 
 # Other builds only compile the fuzz targets.
-foreach(parser image pickle safetensors template tokenizer)
+foreach(parser image pickle rows safetensors template tokenizer)
   if(MINX_FUZZ)
     add_executable(fuzz-${parser} fuzz/${parser}.c)
     target_link_options(fuzz-${parser} PRIVATE -fsanitize=fuzzer)

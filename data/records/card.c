@@ -62,22 +62,38 @@ static const char *text_at(const Node *map, const char *key, const char *fallbac
     return node && node->kind == NODE_SCALAR ? node->text : fallback;
 }
 
-/* A card is written for people, so one that is no YAML just says nothing. */
-static const Node *configs_read(Pool *pool, const char *folder)
+/* From the line feed before its first key. Empty if there is none. */
+static const char *card_read(Pool *pool, const char *folder)
 {
     Text text;
+    if (!text_read(pool, path_join(pool, folder, "README.md"), DOCUMENT_MOST_BYTES, &text, &(Error){0}) ||
+        strncmp(text.bytes, "---\n", 4) != 0)
+        return "";
+    const char *start = text.bytes + strlen("---");
+    const char *end = strstr(start, "\n---");
+    return end ? pool_text(pool, start, (size_t)(end - start)) : "";
+}
+
+bool card_exists(const char *folder)
+{
+    static const char *const keys[] = {
+        "\nconfigs:", "\ndataset_info:", "\nlicense:", "\npretty_name:", "\nsize_categories:", "\ntask_categories:"};
+    Pool pool = {0};
+    const char *card = card_read(&pool, folder);
+    bool exists = false;
+    for (int i = 0; i < COUNT_OF(keys); i++)
+        exists |= strstr(card, keys[i]) != NULL;
+    pool_free(&pool);
+    return exists;
+}
+
+/* Parses only from this key on, since the features before it may be many. Where that fails, the files' names decide. */
+static const Node *configs_read(Pool *pool, const char *folder)
+{
     Node *root = NULL;
-    Error ignored;
-    if (!text_read(pool, path_join(pool, folder, "README.md"), DOCUMENT_MOST_BYTES, &text, &ignored) ||
-        strncmp(text.bytes, "---", 3) != 0)
-        return NULL;
-    const char *end = strstr(text.bytes, "\n---");
-    /* Only this key, since the list of features before it may exceed the limit on nodes. */
-    const char *start = strstr(text.bytes, "\nconfigs:");
-    if (!start || !end || start > end ||
-        !yaml_parse_argument(pool, pool_text(pool, start, (size_t)(end - start)), "README.md", &root, &ignored))
-        return NULL;
-    return node_get(root, "configs");
+    const char *start = strstr(card_read(pool, folder), "\nconfigs:");
+    return start && yaml_parse_argument(pool, start, "README.md", &root, &(Error){0}) ? node_get(root, "configs")
+                                                                                      : NULL;
 }
 
 /* A double star crosses folders. */

@@ -1,4 +1,4 @@
-/* What a downloaded data set says of its own files: the `configs` at the top of its README.md. */
+/* What a downloaded data set says of its own files, in its card: the YAML at the top of its README.md. */
 #pragma once
 
 #include "core/file.h"
@@ -7,6 +7,9 @@ typedef enum { SPLIT_TRAINING, SPLIT_VALIDATION, SPLIT_TEST, SPLIT_NONE } Split;
 
 /* By the first part of a relative path that has a word such as train, dev or test. */
 Split split_of_path(const char *path);
+
+/* Whether the folder's README.md starts with the YAML of a card. */
+bool card_exists(const char *folder);
 
 /* Of `files`, which are relative to `folder`, gives those that the card lists for its default config, or all if it
  * lists none of them. `*is_split` says whether it also narrowed them to the wanted split. */

@@ -165,17 +165,27 @@ static const char *column_named(Names columns, Text cell)
 typedef struct {
     Dialect dialect;
     int64_t first, line, index;
-    int64_t known, filled; /* its cells that name a column, and those that are not blank */
+    int64_t cells, known, filled; /* all its cells, those that name a column, and those that are not blank */
 } Heading;
 
 static void heading_weigh(const Sheet *sheet, Heading *heading)
 {
     const Cells *cells = &sheet->cells;
+    heading->cells = cells_count(cells);
     heading->known = heading->filled = 0;
     for (int64_t i = 0; cells->state == CELLS_READ && i < cells_count(cells); i++) {
         heading->known += column_named(sheet->source.columns, cell_trimmed(cells, i)) != NULL;
         heading->filled += cell_trimmed(cells, i).size > 0;
     }
+}
+
+/* Among equals the first stays, unless another delimiter parts the same row further. */
+static bool heading_is_better(const Heading *heading, const Heading *best)
+{
+    if (heading->known != best->known)
+        return heading->known > best->known;
+    return heading->known ? heading->first == best->first && heading->cells > best->cells
+                          : heading->filled > best->filled;
 }
 
 /* A cell of the data may happen to read "text". So a row with one known name must also stand apart from those above. */
@@ -193,7 +203,7 @@ static bool headings_try(Sheet *sheet, Dialect dialect, Heading *best, Error *er
         heading_weigh(sheet, &heading);
         if (heading.known == 1 && !after_gap && heading.filled <= widest_above && (widest_above > 1 || titles > 2))
             heading.known = 0;
-        if (heading.known > best->known || (!best->known && heading.filled > best->filled))
+        if (heading_is_better(&heading, best))
             *best = heading;
         if (heading.known && heading.filled > 1 && !titles)
             break;
@@ -217,7 +227,7 @@ static bool header_lack_report(Pool *pool, const Sheet *sheet, Error *error)
     }
     return FAIL_INPUT(error,
                       "%s:%lld: no header names a column that is read, such as text, or prompt and completion; choose "
-                      "from %s with the source's columns or field, or add a header",
+                      "from %s with the source's columns or field, add a header, or set format: text",
                       sheet->source.file->name, (long long)sheet->line, text_list(pool, names));
 }
 

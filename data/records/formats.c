@@ -85,10 +85,13 @@ static bool json_shows(Pool *pool, char *start, Names columns)
 static bool header_shows(char *start, Names columns)
 {
     int known = 0;
-    start[strcspn(start, "\n")] = '\0';
-    for (const char *cell; (cell = strsep(&start, ",;\t\""));)
+    start[strcspn(start, "\n{[")] = '\0';
+    for (char *cell; (cell = strsep(&start, ",;\t"));) {
+        cell += cell[0] == '"';
+        cell[strcspn(cell, "\"")] = '\0';
         for (int i = 0; i < columns.count; i++)
             known += strcasecmp(cell, columns.items[i]) == 0;
+    }
     return known >= 2;
 }
 

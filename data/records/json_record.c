@@ -50,7 +50,7 @@ static bool numbers_replace(Text text, Buffer *plain, Error *error)
         Text token = token_at(text, at);
         char first = token.bytes[0];
         bool is_blank = first == ':' || first == ' ' || first == '\t' || first == '\n';
-        NumberFit fit = is_blank ? NUMBER_FITS : number_fit(token);
+        NumberFit fit = first && strchr("-0123456789IN", first) ? number_fit(token) : NUMBER_FITS;
         if (fit != NUMBER_FITS && verbatim_depth)
             return FAIL_INPUT(error,
                               "a tool or a call has the number %.*s, which cannot be kept as it is; put it in quotes",

@@ -32,6 +32,7 @@ typedef struct {
     Entry *entries;
     int count;
     int counts[ROLES];
+    bool has_card;
 } Folder;
 
 #define FOR_ENTRIES(entry, folder)                                                      \
@@ -81,7 +82,7 @@ static Role role_find(const Entry *entry, Names columns)
 /* Its code outweighs its data, both in files and in bytes. */
 static bool folder_is_code(const Folder *folder)
 {
-    if (!folder->counts[ROLE_CODE] || folder->counts[ROLE_CODE] < folder->counts[ROLE_DATA])
+    if (folder->has_card || !folder->counts[ROLE_CODE] || folder->counts[ROLE_CODE] < folder->counts[ROLE_DATA])
         return false;
     int64_t bytes[ROLES] = {0};
     FOR_ENTRIES (entry, folder)
@@ -119,29 +120,29 @@ static bool card_obey(Folder *folder, Split wanted, bool *is_split, Error *error
 {
     Names files = {0};
     FOR_ENTRIES (entry, folder)
-        if (!entry->is_left_out && entry->role <= ROLE_TEXT)
+        if (!entry->is_left_out)
             POOL_APPEND(folder->pool, files.items, files.count, entry->inner);
     if (!card_choose(folder->pool, folder->path, wanted, &files, is_split, error))
         return false;
     names_sort(files);
     FOR_ENTRIES (entry, folder)
-        entry->is_left_out |= entry->role <= ROLE_TEXT && !names_search(files, entry->inner);
+        entry->is_left_out |= !names_search(files, entry->inner);
     return true;
 }
 
 /* A file with "train" in its name may be one of many. It stands alone only beside another split or a README. */
-static void split_choose(Folder *folder, Split wanted)
+static void split_choose(Folder *folder, Role content, Split wanted)
 {
     bool has[SPLIT_NONE + 1] = {0};
     bool has_readme = false;
     FOR_ENTRIES (entry, folder) {
-        has[entry->split] |= !entry->is_left_out && (entry->role == ROLE_DATA || !folder->counts[ROLE_DATA]);
+        has[entry->split] |= !entry->is_left_out && entry->role == content;
         has_readme |= file_name_matches(entry->inner, "readme*");
     }
     bool holds_out = has[SPLIT_VALIDATION] || has[SPLIT_TEST];
     Split chosen = wanted == SPLIT_TRAINING ? wanted : has[SPLIT_VALIDATION] ? SPLIT_VALIDATION : SPLIT_TEST;
     bool stands_alone = has[SPLIT_TRAINING] && has[chosen] && (holds_out || has_readme);
-    bool keeps_unnamed = wanted == SPLIT_TRAINING && has[SPLIT_NONE];
+    bool keeps_unnamed = wanted == SPLIT_TRAINING && has[SPLIT_NONE] && holds_out;
     FOR_ENTRIES (entry, folder)
         entry->is_left_out |= stands_alone ? entry->split != chosen
                                            : keeps_unnamed && entry->split != SPLIT_NONE && entry->split != chosen;
@@ -165,47 +166,60 @@ static bool copies_check(const Folder *folder, Error *error)
     return true;
 }
 
-/* Texts or images are a data set if each lies in a split, as train.txt and test.txt do. */
-static bool folder_is_data_set(const Folder *folder)
+/* Without a card, texts or images are a data set if each lies in a split, as train.txt and test.txt do. */
+static bool folder_is_data_set(const Folder *folder, Role content)
 {
     bool all_in_splits = true;
     bool trains = false;
     FOR_ENTRIES (entry, folder)
-        if (entry->role == ROLE_TEXT || entry->role == ROLE_IMAGE) {
+        if (entry->role == content) {
             all_in_splits &= entry->split != SPLIT_NONE && !file_name_matches(entry->inner, "*.@(md|rst|html)");
             trains |= entry->split == SPLIT_TRAINING;
         }
-    return folder->counts[ROLE_DATA] || (all_in_splits && trains);
+    return folder->has_card || content == ROLE_SETTINGS || content == ROLE_DATA || (all_in_splits && trains);
+}
+
+/* What a folder is there for. Lone objects with nothing beside them are records whose columns are yet to be named. */
+static Role folder_content(const Folder *folder)
+{
+    const int *counts = folder->counts;
+    if (counts[ROLE_DATA])
+        return ROLE_DATA;
+    if (counts[ROLE_IMAGE] > counts[ROLE_TEXT])
+        return ROLE_IMAGE;
+    return counts[ROLE_SETTINGS] && !counts[ROLE_TEXT] ? ROLE_SETTINGS : ROLE_TEXT;
+}
+
+static bool data_set_choose(Folder *folder, Role content, Split wanted, Error *error)
+{
+    bool is_split = false;
+    FOR_ENTRIES (entry, folder)
+        entry->is_left_out = entry->role != content && entry->role != ROLE_TEXT;
+    if (!saved_shards_choose(folder, error) || !card_obey(folder, wanted, &is_split, error))
+        return false;
+    if (is_split)
+        return true;
+    /* Texts beside records are more documents, unless a card shows that the folder was published as a whole. */
+    FOR_ENTRIES (entry, folder)
+        entry->is_left_out |= folder->has_card && entry->role != content;
+    split_choose(folder, content, wanted);
+    return copies_check(folder, error);
 }
 
 static bool folder_choose(Folder *folder, const Reading *reading, Split wanted, Error *error)
 {
-    if (reading->format <= FORMAT_TEXT && folder_is_code(folder)) {
-        FOR_ENTRIES (entry, folder)
-            if (entry->file.format != FORMAT_JSONL && entry->file.format < FORMAT_PARQUET)
-                entry->file = (InputFile){entry->file.name, .format = FORMAT_TEXT, .is_verbatim = true};
-        return true;
-    }
-    bool is_data_set = folder_is_data_set(folder);
-    bool has_content = is_data_set || folder->counts[ROLE_TEXT] || folder->counts[ROLE_IMAGE];
+    folder->has_card = card_exists(folder->path);
+    bool is_code = reading->format <= FORMAT_TEXT && folder_is_code(folder);
+    Role content = folder_content(folder);
+    if (!is_code && folder_is_data_set(folder, content))
+        return data_set_choose(folder, content, wanted, error);
     FOR_ENTRIES (entry, folder) {
-        /* Without other content, such objects are records whose columns are yet to be named. */
-        entry->role = entry->role == ROLE_SETTINGS && !has_content ? ROLE_DATA : entry->role;
-        folder->counts[ROLE_DATA] += !has_content && entry->role == ROLE_DATA;
+        InputFile *file = &entry->file;
+        if (is_code && file->format != FORMAT_JSONL && file->format < FORMAT_PARQUET)
+            *file = (InputFile){file->name, .format = FORMAT_TEXT, .is_verbatim = true};
+        entry->is_left_out = !is_code && file->format != FORMAT_TEXT && entry->role != ROLE_IMAGE;
     }
-    is_data_set |= folder->counts[ROLE_DATA] > 0;
-    FOR_ENTRIES (entry, folder)
-        entry->is_left_out = entry->role == ROLE_IMAGE
-                                 ? folder->counts[ROLE_DATA] > 0
-                                 : entry->role > ROLE_IMAGE && (is_data_set || entry->file.format != FORMAT_TEXT);
-    bool is_split = false;
-    if (!is_data_set)
-        return true;
-    if (!saved_shards_choose(folder, error) || !card_obey(folder, wanted, &is_split, error))
-        return false;
-    if (!is_split)
-        split_choose(folder, wanted);
-    return is_split || copies_check(folder, error);
+    return true;
 }
 
 static bool listing_add(Pool *pool, const Listing *listing, const Reading *reading, Split wanted, InputFiles *files,

@@ -5,8 +5,7 @@
 
 #include "core/draw.h"
 #include "data/records/seams.h"
-#include "data/tokenizers/buffer.h"
-#include "tests/data/loaded.h"
+#include "tests/data/tabled.h"
 
 SUITE(records);
 
@@ -15,19 +14,9 @@ SUITE(records);
     "\"\xf0\x9f\x98\x80\"}\n"
 #define LINES_READ "one|tw\xc3\xb6\n|\xf0\x9f\x98\x80|"
 
-static void command_run(const char *command)
-{
-    cr_assert_eq(system(command), 0, "%s", command);
-}
-
 static const Corpus *corpus_of(const char *settings)
 {
     return &loaded_of((Request){one_source("%s", settings)})->dataset.sources->training;
-}
-
-static void expect_source_refused(const char *settings, const char *fragment)
-{
-    expect_refused(loaded_try((Request){one_source("%s", settings)}), fragment);
 }
 
 Test(records, files_read_alike_however_they_were_saved)
@@ -53,7 +42,7 @@ Test(records, files_read_alike_however_they_were_saved)
     const char *as_text = pool_format(test_pool(), "%.*s|", (int)lines.size, lines.bytes);
     const char *as_lines = text_copy(test_pool(), buffer_text(&read)).bytes;
     for (int i = 0; i < COUNT_OF(savings); i++) {
-        command_run(pool_format(test_pool(), "cat clean | %s >'my data.jsonl'", savings[i]));
+        command_run("cat clean | %s >'my data.jsonl'", savings[i]);
         cr_expect(strcmp(corpus_text(corpus_of("path: my data.jsonl")), as_lines) == 0, "%s", savings[i]);
         cr_expect(strcmp(corpus_text(corpus_of("path: my data.jsonl, format: text")), as_text) == 0, "%s", savings[i]);
     }
@@ -72,10 +61,10 @@ Test(records, zstd_frames_are_joined_and_a_cut_file_is_refused)
     bytes_put("any name", frames, sizeof frames - 1);
     cr_expect_str_eq(corpus_text(corpus_of("path: any name")), "abccc|");
     bytes_put("cut.zst", frames, sizeof frames - 2);
-    expect_source_refused("path: cut.zst, on_error: skip", "cut.zst is damaged (it is cut short)");
+    expect_unread("path: cut.zst, on_error: skip", "cut.zst is damaged (it is cut short)");
     command_run("seq 1000 | gzip >a.gz; head -c 500 a.gz >cut.gz; (cat a.gz; echo more) >junk.gz");
-    expect_source_refused("path: cut.gz", "cut.gz is damaged (it is cut short)");
-    expect_source_refused("path: junk.gz", "junk.gz is damaged");
+    expect_unread("path: cut.gz", "cut.gz is damaged (it is cut short)");
+    expect_unread("path: junk.gz", "junk.gz is damaged");
 }
 
 Test(records, a_bad_record_names_its_line_or_is_counted)
@@ -85,30 +74,28 @@ Test(records, a_bad_record_names_its_line_or_is_counted)
         {"{\"text\": 1}", "'text' must be a string"},
         {"{\"text\": null}", "'text' must be a string"},
         {"{\"text\": \"caf\xe9\"}", "this is not UTF-8 text, having the byte 0xe9"},
-        {"{\"id\": 1, \"body\": \"a\"}",
-         "this record has no 'text', no 'messages', and no 'prompt' with a 'completion'; set "
-         "the source's field to the key that holds the text: id or body"},
-        {"{\"prompt\": \"a\", \"completion\": 1}", "prompt and completion must both be strings"},
+        {"{\"id\": 1, \"body\": \"a\"}", "this record has no 'text'"},
+        {"{\"prompt\": \"a\", \"completion\": []}", "prompt and completion must both be strings"},
         {"{\"prompt\": \"a\", \"completion\": \"b\"}", "this is a conversation among documents"},
         {"{\"messages\": [{\"from\": \"human\"}]}", "messages[0] must be an object with a role and content"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         text_put("in.jsonl", pool_format(test_pool(), "{\"text\": \"a\"}\r\n\r\n%s\n{\"text\": \"b\"}", cases[i][0]));
-        expect_source_refused("path: in.jsonl", pool_format(test_pool(), "in.jsonl:3: %s", cases[i][1]));
+        expect_unread("path: in.jsonl", pool_format(test_pool(), "in.jsonl:3: %s", cases[i][1]));
         const Corpus *corpus = corpus_of("path: in.jsonl, on_error: skip");
         cr_expect_str_eq(corpus_text(corpus), "a|b|");
         cr_expect_eq(corpus->store->fates[FATE_BAD], 1);
     }
     text_put("in.jsonl", "{\"body\": \"a\", \"messages\": []}");
     cr_expect_str_eq(corpus_text(corpus_of("path: in.jsonl, field: body")), "a|");
-    expect_source_refused("path: in.jsonl, field: no, on_error: skip", "has no record left to use (skipped 1)");
+    expect_unread("path: in.jsonl, field: no, on_error: skip", "has no record left to use (skipped 1)");
 }
 
 Test(records, a_long_file_is_kept_or_dropped_whole)
 {
     command_run(
         "mkdir d; echo a >d/1; seq 300000 >d/2; cp d/2 d/3; (cat d/2; printf '\\351'; cat d/2) >d/4; echo z >d/5");
-    expect_source_refused("path: d", "d/4:300001: this is not UTF-8");
+    expect_unread("path: d", "d/4:300001: this is not UTF-8");
     cr_expect_str_eq(corpus_text(corpus_of("path: d, on_error: skip, filters: {max_chars: 1e6}")), "a\n|z\n|");
     const char *once = pool_format(test_pool(), "a\n|%s|z\n|", text_get("d/2").bytes);
     cr_expect(strcmp(corpus_text(corpus_of("path: d, on_error: skip, filters: {deduplicate: true}")), once) == 0);
@@ -136,10 +123,10 @@ Test(records, filters_count_what_they_drop)
     cr_expect_str_eq(corpus_text(corpus), "\xc3\xa9\xc3\xa9\xc3\xa9\xc3\xa9|abc|x12|");
     cr_expect_arr_eq(corpus->store->fates, ((int64_t[FATES]){3, 1, 1, 1, 1, 1, 1, 0}), sizeof corpus->store->fates);
     cr_expect_eq(corpus->store->characters, 10);
-    expect_source_refused("path: in.jsonl, filters: {include: '('}", "filters.include is not a regular expression");
-    expect_source_refused("path: in.jsonl, filters: {min_chars: 3, max_chars: 2}", "must be at least min_chars");
+    expect_unread("path: in.jsonl, filters: {include: '('}", "filters.include is not a regular expression");
+    expect_unread("path: in.jsonl, filters: {min_chars: 3, max_chars: 2}", "must be at least min_chars");
     text_put("slow.txt", "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa!");
-    expect_source_refused("path: slow.txt, filters: {include: '^(a|aa)+$'}", "backtracks too much");
+    expect_unread("path: slow.txt, filters: {include: '^(a|aa)+$'}", "backtracks too much");
 }
 
 Test(records, the_first_of_each_duplicate_stays_on_any_threads)

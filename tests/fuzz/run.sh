@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # Runs libFuzzer on the parsers of files from strangers, under the sanitizers. Inputs that fail go to build/fuzz.
-# Usage: tests/fuzz/run.sh [SECONDS EACH [image|pickle|safetensors|template|tokenizer]...]
+# Usage: tests/fuzz/run.sh [SECONDS EACH [image|pickle|rows|safetensors|template|tokenizer]...]
 set -euo pipefail
 # shellcheck source=launch/setup.sh
 source "$(dirname "$0")/../../launch/setup.sh"
 
 seconds=${1:-600}
 parsers=("${@:2}")
-((${#parsers[@]})) || parsers=(image pickle safetensors template tokenizer)
+((${#parsers[@]})) || parsers=(image pickle rows safetensors template tokenizer)
 build=$project/build/fuzz
 fixtures=$project/tests/fixtures
 
@@ -16,6 +16,12 @@ seeds_copy() {
     case $parser in
     image) cp "$fixtures"/images/kinds/* "$corpus" ;;
     pickle) cp "$fixtures"/formats/pickles/* "$corpus" ;;
+    rows)
+        cp "$fixtures"/tables/*.jsonl "$corpus"
+        printf '[{\n "text": "a\\"]", "n": NaN\n}, {"tools": [1e999], "id": 99999999999999999999}]' >"$corpus/list"
+        printf 'Title\n\nid;Prompt;completion\n1;"a ""b""\nc";5" d\n' >"$corpus/sheet"
+        printf 'id\ttext\n1\t"a" b\n' >"$corpus/tabs"
+        ;;
     safetensors) cp "$fixtures"/formats/{plain.safetensors,views.pt,legacy.pt} "$corpus" ;;
     template)
         cp "$fixtures"/templates/*.jinja "$corpus"

@@ -1,0 +1,274 @@
+/* Every format gives the same records, and a damaged file of each is named. */
+#include <ctype.h>
+
+#include "core/draw.h"
+#include "data/records/json_record.h"
+#include "tests/data/tabled.h"
+
+SUITE(formats);
+
+#define TEMPLATE                                                                                                       \
+    "\"{% for m in messages %}<{{ m.role }}>{{ m.content }}{% for c in m.tool_calls or [] %}{{ c.function | tojson }}" \
+    "{% endfor %}</>{% endfor %}\""
+
+static const char *const forms[] = {"messages", "sharegpt", "alpaca", "prompts"};
+
+/* Enough steps for more than an epoch. */
+static Digest batches_digest(const char *path)
+{
+    const char *data = pool_format(test_pool(), "{chat_template: %s, sources: {s: {path: '%s'}}}", TEMPLATE, path);
+    Loaded *loaded = loaded_of((Request){data, "[{steps: 2, sequence_length: 256, batch_size: 4, learning_rate: 1}]"});
+    Sha256 hash = sha256_begin();
+    for (int step = 1; step <= 2; step++) {
+        Batch batch = batch_at(&loaded->sampler, step);
+        const int32_t *parts[] = {batch.ids, batch.targets, batch.positions};
+        for (int i = 0; i < COUNT_OF(parts); i++)
+            sha256_add(&hash, parts[i], 4 * 256 * (int64_t)sizeof(int32_t));
+    }
+    return sha256_end(&hash);
+}
+
+static void text_append(Buffer *buffer, const char *text)
+{
+    buffer_append(buffer, text_of(text));
+}
+
+static const char *json_spell(Draw *draw, json_t *records, Buffer *file)
+{
+    static const char *const names[] = {"a.jsonl", "a.json", "A.JSON", "a.jsonl-00000-of-00001", "a.ndjson"};
+    size_t flags = (draw_chance(draw, 2) ? JSON_ENSURE_ASCII : 0) | (draw_chance(draw, 2) ? JSON_SORT_KEYS : 0) |
+                   (draw_chance(draw, 2)   ? JSON_INDENT(2)
+                    : draw_chance(draw, 2) ? JSON_COMPACT
+                                           : 0);
+    bool is_list = draw_chance(draw, 2);
+    for (size_t i = 0; i < (is_list ? 1 : json_array_size(records)); i++) {
+        text_append(file, draw_chance(draw, 5) ? " \n\n" : "");
+        text_append(file, json_format(test_pool(), is_list ? records : json_array_get(records, i), flags));
+        text_append(file, "\n");
+    }
+    return names[draw_integer(draw, 0, COUNT_OF(names) - 1)];
+}
+
+static const char *case_change(Draw *draw, const char *name)
+{
+    char *changed = pool_format(test_pool(), "%s", name);
+    for (int64_t i = 0, count = draw_integer(draw, 0, 2) == 2 ? 99 : draw_integer(draw, 0, 1); i < count && name[i];
+         i++)
+        changed[i] = (char)toupper(name[i]);
+    return changed;
+}
+
+/* A list of messages is JSON in its cell. */
+static const char *sheet_spell(Draw *draw, json_t *records, Buffer *file)
+{
+    char delimiter = ",;\t"[draw_integer(draw, 0, 2)];
+    const char *gap = pool_format(test_pool(), "%c", delimiter);
+    bool always = draw_chance(draw, 3), indexed = draw_chance(draw, 3);
+    if (draw_chance(draw, 2))
+        text_append(file, pool_format(test_pool(), "Chats of July%s\n%s", indexed ? gap : "", always ? "\n" : ""));
+    for (int64_t row = -1; row < (int64_t)json_array_size(records); row++) {
+        text_append(file, !indexed ? "" : row < 0 ? gap : pool_format(test_pool(), "%d%s", (int)row, gap));
+        const char *key = NULL, *before = "";
+        json_t *value = NULL;
+        json_object_foreach (json_array_get(records, (size_t)max_i64(row, 0)), key, value) {
+            text_append(file, before);
+            before = gap;
+            cell_append(file,
+                        row < 0                 ? case_change(draw, key)
+                        : json_is_string(value) ? json_string_value(value)
+                                                : json_format(test_pool(), value, 0),
+                        delimiter, always);
+        }
+        text_append(file, draw_chance(draw, 6) ? pool_format(test_pool(), "\n%s\n\n", indexed ? gap : "") : "\n");
+    }
+    return delimiter == '\t' && draw_chance(draw, 2) ? "a.tsv" : "a.csv";
+}
+
+Test(formats, the_same_conversations_give_the_same_batches_in_every_text_format_and_form_however_saved)
+{
+    static const char *const savings[] = {
+        "cat",
+        "head -c -1",
+        "sed 's/$/\\r/'",
+        "tr '\\n' '\\r'",
+        "(printf '\\357\\273\\277'; sed 's/$/\\r/')",
+        "(printf '\\377\\376'; sed 's/$/\\r/' | iconv -f UTF-8 -t UTF-16LE)",
+        "gzip",
+    };
+    Digest clean = batches_digest(TABLES "messages.jsonl");
+    command_run("tail -n +2 '" TABLES "messages.jsonl' >fewer.jsonl");
+    cr_expect_str_neq(batches_digest("fewer.jsonl").hex, clean.hex);
+    for (int seed = 0; seed < 96; seed++) {
+        Draw draw = draw_begin("savings", seed);
+        json_t *records = records_of(pool_format(test_pool(), "path: '" TABLES "%s.jsonl'", forms[seed % 4]));
+        Buffer file = {0};
+        const char *name = (seed / 4 % 2 ? sheet_spell : json_spell)(&draw, records, &file);
+        bytes_put("spelled", file.bytes, file.size);
+        free(file.bytes);
+        command_run("cat spelled | %s >%s", savings[draw_integer(&draw, 0, COUNT_OF(savings) - 1)], name);
+        cr_expect_str_eq(batches_digest(name).hex, clean.hex, "seed %d:\n%s", seed, text_get("spelled").bytes);
+    }
+}
+
+Test(formats, parquet_and_arrow_give_the_batches_of_json_lines_in_every_form)
+{
+    arrow_require();
+    Digest clean = batches_digest(TABLES "messages.jsonl");
+    for (int i = 0; i < 2 * COUNT_OF(forms); i++) {
+        const char *path = pool_format(test_pool(), TABLES "%s.%s", forms[i / 2], i % 2 ? "arrow" : "parquet");
+        cr_expect_str_eq(batches_digest(path).hex, clean.hex, "%s", path);
+    }
+}
+
+Test(formats, arrows_types_read_as_json_and_its_filling_nulls_as_absent_keys)
+{
+    static const char *const cases[][2] = {
+        {"calls.parquet", "calls.jsonl"}, {"calls-json.parquet", "calls.jsonl"}, {"calls-json.arrow", "calls.jsonl"},
+        {"types.parquet", "types.jsonl"}, {"types.feather", "types.jsonl"},
+    };
+    arrow_require();
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        json_t *expected = records_of(pool_format(test_pool(), "path: '" TABLES "%s'", cases[i][1]));
+        expect_records(pool_format(test_pool(), "path: '" TABLES "%s'", cases[i][0]),
+                       json_format(test_pool(), expected, 0));
+    }
+}
+
+Test(formats, a_long_list_is_cut_at_its_records_wherever_the_blocks_end)
+{
+    Buffer file = {0}, expected = {0};
+    for (int i = 0; i < 9000; i++) {
+        text_append(&file,
+                    pool_format(test_pool(), "%s{\"id\": [%d, {}], \"text\": \"]}\\\"\\\\\"}", i ? "," : "[", i));
+        text_append(&expected, "]}\"\\|");
+    }
+    text_append(&file, "]");
+    bytes_put("a.json", file.bytes, file.size);
+    expect_read_as("path: a.json", text_copy(test_pool(), buffer_text(&expected)).bytes);
+    free(file.bytes);
+    free(expected.bytes);
+    text_put("joined.json", "[{\"text\": \"a\"},\n]\n[]\n[{\"text\": \"b\"}]");
+    expect_read_as("path: joined.json", "a|b|");
+    text_put("one.json", "{\"text\": \"a\",\n \"turns\": [{}]}\n");
+    expect_read_as("path: one.json", "a|");
+}
+
+static const char *parsed(const char *text)
+{
+    json_t *object = NULL;
+    return json_record_parse(test_pool(), text_of(text), &object, test_error()) ? json_format(test_pool(), object, 0)
+                                                                                : NULL;
+}
+
+Test(formats, numbers_that_python_writes_are_read_and_change_no_others)
+{
+    cr_expect_str_eq(
+        parsed("{\"text\": \"NaN \\\" NaN\", \"a\": NaN, \"b\": [-Infinity, Infinity, 1e999], \"tools\": NaN}"),
+        "{\"text\": \"NaN \\\" NaN\", \"a\": null, \"b\": [null, null, null], \"tools\": null}");
+    cr_expect_str_eq(parsed("{\"arguments\": {\"n\": 3, \"x\": 3.0, \"t\": true}, \"id\": 9223372036854775808}"),
+                     "{\"arguments\": {\"n\": 3, \"x\": 3.0, \"t\": true}, \"id\": \"9223372036854775808\"}");
+    expect_refused(parsed("{\"arguments\": {\"n\": [9223372036854775808]}}"), "the number 9223372036854775808");
+    expect_refused(parsed("{\"tools\": [{\"most\": Infinity}]}"), "the number Infinity");
+    text_put("a.jsonl", "{\"text\": \"a\", \"score\": NaN}");
+    expect_read_as("path: a.jsonl", "a|");
+}
+
+Test(formats, a_damaged_text_file_is_refused_with_its_place_even_when_bad_records_are_skipped)
+{
+    static const char *const cases[][3] = {
+        {"a.json", "[\n{\"text\": \"a\"},\n{\"text\": \"b", "a.json:3: the file ends inside row 2"},
+        {"a.json", "[{\"text\": \"a\"},\n", "a.json:2: the file ends before its list does"},
+        {"a.json", "[{\"text\": \"a\"},\n{\"text\": \"b},\n{\"text\": \"c\"}]",
+         "a.json:2: a string does not end on its line"},
+        {"a.json", "{\n\"text\": \"a\"\n}}", "a.json:3: this bracket closes nothing"},
+        {"a.json", "{\"version\": 1, \"data\": [{\"text\": \"a\"}]}", "take them out with jq -c '.[\"data\"][]'"},
+        {"a.csv", "id,text\n1,a\n2,\"b\nc", "a.csv:3: the file ends inside this row's quotes"},
+        {"a.csv", "id,text\n1,\"a\n2,\"b\"\n", "a.csv:2: a cell starts with a quote that closes before the cell ends"},
+        {"a.xlsx", "", "a.xlsx is a workbook; save its sheet as CSV"},
+        {"a.parquet", "version https://git-lfs.github.com/spec/v1\n", "a.parquet is a Git LFS pointer"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        text_put(cases[i][0], cases[i][1]);
+        expect_unread(pool_format(test_pool(), "path: %s, on_error: skip", cases[i][0]), cases[i][2]);
+    }
+}
+
+Test(formats, a_bad_row_is_named_and_the_others_can_still_be_read)
+{
+    static const char *const cases[][3] = {
+        {"a.json", "[{\"text\": \"a\"}, 7, {\"text\": \"b\"}]", "a.json:1: row 2: this record is not a JSON object"},
+        {"a.json", "[{\"text\": \"a\"},\n{\n\"text\" 1},{\"text\": \"b\"}]",
+         "a.json:2: row 2: this record is not a JSON"},
+        {"a.json", "{\"text\": \"a\n{\"text\": \"a\"}\n{\"text\": \"b\"}", "a.json:1: this record is not a JSON"},
+        {"a.csv", "id,text\n\"1\n\",a\n2,x,y\n3,b", "a.csv:4: row 3: the header has 2 cells and this row 3"},
+        {"a.tsv", "text\tid\na\t1\nb\t2\ncut", "a.tsv:4: the header has 2 cells and this row 1"},
+        {"a.csv", "text\na\ncaf\xe9\nb\n", "a.csv:3: this is not UTF-8"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        text_put(cases[i][0], cases[i][1]);
+        expect_unread(pool_format(test_pool(), "path: %s", cases[i][0]), cases[i][2]);
+        expect_read_as(pool_format(test_pool(), "path: %s, on_error: skip", cases[i][0]), "a|b|");
+    }
+}
+
+Test(formats, a_file_under_another_formats_name_is_told_the_format_that_reads_it)
+{
+    static const char *const formats[] = {"json", "csv", "parquet", "arrow"};
+    static const char *const endings[] = {"txt", "jsonl", "csv", "parquet", "arrow"};
+    arrow_require();
+    text_put("true.json", "{\"instruction\": \"a\", \"output\": \"b\"}\n");
+    text_put("true.csv", "Instruction\tOutput\na\tb\n");
+    command_run("cp '" TABLES "alpaca.parquet' true.parquet && cp '" TABLES "alpaca.arrow' true.arrow");
+    for (int i = 0; i < COUNT_OF(formats); i++)
+        for (int j = 0; j < COUNT_OF(endings); j++) {
+            if (j == i + 1)
+                continue;
+            command_run("cp -f true.%s false.%s", formats[i], endings[j]);
+            expect_unread(pool_format(test_pool(), "path: false.%s", endings[j]),
+                          pool_format(test_pool(), "; set the source's format to %s", formats[i]));
+            cr_expect(
+                json_equal(records_of(pool_format(test_pool(), "path: false.%s, format: %s", endings[j], formats[i])),
+                           records_of(pool_format(test_pool(), "path: true.%s", formats[i]))));
+        }
+    text_put("spaced.jsonl", "{\"text\" : \"a\",\"b\":[\"input\",\"output\"]}");
+    text_put("prose.txt", "The \"input\" and \"output\"");
+    expect_read_as("path: [spaced.jsonl, prose.txt]", "a|The \"input\" and \"output\"|");
+    expect_read_as("path: true.csv, format: text", "Instruction\tOutput\na\tb\n|");
+    command_run("gzip true.parquet");
+    expect_unread("path: true.parquet.gz", "true.parquet.gz is compressed as a whole");
+}
+
+Test(formats, parquet_and_arrow_that_are_cut_anywhere_are_refused)
+{
+    static const char *const names[] = {"alpaca.parquet", "alpaca.arrow", "types.feather"};
+    arrow_require();
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        Text whole = text_get(path_join(test_pool(), TABLES, names[i]));
+        Draw draw = draw_begin("cuts", i);
+        for (int cut = 0; cut < 12; cut++) {
+            bytes_put(names[i], whole.bytes,
+                      cut == 0   ? 0
+                      : cut == 1 ? whole.size - 8
+                                 : draw_integer(&draw, 1, whole.size - 1));
+            expect_unread(pool_format(test_pool(), "path: %s, on_error: skip", names[i]), "fetch or export it again");
+            EXPECT_CONTAINS(test_error()->message, pool_format(test_pool(), "%s cannot be read as", names[i]));
+        }
+    }
+}
+
+Test(formats, damage_inside_parquet_and_arrow_is_named_by_its_row)
+{
+    arrow_require();
+    Text checked = text_get(TABLES "calls.parquet");
+    *(char *)memmem(checked.bytes, (size_t)checked.size, "Cork", 4) = 'Y';
+    bytes_put("a.parquet", checked.bytes, checked.size);
+    expect_unread("path: a.parquet",
+                  "a.parquet cannot be read as Parquet from row 1 on (could not verify page integrity");
+
+    /* The offsets of "one" and "two". */
+    Text stream = text_get(TABLES "saved/train/data-00000-of-00002.arrow");
+    ((char *)memmem(stream.bytes, (size_t)stream.size, "\0\0\0\0\3\0\0\0\6\0\0\0", 12))[6] = 0x7f;
+    bytes_put("a.arrow", stream.bytes, stream.size);
+    expect_unread("path: a.arrow", "a.arrow cannot be read as Arrow from row 1 on");
+    expect_unread("path: '" TABLES "types.parquet'", "types.parquet: row 1: ");
+}

@@ -1,0 +1,42 @@
+/* Reads any bytes as JSON, CSV and TSV, and parses each row. */
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "data/records/json_record.h"
+#include "data/records/reading.h"
+#include "data/records/rows.h"
+
+static void file_walk(const InputFile *file)
+{
+    Pool pool = {0};
+    Error error = {0};
+    const RowReader *reader = file_formats[file->format].reader;
+    RowSource source;
+    void *state = NULL;
+    Row row = {0};
+    bool ok = row_source_open(&pool, file, reading_columns(&pool, &(Reading){0}), &source, &error) &&
+              reader->open(&pool, source, &state, &error);
+    for (int64_t line = 0; ok && (ok = reader->next(state, &row, &error)) && row.text.bytes; line = row.line) {
+        ASSERT(row.text.size > 0 && row.line >= max_i64(line, 1));
+        json_t *object = NULL;
+        Error fault = {0};
+        /* Only the encoding of its cells can spoil a sheet's row. */
+        if (!row.is_bad && !json_record_parse(&pool, row.text, &object, &fault))
+            ASSERT(reader == &json_rows || strstr(fault.message, "decode") || strstr(fault.message, "NUL"));
+    }
+    ASSERT(ok || (error.kind == ERROR_INPUT && strncmp(error.message, file->name, strlen(file->name)) == 0));
+    pool_free(&pool);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+{
+    int descriptor = memfd_create("fuzz", 0);
+    ASSERT(descriptor >= 0 && write(descriptor, bytes, size) == (ssize_t)size);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    for (FileFormat format = FORMAT_JSON; format <= FORMAT_TSV; format++)
+        file_walk(&(InputFile){"fuzz", path, format});
+    close(descriptor);
+    return 0;
+}
