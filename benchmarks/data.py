@@ -1,12 +1,15 @@
-"""Times the preparation of token caches at several sizes, and measures how long training waits for its data."""
+"""Times the preparation of token caches at several sizes, also beside `datasets`, and how long training waits."""
 
 import argparse
 import json
 import random
+import sys
 import tempfile
 from pathlib import Path
 
-from commands import command_measure
+import pyarrow
+import pyarrow.parquet
+from commands import HERE, command_measure
 
 MODEL = {
     "model_type": "llama",
@@ -28,13 +31,26 @@ def source_write(path: Path, kind: str, size: int, lines: list[str], seed: int =
             file.write((text if kind == "text" else json.dumps(record) + "\n").encode())
 
 
-def recipe_write(source: Path, tokenizer: str, vocabulary: int) -> Path:
+def parquet_write(path: Path, size: int, lines: list[str]) -> int:
+    """About `size` bytes in one row group, which is the hard case for memory. Gives the bytes of text."""
+    draw = random.Random(1)
+    count = 1000
+    for _ in ("a sample, to see how well it compresses", "the file"):
+        texts = ("".join(draw.choices(lines, k=draw.randint(1, 150))) for _ in range(count))
+        table = pyarrow.table({"text": pyarrow.array(texts, pyarrow.large_string(), size=count)})
+        pyarrow.parquet.write_table(table, path, row_group_size=count)
+        count = count * size // path.stat().st_size
+    return int(table.nbytes)
+
+
+def recipe_write(source: Path, tokenizer: str, vocabulary: int, deduplicate: bool = True) -> Path:
     stage = {"steps": 100, "sequence_length": 256, "batch_size": 8, "learning_rate": 1e-3}
+    settings = {"path": source.name, "filters": {"deduplicate": deduplicate}}
     recipe = {
         "output": str(source.parent / "run"),
         "model": {"config": MODEL | {"vocab_size": vocabulary}},
         "tokenizer": tokenizer,
-        "data": {"cache": "cache", "sources": {"source": {"path": source.name, "filters": {"deduplicate": True}}}},
+        "data": {"cache": "cache", "sources": {"source": settings}},
         "curriculum": [stage],
     }
     path = source.parent / "recipe.yaml"
@@ -59,9 +75,31 @@ def preparation_report(programs: Path, lines: list[str], tokenizer: str, sizes: 
             )
 
 
+def parquet_report(programs: Path, lines: list[str], tokenizer: str, sizes: list[int]) -> None:
+    print("| Parquet, MB | Text, MB | Tokens | Prepared by | Seconds | CPU seconds | Peak MiB | Time, as a ratio |")
+    print("|---|---|---|---|---|---|---|---|")
+    for megabytes in sizes:
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder) / "documents.parquet"
+            text_bytes = parquet_write(source, megabytes * 10**6, lines)
+            file_bytes = source.stat().st_size
+            recipe = recipe_write(source, tokenizer, 2**20, deduplicate=False)
+            ours = command_measure(programs / "minx-data", "prepare", recipe)
+            theirs = command_measure(sys.executable, HERE / "datasets_prepare.py", source, tokenizer)
+        tokens = ours.result["sources"]["source"]["tokens"]
+        if tokens != theirs.result["tokens"]:
+            raise SystemExit(f"MINX made {tokens} tokens, and datasets {theirs.result['tokens']}")
+        for name, usage in (("MINX", ours), ("datasets", theirs)):
+            print(
+                f"| {file_bytes / 1e6:,.0f} | {text_bytes / 1e6:,.0f} | {tokens:,} | {name} | {usage.seconds:.1f} "
+                f"| {usage.cpu_seconds:.1f} | {usage.peak_bytes / 2**20:,.0f} | {usage.seconds / ours.seconds:.1f} |",
+                flush=True,
+            )
+
+
 def waiting_report(programs: Path, lines: list[str]) -> None:
     """With bytes for tokens the steps are short, which is the hard case."""
-    print("\n| Source | Step, ms | Share spent waiting for data |")
+    print("| Source | Step, ms | Share spent waiting for data |")
     print("|---|---|---|")
     for kind in ("documents", "pairs"):
         with tempfile.TemporaryDirectory() as folder:
@@ -75,12 +113,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=Path, required=True, help="the folder that holds minx-data and minx-train")
     parser.add_argument("--text", type=Path, required=True, help="a text whose lines the sources are drawn from")
-    parser.add_argument("--tokenizer", default="openai-community/gpt2", help="an absolute path, a hub name or bytes")
+    parser.add_argument("--tokenizer", default="openai-community/gpt2", help="a folder's absolute path, or a hub name")
     parser.add_argument("--megabytes", type=int, nargs="*", default=[100, 1000])
+    parser.add_argument("--only", choices=["text", "parquet", "waiting"], help="one of the three tables")
     arguments = parser.parse_args()
     lines = arguments.text.read_text().splitlines(keepends=True)
-    preparation_report(arguments.programs, lines, arguments.tokenizer, arguments.megabytes)
-    waiting_report(arguments.programs, lines)
+    for name, report in (("text", preparation_report), ("parquet", parquet_report)):
+        if arguments.only in (None, name):
+            report(arguments.programs, lines, arguments.tokenizer, arguments.megabytes)
+            print()
+    if arguments.only in (None, "waiting"):
+        waiting_report(arguments.programs, lines)
 
 
 if __name__ == "__main__":
