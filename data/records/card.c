@@ -14,9 +14,9 @@ static const char *const split_words[SPLIT_NONE][5] = {
     [SPLIT_TEST] = {"test", "testing", "eval", "evaluation"},
 };
 
-static Split split_of_word(const char *word, size_t size)
+static DataSplit split_of_word(const char *word, size_t size)
 {
-    for (Split split = 0; split < SPLIT_NONE; split++)
+    for (DataSplit split = 0; split < SPLIT_NONE; split++)
         for (const char *const *known = split_words[split]; *known; known++)
             if (strlen(*known) == size && strncasecmp(word, *known, size) == 0)
                 return split;
@@ -24,13 +24,13 @@ static Split split_of_word(const char *word, size_t size)
 }
 
 /* A part with the words of two splits, such as train_test_split, names neither. */
-Split split_of_path(const char *path)
+DataSplit split_of_path(const char *path)
 {
-    Split found = SPLIT_NONE;
+    DataSplit found = SPLIT_NONE;
     bool is_mixed = false;
     for (;; path++) {
         size_t size = strcspn(path, "/-._ 0123456789");
-        Split split = split_of_word(path, size);
+        DataSplit split = split_of_word(path, size);
         is_mixed |= split != SPLIT_NONE && found != SPLIT_NONE && split != found;
         found = is_mixed ? SPLIT_NONE : split == SPLIT_NONE ? found : split;
         path += size;
@@ -149,20 +149,20 @@ static void config_add(Card *card, const Node *config)
 }
 
 /* Higher is better, and the config weighs more than the split. */
-static int part_rank(const Part *part, Split wanted)
+static int part_rank(const Part *part, DataSplit wanted)
 {
     const Node *config = part->config;
     int config_rank = strcasecmp(text_at(config, "default", ""), "true") == 0             ? 2
                       : strcmp(text_at(config, "config_name", "default"), "default") == 0 ? 1
                                                                                           : 0;
-    Split split = part->split ? split_of_path(part->split) : wanted;
+    DataSplit split = part->split ? split_of_path(part->split) : wanted;
     int split_rank = split == wanted ? 3 + (!part->split || strcmp(part->split, split_words[wanted][0]) == 0)
                      : split == (wanted == SPLIT_TRAINING ? SPLIT_NONE : SPLIT_TEST) ? 2
                                                                                      : 1;
     return 8 * config_rank + split_rank;
 }
 
-bool card_choose(Pool *pool, const char *folder, Split wanted, Names *files, bool *is_split, Error *error)
+bool card_choose(Pool *pool, const char *folder, DataSplit wanted, Names *files, bool *is_split, Error *error)
 {
     Card card = {pool, folder, *files};
     const Node *configs = configs_read(pool, folder);

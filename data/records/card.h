@@ -3,14 +3,15 @@
 
 #include "core/file.h"
 
-typedef enum { SPLIT_TRAINING, SPLIT_VALIDATION, SPLIT_TEST, SPLIT_NONE } Split;
+typedef enum { SPLIT_TRAINING, SPLIT_VALIDATION, SPLIT_TEST, SPLIT_NONE } DataSplit;
 
 /* By the first part of a relative path that has a word such as train, dev or test. */
-Split split_of_path(const char *path);
+DataSplit split_of_path(const char *path);
 
 /* Whether the folder's README.md starts with the YAML of a card. */
 bool card_exists(const char *folder);
 
 /* Of `files`, which are relative to `folder`, gives those that the card lists for its default config, or all if it
  * lists none of them. `*is_split` says whether it also narrowed them to the wanted split. */
-MUST_CHECK bool card_choose(Pool *pool, const char *folder, Split wanted, Names *files, bool *is_split, Error *error);
+MUST_CHECK bool card_choose(Pool *pool, const char *folder, DataSplit wanted, Names *files, bool *is_split,
+                            Error *error);

@@ -22,7 +22,7 @@ typedef struct {
     InputFile file;
     const char *inner; /* its path within the folder */
     Role role;
-    Split split;
+    DataSplit split;
     bool is_left_out;
 } Entry;
 
@@ -116,7 +116,7 @@ static bool saved_shards_choose(Folder *folder, Error *error)
     return true;
 }
 
-static bool card_obey(Folder *folder, Split wanted, bool *is_split, Error *error)
+static bool card_obey(Folder *folder, DataSplit wanted, bool *is_split, Error *error)
 {
     Names files = {0};
     FOR_ENTRIES (entry, folder)
@@ -131,7 +131,7 @@ static bool card_obey(Folder *folder, Split wanted, bool *is_split, Error *error
 }
 
 /* A file with "train" in its name may be one of many. It stands alone only beside another split or a README. */
-static void split_choose(Folder *folder, Role content, Split wanted)
+static void split_choose(Folder *folder, Role content, DataSplit wanted)
 {
     bool has[SPLIT_NONE + 1] = {0};
     bool has_readme = false;
@@ -140,7 +140,7 @@ static void split_choose(Folder *folder, Role content, Split wanted)
         has_readme |= file_name_matches(entry->inner, "readme*");
     }
     bool holds_out = has[SPLIT_VALIDATION] || has[SPLIT_TEST];
-    Split chosen = wanted == SPLIT_TRAINING ? wanted : has[SPLIT_VALIDATION] ? SPLIT_VALIDATION : SPLIT_TEST;
+    DataSplit chosen = wanted == SPLIT_TRAINING ? wanted : has[SPLIT_VALIDATION] ? SPLIT_VALIDATION : SPLIT_TEST;
     bool stands_alone = has[SPLIT_TRAINING] && has[chosen] && (holds_out || has_readme);
     bool keeps_unnamed = wanted == SPLIT_TRAINING && has[SPLIT_NONE] && holds_out;
     FOR_ENTRIES (entry, folder)
@@ -190,7 +190,7 @@ static Role folder_content(const Folder *folder)
     return counts[ROLE_SETTINGS] && !counts[ROLE_TEXT] ? ROLE_SETTINGS : ROLE_TEXT;
 }
 
-static bool data_set_choose(Folder *folder, Role content, Split wanted, Error *error)
+static bool data_set_choose(Folder *folder, Role content, DataSplit wanted, Error *error)
 {
     bool is_split = false;
     FOR_ENTRIES (entry, folder)
@@ -206,7 +206,7 @@ static bool data_set_choose(Folder *folder, Role content, Split wanted, Error *e
     return copies_check(folder, error);
 }
 
-static bool folder_choose(Folder *folder, const Reading *reading, Split wanted, Error *error)
+static bool folder_choose(Folder *folder, const Reading *reading, DataSplit wanted, Error *error)
 {
     folder->has_card = card_exists(folder->path);
     bool is_code = reading->format <= FORMAT_TEXT && folder_is_code(folder);
@@ -222,7 +222,7 @@ static bool folder_choose(Folder *folder, const Reading *reading, Split wanted, 
     return true;
 }
 
-static bool listing_add(Pool *pool, const Listing *listing, const Reading *reading, Split wanted, InputFiles *files,
+static bool listing_add(Pool *pool, const Listing *listing, const Reading *reading, DataSplit wanted, InputFiles *files,
                         Error *error)
 {
     Folder folder = {pool, listing->folder, POOL_NEW(pool, Entry, listing->files.count), listing->files.count};
@@ -250,7 +250,7 @@ static bool listing_add(Pool *pool, const Listing *listing, const Reading *readi
     return true;
 }
 
-bool input_files_find(Pool *pool, const Node *paths, const Reading *reading, Split split, InputFiles *files,
+bool input_files_find(Pool *pool, const Node *paths, const Reading *reading, DataSplit split, InputFiles *files,
                       Error *error)
 {
     Listings listings;

@@ -8,8 +8,8 @@
 #include "data/records/reading.h"
 
 /* `paths` is as paths_expand takes it. `split` is SPLIT_TRAINING or SPLIT_VALIDATION. */
-MUST_CHECK bool input_files_find(Pool *pool, const Node *paths, const Reading *reading, Split split, InputFiles *files,
-                                 Error *error);
+MUST_CHECK bool input_files_find(Pool *pool, const Node *paths, const Reading *reading, DataSplit split,
+                                 InputFiles *files, Error *error);
 
 /* Those of `files` that are none of `others`, under any name. */
 InputFiles input_files_without(Pool *pool, InputFiles files, InputFiles others);

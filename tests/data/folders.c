@@ -20,7 +20,7 @@ static void files_put(const char *folder, const char *names)
                                                                    name));
 }
 
-static const char *description_of(const char *paths, Split split)
+static const char *description_of(const char *paths, DataSplit split)
 {
     InputFiles files;
     ASSERT_OK(input_files_find(test_pool(), yaml_of(paths), &(Reading){0}, split, &files, test_error()));
