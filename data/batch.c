@@ -21,23 +21,25 @@ Batch batch_create(Pool *pool, BatchShape shape)
                      POOL_NEW(pool, int32_t, shape.sequences * batch_exhibit_slots(shape)),
                      POOL_NEW(pool, int64_t, shape.sequences * batch_exhibit_slots(shape))},
         .sources = POOL_NEW(pool, int, shape.sequences),
+        .lengths = POOL_NEW(pool, int32_t, shape.sequences),
     };
 }
 
 int64_t batch_bytes(BatchShape shape)
 {
-    int64_t indices = 3 * shape.length + 1 + shape.encoder_length + 3 * batch_exhibit_slots(shape);
+    int64_t indices = 3 * shape.length + 2 + shape.encoder_length + 3 * batch_exhibit_slots(shape);
     return 2 * (shape.sequences * indices * (int64_t)sizeof(int32_t) + content_bytes(shape));
 }
 
 void batch_fill_row(Batch *batch, int64_t row, Window window)
 {
     int32_t position = 0;
+    batch->lengths[row] = (int32_t)min_i64(batch->shape.length, max_i64(0, window.count - 1));
     for (int64_t i = 0, at = row * batch->shape.length; i < batch->shape.length; i++, at++) {
         bool padding = i + 1 >= window.count;
-        batch->ids[at] = padding ? window.end_token : window.tokens[i];
+        batch->ids[at] = padding ? window.padding : window.tokens[i];
         /* A document that cannot see the next one is not asked to predict it. */
-        bool ends_document = window.separates && !padding && batch->ids[at] == window.end_token;
+        bool ends_document = window.is_last && !padding && window.is_last[i];
         batch->targets[at] = padding || ends_document ? IGNORED_TARGET : window.tokens[i + 1];
         batch->positions[at] = position;
         position = ends_document ? 0 : position + 1;

@@ -28,6 +28,7 @@ typedef struct {
     int32_t *ids, *targets, *positions; /* [sequences][length]; a target of IGNORED_TARGET is not counted */
     BatchExhibits exhibits;
     int *sources;        /* of each sequence */
+    int32_t *lengths;    /* likewise, without its padding */
     uint64_t random_key; /* of the step, for dropout */
     bool is_partial;     /* this rank may have only its own rows, so it is told the count of targets */
     int64_t known_targets;
@@ -51,8 +52,8 @@ int64_t batch_bytes(BatchShape shape);
 typedef struct {
     const int32_t *tokens;
     int64_t count;
-    int32_t end_token;
-    bool separates; /* the documents do not see each other */
+    int32_t padding;
+    const bool *is_last; /* which tokens end a document; NULL if the documents see each other */
 } Window;
 
 /* Fills a row from the start of `window`: each token's target is the next. A short window is padded. */

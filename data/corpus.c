@@ -5,6 +5,8 @@
 #include "core/json.h"
 #include "data/records/image_files.h"
 
+enum { BLOCK_VALUES = 64 * KIB };
+
 typedef struct {
     const Preparation *preparation;
     InputFiles files; /* the preparation's, and then the images that they name */
@@ -41,6 +43,9 @@ static bool version_find(Pool *pool, Build *build, Digest *version, Error *error
         json_own(pool, json_pack("{s:i,s:s,s:s,s:o}", "rules", PREPARATION_RULES, "content", content.hex, "tokenizer",
                                  preparation->tokenizer->digest.hex, "reading", reading_write(preparation->reading)));
     json_object_del(json_object_get(key, "reading"), "format"); /* the content has each file's */
+    json_object_set_new(key, "format_version", json_integer(TABLE_FORMAT_VERSION));
+    if (preparation->held_out)
+        json_object_set_new(key, "held_out", json_string(preparation->held_out_version.hex));
     if (preparation->in_pairs)
         json_object_set_new(key, "pairs", json_true());
     else if (preparation->files.any_records && !preparation->reading->field)
@@ -63,7 +68,7 @@ static bool store_make(const void *task, const char *path, Error *error)
             FAIL_INPUT(error, "a file changed while it was being read; run again once all are complete"));
 }
 
-bool corpus_open(Pool *pool, const Preparation *preparation, Corpus *corpus, Error *error)
+bool corpus_open(Pool *pool, const Preparation *preparation, bool whole_documents, Corpus *corpus, Error *error)
 {
     const Shelf *shelf = preparation->shelf;
     const World *world = shelf->world;
@@ -74,32 +79,31 @@ bool corpus_open(Pool *pool, const Preparation *preparation, Corpus *corpus, Err
         return false;
     world_broadcast(world, 0, &corpus->version, sizeof corpus->version);
     corpus->folder = path_join(pool, shelf->folder, corpus->version.hex);
-    const char *path = path_join(pool, corpus->folder, "tokens.h5");
-    if (!shelf_provide(shelf, path, store_make, &build, error))
+    const char *path = path_join(pool, corpus->folder, STORE_FILE);
+    if (!shelf_provide(shelf, path, store_make, &build, error) ||
+        !world_agree(world, store_open(pool, path, preparation->vision, store, error), error))
         return false;
-    Table *table = table_open(pool, path);
-    store_attach_columns(store, table, preparation->tokenizer->vocabulary);
-    gallery_attach(pool, &store->gallery, table, preparation->vision);
-    store_transfer_counts(store, table);
     corpus->count = column_size(store->tokens);
-    corpus->conversations.count = column_size(store->ends);
-    return world_agree(world, table_check(table, error) && gallery_open(pool, &store->gallery, error), error);
+    if (whole_documents || store_holds_conversations(store))
+        corpus->records.count = column_size(store->ends);
+    return true;
 }
 
-bool store_boundary(const Store *store, int64_t conversation, int64_t *token, Error *error)
+const char *corpus_kind(const Corpus *corpus)
 {
-    *token = 0;
-    return !conversation || column_read(store->ends, (Range){conversation - 1, 1}, token, error);
+    if (vision_classifies(corpus->store->gallery.vision))
+        return "images";
+    return store_holds_conversations(corpus->store) ? "conversations" : "documents";
 }
 
 bool corpus_split(Corpus *corpus, double share, Corpus *tail, Error *error)
 {
     *tail = *corpus;
-    int64_t conversations = corpus->conversations.count;
-    tail->conversations.count = max_i64(conversations > 1, (int64_t)((double)conversations * share));
-    tail->conversations.first = corpus->conversations.count -= tail->conversations.count;
+    int64_t records = corpus->records.count;
+    tail->records.count = max_i64(records > 1, (int64_t)((double)records * share));
+    tail->records.first = corpus->records.count -= tail->records.count;
     tail->first = corpus->count - (int64_t)((double)corpus->count * share);
-    if (corpus->conversations.count && !store_boundary(corpus->store, tail->conversations.first, &tail->first, error))
+    if (records && !store_boundary(corpus->store, tail->records.first, &tail->first, error))
         return false;
     tail->count = corpus->count - tail->first;
     corpus->count = tail->first;
@@ -108,7 +112,6 @@ bool corpus_split(Corpus *corpus, double share, Corpus *tail, Error *error)
 
 static bool column_hash(const Column *column, Range range, int64_t width, Sha256 *hash, Error *error)
 {
-    enum { BLOCK_VALUES = 64 * KIB };
     Pool pool = {0};
     void *values = pool_take(&pool, BLOCK_VALUES, (size_t)width);
     bool ok = true;
@@ -121,34 +124,70 @@ static bool column_hash(const Column *column, Range range, int64_t width, Sha256
     return ok;
 }
 
-static bool digest_find(Corpus *corpus, Error *error)
+static bool stream_hash(const Corpus *corpus, int32_t end_token, Sha256 *hash, Error *error)
+{
+    const Store *store = corpus->store;
+    Range tokens = {corpus->first, corpus->count};
+    return column_hash(store->tokens, tokens, sizeof(int32_t), hash, error) &&
+           (!store_holds_conversations(store) ||
+            (column_hash(store->counted, tokens, sizeof(bool), hash, error) &&
+             column_hash(store->ends, corpus->records, sizeof(int64_t), hash, error) &&
+             gallery_hash(&store->gallery, tokens, hash, error)));
+}
+
+/* Adds the places at which the tokens do not imply the documents' bounds. */
+static bool bounds_hash(const Corpus *corpus, int32_t end_token, Sha256 *hash, Error *error)
 {
     Pool pool = {0};
-    const Store *store = corpus->store;
-    const char *note =
-        pool_format(&pool, "%s/sha256-%lld-%lld", corpus->folder, (long long)corpus->first, (long long)corpus->count);
-    bool ok = digest_recall(note, &corpus->digest);
-    if (!ok) {
-        Range tokens = {corpus->first, corpus->count};
-        Sha256 hash = sha256_begin();
-        ok = column_hash(store->tokens, tokens, sizeof(int32_t), &hash, error) &&
-             (!corpus->conversations.count ||
-              (column_hash(store->counted, tokens, sizeof(bool), &hash, error) &&
-               column_hash(store->ends, corpus->conversations, sizeof(int64_t), &hash, error) &&
-               gallery_hash(&store->gallery, tokens, &hash, error)));
-        corpus->digest = sha256_end(&hash);
-        if (ok)
-            digest_remember(note, corpus->digest);
+    int32_t *ids = POOL_NEW(&pool, int32_t, BLOCK_VALUES);
+    bool *is_last = POOL_NEW(&pool, bool, BLOCK_VALUES);
+    bool ok = true;
+    for (int64_t done = 0; ok && done < corpus->count; done += BLOCK_VALUES) {
+        Range block = range_piece(corpus->first + corpus->count, corpus->first + done, BLOCK_VALUES);
+        ok = column_read(corpus->store->tokens, block, ids, error) &&
+             store_mark_ends(corpus->store, block, is_last, error);
+        for (int64_t i = 0; ok && i < block.count; i++)
+            if (is_last[i] != (ids[i] == end_token))
+                sha256_add(hash, &(int64_t){done + i}, sizeof(int64_t));
     }
     pool_free(&pool);
     return ok;
 }
 
-bool corpus_digest(const World *world, Corpus *corpus, Error *error)
+typedef bool (*CorpusHasher)(const Corpus *corpus, int32_t end_token, Sha256 *hash, Error *error);
+
+/* Each digest is worked out once, and kept in the cache under `name`. */
+static bool digest_find(const Corpus *corpus, const char *name, CorpusHasher add, int32_t end_token, Digest *digest,
+                        Error *error)
 {
-    corpus->digest = sha256_of("", 0);
-    if (!world_agree(world, world->rank != 0 || !corpus->count || digest_find(corpus, error), error))
+    Pool pool = {0};
+    const char *note =
+        pool_format(&pool, "%s/%s-%lld-%lld", corpus->folder, name, (long long)corpus->first, (long long)corpus->count);
+    bool ok = digest_recall(note, digest);
+    if (!ok) {
+        Sha256 hash = sha256_begin();
+        ok = add(corpus, end_token, &hash, error);
+        *digest = sha256_end(&hash);
+        if (ok)
+            digest_remember(note, *digest);
+    }
+    pool_free(&pool);
+    return ok;
+}
+
+bool corpus_digest(const World *world, Corpus *corpus, bool separated, int32_t end_token, Error *error)
+{
+    enum { STREAM, BOUNDS, PARTS };
+    Digest empty = sha256_of("", 0);
+    Digest parts[PARTS] = {empty, empty};
+    bool has_bounds = separated && !store_holds_conversations(corpus->store);
+    bool ok = world->rank != 0 || !corpus->count ||
+              (digest_find(corpus, "sha256", stream_hash, end_token, &parts[STREAM], error) &&
+               (!has_bounds || digest_find(corpus, "bounds", bounds_hash, end_token, &parts[BOUNDS], error)));
+    if (!world_agree(world, ok, error))
         return false;
-    world_broadcast(world, 0, &corpus->digest, sizeof corpus->digest);
+    world_broadcast(world, 0, parts, sizeof parts);
+    corpus->stream_digest = parts[STREAM];
+    corpus->digest = strcmp(parts[BOUNDS].hex, empty.hex) == 0 ? parts[STREAM] : sha256_of(parts, sizeof parts);
     return true;
 }

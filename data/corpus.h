@@ -1,29 +1,34 @@
-/* Some or all of the tokens of a list of files, in the cache. Documents form one stream, each between the tokenizer's
- * first token, if it has one, and its end token. Conversations keep their bounds. */
+/* Some or all of the tokens of a list of files, in the cache. Its records are kept whole if they are conversations or
+ * each has its own row. Otherwise they are documents in one stream, which may be cut anywhere. */
 #pragma once
 
 #include "data/cache/prepare.h"
 #include "data/cache/store.h"
+
+#define STORE_FILE "tokens.h5"
 
 typedef struct {
     const Store *store;
     const char *folder;   /* of its cache */
     Digest version;       /* of the files' bytes and all that decides their tokens */
     int64_t first, count; /* its tokens in the store */
-    Range conversations;  /* likewise; none if it holds documents */
-    Digest digest;        /* of the tokens, so neither the files' names nor their encodings enter it */
-    struct Pack *packs;   /* of its conversations, for each length in use */
+    Range records;        /* likewise, if they are kept whole */
+    Digest digest;        /* of all in it that decides a batch, so neither the files' names nor their encodings */
+    Digest stream_digest; /* the same without the bounds of documents */
+    struct Pack *packs;   /* of its whole records, for each length in use */
 } Corpus;
 
-/* Collective. Finds or builds the cache of rank 0's files. */
-MUST_CHECK bool corpus_open(Pool *pool, const Preparation *preparation, Corpus *corpus, Error *error);
+/* Collective. Finds or builds the cache of rank 0's files. Conversations are kept whole, and if asked documents too. */
+MUST_CHECK bool corpus_open(Pool *pool, const Preparation *preparation, bool whole_documents, Corpus *corpus,
+                            Error *error);
 
-/* Moves a share of the tokens, or of the conversations, from the end of `corpus` to `tail`. Of several conversations,
- * it moves at least one. */
+/* Moves a share of the tokens, or of the whole records, from the end of `corpus` to `tail`. Of several records, it
+ * moves at least one. */
 MUST_CHECK bool corpus_split(Corpus *corpus, double share, Corpus *tail, Error *error);
 
-/* Collective. Sets the digest. */
-MUST_CHECK bool corpus_digest(const World *world, Corpus *corpus, Error *error);
+/* Collective. Sets the digests. If its documents are `separated`, their bounds enter wherever the tokens do not imply
+ * them, that is where a document's last token is not `end_token` or another of its tokens is. */
+MUST_CHECK bool corpus_digest(const World *world, Corpus *corpus, bool separated, int32_t end_token, Error *error);
 
-/* Where one of the store's conversations starts, or the last one ends. */
-MUST_CHECK bool store_boundary(const Store *store, int64_t conversation, int64_t *token, Error *error);
+/* What its records are: "documents", "conversations" or "images". */
+const char *corpus_kind(const Corpus *corpus);

@@ -10,7 +10,8 @@
 
 enum { MOST_SOURCES = 1000 };
 
-static const char *const packing_names[] = {"concat", "documents", NULL};
+static const char *const packing_names[] = {"concat", "documents", "none", NULL};
+static const char *const overlong_names[] = {"auto", "drop", "truncate", NULL};
 
 static const Field dataset_fields[] = {
     {"packing", FIELD_CHOICE, offsetof(Dataset, packing), .fallback = "concat", .choices = packing_names},
@@ -23,6 +24,7 @@ static const Field dataset_fields[] = {
 static const Field path_fields[] = {
     {"path", FIELD_NODE, offsetof(Source, path), .required = true},
     {"validation", FIELD_NODE, offsetof(Source, validation)},
+    {"overlong", FIELD_CHOICE, offsetof(Source, overlong), .choices = overlong_names},
     {0},
 };
 
@@ -104,7 +106,8 @@ bool dataset_has_conversations(const Dataset *dataset)
 {
     bool any = !dataset->loaded;
     for (int i = 0; i < dataset->names.count; i++)
-        any |= dataset->sources[i].training.conversations.count || dataset->sources[i].held_out.conversations.count;
+        any |= store_holds_conversations(dataset->sources[i].training.store) ||
+               store_holds_conversations(dataset->sources[i].held_out.store);
     return any;
 }
 
@@ -119,16 +122,18 @@ int64_t dataset_bytes(const Dataset *dataset)
 static json_t *source_write(const Source *source)
 {
     json_t *validation = source->validation ? paths_write(source->validation) : json_real(source->held_out_share);
-    json_t *object = json_pack("{s:o,s:o}", "path", paths_write(source->path), "validation", validation);
+    json_t *object = json_pack("{s:o,s:o,s:s}", "path", paths_write(source->path), "validation", validation, "overlong",
+                               overlong_names[source->overlong]);
     json_object_update_new(object, reading_write(&source->reading));
     return object;
 }
 
 static json_t *source_identity(const Source *source)
 {
-    return json_pack("{s:I,s:s,s:I,s:s}", "tokens", (json_int_t)source->training.count, "sha256",
+    return json_pack("{s:I,s:s,s:I,s:s,s:s*}", "tokens", (json_int_t)source->training.count, "sha256",
                      source->training.digest.hex, "validation_tokens", (json_int_t)source->held_out.count,
-                     "validation_sha256", source->held_out.digest.hex);
+                     "validation_sha256", source->held_out.digest.hex, "overlong",
+                     source->overlong == OVERLONG_TRUNCATE ? overlong_names[source->overlong] : NULL);
 }
 
 static json_t *source_manifest(const Source *source)
@@ -163,6 +168,7 @@ json_t *dataset_identity(const Dataset *dataset)
 json_t *dataset_manifest(const Dataset *dataset)
 {
     json_t *object = dataset_describe(dataset, source_manifest);
+    json_object_set_new(object, "rules", json_integer(PREPARATION_RULES));
     if (dataset_has_conversations(dataset))
         json_object_set_new(object, "chat_sha256", json_string(dataset->chat_digest.hex));
     return object;
@@ -177,5 +183,5 @@ const char *dataset_changed_key(Pool *pool, const Dataset *dataset, const char *
         return pool_format(pool, "data.sources.%s.%s", name, key);
     const Node *chat = node_get(manifest, "chat_sha256");
     bool other_template = chat && chat->text && strcmp(chat->text, dataset->chat_digest.hex) != 0;
-    return other_template && source->training.conversations.count ? "data.chat_template" : NULL;
+    return other_template && store_holds_conversations(source->training.store) ? "data.chat_template" : NULL;
 }

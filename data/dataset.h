@@ -4,16 +4,26 @@
 
 #include "data/corpus.h"
 #include "data/exhibit.h"
+#include "optim/curriculum.h"
 
 typedef enum {
     PACKING_CONCAT,    /* attention crosses documents */
     PACKING_DOCUMENTS, /* each document starts again at position 0 */
+    PACKING_NONE,      /* each record has its own row */
 } Packing;
+
+/* What becomes of a whole record that no row can hold. */
+typedef enum {
+    OVERLONG_AUTO, /* it is dropped, but data/attrition.h refuses too many */
+    OVERLONG_DROP,
+    OVERLONG_TRUNCATE,
+} Overlong;
 
 typedef struct {
     const char *name;
     const Node *path, *validation;
     double held_out_share; /* where `validation` is a number */
+    Overlong overlong;
     Reading reading;
 
     /* Once loaded. */
@@ -44,6 +54,12 @@ bool dataset_template_is_path(const Dataset *dataset);
 /* The index of a source, or -1. */
 int dataset_find(const Dataset *dataset, const char *name);
 
+/* Whether a stage draws rows from the source with this index. */
+static inline bool stage_uses(const Stage *stage, int source)
+{
+    return !stage->mixture || stage->mixture[source] > 0.0;
+}
+
 /* Before loading it may have. */
 bool dataset_has_conversations(const Dataset *dataset);
 
@@ -53,10 +69,10 @@ int64_t dataset_bytes(const Dataset *dataset);
 /* The settings, as a recipe would give them. */
 json_t *dataset_write(const Dataset *dataset);
 
-/* The packing and each source's tokens, which decide the batches. */
+/* The packing, and each source's tokens and whether it truncates, which decide the batches. */
 json_t *dataset_identity(const Dataset *dataset);
 
-/* The same with the versions of the caches, for a checkpoint. */
+/* The same with the versions of the caches and of the rules that made them, for a checkpoint. */
 json_t *dataset_manifest(const Dataset *dataset);
 
 /* For a source whose tokens differ from those in `manifest`: the key that may be the cause, or NULL. */

@@ -117,17 +117,15 @@ bool feed_next(Feed *feed, const Batch **batch, Digest *digest, Error *error)
     return ok;
 }
 
-bool feed_held_out(Feed *feed, int64_t count, int64_t first, const Batch **batch, Error *error)
+bool feed_held_out(Feed *feed, const int64_t *windows, int64_t count, const Batch **batch, Error *error)
 {
     const Dataset *dataset = feed->sampler->dataset;
-    int64_t windows = validation_windows(dataset, feed->shape);
     Slot *slot = &feed->slots[(feed->step + 1) % 2];
-    slot->batch.shape.sequences = min_i64(feed->shape.sequences, count - first);
+    slot->batch.shape.sequences = count;
     slot->ok = true;
     Range rows = rows_to_read(feed, slot->batch.shape.sequences);
     for (int64_t row = rows.first; slot->ok && row < range_end(rows); row++)
-        slot->ok = validation_fill_row(dataset, range_share(windows, count, first + row).first, &slot->batch, row,
-                                       &slot->error);
+        slot->ok = validation_fill_row(dataset, windows[row], &slot->batch, row, &slot->error);
     slot_count(feed, slot);
     return slot_share(feed, slot, batch, error);
 }

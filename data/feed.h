@@ -13,5 +13,5 @@ Feed *feed_open(Pool *pool, const World *world, const Mesh *mesh, const Sampler 
 /* Collective. The next step's batch, which lasts until the next call on the feed. Only rank 0 gets the digest. */
 MUST_CHECK bool feed_next(Feed *feed, const Batch **batch, Digest *digest, Error *error);
 
-/* Collective. Likewise a batch of held-out rows. Of `count` that are evenly spaced, it starts with row `first`. */
-MUST_CHECK bool feed_held_out(Feed *feed, int64_t count, int64_t first, const Batch **batch, Error *error);
+/* Collective. Likewise a batch of these held-out rows, which are no more than a step has. */
+MUST_CHECK bool feed_held_out(Feed *feed, const int64_t *windows, int64_t count, const Batch **batch, Error *error);

@@ -20,6 +20,7 @@ typedef struct {
     Error *error;
     bool in_pairs;
     const Vision *vision;
+    Packing packing;
 } Loader;
 
 bool dataset_load_template(Pool *pool, const Dataset *dataset, Tokenizer *tokenizer, Error *error)
@@ -67,9 +68,14 @@ static bool files_load(const Loader *loader, const Source *source, const Node *p
     Preparation preparation = {
         &loader->shelf, source->name, &source->reading, loader->tokenizer, .in_pairs = loader->in_pairs,
         loader->vision};
+    if (source->reading.filters.deduplicate && corpus != &source->held_out) {
+        preparation.held_out = source->held_out.store;
+        preparation.held_out_version = source->held_out.version;
+    }
     preparation.files = files;
     bool opened = !loader->vision || image_files_choose(loader->shelf.log, loader->vision, &preparation.files, error);
-    if (!world_agree(loader->shelf.world, opened, error) || !corpus_open(loader->pool, &preparation, corpus, error)) {
+    if (!world_agree(loader->shelf.world, opened, error) ||
+        !corpus_open(loader->pool, &preparation, loader->packing == PACKING_NONE, corpus, error)) {
         node_blame(paths, error);
         return false;
     }
@@ -89,41 +95,19 @@ static bool share_hold_out(const Loader *loader, Source *source)
     if (!world_agree(loader->shelf.world,
                      corpus_split(&source->training, source->held_out_share, &source->held_out, error), error))
         return false;
-    bool whole = all.conversations.count > 0;
+    bool whole = all.records.count > 0;
     return source->held_out.count >= (whole ? 1 : 2) ||
            FAIL_NODE(source->path->parent, error,
                      "has only %lld %s, too few to hold out a share of %g; add more or drop validation",
-                     (long long)(whole ? all.conversations.count : all.count),
-                     vision_classifies(loader->vision) ? "images"
-                     : whole                           ? "conversations"
-                                                       : "tokens",
+                     (long long)(whole ? all.records.count : all.count), whole ? corpus_kind(&all) : "tokens",
                      source->held_out_share);
 }
 
 static bool corpus_pack(const Loader *loader, const Source *source, Corpus *corpus, PackShape shape)
 {
-    if (!corpus->conversations.count || pack_find(corpus, shape))
-        return true;
-    if (!pack_open(loader->pool, &loader->shelf, corpus, shape, loader->error))
-        return false;
-    const Pack *pack = pack_find(corpus, shape);
-    const char *overlong =
-        loader->in_pairs
-            ? pool_format(loader->pool, "pairs, whose prompts have more than %s tokens or whose completions",
-                          number_as_count(shape.encoder_length).text)
-        : loader->vision ? pool_format(loader->pool, "conversations, which have more than %s rows of images or which",
-                                       number_as_count(shape.encoder_length).text)
-                         : "conversations, which";
-    if (pack->dropped)
-        log_notice(loader->shelf.log, "the source '%s' drops %s of its %s %s%s have more than %s tokens", source->name,
-                   number_as_count(pack->dropped).text, number_as_count(corpus->conversations.count).text,
-                   corpus == &source->held_out ? "held-out " : "", overlong, number_as_count(shape.length).text);
-    return true;
-}
-
-static bool stage_uses(const Stage *stage, int source)
-{
-    return !stage->mixture || stage->mixture[source] > 0.0;
+    PackRules rules = {loader->packing == PACKING_NONE, source->overlong == OVERLONG_TRUNCATE};
+    return !corpus->records.count || pack_find(corpus, shape) ||
+           pack_open(loader->pool, &loader->shelf, corpus, shape, rules, loader->error);
 }
 
 static bool source_load(const Loader *loader, Source *source, int index)
@@ -138,10 +122,14 @@ static bool source_load(const Loader *loader, Source *source, int index)
     if (!world_agree(world, world->rank != 0 || files_find(loader->pool, source, &files, &held_out, error), error))
         return false;
     source->file_count = (int)world_max(world, files.count + held_out.count);
-    bool ok = files_load(loader, source, source->path, files, &source->training) &&
-              (!source->validation || files_load(loader, source, source->validation, held_out, &source->held_out)) &&
+    bool separated = loader->packing != PACKING_CONCAT;
+    int32_t end_token = loader->tokenizer->end_token;
+    /* The validation records come first, so that `deduplicate` can keep them out of training. */
+    bool ok = (!source->validation || files_load(loader, source, source->validation, held_out, &source->held_out)) &&
+              files_load(loader, source, source->path, files, &source->training) &&
               (source->held_out_share == 0.0 || share_hold_out(loader, source)) &&
-              corpus_digest(world, &source->training, error) && corpus_digest(world, &source->held_out, error);
+              corpus_digest(world, &source->training, separated, end_token, error) &&
+              corpus_digest(world, &source->held_out, separated, end_token, error);
     const Curriculum *curriculum = loader->curriculum;
     for (const Stage *stage = curriculum->stages; ok && stage < curriculum->stages + curriculum->count; stage++)
         ok = (!stage_uses(stage, index) || corpus_pack(loader, source, &source->training, stage_pack_shape(stage))) &&
@@ -156,6 +144,7 @@ static bool ranks_compare(const Loader *loader, const Dataset *dataset)
     Sha256 hash = sha256_begin();
     sha256_add(&hash, &loader->tokenizer->digest, sizeof(Digest));
     sha256_add(&hash, &dataset->chat_digest, sizeof(Digest));
+    sha256_add(&hash, &dataset->packing, sizeof dataset->packing);
     const char *vision =
         dataset->vision ? json_format(&pool, json_own(&pool, vision_identity(dataset->vision)), 0) : "";
     sha256_add(&hash, vision, (int64_t)strlen(vision));
@@ -163,6 +152,7 @@ static bool ranks_compare(const Loader *loader, const Dataset *dataset)
         const Source *source = &dataset->sources[i];
         const char *reading = json_format(&pool, json_own(&pool, reading_write(&source->reading)), 0);
         sha256_add(&hash, reading, (int64_t)strlen(reading));
+        sha256_add(&hash, &source->overlong, sizeof source->overlong);
         sha256_add(&hash, &(double){source->validation ? 1.0 : source->held_out_share}, sizeof(double));
         for (const Stage *stage = loader->curriculum->stages;
              stage < loader->curriculum->stages + loader->curriculum->count; stage++)
@@ -191,10 +181,16 @@ static void open_files_allow(void)
 bool dataset_load(Pool *pool, Log *log, const World *world, const Tokenizer *tokenizer, const Curriculum *curriculum,
                   Dataset *dataset, Error *error)
 {
-    Loader loader = {pool,           {world, log, dataset->cache ? dataset->cache : shelf_default_folder(pool)},
-                     tokenizer,      curriculum,
-                     error,          encoder_reads_prompts(&dataset->encoder),
-                     dataset->vision};
+    Loader loader = {
+        .pool = pool,
+        .shelf = {world, log, dataset->cache ? dataset->cache : shelf_default_folder(pool)},
+        .tokenizer = tokenizer,
+        .curriculum = curriculum,
+        .error = error,
+        .in_pairs = encoder_reads_prompts(&dataset->encoder),
+        .vision = dataset->vision,
+        .packing = dataset->packing,
+    };
     dataset->end_token = tokenizer->end_token;
     dataset->chat_digest = tokenizer_chat_digest(tokenizer);
     open_files_allow();

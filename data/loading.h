@@ -8,6 +8,6 @@
 /* Gives the tokenizer the dataset's chat template, if it has one. */
 MUST_CHECK bool dataset_load_template(Pool *pool, const Dataset *dataset, Tokenizer *tokenizer, Error *error);
 
-/* Collective. Conversations are packed for the lengths of the curriculum's stages. */
+/* Collective. Whole records are packed for the lengths of the curriculum's stages. */
 MUST_CHECK bool dataset_load(Pool *pool, Log *log, const World *world, const Tokenizer *tokenizer,
                              const Curriculum *curriculum, Dataset *dataset, Error *error);

@@ -22,7 +22,12 @@ bool pairs_fill(const Store *store, const Range *pairs, int64_t count, Batch *ba
         prompts[i].ids = ids;
         ok = column_read(store->tokens, pairs[i], ids, error) && pair_measure(store, pairs[i], &prompts[i].rows, error);
         const int32_t *completion = ids + prompts[i].rows;
-        for (int32_t position = 0; ok && position < pairs[i].count - prompts[i].rows; position++, ++*at) {
+        int64_t targets = min_i64(pairs[i].count - prompts[i].rows, batch->shape.length);
+        if (prompts[i].rows > batch->shape.encoder_length) {
+            ids[batch->shape.encoder_length - 1] = ids[prompts[i].rows - 1];
+            prompts[i].rows = batch->shape.encoder_length;
+        }
+        for (int32_t position = 0; ok && position < targets; position++, ++*at) {
             ASSERT(*at < (row + 1) * batch->shape.length);
             batch->ids[*at] = position ? completion[position - 1] : batch->shape.encoder.start_token;
             batch->targets[*at] = completion[position];

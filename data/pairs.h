@@ -8,6 +8,7 @@
 MUST_CHECK bool pair_measure(const Store *store, Range pair, int64_t *prompt_tokens, Error *error);
 
 /* Fills a row of the batch from its first token, `*at`, and moves that on. Each completion is the targets of a document
- * that begins with the encoder's start token, and each prompt is its exhibit. They must fit. */
+ * that begins with the encoder's start token, and each prompt is its exhibit. They must fit, unless one is too
+ * long for any row. Then its completion loses its end, and its prompt what precedes its end token. */
 MUST_CHECK bool pairs_fill(const Store *store, const Range *pairs, int64_t count, Batch *batch, int64_t *at,
                            Error *error);

@@ -12,16 +12,20 @@ static int64_t window_count(const Source *source, PackShape shape)
     return pack ? pack->rows : (source->training.count - 1) / shape.length;
 }
 
-static bool shortness_report(const Stage *stage, const Source *source, Error *error)
+static bool shortness_report(Pool *pool, const Stage *stage, const Source *source, Error *error)
 {
     const Node *node = node_get(stage->node, "sequence_length");
-    if (stage->encoder_length)
+    const Pack *pack = pack_find(&source->training, stage_pack_shape(stage));
+    if (pack && stage->encoder_length)
         return FAIL_NODE(node, error,
-                         "is %lld and encoder_length %lld, but no record of the source '%s' fits both; raise them",
-                         (long long)stage->sequence_length, (long long)stage->encoder_length, source->name);
-    if (source->training.conversations.count)
-        return FAIL_NODE(node, error, "is %lld, but every conversation of the source '%s' is longer; raise it",
-                         (long long)stage->sequence_length, source->name);
+                         "is %lld and encoder_length %lld, but no record of the source '%s' fits both; %s keeps 99%%",
+                         (long long)stage->sequence_length, (long long)stage->encoder_length, source->name,
+                         pack_ample_text(pool, pack));
+    if (pack)
+        return FAIL_NODE(node, error, "is %lld, but every %s of the source '%s' is longer; %s keeps 99%%",
+                         (long long)stage->sequence_length,
+                         store_holds_conversations(source->training.store) ? "conversation" : "document", source->name,
+                         pack_ample_text(pool, pack));
     return FAIL_NODE(node, error,
                      "is %lld, but the source '%s' has only %lld tokens to train on and needs one more than that; add "
                      "text or shorten the sequences",
@@ -40,7 +44,7 @@ static bool stage_resolve(Pool *pool, Stage *stage, const Dataset *dataset, Erro
         if (!by_size && stage->mixture[i] == 0.0)
             continue;
         if (window_count(source, stage_pack_shape(stage)) == 0)
-            return shortness_report(stage, source, error);
+            return shortness_report(pool, stage, source, error);
         if (by_size)
             stage->mixture[i] = (double)(pack ? pack->tokens : source->training.count);
         windows += window_count(source, stage_pack_shape(stage));
@@ -115,7 +119,7 @@ static void positions_after(const Sampler *sampler, StagePlace place, Position *
     }
 }
 
-/* Padding is no token, so packed conversations take more rows for the same share. */
+/* Padding is no token, so whole records take more rows for the same share. */
 static int64_t row_share(const Stage *stage, const Dataset *dataset, int source)
 {
     int64_t share = mixture_share(stage->mixture, dataset->names.count, source);
@@ -148,11 +152,11 @@ void sampler_positions(const Sampler *sampler, int64_t step, Position *positions
 BatchShape stage_shape(const Stage *stage, const Dataset *dataset)
 {
     return (BatchShape){stage->batch_size, stage->sequence_length,
-                        .has_documents = dataset->packing == PACKING_DOCUMENTS || dataset_has_conversations(dataset),
+                        .has_documents = dataset->packing != PACKING_CONCAT || dataset_has_conversations(dataset),
                         dataset->encoder, stage->encoder_length};
 }
 
-/* From packed conversations it takes the row `window`, and from documents that window after `shift` tokens. */
+/* From whole records it takes the row `window`, and from a stream that window after `shift` tokens. */
 static bool row_fill(const Dataset *dataset, const Corpus *corpus, int64_t window, int64_t shift, Batch *batch,
                      int64_t row, Error *error)
 {
@@ -163,9 +167,10 @@ static bool row_fill(const Dataset *dataset, const Corpus *corpus, int64_t windo
     Pool pool = {0};
     Range range = range_piece(corpus->first + corpus->count, corpus->first + shift + window * length, length + 1);
     int32_t *tokens = POOL_NEW(&pool, int32_t, range.count);
-    bool ok = column_read(corpus->store->tokens, range, tokens, error);
-    batch_fill_row(batch, row,
-                   (Window){tokens, range.count, dataset->end_token, dataset->packing == PACKING_DOCUMENTS});
+    bool *is_last = dataset->packing == PACKING_DOCUMENTS ? POOL_NEW(&pool, bool, range.count) : NULL;
+    bool ok = column_read(corpus->store->tokens, range, tokens, error) &&
+              (!is_last || store_mark_ends(corpus->store, range, is_last, error));
+    batch_fill_row(batch, row, (Window){tokens, range.count, dataset->end_token, is_last});
     if (dataset->vision)
         batch_fill_exhibits(batch, row, (Exhibits){0});
     pool_free(&pool);
@@ -205,7 +210,7 @@ bool sampler_fill(const Sampler *sampler, int64_t step, Range rows, Batch *batch
     return true;
 }
 
-static int64_t held_out_windows(const Source *source, BatchShape shape)
+int64_t held_out_windows(const Source *source, BatchShape shape)
 {
     const Pack *pack = pack_find(&source->held_out, batch_pack_shape(shape));
     return pack ? pack->rows : divide_up(max_i64(0, source->held_out.count - 1), shape.length);

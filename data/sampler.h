@@ -1,7 +1,7 @@
 /* Which tokens each step trains on. A batch is a function of the recipe and the step, found without drawing the steps
  * before it, so no rank keeps loader state and none is saved.
  *
- * A source is cut into windows of the stage's length, or its conversations are packed into them, and each epoch visits
+ * A source is cut into windows of the stage's length, or its whole records are packed into them, and each epoch visits
  * them in a fresh random order. The rows of a stage are dealt to the sources so that each is within a few rows of its
  * share of the tokens at every point. */
 #pragma once
@@ -48,5 +48,6 @@ MUST_CHECK bool sampler_fill(const Sampler *sampler, int64_t step, Range rows, B
 void sampler_positions(const Sampler *sampler, int64_t step, Position *positions);
 
 /* The held-out tokens of all sources, in order, as rows of such a batch. */
+int64_t held_out_windows(const Source *source, BatchShape shape);
 int64_t validation_windows(const Dataset *dataset, BatchShape shape);
 MUST_CHECK bool validation_fill_row(const Dataset *dataset, int64_t window, Batch *batch, int64_t row, Error *error);

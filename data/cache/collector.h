@@ -17,13 +17,23 @@ typedef struct {
 
     Table *table;
     Store store;
-    Seen seen;
+    Seen seen, held_out;
     Fate fate;           /* of the record under way */
     int64_t first_token; /* likewise */
     int64_t characters;
+
+    /* Under on_error: stop, reading goes on a little after the first bad record, to see if skipping would help. */
+    Error fault;
+    int64_t records_after, bytes_after;
 } Collector;
 
 /* The first five members must be set. */
 void collector_begin(Pool *pool, Collector *collector, const char *path, int64_t vocabulary);
+
+/* Has every record dropped that is also in `validation`, a store of deduplicated records. */
+MUST_CHECK bool collector_hold_out(Collector *collector, const Store *validation, Error *error);
+
 MUST_CHECK bool collector_add(Collector *collector, const Buffer *parcel, Error *error);
-MUST_CHECK bool collector_finish(Collector *collector, Error *error);
+
+/* `read_error` says why the records end early, or is NULL. A bad record before that point is reported in its place. */
+MUST_CHECK bool collector_finish(Collector *collector, const Error *read_error, Error *error);

@@ -8,37 +8,41 @@
 
 enum { FIRST_BITS = 10, SLOTS_READ = 16 };
 
-/* Zero in a free slot, as in a file's holes and beyond its end. */
-typedef unsigned __int128 Key;
-
 static bool file_fail(Error *error)
 {
     return FAIL_RUN(error, "cannot use a temporary file to find duplicates: %s; set TMPDIR to a folder with room",
                     strerror(errno));
 }
 
-static bool slots_read(const Seen *seen, int64_t first, Key keys[SLOTS_READ], Error *error)
+/* A file's holes, and all beyond its end, are free slots. */
+static bool slots_read(const Seen *seen, int64_t first, RecordKey keys[SLOTS_READ], Error *error)
 {
-    memset(keys, 0, SLOTS_READ * sizeof(Key));
-    return pread(seen->file, keys, SLOTS_READ * sizeof(Key), first * (int64_t)sizeof(Key)) >= 0 || file_fail(error);
+    memset(keys, 0, SLOTS_READ * sizeof(RecordKey));
+    return pread(seen->file, keys, SLOTS_READ * sizeof(RecordKey), first * (int64_t)sizeof(RecordKey)) >= 0 ||
+           file_fail(error);
 }
 
 /* A key's high bits give its slot, so that a larger table is filled in order. Probing may run past the last one. */
-static bool key_add(Seen *seen, Key key, bool *known, Error *error)
+static bool slot_find(const Seen *seen, RecordKey key, int64_t *slot, bool *known, Error *error)
 {
-    Key keys[SLOTS_READ];
+    RecordKey keys[SLOTS_READ];
     for (int64_t first = (int64_t)(key >> (128 - seen->bits)), i = 0;; i++) {
-        if (i % SLOTS_READ == 0 && !slots_read(seen, first + i, keys, error))
+        *slot = first + i;
+        if (i % SLOTS_READ == 0 && !slots_read(seen, *slot, keys, error))
             return false;
         *known = keys[i % SLOTS_READ] == key;
-        if (*known)
+        if (*known || !keys[i % SLOTS_READ])
             return true;
-        if (!keys[i % SLOTS_READ]) {
-            seen->count++;
-            return pwrite(seen->file, &key, sizeof key, (first + i) * (int64_t)sizeof key) == sizeof key ||
-                   file_fail(error);
-        }
     }
+}
+
+static bool key_add(Seen *seen, RecordKey key, bool *known, Error *error)
+{
+    int64_t slot = 0;
+    if (!slot_find(seen, key, &slot, known, error))
+        return false;
+    seen->count += !*known;
+    return *known || pwrite(seen->file, &key, sizeof key, slot * (int64_t)sizeof key) == sizeof key || file_fail(error);
 }
 
 static bool seen_grow(Seen *seen, Error *error)
@@ -46,7 +50,7 @@ static bool seen_grow(Seen *seen, Error *error)
     Seen larger = {.bits = seen->bits ? seen->bits + 1 : FIRST_BITS};
     bool ok = scratch_file_open(&larger.pool, &larger.file, error);
     for (int64_t first = 0; ok && larger.count < seen->count; first += SLOTS_READ) {
-        Key keys[SLOTS_READ];
+        RecordKey keys[SLOTS_READ];
         bool known = false;
         ok = slots_read(seen, first, keys, error);
         for (int i = 0; ok && i < SLOTS_READ; i++)
@@ -57,11 +61,23 @@ static bool seen_grow(Seen *seen, Error *error)
     return ok;
 }
 
-bool seen_add(Seen *seen, const Digest *digest, bool *known, Error *error)
+RecordKey record_key(const Digest *digest)
 {
-    Key key = 0;
+    RecordKey key = 0;
     for (const char *digit = digest->hex; digit < digest->hex + 2 * sizeof key; digit++)
         key = key << 4 | (unsigned)(*digit <= '9' ? *digit - '0' : *digit - 'a' + 10);
+    return key ? key : 1;
+}
+
+bool seen_has(const Seen *seen, RecordKey key, bool *known, Error *error)
+{
+    int64_t slot = 0;
+    *known = false;
+    return !seen->count || slot_find(seen, key, &slot, known, error);
+}
+
+bool seen_add(Seen *seen, RecordKey key, bool *known, Error *error)
+{
     bool half_full = !seen->bits || seen->count >> (seen->bits - 1);
-    return (!half_full || seen_grow(seen, error)) && key_add(seen, key ? key : 1, known, error);
+    return (!half_full || seen_grow(seen, error)) && key_add(seen, key, known, error);
 }

@@ -13,5 +13,12 @@ typedef struct {
     int64_t count;
 } Seen;
 
-/* Adds the digest, and tells whether it was there already. */
-MUST_CHECK bool seen_add(Seen *seen, const Digest *digest, bool *known, Error *error);
+/* The start of a record's digest. It is never zero, which marks a free slot. */
+typedef unsigned __int128 RecordKey;
+
+RecordKey record_key(const Digest *digest);
+
+MUST_CHECK bool seen_has(const Seen *seen, RecordKey key, bool *known, Error *error);
+
+/* Adds the key, and tells whether it was there already. */
+MUST_CHECK bool seen_add(Seen *seen, RecordKey key, bool *known, Error *error);

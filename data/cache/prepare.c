@@ -115,6 +115,7 @@ static bool crew_lead(Pool *pool, Crew *crew, const char *path, Error *error)
                                   reading->on_error == ON_ERROR_SKIP, preparation->vision};
     crew->busy = POOL_NEW(pool, bool, size);
     collector_begin(pool, &crew->collector, path, preparation->tokenizer->vocabulary);
+    crew->write_failed = preparation->held_out && !collector_hold_out(&crew->collector, preparation->held_out, error);
     for (bool any = true; any;) {
         any = false;
         for (int rank = 1; rank <= size; rank++)
@@ -122,9 +123,8 @@ static bool crew_lead(Pool *pool, Crew *crew, const char *path, Error *error)
     }
     for (int rank = 1; rank < size; rank++)
         parcel_pass(crew->world, rank, &crew->parcel, true);
-    if (crew->read_failed && !crew->write_failed)
-        *error = crew->read_error;
-    return !crew->read_failed && !crew->write_failed && collector_finish(&crew->collector, error);
+    return !crew->write_failed &&
+           collector_finish(&crew->collector, crew->read_failed ? &crew->read_error : NULL, error);
 }
 
 bool preparation_run(const Preparation *preparation, const char *path, Error *error)

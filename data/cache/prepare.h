@@ -3,6 +3,7 @@
 #pragma once
 
 #include "data/cache/shelf.h"
+#include "data/cache/store.h"
 #include "data/records/reading.h"
 #include "data/tokenizer.h"
 #include "data/vision.h"
@@ -15,6 +16,10 @@ typedef struct {
     InputFiles files;     /* on rank 0 */
     bool in_pairs;        /* the records are for a model whose encoder reads the prompts */
     const Vision *vision; /* of a model that reads images */
+
+    /* Under `deduplicate`, the validation records, which are left out. */
+    const Store *held_out;
+    Digest held_out_version;
 } Preparation;
 
 /* Collective, but only rank 0 can fail. */

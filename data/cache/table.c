@@ -5,7 +5,7 @@
 
 #include "data/tokenizers/buffer.h"
 
-enum { CHUNK_VALUES = 8 * KIB, PENDING_BYTES = 1 * MIB, CHUNK_BYTES = 64 * KIB, MOST_COLUMNS = 7 };
+enum { CHUNK_VALUES = 8 * KIB, PENDING_BYTES = 1 * MIB, CHUNK_BYTES = 64 * KIB, MOST_COLUMNS = 9 };
 
 struct Column {
     Table *table;
@@ -19,6 +19,7 @@ struct Table {
     const char *path;
     hid_t file;
     bool is_new;
+    int64_t format_version;
     Column columns[MOST_COLUMNS];
     int column_count;
     Error error;
@@ -82,6 +83,7 @@ static Table *table_begin(Pool *pool, const char *path, bool is_new)
     pool_defer(pool, table_close, table);
     int64_t version = TABLE_FORMAT_VERSION;
     table_count(table, "format_version", &version);
+    table->format_version = version;
     if (version > TABLE_FORMAT_VERSION)
         error_set(&table->error, ERROR_INPUT,
                   "the token cache %s has format_version %lld, and this MINX reads up to %d; use a newer MINX, or name "
@@ -98,6 +100,11 @@ Table *table_create(Pool *pool, const char *path)
 Table *table_open(Pool *pool, const char *path)
 {
     return table_begin(pool, path, false);
+}
+
+int64_t table_format_version(const Table *table)
+{
+    return table->format_version;
 }
 
 void table_count(Table *table, const char *name, int64_t *value)

@@ -5,7 +5,7 @@
 #include "core/file.h"
 
 enum {
-    TABLE_FORMAT_VERSION = 1,
+    TABLE_FORMAT_VERSION = 2,
     TABLE_MEMORY = 2 * MIB, /* what an open table may hold in HDF5's caches */
 };
 
@@ -23,6 +23,8 @@ typedef struct Column Column;
 /* Both last as long as the pool. */
 Table *table_create(Pool *pool, const char *path);
 Table *table_open(Pool *pool, const char *path);
+
+int64_t table_format_version(const Table *table);
 
 /* Creates the column in a new table, and opens it in an old one. */
 Column *table_column(Table *table, const char *name, ColumnType type);

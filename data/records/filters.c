@@ -5,8 +5,8 @@
 
 #include "core/json.h"
 
-const char *const fate_names[FATES] = {"kept",         "empty",    "too_short",  "too_long",
-                                       "not_included", "excluded", "duplicates", "skipped"};
+const char *const fate_names[FATES] = {"kept",     "empty",      "too_short",     "too_long", "not_included",
+                                       "excluded", "duplicates", "in_validation", "skipped"};
 
 static const Field filter_fields[] = {
     {"min_chars", FIELD_INTEGER, offsetof(Filters, min_chars), .most = 1e18},

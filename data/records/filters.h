@@ -11,6 +11,7 @@ typedef enum {
     FATE_NOT_INCLUDED,
     FATE_EXCLUDED,
     FATE_DUPLICATE,
+    FATE_HELD_OUT, /* a duplicate of a validation record */
     FATE_BAD,
     FATE_FATAL, /* no fault of the record's, so skipping it would not help */
     FATES = FATE_FATAL,

@@ -122,6 +122,7 @@ bool batch_show(const Session *session, const DataSettings *settings, Error *err
     Job job;
     Position *origin = NULL;
     if (!job_load(session->pool, session->log, session->world, settings->subject, settings->overrides, &job, error) ||
+        !start_check_attrition(session->world, session->log, &job, error) ||
         !world_agree(session->world, origin_find(session, &job, &origin, error), error))
         return false;
     const Recipe *recipe = &job.recipe;

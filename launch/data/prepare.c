@@ -2,15 +2,8 @@
 #include "core/number.h"
 #include "data/pack.h"
 #include "launch/data/commands.h"
-#include "models/training/job.h"
 #include "models/training/reporter.h"
-
-static const char *corpus_kind(const Corpus *corpus)
-{
-    return vision_classifies(corpus->store->gallery.vision) ? "images"
-           : corpus->conversations.count                    ? "conversations"
-                                                            : "documents";
-}
+#include "models/training/start.h"
 
 static json_t *store_describe(const Corpus *corpus)
 {
@@ -18,7 +11,7 @@ static json_t *store_describe(const Corpus *corpus)
     json_t *records = json_object();
     for (int fate = 0; fate < FATES; fate++)
         json_object_set_new(records, fate_names[fate], json_integer(store->fates[fate]));
-    bool conversations = corpus->conversations.count > 0 && !vision_classifies(store->gallery.vision);
+    bool conversations = store_holds_conversations(store) && !vision_classifies(store->gallery.vision);
     return json_pack("{s:s,s:o,s:s,s:o,s:I,s:o}", "version", corpus->version.hex, "cache", json_text(corpus->folder),
                      "kind", corpus_kind(corpus), "records", records, "characters", (json_int_t)store->characters,
                      "counted_tokens", conversations ? json_integer(store->counted_tokens) : json_null());
@@ -31,9 +24,10 @@ static json_t *packs_describe(const Corpus *corpus)
         PackShape shape = pack->shape;
         json_array_insert_new(
             list, 0,
-            json_pack("{s:I,s:o*,s:I,s:I,s:I}", "sequence_length", (json_int_t)shape.length, "encoder_length",
+            json_pack("{s:I,s:o*,s:I,s:I,s:I,s:I}", "sequence_length", (json_int_t)shape.length, "encoder_length",
                       shape.encoder_length ? json_integer(shape.encoder_length) : NULL, "rows", (json_int_t)pack->rows,
-                      "tokens", (json_int_t)pack->tokens, "overlong", (json_int_t)pack->dropped));
+                      "tokens", (json_int_t)pack->tokens, "overlong", (json_int_t)(pack->dropped + pack->truncated),
+                      "truncated", (json_int_t)pack->truncated));
     }
     return list;
 }
@@ -75,14 +69,15 @@ static void source_print(const Session *session, const Source *source)
         session_print(session, "  %-11s%s rows of %s, %.1f%% full; %s overlong\n", "packing",
                       number_as_count(pack->rows).text, number_as_count(length).text,
                       100.0 * (double)pack->tokens / (double)(pack->rows * length),
-                      number_as_count(pack->dropped).text);
+                      number_as_count(pack->dropped + pack->truncated).text);
     }
 }
 
 bool prepare(const Session *session, const DataSettings *settings, Error *error)
 {
     Job job;
-    if (!job_load(session->pool, session->log, session->world, settings->subject, settings->overrides, &job, error))
+    if (!job_load(session->pool, session->log, session->world, settings->subject, settings->overrides, &job, error) ||
+        !start_check_attrition(session->world, session->log, &job, error))
         return false;
     const Dataset *dataset = &job.recipe.data;
     json_t *sources = json_own(session->pool, json_object());

@@ -102,6 +102,7 @@ static bool train(const Session *session, const void *untyped, Error *error)
     bool loaded = settings->dry_run && job->recipe.hardware
                       ? job_outline(session->pool, session->log, world, job, error)
                       : job_complete(session->pool, session->log, &tokenizing, job, error) &&
+                            start_check_attrition(world, session->log, job, error) &&
                             start_keep_numerics(world, job, error);
     if (!loaded || (locked && !drift_check(&run, settings->locked, locked, job, error)) ||
         !resources_plan(session, (Wishes){settings->ranks, settings->memory}, job, plan, error))

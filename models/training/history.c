@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/json.h"
+#include "data/pack.h"
 #include "models/families/families.h"
 #include "models/training/freezing.h"
 #include "models/training/job_model.h"
@@ -123,6 +124,18 @@ static int64_t share_before(const Comparison *comparison, int stage, int source)
     return mixture ? mixture_share(mixture, comparison->before.data.names.count, source) : 0;
 }
 
+/* Dropping and truncating differ only where a record is too long. */
+static bool overlong_compare(Comparison *comparison, int stage, const Source *before)
+{
+    const Recipe *now = &comparison->job->recipe;
+    const Source *source = &now->data.sources[dataset_find(&now->data, before->name)];
+    const Pack *pack = pack_find(&source->training, stage_pack_shape(&now->curriculum.stages[stage]));
+    return (source->overlong == OVERLONG_TRUNCATE) == (before->overlong == OVERLONG_TRUNCATE) || !pack ||
+           pack->dropped + pack->truncated == 0 ||
+           change_refuse(comparison, pool_format(&comparison->pool, "data.sources.%s.overlong", source->name),
+                         before->overlong == OVERLONG_TRUNCATE ? "was truncate" : "did not truncate");
+}
+
 /* Shares add up to the same total, so a source that is new to the mixture shows in those of the others. So may one
  * whose size has changed, which is why the tokens come first. */
 static bool sources_compare(Comparison *comparison, int stage)
@@ -130,7 +143,9 @@ static bool sources_compare(Comparison *comparison, int stage)
     const Recipe *now = &comparison->job->recipe;
     Names names = comparison->before.data.names;
     for (int i = 0; i < names.count; i++)
-        if (share_before(comparison, stage, i) && !tokens_compare(comparison, names.items[i]))
+        if (share_before(comparison, stage, i) &&
+            !(tokens_compare(comparison, names.items[i]) &&
+              overlong_compare(comparison, stage, &comparison->before.data.sources[i])))
             return false;
     for (int i = 0; i < names.count; i++) {
         int index = dataset_find(&now->data, names.items[i]);

@@ -1,10 +1,10 @@
 #include "models/training/learner.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "core/host.h"
 #include "core/json.h"
+#include "models/training/validation.h"
 #include "parallel/host_slices.h"
 #include "parallel/links.h"
 
@@ -133,6 +133,7 @@ bool learner_open(Pool *pool, Lesson lesson, const Start *start, int64_t last_st
     *learner = (Learner){lesson, start->progress, last_step};
     learner->sampler =
         sampler_create(pool, &recipe->data, &recipe->curriculum, (uint64_t)recipe->seed, start->progress.origin);
+    learner->source_losses = POOL_NEW(pool, SourceLoss, recipe->data.names.count);
     pool_defer(pool, learner_close, learner);
     if (!state_lay_out(learner, error))
         return false;
@@ -163,26 +164,6 @@ static bool stage_enter(Learner *learner, Error *error)
                        executor_open(pool, &learner->state, arrangement->workload, &learner->executor, error), error);
 }
 
-/* The mean over every held-out target, or over evenly spaced sequences if the recipe limits them. */
-static bool validation_run(Learner *learner, int64_t windows, double *loss, Error *error)
-{
-    int64_t most = learner->lesson.job->recipe.evaluation.max_sequences;
-    int64_t count = most ? min_i64(most, windows) : windows;
-    double sum = 0.0;
-    int64_t targets = 0;
-    const Batch *batch = NULL;
-    for (int64_t first = 0; first < count; first += batch->shape.sequences) {
-        if (!feed_held_out(learner->feed, count, first, &batch, error))
-            return false;
-        int64_t counted = batch_count_targets(batch);
-        if (counted)
-            sum += (double)counted * step_evaluate(&learner->state, &learner->executor, batch);
-        targets += counted;
-    }
-    *loss = targets ? sum / (double)targets : NAN;
-    return true;
-}
-
 bool learner_step(Learner *learner, StepRecord *record, Error *error)
 {
     ASSERT(learner->progress.step < learner->last_step);
@@ -205,6 +186,7 @@ bool learner_step(Learner *learner, StepRecord *record, Error *error)
     const Batch *batch = NULL;
     if (!feed_next(learner->feed, &batch, &record->batch_digest, error))
         return false;
+    record->counted_tokens = batch_count_targets(batch);
     record->data_seconds = clock_seconds() - began;
     record->result = step_train(&learner->state, &learner->executor, batch, &recipe->optimizer, record->rate);
     record->seconds = clock_seconds() - began;
@@ -212,7 +194,7 @@ bool learner_step(Learner *learner, StepRecord *record, Error *error)
 
     int64_t every = recipe->evaluation.every;
     bool due = (every > 0 && step % every == 0) || curriculum_ends_stage(&recipe->curriculum, step);
-    int64_t windows = due ? validation_windows(&recipe->data, stage_shape(stage, &recipe->data)) : 0;
-    record->evaluated = windows > 0;
-    return !windows || validation_run(learner, windows, &record->validation_loss, error);
+    BatchShape shape = stage_shape(stage, &recipe->data);
+    record->evaluated = due && validation_windows(&recipe->data, shape) > 0;
+    return !record->evaluated || validation_run(learner, shape, record, error);
 }

@@ -16,15 +16,23 @@ typedef struct {
 } Lesson;
 
 typedef struct {
+    const char *source;
+    double loss;
+} SourceLoss;
+
+typedef struct {
     int64_t step;
     const char *stage;
     StepResult result;
     double rate;
     int64_t tokens, total_tokens;
+    int64_t counted_tokens;       /* the targets in its loss */
     double seconds, data_seconds; /* the second is the part spent waiting for the batch */
     Digest batch_digest;          /* on rank 0 */
     bool evaluated;
     double validation_loss;
+    const SourceLoss *source_losses; /* of the sources that hold rows out, until the next step */
+    int source_loss_count;
 } StepRecord;
 
 typedef struct {
@@ -43,6 +51,7 @@ typedef struct {
     Pool stage_pool;
     Feed *feed; /* NULL before the first step */
     Executor executor;
+    SourceLoss *source_losses; /* room for every source */
 } Learner;
 
 /* Takes the state from `start`: its snapshot, or else the recipe's model or seed. `last_step` is the last that will be

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "core/json.h"
+#include "core/text.h"
 #include "models/weights/run_folder.h"
 
 static double line_number(const json_t *line, const char *key)
@@ -38,6 +39,23 @@ static json_t *line_read(FILE *file, int64_t last)
     return NULL;
 }
 
+/* Of several sources, each gets a curve. */
+static bool source_losses_plot(const Events *events, const json_t *line, double time, Error *error)
+{
+    json_t *losses = json_object_get(line, "val_losses");
+    const char *name = NULL;
+    json_t *loss = NULL;
+    json_object_foreach (json_object_size(losses) > 1 ? losses : NULL, name, loss) {
+        char tag[256];
+        snprintf(tag, sizeof tag, "val_losses/%s", name);
+        tag[text_settled_size((Text){tag, (int64_t)strlen(tag)})] = '\0';
+        Scalar scalar = {tag, (float)line_number(losses, name)};
+        if (!events_append(events, (Summary){line_step(line), time, &scalar, 1}, error))
+            return false;
+    }
+    return true;
+}
+
 static bool line_plot(const Events *events, const json_t *line, double time, Error *error)
 {
     Scalar scalars[] = {
@@ -48,7 +66,8 @@ static bool line_plot(const Events *events, const json_t *line, double time, Err
         {"val_loss", (float)line_number(line, "val_loss")},
     };
     int count = COUNT_OF(scalars) - !json_object_get(line, "val_loss");
-    return events_append(events, (Summary){line_step(line), time, scalars, count}, error);
+    return events_append(events, (Summary){line_step(line), time, scalars, count}, error) &&
+           source_losses_plot(events, line, time, error);
 }
 
 static double calendar_seconds(void)
@@ -117,6 +136,14 @@ bool metrics_open(Pool *pool, Log *log, const char *run, int64_t step, bool resu
            lines_hash(pool, metrics, error);
 }
 
+static json_t *source_losses_write(const StepRecord *record)
+{
+    json_t *losses = json_object();
+    for (int i = 0; i < record->source_loss_count; i++)
+        json_object_set_new(losses, record->source_losses[i].source, json_measured(record->source_losses[i].loss));
+    return losses;
+}
+
 json_t *metrics_line(const StepRecord *record)
 {
     const StepResult *result = &record->result;
@@ -127,12 +154,15 @@ json_t *metrics_line(const StepRecord *record)
     json_object_set_new(line, "grad_norm", json_measured(result->gradient_norm));
     json_object_set_new(line, "lr", json_measured(record->rate));
     json_object_set_new(line, "tokens", json_integer(record->tokens));
+    json_object_set_new(line, "counted_tokens", json_integer(record->counted_tokens));
     json_object_set_new(line, "total_tokens", json_integer(record->total_tokens));
     json_object_set_new(line, "seconds", json_real(record->seconds));
     json_object_set_new(line, "batch_digest", json_string(record->batch_digest.hex));
     json_object_set_new(line, "fingerprint", json_string(fingerprint_text(result->fingerprint).text));
-    if (record->evaluated)
+    if (record->evaluated) {
         json_object_set_new(line, "val_loss", json_measured(record->validation_loss));
+        json_object_set_new(line, "val_losses", source_losses_write(record));
+    }
     if (result->diverged)
         json_object_set_new(line, "diverged", json_string(result->diverged));
     return line;

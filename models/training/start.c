@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/json.h"
+#include "data/attrition.h"
 #include "models/training/history.h"
 
 static bool start_continue(Pool *pool, const Job *job, Start *start, Error *error)
@@ -168,6 +169,22 @@ static bool newest_readable(Pool *pool, const char *run, Snapshot *snapshot)
         if (snapshot_open(pool, run_checkpoint_path(pool, run, own.steps[i]), snapshot, &none))
             return true;
     return false;
+}
+
+bool start_check_attrition(const World *world, Log *log, const Job *job, Error *error)
+{
+    const Recipe *recipe = &job->recipe;
+    Pool pool = {0};
+    Snapshot last = {0};
+    Recipe before;
+    Error reported_later;
+    bool has_begun = (newest_readable(&pool, recipe->output, &last) ||
+                      (recipe->fork && snapshot_open(&pool, recipe->fork, &last, &reported_later))) &&
+                     recipe_read(&pool, last.recipe, &before, &reported_later);
+    Precedent precedent = {&before.data, &before.curriculum, last.data};
+    bool ok = attrition_check(log, &recipe->data, &recipe->curriculum, has_begun ? &precedent : NULL, error);
+    pool_free(&pool);
+    return world_agree(world, ok, error);
 }
 
 bool start_keep_numerics(const World *world, Job *job, Error *error)

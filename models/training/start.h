@@ -20,5 +20,9 @@ MUST_CHECK bool start_find(Pool *pool, const Job *job, Log *log, Start *start, E
  * moves to an earlier one. */
 MUST_CHECK bool start_fall_back(Pool *pool, const Job *job, Log *log, Start *start, Error *error);
 
+/* Collective. Refuses sources that lose too many records, unless the recipe's run, or the one that it forks, has begun
+ * with the same losses. */
+MUST_CHECK bool start_check_attrition(const World *world, Log *log, const Job *job, Error *error);
+
 /* Collective. A run whose recipe leaves its numerics to `auto` keeps those that it has been trained in. */
 MUST_CHECK bool start_keep_numerics(const World *world, Job *job, Error *error);

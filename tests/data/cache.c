@@ -76,10 +76,10 @@ Test(cache, a_newer_format_is_refused_by_name)
     bytes_put("newer.h5", bytes.bytes, bytes.size);
     hid_t file = H5Fopen("newer.h5", H5F_ACC_RDWR, H5P_DEFAULT);
     hid_t attribute = H5Aopen(file, "format_version", H5P_DEFAULT);
-    cr_assert(H5Awrite(attribute, H5T_NATIVE_INT, &(int){2}) >= 0 && H5Aclose(attribute) >= 0 && H5Fclose(file) >= 0);
+    cr_assert(H5Awrite(attribute, H5T_NATIVE_INT, &(int){3}) >= 0 && H5Aclose(attribute) >= 0 && H5Fclose(file) >= 0);
     file_swap(path, "newer.h5");
     expect_refused(loaded_try((Request){one_source("path: a.txt")}),
-                   "has format_version 2, and this MINX reads up to 1");
+                   "has format_version 3, and this MINX reads up to 2");
 }
 
 Test(cache, damage_is_reported_and_never_trained_on)

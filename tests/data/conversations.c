@@ -219,8 +219,8 @@ Test(conversations, any_share_of_a_few_holds_one_out)
         pairs_put(&draw, count, 10, 20, sizes);
         Loaded *loaded = loaded_of((Request){one_source("path: pairs.jsonl, validation: 0.02"),
                                              "[{steps: 1, sequence_length: 40, batch_size: 1, learning_rate: 1}]"});
-        cr_expect_eq(loaded->dataset.sources->training.conversations.count, count - 1);
-        cr_expect_eq(loaded->dataset.sources->held_out.conversations.count, 1);
+        cr_expect_eq(loaded->dataset.sources->training.records.count, count - 1);
+        cr_expect_eq(loaded->dataset.sources->held_out.records.count, 1);
     }
 }
 

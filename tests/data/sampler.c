@@ -98,7 +98,7 @@ Test(sampler, validation_counts_every_held_out_target_once)
 Test(sampler, packed_documents_start_again_at_position_zero)
 {
     Batch batch = batch_create(test_pool(), (BatchShape){1, 5, .has_documents = true});
-    batch_fill_row(&batch, 0, (Window){(int32_t[]){1, 2, 256, 3, 4, 5}, 6, 256, .separates = true});
+    batch_fill_row(&batch, 0, (Window){(int32_t[]){1, 2, 256, 3, 4, 5}, 6, 256, (bool[6]){[2] = true}});
     cr_expect_arr_eq(batch.targets, ((int32_t[]){2, 256, IGNORED_TARGET, 4, 5}), 5 * sizeof(int32_t));
     cr_expect_arr_eq(batch.positions, ((int32_t[]){0, 1, 2, 0, 1}), 5 * sizeof(int32_t));
 }

@@ -16,7 +16,7 @@ static const char *const neutral_keys[] = {
     "recipe.curriculum?+([0-9])?.@(name|parallel|parallel.*)",
     "recipe.data.sources.*.?(validation_)path*",
     "data.sources.*.?(validation_)version",
-    "data.chat_sha256",
+    "data.@(chat_sha256|rules)",
     "forked_from.checkpoint",
     "started_from.@(model|revision)",
     "@(config|environment|lock|stored_types|layout|hardware)?(.*)",

@@ -71,12 +71,27 @@ json_t *lines_reach(Lines *lines, int64_t step)
 
 Names lines_disagreement(Pool *pool, const json_t *a, const json_t *b)
 {
-    static const char *const keys[] = {"batch_digest", "tokens",    "total_tokens", "lr",      "loss",
-                                       "diverged",     "grad_norm", "fingerprint",  "val_loss"};
+    /* A step is evaluated or not as the recipe says at the time, and older runs have fewer keys. */
+    static const struct {
+        const char *key;
+        bool may_be_absent;
+    } keys[] = {{"batch_digest"},
+                {"tokens"},
+                {"counted_tokens", true},
+                {"total_tokens"},
+                {"lr"},
+                {"loss"},
+                {"diverged"},
+                {"grad_norm"},
+                {"fingerprint"},
+                {"val_loss", true},
+                {"val_losses", true}};
     Names names = {0};
-    int count = COUNT_OF(keys) - !(json_object_get(a, "val_loss") && json_object_get(b, "val_loss"));
-    for (int i = 0; i < count; i++)
-        if (!values_agree(json_object_get(a, keys[i]), json_object_get(b, keys[i])))
-            POOL_APPEND(pool, names.items, names.count, keys[i]);
+    for (int i = 0; i < COUNT_OF(keys); i++) {
+        const json_t *first = json_object_get(a, keys[i].key);
+        const json_t *second = json_object_get(b, keys[i].key);
+        if (!values_agree(first, second) && (!keys[i].may_be_absent || (first && second)))
+            POOL_APPEND(pool, names.items, names.count, keys[i].key);
+    }
     return names;
 }

@@ -165,10 +165,11 @@ void causes_find(Replay *replay)
 {
     Finding *finding = &replay->finding;
     bool same_state = state_is_recorded(replay);
-    int shows = strcmp(finding->keys.items[0], "val_loss") == 0 ? SHOWS_IN_VALIDATION
-                : same_state                                    ? 0
-                : key_differs(finding, "batch_digest")          ? SHOWS_IN_BATCH
-                                                                : SHOWS_IN_UPDATE;
+    bool of_validation = strncmp(finding->keys.items[0], "val_loss", strlen("val_loss")) == 0;
+    int shows = of_validation                          ? SHOWS_IN_VALIDATION
+                : same_state                           ? 0
+                : key_differs(finding, "batch_digest") ? SHOWS_IN_BATCH
+                                                       : SHOWS_IN_UPDATE;
     Drifts drifts = drifts_find(replay, finding->step);
     for (const Drift *drift = drifts.items; drift < drifts.items + drifts.count; drift++)
         if (drift->shows & shows)

@@ -51,11 +51,24 @@ static bool checkpoint_judge(Course *course, int64_t step)
     return false;
 }
 
+/* Of a number, or the worst of an object's. It is not a number if either side lacks one. */
 static double relative_error(const json_t *recorded, const json_t *replayed, const char *key)
 {
-    double a = number_at(recorded, key);
-    double b = number_at(replayed, key);
-    return fabs(a - b) / fmax(fabs(a), fabs(b));
+    const json_t *earlier = json_object_get(recorded, key);
+    json_t *later = json_object_get(replayed, key);
+    if (!json_is_object(later) || json_object_size(earlier) != json_object_size(later)) {
+        double a = number_at(recorded, key);
+        double b = number_at(replayed, key);
+        return a == b ? 0.0 : fabs(a - b) / fmax(fabs(a), fabs(b));
+    }
+    double worst = 0.0;
+    const char *member = NULL;
+    json_t *value = NULL;
+    json_object_foreach (later, member, value) {
+        double error = relative_error(earlier, later, member);
+        worst = isnan(error) || error > worst ? error : worst;
+    }
+    return worst;
 }
 
 /* The keys that other roundings do not excuse. */
@@ -66,7 +79,8 @@ static Names keys_beyond_tolerance(Pool *pool, Replay *replay, Names keys, const
     double worst = replay->finding.worst_error;
     for (int i = 0; i < keys.count; i++) {
         const char *key = keys.items[i];
-        bool rounds = strcmp(key, "loss") == 0 || strcmp(key, "grad_norm") == 0 || strcmp(key, "val_loss") == 0;
+        bool rounds = strcmp(key, "loss") == 0 || strcmp(key, "grad_norm") == 0 || strcmp(key, "val_loss") == 0 ||
+                      strcmp(key, "val_losses") == 0;
         bool both_diverged = strcmp(key, "diverged") == 0 && text_at(recorded, key)[0] && text_at(replayed, key)[0];
         if (rounds && relative_error(recorded, replayed, key) <= replay->settings->tolerance)
             worst = fmax(worst, relative_error(recorded, replayed, key));
