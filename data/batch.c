@@ -71,6 +71,27 @@ void batch_fill_exhibits(Batch *batch, int64_t row, Exhibits exhibits)
     }
 }
 
+/* From `first` until the positions start again. */
+static Range positions_follow(const int32_t *positions, int64_t first, int64_t end)
+{
+    Range run = {first, 0};
+    while (range_end(run) < end && positions[range_end(run)] == run.count)
+        run.count++;
+    return run;
+}
+
+bool batch_next_document(const Batch *batch, int64_t row, Range *document)
+{
+    *document =
+        positions_follow(batch->positions, range_end(*document), row * batch->shape.length + batch->lengths[row]);
+    return document->count > 0;
+}
+
+Range batch_next_prompt(const Batch *batch, int64_t row, Range prompt)
+{
+    return positions_follow(batch->exhibits.positions, range_end(prompt), (row + 1) * batch->shape.encoder_length);
+}
+
 int64_t batch_count_targets(const Batch *batch)
 {
     if (batch->is_partial)

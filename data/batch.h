@@ -62,6 +62,12 @@ void batch_fill_row(Batch *batch, int64_t row, Window window);
 /* Sets a row's exhibits, which must fit, and pads them with zeros. */
 void batch_fill_exhibits(Batch *batch, int64_t row, Exhibits exhibits);
 
+/* Moves on to a row's next document, or gives false at its padding. Start with no tokens at the row's first. */
+MUST_CHECK bool batch_next_document(const Batch *batch, int64_t row, Range *document);
+
+/* Likewise the next prompt among a row's exhibits, of which each document has one if the encoder reads them. */
+Range batch_next_prompt(const Batch *batch, int64_t row, Range prompt);
+
 /* Over all ranks' rows. */
 int64_t batch_count_targets(const Batch *batch);
 Digest batch_digest(const Batch *batch);

@@ -7,6 +7,7 @@
 #include "core/number.h"
 #include "data/pack.h"
 #include "data/paths.h"
+#include "data/records/selection.h"
 
 enum { MOST_SOURCES = 1000 };
 
@@ -109,6 +110,11 @@ bool dataset_has_conversations(const Dataset *dataset)
         any |= store_holds_conversations(dataset->sources[i].training.store) ||
                store_holds_conversations(dataset->sources[i].held_out.store);
     return any;
+}
+
+const char *source_reading_text(Pool *pool, const Source *source)
+{
+    return input_files_describe(pool, source->files);
 }
 
 int64_t dataset_bytes(const Dataset *dataset)

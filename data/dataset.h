@@ -28,6 +28,8 @@ typedef struct {
 
     /* Once loaded. */
     int file_count;
+    bool has_records;                 /* in some file of its path, which is then no plain text */
+    InputFiles files, held_out_files; /* on rank 0 */
     Corpus training, held_out;
 } Source;
 
@@ -38,8 +40,9 @@ typedef struct {
     const char *cache, *chat_template; /* or NULL */
     const Node *node, *sources_node;
 
-    Encoder encoder;      /* the model's, which must be set before loading */
-    const Vision *vision; /* likewise, with the processor in use */
+    Encoder encoder;        /* the model's, which must be set before loading */
+    const Vision *vision;   /* likewise, with the processor in use */
+    bool is_for_evaluation; /* likewise: of a data set's folder, `path` then takes the validation split */
 
     bool loaded;
     int32_t end_token;
@@ -62,6 +65,9 @@ static inline bool stage_uses(const Stage *stage, int source)
 
 /* Before loading it may have. */
 bool dataset_has_conversations(const Dataset *dataset);
+
+/* On rank 0, for a loaded source, as in "qa.csv as CSV, in the form alpaca". */
+const char *source_reading_text(Pool *pool, const Source *source);
 
 /* The memory that a rank needs to read from the caches. */
 int64_t dataset_bytes(const Dataset *dataset);

@@ -21,6 +21,7 @@ typedef struct {
     bool in_pairs;
     const Vision *vision;
     Packing packing;
+    Split split; /* that a source's path gives, of a data set's folder */
 } Loader;
 
 bool dataset_load_template(Pool *pool, const Dataset *dataset, Tokenizer *tokenizer, Error *error)
@@ -39,9 +40,13 @@ bool dataset_load_template(Pool *pool, const Dataset *dataset, Tokenizer *tokeni
     return true;
 }
 
-static bool files_find(Pool *pool, const Source *source, InputFiles *files, InputFiles *held_out, Error *error)
+static bool files_find(const Loader *loader, Source *source)
 {
-    if (!input_files_find(pool, source->path, &source->reading, SPLIT_TRAINING, files, error) ||
+    Pool *pool = loader->pool;
+    Error *error = loader->error;
+    InputFiles *files = &source->files;
+    InputFiles *held_out = &source->held_out_files;
+    if (!input_files_find(pool, source->path, &source->reading, loader->split, files, error) ||
         (source->validation &&
          !input_files_find(pool, source->validation, &source->reading, SPLIT_VALIDATION, held_out, error)))
         return false;
@@ -62,7 +67,7 @@ static bool emptiness_report(const Loader *loader, const Node *paths, InputFiles
     return FAIL_NODE(paths, loader->error, "holds no text: %s is empty", files.count ? files.items[0].name : "it");
 }
 
-static bool files_load(const Loader *loader, const Source *source, const Node *paths, InputFiles files, Corpus *corpus)
+static bool files_load(const Loader *loader, const Source *source, const Node *paths, InputFiles *files, Corpus *corpus)
 {
     Error *error = loader->error;
     Preparation preparation = {
@@ -72,15 +77,15 @@ static bool files_load(const Loader *loader, const Source *source, const Node *p
         preparation.held_out = source->held_out.store;
         preparation.held_out_version = source->held_out.version;
     }
-    preparation.files = files;
-    bool opened = !loader->vision || image_files_choose(loader->shelf.log, loader->vision, &preparation.files, error);
+    bool opened = !loader->vision || image_files_choose(loader->shelf.log, loader->vision, files, error);
+    preparation.files = *files;
     if (!world_agree(loader->shelf.world, opened, error) ||
         !corpus_open(loader->pool, &preparation, loader->packing == PACKING_NONE, corpus, error)) {
         node_blame(paths, error);
         return false;
     }
     if (!corpus->count)
-        return emptiness_report(loader, paths, files, corpus->store);
+        return emptiness_report(loader, paths, *files, corpus->store);
     int64_t skipped = corpus->store->fates[FATE_BAD];
     if (skipped)
         log_notice(loader->shelf.log, "%s: skipped %s bad record%s", node_path(loader->pool, paths),
@@ -114,19 +119,19 @@ static bool source_load(const Loader *loader, Source *source, int index)
 {
     const World *world = loader->shelf.world;
     Error *error = loader->error;
-    InputFiles files = {0};
-    InputFiles held_out = {0};
     if (loader->in_pairs && source->reading.field)
         return FAIL_NODE(node_get(source->path->parent, "field"), error,
                          "makes documents, and this model trains on records with a prompt and a completion; remove it");
-    if (!world_agree(world, world->rank != 0 || files_find(loader->pool, source, &files, &held_out, error), error))
+    if (!world_agree(world, world->rank != 0 || files_find(loader, source), error))
         return false;
-    source->file_count = (int)world_max(world, files.count + held_out.count);
+    source->file_count = (int)world_max(world, source->files.count + source->held_out_files.count);
+    source->has_records = world_max(world, source->files.any_records);
     bool separated = loader->packing != PACKING_CONCAT;
     int32_t end_token = loader->tokenizer->end_token;
     /* The validation records come first, so that `deduplicate` can keep them out of training. */
-    bool ok = (!source->validation || files_load(loader, source, source->validation, held_out, &source->held_out)) &&
-              files_load(loader, source, source->path, files, &source->training) &&
+    bool ok = (!source->validation ||
+               files_load(loader, source, source->validation, &source->held_out_files, &source->held_out)) &&
+              files_load(loader, source, source->path, &source->files, &source->training) &&
               (source->held_out_share == 0.0 || share_hold_out(loader, source)) &&
               corpus_digest(world, &source->training, separated, end_token, error) &&
               corpus_digest(world, &source->held_out, separated, end_token, error);
@@ -190,6 +195,7 @@ bool dataset_load(Pool *pool, Log *log, const World *world, const Tokenizer *tok
         .in_pairs = encoder_reads_prompts(&dataset->encoder),
         .vision = dataset->vision,
         .packing = dataset->packing,
+        .split = dataset->is_for_evaluation ? SPLIT_VALIDATION : SPLIT_TRAINING,
     };
     dataset->end_token = tokenizer->end_token;
     dataset->chat_digest = tokenizer_chat_digest(tokenizer);

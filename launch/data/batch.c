@@ -1,5 +1,6 @@
 #include "core/json.h"
 #include "launch/data/commands.h"
+#include "launch/data/view.h"
 #include "models/training/start.h"
 
 static json_t *rows_describe(const Batch *batch, const int32_t *values, int64_t length)
@@ -35,6 +36,10 @@ static json_t *batch_describe(const Batch *batch, const Dataset *dataset, int64_
         "{s:I,s:o,s:s,s:o,s:o,s:o,s:o}", "step", (json_int_t)step, "stage", json_text(stage->name), "batch_digest",
         batch_digest(batch).hex, "sources", sources, "input_ids", rows_describe(batch, batch->ids, length), "targets",
         rows_describe(batch, batch->targets, length), "positions", rows_describe(batch, batch->positions, length));
+    json_t *lengths = json_array();
+    for (int64_t row = 0; row < batch->shape.sequences; row++)
+        json_array_append_new(lengths, json_integer(batch->lengths[row]));
+    json_object_set_new(object, "lengths", lengths);
     if (encoder_reads_prompts(&batch->shape.encoder)) {
         length = batch->shape.encoder_length;
         json_object_set_new(object, "encoder_input_ids", rows_describe(batch, batch->exhibits.content, length));
@@ -45,62 +50,6 @@ static json_t *batch_describe(const Batch *batch, const Dataset *dataset, int64_
     for (int64_t row = 0; dataset->vision && row < batch->shape.sequences; row++)
         json_array_append_new(json_object_get(object, "images"), images_describe(batch, row));
     return object;
-}
-
-static json_t *text_describe(Pool *pool, const Tokenizer *tokenizer, Tokens tokens)
-{
-    return json_text(tokenizer_decode(pool, tokenizer, tokens).bytes);
-}
-
-static void documents_describe(Pool *pool, const Tokenizer *tokenizer, const Batch *batch, int64_t row, json_t *line)
-{
-    int32_t *ids = batch->ids + row * batch->shape.length;
-    for (int64_t first = 0, end = 0; first <= batch->shape.length; first = ++end) {
-        while (end < batch->shape.length && ids[end] != tokenizer->end_token)
-            end++;
-        json_array_append_new(line, text_describe(pool, tokenizer, (Tokens){ids + first, end - first}));
-    }
-}
-
-/* The ids from `*at` until the positions start again, which is where it leaves `*at`. */
-static Tokens document_take(int32_t *ids, const int32_t *positions, int64_t *at, int64_t end)
-{
-    Tokens tokens = {ids + *at};
-    while (*at < end && positions[*at] == tokens.count) {
-        tokens.count++;
-        ++*at;
-    }
-    return tokens;
-}
-
-static void pairs_describe(Pool *pool, const Tokenizer *tokenizer, const Batch *batch, int64_t row, json_t *line)
-{
-    int64_t end = (row + 1) * batch->shape.length;
-    int64_t read = row * batch->shape.encoder_length;
-    for (int64_t at = row * batch->shape.length; at < end && batch->targets[at] != IGNORED_TARGET;) {
-        Tokens prompt = document_take(batch->exhibits.content, batch->exhibits.positions, &read,
-                                      (row + 1) * batch->shape.encoder_length);
-        Tokens completion = document_take(batch->targets, batch->positions, &at, end);
-        json_array_append_new(line, json_pack("[o,o]", text_describe(pool, tokenizer, prompt),
-                                              text_describe(pool, tokenizer, completion)));
-    }
-}
-
-/* One line a row, with each document in it as a quoted string, or each pair as a list of two, or a classifier's label.
- * Any images follow. */
-static void batch_print(const Session *session, const Job *job, const Batch *batch)
-{
-    for (int64_t row = 0; row < batch->shape.sequences; row++) {
-        json_t *line = json_pack("[o]", json_text(job->recipe.data.names.items[batch->sources[row]]));
-        if (vision_classifies(job->model.vision))
-            json_array_append_new(line, json_text(job->model.vision->labels.items[batch->targets[row]]));
-        else
-            (encoder_reads_prompts(&batch->shape.encoder) ? pairs_describe : documents_describe)(
-                session->pool, &job->companions.tokenizer, batch, row, line);
-        if (job->model.vision)
-            json_array_append_new(line, images_describe(batch, row));
-        session_print_json(session, line);
-    }
 }
 
 /* A fork does not start at the beginning of its data. Its checkpoints know where it does, and before those its parent.
@@ -139,6 +88,6 @@ bool batch_show(const Session *session, const DataSettings *settings, Error *err
     if (session->json)
         session_print_json(session, batch_describe(&batch, &recipe->data, settings->step, stage));
     else
-        batch_print(session, &job, &batch);
+        batch_view(session, &job, &batch);
     return true;
 }

@@ -55,8 +55,7 @@ int main(int argc, char **argv)
                  "       minx-data tokenize MODEL --file FILE [OPTION]...",
         .summary =
             "prepare builds the token caches that training would, alone or under mpirun, and describes each source.\n"
-            "batch shows what a recipe trains on. Each line is a row of the batch: its source, then the text of "
-            "each document in it.\n"
+            "batch shows what a step trains on: each row's documents, with their special tokens and the loss mask.\n"
             "tokenize prints the ids of a text, with no special token added.",
         .examples = "  mpirun minx-data prepare recipe.yaml --set data.cache=/scratch/tokens\n"
                     "  minx-data batch recipe.yaml --step 100\n"

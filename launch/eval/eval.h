@@ -6,11 +6,12 @@
 typedef struct {
     InferenceSettings inference;
     const char *text, *inputs, *save;
+    Names overrides;
     int64_t length;
     double tolerance;
 } EvalSettings;
 
-/* The loss and the perplexity of a text. */
+/* The loss and the perplexity of a file that a recipe could train on. */
 MUST_CHECK bool text_evaluate(const Session *session, const EvalSettings *settings, Error *error);
 
 /* The logits for stored ids, to be saved or compared. */

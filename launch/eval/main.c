@@ -4,7 +4,10 @@
 
 static const Field options[] = {
     MODEL_ARGUMENT(EvalSettings),
-    {"--text", FIELD_TEXT, AT(text), .placeholder = "FILE", .help = "print the loss and the perplexity on this text"},
+    {"--text", FIELD_TEXT, AT(text), .placeholder = "FILE",
+     .help = "print the loss and the perplexity on this text or data set, which is read as in training"},
+    {"--set", FIELD_TEXTS, AT(overrides), .placeholder = "KEY=VALUE",
+     .help = "with --text: a key of a recipe's source, such as field or overlong, or packing or chat_template"},
     {"--length", FIELD_INTEGER, AT(length), .least = 1, .most = 0x1p24, .placeholder = "N",
      .help = "the text is read in windows of so many tokens (default: the model's, up to 2048)"},
     {"--inputs", FIELD_TEXT, AT(inputs), .placeholder = "FILE",
@@ -22,8 +25,8 @@ static bool evaluate(const Session *session, const void *untyped, Error *error)
     const EvalSettings *settings = untyped;
     if (!settings->text == !settings->inputs)
         return FAIL_INPUT(error, "give either --text or --inputs");
-    if (settings->text ? settings->save != NULL : settings->length > 0)
-        return FAIL_INPUT(error, "--save goes with --inputs, and --length with --text");
+    if (settings->text ? settings->save != NULL : settings->length > 0 || settings->overrides.count > 0)
+        return FAIL_INPUT(error, "--save goes with --inputs, and --length and --set with --text");
     return (settings->text ? text_evaluate : inputs_evaluate)(session, settings, error);
 }
 
@@ -34,8 +37,10 @@ int main(int argc, char **argv)
         .usage = "MODEL --text FILE [OPTION]...\n"
                  "       minx-eval MODEL --inputs IN.safetensors [--save OUT.safetensors] [OPTION]...",
         .summary = "Measures a model's loss on a text, or checks its logits against another program's.",
-        .examples = "  minx-eval openai-community/gpt2 --text input.txt\n"
-                    "  mpirun -n 2 minx-eval runs/demo --inputs expected.safetensors --tolerance 1e-3\n",
+        .examples =
+            "  minx-eval openai-community/gpt2 --text input.txt\n"
+            "  minx-eval runs/demo --text qa.csv --set columns.prompt=question --set columns.completion=answer\n"
+            "  mpirun -n 2 minx-eval runs/demo --inputs expected.safetensors --tolerance 1e-3\n",
         .options = options,
         .settings_size = sizeof(EvalSettings),
         .computes = true,

@@ -2,76 +2,134 @@
 
 #include "core/json.h"
 #include "core/number.h"
-#include "core/text.h"
 #include "launch/common/prompt.h"
-#include "launch/eval/eval.h"
+#include "launch/eval/source.h"
 
-enum { USUAL_LENGTH = 2048 };
+/* The sums are of integers, so they have no order. */
+typedef struct {
+    __int128 loss; /* in steps of GRADIENT_STEP */
+    int64_t targets;
+    int64_t faults; /* documents whose loss was not finite */
+} Score;
 
-static bool text_prepare(const Inference *inference, const EvalSettings *settings, Tokens *tokens, int64_t *length,
-                         Error *error)
+static void scores_add(void *left, const void *right, int64_t bytes)
 {
-    const Session *session = inference->session;
-    int64_t trained = inference_trained_length(inference);
-    Text text;
-    *length = settings->length ? settings->length
-              : trained        ? trained
-                               : min_i64(USUAL_LENGTH, inference->model.context_length);
-    if (prompt_is_encoded(inference))
-        return FAIL_INPUT(error,
-                          "%s answers prompts and gives no loss to a text alone; use --inputs, or hold pairs out in a "
-                          "recipe's validation",
-                          inference->name);
-    if (!inference_check_length(inference, "--length", *length, error) ||
-        !text_read(session->pool, settings->text, session->world->memory / 16, &text, error) ||
-        !prompt_of_text(session->pool, inference, text, true, tokens, error))
-        return false;
-    *length = min_i64(*length, tokens->count - 1);
-    return tokens->count >= 2 || FAIL_INPUT(error, "%s holds no token to predict; give a longer text", settings->text);
+    Score *sum = left;
+    const Score *other = right;
+    *sum = (Score){sum->loss + other->loss, sum->targets + other->targets, sum->faults + other->faults};
 }
 
-static void losses_add(void *left, const void *right, int64_t bytes)
+static bool ids_check(const Inference *inference, const int32_t *ids, int64_t count, Error *error)
 {
-    *(__int128 *)left += *(const __int128 *)right;
+    for (int64_t i = 0; i < count; i++)
+        if (ids[i] >= inference->model.vocabulary)
+            return FAIL_INPUT(error, "the tokenizer of %s gives the id %d, but its vocab_size is %lld", inference->name,
+                              ids[i], (long long)inference->model.vocabulary);
+    return true;
 }
 
-/* Windows do not overlap, and the copies of the model take them in turn. The sum is of integers, so it has no order. */
-static double windows_score(Inference *inference, Tokens tokens, int64_t length, bool *finite)
+static bool row_read(const Inference *inference, const Dataset *dataset, int64_t window, Batch *batch, Error *error)
+{
+    return validation_fill_row(dataset, window, batch, 0, error) &&
+           ids_check(inference, batch->ids, batch->lengths[0], error) &&
+           ids_check(inference, batch->targets, batch->lengths[0], error) &&
+           (!prompt_is_encoded(inference) ||
+            ids_check(inference, batch->exhibits.content, batch->shape.encoder_length, error));
+}
+
+/* Those of the row's images that lie in a document, with their places counted from its start. */
+static Exhibits images_take(Pool *pool, const Batch *batch, Range document)
+{
+    const Encoder *encoder = &batch->shape.encoder;
+    Exhibit *images = NULL;
+    int count = 0;
+    for (int64_t slot = 0; slot < batch_exhibit_slots(batch->shape); slot++) {
+        Exhibit image = {
+            .rows = encoder->exhibit_rows,
+            .features = (const float *)batch->exhibits.content + slot * encoder->exhibit_rows * encoder->feature_width,
+            .place = batch->exhibits.places[slot] - document.first,
+        };
+        if (range_contains(document, batch->exhibits.places[slot]))
+            POOL_APPEND(pool, images, count, image);
+    }
+    return (Exhibits){images, count};
+}
+
+static void row_score(Inference *inference, const Batch *batch, Score *score)
+{
+    Pool pool = {0};
+    Decoder *decoder = &inference->decoder;
+    Range prompt = {0};
+    Exhibit attended = {0};
+    for (Range document = {0}; batch_next_document(batch, 0, &document);) {
+        decoder->exhibits = images_take(&pool, batch, document);
+        if (prompt_is_encoded(inference)) {
+            prompt = batch_next_prompt(batch, 0, prompt);
+            attended = (Exhibit){prompt.count, (const int32_t *)batch->exhibits.content + prompt.first};
+            decoder->exhibits = (Exhibits){&attended, 1};
+        }
+        Tokens tokens = {batch->ids + document.first, document.count};
+        score->faults += !decoder_score(decoder, tokens, batch->targets + document.first, &score->loss);
+    }
+    decoder->exhibits = (Exhibits){0};
+    const Mesh *mesh = &inference->place.mesh;
+    if (mesh->tensor.index == 0 && mesh->pipeline.index == 0)
+        score->targets += batch_count_targets(batch);
+    pool_free(&pool);
+}
+
+/* The copies of the model take the rows in turn. */
+static bool rows_score(Inference *inference, const Dataset *dataset, Batch *batch, Score *score, Error *error)
 {
     const Session *session = inference->session;
     Axis copies = inference->place.mesh.data;
-    __int128 sum = 0;
-    for (int64_t first = copies.index * length; first < tokens.count - 1; first += copies.size * length) {
-        Range window = range_piece(tokens.count - 1, first, length);
-        *finite &= decoder_score(&inference->decoder, (Tokens){tokens.ids + first, window.count}, &sum);
-        log_progress(session->log, false, "%s of %s tokens", number_as_count(range_end(window)).text,
-                     number_as_count(tokens.count - 1).text);
+    int64_t rows = validation_windows(dataset, batch->shape);
+    for (int64_t first = 0; first < rows; first += copies.size) {
+        int64_t row = first + copies.index;
+        if (!world_agree(session->world, row >= rows || row_read(inference, dataset, row, batch, error), error))
+            return false;
+        if (row < rows)
+            row_score(inference, batch, score);
+        log_progress(session->log, false, "%s of %s rows", number_as_count(min_i64(rows, first + copies.size)).text,
+                     number_as_count(rows).text);
     }
-    world_combine(session->world, &sum, sizeof sum, losses_add);
-    *finite = world_min(session->world, *finite);
-    return (double)sum * GRADIENT_STEP / (double)(tokens.count - 1);
+    world_combine(session->world, score, sizeof *score, scores_add);
+    return (!score->faults || FAIL_RUN(error, "the loss of %s is not finite", inference->source.folder)) &&
+           (score->targets || FAIL_INPUT(error, "%s holds no token to predict", dataset->sources->name));
+}
+
+static bool model_load(Inference *inference, const Dataset *dataset, BatchShape shape, Error *error)
+{
+    const Column *images = dataset->sources->held_out.store->gallery.places;
+    bool encodes = prompt_is_encoded(inference) || (images && column_size(images));
+    return inference_load(inference, (DecoderPlan){shape.length, YIELD_LOSS, encodes ? shape.encoder_length : 0},
+                          error);
 }
 
 bool text_evaluate(const Session *session, const EvalSettings *settings, Error *error)
 {
     Inference *inference = POOL_NEW(session->pool, Inference, 1);
-    Tokens tokens = {0};
-    int64_t length = 0;
+    Dataset dataset;
+    BatchShape shape;
     if (!inference_open(session, &settings->inference, true, inference, error) ||
-        !world_agree(session->world, text_prepare(inference, settings, &tokens, &length, error), error) ||
-        !inference_load(inference, (DecoderPlan){length, YIELD_LOSS}, error))
+        !text_source_load(inference, settings, &dataset, &shape, error))
+        return false;
+    log_notice(session->log, "reading %s", source_reading_text(session->pool, dataset.sources));
+    inference->reserve = batch_bytes(shape) + dataset_bytes(&dataset);
+    if (!model_load(inference, &dataset, shape, error))
         return false;
     if (settings->inference.dry_run)
         return true;
-    bool finite = true;
-    double loss = windows_score(inference, tokens, length, &finite);
-    if (!finite)
-        return FAIL_RUN(error, "the loss of %s is not finite", inference->source.folder);
-    log_progress(session->log, true, "%s tokens in windows of %lld", number_as_count(tokens.count - 1).text,
-                 (long long)length);
+    Batch batch = batch_create(session->pool, shape);
+    Score score = {0};
+    if (!rows_score(inference, &dataset, &batch, &score, error))
+        return false;
+    double loss = (double)score.loss * GRADIENT_STEP / (double)score.targets;
+    log_progress(session->log, true, "%s tokens in rows of %lld", number_as_count(score.targets).text,
+                 (long long)shape.length);
     if (session->json)
         session_print_json(session, json_pack("{s:f,s:o,s:I,s:I}", "loss", loss, "perplexity", json_measured(exp(loss)),
-                                              "tokens", (json_int_t)tokens.count - 1, "length", (json_int_t)length));
+                                              "tokens", (json_int_t)score.targets, "length", (json_int_t)shape.length));
     else
         session_print(session, "loss %.4f, perplexity %.2f\n", loss, exp(loss));
     return true;

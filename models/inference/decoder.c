@@ -28,19 +28,19 @@ bool decoder_open(Pool *pool, RunnerPlan plan, Decoder *decoder, Error *error)
     return runner_open(pool, plan, &decoder->runner, error);
 }
 
-static Tensor chunk_run(Decoder *decoder, Tokens tokens, bool scores)
+static Tensor chunk_run(Decoder *decoder, Tokens tokens, const int32_t *targets)
 {
     *decoder->order.counts = (OrderCounts){0};
     order_add(&decoder->order,
-              (Stretch){tokens, decoder->length, decoder->pages, scores ? 0 : tokens.count, decoder->exhibits});
+              (Stretch){tokens, decoder->length, decoder->pages, targets ? 0 : tokens.count, decoder->exhibits});
     decoder->length += tokens.count;
-    return runner_pass(&decoder->runner, &decoder->order, scores ? tokens.ids + 1 : NULL);
+    return runner_pass(&decoder->runner, &decoder->order, targets);
 }
 
 const float *decoder_feed(Decoder *decoder, Tokens tokens)
 {
     const Pass *pass = &decoder->runner.pass;
-    Tensor logits = chunk_run(decoder, tokens, false);
+    Tensor logits = chunk_run(decoder, tokens, NULL);
     if (decoder->world->rank == decoder->root)
         backend_download(pass->backend, decoder->logits, logits);
     backend_finish(pass->backend, STREAM_COMPUTE);
@@ -49,14 +49,15 @@ const float *decoder_feed(Decoder *decoder, Tokens tokens)
     return decoder->logits;
 }
 
-bool decoder_score(Decoder *decoder, Tokens tokens, __int128 *sum)
+bool decoder_score(Decoder *decoder, Tokens tokens, const int32_t *targets, __int128 *sum)
 {
     const Pass *pass = &decoder->runner.pass;
     bool finite = true;
     for (decoder->length = 0; decoder->length < tokens.count;) {
         int64_t loss[2];
         chunk_run(decoder,
-                  (Tokens){tokens.ids + decoder->length, min_i64(DECODER_CHUNK, tokens.count - decoder->length)}, true);
+                  (Tokens){tokens.ids + decoder->length, min_i64(DECODER_CHUNK, tokens.count - decoder->length)},
+                  targets + decoder->length);
         backend_download(pass->backend, loss, pass->loss.sums);
         kernel_clear(pass->backend, &(ClearArgs){pass->loss.sums});
         backend_finish(pass->backend, STREAM_COMPUTE);

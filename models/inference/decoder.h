@@ -37,5 +37,6 @@ MUST_CHECK bool decoder_open(Pool *pool, RunnerPlan plan, Decoder *decoder, Erro
 const float *decoder_feed(Decoder *decoder, Tokens tokens);
 
 /* Collective over one copy of the model. Starts afresh, and on one of its ranks adds to `*sum`, in steps of
- * GRADIENT_STEP, the loss of the id after each token, the last too. It gives false if that is not finite. */
-MUST_CHECK bool decoder_score(Decoder *decoder, Tokens tokens, __int128 *sum);
+ * GRADIENT_STEP, the loss of each token's target, unless that is IGNORED_TARGET. It gives false if that is not finite.
+ */
+MUST_CHECK bool decoder_score(Decoder *decoder, Tokens tokens, const int32_t *targets, __int128 *sum);

@@ -105,7 +105,7 @@ static bool config_inline(Pool *pool, Node *root, Error *error)
     return false;
 }
 
-static bool override_apply(Pool *pool, Node *root, const char *override, Error *error)
+bool recipe_override(Pool *pool, Node *root, const char *override, Error *error)
 {
     const char *equals = strchr(override, '=');
     if (!equals)
@@ -145,7 +145,7 @@ bool recipe_load(Pool *pool, const char *path, Names overrides, Recipe *recipe, 
         return FAIL_INPUT(error, "%s is %s; a recipe has the keys model, data and curriculum", path,
                           root->kind == NODE_NULL ? "empty" : "not a recipe");
     for (int i = 0; i < overrides.count; i++)
-        if (!override_apply(pool, root, overrides.items[i], error))
+        if (!recipe_override(pool, root, overrides.items[i], error))
             return false;
     if (!config_inline(pool, root, error) || !recipe_read(pool, root, recipe, error))
         return false;

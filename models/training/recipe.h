@@ -73,3 +73,6 @@ Parallel recipe_parallel(const Recipe *recipe, const Stage *stage);
 
 /* As recipe_locate, for a key of that or with NULL for all of it. */
 void recipe_locate_parallel(const Recipe *recipe, const Stage *stage, const char *key, Error *error);
+
+/* Applies the KEY=VALUE of a --set to a recipe's tree, or to a part of one. */
+MUST_CHECK bool recipe_override(Pool *pool, Node *root, const char *override, Error *error);

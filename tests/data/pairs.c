@@ -60,12 +60,21 @@ Test(pairs, other_records_are_refused_with_a_remedy)
         {"d.jsonl", "{\"prompt\": [], \"completion\": []}", "path: d.jsonl", "are strings"},
         {"e.jsonl", "{\"prompt\": \"a\", \"completion\": null}", "path: e.jsonl", "give this record those two keys"},
         {"f.jsonl", "{\"prompt\": \"a\"}", "path: f.jsonl, field: prompt", "field makes documents"},
-        {"g.jsonl", "{\"prompt\": \"abcdef\", \"completion\": \"a\"}", "path: g.jsonl", "fits both; raise them"},
+        {"g.jsonl", "{\"prompt\": \"abcdef\", \"completion\": \"a\"}", "path: g.jsonl", "encoder_length 7 keeps 99%"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         text_put(cases[i][0], cases[i][1]);
         expect_refused(loaded_try(request_of(cases[i][2], 6, 6)), cases[i][3]);
     }
+}
+
+Test(pairs, truncation_cuts_both_texts_and_keeps_the_prompts_end_token)
+{
+    text_put("a.jsonl", "{\"prompt\": \"abcdef\", \"completion\": \"uvwxyz\"}\n");
+    Batch batch = batch_at(&loaded_of(request_of("path: a.jsonl, overlong: truncate", 3, 4))->sampler, 1);
+    EXPECT_ROW(batch.exhibits.content, 'a', 'b', 'c', END);
+    EXPECT_ROW(batch.ids, START, 'u', 'v');
+    EXPECT_ROW(batch.targets, 'u', 'v', 'w');
 }
 
 /* A pair is known by its size: its prompt has so many "p", and its completion so many "c". */

@@ -14,8 +14,9 @@ static void data_enter(void)
 
 TestSuite(data, .init = data_enter, .fini = suite_leave, .timeout = 600);
 
-#define MIXED \
-    "recipe.yaml --set data.chat_template=turns.jinja --set 'data.sources.chat={path: chat.jsonl, validation: 0.2}' "
+#define MIXED                                                                                                        \
+    "recipe.yaml --set data.chat_template=turns.jinja --set 'data.sources.chat={path: chat.jsonl, validation: 0.2, " \
+    "overlong: drop}' "
 #define NUMBERS \
     "recipe.yaml --json --set 'data.sources.text={path: many, on_error: skip, filters: {deduplicate: true}}' "
 
@@ -125,7 +126,7 @@ Test(data, a_cache_that_goes_bad_stops_every_rank)
 {
     const char *path = cache_file(shell_ok("minx-data prepare recipe.yaml --json"));
     Text bytes = text_get(path);
-    bytes.bytes[bytes.size - 100] ^= 1;
+    *(char *)memmem(bytes.bytes, (size_t)bytes.size, "s\0u\0m\0", 6) ^= 1;
     bytes_put(path, bytes.bytes, bytes.size);
     expect_exit(shell_run("mpirun -n 2 minx-train recipe.yaml"), 1, "it is damaged");
 }

@@ -118,7 +118,8 @@ Test(image_data, every_form_of_a_conversation_gives_the_same_batch)
 Test(image_data, a_sequence_has_no_more_images_than_its_encoder_length_and_text_may_be_mixed_in)
 {
     const char *options = "--set curriculum.0.encoder_length=19 --set data.sources.prose.path=text.txt "
-                          "--set 'curriculum.0.mixture={prose: 1, tints: 1}' --set curriculum.0.batch_size=9";
+                          "--set 'curriculum.0.mixture={prose: 1, tints: 1}' --set curriculum.0.batch_size=9 "
+                          "--set data.sources.tints.overlong=drop";
     expect_exit(shell_run(CAPTIONS "--stop-after 2 %s", options), 0,
                 "drops 3 of its 7 conversations, which have more than 10 rows of images or");
     json_t *batch = json_of(shell_ok("minx-data batch captions.yaml --step 2 --json %s", options).out);
@@ -163,4 +164,17 @@ Test(image_data, the_example_recipe_learns_from_scratch_and_holds_out_images_of_
                  SOURCE_FOLDER);
     EXPECT_CONTAINS(run.err, "60 images to train on and 30 held out");
     cr_expect_lt(NUMBER_AT(json_of(run.out), "val_loss"), 0.1);
+}
+
+Test(image_data, truncation_never_cuts_an_image)
+{
+    text_put("two.jsonl",
+             quoted("{'images': ['pictures/red/0.jpg'], 'prompt': '<image>', 'completion': 'red, and so on'}\n"
+                    "{'images': ['pictures/red/0.jpg'], 'prompt': 'a', 'completion': 'bcdefghi<image>'}\n"));
+    Run run = shell_ok("minx-data batch captions.yaml --set curriculum.0.sequence_length=13 " PATH
+                       "two.jsonl --set data.sources.tints.overlong=truncate");
+    expect_exit(run, 0, "truncates 1 of its 2 conversations");
+    expect_exit(run, 0, "would lose an image");
+    EXPECT_CONTAINS(run.out, "; image 0 at token ");
+    EXPECT_CONTAINS(run.out, "⟦<image> x 9⟧«red");
 }

@@ -131,12 +131,13 @@ static void answers_teach(void)
 Test(t5, it_answers_as_it_was_taught)
 {
     answers_teach();
-    EXPECT_CONTAINS(shell_ok("minx-data batch teach.yaml --step 1").out, "[\"two and more\", \"a second .\"]");
+    EXPECT_CONTAINS(shell_ok("minx-data batch teach.yaml --step 1").out,
+                    "two and more⟦</s>⟧\n  decoder: ⟦<pad>⟧« a second .⟦</s>⟧»\n");
     json_t *reply = json_of(shell_ok("minx-generate run --prompt 'two and more' --json").out);
     cr_expect_str_eq(TEXT_AT(reply, "text"), "a second.");
     cr_expect_str_eq(TEXT_AT(reply, "finish_reason"), "stop");
     cr_expect_str_eq(shell_ok("mpirun -n 2 minx-generate run --prompt one --pipeline 2").out, "the first\n");
-    expect_exit(shell_run("minx-eval run --text text.txt"), 2, "gives no loss to a text alone");
+    expect_exit(shell_run("minx-eval run --text text.txt"), 2, "this model's encoder reads a prompt");
 
     served_start(0, "run --max-context 32");
     json_t *ids = json_at(answer_of("/tokenize", "{'prompt': 'two and more'}"), "tokens");

@@ -1,0 +1,8 @@
+/* A batch as people read it: what the model sees in each row, and what it learns there. */
+#pragma once
+
+#include "launch/common/program.h"
+#include "models/training/job.h"
+
+/* Prints a line for each document. Text can neither steer a terminal nor pass for one of the marks. */
+void batch_view(const Session *session, const Job *job, const Batch *batch);

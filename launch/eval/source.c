@@ -1,0 +1,125 @@
+#include "launch/eval/source.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/json.h"
+#include "data/attrition.h"
+#include "data/loading.h"
+#include "launch/common/prompt.h"
+#include "models/training/recipe.h"
+
+enum { USUAL_LENGTH = 2048 };
+
+static bool key_is(const char *override, const char *keys)
+{
+    Pool pool = {0};
+    bool matches = fnmatch(pool_format(&pool, "@(%s)?([.=]*)", keys), override, FNM_EXTMATCH) == 0;
+    pool_free(&pool);
+    return matches;
+}
+
+/* A run's documents are packed as in its training. */
+static bool settings_read(const Inference *inference, const EvalSettings *settings, Dataset *dataset, Error *error)
+{
+    Pool *pool = inference->session->pool;
+    const Node place = {.origin = "--text", .folder = ""};
+    const Node *packing = node_get(node_get(inference->source.checkpoint.manifest, "data"), "packing");
+    json_t *section = json_own(pool, json_pack("{s:s*,s:{}}", "packing", packing ? packing->text : NULL, "sources"));
+    Node *root = json_to_node(pool, section, &place);
+    Node *source = node_create(pool, NODE_MAP, &place);
+    Node *path = node_create(pool, NODE_SCALAR, &place);
+    path->text = settings->text;
+    node_append(pool, source, "path", path);
+    for (int i = 0; i < settings->overrides.count; i++) {
+        const char *override = settings->overrides.items[i];
+        if (key_is(override, "path|validation"))
+            return FAIL_INPUT(error, "--set %s has no meaning here, where all of --text is evaluated", override);
+        if (!recipe_override(pool, key_is(override, "packing|chat_template") ? root : source, override, error))
+            return false;
+    }
+    /* With no key and no parent, the source has its keys named in messages as --set takes them. */
+    node_append(pool, node_find(root, "sources"), "", source);
+    source->parent = NULL;
+    if (!dataset_read(pool, root, dataset, error))
+        return false;
+    dataset->names.items[0] = dataset->sources->name = settings->text;
+    return true;
+}
+
+static bool stage_choose(const Inference *inference, const EvalSettings *settings, Stage *stage, Error *error)
+{
+    const Vision *vision = inference->companions.vision;
+    int64_t trained = inference_trained_length(inference);
+    int64_t usual = trained ? trained : min_i64(USUAL_LENGTH, inference->model.context_length);
+    *stage = (Stage){.sequence_length = settings->length ? settings->length : usual, .batch_size = 1};
+    if (vision)
+        stage->encoder_length = vision_rows(vision) * max_i64(1, stage->sequence_length / vision->spliced.count);
+    else if (prompt_is_encoded(inference))
+        stage->encoder_length = stage->sequence_length;
+    return inference_check_length(inference, "--length", stage->sequence_length, error);
+}
+
+static bool folder_make(Pool *pool, const char **folder, Error *error)
+{
+    const char *temporary = getenv("TMPDIR");
+    char *path = pool_format(pool, "%s/minx-XXXXXX", temporary && temporary[0] ? temporary : "/tmp");
+    *folder = mkdtemp(path);
+    return *folder || FAIL_RUN(error, "cannot create %s: %s; set TMPDIR to another folder", path, strerror(errno));
+}
+
+/* The cache is removed as soon as its files are open. */
+static bool cache_build(Inference *inference, const Curriculum *curriculum, Dataset *dataset, Error *error)
+{
+    const Session *session = inference->session;
+    World tokenizing = session_host_world(session);
+    bool ok = world_agree(session->world, folder_make(session->pool, &dataset->cache, error), error) &&
+              dataset_load(session->pool, session->log, &tokenizing, &inference->companions.tokenizer, curriculum,
+                           dataset, error);
+    Error left;
+    if (dataset->cache && !folder_remove(dataset->cache, &left))
+        log_notice(session->log, "%s", left.message);
+    if (!ok || attrition_check(session->log, dataset, curriculum, NULL, error))
+        return ok;
+    error_append(error, "; here --length is the sequence_length, and --set gives the other keys");
+    return false;
+}
+
+/* A lone text's end is no part of it, so its perplexity can be compared with that of other programs. */
+static bool tokens_hold_out(const Inference *inference, const EvalSettings *settings, Source *source, Stage *stage,
+                            Error *error)
+{
+    Corpus *corpus = &source->held_out;
+    bool is_stream = !source->training.records.count;
+    bool is_lone_text = is_stream && source->file_count == 1 && !source->has_records;
+    *corpus = source->training;
+    corpus->count -= is_lone_text;
+    if (!is_lone_text && inference->companions.tokenizer.end_token < 0)
+        return FAIL_INPUT(error, "the tokenizer of %s has no token to end a record with; give one plain text",
+                          inference->name);
+    if (is_stream)
+        stage->sequence_length = min_i64(stage->sequence_length, corpus->count - 1);
+    return corpus->count >= 2 || FAIL_INPUT(error, "%s holds no token to predict; give a longer text", settings->text);
+}
+
+bool text_source_load(Inference *inference, const EvalSettings *settings, Dataset *dataset, BatchShape *shape,
+                      Error *error)
+{
+    const Session *session = inference->session;
+    Stage stage;
+    bool ok = stage_choose(inference, settings, &stage, error) && settings_read(inference, settings, dataset, error) &&
+              dataset_load_template(session->pool, dataset, &inference->companions.tokenizer, error);
+    if (!world_agree(session->world, ok, error))
+        return false;
+    dataset->encoder = inference->model.encoder;
+    dataset->vision = inference->companions.vision;
+    dataset->is_for_evaluation = true;
+    if (!cache_build(inference, &(Curriculum){&stage, 1}, dataset, error) ||
+        !tokens_hold_out(inference, settings, dataset->sources, &stage, error))
+        return false;
+    *shape = stage_shape(&stage, dataset);
+    return validation_windows(dataset, *shape) > 0 ||
+           FAIL_INPUT(error, "every record of %s is too long; raise --length", settings->text);
+}
