@@ -41,7 +41,7 @@ static bool version_find(Pool *pool, Build *build, Digest *version, Error *error
         return false;
     json_t *key =
         json_own(pool, json_pack("{s:i,s:s,s:s,s:o}", "rules", PREPARATION_RULES, "content", content.hex, "tokenizer",
-                                 preparation->tokenizer->digest.hex, "reading", reading_write(preparation->reading)));
+                                 preparation->tokenizer->encoding.hex, "reading", reading_write(preparation->reading)));
     json_object_del(json_object_get(key, "reading"), "format"); /* the content has each file's */
     json_object_set_new(key, "format_version", json_integer(TABLE_FORMAT_VERSION));
     if (preparation->held_out)

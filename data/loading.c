@@ -147,7 +147,7 @@ static bool ranks_compare(const Loader *loader, const Dataset *dataset)
 {
     Pool pool = {0};
     Sha256 hash = sha256_begin();
-    sha256_add(&hash, &loader->tokenizer->digest, sizeof(Digest));
+    sha256_add(&hash, &loader->tokenizer->encoding, sizeof(Digest));
     sha256_add(&hash, &dataset->chat_digest, sizeof(Digest));
     sha256_add(&hash, &dataset->packing, sizeof dataset->packing);
     const char *vision =

@@ -14,13 +14,14 @@ bool tokenize(const Session *session, const DataSettings *settings, Error *error
     Companions companions = {0};
     const char *pinned = NULL;
     Text text = {0};
+    Tokens tokens = {0};
     bool ready =
         companions_of_tokenizer(session->pool, session->log, "", settings->subject, &companions, &pinned, error) &&
-        file_read(session->pool, settings->file, session->world->memory / 8, &text, error);
+        file_read(session->pool, settings->file, session->world->memory / 8, &text, error) &&
+        tokenizer_encode_checked(session->pool, &companions.tokenizer, text, &tokens, error);
     if (!world_agree(session->world, ready, error))
         return false;
     Tokenizer tokenizer = companions.tokenizer;
-    Tokens tokens = tokenizer_encode(session->pool, &tokenizer, text);
     if (session->json) {
         session_print(session, "{\"vocabulary\": %lld, ", (long long)tokenizer.vocabulary);
         id_print(session, "begin_token", tokenizer.begin_token);

@@ -62,7 +62,7 @@ Test(vision, emulated_gpus_give_the_cpus_bits_and_fast_numerics_come_close)
     for (int i = 0; i < 2; i++) {
         const char *model = cases[i].model;
         const char *train = pool_format(test_pool(), "%s --stop-after 1 --set curriculum.0.batch_size=%d %s",
-                                        cases[i].train, i ? 1 : 2, i ? "--set curriculum.0.sequence_length=45" : "");
+                                        cases[i].train, i ? 1 : 2, i ? "--set curriculum.0.sequence_length=46" : "");
         shell_ok(
             "rm -rf run exact fast && %s --device cpu && %s --device cuda --set numerics=exact --set output=exact && "
             "%s --device cuda --set output=fast",
