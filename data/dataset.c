@@ -5,6 +5,7 @@
 
 #include "core/json.h"
 #include "core/number.h"
+#include "data/chat.h"
 #include "data/pack.h"
 #include "data/paths.h"
 #include "data/records/selection.h"
@@ -72,7 +73,8 @@ static bool path_settle(Pool *pool, const Node *node, const char **path, Error *
 
 bool dataset_template_is_path(const Dataset *dataset)
 {
-    return dataset->chat_template && !strstr(dataset->chat_template, "{{") && !strstr(dataset->chat_template, "{%");
+    return dataset->chat_template && !strstr(dataset->chat_template, "{{") && !strstr(dataset->chat_template, "{%") &&
+           !chat_template_builtin(dataset->chat_template);
 }
 
 bool dataset_read(Pool *pool, const Node *node, Dataset *dataset, Error *error)
@@ -112,9 +114,38 @@ bool dataset_has_conversations(const Dataset *dataset)
     return any;
 }
 
-const char *source_reading_text(Pool *pool, const Source *source)
+const char *source_reading_text(Pool *pool, const Source *source, bool held_out)
 {
-    return input_files_describe(pool, source->files);
+    InputFiles files = held_out ? source->held_out_files : source->files;
+    const Store *store = (held_out ? source->held_out : source->training).store;
+    const char *forms = "";
+    for (int form = 0; form < FORMS; form++)
+        if (store->forms[form])
+            forms = pool_format(pool, "%s%s %s %s record%s", forms, forms[0] ? "," : ";",
+                                number_as_count(store->forms[form]).text, form_names[form],
+                                store->forms[form] == 1 ? "" : "s");
+    return pool_format(pool, "%s%s", input_files_describe(pool, files), files.any_records ? forms : "");
+}
+
+json_t *source_reading_write(const Source *source, bool held_out)
+{
+    const Store *store = (held_out ? source->held_out : source->training).store;
+    json_t *forms = json_object();
+    for (int form = 0; form < FORMS; form++)
+        if (store->forms[form])
+            json_object_set_new(forms, form_names[form], json_integer(store->forms[form]));
+    json_t *object = input_files_write(held_out ? source->held_out_files : source->files);
+    json_object_set_new(object, "forms", forms);
+    return object;
+}
+
+double source_counted_share(const Dataset *dataset, const Source *source)
+{
+    const Store *store = source->training.store;
+    int64_t tokens = column_size(store->tokens);
+    /* Nothing predicts the first token of a document that cannot see the one before. */
+    int64_t firsts = dataset->packing == PACKING_CONCAT ? 0 : column_size(store->ends);
+    return (double)(store_holds_conversations(store) ? store->counted_tokens : tokens - firsts) / (double)tokens;
 }
 
 int64_t dataset_bytes(const Dataset *dataset)

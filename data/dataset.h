@@ -51,7 +51,7 @@ typedef struct {
 
 MUST_CHECK bool dataset_read(Pool *pool, const Node *node, Dataset *dataset, Error *error);
 
-/* Whether `chat_template` is a file's path, and not the template itself. */
+/* Whether `chat_template` is a file's path, and neither the template itself nor a built-in one's name. */
 bool dataset_template_is_path(const Dataset *dataset);
 
 /* The index of a source, or -1. */
@@ -66,8 +66,14 @@ static inline bool stage_uses(const Stage *stage, int source)
 /* Before loading it may have. */
 bool dataset_has_conversations(const Dataset *dataset);
 
-/* On rank 0, for a loaded source, as in "qa.csv as CSV, in the form alpaca". */
-const char *source_reading_text(Pool *pool, const Source *source);
+/* On rank 0, how a loaded source's path or validation files were read, as in "qa.csv as CSV; 98 alpaca records". */
+const char *source_reading_text(Pool *pool, const Source *source, bool held_out);
+
+/* The same as a new object, with `formats`, `left_out` and `forms`. */
+json_t *source_reading_write(const Source *source, bool held_out);
+
+/* Of the tokens that its path gave, those that count in the loss. */
+double source_counted_share(const Dataset *dataset, const Source *source);
 
 /* The memory that a rank needs to read from the caches. */
 int64_t dataset_bytes(const Dataset *dataset);

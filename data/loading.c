@@ -21,7 +21,7 @@ typedef struct {
     bool in_pairs;
     const Vision *vision;
     Packing packing;
-    Split split; /* that a source's path gives, of a data set's folder */
+    DataSplit split; /* that a source's path gives, of a data set's folder */
 } Loader;
 
 bool dataset_load_template(Pool *pool, const Dataset *dataset, Tokenizer *tokenizer, Error *error)
@@ -29,7 +29,8 @@ bool dataset_load_template(Pool *pool, const Dataset *dataset, Tokenizer *tokeni
     if (!dataset->chat_template)
         return true;
     bool is_path = dataset_template_is_path(dataset);
-    Text text = {(char *)dataset->chat_template};
+    const char *builtin = chat_template_builtin(dataset->chat_template);
+    Text text = {(char *)(builtin ? builtin : dataset->chat_template)};
     const ChatTemplate *compiled = NULL;
     if ((is_path && !text_read(pool, dataset->chat_template, DOCUMENT_MOST_BYTES, &text, error)) ||
         !chat_template_compile(pool, text.bytes, is_path ? dataset->chat_template : "the template", &compiled, error)) {

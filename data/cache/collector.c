@@ -122,6 +122,7 @@ static bool record_close(Collector *collector, const Record *record, Error *erro
     if (fate == FATE_KEPT && record->is_conversation)
         conversation_keep(store, record);
     store->fates[fate]++;
+    store->forms[record->form] += fate == FATE_KEPT;
     store->characters += fate == FATE_KEPT ? collector->characters : 0;
     collector->fate = FATE_KEPT;
     collector->first_token = column_size(store->tokens);

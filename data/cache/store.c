@@ -21,6 +21,8 @@ void store_transfer_counts(Store *store, Table *table)
     for (int fate = 0; fate < FATES; fate++)
         if (fate != FATE_HELD_OUT || table_format_version(table) >= 2)
             table_count(table, fate_names[fate], &store->fates[fate]);
+    for (int form = 0; form < FORMS && table_format_version(table) >= 2; form++)
+        table_count(table, form_names[form], &store->forms[form]);
     table_count(table, "characters", &store->characters);
     table_count(table, "counted_tokens", &store->counted_tokens);
 }

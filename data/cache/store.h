@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/cache/gallery.h"
+#include "data/records/columns.h"
 #include "data/records/filters.h"
 
 typedef struct {
@@ -11,6 +12,7 @@ typedef struct {
     Column *index;          /* how many records end by every 1,024th token; NULL in format 1 */
     Column *keys;           /* of the records, if they were deduplicated; NULL in format 1 */
     int64_t fates[FATES];   /* the records that met each */
+    int64_t forms[FORMS];   /* of those that were kept; all 0 in format 1 */
     int64_t characters;     /* in those that were kept */
     int64_t counted_tokens; /* in conversations */
     Gallery gallery;

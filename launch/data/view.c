@@ -56,6 +56,11 @@ static void text_print(const Session *session, Text text)
     }
 }
 
+void view_print_text(const Session *session, const char *text)
+{
+    text_print(session, text_of(text));
+}
+
 static void text_flush(View *view)
 {
     text_print(view->session, buffer_text(&view->text));
@@ -137,10 +142,10 @@ static void heading_print(const View *view, int64_t row)
     for (int64_t at = row * length; at < (row + 1) * length; at++)
         counted += batch->targets[at] != IGNORED_TARGET;
     session_print(view->session, "row %lld from '", (long long)row + 1);
-    text_print(view->session, text_of(view->dataset->names.items[batch->sources[row]]));
+    view_print_text(view->session, view->dataset->names.items[batch->sources[row]]);
     if (view->labels.count) {
         session_print(view->session, "': " COUNTED_OPEN);
-        text_print(view->session, text_of(view->labels.items[batch->targets[row]]));
+        view_print_text(view->session, view->labels.items[batch->targets[row]]);
         session_print(view->session, COUNTED_CLOSE);
     } else {
         session_print(view->session, "': %s tokens, %s counted, %s of padding",

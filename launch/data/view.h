@@ -6,3 +6,6 @@
 
 /* Prints a line for each document. Text can neither steer a terminal nor pass for one of the marks. */
 void batch_view(const Session *session, const Job *job, const Batch *batch);
+
+/* Prints a name or other text of the user's in the same way. */
+void view_print_text(const Session *session, const char *text);

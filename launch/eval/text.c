@@ -114,7 +114,7 @@ bool text_evaluate(const Session *session, const EvalSettings *settings, Error *
     if (!inference_open(session, &settings->inference, true, inference, error) ||
         !text_source_load(inference, settings, &dataset, &shape, error))
         return false;
-    log_notice(session->log, "reading %s", source_reading_text(session->pool, dataset.sources));
+    log_notice(session->log, "reading %s", source_reading_text(session->pool, dataset.sources, false));
     inference->reserve = batch_bytes(shape) + dataset_bytes(&dataset);
     if (!model_load(inference, &dataset, shape, error))
         return false;

@@ -36,6 +36,7 @@ static const Field options[] = {
 static bool dry_run(const Session *session, const Settings *settings, const Job *job, Plan *plan, Error *error)
 {
     Start start;
+    report_sources(session->log, job);
     if ((!job->is_outline &&
          !world_agree(session->world, start_find(session->pool, job, session->log, &start, error), error)) ||
         !dry_run_report(session, job, plan, error))

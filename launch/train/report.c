@@ -15,6 +15,30 @@ static void stage_warn(Log *log, const Stage *stage, const Model *model)
         log_notice(log, "stage '%s' ends within its warm-up and never reaches its peak rate", stage->name);
 }
 
+static void source_report(Log *log, const Dataset *dataset, const Source *source)
+{
+    Pool pool = {0};
+    log_notice(log, "source '%s' reads %s", source->name, source_reading_text(&pool, source, false));
+    if (source->validation)
+        log_notice(log, "source '%s' holds out %s", source->name, source_reading_text(&pool, source, true));
+    const char *counted =
+        pool_format(&pool, "; %.3g%% count in the loss", 100.0 * source_counted_share(dataset, source));
+    log_notice(log, "source '%s': %d file%s, %s %s to train on and %s held out%s", source->name, source->file_count,
+               plural(source->file_count), number_as_count(source->training.count).text, counted_unit(dataset->vision),
+               number_as_count(source->held_out.count).text, vision_classifies(dataset->vision) ? "" : counted);
+    int64_t repeated = source->training.store->fates[FATE_HELD_OUT];
+    if (repeated)
+        log_notice(log, "source '%s' leaves out %s record%s that its validation has too", source->name,
+                   number_as_count(repeated).text, plural(repeated));
+    pool_free(&pool);
+}
+
+void report_sources(Log *log, const Job *job)
+{
+    for (int i = 0; !job->is_outline && i < job->recipe.data.names.count; i++)
+        source_report(log, &job->recipe.data, &job->recipe.data.sources[i]);
+}
+
 void report_start(const Training *training)
 {
     Pool pool = {0};
@@ -31,12 +55,7 @@ void report_start(const Training *training)
     log_notice(training->log, "%s parameters on %d rank%s %s, %s numerics, %s a rank",
                number_as_count(model_size(&job->model)).text, world->size, plural(world->size), workers,
                numerics_names[training->plan->numerics.choice], number_as_size(training->plan->neediest->peak).text);
-    for (int i = 0; i < job->recipe.data.names.count; i++) {
-        const Source *source = &job->recipe.data.sources[i];
-        log_notice(training->log, "source '%s': %d file%s, %s %s to train on and %s held out", source->name,
-                   source->file_count, plural(source->file_count), number_as_count(source->training.count).text,
-                   counted_unit(job->model.vision), number_as_count(source->held_out.count).text);
-    }
+    report_sources(training->log, job);
     for (int i = 0; i < job->recipe.curriculum.count; i++)
         stage_warn(training->log, &job->recipe.curriculum.stages[i], job->stage_models[i]);
     pool_free(&pool);

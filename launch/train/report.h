@@ -17,3 +17,6 @@ json_t *memory_describe(const MemoryPlan *memory);
 
 /* 0 if that depends on data that has not been read. */
 int64_t job_steps(const Job *job);
+
+/* How each source was read, and how much of it is trained on. */
+void report_sources(Log *log, const Job *job);

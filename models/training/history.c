@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/json.h"
+#include "data/misreading.h"
 #include "data/pack.h"
 #include "models/families/families.h"
 #include "models/training/freezing.h"
@@ -15,6 +16,7 @@ typedef struct {
     Recipe before;
     Model model_before;
     Error *error;
+    bool is_final; /* no change to the recipe would mend the difference */
 } Comparison;
 
 /* `detail` follows the key. Without one, the message quotes the checkpoint's value. */
@@ -110,12 +112,23 @@ static bool tokens_compare(Comparison *comparison, const char *name)
     if (text_is(node_get(node_get(node_get(recorded, "sources"), name), "sha256"),
                 now->sources[index].training.digest.hex))
         return true;
-    const char *cause = dataset_changed_key(&comparison->pool, now, name, &comparison->before.data, recorded);
-    return cause
-               ? change_refuse(comparison, cause, "was different")
-               : change_refuse(comparison, key,
-                               now->vision ? "had other text, images or processor settings, or another share held out,"
-                                           : "had other text, or another share held out,");
+    const char *changed = dataset_changed_key(&comparison->pool, now, name, &comparison->before.data, recorded);
+    if (changed)
+        return change_refuse(comparison, changed, "was different");
+    Misreading misreading =
+        misreading_find(&comparison->pool, &comparison->job->companions.tokenizer, &now->sources[index], false,
+                        (RecordedData){&comparison->before.data, recorded});
+    const char *other = now->vision ? "had other text, images or processor settings, or another share held out,"
+                                    : "had other text, or another share held out,";
+    change_refuse(comparison, key, misreading.is_certain ? "was misread" : other);
+    comparison->is_final = misreading.is_certain;
+    if (misreading.is_certain)
+        error_append(comparison->error, pool_format(&comparison->pool, ": an earlier MINX %s", misreading.deed));
+    else if (misreading.deed)
+        error_append(
+            comparison->error,
+            pool_format(&comparison->pool, " (if its files are the same, an earlier MINX %s)", misreading.deed));
+    return false;
 }
 
 static int64_t share_before(const Comparison *comparison, int stage, int source)
@@ -219,12 +232,13 @@ bool history_check_model(const Job *job, const Snapshot *snapshot, Error *error)
     return ok;
 }
 
-bool history_check(const Job *job, const Snapshot *snapshot, Error *error)
+bool history_check(const Job *job, const Snapshot *snapshot, bool *is_final, Error *error)
 {
     Comparison comparison = {.job = job, .snapshot = snapshot, .error = error};
     bool ok = recipe_read(&comparison.pool, snapshot->recipe, &comparison.before, error) &&
               origins_compare(&comparison) && models_compare(&comparison, base_config(snapshot), true) &&
               settings_compare(&comparison) && stages_compare(&comparison);
+    *is_final = comparison.is_final;
     pool_free(&comparison.pool);
     return ok;
 }

@@ -6,5 +6,6 @@
 /* Refuses another tokenizer, or a model that computes something else than the checkpoint's, naming the key. */
 MUST_CHECK bool history_check_model(const Job *job, const Snapshot *snapshot, Error *error);
 
-/* Refuses a recipe that would have changed a step already trained, naming the key. */
-MUST_CHECK bool history_check(const Job *job, const Snapshot *snapshot, Error *error);
+/* Refuses a recipe that would have changed a step already trained, naming the key. That `is_final` if an earlier
+ * MINX had misread the data, so that no recipe gives those steps now. */
+MUST_CHECK bool history_check(const Job *job, const Snapshot *snapshot, bool *is_final, Error *error);

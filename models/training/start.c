@@ -82,8 +82,12 @@ static bool start_resume(Pool *pool, const Job *job, Log *log, Start *start, Err
                           "%s already holds a run that is not a fork of %s; drop the fork to resume that run, or give "
                           "the fork a new output with --set output=FOLDER",
                           recipe->output, recipe->fork);
-    if (!history_check(job, snapshot, error)) {
-        error_append(error, "; restore it, set another output, or start from that checkpoint with --fork");
+    bool is_final = false;
+    if (!history_check(job, snapshot, &is_final, error)) {
+        error_append(
+            error, is_final
+                       ? "; set another output to start again, and add --fork with that checkpoint to keep its weights"
+                       : "; restore it, set another output, or start from that checkpoint with --fork");
         return false;
     }
     bool ok = start_after(pool, job, snapshot, start, error);
@@ -126,7 +130,8 @@ static bool start_fork(Pool *pool, const Job *job, Log *log, Start *start, Error
                                  (json_int_t)parent->step, "fingerprint", json_text(parent->fingerprint)));
     start->progress.started_from = json_kept(pool, parent->started_from);
     Error difference = {0};
-    if (parent->step < curriculum_steps(&job->recipe.curriculum) && history_check(job, parent, &difference)) {
+    if (parent->step < curriculum_steps(&job->recipe.curriculum) &&
+        history_check(job, parent, &(bool){false}, &difference)) {
         log_notice(log, "forking %s: the recipe begins with its %lld steps and goes on from there", folder,
                    (long long)parent->step);
         return start_continue(pool, job, start, error);

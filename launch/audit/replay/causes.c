@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/json.h"
+#include "data/misreading.h"
 #include "launch/audit/dossier/differences.h"
 #include "launch/audit/dossier/jobs.h"
 #include "models/training/provenance.h"
@@ -55,6 +56,18 @@ static void recipe_compare(Drifts *drifts)
     }
 }
 
+/* What an earlier MINX had to do with other data, as the end of a sentence. */
+static const char *misreading_text(const Drifts *drifts, const Source *source, bool held_out)
+{
+    RecordedData recorded = {&drifts->replay->recorded.data, drifts->witness->snapshot.data};
+    Misreading misreading =
+        misreading_find(drifts->pool, &drifts->replay->job.companions.tokenizer, source, held_out, recorded);
+    if (!misreading.deed)
+        return "";
+    return pool_format(drifts->pool, "; %sthe run's MINX %s",
+                       misreading.is_certain ? "" : "if its files are the same, ", misreading.deed);
+}
+
 static void corpus_compare(Drifts *drifts, const Source *source, bool held_out, int shows)
 {
     const json_t *sources = json_object_get(json_object_get(drifts->witness->manifest, "data"), "sources");
@@ -65,11 +78,11 @@ static void corpus_compare(Drifts *drifts, const Source *source, bool held_out, 
         drift_add(drifts, CAUSE_DATA, shows,
                   pool_format(drifts->pool,
                               "the source '%s' has other %s: %s tokens with the SHA-256 %.16s here, and %s with %.16s "
-                              "in the run",
+                              "in the run%s",
                               source->name, held_out ? "held-out data" : "data", number_as_count(corpus->count).text,
                               corpus->digest.hex,
                               number_as_count(count_at(facts, held_out ? "validation_tokens" : "tokens")).text,
-                              recorded));
+                              recorded, misreading_text(drifts, source, held_out)));
 }
 
 static void data_compare(Drifts *drifts)

@@ -49,7 +49,7 @@ static void history_inspect(Inspection *inspection, const Saved *saved, const Sa
     Job job;
     Error error;
     if (saved_job(&pool, before, &job, &error) && saved_job(&pool, saved, &job, &error) &&
-        !history_check(&job, &before->snapshot, &error))
+        !history_check(&job, &before->snapshot, &(bool){false}, &error))
         fault_add(inspection, (Fault){path_join(inspection->pool, saved->folder, CHECKPOINT_MANIFEST), "recipe"}, "%s",
                   error.message);
     pool_free(&pool);
@@ -65,7 +65,7 @@ static void resolved_inspect(Inspection *inspection, const Job *job, const Saved
     if (!saved_job(pool, newest, &saved, &error))
         return;
     bool finished = curriculum_steps(&job->recipe.curriculum) <= newest->step;
-    bool allowed = !finished && history_check(job, &newest->snapshot, &error);
+    bool allowed = !finished && history_check(job, &newest->snapshot, &(bool){false}, &error);
     Differences differences =
         differences_find(pool, facts_describe(pool, job, NULL), facts_describe(pool, &saved, NULL));
     for (const Difference *item = differences.items; item < differences.items + differences.count; item++) {

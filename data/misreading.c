@@ -1,0 +1,188 @@
+#include "data/misreading.h"
+
+#include <string.h>
+
+#include "core/number.h"
+
+/* The files that rules 1 read as records. All others they took for text. */
+#define RULES_1_RECORDS "*.@(@(jsonl|ndjson)?(.gz|.zst|.zstd)|json.@(gz|zst|zstd))"
+
+enum { BLOCK_TOKENS = 64 * KIB };
+
+typedef struct {
+    Pool *pool;
+    const Tokenizer *tokenizer;
+    const Source *before;
+    const Corpus *corpus;
+    InputFiles files;
+    bool has_same_name; /* its path ends as it did, so its files are presumably the same */
+    const char *digest; /* as recorded */
+
+    /* From the run's own cache, if that still lies beside the new one. */
+    int64_t same_ids, same_flags; /* how many tokens the two begin with alike, or -1 */
+    int32_t ids_then[2], id_now;  /* the last id that they share, and then the first that differ; -1 for none */
+} Inquiry;
+
+static const char *text_at(const Node *map, const char *key)
+{
+    const Node *node = node_get(map, key);
+    return node && node->text ? node->text : "";
+}
+
+static const char *bounds_blame(const Inquiry *inquiry)
+{
+    return strcmp(inquiry->digest, inquiry->corpus->stream_digest.hex) == 0
+               ? "took an end token inside a record for the end of a document"
+               : NULL;
+}
+
+static const char *format_blame(const Inquiry *inquiry)
+{
+    for (int i = 0; inquiry->has_same_name && !inquiry->before->reading.format && i < inquiry->files.count; i++) {
+        const InputFile *file = &inquiry->files.items[i];
+        if (file->format > FORMAT_TEXT && !file_name_matches(file->name, RULES_1_RECORDS))
+            return pool_format(inquiry->pool, "took %s for plain text, though it is %s", file->name,
+                               file_formats[file->format].title);
+    }
+    return NULL;
+}
+
+static const char *folder_blame(const Inquiry *inquiry)
+{
+    Names left_out = inquiry->files.left_out;
+    if (!inquiry->has_same_name || !left_out.count)
+        return NULL;
+    return pool_format(inquiry->pool, "read all of the data set's folder, with %s%s", left_out.items[0],
+                       left_out.count > 1 ? " and other files that do not belong" : "");
+}
+
+static const char *validation_blame(const Inquiry *inquiry)
+{
+    int64_t repeated = inquiry->corpus->store->fates[FATE_HELD_OUT];
+    if (!repeated || !inquiry->before->validation)
+        return NULL;
+    return pool_format(inquiry->pool, "also trained on %s of the validation records", number_as_count(repeated).text);
+}
+
+static const char *mask_blame(const Inquiry *inquiry)
+{
+    if (inquiry->same_ids < 0 || inquiry->ids_then[1] != inquiry->id_now || inquiry->same_flags == inquiry->same_ids ||
+        inquiry->same_flags < 0)
+        return NULL;
+    return pool_format(inquiry->pool, "gave the same tokens a wrong loss mask, first at token %s",
+                       number_as_count(inquiry->same_flags).text);
+}
+
+static const char *repeat_blame(const Inquiry *inquiry)
+{
+    int32_t id = inquiry->ids_then[1];
+    bool frames = id >= 0 && (id == inquiry->tokenizer->begin_token || id == inquiry->tokenizer->end_token);
+    if (!frames || id != inquiry->ids_then[0])
+        return NULL;
+    Text name = tokenizer_name(inquiry->tokenizer, id);
+    return pool_format(inquiry->pool, "added a second %.*s to records that had one", (int)name.size, name.bytes);
+}
+
+static const char *deed_guess(const Inquiry *inquiry)
+{
+    const Tokenizer *tokenizer = inquiry->tokenizer;
+    const char *deed = strcmp(tokenizer->encoding.hex, tokenizer->digest.hex) != 0
+                           ? "gave them other ids than transformers' tokenizer does, or another loss mask"
+                           : "gave them other ids or another loss mask";
+    if (inquiry->ids_then[1] == inquiry->id_now)
+        return deed;
+    return pool_format(inquiry->pool, "%s; token %s had the id %d, and now has %d", deed,
+                       number_as_count(inquiry->same_ids).text, inquiry->ids_then[1], inquiry->id_now);
+}
+
+/* How many values of `width` bytes two columns begin with alike, or -1 if one cannot be read. */
+static int64_t columns_compare(const Column *a, const Column *b, int64_t width)
+{
+    Pool pool = {0};
+    char *first = pool_take(&pool, BLOCK_TOKENS, (size_t)width);
+    char *second = pool_take(&pool, BLOCK_TOKENS, (size_t)width);
+    int64_t count = min_i64(column_size(a), column_size(b));
+    int64_t same = 0;
+    for (int64_t start = 0; same == start && start < count; start += BLOCK_TOKENS) {
+        Range block = range_piece(count, start, BLOCK_TOKENS);
+        Error unread;
+        int64_t bytes = 0;
+        bool read = column_read(a, block, first, &unread) && column_read(b, block, second, &unread);
+        while (bytes < block.count * width && first[bytes] == second[bytes])
+            bytes++;
+        same = read ? same + bytes / width : -1;
+    }
+    pool_free(&pool);
+    return same;
+}
+
+static int32_t id_at(const Column *tokens, int64_t place)
+{
+    int32_t id = 0;
+    Error unread;
+    bool exists = range_contains((Range){0, column_size(tokens)}, place);
+    return exists && column_read(tokens, (Range){place, 1}, &id, &unread) ? id : -1;
+}
+
+static void caches_compare(Inquiry *inquiry, const char *version)
+{
+    Pool pool = {0};
+    const Store *now = inquiry->corpus->store;
+    const char *folder = path_join(&pool, path_parent(&pool, inquiry->corpus->folder), version);
+    Store then;
+    Error gone;
+    if (!strchr(version, '/') && store_open(&pool, path_join(&pool, folder, STORE_FILE), NULL, &then, &gone)) {
+        int64_t same = inquiry->same_ids = columns_compare(then.tokens, now->tokens, sizeof(int32_t));
+        if (store_holds_conversations(&then) && store_holds_conversations(now))
+            inquiry->same_flags = columns_compare(then.counted, now->counted, sizeof(bool));
+        inquiry->ids_then[0] = id_at(then.tokens, same - 1);
+        inquiry->ids_then[1] = id_at(then.tokens, same);
+        inquiry->id_now = id_at(now->tokens, same);
+    }
+    pool_free(&pool);
+}
+
+static const char *last_part(Pool *pool, const Node *paths)
+{
+    const char *path = paths && paths->text ? path_resolve(pool, path_from_user(pool, paths->folder, paths->text)) : "";
+    return strrchr(path, '/') ? strrchr(path, '/') : path;
+}
+
+Misreading misreading_find(Pool *pool, const Tokenizer *tokenizer, const Source *source, bool held_out,
+                           RecordedData recorded)
+{
+    static const char *(*const blames[])(const Inquiry *) = {bounds_blame,     format_blame, folder_blame,
+                                                             validation_blame, mask_blame,   repeat_blame};
+    int index = dataset_find(recorded.dataset, source->name);
+    const Corpus *corpus = held_out ? &source->held_out : &source->training;
+    int64_t rules = 0;
+    bool is_older = !number_parse_integer(text_at(recorded.manifest, "rules"), &rules) || rules < PREPARATION_RULES;
+    if (index < 0 || !corpus->store || !is_older)
+        return (Misreading){0};
+    const Node *facts = node_get(node_get(recorded.manifest, "sources"), source->name);
+    const Source *before = &recorded.dataset->sources[index];
+    bool has_own_files = held_out && source->validation;
+    Inquiry inquiry = {
+        .pool = pool,
+        .tokenizer = tokenizer,
+        .before = before,
+        .corpus = corpus,
+        .files = has_own_files ? source->held_out_files : source->files,
+        .has_same_name = strcmp(last_part(pool, has_own_files ? source->validation : source->path),
+                                last_part(pool, has_own_files ? before->validation : before->path)) == 0,
+        .digest = text_at(facts, held_out ? "validation_sha256" : "sha256"),
+        .same_ids = -1,
+        .same_flags = -1,
+        .ids_then = {-1, -1},
+        .id_now = -1,
+    };
+    caches_compare(&inquiry, text_at(facts, has_own_files ? "validation_version" : "version"));
+    /* If the caches agree, another share is held out. */
+    bool caches_agree = inquiry.same_ids >= 0 && inquiry.ids_then[1] == inquiry.id_now;
+    for (int i = 0; i < COUNT_OF(blames); i++) {
+        const char *deed = blames[i](&inquiry);
+        if (deed)
+            return (Misreading){deed, .is_certain = true};
+    }
+    return (Misreading){caches_agree ? NULL : deed_guess(&inquiry)};
+}
