@@ -86,9 +86,11 @@ static const char *repeat_blame(const Inquiry *inquiry)
 static const char *deed_guess(const Inquiry *inquiry)
 {
     const Tokenizer *tokenizer = inquiry->tokenizer;
-    const char *deed = strcmp(tokenizer->encoding.hex, tokenizer->digest.hex) != 0
-                           ? "gave them other ids than transformers' tokenizer does, or another loss mask"
-                           : "gave them other ids or another loss mask";
+    const char *deed = "gave them other ids or another loss mask";
+    if (inquiry->corpus->store->gallery.vision)
+        deed = "gave them other pixels, other ids or another loss mask";
+    else if (strcmp(tokenizer->encoding.hex, tokenizer->digest.hex) != 0)
+        deed = "gave them other ids than transformers' tokenizer does, or another loss mask";
     if (inquiry->ids_then[1] == inquiry->id_now)
         return deed;
     return pool_format(inquiry->pool, "%s; token %s had the id %d, and now has %d", deed,
@@ -178,7 +180,8 @@ Misreading misreading_find(Pool *pool, const Tokenizer *tokenizer, const Source 
     };
     caches_compare(&inquiry, text_at(facts, has_own_files ? "validation_version" : "version"));
     /* If the caches agree, another share is held out. */
-    bool caches_agree = inquiry.same_ids >= 0 && inquiry.ids_then[1] == inquiry.id_now;
+    bool caches_agree =
+        inquiry.same_ids >= 0 && inquiry.ids_then[1] == inquiry.id_now && !corpus->store->gallery.vision;
     for (int i = 0; i < COUNT_OF(blames); i++) {
         const char *deed = blames[i](&inquiry);
         if (deed)

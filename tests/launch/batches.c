@@ -53,6 +53,35 @@ Test(batches, a_run_refuses_to_drop_many_records_and_then_keeps_to_its_choice)
     expect_exit(shell_run("minx-train %s --stop-after 3", narrow), 0, "drops 25 of its 40 conversations");
 }
 
+Test(batches, a_runs_first_lines_say_how_each_source_was_read_and_what_counts)
+{
+    text_put("d/README.md", "About");
+    text_put("d/train.csv", "instruction,output\nab,c\nde,f\nab,c\ngh,i\n");
+    text_put("d/test.jsonl", "{\"instruction\": \"gh\", \"output\": \"i\"}");
+    const char *options =
+        "recipe.yaml --set 'data.sources.qa={path: d, validation: d/test.jsonl, filters: {deduplicate: true}}' "
+        "--set 'data.chat_template=\"{% for m in messages %}{{ m.content }}.{% endfor %}\"'";
+    Run run = shell_ok("minx-train --stop-after 1 %s", options);
+    expect_exit(run, 0,
+                "source 'qa' reads d/train.csv as CSV, leaving out d/README.md and d/test.jsonl; 2 alpaca records");
+    expect_exit(run, 0, "source 'qa' holds out d/test.jsonl as JSON Lines; 1 alpaca record\n");
+    /* Of "ab.c." and the end token, the last three count. */
+    expect_exit(run, 0, "2 files, 12 tokens to train on and 6 held out; 50% count in the loss");
+    expect_exit(run, 0, "source 'qa' leaves out 1 record that its validation has too");
+    expect_exit(run, 0, "source 'text' reads text.txt as text\n");
+    json_t *source = json_at(json_of(shell_ok("minx-data prepare --json %s", options).out), "sources.qa");
+    cr_expect(INTEGER_AT(source, "forms.alpaca") == 2 && INTEGER_AT(source, "formats.csv") == 1 &&
+              INTEGER_AT(source, "records.in_validation") == 1 && INTEGER_AT(source, "validation.formats.jsonl") == 1);
+}
+
+Test(batches, a_template_may_be_a_built_in_ones_name_also_in_the_resolved_recipe)
+{
+    text_put("a.jsonl", "{\"instruction\": \"a\", \"output\": \"b\"}");
+    shell_ok("minx-train " LETTERS "--set data.chat_template=chatml --set curriculum.0.sequence_length=80 "
+             "--set curriculum.1.sequence_length=80 --stop-after 1");
+    EXPECT_CONTAINS(shell_ok("minx-data batch run/recipe.resolved.yaml").out, "<|im_start|>assistant\\n«b<|im_end|>");
+}
+
 Test(batches, the_metrics_count_the_targets_of_each_step)
 {
     shell_ok("minx-train " SUMS "--stop-after 2");

@@ -1,0 +1,86 @@
+/* Runs and token caches that the first release wrote, in tests/fixtures/released-1. */
+#include "data/cache/store.h"
+#include "tests/launch/audited.h"
+
+static void released_enter(void)
+{
+    shell_enter();
+    shell_ok("cp -R \"$FIXTURES\"/released-1/* . && cp -R \"$FIXTURES/tokenizers/gpt2\" tokenizer && chmod -R u+w . && "
+             "sed -i \"s|/tmp/released-1|$PWD|\" */recipe.resolved.yaml");
+}
+
+TestSuite(released, .init = released_enter, .fini = suite_leave, .timeout = 600);
+
+/* It has documents that are packed apart, a validation that shares no record, and many overlong conversations. */
+Test(released, a_run_whose_batches_were_right_resumes_and_replays_bit_for_bit)
+{
+    cr_expect_str_eq(TEXT_AT(audit_of(0, "replay sound"), "verdict"), "identical");
+    expect_exit(shell_run("minx-train sound.yaml --set output=new"), 2, "would drop 4 of its 15 conversations");
+    expect_exit(shell_run("minx-train sound.yaml --stop-after 4"), 0, "resuming after step 3");
+    shell_ok("mpirun -n 2 minx-train sound.yaml && mkdir unbroken && mv unbroken.jsonl unbroken/metrics.jsonl");
+    json_t *resumed = metrics_of("sound");
+    for (size_t i = 0; i < json_array_size(resumed); i++) {
+        json_object_del(json_array_get(resumed, i), "counted_tokens");
+        json_object_del(json_array_get(resumed, i), "val_losses");
+    }
+    cr_expect(json_array_size(resumed) == 6 && json_equal(resumed, metrics_of("unbroken")));
+    cr_expect_str_eq(
+        TEXT_AT(json_in("sound/checkpoints/step-00000006/manifest.json"), "curriculum_hash"),
+        TEXT_AT(json_in(SOURCE_FOLDER "/tests/fixtures/released-1/sound/checkpoints/step-00000003/manifest.json"),
+                "curriculum_hash"));
+    json_t *replay = audit_of(0, "replay sound");
+    cr_expect(INTEGER_AT(replay, "agreeing_steps") == 6 && json_array_size(json_at(replay, "notes")) == 0);
+    audit_of(0, "verify sound");
+}
+
+Test(released, a_replay_names_each_way_in_which_a_run_misread_its_data)
+{
+    static const char *const causes[] = {
+        "took an end token inside a record for the end of a document",
+        "added a second </s> to records that had one",
+        "read all of the data set's folder, with ",
+        "gave the same tokens a wrong loss mask",
+        "also trained on 6 of the validation records",
+        "table.csv for plain text, though it is CSV",
+    };
+    json_t *replay = audit_of(1, "replay misread --set data.cache=tokens");
+    cr_expect_str_eq(TEXT_AT(replay, "cause"), "data");
+    cr_assert_eq(json_array_size(json_at(replay, "reasons")), COUNT_OF(causes));
+    for (int i = 0; i < COUNT_OF(causes); i++)
+        EXPECT_CONTAINS(json_string_value(json_array_get(json_at(replay, "reasons"), (size_t)i)), causes[i]);
+    EXPECT_CONTAINS(TEXT_AT(audit_of(1, "replay misread"), "reasons.3"),
+                    "if its files are the same, the run's MINX gave them other ids or another loss mask");
+}
+
+Test(released, such_a_run_stops_with_the_cause_and_goes_on_as_a_fork)
+{
+    const char *train = "minx-train misread.yaml --set data.sources.mask.overlong=drop";
+    const char *before = folder_state("misread/checkpoints");
+    Run run = shell_run("%s", train);
+    expect_exit(run, 2, "data.sources.bounds was misread in the 3 steps");
+    expect_exit(run, 2,
+                "an earlier MINX took an end token inside a record for the end of a document; set another output");
+    cr_expect_str_eq(folder_state("misread/checkpoints"), before);
+    shell_ok("%s --set output=mended --fork misread --stop-after 2", train);
+    cr_expect_eq(INTEGER_AT(json_in("mended/checkpoints/step-00000002/manifest.json"), "updates"), 5);
+    cr_expect_str_eq(TEXT_AT(audit_of(0, "replay mended"), "verdict"), "identical");
+}
+
+Test(released, a_token_cache_opens_whole)
+{
+    Store stores[2];
+    Names folders;
+    ASSERT_OK(folder_list(test_pool(), "tokens", &folders, test_error()) && folders.count == COUNT_OF(stores));
+    for (int i = 0; i < COUNT_OF(stores); i++)
+        ASSERT_OK(store_open(test_pool(), pool_format(test_pool(), "tokens/%s/tokens.h5", folders.items[i]), NULL,
+                             &stores[i], test_error()));
+    const Store *documents = &stores[store_holds_conversations(&stores[0])];
+    const Store *chats = &stores[!store_holds_conversations(&stores[0])];
+    int64_t end = 0;
+    int32_t ids[239];
+    ASSERT_OK(store_boundary(chats, 22, &end, test_error()) &&
+              column_read(documents->tokens, (Range){0, COUNT_OF(ids)}, ids, test_error()));
+    /* As the release reported them. */
+    cr_expect(chats->fates[FATE_KEPT] == 22 && end == 232 && column_size(chats->counted) == 232);
+    cr_expect(documents->fates[FATE_KEPT] == 30 && column_size(documents->tokens) == 239 && ids[237] == ids[238]);
+}
