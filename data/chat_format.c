@@ -6,6 +6,8 @@
 #define SAMPLE "sample"
 #define SAMPLE_CALL_ID "call00001" /* Mistral's templates demand nine characters */
 
+enum { SAMPLE_MOST_STEPS = 2000000 }; /* so that a template which never ends does not hold up its opening */
+
 const char *const role_names[ROLE_OTHER] = {"system", "user", "assistant", "tool"};
 
 int64_t text_common_start(Text a, Text b)
@@ -60,11 +62,12 @@ static json_t *sample_render(Pool *pool, const ChatDialect *dialect, const char 
         json_array_append_new(messages, message_sample(dialect, *letter));
     if (last)
         json_object_set_new(json_array_get(messages, strlen(letters) - 1), "content", last);
+    Chat chat = {messages, .most_steps = SAMPLE_MOST_STEPS};
     Error refusal;
-    if (dialect_trace(pool, dialect, (Chat){messages}, traced, &refusal))
+    if (dialect_trace(pool, dialect, chat, traced, &refusal))
         return messages;
     json_array_insert_new(messages, 0, message_sample(dialect, 's'));
-    return dialect_trace(pool, dialect, (Chat){messages}, traced, &refusal) ? messages : NULL;
+    return dialect_trace(pool, dialect, chat, traced, &refusal) ? messages : NULL;
 }
 
 json_t *dialect_sample(Pool *pool, const ChatDialect *dialect, const char *letters, TracedText *traced)

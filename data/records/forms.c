@@ -163,17 +163,29 @@ static bool system_add(const Reader *reader, size_t *first_counted)
     return true;
 }
 
+static bool variables_read(const Reader *reader)
+{
+    static const char *const reserved[] = {"messages", "add_generation_prompt", "continue_final_message",
+                                           "chat_template"};
+    const char *name = column_name(reader, COLUMN_TEMPLATE_KWARGS);
+    json_t **variables = &reader->example->chat.variables;
+    if (!column_json(reader, COLUMN_TEMPLATE_KWARGS, variables))
+        return false;
+    for (int i = 0; i < COUNT_OF(reserved); i++)
+        if (member_of(*variables, reserved[i]) && !json_is_false(member_of(*variables, reserved[i])))
+            return FAIL_INPUT(reader->error, "'%s' cannot set %s in training; remove that key", name, reserved[i]);
+    return !*variables || json_is_object(*variables) ||
+           FAIL_INPUT(reader->error, "'%s' must be an object of names and values", name);
+}
+
 /* Adds what goes with the messages in any form. Those before `first_counted` are a prompt. */
 static bool chat_finish(const Reader *reader, size_t first_counted)
 {
     Example *example = reader->example;
     Chat *chat = &example->chat;
     if (!system_add(reader, &first_counted) || !column_json(reader, COLUMN_TOOLS, &chat->tools) ||
-        !column_json(reader, COLUMN_TEMPLATE_KWARGS, &chat->variables))
+        !variables_read(reader))
         return false;
-    if (chat->variables && !json_is_object(chat->variables))
-        return FAIL_INPUT(reader->error, "'%s' must be an object of names and values",
-                          column_name(reader, COLUMN_TEMPLATE_KWARGS));
     if (example->form == FORM_SHAREGPT)
         tools_wrap(reader->pool, chat);
     example->wishes = POOL_NEW(reader->pool, signed char, (int64_t)json_array_size(chat->messages));
@@ -208,11 +220,18 @@ static bool value_is_messages(const json_t *value)
                               (strstr(text, "\"from\"") && strstr(text, "\"value\"")));
 }
 
+static bool column_has_any(const Reader *reader, ColumnId column)
+{
+    const json_t *value = column_of(reader, column);
+    const char *text = json_string_value(value);
+    return text ? text[strspn(text, "[]{} \t\r\n")] != 0 : json_array_size(value) || json_object_size(value);
+}
+
 static bool completion_read(const Reader *reader, ColumnId column)
 {
     const json_t *prompt = column_of(reader, COLUMN_PROMPT);
     const json_t *completion = column_of(reader, COLUMN_COMPLETION);
-    if ((json_is_number(completion) || json_is_array(prompt) != json_is_array(completion)) &&
+    if (json_is_array(prompt) != json_is_array(completion) &&
         !(value_is_messages(prompt) && value_is_messages(completion)))
         return FAIL_INPUT(reader->error, "prompt and completion must both be strings, or both lists of messages");
     if (value_is_messages(prompt) && value_is_messages(completion)) {
@@ -223,9 +242,7 @@ static bool completion_read(const Reader *reader, ColumnId column)
         return messages_adopt(reader, COLUMN_COMPLETION) && chat_finish(reader, first_counted);
     }
     for (ColumnId extra = COLUMN_SYSTEM; extra <= COLUMN_TEMPLATE_KWARGS; extra++)
-        if (column_is_filled(reader, extra) &&
-            (json_is_string(column_of(reader, extra)) || json_array_size(column_of(reader, extra)) ||
-             json_object_size(column_of(reader, extra))))
+        if (column_has_any(reader, extra))
             return FAIL_INPUT(reader->error,
                               "a prompt and a completion that are strings go through no chat template, so '%s' would "
                               "be lost. Make a chat of them with the source's columns: {instruction: %s, output: %s}, "
@@ -341,7 +358,7 @@ static const char *keys_list(const Reader *reader)
         if (!is_renamed)
             POOL_APPEND(reader->pool, keys.items, keys.count, key);
     }
-    return keys.count ? text_list(reader->pool, keys) : "it has none";
+    return keys.count ? text_list(reader->pool, keys) : "missing, since it has none";
 }
 
 static bool form_refuse(const Reader *reader, const FormRule *named)
@@ -359,9 +376,9 @@ static bool form_refuse(const Reader *reader, const FormRule *named)
                               column_name(reader, missing), column_fields[missing].key, keys_list(reader));
     }
     return FAIL_INPUT(reader->error,
-                      "this record has no 'text', no 'messages', and no 'prompt' with a 'completion'; set the source's "
-                      "field to the key that holds the text: %s. For a conversation, give columns such as {messages: "
-                      "KEY} or {instruction: KEY, output: KEY}",
+                      "this record has no 'text', 'messages' or 'conversations', no 'prompt' with a 'completion', and "
+                      "no 'instruction' with an 'output'. Give the source columns: {text: KEY} for documents, or "
+                      "{messages: KEY} or {instruction: KEY, output: KEY} for conversations, where KEY is %s",
                       keys_list(reader));
 }
 

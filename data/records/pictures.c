@@ -21,7 +21,9 @@ bool pictures_attach(Pool *pool, Pictures *pictures, const json_t *record, Error
     static const char *const keys[] = {"images", "image", "file_name"};
     for (int i = 0; !pictures->locations.count && i < COUNT_OF(keys); i++) {
         const json_t *value = json_object_get(record, keys[i]);
-        size_t count = json_is_array(value) ? json_array_size(value) : value && !json_is_null(value);
+        size_t count = json_is_array(value)    ? json_array_size(value)
+                       : json_is_string(value) ? json_string_length(value) > 0
+                                               : value && !json_is_null(value);
         for (size_t j = 0; j < count; j++) {
             const char *location = image_location(json_is_array(value) ? json_array_get(value, j) : value);
             if (!location)

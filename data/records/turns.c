@@ -12,6 +12,9 @@ typedef struct {
     Text header; /* the part of that after its loop: the generation prompt */
 } Prompt;
 
+/* Many templates ask for a turn in another way if a switch says whether to reason. */
+typedef enum { THINKING_AS_GIVEN, THINKING_ON, THINKING_OFF, THINKINGS } Thinking;
+
 typedef struct {
     Pool *pool;
     const ChatDialect *dialect;
@@ -19,8 +22,8 @@ typedef struct {
     Text text;
     const Span *spans;
     int64_t count;
-    bool *is_words;        /* for each span: whether it shows where its message lies */
-    Prompt prompts[ROLES]; /* by the role before the turn */
+    bool *is_words;                   /* for each span: whether it shows where its message lies */
+    Prompt prompts[ROLES][THINKINGS]; /* by the role before the turn */
 } Search;
 
 static json_t *message_at(const Chat *chat, int64_t index)
@@ -89,10 +92,11 @@ typedef struct {
 
 static Gap gap_after(const Search *search, int64_t span)
 {
+    enum { MOST_BEYOND = 256 }; /* bytes of later iterations, which need only show the token that they open with */
     int32_t iteration = search->spans[span].origin.iteration;
     int64_t first = search->spans[span].end;
     Gap gap = {.span = span + 1, .first = first, .input = first, .iteration = first, .outside = first, .end = first};
-    for (span++; span < search->count && !search->is_words[span]; span++) {
+    for (span++; span < search->count && !search->is_words[span] && gap.end - gap.outside < MOST_BEYOND; span++) {
         const Span *next = &search->spans[span];
         bool is_own = next->origin.iteration == iteration;
         if (gap.input == next->first && next->origin.kind == ORIGIN_TEMPLATE)
@@ -103,7 +107,8 @@ static Gap gap_after(const Search *search, int64_t span)
             gap.outside = next->end;
         gap.end = next->end;
     }
-    gap.is_shared = span < search->count && iteration && search->spans[span].origin.iteration == iteration;
+    gap.is_shared = span < search->count && search->is_words[span] && iteration &&
+                    search->spans[span].origin.iteration == iteration;
     return gap;
 }
 
@@ -150,15 +155,21 @@ static void turn_close(const Search *search, const Gap *gap, Range token, bool e
     turn->has_end_token = token.count > 0;
 }
 
-static const Prompt *prompt_find(Search *search, int64_t message)
+static const Prompt *prompt_find(Search *search, int64_t message, Thinking thinking)
 {
-    Prompt *prompt = &search->prompts[message ? message_role(message_at(search->chat, message - 1)) : ROLE_USER];
+    Role before = message ? message_role(message_at(search->chat, message - 1)) : ROLE_USER;
+    Prompt *prompt = &search->prompts[before][thinking];
     if (prompt->is_known)
         return prompt;
     *prompt = (Prompt){true, text_of(""), text_of("")};
     Chat chat = *search->chat;
     TracedText traced;
     chat.add_generation_prompt = true;
+    if (thinking != THINKING_AS_GIVEN) {
+        bool on = thinking == THINKING_ON;
+        chat.variables = json_own(search->pool, json_pack("{s:b,s:b}", "enable_thinking", on, "thinking", on));
+        json_object_update_missing(chat.variables, search->chat->variables);
+    }
     chat.messages =
         message ? json_own(search->pool, json_array()) : dialect_sample(search->pool, search->dialect, "u", &traced);
     for (int64_t i = 0; i < message; i++)
@@ -199,8 +210,9 @@ static int64_t header_match(Text header, Text text)
     return size;
 }
 
-/* Where a model would begin to write the turn whose words begin with the span `first`. */
-static int64_t opening_find(Search *search, int64_t first)
+/* Where a model would begin to write the turn whose words begin with the span `first`. If those are just content,
+ * and no prompt leads up to them, the template has put something of its own in the place of earlier reasoning. */
+static int64_t opening_find(Search *search, int64_t first, bool is_just_content)
 {
     const Span *spans = search->spans;
     Origin words = spans[first].origin;
@@ -211,11 +223,21 @@ static int64_t opening_find(Search *search, int64_t first)
     int64_t own = first;
     while (own > gap && spans[own - 1].origin.iteration == words.iteration)
         own--;
-    const Prompt *prompt = prompt_find(search, words.message - 1);
     Text before = text_slice(search->text, 0, spans[first].first);
-    int64_t header = header_match(prompt->header, text_from(before, spans[own].first));
+    if (is_just_content && own && spans[own - 1].origin.iteration == words.iteration && words.iteration)
+        return before.size; /* it goes on with a turn, after the results of its calls */
+    Text opening = text_from(before, spans[own].first);
+    for (Thinking thinking = 0; thinking < THINKINGS; thinking++) {
+        Text header = prompt_find(search, words.message - 1, thinking)->header;
+        if (!header.size)
+            break;
+        if (text_common_start(header, opening) == header.size)
+            return spans[own].first + header.size;
+    }
+    const Prompt *prompt = prompt_find(search, words.message - 1, THINKING_AS_GIVEN);
+    int64_t header = header_match(prompt->header, opening);
     if (header)
-        return spans[own].first + header;
+        return is_just_content ? before.size : spans[own].first + header;
     return max_i64(spans[own].first,
                    spans[gap].first + prompt_match(prompt->tail, text_from(before, spans[gap].first)));
 }
@@ -242,10 +264,10 @@ static Turn turn_around(Search *search, int64_t first, int64_t last)
     turn_close(search, &gap, token, origin.kind == ORIGIN_CONTENT, &turn);
     /* Content may hold reasoning too, which a template then takes apart. */
     bool is_whole = token.first - gap.first <= search->dialect->end_of_turn.first;
-    for (int64_t i = first; i < last; i++)
-        is_whole &= search->is_words[i];
+    for (int64_t i = first; i <= last; i++)
+        is_whole &= search->spans[i].origin.kind == ORIGIN_CONTENT;
     if (!is_whole || !message_is_plain(message_at(search->chat, turn.message)))
-        turn.first = opening_find(search, first);
+        turn.first = opening_find(search, first, is_whole);
     return turn;
 }
 

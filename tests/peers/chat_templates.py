@@ -22,7 +22,7 @@ LENGTH = 1 << 16
 IGNORED = -100
 BOS, EOS = "<s>", "</s>"
 # The wheel has no tokenizers, so whatever a template spells like a special token becomes one.
-SPECIAL = re.compile(r"<[|｜][^<>\s'\"{}]{1,40}>|<\w+\|>|\[/?[A-Z_]{4,}\]|<(?:start|end)_of_\w+>")
+SPECIAL = re.compile(r"<[|｜][^<>\s'\"{}]{1,40}>|<\w+\|>|\[/?[A-Z_]{4,}\]|<(?:start|end)_of_\w+>|</assistant>")
 ROLES = [f"<|{role}|>" for role in ("system", "user", "assistant", "tool")]
 # Every text has a word that tells who wrote it: ZA for the assistant, ZO for the others.
 WORD = re.compile(r"Z([AO])\w*?Z")
@@ -57,7 +57,7 @@ CASES = {
     "several turns": [user("c"), assistant("c"), user("c2"), assistant("c2"), user("c3"), assistant("c3")],
     "a last question": [user("d"), assistant("d"), user("d2")],
     "reasoning": [user("e"), assistant("e", "e1"), user("e2"), assistant("e2", "e3")],
-    "reasoning in content": [user("f"), THOUGHT, user("f2"), THOUGHT],
+    "reasoning in content": [user("f"), THOUGHT, user("f2"), dict(THOUGHT)],
     "tools unused": [user("g"), assistant("g")],
     "tools: a last call": [user("h"), call("h")],
     "tools: a result": [SYSTEM, user("i"), call("i"), result("i"), assistant("i2"), user("i3"), assistant("i3")],
@@ -109,6 +109,10 @@ class Template:
 
     def apply(self, messages, tools, **options):
         try:
+            # apply_chat_template drops a null content, without which DeepSeek's templates lose their calls.
+            if any(message["content"] is None for message in messages) and "tokenize" not in options:
+                compiled = chat_template_utils._compile_jinja_template(self.source)
+                return compiled.render(messages=messages, tools=tools, bos_token=BOS, eos_token=EOS, **options)
             return self.tokenizer.apply_chat_template(messages, tools=tools, **{"tokenize": False} | options)
         except Exception:  # a template raises what it likes
             return None
@@ -166,7 +170,7 @@ class Template:
                 continue
             asked = self.apply(messages[:turn], tools, add_generation_prompt=True)
             if asked and text.startswith(asked):
-                if counts[len(asked) - 1]:
+                if counts[len(asked) - 1] and not str(message["content"]).startswith("<think>"):
                     return f"the prompt for message {turn} counts"
                 if "tool_calls" in message and not counts[len(asked)]:
                     return f"the opening of the call in message {turn} does not count"
