@@ -50,6 +50,29 @@ Node *json_to_node(Pool *pool, json_t *value, const Node *place)
     return node;
 }
 
+/* Python writes these where JSON has no number. A field's range refuses each stand-in. */
+static const char *const non_finite[][2] = {{"Infinity", "1.7976931348623157e308"}, {"NaN", "\"NaN\""}};
+
+static const char *non_finite_replace(Pool *pool, Text text)
+{
+    char *replaced = POOL_NEW(pool, char, 3 * text.size + 1);
+    char *end = replaced;
+    bool quoted = false;
+    for (const char *at = text.bytes; *at;) {
+        const char *const *word = non_finite[*at == 'N'];
+        if (!quoted && strncmp(at, word[0], strlen(word[0])) == 0) {
+            end = stpcpy(end, word[1]);
+            at += strlen(word[0]);
+            continue;
+        }
+        quoted ^= *at == '"';
+        size_t length = *at == '\\' && at[1] ? 2 : 1;
+        end = mempcpy(end, at, length);
+        at += length;
+    }
+    return replaced;
+}
+
 bool json_read(Pool *pool, const char *path, Node **root, Error *error)
 {
     Text text;
@@ -57,6 +80,8 @@ bool json_read(Pool *pool, const char *path, Node **root, Error *error)
         return false;
     json_error_t problem;
     json_t *value = json_loads(text.bytes, JSON_REJECT_DUPLICATES, &problem);
+    if (!value)
+        value = json_loads(non_finite_replace(pool, text), JSON_REJECT_DUPLICATES, &problem);
     if (!value)
         return FAIL_INPUT(error, "%s:%d: not valid JSON: %s", path, problem.line, problem.text);
     Node place = {.origin = pool_format(pool, "%s", path), .folder = path_parent(pool, path)};

@@ -5,6 +5,7 @@
 
 #include "core/node.h"
 
+/* Python's Infinity reads as the largest real, and its NaN as the text "NaN". */
 MUST_CHECK bool json_read(Pool *pool, const char *path, Node **root, Error *error);
 
 /* Nodes that count as written at `place`. */

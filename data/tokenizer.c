@@ -8,9 +8,18 @@
 
 bool tokenizer_open(Pool *pool, const char *name, Tokenizer *tokenizer, Error *error)
 {
+    return tokenizer_open_for(pool, name, (TokenizerUse){0}, tokenizer, error);
+}
+
+bool tokenizer_open_for(Pool *pool, const char *name, TokenizerUse use, Tokenizer *tokenizer, Error *error)
+{
     bool bytes = strcmp(name, TOKENIZER_BYTES) == 0;
     Sources sources = bytes ? sources_of_bytes(pool) : (Sources){0};
-    if ((!bytes && !sources_read(pool, name, &sources, error)) || !pipeline_build(pool, &sources, tokenizer, error))
+    if (!bytes && !sources_read(pool, name, &sources, error))
+        return false;
+    sources.model_type = use.model_type;
+    sources.type_beside = use.is_settled ? NULL : sources.type_beside;
+    if (!pipeline_build(pool, &sources, tokenizer, error))
         return false;
     tokenizer->name = pool_format(pool, "%s", name);
     tokenizer->pipeline->raw = bytes;
@@ -110,6 +119,11 @@ Text tokenizer_name(const Tokenizer *tokenizer, int32_t id)
     return pipeline_name(tokenizer->pipeline, id);
 }
 
+bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id)
+{
+    return tokenizer_name(tokenizer, id).size && !tokenizer_spell(tokenizer, id).size;
+}
+
 Range tokenizer_find_special(const Tokenizer *tokenizer, Text text)
 {
     const Added *added = &tokenizer->pipeline->added;
@@ -132,6 +146,25 @@ void tokenizer_set_chat_template(Pool *pool, Tokenizer *tokenizer, const char *s
     tokenizer->files = sources.files;
     tokenizer->chat_template = sources_find(&sources, FILE_TEMPLATE)->text.bytes;
     tokenizer->tool_template = NULL;
+}
+
+TokenizerFiles tokenizer_files_with_suffix(Pool *pool, const Tokenizer *tokenizer)
+{
+    if (tokenizer->end_token < 0 || tokenizer->suffix_token == tokenizer->end_token)
+        return tokenizer->files;
+    Sources sources = sources_copy(pool, &(Sources){tokenizer->files, .folder = ""});
+    TokenizerFile *file = sources_find(&sources, FILE_TOKENIZER);
+    if (!file) {
+        sources_set_setting(pool, &sources, "add_eos_token", json_true());
+        return sources.files;
+    }
+    json_t *definition = json_own(pool, reader_parse(&(Reader){pool, &(Error){0}}, file->text, 0));
+    Frame frame = {tokenizer->begin_token, tokenizer->end_token};
+    json_object_set_new(
+        definition, "post_processor",
+        post_processor_write(frame, tokenizer_name(tokenizer, frame.before), tokenizer_name(tokenizer, frame.after)));
+    file->text = text_of(pool_format(pool, "%s\n", json_format(pool, definition, JSON_INDENT(2))));
+    return sources.files;
 }
 
 Digest tokenizer_chat_digest(const Tokenizer *tokenizer)

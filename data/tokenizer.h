@@ -45,6 +45,17 @@ typedef struct {
 /* `name` is "bytes", a folder in Hugging Face's layout, or a tokenizer.json or .model file in such a folder. */
 MUST_CHECK bool tokenizer_open(Pool *pool, const char *name, Tokenizer *tokenizer, Error *error);
 
+/* The model that a tokenizer is for. In transformers, its family has a say in how the files are read. */
+typedef struct {
+    const char *model_type; /* or NULL */
+    bool is_settled;        /* the files are a checkpoint's or a container's, so a config.json beside them has no say */
+} TokenizerUse;
+
+MUST_CHECK bool tokenizer_open_for(Pool *pool, const char *name, TokenizerUse use, Tokenizer *tokenizer, Error *error);
+
+/* Its files, changed so that transformers puts the end token after each text, as an encoder was trained to expect. */
+TokenizerFiles tokenizer_files_with_suffix(Pool *pool, const Tokenizer *tokenizer);
+
 /* Whether a folder holds a file that is meant as a tokenizer, usable or not. */
 bool tokenizer_lies_in(const char *folder);
 
@@ -78,6 +89,9 @@ void tokenizer_set_chat_template(Pool *pool, Tokenizer *tokenizer, const char *s
 
 /* Of the templates and the special tokens that they see. */
 Digest tokenizer_chat_digest(const Tokenizer *tokenizer);
+
+/* Whether it is one of those that stand for no text. */
+bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id);
 
 /* The id of a token as the tokenizer's files write it, such as "<|im_end|>" or "Ġthe"; or -1. */
 int32_t tokenizer_find(const Tokenizer *tokenizer, const char *token);

@@ -83,7 +83,7 @@ static void merges_read(Reader *reader, const json_t *merges, Bpe *bpe, Sha256 *
     free(joined.bytes);
 }
 
-Step bpe_read(Reader *reader, const json_t *part, Vocabulary *vocabulary, Sha256 *hash)
+Step bpe_read(Reader *reader, const json_t *part, const json_t *options, Vocabulary *vocabulary, Sha256 *hash)
 {
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     for (int i = 0; i < COUNT_OF(affixes); i++)
@@ -106,5 +106,7 @@ Step bpe_read(Reader *reader, const json_t *part, Vocabulary *vocabulary, Sha256
     merges_read(reader, reader_list(reader, part, "merges"), bpe, hash);
     const int32_t settings[] = {bpe->byte_fallback, bpe->fuse_unknown, bpe->ignore_merges, bpe->unknown};
     sha256_add(hash, settings, sizeof settings);
+    bpe->byte_fallback = reader_flag(reader, options, "byte_fallback", bpe->byte_fallback);
+    bpe->ignore_merges = reader_flag(reader, options, "ignore_merges", bpe->ignore_merges);
     return (Step){bpe_run, bpe};
 }

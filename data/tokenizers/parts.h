@@ -13,8 +13,9 @@ Step charsmap_read(Reader *reader, const json_t *part);
 
 void pre_tokenizer_read(Reader *reader, const json_t *part, Chain *chain);
 
-/* Each gives the step that turns words into ids, and adds what it knows beyond `vocabulary` to `hash`. */
-Step bpe_read(Reader *reader, const json_t *part, Vocabulary *vocabulary, Sha256 *hash);
+/* Each gives the step that turns words into ids, and adds what it knows beyond `vocabulary` to `hash`. The
+ * `options` replace those of the part, but stay out of the hash; they may be NULL. */
+Step bpe_read(Reader *reader, const json_t *part, const json_t *options, Vocabulary *vocabulary, Sha256 *hash);
 Step unigram_read(Reader *reader, const json_t *part, Vocabulary *vocabulary, Sha256 *hash);
 
 /* The ids that go around a text, or NO_TOKEN. */
@@ -23,6 +24,9 @@ typedef struct {
 } Frame;
 
 Frame post_processor_read(Reader *reader, const json_t *part);
+
+/* A new section, from the ids and the texts of the tokens. */
+json_t *post_processor_write(Frame frame, Text before, Text after);
 
 typedef enum {
     TRIM_NOTHING,

@@ -23,7 +23,7 @@ static void section_digest(Sha256 *hash, const json_t *root, const char *key)
     pool_free(&pool);
 }
 
-static Step model_read(Reader *reader, const json_t *part, Vocabulary *vocabulary, Sha256 *hash)
+static Step model_read(Reader *reader, const json_t *part, const json_t *options, Vocabulary *vocabulary, Sha256 *hash)
 {
     static const char *const types[] = {"BPE", "Unigram", NULL};
     if (!part)
@@ -33,20 +33,22 @@ static Step model_read(Reader *reader, const json_t *part, Vocabulary *vocabular
                          : json_is_array(member_get(part, "vocab"))     ? "Unigram"
                          : member_get(part, "max_input_chars_per_word") ? "WordPiece"
                                                                         : "WordLevel";
-    return (reader_choice(reader, part, "type", types, likely) ? unigram_read : bpe_read)(reader, part, vocabulary,
-                                                                                          hash);
+    return reader_choice(reader, part, "type", types, likely) ? unigram_read(reader, part, vocabulary, hash)
+                                                              : bpe_read(reader, part, options, vocabulary, hash);
 }
 
 /* Truncation and padding shape batches, not ids, and transformers too drops them. */
 static void definition_read(Reader *reader, const json_t *root, Draft *draft, Pipeline *pipeline)
 {
-    Step model = model_read(reader, section_enter(reader, root, "model"), &pipeline->vocabulary, &draft->hash);
+    const json_t *used = draft->rebuilt ? draft->rebuilt : root;
+    Step model = model_read(reader, section_enter(reader, root, "model"), member_get(draft->rebuilt, "model"),
+                            &pipeline->vocabulary, &draft->hash);
     draft->is_bpe = member_get(member_get(root, "model"), "merges") != NULL;
-    normalizer_read(reader, section_enter(reader, root, "normalizer"), &draft->normalizer);
-    pre_tokenizer_read(reader, section_enter(reader, root, "pre_tokenizer"), &draft->words);
+    normalizer_read(reader, section_enter(reader, used, "normalizer"), &draft->normalizer);
+    pre_tokenizer_read(reader, section_enter(reader, used, "pre_tokenizer"), &draft->words);
     chain_append(reader, &draft->words, model);
-    draft->frame = post_processor_read(reader, section_enter(reader, root, "post_processor"));
-    pipeline->trim = decoder_read(reader, section_enter(reader, root, "decoder"), &draft->decoder);
+    draft->class_frame = draft->frame = post_processor_read(reader, section_enter(reader, root, "post_processor"));
+    pipeline->trim = decoder_read(reader, section_enter(reader, used, "decoder"), &draft->decoder);
     reader->section = NULL;
     draft->added_tokens = member_get(root, "added_tokens") ? reader_list(reader, root, "added_tokens") : NULL;
     section_digest(&draft->hash, root, "normalizer");
@@ -54,10 +56,10 @@ static void definition_read(Reader *reader, const json_t *root, Draft *draft, Pi
 }
 
 static void added_gather(Reader *reader, const Sources *sources, const Settings *settings, const Draft *draft,
-                         Pipeline *pipeline)
+                         size_t spare, Pipeline *pipeline)
 {
     const json_t *lists[] = {draft->added_tokens, settings->listed, settings->named};
-    size_t most = json_array_size(lists[0]) + json_array_size(lists[1]) + json_array_size(lists[2]);
+    size_t most = spare + json_array_size(lists[0]) + json_array_size(lists[1]) + json_array_size(lists[2]);
     Added *added = &pipeline->added;
     *added = added_create(reader->pool, (int64_t)most, &pipeline->vocabulary);
     for (int i = 0; i < COUNT_OF(lists); i++) {
@@ -123,8 +125,6 @@ static void roles_settle(Reader *reader, const Settings *settings, const Draft *
     tokenizer->suffix_token = draft->frame.after;
     tokenizer->tidies_spaces =
         !draft->is_bpe && json_is_true(member_get(settings->config, "clean_up_tokenization_spaces"));
-    if (max_i64(draft->frame.before, draft->frame.after) >= tokenizer->vocabulary)
-        reader_fail(reader, "post_processor adds an id beyond the last, %lld", (long long)tokenizer->vocabulary - 1);
 }
 
 /* Checkpoints store the digest, so what enters it must never change. */
@@ -145,8 +145,74 @@ static void tokens_digest(Sha256 *hash, const Tokenizer *tokenizer)
     sha256_add(hash, ids, sizeof ids);
 }
 
-static void pipeline_finish(Reader *reader, const Sources *sources, const Settings *settings, Draft *draft,
-                            Tokenizer *tokenizer)
+/* Names the end token in the files, since transformers would take it from the class of whatever model they come to lie
+ * beside. Naming a token that is not yet an added one would make it one, and change ids. */
+static void end_token_name(Pool *pool, Sources *sources, const Settings *settings, const Tokenizer *tokenizer)
+{
+    json_t *end = member_get(tokenizer->special_tokens, "eos_token");
+    if (!json_object_get(settings->config, "eos_token") &&
+        vocabulary_find(&tokenizer->pipeline->added.contents, string_text(end)) != NO_TOKEN)
+        sources_set_setting(pool, sources, "eos_token", json_incref(end));
+}
+
+/* The special tokens that the class adds where the files do not. Of its defaults that the vocabulary lacks, a model has
+ * rows only for the sentinels after T5's SentencePiece model. */
+static json_t *class_tokens(Pool *pool, const Settings *settings, const Draft *draft, const Vocabulary *vocabulary)
+{
+    enum { USUAL_SENTINELS = 100 };
+    json_t *tokens = json_own(pool, json_array());
+    const char *role = NULL;
+    json_t *text = NULL;
+    json_t *roles = class_roles(pool, draft->class, settings);
+    json_object_foreach (roles, role, text)
+        if (member_get(settings->config, role) || vocabulary_find(vocabulary, string_text(text)) != NO_TOKEN)
+            json_array_append(tokens, text);
+    for (int32_t id = 0; draft->class && draft->special && id < vocabulary->end; id++)
+        if (draft->special[id])
+            json_array_append_new(tokens, json_text(vocabulary->texts[id].bytes));
+    bool has_sentinels = draft->class == CLASS_T5 && !member_get(settings->config, "extra_ids");
+    for (int i = has_sentinels ? USUAL_SENTINELS : 0; i--;) {
+        const char *sentinel = pool_format(pool, "<extra_id_%d>", i);
+        if (draft->special || vocabulary_find(vocabulary, text_of(sentinel)) != NO_TOKEN)
+            json_array_append_new(tokens, json_string(sentinel));
+    }
+    return tokens;
+}
+
+/* It comes after the digest, which checkpoints store, and so has a digest of its own. */
+static void class_apply(Reader *reader, const Settings *settings, const Draft *draft, json_t *tokens,
+                        Tokenizer *tokenizer)
+{
+    Pipeline *pipeline = tokenizer->pipeline;
+    int32_t added_before = pipeline->added.contents.count;
+    size_t index = 0;
+    const char *role = NULL;
+    json_t *text = NULL;
+    json_array_foreach (tokens, index, text)
+        if (vocabulary_find(&pipeline->added.contents, string_text(text)) == NO_TOKEN)
+            added_read(reader, json_own(reader->pool, json_pack("{s:O,s:b}", "content", text, "special", true)),
+                       &pipeline->vocabulary, &pipeline->added);
+    json_t *roles = class_roles(reader->pool, draft->class, settings);
+    json_object_foreach (roles, role, text)
+        role_fill(pipeline, tokenizer->special_tokens, role, pipeline_find(pipeline, string_text(text)));
+    const int32_t ids_before[] = {tokenizer->begin_token, tokenizer->suffix_token, tokenizer->end_token};
+    Text end = string_text(member_get(tokenizer->special_tokens, "eos_token"));
+    tokenizer->end_token = end.size ? pipeline_find(pipeline, end) : NO_TOKEN;
+    tokenizer->begin_token = draft->class == CLASS_T5 ? NO_TOKEN : draft->class_frame.before;
+    tokenizer->suffix_token = draft->class == CLASS_T5 ? tokenizer->end_token : draft->class_frame.after;
+
+    const int32_t ids[] = {tokenizer->begin_token, tokenizer->suffix_token, tokenizer->end_token};
+    tokenizer->encoding = tokenizer->digest;
+    if (!draft->rebuilt && pipeline->added.contents.count == added_before && memcmp(ids, ids_before, sizeof ids) == 0)
+        return;
+    Sha256 hash = sha256_begin();
+    text_digest(&hash, text_of(tokenizer->digest.hex));
+    text_digest(&hash, text_of(draft->rebuilt ? json_format(reader->pool, draft->rebuilt, JSON_SORT_KEYS) : ""));
+    tokens_digest(&hash, tokenizer);
+    tokenizer->encoding = sha256_end(&hash);
+}
+
+static void pipeline_finish(Reader *reader, const Draft *draft, Tokenizer *tokenizer)
 {
     Pipeline *pipeline = tokenizer->pipeline;
     added_chain(reader, &pipeline->added, &draft->normalizer, &pipeline->chain);
@@ -154,35 +220,55 @@ static void pipeline_finish(Reader *reader, const Sources *sources, const Settin
         chain_append(reader, &pipeline->chain, draft->words.steps[i]);
     tokenizer->vocabulary = max_i64(pipeline->vocabulary.end, pipeline->added.next_id);
     spellings_make(reader->pool, draft, pipeline, tokenizer->vocabulary);
-    roles_settle(reader, settings, draft, tokenizer);
-    tokens_digest(&draft->hash, tokenizer);
-    /* Naming a token that is not yet an added one would make it one, and change ids. */
-    json_t *end = member_get(tokenizer->special_tokens, "eos_token");
-    bool is_added = vocabulary_find(&pipeline->added.contents, string_text(end)) != NO_TOKEN;
-    tokenizer->files = sources_complete(reader->pool, sources, settings, is_added ? end : NULL);
+    if (max_i64(draft->frame.before, draft->frame.after) >= tokenizer->vocabulary)
+        reader_fail(reader, "post_processor adds an id beyond the last, %lld", (long long)tokenizer->vocabulary - 1);
 }
 
-bool pipeline_build(Pool *pool, const Sources *sources, Tokenizer *tokenizer, Error *error)
+/* Returns the tokens that the class will add. */
+static json_t *draft_read(Reader *reader, Sources *sources, const Settings *settings, Draft *draft, Pipeline *pipeline)
+{
+    TokenizerFile file = sources->files.items[0];
+    const char *settings_path = reader->path;
+    reader->path = sources->path;
+    bool is_json = strcmp(file.name, FILE_TOKENIZER) == 0;
+    json_t *root = is_json ? reader_parse(reader, file.text, 0) : NULL;
+    if (reader->failed)
+        return NULL;
+    reader->path = settings_path;
+    draft->class = class_settle(reader, sources, settings, root);
+    draft->rebuilt = is_json ? class_sections(reader, draft->class, settings, root) : NULL;
+    reader->path = sources->path;
+    if (is_json)
+        definition_read(reader, root, draft, pipeline);
+    else
+        sentencepiece_read(reader, file.text, settings, draft, pipeline);
+    json_t *tokens = reader->failed ? NULL : class_tokens(reader->pool, settings, draft, &pipeline->vocabulary);
+    if (tokens)
+        added_gather(reader, sources, settings, draft, json_array_size(tokens), pipeline);
+    json_decref(root);
+    return tokens;
+}
+
+bool pipeline_build(Pool *pool, Sources *sources, Tokenizer *tokenizer, Error *error)
 {
     Reader reader = {pool, error};
     Settings settings = settings_read(&reader, sources);
-    Pipeline *pipeline = POOL_NEW(pool, Pipeline, 1);
     *tokenizer = (Tokenizer){.chat_template = json_string_value(member_get(settings.templates, TEMPLATE_DEFAULT)),
                              .tool_template = json_string_value(member_get(settings.templates, "tool_use")),
-                             .pipeline = pipeline};
+                             .pipeline = POOL_NEW(pool, Pipeline, 1)};
     Draft draft = {.end_token = NO_TOKEN, .hash = sha256_begin()};
-    TokenizerFile file = sources->files.items[0];
-    json_t *root = NULL;
-    reader.path = sources->path;
-    if (strcmp(file.name, FILE_TOKENIZER) != 0)
-        sentencepiece_read(&reader, file.text, &settings, &draft, pipeline);
-    else if ((root = reader_parse(&reader, file.text, 0)))
-        definition_read(&reader, root, &draft, pipeline);
-    if (!reader.failed)
-        added_gather(&reader, sources, &settings, &draft, pipeline);
-    json_decref(root);
-    if (!reader.failed)
-        pipeline_finish(&reader, sources, &settings, &draft, tokenizer);
-    tokenizer->encoding = tokenizer->digest = sha256_end(&draft.hash);
+    reader.path = path_join(pool, sources->folder, FILE_CONFIG);
+    json_t *tokens = draft_read(&reader, sources, &settings, &draft, tokenizer->pipeline);
+    if (!reader.failed) {
+        roles_settle(&reader, &settings, &draft, tokenizer);
+        tokens_digest(&draft.hash, tokenizer);
+        end_token_name(pool, sources, &settings, tokenizer);
+    }
+    tokenizer->digest = sha256_end(&draft.hash);
+    tokenizer->files = sources->files;
+    if (reader.failed)
+        return false;
+    class_apply(&reader, &settings, &draft, tokens, tokenizer);
+    pipeline_finish(&reader, &draft, tokenizer);
     return !reader.failed;
 }

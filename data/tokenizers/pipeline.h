@@ -2,8 +2,8 @@
 #pragma once
 
 #include "data/tokenizers/added.h"
+#include "data/tokenizers/classes.h"
 #include "data/tokenizers/parts.h"
-#include "data/tokenizers/sources.h"
 
 typedef struct Pipeline {
     Chain chain; /* from text to ids */
@@ -16,19 +16,22 @@ typedef struct Pipeline {
 
 /* What tokenizer.json or a SentencePiece model contributes. */
 typedef struct {
+    TokenizerClass class;
     Chain normalizer;
     Chain words; /* from normalised text to ids */
     Chain decoder;
     const json_t *added_tokens;
     const bool *special; /* for each id of the model; may be NULL */
-    Frame frame;
+    Frame frame;         /* as the files have it */
+    Frame class_frame;   /* as the class has it */
     bool is_bpe;
     int32_t end_token; /* unless the settings name one */
-    Sha256 hash;
+    Sha256 hash;       /* of what the files define */
+    json_t *rebuilt;   /* what the class puts in its place, or NULL */
 } Draft;
 
-/* Reads no file. Sets all of the tokenizer but its name. */
-MUST_CHECK bool pipeline_build(Pool *pool, const Sources *sources, Tokenizer *tokenizer, Error *error);
+/* Reads no file. Sets all of the tokenizer but its name, and writes into the sources what they left unsaid. */
+MUST_CHECK bool pipeline_build(Pool *pool, Sources *sources, Tokenizer *tokenizer, Error *error);
 
 /* Fills the draft, and the pipeline's vocabulary and trim. */
 void sentencepiece_read(Reader *reader, Text model, const Settings *settings, Draft *draft, Pipeline *pipeline);

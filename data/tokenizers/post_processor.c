@@ -53,3 +53,27 @@ Frame post_processor_read(Reader *reader, const json_t *part)
     parts_read(reader, part, types, "processors", &frame);
     return frame;
 }
+
+static void side_write(json_t *template, json_t *tokens, int32_t id, Text text)
+{
+    if (id == NO_TOKEN)
+        return;
+    json_array_append_new(template, json_pack("{s:{s:s,s:i}}", "SpecialToken", "id", text.bytes, "type_id", 0));
+    json_object_set_new(tokens, text.bytes,
+                        json_pack("{s:s,s:[i],s:[s]}", "id", text.bytes, "ids", id, "tokens", text.bytes));
+}
+
+json_t *post_processor_write(Frame frame, Text before, Text after)
+{
+    json_t *tokens = json_object();
+    json_t *pair = json_array();
+    json_t *single = NULL;
+    for (int i = 0; i < 2; i++) {
+        side_write(pair, tokens, frame.before, before);
+        json_array_append_new(pair, json_pack("{s:{s:s,s:i}}", "Sequence", "id", i ? "B" : "A", "type_id", 0));
+        side_write(pair, tokens, frame.after, after);
+        single = single ? single : json_copy(pair);
+    }
+    return json_pack("{s:s,s:o,s:o,s:o}", "type", "TemplateProcessing", "single", single, "pair", pair,
+                     "special_tokens", tokens);
+}

@@ -9,10 +9,16 @@
 
 #define SPACE_MARK "\xe2\x96\x81"
 
+/* Where a space goes before a text. */
 typedef struct {
-    const Spm *whole;
-    const Spm *opening, *following; /* for the start of a text, and for what follows an added token */
-    bool cuttable;                  /* the words of a text can be encoded apart */
+    bool opening, following; /* at its start, and after an added token */
+    bool if_absent;          /* only if there is none */
+} Prefixing;
+
+typedef struct {
+    const Spm *whole, *unprefixed;
+    Prefixing prefixing;
+    bool cuttable; /* the words of a text can be encoded apart */
 } Models;
 
 static void id_append(void *buffer, int32_t id)
@@ -35,9 +41,13 @@ static int64_t part_end(const Models *models, Text text, int64_t first)
 static void sentencepiece_run(Flow *flow, const Step *step, Piece piece)
 {
     const Models *models = step->data;
+    Prefixing prefixing = models->prefixing;
+    bool present = piece.text.bytes[0] == ' ' ||
+                   text_equal(text_slice(piece.text, 0, min_i64(3, piece.text.size)), text_of(SPACE_MARK));
+    bool prefixed = (piece.first ? prefixing.opening : prefixing.following) && !(prefixing.if_absent && present);
     for (int64_t first = 0, end = 0; first < piece.text.size; first = end + 1) {
         end = part_end(models, piece.text, first);
-        const Spm *spm = first ? models->whole : piece.first ? models->opening : models->following;
+        const Spm *spm = first || prefixed ? models->whole : models->unprefixed;
         bool encoded = spm_encode(spm, piece.text.bytes + first, (size_t)(end - first), id_append, &flow->output);
         ASSERT(encoded);
     }
@@ -101,12 +111,15 @@ static const Spm *model_open_unprefixed(Reader *reader, Text bytes)
     return spm;
 }
 
-static bool model_adds_space(const Spm *spm)
+/* Whether a text has the ids of two others, one after the other. */
+static bool model_splits(const Spm *spm, const char *whole, const char *left, const char *right)
 {
     Buffer together = {0};
     Buffer apart = {0};
-    bool same = spm_encode(spm, "a a", 3, id_append, &together) && spm_encode(spm, "a", 1, id_append, &apart) &&
-                spm_encode(spm, "a", 1, id_append, &apart) && text_equal(buffer_text(&together), buffer_text(&apart));
+    bool same = spm_encode(spm, whole, strlen(whole), id_append, &together) &&
+                spm_encode(spm, left, strlen(left), id_append, &apart) &&
+                spm_encode(spm, right, strlen(right), id_append, &apart) &&
+                text_equal(buffer_text(&together), buffer_text(&apart));
     free(together.bytes);
     free(apart.bytes);
     return same;
@@ -120,12 +133,30 @@ static bool piece_spans_words(Text piece)
     return false;
 }
 
-/* Without a word from the settings, a model that has a BOS adds it, and T5 adds its end token. */
-static Frame frame_choose(Reader *reader, const json_t *config, SpmIds ids)
+/* Without a word from the settings, a model that has a BOS adds it, and T5 adds its end token. A class in transformers
+ * adds only what it is told to. */
+static void frames_choose(Reader *reader, const json_t *config, SpmIds ids, Draft *draft)
 {
     bool t5 = strncmp(string_text(member_get(config, "tokenizer_class")).bytes, "T5", 2) == 0;
-    return (Frame){reader_flag(reader, config, "add_bos_token", true) ? ids.begin : NO_TOKEN,
-                   reader_flag(reader, config, "add_eos_token", t5) ? ids.end : NO_TOKEN};
+    draft->frame = (Frame){reader_flag(reader, config, "add_bos_token", true) ? ids.begin : NO_TOKEN,
+                           reader_flag(reader, config, "add_eos_token", t5) ? ids.end : NO_TOKEN};
+    draft->class_frame = draft->frame;
+    if (draft->class && draft->class != CLASS_CODE_LLAMA && !member_get(config, "add_bos_token"))
+        draft->class_frame.before = NO_TOKEN;
+}
+
+/* `written` is what the settings say to SentencePiece itself. A model that drops leading spaces finds none present. */
+static Prefixing prefixing_choose(Reader *reader, const Settings *settings, const Spm *spm, Prefixing written,
+                                  Draft *draft)
+{
+    bool is_llama = draft->class == CLASS_LLAMA || draft->class == CLASS_CODE_LLAMA;
+    bool legacy = class_is_legacy(reader, draft->class, settings);
+    bool opening = written.opening || (draft->class && !is_llama);
+    Prefixing used = {opening, opening && legacy,
+                      draft->class && (is_llama || !legacy) && !model_splits(spm, " a", "", "a")};
+    if (memcmp(&used, &written, sizeof used) != 0)
+        draft->rebuilt = json_own(reader->pool, json_pack("[b,b,b]", used.opening, used.following, used.if_absent));
+    return used;
 }
 
 void sentencepiece_read(Reader *reader, Text model, const Settings *settings, Draft *draft, Pipeline *pipeline)
@@ -136,10 +167,11 @@ void sentencepiece_read(Reader *reader, Text model, const Settings *settings, Dr
         return;
     bool legacy = reader_flag(reader, settings->config, "legacy", true);
     bool prefixed = reader_flag(reader, settings->config, "add_prefix_space", true);
-    models->following = legacy && prefixed ? models->whole : model_open_unprefixed(reader, model);
-    models->opening = prefixed ? models->whole : models->following;
-    models->cuttable = model_adds_space(models->whole);
-    pipeline->trim = models->cuttable && prefixed ? TRIM_ONE_SPACE : TRIM_NOTHING;
+    Prefixing prefixing = models->prefixing =
+        prefixing_choose(reader, settings, models->whole, (Prefixing){prefixed, prefixed && legacy}, draft);
+    models->unprefixed = prefixing.following && !prefixing.if_absent ? NULL : model_open_unprefixed(reader, model);
+    models->cuttable = model_splits(models->whole, "a a", "a", "a");
+    pipeline->trim = models->cuttable && prefixing.opening ? TRIM_ONE_SPACE : TRIM_NOTHING;
 
     SpmIds ids = spm_ids(models->whole);
     bool *special = POOL_NEW(reader->pool, bool, ids.count);
@@ -155,7 +187,7 @@ void sentencepiece_read(Reader *reader, Text model, const Settings *settings, Dr
     decoder_read(reader, json_own(reader->pool, decoder), &draft->decoder);
     chain_append(reader, &draft->words, (Step){sentencepiece_run, models});
     draft->special = special;
-    draft->frame = frame_choose(reader, settings->config, ids);
+    frames_choose(reader, settings->config, ids, draft);
     draft->end_token = ids.end;
     sha256_add(&draft->hash, model.bytes, model.size);
     sha256_add(&draft->hash, (bool[]){legacy, prefixed}, 2);

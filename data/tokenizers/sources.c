@@ -7,8 +7,7 @@
 #include "data/tokenizers/rewrite.h"
 #include "data/tokenizers/unicode.h"
 
-/* The class with which transformers takes a tokenizer.json as it is. */
-#define PLAIN_CLASS "PreTrainedTokenizerFast"
+#define FILE_MODEL "config.json"
 
 static const char *const main_names[] = {FILE_TOKENIZER, "tokenizer.model", "spiece.model"};
 static const char *const other_names[] = {FILE_CONFIG, "special_tokens_map.json", "added_tokens.json", FILE_TEMPLATE,
@@ -37,7 +36,8 @@ void sources_remove(Sources *sources, const char *name)
 
 Sources sources_copy(Pool *pool, const Sources *sources)
 {
-    Sources copy = {.path = sources->path, .folder = sources->folder};
+    Sources copy = *sources;
+    copy.files = (TokenizerFiles){0};
     for (int i = 0; i < sources->files.count; i++)
         sources_put(pool, &copy, sources->files.items[i].name, sources->files.items[i].text);
     return copy;
@@ -100,24 +100,32 @@ void sources_set_setting(Pool *pool, Sources *sources, const char *key, json_t *
 
 /* Where only the model's config.json knows the end token, its id joins tokenizer_config.json. The tokenizer's files
  * then say all, wherever they are copied to. */
-static bool end_token_adopt(Pool *pool, Sources *sources, Error *error)
+static bool end_token_adopt(Pool *pool, Sources *sources, const json_t *model, Error *error)
 {
     Reader reader = {pool, error};
     Settings settings = settings_read(&reader, sources);
     if (reader.failed || member_get(settings.special_tokens, "eos_token") ||
         member_get(settings.config, "eos_token_id"))
         return !reader.failed;
-    Sources beside = {.folder = sources->folder};
-    const char *path = path_join(pool, sources->folder, "config.json");
-    if (path_exists(path) && !file_take(pool, path, "config.json", &beside, error))
-        return false;
-    const json_t *model = sources_parse(&reader, &beside, "config.json");
+    reader.path = path_join(pool, sources->folder, FILE_MODEL);
     const json_t *id =
         member_get(member_get(model, "eos_token_id") ? model : member_get(model, "text_config"), "eos_token_id");
     id = json_is_array(id) ? json_array_get(id, 0) : id;
     if (id && json_number_value(id) >= 0)
         sources_set_setting(pool, sources, "eos_token_id", json_integer(reader_id(&reader, id, "eos_token_id")));
     return !reader.failed;
+}
+
+static bool model_consult(Pool *pool, Sources *sources, Error *error)
+{
+    const char *path = path_join(pool, sources->folder, FILE_MODEL);
+    Node *root = NULL;
+    if (path_exists(path) && !json_read(pool, path, &root, error))
+        return false;
+    const json_t *model = root ? json_own(pool, json_from_node(root)) : NULL;
+    sources->type_beside = json_string_value(member_get(model, "model_type"));
+    sources->class_beside = json_string_value(member_get(model, "tokenizer_class"));
+    return end_token_adopt(pool, sources, model, error);
 }
 
 bool sources_read(Pool *pool, const char *name, Sources *sources, Error *error)
@@ -143,7 +151,7 @@ bool sources_read(Pool *pool, const char *name, Sources *sources, Error *error)
         if (!path_is_absent(other) && !file_take(pool, other, other_names[i], sources, error))
             return false;
     }
-    return templates_gather(pool, sources, error) && end_token_adopt(pool, sources, error);
+    return templates_gather(pool, sources, error) && model_consult(pool, sources, error);
 }
 
 Sources sources_of_bytes(Pool *pool)
@@ -171,25 +179,6 @@ Sources sources_of_bytes(Pool *pool)
         sources_put(pool, &sources, i ? FILE_CONFIG : FILE_TOKENIZER,
                     text_of(pool_format(pool, "%s\n", json_format(pool, json_own(pool, files[i]), JSON_INDENT(2)))));
     return sources;
-}
-
-/* GPT-2's class has special tokens of its own, which its published files leave unsaid. */
-static const char *class_implied(Pool *pool, const char *folder)
-{
-    json_t *model = json_load_file(path_join(pool, folder, "config.json"), 0, NULL);
-    bool is_gpt2 = strcmp(string_text(member_get(model, "model_type")).bytes, "gpt2") == 0;
-    json_decref(model);
-    return is_gpt2 ? "GPT2Tokenizer" : PLAIN_CLASS;
-}
-
-TokenizerFiles sources_complete(Pool *pool, const Sources *sources, const Settings *settings, json_t *end_token)
-{
-    Sources copy = sources_copy(pool, sources);
-    if (sources_find(sources, FILE_TOKENIZER) && !json_object_get(settings->config, "tokenizer_class"))
-        sources_set_setting(pool, &copy, "tokenizer_class", json_string(class_implied(pool, sources->folder)));
-    if (end_token && !json_object_get(settings->config, "eos_token"))
-        sources_set_setting(pool, &copy, "eos_token", json_incref(end_token));
-    return copy.files;
 }
 
 TokenizerFile *sources_find(const Sources *sources, const char *name)

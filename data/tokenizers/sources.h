@@ -10,10 +10,17 @@
 #define FILE_OLD_TEMPLATE "chat_template.json"
 #define TEMPLATE_DEFAULT "default"
 
+/* The class with which transformers takes a tokenizer.json as it is. */
+#define PLAIN_CLASS "PreTrainedTokenizerFast"
+
 typedef struct {
     TokenizerFiles files; /* the first is tokenizer.json or a SentencePiece model */
     const char *path;     /* of the first */
     const char *folder;   /* where the others are, for messages */
+
+    /* Each may be NULL. */
+    const char *type_beside, *class_beside; /* model_type and tokenizer_class in the folder's config.json */
+    const char *model_type;                 /* of the model that the tokenizer is for */
 } Sources;
 
 typedef struct {
@@ -58,7 +65,3 @@ void templates_replace(Pool *pool, Sources *sources, const char *source);
 /* Moves the templates of the folder additional_chat_templates into tokenizer_config.json, so that a tokenizer's files
  * lie side by side, and drops a chat_template.json that is not in use. */
 MUST_CHECK bool templates_gather(Pool *pool, Sources *sources, Error *error);
-
-/* The files, with a class and an end token (or NULL) named where they were not. transformers would otherwise take both
- * from the family of whatever model the files come to lie beside. */
-TokenizerFiles sources_complete(Pool *pool, const Sources *sources, const Settings *settings, json_t *end_token);

@@ -15,8 +15,7 @@ LICENCE = " ".join((PROJECT / "LICENSE").read_text().split())
 PROMPTS = [
     "translate English to German: The house is wonderful, isn't it?",
     "Answer the question. What is the boiling point of water?",
-    # A space before a sentinel is a token in Flan-T5's tokenizer.json, and none in transformers' T5Tokenizer.
-    "The<extra_id_0> walks in<extra_id_1> park",
+    "The <extra_id_0> walks in <extra_id_1> park\n",
     "Grüße aus 東京! In 1969,",
     "",
     "summarize: " + LICENCE[:1800],

@@ -1,4 +1,4 @@
-"""Compares `minx-data tokenize` with the tokenizers and sentencepiece libraries: ids, special ids and CPU time."""
+"""Compares `minx-data tokenize` with AutoTokenizer or sentencepiece: ids, special ids and CPU time."""
 
 import argparse
 import contextlib
@@ -21,6 +21,8 @@ from huggingface_hub import hf_hub_download  # noqa: E402
 from huggingface_hub.errors import RemoteEntryNotFoundError  # noqa: E402
 from sentencepiece import SentencePieceProcessor  # noqa: E402
 from styles import random_text, reference_open, styles_save  # noqa: E402
+from tokenizers.models import BPE  # noqa: E402
+from tokenizers.pre_tokenizers import ByteLevel  # noqa: E402
 from transformers import AutoTokenizer  # noqa: E402
 
 MODELS = [
@@ -80,8 +82,26 @@ def paths_tie(model, ours, theirs):
     return processor.decode(ours) == processor.decode(theirs) and math.isclose(*scores, rel_tol=1e-6)
 
 
+def lossless(backend, text):
+    """Without the characters that a byte-level vocabulary cannot spell. The library drops those; MINX refuses."""
+    level = ByteLevel(add_prefix_space=False, use_regex=False)
+    vocabulary = backend.get_vocab().keys()
+    if "Ġ" not in vocabulary or not isinstance(backend.model, BPE):
+        return text
+    lost = [each for each in set(text) if not set(level.pre_tokenize_str(each)[0][0]) <= vocabulary]
+    return text.translate(dict.fromkeys(map(ord, lost)))
+
+
 def compare(name, folder, minx, texts):
     encode, _ = reference_open(folder)
+    if (folder / "tokenizer.json").exists():
+        backend = AutoTokenizer.from_pretrained(folder).backend_tokenizer
+        backend.no_truncation()
+        texts = {label: lossless(backend, text) for label, text in texts.items()}
+
+        def encode(text):
+            return backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
+
     unigram_model = (folder / "spiece.model").exists() and not (folder / "tokenizer.json").exists()
     faults, ties = [], []
     for label, text in texts.items():

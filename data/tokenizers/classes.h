@@ -1,0 +1,29 @@
+/* transformers' tokenizer classes. Some keep only the vocabulary of a tokenizer's files and build the rest themselves,
+ * and some families of models take one class whatever the files say. This follows AutoTokenizer in transformers 5. */
+#pragma once
+
+#include "data/tokenizers/sources.h"
+
+typedef enum {
+    CLASS_UNKNOWN, /* nothing names one, so a SentencePiece model is used as its own library would use it */
+    CLASS_PLAIN,   /* takes the files as they are */
+    CLASS_GPT2,
+    CLASS_QWEN2,
+    CLASS_LLAMA,
+    CLASS_CODE_LLAMA,
+    CLASS_T5,
+} TokenizerClass;
+
+/* `definition` is tokenizer.json, or NULL for a SentencePiece model. Also writes the choice into the files, so that
+ * transformers makes the same one beside the model that they are for. */
+TokenizerClass class_settle(Reader *reader, Sources *sources, const Settings *settings, const json_t *definition);
+
+/* The sections of tokenizer.json that the class builds, or NULL. Its `model` has only options. */
+json_t *class_sections(Reader *reader, TokenizerClass class, const Settings *settings, const json_t *definition);
+
+/* Whether a space goes before what follows an added token, and not only before the whole text. */
+bool class_is_legacy(Reader *reader, TokenizerClass class, const Settings *settings);
+
+/* Special tokens by role that are not among the usual roles of the settings: the class's defaults, and keys such as
+ * image_token. */
+json_t *class_roles(Pool *pool, TokenizerClass class, const Settings *settings);

@@ -1,0 +1,97 @@
+/* Tokenizers as transformers' classes build them. The expected ids are AutoTokenizer's, from classes.py. */
+#include "tests/data/tokenizer_fixtures.h"
+
+SUITE(tokenizer_classes);
+
+static void folder_make(const char *style, const char *model_type, const char *settings)
+{
+    Names names;
+    ASSERT_OK(folder_remove("m", test_error()));
+    ASSERT_OK(folder_list(test_pool(), fixture_path(style), &names, test_error()));
+    for (int i = 0; i < names.count; i++)
+        fixture_copy(path_join(test_pool(), style, names.items[i]), path_join(test_pool(), "m", names.items[i]));
+    text_put("m/config.json", pool_format(test_pool(), "{\"model_type\": \"%s\"}", model_type));
+    text_put("m/tokenizer_config.json", settings);
+}
+
+/* The files alone, as a checkpoint holds them. */
+static Tokenizer copy_open(const Tokenizer *tokenizer, const char *model_type)
+{
+    ASSERT_OK(folder_remove("copy", test_error()));
+    for (const TokenizerFile *file = tokenizer->files.items; file < tokenizer->files.items + tokenizer->files.count;
+         file++)
+        bytes_put(path_join(test_pool(), "copy", file->name), file->text.bytes, file->text.size);
+    Tokenizer copy;
+    ASSERT_OK(tokenizer_open_for(test_pool(), "copy", (TokenizerUse){model_type, true}, &copy, test_error()));
+    return copy;
+}
+
+static const char *framed_ids(const Tokenizer *tokenizer, Text text)
+{
+    json_t *ids = json_own(test_pool(), json_loads(ids_of(tokenizer, text), 0, NULL));
+    if (tokenizer->begin_token >= 0)
+        json_array_insert_new(ids, 0, json_integer(tokenizer->begin_token));
+    if (tokenizer->suffix_token >= 0)
+        json_array_append_new(ids, json_integer(tokenizer->suffix_token));
+    return json_format(test_pool(), ids, JSON_COMPACT);
+}
+
+Test(tokenizer_classes, a_folder_and_its_copy_give_the_ids_of_auto_tokenizer)
+{
+    json_t *expected = json_parsed(text_get(fixture_path("classes.json")).bytes);
+    json_t *texts = member_get(expected, "texts");
+    size_t index = 0;
+    json_t *row = NULL;
+    json_array_foreach (member_get(expected, "cases"), index, row) {
+        const char *style = json_string_value(member_get(row, "style"));
+        const char *family = json_string_value(member_get(row, "model_type"));
+        const char *settings = json_format(test_pool(), member_get(row, "settings"), 0);
+        folder_make(style, family, settings);
+        Tokenizer tokenizer = tokenizer_at("m");
+        for (size_t i = 0; i < json_array_size(texts); i++) {
+            const char *ours = framed_ids(&tokenizer, string_text(json_array_get(texts, i)));
+            const char *theirs = json_format(test_pool(), json_array_get(member_get(row, "ids"), i), JSON_COMPACT);
+            cr_expect_str_eq(ours, theirs, "%s, %s, %s, text %zu: %s, not %s", style, family, settings, i, ours,
+                             theirs);
+        }
+        cr_expect_eq(tokenizer.end_token, json_integer_value(member_get(row, "end")), "%s, %s", style, settings);
+        cr_expect_str_eq(copy_open(&tokenizer, family).encoding.hex, tokenizer.encoding.hex, "%s, %s, %s", style,
+                         family, settings);
+    }
+    cr_expect_gt(index, 70);
+}
+
+/* Resuming and forking compare the first, and token caches the second. */
+Test(tokenizer_classes, a_class_changes_the_digest_of_the_encoding_but_not_that_of_the_files)
+{
+    Tokenizer plain = tokenizer_at(fixture_path("t5"));
+    folder_make("t5", "t5", "{\"tokenizer_class\": \"T5Tokenizer\", \"eos_token\": \"</s>\"}");
+    Tokenizer rebuilt = tokenizer_at("m");
+    cr_expect_str_eq(plain.encoding.hex, plain.digest.hex);
+    cr_expect_str_eq(rebuilt.digest.hex, plain.digest.hex);
+    cr_expect_str_neq(rebuilt.encoding.hex, plain.encoding.hex);
+}
+
+Test(tokenizer_classes, a_class_that_would_lose_every_space_gives_way_to_the_file)
+{
+    Tokenizer plain = tokenizer_at(fixture_path("llama2"));
+    folder_make("llama2", "qwen2", "{\"tokenizer_class\": \"Qwen2Tokenizer\"}");
+    Tokenizer tokenizer = tokenizer_at("m");
+    cr_expect_str_eq(ids_of(&tokenizer, text_of("the work")), ids_of(&plain, text_of("the work")));
+}
+
+Test(tokenizer_classes, a_tokenizer_that_was_given_to_a_family_keeps_its_ids_in_the_familys_folder)
+{
+    static const char *const cases[][2] = {{"smollm2", "qwen2"}, {"llama2-model", "qwen2"}, {"llama2-model", "llama"}};
+    Text text = text_of("the  work\n\n1. 2024");
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        Tokenizer given;
+        Tokenizer alone = tokenizer_at(fixture_path(cases[i][0]));
+        ASSERT_OK(tokenizer_open_for(test_pool(), fixture_path(cases[i][0]), (TokenizerUse){cases[i][1]}, &given,
+                                     test_error()));
+        copy_open(&given, cases[i][1]);
+        text_put("copy/config.json", pool_format(test_pool(), "{\"model_type\": \"%s\"}", cases[i][1]));
+        Tokenizer exported = tokenizer_at("copy");
+        cr_expect_str_eq(framed_ids(&exported, text), framed_ids(&alone, text), "%s in %s", cases[i][0], cases[i][1]);
+    }
+}
