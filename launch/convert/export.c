@@ -3,6 +3,7 @@
 
 #include "core/json.h"
 #include "launch/convert/convert.h"
+#include "models/weights/generation.h"
 #include "models/weights/upstream.h"
 
 /* A row of ours may be several of the stored tensor's, whose range can start and end within one. */
@@ -68,6 +69,16 @@ static const StoredTensor *tensors_list(const Conversion *conversion)
     return tensors;
 }
 
+/* Settings that MINX does without, and on which transformers fails: an embedding refuses a padding row that it lacks,
+ * and the loss that balances experts cannot follow a KV cache. */
+static void config_mend(const Conversion *conversion, json_t *config)
+{
+    if (json_integer_value(json_object_get(config, "pad_token_id")) >= conversion->model.vocabulary)
+        json_object_set_new(config, "pad_token_id", json_null());
+    if (conversion->target != TO_CONTAINER && json_is_true(json_object_get(config, "output_router_logits")))
+        json_object_set_new(config, "output_router_logits", json_false());
+}
+
 /* Left out, the token ids would fall back on transformers' defaults, which belong to another tokenizer. */
 static json_t *config_describe(const Conversion *conversion, StoredType type)
 {
@@ -82,10 +93,12 @@ static json_t *config_describe(const Conversion *conversion, StoredType type)
         json_object_del(json_object_get(config, "vision_config"), *key);
     }
     json_object_del(config, "_name_or_path");
+    config_mend(conversion, config);
+    config_mend(conversion, json_object_get(config, "text_config"));
     const json_t *end = json_object_get(config, "eos_token_id");
     end = json_is_array(end) ? json_array_get(end, 0) : end;
     if (companions->has_tokenizer && !vision_classifies(companions->vision) &&
-        !(json_is_integer(end) && companions_end_on(companions, (int32_t)json_integer_value(end)))) {
+        !(json_is_integer(end) && generation_lists_end(companions->generation, (int32_t)json_integer_value(end)))) {
         json_object_set_new(config, "bos_token_id", json_null());
         json_object_set(config, "bos_token_id", json_object_get(companions->generation, "bos_token_id"));
         json_object_set(config, "eos_token_id", json_object_get(companions->generation, "eos_token_id"));
@@ -96,7 +109,11 @@ static json_t *config_describe(const Conversion *conversion, StoredType type)
 Assets export_assets(const Conversion *conversion)
 {
     Pool *pool = conversion->pool;
-    Assets assets = companions_files(pool, &conversion->companions);
+    Companions companions = conversion->companions;
+    if (conversion->target != TO_CONTAINER && companions.has_tokenizer &&
+        encoder_reads_prompts(&conversion->model.encoder))
+        companions.tokenizer.files = tokenizer_files_with_suffix(pool, &companions.tokenizer);
+    Assets assets = companions_files(pool, &companions);
     assets_add_json(pool, &assets, CONFIG_FILE, config_describe(conversion, tensors_list(conversion)->type));
     return assets;
 }

@@ -6,6 +6,7 @@
 #include "launch/train/report.h"
 #include "launch/train/signals.h"
 #include "models/lock/run_lock.h"
+#include "models/training/job_start.h"
 
 typedef struct {
     const char *recipe, *fork, *hardware, *locked;
@@ -35,10 +36,9 @@ static const Field options[] = {
 
 static bool dry_run(const Session *session, const Settings *settings, const Job *job, Plan *plan, Error *error)
 {
-    Start start;
     report_sources(session->log, job);
-    if ((!job->is_outline &&
-         !world_agree(session->world, start_find(session->pool, job, session->log, &start, error), error)) ||
+    if (!world_agree(session->world, job_rehearse(session->pool, session->log, job, settings->stop_after, error),
+                     error) ||
         !dry_run_report(session, job, plan, error))
         return false;
     if (plan_check_fits(plan, job, error))

@@ -113,6 +113,15 @@ static bool config_check_experts(const Node *node, LlamaConfig *config, Error *e
     return !experts->count || family_check_alias(node, "num_experts", "num_local_experts", experts->count, error);
 }
 
+/* In a config.json that lacks the key, transformers takes the number of the family's first model. A null there, or a
+ * recipe without the key, means one for each head. */
+static int64_t kv_heads_default(const Node *node, const LlamaConfig *config)
+{
+    int64_t usual = config->variant & QWEN ? 32 : 8;
+    bool applies = config->variant != LLAMA && !node->line && !node_find(node, "num_key_value_heads");
+    return applies && config->heads.heads % usual == 0 ? usual : config->heads.heads;
+}
+
 static bool config_check_shapes(const Node *node, LlamaConfig *config, Error *error)
 {
     Heads *heads = &config->heads;
@@ -121,7 +130,7 @@ static bool config_check_shapes(const Node *node, LlamaConfig *config, Error *er
                          "must be a multiple of num_attention_heads (%lld), unless head_dim is given",
                          (long long)heads->heads);
     config->rotary.width = heads->head_size = heads->head_size ? heads->head_size : config->hidden / heads->heads;
-    heads->kv_heads = heads->kv_heads ? heads->kv_heads : heads->heads;
+    heads->kv_heads = heads->kv_heads ? heads->kv_heads : kv_heads_default(node, config);
     if (heads->heads % heads->kv_heads)
         return FAIL_NODE(node_get(node, "num_key_value_heads"), error, "must divide num_attention_heads (%lld)",
                          (long long)heads->heads);

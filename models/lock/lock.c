@@ -29,6 +29,8 @@ json_t *lock_of_inputs(LockSite site, LockSubject subject, const Model *model, c
     json_t *lock = lock_begin(site, subject);
     json_object_set(lock, "config", model->settings);
     json_object_set_new(lock, "tokenizer", json_pack("s?", companions_identity(companions)));
+    if (companions->has_tokenizer && !tokenizer_is_bytes(&companions->tokenizer))
+        json_object_set_new(lock, "tokenizer_encoding", json_string(companions->tokenizer.encoding.hex));
     if (companions->vision)
         json_object_set_new(lock, "image_processor", image_processor_write(&companions->vision->processor));
     return lock;
@@ -49,7 +51,7 @@ bool lock_of_model(LockSite site, const ModelSource *source, const Model *model,
                    json_t **lock, Error *error)
 {
     const Tokenizer *tokenizer = &companions->tokenizer;
-    bool chats = companions->has_tokenizer && tokenizer->chat_template;
+    bool chats = companions->has_tokenizer && (tokenizer->chat_template || tokenizer->tool_template);
     json_t *weights = NULL;
     if (source && !lock_weights(site, source, model, false, &weights, error))
         return false;

@@ -8,6 +8,7 @@
 #include "models/families/families.h"
 #include "models/training/freezing.h"
 #include "models/training/job_model.h"
+#include "models/training/job_start.h"
 
 typedef struct {
     Pool pool;
@@ -75,11 +76,9 @@ static bool origins_compare(Comparison *comparison)
         return !before == !job->recipe.from || change_refuse(comparison, "model.from", before ? NULL : "was absent");
     if (text_is(node_get(before, "model"), job->source.name))
         return true;
-    ModelSource source = job->source;
-    Digest sample;
-    return source_open_weights(&comparison->pool, &(Log){0}, &job->inherited, &source, comparison->error) &&
-           source_sample(&source, &job->inherited, &sample, comparison->error) &&
-           (text_is(node_get(before, "sample_sha256"), sample.hex) || change_refuse(comparison, "model.from", NULL));
+    Label first;
+    return job_first_fingerprint(job, &first, comparison->error) &&
+           (text_is(node_get(before, "fingerprint"), first.text) || change_refuse(comparison, "model.from", NULL));
 }
 
 static bool settings_compare(Comparison *comparison)

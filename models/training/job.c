@@ -5,6 +5,7 @@
 #include "core/json.h"
 #include "data/loading.h"
 #include "data/sampler.h"
+#include "models/training/job_generation.h"
 #include "models/training/job_model.h"
 #include "models/training/job_vision.h"
 #include "models/training/provenance.h"
@@ -64,6 +65,7 @@ bool job_complete(Pool *pool, Log *log, const World *world, Job *job, Error *err
                          curriculum_resolve(pool, &recipe->curriculum, &recipe->data, error),
                      error))
         return false;
+    job_end_replies_as_turns(pool, job);
     job->curriculum_hash = job_curriculum_hash(pool, job);
     Digest own = job_digest(pool, job);
     Digest first = own;

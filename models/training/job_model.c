@@ -6,6 +6,7 @@
 #include "data/loading.h"
 #include "models/families/families.h"
 #include "models/training/freezing.h"
+#include "models/training/job_generation.h"
 #include "models/training/job_vision.h"
 
 /* A run that has a checkpoint needs its starting model no more, so it goes on if that has vanished. */
@@ -87,8 +88,9 @@ static bool companions_find(Pool *pool, Log *log, Job *job, Error *error)
         return true;
     if (!given && recipe->from)
         log_notice(log, "%s has no tokenizer, so the text is read as bytes", job->source.name);
-    if (companions_of_tokenizer(pool, log, given ? given->folder : "", given ? given->text : TOKENIZER_BYTES,
-                                companions, &recipe->tokenizer, error))
+    TokenizerName wanted = {given ? given->folder : "", given ? given->text : TOKENIZER_BYTES,
+                            json_string_value(json_object_get(job->model.config, "model_type"))};
+    if (companions_of_tokenizer_for(pool, log, wanted, companions, &recipe->tokenizer, error))
         return true;
     recipe_locate(recipe, "tokenizer", error);
     return false;
@@ -175,6 +177,7 @@ bool job_open_model(Pool *pool, Log *log, Job *job, Error *error)
 bool job_open_tokenizer(Pool *pool, Log *log, Job *job, Error *error)
 {
     return companions_find(pool, log, job, error) && tokenizer_check(job, error) &&
+           job_open_generation(pool, log, job, error) &&
            dataset_load_template(pool, &job->recipe.data, &job->companions.tokenizer, error) &&
            job_open_processor(pool, log, job, error);
 }

@@ -87,6 +87,9 @@ bool job_settle_labels(Pool *pool, Job *job, Error *error)
     if (unknown && named)
         return FAIL_NODE(named, error,
                          "lacks the data's label '%s'; add it, or set id2label to null to take the data's", unknown);
+    if (!unknown && job->model.vocabulary < 2)
+        return FAIL_NODE(recipe->model_node, error,
+                         "has one label, whose cross-entropy is always 0; a classifier needs two or more");
     return !unknown || labels_adopt(pool, job, dataset_labels(pool, &recipe->data), error);
 }
 

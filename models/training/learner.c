@@ -100,18 +100,14 @@ static bool weights_adopt(Pool *pool, Learner *learner, Error *error)
     const Lesson *lesson = &learner->lesson;
     const Job *job = lesson->job;
     ModelSource source = job->source;
-    Digest sample = {0};
     bool has_new_head = job->inherited.parameter_count < job->model.parameter_count;
     if (has_new_head)
         state_initialise(&learner->state, (uint64_t)job->recipe.seed);
-    if (!state_adopt(pool, lesson->log, &learner->state, &job->inherited, &source, error) ||
-        !world_agree(lesson->world, lesson->world->rank != 0 || source_sample(&source, &job->inherited, &sample, error),
-                     error))
+    if (!state_adopt(pool, lesson->log, &learner->state, &job->inherited, &source, error))
         return false;
     learner->progress.started_from =
-        json_own(pool, json_pack("{s:o,s:s?,s:s,s:s}", "model", json_text(source.name), "revision", source.revision,
-                                 "fingerprint", fingerprint_text(state_fingerprint(&learner->state)).text,
-                                 "sample_sha256", sample.hex));
+        json_own(pool, json_pack("{s:o,s:s?,s:s}", "model", json_text(source.name), "revision", source.revision,
+                                 "fingerprint", fingerprint_text(state_fingerprint(&learner->state)).text));
     log_notice(lesson->log, "starting from %s", job->recipe.from);
     if (has_new_head)
         log_notice(lesson->log, "it has other labels, so a new classifier for these %lld takes the place of its own",

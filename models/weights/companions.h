@@ -20,15 +20,21 @@ MUST_CHECK bool companions_open(Pool *pool, const ModelSource *source, bool want
 MUST_CHECK bool companions_of_tokenizer(Pool *pool, Log *log, const char *base, const char *name,
                                         Companions *companions, const char **pinned, Error *error);
 
-bool companions_end_on(const Companions *companions, int32_t id);
+typedef struct {
+    const char *base, *name;
+    const char *model_type; /* of the model that it is for, or NULL */
+} TokenizerName;
 
-/* What a manifest's `tokenizer` says: "bytes", the digest of any other, or NULL for none. */
+MUST_CHECK bool companions_of_tokenizer_for(Pool *pool, Log *log, TokenizerName wanted, Companions *companions,
+                                            const char **pinned, Error *error);
+
+/* What a manifest's `tokenizer` is to say: "bytes", the digest of any other, or NULL for none. */
 const char *companions_identity(const Companions *companions);
-const char *manifest_tokenizer(const Node *manifest);
 
 /* Appends a file of JSON, as transformers would lay it out. */
 void assets_add_json(Pool *pool, Assets *files, const char *name, const json_t *content);
 
-/* The files for a folder in Hugging Face's layout, and those for a checkpoint, where the byte tokenizer needs none. */
+/* The files for a folder in Hugging Face's layout, and those for a checkpoint, where the byte tokenizer needs only
+ * those that differ from its defaults. */
 Assets companions_files(Pool *pool, const Companions *companions);
 Assets companions_assets(Pool *pool, const Companions *companions);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/json.h"
+#include "data/tokenizer.h"
 #include "models/weights/hub/hub.h"
 #include "models/weights/run_folder.h"
 
@@ -82,6 +83,20 @@ bool config_load(Pool *pool, const char *path, Node **config, Error *error)
     return json_read(pool, path_is_folder(path) ? path_join(pool, path, CONFIG_FILE) : path, config, error);
 }
 
+/* transformers would apply the adapter. A file of weights that is named alone is taken as meant. */
+static bool adapter_refuse(Pool *pool, const ModelSource *source, Error *error)
+{
+    const char *base = tensor_folder_find(pool, source->folder);
+    if (path_is_absent(path_join(pool, source->folder, ADAPTER_FILE)) ||
+        !(path_is_folder(source->path) || strstr(source->path + strlen(source->folder), "adapter_model.")))
+        return true;
+    return FAIL_INPUT(error,
+                      "%s holds an adapter (" ADAPTER_FILE
+                      "), which is not supported; merge it into its model with PEFT's merge_and_unload%s%s",
+                      source->revision ? source->name : source->folder,
+                      base ? ", or for the model without it, name " : "", base ? base : "");
+}
+
 bool source_open(Pool *pool, Log *log, const char *base, const char *name, const char *config, ModelSource *source,
                  Error *error)
 {
@@ -98,6 +113,8 @@ bool source_open(Pool *pool, Log *log, const char *base, const char *name, const
         return false;
     if (is_ours && !config)
         return true;
+    if (!is_ours && !source->container && !adapter_refuse(pool, source, error))
+        return false;
     if (!config && path_is_absent(own))
         return FAIL_INPUT(error,
                           path_is_folder(source->path)
@@ -112,6 +129,18 @@ bool source_open(Pool *pool, Log *log, const char *base, const char *name, const
         tie_settle(pool, log, source, root);
     source->config = root;
     return ok;
+}
+
+const char *manifest_tokenizer(const Node *manifest)
+{
+    const Node *recorded = node_find(manifest, "tokenizer");
+    return !recorded ? TOKENIZER_BYTES : recorded->kind == NODE_SCALAR ? recorded->text : NULL;
+}
+
+bool source_reads_bytes(const ModelSource *source)
+{
+    const char *tokenizer = source->checkpoint.manifest ? manifest_tokenizer(source->checkpoint.manifest) : NULL;
+    return tokenizer && strcmp(tokenizer, TOKENIZER_BYTES) == 0;
 }
 
 const char *source_pinned_name(Pool *pool, const ModelSource *source)

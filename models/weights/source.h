@@ -38,6 +38,12 @@ MUST_CHECK bool config_load(Pool *pool, const char *path, Node **config, Error *
 MUST_CHECK bool source_locate(Pool *pool, Log *log, const char *base, const char *name, ModelSource *source,
                               Error *error);
 
+/* What a manifest's `tokenizer` says: "bytes", the digest of any other, or NULL for none. */
+const char *manifest_tokenizer(const Node *manifest);
+
+/* Whether it is a checkpoint with the byte tokenizer. */
+bool source_reads_bytes(const ModelSource *source);
+
 /* A name that opens this very model from any folder. */
 const char *source_pinned_name(Pool *pool, const ModelSource *source);
 
@@ -53,7 +59,8 @@ MUST_CHECK bool source_open_weights(Pool *pool, Log *log, const Model *model, Mo
 /* The floating type that a config gives its model. */
 StoredType config_named_type(const Node *config, StoredType unnamed);
 
-/* For a plan: matches weights that are at hand, and takes any others to be of the type that the config names. */
+/* For a plan: matches weights that are at hand, and takes any others to have the shapes and the type that the
+ * source's config names. */
 MUST_CHECK bool source_assume_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
 
 /* Collective. Checks the digests of a checkpoint or a container. */
@@ -78,6 +85,3 @@ MUST_CHECK bool source_read_on_host(const ModelSource *source, Slice *slice, Err
 /* A rectangle of one of the model's tensors, into dense rows on the host. */
 MUST_CHECK bool source_read_part(const ModelSource *source, Part part, int64_t part_columns, Range rows, Range columns,
                                  float *values, Error *error);
-
-/* Of each tensor's first row: enough to tell one set of weights from another, in whatever format. */
-MUST_CHECK bool source_sample(const ModelSource *source, const Model *model, Digest *digest, Error *error);

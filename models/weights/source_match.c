@@ -1,36 +1,52 @@
 /* Holds a source's weights against a model: their names, their types and their digests. */
 #include <string.h>
 
+#include "core/json.h"
 #include "models/families/families.h"
 #include "models/weights/holding.h"
 #include "models/weights/source.h"
 #include "models/weights/upstream.h"
 
-static Names parts_list(Pool *pool, const Model *model)
+/* Each tensor's shape as text, by its name. */
+static json_t *shapes_list(Pool *pool, const Model *model)
 {
-    Names names = {0};
+    json_t *shapes = json_own(pool, json_object());
     Logicals all = model_logicals(pool, model);
-    for (int i = 0; i < all.count; i++)
-        POOL_APPEND(pool, names.items, names.count, all.items[i].part.name);
-    names_sort(names);
-    return names;
+    for (const Logical *tensor = all.items; tensor < all.items + all.count; tensor++) {
+        long long rows = tensor->part.rows, columns = tensor->spec->columns;
+        json_object_set_new(shapes, tensor->part.name,
+                            columns ? json_sprintf("[%lld, %lld]", rows, columns) : json_sprintf("[%lld]", rows));
+    }
+    return shapes;
 }
 
-/* Under a config other than its own, it may hold more or fewer tensors than the model. Reading checks their shapes. */
+/* Holds the model against the one that the source's own config describes. Files that have not been seen may hold a
+ * head that their config ties. */
+static bool config_match(Pool *pool, const ModelSource *source, const Model *own, const Model *model, Error *error)
+{
+    const char *place = source->revision ? source->name : source->folder;
+    json_t *held = shapes_list(pool, own), *wanted = shapes_list(pool, model);
+    const char *name = NULL;
+    json_t *shape = NULL;
+    json_object_foreach (wanted, name, shape) {
+        const json_t *found = json_object_get(held, name);
+        if (!found && (source->checkpoint.manifest || strcmp(name, "lm_head.weight") != 0))
+            return FAIL_INPUT(error, TENSOR_MISSING, place, name);
+        if (found && !json_equal(found, shape))
+            return FAIL_INPUT(error, "%s: %s has the shape %s, but the config asks for %s", place, name,
+                              json_string_value(found), json_string_value(shape));
+    }
+    json_object_foreach (held, name, shape)
+        if (!json_object_get(wanted, name) && !schema_ignores(&source->schema, name))
+            return FAIL_INPUT(error, TENSOR_LEFT_OVER, place, name);
+    return true;
+}
+
 static bool checkpoint_match(Pool *pool, const ModelSource *source, const Model *model, Error *error)
 {
-    const Checkpoint *checkpoint = &source->checkpoint;
     Model own;
-    if (!model_from_config(pool, node_get(checkpoint->manifest, "config"), &own, error))
-        return false;
-    Names held = parts_list(pool, &own), wanted = parts_list(pool, model);
-    for (int i = 0; i < wanted.count; i++)
-        if (!names_search(held, wanted.items[i]))
-            return FAIL_INPUT(error, TENSOR_MISSING, checkpoint->folder, wanted.items[i]);
-    for (int i = 0; i < held.count; i++)
-        if (!names_search(wanted, held.items[i]) && !schema_ignores(&source->schema, held.items[i]))
-            return FAIL_INPUT(error, TENSOR_LEFT_OVER, checkpoint->folder, held.items[i]);
-    return true;
+    return model_from_config(pool, node_get(source->checkpoint.manifest, "config"), &own, error) &&
+           config_match(pool, source, &own, model, error);
 }
 
 const Node *source_recorded_types(const ModelSource *source)
@@ -93,10 +109,18 @@ bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *
            (!source->container || container_verify(pool, log, source->container, VERIFY_UNLESS_RECORDED, error));
 }
 
+/* The hub's cache may have only some of the shards. */
+static bool weights_are_at_hand(Pool *pool, const ModelSource *source)
+{
+    TensorFile file;
+    return source->revision ? tensor_file_open(pool, source->path, &file, &(Error){0})
+                            : tensor_folder_find(pool, source->path) != NULL;
+}
+
 bool source_assume_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
 {
     if (source->container || source->checkpoint.manifest || !path_is_folder(source->path) ||
-        (!source->revision && tensor_folder_find(pool, source->path)))
+        weights_are_at_hand(pool, source))
         return source_match_weights(pool, log, model, source, error);
     StoredType type =
         node_get(source->config, "quantization_config") ? STORED_F32 : config_named_type(source->config, STORED_F32);
@@ -104,7 +128,10 @@ bool source_assume_weights(Pool *pool, Log *log, const Model *model, ModelSource
     source->types = POOL_NEW(pool, StoredType, source->schema.count);
     for (int i = 0; i < source->schema.count; i++)
         source->types[i] = type;
-    return true;
+    Model own;
+    Error mended_by_overrides;
+    return !model_from_config(pool, source->config, &own, &mended_by_overrides) ||
+           config_match(pool, source, &own, model, error);
 }
 
 /* The first rank of each host leaves a record, which spares the others the reading. */

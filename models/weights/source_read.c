@@ -48,20 +48,3 @@ bool source_read_part(const ModelSource *source, Part part, int64_t part_columns
     pool_free(&pool);
     return ok;
 }
-
-bool source_sample(const ModelSource *source, const Model *model, Digest *digest, Error *error)
-{
-    Pool pool = {0};
-    Sha256 hash = sha256_begin();
-    bool ok = true;
-    for (const ParameterSpec *spec = model->parameters; ok && spec < model->parameters + model->parameter_count;
-         spec++) {
-        Range columns = {0, max_i64(1, spec->columns)};
-        float *row = POOL_NEW(&pool, float, columns.count);
-        ok = source_read_part(source, spec->parts[0], spec->columns, (Range){0, 1}, columns, row, error);
-        sha256_add(&hash, row, columns.count * (int64_t)sizeof *row);
-    }
-    *digest = sha256_end(&hash);
-    pool_free(&pool);
-    return ok;
-}

@@ -34,21 +34,33 @@ static bool shape_check(Pool *pool, StoredTensor wanted, const StoredTensor *sto
                                                     stored->path, stored->name, stored->type_name);
 }
 
-/* A head that was trained apart from the embedding differs from it in every row, so a few will show it. */
+static bool tensors_compare(const StoredTensor *a, const StoredTensor *b, bool *same, Error *error)
+{
+    Pool pool = {0};
+    Range columns = {0, stored_columns(a)};
+    int64_t step = max_i64(1, STAGING_FLOATS / 2 / columns.count);
+    float *ours = POOL_NEW(&pool, float, step *columns.count);
+    float *theirs = POOL_NEW(&pool, float, step *columns.count);
+    bool ok = *same = true;
+    for (int64_t row = 0; ok && *same && row < stored_rows(a); row += step) {
+        Range rows = range_piece(stored_rows(a), row, step);
+        ok = stored_read(a, rows, columns, ours, error) && stored_read(b, rows, columns, theirs, error);
+        *same = memcmp(ours, theirs, (size_t)(rows.count * columns.count) * sizeof *ours) == 0;
+    }
+    pool_free(&pool);
+    return ok;
+}
+
+/* A head may have been trained in only a few rows, such as those of new tokens, so all are compared. */
 static bool copy_check(Pool *pool, const Upstream *upstream, const StoredTensor *original, const StoredTensor *copy,
                        Error *error)
 {
-    Range rows = {0, min_i64(16, upstream->rows)};
-    Range columns = {0, upstream->columns};
-    float *a = POOL_NEW(pool, float, rows.count *columns.count);
-    float *b = POOL_NEW(pool, float, rows.count *columns.count);
+    bool same = false;
     return shape_check(pool, upstream_shape(upstream), original, error) &&
-           shape_check(pool, upstream_shape(upstream), copy, error) && stored_read(original, rows, columns, a, error) &&
-           stored_read(copy, rows, columns, b, error) &&
-           (memcmp(a, b, (size_t)(rows.count * columns.count) * sizeof *a) == 0 ||
-            FAIL_INPUT(error, "%s: %s differs from %s, though %s", copy->path, copy->name, original->name,
-                       strstr(copy->name, "lm_head") ? "the config ties them; set tie_word_embeddings to false"
-                                                     : "the model has one tensor for both"));
+           shape_check(pool, upstream_shape(upstream), copy, error) && tensors_compare(original, copy, &same, error) &&
+           (same || FAIL_INPUT(error, "%s: %s differs from %s, though %s", copy->path, copy->name, original->name,
+                               strstr(copy->name, "lm_head") ? "the config ties them; set tie_word_embeddings to false"
+                                                             : "the model has one tensor for both"));
 }
 
 static const StoredTensor *stored_claim(const Schema *schema, const TensorFile *file, const char *name, bool *claimed)

@@ -123,8 +123,27 @@ Test(hub, a_tokenizer_needs_no_config_or_weights)
     expect_refused(fetch(MOCK_MODEL, HUB_WEIGHTS), "it has no model.safetensors");
 }
 
+Test(hub, the_weights_are_those_that_transformers_takes_whatever_the_cache_holds)
+{
+    files[SPARE] = (MockFile){"model.safetensors.index.json", "{\"weight_map\": {\"a\": \"stale\"}}"};
+    ASSERT_OK(fetch(MOCK_MODEL, HUB_SETTINGS));
+    text_put(SNAPSHOT "/pytorch_model.bin", "cached before");
+    ASSERT_OK(fetch(MOCK_MODEL, HUB_WEIGHTS));
+    expect_snapshot("config.json model.safetensors pytorch_model.bin tokenizer.json tokenizer_config.json");
+}
+
+Test(hub, a_template_for_tools_and_the_config_of_an_adapter_are_fetched)
+{
+    files[SPARE] = (MockFile){"additional_chat_templates/tool_use.jinja", "tools"};
+    files[SPARE + 1] = (MockFile){ADAPTER_FILE, "{}"};
+    ASSERT_OK(fetch(MOCK_MODEL, HUB_SETTINGS));
+    cr_expect_str_eq(text_get(SNAPSHOT "/additional_chat_templates/tool_use.jinja").bytes, "tools");
+    cr_expect(path_exists(SNAPSHOT "/" ADAPTER_FILE));
+}
+
 Test(hub, an_index_picks_the_shards)
 {
+    files[SAFETENSORS].name = "unrelated";
     files[SPARE] = (MockFile){"model.safetensors.index.json",
                               "{\"weight_map\": {\"a\": \"one\", \"b\": \"more/two\", \"c\": \"one\"}}"};
     files[SPARE + 1] = (MockFile){"one", "1"};
@@ -288,6 +307,7 @@ Test(hub, no_name_from_a_server_leaves_the_cache)
     files[CONFIG].digest = "../../../../escaped";
     expect_failure(HUB_SETTINGS, "no valid commit and digest");
     files[CONFIG].digest = NULL;
+    files[SAFETENSORS].name = "unrelated";
     const char *shards[] = {"../escaped", path_absolute(test_pool(), "escaped"), "a/../../escaped", ""};
     for (int i = 0; i < COUNT_OF(shards); i++) {
         ASSERT_OK(folder_remove("home", test_error()));

@@ -105,19 +105,23 @@ Test(weight_files, every_way_of_saving_gives_the_saved_names_shapes_and_values)
     }
 }
 
-Test(weight_files, a_folder_prefers_an_index_and_safetensors_and_content_tells_the_format)
+Test(weight_files, a_folder_gives_the_file_that_transformers_takes_and_content_tells_the_format)
 {
     fixture_copy("plain.safetensors", "m/consolidated.safetensors");
-    expect_unopened("m", "model.safetensors, pytorch_model.bin.index.json or pytorch_model.bin");
-    fixture_copy("plain.safetensors", "m/pytorch_model.bin");
-    cr_expect_str_eq(contents_describe(file_at("m")), PLAIN);
+    expect_unopened("m", "model.safetensors.index.json, pytorch_model.bin or pytorch_model.bin.index.json");
     fixture_copy("views.pt", "m/a");
     text_put("m/pytorch_model.bin.index.json", "\xef\xbb\xbf\r\n{\"weight_map\": {\"module.top\": \"a\"}}");
     cr_expect_str_eq(contents_describe(file_at("m")), VIEWS);
-    fixture_copy("checkpoint.pt", "m/model.safetensors");
-    cr_expect_str_eq(contents_describe(file_at("m")), CHECKPOINT);
+    fixture_copy("plain.safetensors", "m/pytorch_model.bin");
+    cr_expect_str_eq(contents_describe(file_at("m")), PLAIN);
     text_put("m/model.safetensors.index.json", "{\"weight_map\": {\"top\": \"a\"}}");
     cr_expect_str_eq(contents_describe(file_at("m")), VIEWS);
+    fixture_copy("checkpoint.pt", "m/model.safetensors");
+    cr_expect_str_eq(contents_describe(file_at("m")), CHECKPOINT);
+    text_put("m/config.json", "{\"transformers_weights\": \"consolidated.safetensors\"}");
+    cr_expect_str_eq(contents_describe(file_at("m")), PLAIN);
+    text_put("m/config.json", "{\"transformers_weights\": \"../m/a\"}");
+    expect_unopened("m", "transformers_weights in its config.json must name a file inside the folder");
 }
 
 Test(weight_files, every_truncation_is_refused)

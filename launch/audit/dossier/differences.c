@@ -18,7 +18,7 @@ static const char *const neutral_keys[] = {
     "data.sources.*.?(validation_)version",
     "data.@(chat_sha256|rules)",
     "forked_from.checkpoint",
-    "started_from.@(model|revision)",
+    "started_from.@(model|revision|sample_sha256)",
     "@(config|environment|lock|stored_types|layout|hardware)?(.*)",
 };
 

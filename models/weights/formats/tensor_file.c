@@ -8,8 +8,8 @@
 #include "core/text.h"
 #include "models/weights/formats/readers.h"
 
-const char *const tensor_folder_names[] = {"model.safetensors.index.json", "model.safetensors",
-                                           "pytorch_model.bin.index.json", "pytorch_model.bin", NULL};
+const char *const tensor_folder_names[] = {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
+                                           "pytorch_model.bin.index.json", NULL};
 
 static const struct {
     const char *start;
@@ -69,6 +69,11 @@ static bool tensors_sort(Pool *pool, TensorFile *file, Error *error)
     return true;
 }
 
+static bool name_is_inside(Pool *pool, const char *name)
+{
+    return name[0] != '/' && !strstr(pool_format(pool, "/%s/", name), "/../");
+}
+
 static bool tensors_read(Pool *pool, const char *path, bool is_shard, TensorFile *file, Error *error);
 
 static bool shards_read(const Reading *reading, json_t *map, Error *error)
@@ -81,7 +86,7 @@ static bool shards_read(const Reading *reading, json_t *map, Error *error)
         const char *shard = json_string_value(value);
         if (shard && json_object_get(seen, shard))
             continue;
-        if (!shard || shard[0] == '/' || strstr(pool_format(reading->scratch, "/%s/", shard), "/../"))
+        if (!shard || !name_is_inside(reading->scratch, shard))
             return FAIL_INPUT(error, "it puts tensor '%s' in something other than a file inside its folder", name);
         json_object_set_new(seen, shard, json_true());
         if (!tensors_read(reading->pool, path_join(reading->pool, folder, shard), true, reading->list, error))
@@ -146,8 +151,20 @@ static bool tensors_read(Pool *pool, const char *path, bool is_shard, TensorFile
     return ok;
 }
 
+const char *tensor_folder_named(Pool *pool, const char *folder)
+{
+    Node *config = NULL;
+    const Node *name = json_read(pool, path_join(pool, folder, "config.json"), &config, &(Error){0})
+                           ? node_get(config, "transformers_weights")
+                           : NULL;
+    return name ? name->text : NULL;
+}
+
 const char *tensor_folder_find(Pool *pool, const char *folder)
 {
+    const char *named = tensor_folder_named(pool, folder);
+    if (named)
+        return name_is_inside(pool, named) ? path_join(pool, folder, named) : NULL;
     for (const char *const *name = tensor_folder_names; *name; name++)
         if (!path_is_absent(path_join(pool, folder, *name)))
             return path_join(pool, folder, *name);
@@ -157,6 +174,9 @@ const char *tensor_folder_find(Pool *pool, const char *folder)
 bool tensor_file_open(Pool *pool, const char *path, TensorFile *file, Error *error)
 {
     *file = (TensorFile){path_is_folder(path) ? tensor_folder_find(pool, path) : pool_format(pool, "%s", path)};
+    if (!file->path && tensor_folder_named(pool, path))
+        return FAIL_INPUT(error, "%s: transformers_weights in its config.json must name a file inside the folder",
+                          path);
     if (!file->path)
         return FAIL_INPUT(
             error, "%s holds no weights: there is no %s; name the file if it is called otherwise", path,

@@ -49,6 +49,9 @@ MUST_CHECK bool tensor_file_join_scales(Pool *pool, TensorFile *file, const int6
 /* The names that transformers gives weights or their index, the preferred first, then NULL. */
 extern const char *const tensor_folder_names[];
 
+/* The name that a folder's config.json gives its weights in the place of those, or NULL. */
+const char *tensor_folder_named(Pool *pool, const char *folder);
+
 /* The weights or their index in a folder of Hugging Face's layout, or NULL. */
 const char *tensor_folder_find(Pool *pool, const char *folder);
 

@@ -22,11 +22,13 @@ static const char *const extras[] = {"special_tokens_map.json",
                                      "additional_chat_templates/tool_use.jinja",
                                      "preprocessor_config.json",
                                      "processor_config.json",
+                                     ADAPTER_FILE,
                                      NULL};
 static const char *const settings[] = {"config.json", "generation_config.json", "tokenizer_config.json", NULL};
 static const char *const tokenizers[] = {"tokenizer.json", "tokenizer.model", "spiece.model", NULL};
-/* Every model or tokenizer has one of these. */
-static const char *const landmarks[] = {"config.json", "tokenizer.json", "tokenizer.model", "spiece.model", NULL};
+/* Every model, tokenizer or adapter has one of these. */
+static const char *const landmarks[] = {"config.json",  "tokenizer.json", "tokenizer.model",
+                                        "spiece.model", ADAPTER_FILE,     NULL};
 
 typedef struct {
     Pool *pool;
@@ -87,12 +89,15 @@ static bool file_fetch(Fetch *fetch, const char *name, Error *error)
     return ok;
 }
 
-/* Of files that stand in for one another, one is enough. */
+/* Of files that stand in for one another, the first that the commit has, even if a later one is in the cache. */
 static bool choice_fetch(Fetch *fetch, const char *const *files, Error *error)
 {
-    for (const char *const *file = files; *file && !first_cached(fetch, files); file++)
+    for (const char *const *file = files; *file; file++) {
         if (!file_fetch(fetch, *file, error))
             return false;
+        if (file_is_cached(fetch, *file))
+            break;
+    }
     return true;
 }
 
@@ -139,9 +144,13 @@ static bool files_fetch(Fetch *fetch, Error *error)
         return FAIL_INPUT(error, "it has neither a config.json nor a tokenizer; name a model in transformers' format");
     if (fetch->need == HUB_SETTINGS)
         return true;
-    if (!choice_fetch(fetch, tensor_folder_names, error))
+    const char *named[] = {tensor_folder_named(fetch->pool, hub_cache_snapshot(&fetch->cache)), NULL};
+    if (named[0] && !hub_is_inner_path(named[0]))
+        return FAIL_INPUT(error, "its transformers_weights lies outside the model's folder; use another revision");
+    const char *const *names = named[0] ? named : tensor_folder_names;
+    if (!choice_fetch(fetch, names, error))
         return false;
-    const char *chosen = first_cached(fetch, tensor_folder_names);
+    const char *chosen = first_cached(fetch, names);
     if (!chosen)
         return FAIL_INPUT(error, "it has no model.safetensors or pytorch_model.bin, whole or in shards; name a model "
                                  "with weights in transformers' format");

@@ -5,6 +5,8 @@
 #include "core/log.h"
 #include "core/pool.h"
 
+#define ADAPTER_FILE "adapter_config.json"
+
 typedef enum {
     HUB_SETTINGS, /* the config, the generation config, the tokenizer's files and the chat template */
     HUB_WEIGHTS,  /* those, and one set of weights */
