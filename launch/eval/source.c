@@ -35,13 +35,15 @@ static bool settings_read(const Inference *inference, const EvalSettings *settin
     node_append(pool, source, "path", path);
     for (int i = 0; i < settings->overrides.count; i++) {
         const char *override = settings->overrides.items[i];
+        /* Advice that is meant for a recipe names data.chat_template. */
+        override += key_is(override, "data.packing|data.chat_template") ? strlen("data.") : 0;
         if (key_is(override, "path|validation"))
             return FAIL_INPUT(error, "--set %s has no meaning here, where all of --text is evaluated", override);
         if (!recipe_override(pool, key_is(override, "packing|chat_template") ? root : source, override, error))
             return false;
     }
-    /* With no key and no parent, the source has its keys named in messages as --set takes them. */
-    node_append(pool, node_find(root, "sources"), "", source);
+    /* Messages name its keys from here on, since the user has written nothing above it. */
+    node_append(pool, node_find(root, "sources"), "source", source);
     source->parent = NULL;
     if (!dataset_read(pool, root, dataset, error))
         return false;
