@@ -29,11 +29,13 @@ bool prompt_add_images(Pool *pool, const Inference *inference, PromptImages imag
     if (marks != count && marks != count * places)
         return FAIL_INPUT(error, "there %s %d image%s, and the prompt has the image token %lld time%s; make them agree",
                           count == 1 ? "is" : "are", count, plural(count), marks, plural(marks));
-    if (images.most_tokens && length > images.most_tokens)
+    if (images.most_tokens && length > images.most_tokens) {
+        *images.too_long = true;
         return FAIL_INPUT(error,
                           "this model's maximum context length is %lld tokens, but the prompt has %lld, with %lld for "
                           "each image; send fewer",
                           (long long)images.most_tokens, length, places);
+    }
     *tokens = marks == count ? vision_expand(pool, vision, *tokens) : *tokens;
     Exhibit *items = POOL_NEW(pool, Exhibit, count);
     *exhibits = (Exhibits){items, count};
@@ -41,19 +43,4 @@ bool prompt_add_images(Pool *pool, const Inference *inference, PromptImages imag
         if (!exhibit_read(pool, vision, images, i, &items[i], error))
             return false;
     return vision_place(vision, *tokens, items, count, error);
-}
-
-bool prompt_of_image_chat(Pool *pool, const Inference *inference, const ChatTemplate *template, Chat chat,
-                          PromptImages images, Tokens *tokens, Exhibits *exhibits, Error *error)
-{
-    Pool scratch = {0};
-    int32_t begin = inference->companions.tokenizer.begin_token;
-    bool ok = image_chat_settle(&scratch, inference->image_chat, images.locations, &chat.messages, &images.locations,
-                                error) &&
-              prompt_of_chat(pool, inference, template, chat, true, tokens, error);
-    if (ok && tokens->count > 1 && tokens->ids[1] == begin)
-        *tokens = (Tokens){tokens->ids + 1, tokens->count - 1};
-    ok = ok && prompt_add_images(pool, inference, images, tokens, exhibits, error);
-    pool_free(&scratch);
-    return ok;
 }

@@ -2,41 +2,48 @@
 
 #include <string.h>
 
-bool prompt_of_text(Pool *pool, const Inference *inference, Text text, bool begins, Tokens *tokens, Error *error)
+static Tokens tokens_enclose(Pool *pool, int32_t prefix, Tokens plain, int32_t suffix)
+{
+    int64_t first = prefix >= 0;
+    Tokens tokens = {POOL_NEW(pool, int32_t, plain.count + 2), first + plain.count};
+    tokens.ids[0] = prefix;
+    if (plain.count)
+        memcpy(tokens.ids + first, plain.ids, (size_t)plain.count * sizeof *plain.ids);
+    if (suffix >= 0)
+        tokens.ids[tokens.count++] = suffix;
+    return tokens;
+}
+
+bool prompt_of_text(Pool *pool, const Inference *inference, Text text, bool add_special_tokens, Tokens *tokens,
+                    Error *error)
 {
     const Tokenizer *tokenizer = &inference->companions.tokenizer;
+    int32_t suffix = prompt_is_encoded(inference) ? tokenizer->end_token : tokenizer->suffix_token;
     Pool scratch = {0};
-    Tokens plain = tokenizer_encode(&scratch, tokenizer, text);
-    int64_t first = begins && tokenizer->begin_token >= 0;
-    *tokens = (Tokens){POOL_NEW(pool, int32_t, plain.count + 2), first + plain.count};
-    tokens->ids[0] = tokenizer->begin_token;
-    if (plain.count)
-        memcpy(tokens->ids + first, plain.ids, (size_t)plain.count * sizeof *plain.ids);
-    if (begins && prompt_is_encoded(inference) && tokenizer->end_token >= 0)
-        tokens->ids[tokens->count++] = tokenizer->end_token;
+    Tokens plain;
+    bool ok = tokenizer_encode_checked(&scratch, tokenizer, text, &plain, error);
+    if (ok)
+        *tokens = add_special_tokens ? tokens_enclose(pool, tokenizer->begin_token, plain, suffix)
+                                     : tokens_enclose(pool, NO_TOKEN, plain, NO_TOKEN);
     pool_free(&scratch);
-    for (int64_t i = 0; i < tokens->count; i++)
+    for (int64_t i = 0; ok && i < tokens->count; i++)
         if (tokens->ids[i] >= inference->model.vocabulary)
             return FAIL_INPUT(error, "the tokenizer of %s gives the id %d, but its vocab_size is %lld", inference->name,
                               tokens->ids[i], (long long)inference->model.vocabulary);
-    return true;
+    return ok;
 }
 
-bool prompt_template(Pool *pool, const Inference *inference, const ChatTemplate **template, Error *error)
+bool prompt_can_chat(const Inference *inference)
+{
+    return inference->companions.tokenizer.chat_template || inference->companions.tokenizer.tool_template;
+}
+
+bool prompt_chat_format(Pool *pool, const Inference *inference, const ChatFormat **format, Error *error)
 {
     const char *origin = pool_format(pool, "the chat template of %s", inference->name);
-    return chat_template_compile(pool, inference->companions.tokenizer.chat_template, origin, template, error);
-}
-
-bool prompt_of_chat(Pool *pool, const Inference *inference, const ChatTemplate *template, Chat chat, bool begins,
-                    Tokens *tokens, Error *error)
-{
-    Pool scratch = {0};
-    Text text;
-    chat.special_tokens = inference->companions.tokenizer.special_tokens;
-    bool ok = chat_render(&scratch, template, &chat, &text, error) &&
-              prompt_of_text(pool, inference, text, begins, tokens, error);
-    pool_free(&scratch);
+    ChatFormat *opened = POOL_NEW(pool, ChatFormat, 1);
+    bool ok = chat_format_open(pool, &inference->companions.tokenizer, origin, opened, error);
+    *format = ok ? opened : NULL;
     return ok;
 }
 

@@ -1,20 +1,18 @@
-/* Texts and conversations become the ids that a model reads. Any number of threads may call these. */
+/* Texts become the ids that a model reads. Any number of threads may call these. */
 #pragma once
 
-#include "data/chat.h"
+#include "data/chat_format.h"
 #include "launch/common/generation_config.h"
 
-/* With what the tokenizer puts before a text, if this one `begins` a document. A prompt for an encoder then gets the
- * end token too. */
-MUST_CHECK bool prompt_of_text(Pool *pool, const Inference *inference, Text text, bool begins, Tokens *tokens,
-                               Error *error);
+/* With `add_special_tokens`, the tokenizer's own go before and after the text, as in transformers. A prompt for an
+ * encoder then always ends in the end token. */
+MUST_CHECK bool prompt_of_text(Pool *pool, const Inference *inference, Text text, bool add_special_tokens,
+                               Tokens *tokens, Error *error);
 
-/* The model must have a template. */
-MUST_CHECK bool prompt_template(Pool *pool, const Inference *inference, const ChatTemplate **template, Error *error);
+bool prompt_can_chat(const Inference *inference);
 
-/* Supplies the chat's special tokens. A template that wants a first token writes it, so `begins` is seldom right. */
-MUST_CHECK bool prompt_of_chat(Pool *pool, const Inference *inference, const ChatTemplate *template, Chat chat,
-                               bool begins, Tokens *tokens, Error *error);
+/* The model must be able to chat. */
+MUST_CHECK bool prompt_chat_format(Pool *pool, const Inference *inference, const ChatFormat **format, Error *error);
 
 /* A prompt without tokens becomes the end token, which in training comes before each document. */
 MUST_CHECK bool prompt_fill_empty(const Inference *inference, Tokens *tokens, Error *error);

@@ -32,7 +32,8 @@ static json_t *labels_rank(Pool *pool, Names labels, const float *logits, int64_
             return NULL;
     }
     qsort(guesses, (size_t)labels.count, sizeof *guesses, guesses_compare);
-    double total = 0.0;
+    /* A single label competes with a logit of 0, which gives transformers' sigmoid. */
+    double total = labels.count == 1 ? portable_expf(-guesses[0].logit) : 0.0;
     for (int i = 0; i < labels.count; i++)
         total += portable_expf(guesses[i].logit - guesses[0].logit);
     json_t *list = json_array();

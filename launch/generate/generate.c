@@ -5,8 +5,8 @@
 #include "core/json.h"
 #include "core/number.h"
 #include "core/text.h"
+#include "launch/common/chat_prompt.h"
 #include "launch/common/detokenizer.h"
-#include "launch/common/pictures.h"
 #include "launch/common/transcript.h"
 #include "launch/generate/classify.h"
 #include "launch/generate/sampler.h"
@@ -52,7 +52,7 @@ static bool chat_encode(Generation *generation, Error *error)
     const GenerateSettings *settings = generation->settings;
     const Inference *inference = &generation->inference;
     Pool *pool = generation->session->pool;
-    if (!inference->companions.tokenizer.chat_template)
+    if (!prompt_can_chat(inference))
         return FAIL_INPUT(error, "%s has no chat template; drop --chat, or use a model that is tuned for chat",
                           settings->inference.model);
     Chat chat = {json_own(pool, json_array()), .add_generation_prompt = true, .now = generation->now};
@@ -61,13 +61,10 @@ static bool chat_encode(Generation *generation, Error *error)
                               json_pack("{s:s,s:o}", "role", "system", "content", json_text(settings->system)));
     json_array_append_new(chat.messages,
                           json_pack("{s:s,s:o}", "role", "user", "content", json_text(settings->prompt)));
-    const ChatTemplate *template = NULL;
-    if (!prompt_template(pool, inference, &template, error))
-        return false;
-    if (inference->model.vision)
-        return prompt_of_image_chat(pool, inference, template, chat, (PromptImages){settings->images, true},
-                                    &generation->prompt, &generation->exhibits, error);
-    return prompt_of_chat(pool, inference, template, chat, false, &generation->prompt, error);
+    ChatPrompt prompt = {
+        .chat = chat, .images = {settings->images, true}, .add_special_tokens = chat_adds_special_tokens(inference)};
+    return prompt_chat_format(pool, inference, &prompt.format, error) &&
+           prompt_of_chat(pool, inference, prompt, &generation->prompt, &generation->exhibits, error);
 }
 
 /* Unless it says where they go, the images come first, each on a line. */

@@ -28,10 +28,10 @@ static bool key_read(const ServeSettings *settings, Server *server, Error *error
 /* A model that cannot chat still serves completions. */
 static void template_open(const Session *session, Server *server)
 {
-    if (!server->inference.companions.tokenizer.chat_template)
+    if (!prompt_can_chat(&server->inference))
         error_set(&server->chat_refusal, ERROR_INPUT, "%s has no chat template; use /v1/completions",
                   server->inference.name);
-    else if (!prompt_template(session->pool, &server->inference, &server->template, &server->chat_refusal))
+    else if (!prompt_chat_format(session->pool, &server->inference, &server->chat_format, &server->chat_refusal))
         log_notice(session->log, "chat requests will be refused: %s", server->chat_refusal.message);
 }
 

@@ -10,7 +10,7 @@
 
 struct Server {
     Inference inference;
-    const ChatTemplate *template; /* NULL for the reason in `chat_refusal` */
+    const ChatFormat *chat_format; /* NULL for the reason in `chat_refusal` */
     Error chat_refusal;
     const GenerationConfig *config;
     Engine *engine;

@@ -230,6 +230,24 @@ Test(serve_answers, a_chat_goes_through_the_template_with_its_parts_and_variable
     served_stop();
 }
 
+Test(serve_answers, messages_are_normalised_as_in_training_and_none_is_lost)
+{
+    const char *chat =
+        "{'messages': [{'role': 'developer', 'content': 'a', 'mood': '!'}, {'role': 'User', 'content': 'b', "
+        "'tool_calls': null}]}";
+    tiny_create();
+    text_put("tiny/chat_template.jinja", "{% for m in messages if m.role in ['system', 'user'] %}"
+                                         "<{{ m.role }}>{{ m.content }}{{ m.mood }}{% endfor %}");
+    served_start(0, "tiny --max-context 64");
+    expect_same(answer_of("/tokenize", chat), answer_of("/tokenize", "{'prompt': '<system>a!<user>b'}"));
+    expect_failure(
+        served_post(CHAT_ROUTE, "{'messages': [{'role': 'user', 'content': 'a'}, {'role': 'tool', 'content': 'b'}]}"),
+        400, "messages[1]");
+    served_stop();
+    text_put("tiny/chat_template.jinja", "{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}");
+    expect_exit(shell_run("minx-generate tiny --chat --system a --prompt b"), 2, "messages[0]");
+}
+
 /* The biases leave few bytes, so that broken characters and the beginnings of stops are common. */
 Test(serve_answers, any_stream_joins_to_the_unstreamed_answer)
 {

@@ -91,11 +91,26 @@ Test(serve_refusals, a_field_is_obeyed_or_refused_at_every_depth_with_openai_s_c
         {"'stream_options': {'include_obfuscation': true}", "unsupported_parameter",
          "stream_options.include_obfuscation"},
         {"'response_format': {'type': 'text', 'strict': true}", "unsupported_parameter", "response_format"},
+        {"'chat_template_kwargs': {'add_generation_prompt': false}", "unsupported_parameter",
+         "chat_template_kwargs.add_generation_prompt"},
+    };
+    static const char *const messages[][3] = {
+        {"", "empty_array", "messages"},
+        {"{'role': 'wizard', 'content': 'a'}", "invalid_value", "messages"},
+        {"{'role': 'user', 'contents': 'a'}", "unknown_parameter", "messages[0].contents"},
+        {"{'role': 'assistant', 'content': 'a', 'prefix': true}", "unknown_parameter", "messages[0].prefix"},
+        {"{'role': 'user', 'content': [{'type': 'text', 'text': 'a', 'b': 1}]}", "unknown_parameter",
+         "messages[0].content[0].b"},
+        {"{'role': 'assistant', 'tool_calls': [{'function': {'name': 'f', 'args': {}}}]}", "unknown_parameter",
+         "messages[0].tool_calls[0].function.args"},
     };
     tiny_create();
     served_start(0, "tiny --max-context 64");
     for (int i = 0; i < COUNT_OF(cases); i++)
         expect_blame(served_post(CHAT_ROUTE, quoted("{" USER ", %s}", cases[i][0])), cases[i][1], cases[i][2]);
+    for (int i = 0; i < COUNT_OF(messages); i++)
+        expect_blame(served_post(CHAT_ROUTE, quoted("{'messages': [%s]}", messages[i][0])), messages[i][1],
+                     messages[i][2]);
     expect_blame(served_post(TEXT_ROUTE, "{}"), "missing_required_parameter", "prompt");
     expect_blame(served_post(TEXT_ROUTE, "{"), "invalid_json", NULL);
     expect_blame(served_get("/v1/engines"), "unknown_url", NULL);
