@@ -60,18 +60,18 @@ def server_run(programs, *options):
     assert server.returncode == 0
 
 
-def raises(kind, call, **arguments):
+def raises(kind, code, call, **arguments):
     try:
         call(**arguments)
-    except kind:
-        return True
+    except kind as error:
+        return error.code == code
     return False
 
 
 def client_rows(url):
     # The client then checks every answer against its types.
     client = openai.OpenAI(base_url=f"{url}/v1", api_key=KEY, max_retries=0, _strict_response_validation=True)
-    yield "models", MODEL, [model.id for model in client.models.list()] == [MODEL]
+    yield "models", MODEL, [model.id for model in [*client.models.list(), client.models.retrieve(MODEL)]] == [MODEL] * 2
 
     chat = {"model": MODEL, "messages": MESSAGES, "seed": 3, "n": 2, "max_completion_tokens": 24}
     chat |= {"logprobs": True, "top_logprobs": 2}
@@ -92,12 +92,23 @@ def client_rows(url):
     joined = "".join(chunk.choices[0].text for chunk in lenient.completions.create(**text, stream=True))
     yield "completion, streamed and not", repr(whole.text), whole.text == joined == " Paris"
 
+    ended = client.chat.completions.create(
+        model=MODEL, messages=MESSAGES, temperature=0, stop=["<|im_end|>"], extra_body={"ignore_eos": True}
+    ).choices[0]
+    yield "a special token as a stop", repr(ended.message.content), ended.finish_reason == "stop"
+
     errors = [
-        raises(openai.AuthenticationError, client.with_options(api_key="wrong").models.list),
-        raises(openai.NotFoundError, client.completions.create, model="other", prompt="a"),
-        raises(openai.BadRequestError, client.chat.completions.create, **chat, response_format={"type": "json_object"}),
+        raises(openai.AuthenticationError, "invalid_api_key", client.with_options(api_key="wrong").models.list),
+        raises(openai.NotFoundError, "model_not_found", client.completions.create, model="other", prompt="a"),
+        raises(
+            openai.BadRequestError,
+            "unsupported_parameter",
+            client.chat.completions.create,
+            **chat,
+            response_format={"type": "json_object"},
+        ),
     ]
-    yield "errors", "401, 404 and 400 raise their classes", all(errors)
+    yield "errors", "401, 404 and 400 raise their classes, with codes", all(errors)
 
     page = requests.get(f"{url}/metrics", headers={"Authorization": f"Bearer {KEY}"}).text
     families = {family.name: family.type for family in text_string_to_metric_families(page)}
