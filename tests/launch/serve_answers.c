@@ -248,6 +248,16 @@ Test(serve_answers, messages_are_normalised_as_in_training_and_none_is_lost)
     expect_exit(shell_run("minx-generate tiny --chat --system a --prompt b"), 2, "messages[0]");
 }
 
+Test(serve_answers, a_chat_with_a_model_of_images_gets_a_first_token_unless_told_otherwise)
+{
+    const char *chat = "'messages': [{'role': 'user', 'content': 'Hi'}]";
+    served_start(0, "\"$FIXTURES/models/llava\" --max-context 40");
+    json_t *plain = answer_of("/tokenize", quoted("{%s, 'add_special_tokens': false}", chat));
+    cr_expect_eq(INTEGER_AT(plain, "count"), strlen("U: Hi A:"));
+    cr_expect_eq(INTEGER_AT(answer_of("/tokenize", quoted("{%s}", chat)), "count"), 1 + strlen("U: Hi A:"));
+    served_stop();
+}
+
 /* The biases leave few bytes, so that broken characters and the beginnings of stops are common. */
 Test(serve_answers, any_stream_joins_to_the_unstreamed_answer)
 {
