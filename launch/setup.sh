@@ -40,8 +40,8 @@ arrow_provide() {
     python3 -m pip --version &>/dev/null || packages_install python3-pip || true
     echo "Downloading Apache Arrow $version" >&2
     rm -rf "$folder.new"
-    if python3 -m pip install --quiet --disable-pip-version-check --no-compile --no-deps --only-binary :all: \
-        --target "$folder.new" "pyarrow==$version" >&2; then
+    if PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --disable-pip-version-check --no-compile --no-deps \
+        --only-binary :all: --target "$folder.new" "pyarrow==$version" >&2; then
         rm -rf "$folder"
         mv "$folder.new" "$folder"
     fi

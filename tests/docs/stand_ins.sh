@@ -26,6 +26,8 @@ data_make() {
         printf '{"messages": [{"role": "user", "content": "%d + 1?"}, {"role": "assistant", "content": "%d"}]}\n' \
             "$i" $((i + 1))
     done >chats.jsonl
+    mkdir -p stories/data
+    gzip -dc crawl/part/0.jsonl.gz | tee stories/data/test-00000.jsonl >stories/data/train-00000.jsonl
     cp -R "$fixtures"/models/{pictures,captions.jsonl,pairs.jsonl} .
     cp -R pictures photos
     cp pictures/red/0.jpg cat.jpg

@@ -74,6 +74,17 @@ check_tuning() {
     expect_equal "the export has learned the answer" "$answer" "$out"
 }
 
+batch_of() {
+    minx-data batch "$prefix/share/minx/recipes/chat.yaml" --set "data.sources.chats.path=$1" --step 1 --json |
+        jq -er .batch_digest
+}
+
+check_parquet() {
+    local expected
+    expected=$(batch_of "$here/alpaca.jsonl")
+    expect_equal "Parquet gives the batch of JSON Lines" "$expected" "$(batch_of "$here/alpaca.parquet")"
+}
+
 check_serving() {
     local server url replies
     apt_install python3-venv
@@ -122,7 +133,7 @@ expect_equal "the user is not root, and has no MINX" "user none" "$(whoami) $(co
 echo "Installed after $SECONDS s"
 mkdir work
 cd work
-for check in programs resuming tuning serving streaming auditing; do
+for check in programs resuming tuning parquet serving streaming auditing; do
     "check_$check"
     echo "Checked $check after $SECONDS s"
 done

@@ -21,6 +21,7 @@ trap '"${as_root[@]}" rm -rf --one-file-system "$work"' EXIT
 
 mkdir "$work/given"
 cp "$project"/tests/install/{expect.sh,arrival.sh,journey.sh,client.py} "$work/given"
+cp "$project"/tests/fixtures/tables/alpaca.{jsonl,parquet} "$work/given"
 if [[ $mode == deb ]]; then
     package=${2:-$("$project/launch/package/build.sh")}
     cp -- "$package" "$work/given/minx.deb"
