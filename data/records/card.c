@@ -155,8 +155,9 @@ static int part_rank(const Part *part, DataSplit wanted)
     int config_rank = strcasecmp(text_at(config, "default", ""), "true") == 0             ? 2
                       : strcmp(text_at(config, "config_name", "default"), "default") == 0 ? 1
                                                                                           : 0;
+    const char *name = wanted == SPLIT_TRAINING ? "train" : "validation";
     DataSplit split = part->split ? split_of_path(part->split) : wanted;
-    int split_rank = split == wanted ? 3 + (!part->split || strcmp(part->split, split_words[wanted][0]) == 0)
+    int split_rank = split == wanted ? 3 + (!part->split || strcmp(part->split, name) == 0)
                      : split == (wanted == SPLIT_TRAINING ? SPLIT_NONE : SPLIT_TEST) ? 2
                                                                                      : 1;
     return 8 * config_rank + split_rank;
@@ -168,16 +169,19 @@ bool card_choose(Pool *pool, const char *folder, DataSplit wanted, Names *files,
     const Node *configs = configs_read(pool, folder);
     for (int i = 0; configs && i < configs->count; i++)
         config_add(&card, configs->children[i]);
-    const Part *best = NULL;
-    for (int i = 0; i < card.count; i++)
-        best = !best || part_rank(&card.parts[i], wanted) > part_rank(best, wanted) ? &card.parts[i] : best;
+    *is_split = false;
+    if (!card.count)
+        return true;
+    const Part *best = card.parts;
+    for (int i = 1; i < card.count; i++)
+        best = part_rank(&card.parts[i], wanted) > part_rank(best, wanted) ? &card.parts[i] : best;
     Names rivals = {0};
     for (int i = 0; i < card.count; i++)
         if (part_rank(&card.parts[i], wanted) == part_rank(best, wanted) && rivals.count < 8)
             POOL_APPEND(pool, rivals.items, rivals.count,
                         pool_format(pool, "'%s'", path_join(pool, folder, card.parts[i].pattern)));
-    *is_split = best && best->split;
-    *files = best ? best->files : *files;
+    *is_split = best->split != NULL;
+    *files = best->files;
     return rivals.count < 2 ||
            FAIL_INPUT(error, "the data set in %s has several configs or splits, and no default; name one, such as %s",
                       folder[0] ? folder : ".", text_list(pool, rivals));

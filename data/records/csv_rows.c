@@ -256,6 +256,15 @@ static void row_leave(Sheet *sheet)
     sheet->index++;
 }
 
+/* For the start of a file in which a header was sought. */
+static bool text_is_blank(Text text)
+{
+    int64_t at = 0;
+    while (at < text.size && text.bytes[at] && strchr(" \t\n,;|", text.bytes[at]))
+        at++;
+    return at == text.size && at <= HEADER_REACH;
+}
+
 static bool header_read(Pool *pool, Sheet *sheet, Error *error)
 {
     bool by_tabs = sheet->source.file->format == FORMAT_TSV;
@@ -268,8 +277,7 @@ static bool header_read(Pool *pool, Sheet *sheet, Error *error)
     if (!cells_read(sheet, best.dialect, best.first, HEADER_REACH, error))
         return false;
     Text held = text_stream_held(sheet->source.stream);
-    if (!best.filled && sheet->cells.state == CELLS_READ && held.size <= HEADER_REACH &&
-        !memchr(held.bytes, '"', (size_t)held.size))
+    if (text_is_blank(held))
         return true;
     if (!best.known)
         return header_lack_report(pool, sheet, error);

@@ -115,22 +115,32 @@ static bool value_next(JsonFile *json, Row *row, Error *error)
     return true;
 }
 
-/* A file that is one object with none of the columns may wrap its records, as in {"data": [...]}. */
+/* A file that is one object may wrap its records, as in {"data": [...]}, or hold a table by columns. */
 static bool wrapper_check(const JsonFile *json, Text text, Error *error)
 {
     Pool pool = {0};
     json_t *object = NULL;
-    const char *wrapping = NULL;
-    if (json_record_parse(&pool, text, &object, &(Error){0}) && !json_record_has_any(object, json->source.columns)) {
+    const char *name = json->source.file->name;
+    bool ok = true;
+    if (json_record_parse(&pool, text, &object, &(Error){0})) {
+        bool is_record = json_record_has_any(object, json->source.columns);
+        bool by_columns = is_record;
         const char *key = NULL;
         json_t *value = NULL;
-        json_object_foreach (object, key, value)
-            wrapping = !wrapping && json_is_object(json_array_get(value, 0)) ? key : wrapping;
+        json_object_foreach (object, key, value) {
+            by_columns &= json_object_get(value, "0") != NULL;
+            ok =
+                ok && (is_record || !json_is_object(json_array_get(value, 0)) ||
+                       FAIL_INPUT(error,
+                                  "%s is one JSON object, not a list of records; if they lie under '%.100s', take them "
+                                  "out with jq -c '.[\"%.100s\"][]', and otherwise set the source's columns",
+                                  name, key, key));
+        }
+        ok = ok && (!by_columns || FAIL_INPUT(error,
+                                              "%s holds a table by columns, as pandas writes one; write it with "
+                                              "to_json(orient='records')",
+                                              name));
     }
-    bool ok = !wrapping || FAIL_INPUT(error,
-                                      "%s is one JSON object, not a list of records; if they lie under '%.100s', take "
-                                      "them out with jq -c '.[\"%.100s\"][]', and otherwise set the source's columns",
-                                      json->source.file->name, wrapping, wrapping);
     pool_free(&pool);
     return ok;
 }

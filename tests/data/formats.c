@@ -182,6 +182,7 @@ Test(formats, a_damaged_text_file_is_refused_with_its_place_even_when_bad_record
          "a.json:2: a string does not end on its line"},
         {"a.json", "{\n\"text\": \"a\"\n}}", "a.json:3: this bracket closes nothing"},
         {"a.json", "{\"version\": 1, \"data\": [{\"text\": \"a\"}]}", "take them out with jq -c '.[\"data\"][]'"},
+        {"a.json", "{\"text\": {\"0\": \"a\"}}", "write it with to_json(orient='records')"},
         {"a.csv", "id,text\n1,a\n2,\"b\nc", "a.csv:3: the file ends inside this row's quotes"},
         {"a.csv", "id,text\n1,\"a\n2,\"b\"\n", "a.csv:2: a cell starts with a quote that closes before the cell ends"},
         {"a.xlsx", "", "a.xlsx is a workbook; save its sheet as CSV"},
