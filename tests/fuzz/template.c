@@ -24,12 +24,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
         .most_steps = 200000, /* so that long loops do not slow the search */
     };
     const ChatTemplate *compiled = NULL;
-    Text text;
+    TracedText traced;
     if (chat_template_compile(&pool, pool_text(&pool, (const char *)bytes, size), "fuzz", &compiled, &error) &&
-        chat_render(&pool, compiled, &chat, &text, &error))
+        chat_trace(&pool, compiled, &chat, &traced, &error)) {
+        Text text = traced.text;
         ASSERT(memcmp(text_repair(&pool, text).bytes, text.bytes, (size_t)text.size + 1) == 0);
-    else
+        ASSERT(traced.count ? traced.spans[traced.count - 1].end == text.size : !text.size);
+    } else {
         ASSERT(error.kind == ERROR_INPUT && strncmp(error.message, "fuzz:", 5) == 0);
+    }
     pool_free(&pool);
     return 0;
 }
