@@ -31,7 +31,7 @@ static json_t *packs_describe(const Corpus *corpus)
             list, 0,
             json_pack("{s:I,s:o*,s:I,s:I,s:I,s:I}", "sequence_length", (json_int_t)shape.length, "encoder_length",
                       shape.encoder_length ? json_integer(shape.encoder_length) : NULL, "rows", (json_int_t)pack->rows,
-                      "tokens", (json_int_t)pack->tokens, "overlong", (json_int_t)(pack->dropped + pack->truncated),
+                      "tokens", (json_int_t)pack->tokens, "overlong", (json_int_t)pack->dropped + pack->truncated,
                       "truncated", (json_int_t)pack->truncated));
     }
     return list;
