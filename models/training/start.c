@@ -188,6 +188,10 @@ bool start_check_attrition(const World *world, Log *log, const Job *job, Error *
                      recipe_read(&pool, last.recipe, &before, &reported_later);
     Precedent precedent = {&before.data, &before.curriculum, last.data};
     bool ok = attrition_check(log, &recipe->data, &recipe->curriculum, has_begun ? &precedent : NULL, error);
+    /* That the run cannot go on with this data at all is the greater news. */
+    Error hindrance;
+    if (!ok && !start_find(&pool, job, &(Log){0}, &(Start){0}, &hindrance))
+        *error = hindrance;
     pool_free(&pool);
     return world_agree(world, ok, error);
 }

@@ -54,14 +54,15 @@ Test(released, a_replay_names_each_way_in_which_a_run_misread_its_data)
 
 Test(released, such_a_run_stops_with_the_cause_and_goes_on_as_a_fork)
 {
-    const char *train = "minx-train misread.yaml --set data.sources.mask.overlong=drop";
     const char *before = folder_state("misread/checkpoints");
-    Run run = shell_run("%s", train);
+    Run run = shell_run("minx-train misread.yaml");
     expect_exit(run, 2, "data.sources.bounds was misread in the 3 steps");
     expect_exit(run, 2,
                 "an earlier MINX took an end token inside a record for the end of a document; set another output");
     cr_expect_str_eq(folder_state("misread/checkpoints"), before);
-    shell_ok("%s --set output=mended --fork misread --stop-after 2", train);
+    const char *fork = "minx-train misread.yaml --set output=mended --fork misread --stop-after 2";
+    expect_exit(shell_run("%s", fork), 2, "data.sources.mask would drop 2 of its 22");
+    shell_ok("%s --set data.sources.mask.overlong=drop", fork);
     cr_expect_eq(INTEGER_AT(json_in("mended/checkpoints/step-00000002/manifest.json"), "updates"), 5);
     cr_expect_str_eq(TEXT_AT(audit_of(0, "replay mended"), "verdict"), "identical");
 }
