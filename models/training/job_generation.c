@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "core/json.h"
-#include "data/records/conversation.h"
 #include "models/weights/generation.h"
 
 /* A starting model's tokenizer that cannot be used counts as none, since the recipe has replaced it. */
@@ -79,9 +78,6 @@ bool job_open_generation(Pool *pool, Log *log, Job *job, Error *error)
 
 void job_end_replies_as_turns(Pool *pool, Job *job)
 {
-    if (!dataset_has_conversations(&job->recipe.data))
-        return;
-    Tokens ends = conversation_stop_tokens(pool, &job->companions.tokenizer);
-    for (int64_t i = 0; i < ends.count; i++)
-        generation_add_end(job->companions.generation, ends.ids[i]);
+    if (dataset_has_conversations(&job->recipe.data))
+        generation_add_turn_ends(pool, job->companions.generation, &job->companions.tokenizer);
 }

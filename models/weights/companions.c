@@ -57,6 +57,9 @@ static bool companions_read(Pool *pool, const ModelSource *source, const char *m
     /* Training ends each document with it, whatever else the model's settings list. */
     if (companions->has_tokenizer)
         generation_add_end(companions->generation, companions->tokenizer.end_token);
+    /* A run that trained on conversations records its template's digest, but may not list what ended their turns. */
+    if (companions->has_tokenizer && node_get(node_get(manifest, "data"), "chat_sha256"))
+        generation_add_turn_ends(pool, companions->generation, &companions->tokenizer);
     return true;
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/fields.h"
 #include "core/json.h"
+#include "data/records/conversation.h"
 #include "data/tokenizers/buffer.h"
 
 #define START_KEY "decoder_start_token_id"
@@ -70,6 +71,13 @@ void generation_add_end(json_t *generation, int32_t id)
         json_array_append_new(ids, json_integer(id));
     else
         json_object_set_new(generation, END_KEY, json_is_integer(ids) ? json_pack("[O,i]", ids, id) : json_integer(id));
+}
+
+void generation_add_turn_ends(Pool *pool, json_t *generation, const Tokenizer *tokenizer)
+{
+    Tokens ends = conversation_stop_tokens(pool, tokenizer);
+    for (int64_t i = 0; i < ends.count; i++)
+        generation_add_end(generation, ends.ids[i]);
 }
 
 const Node *config_get(const Node *config, const char *key)

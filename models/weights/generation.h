@@ -19,6 +19,9 @@ MUST_CHECK bool token_ids_read(Pool *pool, const Node *node, Tokens *ids, Error 
 bool generation_lists_end(const json_t *generation, int32_t id);
 void generation_add_end(json_t *generation, int32_t id);
 
+/* Adds the tokens that end the assistant's turns in the tokenizer's template. */
+void generation_add_turn_ends(Pool *pool, json_t *generation, const Tokenizer *tokenizer);
+
 /* Adds a model's settings to those of another tokenizer, without the ids that mean something else to it. `own` is the
  * model's tokenizer, or NULL if it has none. */
 void generation_inherit(json_t *generation, const Tokenizer *tokenizer, json_t *inherited, const Tokenizer *own);

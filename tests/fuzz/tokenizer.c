@@ -14,12 +14,14 @@ static void text_try(Pool *pool, const Tokenizer *tokenizer, Text text)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     enum { TEXT_BYTES = 512 };
+    static const char *const classes[] = {NULL, "GPT2Tokenizer", "Qwen2Tokenizer", "LlamaTokenizer", "T5Tokenizer"};
     Pool pool = {0};
     Text input = text_copy(&pool, (Text){(char *)data, (int64_t)size});
     TokenizerFile file = {FILE_TOKENIZER, text_of(input.bytes)};
     Tokenizer tokenizer;
     Error error;
-    if (pipeline_build(&pool, &(Sources){{&file, 1}, FILE_TOKENIZER, ""}, &tokenizer, &error)) {
+    Sources sources = {{&file, 1}, FILE_TOKENIZER, "", .class_beside = classes[size % COUNT_OF(classes)]};
+    if (pipeline_build(&pool, &sources, &tokenizer, &error)) {
         text_try(&pool, &tokenizer, text_of("<s> The  cafe\u0301's 1234\r\n\t世界 \ufb01\xff<think> the</s> "));
         text_try(&pool, &tokenizer, text_slice(input, max_i64(0, input.size - TEXT_BYTES), input.size));
     }

@@ -164,3 +164,46 @@ Test(folders, a_dry_run_refuses_the_weights_and_the_output_that_the_run_would)
     expect_exit(shell_run(TUNE "--set model.from=owner/model@" COMMIT " --dry-run --set model.config.vocab_size=300"),
                 2, "but the config asks for [300, ");
 }
+
+Test(folders, a_prompt_gets_the_token_that_its_tokenizer_puts_after_a_text)
+{
+    shell_ok("mkdir words && cp \"$FIXTURES/tokenizers/llama2-model/tokenizer.model\" words && printf the >prompt.txt");
+    text_put("words/tokenizer_config.json",
+             "{\"tokenizer_class\": \"LlamaTokenizer\", \"add_bos_token\": true, \"add_eos_token\": true}");
+    shell_ok("minx-train recipe.yaml --stop-after 1 --set tokenizer=words --set model.config.vocab_size=640");
+    int word = (int)INTEGER_AT(json_of(shell_ok("minx-data tokenize run --file prompt.txt --json").out), "ids.0");
+    cr_expect_str_eq(shell_ok("minx-generate run --prompt the --max-tokens 2 --json").out,
+                     shell_ok("minx-generate run --ids 1,%d,2 --max-tokens 2 --json", word).out);
+}
+
+/* The first bytes of the fixture's classifier become one with weights of 0 and a bias of 1, so that its logit is 1. */
+static void classifier_shrink(const char *path)
+{
+    Text file = text_get(path);
+    Text bias = tensor_bytes_find(file, "classifier.bias");
+    Text body = {bias.bytes, file.bytes + file.size - bias.bytes};
+    json_t *header = json_of(
+        pool_text(test_pool(), file.bytes + sizeof(int64_t), (size_t)(body.bytes - file.bytes) - sizeof(int64_t)));
+    json_object_update(
+        header, json_of("{\"classifier.bias\": {\"dtype\": \"BF16\", \"shape\": [1], \"data_offsets\": [0, 2]},"
+                        "\"classifier.weight\": {\"dtype\": \"BF16\", \"shape\": [1, 21], \"data_offsets\": [2, 44]},"
+                        "\"classifier.unused\": {\"dtype\": \"BF16\", \"shape\": [44], \"data_offsets\": [44, 132]}}"));
+    memcpy(body.bytes, (uint16_t[22]){0x3f80}, 44);
+    const char *text = json_format(test_pool(), header, JSON_COMPACT);
+    int64_t size = (int64_t)strlen(text);
+    char *bytes = POOL_NEW(test_pool(), char, (int64_t)sizeof size + size + body.size);
+    char *end = mempcpy(stpcpy(mempcpy(bytes, &size, sizeof size), text), body.bytes, (size_t)body.size);
+    bytes_put(path, bytes, end - bytes);
+}
+
+Test(folders, a_classifier_with_one_label_scores_it_by_a_sigmoid_and_is_not_trained)
+{
+    model_copy("vit", "m");
+    config_change("m/config.json", "{\"id2label\": {\"0\": \"red\"}}");
+    classifier_shrink("m/model.safetensors");
+    json_t *answer = json_of(shell_ok("minx-generate m --image \"$MODELS/pictures/red/1.png\" --json").out);
+    cr_expect_float_eq(NUMBER_AT(answer, "images.0.labels.0.score"), 1 / (1 + exp(-1)), 1e-6);
+    expect_exit(shell_run("minx-train \"$MODELS/classes.yaml\" --set model.from=m --set "
+                          "data.sources.tints.path=\"$MODELS/pictures/red\""),
+                2, "has one label");
+}
