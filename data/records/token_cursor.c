@@ -3,13 +3,21 @@
 #include "data/tokenizers/buffer.h"
 
 enum {
-    FAR = 2 * SEAM_CONTEXT,    /* from the anchor, so that a seam is worth its search */
-    MARGIN = SEAM_CONTEXT / 4, /* after a seam, within which the end of a text might still change ids before it */
+    WORTH_A_SEAM = 8 * SEAM_CONTEXT, /* bytes encoded from one anchor, which is about what finding a seam costs */
+    MARGIN = SEAM_CONTEXT / 4,       /* after a seam, within which the end of a text might still change ids before it */
+    MOST_CHANGED = 4,                /* ids that the end of a text changes as a rule */
 };
 
 static int64_t anchor_start(const TokenCursor *cursor)
 {
     return cursor->anchor.at - cursor->anchor.context_bytes;
+}
+
+static void anchor_move(TokenCursor *cursor, Seam anchor, int64_t token)
+{
+    cursor->anchor = anchor;
+    cursor->anchor_token = token;
+    cursor->spent = 0;
 }
 
 /* The ids from the anchor up to a byte. */
@@ -25,25 +33,20 @@ static Tokens tokens_ahead(const TokenCursor *cursor)
     return (Tokens){cursor->tokens.ids + cursor->anchor_token, cursor->tokens.count - cursor->anchor_token};
 }
 
+/* Moves the anchor to a seam shortly before a byte, if there is one. */
 static void seam_approach(Pool *pool, TokenCursor *cursor, int64_t byte)
 {
-    int64_t start = anchor_start(cursor);
-    if (byte - cursor->anchor.at >= FAR && byte >= cursor->searched + MARGIN && cursor->ahead.at <= cursor->anchor.at) {
-        Seam seam;
-        bool found = seam_find(cursor->tokenizer, text_slice(cursor->text, start, cursor->text.size),
-                               byte - 2 * MARGIN - start, &seam);
-        seam.at += start;
-        cursor->ahead = found ? seam : (Seam){0};
-        cursor->searched = found ? seam.at : byte + SEAM_REACH;
-    }
-    if (cursor->ahead.at <= cursor->anchor.at || cursor->ahead.at + MARGIN > byte)
+    if (cursor->spent < WORTH_A_SEAM || byte - cursor->anchor.at < SEAM_CONTEXT + 2 * MARGIN)
         return;
-    Tokens before = stretch_encode(pool, cursor, cursor->ahead.at);
-    if (tokens_common_start(before, tokens_ahead(cursor)) == before.count) {
-        cursor->anchor = cursor->ahead;
-        cursor->anchor_token += before.count;
-    }
-    cursor->ahead = (Seam){0};
+    int64_t start = anchor_start(cursor);
+    Text near = text_slice(cursor->text, start, min_i64(cursor->text.size, byte - MARGIN + SEAM_CONTEXT));
+    Seam seam;
+    if (!seam_find(cursor->tokenizer, near, byte - 2 * MARGIN - start, &seam) || start + seam.at + MARGIN > byte)
+        return;
+    seam.at += start;
+    Tokens before = stretch_encode(pool, cursor, seam.at);
+    if (tokens_common_start(before, tokens_ahead(cursor)) == before.count)
+        anchor_move(cursor, seam, cursor->anchor_token + before.count);
 }
 
 static int64_t token_size(const Tokenizer *tokenizer, int32_t id)
@@ -57,20 +60,25 @@ static void special_anchor(TokenCursor *cursor, int64_t byte, int64_t token)
 {
     Text name = tokenizer_name(cursor->tokenizer, cursor->tokens.ids[token]);
     if (name.size && name.size <= byte && text_equal(name, text_slice(cursor->text, byte - name.size, byte)) &&
-        tokenizer_find_special(cursor->tokenizer, name).count == name.size) {
-        cursor->anchor = (Seam){byte - name.size};
-        cursor->anchor_token = token;
-    }
+        tokenizer_find_special(cursor->tokenizer, name).count == name.size)
+        anchor_move(cursor, (Seam){byte - name.size}, token);
 }
 
 TokenPlace token_cursor_seek(TokenCursor *cursor, int64_t byte)
 {
     if (byte < cursor->anchor.at)
-        *cursor = (TokenCursor){cursor->tokenizer, cursor->text, cursor->tokens};
+        anchor_move(cursor, (Seam){0}, 0);
     Pool pool = {0};
     seam_approach(&pool, cursor, byte);
     Tokens before = stretch_encode(&pool, cursor, byte);
     int64_t common = tokens_common_start(before, tokens_ahead(cursor));
+    /* Rounding errors decide a unigram model's ties, so after a seam it may have gone another way. */
+    if (before.count - common > MOST_CHANGED && cursor->anchor.context_tokens) {
+        anchor_move(cursor, (Seam){0}, 0);
+        before = stretch_encode(&pool, cursor, byte);
+        common = tokens_common_start(before, tokens_ahead(cursor));
+    }
+    cursor->spent += byte - anchor_start(cursor);
     TokenPlace place = {cursor->anchor_token + common, cursor->anchor_token + common};
     int64_t left = 0;
     for (int64_t i = common; i < before.count; i++)

@@ -11,8 +11,7 @@ typedef struct {
     Tokens tokens;
     Seam anchor;
     int64_t anchor_token;
-    int64_t searched; /* no seam lies between the anchor and here, but for `ahead` */
-    Seam ahead;
+    int64_t spent; /* bytes encoded from that anchor */
 } TokenCursor;
 
 /* Numbers of tokens, which differ only where a place lies within a token or changes those before it. */

@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import itertools
 import json
 import re
 import subprocess
@@ -22,7 +23,7 @@ LENGTH = 1 << 16
 IGNORED = -100
 BOS, EOS = "<s>", "</s>"
 # The wheel has no tokenizers, so whatever a template spells like a special token becomes one.
-SPECIAL = re.compile(r"<[|｜][^<>\s'\"{}]{1,40}>|<\w+\|>|\[/?[A-Z_]{4,}\]|<(?:start|end)_of_\w+>|</assistant>")
+SPECIAL = re.compile(r"<[|\uff5c][^<>\s'\"{}]{1,40}>|<\w+\|>|\[/?[A-Z_]{4,}\]|<(?:start|end)_of_\w+>|</assistant>")
 ROLES = [f"<|{role}|>" for role in ("system", "user", "assistant", "tool")]
 # Every text has a word that tells who wrote it: ZA for the assistant, ZO for the others.
 WORD = re.compile(r"Z([AO])\w*?Z")
@@ -63,7 +64,14 @@ CASES = {
     "tools: a result": [SYSTEM, user("i"), call("i"), result("i"), assistant("i2"), user("i3"), assistant("i3")],
     "tools: two calls": [user("j"), call("j", "j2"), result("j"), result("j2", 1), assistant("j3")],
     "tools: words and a call": [user("k"), call("k", content="ZAk1Z."), result("k"), assistant("k2")],
-    "tools: reasoning": [user("l"), call("l", reasoning="l1"), result("l"), call("l2"), result("l2"), assistant("l3", "l4")],
+    "tools: reasoning": [
+        user("l"),
+        call("l", reasoning="l1"),
+        result("l"),
+        call("l2"),
+        result("l2"),
+        assistant("l3", "l4"),
+    ],
 }
 
 
@@ -91,16 +99,24 @@ def variants(messages):
 
 def is_whole(messages, text):
     """Whether every message and every call shows, and none in Python's notation."""
-    wanted = [[made["function"]["arguments"]["port"] for made in m["tool_calls"]] if "tool_calls" in m
-              else [list(WORD.finditer(m["content"]))[-1][0]] for m in messages]
-    return all(word in text for words in wanted for word in words) and not re.search(r"\{'(port|type)': '(ZA|text)", text)
+    wanted = [
+        [made["function"]["arguments"]["port"] for made in m["tool_calls"]]
+        if "tool_calls" in m
+        else [list(WORD.finditer(m["content"]))[-1][0]]
+        for m in messages
+    ]
+    return all(word in text for words in wanted for word in words) and not re.search(
+        r"\{'(port|type)': '(ZA|text)", text
+    )
 
 
 class Template:
     def __init__(self, path, words, folder):
         self.source, self.folder = path.read_text(), folder
         self.has_tags = bool(re.search(r"\{%-?\s*generation\s*-?%\}", self.source))
-        self.tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(words), bos_token=BOS, eos_token=EOS)
+        self.tokenizer = PreTrainedTokenizerFast(
+            tokenizer_object=Tokenizer.from_str(words), bos_token=BOS, eos_token=EOS
+        )
         self.specials = {*SPECIAL.findall(self.source), *ROLES}
         self.tokenizer.add_tokens(sorted(self.specials), special_tokens=True)
         self.specials |= {BOS, EOS}
@@ -146,12 +162,15 @@ class Template:
         batch = json.loads(done.stdout)
         ids, targets, positions = (batch[key][0] for key in ("input_ids", "targets", "positions"))
         starts = [i for i, position in enumerate(positions) if not position] + [len(ids)]
-        rows = [(ids[a:b], [False] + [t != IGNORED for t in targets[a : b - 1]]) for a, b in zip(starts, starts[1:])]
+        rows = [(ids[a:b], [False] + [t != IGNORED for t in targets[a : b - 1]]) for a, b in itertools.pairwise(starts)]
         return [row for row in rows if any(row[1])]
 
     def show(self, ids, mask):
-        edges = ["«" if now and not before else "»" if before and not now else "" for before, now in zip([0, *mask], mask)]
-        return "".join(edge + self.tokenizer.decode([i]) for edge, i in zip(edges, ids)) + "»" * mask[-1]
+        edges = [
+            "«" if now and not before else "»" if before and not now else ""
+            for before, now in zip([0, *mask], mask, strict=False)
+        ]
+        return "".join(edge + self.tokenizer.decode([i]) for edge, i in zip(edges, ids, strict=False)) + "»" * mask[-1]
 
     def turn_fault(self, messages, tools, text, counts):
         """What is wrong with a mask, by character, that no tags decide. It knows only the words and the prompts."""
@@ -177,7 +196,7 @@ class Template:
             answered = self.apply(messages[: turn + 1], tools)
             if answered and text.startswith(answered):
                 last = list(WORD.finditer(answered))[-1].end()
-                left = "".join(c for c, count in zip(answered[last:], counts[last:]) if not count).strip()
+                left = "".join(c for c, count in zip(answered[last:], counts[last:], strict=False) if not count).strip()
                 prompt = self.apply(messages[:1], tools, add_generation_prompt=True) or ""
                 if left not in ("", EOS) and not prompt.strip().endswith(left):
                     return f"{left!r}, at the end of message {turn}, does not count"
@@ -204,7 +223,7 @@ class Template:
             fault = mask[1:size] != wanted[1:] and f"transformers has {self.show(ids[:size], wanted)[-600:]!r}"
         else:
             counts = [False] * len(text)
-            for (first, end), flag in zip(encoded.offset_mapping, mask):
+            for (first, end), flag in zip(encoded.offset_mapping, mask, strict=False):
                 counts[first:end] = [flag] * (end - first)
             fault = self.turn_fault(messages, tools, text, counts)
         outcome = ("tags" if self.has_tags else "no tags") + (", with the end token added" if has_end else "")
@@ -216,7 +235,9 @@ def words_train():
     words = Tokenizer(models.BPE())
     words.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     words.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(vocab_size=2000, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=2000, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
+    )
     words.train_from_iterator([(PROJECT / "LICENSE").read_text(), json.dumps(CASES)], trainer)
     return words.to_str()
 

@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
 # Checks MINX against PyTorch, transformers and TensorBoard, which it downloads.
-# Usage: tests/peers/run.sh [llama | families | tokenizer_ids | chat_templates | images | published | events | serving |
-#                           generation | proofs] [OPTION]...
+# Usage: tests/peers/run.sh [CHECK] [OPTION]...           (one of the checks below, or else all)
 #        tests/peers/run.sh tensor_cores --vectors FOLDER    (against results recorded on GPUs; it needs only a C compiler)
 set -euo pipefail
 # shellcheck source=launch/setup.sh
@@ -13,6 +12,7 @@ if [[ ${1:-} == tensor_cores ]]; then
     exec "$project/build/peer-tensor-cores" "${@:2}"
 fi
 
-for check in ${1:-llama families tokenizer_ids chat_templates images published events serving generation proofs}; do
+checks="llama families tokenizer_ids chat_templates images published exports tuned_chat events serving generation proofs"
+for check in ${1:-$checks}; do
     peers_run "$project/tests/peers/$check.py" "${@:2}"
 done
