@@ -14,14 +14,14 @@ static Shown *shown_find(Pool *pool, const json_t *messages, const TracedText *t
     Shown *shown = POOL_NEW(pool, Shown, (int64_t)json_array_size(messages));
     for (size_t i = 0; i < json_array_size(messages); i++) {
         size_t calls = json_array_size(json_object_get(json_array_get(messages, i), "tool_calls"));
-        shown[i].calls = calls ? POOL_NEW(pool, bool, (int64_t)calls) : NULL;
+        shown[i].calls = POOL_NEW(pool, bool, (int64_t)calls);
     }
     for (int64_t i = 0; i < traced->count; i++) {
         Origin origin = traced->spans[i].origin;
         bool is_call = origin.kind == ORIGIN_CALL_NAME || origin.kind == ORIGIN_CALL_ARGUMENTS;
         if (origin.kind == ORIGIN_CONTENT)
             shown[origin.message - 1].content = true;
-        if (is_call && origin.call)
+        if (is_call)
             shown[origin.message - 1].calls[origin.call - 1] = true;
     }
     return shown;

@@ -348,7 +348,7 @@ Turns turns_of_generation(Pool *pool, const Chat *chat, const TracedText *traced
         latest = is_assistant ? span->origin.message - 1 : latest;
         if (!span->origin.generation)
             continue;
-        if (!i || span[-1].origin.generation != span->origin.generation)
+        if (!turns.count || span[-1].origin.generation != span->origin.generation)
             POOL_APPEND(pool, turns.items, turns.count, ((Turn){.first = span->first}));
         Turn *turn = &turns.items[turns.count - 1];
         turn->message = latest;

@@ -9,10 +9,12 @@ SUITE(conversations);
 /* The fixture without its generation tags, which would decide the mask. */
 static const char *qwen3_untagged(void)
 {
-    char *source = text_get(TEMPLATES "qwen3.jinja").bytes;
-    memcpy(strstr(source, " generation %}"), " if true    %}", 14);
-    memcpy(strstr(source, " endgeneration %}"), " endif         %}", 17);
-    text_put("untagged.jinja", source);
+    const char *source = text_get(TEMPLATES "qwen3.jinja").bytes;
+    const char *opening = strstr(source, "generation %}");
+    const char *body = opening + strlen("generation");
+    const char *closing = strstr(body, "endgeneration");
+    text_put("untagged.jinja", pool_format(test_pool(), "%.*sif true%.*sendif%s", (int)(opening - source), source,
+                                           (int)(closing - body), body, closing + strlen("endgeneration")));
     return "untagged.jinja";
 }
 
