@@ -45,7 +45,7 @@ def parquet_write(path: Path, size: int, lines: list[str]) -> int:
 
 def recipe_write(source: Path, tokenizer: str, vocabulary: int, deduplicate: bool = True) -> Path:
     stage = {"steps": 100, "sequence_length": 256, "batch_size": 8, "learning_rate": 1e-3}
-    settings = {"path": source.name, "filters": {"deduplicate": deduplicate}}
+    settings = {"path": source.name, "overlong": "drop", "filters": {"deduplicate": deduplicate}}
     recipe = {
         "output": str(source.parent / "run"),
         "model": {"config": MODEL | {"vocab_size": vocabulary}},
