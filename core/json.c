@@ -53,7 +53,7 @@ Node *json_to_node(Pool *pool, json_t *value, const Node *place)
 /* Python writes these where JSON has no number. A field's range refuses each stand-in. */
 static const char *const non_finite[][2] = {{"Infinity", "1.7976931348623157e308"}, {"NaN", "\"NaN\""}};
 
-static const char *non_finite_replace(Pool *pool, Text text)
+Text json_make_finite(Pool *pool, Text text)
 {
     char *replaced = POOL_NEW(pool, char, 3 * text.size + 1);
     char *end = replaced;
@@ -70,7 +70,7 @@ static const char *non_finite_replace(Pool *pool, Text text)
         end = mempcpy(end, at, length);
         at += length;
     }
-    return replaced;
+    return (Text){replaced, end - replaced};
 }
 
 bool json_read(Pool *pool, const char *path, Node **root, Error *error)
@@ -81,7 +81,7 @@ bool json_read(Pool *pool, const char *path, Node **root, Error *error)
     json_error_t problem;
     json_t *value = json_loads(text.bytes, JSON_REJECT_DUPLICATES, &problem);
     if (!value)
-        value = json_loads(non_finite_replace(pool, text), JSON_REJECT_DUPLICATES, &problem);
+        value = json_loads(json_make_finite(pool, text).bytes, JSON_REJECT_DUPLICATES, &problem);
     if (!value)
         return FAIL_INPUT(error, "%s:%d: not valid JSON: %s", path, problem.line, problem.text);
     Node place = {.origin = pool_format(pool, "%s", path), .folder = path_parent(pool, path)};

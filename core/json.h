@@ -3,9 +3,13 @@
 
 #include <jansson.h>
 
+#include "core/file.h"
 #include "core/node.h"
 
-/* Python's Infinity reads as the largest real, and its NaN as the text "NaN". */
+/* A document with the largest real in the place of Python's Infinity, and the text "NaN" in that of its NaN. */
+Text json_make_finite(Pool *pool, Text text);
+
+/* It reads those words in the same way. */
 MUST_CHECK bool json_read(Pool *pool, const char *path, Node **root, Error *error);
 
 /* Nodes that count as written at `place`. */

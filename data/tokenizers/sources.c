@@ -195,6 +195,7 @@ json_t *sources_parse(Reader *reader, const Sources *sources, const char *name)
     reader->path = path_join(reader->pool, sources->folder, name);
     reader->section = NULL;
     /* transformers writes 10^30 in full for a length without limit. */
-    json_t *root = file ? reader_parse(reader, file->text, JSON_DECODE_INT_AS_REAL) : NULL;
+    json_t *root =
+        file ? reader_parse(reader, json_make_finite(reader->pool, file->text), JSON_DECODE_INT_AS_REAL) : NULL;
     return json_own(reader->pool, root ? root : json_object());
 }

@@ -46,7 +46,7 @@ Test(tokenizer_files, the_end_token_comes_from_the_nearest_file_that_names_it)
     fixture_copy("gpt2/tokenizer.json", "m/other-name.json");
     cr_expect_eq(tokenizer_at("m/other-name.json").end_token, -1);
     text_put("m/config.json", "{\"eos_token_id\": [1, 2]}");
-    const char *const configs[] = {NULL, "{ }",
+    const char *const configs[] = {NULL, "{ }", "{\"model_max_length\": Infinity}",
                                    "\xef\xbb\xbf{\"model_max_length\": 1000000000000000019884624838656}\r\n"};
     for (int i = 0; i < COUNT_OF(configs); i++) {
         if (configs[i])
