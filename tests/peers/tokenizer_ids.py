@@ -18,7 +18,7 @@ os.environ["TOKENIZERS_PARALLELISM"] = "false"
 sys.path.append(str(PROJECT / "tests/fixtures/tokenizers"))
 
 from huggingface_hub import hf_hub_download  # noqa: E402
-from huggingface_hub.errors import RemoteEntryNotFoundError  # noqa: E402
+from huggingface_hub.errors import EntryNotFoundError  # noqa: E402
 from sentencepiece import SentencePieceProcessor  # noqa: E402
 from styles import random_text, reference_open, styles_save  # noqa: E402
 from tokenizers.models import BPE  # noqa: E402
@@ -118,9 +118,9 @@ def compare(name, folder, minx, texts):
 
 
 def folder_fetch(model):
-    """By the files' names, since not every mirror of the hub can list them."""
+    """By the files' names, since not every mirror of the hub can list them, or says why one is missing."""
     for name in FILES:
-        with contextlib.suppress(RemoteEntryNotFoundError):
+        with contextlib.suppress(EntryNotFoundError):
             hf_hub_download(model, name)
     return Path(hf_hub_download(model, "config.json")).parent
 
