@@ -7,27 +7,30 @@
 #include "data/jinja/provenance.h"
 #include "data/jinja/unicode.h"
 
-/* Where the members of a message, of a call and of its function come from. */
-static Origin member_origin(Origin owner, const char *key)
+/* Where the members of a message, of a call and of its function come from. Only the messages' own structure is the
+ * template's, or a list anywhere in a call would be taken for more calls. */
+static Origin member_origin(Origin owner, const char *key, const json_t *value)
 {
     static const struct {
         const char *key;
         OriginKind kind;
         bool in_call;
+        json_type type; /* that it needs to be the template's */
     } members[] = {
-        {"role", ORIGIN_TEMPLATE},
+        {"role", ORIGIN_TEMPLATE, .type = JSON_STRING},
         {"content", ORIGIN_CONTENT},
         {"reasoning_content", ORIGIN_REASONING},
         {"reasoning", ORIGIN_REASONING},
         {"thinking", ORIGIN_REASONING},
-        {"tool_calls", ORIGIN_TEMPLATE},
-        {"function", ORIGIN_TEMPLATE, true},
+        {"tool_calls", ORIGIN_TEMPLATE, .type = JSON_ARRAY},
+        {"function", ORIGIN_TEMPLATE, true, JSON_OBJECT},
         {"name", ORIGIN_CALL_NAME, true},
         {"arguments", ORIGIN_CALL_ARGUMENTS, true},
     };
     owner.kind = ORIGIN_OTHER;
     for (int i = 0; i < COUNT_OF(members); i++)
-        if (members[i].in_call == (owner.call != 0) && strcmp(key, members[i].key) == 0)
+        if (members[i].in_call == (owner.call != 0) && strcmp(key, members[i].key) == 0 &&
+            (members[i].kind != ORIGIN_TEMPLATE || json_typeof(value) == members[i].type))
             owner.kind = members[i].kind;
     return owner;
 }
@@ -61,7 +64,7 @@ static Value container_from_json(Jinja *jinja, json_t *json, const Run *runs)
         value.items[index] = string_of(key);
         value.items[index++].runs = runs;
         value.items[index++] = value_from_json(
-            jinja, child, runs_are_frame(runs) ? runs_of_origin(jinja, member_origin(runs->origin, key)) : runs);
+            jinja, child, runs_are_frame(runs) ? runs_of_origin(jinja, member_origin(runs->origin, key, child)) : runs);
     }
     jinja_leave(jinja);
     return value;

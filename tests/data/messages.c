@@ -128,6 +128,14 @@ Test(messages, what_leaves_no_trace_is_refused_unless_the_template_strips_it_on_
                      ";;");
 }
 
+Test(messages, a_list_inside_a_call_is_not_taken_for_more_calls)
+{
+    const char *first_only = EACH "{{ m.content }}{{ m.tool_calls[0] | tojson if m.tool_calls }}" END;
+    expect_error(shown(first_only, "{`role`: `assistant`, `tool_calls`: [{`function`: {`name`: `f`, `function`: "
+                                   "[{`name`: `a`}, {`name`: `b`}, {`name`: `c`}]}}, {`name`: `g`}]}"),
+                 "does not render messages[0].tool_calls[1]");
+}
+
 Test(messages, tools_pick_the_template_for_them_and_need_not_be_there)
 {
     Tokenizer tokenizer = tokenizer_under(THREE_ROLES);
