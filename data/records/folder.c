@@ -91,25 +91,30 @@ static bool folder_is_code(const Folder *folder)
 static bool saved_shards_choose(Folder *folder, Error *error)
 {
     Pool *pool = folder->pool;
+    Names saved = {0}; /* the folders that have such a list */
+    Names listed = {0};
     FOR_ENTRIES (state, folder) {
-        json_t *saved =
+        json_t *object =
             file_name_matches(state->inner, "state.json") ? json_load_file(state->file.name, 0, NULL) : NULL;
-        const json_t *shards = json_object_get(saved ? json_own(pool, saved) : NULL, "_data_files");
-        const char *parent = shards ? path_parent(pool, state->file.name) : "";
-        Names listed = {0};
+        const json_t *shards = json_object_get(object ? json_own(pool, object) : NULL, "_data_files");
+        if (!shards)
+            continue;
+        const char *parent = path_parent(pool, state->file.name);
+        POOL_APPEND(pool, saved.items, saved.count, parent);
         for (size_t i = 0; i < json_array_size(shards); i++) {
             const char *name = json_string_value(json_object_get(json_array_get(shards, i), "filename"));
-            POOL_APPEND(pool, listed.items, listed.count, path_join(pool, parent, name ? name : ""));
-            if (!path_exists(listed.items[i]))
+            const char *path = path_join(pool, parent, name ? name : "");
+            POOL_APPEND(pool, listed.items, listed.count, path);
+            if (!path_exists(path))
                 return FAIL_INPUT(error, "%s lists %s, which is missing; copy or save the data set again",
-                                  state->file.name, listed.items[i]);
+                                  state->file.name, path);
         }
-        names_sort(listed);
-        FOR_ENTRIES (entry, folder)
-            if (shards && entry->file.format == FORMAT_ARROW &&
-                strcmp(path_parent(pool, entry->file.name), parent) == 0)
-                entry->is_left_out |= !names_search(listed, entry->file.name);
     }
+    names_sort(saved);
+    names_sort(listed);
+    FOR_ENTRIES (entry, folder)
+        if (entry->file.format == FORMAT_ARROW && names_search(saved, path_parent(pool, entry->file.name)))
+            entry->is_left_out |= !names_search(listed, entry->file.name);
     return true;
 }
 
