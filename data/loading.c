@@ -72,9 +72,15 @@ static bool files_load(const Loader *loader, const Source *source, const Node *p
 {
     Error *error = loader->error;
     Preparation preparation = {
-        &loader->shelf, source->name, &source->reading, loader->tokenizer, .in_pairs = loader->in_pairs,
-        loader->vision};
-    if (source->reading.filters.deduplicate && corpus != &source->held_out) {
+        .shelf = &loader->shelf,
+        .name = source->name,
+        .reading = &source->reading,
+        .tokenizer = loader->tokenizer,
+        .in_pairs = loader->in_pairs,
+        .vision = loader->vision,
+        .is_validation = corpus == &source->held_out,
+    };
+    if (source->reading.filters.deduplicate && !preparation.is_validation) {
         preparation.held_out = source->held_out.store;
         preparation.held_out_version = source->held_out.version;
     }

@@ -66,6 +66,7 @@ static bool piece_add(Collector *collector, const Record *record, Error *error)
     Store *store = &collector->store;
     collector->fate = record->fate;
     collector->characters += record->characters;
+    collector->columns_met |= record->columns;
     if (record->fate >= FATE_BAD)
         return fault_report(collector, record, record_payload(record), error);
     if (record->fate != FATE_KEPT)
@@ -146,6 +147,18 @@ bool collector_add(Collector *collector, const Buffer *parcel, Error *error)
     return table_check(collector->table, error);
 }
 
+/* A record may lack a column such as `input`, so a misspelt name shows only once all have been read. */
+static bool columns_check(const Collector *collector, Error *error)
+{
+    const Columns *columns = collector->columns;
+    uint32_t missing = columns ? columns_named(columns, NULL) & ~collector->columns_met : 0;
+    if (!missing || !collector->store.fates[FATE_KEPT])
+        return true;
+    int column = __builtin_ctz(missing);
+    return FAIL_INPUT(error, "no record has '%s'; correct the source's columns.%s, or remove it",
+                      columns->names[column], column_fields[column].key);
+}
+
 bool collector_finish(Collector *collector, const Error *read_error, Error *error)
 {
     if (read_error) {
@@ -155,5 +168,5 @@ bool collector_finish(Collector *collector, const Error *read_error, Error *erro
     if (collector->fault.kind)
         return fault_conclude(collector, error);
     store_transfer_counts(&collector->store, collector->table);
-    return table_finish(collector->table, error);
+    return columns_check(collector, error) && table_finish(collector->table, error);
 }

@@ -14,10 +14,12 @@ typedef struct {
     const Filters *filters;
     bool skips_bad;
     const Vision *vision;
+    const Columns *columns; /* some record must have each that is named; or NULL */
 
     Table *table;
     Store store;
     Seen seen, held_out;
+    uint32_t columns_met;
     Fate fate;           /* of the record under way */
     int64_t first_token; /* likewise */
     int64_t characters;
@@ -27,7 +29,7 @@ typedef struct {
     int64_t records_after, bytes_after;
 } Collector;
 
-/* The first five members must be set. */
+/* The first six members must be set. */
 void collector_begin(Pool *pool, Collector *collector, const char *path, int64_t vocabulary);
 
 /* Has every record dropped that is also in `validation`, a store of deduplicated records. */

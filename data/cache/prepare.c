@@ -111,8 +111,14 @@ static bool crew_lead(Pool *pool, Crew *crew, const char *path, Error *error)
     const Reading *reading = preparation->reading;
     int size = crew->world->size;
     crew->cutter = cutter_create(pool, preparation->files, reading, preparation->tokenizer);
-    crew->collector = (Collector){preparation->shelf->log, preparation->files, &reading->filters,
-                                  reading->on_error == ON_ERROR_SKIP, preparation->vision};
+    crew->collector = (Collector){
+        .log = preparation->shelf->log,
+        .files = preparation->files,
+        .filters = &reading->filters,
+        .skips_bad = reading->on_error == ON_ERROR_SKIP,
+        .vision = preparation->vision,
+        .columns = preparation->is_validation ? NULL : &reading->columns,
+    };
     crew->busy = POOL_NEW(pool, bool, size);
     collector_begin(pool, &crew->collector, path, preparation->tokenizer->vocabulary);
     crew->write_failed = preparation->held_out && !collector_hold_out(&crew->collector, preparation->held_out, error);

@@ -16,6 +16,7 @@ typedef struct {
     InputFiles files;     /* on rank 0 */
     bool in_pairs;        /* the records are for a model whose encoder reads the prompts */
     const Vision *vision; /* of a model that reads images */
+    bool is_validation;   /* its records are few, and may all lack a column */
 
     /* Under `deduplicate`, the validation records, which are left out. */
     const Store *held_out;

@@ -44,6 +44,18 @@ const char *columns_name(const Columns *columns, ColumnId column)
     return column_fields[column].key;
 }
 
+uint32_t columns_named(const Columns *columns, const json_t *record)
+{
+    _Static_assert(COLUMN_ROLE <= 32, "each has a bit");
+    uint32_t bits = 0;
+    for (ColumnId column = 0; column < COLUMN_ROLE; column++) {
+        const char *name = columns->names[column];
+        if (name && name[0] && (!record || json_object_get(record, name)))
+            bits |= 1u << column;
+    }
+    return bits;
+}
+
 json_t *columns_rename(Pool *pool, const Columns *columns, json_t *record)
 {
     json_t *renamed = record;

@@ -39,6 +39,10 @@ extern const Field column_fields[];
 /* What the files call a column. Empty if it is ignored, or if its name is given to another. */
 const char *columns_name(const Columns *columns, ColumnId column);
 
+/* A bit for each of a record's columns that the source gives a name, or with a record, for those of them that it has.
+ */
+uint32_t columns_named(const Columns *columns, const json_t *record);
+
 /* The record with our names for its columns. It lasts as long as both the pool and `record`. */
 json_t *columns_rename(Pool *pool, const Columns *columns, json_t *record);
 

@@ -218,6 +218,7 @@ static bool line_encode(Encoding *encoding, Text line)
     json_t *object = NULL;
     if (!outcome_note(encoding, json_record_parse(&encoding->pool, line, &object, &encoding->error)))
         return false;
+    encoding->record.columns = columns_named(encoding->encoder->columns, object);
     object = columns_rename(&encoding->pool, encoding->encoder->columns, object);
     if (vision_classifies(encoding->encoder->vision))
         return example_encode(encoding, object);

@@ -15,6 +15,7 @@ typedef struct {
     bool is_json, opens, closes; /* the first piece opens a record, and the last closes it */
     bool is_conversation;
     RecordForm form;
+    uint32_t columns; /* as columns_named gives them */
     Fate fate;
     int64_t line, row;                     /* from 1, or 0 where they do not apply, as for an image's file */
     int64_t context_bytes, context_tokens; /* at the start of its text, but part of the piece before */

@@ -122,6 +122,18 @@ Test(forms, a_record_that_fits_no_form_gets_advice_that_works)
     expect_all(cases, COUNT_OF(cases));
 }
 
+Test(forms, a_column_that_is_named_must_be_in_some_training_record)
+{
+    const char *bare = "{\"prompt\": \"A\", \"completion\": \"B\"}\n";
+    const char *keys = "columns: {input: context}";
+    EXPECT_CONTAINS(read_as(keys, "{`instruction`: `A`, `Context`: `C`, `output`: `B`}"),
+                    "no record has 'context'; correct the source's columns.input");
+    text_put("held.jsonl", bare);
+    text_put("a.jsonl", pool_format(test_pool(), "%s{\"prompt\": \"A\", \"completion\": \"C\", \"w\": 1}", bare));
+    Loaded *loaded = loaded_of((Request){one_source("path: a.jsonl, validation: held.jsonl, columns: {weight: w}")});
+    cr_expect_eq(loaded->dataset.sources->training.records.count, 2);
+}
+
 Test(forms, a_text_that_spells_its_first_and_end_tokens_gets_no_second_ones)
 {
     text_put("a.jsonl", "{\"text\": \"<s>Hi</s>\"}\n{\"text\": \"Hi\"}");
