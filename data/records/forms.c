@@ -148,10 +148,11 @@ static bool system_add(const Reader *reader, size_t *first_counted)
         return false;
     json_t *messages = reader->example->chat.messages;
     const json_t *first = json_array_get(messages, 0);
-    if (text_is_blank(system) || text_equal(system, text_in(json_object_get(first, "content"))))
-        return true;
     const char *role = json_string_value(json_object_get(first, "role"));
-    if (role && strcasecmp(role, role_names[ROLE_SYSTEM]) == 0)
+    bool has_own = role && (strcasecmp(role, role_names[ROLE_SYSTEM]) == 0 || strcasecmp(role, "developer") == 0);
+    if (text_is_blank(system) || (has_own && text_equal(system, text_in(json_object_get(first, "content")))))
+        return true;
+    if (has_own)
         return FAIL_INPUT(reader->error,
                           "this record has one system text in '%s' and another in its first message; keep one, or "
                           "ignore the column with the source's columns: {system: ''}",

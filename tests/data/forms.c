@@ -58,6 +58,8 @@ Test(forms, one_conversation_reads_the_same_in_every_form)
          "{`prompt`: `[{\\`role\\`: \\`user\\`, \\`content\\`: \\`A\\`}]`, `completion`: `[{\\`role\\`: "
          "\\`assistant\\`, \\`content\\`: \\`B\\`}]`}",
          "u:A;a:«B;|»"},
+        {"", "{`system`: `A`, " PLAIN "}", "s:A;u:A;a:«B;|»"},
+        {"", "{`system`: `S`, `messages`: [" TURN("developer", "S") "," ANSWER("") "]}", "s:S;a:«B;|»"},
         {"", "{`prompt`: `3+4=`, `completion`: 7}", "3+4=«7|»"},
         {"columns: {prompt: completion, completion: prompt}", "{`prompt`: `[{a}]`, `completion`: `[1]`}",
          "[1]«[{a}]|»"},
