@@ -17,6 +17,7 @@ typedef struct {
     yaml_event_t event;
     Node place; /* of the current event */
     bool has_lines;
+    bool in_key;            /* which is only a name, whatever it looks like */
     bool has_octals;        /* the document says that it is YAML 1.1 */
     const Node **anchors;   /* NULL until the value has been read to its end */
     json_t *anchor_indices; /* by name */
@@ -118,7 +119,7 @@ static bool scalar_read(Reader *reader, int depth, Node **node)
             scalar->kind = NODE_NULL;
     if (strlen(scalar->text) != length)
         return FAIL_HERE(reader, "text may not hold a NUL character");
-    return scalar->quoted || reader->event.data.scalar.tag || plain_check(reader, scalar->text);
+    return scalar->quoted || reader->in_key || reader->event.data.scalar.tag || plain_check(reader, scalar->text);
 }
 
 static bool value_read(Reader *reader, int depth, Node **node);
@@ -165,8 +166,10 @@ static bool entry_read(Reader *reader, int depth, Node *map, Node **merged)
 {
     Node *key = NULL;
     Node *value = NULL;
+    reader->in_key = true;
     if (!value_read(reader, depth, &key))
         return false;
+    reader->in_key = false;
     if (!key->text)
         return FAIL_HERE(reader, "a key must be a single word or text");
     bool merges = !key->quoted && strcmp(key->text, "<<") == 0;

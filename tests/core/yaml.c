@@ -110,8 +110,8 @@ Test(yaml, merged_keys_count_towards_a_maps_limit)
 
 static json_t *value_draw(Draw *draw, int depth)
 {
-    static const char *const texts[] = {"plain", "",   "null",     "1e3", "true", "a: b",
-                                        "# c",   "*d", " \"e\"\n", "<<",  "~",    "\xc3\xa9"};
+    static const char *const texts[] = {"plain", "",         "null", "1e3", "true",     "a: b", "# c",
+                                        "*d",    " \"e\"\n", "<<",   "~",   "\xc3\xa9", "${f}"};
     int64_t kind = depth == 0 ? 4 : draw_integer(draw, 0, depth < 3 ? 4 : 2);
     if (kind == 0)
         return json_string(texts[draw_integer(draw, 0, COUNT_OF(texts) - 1)]);
