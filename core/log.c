@@ -21,9 +21,13 @@ double clock_seconds(void)
 static void line_compose(char line[LONGEST_LINE], const char *format, va_list arguments)
 {
     vsnprintf(line, LONGEST_LINE, format, arguments);
-    for (char *at = line; *at; at++)
-        if ((unsigned char)*at < ' ' || *at == '\x7f')
-            *at = '?';
+    char *end = line;
+    for (const unsigned char *at = (unsigned char *)line; *at; at++) {
+        bool is_c1 = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0; /* such as U+009B, which stands for ESC [ */
+        *end++ = (char)(is_c1 || *at < ' ' || *at == 0x7f ? '?' : *at);
+        at += is_c1;
+    }
+    *end = '\0';
 }
 
 void log_notice(Log *log, const char *format, ...)

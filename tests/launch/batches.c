@@ -36,6 +36,13 @@ Test(batches, no_text_in_the_view_acts_on_a_terminal_or_passes_for_a_mark)
     EXPECT_CONTAINS(out, "\n  \\u{1b}[2J\\u{9b}\\u{202e}\\u{d}«\\»\\⟦\\\\⟦<|endoftext|>⟧»\n");
 }
 
+Test(batches, a_file_cannot_steer_the_terminal_through_an_error)
+{
+    text_put("a.jsonl", "{\"\\u001b[2J\\u009b2J\\u00a9\": 1}");
+    expect_exit(shell_run("minx-data batch recipe.yaml --set 'data.sources={a: {path: a.jsonl}}'"), 2,
+                "where KEY is ?[2J?2J©");
+}
+
 Test(batches, a_run_refuses_to_drop_many_records_and_then_keeps_to_its_choice)
 {
     const char *narrow = SUMS "--set curriculum.0.sequence_length=12 ";
