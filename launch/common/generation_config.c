@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "core/json.h"
+#include "core/text.h"
 #include "data/tokenizers/buffer.h"
 
 #define OVERRIDE "--override-generation-config"
@@ -131,25 +132,27 @@ static bool ids_read(const ConfigReader *reader, const Node *node, Foreign forei
     return true;
 }
 
+static const struct {
+    const char *key;
+    Foreign foreign;
+    size_t offset;
+} id_lists[] = {
+    {"eos_token_id", FOREIGN_DROPPED, AT(processors.end_tokens)},
+    {"suppress_tokens", FOREIGN_DROPPED, AT(processors.suppress_tokens)},
+    {"begin_suppress_tokens", FOREIGN_DROPPED, AT(processors.begin_suppress_tokens)},
+    {"forced_bos_token_id", FOREIGN_REFUSED, AT(processors.forced_bos)},
+    {"forced_eos_token_id", FOREIGN_REFUSED, AT(processors.forced_eos)},
+};
+
 static bool id_lists_read(const ConfigReader *reader)
 {
-    LogitsProcessors *processors = &reader->config->processors;
-    Tokens start;
-    const struct {
-        const char *key;
-        Foreign foreign;
-        Tokens *tokens;
-    } lists[] = {
-        {"eos_token_id", FOREIGN_DROPPED, &processors->end_tokens},
-        {"suppress_tokens", FOREIGN_DROPPED, &processors->suppress_tokens},
-        {"begin_suppress_tokens", FOREIGN_DROPPED, &processors->begin_suppress_tokens},
-        {"forced_bos_token_id", FOREIGN_REFUSED, &processors->forced_bos},
-        {"forced_eos_token_id", FOREIGN_REFUSED, &processors->forced_eos},
-        {"decoder_start_token_id", FOREIGN_DROPPED, &start},
-    };
-    for (int i = 0; i < COUNT_OF(lists); i++)
-        if (!ids_read(reader, node_get(reader->root, lists[i].key), lists[i].foreign, lists[i].tokens))
+    for (int i = 0; i < COUNT_OF(id_lists); i++)
+        if (!ids_read(reader, node_get(reader->root, id_lists[i].key), id_lists[i].foreign,
+                      (Tokens *)((char *)reader->config + id_lists[i].offset)))
             return false;
+    Tokens start;
+    if (!ids_read(reader, node_get(reader->root, "decoder_start_token_id"), FOREIGN_DROPPED, &start))
+        return false;
     reader->config->start_token = start.count ? start.ids[0] : reader->inference->model.encoder.start_token;
     return true;
 }
@@ -218,12 +221,39 @@ static bool stop_strings_read(const ConfigReader *reader)
     return true;
 }
 
-static bool override_apply(json_t *object, const char *override, Error *error)
+static Names keys_list(Pool *pool)
+{
+    static const char *const others[] = {"decoder_start_token_id", "bad_words_ids", "sequence_bias", "stop_strings"};
+    Names keys = {0};
+    for (const Field *field = scalar_fields; field->key; field++)
+        POOL_APPEND(pool, keys.items, keys.count, field->key);
+    for (int i = 0; i < COUNT_OF(id_lists); i++)
+        POOL_APPEND(pool, keys.items, keys.count, id_lists[i].key);
+    for (int i = 0; i < COUNT_OF(others); i++)
+        POOL_APPEND(pool, keys.items, keys.count, others[i]);
+    for (int i = 0; i < COUNT_OF(lacking); i++)
+        POOL_APPEND(pool, keys.items, keys.count, lacking[i].key);
+    return keys;
+}
+
+/* A model's file may have keys that choose no token, but whoever overrides one expects it to act. */
+static bool override_apply(Pool *pool, json_t *object, const char *override, Error *error)
 {
     json_t *changes = json_loads(override, JSON_REJECT_DUPLICATES, NULL);
-    bool ok = json_object_update(object, changes) == 0;
-    json_decref(changes);
-    return ok || FAIL_INPUT(error, OVERRIDE " takes a JSON object, as in '{\"num_beams\": 1}'");
+    if (!changes || json_typeof(json_own(pool, changes)) != JSON_OBJECT)
+        return FAIL_INPUT(error, OVERRIDE " takes a JSON object, as in '{\"num_beams\": 1}'");
+    Names known = keys_list(pool);
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach (changes, key, value) {
+        if (names_hold(known, key) || (json_is_null(value) && json_object_get(object, key)))
+            continue;
+        const char *closest = text_closest(key, known);
+        return FAIL_INPUT(error, OVERRIDE ": '%.200s' is no key that changes a reply; %s", key,
+                          closest ? pool_format(pool, "did you mean '%s'?", closest) : "leave it out");
+    }
+    json_object_update(object, changes);
+    return true;
 }
 
 bool generation_config_read(const Inference *inference, const char *override, const GenerationConfig **read,
@@ -231,7 +261,7 @@ bool generation_config_read(const Inference *inference, const char *override, co
 {
     Pool *pool = inference->session->pool;
     json_t *object = json_own(pool, json_copy(inference->companions.generation));
-    if (override && !override_apply(object, override, error))
+    if (override && !override_apply(pool, object, override, error))
         return false;
     GenerationConfig *config = POOL_NEW(pool, GenerationConfig, 1);
     *read = config;
