@@ -166,6 +166,18 @@ json_t *json_from_node(const Node *node)
     return value;
 }
 
+json_t *member_get(const json_t *object, const char *key)
+{
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+Text string_text(const json_t *string)
+{
+    return json_is_string(string) ? (Text){(char *)json_string_value(string), (int64_t)json_string_length(string)}
+                                  : text_of("");
+}
+
 json_t *json_text(const char *bytes)
 {
     Pool pool = {0};

@@ -25,6 +25,12 @@ json_t *json_own(Pool *pool, json_t *value);
 /* A new reference. Unquoted scalars become numbers and booleans where they read as such. */
 json_t *json_from_node(const Node *node);
 
+/* A null counts as absent. */
+json_t *member_get(const json_t *object, const char *key);
+
+/* A view of a string. Empty for what is not a string. */
+Text string_text(const json_t *string);
+
 /* A string for any bytes: what is not UTF-8 becomes U+FFFD. */
 json_t *json_text(const char *bytes);
 

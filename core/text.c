@@ -32,14 +32,84 @@ static Character character_scan(Text text, int64_t at)
     return character;
 }
 
-static bool text_starts_with(Text text, const char *prefix)
+bool text_starts_with(Text text, const char *start)
 {
-    return strncmp(text.bytes, prefix, strlen(prefix)) == 0;
+    return text_equal(text_slice(text, 0, min_i64(text.size, (int64_t)strlen(start))), text_of(start));
+}
+
+int64_t text_common_start(Text a, Text b)
+{
+    int64_t size = 0;
+    while (size < a.size && size < b.size && a.bytes[size] == b.bytes[size])
+        size++;
+    return size;
+}
+
+bool text_has_only(Text text, const char *set)
+{
+    for (int64_t at = 0; at < text.size; at++)
+        if (!text.bytes[at] || !strchr(set, text.bytes[at]))
+            return false;
+    return true;
+}
+
+Text text_unmarked(Text text)
+{
+    return text_starts_with(text, "\xef\xbb\xbf") ? text_from(text, 3) : text;
+}
+
+const char *text_utf16_name(Text bytes)
+{
+    return text_starts_with(bytes, "\xff\xfe") ? "UTF-16LE" : text_starts_with(bytes, "\xfe\xff") ? "UTF-16BE" : NULL;
+}
+
+int64_t text_unify_line_ends(Text text, bool *after_return)
+{
+    if (!text.size || (!*after_return && !memchr(text.bytes, '\r', (size_t)text.size)))
+        return text.size;
+    int64_t size = 0;
+    for (int64_t at = 0; at < text.size; at++) {
+        char byte = text.bytes[at];
+        if (byte != '\n' || !*after_return)
+            text.bytes[size++] = (char)(byte == '\r' ? '\n' : byte);
+        *after_return = byte == '\r';
+    }
+    return size;
+}
+
+/* The bytes before the first broken character. */
+static int64_t valid_size(Text bytes)
+{
+    int64_t at = 0;
+    while (at < bytes.size) {
+        Character character = bytes.bytes[at] & 0x80 ? character_scan(bytes, at) : (Character){1, 1};
+        if (character.size != character.whole)
+            break;
+        at += character.size;
+    }
+    return at;
+}
+
+bool text_is_utf8(Text bytes)
+{
+    return valid_size(bytes) == bytes.size;
+}
+
+bool text_check_utf8(Text bytes, int64_t *line, Error *error)
+{
+    int64_t size = bytes.size ? (int64_t)strnlen(bytes.bytes, (size_t)valid_size(bytes)) : 0;
+    if (size == bytes.size)
+        return true;
+    for (int64_t at = 0; at < size; at++)
+        *line += bytes.bytes[at] == '\n';
+    return FAIL_INPUT(error,
+                      "this is not UTF-8 text, having the byte 0x%02x; save the file as UTF-8, for example with iconv",
+                      (unsigned char)bytes.bytes[size]);
 }
 
 static bool utf16_convert(Pool *pool, Text *text)
 {
-    iconv_t converter = iconv_open("UTF-8", text_starts_with(*text, "\xff\xfe") ? "UTF-16LE" : "UTF-16BE");
+    iconv_t converter = iconv_open("UTF-8", text_utf16_name(*text));
     if ((intptr_t)converter == -1)
         return false;
     size_t unread = (size_t)text->size;
@@ -52,38 +122,20 @@ static bool utf16_convert(Pool *pool, Text *text)
     return ok;
 }
 
-static bool lines_normalise(const char *path, Text *text, Error *error)
-{
-    int64_t size = 0;
-    int64_t line = 1;
-    for (int64_t at = text_starts_with(*text, "\xef\xbb\xbf") ? 3 : 0; at < text->size;) {
-        Character character = character_scan(*text, at);
-        if (character.size != character.whole || text->bytes[at] == '\0')
-            return FAIL_INPUT(error,
-                              "%s:%lld: this is not UTF-8 text, having the byte 0x%02x; save the file as UTF-8, for "
-                              "example with iconv",
-                              path, (long long)line, (unsigned char)text->bytes[at]);
-        if (text->bytes[at] == '\r') {
-            at += text->bytes[at + 1] == '\n';
-            text->bytes[at] = '\n';
-        }
-        line += text->bytes[at] == '\n';
-        for (int i = 0; i < character.size; i++)
-            text->bytes[size++] = text->bytes[at++];
-    }
-    text->size = size;
-    text->bytes[size] = '\0';
-    return true;
-}
-
 bool text_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *error)
 {
     if (!file_read(pool, path, limit, text, error))
         return false;
-    bool utf16 = text_starts_with(*text, "\xff\xfe") || text_starts_with(*text, "\xfe\xff");
-    if (utf16 && !utf16_convert(pool, text))
+    if (text_utf16_name(*text) && !utf16_convert(pool, text))
         return FAIL_INPUT(error, "%s starts as UTF-16 but is damaged or cut short; save it again as UTF-8", path);
-    return lines_normalise(path, text, error);
+    *text = text_unmarked(*text);
+    text->size = text_unify_line_ends(*text, &(bool){false});
+    text->bytes[text->size] = '\0';
+    int64_t line = 1;
+    if (text_check_utf8(*text, &line, error))
+        return true;
+    error_prefix(error, "%s:%lld: ", path, (long long)line);
+    return false;
 }
 
 Text text_repair(Pool *pool, Text bytes)

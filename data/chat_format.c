@@ -10,14 +10,6 @@ enum { SAMPLE_MOST_STEPS = 2000000 }; /* so that a template which never ends doe
 
 const char *const role_names[ROLE_OTHER] = {"system", "user", "assistant", "tool"};
 
-int64_t text_common_start(Text a, Text b)
-{
-    int64_t size = 0;
-    while (size < a.size && size < b.size && a.bytes[size] == b.bytes[size])
-        size++;
-    return size;
-}
-
 json_t *content_create(json_t *text, bool in_parts)
 {
     return in_parts ? json_pack("[{s:s,s:o}]", "type", "text", "text", text) : text;

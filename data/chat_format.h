@@ -51,6 +51,3 @@ json_t *dialect_sample(Pool *pool, const ChatDialect *dialect, const char *lette
 
 /* A new reference to content of one text. */
 json_t *content_create(json_t *text, bool in_parts);
-
-/* How many bytes two texts share at their start. */
-int64_t text_common_start(Text a, Text b);

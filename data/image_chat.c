@@ -1,5 +1,6 @@
 #include "data/image_chat.h"
 
+#include "core/json.h"
 #include "data/tokenizers/buffer.h"
 
 /* Printing a list of parts would escape it. */
@@ -119,7 +120,7 @@ static bool message_settle(Settling *settling, json_t *message, size_t index, Er
             ok = (member_is(part, "type", "text") && json_is_string(text)) ||
                  FAIL_INPUT(error, "messages[%zu].content[%zu] must be a part of the type text, image or image_url",
                             index, i);
-            buffer_append(&joined, (Text){(char *)json_string_value(text), (int64_t)json_string_length(text)});
+            buffer_append(&joined, string_text(text));
             continue;
         }
         const char *location = part_location(part) ? part_location(part) : attached_take(settling);

@@ -3,8 +3,6 @@
 #include "core/json.h"
 #include "data/tokenizers/buffer.h"
 
-#define SPACES " \t\r\n"
-
 typedef struct {
     Pool *pool;
     const ChatDialect *dialect;
@@ -13,14 +11,9 @@ typedef struct {
     Error *error;
 } Normalizing;
 
-static Text string_text(const json_t *string)
-{
-    return (Text){(char *)json_string_value(string), (int64_t)json_string_length(string)};
-}
-
 static bool string_is_blank(const json_t *string)
 {
-    return json_is_string(string) && strspn(json_string_value(string), SPACES) == json_string_length(string);
+    return json_is_string(string) && text_has_only(string_text(string), BLANKS);
 }
 
 bool json_unquote(Pool *pool, const char *name, json_t **value, Error *error)

@@ -4,7 +4,6 @@
 #include "core/text.h"
 #include "data/tokenizers/pipeline.h"
 #include "data/tokenizers/rewrite.h"
-#include "data/tokenizers/unicode.h"
 
 bool tokenizer_open(Pool *pool, const char *name, Tokenizer *tokenizer, Error *error)
 {
@@ -61,7 +60,7 @@ bool tokenizer_encode_checked(Pool *pool, const Tokenizer *tokenizer, Text text,
     }
     Pool scratch = {0};
     Flow flow = flow_begin(&tokenizer->pipeline->chain);
-    Text output = flow_run(&flow, unicode_is_valid(text) ? text : text_repair(&scratch, text));
+    Text output = flow_run(&flow, text_is_utf8(text) ? text : text_repair(&scratch, text));
     /* The pool takes over the output, cut to its size. */
     *tokens = (Tokens){realloc(output.bytes, (size_t)output.size + 1), BUFFER_COUNT(&output, int32_t)};
     ASSERT(tokens->ids);

@@ -36,15 +36,6 @@ static bool module_load(Pool *pool, const InputFile *input, const ArrowModule **
            FAIL_INPUT(error, "%s belongs to another build of MINX; install both from one", path);
 }
 
-static bool bytes_are_text(Text bytes)
-{
-    Pool pool = {0};
-    bool is_text =
-        !bytes.size || (!memchr(bytes.bytes, 0, (size_t)bytes.size) && text_equal(text_repair(&pool, bytes), bytes));
-    pool_free(&pool);
-    return is_text;
-}
-
 /* An object, so that it can be an image but never a text. The decoder tells an image's type by its content. */
 static void file_append(Buffer *json, Text bytes)
 {
@@ -64,7 +55,7 @@ static void part_put(void *context, JsonPart kind, const char *bytes, int64_t si
         return;
     if (kind == PART_JSON)
         buffer_append(json, text);
-    else if (kind == PART_STRING || (kind == PART_BYTES && bytes_are_text(text)))
+    else if (kind == PART_STRING || (kind == PART_BYTES && text_check_utf8(text, &(int64_t){0}, &(Error){0})))
         json_string_append(json, text);
     else
         file_append(json, text);

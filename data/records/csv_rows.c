@@ -51,16 +51,9 @@ static Text cell_at(const Cells *cells, int64_t index)
     return text_slice(buffer_text(&cells->bytes), index ? ends[index - 1] : 0, ends[index]);
 }
 
-/* Joined files may bring a byte-order mark to any header. */
 static Text cell_trimmed(const Cells *cells, int64_t index)
 {
-    Text text = cell_at(cells, index);
-    int64_t first = text.size >= 3 && memcmp(text.bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    while (first < text.size && (text.bytes[first] == ' ' || text.bytes[first] == '\t'))
-        first++;
-    while (text.size > first && (text.bytes[text.size - 1] == ' ' || text.bytes[text.size - 1] == '\t'))
-        text.size--;
-    return text_slice(text, first, text.size);
+    return row_text_trim(cell_at(cells, index));
 }
 
 /* The number of cells up to the last that is not blank. */
@@ -256,15 +249,6 @@ static void row_leave(Sheet *sheet)
     sheet->index++;
 }
 
-/* For the start of a file in which a header was sought. */
-static bool text_is_blank(Text text)
-{
-    int64_t at = 0;
-    while (at < text.size && text.bytes[at] && strchr(" \t\n,;|", text.bytes[at]))
-        at++;
-    return at == text.size && at <= HEADER_REACH;
-}
-
 static bool header_read(Pool *pool, Sheet *sheet, Error *error)
 {
     bool by_tabs = sheet->source.file->format == FORMAT_TSV;
@@ -277,7 +261,7 @@ static bool header_read(Pool *pool, Sheet *sheet, Error *error)
     if (!cells_read(sheet, best.dialect, best.first, HEADER_REACH, error))
         return false;
     Text held = text_stream_held(sheet->source.stream);
-    if (text_is_blank(held))
+    if (held.size <= HEADER_REACH && text_has_only(held, BLANKS ",;|"))
         return true;
     if (!best.known)
         return header_lack_report(pool, sheet, error);

@@ -1,12 +1,11 @@
 #include "data/records/encoder.h"
 
-#include <utf8proc.h>
-
 #include "core/json.h"
 #include "core/text.h"
 #include "data/messages.h"
 #include "data/records/forms.h"
 #include "data/records/json_record.h"
+#include "data/records/rows.h"
 
 /* One record on its way. Each function below gives false once its fate is sealed. */
 typedef struct {
@@ -44,25 +43,6 @@ static bool outcome_note(Encoding *encoding, bool ok)
     return ok;
 }
 
-static bool utf8_check(Encoding *encoding, Text text)
-{
-    int64_t lines = 0;
-    for (int64_t at = 0, size = 0; at < text.size; at += size) {
-        const uint8_t *bytes = (const uint8_t *)text.bytes + at;
-        int32_t character = 0;
-        size = *bytes < 0x80 ? *bytes != 0 : utf8proc_iterate(bytes, text.size - at, &character);
-        lines += *bytes == '\n';
-        if (size <= 0) {
-            encoding->record.line += lines;
-            return REFUSE(encoding,
-                          "this is not UTF-8 text, having the byte 0x%02x; save the file as UTF-8, for example with "
-                          "iconv",
-                          *bytes);
-        }
-    }
-    return true;
-}
-
 /* The length of a record in pieces is judged once they are together. */
 static bool text_admit(Encoding *encoding, Text text)
 {
@@ -98,11 +78,6 @@ static bool document_encode(Encoding *encoding, Text text)
     return true;
 }
 
-static Text text_in(const json_t *string)
-{
-    return (Text){(char *)json_string_value(string), (int64_t)json_string_length(string)};
-}
-
 /* Filters see the messages' texts, each on a new line. */
 static bool messages_admit(Encoding *encoding, const json_t *messages)
 {
@@ -111,9 +86,9 @@ static bool messages_admit(Encoding *encoding, const json_t *messages)
     for (size_t i = 0; i < json_array_size(messages); i++) {
         const json_t *content = json_object_get(json_array_get(messages, i), "content");
         buffer_append(&text, text_of(i ? "\n" : ""));
-        buffer_append(&text, text_in(content));
+        buffer_append(&text, string_text(content));
         for (size_t part = 0; part < json_array_size(content); part++)
-            buffer_append(&text, text_in(json_object_get(json_array_get(content, part), "text")));
+            buffer_append(&text, string_text(json_object_get(json_array_get(content, part), "text")));
     }
     bool ok = text_admit(encoding, buffer_text(&text));
     free(text.bytes);
@@ -255,18 +230,9 @@ static void encoded_append(Encoding *encoding, Buffer *parcel)
         ((Record *)ids - 1)->digest = sha256_of(ids, size);
 }
 
-/* Files that were joined may bring a byte-order mark to any line. */
-static Text line_trim(Text line)
-{
-    int64_t first = line.size >= 3 && memcmp(line.bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    while (first < line.size && (line.bytes[first] == ' ' || line.bytes[first] == '\t'))
-        first++;
-    return text_slice(line, first, line.size);
-}
-
 static void record_encode(const RecordEncoder *encoder, const Record *record, Buffer *parcel)
 {
-    Text text = record->is_json ? line_trim(record_payload(record)) : record_payload(record);
+    Text text = record->is_json ? row_text_trim(record_payload(record)) : record_payload(record);
     if (record->fate != FATE_KEPT)
         parcel_append(parcel, *record, text);
     if (record->fate != FATE_KEPT || (record->is_json && !text.size))
@@ -276,7 +242,8 @@ static void record_encode(const RecordEncoder *encoder, const Record *record, Bu
         encoding.pictures = (Pictures){encoder->vision, &encoder->files.items[record->file]};
     if (encoder->vision && encoding.pictures.file->is_image
             ? example_encode(&encoding, NULL)
-            : utf8_check(&encoding, text_slice(text, record->context_bytes, text.size)) &&
+            : outcome_note(&encoding, text_check_utf8(text_from(text, record->context_bytes), &encoding.record.line,
+                                                      &encoding.error)) &&
                   (record->is_json ? line_encode : document_encode)(&encoding, text))
         encoded_append(&encoding, parcel);
     else

@@ -62,11 +62,6 @@ FileFormat format_of_name(const char *path)
     return FORMAT_TEXT;
 }
 
-static bool starts_with(Text text, const char *start)
-{
-    return start && (size_t)text.size >= strlen(start) && memcmp(text.bytes, start, strlen(start)) == 0;
-}
-
 /* Whether a list of objects, or an object on the first line, has one of the columns as a key. */
 static bool json_shows(Pool *pool, char *start, Names columns)
 {
@@ -97,9 +92,10 @@ static bool header_shows(char *start, Names columns)
 
 FileFormat format_of_start(Text start, Names columns)
 {
-    if (starts_with(start, "PAR1\x15"))
+    if (text_starts_with(start, "PAR1\x15"))
         return FORMAT_PARQUET;
-    if (starts_with(start, "\xff\xff\xff\xff") || (starts_with(start, "ARROW1") && start.size > 6 && !start.bytes[6]))
+    if (text_starts_with(start, "\xff\xff\xff\xff") ||
+        (text_starts_with(start, "ARROW1") && start.size > 6 && !start.bytes[6]))
         return FORMAT_ARROW;
     Pool pool = {0};
     char *text = text_copy(&pool, text_slice(start, 0, min_i64(start.size, TELLING_BYTES))).bytes;
@@ -113,7 +109,8 @@ FileFormat format_of_start(Text start, Names columns)
 bool format_foreign_check(const char *path, Text start, Error *error)
 {
     for (int i = 0; i < COUNT_OF(foreign); i++)
-        if (file_name_matches(path, foreign[i].names) || starts_with(start, foreign[i].start))
+        if (file_name_matches(path, foreign[i].names) ||
+            (foreign[i].start && text_starts_with(start, foreign[i].start)))
             return FAIL_INPUT(error, "%s is %s; %s", path, foreign[i].kind, foreign[i].remedy);
     return true;
 }

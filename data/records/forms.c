@@ -14,20 +14,9 @@ typedef struct {
     Error *error;
 } Reader;
 
-static Text text_in(const json_t *string)
-{
-    return (Text){(char *)json_string_value(string), (int64_t)json_string_length(string)};
-}
-
-static json_t *member_of(const json_t *object, const char *key)
-{
-    json_t *value = json_object_get(object, key);
-    return json_is_null(value) ? NULL : value;
-}
-
 static json_t *column_of(const Reader *reader, ColumnId column)
 {
-    return member_of(reader->record, column_fields[column].key);
+    return member_get(reader->record, column_fields[column].key);
 }
 
 static const char *column_name(const Reader *reader, ColumnId column)
@@ -45,7 +34,7 @@ static bool column_is_filled(const Reader *reader, ColumnId column)
 static bool column_text(const Reader *reader, ColumnId column, Text *text)
 {
     const json_t *value = column_of(reader, column);
-    *text = json_is_string(value)   ? text_in(value)
+    *text = json_is_string(value)   ? string_text(value)
             : json_is_number(value) ? text_of(json_format(reader->pool, value, JSON_ENCODE_ANY))
                                     : text_of("");
     return !value || json_is_string(value) || json_is_number(value) ||
@@ -60,11 +49,6 @@ static bool column_json(const Reader *reader, ColumnId column, json_t **value)
                         reader->error);
 }
 
-static bool text_is_blank(Text text)
-{
-    return strspn(text.bytes, " \t\r\n") == (size_t)text.size;
-}
-
 static void message_add(const Reader *reader, Role role, Text content)
 {
     json_array_append_new(reader->example->chat.messages, json_pack("{s:s,s:s%}", "role", role_names[role], "content",
@@ -76,7 +60,7 @@ static void key_adopt(const Reader *reader, json_t *message, ColumnId column, co
 {
     const char *ours = column_fields[column].key;
     const char *theirs = reader->settings.columns->names[column];
-    theirs = theirs ? theirs : member_of(message, ours) ? ours : sharegpt;
+    theirs = theirs ? theirs : member_get(message, ours) ? ours : sharegpt;
     if (strcmp(theirs, ours) != 0 && json_object_get(message, theirs)) {
         json_object_set(message, ours, json_object_get(message, theirs));
         json_object_del(message, theirs);
@@ -90,13 +74,13 @@ static bool message_adopt(const Reader *reader, json_t *given)
     size_t index = json_array_size(messages);
     json_t *message = json_is_object(given) ? json_copy(given) : json_object();
     json_array_append_new(messages, message);
-    if (member_of(message, "from") && reader->example->form == FORM_MESSAGES)
+    if (member_get(message, "from") && reader->example->form == FORM_MESSAGES)
         reader->example->form = FORM_SHAREGPT;
     key_adopt(reader, message, COLUMN_ROLE, "from");
     key_adopt(reader, message, COLUMN_CONTENT, "value");
     const char *role = json_string_value(json_object_get(message, "role"));
-    json_t *content = member_of(message, "content");
-    if (!role || !(content || member_of(message, "tool_calls") || member_of(message, "function_call")))
+    json_t *content = member_get(message, "content");
+    if (!role || !(content || member_get(message, "tool_calls") || member_get(message, "function_call")))
         return FAIL_INPUT(reader->error,
                           "messages[%zu] must be an object with a role and content; if it has other keys for those, "
                           "name them as in columns: {role: speaker, content: text}",
@@ -150,7 +134,8 @@ static bool system_add(const Reader *reader, size_t *first_counted)
     const json_t *first = json_array_get(messages, 0);
     const char *role = json_string_value(json_object_get(first, "role"));
     bool has_own = role && (strcasecmp(role, role_names[ROLE_SYSTEM]) == 0 || strcasecmp(role, "developer") == 0);
-    if (text_is_blank(system) || (has_own && text_equal(system, text_in(json_object_get(first, "content")))))
+    if (text_has_only(system, BLANKS) ||
+        (has_own && text_equal(system, string_text(json_object_get(first, "content")))))
         return true;
     if (has_own)
         return FAIL_INPUT(reader->error,
@@ -173,7 +158,7 @@ static bool variables_read(const Reader *reader)
     if (!column_json(reader, COLUMN_TEMPLATE_KWARGS, variables))
         return false;
     for (int i = 0; i < COUNT_OF(reserved); i++)
-        if (member_of(*variables, reserved[i]) && !json_is_false(member_of(*variables, reserved[i])))
+        if (member_get(*variables, reserved[i]) && !json_is_false(member_get(*variables, reserved[i])))
             return FAIL_INPUT(reader->error, "'%s' cannot set %s in training; remove that key", name, reserved[i]);
     return !*variables || json_is_object(*variables) ||
            FAIL_INPUT(reader->error, "'%s' must be an object of names and values", name);
@@ -265,7 +250,7 @@ static bool history_add(const Reader *reader)
         ok = json_array_size(pair) == 2 && json_is_string(json_array_get(pair, 0)) &&
              json_is_string(json_array_get(pair, 1));
         for (size_t side = 0; ok && side < 2; side++)
-            message_add(reader, side ? ROLE_ASSISTANT : ROLE_USER, text_in(json_array_get(pair, side)));
+            message_add(reader, side ? ROLE_ASSISTANT : ROLE_USER, string_text(json_array_get(pair, side)));
     }
     return ok || FAIL_INPUT(reader->error, "'%s' must be a list of pairs, as in [[\"question\", \"answer\"]]",
                             column_name(reader, COLUMN_HISTORY));
@@ -278,7 +263,7 @@ static bool alpaca_read(const Reader *reader, ColumnId column)
     if (!column_text(reader, COLUMN_INSTRUCTION, &example->prompt) || !column_text(reader, COLUMN_INPUT, &input) ||
         !column_text(reader, COLUMN_OUTPUT, &example->completion))
         return false;
-    if (!text_is_blank(input)) {
+    if (!text_has_only(input, BLANKS)) {
         Buffer joined = {0};
         buffer_append(&joined, example->prompt);
         buffer_append(&joined, text_of(example->prompt.size ? "\n\n" : ""));
@@ -301,7 +286,7 @@ static bool alpaca_read(const Reader *reader, ColumnId column)
 static bool text_read_key(const Reader *reader, const char *key, const char *shown)
 {
     const json_t *value = json_object_get(reader->record, key);
-    reader->example->text = text_in(value);
+    reader->example->text = string_text(value);
     return json_is_string(value) || FAIL_INPUT(reader->error, "'%s' must be a string", shown);
 }
 

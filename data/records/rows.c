@@ -19,6 +19,16 @@ bool row_source_open(Pool *pool, const InputFile *file, Names columns, RowSource
     return format_foreign_check(file->name, start, error);
 }
 
+Text row_text_trim(Text text)
+{
+    text = text_unmarked(text);
+    while (text.size && (text.bytes[0] == ' ' || text.bytes[0] == '\t'))
+        text = text_from(text, 1);
+    while (text.size && (text.bytes[text.size - 1] == ' ' || text.bytes[text.size - 1] == '\t'))
+        text.size--;
+    return text;
+}
+
 void json_string_append(Buffer *json, Text text)
 {
     static const char *const short_escapes['\\' + 1] = {

@@ -27,5 +27,8 @@ extern const RowReader json_rows, csv_rows, parquet_rows, arrow_rows;
 /* Opens any file, and refuses one whose content is another format's. */
 MUST_CHECK bool row_source_open(Pool *pool, const InputFile *file, Names columns, RowSource *source, Error *error);
 
+/* Without the spaces and tabs around it, and without the byte-order mark that joined files may bring to any row. */
+Text row_text_trim(Text text);
+
 /* In quotes and with escapes. Bytes that are not UTF-8 stay, for the encoder to report. */
 void json_string_append(Buffer *json, Text text);

@@ -30,14 +30,6 @@ static bool block_refill(TextStream *stream, Error *error)
     return true;
 }
 
-static bool mark_skip(Text *text, const char *mark)
-{
-    int64_t size = (int64_t)strlen(mark);
-    bool marked = text_equal(text_slice(*text, 0, min_i64(size, text->size)), text_of(mark));
-    *text = text_slice(*text, marked ? size : 0, text->size);
-    return marked;
-}
-
 static void converter_close(void *converter)
 {
     iconv_close(converter);
@@ -57,10 +49,8 @@ bool text_stream_open(Pool *pool, const InputFile *file, TextStream **opened, Er
     pool_defer(pool, window_free, &stream->window);
     if (!unpacker_open(pool, file->path, file->name, &stream->unpacker, error) || !block_refill(stream, error))
         return false;
-    const char *utf16 = mark_skip(&stream->unread, "\xef\xbb\xbf") ? NULL
-                        : mark_skip(&stream->unread, "\xff\xfe")   ? "UTF-16LE"
-                        : mark_skip(&stream->unread, "\xfe\xff")   ? "UTF-16BE"
-                                                                   : NULL;
+    const char *utf16 = text_utf16_name(stream->unread);
+    stream->unread = utf16 ? text_from(stream->unread, 2) : text_unmarked(stream->unread);
     if (!utf16)
         return true;
     stream->utf16 = iconv_open("UTF-8", utf16);
@@ -84,21 +74,6 @@ static bool utf16_append(TextStream *stream, Buffer *text, Error *error)
            FAIL_INPUT(error, "%s starts as UTF-16 but is damaged or cut short; save it again as UTF-8", stream->name);
 }
 
-static void line_ends_normalise(TextStream *stream, Buffer *text, int64_t first)
-{
-    if (first == text->size ||
-        (!stream->after_return && !memchr(text->bytes + first, '\r', (size_t)(text->size - first))))
-        return;
-    int64_t size = first;
-    for (int64_t at = first; at < text->size; at++) {
-        char byte = text->bytes[at];
-        if (byte != '\n' || !stream->after_return)
-            text->bytes[size++] = (char)(byte == '\r' ? '\n' : byte);
-        stream->after_return = byte == '\r';
-    }
-    text->size = size;
-}
-
 static bool block_append(TextStream *stream, Error *error)
 {
     Buffer *text = &stream->window;
@@ -109,7 +84,7 @@ static bool block_append(TextStream *stream, Error *error)
     } else if (!utf16_append(stream, text, error)) {
         return false;
     }
-    line_ends_normalise(stream, text, first);
+    text->size = first + text_unify_line_ends(text_from(buffer_text(text), first), &stream->after_return);
     stream->ended = stream->file_ended;
     return stream->ended || block_refill(stream, error);
 }

@@ -31,11 +31,6 @@ static json_t *message_at(const Chat *chat, int64_t index)
     return json_array_get(chat->messages, (size_t)index);
 }
 
-static Text text_from(Text text, int64_t first)
-{
-    return text_slice(text, first, text.size);
-}
-
 /* A call's name marks its turn only the first time, since templates repeat it above the result. */
 static bool *words_find(Pool *pool, const Chat *chat, const TracedText *traced)
 {

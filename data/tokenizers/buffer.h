@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/file.h"
+#include "core/text.h"
 
 typedef struct {
     char *bytes;
@@ -36,27 +36,6 @@ static inline void buffer_append(Buffer *buffer, Text text)
 static inline Text buffer_text(const Buffer *buffer)
 {
     return (Text){buffer->bytes, buffer->size};
-}
-
-/* A view of a string, which must not be written through. */
-static inline Text text_of(const char *string)
-{
-    return (Text){(char *)string, (int64_t)strlen(string)};
-}
-
-static inline Text text_slice(Text text, int64_t first, int64_t end)
-{
-    return (Text){text.bytes + first, end - first};
-}
-
-static inline bool text_equal(Text a, Text b)
-{
-    return a.size == b.size && (!a.size || memcmp(a.bytes, b.bytes, (size_t)a.size) == 0);
-}
-
-static inline Text text_copy(Pool *pool, Text text)
-{
-    return (Text){pool_text(pool, text.size ? text.bytes : "", (size_t)text.size), text.size};
 }
 
 /* Reads the character at `*at` and moves past it. Bytes that are not UTF-8 give nonsense, but stay in bounds. */

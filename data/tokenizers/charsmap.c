@@ -65,7 +65,7 @@ Step charsmap_read(Reader *reader, const json_t *part)
     int64_t start = 4 + (int64_t)words[0];
     Charsmap *map = POOL_NEW(reader->pool, Charsmap, 1);
     *map = (Charsmap){words + 1, words[0] / 4, {(char *)words + min_i64(start, max_i64(0, size)), size - start}};
-    if (start > size || !map->count || !unicode_is_valid(map->replacements))
+    if (start > size || !map->count || !text_is_utf8(map->replacements))
         reader_fail(reader, "precompiled_charsmap is damaged; download the file again");
     int64_t longest = 0;
     for (int64_t at = 0, length = 0; at < map->replacements.size; at += length + 1) {

@@ -1,9 +1,9 @@
 #include "data/tokenizers/classes.h"
 
 #include "core/json.h"
+#include "data/tokenizers/unicode.h"
 
 #define CLASS_KEY "tokenizer_class"
-#define SPACE_MARK "\xe2\x96\x81"
 #define END_OF_TEXT "<|endoftext|>"
 #define QWEN_WORDS                                                                                      \
     "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|" \

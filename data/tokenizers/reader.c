@@ -85,18 +85,6 @@ json_t *reader_parse(Reader *reader, Text text, size_t flags)
     return reader->failed ? NULL : root;
 }
 
-json_t *member_get(const json_t *object, const char *key)
-{
-    json_t *value = json_object_get(object, key);
-    return json_is_null(value) ? NULL : value;
-}
-
-Text string_text(const json_t *string)
-{
-    return json_is_string(string) ? (Text){(char *)json_string_value(string), (int64_t)json_string_length(string)}
-                                  : text_of("");
-}
-
 bool reader_flag(Reader *reader, const json_t *object, const char *key, bool fallback)
 {
     json_t *value = member_get(object, key);

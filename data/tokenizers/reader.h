@@ -2,8 +2,7 @@
  * caller checks `failed` only before it relies on them. */
 #pragma once
 
-#include <jansson.h>
-
+#include "core/json.h"
 #include "data/tokenizers/buffer.h"
 
 enum {
@@ -25,12 +24,6 @@ PRINTF_LIKE(2) bool reader_fail(Reader *reader, const char *format, ...);
 
 /* A new reference to the object that the file holds, or NULL. Takes jansson's flags. */
 json_t *reader_parse(Reader *reader, Text text, size_t flags);
-
-/* A null counts as absent. */
-json_t *member_get(const json_t *object, const char *key);
-
-/* Empty for what is not a string. */
-Text string_text(const json_t *string);
 
 bool reader_flag(Reader *reader, const json_t *object, const char *key, bool fallback);
 

@@ -7,8 +7,6 @@
 #include "data/tokenizers/sentencepiece_shim.h"
 #include "data/tokenizers/unicode.h"
 
-#define SPACE_MARK "\xe2\x96\x81"
-
 /* Where a space goes before a text. */
 typedef struct {
     bool opening, following; /* at its start, and after an added token */
@@ -42,8 +40,7 @@ static void sentencepiece_run(Flow *flow, const Step *step, Piece piece)
 {
     const Models *models = step->data;
     Prefixing prefixing = models->prefixing;
-    bool present = piece.text.bytes[0] == ' ' ||
-                   text_equal(text_slice(piece.text, 0, min_i64(3, piece.text.size)), text_of(SPACE_MARK));
+    bool present = piece.text.bytes[0] == ' ' || text_starts_with(piece.text, SPACE_MARK);
     bool prefixed = (piece.first ? prefixing.opening : prefixing.following) && !(prefixing.if_absent && present);
     for (int64_t first = 0, end = 0; first < piece.text.size; first = end + 1) {
         end = part_end(models, piece.text, first);
@@ -77,7 +74,7 @@ static void restart_run(Flow *flow, const Step *step, Piece piece)
 bool sentencepiece_find_restart(const Chain *chain, Text text, int64_t least, Range *before)
 {
     text.size = text_settled_size(text);
-    if (chain->steps[chain->count - 1].run != sentencepiece_run || !unicode_is_valid(text))
+    if (chain->steps[chain->count - 1].run != sentencepiece_run || !text_is_utf8(text))
         return false;
     Restart restart = {chain->steps[chain->count - 1].data, text.bytes, least};
     Chain searching = *chain;

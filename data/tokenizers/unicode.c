@@ -2,18 +2,6 @@
 
 #include <utf8proc.h>
 
-bool unicode_is_valid(Text text)
-{
-    int32_t character = 0;
-    for (int64_t at = 0, size = 0; at < text.size; at += size) {
-        const uint8_t *bytes = (const uint8_t *)text.bytes + at;
-        size = *bytes < 0x80 ? 1 : utf8proc_iterate(bytes, text.size - at, &character);
-        if (size < 0)
-            return false;
-    }
-    return true;
-}
-
 void unicode_append(Buffer *out, int32_t character)
 {
     uint8_t *room = buffer_extend(out, 4);

@@ -1,14 +1,16 @@
-/* What tokenizers need to know of Unicode, through utf8proc. All but unicode_is_valid take valid UTF-8. */
+/* What tokenizers need to know of Unicode, through utf8proc. All take valid UTF-8. */
 #pragma once
 
 #include "data/tokenizers/buffer.h"
+
+/* SentencePiece's sign for a space. */
+#define SPACE_MARK "\xe2\x96\x81"
 
 typedef enum {
     FORM_COMPOSED = 1,
     FORM_COMPATIBLE = 2,
 } FormFlags; /* neither is NFD, and both are NFKC */
 
-bool unicode_is_valid(Text text);
 void unicode_append(Buffer *out, int32_t character);
 
 /* Where the white space that starts at `at` ends, and where that which ends at `at` starts. */

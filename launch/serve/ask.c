@@ -60,7 +60,7 @@ static const Field stream_fields[] = {
 
 static bool stream_options_read(Call *call, const json_t *body, Ask *ask, Error *error)
 {
-    const json_t *obfuscation = body_get(body_get(body, "stream_options"), "include_obfuscation");
+    const json_t *obfuscation = member_get(member_get(body, "stream_options"), "include_obfuscation");
     return body_fill_section(call, body, "stream_options", stream_fields, ask, error) &&
            (!obfuscation || json_is_false(obfuscation) ||
             body_refuse_unsupported(call, "stream_options.include_obfuscation", error));
@@ -78,7 +78,7 @@ static bool stops_read(Call *call, const json_t *value, Ask *ask, Error *error)
                               MOST_STOP_BYTES);
         if (json_string_length(stop))
             POOL_APPEND(&call->pool, ask->stops, ask->stop_count,
-                        stop_compile(&call->pool, text_copy(&call->pool, body_text(stop))));
+                        stop_compile(&call->pool, text_copy(&call->pool, string_text(stop))));
     }
     return true;
 }
@@ -109,12 +109,12 @@ static bool settings_read(Call *call, json_t *body, PromptSettings *settings, As
                                   {ask->is_chat ? chat_fields : text_fields, ask},
                                   {ask->is_chat ? message_fields : prompt_fields, settings}};
     if (!body_fill_strictly(call, body, groups, COUNT_OF(groups), error) ||
-        !stream_options_read(call, body, ask, error) || !stops_read(call, body_get(body, "stop"), ask, error) ||
-        !biases_read(call, body_get(body, "logit_bias"), &ask->sampling, error))
+        !stream_options_read(call, body, ask, error) || !stops_read(call, member_get(body, "stop"), ask, error) ||
+        !biases_read(call, member_get(body, "logit_bias"), &ask->sampling, error))
         return false;
-    ask->is_seeded = body_get(body, "seed") != NULL;
+    ask->is_seeded = member_get(body, "seed") != NULL;
     ask->opens_turn = ask->is_chat && settings->add_generation_prompt;
-    ask->logprobs = ask->is_chat ? ask->logprobs : body_get(body, "logprobs") != NULL;
+    ask->logprobs = ask->is_chat ? ask->logprobs : member_get(body, "logprobs") != NULL;
     if (!generation_settle_sampling(call->server->config, &ask->sampling, error))
         return call_blame(call, "unsupported_value", "temperature");
     if (ask->echo && prompt_is_encoded(&call->server->inference))

@@ -90,14 +90,14 @@ bool body_check_model(Call *call, Text name, Error *error)
 
 static bool body_check(Call *call, json_t *body, Error *error)
 {
-    const json_t *model = body_get(body, "model");
+    const json_t *model = member_get(body, "model");
     if (!json_is_object(body))
         return FAIL_FIELD(call, "invalid_type", NULL, error, "the body must be a JSON object");
     if (!depth_fits(body, DOCUMENT_MOST_DEPTH))
         return FAIL_INPUT(error, "the body nests more than %d levels deep", DOCUMENT_MOST_DEPTH);
     if (model && !json_is_string(model))
         return FAIL_FIELD(call, "invalid_type", "model", error, "model must be a string");
-    return !model || body_check_model(call, body_text(model), error);
+    return !model || body_check_model(call, string_text(model), error);
 }
 
 /* About what jansson takes for the values of a document, besides their texts. */
@@ -120,10 +120,9 @@ static int64_t tree_bytes(const char *bytes, size_t size)
 
 bool body_read(Call *call, BodyReader read, bool may_be_empty, Error *error)
 {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
     size_t size = evbuffer_get_length(call->body);
     const char *bytes = size ? (char *)evbuffer_pullup(call->body, -1) : "";
-    size_t first = size >= 3 && memcmp(bytes, byte_order_mark, 3) == 0 ? 3 : 0;
+    Text text = text_unmarked((Text){(char *)bytes, (int64_t)size});
     int64_t tree = call->server->inference.settings.budget ? tree_bytes(bytes, size) : 0;
     if (tree > MOST_BODY_BYTES)
         return FAIL_CALL(call, 413, error,
@@ -132,7 +131,7 @@ bool body_read(Call *call, BodyReader read, bool may_be_empty, Error *error)
                          number_as_size(tree).text, number_as_size(MOST_BODY_BYTES).text);
     json_error_t problem = {0};
     json_t *body =
-        size || !may_be_empty ? json_loadb(bytes + first, size - first, JSON_ALLOW_NUL, &problem) : json_object();
+        size || !may_be_empty ? json_loadb(text.bytes, (size_t)text.size, JSON_ALLOW_NUL, &problem) : json_object();
     evbuffer_drain(call->body, size);
     if (!body)
         return FAIL_FIELD(call, "invalid_json", NULL, error, "the body is not valid JSON: %s, at byte %d", problem.text,
@@ -140,12 +139,6 @@ bool body_read(Call *call, BodyReader read, bool may_be_empty, Error *error)
     bool ok = body_check(call, body, error) && read(call, body, error);
     json_decref(body);
     return ok;
-}
-
-json_t *body_get(const json_t *object, const char *key)
-{
-    json_t *value = json_object_get(object, key);
-    return json_is_null(value) ? NULL : value;
 }
 
 static const char *path_of(Call *call, const char *parent, const char *key)
@@ -157,7 +150,7 @@ static const char *path_of(Call *call, const char *parent, const char *key)
 static const char *type_wanted(const json_t *value, FieldType type)
 {
     double number = json_number_value(value);
-    Text text = body_text(value);
+    Text text = string_text(value);
     if (type == FIELD_INTEGER)
         return json_is_number(value) && number == floor(number) ? NULL : "a whole number";
     if (type == FIELD_REAL)
@@ -192,7 +185,7 @@ static bool value_read(Call *call, const char *path, json_t *value, const Field 
 bool body_fill(Call *call, const char *parent, const json_t *object, const Field *fields, void *target, Error *error)
 {
     for (const Field *field = fields; field->key; field++) {
-        json_t *value = body_get(object, field->key);
+        json_t *value = member_get(object, field->key);
         if (value && field->type != FIELD_NODE &&
             !value_read(call, path_of(call, parent, field->key), value, field, target, error))
             return false;
@@ -255,7 +248,7 @@ bool body_fill_strictly(Call *call, json_t *body, const OptionGroup *groups, int
 
 bool body_fill_section(Call *call, const json_t *body, const char *key, const Field *fields, void *target, Error *error)
 {
-    json_t *section = body_get(body, key);
+    json_t *section = member_get(body, key);
     if (section && !json_is_object(section))
         return FAIL_FIELD(call, "invalid_type", key, error, "%s must be an object", key);
     Names known = fields_keys(&call->pool, fields);

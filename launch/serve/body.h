@@ -1,6 +1,7 @@
 /* A request's JSON, read by field tables. A field that is null counts as absent. */
 #pragma once
 
+#include "core/json.h"
 #include "core/options.h"
 #include "data/tokenizer.h"
 #include "launch/serve/call.h"
@@ -10,9 +11,6 @@ typedef bool (*BodyReader)(Call *call, json_t *body, Error *error);
 
 /* Parses the body, checks the model that it names, and hands it on. */
 MUST_CHECK bool body_read(Call *call, BodyReader read, bool may_be_empty, Error *error);
-
-/* NULL if it is absent. */
-json_t *body_get(const json_t *object, const char *key);
 
 /* Refuses any name but that of the served model. */
 MUST_CHECK bool body_check_model(Call *call, Text name, Error *error);
@@ -32,12 +30,6 @@ MUST_CHECK bool body_fill_section(Call *call, const json_t *body, const char *ke
 /* Each refuses a field by its path, and gives false. */
 bool body_refuse_unknown(Call *call, const char *parent, const char *key, Names known, Error *error);
 bool body_refuse_unsupported(Call *call, const char *path, Error *error);
-
-/* A view of a JSON string. */
-static inline Text body_text(const json_t *string)
-{
-    return (Text){(char *)json_string_value(string), (int64_t)json_string_length(string)};
-}
 
 /* Refuses all but a list of ids within the vocabulary. */
 MUST_CHECK bool body_ids(Call *call, const char *key, const json_t *list, Tokens *tokens, Error *error);

@@ -116,7 +116,7 @@ static bool variables_check(Call *call, const json_t *variables, Error *error)
         return FAIL_FIELD(call, "invalid_type", "chat_template_kwargs", error,
                           "chat_template_kwargs must be an object");
     for (int i = 0; i < COUNT_OF(arguments); i++)
-        if (body_get(variables, arguments[i]))
+        if (member_get(variables, arguments[i]))
             return body_refuse_unsupported(call, pool_format(&call->pool, "chat_template_kwargs.%s", arguments[i]),
                                            error);
     return true;
@@ -125,6 +125,6 @@ static bool variables_check(Call *call, const json_t *variables, Error *error)
 bool message_keys_check(Call *call, const json_t *body, Error *error)
 {
     KeyCheck check = {call, json_own(&call->pool, json_object()), error};
-    return variables_check(call, body_get(body, "chat_template_kwargs"), error) &&
-           value_check(&check, "messages", body_get(body, "messages"), message_keys);
+    return variables_check(call, member_get(body, "chat_template_kwargs"), error) &&
+           value_check(&check, "messages", member_get(body, "messages"), message_keys);
 }

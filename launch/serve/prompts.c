@@ -29,7 +29,7 @@ PromptSettings prompts_defaults(const Server *server, bool is_chat)
 static bool prompt_read(Call *call, const json_t *value, PromptSettings settings, Prompt *prompt, Error *error)
 {
     if (json_is_string(value)) {
-        prompt->text = text_copy(&call->pool, body_text(value));
+        prompt->text = text_copy(&call->pool, string_text(value));
         return prompt_of_text(&call->pool, &call->server->inference, prompt->text, settings.add_special_tokens,
                               &prompt->tokens, error) ||
                call_blame(call, "invalid_value", "prompt");
@@ -45,7 +45,7 @@ static bool prompt_read(Call *call, const json_t *value, PromptSettings settings
 
 bool prompts_read(Call *call, json_t *body, PromptSettings settings, Prompts *prompts, Error *error)
 {
-    const json_t *value = body_get(body, "prompt");
+    const json_t *value = member_get(body, "prompt");
     bool is_batch = json_array_size(value) && !json_is_number(json_array_get(value, 0));
     prompts->count = is_batch ? (int64_t)json_array_size(value) : 1;
     if (prompts->count > MOST_PROMPTS)
@@ -62,7 +62,7 @@ bool prompts_read(Call *call, json_t *body, PromptSettings settings, Prompts *pr
 bool prompts_read_chat(Call *call, json_t *body, PromptSettings settings, Prompts *prompts, Error *error)
 {
     const Server *server = call->server;
-    json_t *messages = body_get(body, "messages");
+    json_t *messages = member_get(body, "messages");
     if (!server->chat_format)
         return FAIL_FIELD(call, "unsupported_parameter", "messages", error, "%s", server->chat_refusal.message);
     const char *code = !messages                 ? "missing_required_parameter"
@@ -77,7 +77,7 @@ bool prompts_read_chat(Call *call, json_t *body, PromptSettings settings, Prompt
         .format = server->chat_format,
         .chat = {.messages = messages,
                  .add_generation_prompt = settings.add_generation_prompt,
-                 .variables = body_get(body, "chat_template_kwargs"),
+                 .variables = member_get(body, "chat_template_kwargs"),
                  .now = time(NULL)},
         .images = {.most_tokens = server->context, .too_long = &too_long},
         .add_special_tokens = settings.add_special_tokens,

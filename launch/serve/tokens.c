@@ -40,13 +40,13 @@ static json_t *names_list(const Tokenizer *tokenizer, Tokens tokens)
 bool tokens_encode(Call *call, json_t *body, Error *error)
 {
     static const Field naming_fields[] = {{"return_token_strs", FIELD_BOOLEAN}, {0}};
-    bool is_chat = body_get(body, "messages") != NULL;
+    bool is_chat = member_get(body, "messages") != NULL;
     bool named = false;
     PromptSettings settings = prompts_defaults(call->server, is_chat);
     const OptionGroup groups[] = {{is_chat ? message_fields : prompt_fields, &settings}, {naming_fields, &named}};
     Prompts prompts;
-    if (!is_chat && !json_is_string(body_get(body, "prompt")))
-        return FAIL_FIELD(call, body_get(body, "prompt") ? "invalid_type" : "missing_required_parameter", "prompt",
+    if (!is_chat && !json_is_string(member_get(body, "prompt")))
+        return FAIL_FIELD(call, member_get(body, "prompt") ? "invalid_type" : "missing_required_parameter", "prompt",
                           error, "give a prompt that is a string, or messages");
     if (!body_fill_strictly(call, body, groups, COUNT_OF(groups), error) ||
         !(is_chat ? prompts_read_chat : prompts_read)(call, body, settings, &prompts, error))
@@ -66,7 +66,7 @@ bool tokens_decode(Call *call, json_t *body, Error *error)
     Tokens tokens;
     Text text = {0};
     if (!body_fill_strictly(call, body, &(OptionGroup){fields}, 1, error) ||
-        !body_ids(call, "tokens", body_get(body, "tokens"), &tokens, error))
+        !body_ids(call, "tokens", member_get(body, "tokens"), &tokens, error))
         return false;
     for (int64_t i = 0; i < tokens.count && text.size <= MOST_BODY_BYTES; i++) {
         bool opens = i == 0 && tokenizer_spell(tokenizer, tokens.ids[0]).size;

@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <string.h>
 
+#include "core/text.h"
 #include "launch/audit/dossier/differences.h"
 
 #define MOST_STEP 1000000000000000 /* as in a manifest */
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static void lines_close(void *untyped)
 {
@@ -47,11 +47,12 @@ bool lines_next(Lines *lines)
         bool fits = size < LINE_MOST_BYTES;
         while (size == LINE_MOST_BYTES && lines->text[size - 1] != '\n')
             size = piece_read(lines);
-        size_t mark = !lines->number++ && strncmp(lines->text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
-        if (fits && mark + strspn(lines->text + mark, " \t\r\n") == (size_t)size)
+        Text text = {lines->text, size};
+        text = lines->number++ ? text : text_unmarked(text);
+        if (fits && text_has_only(text, BLANKS))
             continue;
         lines->is_cut = !size || lines->text[size - 1] != '\n';
-        json_t *line = fits ? json_loadb(lines->text + mark, (size_t)size - mark, JSON_REJECT_DUPLICATES, NULL) : NULL;
+        json_t *line = fits ? json_loadb(text.bytes, (size_t)text.size, JSON_REJECT_DUPLICATES, NULL) : NULL;
         lines->step = count_at(line, "step");
         if (lines->step >= 1 && lines->step <= MOST_STEP)
             lines->line = line;

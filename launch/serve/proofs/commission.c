@@ -66,7 +66,7 @@ static const Field test_fields[] = {
 static bool object_fill(Call *call, const json_t *object, const Field *fields, void *target, Error *error)
 {
     for (const Field *field = fields; field->key; field++) {
-        if (field->required && !body_get(object, field->key))
+        if (field->required && !member_get(object, field->key))
             return FAIL_INPUT(error, "%s is required", field->key);
         field_default(field, target);
     }
@@ -76,7 +76,7 @@ static bool object_fill(Call *call, const json_t *object, const Field *fields, v
 /* A misspelt key would quietly give other artifacts, or a milder test. */
 static bool section_fill(Call *call, json_t *body, const char *name, const Field *fields, void *target, Error *error)
 {
-    json_t *section = body_get(body, name);
+    json_t *section = member_get(body, name);
     const char *key = NULL;
     const json_t *value = NULL;
     if (section && !json_is_object(section))
@@ -96,8 +96,8 @@ static bool section_fill(Call *call, json_t *body, const char *name, const Field
 
 static bool string_read(Pool *pool, const json_t *object, const char *key, const char **string, Error *error)
 {
-    const json_t *value = body_get(object, key);
-    Text text = body_text(value);
+    const json_t *value = member_get(object, key);
+    Text text = string_text(value);
     if (!json_is_string(value) || text.size > MOST_TEXT_BYTES || (int64_t)strlen(text.bytes) < text.size)
         return FAIL_INPUT(error, "%s must be a string of at most %d bytes, none of them NUL", key, MOST_TEXT_BYTES);
     *string = text_copy(pool, text).bytes;
@@ -123,7 +123,7 @@ static bool params_read(Call *call, json_t *body, Challenge *challenge, Error *e
     const Server *server = call->server;
     Params params = {0};
     if (!section_fill(call, body, "params", params_fields, &params, error) ||
-        !model_check(call, body_get(body, "params"), error))
+        !model_check(call, member_get(body, "params"), error))
         return false;
     bool decodes = params.decode || params.scheme == SCHEME_DECODE;
     challenge->prover = &server->proving->prover;
@@ -145,7 +145,7 @@ static bool params_read(Call *call, json_t *body, Challenge *challenge, Error *e
 static bool url_read(Call *call, const json_t *body, Commission *commission, Error *error)
 {
     const char *url = "";
-    if (body_get(body, "url") && !string_read(&call->pool, body, "url", &url, error))
+    if (member_get(body, "url") && !string_read(&call->pool, body, "url", &url, error))
         return false;
     if (!url[0] ||
         address_allow(&commission->pool, call->server->proving->settings.callbacks, url, &commission->url, error))
@@ -156,8 +156,8 @@ static bool url_read(Call *call, const json_t *body, Commission *commission, Err
 
 static bool test_read(Call *call, json_t *body, Commission *commission, Error *error)
 {
-    const json_t *test = body_get(body, "stat_test");
-    const json_t *limits[] = {body_get(test, "fraud_threshold"), body_get(test, "p_value_threshold")};
+    const json_t *test = member_get(body, "stat_test");
+    const json_t *limits[] = {member_get(test, "fraud_threshold"), member_get(test, "p_value_threshold")};
     commission->test = (StatTest){commission->challenge.scheme == SCHEME_DECODE ? 0.025 : 0.02, 0.001, 0.01};
     if (!section_fill(call, body, "stat_test", test_fields, &commission->test, error))
         return false;

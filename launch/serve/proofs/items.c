@@ -40,14 +40,14 @@ static bool nonces_read(Call *call, const json_t *nonces, Commission *commission
 /* Fills a map from nonces to artifacts. */
 static bool artifacts_index(Call *call, const json_t *validation, json_t *index, Error *error)
 {
-    const json_t *artifacts = body_get(validation, "artifacts");
+    const json_t *artifacts = member_get(validation, "artifacts");
     size_t at = 0;
     json_t *artifact = NULL;
     if (!json_is_array(artifacts))
         return FAIL_INPUT(error, "validation must be an object with a list of artifacts");
     json_array_foreach (artifacts, at, artifact) {
-        const json_t *nonce = body_get(artifact, "nonce");
-        const json_t *vector = body_get(artifact, "vector_b64");
+        const json_t *nonce = member_get(artifact, "nonce");
+        const json_t *vector = member_get(artifact, "vector_b64");
         if (!json_is_integer(nonce) || (vector && !json_is_string(vector)))
             return FAIL_INPUT(
                 error, "validation.artifacts[%zu] needs a whole number as nonce, and a string as vector_b64", at);
@@ -79,7 +79,7 @@ static const uint8_t *points_read(Commission *commission, const json_t *list)
 /* One that cannot be right is not kept, however long it is. */
 static const char *vector_read(Commission *commission, const json_t *string)
 {
-    Text text = body_text(string);
+    Text text = string_text(string);
     bool may_be_right =
         text.size <= 4 * commission->challenge.k_dim && (!text.size || !memchr(text.bytes, 0, (size_t)text.size));
     return may_be_right ? text_copy(&commission->pool, text).bytes : "!";
@@ -90,12 +90,12 @@ static bool claim_read(Call *call, Commission *commission, const json_t *artifac
 {
     long long nonce = item->nonce;
     if (commission->challenge.scheme == SCHEME_PREFILL) {
-        if (artifact && !body_get(artifact, "vector_b64"))
+        if (artifact && !member_get(artifact, "vector_b64"))
             return FAIL_INPUT(error, "the artifact of nonce %lld needs a vector_b64", nonce);
-        item->vector = artifact ? vector_read(commission, body_get(artifact, "vector_b64")) : NULL;
+        item->vector = artifact ? vector_read(commission, member_get(artifact, "vector_b64")) : NULL;
         return true;
     }
-    const json_t *own = body_get(artifact, "k_points_steps");
+    const json_t *own = member_get(artifact, "k_points_steps");
     const json_t *points = own ? own : enforced;
     if (!points)
         return !artifact ||
@@ -113,8 +113,8 @@ static bool claim_read(Call *call, Commission *commission, const json_t *artifac
 /* Both maps are empty, and filled here. */
 static bool claims_read(Call *call, json_t *body, Commission *commission, json_t *artifacts, json_t *met, Error *error)
 {
-    const json_t *validation = body_get(body, "validation");
-    const json_t *enforced = body_get(body, "enforced_k_steps");
+    const json_t *validation = member_get(body, "validation");
+    const json_t *enforced = member_get(body, "enforced_k_steps");
     commission->validates = validation != NULL;
     if (enforced && !json_is_object(enforced))
         return FAIL_INPUT(error, "enforced_k_steps must map nonces to lists");
@@ -129,7 +129,7 @@ static bool claims_read(Call *call, json_t *body, Commission *commission, json_t
         const json_t *artifact = json_object_get(artifacts, key.text);
         if (validation && !artifact)
             return FAIL_CALL(call, HTTP_BADREQUEST, error, "validation has no artifact for nonce %s", key.text);
-        if (!claim_read(call, commission, artifact, body_get(enforced, key.text), item, error))
+        if (!claim_read(call, commission, artifact, member_get(enforced, key.text), item, error))
             return false;
         json_object_set_new(met, key.text, json_true());
         *kept++ = *item;
@@ -143,7 +143,7 @@ bool items_read(Call *call, json_t *body, Commission *commission, Error *error)
 {
     Pool pool = {0};
     bool ok =
-        nonces_read(call, body_get(body, "nonces"), commission, error) &&
+        nonces_read(call, member_get(body, "nonces"), commission, error) &&
         claims_read(call, body, commission, json_own(&pool, json_object()), json_own(&pool, json_object()), error);
     pool_free(&pool);
     return ok;
