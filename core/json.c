@@ -1,6 +1,7 @@
 #include "core/json.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -50,27 +51,53 @@ Node *json_to_node(Pool *pool, json_t *value, const Node *place)
     return node;
 }
 
-/* Python writes these where JSON has no number. A field's range refuses each stand-in. */
-static const char *const non_finite[][2] = {{"Infinity", "1.7976931348623157e308"}, {"NaN", "\"NaN\""}};
+static Text token_at(Text text, int64_t first)
+{
+    int64_t end = first + (int64_t)strspn(text.bytes + first, "+-.0123456789EINaefinty");
+    if (text.bytes[first] != '"')
+        return text_slice(text, first, max_i64(end, first + 1));
+    for (end++; end < text.size && text.bytes[end] != '"';)
+        end += text.bytes[end] == '\\' ? 2 : 1;
+    return text_slice(text, first, min_i64(end + 1, text.size));
+}
+
+Text json_rewrite(Pool *pool, Text text, JsonStandIn stand_in, void *context)
+{
+    char *bytes = NULL;
+    size_t size = 0;
+    FILE *memory = open_memstream(&bytes, &size);
+    ASSERT(memory);
+    int64_t copied = 0;
+    for (int64_t at = 0; at < text.size;) {
+        Text token = token_at(text, at);
+        const char *other = stand_in(context, token);
+        if (other) {
+            fwrite(text.bytes + copied, 1, (size_t)(at - copied), memory);
+            fputs(other, memory);
+            copied = at + token.size;
+        }
+        at += token.size;
+    }
+    fwrite(text.bytes + copied, 1, (size_t)(text.size - copied), memory);
+    ASSERT(!ferror(memory) && fclose(memory) == 0);
+    pool_defer(pool, free, bytes);
+    return (Text){bytes, (int64_t)size};
+}
+
+/* A field's range refuses each of these. */
+static const char *finite_stand_in(void *unused, Text token)
+{
+    static const char *const words[][2] = {
+        {"Infinity", "1.7976931348623157e308"}, {"-Infinity", "-1.7976931348623157e308"}, {"NaN", "\"NaN\""}};
+    for (int i = 0; i < COUNT_OF(words); i++)
+        if (text_equal(token, text_of(words[i][0])))
+            return words[i][1];
+    return NULL;
+}
 
 Text json_make_finite(Pool *pool, Text text)
 {
-    char *replaced = POOL_NEW(pool, char, 3 * text.size + 1);
-    char *end = replaced;
-    bool quoted = false;
-    for (const char *at = text.bytes; *at;) {
-        const char *const *word = non_finite[*at == 'N'];
-        if (!quoted && strncmp(at, word[0], strlen(word[0])) == 0) {
-            end = stpcpy(end, word[1]);
-            at += strlen(word[0]);
-            continue;
-        }
-        quoted ^= *at == '"';
-        size_t length = *at == '\\' && at[1] ? 2 : 1;
-        end = mempcpy(end, at, length);
-        at += length;
-    }
-    return (Text){replaced, end - replaced};
+    return json_rewrite(pool, text, finite_stand_in, NULL);
 }
 
 bool json_read(Pool *pool, const char *path, Node **root, Error *error)

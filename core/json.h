@@ -6,6 +6,13 @@
 #include "core/file.h"
 #include "core/node.h"
 
+/* Gives the text to put in a token's place, or NULL to keep it. A token is a string with its quotes, a number, one of
+ * Python's words NaN, Infinity and -Infinity, or a piece of anything else. */
+typedef const char *(*JsonStandIn)(void *context, Text token);
+
+/* For the numbers that Python writes and jansson cannot hold. `text` ends with a NUL, and so does the result. */
+Text json_rewrite(Pool *pool, Text text, JsonStandIn stand_in, void *context);
+
 /* A document with the largest real in the place of Python's Infinity, and the text "NaN" in that of its NaN. */
 Text json_make_finite(Pool *pool, Text text);
 

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "core/json.h"
-#include "data/tokenizers/buffer.h"
+#include "core/text.h"
 
 /* What lies under these keys reaches the model as JSON, so no other value may stand in for a number there. */
 static const char *const verbatim_keys[] = {"\"arguments\"", "\"tools\"", "\"tool_calls\"", "\"function_call\""};
@@ -15,17 +15,6 @@ static bool key_is_verbatim(Text key)
         if (text_equal(key, text_of(verbatim_keys[i])))
             return true;
     return false;
-}
-
-/* A string, a bare word or number, or one other character. `text` ends with a NUL. */
-static Text token_at(Text text, int64_t first)
-{
-    int64_t end = first + (int64_t)strspn(text.bytes + first, "+-.0123456789EINaefinty");
-    if (text.bytes[first] != '"')
-        return text_slice(text, first, max_i64(end, first + 1));
-    for (end++; end < text.size && text.bytes[end] != '"';)
-        end += text.bytes[end] == '\\' ? 2 : 1;
-    return text_slice(text, first, min_i64(end + 1, text.size));
 }
 
 typedef enum { NUMBER_FITS, NUMBER_NOT_FINITE, NUMBER_TOO_WIDE } NumberFit;
@@ -40,35 +29,32 @@ static NumberFit number_fit(Text token)
     return !isfinite(strtod(token.bytes, &end)) && end == token.bytes + token.size ? NUMBER_NOT_FINITE : NUMBER_FITS;
 }
 
-/* The same text without the numbers that jansson cannot hold. */
-static bool numbers_replace(Text text, Buffer *plain, Error *error)
+typedef struct {
+    Pool *pool;
+    Text previous; /* the last token that is no colon or space */
+    int64_t depth;
+    int64_t verbatim_depth; /* of the outermost list or object under such a key, or 0 outside */
+    Text refused;           /* the first number in there that would need a stand-in */
+} Rewriting;
+
+static const char *number_stand_in(void *context, Text token)
 {
-    Text previous = {0};
-    int64_t depth = 0;
-    int64_t verbatim_depth = 0; /* of the outermost list or object under such a key, or 0 outside */
-    for (int64_t at = 0; at < text.size;) {
-        Text token = token_at(text, at);
-        char first = token.bytes[0];
-        bool is_blank = first == ':' || first == ' ' || first == '\t' || first == '\n';
-        NumberFit fit = first && strchr("-0123456789IN", first) ? number_fit(token) : NUMBER_FITS;
-        if (fit != NUMBER_FITS && verbatim_depth)
-            return FAIL_INPUT(error,
-                              "a tool or a call has the number %.*s, which cannot be kept as it is; put it in quotes",
-                              (int)min_i64(token.size, 40), token.bytes);
-        const char *quote = fit == NUMBER_TOO_WIDE ? "\"" : "";
-        buffer_append(plain, text_of(quote));
-        buffer_append(plain, fit == NUMBER_NOT_FINITE ? text_of("null") : token);
-        buffer_append(plain, text_of(quote));
-        bool opens = first == '{' || first == '[';
-        depth += opens - (first == '}' || first == ']');
-        if (depth < verbatim_depth)
-            verbatim_depth = 0;
-        if (opens && !verbatim_depth && key_is_verbatim(previous))
-            verbatim_depth = depth;
-        previous = is_blank ? previous : token;
-        at += token.size;
-    }
-    return true;
+    Rewriting *rewriting = context;
+    char first = token.bytes[0];
+    bool opens = first == '{' || first == '[';
+    rewriting->depth += opens - (first == '}' || first == ']');
+    if (rewriting->depth < rewriting->verbatim_depth)
+        rewriting->verbatim_depth = 0;
+    if (opens && !rewriting->verbatim_depth && key_is_verbatim(rewriting->previous))
+        rewriting->verbatim_depth = rewriting->depth;
+    if (!text_has_only(token, BLANKS ":"))
+        rewriting->previous = token;
+    NumberFit fit = first && strchr("-0123456789IN", first) ? number_fit(token) : NUMBER_FITS;
+    if (fit == NUMBER_FITS)
+        return NULL;
+    if (rewriting->verbatim_depth && !rewriting->refused.size)
+        rewriting->refused = token;
+    return fit == NUMBER_NOT_FINITE ? "null" : pool_format(rewriting->pool, "\"%.*s\"", (int)token.size, token.bytes);
 }
 
 bool json_record_parse(Pool *pool, Text text, json_t **object, Error *error)
@@ -77,12 +63,13 @@ bool json_record_parse(Pool *pool, Text text, json_t **object, Error *error)
     json_error_t fault;
     *object = json_loadb(text.bytes, (size_t)text.size, flags, &fault);
     if (!*object) {
-        Buffer plain = {0};
-        bool replaced = numbers_replace(text_copy(pool, text), &plain, error);
-        *object = replaced ? json_loadb(plain.bytes, (size_t)plain.size, flags, &fault) : NULL;
-        free(plain.bytes);
-        if (!replaced)
-            return false;
+        Rewriting rewriting = {pool};
+        Text plain = json_rewrite(pool, text_copy(pool, text), number_stand_in, &rewriting);
+        if (rewriting.refused.size)
+            return FAIL_INPUT(error,
+                              "a tool or a call has the number %.*s, which cannot be kept as it is; put it in quotes",
+                              (int)min_i64(rewriting.refused.size, 40), rewriting.refused.bytes);
+        *object = json_loadb(plain.bytes, (size_t)plain.size, flags, &fault);
     }
     if (!*object && fault.line > 1)
         return FAIL_INPUT(error, "this record is not a JSON object: %s, on its line %d; correct it", fault.text,
