@@ -104,6 +104,12 @@ const char *path_of_cache(Pool *pool, const char *name)
     return base ? path_join(pool, base, name) : NULL;
 }
 
+char *path_of_temporary(Pool *pool)
+{
+    const char *folder = getenv("TMPDIR");
+    return pool_format(pool, "%s/minx-XXXXXX", folder && folder[0] ? folder : "/tmp");
+}
+
 bool file_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *error)
 {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);

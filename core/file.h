@@ -41,6 +41,9 @@ const char *path_from_user(Pool *pool, const char *folder, const char *path);
 /* `name` in the user's folder for caches. NULL if they have none. */
 const char *path_of_cache(Pool *pool, const char *name);
 
+/* A name in TMPDIR for mkstemp or mkdtemp to complete. */
+char *path_of_temporary(Pool *pool);
+
 /* Reads a file or a pipe to its end, and refuses one of more than `limit` bytes. */
 MUST_CHECK bool file_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *error);
 

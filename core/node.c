@@ -49,6 +49,12 @@ static Node *node_child(const Node *node, const char *step)
     return is_item ? node->children[index] : node_find(node, step);
 }
 
+const char *node_get_text(const Node *map, const char *key, const char *fallback)
+{
+    const Node *node = node_get(map, key);
+    return node && node->kind == NODE_SCALAR ? node->text : fallback;
+}
+
 const Node *node_nearest(const Node *root, const char *path)
 {
     Pool pool = {0};

@@ -44,6 +44,9 @@ Node *node_find(const Node *map, const char *key);
 /* The same, but a null counts as absent. */
 const Node *node_get(const Node *map, const char *key);
 
+/* The text of a map's scalar, or else `fallback`. */
+const char *node_get_text(const Node *map, const char *key, const char *fallback);
+
 /* The node at a path such as "curriculum[0].steps", or the last one that exists on the way there. */
 const Node *node_nearest(const Node *root, const char *path);
 

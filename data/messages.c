@@ -3,6 +3,9 @@
 #include "core/json.h"
 #include "data/tokenizers/buffer.h"
 
+const char *const chat_argument_names[] = {"messages", "add_generation_prompt", "continue_final_message",
+                                           "chat_template", NULL};
+
 typedef struct {
     Pool *pool;
     const ChatDialect *dialect;

@@ -14,6 +14,9 @@ MUST_CHECK bool messages_render(Pool *pool, const ChatFormat *format, const Chat
 MUST_CHECK bool messages_trace(Pool *pool, const ChatFormat *format, const Chat *chat, TracedText *traced,
                                Error *error);
 
+/* To transformers these are arguments of apply_chat_template, and no variables of the template. A NULL ends them. */
+extern const char *const chat_argument_names[];
+
 /* Of a normalised message. */
 Role message_role(const json_t *message);
 

@@ -23,12 +23,6 @@ typedef struct {
     int32_t ids_then[2], id_now;  /* the last id that they share, and then the first that differ; -1 for none */
 } Inquiry;
 
-static const char *text_at(const Node *map, const char *key)
-{
-    const Node *node = node_get(map, key);
-    return node && node->text ? node->text : "";
-}
-
 static const char *bounds_blame(const Inquiry *inquiry)
 {
     return strcmp(inquiry->digest, inquiry->corpus->stream_digest.hex) == 0
@@ -158,7 +152,8 @@ Misreading misreading_find(Pool *pool, const Tokenizer *tokenizer, const Source 
     int index = dataset_find(recorded.dataset, source->name);
     const Corpus *corpus = held_out ? &source->held_out : &source->training;
     int64_t rules = 0;
-    bool is_older = !number_parse_integer(text_at(recorded.manifest, "rules"), &rules) || rules < PREPARATION_RULES;
+    bool is_older =
+        !number_parse_integer(node_get_text(recorded.manifest, "rules", ""), &rules) || rules < PREPARATION_RULES;
     if (index < 0 || !corpus->store || !is_older)
         return (Misreading){0};
     const Node *facts = node_get(node_get(recorded.manifest, "sources"), source->name);
@@ -172,13 +167,13 @@ Misreading misreading_find(Pool *pool, const Tokenizer *tokenizer, const Source 
         .files = has_own_files ? source->held_out_files : source->files,
         .has_same_name = strcmp(last_part(pool, has_own_files ? source->validation : source->path),
                                 last_part(pool, has_own_files ? before->validation : before->path)) == 0,
-        .digest = text_at(facts, held_out ? "validation_sha256" : "sha256"),
+        .digest = node_get_text(facts, held_out ? "validation_sha256" : "sha256", ""),
         .same_ids = -1,
         .same_flags = -1,
         .ids_then = {-1, -1},
         .id_now = -1,
     };
-    caches_compare(&inquiry, text_at(facts, has_own_files ? "validation_version" : "version"));
+    caches_compare(&inquiry, node_get_text(facts, has_own_files ? "validation_version" : "version", ""));
     /* If the caches agree, another share is held out. */
     bool caches_agree =
         inquiry.same_ids >= 0 && inquiry.ids_then[1] == inquiry.id_now && !corpus->store->gallery.vision;

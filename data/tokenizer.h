@@ -10,6 +10,8 @@
 /* Ids 0 to 255 are bytes, and 256 ends a document. */
 #define TOKENIZER_BYTES "bytes"
 
+#define FILE_TEMPLATE "chat_template.jinja"
+
 typedef struct {
     const char *name; /* the one that transformers looks for, whatever the file was called */
     Text text;

@@ -56,12 +56,6 @@ typedef struct {
     int count;
 } Card;
 
-static const char *text_at(const Node *map, const char *key, const char *fallback)
-{
-    const Node *node = node_get(map, key);
-    return node && node->kind == NODE_SCALAR ? node->text : fallback;
-}
-
 /* From the line feed before its first key. Empty if there is none. */
 static const char *card_read(Pool *pool, const char *folder)
 {
@@ -115,7 +109,7 @@ static void part_add(Card *card, const Node *config, const char *split, const No
 {
     Pool *pool = card->pool;
     Names patterns = {0};
-    const char *folder = text_at(config, "data_dir", "");
+    const char *folder = node_get_text(config, "data_dir", "");
     for (int i = 0; i < (paths && paths->kind == NODE_LIST ? paths->count : 1); i++) {
         const Node *path = paths && paths->kind == NODE_LIST ? paths->children[i] : paths;
         if (!path || path->kind == NODE_SCALAR)
@@ -144,7 +138,7 @@ static void config_add(Card *card, const Node *config)
         if (files->kind == NODE_MAP)
             part_add(card, config, entry->key, entry);
         else
-            part_add(card, config, text_at(entry, "split", NULL), node_get(entry, "path"));
+            part_add(card, config, node_get_text(entry, "split", NULL), node_get(entry, "path"));
     }
 }
 
@@ -152,9 +146,9 @@ static void config_add(Card *card, const Node *config)
 static int part_rank(const Part *part, DataSplit wanted)
 {
     const Node *config = part->config;
-    int config_rank = strcasecmp(text_at(config, "default", ""), "true") == 0             ? 2
-                      : strcmp(text_at(config, "config_name", "default"), "default") == 0 ? 1
-                                                                                          : 0;
+    int config_rank = strcasecmp(node_get_text(config, "default", ""), "true") == 0             ? 2
+                      : strcmp(node_get_text(config, "config_name", "default"), "default") == 0 ? 1
+                                                                                                : 0;
     const char *name = wanted == SPLIT_TRAINING ? "train" : "validation";
     DataSplit split = part->split ? split_of_path(part->split) : wanted;
     int split_rank = split == wanted ? 3 + (!part->split || strcmp(part->split, name) == 0)

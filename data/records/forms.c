@@ -151,15 +151,13 @@ static bool system_add(const Reader *reader, size_t *first_counted)
 
 static bool variables_read(const Reader *reader)
 {
-    static const char *const reserved[] = {"messages", "add_generation_prompt", "continue_final_message",
-                                           "chat_template"};
     const char *name = column_name(reader, COLUMN_TEMPLATE_KWARGS);
     json_t **variables = &reader->example->chat.variables;
     if (!column_json(reader, COLUMN_TEMPLATE_KWARGS, variables))
         return false;
-    for (int i = 0; i < COUNT_OF(reserved); i++)
-        if (member_get(*variables, reserved[i]) && !json_is_false(member_get(*variables, reserved[i])))
-            return FAIL_INPUT(reader->error, "'%s' cannot set %s in training; remove that key", name, reserved[i]);
+    for (const char *const *key = chat_argument_names; *key; key++)
+        if (member_get(*variables, *key) && !json_is_false(member_get(*variables, *key)))
+            return FAIL_INPUT(reader->error, "'%s' cannot set %s in training; remove that key", name, *key);
     return !*variables || json_is_object(*variables) ||
            FAIL_INPUT(reader->error, "'%s' must be an object of names and values", name);
 }

@@ -18,8 +18,7 @@ static void descriptor_close(void *descriptor)
 
 bool scratch_file_open(Pool *pool, int *descriptor, Error *error)
 {
-    const char *folder = getenv("TMPDIR");
-    char *path = pool_format(pool, "%s/minx-XXXXXX", folder && folder[0] ? folder : "/tmp");
+    char *path = path_of_temporary(pool);
     int *kept = POOL_NEW(pool, int, 1);
     *descriptor = *kept = mkostemp(path, O_CLOEXEC);
     if (*kept < 0)

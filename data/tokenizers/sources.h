@@ -6,7 +6,6 @@
 
 #define FILE_TOKENIZER "tokenizer.json"
 #define FILE_CONFIG "tokenizer_config.json"
-#define FILE_TEMPLATE "chat_template.jinja"
 #define FILE_OLD_TEMPLATE "chat_template.json"
 #define TEMPLATE_DEFAULT "default"
 

@@ -14,6 +14,15 @@ static Tokens tokens_enclose(Pool *pool, int32_t prefix, Tokens plain, int32_t s
     return tokens;
 }
 
+bool prompt_check_ids(const Inference *inference, Tokens tokens, Error *error)
+{
+    for (int64_t i = 0; i < tokens.count; i++)
+        if (tokens.ids[i] >= inference->model.vocabulary)
+            return FAIL_INPUT(error, "the tokenizer of %s gives the id %d, but its vocab_size is %lld", inference->name,
+                              tokens.ids[i], (long long)inference->model.vocabulary);
+    return true;
+}
+
 bool prompt_of_text(Pool *pool, const Inference *inference, Text text, bool add_special_tokens, Tokens *tokens,
                     Error *error)
 {
@@ -26,11 +35,7 @@ bool prompt_of_text(Pool *pool, const Inference *inference, Text text, bool add_
         *tokens = add_special_tokens ? tokens_enclose(pool, tokenizer->begin_token, plain, suffix)
                                      : tokens_enclose(pool, NO_TOKEN, plain, NO_TOKEN);
     pool_free(&scratch);
-    for (int64_t i = 0; ok && i < tokens->count; i++)
-        if (tokens->ids[i] >= inference->model.vocabulary)
-            return FAIL_INPUT(error, "the tokenizer of %s gives the id %d, but its vocab_size is %lld", inference->name,
-                              tokens->ids[i], (long long)inference->model.vocabulary);
-    return ok;
+    return ok && prompt_check_ids(inference, *tokens, error);
 }
 
 bool prompt_can_chat(const Inference *inference)

@@ -4,6 +4,9 @@
 #include "data/chat_format.h"
 #include "launch/common/generation_config.h"
 
+/* Refuses an id of the tokenizer's for which the model has no row. */
+MUST_CHECK bool prompt_check_ids(const Inference *inference, Tokens tokens, Error *error);
+
 /* With `add_special_tokens`, the tokenizer's own go before and after the text, as in transformers. A prompt for an
  * encoder then always ends in the end token. */
 MUST_CHECK bool prompt_of_text(Pool *pool, const Inference *inference, Text text, bool add_special_tokens,

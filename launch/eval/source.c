@@ -66,8 +66,7 @@ static bool stage_choose(const Inference *inference, const EvalSettings *setting
 
 static bool folder_make(Pool *pool, const char **folder, Error *error)
 {
-    const char *temporary = getenv("TMPDIR");
-    char *path = pool_format(pool, "%s/minx-XXXXXX", temporary && temporary[0] ? temporary : "/tmp");
+    char *path = path_of_temporary(pool);
     *folder = mkdtemp(path);
     return *folder || FAIL_RUN(error, "cannot create %s: %s; set TMPDIR to another folder", path, strerror(errno));
 }

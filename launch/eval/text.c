@@ -19,22 +19,13 @@ static void scores_add(void *left, const void *right, int64_t bytes)
     *sum = (Score){sum->loss + other->loss, sum->targets + other->targets, sum->faults + other->faults};
 }
 
-static bool ids_check(const Inference *inference, const int32_t *ids, int64_t count, Error *error)
-{
-    for (int64_t i = 0; i < count; i++)
-        if (ids[i] >= inference->model.vocabulary)
-            return FAIL_INPUT(error, "the tokenizer of %s gives the id %d, but its vocab_size is %lld", inference->name,
-                              ids[i], (long long)inference->model.vocabulary);
-    return true;
-}
-
 static bool row_read(const Inference *inference, const Dataset *dataset, int64_t window, Batch *batch, Error *error)
 {
     return validation_fill_row(dataset, window, batch, 0, error) &&
-           ids_check(inference, batch->ids, batch->lengths[0], error) &&
-           ids_check(inference, batch->targets, batch->lengths[0], error) &&
+           prompt_check_ids(inference, (Tokens){batch->ids, batch->lengths[0]}, error) &&
+           prompt_check_ids(inference, (Tokens){batch->targets, batch->lengths[0]}, error) &&
            (!prompt_is_encoded(inference) ||
-            ids_check(inference, batch->exhibits.content, batch->shape.encoder_length, error));
+            prompt_check_ids(inference, (Tokens){batch->exhibits.content, batch->shape.encoder_length}, error));
 }
 
 /* Those of the row's images that lie in a document, with their places counted from its start. */

@@ -4,6 +4,7 @@
 
 #include "core/json.h"
 #include "core/text.h"
+#include "data/messages.h"
 #include "launch/serve/server.h"
 
 /* A key of an object. `inner` has those of its value, if that is an object or a list of them. A table ends with a row
@@ -33,9 +34,6 @@ static const Key message_keys[] = {
     {"cache_control"},
     {0},
 };
-
-/* To transformers these are arguments of apply_chat_template, and no variables of the template. */
-static const char *const arguments[] = {"messages", "add_generation_prompt", "continue_final_message", "chat_template"};
 
 typedef struct {
     Call *call;
@@ -115,10 +113,9 @@ static bool variables_check(Call *call, const json_t *variables, Error *error)
     if (variables && !json_is_object(variables))
         return FAIL_FIELD(call, "invalid_type", "chat_template_kwargs", error,
                           "chat_template_kwargs must be an object");
-    for (int i = 0; i < COUNT_OF(arguments); i++)
-        if (member_get(variables, arguments[i]))
-            return body_refuse_unsupported(call, pool_format(&call->pool, "chat_template_kwargs.%s", arguments[i]),
-                                           error);
+    for (const char *const *key = chat_argument_names; *key; key++)
+        if (member_get(variables, *key))
+            return body_refuse_unsupported(call, pool_format(&call->pool, "chat_template_kwargs.%s", *key), error);
     return true;
 }
 

@@ -8,8 +8,6 @@
 #include "models/weights/processors.h"
 #include "models/weights/run_folder.h"
 
-#define TEMPLATE_FILE "chat_template.jinja"
-
 static bool tokenizer_adopt(Pool *pool, const char *name, TokenizerUse use, Companions *companions, Error *error)
 {
     Tokenizer *tokenizer = &companions->tokenizer;
@@ -26,7 +24,7 @@ static bool tokenizer_adopt(Pool *pool, const char *name, TokenizerUse use, Comp
 /* Of the byte tokenizer's files, a checkpoint holds only the template. */
 static bool bytes_adopt(Pool *pool, const char *folder, TokenizerUse use, Companions *companions, Error *error)
 {
-    const char *path = path_join(pool, folder, TEMPLATE_FILE);
+    const char *path = path_join(pool, folder, FILE_TEMPLATE);
     Text template = {0};
     if (!tokenizer_adopt(pool, TOKENIZER_BYTES, use, companions, error) ||
         (!path_is_absent(path) && !text_read(pool, path, DOCUMENT_MOST_BYTES, &template, error)))
@@ -130,7 +128,7 @@ Assets companions_assets(Pool *pool, const Companions *companions)
     const char *template = companions->tokenizer.chat_template;
     if (template)
         POOL_APPEND(pool, files.items, files.count,
-                    ((Asset){TEMPLATE_FILE, {(char *)template, (int64_t)strlen(template)}}));
+                    ((Asset){FILE_TEMPLATE, {(char *)template, (int64_t)strlen(template)}}));
     if (json_object_size(companions->generation) > 1 ||
         !json_is_integer(json_object_get(companions->generation, END_KEY)))
         assets_add_json(pool, &files, GENERATION_FILE, companions->generation);
