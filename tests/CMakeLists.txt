@@ -88,7 +88,7 @@ minx_rank_test(decoding 6)
 minx_rank_test(world 5)
 
 # Other builds only compile the fuzz targets.
-foreach(parser image pickle rows safetensors template tokenizer)
+foreach(parser conversation image pickle rows safetensors template tokenizer)
   if(MINX_FUZZ)
     add_executable(fuzz-${parser} fuzz/${parser}.c)
     target_link_options(fuzz-${parser} PRIVATE -fsanitize=fuzzer)
@@ -97,6 +97,7 @@ foreach(parser image pickle rows safetensors template tokenizer)
   endif()
   target_link_libraries(fuzz-${parser} PRIVATE minx_models)
 endforeach()
+target_compile_definitions(fuzz-conversation PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 
 if(MINX_SANITIZE)
   add_library(mpi_leaks OBJECT support/mpi_leaks.c)

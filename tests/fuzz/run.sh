@@ -1,19 +1,29 @@
 #!/usr/bin/env bash
 # Runs libFuzzer on the parsers of files from strangers, under the sanitizers. Inputs that fail go to build/fuzz.
-# Usage: tests/fuzz/run.sh [SECONDS EACH [image|pickle|rows|safetensors|template|tokenizer]...]
+# Usage: tests/fuzz/run.sh [SECONDS EACH [conversation|image|pickle|rows|safetensors|template|tokenizer]...]
 set -euo pipefail
 # shellcheck source=launch/setup.sh
 source "$(dirname "$0")/../../launch/setup.sh"
 
 seconds=${1:-600}
 parsers=("${@:2}")
-((${#parsers[@]})) || parsers=(image pickle rows safetensors template tokenizer)
+((${#parsers[@]})) || parsers=(conversation image pickle rows safetensors template tokenizer)
 build=$project/build/fuzz
 fixtures=$project/tests/fixtures
 
 seeds_copy() {
-    local parser=$1 corpus=$2 file
+    local parser=$1 corpus=$2 file record count=0
     case $parser in
+    conversation)
+        # The tokenizer has these two special tokens.
+        for file in "$fixtures"/templates/*.jinja; do
+            while read -r record; do
+                count=$((count + 1))
+                sed -E 's/<\|(im_end|eot_id)\|>/<\/s>/g; s/<\|(im_start|start_header_id)\|>/<s>/g' \
+                    <(echo "$record") "$file" >"$corpus/seed-$count"
+            done < <(head --quiet --lines=1 "$fixtures"/tables/{alpaca,calls,messages,prompts,sharegpt}.jsonl)
+        done
+        ;;
     image) cp "$fixtures"/images/kinds/* "$corpus" ;;
     pickle) cp "$fixtures"/formats/pickles/* "$corpus" ;;
     rows)

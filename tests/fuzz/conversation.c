@@ -1,0 +1,44 @@
+/* The input is a record on one line, and then a chat template. It takes the record as far as its loss mask. */
+#include "data/records/conversation.h"
+
+#include "core/text.h"
+#include "data/messages.h"
+#include "data/records/forms.h"
+#include "data/records/json_record.h"
+
+static Tokenizer tokenizer_under(const char *template)
+{
+    static Pool pool;
+    static Tokenizer opened;
+    ASSERT(opened.pipeline ||
+           tokenizer_open(&pool, SOURCE_FOLDER "/tests/fixtures/tokenizers/llama3", &opened, &(Error){0}));
+    Tokenizer tokenizer = opened;
+    tokenizer.chat_template = template;
+    return tokenizer;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+{
+    Pool pool = {0};
+    Error error = {0};
+    Text input = text_copy(&pool, (Text){(char *)bytes, (int64_t)size});
+    Text line = text_slice(input, 0, (int64_t)strcspn(input.bytes, "\n"));
+    Tokenizer tokenizer = tokenizer_under(input.bytes + line.size);
+    Columns columns = {0};
+    json_t *record = NULL;
+    Example example;
+    ChatFormat format;
+    Conversation conversation;
+    if (line.size && json_record_parse(&pool, line, &record, &error) &&
+        example_read(&pool, (FormSettings){.columns = &columns}, record, &example, &error) && example.chat.messages &&
+        chat_format_open(&pool, &tokenizer, "fuzz", &format, &error)) {
+        example.chat.most_steps = 200000; /* so that long loops do not slow the search */
+        if (messages_normalize(&pool, &format, false, &example.chat, &error) &&
+            conversation_of_chat(&pool, &format, example.chat, example.wishes, &conversation, &error))
+            ASSERT(memchr(conversation.counted, true, (size_t)conversation.tokens.count));
+        else
+            ASSERT(error.kind == ERROR_INPUT);
+    }
+    pool_free(&pool);
+    return 0;
+}
