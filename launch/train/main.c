@@ -36,10 +36,11 @@ static const Field options[] = {
 
 static bool dry_run(const Session *session, const Settings *settings, const Job *job, Plan *plan, Error *error)
 {
-    report_sources(session->log, job);
     if (!world_agree(session->world, job_rehearse(session->pool, session->log, job, settings->stop_after, error),
-                     error) ||
-        !dry_run_report(session, job, plan, error))
+                     error))
+        return false;
+    report_sources(session->log, job);
+    if (!dry_run_report(session, job, plan, error))
         return false;
     if (plan_check_fits(plan, job, error))
         return true;
