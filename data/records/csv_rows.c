@@ -159,6 +159,7 @@ typedef struct {
     Dialect dialect;
     int64_t first, line, index;
     int64_t cells, known, filled; /* all its cells, those that name a column, and those that are not blank */
+    bool is_borne_out;            /* it is the first row, and the next has as many cells */
 } Heading;
 
 static void heading_weigh(const Sheet *sheet, Heading *heading)
@@ -172,9 +173,12 @@ static void heading_weigh(const Sheet *sheet, Heading *heading)
     }
 }
 
-/* Among equals the first stays, unless another delimiter parts the same row further. */
+/* Among equals the first stays, unless another delimiter parts the same row further. What another finds below a header
+ * that is borne out lies in a cell, as a Markdown table may. */
 static bool heading_is_better(const Heading *heading, const Heading *best)
 {
+    if (heading->first != best->first && heading->is_borne_out != best->is_borne_out)
+        return heading->is_borne_out;
     if (heading->known != best->known)
         return heading->known > best->known;
     return heading->known ? heading->first == best->first && heading->cells > best->cells
@@ -196,9 +200,13 @@ static bool headings_try(Sheet *sheet, Dialect dialect, Heading *best, Error *er
         heading_weigh(sheet, &heading);
         if (heading.known == 1 && !after_gap && heading.filled <= widest_above && (widest_above > 1 || titles > 2))
             heading.known = 0;
+        bool is_first = heading.known && heading.filled > 1 && !titles;
+        if (is_first && !cells_read(sheet, dialect, cells->end, HEADER_REACH, error))
+            return false;
+        heading.is_borne_out = is_first && cells->state == CELLS_READ && cells_count(cells) == heading.cells;
         if (heading_is_better(&heading, best))
             *best = heading;
-        if (heading.known && heading.filled > 1 && !titles)
+        if (is_first)
             break;
         widest_above = max_i64(widest_above, heading.filled);
         after_gap = !heading.filled;

@@ -11,6 +11,7 @@ Test(spreadsheets, the_header_is_found_and_shows_the_delimiter)
     static const char *const sheets[] = {
         "prompt,completion\n\"a, b\",c\n",
         "sep=;\nPROMPT;Completion\na, b;c",
+        "Text, second draft\nprompt;completion\na, b;c",
         "prompt|completion\na, b|c\n",
         "prompt, completion\n\"a, b\", \"c\" \n",
         "Text\nExported:,today\nprompt ,completion\n\"a, b\",c\n",
@@ -23,6 +24,8 @@ Test(spreadsheets, the_header_is_found_and_shows_the_delimiter)
     }
     text_put("a.csv", "\ttext\n0\ta\n");
     expect_read_as("path: a.csv", "a|");
+    text_put("a.csv", "id;text\n1;\"a\n| Input | Output |\nprompt,completion\"\n");
+    expect_read_as("path: a.csv", "a\n| Input | Output |\nprompt,completion|");
     text_put("a.csv", "Quiz\nFRAGE;Antwort\na;b\n");
     expect_records("path: a.csv, columns: {prompt: Frage, completion: Antwort}",
                    "[{\"Frage\": \"a\", \"Antwort\": \"b\"}]");
