@@ -68,7 +68,7 @@ target_link_libraries(minx_data PUBLIC minx_optim minx_parallel
     PRIVATE OpenMP::OpenMP_C OpenSSL::Crypto PkgConfig::HDF5 PkgConfig::JPEG PkgConfig::PCRE2 PkgConfig::PNG
     PkgConfig::SENTENCEPIECE PkgConfig::UTF8PROC PkgConfig::ZLIB PkgConfig::ZSTD Threads::Threads ${CSV_LIBRARY}
     ${CMAKE_DL_LIBS})
-add_subdirectory(data/records/arrow)
+add_subdirectory(data/formats/arrow)
 
 # Compiles the YAML files of a folder into a header, each as the text NAME_SUFFIX.
 function(minx_embed folder suffix header)

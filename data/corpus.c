@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "core/json.h"
-#include "data/records/image_files.h"
+#include "data/files/image_files.h"
 
 enum { BLOCK_VALUES = 64 * KIB };
 

@@ -6,9 +6,9 @@
 #include "core/json.h"
 #include "core/number.h"
 #include "data/chat.h"
+#include "data/files/selection.h"
 #include "data/pack.h"
 #include "data/paths.h"
-#include "data/records/selection.h"
 
 enum { MOST_SOURCES = 1000 };
 

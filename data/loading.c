@@ -8,9 +8,9 @@
 #include "core/number.h"
 #include "core/text.h"
 #include "data/chat.h"
+#include "data/files/image_files.h"
+#include "data/files/selection.h"
 #include "data/pack.h"
-#include "data/records/image_files.h"
-#include "data/records/selection.h"
 
 typedef struct {
     Pool *pool;

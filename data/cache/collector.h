@@ -5,7 +5,7 @@
 #include "core/log.h"
 #include "data/cache/duplicates.h"
 #include "data/cache/store.h"
-#include "data/records/inputs.h"
+#include "data/files/inputs.h"
 #include "data/records/record.h"
 
 typedef struct {

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "data/records/inputs.h"
+#include "data/files/inputs.h"
 
 enum { FIRST_BITS = 10, SLOTS_READ = 16 };
 

@@ -1,7 +1,7 @@
 #include "data/records/cutter.h"
 
 #include "core/number.h"
-#include "data/records/rows.h"
+#include "data/formats/rows.h"
 #include "data/records/seams.h"
 
 enum { PIECE_BYTES = 256 * KIB };

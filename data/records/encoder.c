@@ -2,10 +2,10 @@
 
 #include "core/json.h"
 #include "core/text.h"
+#include "data/formats/json_record.h"
+#include "data/formats/rows.h"
 #include "data/messages.h"
 #include "data/records/forms.h"
-#include "data/records/json_record.h"
-#include "data/records/rows.h"
 
 /* One record on its way. Each function below gives false once its fate is sealed. */
 typedef struct {

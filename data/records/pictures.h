@@ -1,9 +1,9 @@
 /* The images of a record, read and fitted for the cache. Paths in JSON Lines are relative to that file's folder. */
 #pragma once
 
+#include "data/files/inputs.h"
 #include "data/image_chat.h"
-#include "data/records/conversation.h"
-#include "data/records/inputs.h"
+#include "data/masks/conversation.h"
 
 enum { LABEL_MOST_BYTES = 1000 };
 

@@ -1,9 +1,9 @@
 /* The keys of a source that decide how its files become tokens. */
 #pragma once
 
+#include "data/files/inputs.h"
 #include "data/records/columns.h"
 #include "data/records/filters.h"
-#include "data/records/inputs.h"
 
 /* Changes whenever the same files and settings would give other tokens, so that older caches are passed over. */
 enum { PREPARATION_RULES = 2 };

@@ -2,7 +2,7 @@
 
 #include "core/fields.h"
 #include "core/json.h"
-#include "data/records/conversation.h"
+#include "data/masks/conversation.h"
 #include "data/tokenizers/buffer.h"
 
 #define START_KEY "decoder_start_token_id"

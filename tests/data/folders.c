@@ -2,8 +2,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "data/files/selection.h"
 #include "data/paths.h"
-#include "data/records/selection.h"
 #include "tests/data/tabled.h"
 
 SUITE(folders);

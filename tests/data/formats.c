@@ -2,7 +2,7 @@
 #include <ctype.h>
 
 #include "core/draw.h"
-#include "data/records/json_record.h"
+#include "data/formats/json_record.h"
 #include "tests/data/tabled.h"
 
 SUITE(formats);

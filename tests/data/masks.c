@@ -1,9 +1,9 @@
 /* The loss mask follows from a conversation's structure, whatever shape its template has. */
 #include "core/draw.h"
 #include "core/json.h"
+#include "data/masks/conversation.h"
+#include "data/masks/token_cursor.h"
 #include "data/messages.h"
-#include "data/records/conversation.h"
-#include "data/records/token_cursor.h"
 #include "data/tokenizers/buffer.h"
 #include "tests/data/marked.h"
 

@@ -3,8 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "data/files/selection.h"
 #include "data/records/cutter.h"
-#include "data/records/selection.h"
 
 void arrow_require(void)
 {

@@ -1,10 +1,10 @@
 /* The input is a record on one line, and then a chat template. It takes the record as far as its loss mask. */
-#include "data/records/conversation.h"
+#include "data/masks/conversation.h"
 
 #include "core/text.h"
+#include "data/formats/json_record.h"
 #include "data/messages.h"
 #include "data/records/forms.h"
-#include "data/records/json_record.h"
 
 static Tokenizer tokenizer_under(const char *template)
 {

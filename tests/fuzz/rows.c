@@ -3,9 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "data/records/json_record.h"
+#include "data/formats/json_record.h"
+#include "data/formats/rows.h"
 #include "data/records/reading.h"
-#include "data/records/rows.h"
 
 static void file_walk(const InputFile *file)
 {

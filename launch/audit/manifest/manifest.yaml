@@ -466,7 +466,7 @@ algorithms:
     source: https://github.com/huggingface/datasets
     revision: "5.2"
     licence: Apache-2.0
-    where: data/records/card.c
+    where: data/files/card.c
     differs: docs/data-files.md has the rules, which also keep folders of texts and of source code whole
   - name: Jinja templates
     source: https://github.com/pallets/jinja

@@ -1,9 +1,9 @@
-#include "data/records/selection.h"
+#include "data/files/selection.h"
 
 #include "core/json.h"
 #include "core/number.h"
+#include "data/files/folder.h"
 #include "data/paths.h"
-#include "data/records/folder.h"
 
 enum { MOST_NAMES_SHOWN = 3 };
 

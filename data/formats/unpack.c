@@ -1,4 +1,4 @@
-#include "data/records/unpack.h"
+#include "data/formats/unpack.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -5,8 +5,8 @@
 
 #include "core/number.h"
 #include "core/text.h"
+#include "data/formats/rows.h"
 #include "data/records/record.h"
-#include "data/records/rows.h"
 
 enum {
     MOST_TITLE_ROWS = 20, /* above the header, besides empty ones */

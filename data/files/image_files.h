@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/log.h"
+#include "data/files/inputs.h"
 #include "data/records/columns.h"
-#include "data/records/inputs.h"
 #include "data/vision.h"
 
 /* Images beside records are what those name, and no records themselves. Without records, a classifier takes

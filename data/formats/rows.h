@@ -2,7 +2,7 @@
  * little more than one row, however long its file is. */
 #pragma once
 
-#include "data/records/stream.h"
+#include "data/formats/stream.h"
 
 typedef struct {
     Text text;           /* lasts until the next row is read; no bytes at the file's end */

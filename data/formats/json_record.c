@@ -1,4 +1,4 @@
-#include "data/records/json_record.h"
+#include "data/formats/json_record.h"
 
 #include <errno.h>
 #include <math.h>

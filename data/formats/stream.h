@@ -2,7 +2,7 @@
  * becomes UTF-8; all else is passed on, for the caller to check. */
 #pragma once
 
-#include "data/records/inputs.h"
+#include "data/files/inputs.h"
 #include "data/tokenizers/buffer.h"
 
 typedef struct TextStream TextStream;

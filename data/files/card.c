@@ -1,4 +1,4 @@
-#include "data/records/card.h"
+#include "data/files/card.h"
 
 #include <fnmatch.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "data/records/token_cursor.h"
+#include "data/masks/token_cursor.h"
 
 #include "data/tokenizers/buffer.h"
 

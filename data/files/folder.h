@@ -2,8 +2,8 @@
  * has the rules. */
 #pragma once
 
-#include "data/records/card.h"
-#include "data/records/inputs.h"
+#include "data/files/card.h"
+#include "data/files/inputs.h"
 
 /* Narrows `files`, whose names start with `path`, and adds the others to their `left_out`. `format` is the source's. */
 MUST_CHECK bool folder_files_choose(Pool *pool, const char *path, FileFormat format, DataSplit wanted,

@@ -14,7 +14,7 @@
 #include <cmath>
 
 #include "core/version.h"
-#include "data/records/arrow/module.h"
+#include "data/formats/arrow/module.h"
 
 using arrow::Array;
 using arrow::Status;

@@ -1,8 +1,8 @@
-#include "data/records/folder.h"
+#include "data/files/folder.h"
 
 #include "core/json.h"
-#include "data/records/json_record.h"
-#include "data/records/rows.h"
+#include "data/formats/json_record.h"
+#include "data/formats/rows.h"
 
 typedef enum {
     ROLE_DATA, /* has records */

@@ -1,9 +1,9 @@
-#include "data/records/formats.h"
+#include "data/formats/formats.h"
 
 #include <fnmatch.h>
 #include <strings.h>
 
-#include "data/records/rows.h"
+#include "data/formats/rows.h"
 
 enum { TELLING_BYTES = 4 * KIB };
 

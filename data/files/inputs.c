@@ -1,4 +1,4 @@
-#include "data/records/inputs.h"
+#include "data/files/inputs.h"
 
 #include <errno.h>
 #include <fcntl.h>

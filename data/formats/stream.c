@@ -1,9 +1,9 @@
-#include "data/records/stream.h"
+#include "data/formats/stream.h"
 
 #include <errno.h>
 #include <iconv.h>
 
-#include "data/records/unpack.h"
+#include "data/formats/unpack.h"
 
 enum { BLOCK_BYTES = 64 * KIB };
 

@@ -4,9 +4,9 @@
 
 #include "core/text.h"
 #include "core/version.h"
-#include "data/records/arrow/module.h"
+#include "data/formats/arrow/module.h"
+#include "data/formats/rows.h"
 #include "data/records/record.h"
-#include "data/records/rows.h"
 
 typedef struct {
     const InputFile *input;

@@ -1,9 +1,9 @@
 /* JSON Lines, lists of objects, and indented objects one after another. This only finds where each record ends. The
  * encoder's threads parse them. */
 #include "core/number.h"
-#include "data/records/json_record.h"
+#include "data/formats/json_record.h"
+#include "data/formats/rows.h"
 #include "data/records/record.h"
-#include "data/records/rows.h"
 
 #define REPAIR "fetch or export it again"
 

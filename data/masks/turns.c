@@ -1,4 +1,4 @@
-#include "data/records/turns.h"
+#include "data/masks/turns.h"
 
 #include <ctype.h>
 

@@ -1,7 +1,7 @@
-#include "data/records/conversation.h"
+#include "data/masks/conversation.h"
 
-#include "data/records/token_cursor.h"
-#include "data/records/turns.h"
+#include "data/masks/token_cursor.h"
+#include "data/masks/turns.h"
 #include "data/tokenizers/buffer.h"
 
 bool tokens_lack_begin(const Tokenizer *tokenizer, Tokens tokens)

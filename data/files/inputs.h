@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/sha256.h"
-#include "data/records/formats.h"
+#include "data/formats/formats.h"
 
 typedef struct {
     const char *name;

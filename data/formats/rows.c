@@ -1,4 +1,4 @@
-#include "data/records/rows.h"
+#include "data/formats/rows.h"
 
 #include <stdio.h>
 

@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "data/records/card.h"
+#include "data/files/card.h"
 #include "data/records/reading.h"
 
 /* `paths` is as paths_expand takes it. `split` is SPLIT_TRAINING or SPLIT_VALIDATION. */

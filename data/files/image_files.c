@@ -1,10 +1,10 @@
-#include "data/records/image_files.h"
+#include "data/files/image_files.h"
 
 #include <fnmatch.h>
 
+#include "data/formats/json_record.h"
 #include "data/images/location.h"
 #include "data/records/cutter.h"
-#include "data/records/json_record.h"
 #include "data/records/pictures.h"
 
 bool image_files_choose(Log *log, const Vision *vision, InputFiles *files, Error *error)
