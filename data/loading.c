@@ -51,9 +51,16 @@ static bool files_find(const Loader *loader, Source *source)
         (source->validation &&
          !input_files_find(pool, source->validation, &source->reading, SPLIT_VALIDATION, held_out, error)))
         return false;
-    *files = input_files_without(pool, *files, *held_out);
-    return files->count || FAIL_NODE(source->path, error,
-                                     "holds only validation files; give validation a share such as 0.1 to split them");
+    InputFiles training = input_files_without(pool, *files, *held_out);
+    if (training.count) {
+        *files = training;
+        return true;
+    }
+    /* A folder without a training split, such as chats.jsonl beside test.jsonl, gives validation all its files. */
+    *held_out = input_files_without(pool, *held_out, *files);
+    return held_out->count ||
+           FAIL_NODE(source->path, error,
+                     "holds only validation files; give validation a share such as 0.1 to split them");
 }
 
 static bool emptiness_report(const Loader *loader, const Node *paths, InputFiles files, const Store *store)

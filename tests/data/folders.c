@@ -64,6 +64,10 @@ Test(folders, it_says_which_and_the_same_folder_can_give_the_validation)
     cr_expect_str_eq(
         corpus_text(&loaded_of((Request){one_source("path: d, validation: d")})->dataset.sources->held_out),
         "test.jsonl|");
+    files_put("unnamed", "chats.jsonl test.jsonl");
+    const Source *source = loaded_of((Request){one_source("path: unnamed, validation: unnamed")})->dataset.sources;
+    cr_expect_str_eq(corpus_text(&source->training), "chats.jsonl|");
+    cr_expect_str_eq(corpus_text(&source->held_out), "test.jsonl|");
     files_put("d", "val/1.csv val/2.csv val/3.csv val/4.csv val/5.csv");
     EXPECT_CONTAINS(description_of("d", SPLIT_VALIDATION),
                     "d/val/1.csv, d/val/2.csv, d/val/3.csv and 2 more as CSV, leaving");
