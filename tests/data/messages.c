@@ -157,4 +157,8 @@ Test(messages, chatml_writes_tools_calls_and_reasoning)
         "<|im_start|>system\nS\n\n<tools>\n{\"name\": \"f\"}\n</tools><|im_end|>\n"
         "<|im_start|>assistant\n<tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": 1}}\n</tool_call><|im_end|>\n"
         "<|im_start|>assistant\n<think>\nso\n</think>\n\nB<|im_end|>\n");
+    cr_expect_str_eq(shown(source, "{`role`: `assistant`, `content`: `B`, `reasoning`: `so`},"
+                                   "{`role`: `assistant`, `content`: `C`, `thinking`: `hm`}," USER),
+                     "<|im_start|>assistant\n<think>\nso\n</think>\n\nB<|im_end|>\n"
+                     "<|im_start|>assistant\n<think>\nhm\n</think>\n\nC<|im_end|>\n<|im_start|>user\nA<|im_end|>\n");
 }
