@@ -37,7 +37,14 @@ static bool file_enter(Cutter *cutter, Error *error)
 {
     const InputFile *file = &cutter->files.items[cutter->next.file];
     const RowReader *reader = cutter->reader = file_formats[file->format].reader;
-    cutter->next = (Record){.file = cutter->next.file, .is_json = reader, .opens = true, .closes = reader, .line = 1};
+    cutter->next = (Record){
+        .file = cutter->next.file,
+        .is_json = reader,
+        .has_cells = reader == &csv_rows,
+        .opens = true,
+        .closes = reader,
+        .line = 1,
+    };
     if (cutter->filters->deduplicate && !reader)
         cutter->hash = sha256_begin();
     RowSource source;

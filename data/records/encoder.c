@@ -149,7 +149,12 @@ static bool example_encode(Encoding *encoding, const json_t *object)
 static bool object_encode(Encoding *encoding, json_t *object)
 {
     const RecordEncoder *encoder = encoding->encoder;
-    FormSettings settings = {encoder->columns, encoder->field, encoder->in_pairs};
+    FormSettings settings = {
+        .columns = encoder->columns,
+        .field = encoder->field,
+        .in_pairs = encoder->in_pairs,
+        .has_cells = encoding->record.has_cells,
+    };
     for (ColumnId column = 0; encoder->field && column < COLUMNS; column++) {
         if (encoder->columns->names[column]) {
             encoding->record.fate = FATE_FATAL;

@@ -41,6 +41,17 @@ static bool column_text(const Reader *reader, ColumnId column, Text *text)
            FAIL_INPUT(reader->error, "'%s' must be a string", column_name(reader, column));
 }
 
+/* A question that nobody has answered yet would teach the model to say nothing. */
+static bool answer_read(const Reader *reader, ColumnId column)
+{
+    Text *answer = &reader->example->completion;
+    if (!column_text(reader, column, answer))
+        return false;
+    return !reader->settings.has_cells || !text_has_only(*answer, BLANKS) ||
+           FAIL_INPUT(reader->error, "this row's '%s' is empty; fill it in, or delete the row",
+                      column_name(reader, column));
+}
+
 /* A table holds a list or an object as JSON in a string. */
 static bool column_json(const Reader *reader, ColumnId column, json_t **value)
 {
@@ -112,7 +123,7 @@ static bool messages_adopt(const Reader *reader, ColumnId column)
     return true;
 }
 
-/* ShareGPT lists the bare functions. */
+/* ShareGPT lists the bare functions, and so does OpenAI's `functions`. */
 static void tools_wrap(Pool *pool, Chat *chat)
 {
     json_t *tools = json_own(pool, json_array());
@@ -125,6 +136,11 @@ static void tools_wrap(Pool *pool, Chat *chat)
     chat->tools = !json_is_array(chat->tools) ? chat->tools : json_array_size(tools) ? tools : NULL;
 }
 
+static bool role_is_system(const char *role)
+{
+    return strcasecmp(role, role_names[ROLE_SYSTEM]) == 0 || strcasecmp(role, "developer") == 0;
+}
+
 static bool system_add(const Reader *reader, size_t *first_counted)
 {
     Text system;
@@ -132,8 +148,7 @@ static bool system_add(const Reader *reader, size_t *first_counted)
         return false;
     json_t *messages = reader->example->chat.messages;
     const json_t *first = json_array_get(messages, 0);
-    const char *role = json_string_value(json_object_get(first, "role"));
-    bool has_own = role && (strcasecmp(role, role_names[ROLE_SYSTEM]) == 0 || strcasecmp(role, "developer") == 0);
+    bool has_own = role_is_system(string_text(json_object_get(first, "role")).bytes);
     if (text_has_only(system, BLANKS) ||
         (has_own && text_equal(system, string_text(json_object_get(first, "content")))))
         return true;
@@ -170,7 +185,7 @@ static bool chat_finish(const Reader *reader, size_t first_counted)
     if (!system_add(reader, &first_counted) || !column_json(reader, COLUMN_TOOLS, &chat->tools) ||
         !variables_read(reader))
         return false;
-    if (example->form == FORM_SHAREGPT)
+    if (example->form == FORM_SHAREGPT || strcmp(column_name(reader, COLUMN_TOOLS), "functions") == 0)
         tools_wrap(reader->pool, chat);
     example->wishes = POOL_NEW(reader->pool, signed char, (int64_t)json_array_size(chat->messages));
     for (size_t i = 0; i < json_array_size(chat->messages); i++) {
@@ -204,9 +219,8 @@ static bool value_is_messages(const json_t *value)
                               (strstr(text, "\"from\"") && strstr(text, "\"value\"")));
 }
 
-static bool column_has_any(const Reader *reader, ColumnId column)
+static bool value_has_any(const json_t *value)
 {
-    const json_t *value = column_of(reader, column);
     const char *text = json_string_value(value);
     return text ? text[strspn(text, "[]{} \t\r\n")] != 0 : json_array_size(value) || json_object_size(value);
 }
@@ -226,15 +240,14 @@ static bool completion_read(const Reader *reader, ColumnId column)
         return messages_adopt(reader, COLUMN_COMPLETION) && chat_finish(reader, first_counted);
     }
     for (ColumnId extra = COLUMN_SYSTEM; extra <= COLUMN_TEMPLATE_KWARGS; extra++)
-        if (column_has_any(reader, extra))
+        if (value_has_any(column_of(reader, extra)))
             return FAIL_INPUT(reader->error,
                               "a prompt and a completion that are strings go through no chat template, so '%s' would "
                               "be lost. Make a chat of them with the source's columns: {instruction: %s, output: %s}, "
                               "or ignore it with columns: {%s: ''}",
                               column_name(reader, extra), column_name(reader, COLUMN_PROMPT),
                               column_name(reader, COLUMN_COMPLETION), column_fields[extra].key);
-    return column_text(reader, COLUMN_PROMPT, &reader->example->prompt) &&
-           column_text(reader, COLUMN_COMPLETION, &reader->example->completion);
+    return column_text(reader, COLUMN_PROMPT, &reader->example->prompt) && answer_read(reader, COLUMN_COMPLETION);
 }
 
 static bool history_add(const Reader *reader)
@@ -259,7 +272,7 @@ static bool alpaca_read(const Reader *reader, ColumnId column)
     Example *example = reader->example;
     Text input;
     if (!column_text(reader, COLUMN_INSTRUCTION, &example->prompt) || !column_text(reader, COLUMN_INPUT, &input) ||
-        !column_text(reader, COLUMN_OUTPUT, &example->completion))
+        !answer_read(reader, COLUMN_OUTPUT))
         return false;
     if (!text_has_only(input, BLANKS)) {
         Buffer joined = {0};
@@ -366,6 +379,33 @@ static bool form_refuse(const Reader *reader, const FormRule *named)
                       keys_list(reader));
 }
 
+/* Data sets have other names for what the answers rest on. Whoever names a form's columns has chosen among them. */
+static bool strays_check(const Reader *reader)
+{
+    const Example *example = reader->example;
+    const char *role = string_text(json_object_get(json_array_get(example->chat.messages, 0), "role")).bytes;
+    const struct {
+        const char *key;
+        ColumnId column;
+        bool is_lacking;
+    } strays[] = {
+        {"context", COLUMN_INPUT, example->form == FORM_ALPACA && !column_is_filled(reader, COLUMN_INPUT)},
+        {"system_prompt", COLUMN_SYSTEM, example->chat.messages && !role_is_system(role)},
+        {"functions", COLUMN_TOOLS, example->chat.messages && !example->chat.tools},
+    };
+    for (int i = 0; i < COUNT_OF(strays); i++) {
+        const char *key = strays[i].key;
+        const char *ours = column_fields[strays[i].column].key;
+        if (strays[i].is_lacking && !reader->settings.columns->names[strays[i].column] &&
+            value_has_any(json_object_get(reader->record, key)))
+            return FAIL_INPUT(reader->error,
+                              "the model would not see this record's '%s'. Show it with the source's columns: "
+                              "{%s: %s}, or leave it out with columns: {%s: ''}",
+                              key, ours, key, ours);
+    }
+    return true;
+}
+
 bool example_read(Pool *pool, FormSettings settings, json_t *record, Example *example, Error *error)
 {
     Reader reader = {.pool = pool, .settings = settings, .record = record, .example = example, .error = error};
@@ -380,5 +420,7 @@ bool example_read(Pool *pool, FormSettings settings, json_t *record, Example *ex
     if (!rule)
         return form_refuse(&reader, named);
     example->form = rule->form;
-    return (rule->form == FORM_TEXT || loss_keys_check_record(record, error)) && rule->read(&reader, rule->first);
+    if (rule->form != FORM_TEXT && !loss_keys_check_record(record, error))
+        return false;
+    return rule->read(&reader, rule->first) && (named || strays_check(&reader));
 }

@@ -16,6 +16,7 @@ typedef struct {
     const Columns *columns;
     const char *field; /* NULL to go by the record's keys */
     bool in_pairs;     /* the model has no chat template, and takes a prompt with a completion */
+    bool has_cells;    /* so an empty string may stand for a value that is missing */
 } FormSettings;
 
 /* `record` has our names for its columns. The example lasts as long as both it and the pool. If

@@ -13,6 +13,7 @@ enum { RECORD_MOST_BYTES = 256 * MIB }; /* in one piece */
 typedef struct {
     int file;
     bool is_json, opens, closes; /* the first piece opens a record, and the last closes it */
+    bool has_cells;              /* it is a row of a spreadsheet */
     bool is_conversation;
     RecordForm form;
     uint32_t columns; /* as columns_named gives them */

@@ -124,6 +124,26 @@ Test(forms, a_record_that_fits_no_form_gets_advice_that_works)
     expect_all(cases, COUNT_OF(cases));
 }
 
+Test(forms, what_an_answer_rests_on_is_not_lost_under_another_name)
+{
+#define ALPACA "{`instruction`: `A`, `context`: `C`, `output`: `B`}"
+#define FUNCTIONS "{" PLAIN ", `functions`: [{`name`: `f`}]}"
+    static const char *const cases[][3] = {
+        {"", ALPACA, "columns: {input: context}, or leave it out with columns: {input: ''}"},
+        {"columns: {input: context}", ALPACA, "u:A\n\nC;a:«B;|»"},
+        {"columns: {input: ''}", ALPACA, "u:A;a:«B;|»"},
+        {"columns: {instruction: context}", ALPACA, "u:C;a:«B;|»"},
+        {"", "{`instruction`: `A`, `context`: ``, `output`: `B`}", "u:A;a:«B;|»"},
+        {"", "{" PLAIN ", `system_prompt`: `S`}", "columns: {system: system_prompt}"},
+        {"columns: {system: system_prompt}", "{" PLAIN ", `system_prompt`: `S`}", "s:S;u:A;a:«B;|»"},
+        {"", "{" PLAIN ", `system_prompt`: `S`, `system`: `S`, `context`: `C`}", "s:S;u:A;a:«B;|»"},
+        {"", FUNCTIONS, "columns: {tools: functions}"},
+        {"columns: {tools: functions}", FUNCTIONS,
+         "[{\"type\": \"function\", \"function\": {\"name\": \"f\"}}]u:A;a:«B;|»"},
+    };
+    expect_all(cases, COUNT_OF(cases));
+}
+
 Test(forms, a_column_that_is_named_must_be_in_some_training_record)
 {
     const char *bare = "{\"prompt\": \"A\", \"completion\": \"B\"}\n";

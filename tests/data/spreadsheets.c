@@ -50,6 +50,8 @@ Test(spreadsheets, what_is_ambiguous_is_named)
         {"text,id,Text\na,1,b\n", "a.csv:1: columns 1 and 3 are both named 'text'"},
         {"id,text\n1,a, b\n", "a.csv:2: the header has 2 cells and this row 3"},
         {"id,text\n1;a\n", "a.csv:2: the header has 2 cells and this row 1"},
+        {"prompt,completion\na,b\nc,\n", "a.csv:3: this row's 'completion' is empty"},
+        {"instruction,output\nc, \n", "a.csv:2: this row's 'output' is empty"},
         {"\"text\n", "a.csv:1: no header"},
         {"text\n", "a.csv is empty"},
         {"\n\n", "a.csv is empty"},
