@@ -179,12 +179,13 @@ static json_t *llama_sections(bool prefixed, bool legacy)
                      decoders, "model", "byte_fallback", true, "ignore_merges", false);
 }
 
+/* Python reads the scores for this class, and gets their last bits right. */
 static json_t *t5_sections(const json_t *definition)
 {
-    return json_pack("{s:O*,s:{s:s,s:[{s:s},o]},s:o}", "normalizer",
+    return json_pack("{s:O*,s:{s:s,s:[{s:s},o]},s:o,s:{s:b}}", "normalizer",
                      part_find(member_get(definition, "normalizer"), "Precompiled", "normalizers"), "pre_tokenizer",
                      "type", "Sequence", "pretokenizers", "type", "WhitespaceSplit", metaspace_pack("always", true),
-                     "decoder", metaspace_pack("always", true));
+                     "decoder", metaspace_pack("always", true), "model", "exact_scores", true);
 }
 
 json_t *class_sections(Reader *reader, TokenizerClass class, const Settings *settings, const json_t *definition)

@@ -16,7 +16,7 @@ void pre_tokenizer_read(Reader *reader, const json_t *part, Chain *chain);
 /* Each gives the step that turns words into ids, and adds what it knows beyond `vocabulary` to `hash`. The
  * `options` replace those of the part, but stay out of the hash; they may be NULL. */
 Step bpe_read(Reader *reader, const json_t *part, const json_t *options, Vocabulary *vocabulary, Sha256 *hash);
-Step unigram_read(Reader *reader, const json_t *part, Vocabulary *vocabulary, Sha256 *hash);
+Step unigram_read(Reader *reader, const json_t *part, const json_t *options, Vocabulary *vocabulary, Sha256 *hash);
 
 /* The ids that go around a text, or NO_TOKEN. */
 typedef struct {

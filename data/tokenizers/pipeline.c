@@ -33,7 +33,7 @@ static Step model_read(Reader *reader, const json_t *part, const json_t *options
                          : json_is_array(member_get(part, "vocab"))     ? "Unigram"
                          : member_get(part, "max_input_chars_per_word") ? "WordPiece"
                                                                         : "WordLevel";
-    return reader_choice(reader, part, "type", types, likely) ? unigram_read(reader, part, vocabulary, hash)
+    return reader_choice(reader, part, "type", types, likely) ? unigram_read(reader, part, options, vocabulary, hash)
                                                               : bpe_read(reader, part, options, vocabulary, hash);
 }
 

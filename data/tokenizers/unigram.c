@@ -110,7 +110,7 @@ static double score_misread(double score)
     return score;
 }
 
-Step unigram_read(Reader *reader, const json_t *part, Vocabulary *vocabulary, Sha256 *hash)
+Step unigram_read(Reader *reader, const json_t *part, const json_t *options, Vocabulary *vocabulary, Sha256 *hash)
 {
     enum { UNKNOWN_PENALTY = 10 };
     const json_t *entries = reader_list(reader, part, "vocab");
@@ -120,6 +120,7 @@ Step unigram_read(Reader *reader, const json_t *part, Vocabulary *vocabulary, Sh
     *vocabulary = vocabulary_create(reader->pool, count);
     Unigram *unigram = POOL_NEW(reader->pool, Unigram, 1);
     *unigram = (Unigram){vocabulary, .scores = POOL_NEW(reader->pool, double, count), .unknown_score = INFINITY};
+    bool is_exact = json_is_true(member_get(options, "exact_scores"));
     for (int32_t id = 0; id < count && !reader->failed; id++) {
         const json_t *text = json_array_get(json_array_get(entries, (size_t)id), 0);
         const json_t *score = json_array_get(json_array_get(entries, (size_t)id), 1);
@@ -128,7 +129,7 @@ Step unigram_read(Reader *reader, const json_t *part, Vocabulary *vocabulary, Sh
         else if (reader_check_token(reader, string_text(text)))
             vocabulary_put(reader->pool, vocabulary, string_text(text), id);
         sha256_add(hash, &(double){json_number_value(score)}, sizeof(double));
-        unigram->scores[id] = score_misread(json_number_value(score));
+        unigram->scores[id] = is_exact ? json_number_value(score) : score_misread(json_number_value(score));
         unigram->unknown_score = fmin(unigram->unknown_score, unigram->scores[id] - UNKNOWN_PENALTY);
     }
     const json_t *unknown = member_get(part, "unk_id");

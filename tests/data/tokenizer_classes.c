@@ -72,6 +72,20 @@ Test(tokenizer_classes, a_class_changes_the_digest_of_the_encoding_but_not_that_
     cr_expect_str_neq(rebuilt.encoding.hex, plain.encoding.hex);
 }
 
+/* The ids are AutoTokenizer's. The paths' scores differ only by how the last bit of each was read. */
+Test(tokenizer_classes, t5s_class_breaks_a_tie_otherwise_than_the_file_alone)
+{
+    const char *folder = fixture_change(
+        "t5", json_parsed("{\"added_tokens\": [], \"post_processor\": null, \"model\": {\"unk_id\": 2, \"vocab\": ["
+                          "[\"<pad>\", 0], [\"</s>\", 0], [\"<unk>\", 0], [\"▁\", -1], "
+                          "[\"-\", -10.652972221374512], [\"--\", -9.803450584411621]]}}"));
+    Tokenizer plain = tokenizer_at(folder);
+    text_put("changed/tokenizer_config.json", "{\"tokenizer_class\": \"T5Tokenizer\", \"extra_ids\": 0}");
+    Tokenizer rebuilt = tokenizer_at(folder);
+    cr_expect_str_eq(ids_of(&plain, text_of("-------")), "[3,5,5,4,5]");
+    cr_expect_str_eq(ids_of(&rebuilt, text_of("-------")), "[3,4,5,5,5]");
+}
+
 Test(tokenizer_classes, a_class_that_would_lose_every_space_gives_way_to_the_file)
 {
     Tokenizer plain = tokenizer_at(fixture_path("llama2"));
