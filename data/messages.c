@@ -65,13 +65,15 @@ Role message_role(const json_t *message)
     return role;
 }
 
-static bool role_normalize(const Normalizing *at, json_t *message)
+typedef struct {
+    const char *name;
+    Role role;
+    bool may_be_own; /* some templates tell it from the usual role */
+} RoleAlias;
+
+static const RoleAlias *alias_find(const json_t *message)
 {
-    static const struct {
-        const char *name;
-        Role role;
-        bool may_be_own; /* some templates tell it from the usual role */
-    } aliases[] = {
+    static const RoleAlias aliases[] = {
         {"system", ROLE_SYSTEM},
         {"developer", ROLE_SYSTEM, true},
         {"user", ROLE_USER},
@@ -89,13 +91,27 @@ static bool role_normalize(const Normalizing *at, json_t *message)
     };
     Text given = string_text(json_object_get(message, "role"));
     bool is_whole = strlen(given.bytes) == (size_t)given.size;
-    for (int i = 0; is_whole && i < COUNT_OF(aliases); i++) {
-        if (strcasecmp(given.bytes, aliases[i].name) != 0)
-            continue;
-        bool is_own = aliases[i].may_be_own && dialect_names(at, aliases[i].name);
-        json_object_set_new(message, "role", json_string(is_own ? aliases[i].name : role_names[aliases[i].role]));
+    for (int i = 0; is_whole && i < COUNT_OF(aliases); i++)
+        if (strcasecmp(given.bytes, aliases[i].name) == 0)
+            return &aliases[i];
+    return NULL;
+}
+
+bool message_is_system(const json_t *message)
+{
+    const RoleAlias *alias = alias_find(message);
+    return alias && alias->role == ROLE_SYSTEM;
+}
+
+static bool role_normalize(const Normalizing *at, json_t *message)
+{
+    const RoleAlias *alias = alias_find(message);
+    if (alias) {
+        bool is_own = alias->may_be_own && dialect_names(at, alias->name);
+        json_object_set_new(message, "role", json_string(is_own ? alias->name : role_names[alias->role]));
         return true;
     }
+    Text given = string_text(json_object_get(message, "role"));
     bool is_word = strspn(given.bytes, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_") == (size_t)given.size;
     return (is_word && dialect_names(at, given.bytes)) ||
            FAIL_INPUT(at->error, "messages[%zu] has the unknown role %.80s; use system, user, assistant or tool",

@@ -17,6 +17,9 @@ MUST_CHECK bool messages_trace(Pool *pool, const ChatFormat *format, const Chat 
 /* To transformers these are arguments of apply_chat_template, and no variables of the template. A NULL ends them. */
 extern const char *const chat_argument_names[];
 
+/* By any of that role's names, so the message need not be normalised. */
+bool message_is_system(const json_t *message);
+
 /* Of a normalised message. */
 Role message_role(const json_t *message);
 

@@ -136,11 +136,6 @@ static void tools_wrap(Pool *pool, Chat *chat)
     chat->tools = !json_is_array(chat->tools) ? chat->tools : json_array_size(tools) ? tools : NULL;
 }
 
-static bool role_is_system(const char *role)
-{
-    return strcasecmp(role, role_names[ROLE_SYSTEM]) == 0 || strcasecmp(role, "developer") == 0;
-}
-
 static bool system_add(const Reader *reader, size_t *first_counted)
 {
     Text system;
@@ -148,7 +143,7 @@ static bool system_add(const Reader *reader, size_t *first_counted)
         return false;
     json_t *messages = reader->example->chat.messages;
     const json_t *first = json_array_get(messages, 0);
-    bool has_own = role_is_system(string_text(json_object_get(first, "role")).bytes);
+    bool has_own = message_is_system(first);
     if (text_has_only(system, BLANKS) ||
         (has_own && text_equal(system, string_text(json_object_get(first, "content")))))
         return true;
@@ -383,14 +378,14 @@ static bool form_refuse(const Reader *reader, const FormRule *named)
 static bool strays_check(const Reader *reader)
 {
     const Example *example = reader->example;
-    const char *role = string_text(json_object_get(json_array_get(example->chat.messages, 0), "role")).bytes;
+    const json_t *first = json_array_get(example->chat.messages, 0);
     const struct {
         const char *key;
         ColumnId column;
         bool is_lacking;
     } strays[] = {
         {"context", COLUMN_INPUT, example->form == FORM_ALPACA && !column_is_filled(reader, COLUMN_INPUT)},
-        {"system_prompt", COLUMN_SYSTEM, example->chat.messages && !role_is_system(role)},
+        {"system_prompt", COLUMN_SYSTEM, example->chat.messages && !message_is_system(first)},
         {"functions", COLUMN_TOOLS, example->chat.messages && !example->chat.tools},
     };
     for (int i = 0; i < COUNT_OF(strays); i++) {
