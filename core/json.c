@@ -208,7 +208,7 @@ Text string_text(const json_t *string)
 json_t *json_text(const char *bytes)
 {
     Pool pool = {0};
-    json_t *string = json_string(text_repair(&pool, (Text){(char *)bytes, (int64_t)strlen(bytes)}).bytes);
+    json_t *string = json_string(text_repair(&pool, text_of(bytes)).bytes);
     pool_free(&pool);
     return string;
 }

@@ -74,7 +74,7 @@ static Text prompt_with_marks(Pool *pool, const Inference *inference, const Gene
     const char *token = inference->image_chat.token;
     for (int i = 0; i < settings->images.count && !strstr(settings->prompt, token); i++)
         text = pool_format(pool, "%s\n%s", token, text);
-    return (Text){(char *)text, (int64_t)strlen(text)};
+    return text_of(text);
 }
 
 static bool prompt_read(Generation *generation, Error *error)

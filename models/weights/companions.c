@@ -127,8 +127,7 @@ Assets companions_assets(Pool *pool, const Companions *companions)
     processor_files(pool, companions, &files);
     const char *template = companions->tokenizer.chat_template;
     if (template)
-        POOL_APPEND(pool, files.items, files.count,
-                    ((Asset){FILE_TEMPLATE, {(char *)template, (int64_t)strlen(template)}}));
+        POOL_APPEND(pool, files.items, files.count, ((Asset){FILE_TEMPLATE, text_of(template)}));
     if (json_object_size(companions->generation) > 1 ||
         !json_is_integer(json_object_get(companions->generation, END_KEY)))
         assets_add_json(pool, &files, GENERATION_FILE, companions->generation);

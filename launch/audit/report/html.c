@@ -8,7 +8,7 @@ const char *html_text(Pool *pool, const char *text)
 {
     static const char *const entities[128] = {
         ['&'] = "&amp;", ['<'] = "&lt;", ['>'] = "&gt;", ['"'] = "&quot;", ['\''] = "&#39;"};
-    Text valid = text_repair(pool, (Text){(char *)text, (int64_t)strlen(text)});
+    Text valid = text_repair(pool, text_of(text));
     char *escaped = POOL_NEW(pool, char, valid.size *(int64_t)strlen("&quot;") + 1);
     char *end = escaped;
     for (const unsigned char *at = (const unsigned char *)valid.bytes; *at; at++) {
