@@ -125,9 +125,14 @@ Test(proofs, cheaper_models_other_keys_and_guesses_are_fraud_within_20_nonces)
         json_t *honest = verdict_of_artifacts(schemes[scheme], artifacts_of(schemes[scheme], NONCES, ""), EXACT);
         cr_expect(!is_fraud(honest) && NUMBER_AT(honest, "p_value") == 1.0 && NUMBER_AT(honest, "max_distance") == 0.0);
         for (int cheat = 0; cheat < CHEATS; cheat++) {
-            cr_expect(is_fraud(verdict_of_artifacts(schemes[scheme], cheats[cheat][scheme], EXACT)), "%d in %d", cheat,
-                      scheme);
-            cr_expect(cheat == INT8 || is_fraud(verdict_of_artifacts(schemes[scheme], cheats[cheat][scheme], "")));
+            json_t *by_default = verdict_of_artifacts(schemes[scheme], cheats[cheat][scheme], "");
+            cr_expect(is_fraud(by_default), "%d in %d", cheat, scheme);
+            /* The guesses name no numerics. */
+            cr_expect_str_eq(TEXT_AT(by_default, "test"), cheat == GUESSED ? "statistical" : "exact");
+            cr_expect_eq(json_array_size(json_at(by_default, "not_checked")), cheat == GUESSED);
+            json_t *milder = verdict_of_artifacts(schemes[scheme], cheats[cheat][scheme], "'exact': false");
+            cr_expect(cheat == INT8 || is_fraud(milder));
+            EXPECT_CONTAINS(TEXT_AT(milder, "not_checked.0"), "int8");
         }
     }
     served_stop();
@@ -151,7 +156,7 @@ Test(proofs, a_verdict_counts_malformed_artifacts_and_takes_either_limit)
     cr_expect_not(is_fraud(verdict_of_artifacts(PREFILL, artifacts, "'p_mismatch': 0.5, 'p_value_threshold': 0.8")));
     EXPECT_JSON(json_at(verdict_of_artifacts(PREFILL, artifacts, EXACT), "mismatch_nonces"), "[1, 2]");
     json_array_append(artifacts, json_at(artifacts, "0"));
-    cr_expect_eq(INTEGER_AT(verdict_of_artifacts(PREFILL, artifacts, ""), "n_total"), 3, "a repeat counts once");
+    cr_expect_eq(INTEGER_AT(verdict_of_artifacts(PREFILL, artifacts, ""), "n_total"), 4, "a repeat counts once");
 
     artifacts = artifacts_of(DECODE, 4, "");
     const char *steps = json_format(test_pool(), json_at(artifacts, "0.k_points_steps"), 0);

@@ -163,18 +163,24 @@ static bool test_read(Call *call, json_t *body, Commission *commission, Error *e
         return false;
     if (limits[0] && limits[1] && json_number_value(limits[0]) != json_number_value(limits[1]))
         return FAIL_INPUT(error, "stat_test's fraud_threshold and p_value_threshold differ; they are one limit");
-    return !commission->test.exact || call->server->inference.place.numerics.choice == NUMERICS_EXACT ||
+    /* Unless the request chooses a test, two exact nodes owe each other every bit. */
+    bool is_chosen = false;
+    for (const Field *field = test_fields; field->key; field++)
+        is_chosen |= member_get(test, field->key) != NULL;
+    commission->test.exact |= !is_chosen && commission->is_exact && commission->prover_is_exact;
+    return !commission->test.exact || commission->is_exact ||
            FAIL_CALL(call, HTTP_BADREQUEST, error, "stat_test.exact needs a validator with --numerics exact");
 }
 
 bool commission_read(Call *call, json_t *body, Commission *commission, Error *error)
 {
     Challenge *challenge = &commission->challenge;
+    commission->is_exact = call->server->inference.place.numerics.choice == NUMERICS_EXACT;
     return object_fill(call, body, common_fields, commission, error) &&
            object_fill(call, body, commission->is_round ? round_fields : list_fields, commission, error) &&
            string_read(&commission->pool, body, "block_hash", &challenge->block_hash, error) &&
            string_read(&commission->pool, body, "public_key", &challenge->public_key, error) &&
            params_read(call, body, challenge, error) && url_read(call, body, commission, error) &&
            (commission->is_round ||
-            (test_read(call, body, commission, error) && items_read(call, body, commission, error)));
+            (items_read(call, body, commission, error) && test_read(call, body, commission, error)));
 }

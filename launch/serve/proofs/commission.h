@@ -19,6 +19,7 @@ typedef struct {
     Challenge challenge;
     int64_t block_height, node_id, node_count, batch_size;
     const char *url; /* or NULL */
+    bool is_exact;   /* this node's numerics */
 
     bool is_round;
     int64_t group_id, n_groups;
@@ -27,6 +28,7 @@ typedef struct {
     Item *items;
     int64_t count;
     bool waits, validates;
+    bool prover_is_exact; /* as its artifacts say */
     StatTest test;
 } Commission;
 

@@ -131,6 +131,7 @@ static bool claims_read(Call *call, json_t *body, Commission *commission, json_t
             return FAIL_CALL(call, HTTP_BADREQUEST, error, "validation has no artifact for nonce %s", key.text);
         if (!claim_read(call, commission, artifact, member_get(enforced, key.text), item, error))
             return false;
+        commission->prover_is_exact |= text_equal(string_text(member_get(artifact, "numerics")), text_of("exact"));
         json_object_set_new(met, key.text, json_true());
         *kept++ = *item;
     }

@@ -29,8 +29,8 @@ int64_t ledger_bytes(const Commission *commission)
     const Challenge *challenge = &commission->challenge;
     int64_t steps = challenge->max_tokens + 1;
     int64_t artifact = challenge->scheme == SCHEME_PREFILL
-                           ? 3 * challenge->k_dim
-                           : 160 + steps * (3 + (challenge->debug ? 3 * CODEBOOK_WIDTH : 0));
+                           ? 20 + 3 * challenge->k_dim
+                           : 180 + steps * (3 + (challenge->debug ? 3 * CODEBOOK_WIDTH : 0));
     return commission->count * (artifact + (int64_t)sizeof(Entry));
 }
 
@@ -53,12 +53,14 @@ static double distance_shown(Deviation deviation)
     return isinf(deviation.distance) ? WORST_DISTANCE : deviation.distance;
 }
 
-static json_t *artifact_describe(Pool *pool, const Proof *proof)
+/* An artifact names its numerics, so that they reach the validator whoever passes it on. */
+static json_t *artifact_describe(Pool *pool, const Ledger *ledger, const Proof *proof)
 {
     const Challenge *challenge = proof->challenge;
+    const char *numerics = ledger->commission->is_exact ? "exact" : "fast";
     if (challenge->scheme == SCHEME_PREFILL)
-        return json_pack("{s:I,s:s}", "nonce", (json_int_t)proof->nonce, "vector_b64",
-                         vector_encode(pool, proof->vectors, challenge->k_dim));
+        return json_pack("{s:I,s:s,s:s}", "nonce", (json_int_t)proof->nonce, "vector_b64",
+                         vector_encode(pool, proof->vectors, challenge->k_dim), "numerics", numerics);
     json_t *points = json_array();
     json_t *evidence = challenge->debug ? json_array() : NULL;
     for (int64_t step = 0; step <= challenge->max_tokens; step++) {
@@ -67,8 +69,8 @@ static json_t *artifact_describe(Pool *pool, const Proof *proof)
             json_array_append_new(
                 evidence, json_string(vector_encode(pool, proof->vectors + step * CODEBOOK_WIDTH, CODEBOOK_WIDTH)));
     }
-    return json_pack("{s:I,s:s,s:o,s:o*}", "nonce", (json_int_t)proof->nonce, "vector_b64", "", "k_points_steps",
-                     points, "sph_values_steps", evidence);
+    return json_pack("{s:I,s:s,s:o,s:o*,s:s}", "nonce", (json_int_t)proof->nonce, "vector_b64", "", "k_points_steps",
+                     points, "sph_values_steps", evidence, "numerics", numerics);
 }
 
 /* Takes the reference. */
@@ -95,7 +97,7 @@ static void entry_fill(Pool *pool, Ledger *ledger, int64_t index, const Proof *p
     json_t *steps = json_own(pool, json_pack("{s:I,s:f}", "n_sphere_mismatches", (json_int_t)deviation.differences,
                                              "mismatch_margin_max", entry->distance));
     if (!commission->validates || commission->challenge.debug) {
-        json_t *artifact = artifact_describe(pool, proof);
+        json_t *artifact = artifact_describe(pool, ledger, proof);
         if (decodes && json_object_update(artifact, steps) == 0)
             json_object_set_new(artifact, "n_nan_steps", json_integer(0));
         entry->texts[LIST_ARTIFACTS] = text_keep(pool, ledger, artifact);
@@ -115,7 +117,7 @@ void ledger_note(Ledger *ledger, int64_t index, const Proof *proof)
         entry_fill(&pool, ledger, index, proof);
     } else if (ledger->commission->url) {
         buffer_append(&ledger->texts, text_of(ledger->texts.size ? "," : ""));
-        text_keep(&pool, ledger, artifact_describe(&pool, proof));
+        text_keep(&pool, ledger, artifact_describe(&pool, ledger, proof));
     }
     pool_free(&pool);
 }
@@ -194,11 +196,19 @@ static json_t *verdict_describe(const Ledger *ledger)
         mismatches += entry->mismatches;
         farthest = fmax(farthest, entry->distance);
     }
+    if (!scored)
+        return NULL;
     Judgement judgement = judgement_of(&commission->test, mismatches, scored);
-    return scored ? json_pack("{s:I,s:I,s:I,s:f,s:b,s:f}", "n_total", scored, "n_mismatch", mismatches, "n_excluded",
-                              commission->count - scored, "p_value", judgement.p_value, "fraud_detected",
-                              judgement.fraud, "max_distance", farthest)
-                  : NULL;
+    json_t *not_checked = json_array();
+    if (!commission->test.exact)
+        json_array_append_new(not_checked, json_string("equality: a copy of the model in a narrower type, such as "
+                                                       "int8, may lie within dist_threshold"));
+    if (scored < commission->count)
+        json_array_append_new(not_checked, json_string("the excluded nonces"));
+    return json_pack("{s:I,s:I,s:I,s:f,s:b,s:f,s:s,s:o}", "n_total", scored, "n_mismatch", mismatches, "n_excluded",
+                     commission->count - scored, "p_value", judgement.p_value, "fraud_detected", judgement.fraud,
+                     "max_distance", farthest, "test", commission->test.exact ? "exact" : "statistical", "not_checked",
+                     not_checked);
 }
 
 bool ledger_report(Pool *pool, const Ledger *ledger, const char *id, json_t *about, Report *report, Error *error)
