@@ -9,7 +9,7 @@ const char *host_fact(Pool *pool, const char *path, const char *label);
 /* The cores' worth of time that the control group allows, rounded up; INT64_MAX without a limit. */
 int64_t host_cpu_quota(void);
 
-/* Bytes that new processes can use without swapping. */
+/* Bytes that new processes can use without swapping, and within the limits of the control groups. */
 int64_t host_memory_available(void);
 
 /* The memory that this process has resident, once what it has freed is given back, and the most that it has had. */
