@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "core/text.h"
+
 #define ERASE_LINE "\r\033[K"
 #define WRAP_OFF "\033[?7l"
 #define WRAP_ON "\033[?7h"
@@ -21,13 +23,7 @@ double clock_seconds(void)
 static void line_compose(char line[LONGEST_LINE], const char *format, va_list arguments)
 {
     vsnprintf(line, LONGEST_LINE, format, arguments);
-    char *end = line;
-    for (const unsigned char *at = (unsigned char *)line; *at; at++) {
-        bool is_c1 = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0; /* such as U+009B, which stands for ESC [ */
-        *end++ = (char)(is_c1 || *at < ' ' || *at == 0x7f ? '?' : *at);
-        at += is_c1;
-    }
-    *end = '\0';
+    line[text_defuse(text_of(line), "")] = '\0';
 }
 
 void log_notice(Log *log, const char *format, ...)

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <iconv.h>
+#include <stdio.h>
 #include <string.h>
 
 typedef struct {
@@ -160,6 +161,58 @@ int64_t text_settled_size(Text bytes)
             return at;
     }
     return bytes.size;
+}
+
+/* U+FFFD for a broken one. */
+static uint32_t character_code(const char *bytes, Character character)
+{
+    if (character.size != character.whole)
+        return 0xfffd;
+    uint32_t code = (unsigned char)bytes[0] & (0xffU >> (character.size > 1 ? character.size + 1 : 1));
+    for (int i = 1; i < character.size; i++)
+        code = code << 6 | ((unsigned char)bytes[i] & 0x3f);
+    return code;
+}
+
+/* C0, DEL and C1; the separators of lines and paragraphs, with the bidirectional embeddings and overrides; and the
+ * bidirectional isolates. */
+static bool code_steers(uint32_t code, const char *kept)
+{
+    if (code < ' ')
+        return !code || !strchr(kept, (int)code);
+    return (code >= 0x7f && code <= 0x9f) || (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+}
+
+int64_t text_defuse(Text text, const char *kept)
+{
+    int64_t size = 0;
+    for (int64_t at = 0; at < text.size;) {
+        Character character = character_scan(text, at);
+        if (character.size != character.whole || code_steers(character_code(text.bytes + at, character), kept))
+            text.bytes[size++] = '?';
+        else
+            for (int i = 0; i < character.size; i++)
+                text.bytes[size++] = text.bytes[at + i];
+        at += character.size;
+    }
+    return size;
+}
+
+const char *text_defuse_json(Pool *pool, Text json)
+{
+    enum { ESCAPE_BYTES = sizeof "\\u0000" - 1 };
+    char *defused = POOL_NEW(pool, char, 1 + json.size * ESCAPE_BYTES);
+    char *end = defused;
+    for (int64_t at = 0; at < json.size;) {
+        Character character = character_scan(json, at);
+        uint32_t code = character_code(json.bytes + at, character);
+        if (character.size != character.whole || code_steers(code, "\n"))
+            end += snprintf(end, ESCAPE_BYTES + 1, "\\u%04X", code & 0xffff);
+        else
+            end = mempcpy(end, json.bytes + at, (size_t)character.size);
+        at += character.size;
+    }
+    return defused;
 }
 
 enum { LONGEST_WORD = 64 };

@@ -7,7 +7,7 @@
 
 #define BLANKS " \t\r\n"
 
-/* A view of a string, which must not be written through. */
+/* A view of a string, which may be written through only if the string may. */
 static inline Text text_of(const char *string)
 {
     return (Text){(char *)string, (int64_t)strlen(string)};
@@ -63,6 +63,13 @@ Text text_repair(Pool *pool, Text bytes);
 
 /* How many of `bytes` can be repaired now: all but a last character that further bytes may complete. */
 int64_t text_settled_size(Text bytes);
+
+/* Text that cannot steer a terminal, in place: '?' stands for each broken character, each control character that is
+ * not in `kept`, and each that breaks a line or overrides its direction. Gives the new size. */
+int64_t text_defuse(Text text, const char *kept);
+
+/* The same for JSON as jansson writes it, with escapes in place of '?', so that its value is unchanged. */
+const char *text_defuse_json(Pool *pool, Text json);
 
 /* The candidate that `word` is probably a misspelling of, or NULL. */
 const char *text_closest(const char *word, Names candidates);

@@ -35,18 +35,22 @@ pid_t launcher_process(void)
     return process;
 }
 
+bool launcher_reaches_terminal(int descriptor)
+{
+    if (!getenv("OMPI_COMM_WORLD_RANK"))
+        return isatty(descriptor);
+    Pool pool = {0};
+    char target[16] = {0};
+    bool known =
+        readlink(pool_format(&pool, "/proc/%d/fd/%d", launcher_process(), descriptor), target, sizeof target - 1) > 0;
+    pool_free(&pool);
+    return known && (strncmp(target, "/dev/pts/", 9) == 0 || strncmp(target, "/dev/tty", 8) == 0);
+}
+
 bool launcher_shows_terminal(void)
 {
     const char *terminal = getenv("TERM");
-    if (terminal && strcmp(terminal, "dumb") == 0)
-        return false;
-    if (!getenv("OMPI_COMM_WORLD_RANK"))
-        return isatty(STDERR_FILENO);
-    Pool pool = {0};
-    char target[16] = {0};
-    bool known = readlink(pool_format(&pool, "/proc/%d/fd/2", launcher_process()), target, sizeof target - 1) > 0;
-    pool_free(&pool);
-    return known && (strncmp(target, "/dev/pts/", 9) == 0 || strncmp(target, "/dev/tty", 8) == 0);
+    return !(terminal && strcmp(terminal, "dumb") == 0) && launcher_reaches_terminal(STDERR_FILENO);
 }
 
 /* A number that the hardware threads of one core share, and that sorts cores by socket. */

@@ -11,7 +11,10 @@ bool launcher_present(void);
 /* The nearest ancestor that is not part of this rank, as a wrapper script would be. */
 pid_t launcher_process(void);
 
-/* Whether messages end up on a terminal, directly or through mpirun. */
+/* Whether standard output or error ends up on a terminal, directly or through mpirun. */
+bool launcher_reaches_terminal(int descriptor);
+
+/* Whether messages end up on one that can redraw a line. */
 bool launcher_shows_terminal(void);
 
 /* A rank among those on its host. */

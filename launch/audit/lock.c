@@ -52,7 +52,7 @@ static bool lock_run(const Session *session, const void *untyped, Error *error)
     if (!lock && !(of_recipe ? recipe_lock(session, settings, &lock, error)
                              : model_lock(session, settings->subject, &lock, error)))
         return false;
-    session_print(session, "%s\n", json_format(session->pool, lock, JSON_INDENT(2)));
+    session_print_json_as(session, lock, JSON_INDENT(2));
     return true;
 }
 

@@ -3,7 +3,7 @@
 
 #include "launch/common/program.h"
 
-/* A line of a result. It may quote users' text, which must not steer their terminal. */
+/* A line of a result. */
 PRINTF_LIKE(2) void line_print(const Session *session, const char *format, ...);
 
 void notes_print(const Session *session, Names notes);

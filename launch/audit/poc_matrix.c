@@ -187,7 +187,7 @@ static bool matrix_fill(const Session *session, const void *untyped, Error *erro
     if (session->json)
         session_print_json(session, json_incref(matrix));
     else
-        session_print(session, "%s", sheet.bytes);
+        session_print_lines(session, sheet);
     return file_add(pool, path_join(pool, settings->output, "matrix.json"), (Text){json, (int64_t)strlen(json)},
                     error) &&
            file_add(pool, path_join(pool, settings->output, "matrix.md"), sheet, error) &&

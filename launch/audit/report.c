@@ -45,7 +45,7 @@ static bool report_alone(const Session *session, const void *untyped, Error *err
     else if (settings->output)
         log_notice(session->log, "wrote %s, %s", settings->output, number_as_size(page.size).text);
     else
-        session_print(session, "%s", page.bytes);
+        session_print_lines(session, page);
     return true;
 }
 

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "core/json.h"
 #include "core/number.h"
@@ -58,32 +59,88 @@ World session_host_world(const Session *session)
     return world;
 }
 
+static Text text_compose(Pool *pool, const char *format, va_list arguments)
+{
+    va_list copy;
+    va_copy(copy, arguments);
+    char *bytes = NULL;
+    int size = vasprintf(&bytes, format, copy);
+    va_end(copy);
+    ASSERT(size >= 0);
+    pool_defer(pool, free, bytes);
+    return (Text){bytes, size};
+}
+
+/* Composed again from a format without its line feeds, a text keeps only those that came with the arguments. */
+static void quoted_line_feeds_replace(Pool *pool, Text text, const char *format, va_list arguments)
+{
+    char *unbroken = pool_format(pool, "%s", format);
+    for (char *at = unbroken; (at = strchr(at, '\n'));)
+        *at = ' ';
+    Text quoted = text_compose(pool, unbroken, arguments);
+    for (int64_t at = 0; at < text.size; at++)
+        if (quoted.bytes[at] == '\n')
+            text.bytes[at] = '?';
+}
+
 void session_print(const Session *session, const char *format, ...)
 {
     if (session->world->rank != 0)
         return;
+    Pool pool = {0};
     va_list arguments;
     va_start(arguments, format);
-    vprintf(format, arguments);
+    Text text = text_compose(&pool, format, arguments);
+    if (memchr(text.bytes, '\n', (size_t)text.size))
+        quoted_line_feeds_replace(&pool, text, format, arguments);
     va_end(arguments);
+    fwrite(text.bytes, 1, (size_t)text_defuse(text, "\n"), stdout);
+    pool_free(&pool);
+}
+
+void session_print_lines(const Session *session, Text lines)
+{
+    Pool pool = {0};
+    Text copy = text_copy(&pool, lines);
+    if (session->world->rank == 0)
+        fwrite(copy.bytes, 1, (size_t)text_defuse(copy, "\n\t"), stdout);
+    pool_free(&pool);
+}
+
+void session_print_reply(const Session *session, Text reply)
+{
+    if (session->prints_to_terminal)
+        session_print_lines(session, reply);
+    else if (session->world->rank == 0)
+        fwrite(reply.bytes, 1, (size_t)reply.size, stdout);
+    fflush(stdout);
+}
+
+void session_print_json_as(const Session *session, const json_t *result, size_t flags)
+{
+    Pool pool = {0};
+    if (session->world->rank == 0)
+        puts(text_defuse_json(&pool, text_of(json_format(&pool, result, flags))));
+    pool_free(&pool);
 }
 
 void session_print_json(const Session *session, json_t *result)
 {
-    Pool pool = {0};
-    session_print(session, "%s\n", json_format(&pool, json_own(&pool, result), 0));
-    pool_free(&pool);
+    session_print_json_as(session, result, 0);
+    json_decref(result);
 }
 
 static void help_print(const Program *program, const Session *session, const OptionGroup *groups, int group_count)
 {
-    session_print(session, "Usage: %s %s\n\n%s\n\n", program->name, program->usage, program->summary);
+    session_print_lines(session, text_of(pool_format(session->pool, "Usage: %s %s\n\n%s\n\n", program->name,
+                                                     program->usage, program->summary)));
     for (const Program *const *command = program->commands; command && *command; command++)
-        session_print(session, "  %-12s%.*s\n%s", (*command)->name, (int)strcspn((*command)->summary, "\n"),
-                      (*command)->summary, command[1] ? "" : "\n");
+        session_print(session, command[1] ? "  %-12s%.*s\n" : "  %-12s%.*s\n\n", (*command)->name,
+                      (int)strcspn((*command)->summary, "\n"), (*command)->summary);
     if (session->world->rank == 0)
         options_describe(stdout, groups, group_count);
-    session_print(session, "\nExamples:\n%s", program->examples);
+    session_print(session, "\nExamples:\n");
+    session_print_lines(session, text_of(program->examples));
 }
 
 /* A sleeping rank that died of a signal meant for all would take the working ones with it, before they had saved. */
@@ -164,7 +221,7 @@ int program_main(const Program *program, int argc, char **argv)
     World world = world_open();
     Pool pool = {0};
     Log log = {program->name, .enabled = world.rank == 0, .terminal = launcher_shows_terminal()};
-    Session session = {&pool, &log, .world = &world};
+    Session session = {&pool, &log, .world = &world, .prints_to_terminal = launcher_reaches_terminal(STDOUT_FILENO)};
     Error error = {0};
     bool ok = program_run(program, &world, &session, (Names){(const char **)argv + 1, argc - 1}, &error);
     if ((fflush(stdout) != 0 || ferror(stdout)) && ok)

@@ -13,6 +13,7 @@ typedef struct {
     Backend *backend; /* NULL for a program that does not compute */
     DeviceOptions devices;
     bool json;
+    bool prints_to_terminal;
     Names given; /* the keys of the program's own options that the arguments name */
 } Session;
 
@@ -37,8 +38,18 @@ bool session_was_given(const Session *session, const char *option);
 /* The session's ranks for work on the host, such as tokenizing, with the threads that --threads asks for. */
 World session_host_world(const Session *session);
 
-/* Results go to standard output, from rank 0 alone. */
+/* Results go to standard output, from rank 0 alone, and what they quote cannot steer a terminal (text_defuse). Only the
+ * format can end a line. */
 PRINTF_LIKE(2) void session_print(const Session *session, const char *format, ...);
+
+/* For a text whose line feeds and tabs are its own. */
+void session_print_lines(const Session *session, Text lines);
+
+/* A piece of what a model writes, at once. A file or a pipe gets it byte for byte. */
+void session_print_reply(const Session *session, Text reply);
 
 /* Takes the reference. */
 void session_print_json(const Session *session, json_t *result);
+
+/* Leaves the reference, and takes jansson's flags. */
+void session_print_json_as(const Session *session, const json_t *result, size_t flags);

@@ -145,10 +145,8 @@ static void text_print(Generation *generation, bool complete)
 {
     Pool pool = {0};
     Text fresh = transcript_take(&pool, generation->detokenizer.text, complete, &generation->printed);
-    if (generation->session->world->rank == 0 && !generation->session->json && fresh.size) {
-        fwrite(fresh.bytes, 1, (size_t)fresh.size, stdout);
-        fflush(stdout);
-    }
+    if (!generation->session->json && fresh.size)
+        session_print_reply(generation->session, fresh);
     pool_free(&pool);
 }
 

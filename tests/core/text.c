@@ -63,3 +63,41 @@ Test(text, repairing_in_pieces_gives_the_same_valid_text)
         json_decref(valid);
     }
 }
+
+static const char *defused(const char *text, const char *kept)
+{
+    Text copy = text_copy(test_pool(), text_of(text));
+    copy.bytes[text_defuse(copy, kept)] = '\0';
+    return copy.bytes;
+}
+
+Test(text, what_could_steer_a_terminal_becomes_a_question_mark)
+{
+    const char *rows[][2] = {
+        {"a\033[2J\a\b\r\n\t\x7f", "a?[2J??????"},
+        {"\xc2\x9bH \x9bH \xc2\x80 \xc0\x9b", "?H ?H ? ??"},
+        {"\xe2\x80\xae|\xe2\x80\xac|\xe2\x81\xa6|\xe2\x81\xa9|\xe2\x80\xa8|\xe2\x80", "?|?|?|?|?|?"},
+        {"\xc2\xa0\xc3\x9b שלום 日本 👩\xe2\x80\x8d💻", "\xc2\xa0\xc3\x9b שלום 日本 👩\xe2\x80\x8d💻"},
+    };
+    for (int i = 0; i < COUNT_OF(rows); i++)
+        cr_expect_str_eq(defused(rows[i][0], ""), rows[i][1]);
+    cr_expect_str_eq(defused("a\r\n\tb", "\n\t"), "a?\n\tb");
+}
+
+Test(text, any_bytes_are_defused_and_json_keeps_its_value)
+{
+    static const char bytes[] = "a\"\\\n\033\x7f\xc2\x9b\xe2\x80\xac\x81\xa6\xf0\x9f";
+    Draw draw = draw_begin("defuse", 1);
+    for (int round = 0; round < 2000; round++) {
+        char text[12] = "";
+        for (int i = 0; i + 1 < COUNT_OF(text); i++)
+            text[i] = bytes[draw_integer(&draw, 0, COUNT_OF(bytes) - 2)];
+        json_t *value = json_own(test_pool(), json_pack("[o]", json_text(text)));
+        const char *outputs[] = {text_defuse_json(test_pool(), text_of(json_format(test_pool(), value, 0))),
+                                 defused(text, "")};
+        cr_assert(json_equal(json_own(test_pool(), json_loads(outputs[0], 0, NULL)), value));
+        for (int i = 0; i < COUNT_OF(outputs); i++)
+            cr_assert(text_is_utf8(text_of(outputs[i])) && !strpbrk(outputs[i], "\n\033\x7f") &&
+                      !strstr(outputs[i], "\xc2\x9b") && !strstr(outputs[i], "\xe2\x80\xac"));
+    }
+}

@@ -19,5 +19,6 @@ const char *html_text(Pool *pool, const char *text)
         else
             *end++ = (char)*at;
     }
+    escaped[text_defuse(text_of(escaped), "\n\t")] = '\0';
     return escaped;
 }
