@@ -31,10 +31,9 @@ bool checkpoint_verify_manifest(const Checkpoint *checkpoint, Error *error)
     const Node *seal = node_get(checkpoint->manifest, CHECKPOINT_SEAL);
     const char *path = path_join(&pool, checkpoint->folder, CHECKPOINT_MANIFEST);
     Text text;
-    bool ok =
-        !seal || (text_read(&pool, path, DOCUMENT_MOST_BYTES, &text, error) &&
-                  (seal_holds(text, seal) ||
-                   FAIL_DAMAGED(error, "%s has changed since it was written: its " CHECKPOINT_SEAL " is wrong", path)));
+    bool ok = text_read(&pool, path, DOCUMENT_MOST_BYTES, &text, error) &&
+              (seal_holds(text, seal) ||
+               FAIL_DAMAGED(error, "%s has changed since it was written: its " CHECKPOINT_SEAL " is wrong", path));
     pool_free(&pool);
     return ok;
 }
@@ -45,10 +44,10 @@ bool checkpoint_blame_manifest(const Checkpoint *checkpoint, Error *error)
     Pool pool = {0};
     Text text;
     Error second;
-    bool is_sealed = checkpoint->manifest && node_get(checkpoint->manifest, CHECKPOINT_SEAL);
-    error->is_damage = is_sealed ? !checkpoint_verify_manifest(checkpoint, &second) && second.is_damage
-                                 : file_read(&pool, path_join(&pool, checkpoint->folder, CHECKPOINT_MANIFEST),
-                                             DOCUMENT_MOST_BYTES, &text, &second);
+    error->is_damage = checkpoint->manifest
+                           ? !checkpoint_verify_manifest(checkpoint, &second) && second.is_damage
+                           : file_read(&pool, path_join(&pool, checkpoint->folder, CHECKPOINT_MANIFEST),
+                                       DOCUMENT_MOST_BYTES, &text, &second);
     pool_free(&pool);
     return false;
 }
@@ -67,11 +66,15 @@ static bool version_check(const Checkpoint *checkpoint, Error *error)
                      CHECKPOINT_FORMAT_VERSION);
 }
 
-static bool files_read(Pool *pool, const Node *list, CheckpointFile **files, int *count, Error *error)
+static bool files_read(Pool *pool, const Node *manifest, const char *key, CheckpointFile **files, int *count,
+                       Error *error)
 {
-    if (list && list->kind != NODE_LIST)
+    const Node *list = node_get(manifest, key);
+    if (!list)
+        return FAIL_NODE(manifest, error, "needs the key '%s'", key);
+    if (list->kind != NODE_LIST)
         return FAIL_NODE(list, error, "must be a list of files");
-    *count = list ? list->count : 0;
+    *count = list->count;
     *files = POOL_NEW(pool, CheckpointFile, *count);
     for (int i = 0; i < *count; i++) {
         if (!fields_read(list->children[i], checkpoint_file_fields, &(*files)[i], error))
@@ -91,9 +94,10 @@ bool checkpoint_open(Pool *pool, const char *folder, Checkpoint *checkpoint, Err
     checkpoint->manifest = manifest;
     if (!version_check(checkpoint, error))
         return false;
-    bool ok = (node_get(manifest, "files") || FAIL_NODE(manifest, error, "needs a list of files")) &&
-              files_read(pool, node_get(manifest, "files"), &checkpoint->files, &checkpoint->file_count, error) &&
-              files_read(pool, node_get(manifest, "assets"), &checkpoint->assets, &checkpoint->asset_count, error);
+    bool ok =
+        files_read(pool, manifest, "files", &checkpoint->files, &checkpoint->file_count, error) &&
+        files_read(pool, manifest, "assets", &checkpoint->assets, &checkpoint->asset_count, error) &&
+        (node_get(manifest, CHECKPOINT_SEAL) || FAIL_NODE(manifest, error, "needs the key '" CHECKPOINT_SEAL "'"));
     return ok || checkpoint_blame_manifest(checkpoint, error);
 }
 

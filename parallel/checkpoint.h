@@ -58,7 +58,7 @@ bool checkpoint_blame_manifest(const Checkpoint *checkpoint, Error *error);
 /* A manifest's digest of itself. `digits` is its place in the text, and is filled with zeros first. */
 Digest checkpoint_seal(Text manifest, char *digits);
 
-/* Checks the manifest against its digest of itself, if it has one. */
+/* Checks the manifest against its digest of itself. */
 MUST_CHECK bool checkpoint_verify_manifest(const Checkpoint *checkpoint, Error *error);
 
 /* Collective. Checks the digests of the tensors' files. */

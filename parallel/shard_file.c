@@ -242,11 +242,28 @@ static bool dataset_place(Pool *pool, hid_t dataset, const Slice *slice, Range p
     return true;
 }
 
+static herr_t link_refuse(const char *parent_file, const char *parent_group, const char *file, const char *object,
+                          unsigned *flags, hid_t access, void *context)
+{
+    return -1;
+}
+
+/* HDF5 can keep a dataset's values in other files, which no digest covers. */
+static bool dataset_is_inside(Pool *pool, hid_t dataset)
+{
+    hid_t creation = identifier_own(pool, H5Dget_create_plist(dataset));
+    return H5Pget_layout(creation) != H5D_VIRTUAL && H5Pget_external_count(creation) == 0;
+}
+
 static bool slice_read(Pool *pool, Backend *backend, hid_t file, const Slice *slice, int64_t *filled, Error *error)
 {
-    if (H5Lexists(file, slice->name, H5P_DEFAULT) <= 0)
+    hid_t access = identifier_own(pool, H5Pcreate(H5P_DATASET_ACCESS));
+    H5Pset_elink_cb(access, link_refuse, NULL);
+    if (H5Lexists(file, slice->name, access) <= 0)
         return true;
-    hid_t dataset = identifier_own(pool, H5Dopen2(file, slice->name, H5P_DEFAULT));
+    hid_t dataset = identifier_own(pool, H5Dopen2(file, slice->name, access));
+    if (!dataset_is_inside(pool, dataset))
+        return FAIL_INPUT(error, "does not lie in that file");
     Range held[2];
     if (!dataset_place(pool, dataset, slice, held, error))
         return false;

@@ -216,17 +216,18 @@ static bool stages_compare(Comparison *comparison)
 }
 
 /* Before any stage's overrides, which the checkpoint's own config includes. */
-static const Node *base_config(const Snapshot *snapshot)
+static bool base_models_compare(Comparison *comparison, bool initialisation_matters)
 {
-    const Node *config = node_get(node_get(snapshot->recipe, "model"), "config");
-    return config ? config : snapshot->config;
+    const Node *recipe = comparison->snapshot->recipe;
+    const Node *config = node_get(node_get(recipe, "model"), "config");
+    return config ? models_compare(comparison, config, initialisation_matters)
+                  : FAIL_NODE(recipe, comparison->error, "needs the key 'model.config'");
 }
 
 bool history_check_model(const Job *job, const Snapshot *snapshot, Error *error)
 {
     Comparison comparison = {.job = job, .snapshot = snapshot, .error = error};
-    bool ok = models_compare(&comparison, base_config(snapshot), false) ||
-              models_compare(&comparison, snapshot->config, false);
+    bool ok = base_models_compare(&comparison, false) || models_compare(&comparison, snapshot->config, false);
     pool_free(&comparison.pool);
     return ok;
 }
@@ -235,8 +236,8 @@ bool history_check(const Job *job, const Snapshot *snapshot, bool *is_final, Err
 {
     Comparison comparison = {.job = job, .snapshot = snapshot, .error = error};
     bool ok = recipe_read(&comparison.pool, snapshot->recipe, &comparison.before, error) &&
-              origins_compare(&comparison) && models_compare(&comparison, base_config(snapshot), true) &&
-              settings_compare(&comparison) && stages_compare(&comparison);
+              origins_compare(&comparison) && base_models_compare(&comparison, true) && settings_compare(&comparison) &&
+              stages_compare(&comparison);
     *is_final = comparison.is_final;
     pool_free(&comparison.pool);
     return ok;

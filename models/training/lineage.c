@@ -29,32 +29,15 @@ bool lineage_descend(Lineage *lineage, const char *run, int64_t step, const char
     return ok;
 }
 
-/* A manifest without a lineage still says what trained its own step. */
-static json_t *stretches_of(const Snapshot *snapshot)
-{
-    static const char *const keys[] = {"layout", "hardware", "numerics", "operator_versions"};
-    const Node *manifest = snapshot->checkpoint.manifest;
-    const Node *recorded = node_get(manifest, "lineage");
-    if (recorded && recorded->kind == NODE_LIST)
-        return json_from_node(recorded);
-    json_t *stretch = json_pack("{s:I,s:b}", "first_step", (json_int_t)snapshot->step, "resumed", false);
-    for (int i = 0; i < COUNT_OF(keys); i++) {
-        const Node *value = node_get(manifest, keys[i]);
-        json_object_set_new(stretch, keys[i], value ? json_from_node(value) : json_null());
-    }
-    return json_pack("[o]", stretch);
-}
-
 bool lineage_open(Pool *pool, const Start *start, Digest metrics, Lineage *lineage, Error *error)
 {
     const Snapshot *snapshot = start->snapshot;
     *lineage = (Lineage){
-        .keys = json_own(pool,
-                         json_pack("{s:n,s:o}", "parent", "lineage", snapshot ? stretches_of(snapshot) : json_array())),
+        .keys = json_own(pool, json_pack("{s:n,s:o}", "parent", "lineage",
+                                         snapshot ? json_from_node(snapshot->lineage) : json_array())),
         .resumed = start->resumes,
         .forked = snapshot && !start->resumes,
-        .metrics_changed = snapshot && start->resumes && snapshot->metrics_sha256 &&
-                           strcmp(snapshot->metrics_sha256, metrics.hex) != 0,
+        .metrics_changed = snapshot && start->resumes && strcmp(snapshot->metrics_sha256, metrics.hex) != 0,
     };
     if (!snapshot)
         return true;

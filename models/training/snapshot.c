@@ -11,7 +11,8 @@ static const Field snapshot_fields[] = {
     {"updates", FIELD_INTEGER, offsetof(Snapshot, updates), .required = true, .most = 1e18},
     {"diverged_in_a_row", FIELD_INTEGER, offsetof(Snapshot, diverged_in_a_row), .required = true, .most = 1e15},
     {"fingerprint", FIELD_TEXT, offsetof(Snapshot, fingerprint), .required = true},
-    {"metrics_sha256", FIELD_TEXT, offsetof(Snapshot, metrics_sha256)},
+    {"metrics_sha256", FIELD_TEXT, offsetof(Snapshot, metrics_sha256), .required = true},
+    {"lineage", FIELD_NODE, offsetof(Snapshot, lineage), .required = true},
     {"numerics", FIELD_CHOICE, offsetof(Snapshot, numerics), .required = true, .choices = numerics_names},
     {"config", FIELD_NODE, offsetof(Snapshot, config), .required = true},
     {"recipe", FIELD_NODE, offsetof(Snapshot, recipe), .required = true},
@@ -30,16 +31,23 @@ static const Field position_fields[] = {
     {0},
 };
 
+bool snapshot_read(Snapshot *snapshot, Error *error)
+{
+    bool ok = fields_read_known(snapshot->checkpoint.manifest, snapshot_fields, snapshot, error) &&
+              ((snapshot->lineage->kind == NODE_LIST && snapshot->lineage->count) ||
+               FAIL_NODE(snapshot->lineage, error, "must be a list of stretches"));
+    return ok || checkpoint_blame_manifest(&snapshot->checkpoint, error);
+}
+
 bool snapshot_open(Pool *pool, const char *path, Snapshot *snapshot, Error *error)
 {
     const char *folder = NULL;
     *snapshot = (Snapshot){0};
     return run_find_checkpoint(pool, path, &folder, error) &&
-           checkpoint_open(pool, folder, &snapshot->checkpoint, error) &&
-           (!node_get(snapshot->checkpoint.manifest, "stored_types") ||
+           manifest_open(pool, folder, &snapshot->checkpoint, error) &&
+           (manifest_is_trained(snapshot->checkpoint.manifest) ||
             FAIL_INPUT(error, "%s holds only weights; start from it with model.from", folder)) &&
-           (fields_read_known(snapshot->checkpoint.manifest, snapshot_fields, snapshot, error) ||
-            checkpoint_blame_manifest(&snapshot->checkpoint, error));
+           snapshot_read(snapshot, error);
 }
 
 bool snapshot_positions(Pool *pool, const Node *node, const Dataset *dataset, Position **positions, Error *error)

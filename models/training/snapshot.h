@@ -16,14 +16,17 @@ typedef struct {
 typedef struct {
     Checkpoint checkpoint;
     int64_t step, updates, diverged_in_a_row;
-    const char *fingerprint;
-    const char *metrics_sha256; /* NULL if the manifest has none */
+    const char *fingerprint, *metrics_sha256;
     NumericsChoice numerics;
-    const Node *config, *recipe, *data, *operator_versions, *origin, *positions, *forked_from, *started_from;
+    const Node *config, *recipe, *data, *operator_versions, *origin, *positions, *lineage;
+    const Node *forked_from, *started_from; /* or NULL */
 } Snapshot;
 
 /* Reads the manifest of a checkpoint, or of a run's newest. */
 MUST_CHECK bool snapshot_open(Pool *pool, const char *path, Snapshot *snapshot, Error *error);
+
+/* The same for a snapshot whose checkpoint is open. */
+MUST_CHECK bool snapshot_read(Snapshot *snapshot, Error *error);
 
 /* Reads a manifest's `origin` or `positions` for the sources of `dataset`. One that it lacks is at its beginning. */
 MUST_CHECK bool snapshot_positions(Pool *pool, const Node *node, const Dataset *dataset, Position **positions,

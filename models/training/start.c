@@ -117,7 +117,8 @@ bool start_fall_back(Pool *pool, const Job *job, Log *log, Start *start, Error *
 static bool start_fork(Pool *pool, const Job *job, Log *log, Start *start, Error *error)
 {
     start->snapshot = POOL_NEW(pool, Snapshot, 1);
-    if (!snapshot_open(pool, job->recipe.fork, start->snapshot, error))
+    if (!snapshot_open(pool, job->recipe.fork, start->snapshot, error) ||
+        !checkpoint_verify_manifest(&start->snapshot->checkpoint, error))
         return false;
     const Snapshot *parent = start->snapshot;
     const char *folder = parent->checkpoint.folder;

@@ -43,7 +43,7 @@ static bool companions_read(Pool *pool, const ModelSource *source, const char *m
     TokenizerUse use = {model_type || !own_type ? model_type : own_type->text, manifest || source->container};
     const char *folder = source->folder[0] ? source->folder : ".";
     *companions = (Companions){.generation = json_own(pool, json_object())};
-    if (manifest && !checkpoint_verify_assets(&source->checkpoint, error))
+    if (manifest && !manifest_verify_assets(&source->checkpoint, error))
         return false;
     if (source_reads_bytes(source) && !bytes_adopt(pool, folder, use, companions, error))
         return false;

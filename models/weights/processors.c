@@ -3,7 +3,7 @@
 static bool settings_find(Pool *pool, const ModelSource *source, const Node **settings, Error *error)
 {
     return !source || *settings ||
-           ((!source->checkpoint.manifest || checkpoint_verify_assets(&source->checkpoint, error)) &&
+           ((!source->checkpoint.manifest || manifest_verify_assets(&source->checkpoint, error)) &&
             image_processor_find(pool, source->folder, settings, error));
 }
 

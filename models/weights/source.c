@@ -47,7 +47,8 @@ static bool source_is_ours(Pool *pool, Log *log, const char *path)
 static bool checkpoint_source_open(Pool *pool, ModelSource *source, Error *error)
 {
     if (!run_find_checkpoint(pool, source->path, &source->folder, error) ||
-        !checkpoint_open(pool, source->folder, &source->checkpoint, error))
+        !manifest_open(pool, source->folder, &source->checkpoint, error) ||
+        !checkpoint_verify_manifest(&source->checkpoint, error))
         return false;
     source->path = source->folder;
     source->config = node_get(source->checkpoint.manifest, "config");
@@ -129,12 +130,6 @@ bool source_open(Pool *pool, Log *log, const char *base, const char *name, const
         tie_settle(pool, log, source, root);
     source->config = root;
     return ok;
-}
-
-const char *manifest_tokenizer(const Node *manifest)
-{
-    const Node *recorded = node_find(manifest, "tokenizer");
-    return !recorded ? TOKENIZER_BYTES : recorded->kind == NODE_SCALAR ? recorded->text : NULL;
 }
 
 bool source_reads_bytes(const ModelSource *source)

@@ -7,7 +7,7 @@
 #include "models/families/schema.h"
 #include "models/weights/container/container.h"
 #include "models/weights/formats/tensor_file.h"
-#include "parallel/checkpoint.h"
+#include "models/weights/manifest.h"
 
 #define CONFIG_FILE "config.json"
 
@@ -37,9 +37,6 @@ MUST_CHECK bool config_load(Pool *pool, const char *path, Node **config, Error *
 /* The folder that `name` stands for, without its weights, or the file that it names. */
 MUST_CHECK bool source_locate(Pool *pool, Log *log, const char *base, const char *name, ModelSource *source,
                               Error *error);
-
-/* What a manifest's `tokenizer` says: "bytes", the digest of any other, or NULL for none. */
-const char *manifest_tokenizer(const Node *manifest);
 
 /* Whether it is a checkpoint with the byte tokenizer. */
 bool source_reads_bytes(const ModelSource *source);

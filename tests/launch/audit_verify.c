@@ -155,15 +155,35 @@ Test(audit_verify, what_training_may_leave_behind_is_no_fault)
     EXPECT_CONTAINS(notes, "metrics of steps 11 to 12");
 }
 
-Test(audit_verify, runs_without_lock_lineage_or_digests_pass_with_a_note)
+/* Every key that the first release wrote, in a run's manifest and in a converted one. */
+Test(audit_verify, a_manifest_that_lacks_a_key_is_a_fault)
 {
-    shell_ok("rm run/minx.lock");
-    for (int step = 4; step <= 10; step += 2)
-        for (const char *const *key = (const char *[]){"parent", "lineage", "metrics_sha256", NULL}; *key; key++)
-            manifest_edit(pool_format(test_pool(), "run/checkpoints/step-%08d", step), *key, NULL);
-    EXPECT_CONTAINS(TEXT_AT(audit_of(0, "verify run"), "notes.0"), "metrics of steps 1 to 10");
-    cr_expect_str_eq(TEXT_AT(audit_of(0, "replay run --from 4"), "verdict"), "identical");
-    shell_ok("minx-audit report run && minx-audit diff run run");
+    for (const char *const *name = (const char *[]){"format-1", "released-1/converted", NULL}; *name; name++) {
+        shell_ok("rm -rf c && cp -r \"$FIXTURES/%s\" c && chmod -R u+w c && minx-audit verify c", *name);
+        json_t *whole = json_in("c/manifest.json");
+        const char *key = NULL;
+        json_t *value = NULL;
+        json_object_foreach (whole, key, value) {
+            json_t *manifest = json_own(test_pool(), json_copy(whole));
+            json_object_del(manifest, key);
+            if (strcmp(key, "self_sha256") == 0)
+                ASSERT_OK(json_write("c/manifest.json", manifest, test_error()));
+            else
+                manifest_put("c", manifest);
+            EXPECT_CONTAINS(TEXT_AT(faults_of("c"), "0.message"),
+                            strcmp(key, "stored_types") ? pool_format(test_pool(), "needs the key '%s'", key)
+                                                        : "needs");
+        }
+    }
+}
+
+Test(audit_verify, nothing_reads_a_manifest_or_an_asset_that_no_digest_covers)
+{
+    shell_ok("sed -i '0,/\"rope_theta\": 10000/s//\"rope_theta\": 20000/' " STEP_6 "/manifest.json");
+    expect_exit(shell_run("minx-generate " STEP_6 " --prompt a"), 2, "has changed since it was written");
+    expect_exit(shell_run(TRAIN "--set output=other --fork " STEP_6), 2, "has changed since it was written");
+    text_put(STEP_10 "/generation_config.json", "{\"suppress_tokens\": [97]}");
+    expect_exit(shell_run("minx-convert run export --to hf"), 2, "generation_config.json is not in the manifest");
 }
 
 Test(audit_verify, bad_input_is_refused)

@@ -1,5 +1,7 @@
 #include "tests/launch/audited.h"
 
+#include "core/sha256.h"
+
 void audited_enter(void)
 {
     shell_enter();
@@ -41,6 +43,16 @@ void line_edit(const char *run, int64_t step, const char *key, json_t *value)
     text_put(path, edited);
 }
 
+void manifest_put(const char *checkpoint, json_t *manifest)
+{
+    const char *zeros = pool_format(test_pool(), "%064d", 0);
+    json_object_del(manifest, "self_sha256");
+    json_object_set_new(manifest, "self_sha256", json_string(zeros));
+    char *text = pool_format(test_pool(), "%s\n", json_format(test_pool(), manifest, JSON_INDENT(2)));
+    memcpy(strrchr(text, '"') - 64, sha256_of(text, (int64_t)strlen(text)).hex, 64);
+    text_put(path_join(test_pool(), checkpoint, "manifest.json"), text);
+}
+
 void manifest_edit(const char *checkpoint, const char *path, json_t *value)
 {
     const char *file = path_join(test_pool(), checkpoint, "manifest.json");
@@ -48,8 +60,7 @@ void manifest_edit(const char *checkpoint, const char *path, json_t *value)
     const char *dot = strrchr(path, '.');
     key_put(dot ? json_at(manifest, pool_text(test_pool(), path, (size_t)(dot - path))) : manifest,
             dot ? dot + 1 : path, value);
-    json_object_del(manifest, "self_sha256");
-    ASSERT_OK(json_write(file, manifest, test_error()));
+    manifest_put(checkpoint, manifest);
 }
 
 json_t *item_with(const json_t *list, const char *key, const char *text)

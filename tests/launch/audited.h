@@ -19,7 +19,8 @@ void bit_flip(const char *path, int64_t bit);
 
 /* Both take the value's reference, and with NULL remove the key. */
 void line_edit(const char *run, int64_t step, const char *key, json_t *value);
-/* As a forger would, it also removes the manifest's digest of itself. */
+/* As a forger would, these two also restore the manifest's digest of itself. */
+void manifest_put(const char *checkpoint, json_t *manifest);
 void manifest_edit(const char *checkpoint, const char *path, json_t *value);
 
 /* The first item of a list that has this text under `key`, or NULL. */

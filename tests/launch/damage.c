@@ -7,7 +7,9 @@ SHELL_SUITE(damage);
 #define TRAIN "minx-train recipe.yaml --threads 1 --set 'checkpoint={every: 2, keep: 9}' "
 #define NEWEST "run/checkpoints/step-00000004"
 #define MANIFEST NEWEST "/manifest.json"
-#define UNSEAL "sed -i 's/self_sha256/unknown/' " MANIFEST " && "
+#define RESEAL                                                                  \
+    " && sed -i '/self_sha256/s/[0-9a-f]\\{64\\}/'$(printf %064d 0)/ " MANIFEST \
+    " && sed -i /self_sha256/s/00*/$(sha256sum <" MANIFEST " | cut -c -64)/ " MANIFEST
 
 /* "calm" has finished, and "before" has checkpoints at steps 2 and 4. */
 static void runs_prepare(void)
@@ -43,8 +45,9 @@ Test(damage, each_kind_is_set_aside_and_the_checkpoint_before_is_used)
         {"echo '[]' >" MANIFEST, "manifest.json"},
         {"sed -i 's/\"updates\": 4/\"updates\": 5/' " MANIFEST, "has changed since it was written"},
         {"sed -i 's/\"seed\": 1/\"seed\": 3/' " MANIFEST, "has changed since it was written"},
-        {UNSEAL "sed -i 's/\"updates\"/\"updatez\"/' " MANIFEST, "updates"},
-        {UNSEAL "sed -i 's/^  \"fingerprint\": \"/&0/' " MANIFEST, "its tensors have the fingerprint"},
+        {"sed -i 's/self_sha256/unknown/' " MANIFEST, "needs the key 'self_sha256'"},
+        {"sed -i 's/\"updates\"/\"updatez\"/' " MANIFEST, "updates"},
+        {"sed -i 's/^  \"fingerprint\": \"/&0/' " MANIFEST RESEAL, "its tensors have the fingerprint"},
     };
     runs_prepare();
     for (int i = 0; i < COUNT_OF(cases); i++) {
@@ -101,9 +104,7 @@ Test(damage, what_may_be_whole_is_refused_and_left_alone)
         {"rm " MANIFEST " && mkdir " MANIFEST, "", "manifest.json: Is a directory"},
         {"ln -sf unmounted " NEWEST "/rank-00000.h5", "", "cannot read " NEWEST "/rank-00000.h5"},
         /* A later MINX may write what this one does not know, and seal it. */
-        {"sed -i 's/^  \"numerics\": \"exact/&er/; /self_sha256/s/[0-9a-f]\\{64\\}/'$(printf %064d 0)/ " MANIFEST
-         " && sed -i /self_sha256/s/00*/$(sha256sum <" MANIFEST " | cut -c -64)/ " MANIFEST,
-         "", "not 'exacter'"},
+        {"sed -i 's/^  \"numerics\": \"exact/&er/' " MANIFEST RESEAL, "", "not 'exacter'"},
         {"rm run/checkpoints/*/*.h5", "", "there is no earlier checkpoint"},
         {"rm " NEWEST "/*.h5", "--set seed=2", "seed was 1"},
     };

@@ -78,6 +78,7 @@ Test(train, a_stored_checkpoint_of_every_format_still_opens_and_resumes)
         shell_ok(
             "rm -rf run && mkdir -p run/checkpoints && cp -r \"$FIXTURES/format-%d\" run/checkpoints/step-00000005",
             version);
+        shell_ok("cp \"$FIXTURES/format-%d.jsonl\" run/metrics.jsonl", version);
         cr_expect_eq(INTEGER_AT(manifest_of("run", 5), "format_version"), version);
         shell_ok("minx-generate run --prompt A --max-tokens 1");
         Run run = shell_ok("minx-train recipe.yaml");
@@ -87,6 +88,7 @@ Test(train, a_stored_checkpoint_of_every_format_still_opens_and_resumes)
         json_t *next = manifest_of("run", 6);
         cr_expect(INTEGER_AT(next, "parent.step") == 5 && INTEGER_AT(next, "lineage.1.first_step") == 6);
         cr_expect(json_equal(json_at(next, "lineage.0.layout"), json_at(manifest_of("run", 5), "layout")));
+        EXPECT_CONTAINS(shell_ok("minx-audit verify run && minx-audit replay run").out, "identical: steps 1 to 10");
     }
 }
 

@@ -1,5 +1,6 @@
 #include "parallel/checkpoint.h"
 
+#include <hdf5.h>
 #include <signal.h>
 #include <sys/resource.h>
 
@@ -62,6 +63,36 @@ Test(checkpoint, foreign_manifests_are_refused)
     text_put("manifest.json",
              "{\"format_version\": 1, \"files\": [{\"name\": \"../x\", \"bytes\": 1, \"sha256\": \"\"}]}");
     expect_refused(checkpoint_open(test_pool(), ".", &checkpoint, test_error()), "outside the checkpoint");
+}
+
+/* The manifest's digests cover only the files that it lists. */
+Test(checkpoint, values_that_lie_in_another_file_are_refused)
+{
+    Backend *backend = test_backend_open(test_pool(), TEST_REFERENCE, 1);
+    Slice slice = {"w", tensor_shape(DTYPE_F32, 1, 1), 0, 0, 1, 1};
+    slice.values.data = (float[]){10};
+    ShardFile other;
+    SliceList slices = {&slice, 1};
+    ASSERT_OK(shard_file_create(test_pool(), "other.h5", slices, &other, test_error()) &&
+              shard_file_fill(&other, NULL, slices, test_error()));
+    hid_t file = H5Fcreate("shard.h5", H5F_ACC_EXCL, H5P_DEFAULT, H5P_DEFAULT);
+    hid_t space = H5Screate_simple(2, (hsize_t[]){1, 1}, NULL);
+    hid_t raw = H5Pcreate(H5P_DATASET_CREATE);
+    hid_t mapped = H5Pcreate(H5P_DATASET_CREATE);
+    H5Pset_external(raw, "other.h5", other.offsets[0], sizeof(float));
+    H5Pset_virtual(mapped, space, "other.h5", "w", space);
+    cr_assert(H5Dclose(H5Dcreate2(file, "raw", H5T_IEEE_F32LE, space, H5P_DEFAULT, raw, H5P_DEFAULT)) >= 0 &&
+              H5Dclose(H5Dcreate2(file, "mapped", H5T_IEEE_F32LE, space, H5P_DEFAULT, mapped, H5P_DEFAULT)) >= 0 &&
+              H5Lcreate_external("other.h5", "w", file, "linked", H5P_DEFAULT, H5P_DEFAULT) >= 0);
+    H5Pclose(raw);
+    H5Pclose(mapped);
+    H5Sclose(space);
+    H5Fclose(file);
+    for (const char *const *name = (const char *[]){"raw", "mapped", "linked", NULL}; *name; name++) {
+        slice.name = *name;
+        expect_refused(shard_file_read(backend, "shard.h5", slices, &(int64_t){0}, test_error()),
+                       "does not lie in that file");
+    }
 }
 
 /* The values' bytes are written long after the file has got its size. */

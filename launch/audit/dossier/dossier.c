@@ -29,9 +29,9 @@ static bool saved_open(Pool *pool, const char *folder, int64_t step, Saved *save
     *saved = (Saved){folder, step};
     Checkpoint *checkpoint = &saved->snapshot.checkpoint;
     bool plain = file_check_plain(path_join(pool, folder, CHECKPOINT_MANIFEST), error);
-    bool opened = plain && checkpoint_open(pool, folder, checkpoint, error);
-    saved->trained = opened && !node_get(checkpoint->manifest, "stored_types");
-    if (opened && (!saved->trained || snapshot_open(pool, folder, &saved->snapshot, error))) {
+    bool opened = plain && manifest_open(pool, folder, checkpoint, error);
+    saved->trained = opened && manifest_is_trained(checkpoint->manifest);
+    if (opened && (!saved->trained || snapshot_read(&saved->snapshot, error))) {
         saved->manifest = json_own(pool, json_from_node(checkpoint->manifest));
         return true;
     }

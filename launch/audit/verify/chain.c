@@ -23,8 +23,6 @@ static void fork_inspect(Inspection *inspection, const json_t *parent)
 static void parent_inspect(Inspection *inspection, const Saved *saved, const Saved *before)
 {
     const json_t *parent = json_object_get(saved->manifest, "parent");
-    if (!parent)
-        return;
     int64_t step = saved_parent_step(saved);
     if (before && step < before->step)
         manifest_fault(inspection, saved, "parent", "passes over %s, so the two are not of one run", before->folder);

@@ -150,8 +150,6 @@ static void fingerprint_check(Perusal *perusal, const json_t *claim, const char 
 static void digest_check(Perusal *perusal, const Saved *saved)
 {
     const char *claimed = text_at(saved->manifest, "metrics_sha256");
-    if (!claimed[0])
-        return;
     const char *path = perusal->lines.path;
     bool agrees = strcmp(sha256_peek(&perusal->hash).hex, claimed) == 0;
     if (!agrees && !perusal->digest_failed)

@@ -1,0 +1,87 @@
+#include "models/weights/manifest.h"
+
+#include <string.h>
+
+static const char *const common_keys[] = {
+    "step",         "fingerprint",       "config", "recipe",   "curriculum_hash", "tokenizer",
+    "started_from", "operator_versions", "layout", "hardware", "environment",     NULL,
+};
+
+/* Beside those that snapshot.c reads, these two may be null. */
+static const char *const training_keys[] = {"forked_from", "parent", NULL};
+
+/* What a tokenizer, the settings for generation, an image processor or a container is looked for under. */
+static const char *const asset_names[] = {
+    "tokenizer.json",
+    "tokenizer.model",
+    "spiece.model",
+    "tekken.json",
+    "vocab.json",
+    "merges.txt",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates",
+    "generation_config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "container.json",
+};
+
+static bool keys_require(const Checkpoint *checkpoint, const char *const *keys, Error *error)
+{
+    for (; *keys; keys++) {
+        if (!node_find(checkpoint->manifest, *keys)) {
+            node_error(checkpoint->manifest, error, "needs the key '%s'", *keys);
+            return checkpoint_blame_manifest(checkpoint, error);
+        }
+    }
+    return true;
+}
+
+bool manifest_open(Pool *pool, const char *folder, Checkpoint *checkpoint, Error *error)
+{
+    return checkpoint_open(pool, folder, checkpoint, error) && keys_require(checkpoint, common_keys, error) &&
+           (!manifest_is_trained(checkpoint->manifest) || keys_require(checkpoint, training_keys, error));
+}
+
+bool manifest_is_trained(const Node *manifest)
+{
+    return !node_get(manifest, "stored_types");
+}
+
+const char *manifest_tokenizer(const Node *manifest)
+{
+    return node_get_text(manifest, "tokenizer", NULL);
+}
+
+static bool asset_is_listed(const Checkpoint *checkpoint, const char *name)
+{
+    for (int i = 0; i < checkpoint->asset_count; i++)
+        if (strcmp(checkpoint->assets[i].name, name) == 0)
+            return true;
+    return false;
+}
+
+bool manifest_check_unlisted(const Checkpoint *checkpoint, Error *error)
+{
+    Pool pool = {0};
+    bool ok = true;
+    for (int i = 0; ok && i < COUNT_OF(asset_names); i++) {
+        const char *path = path_join(&pool, checkpoint->folder, asset_names[i]);
+        ok = asset_is_listed(checkpoint, asset_names[i]) || path_is_absent(path) ||
+             FAIL_INPUT(error,
+                        "%s is not in the manifest, and would change what the model does; move it away, and put it "
+                        "in an export from minx-convert",
+                        path);
+    }
+    pool_free(&pool);
+    return ok;
+}
+
+bool manifest_verify_assets(const Checkpoint *checkpoint, Error *error)
+{
+    return checkpoint_verify_assets(checkpoint, error) && manifest_check_unlisted(checkpoint, error);
+}
