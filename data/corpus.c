@@ -3,15 +3,28 @@
 #include <string.h>
 
 #include "core/json.h"
+#include "data/cache/notes.h"
 #include "data/files/image_files.h"
 
 enum { BLOCK_VALUES = 64 * KIB };
 
 typedef struct {
     const Preparation *preparation;
-    InputFiles files; /* the preparation's, and then the images that they name */
-    Digest identity;  /* of the files, before any was read */
+    InputFiles files;  /* the preparation's, and then the images that they name */
+    Digest identity;   /* of the files, before any was read */
+    Audience audience; /* of the files */
 } Build;
+
+static Audience files_audience(InputFiles files, const char *destination)
+{
+    Pool pool = {0};
+    Names paths = {POOL_NEW(&pool, const char *, files.count), files.count};
+    for (int i = 0; i < files.count; i++)
+        paths.items[i] = files.items[i].path;
+    Audience audience = audience_of(paths, destination);
+    pool_free(&pool);
+    return audience;
+}
 
 /* Files that have not changed since they were last read are not read again. */
 static bool content_digest(Pool *pool, Build *build, Digest *digest, Error *error)
@@ -20,13 +33,16 @@ static bool content_digest(Pool *pool, Build *build, Digest *digest, Error *erro
     InputFiles files = build->files;
     bool settled = false;
     build->identity = input_files_identity(files, &settled);
+    if (!shelf->folder)
+        return input_files_digest(files, shelf->world->threads, digest, error);
+    build->audience = files_audience(files, shelf->folder);
     const char *note = path_join(pool, shelf->folder, pool_format(pool, ".files/%s", build->identity.hex));
     if (digest_recall(note, digest))
         return true;
     if (!input_files_digest(files, shelf->world->threads, digest, error))
         return false;
     if (settled)
-        digest_remember(note, *digest);
+        digest_remember(note, build->audience, *digest);
     return true;
 }
 
@@ -44,6 +60,7 @@ static bool version_find(Pool *pool, Build *build, Digest *version, Error *error
                                  preparation->tokenizer->encoding.hex, "reading", reading_write(preparation->reading)));
     json_object_del(json_object_get(key, "reading"), "format"); /* the content has each file's */
     json_object_set_new(key, "format_version", json_integer(TABLE_FORMAT_VERSION));
+    json_object_set_new(key, "block_bytes", json_integer(TABLE_BLOCK_BYTES));
     if (preparation->held_out)
         json_object_set_new(key, "held_out", json_string(preparation->held_out_version.hex));
     if (preparation->in_pairs)
@@ -59,12 +76,12 @@ static bool version_find(Pool *pool, Build *build, Digest *version, Error *error
     return true;
 }
 
-static bool store_make(const void *task, const char *path, Error *error)
+static bool store_make(const void *task, const TableFile *file, Error *error)
 {
     const Build *build = task;
     bool settled = false;
-    return preparation_run(build->preparation, path, error) &&
-           (!path || strcmp(input_files_identity(build->files, &settled).hex, build->identity.hex) == 0 ||
+    return preparation_run(build->preparation, file, error) &&
+           (!file || strcmp(input_files_identity(build->files, &settled).hex, build->identity.hex) == 0 ||
             FAIL_INPUT(error, "a file changed while it was being read; run again once all are complete"));
 }
 
@@ -74,14 +91,14 @@ bool corpus_open(Pool *pool, const Preparation *preparation, bool whole_document
     const World *world = shelf->world;
     Build build = {preparation};
     Store *store = POOL_NEW(pool, Store, 1);
-    *corpus = (Corpus){store};
-    if (!world_agree(world, world->rank != 0 || version_find(pool, &build, &corpus->version, error), error))
+    Digest version = {0};
+    if (!world_agree(world, world->rank != 0 || version_find(pool, &build, &version, error), error))
         return false;
-    world_broadcast(world, 0, &corpus->version, sizeof corpus->version);
-    corpus->folder = path_join(pool, shelf->folder, corpus->version.hex);
-    const char *path = path_join(pool, corpus->folder, STORE_FILE);
-    if (!shelf_provide(shelf, path, store_make, &build, error) ||
-        !world_agree(world, store_open(pool, path, preparation->vision, store, error), error))
+    *corpus = (Corpus){store, shelf_find_cache(pool, shelf, version, build.audience)};
+    TableOrder order = {.cache = &corpus->cache, .name = STORE_FILE, .make = store_make, .task = &build};
+    TableFile file;
+    if (!shelf_provide(pool, shelf, order, &file, error) ||
+        !world_agree(world, store_open(pool, file, preparation->vision, store, error), error))
         return false;
     corpus->count = column_size(store->tokens);
     if (whole_documents || store_holds_conversations(store))
@@ -135,6 +152,20 @@ static bool stream_hash(const Corpus *corpus, int32_t end_token, Sha256 *hash, E
              gallery_hash(&store->gallery, tokens, hash, error)));
 }
 
+bool store_has_digest(const Store *store, Range tokens, const char *digest)
+{
+    Error unread;
+    Corpus corpus = {store, .first = tokens.first, .count = tokens.count};
+    int64_t end = 0;
+    bool ok = !store_holds_conversations(store) ||
+              (column_count_below(store->ends, tokens.first + 1, &corpus.records.first, &unread) &&
+               column_count_below(store->ends, range_end(tokens) + 1, &end, &unread));
+    corpus.records.count = end - corpus.records.first;
+    Sha256 hash = sha256_begin();
+    ok = ok && stream_hash(&corpus, 0, &hash, &unread);
+    return strcmp(sha256_end(&hash).hex, digest) == 0 && ok;
+}
+
 /* Adds the places at which the tokens do not imply the documents' bounds. */
 static bool bounds_hash(const Corpus *corpus, int32_t end_token, Sha256 *hash, Error *error)
 {
@@ -161,15 +192,17 @@ static bool digest_find(const Corpus *corpus, const char *name, CorpusHasher add
                         Error *error)
 {
     Pool pool = {0};
+    const char *folder = corpus->cache.folder;
     const char *note =
-        pool_format(&pool, "%s/%s-%lld-%lld", corpus->folder, name, (long long)corpus->first, (long long)corpus->count);
-    bool ok = digest_recall(note, digest);
+        folder ? pool_format(&pool, "%s/%s-%lld-%lld", folder, name, (long long)corpus->first, (long long)corpus->count)
+               : NULL;
+    bool ok = note && digest_recall(note, digest);
     if (!ok) {
         Sha256 hash = sha256_begin();
         ok = add(corpus, end_token, &hash, error);
         *digest = sha256_end(&hash);
-        if (ok)
-            digest_remember(note, *digest);
+        if (ok && note)
+            digest_remember(note, corpus->cache.audience, *digest);
     }
     pool_free(&pool);
     return ok;

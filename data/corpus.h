@@ -5,12 +5,9 @@
 #include "data/cache/prepare.h"
 #include "data/cache/store.h"
 
-#define STORE_FILE "tokens.h5"
-
 typedef struct {
     const Store *store;
-    const char *folder;   /* of its cache */
-    Digest version;       /* of the files' bytes and all that decides their tokens */
+    Cache cache;
     int64_t first, count; /* its tokens in the store */
     Range records;        /* likewise, if they are kept whole */
     Digest digest;        /* of all in it that decides a batch, so neither the files' names nor their encodings */
@@ -29,6 +26,9 @@ MUST_CHECK bool corpus_split(Corpus *corpus, double share, Corpus *tail, Error *
 /* Collective. Sets the digests. If its documents are `separated`, their bounds enter wherever the tokens do not imply
  * them, that is where a document's last token is not `end_token` or another of its tokens is. */
 MUST_CHECK bool corpus_digest(const World *world, Corpus *corpus, bool separated, int32_t end_token, Error *error);
+
+/* Whether a store's tokens have this stream digest, where they are whole records or documents. It reads them all. */
+bool store_has_digest(const Store *store, Range tokens, const char *digest);
 
 /* What its records are: "documents", "conversations" or "images". */
 const char *corpus_kind(const Corpus *corpus);

@@ -176,9 +176,9 @@ static json_t *source_identity(const Source *source)
 static json_t *source_manifest(const Source *source)
 {
     json_t *object = source_identity(source);
-    json_object_set_new(object, "version", json_string(source->training.version.hex));
+    json_object_set_new(object, "version", json_string(source->training.cache.version.hex));
     if (source->validation)
-        json_object_set_new(object, "validation_version", json_string(source->held_out.version.hex));
+        json_object_set_new(object, "validation_version", json_string(source->held_out.cache.version.hex));
     return object;
 }
 

@@ -42,7 +42,7 @@ typedef struct {
 
     Encoder encoder;        /* the model's, which must be set before loading */
     const Vision *vision;   /* likewise, with the processor in use */
-    bool is_for_evaluation; /* likewise: of a data set's folder, `path` then takes the validation split */
+    bool is_for_evaluation; /* likewise: `path` then takes a data set's validation split, and no cache stays */
 
     bool loaded;
     int32_t end_token;

@@ -89,7 +89,7 @@ static bool files_load(const Loader *loader, const Source *source, const Node *p
     };
     if (source->reading.filters.deduplicate && !preparation.is_validation) {
         preparation.held_out = source->held_out.store;
-        preparation.held_out_version = source->held_out.version;
+        preparation.held_out_version = source->held_out.cache.version;
     }
     bool opened = !loader->vision || image_files_choose(loader->shelf.log, loader->vision, files, error);
     preparation.files = *files;
@@ -197,12 +197,19 @@ static void open_files_allow(void)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
+static const char *shelf_choose(Pool *pool, const Dataset *dataset)
+{
+    if (dataset->is_for_evaluation)
+        return NULL;
+    return dataset->cache ? dataset->cache : shelf_default_folder(pool);
+}
+
 bool dataset_load(Pool *pool, Log *log, const World *world, const Tokenizer *tokenizer, const Curriculum *curriculum,
                   Dataset *dataset, Error *error)
 {
     Loader loader = {
         .pool = pool,
-        .shelf = {world, log, dataset->cache ? dataset->cache : shelf_default_folder(pool)},
+        .shelf = {world, log, shelf_choose(pool, dataset)},
         .tokenizer = tokenizer,
         .curriculum = curriculum,
         .error = error,

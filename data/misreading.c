@@ -120,14 +120,30 @@ static int32_t id_at(const Column *tokens, int64_t place)
     return exists && column_read(tokens, (Range){place, 1}, &id, &unread) ? id : -1;
 }
 
-static void caches_compare(Inquiry *inquiry, const char *version)
+/* Format 1 has no digests of its own, so all its tokens must have those that the run recorded. */
+static bool store_is_recorded(const Store *store, const Node *facts, bool has_own_files)
 {
+    int64_t size = column_size(store->tokens);
+    int64_t trained = 0;
+    if (!has_own_files && !number_parse_integer(node_get_text(facts, "tokens", ""), &trained))
+        return false;
+    Range held_out = {trained, size - trained};
+    return trained >= 0 && trained <= size &&
+           (!trained || store_has_digest(store, (Range){0, trained}, node_get_text(facts, "sha256", ""))) &&
+           (!held_out.count || store_has_digest(store, held_out, node_get_text(facts, "validation_sha256", "")));
+}
+
+static void caches_compare(Inquiry *inquiry, const Node *facts, bool has_own_files)
+{
+    const char *version = node_get_text(facts, has_own_files ? "validation_version" : "version", "");
     Pool pool = {0};
     const Store *now = inquiry->corpus->store;
-    const char *folder = path_join(&pool, path_parent(&pool, inquiry->corpus->folder), version);
+    const char *folder = path_join(&pool, path_parent(&pool, inquiry->corpus->cache.folder), version);
     Store then;
     Error gone;
-    if (!strchr(version, '/') && store_open(&pool, path_join(&pool, folder, STORE_FILE), NULL, &then, &gone)) {
+    TableFile file = {path_join(&pool, folder, STORE_FILE)};
+    if (!strchr(version, '/') && store_open(&pool, file, now->gallery.vision, &then, &gone) &&
+        store_is_recorded(&then, facts, has_own_files)) {
         int64_t same = inquiry->same_ids = columns_compare(then.tokens, now->tokens, sizeof(int32_t));
         if (store_holds_conversations(&then) && store_holds_conversations(now))
             inquiry->same_flags = columns_compare(then.counted, now->counted, sizeof(bool));
@@ -173,7 +189,7 @@ Misreading misreading_find(Pool *pool, const Tokenizer *tokenizer, const Source 
         .ids_then = {-1, -1},
         .id_now = -1,
     };
-    caches_compare(&inquiry, node_get_text(facts, has_own_files ? "validation_version" : "version", ""));
+    caches_compare(&inquiry, facts, has_own_files);
     /* If the caches agree, another share is held out. */
     bool caches_agree =
         inquiry.same_ids >= 0 && inquiry.ids_then[1] == inquiry.id_now && !corpus->store->gallery.vision;

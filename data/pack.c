@@ -9,12 +9,15 @@
 bool pack_open(Pool *pool, const Shelf *shelf, Corpus *corpus, PackShape shape, PackRules rules, Error *error)
 {
     const char *encoder = shape.encoder_length ? pool_format(pool, "-%lld", (long long)shape.encoder_length) : "";
-    const char *path = pool_format(pool, "%s/rows-%lld-%lld-%lld%s%s%s.h5", corpus->folder, (long long)corpus->first,
-                                   (long long)corpus->count, (long long)shape.length, encoder,
-                                   rules.alone ? "-alone" : "", rules.truncates ? "-truncated" : "");
-    if (!shelf_provide(shelf, path, pack_make, &(PackTask){corpus, shape, rules}, error))
+    const char *name =
+        pool_format(pool, "rows-%lld-%lld-%lld%s%s%s.h5", (long long)corpus->first, (long long)corpus->count,
+                    (long long)shape.length, encoder, rules.alone ? "-alone" : "", rules.truncates ? "-truncated" : "");
+    TableOrder order = {
+        .cache = &corpus->cache, .name = name, .make = pack_make, .task = &(PackTask){corpus, shape, rules}};
+    TableFile file;
+    if (!shelf_provide(pool, shelf, order, &file, error))
         return false;
-    Table *table = table_open(pool, path);
+    Table *table = table_open(pool, file);
     Pack *pack = POOL_NEW(pool, Pack, 1);
     *pack = (Pack){.shape = shape, .store = corpus->store, .next = corpus->packs};
     pack_read(pack, table);

@@ -212,9 +212,9 @@ static void pack_transfer_counts(Pack *pack, Table *table)
     table_count(table, "ample_encoder_length", &pack->ample.encoder_length);
 }
 
-bool pack_make(const void *task, const char *path, Error *error)
+bool pack_make(const void *task, const TableFile *file, Error *error)
 {
-    if (!path)
+    if (!file)
         return true;
     const PackTask *asked = task;
     Pool pool = {0};
@@ -225,7 +225,7 @@ bool pack_make(const void *task, const char *path, Error *error)
         .lengths = POOL_NEW(&pool, int64_t, LENGTH_BINS),
         .encoder_lengths = POOL_NEW(&pool, int64_t, LENGTH_BINS),
     };
-    Table *table = table_create(&pool, path);
+    Table *table = table_create(&pool, *file);
     packer_attach_columns(&packer, table);
     column_append(packer.bounds, &(int64_t){0}, 1);
     Range all = packer.corpus->records;

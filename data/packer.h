@@ -9,8 +9,8 @@ typedef struct {
     PackRules rules;
 } PackTask;
 
-/* A FileMaker for a PackTask. */
-MUST_CHECK bool pack_make(const void *task, const char *path, Error *error);
+/* A TableMaker for a PackTask. */
+MUST_CHECK bool pack_make(const void *task, const TableFile *file, Error *error);
 
 /* Gives the pack the columns and the counts of such a table. */
 void pack_read(Pack *pack, Table *table);

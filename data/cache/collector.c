@@ -10,9 +10,9 @@ static void seen_free(void *seen)
     pool_free(&((Seen *)seen)->pool);
 }
 
-void collector_begin(Pool *pool, Collector *collector, const char *path, int64_t vocabulary)
+void collector_begin(Pool *pool, Collector *collector, TableFile file, int64_t vocabulary)
 {
-    collector->table = table_create(pool, path);
+    collector->table = table_create(pool, file);
     store_attach(pool, &collector->store, collector->table, vocabulary, collector->vision);
     pool_defer(pool, seen_free, &collector->seen);
     pool_defer(pool, seen_free, &collector->held_out);

@@ -30,7 +30,7 @@ typedef struct {
 } Collector;
 
 /* The first six members must be set. */
-void collector_begin(Pool *pool, Collector *collector, const char *path, int64_t vocabulary);
+void collector_begin(Pool *pool, Collector *collector, TableFile file, int64_t vocabulary);
 
 /* Has every record dropped that is also in `validation`, a store of deduplicated records. */
 MUST_CHECK bool collector_hold_out(Collector *collector, const Store *validation, Error *error);

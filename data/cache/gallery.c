@@ -47,21 +47,6 @@ bool gallery_open(Pool *pool, Gallery *gallery, Error *error)
     return true;
 }
 
-/* The images that lie before one of the store's tokens. */
-static bool images_before(const Gallery *gallery, int64_t token, int64_t *count, Error *error)
-{
-    *count = 0;
-    for (int64_t end = column_size(gallery->places); *count < end;) {
-        int64_t middle = (*count + end) / 2;
-        int64_t place = 0;
-        if (!column_read(gallery->places, (Range){middle, 1}, &place, error))
-            return false;
-        *count = place < token ? middle + 1 : *count;
-        end = place < token ? end : middle;
-    }
-    return true;
-}
-
 /* A classifier's tokens stand for its images in a fixed random order, so that the share that is held out comes from
  * every class however the files are sorted. */
 static int64_t example_at(const Gallery *gallery, int64_t token)
@@ -77,10 +62,9 @@ static bool pixels_read(const Gallery *gallery, int64_t image, uint8_t *pixels, 
 
 static bool label_read(const Gallery *gallery, int64_t image, int32_t *label, Error *error)
 {
-    if (!column_read(gallery->labels, (Range){image, 1}, label, error))
-        return false;
-    ASSERT(*label >= 0 && *label < gallery->label_list.count);
-    return true;
+    return column_read(gallery->labels, (Range){image, 1}, label, error) &&
+           (range_contains((Range){0, gallery->label_list.count}, *label) ||
+            FAIL_RUN(error, "a token cache has a label without a name; delete its folder to have it built again"));
 }
 
 bool gallery_hash(const Gallery *gallery, Range tokens, Sha256 *hash, Error *error)
@@ -94,8 +78,8 @@ bool gallery_hash(const Gallery *gallery, Range tokens, Sha256 *hash, Error *err
     uint8_t *pixels = POOL_NEW(&pool, uint8_t, vision_image_bytes(vision));
     int64_t first = 0;
     int64_t end = 0;
-    bool ok =
-        images_before(gallery, tokens.first, &first, error) && images_before(gallery, range_end(tokens), &end, error);
+    bool ok = column_count_below(gallery->places, tokens.first, &first, error) &&
+              column_count_below(gallery->places, range_end(tokens), &end, error);
     for (int64_t i = first; ok && i < end; i++) {
         int64_t image = vision_classifies(vision) ? example_at(gallery, i) : i;
         int32_t label = 0;
@@ -164,7 +148,7 @@ bool gallery_fill(const Gallery *gallery, const Range *members, int64_t count, B
         held = (Range){range_end(held), member->count};
         ok = (vision_classifies(gallery->vision)
                   ? example_find(gallery, member->first, &image, batch->targets + row, error)
-                  : images_before(gallery, member->first, &image, error)) &&
+                  : column_count_below(gallery->places, member->first, &image, error)) &&
              exhibits_read(&pool, gallery, ids, held, image, &exhibits, error);
     }
     batch_fill_exhibits(batch, row, exhibits);

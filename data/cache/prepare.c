@@ -105,7 +105,7 @@ static bool rank_visit(Crew *crew, int rank, Error *error)
 }
 
 /* Records that were read before a failure are still collected, so the first fault is reported in any layout. */
-static bool crew_lead(Pool *pool, Crew *crew, const char *path, Error *error)
+static bool crew_lead(Pool *pool, Crew *crew, TableFile file, Error *error)
 {
     const Preparation *preparation = crew->preparation;
     const Reading *reading = preparation->reading;
@@ -120,7 +120,7 @@ static bool crew_lead(Pool *pool, Crew *crew, const char *path, Error *error)
         .columns = preparation->is_validation ? NULL : &reading->columns,
     };
     crew->busy = POOL_NEW(pool, bool, size);
-    collector_begin(pool, &crew->collector, path, preparation->tokenizer->vocabulary);
+    collector_begin(pool, &crew->collector, file, preparation->tokenizer->vocabulary);
     crew->write_failed = preparation->held_out && !collector_hold_out(&crew->collector, preparation->held_out, error);
     for (bool any = true; any;) {
         any = false;
@@ -133,7 +133,7 @@ static bool crew_lead(Pool *pool, Crew *crew, const char *path, Error *error)
            collector_finish(&crew->collector, crew->read_failed ? &crew->read_error : NULL, error);
 }
 
-bool preparation_run(const Preparation *preparation, const char *path, Error *error)
+bool preparation_run(const Preparation *preparation, const TableFile *file, Error *error)
 {
     Pool pool = {0};
     const World *world = preparation->shelf->world;
@@ -144,7 +144,7 @@ bool preparation_run(const Preparation *preparation, const char *path, Error *er
     crew.encoder.files = preparation->files;
     if (world->rank != 0)
         crew_help(&crew);
-    bool ok = world->rank != 0 || crew_lead(&pool, &crew, path, error);
+    bool ok = world->rank != 0 || crew_lead(&pool, &crew, *file, error);
     free(crew.parcel.bytes);
     free(crew.encoded.bytes);
     pool_free(&pool);

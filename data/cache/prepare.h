@@ -23,5 +23,5 @@ typedef struct {
     Digest held_out_version;
 } Preparation;
 
-/* Collective, but only rank 0 can fail. */
-MUST_CHECK bool preparation_run(const Preparation *preparation, const char *path, Error *error);
+/* Collective, but only rank 0 has a file, and can fail. */
+MUST_CHECK bool preparation_run(const Preparation *preparation, const TableFile *file, Error *error);

@@ -27,9 +27,9 @@ void store_transfer_counts(Store *store, Table *table)
     table_count(table, "counted_tokens", &store->counted_tokens);
 }
 
-bool store_open(Pool *pool, const char *path, const Vision *vision, Store *store, Error *error)
+bool store_open(Pool *pool, TableFile file, const Vision *vision, Store *store, Error *error)
 {
-    Table *table = table_open(pool, path);
+    Table *table = table_open(pool, file);
     *store = (Store){0};
     /* Ids are read as 32 bits, however they are stored. */
     store_attach(pool, store, table, INT32_MAX, vision);

@@ -24,8 +24,8 @@ void store_attach(Pool *pool, Store *store, Table *table, int64_t vocabulary, co
 /* Writes them to a new table, or reads them from an old one. */
 void store_transfer_counts(Store *store, Table *table);
 
-/* Opens a store of any format, until the pool is freed. */
-MUST_CHECK bool store_open(Pool *pool, const char *path, const Vision *vision, Store *store, Error *error);
+/* Opens a store until the pool is freed. */
+MUST_CHECK bool store_open(Pool *pool, TableFile file, const Vision *vision, Store *store, Error *error);
 
 /* `store` may be NULL. */
 static inline bool store_holds_conversations(const Store *store)

@@ -1,45 +1,57 @@
 #include "data/cache/table.h"
 
 #include <errno.h>
-#include <hdf5.h>
+#include <openssl/evp.h>
 
+#include "core/json.h"
+#include "data/cache/lists.h"
 #include "data/tokenizers/buffer.h"
 
-enum { CHUNK_VALUES = 8 * KIB, PENDING_BYTES = 1 * MIB, CHUNK_BYTES = 64 * KIB, MOST_COLUMNS = 9 };
+enum { PENDING_BYTES = 1 * MIB, MOST_COLUMNS = 10, MOST_SUMMARY_BYTES = 1 * MIB, DIGEST_BYTES = 32 };
 
 struct Column {
     Table *table;
-    hid_t dataset, host_type;
-    int64_t width; /* of a value in memory */
-    int64_t stored;
+    const char *name;
+    const char *place; /* with which the digests of its blocks begin */
+    List values, digests;
+    int64_t stored; /* in a new table, whole blocks until it is finished */
     Buffer pending;
 };
 
 struct Table {
-    const char *path;
-    hid_t file;
+    Pool *pool;
+    TableFile file;
+    hid_t handle;
     bool is_new;
-    int64_t format_version;
+    json_t *summary; /* the counts, and the columns' sizes. As text it is the first column */
     Column columns[MOST_COLUMNS];
     int column_count;
     Error error;
 };
 
-static bool damage_report(const Table *table, Error *error)
+/* `part` names what does not match its digest, or is NULL. */
+static bool damage_report(const Table *table, const char *part, Error *error)
 {
-    return FAIL_RUN(error, "cannot read the token cache %s: %s; delete its folder to have it built again", table->path,
-                    errno && errno != ENOENT ? strerror(errno) : "it is damaged");
+    const char *cause = errno && errno != ENOENT ? strerror(errno) : "it is damaged";
+    if (table->file.is_temporary)
+        return FAIL_RUN(error, "cannot read a temporary token cache: %s; set TMPDIR to another folder", cause);
+    return FAIL_RUN(error, "cannot read the token cache %s: %s%s; delete its folder to have it built again",
+                    table->file.path, cause, part ? part : "");
 }
 
 static void table_expect(Table *table, bool ok)
 {
     if (ok || table->error.kind)
         return;
-    if (table->is_new)
-        error_set(&table->error, ERROR_FAILED, "cannot write %s: %s; data.cache can name another folder", table->path,
-                  errno ? strerror(errno) : "HDF5 failed");
+    const char *cause = errno ? strerror(errno) : "HDF5 failed";
+    if (!table->is_new)
+        damage_report(table, NULL, &table->error);
+    else if (table->file.is_temporary)
+        error_set(&table->error, ERROR_FAILED, "cannot write a temporary token cache: %s; set TMPDIR to another folder",
+                  cause);
     else
-        damage_report(table, &table->error);
+        error_set(&table->error, ERROR_FAILED, "cannot write %s: %s; data.cache can name another folder",
+                  table->file.path, cause);
 }
 
 /* Closing writes buffered values, so it can fail. */
@@ -47,138 +59,206 @@ static void table_close(void *object)
 {
     Table *table = object;
     for (Column *column = table->columns; column < table->columns + table->column_count; column++) {
-        table_expect(table, H5Dclose(column->dataset) >= 0);
+        table_expect(table, H5Dclose(column->values.dataset) >= 0);
+        table_expect(table, !table->file.identity || H5Dclose(column->digests.dataset) >= 0);
         free(column->pending.bytes);
     }
-    table_expect(table, table->file < 0 || H5Fclose(table->file) >= 0);
+    table_expect(table, table->handle < 0 || H5Fclose(table->handle) >= 0);
     table->column_count = 0;
-    table->file = H5I_INVALID_HID;
+    table->handle = H5I_INVALID_HID;
 }
 
-static Table *table_begin(Pool *pool, const char *path, bool is_new)
+static Column *column_attach(Table *table, const char *name, ColumnType type)
 {
-    /* HDF5's exit handler crashes on a file that it failed to close. */
-    H5dont_atexit();
-    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
-    hid_t access = H5Pcreate(H5P_FILE_ACCESS);
-    H5AC_cache_config_t index_cache = {.version = H5AC__CURR_CACHE_CONFIG_VERSION};
-    H5Pget_mdc_config(access, &index_cache);
-    index_cache.min_size = index_cache.initial_size = index_cache.max_size = TABLE_MEMORY / 8;
-    H5Pset_mdc_config(access, &index_cache);
-    H5Pset_cache(access, 0, 101, TABLE_MEMORY / 8, 0.75);
-    H5Pset_file_locking(access, false, true);
-    /* From this version on the index of chunks has checksums too. */
-    H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110);
-    hid_t creation = H5Pcreate(H5P_FILE_CREATE);
-    H5Pset_obj_track_times(creation, false);
+    ASSERT(table->column_count < MOST_COLUMNS);
+    Column *column = &table->columns[table->column_count++];
+    *column = (Column){table, name, .values = list_open(table->handle, name, type, table->is_new)};
+    int64_t size = list_size(column->values);
+    table_expect(table, size >= 0);
+    column->stored = max_i64(0, size);
+    if (table->file.identity) {
+        const char *digests = pool_format(table->pool, "%s_sha256", name);
+        column->place = pool_format(table->pool, "%s/%s", table->file.identity, name);
+        column->digests = list_open(table->handle, digests, COLUMN_FLAGS, table->is_new);
+        table_expect(table, list_size(column->digests) >= 0);
+    }
+    return column;
+}
 
+static json_t *summary_read(Table *table, const Column *column)
+{
+    Range all = {0, min_i64(column->stored, MOST_SUMMARY_BYTES)};
+    char *text = POOL_NEW(table->pool, char, all.count + 1);
+    json_t *summary =
+        !table->error.kind && column_read(column, all, text, &table->error) ? json_loads(text, 0, NULL) : NULL;
+    table_expect(table, json_is_object(summary));
+    return summary ? summary : json_object();
+}
+
+static Table *table_begin(Pool *pool, TableFile file, bool is_new)
+{
     Table *table = POOL_NEW(pool, Table, 1);
-    errno = 0;
-    *table = (Table){pool_format(pool, "%s", path),
-                     is_new ? H5Fcreate(path, H5F_ACC_TRUNC, creation, access) : H5Fopen(path, H5F_ACC_RDONLY, access),
-                     is_new};
-    table_expect(table, table->file >= 0);
-    H5Pclose(creation);
-    H5Pclose(access);
-    pool_defer(pool, table_close, table);
-    int64_t version = TABLE_FORMAT_VERSION;
-    table_count(table, "format_version", &version);
-    table->format_version = version;
+    *table = (Table){.pool = pool, .file = file, .handle = list_file_open(file, is_new), .is_new = is_new};
+    table->file.path = pool_format(pool, "%s", file.path);
+    table_expect(table, table->handle >= 0);
+    int64_t version = table_format_version(table);
+    table_expect(table, list_file_attribute(table->handle, "format_version", is_new, &version));
     if (version > TABLE_FORMAT_VERSION)
         error_set(&table->error, ERROR_INPUT,
                   "the token cache %s has format_version %lld, and this MINX reads up to %d; use a newer MINX, or name "
                   "another folder in data.cache",
-                  path, (long long)version, TABLE_FORMAT_VERSION);
+                  file.path, (long long)version, TABLE_FORMAT_VERSION);
+    table_expect(table, version == table_format_version(table));
+    pool_defer(pool, table_close, table);
+    if (file.identity) {
+        const Column *column = column_attach(table, "summary", COLUMN_FLAGS);
+        table->summary = json_own(pool, is_new ? json_object() : summary_read(table, column));
+    }
     return table;
 }
 
-Table *table_create(Pool *pool, const char *path)
+Table *table_create(Pool *pool, TableFile file)
 {
-    return table_begin(pool, path, true);
+    ASSERT(file.identity);
+    return table_begin(pool, file, true);
 }
 
-Table *table_open(Pool *pool, const char *path)
+Table *table_open(Pool *pool, TableFile file)
 {
-    return table_begin(pool, path, false);
+    return table_begin(pool, file, false);
 }
 
 int64_t table_format_version(const Table *table)
 {
-    return table->format_version;
+    return table->file.identity ? TABLE_FORMAT_VERSION : 1;
 }
 
 void table_count(Table *table, const char *name, int64_t *value)
 {
-    hid_t scalar = H5Screate(H5S_SCALAR);
-    hid_t attribute = table->is_new ? H5Acreate2(table->file, name, H5T_STD_I64LE, scalar, H5P_DEFAULT, H5P_DEFAULT)
-                                    : H5Aopen(table->file, name, H5P_DEFAULT);
-    hid_t space = H5Aget_space(attribute);
-    table_expect(table, H5Sget_simple_extent_npoints(space) == 1 &&
-                            (table->is_new ? H5Awrite(attribute, H5T_NATIVE_INT64, value)
-                                           : H5Aread(attribute, H5T_NATIVE_INT64, value)) >= 0);
-    H5Sclose(space);
-    H5Aclose(attribute);
-    H5Sclose(scalar);
+    if (!table->file.identity) {
+        table_expect(table, list_file_attribute(table->handle, name, false, value));
+    } else if (table->is_new) {
+        json_object_set_new(table->summary, name, json_integer(*value));
+    } else {
+        table_expect(table, json_is_integer(json_object_get(table->summary, name)));
+        *value = json_integer_value(json_object_get(table->summary, name));
+    }
 }
 
-static hid_t dataset_create(const Table *table, const char *name, hid_t type, hsize_t chunk)
+static void size_transfer(Column *column, int64_t *size)
 {
-    hid_t space = H5Screate_simple(1, (hsize_t[]){0}, (hsize_t[]){H5S_UNLIMITED});
-    hid_t creation = H5Pcreate(H5P_DATASET_CREATE);
-    H5Pset_chunk(creation, 1, &chunk);
-    H5Pset_fletcher32(creation);
-    H5Pset_obj_track_times(creation, false);
-    hid_t dataset = H5Dcreate2(table->file, name, type, space, H5P_DEFAULT, creation, H5P_DEFAULT);
-    H5Pclose(creation);
-    H5Sclose(space);
-    return dataset;
+    table_count(column->table, pool_format(column->table->pool, "%s_size", column->name), size);
 }
 
 Column *table_column(Table *table, const char *name, ColumnType type)
 {
-    const struct {
-        hid_t stored, host;
-    } types[] = {
-        [COLUMN_FLAGS] = {H5T_STD_U8LE, H5T_NATIVE_UINT8}, [COLUMN_SHORT_IDS] = {H5T_STD_U16LE, H5T_NATIVE_INT32},
-        [COLUMN_IDS] = {H5T_STD_I32LE, H5T_NATIVE_INT32},  [COLUMN_OFFSETS] = {H5T_STD_I64LE, H5T_NATIVE_INT64},
-        [COLUMN_BYTES] = {H5T_STD_U8LE, H5T_NATIVE_UINT8},
-    };
-    ASSERT(table->column_count < MOST_COLUMNS);
-    Column *column = &table->columns[table->column_count++];
-    hsize_t chunk = type == COLUMN_BYTES ? CHUNK_BYTES : CHUNK_VALUES;
-    hid_t dataset = table->is_new ? dataset_create(table, name, types[type].stored, chunk)
-                                  : H5Dopen2(table->file, name, H5P_DEFAULT);
-    hid_t space = H5Dget_space(dataset);
-    table_expect(table, H5Sget_simple_extent_ndims(space) == 1);
-    *column = (Column){table, dataset, types[type].host, (int64_t)H5Tget_size(types[type].host),
-                       max_i64(0, H5Sget_simple_extent_npoints(space))};
-    H5Sclose(space);
+    Column *column = column_attach(table, name, type);
+    int64_t size = column->stored;
+    if (table->summary && !table->is_new)
+        size_transfer(column, &size);
+    table_expect(table, size == column->stored);
     return column;
 }
 
-static bool values_transfer(const Column *column, Range range, void *values)
+static int64_t block_values(const Column *column)
 {
-    hsize_t first = (hsize_t)range.first;
-    hsize_t count = (hsize_t)range.count;
-    hid_t file_space = H5Dget_space(column->dataset);
-    hid_t host_space = H5Screate_simple(1, &count, NULL);
+    return TABLE_BLOCK_BYTES / column->values.width;
+}
+
+/* Where the digests of some blocks lie in their list. `range` counts values, and starts at a block. */
+static Range digests_range(const Column *column, Range range)
+{
+    int64_t size = block_values(column);
+    return (Range){range.first / size * DIGEST_BYTES, divide_up(range.count, size) * DIGEST_BYTES};
+}
+
+static uint8_t *digests_compute(Pool *pool, const Column *column, Range range, const char *values)
+{
+    uint8_t *digests = POOL_NEW(pool, uint8_t, digests_range(column, range).count);
+    EVP_MD_CTX *hash = EVP_MD_CTX_new();
+    int64_t bytes = range.count * column->values.width;
+    for (int64_t i = 0; i * TABLE_BLOCK_BYTES < bytes; i++) {
+        int64_t number = range.first / block_values(column) + i;
+        Range block = range_piece(bytes, i * TABLE_BLOCK_BYTES, TABLE_BLOCK_BYTES);
+        ASSERT(hash && EVP_DigestInit_ex(hash, i ? NULL : EVP_sha256(), NULL) &&
+               EVP_DigestUpdate(hash, column->place, strlen(column->place) + 1) &&
+               EVP_DigestUpdate(hash, &number, sizeof number) &&
+               EVP_DigestUpdate(hash, values + block.first, (size_t)block.count) &&
+               EVP_DigestFinal_ex(hash, digests + i * DIGEST_BYTES, NULL));
+    }
+    EVP_MD_CTX_free(hash);
+    return digests;
+}
+
+/* Reads and checks whole blocks. */
+static bool blocks_read(Pool *pool, const Column *column, Range range, char *values, Error *error)
+{
+    Range places = digests_range(column, range);
+    uint8_t *stored = POOL_NEW(pool, uint8_t, places.count);
+    if (!list_read(column->values, range, values) || !list_read(column->digests, places, stored))
+        return damage_report(column->table, NULL, error);
+    const uint8_t *found = digests_compute(pool, column, range, values);
+    for (int64_t at = 0; at < places.count; at += DIGEST_BYTES) {
+        if (memcmp(found + at, stored + at, DIGEST_BYTES) == 0)
+            continue;
+        long long first = range.first + at / DIGEST_BYTES * block_values(column);
+        const char *part = pool_format(pool, ", since '%s' has the wrong SHA-256 from value %lld", column->name, first);
+        errno = 0;
+        return damage_report(column->table, part, error);
+    }
+    return true;
+}
+
+bool column_read(const Column *column, Range range, void *values, Error *error)
+{
+    if (!range.count)
+        return true;
     errno = 0;
-    bool ok = H5Sselect_hyperslab(file_space, H5S_SELECT_SET, &first, NULL, &count, NULL) >= 0 &&
-              (column->table->is_new
-                   ? H5Dwrite(column->dataset, column->host_type, host_space, file_space, H5P_DEFAULT, values)
-                   : H5Dread(column->dataset, column->host_type, host_space, file_space, H5P_DEFAULT, values)) >= 0;
-    H5Sclose(host_space);
-    H5Sclose(file_space);
+    if (range.first < 0 || range.count < 0 || range_end(range) > column->stored)
+        return damage_report(column->table, NULL, error);
+    if (!column->place)
+        return list_read(column->values, range, values) || damage_report(column->table, NULL, error);
+    Pool pool = {0};
+    int64_t width = column->values.width;
+    int64_t skipped = range.first % block_values(column);
+    Range blocks =
+        range_piece(column->stored, range.first - skipped, round_up(skipped + range.count, block_values(column)));
+    char *whole = pool_take(&pool, blocks.count, (size_t)width);
+    bool ok = blocks_read(&pool, column, blocks, whole, error);
+    if (ok)
+        memcpy(values, whole + skipped * width, (size_t)(range.count * width));
+    pool_free(&pool);
     return ok;
 }
 
-static void column_flush(Column *column)
+bool column_count_below(const Column *column, int64_t limit, int64_t *count, Error *error)
 {
-    Range range = {column->stored, column->pending.size / column->width};
-    table_expect(column->table, H5Dset_extent(column->dataset, (hsize_t[]){(hsize_t)range_end(range)}) >= 0 &&
-                                    (!range.count || values_transfer(column, range, column->pending.bytes)));
-    column->stored += range.count;
-    column->pending.size = 0;
+    *count = 0;
+    for (int64_t end = column->stored; *count < end;) {
+        int64_t middle = (*count + end) / 2;
+        int64_t offset = 0;
+        if (!column_read(column, (Range){middle, 1}, &offset, error))
+            return false;
+        *count = offset < limit ? middle + 1 : *count;
+        end = offset < limit ? end : middle;
+    }
+    return true;
+}
+
+/* Writes the first `count` of the pending values. */
+static void column_flush(Column *column, int64_t count)
+{
+    Pool pool = {0};
+    Range range = {column->stored, count};
+    Buffer *pending = &column->pending;
+    const uint8_t *digests = digests_compute(&pool, column, range, pending->bytes);
+    table_expect(column->table, list_write(column->values, range, pending->bytes) &&
+                                    list_write(column->digests, digests_range(column, range), digests));
+    column->stored += count;
+    pending->size -= count * column->values.width;
+    if (pending->size)
+        memmove(pending->bytes, pending->bytes + count * column->values.width, (size_t)pending->size);
+    pool_free(&pool);
 }
 
 bool table_check(const Table *table, Error *error)
@@ -190,38 +270,38 @@ bool table_check(const Table *table, Error *error)
 
 bool table_finish(Table *table, Error *error)
 {
-    for (int i = 0; i < table->column_count; i++)
-        column_flush(&table->columns[i]);
+    Column *end = table->columns + table->column_count;
+    for (Column *column = table->columns + 1; column < end; column++)
+        size_transfer(column, &(int64_t){column_size(column)});
+    Text summary = text_of(json_format(table->pool, table->summary, JSON_COMPACT | JSON_SORT_KEYS));
+    column_append(table->columns, summary.bytes, summary.size);
+    for (Column *column = table->columns; column < end; column++)
+        column_flush(column, column_size(column) - column->stored);
     table_close(table);
     return table_check(table, error);
 }
 
 int64_t column_size(const Column *column)
 {
-    return column->stored + column->pending.size / column->width;
+    return column->stored + column->pending.size / column->values.width;
 }
 
 void column_append(Column *column, const void *values, int64_t count)
 {
-    buffer_append(&column->pending, (Text){(char *)values, count * column->width});
+    buffer_append(&column->pending, (Text){(char *)values, count * column->values.width});
     if (column->pending.size >= PENDING_BYTES)
-        column_flush(column);
+        column_flush(column, column->pending.size / TABLE_BLOCK_BYTES * block_values(column));
 }
 
 void column_truncate(Column *column, int64_t size)
 {
-    column->stored = min_i64(column->stored, size);
-    column->pending.size = (size - column->stored) * column->width;
-}
-
-bool column_read(const Column *column, Range range, void *values, Error *error)
-{
-    H5Eset_auto2(H5E_DEFAULT, NULL, NULL); /* each thread has its own setting */
-    return !range.count || values_transfer(column, range, values) || damage_report(column->table, error);
-}
-
-bool tables_allow_threads(void)
-{
-    hbool_t allowed = false;
-    return H5is_library_threadsafe(&allowed) >= 0 && allowed;
+    /* The block that is cut becomes pending again, since its digest will change. */
+    if (size < column->stored) {
+        Range kept = {size - size % block_values(column), size % block_values(column)};
+        column->pending.size = 0;
+        void *values = buffer_extend(&column->pending, TABLE_BLOCK_BYTES);
+        table_expect(column->table, column_read(column, kept, values, &(Error){0}));
+        column->stored = kept.first;
+    }
+    column->pending.size = (size - column->stored) * column->values.width;
 }

@@ -1,12 +1,14 @@
-/* An HDF5 file of growing lists of numbers, and a few named counts. Each chunk has a checksum. A table remembers its
- * first failure, so a writer need check only now and then. */
+/* An HDF5 file of growing lists of numbers, and a few named counts. Each block of a list has a SHA-256 that also covers
+ * its place and the table's identity, and is checked whenever the block is read. A table remembers its first failure,
+ * so a writer need check only now and then. docs/data.md has the format. */
 #pragma once
 
 #include "core/file.h"
 
 enum {
     TABLE_FORMAT_VERSION = 2,
-    TABLE_MEMORY = 2 * MIB, /* what an open table may hold in HDF5's caches */
+    TABLE_BLOCK_BYTES = 8 * KIB, /* of values as they lie in memory */
+    TABLE_MEMORY = 2 * MIB,      /* what an open table may hold in HDF5's caches */
 };
 
 typedef enum {
@@ -17,12 +19,18 @@ typedef enum {
     COLUMN_BYTES,     /* uint8_t, which are read in long runs */
 } ColumnType;
 
+typedef struct {
+    const char *path;
+    const char *identity; /* no table with other content has it. NULL asks for format 1, which has no digests */
+    bool is_temporary;    /* the path is that of a descriptor, and the file has no name */
+} TableFile;
+
 typedef struct Table Table;
 typedef struct Column Column;
 
 /* Both last as long as the pool. */
-Table *table_create(Pool *pool, const char *path);
-Table *table_open(Pool *pool, const char *path);
+Table *table_create(Pool *pool, TableFile file);
+Table *table_open(Pool *pool, TableFile file);
 
 int64_t table_format_version(const Table *table);
 
@@ -41,6 +49,9 @@ int64_t column_size(const Column *column);
 void column_append(Column *column, const void *values, int64_t count);
 void column_truncate(Column *column, int64_t size);
 MUST_CHECK bool column_read(const Column *column, Range range, void *values, Error *error);
+
+/* In a column of offsets that never fall. */
+MUST_CHECK bool column_count_below(const Column *column, int64_t limit, int64_t *count, Error *error);
 
 /* Whether one thread may read a column while another uses HDF5. */
 bool tables_allow_threads(void);

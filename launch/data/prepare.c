@@ -14,10 +14,10 @@ static json_t *store_describe(const Source *source, bool held_out)
     for (int fate = 0; fate < FATES; fate++)
         json_object_set_new(records, fate_names[fate], json_integer(store->fates[fate]));
     bool conversations = store_holds_conversations(store) && !vision_classifies(store->gallery.vision);
-    json_t *object =
-        json_pack("{s:s,s:o,s:s,s:o,s:I,s:o}", "version", corpus->version.hex, "cache", json_text(corpus->folder),
-                  "kind", corpus_kind(corpus), "records", records, "characters", (json_int_t)store->characters,
-                  "counted_tokens", conversations ? json_integer(store->counted_tokens) : json_null());
+    json_t *object = json_pack("{s:s,s:o,s:s,s:o,s:I,s:o}", "version", corpus->cache.version.hex, "cache",
+                               json_text(corpus->cache.folder), "kind", corpus_kind(corpus), "records", records,
+                               "characters", (json_int_t)store->characters, "counted_tokens",
+                               conversations ? json_integer(store->counted_tokens) : json_null());
     json_object_update_new(object, source_reading_write(source, held_out));
     return object;
 }
@@ -64,7 +64,7 @@ static void records_print(const Session *session, const char *label, const Corpu
         if (store->fates[fate])
             session_print(session, ", %s %s", fate_names[fate], number_as_count(store->fates[fate]).text);
     session_print(session, "\n");
-    line_print(session, "cache", corpus->folder);
+    line_print(session, "cache", corpus->cache.folder);
 }
 
 static void source_print(const Session *session, const Dataset *dataset, const Source *source)

@@ -1,8 +1,6 @@
 #include "launch/eval/source.h"
 
-#include <errno.h>
 #include <fnmatch.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "core/json.h"
@@ -64,24 +62,12 @@ static bool stage_choose(const Inference *inference, const EvalSettings *setting
     return inference_check_length(inference, "--length", stage->sequence_length, error);
 }
 
-static bool folder_make(Pool *pool, const char **folder, Error *error)
-{
-    char *path = path_of_temporary(pool);
-    *folder = mkdtemp(path);
-    return *folder || FAIL_RUN(error, "cannot create %s: %s; set TMPDIR to another folder", path, strerror(errno));
-}
-
-/* The cache is removed as soon as its files are open. */
 static bool cache_build(Inference *inference, const Curriculum *curriculum, Dataset *dataset, Error *error)
 {
     const Session *session = inference->session;
     World tokenizing = session_host_world(session);
-    bool ok = world_agree(session->world, folder_make(session->pool, &dataset->cache, error), error) &&
-              dataset_load(session->pool, session->log, &tokenizing, &inference->companions.tokenizer, curriculum,
+    bool ok = dataset_load(session->pool, session->log, &tokenizing, &inference->companions.tokenizer, curriculum,
                            dataset, error);
-    Error left;
-    if (dataset->cache && !folder_remove(dataset->cache, &left))
-        log_notice(session->log, "%s", left.message);
     if (!ok || attrition_check(session->log, dataset, curriculum, NULL, error))
         return ok;
     error_append(error, "; here --length is the sequence_length, and --set gives the other keys");

@@ -14,7 +14,7 @@ static const Corpus *corpus_of(const char *settings, const char *tokenizer)
 
 static const char *tokens_path(const Corpus *corpus)
 {
-    return path_join(test_pool(), corpus->folder, "tokens.h5");
+    return path_join(test_pool(), corpus->cache.folder, "tokens.h5");
 }
 
 /* HDF5 would serve a file that is open from its memory, so the copy gets a new name first. */
@@ -28,15 +28,15 @@ Test(cache, the_version_follows_content_tokenizer_and_settings_but_no_name)
     text_put("a.jsonl", "{\"text\": \"same\"}");
     text_put("elsewhere/b.ndjson", "{\"text\": \"same\"}");
     text_put("c.jsonl", "{\"text\": \"sane\"}");
-    const char *version = corpus_of("path: a.jsonl", NULL)->version.hex;
-    cr_expect_str_eq(corpus_of("path: elsewhere, format: jsonl, validation: 0.5, filters: {}", NULL)->version.hex,
+    const char *version = corpus_of("path: a.jsonl", NULL)->cache.version.hex;
+    cr_expect_str_eq(corpus_of("path: elsewhere, format: jsonl, validation: 0.5, filters: {}", NULL)->cache.version.hex,
                      version);
-    cr_expect_str_neq(corpus_of("path: a.jsonl", TOKENIZERS "gpt2")->version.hex, version);
+    cr_expect_str_neq(corpus_of("path: a.jsonl", TOKENIZERS "gpt2")->cache.version.hex, version);
     static const char *const others[] = {"path: c.jsonl", "path: a.jsonl, format: text",
                                          "path: a.jsonl, filters: {min_chars: 1}",
                                          "path: a.jsonl, filters: {exclude: x}", "path: [a.jsonl, a.jsonl]"};
     for (int i = 0; i < COUNT_OF(others); i++)
-        cr_expect_str_neq(corpus_of(others[i], NULL)->version.hex, version, "%s", others[i]);
+        cr_expect_str_neq(corpus_of(others[i], NULL)->cache.version.hex, version, "%s", others[i]);
 }
 
 Test(cache, a_warm_start_opens_no_source_until_it_changes)
@@ -93,7 +93,7 @@ Test(cache, damage_is_reported_and_never_trained_on)
     file_swap(path, "flipped.h5");
     int32_t id = 0;
     cr_expect_not(column_read(corpus_of("path: a.txt", NULL)->store->tokens, (Range){0, 1}, &id, test_error()));
-    EXPECT_CONTAINS(test_error()->message, "it is damaged; delete its folder");
+    EXPECT_CONTAINS(test_error()->message, "it is damaged, since 'tokens' has the wrong SHA-256 from value 0; delete");
     *test_error() = (Error){0};
     file_swap(path, "cut.h5");
     cr_expect_null(loaded_try((Request){one_source("path: a.txt")}));

@@ -8,13 +8,13 @@ static Corpus corpus_counting(int32_t first, int64_t tokens)
 {
     static int tables;
     const char *path = pool_format(test_pool(), "%d.h5", tables++);
-    Table *table = table_create(test_pool(), path);
+    Table *table = table_create(test_pool(), (TableFile){path, path});
     Column *column = table_column(table, "tokens", COLUMN_IDS);
     for (int32_t id = first; id < first + tokens; id++)
         column_append(column, &id, 1);
     ASSERT_OK(table_finish(table, test_error()));
     Store *store = POOL_NEW(test_pool(), Store, 1);
-    store->tokens = table_column(table_open(test_pool(), path), "tokens", COLUMN_IDS);
+    store->tokens = table_column(table_open(test_pool(), (TableFile){path, path}), "tokens", COLUMN_IDS);
     return (Corpus){store, .count = tokens};
 }
 

@@ -1,4 +1,6 @@
 /* Runs and token caches that the first release wrote, in tests/fixtures/released-1. */
+#include <hdf5.h>
+
 #include "data/cache/store.h"
 #include "tests/launch/audited.h"
 
@@ -52,6 +54,22 @@ Test(released, a_replay_names_each_way_in_which_a_run_misread_its_data)
                     "if its files are the same, the run's MINX gave them other ids or another loss mask");
 }
 
+/* Zeros pass format 1's Fletcher-32. */
+Test(released, a_cache_of_format_1_counts_only_if_it_has_the_runs_digests)
+{
+    Names folders;
+    ASSERT_OK(folder_list(test_pool(), "tokens", &folders, test_error()));
+    for (int i = 0; i < folders.count; i++) {
+        hid_t file =
+            H5Fopen(pool_format(test_pool(), "tokens/%s/tokens.h5", folders.items[i]), H5F_ACC_RDWR, H5P_DEFAULT);
+        hid_t tokens = H5Dopen2(file, "tokens", H5P_DEFAULT);
+        cr_assert(H5Dwrite(tokens, H5T_NATIVE_INT, H5S_ALL, H5S_ALL, H5P_DEFAULT, (int[KIB]){0}) >= 0 &&
+                  H5Dclose(tokens) >= 0 && H5Fclose(file) >= 0);
+    }
+    cr_expect(json_equal(json_at(audit_of(1, "replay misread --set data.cache=tokens"), "reasons"),
+                         json_at(audit_of(1, "replay misread"), "reasons")));
+}
+
 Test(released, such_a_run_stops_with_the_cause_and_goes_on_as_a_fork)
 {
     const char *before = folder_state("misread/checkpoints");
@@ -73,7 +91,8 @@ Test(released, a_token_cache_opens_whole)
     Names folders;
     ASSERT_OK(folder_list(test_pool(), "tokens", &folders, test_error()) && folders.count == COUNT_OF(stores));
     for (int i = 0; i < COUNT_OF(stores); i++)
-        ASSERT_OK(store_open(test_pool(), pool_format(test_pool(), "tokens/%s/tokens.h5", folders.items[i]), NULL,
+        ASSERT_OK(store_open(test_pool(),
+                             (TableFile){pool_format(test_pool(), "tokens/%s/tokens.h5", folders.items[i])}, NULL,
                              &stores[i], test_error()));
     const Store *documents = &stores[store_holds_conversations(&stores[0])];
     const Store *chats = &stores[!store_holds_conversations(&stores[0])];

@@ -7,7 +7,6 @@
 
 SHELL_SUITE(saving);
 
-#define ON_FAULTY_DISK "env LD_PRELOAD='" FAULTY_DISK "' ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 "
 /* Ranks that outlive a killed one get no second of grace. */
 #define MPIRUN "mpirun --mca odls_base_sigkill_timeout 0 "
 #define TRAIN "minx-train recipe.yaml --threads 1 --set curriculum.1.steps=40 --set 'checkpoint={every: 10, keep: 1}' "

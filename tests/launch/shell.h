@@ -7,6 +7,9 @@
 
 #define MODELS SOURCE_FOLDER "/tests/fixtures/models"
 
+/* Goes before the settings of tests/support/faulty_disk.c and a command. */
+#define ON_FAULTY_DISK "env LD_PRELOAD='" FAULTY_DISK "' ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 "
+
 /* Enters a folder with recipe.yaml, a small run of two stages (6 and 4 steps) into "run", and its text.txt. */
 void shell_enter(void);
 #define SHELL_SUITE(name) TestSuite(name, .init = shell_enter, .fini = suite_leave, .timeout = 600)

@@ -1,6 +1,7 @@
 /* Preloaded into a program, this makes faults happen at chosen calls and not at chosen times.
  *   DISK_HOLD=PATTERN  syncing such a file creates "held", and then waits until "released" exists
  *   DISK_FULL=PATTERN  syncing such a file fails for lack of space
+ *   DISK_LOCKS=KIND    with "none" flock fails for lack of locks; with "local" it succeeds, as if on another host
  *   DISK_KILL_AT=N     the process gets SIGKILL just before its Nth sync, renaming or removal
  *   DISK_KILL_RANK=R   under mpirun, only that rank does */
 #include <errno.h>
@@ -12,6 +13,8 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -55,6 +58,15 @@ int fsync(int fd)
         return (int)syscall(SYS_fsync, fd);
     errno = ENOSPC;
     return -1;
+}
+
+int flock(int fd, int operation)
+{
+    const char *kind = getenv("DISK_LOCKS");
+    if (!kind)
+        return (int)syscall(SYS_flock, fd, operation);
+    errno = ENOLCK;
+    return strcmp(kind, "local") == 0 ? 0 : -1;
 }
 
 int rename(const char *old, const char *new)

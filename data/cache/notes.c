@@ -1,0 +1,36 @@
+#include "data/cache/notes.h"
+
+#include "core/text.h"
+
+static Text note_text(Pool *pool, const char *path, Digest digest)
+{
+    const char *slash = strrchr(path_parent(pool, path), '/');
+    const char *place = pool_format(pool, "%s%s", slash ? slash : "", strrchr(path, '/'));
+    Text sealed = text_of(pool_format(pool, "%s %s", digest.hex, place + 1));
+    return text_of(pool_format(pool, "%s %s\n", digest.hex, sha256_of(sealed.bytes, sealed.size).hex));
+}
+
+bool digest_recall(const char *path, Digest *digest)
+{
+    Pool pool = {0};
+    Text text;
+    Digest noted = {0};
+    bool known = file_read(&pool, path, KIB, &text, &(Error){0}) && text.size >= (int64_t)sizeof noted;
+    if (known)
+        memcpy(noted.hex, text.bytes, sizeof noted - 1);
+    known = known && text_equal(text, note_text(&pool, path, noted));
+    if (known)
+        *digest = noted;
+    pool_free(&pool);
+    return known;
+}
+
+void digest_remember(const char *path, Audience audience, Digest digest)
+{
+    Pool pool = {0};
+    Error unwritable;
+    Text text = note_text(&pool, path, digest);
+    if (folder_create(path_parent(&pool, path), &unwritable) && file_replace(path, text.bytes, text.size, &unwritable))
+        audience_restrict(audience, path);
+    pool_free(&pool);
+}
