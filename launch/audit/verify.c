@@ -62,7 +62,7 @@ static bool container_inspect(const Session *session, const char *path, Error *e
 {
     Container *container = POOL_NEW(session->pool, Container, 1);
     bool passed = container_open(session->pool, path, container, error) &&
-                  container_verify(session->pool, session->log, container, VERIFY_AFRESH, error);
+                  container_verify(session->log, container, VERIFY_AFRESH, error);
     int64_t bytes = 0;
     for (int i = 0; passed && i < container->file_count; i++)
         bytes += container->files[i].bytes;

@@ -7,7 +7,6 @@
 #include "models/families/vit_config.h"
 #include "models/training/job_model.h"
 #include "models/weights/processors.h"
-#include "models/weights/run_folder.h"
 
 enum { MOST_BATCH_ROWS = 1 << 30, CLASSIFIER_PARAMETERS = 2 };
 
@@ -26,12 +25,11 @@ bool stage_fit_images(const Vision *vision, Stage *stage, Error *error)
            FAIL_NODE(stage->node, error, "has more than 2^30 rows of images in a batch; lower batch_size");
 }
 
-/* A checkpoint or a run is opened, for the folder of its files and their digests. */
+/* A container, a checkpoint or a run is opened, for the folder of its files and their digests. */
 static bool carrier_open(Pool *pool, Log *log, const Node *name, ModelSource *source, Error *error)
 {
     return source_locate(pool, log, name->folder, name->text, source, error) &&
-           (!run_holds_checkpoints(source->path) ||
-            source_open(pool, log, name->folder, name->text, NULL, source, error));
+           (!source_is_sealed(source) || source_open(pool, log, name->folder, name->text, NULL, source, error));
 }
 
 bool job_open_processor(Pool *pool, Log *log, Job *job, Error *error)

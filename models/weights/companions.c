@@ -43,8 +43,6 @@ static bool companions_read(Pool *pool, const ModelSource *source, const char *m
     TokenizerUse use = {model_type || !own_type ? model_type : own_type->text, manifest || source->container};
     const char *folder = source->folder[0] ? source->folder : ".";
     *companions = (Companions){.generation = json_own(pool, json_object())};
-    if (manifest && !manifest_verify_assets(&source->checkpoint, error))
-        return false;
     if (source_reads_bytes(source) && !bytes_adopt(pool, folder, use, companions, error))
         return false;
     if (!companions->has_tokenizer && tokenizer_lies_in(folder) &&
@@ -80,6 +78,8 @@ bool companions_of_tokenizer_for(Pool *pool, Log *log, TokenizerName wanted, Com
     }
     *pinned = source_pinned_name(pool, &source);
     use.is_settled = container_lies_in(source.folder);
+    if (container_lies_in(source.path) && !container_open(pool, source.path, &(Container){0}, error))
+        return false;
     if (!path_is_folder(source.path) || !run_holds_checkpoints(source.path))
         return tokenizer_adopt(pool, source.path, use, companions, error);
     return source_open(pool, log, wanted.base, wanted.name, NULL, &source, error) &&

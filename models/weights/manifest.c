@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "core/text.h"
+
 static const char *const common_keys[] = {
     "step",         "fingerprint",       "config", "recipe",   "curriculum_hash", "tokenizer",
     "started_from", "operator_versions", "layout", "hardware", "environment",     NULL,
@@ -12,6 +14,7 @@ static const char *const training_keys[] = {"forked_from", "parent", NULL};
 
 /* What a tokenizer, the settings for generation, an image processor or a container is looked for under. */
 static const char *const asset_names[] = {
+    "config.json",
     "tokenizer.json",
     "tokenizer.model",
     "spiece.model",
@@ -57,26 +60,29 @@ const char *manifest_tokenizer(const Node *manifest)
     return node_get_text(manifest, "tokenizer", NULL);
 }
 
-static bool asset_is_listed(const Checkpoint *checkpoint, const char *name)
+bool folder_check_unlisted(const char *folder, Names listed, const char *index, Error *error)
 {
-    for (int i = 0; i < checkpoint->asset_count; i++)
-        if (strcmp(checkpoint->assets[i].name, name) == 0)
-            return true;
-    return false;
+    Pool pool = {0};
+    bool ok = true;
+    for (int i = 0; ok && i < COUNT_OF(asset_names); i++) {
+        const char *path = path_join(&pool, folder, asset_names[i]);
+        ok = names_hold(listed, asset_names[i]) || path_is_absent(path) ||
+             FAIL_INPUT(error,
+                        "%s is not in the %s, and would change what the model does; move it away, and put it "
+                        "in an export from minx-convert",
+                        path, index);
+    }
+    pool_free(&pool);
+    return ok;
 }
 
 bool manifest_check_unlisted(const Checkpoint *checkpoint, Error *error)
 {
     Pool pool = {0};
-    bool ok = true;
-    for (int i = 0; ok && i < COUNT_OF(asset_names); i++) {
-        const char *path = path_join(&pool, checkpoint->folder, asset_names[i]);
-        ok = asset_is_listed(checkpoint, asset_names[i]) || path_is_absent(path) ||
-             FAIL_INPUT(error,
-                        "%s is not in the manifest, and would change what the model does; move it away, and put it "
-                        "in an export from minx-convert",
-                        path);
-    }
+    Names listed = {0};
+    for (int i = 0; i < checkpoint->asset_count; i++)
+        POOL_APPEND(&pool, listed.items, listed.count, checkpoint->assets[i].name);
+    bool ok = folder_check_unlisted(checkpoint->folder, listed, "manifest", error);
     pool_free(&pool);
     return ok;
 }

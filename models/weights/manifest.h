@@ -15,5 +15,8 @@ const char *manifest_tokenizer(const Node *manifest);
 /* Refuses a file that the manifest does not list, and that would be read with the model all the same. */
 MUST_CHECK bool manifest_check_unlisted(const Checkpoint *checkpoint, Error *error);
 
-/* That, and the digests of the assets that it lists. */
+/* The same for any folder whose `index`, as an error calls it, has these files' digests. */
+MUST_CHECK bool folder_check_unlisted(const char *folder, Names listed, const char *index, Error *error);
+
+/* manifest_check_unlisted, and the digests of the assets that it lists. */
 MUST_CHECK bool manifest_verify_assets(const Checkpoint *checkpoint, Error *error);

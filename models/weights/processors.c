@@ -2,9 +2,7 @@
 
 static bool settings_find(Pool *pool, const ModelSource *source, const Node **settings, Error *error)
 {
-    return !source || *settings ||
-           ((!source->checkpoint.manifest || manifest_verify_assets(&source->checkpoint, error)) &&
-            image_processor_find(pool, source->folder, settings, error));
+    return !source || *settings || image_processor_find(pool, source->folder, settings, error);
 }
 
 bool processor_adopt(Pool *pool, Log *log, const Model *model, const ModelSource *first, const ModelSource *second,

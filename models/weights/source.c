@@ -4,6 +4,7 @@
 
 #include "core/json.h"
 #include "data/tokenizer.h"
+#include "models/weights/checkpoint_stamp.h"
 #include "models/weights/hub/hub.h"
 #include "models/weights/run_folder.h"
 
@@ -48,8 +49,10 @@ static bool checkpoint_source_open(Pool *pool, ModelSource *source, Error *error
 {
     if (!run_find_checkpoint(pool, source->path, &source->folder, error) ||
         !manifest_open(pool, source->folder, &source->checkpoint, error) ||
-        !checkpoint_verify_manifest(&source->checkpoint, error))
+        !checkpoint_verify_manifest(&source->checkpoint, error) || !manifest_verify_assets(&source->checkpoint, error))
         return false;
+    source->stamp = POOL_NEW(pool, Digest, 1);
+    *source->stamp = checkpoint_stamp(&source->checkpoint);
     source->path = source->folder;
     source->config = node_get(source->checkpoint.manifest, "config");
     return source->config || FAIL_NODE(source->checkpoint.manifest, error, "needs the key 'config'");
@@ -96,6 +99,11 @@ static bool adapter_refuse(Pool *pool, const ModelSource *source, Error *error)
                       "), which is not supported; merge it into its model with PEFT's merge_and_unload%s%s",
                       source->revision ? source->name : source->folder,
                       base ? ", or for the model without it, name " : "", base ? base : "");
+}
+
+bool source_is_sealed(const ModelSource *source)
+{
+    return container_lies_in(source->path) || run_holds_checkpoints(source->path);
 }
 
 bool source_open(Pool *pool, Log *log, const char *base, const char *name, const char *config, ModelSource *source,

@@ -18,6 +18,7 @@ typedef struct {
     const char *path;     /* of its weights */
     const Node *config;
     Checkpoint checkpoint; /* without a manifest, unless it is one */
+    Digest *stamp;         /* of that checkpoint's files, from before they were verified */
     Container *container;  /* NULL unless it is one */
 
     /* Once the weights are open. */
@@ -37,6 +38,10 @@ MUST_CHECK bool config_load(Pool *pool, const char *path, Node **config, Error *
 /* The folder that `name` stands for, without its weights, or the file that it names. */
 MUST_CHECK bool source_locate(Pool *pool, Log *log, const char *base, const char *name, ModelSource *source,
                               Error *error);
+
+/* Whether what has been located is a container, a checkpoint or a run, whose files count only once source_open has
+ * checked them. */
+bool source_is_sealed(const ModelSource *source);
 
 /* Whether it is a checkpoint with the byte tokenizer. */
 bool source_reads_bytes(const ModelSource *source);
@@ -60,7 +65,7 @@ StoredType config_named_type(const Node *config, StoredType unnamed);
  * source's config names. */
 MUST_CHECK bool source_assume_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
 
-/* Collective. Checks the digests of a checkpoint or a container. */
+/* Collective. Checks the digests of a checkpoint or a container, or the checksums of matched files that have any. */
 MUST_CHECK bool source_verify(Pool *pool, Log *log, const World *world, const ModelSource *source, Error *error);
 
 /* What a checkpoint or a container says of the types that its tensors had in transformers' files; or NULL. */

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "core/json.h"
+#include "core/text.h"
 #include "models/families/families.h"
 #include "models/weights/holding.h"
 #include "models/weights/source.h"
@@ -106,7 +107,7 @@ bool source_match_weights(Pool *pool, Log *log, const Model *model, ModelSource 
 bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
 {
     return source_match_weights(pool, log, model, source, error) &&
-           (!source->container || container_verify(pool, log, source->container, VERIFY_UNLESS_RECORDED, error));
+           (!source->container || container_verify(log, source->container, VERIFY_UNLESS_RECORDED, error));
 }
 
 /* The hub's cache may have only some of the shards. */
@@ -134,15 +135,32 @@ bool source_assume_weights(Pool *pool, Log *log, const Model *model, ModelSource
            config_match(pool, source, &own, model, error);
 }
 
-/* The first rank of each host leaves a record, which spares the others the reading. */
+/* The ranks of a host share the work, since another host may have other copies. */
+static bool files_verify(const World *world, const ModelSource *source, Error *error)
+{
+    Pool pool = {0};
+    Names seen = {0};
+    bool ok = true;
+    for (int i = 0; ok && source->stored && i < source->schema.count; i++) {
+        if (names_hold(seen, source->stored[i]->path))
+            continue;
+        POOL_APPEND(&pool, seen.items, seen.count, source->stored[i]->path);
+        ok = stored_file_verify(source->stored[i], world->local_rank, (int)max_i64(1, world->local_size), error);
+    }
+    pool_free(&pool);
+    return world_agree(world, ok, error);
+}
+
+/* The first rank of each host leaves a record, which spares the others all but the regions that they read. */
 bool source_verify(Pool *pool, Log *log, const World *world, const ModelSource *source, Error *error)
 {
     if (!source->container)
-        return !source->checkpoint.manifest || checkpoint_verify(world, &source->checkpoint, error);
+        return source->checkpoint.manifest ? checkpoint_verify(world, &source->checkpoint, error)
+                                           : files_verify(world, source, error);
     for (int turn = 0; turn < 2; turn++)
         if (!world_agree(world,
                          (!turn && world->local_rank) ||
-                             container_verify(pool, log, source->container, VERIFY_UNLESS_RECORDED, error),
+                             container_verify(log, source->container, VERIFY_UNLESS_RECORDED, error),
                          error))
             return false;
     return true;

@@ -1,6 +1,7 @@
 /* Reads the values of a matched source, whatever its format. */
 #include "kernels/reference/reference.h"
 #include "models/nn/weights.h"
+#include "models/weights/checkpoint_stamp.h"
 #include "models/weights/holding.h"
 #include "models/weights/source.h"
 #include "models/weights/upstream.h"
@@ -8,7 +9,8 @@
 bool source_read(const ModelSource *source, Backend *backend, SliceList slices, Error *error)
 {
     if (source->checkpoint.manifest)
-        return checkpoint_read(backend, &source->checkpoint, slices, error);
+        return checkpoint_read(backend, &source->checkpoint, slices, error) &&
+               checkpoint_check_unchanged(&source->checkpoint, source->stamp, error);
     for (int i = 0; i < slices.count; i++)
         if (source->container ? !holding_read_slice(source->container, backend, &slices.items[i], error)
                               : !upstream_read(&source->schema, source->stored, backend, &slices.items[i], error))

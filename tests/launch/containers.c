@@ -58,7 +58,7 @@ Test(containers, it_is_verified_once_and_again_whenever_a_file_is_another)
 Test(containers, any_flipped_byte_is_refused_though_the_file_keeps_its_times)
 {
     container_make("llama");
-    const char *expected = shell_ok(GENERATE).out;
+    shell_ok(GENERATE);
     Names names;
     ASSERT_OK(folder_list(test_pool(), "c", &names, test_error()));
     for (int seed = 0; seed < 4 * names.count; seed++) {
@@ -70,12 +70,15 @@ Test(containers, any_flipped_byte_is_refused_though_the_file_keeps_its_times)
         text.bytes[at] = (char)(text.bytes[at] ^ 1 << draw_integer(&draw, 0, 7));
         bytes_put(path, text.bytes, text.size);
         Run run = shell_run("touch -r kept %s && " GENERATE, path);
-        /* The index also says things that no run depends on. */
-        bool harmless = strstr(path, "container.json") && run.status == 0 && strcmp(run.out, expected) == 0;
-        cr_expect(harmless || (run.status == 2 && !run.out[0] && strstr(run.err, " c")), "%s, byte %d: %s", path,
-                  (int)at, run.err);
+        cr_expect(run.status == 2 && !run.out[0] && strstr(run.err, " c"), "%s, byte %d: %s", path, (int)at, run.err);
         shell_ok("cat kept > %s", path);
     }
+}
+
+Test(containers, one_that_is_locked_runs)
+{
+    container_make("llama");
+    cr_expect_str_eq(shell_ok("minx-audit lock c >c.lock && " GENERATE " --locked c.lock").out, shell_ok(GENERATE).out);
 }
 
 Test(containers, damage_is_named)
@@ -92,7 +95,9 @@ Test(containers, damage_is_named)
         {"sed -i \"s,weights-00001,$PWD/c/weights-00001,\" c/container.json",
          "which is not a file in the container's own folder"},
         {"sed -i '0,/\"offset\": 0/s//\"offset\": 4096000/' c/container.json", "outside the container's files"},
-        {"sed -i 's/\"format_version\": 1/\"format_version\": 2/' c/container.json", "is in container format 2"},
+        {"sed -i 's/\"format_version\": 2/\"format_version\": 3/' c/container.json", "is in container format 3"},
+        {"sed -i 's/\"format_version\": 2/\"format_version\": 1/' c/container.json", "its self_sha256 is wrong"},
+        {"sed -i 's/\"self_sha256\": .*/\"self_sha256\": null/' c/container.json", "its self_sha256 is missing"},
     };
     container_make("llama");
     shell_ok(GENERATE " && cp -r c sound");

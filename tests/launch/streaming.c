@@ -168,6 +168,17 @@ Test(streaming, a_server_reads_the_weights_once_for_a_whole_batch)
     cr_expect(all > 6 * each && all < 16 * each, "%lld bytes, and %lld in a pass", (long long)all, (long long)each);
 }
 
+Test(streaming, a_server_goes_on_after_a_chmod_of_its_container)
+{
+    static const char request[] = "{'prompt': 'a', 'max_tokens': 3, 'temperature': 0, 'logprobs': 1}";
+    MODEL_MAKE("model", WIDE "model_type: llama, intermediate_size: 1300");
+    served_start(0, pool_format(test_pool(), "model --memory-budget %dMiB", floor_of("minx-serve model --port 0")));
+    json_t *expected = json_at(answer_of(TEXT_ROUTE, request), "choices");
+    shell_ok("chmod -R go-rwx model && touch model/*");
+    expect_same(json_at(answer_of(TEXT_ROUTE, request), "choices"), expected);
+    served_stop();
+}
+
 Test(streaming, only_the_experts_in_use_are_read)
 {
     MODEL_MAKE("model", WIDE "model_type: mixtral, intermediate_size: 96, num_local_experts: 24");
@@ -181,7 +192,7 @@ Test(streaming, only_the_experts_in_use_are_read)
 Test(streaming, a_file_that_changes_during_a_run_ends_it_after_sound_tokens)
 {
     static const char *const cases[][2] = {
-        {"printf x | dd of=model/weights-00001.bin bs=1 seek=9000000 conv=notrunc", "was changed or replaced"},
+        {"printf x | dd of=model/weights-00001.bin bs=1 seek=9000000 conv=notrunc", "was changed while it was in use"},
         {"truncate -s 9000000 model/weights-00001.bin", "was cut short"},
     };
     MODEL_MAKE("sound", WIDE "model_type: llama, intermediate_size: 1300");

@@ -9,9 +9,10 @@
 #include "parallel/checkpoint.h"
 
 #define CONTAINER_INDEX "container.json"
+#define CONTAINER_SEAL "self_sha256"
 
 enum {
-    CONTAINER_FORMAT_VERSION = 1,
+    CONTAINER_FORMAT_VERSION = 2,
     CONTAINER_ALIGNMENT = 4 * KIB, /* of tensors and regions, and of all that a direct read touches */
 };
 
@@ -39,7 +40,10 @@ typedef struct {
     struct stat identity;
 } ContainerFile;
 
+typedef struct Soundness Soundness;
+
 typedef struct {
+    Pool *pool;
     const char *folder;
     const Node *index;
     Digest digest; /* of the index */
@@ -47,6 +51,8 @@ typedef struct {
     ContainerTensor *tensors; /* sorted by name */
     int file_count, asset_count, tensor_count;
     bool verified;
+    const char *record;   /* the path of that verification's record, or NULL */
+    Soundness *soundness; /* see regions.h */
 } Container;
 
 /* By DType; NULL for one that a container cannot hold. */
@@ -64,9 +70,13 @@ static inline int64_t panel_bytes(Tensor shape)
 /* The bytes of its file that some stored rows take up, with the padding after the tensor's last. */
 Range container_span(const ContainerTensor *tensor, Range rows);
 
+/* The digest of an index as parsed, so of its content and not its layout. */
+Digest container_index_digest(const json_t *index);
+
 bool container_lies_in(const char *folder);
 
-/* Reads the index, and checks the small files beside it, such as the config and the tokenizer. */
+/* Reads and checks the index, and the small files beside it, such as the config and the tokenizer. The container
+ * lasts as long as the pool. */
 MUST_CHECK bool container_open(Pool *pool, const char *folder, Container *container, Error *error);
 
 /* NULL if there is none. */
@@ -77,8 +87,9 @@ typedef enum {
     VERIFY_AFRESH,
 } Verification;
 
-/* Opens the files of tensors for as long as the pool lasts, and checks every byte through those descriptors. */
-MUST_CHECK bool container_verify(Pool *pool, Log *log, Container *container, Verification verification, Error *error);
+/* Opens the files of tensors, and checks every byte through those descriptors. Under a record, each region is instead
+ * checked when it is first fetched. */
+MUST_CHECK bool container_verify(Log *log, Container *container, Verification verification, Error *error);
 
 /* The memory that a fetch of so many bytes of a tensor needs. */
 static inline int64_t container_buffer_bytes(int64_t bytes)
@@ -96,10 +107,10 @@ typedef struct {
     int64_t bytes_read;
 } ContainerFetch;
 
-/* From a verified container, on any thread. It fails if the file has changed since. */
+/* From a verified container, on any thread. It gives only bytes that match the index. */
 MUST_CHECK bool container_fetch(const Container *container, ContainerFetch *fetch, Error *error);
 
-/* Aligned bytes of a file, likewise. */
+/* Aligned bytes of a file, unchecked. */
 MUST_CHECK bool container_read(const ContainerFile *file, Range bytes, char *buffer, Error *error);
 
 /* Aligned host memory, which lasts as long as the pool. */

@@ -4,7 +4,8 @@
 
 #include "core/fields.h"
 #include "core/json.h"
-#include "models/weights/container/container.h"
+#include "models/weights/container/regions.h"
+#include "models/weights/manifest.h"
 
 static const char *const type_names[] = {"f32", "bf16", "f16", "int8", "fp8", NULL};
 static const DType type_values[] = {DTYPE_F32, DTYPE_BF16, DTYPE_F16, DTYPE_I8, DTYPE_FP8};
@@ -160,6 +161,8 @@ static bool tensors_read(Pool *pool, const Node *list, Container *container, Err
 
 static bool assets_verify(const Container *container, Error *error)
 {
+    Names listed = {0};
+    POOL_APPEND(container->pool, listed.items, listed.count, CONTAINER_INDEX);
     for (const ContainerFile *asset = container->assets; asset < container->assets + container->asset_count; asset++) {
         Digest digest = {0};
         struct stat status;
@@ -172,13 +175,15 @@ static bool assets_verify(const Container *container, Error *error)
                                 "%s does not have the SHA-256 that the container's index gives; restore it, or "
                                 "convert the model again",
                                 asset->path);
+        POOL_APPEND(container->pool, listed.items, listed.count, asset->name);
     }
-    return true;
+    return folder_check_unlisted(container->folder, listed, "container's index", error);
 }
 
 typedef struct {
     int64_t version;
     const Node *files, *assets, *tensors, *stored_types;
+    const char *seal;
 } Index;
 
 static const Field version_fields[] = {
@@ -192,17 +197,31 @@ static const Field index_fields[] = {
     {"assets", FIELD_NODE, offsetof(Index, assets), .required = true},
     {"tensors", FIELD_NODE, offsetof(Index, tensors), .required = true},
     {"stored_types", FIELD_NODE, offsetof(Index, stored_types), .required = true},
+    {CONTAINER_SEAL, FIELD_TEXT, offsetof(Index, seal)},
     {0},
 };
 
-/* The digest is of what was parsed, so the file cannot have changed between the two. */
-static Digest index_digest(const Node *root)
+Digest container_index_digest(const json_t *index)
 {
     Pool pool = {0};
-    const char *text = json_format(&pool, json_own(&pool, json_from_node(root)), JSON_COMPACT);
+    const char *text = json_format(&pool, index, JSON_COMPACT);
     Digest digest = sha256_of(text, (int64_t)strlen(text));
     pool_free(&pool);
     return digest;
+}
+
+/* The digest is of what was parsed, so the file cannot have changed between the two. Format 1 has no seal. */
+static bool seal_check(const char *path, const Index *index, Container *container, Error *error)
+{
+    Pool pool = {0};
+    json_t *content = json_own(&pool, json_from_node(container->index));
+    json_object_del(content, CONTAINER_SEAL);
+    container->digest = container_index_digest(content);
+    pool_free(&pool);
+    return (index->seal ? strcmp(index->seal, container->digest.hex) == 0 : index->version == 1) ||
+           FAIL_DAMAGED(error,
+                        "%s has changed since it was written: its " CONTAINER_SEAL " is %s; copy or convert it again",
+                        path, index->seal ? "wrong" : "missing");
 }
 
 bool container_open(Pool *pool, const char *folder, Container *container, Error *error)
@@ -217,9 +236,16 @@ bool container_open(Pool *pool, const char *folder, Container *container, Error 
                           (long long)index.version, CONTAINER_FORMAT_VERSION);
     if (!fields_read(root, index_fields, &index, error))
         return false;
-    *container = (Container){folder, root, index_digest(root), .file_count = index.files->count,
+    *container = (Container){.pool = pool,
+                             .folder = folder,
+                             .index = root,
+                             .file_count = index.files->count,
                              .asset_count = index.assets->count};
-    return files_read(pool, container, index.files, false, &container->files, error) &&
-           files_read(pool, container, index.assets, true, &container->assets, error) &&
-           tensors_read(pool, index.tensors, container, error) && assets_verify(container, error);
+    bool ok = files_read(pool, container, index.files, false, &container->files, error) &&
+              files_read(pool, container, index.assets, true, &container->assets, error) &&
+              tensors_read(pool, index.tensors, container, error) && seal_check(path, &index, container, error) &&
+              assets_verify(container, error);
+    if (ok)
+        regions_prepare(container);
+    return ok;
 }

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "models/weights/container/container.h"
+#include "models/weights/container/regions.h"
 
 /* Reading a panel's columns alone pays if it leaves out this much. */
 enum { LEAST_GAP_BYTES = 32 * KIB };
@@ -33,38 +33,19 @@ char *container_buffer(Pool *pool, int64_t bytes)
     return mapping->memory;
 }
 
-static bool times_equal(struct timespec a, struct timespec b)
-{
-    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
-}
-
-/* A write sets the times before its bytes can be read, so this comes after the read. */
-static bool file_check_unchanged(const ContainerFile *file, Error *error)
-{
-    struct stat now;
-    if (fstat(file->descriptor, &now) != 0)
-        return FAIL_RUN(error, "cannot read %s: %s", file->path, strerror(errno));
-    if (now.st_size < file->identity.st_size)
-        return FAIL_RUN(error, "%s was cut short while it was in use", file->path);
-    return (times_equal(now.st_mtim, file->identity.st_mtim) && times_equal(now.st_ctim, file->identity.st_ctim)) ||
-           FAIL_RUN(error, "%s was changed or replaced while it was in use", file->path);
-}
-
 bool container_read(const ContainerFile *file, Range bytes, char *buffer, Error *error)
 {
-    int64_t done = 0;
-    for (ssize_t count = 1; done < bytes.count && count; done += max_i64(0, count)) {
-        count = pread(file->descriptor, buffer + done, (size_t)(bytes.count - done), bytes.first + done);
-        if (count < 0 && errno != EINTR) {
-            int cause = errno;
-            return file_check_unchanged(file, error) &&
-                   FAIL_RUN(error, "cannot read %s: %s", file->path, strerror(cause));
+    for (int64_t done = 0; done < bytes.count;) {
+        ssize_t count = pread(file->descriptor, buffer + done, (size_t)(bytes.count - done), bytes.first + done);
+        if (count == 0 || (count < 0 && errno != EINTR)) {
+            const char *cause = count ? strerror(errno) : "it ends before its stated size";
+            return file_stamp(file, &(Stamp){0}, error) && FAIL_RUN(error, "cannot read %s: %s", file->path, cause);
         }
+        done += max_i64(0, count);
     }
     if (!file->is_direct)
         posix_fadvise(file->descriptor, bytes.first, bytes.count, POSIX_FADV_DONTNEED);
-    return file_check_unchanged(file, error) &&
-           (done == bytes.count || FAIL_RUN(error, "%s ends before its stated size", file->path));
+    return true;
 }
 
 /* `origin` is the place in the file of the buffer's start. */
@@ -76,16 +57,11 @@ static bool piece_read(const ContainerFile *file, Range bytes, int64_t origin, C
     return container_read(file, aligned, fetch->buffer + (first - origin), error);
 }
 
-bool container_fetch(const Container *container, ContainerFetch *fetch, Error *error)
+/* Fills the view, which shows the file's bytes `span`. */
+static bool view_read(const ContainerFile *file, Range span, ContainerFetch *fetch, Error *error)
 {
-    ASSERT(container->verified);
-    const ContainerFile *file = &container->files[fetch->tensor->file];
-    Tensor view = tensor_rows(container_shape(fetch->tensor), fetch->rows);
-    Range span = {container_span(fetch->tensor, fetch->rows).first, tensor_bytes(view)};
+    Tensor view = fetch->view;
     int64_t origin = span.first - span.first % CONTAINER_ALIGNMENT;
-    view.data = fetch->buffer + (span.first - origin);
-    fetch->view = view;
-
     int64_t column_bytes = PANEL_ROWS * dtype_size(view.dtype);
     if (!view.in_panels || (view.columns - fetch->columns.count) * column_bytes < LEAST_GAP_BYTES)
         return piece_read(file, span, origin, fetch, error);
@@ -98,4 +74,29 @@ bool container_fetch(const Container *container, ContainerFetch *fetch, Error *e
             return false;
     }
     return true;
+}
+
+bool container_fetch(const Container *container, ContainerFetch *fetch, Error *error)
+{
+    ASSERT(container->verified);
+    const ContainerTensor *tensor = fetch->tensor;
+    const ContainerFile *file = &container->files[tensor->file];
+    fetch->view = tensor_rows(container_shape(tensor), fetch->rows);
+    Range span = {container_span(tensor, fetch->rows).first, tensor_bytes(fetch->view)};
+    fetch->view.data = fetch->buffer + span.first % CONTAINER_ALIGNMENT;
+    int64_t first = fetch->rows.first / tensor->region_rows;
+    int64_t end = divide_up(range_end(fetch->rows), tensor->region_rows);
+
+    Stamp before = 0;
+    Stamp after = 0;
+    bool ok = file_stamp(file, &before, error);
+    if (ok && stamp_is_settled(container, file, before)) {
+        for (int64_t i = first; ok && i < end; i++)
+            ok = region_vouch(container, (Region){tensor, i}, before, error);
+        /* A write sets the times before its bytes can be read. */
+        ok = ok && view_read(file, span, fetch, error) && file_stamp(file, &after, error);
+    }
+    for (int64_t i = first; ok && after != before && i < end; i++)
+        ok = region_copy(container, (Region){tensor, i}, span, fetch->view.data, error);
+    return ok;
 }

@@ -1,17 +1,16 @@
 /* Checks every byte of a container, and keeps a record of that in the user's cache. A record names the index and the
- * identity of each open file. Any write moves a file's change time, which nobody can set back. */
+ * identity of each open file. It only spares a later start the wait, and vouches for no byte. */
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "core/number.h"
 #include "data/tokenizers/buffer.h"
-#include "models/weights/container/container.h"
+#include "models/weights/container/regions.h"
 
-/* Enough to keep a disk and the hashing busy, within any budget's headroom. */
-enum { THREADS = 4, PIECE_BYTES = 1 * MIB };
+/* Enough to keep a disk and the hashing busy. */
+enum { THREADS = 4 };
 
 static void file_close(void *file)
 {
@@ -54,42 +53,14 @@ static bool record_exists(Pool *pool, const char *path, const char *text)
     return path && file_read(pool, path, DOCUMENT_MOST_BYTES, &found, &(Error){0}) && strcmp(found.bytes, text) == 0;
 }
 
-/* A write in the same tick of the file system's clock as the last one would leave the times as they are. */
-static void tick_await(const ContainerFile *file)
+static bool region_verify(const Container *container, Region region, Error *error)
 {
-    struct timespec now, changed = file->identity.st_ctim;
-    clock_gettime(CLOCK_REALTIME, &now);
-    double tick = changed.tv_nsec ? 0.02 : 2.0;
-    double age = (double)(now.tv_sec - changed.tv_sec) + 1e-9 * (double)(now.tv_nsec - changed.tv_nsec);
-    if (age < tick)
-        usleep((useconds_t)(1e6 * tick));
-}
-
-typedef struct {
-    const ContainerTensor *tensor;
-    int index;
-} Region;
-
-static bool region_verify(const Container *container, Region region, char *buffer, int64_t *bytes, Error *error)
-{
-    const ContainerTensor *tensor = region.tensor;
-    const ContainerFile *file = &container->files[tensor->file];
-    Range rows = range_piece(container_shape(tensor).rows, region.index * tensor->region_rows, tensor->region_rows);
-    Range span = container_span(tensor, rows);
-    Sha256 hash = sha256_begin();
-    bool ok = true;
-    for (int64_t first = span.first; ok && first < range_end(span); first += PIECE_BYTES) {
-        Range piece = range_piece(range_end(span), first, PIECE_BYTES);
-        ok = container_read(file, piece, buffer, error);
-        sha256_add(&hash, buffer, piece.count);
-    }
-    *bytes = span.count;
-    Digest digest = sha256_end(&hash);
-    return ok && (strcmp(digest.hex, tensor->digests->children[region.index]->text) == 0 ||
-                  FAIL_DAMAGED(error,
-                               "%s is damaged: bytes %lld to %lld, of %s, do not have the SHA-256 that the container's "
-                               "index gives; copy or convert it again",
-                               file->path, (long long)span.first, (long long)range_end(span), tensor->name));
+    const ContainerFile *file = &container->files[region.tensor->file];
+    Stamp stamp = 0;
+    char nothing = 0;
+    return file_stamp(file, &stamp, error) &&
+           (stamp_is_settled(container, file, stamp) ? region_vouch(container, region, stamp, error)
+                                                     : region_copy(container, region, (Range){0}, &nothing, error));
 }
 
 static void progress_show(Log *log, int64_t done, int64_t total)
@@ -107,22 +78,19 @@ static bool regions_verify(Pool *pool, Log *log, const Container *container, Err
     for (int i = 0; i < container->tensor_count; i++)
         for (Region region = {&container->tensors[i]}; region.index < region.tensor->digests->count; region.index++)
             POOL_APPEND(pool, regions, count, region);
-    for (int i = 0; i < container->file_count; i++) {
-        tick_await(&container->files[i]);
+    for (int i = 0; i < container->file_count; i++)
         total += container->files[i].bytes;
-    }
-    char *buffers = container_buffer(pool, (int64_t)THREADS * PIECE_BYTES);
     _Atomic int64_t next = 0;
     _Atomic bool ok = true;
     log->progress_time = clock_seconds();
 #pragma omp parallel for num_threads(THREADS)
     for (int64_t thread = 0; thread < THREADS; thread++) {
-        for (int64_t at, bytes = 0; ok && regions && (at = next++) < count;) {
+        for (int64_t at; ok && regions && (at = next++) < count;) {
             Error own;
-            bool sound = region_verify(container, regions[at], buffers + thread * PIECE_BYTES, &bytes, &own);
+            bool sound = region_verify(container, regions[at], &own);
 #pragma omp critical(verification)
             if (ok && sound) {
-                progress_show(log, done += bytes, total);
+                progress_show(log, done += region_span(regions[at]).count, total);
             } else if (ok) {
                 ok = false;
                 *error = own;
@@ -142,14 +110,15 @@ static void record_keep(Pool *pool, Log *log, const char *path, const char *text
         log_notice(log, "the container will be verified again next time, since %s; set XDG_CACHE_HOME", error.message);
 }
 
-bool container_verify(Pool *pool, Log *log, Container *container, Verification verification, Error *error)
+bool container_verify(Log *log, Container *container, Verification verification, Error *error)
 {
     if (container->verified)
         return true;
     bool direct = true;
     for (int i = 0; i < container->file_count; i++) {
-        if (!file_open(pool, &container->files[i], error))
+        if (!file_open(container->pool, &container->files[i], error))
             return false;
+        file_settle(container, &container->files[i]);
         direct &= container->files[i].is_direct;
     }
     if (!direct)
@@ -159,13 +128,12 @@ bool container_verify(Pool *pool, Log *log, Container *container, Verification v
     Pool scratch = {0};
     const char *text = record_text(&scratch, container);
     const char *folder = path_of_cache(&scratch, "minx/verified");
-    const char *path = folder ? path_join(&scratch, folder, sha256_of(text, (int64_t)strlen(text)).hex) : NULL;
+    const char *path = container->record =
+        folder ? path_join(container->pool, folder, sha256_of(text, (int64_t)strlen(text)).hex) : NULL;
     bool recorded = verification == VERIFY_UNLESS_RECORDED && record_exists(&scratch, path, text);
     container->verified = recorded || regions_verify(&scratch, log, container, error);
     if (container->verified && !recorded)
         record_keep(&scratch, log, path, text);
-    else if (!container->verified && path)
-        unlink(path);
     pool_free(&scratch);
     return container->verified;
 }

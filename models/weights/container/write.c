@@ -122,7 +122,9 @@ bool container_write(const char *folder, const ContainerContent *content, Error 
     bool ok = folder_create(folder, error);
     for (int i = 0; ok && i < content->count; i++)
         ok = tensor_write(&writing, i, error);
-    ok = file_finish(&writing, ok ? error : &(Error){0}) && ok && assets_write(folder, content->assets, error) &&
+    ok = file_finish(&writing, ok ? error : &(Error){0}) && ok;
+    json_object_set_new(index, CONTAINER_SEAL, json_string(container_index_digest(index).hex));
+    ok = ok && assets_write(folder, content->assets, error) &&
          json_write(path_join(&pool, folder, CONTAINER_INDEX), index, error);
     pool_free(&pool);
     return ok;

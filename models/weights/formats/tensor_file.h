@@ -31,6 +31,7 @@ typedef struct StoredTensor {
     const struct StoredTensor *scales; /* of a matrix in FP8, one for each block. It reads as f32 */
     int64_t block[2];                  /* rows and columns */
     bool reads_scales;                 /* each element reads as its scale */
+    bool is_in_zip;
 } StoredTensor;
 
 typedef struct {
@@ -54,6 +55,10 @@ const char *tensor_folder_named(Pool *pool, const char *folder);
 
 /* The weights or their index in a folder of Hugging Face's layout, or NULL. */
 const char *tensor_folder_find(Pool *pool, const char *folder);
+
+/* Checks the file that a tensor lies in, if its format has checksums, as torch.save's zip archive has. `shares`
+ * callers, each with its own `share`, check all of it between them. */
+MUST_CHECK bool stored_file_verify(const StoredTensor *tensor, int share, int shares, Error *error);
 
 /* After names have changed. */
 void tensor_file_sort(TensorFile *file);

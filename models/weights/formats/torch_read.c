@@ -71,6 +71,7 @@ static bool archive_read(Archive *archive, Error *error)
 
 bool torch_zip_read(const Reading *reading, Error *error)
 {
+    int earlier = reading->list->count;
     zip_error_t problem;
     zip_error_init(&problem);
     Archive archive = {reading, zip_source_file_create(reading->path, 0, -1, &problem)};
@@ -78,11 +79,45 @@ bool torch_zip_read(const Reading *reading, Error *error)
     bool ok = archive.zip ? archive_read(&archive, error)
                           : FAIL_INPUT(error, "its zip archive is damaged or cut short (%s); download or copy it again",
                                        zip_error_strerror(&problem));
+    for (int i = earlier; i < reading->list->count; i++)
+        reading->list->tensors[i].is_in_zip = true;
     if (archive.zip)
         zip_discard(archive.zip);
     else
         zip_source_free(archive.source);
     zip_error_fini(&problem);
+    return ok;
+}
+
+/* libzip compares the CRC-32 at an entry's end. torch.save can be told to leave it 0. */
+static bool entry_is_sound(zip_t *zip, uint64_t index)
+{
+    char block[64 * KIB];
+    zip_stat_t status;
+    if (zip_stat_index(zip, index, 0, &status) == 0 && !status.crc)
+        return true;
+    zip_file_t *entry = zip_fopen_index(zip, index, 0);
+    int64_t count = entry ? 1 : -1;
+    while (count > 0)
+        count = zip_fread(entry, block, sizeof block);
+    if (entry)
+        zip_fclose(entry);
+    return count == 0;
+}
+
+bool stored_file_verify(const StoredTensor *tensor, int share, int shares, Error *error)
+{
+    if (!tensor->is_in_zip)
+        return true;
+    zip_t *zip = zip_open(tensor->path, ZIP_RDONLY, NULL);
+    if (!zip)
+        return FAIL_INPUT(error, "%s has changed since it was opened", tensor->path);
+    bool ok = true;
+    for (int64_t i = share; ok && i < zip_get_num_entries(zip, 0); i += shares)
+        ok = entry_is_sound(zip, (uint64_t)i) ||
+             FAIL_DAMAGED(error, "%s is damaged: '%s' in it does not have its CRC-32; download or copy the file again",
+                          tensor->path, zip_get_name(zip, (uint64_t)i, 0));
+    zip_discard(zip);
     return ok;
 }
 

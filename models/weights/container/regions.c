@@ -1,0 +1,152 @@
+#include "models/weights/container/regions.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "core/random.h"
+
+/* A piece for each reading thread is within any budget's headroom. */
+enum { PIECE_BYTES = 1 * MIB, REGION_LOCKS = 16 };
+
+/* The tick of the coarsest file system's clock. */
+#define SETTLING_SECONDS 2.0
+
+typedef struct {
+    Stamp opened, latest;
+    double latest_since;
+} FileHistory;
+
+struct Soundness {
+    pthread_mutex_t files_lock;
+    FileHistory *files;
+    pthread_mutex_t region_locks[REGION_LOCKS]; /* so that threads which need the same region check it once */
+    _Atomic Stamp *regions;                     /* under which each was last found sound */
+    int64_t *first_regions;                     /* of each tensor, in that list */
+};
+
+void regions_prepare(Container *container)
+{
+    Pool *pool = container->pool;
+    Soundness *soundness = container->soundness = POOL_NEW(pool, Soundness, 1);
+    pthread_mutex_init(&soundness->files_lock, NULL);
+    for (int i = 0; i < REGION_LOCKS; i++)
+        pthread_mutex_init(&soundness->region_locks[i], NULL);
+    soundness->files = POOL_NEW(pool, FileHistory, container->file_count);
+    soundness->first_regions = POOL_NEW(pool, int64_t, container->tensor_count);
+    int64_t count = 0;
+    for (int i = 0; i < container->tensor_count; count += container->tensors[i++].digests->count)
+        soundness->first_regions[i] = count;
+    soundness->regions = pool_take(pool, count, sizeof *soundness->regions);
+}
+
+static Stamp status_stamp(const struct stat *status)
+{
+    const int64_t facts[] = {(int64_t)status->st_ino, status->st_size,        status->st_mtim.tv_sec,
+                             status->st_mtim.tv_nsec, status->st_ctim.tv_sec, status->st_ctim.tv_nsec};
+    Stamp stamp = 0;
+    for (int i = 0; i < COUNT_OF(facts); i++)
+        stamp = random_bits(stamp, (uint64_t)facts[i]);
+    return stamp;
+}
+
+/* A write in the same tick of the file system's clock as the last one would leave the times as they are. */
+void file_settle(const Container *container, const ContainerFile *file)
+{
+    struct timespec now, changed = file->identity.st_ctim;
+    clock_gettime(CLOCK_REALTIME, &now);
+    double tick = changed.tv_nsec ? 0.02 : SETTLING_SECONDS;
+    double age = (double)(now.tv_sec - changed.tv_sec) + 1e-9 * (double)(now.tv_nsec - changed.tv_nsec);
+    if (age < tick)
+        usleep((useconds_t)(1e6 * tick));
+    container->soundness->files[file - container->files].opened = status_stamp(&file->identity);
+}
+
+bool file_stamp(const ContainerFile *file, Stamp *stamp, Error *error)
+{
+    struct stat now;
+    if (fstat(file->descriptor, &now) != 0)
+        return FAIL_RUN(error, "cannot read %s: %s", file->path, strerror(errno));
+    *stamp = status_stamp(&now);
+    return now.st_size >= file->bytes || FAIL_RUN(error, "%s was cut short while it was in use", file->path);
+}
+
+bool stamp_is_settled(const Container *container, const ContainerFile *file, Stamp stamp)
+{
+    Soundness *soundness = container->soundness;
+    FileHistory *history = &soundness->files[file - container->files];
+    if (stamp == history->opened)
+        return true;
+    pthread_mutex_lock(&soundness->files_lock);
+    if (stamp != history->latest) {
+        history->latest = stamp;
+        history->latest_since = clock_seconds();
+    }
+    bool is_settled = clock_seconds() - history->latest_since > SETTLING_SECONDS;
+    pthread_mutex_unlock(&soundness->files_lock);
+    return is_settled;
+}
+
+Range region_span(Region region)
+{
+    const ContainerTensor *tensor = region.tensor;
+    return container_span(
+        tensor, range_piece(container_shape(tensor).rows, region.index * tensor->region_rows, tensor->region_rows));
+}
+
+/* The record goes, so that the next start finds the damage before it does any work. */
+static bool damage_report(const Container *container, Region region, Error *error)
+{
+    const ContainerFile *file = &container->files[region.tensor->file];
+    Range span = region_span(region);
+    Stamp stamp = 0;
+    if (container->record)
+        unlink(container->record);
+    if (!file_stamp(file, &stamp, error))
+        return false;
+    bool has_changed = stamp != container->soundness->files[region.tensor->file].opened;
+    return FAIL_DAMAGED(error,
+                        "%s %s: bytes %lld to %lld, of %s, do not have the SHA-256 that the container's index gives; "
+                        "copy or convert it again",
+                        file->path, has_changed ? "was changed while it was in use" : "is damaged",
+                        (long long)span.first, (long long)range_end(span), region.tensor->name);
+}
+
+bool region_copy(const Container *container, Region region, Range wanted, char *buffer, Error *error)
+{
+    Pool pool = {0};
+    Range span = region_span(region);
+    char *passage = container_buffer(&pool, min_i64(PIECE_BYTES, span.count));
+    Sha256 hash = sha256_begin();
+    bool ok = true;
+    for (int64_t first = span.first; ok && first < range_end(span); first += PIECE_BYTES) {
+        Range piece = range_piece(range_end(span), first, PIECE_BYTES);
+        Range kept = range_intersect(piece, wanted);
+        ok = container_read(&container->files[region.tensor->file], piece, passage, error);
+        sha256_add(&hash, passage, piece.count);
+        if (kept.count)
+            memcpy(buffer + (kept.first - wanted.first), passage + (kept.first - first), (size_t)kept.count);
+    }
+    Digest digest = sha256_end(&hash);
+    pool_free(&pool);
+    return ok && (strcmp(digest.hex, region.tensor->digests->children[region.index]->text) == 0 ||
+                  damage_report(container, region, error));
+}
+
+bool region_vouch(const Container *container, Region region, Stamp stamp, Error *error)
+{
+    Soundness *soundness = container->soundness;
+    int64_t number = soundness->first_regions[region.tensor - container->tensors] + region.index;
+    if (soundness->regions[number] == stamp)
+        return true;
+    pthread_mutex_t *lock = &soundness->region_locks[number % REGION_LOCKS];
+    pthread_mutex_lock(lock);
+    char nothing = 0;
+    bool ok = soundness->regions[number] == stamp || region_copy(container, region, (Range){0}, &nothing, error);
+    if (ok)
+        soundness->regions[number] = stamp;
+    pthread_mutex_unlock(lock);
+    return ok;
+}

@@ -1,0 +1,36 @@
+/* Checks regions against the index, and remembers for which state of its file each was found sound. A change to a
+ * file's metadata alone, as by chmod or touch, therefore costs one more check of each region that is read, and no more.
+ */
+#pragma once
+
+#include "models/weights/container/container.h"
+
+/* A hash of a file's identity, size and times. Any write moves its change time, which nobody can set back. */
+typedef uint64_t Stamp;
+
+typedef struct {
+    const ContainerTensor *tensor;
+    int64_t index;
+} Region;
+
+/* For a container whose index has been read. */
+void regions_prepare(Container *container);
+
+/* Takes the state in which a file was opened as settled, after a wait if it has only just changed. */
+void file_settle(const Container *container, const ContainerFile *file);
+
+/* Fails if the file has been cut short. */
+MUST_CHECK bool file_stamp(const ContainerFile *file, Stamp *stamp, Error *error);
+
+/* Whether the file has had this stamp for so long that no write can be under way which would leave it so. */
+bool stamp_is_settled(const Container *container, const ContainerFile *file, Stamp stamp);
+
+/* The bytes of its file that it takes up. */
+Range region_span(Region region);
+
+/* Reads and checks it, unless that has been done while the file had this stamp, which must be settled. */
+MUST_CHECK bool region_vouch(const Container *container, Region region, Stamp stamp, Error *error);
+
+/* Reads and checks it, and copies what it has of the file's `wanted` bytes to their place in `buffer`. These are the
+ * very bytes that were checked, so it does not matter what happens to the file meanwhile. */
+MUST_CHECK bool region_copy(const Container *container, Region region, Range wanted, char *buffer, Error *error);
