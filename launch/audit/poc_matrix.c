@@ -9,6 +9,7 @@
 #include "launch/audit/poc_matrix/pair.h"
 #include "launch/audit/poc_matrix/scenarios.h"
 #include "launch/audit/poc_matrix/sheet.h"
+#include "launch/common/output_file.h"
 
 /* Of the completions that are asked for. */
 enum { PROBE_CONTEXT = 32 };
@@ -165,8 +166,12 @@ static bool matrix_fill(const Session *session, const void *untyped, Error *erro
     Stage stage;
     signal(SIGPIPE, SIG_IGN);
     ASSERT(curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK);
-    if (!settings_check(settings, error) || !stage_set(session, settings, &stage, error) ||
-        !folder_create(settings->output, error))
+    OutputFile json_file = {"--output", path_join(pool, settings->output, "matrix.json"), OUTPUT_MATRIX_JSON};
+    OutputFile sheet_file = {"--output", path_join(pool, settings->output, "matrix.md"), OUTPUT_MATRIX_SHEET};
+    if (!settings_check(settings, error) ||
+        (path_is_folder(settings->output) &&
+         !(output_file_check(json_file, error) && output_file_check(sheet_file, error))) ||
+        !stage_set(session, settings, &stage, error) || !folder_create(settings->output, error))
         return false;
     json_t *rows = json_array();
     for (int i = 0; i < SCENARIO_COUNT; i++) {
@@ -188,9 +193,8 @@ static bool matrix_fill(const Session *session, const void *untyped, Error *erro
         session_print_json(session, json_incref(matrix));
     else
         session_print_lines(session, sheet);
-    return file_add(pool, path_join(pool, settings->output, "matrix.json"), (Text){json, (int64_t)strlen(json)},
-                    error) &&
-           file_add(pool, path_join(pool, settings->output, "matrix.md"), sheet, error) &&
+    return file_add(pool, json_file.path, (Text){json, (int64_t)strlen(json)}, error) &&
+           file_add(pool, sheet_file.path, sheet, error) &&
            (!failed || FAIL_RUN(error, "%lld of %d cells failed", (long long)failed, 2 * SCENARIO_COUNT));
 }
 

@@ -3,6 +3,7 @@
 #include "core/json.h"
 #include "launch/audit/output.h"
 #include "launch/audit/report/page.h"
+#include "launch/common/output_file.h"
 
 typedef struct {
     const char *run, *output;
@@ -19,22 +20,18 @@ static json_t *report_json(const Settings *settings, const Curves *curves, Text 
                      settings->output ? NULL : page.bytes);
 }
 
-static bool output_check(Pool *pool, const char *path, Error *error)
-{
-    const char *folder = path_parent(pool, path);
-    if (!path[0] || (path_exists(path) && !file_check_plain(path, error)))
-        return FAIL_INPUT(error, "--output '%s' cannot be a file; give a name such as report.html", path);
-    return !folder[0] || path_is_folder(folder) || FAIL_INPUT(error, "--output %s: %s is not a folder", path, folder);
-}
-
 static bool report_alone(const Session *session, const void *untyped, Error *error)
 {
     const Settings *settings = untyped;
     Pool *pool = session->pool;
     Dossier dossier;
     Lines *lines = POOL_NEW(pool, Lines, 1);
-    if ((settings->output && !output_check(pool, settings->output, error)) ||
-        !dossier_open_run(pool, settings->run, &dossier, error) || !lines_open(pool, dossier.metrics, lines, error))
+    if (!dossier_open_run(pool, settings->run, &dossier, error) ||
+        !output_file_check(
+            (OutputFile){
+                .option = "--output", .path = settings->output, .kind = OUTPUT_REPORT, .input = dossier.metrics},
+            error) ||
+        !lines_open(pool, dossier.metrics, lines, error))
         return false;
     const Curves *curves = curves_read(pool, lines);
     Text page = page_compose(pool, &dossier, curves);

@@ -7,6 +7,7 @@
 #include "core/json.h"
 #include "launch/audit/output.h"
 #include "launch/audit/roofline/timing.h"
+#include "launch/common/output_file.h"
 #include "models/training/planner/hardware.h"
 #include "models/training/provenance.h"
 
@@ -51,8 +52,9 @@ static bool roofline_open(Roofline *roofline, Error *error)
     roofline->peak_bytes = hardware.memory_bandwidth;
     if (roofline->peak_flops == 0.0)
         return FAIL_INPUT(error, "the profile %s has no rate for fast numerics; give a GPU's", chosen);
-    return !settings->events ||
-           journal_open(session->pool, session->log, settings->events, session->world->rank, &roofline->journal, error);
+    return !settings->events || (output_file_check((OutputFile){"--events", settings->events, OUTPUT_EVENTS}, error) &&
+                                 journal_open(session->pool, session->log, settings->events, session->world->rank,
+                                              &roofline->journal, error));
 }
 
 static void heading_print(const Roofline *roofline)

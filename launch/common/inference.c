@@ -3,6 +3,7 @@
 #include "core/json.h"
 #include "launch/common/opening.h"
 #include "launch/common/outlook.h"
+#include "launch/common/output_file.h"
 #include "models/training/snapshot.h"
 #include "parallel/links.h"
 
@@ -48,8 +49,10 @@ static bool model_place(const InferenceSettings *settings, bool needs_tokenizer,
             error, "%s classifies images, and neither reads nor writes text; use it with minx-generate --image FILE",
             inference->name);
     if (needs_tokenizer && !inference->companions.has_tokenizer)
-        return FAIL_INPUT(error, "%s holds no tokenizer; put the model's tokenizer.json there, or give token ids",
-                          inference->source.folder);
+        return FAIL_INPUT(error, "%s holds no tokenizer; put the model's tokenizer.json %s, or give token ids",
+                          inference->source.folder,
+                          source_is_sealed(&inference->source) ? "beside the original and convert that again"
+                                                               : "there");
     const Companions *companions = &inference->companions;
     if (needs_tokenizer && companions->vision &&
         !image_chat_open(pool, companions->vision, &companions->tokenizer, &inference->image_chat, error))
@@ -87,7 +90,8 @@ static bool settings_settle(Inference *inference, Error *error)
     if (!settings->events)
         return true;
     inference->journal = POOL_NEW(session->pool, Journal, 1);
-    if (!journal_open(session->pool, session->log, settings->events, session->world->rank, inference->journal, error))
+    if (!output_file_check((OutputFile){"--events", settings->events, OUTPUT_EVENTS}, error) ||
+        !journal_open(session->pool, session->log, settings->events, session->world->rank, inference->journal, error))
         return false;
     journal_note(inference->journal, "start", json_pack("{s:o}", "model", json_text(settings->model)));
     return true;

@@ -1,9 +1,11 @@
 #include "launch/convert/convert.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
+#include "core/audience.h"
+#include "core/drafts.h"
 #include "core/json.h"
 #include "core/number.h"
 #include "launch/common/opening.h"
@@ -97,25 +99,54 @@ static bool folder_fill(Pool *pool, const char *from, const char *to, const char
     return ok && file_rename(path_join(pool, from, last), path_join(pool, to, last), error);
 }
 
-/* Under a name of its own, so that neither a failure nor another conversion can leave half of a model. */
+/* Those who can read the source's folder, or its one file, and all its weights. */
+static Audience source_audience(Pool *pool, const ModelSource *source, const char *out)
+{
+    Names paths = {0};
+    POOL_APPEND(pool, paths.items, paths.count, source->path);
+    for (int i = 0; source->stored && i < source->schema.count; i++)
+        POOL_APPEND(pool, paths.items, paths.count, source->stored[i]->path);
+    for (int i = 0; source->container && i < source->container->file_count; i++)
+        POOL_APPEND(pool, paths.items, paths.count, source->container->files[i].path);
+    for (int i = 0; i < source->checkpoint.file_count; i++)
+        POOL_APPEND(pool, paths.items, paths.count, path_join(pool, source->folder, source->checkpoint.files[i].name));
+    /* A home folder that keeps others out of the hub's cache says nothing about a model in it. */
+    return audience_of(paths, source->revision ? source->folder : out);
+}
+
+static bool output_publish(Conversion *conversion, const char *path, const char *out, Error *error)
+{
+    Pool *pool = conversion->pool;
+    Audience audience = source_audience(pool, &conversion->source, out);
+    audience_restrict_folder(audience, path);
+    if (audience.kind != AUDIENCE_ALL)
+        log_notice(conversion->log, "like its source, %s is for %s only; chmod can share it", conversion->settings->out,
+                   audience.kind == AUDIENCE_GROUP ? "you and a group" : "you");
+    const char *last = conversion->target == TO_CHECKPOINT ? CHECKPOINT_MANIFEST : CONFIG_FILE;
+    bool is_free = output_is_free(pool, out);
+    bool ok = !is_free || (path_is_folder(out)    ? folder_fill(pool, path, out, last, error)
+                           : path_is_folder(path) ? file_rename(path, out, error)
+                                                  : draft_publish(path, out, &is_free, error));
+    return ok && (is_free || FAIL_RUN(error, "%s has been written meanwhile, and is left as it is", out));
+}
+
+/* In a private folder of its own, so that neither a failure nor another conversion can leave half of a model. */
 static bool output_write(Conversion *conversion, const char *out, Error *error)
 {
     Pool *pool = conversion->pool;
-    bool fills = path_is_folder(out);
     Target target = conversion->target;
-    char *partial = pool_format(pool, "%s%s.partial-XXXXXX", out, fills ? "/" : "");
+    const char *stem = path_is_folder(out) ? path_join(pool, out, ".model") : out;
+    const char *partial = draft_name(pool, stem);
     if (!folder_create(path_parent(pool, partial), error))
         return false;
-    if (!mkdtemp(partial))
+    drafts_sweep(stem, false);
+    if (mkdir(partial, 0700) != 0)
         return FAIL_RUN(error, "cannot create %s: %s", partial, strerror(errno));
     const char *path = path_join(pool, partial, "model");
-    bool ok =
-        (target == TO_CHECKPOINT  ? checkpoint_write(conversion, path, error)
-         : target == TO_CONTAINER ? container_convert(conversion, path, error)
-                                  : export_write(conversion, path, ending_target(out) >= 0, error)) &&
-        (output_is_free(pool, out) || FAIL_RUN(error, "%s has been written meanwhile, and is left as it is", out)) &&
-        (fills ? folder_fill(pool, path, out, target == TO_CHECKPOINT ? CHECKPOINT_MANIFEST : CONFIG_FILE, error)
-               : file_rename(path, out, error));
+    bool ok = (target == TO_CHECKPOINT  ? checkpoint_write(conversion, path, error)
+               : target == TO_CONTAINER ? container_convert(conversion, path, error)
+                                        : export_write(conversion, path, ending_target(out) >= 0, error)) &&
+              output_publish(conversion, path, out, error);
     Error second;
     if (!folder_remove(partial, &second))
         log_notice(conversion->log, "%s", second.message);

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/drafts.h"
 #include "core/json.h"
 #include "launch/eval/probe.h"
 #include "models/training/provenance.h"
@@ -42,7 +43,8 @@ static bool rows_produce(void *context, int index, Range rows, float *values, Er
 
 static bool logits_save(Probe *probe, const char *path, Error *error)
 {
-    const char *beside = pool_format(probe->inference.session->pool, "%s.partial-%d", path, getpid());
+    const char *beside = draft_name(probe->inference.session->pool, path);
+    drafts_sweep(path, false);
     bool ok =
         tensor_file_write(beside, FORMAT_SAFETENSORS, &(TensorStream){&probe->shape, 1, rows_produce, probe}, error) &&
         file_rename(beside, path, error);

@@ -1,5 +1,7 @@
 #include "launch/eval/eval.h"
 
+#include "launch/common/output_file.h"
+
 #define AT(member) offsetof(EvalSettings, member)
 
 static const Field options[] = {
@@ -20,6 +22,14 @@ static const Field options[] = {
     {0},
 };
 
+static bool outputs_check(const EvalSettings *settings, Error *error)
+{
+    const char *events = settings->inference.events;
+    OutputFile logits = {.option = "--save", .path = settings->save, .kind = OUTPUT_LOGITS, .input = settings->inputs};
+    OutputFile journal = {.option = "--events", .path = events, .kind = OUTPUT_EVENTS, .input = settings->text};
+    return output_file_check(logits, error) && output_file_check(journal, error);
+}
+
 static bool evaluate(const Session *session, const void *untyped, Error *error)
 {
     const EvalSettings *settings = untyped;
@@ -27,7 +37,8 @@ static bool evaluate(const Session *session, const void *untyped, Error *error)
         return FAIL_INPUT(error, "give either --text or --inputs");
     if (settings->text ? settings->save != NULL : settings->length > 0 || settings->overrides.count > 0)
         return FAIL_INPUT(error, "--save goes with --inputs, and --length and --set with --text");
-    return (settings->text ? text_evaluate : inputs_evaluate)(session, settings, error);
+    return world_agree(session->world, session->world->rank != 0 || outputs_check(settings, error), error) &&
+           (settings->text ? text_evaluate : inputs_evaluate)(session, settings, error);
 }
 
 int main(int argc, char **argv)

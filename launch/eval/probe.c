@@ -85,16 +85,6 @@ static bool examples_begin(Probe *probe, const TensorFile *file, Error *error)
     return count || FAIL_INPUT(error, "%s lacks the tensor pixel_values", file->path);
 }
 
-/* Earlier logits may be replaced, but not the inputs or any weights. */
-static bool save_check(Pool *pool, const char *path, Error *error)
-{
-    TensorFile old;
-    if (path_is_folder(path) || !path_is_folder(path_parent(pool, path_absolute(pool, path))))
-        return FAIL_INPUT(error, "--save must name a file in a folder that exists, not %s", path);
-    return !tensor_file_open(pool, path, &old, &(Error){0}) || (old.count == 1 && tensor_file_find(&old, "logits")) ||
-           FAIL_INPUT(error, "--save would replace %s, which holds more than logits; choose another name", path);
-}
-
 bool probe_read(Probe *probe, Error *error)
 {
     const Model *model = &probe->inference.model;
@@ -125,5 +115,5 @@ bool probe_read(Probe *probe, Error *error)
                           : probe->prompts.count           ? "decoder_input_ids by the vocabulary"
                                                            : "input_ids by the vocabulary",
                           (long long)probe->inference.model.vocabulary);
-    return !settings->save || save_check(probe->inference.session->pool, settings->save, error);
+    return true;
 }

@@ -296,8 +296,8 @@ Test(models, an_existing_output_is_never_damaged)
               strcmp(listing_of("out"), "notes") == 0);
     shell_ok("minx-convert \"$MODELS/llama\" empty/ --to hf");
     const char *save = "minx-eval empty --inputs \"$MODELS/llama/expected.safetensors\" --save %s";
-    expect_exit(shell_run(save, "empty/model.safetensors"), 2, "holds more than logits");
-    expect_exit(shell_run(save, "no/logits"), 2, "a file in a folder that exists");
+    expect_exit(shell_run(save, "empty/model.safetensors"), 2, "holds something other than logits");
+    expect_exit(shell_run(save, "no/logits"), 2, "no is not a folder");
     for (int i = 0; i < 2; i++)
         shell_ok(save, "logits");
     expect_logits("empty", "llama");
