@@ -79,16 +79,34 @@ static bool class_fits(TokenizerClass class, const json_t *definition)
     return !definition || (is_bpe && !in_bytes);
 }
 
-static TokenizerClass class_choose(const Sources *sources, const Settings *settings, const json_t *definition)
+/* The one that AutoTokenizer takes for the folder that the files lie in. */
+static TokenizerClass class_of_folder(const Sources *sources, const json_t *config)
 {
-    const json_t *config = settings->config;
     TokenizerClass class = class_find(string_text(member_get(config, CLASS_KEY)).bytes);
     if (!class && sources->class_beside)
         class = class_find(sources->class_beside);
     FamilyClass beside = family_find(sources->type_beside);
+    return !class || (beside.imposed && !member_get(config, "auto_map")) ? beside.class : class;
+}
+
+TokenizerClass class_of_merges(Reader *reader, Sources *sources, const Settings *settings)
+{
+    TokenizerClass class = class_of_folder(sources, settings->config);
+    class = class ? class : CLASS_GPT2;
+    if (class != CLASS_GPT2 && class != CLASS_QWEN2)
+        reader_fail(reader, FILE_VOCABULARY
+                    " and " FILE_MERGES " are read only as GPT2Tokenizer or Qwen2Tokenizer, and "
+                    "this model takes another class; save its " FILE_TOKENIZER " with transformers' save_pretrained");
+    if (class != class_find(string_text(member_get(settings->config, CLASS_KEY)).bytes))
+        sources_set_setting(reader->pool, sources, CLASS_KEY, json_string(classes[class].name));
+    return class;
+}
+
+static TokenizerClass class_choose(const Sources *sources, const Settings *settings, const json_t *definition)
+{
+    const json_t *config = settings->config;
+    TokenizerClass class = class_of_folder(sources, config);
     FamilyClass target = family_find(sources->model_type);
-    if (!class || (beside.imposed && !member_get(config, "auto_map")))
-        class = beside.class;
     if (!class && !definition && !sources->model_type)
         return CLASS_UNKNOWN;
     bool as_written = !class || !class_fits(class, definition) || (target.imposed && class != target.class) ||

@@ -18,6 +18,10 @@ typedef enum {
  * transformers makes the same one beside the model that they are for. */
 TokenizerClass class_settle(Reader *reader, Sources *sources, const Settings *settings, const json_t *definition);
 
+/* The same for vocab.json and merges.txt, which mean nothing without a class: GPT-2's unless another is named. The
+ * reader fails for one that MINX cannot build. */
+TokenizerClass class_of_merges(Reader *reader, Sources *sources, const Settings *settings);
+
 /* The sections of tokenizer.json that the class builds, or NULL. Its `model` has only options. */
 json_t *class_sections(Reader *reader, TokenizerClass class, const Settings *settings, const json_t *definition);
 

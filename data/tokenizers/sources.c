@@ -9,7 +9,7 @@
 
 #define FILE_MODEL "config.json"
 
-static const char *const main_names[] = {FILE_TOKENIZER, "tokenizer.model", "spiece.model"};
+static const char *const main_names[] = {FILE_TOKENIZER, "tokenizer.model", "spiece.model", FILE_VOCABULARY};
 static const char *const other_names[] = {FILE_CONFIG, "special_tokens_map.json", "added_tokens.json", FILE_TEMPLATE,
                                           FILE_OLD_TEMPLATE};
 
@@ -67,7 +67,7 @@ static const char *main_find(Pool *pool, const char *folder)
 bool tokenizer_lies_in(const char *folder)
 {
     Pool pool = {0};
-    bool found = main_find(&pool, folder) || path_exists(path_join(&pool, folder, "vocab.json"));
+    bool found = main_find(&pool, folder) != NULL;
     pool_free(&pool);
     return found;
 }
@@ -125,7 +125,8 @@ static bool model_consult(Pool *pool, Sources *sources, Error *error)
     const json_t *model = root ? json_own(pool, json_from_node(root)) : NULL;
     sources->type_beside = json_string_value(member_get(model, "model_type"));
     sources->class_beside = json_string_value(member_get(model, "tokenizer_class"));
-    return end_token_adopt(pool, sources, model, error);
+    return (!sources_find(sources, FILE_VOCABULARY) || merges_adopt(pool, sources, error)) &&
+           end_token_adopt(pool, sources, model, error);
 }
 
 bool sources_read(Pool *pool, const char *name, Sources *sources, Error *error)
@@ -143,8 +144,13 @@ bool sources_read(Pool *pool, const char *name, Sources *sources, Error *error)
         return FAIL_INPUT(error, "%s is in Mistral's tekken format, which is not supported; use the model's %s", path,
                           FILE_TOKENIZER);
     *sources = (Sources){.path = path, .folder = path_parent(pool, path)};
-    int kind = name_ends_with(path, ".model") + name_ends_with(path, "spiece.model");
-    if (!file_take(pool, path, main_names[kind], sources, error))
+    const char *kind = name_ends_with(path, "spiece.model")           ? "spiece.model"
+                       : name_ends_with(path, ".model")               ? "tokenizer.model"
+                       : strcmp(basename(path), FILE_VOCABULARY) == 0 ? FILE_VOCABULARY
+                                                                      : FILE_TOKENIZER;
+    if (!file_take(pool, path, kind, sources, error) ||
+        (sources_find(sources, FILE_VOCABULARY) &&
+         !file_take(pool, path_join(pool, sources->folder, FILE_MERGES), FILE_MERGES, sources, error)))
         return false;
     for (int i = 0; i < COUNT_OF(other_names); i++) {
         const char *other = path_join(pool, sources->folder, other_names[i]);

@@ -6,6 +6,8 @@
 
 #define FILE_TOKENIZER "tokenizer.json"
 #define FILE_CONFIG "tokenizer_config.json"
+#define FILE_VOCABULARY "vocab.json"
+#define FILE_MERGES "merges.txt"
 #define FILE_OLD_TEMPLATE "chat_template.json"
 #define TEMPLATE_DEFAULT "default"
 
@@ -54,6 +56,9 @@ Sources sources_copy(Pool *pool, const Sources *sources);
 json_t *sources_parse(Reader *reader, const Sources *sources, const char *name);
 
 Settings settings_read(Reader *reader, const Sources *sources);
+
+/* Puts a tokenizer.json in the place of vocab.json and merges.txt. */
+MUST_CHECK bool merges_adopt(Pool *pool, Sources *sources, Error *error);
 
 /* Chat templates by name. */
 json_t *templates_read(Reader *reader, const Sources *sources);

@@ -109,3 +109,35 @@ Test(tokenizer_classes, a_tokenizer_that_was_given_to_a_family_keeps_its_ids_in_
         cr_expect_str_eq(framed_ids(&exported, text), framed_ids(&alone, text), "%s in %s", cases[i][0], cases[i][1]);
     }
 }
+
+Test(tokenizer_classes, merges_are_read_as_people_save_them_and_only_under_a_class_that_is_known)
+{
+    Text text = text_of("the work\n\n1. 2024");
+    Tokenizer whole = tokenizer_at(fixture_path("gpt2"));
+    folder_make("gpt2-merges", "gpt2", "{}");
+    const char *saved = "\xef\xbb\xbf";
+    for (char *lines = text_get("m/merges.txt").bytes, *line; (line = strsep(&lines, "\n"));)
+        saved = pool_format(test_pool(), "%s%s\r\n", saved, line);
+    text_put("m/merges.txt", saved);
+    const char *names[] = {"m", fixture_path("gpt2-merges"), fixture_path("gpt2-merges/vocab.json")};
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        Tokenizer pair;
+        ASSERT_OK(tokenizer_open_for(test_pool(), names[i], (TokenizerUse){"mistral"}, &pair, test_error()));
+        cr_expect_str_eq(ids_of(&pair, text), ids_of(&whole, text), "%s", names[i]);
+        cr_expect_eq(pair.end_token, whole.vocabulary);
+    }
+    static const char *const faults[][3] = {
+        {"m/merges.txt", "t h\nnothing", "merges[1] must be two tokens"},
+        {"m/vocab.json", "[]", "m/vocab.json"},
+        {"m/vocab.json", "{", "m/vocab.json: line 1 is not valid JSON"},
+        {"m/tokenizer_config.json", "{\"tokenizer_class\": \"RobertaTokenizer\"}", "only as GPT2Tokenizer"},
+        {"m/tokenizer_config.json", "{\"add_bos_token\": true, \"bos_token\": \"<new>\"}", "no file gives an id"},
+    };
+    for (int i = 0; i < COUNT_OF(faults); i++) {
+        folder_make("gpt2-merges", "gpt2", "{}");
+        text_put(faults[i][0], faults[i][1]);
+        expect_refused(tokenizer_open(test_pool(), "m", &whole, test_error()), faults[i][2]);
+    }
+    cr_assert(remove("m/merges.txt") == 0);
+    expect_refused(tokenizer_open(test_pool(), "m", &whole, test_error()), "m/merges.txt");
+}

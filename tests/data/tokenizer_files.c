@@ -217,7 +217,7 @@ Test(tokenizer_files, digests_stay_as_they_were_released)
 Test(tokenizer_files, files_that_are_no_tokenizer_are_refused_by_name)
 {
     static const char *const cases[][3] = {
-        {"config.json", "{}", "m holds no tokenizer.json, tokenizer.model or spiece.model"},
+        {"config.json", "{}", "m holds no tokenizer.json, tokenizer.model, spiece.model or vocab.json"},
         {"tekken.json", "{}", "m/tekken.json is in Mistral's tekken format"},
         {"tokenizer.model", "IQ== 0\nIg== 1\n", "m/tokenizer.model: this is not a SentencePiece model"},
         {"tokenizer.model", "version https://git-lfs.github.com/spec/v1\n", "m/tokenizer.model is a Git LFS pointer"},
