@@ -1,8 +1,14 @@
 #include "models/weights/hub/hub.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "core/draw.h"
@@ -39,9 +45,34 @@ static void hub_leave(void)
 
 TestSuite(hub, .init = hub_enter, .fini = hub_leave, .timeout = 600);
 
+/* What this program's flock does: as the kernel's, or as on a file system without locks. */
+static enum { LOCKS_WORK, LOCKS_FAIL } locks;
+
+int flock(int fd, int operation)
+{
+    errno = ENOLCK;
+    return locks == LOCKS_WORK ? (int)syscall(SYS_flock, fd, operation) : -1;
+}
+
+/* As the programs do: the settings, and then that commit's weights. */
+static bool fetch_into(Pool *pool, const char *name, HubNeed need, HubModel *fetched, Error *error)
+{
+    return hub_fetch(pool, &(Log){0}, name, HUB_SETTINGS, fetched, error) &&
+           (need == HUB_SETTINGS ||
+            hub_fetch(pool, &(Log){0}, pool_format(pool, "%s@%s", fetched->name, fetched->revision), need, fetched,
+                      error));
+}
+
 static bool fetch(const char *name, HubNeed need)
 {
-    return hub_fetch(test_pool(), &(Log){0}, name, need, &model, test_error());
+    return fetch_into(test_pool(), name, need, &model, test_error());
+}
+
+static void refusals_set(int count, const char *refusal, const char *path)
+{
+    hub.refusal = refusal;
+    hub.refused_path = path;
+    hub.refusals = count;
 }
 
 static void expect_snapshot(const char *expected)
@@ -67,9 +98,28 @@ static void expect_failure(HubNeed need, const char *fragment)
     EXPECT_CONTAINS(test_error()->message, fragment);
 }
 
-static const char *partial_path(void)
+static const char *weights_blob(const char *ending)
 {
-    return pool_format(test_pool(), ENTRY "/blobs/%s.incomplete", sha256_of(WEIGHTS, WEIGHT_BYTES).hex);
+    return pool_format(test_pool(), ENTRY "/blobs/%s%s", sha256_of(WEIGHTS, WEIGHT_BYTES).hex, ending);
+}
+
+/* As a process on another host left it long ago. */
+static void partial_put(const char *bytes, int64_t size)
+{
+    const char *path = weights_blob(".minx-elsewhere.incomplete");
+    bytes_put(path, bytes, size);
+    cr_assert(utimensat(AT_FDCWD, path, (struct timespec[]){{1}, {1}}, 0) == 0);
+}
+
+/* Of all unfinished downloads together; -1 if there are none. */
+static int64_t partial_bytes(void)
+{
+    glob_t found;
+    int64_t bytes = glob(ENTRY "/blobs/*.incomplete", 0, NULL, &found) == 0 ? 0 : -1;
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        bytes += path_size(found.gl_pathv[i]);
+    globfree(&found);
+    return bytes;
 }
 
 /* Nothing listens on storage's port under another loopback address. */
@@ -100,10 +150,123 @@ Test(hub, settings_and_then_one_set_of_weights_arrive_in_the_shared_layout)
     cr_assert(readlink(SNAPSHOT "/config.json", target, sizeof target - 1) > 0);
     cr_expect_str_eq(target, "../../blobs/" CONFIG_DIGEST);
     cr_expect_str_eq(text_get(ENTRY "/refs/main").bytes, MOCK_COMMIT);
-    cr_expect(path_exists(ENTRY "/.no_exist/" MOCK_COMMIT "/generation_config.json"));
-    int requests = hub.requests;
+    cr_expect_eq(hub.requests, 1 + 2 * 4, "one for the revision, and two for each file");
+    hub.requests = 0;
+    ASSERT_OK(fetch(MOCK_MODEL "@" MOCK_COMMIT, HUB_WEIGHTS));
+    cr_expect_eq(hub.requests, 0);
     expect_weights();
-    cr_expect_eq(hub.requests, requests);
+    cr_expect_eq(hub.requests, 1);
+}
+
+#define ABSENT ENTRY "/.no_exist/" MOCK_COMMIT
+
+Test(hub, only_the_hubs_word_for_a_commit_is_stored_as_absent)
+{
+    const char *refusals[] = {"404 -", "404 -\r\nX-Error-Code: EntryNotFound",
+                              ("404 -\r\nX-Repo-Commit: " MOCK_COMMIT)};
+    hub.lacks_api = true;
+    files[SPARE] = (MockFile){"chat_template.jinja", "template"};
+    for (int i = 0; i < COUNT_OF(refusals); i++) {
+        refusals_set(1, refusals[i], "chat_template.jinja");
+        ASSERT_OK(fetch(MOCK_MODEL, HUB_SETTINGS));
+        cr_expect(hub.refusals == 0 && path_is_absent(ABSENT "/chat_template.jinja"), "%s", refusals[i]);
+    }
+    cr_expect(path_exists(ABSENT "/generation_config.json"));
+    ASSERT_OK(fetch(MOCK_MODEL, HUB_SETTINGS));
+    cr_expect_str_eq(text_get(SNAPSHOT "/chat_template.jinja").bytes, "template");
+}
+
+Test(hub, a_listed_file_outlasts_a_stray_404_and_a_false_mark)
+{
+    files[SPARE] = (MockFile){"chat_template.jinja", "template"};
+    text_put(ABSENT "/chat_template.jinja", "");
+    refusals_set(1, "404 -", "chat_template.jinja");
+    ASSERT_OK(fetch(MOCK_MODEL, HUB_SETTINGS));
+    cr_expect_str_eq(text_get(SNAPSHOT "/chat_template.jinja").bytes, "template");
+    cr_expect(hub.refusals == 0 && path_is_absent(ABSENT "/chat_template.jinja"));
+}
+
+Test(hub, a_mirror_without_the_api_or_the_error_codes_works)
+{
+    hub.lacks_api = hub.is_terse = true;
+    files[TOKENIZER].name = "vocab.json";
+    files[SPARE - 2] = (MockFile){"merges.txt", "a b"};
+    expect_weights();
+    expect_snapshot("config.json merges.txt model.safetensors tokenizer_config.json vocab.json");
+    cr_expect(path_is_absent(ABSENT));
+    network_cut();
+    expect_weights();
+}
+
+Test(hub, a_branch_that_has_moved_gives_its_new_commit)
+{
+    const MockFile moved[] = {files[CONFIG], {"model.safetensors", "newer"}, {0}};
+    for (int round = 0; round < 2; round++) {
+        ASSERT_OK(folder_remove("home", test_error()));
+        hub.lacks_api = round;
+        hub.moved = NULL;
+        expect_weights();
+        hub.moved = moved;
+        ASSERT_OK(fetch(MOCK_MODEL, HUB_WEIGHTS));
+        cr_expect_str_eq(text_get(path_join(test_pool(), model.folder, "model.safetensors")).bytes, "newer");
+        ASSERT_OK(fetch(MOCK_MODEL "@" MOCK_COMMIT, HUB_WEIGHTS));
+        cr_expect_str_eq(text_get(path_join(test_pool(), model.folder, "model.safetensors")).bytes, WEIGHTS);
+        cr_expect_str_eq(text_get(ENTRY "/refs/main").bytes, MOCK_NEXT_COMMIT);
+    }
+}
+
+Test(hub, a_whole_cache_serves_at_once_while_the_hub_does_not)
+{
+    const char *refusals[] = {"503 -", "429 -\r\nRateLimit: \"api\";r=0;t=200", "401 -", "200 a login page"};
+    expect_weights();
+    for (int i = 0; i < COUNT_OF(refusals); i++) {
+        refusals_set(10, refusals[i], NULL);
+        expect_weights();
+        cr_expect_eq(hub.refusals, 8, "%s: the API and one file are asked once each", refusals[i]);
+    }
+    refusals_set(10, "404 -\r\nX-Error-Code: RevisionNotFound", NULL);
+    expect_refused(fetch(MOCK_MODEL, HUB_SETTINGS), "has no such revision");
+    network_cut();
+    expect_weights();
+    cr_assert(unlink(SNAPSHOT "/tokenizer_config.json") == 0);
+    expect_failure(HUB_SETTINGS, "the cache lacks tokenizer_config.json");
+}
+
+Test(hub, a_rate_limit_is_waited_out_unless_it_is_too_long)
+{
+    const char *limits[] = {"429 -\r\nRateLimit: \"pages\";r=9;t=99, \"resolvers\";r=0;t=1", "429 -\r\nRetry-After: 1"};
+    for (int i = 0; i < COUNT_OF(limits); i++) {
+        refusals_set(1, limits[i], i ? "model.safetensors" : "config.json");
+        double start = clock_seconds();
+        ASSERT_OK(fetch(MOCK_MODEL, i ? HUB_WEIGHTS : HUB_SETTINGS));
+        cr_expect_geq(clock_seconds() - start, 1.0);
+    }
+    ASSERT_OK(folder_remove("home", test_error()));
+    refusals_set(10, "429 -\r\nRateLimit: \"resolvers\";r=0;t=361", NULL);
+    expect_failure(HUB_SETTINGS, "limits the rate of requests for another 361 s");
+    cr_expect_eq(hub.refusals, 8);
+}
+
+Test(hub, a_cached_file_that_has_changed_is_refused_and_kept)
+{
+    expect_weights();
+    cr_assert(utimensat(AT_FDCWD, weights_blob(""), NULL, 0) == 0);
+    expect_weights();
+    struct stat before;
+    struct stat after;
+    int descriptor = open(weights_blob(""), O_WRONLY);
+    cr_assert(fstat(descriptor, &before) == 0);
+    /* The clock of files ticks only every few milliseconds. */
+    do
+        cr_assert(pwrite(descriptor, "x", 1, 40) == 1 && fstat(descriptor, &after) == 0);
+    while (after.st_ctim.tv_nsec == before.st_ctim.tv_nsec);
+    close(descriptor);
+    expect_refused(fetch(MOCK_MODEL, HUB_WEIGHTS), "model.safetensors: its copy in the cache has been damaged");
+    setenv("HF_HUB_OFFLINE", "1", 1);
+    expect_refused(fetch(MOCK_MODEL, HUB_WEIGHTS), weights_blob(" to download it again"));
+    unsetenv("HF_HUB_OFFLINE");
+    cr_assert(unlink(weights_blob("")) == 0);
+    expect_weights();
 }
 
 Test(hub, other_forms_stand_in_for_absent_ones)
@@ -156,20 +319,27 @@ Test(hub, an_index_picks_the_shards)
     cr_expect_str_eq(text_get(SNAPSHOT "/one").bytes, "1");
 }
 
-Test(hub, what_transformers_cached_needs_no_request)
+Test(hub, what_transformers_cached_is_completed)
 {
     const char *cached[] = {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
                             "model.safetensors"};
     text_put(ENTRY "/refs/main", MOCK_COMMIT "\n");
     for (int i = 0; i < COUNT_OF(cached); i++)
         text_put(path_join(test_pool(), SNAPSHOT, cached[i]), WEIGHTS);
-    expect_weights();
-    cr_expect_eq(hub.requests, 0);
-
     files[SPARE] = (MockFile){"chat_template.jinja", "template"};
-    text_put(ENTRY "/trees/" MOCK_COMMIT ".json", "{\"format_version\": 1, \"files\": {\"chat_template.jinja\": {}}}");
-    expect_weights();
-    cr_expect_str_eq(text_get(SNAPSHOT "/chat_template.jinja").bytes, "template");
+    for (int round = 0; round < 2; round++) {
+        hub.lacks_api = !round;
+        expect_weights();
+        cr_expect_str_eq(text_get(SNAPSHOT "/chat_template.jinja").bytes, "template");
+        cr_assert(unlink(SNAPSHOT "/chat_template.jinja") == 0);
+    }
+    cr_expect_eq(hub.storage_bytes, strlen("template"));
+
+    ASSERT_OK(folder_remove(ENTRY "/.minx", test_error()));
+    text_put(ENTRY "/trees/" MOCK_COMMIT ".json", "{\"format_version\": 1, \"files\": {\"config.json\": {}}}");
+    hub.requests = 0;
+    ASSERT_OK(fetch(MOCK_MODEL "@" MOCK_COMMIT, HUB_WEIGHTS));
+    cr_expect_eq(hub.requests, 0);
 }
 
 Test(hub, the_most_specific_setting_places_the_cache)
@@ -195,21 +365,26 @@ Test(hub, a_partial_file_of_any_length_is_resumed)
         hub.ignores_ranges = round % 2;
         hub.storage_bytes = 0;
         ASSERT_OK(folder_remove("home", test_error()));
-        bytes_put(partial_path(), WEIGHTS, kept);
+        partial_put(WEIGHTS, kept);
         expect_weights();
-        cr_expect_eq(hub.storage_bytes, WEIGHT_BYTES - (hub.ignores_ranges ? 0 : kept), "round %d", round);
+        cr_expect_eq(partial_bytes(), -1);
+        cr_expect(hub.ignores_ranges || hub.storage_bytes == WEIGHT_BYTES - kept, "round %d", round);
     }
 }
 
 Test(hub, a_damaged_partial_file_is_replaced)
 {
-    text_put(partial_path(), "damage");
-    expect_weights();
+    const char *damaged[] = {"damage", WEIGHTS " and more"};
+    for (int i = 0; i < COUNT_OF(damaged); i++) {
+        ASSERT_OK(folder_remove("home", test_error()));
+        partial_put(damaged[i], (int64_t)strlen(damaged[i]));
+        expect_weights();
+    }
 }
 
 Test(hub, a_busy_server_and_dropped_connections_are_retried)
 {
-    hub.busy_answers = 1;
+    refusals_set(1, "503 -", "/resolve/");
     hub.cut = WEIGHT_BYTES / 8;
     expect_weights();
     cr_expect_eq(hub.storage_requests, 8);
@@ -233,7 +408,7 @@ Test(hub, a_file_with_the_wrong_digest_gets_no_name)
     Digest right = sha256_of(WEIGHTS, WEIGHT_BYTES);
     files[SAFETENSORS] = (MockFile){"model.safetensors", "other bytes", right.hex};
     expect_failure(HUB_WEIGHTS, "model.safetensors: the download has the digest");
-    cr_expect(path_is_absent(SNAPSHOT "/model.safetensors") && path_is_absent(partial_path()));
+    cr_expect(path_is_absent(SNAPSHOT "/model.safetensors") && partial_bytes() == -1);
 }
 
 Test(hub, a_failed_write_names_the_remedy_and_keeps_what_arrived)
@@ -245,7 +420,7 @@ Test(hub, a_failed_write_names_the_remedy_and_keeps_what_arrived)
     bool ok = setrlimit(RLIMIT_FSIZE, &(struct rlimit){10, limit.rlim_max}) != 0 || fetch(MOCK_MODEL, HUB_WEIGHTS);
     cr_assert(setrlimit(RLIMIT_FSIZE, &limit) == 0 && !ok);
     EXPECT_CONTAINS(test_error()->message, "free space");
-    cr_expect_eq(path_size(partial_path()), 10);
+    cr_expect_eq(partial_bytes(), 10);
     expect_weights();
 }
 
@@ -265,10 +440,28 @@ Test(hub, the_token_reaches_the_hub_alone)
     cr_expect(hub.storage_requests == 1 && hub.storage_tokens == 0);
 }
 
+Test(hub, no_token_is_sent_where_implicit_ones_are_disabled)
+{
+    text_put("home/token", "hf_right");
+    setenv("HF_TOKEN", "hf_right", 1);
+    setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1", 1);
+    hub.token = "hf_right";
+    expect_refused(fetch(MOCK_MODEL, HUB_SETTINGS), "unset HF_HUB_DISABLE_IMPLICIT_TOKEN");
+    cr_expect_eq(hub.tokens, 0);
+    setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "0", 1);
+    expect_weights();
+}
+
+Test(hub, a_redirect_to_anything_but_the_web_is_refused)
+{
+    refusals_set(10, "302 -\r\nLocation: file:///nothing", NULL);
+    expect_failure(HUB_SETTINGS, "to an unsafe address");
+}
+
 Test(hub, a_wrong_name_is_bad_input_and_leaves_no_trace)
 {
     expect_refused(fetch("runs/demo", HUB_SETTINGS), "has no such model");
-    expect_refused(fetch(MOCK_MODEL "@v9", HUB_SETTINGS), "has no revision 'v9'");
+    expect_refused(fetch(MOCK_MODEL "@v9", HUB_SETTINGS), "has no such revision");
     network_cut();
     expect_refused(fetch("runs/demo", HUB_SETTINGS), "if you meant a folder");
     cr_expect(!strstr(test_error()->message, "secret"));
@@ -296,7 +489,8 @@ Test(hub, files_of_another_commit_are_refused)
 {
     ASSERT_OK(fetch(MOCK_MODEL, HUB_SETTINGS));
     hub.commit = CONFIG_DIGEST;
-    expect_failure(HUB_WEIGHTS, "in place of " MOCK_COMMIT);
+    cr_assert(!fetch(MOCK_MODEL "@" MOCK_COMMIT, HUB_WEIGHTS));
+    EXPECT_CONTAINS(test_error()->message, "in place of " MOCK_COMMIT);
 }
 
 Test(hub, no_name_from_a_server_leaves_the_cache)
@@ -339,12 +533,12 @@ Test(hub, every_inner_path_resolves_inside_its_folder)
 static void *rank_fetch(void *error)
 {
     Pool pool = {0};
-    bool ok = hub_fetch(&pool, &(Log){0}, MOCK_MODEL, HUB_WEIGHTS, &(HubModel){0}, error);
+    bool ok = fetch_into(&pool, MOCK_MODEL, HUB_WEIGHTS, &(HubModel){0}, error);
     pool_free(&pool);
     return ok ? NULL : error;
 }
 
-Test(hub, ranks_that_fetch_at_once_download_once)
+static void ranks_fetch(void)
 {
     pthread_t ranks[6];
     Error errors[COUNT_OF(ranks)] = {0};
@@ -356,5 +550,41 @@ Test(hub, ranks_that_fetch_at_once_download_once)
         cr_expect(pthread_join(ranks[i], &failure) == 0 && !failure, "%s", errors[i].message);
     }
     expect_weights();
+    cr_expect_eq(partial_bytes(), -1);
+}
+
+Test(hub, ranks_that_fetch_at_once_download_once)
+{
+    ranks_fetch();
     cr_expect_eq(hub.storage_bytes, WEIGHT_BYTES);
+}
+
+Test(hub, ranks_without_locks_do_each_other_no_harm)
+{
+    locks = LOCKS_FAIL;
+    for (int round = 0; round < 3; round++) {
+        ASSERT_OK(folder_remove("home", test_error()));
+        ranks_fetch();
+    }
+}
+
+/* Its lock holds only on its own host, so ours is granted too. */
+Test(hub, a_download_on_another_host_is_waited_for_and_left_alone)
+{
+    const char *theirs = weights_blob(".minx-elsewhere.incomplete");
+    bytes_put(theirs, WEIGHTS, 10);
+    pthread_t rank;
+    void *failure = NULL;
+    cr_assert(pthread_create(&rank, NULL, rank_fetch, test_error()) == 0);
+    for (size_t count = 0; count < 2; usleep(1000)) {
+        glob_t found;
+        count = glob(weights_blob(".*"), 0, NULL, &found) == 0 ? found.gl_pathc : 0;
+        globfree(&found);
+    }
+    cr_expect_eq(path_size(theirs), 10);
+    text_put(theirs, WEIGHTS);
+    cr_assert(rename(theirs, weights_blob("")) == 0);
+    cr_expect(pthread_join(rank, &failure) == 0 && !failure, "%s", test_error()->message);
+    expect_weights();
+    cr_expect(hub.storage_requests == 0 && partial_bytes() == -1);
 }

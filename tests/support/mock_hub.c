@@ -23,12 +23,17 @@ static void refusal_send(int peer, int status, const char *code)
     dprintf(peer, "Content-Length: 0\r\n\r\n");
 }
 
-static const MockFile *file_find(const MockHub *hub, const char *name)
+static const MockFile *file_find(const MockFile *files, const char *name)
 {
-    for (const MockFile *file = hub->files; file->name; file++)
+    for (const MockFile *file = files; file->name; file++)
         if (strcmp(file->name, name) == 0)
             return file;
     return NULL;
+}
+
+static int64_t file_size(const MockFile *file)
+{
+    return file->size ? file->size : (int64_t)strlen(file->content);
 }
 
 static void storage_answer(MockHub *hub, int peer, const char *request, const char *path)
@@ -36,9 +41,9 @@ static void storage_answer(MockHub *hub, int peer, const char *request, const ch
     hub->storage_requests++;
     hub->storage_tokens += strstr(request, "Authorization") != NULL;
     const char *range = hub->ignores_ranges ? NULL : strstr(request, "Range: bytes=");
-    const char *content = file_find(hub, path + 1)->content;
+    const MockFile *file = file_find(path[1] == '1' ? hub->moved : hub->files, path + strlen("/0/"));
     int64_t first = range ? strtol(strchr(range, '=') + 1, NULL, 10) : 0;
-    int64_t size = (int64_t)strlen(content) - first;
+    int64_t size = file_size(file) - first;
     if (size <= 0) {
         refusal_send(peer, 416, "");
         return;
@@ -46,23 +51,44 @@ static void storage_answer(MockHub *hub, int peer, const char *request, const ch
     int sent = (int)(hub->cut ? min_i64(hub->cut, size) : size);
     hub->storage_bytes += sent;
     status_send(peer, range ? 206 : 200, "");
-    dprintf(peer, "Content-Length: %lld\r\n\r\n%.*s", (long long)size, sent, content + first);
+    if (range)
+        dprintf(peer, "Content-Range: bytes %lld-%lld/*\r\n", (long long)first, (long long)file_size(file) - 1);
+    dprintf(peer, "Content-Length: %lld\r\n\r\n", (long long)size);
+    send(peer, file->content + first, (size_t)sent, 0);
     if (hub->stalls && sent < size)
         ASSERT(poll(&(struct pollfd){peer, POLLIN}, 1, 60000) == 1);
 }
 
-static void file_answer(const MockHub *hub, int peer, const char *request, const char *name)
+static const char *commit_of(const MockHub *hub, const MockFile *files)
 {
-    const MockFile *file = file_find(hub, name);
+    return files == hub->moved ? MOCK_NEXT_COMMIT : hub->commit ? hub->commit : MOCK_COMMIT;
+}
+
+static void revision_answer(const MockHub *hub, int peer, const MockFile *files)
+{
+    status_send(peer, 200, "");
+    dprintf(peer, "\r\n{\"sha\": \"%s\", \"siblings\": [{\"rfilename\": \"README.md\"}", commit_of(hub, files));
+    for (const MockFile *file = files; file->name; file++)
+        dprintf(peer, ", {\"rfilename\": \"%s\"}", file->name);
+    dprintf(peer, "]}");
+}
+
+static void file_answer(const MockHub *hub, int peer, const char *request, const MockFile *files, const char *name)
+{
+    const MockFile *file = file_find(files, name);
     bool stored = file && !strstr(name, ".json");
+    if (!file && hub->is_terse) {
+        refusal_send(peer, 404, "");
+        return;
+    }
     status_send(peer, !file ? 404 : stored ? 302 : 200, file ? "" : "EntryNotFound");
-    dprintf(peer, "X-Repo-Commit: %s\r\n", hub->commit ? hub->commit : MOCK_COMMIT);
+    dprintf(peer, "X-Repo-Commit: %s\r\n", commit_of(hub, files));
     const char *content = file ? file->content : "";
-    Digest own = sha256_of(content, (int64_t)strlen(content));
+    Digest own = sha256_of(content, file ? file_size(file) : 0);
     const char *digest = file && file->digest ? file->digest : own.hex;
     if (stored)
-        dprintf(peer, "X-Linked-Etag: \"%s\"\r\nLocation: http://127.0.0.1:%d/%s\r\nContent-Length: 0\r\n\r\n", digest,
-                hub->ports[STORAGE], name);
+        dprintf(peer, "X-Linked-Etag: \"%s\"\r\nLocation: http://127.0.0.1:%d/%d/%s\r\nContent-Length: 0\r\n\r\n",
+                digest, hub->ports[STORAGE], files == hub->moved, name);
     else
         dprintf(peer, "ETag: W/\"%s\"\r\nContent-Length: %zu\r\n\r\n%s", digest, strlen(content),
                 request[0] == 'G' ? content : "");
@@ -75,21 +101,33 @@ static void hub_answer(MockHub *hub, int peer, const char *request, const char *
     char token[256] = "";
     const char *bearer = strstr(request, "Authorization: Bearer ");
     ASSERT(!bearer || sscanf(bearer, "%*s %*s %255s", token) == 1);
-    if (hub->requests++ < hub->busy_answers) {
-        refusal_send(peer, 503, "");
+    bool of_api = strncmp(path, "/api/", strlen("/api/")) == 0;
+    hub->requests++;
+    hub->api_requests += of_api;
+    hub->tokens += bearer != NULL;
+    if (hub->refusals > 0 && (!hub->refused_path || strstr(path, hub->refused_path))) {
+        hub->refusals--;
+        dprintf(peer, "HTTP/1.1 %s\r\nConnection: close\r\nContent-Length: 0\r\n\r\n", hub->refusal);
+    } else if (of_api && hub->lacks_api) {
+        refusal_send(peer, 404, "");
     } else if (bearer && (!hub->token || strcmp(token, hub->token) != 0)) {
         refusal_send(peer, 401, "");
     } else if (strncmp(path, "/renamed/", strlen("/renamed/")) == 0) {
         status_send(peer, 307, "");
         dprintf(peer, "Location: /" MOCK_MODEL "%s\r\nContent-Length: 0\r\n\r\n", strchr(path + 1, '/'));
-    } else if (sscanf(path, "/" MOCK_MODEL "/resolve/%255[^/]/%255s", revision, name) != 2) {
+    } else if (sscanf(path, "/" MOCK_MODEL "/resolve/%255[^/]/%255s", revision, name) != 2 &&
+               sscanf(path, "/api/models/" MOCK_MODEL "/revision/%255s", revision) != 1) {
         refusal_send(peer, 401, "RepoNotFound");
     } else if (hub->token && !bearer) {
         refusal_send(peer, 401, "GatedRepo");
-    } else if (!strstr("main refs%2Fpr%2F1 " MOCK_COMMIT, revision)) {
+    } else if (!strstr("main refs%2Fpr%2F1 " MOCK_COMMIT " " MOCK_NEXT_COMMIT, revision)) {
         refusal_send(peer, 404, "RevisionNotFound");
     } else {
-        file_answer(hub, peer, request, name);
+        const MockFile *files = hub->moved && strcmp(revision, MOCK_COMMIT) != 0 ? hub->moved : hub->files;
+        if (of_api)
+            revision_answer(hub, peer, files);
+        else
+            file_answer(hub, peer, request, files, name);
     }
 }
 
@@ -125,9 +163,16 @@ void mock_hub_start(MockHub *hub)
                getsockname(listener, (struct sockaddr *)&address, &size) == 0);
         hub->ports[side] = ntohs(address.sin_port);
     }
-    static const char *const cleared[] = {"HF_HUB_CACHE",           "HUGGINGFACE_HUB_CACHE", "HF_TOKEN",
-                                          "HF_TOKEN_PATH",          "HF_HUB_OFFLINE",        "TRANSFORMERS_OFFLINE",
-                                          "HF_HUB_DOWNLOAD_TIMEOUT"};
+    static const char *const cleared[] = {"HF_HUB_CACHE",
+                                          "HUGGINGFACE_HUB_CACHE",
+                                          "HF_TOKEN",
+                                          "HF_TOKEN_PATH",
+                                          "HF_HUB_OFFLINE",
+                                          "TRANSFORMERS_OFFLINE",
+                                          "HF_HUB_DOWNLOAD_TIMEOUT",
+                                          "HF_HUB_ETAG_TIMEOUT",
+                                          "HUGGING_FACE_HUB_TOKEN",
+                                          "HF_HUB_DISABLE_IMPLICIT_TOKEN"};
     for (int i = 0; i < COUNT_OF(cleared); i++)
         unsetenv(cleared[i]);
     char endpoint[64];

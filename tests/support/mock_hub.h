@@ -9,23 +9,32 @@
 
 #define MOCK_MODEL "owner/model"
 #define MOCK_COMMIT "0123456789abcdef0123456789abcdef01234567"
+#define MOCK_NEXT_COMMIT "fedcba9876543210fedcba9876543210fedcba98"
 
 typedef struct {
     const char *name;
     const char *content;
     const char *digest; /* the content's SHA-256 if NULL */
+    int64_t size;       /* for a content that is not a string */
 } MockFile;
 
 typedef struct {
     const MockFile *files; /* ends with a row that has no name */
     const char *commit;    /* MOCK_COMMIT if NULL */
     const char *token;     /* if set, the model is gated */
+    const MockFile *moved; /* if set, the branches have moved on to MOCK_NEXT_COMMIT, which has these */
+    bool lacks_api;        /* as some mirrors do */
+    bool is_terse;         /* a missing file gets a plain 404, as on some mirrors */
     bool ignores_ranges;
-    int busy_answers; /* so many requests get status 503 */
-    int64_t cut;      /* storage hangs up after so many bytes of each body */
-    bool stalls;      /* in place of hanging up, it falls silent */
+    int64_t cut; /* storage hangs up after so many bytes of each body */
+    bool stalls; /* in place of hanging up, it falls silent */
 
-    atomic_int requests, storage_requests, storage_tokens, storage_bytes;
+    /* So many requests, of those whose path holds `refused_path` if that is set, get `refusal`: a status, and any lines
+     * of headers. */
+    atomic_int refusals;
+    const char *refusal, *refused_path;
+
+    atomic_int requests, api_requests, tokens, storage_requests, storage_tokens, storage_bytes;
 
     int listeners[2], ports[2];
     pthread_t thread;

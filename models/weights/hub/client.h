@@ -1,29 +1,32 @@
-/* Requests to the hub, through libcurl: the token, redirects, retries, and what each refusal means. */
+/* What we ask of the hub: a revision's commit and files, a file's digest, and its content. */
 #pragma once
 
-#include "core/error.h"
-#include "core/log.h"
-#include "core/pool.h"
+#include "core/json.h"
+#include "models/weights/hub/request.h"
 
-typedef struct HubClient HubClient;
+typedef struct {
+    HubClient *client;
+    const char *name, *revision;
+    const char *commit; /* NULL if the server does not say, as a mirror without the hub's API does not */
+    json_t *listing;    /* the names of its files as the keys of an object, or NULL likewise */
+} HubRevision;
+
+/* Fails only if the server is out of reach, since asking for a file tells the cause of any other refusal. */
+MUST_CHECK bool hub_client_resolve(HubRevision *revision, Error *error);
 
 typedef struct {
     HubClient *client;
     const char *name, *revision, *file;
+    bool is_listed; /* the commit is known to have it */
+    bool is_hasty;  /* the cache will do if the hub is busy */
 
     /* What hub_client_describe learns. */
     bool exists;
-    const char *commit; /* NULL if the file is absent and the server does not say from what */
+    const char *commit; /* NULL after a 404 that is not the hub's own word that this commit lacks the file */
     const char *digest;
 } HubFile;
 
-/* Reads the settings, and sends nothing yet. The pool owns the client. */
-MUST_CHECK bool hub_client_open(Pool *pool, Log *log, HubClient **client, Error *error);
-
-/* Whether a request failed before the server had ever answered. */
-bool hub_client_is_cut_off(const HubClient *client);
-
 MUST_CHECK bool hub_client_describe(HubFile *file, Error *error);
 
-/* Completes what `path` holds of a HubFile. */
-MUST_CHECK bool hub_client_download(void *file, const char *path, Error *error);
+/* A HubDownload, for a HubFile. */
+MUST_CHECK bool hub_client_download(void *file, int descriptor, const char *path, Error *error);

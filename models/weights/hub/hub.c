@@ -1,20 +1,19 @@
-/* One walk names the files that are needed. It runs over the cache alone, and again with the hub if that left a doubt.
- */
+/* One walk names the files that are needed. It runs over the cache alone, and again with the hub if the revision is a
+ * branch, which may have moved, or if the cache left a doubt. */
 #include "models/weights/hub/hub.h"
 
-#include <string.h>
-#include <strings.h>
-
-#include "core/json.h"
 #include "core/text.h"
 #include "models/weights/formats/tensor_file.h"
-#include "models/weights/hub/cache.h"
+#include "models/weights/hub/blob.h"
 #include "models/weights/hub/client.h"
+
+#define TEMPLATES "additional_chat_templates/"
 
 enum { LONGEST_NAME_PART = 96, INDEX_MOST_BYTES = 256 * MIB };
 
-/* Lists end with NULL. transformers fetches a tokenizer's extras with its other files, but does not always record
- * which are absent. So the cache's silence about them leaves no doubt, and we fetch them first. */
+/* Lists end with NULL. */
+static const char *const settings[] = {"config.json", "generation_config.json", "tokenizer_config.json", NULL};
+/* Most models lack these, and transformers does not always record that, so the cache's silence is no news offline. */
 static const char *const extras[] = {"special_tokens_map.json",
                                      "added_tokens.json",
                                      "chat_template.jinja",
@@ -24,11 +23,10 @@ static const char *const extras[] = {"special_tokens_map.json",
                                      "processor_config.json",
                                      ADAPTER_FILE,
                                      NULL};
-static const char *const settings[] = {"config.json", "generation_config.json", "tokenizer_config.json", NULL};
-static const char *const tokenizers[] = {"tokenizer.json", "tokenizer.model", "spiece.model", NULL};
+static const char *const tokenizers[] = {"tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", NULL};
 /* Every model, tokenizer or adapter has one of these. */
-static const char *const landmarks[] = {"config.json",  "tokenizer.json", "tokenizer.model",
-                                        "spiece.model", ADAPTER_FILE,     NULL};
+static const char *const landmarks[] = {
+    "config.json", "tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", ADAPTER_FILE, NULL};
 
 typedef struct {
     Pool *pool;
@@ -36,9 +34,11 @@ typedef struct {
     const char *name, *revision;
     HubNeed need;
     HubCache cache;
-    HubClient *client;
+    HubClient client;
     bool online;
-    const char *doubt; /* the first file that the commit may have and the cache lacks */
+
+    /* Of the files that a walk over the cache did not find: the first that the commit may have, and that it does. */
+    const char *doubted, *lacked;
 } Fetch;
 
 static bool part_is_name(const char *part, size_t length)
@@ -57,6 +57,18 @@ bool hub_is_name(const char *text)
            (!name[length] || hub_is_inner_path(name + length + 1));
 }
 
+static bool name_has_commit(const char *name)
+{
+    return strchr(name, '@') && hub_is_hex(strchr(name, '@') + 1, SHA1_DIGITS);
+}
+
+bool hub_name_settles(const char *pinned, const char *name)
+{
+    size_t length = strcspn(name, "@");
+    return hub_is_name(name) && !name_has_commit(name) && name_has_commit(pinned) &&
+           strncmp(pinned, name, length) == 0 && pinned[length] == '@';
+}
+
 static bool file_is_cached(const Fetch *fetch, const char *file)
 {
     return hub_cache_find(&fetch->cache, file) == HUB_FILE_CACHED;
@@ -69,24 +81,48 @@ static const char *first_cached(const Fetch *fetch, const char *const *files)
     return *files;
 }
 
+static bool file_download(Fetch *fetch, HubBlob blob, bool is_listed, Error *error)
+{
+    HubFile file = {.client = &fetch->client,
+                    .name = fetch->name,
+                    .revision = fetch->cache.commit,
+                    .file = blob.file,
+                    .is_listed = is_listed};
+    if (!hub_client_describe(&file, error))
+        return false;
+    if (!file.exists && file.commit)
+        hub_cache_mark_absent(&fetch->cache, blob.file);
+    blob.digest = file.digest;
+    blob.download = hub_client_download;
+    blob.context = &file;
+    return !file.exists || hub_blob_store(&blob, error);
+}
+
 /* Succeeds also where the commit has no such file. */
 static bool file_fetch(Fetch *fetch, const char *name, Error *error)
 {
     HubFileState state = hub_cache_find(&fetch->cache, name);
-    if (state == HUB_FILE_CACHED || state == HUB_FILE_ABSENT)
+    if (state == HUB_FILE_ABSENT)
         return true;
-    if (!fetch->online) {
-        fetch->doubt = fetch->doubt ? fetch->doubt : name;
+    if (state != HUB_FILE_CACHED && !fetch->online) {
+        fetch->doubted = fetch->doubted ? fetch->doubted : name;
+        fetch->lacked = fetch->lacked || state != HUB_FILE_REMOTE ? fetch->lacked : name;
         return true;
     }
-    HubFile file = {fetch->client, fetch->name, fetch->cache.commit, name};
-    bool ok =
-        hub_client_describe(&file, error) &&
-        (file.exists ? hub_cache_store(&fetch->cache, fetch->log, name, file.digest, hub_client_download, &file, error)
-                     : hub_cache_mark_absent(&fetch->cache, name, error));
+    HubBlob blob = {&fetch->cache, fetch->log, name};
+    bool ok = (state == HUB_FILE_CACHED || file_download(fetch, blob, state == HUB_FILE_REMOTE, error)) &&
+              hub_blob_check(&blob, error);
     if (!ok)
         error_prefix(error, "%s: ", name);
     return ok;
+}
+
+static bool list_fetch(Fetch *fetch, const char *const *files, Error *error)
+{
+    for (; *files; files++)
+        if (!file_fetch(fetch, *files, error))
+            return false;
+    return true;
 }
 
 /* Of files that stand in for one another, the first that the commit has, even if a later one is in the cache. */
@@ -129,21 +165,26 @@ static bool shards_fetch(Fetch *fetch, const char *index, Error *error)
     return true;
 }
 
-static bool files_fetch(Fetch *fetch, Error *error)
+static bool settings_fetch(Fetch *fetch, Error *error)
 {
-    for (const char *const *file = extras; *file; file++)
-        if ((fetch->online || hub_cache_find(&fetch->cache, *file) != HUB_FILE_UNKNOWN) &&
-            !file_fetch(fetch, *file, error))
-            return false;
-    for (const char *const *file = settings; *file; file++)
-        if (!file_fetch(fetch, *file, error))
-            return false;
-    if (!choice_fetch(fetch, tokenizers, error))
+    if (!list_fetch(fetch, settings, error) || !choice_fetch(fetch, tokenizers, error))
         return false;
-    if (!first_cached(fetch, landmarks))
-        return FAIL_INPUT(error, "it has neither a config.json nor a tokenizer; name a model in transformers' format");
-    if (fetch->need == HUB_SETTINGS)
-        return true;
+    const char *tokenizer = first_cached(fetch, tokenizers);
+    if (tokenizer && strcmp(tokenizer, "vocab.json") == 0 && !file_fetch(fetch, "merges.txt", error))
+        return false;
+    const char *file = NULL;
+    const json_t *facts = NULL;
+    json_object_foreach (fetch->cache.listing, file, facts)
+        if (text_starts_with(text_of(file), TEMPLATES) && strstr(file, ".jinja") && hub_is_inner_path(file) &&
+            !file_fetch(fetch, file, error))
+            return false;
+    return list_fetch(fetch, extras, error) &&
+           (first_cached(fetch, landmarks) ||
+            FAIL_INPUT(error, "it has neither a config.json nor a tokenizer; name a model in transformers' format"));
+}
+
+static bool weights_fetch(Fetch *fetch, Error *error)
+{
     const char *named[] = {tensor_folder_named(fetch->pool, hub_cache_snapshot(&fetch->cache)), NULL};
     if (named[0] && !hub_is_inner_path(named[0]))
         return FAIL_INPUT(error, "its transformers_weights lies outside the model's folder; use another revision");
@@ -157,56 +198,92 @@ static bool files_fetch(Fetch *fetch, Error *error)
     return !strstr(chosen, ".index.") || shards_fetch(fetch, chosen, error);
 }
 
-/* Nothing is written until the server has named the commit, so a wrong name or endpoint leaves no trace. Of several
- * processes, the first then downloads and the others find its files. */
-static bool fetch_connect(Fetch *fetch, Error *error)
+static bool files_fetch(Fetch *fetch, Error *error)
 {
-    if (!hub_client_open(fetch->pool, fetch->log, &fetch->client, error))
+    return (fetch->need == HUB_SETTINGS ? settings_fetch : weights_fetch)(fetch, error);
+}
+
+/* Nothing is written until the server has named the commit, so a wrong name or endpoint leaves no trace. */
+static bool revision_resolve(Fetch *fetch, bool is_hasty, Error *error)
+{
+    HubRevision revision = {&fetch->client, fetch->name, fetch->revision};
+    if (!hub_client_resolve(&revision, error))
         return false;
-    HubFile file = {fetch->client, fetch->name, fetch->cache.commit ? fetch->cache.commit : fetch->revision};
-    for (const char *const *landmark = landmarks; *landmark && !file.commit; landmark++) {
-        file.file = *landmark;
+    for (const char *const *landmark = landmarks; *landmark && !revision.commit; landmark++) {
+        HubFile file = {.client = &fetch->client,
+                        .name = fetch->name,
+                        .revision = fetch->revision,
+                        .file = *landmark,
+                        .is_hasty = is_hasty};
         if (!hub_client_describe(&file, error))
             return false;
+        revision.commit = file.commit;
     }
-    if (!file.commit)
+    if (!revision.commit)
         return FAIL_INPUT(error, "the hub has no such model or revision; check the name or the folder's path");
-    fetch->online = true;
-    return hub_cache_lock(&fetch->cache, fetch->pool, fetch->log, "minx", error) &&
-           hub_cache_pin(&fetch->cache, fetch->revision, file.commit, error);
+    hub_cache_adopt(&fetch->cache, revision.commit, revision.listing);
+    return true;
 }
 
-static bool offline_is_set(void)
+static bool offline_conclude(const Fetch *fetch, bool usable, Error *error)
 {
-    const char *value = hub_setting("HF_HUB_OFFLINE", hub_setting("TRANSFORMERS_OFFLINE", ""));
-    return !strcmp(value, "1") || !strcasecmp(value, "on") || !strcasecmp(value, "yes") || !strcasecmp(value, "true");
-}
-
-static bool fetch_run(Fetch *fetch, Error *error)
-{
-    bool usable = fetch->cache.commit && files_fetch(fetch, error);
-    if (fetch->cache.commit && !fetch->doubt)
-        return usable;
-    bool offline = offline_is_set();
-    if (!offline && fetch_connect(fetch, error))
-        return files_fetch(fetch, error);
-    if (usable && (offline || hub_client_is_cut_off(fetch->client))) {
-        log_notice(fetch->log, "the hub is out of reach, so %s goes without %s and whatever else is not in the cache",
-                   fetch->name, fetch->doubt);
-        return true;
-    }
-    if (offline)
+    const char *missed = fetch->lacked ? fetch->lacked : fetch->doubted;
+    if (!usable && (error->is_damage || (fetch->cache.commit && !missed)))
+        return false;
+    if (!usable)
         return FAIL_INPUT(error,
                           "HF_HUB_OFFLINE is set and %s is %s; check the name or the folder's path, or run once "
                           "without HF_HUB_OFFLINE",
                           fetch->cache.folder, path_exists(fetch->cache.folder) ? "incomplete" : "missing");
-    if (hub_client_is_cut_off(fetch->client) && !fetch->cache.commit) {
+    if (fetch->lacked || (missed && !names_hold((Names){(const char **)extras, COUNT_OF(extras) - 1}, missed)))
+        log_notice(fetch->log, "HF_HUB_OFFLINE is set, so %s goes without %s and whatever else is not in the cache",
+                   fetch->name, missed);
+    return true;
+}
+
+/* After a failure to learn the commit. */
+static bool cache_fall_back(const Fetch *fetch, bool usable, Error *error)
+{
+    if (usable && !fetch->lacked && !fetch->client.lacks_revision) {
+        log_notice(fetch->log, "using %s as it is cached, at commit %s, since %.*s", fetch->name, fetch->cache.commit,
+                   (int)strcspn(error->message, ";"), error->message);
+        return true;
+    }
+    if (hub_client_is_cut_off(&fetch->client) && !fetch->cache.commit) {
         error->kind = ERROR_INPUT;
         error_append(error, "; if you meant a folder, check its path");
-    } else if (fetch->cache.commit && fetch->cache.commit != fetch->revision && error->kind == ERROR_INPUT) {
-        error_append(error, pool_format(fetch->pool, "; if the cached commit is gone from the hub, remove %s",
-                                        hub_cache_ref(&fetch->cache, fetch->revision)));
     }
+    return false;
+}
+
+static bool online_run(Fetch *fetch, bool usable, Error *error)
+{
+    bool is_resolved = hub_is_hex(fetch->revision, SHA1_DIGITS) && fetch->cache.listing;
+    if (!hub_client_open(fetch->pool, fetch->log, &fetch->client, error))
+        return false;
+    if (!is_resolved && !revision_resolve(fetch, usable && !fetch->doubted, error))
+        return cache_fall_back(fetch, usable, error);
+    fetch->online = true;
+    if (!files_fetch(fetch, error))
+        return false;
+    /* Until now, others who use the branch have had the commit before. */
+    hub_cache_move_ref(&fetch->cache, fetch->revision);
+    return true;
+}
+
+static bool fetch_run(Fetch *fetch, Error *error)
+{
+    error->is_damage = false;
+    bool usable = fetch->cache.commit && files_fetch(fetch, error);
+    if (hub_is_offline())
+        return offline_conclude(fetch, usable, error);
+    if (hub_is_hex(fetch->revision, SHA1_DIGITS) && !fetch->doubted)
+        return usable;
+    if (online_run(fetch, usable, error))
+        return true;
+    if (usable && fetch->lacked)
+        error_append(error, pool_format(fetch->pool, "; the cache lacks %s, which HF_HUB_OFFLINE=1 would go without",
+                                        fetch->lacked));
     return false;
 }
 
@@ -216,7 +293,11 @@ bool hub_fetch(Pool *pool, Log *log, const char *name, HubNeed need, HubModel *m
         return FAIL_INPUT(error, "'%s' is not a name on the hub; write owner/name or owner/name@revision", name);
     Pool scratch = {0};
     const char *at = strchrnul(name, '@');
-    Fetch fetch = {&scratch, log, pool_text(pool, name, (size_t)(at - name)), *at ? at + 1 : "main", need};
+    Fetch fetch = {.pool = &scratch,
+                   .log = log,
+                   .name = pool_text(pool, name, (size_t)(at - name)),
+                   .revision = *at ? at + 1 : "main",
+                   .need = need};
     fetch.cache = hub_cache_open(&scratch, fetch.name, fetch.revision);
     bool ok = fetch_run(&fetch, error);
     if (ok)
@@ -224,6 +305,8 @@ bool hub_fetch(Pool *pool, Log *log, const char *name, HubNeed need, HubModel *m
                             pool_format(pool, "%s", hub_cache_snapshot(&fetch.cache))};
     else
         error_prefix(error, "cannot fetch %s from the hub: ", name);
+    /* It is not the damage of a checkpoint, for which a run would turn to an earlier one. */
+    error->is_damage = false;
     pool_free(&scratch);
     return ok;
 }

@@ -9,7 +9,7 @@
 
 typedef enum {
     HUB_SETTINGS, /* the config, the generation config, the tokenizer's files and the chat template */
-    HUB_WEIGHTS,  /* those, and one set of weights */
+    HUB_WEIGHTS,  /* one set of weights, for a commit whose settings have been fetched */
 } HubNeed;
 
 typedef struct {
@@ -21,5 +21,9 @@ typedef struct {
 /* Whether it has the form "name" or "owner/name", perhaps followed by "@revision". */
 bool hub_is_name(const char *text);
 
-/* Any number of processes may fetch one model at once. */
+/* Whether `pinned` names a commit of the model of which `name` names only a branch or a tag. */
+bool hub_name_settles(const char *pinned, const char *name);
+
+/* A branch or a tag gives the commit that it names now, or the cached one if the hub cannot say.
+ * Any number of processes may fetch one model at once. */
 MUST_CHECK bool hub_fetch(Pool *pool, Log *log, const char *name, HubNeed need, HubModel *model, Error *error);

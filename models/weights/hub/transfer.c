@@ -2,7 +2,7 @@
 
 #include "core/file.h"
 #include "core/version.h"
-#include "models/weights/hub/cache.h"
+#include "models/weights/hub/settings.h"
 
 /* A libcurl that was built on another system looks for certificates where that system keeps them. */
 static const char *certificates_find(void)
