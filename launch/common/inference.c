@@ -41,8 +41,9 @@ static bool model_place(const InferenceSettings *settings, bool needs_tokenizer,
     Pool *pool = session->pool;
     Numerics numerics;
     MeshShape shape;
-    if (!model_open(session, (Opening){settings->model, .wants_tokenizer = needs_tokenizer}, &inference->source,
-                    &inference->model, &inference->companions, error))
+    const char *name = source_pin(pool, session->log, world, "", settings->model);
+    if (!model_open(session, (Opening){name, .wants_tokenizer = needs_tokenizer}, &inference->source, &inference->model,
+                    &inference->companions, error))
         return false;
     if (needs_tokenizer && vision_classifies(inference->model.vision))
         return FAIL_INPUT(

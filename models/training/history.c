@@ -43,16 +43,31 @@ static bool objects_compare(Comparison *comparison, const char *path, json_t *no
     return true;
 }
 
-static bool models_compare(Comparison *comparison, const Node *config, bool initialisation_matters)
+/* An earlier MINX took bytes for a starting model whose tokenizer it did not find. A fork may take the right one. */
+static bool tokenizers_compare(Comparison *comparison, bool resumes)
+{
+    const Job *job = comparison->job;
+    const char *before = manifest_tokenizer(comparison->snapshot->checkpoint.manifest);
+    bool fell_back = before && strcmp(before, TOKENIZER_BYTES) == 0 && comparison->snapshot->started_from &&
+                     !model_suits_bytes(&job->model);
+    if ((before && strcmp(before, companions_identity(&job->companions)) == 0) || (fell_back && !resumes))
+        return true;
+    comparison->is_final = fell_back && !node_get(job->recipe.root, "tokenizer");
+    change_refuse(comparison, "tokenizer", comparison->is_final ? "was bytes, and not the starting model's," : NULL);
+    if (comparison->is_final)
+        error_append(comparison->error, ": unless the recipe asked for bytes, an earlier MINX missed its vocab.json");
+    return false;
+}
+
+static bool models_compare(Comparison *comparison, const Node *config, bool resumes)
 {
     if (!model_from_config(&comparison->pool, config, &comparison->model_before, comparison->error))
         return false;
     json_t *now = json_own(&comparison->pool, json_copy(comparison->job->model.settings));
-    if (!initialisation_matters)
+    if (!resumes)
         json_object_del(now, "initializer_range");
-    const char *tokenizer = manifest_tokenizer(comparison->snapshot->checkpoint.manifest);
-    if (!tokenizer || strcmp(tokenizer, companions_identity(&comparison->job->companions)) != 0)
-        return change_refuse(comparison, "tokenizer", NULL);
+    if (!tokenizers_compare(comparison, resumes))
+        return false;
     const Node *freeze = node_get(node_get(comparison->snapshot->recipe, "model"), "freeze");
     return objects_compare(comparison, "model.config", now, comparison->model_before.settings) &&
            model_freeze(&comparison->model_before, freeze, comparison->error) &&
@@ -74,7 +89,8 @@ static bool origins_compare(Comparison *comparison)
         return true;
     if (!before || !job->recipe.from)
         return !before == !job->recipe.from || change_refuse(comparison, "model.from", before ? NULL : "was absent");
-    if (text_is(node_get(before, "model"), job->source.name))
+    if (text_is(node_get(before, "model"), job->source.name) &&
+        (!job->source.revision || text_is(node_get(before, "revision"), job->source.revision)))
         return true;
     Label first;
     return job_first_fingerprint(job, &first, comparison->error) &&
@@ -216,11 +232,11 @@ static bool stages_compare(Comparison *comparison)
 }
 
 /* Before any stage's overrides, which the checkpoint's own config includes. */
-static bool base_models_compare(Comparison *comparison, bool initialisation_matters)
+static bool base_models_compare(Comparison *comparison, bool resumes)
 {
     const Node *recipe = comparison->snapshot->recipe;
     const Node *config = node_get(node_get(recipe, "model"), "config");
-    return config ? models_compare(comparison, config, initialisation_matters)
+    return config ? models_compare(comparison, config, resumes)
                   : FAIL_NODE(recipe, comparison->error, "needs the key 'model.config'");
 }
 

@@ -7,6 +7,7 @@
 #include "data/sampler.h"
 #include "models/training/job_generation.h"
 #include "models/training/job_model.h"
+#include "models/training/job_revisions.h"
 #include "models/training/job_vision.h"
 #include "models/training/provenance.h"
 
@@ -57,6 +58,7 @@ static Digest job_digest(Pool *pool, const Job *job)
 bool job_complete(Pool *pool, Log *log, const World *world, Job *job, Error *error)
 {
     Recipe *recipe = &job->recipe;
+    job_pin_revisions(pool, log, world, job);
     bool read = job_open_model(pool, log, job, error) && job_open_tokenizer(pool, log, job, error);
     if (!world_agree(world, read, error) ||
         !dataset_load(pool, log, world, &job->companions.tokenizer, &recipe->curriculum, &recipe->data, error) ||
@@ -87,5 +89,6 @@ bool job_load(Pool *pool, Log *log, const World *world, const char *path, Names 
 bool job_outline(Pool *pool, Log *log, const World *world, Job *job, Error *error)
 {
     job->is_outline = true;
+    job_pin_revisions(pool, log, world, job);
     return world_agree(world, job_open_model(pool, log, job, error), error);
 }

@@ -75,6 +75,24 @@ static const Node *config_override(Pool *pool, const Node *base, const Node *ove
     return config;
 }
 
+bool model_suits_bytes(const Model *model)
+{
+    enum { MOST_IDS = 320 }; /* the 257 of bytes, padded to a multiple of 64 */
+    return model->vocabulary <= MOST_IDS;
+}
+
+/* For a starting model that has no tokenizer. One that was trained with any other would learn from nonsense. */
+static bool bytes_allow(Pool *pool, Log *log, const Job *job, Error *error)
+{
+    if (job->source.revision || !model_suits_bytes(&job->model) ||
+        path_exists(path_join(pool, job->source.folder, "tokenizer_config.json")))
+        return FAIL_NODE(node_get(job->recipe.model_node, "from"), error,
+                         "has no tokenizer that MINX reads; name the one that it was trained with as `tokenizer`, or "
+                         "set that to " TOKENIZER_BYTES " to teach it anew");
+    log_notice(log, "%s has no tokenizer, so the text is read as bytes", job->source.name);
+    return true;
+}
+
 static bool companions_find(Pool *pool, Log *log, Job *job, Error *error)
 {
     Recipe *recipe = &job->recipe;
@@ -86,9 +104,9 @@ static bool companions_find(Pool *pool, Log *log, Job *job, Error *error)
         return false;
     if (!given && companions->has_tokenizer)
         return true;
-    if (!given && recipe->from)
-        log_notice(log, "%s has no tokenizer, so the text is read as bytes", job->source.name);
-    TokenizerName wanted = {given ? given->folder : "", given ? given->text : TOKENIZER_BYTES,
+    if (!given && recipe->from && !bytes_allow(pool, log, job, error))
+        return false;
+    TokenizerName wanted = {given ? given->folder : "", given ? recipe->tokenizer : TOKENIZER_BYTES,
                             json_string_value(json_object_get(job->model.config, "model_type"))};
     if (companions_of_tokenizer_for(pool, log, wanted, companions, &recipe->tokenizer, error))
         return true;

@@ -7,6 +7,9 @@
 MUST_CHECK bool job_open_model(Pool *pool, Log *log, Job *job, Error *error);
 MUST_CHECK bool job_open_tokenizer(Pool *pool, Log *log, Job *job, Error *error);
 
+/* Whether its vocabulary is no larger than the byte tokenizer needs. */
+bool model_suits_bytes(const Model *model);
+
 /* `base` with what a stage overrides. It has the same units and parameters. */
 MUST_CHECK bool stage_model_build(Pool *pool, const Model *base, const Stage *stage, const Model **model, Error *error);
 

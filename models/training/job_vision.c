@@ -26,10 +26,10 @@ bool stage_fit_images(const Vision *vision, Stage *stage, Error *error)
 }
 
 /* A container, a checkpoint or a run is opened, for the folder of its files and their digests. */
-static bool carrier_open(Pool *pool, Log *log, const Node *name, ModelSource *source, Error *error)
+static bool carrier_open(Pool *pool, Log *log, const char *base, const char *name, ModelSource *source, Error *error)
 {
-    return source_locate(pool, log, name->folder, name->text, source, error) &&
-           (!source_is_sealed(source) || source_open(pool, log, name->folder, name->text, NULL, source, error));
+    return source_locate(pool, log, base, name, source, error) &&
+           (!source_is_sealed(source) || source_open(pool, log, base, name, NULL, source, error));
 }
 
 bool job_open_processor(Pool *pool, Log *log, Job *job, Error *error)
@@ -39,7 +39,7 @@ bool job_open_processor(Pool *pool, Log *log, Job *job, Error *error)
     const Node *given = node_get(recipe->root, "tokenizer");
     bool has_carrier = job->model.vision && given && strcmp(given->text, TOKENIZER_BYTES) != 0;
     ModelSource carrier;
-    if (has_carrier && !carrier_open(pool, log, given, &carrier, error)) {
+    if (has_carrier && !carrier_open(pool, log, given->folder, recipe->tokenizer, &carrier, error)) {
         node_blame(given, error);
         return false;
     }

@@ -32,6 +32,17 @@ bool source_locate(Pool *pool, Log *log, const char *base, const char *name, Mod
     return true;
 }
 
+const char *source_pin(Pool *pool, Log *log, const World *world, const char *base, const char *name)
+{
+    char pinned[256] = "";
+    ModelSource source;
+    if (world->size > 1 && world->rank == 0 && source_locate(pool, log, base, name, &source, &(Error){0}) &&
+        source.revision)
+        snprintf(pinned, sizeof pinned, "%s", source_pinned_name(pool, &source));
+    world_broadcast(world, 0, pinned, sizeof pinned);
+    return hub_name_settles(pinned, name) ? pool_format(pool, "%s", pinned) : name;
+}
+
 /* A config.json alone does not make a run's folder a model's, since its recipe may have been given one. */
 static bool source_is_ours(Pool *pool, Log *log, const char *path)
 {

@@ -43,6 +43,10 @@ MUST_CHECK bool source_locate(Pool *pool, Log *log, const char *base, const char
  * checked them. */
 bool source_is_sealed(const ModelSource *source);
 
+/* Collective. For a name on the hub, that of the commit that rank 0 finds, so that no two ranks take different ones.
+ * Any other name comes back as it is, and so does one that fails, for source_open to report. */
+const char *source_pin(Pool *pool, Log *log, const World *world, const char *base, const char *name);
+
 /* Whether it is a checkpoint with the byte tokenizer. */
 bool source_reads_bytes(const ModelSource *source);
 

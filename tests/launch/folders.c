@@ -160,8 +160,9 @@ Test(folders, a_dry_run_refuses_the_weights_and_the_output_that_the_run_would)
 
     /* Weights that are still on the hub are known by their config. */
     text_put("cache/hub/models--owner--model/snapshots/" COMMIT "/config.json", text_get("m/config.json").bytes);
-    shell_ok(TUNE "--set model.from=owner/model@" COMMIT " --dry-run");
-    expect_exit(shell_run(TUNE "--set model.from=owner/model@" COMMIT " --dry-run --set model.config.vocab_size=300"),
+    shell_ok(TUNE "--set model.from=owner/model@" COMMIT " --set tokenizer=bytes --dry-run");
+    expect_exit(shell_run(TUNE "--set model.from=owner/model@" COMMIT
+                               " --set tokenizer=bytes --dry-run --set model.config.vocab_size=300"),
                 2, "but the config asks for [300, ");
 }
 
