@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "core/json.h"
+#include "core/text.h"
 
 static void journal_close(void *journal)
 {
@@ -32,7 +33,7 @@ void journal_note(Journal *journal, const char *event, json_t *details)
         json_t *entry =
             json_own(&pool, json_pack("{s:s,s:f,s:i}", "event", event, "time", time, "rank", journal->rank));
         json_object_update(entry, details);
-        const char *line = pool_format(&pool, "%s\n", json_format(&pool, entry, 0));
+        const char *line = pool_format(&pool, "%s\n", text_defuse_json(&pool, text_of(json_format(&pool, entry, 0))));
         if (write(journal->descriptor, line, strlen(line)) != (ssize_t)strlen(line)) {
             log_notice(journal->log, "no more events are written to %s: %s", journal->path, strerror(errno));
             journal->path = NULL;
