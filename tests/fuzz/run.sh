@@ -41,6 +41,7 @@ seeds_copy() {
         for file in "$fixtures"/tokenizers/*/tokenizer.json; do
             cp "$file" "$corpus/$(basename "$(dirname "$file")")"
         done
+        cat "$fixtures/tokenizers/gpt2-merges/vocab.json" <(printf '\0') "$fixtures/tokenizers/gpt2-merges/merges.txt" >"$corpus/merges"
         ;;
     esac
 }

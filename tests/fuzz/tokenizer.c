@@ -1,4 +1,4 @@
-/* The input is a tokenizer.json, and after a NUL perhaps a text. */
+/* The input is a tokenizer.json, and after a NUL perhaps a text; or else a vocab.json, a NUL and a merges.txt. */
 #include "data/tokenizers/pipeline.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -17,11 +17,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static const char *const classes[] = {NULL, "GPT2Tokenizer", "Qwen2Tokenizer", "LlamaTokenizer", "T5Tokenizer"};
     Pool pool = {0};
     Text input = text_copy(&pool, (Text){(char *)data, (int64_t)size});
-    TokenizerFile file = {FILE_TOKENIZER, text_of(input.bytes)};
+    Text first = text_of(input.bytes);
+    bool is_pair = first.size < input.size && !strstr(first.bytes, "\"model\"");
     Tokenizer tokenizer;
     Error error;
-    Sources sources = {{&file, 1}, FILE_TOKENIZER, "", .class_beside = classes[size % COUNT_OF(classes)]};
-    if (pipeline_build(&pool, &sources, &tokenizer, &error)) {
+    Sources sources = {.path = FILE_TOKENIZER, .folder = "", .class_beside = classes[size % COUNT_OF(classes)]};
+    sources_put(&pool, &sources, is_pair ? FILE_VOCABULARY : FILE_TOKENIZER, first);
+    if (is_pair)
+        sources_put(&pool, &sources, FILE_MERGES, text_repair(&pool, text_from(input, first.size + 1)));
+    if ((!is_pair || merges_adopt(&pool, &sources, &error)) && pipeline_build(&pool, &sources, &tokenizer, &error)) {
         text_try(&pool, &tokenizer, text_of("<s> The  cafe\u0301's 1234\r\n\t世界 \ufb01\xff<think> the</s> "));
         text_try(&pool, &tokenizer, text_slice(input, max_i64(0, input.size - TEXT_BYTES), input.size));
     }
