@@ -34,7 +34,7 @@ struct Transport {
     Exchange *queued, **queue_end, *spare;
     int64_t unfinished, unfinished_watched;
     const Exchange *awaited;
-    double awaited_since, deferring_until;
+    double awaited_since, deferring_until, polled_at;
     bool closing;
 };
 
@@ -160,6 +160,22 @@ static const Exchange *oldest_wait(const Transport *transport, const Exchange *p
     return oldest;
 }
 
+/* Time in which this thread did not run, as in a suspended job, is not time spent waiting for another rank. */
+static void absence_discount(Transport *transport, Exchange *posted)
+{
+    const double longest_gap = 0.1;
+    double now = clock_seconds();
+    double absence = now - transport->polled_at - longest_gap;
+    transport->polled_at = now;
+    if (absence <= 0.0)
+        return;
+    transport->awaited_since = fmin(now, transport->awaited_since + absence);
+    if (transport->deferring_until > now - absence)
+        transport->deferring_until += absence;
+    for (; posted; posted = posted->next)
+        posted->posted_at = fmin(now, posted->posted_at + absence);
+}
+
 /* In a crowd, every wake-up takes a core from a rank that has work, so pauses grow with the wait. */
 static double pause_seconds(const Transport *transport, double quiet_seconds)
 {
@@ -173,7 +189,7 @@ static double pause_seconds(const Transport *transport, double quiet_seconds)
 }
 
 /* Polls hard while the rank is blocked on a fresh wait. Otherwise the core is better spent on compute. */
-static void transport_pause(Transport *transport, const Exchange *posted, double quiet_seconds)
+static void transport_pause(Transport *transport, Exchange *posted, double quiet_seconds)
 {
     double spin_seconds = transport->crowded ? 3e-4 : 0.02;
     if (transport->awaited && clock_seconds() - transport->awaited_since < spin_seconds) {
@@ -183,9 +199,10 @@ static void transport_pause(Transport *transport, const Exchange *posted, double
         return;
     }
     double since = 0.0;
+    absence_discount(transport, posted);
     const Exchange *oldest = oldest_wait(transport, posted, &since);
     if (oldest)
-        stall_check(transport, oldest, clock_seconds() - since);
+        stall_check(transport, oldest, transport->polled_at - since);
 
     double wake = clock_seconds() + pause_seconds(transport, quiet_seconds);
     struct timespec until = {(time_t)wake, (long)((wake - (double)(time_t)wake) * 1e9)};
