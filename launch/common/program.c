@@ -1,6 +1,7 @@
 #include "launch/common/program.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -213,8 +214,17 @@ static bool program_run(const Program *program, World *world, Session *session, 
            (session->backend ? program->run(session, settings, error) : rank_sleep());
 }
 
+/* A file that took the number of a closed standard stream would get that stream's text. */
+static void closed_streams_fill(void)
+{
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            exit(ERROR_FAILED);
+}
+
 int program_main(const Program *program, int argc, char **argv)
 {
+    closed_streams_fill();
     /* A file-size limit then fails a write as a full disk does, with a message. */
     signal(SIGXFSZ, SIG_IGN);
 
