@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/portable_math.h"
+#include "core/finite.h"
 
 /* Values pass between the device and the file through a host buffer of about this size. */
 enum { STAGING_FLOATS = 256 * KIB };
@@ -159,8 +159,11 @@ typedef struct {
 } Writer;
 
 /* The file's floats are little-endian, as on our hosts. */
-static bool floats_write(const Writer *writer, const float *values, int64_t count, int64_t offset)
+static bool floats_write(const Writer *writer, const Slice *slice, const float *values, int64_t count, int64_t offset)
 {
+    if (!floats_are_finite(values, count))
+        return FAIL_RUN(writer->error, "%s holds values that are not finite; the learning rate may be too high",
+                        slice->name);
     int64_t size = count * (int64_t)sizeof *values;
     for (int64_t done = 0; done < size;) {
         ssize_t written = pwrite(writer->descriptor, (const char *)values + done, (size_t)(size - done), offset + done);
@@ -184,7 +187,7 @@ static bool slice_write(const Writer *writer, const Slice *slice, int64_t offset
 {
     Tensor values = slice->values;
     if (!writer->backend && !writer->slices.produce)
-        return floats_write(writer, values.data, tensor_count(values), offset);
+        return floats_write(writer, slice, values.data, tensor_count(values), offset);
     Pool pool = {0};
     int64_t step = staged_rows(values);
     float *host = POOL_NEW(&pool, float, step *values.columns);
@@ -192,7 +195,7 @@ static bool slice_write(const Writer *writer, const Slice *slice, int64_t offset
     for (int64_t first = 0; ok && first < values.rows; first += step) {
         Range rows = range_piece(values.rows, first, step);
         ok = rows_fetch(writer, slice, rows, host) &&
-             floats_write(writer, host, rows.count * values.columns,
+             floats_write(writer, slice, host, rows.count * values.columns,
                           offset + first * values.columns * (int64_t)sizeof *host);
     }
     pool_free(&pool);

@@ -1,4 +1,6 @@
 /* To a checkpoint of weights alone, at step 0. */
+#include <string.h>
+
 #include "core/json.h"
 #include "kernels/reference/reference.h"
 #include "launch/convert/convert.h"
@@ -23,8 +25,8 @@ static bool rows_produce(void *context, const Slice *slice, Range rows, float *v
         return false;
     reference_fingerprint(NULL, &(FingerprintArgs){&writing->fingerprint, slice_patch(&piece, 0)});
     json_object_set_new(writing->manifest, "fingerprint", json_string(fingerprint_text(writing->fingerprint).text));
-    conversion_advance(writing->conversion, tensor_count(piece.values));
-    return true;
+    return conversion_accept(writing->conversion, strchr(piece.name, '/') + 1, values, tensor_count(piece.values),
+                             error);
 }
 
 static json_t *manifest_describe(const Conversion *conversion, const World *world, const Backend *host)

@@ -65,9 +65,9 @@ static bool rows_produce(void *context, int index, int64_t first_row, Tensor sto
     bool ok =
         source_read_part(&conversion->source, part, origin.spec->columns, rows, columns, values, error) &&
         (!scales || source_read_part(&listing->scales, part, origin.spec->columns, rows, columns, scales, error)) &&
+        conversion_accept(conversion, part.name, values, tensor_count(stored), error) &&
         values_round(conversion, part.name, values, tensor_count(stored), error) &&
         rows_pack(conversion, part.name, stored, values, scales, error);
-    conversion_advance(conversion, tensor_count(stored));
     pool_free(&pool);
     return ok;
 }

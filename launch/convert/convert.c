@@ -6,17 +6,24 @@
 
 #include "core/audience.h"
 #include "core/drafts.h"
+#include "core/finite.h"
 #include "core/json.h"
 #include "core/number.h"
 #include "launch/common/opening.h"
 
 static const char *const target_names[] = {"hf", "torch", "checkpoint", "container", NULL};
 
-void conversion_advance(Conversion *conversion, int64_t parameters)
+bool conversion_accept(Conversion *conversion, const char *name, const float *values, int64_t count, Error *error)
 {
-    conversion->done += parameters;
+    if (!floats_are_finite(values, count))
+        return FAIL_RUN(error,
+                        "%s: tensor '%s' holds values that are not finite, so the model is ruined and is not "
+                        "converted",
+                        conversion->source.folder, name);
+    conversion->done += count;
     log_progress(conversion->log, false, "converted %s of %s parameters", number_as_count(conversion->done).text,
                  number_as_count(conversion->total).text);
+    return true;
 }
 
 /* The target that a file's name asks for, or -1 for a folder's. */

@@ -30,7 +30,9 @@ typedef struct {
 
 MUST_CHECK bool convert(const Session *session, const void *untyped, Error *error);
 
-void conversion_advance(Conversion *conversion, int64_t parameters);
+/* Every value of a tensor passes here on its way out. It must be finite, and counts as progress. */
+MUST_CHECK bool conversion_accept(Conversion *conversion, const char *name, const float *values, int64_t count,
+                                  Error *error);
 
 /* Each creates `path`. */
 MUST_CHECK bool export_write(Conversion *conversion, const char *path, bool weights_alone, Error *error);

@@ -19,7 +19,7 @@ static bool reshaped_rows_produce(Conversion *conversion, const Upstream *upstre
     bool ok =
         source_read_part(&conversion->source, upstream->parts[0], columns, ours, (Range){0, columns}, whole, error);
     memcpy(values, whole + elements.first % columns, (size_t)elements.count * sizeof *values);
-    conversion_advance(conversion, elements.count);
+    ok = ok && conversion_accept(conversion, upstream->name, values, elements.count, error);
     pool_free(&pool);
     return ok;
 }
@@ -45,7 +45,7 @@ static bool rows_produce(void *context, int index, Range rows, float *values, Er
                                                (Range){wanted.first - held.first, wanted.count}, columns, ours, error);
         if (across)
             floats_transpose(values + held.first, upstream->rows, ours, wanted.count, columns.count);
-        conversion_advance(conversion, wanted.count * columns.count);
+        ok = ok && conversion_accept(conversion, part->name, ours, wanted.count * columns.count, error);
         pool_free(&pool);
     }
     return ok;
