@@ -40,7 +40,7 @@ include(core/compile.cmake)
 
 minx_library(minx_core core/*.c)
 set_target_properties(minx_core PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_link_libraries(minx_core PUBLIC PkgConfig::JANSSON m PRIVATE PkgConfig::YAML OpenSSL::Crypto)
+target_link_libraries(minx_core PUBLIC PkgConfig::JANSSON m PRIVATE PkgConfig::YAML OpenSSL::Crypto Threads::Threads)
 
 include(kernels/host.cmake)
 if(MINX_CUDA AND NOT MINX_SANITIZE)
@@ -107,6 +107,11 @@ foreach(program train generate serve eval convert data audit)
 endforeach()
 target_link_libraries(minx-serve PRIVATE OpenSSL::Crypto PkgConfig::CURL PkgConfig::EVENT Threads::Threads)
 target_link_libraries(minx-audit PRIVATE PkgConfig::CURL PkgConfig::EVENT Threads::Threads)
+# Only the portable archive holds it.
+add_executable(mpirun-supervisor launch/archive/supervisor.c)
+target_compile_options(mpirun-supervisor PRIVATE ${MINX_SOURCE_WARNINGS})
+set_target_properties(mpirun-supervisor PROPERTIES RUNTIME_OUTPUT_DIRECTORY libexec)
+
 include(launch/audit/manifest/manifest.cmake)
 include(launch/package/install.cmake)
 

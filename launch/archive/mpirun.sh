@@ -21,4 +21,4 @@ esac
 export OMPI_MCA_orte_launch_agent="${OMPI_MCA_orte_launch_agent-$agent}"
 
 # With a prefix, Open MPI would put folders of its own into the ranks' LD_LIBRARY_PATH.
-exec "$here/libexec/orterun" --noprefix "$@"
+exec "$here/libexec/mpirun-supervisor" "$here/libexec/orterun" --noprefix "$@"

@@ -30,6 +30,7 @@ function(openmpi_bundle root)
 
   matches_bundle("${programs}/orterun" "${home}/libexec")
   matches_bundle("${programs}/orted" "${home}/libexec")
+  file(COPY "${CPACK_MINX_SUPERVISOR}" DESTINATION "${home}/libexec")
   matches_bundle("${plugins}/mca_*.so" "${home}/plugins")
   matches_bundle("${messages}/help-*.txt" "${home}/messages")
   matches_bundle("${pmix}/lib/pmix/*.so" "${home}/pmix/plugins")

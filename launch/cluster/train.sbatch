@@ -13,6 +13,10 @@
 #SBATCH --signal B:USR1@600
 set -uo pipefail
 
+# Slurm's SIGTERM reaches mpirun and its daemons too, which kill the ranks after twice this many seconds. By default that
+# would be 2 s, where Slurm itself allows 30 (KillWait).
+export OMPI_MCA_odls_base_sigkill_timeout=${OMPI_MCA_odls_base_sigkill_timeout:-15}
+
 # mpirun reads the nodes and their ranks from Slurm. It runs in the background, or the traps would wait for its end.
 mpirun minx-train "$@" &
 launcher=$!

@@ -18,6 +18,7 @@ endforeach()
 
 # Only variables named CPACK_* reach the scripts that CPack runs.
 set(CPACK_MINX_SOURCE ${PROJECT_SOURCE_DIR})
+set(CPACK_MINX_SUPERVISOR ${PROJECT_BINARY_DIR}/libexec/mpirun-supervisor)
 set(CPACK_MINX_BINDIR ${CMAKE_INSTALL_BINDIR})
 set(CPACK_MINX_DATADIR ${CMAKE_INSTALL_DATADIR})
 set(CPACK_MINX_DOCDIR ${CMAKE_INSTALL_DOCDIR})
