@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -123,16 +122,30 @@ bool file_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *e
     return ok;
 }
 
+FILE *file_create_beside(Pool *pool, const char *path, const char **beside)
+{
+    struct stat status;
+    mode_t mode = stat(path, &status) == 0 ? (status.st_mode & 0666) | S_IRUSR | S_IWUSR : 0666;
+    *beside = pool_format(pool, "%s.partial", path);
+    for (int number = 1;; number++) {
+        int descriptor = open(*beside, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+        if (descriptor >= 0 || errno != EEXIST)
+            return descriptor >= 0 ? fdopen(descriptor, "w+") : NULL;
+        *beside = pool_format(pool, "%s.partial-%d", path, number);
+    }
+}
+
 bool file_replace(const char *path, const void *bytes, int64_t size, Error *error)
 {
     Pool pool = {0};
-    const char *beside = pool_format(&pool, "%s.partial", path);
-    FILE *file = fopen(beside, "wb");
+    const char *beside = NULL;
+    FILE *file = file_create_beside(&pool, path, &beside);
+    bool created = file != NULL;
     bool written = file && fwrite(bytes, 1, (size_t)size, file) == (size_t)size;
     written = file && fclose(file) == 0 && written;
     bool ok = (written || FAIL_RUN(error, "cannot write %s: %s", path, strerror(errno))) && file_sync(beside, error) &&
               file_rename(beside, path, error);
-    if (!ok)
+    if (!ok && created)
         unlink(beside);
     pool_free(&pool);
     return ok;
@@ -164,7 +177,7 @@ bool file_set_aside(Pool *pool, const char *path, const char **aside, Error *err
     int number = 0;
     do
         *aside = pool_format(pool, "%s.old-%d", path, ++number);
-    while (path_exists(*aside));
+    while (lstat(*aside, &(struct stat){0}) == 0);
     return file_rename(path, *aside, error);
 }
 
@@ -225,21 +238,4 @@ bool folder_remove(const char *path, Error *error)
 {
     return nftw(path, entry_remove, 16, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT ||
            FAIL_RUN(error, "cannot remove %s: %s", path, strerror(errno));
-}
-
-static void descriptor_close(void *descriptor)
-{
-    close(*(int *)descriptor);
-}
-
-bool folder_lock(Pool *pool, const char *path, Error *error)
-{
-    int *descriptor = POOL_NEW(pool, int, 1);
-    *descriptor = open(path_join(pool, path, ".lock"), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (*descriptor < 0)
-        return FAIL_INPUT(error, "cannot write in %s: %s", path, strerror(errno));
-    pool_defer(pool, descriptor_close, descriptor);
-    /* Any other failure means a file system without locks, which is no reason to refuse the job. */
-    return flock(*descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
-           FAIL_INPUT(error, "another job is using %s; wait for it, or choose another output", path);
 }

@@ -1,6 +1,8 @@
 /* Paths, folders, and writes that survive a crash: nothing is overwritten in place. */
 #pragma once
 
+#include <stdio.h>
+
 #include "core/error.h"
 #include "core/pool.h"
 
@@ -47,6 +49,10 @@ char *path_of_temporary(Pool *pool);
 /* Reads a file or a pipe to its end, and refuses one of more than `limit` bytes. */
 MUST_CHECK bool file_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *error);
 
+/* Creates "path.partial", or with the first free number "path.partial-1", so that it is no one else's file. It gets the
+ * mode of any file at `path`. Gives NULL, with errno set, on failure. */
+FILE *file_create_beside(Pool *pool, const char *path, const char **beside);
+
 /* Writes beside `path`, syncs, and renames. */
 MUST_CHECK bool file_replace(const char *path, const void *bytes, int64_t size, Error *error);
 
@@ -67,6 +73,3 @@ MUST_CHECK bool folder_list(Pool *pool, const char *path, Names *names, Error *e
 
 /* Removes a folder and all in it, following no link. A missing one is fine. */
 MUST_CHECK bool folder_remove(const char *path, Error *error);
-
-/* Keeps other processes out of a folder until the pool is freed or this process dies. */
-MUST_CHECK bool folder_lock(Pool *pool, const char *path, Error *error);

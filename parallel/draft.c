@@ -67,7 +67,10 @@ bool draft_begin(Pool *pool, const World *world, SliceList slices, const char *f
     const char *unfinished = pool_format(pool, "%s" CHECKPOINT_UNFINISHED, folder);
     const char *path = path_join(pool, unfinished, file_name(pool, world->rank));
     *draft = (Draft){world, folder, unfinished, .own = POOL_NEW(pool, FileSummary, 1)};
-    bool made = world->rank != 0 || (folder_remove(unfinished, error) && folder_create(unfinished, error));
+    const char *aside = NULL;
+    bool made = world->rank != 0 || ((path_is_absent(unfinished) || file_set_aside(pool, unfinished, &aside, error)) &&
+                                     folder_create(unfinished, error));
+    draft->has_folder = made && world->rank == 0;
     return world_agree(world, made, error) &&
            world_agree(world, shard_file_create(pool, path, slices, &draft->file, error), error);
 }
@@ -100,7 +103,7 @@ bool draft_finish(const Draft *draft, Assets assets, json_t *description, Error 
 void draft_abandon(const Draft *draft, Error *error)
 {
     Error second;
-    if (draft->world->rank == 0 && !folder_remove(draft->unfinished, &second))
+    if (draft->has_folder && !folder_remove(draft->unfinished, &second))
         error_prefix(error, "%s, after: ", second.message);
 }
 

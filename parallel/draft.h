@@ -12,6 +12,7 @@ typedef struct {
 typedef struct {
     const World *world;
     const char *folder, *unfinished;
+    bool has_folder; /* this rank made the unfinished one */
     ShardFile file;
     FileSummary *own;
     const FileSummary *all;

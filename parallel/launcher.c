@@ -21,6 +21,19 @@ bool launcher_present(void)
     return variable_any(names, COUNT_OF(names));
 }
 
+static bool variable_exceeds_one(const char *name)
+{
+    const char *value = getenv(name);
+    return value && strtol(value, NULL, 10) > 1;
+}
+
+const char *launcher_of_copies(void)
+{
+    if (variable_exceeds_one("WORLD_SIZE") && getenv("LOCAL_RANK"))
+        return "torchrun";
+    return variable_exceeds_one("SLURM_STEP_NUM_TASKS") ? "srun" : NULL;
+}
+
 pid_t launcher_process(void)
 {
     static const char mark[] = "OMPI_COMM_WORLD_RANK=";

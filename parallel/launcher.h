@@ -8,6 +8,9 @@
 /* Whether mpirun, srun or the like started this process. */
 bool launcher_present(void);
 
+/* "srun" or "torchrun" if that has started several processes like this one, or NULL. Without MPI each is on its own. */
+const char *launcher_of_copies(void);
+
 /* The nearest ancestor that is not part of this rank, as a wrapper script would be. */
 pid_t launcher_process(void);
 

@@ -64,11 +64,11 @@ static bool drift_check(RunLock *run, const char *path, json_t *locked, const Jo
            drift_refuse(run->site, path, locked, run->lock, error);
 }
 
-static bool training_begin(const Training *training, const Start *start, Error *error)
+static bool training_begin(const Training *training, const Start *start, const FolderLock *output, Error *error)
 {
     RunLock *run = training->context;
     if ((!run->lock && !lock_of_run(run->site, training->job, start, &run->lock, error)) ||
-        !lock_keep(run->site, training->job->recipe.output, run->lock, start->progress.step + 1, error))
+        !lock_keep(run->site, folder_lock_name(run->site.pool, output), run->lock, start->progress.step + 1, error))
         return false;
     signals_save_on_stop();
     report_start(training);
@@ -113,8 +113,8 @@ static bool train(const Session *session, const void *untyped, Error *error)
         return dry_run(session, settings, job, plan, error);
 
     Training training = {
-        world,        session->backend,    session->log,   job, plan, settings->stop_after, training_begin,
-        report_stage, signals_ask_to_stop, .context = &run};
+        world,        session->backend,  session->log,   job, plan, settings->stop_after, training_begin,
+        report_stage, signals_take_urge, .context = &run};
     Outcome outcome;
     if (!plan_check_fits(plan, job, error) || !training_check_kernels(session, job, plan, error) ||
         !trainer_run(session->pool, &training, &outcome, error))

@@ -4,12 +4,24 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
+#include "parallel/launcher.h"
+
 /* A handler can reach nothing but a global. */
-static atomic_bool asked;
+static atomic_bool asked, warned;
+static _Atomic pid_t launcher;
 
 static void request_note(int signal)
 {
     asked = true;
+}
+
+/* A launcher that is ending a job sends SIGCONT, then SIGTERM and then SIGKILL, with equal pauses between. So a save
+ * that starts at the first has twice the time. The launcher may also just be continuing the job, which therefore goes
+ * on. */
+static void warning_note(int signal, siginfo_t *info, void *context)
+{
+    if (info->si_pid == launcher)
+        warned = true;
 }
 
 static void signal_catch(int signal, int flags)
@@ -36,9 +48,14 @@ void signals_save_on_stop(void)
     signal_catch(SIGTERM, 0);
     signal_catch_unless_ignored(SIGHUP, 0);
     signal_catch_unless_ignored(SIGINT, (int)SA_RESETHAND);
+    if (launcher_present()) {
+        launcher = launcher_process();
+        sigaction(SIGCONT, &(struct sigaction){.sa_sigaction = warning_note, .sa_flags = SA_RESTART | SA_SIGINFO},
+                  NULL);
+    }
 }
 
-bool signals_ask_to_stop(void)
+Urge signals_take_urge(void)
 {
-    return asked;
+    return asked ? URGE_STOP : atomic_exchange(&warned, false) ? URGE_SAVE : URGE_NONE;
 }

@@ -42,7 +42,8 @@ bool lineage_open(Pool *pool, const Start *start, Digest metrics, Lineage *linea
     if (!snapshot)
         return true;
     const char *folder = snapshot->checkpoint.folder;
-    const char *path = start->resumes ? run_checkpoint_path(pool, "", snapshot->step) : path_resolve(pool, folder);
+    const char *path = start->resumes ? run_checkpoint_path(pool, "", snapshot->step)
+                                      : json_string_value(json_object_get(start->progress.forked_from, "checkpoint"));
     return parent_set(lineage, folder, path, snapshot->step, snapshot->fingerprint, error);
 }
 

@@ -77,24 +77,41 @@ static double calendar_seconds(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-/* Plots the lines up to `step`, and cuts off the rest. They hold no dates, so their steps are laid end to end up to
+static int saved_compare(const void *step, const void *item)
+{
+    int64_t wanted = *(const int64_t *)step, found = ((const SavedStep *)item)->step;
+    return (wanted > found) - (wanted < found);
+}
+
+static void losses_note(const json_t *line, SavedSteps saved)
+{
+    int64_t step = line_step(line);
+    SavedStep *item =
+        saved.count ? bsearch(&step, saved.items, (size_t)saved.count, sizeof *saved.items, saved_compare) : NULL;
+    if (item) {
+        item->loss = line_number(line, "loss");
+        item->validation_loss = line_number(line, "val_loss");
+    }
+}
+
+/* Plots the lines up to `step`, and gives where they end. They hold no dates, so their steps are laid end to end up to
  * now. */
-static bool lines_keep(const Metrics *metrics, int64_t step, Error *error)
+static bool lines_plot(FILE *file, int64_t step, SavedSteps saved, const Events *events, off_t *end, Error *error)
 {
     double time = calendar_seconds();
-    off_t kept = 0;
-    for (json_t *line; (line = line_read(metrics->file, step)); json_decref(line)) {
+    *end = 0;
+    for (json_t *line; (line = line_read(file, step)); json_decref(line)) {
         time -= fmax(0.0, line_number(line, "seconds"));
-        kept = ftello(metrics->file);
+        losses_note(line, saved);
+        *end = ftello(file);
     }
-    rewind(metrics->file);
+    rewind(file);
     bool ok = true;
-    for (json_t *line; ok && (line = line_read(metrics->file, step)); json_decref(line)) {
+    for (json_t *line; ok && (line = line_read(file, step)); json_decref(line)) {
         time += fmax(0.0, line_number(line, "seconds"));
-        ok = line_plot(&metrics->events, line, time, error);
+        ok = line_plot(events, line, time, error);
     }
-    return ok && ((ftruncate(fileno(metrics->file), kept) == 0 && fseeko(metrics->file, 0, SEEK_END) == 0) ||
-                  FAIL_RUN(error, "cannot write %s: %s", metrics->path, strerror(errno)));
+    return ok;
 }
 
 static void hash_close(void *hash)
@@ -102,38 +119,29 @@ static void hash_close(void *hash)
     sha256_end(hash);
 }
 
-/* It reads past the stream, whose buffer may still hold lines that have been cut off. */
 static bool lines_hash(Pool *pool, Metrics *metrics, Error *error)
 {
     metrics->hash = sha256_begin();
     pool_defer(pool, hash_close, &metrics->hash);
     char buffer[16 * KIB];
     ssize_t count = 0;
-    for (off_t at = 0; (count = pread(fileno(metrics->file), buffer, sizeof buffer, at)) > 0; at += count)
+    for (off_t at = 0; (count = pread(metrics->file.spare, buffer, sizeof buffer, at)) > 0; at += count)
         sha256_add(&metrics->hash, buffer, count);
-    return count == 0 || FAIL_RUN(error, "cannot read %s: %s", metrics->path, strerror(errno));
+    return count == 0 || FAIL_RUN(error, "cannot read %s: %s", metrics->file.path, strerror(errno));
 }
 
-static void file_close(void *file)
+bool metrics_open(Pool *pool, const char *run, int64_t step, SavedSteps saved, Metrics *metrics, Error *error)
 {
+    const char *path = path_join(pool, run, METRICS_FILE);
+    FILE *file = fopen(path, "a+e");
+    if (!file)
+        return FAIL_RUN(error, "cannot write %s: %s", path, strerror(errno));
+    off_t end = 0;
+    bool ok = events_open(pool, run, &metrics->events, error) &&
+              lines_plot(file, step, saved, &metrics->events, &end, error) &&
+              (ftruncate(fileno(file), end) == 0 || FAIL_RUN(error, "cannot write %s: %s", path, strerror(errno)));
     fclose(file);
-}
-
-bool metrics_open(Pool *pool, Log *log, const char *run, int64_t step, bool resumes, Metrics *metrics, Error *error)
-{
-    metrics->path = path_join(pool, run, METRICS_FILE);
-    if (!resumes && path_size(metrics->path) > 0) {
-        const char *aside = NULL;
-        if (!file_set_aside(pool, metrics->path, &aside, error))
-            return false;
-        log_notice(log, "%s has no checkpoint to resume from; its earlier metrics are now in %s", run, aside);
-    }
-    metrics->file = fopen(metrics->path, "a+e");
-    if (!metrics->file)
-        return FAIL_RUN(error, "cannot write %s: %s", metrics->path, strerror(errno));
-    pool_defer(pool, file_close, metrics->file);
-    return events_open(pool, run, &metrics->events, error) && lines_keep(metrics, step, error) &&
-           lines_hash(pool, metrics, error);
+    return ok && guarded_file_open(pool, path, &metrics->file, error) && lines_hash(pool, metrics, error);
 }
 
 static json_t *source_losses_write(const StepRecord *record)
@@ -174,10 +182,8 @@ bool metrics_append(Metrics *metrics, const StepRecord *record, Error *error)
     json_t *line = json_own(&pool, metrics_line(record));
     const char *text = pool_format(&pool, "%s\n", json_format(&pool, line, 0));
     sha256_add(&metrics->hash, text, (int64_t)strlen(text));
-    bool ok = fputs(text, metrics->file) >= 0 && fflush(metrics->file) == 0;
-    if (!ok)
-        error_set(error, ERROR_FAILED, "cannot write %s: %s", metrics->path, strerror(errno));
-    ok = ok && line_plot(&metrics->events, line, calendar_seconds(), error);
+    bool ok = guarded_file_append(&metrics->file, text, error) &&
+              line_plot(&metrics->events, line, calendar_seconds(), error);
     pool_free(&pool);
     return ok;
 }

@@ -1,7 +1,10 @@
 #include "models/training/saver.h"
 
+#include <math.h>
+
 #include "core/host.h"
 #include "core/json.h"
+#include "models/training/fork_parent.h"
 #include "parallel/draft.h"
 #include "parallel/host_slices.h"
 #include "parallel/task.h"
@@ -12,11 +15,12 @@ typedef enum { PHASE_IDLE, PHASE_FILLING, PHASE_FINISHING, PHASE_PRUNING } Phase
 /* All that the thread needs of one save. */
 typedef struct {
     Pool pool;
-    int64_t step;
+    SavedStep point;
     Label fingerprint;
     Draft draft;
     Assets assets;
     json_t *description; /* on rank 0 */
+    Names notices;       /* of the pruning after it */
 } Save;
 
 struct Saver {
@@ -24,13 +28,12 @@ struct Saver {
     Learner *learner;
     const World *world;
     const Recipe *recipe;
-    const Metrics *metrics;
-    Lineage *lineage;
+    RunOutput *output;
 
     Phase phase;
     Task task;
     Save save;
-    const char *newest;
+    int64_t newest;
     bool prune_due, trusted;
 
     Pool copy_pool;
@@ -46,10 +49,10 @@ static void saver_close(void *untyped)
     pool_free(&saver->copy_pool);
 }
 
-Saver *saver_open(Pool *pool, Learner *learner, const Metrics *metrics, Lineage *lineage)
+Saver *saver_open(Pool *pool, Learner *learner, RunOutput *output)
 {
     Saver *saver = POOL_NEW(pool, Saver, 1);
-    *saver = (Saver){pool, learner, learner->lesson.world, &learner->lesson.job->recipe, metrics, lineage};
+    *saver = (Saver){pool, learner, learner->lesson.world, &learner->lesson.job->recipe, output};
     pool_defer(pool, saver_close, saver);
     return saver;
 }
@@ -65,13 +68,18 @@ static bool finish_work(void *untyped, Error *error)
 {
     const Saver *saver = untyped;
     const Save *save = &saver->save;
-    return file_sync(saver->metrics->path, error) && draft_finish(&save->draft, save->assets, save->description, error);
+    return guarded_file_sync(&saver->output->metrics.file, error) && folder_lock_check(&saver->output->lock, error) &&
+           draft_finish(&save->draft, save->assets, save->description, error);
 }
 
 static bool prune_work(void *untyped, Error *error)
 {
-    const Recipe *recipe = ((const Saver *)untyped)->recipe;
-    return run_prune(recipe->output, recipe->saving.keep, &recipe->curriculum, error);
+    Saver *saver = untyped;
+    RunOutput *output = saver->output;
+    if (!folder_lock_check(&output->lock, error))
+        return false;
+    retention_prune(&saver->save.pool, output->lock.path, saver->recipe, &output->saved, &saver->save.notices);
+    return fork_parent_release(output->lock.path, error);
 }
 
 static void leader_start(Saver *saver, Phase phase, bool (*work)(void *saver, Error *error))
@@ -83,8 +91,10 @@ static void leader_start(Saver *saver, Phase phase, bool (*work)(void *saver, Er
 
 static bool save_abandon(Saver *saver, Error *error)
 {
-    draft_abandon(&saver->save.draft, error);
-    error_prefix(error, "step %lld was not saved: ", (long long)saver->save.step);
+    /* In a folder that another job has taken over, the unfinished checkpoint may be that job's. */
+    if (saver->world->rank == 0 && folder_lock_check(&saver->output->lock, &(Error){0}))
+        draft_abandon(&saver->save.draft, error);
+    error_prefix(error, "step %lld was not saved: ", (long long)saver->save.point.step);
     error->kind = ERROR_FAILED;
     saver->phase = PHASE_IDLE;
     return false;
@@ -106,10 +116,12 @@ static bool finishing_end(Saver *saver, bool ok, Error *error)
     if (!world_agree(world, ok, error))
         return save_abandon(saver, error);
     saver->phase = PHASE_IDLE;
-    saver->newest = pool_format(saver->pool, "%s", save->draft.folder);
+    saver->newest = save->point.step;
     saver->prune_due = true;
+    RunOutput *output = saver->output;
+    POOL_APPEND(saver->pool, output->saved.items, output->saved.count, save->point);
     ok = world->rank != 0 ||
-         lineage_descend(saver->lineage, saver->recipe->output, save->step, save->fingerprint.text, error);
+         lineage_descend(&output->lineage, output->lock.path, save->point.step, save->fingerprint.text, error);
     return world_agree(world, ok, error);
 }
 
@@ -121,6 +133,7 @@ static bool phase_end(Saver *saver, Error *error)
     if (saver->phase == PHASE_FINISHING)
         return finishing_end(saver, ok, error);
     saver->phase = PHASE_IDLE;
+    output_notify(saver->output, saver->save.notices);
     return world_agree(saver->world, ok, error);
 }
 
@@ -174,32 +187,36 @@ static json_t *description_create(const Saver *saver, const char *fingerprint)
     const Learner *learner = saver->learner;
     json_t *shared =
         snapshot_describe(learner->lesson.job, learner->lesson.plan, &learner->progress, &learner->state, fingerprint);
-    json_object_update(shared, saver->lineage->keys);
-    json_object_set_new(shared, "metrics_sha256", json_string(sha256_peek(&saver->metrics->hash).hex));
+    json_object_update(shared, saver->output->lineage.keys);
+    json_object_set_new(shared, "metrics_sha256", json_string(sha256_peek(&saver->output->metrics.hash).hex));
     json_t *own = json_deep_copy(shared);
     json_decref(shared);
     return own;
 }
 
-static bool save_begin(Saver *saver, Label fingerprint, Error *error)
+static bool save_begin(Saver *saver, const StepRecord *record, Error *error)
 {
     const Learner *learner = saver->learner;
     Save *save = &saver->save;
     pool_free(&save->pool);
-    *save = (Save){.step = learner->progress.step, .fingerprint = fingerprint};
+    Label fingerprint = fingerprint_text(record->result.fingerprint);
+    SavedStep point = {.step = record->step,
+                       .loss = record->result.loss,
+                       .validation_loss = record->evaluated ? record->validation_loss : NAN};
+    *save = (Save){.point = point, .fingerprint = fingerprint};
     save->assets = companions_assets(&save->pool, &learner->lesson.job->companions);
     if (saver->world->rank == 0)
         save->description = json_own(&save->pool, description_create(saver, fingerprint.text));
     saver->trusted = false;
-    const char *folder = run_checkpoint_path(&save->pool, saver->recipe->output, save->step);
+    const char *folder = run_checkpoint_path(&save->pool, saver->output->lock.path, record->step);
     return draft_begin(&save->pool, saver->world, learner->state.owned, folder, &save->draft, error) ||
            save_abandon(saver, error);
 }
 
-bool saver_save(Saver *saver, Label fingerprint, bool waits, Error *error)
+bool saver_save(Saver *saver, const StepRecord *record, bool waits, Error *error)
 {
     const TrainState *state = &saver->learner->state;
-    if (!saver_advance(saver, true, error) || !save_begin(saver, fingerprint, error))
+    if (!saver_advance(saver, true, error) || !save_begin(saver, record, error))
         return false;
     if (!waits && copy_reserve(saver)) {
         slices_download(state->backend, state->owned, saver->copy);
@@ -212,7 +229,7 @@ bool saver_save(Saver *saver, Label fingerprint, bool waits, Error *error)
     if (!filling_end(saver, draft_fill(&saver->save.draft, state->backend, state->owned, error), error) ||
         !saver_advance(saver, true, error))
         return false;
-    saver->learner->saved_in = saver->newest;
+    saver->learner->saved_in = saver->save.draft.folder;
     return true;
 }
 
@@ -221,7 +238,7 @@ void saver_trust(Saver *saver)
     saver->trusted = true;
 }
 
-const char *saver_newest(const Saver *saver)
+int64_t saver_newest(const Saver *saver)
 {
     return saver->newest;
 }

@@ -4,6 +4,7 @@
 
 #include "core/json.h"
 #include "data/attrition.h"
+#include "models/training/fork_parent.h"
 #include "models/training/history.h"
 
 static bool start_continue(Pool *pool, const Job *job, Start *start, Error *error)
@@ -33,11 +34,9 @@ static bool fork_is_recorded(Pool *pool, const char *fork, const Snapshot *snaps
     const Node *fingerprint = node_get(snapshot->forked_from, "fingerprint");
     if (!folder || !folder->text || !fingerprint || !fingerprint->text)
         return false;
-    const char *asked = path_resolve(pool, fork);
-    const char *run = path_parent(pool, path_parent(pool, folder->text));
     Snapshot parent;
     Error gone;
-    return strcmp(asked, folder->text) == 0 || strcmp(asked, run) == 0 ||
+    return fork_names_checkpoint(pool, fork, folder->text) ||
            (snapshot_open(pool, fork, &parent, &gone) && strcmp(parent.fingerprint, fingerprint->text) == 0);
 }
 
@@ -49,11 +48,12 @@ static const char *remedy_drop(Error *error)
     return error->message;
 }
 
-/* Training can do without the assets, and a manifest may have been edited on purpose, so a change to these costs a run
- * its newest checkpoints but not its last. */
+/* A resume reads no asset, so a changed one costs a run its newest checkpoints but not its last. */
 static bool small_files_verify(Log *log, const Checkpoint *checkpoint, bool is_last, Error *error)
 {
-    if (checkpoint_verify_manifest(checkpoint, error) && checkpoint_verify_assets(checkpoint, error))
+    if (!checkpoint_verify_manifest(checkpoint, error))
+        return false;
+    if (checkpoint_verify_assets(checkpoint, error))
         return true;
     if (is_last)
         log_notice(log, "warning: %s; there is no earlier checkpoint, so it is used all the same", remedy_drop(error));
@@ -117,11 +117,13 @@ bool start_fall_back(Pool *pool, const Job *job, Log *log, Start *start, Error *
 static bool start_fork(Pool *pool, const Job *job, Log *log, Start *start, Error *error)
 {
     start->snapshot = POOL_NEW(pool, Snapshot, 1);
-    if (!snapshot_open(pool, job->recipe.fork, start->snapshot, error) ||
-        !checkpoint_verify_manifest(&start->snapshot->checkpoint, error))
-        return false;
     const Snapshot *parent = start->snapshot;
-    const char *folder = parent->checkpoint.folder;
+    ForkParent found;
+    if (!fork_parent_find(pool, &job->recipe, &found, error) ||
+        !snapshot_open(pool, found.folder, start->snapshot, error) ||
+        !checkpoint_verify_manifest(&parent->checkpoint, error))
+        return false;
+    const char *folder = found.name ? found.name : parent->checkpoint.folder;
     if (!history_check_model(job, parent, error)) {
         error_append(error, "; a fork keeps its parent's model");
         return false;
@@ -184,8 +186,10 @@ bool start_check_attrition(const World *world, Log *log, const Job *job, Error *
     Snapshot last = {0};
     Recipe before;
     Error reported_later;
+    ForkParent parent;
     bool has_begun = (newest_readable(&pool, recipe->output, &last) ||
-                      (recipe->fork && snapshot_open(&pool, recipe->fork, &last, &reported_later))) &&
+                      (recipe->fork && fork_parent_find(&pool, recipe, &parent, &reported_later) &&
+                       snapshot_open(&pool, parent.folder, &last, &reported_later))) &&
                      recipe_read(&pool, last.recipe, &before, &reported_later);
     Precedent precedent = {&before.data, &before.curriculum, last.data};
     bool ok = attrition_check(log, &recipe->data, &recipe->curriculum, has_begun ? &precedent : NULL, error);

@@ -3,11 +3,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/json.h"
-#include "core/yaml.h"
-#include "data/paths.h"
 #include "models/training/reporter.h"
 #include "models/training/saver.h"
+
+#define DIVERGENCE_REMEDY "; try a lower learning rate in a new output, with --fork to keep a checkpoint's progress"
 
 enum { MOST_DIVERGED_IN_A_ROW = 5 };
 
@@ -18,8 +17,7 @@ typedef struct {
     const World *world;
     Learner learner;
     int64_t first_step, last_step; /* of this call */
-    Metrics metrics;               /* on rank 0 */
-    Lineage lineage;               /* on rank 0 */
+    RunOutput output;
     Reporter reporter;
     Saver *saver;
     bool save_due;
@@ -27,62 +25,6 @@ typedef struct {
     double seconds, data_seconds, tokens;
     Outcome *outcome;
 } Trainer;
-
-static bool output_claim(Trainer *trainer, Error *error)
-{
-    const char *output = trainer->recipe->output;
-    bool ok = trainer->world->rank != 0 || (folder_create(output, error) && folder_lock(trainer->pool, output, error));
-    if (!ok) {
-        error->kind = ERROR_INPUT;
-        recipe_locate(trainer->recipe, "output", error);
-    }
-    return world_agree(trainer->world, ok, error);
-}
-
-/* Another job may have come and gone while this one was loading. */
-static bool output_create(Trainer *trainer, Error *error)
-{
-    const char *output = trainer->recipe->output;
-    CheckpointList list;
-    if (!output_claim(trainer, error))
-        return false;
-    bool ok = run_list_checkpoints(trainer->pool, output, &list, error) &&
-              (!list.count || FAIL_INPUT(error, "another job has just written to %s; run again to resume it", output));
-    return world_agree(trainer->world, ok, error);
-}
-
-/* Only now that an earlier checkpoint has proved whole. */
-static bool damaged_set_aside(Trainer *trainer, const Start *start, Error *error)
-{
-    bool ok = true;
-    for (int i = start->own_index + 1; ok && trainer->world->rank == 0 && i < start->own.count; i++) {
-        const char *folder = run_checkpoint_path(trainer->pool, trainer->recipe->output, start->own.steps[i]);
-        const char *aside = NULL;
-        ok = file_set_aside(trainer->pool, folder, &aside, error);
-        if (ok)
-            log_notice(trainer->training->log, "the damaged checkpoint is set aside as %s", aside);
-    }
-    return world_agree(trainer->world, ok, error);
-}
-
-static bool output_begin(Trainer *trainer, const Start *start, Error *error)
-{
-    Pool *pool = trainer->pool;
-    const Recipe *recipe = trainer->recipe;
-    json_t *resolved =
-        json_own(pool, recipe_write(recipe, trainer->training->job->model.config, start->progress.forked_from));
-    bool ok = trainer->world->rank != 0 ||
-              (run_create(recipe->output, error) &&
-               yaml_write(path_join(pool, recipe->output, RESOLVED_RECIPE), resolved, error) &&
-               metrics_open(pool, trainer->training->log, recipe->output, start->progress.step, start->resumes,
-                            &trainer->metrics, error) &&
-               lineage_open(pool, start, sha256_peek(&trainer->metrics.hash), &trainer->lineage, error));
-    if (trainer->lineage.metrics_changed)
-        log_notice(trainer->training->log,
-                   "warning: %s has changed since step %lld was saved; later checkpoints record that",
-                   trainer->metrics.path, (long long)start->progress.step);
-    return world_agree(trainer->world, ok, error);
-}
 
 static bool fast_libraries_differ(const Training *training, const Snapshot *snapshot)
 {
@@ -130,62 +72,74 @@ static bool step_report(Trainer *trainer, const StepRecord *record, Error *error
     outcome->data_wait_share = trainer->data_seconds / trainer->seconds;
     reporter_step(&trainer->reporter, record,
                   record->step == trainer->first_step || record->step == trainer->last_step);
-    return trainer->world->rank != 0 || metrics_append(&trainer->metrics, record, error);
+    return trainer->world->rank != 0 || output_record(&trainer->output, record, error);
 }
 
 /* The update that wrecks a model is itself a sound step, and only the next one shows it. So while a run goes on, a
  * checkpoint replaces older ones only after a sound step from it, and routine saves wait for a sound step too. */
-static bool checkpoints_update(Trainer *trainer, bool sound, bool stops, Error *error)
+static bool checkpoints_update(Trainer *trainer, const StepRecord *record, Urge urge, Error *error)
 {
-    bool ends_stage = curriculum_ends_stage(&trainer->recipe->curriculum, trainer->learner.progress.step);
-    bool saves = stops || ends_stage || (sound && trainer->save_due);
+    bool sound = !record->result.diverged;
+    bool stops = urge == URGE_STOP;
+    bool ends_stage = curriculum_ends_stage(&trainer->recipe->curriculum, record->step);
+    bool waits = stops || ends_stage || (sound && urge == URGE_SAVE);
     if (sound)
         saver_trust(trainer->saver);
-    if (saves) {
-        if (!saver_save(trainer->saver, trainer->outcome->fingerprint, stops || ends_stage, error))
+    if (waits || (sound && trainer->save_due)) {
+        if (!saver_save(trainer->saver, record, waits, error))
             return false;
         trainer->save_due = false;
         trainer->saved_at = clock_seconds();
     }
     if (sound && stops)
         saver_trust(trainer->saver);
-    bool ok = saver_advance(trainer->saver, stops, error);
-    trainer->outcome->checkpoint = saver_newest(trainer->saver);
-    return ok;
+    return saver_advance(trainer->saver, stops, error);
+}
+
+static bool interruption_report(Trainer *trainer, Error *error)
+{
+    error_set(error, ERROR_INTERRUPTED, "stopped by a signal and saved %s; run the same command to go on",
+              output_checkpoint_name(trainer->pool, &trainer->output, saver_newest(trainer->saver)));
+    return false;
 }
 
 /* What one rank alone may know after a step, in rising order of urgency. */
-enum { NEWS_NONE, NEWS_TIME_TO_SAVE, NEWS_STOP_REQUESTED, NEWS_FAILURE };
+enum { NEWS_NONE, NEWS_TIME_TO_SAVE, NEWS_SAVE_URGED, NEWS_STOP_URGED, NEWS_FAILURE };
+
+static int64_t news_gather(const Trainer *trainer, bool reported)
+{
+    double minutes = trainer->recipe->saving.every_minutes;
+    bool timed = minutes > 0.0 && clock_seconds() - trainer->saved_at >= 60.0 * minutes;
+    Urge urge = trainer->training->urge_take();
+    return world_max(trainer->world, !reported           ? NEWS_FAILURE
+                                     : urge == URGE_STOP ? NEWS_STOP_URGED
+                                     : urge == URGE_SAVE ? NEWS_SAVE_URGED
+                                     : timed             ? NEWS_TIME_TO_SAVE
+                                                         : NEWS_NONE);
+}
 
 static bool step_conclude(Trainer *trainer, const StepRecord *record, Error *error)
 {
-    const Recipe *recipe = trainer->recipe;
     bool reported = step_report(trainer, record, error);
-    bool timed = recipe->saving.every_minutes > 0.0 &&
-                 clock_seconds() - trainer->saved_at >= 60.0 * recipe->saving.every_minutes;
-    int64_t news = world_max(trainer->world, !reported                             ? NEWS_FAILURE
-                                             : trainer->training->stop_requested() ? NEWS_STOP_REQUESTED
-                                             : timed                               ? NEWS_TIME_TO_SAVE
-                                                                                   : NEWS_NONE);
+    int64_t news = news_gather(trainer, reported);
     if (news == NEWS_FAILURE)
         return world_agree(trainer->world, reported, error);
     if (trainer->learner.progress.diverged_in_a_row >= MOST_DIVERGED_IN_A_ROW)
-        return FAIL_RUN(
-            error,
-            "%d steps in a row diverged, the last at %s in step %lld; they changed no weight or "
-            "checkpoint; try a lower learning rate in a new output, with --fork to keep a checkpoint's progress",
-            MOST_DIVERGED_IN_A_ROW, record->result.diverged, (long long)record->step);
+        return FAIL_RUN(error,
+                        "%d steps in a row diverged, the last at %s in step %lld; they changed no weight or "
+                        "checkpoint" DIVERGENCE_REMEDY,
+                        MOST_DIVERGED_IN_A_ROW, record->result.diverged, (long long)record->step);
 
-    trainer->save_due |= news == NEWS_TIME_TO_SAVE || step_is_multiple(record->step, recipe->saving.every);
+    trainer->save_due |= news != NEWS_NONE || step_is_multiple(record->step, trainer->recipe->saving.every);
     bool last = record->step == trainer->last_step;
-    if (!checkpoints_update(trainer, !record->result.diverged, last || news == NEWS_STOP_REQUESTED, error))
+    Urge urge = last || news == NEWS_STOP_URGED ? URGE_STOP : news == NEWS_SAVE_URGED ? URGE_SAVE : URGE_NONE;
+    if (!checkpoints_update(trainer, record, urge, error))
         return false;
-    if (news == NEWS_STOP_REQUESTED && !last) {
-        error_set(error, ERROR_INTERRUPTED, "stopped by a signal and saved %s; run the same command to go on",
-                  trainer->outcome->checkpoint);
-        return false;
-    }
-    return true;
+    /* A request to stop that came during an urged save needs no other. */
+    if (urge == URGE_SAVE && saver_newest(trainer->saver) == record->step &&
+        news_gather(trainer, true) == NEWS_STOP_URGED)
+        return interruption_report(trainer, error);
+    return last || urge != URGE_STOP || interruption_report(trainer, error);
 }
 
 static bool steps_run(Trainer *trainer, Error *error)
@@ -195,7 +149,7 @@ static bool steps_run(Trainer *trainer, Error *error)
         if (step == trainer->first_step || place.step == 1) {
             trainer->training->on_stage(trainer->training, place.stage);
             if (trainer->world->rank == 0)
-                lineage_enter(&trainer->lineage, &trainer->learner.lesson, step);
+                lineage_enter(&trainer->output.lineage, &trainer->learner.lesson, step);
         }
         StepRecord record;
         if (!learner_step(&trainer->learner, &record, error) || !step_conclude(trainer, &record, error))
@@ -208,14 +162,34 @@ static bool steps_run(Trainer *trainer, Error *error)
 static bool failure_conclude(Trainer *trainer, const Start *start, Error *error)
 {
     Error second;
-    if (!saver_advance(trainer->saver, true, &second))
+    if (!saver_advance(trainer->saver, true, &second)) {
+        output_reword(&trainer->output, &second);
         log_notice(trainer->training->log, "%s", second.message);
-    const char *newest = saver_newest(trainer->saver);
+    }
+    int64_t newest = saver_newest(trainer->saver);
     if (!newest && start->resumes)
-        newest = start->snapshot->checkpoint.folder;
-    if (newest && error->kind == ERROR_FAILED)
-        log_notice(trainer->training->log, "the last whole checkpoint is %s", newest);
+        newest = start->snapshot->step;
+    const char *folder = output_checkpoint_name(trainer->pool, &trainer->output, newest);
+    if (newest && error->kind == ERROR_FAILED && path_exists(folder))
+        log_notice(trainer->training->log, "the last whole checkpoint is %s", folder);
     return false;
+}
+
+/* Only a sound step shows that the weights before it were sound, so a run that ends on another kind has failed. */
+static bool ending_check(const Trainer *trainer, const Progress *progress, Error *error)
+{
+    return !progress->diverged_in_a_row ||
+           FAIL_RUN(error,
+                    "the run ends at step %lld, which diverged, so the weights in %s may be ruined" DIVERGENCE_REMEDY,
+                    (long long)progress->step, trainer->outcome->checkpoint);
+}
+
+static bool success_conclude(Trainer *trainer, Error *error)
+{
+    const Progress *progress = &trainer->learner.progress;
+    trainer->outcome->checkpoint = output_checkpoint_name(trainer->pool, &trainer->output, progress->step);
+    bool recorded = trainer->world->rank != 0 || output_record(&trainer->output, NULL, error);
+    return world_agree(trainer->world, recorded, error) && ending_check(trainer, progress, error);
 }
 
 /* Loads the state, or with nothing to train only checks its files. */
@@ -246,7 +220,7 @@ static bool state_find(Trainer *trainer, Start *start, Error *error)
     while (!state_take(trainer, start, error))
         if (!world_agree(world, start_fall_back(trainer->pool, training->job, training->log, start, error), error))
             return false;
-    return damaged_set_aside(trainer, start, error);
+    return output_set_damaged_aside(&trainer->output, start, error);
 }
 
 static bool nothing_to_train(Trainer *trainer, const Start *start, Error *error)
@@ -260,33 +234,51 @@ static bool nothing_to_train(Trainer *trainer, const Start *start, Error *error)
     trainer->outcome->step = start->progress.step;
     trainer->outcome->checkpoint = start->snapshot->checkpoint.folder;
     snprintf(trainer->outcome->fingerprint.text, sizeof(Label), "%s", start->snapshot->fingerprint);
-    return true;
+    return ending_check(trainer, &start->progress, error);
+}
+
+static bool folder_train(Trainer *trainer, Error *error)
+{
+    const Training *training = trainer->training;
+    const World *world = trainer->world;
+    RunOutput *output = &trainer->output;
+
+    /* An existing folder is locked before it is read; a new one is made only when nothing can be refused any more. */
+    bool existed = world_max(world, world->rank == 0 && path_exists(trainer->recipe->output));
+    Start start;
+    if ((existed && !output_lock(output, error)) || !state_find(trainer, &start, error))
+        return false;
+    if (trainer->first_step > trainer->last_step)
+        return nothing_to_train(trainer, &start, error);
+    resume_announce(training, &start);
+    if ((!existed && !output_lock_new(output, error)) || !output_begin(output, &start, error))
+        return false;
+
+    trainer->reporter = reporter_create(trainer->pool, training->log, &trainer->learner.sampler, start.progress.step);
+    trainer->saver = saver_open(trainer->pool, &trainer->learner, output);
+    trainer->saved_at = clock_seconds();
+    if (!training->on_start(training, &start, &output->lock, error))
+        return false;
+    return steps_run(trainer, error) ? success_conclude(trainer, error) : failure_conclude(trainer, &start, error);
 }
 
 bool trainer_run(Pool *pool, const Training *training, Outcome *outcome, Error *error)
 {
     const Recipe *recipe = &training->job->recipe;
-    const World *world = training->world;
     Trainer *trainer = POOL_NEW(pool, Trainer, 1);
-    *trainer = (Trainer){pool, training, recipe, world, .outcome = outcome};
+    *trainer = (Trainer){
+        .pool = pool,
+        .training = training,
+        .recipe = recipe,
+        .world = training->world,
+        .last_step =
+            min_i64(curriculum_steps(&recipe->curriculum), training->stop_after ? training->stop_after : INT64_MAX),
+        .output = {.pool = pool, .world = training->world, .log = training->log, .job = training->job},
+        .outcome = outcome,
+    };
     *outcome = (Outcome){.loss = NAN, .validation_loss = NAN, .tokens_per_second = NAN, .data_wait_share = NAN};
-
-    /* An existing folder is locked before it is read; a new one is made only when nothing can be refused any more. */
-    bool existed = world_max(world, world->rank == 0 && path_exists(recipe->output));
-    Start start;
-    trainer->last_step =
-        min_i64(curriculum_steps(&recipe->curriculum), training->stop_after ? training->stop_after : INT64_MAX);
-    if ((existed && !output_claim(trainer, error)) || !state_find(trainer, &start, error))
-        return false;
-    if (trainer->first_step > trainer->last_step)
-        return nothing_to_train(trainer, &start, error);
-    resume_announce(training, &start);
-    if ((!existed && !output_create(trainer, error)) || !output_begin(trainer, &start, error))
-        return false;
-
-    trainer->reporter = reporter_create(pool, training->log, &trainer->learner.sampler, start.progress.step);
-    trainer->saver = saver_open(pool, &trainer->learner, &trainer->metrics, &trainer->lineage);
-    trainer->saved_at = clock_seconds();
-    return training->on_start(training, &start, error) &&
-           (steps_run(trainer, error) || failure_conclude(trainer, &start, error));
+    if (folder_train(trainer, error))
+        return true;
+    output_reword(&trainer->output, error);
+    return false;
 }

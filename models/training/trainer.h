@@ -1,8 +1,11 @@
 /* The training loop: steps, validation, metrics and checkpoints, from wherever the run's folder says it stands. */
 #pragma once
 
-#include "core/log.h"
+#include "core/folder_lock.h"
 #include "models/training/start.h"
+
+/* What the world outside asks of a run. */
+typedef enum { URGE_NONE, URGE_SAVE, URGE_STOP } Urge;
 
 typedef struct Training {
     const World *world;
@@ -13,10 +16,10 @@ typedef struct Training {
 
     int64_t stop_after; /* a step, or 0 */
     /* Collective, once nothing can be refused any more and the output is there. */
-    bool (*on_start)(const struct Training *training, const Start *start, Error *error);
+    bool (*on_start)(const struct Training *training, const Start *start, const FolderLock *output, Error *error);
     void (*on_stage)(const struct Training *training, int stage);
-    bool (*stop_requested)(void); /* asked after every step; if any rank says so, the run saves and stops */
-    void *context;                /* the caller's own */
+    Urge (*urge_take)(void); /* asked after every step; one rank's word is enough, and a stop saves too */
+    void *context;           /* the caller's own */
 } Training;
 
 /* Figures that this call did not measure are NaN. */

@@ -12,11 +12,7 @@
 bool run_create(const char *run, Error *error)
 {
     Pool pool = {0};
-    CheckpointList list;
-    bool ok =
-        folder_create(path_join(&pool, run, CHECKPOINTS), error) && run_list_checkpoints(&pool, run, &list, error);
-    for (int i = 0; ok && i < list.partial.count; i++)
-        ok = folder_remove(list.partial.items[i], error);
+    bool ok = folder_create(path_join(&pool, run, CHECKPOINTS), error);
     pool_free(&pool);
     return ok;
 }
@@ -81,25 +77,6 @@ bool run_find_checkpoint(Pool *pool, const char *path, const char **checkpoint, 
                           path, path_exists(path) ? "holds no complete checkpoint" : "does not exist");
     *checkpoint = run_checkpoint_path(pool, path, list.steps[list.count - 1]);
     return true;
-}
-
-/* Renames first, so that a kill cannot leave a manifest whose files are gone. */
-static bool checkpoint_remove(Pool *pool, const char *path, Error *error)
-{
-    const char *doomed = pool_format(pool, "%s" CHECKPOINT_UNFINISHED, path);
-    return file_rename(path, doomed, error) && folder_remove(doomed, error);
-}
-
-bool run_prune(const char *run, int64_t keep, const Curriculum *curriculum, Error *error)
-{
-    Pool pool = {0};
-    CheckpointList list;
-    bool ok = run_list_checkpoints(&pool, run, &list, error);
-    for (int i = 0; ok && i < list.count && list.count - i > keep; i++)
-        if (!curriculum_ends_stage(curriculum, list.steps[i]))
-            ok = checkpoint_remove(&pool, run_checkpoint_path(&pool, run, list.steps[i]), error);
-    pool_free(&pool);
-    return ok;
 }
 
 static const char *events_path(Pool *pool, const char *run, int64_t number)

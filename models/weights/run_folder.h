@@ -2,7 +2,6 @@
 #pragma once
 
 #include "core/file.h"
-#include "optim/curriculum.h"
 
 #define METRICS_FILE "metrics.jsonl"
 
@@ -13,7 +12,7 @@ typedef struct {
     Names bare;    /* folders without a manifest. MINX leaves none, so they are someone else's and are never removed */
 } CheckpointList;
 
-/* Makes sure, before any work, that checkpoints can be written, and frees the space that killed saves still take. */
+/* Makes sure, before any work, that checkpoints can be written. */
 MUST_CHECK bool run_create(const char *run, Error *error);
 
 const char *run_checkpoint_path(Pool *pool, const char *run, int64_t step);
@@ -26,9 +25,6 @@ bool run_holds_checkpoints(const char *path);
 
 /* `path` is a checkpoint, or a run and so its newest checkpoint. */
 MUST_CHECK bool run_find_checkpoint(Pool *pool, const char *path, const char **checkpoint, Error *error);
-
-/* Removes all but the newest `keep` checkpoints and those that end a stage. */
-MUST_CHECK bool run_prune(const char *run, int64_t keep, const Curriculum *curriculum, Error *error);
 
 /* The event files that MINX wrote there, and a path for another that sorts after them. */
 MUST_CHECK bool run_list_events(Pool *pool, const char *run, Names *paths, const char **next, Error *error);

@@ -1,5 +1,6 @@
 #include <signal.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/sha256.h"
@@ -27,13 +28,16 @@ Test(file, removing_a_folder_follows_no_link)
     cr_expect(!path_exists("doomed") && path_exists("precious/data"));
 }
 
-Test(file, a_lock_lasts_as_long_as_its_holder)
+Test(file, replacing_a_file_spares_its_neighbours_and_widens_no_mode)
 {
-    Pool holder = {0};
-    ASSERT_OK(folder_lock(&holder, ".", test_error()));
-    expect_refused(folder_lock(test_pool(), ".", test_error()), "another job is using");
-    pool_free(&holder);
-    ASSERT_OK(folder_lock(test_pool(), ".", test_error()));
+    struct stat status;
+    text_put("kept", "old");
+    text_put("kept.partial", "someone's");
+    cr_assert_eq(chmod("kept", 0600), 0);
+    ASSERT_OK(file_replace("kept", "new", 3, test_error()));
+    cr_expect_str_eq(text_get("kept").bytes, "new");
+    cr_expect_str_eq(text_get("kept.partial").bytes, "someone's");
+    cr_expect(stat("kept", &status) == 0 && (status.st_mode & 0777) == 0600);
 }
 
 Test(file, an_endless_file_meets_the_limit)

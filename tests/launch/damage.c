@@ -125,12 +125,11 @@ Test(damage, a_dry_run_passes_over_a_bad_manifest_and_moves_nothing)
     shell_ok("diff -r run before");
 }
 
-Test(damage, the_last_checkpoint_is_used_though_its_manifest_was_edited)
+Test(damage, the_only_checkpoint_is_neither_resumed_nor_forked_if_its_manifest_was_edited)
 {
-    shell_ok(TRAIN "--stop-after 2 && sed -i 's/\"matmul\": [0-9]*/\"matmul\": 0/' run/checkpoints/*/manifest.json");
-    Run run = shell_run(TRAIN);
-    expect_exit(run, 0, "so it is used all the same");
-    expect_exit(run, 0, "the operator matmul has changed");
+    shell_ok(TRAIN "--stop-after 2 && sed -i 's/\"updates\": 2/\"updates\": 1/' run/checkpoints/*/manifest.json");
+    expect_exit(shell_run(TRAIN), 2, "has changed since it was written");
+    expect_exit(shell_run(TRAIN "--set output=child --fork run"), 2, "has changed since it was written");
 }
 
 Test(damage, a_manifest_with_windows_line_ends_is_whole)

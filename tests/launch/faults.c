@@ -1,6 +1,8 @@
 /* Signals, deaths, stalls, full disks and divergence. */
+#include <math.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "tests/launch/shell.h"
 
@@ -50,6 +52,50 @@ Test(faults, sigterm_to_one_rank_saves_on_all)
     shell_finish(&run);
     expect_exit(run, 75, "stopped by a signal and saved");
     EXPECT_CONTAINS(expect_recovery().err, "resuming after step");
+}
+
+/* Without the SIGTERM that would follow, the job goes on. */
+Test(faults, ranks_save_at_the_sigcont_with_which_mpirun_begins_to_end_them)
+{
+    Run run = ranks_start(2, "--set checkpoint.keep=9");
+    file_await("run/checkpoints/step-00000006/manifest.json");
+    kill(run.process, SIGCONT);
+    shell_ok(
+        "timeout 200 sh -c 'until [ $(ls run/checkpoints/*[0-9]/manifest.json | wc -l) -ge 2 ]; do sleep 0.01; done'");
+    kill(run.process, SIGUSR1);
+    shell_finish(&run);
+    expect_exit(run, 75, "stopped by a signal and saved");
+}
+
+/* The save takes longer than mpirun itself would allow. The signal goes to the process group, as a terminal's does. */
+Test(faults, the_archives_mpirun_lets_the_ranks_save_on_sigterm)
+{
+    Run run = shell_start("exec setsid " PROGRAM_FOLDER
+                          "/../libexec/mpirun-supervisor $(command -v mpirun) -n 2 " ON_FAULTY_DISK
+                          "DISK_HOLD='*step-*[1-9][0-9]*.partial/rank-00001.h5' minx-train " ENDLESS);
+    steps_await("run", 10);
+    kill(-run.process, SIGTERM);
+    file_await("held");
+    shell_ok("sleep 2.5 && touch released");
+    shell_finish(&run);
+    expect_exit(run, 75, "stopped by a signal and saved");
+    cr_expect(path_exists(pool_format(test_pool(), "run/checkpoints/step-%08zu", json_array_size(metrics_of("run")))));
+}
+
+/* Rank 0 is waiting when it is suspended, and goes on waiting for longer than a roll call takes. */
+Test(faults, time_spent_suspended_is_no_stall)
+{
+    Run run = ranks_start(2, "--timeout 7");
+    rank_signal(1, SIGSTOP);
+    usleep(300000);
+    rank_signal(0, SIGSTOP);
+    sleep(7);
+    rank_signal(0, SIGCONT);
+    sleep(4);
+    rank_signal(1, SIGCONT);
+    rank_signal(0, SIGUSR1);
+    shell_finish(&run);
+    expect_exit(run, 75, "stopped by a signal and saved");
 }
 
 Test(faults, a_rank_killed_among_saves_leaves_a_whole_checkpoint_and_no_lock)
@@ -151,9 +197,39 @@ Test(faults, five_diverged_steps_end_the_run_and_touch_nothing)
 Test(faults, a_wrecked_state_prunes_nothing)
 {
     const char *stage = "{sequence_length: 16, batch_size: 2, learning_rate:";
-    Run run = shell_ok("minx-train recipe.yaml --json --set 'checkpoint={every: 1, keep: 1}' --set 'curriculum=["
-                       "%s {peak: 0, final: 1e30, warmup_steps: 1, decay: linear}, steps: 3}, %s 0, steps: 2}]'",
-                       stage, stage);
-    cr_expect_eq(INTEGER_AT(json_of(run.out), "diverged_steps"), 3);
+    Run run = shell_run("minx-train recipe.yaml --set 'checkpoint={every: 1, keep: 1}' --set 'curriculum=["
+                        "%s {peak: 0, final: 1e30, warmup_steps: 1, decay: linear}, steps: 3}, %s 0, steps: 2}]'",
+                        stage, stage);
+    expect_exit(run, 1, "the run ends at step 5, which diverged");
     cr_expect_str_eq(listing_of("run/checkpoints"), "step-00000001 step-00000002 step-00000003 step-00000005");
+}
+
+#define AT_RATE(steps, rate)                                                                       \
+    "minx-train recipe.yaml --set 'curriculum=[{sequence_length: 16, batch_size: 2, steps: " steps \
+    ", learning_rate: " rate "}]'"
+
+Test(faults, a_run_that_ends_on_a_diverged_step_fails_every_time_it_is_asked)
+{
+    for (int i = 0; i < 2; i++)
+        expect_exit(shell_run(AT_RATE("4", "1e30")), 1, "the run ends at step 4, which diverged");
+}
+
+Test(faults, weights_that_are_not_finite_are_never_saved)
+{
+    expect_exit(shell_run(AT_RATE("1", "1e38")), 1, "holds values that are not finite");
+    expect_exit(shell_run("mpirun -n 2 " AT_RATE("4", "1e38")), 1, "step 4 was not saved");
+    cr_expect_str_eq(listing_of("run/checkpoints"), "");
+}
+
+Test(faults, weights_that_are_not_finite_are_never_converted)
+{
+    static const char *const targets[] = {"hf", "torch", "checkpoint", "container"};
+    shell_ok("minx-train recipe.yaml --stop-after 1 && minx-convert run model --to hf");
+    Text file = text_get("model/model.safetensors");
+    memcpy(file.bytes + file.size - sizeof(float), &(float){INFINITY}, sizeof(float));
+    bytes_put("model/model.safetensors", file.bytes, file.size);
+    for (int i = 0; i < COUNT_OF(targets); i++) {
+        expect_exit(shell_run("minx-convert model out --to %s", targets[i]), 1, "holds values that are not finite");
+        cr_expect(path_is_absent("out"));
+    }
 }

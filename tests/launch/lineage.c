@@ -1,5 +1,5 @@
 /* What a checkpoint records of the way to it. Digests are checked with sha256sum. */
-#include "tests/launch/shell.h"
+#include "tests/launch/audited.h"
 
 SHELL_SUITE(lineage);
 
@@ -78,7 +78,7 @@ Test(lineage, the_oldest_of_too_many_stretches_are_dropped)
     json_t *stretches = json_at(manifest, "lineage");
     for (int i = 2; i <= 2000; i++)
         json_array_append_new(stretches, json_pack("{s:i,s:b}", "first_step", i, i == 2 ? "forked" : "resumed", true));
-    ASSERT_OK(json_write("run/checkpoints/step-00000003/manifest.json", manifest, test_error()));
+    manifest_put("run/checkpoints/step-00000003", manifest);
     shell_ok("minx-train recipe.yaml --stop-after 4");
     stretches = json_at(manifest_of("run", 4), "lineage");
     cr_expect_eq(json_array_size(stretches), 2000);

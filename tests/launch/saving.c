@@ -11,11 +11,6 @@ SHELL_SUITE(saving);
 #define MPIRUN "mpirun --mca odls_base_sigkill_timeout 0 "
 #define TRAIN "minx-train recipe.yaml --threads 1 --set curriculum.1.steps=40 --set 'checkpoint={every: 10, keep: 1}' "
 
-static void steps_await(int steps)
-{
-    shell_ok("until [ $(wc -l <run/metrics.jsonl) -ge %d ]; do sleep 0.01; done", steps);
-}
-
 /* Goes on to the end, where every step must be as in a run that was never disturbed. */
 static Run expect_recovery(void)
 {
@@ -33,7 +28,7 @@ Test(saving, training_goes_on_while_one_rank_writes_and_a_signal_waits_for_it)
         shell_start("exec " MPIRUN "-n 2 " ON_FAULTY_DISK "DISK_HOLD='*10.partial/rank-00001.h5' "
                     "sh -c 'echo $$ >rank-$OMPI_COMM_WORLD_RANK; exec \"$@\"' - " TRAIN "--set checkpoint.keep=2");
     file_await("held");
-    steps_await(20);
+    steps_await("run", 20);
     cr_expect_str_eq(listing_of("run/checkpoints"), "step-00000006 step-00000010.partial");
     cr_expect(path_is_absent("run/checkpoints/step-00000010.partial/manifest.json"));
     shell_ok("kill -USR1 $(cat rank-1) && touch released");
@@ -48,7 +43,7 @@ Test(saving, nothing_is_pruned_before_the_next_checkpoint_is_whole)
 {
     Run run = shell_start("exec " ON_FAULTY_DISK "DISK_HOLD='*20.partial/manifest*' " TRAIN);
     file_await("held");
-    steps_await(30);
+    steps_await("run", 30);
     cr_expect_str_eq(listing_of("run/checkpoints"), "step-00000006 step-00000010 step-00000020.partial");
     kill(run.process, SIGKILL);
     shell_finish(&run);

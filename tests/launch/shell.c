@@ -89,6 +89,27 @@ void file_await(const char *path)
         cr_assert_lt(clock_seconds() - start, 200.0, "%s never appeared", path);
 }
 
+static int lines_count(const char *path)
+{
+    Pool pool = {0};
+    Text text = {0};
+    int count = 0;
+    if (file_read(&pool, path, GIB, &text, &(Error){0}))
+        for (int64_t i = 0; i < text.size; i++)
+            count += text.bytes[i] == '\n';
+    pool_free(&pool);
+    return count;
+}
+
+int steps_await(const char *run, int steps)
+{
+    const char *path = path_join(test_pool(), run, "metrics.jsonl");
+    int count = 0;
+    for (double start = clock_seconds(); (count = lines_count(path)) < steps; usleep(5000))
+        cr_assert_lt(clock_seconds() - start, 200.0, "%s never had %d lines", path, steps);
+    return count;
+}
+
 void expect_exit(Run run, int status, const char *message)
 {
     const char *first = strstr(run.err, message);

@@ -6,6 +6,8 @@
 #include "tests/support/suite.h"
 
 #define MODELS SOURCE_FOLDER "/tests/fixtures/models"
+/* Goes before a command, and before the variables of support/faulty_disk.c. */
+#define ON_FAULTY_DISK "env LD_PRELOAD='" FAULTY_DISK "' ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 "
 
 /* Goes before the settings of tests/support/faulty_disk.c and a command. */
 #define ON_FAULTY_DISK "env LD_PRELOAD='" FAULTY_DISK "' ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 "
@@ -36,6 +38,9 @@ void shell_finish(Run *run);
 
 /* Returns once the file holds at least one byte. */
 void file_await(const char *path);
+
+/* Returns once the run's metrics have so many lines, and gives how many they have. */
+int steps_await(const char *run, int steps);
 
 /* `message` must be on standard error exactly once. */
 void expect_exit(Run run, int status, const char *message);

@@ -42,6 +42,26 @@ Test(slurm, a_cancelled_job_saves_and_stays_cancelled)
     cr_expect(path_is_absent("requests"));
 }
 
+/* The save takes longer than mpirun would allow by default. */
+Test(slurm, a_sigterm_that_reaches_mpirun_too_leaves_time_to_save)
+{
+    text_put("bin/minx-train",
+             "#!/bin/sh\necho $PPID >launcher\necho $$ >>ranks\nexec " ON_FAULTY_DISK
+             "DISK_HOLD='*step-*[1-9][0-9]*.partial/rank-00001.h5' " PROGRAM_FOLDER "/minx-train \"$@\"\n");
+    text_put("hosts", "localhost slots=2\n");
+    Run run = shell_start("chmod +x bin/* && exec env PATH=\"$PWD/bin:$PATH\" OMPI_MCA_orte_default_hostfile=hosts "
+                          "bash \"$PROJECT/launch/cluster/train.sbatch\" recipe.yaml --set curriculum.1.steps=1e9");
+    steps_await("run", 10);
+    shell_ok("kill -TERM %d $(cat launcher)", run.process);
+    file_await("held");
+    size_t step = json_array_size(metrics_of("run"));
+    shell_ok("sleep 2.5 && touch released");
+    file_await(pool_format(test_pool(), "run/checkpoints/step-%08zu/manifest.json", step));
+    /* mpirun would sleep on until its time is up. */
+    shell_ok("kill -KILL $(cat launcher ranks)");
+    shell_finish(&run);
+}
+
 Test(slurm, a_failed_job_is_not_requeued)
 {
     Run run = job_start("--set sed=1");

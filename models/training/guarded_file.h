@@ -1,0 +1,22 @@
+/* A file that is only appended to, and stays whole while others replace, cut or remove it, as `sed -i` and editors do.
+ * A spare copy without a name is what it is restored from. */
+#pragma once
+
+#include "core/file.h"
+
+typedef struct {
+    const char *path;
+    int descriptor, spare; /* the first keeps its number through a restoration, so any thread may sync it */
+    int64_t size;
+} GuardedFile;
+
+/* Takes the file as it stands. */
+MUST_CHECK bool guarded_file_open(Pool *pool, const char *path, GuardedFile *file, Error *error);
+
+/* If the file is no longer what was written, puts that back. What stood there is set aside as `*aside`, unless it held
+ * nothing but a beginning of ours. */
+MUST_CHECK bool guarded_file_restore(Pool *pool, GuardedFile *file, const char **aside, Error *error);
+
+MUST_CHECK bool guarded_file_append(GuardedFile *file, const char *text, Error *error);
+
+MUST_CHECK bool guarded_file_sync(const GuardedFile *file, Error *error);

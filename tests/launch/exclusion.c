@@ -1,0 +1,132 @@
+/* A job has its folder to itself, and what it keeps there stays whole. */
+#include <signal.h>
+
+#include "tests/launch/shell.h"
+
+SHELL_SUITE(exclusion);
+
+#define ENDLESS \
+    "minx-train recipe.yaml --threads 1 --set curriculum.1.steps=1e9 --set 'checkpoint={every: 2, keep: 1}' "
+#define WITHOUT_FLOCK ON_FAULTY_DISK "DISK_FLOCK=absent "
+#define WITH_LOCAL_FLOCK ON_FAULTY_DISK "DISK_FLOCK=local "
+
+/* Returns once the run in `folder` has trained so many more steps. */
+static void more_steps_await(const char *folder, int steps)
+{
+    steps_await(folder, steps_await(folder, 1) + steps);
+}
+
+static Run job_start(const char *prefix)
+{
+    Run run = shell_start(pool_format(test_pool(), "exec %s" ENDLESS, prefix));
+    more_steps_await("run", 8);
+    return run;
+}
+
+static void job_stop(Run *run, const char *message)
+{
+    kill(run->process, SIGUSR1);
+    shell_finish(run);
+    expect_exit(*run, 75, message);
+}
+
+static void expect_unbroken(const char *folder)
+{
+    json_t *metrics = metrics_of(folder);
+    shell_ok("rm -rf calm && " ENDLESS "--set output=calm --set checkpoint.every=0 --stop-after %zu",
+             json_array_size(metrics));
+    cr_expect(json_equal(metrics, metrics_of("calm")));
+    shell_ok("minx-audit verify %s", folder);
+}
+
+Test(exclusion, a_job_follows_its_folder_and_leaves_the_next_one_of_that_name_alone)
+{
+    Run first = job_start("mpirun -n 2 ");
+    shell_ok("mv run old && minx-train recipe.yaml --set 'checkpoint={every: 1, keep: 9}' && cp -r run before");
+    more_steps_await("old", 10);
+    job_stop(&first, "/old/checkpoints/step-");
+    shell_ok("diff -r run before");
+    expect_unbroken("old");
+}
+
+Test(exclusion, a_job_whose_folder_is_removed_ends_and_leaves_the_next_one_alone)
+{
+    Run first = job_start("");
+    kill(first.process, SIGSTOP);
+    shell_ok("until rm -rf run; do :; done && minx-train recipe.yaml && cp -r run before");
+    kill(first.process, SIGCONT);
+    shell_finish(&first);
+    cr_expect_eq(first.status, 1, "%s", first.err);
+    cr_expect_null(strstr(first.err, "/proc/"), "%s", first.err);
+    shell_ok("diff -r run before");
+}
+
+Test(exclusion, a_second_job_is_refused_where_there_is_no_flock)
+{
+    Run first = job_start(WITHOUT_FLOCK);
+    expect_exit(shell_run(WITHOUT_FLOCK ENDLESS), 2, "another job is using run (on ");
+    job_stop(&first, "stopped by a signal");
+    expect_unbroken("run");
+}
+
+Test(exclusion, a_job_on_another_host_keeps_the_folder_until_its_lease_expires)
+{
+    shell_ok(ENDLESS "--stop-after 2 && printf 'its-kernel\\nnode7\\n1\\n' >run/.minx-lease");
+    Run heartbeat = shell_start("while touch -c run/.minx-lease; do sleep 0.1; done");
+    expect_exit(shell_run(WITH_LOCAL_FLOCK ENDLESS), 2, "another job is using run (on node7)");
+    kill(heartbeat.process, SIGKILL);
+    shell_finish(&heartbeat);
+    Run run = shell_run("sleep 0.2 && touch -d '24 seconds ago' run/.minx-lease && " ENDLESS "--stop-after 4");
+    expect_exit(run, 0, "resuming after step 2");
+    cr_expect(path_is_absent("run/.minx-lease"));
+}
+
+Test(exclusion, a_suspended_job_that_was_taken_for_dead_stops_and_changes_nothing)
+{
+    Run first = job_start(WITHOUT_FLOCK);
+    kill(first.process, SIGSTOP);
+    shell_ok("sleep 0.2 && touch -d '1 hour ago' run/.minx-lease");
+    Run second = job_start(WITHOUT_FLOCK);
+    kill(first.process, SIGCONT);
+    shell_finish(&first);
+    cr_expect_eq(first.status, 1, "%s", first.err);
+    more_steps_await("run", 4);
+    job_stop(&second, "stopped by a signal");
+    expect_unbroken("run");
+}
+
+Test(exclusion, of_the_copies_that_srun_starts_without_pmi_one_trains_and_the_rest_say_why_not)
+{
+    Run copies = shell_start("for i in 1 2 3 4; do (SLURM_STEP_NUM_TASKS=4 " WITHOUT_FLOCK "sh -c 'echo $$ >pid-'$i'; "
+                             "exec \"$@\"' - " ENDLESS "; echo $? >>statuses; rm pid-$i) & done; wait");
+    shell_ok("until [ \"$(cat statuses | wc -l)\" = 3 ] && [ -s run/metrics.jsonl ]; do sleep 0.05; done; "
+             "kill -USR1 $(cat pid-*); true");
+    shell_finish(&copies);
+    cr_expect_str_eq(text_get("statuses").bytes, "2\n2\n2\n75\n");
+    EXPECT_CONTAINS(copies.err, "srun has started copies that know nothing of each other");
+    expect_unbroken("run");
+}
+
+Test(exclusion, the_metrics_stay_whole_whatever_is_done_to_them_during_the_run)
+{
+    static const char *const edits[] = {
+        "sed -i s/nothing/new/ run/metrics.jsonl", "rm run/metrics.jsonl",
+        "truncate -s 1000 run/metrics.jsonl",      "mv run/metrics.jsonl moved",
+        "sed -i 1s/short/mine/ run/metrics.jsonl",
+    };
+    Run run = job_start("");
+    for (int i = 0; i < COUNT_OF(edits); i++) {
+        shell_ok("%s", edits[i]);
+        more_steps_await("run", 3);
+    }
+    job_stop(&run, "the edit is now in run/metrics.jsonl.old-");
+    shell_ok("grep -q mine run/metrics.jsonl.old-*");
+    expect_unbroken("run");
+}
+
+Test(exclusion, closed_standard_streams_put_no_text_into_the_runs_files)
+{
+    shell_ok(ENDLESS "--stop-after 5 <&- >&- 2>&-");
+    expect_unbroken("run");
+    cr_expect_eq(path_size("run/.lock"), 0);
+}
