@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Kills a run many times, and fills another's disk, and compares both with a run that nothing disturbed.
+# Ends a run many times, by kills, SIGTERM and full disks and beside second jobs, and compares it with an unbroken one.
 # Usage: [KILLS=50] [SEED=1] tests/faults/run.sh [PROGRAMS]    With no folder of programs, they are built.
 set -euo pipefail
 # shellcheck source=launch/setup.sh
