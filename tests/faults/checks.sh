@@ -79,7 +79,7 @@ fault_supervised_sigterm() {
 
 # The second job has a working flock, none, or one that does not see the first job's.
 fault_second_job() {
-    local flocks=("" DISK_FLOCK=absent DISK_FLOCK=local) second=0
+    local flocks=("" DISK_LOCKS=none DISK_LOCKS=local) second=0
     local flock=${flocks[RANDOM % 3]}
     training_start
     # Another host's lease names another kernel.

@@ -7,8 +7,8 @@ SHELL_SUITE(exclusion);
 
 #define ENDLESS \
     "minx-train recipe.yaml --threads 1 --set curriculum.1.steps=1e9 --set 'checkpoint={every: 2, keep: 1}' "
-#define WITHOUT_FLOCK ON_FAULTY_DISK "DISK_FLOCK=absent "
-#define WITH_LOCAL_FLOCK ON_FAULTY_DISK "DISK_FLOCK=local "
+#define WITHOUT_FLOCK ON_FAULTY_DISK "DISK_LOCKS=none "
+#define WITH_LOCAL_FLOCK ON_FAULTY_DISK "DISK_LOCKS=local "
 
 /* Returns once the run in `folder` has trained so many more steps. */
 static void more_steps_await(const char *folder, int steps)

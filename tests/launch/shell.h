@@ -6,8 +6,6 @@
 #include "tests/support/suite.h"
 
 #define MODELS SOURCE_FOLDER "/tests/fixtures/models"
-/* Goes before a command, and before the variables of support/faulty_disk.c. */
-#define ON_FAULTY_DISK "env LD_PRELOAD='" FAULTY_DISK "' ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 "
 
 /* Goes before the settings of tests/support/faulty_disk.c and a command. */
 #define ON_FAULTY_DISK "env LD_PRELOAD='" FAULTY_DISK "' ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 "

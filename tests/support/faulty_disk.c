@@ -3,8 +3,7 @@
  *   DISK_FULL=PATTERN  syncing such a file fails for lack of space
  *   DISK_LOCKS=KIND    with "none" flock fails for lack of locks; with "local" it succeeds, as if on another host
  *   DISK_KILL_AT=N     the process gets SIGKILL just before its Nth sync, renaming or removal
- *   DISK_KILL_RANK=R   under mpirun, only that rank does
- *   DISK_FLOCK=absent  flock fails with ENOLCK; with "local" it always succeeds, as it would on another host */
+ *   DISK_KILL_RANK=R   under mpirun, only that rank does */
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -80,13 +79,4 @@ int remove(const char *filename)
 {
     call_count();
     return unlink(filename) == 0 ? 0 : errno == EISDIR ? rmdir(filename) : -1;
-}
-
-int flock(int fd, int operation)
-{
-    const char *kind = getenv("DISK_FLOCK");
-    if (!kind)
-        return (int)syscall(SYS_flock, fd, operation);
-    errno = ENOLCK;
-    return strcmp(kind, "local") == 0 ? 0 : -1;
 }
