@@ -109,6 +109,10 @@ bool holding_load(const Holding *holding, Backend *backend, Tensor to, int64_t *
     void *passage =
         backend->host_memory ? to.data : pool_take(&pool, tensor_bytes(tensor_rows(to, (Range){0, step})), 1);
     bool ok = true;
+    for (const HeldRun *run = holding->runs; ok && run < holding->runs + holding->run_count; run++) {
+        Range stored = {run->first_stored, range_intersect(run->rows, (Range){0, to.rows}).count};
+        ok = container_verify_rows(holding->container, run->tensor, stored, error);
+    }
     for (int64_t first = 0; ok && first < to.rows; first += step) {
         Tensor piece = tensor_rows(to, range_piece(to.rows, first, step));
         Tensor on_host = piece;

@@ -91,6 +91,10 @@ typedef enum {
  * checked when it is first fetched. */
 MUST_CHECK bool container_verify(Log *log, Container *container, Verification verification, Error *error);
 
+/* Checks the regions of some stored rows on several threads, which is quicker than leaving that to their fetches. */
+MUST_CHECK bool container_verify_rows(const Container *container, const ContainerTensor *tensor, Range rows,
+                                      Error *error);
+
 /* The memory that a fetch of so many bytes of a tensor needs. */
 static inline int64_t container_buffer_bytes(int64_t bytes)
 {

@@ -84,19 +84,18 @@ bool container_fetch(const Container *container, ContainerFetch *fetch, Error *e
     fetch->view = tensor_rows(container_shape(tensor), fetch->rows);
     Range span = {container_span(tensor, fetch->rows).first, tensor_bytes(fetch->view)};
     fetch->view.data = fetch->buffer + span.first % CONTAINER_ALIGNMENT;
-    int64_t first = fetch->rows.first / tensor->region_rows;
-    int64_t end = divide_up(range_end(fetch->rows), tensor->region_rows);
+    Range regions = regions_of_rows(tensor, fetch->rows);
 
     Stamp before = 0;
     Stamp after = 0;
     bool ok = file_stamp(file, &before, error);
     if (ok && stamp_is_settled(container, file, before)) {
-        for (int64_t i = first; ok && i < end; i++)
+        for (int64_t i = regions.first; ok && i < range_end(regions); i++)
             ok = region_vouch(container, (Region){tensor, i}, before, error);
         /* A write sets the times before its bytes can be read. */
         ok = ok && view_read(file, span, fetch, error) && file_stamp(file, &after, error);
     }
-    for (int64_t i = first; ok && after != before && i < end; i++)
+    for (int64_t i = regions.first; ok && after != before && i < range_end(regions); i++)
         ok = region_copy(container, (Region){tensor, i}, span, fetch->view.data, error);
     return ok;
 }

@@ -25,6 +25,13 @@ MUST_CHECK bool file_stamp(const ContainerFile *file, Stamp *stamp, Error *error
 /* Whether the file has had this stamp for so long that no write can be under way which would leave it so. */
 bool stamp_is_settled(const Container *container, const ContainerFile *file, Stamp stamp);
 
+/* The indices of those that some stored rows lie in. */
+static inline Range regions_of_rows(const ContainerTensor *tensor, Range rows)
+{
+    int64_t first = rows.first / tensor->region_rows;
+    return (Range){first, rows.count ? divide_up(range_end(rows), tensor->region_rows) - first : 0};
+}
+
 /* The bytes of its file that it takes up. */
 Range region_span(Region region);
 

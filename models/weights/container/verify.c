@@ -71,33 +71,49 @@ static void progress_show(Log *log, int64_t done, int64_t total)
                  number_as_size(done).text, number_as_size(total).text);
 }
 
-static bool regions_verify(Pool *pool, Log *log, const Container *container, Error *error)
+/* `log` shows the progress, or is NULL. */
+static bool regions_verify(Log *log, const Container *container, const Region *regions, int64_t count, Error *error)
 {
-    Region *regions = NULL;
-    int64_t count = 0, total = 0, done = 0;
-    for (int i = 0; i < container->tensor_count; i++)
-        for (Region region = {&container->tensors[i]}; region.index < region.tensor->digests->count; region.index++)
-            POOL_APPEND(pool, regions, count, region);
-    for (int i = 0; i < container->file_count; i++)
-        total += container->files[i].bytes;
-    _Atomic int64_t next = 0;
+    int64_t total = 0, done = 0;
+    for (int64_t i = 0; i < count; i++)
+        total += region_span(regions[i]).count;
     _Atomic bool ok = true;
-    log->progress_time = clock_seconds();
-#pragma omp parallel for num_threads(THREADS)
-    for (int64_t thread = 0; thread < THREADS; thread++) {
-        for (int64_t at; ok && regions && (at = next++) < count;) {
-            Error own;
-            bool sound = region_verify(container, regions[at], &own);
+#pragma omp parallel for schedule(dynamic) num_threads(THREADS) if (count > 1)
+    for (int64_t i = 0; i < count; i++) {
+        Error own;
+        bool sound = !ok || region_verify(container, regions[i], &own);
 #pragma omp critical(verification)
-            if (ok && sound) {
-                progress_show(log, done += region_span(regions[at]).count, total);
-            } else if (ok) {
-                ok = false;
-                *error = own;
-            }
+        if (ok && !sound) {
+            ok = false;
+            *error = own;
+        } else if (ok && log) {
+            progress_show(log, done += region_span(regions[i]).count, total);
         }
     }
     return ok;
+}
+
+bool container_verify_rows(const Container *container, const ContainerTensor *tensor, Range rows, Error *error)
+{
+    Pool pool = {0};
+    Range numbers = regions_of_rows(tensor, rows);
+    Region *regions = POOL_NEW(&pool, Region, numbers.count);
+    for (int64_t i = 0; i < numbers.count; i++)
+        regions[i] = (Region){tensor, numbers.first + i};
+    bool ok = regions_verify(NULL, container, regions, numbers.count, error);
+    pool_free(&pool);
+    return ok;
+}
+
+static bool tensors_verify(Pool *pool, Log *log, const Container *container, Error *error)
+{
+    Region *regions = NULL;
+    int64_t count = 0;
+    for (int i = 0; i < container->tensor_count; i++)
+        for (Region region = {&container->tensors[i]}; region.index < region.tensor->digests->count; region.index++)
+            POOL_APPEND(pool, regions, count, region);
+    log->progress_time = clock_seconds();
+    return !regions || regions_verify(log, container, regions, count, error);
 }
 
 static void record_keep(Pool *pool, Log *log, const char *path, const char *text)
@@ -131,7 +147,7 @@ bool container_verify(Log *log, Container *container, Verification verification,
     const char *path = container->record =
         folder ? path_join(container->pool, folder, sha256_of(text, (int64_t)strlen(text)).hex) : NULL;
     bool recorded = verification == VERIFY_UNLESS_RECORDED && record_exists(&scratch, path, text);
-    container->verified = recorded || regions_verify(&scratch, log, container, error);
+    container->verified = recorded || tensors_verify(&scratch, log, container, error);
     if (container->verified && !recorded)
         record_keep(&scratch, log, path, text);
     pool_free(&scratch);
