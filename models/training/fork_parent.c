@@ -1,8 +1,11 @@
 #include "models/training/fork_parent.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "models/weights/run_folder.h"
 
 /* In the run's folder. The record is written last and removed first, so the links are whole while it exists. */
 #define HELD ".minx-fork"
@@ -15,20 +18,41 @@ bool fork_names_checkpoint(Pool *pool, const char *fork, const char *checkpoint)
     return strcmp(asked, checkpoint) == 0 || strcmp(asked, path_parent(pool, path_parent(pool, checkpoint))) == 0;
 }
 
-static const char *record_read(Pool *pool, const char *run)
+/* The parent's fingerprint, a space, and its checkpoint's path; or NULL. */
+static char *record_read(Pool *pool, const char *run)
 {
     Text record;
-    return file_read(pool, path_join(pool, run, HELD_RECORD), MIB, &record, &(Error){0}) ? record.bytes : NULL;
+    bool found = file_read(pool, path_join(pool, run, HELD_RECORD), MIB, &record, &(Error){0});
+    return found && strchr(record.bytes, ' ') ? record.bytes : NULL;
+}
+
+/* Whether the checkpoint's run has been trained anew, so that it never passed through this state. */
+static bool run_was_replaced(Pool *pool, const char *checkpoint, const char *fingerprint)
+{
+    FILE *metrics = fopen(path_join(pool, path_parent(pool, path_parent(pool, checkpoint)), METRICS_FILE), "re");
+    if (!metrics)
+        return false;
+    char *line = NULL;
+    size_t capacity = 0;
+    bool found = false;
+    while (!found && getline(&line, &capacity, metrics) > 0)
+        found = strstr(line, fingerprint) != NULL;
+    free(line);
+    fclose(metrics);
+    return !found;
 }
 
 bool fork_parent_find(Pool *pool, const Recipe *recipe, ForkParent *parent, Error *error)
 {
-    const char *name = record_read(pool, recipe->output);
+    char *name = record_read(pool, recipe->output);
     *parent = (ForkParent){.folder = recipe->fork};
-    if (!name || !fork_names_checkpoint(pool, recipe->fork, name))
+    if (!name)
         return true;
-    const char *links = path_join(pool, recipe->output, HELD_LINKS);
-    *parent = (ForkParent){.name = name, .folder = path_exists(links) ? links : name};
+    const char *fingerprint = strsep(&name, " ");
+    if (!fork_names_checkpoint(pool, recipe->fork, name) || run_was_replaced(pool, name, fingerprint))
+        return true;
+    *parent =
+        (ForkParent){.name = name, .folder = path_exists(name) ? name : path_join(pool, recipe->output, HELD_LINKS)};
     return path_exists(parent->folder) ||
            FAIL_INPUT(error, "%s was begun as a fork of %s, which is gone; to fork another step, name its checkpoint",
                       recipe->output, name);
@@ -49,15 +73,17 @@ static bool files_link(Pool *pool, const Checkpoint *parent, const char *links)
     return linked;
 }
 
-bool fork_parent_hold(const char *run, const char *name, const Checkpoint *parent, Error *error)
+bool fork_parent_hold(const char *run, const char *name, const Snapshot *parent, Error *error)
 {
     Pool pool = {0};
     const char *held = record_read(&pool, run);
+    const char *record = pool_format(&pool, "%s %s", parent->fingerprint, name);
     const char *links = path_join(&pool, run, HELD_LINKS);
-    bool ok = (held && strcmp(held, name) == 0) ||
-              (fork_parent_release(run, error) && folder_create(links, error) &&
-               (files_link(&pool, parent, links) ? file_sync(links, error) : folder_remove(links, error)) &&
-               file_replace(path_join(&pool, run, HELD_RECORD), name, (int64_t)strlen(name), error));
+    bool ok =
+        (held && strcmp(held, record) == 0) ||
+        (fork_parent_release(run, error) && folder_create(links, error) &&
+         (files_link(&pool, &parent->checkpoint, links) ? file_sync(links, error) : folder_remove(links, error)) &&
+         file_replace(path_join(&pool, run, HELD_RECORD), record, (int64_t)strlen(record), error));
     pool_free(&pool);
     return ok;
 }

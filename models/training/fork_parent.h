@@ -2,8 +2,7 @@
  * same step after a kill, though the parent has moved on and pruned it. */
 #pragma once
 
-#include "models/training/recipe.h"
-#include "parallel/checkpoint.h"
+#include "models/training/snapshot.h"
 
 typedef struct {
     const char *name;   /* where the checkpoint lay in its run, or NULL if that is where `folder` leads */
@@ -17,6 +16,6 @@ MUST_CHECK bool fork_parent_find(Pool *pool, const Recipe *recipe, ForkParent *p
 bool fork_names_checkpoint(Pool *pool, const char *fork, const char *checkpoint);
 
 /* Where links cannot be made, as between file systems, only the parent's name is kept. */
-MUST_CHECK bool fork_parent_hold(const char *run, const char *name, const Checkpoint *parent, Error *error);
+MUST_CHECK bool fork_parent_hold(const char *run, const char *name, const Snapshot *parent, Error *error);
 
 MUST_CHECK bool fork_parent_release(const char *run, Error *error);

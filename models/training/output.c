@@ -102,7 +102,7 @@ static bool checkpoints_prepare(RunOutput *output, const Start *start, Error *er
     if (!ok || start->resumes || !start->snapshot)
         return ok;
     const char *parent = json_string_value(json_object_get(start->progress.forked_from, "checkpoint"));
-    return fork_parent_hold(run, parent, &start->snapshot->checkpoint, error);
+    return fork_parent_hold(run, parent, start->snapshot, error);
 }
 
 /* Metrics without a checkpoint are those of an earlier attempt. */

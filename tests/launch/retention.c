@@ -108,3 +108,10 @@ Test(retention, a_fork_that_could_not_hold_its_parent_never_takes_another_step_u
     expect_exit(shell_run("rm -r child/.minx-fork/checkpoint && " FORK), 2, "step-00000003, which is gone");
     expect_exit(shell_run(FORK "--fork run/checkpoints/step-00000008"), 0, "begins with its 8 steps");
 }
+
+Test(retention, a_fork_lets_go_of_a_parent_that_has_been_trained_anew)
+{
+    fork_kill_and_parent_prune();
+    shell_ok("rm -r run && " TRAIN("12") "--set seed=2 --stop-after 7");
+    expect_exit(shell_run(FORK "--set seed=2"), 0, "begins with its 7 steps");
+}
