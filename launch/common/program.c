@@ -12,6 +12,7 @@
 #include "core/number.h"
 #include "core/text.h"
 #include "core/version.h"
+#include "models/weights/hub/settings.h"
 #include "parallel/launcher.h"
 
 typedef struct {
@@ -229,6 +230,7 @@ int program_main(const Program *program, int argc, char **argv)
     signal(SIGXFSZ, SIG_IGN);
 
     World world = world_open();
+    hub_settings_share(&world);
     Pool pool = {0};
     Log log = {program->name, .enabled = world.rank == 0, .terminal = launcher_shows_terminal()};
     Session session = {&pool, &log, .world = &world, .prints_to_terminal = launcher_reaches_terminal(STDOUT_FILENO)};

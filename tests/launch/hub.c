@@ -66,6 +66,16 @@ Test(hub, a_resume_a_fork_and_a_replay_keep_their_commit_when_the_branch_moves)
     cr_expect_eq(hub.requests, 0);
 }
 
+/* As on another host, rank 1 has a cache of its own and lacks the variable. */
+Test(hub, no_rank_sends_a_token_that_rank_0_withholds)
+{
+    setenv("HF_TOKEN", "hf_secret", true);
+    shell_ok("mpirun -n 1 env HF_HUB_DISABLE_IMPLICIT_TOKEN=1 minx-train tune.yaml : "
+             "-n 1 env HF_HOME=other minx-train tune.yaml");
+    cr_expect(path_exists("other/hub"));
+    cr_expect_eq(hub.tokens, 0);
+}
+
 Test(hub, ranks_take_the_commit_that_one_finds_and_no_file_keeps_the_token)
 {
     hub.token = "hf_secret";

@@ -13,6 +13,19 @@ const char *hub_setting(const char *variable, const char *fallback)
     return value && *value ? value : fallback;
 }
 
+void hub_settings_share(const World *world)
+{
+    static const char *const variables[] = {"HF_ENDPOINT", "HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_OFFLINE",
+                                            "TRANSFORMERS_OFFLINE"};
+    char values[COUNT_OF(variables)][2 * KIB] = {0};
+    for (int i = 0; i < COUNT_OF(variables); i++)
+        snprintf(values[i], sizeof values[i], "%s", hub_setting(variables[i], ""));
+    world_broadcast(world, 0, values, sizeof values);
+    for (int i = 0; i < COUNT_OF(variables); i++)
+        if (values[i][0] && !hub_setting(variables[i], NULL))
+            setenv(variables[i], values[i], true);
+}
+
 bool hub_setting_seconds(const char *variable, const char *fallback, long *seconds, Error *error)
 {
     int64_t given = 0;

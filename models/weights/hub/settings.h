@@ -3,6 +3,11 @@
 
 #include "core/error.h"
 #include "core/pool.h"
+#include "parallel/world.h"
+
+/* Collective. mpirun takes no variable to other hosts unasked. So that no rank sends a token where rank 0 would not,
+ * each takes rank 0's endpoint and switches, unless it has its own. */
+void hub_settings_share(const World *world);
 
 /* An empty one counts as unset. */
 const char *hub_setting(const char *variable, const char *fallback);
