@@ -4,7 +4,6 @@
 
 #include "core/json.h"
 #include "data/tokenizer.h"
-#include "models/weights/checkpoint_stamp.h"
 #include "models/weights/hub/hub.h"
 #include "models/weights/run_folder.h"
 
@@ -62,8 +61,6 @@ static bool checkpoint_source_open(Pool *pool, ModelSource *source, Error *error
         !manifest_open(pool, source->folder, &source->checkpoint, error) ||
         !checkpoint_verify_manifest(&source->checkpoint, error) || !manifest_verify_assets(&source->checkpoint, error))
         return false;
-    source->stamp = POOL_NEW(pool, Digest, 1);
-    *source->stamp = checkpoint_stamp(&source->checkpoint);
     source->path = source->folder;
     source->config = node_get(source->checkpoint.manifest, "config");
     return source->config || FAIL_NODE(source->checkpoint.manifest, error, "needs the key 'config'");

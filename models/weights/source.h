@@ -18,13 +18,13 @@ typedef struct {
     const char *path;     /* of its weights */
     const Node *config;
     Checkpoint checkpoint; /* without a manifest, unless it is one */
-    Digest *stamp;         /* of that checkpoint's files, from before they were verified */
     Container *container;  /* NULL unless it is one */
 
     /* Once the weights are open. */
     Schema schema;
     const StoredTensor **stored; /* for each of the schema's tensors, if the files are transformers' */
     StoredType *types;           /* of each; for a converted model, the type that it came in */
+    Digest *stamp;               /* of a checkpoint's files, from before they were verified */
 } ModelSource;
 
 /* A path is relative to `base`, and wins over a hub name. `config` names a config in place of the model's own, or is

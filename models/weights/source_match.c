@@ -4,6 +4,7 @@
 #include "core/json.h"
 #include "core/text.h"
 #include "models/families/families.h"
+#include "models/weights/checkpoint_stamp.h"
 #include "models/weights/holding.h"
 #include "models/weights/source.h"
 #include "models/weights/upstream.h"
@@ -93,8 +94,11 @@ bool source_match_weights(Pool *pool, Log *log, const Model *model, ModelSource 
     recorded_types_read(source);
     if (source->container)
         return holding_match(source->container, model, &source->schema, error);
-    if (source->checkpoint.manifest)
+    if (source->checkpoint.manifest) {
+        source->stamp = POOL_NEW(pool, Digest, 1);
+        *source->stamp = checkpoint_stamp(&source->checkpoint);
         return !source->config || checkpoint_match(pool, source, model, error);
+    }
     if (!source_open_file(pool, log, source, file, error) || !scales_open(pool, source->config, file, error))
         return false;
     upstream_rename(pool, &source->schema, file);

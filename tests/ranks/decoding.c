@@ -161,7 +161,7 @@ static void rig_save(Pool *pool, Rig *rig, const char *path, bool rounds)
 
 static bool weights_load(Pool *pool, Rig *rig, const char *path, Weights **weights, Error *error)
 {
-    ModelSource source = {.stamp = POOL_NEW(pool, Digest, 1)};
+    ModelSource source = {0};
     Arena arena;
     CHECK(checkpoint_open(pool, path, &source.checkpoint, error) &&
               source_open_weights(pool, &(Log){0}, &rig->model, &source, error) &&
