@@ -47,6 +47,16 @@ static json_t *cost_announce(const Replay *replay)
                               provenance_hardware(session->world, session->backend)));
 }
 
+static json_t *vouched_json(const Replay *replay)
+{
+    StepList steps = replay->finding.vouched;
+    json_t *list = json_array();
+    for (int i = 0; i < steps.count; i++)
+        json_array_append_new(list, json_pack("{s:I,s:s}", "step", (json_int_t)steps.items[i], "manifest_sha256",
+                                              dossier_at(&replay->dossier, steps.items[i])->digest.hex));
+    return list;
+}
+
 static json_t *finding_json(const Replay *replay, Names notes)
 {
     const Finding *finding = &replay->finding;
@@ -57,11 +67,12 @@ static json_t *finding_json(const Replay *replay, Names notes)
                                                      json_object_get(finding->recorded, key), "replayed",
                                                      json_object_get(finding->replayed, key)));
     }
-    return json_pack("{s:s,s:I,s:o?,s:o,s:s?,s:o,s:f,s:o,s:o}", "verdict", outcome_names[finding->outcome],
+    return json_pack("{s:s,s:I,s:o?,s:o,s:s?,s:o,s:f,s:o,s:o,s:o}", "verdict", outcome_names[finding->outcome],
                      "agreeing_steps", (json_int_t)finding->agreeing_steps, "step", step_json(finding->step),
                      "differences", differences, "cause", cause_names[finding->cause], "reasons",
                      names_json(finding->reasons), "tolerance", replay->settings->tolerance, "worst_error",
-                     json_measured(finding->agreeing_steps ? finding->worst_error : NAN), "notes", names_json(notes));
+                     json_measured(finding->agreeing_steps ? finding->worst_error : NAN), "checkpoints",
+                     vouched_json(replay), "notes", names_json(notes));
 }
 
 static void finding_print(const Replay *replay, const char *steps)
@@ -74,6 +85,8 @@ static void finding_print(const Replay *replay, const char *steps)
     else if (finding->outcome == OUTCOME_WITHIN_TOLERANCE)
         line_print(session, "%s: %s, with the same batches and a relative error of at most %.2g, where %g is allowed",
                    verdict, steps, finding->worst_error, replay->settings->tolerance);
+    else if (finding->step == replay->first_step + finding->agreeing_steps - 1)
+        line_print(session, "%s: the checkpoint of step %lld", verdict, (long long)finding->step);
     else
         line_print(session, "%s: step %lld, after %s that agree%s", verdict, (long long)finding->step,
                    number_as_count(finding->agreeing_steps).text, finding->agreeing_steps == 1 ? "s" : "");
@@ -108,12 +121,14 @@ static bool replay_run(const Session *session, const void *settings, Error *erro
     Names notes = passed ? causes_latent(replay) : (Names){0};
     for (int i = 0; i < notes.count; i++)
         notes.items[i] = pool_format(replay->pool, "%s; these steps do not show it", notes.items[i]);
+    Scope scope = reach_describe(replay);
     if (session->json) {
-        json_object_update_new(result, finding_json(replay, notes));
+        json_object_update_new(result, scope_write(&scope, finding_json(replay, notes)));
         session_print_json(session, json_incref(result));
     } else {
         finding_print(replay, steps);
         notes_print(session, notes);
+        scope_print(session, &scope);
     }
     return passed ||
            FAIL_RUN(error, "step %lld of %s %s", (long long)finding->step, replay->settings->run,
@@ -142,7 +157,7 @@ const Program replay_command = {
     .name = "replay",
     .usage = "RUN [OPTION]...",
     .summary =
-        "Recomputes a run's steps here, on any layout, against its recorded metrics.\n"
+        "Recomputes a run's steps here, on any layout, against its metrics and every tensor of its checkpoints.\n"
         "The verdict is identical, within_tolerance, differs or unverifiable; the last two exit with 1. It names\n"
         "the first step that differs, and why where it can tell. It writes nothing into the run.",
     .examples = "  minx-audit replay runs/demo --from 500 --to 510\n"

@@ -26,17 +26,17 @@ static void json_print(const Session *session, const Inspection *inspection)
     for (int i = 0; i < inspection->listed; i++)
         json_array_append_new(faults, fault_json(&inspection->faults[i]));
     for (const Saved *saved = dossier->saved; saved < dossier->saved + dossier->count; saved++) {
-        Digest digest = manifest_digest(session->pool, saved->folder);
         json_array_append_new(checkpoints, json_pack("{s:I,s:O?,s:s?}", "step", (json_int_t)saved->step, "fingerprint",
                                                      json_object_get(saved->manifest, "fingerprint"), "manifest_sha256",
-                                                     digest.hex[0] ? digest.hex : NULL));
+                                                     saved->digest.hex[0] ? saved->digest.hex : NULL));
     }
-    session_print_json(session, json_pack("{s:o,s:s,s:b,s:I,s:o,s:o,s:o,s:I,s:I,s:I}", "path", json_text(dossier->path),
-                                          "kind", dossier->is_run ? "run" : "checkpoint", "passed",
-                                          !inspection->fault_count, "fault_count", (json_int_t)inspection->fault_count,
-                                          "faults", faults, "notes", names_json(inspection->notes), "checkpoints",
-                                          checkpoints, "files", (json_int_t)inspection->files, "bytes",
-                                          (json_int_t)inspection->bytes, "steps", (json_int_t)inspection->steps));
+    json_t *result =
+        json_pack("{s:o,s:s,s:b,s:I,s:o,s:o,s:o,s:I,s:I,s:I}", "path", json_text(dossier->path), "kind",
+                  dossier->is_run ? "run" : "checkpoint", "passed", !inspection->fault_count, "fault_count",
+                  (json_int_t)inspection->fault_count, "faults", faults, "notes", names_json(inspection->notes),
+                  "checkpoints", checkpoints, "files", (json_int_t)inspection->files, "bytes",
+                  (json_int_t)inspection->bytes, "steps", (json_int_t)inspection->steps);
+    session_print_json(session, scope_write(&inspection->scope, result));
 }
 
 static void text_print(const Session *session, const Inspection *inspection)
@@ -49,13 +49,14 @@ static void text_print(const Session *session, const Inspection *inspection)
     notes_print(session, inspection->notes);
     const char *steps = pool_format(session->pool, " and the metrics of %s step%s",
                                     number_as_count(inspection->steps).text, plural(inspection->steps));
-    line_print(session, "Checked %d checkpoint%s%s, %s in all%s", dossier->count, plural(dossier->count),
-               dossier->is_run ? steps : "", number_as_size(inspection->bytes).text,
+    line_print(session, "Checked %d checkpoint%s%s, %s in all%s", inspection->checkpoints,
+               plural(inspection->checkpoints), dossier->is_run ? steps : "", number_as_size(inspection->bytes).text,
                inspection->fault_count ? "." : ": no fault.");
     const Saved *newest = dossier_newest(dossier);
     if (newest && !inspection->fault_count)
         line_print(session, "The manifest of step %lld has the SHA-256 %s", (long long)newest->step,
-                   manifest_digest(session->pool, newest->folder).hex);
+                   newest->digest.hex);
+    scope_print(session, &inspection->scope);
 }
 
 static bool container_inspect(const Session *session, const char *path, Error *error)
@@ -63,20 +64,33 @@ static bool container_inspect(const Session *session, const char *path, Error *e
     Container *container = POOL_NEW(session->pool, Container, 1);
     bool passed = container_open(session->pool, path, container, error) &&
                   container_verify(session->log, container, VERIFY_AFRESH, error);
+    if (!passed &&
+        format_is_newer(session->pool, path_join(session->pool, path, CONTAINER_INDEX), CONTAINER_FORMAT_VERSION))
+        return false;
     int64_t bytes = 0;
     for (int i = 0; passed && i < container->file_count; i++)
         bytes += container->files[i].bytes;
     json_t *faults = json_own(session->pool, json_array());
     if (!passed)
         json_array_append_new(faults, fault_json(&(Fault){.file = path, .message = error->message}));
-    if (session->json)
-        session_print_json(session, json_pack("{s:o,s:s,s:b,s:i,s:O,s:s?,s:o}", "path", json_text(path), "kind",
-                                              "container", "passed", passed, "fault_count", !passed, "faults", faults,
-                                              "index_sha256", passed ? container->digest.hex : NULL, "bytes",
-                                              passed ? json_integer(bytes) : json_null()));
-    else if (passed)
-        line_print(session, "Checked %d tensors, %s in all: no fault. The index has the digest %s",
-                   container->tensor_count, number_as_size(bytes).text, container->digest.hex);
+    Scope scope = {session->pool};
+    if (passed)
+        scope_prove(&scope, "every byte of the tensors and the assets has the digest in the index");
+    else
+        scope_leave(&scope, "whatever follows the first fault");
+    scope_leave(&scope, "where the weights come from: a forger can restore every digest, so `diff` them with a run");
+    if (session->json) {
+        json_t *result =
+            json_pack("{s:o,s:s,s:b,s:i,s:O,s:s?,s:o}", "path", json_text(path), "kind", "container", "passed", passed,
+                      "fault_count", !passed, "faults", faults, "index_sha256", passed ? container->digest.hex : NULL,
+                      "bytes", passed ? json_integer(bytes) : json_null());
+        session_print_json(session, scope_write(&scope, result));
+    } else {
+        if (passed)
+            line_print(session, "Checked %d tensors, %s in all: no fault. The index has the digest %s",
+                       container->tensor_count, number_as_size(bytes).text, container->digest.hex);
+        scope_print(session, &scope);
+    }
     if (!passed)
         error->kind = ERROR_FAILED;
     return passed;
@@ -88,16 +102,11 @@ static bool verify_alone(const Session *session, const void *untyped, Error *err
     if (container_lies_in(settings->path))
         return container_inspect(session, settings->path, error);
     Dossier dossier;
-    Inspection inspection = {session->pool, session->log, .dossier = &dossier};
+    Inspection inspection = {session->pool, session->log, .dossier = &dossier, .scope = {session->pool}};
     if (!dossier_open(session->pool, settings->path, &dossier, error) ||
         !host_open(session->pool, session->world->threads, &inspection.host, error))
         return false;
-    for (int i = 0; i < dossier.count; i++)
-        checkpoint_inspect(&inspection, &dossier.saved[i]);
-    if (dossier.is_run) {
-        chain_inspect(&inspection);
-        metrics_inspect(&inspection);
-    }
+    inspection_run(&inspection);
     (session->json ? json_print : text_print)(session, &inspection);
     return !inspection.fault_count ||
            FAIL_RUN(error, "%s has %s fault%s", settings->path, number_as_count(inspection.fault_count).text,

@@ -98,6 +98,10 @@ static Drift drift_find(Pool *pool, json_t *locked, json_t *here)
         else
             POOL_APPEND(pool, drift.left_out.items, drift.left_out.count, key_text(pool, key));
     }
+    /* Only a model that reads images has this part, so reading a lock cannot require it. */
+    json_t *processor = json_object_get(here, "image_processor");
+    if (processor && json_object_get(locked, "config") && !json_object_get(locked, "image_processor"))
+        values_compare(&drift, "image_processor", NULL, processor);
     return drift;
 }
 

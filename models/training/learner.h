@@ -44,6 +44,7 @@ typedef struct {
     /* The caller may name a checkpoint of the present state. The next step forgets it, but if that step has another
      * layout, the state gets there through these files and not through a copy in the host's memory. */
     const char *saved_in;
+    const bool *left_out_of_validation; /* the caller may set one for each source */
 
     Pool state_pool; /* for one layout */
     const Parallel *layout;

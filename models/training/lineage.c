@@ -4,6 +4,7 @@
 
 #include "core/json.h"
 #include "models/training/provenance.h"
+#include "models/training/validation.h"
 
 /* `path` leads to `folder` from the run's own. */
 static bool parent_set(Lineage *lineage, const char *folder, const char *path, int64_t step, const char *fingerprint,
@@ -51,11 +52,27 @@ static void stretches_thin(json_t *stretches)
 {
     for (size_t i = 1; json_array_size(stretches) > LINEAGE_MOST_STRETCHES && i + 1 < json_array_size(stretches);) {
         const json_t *stretch = json_array_get(stretches, i);
-        if (json_object_get(stretch, "forked") || json_object_get(stretch, "metrics_changed"))
+        if (json_object_get(stretch, "forked") || json_object_get(stretch, "metrics_changed")) {
             i++;
-        else
-            json_array_remove(stretches, i);
+            continue;
+        }
+        json_t *before = json_array_get(stretches, i - 1);
+        if (!json_object_get(before, "forgotten_from"))
+            json_object_set(before, "forgotten_from", json_object_get(stretch, "first_step"));
+        json_array_remove(stretches, i);
     }
+}
+
+/* The sources are listed only where they change, since there may be a thousand. */
+static json_t *validation_record(const Recipe *recipe, const json_t *stretches)
+{
+    json_t *data = dataset_identity(&recipe->data);
+    json_t *validation = validation_describe(recipe->evaluation, data);
+    const json_t *before = json_object_get(json_array_get(stretches, json_array_size(stretches) - 1), "validation");
+    if (json_equal(json_object_get(before, "sha256"), json_object_get(validation, "sha256")))
+        json_object_del(validation, "sources");
+    json_decref(data);
+    return validation;
 }
 
 void lineage_enter(Lineage *lineage, const Lesson *lesson, int64_t step)
@@ -68,11 +85,12 @@ void lineage_enter(Lineage *lineage, const Lesson *lesson, int64_t step)
         "{s:I,s:b,s:o,s:o,s:s,s:o}", "first_step", (json_int_t)step, "resumed", lineage->resumed, "layout",
         fields_write(parallel_fields, layout), "hardware", provenance_hardware(lesson->world, lesson->backend),
         "numerics", numerics_names[lesson->plan->numerics.choice], "operator_versions", provenance_operator_versions());
+    json_t *stretches = json_object_get(lineage->keys, "lineage");
+    json_object_set_new(stretch, "validation", validation_record(&lesson->job->recipe, stretches));
     if (lineage->forked)
         json_object_set_new(stretch, "forked", json_true());
     if (lineage->metrics_changed)
         json_object_set_new(stretch, "metrics_changed", json_true());
-    json_t *stretches = json_object_get(lineage->keys, "lineage");
     json_array_append_new(stretches, stretch);
     stretches_thin(stretches);
     *lineage = (Lineage){lineage->keys, .layout = layout};

@@ -2,6 +2,9 @@
 
 #include <math.h>
 
+#include "core/json.h"
+#include "core/text.h"
+
 typedef struct {
     double sum;
     int64_t targets;
@@ -10,7 +13,7 @@ typedef struct {
 typedef struct {
     Learner *learner;
     Error *error;
-    int64_t *ends;  /* of each source's rows, among those of all */
+    Range *rows;    /* of each source, among those of all; empty for one that is left out */
     Tally *tallies; /* of each source */
     Tally total;
 } Validation;
@@ -46,7 +49,7 @@ static bool batch_evaluate(Validation *validation, const int64_t *windows, int64
         return false;
     tally_add(&validation->total, whole);
     for (int64_t source = 0, first = 0, end = 0; first < count; source++, first = end) {
-        while (end < count && windows[end] < validation->ends[source])
+        while (end < count && windows[end] < range_end(validation->rows[source]))
             end++;
         Tally own = end - first == count ? whole : (Tally){0};
         if (end > first && end - first < count && !rows_evaluate(validation, windows + first, end - first, &own))
@@ -62,8 +65,9 @@ static bool sources_conclude(Validation *validation, StepRecord *record)
     Learner *learner = validation->learner;
     Names names = learner->lesson.job->recipe.data.names;
     record->source_losses = learner->source_losses;
-    for (int64_t i = 0, first = 0; i < names.count; first = validation->ends[i++]) {
-        if (first == validation->ends[i])
+    for (int i = 0; i < names.count; i++) {
+        int64_t first = validation->rows[i].first;
+        if (!validation->rows[i].count)
             continue;
         if (!validation->tallies[i].targets && !rows_evaluate(validation, &first, 1, &validation->tallies[i]))
             return false;
@@ -73,6 +77,29 @@ static bool sources_conclude(Validation *validation, StepRecord *record)
     return true;
 }
 
+/* Gives how many there are. */
+static int64_t rows_list(const Learner *learner, BatchShape shape, Range *rows)
+{
+    const Dataset *data = &learner->lesson.job->recipe.data;
+    int64_t kept = 0;
+    for (int64_t i = 0, first = 0; i < data->names.count; i++) {
+        int64_t count = held_out_windows(&data->sources[i], shape);
+        bool is_left_out = learner->left_out_of_validation && learner->left_out_of_validation[i];
+        rows[i] = (Range){first, is_left_out ? 0 : count};
+        kept += rows[i].count;
+        first += count;
+    }
+    return kept;
+}
+
+/* Of those that are not left out, the one with this index. */
+static int64_t row_find(const Range *rows, int64_t index)
+{
+    for (; index >= rows->count; rows++)
+        index -= rows->count;
+    return rows->first + index;
+}
+
 bool validation_run(Learner *learner, BatchShape shape, StepRecord *record, Error *error)
 {
     const Recipe *recipe = &learner->lesson.job->recipe;
@@ -80,23 +107,51 @@ bool validation_run(Learner *learner, BatchShape shape, StepRecord *record, Erro
     Validation validation = {
         .learner = learner,
         .error = error,
-        .ends = POOL_NEW(&pool, int64_t, recipe->data.names.count),
+        .rows = POOL_NEW(&pool, Range, recipe->data.names.count),
         .tallies = POOL_NEW(&pool, Tally, recipe->data.names.count),
     };
-    int64_t all = 0;
-    for (int i = 0; i < recipe->data.names.count; i++)
-        validation.ends[i] = all += held_out_windows(&recipe->data.sources[i], shape);
+    int64_t all = rows_list(learner, shape, validation.rows);
     int64_t count = recipe->evaluation.max_sequences ? min_i64(recipe->evaluation.max_sequences, all) : all;
     int64_t *windows = POOL_NEW(&pool, int64_t, shape.sequences);
     bool ok = true;
     for (int64_t first = 0; ok && first < count; first += shape.sequences) {
         Range rows = range_piece(count, first, shape.sequences);
         for (int64_t i = 0; i < rows.count; i++)
-            windows[i] = range_share(all, count, first + i).first;
+            windows[i] = row_find(validation.rows, range_share(all, count, first + i).first);
         ok = batch_evaluate(&validation, windows, rows.count);
     }
     record->validation_loss = tally_mean(validation.total);
+    record->evaluated = all > 0;
     ok = ok && sources_conclude(&validation, record);
     pool_free(&pool);
     return ok;
+}
+
+Digest validation_digest(const json_t *data)
+{
+    Pool pool = {0};
+    json_t *held_out = json_own(&pool, json_object());
+    const char *name = NULL;
+    json_t *source = NULL;
+    json_object_foreach (json_object_get(data, "sources"), name, source)
+        if (json_integer_value(json_object_get(source, "validation_tokens")) > 0)
+            json_object_set_new(held_out, name,
+                                json_pack("[O?,O?]", json_object_get(source, "validation_sha256"),
+                                          json_object_get(source, "overlong")));
+    Text text = text_of(json_format(&pool, held_out, JSON_COMPACT | JSON_SORT_KEYS));
+    Digest digest = sha256_of(text.bytes, text.size);
+    pool_free(&pool);
+    return digest;
+}
+
+json_t *validation_describe(Evaluation evaluation, const json_t *data)
+{
+    json_t *sources = json_object();
+    const char *name = NULL;
+    json_t *source = NULL;
+    json_object_foreach (json_object_get(data, "sources"), name, source)
+        if (json_integer_value(json_object_get(source, "validation_tokens")) > 0)
+            json_object_set(sources, name, json_object_get(source, "validation_tokens"));
+    return json_pack("{s:I,s:I,s:s,s:o}", "every", (json_int_t)evaluation.every, "max_sequences",
+                     (json_int_t)evaluation.max_sequences, "sha256", validation_digest(data).hex, "sources", sources);
 }

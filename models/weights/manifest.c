@@ -33,21 +33,23 @@ static const char *const asset_names[] = {
     "container.json",
 };
 
-static bool keys_require(const Checkpoint *checkpoint, const char *const *keys, Error *error)
+static bool keys_require(const Node *manifest, const char *const *keys, Error *error)
 {
-    for (; *keys; keys++) {
-        if (!node_find(checkpoint->manifest, *keys)) {
-            node_error(checkpoint->manifest, error, "needs the key '%s'", *keys);
-            return checkpoint_blame_manifest(checkpoint, error);
-        }
-    }
+    for (; *keys; keys++)
+        if (!node_find(manifest, *keys))
+            return FAIL_NODE(manifest, error, "needs the key '%s'", *keys);
     return true;
 }
 
 bool manifest_open(Pool *pool, const char *folder, Checkpoint *checkpoint, Error *error)
 {
-    return checkpoint_open(pool, folder, checkpoint, error) && keys_require(checkpoint, common_keys, error) &&
-           (!manifest_is_trained(checkpoint->manifest) || keys_require(checkpoint, training_keys, error));
+    if (!checkpoint_open(pool, folder, checkpoint, error))
+        return false;
+    const Node *manifest = checkpoint->manifest;
+    bool ok = keys_require(manifest, common_keys, error) &&
+              (!manifest_is_trained(manifest) || keys_require(manifest, training_keys, error)) &&
+              (node_get(manifest, "config") || FAIL_NODE(manifest, error, "needs the key 'config'"));
+    return ok || checkpoint_blame_manifest(checkpoint, error);
 }
 
 bool manifest_is_trained(const Node *manifest)

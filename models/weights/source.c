@@ -63,7 +63,7 @@ static bool checkpoint_source_open(Pool *pool, ModelSource *source, Error *error
         return false;
     source->path = source->folder;
     source->config = node_get(source->checkpoint.manifest, "config");
-    return source->config || FAIL_NODE(source->checkpoint.manifest, error, "needs the key 'config'");
+    return true;
 }
 
 bool source_open_file(Pool *pool, Log *log, const ModelSource *source, TensorFile *file, Error *error)

@@ -61,6 +61,84 @@ Test(audit_diff, the_size_of_a_difference_is_that_of_the_update)
     cr_expect_float_eq(NUMBER_AT(norm, "relative"), 0.01, 3e-4);
 }
 
+Test(audit_diff, another_evaluation_leaves_the_results_alone_and_another_end_token_does_not)
+{
+    shell_ok(TRAIN "--set output=other --set eval.max_sequences=2");
+    EXPECT_CONTAINS(claims_of(audit_of(0, "diff run other"), "not_checked"), "the validation losses of");
+    shell_ok(TRAIN "--set output=third --set model.config.eos_token_id=10");
+    cr_expect_str_eq(TEXT_AT(audit_of(1, "diff run third"), "changes_results.0.key"), "generation.eos_token_id");
+}
+
+Test(audit_diff, every_export_is_tied_to_its_run_and_to_no_other)
+{
+    static const struct {
+        const char *name, *options, *rounded_to;
+    } exports[] = {
+        {"hf", "hf --shard-size 10kB"},
+        {"alone/w.safetensors", "hf"},
+        {"half", "hf --dtype bf16", "bf16"},
+        {"torch", "torch --dtype f16", "f16"},
+        {"converted", "checkpoint"},
+        {"container", "container --dtype bf16", "bf16"},
+        {"int8", "container --dtype int8", "int8"},
+        {"fp8", "container --dtype fp8", "fp8"},
+    };
+    for (int i = 0; i < COUNT_OF(exports); i++) {
+        const char *name = exports[i].name;
+        shell_ok("minx-convert run %s --to %s", name, exports[i].options);
+        json_t *result = audit_of(0, pool_format(test_pool(), i % 2 ? "diff run %s" : "diff %s run", name));
+        cr_expect_eq(INTEGER_AT(result, "tensors.compared"), 29);
+        if (exports[i].rounded_to)
+            EXPECT_CONTAINS(claims_of(result, "proved"),
+                            pool_format(test_pool(), "rounded to %s", exports[i].rounded_to));
+        else
+            cr_expect_eq(json_array_size(json_at(result, "tensors.rounded_to")), 0);
+        result = audit_of(1, pool_format(test_pool(), "diff run/checkpoints/step-00000008 %s", name));
+        cr_expect_geq(json_array_size(json_at(result, "tensors.differing")), 22, "%s", name);
+    }
+    audit_of(0, "diff half container");
+    EXPECT_CONTAINS(claims_of(audit_of(0, "diff alone/w.safetensors hf"), "not_checked"), "the model's config");
+    expect_exit(shell_run("minx-audit diff alone/w.safetensors alone/w.safetensors"), 2, "config.json");
+}
+
+Test(audit_diff, one_bit_or_one_setting_of_an_export_is_named)
+{
+    static const char *const edits[][2] = {
+        {"sed -i 's/\"rope_theta\": 10000/&0/' e/config.json", "model.rope_theta"},
+        {"sed -i 's/2048/4096/' e/config.json", "context_length"},
+        {"echo '{\"eos_token_id\": 256, \"suppress_tokens\": [7]}' >e/generation_config.json",
+         "generation.suppress_tokens"},
+        {"echo '{{ messages }}' >e/chat_template.jinja", "chat_sha256"},
+        {"sed -i 's/\"a\": 97/\"a\": 98/; s/\"b\": 98/\"b\": 97/' e/tokenizer.json", "tokenizer"},
+    };
+    shell_ok("minx-convert run half --to hf --dtype bf16");
+    for (int i = 0; i < COUNT_OF(edits); i++) {
+        shell_ok("rm -rf e && cp -r half e && %s", edits[i][0]);
+        cr_expect(item_with(json_at(audit_of(1, "diff run e"), "changes_results"), "key", edits[i][1]), "%s",
+                  edits[i][1]);
+    }
+    bit_flip("half/model.safetensors", 8 * (path_size("half/model.safetensors") - 2));
+    json_t *differing = json_at(audit_of(1, "diff run half"), "tensors.differing");
+    cr_expect(json_array_size(differing) == 1 && INTEGER_AT(differing, "0.differing") == 1);
+}
+
+/* Exports change these families' configs, tokenizers or tensors' names. */
+Test(audit_diff, what_minx_convert_changes_on_purpose_is_no_difference)
+{
+    static const char *const tunings[][2] = {
+        {"mixtral-balanced", "recipe"}, {"gpt2", "recipe"}, {"t5", "pairs"}, {"llava", "captions"}, {"vit", "classes"},
+    };
+    for (int i = 0; i < COUNT_OF(tunings); i++) {
+        shell_ok("rm -rf run e && minx-train " MODELS "/%s.yaml --set model.from=" MODELS "/%s --stop-after 1 --set "
+                 "output=run && minx-convert run e --to hf --dtype f16",
+                 tunings[i][1], tunings[i][0]);
+        audit_of(0, "diff run e");
+        audit_of(0, "verify run");
+        EXPECT_CONTAINS(claims_of(audit_of(0, "replay run"), "proved"), "the settings for generation");
+    }
+    shell_ok("minx-convert " MODELS "/minimax-fp8 c --to container && minx-audit diff c " MODELS "/minimax-fp8");
+}
+
 Test(audit_diff, unlike_checkpoints_are_compared_as_far_as_they_can_be)
 {
     shell_ok("minx-convert run weights --to checkpoint");

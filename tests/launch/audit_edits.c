@@ -1,17 +1,7 @@
 /* One random edit at a time. MINX_TEST_DRAWS lengthens the search. */
-#include <math.h>
-#include <stdlib.h>
-
-#include "core/draw.h"
 #include "tests/launch/audited.h"
 
 AUDITED_SUITE(audit_edits);
-
-static int64_t draws_count(int64_t usual)
-{
-    const char *asked = getenv("MINX_TEST_DRAWS");
-    return asked ? strtoll(asked, NULL, 10) : usual;
-}
 
 Test(audit_edits, any_flipped_bit_is_a_fault_in_its_file)
 {
@@ -31,19 +21,6 @@ Test(audit_edits, any_flipped_bit_is_a_fault_in_its_file)
         bit_flip(path, bit);
     }
     audit_of(0, "verify run");
-}
-
-/* The least change that its kind allows. */
-static json_t *value_nudge(Draw *draw, const json_t *value)
-{
-    if (json_is_integer(value))
-        return json_integer(json_integer_value(value) + 1);
-    if (json_is_real(value))
-        return json_real(nextafter(json_real_value(value), draw_chance(draw, 2) ? INFINITY : -INFINITY));
-    char *digits = pool_format(test_pool(), "%s", json_string_value(value));
-    char *digit = digits + draw_integer(draw, 0, (int64_t)strlen(digits) - 1);
-    *digit = *digit == '0' ? '1' : '0';
-    return json_string(digits);
 }
 
 Test(audit_edits, any_edited_metric_is_named_by_a_replay_with_its_step_and_key)

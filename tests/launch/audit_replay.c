@@ -57,6 +57,45 @@ Test(audit_replay, it_starts_at_the_nearest_checkpoint_and_says_the_cost_first)
     cr_expect(!json_object_get(audit_of(0, "replay run --dry-run"), "verdict"));
 }
 
+Test(audit_replay, it_says_which_checkpoints_it_vouches_for_and_which_it_trusts)
+{
+    json_t *result = expect_identical("run --from 4 --to 9", 4, 9);
+    cr_expect(json_array_size(json_at(result, "checkpoints")) == 2 && INTEGER_AT(result, "checkpoints.1.step") == 8);
+    EXPECT_CONTAINS(shell_ok("sha256sum " STEP_6 "/manifest.json").out,
+                    TEXT_AT(result, "checkpoints.0.manifest_sha256"));
+    EXPECT_CONTAINS(claims_of(result, "proved"), "the checkpoints of steps 6 and 8: every weight and moment");
+    EXPECT_CONTAINS(claims_of(result, "not_checked"), "after step 9");
+    EXPECT_CONTAINS(shell_ok("minx-audit replay run --from 4").out,
+                    "Not checked:\n  - " STEP_4 ", where the replay starts: it is taken on trust\n");
+    EXPECT_CONTAINS(claims_of(expect_identical("run --to 3", 0, 3), "not_checked"), "any stored weights");
+}
+
+#define LATER_SOURCE                                            \
+    "--set 'data.sources.a={path: text.txt, validation: 0.5}' " \
+    "--set 'curriculum.0.mixture={text: 1}' "
+
+Test(audit_replay, each_step_is_evaluated_as_it_was_though_its_checkpoint_has_gone)
+{
+    const char *train = TRAIN "--set output=other --set eval.every=1 --set checkpoint.keep=1";
+    shell_ok("%s --stop-after 2 --set eval.max_sequences=2 && %s --stop-after 4", train, train);
+    shell_ok("%s --set eval.max_sequences=5 " LATER_SOURCE, train);
+    cr_assert_str_eq(listing_of("other/checkpoints"), "step-00000006 step-00000010");
+    cr_expect_null(strstr(claims_of(expect_identical("other", 0, 10), "not_checked"), "validation"));
+    expect_differs("other --set eval.max_sequences=3", 1, "recipe", "eval.max_sequences is 3");
+    line_edit("other", 3, "val_loss", json_real(1.0));
+    expect_differs("other", 3, "metrics", "was changed");
+    line_edit("other", 2, "val_loss", NULL);
+    line_edit("other", 2, "val_losses", NULL);
+    expect_differs("other", 2, "metrics", "was changed");
+}
+
+Test(audit_replay, losses_over_held_out_data_that_the_run_has_replaced_are_left_unchecked)
+{
+    const char *train = TRAIN "--set output=other --set data.sources.text.validation=held.txt";
+    shell_ok("head -c 99 text.txt >held.txt && %s --stop-after 5 && tail -c 99 text.txt >held.txt && %s", train, train);
+    EXPECT_CONTAINS(claims_of(expect_identical("other", 0, 10), "not_checked"), "1 validation loss within step 4");
+}
+
 Test(audit_replay, a_moved_run_is_left_as_it_was)
 {
     shell_ok(TRAIN "--set output=own --set data.cache=own/cache && rm -r own/cache");
@@ -115,12 +154,12 @@ Test(audit_replay, an_edited_recipe_is_named_by_its_key)
 /* Another decay stands in for the other operator's bits. */
 Test(audit_replay, another_operator_version_is_named_where_the_bits_differ)
 {
-    manifest_edit(STEP_4, "lineage.0.operator_versions.adamw", json_integer(99));
+    manifest_edit(STEP_10, "lineage.0.operator_versions.adamw", json_integer(99));
     EXPECT_CONTAINS(TEXT_AT(expect_identical("run --to 4", 0, 4), "notes.0"), "operator adamw");
     shell_ok("sed -i 's/weight_decay: 0.1/weight_decay: 0.2/' run/recipe.resolved.yaml");
     manifest_edit(STEP_4, "recipe.optimizer.weight_decay", json_real(0.2));
     expect_differs("run", 1, "operator_version", "operator adamw has version 1 here, and had 99");
-    manifest_edit(STEP_4, "lineage.0.operator_versions.adamw", json_integer(1));
+    manifest_edit(STEP_10, "lineage.0.operator_versions.adamw", json_integer(1));
     cr_expect(json_is_null(json_at(audit_of(1, "replay run"), "cause")), "it does not guess");
 }
 
@@ -138,8 +177,11 @@ Test(audit_replay, what_lacks_its_evidence_is_unverifiable)
     json_t *result = audit_of(1, "replay run --from 4");
     cr_expect_str_eq(TEXT_AT(result, "verdict"), "unverifiable");
     EXPECT_CONTAINS(TEXT_AT(result, "reasons.0"), STEP_4 "/rank-00000.h5");
+    expect_differs("run", 4, "checkpoint", STEP_4 "/rank-00000.h5 has the SHA-256");
+    shell_ok("sed -i 's/\"updates\": 6/\"updates\": 5/' " STEP_6 "/manifest.json");
+    cr_expect_str_eq(TEXT_AT(audit_of(1, "replay run --from 6"), "verdict"), "unverifiable");
     shell_ok("sed -i '9,$d' run/metrics.jsonl");
-    result = audit_of(1, "replay run");
+    result = audit_of(1, "replay run --from 8");
     cr_expect(strcmp(TEXT_AT(result, "verdict"), "unverifiable") == 0 && INTEGER_AT(result, "step") == 9);
     shell_ok("rm run/metrics.jsonl");
     EXPECT_CONTAINS(TEXT_AT(audit_of(1, "replay run"), "reasons.0"), "metrics.jsonl is missing");
@@ -168,9 +210,28 @@ Test(audit_replay, runs_from_a_model_replay_with_its_weights_and_without_its_tok
     shell_ok(TRAIN "--set output=tuned --set 'model={from: model}' --set data.sources.text.validation=0");
     shell_ok("minx-audit verify tuned && rm -r words && mv model moved");
     expect_exit(shell_run("minx-audit replay tuned"), 2, "--set model.from=MODEL");
-    expect_identical("tuned --set model.from=moved", 0, 10);
-    expect_identical("tuned --from 6", 6, 10);
+    json_t *result = expect_identical("tuned --set model.from=moved", 0, 10);
+    EXPECT_CONTAINS(claims_of(result, "proved"), "the settings for generation");
+    EXPECT_CONTAINS(claims_of(result, "not_checked"), "moved, where the replay starts");
+    EXPECT_CONTAINS(claims_of(expect_identical("tuned --from 6", 6, 10), "not_checked"), "the settings for generation");
     expect_differs("tuned --set model.from=base/checkpoints/step-00000001", 1, "start", "model.from gives weights");
+}
+
+/* The resolved recipe has this end token whether the user set it or not. */
+Test(audit_replay, an_end_token_that_repeats_the_starting_models_is_no_fault)
+{
+    shell_ok("minx-convert run model --to hf && echo '{\"eos_token_id\": [256, 10]}' >model/generation_config.json");
+    shell_ok(TRAIN "--set output=tuned --set 'model={from: model, config: {eos_token_id: 256}}' --stop-after 1");
+    cr_assert_eq(INTEGER_AT(json_in("tuned/checkpoints/step-00000001/generation_config.json"), "eos_token_id"), 256);
+    EXPECT_CONTAINS(claims_of(expect_identical("tuned", 0, 1), "proved"), "the settings for generation");
+}
+
+Test(audit_replay, a_source_that_a_resume_adds_to_a_fork_starts_afresh)
+{
+    const char *fork = TRAIN "--set output=fork --fork parent --set seed=2 --set 'curriculum.0.mixture={text: 1}'";
+    const char *source = "--set 'data.sources.a={path: text.txt}'";
+    shell_ok(TRAIN "--set output=parent --stop-after 2 %s && %s --stop-after 2 && %s %s", source, fork, fork, source);
+    expect_identical("fork", 0, 10);
 }
 
 Test(audit_replay, diverged_steps_replay_too)
@@ -200,10 +261,13 @@ Test(audit_replay, a_fast_run_replays_exactly_on_its_hardware_and_elsewhere_with
     shell_ok(SMALL "--stop-after 1 --set parallel.micro_batch=1");
     shell_ok(SMALL "--stop-after 2");
     shell_ok(SMALL "--stop-after 3 --set numerics=exact --device cpu");
-    cr_expect_eq(INTEGER_AT(expect_identical("fast", 0, 3), "parallel.micro_batch"), 1);
+    json_t *same = expect_identical("fast", 0, 3);
+    cr_expect(INTEGER_AT(same, "parallel.micro_batch") == 1 && json_array_size(json_at(same, "checkpoints")) == 3);
     expect_identical("fast --from 2 --device cpu", 2, 3);
     json_t *result = audit_of(0, "replay fast --device cpu");
     cr_expect_str_eq(TEXT_AT(result, "verdict"), "within_tolerance");
+    EXPECT_CONTAINS(claims_of(result, "not_checked"), "any weight or moment in the checkpoints of steps 1, 2 and 3");
+    cr_expect_eq(json_array_size(json_at(result, "checkpoints")), 0);
     cr_expect(NUMBER_AT(result, "worst_error") > 0.0 && NUMBER_AT(result, "worst_error") < 0.02);
     cr_expect_str_eq(TEXT_AT(audit_of(1, "replay fast --device cpu --tolerance 1e-9"), "verdict"), "differs");
     result = audit_of(1, "diff fast/checkpoints/step-00000001 fast/checkpoints/step-00000002");

@@ -1,3 +1,6 @@
+#include <sys/resource.h>
+#include <sys/wait.h>
+
 #include "core/sha256.h"
 #include "tests/launch/audited.h"
 
@@ -184,7 +187,63 @@ Test(audit_verify, nothing_reads_a_manifest_or_an_asset_that_no_digest_covers)
     expect_exit(shell_run(TRAIN "--set output=other --fork " STEP_6), 2, "has changed since it was written");
     text_put(STEP_10 "/generation_config.json", "{\"suppress_tokens\": [97]}");
     expect_exit(shell_run("minx-convert run export --to hf"), 2, "generation_config.json is not in the manifest");
+    EXPECT_CONTAINS(TEXT_AT(faults_of(STEP_10), "0.message"), "generation_config.json is not in the manifest");
 }
+
+Test(audit_verify, it_says_what_it_proved_and_what_it_did_not_check)
+{
+    json_t *result = audit_of(0, "verify run");
+    EXPECT_CONTAINS(claims_of(result, "proved"), "in the checkpoints of steps 4, 6, 8 and 10, every file");
+    EXPECT_CONTAINS(claims_of(result, "proved"), "the metrics of steps 1 to 10");
+    cr_expect_eq(json_array_size(json_at(result, "not_checked")), 2);
+    bit_flip(STEP_10 "/rank-00000.h5", 8 * 50000);
+    line_edit("run", 5, "loss", json_real(1.0));
+    const char *out = shell_run("rm -r " STEP_6 " && minx-audit verify run").out;
+    EXPECT_CONTAINS(out, "Proved:\n  - in the checkpoints of steps 4 and 8, every file");
+    EXPECT_CONTAINS(out, "Not checked:\n  - that training gave these weights");
+    EXPECT_CONTAINS(out, "checkpoints that have been pruned");
+    cr_expect_null(strstr(out, "- the metrics of"), "%s", out);
+    shell_ok("minx-convert " STEP_4 " c --to container");
+    EXPECT_CONTAINS(claims_of(audit_of(0, "verify c"), "not_checked"), "where the weights come from");
+    shell_ok("minx-convert " STEP_4 " e --to hf && cp e/* run && cp e/config.json e/*.safetensors " STEP_4);
+    EXPECT_CONTAINS(claims_of(audit_of(1, "verify run"), "not_checked"), "the export in run");
+    EXPECT_CONTAINS(TEXT_AT(faults_of(STEP_4), "0.message"), "config.json is not in the manifest");
+}
+
+Test(audit_verify, a_run_that_has_lost_its_last_checkpoints_or_its_lock_has_a_fault)
+{
+    shell_ok("cp -r run other && rm other/minx.lock && rm -r " STEP_10);
+    cr_expect_str_eq(TEXT_AT(faults_of("other"), "0.file"), "other/minx.lock");
+    cr_expect_str_eq(TEXT_AT(faults_of("run"), "0.file"), STEP_10);
+    shell_ok("rm -r run/checkpoints");
+    cr_expect_str_eq(TEXT_AT(faults_of("run"), "0.file"), STEP_6);
+    /* As if it had been killed before its first save. */
+    shell_ok("sed -i '7,$d' run/metrics.jsonl");
+    EXPECT_CONTAINS(claims_of(audit_of(0, "verify run"), "not_checked"), "any weights");
+}
+
+#ifndef MINX_SANITIZED
+static int64_t peak_with_stages(int stages)
+{
+    const char *list = "";
+    for (int i = 0; i < stages; i++)
+        list = pool_format(test_pool(), "%s{steps: 1, sequence_length: 2, batch_size: 1, learning_rate: 0.01},", list);
+    shell_ok("rm -r run && sed '/^curriculum/,$d' recipe.yaml >staged.yaml");
+    text_put("staged.yaml", pool_format(test_pool(), "%scurriculum: [%s]\n", text_get("staged.yaml").bytes, list));
+    shell_ok("minx-train staged.yaml --threads 1 --set data.sources.text.validation=0");
+    int status = -1;
+    struct rusage usage;
+    cr_assert(wait4(shell_start("exec minx-audit verify run").process, &status, 0, &usage) > 0 && status == 0);
+    return usage.ru_maxrss * KIB;
+}
+
+/* Each stage has a checkpoint, whose manifest repeats all the stages. */
+Test(audit_verify, memory_does_not_grow_with_the_square_of_the_stages)
+{
+    int64_t few = peak_with_stages(10);
+    cr_expect_lt(peak_with_stages(70), few + 12 * MIB);
+}
+#endif
 
 Test(audit_verify, bad_input_is_refused)
 {
@@ -193,4 +252,6 @@ Test(audit_verify, bad_input_is_refused)
     expect_exit(shell_run("minx-audit verify ."), 2, "neither a run nor a checkpoint");
     manifest_edit(STEP_10, "format_version", json_integer(99));
     expect_exit(shell_run("minx-audit verify run"), 2, "use a newer MINX");
+    text_put("c/container.json", "{\"format_version\": 99}");
+    expect_exit(shell_run("minx-audit verify c"), 2, "use a newer MINX");
 }

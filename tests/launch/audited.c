@@ -1,5 +1,8 @@
 #include "tests/launch/audited.h"
 
+#include <math.h>
+#include <stdlib.h>
+
 #include "core/sha256.h"
 
 void audited_enter(void)
@@ -76,4 +79,29 @@ json_t *item_with(const json_t *list, const char *key, const char *text)
 const char *folder_state(const char *folder)
 {
     return shell_ok("find %s -printf '%%p %%T@ %%C@\\n' -type f -exec sha256sum {} + | sort", folder).out;
+}
+
+int64_t draws_count(int64_t usual)
+{
+    const char *asked = getenv("MINX_TEST_DRAWS");
+    return asked ? strtoll(asked, NULL, 10) : usual;
+}
+
+json_t *value_nudge(Draw *draw, const json_t *value)
+{
+    if (json_is_boolean(value))
+        return json_boolean(json_is_false(value));
+    if (json_is_integer(value))
+        return json_integer(json_integer_value(value) + 1);
+    if (json_is_real(value))
+        return json_real(nextafter(json_real_value(value), draw_chance(draw, 2) ? INFINITY : -INFINITY));
+    char *digits = pool_format(test_pool(), "%s", json_string_value(value));
+    char *digit = digits + draw_integer(draw, 0, (int64_t)strlen(digits) - 1);
+    *digit = *digit == '0' ? '1' : '0';
+    return json_string(digits);
+}
+
+const char *claims_of(json_t *result, const char *key)
+{
+    return json_format(test_pool(), json_at(result, key), 0);
 }

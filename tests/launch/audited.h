@@ -1,6 +1,7 @@
 /* Runs for minx-audit to look at, and the edits that it must catch. */
 #pragma once
 
+#include "core/draw.h"
 #include "tests/launch/shell.h"
 
 #define TRAIN "minx-train recipe.yaml "
@@ -28,3 +29,12 @@ json_t *item_with(const json_t *list, const char *key, const char *text);
 
 /* Of the names, times and bytes of all in a folder. */
 const char *folder_state(const char *folder);
+
+/* MINX_TEST_DRAWS, if that is set. */
+int64_t draws_count(int64_t usual);
+
+/* A new value with the least change that its kind allows. */
+json_t *value_nudge(Draw *draw, const json_t *value);
+
+/* A list of a verdict's, such as `not_checked`, as one text. */
+const char *claims_of(json_t *result, const char *key);

@@ -83,4 +83,5 @@ Test(lineage, the_oldest_of_too_many_stretches_are_dropped)
     stretches = json_at(manifest_of("run", 4), "lineage");
     cr_expect_eq(json_array_size(stretches), 2000);
     cr_expect(INTEGER_AT(stretches, "1.first_step") == 2 && INTEGER_AT(stretches, "2.first_step") == 4);
+    cr_expect_eq(INTEGER_AT(stretches, "1.forgotten_from"), 3);
 }

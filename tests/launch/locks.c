@@ -199,6 +199,16 @@ Test(locks, files_that_are_no_lock_are_refused_by_name)
              "--dry-run --locked saved.lock");
 }
 
+Test(locks, one_that_has_lost_its_image_processor_does_not_pass)
+{
+    json_t *lock = json_of(shell_ok("minx-audit lock " MODELS "/vit").out);
+    cr_assert_eq(json_object_del(lock, "image_processor"), 0);
+    ASSERT_OK(json_write("vit.lock", lock, test_error()));
+    const char *image = "\"$(find " MODELS "/pictures -type f | head -n 1)\"";
+    expect_exit(shell_run("minx-generate " MODELS "/vit --image %s --locked vit.lock", image), 2,
+                "image_processor is absent in the lock");
+}
+
 Test(locks, format_1_opens_and_its_digests_still_hold)
 {
     llama_copy();

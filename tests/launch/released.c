@@ -35,6 +35,18 @@ Test(released, a_run_whose_batches_were_right_resumes_and_replays_bit_for_bit)
     audit_of(0, "verify sound");
 }
 
+/* Its lineage does not say how each start evaluated, and of the first no checkpoint is left. */
+Test(released, a_run_that_resumed_with_other_validation_is_checked_as_far_as_its_checkpoints_tell)
+{
+    audit_of(0, "verify resumed");
+    audit_of(0, "diff resumed converted");
+    shell_ok("minx-train resumed.yaml --set checkpoint.keep=9 && minx-audit verify resumed");
+    const char *unchecked = claims_of(audit_of(0, "replay resumed"), "not_checked");
+    EXPECT_CONTAINS(unchecked, "4 validation losses within steps 1 to 6");
+    line_edit("resumed", 3, "val_loss", json_real(1.0));
+    cr_expect_eq(INTEGER_AT(audit_of(1, "replay resumed"), "step"), 3);
+}
+
 Test(released, a_replay_names_each_way_in_which_a_run_misread_its_data)
 {
     static const char *const causes[] = {

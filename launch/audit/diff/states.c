@@ -6,7 +6,10 @@
 
 #include "core/json.h"
 #include "core/portable_math.h"
+#include "core/text.h"
+#include "launch/audit/diff/rounding.h"
 #include "launch/audit/dossier/tensors.h"
+#include "launch/audit/output.h"
 
 typedef struct {
     TensorDifference tensor;
@@ -92,30 +95,68 @@ static int tensors_order(const void *left, const void *right)
                                       : strcmp(a->name, b->name);
 }
 
-bool states_compare(Pool *pool, int threads, const Saved *const pair[2], StateDifference *difference, Error *error)
+/* Checks the side's files, and lists its tensors. */
+static bool weights_open(const Session *session, Side *side, bool with_moments, SliceList *tensors, Error *error)
 {
+    Pool *pool = session->pool;
+    ModelSource *source = &side->source;
+    const char *fault = side->saved ? files_fault(pool, side->saved) : NULL;
+    if (fault)
+        return FAIL_RUN(error, "%s", fault);
+    bool ok = source_match_weights(pool, session->log, &side->model, source, error);
+    if (ok && source->container)
+        ok = container_verify(session->log, source->container, VERIFY_AFRESH, error);
+    else if (ok && side->is_export)
+        ok = source_verify(pool, session->log, &(World){.size = 1}, source, error);
+    if (!ok)
+        return false;
+    if (with_moments)
+        return tensors_list(pool, side->saved, tensors, error);
+    *tensors = tensors_of_model(pool, &side->model, false);
+    return true;
+}
+
+/* Where one side holds a weight in a narrower type, rounds the other's to that. Of two equally narrow, it is B's. */
+static void slices_round(Pool *pool, const Side sides[2], const Slice *const slices[2], Names *rounded_to)
+{
+    Tensor values = slices[0]->values;
+    const char *name = strchr(slices[0]->name, '/') + 1;
+    DType types[] = {rounding_type(&sides[0].source, name), rounding_type(&sides[1].source, name)};
+    if (types[0] == types[1] || memcmp(values.data, slices[1]->values.data, (size_t)tensor_bytes(values)) == 0)
+        return;
+    int narrow = dtype_size(types[1]) <= dtype_size(types[0]);
+    rounding_apply(&sides[narrow].source, name, slices[!narrow]->values);
+    const char *type = container_type_name(types[narrow]);
+    if (!names_hold(*rounded_to, type))
+        POOL_APPEND(pool, rounded_to->items, rounded_to->count, type);
+}
+
+bool states_compare(const Session *session, Side sides[2], StateDifference *difference, Error *error)
+{
+    Pool *pool = session->pool;
+    bool with_moments = sides[0].is_trained && sides[1].is_trained;
     SliceList lists[2];
     Backend *host = NULL;
-    for (int side = 0; side < 2; side++) {
-        Saved saved = *pair[side];
-        saved.trained = pair[0]->trained && pair[1]->trained;
-        const char *fault = files_fault(pool, &saved);
-        if (fault ? !FAIL_RUN(error, "%s", fault) : !tensors_list(pool, &saved, &lists[side], error))
-            return false;
-    }
-    if (!host_open(pool, threads, &host, error))
+    if (!weights_open(session, &sides[0], with_moments, &lists[0], error) ||
+        !weights_open(session, &sides[1], with_moments, &lists[1], error) ||
+        !host_open(pool, session->world->threads, &host, error))
         return false;
     StateDifference found = {0};
     SliceList common = tensors_match(pool, lists, &found);
     found.compared = found.count + common.count;
     Tally *tallies = POOL_NEW(pool, Tally, common.count);
-    Portions a = portions_begin(pool, common);
-    Portions b = portions_begin(pool, common);
-    while (portions_remain(&a)) {
-        if (!portions_read(&a, host, pair[0], error) || !portions_read(&b, host, pair[1], error))
+    Portions a = portions_begin(pool, common, PORTION_FLOATS);
+    Portions b = portions_begin(pool, common, PORTION_FLOATS);
+    while (portions_next(&a) && portions_next(&b)) {
+        if (!source_read(&sides[0].source, host, a.slices, error) ||
+            !source_read(&sides[1].source, host, b.slices, error))
             return false;
-        for (int i = 0; i < a.slices.count; i++)
-            tally_add(&tallies[a.first + i], &a.slices.items[i], &b.slices.items[i]);
+        for (int i = 0; i < a.slices.count; i++) {
+            const Slice *slices[] = {&a.slices.items[i], &b.slices.items[i]};
+            if (!with_moments)
+                slices_round(pool, sides, slices, &found.rounded_to);
+            tally_add(&tallies[a.first + i], slices[0], slices[1]);
+        }
     }
     for (int i = 0; i < common.count; i++)
         if (tallies[i].tensor.differing)
@@ -136,13 +177,16 @@ static json_t *tensor_json(const TensorDifference *tensor)
                      json_measured(tensor->relative));
 }
 
-json_t *state_difference_json(const StateDifference *difference, const Saved *const pair[2])
+json_t *state_difference_json(const StateDifference *difference, const Side sides[2])
 {
     json_t *list = json_array();
     for (int i = 0; i < difference->count; i++)
         json_array_append_new(list, tensor_json(&difference->items[i]));
-    return json_pack("{s:[I,I],s:i,s:o}", "steps", (json_int_t)pair[0]->step, (json_int_t)pair[1]->step, "compared",
-                     difference->compared, "differing", list);
+    json_t *steps = json_array();
+    for (int i = 0; i < 2; i++)
+        json_array_append_new(steps, sides[i].saved ? json_integer(sides[i].saved->step) : json_null());
+    return json_pack("{s:o,s:i,s:o,s:o}", "steps", steps, "compared", difference->compared, "rounded_to",
+                     names_json(difference->rounded_to), "differing", list);
 }
 
 const char *tensor_difference_text(Pool *pool, const TensorDifference *tensor)

@@ -1,7 +1,8 @@
-/* How far the tensors of two checkpoints lie apart. */
+/* How far the tensors of two sides lie apart. */
 #pragma once
 
-#include "launch/audit/dossier/dossier.h"
+#include "launch/audit/diff/side.h"
+#include "launch/common/program.h"
 
 typedef struct {
     const char *name;
@@ -16,11 +17,11 @@ typedef struct {
     int compared;
     TensorDifference *items; /* those that differ: weights first, and the largest first */
     int count;
+    Names rounded_to; /* the types in which one side holds weights that the other has in a wider one */
 } StateDifference;
 
-/* It compares moments only if both have them. It fails on a damaged file. */
-MUST_CHECK bool states_compare(Pool *pool, int threads, const Saved *const pair[2], StateDifference *difference,
-                               Error *error);
+/* Of sides whose models are open. It compares moments only if both have them, and fails on a damaged file. */
+MUST_CHECK bool states_compare(const Session *session, Side sides[2], StateDifference *difference, Error *error);
 
-json_t *state_difference_json(const StateDifference *difference, const Saved *const pair[2]);
+json_t *state_difference_json(const StateDifference *difference, const Side sides[2]);
 const char *tensor_difference_text(Pool *pool, const TensorDifference *tensor);

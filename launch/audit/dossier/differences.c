@@ -19,7 +19,10 @@ static const char *const neutral_keys[] = {
     "data.@(chat_sha256|rules)",
     "forked_from.checkpoint",
     "started_from.@(model|revision|sample_sha256)",
-    "@(config|environment|lock|stored_types|layout|hardware)?(.*)",
+    "@(config|environment|lock|layout|hardware)?(.*)",
+    "generation.@(transformers_version|_from_model_config)",
+    /* It bears on training alone, where the recipe speaks for it, and exports turn it off. */
+    "model.?(text_config.)output_router_logits",
 };
 
 /* Those of them that bind fast numerics. */
@@ -73,24 +76,17 @@ static json_t *recipe_describe(const Job *job)
 
 json_t *facts_describe(Pool *pool, const Job *job, const Saved *saved)
 {
-    static const char *const keys[] = {"numerics",     "data",   "origin",   "forked_from",       "started_from",
-                                       "stored_types", "layout", "hardware", "operator_versions", "environment"};
+    static const char *const keys[] = {"numerics",     "data",   "origin",   "forked_from",
+                                       "started_from", "layout", "hardware", "operator_versions",
+                                       "environment"};
     json_t *facts = json_own(pool, json_object());
-    if (job)
-        json_object_set_new(facts, RECIPE_FACTS, recipe_describe(job));
+    json_object_set_new(facts, RECIPE_FACTS, recipe_describe(job));
     if (!saved)
         return facts;
     json_object_set_new(facts, "tokenizer", json_pack("s?", manifest_tokenizer(saved->snapshot.checkpoint.manifest)));
     for (int i = 0; i < COUNT_OF(keys); i++)
         if (json_object_get(saved->manifest, keys[i]))
             json_object_set(facts, keys[i], json_object_get(saved->manifest, keys[i]));
-    /* What the model computes with is in the recipe already, which leaves such keys as the end tokens. */
-    json_t *config = json_copy(json_object_get(saved->manifest, "config"));
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach (job ? job->model.settings : NULL, key, value)
-        json_object_del(config, key);
-    json_object_set_new(facts, job ? "config" : "model", config);
     return facts;
 }
 

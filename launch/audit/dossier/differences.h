@@ -17,7 +17,7 @@ typedef struct {
 } Differences;
 
 /* A job's recipe under RECIPE_FACTS, in a form that does not depend on how it was written, and the manifest's facts
- * beside it. Either may be NULL. The pool owns the result. */
+ * beside it. `saved` is whole, or NULL. The pool owns the result. */
 json_t *facts_describe(Pool *pool, const Job *job, const Saved *saved);
 
 /* The parts of a run's lock that no manifest repeats, as a new object. */

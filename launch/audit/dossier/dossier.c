@@ -7,6 +7,7 @@
 #include "core/json.h"
 #include "data/paths.h"
 #include "models/lock/lock_file.h"
+#include "models/training/validation.h"
 
 bool file_check_plain(const char *path, Error *error)
 {
@@ -17,26 +18,36 @@ bool file_check_plain(const char *path, Error *error)
     return S_ISREG(status.st_mode) || FAIL_INPUT(error, "%s is not a plain file", path);
 }
 
-static bool format_is_newer(Pool *pool, const char *folder)
+bool format_is_newer(Pool *pool, const char *path, int known)
 {
-    Node *manifest = NULL;
-    return json_read(pool, path_join(pool, folder, CHECKPOINT_MANIFEST), &manifest, &(Error){0}) &&
-           number_at(json_own(pool, json_from_node(manifest)), "format_version") > CHECKPOINT_FORMAT_VERSION;
+    Node *root = NULL;
+    return file_check_plain(path, &(Error){0}) && json_read(pool, path, &root, &(Error){0}) &&
+           number_at(json_own(pool, json_from_node(root)), "format_version") > known;
 }
 
+static json_t *validation_recall(const json_t *manifest)
+{
+    const json_t *settings = json_object_get(json_object_get(manifest, "recipe"), "eval");
+    const json_t *data = json_object_get(manifest, "data");
+    Evaluation evaluation = {max_i64(0, count_at(settings, "every")), max_i64(0, count_at(settings, "max_sequences"))};
+    return validation_describe(evaluation, data);
+}
+
+/* It fails only on a newer format. */
 static bool saved_open(Pool *pool, const char *folder, int64_t step, Saved *saved, Error *error)
 {
-    *saved = (Saved){folder, step};
+    *saved = (Saved){folder, step, .digest = manifest_digest(pool, folder)};
     Checkpoint *checkpoint = &saved->snapshot.checkpoint;
-    bool plain = file_check_plain(path_join(pool, folder, CHECKPOINT_MANIFEST), error);
-    bool opened = plain && manifest_open(pool, folder, checkpoint, error);
+    const char *path = path_join(pool, folder, CHECKPOINT_MANIFEST);
+    bool opened = file_check_plain(path, error) && manifest_open(pool, folder, checkpoint, error);
     saved->trained = opened && manifest_is_trained(checkpoint->manifest);
     if (opened && (!saved->trained || snapshot_read(&saved->snapshot, error))) {
         saved->manifest = json_own(pool, json_from_node(checkpoint->manifest));
+        saved->validation = json_own(pool, validation_recall(saved->manifest));
         return true;
     }
     saved->fault = pool_format(pool, "%s", error->message);
-    return !plain || !format_is_newer(pool, folder);
+    return !format_is_newer(pool, path, CHECKPOINT_FORMAT_VERSION);
 }
 
 static bool lone_open(Pool *pool, Dossier *dossier, Error *error)
@@ -60,6 +71,68 @@ static void lock_open(Pool *pool, Dossier *dossier)
         dossier->lock_fault = pool_format(pool, "%s", error.message);
 }
 
+static Saved saved_abridge(Pool *pool, const Saved *whole)
+{
+    static const char *const keys[] = {"fingerprint", "parent", "forked_from", "metrics_sha256"};
+    Saved brief = {whole->folder, whole->step, .digest = whole->digest, .trained = whole->trained};
+    if (!whole->manifest) {
+        brief.fault = pool_format(pool, "%s", whole->fault);
+        return brief;
+    }
+    brief.is_brief = true;
+    brief.manifest = json_own(pool, json_object());
+    for (int i = 0; i < COUNT_OF(keys); i++)
+        json_object_set(brief.manifest, keys[i], json_object_get(whole->manifest, keys[i]));
+    brief.snapshot = (Snapshot){.step = whole->step, .updates = whole->snapshot.updates};
+    brief.validation = json_own(pool, json_incref(whole->validation));
+    return brief;
+}
+
+static bool member_open(Pool *pool, const char *folder, int64_t step, Saved *saved, Error *error)
+{
+    if (!saved_open(pool, folder, step, saved, error))
+        return false;
+    if (saved->manifest && (!saved->trained || saved->snapshot.step != step))
+        *saved = (Saved){folder, step, .digest = saved->digest,
+                         .fault = pool_format(pool, "%s/" CHECKPOINT_MANIFEST ": step is %lld, unlike the folder's",
+                                              folder, (long long)saved->snapshot.step)};
+    return true;
+}
+
+/* Newest first. One that has been pruned since it was listed is left out. */
+static bool members_open(Pool *pool, Dossier *dossier, Error *error)
+{
+    Saved *end = POOL_NEW(pool, Saved, dossier->list.count) + dossier->list.count;
+    bool has_newest = false;
+    bool ok = true;
+    dossier->saved = end;
+    for (int i = dossier->list.count - 1; ok && i >= 0; i--) {
+        Pool scratch = {0};
+        Saved saved;
+        const char *folder = run_checkpoint_path(pool, dossier->path, dossier->list.steps[i]);
+        ok = member_open(has_newest ? &scratch : pool, folder, dossier->list.steps[i], &saved, error);
+        if (saved.manifest || !path_is_absent(folder))
+            *--dossier->saved = has_newest ? saved_abridge(pool, &saved) : saved;
+        has_newest |= saved.manifest != NULL;
+        pool_free(&scratch);
+    }
+    dossier->count = (int)(end - dossier->saved);
+    return ok;
+}
+
+const Saved *saved_load(Pool *pool, const Saved *saved)
+{
+    if (!saved->is_brief)
+        return saved;
+    Saved *whole = POOL_NEW(pool, Saved, 1);
+    Error error;
+    if (!member_open(pool, saved->folder, saved->step, whole, &error) ||
+        (whole->manifest && strcmp(whole->digest.hex, saved->digest.hex) != 0))
+        *whole = (Saved){saved->folder, saved->step,
+                         .fault = pool_format(pool, "%s has changed while it was being read", saved->folder)};
+    return whole;
+}
+
 bool dossier_open(Pool *pool, const char *path, Dossier *dossier, Error *error)
 {
     *dossier = (Dossier){path};
@@ -76,21 +149,13 @@ bool dossier_open(Pool *pool, const char *path, Dossier *dossier, Error *error)
         return FAIL_INPUT(error, "%s is neither a run nor a checkpoint: it has no %s and no %s", path, METRICS_FILE,
                           CHECKPOINT_MANIFEST);
     *dossier = (Dossier){path, .is_run = true, metrics, recipe};
+    /* The lock is read last, since a run writes it before any checkpoint. */
+    bool ok = true;
+    do
+        ok = run_list_checkpoints(pool, path, &dossier->list, error) && members_open(pool, dossier, error);
+    while (ok && dossier->list.count && !dossier->count);
     lock_open(pool, dossier);
-    if (!run_list_checkpoints(pool, path, &dossier->list, error))
-        return false;
-    dossier->saved = POOL_NEW(pool, Saved, dossier->count = dossier->list.count);
-    for (int i = 0; i < dossier->count; i++) {
-        int64_t step = dossier->list.steps[i];
-        Saved *saved = &dossier->saved[i];
-        if (!saved_open(pool, run_checkpoint_path(pool, path, step), step, saved, error))
-            return false;
-        if (saved->manifest && (!saved->trained || saved->snapshot.step != step))
-            *saved = (Saved){saved->folder, step,
-                             .fault = pool_format(pool, "%s/" CHECKPOINT_MANIFEST ": step is %lld, unlike the folder's",
-                                                  saved->folder, (long long)saved->snapshot.step)};
-    }
-    return true;
+    return ok;
 }
 
 bool dossier_open_run(Pool *pool, const char *path, Dossier *dossier, Error *error)
@@ -99,7 +164,8 @@ bool dossier_open_run(Pool *pool, const char *path, Dossier *dossier, Error *err
            (dossier->is_run || FAIL_INPUT(error, "%s is a checkpoint; give the folder of its run", path));
 }
 
-const Saved *dossier_witness(const Dossier *dossier, int64_t step)
+/* Of the first checkpoint whose step is at least this. */
+static int index_find(const Dossier *dossier, int64_t step)
 {
     int first = 0;
     for (int end = dossier->count; first < end;) {
@@ -109,7 +175,18 @@ const Saved *dossier_witness(const Dossier *dossier, int64_t step)
         else
             end = middle;
     }
-    for (int i = first; i < dossier->count; i++)
+    return first;
+}
+
+const Saved *dossier_listed(const Dossier *dossier, int64_t step)
+{
+    int index = index_find(dossier, step);
+    return index < dossier->count && dossier->saved[index].step == step ? &dossier->saved[index] : NULL;
+}
+
+const Saved *dossier_witness(const Dossier *dossier, int64_t step)
+{
+    for (int i = index_find(dossier, step); i < dossier->count; i++)
         if (dossier->saved[i].manifest)
             return &dossier->saved[i];
     return NULL;
@@ -127,30 +204,6 @@ const Saved *dossier_newest(const Dossier *dossier)
         if (dossier->saved[i].manifest)
             return &dossier->saved[i];
     return NULL;
-}
-
-json_t *saved_stretch(const Saved *saved, int64_t index)
-{
-    return json_array_get(json_object_get(saved->manifest, "lineage"), (size_t)index);
-}
-
-Range saved_stretches(const Saved *saved)
-{
-    int64_t count = saved ? (int64_t)json_array_size(json_object_get(saved->manifest, "lineage")) : 0;
-    int64_t first = max_i64(0, count - 1);
-    while (first > 0 && !json_object_get(saved_stretch(saved, first), "forked"))
-        first--;
-    return (Range){first, count - first};
-}
-
-json_t *dossier_stretch(const Dossier *dossier, int64_t step)
-{
-    const Saved *witness = dossier_witness(dossier, step);
-    Range own = saved_stretches(witness);
-    for (int64_t i = range_end(own) - 1; i >= own.first; i--)
-        if (count_at(saved_stretch(witness, i), "first_step") <= step)
-            return saved_stretch(witness, i);
-    return witness ? witness->manifest : NULL;
 }
 
 int64_t saved_parent_step(const Saved *saved)

@@ -5,13 +5,19 @@
 #include "models/training/snapshot.h"
 #include "models/weights/run_folder.h"
 
+/* A manifest repeats the recipe and the lineage, which grow with the run. So of a run's checkpoints only the newest
+ * is held whole. The others are brief: their `manifest` has only `fingerprint`, `parent`, `forked_from` and
+ * `metrics_sha256`, and their `snapshot` only `step` and `updates`. */
 typedef struct {
     const char *folder;
     int64_t step;      /* in a run, by the folder's name */
     json_t *manifest;  /* NULL if it cannot be read */
     const char *fault; /* and then why */
-    bool trained;      /* otherwise it holds weights alone, and of `snapshot` only the checkpoint is set */
+    Digest digest;     /* of the manifest's file; empty if that cannot be read */
+    bool is_brief;
+    bool trained; /* otherwise it holds weights alone, and of `snapshot` only the checkpoint is set */
     Snapshot snapshot;
+    json_t *validation; /* by its recipe, as validation_describe gives it */
 } Saved;
 
 typedef struct {
@@ -38,20 +44,20 @@ const Saved *dossier_newest(const Dossier *dossier);
 /* The first that was saved once `step` had been trained. */
 const Saved *dossier_witness(const Dossier *dossier, int64_t step);
 
-/* The stretches of a checkpoint's lineage that belong to its own run, and not to one that it was forked from. */
-Range saved_stretches(const Saved *saved);
-json_t *saved_stretch(const Saved *saved, int64_t index);
+/* Whether or not its manifest can be read. NULL if the run has none for that step. */
+const Saved *dossier_listed(const Dossier *dossier, int64_t step);
 
-/* What trained a step: an object with `layout`, `hardware`, `numerics` and `operator_versions`. NULL if no checkpoint
- * has been saved since. */
-json_t *dossier_stretch(const Dossier *dossier, int64_t step);
+/* The same checkpoint, whole. It has a fault if it has been pruned or changed since the dossier was opened. */
+const Saved *saved_load(Pool *pool, const Saved *saved);
 
-/* Of the checkpoint before it in its own run. 0 for the first, whose parent if any is a fork's, and where it is not
- * recorded. */
+/* Of the checkpoint before it in its own run. 0 for the first, whose parent if any is a fork's. */
 int64_t saved_parent_step(const Saved *saved);
 
 /* Of the manifest in a checkpoint's folder. Empty if that cannot be read. */
 Digest manifest_digest(Pool *pool, const char *folder);
+
+/* Whether a file of JSON has a `format_version` above this. Such a file is bad input, and no fault. */
+bool format_is_newer(Pool *pool, const char *path, int known);
 
 /* Someone else's folder may hold a pipe or a link to a device, whose reading would never end. */
 MUST_CHECK bool file_check_plain(const char *path, Error *error);

@@ -70,28 +70,31 @@ json_t *lines_reach(Lines *lines, int64_t step)
     return lines->line;
 }
 
-Names lines_disagreement(Pool *pool, const json_t *a, const json_t *b)
+Names lines_disagreement(Pool *pool, const json_t *a, const json_t *b, ValidationRule rule, bool complete)
 {
-    /* A step is evaluated or not as the recipe says at the time, and older runs have fewer keys. */
     static const struct {
         const char *key;
-        bool may_be_absent;
-    } keys[] = {{"batch_digest"},
-                {"tokens"},
-                {"counted_tokens", true},
-                {"total_tokens"},
-                {"lr"},
-                {"loss"},
-                {"diverged"},
-                {"grad_norm"},
-                {"fingerprint"},
-                {"val_loss", true},
-                {"val_losses", true}};
+        bool is_newer, of_validation;
+    } keys[] = {
+        {"batch_digest"},
+        {"tokens"},
+        {"counted_tokens", .is_newer = true},
+        {"total_tokens"},
+        {"lr"},
+        {"loss"},
+        {"diverged"},
+        {"grad_norm"},
+        {"fingerprint"},
+        {"val_loss", .of_validation = true},
+        {"val_losses", .is_newer = true, .of_validation = true},
+    };
     Names names = {0};
     for (int i = 0; i < COUNT_OF(keys); i++) {
         const json_t *first = json_object_get(a, keys[i].key);
         const json_t *second = json_object_get(b, keys[i].key);
-        if (!values_agree(first, second) && (!keys[i].may_be_absent || (first && second)))
+        bool may_be_absent = (keys[i].is_newer && !complete) || (keys[i].of_validation && rule != VALIDATION_REQUIRED);
+        bool counts = !(keys[i].of_validation && rule == VALIDATION_IGNORED) && (!may_be_absent || (first && second));
+        if (counts && !values_agree(first, second))
             POOL_APPEND(pool, names.items, names.count, keys[i].key);
     }
     return names;

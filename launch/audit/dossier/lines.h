@@ -30,5 +30,12 @@ bool lines_next(Lines *lines);
 /* Moves on to the first sound line whose step is at least `step`, which may be the present one. NULL at the end. */
 json_t *lines_reach(Lines *lines, int64_t step);
 
-/* The keys of what a step computed, on which two lines disagree. Validation counts only if both have it. */
-Names lines_disagreement(Pool *pool, const json_t *a, const json_t *b);
+typedef enum {
+    VALIDATION_IGNORED,
+    VALIDATION_WHERE_BOTH, /* have it */
+    VALIDATION_REQUIRED,
+} ValidationRule;
+
+/* The keys of what a step computed, on which two lines disagree. The first release wrote no `counted_tokens` and no
+ * `val_losses`, so those count only if both have them, unless the lines must be `complete`. */
+Names lines_disagreement(Pool *pool, const json_t *a, const json_t *b, ValidationRule rule, bool complete);

@@ -5,64 +5,63 @@
 #include "models/families/families.h"
 #include "models/training/freezing.h"
 
-enum { PORTION_FLOATS = 32 * MIB };
+SliceList tensors_of_model(Pool *pool, const Model *model, bool with_moments)
+{
+    const char *const groups[] = {WEIGHTS_GROUP, moment_groups[0], moment_groups[1]};
+    SliceList tensors = {0};
+    for (int group = 0; group < (with_moments ? COUNT_OF(groups) : 1); group++)
+        for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
+            if (!group || !spec->frozen)
+                parameter_slices(pool, spec, uncut_leaves, groups[group],
+                                 parameter_shape(spec, uncut_leaves, DTYPE_F32), 0, &tensors);
+    return tensors;
+}
 
 bool tensors_list(Pool *pool, const Saved *saved, SliceList *tensors, Error *error)
 {
-    const char *const groups[] = {WEIGHTS_GROUP, moment_groups[0], moment_groups[1]};
     const Node *manifest = saved->snapshot.checkpoint.manifest;
     Model model;
-    if (!node_get(manifest, "config"))
-        return FAIL_NODE(manifest, error, "needs the key 'config'");
     if (!model_from_config(pool, node_get(manifest, "config"), &model, error) ||
         !model_freeze(&model, node_get(node_get(node_get(manifest, "recipe"), "model"), "freeze"), error))
         return false;
-    *tensors = (SliceList){0};
-    for (int group = 0; group < (saved->trained ? COUNT_OF(groups) : 1); group++)
-        for (const ParameterSpec *spec = model.parameters; spec < model.parameters + model.parameter_count; spec++)
-            if (!group || !spec->frozen)
-                parameter_slices(pool, spec, uncut_leaves, groups[group],
-                                 parameter_shape(spec, uncut_leaves, DTYPE_F32), 0, tensors);
+    *tensors = tensors_of_model(pool, &model, saved->trained);
     return true;
 }
 
-Portions portions_begin(Pool *pool, SliceList tensors)
+Portions portions_begin(Pool *pool, SliceList tensors, int64_t floats)
 {
     int64_t capacity = 0;
     int64_t widest = 0;
     for (int i = 0; i < tensors.count; i++) {
-        capacity = min_i64(PORTION_FLOATS, capacity + tensor_count(tensors.items[i].values));
-        widest = max_i64(widest, tensors.items[i].whole_columns);
+        capacity = min_i64(floats, capacity + tensor_count(tensors.items[i].values));
+        widest = max_i64(widest, tensors.items[i].values.columns);
     }
     capacity = max_i64(capacity, widest);
     return (Portions){tensors, .values = POOL_NEW(pool, float, capacity), .capacity = capacity,
                       .slices = {POOL_NEW(pool, Slice, tensors.count)}};
 }
 
-bool portions_remain(const Portions *portions)
-{
-    return portions->next < portions->tensors.count;
-}
-
-bool portions_read(Portions *portions, Backend *host, const Saved *saved, Error *error)
+bool portions_next(Portions *portions)
 {
     portions->first = portions->next;
     portions->slices.count = 0;
-    for (int64_t used = 0; portions_remain(portions);) {
+    portions->used = 0;
+    while (portions->next < portions->tensors.count) {
         Slice slice = portions->tensors.items[portions->next];
-        Range rows =
-            range_piece(slice.whole_rows, portions->next_row, (portions->capacity - used) / slice.whole_columns);
-        if (!rows.count)
+        Tensor whole = slice.values;
+        int64_t room = whole.columns ? (portions->capacity - portions->used) / whole.columns : whole.rows;
+        Range rows = range_piece(whole.rows, portions->next_row, room);
+        if (!rows.count && whole.rows)
             break;
-        slice.first_row = rows.first;
-        slice.values = tensor_rows(slice.values, rows);
-        slice.values.data = portions->values + used;
-        used += tensor_count(slice.values);
+        slice.first_row += rows.first;
+        slice.values = tensor_shape(DTYPE_F32, rows.count, whole.columns);
+        slice.values.data = portions->values + portions->used;
+        portions->used += tensor_count(slice.values);
         portions->slices.items[portions->slices.count++] = slice;
-        portions->next_row = range_end(rows) % slice.whole_rows;
+        portions->next_row = range_end(rows) < whole.rows ? range_end(rows) : 0;
         portions->next += !portions->next_row;
     }
-    return checkpoint_read(host, &saved->snapshot.checkpoint, portions->slices, error);
+    return portions->slices.count > 0;
 }
 
 const char *file_fault(Pool *pool, const Saved *saved, const CheckpointFile *file)

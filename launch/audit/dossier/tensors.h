@@ -3,10 +3,16 @@
 
 #include "launch/audit/dossier/dossier.h"
 
-/* Those that the manifest's config calls for, with their shapes and no values. */
+/* With their shapes and no values. */
+SliceList tensors_of_model(Pool *pool, const Model *model, bool with_moments);
+
+/* Those that a whole checkpoint's config calls for. */
 MUST_CHECK bool tensors_list(Pool *pool, const Saved *saved, SliceList *tensors, Error *error);
 
-/* Whole rows of several tensors, so that a checkpoint of many files is not opened again for each. */
+enum { PORTION_FLOATS = 32 * MIB };
+
+/* Room on the host for whole rows of several slices, so that a checkpoint of many files is not opened again for each.
+ */
 typedef struct {
     SliceList tensors;
     int next;
@@ -14,21 +20,22 @@ typedef struct {
     float *values;
     int64_t capacity;
 
-    SliceList slices; /* of the present portion */
-    int first;        /* the tensor of its first slice; each further slice is of the next */
+    /* Of the present portion. */
+    SliceList slices;
+    int first;    /* the tensor of its first slice; each further slice is of the next */
+    int64_t used; /* of the values */
 } Portions;
 
-Portions portions_begin(Pool *pool, SliceList tensors);
-bool portions_remain(const Portions *portions);
+/* A portion has at most `floats` values, or else one row. */
+Portions portions_begin(Pool *pool, SliceList tensors, int64_t floats);
 
-/* `host` is a back end on the host. The checkpoint's files should have passed `files_fault`, since HDF5 may crash on
- * damaged ones. */
-MUST_CHECK bool portions_read(Portions *portions, Backend *host, const Saved *saved, Error *error);
+/* Moves to the next portion, whose slices the caller fills. False at the end. */
+bool portions_next(Portions *portions);
 
 /* What is wrong with one of the files that a manifest lists, or NULL. */
 const char *file_fault(Pool *pool, const Saved *saved, const CheckpointFile *file);
 
-/* The same for the first of its tensors' files that has a fault. */
+/* The same for the first of its tensors' files that has a fault. HDF5 may crash on a damaged one. */
 const char *files_fault(Pool *pool, const Saved *saved);
 
 /* A back end for reading and hashing, which the pool closes. */

@@ -24,7 +24,7 @@ typedef struct {
     Pool *pool;
     int64_t step;
     int stage;
-    const Saved *witness; /* or for a step after every checkpoint, the newest */
+    const Saved *witness; /* whole; for a step after every checkpoint, the newest */
     Drift *items;
     int count;
 } Drifts;
@@ -48,7 +48,7 @@ static void recipe_compare(Drifts *drifts)
         const char *key = item->key + strlen(RECIPE_FACTS ".");
         bool of_stage = strncmp(key, "curriculum[", strlen("curriculum[")) == 0;
         bool lies_ahead = of_stage && strtol(key + strlen("curriculum["), NULL, 10) > drifts->stage;
-        bool of_validation = strcmp(key, "eval.max_sequences") == 0;
+        bool of_validation = drifts->replay->evaluation_is_asked && strcmp(key, "eval.max_sequences") == 0;
         if ((item->matters && !lies_ahead) || of_validation)
             drift_add(drifts, CAUSE_RECIPE, of_validation ? SHOWS_IN_VALIDATION : SHOWS_IN_BATCH | SHOWS_IN_UPDATE,
                       pool_format(pool, "the recipe's %s is %s, and in %s it is %s", key, value_text(pool, item->a),
@@ -116,11 +116,6 @@ static void operators_compare(Drifts *drifts)
 
 static void start_compare(Drifts *drifts)
 {
-    const Snapshot *snapshot = drifts->replay->start.snapshot;
-    Error error;
-    if (snapshot && !checkpoint_verify_manifest(&snapshot->checkpoint, &error))
-        drift_add(drifts, CAUSE_CHECKPOINT, SHOWS_IN_BATCH | SHOWS_IN_UPDATE,
-                  pool_format(drifts->pool, "%s", error.message));
     const char *here = drifts->replay->first_fingerprint;
     const char *recorded = text_at(json_object_get(drifts->witness->manifest, "started_from"), "fingerprint");
     if (here && strcmp(here, recorded) != 0)
@@ -132,8 +127,9 @@ static void start_compare(Drifts *drifts)
 static Drifts drifts_find(const Replay *replay, int64_t step)
 {
     const Saved *witness = dossier_witness(&replay->dossier, step);
+    witness = witness ? saved_load(replay->pool, witness) : NULL;
     Drifts drifts = {replay, replay->pool, step, curriculum_locate(&replay->job.recipe.curriculum, step).stage,
-                     witness ? witness : dossier_newest(&replay->dossier)};
+                     witness && witness->manifest ? witness : dossier_newest(&replay->dossier)};
     if (drifts.witness) {
         recipe_compare(&drifts);
         data_compare(&drifts);
@@ -171,7 +167,7 @@ static bool state_is_recorded(const Replay *replay)
     if (json_object_get(finding->replayed, "diverged") && key_differs(finding, "batch_digest"))
         return false;
     return !key_differs(finding, "fingerprint") ||
-           (saved && strcmp(saved->snapshot.fingerprint, text_at(finding->replayed, "fingerprint")) == 0);
+           (saved && strcmp(text_at(saved->manifest, "fingerprint"), text_at(finding->replayed, "fingerprint")) == 0);
 }
 
 void causes_find(Replay *replay)
@@ -189,7 +185,9 @@ void causes_find(Replay *replay)
             cause_add(replay, drift->cause, drift->reason);
     if (finding->cause)
         return;
-    if (same_state)
+    if (of_validation && finding->has_other_held_out_data)
+        cause_add(replay, CAUSE_DATA, "the held-out data is not what the run evaluated at that step");
+    else if (same_state)
         cause_add(replay, CAUSE_METRICS,
                   "the step gives the run's weights and moments, so its line of the metrics was changed");
     else if (key_differs(finding, "lr"))

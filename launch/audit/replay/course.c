@@ -20,6 +20,8 @@ typedef struct {
     Lines lines;
     Error unread; /* why they cannot be opened */
     Learner learner;
+    StepEvaluation evaluation; /* of the present step */
+    bool *left_out;            /* of that, for each source */
     double began;
 } Course;
 
@@ -38,16 +40,16 @@ static json_t *line_find(Course *course, int64_t step)
     return found ? course->lines.line : NULL;
 }
 
-static bool checkpoint_judge(Course *course, int64_t step)
+static bool fingerprint_judge(Course *course, int64_t step)
 {
     Replay *replay = course->replay;
     const Saved *saved = dossier_at(&replay->dossier, step);
     const json_t *line = saved ? line_find(course, step) : NULL;
-    if (!line || strcmp(saved->snapshot.fingerprint, text_at(line, "fingerprint")) == 0)
+    if (!line || strcmp(text_at(saved->manifest, "fingerprint"), text_at(line, "fingerprint")) == 0)
         return true;
     finding_conclude(replay, OUTCOME_DIFFERS, step, CAUSE_CHECKPOINT,
                      pool_format(replay->pool, "%s has the fingerprint %s, and the metrics have %s for that step",
-                                 saved->folder, saved->snapshot.fingerprint, text_at(line, "fingerprint")));
+                                 saved->folder, text_at(saved->manifest, "fingerprint"), text_at(line, "fingerprint")));
     return false;
 }
 
@@ -94,6 +96,27 @@ static Names keys_beyond_tolerance(Pool *pool, Replay *replay, Names keys, const
     return beyond;
 }
 
+/* Where it is not known how the run evaluated, a validation loss that is not the same is left unchecked. */
+static Names keys_find(Pool *pool, Course *course, int64_t step, const json_t *replayed)
+{
+    Replay *replay = course->replay;
+    StepEvaluation evaluation = course->evaluation;
+    const json_t *recorded = course->lines.line;
+    bool complete = json_object_get(dossier_stretch(&replay->dossier, step), "validation") != NULL;
+    bool was_evaluated = json_object_get(recorded, "val_loss") || json_object_get(recorded, "val_losses");
+    Names keys =
+        lines_disagreement(pool, recorded, replayed,
+                           evaluation.is_due || was_evaluated ? VALIDATION_REQUIRED : VALIDATION_IGNORED, complete);
+    replay->finding.has_other_held_out_data = evaluation.has_other_data;
+    if (evaluation.is_binding)
+        return keys;
+    Names others = lines_disagreement(pool, recorded, replayed, VALIDATION_IGNORED, complete);
+    StepList *unchecked = &replay->finding.without_validation;
+    if (others.count < keys.count)
+        POOL_APPEND(replay->pool, unchecked->items, unchecked->count, step);
+    return others;
+}
+
 /* Once a step has had other roundings, the state is another, and no later step can be expected to have the same bits.
  */
 static bool line_judge(Course *course, int64_t step, json_t *replayed)
@@ -102,7 +125,7 @@ static bool line_judge(Course *course, int64_t step, json_t *replayed)
     Finding *finding = &replay->finding;
     json_t *recorded = course->lines.line;
     Pool pool = {0};
-    Names keys = lines_disagreement(&pool, recorded, replayed);
+    Names keys = keys_find(&pool, course, step, replayed);
     bool reproduced = !json_object_get(replayed, "diverged") &&
                       strcmp(text_at(recorded, "fingerprint"), text_at(replayed, "fingerprint")) == 0;
     if (keys.count && !reproduced && (finding->outcome != OUTCOME_IDENTICAL || !layout_reproduces(replay, step)))
@@ -133,9 +156,10 @@ static Order step_judge(Course *course, const StepRecord *record)
         bool more = step < course->learner.last_step && line_find(course, step + 1);
         return !finding->cause && only_state && more ? ORDER_LOOK_AHEAD : ORDER_STOP;
     }
-    if (!checkpoint_judge(course, step))
+    if (!fingerprint_judge(course, step))
         return ORDER_STOP;
     finding->agreeing_steps++;
+    finding->identical_steps += finding->outcome == OUTCOME_IDENTICAL;
     double each = (clock_seconds() - course->began) / (double)finding->agreeing_steps;
     if (clock_seconds() - course->began > 2.0)
         log_progress(replay->session->log, false, "step %lld of %lld agrees  %s left", (long long)step,
@@ -150,7 +174,7 @@ static bool course_look_ahead(Course *course, Error *error)
 {
     Replay *replay = course->replay;
     StepRecord record;
-    if (!learner_step(&course->learner, &record, error))
+    if (!evaluation_step(replay, &course->learner, (StepEvaluation){0}, NULL, &record, error))
         return false;
     if (course->leads &&
         strcmp(text_at(course->lines.line, "fingerprint"), fingerprint_text(record.result.fingerprint).text) == 0)
@@ -159,31 +183,51 @@ static bool course_look_ahead(Course *course, Error *error)
     return true;
 }
 
-/* It evaluates where the run did, whatever the recipe says by now. */
+/* Collective. After other roundings the state is another, so its tensors cannot be compared. */
+static Order checkpoint_judge(Course *course, const Saved *saved, Order order)
+{
+    Replay *replay = course->replay;
+    int pruned = replay->finding.pruned.count;
+    bool is_identical = world_max(replay->session->world, replay->finding.outcome) == OUTCOME_IDENTICAL;
+    if (!checkpoint_compare(replay, &course->learner, saved, is_identical))
+        return ORDER_STOP;
+    return replay->finding.pruned.count > pruned ? ORDER_GO_ON : order;
+}
+
 static bool step_replay(Course *course, Order *order, Error *error)
 {
-    enum { LINE_MISSING, LINE_PLAIN, LINE_EVALUATED };
     Replay *replay = course->replay;
     const World *world = replay->session->world;
     int64_t step = course->learner.progress.step + 1;
     const json_t *line = line_find(course, step);
-    int64_t kind = world_max(world, !line                               ? LINE_MISSING
-                                    : json_object_get(line, "val_loss") ? LINE_EVALUATED
-                                                                        : LINE_PLAIN);
     *order = ORDER_STOP;
-    if (kind == LINE_MISSING) {
+    if (!world_max(world, line != NULL)) {
         finding_conclude(replay, OUTCOME_UNVERIFIABLE, step, CAUSE_METRICS,
                          course->unread.kind ? course->unread.message
                                              : pool_format(replay->pool, "%s has no sound line for that step",
                                                            replay->dossier.metrics));
         return true;
     }
-    replay->job.recipe.evaluation.every = kind == LINE_EVALUATED;
+    if (course->leads)
+        course->evaluation = evaluation_choose(replay, step, line, course->left_out);
+    world_broadcast(world, 0, &course->evaluation, sizeof course->evaluation);
+    world_broadcast(world, 0, course->left_out, replay->job.recipe.data.names.count * (int64_t)sizeof(bool));
     StepRecord record;
-    if (!learner_step(&course->learner, &record, error))
+    if (!evaluation_step(replay, &course->learner, course->evaluation, course->left_out, &record, error))
         return false;
     *order = (Order)world_max(world, course->leads ? step_judge(course, &record) : ORDER_GO_ON);
+    const Saved *saved = dossier_listed(&replay->dossier, step);
+    if (saved && *order <= ORDER_PLAN_AGAIN)
+        *order = checkpoint_judge(course, saved, *order);
     return *order != ORDER_LOOK_AHEAD || course_look_ahead(course, error);
+}
+
+/* Collective. The learner checks the rest of the checkpoint as it loads it. */
+static bool start_check(const Replay *replay, Error *error)
+{
+    const Snapshot *snapshot = replay->start.snapshot;
+    return world_agree(replay->session->world, !snapshot || checkpoint_verify_manifest(&snapshot->checkpoint, error),
+                       error);
 }
 
 /* The steps that one plan serves. */
@@ -198,11 +242,16 @@ static bool leg_run(Pool *pool, Course *course, Order *order, Error *error)
     *order = ORDER_GO_ON;
     if (replay->start.progress.step >= last)
         return true;
-    if (!learner_open(pool, lesson, &replay->start, last + !curriculum_ends_stage(curriculum, last), learner, error)) {
+    int64_t end = last + !curriculum_ends_stage(curriculum, last);
+    if (!start_check(replay, error) || !learner_open(pool, lesson, &replay->start, end, learner, error)) {
+        const Snapshot *snapshot = replay->start.snapshot;
+        if (snapshot && world_max(session->world, path_is_absent(snapshot->checkpoint.folder)))
+            return FAIL_INPUT(error, "%s was pruned before it could be read; start from a later checkpoint",
+                              snapshot->checkpoint.folder);
         *order = ORDER_STOP;
         finding_conclude(replay, OUTCOME_UNVERIFIABLE, replay->start.progress.step + 1, CAUSE_CHECKPOINT,
                          error->message);
-        return replay->start.snapshot && error->kind == ERROR_INPUT;
+        return snapshot && error->kind == ERROR_INPUT;
     }
     if (learner->progress.started_from)
         replay->first_fingerprint =
@@ -213,14 +262,21 @@ static bool leg_run(Pool *pool, Course *course, Order *order, Error *error)
     return true;
 }
 
+static void assets_forget(void *replay)
+{
+    json_decref(((Replay *)replay)->sound_assets);
+}
+
 bool course_run(Replay *replay, Error *error)
 {
     const World *world = replay->session->world;
     Course *course = POOL_NEW(replay->pool, Course, 1);
     *course = (Course){replay, world->rank == 0, .began = clock_seconds()};
+    course->left_out = POOL_NEW(replay->pool, bool, replay->job.recipe.data.names.count);
+    pool_defer(replay->pool, assets_forget, replay);
     bool starts = !course->leads ||
                   !lines_open(replay->pool, replay->dossier.metrics, &course->lines, &course->unread) ||
-                  checkpoint_judge(course, replay->start.progress.step);
+                  fingerprint_judge(course, replay->start.progress.step);
     Order order = world_min(world, starts) ? ORDER_PLAN_AGAIN : ORDER_STOP;
     while (order == ORDER_PLAN_AGAIN) {
         Pool pool = {0};

@@ -1,9 +1,11 @@
-/* A replay in progress. `subject.c` finds what is to be replayed, `layout.c` how, `course.c` takes the steps, and
- * `causes.c` explains a difference. Functions that take an error are collective. */
+/* A replay in progress. `subject.c` finds what is to be replayed, `layout.c` and `evaluation.c` how, and `course.c`
+ * takes the steps. `checkpoints.c` and `assets.c` compare what the run stored, `causes.c` explains a difference, and
+ * `reach.c` says what has been proved. Functions that take an error are collective, unless they say otherwise. */
 #pragma once
 
-#include "launch/audit/dossier/dossier.h"
 #include "launch/audit/dossier/lines.h"
+#include "launch/audit/dossier/stretches.h"
+#include "launch/audit/scope.h"
 #include "launch/common/program.h"
 #include "models/training/learner.h"
 
@@ -35,13 +37,19 @@ typedef enum {
 /* Every rank has the outcome; only rank 0 has the rest. */
 typedef struct {
     ReplayOutcome outcome;
-    int64_t agreeing_steps;
-    double worst_error; /* relative, of the steps that agree */
+    int64_t agreeing_steps, identical_steps;
+    double worst_error;          /* relative, of the steps that agree */
+    StepList without_validation; /* whose recorded validation losses could not be checked */
+
+    /* Of the checkpoints that were passed. */
+    StepList vouched, without_tensors, pruned;
+    StepList without_assets; /* those of the first two whose assets could not be made again */
 
     /* Of the step that differs or cannot be verified. */
     int64_t step;
     json_t *recorded, *replayed; /* its lines, or NULL */
     Names keys;                  /* on which they disagree */
+    bool has_other_held_out_data;
     Cause cause;
     Names reasons;
 } Finding;
@@ -53,14 +61,16 @@ typedef struct {
     Dossier dossier;
     Recipe recorded; /* the resolved recipe, without the auditor's changes */
     Job job;
-    bool layout_is_asked, numerics_are_asked;
+    bool layout_is_asked, numerics_are_asked, evaluation_is_asked;
 
     Start start;
     const char *start_name;
-    int64_t last_step;
+    const char *trusted; /* the checkpoint or the model that the first step starts from, or NULL for the seed */
+    int64_t first_step, last_step;
     double recorded_seconds;
     const char *first_fingerprint; /* of the weights that `model.from` gave here, or NULL */
     Plan plan;
+    json_t *sound_assets; /* for saved_check_assets */
     Finding finding;
 } Replay;
 
@@ -79,6 +89,30 @@ bool layout_reproduces(const Replay *replay, int64_t step);
 /* Whether it does not, and one made for that step might. */
 bool layout_should_change(const Replay *replay, int64_t step);
 
+/* How to evaluate one step. */
+typedef struct {
+    bool evaluates;
+    int64_t max_sequences;
+    bool is_due;         /* the run must have evaluated it, if it had held-out data */
+    bool is_binding;     /* otherwise how the run evaluated it is lost, and another loss is no fault */
+    bool has_other_data; /* than the run had held out at the time */
+} StepEvaluation;
+
+/* On one rank. `line` is the run's for the step. Fills `left_out`, which has an item for each source. */
+StepEvaluation evaluation_choose(const Replay *replay, int64_t step, const json_t *line, bool *left_out);
+
+/* Takes the learner's next step. */
+MUST_CHECK bool evaluation_step(Replay *replay, Learner *learner, StepEvaluation evaluation, const bool *left_out,
+                                StepRecord *record, Error *error);
+
+/* Collective. Compares one of the run's checkpoints with the learner, which has just taken that step, and adds the
+ * result to the finding. False if that ends the replay. */
+bool checkpoint_compare(Replay *replay, const Learner *learner, const Saved *listed, bool with_tensors);
+
+/* On one rank. Fails if a whole checkpoint's assets are not those that its recipe gives. If that cannot be told, it
+ * passes, and `*is_proved` is false. */
+MUST_CHECK bool assets_check(Pool *pool, const Replay *replay, const Saved *saved, bool *is_proved, Error *error);
+
 /* Fills in the finding. It fails only if the replay itself does. */
 MUST_CHECK bool course_run(Replay *replay, Error *error);
 
@@ -90,3 +124,5 @@ void causes_find(Replay *replay);
 
 /* All in which this replay's inputs are not the recorded ones, whether or not a step has shown it. */
 Names causes_latent(const Replay *replay);
+
+Scope reach_describe(const Replay *replay);

@@ -4,7 +4,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "core/random.h"
 #include "data/cache/shelf.h"
+#include "launch/audit/dossier/records.h"
+
+enum { MOST_ATTEMPTS = 20 };
 
 /* The steps that the metrics hold, and the time of those that were asked for. */
 typedef struct {
@@ -68,19 +72,37 @@ static bool cache_check(Pool *pool, const char *run, const Dataset *data, Error 
                       cache);
 }
 
+/* The newest checkpoint whose small files are whole, or NULL. A later one may have a template that earlier ones lack.
+ */
+static const Saved *carrier_find(const Dossier *dossier)
+{
+    for (int i = dossier->count - 1; i >= 0; i--) {
+        Pool pool = {0};
+        Error named_when_passed;
+        const Saved *saved = saved_load(&pool, &dossier->saved[i]);
+        bool is_whole =
+            saved->manifest && saved_open_model(&pool, saved, &(ModelSource){0}, &(Companions){0}, &named_when_passed);
+        pool_free(&pool);
+        if (is_whole)
+            return &dossier->saved[i];
+    }
+    return NULL;
+}
+
 /* `saved` is the checkpoint to start from, or NULL. */
 static bool recipe_open(Replay *replay, const Saved *saved, Error *error)
 {
     const Dossier *dossier = &replay->dossier;
     Names asked = replay->settings->overrides;
     Recipe *recipe = &replay->job.recipe;
-    const Saved *carrier = saved ? saved : dossier_newest(dossier);
+    const Saved *carrier = carrier_find(dossier);
     if (!file_check_plain(dossier->recipe, error) ||
         !recipe_load(replay->pool, dossier->recipe, (Names){0}, &replay->recorded, error) ||
         !recipe_load(replay->pool, dossier->recipe, overrides_list(replay, carrier), recipe, error))
         return false;
     replay->layout_is_asked = overrides_touch(asked, "?(curriculum[.[]*.)parallel[.=]*");
     replay->numerics_are_asked = overrides_touch(asked, "numerics=*") && recipe->numerics != NUMERICS_AUTO;
+    replay->evaluation_is_asked = overrides_touch(asked, "eval@(.max_sequences=*|=*max_sequences*)");
     /* Training would fall back on its output's weights where `model.from` has gone. */
     recipe->output = "";
     if (carrier && (saved || recipe->fork))
@@ -105,6 +127,9 @@ static bool job_open(Replay *replay, Error *error)
 bool subject_start_at(Replay *replay, const Saved *saved, Error *error)
 {
     Snapshot *snapshot = POOL_NEW(replay->pool, Snapshot, 1);
+    saved = saved_load(replay->pool, saved);
+    if (!world_agree(replay->session->world, saved->manifest || FAIL_INPUT(error, "%s", saved->fault), error))
+        return false;
     *snapshot = saved->snapshot;
     replay->start = (Start){snapshot, .resumes = true, {saved->step, snapshot->diverged_in_a_row}};
     replay->start_name = saved->folder;
@@ -132,6 +157,20 @@ static bool parent_open(Replay *replay, Snapshot *parent, Error *error)
                       parent->checkpoint.folder, (long long)parent->step, (long long)step);
 }
 
+/* A source that a resume added starts at its beginning, even if the parent had one of that name. */
+static void origin_follow_resumes(Replay *replay)
+{
+    const Saved *newest = dossier_newest(&replay->dossier);
+    Names names = replay->job.recipe.data.names;
+    for (int i = 0; newest && i < names.count; i++) {
+        const json_t *recorded = json_object_get(json_object_get(newest->manifest, "origin"), names.items[i]);
+        bool was_added = count_at(recorded, "epoch") == 0 && count_at(recorded, "tokens") == 0 &&
+                         !saved_trained_unbroken(newest, 0, newest->step);
+        if (!recorded || was_added)
+            replay->start.progress.origin[i] = (Position){0};
+    }
+}
+
 /* As in training, a fork either goes on with its parent's steps or runs a whole curriculum after them. */
 static bool start_fork(Replay *replay, Error *error)
 {
@@ -143,8 +182,11 @@ static bool start_fork(Replay *replay, Error *error)
         return false;
     }
     replay->start_name = parent->checkpoint.folder;
-    return snapshot_positions(replay->pool, progress->step ? parent->origin : parent->positions,
-                              &replay->job.recipe.data, &progress->origin, error);
+    if (!snapshot_positions(replay->pool, progress->step ? parent->origin : parent->positions, &replay->job.recipe.data,
+                            &progress->origin, error))
+        return false;
+    origin_follow_resumes(replay);
+    return true;
 }
 
 static bool steps_choose(Replay *replay, const Saved *saved, Error *error)
@@ -155,6 +197,7 @@ static bool steps_choose(Replay *replay, const Saved *saved, Error *error)
     int64_t last = max_i64(extent.last, newest ? newest->step : 0);
     int64_t start = saved ? saved->step : replay->recorded.fork ? max_i64(0, extent.first - 1) : 0;
     replay->start.progress.step = start;
+    replay->first_step = start + 1;
     replay->recorded_seconds = extent.seconds;
     replay->last_step = settings->to ? settings->to : max_i64(1, last);
     if (last && settings->to > last)
@@ -168,20 +211,20 @@ static bool steps_choose(Replay *replay, const Saved *saved, Error *error)
                       settings->run, (long long)start);
 }
 
-bool subject_open(Replay *replay, Error *error)
+static bool subject_try(Replay *replay, Error *error)
 {
     const World *world = replay->session->world;
     const Dossier *dossier = &replay->dossier;
     if (!world_agree(world, dossier_open_run(replay->pool, replay->settings->run, &replay->dossier, error), error))
         return false;
     const Saved *saved = NULL;
+    uint64_t listing = 0;
     for (const Saved *other = dossier->saved; other < dossier->saved + dossier->count; other++) {
-        if (other->fault)
-            log_notice(replay->session->log, "passing over a checkpoint: %s", other->fault);
-        else if (other->step <= replay->settings->from)
+        listing = random_bits(listing, 2 * (uint64_t)other->step + !other->fault);
+        if (other->step <= replay->settings->from && !other->fault)
             saved = other;
     }
-    int64_t seen = dossier->count + (saved ? saved->step : 0);
+    int64_t seen = (int64_t)listing;
     if (world_max(world, seen) != world_min(world, seen))
         return FAIL_INPUT(error, "the ranks see different checkpoints in %s; they must all share that folder",
                           dossier->path);
@@ -192,4 +235,27 @@ bool subject_open(Replay *replay, Error *error)
         return subject_start_at(replay, saved, error);
     replay->start_name = replay->job.recipe.from ? replay->job.recipe.from : "the seed";
     return !replay->job.recipe.fork || world_agree(world, start_fork(replay, error), error);
+}
+
+/* Whether the checkpoints are others by now than when the dossier was opened. */
+static bool run_has_moved(const Replay *replay)
+{
+    CheckpointList now;
+    const CheckpointList *then = &replay->dossier.list;
+    return replay->dossier.is_run && run_list_checkpoints(replay->pool, replay->dossier.path, &now, &(Error){0}) &&
+           (now.count != then->count ||
+            (now.count && memcmp(now.steps, then->steps, (size_t)now.count * sizeof *now.steps) != 0));
+}
+
+/* A run that goes on may prune a checkpoint while it is being opened. */
+bool subject_open(Replay *replay, Error *error)
+{
+    Replay fresh = *replay;
+    for (int attempt = 1; !subject_try(replay, error); attempt++) {
+        if (attempt == MOST_ATTEMPTS || !world_max(replay->session->world, run_has_moved(replay)))
+            return false;
+        *replay = fresh;
+    }
+    replay->trusted = replay->start.snapshot || replay->job.recipe.from ? replay->start_name : NULL;
+    return true;
 }

@@ -1,4 +1,5 @@
 #include "launch/audit/report/page.h"
+#include "launch/audit/dossier/stretches.h"
 
 #include <math.h>
 #include <stdlib.h>

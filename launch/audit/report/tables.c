@@ -1,4 +1,5 @@
 #include "launch/audit/report/tables.h"
+#include "launch/audit/dossier/stretches.h"
 
 #include "core/json.h"
 #include "launch/audit/report/html.h"

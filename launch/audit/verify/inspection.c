@@ -19,6 +19,8 @@ void fault_add(Inspection *inspection, Fault fault, const char *format, ...)
     char text[LONGEST_MESSAGE];
     MESSAGE_FORMAT(text);
     fault.message = pool_format(inspection->pool, "%s", text);
+    fault.file = pool_format(inspection->pool, "%s", fault.file);
+    fault.key = fault.key ? pool_format(inspection->pool, "%s", fault.key) : NULL;
     fault.last_step = max_i64(fault.step, fault.last_step);
     POOL_APPEND(inspection->pool, inspection->faults, inspection->listed, fault);
 }
@@ -35,6 +37,9 @@ void manifest_fault(Inspection *inspection, const Saved *saved, const char *key,
 {
     char text[LONGEST_MESSAGE];
     MESSAGE_FORMAT(text);
-    const char *path = path_join(inspection->pool, saved->folder, CHECKPOINT_MANIFEST);
-    fault_add(inspection, (Fault){path, key, saved->step}, "%s: %s %s", path, key, text);
+    Pool pool = {0};
+    const char *path = path_join(&pool, saved->folder, CHECKPOINT_MANIFEST);
+    fault_add(inspection, (Fault){path, key, saved->step}, "%s%s", key ? pool_format(&pool, "%s: %s ", path, key) : "",
+              text);
+    pool_free(&pool);
 }

@@ -1,6 +1,7 @@
 #include "launch/audit/verify/inspection.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #include "core/json.h"
 #include "launch/audit/dossier/differences.h"
@@ -30,6 +31,8 @@ typedef struct {
     int64_t updates;   /* so far, or -1 where that is not known */
     int64_t vouched;   /* the last step of the lines that a digest has confirmed */
     bool digest_failed;
+    int64_t unsaved_end; /* the first end of a stage after the newest checkpoint, or 0 */
+    bool last_diverged;
     const Saved *next, *next_child;
     Streak streaks[STREAKS];
 } Perusal;
@@ -196,6 +199,10 @@ static void line_check(Perusal *perusal)
         form_check(perusal);
         schedule_check(perusal);
         checkpoints_check(perusal);
+        perusal->last_diverged = json_object_get(lines->line, "diverged") != NULL;
+        if (!perusal->unsaved_end && lines->step > perusal->last_saved && perusal->latest_plan &&
+            curriculum_ends_stage(perusal->latest_plan, lines->step))
+            perusal->unsaved_end = lines->step;
     }
 }
 
@@ -216,9 +223,79 @@ static void plans_find(Perusal *perusal)
     perusal->updates = perusal->fork_step ? -1 : 0;
 }
 
+/* Whether the run has a checkpoint of that step or a later one by now, or is busy with the save of its last line. */
+static bool save_is_accounted_for(const Perusal *perusal)
+{
+    Pool pool = {0};
+    CheckpointList list;
+    Error unlisted;
+    const char *run = perusal->dossier->path;
+    bool found = path_exists(run_checkpoint_path(&pool, run, perusal->unsaved_end)) ||
+                 (run_list_checkpoints(&pool, run, &list, &unlisted) &&
+                  ((list.count && list.steps[list.count - 1] >= perusal->unsaved_end) ||
+                   (list.partial.count && perusal->step == perusal->unsaved_end)));
+    pool_free(&pool);
+    return found;
+}
+
+/* Training goes past a stage's end only once that is saved, and never prunes it. A run that failed or was killed at
+ * such an end has no checkpoint there either, but then it has not finished. */
+static void saves_check(Perusal *perusal)
+{
+    int64_t step = perusal->unsaved_end;
+    bool stops_there = perusal->step == step;
+    if (!step || (stops_there && (perusal->last_diverged || step < curriculum_steps(perusal->latest_plan))) ||
+        save_is_accounted_for(perusal))
+        return;
+    /* A run that is going on writes the line a moment before it begins to save. */
+    if (stops_there && sleep(1) == 0 && save_is_accounted_for(perusal))
+        return;
+    const char *folder = run_checkpoint_path(perusal->inspection->pool, perusal->dossier->path, step);
+    fault_add(perusal->inspection, (Fault){folder, .step = step},
+              "%s is missing, though the metrics reach step %lld and training always saves at the end of a stage",
+              folder, (long long)perusal->step);
+}
+
+/* A resume makes a new digest of whatever metrics it finds, and the checkpoints with the old one may be gone. */
+static void lineage_check(Inspection *inspection)
+{
+    const Saved *newest = dossier_newest(inspection->dossier);
+    const char *path = inspection->dossier->metrics;
+    Range own = saved_stretches(newest);
+    for (int64_t i = own.first; i < range_end(own); i++) {
+        int64_t step = count_at(saved_stretch(newest, i), "first_step") - 1;
+        if (json_object_get(saved_stretch(newest, i), "metrics_changed"))
+            fault_add(inspection, (Fault){path, "metrics_changed", 1, step},
+                      "%s had been changed when the run resumed after step %lld, as the lineage in %s records", path,
+                      (long long)step, newest->folder);
+    }
+}
+
+static void claims_add(const Perusal *perusal, bool is_sound)
+{
+    Inspection *inspection = perusal->inspection;
+    Pool *pool = inspection->pool;
+    int64_t first = perusal->step - inspection->steps + 1;
+    if (is_sound && perusal->vouched >= first)
+        scope_prove(&inspection->scope, "the metrics of %s follow the recipe, and have the checkpoints' digests",
+                    steps_text(pool, first, perusal->vouched));
+    if (perusal->step > perusal->vouched) {
+        const char *steps = steps_text(pool, perusal->vouched + 1, perusal->step);
+        note_add(inspection, "no checkpoint has a digest of the metrics of %s; only a replay can check their losses",
+                 steps);
+        scope_leave(&inspection->scope, "the losses of %s, which no checkpoint covers", steps);
+    }
+    int64_t planned = perusal->latest_plan ? curriculum_steps(perusal->latest_plan) : 0;
+    if (perusal->step < planned)
+        scope_leave(&inspection->scope, "%s of the recipe, which the run has not reached",
+                    steps_text(pool, perusal->step + 1, planned));
+}
+
 void metrics_inspect(Inspection *inspection)
 {
     const Dossier *dossier = inspection->dossier;
+    int64_t earlier_faults = inspection->fault_count;
+    lineage_check(inspection);
     Perusal *perusal = POOL_NEW(inspection->pool, Perusal, 1);
     *perusal = (Perusal){inspection, dossier, .next = dossier->saved, .next_child = dossier->saved};
     Error error;
@@ -236,9 +313,8 @@ void metrics_inspect(Inspection *inspection)
         streak_end(perusal, &perusal->streaks[i]);
     if (perusal->step < perusal->last_saved)
         gap_report(perusal, perusal->last_saved);
-    if (perusal->step > perusal->vouched)
-        note_add(inspection, "no checkpoint has a digest of the metrics of %s; only a replay can check their losses",
-                 steps_text(inspection->pool, perusal->vouched + 1, perusal->step));
+    claims_add(perusal, inspection->fault_count == earlier_faults);
+    saves_check(perusal);
     inspection->files++;
     inspection->bytes += path_size(dossier->metrics);
 }
