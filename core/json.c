@@ -117,25 +117,34 @@ bool json_read(Pool *pool, const char *path, Node **root, Error *error)
     return true;
 }
 
-char *json_format(Pool *pool, const json_t *value, size_t flags)
+/* Writes the result and gives its size. With NULL for `text` it gives a bound on that size. */
+static int64_t reals_rewrite(const char *dumped, char *text)
 {
-    char *dumped = json_dumps(value, flags);
-    ASSERT(dumped);
-    /* At most, 1e14 grows to fifteen digits and a decimal. */
-    char *text = POOL_NEW(pool, char, 5 * (int64_t)strlen(dumped) + 1);
-    char *end = text;
+    int64_t size = 0;
     bool quoted = false;
     for (const char *at = dumped; *at;) {
         size_t digits = quoted ? 0 : strspn(at, "0123456789");
         if (digits && at[digits] && strchr(".eE", at[digits])) {
-            end = stpcpy(end, real_text(strtod(at, (char **)&at)).text);
+            size = text ? stpcpy(text + size, real_text(strtod(at, NULL)).text) - text : size + (int64_t)sizeof(Label);
+            at += strspn(at, "0123456789.eE+-");
             continue;
         }
         quoted ^= *at == '"';
         size_t length = digits ? digits : *at == '\\' ? 2 : 1;
-        end = mempcpy(end, at, length);
+        if (text)
+            memcpy(text + size, at, length);
+        size += (int64_t)length;
         at += length;
     }
+    return size;
+}
+
+char *json_format(Pool *pool, const json_t *value, size_t flags)
+{
+    char *dumped = json_dumps(value, flags);
+    ASSERT(dumped);
+    char *text = POOL_NEW(pool, char, reals_rewrite(dumped, NULL) + 1);
+    reals_rewrite(dumped, text);
     free(dumped);
     return text;
 }
