@@ -7,9 +7,14 @@
 #define CODEC_CUT "the file ends before the image does"
 
 typedef struct {
+    ImageSize size;
+    int64_t library_bytes; /* the most that the codec's library allocates as it decodes */
+} ImageHeader;
+
+typedef struct {
     const char *format;
     /* Reads the header alone, and allocates nothing in proportion to the size. */
-    bool (*measure)(Text bytes, ImageSize *size, Error *error);
+    bool (*measure)(Text bytes, ImageHeader *header, Error *error);
     /* Walks over the whole file without decoding it. */
     bool (*survey)(Pool *pool, Text bytes, Metadata *metadata, Error *error);
     /* Fills an image of the measured size. */

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "core/meter.h"
 #include "data/images/codec.h"
 
 #define CONVERT "; convert it to JPEG or PNG"
@@ -58,11 +59,12 @@ static bool codec_blame(const Codec *codec, const char *name, Error *error)
     return false;
 }
 
-static bool header_read(const char *name, Text bytes, const Codec **codec, ImageSize *size, Error *error)
+static bool header_read(const char *name, Text bytes, const Codec **codec, ImageHeader *header, Error *error)
 {
+    const ImageSize *size = &header->size;
     if (!codec_find(name, bytes, codec, error))
         return false;
-    if (!(*codec)->measure(bytes, size, error))
+    if (!(*codec)->measure(bytes, header, error))
         return codec_blame(*codec, name, error);
     if (max_i64(size->height, size->width) > IMAGE_MOST_SIDE || size->height * size->width > IMAGE_MOST_PIXELS)
         return FAIL_INPUT(error, "%s has %lld x %lld pixels, and the limit is %d in all and %d a side; scale it down",
@@ -73,7 +75,10 @@ static bool header_read(const char *name, Text bytes, const Codec **codec, Image
 bool image_check(const char *name, Text bytes, ImageSize *stored, Error *error)
 {
     const Codec *codec = NULL;
-    return header_read(name, bytes, &codec, stored, error);
+    ImageHeader header = {0};
+    bool ok = header_read(name, bytes, &codec, &header, error);
+    *stored = header.size;
+    return ok;
 }
 
 /* Nearly every header lies in a file's first bytes. The whole file settles all other cases, and words the errors. */
@@ -94,15 +99,20 @@ bool image_file_check(const char *path, ImageSize *stored, Error *error)
     return ok;
 }
 
-static bool upright_decode(Pool *pool, Pool *scratch, const Codec *codec, Text bytes, Image *image, Error *error)
+static bool upright_decode(Pool *pool, Pool *scratch, const Codec *codec, Text bytes, ImageHeader header, Image *image,
+                           Error *error)
 {
     Metadata metadata = {0};
+    image->size = header.size;
     if (!codec->survey(scratch, bytes, &metadata, error))
         return false;
     int orientation = orientation_find(metadata);
     bool upright = orientation == ORIENTATION_UPRIGHT;
     image->pixels = POOL_NEW(upright ? pool : scratch, uint8_t, image_values(image->size));
-    if (!codec->decode(bytes, *image, error))
+    meter_charge(header.library_bytes);
+    bool decoded = codec->decode(bytes, *image, error);
+    meter_refund(header.library_bytes);
+    if (!decoded)
         return false;
     if (!upright)
         *image = orientation_apply(pool, *image, orientation);
@@ -112,10 +122,11 @@ static bool upright_decode(Pool *pool, Pool *scratch, const Codec *codec, Text b
 bool image_decode(Pool *pool, const char *name, Text bytes, Image *image, Error *error)
 {
     const Codec *codec = NULL;
+    ImageHeader header;
     Pool before = *pool;
     Pool scratch = {0};
-    bool ok = header_read(name, bytes, &codec, &image->size, error) &&
-              (upright_decode(pool, &scratch, codec, bytes, image, error) || codec_blame(codec, name, error));
+    bool ok = header_read(name, bytes, &codec, &header, error) &&
+              (upright_decode(pool, &scratch, codec, bytes, header, image, error) || codec_blame(codec, name, error));
     pool_free(&scratch);
     if (!ok) {
         pool_rewind(pool, before);

@@ -19,6 +19,7 @@ typedef struct {
     jmp_buf escape;
     bool decoding;
     bool ran_out;
+    int64_t library_bytes;
     Error *error;
 } Decoder;
 
@@ -74,6 +75,19 @@ static void rows_decode(struct jpeg_decompress_struct *jpeg, Image image)
     }
 }
 
+/* Some rows of each channel; and for several scans all coefficients, each channel's padded to whole MCUs. */
+static int64_t library_bytes(struct jpeg_decompress_struct *jpeg)
+{
+    enum { TABLE_BYTES = 128 * KIB, CHANNEL_ROWS = 56 };
+    int64_t bytes = TABLE_BYTES + (int64_t)jpeg->image_width * jpeg->num_components * CHANNEL_ROWS;
+    for (int i = 0; jpeg_has_multiple_scans(jpeg) && i < jpeg->num_components; i++) {
+        const jpeg_component_info *channel = &jpeg->comp_info[i];
+        bytes += round_up(channel->width_in_blocks + 1, channel->h_samp_factor) *
+                 round_up(channel->height_in_blocks, channel->v_samp_factor) * (int64_t)sizeof(JBLOCK);
+    }
+    return bytes;
+}
+
 /* All that changes between setjmp and longjmp lies in the caller's frame, and so keeps its value. */
 static bool decoder_run(Decoder *decoder, Text bytes, Image *image)
 {
@@ -86,36 +100,35 @@ static bool decoder_run(Decoder *decoder, Text bytes, Image *image)
     if (jpeg->jpeg_color_space == JCS_UNKNOWN)
         return FAIL_INPUT(decoder->error, "it has %d channels, not 1, 3 or 4", jpeg->num_components);
     image->size = (ImageSize){jpeg->image_height, jpeg->image_width};
+    decoder->library_bytes = library_bytes(jpeg);
     decoder->decoding = true;
     if (image->pixels)
         rows_decode(jpeg, *image);
     return true;
 }
 
-/* Sets the size, and fills the pixels if there is room for them. */
-static bool bytes_decode(Text bytes, Image *image, Error *error)
+/* Reads the header, and fills the pixels if there is room for them. */
+static bool bytes_decode(Text bytes, Image image, ImageHeader *header, Error *error)
 {
     Decoder decoder = {.error = error};
     decoder.jpeg.client_data = &decoder;
     decoder.jpeg.err = jpeg_std_error(&decoder.handlers);
     decoder.handlers.error_exit = decoder_fail;
     decoder.handlers.emit_message = decoder_warn;
-    bool ok = decoder_run(&decoder, bytes, image);
+    bool ok = decoder_run(&decoder, bytes, &image);
+    *header = (ImageHeader){image.size, decoder.library_bytes};
     jpeg_destroy_decompress(&decoder.jpeg);
     return ok;
 }
 
-static bool size_measure(Text bytes, ImageSize *size, Error *error)
+static bool header_measure(Text bytes, ImageHeader *header, Error *error)
 {
-    Image image = {0};
-    bool ok = bytes_decode(bytes, &image, error);
-    *size = image.size;
-    return ok;
+    return bytes_decode(bytes, (Image){0}, header, error);
 }
 
 static bool pixels_decode(Text bytes, Image image, Error *error)
 {
-    return bytes_decode(bytes, &image, error);
+    return bytes_decode(bytes, image, &(ImageHeader){0}, error);
 }
 
 enum { MARKER_START = 0xff, MARKER_SOI = 0xd8, MARKER_SOS = 0xda, MARKER_APP1 = JPEG_APP0 + 1, MARKER_TEM = 0x01 };
@@ -155,4 +168,4 @@ static bool segments_survey(Pool *pool, Text bytes, Metadata *metadata, Error *e
            FAIL_INPUT(error, "it has %d scans, and the limit is %d", scans, IMAGE_MOST_SCANS);
 }
 
-const Codec jpeg_codec = {"JPEG", size_measure, segments_survey, pixels_decode};
+const Codec jpeg_codec = {"JPEG", header_measure, segments_survey, pixels_decode};

@@ -93,11 +93,12 @@ static bool bytes_decode(Text bytes, Image *image, Error *error)
     return ok;
 }
 
-static bool size_measure(Text bytes, ImageSize *size, Error *error)
+static bool header_measure(Text bytes, ImageHeader *header, Error *error)
 {
     Image image = {0};
     bool ok = bytes_decode(bytes, &image, error);
-    *size = image.size;
+    /* Two rows, and zlib's window. */
+    *header = (ImageHeader){image.size, 2 * DEEPEST_PIXEL_BYTES * image.size.width + 128 * KIB};
     return ok;
 }
 
@@ -182,4 +183,4 @@ static bool chunks_survey(Pool *pool, Text bytes, Metadata *metadata, Error *err
     return true;
 }
 
-const Codec png_codec = {"PNG", size_measure, chunks_survey, pixels_decode};
+const Codec png_codec = {"PNG", header_measure, chunks_survey, pixels_decode};

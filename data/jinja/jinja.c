@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/meter.h"
 #include "core/number.h"
 #include "data/jinja/provenance.h"
 
@@ -43,6 +44,7 @@ void jinja_spend(Jinja *jinja, int64_t steps)
 
 void jinja_enter(Jinja *jinja)
 {
+    meter_poll();
     jinja_spend(jinja, 2);
     if (++jinja->depth > JINJA_MOST_DEPTH)
         jinja_fail(jinja, "calls or values nest more than %d deep; look for a macro that never stops calling itself",

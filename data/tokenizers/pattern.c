@@ -123,10 +123,23 @@ Pattern pattern_read(Reader *reader, const json_t *part)
                                         : pattern_literal(reader, reader_text(reader, pattern, "String", NULL));
 }
 
+/* Through these a meter sees what a match takes. */
+static void *memory_take(size_t size, void *unused)
+{
+    return malloc(size);
+}
+
+static void memory_release(void *block, void *unused)
+{
+    free(block);
+}
+
 Matcher matcher_create(void)
 {
-    Matcher matcher = {pcre2_match_data_create(1, NULL), pcre2_match_context_create(NULL)};
-    ASSERT(matcher.data && matcher.context);
+    pcre2_general_context *memory = pcre2_general_context_create(memory_take, memory_release, NULL);
+    Matcher matcher = {pcre2_match_data_create(1, memory), pcre2_match_context_create(memory)};
+    ASSERT(memory && matcher.data && matcher.context);
+    pcre2_general_context_free(memory);
     return matcher;
 }
 

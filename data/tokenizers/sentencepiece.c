@@ -2,6 +2,7 @@
 #include <ctype.h>
 
 #include "core/json.h"
+#include "core/meter.h"
 #include "core/text.h"
 #include "data/tokenizers/pipeline.h"
 #include "data/tokenizers/sentencepiece_shim.h"
@@ -19,9 +20,32 @@ typedef struct {
     bool cuttable; /* the words of a text can be encoded apart */
 } Models;
 
-static void id_append(void *buffer, int32_t id)
+/* The most that the library allocates. With the models of Llama 2, T5 and XLM-R it took up to 382 bytes for each of
+ * the text's, and up to 2,520 for a character from U+F000 on, of which normalising may make 18. */
+static int64_t library_bytes(Text text)
 {
-    BUFFER_PUSH(buffer, int32_t, id);
+    int64_t bytes = 16 * KIB;
+    for (int64_t i = 0; i < text.size; i++)
+        bytes += text.bytes[i] == '\xef' ? 2000 : 400;
+    return bytes;
+}
+
+static bool ids_append(const Spm *spm, Text text, Buffer *ids)
+{
+    int64_t before = ids->size;
+    int64_t charged = library_bytes(text);
+    int64_t count = text.size + 1;
+    /* Only normalising can make more ids than bytes. */
+    for (int64_t room = 0; room < count;) {
+        room = count;
+        ids->size = before;
+        int32_t *fresh = buffer_extend(ids, room * (int64_t)sizeof *fresh);
+        meter_charge(charged);
+        count = spm_encode(spm, text.bytes, (size_t)text.size, fresh, (size_t)room);
+        meter_refund(charged);
+    }
+    ids->size = before + max_i64(count, 0) * (int64_t)sizeof(int32_t);
+    return count >= 0;
 }
 
 /* The library takes some hundred bytes for each id, so a long text goes to it in parts. A part ends at a space between
@@ -45,7 +69,7 @@ static void sentencepiece_run(Flow *flow, const Step *step, Piece piece)
     for (int64_t first = 0, end = 0; first < piece.text.size; first = end + 1) {
         end = part_end(models, piece.text, first);
         const Spm *spm = first || prefixed ? models->whole : models->unprefixed;
-        bool encoded = spm_encode(spm, piece.text.bytes + first, (size_t)(end - first), id_append, &flow->output);
+        bool encoded = ids_append(spm, text_slice(piece.text, first, end), &flow->output);
         ASSERT(encoded);
     }
 }
@@ -113,10 +137,8 @@ static bool model_splits(const Spm *spm, const char *whole, const char *left, co
 {
     Buffer together = {0};
     Buffer apart = {0};
-    bool same = spm_encode(spm, whole, strlen(whole), id_append, &together) &&
-                spm_encode(spm, left, strlen(left), id_append, &apart) &&
-                spm_encode(spm, right, strlen(right), id_append, &apart) &&
-                text_equal(buffer_text(&together), buffer_text(&apart));
+    bool same = ids_append(spm, text_of(whole), &together) && ids_append(spm, text_of(left), &apart) &&
+                ids_append(spm, text_of(right), &apart) && text_equal(buffer_text(&together), buffer_text(&apart));
     free(together.bytes);
     free(apart.bytes);
     return same;

@@ -1,5 +1,6 @@
 #include "data/tokenizers/sentencepiece_shim.h"
 
+#include <algorithm>
 #include <sentencepiece_processor.h>
 
 struct Spm {
@@ -32,11 +33,11 @@ SpmPiece spm_piece(const Spm *spm, int32_t id)
     return {text.data(), text.size(), spm->processor.IsControl(id) || spm->processor.IsUnknown(id)};
 }
 
-bool spm_encode(const Spm *spm, const char *bytes, size_t size, void (*emit)(void *target, int32_t id), void *target)
+int64_t spm_encode(const Spm *spm, const char *bytes, size_t size, int32_t *ids, size_t room)
 {
-    std::vector<int> ids;
-    bool ok = spm->processor.Encode({bytes, size}, &ids).ok();
-    for (int id : ids)
-        emit(target, id);
-    return ok;
+    std::vector<int> all;
+    if (!spm->processor.Encode({bytes, size}, &all).ok())
+        return -1;
+    std::copy_n(all.begin(), std::min(all.size(), room), ids);
+    return static_cast<int64_t>(all.size());
 }

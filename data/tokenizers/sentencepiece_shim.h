@@ -29,8 +29,8 @@ void spm_close(void *spm);
 SpmIds spm_ids(const Spm *spm);
 SpmPiece spm_piece(const Spm *spm, int32_t id);
 
-/* Calls `emit` with each id. Many threads may share a model. */
-bool spm_encode(const Spm *spm, const char *bytes, size_t size, void (*emit)(void *target, int32_t id), void *target);
+/* Gives the count of the text's ids, of which it writes the first `room`; or -1. Many threads may share a model. */
+int64_t spm_encode(const Spm *spm, const char *bytes, size_t size, int32_t *ids, size_t room);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,121 @@
+/* Quotas, and work under a meter. The expected sizes come from malloc's own statistics and from the kernel. */
+#include "core/meter.h"
+
+#include <stdlib.h>
+
+#include "core/host.h"
+#include "core/random.h"
+#include "tests/support/suite.h"
+
+SUITE(meter);
+
+Test(meter, a_large_reservation_leaves_room_for_small_ones_and_knows_never_from_not_now)
+{
+    Quota quota = quota_create(128 * MIB);
+    Reservation large = {&quota}, other = {&quota}, small = {&quota};
+    cr_expect_eq(reservation_take(&large, 105 * MIB + 1), GRANT_NEVER);
+    cr_expect_eq(reservation_take(&large, INT64_MAX), GRANT_NEVER);
+    cr_expect_eq(reservation_promise(&large, 105 * MIB), GRANT_GIVEN);
+    cr_expect_eq(reservation_take(&other, MIB), GRANT_NOT_NOW);
+    cr_expect_eq(reservation_take(&small, 256 * KIB), GRANT_GIVEN);
+    cr_expect_eq(reservation_take(&large, 105 * MIB), GRANT_GIVEN);
+    reservation_return(&large, 100 * MIB, 0);
+    cr_expect_eq(quota_held(&quota), 105 * MIB + 256 * KIB);
+    reservation_close(&large);
+    reservation_close(&small);
+    cr_expect_eq(quota_held(&quota), 0);
+}
+
+typedef struct {
+    uint64_t seed;
+    const Reservation *reservation;
+    void *blocks[500];
+    bool was_covered; /* by the reservation, after every step */
+} Churn;
+
+static int64_t churn_cost(Churn *churn)
+{
+    int64_t cost = 0;
+    for (int i = 0; i < COUNT_OF(churn->blocks); i++)
+        cost += meter_cost(churn->blocks[i]);
+    return cost;
+}
+
+static void churn_run(void *context)
+{
+    Churn *churn = context;
+    for (uint64_t step = 0; step < 3000; step++) {
+        uint64_t bits = random_bits(churn->seed, step);
+        void **block = &churn->blocks[bits % COUNT_OF(churn->blocks)];
+        size_t size = 1 + (bits >> 16) % ((size_t)1 << (bits >> 40) % 18);
+        int action = (int)(bits >> 62);
+        if (action)
+            free(*block);
+        *block = action == 0   ? realloc(*block, size)
+                 : action == 1 ? malloc(size)
+                 : action == 2 ? calloc(size, 1)
+                               : NULL;
+        churn->was_covered &= churn->reservation->used >= churn_cost(churn);
+    }
+}
+
+/* The sanitizers see to it that dropped work leaves nothing, and that nothing is freed twice. */
+Test(meter, whatever_work_allocates_is_reserved_or_it_is_dropped)
+{
+    int dropped = 0;
+    for (uint64_t seed = 0; seed < 40; seed++) {
+        Quota quota = quota_create((int64_t)(seed + 1) * 200 * KIB);
+        Reservation reservation = {&quota};
+        Churn churn = {seed, &reservation, .was_covered = true};
+        bool finished = meter_run(&reservation, churn_run, &churn) == GRANT_GIVEN;
+        cr_expect(churn.was_covered);
+        cr_expect_eq(quota_held(&quota), finished ? churn_cost(&churn) : 0, "seed %d", (int)seed);
+        for (int i = 0; finished && i < COUNT_OF(churn.blocks); i++)
+            free(churn.blocks[i]);
+        dropped += !finished;
+    }
+    cr_expect(dropped > 5 && dropped < 35, "%d", dropped);
+}
+
+static void tree_parse(void *text)
+{
+    json_decref(json_loads(text, 0, NULL));
+}
+
+Test(meter, jansson_is_stopped_within_the_quota_and_its_memory_goes_back_to_the_system)
+{
+    enum { OBJECTS = 1000000 };
+    char *text = POOL_NEW(test_pool(), char, 3 * OBJECTS + 3);
+    char *end = stpcpy(text, "[");
+    for (int i = 0; i < OBJECTS; i++)
+        end = stpcpy(end, i + 1 < OBJECTS ? "{}," : "{}]");
+    meter_install();
+    Quota quota = quota_create(32 * MIB);
+    Reservation reservation = {&quota};
+    int64_t before = host_memory_peak();
+    cr_expect_eq(meter_run(&reservation, tree_parse, text), GRANT_NEVER);
+    cr_expect_eq(quota_held(&quota), 0);
+#ifndef __SANITIZE_ADDRESS__
+    int64_t growth = host_memory_peak() - before;
+    cr_expect(growth > 16 * MIB && growth < 32 * MIB, "%lld", (long long)growth);
+    cr_expect_lt(KIB * strtol(host_fact(test_pool(), "/proc/self/status", "VmRSS"), NULL, 10), before + 4 * MIB);
+#endif
+    cr_expect_gt(before, 0);
+}
+
+static void endless_run(void *context)
+{
+    Reservation *reservation = context;
+    for (int64_t step = 0;; step++) {
+        reservation->cancelled = step == 1000;
+        meter_poll();
+    }
+}
+
+Test(meter, cancelled_work_is_dropped_though_it_allocates_nothing)
+{
+    Quota quota = quota_create(MIB);
+    Reservation reservation = {&quota};
+    cr_expect_neq(meter_run(&reservation, endless_run, &reservation), GRANT_GIVEN);
+    cr_expect_null(meter_current());
+}
