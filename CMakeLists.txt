@@ -26,6 +26,7 @@ pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl>=7.85)
 pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent>=2.1.12 libevent_pthreads)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.14)
 pkg_check_modules(JPEG REQUIRED IMPORTED_TARGET libjpeg)
+pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.75)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
 pkg_check_modules(PNG REQUIRED IMPORTED_TARGET libpng>=1.6)
 pkg_check_modules(SENTENCEPIECE REQUIRED IMPORTED_TARGET sentencepiece)
@@ -93,8 +94,8 @@ target_link_libraries(minx_models PUBLIC minx_data minx_parallel PRIVATE OpenSSL
     OpenMP::OpenMP_C Threads::Threads)
 add_dependencies(minx_models minx_revision)
 # A lock asks every library for its version.
-target_link_libraries(minx_models PRIVATE MPI::MPI_C PkgConfig::EVENT PkgConfig::HDF5 PkgConfig::PCRE2 PkgConfig::PNG
-    PkgConfig::UTF8PROC PkgConfig::YAML PkgConfig::ZLIB PkgConfig::ZSTD)
+target_link_libraries(minx_models PRIVATE MPI::MPI_C PkgConfig::EVENT PkgConfig::HDF5 PkgConfig::MICROHTTPD
+    PkgConfig::PCRE2 PkgConfig::PNG PkgConfig::UTF8PROC PkgConfig::YAML PkgConfig::ZLIB PkgConfig::ZSTD)
 
 minx_library(minx_launch launch/common/*.c)
 target_link_libraries(minx_launch PUBLIC minx_models)
@@ -107,7 +108,9 @@ foreach(program train generate serve eval convert data audit)
   set_target_properties(minx-${program} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS minx-${program})
 endforeach()
-target_link_libraries(minx-serve PRIVATE OpenSSL::Crypto PkgConfig::CURL PkgConfig::EVENT Threads::Threads)
+target_link_libraries(minx-serve PRIVATE OpenSSL::Crypto PkgConfig::CURL PkgConfig::EVENT PkgConfig::MICROHTTPD
+    Threads::Threads)
+target_link_options(minx-serve PRIVATE ${MINX_METERED_MALLOC})
 target_link_libraries(minx-audit PRIVATE PkgConfig::CURL PkgConfig::EVENT Threads::Threads)
 # Only the portable archive holds it.
 add_executable(mpirun-supervisor launch/archive/supervisor.c)

@@ -23,6 +23,7 @@ static const char *const topics[] = {"a result",         "partial sums",        
 struct Transport {
     pthread_t thread;
     int rank, size;
+    void (*_Atomic farewell)(void);
     int *members; /* the job's rank for each of those that callers count */
 
     pthread_mutex_t mutex; /* guards everything below */
@@ -49,6 +50,8 @@ static void job_abort(const Exchange *exchange)
 {
     enum { ABORT_SECONDS = 10 };
     alarm(ABORT_SECONDS);
+    if (exchange->transport->farewell)
+        exchange->transport->farewell();
     if (exchange->link)
         exchange->link->abort(exchange->link);
     MPI_Abort(MPI_COMM_WORLD, ERROR_FAILED);
@@ -305,6 +308,11 @@ void transport_set_deadline(Transport *transport, const char *program, double se
     transport->program = program;
     transport->deadline = seconds;
     pthread_mutex_unlock(&transport->mutex);
+}
+
+void transport_set_farewell(Transport *transport, void (*farewell)(void))
+{
+    transport->farewell = farewell;
 }
 
 void transport_set_crowded(Transport *transport, bool crowded)

@@ -46,6 +46,9 @@ void transport_drain(Transport *transport);
 /* A wait that lasts longer than this ends every rank, with a message that names the stalled one. */
 void transport_set_deadline(Transport *transport, const char *program, double seconds);
 
+/* It is called on the transport's thread just before this rank ends the job, and may take a second. */
+void transport_set_farewell(Transport *transport, void (*farewell)(void));
+
 /* Where ranks outnumber their cores, one that waits soon stops polling, since another needs the core. */
 void transport_set_crowded(Transport *transport, bool crowded);
 

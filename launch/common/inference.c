@@ -125,6 +125,7 @@ static bool inference_plan(Inference *inference, Demand demand, Outlook *outlook
               outlook_plan_here(inference, demand, outlook, error);
     if (ok)
         journal_note(inference->journal, "plan", outlook_describe(outlook));
+    inference->unplanned = outlook->memory.unplanned;
     return ok && allotment_check(&outlook->memory, &outlook->plan, error);
 }
 

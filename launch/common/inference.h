@@ -72,8 +72,9 @@ typedef struct {
     Placement place;
     Decoder decoder;
     InferenceSettings settings;
-    Journal *journal; /* or NULL */
-    int64_t reserve;  /* the caller's to set: what it will take from the host once the model is loaded */
+    Journal *journal;  /* or NULL */
+    int64_t reserve;   /* the caller's to set: what it will take from the host once the model is loaded */
+    int64_t unplanned; /* what the plan leaves of a budget besides */
 } Inference;
 
 /* Collective. It reads no weights but for a lock, so that the caller can refuse its own input first. */

@@ -103,6 +103,25 @@ static bool biases_read(Call *call, json_t *map, Sampling *sampling, Error *erro
                             (long long)vocabulary - 1, MOST_BIAS, MOST_BIAS);
 }
 
+/* A hit in the KV cache shows in the usage and in the time to the first token, and tells that someone sent the prefix.
+ */
+static bool cache_salt_read(Call *call, const json_t *body, Ask *ask, Error *error)
+{
+    json_t *salt = member_get(body, "cache_salt");
+    if (salt && !json_string_length(salt))
+        return FAIL_FIELD(call, json_is_string(salt) ? "invalid_value" : "invalid_type", "cache_salt", error,
+                          "cache_salt must be a string that is not empty");
+    Pool pool = {0};
+    json_t *client = json_pack("[s,O?,O?,O?]", call->token.hex, salt, member_get(body, "user"),
+                               member_get(body, "safety_identifier"));
+    Text text = text_of(json_format(&pool, json_own(&pool, client), JSON_COMPACT));
+    Digest digest = sha256_of(text.bytes, text.size);
+    digest.hex[2 * sizeof ask->cache_salt] = '\0';
+    ask->cache_salt = strtoull(digest.hex, NULL, 16);
+    pool_free(&pool);
+    return true;
+}
+
 static bool settings_read(Call *call, json_t *body, PromptSettings *settings, Ask *ask, Error *error)
 {
     const OptionGroup groups[] = {{common_fields, ask},
@@ -110,7 +129,8 @@ static bool settings_read(Call *call, json_t *body, PromptSettings *settings, As
                                   {ask->is_chat ? message_fields : prompt_fields, settings}};
     if (!body_fill_strictly(call, body, groups, COUNT_OF(groups), error) ||
         !stream_options_read(call, body, ask, error) || !stops_read(call, member_get(body, "stop"), ask, error) ||
-        !biases_read(call, member_get(body, "logit_bias"), &ask->sampling, error))
+        !biases_read(call, member_get(body, "logit_bias"), &ask->sampling, error) ||
+        !cache_salt_read(call, body, ask, error))
         return false;
     ask->is_seeded = member_get(body, "seed") != NULL;
     ask->opens_turn = ask->is_chat && settings->add_generation_prompt;

@@ -11,7 +11,8 @@ typedef struct {
     int64_t max_tokens; /* or LENGTH_UNSET; each prompt has what follows from it */
     Sampling sampling;
     bool is_seeded;
-    bool opens_turn; /* the reply is a message of its own */
+    uint64_t cache_salt; /* from all that tells one client from another */
+    bool opens_turn;     /* the reply is a message of its own */
     Stop *stops;
     int64_t stop_count;
     bool ignore_eos, echo, stream, include_usage, continuous_usage, return_token_ids;

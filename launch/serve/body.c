@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "core/json.h"
-#include "core/number.h"
 #include "core/text.h"
 #include "launch/serve/server.h"
 
@@ -11,6 +10,7 @@
 static const char *const harmless[] = {
     "model",
     "user",
+    "cache_salt",
     "metadata",
     "store",
     "service_tier",
@@ -51,7 +51,6 @@ static const struct {
     {"allowed_token_ids", "[]"},
     {"truncate_prompt_tokens", "[]"},
     {"prompt_logprobs", "[]"},
-    {"cache_salt", "[]"},
     {"continue_final_message", "[false]"},
     {"chat_template", "[]"},
     {"documents", "[[]]"},
@@ -83,7 +82,7 @@ bool body_check_model(Call *call, Text name, Error *error)
     const char *served = call->server->inference.name;
     if (text_equal(name, text_of(served)))
         return true;
-    call->refusal = HTTP_NOTFOUND;
+    call->refusal = MHD_HTTP_NOT_FOUND;
     return FAIL_FIELD(call, "model_not_found", "model", error, "there is no model '%.200s' here; ask for '%s'",
                       name.bytes, served);
 }
@@ -100,39 +99,14 @@ static bool body_check(Call *call, json_t *body, Error *error)
     return !model || body_check_model(call, string_text(model), error);
 }
 
-/* About what jansson takes for the values of a document, besides their texts. */
-static int64_t tree_bytes(const char *bytes, size_t size)
-{
-    enum { VALUE_BYTES = 56, MEMBER_BYTES = 96, CONTAINER_BYTES = 240 };
-    int64_t total = 0;
-    bool quoted = false;
-    for (size_t i = 0; i < size; i += bytes[i] == '\\' ? 2 : 1) {
-        char mark = bytes[i];
-        quoted ^= mark == '"';
-        if (!quoted)
-            total += mark == ','                  ? VALUE_BYTES
-                     : mark == ':'                ? MEMBER_BYTES
-                     : mark == '[' || mark == '{' ? CONTAINER_BYTES
-                                                  : 0;
-    }
-    return total;
-}
-
 bool body_read(Call *call, BodyReader read, bool may_be_empty, Error *error)
 {
-    size_t size = evbuffer_get_length(call->body);
-    const char *bytes = size ? (char *)evbuffer_pullup(call->body, -1) : "";
-    Text text = text_unmarked((Text){(char *)bytes, (int64_t)size});
-    int64_t tree = call->server->inference.settings.budget ? tree_bytes(bytes, size) : 0;
-    if (tree > MOST_BODY_BYTES)
-        return FAIL_CALL(call, 413, error,
-                         "this body's values would take %s, and under the server's memory budget they may have %s; "
-                         "send fewer at once",
-                         number_as_size(tree).text, number_as_size(MOST_BODY_BYTES).text);
+    Text text = text_unmarked(call->line.body);
     json_error_t problem = {0};
-    json_t *body =
-        size || !may_be_empty ? json_loadb(text.bytes, (size_t)text.size, JSON_ALLOW_NUL, &problem) : json_object();
-    evbuffer_drain(call->body, size);
+    json_t *body = call->line.body.size || !may_be_empty
+                       ? json_loadb(text.bytes, (size_t)text.size, JSON_ALLOW_NUL, &problem)
+                       : json_object();
+    line_drop_body(&call->line);
     if (!body)
         return FAIL_FIELD(call, "invalid_json", NULL, error, "the body is not valid JSON: %s, at byte %d", problem.text,
                           problem.position);

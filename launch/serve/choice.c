@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "core/meter.h"
 #include "core/random.h"
 #include "launch/serve/server.h"
 
@@ -41,13 +42,44 @@ static bool reply_add(Choice *choice, const Sample *sample)
     return goes_on;
 }
 
+/* A change to a choice that may allocate. */
+typedef struct {
+    Choice *choice;
+    const Sample *sample; /* NULL at its end */
+    bool of_prompt, goes_on;
+} Change;
+
+static void change_make(void *context)
+{
+    Change *change = context;
+    if (!change->sample)
+        detokenizer_finish(&change->choice->detokenizer);
+    else if (change->of_prompt)
+        prompt_add(change->choice, change->sample);
+    change->goes_on = change->sample && (change->of_prompt || reply_add(change->choice, change->sample));
+}
+
+/* With the mutex held. Gives whether the reply goes on. */
+static bool choice_change(Choice *choice, const Sample *sample, bool of_prompt)
+{
+    Change change = {choice, sample, of_prompt};
+    Progress progress = choice->progress;
+    Detokenizer detokenizer = choice->detokenizer;
+    Pool pool = choice->pool;
+    progress.grant = progress.grant ? progress.grant : meter_run(&choice->call->reservation, change_make, &change);
+    if (progress.grant == GRANT_GIVEN)
+        return change.goes_on;
+    choice->progress = progress;
+    choice->detokenizer = detokenizer;
+    choice->pool = pool;
+    return false;
+}
+
 static bool choice_on_token(Request *request, const Sample *sample, bool of_prompt)
 {
     Choice *choice = request->context;
     pthread_mutex_lock(choice->mutex);
-    if (of_prompt)
-        prompt_add(choice, sample);
-    bool goes_on = of_prompt || reply_add(choice, sample);
+    bool goes_on = choice_change(choice, sample, of_prompt);
     pthread_mutex_unlock(choice->mutex);
     if (choice->ask->stream && goes_on && !of_prompt)
         call_wake(choice->call);
@@ -59,11 +91,13 @@ static void choice_on_end(Request *request, Ending ending)
 {
     Choice *choice = request->context;
     pthread_mutex_lock(choice->mutex);
-    detokenizer_finish(&choice->detokenizer);
+    choice_change(choice, NULL, false);
     choice->progress.text = choice->detokenizer.text;
     choice->progress.certain_size = choice->progress.text.size;
     choice->progress.ended = true;
-    choice->progress.ending = choice->detokenizer.is_cut && ending == ENDING_LENGTH ? ENDING_STOPPED : ending;
+    choice->progress.ending = choice->progress.grant != GRANT_GIVEN                   ? ENDING_FAILED
+                              : choice->detokenizer.is_cut && ending == ENDING_LENGTH ? ENDING_STOPPED
+                                                                                      : ending;
     choice->call->server->sequences--;
     call_wake(choice->call);
     pthread_mutex_unlock(choice->mutex);
@@ -100,9 +134,11 @@ void choice_prepare(Choice *choice, Call *call, const Ask *ask, int64_t index, p
         .on_end = choice_on_end,
         .context = choice,
         .exhibits = prompt->exhibits,
+        .cache_salt = ask->cache_salt,
     };
     choice->request.sampling.seed = choice_seed(ask, index);
     prompt_route(&call->pool, &server->inference, server->config, &choice->request);
+    meter_charge(sequence_waiting_bytes(&choice->request));
     DetokenizerSettings settings = {
         .tokenizer = server_tokenizer(server),
         .config = server->config,

@@ -21,6 +21,7 @@ typedef struct {
     int64_t logged_count;
     bool ended;
     Ending ending;
+    Grant grant; /* why it failed, if that was for memory */
 } Progress;
 
 typedef struct {

@@ -1,8 +1,5 @@
 #include "launch/serve/failure.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "core/json.h"
 #include "core/number.h"
 
@@ -12,8 +9,9 @@ static const char *status_code(int status)
         int status;
         const char *code;
     } codes[] = {
-        {401, "invalid_api_key"},   {404, "unknown_url"},         {405, "method_not_supported"},
-        {413, "request_too_large"}, {429, "rate_limit_exceeded"}, {503, "service_unavailable"},
+        {401, "invalid_api_key"},      {403, "request_forbidden"}, {404, "unknown_url"},
+        {405, "method_not_supported"}, {413, "request_too_large"}, {429, "rate_limit_exceeded"},
+        {503, "service_unavailable"},
     };
     for (int i = 0; i < COUNT_OF(codes); i++)
         if (codes[i].status == status)
@@ -30,36 +28,19 @@ char *failure_format(Pool *pool, int status, Blame blame, const char *message)
     return json_format(pool, json_own(pool, failure), JSON_COMPACT);
 }
 
-/* Nothing else ends so, since JSON escapes its line feeds. */
-static bool output_is_page(struct evbuffer *output)
+int grant_status(Grant grant)
 {
-    static const char ending[] = "</HTML>\n";
-    size_t size = evbuffer_get_length(output);
-    struct evbuffer_ptr at;
-    return size > strlen(ending) && evbuffer_ptr_set(output, &at, size - strlen(ending), EVBUFFER_PTR_SET) == 0 &&
-           evbuffer_search(output, ending, strlen(ending), &at).pos >= 0;
+    return grant == GRANT_NEVER ? 413 : 429;
 }
 
-void failure_replace_page(struct evbuffer *output, const struct evbuffer_cb_info *change, void *unused)
+char *grant_explain(Pool *pool, Grant grant, const Reservation *reservation)
 {
-    if (!change->n_added || !output_is_page(output))
-        return;
-    Pool pool = {0};
-    const char *page = pool_text(&pool, (char *)evbuffer_pullup(output, -1), evbuffer_get_length(output));
-    bool too_long = strstr(page, " 413 ") != NULL;
-    const char *message =
-        too_long ? pool_format(&pool, "a request's body may have at most %s", number_as_size(MOST_BODY_BYTES).text)
-                 : pool_format(&pool, "this is not HTTP/1.1, or its headers exceed %s",
-                               number_as_size(MOST_HEADER_BYTES).text);
-    /* The route is not known here, so the error has the shape of the proofs' protocol too. */
-    const char *body = pool_format(&pool, "{\"detail\":\"%s\",%s", message,
-                                   failure_format(&pool, too_long ? 413 : 400, (Blame){0}, message) + 1);
-    evbuffer_unfreeze(output, true);
-    evbuffer_drain(output, evbuffer_get_length(output));
-    evbuffer_freeze(output, true);
-    evbuffer_add_printf(output,
-                        "HTTP/1.1 %s\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n"
-                        "Connection: close\r\n\r\n%s",
-                        too_long ? "413 Content Too Large" : "400 Bad Request", strlen(body), body);
-    pool_free(&pool);
+    Label needed = number_as_size(reservation->refused);
+    if (grant == GRANT_NOT_NOW)
+        return pool_format(pool, "this request needs %s of memory or more, which other requests hold; try again later",
+                           needed.text);
+    return pool_format(pool,
+                       "this request needs %s of memory or more, and this server gives one at most %s; send or ask for "
+                       "less at once, or have the server started with more --request-memory",
+                       needed.text, number_as_size(quota_largest(reservation->quota)).text);
 }

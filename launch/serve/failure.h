@@ -1,7 +1,8 @@
 /* Errors in the shape that OpenAI's API gives them. */
 #pragma once
 
-#include "launch/serve/http.h"
+#include "core/pool.h"
+#include "core/quota.h"
 
 /* What a client's code looks at. Either may be NULL. */
 typedef struct {
@@ -11,6 +12,6 @@ typedef struct {
 
 char *failure_format(Pool *pool, int status, Blame blame, const char *message);
 
-/* libevent 2.1 answers what is not HTTP, or is too long, with a page of its own and has no hook for that. This callback
- * for a connection's output replaces such a page before it is sent. */
-void failure_replace_page(struct evbuffer *output, const struct evbuffer_cb_info *change, void *unused);
+/* For a request that its reservation has refused. */
+int grant_status(Grant grant);
+char *grant_explain(Pool *pool, Grant grant, const Reservation *reservation);

@@ -1,35 +1,28 @@
 #include "launch/serve/http.h"
 
-#include <event2/bufferevent.h>
-#include <event2/listener.h>
+#include <fcntl.h>
 #include <math.h>
-#include <strings.h>
+#include <poll.h>
+#include <stdlib.h>
 
-#include "launch/serve/failure.h"
+#include "core/log.h"
+#include "launch/serve/line.h"
+#include "launch/serve/lingering.h"
 
-enum { MOST_UNSENT_BYTES = 256 * KIB };
-#define LAST_SECONDS 0.5   /* for the last errors to go out, before mpirun kills the process */
-#define RETRY_SECONDS 0.25 /* when there is no descriptor for a new connection */
+#define GRACE_SECONDS 0.1 /* for a request to arrive, while other clients wait for a connection */
+#define CROWD_SECONDS 0.02
 
-struct Connection {
-    Http *http;
-    struct bufferevent *socket;
-    struct evhttp_connection *libevent;
-    struct event *deadline;
-    struct evhttp_request *request; /* from its arrival until its answer has gone out */
-    Line *line;
-    bool streaming;
-    Connection *next, **link;
-};
+enum { SPARE_SHARE = 8 }; /* of the connections, which do no work */
 
 struct Http {
     HttpPlan plan;
-    struct evhttp *libevent;
+    struct event_base *loop;
+    struct MHD_Daemon *daemon;
+    int listener;
+    struct event *ready, *due, *crowded;
+    Lingering *lingering;
     Connection *connections;
-    /* By their sockets' descriptors. The entry of one that has closed is stale until the descriptor is used again. */
-    Connection **table;
-    int64_t table_size;
-    Pool pool;
+    int64_t count, admitted;
 };
 
 struct timeval interval_of(double seconds)
@@ -37,186 +30,251 @@ struct timeval interval_of(double seconds)
     return (struct timeval){(time_t)seconds, (suseconds_t)(fmod(seconds, 1.0) * 1e6)};
 }
 
-static void deadline_set(Connection *connection, double seconds)
+static void timer_set(struct event *timer, double seconds)
 {
     struct timeval interval = interval_of(seconds);
-    event_add(connection->deadline, &interval);
+    event_add(timer, &interval);
 }
 
-static void line_close(Line *line, int status)
+static bool socket_shows(int socket, short events)
 {
-    line->connection->line = NULL;
-    line->connection = NULL;
-    line->status = status;
+    return poll(&(struct pollfd){socket, events}, 1, 0) == 1;
 }
 
-static void connection_on_close(struct evhttp_connection *libevent, void *context)
+static bool socket_has_unread(int socket)
+{
+    return recv(socket, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) > 0;
+}
+
+bool connection_admit(Connection *connection)
+{
+    Http *http = connection->http;
+    connection->admitted = http->admitted < http->plan.most_connections - http->plan.most_connections / SPARE_SHARE;
+    http->admitted += connection->admitted;
+    return connection->admitted;
+}
+
+bool connection_is_crowded(const Connection *connection)
+{
+    return connection->http->count >= connection->http->plan.most_connections;
+}
+
+void connection_await_client(Connection *connection)
+{
+    timer_set(connection->deadline, connection->http->plan.timeout);
+}
+
+void connection_suspend(Connection *connection)
+{
+    event_del(connection->deadline);
+    MHD_suspend_connection(connection->library);
+    connection->suspended = true;
+}
+
+void connection_resume(Connection *connection)
+{
+    if (!connection->suspended)
+        return;
+    connection->suspended = false;
+    connection_await_client(connection);
+    MHD_resume_connection(connection->library);
+    timer_set(connection->http->due, 0.0);
+}
+
+void connection_linger(const Connection *connection)
+{
+    lingering_add(connection->http->lingering, connection->socket, interval_of(connection->http->plan.timeout));
+}
+
+/* The library then finds the socket closed, and ends the connection. */
+static void connection_drop(Connection *connection)
+{
+    connection->dropped = true;
+    shutdown(connection->socket, SHUT_RDWR);
+    connection_resume(connection);
+}
+
+static void connection_on_deadline(evutil_socket_t unused, short what, void *connection)
+{
+    connection_drop(connection);
+}
+
+/* The library does not watch a suspended connection, and misses a hang-up that comes with the last bytes. */
+static void connection_on_input(evutil_socket_t socket, short what, void *context)
 {
     Connection *connection = context;
-    const HttpPlan *plan = &connection->http->plan;
-    if (connection->line) {
-        event_active(connection->line->news, 0, 0);
-        line_close(connection->line, 0);
-    }
-    /* libevent disowns a request whose client left before the answer. */
-    if (connection->request && !evhttp_request_get_connection(connection->request))
-        evhttp_request_free(connection->request);
-    if ((*connection->link = connection->next))
-        connection->next->link = connection->link;
-    event_free(connection->deadline);
-    free(connection);
-    plan->on_rest(plan->context);
+    if (connection->line && !connection->line->status && socket_shows(socket, POLLRDHUP))
+        connection_drop(connection);
 }
 
-static Connection **connection_entry(Http *http, struct bufferevent *socket)
+static Connection *connection_open(Http *http, struct MHD_Connection *library)
 {
-    int descriptor = bufferevent_getfd(socket);
-    ASSERT(descriptor >= 0);
-    while (http->table_size <= descriptor)
-        http->table = pool_grow(&http->pool, http->table, http->table_size++, sizeof(Connection *));
-    return &http->table[descriptor];
-}
-
-/* libevent 2.1 tells of a connection only through its socket, whose callbacks it then gives the connection. This runs
- * right after, before anything is read. */
-static void connection_adopt(Connection *connection)
-{
-    struct timeval timeout = interval_of(connection->http->plan.timeout);
-    struct bufferevent *socket = connection->socket;
-    bufferevent_getcb(socket, NULL, NULL, NULL, (void **)&connection->libevent);
-    if (connection->libevent) {
-        *connection_entry(connection->http, socket) = connection;
-        evhttp_connection_set_closecb(connection->libevent, connection_on_close, connection);
-        bufferevent_set_timeouts(socket, NULL, &timeout);
-        bufferevent_setwatermark(socket, EV_READ, 0, MOST_BODY_BYTES + MOST_HEADER_BYTES);
-        evbuffer_add_cb(bufferevent_get_output(socket), failure_replace_page, NULL);
-        event_add(connection->deadline, &timeout);
-    } else {
-        connection_on_close(NULL, connection);
-    }
-    bufferevent_decref(socket);
-}
-
-static void connection_on_deadline(evutil_socket_t unused, short what, void *context)
-{
-    Connection *connection = context;
-    if (connection->libevent)
-        evhttp_connection_free(connection->libevent);
-    else
-        connection_adopt(connection);
-}
-
-static struct bufferevent *connection_create(struct event_base *loop, void *context)
-{
-    Http *http = context;
     Connection *connection = malloc(sizeof *connection);
+    int socket = MHD_get_connection_info(library, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     ASSERT(connection);
-    *connection = (Connection){http, bufferevent_socket_new(loop, -1, BEV_OPT_CLOSE_ON_FREE),
-                               .deadline = evtimer_new(loop, connection_on_deadline, connection),
-                               .next = http->connections, .link = &http->connections};
-    ASSERT(connection->socket && connection->deadline);
+    *connection = (Connection){
+        .http = http,
+        .library = library,
+        .socket = socket,
+        .deadline = evtimer_new(http->loop, connection_on_deadline, connection),
+        .hang_up = event_new(http->loop, socket, EV_READ | EV_ET | EV_PERSIST, connection_on_input, connection),
+        .since = clock_seconds(),
+        .next = http->connections,
+        .link = &http->connections,
+    };
+    ASSERT(connection->deadline && connection->hang_up);
     if (connection->next)
         connection->next->link = &connection->next;
     http->connections = connection;
-    bufferevent_incref(connection->socket);
-    event_active(connection->deadline, 0, 0);
-    return connection->socket;
+    http->count++;
+    connection_await_client(connection);
+    if (connection_is_crowded(connection))
+        timer_set(http->crowded, CROWD_SECONDS);
+    return connection;
 }
 
-static void connection_on_answered(struct evhttp_request *request, void *context)
+static void connection_close(Connection *connection)
 {
-    Connection *connection = context;
-    const HttpPlan *plan = &connection->http->plan;
-    connection->request = NULL;
-    connection->streaming = false;
-    deadline_set(connection, plan->timeout);
-    plan->on_rest(plan->context);
+    Http *http = connection->http;
+    if ((*connection->link = connection->next))
+        connection->next->link = connection->link;
+    http->count--;
+    event_free(connection->deadline);
+    event_free(connection->hang_up);
+    free(connection);
+    /* If the library has stopped accepting, it starts again at its next run. */
+    timer_set(http->due, 0.0);
 }
 
-/* Only reading shows that a client has hung up. What else it sends must wait, unparsed, for the answer. */
-static void connection_watch(Connection *connection)
+static void http_on_connection(void *http, struct MHD_Connection *library, void **connection,
+                               enum MHD_ConnectionNotificationCode code)
 {
-    bufferevent_data_cb on_written = NULL;
-    bufferevent_event_cb on_event = NULL;
-    bufferevent_getcb(connection->socket, NULL, &on_written, &on_event, NULL);
-    bufferevent_setcb(connection->socket, NULL, on_written, on_event, connection->libevent);
-    bufferevent_enable(connection->socket, EV_READ);
+    if (code == MHD_CONNECTION_NOTIFY_STARTED)
+        *connection = connection_open(http, library);
+    else
+        connection_close(*connection);
 }
 
-static void http_on_request(struct evhttp_request *request, void *context)
+/* Idle and silent connections make way for the clients that wait. */
+static void http_on_crowd(evutil_socket_t unused, short what, void *context)
 {
     Http *http = context;
-    Connection *connection =
-        *connection_entry(http, evhttp_connection_get_bufferevent(evhttp_request_get_connection(request)));
-    connection->request = request;
-    event_del(connection->deadline);
-    evhttp_request_set_on_complete_cb(request, connection_on_answered, connection);
-    connection_watch(connection);
-    http->plan.on_request(http->plan.context, connection, request);
+    if (http->count < http->plan.most_connections)
+        return;
+    timer_set(http->crowded, CROWD_SECONDS);
+    if (!socket_shows(http->listener, POLLIN))
+        return;
+    double latest = clock_seconds() - GRACE_SECONDS;
+    for (Connection *connection = http->connections; connection; connection = connection->next)
+        if (!connection->admitted && connection->since < latest &&
+            (connection->line || !socket_has_unread(connection->socket)))
+            connection_drop(connection);
 }
 
-static void listener_resume(evutil_socket_t unused, short what, void *listener)
+/* The library calls this for a request's head, for each piece of its body, and then until it has an answer. */
+static enum MHD_Result http_on_request(void *context, struct MHD_Connection *library, const char *path,
+                                       const char *method, const char *version, const char *bytes, size_t *size,
+                                       void **state)
 {
-    evconnlistener_enable(listener);
+    const Http *http = context;
+    Connection *connection = MHD_get_connection_info(library, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    if (connection->dropped)
+        return MHD_NO;
+    if (!*state) {
+        *state = connection;
+        connection->since = clock_seconds();
+        event_add(connection->hang_up, NULL);
+        http->plan.on_request(http->plan.context, connection, method, path);
+        line_on_head(connection->line);
+    } else if (*size) {
+        line_on_body(connection->line, (Text){(char *)bytes, (int64_t)*size});
+        *size = 0;
+    } else {
+        line_on_arrival(connection->line);
+    }
+    return MHD_YES;
 }
 
-static void listener_pause(struct evconnlistener *listener, void *unused)
+static void http_on_request_end(void *context, struct MHD_Connection *library, void **state,
+                                enum MHD_RequestTerminationCode code)
 {
-    struct timeval interval = interval_of(RETRY_SECONDS);
-    evconnlistener_disable(listener);
-    event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, listener_resume, listener, &interval);
+    Http *http = context;
+    Connection *connection = *state;
+    if (!connection)
+        return;
+    line_on_end(connection->line);
+    http->admitted -= connection->admitted;
+    connection->admitted = false;
+    connection->since = clock_seconds();
+    event_del(connection->hang_up);
+    connection_await_client(connection);
+}
+
+/* Routes are matched as they are spelt, and decode what follows them themselves. */
+static size_t path_keep(void *unused, struct MHD_Connection *library, char *path)
+{
+    return strlen(path);
+}
+
+static void http_run(evutil_socket_t unused, short what, void *context)
+{
+    const Http *http = context;
+    MHD_UNSIGNED_LONG_LONG milliseconds = 0;
+    MHD_run(http->daemon);
+    /* The library keeps no deadlines of its own, so this says only that it has more to do. */
+    if (MHD_get_timeout(http->daemon, &milliseconds) == MHD_YES)
+        timer_set(http->due, 0.0);
 }
 
 static void http_close(void *object)
 {
     Http *http = object;
-    for (Connection *connection = http->connections, *next; connection; connection = next) {
-        next = connection->next;
-        if (!connection->libevent)
-            connection_adopt(connection);
-    }
-    evhttp_free(http->libevent);
-    pool_free(&http->pool);
+    event_free(http->ready);
+    MHD_stop_daemon(http->daemon);
+    event_free(http->due);
+    event_free(http->crowded);
 }
 
 Http *http_open(Pool *pool, struct event_base *loop, int socket, HttpPlan plan)
 {
     Http *http = POOL_NEW(pool, Http, 1);
-    *http = (Http){plan, evhttp_new(loop)};
-    struct evconnlistener *listener = evconnlistener_new(loop, NULL, NULL, LEV_OPT_CLOSE_ON_EXEC, 0, socket);
-    ASSERT(http->libevent && listener && evhttp_bind_listener(http->libevent, listener));
+    *http = (Http){
+        .plan = plan,
+        .loop = loop,
+        .listener = fcntl(socket, F_DUPFD_CLOEXEC, 0), /* the library closes it */
+        .due = evtimer_new(loop, http_run, http),
+        .crowded = evtimer_new(loop, http_on_crowd, http),
+        .lingering = lingering_open(pool, loop),
+    };
+    struct MHD_OptionItem options[] = {
+        {MHD_OPTION_LISTEN_SOCKET, http->listener},
+        {MHD_OPTION_CONNECTION_LIMIT, plan.most_connections},
+        {MHD_OPTION_CONNECTION_MEMORY_LIMIT, MOST_HEADER_BYTES},
+        {MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)http_on_connection, http},
+        {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)http_on_request_end, http},
+        {MHD_OPTION_UNESCAPE_CALLBACK, (intptr_t)path_keep},
+        {MHD_OPTION_END},
+    };
+    http->daemon = MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, http_on_request, http,
+                                    MHD_OPTION_ARRAY, options, MHD_OPTION_END);
+    ASSERT(http->listener >= 0 && http->due && http->crowded && http->daemon);
+    int epoll = MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+    http->ready = event_new(loop, epoll, EV_READ | EV_PERSIST, http_run, http);
+    ASSERT(http->ready && event_add(http->ready, NULL) == 0);
+    timer_set(http->due, 0.0);
     pool_defer(pool, http_close, http);
-    evconnlistener_set_error_cb(listener, listener_pause);
-    evhttp_set_allowed_methods(http->libevent, UINT16_MAX);
-    evhttp_set_max_headers_size(http->libevent, MOST_HEADER_BYTES);
-    evhttp_set_max_body_size(http->libevent, MOST_BODY_BYTES);
-    /* A client reads its 413 only once it has sent all. */
-    evhttp_set_flags(http->libevent, EVHTTP_SERVER_LINGERING_CLOSE);
-    evhttp_set_bevcb(http->libevent, connection_create, http);
-    evhttp_set_gencb(http->libevent, http_on_request, http);
     return http;
-}
-
-bool http_is_busy(const Http *http)
-{
-    const Connection *connection = http->connections;
-    while (connection && !connection->request)
-        connection = connection->next;
-    return connection != NULL;
 }
 
 void http_abort(Http *http, const char *cause)
 {
-    http->plan.timeout = LAST_SECONDS;
-    for (Connection *connection = http->connections, *next; connection; connection = next) {
-        next = connection->next;
-        if (connection->request)
-            deadline_set(connection, LAST_SECONDS);
-        if (connection->line) {
-            event_active(connection->line->news, 0, 0);
-            line_fail(connection->line, HTTP_SERVUNAVAIL, cause);
-        }
+    http->plan.timeout = HTTP_LAST_SECONDS;
+    for (Connection *connection = http->connections; connection; connection = connection->next) {
+        if (connection->line)
+            line_fail(connection->line, MHD_HTTP_SERVICE_UNAVAILABLE, cause);
+        connection_await_client(connection);
     }
+    http_wake(http);
 }
 
 void http_wake(const Http *http)
@@ -224,101 +282,4 @@ void http_wake(const Http *http)
     for (const Connection *connection = http->connections; connection; connection = connection->next)
         if (connection->line)
             event_active(connection->line->news, 0, 0);
-}
-
-void line_add_header(const Line *line, const char *name, const char *value)
-{
-    if (line->connection && !line->connection->streaming)
-        evhttp_add_header(evhttp_request_get_output_headers(line->connection->request), name, value);
-}
-
-void line_open(Line *line, Connection *connection)
-{
-    line->connection = connection;
-    connection->line = line;
-}
-
-static void connection_on_sent(struct evhttp_connection *libevent, void *context)
-{
-    const Connection *connection = context;
-    if (connection->line)
-        event_active(connection->line->news, 0, 0);
-}
-
-static void stream_begin(Connection *connection)
-{
-    struct evkeyvalq *asked = evhttp_request_get_input_headers(connection->request);
-    struct evkeyvalq *headers = evhttp_request_get_output_headers(connection->request);
-    /* In HTTP/1.0 only the connection's end can end a stream, and in 1.1 this header says nothing. */
-    const char *wish = evhttp_find_header(asked, "Connection");
-    if (wish && strcasecmp(wish, "keep-alive") == 0)
-        evhttp_remove_header(asked, "Connection");
-    evhttp_add_header(headers, "Content-Type", "text/event-stream");
-    evhttp_add_header(headers, "Cache-Control", "no-cache");
-    evhttp_send_reply_start(connection->request, HTTP_OK, NULL);
-    connection->streaming = true;
-}
-
-void line_stream(Line *line, Text events)
-{
-    Connection *connection = line->connection;
-    if (!connection || !events.size)
-        return;
-    if (!connection->streaming)
-        stream_begin(connection);
-    struct evbuffer *chunk = evbuffer_new();
-    ASSERT(chunk && evbuffer_add(chunk, events.bytes, (size_t)events.size) == 0);
-    evhttp_send_reply_chunk_with_cb(connection->request, chunk, connection_on_sent, connection);
-    evbuffer_free(chunk);
-}
-
-bool line_is_behind(const Line *line)
-{
-    return line->connection &&
-           evbuffer_get_length(bufferevent_get_output(line->connection->socket)) > MOST_UNSENT_BYTES;
-}
-
-static void line_end(Line *line, int status, const char *content_type, Text body)
-{
-    struct evhttp_request *request = line->connection->request;
-    if (line->connection->streaming) {
-        line_stream(line, body);
-        line_close(line, status);
-        evhttp_send_reply_end(request);
-        return;
-    }
-    line_close(line, status);
-    evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type", content_type);
-    if (evhttp_request_get_command(request) != EVHTTP_REQ_HEAD)
-        ASSERT(evbuffer_add(evhttp_request_get_output_buffer(request), body.bytes, (size_t)body.size) == 0);
-    evhttp_send_reply(request, status,
-                      status == 429   ? "Too Many Requests"
-                      : status == 422 ? "Unprocessable Content"
-                                      : NULL,
-                      NULL);
-}
-
-void line_answer(Line *line, const char *content_type, Text body)
-{
-    if (line->connection)
-        line_end(line, HTTP_OK, content_type, body);
-}
-
-void line_refuse(Line *line, int status, const char *body)
-{
-    if (!line->connection)
-        return;
-    Pool pool = {0};
-    line_end(line, status, "application/json",
-             text_of(line->connection->streaming ? pool_format(&pool, "data: %s\n\n", body) : body));
-    pool_free(&pool);
-}
-
-void line_fail(Line *line, int status, const char *message)
-{
-    Pool pool = {0};
-    line_refuse(line, status,
-                line->phrase ? line->phrase(&pool, status, message)
-                             : failure_format(&pool, status, (Blame){0}, message));
-    pool_free(&pool);
 }

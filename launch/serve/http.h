@@ -1,38 +1,44 @@
-/* HTTP through libevent, with what its server leaves out: deadlines, bounded buffers, and news of clients that hang up.
- * Only the event loop's thread may call these. */
+/* The HTTP server: libmicrohttpd, driven by libevent's loop. This part keeps the connections within their number and
+ * their deadlines, and line.h has the requests. Only the event loop's thread may call these. */
 #pragma once
 
-#include <event2/buffer.h>
 #include <event2/event.h>
-#include <event2/http.h>
+#include <microhttpd.h>
 
-#include "data/tokenizers/buffer.h"
+#include "core/pool.h"
 
-enum { MOST_BODY_BYTES = 16 * MIB, MOST_HEADER_BYTES = 64 * KIB };
+enum {
+    MOST_HEADER_BYTES = 64 * KIB,
+    /* With the library's buffers, and a call that needs no reservation. */
+    CONNECTION_BYTES = MOST_HEADER_BYTES + 24 * KIB,
+};
+
+#define HTTP_LAST_SECONDS 0.5 /* for the last errors to go out, before the process is killed */
 
 typedef struct Http Http;
-typedef struct Connection Connection;
 
-/* The way back to a request's client. The caller owns it, and must keep it in place while it is open. */
-typedef struct {
-    Connection *connection; /* NULL once it has closed, after which what is sent goes nowhere */
-    struct event *news;     /* made active if it closes unanswered, and whenever a stream has sent all it had */
-    int status;             /* of the answer, or of the error that ended a stream; 0 if the client left first */
-    char *(*phrase)(Pool *pool, int status, const char *message); /* its errors; NULL for OpenAI's shape */
-} Line;
+typedef struct Connection {
+    Http *http;
+    struct MHD_Connection *library;
+    int socket;
+    struct event *deadline, *hang_up;
+    struct Line *line; /* from a request's head until its answer has gone out */
+    double since;      /* it opened, a request began, or an answer went out */
+    bool admitted;     /* its request has one of the places for work, and is not closed to let others in */
+    bool suspended, dropped;
+    struct Connection *next, **link;
+} Connection;
 
 typedef struct {
-    void (*on_request)(void *context, Connection *connection, struct evhttp_request *request); /* opens a line */
-    void (*on_rest)(void *context); /* an answer has gone out, or never will */
+    /* For a request's head, before any of its body is read. It must open a line. */
+    void (*on_request)(void *context, Connection *connection, const char *method, const char *path);
     void *context;
     double timeout; /* for a whole request to arrive, and for a client to take any of what is sent to it */
+    int64_t most_connections;
 } HttpPlan;
 
-/* Freeing the pool closes all connections. */
+/* Free the pool once no line is open. That closes all connections. */
 Http *http_open(Pool *pool, struct event_base *loop, int socket, HttpPlan plan);
-
-/* Whether some request's answer has not gone out yet. */
-bool http_is_busy(const Http *http);
 
 /* Fails every open line, and gives clients only a moment more to read. */
 void http_abort(Http *http, const char *cause);
@@ -42,18 +48,20 @@ void http_wake(const Http *http);
 
 struct timeval interval_of(double seconds);
 
-void line_open(Line *line, Connection *connection);
+/* The rest is for line.c. */
 
-/* It does nothing once a stream has begun. */
-void line_add_header(const Line *line, const char *name, const char *value);
+/* False if all places for work are taken. The other connections are kept for refusals and for /health. */
+MUST_CHECK bool connection_admit(Connection *connection);
 
-/* Sends server-sent events. */
-void line_stream(Line *line, Text events);
+/* Whether new clients may have to wait, so that no connection should be kept alive. */
+bool connection_is_crowded(const Connection *connection);
 
-/* Whether a stream has so much unsent that no more should be added for now. */
-bool line_is_behind(const Line *line);
+/* Starts the client's time afresh. */
+void connection_await_client(Connection *connection);
 
-/* Each closes the line. If a stream has begun, the body is its last events, and so is an error. */
-void line_answer(Line *line, const char *content_type, Text body);
-void line_fail(Line *line, int status, const char *message);
-void line_refuse(Line *line, int status, const char *body);
+/* From a callback of the library's, when it is the client that waits. It may still hang up. */
+void connection_suspend(Connection *connection);
+void connection_resume(Connection *connection);
+
+/* Before an answer that leaves the request's body unread. */
+void connection_linger(const Connection *connection);

@@ -1,3 +1,4 @@
+#include "core/meter.h"
 #include "launch/serve/serve.h"
 
 #define AT(member) offsetof(ServeSettings, member)
@@ -8,8 +9,13 @@ static const Field options[] = {
      .help = "the address to listen on; 0.0.0.0 lets other hosts in"},
     {"--port", FIELD_INTEGER, AT(port), .fallback = "8000", .most = 65535, .placeholder = "N",
      .help = "the port; 0 picks a free one"},
-    {"--api-key", FIELD_TEXT, AT(api_key), .placeholder = "KEY",
+    {"--api-key", FIELD_TEXT, AT(access.key), .placeholder = "KEY",
      .help = "the bearer token that clients must send (default: " KEY_VARIABLE ", else none)"},
+    {"--require-api-key", FIELD_BOOLEAN, AT(access.requires_key), .help = "do not start without a key"},
+    {"--allowed-origins", FIELD_TEXT, AT(access.origins), .placeholder = "LIST",
+     .help = "the origins of web pages that may call the server, with commas between, or * (default: none)"},
+    {"--allowed-hosts", FIELD_TEXT, AT(access.hosts), .placeholder = "LIST",
+     .help = "public DNS names under which a server without a key answers, or * (default: none)"},
     {"--served-model-name", FIELD_TEXT, AT(name), .placeholder = "NAME",
      .help = "what requests call the model (default: MODEL)"},
     {"--max-context", FIELD_AUTO, AT(limits.context), .least = 1, .most = 0x1p30, .placeholder = "N",
@@ -22,6 +28,8 @@ static const Field options[] = {
      .help = "tokens that the cache of keys and values holds (default: by the free memory)"},
     {"--pass-tokens", FIELD_AUTO, AT(limits.pass_tokens), .least = 1, .most = 1e6, .placeholder = "N",
      .help = "the most tokens in one pass of the model (default: by the device)"},
+    {"--request-memory", FIELD_SIZE, AT(request_memory), .placeholder = "SIZE",
+     .help = "for all connections, requests and answers together (default: 1GiB, as far as memory allows)"},
     {"--client-timeout", FIELD_REAL, AT(client_timeout), .fallback = "60", .least = 0.1, .most = 1e6,
      .placeholder = "SECONDS", .help = "how long a client may take to send a request, or may read nothing"},
     {"--poc", FIELD_BOOLEAN, AT(proofs.enabled),
@@ -59,5 +67,6 @@ int main(int argc, char **argv)
         .computes = true,
         .run = serve,
     };
+    meter_install();
     return program_main(&program, argc, argv);
 }

@@ -44,7 +44,7 @@ static void histogram_print(FILE *page, const char *name, const char *help, cons
     fprintf(page, "%s_sum %.6f\n%s_count %lld\n", name, (double)histogram->microseconds * 1e-6, name, total);
 }
 
-static void numbers_print(FILE *page, const Server *server)
+static void numbers_print(FILE *page, Server *server)
 {
     EngineStatistics engine = engine_statistics(server->engine);
     const struct {
@@ -53,6 +53,8 @@ static void numbers_print(FILE *page, const Server *server)
         const char *help;
     } numbers[] = {
         {"minx_requests_open", server->calls - 1, "Requests under way, besides this one."},
+        {"minx_request_memory_bytes", server->quota.limit, "Memory that requests may reserve."},
+        {"minx_request_memory_reserved_bytes", quota_held(&server->quota), "Memory that requests have reserved."},
         {"minx_sequences_running", engine.running, "Sequences that have pages of the cache."},
         {"minx_sequences_waiting", engine.waiting, "Sequences that wait for their turn or for pages."},
         {"minx_cache_pages", engine.pages, "Pages in the cache of keys and values."},
@@ -86,9 +88,9 @@ bool metrics_answer(Call *call, Error *error)
     histogram_print(page, "minx_time_between_tokens_seconds", "Between the tokens of a reply.",
                     &metrics->between_tokens);
     ASSERT(fclose(page) == 0);
-    pool_defer(&call->pool, free, text);
+    output_add(&call->answer, (Text){text, (int64_t)size});
+    free(text);
     call->step = NULL;
     call->content_type = "text/plain; version=0.0.4; charset=utf-8";
-    call->answer = (Text){text, (int64_t)size};
     return true;
 }

@@ -3,9 +3,12 @@
 #include <float.h>
 #include <math.h>
 
+#include "data/tokenizers/buffer.h"
 #include "launch/common/transcript.h"
 #include "launch/serve/server.h"
 #include "launch/serve/tokens.h"
+
+enum { MOST_LOGGED_IN_EVENT = 16 };
 
 /* JSON has no infinity. */
 static json_t *logprob_describe(Scored scored)
@@ -23,57 +26,93 @@ static json_t *chat_token_describe(Pool *pool, const Tokenizer *tokenizer, Score
                      logprob_describe(scored), "bytes", bytes);
 }
 
-static json_t *chat_logprobs(Pool *pool, const Tokenizer *tokenizer, const Progress *progress, Told *told)
+/* An item of one of the lists of log-probabilities. */
+typedef struct {
+    Pool pool;
+    const Tokenizer *tokenizer;
+    const Logged *logged;
+    Text text;
+    Told *told;
+} Item;
+
+static json_t *chat_entry_describe(Item *item)
 {
-    json_t *content = json_array();
-    for (; told->logged < progress->logged_count; told->logged++) {
-        const Sample *sample = &progress->logged[told->logged].sample;
-        json_t *entry = chat_token_describe(pool, tokenizer, sample->token);
-        json_t *top = json_array();
-        for (int i = 0; i < sample->top_count; i++)
-            json_array_append_new(top, chat_token_describe(pool, tokenizer, sample->top[i]));
-        json_object_set_new(entry, "top_logprobs", top);
-        json_array_append_new(content, entry);
-    }
-    return json_pack("{s:o}", "content", content);
+    const Sample *sample = &item->logged->sample;
+    json_t *entry = chat_token_describe(&item->pool, item->tokenizer, sample->token);
+    json_t *top = json_array();
+    for (int i = 0; i < sample->top_count; i++)
+        json_array_append_new(top, chat_token_describe(&item->pool, item->tokenizer, sample->top[i]));
+    json_object_set_new(entry, "top_logprobs", top);
+    return entry;
+}
+
+static json_t *text_token_describe(Item *item)
+{
+    return json_string(token_label(&item->pool, item->tokenizer, item->logged->sample.token.id));
+}
+
+static json_t *text_logprob_describe(Item *item)
+{
+    return logprob_describe(item->logged->sample.token);
 }
 
 /* The likeliest tokens and then the chosen one. Of two that read alike, the likelier stays. */
-static json_t *text_top_describe(Pool *pool, const Tokenizer *tokenizer, const Sample *sample)
+static json_t *text_top_describe(Item *item)
 {
+    const Sample *sample = &item->logged->sample;
     if (isnan(sample->token.logprob))
         return json_null();
     json_t *top = json_object();
     for (int i = 0; i <= sample->top_count; i++) {
         Scored scored = i < sample->top_count ? sample->top[i] : sample->token;
-        const char *label = token_label(pool, tokenizer, scored.id);
+        const char *label = token_label(&item->pool, item->tokenizer, scored.id);
         if (!json_object_get(top, label))
             json_object_set_new(top, label, logprob_describe(scored));
     }
     return top;
 }
 
-/* The whole characters in the text's first `offset` bytes, which a stop may since have cut off. */
-static int64_t characters_before(Pool *pool, Text text, int64_t offset, Told *told)
+/* The whole characters before the token, which a stop may since have cut off. */
+static json_t *text_offset_describe(Item *item)
 {
-    Text fresh = transcript_take(pool, (Text){text.bytes, offset}, false, &told->counted_bytes);
+    Told *told = item->told;
+    Text fresh =
+        transcript_take(&item->pool, (Text){item->text.bytes, item->logged->offset}, false, &told->counted_bytes);
     for (int64_t at = 0; at < fresh.size; told->characters++)
         character_next(fresh, &at);
-    return told->characters;
+    return json_integer(told->characters);
 }
 
-static json_t *text_logprobs(Pool *pool, const Tokenizer *tokenizer, const Progress *progress, Told *told)
+typedef struct {
+    const char *opening;
+    json_t *(*describe)(Item *item);
+} LogprobList;
+
+static const LogprobList chat_lists[] = {{"{\"content\":[", chat_entry_describe}, {0}};
+
+static const LogprobList text_lists[] = {
+    {"{\"tokens\":[", text_token_describe},
+    {"],\"token_logprobs\":[", text_logprob_describe},
+    {"],\"top_logprobs\":[", text_top_describe},
+    {"],\"text_offset\":[", text_offset_describe},
+    {0},
+};
+
+/* An item at a time, since a tree of JSON takes ten times the memory of its text. */
+static void logprobs_write(Output *output, const Choice *choice, const Progress *progress, Told *told)
 {
-    json_t *tokens = json_array(), *logprobs = json_array(), *tops = json_array(), *offsets = json_array();
-    for (; told->logged < progress->logged_count; told->logged++) {
-        const Logged *logged = &progress->logged[told->logged];
-        json_array_append_new(tokens, json_string(token_label(pool, tokenizer, logged->sample.token.id)));
-        json_array_append_new(logprobs, logprob_describe(logged->sample.token));
-        json_array_append_new(tops, text_top_describe(pool, tokenizer, &logged->sample));
-        json_array_append_new(offsets, json_integer(characters_before(pool, progress->text, logged->offset, told)));
+    Item item = {.tokenizer = server_tokenizer(choice->call->server), .text = progress->text, .told = told};
+    for (const LogprobList *list = choice->ask->is_chat ? chat_lists : text_lists; list->opening; list++) {
+        output_add(output, text_of(list->opening));
+        for (int64_t i = told->logged; i < progress->logged_count; i++) {
+            item.logged = &progress->logged[i];
+            output_add(output, text_of(i > told->logged ? "," : ""));
+            output_add_json(output, list->describe(&item));
+            pool_free(&item.pool);
+        }
     }
-    return json_pack("{s:o,s:o,s:o,s:o}", "tokens", tokens, "token_logprobs", logprobs, "top_logprobs", tops,
-                     "text_offset", offsets);
+    output_add(output, text_of("]}"));
+    told->logged = progress->logged_count;
 }
 
 json_t *reply_opening(int64_t index)
@@ -94,28 +133,45 @@ static json_t *piece_create(const Ask *ask, int64_t index, Text text)
                      content);
 }
 
-json_t *reply_tell(const Choice *choice, int64_t index, const Progress *progress, Told *told)
+bool reply_has_news(const Progress *progress, const Told *told)
+{
+    return !told->finished && (progress->ended || told->tokens < progress->reply.count);
+}
+
+/* What a slow client has missed may be much, and comes in several events. */
+static Progress progress_for_event(Progress progress, const Told *told)
+{
+    int64_t later = progress.logged_count - told->logged - MOST_LOGGED_IN_EVENT;
+    if (later <= 0)
+        return progress;
+    progress.logged_count -= later;
+    progress.reply.count = max_i64(0, progress.reply.count - later);
+    progress.certain_size = min_i64(progress.certain_size, progress.logged[progress.logged_count].offset);
+    progress.ended = false;
+    return progress;
+}
+
+void reply_tell(Output *output, const Choice *choice, int64_t index, Progress progress, Told *told)
 {
     const Ask *ask = choice->ask;
-    if (told->finished || (!progress->ended && told->tokens == progress->reply.count))
-        return NULL;
     Pool pool = {0};
-    const Tokenizer *tokenizer = server_tokenizer(choice->call->server);
+    progress = ask->stream ? progress_for_event(progress, told) : progress;
     Text text =
-        transcript_take(&pool, (Text){progress->text.bytes, progress->certain_size}, progress->ended, &told->bytes);
-    json_t *piece = piece_create(ask, index, text);
-    json_object_set_new(piece, "logprobs",
-                        ask->logprobs ? (ask->is_chat ? chat_logprobs : text_logprobs)(&pool, tokenizer, progress, told)
-                                      : json_null());
-    if (ask->return_token_ids)
-        json_object_set_new(piece, "token_ids", tokens_list(progress->reply, told->tokens));
-    json_object_set_new(piece, "finish_reason",
-                        progress->ended ? json_string(progress->ending == ENDING_STOPPED ? "stop" : "length")
-                                        : json_null());
-    told->tokens = progress->reply.count;
-    told->finished = progress->ended;
+        transcript_take(&pool, (Text){progress.text.bytes, progress.certain_size}, progress.ended, &told->bytes);
+    output_open_object(output, piece_create(ask, index, text));
     pool_free(&pool);
-    return piece;
+    output_add(output, text_of(ask->logprobs ? ",\"logprobs\":" : ",\"logprobs\":null"));
+    if (ask->logprobs)
+        logprobs_write(output, choice, &progress, told);
+    if (ask->return_token_ids) {
+        output_add(output, text_of(",\"token_ids\":"));
+        tokens_write(output, progress.reply, told->tokens);
+    }
+    output_add(output, text_of(!progress.ended                     ? ",\"finish_reason\":null}"
+                               : progress.ending == ENDING_STOPPED ? ",\"finish_reason\":\"stop\"}"
+                                                                   : ",\"finish_reason\":\"length\"}"));
+    told->tokens = progress.reply.count;
+    told->finished = progress.ended;
 }
 
 json_t *reply_usage_so_far(const Ask *ask, int64_t index, const Told *told)

@@ -13,8 +13,10 @@ typedef struct {
 /* What a streamed chat says of a choice first. */
 json_t *reply_opening(int64_t index);
 
-/* What has not been told yet, which at first is all. NULL if that is nothing. */
-json_t *reply_tell(const Choice *choice, int64_t index, const Progress *progress, Told *told);
+bool reply_has_news(const Progress *progress, const Told *told);
+
+/* Writes what has not been told yet, which at first is all. An event of a stream may leave some for the next. */
+void reply_tell(Output *output, const Choice *choice, int64_t index, Progress progress, Told *told);
 
 /* Of one choice, as far as it has been told. */
 json_t *reply_usage_so_far(const Ask *ask, int64_t index, const Told *told);

@@ -1,8 +1,5 @@
 #include "launch/serve/routes.h"
 
-#include <openssl/crypto.h>
-#include <strings.h>
-
 #include "core/json.h"
 #include "launch/serve/completion.h"
 #include "launch/serve/proofs/routes.h"
@@ -12,6 +9,8 @@
 /* Requests that may wait for a worker, beyond as many as the engine would take. */
 enum { SPARE_CALLS = 1024 };
 
+enum { MOST_PATH_BYTES = 4 * KIB };
+
 /* What the proofs' protocol gives a body that is against its schema. */
 enum { STATUS_UNPROCESSABLE = 422 };
 
@@ -19,7 +18,8 @@ typedef struct {
     const char *path; /* one that ends in a slash takes a subject after it */
     BodyReader post;  /* starts on a worker */
     CallStep get;     /* or else this, on the loop, for HEAD too */
-    bool needs_no_key;
+    bool is_public;
+    bool is_quick; /* it is answered however busy the server is */
     bool outlasts_drain;
     bool needs_no_body;
 } Route;
@@ -43,12 +43,16 @@ static bool models_answer(Call *call, Error *error)
 /* Some clients escape the slash in a name, and others do not. */
 static bool model_answer(Call *call, Error *error)
 {
-    size_t size = 0;
-    char *name = evhttp_uridecode(call->subject, false, &size);
-    ASSERT(name);
-    pool_defer(&call->pool, free, name);
+    char *name = pool_format(&call->pool, "%s", call->subject);
+    size_t size = MHD_http_unescape(name);
     return body_check_model(call, (Text){name, (int64_t)size}, error) &&
            call_answer(call, model_describe(call->server));
+}
+
+static bool tokenizer_info_answer(Call *call, Error *error)
+{
+    call_delegate(call, tokens_describe);
+    return true;
 }
 
 static const Route routes[] = {
@@ -58,28 +62,16 @@ static const Route routes[] = {
     {"/v1/models/", .get = model_answer},
     {"/tokenize", .post = tokens_encode},
     {"/detokenize", .post = tokens_decode},
-    {"/tokenizer_info", .get = tokens_describe},
-    {"/health", .get = health_answer, .needs_no_key = true},
-    {"/metrics", .get = metrics_answer, .outlasts_drain = true},
+    {"/tokenizer_info", .get = tokenizer_info_answer},
+    {"/health", .get = health_answer, .is_public = true, .is_quick = true},
+    {"/metrics", .get = metrics_answer, .is_quick = true, .outlasts_drain = true},
     {POW_PREFIX "/init/generate", .post = pow_start},
     {POW_PREFIX "/generate", .post = pow_generate},
     {POW_PREFIX "/generate/", .get = pow_result},
-    {POW_PREFIX "/status", .get = pow_status},
+    {POW_PREFIX "/status", .get = pow_status, .is_quick = true},
     {POW_PREFIX "/stop", .post = pow_stop, .needs_no_body = true},
     {POW_PREFIX "/versions", .get = pow_versions},
 };
-
-/* Comparing digests takes a time that shows nothing of the key, not even its length. */
-static bool key_matches(const Server *server, struct evhttp_request *request)
-{
-    static const char scheme[] = "Bearer ";
-    const char *header = evhttp_find_header(evhttp_request_get_input_headers(request), "Authorization");
-    if (!header || strncasecmp(header, scheme, strlen(scheme)) != 0)
-        return false;
-    Text key = text_of(header + strlen(scheme));
-    Digest given = sha256_of(key.bytes, key.size);
-    return CRYPTO_memcmp(given.hex, server->key.hex, sizeof given.hex - 1) == 0;
-}
 
 static bool post_read(Call *call, Error *error)
 {
@@ -89,6 +81,10 @@ static bool post_read(Call *call, Error *error)
 
 static bool post_delegate(Call *call, Error *error)
 {
+    if (!line_is_open(&call->line))
+        return call_finish(call);
+    if (!call->line.has_arrived)
+        return true;
     if (call->server->calls_with_workers >= call->server->capacity + SPARE_CALLS)
         return FAIL_CALL(call, 429, error, "too many requests wait to be read; try again later");
     call_delegate(call, post_read);
@@ -118,40 +114,51 @@ static const Route *route_find(Call *call, const char *path)
     return NULL;
 }
 
-static bool route_choose(Call *call, struct evhttp_request *request, Error *error)
+static bool route_check(Call *call, const Route *route, const char *method, const char *path, Error *error)
 {
     const Server *server = call->server;
-    struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
-    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
-    const Route *route = path ? route_find(call, path) : NULL;
-    call->route = route ? route->path : call->route;
-    if (server->has_key && !(route && route->needs_no_key) && !key_matches(server, request)) {
-        evhttp_add_header(headers, "WWW-Authenticate", "Bearer");
-        return FAIL_CALL(call, 401, error, "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'");
-    }
     if (call->line.phrase && !server->proving)
         return FAIL_CALL(call, 404, error, "this server gives no proofs; start it with --poc");
-    if (!route && call->line.phrase)
-        return FAIL_CALL(call, 404, error, "there is no route '%s'", path);
     if (!route)
-        return FAIL_CALL(call, 404, error, "there is no route '%s'; the API's base URL ends in /v1", path ? path : "");
-    enum evhttp_cmd_type method = evhttp_request_get_command(request);
-    if (route->post ? method != EVHTTP_REQ_POST : method != EVHTTP_REQ_GET && method != EVHTTP_REQ_HEAD) {
-        evhttp_add_header(headers, "Allow", route->post ? "POST" : "GET, HEAD");
-        return FAIL_CALL(call, 405, error, "%s takes only %s", path, route->post ? "POST" : "GET and HEAD");
+        return FAIL_CALL(call, 404, error, "there is no route '%.200s'%s", path,
+                         call->line.phrase ? "" : "; the API's base URL ends in /v1");
+    if (route->post ? strcmp(method, "POST") != 0 : strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0) {
+        line_add_header(&call->line, MHD_HTTP_HEADER_ALLOW, route->post ? "POST" : "GET, HEAD");
+        return FAIL_CALL(call, 405, error, "%s takes only %s", route->path, route->post ? "POST" : "GET and HEAD");
     }
     if (server->draining && !route->outlasts_drain) {
-        evhttp_add_header(headers, "Connection", "close");
+        line_add_header(&call->line, MHD_HTTP_HEADER_CONNECTION, "close");
         return FAIL_CALL(call, 503, error, "the server is shutting down");
     }
+    return route->is_quick || connection_admit(call->line.connection) ||
+           FAIL_CALL(call, 429, error, "too many requests are open; try again later");
+}
+
+/* All of this is decided by the request's head. */
+static bool route_choose(Call *call, const char *method, const char *path, Error *error)
+{
+    const Access *access = &call->server->access;
+    access_share(access, call);
+    if (access_is_preflight(call, method))
+        return access_answer_preflight(call, error);
+    if (strlen(path) > MOST_PATH_BYTES)
+        return FAIL_CALL(call, MHD_HTTP_URI_TOO_LONG, error, "a path may have at most %d bytes", MOST_PATH_BYTES);
+    const Route *route = route_find(call, path);
+    call->route = route ? route->path : call->route;
+    call->token = access_token_digest(call);
+    if (!((route && route->is_public) || access_check(access, call, error)) ||
+        !route_check(call, route, method, path, error))
+        return false;
+    if (route->post)
+        line_expect_body(&call->line);
     call->task = (void *)route;
     call->step = route->post ? post_delegate : route->get;
     return true;
 }
 
-void routes_dispatch(void *server, Connection *connection, struct evhttp_request *request)
+void routes_dispatch(void *server, Connection *connection, const char *method, const char *path)
 {
-    Call *call = call_open(server, connection, request);
-    route_choose(call, request, &call->error);
+    Call *call = call_open(server, connection);
+    route_choose(call, method, path, &call->error);
     call_advance(call);
 }

@@ -1,7 +1,7 @@
-/* Which request goes where, and who may make it. */
+/* Which request goes where. */
 #pragma once
 
 #include "launch/serve/http.h"
 
 /* The context is the server. */
-void routes_dispatch(void *server, Connection *connection, struct evhttp_request *request);
+void routes_dispatch(void *server, Connection *connection, const char *method, const char *path);

@@ -3,8 +3,9 @@
 #include <event2/event.h>
 #include <event2/thread.h>
 #include <pthread.h>
-#include <stdlib.h>
+#include <unistd.h>
 
+#include "core/host.h"
 #include "core/json.h"
 #include "core/number.h"
 #include "launch/serve/listener.h"
@@ -13,16 +14,32 @@
 #include "launch/serve/server.h"
 #include "launch/serve/signals.h"
 
-/* Of a budget, for requests and their replies. */
-enum { REQUEST_RESERVE_BYTES = 2 * MOST_BODY_BYTES };
+/* For connections, requests and their answers. */
+enum {
+    USUAL_REQUEST_MEMORY = GIB,
+    LEAST_REQUEST_MEMORY = 32 * MIB, /* which a budget sets aside */
+    PROOF_REQUEST_MEMORY = 24 * MIB, /* and so much more with --poc */
+    CONNECTIONS_SHARE = 4,
+};
 
-static bool key_read(const ServeSettings *settings, Server *server, Error *error)
+static int64_t request_memory_least(const ServeSettings *settings)
 {
-    const char *key = settings->api_key ? settings->api_key : getenv(KEY_VARIABLE);
-    server->has_key = key != NULL;
-    if (key)
-        server->key = sha256_of(key, text_of(key).size);
-    return !key || key[0] || FAIL_INPUT(error, "the API key is empty; give one, or unset " KEY_VARIABLE);
+    return settings->request_memory ? settings->request_memory
+                                    : LEAST_REQUEST_MEMORY + (settings->proofs.enabled ? PROOF_REQUEST_MEMORY : 0);
+}
+
+/* Once the model is loaded. A budget on a GPU does not bound the host's memory. */
+static int64_t request_memory_choose(const ServeSettings *settings, const Inference *inference)
+{
+    int64_t least = request_memory_least(settings);
+    bool has_budget = inference->settings.budget && !backend_is_gpu(inference->session->backend);
+    int64_t affordable = has_budget ? least + inference->unplanned / 4 * 3 : host_memory_available() / 4;
+    return settings->request_memory ? least : min_i64(max_i64(affordable, least), USUAL_REQUEST_MEMORY);
+}
+
+static bool request_memory_check(int64_t asked, Error *error)
+{
+    return !asked || asked >= 4 * MIB || FAIL_INPUT(error, "--request-memory must be at least 4MiB");
 }
 
 /* A model that cannot chat still serves completions. */
@@ -35,22 +52,29 @@ static void template_open(const Session *session, Server *server)
         log_notice(session->log, "chat requests will be refused: %s", server->chat_refusal.message);
 }
 
-static void server_on_rest(void *server)
+static const char *const abort_causes[] = {
+    [SIGNAL_STOPS] = "a second signal stopped the server",
+    [SIGNAL_TEARS_DOWN] = "the launcher is ending the job, as it does when a rank has failed",
+    [SIGNAL_JOB_FAILS] = "the job is ending, since a rank has stalled or cannot be reached",
+};
+
+/* On the transport's thread, which ends the process next. */
+static void server_take_leave(void)
 {
-    server_end_if_drained(server);
+    signals_raise(SIGNAL_JOB_FAILS);
+    usleep((useconds_t)(HTTP_LAST_SECONDS * 1e6));
 }
 
 /* Nothing here waits for the engine, which is stuck if a rank has died. */
 static void server_take_signal(evutil_socket_t descriptor, short what, void *context)
 {
     Server *server = context;
-    bool torn_down = signals_next() == SIGNAL_TEARS_DOWN;
-    if (!torn_down && !server->draining) {
+    SignalMeaning meaning = signals_next();
+    if (meaning == SIGNAL_STOPS && !server->draining) {
         log_notice(server->inference.session->log, "finishing %lld open requests; a second signal ends them",
                    (long long)server->calls);
     } else if (!server->abort_cause) {
-        server->abort_cause = torn_down ? "the launcher is ending the job, as it does when a rank has failed"
-                                        : "a second signal stopped the server";
+        server->abort_cause = abort_causes[meaning];
         http_abort(server->http, server->abort_cause);
         signals_end();
     }
@@ -75,7 +99,7 @@ static void server_announce(const Session *session, const Server *server, Listen
 {
     EngineLimits limits = engine_limits(server->engine);
     const Mesh *mesh = &server->inference.place.mesh;
-    if (!listener.is_loopback && !server->has_key)
+    if (!listener.is_loopback && !server->access.has_key)
         log_notice(session->log, "anyone who can reach this host may use the model; --api-key prevents that");
     log_notice(session->log, "serving %s at %s (tensor %d x pipeline %d, context %s, %s sequences, cache of %s tokens)",
                server->inference.name, listener.url, mesh->tensor.size, mesh->pipeline.size,
@@ -96,10 +120,17 @@ static bool server_run(const Session *session, const ServeSettings *settings, Se
     server->context = engine_limits(server->engine).context;
     server->capacity = engine_limits(server->engine).sequences + settings->queue;
     server->started = time(NULL);
+    server->access.is_loopback = listener.is_loopback;
+    int64_t memory = request_memory_choose(settings, &server->inference);
+    int64_t connections = memory / CONNECTIONS_SHARE / CONNECTION_BYTES;
+    server->quota = quota_create(memory - connections * CONNECTION_BYTES);
     ASSERT(evthread_use_pthreads() == 0 && (server->loop = event_base_new()));
     server->workers = workers_open(&pool);
     server->http = http_open(&pool, server->loop, listener.socket,
-                             (HttpPlan){routes_dispatch, server_on_rest, server, settings->client_timeout});
+                             (HttpPlan){.on_request = routes_dispatch,
+                                        .context = server,
+                                        .timeout = settings->client_timeout,
+                                        .most_connections = connections});
     if (server->proving) {
         proving_describe(server->proving, &server->inference);
         server->bureau = bureau_open(&pool, server);
@@ -126,17 +157,18 @@ bool serve(const Session *session, const void *untyped, Error *error)
     layout.fills_pipeline = true;
     if (settings->proofs.enabled && layout.numerics == NUMERICS_AUTO)
         layout.numerics = NUMERICS_EXACT;
-    if (!world_agree(world, proving_open(session, settings->proofs, &server->proving, error), error) ||
+    if (!request_memory_check(settings->request_memory, error) ||
+        !world_agree(world, proving_open(session, settings->proofs, &server->proving, error), error) ||
         !world_agree(world,
                      !leads || layout.dry_run ||
-                         (key_read(settings, server, error) &&
+                         (access_open(session->pool, settings->access, settings->host, &server->access, error) &&
                           listener_open(session->pool, settings->host, settings->port, &listener, error)),
                      error) ||
         !inference_open(session, &layout, !layout.dry_run, inference, error) ||
         !world_agree(world, generation_config_read(inference, settings->generation_override, &server->config, error),
                      error))
         return false;
-    inference->reserve = REQUEST_RESERVE_BYTES;
+    inference->reserve = request_memory_least(settings);
     EngineLimits limits = settings->limits;
     if ((server->proving && !proving_adopt(server->proving, inference, &limits, error)) ||
         !inference_start_engine(inference, limits, &server->engine, error))
@@ -146,6 +178,8 @@ bool serve(const Session *session, const void *untyped, Error *error)
     inference->name = settings->name ? settings->name : inference->name;
     template_open(session, server);
     signals_begin(leads);
+    if (leads && world->transport)
+        transport_set_farewell(world->transport, server_take_leave);
     /* No rank dies of a signal once the server has said that it is up. */
     world_max(world, 0);
     if (!leads)

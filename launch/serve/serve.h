@@ -3,12 +3,14 @@
 
 #include "launch/common/generation_config.h"
 #include "launch/common/protocol.h"
+#include "launch/serve/access.h"
 #include "launch/serve/proofs/proving.h"
 
 typedef struct {
     InferenceSettings inference;
-    const char *host, *api_key, *name, *generation_override;
-    int64_t port, queue;
+    const char *host, *name, *generation_override;
+    AccessSettings access;
+    int64_t port, queue, request_memory;
     EngineLimits limits;
     double client_timeout;
     ProofSettings proofs;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "launch/common/prompt.h"
+#include "launch/serve/access.h"
 #include "launch/serve/ask.h"
-#include "launch/serve/http.h"
 #include "launch/serve/metrics.h"
 #include "launch/serve/proofs/proving.h"
 #include "launch/serve/workers.h"
@@ -16,8 +16,8 @@ struct Server {
     Engine *engine;
     int64_t context;
     int64_t capacity; /* sequences that may run or wait */
-    bool has_key;
-    Digest key;
+    Access access;
+    Quota quota; /* of all calls */
     time_t started;
     Proving *proving; /* NULL without --poc, as is the bureau */
 
@@ -39,6 +39,6 @@ static inline const Tokenizer *server_tokenizer(const Server *server)
 
 static inline void server_end_if_drained(Server *server)
 {
-    if (server->draining && !server->calls && !http_is_busy(server->http))
+    if (server->draining && !server->calls)
         event_base_loopbreak(server->loop);
 }

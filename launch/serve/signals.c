@@ -15,13 +15,17 @@ static struct {
     pid_t launcher;
 } heard;
 
-static void signal_note(int number, siginfo_t *sender, void *context)
+void signals_raise(SignalMeaning meaning)
 {
     int interrupted = errno;
-    char meaning = number == SIGTERM && sender->si_pid == heard.launcher ? SIGNAL_TEARS_DOWN : SIGNAL_STOPS;
     /* If the pipe is full, it has been said often enough. */
-    (void)!write(heard.pipe[1], &meaning, 1);
+    (void)!write(heard.pipe[1], &(char){(char)meaning}, 1);
     errno = interrupted;
+}
+
+static void signal_note(int number, siginfo_t *sender, void *context)
+{
+    signals_raise(number == SIGTERM && sender->si_pid == heard.launcher ? SIGNAL_TEARS_DOWN : SIGNAL_STOPS);
 }
 
 void signals_begin(bool leads)

@@ -18,23 +18,26 @@ const char *token_label(Pool *pool, const Tokenizer *tokenizer, int32_t id)
     return label;
 }
 
-json_t *tokens_list(Tokens tokens, int64_t first)
+void tokens_write(Output *output, Tokens tokens, int64_t first)
 {
-    json_t *list = json_array();
-    for (int64_t i = first; i < tokens.count; i++)
-        json_array_append_new(list, json_integer(tokens.ids[i]));
-    return list;
+    output_add(output, text_of("["));
+    for (int64_t i = first; i < tokens.count; i++) {
+        char item[16];
+        output_add(output, (Text){item, snprintf(item, sizeof item, i > first ? ",%d" : "%d", tokens.ids[i])});
+    }
+    output_add(output, text_of("]"));
 }
 
-static json_t *names_list(const Tokenizer *tokenizer, Tokens tokens)
+static void names_write(Output *output, const Tokenizer *tokenizer, Tokens tokens)
 {
-    json_t *list = json_array();
+    output_add(output, text_of("["));
     for (int64_t i = 0; i < tokens.count; i++) {
         Text name = tokenizer_name(tokenizer, tokens.ids[i]);
         json_t *string = json_stringn(name.bytes, (size_t)name.size);
-        json_array_append_new(list, string ? string : json_null());
+        output_add(output, text_of(i ? "," : ""));
+        output_add_json(output, string ? string : json_null());
     }
-    return list;
+    output_add(output, text_of("]"));
 }
 
 bool tokens_encode(Call *call, json_t *body, Error *error)
@@ -52,10 +55,16 @@ bool tokens_encode(Call *call, json_t *body, Error *error)
         !(is_chat ? prompts_read_chat : prompts_read)(call, body, settings, &prompts, error))
         return false;
     Tokens tokens = prompts.items->tokens;
-    return call_answer(call,
-                       json_pack("{s:I,s:I,s:o,s:o?}", "count", (json_int_t)tokens.count, "max_model_len",
-                                 (json_int_t)call->server->context, "tokens", tokens_list(tokens, 0), "token_strs",
-                                 named ? names_list(server_tokenizer(call->server), tokens) : NULL));
+    Output *answer = &call->answer;
+    output_open_object(answer, json_pack("{s:I,s:I}", "count", (json_int_t)tokens.count, "max_model_len",
+                                         (json_int_t)call->server->context));
+    output_add(answer, text_of(",\"tokens\":"));
+    tokens_write(answer, tokens, 0);
+    output_add(answer, text_of(named ? ",\"token_strs\":" : ",\"token_strs\":null"));
+    if (named)
+        names_write(answer, server_tokenizer(call->server), tokens);
+    output_add(answer, text_of("}"));
+    return call_finish(call);
 }
 
 /* Special tokens show, as in transformers. Only a first token loses the space that encoding put before it. */

@@ -8,8 +8,8 @@
  * "bytes:\xe2\x82". */
 const char *token_label(Pool *pool, const Tokenizer *tokenizer, int32_t id);
 
-/* The ids from `first` on. */
-json_t *tokens_list(Tokens tokens, int64_t first);
+/* The ids from `first` on, as a list in JSON. */
+void tokens_write(Output *output, Tokens tokens, int64_t first);
 
 bool tokens_encode(Call *call, json_t *body, Error *error);
 bool tokens_decode(Call *call, json_t *body, Error *error);

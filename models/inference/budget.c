@@ -102,6 +102,7 @@ Allotment budget_divide(Pool *pool, const Budget *budget, int64_t working, Runne
     }
     memory.headroom =
         max_i64(budget->headroom, budget->limit - memory.working_set - memory.resident - memory.staging - memory.cache);
+    memory.unplanned = memory.headroom - budget->headroom;
     /* Opening the tokenizer may already have taken more than running will. */
     int64_t so_far = site.budget && !backend_is_gpu(site.backend) ? host_memory_peak() : 0;
     int64_t needed = max_i64(so_far, budget->limit - spare);

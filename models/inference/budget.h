@@ -27,6 +27,7 @@ typedef struct {
     int64_t working_set, resident, staging, cache, headroom;
     int64_t limit;
     int64_t process;         /* within the working set */
+    int64_t unplanned;       /* within the headroom: what it has beyond the least */
     int64_t keys_and_values; /* within the cache, of which the rest is for experts */
     int64_t streamed;        /* bytes that every pass reads, besides experts and rows of tables */
     int64_t floor;           /* the least memory with which every rank could run these passes and this cache */

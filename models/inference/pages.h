@@ -6,9 +6,15 @@
 #include "core/sha256.h"
 #include "models/inference/order.h"
 
-/* Stands for all the tokens up to the end of some page; 0 for none. It is never given out twice, so the pages that
+/* Stands for a salt and all the tokens up to the end of some page. It is never given out twice, so the pages that
  * follow one that was reused cannot be found. */
 typedef uint64_t Prefix;
+
+/* What comes before a sequence's first page. Those that are given out count from 1, and so lack the top bit. */
+static inline Prefix prefix_of_salt(uint64_t salt)
+{
+    return salt | UINT64_C(1) << 63;
+}
 
 enum { NO_PAGE = -1 };
 

@@ -22,6 +22,7 @@ struct Request {
     bool wants_logprobs; /* otherwise a sample's log-probability is NaN */
     int top_logprobs;    /* these need `wants_logprobs` */
     bool scores_prompt;
+    uint64_t cache_salt; /* pages of the KV cache are shared only among requests that have the same */
 
     /* Called on the engine's thread, so they must be quick. If the prompt is scored, its tokens after the first come
      * before the reply's. Giving false ends the request; the engine knows no end token. */

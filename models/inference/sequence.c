@@ -33,6 +33,12 @@ Sequence *sequence_create(Request *request, OrderRoom room)
     return sequence;
 }
 
+int64_t sequence_waiting_bytes(const Request *request)
+{
+    enum { POOL_OVERHEAD = 256 };
+    return POOL_OVERHEAD + (int64_t)sizeof(Sequence) + request->exhibits.count * (int64_t)sizeof(Digest);
+}
+
 static Digest *exhibits_digest(Pool *pool, const Encoder *encoder, Exhibits exhibits)
 {
     Digest *digests = POOL_NEW(pool, Digest, exhibits.count);
@@ -90,7 +96,8 @@ bool sequence_take_pages(Sequence *sequence, Pages *pages, const Encoder *encode
     int64_t needed = sequence_pages_wanted(sequence);
     int64_t found = 0;
     int64_t taken = needed;
-    for (sequence->prefix = 0; found < sequence_shareable_pages(sequence, sequence->judged); found++) {
+    sequence->prefix = prefix_of_salt(sequence->request->cache_salt);
+    for (; found < sequence_shareable_pages(sequence, sequence->judged); found++) {
         PageName name = page_name(sequence, found);
         sequence->pages[found] = pages_find(pages, &sequence->prefix, &name);
         if (sequence->pages[found] == NO_PAGE)

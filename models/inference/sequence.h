@@ -48,6 +48,9 @@ static inline int64_t sequence_unfed(const Sequence *sequence)
 /* Its own pool holds it. */
 Sequence *sequence_create(Request *request, OrderRoom room);
 
+/* What it takes of the host's memory, beyond what the plan has for each sequence that runs. */
+int64_t sequence_waiting_bytes(const Request *request);
+
 /* Only the first ending counts. */
 void sequence_end(Sequence *sequence, Ending ending);
 

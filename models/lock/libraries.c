@@ -5,6 +5,7 @@
 #include <curl/curl.h>
 #include <event2/event.h>
 #include <hdf5.h>
+#include <microhttpd.h>
 #include <mpi.h>
 #include <openssl/crypto.h>
 #include <pcre2.h>
@@ -64,6 +65,7 @@ json_t *libraries_of_host(void)
         {"libcurl", text_before(&pool, strchr(curl_version(), '/') + 1, " ")},
         {"libevent", event_get_version()},
         {"libjpeg-turbo", MINX_JPEG_VERSION},
+        {"libmicrohttpd", MHD_get_version()},
         {"libpng", png_get_libpng_ver(NULL)},
         {"libyaml", yaml_get_version_string()},
         {"libzip", zip_libzip_version()},

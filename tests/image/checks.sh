@@ -22,11 +22,15 @@ inside minx-train /fixtures/proofs/recipe.yaml --set output=/model
 
 # buildah runs no entry point by itself.
 mapfile -t command < <(buildah inspect --type image localhost/minx-node | jq -r '.OCIv1.config | .Entrypoint + .Cmd | .[]')
+if buildah run --isolation chroot --volume "$work/model:/model" "$container" -- timeout 20 "${command[@]}" 2>"$work/keyless"; then
+    exit 1
+fi
+grep -q 'does not start without an API key' "$work/keyless"
 inside "${command[@]}" &
 ask /health --retry 30 --retry-connrefused --retry-delay 1 >/dev/null
 ask /v1/completions --data '{"prompt": "a", "max_tokens": 4, "ignore_eos": true}' | jq -e '.usage.completion_tokens == 4' >/dev/null
 ask /api/v1/pow/versions | jq -e '.minx.image == "minx-node"' >/dev/null
-echo "ok: the image boots and serves"
+echo "ok: the image boots and serves, and only with a key"
 
 inside minx-audit poc-matrix /model --memory-budget 200MiB
 inside cat poc-matrix/matrix.json |

@@ -153,7 +153,7 @@ Test(proof_rounds, a_silent_address_holds_nothing_up_and_its_backlog_is_bounded)
     EXPECT_CONTAINS(served.run.err, "was dropped");
 }
 
-Test(proof_rounds, under_a_budget_results_make_way_only_for_accepted_work_and_a_huge_tree_is_not_built)
+Test(proof_rounds, under_a_budget_results_make_way_only_for_accepted_work)
 {
     server_start("--memory-budget 8GiB");
     const char *large =
@@ -170,9 +170,22 @@ Test(proof_rounds, under_a_budget_results_make_way_only_for_accepted_work_and_a_
     job_await(kept);
     answer_of(POW "/generate", large);
     expect_detail(served_get(quoted(POW "/generate/%s", TEXT_AT(kept, "request_id"))), 404, "there is no request");
+    served_stop();
+}
 
-    expect_detail(served_post(POW "/generate", proof_body(PREFILL, nonces_of(400000))), 413, "memory budget");
-    expect_failure(served_post(TEXT_ROUTE, quoted("{%s}", nonces_of(400000))), 413, "memory budget");
+Test(proof_rounds, bodies_and_jobs_take_their_memory_from_that_for_requests)
+{
+    server_start("--request-memory 16MiB");
+    const char *steps = "'seq_len': 1, 'decode': true, 'max_tokens': 1000";
+    const char *job = proof_body(steps, "'debug': true, 'nonces': [0]");
+    expect_detail(served_post(POW "/generate", proof_body(PREFILL, nonces_of(400000))), 413, "--request-memory");
+    expect_detail(served_post(POW "/generate", proof_body(steps, quoted("'debug': true, %s", nonces_of(8)))), 413,
+                  "--request-memory");
+    answer_of(POW "/generate", proof_body("'seq_len': 4000", nonces_of(15000)));
+    expect_detail(served_post(POW "/generate", job), 429, "other requests hold");
+    answer_of(POW "/stop", "");
+    metric_await("minx_request_memory_reserved_bytes", 0);
+    answer_of(POW "/generate", job);
     served_stop();
 }
 

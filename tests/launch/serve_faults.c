@@ -3,17 +3,17 @@
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "core/host.h"
 #include "core/random.h"
 #include "tests/launch/served.h"
 
 SHELL_SUITE(serve_faults);
 
 #define ABANDONED "minx_requests_total{route='" TEXT_ROUTE "',status='499'}"
-#define CONTENT_LENGTH "POST " TEXT_ROUTE " HTTP/1.1\r\nContent-Length: "
+#define CONTENT_LENGTH "POST " TEXT_ROUTE " HTTP/1.1\r\nHost: localhost\r\nContent-Length: "
 
 static bool is_readable(int socket, int milliseconds)
 {
@@ -97,18 +97,44 @@ Test(serve_faults, a_client_that_reads_late_misses_nothing_and_requests_may_be_p
     served_stop();
 }
 
-Test(serve_faults, a_slow_template_holds_up_no_other_request)
+static double processor_seconds(int rank)
+{
+    clockid_t clock;
+    struct timespec used;
+    ASSERT(clock_getcpuclockid(served_process(rank), &clock) == 0 && clock_gettime(clock, &used) == 0);
+    return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
+}
+
+Test(serve_faults, a_slow_template_holds_up_no_other_request_and_ends_with_its_client)
 {
     tiny_create();
-    text_put("tiny/chat_template.jinja",
-             "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}");
+    text_put("tiny/chat_template.jinja", SPIN);
     served_start(0, "tiny --max-context 64");
-    int slow = served_send(CHAT_ROUTE, "{'messages': [{'role': 'user', 'content': 'a'}]}");
+    int slow = served_send(CHAT_ROUTE, SPINNING);
     metric_await("minx_requests_open", 1);
     cr_expect_gt(json_array_size(events_of(TEXT_ROUTE, "{'prompt': 'a'}")), 0);
     cr_expect(!is_readable(slow, 0));
-    kill(served.run.process, SIGKILL);
+    int more[3];
+    for (int i = 0; i < COUNT_OF(more); i++)
+        more[i] = served_send(CHAT_ROUTE, SPINNING);
+    metric_await("minx_requests_open", 4);
+    for (int i = 0; i < COUNT_OF(more); i++)
+        close(more[i]);
+    metric_await("minx_requests_open", 1);
+    answer_of(TEXT_ROUTE, "{'prompt': 'a'}");
+    cr_expect(!is_readable(slow, 0), "the others were let go only when their templates ran out of steps");
+
+    kill(served.run.process, SIGTERM);
+    while (served_get("/health").status == 200)
+        usleep(2000);
+    double before = processor_seconds(0);
+    kill(served.run.process, SIGTERM);
+    expect_failure(client_finish(test_pool(), slow), 503, "a second signal");
+    siginfo_t ended;
+    ASSERT(waitid(P_PID, served.run.process, &ended, WEXITED | WNOWAIT) == 0);
+    cr_expect_lt(processor_seconds(0) - before, 1.0);
     shell_finish(&served.run);
+    expect_exit(served.run, 1, "a second signal stopped the server");
 }
 
 /* One request waits behind another, which lasts for as long as this test likes. */
@@ -151,14 +177,6 @@ Test(serve_faults, a_second_signal_ends_open_requests_with_an_error)
     expect_exit(served.run, 1, "a second signal stopped the server");
 }
 
-static double processor_seconds(int rank)
-{
-    clockid_t clock;
-    struct timespec used;
-    ASSERT(clock_getcpuclockid(served_process(rank), &clock) == 0 && clock_gettime(clock, &used) == 0);
-    return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
-}
-
 Test(serve_faults, idle_ranks_sleep_and_a_killed_one_ends_open_requests_with_an_error)
 {
     tiny_create();
@@ -173,6 +191,19 @@ Test(serve_faults, idle_ranks_sleep_and_a_killed_one_ends_open_requests_with_an_
     expect_failure(client_finish(test_pool(), unstreamed), 503, "a rank has failed");
     shell_finish(&served.run);
     cr_expect_neq(served.run.status, 0);
+}
+
+Test(serve_faults, a_stalled_rank_ends_open_requests_with_an_error)
+{
+    tiny_create();
+    served_start(2, "tiny --timeout 2 " ROOMY);
+    int streamed = stream_begin(ENDLESS_FIELDS), unstreamed = served_send(TEXT_ROUTE, "{" ENDLESS_FIELDS "}");
+    metric_await("minx_sequences_running", 2);
+    kill(served_process(1), SIGSTOP);
+    expect_stream_failure(streamed, "a rank has stalled");
+    expect_failure(client_finish(test_pool(), unstreamed), 503, "a rank has stalled");
+    shell_finish(&served.run);
+    expect_exit(served.run, 1, "rank 1 seems to have stalled");
 }
 
 Test(serve_faults, clients_beyond_the_open_files_wait_their_turn)
@@ -220,7 +251,7 @@ static Visit visit_begin(Pool *pool, uint64_t bits)
     if (harm == 1)
         return (Visit){
             client_open(served.port, pool_format(pool, bits & 1 ? CONTENT_LENGTH "999\r\n\r\n%s" : "%s\r\n\r\n", body)),
-            bits & 1 ? 0 : 400};
+            0};
     return (Visit){client_post(pool, served.port, kinds[kind].route, body), harm == 0 ? -1 : kinds[kind].status};
 }
 
@@ -242,19 +273,14 @@ static void visits_make(uint64_t first, uint64_t end)
     idleness_await();
 }
 
-static int64_t resident_bytes(void)
-{
-    return KIB * strtol(host_fact(test_pool(), quoted("/proc/%d/status", served_process(0)), "RssAnon"), NULL, 10);
-}
-
 Test(serve_faults, five_thousand_mixed_requests_leave_no_page_and_no_memory_behind)
 {
     tiny_create();
     served_start(0, "tiny --max-context 160 --cache-tokens 320");
     visits_make(0, 1000);
-    int64_t warm = resident_bytes();
+    int64_t warm = served_memory("RssAnon");
     visits_make(1000, 5000);
-    int64_t growth = resident_bytes() - warm;
+    int64_t growth = served_memory("RssAnon") - warm;
     cr_log_info("%lld bytes grew by %lld", (long long)warm, (long long)growth);
     /* The sanitizer keeps freed memory, and looks for leaks by itself. */
 #ifndef MINX_SANITIZED

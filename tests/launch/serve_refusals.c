@@ -7,14 +7,6 @@ SHELL_SUITE(serve_refusals);
 
 #define USER "'messages': [{'role': 'user', 'content': 'a'}]"
 
-static char *repeated(const char *piece, int64_t count)
-{
-    char *text = POOL_NEW(test_pool(), char, count *(int64_t)strlen(piece) + 1);
-    for (char *end = text; count--;)
-        end = stpcpy(end, piece);
-    return text;
-}
-
 Test(serve_refusals, a_bad_body_gets_400_and_its_cause)
 {
     const char *const cases[][3] = {
@@ -150,12 +142,18 @@ Test(serve_refusals, whatever_is_wrong_with_a_request_comes_in_one_shape)
     expect_failure(served_get("/completions"), 404, "no route '/completions'");
     expect_failure(served_get(TEXT_ROUTE), 405, "takes only POST");
     expect_failure(client_ask(test_pool(), served.port, "BREW", "/health", NULL, NULL), 405, "takes only GET");
-    expect_failure(client_finish(test_pool(), client_open(served.port, "Hello\r\n\r\n")), 400, "not HTTP");
+    expect_failure(served_get(quoted("/%s", repeated("a", 4096))), 414, "at most 4096 bytes");
+    expect_failure(client_finish(test_pool(), client_open(served.port, "POST /tokenize HTTP/1.1\r\nHost: localhost\r\n"
+                                                                       "Transfer-Encoding: gzip\r\n\r\n")),
+                   400, "plain chunks");
     const char *largest = quoted("{'prompt': 'a'%s}", repeated(" ", 16 * MIB - 15));
     const char *larger = quoted("%s ", largest);
     answer_of(TEXT_ROUTE, largest);
     expect_failure(client_ask(test_pool(), served.port, "POST", TEXT_ROUTE, "Expect:", larger), 413,
                    "at most 16.0 MiB");
+    const char *chunked = "Transfer-Encoding: chunked";
+    cr_expect_eq(client_ask(test_pool(), served.port, "POST", TEXT_ROUTE, chunked, largest).status, 200);
+    expect_failure(client_ask(test_pool(), served.port, "POST", TEXT_ROUTE, chunked, larger), 413, "at most 16.0 MiB");
 
     int both = served_send(TEXT_ROUTE, "{" ENDLESS_FIELDS ", 'n': 2}");
     metric_await("minx_sequences_running", 1);
@@ -163,28 +161,6 @@ Test(serve_refusals, whatever_is_wrong_with_a_request_comes_in_one_shape)
     close(both);
     idleness_await();
     answer_of(TEXT_ROUTE, "{'prompt': 'a', 'n': 2}");
-    served_stop();
-}
-
-static Response models_with(const char *header)
-{
-    return client_ask(test_pool(), served.port, "GET", "/v1/models", header, NULL);
-}
-
-Test(serve_refusals, only_health_needs_no_key)
-{
-    tiny_create();
-    setenv("MINX_API_KEY", "sesame", 1);
-    served_start(0, "tiny --max-context 64");
-    cr_expect_eq(models_with("Authorization: bearer sesame").status, 200);
-    cr_expect_eq(served_get("/health").status, 200);
-    expect_failure(models_with("Authorization: Bearer sesam"), 401, "API key");
-    expect_failure(served_get("/metrics"), 401, "API key");
-    expect_failure(served_post("/tokenize", "{'prompt': 'a'}"), 401, "API key");
-    served_stop();
-    served_start(0, "tiny --max-context 64 --api-key other");
-    cr_expect_eq(models_with("Authorization: Bearer other").status, 200);
-    cr_expect_eq(models_with("Authorization: Bearer sesame").status, 401);
     served_stop();
 }
 

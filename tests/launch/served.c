@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "core/host.h"
 #include "core/log.h"
 
 enum { PATIENCE_SECONDS = 200 };
@@ -62,6 +63,19 @@ char *quoted(const char *format, ...)
     for (char *at = text; (at = strchr(at, '\''));)
         *at = '"';
     return text;
+}
+
+char *repeated(const char *piece, int64_t count)
+{
+    char *text = POOL_NEW(test_pool(), char, count *(int64_t)strlen(piece) + 1);
+    for (char *end = text; count--;)
+        end = stpcpy(end, piece);
+    return text;
+}
+
+int64_t served_memory(const char *label)
+{
+    return KIB * strtol(host_fact(test_pool(), quoted("/proc/%d/status", served_process(0)), label), NULL, 10);
 }
 
 Response served_post(const char *path, const char *body)

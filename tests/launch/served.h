@@ -11,6 +11,10 @@
 #define ENDLESS_FIELDS "'prompt': 'a', 'ignore_eos': true, 'max_tokens': 200000"
 #define ROOMY "--max-context 262144 --cache-tokens 262144 "
 
+/* A part of a template that loops for as long as it may, and a request that makes it. */
+#define SPIN "{% for a in range(99999 if spin else 0) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
+#define SPINNING "{'messages': [{'role': 'user', 'content': 'a'}], 'chat_template_kwargs': {'spin': true}}"
+
 typedef struct {
     Run run;
     int port;
@@ -30,6 +34,10 @@ pid_t served_process(int rank);
 void served_stop(void);
 
 PRINTF_LIKE(1) char *quoted(const char *format, ...);
+char *repeated(const char *piece, int64_t count);
+
+/* In bytes, a line of rank 0's status in /proc, such as VmHWM. */
+int64_t served_memory(const char *label);
 
 Response served_post(const char *path, const char *body);
 Response served_get(const char *path);

@@ -26,7 +26,9 @@ Response client_ask(Pool *pool, int port, const char *method, const char *path, 
     Buffer answer = {0};
     long status = 0;
     CURL *curl = curl_easy_init();
-    struct curl_slist *headers = header ? curl_slist_append(NULL, header) : NULL;
+    struct curl_slist *headers = NULL;
+    for (char *rest = header ? pool_format(pool, "%s", header) : NULL; rest;)
+        headers = curl_slist_append(headers, strsep(&rest, "\n"));
     curl_easy_setopt(curl, CURLOPT_URL, pool_format(pool, "http://127.0.0.1:%d%s", port, path));
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
     curl_easy_setopt(curl, CURLOPT_TIMEOUT, (long)PATIENCE_SECONDS);
@@ -69,5 +71,7 @@ Response client_finish(Pool *pool, int socket)
     close(socket);
     const char *text = buffer_keep(pool, answer);
     const char *gap = strstr(text, "\r\n\r\n");
-    return gap ? (Response){(int)strtol(text + strlen("HTTP/1.1"), NULL, 10), gap + 4} : (Response){0, text};
+    return gap ? (Response){(int)strtol(text + strlen("HTTP/1.1"), NULL, 10), gap + 4,
+                            pool_text(pool, text, (size_t)(gap + 2 - text))}
+               : (Response){0, text};
 }

@@ -6,9 +6,10 @@
 typedef struct {
     int status; /* 0 if no whole answer came */
     const char *body;
+    const char *head; /* only from client_finish */
 } Response;
 
-/* The header and the body may be NULL. */
+/* The header, which may be several with line feeds between, and the body may be NULL. */
 Response client_ask(Pool *pool, int port, const char *method, const char *path, const char *header, const char *body);
 
 /* Connects and sends the bytes. Closing the socket hangs up. */

@@ -93,7 +93,7 @@ dependencies:
     cmake: [CURL]
     debian: curl
   - name: libevent
-    use: the server's HTTP
+    use: the server's event loop, and the receiver of callbacks in the matrix of proofs
     source: https://libevent.org/
     licence: BSD-3-Clause
     differs: unchanged, and linked as a shared library
@@ -106,6 +106,13 @@ dependencies:
     differs: unchanged, and linked as a shared library
     cmake: [JPEG]
     debian: libjpeg-turbo
+  - name: libmicrohttpd
+    use: the server's HTTP
+    source: https://www.gnu.org/software/libmicrohttpd/
+    licence: LGPL-2.1-or-later
+    differs: unchanged, and linked as a shared library
+    cmake: [MICROHTTPD]
+    debian: libmicrohttpd
   - name: libpng
     use: PNG images
     source: http://www.libpng.org/pub/png/libpng.html

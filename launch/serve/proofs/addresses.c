@@ -1,6 +1,7 @@
 #include "launch/serve/proofs/addresses.h"
 
 #include <curl/curl.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -8,29 +9,31 @@ typedef struct {
     const char *origin, *path;
 } Address;
 
-/* NULL if it is absent. */
-static char *part_get(Pool *pool, CURLU *url, CURLUPart which, unsigned flags)
+/* NULL if it is absent. Metered work may hold nothing of libcurl's while it allocates, so each part is parsed anew. */
+static char *part_get(Pool *pool, const char *text, CURLUPart which, unsigned flags)
 {
+    size_t room = strlen(text) + sizeof "255.255.255.255";
+    char *copy = POOL_NEW(pool, char, (int64_t)room);
     char *part = NULL;
-    char *copy = curl_url_get(url, which, &part, flags) == CURLUE_OK ? pool_format(pool, "%s", part) : NULL;
+    CURLU *url = curl_url();
+    ASSERT(url);
+    bool found = curl_url_set(url, CURLUPART_URL, text, 0) == CURLUE_OK &&
+                 curl_url_get(url, which, &part, flags) == CURLUE_OK && snprintf(copy, room, "%s", part) < (int)room;
     curl_free(part);
-    return copy;
+    curl_url_cleanup(url);
+    return found ? copy : NULL;
 }
 
 static bool address_parse(Pool *pool, const char *text, Address *address, Error *error)
 {
-    CURLU *url = curl_url();
-    ASSERT(url);
-    bool parsed = curl_url_set(url, CURLUPART_URL, text, 0) == CURLUE_OK;
-    const char *scheme = part_get(pool, url, CURLUPART_SCHEME, 0);
-    const char *host = part_get(pool, url, CURLUPART_HOST, 0);
-    const char *port = part_get(pool, url, CURLUPART_PORT, CURLU_DEFAULT_PORT);
-    char *path = part_get(pool, url, CURLUPART_PATH, 0);
+    const char *scheme = part_get(pool, text, CURLUPART_SCHEME, 0);
+    const char *host = part_get(pool, text, CURLUPART_HOST, 0);
+    const char *port = part_get(pool, text, CURLUPART_PORT, CURLU_DEFAULT_PORT);
+    char *path = part_get(pool, text, CURLUPART_PATH, 0);
     /* The server at the other end may decode a path before it resolves it. */
-    const char *decoded = part_get(pool, url, CURLUPART_PATH, CURLU_URLDECODE);
-    bool has_more = part_get(pool, url, CURLUPART_USER, 0) || strpbrk(text, "?#\\");
-    curl_url_cleanup(url);
-    if (!parsed || !scheme || !host || !port || !path || (strcmp(scheme, "http") != 0 && strcmp(scheme, "https") != 0))
+    const char *decoded = part_get(pool, text, CURLUPART_PATH, CURLU_URLDECODE);
+    bool has_more = part_get(pool, text, CURLUPART_USER, 0) || strpbrk(text, "?#\\");
+    if (!scheme || !host || !port || !path || (strcmp(scheme, "http") != 0 && strcmp(scheme, "https") != 0))
         return FAIL_INPUT(error, "'%.200s' is not a URL such as http://10.0.0.5:9100/batches", text);
     if (has_more || !decoded || strstr(decoded, ".."))
         return FAIL_INPUT(error, "'%.200s' may have no user, query, fragment, backslash or '..'", text);

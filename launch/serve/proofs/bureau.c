@@ -8,7 +8,6 @@ enum {
     MOST_RUNNING_LISTS = 4,
     MOST_JOBS = 2048,
     KEPT_SECONDS = 300,
-    CALLBACK_BYTES = 256 * KIB, /* of a round's artifacts, which are then sent ahead of time */
 };
 
 static unsigned scheme_of(const Job *job)
@@ -66,13 +65,15 @@ static void list_conclude(Bureau *bureau, Job *job)
     Pool pool = {0};
     Report report = {0};
     Error error;
-    bool ok = ledger_report(&pool, &job->ledger, job->id, bureau->server->proving->about, &report, &error);
+    Pool *kept = &job->commission.pool;
+    bool ok = ledger_report(kept, &pool, &job->ledger, job->id, bureau->server->proving->about, &report, &error);
     ledger_close(&job->ledger);
-    job->result = text_copy(&job->commission.pool, ok ? report.result : text_of(error.message));
+    job->result = ok ? report.result : text_copy(kept, text_of(error.message));
     job_set_state(job, ok ? JOB_COMPLETED : JOB_FAILED);
     if (report.callback.size)
         callback_send(bureau, &pool, job, report.callback);
     pool_free(&pool);
+    job_keep_result(job);
     if (job->waiter)
         call_wake(job->waiter);
 }
@@ -83,7 +84,7 @@ static void job_attend(Bureau *bureau, Job *job)
     job_advance(job, bureau->server->engine);
     if (job->commission.is_round) {
         bureau->proved[job->commission.challenge.scheme] += job->proved - proved;
-        if (job->ledger.texts.size >= CALLBACK_BYTES)
+        if (job->ledger.texts.size >= ROUND_CALLBACK_BYTES)
             round_flush(bureau, job);
     } else if (job->state == JOB_RUNNING && job->ended == job->commission.count) {
         list_conclude(bureau, job);
@@ -180,8 +181,7 @@ static Burden burden_with(const Bureau *bureau, const Commission *added, bool wi
     return burden;
 }
 
-/* Kept results make way for new work, the oldest first. */
-static bool list_admit(Bureau *bureau, Call *call, const Commission *commission, Error *error)
+static bool list_admit(const Bureau *bureau, Call *call, const Commission *commission, Error *error)
 {
     int64_t room = bureau->server->proving->room;
     Burden burden = burden_with(bureau, commission, false);
@@ -193,7 +193,14 @@ static bool list_admit(Bureau *bureau, Call *call, const Commission *commission,
                          number_as_size(ledger_bytes(commission)).text, number_as_size(room).text);
     if (burden.bytes > room || burden.jobs > MOST_JOBS)
         return FAIL_CALL(call, 429, error, "the queue of proofs is full; try again later");
-    burden = burden_with(bureau, commission, true);
+    return true;
+}
+
+/* Kept results make way for new work, the oldest first. */
+static void results_evict(Bureau *bureau, const Commission *commission)
+{
+    int64_t room = bureau->server->proving->room;
+    Burden burden = burden_with(bureau, commission, true);
     for (Job *job = bureau->oldest; job && (burden.bytes > room || burden.jobs > MOST_JOBS); job = job->next) {
         if (!job_only_keeps_result(job))
             continue;
@@ -201,7 +208,6 @@ static bool list_admit(Bureau *bureau, Call *call, const Commission *commission,
         burden.jobs--;
         burden.bytes -= ledger_bytes(&job->commission);
     }
-    return true;
 }
 
 static bool round_admit(const Bureau *bureau, Call *call, const Commission *commission, Error *error)
@@ -216,14 +222,22 @@ bool bureau_accept(Bureau *bureau, Call *call, Commission *commission, Job **job
 {
     Server *server = bureau->server;
     if (server->draining)
-        return FAIL_CALL(call, HTTP_SERVUNAVAIL, error, "the server is shutting down");
+        return FAIL_CALL(call, MHD_HTTP_SERVICE_UNAVAILABLE, error, "the server is shutting down");
     if (!(commission->is_round ? round_admit(bureau, call, commission, error)
                                : list_admit(bureau, call, commission, error)))
         return false;
+    int64_t most_window = engine_limits(server->engine).sequences;
+    Reservation reservation = {&server->quota};
+    Grant grant = reservation_take(&reservation, job_most_bytes(commission, most_window));
+    call->reservation.refused = reservation.refused;
+    if (!call_check_grant(call, grant, error))
+        return false;
+    if (!commission->is_round)
+        results_evict(bureau, commission);
     Job **link = &bureau->oldest;
     while (*link)
         link = &(*link)->next;
-    *job = *link = job_create(commission, engine_limits(server->engine).sequences, bureau->news);
+    *job = *link = job_create(commission, most_window, reservation, bureau->news);
     (*job)->waiter = commission->waits ? call : NULL;
     if (commission->is_round && bureau_excludes(bureau))
         http_wake(server->http);

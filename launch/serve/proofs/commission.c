@@ -150,7 +150,7 @@ static bool url_read(Call *call, const json_t *body, Commission *commission, Err
     if (!url[0] ||
         address_allow(&commission->pool, call->server->proving->settings.callbacks, url, &commission->url, error))
         return true;
-    call->refusal = HTTP_BADREQUEST;
+    call->refusal = MHD_HTTP_BAD_REQUEST;
     return false;
 }
 
@@ -169,7 +169,7 @@ static bool test_read(Call *call, json_t *body, Commission *commission, Error *e
         is_chosen |= member_get(test, field->key) != NULL;
     commission->test.exact |= !is_chosen && commission->is_exact && commission->prover_is_exact;
     return !commission->test.exact || commission->is_exact ||
-           FAIL_CALL(call, HTTP_BADREQUEST, error, "stat_test.exact needs a validator with --numerics exact");
+           FAIL_CALL(call, MHD_HTTP_BAD_REQUEST, error, "stat_test.exact needs a validator with --numerics exact");
 }
 
 bool commission_read(Call *call, json_t *body, Commission *commission, Error *error)

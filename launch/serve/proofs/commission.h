@@ -26,8 +26,8 @@ typedef struct {
 
     /* Unless it is a round. */
     Item *items;
-    int64_t count;
-    bool waits, validates;
+    int64_t count, listed; /* the second with the repeats that a validation drops */
+    bool waits, validates, has_claims;
     bool prover_is_exact; /* as its artifacts say */
     StatTest test;
 } Commission;

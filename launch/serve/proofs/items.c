@@ -28,7 +28,7 @@ static bool nonces_read(Call *call, const json_t *nonces, Commission *commission
 {
     if (!integers_are(nonces))
         return FAIL_INPUT(error, "nonces must be a list of whole numbers");
-    commission->count = (int64_t)json_array_size(nonces);
+    commission->count = commission->listed = (int64_t)json_array_size(nonces);
     if (commission->count > MOST_QUEUED_NONCES)
         return FAIL_CALL(call, 429, error, "at most %d nonces may be queued", MOST_QUEUED_NONCES);
     commission->items = POOL_NEW(&commission->pool, Item, commission->count);
@@ -54,7 +54,7 @@ static bool artifacts_index(Call *call, const json_t *validation, json_t *index,
         NonceKey key = key_of(json_integer_value(nonce));
         const json_t *earlier = json_object_get(index, key.text);
         if (earlier && !json_equal(earlier, artifact))
-            return FAIL_CALL(call, HTTP_BADREQUEST, error, "validation has two different artifacts for nonce %s",
+            return FAIL_CALL(call, MHD_HTTP_BAD_REQUEST, error, "validation has two different artifacts for nonce %s",
                              key.text);
         json_object_set(index, key.text, artifact);
     }
@@ -98,13 +98,13 @@ static bool claim_read(Call *call, Commission *commission, const json_t *artifac
     const json_t *own = member_get(artifact, "k_points_steps");
     const json_t *points = own ? own : enforced;
     if (!points)
-        return !artifact ||
-               FAIL_CALL(call, HTTP_BADREQUEST, error, "the artifact of nonce %lld lacks its k_points_steps", nonce);
+        return !artifact || FAIL_CALL(call, MHD_HTTP_BAD_REQUEST, error,
+                                      "the artifact of nonce %lld lacks its k_points_steps", nonce);
     if (!integers_are(points))
         return FAIL_INPUT(error, "the steps of nonce %lld must be a list of whole numbers", nonce);
     if (enforced && !json_equal(points, enforced))
-        return FAIL_CALL(call, HTTP_BADREQUEST, error, "the artifact of nonce %lld differs from its enforced_k_steps",
-                         nonce);
+        return FAIL_CALL(call, MHD_HTTP_BAD_REQUEST, error,
+                         "the artifact of nonce %lld differs from its enforced_k_steps", nonce);
     item->has_points = true;
     item->points = points_read(commission, points);
     return true;
@@ -116,6 +116,7 @@ static bool claims_read(Call *call, json_t *body, Commission *commission, json_t
     const json_t *validation = member_get(body, "validation");
     const json_t *enforced = member_get(body, "enforced_k_steps");
     commission->validates = validation != NULL;
+    commission->has_claims = validation || enforced;
     if (enforced && !json_is_object(enforced))
         return FAIL_INPUT(error, "enforced_k_steps must map nonces to lists");
     if (validation && !artifacts_index(call, validation, artifacts, error))
@@ -128,7 +129,7 @@ static bool claims_read(Call *call, json_t *body, Commission *commission, json_t
             continue;
         const json_t *artifact = json_object_get(artifacts, key.text);
         if (validation && !artifact)
-            return FAIL_CALL(call, HTTP_BADREQUEST, error, "validation has no artifact for nonce %s", key.text);
+            return FAIL_CALL(call, MHD_HTTP_BAD_REQUEST, error, "validation has no artifact for nonce %s", key.text);
         if (!claim_read(call, commission, artifact, member_get(enforced, key.text), item, error))
             return false;
         commission->prover_is_exact |= text_equal(string_text(member_get(artifact, "numerics")), text_of("exact"));
@@ -137,7 +138,8 @@ static bool claims_read(Call *call, json_t *body, Commission *commission, json_t
     }
     commission->count = kept - commission->items;
     return json_object_size(artifacts) <= json_object_size(met) ||
-           FAIL_CALL(call, HTTP_BADREQUEST, error, "validation has artifacts for other nonces than those in nonces");
+           FAIL_CALL(call, MHD_HTTP_BAD_REQUEST, error,
+                     "validation has artifacts for other nonces than those in nonces");
 }
 
 bool items_read(Call *call, json_t *body, Commission *commission, Error *error)

@@ -13,11 +13,42 @@ typedef struct Berth {
     _Atomic bool ended;
 } Berth;
 
-Job *job_create(Commission *commission, int64_t most_window, struct event *news)
+static int64_t window_choose(const Commission *commission, int64_t most_window)
+{
+    int64_t window = commission->batch_size ? min_i64(commission->batch_size, most_window) : most_window;
+    return commission->is_round ? window : min_i64(window, commission->count);
+}
+
+/* The job itself, its commission and its result. */
+static int64_t kept_bytes(const Commission *commission)
+{
+    enum { BLOCK_BYTES = 64, FIXED_BYTES = 4 * KIB, URL_COPIES = 16 };
+    const Challenge *challenge = &commission->challenge;
+    int64_t texts = 2 * (int64_t)(strlen(challenge->block_hash) + strlen(challenge->public_key)) +
+                    (commission->url ? URL_COPIES * (int64_t)strlen(commission->url) : 0);
+    int64_t claim = challenge->scheme == SCHEME_PREFILL ? 4 * challenge->k_dim : challenge->max_tokens;
+    return FIXED_BYTES + texts + commission->listed * (int64_t)sizeof(Item) +
+           (commission->has_claims ? commission->count * (BLOCK_BYTES + claim) : 0) + ledger_text_bytes(commission);
+}
+
+int64_t job_most_bytes(const Commission *commission, int64_t most_window)
+{
+    enum { WRITING_COPIES = 6 }; /* of one nonce's text, as it passes through jansson */
+    Commission single = *commission;
+    single.count = 1;
+    int64_t berth =
+        (int64_t)sizeof(Berth) + proof_bytes(&commission->challenge) + sequence_waiting_bytes(&(Request){0});
+    /* Besides the result, the ledger's own text and a callback. A round has no result, but copies its callback. */
+    int64_t texts = commission->is_round ? 4 * ROUND_CALLBACK_BYTES : 2 * ledger_text_bytes(commission);
+    return kept_bytes(commission) + texts + window_choose(commission, most_window) * berth +
+           WRITING_COPIES * ledger_text_bytes(&single);
+}
+
+Job *job_create(Commission *commission, int64_t most_window, Reservation reservation, struct event *news)
 {
     Job *job = POOL_NEW(&commission->pool, Job, 1);
-    job->window = commission->batch_size ? min_i64(commission->batch_size, most_window) : most_window;
-    job->window = commission->is_round ? job->window : min_i64(job->window, commission->count);
+    job->reservation = reservation;
+    job->window = window_choose(commission, most_window);
     job->berths = POOL_NEW(&commission->pool, Berth, job->window);
     for (int64_t i = 0; i < job->window; i++)
         job->berths[i].news = news;
@@ -35,8 +66,16 @@ void job_free(Job *job)
 {
     ASSERT(job->begun == job->ended);
     Pool pool = job->commission.pool;
+    Reservation reservation = job->reservation;
     ledger_close(&job->ledger);
     pool_free(&pool);
+    reservation_close(&reservation);
+}
+
+void job_keep_result(Job *job)
+{
+    int64_t kept = kept_bytes(&job->commission) + job->window * (int64_t)sizeof(Berth);
+    reservation_return(&job->reservation, job->reservation.used - kept, 0);
 }
 
 void job_set_state(Job *job, JobState state)

@@ -4,6 +4,8 @@
 #include "launch/serve/proofs/ledger.h"
 #include "models/inference/engine.h"
 
+enum { ROUND_CALLBACK_BYTES = 256 * KIB }; /* of a round's artifacts, which are then sent ahead of time */
+
 typedef enum {
     JOB_QUEUED,
     JOB_RUNNING,
@@ -16,6 +18,7 @@ extern const char *const job_state_names[];
 
 typedef struct Job {
     Commission commission; /* its pool holds the job too */
+    Reservation reservation;
     char id[37];
     JobState state;
     double since; /* it took that state */
@@ -29,8 +32,15 @@ typedef struct Job {
     struct Job *next;
 } Job;
 
-/* Takes over the commission's pool. `news` is made active whenever a nonce has ended. */
-Job *job_create(Commission *commission, int64_t most_window, struct event *news);
+/* The most memory that a job takes. */
+int64_t job_most_bytes(const Commission *commission, int64_t most_window);
+
+/* Takes over the commission's pool, and a reservation of that size. `news` is made active whenever a nonce has ended.
+ */
+Job *job_create(Commission *commission, int64_t most_window, Reservation reservation, struct event *news);
+
+/* Gives back what it has reserved for its work. */
+void job_keep_result(Job *job);
 
 /* It must have no nonce in the engine. */
 void job_free(Job *job);

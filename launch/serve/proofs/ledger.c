@@ -29,9 +29,17 @@ int64_t ledger_bytes(const Commission *commission)
     const Challenge *challenge = &commission->challenge;
     int64_t steps = challenge->max_tokens + 1;
     int64_t artifact = challenge->scheme == SCHEME_PREFILL
-                           ? 20 + 3 * challenge->k_dim
-                           : 180 + steps * (3 + (challenge->debug ? 3 * CODEBOOK_WIDTH : 0));
+                           ? 3 * challenge->k_dim
+                           : 160 + steps * (3 + (challenge->debug ? 3 * CODEBOOK_WIDTH : 0));
     return commission->count * (artifact + (int64_t)sizeof(Entry));
+}
+
+int64_t ledger_text_bytes(const Commission *commission)
+{
+    /* For JSON's keys and the longest numbers, in an artifact, a verdict and the list of mismatches. */
+    enum { FRAME_BYTES = 64, VERDICT_BYTES = 160 };
+    bool has_verdicts = commission->validates && commission->challenge.scheme == SCHEME_DECODE;
+    return ledger_bytes(commission) + commission->count * (FRAME_BYTES + (has_verdicts ? VERDICT_BYTES : 0));
 }
 
 Ledger ledger_open(const Commission *commission)
@@ -149,6 +157,9 @@ static Text document_write(Pool *pool, const Ledger *ledger, json_t *head, json_
     json_object_update_new(head, more);
     Text start = text_of(json_format(pool, head, JSON_COMPACT));
     json_decref(head);
+    /* Growing would copy it. What is never written takes no memory. */
+    buffer_extend(&out, start.size + ledger->texts.size + ledger->commission->count * 24);
+    out.size = 0;
     buffer_append(&out, text_slice(start, 0, start.size - 1));
     for (List list = 0; list < LIST_COUNT; list++) {
         if (!(lists & LIST_BIT(list)))
@@ -211,7 +222,8 @@ static json_t *verdict_describe(const Ledger *ledger)
                      not_checked);
 }
 
-bool ledger_report(Pool *pool, const Ledger *ledger, const char *id, json_t *about, Report *report, Error *error)
+bool ledger_report(Pool *result_pool, Pool *pool, const Ledger *ledger, const char *id, json_t *about, Report *report,
+                   Error *error)
 {
     const Commission *commission = ledger->commission;
     bool validates = commission->validates;
@@ -220,7 +232,7 @@ bool ledger_report(Pool *pool, const Ledger *ledger, const char *id, json_t *abo
         return FAIL_RUN(error, "no nonce could be scored: the artifacts are empty, or the model's state is not finite");
     json_t *head = json_pack("{s:s,s:s}", "status", "completed", "request_id", id);
     json_object_update(head, about);
-    *report = (Report){document_write(pool, ledger, head, json_incref(findings),
+    *report = (Report){document_write(result_pool, ledger, head, json_incref(findings),
                                       validates ? LIST_BIT(LIST_COUNT) - 1 : LIST_BIT(LIST_ARTIFACTS))};
     if (validates)
         json_object_set_new(findings, "vector_score", json_null());

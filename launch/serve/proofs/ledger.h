@@ -2,6 +2,7 @@
  * kept as text, which takes a small share of the memory that a tree of JSON would. */
 #pragma once
 
+#include "data/tokenizers/buffer.h"
 #include "launch/serve/proofs/commission.h"
 
 typedef struct {
@@ -10,8 +11,9 @@ typedef struct {
     Buffer texts;          /* a round's are its artifacts since the last callback, with commas between */
 } Ledger;
 
-/* The most that a list's results can come to. */
+/* What a list's results count against the room for jobs, and the most that they come to as JSON. */
 int64_t ledger_bytes(const Commission *commission);
+int64_t ledger_text_bytes(const Commission *commission);
 
 Ledger ledger_open(const Commission *commission);
 void ledger_close(Ledger *ledger);
@@ -26,6 +28,7 @@ typedef struct {
     Text result, callback;
 } Report;
 
-/* Of a list. `about` is what the result says of the server. It fails if nothing could be validated. */
-MUST_CHECK bool ledger_report(Pool *pool, const Ledger *ledger, const char *id, json_t *about, Report *report,
-                              Error *error);
+/* Of a list. `about` is what the result says of the server, and the callback lies in `pool`. It fails if nothing could
+ * be validated. */
+MUST_CHECK bool ledger_report(Pool *result_pool, Pool *pool, const Ledger *ledger, const char *id, json_t *about,
+                              Report *report, Error *error);

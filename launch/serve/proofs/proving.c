@@ -9,8 +9,7 @@
 #include "launch/serve/proofs/addresses.h"
 #include "models/training/provenance.h"
 
-/* Under a budget the room is held twice, and a result is copied twice more on its way out. */
-enum { ROOM_BYTES = 256 * MIB, BUDGET_ROOM_BYTES = 8 * MIB, BUDGET_ROOMS = 4 };
+enum { ROOM_BYTES = 256 * MIB, BUDGET_ROOM_BYTES = 8 * MIB };
 
 #define INFERENCE_SHARE 0.5
 #define CALLBACK_SECONDS 5.0
@@ -46,7 +45,7 @@ bool proving_adopt(Proving *proving, Inference *inference, EngineLimits *limits,
 {
     proving->prover = prover_of(&inference->model, inference->source.config, &proving->codebook);
     proving->room = inference->settings.budget ? BUDGET_ROOM_BYTES : ROOM_BYTES;
-    inference->reserve += BUDGET_ROOMS * proving->room;
+    inference->reserve += proving->room;
     limits->steers = true;
     limits->plain_share = proving->settings.inference_share;
     return proving->prover.width ||

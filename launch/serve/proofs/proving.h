@@ -15,7 +15,7 @@ typedef struct {
     ProofSettings settings;
     Codebook codebook;
     Prover prover;
-    int64_t room;  /* bytes for queued work and kept results, and as many again for unsent callbacks */
+    int64_t room;  /* bytes for the results of jobs, and as many again, beside the quota, for unsent callbacks */
     json_t *about; /* what results say of this server */
     json_t *versions;
 } Proving;

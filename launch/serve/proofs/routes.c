@@ -20,7 +20,7 @@ void pow_exclude(Call *call)
     if (!bureau_excludes(call->server->bureau))
         return;
     line_add_header(&call->line, "Retry-After", "1");
-    line_refuse(&call->line, HTTP_SERVUNAVAIL,
+    line_refuse(&call->line, MHD_HTTP_SERVICE_UNAVAILABLE,
                 "{\"error\":\"poc_generation_active\",\"reason\":\"init-generate\",\"retry_after_ms\":1000}");
 }
 
@@ -29,22 +29,27 @@ static bool state_answer(Call *call, const char *state)
     return call_answer(call, json_pack("{s:s,s:{s:s}}", "status", "OK", "pow_status", "status", state));
 }
 
-static bool result_answer(Call *call, const Job *job)
+static bool result_copy(Call *call, Error *error)
 {
-    call->step = NULL;
-    call->content_type = "application/json";
-    call->answer = text_copy(&call->pool, job->result);
-    return true;
+    const Job *job = call->task;
+    output_add(&call->answer, job->result);
+    return call_finish(call);
+}
+
+static bool result_answer(Call *call, const Job *job, Error *error)
+{
+    call->task = (void *)job;
+    return call_meter(call, result_copy, error);
 }
 
 static bool job_follow(Call *call, Error *error)
 {
     const Errand *errand = call->task;
     Job *job = errand->job;
-    if (job_is_open(job) && call->line.connection)
+    if (job_is_open(job) && line_is_open(&call->line))
         return true;
-    bool ok = job->state == JOB_FAILED ? FAIL_CALL(call, HTTP_SERVUNAVAIL, error, "%s", job->result.bytes)
-                                       : result_answer(call, job);
+    bool ok = job->state == JOB_FAILED ? FAIL_CALL(call, MHD_HTTP_SERVICE_UNAVAILABLE, error, "%s", job->result.bytes)
+                                       : result_answer(call, job, error);
     bureau_release(call->server->bureau, job);
     return ok;
 }
@@ -53,7 +58,7 @@ static bool errand_submit(Call *call, Error *error)
 {
     Errand *errand = call->task;
     call->step = NULL;
-    if (!call->line.connection)
+    if (!line_is_open(&call->line))
         return true;
     if (!bureau_accept(call->server->bureau, call, &errand->commission, &errand->job, error))
         return false;
@@ -91,7 +96,7 @@ bool pow_generate(Call *call, json_t *body, Error *error)
 
 static bool stop_follow(Call *call, Error *error)
 {
-    return (call->line.connection && bureau_is_stopping(call->server->bureau)) || state_answer(call, "STOPPED");
+    return (line_is_open(&call->line) && bureau_is_stopping(call->server->bureau)) || state_answer(call, "STOPPED");
 }
 
 static bool stop_begin(Call *call, Error *error)
@@ -116,11 +121,11 @@ bool pow_result(Call *call, Error *error)
 {
     const Job *job = bureau_find(call->server->bureau, call->subject);
     if (!job)
-        return FAIL_CALL(call, HTTP_NOTFOUND, error,
+        return FAIL_CALL(call, MHD_HTTP_NOT_FOUND, error,
                          "there is no request '%.200s'; results are kept until /stop, for at most 300 s",
                          call->subject);
     if (job->state == JOB_COMPLETED)
-        return result_answer(call, job);
+        return result_answer(call, job, error);
     return call_answer(call, json_pack("{s:s,s:s,s:s*}", "request_id", job->id, "status", job_state_names[job->state],
                                        "error", job->state == JOB_FAILED ? job->result.bytes : NULL));
 }

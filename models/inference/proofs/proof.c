@@ -95,6 +95,15 @@ static Helm helm_create(Pool *pool, const Challenge *challenge, long long nonce)
     return (Helm){mirrors, routes, challenge->seq_len - 1, proof_cue, decodes ? step_read : vector_read};
 }
 
+int64_t proof_bytes(const Challenge *challenge)
+{
+    enum { POOL_OVERHEAD = 256 };
+    int64_t steps = challenge->max_tokens + 1;
+    int64_t values = challenge->k_dim + (challenge->debug ? steps * CODEBOOK_WIDTH : 0);
+    return POOL_OVERHEAD + (int64_t)sizeof(Proof) + challenge->prover->blocks * 2 * (int64_t)sizeof(uint32_t) +
+           steps * (int64_t)sizeof(Snap) + values * (int64_t)sizeof(float);
+}
+
 Proof *proof_create(Pool *pool, const Challenge *challenge, int64_t nonce, const uint8_t *claimed)
 {
     bool decodes = challenge->scheme == SCHEME_DECODE;

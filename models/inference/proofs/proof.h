@@ -53,6 +53,9 @@ typedef struct {
     Snap *snaps;    /* for steps 0 to max_tokens */
 } Proof;
 
+/* The most that proof_create allocates. */
+int64_t proof_bytes(const Challenge *challenge);
+
 /* `claimed` is NULL, or the points of another prover, which then seed the steps in place of this one's own. As all
  * inputs are known, such a proof runs as one prompt, and costs much less than making it did. */
 Proof *proof_create(Pool *pool, const Challenge *challenge, int64_t nonce, const uint8_t *claimed);

@@ -1,0 +1,64 @@
+#include "launch/serve/lingering.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { MOST_SOCKETS = 512, DISCARDED_AT_ONCE = 64 * KIB };
+
+typedef struct {
+    struct event *input, *deadline; /* NULL if the place is free */
+} Lingerer;
+
+struct Lingering {
+    struct event_base *loop;
+    Lingerer places[MOST_SOCKETS];
+};
+
+static void lingerer_close(Lingerer *lingerer)
+{
+    int socket = event_get_fd(lingerer->input);
+    event_free(lingerer->input);
+    event_free(lingerer->deadline);
+    close(socket);
+    *lingerer = (Lingerer){0};
+}
+
+static void lingerer_on_event(evutil_socket_t socket, short what, void *lingerer)
+{
+    char discarded[DISCARDED_AT_ONCE];
+    ssize_t size = what & EV_READ ? recv(socket, discarded, sizeof discarded, MSG_DONTWAIT | MSG_TRUNC) : 0;
+    if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
+        lingerer_close(lingerer);
+}
+
+static void lingering_close(void *object)
+{
+    Lingering *lingering = object;
+    for (int i = 0; i < MOST_SOCKETS; i++)
+        if (lingering->places[i].input)
+            lingerer_close(&lingering->places[i]);
+}
+
+Lingering *lingering_open(Pool *pool, struct event_base *loop)
+{
+    Lingering *lingering = POOL_NEW(pool, Lingering, 1);
+    lingering->loop = loop;
+    pool_defer(pool, lingering_close, lingering);
+    return lingering;
+}
+
+void lingering_add(Lingering *lingering, int socket, struct timeval longest)
+{
+    Lingerer *lingerer = lingering->places;
+    while (lingerer < lingering->places + MOST_SOCKETS && lingerer->input)
+        lingerer++;
+    int copy = lingerer < lingering->places + MOST_SOCKETS ? fcntl(socket, F_DUPFD_CLOEXEC, 0) : -1;
+    if (copy < 0)
+        return;
+    *lingerer = (Lingerer){event_new(lingering->loop, copy, EV_READ | EV_PERSIST, lingerer_on_event, lingerer),
+                           evtimer_new(lingering->loop, lingerer_on_event, lingerer)};
+    ASSERT(lingerer->input && lingerer->deadline && event_add(lingerer->input, NULL) == 0 &&
+           event_add(lingerer->deadline, &longest) == 0);
+}

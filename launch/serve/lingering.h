@@ -1,0 +1,14 @@
+/* Closes a socket only once its client has stopped sending, and throws away what comes until then. Otherwise the kernel
+ * would reset the connection, and a client that sends all before it reads would never see why it was refused. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "core/pool.h"
+
+typedef struct Lingering Lingering;
+
+Lingering *lingering_open(Pool *pool, struct event_base *loop);
+
+/* Keeps a copy of the descriptor for at most so long, unless it has too many already. */
+void lingering_add(Lingering *lingering, int socket, struct timeval longest);
