@@ -136,6 +136,10 @@ Test(audit_diff, what_minx_convert_changes_on_purpose_is_no_difference)
         audit_of(0, "verify run");
         EXPECT_CONTAINS(claims_of(audit_of(0, "replay run"), "proved"), "the settings for generation");
     }
+    shell_ok("minx-train " MODELS "/pairs.yaml --stop-after 1 --set output=pieces --set "
+             "tokenizer=\"$FIXTURES/tokenizers/t5-model\" --set 'model={config: {model_type: t5, vocab_size: 3000, "
+             "d_model: 2, d_kv: 2, d_ff: 2, num_layers: 1, num_heads: 1}}' --set data.sources.pairs.overlong=truncate");
+    shell_ok("minx-convert pieces p --to hf && minx-audit diff pieces p");
     shell_ok("minx-convert " MODELS "/minimax-fp8 c --to container && minx-audit diff c " MODELS "/minimax-fp8");
 }
 

@@ -132,6 +132,8 @@ Test(audit_verify, the_lock_names_the_data_of_the_checkpoints)
 {
     shell_ok("sed -i 's/\"tokens\": 568/\"tokens\": 569/' run/minx.lock");
     cr_expect_str_eq(TEXT_AT(faults_of("run"), "0.key"), "data.sources.text.tokens");
+    shell_ok("minx-audit lock >run/minx.lock");
+    cr_expect_str_eq(TEXT_AT(faults_of("run"), "0.key"), "subject");
     text_put("run/minx.lock", "{");
     cr_expect_str_eq(TEXT_AT(faults_of("run"), "0.file"), "run/minx.lock");
 }

@@ -46,13 +46,16 @@ static bool trainings_describe(Diff *diff, json_t *facts[2], Error *error)
     return true;
 }
 
-static bool files_match(TokenizerFiles a, TokenizerFiles b)
+/* As they lie there, since opening a tokenizer may add to its settings. */
+static bool folder_holds(Pool *pool, const char *folder, TokenizerFiles files)
 {
-    int matches = 0;
-    for (int i = 0; i < a.count; i++)
-        for (int j = 0; j < b.count; j++)
-            matches += strcmp(a.items[i].name, b.items[j].name) == 0 && text_equal(a.items[i].text, b.items[j].text);
-    return matches == a.count && matches == b.count;
+    for (const TokenizerFile *file = files.items; file < files.items + files.count; file++) {
+        Text stored;
+        if (!file_read(pool, path_join(pool, folder, file->name), file->text.size, &stored, &(Error){0}) ||
+            !text_equal(stored, file->text))
+            return false;
+    }
+    return true;
 }
 
 /* minx-convert makes an encoder's tokenizer append the end token, which changes its digest and nothing else. */
@@ -60,10 +63,11 @@ static const Tokenizer *tokenizer_before_export(Pool *pool, const Side *side, co
 {
     const Tokenizer *own = &side->companions.tokenizer;
     const Tokenizer *source = &other->companions.tokenizer;
-    bool was_changed = other->companions.has_tokenizer && encoder_reads_prompts(&side->model.encoder) &&
-                       source->suffix_token != source->end_token &&
-                       files_match(own->files, tokenizer_files_with_suffix(pool, source));
-    return was_changed ? source : own;
+    if (!other->companions.has_tokenizer || !encoder_reads_prompts(&side->model.encoder) ||
+        source->suffix_token == source->end_token || own->end_token != source->end_token)
+        return own;
+    TokenizerFiles exported = tokenizer_files_with_suffix(pool, source);
+    return own->files.count == exported.count && folder_holds(pool, side->source.folder, exported) ? source : own;
 }
 
 static void model_describe(Pool *pool, const Side *side, const Side *other, json_t *facts)
@@ -88,7 +92,7 @@ static void model_describe(Pool *pool, const Side *side, const Side *other, json
         if (!json_object_get(facts, "tokenizer"))
             json_object_set_new(facts, "tokenizer", json_string(tokenizer->digest.hex));
         json_object_update_new(facts, json_pack("{s:s,s:s}", "tokenizer_encoding", tokenizer->encoding.hex,
-                                                "chat_sha256", tokenizer_chat_digest(tokenizer).hex));
+                                                "chat_sha256", tokenizer_chat_digest(&companions->tokenizer).hex));
     }
 }
 

@@ -65,6 +65,8 @@ static void lock_inspect(Inspection *inspection, const Saved *newest)
         fault_add(inspection, (Fault){path}, "%s", dossier->lock_fault);
     else if (!dossier->lock && newest)
         fault_add(inspection, (Fault){path}, "%s is missing", path);
+    else if (dossier->lock && strcmp(text_at(dossier->lock, "subject"), lock_subject_names[LOCK_OF_RUN]) != 0)
+        fault_add(inspection, (Fault){path, "subject"}, "%s is not the lock of a run", path);
     Job job;
     if (!dossier->lock || !newest || count_at(dossier->lock, "first_step") > newest->step ||
         !saved_job(pool, newest, &job, &(Error){0}))
