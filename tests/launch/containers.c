@@ -104,7 +104,7 @@ Test(containers, damage_is_named)
     for (int i = 0; i < COUNT_OF(cases); i++) {
         shell_ok("%s", cases[i][0]);
         expect_exit(shell_run(GENERATE), 2, cases[i][1]);
-        expect_exit(shell_run("minx-audit verify c"), 1, cases[i][1]);
+        expect_exit(shell_run("minx-audit verify c"), strstr(cases[i][1], "container format") ? 2 : 1, cases[i][1]);
         shell_ok("rm -r c && cp -r sound c");
     }
 }
