@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #define FLOCK_FILE ".lock"
+#define EXPIRED_FILE ".minx-expired"
 #define DESCRIPTORS "/proc/self/fd/"
 
 enum { HEARTBEAT_SECONDS = 1, POLL_MICROSECONDS = 200000 };
@@ -141,6 +142,31 @@ static double lease_age(int flock_file, const Sighting *seen)
     return known ? status_seconds(&status) - seen->touched_at : 0.0;
 }
 
+/* Its holder may only be suspended, and wake after this job has come and gone. A missing lease would tell it nothing.
+ */
+static bool lease_expire(const FolderLock *lock, const Lease *lease, Error *error)
+{
+    Pool pool = {0};
+    size_t size = strlen(lease->text);
+    int descriptor = descriptor_open(&pool, path_join(&pool, lock->path, EXPIRED_FILE), O_WRONLY | O_CREAT | O_APPEND);
+    bool ok = (descriptor >= 0 && write(descriptor, lease->text, size) == (ssize_t)size) ||
+              FAIL_RUN(error, "cannot write %s/" EXPIRED_FILE ": %s", lock->given, strerror(errno));
+    pool_free(&pool);
+    if (ok)
+        lease_remove(lock);
+    return ok;
+}
+
+static bool lease_has_expired(const FolderLock *lock)
+{
+    Pool pool = {0};
+    Text leases;
+    bool listed = file_read(&pool, path_join(&pool, lock->path, EXPIRED_FILE), GIB, &leases, &(Error){0}) &&
+                  strstr(leases.bytes, lock->lease.text);
+    pool_free(&pool);
+    return listed;
+}
+
 /* Watches a lease until it is touched or replaced, which fails, or has expired or been given up. */
 static bool lease_outwait(Log *log, const FolderLock *lock, int flock_file, Error *error)
 {
@@ -164,8 +190,7 @@ static bool lease_outwait(Log *log, const FolderLock *lock, int flock_file, Erro
         return true;
     if (seen.touched_at != first.touched_at)
         return job_refuse(lock, &seen.lease, error);
-    lease_remove(lock);
-    return true;
+    return lease_expire(lock, &seen.lease, error);
 }
 
 static bool lease_take(Log *log, const FolderLock *lock, int flock_file, bool has_flock, Error *error)
@@ -258,17 +283,23 @@ bool folder_lock_join(Pool *pool, const char *folder, const Lease *lease, Folder
                       folder);
 }
 
+static bool takeover_report(const FolderLock *lock, Error *error)
+{
+    return FAIL_RUN(error, "another job has taken over %s, so this one stops and leaves it alone", lock->path);
+}
+
 bool folder_lock_check(const FolderLock *lock, Error *error)
 {
     Sighting seen = lease_read(lock);
+    if (seen.failure == ENOENT && lease_has_expired(lock))
+        return takeover_report(lock, error);
     int failure = seen.failure == ENOENT ? lease_create(lock) : seen.failure;
     if (failure == ENOENT || failure == ESTALE)
         return FAIL_RUN(error, "%s has been removed", lock->given);
     if (failure && failure != EEXIST)
         return FAIL_RUN(error, "cannot keep %s/" LEASE_FILE ": %s", lock->path, strerror(failure));
     bool is_ours = seen.failure ? !failure : strcmp(seen.lease.text, lock->lease.text) == 0;
-    return is_ours ||
-           FAIL_RUN(error, "another job has taken over %s, so this one stops and leaves it alone", lock->path);
+    return is_ours || takeover_report(lock, error);
 }
 
 const char *folder_lock_name(Pool *pool, const FolderLock *lock)

@@ -209,7 +209,9 @@ static bool save_begin(Saver *saver, const StepRecord *record, Error *error)
         save->description = json_own(&save->pool, description_create(saver, fingerprint.text));
     saver->trusted = false;
     const char *folder = run_checkpoint_path(&save->pool, saver->output->lock.path, record->step);
-    return draft_begin(&save->pool, saver->world, learner->state.owned, folder, &save->draft, error) ||
+    bool is_ours = saver->world->rank != 0 || folder_lock_check(&saver->output->lock, error);
+    return (world_agree(saver->world, is_ours, error) &&
+            draft_begin(&save->pool, saver->world, learner->state.owned, folder, &save->draft, error)) ||
            save_abandon(saver, error);
 }
 

@@ -95,6 +95,20 @@ Test(exclusion, a_suspended_job_that_was_taken_for_dead_stops_and_changes_nothin
     expect_unbroken("run");
 }
 
+Test(exclusion, a_suspended_job_stops_even_if_the_one_that_took_over_has_ended)
+{
+    Run first = shell_start("exec " WITHOUT_FLOCK ENDLESS "--set checkpoint.every=0");
+    steps_await("run", 2);
+    kill(first.process, SIGSTOP);
+    shell_ok("sleep 0.2 && touch -d '1 hour ago' run/.minx-lease && " WITHOUT_FLOCK ENDLESS
+             "--stop-after 4 && cp -r run before");
+    kill(first.process, SIGUSR1);
+    kill(first.process, SIGCONT);
+    shell_finish(&first);
+    expect_exit(first, 1, "another job has taken over run");
+    shell_ok("diff -r run/checkpoints before/checkpoints");
+}
+
 Test(exclusion, of_the_copies_that_srun_starts_without_pmi_one_trains_and_the_rest_say_why_not)
 {
     Run copies = shell_start("for i in 1 2 3 4; do (SLURM_STEP_NUM_TASKS=4 " WITHOUT_FLOCK "sh -c 'echo $$ >pid-'$i'; "
