@@ -1,7 +1,5 @@
 #include "models/training/output.h"
 
-#include <math.h>
-
 #include "core/json.h"
 #include "core/yaml.h"
 #include "data/paths.h"
@@ -96,9 +94,8 @@ static bool checkpoints_prepare(RunOutput *output, const Start *start, Error *er
     Names notices = {0};
     bool ok = run_create(run, error) && retention_clear_unfinished(pool, run, &notices, error);
     output_notify(output, notices);
-    for (int i = 0; start->resumes && i <= start->own_index; i++)
-        POOL_APPEND(pool, output->saved.items, output->saved.count,
-                    ((SavedStep){.step = start->own.steps[i], .loss = NAN, .validation_loss = NAN}));
+    if (start->resumes)
+        output->saved = retention_recall(pool, run, start->own.steps, start->own_index + 1);
     if (!ok || start->resumes || !start->snapshot)
         return ok;
     const char *parent = json_string_value(json_object_get(start->progress.forked_from, "checkpoint"));

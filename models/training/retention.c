@@ -95,8 +95,36 @@ bool retention_clear_unfinished(Pool *pool, const char *run, Names *notices, Err
     return true;
 }
 
+/* 0 if its manifest cannot be read. */
+static int64_t checkpoint_keep(const char *run, int64_t step)
+{
+    Pool pool = {0};
+    Snapshot snapshot;
+    Recipe own;
+    Error error;
+    bool known = snapshot_open(&pool, run_checkpoint_path(&pool, run, step), &snapshot, &error) &&
+                 recipe_read(&pool, snapshot.recipe, &own, &error);
+    pool_free(&pool);
+    return known ? own.saving.keep : 0;
+}
+
+/* The start that saved a checkpoint has also kept all that are older. */
+SavedSteps retention_recall(Pool *pool, const char *run, const int64_t *steps, int count)
+{
+    SavedSteps saved = {0};
+    for (int i = 0; i < count; i++)
+        POOL_APPEND(pool, saved.items, saved.count,
+                    ((SavedStep){.step = steps[i], .loss = NAN, .validation_loss = NAN}));
+    int64_t keep = 0;
+    for (int i = count; i-- > 0;) {
+        keep = max_i64(keep, checkpoint_keep(run, steps[i]));
+        saved.items[i].keep = keep;
+    }
+    return saved;
+}
+
 /* Removes the checkpoint and gives NULL, or gives the reason why it stays, which is empty if it goes without saying. */
-static const char *checkpoint_discard(Pool *pool, const char *folder, const Recipe *recipe)
+static const char *checkpoint_discard(Pool *pool, const char *folder, int64_t kept_under, const Recipe *recipe)
 {
     Snapshot snapshot;
     Recipe own;
@@ -106,8 +134,8 @@ static const char *checkpoint_discard(Pool *pool, const char *folder, const Reci
         return "its manifest is not as MINX wrote it";
     if (curriculum_ends_stage(&own.curriculum, snapshot.step))
         return "";
-    if (own.saving.keep > recipe->saving.keep)
-        return pool_format(pool, "it was saved under checkpoint.keep %lld", (long long)own.saving.keep);
+    if (kept_under > recipe->saving.keep)
+        return pool_format(pool, "it was kept under checkpoint.keep %lld", (long long)kept_under);
     Names listed = manifest_names(pool, &snapshot.checkpoint), entries = {0};
     const char *use = foreign_use_find(pool, folder, &listed, &entries);
     if (use)
@@ -170,7 +198,7 @@ void retention_prune(Pool *pool, const char *run, const Recipe *recipe, SavedSte
             continue;
         Pool scratch = {0};
         const char *folder = run_checkpoint_path(&scratch, run, item->step);
-        const char *reason = checkpoint_discard(&scratch, folder, recipe);
+        const char *reason = checkpoint_discard(&scratch, folder, item->keep, recipe);
         item->stays = reason != NULL;
         if (reason && reason[0])
             POOL_APPEND(pool, notices->items, notices->count,

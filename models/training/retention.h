@@ -8,6 +8,7 @@
 typedef struct {
     int64_t step;
     double loss, validation_loss; /* from its step's metrics; NaN where there is none */
+    int64_t keep;                 /* the largest `checkpoint.keep` of an earlier start that has kept it, or 0 */
     bool stays;                   /* a reason has been found that lasts */
 } SavedStep;
 
@@ -15,6 +16,9 @@ typedef struct {
     SavedStep *items; /* ascending */
     int count;
 } SavedSteps;
+
+/* Lists the checkpoints of these steps, which earlier starts saved, without their losses. */
+SavedSteps retention_recall(Pool *pool, const char *run, const int64_t *steps, int count);
 
 /* Removes from the folder `run`, and from the list, those beyond the newest `checkpoint.keep` that have no reason to
  * stay. `notices` gains a sentence for each that stays against what the user may expect. It may run on any thread. */

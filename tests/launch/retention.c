@@ -25,8 +25,14 @@ Test(retention, what_a_larger_keep_kept_stays)
 {
     shell_ok(TRAIN("12") "--set checkpoint.keep=100 --stop-after 5");
     expect_exit(shell_run(TRAIN("12")), 0,
-                "run/checkpoints/step-00000002 is not pruned: it was saved under checkpoint.keep 100");
+                "run/checkpoints/step-00000002 is not pruned: it was kept under checkpoint.keep 100");
     cr_expect_str_eq(steps_kept("run"), "1 2 3 4 5 10 11 12");
+}
+
+Test(retention, a_larger_keep_also_keeps_what_was_saved_before_it)
+{
+    shell_ok(TRAIN("12") "--stop-after 4 && " TRAIN("12") "--set checkpoint.keep=100 --stop-after 6 && " TRAIN("12"));
+    cr_expect_str_eq(steps_kept("run"), "2 3 4 5 6 10 11 12");
 }
 
 Test(retention, a_checkpoint_that_the_user_has_a_use_for_is_left_alone)
