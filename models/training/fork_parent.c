@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/audience.h"
 #include "models/weights/run_folder.h"
 
 /* In the run's folder. The record is written last and removed first, so the links are whole while it exists. */
@@ -63,6 +64,15 @@ static bool file_link(Pool *pool, const char *from, const char *to, const char *
     return linkat(AT_FDCWD, path_join(pool, from, name), AT_FDCWD, path_join(pool, to, name), AT_SYMLINK_FOLLOW) == 0;
 }
 
+/* The links have the modes of the parent's files, but lie outside the folders that guard those. */
+static bool links_folder_create(const char *links, const Checkpoint *parent, Error *error)
+{
+    if (!folder_create(links, error))
+        return false;
+    audience_restrict(audience_of((Names){(const char *[]){parent->folder}, 1}, links), links);
+    return true;
+}
+
 static bool files_link(Pool *pool, const Checkpoint *parent, const char *links)
 {
     bool linked = file_link(pool, parent->folder, links, CHECKPOINT_MANIFEST);
@@ -81,7 +91,7 @@ bool fork_parent_hold(const char *run, const char *name, const Snapshot *parent,
     const char *links = path_join(&pool, run, HELD_LINKS);
     bool ok =
         (held && strcmp(held, record) == 0) ||
-        (fork_parent_release(run, error) && folder_create(links, error) &&
+        (fork_parent_release(run, error) && links_folder_create(links, &parent->checkpoint, error) &&
          (files_link(&pool, &parent->checkpoint, links) ? file_sync(links, error) : folder_remove(links, error)) &&
          file_replace(path_join(&pool, run, HELD_RECORD), record, (int64_t)strlen(record), error));
     pool_free(&pool);

@@ -115,6 +115,13 @@ Test(retention, a_fork_that_could_not_hold_its_parent_never_takes_another_step_u
     expect_exit(shell_run(FORK "--fork run/checkpoints/step-00000008"), 0, "begins with its 8 steps");
 }
 
+Test(retention, a_fork_holds_a_private_parent_in_private)
+{
+    shell_ok(TRAIN("12") "--stop-after 3 && chmod 700 run");
+    cr_assert_eq(shell_run("umask 022 && " ON_FAULTY_DISK "DISK_FULL='*.h5' " FORK).status, 1);
+    cr_expect_str_eq(shell_ok("stat -c %%a child/.minx-fork/checkpoint").out, "700\n");
+}
+
 Test(retention, a_fork_lets_go_of_a_parent_that_has_been_trained_anew)
 {
     fork_kill_and_parent_prune();
