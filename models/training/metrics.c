@@ -144,6 +144,20 @@ bool metrics_open(Pool *pool, const char *run, int64_t step, SavedSteps saved, M
     return ok && guarded_file_open(pool, path, &metrics->file, error) && lines_hash(pool, metrics, error);
 }
 
+bool metrics_validation_diverged(const char *run, int64_t step)
+{
+    Pool pool = {0};
+    FILE *file = fopen(path_join(&pool, run, METRICS_FILE), "re");
+    pool_free(&pool);
+    if (!file)
+        return false;
+    bool diverged = false;
+    for (json_t *line; (line = line_read(file, step)); json_decref(line))
+        diverged = line_step(line) == step && json_is_null(json_object_get(line, "val_loss"));
+    fclose(file);
+    return diverged;
+}
+
 static json_t *source_losses_write(const StepRecord *record)
 {
     json_t *losses = json_object();

@@ -16,6 +16,9 @@ typedef struct {
 MUST_CHECK bool metrics_open(Pool *pool, const char *run, int64_t step, SavedSteps saved, Metrics *metrics,
                              Error *error);
 
+/* Whether the step was evaluated, and its validation loss was not finite. */
+bool metrics_validation_diverged(const char *run, int64_t step);
+
 /* A step's line, as a new object. */
 json_t *metrics_line(const StepRecord *record);
 

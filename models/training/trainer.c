@@ -91,7 +91,7 @@ static bool checkpoints_update(Trainer *trainer, const StepRecord *record, Urge 
         trainer->save_due = false;
         trainer->saved_at = clock_seconds();
     }
-    if (sound && stops)
+    if (sound && stops && !world_max(trainer->world, record->evaluated && !isfinite(record->validation_loss)))
         saver_trust(trainer->saver);
     return saver_advance(trainer->saver, stops, error);
 }
@@ -175,13 +175,17 @@ static bool failure_conclude(Trainer *trainer, const Start *start, Error *error)
     return false;
 }
 
-/* Only a sound step shows that the weights before it were sound, so a run that ends on another kind has failed. */
-static bool ending_check(const Trainer *trainer, const Progress *progress, Error *error)
+/* Collective. Only a sound step shows that the weights before it were sound, so a run that ends on another kind has
+ * failed. The last update has no step after it, and only its validation loss can speak against it. */
+static bool ending_check(const Trainer *trainer, const char *run, const Progress *progress, Error *error)
 {
-    return !progress->diverged_in_a_row ||
-           FAIL_RUN(error,
-                    "the run ends at step %lld, which diverged, so the weights in %s may be ruined" DIVERGENCE_REMEDY,
-                    (long long)progress->step, trainer->outcome->checkpoint);
+    const World *world = trainer->world;
+    bool validation_diverged = world_max(world, world->rank == 0 && metrics_validation_diverged(run, progress->step));
+    return (!progress->diverged_in_a_row && !validation_diverged) ||
+           FAIL_RUN(error, "the run ends at step %lld, %s, so the weights in %s may be ruined" DIVERGENCE_REMEDY,
+                    (long long)progress->step,
+                    progress->diverged_in_a_row ? "which diverged" : "whose validation loss is not finite",
+                    trainer->outcome->checkpoint);
 }
 
 static bool success_conclude(Trainer *trainer, Error *error)
@@ -189,7 +193,8 @@ static bool success_conclude(Trainer *trainer, Error *error)
     const Progress *progress = &trainer->learner.progress;
     trainer->outcome->checkpoint = output_checkpoint_name(trainer->pool, &trainer->output, progress->step);
     bool recorded = trainer->world->rank != 0 || output_record(&trainer->output, NULL, error);
-    return world_agree(trainer->world, recorded, error) && ending_check(trainer, progress, error);
+    return world_agree(trainer->world, recorded, error) &&
+           ending_check(trainer, trainer->output.lock.path, progress, error);
 }
 
 /* Loads the state, or with nothing to train only checks its files. */
@@ -234,7 +239,7 @@ static bool nothing_to_train(Trainer *trainer, const Start *start, Error *error)
     trainer->outcome->step = start->progress.step;
     trainer->outcome->checkpoint = start->snapshot->checkpoint.folder;
     snprintf(trainer->outcome->fingerprint.text, sizeof(Label), "%s", start->snapshot->fingerprint);
-    return ending_check(trainer, &start->progress, error);
+    return ending_check(trainer, trainer->recipe->output, &start->progress, error);
 }
 
 static bool folder_train(Trainer *trainer, Error *error)

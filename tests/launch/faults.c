@@ -214,6 +214,17 @@ Test(faults, a_run_that_ends_on_a_diverged_step_fails_every_time_it_is_asked)
         expect_exit(shell_run(AT_RATE("4", "1e30")), 1, "the run ends at step 4, which diverged");
 }
 
+/* Steps 1 and 2 have a rate of 0, so every step is sound, and only the last update wrecks the weights. */
+Test(faults, a_run_whose_last_validation_loss_is_not_finite_fails_and_keeps_the_checkpoint_before)
+{
+    const char *train = "minx-train recipe.yaml --set 'checkpoint={every: 1, keep: 1}' --set eval.every=1 "
+                        "--set 'curriculum=[{sequence_length: 16, batch_size: 2, steps: 3, "
+                        "learning_rate: {peak: 0, final: 1e15, warmup_steps: 2, decay: linear}}]'";
+    for (int ranks = 2; ranks > 0; ranks--)
+        expect_exit(shell_run("mpirun -n %d %s", ranks, train), 1, "step 3, whose validation loss is not finite");
+    cr_expect_str_eq(listing_of("run/checkpoints"), "step-00000002 step-00000003");
+}
+
 Test(faults, weights_that_are_not_finite_are_never_saved)
 {
     expect_exit(shell_run(AT_RATE("1", "1e38")), 1, "holds values that are not finite");
