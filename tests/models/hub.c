@@ -215,6 +215,31 @@ Test(hub, a_branch_that_has_moved_gives_its_new_commit)
     }
 }
 
+Test(hub, a_moved_branch_stays_usable_offline_until_its_new_weights_are_whole)
+{
+    const MockFile moved[] = {files[CONFIG], {"model.safetensors", "newer"}, {0}};
+    expect_weights();
+    hub.moved = moved;
+    refusals_set(1, "403 -", "model.safetensors");
+    cr_assert_not(fetch(MOCK_MODEL, HUB_WEIGHTS));
+    cr_expect_str_eq(model.revision, MOCK_NEXT_COMMIT);
+    setenv("HF_HUB_OFFLINE", "1", true);
+    expect_weights();
+    unsetenv("HF_HUB_OFFLINE");
+    ASSERT_OK(fetch(MOCK_MODEL, HUB_WEIGHTS));
+    cr_expect_str_eq(text_get(ENTRY "/refs/main").bytes, MOCK_NEXT_COMMIT);
+}
+
+Test(hub, a_new_commit_that_cannot_be_fetched_names_the_cached_one)
+{
+    const MockFile moved[] = {files[CONFIG], {0}};
+    expect_weights();
+    hub.moved = moved;
+    refusals_set(1, "403 -", "config.json");
+    cr_assert_not(fetch(MOCK_MODEL, HUB_SETTINGS));
+    EXPECT_CONTAINS(test_error()->message, "main has moved, and " MOCK_MODEL "@" MOCK_COMMIT " names");
+}
+
 Test(hub, a_whole_cache_serves_at_once_while_the_hub_does_not)
 {
     const char *refusals[] = {"503 -", "429 -\r\nRateLimit: \"api\";r=0;t=200", "401 -", "200 a login page"};

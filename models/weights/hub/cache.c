@@ -137,6 +137,27 @@ void hub_cache_move_ref(const HubCache *cache, const char *revision)
         entry_write(cache, "refs", revision, cache->commit);
 }
 
+static const char *deferral_name(const HubCache *cache)
+{
+    return pool_format(cache->pool, "%s.ref", cache->commit);
+}
+
+void hub_cache_defer_ref(const HubCache *cache, const char *revision, const char *before)
+{
+    hub_cache_set_record(cache, deferral_name(cache), pool_format(cache->pool, "%s %s", before, revision));
+}
+
+void hub_cache_settle_ref(const HubCache *cache)
+{
+    char *revision = pool_format(cache->pool, "%s", hub_cache_record(cache, deferral_name(cache)));
+    const char *before = strsep(&revision, " ");
+    if (!revision || !hub_is_inner_path(revision))
+        return;
+    if (text_starts_with(text_of(entry_read(cache, "refs", revision)), before))
+        hub_cache_move_ref(cache, revision);
+    unlink(entry_path(cache, ".minx", deferral_name(cache)));
+}
+
 void hub_cache_mark_absent(const HubCache *cache, const char *file)
 {
     entry_write(cache, ".no_exist", path_join(cache->pool, cache->commit, file), "");

@@ -7,6 +7,7 @@
  *                        /trees/COMMIT.json        lists the commit's files; we only read it
  *                        /.minx/COMMIT.json        our own list, which has only their names
  *                        /.minx/DIGEST             says that the blob has not changed since we checked it
+ *                        /.minx/COMMIT.ref         names a ref that will move there once the weights are whole
  *     .locks/models--OWNER--NAME/DIGEST.lock
  *
  * Every name appears in one step, so readers need no lock. */
@@ -42,13 +43,19 @@ HubCache hub_cache_open(Pool *pool, const char *name, const char *revision);
 const char *hub_cache_snapshot(const HubCache *cache);
 HubFileState hub_cache_find(const HubCache *cache, const char *file);
 
-/* Records only spare work, so these five do without them in a cache that cannot be written. */
+/* Records only spare work, so these do without them in a cache that cannot be written. */
 
 /* Turns to the commit that the hub has named. `listing` may be NULL. */
 void hub_cache_adopt(HubCache *cache, const char *commit, json_t *listing);
 
 /* Points a branch or a tag at the commit. */
 void hub_cache_move_ref(const HubCache *cache, const char *revision);
+
+/* Leaves it at the commit `before`, until hub_cache_settle_ref. */
+void hub_cache_defer_ref(const HubCache *cache, const char *revision, const char *before);
+
+/* Moves a ref that was deferred for the commit, unless it has gone elsewhere meanwhile. */
+void hub_cache_settle_ref(const HubCache *cache);
 
 void hub_cache_mark_absent(const HubCache *cache, const char *file);
 

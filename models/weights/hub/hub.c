@@ -256,19 +256,41 @@ static bool cache_fall_back(const Fetch *fetch, bool usable, Error *error)
     return false;
 }
 
+static bool weights_are_cached(Fetch fetch)
+{
+    fetch.online = false;
+    return weights_fetch(&fetch, &(Error){0});
+}
+
+/* A branch leaves a commit whose weights are cached only for another such. Otherwise a dry run or a broken download
+ * would take a whole model from everyone who uses the cache offline. */
+static void ref_update(const Fetch *fetch, const Fetch *before)
+{
+    const char *former = before->cache.commit;
+    if (former && strcmp(former, fetch->cache.commit) != 0 && first_cached(before, tensor_folder_names) &&
+        !weights_are_cached(*fetch))
+        hub_cache_defer_ref(&fetch->cache, fetch->revision, former);
+    else
+        hub_cache_move_ref(&fetch->cache, fetch->revision);
+}
+
 static bool online_run(Fetch *fetch, bool usable, Error *error)
 {
+    const Fetch before = *fetch;
     bool is_resolved = hub_is_hex(fetch->revision, SHA1_DIGITS) && fetch->cache.listing;
     if (!hub_client_open(fetch->pool, fetch->log, &fetch->client, error))
         return false;
     if (!is_resolved && !revision_resolve(fetch, usable && !fetch->doubted, error))
         return cache_fall_back(fetch, usable, error);
     fetch->online = true;
-    if (!files_fetch(fetch, error))
-        return false;
-    /* Until now, others who use the branch have had the commit before. */
-    hub_cache_move_ref(&fetch->cache, fetch->revision);
-    return true;
+    if (files_fetch(fetch, error)) {
+        ref_update(fetch, &before);
+        return true;
+    }
+    if (usable && strcmp(before.cache.commit, fetch->cache.commit) != 0)
+        error_append(error, pool_format(fetch->pool, "; %s has moved, and %s@%s names the commit that is cached",
+                                        fetch->revision, fetch->name, before.cache.commit));
+    return false;
 }
 
 static bool fetch_run(Fetch *fetch, Error *error)
@@ -300,6 +322,8 @@ bool hub_fetch(Pool *pool, Log *log, const char *name, HubNeed need, HubModel *m
                    .need = need};
     fetch.cache = hub_cache_open(&scratch, fetch.name, fetch.revision);
     bool ok = fetch_run(&fetch, error);
+    if (ok && need == HUB_WEIGHTS)
+        hub_cache_settle_ref(&fetch.cache);
     if (ok)
         *model = (HubModel){fetch.name, pool_format(pool, "%s", fetch.cache.commit),
                             pool_format(pool, "%s", hub_cache_snapshot(&fetch.cache))};
