@@ -28,6 +28,12 @@ bool path_is_folder(const char *path)
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+bool path_has_other_links(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && status.st_nlink > 1;
+}
+
 int64_t path_size(const char *path)
 {
     struct stat status;

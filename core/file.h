@@ -24,6 +24,7 @@ bool path_exists(const char *path);
 /* Certainly nothing has this name. A broken link, or a name that cannot be looked up, neither exists nor is absent. */
 bool path_is_absent(const char *path);
 bool path_is_folder(const char *path);
+bool path_has_other_links(const char *path); /* hard ones, as after `cp -al` */
 
 /* 0 where it is not known. */
 int64_t path_size(const char *path);

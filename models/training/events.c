@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "models/weights/run_folder.h"
 
@@ -104,6 +105,8 @@ bool events_open(Pool *pool, const char *run, Events *events, Error *error)
     bool ok = run_list_events(pool, run, &earlier, &next, error);
     for (int i = 0; ok && i < earlier.count; i++) {
         Pool scratch = {0};
+        if (path_has_other_links(earlier.items[i]))
+            unlink(earlier.items[i]);
         ok = file_begin(&scratch, earlier.items[i], &(Events){0}, error);
         pool_free(&scratch);
     }

@@ -22,12 +22,12 @@ static bool bytes_write(int descriptor, const char *bytes, int64_t size, int64_t
     return true;
 }
 
-static bool content_copy(int from, int to, int64_t *size)
+static bool content_copy(int from, int to)
 {
     char piece[PIECE_BYTES];
     ssize_t count = 0;
-    for (*size = 0; (count = pread(from, piece, sizeof piece, *size)) > 0; *size += count)
-        if (!bytes_write(to, piece, count, *size))
+    for (off_t at = 0; (count = pread(from, piece, sizeof piece, at)) > 0; at += count)
+        if (!bytes_write(to, piece, count, at))
             return false;
     return count == 0;
 }
@@ -37,18 +37,6 @@ static void guarded_file_close(void *untyped)
     const GuardedFile *file = untyped;
     close(file->descriptor);
     close(file->spare);
-}
-
-bool guarded_file_open(Pool *pool, const char *path, GuardedFile *file, Error *error)
-{
-    *file = (GuardedFile){.path = path, .descriptor = open(path, O_RDWR | O_CLOEXEC), .spare = -1};
-    if (file->descriptor < 0)
-        return write_fail(file, error);
-    pool_defer(pool, guarded_file_close, file);
-    char *spare = pool_format(pool, "%s.XXXXXX", path);
-    file->spare = mkostemp(spare, O_CLOEXEC);
-    return (file->spare >= 0 && unlink(spare) == 0 && content_copy(file->descriptor, file->spare, &file->size)) ||
-           write_fail(file, error);
 }
 
 static bool is_as_written(const GuardedFile *file)
@@ -72,24 +60,44 @@ static bool holds_nothing_new(const GuardedFile *file)
     return count == 0;
 }
 
-bool guarded_file_restore(Pool *pool, GuardedFile *file, const char **aside, Error *error)
+/* Puts a copy of the spare in the file's place. Without `aside`, what stood there is dropped. */
+static bool spare_publish(Pool *pool, GuardedFile *file, const char **aside, Error *error)
 {
-    *aside = NULL;
-    if (is_as_written(file))
-        return true;
     const char *beside = NULL;
     FILE *fresh = file_create_beside(pool, file->path, &beside);
     if (!fresh)
         return write_fail(file, error);
-    bool copied = content_copy(file->spare, fileno(fresh), &(int64_t){0}) && fsync(fileno(fresh)) == 0 &&
+    bool copied = content_copy(file->spare, fileno(fresh)) && fsync(fileno(fresh)) == 0 &&
                   dup3(fileno(fresh), file->descriptor, O_CLOEXEC) >= 0;
     bool ok = (copied || write_fail(file, error)) &&
-              (holds_nothing_new(file) || file_set_aside(pool, file->path, aside, error)) &&
+              (!aside || holds_nothing_new(file) || file_set_aside(pool, file->path, aside, error)) &&
               file_rename(beside, file->path, error);
     fclose(fresh);
     if (!ok)
         unlink(beside);
     return ok;
+}
+
+bool guarded_file_open(Pool *pool, const char *path, int64_t size, GuardedFile *file, Error *error)
+{
+    *file = (GuardedFile){.path = path, .descriptor = open(path, O_RDWR | O_CLOEXEC), .spare = -1, .size = size};
+    if (file->descriptor < 0)
+        return write_fail(file, error);
+    pool_defer(pool, guarded_file_close, file);
+    char *spare = pool_format(pool, "%s.XXXXXX", path);
+    file->spare = mkostemp(spare, O_CLOEXEC);
+    if (file->spare < 0 || unlink(spare) != 0 || !content_copy(file->descriptor, file->spare) ||
+        ftruncate(file->spare, size) != 0)
+        return write_fail(file, error);
+    if (path_has_other_links(path))
+        return spare_publish(pool, file, NULL, error);
+    return ftruncate(file->descriptor, size) == 0 || write_fail(file, error);
+}
+
+bool guarded_file_restore(Pool *pool, GuardedFile *file, const char **aside, Error *error)
+{
+    *aside = NULL;
+    return is_as_written(file) || spare_publish(pool, file, aside, error);
 }
 
 bool guarded_file_append(GuardedFile *file, const char *text, Error *error)

@@ -10,8 +10,8 @@ typedef struct {
     int64_t size;
 } GuardedFile;
 
-/* Takes the file as it stands. */
-MUST_CHECK bool guarded_file_open(Pool *pool, const char *path, GuardedFile *file, Error *error);
+/* Takes the file's first `size` bytes, and drops the rest. Any other hard link to it keeps what it has. */
+MUST_CHECK bool guarded_file_open(Pool *pool, const char *path, int64_t size, GuardedFile *file, Error *error);
 
 /* If the file is no longer what was written, puts that back. What stood there is set aside as `*aside`, unless it held
  * nothing but a beginning of ours. */

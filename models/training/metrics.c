@@ -137,11 +137,10 @@ bool metrics_open(Pool *pool, const char *run, int64_t step, SavedSteps saved, M
     if (!file)
         return FAIL_RUN(error, "cannot write %s: %s", path, strerror(errno));
     off_t end = 0;
-    bool ok = events_open(pool, run, &metrics->events, error) &&
-              lines_plot(file, step, saved, &metrics->events, &end, error) &&
-              (ftruncate(fileno(file), end) == 0 || FAIL_RUN(error, "cannot write %s: %s", path, strerror(errno)));
+    bool ok =
+        events_open(pool, run, &metrics->events, error) && lines_plot(file, step, saved, &metrics->events, &end, error);
     fclose(file);
-    return ok && guarded_file_open(pool, path, &metrics->file, error) && lines_hash(pool, metrics, error);
+    return ok && guarded_file_open(pool, path, end, &metrics->file, error) && lines_hash(pool, metrics, error);
 }
 
 bool metrics_validation_diverged(const char *run, int64_t step)

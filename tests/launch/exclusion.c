@@ -138,6 +138,16 @@ Test(exclusion, the_metrics_stay_whole_whatever_is_done_to_them_during_the_run)
     expect_unbroken("run");
 }
 
+Test(exclusion, resuming_a_copy_made_of_hard_links_leaves_the_original_alone)
+{
+    shell_ok(ENDLESS "--stop-after 2 && cp -al run copy && " ENDLESS "--stop-after 6 && cp -r run before");
+    shell_ok("cp -al run other && " ENDLESS "--set output=copy --stop-after 3 && " //
+             ENDLESS "--set output=other --stop-after 7");
+    shell_ok("diff -r run before");
+    expect_unbroken("copy");
+    expect_unbroken("other");
+}
+
 Test(exclusion, closed_standard_streams_put_no_text_into_the_runs_files)
 {
     shell_ok(ENDLESS "--stop-after 5 <&- >&- 2>&-");
