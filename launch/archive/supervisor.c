@@ -2,14 +2,16 @@
  *
  * On SIGTERM, SIGINT or SIGHUP, that launcher kills its ranks within two seconds. So it runs with those blocked, and
  * gets SIGUSR1 in their place, which it passes on. */
+#include <glob.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
-enum { STATUS_NOT_RUN = 127, STATUS_SIGNALLED = 128 };
+enum { STATUS_NOT_RUN = 127, STATUS_SIGNALLED = 128, MOST_STARTUP_SECONDS = 10 };
 
 static const int stop_signals[] = {SIGTERM, SIGINT, SIGHUP};
 static const int passed_signals[] = {SIGUSR1, SIGUSR2, SIGALRM, SIGCONT};
@@ -49,13 +51,43 @@ static int signal_translate(int signal, bool *stopping)
     return !repeated ? SIGUSR1 : signal == SIGINT ? SIGUSR2 : 0;
 }
 
+static bool launcher_has_children(pid_t launcher)
+{
+    char pattern[64];
+    snprintf(pattern, sizeof pattern, "/proc/%d/task/*/children", (int)launcher);
+    glob_t lists = {0};
+    bool found = false;
+    glob(pattern, 0, NULL, &lists);
+    for (size_t i = 0; !found && i < lists.gl_pathc; i++) {
+        FILE *list = fopen(lists.gl_pathv[i], "re");
+        if (!list)
+            continue;
+        found = fgetc(list) != EOF;
+        fclose(list);
+    }
+    globfree(&lists);
+    return found;
+}
+
+/* The launcher drops a signal that comes before it has started a rank, and the job would then run on. */
+static void ranks_await(pid_t launcher, time_t began)
+{
+    siginfo_t end = {0};
+    while (time(NULL) - began < MOST_STARTUP_SECONDS && !launcher_has_children(launcher) &&
+           waitid(P_PID, (id_t)launcher, &end, WEXITED | WNOHANG | WNOWAIT) == 0 && !end.si_pid)
+        usleep(10000);
+}
+
 static int launcher_await(pid_t launcher, const sigset_t *awaited)
 {
     int status = 0;
+    time_t began = time(NULL);
     for (bool stopping = false; waitpid(launcher, &status, WNOHANG) == 0;) {
         int signal = sigwaitinfo(awaited, NULL);
-        if (signal > 0 && signal != SIGCHLD)
-            kill(launcher, signal_translate(signal, &stopping));
+        if (signal <= 0 || signal == SIGCHLD)
+            continue;
+        ranks_await(launcher, began);
+        kill(launcher, signal_translate(signal, &stopping));
     }
     return WIFEXITED(status) ? WEXITSTATUS(status) : STATUS_SIGNALLED + WTERMSIG(status);
 }

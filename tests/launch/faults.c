@@ -82,6 +82,20 @@ Test(faults, the_archives_mpirun_lets_the_ranks_save_on_sigterm)
     cr_expect(path_exists(pool_format(test_pool(), "run/checkpoints/step-%08zu", json_array_size(metrics_of("run")))));
 }
 
+/* The stand-in for the launcher passes on no signal that comes before its rank, as Open MPI's does. */
+Test(faults, the_archives_mpirun_holds_a_sigterm_back_until_there_are_ranks)
+{
+    text_put("launcher", "trap '' USR1; echo >started; read -r line <proceed\n"
+                         "trap 'exit 75' USR1; sleep 5 >/dev/null 2>&1 & wait\n");
+    shell_ok("mkfifo proceed");
+    Run run = shell_start("exec " PROGRAM_FOLDER "/../libexec/mpirun-supervisor /bin/bash launcher");
+    file_await("started");
+    kill(run.process, SIGTERM);
+    shell_ok("sleep 0.3 && echo >proceed");
+    shell_finish(&run);
+    cr_expect_eq(run.status, 75);
+}
+
 /* Rank 0 is waiting when it is suspended, and goes on waiting for longer than a roll call takes. */
 Test(faults, time_spent_suspended_is_no_stall)
 {
