@@ -41,8 +41,15 @@ static void story_submit(Pool *pool, Engine *engine, Story *story, int prompt, b
     Request *request = POOL_NEW(pool, Request, 1);
     int32_t *ids = memcpy(POOL_NEW(pool, int32_t, prompt), story->ids, (size_t)prompt * sizeof(int32_t));
     Sampling sampling = {.repetition_penalty = 1.1, .temperature = 1.0, .top_p = 0.9, .seed = 7};
-    *request =
-        (Request){{ids, prompt}, REPLY, sampling, true, 0, scores, story_append, story_end, story, story->exhibits};
+    *request = (Request){.prompt = {ids, prompt},
+                         .max_tokens = REPLY,
+                         .sampling = sampling,
+                         .wants_logprobs = true,
+                         .scores_prompt = scores,
+                         .on_token = story_append,
+                         .on_end = story_end,
+                         .context = story,
+                         .exhibits = story->exhibits};
     story->count = scores ? 1 : prompt;
     engine_submit(engine, request);
 }
