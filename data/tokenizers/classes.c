@@ -93,10 +93,12 @@ TokenizerClass class_of_merges(Reader *reader, Sources *sources, const Settings 
 {
     TokenizerClass class = class_of_folder(sources, settings->config);
     class = class ? class : CLASS_GPT2;
-    if (class != CLASS_GPT2 && class != CLASS_QWEN2)
+    if (class != CLASS_GPT2 && class != CLASS_QWEN2) {
+        reader->path = sources->path;
         reader_fail(reader, FILE_VOCABULARY
                     " and " FILE_MERGES " are read only as GPT2Tokenizer or Qwen2Tokenizer, and "
                     "this model takes another class; save its " FILE_TOKENIZER " with transformers' save_pretrained");
+    }
     if (class != class_find(string_text(member_get(settings->config, CLASS_KEY)).bytes))
         sources_set_setting(reader->pool, sources, CLASS_KEY, json_string(classes[class].name));
     return class;

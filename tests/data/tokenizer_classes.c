@@ -130,7 +130,8 @@ Test(tokenizer_classes, merges_are_read_as_people_save_them_and_only_under_a_cla
         {"m/merges.txt", "t h\nnothing", "merges[1] must be two tokens"},
         {"m/vocab.json", "[]", "m/vocab.json"},
         {"m/vocab.json", "{", "m/vocab.json: line 1 is not valid JSON"},
-        {"m/tokenizer_config.json", "{\"tokenizer_class\": \"RobertaTokenizer\"}", "only as GPT2Tokenizer"},
+        {"m/tokenizer_config.json", "{\"tokenizer_class\": \"RobertaTokenizer\"}",
+         "m/vocab.json: vocab.json and merges.txt are read only as GPT2Tokenizer"},
         {"m/tokenizer_config.json", "{\"add_bos_token\": true, \"bos_token\": \"<new>\"}", "no file gives an id"},
     };
     for (int i = 0; i < COUNT_OF(faults); i++) {
