@@ -215,6 +215,21 @@ Test(hub, a_branch_that_has_moved_gives_its_new_commit)
     }
 }
 
+Test(hub, a_cache_that_cannot_be_written_serves_its_commit_when_the_branch_moves)
+{
+    enum { NOBODY = 65534 };
+    const MockFile moved[] = {files[CONFIG], {"model.safetensors", "newer"}, {0}};
+    uid_t user = geteuid();
+    umask(022);
+    expect_weights();
+    hub.moved = moved;
+    cr_assert(chmod(".", 0755) == 0 && chmod(ENTRY, 0555) == 0 && (user != 0 || seteuid(NOBODY) == 0));
+    bool fetched = fetch(MOCK_MODEL, HUB_WEIGHTS);
+    cr_assert(seteuid(user) == 0 && chmod(ENTRY, 0755) == 0);
+    ASSERT_OK(fetched);
+    cr_expect_str_eq(model.revision, MOCK_COMMIT);
+}
+
 Test(hub, a_moved_branch_stays_usable_offline_until_its_new_weights_are_whole)
 {
     const MockFile moved[] = {files[CONFIG], {"model.safetensors", "newer"}, {0}};

@@ -2,6 +2,8 @@
  * branch, which may have moved, or if the cache left a doubt. */
 #include "models/weights/hub/hub.h"
 
+#include <unistd.h>
+
 #include "core/text.h"
 #include "models/weights/formats/tensor_file.h"
 #include "models/weights/hub/blob.h"
@@ -282,6 +284,12 @@ static bool online_run(Fetch *fetch, bool usable, Error *error)
         return false;
     if (!is_resolved && !revision_resolve(fetch, usable && !fetch->doubted, error))
         return cache_fall_back(fetch, usable, error);
+    if (usable && !before.lacked && strcmp(before.cache.commit, fetch->cache.commit) != 0 &&
+        eaccess(fetch->cache.folder, W_OK) != 0) {
+        *fetch = before;
+        error_set(error, ERROR_INPUT, "%s has moved, but %s cannot be written", fetch->revision, fetch->cache.folder);
+        return cache_fall_back(fetch, usable, error);
+    }
     fetch->online = true;
     if (files_fetch(fetch, error)) {
         ref_update(fetch, &before);
