@@ -217,6 +217,9 @@ Test(audit_verify, a_run_that_has_lost_its_last_checkpoints_or_its_lock_has_a_fa
     shell_ok("cp -r run other && rm other/minx.lock && rm -r " STEP_10);
     cr_expect_str_eq(TEXT_AT(faults_of("other"), "0.file"), "other/minx.lock");
     cr_expect_str_eq(TEXT_AT(faults_of("run"), "0.file"), STEP_10);
+    /* A job that is killed between its last step and that save leaves its lease. */
+    text_put("run/.minx-lease", "");
+    EXPECT_CONTAINS(claims_of(audit_of(0, "verify run"), "not_checked"), "steps 9 to 10");
     shell_ok("rm -r run/checkpoints");
     cr_expect_str_eq(TEXT_AT(faults_of("run"), "0.file"), STEP_6);
     /* As if it had been killed before its first save. */

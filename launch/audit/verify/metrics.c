@@ -1,8 +1,8 @@
 #include "launch/audit/verify/inspection.h"
 
 #include <string.h>
-#include <unistd.h>
 
+#include "core/folder_lock.h"
 #include "core/json.h"
 #include "launch/audit/dossier/differences.h"
 #include "launch/audit/dossier/jobs.h"
@@ -223,14 +223,16 @@ static void plans_find(Perusal *perusal)
     perusal->updates = perusal->fork_step ? -1 : 0;
 }
 
-/* Whether the run has a checkpoint of that step or a later one by now, or is busy with the save of its last line. */
+/* Whether the run has a checkpoint of that step or a later one by now, or a job, alive or killed, had yet to save its
+ * last line. The lease is looked for first, since a job gives that up last. */
 static bool save_is_accounted_for(const Perusal *perusal)
 {
     Pool pool = {0};
     CheckpointList list;
     Error unlisted;
     const char *run = perusal->dossier->path;
-    bool found = path_exists(run_checkpoint_path(&pool, run, perusal->unsaved_end)) ||
+    bool found = (perusal->step == perusal->unsaved_end && path_exists(path_join(&pool, run, LEASE_FILE))) ||
+                 path_exists(run_checkpoint_path(&pool, run, perusal->unsaved_end)) ||
                  (run_list_checkpoints(&pool, run, &list, &unlisted) &&
                   ((list.count && list.steps[list.count - 1] >= perusal->unsaved_end) ||
                    (list.partial.count && perusal->step == perusal->unsaved_end)));
@@ -246,9 +248,6 @@ static void saves_check(Perusal *perusal)
     bool stops_there = perusal->step == step;
     if (!step || (stops_there && (perusal->last_diverged || step < curriculum_steps(perusal->latest_plan))) ||
         save_is_accounted_for(perusal))
-        return;
-    /* A run that is going on writes the line a moment before it begins to save. */
-    if (stops_there && sleep(1) == 0 && save_is_accounted_for(perusal))
         return;
     const char *folder = run_checkpoint_path(perusal->inspection->pool, perusal->dossier->path, step);
     fault_add(perusal->inspection, (Fault){folder, .step = step},
