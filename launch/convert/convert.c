@@ -4,12 +4,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "core/audience.h"
 #include "core/drafts.h"
 #include "core/finite.h"
 #include "core/json.h"
 #include "core/number.h"
 #include "launch/common/opening.h"
+#include "models/weights/source_audience.h"
 
 static const char *const target_names[] = {"hf", "torch", "checkpoint", "container", NULL};
 
@@ -106,29 +106,12 @@ static bool folder_fill(Pool *pool, const char *from, const char *to, const char
     return ok && file_rename(path_join(pool, from, last), path_join(pool, to, last), error);
 }
 
-/* Those who can read the source's folder, or its one file, and all its weights. */
-static Audience source_audience(Pool *pool, const ModelSource *source, const char *out)
-{
-    Names paths = {0};
-    POOL_APPEND(pool, paths.items, paths.count, source->path);
-    for (int i = 0; source->stored && i < source->schema.count; i++)
-        POOL_APPEND(pool, paths.items, paths.count, source->stored[i]->path);
-    for (int i = 0; source->container && i < source->container->file_count; i++)
-        POOL_APPEND(pool, paths.items, paths.count, source->container->files[i].path);
-    for (int i = 0; i < source->checkpoint.file_count; i++)
-        POOL_APPEND(pool, paths.items, paths.count, path_join(pool, source->folder, source->checkpoint.files[i].name));
-    /* A home folder that keeps others out of the hub's cache says nothing about a model in it. */
-    return audience_of(paths, source->revision ? source->folder : out);
-}
-
 static bool output_publish(Conversion *conversion, const char *path, const char *out, Error *error)
 {
     Pool *pool = conversion->pool;
     Audience audience = source_audience(pool, &conversion->source, out);
     audience_restrict_folder(audience, path);
-    if (audience.kind != AUDIENCE_ALL)
-        log_notice(conversion->log, "like its source, %s is for %s only; chmod can share it", conversion->settings->out,
-                   audience.kind == AUDIENCE_GROUP ? "you and a group" : "you");
+    source_audience_tell(conversion->log, audience, conversion->settings->out);
     const char *last = conversion->target == TO_CHECKPOINT ? CHECKPOINT_MANIFEST : CONFIG_FILE;
     bool is_free = output_is_free(pool, out);
     bool ok = !is_free || (path_is_folder(out)    ? folder_fill(pool, path, out, last, error)

@@ -4,6 +4,7 @@
 #include "core/yaml.h"
 #include "data/paths.h"
 #include "models/training/fork_parent.h"
+#include "models/weights/source_audience.h"
 #include "parallel/launcher.h"
 
 static bool lock_take(RunOutput *output, Error *error)
@@ -87,6 +88,24 @@ bool output_set_damaged_aside(RunOutput *output, const Start *start, Error *erro
     return world_agree(output->world, ok, error);
 }
 
+/* For a run that begins with another model's weights. */
+static bool checkpoints_restrict(RunOutput *output, const Start *start, Error *error)
+{
+    Pool *pool = output->pool;
+    ModelSource source = output->job->source;
+    if (start->snapshot) {
+        const Checkpoint *parent = &start->snapshot->checkpoint;
+        source = (ModelSource){.folder = parent->folder, .path = parent->folder, .checkpoint = *parent};
+    } else if (!source_match_weights(pool, &(Log){0}, &output->job->inherited, &source, error)) {
+        return false;
+    }
+    const char *folder = path_join(pool, output->lock.path, CHECKPOINTS_FOLDER);
+    Audience audience = source_audience(pool, &source, folder);
+    audience_restrict(audience, folder);
+    source_audience_tell(output->log, audience, folder_lock_reword(pool, &output->lock, folder));
+    return true;
+}
+
 static bool checkpoints_prepare(RunOutput *output, const Start *start, Error *error)
 {
     Pool *pool = output->pool;
@@ -96,6 +115,8 @@ static bool checkpoints_prepare(RunOutput *output, const Start *start, Error *er
     output_notify(output, notices);
     if (start->resumes)
         output->saved = retention_recall(pool, run, start->own.steps, start->own_index + 1);
+    else if (start->snapshot || output->job->recipe.from)
+        ok = ok && checkpoints_restrict(output, start, error);
     if (!ok || start->resumes || !start->snapshot)
         return ok;
     const char *parent = json_string_value(json_object_get(start->progress.forked_from, "checkpoint"));

@@ -5,21 +5,20 @@
 
 #include "parallel/checkpoint.h"
 
-#define CHECKPOINTS "checkpoints"
 #define STEP_PREFIX "step-"
 #define EVENTS_PREFIX "events.out.tfevents."
 
 bool run_create(const char *run, Error *error)
 {
     Pool pool = {0};
-    bool ok = folder_create(path_join(&pool, run, CHECKPOINTS), error);
+    bool ok = folder_create(path_join(&pool, run, CHECKPOINTS_FOLDER), error);
     pool_free(&pool);
     return ok;
 }
 
 const char *run_checkpoint_path(Pool *pool, const char *run, int64_t step)
 {
-    return path_join(pool, run, pool_format(pool, CHECKPOINTS "/" STEP_PREFIX "%08lld", (long long)step));
+    return path_join(pool, run, pool_format(pool, CHECKPOINTS_FOLDER "/" STEP_PREFIX "%08lld", (long long)step));
 }
 
 static int steps_compare(const void *a, const void *b)
@@ -31,7 +30,7 @@ bool run_list_checkpoints(Pool *pool, const char *run, CheckpointList *list, Err
 {
     *list = (CheckpointList){0};
     Names names = {0};
-    const char *folder = path_join(pool, run, CHECKPOINTS);
+    const char *folder = path_join(pool, run, CHECKPOINTS_FOLDER);
     if (!path_is_absent(folder) && !folder_list(pool, folder, &names, error))
         return false;
     for (int i = 0; i < names.count; i++) {
@@ -58,8 +57,8 @@ bool run_list_checkpoints(Pool *pool, const char *run, CheckpointList *list, Err
 bool run_holds_checkpoints(const char *path)
 {
     Pool pool = {0};
-    bool holds =
-        path_exists(path_join(&pool, path, CHECKPOINT_MANIFEST)) || path_is_folder(path_join(&pool, path, CHECKPOINTS));
+    bool holds = path_exists(path_join(&pool, path, CHECKPOINT_MANIFEST)) ||
+                 path_is_folder(path_join(&pool, path, CHECKPOINTS_FOLDER));
     pool_free(&pool);
     return holds;
 }
@@ -73,7 +72,8 @@ bool run_find_checkpoint(Pool *pool, const char *path, const char **checkpoint, 
     if (!run_list_checkpoints(pool, path, &list, error))
         return false;
     if (!list.count)
-        return FAIL_INPUT(error, "%s %s; give a run's folder or one of its " CHECKPOINTS "/" STEP_PREFIX "* folders",
+        return FAIL_INPUT(error,
+                          "%s %s; give a run's folder or one of its " CHECKPOINTS_FOLDER "/" STEP_PREFIX "* folders",
                           path, path_exists(path) ? "holds no complete checkpoint" : "does not exist");
     *checkpoint = run_checkpoint_path(pool, path, list.steps[list.count - 1]);
     return true;

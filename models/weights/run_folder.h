@@ -3,6 +3,7 @@
 
 #include "core/file.h"
 
+#define CHECKPOINTS_FOLDER "checkpoints"
 #define METRICS_FILE "metrics.jsonl"
 
 typedef struct {

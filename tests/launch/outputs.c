@@ -65,3 +65,15 @@ Test(outputs, the_next_conversion_clears_away_a_killed_one)
     shell_ok("minx-convert " MODELS "/llama out --to hf");
     cr_expect_str_eq(listing_of("."), "out recipe.yaml text.txt");
 }
+
+Test(outputs, the_checkpoints_of_a_fine_tune_or_a_fork_are_as_private_as_its_start)
+{
+    const char *train = "umask 022 && minx-train recipe.yaml";
+    shell_ok("%s --stop-after 1 && minx-convert run m --to hf && chmod 644 m/*", train);
+    shell_ok("%s --set model.from=m --set output=open --stop-after 1 && chmod 600 m/*.safetensors", train);
+    expect_exit(shell_run("%s --set model.from=m --set output=tuned --stop-after 1", train), 0,
+                "like its source, tuned/checkpoints is for you only");
+    shell_ok("%s --set model.from=m --fork tuned --set output=forked --stop-after 2", train);
+    cr_expect_str_eq(shell_ok("stat -c %%a open/checkpoints tuned/checkpoints forked/checkpoints").out,
+                     "755\n700\n700\n");
+}
