@@ -1,0 +1,59 @@
+/* What minx-serve does when its memory for requests or its connections run out. */
+#include <unistd.h>
+
+#include "tests/launch/served.h"
+
+SHELL_SUITE(serve_limits);
+
+Test(serve_limits, a_body_without_room_is_refused_before_it_is_sent_and_small_requests_go_on)
+{
+    const char *head =
+        "POST /tokenize HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\nExpect: 100-continue\r\n\r\n";
+    tiny_create();
+    served_start(0, "tiny --max-context 64 --request-memory 8MiB");
+    expect_failure(client_finish(test_pool(), client_open(served.port, quoted(head, 6 * MIB))), 413,
+                   "--request-memory");
+    int holding = client_open(served.port, quoted(head, 5000000));
+    metric_await("minx_request_memory_reserved_bytes", 5000000);
+    Response deferred = client_finish(test_pool(), client_open(served.port, quoted(head, MIB)));
+    expect_failure(deferred, 429, "try again later");
+    EXPECT_CONTAINS(deferred.head, "Retry-After: 1");
+    answer_of(TEXT_ROUTE, "{'prompt': 'a'}");
+    close(holding);
+    metric_await("minx_request_memory_reserved_bytes", 0);
+    served_stop();
+}
+
+/* 4 MiB are enough for 11 connections, of which 10 may work. */
+Test(serve_limits, health_is_answered_when_all_places_for_work_are_taken)
+{
+    int working[10];
+    tiny_create();
+    served_start(0, "tiny --request-memory 4MiB " ROOMY);
+    for (int i = 0; i < COUNT_OF(working); i++)
+        working[i] = served_send(TEXT_ROUTE, "{" ENDLESS_FIELDS "}");
+    metric_await("minx_sequences_running", 10);
+    int silent = client_open(served.port, "");
+    cr_expect_eq(served_get("/health").status, 200);
+    cr_expect_eq(client_finish(test_pool(), silent).status, 0);
+    expect_failure(served_post(TEXT_ROUTE, "{'prompt': 'a'}"), 429, "too many requests are open");
+    for (int i = 0; i < COUNT_OF(working); i++)
+        close(working[i]);
+    served_stop();
+}
+
+Test(serve_limits, replies_that_outgrow_their_forecast_end_with_an_error_and_are_never_cut_short)
+{
+    const char *fields =
+        "{'messages': [{'role': 'user', 'content': 'a'}], 'ignore_eos': true, 'logprobs': true, 'n': 2";
+    tiny_create();
+    served_start(0, "tiny --request-memory 4MiB --max-context 3000");
+    expect_failure(served_post(CHAT_ROUTE, quoted("%s}", fields)), 413, "--request-memory");
+    cr_expect_gt(metric_of("minx_generated_tokens_total"), 2 * 1024);
+    metric_await("minx_request_memory_reserved_bytes", 0);
+    const char *events = served_post(CHAT_ROUTE, quoted("%s, 'stream': true}", fields)).body;
+    cr_expect(strstr(events, "data: {\"error\"") && !strstr(events, "[DONE]") &&
+              !strstr(events, "\"finish_reason\":\""));
+    metric_await("minx_request_memory_reserved_bytes", 0);
+    served_stop();
+}
