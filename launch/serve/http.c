@@ -1,6 +1,7 @@
 #include "launch/serve/http.h"
 
 #include <fcntl.h>
+#include <linux/tcp.h>
 #include <math.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -9,7 +10,10 @@
 #include "launch/serve/line.h"
 #include "launch/serve/lingering.h"
 
-#define GRACE_SECONDS 0.1 /* for a request to arrive, while other clients wait for a connection */
+/* While other clients wait for a connection: how long one may be idle, how long a new client may take to send its first
+ * byte, and how often that is checked. */
+#define IDLE_SECONDS 0.1
+#define FIRST_BYTE_SECONDS 1.0
 #define CROWD_SECONDS 0.02
 
 enum { SPARE_SHARE = 8 }; /* of the connections, which do no work */
@@ -155,7 +159,22 @@ static void http_on_connection(void *http, struct MHD_Connection *library, void 
         connection_close(*connection);
 }
 
-/* Idle and silent connections make way for the clients that wait. */
+/* The kernel's clock counts the time in the backlog too, so silent clients cannot each hold the queue up in turn. */
+static bool socket_may_yet_begin(int socket)
+{
+    struct tcp_info info = {0};
+    getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return !info.tcpi_bytes_received && info.tcpi_last_data_recv < FIRST_BYTE_SECONDS * 1e3;
+}
+
+static bool connection_is_idle(const Connection *connection, double now)
+{
+    int socket = connection->socket;
+    return !connection->admitted && now > connection->since + IDLE_SECONDS &&
+           (connection->line || !(socket_has_unread(socket) || socket_may_yet_begin(socket)));
+}
+
+/* Idle connections make way for the clients that wait. */
 static void http_on_crowd(evutil_socket_t unused, short what, void *context)
 {
     Http *http = context;
@@ -164,10 +183,9 @@ static void http_on_crowd(evutil_socket_t unused, short what, void *context)
     timer_set(http->crowded, CROWD_SECONDS);
     if (!socket_shows(http->listener, POLLIN))
         return;
-    double latest = clock_seconds() - GRACE_SECONDS;
+    double now = clock_seconds();
     for (Connection *connection = http->connections; connection; connection = connection->next)
-        if (!connection->admitted && connection->since < latest &&
-            (connection->line || !socket_has_unread(connection->socket)))
+        if (connection_is_idle(connection, now))
             connection_drop(connection);
 }
 

@@ -1,4 +1,5 @@
 /* What minx-serve does when its memory for requests or its connections run out. */
+#include <stdio.h>
 #include <unistd.h>
 
 #include "tests/launch/served.h"
@@ -33,6 +34,11 @@ Test(serve_limits, health_is_answered_when_all_places_for_work_are_taken)
     for (int i = 0; i < COUNT_OF(working); i++)
         working[i] = served_send(TEXT_ROUTE, "{" ENDLESS_FIELDS "}");
     metric_await("minx_sequences_running", 10);
+    int late = client_open(served.port, "");
+    int next = client_open(served.port, "GET /health HTTP/1.0\r\n\r\n");
+    usleep(200000);
+    dprintf(late, "GET /health HTTP/1.0\r\n\r\n");
+    cr_expect(client_finish(test_pool(), late).status == 200 && client_finish(test_pool(), next).status == 200);
     int silent = client_open(served.port, "");
     cr_expect_eq(served_get("/health").status, 200);
     cr_expect_eq(client_finish(test_pool(), silent).status, 0);
