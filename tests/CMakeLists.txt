@@ -18,7 +18,8 @@ target_link_libraries(test_support PUBLIC minx_models PRIVATE minx_generic4 minx
 target_compile_definitions(test_support PUBLIC EMULATOR_FOLDER="${PROJECT_BINARY_DIR}/emulator")
 add_dependencies(test_support emulated-cuda)
 add_library(test_suite STATIC support/http_client.c support/mock_hub.c support/mock_receiver.c support/suite.c)
-target_compile_definitions(test_suite PUBLIC SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
+target_compile_definitions(test_suite PUBLIC SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
+    $<$<BOOL:${MINX_SANITIZE}>:MINX_SANITIZED>)
 target_link_libraries(test_suite PUBLIC test_support PkgConfig::CRITERION Threads::Threads PRIVATE PkgConfig::CURL)
 
 # Tests use more ranks and threads than a small machine has cores, and keep all traffic inside the machine.
@@ -72,8 +73,7 @@ if(TARGET minx-arrow)
 endif()
 target_compile_definitions(test-launch PRIVATE
     FAULTY_DISK="$<TARGET_FILE:faulty-disk>"
-    PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
-    $<$<BOOL:${MINX_SANITIZE}>:MINX_SANITIZED>)
+    PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 
 # A plain program for each behaviour that needs several ranks.
 add_library(test_ranks STATIC ranks/check.c ranks/course.c)

@@ -17,8 +17,8 @@ hid_t list_file_open(TableFile file, bool is_new)
     H5Pget_mdc_config(access, &index_cache);
     index_cache.min_size = index_cache.initial_size = index_cache.max_size = TABLE_MEMORY / 8;
     H5Pset_mdc_config(access, &index_cache);
-    /* Without a cache of chunks, HDF5 reads only the values that are asked for. */
-    H5Pset_cache(access, 0, 0, 0, 0.75);
+    /* Without a cache of chunks, HDF5 reads only the values that are asked for, but leaks one whose write fails. */
+    H5Pset_cache(access, 0, 101, is_new ? TABLE_MEMORY / 8 : 0, 0.75);
     H5Pset_file_locking(access, false, true);
     /* From this version on, all of HDF5's own structures have checksums, so it follows no damaged one. */
     H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110);

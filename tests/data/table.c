@@ -105,7 +105,8 @@ Test(table, no_damage_gives_other_values)
     cr_assert(damaged_reads(sound, sound, false, "sound") && foreign.size == sound.size);
     cr_expect_not(damaged_reads(sound, foreign, false, "foreign") || damaged_reads(sound, foreign, true, "foreign"));
 #ifdef MINX_SANITIZED
-    /* HDF5 1.10 loses an object's header whose checksum is wrong. */
+    /* HDF5 1.10 loses an object's header whose checksum is wrong. It must not be a recycled block from before. */
+    H5garbage_collect();
     __lsan_disable();
 #endif
     int refused = 0;

@@ -286,7 +286,7 @@ static bool online_run(Fetch *fetch, bool usable, Error *error)
         return cache_fall_back(fetch, usable, error);
     if (usable && !before.lacked && strcmp(before.cache.commit, fetch->cache.commit) != 0 &&
         eaccess(fetch->cache.folder, W_OK) != 0) {
-        *fetch = before;
+        fetch->cache = before.cache;
         error_set(error, ERROR_INPUT, "%s has moved, but %s cannot be written", fetch->revision, fetch->cache.folder);
         return cache_fall_back(fetch, usable, error);
     }
