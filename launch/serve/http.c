@@ -5,6 +5,7 @@
 #include <math.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "core/log.h"
 #include "launch/serve/line.h"
@@ -189,8 +190,15 @@ static void http_on_crowd(evutil_socket_t unused, short what, void *context)
             connection_drop(connection);
 }
 
+/* A client that is set up for a proxy sends the whole URL, which RFC 9112 has every server accept. */
+static const char *target_path(const char *target)
+{
+    static const char scheme[] = "http://";
+    return strncasecmp(target, scheme, strlen(scheme)) == 0 ? strchrnul(target + strlen(scheme), '/') : target;
+}
+
 /* The library calls this for a request's head, for each piece of its body, and then until it has an answer. */
-static enum MHD_Result http_on_request(void *context, struct MHD_Connection *library, const char *path,
+static enum MHD_Result http_on_request(void *context, struct MHD_Connection *library, const char *target,
                                        const char *method, const char *version, const char *bytes, size_t *size,
                                        void **state)
 {
@@ -202,7 +210,7 @@ static enum MHD_Result http_on_request(void *context, struct MHD_Connection *lib
         *state = connection;
         connection->since = clock_seconds();
         event_add(connection->hang_up, NULL);
-        http->plan.on_request(http->plan.context, connection, method, path);
+        http->plan.on_request(http->plan.context, connection, method, target_path(target));
         line_on_head(connection->line);
     } else if (*size) {
         line_on_body(connection->line, (Text){(char *)bytes, (int64_t)*size});

@@ -127,6 +127,8 @@ Test(serve_refusals, a_model_is_found_by_its_name_and_head_goes_wherever_get_doe
     cr_expect_eq(head_of("/health").status, 200);
     cr_expect_str_empty(head_of("/health").body);
     cr_expect_eq(head_of("/v1/models/tiny").status, 404);
+    cr_expect_eq(head_of("http://localhost:8000/v1/models").status, 200);
+    cr_expect_eq(head_of("http://localhost").status, 404);
     cr_expect_eq(head_of(TEXT_ROUTE).status, 405);
     served_stop();
 }
