@@ -166,6 +166,11 @@ TokenizerFiles tokenizer_files_with_suffix(Pool *pool, const Tokenizer *tokenize
     return sources.files;
 }
 
+Digest tokenizer_meaning(const Tokenizer *tokenizer)
+{
+    return pipeline_meaning(tokenizer);
+}
+
 Digest tokenizer_chat_digest(const Tokenizer *tokenizer)
 {
     Pool pool = {0};

@@ -89,6 +89,10 @@ Range tokenizer_find_special(const Tokenizer *tokenizer, Text text);
 /* Replaces all its templates by one, in the tokenizer's files too. Only before threads share the tokenizer. */
 void tokenizer_set_chat_template(Pool *pool, Tokenizer *tokenizer, const char *source);
 
+/* Of how it encodes and decodes, whatever its class has overruled in its files. It is for comparing, and never stored.
+ */
+Digest tokenizer_meaning(const Tokenizer *tokenizer);
+
 /* Of the templates and the special tokens that they see. */
 Digest tokenizer_chat_digest(const Tokenizer *tokenizer);
 

@@ -37,6 +37,20 @@ static Step model_read(Reader *reader, const json_t *part, const json_t *options
                                                               : bpe_read(reader, part, options, vocabulary, hash);
 }
 
+/* What a class builds takes the place of the files' own sections. */
+static Digest rules_digest(Pool *pool, const Draft *draft, const json_t *root)
+{
+    Sha256 hash = sha256_begin();
+    text_digest(&hash, text_of(sha256_peek(&draft->hash).hex));
+    if (draft->rebuilt) {
+        text_digest(&hash, text_of(json_format(pool, draft->rebuilt, JSON_SORT_KEYS)));
+    } else {
+        section_digest(&hash, root, "normalizer");
+        section_digest(&hash, root, "pre_tokenizer");
+    }
+    return sha256_end(&hash);
+}
+
 /* Truncation and padding shape batches, not ids, and transformers too drops them. */
 static void definition_read(Reader *reader, const json_t *root, Draft *draft, Pipeline *pipeline)
 {
@@ -51,6 +65,7 @@ static void definition_read(Reader *reader, const json_t *root, Draft *draft, Pi
     pipeline->trim = decoder_read(reader, section_enter(reader, used, "decoder"), &draft->decoder);
     reader->section = NULL;
     draft->added_tokens = member_get(root, "added_tokens") ? reader_list(reader, root, "added_tokens") : NULL;
+    pipeline->rules = rules_digest(reader->pool, draft, root);
     section_digest(&draft->hash, root, "normalizer");
     section_digest(&draft->hash, root, "pre_tokenizer");
 }
@@ -127,6 +142,15 @@ static void roles_settle(Reader *reader, const Settings *settings, const Draft *
         !draft->is_bpe && json_is_true(member_get(settings->config, "clean_up_tokenization_spaces"));
 }
 
+static void added_digest(Sha256 *hash, const Added *added, int32_t index)
+{
+    AddedToken token = added->tokens[index];
+    const int32_t facts[] = {token.id,     token.normalized,  token.lstrip,
+                             token.rstrip, token.single_word, token.special && added->split_special};
+    text_digest(hash, added->contents.texts[index]);
+    sha256_add(hash, facts, sizeof facts);
+}
+
 /* Checkpoints store the digest, so what enters it must never change. */
 static void tokens_digest(Sha256 *hash, const Tokenizer *tokenizer)
 {
@@ -134,15 +158,35 @@ static void tokens_digest(Sha256 *hash, const Tokenizer *tokenizer)
     const Added *added = &pipeline->added;
     for (int32_t id = 0; id < pipeline->vocabulary.end; id++)
         text_digest(hash, pipeline->vocabulary.texts[id]);
-    for (int32_t i = 0; i < added->contents.count; i++) {
-        AddedToken token = added->tokens[i];
-        const int32_t facts[] = {token.id,     token.normalized,  token.lstrip,
-                                 token.rstrip, token.single_word, token.special && added->split_special};
-        text_digest(hash, added->contents.texts[i]);
-        sha256_add(hash, facts, sizeof facts);
-    }
+    for (int32_t i = 0; i < added->contents.count; i++)
+        added_digest(hash, added, i);
     const int32_t ids[] = {tokenizer->begin_token, tokenizer->suffix_token, tokenizer->end_token};
     sha256_add(hash, ids, sizeof ids);
+}
+
+/* It goes by ids, since files list their added tokens in any order. */
+Digest pipeline_meaning(const Tokenizer *tokenizer)
+{
+    const Pipeline *pipeline = tokenizer->pipeline;
+    const Added *added = &pipeline->added;
+    Pool pool = {0};
+    int32_t *places = POOL_NEW(&pool, int32_t, tokenizer->vocabulary); /* among the added tokens, from 1 */
+    for (int32_t i = 0; i < added->contents.count; i++)
+        places[added->tokens[i].id] = i + 1;
+    Sha256 hash = sha256_begin();
+    text_digest(&hash, text_of(pipeline->rules.hex));
+    for (int32_t id = 0; id < tokenizer->vocabulary; id++) {
+        text_digest(&hash, id < pipeline->vocabulary.end ? pipeline->vocabulary.texts[id] : (Text){0});
+        text_digest(&hash, pipeline->spellings[id]);
+        sha256_add(&hash, &(bool){places[id] > 0}, 1);
+        if (places[id])
+            added_digest(&hash, added, places[id] - 1);
+    }
+    const int32_t rest[] = {tokenizer->begin_token, tokenizer->suffix_token, tokenizer->end_token,
+                            (int32_t)pipeline->trim};
+    sha256_add(&hash, rest, sizeof rest);
+    pool_free(&pool);
+    return sha256_end(&hash);
 }
 
 /* Names the end token in the files, since transformers would take it from the class of whatever model they come to lie
@@ -238,10 +282,12 @@ static json_t *draft_read(Reader *reader, Sources *sources, const Settings *sett
     draft->class = class_settle(reader, sources, settings, root);
     draft->rebuilt = is_json ? class_sections(reader, draft->class, settings, root) : NULL;
     reader->path = sources->path;
-    if (is_json)
+    if (is_json) {
         definition_read(reader, root, draft, pipeline);
-    else
+    } else {
         sentencepiece_read(reader, file.text, settings, draft, pipeline);
+        pipeline->rules = rules_digest(reader->pool, draft, NULL);
+    }
     json_t *tokens = reader->failed ? NULL : class_tokens(reader->pool, settings, draft, &pipeline->vocabulary);
     if (tokens)
         added_gather(reader, sources, settings, draft, json_array_size(tokens), pipeline);

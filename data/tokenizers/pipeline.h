@@ -11,7 +11,8 @@ typedef struct Pipeline {
     Added added;
     Text *spellings; /* the bytes of each id */
     Trim trim;
-    bool raw; /* ids are the bytes of any text */
+    Digest rules; /* of the model and of the steps before it, as they run */
+    bool raw;     /* ids are the bytes of any text */
 } Pipeline;
 
 /* What tokenizer.json or a SentencePiece model contributes. */
@@ -38,6 +39,9 @@ void sentencepiece_read(Reader *reader, Text model, const Settings *settings, Dr
 
 /* As tokenizer_find_restart; false for any other kind of model. */
 MUST_CHECK bool sentencepiece_find_restart(const Chain *chain, Text text, int64_t least, Range *before);
+
+/* As tokenizer_meaning. */
+Digest pipeline_meaning(const Tokenizer *tokenizer);
 
 /* NO_TOKEN if there is none. */
 int32_t pipeline_find(const Pipeline *pipeline, Text text);

@@ -110,6 +110,7 @@ Test(audit_diff, one_bit_or_one_setting_of_an_export_is_named)
          "generation.suppress_tokens"},
         {"echo '{{ messages }}' >e/chat_template.jinja", "chat_sha256"},
         {"sed -i 's/\"a\": 97/\"a\": 98/; s/\"b\": 98/\"b\": 97/' e/tokenizer.json", "tokenizer"},
+        {"sed -i 's/\"decoder\": {/\"decoder\": {\"type\": \"Fuse\"}, \"unused\": {/' e/tokenizer.json", "tokenizer"},
     };
     shell_ok("minx-convert run half --to hf --dtype bf16");
     for (int i = 0; i < COUNT_OF(edits); i++) {
@@ -120,6 +121,17 @@ Test(audit_diff, one_bit_or_one_setting_of_an_export_is_named)
     bit_flip("half/model.safetensors", 8 * (path_size("half/model.safetensors") - 2));
     json_t *differing = json_at(audit_of(1, "diff run half"), "tensors.differing");
     cr_expect(json_array_size(differing) == 1 && INTEGER_AT(differing, "0.differing") == 1);
+}
+
+/* GPT2Tokenizer builds its own pre-tokenizer, and transformers saves that in the place of the one that it has read. */
+Test(audit_diff, what_transformers_rewrites_without_effect_is_no_difference)
+{
+    shell_ok("minx-convert run a --to hf && cp -r a b && sed -i 's/\"use_regex\": false/\"use_regex\": true/' "
+             "b/tokenizer.json && sed -i '1s/{/{\"use_cache\": true,/' b/generation_config.json");
+    json_t *changes = json_at(audit_of(1, "diff a b"), "changes_results");
+    cr_expect(json_array_size(changes) == 1 && item_with(changes, "key", "tokenizer"));
+    shell_ok("sed -i s/PreTrainedTokenizerFast/GPT2Tokenizer/ a/tokenizer_config.json b/tokenizer_config.json");
+    cr_expect(item_with(json_at(audit_of(0, "diff a b"), "leaves_results"), "key", "generation.use_cache"));
 }
 
 /* Exports change these families' configs, tokenizers or tensors' names. */

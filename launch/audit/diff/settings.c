@@ -46,31 +46,16 @@ static bool trainings_describe(Diff *diff, json_t *facts[2], Error *error)
     return true;
 }
 
-/* As they lie there, since opening a tokenizer may add to its settings. */
-static bool folder_holds(Pool *pool, const char *folder, TokenizerFiles files)
+/* An encoder's text gets the end token in any case, so minx-convert makes its tokenizer append it. */
+static Digest tokenizer_describe(const Side *side)
 {
-    for (const TokenizerFile *file = files.items; file < files.items + files.count; file++) {
-        Text stored;
-        if (!file_read(pool, path_join(pool, folder, file->name), file->text.size, &stored, &(Error){0}) ||
-            !text_equal(stored, file->text))
-            return false;
-    }
-    return true;
+    Tokenizer tokenizer = side->companions.tokenizer;
+    if (encoder_reads_prompts(&side->model.encoder) && (!side->is_export || tokenizer.suffix_token < 0))
+        tokenizer.suffix_token = tokenizer.end_token;
+    return tokenizer_meaning(&tokenizer);
 }
 
-/* minx-convert makes an encoder's tokenizer append the end token, which changes its digest and nothing else. */
-static const Tokenizer *tokenizer_before_export(Pool *pool, const Side *side, const Side *other)
-{
-    const Tokenizer *own = &side->companions.tokenizer;
-    const Tokenizer *source = &other->companions.tokenizer;
-    if (!other->companions.has_tokenizer || !encoder_reads_prompts(&side->model.encoder) ||
-        source->suffix_token == source->end_token || own->end_token != source->end_token)
-        return own;
-    TokenizerFiles exported = tokenizer_files_with_suffix(pool, source);
-    return own->files.count == exported.count && folder_holds(pool, side->source.folder, exported) ? source : own;
-}
-
-static void model_describe(Pool *pool, const Side *side, const Side *other, json_t *facts)
+static void model_describe(const Side *side, json_t *facts)
 {
     const Model *model = &side->model;
     const Companions *companions = &side->companions;
@@ -87,12 +72,10 @@ static void model_describe(Pool *pool, const Side *side, const Side *other, json
     if (vision_classifies(companions->vision)) {
         json_object_del(facts, "generation");
     } else if (companions->has_tokenizer) {
-        const Tokenizer *tokenizer = tokenizer_before_export(pool, side, other);
-        /* Runs have the tokenizer's name already. In an export, `bytes` has become files. */
-        if (!json_object_get(facts, "tokenizer"))
-            json_object_set_new(facts, "tokenizer", json_string(tokenizer->digest.hex));
-        json_object_update_new(facts, json_pack("{s:s,s:s}", "tokenizer_encoding", tokenizer->encoding.hex,
-                                                "chat_sha256", tokenizer_chat_digest(&companions->tokenizer).hex));
+        /* Two runs have their tokenizers' names already. */
+        json_object_set_new(facts, json_object_get(facts, "tokenizer") ? "tokenizer_encoding" : "tokenizer",
+                            json_string(tokenizer_describe(side).hex));
+        json_object_set_new(facts, "chat_sha256", json_string(tokenizer_chat_digest(&companions->tokenizer).hex));
     }
 }
 
@@ -125,7 +108,7 @@ bool settings_compare(Diff *diff, Error *error)
     if (diff_has_recipes(diff) && !trainings_describe(diff, facts, error))
         return false;
     for (int i = 0; i < 2 && diff->has_models && !sides[0].is_bare && !sides[1].is_bare; i++)
-        model_describe(pool, &sides[i], &sides[!i], facts[i]);
+        model_describe(&sides[i], facts[i]);
     diff->differences = repeats_drop(pool, differences_find(pool, facts[0], facts[1]));
     return true;
 }

@@ -20,7 +20,7 @@ static const char *const neutral_keys[] = {
     "forked_from.checkpoint",
     "started_from.@(model|revision|sample_sha256)",
     "@(config|environment|lock|layout|hardware)?(.*)",
-    "generation.@(transformers_version|_from_model_config)",
+    "generation.@(transformers_version|_from_model_config|use_cache)",
     /* It bears on training alone, where the recipe speaks for it, and exports turn it off. */
     "model.?(text_config.)output_router_logits",
 };
