@@ -270,7 +270,7 @@ Http *http_open(Pool *pool, struct event_base *loop, int socket, HttpPlan plan)
         .listener = fcntl(socket, F_DUPFD_CLOEXEC, 0), /* the library closes it */
         .due = evtimer_new(loop, http_run, http),
         .crowded = evtimer_new(loop, http_on_crowd, http),
-        .lingering = lingering_open(pool, loop),
+        .lingering = lingering_open(pool, loop, plan.most_lingering),
     };
     struct MHD_OptionItem options[] = {
         {MHD_OPTION_LISTEN_SOCKET, http->listener},

@@ -35,6 +35,7 @@ typedef struct {
     void *context;
     double timeout; /* for a whole request to arrive, and for a client to take any of what is sent to it */
     int64_t most_connections;
+    int64_t most_lingering; /* sockets of refused uploads, beside those */
 } HttpPlan;
 
 /* Free the pool once no line is open. That closes all connections. */

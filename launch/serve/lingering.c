@@ -13,6 +13,7 @@ typedef struct {
 
 struct Lingering {
     struct event_base *loop;
+    int64_t size;
     Lingerer places[MOST_SOCKETS];
 };
 
@@ -41,10 +42,11 @@ static void lingering_close(void *object)
             lingerer_close(&lingering->places[i]);
 }
 
-Lingering *lingering_open(Pool *pool, struct event_base *loop)
+Lingering *lingering_open(Pool *pool, struct event_base *loop, int64_t most_sockets)
 {
     Lingering *lingering = POOL_NEW(pool, Lingering, 1);
     lingering->loop = loop;
+    lingering->size = min_i64(most_sockets, MOST_SOCKETS);
     pool_defer(pool, lingering_close, lingering);
     return lingering;
 }
@@ -52,9 +54,9 @@ Lingering *lingering_open(Pool *pool, struct event_base *loop)
 void lingering_add(Lingering *lingering, int socket, struct timeval longest)
 {
     Lingerer *lingerer = lingering->places;
-    while (lingerer < lingering->places + MOST_SOCKETS && lingerer->input)
+    while (lingerer < lingering->places + lingering->size && lingerer->input)
         lingerer++;
-    int copy = lingerer < lingering->places + MOST_SOCKETS ? fcntl(socket, F_DUPFD_CLOEXEC, 0) : -1;
+    int copy = lingerer < lingering->places + lingering->size ? fcntl(socket, F_DUPFD_CLOEXEC, 0) : -1;
     if (copy < 0)
         return;
     *lingerer = (Lingerer){event_new(lingering->loop, copy, EV_READ | EV_PERSIST, lingerer_on_event, lingerer),

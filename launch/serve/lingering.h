@@ -8,7 +8,7 @@
 
 typedef struct Lingering Lingering;
 
-Lingering *lingering_open(Pool *pool, struct event_base *loop);
+Lingering *lingering_open(Pool *pool, struct event_base *loop, int64_t most_sockets);
 
 /* Keeps a copy of the descriptor for at most so long, unless it has too many already. */
 void lingering_add(Lingering *lingering, int socket, struct timeval longest);

@@ -7,6 +7,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "core/file.h"
+
 static void socket_close(void *socket)
 {
     close(*(int *)socket);
@@ -49,6 +51,15 @@ static void descriptors_allow_all(void)
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
+int64_t descriptors_left(void)
+{
+    Pool pool = {0};
+    Names open;
+    int64_t used = folder_list(&pool, "/proc/self/fd", &open, &(Error){0}) ? open.count : 0;
+    pool_free(&pool);
+    return sysconf(_SC_OPEN_MAX) - used;
 }
 
 bool listener_open(Pool *pool, const char *host, int64_t port, Listener *listener, Error *error)

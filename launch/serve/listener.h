@@ -10,5 +10,8 @@ typedef struct {
     bool is_loopback;
 } Listener;
 
+/* How many more descriptors the process may open. */
+int64_t descriptors_left(void);
+
 /* Port 0 picks a free one. */
 MUST_CHECK bool listener_open(Pool *pool, const char *host, int64_t port, Listener *listener, Error *error);

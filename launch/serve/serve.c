@@ -22,6 +22,9 @@ enum {
     CONNECTIONS_SHARE = 4,
 };
 
+/* Of the open files, refused uploads have one such share, and as many stay free for weights and callbacks. */
+enum { DESCRIPTORS_SHARE = 16 };
+
 static int64_t request_memory_least(const ServeSettings *settings)
 {
     return settings->request_memory ? settings->request_memory
@@ -122,15 +125,18 @@ static bool server_run(const Session *session, const ServeSettings *settings, Se
     server->started = time(NULL);
     server->access.is_loopback = listener.is_loopback;
     int64_t memory = request_memory_choose(settings, &server->inference);
-    int64_t connections = memory / CONNECTIONS_SHARE / CONNECTION_BYTES;
-    server->quota = quota_create(memory - connections * CONNECTION_BYTES);
     ASSERT(evthread_use_pthreads() == 0 && (server->loop = event_base_new()));
+    int64_t descriptors = descriptors_left();
+    int64_t lingering = descriptors / DESCRIPTORS_SHARE;
+    int64_t connections = min_i64(memory / CONNECTIONS_SHARE / CONNECTION_BYTES, descriptors - 2 * lingering);
+    server->quota = quota_create(memory - connections * CONNECTION_BYTES);
     server->workers = workers_open(&pool);
     server->http = http_open(&pool, server->loop, listener.socket,
                              (HttpPlan){.on_request = routes_dispatch,
                                         .context = server,
                                         .timeout = settings->client_timeout,
-                                        .most_connections = connections});
+                                        .most_connections = connections,
+                                        .most_lingering = lingering});
     if (server->proving) {
         proving_describe(server->proving, &server->inference);
         server->bureau = bureau_open(&pool, server);

@@ -1,4 +1,5 @@
 /* What minx-serve does when its memory for requests or its connections run out. */
+#include <poll.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -45,6 +46,21 @@ Test(serve_limits, health_is_answered_when_all_places_for_work_are_taken)
     expect_failure(served_post(TEXT_ROUTE, "{'prompt': 'a'}"), 429, "too many requests are open");
     for (int i = 0; i < COUNT_OF(working); i++)
         close(working[i]);
+    served_stop();
+}
+
+Test(serve_limits, idle_clients_make_way_under_a_limit_on_open_files)
+{
+    int idle[80];
+    tiny_create();
+    served_start_under("prlimit --nofile=64", "tiny --max-context 64 --client-timeout 1000");
+    for (int i = 0; i < COUNT_OF(idle); i++)
+        idle[i] = client_open(served.port, "");
+    int last = client_open(served.port, "GET /health HTTP/1.0\r\n\r\n");
+    cr_assert_eq(poll(&(struct pollfd){last, POLLIN}, 1, 60000), 1);
+    cr_expect_eq(client_finish(test_pool(), last).status, 200);
+    for (int i = 0; i < COUNT_OF(idle); i++)
+        close(idle[i]);
     served_stop();
 }
 

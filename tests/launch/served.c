@@ -23,8 +23,12 @@ void tiny_create(void)
 
 void served_start(int ranks, const char *arguments)
 {
+    served_start_under(ranks ? quoted("mpirun -n %d", ranks) : "", arguments);
+}
+
+void served_start_under(const char *launcher, const char *arguments)
+{
     static const char mark[] = "at http://127.0.0.1:";
-    const char *launcher = ranks ? pool_format(test_pool(), "mpirun -n %d", ranks) : "";
     served.run = shell_start(pool_format(test_pool(),
                                          "exec %s sh -c 'echo $$ >rank-${OMPI_COMM_WORLD_RANK:-0}; exec \"$@\"' - "
                                          "minx-serve --port 0 --threads 1 %s",

@@ -27,6 +27,7 @@ void tiny_create(void);
 
 /* With 0 ranks, mpirun is not used. Returns once the server is up. */
 void served_start(int ranks, const char *arguments);
+void served_start_under(const char *launcher, const char *arguments);
 
 pid_t served_process(int rank);
 
