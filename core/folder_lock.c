@@ -266,6 +266,7 @@ bool folder_lock(Pool *pool, Log *log, const char *folder, FolderLock *lock, Err
     lock->lease = lease_draw();
     if (!lease_take(log, lock, flock_file, has_flock, error))
         return false;
+    lock->has_evicted = path_exists(path_join(pool, lock->path, EXPIRED_FILE));
     heartbeat_start(pool, lock);
     return true;
 }

@@ -20,6 +20,7 @@ typedef struct {
     const char *given; /* the folder as the user named it */
     const char *path;  /* leads to the same folder whatever it is renamed to. Write through this one */
     Lease lease;
+    bool has_evicted; /* a job was once taken for dead here, and may still have files open */
 } FolderLock;
 
 /* Holds until the pool is freed or this process dies. Waits up to LEASE_SECONDS if only time can tell whether an

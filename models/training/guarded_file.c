@@ -90,8 +90,13 @@ bool guarded_file_open(Pool *pool, const char *path, int64_t size, GuardedFile *
         ftruncate(file->spare, size) != 0)
         return write_fail(file, error);
     if (path_has_other_links(path))
-        return spare_publish(pool, file, NULL, error);
+        return guarded_file_detach(pool, file, error);
     return ftruncate(file->descriptor, size) == 0 || write_fail(file, error);
+}
+
+bool guarded_file_detach(Pool *pool, GuardedFile *file, Error *error)
+{
+    return spare_publish(pool, file, NULL, error);
 }
 
 bool guarded_file_restore(Pool *pool, GuardedFile *file, const char **aside, Error *error)

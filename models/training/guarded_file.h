@@ -13,6 +13,9 @@ typedef struct {
 /* Takes the file's first `size` bytes, and drops the rest. Any other hard link to it keeps what it has. */
 MUST_CHECK bool guarded_file_open(Pool *pool, const char *path, int64_t size, GuardedFile *file, Error *error);
 
+/* Puts a copy in the file's place, out of the reach of whoever has it open. */
+MUST_CHECK bool guarded_file_detach(Pool *pool, GuardedFile *file, Error *error);
+
 /* If the file is no longer what was written, puts that back. What stood there is set aside as `*aside`, unless it held
  * nothing but a beginning of ours. */
 MUST_CHECK bool guarded_file_restore(Pool *pool, GuardedFile *file, const char **aside, Error *error);

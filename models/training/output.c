@@ -148,6 +148,7 @@ static bool records_open(RunOutput *output, const Start *start, Error *error)
     if (!yaml_write(path_join(pool, run, RESOLVED_RECIPE), resolved, error) ||
         (!start->resumes && !stale_metrics_set_aside(output, error)) ||
         !metrics_open(pool, run, start->progress.step, output->saved, &output->metrics, error) ||
+        (output->lock.has_evicted && !guarded_file_detach(pool, &output->metrics.file, error)) ||
         !lineage_open(pool, start, sha256_peek(&output->metrics.hash), &output->lineage, error))
         return false;
     if (output->lineage.metrics_changed)

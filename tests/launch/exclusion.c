@@ -109,6 +109,14 @@ Test(exclusion, a_suspended_job_stops_even_if_the_one_that_took_over_has_ended)
     shell_ok("diff -r run/checkpoints before/checkpoints");
 }
 
+/* The shell stands for a job that was suspended just before it wrote a line. */
+Test(exclusion, a_job_that_was_taken_for_dead_cannot_reach_the_metrics_through_its_descriptor)
+{
+    shell_ok(ENDLESS "--stop-after 2 && echo other-kernel >run/.minx-lease && touch -d '1 hour ago' run/.minx-lease");
+    shell_ok("exec 3>>run/metrics.jsonl && " ENDLESS "--stop-after 4 && echo late >&3");
+    expect_unbroken("run");
+}
+
 Test(exclusion, of_the_copies_that_srun_starts_without_pmi_one_trains_and_the_rest_say_why_not)
 {
     Run copies = shell_start("for i in 1 2 3 4; do (SLURM_STEP_NUM_TASKS=4 " WITHOUT_FLOCK "sh -c 'echo $$ >pid-'$i'; "
