@@ -166,6 +166,12 @@ static bool failure_conclude(Trainer *trainer, const Start *start, Error *error)
         output_reword(&trainer->output, &second);
         log_notice(trainer->training->log, "%s", second.message);
     }
+    /* If the folder is no longer this job's, whatever else went wrong follows from that. */
+    const World *world = trainer->world;
+    if (!world_agree(world, world->rank != 0 || folder_lock_check(&trainer->output.lock, &second), &second)) {
+        *error = second;
+        return false;
+    }
     int64_t newest = saver_newest(trainer->saver);
     if (!newest && start->resumes)
         newest = start->snapshot->step;

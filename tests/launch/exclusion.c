@@ -90,6 +90,7 @@ Test(exclusion, a_suspended_job_that_was_taken_for_dead_stops_and_changes_nothin
     kill(first.process, SIGCONT);
     shell_finish(&first);
     cr_expect_eq(first.status, 1, "%s", first.err);
+    EXPECT_CONTAINS(first.err, "another job has taken over run");
     more_steps_await("run", 4);
     job_stop(&second, "stopped by a signal");
     expect_unbroken("run");
