@@ -69,11 +69,12 @@ Test(serve_faults, a_client_that_dawdles_is_dropped_and_one_that_waits_is_not)
     for (int drops = 0; !is_readable(dripping, 50); drops++)
         cr_assert(drops < 2000 && send(dripping, " ", 1, MSG_NOSIGNAL) != 0);
     cr_expect_eq(client_finish(test_pool(), dripping).status, 0);
+    metric_await(ABANDONED, 1);
     cr_expect(!is_readable(waiting, 100));
     close(waiting);
-    metric_await(ABANDONED, 1);
-    int deaf = stream_begin("'prompt': 'a', 'ignore_eos': true, 'max_tokens': 400, 'n': 128, 'logprobs': 20");
     metric_await(ABANDONED, 2);
+    int deaf = stream_begin("'prompt': 'a', 'ignore_eos': true, 'max_tokens': 400, 'n': 128, 'logprobs': 20");
+    metric_await(ABANDONED, 3);
     close(deaf);
     idleness_await();
     served_stop();
