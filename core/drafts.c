@@ -5,11 +5,11 @@
 #include <fnmatch.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "core/host.h"
 #include "core/sha256.h"
 #include "core/text.h"
 
@@ -18,21 +18,18 @@ enum { IDLE_SECONDS = 600 };
 /* Processes with the same mark can see each other's ids. A host's name would not do, since containers share those. */
 static const char *host_mark(Pool *pool)
 {
-    Text boot;
+    const char *boot = host_boot_id(pool);
     struct stat ids;
-    if (!file_read(pool, "/proc/sys/kernel/random/boot_id", KIB, &boot, &(Error){0}) ||
-        stat("/proc/self/ns/pid", &ids) != 0)
+    if (!boot[0] || stat("/proc/self/ns/pid", &ids) != 0)
         return NULL;
-    Text text = text_of(pool_format(pool, "%s%llu", boot.bytes, (unsigned long long)ids.st_ino));
+    Text text = text_of(pool_format(pool, "%s%llu", boot, (unsigned long long)ids.st_ino));
     return pool_format(pool, "%.12s", sha256_of(text.bytes, text.size).hex);
 }
 
 const char *draft_name(Pool *pool, const char *path)
 {
-    unsigned long long chance = 0;
-    ASSERT(getentropy(&chance, sizeof chance) == 0);
     const char *host = host_mark(pool);
-    return pool_format(pool, "%s.%s-%d-%016llx.draft", path, host ? host : "0", (int)getpid(), chance);
+    return pool_format(pool, "%s.%s-%d-%s.draft", path, host ? host : "0", (int)getpid(), host_random_hex(pool, 8));
 }
 
 /* `writer` is what follows the path and its dot in the draft's name. */

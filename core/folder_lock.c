@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <math.h>
 #include <pthread.h>
@@ -10,10 +9,11 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "core/host.h"
 
 #define FLOCK_FILE ".lock"
 #define EXPIRED_FILE ".minx-expired"
@@ -48,15 +48,11 @@ static bool folder_pin(Pool *pool, const char *folder, FolderLock *lock, Error *
 static Lease lease_draw(void)
 {
     Pool pool = {0};
-    Text boot = {0};
+    const char *boot = host_boot_id(&pool);
     char host[HOST_NAME_MAX + 1] = "";
-    uint64_t number = 0;
     gethostname(host, sizeof host - 1);
-    ASSERT(getrandom(&number, sizeof number, 0) == sizeof number);
     Lease lease = {0};
-    bool knows_boot = file_read(&pool, "/proc/sys/kernel/random/boot_id", KIB, &boot, &(Error){0});
-    snprintf(lease.text, sizeof lease.text, "%.36s\n%s\n%016" PRIx64 "\n", knows_boot ? boot.bytes : host, host,
-             number);
+    snprintf(lease.text, sizeof lease.text, "%.36s\n%s\n%s\n", boot[0] ? boot : host, host, host_random_hex(&pool, 8));
     pool_free(&pool);
     return lease;
 }

@@ -72,3 +72,8 @@ const char *host_random_hex(Pool *pool, int bytes)
         snprintf(hex + 2 * i, 3, "%02x", drawn[i]);
     return hex;
 }
+
+const char *host_boot_id(Pool *pool)
+{
+    return host_fact(pool, "/proc/sys/kernel/random/boot_id", "");
+}

@@ -20,3 +20,6 @@ const char *host_processor(Pool *pool);
 
 /* So many bytes of the system's randomness, at most 256, in hexadecimal. */
 const char *host_random_hex(Pool *pool, int bytes);
+
+/* What all processes of this running kernel share, and no others. Empty if it is not known. */
+const char *host_boot_id(Pool *pool);

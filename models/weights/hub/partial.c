@@ -27,7 +27,7 @@ typedef struct {
 bool partial_open(Pool *pool, const char *blob, bool is_locked, Partial *partial, Error *error)
 {
     /* Any lock holds at least among the processes of one running kernel. */
-    const char *boot = is_locked ? host_fact(pool, "/proc/sys/kernel/random/boot_id", "") : "";
+    const char *boot = is_locked ? host_boot_id(pool) : "";
     const char *path = pool_format(pool, "%s" OUR_MARK "%s" ENDING, blob, *boot ? boot : host_random_hex(pool, 16));
     *partial = (Partial){
         .pool = pool, .blob = blob, .path = path, .descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666)};
