@@ -178,6 +178,17 @@ Test(serve_faults, a_second_signal_ends_open_requests_with_an_error)
     expect_exit(served.run, 1, "a second signal stopped the server");
 }
 
+/* Signals rank 1 while a streamed request and a plain one are open, and waits for the job to end. */
+static void expect_requests_to_fail_with_rank(int signal, const char *message)
+{
+    int streamed = stream_begin(ENDLESS_FIELDS), unstreamed = served_send(TEXT_ROUTE, "{" ENDLESS_FIELDS "}");
+    metric_await("minx_sequences_running", 2);
+    kill(served_process(1), signal);
+    expect_stream_failure(streamed, message);
+    expect_failure(client_finish(test_pool(), unstreamed), 503, message);
+    shell_finish(&served.run);
+}
+
 Test(serve_faults, idle_ranks_sleep_and_a_killed_one_ends_open_requests_with_an_error)
 {
     tiny_create();
@@ -185,12 +196,7 @@ Test(serve_faults, idle_ranks_sleep_and_a_killed_one_ends_open_requests_with_an_
     double before = processor_seconds(0) + processor_seconds(1);
     sleep(1);
     cr_expect_lt(processor_seconds(0) + processor_seconds(1) - before, 0.3);
-    int streamed = stream_begin(ENDLESS_FIELDS), unstreamed = served_send(TEXT_ROUTE, "{" ENDLESS_FIELDS "}");
-    metric_await("minx_sequences_running", 2);
-    kill(served_process(1), SIGKILL);
-    expect_stream_failure(streamed, "a rank has failed");
-    expect_failure(client_finish(test_pool(), unstreamed), 503, "a rank has failed");
-    shell_finish(&served.run);
+    expect_requests_to_fail_with_rank(SIGKILL, "a rank has failed");
     cr_expect_neq(served.run.status, 0);
 }
 
@@ -198,12 +204,7 @@ Test(serve_faults, a_stalled_rank_ends_open_requests_with_an_error)
 {
     tiny_create();
     served_start(2, "tiny --timeout 2 " ROOMY);
-    int streamed = stream_begin(ENDLESS_FIELDS), unstreamed = served_send(TEXT_ROUTE, "{" ENDLESS_FIELDS "}");
-    metric_await("minx_sequences_running", 2);
-    kill(served_process(1), SIGSTOP);
-    expect_stream_failure(streamed, "a rank has stalled");
-    expect_failure(client_finish(test_pool(), unstreamed), 503, "a rank has stalled");
-    shell_finish(&served.run);
+    expect_requests_to_fail_with_rank(SIGSTOP, "a rank has stalled");
     expect_exit(served.run, 1, "rank 1 seems to have stalled");
 }
 
