@@ -1,4 +1,4 @@
-# Fine-tunes a published model on conversations, in its own chat template. Only the assistant's turns count in the loss.
+# Supervised fine-tuning (SFT) of a published model, in its own chat template. The loss mask keeps the assistant's turns.
 # Each line of the data is {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}]}.
 #   minx-train recipes/chat.yaml --set data.sources.chats.path=chats.jsonl
 #   minx-generate runs/chat --chat --prompt 'Hello!'

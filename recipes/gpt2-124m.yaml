@@ -1,4 +1,4 @@
-# Pretrains GPT-2 124M on 10 billion tokens, with the batch and the rates that GPT-3 Small was trained with.
+# Pretrains GPT-2 124M on 10 billion tokens, with the batch size and learning rates that GPT-3 Small was trained with.
 #   mpirun minx-train recipes/gpt2-124m.yaml --set data.sources.web.path='my-data/*.jsonl.zst'
 output: runs/gpt2-124m
 hardware: h100

@@ -1,4 +1,5 @@
-# Pretrains a model shaped like Llama 3.2 1B: a constant rate, which can be lengthened later, and then an anneal.
+# Pretrains a model shaped like Llama 3.2 1B: a stage at a constant learning rate, which can be lengthened later,
+# and then an anneal (the warmup-stable-decay schedule).
 #   minx-train recipes/llama-1b.yaml --dry-run --ranks 8
 output: runs/llama-1b
 hardware: h100

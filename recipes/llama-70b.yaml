@@ -1,4 +1,5 @@
-# Pretrains a model shaped like Llama 3 70B: a constant rate, which can be lengthened later, and then an anneal.
+# Pretrains a model shaped like Llama 3 70B: a stage at a constant learning rate, which can be lengthened later,
+# and then an anneal (the warmup-stable-decay schedule).
 #   minx-train recipes/llama-70b.yaml --dry-run --ranks 512
 output: runs/llama-70b
 hardware: h100

@@ -1,4 +1,5 @@
-# Pretrains a model shaped like Llama 3 8B: a constant rate, which can be lengthened later, and then an anneal.
+# Pretrains a model shaped like Llama 3 8B: a stage at a constant learning rate, which can be lengthened later,
+# and then an anneal (the warmup-stable-decay schedule).
 #   minx-train recipes/llama-8b.yaml --dry-run --ranks 64
 output: runs/llama-8b
 hardware: h100

@@ -1,4 +1,4 @@
-# Tunes LLaVA-1.5's projector and language model on conversations about images, and leaves its tower as it is:
+# Tunes LLaVA-1.5's projector and language model on conversations about images, with its vision tower frozen:
 #   {"image": "images/1.jpg", "messages": [{"role": "user", "content": "What is this?"}, {"role": "assistant", "content": "A cat."}]}
 # An image takes 576 of a sequence's tokens. The model needs several GPUs; --dry-run says whether yours will do.
 output: runs/llava

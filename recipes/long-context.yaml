@@ -1,4 +1,4 @@
-# Extends a finished run of llama-8b.yaml from 8,192 positions to 131,072, in two stages with YaRN.
+# Extends a finished run of llama-8b.yaml from 8,192 positions to 131,072, in two stages of RoPE scaling (YaRN).
 #   minx-train recipes/long-context.yaml --dry-run --ranks 64
 # To start from published weights, replace `fork`, `model` and `tokenizer` with model: {from: NAME}.
 output: runs/long-context

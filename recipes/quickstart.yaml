@@ -12,7 +12,7 @@ model:
 data:
   sources:
     text:
-      path: [../README.md, ../docs/*.md, ../core/*.c, ../kernels/*/*.c, ../models/*/*.c, ../parallel/*.c]
+      path: [../README.md, ../docs/**/*.md, ../core/**/*.c, ../kernels/**/*.c, ../models/**/*.c, ../parallel/**/*.c]
       validation: 0.05
 curriculum:
   - name: main

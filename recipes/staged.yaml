@@ -1,4 +1,4 @@
-# Warm up and hold the rate on short sequences, then anneal on long ones. The constant stage can be lengthened later,
+# Warms up and holds the learning rate on short sequences, then anneals on long ones. The first stage can be lengthened,
 # and --fork can try other anneals from the checkpoint at its end, which is always kept.
 #   mpirun minx-train recipes/staged.yaml --set data.sources.text.path=my-texts/
 output: runs/staged

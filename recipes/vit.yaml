@@ -1,5 +1,5 @@
 # Fine-tunes ViT-Base on photos/, which holds a folder of JPEG or PNG files for each class. The folders' names are the labels.
-# With `freeze: vit` under `model`, only the new classifier learns, in about a third of the time.
+# With `freeze: vit` under `model`, only the new classifier head is trained, in about a third of the time.
 output: runs/vit
 model: {from: google/vit-base-patch16-224}
 data:

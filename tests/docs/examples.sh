@@ -7,13 +7,14 @@ build=$(realpath -- "$1")
 pages=("${@:2}")
 if ((${#pages[@]} == 0)); then
     cd "$here/../.."
-    pages=(README.md docs/*.md)
+    shopt -s globstar
+    pages=(README.md docs/**/*.md)
 fi
 
 readonly REASONS='download|GPU|several hosts|build|benchmark|fragment' SHOWN_LANGUAGES='text|json|c'
 readonly PAGE_SECONDS=1500
 # Pages that are about nothing else, so that their blocks need no mark.
-declare -A page_reasons=([docs/performance.md]=benchmark [docs/archive.md]=build [docs/installing.md]=build)
+declare -A page_reasons=([docs/reference/installing.md]=build)
 declare -A marked=()
 runnable=() ran=0 faults=0
 

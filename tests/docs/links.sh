@@ -2,6 +2,7 @@
 # Checks that every relative link and anchor of the manual resolves, and that the README leads to every page.
 # Usage: tests/docs/links.sh [FOLDER]    The folder holds README.md and docs/; by default it is this checkout.
 set -euo pipefail
+shopt -s globstar
 here=$(cd "$(dirname "$0")" && pwd)
 cd "${1:-$here/../..}"
 
@@ -26,14 +27,14 @@ link_check() {
     fi
 }
 
-records=$(for page in README.md docs/*.md; do awk -f "$here/page.awk" "$page" | sed "s|^|$page\t|"; done)
+records=$(for page in README.md docs/**/*.md; do awk -f "$here/page.awk" "$page" | sed "s|^|$page\t|"; done)
 while IFS=$'\t' read -r page kind line name; do
     [[ $kind != anchor ]] || anchors[$page#$name]=1
 done <<<"$records"
 while IFS=$'\t' read -r page kind line target; do
     [[ $kind != link ]] || link_check "$page" "$line" "$target"
 done <<<"$records"
-for page in docs/*.md; do
+for page in docs/**/*.md; do
     [[ ${listed[$page]:-} ]] || fault "README.md has no link to $page"
 done
 

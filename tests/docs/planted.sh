@@ -9,7 +9,7 @@ build=$(realpath -- "$1")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-mkdir docs
+mkdir -p docs/guides
 
 page() {
     printf '%s\n' "${@:2}" >"$1"
@@ -22,21 +22,22 @@ faults_expect() {
         echo "$1 passed a broken manual" >&2
         return 1
     fi
-    diff <(sort) <(grep -E '^(README|docs/[a-z]+)\.md(:[0-9]| )' <<<"$output" | sort -u) || { echo "$output" && return 1; }
+    diff <(sort) <(grep -E '^(README|docs/[a-z/]+)\.md(:[0-9]| )' <<<"$output" | sort -u) || { echo "$output" && return 1; }
 }
 
 page README.md '[a](docs/a.md#the-x_y-key-1) [gone](docs/gone.md) `[code](none)` [web](https://example.org/none)' \
     '[b](docs/a.md#comment) ![picture](none.png)' '[name]: docs/a.md#none'
 page docs/a.md '# The `x_y` key?' '## The x_y key' '```sh' '# comment' '[code](none)' '```' \
     '[up](../README.md) [here](#the-x_y-key) [third](#the-x_y-key-2)'
-page docs/orphan.md 'Text.'
+page docs/guides/orphan.md '[up](../a.md#the-x_y-key) [beside](a.md)'
 faults_expect "$here/links.sh" . <<'END'
 README.md:1: the link docs/gone.md leads to no file
 README.md:2: the link docs/a.md#comment leads to no heading
 README.md:2: the link none.png leads to no file
 README.md:3: the link docs/a.md#none leads to no heading
 docs/a.md:7: the link #the-x_y-key-2 leads to no heading
-README.md has no link to docs/orphan.md
+docs/guides/orphan.md:1: the link a.md leads to no file
+README.md has no link to docs/guides/orphan.md
 END
 
 page docs/sound.md '```sh' 'minx-train --version' '```' '<!-- not run: GPU -->' '```sh' 'false' '```'
