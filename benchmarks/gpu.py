@@ -54,7 +54,7 @@ def text_place(given: Path | None, folder: Path) -> Path:
     if given:
         shutil.copyfile(given, text)
     else:
-        pages = [*HERE.glob("../docs/*.md"), *HERE.glob("../../doc/minx/docs/*.md")]
+        pages = [*HERE.glob("../docs/**/*.md"), *HERE.glob("../../doc/minx/docs/**/*.md")]
         text.write_bytes(b"\n".join(page.read_bytes() for page in sorted(pages)))
     if text.stat().st_size < LEAST_TEXT_BYTES:
         raise ValueError(f"{given or 'the manual'} has fewer than {LEAST_TEXT_BYTES:,} bytes; give a longer --text")

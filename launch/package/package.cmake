@@ -1,4 +1,4 @@
-# The Debian package (docs/installing.md). CPack stages an ordinary install, and finish.cmake then readies it.
+# The Debian package (docs/reference/installing.md). CPack stages an ordinary install, and finish.cmake then readies it.
 
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 # xz is slow on the 50 MB of Arrow's libraries.
@@ -9,7 +9,7 @@ MINX trains, serves and audits language and vision models on CPUs and GPUs,
 with data, tensor, pipeline and context parallelism. In exact numerics, a
 recipe gives the same bits on any number of ranks, threads and devices.
 
-To begin, read /usr/share/doc/minx/docs/installing.md.]])
+To begin, read /usr/share/doc/minx/README.md.]])
 
 # NVIDIA's driver, cuBLAS and NCCL are opened only when a GPU is used, so nothing here can come to depend on them.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)

@@ -96,13 +96,13 @@ def matrix_make(programs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=Path, required=True, help="the folder that holds minx-train")
-    parser.add_argument("--write", action="store_true", help="put the matrix into docs/models.md")
+    parser.add_argument("--write", action="store_true", help="put the matrix into docs/validation.md")
     arguments = parser.parse_args()
     transformers.logging.disable_progress_bar()
     matrix, passed = matrix_make(arguments.programs)
     print(matrix)
     if arguments.write:
-        page = PROJECT / "docs/models.md"
+        page = PROJECT / "docs/validation.md"
         before, _, after = page.read_text().split(MARK)
         page.write_text(MARK.join([before, matrix, after]))
     raise SystemExit(0 if passed else "some differences exceed their tolerance")

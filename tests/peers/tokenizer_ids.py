@@ -141,7 +141,7 @@ def main():
     parser.add_argument("--text", type=Path, help="prose of a megabyte or so (default: the docs, repeated)")
     parser.add_argument("--models", nargs="*", default=MODELS, help="hub names")
     arguments = parser.parse_args()
-    prose = [arguments.text] if arguments.text else sorted(PROJECT.glob("docs/*.md")) * 20
+    prose = [arguments.text] if arguments.text else sorted(PROJECT.glob("docs/**/*.md")) * 20
     texts = {
         "text": "".join(path.read_text() for path in prose),
         "code": "".join(path.read_text() for path in sorted(Path(argparse.__file__).parent.glob("[a-d]*.py"))),
