@@ -42,7 +42,7 @@ include(core/compile.cmake)
 minx_library(minx_core core/*.c)
 set_target_properties(minx_core PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(minx_core PUBLIC PkgConfig::JANSSON m PRIVATE PkgConfig::YAML OpenSSL::Crypto Threads::Threads)
-# For a program that calls meter_run; see core/meter.h.
+# For a program that calls meter_run; see core/memory/meter.h.
 set(MINX_METERED_MALLOC LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free)
 
 include(kernels/host.cmake)
@@ -65,7 +65,7 @@ target_link_libraries(minx_parallel PUBLIC minx_kernels PRIVATE MPI::MPI_C PkgCo
 minx_library(minx_optim optim/*.c)
 target_link_libraries(minx_optim PUBLIC minx_core)
 
-minx_library(minx_data data/*.c data/*/*.c data/*/*.cc)
+minx_library(minx_data data/*.c data/tokenizers/*.cc)
 set_target_properties(minx_data PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
 target_link_libraries(minx_data PUBLIC minx_optim minx_parallel
     PRIVATE OpenMP::OpenMP_C OpenSSL::Crypto PkgConfig::HDF5 PkgConfig::JPEG PkgConfig::PCRE2 PkgConfig::PNG
@@ -89,7 +89,7 @@ endfunction()
 minx_embed(models/families schema models/families/schemas.h)
 minx_embed(recipes/hardware profile models/training/planner/profiles.h)
 
-minx_library(minx_models models/*/*.c models/*/*/*.c)
+minx_library(minx_models models/*.c)
 target_link_libraries(minx_models PUBLIC minx_data minx_parallel PRIVATE OpenSSL::Crypto PkgConfig::CURL PkgConfig::ZIP
     OpenMP::OpenMP_C Threads::Threads)
 add_dependencies(minx_models minx_revision)

@@ -3,18 +3,18 @@
 #include <omp.h>
 #include <string.h>
 
-#include "core/random.h"
-#include "launch/common/inference.h"
-#include "models/inference/residence.h"
+#include "core/math/random.h"
+#include "launch/common/inference/inference.h"
+#include "models/inference/model_loader.h"
 
-enum { MOST_STREAMS = 16 };
+enum { MAX_STREAMS = 16 };
 
 typedef struct {
     InferenceSettings inference;
     int64_t context, steps, rounds;
 } Settings;
 
-/* A round is one stream and then MOST_STREAMS. Each trial starts from the callback that ends the one before. */
+/* A round is one stream and then MAX_STREAMS. Each trial starts from the callback that ends the one before. */
 typedef struct {
     const Settings *settings;
     Engine *engine;
@@ -24,14 +24,14 @@ typedef struct {
     int64_t vocabulary;
     int64_t trial, streams, running, tokens;
     uint64_t draws;
-    Request requests[MOST_STREAMS];
+    EngineRequest requests[MAX_STREAMS];
     double start;
     double prefill, decode[2]; /* the best tokens a second */
     double bandwidth;          /* the best bytes a second */
 } Course;
 
 /* The last stream's first token shows that every prompt is in. From then on each pass gives each stream one token. */
-static bool token_count(Request *request, const Sample *sample, bool of_prompt)
+static bool token_count(EngineRequest *request, const SamplerOutput *sample, bool of_prompt)
 {
     Course *course = request->context;
     int64_t steps = course->settings->steps;
@@ -55,7 +55,7 @@ static double bandwidth_measure(const Course *course)
     for (int64_t step = 0; step < course->settings->steps; step++) {
 #pragma omp parallel num_threads(course->threads)
         {
-            Range share = range_share(course->buffer.capacity, omp_get_num_threads(), omp_get_thread_num());
+            Range share = range_split(course->buffer.capacity, omp_get_num_threads(), omp_get_thread_num());
             ASSERT(!memchr(course->buffer.base + share.first, 0, (size_t)share.count));
         }
     }
@@ -64,10 +64,10 @@ static double bandwidth_measure(const Course *course)
 
 static void trial_begin(Course *course);
 
-static void stream_end(Request *request, Ending ending)
+static void stream_end(EngineRequest *request, FinishReason ending)
 {
     Course *course = request->context;
-    ASSERT(ending == ENDING_STOPPED && request->cached_tokens == 0);
+    ASSERT(ending == FINISH_STOP && request->num_cached_tokens == 0);
     if (--course->running)
         return;
     /* A shared host's bandwidth drifts, so it is taken beside the trial that is compared with it. */
@@ -76,19 +76,19 @@ static void stream_end(Request *request, Ending ending)
     if (++course->trial < 2 * course->settings->rounds)
         trial_begin(course);
     else
-        engine_stop(course->engine);
+        engine_shutdown(course->engine);
 }
 
 static void trial_begin(Course *course)
 {
-    course->streams = course->running = course->trial % 2 ? MOST_STREAMS : 1;
+    course->streams = course->running = course->trial % 2 ? MAX_STREAMS : 1;
     course->tokens = 0;
     for (int64_t i = 0; i < course->streams; i++) {
         Tokens prompt = {POOL_NEW(course->pool, int32_t, course->settings->context), course->settings->context};
         for (int64_t at = 0; at < prompt.count; at++)
             prompt.ids[at] = (int32_t)(random_bits(1, course->draws++) % (uint64_t)course->vocabulary);
         course->requests[i] =
-            (Request){prompt, INT32_MAX, .on_token = token_count, .on_end = stream_end, .context = course};
+            (EngineRequest){prompt, INT32_MAX, .on_token = token_count, .on_finish = stream_end, .context = course};
         engine_submit(course->engine, &course->requests[i]);
     }
     course->start = clock_seconds();
@@ -101,20 +101,20 @@ static bool benchmark_run(const Session *session, const void *untyped, Error *er
     Inference inference;
     Course course = {settings, .pool = session->pool, .threads = backend->threads};
     /* Early streams go on while later prompts come in. */
-    EngineLimits limits = {settings->context + settings->steps + MOST_STREAMS * (2 + settings->context / 256),
-                           .sequences = MOST_STREAMS};
-    limits.cache_tokens = MOST_STREAMS * round_up(limits.context, PAGE_ROWS);
+    EngineConfig limits = {settings->context + settings->steps + MAX_STREAMS * (2 + settings->context / 256),
+                           .max_num_seqs = MAX_STREAMS};
+    limits.kv_cache_tokens = MAX_STREAMS * round_up(limits.max_model_len, KV_BLOCK_SIZE);
     if (session->world->size > 1 || !backend->host_memory)
         return FAIL_INPUT(error, "this measures one rank on a CPU; drop mpirun, and use --device cpu");
     if (!inference_open(session, &settings->inference, false, &inference, error) ||
         !inference_start_engine(&inference, limits, &course.engine, error))
         return false;
-    Arena weights = arena_measuring();
-    residence_take_weights(session->pool, (Streaming){&inference.place, backend}, &inference.source, &weights);
+    Arena weights = arena_create_dry_run();
+    model_loader_alloc(session->pool, (StreamingConfig){&inference.placement, backend}, &inference.source, &weights);
     if (!backend_reserve(session->pool, backend, weights.peak, &course.buffer, error))
         return false;
     memset(course.buffer.base, 1, (size_t)weights.peak);
-    course.vocabulary = inference.model.vocabulary;
+    course.vocabulary = inference.model.vocab_size;
     trial_begin(&course);
     engine_run(course.engine);
     session_print_json(session,
@@ -130,12 +130,12 @@ int main(int argc, char **argv)
 {
     static const Field options[] = {
         MODEL_ARGUMENT(Settings),
-        {"--context", FIELD_INTEGER, offsetof(Settings, context), .fallback = "256", .least = PAGE_ROWS, .most = 0x1p20,
-         .placeholder = "N", .help = "tokens in each prompt"},
-        {"--steps", FIELD_INTEGER, offsetof(Settings, steps), .fallback = "32", .least = 1, .most = 0x1p20,
-         .placeholder = "N", .help = "passes of decoding that are timed together"},
-        {"--rounds", FIELD_INTEGER, offsetof(Settings, rounds), .fallback = "3", .least = 1, .most = 1000,
-         .placeholder = "N", .help = "of which the best counts"},
+        {"--context", FIELD_INTEGER, offsetof(Settings, context), .default_value = "256", .min = KV_BLOCK_SIZE,
+         .max = 0x1p20, .metavar = "N", .help = "tokens in each prompt"},
+        {"--steps", FIELD_INTEGER, offsetof(Settings, steps), .default_value = "32", .min = 1, .max = 0x1p20,
+         .metavar = "N", .help = "passes of decoding that are timed together"},
+        {"--rounds", FIELD_INTEGER, offsetof(Settings, rounds), .default_value = "3", .min = 1, .max = 1000,
+         .metavar = "N", .help = "of which the best counts"},
         {0},
     };
     static const Program program = {
@@ -146,7 +146,7 @@ int main(int argc, char **argv)
         .examples = "  benchmark-engine HuggingFaceTB/SmolLM2-135M-Instruct\n",
         .options = options,
         .settings_size = sizeof(Settings),
-        .computes = true,
+        .needs_device = true,
         .run = benchmark_run,
     };
     return program_main(&program, argc, argv);

@@ -9,10 +9,10 @@
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 /* For functions that CUDA kernels call too, and their short loops, which nvcc unrolls unasked. */
 #ifdef __CUDACC__
-#define PORTABLE static inline __host__ __device__
+#define HOST_DEVICE static inline __host__ __device__
 #define UNROLL_WHOLLY
 #else
-#define PORTABLE static inline
+#define HOST_DEVICE static inline
 #define UNROLL_WHOLLY _Pragma("GCC unroll 16")
 #endif
 
@@ -32,32 +32,32 @@ typedef struct {
     int64_t count;
 } Range;
 
-PORTABLE int64_t min_i64(int64_t a, int64_t b)
+HOST_DEVICE int64_t min_i64(int64_t a, int64_t b)
 {
     return a < b ? a : b;
 }
 
-PORTABLE int64_t max_i64(int64_t a, int64_t b)
+HOST_DEVICE int64_t max_i64(int64_t a, int64_t b)
 {
     return a > b ? a : b;
 }
 
-PORTABLE int64_t divide_up(int64_t value, int64_t divisor)
+HOST_DEVICE int64_t ceil_div(int64_t value, int64_t divisor)
 {
     return (value + divisor - 1) / divisor;
 }
 
-PORTABLE int64_t round_up(int64_t value, int64_t multiple)
+HOST_DEVICE int64_t round_up(int64_t value, int64_t multiple)
 {
-    return divide_up(value, multiple) * multiple;
+    return ceil_div(value, multiple) * multiple;
 }
 
-PORTABLE int64_t range_end(Range range)
+HOST_DEVICE int64_t range_end(Range range)
 {
     return range.first + range.count;
 }
 
-PORTABLE bool range_contains(Range range, int64_t index)
+HOST_DEVICE bool range_contains(Range range, int64_t index)
 {
     return index >= range.first && index < range_end(range);
 }
@@ -69,7 +69,7 @@ static inline Range range_intersect(Range a, Range b)
 }
 
 /* Share `index` of `total` items dealt to `shares` owners. Sizes differ by at most one, and the larger come first. */
-PORTABLE Range range_share(int64_t total, int64_t shares, int64_t index)
+HOST_DEVICE Range range_split(int64_t total, int64_t shares, int64_t index)
 {
     int64_t size = total / shares;
     int64_t larger = total % shares;
@@ -77,7 +77,7 @@ PORTABLE Range range_share(int64_t total, int64_t shares, int64_t index)
 }
 
 /* The piece of [0, total) that starts at `first` and holds at most `size` items. */
-PORTABLE Range range_piece(int64_t total, int64_t first, int64_t size)
+HOST_DEVICE Range range_chunk(int64_t total, int64_t first, int64_t size)
 {
     return (Range){first, min_i64(size, total - first)};
 }

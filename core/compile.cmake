@@ -26,9 +26,9 @@ endif()
 set(MINX_SOURCE_WARNINGS -Wshadow -Wconversion -Wvla $<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes>
     $<$<BOOL:${MINX_STRICT}>:-Werror>)
 
-# One library for each folder, from the sources that match the patterns.
+# A library of the sources that match the patterns, in their folders and all below them.
 function(minx_library name)
-  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
   add_library(${name} STATIC ${sources})
   target_compile_options(${name} PRIVATE ${MINX_SOURCE_WARNINGS})
 endfunction()

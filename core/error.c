@@ -18,7 +18,7 @@ void error_set(Error *error, ErrorKind kind, const char *format, ...)
     vsnprintf(error->message, sizeof error->message, format, arguments);
     va_end(arguments);
     error->kind = kind;
-    error->is_damage = false;
+    error->is_corrupt = false;
 }
 
 void error_prefix(Error *error, const char *format, ...)

@@ -14,7 +14,7 @@ typedef enum {
 typedef struct {
     ErrorKind kind;
     char message[2048];
-    bool is_damage; /* stored bytes were read and are wrong, so trying again will not help */
+    bool is_corrupt; /* stored bytes were read and are wrong, so trying again will not help */
 } Error;
 
 PRINTF_LIKE(3) void error_set(Error *error, ErrorKind kind, const char *format, ...);
@@ -28,4 +28,4 @@ void error_append(Error *error, const char *text);
 /* These evaluate to false, for `return FAIL_INPUT(error, ...)`. */
 #define FAIL_INPUT(error, ...) (error_set(error, ERROR_INPUT, __VA_ARGS__), false)
 #define FAIL_RUN(error, ...) (error_set(error, ERROR_FAILED, __VA_ARGS__), false)
-#define FAIL_DAMAGED(error, ...) (error_set(error, ERROR_INPUT, __VA_ARGS__), (error)->is_damage = true, false)
+#define FAIL_CORRUPT(error, ...) (error_set(error, ERROR_INPUT, __VA_ARGS__), (error)->is_corrupt = true, false)

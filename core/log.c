@@ -23,7 +23,7 @@ double clock_seconds(void)
 static void line_compose(char line[LONGEST_LINE], const char *format, va_list arguments)
 {
     vsnprintf(line, LONGEST_LINE, format, arguments);
-    line[text_defuse(text_of(line), "")] = '\0';
+    line[text_sanitize(text_of(line), "")] = '\0';
 }
 
 void log_notice(Log *log, const char *format, ...)

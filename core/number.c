@@ -77,23 +77,23 @@ bool number_parse_size(const char *text, int64_t *bytes)
     return false;
 }
 
-Label number_as_size(int64_t bytes)
+NumberText number_format_size(int64_t bytes)
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
     double value = (double)bytes;
     int unit = 0;
     for (; value >= 1024; unit++)
         value /= 1024;
-    Label label;
+    NumberText label;
     snprintf(label.text, sizeof label.text, "%.*f %s", unit > 0, value, units[unit]);
     return label;
 }
 
-Label number_as_count(int64_t count)
+NumberText number_format_count(int64_t count)
 {
     char digits[24];
     int length = snprintf(digits, sizeof digits, "%lld", (long long)count);
-    Label label = {{0}};
+    NumberText label = {{0}};
     for (int i = 0, used = 0; i < length; i++) {
         if (i > 0 && isdigit(digits[i - 1]) && (length - i) % 3 == 0)
             label.text[used++] = ',';
@@ -102,10 +102,10 @@ Label number_as_count(int64_t count)
     return label;
 }
 
-Label number_as_duration(double seconds)
+NumberText number_format_duration(double seconds)
 {
     int whole = (int)fmin(seconds + 0.5, 2e9);
-    Label label;
+    NumberText label;
     if (whole < 60)
         snprintf(label.text, sizeof label.text, "%ds", whole);
     else if (whole < 3600)
@@ -117,9 +117,9 @@ Label number_as_duration(double seconds)
     return label;
 }
 
-Label number_as_real(double value)
+NumberText number_format_real(double value)
 {
-    Label label;
+    NumberText label;
     for (int digits = 15; digits <= 17; digits++) {
         snprintf(label.text, sizeof label.text, "%.*g", digits, value);
         if (strtod(label.text, NULL) == value)

@@ -12,14 +12,14 @@ MUST_CHECK bool number_parse_integer(const char *text, int64_t *value);
 /* Bytes, with an optional unit: 600MiB, 1.5 GB. */
 MUST_CHECK bool number_parse_size(const char *text, int64_t *bytes);
 
-/* Short text by value, to be used within one expression: printf("%s", number_as_size(n).text). */
+/* Short text by value, to be used within one expression: printf("%s", number_format_size(n).text). */
 typedef struct {
     char text[32];
-} Label;
+} NumberText;
 
-Label number_as_size(int64_t bytes);      /* 1.5 GiB */
-Label number_as_count(int64_t count);     /* 1,234,567 */
-Label number_as_duration(double seconds); /* 2h 05m */
+NumberText number_format_size(int64_t bytes);      /* 1.5 GiB */
+NumberText number_format_count(int64_t count);     /* 1,234,567 */
+NumberText number_format_duration(double seconds); /* 2h 05m */
 
 /* The shortest text that reads back as the same value. */
-Label number_as_real(double value);
+NumberText number_format_real(double value);

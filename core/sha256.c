@@ -5,19 +5,19 @@
 #include <stdio.h>
 #include <string.h>
 
-Sha256 sha256_begin(void)
+Sha256 sha256_init(void)
 {
     Sha256 hash = {EVP_MD_CTX_new()};
     ASSERT(hash.context && EVP_DigestInit_ex(hash.context, EVP_sha256(), NULL));
     return hash;
 }
 
-void sha256_add(Sha256 *hash, const void *bytes, int64_t count)
+void sha256_update(Sha256 *hash, const void *bytes, int64_t count)
 {
     ASSERT(EVP_DigestUpdate(hash->context, bytes, (size_t)count));
 }
 
-Digest sha256_end(Sha256 *hash)
+Digest sha256_final(Sha256 *hash)
 {
     unsigned char bytes[32];
     ASSERT(EVP_DigestFinal_ex(hash->context, bytes, NULL));
@@ -34,14 +34,14 @@ Digest sha256_peek(const Sha256 *hash)
 {
     Sha256 copy = {EVP_MD_CTX_new()};
     ASSERT(copy.context && EVP_MD_CTX_copy_ex(copy.context, hash->context));
-    return sha256_end(&copy);
+    return sha256_final(&copy);
 }
 
 Digest sha256_of(const void *bytes, int64_t count)
 {
-    Sha256 hash = sha256_begin();
-    sha256_add(&hash, bytes, count);
-    return sha256_end(&hash);
+    Sha256 hash = sha256_init();
+    sha256_update(&hash, bytes, count);
+    return sha256_final(&hash);
 }
 
 bool sha256_of_file(const char *path, Digest *digest, Error *error)
@@ -49,12 +49,12 @@ bool sha256_of_file(const char *path, Digest *digest, Error *error)
     FILE *file = fopen(path, "rb");
     if (!file)
         return FAIL_INPUT(error, "cannot read %s: %s", path, strerror(errno));
-    Sha256 hash = sha256_begin();
+    Sha256 hash = sha256_init();
     char buffer[64 * KIB];
     for (size_t count; (count = fread(buffer, 1, sizeof buffer, file)) > 0;)
-        sha256_add(&hash, buffer, (int64_t)count);
+        sha256_update(&hash, buffer, (int64_t)count);
     bool ok = !ferror(file) || FAIL_RUN(error, "cannot read %s: %s", path, strerror(errno));
-    *digest = sha256_end(&hash);
+    *digest = sha256_final(&hash);
     fclose(file);
     return ok;
 }

@@ -11,14 +11,14 @@ typedef struct {
     struct evp_md_ctx_st *context;
 } Sha256;
 
-Sha256 sha256_begin(void);
-void sha256_add(Sha256 *hash, const void *bytes, int64_t count);
+Sha256 sha256_init(void);
+void sha256_update(Sha256 *hash, const void *bytes, int64_t count);
 
 /* Of what has been added so far. */
 Digest sha256_peek(const Sha256 *hash);
 
 /* Also releases the hash. */
-Digest sha256_end(Sha256 *hash);
+Digest sha256_final(Sha256 *hash);
 
 Digest sha256_of(const void *bytes, int64_t count);
 MUST_CHECK bool sha256_of_file(const char *path, Digest *digest, Error *error);

@@ -19,7 +19,7 @@ typedef enum {
  * the first starts on 16 bytes. The layout is the same on every device, and a range of rows that starts on a panel is a
  * tensor like any other. A panel of a scaled type starts with its scales, as floats: its rows' for the first group of
  * columns, then for the second, and so on. */
-enum { PANEL_ROWS = 32, SCALE_COLUMNS = 128 };
+enum { PANEL_ROWS = 32, SCALE_GROUP_COLUMNS = 128 };
 
 typedef struct {
     void *data; /* NULL where an optional tensor is absent */
@@ -33,20 +33,20 @@ typedef struct {
     uint8_t scale_phase; /* in FP8: the columns that its first group lacks */
 } Tensor;
 
-PORTABLE int64_t dtype_size(DType dtype)
+HOST_DEVICE int64_t dtype_size(DType dtype)
 {
     return dtype == DTYPE_I64 ? 8 : dtype == DTYPE_BF16 || dtype == DTYPE_F16 ? 2 : dtype >= DTYPE_I8 ? 1 : 4;
 }
 
 /* Of each row. */
-PORTABLE int64_t tensor_scale_groups(Tensor tensor)
+HOST_DEVICE int64_t tensor_scale_groups(Tensor tensor)
 {
-    return tensor.dtype == DTYPE_FP8 ? divide_up(tensor.scale_phase + tensor.stride, SCALE_COLUMNS)
+    return tensor.dtype == DTYPE_FP8 ? ceil_div(tensor.scale_phase + tensor.stride, SCALE_GROUP_COLUMNS)
                                      : tensor.dtype == DTYPE_I8;
 }
 
 /* The room of a row's scales, in elements. */
-PORTABLE int64_t tensor_lead(Tensor tensor)
+HOST_DEVICE int64_t tensor_scale_elements(Tensor tensor)
 {
     return (int64_t)sizeof(float) * tensor_scale_groups(tensor);
 }
@@ -65,12 +65,12 @@ static inline Tensor tensor_shape_like(Tensor like, DType dtype, int64_t columns
     return shape;
 }
 
-static inline int64_t tensor_count(Tensor tensor)
+static inline int64_t tensor_numel(Tensor tensor)
 {
     return tensor.rows * tensor.columns;
 }
 
-static inline bool tensor_is_dense(Tensor tensor)
+static inline bool tensor_is_contiguous(Tensor tensor)
 {
     return tensor.stride == tensor.columns || tensor.rows <= 1;
 }
@@ -78,37 +78,37 @@ static inline bool tensor_is_dense(Tensor tensor)
 /* Of a dense tensor. */
 static inline int64_t tensor_bytes(Tensor tensor)
 {
-    ASSERT(tensor_is_dense(tensor));
-    return round_up(tensor.rows, tensor.in_panels ? PANEL_ROWS : 1) * (tensor_lead(tensor) + tensor.columns) *
+    ASSERT(tensor_is_contiguous(tensor));
+    return round_up(tensor.rows, tensor.in_panels ? PANEL_ROWS : 1) * (tensor_scale_elements(tensor) + tensor.columns) *
            dtype_size(tensor.dtype);
 }
 
 /* In elements, from the start of a tensor in panels. */
-PORTABLE int64_t panel_offset(Tensor tensor, int64_t row, int64_t column)
+HOST_DEVICE int64_t panel_offset(Tensor tensor, int64_t row, int64_t column)
 {
-    int64_t lead = tensor_lead(tensor);
+    int64_t lead = tensor_scale_elements(tensor);
     return (row / PANEL_ROWS * (lead + tensor.stride) + lead + column) * PANEL_ROWS + row % PANEL_ROWS;
 }
 
 /* Where an element's scale lies. Those of the panel's next rows follow it. */
-PORTABLE float *panel_scale(Tensor tensor, int64_t row, int64_t column)
+HOST_DEVICE float *panel_scale(Tensor tensor, int64_t row, int64_t column)
 {
-    int64_t group = tensor.dtype == DTYPE_FP8 ? (tensor.scale_phase + column) / SCALE_COLUMNS : 0;
-    char *panel = (char *)tensor.data + row / PANEL_ROWS * (tensor_lead(tensor) + tensor.stride) * PANEL_ROWS;
+    int64_t group = tensor.dtype == DTYPE_FP8 ? (tensor.scale_phase + column) / SCALE_GROUP_COLUMNS : 0;
+    char *panel = (char *)tensor.data + row / PANEL_ROWS * (tensor_scale_elements(tensor) + tensor.stride) * PANEL_ROWS;
     return (float *)panel + group * PANEL_ROWS + row % PANEL_ROWS;
 }
 
-static inline Tensor tensor_rows(Tensor tensor, Range rows)
+static inline Tensor tensor_slice_rows(Tensor tensor, Range rows)
 {
     if (tensor.data)
-        tensor.data =
-            (char *)tensor.data + rows.first * (tensor_lead(tensor) + tensor.stride) * dtype_size(tensor.dtype);
+        tensor.data = (char *)tensor.data +
+                      rows.first * (tensor_scale_elements(tensor) + tensor.stride) * dtype_size(tensor.dtype);
     tensor.rows = rows.count;
     tensor.length = min_i64(tensor.length, rows.count);
     return tensor;
 }
 
-static inline Tensor tensor_columns(Tensor tensor, Range columns)
+static inline Tensor tensor_slice_columns(Tensor tensor, Range columns)
 {
     if (tensor.data)
         tensor.data = (char *)tensor.data + columns.first * dtype_size(tensor.dtype);

@@ -38,7 +38,7 @@ bool text_starts_with(Text text, const char *start)
     return text_equal(text_slice(text, 0, min_i64(text.size, (int64_t)strlen(start))), text_of(start));
 }
 
-int64_t text_common_start(Text a, Text b)
+int64_t text_common_prefix_size(Text a, Text b)
 {
     int64_t size = 0;
     while (size < a.size && size < b.size && a.bytes[size] == b.bytes[size])
@@ -54,7 +54,7 @@ bool text_has_only(Text text, const char *set)
     return true;
 }
 
-Text text_unmarked(Text text)
+Text text_skip_bom(Text text)
 {
     return text_starts_with(text, "\xef\xbb\xbf") ? text_from(text, 3) : text;
 }
@@ -64,7 +64,7 @@ const char *text_utf16_name(Text bytes)
     return text_starts_with(bytes, "\xff\xfe") ? "UTF-16LE" : text_starts_with(bytes, "\xfe\xff") ? "UTF-16BE" : NULL;
 }
 
-int64_t text_unify_line_ends(Text text, bool *after_return)
+int64_t text_normalize_newlines(Text text, bool *after_return)
 {
     if (!text.size || (!*after_return && !memchr(text.bytes, '\r', (size_t)text.size)))
         return text.size;
@@ -129,8 +129,8 @@ bool text_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *e
         return false;
     if (text_utf16_name(*text) && !utf16_convert(pool, text))
         return FAIL_INPUT(error, "%s starts as UTF-16 but is damaged or cut short; save it again as UTF-8", path);
-    *text = text_unmarked(*text);
-    text->size = text_unify_line_ends(*text, &(bool){false});
+    *text = text_skip_bom(*text);
+    text->size = text_normalize_newlines(*text, &(bool){false});
     text->bytes[text->size] = '\0';
     int64_t line = 1;
     if (text_check_utf8(*text, &line, error))
@@ -139,7 +139,7 @@ bool text_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *e
     return false;
 }
 
-Text text_repair(Pool *pool, Text bytes)
+Text text_repair_utf8(Pool *pool, Text bytes)
 {
     Text repaired = {POOL_NEW(pool, char, 3 * bytes.size + 1), 0};
     for (int64_t at = 0; at < bytes.size;) {
@@ -153,7 +153,7 @@ Text text_repair(Pool *pool, Text bytes)
     return repaired;
 }
 
-int64_t text_settled_size(Text bytes)
+int64_t text_complete_utf8_size(Text bytes)
 {
     for (int64_t at = max_i64(0, bytes.size - 3); at < bytes.size; at++) {
         Character character = character_scan(bytes, at);
@@ -183,7 +183,7 @@ static bool code_steers(uint32_t code, const char *kept)
     return (code >= 0x7f && code <= 0x9f) || (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
 }
 
-int64_t text_defuse(Text text, const char *kept)
+int64_t text_sanitize(Text text, const char *kept)
 {
     int64_t size = 0;
     for (int64_t at = 0; at < text.size;) {
@@ -198,7 +198,7 @@ int64_t text_defuse(Text text, const char *kept)
     return size;
 }
 
-const char *text_defuse_json(Pool *pool, Text json)
+const char *text_sanitize_json(Pool *pool, Text json)
 {
     enum { ESCAPE_BYTES = sizeof "\\u0000" - 1 };
     char *defused = POOL_NEW(pool, char, 1 + json.size * ESCAPE_BYTES);
@@ -237,7 +237,7 @@ static int64_t edit_distance(const char *a, const char *b)
     return row[length];
 }
 
-const char *text_closest(const char *word, Names candidates)
+const char *text_closest_match(const char *word, StringList candidates)
 {
     const char *closest = NULL;
     int64_t least = strlen(word) > 3 ? 3 : 2;
@@ -251,7 +251,7 @@ const char *text_closest(const char *word, Names candidates)
     return closest;
 }
 
-bool names_hold(Names names, const char *name)
+bool string_list_contains(StringList names, const char *name)
 {
     for (int i = 0; i < names.count; i++)
         if (strcmp(names.items[i], name) == 0)
@@ -259,11 +259,11 @@ bool names_hold(Names names, const char *name)
     return false;
 }
 
-const char *text_list(Pool *pool, Names names)
+const char *string_list_format(Pool *pool, StringList names)
 {
-    enum { MOST_SHOWN = 32 };
+    enum { MAX_SHOWN = 32 };
     const char *list = names.count ? names.items[0] : "nothing";
-    for (int i = 1; i < names.count && i < MOST_SHOWN; i++)
+    for (int i = 1; i < names.count && i < MAX_SHOWN; i++)
         list = pool_format(pool, "%s%s%s", list, i + 1 == names.count ? " or " : ", ", names.items[i]);
-    return names.count > MOST_SHOWN ? pool_format(pool, "%s and more", list) : list;
+    return names.count > MAX_SHOWN ? pool_format(pool, "%s and more", list) : list;
 }

@@ -3,30 +3,30 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "core/number.h"
-#include "data/chat.h"
+#include "data/chat/template.h"
+#include "data/files/paths.h"
 #include "data/files/selection.h"
-#include "data/pack.h"
-#include "data/paths.h"
+#include "data/packing/packed_rows.h"
 
-enum { MOST_SOURCES = 1000 };
+enum { MAX_SOURCES = 1000 };
 
 static const char *const packing_names[] = {"concat", "documents", "none", NULL};
 static const char *const overlong_names[] = {"auto", "drop", "truncate", NULL};
 
 static const Field dataset_fields[] = {
-    {"packing", FIELD_CHOICE, offsetof(Dataset, packing), .fallback = "concat", .choices = packing_names},
+    {"packing", FIELD_CHOICE, offsetof(Dataset, packing), .default_value = "concat", .choices = packing_names},
     {"sources", FIELD_NODE, offsetof(Dataset, sources_node), .required = true},
-    {"cache", FIELD_TEXT, offsetof(Dataset, cache)},
-    {"chat_template", FIELD_TEXT, offsetof(Dataset, chat_template)},
+    {"cache", FIELD_STRING, offsetof(Dataset, cache)},
+    {"chat_template", FIELD_STRING, offsetof(Dataset, chat_template)},
     {0},
 };
 
 static const Field path_fields[] = {
-    {"path", FIELD_NODE, offsetof(Source, path), .required = true},
-    {"validation", FIELD_NODE, offsetof(Source, validation)},
-    {"overlong", FIELD_CHOICE, offsetof(Source, overlong), .choices = overlong_names},
+    {"path", FIELD_NODE, offsetof(DataSource, path), .required = true},
+    {"validation", FIELD_NODE, offsetof(DataSource, validation_path)},
+    {"overlong", FIELD_CHOICE, offsetof(DataSource, overlong), .choices = overlong_names},
     {0},
 };
 
@@ -37,37 +37,38 @@ static Field *source_fields(Pool *pool)
     int count = 0;
     for (const Field *field = path_fields; field->key; field++)
         POOL_APPEND(pool, fields, count, *field);
-    for (const Field *field = reading_fields; field->key; field++) {
+    for (const Field *field = read_options_fields; field->key; field++) {
         POOL_APPEND(pool, fields, count, *field);
-        fields[count - 1].offset += offsetof(Source, reading);
+        fields[count - 1].offset += offsetof(DataSource, read_options);
     }
     POOL_APPEND(pool, fields, count, (Field){0});
     return fields;
 }
 
-static bool source_read(Pool *pool, const Node *node, Source *source, Error *error)
+static bool source_read(Pool *pool, const Node *node, DataSource *source, Error *error)
 {
     source->name = node->key;
     if (!fields_read(node, source_fields(pool), source, error) ||
-        !filters_read(pool, source->reading.filters_node, &source->reading.filters, error))
+        !filters_read(pool, source->read_options.filters_node, &source->read_options.filters, error))
         return false;
-    const Node *validation = source->validation;
-    if (!validation || validation->kind != NODE_SCALAR || !number_parse_real(validation->text, &source->held_out_share))
+    const Node *validation = source->validation_path;
+    if (!validation || validation->kind != NODE_SCALAR ||
+        !number_parse_real(validation->text, &source->validation_fraction))
         return true;
-    source->validation = NULL;
-    return (source->held_out_share >= 0.0 && source->held_out_share < 1.0) ||
+    source->validation_path = NULL;
+    return (source->validation_fraction >= 0.0 && source->validation_fraction < 1.0) ||
            FAIL_NODE(validation, error, "must be a path, or a share from 0 to below 1 such as 0.1, not %s",
                      validation->text);
 }
 
 static int sources_compare(const void *a, const void *b)
 {
-    return strcmp(((const Source *)a)->name, ((const Source *)b)->name);
+    return strcmp(((const DataSource *)a)->name, ((const DataSource *)b)->name);
 }
 
 static bool path_settle(Pool *pool, const Node *node, const char **path, Error *error)
 {
-    *path = path_absolute(pool, path_from_user(pool, node->folder, node->text));
+    *path = path_absolute(pool, path_expand_user(pool, node->folder, node->text));
     return node->text[0] || FAIL_NODE(node, error, "must not be empty");
 }
 
@@ -86,22 +87,22 @@ bool dataset_read(Pool *pool, const Node *node, Dataset *dataset, Error *error)
          !path_settle(pool, node_get(node, "chat_template"), &dataset->chat_template, error)))
         return false;
     const Node *sources = dataset->sources_node;
-    if (sources->kind != NODE_MAP || sources->count == 0 || sources->count > MOST_SOURCES)
-        return FAIL_NODE(sources, error, "must name 1 to %d sources, as in {plays: {path: input.txt}}", MOST_SOURCES);
-    dataset->sources = POOL_NEW(pool, Source, sources->count);
+    if (sources->kind != NODE_MAP || sources->count == 0 || sources->count > MAX_SOURCES)
+        return FAIL_NODE(sources, error, "must name 1 to %d sources, as in {plays: {path: input.txt}}", MAX_SOURCES);
+    dataset->sources = POOL_NEW(pool, DataSource, sources->count);
     for (int i = 0; i < sources->count; i++)
         if (!source_read(pool, sources->children[i], &dataset->sources[i], error))
             return false;
-    qsort(dataset->sources, (size_t)sources->count, sizeof(Source), sources_compare);
+    qsort(dataset->sources, (size_t)sources->count, sizeof(DataSource), sources_compare);
     for (int i = 0; i < sources->count; i++)
         POOL_APPEND(pool, dataset->names.items, dataset->names.count, dataset->sources[i].name);
     return true;
 }
 
-int dataset_find(const Dataset *dataset, const char *name)
+int dataset_find_source(const Dataset *dataset, const char *name)
 {
-    const Source *found = bsearch(&(Source){.name = name}, dataset->sources, (size_t)dataset->names.count,
-                                  sizeof(Source), sources_compare);
+    const DataSource *found = bsearch(&(DataSource){.name = name}, dataset->sources, (size_t)dataset->names.count,
+                                      sizeof(DataSource), sources_compare);
     return found ? (int)(found - dataset->sources) : -1;
 }
 
@@ -109,80 +110,82 @@ bool dataset_has_conversations(const Dataset *dataset)
 {
     bool any = !dataset->loaded;
     for (int i = 0; i < dataset->names.count; i++)
-        any |= store_holds_conversations(dataset->sources[i].training.store) ||
-               store_holds_conversations(dataset->sources[i].held_out.store);
+        any |= token_cache_has_conversations(dataset->sources[i].train.token_cache) ||
+               token_cache_has_conversations(dataset->sources[i].validation.token_cache);
     return any;
 }
 
-const char *source_reading_text(Pool *pool, const Source *source, bool held_out)
+const char *source_files_describe(Pool *pool, const DataSource *source, bool held_out)
 {
-    InputFiles files = held_out ? source->held_out_files : source->files;
-    const Store *store = (held_out ? source->held_out : source->training).store;
+    InputFiles files = held_out ? source->validation_files : source->files;
+    const TokenCache *store = (held_out ? source->validation : source->train).token_cache;
     const char *forms = "";
-    for (int form = 0; form < FORMS; form++)
-        if (store->forms[form])
+    for (int form = 0; form < FORM_COUNT; form++)
+        if (store->form_counts[form])
             forms = pool_format(pool, "%s%s %s %s record%s", forms, forms[0] ? "," : ";",
-                                number_as_count(store->forms[form]).text, form_names[form],
-                                store->forms[form] == 1 ? "" : "s");
+                                number_format_count(store->form_counts[form]).text, form_names[form],
+                                store->form_counts[form] == 1 ? "" : "s");
     return pool_format(pool, "%s%s", input_files_describe(pool, files), files.any_records ? forms : "");
 }
 
-json_t *source_reading_write(const Source *source, bool held_out)
+json_t *source_files_write(const DataSource *source, bool held_out)
 {
-    const Store *store = (held_out ? source->held_out : source->training).store;
+    const TokenCache *store = (held_out ? source->validation : source->train).token_cache;
     json_t *forms = json_object();
-    for (int form = 0; form < FORMS; form++)
-        if (store->forms[form])
-            json_object_set_new(forms, form_names[form], json_integer(store->forms[form]));
-    json_t *object = input_files_write(held_out ? source->held_out_files : source->files);
+    for (int form = 0; form < FORM_COUNT; form++)
+        if (store->form_counts[form])
+            json_object_set_new(forms, form_names[form], json_integer(store->form_counts[form]));
+    json_t *object = input_files_write(held_out ? source->validation_files : source->files);
     json_object_set_new(object, "forms", forms);
     return object;
 }
 
-double source_counted_share(const Dataset *dataset, const Source *source)
+double source_trained_fraction(const Dataset *dataset, const DataSource *source)
 {
-    const Store *store = source->training.store;
+    const TokenCache *store = source->train.token_cache;
     int64_t tokens = column_size(store->tokens);
     /* Nothing predicts the first token of a document that cannot see the one before. */
-    int64_t firsts = dataset->packing == PACKING_CONCAT ? 0 : column_size(store->ends);
-    return (double)(store_holds_conversations(store) ? store->counted_tokens : tokens - firsts) / (double)tokens;
+    int64_t firsts = dataset->packing == PACKING_CONCAT ? 0 : column_size(store->record_ends);
+    return (double)(token_cache_has_conversations(store) ? store->trained_tokens : tokens - firsts) / (double)tokens;
 }
 
 int64_t dataset_bytes(const Dataset *dataset)
 {
     int64_t tables = 0;
-    for (const Source *source = dataset->sources; source < dataset->sources + dataset->names.count; source++)
-        tables += 1 + (source->validation != NULL) + pack_count(&source->training) + pack_count(&source->held_out);
+    for (const DataSource *source = dataset->sources; source < dataset->sources + dataset->names.count; source++)
+        tables += 1 + (source->validation_path != NULL) + corpus_packing_count(&source->train) +
+                  corpus_packing_count(&source->validation);
     return tables * TABLE_MEMORY;
 }
 
-static json_t *source_write(const Source *source)
+static json_t *source_write(const DataSource *source)
 {
-    json_t *validation = source->validation ? paths_write(source->validation) : json_real(source->held_out_share);
+    json_t *validation =
+        source->validation_path ? paths_write(source->validation_path) : json_real(source->validation_fraction);
     json_t *object = json_pack("{s:o,s:o,s:s}", "path", paths_write(source->path), "validation", validation, "overlong",
                                overlong_names[source->overlong]);
-    json_object_update_new(object, reading_write(&source->reading));
+    json_object_update_new(object, read_options_write(&source->read_options));
     return object;
 }
 
-static json_t *source_identity(const Source *source)
+static json_t *source_identity(const DataSource *source)
 {
-    return json_pack("{s:I,s:s,s:I,s:s,s:s*}", "tokens", (json_int_t)source->training.count, "sha256",
-                     source->training.digest.hex, "validation_tokens", (json_int_t)source->held_out.count,
-                     "validation_sha256", source->held_out.digest.hex, "overlong",
+    return json_pack("{s:I,s:s,s:I,s:s,s:s*}", "tokens", (json_int_t)source->train.token_count, "sha256",
+                     source->train.digest.hex, "validation_tokens", (json_int_t)source->validation.token_count,
+                     "validation_sha256", source->validation.digest.hex, "overlong",
                      source->overlong == OVERLONG_TRUNCATE ? overlong_names[source->overlong] : NULL);
 }
 
-static json_t *source_manifest(const Source *source)
+static json_t *source_manifest(const DataSource *source)
 {
     json_t *object = source_identity(source);
-    json_object_set_new(object, "version", json_string(source->training.cache.version.hex));
-    if (source->validation)
-        json_object_set_new(object, "validation_version", json_string(source->held_out.cache.version.hex));
+    json_object_set_new(object, "version", json_string(source->train.cache_entry.version.hex));
+    if (source->validation_path)
+        json_object_set_new(object, "validation_version", json_string(source->validation.cache_entry.version.hex));
     return object;
 }
 
-static json_t *dataset_describe(const Dataset *dataset, json_t *(*describe)(const Source *source))
+static json_t *dataset_describe(const Dataset *dataset, json_t *(*describe)(const DataSource *source))
 {
     json_t *sources = json_object();
     for (int i = 0; i < dataset->names.count; i++)
@@ -192,7 +195,7 @@ static json_t *dataset_describe(const Dataset *dataset, json_t *(*describe)(cons
 
 json_t *dataset_write(const Dataset *dataset)
 {
-    json_t *object = fields_write(dataset_fields, dataset);
+    json_t *object = fields_to_json(dataset_fields, dataset);
     json_object_update_new(object, dataset_describe(dataset, source_write));
     return object;
 }
@@ -205,7 +208,7 @@ json_t *dataset_identity(const Dataset *dataset)
 json_t *dataset_manifest(const Dataset *dataset)
 {
     json_t *object = dataset_describe(dataset, source_manifest);
-    json_object_set_new(object, "rules", json_integer(PREPARATION_RULES));
+    json_object_set_new(object, "rules", json_integer(PREPARATION_VERSION));
     if (dataset_has_conversations(dataset))
         json_object_set_new(object, "chat_sha256", json_string(dataset->chat_digest.hex));
     return object;
@@ -214,11 +217,12 @@ json_t *dataset_manifest(const Dataset *dataset)
 const char *dataset_changed_key(Pool *pool, const Dataset *dataset, const char *name, const Dataset *before,
                                 const Node *manifest)
 {
-    const Source *source = &dataset->sources[dataset_find(dataset, name)];
-    const char *key = reading_difference(pool, &source->reading, &before->sources[dataset_find(before, name)].reading);
+    const DataSource *source = &dataset->sources[dataset_find_source(dataset, name)];
+    const char *key = read_options_difference(pool, &source->read_options,
+                                              &before->sources[dataset_find_source(before, name)].read_options);
     if (key)
         return pool_format(pool, "data.sources.%s.%s", name, key);
     const Node *chat = node_get(manifest, "chat_sha256");
     bool other_template = chat && chat->text && strcmp(chat->text, dataset->chat_digest.hex) != 0;
-    return other_template && store_holds_conversations(source->training.store) ? "data.chat_template" : NULL;
+    return other_template && token_cache_has_conversations(source->train.token_cache) ? "data.chat_template" : NULL;
 }

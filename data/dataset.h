@@ -1,9 +1,9 @@
 /* The `data` section of a recipe: named sources, each with a part for training and perhaps one held out. Nothing here
- * reads their files; data/loading.h does. */
+ * reads their files; data/sources/load.h does. */
 #pragma once
 
-#include "data/corpus.h"
-#include "data/exhibit.h"
+#include "data/encoder_input.h"
+#include "data/sources/corpus.h"
 #include "optim/curriculum.h"
 
 typedef enum {
@@ -14,33 +14,33 @@ typedef enum {
 
 /* What becomes of a whole record that no row can hold. */
 typedef enum {
-    OVERLONG_AUTO, /* it is dropped, but data/attrition.h refuses too many */
+    OVERLONG_AUTO, /* it is dropped, but data/sources/drop_limits.h refuses too many */
     OVERLONG_DROP,
     OVERLONG_TRUNCATE,
-} Overlong;
+} OverlongPolicy;
 
 typedef struct {
     const char *name;
-    const Node *path, *validation;
-    double held_out_share; /* where `validation` is a number */
-    Overlong overlong;
-    Reading reading;
+    const Node *path, *validation_path;
+    double validation_fraction; /* where `validation` is a number */
+    OverlongPolicy overlong;
+    ReadOptions read_options;
 
     /* Once loaded. */
     int file_count;
-    bool has_records;                 /* in some file of its path, which is then no plain text */
-    InputFiles files, held_out_files; /* on rank 0 */
-    Corpus training, held_out;
-} Source;
+    bool has_records;                   /* in some file of its path, which is then no plain text */
+    InputFiles files, validation_files; /* on rank 0 */
+    Corpus train, validation;
+} DataSource;
 
 typedef struct {
     Packing packing;
-    Source *sources; /* sorted by name, so that their order in the recipe is only formatting */
-    Names names;
+    DataSource *sources; /* sorted by name, so that their order in the recipe is only formatting */
+    StringList names;
     const char *cache, *chat_template; /* or NULL */
     const Node *node, *sources_node;
 
-    Encoder encoder;        /* the model's, which must be set before loading */
+    EncoderConfig encoder;  /* the model's, which must be set before loading */
     const Vision *vision;   /* likewise, with the processor in use */
     bool is_for_evaluation; /* likewise: `path` then takes a data set's validation split, and no cache stays */
 
@@ -55,10 +55,10 @@ MUST_CHECK bool dataset_read(Pool *pool, const Node *node, Dataset *dataset, Err
 bool dataset_template_is_path(const Dataset *dataset);
 
 /* The index of a source, or -1. */
-int dataset_find(const Dataset *dataset, const char *name);
+int dataset_find_source(const Dataset *dataset, const char *name);
 
 /* Whether a stage draws rows from the source with this index. */
-static inline bool stage_uses(const Stage *stage, int source)
+static inline bool stage_uses_source(const CurriculumStage *stage, int source)
 {
     return !stage->mixture || stage->mixture[source] > 0.0;
 }
@@ -67,13 +67,13 @@ static inline bool stage_uses(const Stage *stage, int source)
 bool dataset_has_conversations(const Dataset *dataset);
 
 /* On rank 0, how a loaded source's path or validation files were read, as in "qa.csv as CSV; 98 alpaca records". */
-const char *source_reading_text(Pool *pool, const Source *source, bool held_out);
+const char *source_files_describe(Pool *pool, const DataSource *source, bool held_out);
 
 /* The same as a new object, with `formats`, `left_out` and `forms`. */
-json_t *source_reading_write(const Source *source, bool held_out);
+json_t *source_files_write(const DataSource *source, bool held_out);
 
 /* Of the tokens that its path gave, those that count in the loss. */
-double source_counted_share(const Dataset *dataset, const Source *source);
+double source_trained_fraction(const Dataset *dataset, const DataSource *source);
 
 /* The memory that a rank needs to read from the caches. */
 int64_t dataset_bytes(const Dataset *dataset);

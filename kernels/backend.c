@@ -1,9 +1,9 @@
 #include "kernels/backend.h"
 
 #include "core/number.h"
-#include "kernels/await.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/reference/reference.h"
+#include "kernels/wait.h"
 
 const char *const kernel_set_names[] = {"auto", "reference", "avx2", "avx512", "neon", NULL};
 
@@ -58,7 +58,7 @@ typedef struct {
 static void reservation_release(void *object)
 {
     Reservation *reservation = object;
-    backend_finish(reservation->backend, STREAM_COMPUTE);
+    backend_synchronize(reservation->backend, STREAM_COMPUTE);
     reservation->backend->release(reservation->backend, reservation->memory, reservation->bytes);
 }
 
@@ -67,32 +67,32 @@ bool backend_reserve(Pool *pool, Backend *backend, int64_t bytes, Arena *arena, 
     Reservation *reservation = POOL_NEW(pool, Reservation, 1);
     *reservation = (Reservation){backend, backend->allocate(backend, bytes), bytes};
     if (!reservation->memory)
-        return FAIL_RUN(error, "cannot allocate %s of %s memory", number_as_size(bytes).text, backend->device_name);
+        return FAIL_RUN(error, "cannot allocate %s of %s memory", number_format_size(bytes).text, backend->device_name);
     pool_defer(pool, reservation_release, reservation);
-    *arena = arena_over(reservation->memory, bytes);
+    *arena = arena_create(reservation->memory, bytes);
     return true;
 }
 
 void backend_upload(Backend *backend, Tensor tensor, const void *host)
 {
-    if (!backend->tracing && tensor_count(tensor))
+    if (!backend->tracing && tensor_numel(tensor))
         backend->upload(backend, STREAM_COMPUTE, tensor.data, host, tensor_bytes(tensor));
 }
 
 void backend_download(Backend *backend, void *host, Tensor tensor)
 {
-    int64_t together = tensor_is_dense(tensor) ? tensor.rows : 1;
+    int64_t together = tensor_is_contiguous(tensor) ? tensor.rows : 1;
     for (int64_t row = 0; !backend->tracing && tensor.columns && row < tensor.rows; row += together) {
-        Tensor rows = tensor_rows(tensor, (Range){row, together});
+        Tensor rows = tensor_slice_rows(tensor, (Range){row, together});
         backend->download(backend, STREAM_COMPUTE, (char *)host + row * tensor_bytes(rows), rows.data,
                           tensor_bytes(rows));
     }
 }
 
-void backend_finish(Backend *backend, Stream stream)
+void backend_synchronize(Backend *backend, Stream stream)
 {
     if (!backend->tracing)
-        backend_await(backend, backend->record(backend, stream));
+        backend_wait_event(backend, backend->event_record(backend, stream));
 }
 
 json_t *backend_operator_versions(void)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/file.h"
+#include "core/io/file.h"
 #include "core/version.h"
 
 /* A module stays loaded, since the CUDA runtime inside it has work to do at exit. */
@@ -56,8 +56,8 @@ bool gpu_driver_present(void)
     return path_exists("/dev/nvidiactl");
 }
 
-Backend gpu_imagined(const char *model)
+Backend gpu_backend_for_planning(const char *model)
 {
     return (Backend){
-        .threads = 1, .tracing = true, .kernels.attention_workspace = gpu_attention_workspace, .model = model};
+        .threads = 1, .tracing = true, .kernels.attention_workspace = gpu_attention_workspace, .gpu_model = model};
 }

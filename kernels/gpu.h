@@ -30,15 +30,15 @@ MUST_CHECK bool gpu_module_load(const GpuModule **module, Error *error);
 
 /* A backward pass of attention notes two floats for each row and head, and its dropout key, padded to what one
  * asynchronous copy moves. */
-enum { ROW_NOTE_FLOATS = 4 };
+enum { ROW_TERM_FLOATS = 4 };
 
 static inline int64_t gpu_attention_workspace(const Backend *backend, const AttentionArgs *shapes, bool backward)
 {
-    return backward ? tensor_count(shapes->q) / shapes->head_size * ROW_NOTE_FLOATS * (int64_t)sizeof(float) : 0;
+    return backward ? tensor_numel(shapes->q) / shapes->head_dim * ROW_TERM_FLOATS * (int64_t)sizeof(float) : 0;
 }
 
 /* A tracing back end that takes memory as a GPU's does, for planning where there is none. */
-Backend gpu_imagined(const char *model);
+Backend gpu_backend_for_planning(const char *model);
 
 /* Whether NVIDIA's kernel driver is running. */
 bool gpu_driver_present(void);

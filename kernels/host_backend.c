@@ -50,15 +50,15 @@ Backend *backend_on_host(const char *kernels_name, const KernelTable *kernels, i
         .kernels_name = kernels_name,
         .threads = threads,
         .host_memory = true,
-        .deadline = BACKEND_DEADLINE,
+        .timeout_seconds = BACKEND_TIMEOUT_SECONDS,
         .kernels = *kernels,
         .scratch = host_allocate(NULL, threads * kernels->scratch_bytes),
         .allocate = host_allocate,
         .release = host_release,
         .upload = host_transfer,
         .download = host_transfer,
-        .record = host_record,
-        .reached = host_reached,
+        .event_record = host_record,
+        .event_reached = host_reached,
         .close = host_close,
     };
     ASSERT(backend->scratch);

@@ -6,8 +6,8 @@
 #include "core/base.h"
 
 enum {
-    MOST_LEAVES = 256,
-    MOST_PARTS = 3, /* logical tensors in one fused parameter */
+    MAX_LEAVES = 256,
+    MAX_FUSED_PARTS = 3, /* logical tensors in one fused parameter */
 };
 
 typedef struct {
@@ -19,8 +19,8 @@ typedef struct {
 typedef struct {
     Leaves leaves;
     int parts;
-    int64_t extents[MOST_PARTS]; /* of the whole tensors */
-} CutAxis;
+    int64_t extents[MAX_FUSED_PARTS]; /* of the whole tensors */
+} PartitionedAxis;
 
 static inline Range tree_left(Range tree)
 {
@@ -33,35 +33,35 @@ static inline Range tree_right(Range tree)
 }
 
 /* The global indices that the owned leaves cover on an axis of `extent`. */
-static inline Range leaves_span(Leaves leaves, int64_t extent)
+static inline Range leaves_range(Leaves leaves, int64_t extent)
 {
     int64_t first = extent * leaves.owned.first / leaves.total;
     return (Range){first, extent * range_end(leaves.owned) / leaves.total - first};
 }
 
-static inline CutAxis cut_axis_whole(int64_t extent)
+static inline PartitionedAxis partitioned_axis_whole(int64_t extent)
 {
-    return (CutAxis){.leaves = {1, {0, 1}}, .parts = 1, .extents = {extent}};
+    return (PartitionedAxis){.leaves = {1, {0, 1}}, .parts = 1, .extents = {extent}};
 }
 
 /* Where a part lies among the indices that this rank holds. */
-static inline Range cut_axis_part(const CutAxis *axis, int part)
+static inline Range partitioned_axis_part(const PartitionedAxis *axis, int part)
 {
     Range local = {0, 0};
     for (int i = 0; i <= part; i++)
-        local = (Range){range_end(local), leaves_span(axis->leaves, axis->extents[i]).count};
+        local = (Range){range_end(local), leaves_range(axis->leaves, axis->extents[i]).count};
     return local;
 }
 
-static inline int64_t cut_axis_size(const CutAxis *axis)
+static inline int64_t partitioned_axis_local_size(const PartitionedAxis *axis)
 {
-    return range_end(cut_axis_part(axis, axis->parts - 1));
+    return range_end(partitioned_axis_part(axis, axis->parts - 1));
 }
 
 /* Where one leaf's share of a part lies among the indices that this rank holds. */
-static inline Range cut_axis_run(const CutAxis *axis, int part, int64_t leaf)
+static inline Range partitioned_axis_leaf(const PartitionedAxis *axis, int part, int64_t leaf)
 {
-    Range run = leaves_span((Leaves){axis->leaves.total, {leaf, 1}}, axis->extents[part]);
-    run.first += cut_axis_part(axis, part).first - leaves_span(axis->leaves, axis->extents[part]).first;
+    Range run = leaves_range((Leaves){axis->leaves.total, {leaf, 1}}, axis->extents[part]);
+    run.first += partitioned_axis_part(axis, part).first - leaves_range(axis->leaves, axis->extents[part]).first;
     return run;
 }

@@ -1,16 +1,16 @@
 /* Doubles hold every product, every cut term and their sum exactly, so nothing here rounds unasked. */
 #include "kernels/tensor_core.h"
 
-#include "core/portable_math.h"
+#include "core/math/portable_math.h"
 
-const Adder hopper_adder = {.name = "hopper", .products = 16, .fraction_bits = 25, .least_exponent = -133};
-const Adder ampere_adder = {.name = "ampere", .products = 8, .fraction_bits = 24, .least_exponent = -132};
-const Adder *const adders[] = {&hopper_adder, &ampere_adder, NULL};
+const TensorCoreAdder hopper_adder = {.name = "hopper", .products = 16, .fraction_bits = 25, .min_exponent = -133};
+const TensorCoreAdder ampere_adder = {.name = "ampere", .products = 8, .fraction_bits = 24, .min_exponent = -132};
+const TensorCoreAdder *const adders[] = {&hopper_adder, &ampere_adder, NULL};
 
 /* These stand for the exponents of zeros, and of infinities and NaNs. Their sum still counts as not finite. */
-enum { ZERO_EXPONENT = -(1 << 12), NONFINITE_EXPONENT = 1 << 14, MOST_FINITE_EXPONENT = 2 * 127 };
+enum { ZERO_EXPONENT = -(1 << 12), NONFINITE_EXPONENT = 1 << 14, MAX_FINITE_EXPONENT = 2 * 127 };
 
-const Adder *adder_of_capability(int major)
+const TensorCoreAdder *adder_of_capability(int major)
 {
     return major >= 9 ? &hopper_adder : &ampere_adder;
 }
@@ -28,7 +28,7 @@ static int32_t exponent_of(float value)
 MmaOperand mma_operand(const uint16_t *bf16, int64_t stride, int64_t count)
 {
     MmaOperand operand;
-    for (int k = 0; k < MMA_DEPTH; k++) {
+    for (int k = 0; k < MMA_K; k++) {
         float value = k < count ? bf16_to_float(bf16[k * stride]) : 0.0f;
         operand.values[k] = value;
         operand.exponents[k] = exponent_of(value);
@@ -61,14 +61,15 @@ static float nonfinite_step(const MmaOperand *a, const MmaOperand *b, Range term
     return isnan(sum) ? float_from_bits(INT32_MAX) : (float)sum;
 }
 
-static inline float adder_step(const Adder *adder, const MmaOperand *a, const MmaOperand *b, Range terms, float c)
+static inline float adder_step(const TensorCoreAdder *adder, const MmaOperand *a, const MmaOperand *b, Range terms,
+                               float c)
 {
-    int32_t largest = (int32_t)max_i64(adder->least_exponent, exponent_of(c));
+    int32_t largest = (int32_t)max_i64(adder->min_exponent, exponent_of(c));
     for (int64_t k = terms.first; k < range_end(terms); k++) {
         int32_t exponent = a->exponents[k] + b->exponents[k];
         largest = exponent > largest ? exponent : largest;
     }
-    if (largest > MOST_FINITE_EXPONENT)
+    if (largest > MAX_FINITE_EXPONENT)
         return nonfinite_step(a, b, terms, c);
 
     /* A product is below 4 times its power of two, so 16 of them fit in an int32_t at 25 bits of fraction. */
@@ -81,17 +82,17 @@ static inline float adder_step(const Adder *adder, const MmaOperand *a, const Mm
 }
 
 /* The counts are constants, so that the compiler vectorises the steps. */
-float mma_accumulate(const Adder *adder, const MmaOperand *a, const MmaOperand *b, float c)
+float mma_accumulate(const TensorCoreAdder *adder, const MmaOperand *a, const MmaOperand *b, float c)
 {
-    enum { HALF = MMA_DEPTH / 2 };
-    if (adder->products == MMA_DEPTH)
-        return adder_step(adder, a, b, (Range){0, MMA_DEPTH}, c);
+    enum { HALF = MMA_K / 2 };
+    if (adder->products == MMA_K)
+        return adder_step(adder, a, b, (Range){0, MMA_K}, c);
     return adder_step(adder, a, b, (Range){HALF, HALF}, adder_step(adder, a, b, (Range){0, HALF}, c));
 }
 
-float mma_chain(const Adder *adder, const uint16_t *a, const uint16_t *b, int64_t depth, float c)
+float mma_chain(const TensorCoreAdder *adder, const uint16_t *a, const uint16_t *b, int64_t depth, float c)
 {
-    for (int64_t first = 0; first < depth; first += MMA_DEPTH) {
+    for (int64_t first = 0; first < depth; first += MMA_K) {
         MmaOperand left = mma_operand(a + first, 1, depth - first);
         MmaOperand right = mma_operand(b + first, 1, depth - first);
         c = mma_accumulate(adder, &left, &right, c);

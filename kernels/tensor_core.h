@@ -6,33 +6,33 @@
 #include "core/base.h"
 
 /* The depth of one mma.m16n8k16 instruction. */
-enum { MMA_DEPTH = 16 };
+enum { MMA_K = 16 };
 
 typedef struct {
     const char *name;
-    int products;       /* in one step of the adder */
-    int fraction_bits;  /* that a term keeps below the largest exponent */
-    int least_exponent; /* the largest exponent counts as at least this */
-} Adder;
+    int products;      /* in one step of the adder */
+    int fraction_bits; /* that a term keeps below the largest exponent */
+    int min_exponent;  /* the largest exponent counts as at least this */
+} TensorCoreAdder;
 
-extern const Adder hopper_adder;    /* H100, H200 and B200 */
-extern const Adder ampere_adder;    /* A100 and Ada */
-extern const Adder *const adders[]; /* all of them, and then NULL */
+extern const TensorCoreAdder hopper_adder;    /* H100, H200 and B200 */
+extern const TensorCoreAdder ampere_adder;    /* A100 and Ada */
+extern const TensorCoreAdder *const adders[]; /* all of them, and then NULL */
 
 /* Of GPUs whose compute capability has this major number. */
-const Adder *adder_of_capability(int major);
+const TensorCoreAdder *adder_of_capability(int major);
 
 /* One instruction's share of a row of A or of a column of B, taken apart once for its many uses. */
 typedef struct {
-    double values[MMA_DEPTH];
-    int32_t exponents[MMA_DEPTH];
+    double values[MMA_K];
+    int32_t exponents[MMA_K];
 } MmaOperand;
 
 /* From `count` bf16 that lie `stride` apart, and zeros after those. */
 MmaOperand mma_operand(const uint16_t *bf16, int64_t stride, int64_t count);
 
 /* One element of one instruction's result. */
-float mma_accumulate(const Adder *adder, const MmaOperand *a, const MmaOperand *b, float c);
+float mma_accumulate(const TensorCoreAdder *adder, const MmaOperand *a, const MmaOperand *b, float c);
 
 /* As many instructions in a chain as dense vectors of `depth` need, from the first terms to the last. */
-float mma_chain(const Adder *adder, const uint16_t *a, const uint16_t *b, int64_t depth, float c);
+float mma_chain(const TensorCoreAdder *adder, const uint16_t *a, const uint16_t *b, int64_t depth, float c);

@@ -10,24 +10,24 @@ typedef enum { KERNEL_LIST(KERNEL_ID) KERNEL_COUNT } KernelId;
 
 /* What picks an attention kernel. */
 typedef struct {
-    int64_t head_size;
-    bool biased, drops, paged;
-} AttentionForm;
+    int64_t head_dim;
+    bool has_bias, has_dropout, paged;
+} AttentionVariant;
 
-enum { MOST_ATTENTION_FORMS = 8 };
+enum { MAX_ATTENTION_VARIANTS = 8 };
 
 typedef struct {
     bool launched[KERNEL_COUNT];
-    bool ragged[KERNEL_COUNT]; /* some launch had rows that do not start on 16 bytes */
-    bool odd_products;         /* of rows that do, but whose length is no multiple of 8, as with an odd vocabulary */
-    uint32_t activations;      /* a bit for each Activation */
-    uint32_t panel_types;      /* a bit for each DType of weights in panels */
-    AttentionForm attention[MOST_ATTENTION_FORMS];
+    bool unaligned[KERNEL_COUNT]; /* some launch had rows that do not start on 16 bytes */
+    bool odd_matmul_widths;       /* of rows that do, but whose length is no multiple of 8, as with an odd vocabulary */
+    uint32_t activations;         /* a bit for each Activation */
+    uint32_t panel_types;         /* a bit for each DType of weights in panels */
+    AttentionVariant attention[MAX_ATTENTION_VARIANTS];
     int attention_count;
-} Usage;
+} KernelUsage;
 
 /* `args` are the kernel's own. */
-void usage_note(Usage *usage, KernelId kernel, const void *args, Tensor subject);
+void kernel_usage_record(KernelUsage *usage, KernelId kernel, const void *args, Tensor subject);
 
 /* For a kernel that no trace launches, and whose tensors may lie anyhow. */
-void usage_include(Usage *usage, KernelId kernel);
+void kernel_usage_include(KernelUsage *usage, KernelId kernel);

@@ -1,22 +1,22 @@
 #include "optim/adamw.h"
 
-#include "core/portable_math.h"
+#include "core/math/portable_math.h"
 
 static const char *const optimizer_names[] = {"adamw", NULL};
 
 static const Field optimizer_fields[] = {
-    {"name", FIELD_CHOICE, offsetof(Optimizer, name), .fallback = "adamw", .choices = optimizer_names},
-    {"betas", FIELD_NODE, offsetof(Optimizer, betas_node)},
-    {"eps", FIELD_REAL, offsetof(Optimizer, epsilon), .fallback = "1e-8", .least = 1e-30, .most = 1},
-    {"weight_decay", FIELD_REAL, offsetof(Optimizer, weight_decay), .fallback = "0.1", .most = 1e6},
-    {"clip_norm", FIELD_REAL, offsetof(Optimizer, clip_norm), .fallback = "1", .most = 1e30},
+    {"name", FIELD_CHOICE, offsetof(OptimizerConfig, name), .default_value = "adamw", .choices = optimizer_names},
+    {"betas", FIELD_NODE, offsetof(OptimizerConfig, betas_node)},
+    {"eps", FIELD_REAL, offsetof(OptimizerConfig, epsilon), .default_value = "1e-8", .min = 1e-30, .max = 1},
+    {"weight_decay", FIELD_REAL, offsetof(OptimizerConfig, weight_decay), .default_value = "0.1", .max = 1e6},
+    {"clip_norm", FIELD_REAL, offsetof(OptimizerConfig, clip_norm), .default_value = "1", .max = 1e30},
     {0},
 };
 
-bool optimizer_read(const Node *node, Optimizer *optimizer, Error *error)
+bool optimizer_read(const Node *node, OptimizerConfig *optimizer, Error *error)
 {
-    static const Field beta = {"beta", FIELD_REAL, .most = 0.999999};
-    *optimizer = (Optimizer){.betas = {0.9, 0.99}};
+    static const Field beta = {"beta", FIELD_REAL, .max = 0.999999};
+    *optimizer = (OptimizerConfig){.betas = {0.9, 0.99}};
     if (!fields_read(node, optimizer_fields, optimizer, error))
         return false;
     const Node *betas = optimizer->betas_node;
@@ -26,21 +26,21 @@ bool optimizer_read(const Node *node, Optimizer *optimizer, Error *error)
                       field_read(betas->children[1], &beta, &optimizer->betas[1], error));
 }
 
-json_t *optimizer_write(const Optimizer *optimizer)
+json_t *optimizer_write(const OptimizerConfig *optimizer)
 {
-    json_t *object = fields_write(optimizer_fields, optimizer);
+    json_t *object = fields_to_json(optimizer_fields, optimizer);
     json_object_set_new(object, "betas", json_pack("[f,f]", optimizer->betas[0], optimizer->betas[1]));
     return object;
 }
 
-AdamwFactors adamw_factors(const Optimizer *optimizer, double rate, int64_t update, bool decays)
+AdamwFactors adamw_factors(const OptimizerConfig *optimizer, double rate, int64_t update, bool decays)
 {
     return (AdamwFactors){
-        .retained = decays ? (float)(1.0 - rate * optimizer->weight_decay) : 1.0f,
-        .first_gain = (float)(1.0 - optimizer->betas[0]),
-        .second_decay = (float)optimizer->betas[1],
-        .second_gain = (float)(1.0 - optimizer->betas[1]),
-        .root_correction = (float)(1.0 / sqrt(1.0 - portable_pow(optimizer->betas[1], (double)update))),
+        .weight_decay_factor = decays ? (float)(1.0 - rate * optimizer->weight_decay) : 1.0f,
+        .one_minus_beta1 = (float)(1.0 - optimizer->betas[0]),
+        .beta2 = (float)optimizer->betas[1],
+        .one_minus_beta2 = (float)(1.0 - optimizer->betas[1]),
+        .bias_correction2_rsqrt = (float)(1.0 / sqrt(1.0 - portable_pow(optimizer->betas[1], (double)update))),
         .epsilon = (float)optimizer->epsilon,
         .step_size = (float)(rate / (1.0 - portable_pow(optimizer->betas[0], (double)update))),
     };

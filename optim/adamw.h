@@ -2,7 +2,7 @@
  * settings and works out the factors of one step. */
 #pragma once
 
-#include "core/fields.h"
+#include "core/config/fields.h"
 #include "kernels/ops.h"
 
 typedef struct {
@@ -12,11 +12,11 @@ typedef struct {
     double weight_decay;
     double clip_norm; /* 0 turns clipping off */
     const Node *betas_node;
-} Optimizer;
+} OptimizerConfig;
 
 /* `node` may be NULL. */
-MUST_CHECK bool optimizer_read(const Node *node, Optimizer *optimizer, Error *error);
-json_t *optimizer_write(const Optimizer *optimizer);
+MUST_CHECK bool optimizer_read(const Node *node, OptimizerConfig *optimizer, Error *error);
+json_t *optimizer_write(const OptimizerConfig *optimizer);
 
 /* `update` counts from 1, and skips steps that diverged. */
-AdamwFactors adamw_factors(const Optimizer *optimizer, double rate, int64_t update, bool decays);
+AdamwFactors adamw_factors(const OptimizerConfig *optimizer, double rate, int64_t update, bool decays);

@@ -2,31 +2,32 @@
 
 #include "core/number.h"
 
-enum { MOST_STAGES = 1000 };
+enum { MAX_STAGES = 1000 };
 
 /* Rows and segments are counted in 32 bits. */
-#define MOST_BATCH_TOKENS ((int64_t)1 << 30)
+#define MAX_BATCH_TOKENS ((int64_t)1 << 30)
 
 static const Field stage_fields[] = {
-    {"name", FIELD_TEXT, offsetof(Stage, name)},
-    {"steps", FIELD_INTEGER, offsetof(Stage, steps), .least = 1, .most = 1e12},
-    {"tokens", FIELD_INTEGER, offsetof(Stage, tokens), .least = 1, .most = 1e15},
-    {"epochs", FIELD_REAL, offsetof(Stage, epochs), .least = 1e-9, .most = 1e6},
-    {"sequence_length", FIELD_INTEGER, offsetof(Stage, sequence_length), .fallback = "1", .least = 1, .most = 0x1p24},
-    {"encoder_length", FIELD_INTEGER, offsetof(Stage, encoder_length), .least = 1, .most = 0x1p24},
-    {"batch_size", FIELD_INTEGER, offsetof(Stage, batch_size), .required = true, .least = 1, .most = 0x1p20},
-    {"mixture", FIELD_NODE, offsetof(Stage, mixture_node)},
-    {"learning_rate", FIELD_NODE, offsetof(Stage, learning_rate_node), .required = true},
-    {"parallel", FIELD_NODE, offsetof(Stage, parallel_node)},
-    {"model", FIELD_NODE, offsetof(Stage, model_node)},
+    {"name", FIELD_STRING, offsetof(CurriculumStage, name)},
+    {"steps", FIELD_INTEGER, offsetof(CurriculumStage, steps), .min = 1, .max = 1e12},
+    {"tokens", FIELD_INTEGER, offsetof(CurriculumStage, tokens), .min = 1, .max = 1e15},
+    {"epochs", FIELD_REAL, offsetof(CurriculumStage, epochs), .min = 1e-9, .max = 1e6},
+    {"sequence_length", FIELD_INTEGER, offsetof(CurriculumStage, sequence_length), .default_value = "1", .min = 1,
+     .max = 0x1p24},
+    {"encoder_length", FIELD_INTEGER, offsetof(CurriculumStage, encoder_length), .min = 1, .max = 0x1p24},
+    {"batch_size", FIELD_INTEGER, offsetof(CurriculumStage, batch_size), .required = true, .min = 1, .max = 0x1p20},
+    {"mixture", FIELD_NODE, offsetof(CurriculumStage, mixture_node)},
+    {"learning_rate", FIELD_NODE, offsetof(CurriculumStage, lr_schedule_node), .required = true},
+    {"parallel", FIELD_NODE, offsetof(CurriculumStage, parallel_node)},
+    {"model", FIELD_NODE, offsetof(CurriculumStage, model_node)},
     {0},
 };
 
-static bool mixture_read(Pool *pool, Stage *stage, Names sources, Error *error)
+static bool mixture_read(Pool *pool, CurriculumStage *stage, StringList sources, Error *error)
 {
     Field *fields = POOL_NEW(pool, Field, sources.count + 1);
     for (int i = 0; i < sources.count; i++)
-        fields[i] = (Field){sources.items[i], FIELD_REAL, (size_t)i * sizeof(double), .most = 1e18};
+        fields[i] = (Field){sources.items[i], FIELD_REAL, (size_t)i * sizeof(double), .max = 1e18};
     stage->mixture = POOL_NEW(pool, double, sources.count);
     if (!fields_read(stage->mixture_node, fields, stage->mixture, error))
         return false;
@@ -36,30 +37,30 @@ static bool mixture_read(Pool *pool, Stage *stage, Names sources, Error *error)
     return FAIL_NODE(stage->mixture_node, error, "must give some source a share above 0");
 }
 
-static bool stage_read(Pool *pool, const Node *node, Names sources, Stage *stage, Error *error)
+static bool stage_read(Pool *pool, const Node *node, StringList sources, CurriculumStage *stage, Error *error)
 {
     stage->node = node;
     if (!fields_read(node, stage_fields, stage, error) ||
-        !learning_rate_read(stage->learning_rate_node, &stage->learning_rate, error))
+        !lr_schedule_read(stage->lr_schedule_node, &stage->lr_schedule, error))
         return false;
     if ((stage->steps > 0) + (stage->tokens > 0) + (stage->epochs > 0.0) != 1)
         return FAIL_NODE(node, error, "needs exactly one of steps, tokens and epochs");
     int64_t batch_tokens = stage->batch_size * stage->sequence_length;
-    if (max_i64(batch_tokens, stage->batch_size * stage->encoder_length) > MOST_BATCH_TOKENS)
+    if (max_i64(batch_tokens, stage->batch_size * stage->encoder_length) > MAX_BATCH_TOKENS)
         return FAIL_NODE(node, error, "has more than %s tokens in a batch; lower batch_size",
-                         number_as_count(MOST_BATCH_TOKENS).text);
+                         number_format_count(MAX_BATCH_TOKENS).text);
     if (stage->tokens)
-        stage->steps = divide_up(stage->tokens, batch_tokens);
+        stage->steps = ceil_div(stage->tokens, batch_tokens);
     if ((double)stage->steps * (double)batch_tokens > 2e15)
         return FAIL_NODE(node, error, "has more than 2e15 tokens; lower steps");
     return !stage->mixture_node || mixture_read(pool, stage, sources, error);
 }
 
-bool curriculum_read(Pool *pool, const Node *node, Names sources, Curriculum *curriculum, Error *error)
+bool curriculum_read(Pool *pool, const Node *node, StringList sources, Curriculum *curriculum, Error *error)
 {
-    if (node->kind != NODE_LIST || node->count == 0 || node->count > MOST_STAGES)
-        return FAIL_NODE(node, error, "must be a list of 1 to %d stages, each starting with '- '", MOST_STAGES);
-    *curriculum = (Curriculum){POOL_NEW(pool, Stage, node->count), node->count};
+    if (node->kind != NODE_LIST || node->count == 0 || node->count > MAX_STAGES)
+        return FAIL_NODE(node, error, "must be a list of 1 to %d stages, each starting with '- '", MAX_STAGES);
+    *curriculum = (Curriculum){POOL_NEW(pool, CurriculumStage, node->count), node->count};
     for (int i = 0; i < node->count; i++) {
         curriculum->stages[i].name = pool_format(pool, "stage-%d", i + 1);
         if (!stage_read(pool, node->children[i], sources, &curriculum->stages[i], error))
@@ -68,20 +69,20 @@ bool curriculum_read(Pool *pool, const Node *node, Names sources, Curriculum *cu
     return true;
 }
 
-json_t *curriculum_write(const Curriculum *curriculum, Names sources)
+json_t *curriculum_write(const Curriculum *curriculum, StringList sources)
 {
     json_t *list = json_array();
     for (int i = 0; i < curriculum->count; i++) {
-        Stage stage = curriculum->stages[i];
+        CurriculumStage stage = curriculum->stages[i];
         stage.tokens = 0;
         stage.epochs = 0.0;
         json_t *mixture = json_object();
         for (int source = 0; source < sources.count; source++)
             if (stage.mixture[source] > 0.0)
                 json_object_set_new(mixture, sources.items[source], json_real(stage.mixture[source]));
-        json_t *object = fields_write(stage_fields, &stage);
+        json_t *object = fields_to_json(stage_fields, &stage);
         json_object_set_new(object, "mixture", mixture);
-        json_object_set_new(object, "learning_rate", fields_write(learning_rate_fields, &stage.learning_rate));
+        json_object_set_new(object, "learning_rate", fields_to_json(lr_schedule_fields, &stage.lr_schedule));
         json_array_append_new(list, object);
     }
     return list;
@@ -95,10 +96,10 @@ int64_t curriculum_steps(const Curriculum *curriculum)
     return steps;
 }
 
-StagePlace curriculum_locate(const Curriculum *curriculum, int64_t step)
+CurriculumPosition curriculum_locate(const Curriculum *curriculum, int64_t step)
 {
     ASSERT(step >= 1 && step <= curriculum_steps(curriculum));
-    StagePlace place = {0, step};
+    CurriculumPosition place = {0, step};
     while (place.step > curriculum->stages[place.stage].steps)
         place.step -= curriculum->stages[place.stage++].steps;
     return place;
@@ -114,12 +115,12 @@ bool curriculum_ends_stage(const Curriculum *curriculum, int64_t step)
 int64_t curriculum_tokens(const Curriculum *curriculum, int64_t steps)
 {
     int64_t tokens = 0;
-    for (const Stage *stage = curriculum->stages; steps > 0; steps -= stage->steps, stage++)
+    for (const CurriculumStage *stage = curriculum->stages; steps > 0; steps -= stage->steps, stage++)
         tokens += min_i64(steps, stage->steps) * stage->batch_size * stage->sequence_length;
     return tokens;
 }
 
-double stage_rate(const Stage *stage, int64_t step)
+double curriculum_stage_lr(const CurriculumStage *stage, int64_t step)
 {
-    return learning_rate_at(&stage->learning_rate, step, stage->steps, stage->batch_size);
+    return lr_schedule_at(&stage->lr_schedule, step, stage->steps, stage->batch_size);
 }

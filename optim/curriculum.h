@@ -1,7 +1,7 @@
 /* A curriculum is a list of stages, run in order. Stages inherit nothing from each other. */
 #pragma once
 
-#include "optim/learning_rate.h"
+#include "optim/lr_scheduler.h"
 
 typedef struct {
     const char *name;
@@ -12,14 +12,14 @@ typedef struct {
     int64_t encoder_length;  /* a sequence's rows for the model's encoder; 0 without one */
     int64_t batch_size;
     double *mixture; /* a share for each source; NULL until the default has been resolved against the data */
-    LearningRate learning_rate;
+    LrSchedule lr_schedule;
 
-    const Node *node, *mixture_node, *learning_rate_node;
+    const Node *node, *mixture_node, *lr_schedule_node;
     const Node *parallel_node, *model_node; /* what it overrides of the recipe's, or NULL */
-} Stage;
+} CurriculumStage;
 
 typedef struct {
-    Stage *stages;
+    CurriculumStage *stages;
     int count;
 } Curriculum;
 
@@ -27,22 +27,22 @@ typedef struct {
 typedef struct {
     int stage;
     int64_t step; /* from 1 */
-} StagePlace;
+} CurriculumPosition;
 
 /* `sources` are the names that a mixture may use. */
-MUST_CHECK bool curriculum_read(Pool *pool, const Node *node, Names sources, Curriculum *curriculum, Error *error);
+MUST_CHECK bool curriculum_read(Pool *pool, const Node *node, StringList sources, Curriculum *curriculum, Error *error);
 
 /* Needs every stage resolved. */
-json_t *curriculum_write(const Curriculum *curriculum, Names sources);
+json_t *curriculum_write(const Curriculum *curriculum, StringList sources);
 
 int64_t curriculum_steps(const Curriculum *curriculum);
 
 /* `step` counts from 1 across stages. */
-StagePlace curriculum_locate(const Curriculum *curriculum, int64_t step);
+CurriculumPosition curriculum_locate(const Curriculum *curriculum, int64_t step);
 
 bool curriculum_ends_stage(const Curriculum *curriculum, int64_t step);
 
 /* The tokens in the first `steps` steps. */
 int64_t curriculum_tokens(const Curriculum *curriculum, int64_t steps);
 
-double stage_rate(const Stage *stage, int64_t step);
+double curriculum_stage_lr(const CurriculumStage *stage, int64_t step);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/fields.h"
+#include "core/config/fields.h"
 #include "core/number.h"
 
 #include "kernels/gpu.h"
@@ -55,7 +55,7 @@ static bool device_claim(const World *world, Log *log, const DeviceOptions *opti
 static int sharers_count(const World *world, const Claim *own, int *earlier)
 {
     Pool pool = {0};
-    const Claim *claims = world_gather(&pool, world, own, sizeof *own);
+    const Claim *claims = world_all_gather(&pool, world, own, sizeof *own);
     int sharers = 0;
     for (int rank = 0; own->module && rank < world->size; rank++) {
         bool same = claims[rank].module && memcmp(&claims[rank].identity, &own->identity, sizeof own->identity) == 0;
@@ -72,7 +72,7 @@ static int threads_choose(const DeviceOptions *options, const World *world)
     int64_t threads = options->threads;
     if (threads == AUTOMATIC && !(variable && number_parse_integer(variable, &threads) && threads >= 1))
         threads = world->threads;
-    return (int)min_i64(threads, MOST_THREADS);
+    return (int)min_i64(threads, MAX_THREADS);
 }
 
 static bool gpu_open(const World *world, const DeviceOptions *options, const Claim *claim, Backend **backend,
@@ -82,7 +82,7 @@ static bool gpu_open(const World *world, const DeviceOptions *options, const Cla
     if (!claim->module->open(claim->index, folders, backend, error))
         return false;
     /* A stream may be waiting for another rank, and then it is the transport that should say so. */
-    (*backend)->deadline = fmax((*backend)->deadline, 2.0 * world->deadline);
+    (*backend)->timeout_seconds = fmax((*backend)->timeout_seconds, 2.0 * world->timeout);
     return true;
 }
 
@@ -96,21 +96,21 @@ static bool collectives_choose(World *world, Log *log, const DeviceOptions *opti
     bool wanted = forced || (options->collectives == COLLECTIVES_AUTO && world->on_gpus && !shared);
     if (!world_min(world, wanted) || world->size == 1)
         return true;
-    world->linked = world_agree(world, backend->links_load(backend, error), error);
-    if (!world->linked && !forced)
+    world->uses_nccl = world_all_ok(world, backend->communicator_library_load(backend, error), error);
+    if (!world->uses_nccl && !forced)
         log_notice(log, "the GPUs will exchange data through host memory, which is slow: %s", error->message);
-    return world->linked || !forced;
+    return world->uses_nccl || !forced;
 }
 
 bool devices_open(World *world, Log *log, const DeviceOptions *options, Backend **backend, Error *error)
 {
     Claim claim = {0};
-    if (!world_agree(world, device_claim(world, log, options, &claim, error), error))
+    if (!world_all_ok(world, device_claim(world, log, options, &claim, error), error))
         return false;
     int earlier = 0;
     int sharers = sharers_count(world, &claim, &earlier);
     int launched = world->size;
-    if (!world_narrow(world, options->share_gpu || !earlier))
+    if (!world_shrink(world, options->share_gpu || !earlier))
         return true;
     if (world->size < launched)
         log_notice(log, "%d of the %d ranks will sleep, having no GPU of their own; --share-gpu puts them to work",
@@ -118,12 +118,12 @@ bool devices_open(World *world, Log *log, const DeviceOptions *options, Backend 
 
     bool opened = claim.module ? gpu_open(world, options, &claim, backend, error)
                                : backend_open(options->kernels, threads_choose(options, world), backend, error);
-    if (!world_agree(world, opened, error))
+    if (!world_all_ok(world, opened, error))
         return false;
     sharers = options->share_gpu ? sharers : 1;
     int64_t gpus = (int64_t)world_sum(world, claim.module != NULL);
     world->on_gpus = gpus == world->size;
-    world->device_memory = world_min(world, claim.module ? (*backend)->memory / sharers : world->memory);
+    world->device_memory = world_min(world, claim.module ? (*backend)->memory_at_start / sharers : world->host_memory);
     if (gpus && !world->on_gpus)
         log_notice(log, "only %lld of the %d ranks have a GPU, and will wait for the others", (long long)gpus,
                    world->size);

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/file.h"
-#include "core/host.h"
+#include "core/io/file.h"
+#include "core/system/host.h"
 
 static bool variable_any(const char *const *names, int count)
 {
@@ -27,14 +27,14 @@ static bool variable_exceeds_one(const char *name)
     return value && strtol(value, NULL, 10) > 1;
 }
 
-const char *launcher_of_copies(void)
+const char *launcher_without_mpi(void)
 {
     if (variable_exceeds_one("WORLD_SIZE") && getenv("LOCAL_RANK"))
         return "torchrun";
     return variable_exceeds_one("SLURM_STEP_NUM_TASKS") ? "srun" : NULL;
 }
 
-pid_t launcher_process(void)
+pid_t launcher_pid(void)
 {
     static const char mark[] = "OMPI_COMM_WORLD_RANK=";
     Pool pool = {0};
@@ -43,7 +43,8 @@ pid_t launcher_process(void)
     Error ignored;
     while (file_read(&pool, pool_format(&pool, "/proc/%d/environ", process), 16 * MIB, &variables, &ignored) &&
            memmem(variables.bytes, (size_t)variables.size, mark, strlen(mark)))
-        process = (pid_t)strtol(host_fact(&pool, pool_format(&pool, "/proc/%d/status", process), "PPid"), NULL, 10);
+        process =
+            (pid_t)strtol(host_read_value(&pool, pool_format(&pool, "/proc/%d/status", process), "PPid"), NULL, 10);
     pool_free(&pool);
     return process;
 }
@@ -55,7 +56,7 @@ bool launcher_reaches_terminal(int descriptor)
     Pool pool = {0};
     char target[16] = {0};
     bool known =
-        readlink(pool_format(&pool, "/proc/%d/fd/%d", launcher_process(), descriptor), target, sizeof target - 1) > 0;
+        readlink(pool_format(&pool, "/proc/%d/fd/%d", launcher_pid(), descriptor), target, sizeof target - 1) > 0;
     pool_free(&pool);
     return known && (strncmp(target, "/dev/pts/", 9) == 0 || strncmp(target, "/dev/tty", 8) == 0);
 }
@@ -71,9 +72,9 @@ static int64_t core_identity(size_t cpu)
 {
     Pool pool = {0};
     const char *folder = pool_format(&pool, "/sys/devices/system/cpu/cpu%zu/topology", cpu);
-    const char *siblings = host_fact(&pool, path_join(&pool, folder, "thread_siblings_list"), "");
+    const char *siblings = host_read_value(&pool, path_join(&pool, folder, "thread_siblings_list"), "");
     int64_t socket =
-        max_i64(0, strtol(host_fact(&pool, path_join(&pool, folder, "physical_package_id"), ""), NULL, 10));
+        max_i64(0, strtol(host_read_value(&pool, path_join(&pool, folder, "physical_package_id"), ""), NULL, 10));
     int64_t identity = socket * CPU_SETSIZE + (siblings[0] ? strtol(siblings, NULL, 10) : (int64_t)cpu);
     pool_free(&pool);
     return identity;
@@ -102,7 +103,7 @@ static int cores_number(const cpu_set_t *allowed, int core_of[CPU_SETSIZE])
     }
 }
 
-int cores_count(const cpu_set_t *allowed)
+int physical_cores_count(const cpu_set_t *allowed)
 {
     int core_of[CPU_SETSIZE];
     return cores_number(allowed, core_of);
@@ -115,8 +116,7 @@ static bool launcher_was_told_to_bind(void)
     Pool pool = {0};
     Text line = {0};
     Error ignored;
-    bool known =
-        file_read(&pool, pool_format(&pool, "/proc/%d/cmdline", launcher_process()), 16 * MIB, &line, &ignored);
+    bool known = file_read(&pool, pool_format(&pool, "/proc/%d/cmdline", launcher_pid()), 16 * MIB, &line, &ignored);
     bool told = false;
     for (int64_t at = 0; known && at < line.size; at += (int64_t)strlen(line.bytes + at) + 1)
         for (int i = 0; i < COUNT_OF(marks); i++)
@@ -137,24 +137,24 @@ static bool binding_was_chosen(void)
            launcher_was_told_to_bind();
 }
 
-LocalSeat launcher_local_seat(void)
+LocalRank launcher_local_rank(void)
 {
     const char *rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
     const char *size = getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
-    return rank && size ? (LocalSeat){strtol(rank, NULL, 10), max_i64(1, strtol(size, NULL, 10))} : (LocalSeat){0};
+    return rank && size ? (LocalRank){strtol(rank, NULL, 10), max_i64(1, strtol(size, NULL, 10))} : (LocalRank){0};
 }
 
-void launcher_widen_binding(LocalSeat seat)
+void launcher_widen_binding(LocalRank seat)
 {
     cpu_set_t allowed;
-    if (!launcher_local_seat().size || binding_was_chosen() ||
-        sched_getaffinity(launcher_process(), sizeof allowed, &allowed) != 0)
+    if (!launcher_local_rank().size || binding_was_chosen() ||
+        sched_getaffinity(launcher_pid(), sizeof allowed, &allowed) != 0)
         return;
 
     int core_of[CPU_SETSIZE];
     int cores = cores_number(&allowed, core_of);
     /* Ranks that outnumber the cores share all of them. */
-    Range share = seat.size > cores ? (Range){0, cores} : range_share(cores, seat.size, seat.rank);
+    Range share = seat.size > cores ? (Range){0, cores} : range_split(cores, seat.size, seat.rank);
     for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
         if (!range_contains(share, core_of[cpu]))
             CPU_CLR(cpu, &allowed);

@@ -6,22 +6,23 @@ static Axis axis_create(int rank, int64_t size, int64_t stride)
     return (Axis){.size = (int)size, .index = index, .first_rank = rank - index * (int)stride, .stride = (int)stride};
 }
 
-MeshShape mesh_shape_filled(MeshShape shape)
+MeshShape mesh_shape_with_defaults(MeshShape shape)
 {
-    return (MeshShape){max_i64(1, shape.data),    max_i64(1, shape.tensor), max_i64(1, shape.pipeline),
-                       max_i64(1, shape.context), max_i64(1, shape.laps),   shape.split ? shape.split : SPLIT_EVEN};
+    return (MeshShape){max_i64(1, shape.data),           max_i64(1, shape.tensor),
+                       max_i64(1, shape.pipeline),       max_i64(1, shape.context),
+                       max_i64(1, shape.virtual_stages), shape.split ? shape.split : LAYER_SPLIT_EVEN};
 }
 
-int64_t mesh_shape_ranks(MeshShape shape)
+int64_t mesh_shape_world_size(MeshShape shape)
 {
-    shape = mesh_shape_filled(shape);
+    shape = mesh_shape_with_defaults(shape);
     return shape.data * shape.tensor * shape.pipeline * shape.context;
 }
 
 Mesh mesh_create(MeshShape shape, int rank, Transport *transport)
 {
-    shape = mesh_shape_filled(shape);
-    ASSERT(rank < mesh_shape_ranks(shape) && (shape.laps == 1 || shape.pipeline > 1));
+    shape = mesh_shape_with_defaults(shape);
+    ASSERT(rank < mesh_shape_world_size(shape) && (shape.virtual_stages == 1 || shape.pipeline > 1));
     return (Mesh){
         .transport = transport,
         .tensor = axis_create(rank, shape.tensor, 1),
@@ -29,12 +30,12 @@ Mesh mesh_create(MeshShape shape, int rank, Transport *transport)
         .data = axis_create(rank, shape.data, shape.tensor * shape.context),
         .replicas = axis_create(rank, shape.data * shape.context, shape.tensor),
         .pipeline = axis_create(rank, shape.pipeline, shape.tensor * shape.context * shape.data),
-        .laps = (int)shape.laps,
+        .virtual_stages = (int)shape.virtual_stages,
         .split = shape.split,
     };
 }
 
-Mesh mesh_reversed(Mesh mesh)
+Mesh mesh_reverse_pipeline(Mesh mesh)
 {
     Axis axis = mesh.pipeline;
     mesh.pipeline = (Axis){axis.size, axis.size - 1 - axis.index, axis_rank(axis, axis.size - 1), -axis.stride};

@@ -6,16 +6,16 @@
 
 /* How a pipeline's stages share the blocks out. */
 typedef enum {
-    SPLIT_AUTO,
-    SPLIT_EVEN,
-    SPLIT_BALANCED, /* the last stage gets fewer, since it has the head too */
-} Split;
+    LAYER_SPLIT_AUTO,
+    LAYER_SPLIT_EVEN,
+    LAYER_SPLIT_BALANCED, /* the last stage gets fewer, since it has the head too */
+} LayerSplit;
 
 /* A member that is 0 counts as 1. */
 typedef struct {
     int64_t data, tensor, pipeline, context;
-    int64_t laps; /* that a micro-batch makes round the pipeline ranks; several interleave the schedule */
-    Split split;
+    int64_t virtual_stages; /* that a micro-batch makes round the pipeline ranks; several interleave the schedule */
+    LayerSplit split;
 } MeshShape;
 
 /* What a rank would have sent along an axis. */
@@ -27,28 +27,28 @@ typedef struct {
 typedef struct {
     int size, index;
     int first_rank, stride;
-    Link *link;       /* NULL where messages go through the hosts */
-    Traffic *traffic; /* if set, it counts */
+    Communicator *communicator; /* NULL where messages go through the hosts */
+    Traffic *traffic;           /* if set, it counts */
 } Axis;
 
 typedef struct {
     Transport *transport;
     Axis data, tensor, pipeline, context;
     Axis replicas; /* data and context together: the ranks that compute with the same weights */
-    int laps;
-    Split split;
+    int virtual_stages;
+    LayerSplit split;
 
     /* These say which ranks send to each other. A placement sets them. */
     bool sums_in_any_order; /* so tensor ranks may leave their sums of floats to a link's all-reduce */
     /* For each pipeline rank, whether it swaps the gradients of shared weights with this one. */
-    const bool *shares_weights;
+    const bool *has_tied_weights_with;
 
     bool connected;
-    int64_t link_bytes; /* of the device's memory, that connecting has taken */
+    int64_t communicator_bytes; /* of the device's memory, that connecting has taken */
 } Mesh;
 
-MeshShape mesh_shape_filled(MeshShape shape);
-int64_t mesh_shape_ranks(MeshShape shape);
+MeshShape mesh_shape_with_defaults(MeshShape shape);
+int64_t mesh_shape_world_size(MeshShape shape);
 
 static inline int axis_rank(Axis axis, int index)
 {
@@ -64,30 +64,30 @@ static inline bool axis_is_last(Axis axis)
 Mesh mesh_create(MeshShape shape, int rank, Transport *transport);
 
 /* Turns the pipeline round, so that rank 0 is on its last stage. */
-Mesh mesh_reversed(Mesh mesh);
+Mesh mesh_reverse_pipeline(Mesh mesh);
 
 /* Leave every rank with the sum over an axis, or over all ranks, of a few `integers`. `inbox` is as large. */
-void axis_sum(const Mesh *mesh, Backend *backend, Axis axis, Tensor integers, Tensor inbox);
-void mesh_sum(const Mesh *mesh, Backend *backend, Tensor integers, Tensor inbox);
+void axis_all_reduce(const Mesh *mesh, Backend *backend, Axis axis, Tensor integers, Tensor inbox);
+void mesh_all_reduce(const Mesh *mesh, Backend *backend, Tensor integers, Tensor inbox);
 
 /* Adds a dense tensor to an exchange with the rank at `index` on an axis. */
 void axis_send(Exchange *exchange, Axis axis, int index, Tensor tensor);
 void axis_receive(Exchange *exchange, Axis axis, int index, Tensor tensor);
 
 /* Adds the all-reduce of an axis that has a link. */
-void axis_all_reduce(Exchange *exchange, Axis axis, Tensor values, Reduction reduction);
+void axis_nccl_all_reduce(Exchange *exchange, Axis axis, Tensor values, Reduction reduction);
 
 /* Rows are dealt to an axis in equal shards, as NCCL's collectives need them, so the last shards may be short or
  * empty. Memory that a collective touches must have room for the padding. */
 static inline int64_t axis_shard_rows(Axis axis, int64_t rows)
 {
-    return divide_up(rows, axis.size);
+    return ceil_div(rows, axis.size);
 }
 
 static inline Range axis_shard(Axis axis, int index, int64_t rows)
 {
     int64_t size = axis_shard_rows(axis, rows);
-    return range_piece(rows, min_i64(rows, index * size), size);
+    return range_chunk(rows, min_i64(rows, index * size), size);
 }
 
 /* Adds what fills the other ranks' shards of `whole`. Over a link it fills this rank's too. */

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/host.h"
+#include "core/system/host.h"
 #include "kernels/gpu.h"
 #include "parallel/launcher.h"
 
@@ -22,7 +22,7 @@ static void host_share(World *world)
         CPU_SET(0, &own.cpus);
 
     Pool pool = {0};
-    const Seat *seats = world_gather(&pool, world, &own, sizeof own);
+    const Seat *seats = world_all_gather(&pool, world, &own, sizeof own);
     int rivals = 0;
     world->local_rank = world->local_size = 0;
     for (int rank = 0; rank < world->size; rank++) {
@@ -36,9 +36,10 @@ static void host_share(World *world)
     pool_free(&pool);
     ASSERT(rivals > 0 && world->local_size > 0);
     if (world->transport)
-        transport_set_crowded(world->transport, rivals > CPU_COUNT(&own.cpus));
-    world->threads = (int)max_i64(1, min_i64(cores_count(&own.cpus) / rivals, host_cpu_quota() / world->local_size));
-    world->memory = world->device_memory = world_min(world, host_memory_available() / world->local_size);
+        transport_set_oversubscribed(world->transport, rivals > CPU_COUNT(&own.cpus));
+    world->threads =
+        (int)max_i64(1, min_i64(physical_cores_count(&own.cpus) / rivals, host_cpu_quota() / world->local_size));
+    world->host_memory = world->device_memory = world_min(world, host_memory_available() / world->local_size);
 }
 
 World world_open(void)
@@ -46,37 +47,37 @@ World world_open(void)
     World world = {.size = 1};
     gpu_environment_set();
     if (launcher_present()) {
-        launcher_widen_binding(launcher_local_seat());
+        launcher_widen_binding(launcher_local_rank());
         world.transport = transport_open(&world.rank, &world.size);
     }
 
     world.launched_size = world.size;
-    world_set_deadline(&world, "minx", 600.0);
+    world_set_timeout(&world, "minx", 600.0);
     host_share(&world);
     return world;
 }
 
-void world_set_deadline(World *world, const char *program, double seconds)
+void world_set_timeout(World *world, const char *program, double seconds)
 {
-    world->deadline = seconds;
+    world->timeout = seconds;
     if (world->transport)
-        transport_set_deadline(world->transport, program, seconds);
+        transport_set_timeout(world->transport, program, seconds);
 }
 
-bool world_narrow(World *world, bool stays)
+bool world_shrink(World *world, bool stays)
 {
     if (world_min(world, stays))
         return true;
     Pool pool = {0};
-    const bool *staying = world_gather(&pool, world, &stays, sizeof stays);
+    const bool *staying = world_all_gather(&pool, world, &stays, sizeof stays);
     if (stays) {
-        transport_narrow(world->transport, staying, &world->rank, &world->size);
+        transport_set_members(world->transport, staying, &world->rank, &world->size);
         /* Once to learn this rank's new seat, and again for the cores that come with it. */
         host_share(world);
-        launcher_widen_binding((LocalSeat){world->local_rank, world->local_size});
+        launcher_widen_binding((LocalRank){world->local_rank, world->local_size});
         host_share(world);
     } else {
-        world_set_deadline(world, "minx", INFINITY);
+        world_set_timeout(world, "minx", INFINITY);
     }
     pool_free(&pool);
     return stays;
@@ -87,7 +88,7 @@ void world_close(World *world)
     /* MPI's own ending would wait for a stalled rank without a deadline. */
     if (world->size < world->launched_size) {
         world_max(world, 0);
-        transport_narrow(world->transport, NULL, &world->rank, &world->size);
+        transport_set_members(world->transport, NULL, &world->rank, &world->size);
     }
     world_max(world, 0);
     if (world->transport)
@@ -123,12 +124,12 @@ void world_broadcast(const World *world, int root, void *value, int64_t bytes)
             host_send(world, (place + reach + root) % world->size, value, bytes);
 }
 
-void world_combine(const World *world, void *value, int64_t bytes,
-                   void (*combine)(void *left, const void *right, int64_t bytes))
+void world_all_reduce(const World *world, void *value, int64_t bytes,
+                      void (*combine)(void *left, const void *right, int64_t bytes))
 {
     Pool pool = {0};
     max_align_t small[8];
-    void *other = bytes <= (int64_t)sizeof small ? small : pool_take(&pool, bytes, 1);
+    void *other = bytes <= (int64_t)sizeof small ? small : pool_alloc(&pool, bytes, 1);
     int reach = 1;
     for (; reach < world->size && !(world->rank & reach); reach *= 2) {
         if (world->rank + reach < world->size) {
@@ -149,7 +150,7 @@ static void larger_keep(void *left, const void *right, int64_t bytes)
 
 int64_t world_max(const World *world, int64_t value)
 {
-    world_combine(world, &value, sizeof value, larger_keep);
+    world_all_reduce(world, &value, sizeof value, larger_keep);
     return value;
 }
 
@@ -165,7 +166,7 @@ static void words_add(void *left, const void *right, int64_t bytes)
 
 uint64_t world_sum(const World *world, uint64_t value)
 {
-    world_combine(world, &value, sizeof value, words_add);
+    world_all_reduce(world, &value, sizeof value, words_add);
     return value;
 }
 
@@ -175,15 +176,15 @@ static void bytes_overlay(void *left, const void *right, int64_t bytes)
         ((unsigned char *)left)[i] |= ((const unsigned char *)right)[i];
 }
 
-void *world_gather(Pool *pool, const World *world, const void *item, int64_t bytes)
+void *world_all_gather(Pool *pool, const World *world, const void *item, int64_t bytes)
 {
-    char *items = pool_take(pool, world->size, (size_t)bytes);
+    char *items = pool_alloc(pool, world->size, (size_t)bytes);
     memcpy(items + world->rank * bytes, item, (size_t)bytes);
-    world_combine(world, items, world->size * bytes, bytes_overlay);
+    world_all_reduce(world, items, world->size * bytes, bytes_overlay);
     return items;
 }
 
-bool world_agree(const World *world, bool ok, Error *error)
+bool world_all_ok(const World *world, bool ok, Error *error)
 {
     int first = (int)world_min(world, ok ? world->size : world->rank);
     if (first == world->size)

@@ -12,7 +12,8 @@ endif()
 add_subdirectory(emulator)
 add_subdirectory(recorder)
 
-add_library(test_support STATIC support/backends.c support/deferred_backend.c support/rig.c support/test_models.c)
+add_library(test_support STATIC support/backends.c support/deferred_backend.c support/model_fixture.c
+    support/test_models.c)
 target_link_libraries(test_support PUBLIC minx_models PRIVATE minx_generic4 minx_generic8 minx_generic16 Threads::Threads)
 
 target_compile_definitions(test_support PUBLIC EMULATOR_FOLDER="${PROJECT_BINARY_DIR}/emulator")
@@ -45,7 +46,7 @@ endfunction()
 
 # A Criterion program for each source folder.
 foreach(folder core kernels parallel optim data models launch)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
   add_executable(test-${folder} ${sources})
   target_link_libraries(test-${folder} PRIVATE test_suite)
   minx_test(${folder} test-${folder})
@@ -76,7 +77,7 @@ target_compile_definitions(test-launch PRIVATE
     PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 
 # A plain program for each behaviour that needs several ranks.
-add_library(test_ranks STATIC ranks/check.c ranks/course.c)
+add_library(test_ranks STATIC ranks/check.c ranks/short_run.c)
 target_link_libraries(test_ranks PUBLIC test_support)
 function(minx_rank_test name ranks)
   add_executable(test-ranks-${name} ranks/${name}.c)

@@ -1,11 +1,11 @@
 #include "data/cache/prepare.h"
 
 #include "core/number.h"
-#include "data/cache/collector.h"
-#include "data/records/cutter.h"
-#include "data/records/encoder.h"
+#include "data/cache/cache_writer.h"
+#include "data/records/record_encoder.h"
+#include "data/records/record_splitter.h"
 
-enum { PARCEL_BYTES = 1 * MIB /* for each thread */, MOST_PARCEL_BYTES = 32 * MIB };
+enum { PARCEL_BYTES = 1 * MIB /* for each thread */, MAX_PARCEL_BYTES = 32 * MIB };
 
 /* For each thread, where they bring images and so grow by far. */
 enum { PARCEL_RECORDS = 32 };
@@ -18,8 +18,8 @@ typedef struct {
     Buffer parcel, encoded;
 
     /* On rank 0. */
-    Cutter *cutter;
-    Collector collector;
+    RecordSplitter *cutter;
+    CacheWriter collector;
     bool *busy;
     bool read_failed, write_failed;
     Error read_error;
@@ -50,7 +50,7 @@ static void parcel_pass(const World *world, int rank, Buffer *parcel, bool sends
 static void crew_help(Crew *crew)
 {
     for (parcel_pass(crew->world, 0, &crew->parcel, false); crew->parcel.size;) {
-        parcel_encode(&crew->encoder, &crew->parcel, crew->world->threads, &crew->encoded);
+        record_buffer_encode(&crew->encoder, &crew->parcel, crew->world->threads, &crew->encoded);
         parcel_pass(crew->world, 0, &crew->encoded, true);
         parcel_pass(crew->world, 0, &crew->parcel, false);
     }
@@ -60,14 +60,15 @@ static void progress_show(const Crew *crew)
 {
     const Preparation *preparation = crew->preparation;
     double seconds = clock_seconds() - crew->began;
-    int64_t tokens = column_size(crew->collector.store.tokens);
-    const Column *images = crew->collector.store.gallery.places;
+    int64_t tokens = column_size(crew->collector.cache.tokens);
+    const Column *images = crew->collector.cache.images.placeholder_offsets;
     if (seconds > 2.0 && images && column_size(images))
-        log_progress(preparation->shelf->log, false, "reading '%s'  %s images", preparation->name,
-                     number_as_count(column_size(images)).text);
+        log_progress(preparation->cache_folder->log, false, "reading '%s'  %s images", preparation->name,
+                     number_format_count(column_size(images)).text);
     else if (seconds > 2.0)
-        log_progress(preparation->shelf->log, false, "tokenizing '%s'  %s tokens  %s tokens/s", preparation->name,
-                     number_as_count(tokens).text, number_as_count((int64_t)((double)tokens / seconds)).text);
+        log_progress(preparation->cache_folder->log, false, "tokenizing '%s'  %s tokens  %s tokens/s",
+                     preparation->name, number_format_count(tokens).text,
+                     number_format_count((int64_t)((double)tokens / seconds)).text);
 }
 
 /* Only rank 0 is sure to have the images that records name. */
@@ -76,9 +77,10 @@ static bool parcel_fill(Crew *crew, int rank)
     Buffer *parcel = &crew->parcel;
     int64_t threads = crew->threads[rank];
     if (!crew->preparation->vision)
-        return cutter_fill(crew->cutter, parcel, min_i64(MOST_PARCEL_BYTES, threads * PARCEL_BYTES), &crew->read_error);
-    for (int64_t i = 0; rank == 0 && i < threads * PARCEL_RECORDS && parcel->size < MOST_PARCEL_BYTES; i++)
-        if (!cutter_fill(crew->cutter, parcel, parcel->size + 1, &crew->read_error))
+        return record_splitter_fill(crew->cutter, parcel, min_i64(MAX_PARCEL_BYTES, threads * PARCEL_BYTES),
+                                    &crew->read_error);
+    for (int64_t i = 0; rank == 0 && i < threads * PARCEL_RECORDS && parcel->size < MAX_PARCEL_BYTES; i++)
+        if (!record_splitter_fill(crew->cutter, parcel, parcel->size + 1, &crew->read_error))
             return false;
     return true;
 }
@@ -90,7 +92,7 @@ static bool rank_visit(Crew *crew, int rank, Error *error)
         if (rank)
             parcel_pass(crew->world, rank, &crew->parcel, false);
         crew->write_failed =
-            crew->write_failed || !collector_add(&crew->collector, rank ? &crew->parcel : &crew->encoded, error);
+            crew->write_failed || !cache_writer_add(&crew->collector, rank ? &crew->parcel : &crew->encoded, error);
         progress_show(crew);
     }
     crew->parcel.size = 0;
@@ -100,7 +102,7 @@ static bool rank_visit(Crew *crew, int rank, Error *error)
     if (crew->busy[rank] && rank)
         parcel_pass(crew->world, rank, &crew->parcel, true);
     else if (crew->busy[rank])
-        parcel_encode(&crew->encoder, &crew->parcel, crew->world->threads, &crew->encoded);
+        record_buffer_encode(&crew->encoder, &crew->parcel, crew->world->threads, &crew->encoded);
     return crew->busy[rank];
 }
 
@@ -108,11 +110,11 @@ static bool rank_visit(Crew *crew, int rank, Error *error)
 static bool crew_lead(Pool *pool, Crew *crew, TableFile file, Error *error)
 {
     const Preparation *preparation = crew->preparation;
-    const Reading *reading = preparation->reading;
+    const ReadOptions *reading = preparation->read_options;
     int size = crew->world->size;
-    crew->cutter = cutter_create(pool, preparation->files, reading, preparation->tokenizer);
-    crew->collector = (Collector){
-        .log = preparation->shelf->log,
+    crew->cutter = record_splitter_create(pool, preparation->files, reading, preparation->tokenizer);
+    crew->collector = (CacheWriter){
+        .log = preparation->cache_folder->log,
         .files = preparation->files,
         .filters = &reading->filters,
         .skips_bad = reading->on_error == ON_ERROR_SKIP,
@@ -120,8 +122,9 @@ static bool crew_lead(Pool *pool, Crew *crew, TableFile file, Error *error)
         .columns = preparation->is_validation ? NULL : &reading->columns,
     };
     crew->busy = POOL_NEW(pool, bool, size);
-    collector_begin(pool, &crew->collector, file, preparation->tokenizer->vocabulary);
-    crew->write_failed = preparation->held_out && !collector_hold_out(&crew->collector, preparation->held_out, error);
+    cache_writer_begin(pool, &crew->collector, file, preparation->tokenizer->vocab_size);
+    crew->write_failed =
+        preparation->validation && !cache_writer_exclude_validation(&crew->collector, preparation->validation, error);
     for (bool any = true; any;) {
         any = false;
         for (int rank = 1; rank <= size; rank++)
@@ -130,17 +133,18 @@ static bool crew_lead(Pool *pool, Crew *crew, TableFile file, Error *error)
     for (int rank = 1; rank < size; rank++)
         parcel_pass(crew->world, rank, &crew->parcel, true);
     return !crew->write_failed &&
-           collector_finish(&crew->collector, crew->read_failed ? &crew->read_error : NULL, error);
+           cache_writer_finish(&crew->collector, crew->read_failed ? &crew->read_error : NULL, error);
 }
 
 bool preparation_run(const Preparation *preparation, const TableFile *file, Error *error)
 {
     Pool pool = {0};
-    const World *world = preparation->shelf->world;
-    const Reading *reading = preparation->reading;
-    Crew crew = {preparation, world, world_gather(&pool, world, &world->threads, sizeof world->threads),
-                 encoder_create(&pool, preparation->tokenizer, preparation->vision, reading), .began = clock_seconds()};
-    crew.encoder.in_pairs = preparation->in_pairs;
+    const World *world = preparation->cache_folder->world;
+    const ReadOptions *reading = preparation->read_options;
+    Crew crew = {preparation, world, world_all_gather(&pool, world, &world->threads, sizeof world->threads),
+                 record_encoder_create(&pool, preparation->tokenizer, preparation->vision, reading),
+                 .began = clock_seconds()};
+    crew.encoder.is_seq2seq = preparation->is_seq2seq;
     crew.encoder.files = preparation->files;
     if (world->rank != 0)
         crew_help(&crew);

@@ -3,17 +3,17 @@
 #include <errno.h>
 #include <openssl/evp.h>
 
-#include "core/json.h"
-#include "data/cache/lists.h"
-#include "data/tokenizers/buffer.h"
+#include "core/buffer.h"
+#include "core/config/json.h"
+#include "data/cache/hdf5_array.h"
 
-enum { PENDING_BYTES = 1 * MIB, MOST_COLUMNS = 10, MOST_SUMMARY_BYTES = 1 * MIB, DIGEST_BYTES = 32 };
+enum { PENDING_BYTES = 1 * MIB, MAX_COLUMNS = 10, MAX_SUMMARY_BYTES = 1 * MIB, DIGEST_BYTES = 32 };
 
 struct Column {
     Table *table;
     const char *name;
     const char *place; /* with which the digests of its blocks begin */
-    List values, digests;
+    Hdf5Array values, digests;
     int64_t stored; /* in a new table, whole blocks until it is finished */
     Buffer pending;
 };
@@ -24,7 +24,7 @@ struct Table {
     hid_t handle;
     bool is_new;
     json_t *summary; /* the counts, and the columns' sizes. As text it is the first column */
-    Column columns[MOST_COLUMNS];
+    Column columns[MAX_COLUMNS];
     int column_count;
     Error error;
 };
@@ -70,24 +70,24 @@ static void table_close(void *object)
 
 static Column *column_attach(Table *table, const char *name, ColumnType type)
 {
-    ASSERT(table->column_count < MOST_COLUMNS);
+    ASSERT(table->column_count < MAX_COLUMNS);
     Column *column = &table->columns[table->column_count++];
-    *column = (Column){table, name, .values = list_open(table->handle, name, type, table->is_new)};
-    int64_t size = list_size(column->values);
+    *column = (Column){table, name, .values = hdf5_array_open(table->handle, name, type, table->is_new)};
+    int64_t size = hdf5_array_size(column->values);
     table_expect(table, size >= 0);
     column->stored = max_i64(0, size);
     if (table->file.identity) {
         const char *digests = pool_format(table->pool, "%s_sha256", name);
         column->place = pool_format(table->pool, "%s/%s", table->file.identity, name);
-        column->digests = list_open(table->handle, digests, COLUMN_FLAGS, table->is_new);
-        table_expect(table, list_size(column->digests) >= 0);
+        column->digests = hdf5_array_open(table->handle, digests, COLUMN_TYPE_BOOL, table->is_new);
+        table_expect(table, hdf5_array_size(column->digests) >= 0);
     }
     return column;
 }
 
 static json_t *summary_read(Table *table, const Column *column)
 {
-    Range all = {0, min_i64(column->stored, MOST_SUMMARY_BYTES)};
+    Range all = {0, min_i64(column->stored, MAX_SUMMARY_BYTES)};
     char *text = POOL_NEW(table->pool, char, all.count + 1);
     json_t *summary =
         !table->error.kind && column_read(column, all, text, &table->error) ? json_loads(text, 0, NULL) : NULL;
@@ -98,11 +98,11 @@ static json_t *summary_read(Table *table, const Column *column)
 static Table *table_begin(Pool *pool, TableFile file, bool is_new)
 {
     Table *table = POOL_NEW(pool, Table, 1);
-    *table = (Table){.pool = pool, .file = file, .handle = list_file_open(file, is_new), .is_new = is_new};
+    *table = (Table){.pool = pool, .file = file, .handle = hdf5_file_open(file, is_new), .is_new = is_new};
     table->file.path = pool_format(pool, "%s", file.path);
     table_expect(table, table->handle >= 0);
     int64_t version = table_format_version(table);
-    table_expect(table, list_file_attribute(table->handle, "format_version", is_new, &version));
+    table_expect(table, hdf5_attribute_transfer(table->handle, "format_version", is_new, &version));
     if (version > TABLE_FORMAT_VERSION)
         error_set(&table->error, ERROR_INPUT,
                   "the token cache %s has format_version %lld, and this MINX reads up to %d; use a newer MINX, or name "
@@ -111,7 +111,7 @@ static Table *table_begin(Pool *pool, TableFile file, bool is_new)
     table_expect(table, version == table_format_version(table));
     pool_defer(pool, table_close, table);
     if (file.identity) {
-        const Column *column = column_attach(table, "summary", COLUMN_FLAGS);
+        const Column *column = column_attach(table, "summary", COLUMN_TYPE_BOOL);
         table->summary = json_own(pool, is_new ? json_object() : summary_read(table, column));
     }
     return table;
@@ -133,10 +133,10 @@ int64_t table_format_version(const Table *table)
     return table->file.identity ? TABLE_FORMAT_VERSION : 1;
 }
 
-void table_count(Table *table, const char *name, int64_t *value)
+void table_transfer_count(Table *table, const char *name, int64_t *value)
 {
     if (!table->file.identity) {
-        table_expect(table, list_file_attribute(table->handle, name, false, value));
+        table_expect(table, hdf5_attribute_transfer(table->handle, name, false, value));
     } else if (table->is_new) {
         json_object_set_new(table->summary, name, json_integer(*value));
     } else {
@@ -147,7 +147,7 @@ void table_count(Table *table, const char *name, int64_t *value)
 
 static void size_transfer(Column *column, int64_t *size)
 {
-    table_count(column->table, pool_format(column->table->pool, "%s_size", column->name), size);
+    table_transfer_count(column->table, pool_format(column->table->pool, "%s_size", column->name), size);
 }
 
 Column *table_column(Table *table, const char *name, ColumnType type)
@@ -169,7 +169,7 @@ static int64_t block_values(const Column *column)
 static Range digests_range(const Column *column, Range range)
 {
     int64_t size = block_values(column);
-    return (Range){range.first / size * DIGEST_BYTES, divide_up(range.count, size) * DIGEST_BYTES};
+    return (Range){range.first / size * DIGEST_BYTES, ceil_div(range.count, size) * DIGEST_BYTES};
 }
 
 static uint8_t *digests_compute(Pool *pool, const Column *column, Range range, const char *values)
@@ -179,7 +179,7 @@ static uint8_t *digests_compute(Pool *pool, const Column *column, Range range, c
     int64_t bytes = range.count * column->values.width;
     for (int64_t i = 0; i * TABLE_BLOCK_BYTES < bytes; i++) {
         int64_t number = range.first / block_values(column) + i;
-        Range block = range_piece(bytes, i * TABLE_BLOCK_BYTES, TABLE_BLOCK_BYTES);
+        Range block = range_chunk(bytes, i * TABLE_BLOCK_BYTES, TABLE_BLOCK_BYTES);
         ASSERT(hash && EVP_DigestInit_ex(hash, i ? NULL : EVP_sha256(), NULL) &&
                EVP_DigestUpdate(hash, column->place, strlen(column->place) + 1) &&
                EVP_DigestUpdate(hash, &number, sizeof number) &&
@@ -195,7 +195,7 @@ static bool blocks_read(Pool *pool, const Column *column, Range range, char *val
 {
     Range places = digests_range(column, range);
     uint8_t *stored = POOL_NEW(pool, uint8_t, places.count);
-    if (!list_read(column->values, range, values) || !list_read(column->digests, places, stored))
+    if (!hdf5_array_read(column->values, range, values) || !hdf5_array_read(column->digests, places, stored))
         return damage_report(column->table, NULL, error);
     const uint8_t *found = digests_compute(pool, column, range, values);
     for (int64_t at = 0; at < places.count; at += DIGEST_BYTES) {
@@ -217,13 +217,13 @@ bool column_read(const Column *column, Range range, void *values, Error *error)
     if (range.first < 0 || range.count < 0 || range_end(range) > column->stored)
         return damage_report(column->table, NULL, error);
     if (!column->place)
-        return list_read(column->values, range, values) || damage_report(column->table, NULL, error);
+        return hdf5_array_read(column->values, range, values) || damage_report(column->table, NULL, error);
     Pool pool = {0};
     int64_t width = column->values.width;
     int64_t skipped = range.first % block_values(column);
     Range blocks =
-        range_piece(column->stored, range.first - skipped, round_up(skipped + range.count, block_values(column)));
-    char *whole = pool_take(&pool, blocks.count, (size_t)width);
+        range_chunk(column->stored, range.first - skipped, round_up(skipped + range.count, block_values(column)));
+    char *whole = pool_alloc(&pool, blocks.count, (size_t)width);
     bool ok = blocks_read(&pool, column, blocks, whole, error);
     if (ok)
         memcpy(values, whole + skipped * width, (size_t)(range.count * width));
@@ -252,8 +252,8 @@ static void column_flush(Column *column, int64_t count)
     Range range = {column->stored, count};
     Buffer *pending = &column->pending;
     const uint8_t *digests = digests_compute(&pool, column, range, pending->bytes);
-    table_expect(column->table, list_write(column->values, range, pending->bytes) &&
-                                    list_write(column->digests, digests_range(column, range), digests));
+    table_expect(column->table, hdf5_array_write(column->values, range, pending->bytes) &&
+                                    hdf5_array_write(column->digests, digests_range(column, range), digests));
     column->stored += count;
     pending->size -= count * column->values.width;
     if (pending->size)

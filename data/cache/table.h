@@ -3,7 +3,7 @@
  * so a writer need check only now and then. docs/data.md has the format. */
 #pragma once
 
-#include "core/file.h"
+#include "core/io/file.h"
 
 enum {
     TABLE_FORMAT_VERSION = 2,
@@ -12,11 +12,11 @@ enum {
 };
 
 typedef enum {
-    COLUMN_FLAGS,     /* bool */
-    COLUMN_SHORT_IDS, /* int32_t, stored in 16 bits */
-    COLUMN_IDS,       /* int32_t */
-    COLUMN_OFFSETS,   /* int64_t */
-    COLUMN_BYTES,     /* uint8_t, which are read in long runs */
+    COLUMN_TYPE_BOOL,   /* bool */
+    COLUMN_TYPE_UINT16, /* int32_t, stored in 16 bits */
+    COLUMN_TYPE_INT32,  /* int32_t */
+    COLUMN_TYPE_INT64,  /* int64_t */
+    COLUMN_TYPE_BYTES,  /* uint8_t, which are read in long runs */
 } ColumnType;
 
 typedef struct {
@@ -38,7 +38,7 @@ int64_t table_format_version(const Table *table);
 Column *table_column(Table *table, const char *name, ColumnType type);
 
 /* Likewise writes or reads a count. */
-void table_count(Table *table, const char *name, int64_t *value);
+void table_transfer_count(Table *table, const char *name, int64_t *value);
 
 MUST_CHECK bool table_check(const Table *table, Error *error);
 

@@ -4,10 +4,10 @@
 
 #include "data/formats/json_record.h"
 #include "data/images/location.h"
-#include "data/records/cutter.h"
-#include "data/records/pictures.h"
+#include "data/records/record_images.h"
+#include "data/records/record_splitter.h"
 
-bool image_files_choose(Log *log, const Vision *vision, InputFiles *files, Error *error)
+bool image_files_select(Log *log, const Vision *vision, InputFiles *files, Error *error)
 {
     const char *first = files->count ? files->items[0].name : NULL;
     const char *stray = NULL;
@@ -18,14 +18,14 @@ bool image_files_choose(Log *log, const Vision *vision, InputFiles *files, Error
         InputFile file = files->items[i];
         file.is_image = file_is_image(file.name);
         file.format = file.is_image ? FORMAT_TEXT : file.format;
-        bool is_stray = vision_classifies(vision) && !file.is_image && file.format == FORMAT_TEXT;
+        bool is_stray = vision_is_classifier(vision) && !file.is_image && file.format == FORMAT_TEXT;
         stray = is_stray && !strays++ ? file.name : stray;
-        if (file.is_image ? vision_classifies(vision) && !files->any_records : !is_stray)
+        if (file.is_image ? vision_is_classifier(vision) && !files->any_records : !is_stray)
             files->items[files->count++] = file;
     }
     if (first && !files->count)
         return FAIL_INPUT(error,
-                          vision_classifies(vision)
+                          vision_is_classifier(vision)
                               ? "%s is no data for a classifier; give a folder of images for each class, or JSON Lines"
                               : "%s is an image alone; give JSON Lines of conversations that name their images",
                           first);
@@ -45,8 +45,8 @@ typedef struct {
 static void locations_collect(const Search *search, json_t *value, bool is_named)
 {
     const char *location = is_named && json_is_string(value) ? image_location(value) : NULL;
-    if (location && !location_is_url(location)) {
-        const char *path = path_from_user(search->pool, search->folder, location);
+    if (location && !image_location_is_url(location)) {
+        const char *path = path_expand_user(search->pool, search->folder, location);
         POOL_APPEND(search->pool, search->images->items, search->images->count,
                     ((InputFile){path, path, FORMAT_TEXT, .is_image = true}));
     }
@@ -58,22 +58,22 @@ static void locations_collect(const Search *search, json_t *value, bool is_named
         locations_collect(search, member, fnmatch("@(image?(s|_url)|file_name|url|path)", key, FNM_EXTMATCH) == 0);
 }
 
-static void parcel_list(Pool *pool, const InputFile *file, const Columns *columns, const Buffer *parcel,
+static void parcel_list(Pool *pool, const InputFile *file, const ColumnMapping *columns, const Buffer *parcel,
                         InputFiles *images)
 {
     Search search = {pool, path_parent(pool, file->name), images};
-    for (const Record *record = NULL; (record = parcel_next(parcel, record));) {
+    for (const Record *record = NULL; (record = record_buffer_next(parcel, record));) {
         Text line = record_payload(record);
         const char *start = memchr(line.bytes, '{', (size_t)line.size);
         Pool scratch = {0};
         json_t *object = NULL;
         if (start && json_record_parse(&scratch, text_slice(line, start - line.bytes, line.size), &object, &(Error){0}))
-            locations_collect(&search, columns_rename(&scratch, columns, object), false);
+            locations_collect(&search, column_mapping_apply(&scratch, columns, object), false);
         pool_free(&scratch);
     }
 }
 
-bool image_files_list(Pool *pool, InputFiles files, const Columns *columns, InputFiles *all, Error *error)
+bool image_files_list(Pool *pool, InputFiles files, const ColumnMapping *columns, InputFiles *all, Error *error)
 {
     Buffer parcel = {0};
     bool ok = true;
@@ -82,12 +82,13 @@ bool image_files_list(Pool *pool, InputFiles files, const Columns *columns, Inpu
         POOL_APPEND(pool, all->items, all->count, files.items[i]);
     for (InputFile *file = files.items; ok && file < files.items + files.count; file++) {
         Pool scratch = {0};
-        Reading none = {0};
+        ReadOptions none = {0};
         InputFiles one = {file, 1, .columns = files.columns};
-        Cutter *cutter = file->format == FORMAT_TEXT ? NULL : cutter_create(&scratch, one, &none, NULL);
+        RecordSplitter *cutter =
+            file->format == FORMAT_TEXT ? NULL : record_splitter_create(&scratch, one, &none, NULL);
         for (bool more = cutter; ok && more; more = parcel.size > 0) {
             parcel.size = 0;
-            ok = cutter_fill(cutter, &parcel, MIB, error);
+            ok = record_splitter_fill(cutter, &parcel, MIB, error);
             parcel_list(pool, file, columns, &parcel, all);
         }
         pool_free(&scratch);
@@ -96,14 +97,14 @@ bool image_files_list(Pool *pool, InputFiles files, const Columns *columns, Inpu
     return ok;
 }
 
-Digest image_files_labels(InputFiles files)
+Digest image_files_label_digest(InputFiles files)
 {
-    Sha256 hash = sha256_begin();
+    Sha256 hash = sha256_init();
     for (const InputFile *file = files.items; file < files.items + files.count; file++) {
         Pool pool = {0};
-        const char *label = file->is_image ? label_of_file(&pool, file->name) : "";
-        sha256_add(&hash, label, (int64_t)strlen(label) + 1);
+        const char *label = file->is_image ? image_label_from_folder(&pool, file->name) : "";
+        sha256_update(&hash, label, (int64_t)strlen(label) + 1);
         pool_free(&pool);
     }
-    return sha256_end(&hash);
+    return sha256_final(&hash);
 }

@@ -2,16 +2,17 @@
 #pragma once
 
 #include "core/log.h"
-#include "data/files/inputs.h"
+#include "data/files/input_files.h"
+#include "data/images/vision.h"
 #include "data/records/columns.h"
-#include "data/vision.h"
 
 /* Images beside records are what those name, and no records themselves. Without records, a classifier takes
  * the images and nothing else. */
-MUST_CHECK bool image_files_choose(Log *log, const Vision *vision, InputFiles *files, Error *error);
+MUST_CHECK bool image_files_select(Log *log, const Vision *vision, InputFiles *files, Error *error);
 
 /* The files, and then every one that their records may name as an image, in order. Those need not exist. */
-MUST_CHECK bool image_files_list(Pool *pool, InputFiles files, const Columns *columns, InputFiles *all, Error *error);
+MUST_CHECK bool image_files_list(Pool *pool, InputFiles files, const ColumnMapping *columns, InputFiles *all,
+                                 Error *error);
 
 /* Of the labels that images take from their folders. */
-Digest image_files_labels(InputFiles files);
+Digest image_files_label_digest(InputFiles files);

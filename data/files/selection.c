@@ -1,13 +1,13 @@
 #include "data/files/selection.h"
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "core/number.h"
-#include "data/files/folder.h"
-#include "data/paths.h"
+#include "data/files/dataset_folder.h"
+#include "data/files/paths.h"
 
-enum { MOST_NAMES_SHOWN = 3 };
+enum { MAX_NAMES_SHOWN = 3 };
 
-static bool listing_add(Pool *pool, const Listing *listing, FileFormat format, DataSplit wanted, InputFiles *files,
+static bool listing_add(Pool *pool, const PathListing *listing, FileFormat format, DataSplit wanted, InputFiles *files,
                         Error *error)
 {
     InputFiles found = {.columns = files->columns, .left_out = files->left_out};
@@ -19,23 +19,23 @@ static bool listing_add(Pool *pool, const Listing *listing, FileFormat format, D
                           .is_verbatim = format == FORMAT_TEXT || file_is_code(name)};
         POOL_APPEND(pool, found.items, found.count, file);
     }
-    bool ok = !listing->folder || folder_files_choose(pool, listing->folder, format, wanted, &found, error);
+    bool ok = !listing->folder || dataset_folder_select_files(pool, listing->folder, format, wanted, &found, error);
     files->left_out = found.left_out;
     for (int i = 0; ok && i < found.count; i++)
         ok = input_files_add(pool, files, found.items[i], error);
     return ok;
 }
 
-bool input_files_find(Pool *pool, const Node *paths, const Reading *reading, DataSplit split, InputFiles *files,
+bool input_files_find(Pool *pool, const Node *paths, const ReadOptions *reading, DataSplit split, InputFiles *files,
                       Error *error)
 {
-    Listings listings;
-    *files = (InputFiles){.columns = reading_columns(pool, reading)};
+    PathListings listings;
+    *files = (InputFiles){.columns = read_options_columns(pool, reading)};
     if (!paths_expand(pool, paths, &listings, error))
         return false;
-    for (const Listing *listing = listings.items; listing < listings.items + listings.count; listing++)
+    for (const PathListing *listing = listings.items; listing < listings.items + listings.count; listing++)
         if (!listing_add(pool, listing, reading->format, split, files, error)) {
-            node_blame(listing->node, error);
+            node_prefix_path(listing->node, error);
             return false;
         }
     if (!files->count && files->left_out.count)
@@ -48,44 +48,45 @@ InputFiles input_files_without(Pool *pool, InputFiles files, InputFiles others)
 {
     if (!others.count)
         return files;
-    Names resolved = {0};
+    StringList resolved = {0};
     for (int i = 0; i < others.count; i++)
         POOL_APPEND(pool, resolved.items, resolved.count, path_resolve(pool, others.items[i].name));
-    names_sort(resolved);
+    string_list_sort(resolved);
     InputFiles kept = {.columns = files.columns, .left_out = files.left_out};
     for (const InputFile *file = files.items; file < files.items + files.count; file++)
-        if (!names_search(resolved, path_resolve(pool, file->name))) {
+        if (!string_list_bsearch(resolved, path_resolve(pool, file->name))) {
             POOL_APPEND(pool, kept.items, kept.count, *file);
             kept.any_records |= file->format != FORMAT_TEXT;
         }
     return kept;
 }
 
-static const char *names_abridge(Pool *pool, Names names)
+static const char *names_abridge(Pool *pool, StringList names)
 {
-    int shown = names.count > MOST_NAMES_SHOWN + 1 ? MOST_NAMES_SHOWN : names.count;
+    int shown = names.count > MAX_NAMES_SHOWN + 1 ? MAX_NAMES_SHOWN : names.count;
     const char *text = "";
     for (int i = 0; i < shown; i++)
         text = pool_format(pool, "%s%s%s", text, !i ? "" : i == names.count - 1 ? " and " : ", ", names.items[i]);
-    return shown == names.count ? text
-                                : pool_format(pool, "%s and %s more", text, number_as_count(names.count - shown).text);
+    return shown == names.count
+               ? text
+               : pool_format(pool, "%s and %s more", text, number_format_count(names.count - shown).text);
 }
 
 /* Images take the place of FORMAT_AUTO. */
-static void names_group(Pool *pool, InputFiles files, Names groups[FILE_FORMATS])
+static void names_group(Pool *pool, InputFiles files, StringList groups[FILE_FORMAT_COUNT])
 {
     for (const InputFile *file = files.items; file < files.items + files.count; file++) {
-        Names *group = &groups[file->is_image ? FORMAT_AUTO : file->format];
+        StringList *group = &groups[file->is_image ? FORMAT_AUTO : file->format];
         POOL_APPEND(pool, group->items, group->count, file->name);
     }
 }
 
 const char *input_files_describe(Pool *pool, InputFiles files)
 {
-    Names groups[FILE_FORMATS] = {0};
+    StringList groups[FILE_FORMAT_COUNT] = {0};
     names_group(pool, files, groups);
     const char *text = "";
-    for (FileFormat format = 0; format < FILE_FORMATS; format++)
+    for (FileFormat format = 0; format < FILE_FORMAT_COUNT; format++)
         if (groups[format].count)
             text = pool_format(pool, "%s%s%s as %s", text, text[0] ? "; " : "", names_abridge(pool, groups[format]),
                                format ? file_formats[format].title : "images");
@@ -96,16 +97,16 @@ const char *input_files_describe(Pool *pool, InputFiles files)
 json_t *input_files_write(InputFiles files)
 {
     Pool pool = {0};
-    Names groups[FILE_FORMATS] = {0};
+    StringList groups[FILE_FORMAT_COUNT] = {0};
     names_group(&pool, files, groups);
     json_t *formats = json_object();
-    for (FileFormat format = 0; format < FILE_FORMATS; format++)
+    for (FileFormat format = 0; format < FILE_FORMAT_COUNT; format++)
         if (groups[format].count)
             json_object_set_new(formats, format ? file_format_names[format] : "image",
                                 json_integer(groups[format].count));
     json_t *left_out = json_array();
     for (int i = 0; i < files.left_out.count; i++)
-        json_array_append_new(left_out, json_text(files.left_out.items[i]));
+        json_array_append_new(left_out, json_string_lossy(files.left_out.items[i]));
     pool_free(&pool);
     return json_pack("{s:o,s:o}", "formats", formats, "left_out", left_out);
 }

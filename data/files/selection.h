@@ -4,11 +4,11 @@
 
 #include <jansson.h>
 
-#include "data/files/card.h"
-#include "data/records/reading.h"
+#include "data/files/dataset_card.h"
+#include "data/records/read_options.h"
 
 /* `paths` is as paths_expand takes it. `split` is SPLIT_TRAINING or SPLIT_VALIDATION. */
-MUST_CHECK bool input_files_find(Pool *pool, const Node *paths, const Reading *reading, DataSplit split,
+MUST_CHECK bool input_files_find(Pool *pool, const Node *paths, const ReadOptions *reading, DataSplit split,
                                  InputFiles *files, Error *error);
 
 /* Those of `files` that are none of `others`, under any name. */

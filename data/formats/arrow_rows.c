@@ -40,7 +40,7 @@ static bool module_load(Pool *pool, const InputFile *input, const ArrowModule **
 static void file_append(Buffer *json, Text bytes)
 {
     buffer_append(json, text_of("{\"url\":\"data:image/*;base64,"));
-    unsigned char *digits = buffer_extend(json, divide_up(bytes.size, 3) * 4 + 1);
+    unsigned char *digits = buffer_extend(json, ceil_div(bytes.size, 3) * 4 + 1);
     EVP_EncodeBlock(digits, (const unsigned char *)bytes.bytes, (int)bytes.size);
     json->size--;
     buffer_append(json, text_of("\"}"));
@@ -50,8 +50,8 @@ static void file_append(Buffer *json, Text bytes)
 static void part_put(void *context, JsonPart kind, const char *bytes, int64_t size)
 {
     Buffer *json = context;
-    Text text = {(char *)bytes, min_i64(size, RECORD_MOST_BYTES)};
-    if (json->size > RECORD_MOST_BYTES)
+    Text text = {(char *)bytes, min_i64(size, RECORD_MAX_BYTES)};
+    if (json->size > RECORD_MAX_BYTES)
         return;
     if (kind == PART_JSON)
         buffer_append(json, text);
@@ -84,12 +84,12 @@ static bool table_begin(Pool *pool, RowSource source, void **state, Error *error
     return true;
 }
 
-static bool table_next(void *state, Row *row, Error *error)
+static bool table_next(void *state, FileRow *row, Error *error)
 {
     ArrowTable *table = state;
     table->json.size = 0;
-    const char *fault = table->module->next(table->file, (JsonSink){part_put, &table->json});
-    *row = (Row){table->json.size ? buffer_text(&table->json) : (Text){0}, .index = ++table->count};
+    const char *fault = table->module->next(table->file, (JsonOutput){part_put, &table->json});
+    *row = (FileRow){table->json.size ? buffer_text(&table->json) : (Text){0}, .index = ++table->count};
     return !fault ||
            FAIL_INPUT(error,
                       "%s cannot be read as %s from row %lld on (%.*s); it is damaged, cut short or of another "

@@ -9,9 +9,9 @@
 #include "data/records/record.h"
 
 enum {
-    MOST_TITLE_ROWS = 20, /* above the header, besides empty ones */
+    MAX_TITLE_ROWS = 20, /* above the header, besides empty ones */
     HEADER_REACH = 1 * MIB,
-    MOST_NAMES_SHOWN = 12,
+    MAX_NAMES_SHOWN = 12,
     NO_CHARACTER = '\r', /* a text stream has none */
 };
 
@@ -130,7 +130,7 @@ static bool cells_read(Sheet *sheet, Dialect dialect, int64_t first, int64_t lim
         if (cells->end > limit) {
             cells->state = CELLS_TOO_LONG;
         } else if (cells->end > start) {
-            line_parse(parser, text_slice(text_stream_held(sheet->source.stream), start, cells->end), cells);
+            line_parse(parser, text_slice(text_stream_buffered(sheet->source.stream), start, cells->end), cells);
         } else {
             csv_set_opts(parser, CSV_STRICT | CSV_STRICT_FINI);
             cells->state = csv_fini(parser, cell_take, row_close, cells) == 0 ? CELLS_READ : CELLS_CUT;
@@ -145,7 +145,7 @@ static bool text_equal_in_any_case(Text a, Text b)
 }
 
 /* The source's spelling of the column that a cell names, or NULL. */
-static const char *column_named(Names columns, Text cell)
+static const char *column_named(StringList columns, Text cell)
 {
     const char *found = NULL;
     for (int i = 0; i < columns.count; i++)
@@ -191,7 +191,7 @@ static bool headings_try(Sheet *sheet, Dialect dialect, Heading *best, Error *er
     Heading heading = {dialect, .line = 1, .index = 1};
     int64_t widest_above = 0;
     bool after_gap = true;
-    for (int titles = 0; titles <= MOST_TITLE_ROWS; titles += heading.filled > 0, heading.index++) {
+    for (int titles = 0; titles <= MAX_TITLE_ROWS; titles += heading.filled > 0, heading.index++) {
         const Cells *cells = &sheet->cells;
         if (!cells_read(sheet, dialect, heading.first, HEADER_REACH, error))
             return false;
@@ -218,24 +218,24 @@ static bool headings_try(Sheet *sheet, Dialect dialect, Heading *best, Error *er
 
 static bool header_lack_report(Pool *pool, const Sheet *sheet, Error *error)
 {
-    Names names = {0};
-    for (int64_t i = 0; i < cells_count(&sheet->cells) && names.count < MOST_NAMES_SHOWN; i++) {
+    StringList names = {0};
+    for (int64_t i = 0; i < cells_count(&sheet->cells) && names.count < MAX_NAMES_SHOWN; i++) {
         Text cell = cell_trimmed(&sheet->cells, i);
         if (cell.size)
             POOL_APPEND(
                 pool, names.items, names.count,
-                pool_format(pool, "'%s'", text_repair(pool, text_slice(cell, 0, min_i64(cell.size, 40))).bytes));
+                pool_format(pool, "'%s'", text_repair_utf8(pool, text_slice(cell, 0, min_i64(cell.size, 40))).bytes));
     }
     return FAIL_INPUT(error,
                       "%s:%lld: no header names a column that is read, such as text, or prompt and completion; choose "
                       "from %s with the source's columns or field, add a header, or set format: text",
-                      sheet->source.file->name, (long long)sheet->line, text_list(pool, names));
+                      sheet->source.file->name, (long long)sheet->line, string_list_format(pool, names));
 }
 
 static bool keys_take(Pool *pool, Sheet *sheet, Error *error)
 {
     const Cells *cells = &sheet->cells;
-    Names columns = sheet->source.columns;
+    StringList columns = sheet->source.columns;
     sheet->width = cells_width(cells);
     sheet->keys = POOL_NEW(pool, Text, sheet->width);
     for (int64_t i = 0; i < sheet->width; i++) {
@@ -252,7 +252,7 @@ static bool keys_take(Pool *pool, Sheet *sheet, Error *error)
 
 static void row_leave(Sheet *sheet)
 {
-    text_stream_drop(sheet->source.stream, sheet->cells.end);
+    text_stream_consume(sheet->source.stream, sheet->cells.end);
     sheet->line += sheet->cells.lines;
     sheet->index++;
 }
@@ -268,8 +268,8 @@ static bool header_read(Pool *pool, Sheet *sheet, Error *error)
     sheet->index = best.index;
     if (!cells_read(sheet, best.dialect, best.first, HEADER_REACH, error))
         return false;
-    Text held = text_stream_held(sheet->source.stream);
-    if (held.size <= HEADER_REACH && text_has_only(held, BLANKS ",;|"))
+    Text held = text_stream_buffered(sheet->source.stream);
+    if (held.size <= HEADER_REACH && text_has_only(held, WHITESPACE ",;|"))
         return true;
     if (!best.known)
         return header_lack_report(pool, sheet, error);
@@ -316,12 +316,12 @@ static bool row_read(Sheet *sheet, Error *error)
                       "or export the file again",
         [CELLS_TOO_LONG] = "this row does not end within the limit of 256 MiB; close its quotes, or split it",
     };
-    _Static_assert(RECORD_MOST_BYTES == 256 * MIB, "a message has the limit");
-    if (!cells_read(sheet, sheet->dialect, 0, RECORD_MOST_BYTES, error))
+    _Static_assert(RECORD_MAX_BYTES == 256 * MIB, "a message has the limit");
+    if (!cells_read(sheet, sheet->dialect, 0, RECORD_MAX_BYTES, error))
         return false;
     const char *fault = faults[sheet->cells.state];
     if (sheet->cells.state == CELLS_STRAY_QUOTE && sheet->dialect.delimiter == '\t') {
-        if (!cells_read(sheet, (Dialect){'\t', .is_literal = true}, 0, RECORD_MOST_BYTES, error))
+        if (!cells_read(sheet, (Dialect){'\t', .is_literal = true}, 0, RECORD_MAX_BYTES, error))
             return false;
         fault = cells_count(&sheet->cells) == sheet->width ? NULL : fault;
     }
@@ -353,18 +353,18 @@ static Text row_write(Sheet *sheet)
     return buffer_text(json);
 }
 
-static bool sheet_next(void *state, Row *row, Error *error)
+static bool sheet_next(void *state, FileRow *row, Error *error)
 {
     Sheet *sheet = state;
     const Cells *cells = &sheet->cells;
-    for (*row = (Row){0}; sheet->width && !row->text.bytes; row_leave(sheet)) {
+    for (*row = (FileRow){0}; sheet->width && !row->text.bytes; row_leave(sheet)) {
         if (!row_read(sheet, error))
             return false;
         if (!cells->lines)
             break;
         if (!cells_width(cells) || row_is_header(sheet))
             continue;
-        *row = (Row){.line = sheet->line, .index = sheet->index == sheet->line ? 0 : sheet->index};
+        *row = (FileRow){.line = sheet->line, .index = sheet->index == sheet->line ? 0 : sheet->index};
         row->is_bad = cells_count(cells) < sheet->width || cells_width(cells) > sheet->width;
         if (row->is_bad)
             error_set(&sheet->fault, ERROR_INPUT,

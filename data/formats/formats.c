@@ -12,7 +12,7 @@ enum { TELLING_BYTES = 4 * KIB };
 
 const char *const file_format_names[] = {"auto", "text", "jsonl", "json", "csv", "tsv", "parquet", "arrow", NULL};
 
-const FormatTraits file_formats[FILE_FORMATS] = {
+const FileFormatInfo file_formats[FILE_FORMAT_COUNT] = {
     [FORMAT_TEXT] = {"text"},
     /* C4 and Dolma name their JSON Lines .json.gz. */
     [FORMAT_JSONL] = {"JSON Lines", "*.@(@(jsonl|ndjson|jsonlines)" ENDING "|json.@(gz|zst|zstd))", &json_rows},
@@ -56,14 +56,14 @@ bool file_is_image(const char *path)
 
 FileFormat format_of_name(const char *path)
 {
-    for (FileFormat format = FORMAT_JSONL; format < FILE_FORMATS; format++)
-        if (file_name_matches(path, file_formats[format].names))
+    for (FileFormat format = FORMAT_JSONL; format < FILE_FORMAT_COUNT; format++)
+        if (file_name_matches(path, file_formats[format].name_pattern))
             return file_is_code(path) ? FORMAT_TEXT : format;
     return FORMAT_TEXT;
 }
 
 /* Whether a list of objects, or an object on the first line, has one of the columns as a key. */
-static bool json_shows(Pool *pool, char *start, Names columns)
+static bool json_shows(Pool *pool, char *start, StringList columns)
 {
     char *text = start + strspn(start, " \t\n");
     bool is_list = text[0] == '[' && text[1 + strspn(text + 1, " \t\n")] == '{';
@@ -77,7 +77,7 @@ static bool json_shows(Pool *pool, char *start, Names columns)
 }
 
 /* Whether the first line is a header with two or more of the columns. */
-static bool header_shows(char *start, Names columns)
+static bool header_shows(char *start, StringList columns)
 {
     int known = 0;
     start[strcspn(start, "\n{[")] = '\0';
@@ -90,7 +90,7 @@ static bool header_shows(char *start, Names columns)
     return known >= 2;
 }
 
-FileFormat format_of_start(Text start, Names columns)
+FileFormat format_of_content(Text start, StringList columns)
 {
     if (text_starts_with(start, "PAR1\x15"))
         return FORMAT_PARQUET;
@@ -106,7 +106,7 @@ FileFormat format_of_start(Text start, Names columns)
     return format;
 }
 
-bool format_foreign_check(const char *path, Text start, Error *error)
+bool format_check_supported(const char *path, Text start, Error *error)
 {
     for (int i = 0; i < COUNT_OF(foreign); i++)
         if (file_name_matches(path, foreign[i].names) ||

@@ -1,7 +1,7 @@
 /* The formats of data files, and how a file's name or its first bytes tell them apart. */
 #pragma once
 
-#include "core/file.h"
+#include "core/io/file.h"
 
 /* Stored digests have these numbers, so a new format goes last. */
 typedef enum {
@@ -13,18 +13,18 @@ typedef enum {
     FORMAT_TSV,
     FORMAT_PARQUET,
     FORMAT_ARROW,
-    FILE_FORMATS,
+    FILE_FORMAT_COUNT,
 } FileFormat;
 
 extern const char *const file_format_names[]; /* as in a recipe, and then NULL */
 
 typedef struct {
     const char *title;              /* as in a sentence */
-    const char *names;              /* a pattern for its files */
+    const char *name_pattern;       /* a pattern for its files */
     const struct RowReader *reader; /* NULL for text, which has no rows */
-} FormatTraits;
+} FileFormatInfo;
 
-extern const FormatTraits file_formats[FILE_FORMATS];
+extern const FileFormatInfo file_formats[FILE_FORMAT_COUNT];
 
 /* Matches a path's last part in any letter case, with the shell's extended patterns. */
 bool file_name_matches(const char *path, const char *pattern);
@@ -34,7 +34,7 @@ bool file_is_code(const char *path);
 bool file_is_image(const char *path);
 
 /* What a file's first bytes show beyond doubt, or else FORMAT_AUTO. JSON and CSV show by the `columns` in them. */
-FileFormat format_of_start(Text start, Names columns);
+FileFormat format_of_content(Text start, StringList columns);
 
 /* Refuses what no reader takes, by its name or by its first bytes, which may be none. */
-MUST_CHECK bool format_foreign_check(const char *path, Text start, Error *error);
+MUST_CHECK bool format_check_supported(const char *path, Text start, Error *error);

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <math.h>
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "core/text.h"
 
 /* What lies under these keys reaches the model as JSON, so no other value may stand in for a number there. */
@@ -47,7 +47,7 @@ static const char *number_stand_in(void *context, Text token)
         rewriting->verbatim_depth = 0;
     if (opens && !rewriting->verbatim_depth && key_is_verbatim(rewriting->previous))
         rewriting->verbatim_depth = rewriting->depth;
-    if (!text_has_only(token, BLANKS ":"))
+    if (!text_has_only(token, WHITESPACE ":"))
         rewriting->previous = token;
     NumberFit fit = first && strchr("-0123456789IN", first) ? number_fit(token) : NUMBER_FITS;
     if (fit == NUMBER_FITS)
@@ -64,7 +64,7 @@ bool json_record_parse(Pool *pool, Text text, json_t **object, Error *error)
     *object = json_loadb(text.bytes, (size_t)text.size, flags, &fault);
     if (!*object) {
         Rewriting rewriting = {pool};
-        Text plain = json_rewrite(pool, text_copy(pool, text), number_stand_in, &rewriting);
+        Text plain = json_replace_tokens(pool, text_copy(pool, text), number_stand_in, &rewriting);
         if (rewriting.refused.size)
             return FAIL_INPUT(error,
                               "a tool or a call has the number %.*s, which cannot be kept as it is; put it in quotes",
@@ -83,7 +83,7 @@ bool json_record_parse(Pool *pool, Text text, json_t **object, Error *error)
                       json_is_array(*object) ? "messages" : "text");
 }
 
-bool json_record_has_any(const json_t *object, Names keys)
+bool json_record_has_any(const json_t *object, StringList keys)
 {
     for (int i = 0; i < keys.count; i++)
         if (json_object_get(object, keys.items[i]))

@@ -16,21 +16,21 @@ typedef struct {
     int64_t handed; /* the bytes of the last row, which the stream still holds */
 } JsonFile;
 
-static bool line_next(JsonFile *json, Row *row, Error *error)
+static bool line_next(JsonFile *json, FileRow *row, Error *error)
 {
     TextStream *stream = json->source.stream;
-    *row = (Row){.line = json->line++};
+    *row = (FileRow){.line = json->line++};
     for (bool more = true; more;) {
-        if (!text_stream_line(stream, 0, RECORD_MOST_BYTES, &json->handed, error))
+        if (!text_stream_line(stream, 0, RECORD_MAX_BYTES, &json->handed, error))
             return false;
-        more = json->handed > RECORD_MOST_BYTES && text_stream_held(stream).bytes[json->handed - 1] != '\n';
+        more = json->handed > RECORD_MAX_BYTES && text_stream_buffered(stream).bytes[json->handed - 1] != '\n';
         row->is_bad |= more;
-        text_stream_drop(stream, more ? json->handed : 0);
+        text_stream_consume(stream, more ? json->handed : 0);
     }
-    Text line = text_slice(text_stream_held(stream), 0, json->handed);
+    Text line = text_slice(text_stream_buffered(stream), 0, json->handed);
     if (row->is_bad)
         row->text = text_of(pool_format(json->pool, "this line is longer than the limit of %s; split it",
-                                        number_as_size(RECORD_MOST_BYTES).text));
+                                        number_format_size(RECORD_MAX_BYTES).text));
     else if (line.size)
         row->text = text_slice(line, 0, line.size - (line.bytes[line.size - 1] == '\n'));
     return true;
@@ -40,10 +40,10 @@ static bool line_next(JsonFile *json, Row *row, Error *error)
 static bool gap_skip(JsonFile *json, Error *error)
 {
     TextStream *stream = json->source.stream;
-    for (;; text_stream_drop(stream, 1)) {
-        if (!text_stream_want(stream, 1, error))
+    for (;; text_stream_consume(stream, 1)) {
+        if (!text_stream_fill(stream, 1, error))
             return false;
-        Text held = text_stream_held(stream);
+        Text held = text_stream_buffered(stream);
         if (!held.size)
             return !json->in_list ||
                    FAIL_INPUT(error, "%s:%lld: the file ends before its list does, so it is cut short; " REPAIR,
@@ -85,17 +85,17 @@ static void scan_continue(Scan *scan, Text text)
     }
 }
 
-static bool value_next(JsonFile *json, Row *row, Error *error)
+static bool value_next(JsonFile *json, FileRow *row, Error *error)
 {
     TextStream *stream = json->source.stream;
     const char *name = json->source.file->name;
     if (!gap_skip(json, error))
         return false;
-    *row = (Row){.line = json->line, .index = ++json->count};
+    *row = (FileRow){.line = json->line, .index = ++json->count};
     Scan scan = {0};
-    while (!scan.ended && scan.size <= RECORD_MOST_BYTES && scan.size < text_stream_held(stream).size) {
-        scan_continue(&scan, text_stream_held(stream));
-        if (!text_stream_want(stream, scan.size + 1, error))
+    while (!scan.ended && scan.size <= RECORD_MAX_BYTES && scan.size < text_stream_buffered(stream).size) {
+        scan_continue(&scan, text_stream_buffered(stream));
+        if (!text_stream_fill(stream, scan.size + 1, error))
             return false;
     }
     json->handed = scan.size;
@@ -103,15 +103,15 @@ static bool value_next(JsonFile *json, Row *row, Error *error)
     if (scan.is_broken)
         return FAIL_INPUT(error, "%s:%lld: %s; correct it, or " REPAIR, name, (long long)json->line,
                           scan.size ? "a string does not end on its line" : "this bracket closes nothing");
-    if (scan.size > RECORD_MOST_BYTES)
+    if (scan.size > RECORD_MAX_BYTES)
         return FAIL_INPUT(error,
                           "%s:%lld: row %lld does not end within the limit of %s; close its brackets or split it", name,
-                          (long long)row->line, (long long)row->index, number_as_size(RECORD_MOST_BYTES).text);
+                          (long long)row->line, (long long)row->index, number_format_size(RECORD_MAX_BYTES).text);
     if (scan.depth || scan.in_string)
         return FAIL_INPUT(error,
                           "%s:%lld: the file ends inside row %lld, so it is cut short or lacks a bracket; " REPAIR,
                           name, (long long)row->line, (long long)row->index);
-    row->text = scan.size ? text_slice(text_stream_held(stream), 0, scan.size) : (Text){0};
+    row->text = scan.size ? text_slice(text_stream_buffered(stream), 0, scan.size) : (Text){0};
     return true;
 }
 
@@ -145,12 +145,12 @@ static bool wrapper_check(const JsonFile *json, Text text, Error *error)
     return ok;
 }
 
-static bool json_next(void *state, Row *row, Error *error)
+static bool json_next(void *state, FileRow *row, Error *error)
 {
     JsonFile *json = state;
     TextStream *stream = json->source.stream;
     do {
-        text_stream_drop(stream, json->handed);
+        text_stream_consume(stream, json->handed);
         if (!(json->by_lines ? line_next : value_next)(json, row, error))
             return false;
     } while (row->text.bytes && !row->text.size);
@@ -158,10 +158,10 @@ static bool json_next(void *state, Row *row, Error *error)
     if (!is_first || row->is_bad || !row->text.size || json->source.file->format != FORMAT_JSON)
         return true;
     /* Wanting more may move the row. */
-    if (!text_stream_want(stream, json->handed + 2, error))
+    if (!text_stream_fill(stream, json->handed + 2, error))
         return false;
-    row->text.bytes = text_stream_held(stream).bytes;
-    return text_stream_held(stream).size > json->handed + 1 || wrapper_check(json, row->text, error);
+    row->text.bytes = text_stream_buffered(stream).bytes;
+    return text_stream_buffered(stream).size > json->handed + 1 || wrapper_check(json, row->text, error);
 }
 
 /* The content decides, since either layout comes under either name. `start` is a string. */
@@ -182,7 +182,7 @@ static bool layout_is_lines(const char *start)
 static bool json_open(Pool *pool, RowSource source, void **state, Error *error)
 {
     JsonFile *json = *state = POOL_NEW(pool, JsonFile, 1);
-    const char *start = text_copy(pool, text_stream_held(source.stream)).bytes;
+    const char *start = text_copy(pool, text_stream_buffered(source.stream)).bytes;
     *json = (JsonFile){.source = source, .pool = pool, .by_lines = layout_is_lines(start), .line = 1};
     return true;
 }

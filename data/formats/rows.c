@@ -4,24 +4,24 @@
 
 enum { START_BYTES = 64 * KIB };
 
-bool row_source_open(Pool *pool, const InputFile *file, Names columns, RowSource *source, Error *error)
+bool row_source_open(Pool *pool, const InputFile *file, StringList columns, RowSource *source, Error *error)
 {
     *source = (RowSource){file, .columns = columns};
-    if (!text_stream_open(pool, file, &source->stream, error) || !text_stream_want(source->stream, START_BYTES, error))
+    if (!text_stream_open(pool, file, &source->stream, error) || !text_stream_fill(source->stream, START_BYTES, error))
         return false;
-    Text start = text_stream_held(source->stream);
-    FileFormat shown = format_of_start(start, file->is_verbatim ? (Names){0} : columns);
+    Text start = text_stream_buffered(source->stream);
+    FileFormat shown = format_of_content(start, file->is_verbatim ? (StringList){0} : columns);
     if (shown && file_formats[shown].reader != file_formats[file->format].reader)
         return FAIL_INPUT(error, "%s holds %s, not %s; set the source's format to %s%s", file->name,
                           file_formats[shown].title, file_formats[file->format].title, file_format_names[shown],
                           file->format == FORMAT_TEXT && shown < FORMAT_PARQUET ? ", or to text to train on its syntax"
                                                                                 : "");
-    return format_foreign_check(file->name, start, error);
+    return format_check_supported(file->name, start, error);
 }
 
 Text row_text_trim(Text text)
 {
-    text = text_unmarked(text);
+    text = text_skip_bom(text);
     while (text.size && (text.bytes[0] == ' ' || text.bytes[0] == '\t'))
         text = text_from(text, 1);
     while (text.size && (text.bytes[text.size - 1] == ' ' || text.bytes[text.size - 1] == '\t'))

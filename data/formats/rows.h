@@ -2,30 +2,30 @@
  * little more than one row, however long its file is. */
 #pragma once
 
-#include "data/formats/stream.h"
+#include "data/formats/text_stream.h"
 
 typedef struct {
     Text text;           /* lasts until the next row is read; no bytes at the file's end */
     bool is_bad;         /* the text says what is wrong with this row, and the next can still be read */
     int64_t line, index; /* from 1, or 0 where the format has no lines or they say enough */
-} Row;
+} FileRow;
 
 typedef struct {
     const InputFile *file;
     TextStream *stream; /* at its start */
-    Names columns;      /* the keys that mean something to the source */
+    StringList columns; /* the keys that mean something to the source */
 } RowSource;
 
 /* A failure ends the file, so its message has the name and the place. */
 typedef struct RowReader {
     bool (*open)(Pool *pool, RowSource source, void **state, Error *error);
-    bool (*next)(void *state, Row *row, Error *error);
+    bool (*next)(void *state, FileRow *row, Error *error);
 } RowReader;
 
 extern const RowReader json_rows, csv_rows, parquet_rows, arrow_rows;
 
 /* Opens any file, and refuses one whose content is another format's. */
-MUST_CHECK bool row_source_open(Pool *pool, const InputFile *file, Names columns, RowSource *source, Error *error);
+MUST_CHECK bool row_source_open(Pool *pool, const InputFile *file, StringList columns, RowSource *source, Error *error);
 
 /* Without the spaces and tabs around it, and without the byte-order mark that joined files may bring to any row. */
 Text row_text_trim(Text text);

@@ -4,7 +4,7 @@
 #include "data/images/image.h"
 #include "data/images/orientation.h"
 
-#define CODEC_CUT "the file ends before the image does"
+#define CODEC_TRUNCATED "the file ends before the image does"
 
 typedef struct {
     ImageSize size;
@@ -14,15 +14,15 @@ typedef struct {
 typedef struct {
     const char *format;
     /* Reads the header alone, and allocates nothing in proportion to the size. */
-    bool (*measure)(Text bytes, ImageHeader *header, Error *error);
+    bool (*read_header)(Text bytes, ImageHeader *header, Error *error);
     /* Walks over the whole file without decoding it. */
-    bool (*survey)(Pool *pool, Text bytes, Metadata *metadata, Error *error);
+    bool (*read_metadata)(Pool *pool, Text bytes, ImageMetadata *metadata, Error *error);
     /* Fills an image of the measured size. */
     bool (*decode)(Text bytes, Image image, Error *error);
-} Codec;
+} ImageCodec;
 
-extern const Codec jpeg_codec;
-extern const Codec png_codec;
+extern const ImageCodec jpeg_codec;
+extern const ImageCodec png_codec;
 
 /* An unsigned number of up to four bytes. */
 static inline int64_t big_endian(const char *bytes, int count)

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "core/meter.h"
+#include "core/memory/meter.h"
 #include "data/images/codec.h"
 
 #define CONVERT "; convert it to JPEG or PNG"
@@ -15,7 +15,7 @@
 static const struct {
     int offset;
     Text mark;
-    const Codec *codec;
+    const ImageCodec *codec;
     const char *refusal;
 } formats[] = {
     {AT(0, "\xff\xd8\xff"), &jpeg_codec},
@@ -38,12 +38,12 @@ static const struct {
     {AT(0, "version https://git-lfs"), .refusal = "a Git LFS pointer, not the image; run git lfs pull"},
 };
 
-static bool codec_find(const char *name, Text bytes, const Codec **codec, Error *error)
+static bool codec_find(const char *name, Text bytes, const ImageCodec **codec, Error *error)
 {
     if (bytes.size == 0)
         return FAIL_INPUT(error, "%s is empty, not an image", name);
-    if (bytes.size > IMAGE_MOST_BYTES)
-        return FAIL_INPUT(error, "%s is larger than the limit of %lld MiB", name, (long long)(IMAGE_MOST_BYTES / MIB));
+    if (bytes.size > IMAGE_MAX_BYTES)
+        return FAIL_INPUT(error, "%s is larger than the limit of %lld MiB", name, (long long)(IMAGE_MAX_BYTES / MIB));
     for (int i = 0; i < COUNT_OF(formats); i++) {
         if (bytes_start_with(bytes_after(bytes, formats[i].offset), formats[i].mark)) {
             *codec = formats[i].codec;
@@ -53,28 +53,28 @@ static bool codec_find(const char *name, Text bytes, const Codec **codec, Error 
     return FAIL_INPUT(error, "%s is not a JPEG or PNG image", name);
 }
 
-static bool codec_blame(const Codec *codec, const char *name, Error *error)
+static bool codec_blame(const ImageCodec *codec, const char *name, Error *error)
 {
     error_prefix(error, "%s cannot be read as a %s image: ", name, codec->format);
     return false;
 }
 
-static bool header_read(const char *name, Text bytes, const Codec **codec, ImageHeader *header, Error *error)
+static bool header_read(const char *name, Text bytes, const ImageCodec **codec, ImageHeader *header, Error *error)
 {
     const ImageSize *size = &header->size;
     if (!codec_find(name, bytes, codec, error))
         return false;
-    if (!(*codec)->measure(bytes, header, error))
+    if (!(*codec)->read_header(bytes, header, error))
         return codec_blame(*codec, name, error);
-    if (max_i64(size->height, size->width) > IMAGE_MOST_SIDE || size->height * size->width > IMAGE_MOST_PIXELS)
+    if (max_i64(size->height, size->width) > IMAGE_MAX_SIDE || size->height * size->width > IMAGE_MAX_PIXELS)
         return FAIL_INPUT(error, "%s has %lld x %lld pixels, and the limit is %d in all and %d a side; scale it down",
-                          name, (long long)size->width, (long long)size->height, IMAGE_MOST_PIXELS, IMAGE_MOST_SIDE);
+                          name, (long long)size->width, (long long)size->height, IMAGE_MAX_PIXELS, IMAGE_MAX_SIDE);
     return true;
 }
 
 bool image_check(const char *name, Text bytes, ImageSize *stored, Error *error)
 {
-    const Codec *codec = NULL;
+    const ImageCodec *codec = NULL;
     ImageHeader header = {0};
     bool ok = header_read(name, bytes, &codec, &header, error);
     *stored = header.size;
@@ -88,23 +88,23 @@ bool image_file_check(const char *path, ImageSize *stored, Error *error)
     Pool pool = {0};
     Text bytes = {POOL_NEW(&pool, char, START_BYTES + 1)};
     int64_t size = path_size(path);
-    FILE *file = size > START_BYTES && size <= IMAGE_MOST_BYTES ? fopen(path, "rbe") : NULL;
+    FILE *file = size > START_BYTES && size <= IMAGE_MAX_BYTES ? fopen(path, "rbe") : NULL;
     if (file) {
         bytes.size = (int64_t)fread(bytes.bytes, 1, START_BYTES, file);
         fclose(file);
     }
     bool ok = image_check(path, bytes, stored, &(Error){0}) ||
-              (file_read(&pool, path, IMAGE_MOST_BYTES, &bytes, error) && image_check(path, bytes, stored, error));
+              (file_read(&pool, path, IMAGE_MAX_BYTES, &bytes, error) && image_check(path, bytes, stored, error));
     pool_free(&pool);
     return ok;
 }
 
-static bool upright_decode(Pool *pool, Pool *scratch, const Codec *codec, Text bytes, ImageHeader header, Image *image,
-                           Error *error)
+static bool upright_decode(Pool *pool, Pool *scratch, const ImageCodec *codec, Text bytes, ImageHeader header,
+                           Image *image, Error *error)
 {
-    Metadata metadata = {0};
+    ImageMetadata metadata = {0};
     image->size = header.size;
-    if (!codec->survey(scratch, bytes, &metadata, error))
+    if (!codec->read_metadata(scratch, bytes, &metadata, error))
         return false;
     int orientation = orientation_find(metadata);
     bool upright = orientation == ORIENTATION_UPRIGHT;
@@ -121,7 +121,7 @@ static bool upright_decode(Pool *pool, Pool *scratch, const Codec *codec, Text b
 
 bool image_decode(Pool *pool, const char *name, Text bytes, Image *image, Error *error)
 {
-    const Codec *codec = NULL;
+    const ImageCodec *codec = NULL;
     ImageHeader header;
     Pool before = *pool;
     Pool scratch = {0};
@@ -140,7 +140,7 @@ bool image_read(Pool *pool, const char *path, Image *image, Error *error)
     Pool scratch = {0};
     Text bytes;
     bool ok =
-        file_read(&scratch, path, IMAGE_MOST_BYTES, &bytes, error) && image_decode(pool, path, bytes, image, error);
+        file_read(&scratch, path, IMAGE_MAX_BYTES, &bytes, error) && image_decode(pool, path, bytes, image, error);
     pool_free(&scratch);
     return ok;
 }

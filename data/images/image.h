@@ -2,14 +2,14 @@
  * the format. Any thread may call these with a pool of its own. Errors start with `name`, or with the path. */
 #pragma once
 
-#include "core/file.h"
+#include "core/io/file.h"
 
 enum {
     IMAGE_CHANNELS = 3,
-    IMAGE_MOST_BYTES = 256 * MIB,
-    IMAGE_MOST_SIDE = 65500,       /* libjpeg's limit */
-    IMAGE_MOST_PIXELS = 178956970, /* Pillow's */
-    IMAGE_MOST_SCANS = 100,        /* each scan of a progressive JPEG is a pass over all pixels */
+    IMAGE_MAX_BYTES = 256 * MIB,
+    IMAGE_MAX_SIDE = 65500,       /* libjpeg's limit */
+    IMAGE_MAX_PIXELS = 178956970, /* Pillow's */
+    IMAGE_MAX_SCANS = 100,        /* each scan of a progressive JPEG is a pass over all pixels */
 };
 
 typedef struct {

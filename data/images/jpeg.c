@@ -28,7 +28,7 @@ __attribute__((noreturn)) static void decoder_fail(j_common_ptr common)
     Decoder *decoder = common->client_data;
     char message[JMSG_LENGTH_MAX];
     common->err->format_message(common, message);
-    error_set(decoder->error, ERROR_INPUT, "%s", decoder->ran_out ? CODEC_CUT : message);
+    error_set(decoder->error, ERROR_INPUT, "%s", decoder->ran_out ? CODEC_TRUNCATED : message);
     longjmp(decoder->escape, 1);
 }
 
@@ -151,7 +151,7 @@ static int segment_take(Text *rest, Text *content)
     return JPEG_EOI;
 }
 
-static bool segments_survey(Pool *pool, Text bytes, Metadata *metadata, Error *error)
+static bool segments_survey(Pool *pool, Text bytes, ImageMetadata *metadata, Error *error)
 {
     Text content = {0};
     int scans = 0;
@@ -164,8 +164,8 @@ static bool segments_survey(Pool *pool, Text bytes, Metadata *metadata, Error *e
         if (bytes_start_with(content, BYTES_OF("http://ns.adobe.com/xap/1.0/\0")))
             metadata->xmp = content;
     }
-    return scans <= IMAGE_MOST_SCANS ||
-           FAIL_INPUT(error, "it has %d scans, and the limit is %d", scans, IMAGE_MOST_SCANS);
+    return scans <= IMAGE_MAX_SCANS ||
+           FAIL_INPUT(error, "it has %d scans, and the limit is %d", scans, IMAGE_MAX_SCANS);
 }
 
-const Codec jpeg_codec = {"JPEG", header_measure, segments_survey, pixels_decode};
+const ImageCodec jpeg_codec = {"JPEG", header_measure, segments_survey, pixels_decode};

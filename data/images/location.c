@@ -2,26 +2,26 @@
 
 #include <strings.h>
 
-#include "data/tokenizers/buffer.h"
+#include "core/buffer.h"
 
-bool location_is_url(const char *location)
+bool image_location_is_url(const char *location)
 {
     size_t scheme = strspn(location, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789");
     return strncasecmp(location, "data:", strlen("data:")) == 0 || strncmp(location + scheme, "://", 3) == 0;
 }
 
-bool location_read(const ImageProcessor *processor, const char *folder, const char *location, const char *name,
-                   uint8_t *pixels, Error *error)
+bool image_location_read(const ImageProcessor *processor, const char *folder, const char *location, const char *name,
+                         uint8_t *pixels, Error *error)
 {
     Pool pool = {0};
     Text bytes;
     Image image;
-    bool is_file = folder && !location_is_url(location);
-    name = is_file ? path_from_user(&pool, folder, location) : name;
+    bool is_file = folder && !image_location_is_url(location);
+    name = is_file ? path_expand_user(&pool, folder, location) : name;
     bool ok = (is_file ? image_read(&pool, name, &image, error)
                        : image_url_read(&pool, name, text_of(location), &bytes, error) &&
                              image_decode(&pool, name, bytes, &image, error)) &&
-              image_fit(processor, name, image, pixels, error);
+              image_resize_and_crop(processor, name, image, pixels, error);
     pool_free(&pool);
     return ok;
 }

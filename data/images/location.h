@@ -3,9 +3,9 @@
 
 #include "data/images/processor.h"
 
-bool location_is_url(const char *location);
+bool image_location_is_url(const char *location);
 
 /* Reads it and has the processor fit it. A path is relative to `folder`; with NULL there, only a data: URL is taken.
  * Errors call a URL `name`, and a file by its path. */
-MUST_CHECK bool location_read(const ImageProcessor *processor, const char *folder, const char *location,
-                              const char *name, uint8_t *pixels, Error *error);
+MUST_CHECK bool image_location_read(const ImageProcessor *processor, const char *folder, const char *location,
+                                    const char *name, uint8_t *pixels, Error *error);

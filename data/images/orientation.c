@@ -55,7 +55,7 @@ static int64_t xmp_orientation(Text xmp)
     return ABSENT;
 }
 
-int orientation_find(Metadata metadata)
+int orientation_find(ImageMetadata metadata)
 {
     int64_t orientation = exif_orientation(metadata.exif);
     if (orientation == ABSENT)

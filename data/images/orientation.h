@@ -7,11 +7,11 @@
 typedef struct {
     Text exif; /* a TIFF header and its directories, perhaps after "Exif\0\0" */
     Text xmp;
-} Metadata;
+} ImageMetadata;
 
 enum { ORIENTATION_UPRIGHT = 1 };
 
 /* EXIF's number, from 1 to 8. As in Pillow, XMP counts where EXIF is silent, and what makes no sense means upright. */
-int orientation_find(Metadata metadata);
+int orientation_find(ImageMetadata metadata);
 
 Image orientation_apply(Pool *pool, Image stored, int orientation);

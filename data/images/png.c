@@ -35,7 +35,7 @@ static void decoder_feed(png_structp png, png_bytep target, size_t size)
 {
     Decoder *decoder = png_get_io_ptr(png);
     if ((int64_t)size > decoder->rest.size)
-        png_error(png, CODEC_CUT);
+        png_error(png, CODEC_TRUNCATED);
     if ((int64_t)size > decoder->allowance)
         png_error(png, "it holds far more data than its size needs");
     memcpy(target, decoder->rest.bytes, size);
@@ -158,7 +158,7 @@ static Text profile_decode(Pool *pool, Text profile)
 
 /* A chunk holds a length (4 bytes), a type (4), its content and a checksum (4). Metadata may follow the pixels, where
  * libpng would show it too late. The last chunk of each kind counts, and only it is inflated. */
-static bool chunks_survey(Pool *pool, Text bytes, Metadata *metadata, Error *error)
+static bool chunks_survey(Pool *pool, Text bytes, ImageMetadata *metadata, Error *error)
 {
     enum { SIGNATURE_BYTES = 8, FRAME_BYTES = 12 };
     Note xmp = {0};
@@ -183,4 +183,4 @@ static bool chunks_survey(Pool *pool, Text bytes, Metadata *metadata, Error *err
     return true;
 }
 
-const Codec png_codec = {"PNG", header_measure, chunks_survey, pixels_decode};
+const ImageCodec png_codec = {"PNG", header_measure, chunks_survey, pixels_decode};

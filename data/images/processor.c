@@ -12,11 +12,12 @@ static ImageSize resized_size(const ImageProcessor *processor, ImageSize canvas)
                                  : processor->size;
 }
 
-bool image_fit(const ImageProcessor *processor, const char *name, Image image, uint8_t *pixels, Error *error)
+bool image_resize_and_crop(const ImageProcessor *processor, const char *name, Image image, uint8_t *pixels,
+                           Error *error)
 {
     int64_t longer = max_i64(image.size.height, image.size.width);
-    Resize resize = {processor->do_pad ? (ImageSize){longer, longer} : image.size,
-                     .resample = (Resample)processor->resample};
+    ResizeOptions resize = {processor->do_pad ? (ImageSize){longer, longer} : image.size,
+                            .resample = (Resample)processor->resample};
     for (int channel = 0; processor->do_pad && channel < IMAGE_CHANNELS; channel++)
         resize.background[channel] = (uint8_t)(processor->image_mean[channel] * UINT8_MAX);
     resize.resized = resized_size(processor, resize.canvas);

@@ -1,7 +1,7 @@
 /* A processor's settings in transformers' files. */
 #include <string.h>
 
-#include "core/fields.h"
+#include "core/config/fields.h"
 #include "data/images/processor.h"
 #include "data/images/resize.h"
 
@@ -10,7 +10,7 @@
 #define CLIP_MEAN 0.48145466, 0.4578275, 0.40821073
 #define CLIP_STD 0.26862954, 0.26130258, 0.27577711
 
-enum { DEFAULT_SIDE = 224, MOST_MAGNITUDE = 1000000 };
+enum { DEFAULT_SIDE = 224, MAX_MAGNITUDE = 1000000 };
 
 static const char *const kind_names[] = {
     [PROCESSOR_VIT] = "ViT", [PROCESSOR_CLIP] = "CLIP", [PROCESSOR_LLAVA] = "Llava"};
@@ -31,11 +31,11 @@ static const Field setting_fields[] = {
     {SETTING(do_resize, FIELD_BOOLEAN)},
     {SPELT(size)},
     {SQUARE_KEY, FIELD_BOOLEAN, offsetof(Settings, default_to_square)},
-    {SETTING(resample, FIELD_INTEGER), .most = RESAMPLE_COUNT - 1},
+    {SETTING(resample, FIELD_INTEGER), .max = RESAMPLE_COUNT - 1},
     {SETTING(do_center_crop, FIELD_BOOLEAN)},
     {SPELT(crop_size)},
     {SETTING(do_rescale, FIELD_BOOLEAN)},
-    {SETTING(rescale_factor, FIELD_REAL), .most = MOST_MAGNITUDE},
+    {SETTING(rescale_factor, FIELD_REAL), .max = MAX_MAGNITUDE},
     {SETTING(do_normalize, FIELD_BOOLEAN)},
     {SPELT(image_mean)},
     {SPELT(image_std)},
@@ -46,14 +46,14 @@ typedef struct {
     int64_t height, width, shortest_edge;
 } Sides;
 
-#define SIDE(key) #key, FIELD_INTEGER, offsetof(Sides, key), .least = 1, .most = PROCESSOR_MOST_SIDE
+#define SIDE(key) #key, FIELD_INTEGER, offsetof(Sides, key), .min = 1, .max = PROCESSOR_MAX_SIDE
 
 static const Field side_fields[] = {{SIDE(height)}, {SIDE(width)}, {SIDE(shortest_edge)}, {0}};
 
-ImageProcessor image_processor_default(ProcessorKind kind, ImageSize model_size)
+ImageProcessor image_processor_default(ProcessorKind kind, ImageSize model_element_count)
 {
     ImageProcessor processor = {kind,
-                                model_size,
+                                model_element_count,
                                 .do_resize = true,
                                 .do_rescale = true,
                                 .rescale_factor = 1.0 / 255,
@@ -61,15 +61,15 @@ ImageProcessor image_processor_default(ProcessorKind kind, ImageSize model_size)
                                 .image_mean = {CLIP_MEAN},
                                 .image_std = {CLIP_STD}};
     if (kind == PROCESSOR_VIT) {
-        processor.size = model_size;
+        processor.size = model_element_count;
         processor.resample = RESAMPLE_BILINEAR;
         for (int channel = 0; channel < IMAGE_CHANNELS; channel++)
             processor.image_mean[channel] = processor.image_std[channel] = 0.5;
     } else {
-        processor.shortest_edge = max_i64(model_size.height, model_size.width);
+        processor.shortest_edge = max_i64(model_element_count.height, model_element_count.width);
         processor.resample = RESAMPLE_BICUBIC;
         processor.do_center_crop = true;
-        processor.crop_size = model_size;
+        processor.crop_size = model_element_count;
     }
     return processor;
 }
@@ -96,7 +96,7 @@ static bool kind_read(const Node *settings, ProcessorKind *kind, Error *error)
                                           "FeatureExtractor"};
     const Node *type = node_get(settings, node_get(settings, TYPE_KEY) ? TYPE_KEY : "feature_extractor_type");
     const char *name = NULL;
-    if (!type || !field_read(type, &(Field){TYPE_KEY, FIELD_TEXT}, &name, error))
+    if (!type || !field_read(type, &(Field){TYPE_KEY, FIELD_STRING}, &name, error))
         return !type;
     for (int i = 0; i < COUNT_OF(kind_names); i++) {
         size_t length = strlen(kind_names[i]);
@@ -166,7 +166,7 @@ static bool sizes_read(Settings *settings, Error *error)
 /* One number for all channels, or one for each. */
 static bool channels_read(const Node *node, double least, double most, double *values, Error *error)
 {
-    const Field field = {"channel", FIELD_REAL, .least = least, .most = most};
+    const Field field = {"channel", FIELD_REAL, .min = least, .max = most};
     if (node && node->kind == NODE_LIST && node->count != IMAGE_CHANNELS)
         return FAIL_NODE(node, error, "must have %d numbers, for red, green and blue, not %d", IMAGE_CHANNELS,
                          node->count);
@@ -189,29 +189,31 @@ static bool outcome_check(const Node *settings, const ImageProcessor *processor,
                      (long long)size.width, (long long)size.height, (long long)wanted.width, (long long)wanted.height);
 }
 
-bool image_processor_read(const Node *settings, ProcessorKind kind, ImageSize model_size, ImageProcessor *processor,
-                          Error *error)
+bool image_processor_read(const Node *settings, ProcessorKind kind, ImageSize model_element_count,
+                          ImageProcessor *processor, Error *error)
 {
-    if (min_i64(model_size.height, model_size.width) < 1 ||
-        max_i64(model_size.height, model_size.width) > PROCESSOR_MOST_SIDE)
+    if (min_i64(model_element_count.height, model_element_count.width) < 1 ||
+        max_i64(model_element_count.height, model_element_count.width) > PROCESSOR_MAX_SIDE)
         return FAIL_INPUT(error, "a model's images must have from 1 to %d pixels a side, not %lld x %lld",
-                          PROCESSOR_MOST_SIDE, (long long)model_size.width, (long long)model_size.height);
+                          PROCESSOR_MAX_SIDE, (long long)model_element_count.width,
+                          (long long)model_element_count.height);
     if (!kind_read(settings, &kind, error) || !lacking_check(settings, error))
         return false;
     /* What a file leaves out has transformers' default, whatever the model's size. */
-    Settings read = {image_processor_default(kind, settings ? (ImageSize){DEFAULT_SIDE, DEFAULT_SIDE} : model_size),
-                     .default_to_square = kind == PROCESSOR_VIT};
-    if (!fields_read_known(settings, setting_fields, &read, error) || !sizes_read(&read, error))
+    Settings read = {
+        image_processor_default(kind, settings ? (ImageSize){DEFAULT_SIDE, DEFAULT_SIDE} : model_element_count),
+        .default_to_square = kind == PROCESSOR_VIT};
+    if (!fields_read_lenient(settings, setting_fields, &read, error) || !sizes_read(&read, error))
         return false;
     *processor = read.processor;
-    processor->model_size = model_size;
+    processor->model_size = model_element_count;
     /* The other kinds pad to the largest image of a batch, and here all have one size. */
     processor->do_pad &= kind == PROCESSOR_LLAVA;
     /* The mean is also the padding's colour. */
-    double least_mean = processor->do_pad ? 0 : -MOST_MAGNITUDE;
-    double most_mean = processor->do_pad ? 1 : MOST_MAGNITUDE;
+    double least_mean = processor->do_pad ? 0 : -MAX_MAGNITUDE;
+    double most_mean = processor->do_pad ? 1 : MAX_MAGNITUDE;
     return channels_read(read.image_mean, least_mean, most_mean, processor->image_mean, error) &&
-           channels_read(read.image_std, 1.0 / MOST_MAGNITUDE, MOST_MAGNITUDE, processor->image_std, error) &&
+           channels_read(read.image_std, 1.0 / MAX_MAGNITUDE, MAX_MAGNITUDE, processor->image_std, error) &&
            outcome_check(settings, processor, error);
 }
 
@@ -224,12 +226,12 @@ json_t *image_processor_write(const ImageProcessor *processor)
 {
     Sides size = {processor->size.height, processor->size.width, processor->shortest_edge};
     Sides crop_size = {processor->crop_size.height, processor->crop_size.width};
-    json_t *object = fields_write(setting_fields, &(Settings){*processor});
+    json_t *object = fields_to_json(setting_fields, &(Settings){*processor});
     json_object_del(object, SQUARE_KEY);
     if (processor->do_resize)
-        json_object_set_new(object, "size", fields_write(side_fields, &size));
+        json_object_set_new(object, "size", fields_to_json(side_fields, &size));
     if (processor->do_center_crop)
-        json_object_set_new(object, "crop_size", fields_write(side_fields, &crop_size));
+        json_object_set_new(object, "crop_size", fields_to_json(side_fields, &crop_size));
     json_object_set_new(object, "image_mean", channels_write(processor->image_mean));
     json_object_set_new(object, "image_std", channels_write(processor->image_std));
     json_object_set_new(object, "do_convert_rgb", json_true());

@@ -2,7 +2,7 @@
  * shrinks, weights in fixed point, and 8 bits between the passes. */
 #include "data/images/resize.h"
 
-#include "core/portable_math.h"
+#include "core/math/portable_math.h"
 
 static double box(double x)
 {
@@ -139,7 +139,7 @@ static Axis axis_plan(Pool *pool, int64_t image, int64_t canvas, int64_t resized
 {
     Axis axis = {canvas, resized, .image = {(canvas - image) / 2, image},
                  .wanted = {max_i64(resized - kept, 0) / 2, min_i64(resized, kept)},
-                 .margin = divide_up(max_i64(kept - resized, 0), 2)};
+                 .margin = ceil_div(max_i64(kept - resized, 0), 2)};
     axis.taps = POOL_NEW(pool, Taps, axis.wanted.count);
     if (resample == RESAMPLE_NEAREST || canvas == resized)
         taps_pick(&axis);
@@ -241,7 +241,7 @@ static void columns_mix(Pool *pool, View source, const Taps *taps, const uint8_t
     }
 }
 
-void image_resize(Image image, Resize resize, Image kept)
+void image_resize(Image image, ResizeOptions resize, Image kept)
 {
     Pool pool = {0};
     Axis down = axis_plan(&pool, image.size.height, resize.canvas.height, resize.resized.height, kept.size.height,

@@ -22,8 +22,8 @@ typedef struct {
     uint8_t background[IMAGE_CHANNELS];
     ImageSize resized;
     Resample resample;
-} Resize;
+} ResizeOptions;
 
 /* Fills `kept`, with black where it reaches beyond the resized canvas. Neither form of the canvas is ever built, so a
  * long thin image needs little memory. */
-void image_resize(Image image, Resize resize, Image kept);
+void image_resize(Image image, ResizeOptions resize, Image kept);

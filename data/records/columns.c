@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "core/json.h"
+#include "core/config/json.h"
 
-#define NAMED(column, key) [column] = {key, FIELD_TEXT, offsetof(Columns, names[column])}
+#define NAMED(column, key) [column] = {key, FIELD_STRING, offsetof(ColumnMapping, names[column])}
 
 const Field column_fields[] = {
     NAMED(COLUMN_TEXT, "text"),
@@ -29,12 +29,12 @@ const Field column_fields[] = {
     NAMED(COLUMN_MASK, "mask"),
     NAMED(COLUMN_ROLE, "role"),
     NAMED(COLUMN_CONTENT, "content"),
-    [COLUMNS] = {0},
+    [COLUMN_COUNT] = {0},
 };
 
-const char *const form_names[FORMS] = {"text", "messages", "sharegpt", "alpaca", "prompt_completion", "labels"};
+const char *const form_names[FORM_COUNT] = {"text", "messages", "sharegpt", "alpaca", "prompt_completion", "labels"};
 
-const char *columns_name(const Columns *columns, ColumnId column)
+const char *column_mapping_name(const ColumnMapping *columns, ColumnId column)
 {
     if (columns->names[column])
         return columns->names[column];
@@ -44,7 +44,7 @@ const char *columns_name(const Columns *columns, ColumnId column)
     return column_fields[column].key;
 }
 
-uint32_t columns_named(const Columns *columns, const json_t *record)
+uint32_t column_mapping_bits(const ColumnMapping *columns, const json_t *record)
 {
     _Static_assert(COLUMN_ROLE <= 32, "each has a bit");
     uint32_t bits = 0;
@@ -56,12 +56,12 @@ uint32_t columns_named(const Columns *columns, const json_t *record)
     return bits;
 }
 
-json_t *columns_rename(Pool *pool, const Columns *columns, json_t *record)
+json_t *column_mapping_apply(Pool *pool, const ColumnMapping *columns, json_t *record)
 {
     json_t *renamed = record;
     for (ColumnId column = 0; column < COLUMN_ROLE; column++) {
         const char *ours = column_fields[column].key;
-        const char *theirs = columns_name(columns, column);
+        const char *theirs = column_mapping_name(columns, column);
         if (theirs == ours)
             continue;
         renamed = renamed == record ? json_own(pool, json_copy(record)) : renamed;

@@ -1,7 +1,7 @@
 /* The columns that mean something in a record, and the names that a source's files have for them. */
 #pragma once
 
-#include "core/fields.h"
+#include "core/config/fields.h"
 
 typedef enum {
     COLUMN_TEXT,
@@ -26,25 +26,25 @@ typedef enum {
     COLUMN_MASK,
     COLUMN_ROLE, /* this and the next are keys of a message */
     COLUMN_CONTENT,
-    COLUMNS,
+    COLUMN_COUNT,
 } ColumnId;
 
 typedef struct {
-    const char *names[COLUMNS]; /* NULL for our own name, and empty for a column to ignore */
-} Columns;
+    const char *names[COLUMN_COUNT]; /* NULL for our own name, and empty for a column to ignore */
+} ColumnMapping;
 
 /* A row for each column, in their order, whose key is our name. */
 extern const Field column_fields[];
 
 /* What the files call a column. Empty if it is ignored, or if its name is given to another. */
-const char *columns_name(const Columns *columns, ColumnId column);
+const char *column_mapping_name(const ColumnMapping *columns, ColumnId column);
 
 /* A bit for each of a record's columns that the source gives a name, or with a record, for those of them that it has.
  */
-uint32_t columns_named(const Columns *columns, const json_t *record);
+uint32_t column_mapping_bits(const ColumnMapping *columns, const json_t *record);
 
 /* The record with our names for its columns. It lasts as long as both the pool and `record`. */
-json_t *columns_rename(Pool *pool, const Columns *columns, json_t *record);
+json_t *column_mapping_apply(Pool *pool, const ColumnMapping *columns, json_t *record);
 
 typedef enum {
     FORM_TEXT,
@@ -53,8 +53,8 @@ typedef enum {
     FORM_ALPACA,
     FORM_PROMPT_COMPLETION,
     FORM_LABELS, /* an image and its class */
-    FORMS,
+    FORM_COUNT,
 } RecordForm;
 
 /* As caches and statistics name them. */
-extern const char *const form_names[FORMS];
+extern const char *const form_names[FORM_COUNT];

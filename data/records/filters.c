@@ -3,21 +3,21 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-#include "core/json.h"
+#include "core/config/json.h"
 
-const char *const fate_names[FATES] = {"kept",     "empty",      "too_short",     "too_long", "not_included",
-                                       "excluded", "duplicates", "in_validation", "skipped"};
+const char *const filter_result_names[FILTER_RESULT_COUNT] = {
+    "kept", "empty", "too_short", "too_long", "not_included", "excluded", "duplicates", "in_validation", "skipped"};
 
 static const Field filter_fields[] = {
-    {"min_chars", FIELD_INTEGER, offsetof(Filters, min_chars), .most = 1e18},
-    {"max_chars", FIELD_INTEGER, offsetof(Filters, max_chars), .least = 1, .most = 1e18},
+    {"min_chars", FIELD_INTEGER, offsetof(Filters, min_chars), .max = 1e18},
+    {"max_chars", FIELD_INTEGER, offsetof(Filters, max_chars), .min = 1, .max = 1e18},
     {"include", FIELD_NODE, offsetof(Filters, include.node)},
     {"exclude", FIELD_NODE, offsetof(Filters, exclude.node)},
     {"deduplicate", FIELD_BOOLEAN, offsetof(Filters, deduplicate)},
     {0},
 };
 
-static const Node *expression_at(const Expressions *expressions, int index)
+static const Node *expression_at(const RegexList *expressions, int index)
 {
     return expressions->node->kind == NODE_LIST ? expressions->node->children[index] : expressions->node;
 }
@@ -27,7 +27,7 @@ static void code_free(void *code)
     pcre2_code_free(code);
 }
 
-static bool expressions_compile(Pool *pool, Expressions *expressions, Error *error)
+static bool expressions_compile(Pool *pool, RegexList *expressions, Error *error)
 {
     const Node *all = expressions->node;
     expressions->count = !all ? 0 : all->kind == NODE_LIST ? all->count : 1;
@@ -61,30 +61,30 @@ bool filters_read(Pool *pool, const Node *node, Filters *filters, Error *error)
     return expressions_compile(pool, &filters->include, error) && expressions_compile(pool, &filters->exclude, error);
 }
 
-static json_t *expressions_write(const Expressions *expressions)
+static json_t *expressions_write(const RegexList *expressions)
 {
     json_t *list = json_array();
     for (int i = 0; i < expressions->count; i++)
-        json_array_append_new(list, json_text(expression_at(expressions, i)->text));
+        json_array_append_new(list, json_string_lossy(expression_at(expressions, i)->text));
     return list;
 }
 
 json_t *filters_write(const Filters *filters)
 {
-    json_t *object = fields_write(filter_fields, filters);
+    json_t *object = fields_to_json(filter_fields, filters);
     json_object_set_new(object, "include", expressions_write(&filters->include));
     json_object_set_new(object, "exclude", expressions_write(&filters->exclude));
     return object;
 }
 
-Fate filters_judge_length(const Filters *filters, int64_t characters)
+FilterResult filters_check_length(const Filters *filters, int64_t characters)
 {
-    return characters < filters->min_chars                         ? FATE_TOO_SHORT
-           : filters->max_chars && characters > filters->max_chars ? FATE_TOO_LONG
-                                                                   : FATE_KEPT;
+    return characters < filters->min_chars                         ? RECORD_TOO_SHORT
+           : filters->max_chars && characters > filters->max_chars ? RECORD_TOO_LONG
+                                                                   : RECORD_KEPT;
 }
 
-static bool expressions_search(const Expressions *expressions, Text text, bool *found, Error *error)
+static bool expressions_search(const RegexList *expressions, Text text, bool *found, Error *error)
 {
     int status = PCRE2_ERROR_NOMATCH;
     int i = 0;
@@ -103,12 +103,14 @@ static bool expressions_search(const Expressions *expressions, Text text, bool *
                       expression_at(expressions, i - 1)->text);
 }
 
-Fate filters_judge_text(const Filters *filters, Text text, Error *error)
+FilterResult filters_check_text(const Filters *filters, Text text, Error *error)
 {
     bool found = false;
     if (!expressions_search(&filters->include, text, &found, error))
-        return FATE_BAD;
+        return RECORD_BAD;
     if (filters->include.count && !found)
-        return FATE_NOT_INCLUDED;
-    return !expressions_search(&filters->exclude, text, &found, error) ? FATE_BAD : found ? FATE_EXCLUDED : FATE_KEPT;
+        return RECORD_NOT_INCLUDED;
+    return !expressions_search(&filters->exclude, text, &found, error) ? RECORD_BAD
+           : found                                                     ? RECORD_EXCLUDED
+                                                                       : RECORD_KEPT;
 }

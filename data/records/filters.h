@@ -1,34 +1,34 @@
 /* Which records a source keeps, and what became of the others. */
 #pragma once
 
-#include "core/fields.h"
+#include "core/config/fields.h"
 
 typedef enum {
-    FATE_KEPT,
-    FATE_EMPTY,
-    FATE_TOO_SHORT,
-    FATE_TOO_LONG,
-    FATE_NOT_INCLUDED,
-    FATE_EXCLUDED,
-    FATE_DUPLICATE,
-    FATE_HELD_OUT, /* a duplicate of a validation record */
-    FATE_BAD,
-    FATE_FATAL, /* no fault of the record's, so skipping it would not help */
-    FATES = FATE_FATAL,
-} Fate;
+    RECORD_KEPT,
+    RECORD_EMPTY,
+    RECORD_TOO_SHORT,
+    RECORD_TOO_LONG,
+    RECORD_NOT_INCLUDED,
+    RECORD_EXCLUDED,
+    RECORD_DUPLICATE,
+    RECORD_IN_VALIDATION, /* a duplicate of a validation record */
+    RECORD_BAD,
+    RECORD_FATAL, /* no fault of the record's, so skipping it would not help */
+    FILTER_RESULT_COUNT = RECORD_FATAL,
+} FilterResult;
 
 /* As caches and statistics name them. */
-extern const char *const fate_names[FATES];
+extern const char *const filter_result_names[FILTER_RESULT_COUNT];
 
 typedef struct {
     const Node *node; /* one expression or a list */
     struct pcre2_real_code_8 **compiled;
     int count;
-} Expressions;
+} RegexList;
 
 typedef struct {
     int64_t min_chars, max_chars; /* a maximum of 0 is none */
-    Expressions include, exclude;
+    RegexList include, exclude;
     bool deduplicate;
 } Filters;
 
@@ -36,7 +36,7 @@ typedef struct {
 MUST_CHECK bool filters_read(Pool *pool, const Node *node, Filters *filters, Error *error);
 json_t *filters_write(const Filters *filters);
 
-Fate filters_judge_length(const Filters *filters, int64_t characters);
+FilterResult filters_check_length(const Filters *filters, int64_t characters);
 
-/* For valid UTF-8. A search that exceeds PCRE2's limits gives FATE_BAD and an error. */
-Fate filters_judge_text(const Filters *filters, Text text, Error *error);
+/* For valid UTF-8. A search that exceeds PCRE2's limits gives RECORD_BAD and an error. */
+FilterResult filters_check_text(const Filters *filters, Text text, Error *error);

@@ -1,10 +1,10 @@
 #include "data/records/forms.h"
 
-#include "core/json.h"
+#include "core/buffer.h"
+#include "core/config/json.h"
 #include "core/text.h"
-#include "data/messages.h"
+#include "data/chat/messages.h"
 #include "data/records/loss_keys.h"
-#include "data/tokenizers/buffer.h"
 
 typedef struct {
     Pool *pool;
@@ -16,12 +16,12 @@ typedef struct {
 
 static json_t *column_of(const Reader *reader, ColumnId column)
 {
-    return member_get(reader->record, column_fields[column].key);
+    return json_member(reader->record, column_fields[column].key);
 }
 
 static const char *column_name(const Reader *reader, ColumnId column)
 {
-    return columns_name(reader->settings.columns, column);
+    return column_mapping_name(reader->settings.columns, column);
 }
 
 static bool column_is_filled(const Reader *reader, ColumnId column)
@@ -34,7 +34,7 @@ static bool column_is_filled(const Reader *reader, ColumnId column)
 static bool column_text(const Reader *reader, ColumnId column, Text *text)
 {
     const json_t *value = column_of(reader, column);
-    *text = json_is_string(value)   ? string_text(value)
+    *text = json_is_string(value)   ? json_string_text(value)
             : json_is_number(value) ? text_of(json_format(reader->pool, value, JSON_ENCODE_ANY))
                                     : text_of("");
     return !value || json_is_string(value) || json_is_number(value) ||
@@ -47,7 +47,7 @@ static bool answer_read(const Reader *reader, ColumnId column)
     Text *answer = &reader->example->completion;
     if (!column_text(reader, column, answer))
         return false;
-    return !reader->settings.has_cells || !text_has_only(*answer, BLANKS) ||
+    return !reader->settings.is_csv || !text_has_only(*answer, WHITESPACE) ||
            FAIL_INPUT(reader->error, "this row's '%s' is empty; fill it in, or delete the row",
                       column_name(reader, column));
 }
@@ -56,11 +56,11 @@ static bool answer_read(const Reader *reader, ColumnId column)
 static bool column_json(const Reader *reader, ColumnId column, json_t **value)
 {
     *value = column_of(reader, column);
-    return json_unquote(reader->pool, pool_format(reader->pool, "'%s'", column_name(reader, column)), value,
-                        reader->error);
+    return json_parse_embedded(reader->pool, pool_format(reader->pool, "'%s'", column_name(reader, column)), value,
+                               reader->error);
 }
 
-static void message_add(const Reader *reader, Role role, Text content)
+static void message_add(const Reader *reader, ChatRole role, Text content)
 {
     json_array_append_new(reader->example->chat.messages, json_pack("{s:s,s:s%}", "role", role_names[role], "content",
                                                                     content.bytes, (size_t)content.size));
@@ -71,7 +71,7 @@ static void key_adopt(const Reader *reader, json_t *message, ColumnId column, co
 {
     const char *ours = column_fields[column].key;
     const char *theirs = reader->settings.columns->names[column];
-    theirs = theirs ? theirs : member_get(message, ours) ? ours : sharegpt;
+    theirs = theirs ? theirs : json_member(message, ours) ? ours : sharegpt;
     if (strcmp(theirs, ours) != 0 && json_object_get(message, theirs)) {
         json_object_set(message, ours, json_object_get(message, theirs));
         json_object_del(message, theirs);
@@ -85,21 +85,21 @@ static bool message_adopt(const Reader *reader, json_t *given)
     size_t index = json_array_size(messages);
     json_t *message = json_is_object(given) ? json_copy(given) : json_object();
     json_array_append_new(messages, message);
-    if (member_get(message, "from") && reader->example->form == FORM_MESSAGES)
+    if (json_member(message, "from") && reader->example->form == FORM_MESSAGES)
         reader->example->form = FORM_SHAREGPT;
     key_adopt(reader, message, COLUMN_ROLE, "from");
     key_adopt(reader, message, COLUMN_CONTENT, "value");
     const char *role = json_string_value(json_object_get(message, "role"));
-    json_t *content = member_get(message, "content");
-    if (!role || !(content || member_get(message, "tool_calls") || member_get(message, "function_call")))
+    json_t *content = json_member(message, "content");
+    if (!role || !(content || json_member(message, "tool_calls") || json_member(message, "function_call")))
         return FAIL_INPUT(reader->error,
                           "messages[%zu] must be an object with a role and content; if it has other keys for those, "
                           "name them as in columns: {role: speaker, content: text}",
                           index);
     if (strcasecmp(role, "function_call") != 0)
         return true;
-    if (!json_unquote(reader->pool, pool_format(reader->pool, "the function_call in messages[%zu]", index), &content,
-                      reader->error))
+    if (!json_parse_embedded(reader->pool, pool_format(reader->pool, "the function_call in messages[%zu]", index),
+                             &content, reader->error))
         return false;
     if (!json_is_object(content) && !json_array_size(content))
         return FAIL_INPUT(reader->error, "the function_call in messages[%zu] must have a name and arguments", index);
@@ -144,8 +144,8 @@ static bool system_add(const Reader *reader, size_t *first_counted)
     json_t *messages = reader->example->chat.messages;
     const json_t *first = json_array_get(messages, 0);
     bool has_own = message_is_system(first);
-    if (text_has_only(system, BLANKS) ||
-        (has_own && text_equal(system, string_text(json_object_get(first, "content")))))
+    if (text_has_only(system, WHITESPACE) ||
+        (has_own && text_equal(system, json_string_text(json_object_get(first, "content")))))
         return true;
     if (has_own)
         return FAIL_INPUT(reader->error,
@@ -165,8 +165,8 @@ static bool variables_read(const Reader *reader)
     json_t **variables = &reader->example->chat.variables;
     if (!column_json(reader, COLUMN_TEMPLATE_KWARGS, variables))
         return false;
-    for (const char *const *key = chat_argument_names; *key; key++)
-        if (member_get(*variables, *key) && !json_is_false(member_get(*variables, *key)))
+    for (const char *const *key = chat_reserved_variables; *key; key++)
+        if (json_member(*variables, *key) && !json_is_false(json_member(*variables, *key)))
             return FAIL_INPUT(reader->error, "'%s' cannot set %s in training; remove that key", name, *key);
     return !*variables || json_is_object(*variables) ||
            FAIL_INPUT(reader->error, "'%s' must be an object of names and values", name);
@@ -182,12 +182,12 @@ static bool chat_finish(const Reader *reader, size_t first_counted)
         return false;
     if (example->form == FORM_SHAREGPT || strcmp(column_name(reader, COLUMN_TOOLS), "functions") == 0)
         tools_wrap(reader->pool, chat);
-    example->wishes = POOL_NEW(reader->pool, signed char, (int64_t)json_array_size(chat->messages));
+    example->train_flags = POOL_NEW(reader->pool, signed char, (int64_t)json_array_size(chat->messages));
     for (size_t i = 0; i < json_array_size(chat->messages); i++) {
-        if (!loss_keys_of_message(json_array_get(chat->messages, i), i, &example->wishes[i], reader->error))
+        if (!loss_keys_read_message(json_array_get(chat->messages, i), i, &example->train_flags[i], reader->error))
             return false;
-        if (i < first_counted && !example->wishes[i])
-            example->wishes[i] = -1;
+        if (i < first_counted && !example->train_flags[i])
+            example->train_flags[i] = -1;
     }
     return true;
 }
@@ -256,7 +256,7 @@ static bool history_add(const Reader *reader)
         ok = json_array_size(pair) == 2 && json_is_string(json_array_get(pair, 0)) &&
              json_is_string(json_array_get(pair, 1));
         for (size_t side = 0; ok && side < 2; side++)
-            message_add(reader, side ? ROLE_ASSISTANT : ROLE_USER, string_text(json_array_get(pair, side)));
+            message_add(reader, side ? ROLE_ASSISTANT : ROLE_USER, json_string_text(json_array_get(pair, side)));
     }
     return ok || FAIL_INPUT(reader->error, "'%s' must be a list of pairs, as in [[\"question\", \"answer\"]]",
                             column_name(reader, COLUMN_HISTORY));
@@ -269,7 +269,7 @@ static bool alpaca_read(const Reader *reader, ColumnId column)
     if (!column_text(reader, COLUMN_INSTRUCTION, &example->prompt) || !column_text(reader, COLUMN_INPUT, &input) ||
         !answer_read(reader, COLUMN_OUTPUT))
         return false;
-    if (!text_has_only(input, BLANKS)) {
+    if (!text_has_only(input, WHITESPACE)) {
         Buffer joined = {0};
         buffer_append(&joined, example->prompt);
         buffer_append(&joined, text_of(example->prompt.size ? "\n\n" : ""));
@@ -284,7 +284,7 @@ static bool alpaca_read(const Reader *reader, ColumnId column)
     message_add(reader, ROLE_ASSISTANT, example->completion);
     if (!chat_finish(reader, 0))
         return false;
-    if (reader->settings.in_pairs && json_array_size(example->chat.messages) == 2 && !example->chat.tools)
+    if (reader->settings.is_seq2seq && json_array_size(example->chat.messages) == 2 && !example->chat.tools)
         example->chat.messages = NULL;
     return true;
 }
@@ -292,7 +292,7 @@ static bool alpaca_read(const Reader *reader, ColumnId column)
 static bool text_read_key(const Reader *reader, const char *key, const char *shown)
 {
     const json_t *value = json_object_get(reader->record, key);
-    reader->example->text = string_text(value);
+    reader->example->text = json_string_text(value);
     return json_is_string(value) || FAIL_INPUT(reader->error, "'%s' must be a string", shown);
 }
 
@@ -341,7 +341,7 @@ static const FormRule *rule_find(const Reader *reader, const FormRule **named)
 
 static const char *keys_list(const Reader *reader)
 {
-    Names keys = {0};
+    StringList keys = {0};
     for (void *at = json_object_iter(reader->record); at; at = json_object_iter_next(reader->record, at)) {
         const char *key = json_object_iter_key(at);
         bool is_renamed = false;
@@ -350,7 +350,7 @@ static const char *keys_list(const Reader *reader)
         if (!is_renamed)
             POOL_APPEND(reader->pool, keys.items, keys.count, key);
     }
-    return keys.count ? text_list(reader->pool, keys) : "missing, since it has none";
+    return keys.count ? string_list_format(reader->pool, keys) : "missing, since it has none";
 }
 
 static bool form_refuse(const Reader *reader, const FormRule *named)

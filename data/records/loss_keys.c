@@ -22,7 +22,7 @@ static Saying value_says(const json_t *value)
     return number == 1 ? SAYS_YES : number == 0 ? SAYS_NO : SAYS_MORE;
 }
 
-bool loss_keys_of_message(const json_t *message, size_t index, signed char *wish, Error *error)
+bool loss_keys_read_message(const json_t *message, size_t index, signed char *wish, Error *error)
 {
     static const struct {
         const char *key;

@@ -3,21 +3,21 @@
  * encoded its ids and a conversation's flags, pixels and label, or else a message. */
 #pragma once
 
+#include "core/buffer.h"
 #include "core/sha256.h"
 #include "data/records/columns.h"
 #include "data/records/filters.h"
-#include "data/tokenizers/buffer.h"
 
-enum { RECORD_MOST_BYTES = 256 * MIB }; /* in one piece */
+enum { RECORD_MAX_BYTES = 256 * MIB }; /* in one piece */
 
 typedef struct {
     int file;
-    bool is_json, opens, closes; /* the first piece opens a record, and the last closes it */
-    bool has_cells;              /* it is a row of a spreadsheet */
+    bool is_json, is_first_piece, is_last_piece; /* the first piece opens a record, and the last closes it */
+    bool is_csv;                                 /* it is a row of a spreadsheet */
     bool is_conversation;
     RecordForm form;
-    uint32_t columns; /* as columns_named gives them */
-    Fate fate;
+    uint32_t columns; /* as column_mapping_bits gives them */
+    FilterResult result;
     int64_t line, row;                     /* from 1, or 0 where they do not apply, as for an image's file */
     int64_t context_bytes, context_tokens; /* at the start of its text, but part of the piece before */
     int64_t characters, tokens, pixel_bytes;
@@ -31,7 +31,7 @@ static inline Text record_payload(const Record *record)
 }
 
 /* Puts the record's place before an error. */
-static inline void record_blame(const Record *record, const char *file_name, Error *error)
+static inline void record_prefix_error(const Record *record, const char *file_name, Error *error)
 {
     if (record->row)
         error_prefix(error, "row %lld: ", (long long)record->row);
@@ -47,7 +47,7 @@ static inline int64_t record_bytes(const Record *record)
 }
 
 /* Appends a record, and gives the room for its payload. */
-static inline char *parcel_extend(Buffer *parcel, Record record, int64_t size)
+static inline char *record_buffer_extend(Buffer *parcel, Record record, int64_t size)
 {
     record.size = size;
     Record *added = buffer_extend(parcel, record_bytes(&record));
@@ -55,15 +55,15 @@ static inline char *parcel_extend(Buffer *parcel, Record record, int64_t size)
     return (char *)(added + 1);
 }
 
-static inline void parcel_append(Buffer *parcel, Record record, Text payload)
+static inline void record_buffer_append(Buffer *parcel, Record record, Text payload)
 {
-    char *room = parcel_extend(parcel, record, payload.size);
+    char *room = record_buffer_extend(parcel, record, payload.size);
     if (payload.size)
         memcpy(room, payload.bytes, (size_t)payload.size);
 }
 
 /* The record after `record`, or with NULL the first. NULL after the last. */
-static inline const Record *parcel_next(const Buffer *parcel, const Record *record)
+static inline const Record *record_buffer_next(const Buffer *parcel, const Record *record)
 {
     int64_t at = record ? (const char *)record - parcel->bytes + record_bytes(record) : 0;
     return at < parcel->size ? (const Record *)(parcel->bytes + at) : NULL;

@@ -1,50 +1,51 @@
 /* Puts a tokenizer together from its files. */
 #pragma once
 
-#include "data/tokenizers/added.h"
-#include "data/tokenizers/classes.h"
-#include "data/tokenizers/parts.h"
+#include "data/tokenizers/components/added_tokens.h"
+#include "data/tokenizers/components/components.h"
+#include "data/tokenizers/loading/classes.h"
 
-typedef struct Pipeline {
-    Chain chain; /* from text to ids */
+typedef struct TokenizerPipeline {
+    StepList steps; /* from text to ids */
     Vocabulary vocabulary;
-    Added added;
-    Text *spellings; /* the bytes of each id */
-    Trim trim;
-    Digest rules; /* of the model and of the steps before it, as they run */
-    bool raw;     /* ids are the bytes of any text */
-} Pipeline;
+    AddedVocabulary added;
+    Text *token_bytes; /* the bytes of each id */
+    LeadingSpaceTrim trim;
+    Digest rules_digest; /* of the model and of the steps before it, as they run */
+    bool is_bytes;       /* ids are the bytes of any text */
+} TokenizerPipeline;
 
 /* What tokenizer.json or a SentencePiece model contributes. */
 typedef struct {
     TokenizerClass class;
-    Chain normalizer;
-    Chain words; /* from normalised text to ids */
-    Chain decoder;
+    StepList normalizer;
+    StepList model_steps; /* from normalised text to ids */
+    StepList decoder;
     const json_t *added_tokens;
-    const bool *special; /* for each id of the model; may be NULL */
-    Frame frame;         /* as the files have it */
-    Frame class_frame;   /* as the class has it */
+    const bool *is_special; /* for each id of the model; may be NULL */
+    Affixes affixes;        /* as the files have it */
+    Affixes class_affixes;  /* as the class has it */
     bool is_bpe;
-    int32_t end_token; /* unless the settings name one */
-    Sha256 hash;       /* of what the files define */
-    json_t *rebuilt;   /* what the class puts in its place, or NULL */
-} Draft;
+    int32_t eos_token_id;    /* unless the settings name one */
+    Sha256 hash;             /* of what the files define */
+    json_t *class_overrides; /* what the class puts in its place, or NULL */
+} PipelineBuilder;
 
 /* Reads no file. Sets all of the tokenizer but its name, and writes into the sources what they left unsaid. */
-MUST_CHECK bool pipeline_build(Pool *pool, Sources *sources, Tokenizer *tokenizer, Error *error);
+MUST_CHECK bool tokenizer_pipeline_build(Pool *pool, TokenizerSources *sources, Tokenizer *tokenizer, Error *error);
 
 /* Fills the draft, and the pipeline's vocabulary and trim. */
-void sentencepiece_read(Reader *reader, Text model, const Settings *settings, Draft *draft, Pipeline *pipeline);
+void sentencepiece_read(TokenizerReader *reader, Text model, const TokenizerConfig *settings, PipelineBuilder *builder,
+                        TokenizerPipeline *pipeline);
 
-/* As tokenizer_find_restart; false for any other kind of model. */
-MUST_CHECK bool sentencepiece_find_restart(const Chain *chain, Text text, int64_t least, Range *before);
+/* As tokenizer_find_split_point; false for any other kind of model. */
+MUST_CHECK bool sentencepiece_find_split_point(const StepList *steps, Text text, int64_t least, Range *before);
 
-/* As tokenizer_meaning. */
-Digest pipeline_meaning(const Tokenizer *tokenizer);
+/* As tokenizer_behavior_digest. */
+Digest tokenizer_pipeline_digest(const Tokenizer *tokenizer);
 
 /* NO_TOKEN if there is none. */
-int32_t pipeline_find(const Pipeline *pipeline, Text text);
+int32_t tokenizer_pipeline_token_to_id(const TokenizerPipeline *pipeline, Text text);
 
 /* The reverse; empty if there is none. */
-Text pipeline_name(const Pipeline *pipeline, int32_t id);
+Text tokenizer_pipeline_id_to_token(const TokenizerPipeline *pipeline, int32_t id);

@@ -2,18 +2,18 @@
  * benches must end alike: in the results, in the inputs, and in the guard bands around them. */
 #pragma once
 
-#include "core/draw.h"
+#include "core/math/rng.h"
 #include "kernels/backend.h"
 
 typedef struct {
     const char *name;
     int64_t seed;
-    bool fast;          /* for fast numerics. Values are then such that narrow types hold them exactly */
-    bool brief;         /* sizes are just enough to fill more than one tile */
-    bool isolated;      /* each tensor has an allocation of its own and no guard bands, for a memory checker to watch */
-    const Usage *usage; /* if set, cases keep to the forms that a run uses */
-    int form;           /* which of those */
-} Trial;
+    bool fast;     /* for fast numerics. Values are then such that narrow types hold them exactly */
+    bool brief;    /* sizes are just enough to fill more than one tile */
+    bool isolated; /* each tensor has an allocation of its own and no guard bands, for a memory checker to watch */
+    const KernelUsage *usage; /* if set, cases keep to the forms that a run uses */
+    int variant;              /* which of those */
+} CheckConfig;
 
 /* A tensor with its guard bands. */
 typedef struct {
@@ -24,17 +24,17 @@ typedef struct {
 typedef struct {
     Pool *pool;
     Backend *backend;
-    Trial trial;
-    Draw draw;
+    CheckConfig config;
+    Rng rng;
     Arena arena;
-    Area *areas;
-    int area_count;
-    bool narrow;  /* holds fast numerics' types, which a reference's bench never does */
-    bool aligned; /* rows start on 16 bytes and widths are multiples of 8, as in most real models */
-    bool hostile; /* floats include zeros of both signs, subnormals, huge values, infinities and NaN */
+    Area *tensors;
+    int tensor_count;
+    bool uses_bf16;      /* holds fast numerics' types, which a reference's bench never does */
+    bool aligned;        /* rows start on 16 bytes and widths are multiples of 8, as in most real models */
+    bool special_values; /* floats include zeros of both signs, subnormals, huge values, infinities and NaN */
 } Bench;
 
-MUST_CHECK bool bench_open(Pool *pool, Backend *backend, Trial trial, Bench *bench, Error *error);
+MUST_CHECK bool bench_open(Pool *pool, Backend *backend, CheckConfig trial, Bench *bench, Error *error);
 
 /* Mostly small, so that edges dominate, and now and then up to `most`. */
 int64_t bench_size(Bench *bench, int64_t most);
@@ -60,11 +60,11 @@ Tensor bench_given(Bench *bench, Tensor shape, const void *host);
 Tensor bench_permutation(Bench *bench, int64_t rows);
 
 /* For a parameter's gradient, and for a loss, which is an integer in any numerics. */
-GradientSink bench_sink(Bench *bench, int64_t rows, int64_t columns);
-GradientSink bench_loss(Bench *bench);
+GradientAccumulator bench_sink(Bench *bench, int64_t rows, int64_t columns);
+GradientAccumulator bench_loss(Bench *bench);
 
 /* Whether a product is to overwrite the sink, which only floats can be. The reference's is cleared in its place. */
-bool bench_overwrites(Bench *bench, GradientSink sink);
+bool bench_overwrites(Bench *bench, GradientAccumulator sink);
 
 /* Memory that is not compared. */
 void *bench_workspace(Bench *bench, int64_t bytes);

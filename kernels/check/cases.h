@@ -5,12 +5,12 @@
 
 static inline bool chance(Bench *bench, int one_in)
 {
-    return draw_chance(&bench->draw, one_in);
+    return rng_one_in(&bench->rng, one_in);
 }
 
 static inline Dropout dropout_draw(Bench *bench)
 {
-    return (Dropout){bench->draw.key, 1u << 30, 4.0f / 3.0f, .first_row = bench_size(bench, 1000), .first_head = 3};
+    return (Dropout){bench->rng.key, 1u << 30, 4.0f / 3.0f, .first_row = bench_size(bench, 1000), .first_head = 3};
 }
 
 /* Sequences of one length, some longer than a block. */
@@ -18,7 +18,7 @@ Tensor tokens_draw(Bench *bench, int64_t most_length);
 Tensor activations_draw(Bench *bench, Tensor tokens, int64_t columns, double scale);
 
 /* As one of several tensor ranks holds it. */
-CutAxis axis_draw(Bench *bench, int most_parts, int64_t most_extent);
+PartitionedAxis axis_draw(Bench *bench, int most_parts, int64_t most_extent);
 
 /* The types of weights in panels that a case is to try. Fast numerics keep only the scaled ones in panels. */
 typedef struct {

@@ -8,8 +8,8 @@
 #define CASE_ENTRY(name, Args, version, subject) {#name, name##_case},
 const KernelCase kernel_cases[] = {KERNEL_LIST(CASE_ENTRY){0}};
 
-static bool trial_run(Backend *backend, Backend *reference, const KernelCase *kernel, Trial trial, KernelReport *report,
-                      Error *error)
+static bool trial_run(Backend *backend, Backend *reference, const KernelCase *kernel, CheckConfig trial,
+                      KernelReport *report, Error *error)
 {
     Pool pool = {0};
     Bench found;
@@ -27,7 +27,7 @@ static bool trial_run(Backend *backend, Backend *reference, const KernelCase *ke
     return ok;
 }
 
-bool kernel_check(Backend *backend, const KernelCase *kernel, Trial trial, int64_t seeds, KernelReport *report,
+bool kernel_check(Backend *backend, const KernelCase *kernel, CheckConfig trial, int64_t seeds, KernelReport *report,
                   Error *error)
 {
     Backend *reference = backend_on_host("reference", &reference_kernels, 1);
@@ -41,10 +41,10 @@ bool kernel_check(Backend *backend, const KernelCase *kernel, Trial trial, int64
 }
 
 /* Each form gets two aligned cases, and a ragged one if the run has such. Seeds that 3 divides are ragged. */
-static bool kernel_check_briefly(Backend *backend, Backend *reference, KernelId id, Trial trial, KernelReport *report,
-                                 Error *error)
+static bool kernel_check_briefly(Backend *backend, Backend *reference, KernelId id, CheckConfig trial,
+                                 KernelReport *report, Error *error)
 {
-    const Usage *usage = trial.usage;
+    const KernelUsage *usage = trial.usage;
     int forms = 1;
     if (id == KERNEL_attention_forward || id == KERNEL_attention_backward)
         forms = usage->attention_count;
@@ -53,17 +53,17 @@ static bool kernel_check_briefly(Backend *backend, Backend *reference, KernelId 
     bool ok = true;
     trial.name = kernel_cases[id].name;
     for (trial.seed = 0; ok && !report->failure[0] && trial.seed < 3 * forms; trial.seed++) {
-        trial.form = (int)trial.seed / 3;
-        if (trial.seed % 3 || usage->ragged[id])
+        trial.variant = (int)trial.seed / 3;
+        if (trial.seed % 3 || usage->unaligned[id])
             ok = trial_run(backend, reference, &kernel_cases[id], trial, report, error);
     }
     return ok;
 }
 
-bool kernels_check_briefly(Backend *backend, bool fast, const Usage *usage, Error *error)
+bool kernels_check_at_startup(Backend *backend, bool fast, const KernelUsage *usage, Error *error)
 {
     Backend *reference = backend_on_host("reference", &reference_kernels, 1);
-    Trial trial = {.fast = fast, .brief = true, .usage = usage};
+    CheckConfig trial = {.fast = fast, .brief = true, .usage = usage};
     bool ok = true;
     for (KernelId id = 0; ok && id < KERNEL_COUNT; id++) {
         KernelReport report = {0};
@@ -72,7 +72,7 @@ bool kernels_check_briefly(Backend *backend, bool fast, const Usage *usage, Erro
             ok = FAIL_RUN(error,
                           "the %s kernel is wrong in %s numerics on %s (%s); please report what `minx-audit "
                           "kernels` prints, and use --device cpu meanwhile",
-                          kernel_cases[id].name, fast ? "fast" : "exact", backend->model, report.failure);
+                          kernel_cases[id].name, fast ? "fast" : "exact", backend->gpu_model, report.failure);
     }
     backend_close(reference);
     return ok;

@@ -20,9 +20,9 @@ typedef struct {
 
 /* Tries the seeds below `seeds`, and stops at a failure. It returns false only if the check itself could not be made.
  */
-MUST_CHECK bool kernel_check(Backend *backend, const KernelCase *kernel, Trial trial, int64_t seeds,
+MUST_CHECK bool kernel_check(Backend *backend, const KernelCase *kernel, CheckConfig trial, int64_t seeds,
                              KernelReport *report, Error *error);
 
 /* A few small cases of each kernel that a run uses on a GPU, in the forms and alignments that it uses. A wrong result
  * is an error. */
-MUST_CHECK bool kernels_check_briefly(Backend *backend, bool fast, const Usage *usage, Error *error);
+MUST_CHECK bool kernels_check_at_startup(Backend *backend, bool fast, const KernelUsage *usage, Error *error);

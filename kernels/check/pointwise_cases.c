@@ -29,9 +29,9 @@ void add_case(Bench *bench)
     bool gradients = chance(bench, 2);
     Tensor tensors[3];
     for (int i = 0; i < 3; i++)
-        tensors[i] = gradients ? bench_gradient(bench, rows, columns, bench->trial.fast ? 20 : 64)
+        tensors[i] = gradients ? bench_gradient(bench, rows, columns, bench->config.fast ? 20 : 64)
                                : bench_floats(bench, rows, columns, 1);
-    kernel_add(bench->backend, &(AddArgs){tensors[draw_integer(&bench->draw, 0, 2)], tensors[1], tensors[2]});
+    kernel_add(bench->backend, &(AddArgs){tensors[rng_integer(&bench->rng, 0, 2)], tensors[1], tensors[2]});
 }
 
 void tree_reduce_case(Bench *bench)
@@ -39,7 +39,7 @@ void tree_reduce_case(Bench *bench)
     int64_t columns = bench_width(bench, 20000);
     TreeReduceArgs args = {.reduction = chance(bench, 3) ? REDUCE_MAX : REDUCE_SUM};
     args.out = bench_floats(bench, 1, columns, 1);
-    args.parts = bench_floats(bench, draw_integer(&bench->draw, 2, 11), columns, 1);
+    args.parts = bench_floats(bench, rng_integer(&bench->rng, 2, 11), columns, 1);
     kernel_tree_reduce(bench->backend, &args);
 }
 
@@ -47,9 +47,9 @@ void tree_reduce_case(Bench *bench)
 void bias_forward_case(Bench *bench)
 {
     int64_t rows = bench_size(bench, 100);
-    BiasForwardArgs args = {.x = bench_floats(bench, rows, bench_width(bench, 600), 1)};
-    args.bias = bench_weights(bench, args.x.columns, 1, -1, 1);
-    args.multiplies = bench->trial.seed % 2;
+    BiasOrScaleArgs args = {.x = bench_floats(bench, rows, bench_width(bench, 600), 1)};
+    args.vector = bench_weights(bench, args.x.columns, 1, -1, 1);
+    args.multiplies = bench->config.seed % 2;
     kernel_bias_forward(bench->backend, &args);
 }
 
@@ -57,7 +57,7 @@ void bias_backward_case(Bench *bench)
 {
     Tensor tokens = tokens_draw(bench, 600);
     BiasBackwardArgs args = {.d_out = activations_draw(bench, tokens, bench_width(bench, 300), 1)};
-    args.sink = bench_sink(bench, args.d_out.columns, 1);
+    args.accumulator = bench_sink(bench, args.d_out.columns, 1);
     kernel_bias_backward(bench->backend, &args);
 }
 
@@ -68,7 +68,7 @@ void dropout_case(Bench *bench)
     args.out = bench_floats(bench, rows, args.x.columns, 1);
     args.dropout = dropout_draw(bench);
     args.first_column = bench_size(bench, 1000) - 1;
-    args.dropout.jitter = bench->trial.seed % 4 == 1 ? 0.4f : 0.0f;
+    args.dropout.jitter = bench->config.seed % 4 == 1 ? 0.4f : 0.0f;
     kernel_dropout(bench->backend, &args);
 }
 
@@ -76,20 +76,20 @@ void rotary_case(Bench *bench)
 {
     int64_t rows = bench_size(bench, 200);
     int64_t size = 2 * bench_width(bench, 70);
-    RotaryArgs args = {.turn_back = chance(bench, 2)};
-    args.head_size = size + (chance(bench, 2) ? bench_width(bench, 40) : 0);
-    args.x = bench_floats(bench, rows, args.head_size * draw_integer(&bench->draw, 1, 4), 1);
-    args.table = bench_state(bench, 9, size, -1, 1);
+    RopeArgs args = {.inverse = chance(bench, 2)};
+    args.head_dim = size + (chance(bench, 2) ? bench_width(bench, 40) : 0);
+    args.x = bench_floats(bench, rows, args.head_dim * rng_integer(&bench->rng, 1, 4), 1);
+    args.cos_sin_cache = bench_state(bench, 9, size, -1, 1);
     args.positions = bench_indices(bench, rows, 0, 8);
     kernel_rotary(bench->backend, &args);
 }
 
 static Activation activation_draw(Bench *bench)
 {
-    if (!bench->trial.usage)
-        return (Activation)(bench->trial.seed % (ACTIVATION_RELU + 1));
-    uint32_t left = bench->trial.usage->activations;
-    for (int form = 0; form < bench->trial.form; form++)
+    if (!bench->config.usage)
+        return (Activation)(bench->config.seed % (ACTIVATION_RELU + 1));
+    uint32_t left = bench->config.usage->activations;
+    for (int form = 0; form < bench->config.variant; form++)
         left &= left - 1;
     return (Activation)__builtin_ctz(left);
 }
@@ -97,10 +97,10 @@ static Activation activation_draw(Bench *bench)
 void swiglu_forward_case(Bench *bench)
 {
     int64_t rows = bench_size(bench, 100);
-    SwigluForwardArgs args = {.out = bench_floats(bench, rows, bench_width(bench, 400), 1)};
+    GatedActivationForwardArgs args = {.out = bench_floats(bench, rows, bench_width(bench, 400), 1)};
     args.x = bench_floats(bench, rows, 2 * args.out.columns, chance(bench, 3) ? 120 : 5);
     args.activation = activation_draw(bench);
-    if (bench->trial.seed % 4 == 1)
+    if (bench->config.seed % 4 == 1)
         args.row_count = bench_indices(bench, 1, 0, rows);
     kernel_swiglu_forward(bench->backend, &args);
 }
@@ -108,11 +108,11 @@ void swiglu_forward_case(Bench *bench)
 void swiglu_backward_case(Bench *bench)
 {
     int64_t rows = bench_size(bench, 100);
-    SwigluBackwardArgs args = {.d_out = bench_floats(bench, rows, bench_width(bench, 400), 1)};
+    GatedActivationBackwardArgs args = {.d_out = bench_floats(bench, rows, bench_width(bench, 400), 1)};
     args.x = bench_floats(bench, rows, 2 * args.d_out.columns, chance(bench, 3) ? 120 : 5);
     args.d_x = bench_floats(bench, rows, args.x.columns, 1);
     args.activation = activation_draw(bench);
-    if (bench->trial.seed % 4 == 1)
+    if (bench->config.seed % 4 == 1)
         args.row_count = bench_indices(bench, 1, 0, rows);
     kernel_swiglu_backward(bench->backend, &args);
 }
@@ -121,9 +121,9 @@ void gelu_case(Bench *bench)
 {
     int64_t rows = bench_size(bench, 100);
     int64_t width = bench_width(bench, 400);
-    GeluArgs args = {.x = bench_floats(bench, rows, width, chance(bench, 3) ? 30 : 3)};
+    ActivationArgs args = {.x = bench_floats(bench, rows, width, chance(bench, 3) ? 30 : 3)};
     args.out = bench_floats(bench, rows, width, 1);
-    if (bench->trial.seed % 2)
+    if (bench->config.seed % 2)
         args.d_out = bench_floats(bench, rows, width, 1);
     args.activation = activation_draw(bench);
     kernel_gelu(bench->backend, &args);

@@ -2,30 +2,30 @@
  * Every product is the same tile over a band: masked terms are skipped, never multiplied by zero. */
 #include "kernels/cpu/attention.h"
 
-#include "core/arena.h"
+#include "core/memory/arena.h"
 
 static Tensor floats_take(Arena *arena, int64_t rows, int64_t columns)
 {
-    return arena_tensor(arena, tensor_shape(DTYPE_F32, rows, columns));
+    return arena_alloc_tensor(arena, tensor_shape(DTYPE_F32, rows, columns));
 }
 
 static Workspace workspace_take(Arena *arena, const AttentionArgs *args, bool backward)
 {
-    int64_t keys = round_up(args->keys.most_keys + TILE_ROWS, SUM_LANES);
-    int64_t width = round_up(args->head_size, TILE_COLUMNS);
+    int64_t keys = round_up(args->metadata.max_keys + TILE_ROWS, SUM_LANES);
+    int64_t width = round_up(args->head_dim, TILE_COLUMNS);
     /* An odd number of cache lines spreads a column of scores over the cache's sets. */
     int64_t score_stride = keys + CACHE_LINE_FLOATS;
     Workspace work = {0};
     work.keys = floats_take(arena, keys, width);
     work.values = floats_take(arena, keys, width);
-    work.key_panels = floats_take(arena, keys, args->head_size);
+    work.key_panels = floats_take(arena, keys, args->head_dim);
     work.queries = floats_take(arena, STRIP_ROWS, width);
     work.scores = floats_take(arena, STRIP_ROWS, score_stride);
     work.result = floats_take(arena, STRIP_ROWS, width);
     if (args->bias.table.rows)
         work.biases = floats_take(arena, 2, keys).data;
     if (backward) {
-        work.value_panels = floats_take(arena, keys, args->head_size);
+        work.value_panels = floats_take(arena, keys, args->head_dim);
         work.d_outs = floats_take(arena, STRIP_ROWS, width);
         work.d_scores = floats_take(arena, STRIP_ROWS, score_stride);
         work.d_keys = floats_take(arena, keys, width);
@@ -36,22 +36,22 @@ static Workspace workspace_take(Arena *arena, const AttentionArgs *args, bool ba
 
 static int64_t workspace_bytes(const AttentionArgs *args, bool backward)
 {
-    Arena arena = arena_measuring();
+    Arena arena = arena_create_dry_run();
     workspace_take(&arena, args, backward);
     return arena.peak;
 }
 
 int64_t VECTOR_NAME(attention_workspace)(const Backend *backend, const AttentionArgs *shapes, bool backward)
 {
-    int64_t most_tasks = shapes->keys.segments.rows * (backward ? shapes->k : shapes->q).columns / shapes->head_size;
+    int64_t most_tasks = shapes->metadata.segments.rows * (backward ? shapes->k : shapes->q).columns / shapes->head_dim;
     return min_i64(backend->threads, most_tasks) * workspace_bytes(shapes, backward);
 }
 
 static Head head_begin(const AttentionArgs *args, int64_t segment, bool backward)
 {
     int64_t bytes = workspace_bytes(args, backward);
-    Arena arena = arena_over((char *)args->workspace + omp_get_thread_num() * bytes, bytes);
-    return (Head){args, segment_at(&args->keys, segment), workspace_take(&arena, args, backward)};
+    Arena arena = arena_create((char *)args->workspace + omp_get_thread_num() * bytes, bytes);
+    return (Head){args, segment_at(&args->metadata, segment), workspace_take(&arena, args, backward)};
 }
 
 static ALWAYS_INLINE void row_pad(Tensor dense, int64_t row, const float *from, int64_t count)
@@ -69,9 +69,10 @@ static void strip_gather(Tensor dense, Tensor rows)
 static void keys_gather(const Head *head, Tensor dense, Tensor panels, Tensor source)
 {
     for (int64_t key = 0; key < head->segment.keys; key++)
-        row_pad(dense, key, float_row(source, key_row(&head->args->keys, head->segment, key)), source.columns);
+        row_pad(dense, key, float_row(source, key_row(&head->args->metadata, head->segment, key)), source.columns);
     if (panels.data) {
-        Tensor used = tensor_columns(tensor_rows(dense, (Range){0, head->segment.keys}), (Range){0, source.columns});
+        Tensor used =
+            tensor_slice_columns(tensor_slice_rows(dense, (Range){0, head->segment.keys}), (Range){0, source.columns});
         VECTOR_NAME(panels_pack_transposed)(panels.data, source.columns * TILE_COLUMNS, used);
     }
 }
@@ -79,7 +80,7 @@ static void keys_gather(const Head *head, Tensor dense, Tensor panels, Tensor so
 /* out = rows . keys for every key in a row's span, and a few more. */
 static void strip_score(const Head *head, Range strip, Tensor out, Tensor rows, Tensor panels)
 {
-    int64_t size = head->args->head_size;
+    int64_t size = head->args->head_dim;
     int64_t end = keys_end(head->args, head->segment, range_end(strip) - 1);
     for (int64_t j = row_span(head, strip.first).first; j < end; j += TILE_COLUMNS) {
         for (int64_t i = 0; i < strip.count; i += TILE_ROWS) {
@@ -179,7 +180,7 @@ static void strip_forward(const Head *head, int64_t index, Range strip)
 {
     const AttentionArgs *args = head->args;
     const Workspace *work = &head->work;
-    Tensor statistics = tensor_columns(strip_rows(head, args->statistics, strip), (Range){2 * index, 2});
+    Tensor statistics = tensor_slice_columns(strip_rows(head, args->softmax_stats, strip), (Range){2 * index, 2});
     Tensor out = head_columns(head, strip_rows(head, args->out, strip), index);
 
     strip_gather(work->queries, head_columns(head, strip_rows(head, args->q, strip), index));
@@ -200,16 +201,16 @@ static void strip_forward(const Head *head, int64_t index, Range strip)
 
 void VECTOR_NAME(attention_forward)(Backend *backend, const AttentionArgs *args)
 {
-    int64_t heads = args->q.columns / args->head_size;
+    int64_t heads = args->q.columns / args->head_dim;
     int64_t group = args->q.columns / args->k.columns;
     /* A task that takes a whole group packs its keys once, but there may be too few groups for the threads. */
-    int64_t least_tasks = backend->threads * (args->q.rows > FEW_ROWS * args->keys.segments.rows ? 2 : 1);
-    int64_t task_heads = args->keys.segments.rows * heads / group >= least_tasks ? group : 1;
+    int64_t least_tasks = backend->threads * (args->q.rows > FEW_ROWS * args->metadata.segments.rows ? 2 : 1);
+    int64_t task_heads = args->metadata.segments.rows * heads / group >= least_tasks ? group : 1;
 
-    FOR_TASKS (task, backend, args->keys.segments.rows * heads / task_heads) {
+    FOR_TASKS (task, backend, args->metadata.segments.rows * heads / task_heads) {
         int64_t first = task * task_heads;
         Head head = head_begin(args, first / heads, false);
-        if (args->keys.pages.data && head.segment.rows <= FEW_ROWS && !args->dropout.threshold) {
+        if (args->metadata.block_table.data && head.segment.rows <= FEW_ROWS && !args->dropout.threshold) {
             VECTOR_NAME(cache_attend)(&head, (Range){first % heads, task_heads});
             continue;
         }
@@ -218,7 +219,7 @@ void VECTOR_NAME(attention_forward)(Backend *backend, const AttentionArgs *args)
         for (int64_t index = first % heads; index < first % heads + task_heads; index++) {
             biases_spread(&head, index);
             for (int64_t row = 0; row < head.segment.rows; row += STRIP_ROWS)
-                strip_forward(&head, index, range_piece(head.segment.rows, row, STRIP_ROWS));
+                strip_forward(&head, index, range_chunk(head.segment.rows, row, STRIP_ROWS));
         }
     }
 }
@@ -231,10 +232,10 @@ static void strip_differentiate(const Head *head, int64_t index, Range strip)
     Tensor outs = head_columns(head, strip_rows(head, args->out, strip), index);
     float scale = args->scale;
     for (int64_t i = 0; i < strip.count; i++) {
-        const float *statistics = float_row(strip_rows(head, args->statistics, strip), i) + 2 * index;
+        const float *statistics = float_row(strip_rows(head, args->softmax_stats, strip), i) + 2 * index;
         float maximum = statistics[0];
         float inverse_sum = 1.0f / statistics[1];
-        float expected = row_dot(float_row(work->d_outs, i), float_row(outs, i), args->head_size);
+        float expected = row_dot(float_row(work->d_outs, i), float_row(outs, i), args->head_dim);
         float *scores = float_row(work->scores, i);
         float *d_scores = float_row(work->d_scores, i);
         Range span = row_span(head, strip.first + i);
@@ -281,7 +282,7 @@ static void head_backward(const Head *head, const AttentionBackwardArgs *args, i
     memset(work->d_values.data, 0, used);
     biases_spread(head, index);
     for (int64_t row = 0; row < head->segment.rows; row += STRIP_ROWS) {
-        Range strip = range_piece(head->segment.rows, row, STRIP_ROWS);
+        Range strip = range_chunk(head->segment.rows, row, STRIP_ROWS);
         strip_gather(work->queries, head_columns(head, strip_rows(head, args->forward.q, strip), index));
         strip_gather(work->d_outs, head_columns(head, strip_rows(head, args->d_out, strip), index));
         strip_score(head, strip, work->scores, work->queries, work->key_panels);
@@ -299,11 +300,11 @@ static void head_backward(const Head *head, const AttentionBackwardArgs *args, i
 void VECTOR_NAME(attention_backward)(Backend *backend, const AttentionBackwardArgs *args)
 {
     const AttentionArgs *forward = &args->forward;
-    int64_t groups = forward->k.columns / forward->head_size;
+    int64_t groups = forward->k.columns / forward->head_dim;
     int64_t group = forward->q.columns / forward->k.columns;
-    ASSERT(!forward->keys.pages.data);
+    ASSERT(!forward->metadata.block_table.data);
 
-    FOR_TASKS (task, backend, forward->keys.segments.rows * groups) {
+    FOR_TASKS (task, backend, forward->metadata.segments.rows * groups) {
         Head head = head_begin(forward, task / groups, true);
         int64_t shared = task % groups;
         Range keys = {head.segment.first_key, head.segment.keys};
@@ -311,8 +312,9 @@ void VECTOR_NAME(attention_backward)(Backend *backend, const AttentionBackwardAr
         keys_gather(&head, head.work.values, head.work.value_panels, head_columns(&head, forward->v, shared));
         for (int64_t member = 0; member < group; member++) {
             head_backward(&head, args, shared * group + member);
-            rows_deliver(head_columns(&head, tensor_rows(args->d_k, keys), shared), head.work.d_keys, member > 0);
-            rows_deliver(head_columns(&head, tensor_rows(args->d_v, keys), shared), head.work.d_values, member > 0);
+            rows_deliver(head_columns(&head, tensor_slice_rows(args->d_k, keys), shared), head.work.d_keys, member > 0);
+            rows_deliver(head_columns(&head, tensor_slice_rows(args->d_v, keys), shared), head.work.d_values,
+                         member > 0);
         }
     }
 }

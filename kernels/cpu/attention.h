@@ -25,12 +25,12 @@ void VECTOR_NAME(cache_attend)(const Head *head, Range heads);
 
 static inline Tensor head_columns(const Head *head, Tensor tensor, int64_t index)
 {
-    return tensor_columns(tensor, (Range){index * head->args->head_size, head->args->head_size});
+    return tensor_slice_columns(tensor, (Range){index * head->args->head_dim, head->args->head_dim});
 }
 
 static inline Tensor strip_rows(const Head *head, Tensor tensor, Range strip)
 {
-    return tensor_rows(tensor, (Range){head->segment.first_row + strip.first, strip.count});
+    return tensor_slice_rows(tensor, (Range){head->segment.first_row + strip.first, strip.count});
 }
 
 /* The keys that a row's vectors run over: those that it sees, from the start of a round of lanes. */

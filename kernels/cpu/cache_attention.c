@@ -23,7 +23,7 @@ typedef struct {
 /* Blocks start at multiples of their size. This is the one that holds `key`. */
 static void block_find(Block *block, const Group *group, Tensor tensor, int64_t key)
 {
-    const KeyLayout *keys = &group->head->args->keys;
+    const AttentionMetadata *keys = &group->head->args->metadata;
     block->first = key / BLOCK_KEYS * BLOCK_KEYS;
     block->seen = range_intersect((Range){block->first, BLOCK_KEYS}, group->seen);
     const float *stand_in = float_row(tensor, key_row(keys, group->head->segment, key));
@@ -31,7 +31,7 @@ static void block_find(Block *block, const Group *group, Tensor tensor, int64_t 
         block->vectors[i] = stand_in;
     for (key = block->seen.first; key < range_end(block->seen);) {
         const float *vector = float_row(tensor, key_row(keys, group->head->segment, key));
-        int64_t page_end = key + keys->page_rows - (group->head->segment.first_key + key) % keys->page_rows;
+        int64_t page_end = key + keys->kv_block_size - (group->head->segment.first_key + key) % keys->kv_block_size;
         for (; key < min_i64(page_end, range_end(block->seen)); key++, vector += tensor.stride)
             block->vectors[key - block->first] = vector;
     }
@@ -100,7 +100,7 @@ static void row_attend(const Head *head, int64_t row, Range heads)
 {
     const AttentionArgs *args = head->args;
     const Workspace *work = &head->work;
-    int64_t size = args->head_size;
+    int64_t size = args->head_dim;
     int64_t shared = heads.first / (args->q.columns / args->k.columns);
     int64_t first = keys_first(args, head->segment, row);
     Group group = {head,
@@ -109,7 +109,7 @@ static void row_attend(const Head *head, int64_t row, Range heads)
                    head_columns(head, args->v, shared),
                    {first, keys_end(args, head->segment, row) - first}};
     group.q.data = float_row(args->q, head->segment.first_row + row) + heads.first * size;
-    float *statistics = float_row(args->statistics, head->segment.first_row + row) + 2 * heads.first;
+    float *statistics = float_row(args->softmax_stats, head->segment.first_row + row) + 2 * heads.first;
     float *out = float_row(args->out, head->segment.first_row + row) + heads.first * size;
 
     blocks_visit(&group, group.k, group.v, block_score);
@@ -119,7 +119,7 @@ static void row_attend(const Head *head, int64_t row, Range heads)
         statistics[2 * i] = scores_largest(head, row, float_row(work->scores, i));
         statistics[2 * i + 1] = scores_exponentiate(head, row, float_row(work->scores, i), statistics[2 * i]);
     }
-    memset(work->result.data, 0, (size_t)tensor_bytes(tensor_rows(work->result, (Range){0, heads.count})));
+    memset(work->result.data, 0, (size_t)tensor_bytes(tensor_slice_rows(work->result, (Range){0, heads.count})));
     blocks_visit(&group, group.v, group.v, block_mix);
     for (int64_t i = 0; i < heads.count; i++)
         row_divide(out + i * size, float_row(work->result, i), statistics[2 * i + 1], size);
@@ -128,8 +128,8 @@ static void row_attend(const Head *head, int64_t row, Range heads)
 void VECTOR_NAME(cache_attend)(const Head *head, Range heads)
 {
     /* Whole tiles must fit in a strip's workspace. */
-    enum { MOST_TOGETHER = (STRIP_ROWS - TILE_ROWS) / TILE_HEADS * TILE_HEADS };
+    enum { MAX_TOGETHER = (STRIP_ROWS - TILE_ROWS) / TILE_HEADS * TILE_HEADS };
     for (int64_t row = 0; row < head->segment.rows; row++)
-        for (int64_t first = heads.first; first < range_end(heads); first += MOST_TOGETHER)
-            row_attend(head, row, range_piece(range_end(heads), first, MOST_TOGETHER));
+        for (int64_t first = heads.first; first < range_end(heads); first += MAX_TOGETHER)
+            row_attend(head, row, range_chunk(range_end(heads), first, MAX_TOGETHER));
 }

@@ -1,9 +1,9 @@
 #include "kernels/cpu/reductions.h"
 
-void VECTOR_NAME(embed_forward)(Backend *backend, const EmbedForwardArgs *args)
+void VECTOR_NAME(embed_forward)(Backend *backend, const EmbeddingForwardArgs *args)
 {
     int64_t width = args->out.columns;
-    THREADED_FOR(backend, tensor_count(args->out))
+    THREADED_FOR(backend, tensor_numel(args->out))
     for (int64_t i = 0; i < args->out.rows; i++) {
         int64_t row = index_at(args->ids, i) - args->first_id;
         bool held = row >= 0 && row < args->table.rows;
@@ -20,9 +20,9 @@ void VECTOR_NAME(embed_forward)(Backend *backend, const EmbedForwardArgs *args)
 }
 
 /* Adds the chain of the id at `first`, over the rest of its block. */
-static void id_sink(const EmbedBackwardArgs *args, int64_t first, int64_t end)
+static void id_sink(const EmbeddingBackwardArgs *args, int64_t first, int64_t end)
 {
-    const float *d_rows[BLOCK_ROWS];
+    const float *d_rows[GRADIENT_BLOCK_ROWS];
     int count = 0;
     int64_t id = index_at(args->ids, first);
     for (int64_t token = first; token < end; token++)
@@ -36,21 +36,21 @@ static void id_sink(const EmbedBackwardArgs *args, int64_t first, int64_t end)
             sums += vector_load_some(d_rows[i] + j, width - j);
         float chains[LANES];
         vector_store(chains, sums);
-        sink_add_some(&args->sink, (id - args->first_id) * args->sink.sums.stride + j, chains, width - j);
+        sink_add_some(&args->accumulator, (id - args->first_id) * args->accumulator.sums.stride + j, chains, width - j);
     }
 }
 
-void VECTOR_NAME(embed_backward)(Backend *backend, const EmbedBackwardArgs *args)
+void VECTOR_NAME(embed_backward)(Backend *backend, const EmbeddingBackwardArgs *args)
 {
     /* Each row of the table has one thread that adds to it. */
-    THREADED_FOR(backend, tensor_count(args->d_out))
+    THREADED_FOR(backend, tensor_numel(args->d_out))
     for (int share = 0; share < backend->threads; share++) {
         Range block = {0};
         for (int64_t i = 0; i < args->d_out.rows; i++) {
             if (i == range_end(block))
-                block = block_at(args->d_out, i);
+                block = gradient_block_at(args->d_out, i);
             int64_t row = index_at(args->ids, i) - args->first_id;
-            bool ours = row >= 0 && row < args->sink.sums.rows && row % backend->threads == share;
+            bool ours = row >= 0 && row < args->accumulator.sums.rows && row % backend->threads == share;
             if (ours && id_is_new(args->ids, block, i))
                 id_sink(args, i, range_end(block));
         }

@@ -3,7 +3,7 @@
 
 void VECTOR_NAME(row_max)(Backend *backend, const RowMaxArgs *args)
 {
-    THREADED_FOR(backend, tensor_count(args->x))
+    THREADED_FOR(backend, tensor_numel(args->x))
     for (int64_t i = 0; i < args->x.rows; i++)
         *float_row(args->maxima, i) = row_largest(float_row(args->x, i), args->x.columns, 1.0f);
 }
@@ -12,16 +12,16 @@ static float tree_exponentiate(const SoftmaxSumsArgs *args, Range tree, int64_t 
 {
     if (tree.count > 1)
         return tree_exponentiate(args, tree_left(tree), row) + tree_exponentiate(args, tree_right(tree), row);
-    Range run = cut_axis_run(&args->vocabulary, 0, tree.first);
+    Range run = partitioned_axis_leaf(&args->vocab_axis, 0, tree.first);
     return row_exponentiate(float_row(args->logits, row) + run.first, run.count, 1.0f, *float_row(args->maxima, row));
 }
 
 void VECTOR_NAME(softmax_sums)(Backend *backend, const SoftmaxSumsArgs *args)
 {
-    THREADED_FOR(backend, tensor_count(args->logits))
+    THREADED_FOR(backend, tensor_numel(args->logits))
     for (int64_t i = 0; i < args->logits.rows; i++) {
         float_row(args->totals, i)[1] = target_logit_shifted(args, i);
-        float_row(args->totals, i)[0] = tree_exponentiate(args, args->vocabulary.leaves.owned, i);
+        float_row(args->totals, i)[0] = tree_exponentiate(args, args->vocab_axis.leaves.owned, i);
     }
 }
 
@@ -35,11 +35,11 @@ void VECTOR_NAME(cross_entropy)(Backend *backend, const CrossEntropyArgs *args)
         return;
 
     int64_t width = args->exponentials.columns;
-    THREADED_FOR(backend, tensor_count(args->exponentials))
+    THREADED_FOR(backend, tensor_numel(args->exponentials))
     for (int64_t i = 0; i < args->exponentials.rows; i++) {
         float *values = float_row(args->exponentials, i);
         int64_t target = index_at(args->targets, i);
-        float factor = target == IGNORED_TARGET ? 0.0f : args->scale / *float_row(args->totals, i);
+        float factor = target == IGNORE_INDEX ? 0.0f : args->scale / *float_row(args->totals, i);
 #pragma omp simd
         for (int64_t j = 0; j < width; j++)
             values[j] *= factor;

@@ -6,9 +6,9 @@
 
 enum {
     SLAB_FLOATS = 64 * KIB,
-    SLAB_MOST_DEPTH = 512,
-    SLAB_MOST_COLUMNS = 256,
-    LEAST_THREAD_ROWS = 256,
+    SLAB_MAX_DEPTH = 512,
+    SLAB_MAX_COLUMNS = 256,
+    MIN_THREAD_ROWS = 256,
     STACK_FLOATS = SCRATCH_BYTES / sizeof(float) - SLAB_FLOATS,
 };
 
@@ -42,7 +42,8 @@ static void slab_pack(float *panels, const MatmulArgs *args, const RunList *slab
         Range depth = run->depth;
         for (run++; run < slab->runs + slab->count && run->depth.first == range_end(depth); run++)
             depth.count += run->depth.count;
-        pack(panels, panel_floats, args->b_transposed ? tensor_columns(args->b, depth) : tensor_rows(args->b, depth));
+        pack(panels, panel_floats,
+             args->b_transposed ? tensor_slice_columns(args->b, depth) : tensor_slice_rows(args->b, depth));
         panels += depth.count * TILE_COLUMNS;
     }
 }
@@ -111,19 +112,19 @@ static void slab_multiply(const SlabProduct *product)
 
 static int64_t slab_depth_of(const RunList *all)
 {
-    return divide_up(all->depth, divide_up(all->depth, SLAB_MOST_DEPTH));
+    return ceil_div(all->depth, ceil_div(all->depth, SLAB_MAX_DEPTH));
 }
 
 static Grid slabs_plan(Tensor out, const RunList *all, int threads)
 {
-    int64_t most_columns = min_i64(SLAB_MOST_COLUMNS, SLAB_FLOATS / slab_depth_of(all));
+    int64_t most_columns = min_i64(SLAB_MAX_COLUMNS, SLAB_FLOATS / slab_depth_of(all));
     bool parks = slab_depth_of(all) < all->depth;
     int64_t most_rows = parks ? STACK_FLOATS / (all->levels * most_columns) : INT32_MAX;
     /* Given enough rows to repay packing b in every thread, each keeps the rows that it has in other kernels. */
-    int64_t thread_rows = divide_up(out.rows, threads);
-    if (thread_rows >= LEAST_THREAD_ROWS) {
-        int64_t pieces = divide_up(thread_rows, most_rows / TILE_ROWS * TILE_ROWS);
-        most_rows = round_up(divide_up(thread_rows, pieces), TILE_ROWS);
+    int64_t thread_rows = ceil_div(out.rows, threads);
+    if (thread_rows >= MIN_THREAD_ROWS) {
+        int64_t pieces = ceil_div(thread_rows, most_rows / TILE_ROWS * TILE_ROWS);
+        most_rows = round_up(ceil_div(thread_rows, pieces), TILE_ROWS);
     }
     return grid_plan(out, most_rows, most_columns, threads);
 }
@@ -133,7 +134,7 @@ static void slabs_run(const MatmulArgs *piece, const RunList *all, float *panels
     int64_t slab_depth = slab_depth_of(all);
     RunList slab;
     for (int64_t k = 0; k < all->depth; k += slab_depth) {
-        runs_select(&slab, all, range_piece(all->depth, k, slab_depth));
+        runs_select(&slab, all, range_chunk(all->depth, k, slab_depth));
         slab_pack(panels, piece, &slab);
         slab_multiply(&(SlabProduct){
             .a = piece->a,

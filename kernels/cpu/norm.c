@@ -7,11 +7,11 @@ static float *group_at(Tensor tensor, int64_t row, int64_t group, int64_t width)
     return tensor.data ? float_row(tensor, row) + group * width : NULL;
 }
 
-void VECTOR_NAME(group_dots)(Backend *backend, const GroupDotsArgs *args)
+void VECTOR_NAME(group_dots)(Backend *backend, const RowDotsArgs *args)
 {
     int64_t width = args->a.columns / args->dots.rows;
     ASSERT(width * (int64_t)sizeof(float) <= SCRATCH_BYTES);
-    THREADED_FOR(backend, tensor_count(args->a))
+    THREADED_FOR(backend, tensor_numel(args->a))
     for (int64_t i = 0; i < args->a.rows; i++) {
         for (int64_t group = 0; group < args->dots.rows; group++) {
             const float *a = group_at(args->a, i, group, width);
@@ -28,7 +28,7 @@ void VECTOR_NAME(group_dots)(Backend *backend, const GroupDotsArgs *args)
     }
 }
 
-static void group_normalise(const RmsNormForwardArgs *args, int64_t row, int64_t group)
+static void group_normalise(const NormForwardArgs *args, int64_t row, int64_t group)
 {
     int64_t width = args->weight.rows;
     const float *weight = args->weight.data;
@@ -41,7 +41,8 @@ static void group_normalise(const RmsNormForwardArgs *args, int64_t row, int64_t
             out[j] = x[j] - mean;
         x = out;
     }
-    float inverse_rms = 1.0f / sqrtf(whole_mean(&args->whole, row, row_dot(x, x, width), width, 1.0f) + args->epsilon);
+    float inverse_rms =
+        1.0f / sqrtf(whole_mean(&args->partitioned, row, row_dot(x, x, width), width, 1.0f) + args->epsilon);
     float_row(args->inverse_rms, row)[group] = inverse_rms;
 #pragma omp simd
     for (int64_t j = 0; j < width; j++)
@@ -50,9 +51,9 @@ static void group_normalise(const RmsNormForwardArgs *args, int64_t row, int64_t
         floats_add(out, out, args->bias.data, width);
 }
 
-void VECTOR_NAME(rms_norm_forward)(Backend *backend, const RmsNormForwardArgs *args)
+void VECTOR_NAME(rms_norm_forward)(Backend *backend, const NormForwardArgs *args)
 {
-    THREADED_FOR(backend, tensor_count(args->x))
+    THREADED_FOR(backend, tensor_numel(args->x))
     for (int64_t i = 0; i < args->x.rows; i++) {
         if (args->addend.data)
             floats_add(float_row(args->sum, i), float_row(args->x, i), float_row(args->addend, i), args->x.columns);
@@ -61,7 +62,7 @@ void VECTOR_NAME(rms_norm_forward)(Backend *backend, const RmsNormForwardArgs *a
     }
 }
 
-static void input_gradient(const RmsNormBackwardArgs *args, int64_t i, int64_t group, float *normalised)
+static void input_gradient(const NormBackwardArgs *args, int64_t i, int64_t group, float *normalised)
 {
     int64_t width = args->weight.rows;
     const float *weight = args->weight.data;
@@ -76,7 +77,8 @@ static void input_gradient(const RmsNormBackwardArgs *args, int64_t i, int64_t g
         normalised[j] = (x[j] - mean) * inverse_rms;
         d_x[j] = d_out[j] * weight[j];
     }
-    Vector minus_mean = vector_of(-whole_mean(&args->whole, i, row_dot(d_x, normalised, width), width, inverse_rms));
+    Vector minus_mean =
+        vector_of(-whole_mean(&args->partitioned, i, row_dot(d_x, normalised, width), width, inverse_rms));
     float centre = args->means.data ? row_sum(d_x, width) / (float)width : 0.0f;
     for (int64_t j = 0; j < width; j += LANES) {
         int64_t left = width - j;
@@ -87,9 +89,9 @@ static void input_gradient(const RmsNormBackwardArgs *args, int64_t i, int64_t g
 }
 
 /* Without `x`, the chains are those of a bias. */
-static void chains_advance(const RmsNormBackwardArgs *args, int64_t token, int64_t group, Range columns, float *chains)
+static void chains_advance(const NormBackwardArgs *args, int64_t token, int64_t group, Range columns, float *chains)
 {
-    int64_t first = group * args->sink.sums.rows + columns.first;
+    int64_t first = group * args->accumulator.sums.rows + columns.first;
     const float *d_out = float_row(args->d_out, token) + first;
     if (!args->x.data) {
         floats_add(chains, chains, d_out, columns.count);
@@ -105,43 +107,43 @@ static void chains_advance(const RmsNormBackwardArgs *args, int64_t token, int64
     }
 }
 
-static void columns_sum(Backend *backend, const RmsNormBackwardArgs *args)
+static void columns_sum(Backend *backend, const NormBackwardArgs *args)
 {
-    int64_t width = args->sink.sums.rows;
-    int64_t task_columns = min_i64(PIECE_ELEMENTS, round_up(divide_up(width, backend->threads), CACHE_LINE_FLOATS));
-    THREADED_FOR(backend, tensor_count(args->d_out))
+    int64_t width = args->accumulator.sums.rows;
+    int64_t task_columns = min_i64(PIECE_ELEMENTS, round_up(ceil_div(width, backend->threads), CACHE_LINE_FLOATS));
+    THREADED_FOR(backend, tensor_numel(args->d_out))
     for (int64_t first = 0; first < width; first += task_columns) {
-        Range columns = range_piece(width, first, task_columns);
+        Range columns = range_chunk(width, first, task_columns);
         for (Range block = {0}; range_end(block) < args->d_out.rows;) {
-            block = block_at(args->d_out, range_end(block));
+            block = gradient_block_at(args->d_out, range_end(block));
             for (int64_t group = 0; group < args->d_out.columns / width; group++) {
                 float *chains = memset(thread_scratch(backend), 0, (size_t)task_columns * sizeof(float));
                 for (int64_t token = block.first; token < range_end(block); token++)
                     chains_advance(args, token, group, columns, chains);
                 for (int64_t j = 0; j < columns.count; j += LANES)
-                    sink_add_some(&args->sink, first + j, chains + j, columns.count - j);
+                    sink_add_some(&args->accumulator, first + j, chains + j, columns.count - j);
             }
         }
     }
 }
 
-void VECTOR_NAME(rms_norm_backward)(Backend *backend, const RmsNormBackwardArgs *args)
+void VECTOR_NAME(rms_norm_backward)(Backend *backend, const NormBackwardArgs *args)
 {
     ASSERT((args->weight.rows + LANES) * (int64_t)sizeof(float) <= SCRATCH_BYTES);
-    THREADED_FOR(backend, tensor_count(args->x))
+    THREADED_FOR(backend, tensor_numel(args->x))
     for (int64_t i = 0; i < args->x.rows; i++)
         for (int64_t group = 0; group < args->inverse_rms.columns; group++)
             input_gradient(args, i, group, thread_scratch(backend));
-    if (args->sink.sums.data)
+    if (args->accumulator.sums.data)
         columns_sum(backend, args);
 }
 
-void VECTOR_NAME(bias_forward)(Backend *backend, const BiasForwardArgs *args)
+void VECTOR_NAME(bias_forward)(Backend *backend, const BiasOrScaleArgs *args)
 {
-    THREADED_FOR(backend, tensor_count(args->x))
+    THREADED_FOR(backend, tensor_numel(args->x))
     for (int64_t i = 0; i < args->x.rows; i++) {
         float *x = float_row(args->x, i);
-        const float *vector = args->bias.data;
+        const float *vector = args->vector.data;
         if (!args->multiplies) {
             floats_add(x, x, vector, args->x.columns);
             continue;
@@ -154,5 +156,5 @@ void VECTOR_NAME(bias_forward)(Backend *backend, const BiasForwardArgs *args)
 
 void VECTOR_NAME(bias_backward)(Backend *backend, const BiasBackwardArgs *args)
 {
-    columns_sum(backend, &(RmsNormBackwardArgs){.sink = args->sink, .d_out = args->d_out});
+    columns_sum(backend, &(NormBackwardArgs){.accumulator = args->accumulator, .d_out = args->d_out});
 }

@@ -1,16 +1,16 @@
 /* Rotary positions, activations, gated units and dropout. */
 #include "kernels/cpu/vector.h"
 
-void VECTOR_NAME(rotary)(Backend *backend, const RotaryArgs *args)
+void VECTOR_NAME(rotary)(Backend *backend, const RopeArgs *args)
 {
-    int64_t half = args->table.columns / 2;
-    float direction = args->turn_back ? -1.0f : 1.0f;
-    THREADED_FOR(backend, tensor_count(args->x))
+    int64_t half = args->cos_sin_cache.columns / 2;
+    float direction = args->inverse ? -1.0f : 1.0f;
+    THREADED_FOR(backend, tensor_numel(args->x))
     for (int64_t i = 0; i < args->x.rows; i++) {
-        const float *angles = float_row(args->table, index_at(args->positions, i));
+        const float *angles = float_row(args->cos_sin_cache, index_at(args->positions, i));
         float *row = float_row(args->x, i);
         float *end = row + args->x.columns;
-        for (float *x = row; x < end; x += args->head_size) {
+        for (float *x = row; x < end; x += args->head_dim) {
             for (int64_t j = 0; j < half; j += LANES) {
                 Vector cosine = vector_load_some(angles + j, half - j);
                 Vector sine = vector_load_some(angles + half + j, half - j) * direction;
@@ -74,7 +74,7 @@ static ALWAYS_INLINE Gate gate_at(Activation activation, Vector x)
     }
 }
 
-void VECTOR_NAME(swiglu_forward)(Backend *backend, const SwigluForwardArgs *args)
+void VECTOR_NAME(swiglu_forward)(Backend *backend, const GatedActivationForwardArgs *args)
 {
     int64_t width = args->out.columns;
     int64_t rows = rows_in_use(args->out, args->row_count);
@@ -90,7 +90,7 @@ void VECTOR_NAME(swiglu_forward)(Backend *backend, const SwigluForwardArgs *args
     }
 }
 
-void VECTOR_NAME(swiglu_backward)(Backend *backend, const SwigluBackwardArgs *args)
+void VECTOR_NAME(swiglu_backward)(Backend *backend, const GatedActivationBackwardArgs *args)
 {
     int64_t width = args->d_out.columns;
     int64_t rows = rows_in_use(args->d_out, args->row_count);
@@ -110,10 +110,10 @@ void VECTOR_NAME(swiglu_backward)(Backend *backend, const SwigluBackwardArgs *ar
     }
 }
 
-void VECTOR_NAME(gelu)(Backend *backend, const GeluArgs *args)
+void VECTOR_NAME(gelu)(Backend *backend, const ActivationArgs *args)
 {
     int64_t width = args->x.columns;
-    THREADED_FOR(backend, tensor_count(args->x))
+    THREADED_FOR(backend, tensor_numel(args->x))
     for (int64_t i = 0; i < args->x.rows; i++) {
         const float *row = float_row(args->x, i);
         const float *d_out = args->d_out.data ? float_row(args->d_out, i) : NULL;
@@ -130,7 +130,7 @@ void VECTOR_NAME(gelu)(Backend *backend, const GeluArgs *args)
 void VECTOR_NAME(dropout)(Backend *backend, const DropoutArgs *args)
 {
     int64_t width = args->x.columns;
-    THREADED_FOR(backend, tensor_count(args->x))
+    THREADED_FOR(backend, tensor_numel(args->x))
     for (int64_t i = 0; i < args->x.rows; i++) {
         uint32_t row_key = dropout_row_key(&args->dropout, i, 0);
         for (int64_t j = 0; j < width; j += LANES) {

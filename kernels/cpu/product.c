@@ -1,6 +1,6 @@
 #include "kernels/cpu/product.h"
 
-#include "kernels/experts.h"
+#include "kernels/common/moe.h"
 
 static const ProductMethod *method_for(Tensor b)
 {
@@ -12,16 +12,17 @@ static void task_run(const Backend *backend, const MatmulArgs *args, const RunLi
 {
     Range rows = grid_rows(grid, task);
     Range columns = grid_columns(grid, task);
-    MatmulArgs piece = {tensor_columns(tensor_rows(args->out, rows), columns), tensor_rows(args->a, rows),
-                        args->b_transposed ? tensor_rows(args->b, columns) : tensor_columns(args->b, columns),
-                        args->b_transposed};
+    MatmulArgs piece = {
+        tensor_slice_columns(tensor_slice_rows(args->out, rows), columns), tensor_slice_rows(args->a, rows),
+        args->b_transposed ? tensor_slice_rows(args->b, columns) : tensor_slice_columns(args->b, columns),
+        args->b_transposed};
     method_for(args->b)->run(&piece, runs, thread_scratch(backend));
 }
 
 void VECTOR_NAME(matmul)(Backend *backend, const MatmulArgs *args)
 {
     RunList runs;
-    runs_list(&runs, &args->depth);
+    runs_list(&runs, &args->inner);
     Grid grid = method_for(args->b)->plan(args->out, &runs, backend->threads);
     FOR_TASKS (task, backend, grid.tasks)
         task_run(backend, args, &runs, &grid, task);
@@ -41,13 +42,13 @@ static const Share *share_find(const Share *shares, int64_t count, int64_t task)
     return shares;
 }
 
-void VECTOR_NAME(expert_matmul)(Backend *backend, const ExpertMatmulArgs *args)
+void VECTOR_NAME(expert_matmul)(Backend *backend, const GroupedMatmulArgs *args)
 {
-    const Groups *groups = &args->groups;
-    CutAxis depth = cut_axis_whole(args->a.columns);
+    const ExpertGroups *groups = &args->groups;
+    PartitionedAxis depth = partitioned_axis_whole(args->a.columns);
     RunList runs;
     runs_list(&runs, &depth);
-    Share shares[MOST_EXPERTS];
+    Share shares[MAX_EXPERTS];
     int64_t all_rows = groups_span(groups, 0, groups->experts * groups->blocks).count;
     int64_t count = 0;
     int64_t task_count = 0;
@@ -56,8 +57,8 @@ void VECTOR_NAME(expert_matmul)(Backend *backend, const ExpertMatmulArgs *args)
         if (!rows.count)
             continue;
         /* Twice its share of the threads, so that the last tasks to finish are small. */
-        int threads = (int)min_i64(backend->threads, divide_up(2 * rows.count * backend->threads, all_rows));
-        Grid grid = method_for(args->stack)->plan(tensor_rows(args->out, rows), &runs, threads);
+        int threads = (int)min_i64(backend->threads, ceil_div(2 * rows.count * backend->threads, all_rows));
+        Grid grid = method_for(args->expert_weights)->plan(tensor_slice_rows(args->out, rows), &runs, threads);
         shares[count++] = (Share){expert, task_count, grid};
         task_count += grid.tasks;
     }

@@ -79,13 +79,13 @@ static inline float row_exponentiate(float *x, int64_t count, float scale, float
     return lane_sum_total(lanes_spill(lanes));
 }
 
-/* Doubles from 256 to 512 lie GRADIENT_STEP apart. Adding 384 to a chain below 128 therefore rounds it to that step and
- * leaves the integer in the low bits, which AVX2 has no instruction for. */
+/* Doubles from 256 to 512 lie GRADIENT_RESOLUTION apart. Adding 384 to a chain below 128 therefore rounds it to that
+ * step and leaves the integer in the low bits, which AVX2 has no instruction for. */
 #define CHAIN_ROUNDER 384.0
 #define CHAIN_ROUNDER_REACH 128.0f
 
 /* Whether all of `count` chains, a whole number of vectors, are small enough for sink_add_quickly. */
-static ALWAYS_INLINE bool sink_takes_quickly(const GradientSink *sink, const float *chains, int64_t count)
+static ALWAYS_INLINE bool sink_takes_quickly(const GradientAccumulator *sink, const float *chains, int64_t count)
 {
     /* Magnitudes order as their bits do, with NaN above all others. */
     Mask largest = {0};
@@ -109,18 +109,18 @@ static ALWAYS_INLINE void sink_add_quickly(int64_t *sums, const float *chains)
 }
 
 /* sink_add for up to a vector of neighbouring chains, which no other thread may be adding to. */
-static inline void sink_add_some(const GradientSink *sink, int64_t offset, const float *chains, int64_t count)
+static inline void sink_add_some(const GradientAccumulator *sink, int64_t offset, const float *chains, int64_t count)
 {
     if (count >= LANES && sink_takes_quickly(sink, chains, LANES)) {
         sink_add_quickly((int64_t *)sink->sums.data + offset, chains);
         return;
     }
     int64_t fault = 0;
-    GradientSink own = {.sums = sink->sums, .limit = sink->limit, .fault = &fault};
+    GradientAccumulator own = {.sums = sink->sums, .limit = sink->limit, .overflow = &fault};
     for (int i = 0; i < LANES && i < count; i++)
         sink_add(&own, offset + i, chains[i]);
     if (fault) {
 #pragma omp critical(sink_fault)
-        *sink->fault = max_i64(*sink->fault, fault);
+        *sink->overflow = max_i64(*sink->overflow, fault);
     }
 }

@@ -5,15 +5,15 @@
 /* Work on a tensor comes in pieces of rows, so that one long row spreads over the threads as many short ones do. */
 static int64_t piece_count(Tensor tensor)
 {
-    return tensor.rows * divide_up(tensor.columns, PIECE_ELEMENTS);
+    return tensor.rows * ceil_div(tensor.columns, PIECE_ELEMENTS);
 }
 
 static Tensor piece_of(Tensor tensor, int64_t index)
 {
     ASSERT(tensor.data);
-    int64_t per_row = divide_up(tensor.columns, PIECE_ELEMENTS);
-    Range columns = range_piece(tensor.columns, index % per_row * PIECE_ELEMENTS, PIECE_ELEMENTS);
-    return tensor_columns(tensor_rows(tensor, (Range){index / per_row, 1}), columns);
+    int64_t per_row = ceil_div(tensor.columns, PIECE_ELEMENTS);
+    Range columns = range_chunk(tensor.columns, index % per_row * PIECE_ELEMENTS, PIECE_ELEMENTS);
+    return tensor_slice_columns(tensor_slice_rows(tensor, (Range){index / per_row, 1}), columns);
 }
 
 void VECTOR_NAME(copy)(Backend *backend, const CopyArgs *args)
@@ -22,7 +22,7 @@ void VECTOR_NAME(copy)(Backend *backend, const CopyArgs *args)
         reference_copy(backend, args);
         return;
     }
-    THREADED_FOR(backend, tensor_count(args->from))
+    THREADED_FOR(backend, tensor_numel(args->from))
     for (int64_t i = 0; i < piece_count(args->from); i++) {
         Tensor from = piece_of(args->from, i);
         memcpy(piece_of(args->to, i).data, from.data, (size_t)tensor_bytes(from));
@@ -46,7 +46,7 @@ static void integers_add(int64_t *out, const int64_t *a, const int64_t *b, int64
 
 void VECTOR_NAME(add)(Backend *backend, const AddArgs *args)
 {
-    THREADED_FOR(backend, tensor_count(args->out))
+    THREADED_FOR(backend, tensor_numel(args->out))
     for (int64_t i = 0; i < piece_count(args->out); i++) {
         Tensor out = piece_of(args->out, i);
         if (out.dtype == DTYPE_I64)
@@ -75,6 +75,6 @@ void VECTOR_NAME(tree_reduce)(Backend *backend, const TreeReduceArgs *args)
     ASSERT(args->parts.rows > 1);
     THREADED_FOR(backend, args->out.columns)
     for (int64_t first = 0; first < args->out.columns; first += PIECE_ELEMENTS)
-        tree_combine(args, (Range){0, args->parts.rows}, range_piece(args->out.columns, first, PIECE_ELEMENTS),
+        tree_combine(args, (Range){0, args->parts.rows}, range_chunk(args->out.columns, first, PIECE_ELEMENTS),
                      float_row(args->out, 0) + first, thread_scratch(backend));
 }

@@ -4,7 +4,7 @@
 
 #include "kernels/leaves.h"
 
-enum { MOST_RUNS = MOST_LEAVES * MOST_PARTS };
+enum { MAX_RUNS = MAX_LEAVES * MAX_FUSED_PARTS };
 
 /* Neighbouring values of k within one leaf. */
 typedef struct {
@@ -16,13 +16,13 @@ typedef struct {
 } Run;
 
 typedef struct {
-    Run runs[MOST_RUNS];
+    Run runs[MAX_RUNS];
     int count;
     int levels;
     int64_t depth;
 } RunList;
 
-static inline void runs_append(RunList *list, const CutAxis *axis, Range tree, int level, int merges)
+static inline void runs_append(RunList *list, const PartitionedAxis *axis, Range tree, int level, int merges)
 {
     if (tree.count > 1) {
         runs_append(list, axis, tree_left(tree), level, 0);
@@ -30,14 +30,14 @@ static inline void runs_append(RunList *list, const CutAxis *axis, Range tree, i
         return;
     }
     for (int part = 0; part < axis->parts; part++) {
-        Run run = {cut_axis_run(axis, part, tree.first), level, merges, part == 0, part == axis->parts - 1};
+        Run run = {partitioned_axis_leaf(axis, part, tree.first), level, merges, part == 0, part == axis->parts - 1};
         list->runs[list->count++] = run;
         list->depth += run.depth.count;
     }
     list->levels = (int)max_i64(list->levels, level + 1);
 }
 
-static inline void runs_list(RunList *list, const CutAxis *axis)
+static inline void runs_list(RunList *list, const PartitionedAxis *axis)
 {
     list->count = list->levels = 0;
     list->depth = 0;

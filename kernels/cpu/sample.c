@@ -1,7 +1,7 @@
 /* A thread for each row. It computes masses again in place of storing them, so it needs no room that grows with the
  * vocabulary, and it passes over whole vectors of tokens that lie beyond a cut. */
+#include "kernels/common/sampling.h"
 #include "kernels/cpu/reductions.h"
-#include "kernels/sampling.h"
 
 /* The tokens of a row that are still in the draw. */
 typedef struct {
@@ -32,7 +32,7 @@ static ALWAYS_INLINE Vector logits_load(const float *from, int64_t count)
 /* From an id that is a multiple of the lanes. */
 static ALWAYS_INLINE Vector allowed_load(SampleRow row, int32_t id)
 {
-    Vector logits = logits_load(row.logits + id, row.vocabulary - id);
+    Vector logits = logits_load(row.logits + id, row.vocab_size - id);
     if (!row.mask)
         return logits;
     uint32_t bits = row.mask[id / MASK_WORD_BITS] >> id % MASK_WORD_BITS;
@@ -44,8 +44,8 @@ static float largest_find(SampleRow row)
 {
     Vector best[2] = {vector_of(-INFINITY), vector_of(-INFINITY)};
     Mask sound = ~(Mask){0};
-    for (int32_t id = 0; id < row.vocabulary; id += LANES) {
-        sound &= logits_load(row.logits + id, row.vocabulary - id) < INFINITY;
+    for (int32_t id = 0; id < row.vocab_size; id += LANES) {
+        sound &= logits_load(row.logits + id, row.vocab_size - id) < INFINITY;
         /* Two maxima take turns, so that neither waits for the other. */
         Vector larger = vector_larger(best[0], allowed_load(row, id));
         best[0] = best[1];
@@ -78,7 +78,7 @@ static ALWAYS_INLINE Amounts vector_masses(const Tempering *tempering, Vector lo
 {
     Vector below = (logits - tempering->largest) * tempering->gain;
     Vector exponent = vector_fma(below, vector_of(tempering->high), below * tempering->low);
-    Vector weights = vector_exp(vector_larger(vector_of(LEAST_EXPONENT), exponent));
+    Vector weights = vector_exp(vector_larger(vector_of(MIN_EXPONENT), exponent));
     float scaled[LANES];
     vector_store(scaled, vector_select(kept & (weights >= tempering->least_weight), weights, (Vector){0}) *
                              tempering->full_mass);
@@ -99,7 +99,7 @@ static ALWAYS_INLINE Mask vector_bands(Vector logits, float largest)
 static ALWAYS_INLINE int64_t bands_tally(const Candidates *candidates, bool by_mass, int64_t amounts[SELECT_BUCKETS])
 {
     const Candidates own = *candidates;
-    for (int32_t id = 0; id < own.row.vocabulary; id += LANES) {
+    for (int32_t id = 0; id < own.row.vocab_size; id += LANES) {
         Vector logits = allowed_load(own.row, id);
         Mask kept = candidates_kept(&own, logits, id);
         if (!mask_any(kept))
@@ -121,7 +121,7 @@ static void ranks_tally(const Candidates *candidates, bool by_mass, int band, Ke
 {
     const Candidates own = *candidates;
     memset(buckets, 0, SELECT_BUCKETS * sizeof *buckets);
-    for (int32_t id = 0; id < own.row.vocabulary; id += LANES) {
+    for (int32_t id = 0; id < own.row.vocab_size; id += LANES) {
         Vector logits = allowed_load(own.row, id);
         Mask inside = vector_bands(logits, own.tempering.largest) == band;
         if (!mask_any(inside))
@@ -172,12 +172,12 @@ static int32_t candidates_draw(const Candidates *candidates)
 {
     const Candidates own = *candidates;
     SampleRow row = own.row;
-    int32_t run = (int32_t)round_up(divide_up(row.vocabulary, SELECT_BUCKETS), 8 * LANES);
+    int32_t run = (int32_t)round_up(ceil_div(row.vocab_size, SELECT_BUCKETS), 8 * LANES);
     int64_t sums[SELECT_BUCKETS] = {0};
     int64_t total = 0;
-    for (int32_t first = 0; first < row.vocabulary; first += run) {
+    for (int32_t first = 0; first < row.vocab_size; first += run) {
         Longs sum = {0};
-        for (int32_t id = first; id < first + run && id < row.vocabulary; id += LANES) {
+        for (int32_t id = first; id < first + run && id < row.vocab_size; id += LANES) {
             Vector logits = allowed_load(row, id);
             Mask kept = candidates_kept(&own, logits, id);
             if (!mask_any(kept))
@@ -220,12 +220,12 @@ static int32_t token_draw(const Backend *backend, SampleRow row)
 }
 
 /* In the order of softmax_sums. */
-static float tree_sum(const CutAxis *vocabulary, Range tree, const float *logits, float largest)
+static float tree_sum(const PartitionedAxis *vocabulary, Range tree, const float *logits, float largest)
 {
     if (tree.count > 1)
         return tree_sum(vocabulary, tree_left(tree), logits, largest) +
                tree_sum(vocabulary, tree_right(tree), logits, largest);
-    Range run = cut_axis_run(vocabulary, 0, tree.first);
+    Range run = partitioned_axis_leaf(vocabulary, 0, tree.first);
     Vector lanes[SUM_VECTORS] = {0};
     for (int64_t j = run.first; j < range_end(run); j += SUM_LANES) {
         UNROLLED
@@ -237,37 +237,37 @@ static float tree_sum(const CutAxis *vocabulary, Range tree, const float *logits
 }
 
 /* By insertion, since few are kept. It leaves their logits in the place of their log-probabilities. */
-static void top_find(SampleRow row, Scored *top, int wanted)
+static void top_find(SampleRow row, TokenLogprob *top, int wanted)
 {
     int count = 0;
-    for (int32_t first = 0; wanted && first < row.vocabulary; first += LANES) {
+    for (int32_t first = 0; wanted && first < row.vocab_size; first += LANES) {
         if (count == wanted && !mask_any(allowed_load(row, first) > top[wanted - 1].logprob))
             continue;
-        for (int32_t id = first; id < first + LANES && id < row.vocabulary; id++) {
+        for (int32_t id = first; id < first + LANES && id < row.vocab_size; id++) {
             if (count == wanted && row.logits[id] <= top[wanted - 1].logprob)
                 continue;
             int at = count < wanted ? count++ : wanted - 1;
             for (; at > 0 && row.logits[id] > top[at - 1].logprob; at--)
                 top[at] = top[at - 1];
-            top[at] = (Scored){id, row.logits[id]};
+            top[at] = (TokenLogprob){id, row.logits[id]};
         }
     }
 }
 
-static Scored token_score(const SampleArgs *args, int64_t index, int32_t id)
+static TokenLogprob token_score(const SampleArgs *args, int64_t index, int32_t id)
 {
     SampleRow row = sample_row_at(args, index);
     row.mask = NULL;
     float largest = largest_find(row);
     if (!isfinite(largest))
         return token_unscored(NO_TOKEN);
-    CutAxis vocabulary = sample_vocabulary(args);
+    PartitionedAxis vocabulary = sample_vocabulary(args);
     float log_sum = (float)portable_log(tree_sum(&vocabulary, vocabulary.leaves.owned, row.logits, largest));
-    Scored top[MOST_TOP_LOGPROBS] = {0};
+    TokenLogprob top[MAX_TOP_LOGPROBS] = {0};
     top_find(row, top, row.settings->top_logprobs);
     for (int i = 0; i < row.settings->top_logprobs; i++)
-        scored_row(args->top, index)[i] = (Scored){top[i].id, top[i].logprob - largest - log_sum};
-    return (Scored){id, row.logits[id] - largest - log_sum};
+        scored_row(args->top_logprobs, index)[i] = (TokenLogprob){top[i].id, top[i].logprob - largest - log_sum};
+    return (TokenLogprob){id, row.logits[id] - largest - log_sum};
 }
 
 void VECTOR_NAME(sample)(Backend *backend, const SampleArgs *args)
@@ -275,7 +275,7 @@ void VECTOR_NAME(sample)(Backend *backend, const SampleArgs *args)
 #pragma omp parallel for schedule(dynamic) num_threads(backend->threads) if (args->logits.rows > 1)
     for (int64_t i = 0; i < args->logits.rows; i++) {
         SampleRow row = sample_row_at(args, i);
-        int32_t id = row.settings->token;
+        int32_t id = row.settings->forced_token;
         if (id == NO_TOKEN) {
             row_adjust(row);
             id = token_draw(backend, row);

@@ -2,15 +2,15 @@
 #include "kernels/cpu/vector.h"
 #include "kernels/reference/reference.h"
 
-void VECTOR_NAME(initialise)(Backend *backend, const InitialiseArgs *args)
+void VECTOR_NAME(initialise)(Backend *backend, const InitNormalArgs *args)
 {
-    const Patch *patch = &args->patch;
-    THREADED_FOR(backend, tensor_count(patch->values))
+    const TensorRegion *patch = &args->region;
+    THREADED_FOR(backend, tensor_numel(patch->values))
     for (int64_t i = 0; i < patch->values.rows; i++) {
         uint64_t row_key = random_bits(patch->key, (uint64_t)(patch->first_row + i));
         for (int64_t j = 0; j < patch->values.columns; j++) {
             float normal = random_normal(row_key, (uint64_t)(patch->first_column + j));
-            float_row(patch->values, i)[j] = fmaf(normal, args->deviation, args->mean);
+            float_row(patch->values, i)[j] = fmaf(normal, args->init_std, args->mean);
         }
     }
 }
@@ -42,11 +42,11 @@ static uint64_t row_fingerprint(const float *values, Range columns, uint64_t row
 
 void VECTOR_NAME(fingerprint)(Backend *backend, const FingerprintArgs *args)
 {
-    const Patch *patch = &args->patch;
+    const TensorRegion *patch = &args->region;
     Range columns = {patch->first_column, patch->values.columns};
-    THREADED_FOR(backend, tensor_count(patch->values))
+    THREADED_FOR(backend, tensor_numel(patch->values))
     for (int share = 0; share < backend->threads; share++) {
-        Range rows = range_share(patch->values.rows, backend->threads, share);
+        Range rows = range_split(patch->values.rows, backend->threads, share);
         uint64_t sum = 0;
         for (int64_t i = rows.first; i < range_end(rows); i++)
             sum += row_fingerprint(float_row(patch->values, i), columns,
@@ -56,12 +56,12 @@ void VECTOR_NAME(fingerprint)(Backend *backend, const FingerprintArgs *args)
     }
 }
 
-void VECTOR_NAME(square_sum)(Backend *backend, const SquareSumArgs *args)
+void VECTOR_NAME(square_sum)(Backend *backend, const SumSquaresArgs *args)
 {
     const int64_t *integers = args->gradient.data;
-    THREADED_FOR(backend, tensor_count(args->gradient))
+    THREADED_FOR(backend, tensor_numel(args->gradient))
     for (int share = 0; share < backend->threads; share++) {
-        Range part = range_share(tensor_count(args->gradient), backend->threads, share);
+        Range part = range_split(tensor_numel(args->gradient), backend->threads, share);
         WideSum sum = {0};
 #pragma GCC unroll 4
         for (int64_t i = part.first; i < range_end(part); i++)
@@ -71,7 +71,7 @@ void VECTOR_NAME(square_sum)(Backend *backend, const SquareSumArgs *args)
     }
 }
 
-void VECTOR_NAME(clip)(Backend *backend, const ClipArgs *args)
+void VECTOR_NAME(clip)(Backend *backend, const ClipGradientNormArgs *args)
 {
     reference_clip(backend, args);
 }
@@ -100,7 +100,7 @@ static ALWAYS_INLINE Vector gradient_take(int64_t *integers, double scale)
 static void adamw_apply(const AdamwArgs *args, Range elements)
 {
     AdamwFactors factors = args->factors;
-    double scale = args->verdict->scale;
+    double scale = args->clip->scale;
     float *weights = args->weights.data;
     float *firsts = args->first_moment.data;
     float *seconds = args->second_moment.data;
@@ -108,31 +108,32 @@ static void adamw_apply(const AdamwArgs *args, Range elements)
     for (int64_t i = elements.first; i < range_end(elements); i += LANES) {
         Vector gradient = gradient_take(integers + i, scale);
         Vector first = vector_load(firsts + i);
-        first = vector_fma(gradient - first, vector_of(factors.first_gain), first);
+        first = vector_fma(gradient - first, vector_of(factors.one_minus_beta1), first);
         Vector second =
-            vector_fma(gradient * factors.second_gain, gradient, vector_load(seconds + i) * factors.second_decay);
-        Vector spread = vector_fma(vector_sqrt(second), vector_of(factors.root_correction), vector_of(factors.epsilon));
+            vector_fma(gradient * factors.one_minus_beta2, gradient, vector_load(seconds + i) * factors.beta2);
+        Vector spread =
+            vector_fma(vector_sqrt(second), vector_of(factors.bias_correction2_rsqrt), vector_of(factors.epsilon));
         vector_store(firsts + i, first);
         vector_store(seconds + i, second);
         vector_store(weights + i, vector_fma(first / spread, vector_of(-factors.step_size),
-                                             vector_load(weights + i) * factors.retained));
+                                             vector_load(weights + i) * factors.weight_decay_factor));
     }
 }
 
 void VECTOR_NAME(adamw)(Backend *backend, const AdamwArgs *args)
 {
-    int64_t whole = args->verdict->diverged ? 0 : tensor_count(args->weights) / LANES * LANES;
+    int64_t whole = args->clip->diverged ? 0 : tensor_numel(args->weights) / LANES * LANES;
     THREADED_FOR(backend, whole)
     for (int64_t first = 0; first < whole; first += PIECE_ELEMENTS)
-        adamw_apply(args, range_piece(whole, first, PIECE_ELEMENTS));
+        adamw_apply(args, range_chunk(whole, first, PIECE_ELEMENTS));
 
-    Range rest = {whole, tensor_count(args->weights) - whole};
+    Range rest = {whole, tensor_numel(args->weights) - whole};
     reference_adamw(backend, &(AdamwArgs){
-                                 .weights = tensor_columns(tensor_flatten(args->weights), rest),
-                                 .first_moment = tensor_columns(tensor_flatten(args->first_moment), rest),
-                                 .second_moment = tensor_columns(tensor_flatten(args->second_moment), rest),
-                                 .gradient = tensor_columns(tensor_flatten(args->gradient), rest),
-                                 .verdict = args->verdict,
+                                 .weights = tensor_slice_columns(tensor_flatten(args->weights), rest),
+                                 .first_moment = tensor_slice_columns(tensor_flatten(args->first_moment), rest),
+                                 .second_moment = tensor_slice_columns(tensor_flatten(args->second_moment), rest),
+                                 .gradient = tensor_slice_columns(tensor_flatten(args->gradient), rest),
+                                 .clip = args->clip,
                                  .factors = args->factors,
                              });
     adamw_fingerprint(backend, args, VECTOR_NAME(fingerprint));

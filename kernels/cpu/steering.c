@@ -1,5 +1,5 @@
 /* Seeded rows, reflections and seeded routing. */
-#include "kernels/steering.h"
+#include "kernels/common/proof.h"
 
 #include "kernels/cpu/reductions.h"
 #include "kernels/reference/reference.h"
@@ -10,21 +10,21 @@ enum { NORMAL_COST = 32 };
 void VECTOR_NAME(noise)(Backend *backend, const NoiseArgs *args)
 {
     int64_t width = args->out.columns;
-    THREADED_FOR(backend, args->noises.rows * width * NORMAL_COST)
-    for (int64_t i = 0; i < args->noises.rows * width; i++) {
-        const Noise *noise = noise_at(args->noises, i / width);
-        float_row(args->out, noise->place)[i % width] = noise_value(noise, width, i % width);
+    THREADED_FOR(backend, args->noise_rows.rows * width * NORMAL_COST)
+    for (int64_t i = 0; i < args->noise_rows.rows * width; i++) {
+        const NoiseRow *noise = noise_row_at(args->noise_rows, i / width);
+        float_row(args->out, noise->out_row)[i % width] = noise_value(noise, width, i % width);
     }
 }
 
 void VECTOR_NAME(reflect)(Backend *backend, const ReflectArgs *args)
 {
     int64_t width = args->x.columns;
-    THREADED_FOR(backend, args->steers.rows * width)
-    for (int64_t i = 0; i < args->steers.rows; i++) {
-        const Steer *steer = steer_at(args->steers, i);
-        float *x = float_row(args->x, steer->input.place);
-        const float *mirror = float_row(args->mirrors, steer->mirror);
+    THREADED_FOR(backend, args->seeded_rows.rows * width)
+    for (int64_t i = 0; i < args->seeded_rows.rows; i++) {
+        const SeededRow *steer = seeded_row_at(args->seeded_rows, i);
+        float *x = float_row(args->x, steer->input.out_row);
+        const float *mirror = float_row(args->reflectors, steer->reflector);
         Vector factor = vector_of(reflection_factor(row_dot(x, mirror, width), row_dot(mirror, mirror, width)));
         for (int64_t j = 0; j < width; j += LANES)
             vector_store_some(
@@ -33,7 +33,7 @@ void VECTOR_NAME(reflect)(Backend *backend, const ReflectArgs *args)
     }
 }
 
-void VECTOR_NAME(ladder)(Backend *backend, const LadderArgs *args)
+void VECTOR_NAME(ladder)(Backend *backend, const ForcedRoutingArgs *args)
 {
     reference_ladder(backend, args);
 }

@@ -5,7 +5,7 @@
 
 enum {
     BAND_FLOATS = 96 * KIB, /* of a, that stay in the level 2 cache while panels pass */
-    LEAST_BAND_ROWS = 64,
+    MIN_BAND_ROWS = 64,
     STREAM_BYTES_AHEAD = 2 * KIB, /* twice as far is a tenth slower on Zen 3 */
     PANEL_TILES = PANEL_ROWS / TILE_COLUMNS,
     THIN_ROWS = 2, /* so few have too few chains to hide an fma's latency, unless a sweep spans the whole panel */
@@ -61,7 +61,7 @@ static ALWAYS_INLINE void sweep_run(const Sweep *sweep, DType dtype, int rows, i
         PRAGMA(GCC unroll 4)
         for (int64_t k = run->depth.first; k < range_end(run->depth); k++, b += step, ahead += sweep->ahead_step) {
             __builtin_prefetch(ahead, 0, 2);
-            uint64_t group = dtype == DTYPE_FP8 ? (uint64_t)(sweep->scale_phase + k) / SCALE_COLUMNS : 0;
+            uint64_t group = dtype == DTYPE_FP8 ? (uint64_t)(sweep->scale_phase + k) / SCALE_GROUP_COLUMNS : 0;
             UNROLLED
             for (int i = 0; i < tiles; i++) {
                 Vector wide[TILE_VECTORS];
@@ -132,12 +132,12 @@ static void panel_multiply(const MatmulArgs *args, const RunList *runs, float *s
     ASSERT(args->b_transposed);
     Tensor out = args->out;
     int64_t size = dtype_size(args->b.dtype);
-    int64_t sweeps = out.rows <= THIN_ROWS ? 1 : divide_up(out.rows, TILE_ROWS) * PANEL_TILES;
+    int64_t sweeps = out.rows <= THIN_ROWS ? 1 : ceil_div(out.rows, TILE_ROWS) * PANEL_TILES;
     const char *panel = (const char *)args->b.data + panel_offset(args->b, 0, 0) * size;
     /* The sweeps share out the fetching, so that memory is never idle. */
     Sweep sweep = {runs, .scale_phase = args->b.scale_phase,
                    .ahead = panel + (sweeps == 1 ? STREAM_BYTES_AHEAD : tensor_bytes(args->b)),
-                   .ahead_step = divide_up(PANEL_ROWS * size, sweeps), .stack = stack};
+                   .ahead_step = ceil_div(PANEL_ROWS * size, sweeps), .stack = stack};
     for (int64_t i = 0; i < out.rows; i += TILE_ROWS) {
         int64_t rows = min_i64(TILE_ROWS, out.rows - i);
         sweep.a = factor_of(float_row(args->a, i), args->a.stride, 1, rows);
@@ -160,10 +160,10 @@ static void panel_multiply(const MatmulArgs *args, const RunList *runs, float *s
 
 static Grid bands_plan(Tensor out, const RunList *runs, int threads)
 {
-    int64_t bands = divide_up(out.rows, max_i64(LEAST_BAND_ROWS, BAND_FLOATS / runs->depth));
-    int64_t band_rows = round_up(divide_up(out.rows, bands), TILE_ROWS);
+    int64_t bands = ceil_div(out.rows, max_i64(MIN_BAND_ROWS, BAND_FLOATS / runs->depth));
+    int64_t band_rows = round_up(ceil_div(out.rows, bands), TILE_ROWS);
     return (Grid){out.rows, out.columns, band_rows, PANEL_ROWS,
-                  .tasks = divide_up(out.rows, band_rows) * divide_up(out.columns, PANEL_ROWS)};
+                  .tasks = ceil_div(out.rows, band_rows) * ceil_div(out.columns, PANEL_ROWS)};
 }
 
 const ProductMethod VECTOR_NAME(stored_product) = {bands_plan, panel_multiply};

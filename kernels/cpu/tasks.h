@@ -4,7 +4,7 @@
 
 #include "kernels/cpu/vector.h"
 
-enum { MOST_SHARES = 64 };
+enum { MAX_SHARES = 64 };
 
 typedef struct {
     int workers; /* the threads below this number take part; libgomp would end the rest if the team shrank */
@@ -12,15 +12,15 @@ typedef struct {
     struct {
         _Alignas(CACHE_LINE_FLOATS * sizeof(float)) int64_t next;
         int64_t end;
-    } shares[MOST_SHARES];
+    } shares[MAX_SHARES];
 } Tasks;
 
 static inline void tasks_deal(Tasks *tasks, int64_t count, int threads)
 {
     tasks->workers = (int)min_i64(threads, count);
-    tasks->count = (int)min_i64(tasks->workers, MOST_SHARES);
+    tasks->count = (int)min_i64(tasks->workers, MAX_SHARES);
     for (int i = 0; i < tasks->count; i++) {
-        Range share = range_share(count, tasks->count, i);
+        Range share = range_split(count, tasks->count, i);
         tasks->shares[i].next = share.first;
         tasks->shares[i].end = range_end(share);
     }

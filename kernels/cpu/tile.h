@@ -146,27 +146,27 @@ typedef struct {
 static inline Grid grid_plan(Tensor out, int64_t most_rows, int64_t most_columns, int threads)
 {
     Grid grid = {.rows = out.rows, .columns = out.columns};
-    int64_t across = divide_up(max_i64(1, out.columns), most_columns / TILE_COLUMNS * TILE_COLUMNS);
-    int64_t down = divide_up(max_i64(1, out.rows), most_rows / TILE_ROWS * TILE_ROWS);
+    int64_t across = ceil_div(max_i64(1, out.columns), most_columns / TILE_COLUMNS * TILE_COLUMNS);
+    int64_t down = ceil_div(max_i64(1, out.rows), most_rows / TILE_ROWS * TILE_ROWS);
 
     while (across * down % threads != 0 && across * down < 8 * (int64_t)threads) {
         bool tall = out.rows / down >= 2 * out.columns / across;
         *(tall ? &down : &across) += 1;
     }
-    grid.task_rows = round_up(divide_up(max_i64(1, out.rows), down), TILE_ROWS);
-    grid.task_columns = round_up(divide_up(max_i64(1, out.columns), across), TILE_COLUMNS);
-    grid.tasks = divide_up(out.rows, grid.task_rows) * divide_up(out.columns, grid.task_columns);
+    grid.task_rows = round_up(ceil_div(max_i64(1, out.rows), down), TILE_ROWS);
+    grid.task_columns = round_up(ceil_div(max_i64(1, out.columns), across), TILE_COLUMNS);
+    grid.tasks = ceil_div(out.rows, grid.task_rows) * ceil_div(out.columns, grid.task_columns);
     return grid;
 }
 
 static inline Range grid_rows(const Grid *grid, int64_t task)
 {
-    return range_piece(grid->rows, task / divide_up(grid->columns, grid->task_columns) * grid->task_rows,
+    return range_chunk(grid->rows, task / ceil_div(grid->columns, grid->task_columns) * grid->task_rows,
                        grid->task_rows);
 }
 
 static inline Range grid_columns(const Grid *grid, int64_t task)
 {
-    int64_t across = divide_up(grid->columns, grid->task_columns);
-    return range_piece(grid->columns, task % across * grid->task_columns, grid->task_columns);
+    int64_t across = ceil_div(grid->columns, grid->task_columns);
+    return range_chunk(grid->columns, task % across * grid->task_columns, grid->task_columns);
 }

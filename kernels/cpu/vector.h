@@ -10,7 +10,7 @@
 #include <arm_neon.h>
 #endif
 
-#include "kernels/elements.h"
+#include "kernels/common/elements.h"
 
 #define NAME_JOIN(set, name) set##_##name
 #define NAME_IN_SET(set, name) NAME_JOIN(set, name)
@@ -236,7 +236,7 @@ static ALWAYS_INLINE Vector vector_exp(Vector x)
     for (int power = EXP_DEGREE - 1; power >= 0; power--)
         sum = vector_fma(sum, r, vector_of(taylor[power]));
     Vector value = sum * (Vector)((Words)rounded << 23);
-    return vector_select(x > EXP_HIGHEST, vector_of(INFINITY), vector_select(x < EXP_LOWEST, (Vector){0}, value));
+    return vector_select(x > EXP_MAX_INPUT, vector_of(INFINITY), vector_select(x < EXP_MIN_INPUT, (Vector){0}, value));
 }
 
 /* dropout_factor for the columns from `first`. */

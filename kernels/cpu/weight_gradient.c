@@ -1,19 +1,19 @@
 /* sink += d_out^T x. A task packs a slab of x, a few blocks of tokens deep, and runs strips of d_out's columns past it.
  * Each tile's chains go from the registers straight into the integers, once per block. */
+#include "kernels/common/moe.h"
 #include "kernels/cpu/reductions.h"
 #include "kernels/cpu/tile.h"
-#include "kernels/experts.h"
 
 enum {
-    SLAB_TOKENS = 2 * BLOCK_ROWS,
+    SLAB_TOKENS = 2 * GRADIENT_BLOCK_ROWS,
     SLAB_FLOATS = 96 * KIB,
     STRIP_DEPTH = SLAB_TOKENS + 8,
-    TASK_MOST_ROWS = 768,
-    TASK_MOST_COLUMNS = 256,
+    TASK_MAX_ROWS = 768,
+    TASK_MAX_COLUMNS = 256,
 };
 
 typedef struct {
-    GradientSink sink;
+    GradientAccumulator sink;
     Range rows, columns; /* of the sink */
     int64_t first_row;   /* of the sink: the one for the first column of d_out */
     int block_count;
@@ -83,15 +83,17 @@ static void tile_run(const Slab *slab, const float *strip, const float *panel, i
 static void slab_multiply(const Slab *slab, const WeightGradientArgs *args, float *panels)
 {
     float *strip = panels + SLAB_FLOATS;
-    Tensor d_out = tensor_rows(args->d_out, slab->tokens);
+    Tensor d_out = tensor_slice_rows(args->d_out, slab->tokens);
     VECTOR_NAME(panels_pack)
-    (panels, slab->tokens.count * TILE_COLUMNS, tensor_columns(tensor_rows(args->x, slab->tokens), slab->columns));
+    (panels, slab->tokens.count * TILE_COLUMNS,
+     tensor_slice_columns(tensor_slice_rows(args->x, slab->tokens), slab->columns));
     for (int64_t first = slab->rows.first; first < range_end(slab->rows); first += STRIP_ROWS) {
-        Range rows = range_piece(range_end(slab->rows), first, STRIP_ROWS);
-        strip_pack(strip, tensor_columns(d_out, range_piece(d_out.columns, first - slab->first_row, d_out.columns)));
+        Range rows = range_chunk(range_end(slab->rows), first, STRIP_ROWS);
+        strip_pack(strip,
+                   tensor_slice_columns(d_out, range_chunk(d_out.columns, first - slab->first_row, d_out.columns)));
         /* The tiles share out the fetching of the next strip. */
         const float *next = float_row(d_out, 0) + range_end(rows) - slab->first_row;
-        int64_t share = divide_up(d_out.rows, STRIP_ROWS / TILE_ROWS * divide_up(slab->columns.count, TILE_COLUMNS));
+        int64_t share = ceil_div(d_out.rows, STRIP_ROWS / TILE_ROWS * ceil_div(slab->columns.count, TILE_COLUMNS));
         for (int64_t i = 0; i < rows.count; i += TILE_ROWS) {
             for (int64_t j = 0; j < slab->columns.count; j += TILE_COLUMNS) {
                 for (int64_t token = 0; token < share; token++, next += d_out.stride)
@@ -119,24 +121,24 @@ static void slab_extend(Slab *slab, const WeightGradientArgs *args, Range block,
 
 void VECTOR_NAME(weight_gradient)(Backend *backend, const WeightGradientArgs *args)
 {
-    Grid grid = grid_plan(args->sink.sums, TASK_MOST_ROWS, TASK_MOST_COLUMNS, backend->threads);
+    Grid grid = grid_plan(args->accumulator.sums, TASK_MAX_ROWS, TASK_MAX_COLUMNS, backend->threads);
     FOR_TASKS (task, backend, grid.tasks) {
-        Slab slab = {.sink = args->sink, .rows = grid_rows(&grid, task), .columns = grid_columns(&grid, task)};
+        Slab slab = {.sink = args->accumulator, .rows = grid_rows(&grid, task), .columns = grid_columns(&grid, task)};
         while (range_end(slab.tokens) < args->x.rows)
-            slab_extend(&slab, args, block_at(args->x, range_end(slab.tokens)), thread_scratch(backend));
+            slab_extend(&slab, args, gradient_block_at(args->x, range_end(slab.tokens)), thread_scratch(backend));
         slab_multiply(&slab, args, thread_scratch(backend));
     }
 }
 
-void VECTOR_NAME(expert_gradient)(Backend *backend, const ExpertGradientArgs *args)
+void VECTOR_NAME(expert_gradient)(Backend *backend, const GroupedWeightGradientArgs *args)
 {
-    const Groups *groups = &args->groups;
-    WeightGradientArgs all = {args->sink, args->d_out, args->x};
+    const ExpertGroups *groups = &args->groups;
+    WeightGradientArgs all = {args->accumulator, args->d_out, args->x};
     Tensor matrix = tensor_shape(DTYPE_I64, args->d_out.columns, args->x.columns);
-    Grid grid = grid_plan(matrix, TASK_MOST_ROWS, TASK_MOST_COLUMNS, backend->threads);
+    Grid grid = grid_plan(matrix, TASK_MAX_ROWS, TASK_MAX_COLUMNS, backend->threads);
     FOR_TASKS (task, backend, groups->experts * grid.tasks) {
         int64_t expert = task / grid.tasks;
-        Slab slab = {args->sink, grid_rows(&grid, task % grid.tasks), grid_columns(&grid, task % grid.tasks),
+        Slab slab = {args->accumulator, grid_rows(&grid, task % grid.tasks), grid_columns(&grid, task % grid.tasks),
                      .first_row = expert * matrix.rows, .tokens = {group_rows(groups, expert).first, 0}};
         slab.rows.first += slab.first_row;
         for (int64_t block = expert * groups->blocks; block < (expert + 1) * groups->blocks; block++)

@@ -160,10 +160,12 @@ strips_attend(BY_VALUE AttentionArgs args, int least_rows)
     Strip strip = strip_find<ROWS, QUERIES, IN_ORDER>(args);
     if (strip.count <= 0 || strip.segment.rows < least_rows)
         return;
-    int size = (int)args.head_size;
+    int size = (int)args.head_dim;
     Vectors<T> q = query_vectors<T>(args, args.q, strip.segment, strip.head);
-    Vectors<T> k = key_vectors<T>(args, args.k, strip.segment, strip.head / group_size(args), args.keys.pages.data);
-    Vectors<T> v = key_vectors<T>(args, args.v, strip.segment, strip.head / group_size(args), args.keys.pages.data);
+    Vectors<T> k =
+        key_vectors<T>(args, args.k, strip.segment, strip.head / group_size(args), args.metadata.block_table.data);
+    Vectors<T> v =
+        key_vectors<T>(args, args.v, strip.segment, strip.head / group_size(args), args.metadata.block_table.data);
 
     float maxima[4] = {-INFINITY, -INFINITY, -INFINITY, -INFINITY};
     FOR_TILES_MET (first, strip) {
@@ -215,14 +217,14 @@ strips_attend(BY_VALUE AttentionArgs args, int least_rows)
 template <typename T> KERNEL(THREADS, 1) rows_note(BY_VALUE AttentionBackwardArgs args)
 {
     const AttentionArgs &forward = args.forward;
-    int heads = (int)(forward.q.columns / forward.head_size);
+    int heads = (int)(forward.q.columns / forward.head_dim);
     int64_t index = thread_index() / WARP;
     int row = (int)(index / heads);
     int head = (int)(index % heads);
     if (row >= forward.q.rows)
         return;
     float sum = 0.0f;
-    for (int64_t i = head * forward.head_size + lane_index(); i < (head + 1) * forward.head_size; i += WARP)
+    for (int64_t i = head * forward.head_dim + lane_index(); i < (head + 1) * forward.head_dim; i += WARP)
         sum = fmaf(load_one(element<T>(args.d_out, row, i)), load_one(element<T>(forward.out, row, i)), sum);
     Quad note = {{lanes_sum(sum), 1.0f / load_one(row_statistics(forward, Segment{}, head, row) + 1),
                   float_from_bits(row_dropout_key(forward, Segment{}, head, row))}};
@@ -278,7 +280,7 @@ queries_differentiate(BY_VALUE AttentionBackwardArgs args)
     Strip strip = strip_find<ROWS, QUERIES, IN_ORDER>(forward);
     if (strip.count <= 0)
         return;
-    int size = (int)forward.head_size;
+    int size = (int)forward.head_dim;
     Vectors<T> q = query_vectors<T>(forward, forward.q, strip.segment, strip.head);
     Vectors<T> d_out = query_vectors<T>(forward, args.d_out, strip.segment, strip.head);
     Vectors<T> k = key_vectors<T>(forward, forward.k, strip.segment, strip.head / group_size(forward));
@@ -305,7 +307,7 @@ keys_differentiate(BY_VALUE AttentionBackwardArgs args)
 {
     const AttentionArgs &forward = args.forward;
     Strip strip = strip_find<ROWS, KEYS, IN_ORDER>(forward);
-    int size = (int)forward.head_size;
+    int size = (int)forward.head_dim;
     Vectors<T> k = key_vectors<T>(forward, forward.k, strip.segment, strip.head);
     Vectors<T> v = key_vectors<T>(forward, forward.v, strip.segment, strip.head);
     for (int member = 0; strip.count > 0 && member < group_size(forward); member++) {
@@ -331,8 +333,8 @@ keys_differentiate(BY_VALUE AttentionBackwardArgs args)
 
 static bool suits_tensor_cores(const AttentionArgs &args)
 {
-    return args.q.dtype == DTYPE_BF16 && args.head_size % 8 == 0 && args.head_size <= MOST_FLASH_HEAD_SIZE &&
-           args.bias.table.columns <= MOST_FLASH_BUCKETS && are_aligned(args.out, args.q, args.k, args.v);
+    return args.q.dtype == DTYPE_BF16 && args.head_dim % 8 == 0 && args.head_dim <= MAX_FLASH_HEAD_SIZE &&
+           args.bias.table.columns <= MAX_FLASH_BUCKETS && are_aligned(args.out, args.q, args.k, args.v);
 }
 
 /* Calls `run` with the element type, and the tiles across a head that one block takes. */
@@ -341,13 +343,13 @@ template <typename Run> static void width_choose(const AttentionArgs &args, Run 
     if (args.q.dtype == DTYPE_BF16)
         run(Form<Bf16, 2>{});
     else
-        args.head_size > ROWS ? run(Form<float, 2>{}) : run(Form<float, 1>{});
+        args.head_dim > ROWS ? run(Form<float, 2>{}) : run(Form<float, 1>{});
 }
 
 template <int WIDTH, Side OWN> static Launch over_tiles(const AttentionArgs &args)
 {
     Launch launch = over_strips<ROWS, OWN, IN_ORDER>(args, THREADS, sizeof(Sheets));
-    launch.layers = divide_up(args.head_size, WIDTH * ROWS);
+    launch.layers = ceil_div(args.head_dim, WIDTH * ROWS);
     return launch;
 }
 
@@ -355,7 +357,7 @@ void cuda_attention_forward(Backend *backend, const AttentionArgs *args)
 {
     bool decoded = (suits_tensor_cores(*args) && flash_decode(backend, *args)) || decode_attend(backend, *args);
     int least_rows = decoded ? 2 : 1;
-    if (decoded && args->q.rows == args->keys.segments.rows)
+    if (decoded && args->q.rows == args->metadata.segments.rows)
         return;
     if (suits_tensor_cores(*args)) {
         flash_forward(backend, *args, least_rows);
@@ -370,13 +372,13 @@ void cuda_attention_forward(Backend *backend, const AttentionArgs *args)
 void cuda_attention_backward(Backend *backend, const AttentionBackwardArgs *args)
 {
     const AttentionArgs &forward = args->forward;
-    ASSERT(!forward.keys.pages.data);
+    ASSERT(!forward.metadata.block_table.data);
     if (suits_tensor_cores(forward) && are_aligned(args->d_q, args->d_k, args->d_v, args->d_out)) {
         flash_backward(backend, *args);
         return;
     }
     width_choose(forward, [&]<typename T, int WIDTH>(Form<T, WIDTH>) {
-        LAUNCH(backend, rows_note<T>, Launch{divide_up(tensor_count(forward.q) / forward.head_size, WARPS)}, *args);
+        LAUNCH(backend, rows_note<T>, Launch{ceil_div(tensor_numel(forward.q) / forward.head_dim, WARPS)}, *args);
         bool biased = forward.bias.table.data;
         auto over_queries = biased ? queries_differentiate<T, WIDTH, true> : queries_differentiate<T, WIDTH, false>;
         auto over_keys = biased ? keys_differentiate<T, WIDTH, true> : keys_differentiate<T, WIDTH, false>;

@@ -5,8 +5,8 @@
 #include "kernels/cuda/kernel.cuh"
 
 /* Tensor cores, for bf16 heads and biases up to these sizes. Segments with fewer than `least_rows` are left alone. */
-constexpr int MOST_FLASH_HEAD_SIZE = 128;
-constexpr int MOST_FLASH_BUCKETS = 32;
+constexpr int MAX_FLASH_HEAD_SIZE = 128;
+constexpr int MAX_FLASH_BUCKETS = 32;
 void flash_forward(Backend *backend, const AttentionArgs &args, int least_rows);
 void flash_backward(Backend *backend, const AttentionBackwardArgs &args);
 
@@ -59,28 +59,29 @@ struct Strip {
 enum Numbering { IN_ORDER, LONGEST_FIRST };
 
 /* In order of rows, segment s starts at number s + (its first row) / ROWS, which leaves it enough. */
-template <int ROWS, Side SIDE> PORTABLE int64_t strips_in_order(const AttentionArgs &args)
+template <int ROWS, Side SIDE> HOST_DEVICE int64_t strips_in_order(const AttentionArgs &args)
 {
-    return args.keys.segments.rows ? (SIDE == QUERIES ? args.q : args.k).rows / ROWS + args.keys.segments.rows : 0;
+    return args.metadata.segments.rows ? (SIDE == QUERIES ? args.q : args.k).rows / ROWS + args.metadata.segments.rows
+                                       : 0;
 }
 
 /* Under a causal mask a strip's work goes with its level: the strips of queries before it, or of keys after it. So that
  * the longest blocks start first, all segments' strips of one level are numbered together, from the highest level
  * down. This gives the levels, or 0 where segments differ so much that most blocks would be spare. */
-template <int ROWS, Side SIDE> PORTABLE int64_t strip_levels(const AttentionArgs &args)
+template <int ROWS, Side SIDE> HOST_DEVICE int64_t strip_levels(const AttentionArgs &args)
 {
-    constexpr int MOST_WASTE = 4;
-    int64_t levels = divide_up(min_i64(args.keys.most_keys, (SIDE == QUERIES ? args.q : args.k).rows), ROWS);
-    return args.causal && levels * args.keys.segments.rows <= MOST_WASTE * strips_in_order<ROWS, SIDE>(args) ? levels
-                                                                                                             : 0;
+    constexpr int MAX_WASTE = 4;
+    int64_t levels = ceil_div(min_i64(args.metadata.max_keys, (SIDE == QUERIES ? args.q : args.k).rows), ROWS);
+    return args.causal && levels * args.metadata.segments.rows <= MAX_WASTE * strips_in_order<ROWS, SIDE>(args) ? levels
+                                                                                                                : 0;
 }
 
 template <int ROWS, Side SIDE, Numbering NUMBERING>
 Launch over_strips(const AttentionArgs &args, int threads, size_t shared_bytes)
 {
     int64_t levels = NUMBERING == LONGEST_FIRST ? strip_levels<ROWS, SIDE>(args) : 0;
-    int64_t strips = levels ? levels * args.keys.segments.rows : strips_in_order<ROWS, SIDE>(args);
-    return {strips * ((SIDE == QUERIES ? args.q : args.k).columns / args.head_size), 1, threads, shared_bytes};
+    int64_t strips = levels ? levels * args.metadata.segments.rows : strips_in_order<ROWS, SIDE>(args);
+    return {strips * ((SIDE == QUERIES ? args.q : args.k).columns / args.head_dim), 1, threads, shared_bytes};
 }
 
 struct StripPlace {
@@ -90,8 +91,8 @@ struct StripPlace {
 
 template <int ROWS, Side SIDE> DEVICE StripPlace strip_by_level(const AttentionArgs &args, int levels, int number)
 {
-    int segments = (int)args.keys.segments.rows;
-    Segment segment = segment_at(&args.keys, number % segments);
+    int segments = (int)args.metadata.segments.rows;
+    Segment segment = segment_at(&args.metadata, number % segments);
     int level = SIDE == QUERIES ? number / segments : levels - 1 - number / segments;
     return {segment, (SIDE == QUERIES ? level : (segment.keys + ROWS - 1) / ROWS - 1 - level) * ROWS};
 }
@@ -104,20 +105,20 @@ template <int ROWS, Side SIDE> DEVICE int strip_number(Segment segment, int inde
 template <int ROWS, Side SIDE> DEVICE StripPlace strip_in_order(const AttentionArgs &args, int number)
 {
     int index = 0;
-    for (int end = (int)args.keys.segments.rows; end - index > 1;) {
+    for (int end = (int)args.metadata.segments.rows; end - index > 1;) {
         int middle = (index + end) / 2;
-        bool reached = strip_number<ROWS, SIDE>(segment_at(&args.keys, middle), middle) <= number;
+        bool reached = strip_number<ROWS, SIDE>(segment_at(&args.metadata, middle), middle) <= number;
         index = reached ? middle : index;
         end = reached ? end : middle;
     }
-    Segment segment = segment_at(&args.keys, index);
+    Segment segment = segment_at(&args.metadata, index);
     return {segment, (number - strip_number<ROWS, SIDE>(segment, index)) * ROWS};
 }
 
 /* The launch has `parts` blocks for each strip of each head. */
 template <int ROWS, Side SIDE, Numbering NUMBERING> DEVICE Strip strip_find(const AttentionArgs &args, int parts = 1)
 {
-    int heads = (int)(SIDE == QUERIES ? args.q : args.k).columns / (int)args.head_size;
+    int heads = (int)(SIDE == QUERIES ? args.q : args.k).columns / (int)args.head_dim;
     /* Late queries and early keys have the most work, so they go first. */
     int block = (int)(SIDE == QUERIES ? gridDim.x - 1 - blockIdx.x : blockIdx.x) / parts;
     int levels = NUMBERING == LONGEST_FIRST ? (int)strip_levels<ROWS, SIDE>(args) : 0;
@@ -126,7 +127,7 @@ template <int ROWS, Side SIDE, Numbering NUMBERING> DEVICE Strip strip_find(cons
     int count = first < 0 ? 0 : (int)min_i64(ROWS, (SIDE == QUERIES ? segment.rows : segment.keys) - first);
 
     int most = args.causal ? segment.keys - segment.rows : segment.keys;
-    int least = args.window ? most + 1 - (int)min_i64(args.window, segment.keys) : -segment.rows;
+    int least = args.sliding_window ? most + 1 - (int)min_i64(args.sliding_window, segment.keys) : -segment.rows;
     Band band = SIDE == QUERIES ? Band{least, most, segment.keys} : Band{-most, -least, segment.rows};
     return {segment,
             block % heads,
@@ -143,14 +144,14 @@ template <typename T> struct Vectors {
     T *base;
     int stride;
     int first_slot, count;
-    const KeyLayout *paging; /* NULL if slots are rows */
+    const AttentionMetadata *paging; /* NULL if slots are rows */
 
     DEVICE int row_of(int index) const
     {
         int row = first_slot + index;
         if (paging) {
-            int page_rows = (int)paging->page_rows;
-            row = (int)index_at(paging->pages, row / page_rows) * page_rows + row % page_rows;
+            int page_rows = (int)paging->kv_block_size;
+            row = (int)index_at(paging->block_table, row / page_rows) * page_rows + row % page_rows;
         }
         return row;
     }
@@ -169,7 +170,7 @@ template <typename T> struct Vectors {
 template <typename T>
 DEVICE Vectors<T> query_vectors(const AttentionArgs &args, const Tensor &tensor, Segment segment, int head)
 {
-    return {element<T>(tensor, 0, head * args.head_size), (int)tensor.stride, segment.first_row, segment.rows, nullptr};
+    return {element<T>(tensor, 0, head * args.head_dim), (int)tensor.stride, segment.first_row, segment.rows, nullptr};
 }
 
 /* Only the forward pass can have pages. */
@@ -177,8 +178,8 @@ template <typename T>
 DEVICE Vectors<T> key_vectors(const AttentionArgs &args, const Tensor &tensor, Segment segment, int head,
                               bool paged = false)
 {
-    return {element<T>(tensor, 0, head * args.head_size), (int)tensor.stride, segment.first_key, segment.keys,
-            paged ? &args.keys : nullptr};
+    return {element<T>(tensor, 0, head * args.head_dim), (int)tensor.stride, segment.first_key, segment.keys,
+            paged ? &args.metadata : nullptr};
 }
 
 DEVICE int group_size(const AttentionArgs &args)
@@ -188,13 +189,13 @@ DEVICE int group_size(const AttentionArgs &args)
 
 DEVICE float *row_statistics(const AttentionArgs &args, Segment segment, int head, int row)
 {
-    return element<float>(args.statistics, segment.first_row + row, 2 * (int64_t)head);
+    return element<float>(args.softmax_stats, segment.first_row + row, 2 * (int64_t)head);
 }
 
 /* In the workspace, with a head's rows side by side. */
 DEVICE float *row_note(const AttentionArgs &args, Segment segment, int head, int row)
 {
-    return static_cast<float *>(args.workspace) + ROW_NOTE_FLOATS * (head * args.q.rows + segment.first_row + row);
+    return static_cast<float *>(args.workspace) + ROW_TERM_FLOATS * (head * args.q.rows + segment.first_row + row);
 }
 
 DEVICE uint32_t row_dropout_key(const AttentionArgs &args, Segment segment, int head, int row)

@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-#include "kernels/experts.h"
+#include "kernels/common/moe.h"
 #include "kernels/gpu.h"
 #include "kernels/probes.h"
 
@@ -27,7 +27,7 @@ typedef struct {
     const char *folders; /* of libraries */
     Cublas *cublas;      /* NULL if it is missing */
     Nccl *nccl;          /* NULL until links are loaded */
-    bool link_taken[MOST_LINKS];
+    bool link_taken[MAX_COMMUNICATORS];
     char libraries[160];
 } Gpu;
 

@@ -5,7 +5,7 @@
 
 /* An exact product of few rows with weights in panels. For any other it does nothing, and gives false. */
 bool decode_multiply(Backend *backend, const MatmulArgs &args);
-bool decode_multiply_experts(Backend *backend, const ExpertMatmulArgs &args);
+bool decode_multiply_experts(Backend *backend, const GroupedMatmulArgs &args);
 
 /* Attention for those segments of a paged cache that have one row. If it cannot, it does nothing and gives false. */
 bool decode_attend(Backend *backend, const AttentionArgs &args);

@@ -8,7 +8,7 @@
 
 constexpr int TERMS = 128; /* of each chain, that pass through shared memory at a time */
 constexpr int SPLIT_KEYS = 256;
-constexpr int MOST_LAYERS = 128; /* so that one long segment does not give each short one thousands of idle blocks */
+constexpr int MAX_LAYERS = 128; /* so that one long segment does not give each short one thousands of idle blocks */
 
 using Quad = Floats<4>;
 
@@ -26,18 +26,18 @@ struct Team {
     int first_place; /* the first head's row of scratch memory */
 };
 
-PORTABLE int64_t teams_in_a_group(const AttentionArgs &args)
+HOST_DEVICE int64_t teams_in_a_group(const AttentionArgs &args)
 {
-    return divide_up(args.q.columns / args.k.columns, WARPS);
+    return ceil_div(args.q.columns / args.k.columns, WARPS);
 }
 
 static DEVICE Team team_find(const AttentionArgs &args, const Round &round, int number)
 {
-    int groups = (int)args.k.columns / (int)args.head_size;
+    int groups = (int)args.k.columns / (int)args.head_dim;
     int teams = (int)teams_in_a_group(args);
     int index = number / teams / groups;
     int member = number % teams * WARPS;
-    Team team = {segment_at(&args.keys, round.splits.first_segment + index), number / teams % groups};
+    Team team = {segment_at(&args.metadata, round.splits.first_segment + index), number / teams % groups};
     team.first_head = team.shared_head * group_size(args) + member;
     team.heads = (int)min_i64(WARPS, group_size(args) - member);
     team.first_key = (int)keys_first(&args, team.segment, 0);
@@ -81,7 +81,7 @@ template <typename T, int N> KERNEL(THREADS, 2) keys_score(BY_VALUE AttentionArg
     if (team.segment.rows != 1)
         return;
     auto &sheets = shared_memory<ScoreSheets>();
-    int size = (int)args.head_size;
+    int size = (int)args.head_dim;
     bool works = warp_index() < team.heads;
     Vectors<T> k = key_vectors<T>(args, args.k, team.segment, team.shared_head, true);
     const T *query = query_vectors<T>(args, args.q, team.segment, team.first_head + warp_index()).at(0);
@@ -127,7 +127,7 @@ DEVICE Mixture keys_mix(const AttentionArgs &args, const Round &round, const Tea
     Vectors<T> v = key_vectors<T>(args, args.v, team.segment, team.shared_head, true);
     int first = team.first_key / WARP * WARP;
     Load<T, N, TERMS, WARP> values;
-    values.fetch(v, team, first, first_column, (int)args.head_size);
+    values.fetch(v, team, first, first_column, (int)args.head_dim);
 
     Mixture mixture = {0.0f, -INFINITY, 0.0f};
     for (int key = team.first_key + lane_index(); works && key < team.end_key; key += WARP)
@@ -144,7 +144,7 @@ DEVICE Mixture keys_mix(const AttentionArgs &args, const Round &round, const Tea
             mixture.sum += weight;
         }
         block_sync();
-        values.fetch(v, team, first + TERMS, first_column, (int)args.head_size);
+        values.fetch(v, team, first + TERMS, first_column, (int)args.head_dim);
         for (int term = 0; works && term < TERMS && first + term < team.end_key; term += 4) {
             Quad weights = reinterpret_cast<const Quad &>(sheets.weights[warp_index()][term]);
             FOR_EACH (i, 4)
@@ -159,7 +159,7 @@ DEVICE Mixture keys_mix(const AttentionArgs &args, const Round &round, const Tea
  * grid's layers share out the splits. */
 template <typename T, int N> KERNEL(THREADS, 2) values_mix(BY_VALUE AttentionArgs args, BY_VALUE Round round)
 {
-    int across = (int)divide_up(args.head_size, WARP);
+    int across = (int)ceil_div(args.head_dim, WARP);
     Team team = team_find(args, round, (int)blockIdx.x / across);
     int column = (int)blockIdx.x % across * WARP + lane_index();
     int count = team.segment.rows == 1 ? round.splits.count(args, team.segment) : 0;
@@ -168,7 +168,7 @@ template <typename T, int N> KERNEL(THREADS, 2) values_mix(BY_VALUE AttentionArg
         team.first_key = (int)keys.first;
         team.end_key = (int)range_end(keys);
         Mixture mixture = keys_mix<T, N>(args, round, team, column - lane_index());
-        if (warp_index() >= team.heads || column >= args.head_size)
+        if (warp_index() >= team.heads || column >= args.head_dim)
             continue;
         if (round.splits.partials.data)
             round.splits.partial_store(args, team.first_place + warp_index(), split, column, mixture);
@@ -180,9 +180,9 @@ template <typename T, int N> KERNEL(THREADS, 2) values_mix(BY_VALUE AttentionArg
 template <typename T, int N>
 static void round_launch(Backend *backend, const AttentionArgs &args, const Round &round, int64_t segments)
 {
-    int64_t teams = segments * args.k.columns / args.head_size * teams_in_a_group(args);
-    int64_t places = teams * divide_up(args.head_size, WARP);
-    auto layers = [&](int64_t keys) { return min_i64(MOST_LAYERS, divide_up(args.keys.most_keys, keys)); };
+    int64_t teams = segments * args.k.columns / args.head_dim * teams_in_a_group(args);
+    int64_t places = teams * ceil_div(args.head_dim, WARP);
+    auto layers = [&](int64_t keys) { return min_i64(MAX_LAYERS, ceil_div(args.metadata.max_keys, keys)); };
     LAUNCH(backend, (keys_score<T, N>), Launch{teams, layers(WARP), THREADS, sizeof(ScoreSheets)}, args, round);
     LAUNCH(backend, (values_mix<T, N>), Launch{places, layers(round.splits.keys), THREADS, sizeof(MixSheets)}, args,
            round);
@@ -192,22 +192,21 @@ static void round_launch(Backend *backend, const AttentionArgs &args, const Roun
 /* In as many rounds as the scratch memory makes necessary. */
 bool decode_attend(Backend *backend, const AttentionArgs &args)
 {
-    int64_t keys = args.keys.most_keys;
-    int64_t heads = args.q.columns / args.head_size;
+    int64_t keys = args.metadata.max_keys;
+    int64_t heads = args.q.columns / args.head_dim;
     bool splits = args.q.dtype == DTYPE_BF16 && keys > SPLIT_KEYS;
-    Tensor scratch =
-        tensor_shape(DTYPE_F32, 0, keys + (splits ? divide_up(keys, SPLIT_KEYS) * (args.head_size + 2) : 0));
+    Tensor scratch = tensor_shape(DTYPE_F32, 0, keys + (splits ? ceil_div(keys, SPLIT_KEYS) * (args.head_dim + 2) : 0));
     scratch.data = backend->scratch;
-    if (!args.keys.pages.data || args.dropout.threshold)
+    if (!args.metadata.block_table.data || args.dropout.threshold)
         return false;
     int64_t at_once = gpu_of(backend)->scratch_bytes / (heads * scratch.columns * (int64_t)sizeof(float));
     Round round = {{0, splits ? SPLIT_KEYS : (int)keys,
-                    splits ? tensor_columns(scratch, {keys, scratch.columns - keys}) : Tensor{}},
+                    splits ? tensor_slice_columns(scratch, {keys, scratch.columns - keys}) : Tensor{}},
                    scratch};
-    bool aligned = args.head_size % 8 == 0 && are_aligned(args.k, args.v);
-    for (int &first = round.splits.first_segment; at_once && first < args.keys.segments.rows; first += (int)at_once)
+    bool aligned = args.head_dim % 8 == 0 && are_aligned(args.k, args.v);
+    for (int &first = round.splits.first_segment; at_once && first < args.metadata.segments.rows; first += (int)at_once)
         form_choose<POINTWISE>(args.q.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
-            round_launch<T, N>(backend, args, round, min_i64(at_once, args.keys.segments.rows - first));
+            round_launch<T, N>(backend, args, round, min_i64(at_once, args.metadata.segments.rows - first));
         });
     return at_once > 0;
 }

@@ -5,7 +5,7 @@
 #include "kernels/cuda/tree.cuh"
 
 constexpr int TERMS = THREADS; /* that pass through shared memory at a time */
-constexpr int MOST_ROWS = 64;
+constexpr int MAX_ROWS = 64;
 
 static_assert(PANEL_ROWS == WARP);
 
@@ -60,8 +60,8 @@ DEVICE void terms_multiply(Floats<ROWS / WARPS> &chains, const Stage<Stored, ROW
         FOR_EACH (k, 4) {
             weights.at[k] = widen(stage.weights[turn][term + k][lane_index()]);
             if (std::is_same_v<Stored, Fp8> && term + k < count)
-                weights.at[k] *=
-                    load_one(panel.scales + (int64_t)((panel.phase + first + term + k) / SCALE_COLUMNS) * PANEL_ROWS);
+                weights.at[k] *= load_one(
+                    panel.scales + (int64_t)((panel.phase + first + term + k) / SCALE_GROUP_COLUMNS) * PANEL_ROWS);
         }
         FOR_EACH (i, ROWS / WARPS) {
             Floats<4> a = reinterpret_cast<const Floats<4> &>(stage.a[i * WARPS + warp_index()][term]);
@@ -97,7 +97,7 @@ template <typename Stored, int ROWS>
 KERNEL(THREADS, 2)
 leaves_multiply(BY_VALUE Tensor sums, BY_VALUE Tensor a, BY_VALUE Tensor b, BY_VALUE Runs runs)
 {
-    int bands = (int)divide_up(a.rows, ROWS);
+    int bands = (int)ceil_div(a.rows, ROWS);
     int first_row = (int)blockIdx.x % bands * ROWS;
     int first_output = (int)blockIdx.x / bands * PANEL_ROWS;
     auto panel = StoredPanel<Stored>::at(b, first_output);
@@ -124,20 +124,20 @@ static KERNEL(THREADS, 1) leaves_combine(BY_VALUE Tensor out, BY_VALUE Tensor su
 template <typename Stored, int ROWS>
 static void leaves_launch(Backend *backend, const MatmulArgs &args, Tensor sums, const Runs &runs)
 {
-    Launch launch = {divide_up(args.a.rows, ROWS) * divide_up(args.b.rows, PANEL_ROWS), runs.tree.leaves, THREADS,
+    Launch launch = {ceil_div(args.a.rows, ROWS) * ceil_div(args.b.rows, PANEL_ROWS), runs.tree.leaves, THREADS,
                      sizeof(Stage<Stored, ROWS>)};
     LAUNCH(backend, (leaves_multiply<Stored, ROWS>), launch, sums, args.a, args.b, runs);
 }
 
 bool decode_multiply(Backend *backend, const MatmulArgs &args)
 {
-    int64_t leaves = args.depth.leaves.owned.count;
+    int64_t leaves = args.inner.leaves.owned.count;
     Tensor sums = tensor_shape(DTYPE_F32, leaves * args.out.rows, args.out.columns);
     sums.data = backend->scratch;
-    if (!args.b.in_panels || args.out.rows > MOST_ROWS ||
+    if (!args.b.in_panels || args.out.rows > MAX_ROWS ||
         (leaves > 1 && tensor_bytes(sums) > gpu_of(backend)->scratch_bytes))
         return false;
-    Runs runs = runs_of(args.depth);
+    Runs runs = runs_of(args.inner);
     stored_type_choose(args.b, [&]<typename T>(T) {
         auto launch = args.out.rows <= WARPS ? leaves_launch<T, WARPS> : leaves_launch<T, 4 * WARPS>;
         launch(backend, args, leaves > 1 ? sums : args.out, runs);
@@ -148,13 +148,13 @@ bool decode_multiply(Backend *backend, const MatmulArgs &args)
 }
 
 /* The grid's layers are an expert's panels. A warp takes one row of a shift. */
-template <typename Stored> KERNEL(THREADS, 2) shifts_stream(BY_VALUE ExpertMatmulArgs args)
+template <typename Stored> KERNEL(THREADS, 2) shifts_stream(BY_VALUE GroupedMatmulArgs args)
 {
     Shift shift = shift_find<WARPS>(args, (int)blockIdx.x);
     if (shift.first >= shift.end)
         return;
     int first_output = (int)blockIdx.y * PANEL_ROWS;
-    auto panel = StoredPanel<Stored>::at(args.stack, stack_rows(&args, shift.expert).first + first_output);
+    auto panel = StoredPanel<Stored>::at(args.expert_weights, stack_rows(&args, shift.expert).first + first_output);
     Tensor a = args.a;
     a.rows = shift.end;
     Floats<1> chain = {};
@@ -164,12 +164,12 @@ template <typename Stored> KERNEL(THREADS, 2) shifts_stream(BY_VALUE ExpertMatmu
         store(element<float>(args.out, row, first_output + lane_index()), chain);
 }
 
-bool decode_multiply_experts(Backend *backend, const ExpertMatmulArgs &args)
+bool decode_multiply_experts(Backend *backend, const GroupedMatmulArgs &args)
 {
-    int64_t panels = divide_up(args.out.columns, PANEL_ROWS);
-    if (!args.stack.in_panels || args.out.rows > 2 * WARPS * args.groups.experts || panels > UINT16_MAX)
+    int64_t panels = ceil_div(args.out.columns, PANEL_ROWS);
+    if (!args.expert_weights.in_panels || args.out.rows > 2 * WARPS * args.groups.experts || panels > UINT16_MAX)
         return false;
-    stored_type_choose(args.stack, [&]<typename T>(T) {
+    stored_type_choose(args.expert_weights, [&]<typename T>(T) {
         LAUNCH(backend, shifts_stream<T>, Launch{shift_count<WARPS>(args), panels, THREADS, sizeof(Stage<T, WARPS>)},
                args);
     });

@@ -9,23 +9,23 @@ static KERNEL(THREADS, 1) places_empty(BY_VALUE Tensor places)
 
 /* A warp looks for one expert in one block of tokens: first to count its rows, and once the counts have become bounds,
  * to place them. */
-template <bool PLACES> KERNEL(THREADS, 1) choices_sort(BY_VALUE GroupArgs args)
+template <bool PLACES> KERNEL(THREADS, 1) choices_sort(BY_VALUE MoeSortTokensArgs args)
 {
     int index = (int)(thread_index() / WARP);
     int blocks = (int)args.groups.blocks;
     if (index >= args.groups.experts * blocks)
         return;
     int expert = (int)args.first_expert + index / blocks;
-    Range tokens = block_numbered(args.choices, index % blocks);
-    int32_t *bound = element<int32_t>(args.groups.bounds, index);
-    const int32_t *choices = choice_row(args.choices, tokens.first);
+    Range tokens = block_numbered(args.topk_ids, index % blocks);
+    int32_t *bound = element<int32_t>(args.groups.offsets, index);
+    const int32_t *choices = choice_row(args.topk_ids, tokens.first);
     int next = PLACES ? global_load(bound) : 0;
-    for (int first = 0, count = (int)(tokens.count * args.choices.columns); first < count; first += WARP) {
+    for (int first = 0, count = (int)(tokens.count * args.topk_ids.columns); first < count; first += WARP) {
         int at = first + lane_index();
         bool chose = at < count && global_load(choices + at) == expert;
         int place = warp_queue(chose, next);
         if (PLACES && chose)
-            global_store(choice_row(args.places, tokens.first) + at, place);
+            global_store(choice_row(args.row_map, tokens.first) + at, place);
     }
     if (!PLACES && lane_index() == 0)
         global_store(bound, next);
@@ -35,7 +35,7 @@ template <bool PLACES> KERNEL(THREADS, 1) choices_sort(BY_VALUE GroupArgs args)
 static KERNEL(THREADS, 1) counts_accumulate(BY_VALUE Tensor bounds)
 {
     auto &totals = shared_memory<Pack<int32_t, THREADS>>();
-    Range own = range_share(bounds.rows - 1, THREADS, threadIdx.x);
+    Range own = range_split(bounds.rows - 1, THREADS, threadIdx.x);
     int32_t sum = 0;
     for (int64_t i = own.first; i < range_end(own); i++)
         sum += global_load(element<int32_t>(bounds, i));
@@ -53,12 +53,12 @@ static KERNEL(THREADS, 1) counts_accumulate(BY_VALUE Tensor bounds)
         global_store(element<int32_t>(bounds, bounds.rows - 1), sum);
 }
 
-void cuda_group(Backend *backend, const GroupArgs *args)
+void cuda_group(Backend *backend, const MoeSortTokensArgs *args)
 {
-    Launch warps = {divide_up(args->groups.experts * args->groups.blocks, WARPS)};
-    LAUNCH(backend, places_empty, over_pieces<1>(args->places), args->places);
+    Launch warps = {ceil_div(args->groups.experts * args->groups.blocks, WARPS)};
+    LAUNCH(backend, places_empty, over_pieces<1>(args->row_map), args->row_map);
     LAUNCH(backend, choices_sort<false>, warps, *args);
-    LAUNCH(backend, counts_accumulate, Launch{1, 1, THREADS, sizeof(Pack<int32_t, THREADS>)}, args->groups.bounds);
+    LAUNCH(backend, counts_accumulate, Launch{1, 1, THREADS, sizeof(Pack<int32_t, THREADS>)}, args->groups.offsets);
     LAUNCH(backend, choices_sort<true>, warps, *args);
 }
 
@@ -68,19 +68,19 @@ static DEVICE float choice_weight(const Tensor &weights, int64_t token, int64_t 
 }
 
 /* A warp takes one choice. */
-template <typename T, int N> KERNEL(THREADS, 1) tokens_dispatch(BY_VALUE DispatchArgs args)
+template <typename T, int N> KERNEL(THREADS, 1) tokens_dispatch(BY_VALUE MoeDispatchArgs args)
 {
-    auto [token, j, present] = piece_at<1>(args.places, thread_index() / WARP);
+    auto [token, j, present] = piece_at<1>(args.row_map, thread_index() / WARP);
     if (!present)
         return;
-    int place = global_load(element<int32_t>(args.places, token, j));
-    float weight = choice_weight(args.weights, token, j);
+    int place = global_load(element<int32_t>(args.row_map, token, j));
+    float weight = choice_weight(args.topk_weights, token, j);
     float dot = 0.0f;
     for (int64_t column = lane_index() * N; place >= 0 && column < args.x.columns; column += WARP * N) {
         int64_t count = args.x.columns - column;
         Floats<N> values = load_some<N>(element<T>(args.x, token, column), count);
-        if (args.d_weights.data) {
-            Floats<N> results = load_some<N>(element<T>(args.results, place, column), count);
+        if (args.d_topk_weights.data) {
+            Floats<N> results = load_some<N>(element<T>(args.expert_outputs, place, column), count);
             FOR_EACH (i, N)
                 dot = fmaf(values.at[i], results.at[i], dot);
         }
@@ -88,24 +88,24 @@ template <typename T, int N> KERNEL(THREADS, 1) tokens_dispatch(BY_VALUE Dispatc
             values.at[i] *= weight;
         store_some(element<T>(args.routed, place, column), values, count);
     }
-    if (!args.d_weights.data)
+    if (!args.d_topk_weights.data)
         return;
     dot = lanes_sum(dot);
     if (lane_index() == 0)
-        store_one(element<float>(args.d_weights, token, j), place < 0 ? -0.0f : dot);
+        store_one(element<float>(args.d_topk_weights, token, j), place < 0 ? -0.0f : dot);
 }
 
-void cuda_dispatch(Backend *backend, const DispatchArgs *args)
+void cuda_dispatch(Backend *backend, const MoeDispatchArgs *args)
 {
-    form_choose<SUMMING>(args->x.dtype, are_aligned(args->routed, args->x, args->results),
+    form_choose<SUMMING>(args->x.dtype, are_aligned(args->routed, args->x, args->expert_outputs),
                          [&]<typename T, int N>(Form<T, N>) {
-                             Launch warps = {divide_up(tensor_count(args->places), WARPS)};
+                             Launch warps = {ceil_div(tensor_numel(args->row_map), WARPS)};
                              LAUNCH(backend, (tokens_dispatch<T, N>), warps, *args);
                          });
 }
 
 /* The choices ascend, so each leaf takes them up where the one before has stopped. */
-static KERNEL(THREADS, 1) rows_combine(BY_VALUE CombineArgs args, BY_VALUE Runs runs, int first_expert)
+static KERNEL(THREADS, 1) rows_combine(BY_VALUE MoeCombineArgs args, BY_VALUE Runs runs, int first_expert)
 {
     Piece piece = piece_at<1>(args.out, thread_index());
     if (!piece.count)
@@ -115,12 +115,12 @@ static KERNEL(THREADS, 1) rows_combine(BY_VALUE CombineArgs args, BY_VALUE Runs 
         float chain = 0.0f;
         bool chosen = false;
         for (int end = first_expert + runs.bounds[0][leaf + 1];
-             j < args.choices.columns && global_load(element<int32_t>(args.choices, piece.row, j)) < end; j++) {
-            int place = global_load(element<int32_t>(args.places, piece.row, j));
+             j < args.topk_ids.columns && global_load(element<int32_t>(args.topk_ids, piece.row, j)) < end; j++) {
+            int place = global_load(element<int32_t>(args.row_map, piece.row, j));
             if (place < 0)
                 continue;
             float value = load_one(element<float>(args.routed, place, piece.column));
-            chain = fmaf(choice_weight(args.weights, piece.row, j), value, chain);
+            chain = fmaf(choice_weight(args.topk_weights, piece.row, j), value, chain);
             chosen = true;
         }
         return chosen ? chain : -0.0f;
@@ -128,17 +128,17 @@ static KERNEL(THREADS, 1) rows_combine(BY_VALUE CombineArgs args, BY_VALUE Runs 
     store_one(element<float>(args.out, piece.row, piece.column), tree_combine(runs.tree, REDUCE_SUM, leaf_chain));
 }
 
-template <int N> KERNEL(THREADS, 1) narrow_rows_combine(BY_VALUE CombineArgs args)
+template <int N> KERNEL(THREADS, 1) narrow_rows_combine(BY_VALUE MoeCombineArgs args)
 {
     auto [token, column, count] = piece_at<N>(args.out, thread_index());
     if (!count)
         return;
     Floats<N> sums = {};
-    for (int j = 0; j < args.places.columns; j++) {
-        int place = global_load(element<int32_t>(args.places, token, j));
+    for (int j = 0; j < args.row_map.columns; j++) {
+        int place = global_load(element<int32_t>(args.row_map, token, j));
         if (place < 0)
             continue;
-        float weight = choice_weight(args.weights, token, j);
+        float weight = choice_weight(args.topk_weights, token, j);
         Floats<N> values = load_some<N>(element<Bf16>(args.routed, place, column), count);
         FOR_EACH (i, N)
             sums.at[i] = fmaf(weight, values.at[i], sums.at[i]);
@@ -146,11 +146,11 @@ template <int N> KERNEL(THREADS, 1) narrow_rows_combine(BY_VALUE CombineArgs arg
     store_some(element<Bf16>(args.out, token, column), sums, count);
 }
 
-void cuda_combine(Backend *backend, const CombineArgs *args)
+void cuda_combine(Backend *backend, const MoeCombineArgs *args)
 {
     if (args->out.dtype == DTYPE_F32)
         LAUNCH(backend, rows_combine, over_pieces<1>(args->out), *args, runs_of(args->experts),
-               (int)leaves_span(args->experts.leaves, args->experts.extents[0]).first);
+               (int)leaves_range(args->experts.leaves, args->experts.extents[0]).first);
     else if (are_aligned(args->out, args->routed))
         LAUNCH(backend, narrow_rows_combine<8>, over_pieces<8>(args->out), *args);
     else

@@ -1,7 +1,7 @@
 /* Embedding rows, and their gradients. */
 #include "kernels/cuda/kernel.cuh"
 
-template <typename T, int N> KERNEL(THREADS, 1) rows_look_up(BY_VALUE EmbedForwardArgs args)
+template <typename T, int N> KERNEL(THREADS, 1) rows_look_up(BY_VALUE EmbeddingForwardArgs args)
 {
     auto [token, column, count] = piece_at<N>(args.out, thread_index());
     if (!count)
@@ -12,7 +12,7 @@ template <typename T, int N> KERNEL(THREADS, 1) rows_look_up(BY_VALUE EmbedForwa
     store_some(element<T>(args.out, token, column), values, count);
 }
 
-template <typename Stored> KERNEL(THREADS, 1) panels_look_up(BY_VALUE EmbedForwardArgs args)
+template <typename Stored> KERNEL(THREADS, 1) panels_look_up(BY_VALUE EmbeddingForwardArgs args)
 {
     auto [token, column, count] = piece_at<1>(args.out, thread_index());
     if (!count)
@@ -28,7 +28,7 @@ template <typename Stored> KERNEL(THREADS, 1) panels_look_up(BY_VALUE EmbedForwa
         store_one(element<float>(args.out, token, column), value);
 }
 
-void cuda_embed_forward(Backend *backend, const EmbedForwardArgs *args)
+void cuda_embed_forward(Backend *backend, const EmbeddingForwardArgs *args)
 {
     if (args->table.in_panels) {
         stored_type_choose(
@@ -49,13 +49,14 @@ static DEVICE uint32_t tokens_holding(const Tensor &ids, int64_t id, int64_t fir
 
 /* A block for each token. The first token of a span to hold an id sums all that do, in order. A span is the token's
  * block, or in fast numerics all of `stretch`, so that no two threads add to one float. */
-template <typename T, int N> KERNEL(THREADS, 1) rows_collect(BY_VALUE EmbedBackwardArgs args, Range stretch)
+template <typename T, int N> KERNEL(THREADS, 1) rows_collect(BY_VALUE EmbeddingBackwardArgs args, Range stretch)
 {
     int64_t token = stretch.first + blockIdx.x;
-    Range span = IS_EXACT<T> ? block_at(args.d_out, token - token % args.d_out.length % BLOCK_ROWS) : stretch;
+    Range span =
+        IS_EXACT<T> ? gradient_block_at(args.d_out, token - token % args.d_out.length % GRADIENT_BLOCK_ROWS) : stretch;
     int64_t id = index_at(args.ids, token);
     int64_t row = id - args.first_id;
-    if (row < 0 || row >= args.sink.sums.rows)
+    if (row < 0 || row >= args.accumulator.sums.rows)
         return;
     for (int64_t first = span.first; first < token; first += WARP)
         if (tokens_holding(args.ids, id, first, token))
@@ -74,9 +75,9 @@ template <typename T, int N> KERNEL(THREADS, 1) rows_collect(BY_VALUE EmbedBackw
         }
         if constexpr (IS_EXACT<T>) {
             if (count > 0)
-                sink_give(args.sink, row * args.sink.sums.stride + column, chains.at[0]);
+                sink_give(args.accumulator, row * args.accumulator.sums.stride + column, chains.at[0]);
         } else {
-            float *sums = element<float>(args.sink.sums, row, column);
+            float *sums = element<float>(args.accumulator.sums, row, column);
             Floats<N> before = load_some<N>(sums, count);
             FOR_EACH (i, N)
                 chains.at[i] += before.at[i];
@@ -85,13 +86,13 @@ template <typename T, int N> KERNEL(THREADS, 1) rows_collect(BY_VALUE EmbedBackw
     }
 }
 
-void cuda_embed_backward(Backend *backend, const EmbedBackwardArgs *args)
+void cuda_embed_backward(Backend *backend, const EmbeddingBackwardArgs *args)
 {
     constexpr int STRETCH = 8192; /* the search for ids grows with its square */
-    form_choose<SUMMING>(args->d_out.dtype, are_aligned(args->d_out, args->sink.sums),
+    form_choose<SUMMING>(args->d_out.dtype, are_aligned(args->d_out, args->accumulator.sums),
                          [&]<typename T, int N>(Form<T, N>) {
                              for (int64_t first = 0; first < args->d_out.rows; first += STRETCH) {
-                                 Range stretch = range_piece(args->d_out.rows, first, STRETCH);
+                                 Range stretch = range_chunk(args->d_out.rows, first, STRETCH);
                                  LAUNCH(backend, (rows_collect<T, N>), Launch{stretch.count}, *args, stretch);
                              }
                          });

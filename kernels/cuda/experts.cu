@@ -18,7 +18,7 @@ struct LoweredFeeder : Feeder<false> {
 /* Neighbouring blocks take the same columns for neighbouring shifts, and so share an expert's weights in cache. */
 template <typename RightFeeder>
 KERNEL(THREADS, PRODUCT_BLOCKS_ON_A_PROCESSOR)
-shifts_multiply(BY_VALUE ExpertMatmulArgs args, bool aligned)
+shifts_multiply(BY_VALUE GroupedMatmulArgs args, bool aligned)
 {
     Shift shift = shift_find<TILE>(args, (int)blockIdx.x);
     if (shift.first >= shift.end)
@@ -28,36 +28,39 @@ shifts_multiply(BY_VALUE ExpertMatmulArgs args, bool aligned)
     Feeder<true> a = {args.a, corner.row, aligned};
     Sums sums = {};
     if constexpr (std::is_same_v<RightFeeder, LoweredFeeder>)
-        chains_advance(sums, a, LoweredFeeder{{args.stack, corner.column, aligned}, first_weight}, 0,
+        chains_advance(sums, a, LoweredFeeder{{args.expert_weights, corner.column, aligned}, first_weight}, 0,
                        (int)args.a.columns);
     else
-        chains_advance(sums, a, RightFeeder{args.stack, first_weight + corner.column, aligned}, 0, (int)args.a.columns);
+        chains_advance(sums, a, RightFeeder{args.expert_weights, first_weight + corner.column, aligned}, 0,
+                       (int)args.a.columns);
     sums_deliver(sums, corner, args.out, [&](int row, int column, float sum) {
         if (row < shift.end)
             store_one(element<float>(args.out, row, column), sum);
     });
 }
 
-void cuda_expert_matmul(Backend *backend, const ExpertMatmulArgs *args)
+void cuda_expert_matmul(Backend *backend, const GroupedMatmulArgs *args)
 {
     if (args->a.dtype == DTYPE_BF16) {
-        (args->stack.in_panels ? grouped_multiply_quantized : grouped_multiply)(backend, *args);
+        (args->expert_weights.in_panels ? grouped_multiply_quantized : grouped_multiply)(backend, *args);
         return;
     }
     if (decode_multiply_experts(backend, *args))
         return;
     auto kernel = args->b_transposed ? shifts_multiply<Feeder<true>> : shifts_multiply<LoweredFeeder>;
-    if (args->stack.in_panels)
-        stored_type_choose(args->stack, [&]<typename T>(T) { kernel = shifts_multiply<Feeder<false, T>>; });
-    Launch launch = {shift_count<TILE>(*args), divide_up(args->out.columns, TILE), THREADS, sizeof(Shared)};
-    kernel_launch(backend, "launching shifts_multiply", kernel, launch, *args, are_aligned(args->a, args->stack));
+    if (args->expert_weights.in_panels)
+        stored_type_choose(args->expert_weights, [&]<typename T>(T) { kernel = shifts_multiply<Feeder<false, T>>; });
+    Launch launch = {shift_count<TILE>(*args), ceil_div(args->out.columns, TILE), THREADS, sizeof(Shared)};
+    kernel_launch(backend, "launching shifts_multiply", kernel, launch, *args,
+                  are_aligned(args->a, args->expert_weights));
 }
 
 /* The grid's layers are the experts. */
-static KERNEL(THREADS, PRODUCT_BLOCKS_ON_A_PROCESSOR) groups_sum_tokens(BY_VALUE ExpertGradientArgs args, bool aligned)
+static KERNEL(THREADS, PRODUCT_BLOCKS_ON_A_PROCESSOR)
+    groups_sum_tokens(BY_VALUE GroupedWeightGradientArgs args, bool aligned)
 {
-    const GradientSink &sink = args.sink;
-    int across = (int)divide_up(args.x.columns, TILE);
+    const GradientAccumulator &sink = args.accumulator;
+    int across = (int)ceil_div(args.x.columns, TILE);
     Corner corner = {(int)blockIdx.x / across * TILE, (int)blockIdx.x % across * TILE};
     Feeder<false> a = {args.d_out, corner.row, aligned};
     Feeder<false> b = {args.x, corner.column, aligned};
@@ -74,13 +77,13 @@ static KERNEL(THREADS, PRODUCT_BLOCKS_ON_A_PROCESSOR) groups_sum_tokens(BY_VALUE
     }
 }
 
-void cuda_expert_gradient(Backend *backend, const ExpertGradientArgs *args)
+void cuda_expert_gradient(Backend *backend, const GroupedWeightGradientArgs *args)
 {
     if (args->x.dtype == DTYPE_BF16) {
         grouped_sum_tokens(backend, *args);
         return;
     }
-    int64_t tiles = divide_up(args->d_out.columns, TILE) * divide_up(args->x.columns, TILE);
+    int64_t tiles = ceil_div(args->d_out.columns, TILE) * ceil_div(args->x.columns, TILE);
     LAUNCH(backend, groups_sum_tokens, Launch{tiles, args->groups.experts, THREADS, sizeof(Shared)}, *args,
            are_aligned(args->d_out, args->x));
 }

@@ -4,7 +4,7 @@
 
 /* What the backward pass needs of a query: the logarithm of its sum of exponentials, d_out . out, and its dropout key.
  */
-using Note = Floats<ROW_NOTE_FLOATS>;
+using Note = Floats<ROW_TERM_FLOATS>;
 
 /* By the four lanes of a quad, which leave it in the workspace too. */
 static DEVICE Note note_make(const AttentionBackwardArgs &args, const Strip &strip, int row)
@@ -15,7 +15,7 @@ static DEVICE Note note_make(const AttentionBackwardArgs &args, const Strip &str
     const Bf16 *d_out = query_vectors<Bf16>(forward, args.d_out, strip.segment, strip.head).at(kept);
     const float *statistics = row_statistics(forward, strip.segment, strip.head, kept);
     float dot = 0.0f;
-    for (int column = lane_index() % QUAD * 8; column < forward.head_size; column += QUAD * 8) {
+    for (int column = lane_index() % QUAD * 8; column < forward.head_dim; column += QUAD * 8) {
         Floats<8> a = load<8>(out + column);
         Floats<8> b = load<8>(d_out + column);
         FOR_EACH (i, 8)
@@ -54,12 +54,12 @@ template <int SIZE, int ROWS, int STEP> struct BackwardSheets {
 
 /* Each lane keeps its own sums of the gradients in its rows' buckets, which lie in its own bank. */
 template <int ROWS> struct BucketSums {
-    float at[ROWS / 8][MOST_FLASH_BUCKETS][FLASH_THREADS];
+    float at[ROWS / 8][MAX_FLASH_BUCKETS][FLASH_THREADS];
 
     DEVICE void clear()
     {
         FOR_EACH (i, ROWS / 8)
-            FOR_EACH (bucket, MOST_FLASH_BUCKETS)
+            FOR_EACH (bucket, MAX_FLASH_BUCKETS)
                 at[i][bucket][threadIdx.x] = 0.0f;
     }
 
@@ -103,7 +103,7 @@ flash_queries(BY_VALUE AttentionBackwardArgs args)
     if (strip.count <= 0)
         return;
     auto &sheets = shared_memory<QuerySheets<SIZE, ROWS, STEP, VARIANT>>();
-    int size = (int)forward.head_size;
+    int size = (int)forward.head_dim;
     int own = strip.first + warp_index() * ROWS;
     int shared_head = strip.head / group_size(forward);
     auto stage_fill = [&](int stage, int first) {
@@ -165,7 +165,7 @@ flash_keys(BY_VALUE AttentionBackwardArgs args, BY_VALUE HeadSplit split)
     if (strip.count <= 0)
         return;
     auto &sheets = shared_memory<BackwardSheets<SIZE, ROWS, STEP>>();
-    int size = (int)forward.head_size;
+    int size = (int)forward.head_dim;
     int own = strip.first + warp_index() * ROWS;
     int first_head = strip.head * group_size(forward) + strip.part * split.heads;
     int heads_end = (int)min_i64(first_head + split.heads, (int64_t)(strip.head + 1) * group_size(forward));
@@ -228,11 +228,11 @@ static HeadSplit head_split_choose(const Backend *backend, const AttentionBackwa
 {
     const AttentionArgs &forward = args.forward;
     int64_t group = forward.q.columns / forward.k.columns;
-    int64_t blocks = divide_up(forward.k.rows, strip_rows) * (forward.k.columns / forward.head_size);
+    int64_t blocks = ceil_div(forward.k.rows, strip_rows) * (forward.k.columns / forward.head_dim);
     int64_t wave = (int64_t)FLASH_BLOCKS_ON_A_PROCESSOR * gpu_of(backend)->processors;
-    int64_t wanted = 2 * blocks >= 3 * wave ? 1 : divide_up(3 * wave, blocks);
-    int64_t heads = divide_up(group, max_i64(1, min_i64(wanted, partials_room(backend, 2 * tensor_count(args.d_k)))));
-    int64_t parts = divide_up(group, heads);
+    int64_t wanted = 2 * blocks >= 3 * wave ? 1 : ceil_div(3 * wave, blocks);
+    int64_t heads = ceil_div(group, max_i64(1, min_i64(wanted, partials_room(backend, 2 * tensor_numel(args.d_k)))));
+    int64_t parts = ceil_div(group, heads);
     if (parts == 1)
         return {1, (int)heads};
     return {(int)parts, (int)heads, partials_in_scratch(backend, args.d_k, 0),
@@ -261,7 +261,7 @@ static void backward_launch(Backend *backend, const AttentionBackwardArgs &args)
 
 void flash_backward(Backend *backend, const AttentionBackwardArgs &args)
 {
-    bool small = args.forward.head_size <= 64;
+    bool small = args.forward.head_dim <= 64;
     if (args.forward.bias.table.data)
         (small ? backward_launch<64, 16, 32, BIASED | DROPPING>
                : backward_launch<128, 16, 16, BIASED | DROPPING>)(backend, {args.d_q, args.d_k, args.d_v, args.d_out,

@@ -87,7 +87,7 @@ DEVICE void keys_attend(Softmax<HEADS, SIZE> &softmax, const AttentionArgs &args
     ROLLED
     for (int stage = 0; first < end; first += BLOCK_KEYS, stage ^= 1) {
         if (first + BLOCK_KEYS < end)
-            sheets.stages[stage ^ 1][warp_index()].fill(k, v, first + BLOCK_KEYS, end, (int)args.head_size);
+            sheets.stages[stage ^ 1][warp_index()].fill(k, v, first + BLOCK_KEYS, end, (int)args.head_dim);
         WarpSheets<SIZE> &own = sheets.stages[stage][warp_index()];
         Fragments<HEADS, WARP_KEYS> dots = sheets_dot<HEADS>(sheets.q, 0, own.k);
         dots_mask(dots, band, 0, first);
@@ -103,7 +103,7 @@ template <int SIZE>
 KERNEL(FLASH_THREADS, BLOCKS_ON_A_PROCESSOR)
 flash_attend_one(BY_VALUE AttentionArgs args, BY_VALUE KeySplits splits)
 {
-    int size = (int)args.head_size;
+    int size = (int)args.head_dim;
     int kv_heads = (int)args.k.columns / size;
     int tiles = (group_size(args) + HEADS - 1) / HEADS;
     int index = (int)blockIdx.x / tiles / kv_heads;
@@ -111,7 +111,7 @@ flash_attend_one(BY_VALUE AttentionArgs args, BY_VALUE KeySplits splits)
     int member = (int)blockIdx.x % tiles * HEADS;
     int first_head = kv_head * group_size(args) + member;
     int heads = (int)min_i64(HEADS, group_size(args) - member);
-    Segment segment = segment_at(&args.keys, index);
+    Segment segment = segment_at(&args.metadata, index);
     Range keys = splits.keys_of(args, segment, (int)blockIdx.y);
     if (segment.rows != 1 || keys.count <= 0)
         return;
@@ -148,29 +148,29 @@ flash_attend_one(BY_VALUE AttentionArgs args, BY_VALUE KeySplits splits)
 /* Enough splits to fill the GPU, and to keep one long sequence from holding up many short ones. */
 static int64_t split_count(const Backend *backend, const AttentionArgs &args, int64_t blocks)
 {
-    constexpr int LEAST_KEYS = 2 * BLOCK_KEYS;
+    constexpr int MIN_KEYS = 2 * BLOCK_KEYS;
     constexpr int AMPLE_KEYS = 2048;
-    constexpr int MOST_SPLITS = 64;
+    constexpr int MAX_SPLITS = 64;
     int64_t keys = keys_seen(args);
     int64_t wave = (int64_t)BLOCKS_ON_A_PROCESSOR * gpu_of(backend)->processors;
-    int64_t wanted = max_i64(divide_up(2 * wave, blocks), divide_up(keys, AMPLE_KEYS));
-    int64_t places = args.keys.segments.rows * args.q.columns / args.head_size;
-    int64_t room = partials_room(backend, places * (args.head_size + 2));
-    return max_i64(1, min_i64(min_i64(wanted, divide_up(keys, LEAST_KEYS)), min_i64(room, MOST_SPLITS)));
+    int64_t wanted = max_i64(ceil_div(2 * wave, blocks), ceil_div(keys, AMPLE_KEYS));
+    int64_t places = args.metadata.segments.rows * args.q.columns / args.head_dim;
+    int64_t room = partials_room(backend, places * (args.head_dim + 2));
+    return max_i64(1, min_i64(min_i64(wanted, ceil_div(keys, MIN_KEYS)), min_i64(room, MAX_SPLITS)));
 }
 
 bool flash_decode(Backend *backend, const AttentionArgs &args)
 {
-    if (!args.keys.pages.data || args.dropout.threshold || args.bias.table.data)
+    if (!args.metadata.block_table.data || args.dropout.threshold || args.bias.table.data)
         return false;
-    int64_t segments = args.keys.segments.rows;
-    int64_t blocks = segments * args.k.columns / args.head_size * divide_up(args.q.columns / args.k.columns, HEADS);
+    int64_t segments = args.metadata.segments.rows;
+    int64_t blocks = segments * args.k.columns / args.head_dim * ceil_div(args.q.columns / args.k.columns, HEADS);
     KeySplits splits = {.keys =
-                            (int)round_up(divide_up(keys_seen(args), split_count(backend, args, blocks)), BLOCK_KEYS)};
-    int64_t layers = divide_up(keys_seen(args), splits.keys);
+                            (int)round_up(ceil_div(keys_seen(args), split_count(backend, args, blocks)), BLOCK_KEYS)};
+    int64_t layers = ceil_div(keys_seen(args), splits.keys);
     if (layers > 1)
-        splits.partials = partials_in_scratch(backend, tensor_shape(DTYPE_F32, 0, layers * (args.head_size + 2)), 0);
-    if (args.head_size <= 64)
+        splits.partials = partials_in_scratch(backend, tensor_shape(DTYPE_F32, 0, layers * (args.head_dim + 2)), 0);
+    if (args.head_dim <= 64)
         LAUNCH(backend, flash_attend_one<64>, Launch{blocks, layers, FLASH_THREADS, sizeof(DecodeSheets<64>)}, args,
                splits);
     else

@@ -15,7 +15,7 @@ flash_attend(BY_VALUE AttentionArgs args, int least_rows)
     if (strip.count <= 0 || strip.segment.rows < least_rows)
         return;
     auto &sheets = shared_memory<ForwardSheets<SIZE, ROWS, STEP>>();
-    int size = (int)args.head_size;
+    int size = (int)args.head_dim;
     int own = strip.first + warp_index() * ROWS;
     Vectors<Bf16> k = key_vectors<Bf16>(args, args.k, strip.segment, strip.head / group_size(args), VARIANT & PAGED);
     Vectors<Bf16> v = key_vectors<Bf16>(args, args.v, strip.segment, strip.head / group_size(args), VARIANT & PAGED);
@@ -72,15 +72,15 @@ static void attend_launch(Backend *backend, const AttentionArgs &args, int least
 /* The shapes are the largest that fit in the registers. With a cache there are seldom many rows. */
 void flash_forward(Backend *backend, const AttentionArgs &args, int least_rows)
 {
-    bool small = args.head_size <= 64;
-    ASSERT(args.scale > 0.0f && !(args.keys.pages.data && args.dropout.threshold));
-    if (args.bias.table.data && args.keys.pages.data)
+    bool small = args.head_dim <= 64;
+    ASSERT(args.scale > 0.0f && !(args.metadata.block_table.data && args.dropout.threshold));
+    if (args.bias.table.data && args.metadata.block_table.data)
         (small ? attend_launch<64, 16, 64, BIASED | PAGED> : attend_launch<128, 16, 32, BIASED | PAGED>)(backend, args,
                                                                                                          least_rows);
     else if (args.bias.table.data)
         (small ? attend_launch<64, 16, 64, BIASED | DROPPING>
                : attend_launch<128, 16, 32, BIASED | DROPPING>)(backend, with_dropout(args), least_rows);
-    else if (args.keys.pages.data)
+    else if (args.metadata.block_table.data)
         (small ? attend_launch<64, 16, 64, PAGED> : attend_launch<128, 16, 64, PAGED>)(backend, args, least_rows);
     else if (args.dropout.threshold)
         (small ? attend_launch<64, 16, 64, DROPPING> : attend_launch<128, 16, 64, DROPPING>)(backend, args, least_rows);

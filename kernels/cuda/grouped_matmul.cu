@@ -11,7 +11,7 @@ using Bf16Stages = Stages<Shape, Slab<Shape::ROWS, Shape::TERMS, A_ALONG_TERMS, 
 
 template <typename Shape, bool B_TRANSPOSED, bool ALIGNED>
 KERNEL(FLASH_THREADS, 2)
-narrow_shifts_multiply(BY_VALUE ExpertMatmulArgs args)
+narrow_shifts_multiply(BY_VALUE GroupedMatmulArgs args)
 {
     using Own = Bf16Stages<Shape, true, B_TRANSPOSED, ALIGNED>;
     constexpr int N = ALIGNED ? 2 : 1;
@@ -22,9 +22,9 @@ narrow_shifts_multiply(BY_VALUE ExpertMatmulArgs args)
     int first_column = (int)blockIdx.y * Shape::COLUMNS;
     int64_t first_weight = stack_rows(&args, shift.expert).first;
     Window a = {element<Bf16>(args.a, shift.first), (int)args.a.stride, shift.end - shift.first, terms};
-    Window b = {B_TRANSPOSED ? element<Bf16>(args.stack, first_weight + first_column)
-                             : element<Bf16>(args.stack, first_weight, first_column),
-                (int)args.stack.stride, (int)args.out.columns - first_column, terms};
+    Window b = {B_TRANSPOSED ? element<Bf16>(args.expert_weights, first_weight + first_column)
+                             : element<Bf16>(args.expert_weights, first_weight, first_column),
+                (int)args.expert_weights.stride, (int)args.out.columns - first_column, terms};
     typename Shape::Sums sums = {};
     shared_memory<Own>().run(sums, a, b, 0);
     const Tensor &out = args.out;
@@ -36,16 +36,17 @@ narrow_shifts_multiply(BY_VALUE ExpertMatmulArgs args)
                                     b.vectors);
 }
 
-template <typename Shape, bool B_TRANSPOSED> static void shifts_launch(Backend *backend, const ExpertMatmulArgs &args)
+template <typename Shape, bool B_TRANSPOSED> static void shifts_launch(Backend *backend, const GroupedMatmulArgs &args)
 {
-    auto kernel = are_in_chunks(args.out, args.a, args.stack) ? narrow_shifts_multiply<Shape, B_TRANSPOSED, true>
-                                                              : narrow_shifts_multiply<Shape, B_TRANSPOSED, false>;
-    Launch launch = {product_shift_count<Shape::ROWS>(args), divide_up(args.out.columns, Shape::COLUMNS), FLASH_THREADS,
+    auto kernel = are_in_chunks(args.out, args.a, args.expert_weights)
+                      ? narrow_shifts_multiply<Shape, B_TRANSPOSED, true>
+                      : narrow_shifts_multiply<Shape, B_TRANSPOSED, false>;
+    Launch launch = {product_shift_count<Shape::ROWS>(args), ceil_div(args.out.columns, Shape::COLUMNS), FLASH_THREADS,
                      sizeof(Bf16Stages<Shape, true, B_TRANSPOSED, true>)};
     kernel_launch(backend, "launching narrow_shifts_multiply", kernel, launch, args);
 }
 
-void grouped_multiply(Backend *backend, const ExpertMatmulArgs &args)
+void grouped_multiply(Backend *backend, const GroupedMatmulArgs &args)
 {
     if (!args.b_transposed)
         shifts_launch<Wide, false>(backend, args);
@@ -57,33 +58,33 @@ void grouped_multiply(Backend *backend, const ExpertMatmulArgs &args)
 
 /* The grid's layers are the experts. The chains start from the sums so far, so that all loads of those are under way at
  * once, and the end only stores. One thread has each sum, so there is nothing to order. */
-template <bool ALIGNED> KERNEL(FLASH_THREADS, 2) narrow_groups_sum_tokens(BY_VALUE ExpertGradientArgs args)
+template <bool ALIGNED> KERNEL(FLASH_THREADS, 2) narrow_groups_sum_tokens(BY_VALUE GroupedWeightGradientArgs args)
 {
     using Own = Bf16Stages<Wide, false, false, ALIGNED>;
     constexpr int N = ALIGNED ? 2 : 1;
-    Range rows = args.groups.bounds.data ? group_rows(&args.groups, blockIdx.y) : Range{0, args.x.rows};
+    Range rows = args.groups.offsets.data ? group_rows(&args.groups, blockIdx.y) : Range{0, args.x.rows};
     if (!rows.count && !args.overwrites)
         return;
-    int across = (int)divide_up(args.x.columns, Wide::COLUMNS);
+    int across = (int)ceil_div(args.x.columns, Wide::COLUMNS);
     int first_row = (int)blockIdx.x / across * Wide::ROWS;
     int first_column = (int)blockIdx.x % across * Wide::COLUMNS;
     Window a = {element<Bf16>(args.d_out, rows.first, first_row), (int)args.d_out.stride,
                 (int)args.d_out.columns - first_row, (int)rows.count};
     Window b = {element<Bf16>(args.x, rows.first, first_column), (int)args.x.stride, (int)args.x.columns - first_column,
                 (int)rows.count};
-    float *corner = element<float>(args.sink.sums, blockIdx.y * args.d_out.columns + first_row, first_column);
+    float *corner = element<float>(args.accumulator.sums, blockIdx.y * args.d_out.columns + first_row, first_column);
     Wide::Sums sums = {};
     if (!args.overwrites)
-        Own::template sums_load<N>(sums, corner, args.sink.sums.stride, a.vectors, b.vectors);
+        Own::template sums_load<N>(sums, corner, args.accumulator.sums.stride, a.vectors, b.vectors);
     shared_memory<Own>().run(sums, a, b, 0);
-    Own::template sums_store<N>(sums, corner, args.sink.sums.stride, a.vectors, b.vectors);
+    Own::template sums_store<N>(sums, corner, args.accumulator.sums.stride, a.vectors, b.vectors);
 }
 
-void grouped_sum_tokens(Backend *backend, const ExpertGradientArgs &args)
+void grouped_sum_tokens(Backend *backend, const GroupedWeightGradientArgs &args)
 {
-    auto kernel = are_in_chunks(args.sink.sums, args.d_out, args.x) ? narrow_groups_sum_tokens<true>
-                                                                    : narrow_groups_sum_tokens<false>;
-    Launch launch = {divide_up(args.d_out.columns, Wide::ROWS) * divide_up(args.x.columns, Wide::COLUMNS),
+    auto kernel = are_in_chunks(args.accumulator.sums, args.d_out, args.x) ? narrow_groups_sum_tokens<true>
+                                                                           : narrow_groups_sum_tokens<false>;
+    Launch launch = {ceil_div(args.d_out.columns, Wide::ROWS) * ceil_div(args.x.columns, Wide::COLUMNS),
                      args.groups.experts, FLASH_THREADS, sizeof(Bf16Stages<Wide, false, false, true>)};
     kernel_launch(backend, "launching narrow_groups_sum_tokens", kernel, launch, args);
 }

@@ -11,15 +11,15 @@ struct Shift {
 
 /* Expert e's shifts start at number e + (its first row) / ROWS, which leaves it enough. Where rows are fewer than those
  * numbers, as in decoding, a shift has the number of its first row instead. */
-template <int ROWS> PORTABLE int64_t shift_count(const ExpertMatmulArgs &args)
+template <int ROWS> HOST_DEVICE int64_t shift_count(const GroupedMatmulArgs &args)
 {
     return min_i64(args.out.rows, args.groups.experts + args.out.rows / ROWS);
 }
 
-template <int ROWS> DEVICE Shift shift_find(const ExpertMatmulArgs &args, int number)
+template <int ROWS> DEVICE Shift shift_find(const GroupedMatmulArgs &args, int number)
 {
     bool by_row = shift_count<ROWS>(args) == args.out.rows;
-    auto first_row = [&](int expert) { return (int)index_at(args.groups.bounds, expert * args.groups.blocks); };
+    auto first_row = [&](int expert) { return (int)index_at(args.groups.offsets, expert * args.groups.blocks); };
     auto first_number = [&](int expert) { return by_row ? first_row(expert) : expert + first_row(expert) / ROWS; };
     int expert = 0;
     for (int count = (int)args.groups.experts; count > 1; count -= count / 2)

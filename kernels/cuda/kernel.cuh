@@ -265,14 +265,14 @@ struct Piece {
     int64_t row, column, count;
 };
 
-template <int N> PORTABLE int64_t piece_count(const Tensor &tensor)
+template <int N> HOST_DEVICE int64_t piece_count(const Tensor &tensor)
 {
-    return tensor.rows * divide_up(tensor.columns, N);
+    return tensor.rows * ceil_div(tensor.columns, N);
 }
 
 template <int N> DEVICE Piece piece_at(const Tensor &tensor, int64_t index)
 {
-    int64_t in_a_row = divide_up(tensor.columns, N);
+    int64_t in_a_row = ceil_div(tensor.columns, N);
     int64_t row = index / in_a_row;
     int64_t column = (index - row * in_a_row) * N;
     return {row, column, row < tensor.rows ? tensor.columns - column : 0};
@@ -281,7 +281,7 @@ template <int N> DEVICE Piece piece_at(const Tensor &tensor, int64_t index)
 /* A thread for each piece. The last block's spare threads find one with a count of 0. */
 template <int N> Launch over_pieces(Tensor tensor)
 {
-    return {divide_up(piece_count<N>(tensor), THREADS)};
+    return {ceil_div(piece_count<N>(tensor), THREADS)};
 }
 
 /* The halving tree over neighbouring groups of LANES lanes, whose result all of them get. */
@@ -340,21 +340,22 @@ template <typename T> DEVICE float exponential(float x)
 /* Scaling by a power of two is exact, so this is the reference's rounding. */
 DEVICE int64_t gradient_steps(float chain)
 {
-    return llrintf(chain * (float)(1.0 / GRADIENT_STEP));
+    return llrintf(chain * (float)(1.0 / GRADIENT_RESOLUTION));
 }
 
-DEVICE void sink_give(const GradientSink &sink, int64_t offset, float chain)
+DEVICE void sink_give(const GradientAccumulator &sink, int64_t offset, float chain)
 {
     if (fabsf(chain) < sink.limit)
         atomic_add(static_cast<int64_t *>(sink.sums.data) + offset, gradient_steps(chain));
     else
-        atomic_max(sink.fault, offset + 1);
+        atomic_max(sink.overflow, offset + 1);
 }
 
 /* The blocks of a tensor of activations, numbered through its sequences. */
 DEVICE Range block_numbered(const Tensor &activations, int index)
 {
-    int in_a_sequence = (int)divide_up(activations.length, BLOCK_ROWS);
-    int position = index % in_a_sequence * BLOCK_ROWS;
-    return {index / in_a_sequence * activations.length + position, min_i64(BLOCK_ROWS, activations.length - position)};
+    int in_a_sequence = (int)ceil_div(activations.length, GRADIENT_BLOCK_ROWS);
+    int position = index % in_a_sequence * GRADIENT_BLOCK_ROWS;
+    return {index / in_a_sequence * activations.length + position,
+            min_i64(GRADIENT_BLOCK_ROWS, activations.length - position)};
 }

@@ -3,14 +3,14 @@
 /* A warp takes 32 elements of one head. */
 static KERNEL(THREADS, 1) splits_add(BY_VALUE AttentionArgs args, BY_VALUE KeySplits splits, int places)
 {
-    int heads = (int)args.q.columns / (int)args.head_size;
-    int across = (int)divide_up(args.head_size, WARP);
+    int heads = (int)args.q.columns / (int)args.head_dim;
+    int across = (int)ceil_div(args.head_dim, WARP);
     int warp = (int)blockIdx.x * WARPS + warp_index();
     int place = warp / across;
     int column = warp % across * WARP + lane_index();
     if (place >= places)
         return;
-    Segment segment = segment_at(&args.keys, splits.first_segment + place / heads);
+    Segment segment = segment_at(&args.metadata, splits.first_segment + place / heads);
     if (segment.rows != 1)
         return;
     int count = splits.count(args, segment);
@@ -18,7 +18,7 @@ static KERNEL(THREADS, 1) splits_add(BY_VALUE AttentionArgs args, BY_VALUE KeySp
     for (int split = lane_index(); split < count; split += WARP)
         whole.maximum = larger_of(whole.maximum, load_one(splits.partial_at(args, place, split)));
     whole.maximum = lanes_max(whole.maximum);
-    if (column >= args.head_size)
+    if (column >= args.head_dim)
         return;
     UNROLLED_BY_4
     for (int split = 0; split < count; split++) {
@@ -32,8 +32,8 @@ static KERNEL(THREADS, 1) splits_add(BY_VALUE AttentionArgs args, BY_VALUE KeySp
 
 void splits_combine(Backend *backend, const AttentionArgs &args, const KeySplits &splits, int64_t segments)
 {
-    int64_t places = segments * args.q.columns / args.head_size;
+    int64_t places = segments * args.q.columns / args.head_dim;
     if (splits.partials.data)
-        LAUNCH(backend, splits_add, Launch{divide_up(places * divide_up(args.head_size, WARP), WARPS)}, args, splits,
+        LAUNCH(backend, splits_add, Launch{ceil_div(places * ceil_div(args.head_dim, WARP), WARPS)}, args, splits,
                (int)places);
 }

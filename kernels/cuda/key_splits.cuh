@@ -36,13 +36,13 @@ struct KeySplits {
 
     DEVICE Range keys_of(const AttentionArgs &args, Segment segment, int split) const
     {
-        return range_piece(segment.keys, keys_first(&args, segment, 0) + (int64_t)split * keys, keys);
+        return range_chunk(segment.keys, keys_first(&args, segment, 0) + (int64_t)split * keys, keys);
     }
 
     /* `place` is the head's row of the partials. */
     DEVICE float *partial_at(const AttentionArgs &args, int place, int split) const
     {
-        return element<float>(partials, place, split * (args.head_size + 2));
+        return element<float>(partials, place, split * (args.head_dim + 2));
     }
 
     DEVICE void partial_store(const AttentionArgs &args, int place, int split, int column, Mixture mixture) const
@@ -59,7 +59,7 @@ struct KeySplits {
 /* The most keys that a row of the pass sees. */
 inline int64_t keys_seen(const AttentionArgs &args)
 {
-    return args.window ? min_i64(args.window, args.keys.most_keys) : args.keys.most_keys;
+    return args.sliding_window ? min_i64(args.sliding_window, args.metadata.max_keys) : args.metadata.max_keys;
 }
 
 void splits_combine(Backend *backend, const AttentionArgs &args, const KeySplits &splits, int64_t segments);

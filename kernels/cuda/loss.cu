@@ -58,7 +58,7 @@ rows_exponentiate(BY_VALUE SoftmaxSumsArgs args, BY_VALUE Runs runs, Range ids)
     block_sync();
 
     if constexpr (IS_EXACT<T>) {
-        auto &sums = shared_memory<Floats<MOST_LEAVES>>();
+        auto &sums = shared_memory<Floats<MAX_LEAVES>>();
         for (int leaf = warp_index(); leaf < runs.tree.leaves; leaf += WARPS) {
             const int32_t *run = &runs.bounds[0][leaf];
             float sum = lanes_sum(pieces_exponentiate<T, N>(logits, run[0] + lane_index(), run[1], WARP, maximum));
@@ -78,17 +78,17 @@ rows_exponentiate(BY_VALUE SoftmaxSumsArgs args, BY_VALUE Runs runs, Range ids)
 
 void cuda_softmax_sums(Backend *backend, const SoftmaxSumsArgs *args)
 {
-    Range ids = leaves_span(args->vocabulary.leaves, args->vocabulary.extents[0]);
-    Launch launch = {args->logits.rows, 1, THREADS, sizeof(Floats<MOST_LEAVES>)};
+    Range ids = leaves_range(args->vocab_axis.leaves, args->vocab_axis.extents[0]);
+    Launch launch = {args->logits.rows, 1, THREADS, sizeof(Floats<MAX_LEAVES>)};
     form_choose<SUMMING>(args->logits.dtype, is_aligned(args->logits), [&]<typename T, int N>(Form<T, N>) {
-        LAUNCH(backend, (rows_exponentiate<T, N>), launch, *args, runs_of(args->vocabulary), ids);
+        LAUNCH(backend, (rows_exponentiate<T, N>), launch, *args, runs_of(args->vocab_axis), ids);
     });
 }
 
 /* A block for each block of rows: a thread for each row's logarithm, and one for the chain. */
-static KERNEL(BLOCK_ROWS, 1) losses_sum(BY_VALUE CrossEntropyArgs args)
+static KERNEL(GRADIENT_BLOCK_ROWS, 1) losses_sum(BY_VALUE CrossEntropyArgs args)
 {
-    auto &losses = shared_memory<Floats<BLOCK_ROWS>>();
+    auto &losses = shared_memory<Floats<GRADIENT_BLOCK_ROWS>>();
     Range block = block_numbered(args.exponentials, (int)blockIdx.x);
     if (threadIdx.x < block.count) {
         const float *totals = element<float>(args.totals, block.first + threadIdx.x);
@@ -99,7 +99,7 @@ static KERNEL(BLOCK_ROWS, 1) losses_sum(BY_VALUE CrossEntropyArgs args)
         return;
     float chain = 0.0f;
     for (int i = 0; i < block.count; i++)
-        if (index_at(args.targets, block.first + i) != IGNORED_TARGET)
+        if (index_at(args.targets, block.first + i) != IGNORE_INDEX)
             chain = fmaf(losses.at[i], args.scale, chain);
     sink_give(args.loss, 0, chain);
 }
@@ -112,7 +112,7 @@ template <typename T, int N> KERNEL(THREADS, 1) logits_differentiate(BY_VALUE Cr
     T *at = element<T>(args.exponentials, row, column);
     Floats<N> values = load_some<N>(at, count);
     int64_t target = index_at(args.targets, row);
-    float factor = target == IGNORED_TARGET ? 0.0f : args.scale / load_one(element<float>(args.totals, row));
+    float factor = target == IGNORE_INDEX ? 0.0f : args.scale / load_one(element<float>(args.totals, row));
     int hit = (int)(target - args.first_id - column);
     FOR_EACH (i, N)
         values.at[i] = values.at[i] * factor - (i == hit ? args.scale : 0.0f);
@@ -122,7 +122,8 @@ template <typename T, int N> KERNEL(THREADS, 1) logits_differentiate(BY_VALUE Cr
 void cuda_cross_entropy(Backend *backend, const CrossEntropyArgs *args)
 {
     Tensor logits = args->exponentials;
-    LAUNCH(backend, losses_sum, Launch{block_count(logits), 1, BLOCK_ROWS, sizeof(Floats<BLOCK_ROWS>)}, *args);
+    LAUNCH(backend, losses_sum,
+           Launch{gradient_block_count(logits), 1, GRADIENT_BLOCK_ROWS, sizeof(Floats<GRADIENT_BLOCK_ROWS>)}, *args);
     if (args->wants_gradient)
         form_choose<POINTWISE>(logits.dtype, is_aligned(logits), [&]<typename T, int N>(Form<T, N>) {
             LAUNCH(backend, (logits_differentiate<T, N>), over_pieces<N>(logits), *args);

@@ -61,7 +61,7 @@ static int64_t resident_blocks(const Backend *backend)
 /* In as many rounds as the scratch memory makes necessary. */
 static void exact_multiply(Backend *backend, const MatmulArgs &args)
 {
-    Runs runs = runs_of(args.depth);
+    Runs runs = runs_of(args.inner);
     bool aligned = are_aligned(args.a, args.b);
     for (int part = 0; part < runs.parts; part++)
         for (int leaf = 0; leaf < runs.tree.leaves; leaf++)
@@ -71,12 +71,12 @@ static void exact_multiply(Backend *backend, const MatmulArgs &args)
         stored_type_choose(args.b, [&]<typename T>(T) { kernel = tiles_multiply<Feeder<false, T>>; });
     int levels = (int)std::bit_width((unsigned)runs.tree.leaves - 1);
     int64_t most_tiles = levels ? resident_blocks(backend) * (TREE_LEVELS / levels) : UINT16_MAX;
-    int64_t across = min_i64(most_tiles, divide_up(args.out.columns, TILE));
+    int64_t across = min_i64(most_tiles, ceil_div(args.out.columns, TILE));
     int64_t down = most_tiles / across;
     for (int64_t row = 0; row < args.out.rows; row += down * TILE) {
         for (int64_t column = 0; column < args.out.columns; column += across * TILE) {
-            Launch launch = {min_i64(across, divide_up(args.out.columns - column, TILE)),
-                             min_i64(down, divide_up(args.out.rows - row, TILE)), THREADS, sizeof(Shared)};
+            Launch launch = {min_i64(across, ceil_div(args.out.columns - column, TILE)),
+                             min_i64(down, ceil_div(args.out.rows - row, TILE)), THREADS, sizeof(Shared)};
             Round round = {{(int)row, (int)column}, levels, reinterpret_cast<Quad *>(backend->scratch)};
             kernel_launch(backend, "launching tiles_multiply", kernel, launch, args, runs, round, aligned);
         }
@@ -85,21 +85,22 @@ static void exact_multiply(Backend *backend, const MatmulArgs &args)
 
 void cuda_matmul(Backend *backend, const MatmulArgs *args)
 {
-    if (tensor_count(args->out) && args->a.dtype == DTYPE_BF16)
+    if (tensor_numel(args->out) && args->a.dtype == DTYPE_BF16)
         fast_multiply(backend, {.out = args->out, .a = args->a, .b = args->b, .b_transposed = args->b_transposed});
-    else if (tensor_count(args->out) && !decode_multiply(backend, *args))
+    else if (tensor_numel(args->out) && !decode_multiply(backend, *args))
         exact_multiply(backend, *args);
 }
 
 /* The grid's layers share out the blocks of tokens. */
 static KERNEL(THREADS, PRODUCT_BLOCKS_ON_A_PROCESSOR) tiles_sum_tokens(BY_VALUE WeightGradientArgs args, bool aligned)
 {
-    const GradientSink &sink = args.sink;
-    int across = (int)divide_up(sink.sums.columns, TILE);
+    const GradientAccumulator &sink = args.accumulator;
+    int across = (int)ceil_div(sink.sums.columns, TILE);
     Corner corner = {(int)blockIdx.x / across * TILE, (int)blockIdx.x % across * TILE};
     Feeder<false> a = {args.d_out, corner.row, aligned};
     Feeder<false> b = {args.x, corner.column, aligned};
-    for (int index = (int)blockIdx.y, count = (int)block_count(args.x); index < count; index += (int)gridDim.y) {
+    for (int index = (int)blockIdx.y, count = (int)gradient_block_count(args.x); index < count;
+         index += (int)gridDim.y) {
         Range block = block_numbered(args.x, index);
         Sums sums = {};
         chains_advance(sums, a, b, (int)block.first, (int)range_end(block));
@@ -112,18 +113,18 @@ static KERNEL(THREADS, PRODUCT_BLOCKS_ON_A_PROCESSOR) tiles_sum_tokens(BY_VALUE 
 void cuda_weight_gradient(Backend *backend, const WeightGradientArgs *args)
 {
     constexpr int WAVES = 8; /* so that the last, partly filled one costs little */
-    if (!tensor_count(args->sink.sums) || !args->x.rows)
+    if (!tensor_numel(args->accumulator.sums) || !args->x.rows)
         return;
     if (args->x.dtype == DTYPE_BF16) {
-        fast_multiply(backend, {.out = args->sink.sums,
+        fast_multiply(backend, {.out = args->accumulator.sums,
                                 .a = args->d_out,
                                 .b = args->x,
                                 .a_transposed = true,
                                 .accumulates = !args->overwrites});
         return;
     }
-    int64_t tiles = divide_up(args->sink.sums.rows, TILE) * divide_up(args->sink.sums.columns, TILE);
-    int64_t layers = min_i64(block_count(args->x), divide_up(WAVES * resident_blocks(backend), tiles));
+    int64_t tiles = ceil_div(args->accumulator.sums.rows, TILE) * ceil_div(args->accumulator.sums.columns, TILE);
+    int64_t layers = min_i64(gradient_block_count(args->x), ceil_div(WAVES * resident_blocks(backend), tiles));
     LAUNCH(backend, tiles_sum_tokens, Launch{tiles, layers, THREADS, sizeof(Shared)}, *args,
            are_aligned(args->d_out, args->x));
 }

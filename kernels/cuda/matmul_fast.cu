@@ -4,17 +4,17 @@
 /* cuBLASLt's best kernels need every operand's contiguous dimension in whole chunks of 16 bytes. A long one that is
  * not, such as an odd vocabulary, is therefore multiplied as its whole chunks and the rest. */
 constexpr int CHUNK = 8;
-constexpr int LEAST_CUT = 128;
+constexpr int MIN_CUT = 128;
 
 /* From so many rows on, a product is bound by arithmetic, and cuBLASLt's gain there pays for widening its weights
  * first. */
-constexpr int LEAST_WIDENING_ROWS = 257;
+constexpr int MIN_WIDENING_ROWS = 257;
 
 static void own_multiply(Backend *backend, const CublasProduct &product)
 {
-    Groups dense = {.experts = 1};
+    ExpertGroups dense = {.experts = 1};
     if (product.a_transposed)
-        grouped_sum_tokens(backend, {.sink = {product.out},
+        grouped_sum_tokens(backend, {.accumulator = {product.out},
                                      .d_out = product.a,
                                      .x = product.b,
                                      .groups = dense,
@@ -26,29 +26,29 @@ static void own_multiply(Backend *backend, const CublasProduct &product)
 
 static CublasProduct product_rows(CublasProduct product, Range rows)
 {
-    product.out = tensor_rows(product.out, rows);
-    product.a = (product.a_transposed ? tensor_columns : tensor_rows)(product.a, rows);
+    product.out = tensor_slice_rows(product.out, rows);
+    product.a = (product.a_transposed ? tensor_slice_columns : tensor_slice_rows)(product.a, rows);
     return product;
 }
 
 static CublasProduct product_columns(CublasProduct product, Range columns)
 {
-    product.out = tensor_columns(product.out, columns);
-    product.b = (product.b_transposed ? tensor_rows : tensor_columns)(product.b, columns);
+    product.out = tensor_slice_columns(product.out, columns);
+    product.b = (product.b_transposed ? tensor_slice_rows : tensor_slice_columns)(product.b, columns);
     return product;
 }
 
 static CublasProduct product_terms(CublasProduct product, Range terms)
 {
-    product.a = tensor_columns(product.a, terms);
-    product.b = (product.b_transposed ? tensor_columns : tensor_rows)(product.b, terms);
+    product.a = tensor_slice_columns(product.a, terms);
+    product.b = (product.b_transposed ? tensor_slice_columns : tensor_slice_rows)(product.b, terms);
     product.accumulates = terms.first > 0;
     return product;
 }
 
 static bool is_worth_cutting(const CublasProduct &product, int64_t extent)
 {
-    return extent % CHUNK && extent >= LEAST_CUT && are_aligned(product.out, product.a, product.b);
+    return extent % CHUNK && extent >= MIN_CUT && are_aligned(product.out, product.a, product.b);
 }
 
 static Range whole_chunks(int64_t extent)
@@ -105,13 +105,13 @@ template <typename Stored> KERNEL(THREADS, 1) panels_widen(BY_VALUE Tensor wide,
 static void widened_multiply(Backend *backend, const CublasProduct &product, int64_t rows_at_once)
 {
     for (int64_t first = 0; first < product.b.rows; first += rows_at_once) {
-        CublasProduct piece = product_columns(product, range_piece(product.b.rows, first, rows_at_once));
+        CublasProduct piece = product_columns(product, range_chunk(product.b.rows, first, rows_at_once));
         Tensor wide = tensor_shape(DTYPE_BF16, piece.b.columns, round_up(piece.b.rows, PANEL_ROWS));
         wide.data = backend->scratch + CUBLAS_WORKSPACE_BYTES;
-        Launch launch = {divide_up(wide.rows * PANEL_ROWS / 8, THREADS), wide.columns / PANEL_ROWS};
+        Launch launch = {ceil_div(wide.rows * PANEL_ROWS / 8, THREADS), wide.columns / PANEL_ROWS};
         auto widen = piece.b.dtype == DTYPE_FP8 ? panels_widen<Fp8> : panels_widen<int8_t>;
         LAUNCH(backend, widen, launch, wide, piece.b);
-        piece.b = tensor_columns(wide, {0, piece.b.rows});
+        piece.b = tensor_slice_columns(wide, {0, piece.b.rows});
         piece.b_transposed = false;
         bf16_multiply(backend, piece);
     }
@@ -125,7 +125,7 @@ void fast_multiply(Backend *backend, const CublasProduct &product)
     }
     int64_t room = gpu_of(backend)->scratch_bytes - CUBLAS_WORKSPACE_BYTES;
     int64_t panels = min_i64(UINT16_MAX, room / (product.b.columns * PANEL_ROWS * dtype_size(DTYPE_BF16)));
-    if (product.out.rows >= LEAST_WIDENING_ROWS && panels)
+    if (product.out.rows >= MIN_WIDENING_ROWS && panels)
         widened_multiply(backend, product, panels * PANEL_ROWS);
     else
         own_multiply(backend, product);

@@ -32,14 +32,14 @@ struct Nccl {
 };
 
 typedef struct {
-    Link interface;
+    Communicator interface;
     Gpu *gpu;
     Stream stream;
     ncclComm_t communicator;
     pthread_mutex_t mutex; /* NCCL lets one thread at a time use a communicator, even to ask about errors */
 } NcclLink;
 
-_Static_assert(sizeof(ncclUniqueId) == sizeof(LinkKey), "a key holds one of NCCL's ids");
+_Static_assert(sizeof(ncclUniqueId) == sizeof(CommunicatorId), "a key holds one of NCCL's ids");
 
 static const char *result_text(const Nccl *nccl, ncclResult_t result)
 {
@@ -59,15 +59,15 @@ static ncclResult_t transfer_add(const NcclLink *link, const Transfer *transfer,
     ncclComm_t communicator = link->communicator;
     Tensor values = transfer->values;
     size_t bytes = (size_t)tensor_bytes(values);
-    size_t count = (size_t)tensor_count(values);
+    size_t count = (size_t)tensor_numel(values);
     switch (transfer->kind) {
     case TRANSFER_SEND:
         return nccl->Send(values.data, bytes, ncclUint8, transfer->peer, communicator, stream);
     case TRANSFER_RECEIVE:
         return nccl->Recv(values.data, bytes, ncclUint8, transfer->peer, communicator, stream);
-    case TRANSFER_GATHER:
+    case TRANSFER_ALL_GATHER:
         return nccl->AllGather(values.data, transfer->whole.data, bytes, ncclUint8, communicator, stream);
-    case TRANSFER_SCATTER_SUM:
+    case TRANSFER_REDUCE_SCATTER:
         return nccl->ReduceScatter(transfer->whole.data, values.data, count, summed_type(values.dtype), ncclSum,
                                    communicator, stream);
     default:
@@ -76,7 +76,7 @@ static ncclResult_t transfer_add(const NcclLink *link, const Transfer *transfer,
     }
 }
 
-static Event link_start(Link *interface, Event ready, const Transfer *transfers, int64_t count, bool in_line)
+static Event link_start(Communicator *interface, Event ready, const Transfer *transfers, int64_t count, bool in_line)
 {
     NcclLink *link = (NcclLink *)interface;
     const Nccl *nccl = link->gpu->nccl;
@@ -91,16 +91,16 @@ static Event link_start(Link *interface, Event ready, const Transfer *transfers,
     if (result != ncclSuccess)
         gpu_fail("starting a transfer with NCCL", result_text(nccl, result));
     pthread_mutex_unlock(&link->mutex);
-    return link->gpu->interface.record(&link->gpu->interface, stream);
+    return link->gpu->interface.event_record(&link->gpu->interface, stream);
 }
 
-static void link_join(Link *interface, Event done)
+static void link_join(Communicator *interface, Event done)
 {
     gpu_await(((NcclLink *)interface)->gpu, STREAM_COMPUTE, done);
 }
 
 /* While a transfer is being started, it is that thread which sees the errors. */
-static const char *link_fault(Link *interface)
+static const char *link_fault(Communicator *interface)
 {
     NcclLink *link = (NcclLink *)interface;
     ncclResult_t result = ncclSuccess;
@@ -112,22 +112,22 @@ static const char *link_fault(Link *interface)
 }
 
 /* It does not wait for the mutex, since it is what frees a thread that hangs inside NCCL. */
-static void link_abort(Link *interface)
+static void link_abort(Communicator *interface)
 {
     NcclLink *link = (NcclLink *)interface;
     link->gpu->nccl->CommAbort(link->communicator);
 }
 
 /* All work is done, so a failure to close loses nothing. */
-static void link_close(Link *interface)
+static void link_close(Communicator *interface)
 {
     NcclLink *link = (NcclLink *)interface;
     link->gpu->nccl->CommDestroy(link->communicator);
-    link->gpu->link_taken[link->stream - STREAM_FIRST_LINK] = false;
+    link->gpu->link_taken[link->stream - STREAM_FIRST_COMMUNICATOR] = false;
     free(link);
 }
 
-static bool link_key(Backend *backend, LinkKey *key, Error *error)
+static bool link_key(Backend *backend, CommunicatorId *key, Error *error)
 {
     const Nccl *nccl = gpu_of(backend)->nccl;
     ncclUniqueId id = {{0}};
@@ -141,19 +141,22 @@ static Stream stream_take(Gpu *gpu)
 {
     int slot = 0;
     while (gpu->link_taken[slot])
-        ASSERT(++slot < MOST_LINKS);
+        ASSERT(++slot < MAX_COMMUNICATORS);
     gpu->link_taken[slot] = true;
-    return (Stream)(STREAM_FIRST_LINK + slot);
+    return (Stream)(STREAM_FIRST_COMMUNICATOR + slot);
 }
 
-static Link *link_open(Backend *backend, const LinkSeat *seat)
+static Communicator *link_open(Backend *backend, const CommunicatorConfig *seat)
 {
     Gpu *gpu = gpu_of(backend);
     NcclLink *link = malloc(sizeof *link);
     ASSERT(link);
     *link = (NcclLink){
-        .interface =
-            {.start = link_start, .join = link_join, .fault = link_fault, .abort = link_abort, .close = link_close},
+        .interface = {.start = link_start,
+                      .wait = link_join,
+                      .async_error = link_fault,
+                      .abort = link_abort,
+                      .close = link_close},
         .gpu = gpu,
         .stream = stream_take(gpu),
         .mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -161,8 +164,8 @@ static Link *link_open(Backend *backend, const LinkSeat *seat)
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     ncclUniqueId id;
     config.blocking = 1;
-    memcpy(&id, &seat->key, sizeof id);
-    ncclResult_t result = gpu->nccl->CommInitRankConfig(&link->communicator, seat->size, id, seat->index, &config);
+    memcpy(&id, &seat->id, sizeof id);
+    ncclResult_t result = gpu->nccl->CommInitRankConfig(&link->communicator, seat->size, id, seat->rank, &config);
     if (result == ncclSuccess)
         return &link->interface;
     char cause[1024];
@@ -185,8 +188,8 @@ bool nccl_load(Backend *backend, Error *error)
     gpu->nccl = malloc(sizeof table);
     ASSERT(gpu->nccl);
     *gpu->nccl = table;
-    backend->link_key = link_key;
-    backend->link_open = link_open;
+    backend->communicator_id_create = link_key;
+    backend->communicator_open = link_open;
     return true;
 }
 

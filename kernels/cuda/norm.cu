@@ -18,7 +18,7 @@ template <int TEAM = WARP> DEVICE Group group_find(const Tensor &statistics, con
 
 static Launch over_groups(Tensor statistics)
 {
-    return {divide_up(tensor_count(statistics), WARPS)};
+    return {ceil_div(tensor_numel(statistics), WARPS)};
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared
@@ -34,7 +34,7 @@ template <int TEAM> DEVICE float team_sum(float value)
         return block_sum(value);
 }
 
-template <typename T, int N, int TEAM> KERNEL(THREADS, 1) groups_normalise(BY_VALUE RmsNormForwardArgs args)
+template <typename T, int N, int TEAM> KERNEL(THREADS, 1) groups_normalise(BY_VALUE NormForwardArgs args)
 {
     Group group = group_find<TEAM>(args.inverse_rms, args.weight);
     if (group.row >= args.x.rows)
@@ -68,7 +68,7 @@ template <typename T, int N, int TEAM> KERNEL(THREADS, 1) groups_normalise(BY_VA
     }
     float inverse_rms =
         1.0f /
-        sqrtf(whole_mean(&args.whole, group.row, team_sum<TEAM>(squares), args.weight.rows, 1.0f) + args.epsilon);
+        sqrtf(whole_mean(&args.partitioned, group.row, team_sum<TEAM>(squares), args.weight.rows, 1.0f) + args.epsilon);
     if (threadIdx.x % TEAM == 0)
         store_one(element<float>(args.inverse_rms, group.row, group.index), inverse_rms);
     if (threadIdx.x % TEAM == 0 && args.means.data)
@@ -91,7 +91,7 @@ static bool vector_is_aligned(Tensor vector)
     return is_aligned(tensor_flatten(vector)) && vector.rows % 8 == 0;
 }
 
-template <typename T, int N> KERNEL(THREADS, 1) groups_multiply(BY_VALUE GroupDotsArgs args)
+template <typename T, int N> KERNEL(THREADS, 1) groups_multiply(BY_VALUE RowDotsArgs args)
 {
     auto [index, row, count] = piece_at<1>(args.dots, thread_index() / WARP);
     if (!count)
@@ -111,7 +111,7 @@ template <typename T, int N> KERNEL(THREADS, 1) groups_multiply(BY_VALUE GroupDo
         store_one(element<float>(args.dots, index, row), sum);
 }
 
-void cuda_group_dots(Backend *backend, const GroupDotsArgs *args)
+void cuda_group_dots(Backend *backend, const RowDotsArgs *args)
 {
     bool aligned =
         are_aligned(args->a, args->b) && vector_is_aligned(args->weight) && args->a.columns / args->dots.rows % 8 == 0;
@@ -120,12 +120,12 @@ void cuda_group_dots(Backend *backend, const GroupDotsArgs *args)
     });
 }
 
-void cuda_rms_norm_forward(Backend *backend, const RmsNormForwardArgs *args)
+void cuda_rms_norm_forward(Backend *backend, const NormForwardArgs *args)
 {
     bool aligned = are_aligned(args->out, args->sum, args->x, args->addend) && vector_is_aligned(args->weight) &&
                    vector_is_aligned(args->bias);
     /* Exact sums have 32 lanes, so only bf16 can spread a row over a block. */
-    int64_t groups = tensor_count(args->inverse_rms);
+    int64_t groups = tensor_numel(args->inverse_rms);
     bool few_and_wide = groups <= (int64_t)WARPS * gpu_of(backend)->processors && args->weight.rows > (int64_t)8 * WARP;
     if (args->x.dtype == DTYPE_BF16 && aligned && few_and_wide) {
         LAUNCH(backend, (groups_normalise<Bf16, 8, THREADS>), Launch{groups, 1, THREADS, sizeof(Floats<WARPS>)}, *args);
@@ -137,7 +137,7 @@ void cuda_rms_norm_forward(Backend *backend, const RmsNormForwardArgs *args)
 }
 
 template <typename T, int N>
-DEVICE Floats<N> normalised_load(const RmsNormBackwardArgs &args, int64_t row, int group, int column)
+DEVICE Floats<N> normalised_load(const NormBackwardArgs &args, int64_t row, int group, int column)
 {
     Floats<N> x = load<N>(element<T>(args.x, row, column));
     float inverse_rms = load_one(element<float>(args.inverse_rms, row, group));
@@ -148,7 +148,7 @@ DEVICE Floats<N> normalised_load(const RmsNormBackwardArgs &args, int64_t row, i
 }
 
 template <typename T, int N>
-DEVICE Floats<N> weighted_load(const RmsNormBackwardArgs &args, const Group &group, int column)
+DEVICE Floats<N> weighted_load(const NormBackwardArgs &args, const Group &group, int column)
 {
     Floats<N> d_out = load<N>(element<T>(args.d_out, group.row, column));
     Floats<N> weight = load<N>(element<T>(args.weight, 0, column - group.first));
@@ -157,7 +157,7 @@ DEVICE Floats<N> weighted_load(const RmsNormBackwardArgs &args, const Group &gro
     return d_out;
 }
 
-template <typename T, int N> KERNEL(THREADS, 1) groups_differentiate(BY_VALUE RmsNormBackwardArgs args)
+template <typename T, int N> KERNEL(THREADS, 1) groups_differentiate(BY_VALUE NormBackwardArgs args)
 {
     Group group = group_find(args.inverse_rms, args.weight);
     if (group.row >= args.x.rows)
@@ -174,7 +174,7 @@ template <typename T, int N> KERNEL(THREADS, 1) groups_differentiate(BY_VALUE Rm
     }
     float centre = args.means.data ? lanes_sum(total) / (float)args.weight.rows : 0.0f;
     float inverse_rms = load_one(element<float>(args.inverse_rms, group.row, group.index));
-    float mean = whole_mean(&args.whole, group.row, lanes_sum(products), args.weight.rows, inverse_rms);
+    float mean = whole_mean(&args.partitioned, group.row, lanes_sum(products), args.weight.rows, inverse_rms);
     FOR_TEAM_PIECES (column, group, WARP) {
         Floats<N> gradient = weighted_load<T, N>(args, group, column);
         Floats<N> normalised = normalised_load<T, N>(args, group.row, group.index, column);
@@ -191,14 +191,14 @@ template <typename T, int N> KERNEL(THREADS, 1) groups_differentiate(BY_VALUE Rm
  * the strips whose sums become the rows of `partials`. */
 template <typename T, int N, bool BIAS>
 KERNEL(THREADS, 1)
-columns_sum(BY_VALUE RmsNormBackwardArgs args, BY_VALUE Tensor partials)
+columns_sum(BY_VALUE NormBackwardArgs args, BY_VALUE Tensor partials)
 {
     auto [strip, column, count] = piece_at<N>(partials, thread_index());
     if (!count)
         return;
-    int group = (int)(column / args.sink.sums.rows);
+    int group = (int)(column / args.accumulator.sums.rows);
     Range rows =
-        IS_EXACT<T> ? block_numbered(args.d_out, (int)strip) : range_share(args.d_out.rows, partials.rows, strip);
+        IS_EXACT<T> ? block_numbered(args.d_out, (int)strip) : range_split(args.d_out.rows, partials.rows, strip);
     Floats<N> chains = {};
     UNROLLED_BY_4
     for (int64_t row = rows.first; row < range_end(rows); row++) {
@@ -208,7 +208,7 @@ columns_sum(BY_VALUE RmsNormBackwardArgs args, BY_VALUE Tensor partials)
             chains.at[i] = BIAS ? chains.at[i] + d_out.at[i] : fmaf(d_out.at[i], normalised.at[i], chains.at[i]);
     }
     if constexpr (IS_EXACT<T>)
-        sink_give(args.sink, column - group * args.sink.sums.rows, chains.at[0]);
+        sink_give(args.accumulator, column - group * args.accumulator.sums.rows, chains.at[0]);
     else
         store(element<float>(partials, strip, column), chains);
 }
@@ -228,59 +228,61 @@ static KERNEL(THREADS, 1) partials_add(float *sums, BY_VALUE Tensor partials)
         store_one(sums + column, load_one(sums + column) + sum);
 }
 
-template <typename T, int N, bool BIAS> static void gradient_sum(Backend *backend, const RmsNormBackwardArgs &args)
+template <typename T, int N, bool BIAS> static void gradient_sum(Backend *backend, const NormBackwardArgs &args)
 {
-    constexpr int MOST_STRIPS = 256;
-    int64_t width = args.sink.sums.rows;
+    constexpr int MAX_STRIPS = 256;
+    int64_t width = args.accumulator.sums.rows;
     int64_t room = gpu_of(backend)->scratch_bytes / args.d_out.columns / (int64_t)sizeof(float);
-    int64_t strips = IS_EXACT<T> ? block_count(args.d_out) : min_i64(args.d_out.rows, min_i64(MOST_STRIPS, room));
+    int64_t strips =
+        IS_EXACT<T> ? gradient_block_count(args.d_out) : min_i64(args.d_out.rows, min_i64(MAX_STRIPS, room));
     Tensor partials = tensor_shape(DTYPE_F32, strips, args.d_out.columns);
     partials.data = backend->scratch;
     LAUNCH(backend, (columns_sum<T, N, BIAS>), over_pieces<N>(partials), args, partials);
     /* Each group's sums are one more row. */
-    Tensor rows = tensor_shape(DTYPE_F32, tensor_count(partials) / width, width);
+    Tensor rows = tensor_shape(DTYPE_F32, tensor_numel(partials) / width, width);
     rows.data = partials.data;
     if (!IS_EXACT<T>)
-        LAUNCH(backend, partials_add, Launch{divide_up(width, WARPS)}, static_cast<float *>(args.sink.sums.data), rows);
+        LAUNCH(backend, partials_add, Launch{ceil_div(width, WARPS)}, static_cast<float *>(args.accumulator.sums.data),
+               rows);
 }
 
-void cuda_rms_norm_backward(Backend *backend, const RmsNormBackwardArgs *args)
+void cuda_rms_norm_backward(Backend *backend, const NormBackwardArgs *args)
 {
     bool aligned = are_aligned(args->d_x, args->d_out, args->d_prior, args->x) && vector_is_aligned(args->weight);
     form_choose<SUMMING>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
         LAUNCH(backend, (groups_differentiate<T, N>), over_groups(args->inverse_rms), *args);
-        if (args->sink.sums.data)
+        if (args->accumulator.sums.data)
             gradient_sum<T, N, false>(backend, *args);
     });
 }
 
-template <typename T, int N, typename Bias = T> KERNEL(THREADS, 1) rows_bias(BY_VALUE BiasForwardArgs args)
+template <typename T, int N, typename Bias = T> KERNEL(THREADS, 1) rows_bias(BY_VALUE BiasOrScaleArgs args)
 {
     auto [row, column, count] = piece_at<N>(args.x, thread_index());
     if (!count)
         return;
     Floats<N> x = load<N>(element<T>(args.x, row, column));
-    Floats<N> bias = load<N>(element<Bias>(args.bias, 0, column));
+    Floats<N> bias = load<N>(element<Bias>(args.vector, 0, column));
     FOR_EACH (i, N)
         x.at[i] = args.multiplies ? x.at[i] * bias.at[i] : x.at[i] + bias.at[i];
     store(element<T>(args.x, row, column), x);
 }
 
-void cuda_bias_forward(Backend *backend, const BiasForwardArgs *args)
+void cuda_bias_forward(Backend *backend, const BiasOrScaleArgs *args)
 {
-    if (args->x.dtype != args->bias.dtype) {
+    if (args->x.dtype != args->vector.dtype) {
         LAUNCH(backend, (rows_bias<float, 1, Bf16>), over_pieces<1>(args->x), *args);
         return;
     }
     form_choose<POINTWISE>(
-        args->x.dtype, is_aligned(args->x) && vector_is_aligned(args->bias),
+        args->x.dtype, is_aligned(args->x) && vector_is_aligned(args->vector),
         [&]<typename T, int N>(Form<T, N>) { LAUNCH(backend, (rows_bias<T, N>), over_pieces<N>(args->x), *args); });
 }
 
 void cuda_bias_backward(Backend *backend, const BiasBackwardArgs *args)
 {
-    RmsNormBackwardArgs sums = {};
-    sums.sink = args->sink;
+    NormBackwardArgs sums = {};
+    sums.accumulator = args->accumulator;
     sums.d_out = args->d_out;
     form_choose<SUMMING>(args->d_out.dtype, are_in_chunks(args->d_out),
                          [&]<typename T, int N>(Form<T, N>) { gradient_sum<T, N, true>(backend, sums); });

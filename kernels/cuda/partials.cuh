@@ -13,7 +13,7 @@ inline int64_t partials_room(const Backend *backend, int64_t elements)
 inline Tensor partials_in_scratch(const Backend *backend, Tensor like, int64_t index)
 {
     Tensor part = tensor_shape(DTYPE_F32, like.rows, like.columns);
-    part.data = reinterpret_cast<float *>(backend->scratch) + index * tensor_count(like);
+    part.data = reinterpret_cast<float *>(backend->scratch) + index * tensor_numel(like);
     return part;
 }
 

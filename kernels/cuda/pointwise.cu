@@ -2,21 +2,21 @@
 #include "kernels/cuda/kernel.cuh"
 
 /* `halves` has a row for each token and head, as wide as half a head. */
-template <typename T, int N> KERNEL(THREADS, 1) pairs_turn(BY_VALUE RotaryArgs args, BY_VALUE Tensor halves, int heads)
+template <typename T, int N> KERNEL(THREADS, 1) pairs_turn(BY_VALUE RopeArgs args, BY_VALUE Tensor halves, int heads)
 {
     auto [index, column, count] = piece_at<N>(halves, thread_index());
     if (!count)
         return;
     int64_t token = index / heads;
     int64_t half = halves.columns;
-    const float *angles = element<float>(args.table, index_at(args.positions, token), column);
-    T *x = element<T>(args.x, token, (index - token * heads) * args.head_size + column);
+    const float *angles = element<float>(args.cos_sin_cache, index_at(args.positions, token), column);
+    T *x = element<T>(args.x, token, (index - token * heads) * args.head_dim + column);
     Floats<N> cosines = load<N>(angles);
     Floats<N> sines = load<N>(angles + half);
     Floats<N> first = load<N>(x);
     Floats<N> second = load<N>(x + half);
     FOR_EACH (i, N) {
-        float sine = args.turn_back ? -sines.at[i] : sines.at[i];
+        float sine = args.inverse ? -sines.at[i] : sines.at[i];
         float turned = first.at[i] * cosines.at[i] - second.at[i] * sine;
         second.at[i] = second.at[i] * cosines.at[i] + first.at[i] * sine;
         first.at[i] = turned;
@@ -25,11 +25,11 @@ template <typename T, int N> KERNEL(THREADS, 1) pairs_turn(BY_VALUE RotaryArgs a
     store(x + half, second);
 }
 
-void cuda_rotary(Backend *backend, const RotaryArgs *args)
+void cuda_rotary(Backend *backend, const RopeArgs *args)
 {
-    int heads = (int)(args->x.columns / args->head_size);
-    Tensor halves = tensor_shape(args->x.dtype, args->x.rows * heads, args->table.columns / 2);
-    bool aligned = are_aligned(args->x, args->table) && halves.columns % 8 == 0 && args->head_size % 8 == 0;
+    int heads = (int)(args->x.columns / args->head_dim);
+    Tensor halves = tensor_shape(args->x.dtype, args->x.rows * heads, args->cos_sin_cache.columns / 2);
+    bool aligned = are_aligned(args->x, args->cos_sin_cache) && halves.columns % 8 == 0 && args->head_dim % 8 == 0;
     form_choose<POINTWISE>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
         LAUNCH(backend, (pairs_turn<T, N>), over_pieces<N>(halves), *args, halves, heads);
     });
@@ -86,7 +86,7 @@ template <typename T> DEVICE Gate gate_at(Activation activation, float x)
     }
 }
 
-template <typename T, int N> KERNEL(THREADS, 1) gates_apply(BY_VALUE SwigluForwardArgs args)
+template <typename T, int N> KERNEL(THREADS, 1) gates_apply(BY_VALUE GatedActivationForwardArgs args)
 {
     auto [row, column, count] = piece_at<N>(args.out, thread_index());
     if (row >= rows_in_use(args.out, args.row_count))
@@ -98,7 +98,7 @@ template <typename T, int N> KERNEL(THREADS, 1) gates_apply(BY_VALUE SwigluForwa
     store(element<T>(args.out, row, column), up);
 }
 
-void cuda_swiglu_forward(Backend *backend, const SwigluForwardArgs *args)
+void cuda_swiglu_forward(Backend *backend, const GatedActivationForwardArgs *args)
 {
     bool aligned = are_aligned(args->out, args->x) && args->out.columns % 8 == 0;
     form_choose<POINTWISE>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
@@ -106,7 +106,7 @@ void cuda_swiglu_forward(Backend *backend, const SwigluForwardArgs *args)
     });
 }
 
-template <typename T, int N> KERNEL(THREADS, 1) gates_differentiate(BY_VALUE SwigluBackwardArgs args)
+template <typename T, int N> KERNEL(THREADS, 1) gates_differentiate(BY_VALUE GatedActivationBackwardArgs args)
 {
     auto [row, column, count] = piece_at<N>(args.d_out, thread_index());
     if (row >= rows_in_use(args.d_out, args.row_count))
@@ -126,7 +126,7 @@ template <typename T, int N> KERNEL(THREADS, 1) gates_differentiate(BY_VALUE Swi
     store(element<T>(args.d_x, row, width + column), d_up);
 }
 
-void cuda_swiglu_backward(Backend *backend, const SwigluBackwardArgs *args)
+void cuda_swiglu_backward(Backend *backend, const GatedActivationBackwardArgs *args)
 {
     bool aligned = are_aligned(args->d_x, args->d_out, args->x) && args->d_out.columns % 8 == 0;
     form_choose<POINTWISE>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
@@ -134,7 +134,7 @@ void cuda_swiglu_backward(Backend *backend, const SwigluBackwardArgs *args)
     });
 }
 
-template <typename T, int N> KERNEL(THREADS, 1) values_activate(BY_VALUE GeluArgs args)
+template <typename T, int N> KERNEL(THREADS, 1) values_activate(BY_VALUE ActivationArgs args)
 {
     auto [row, column, count] = piece_at<N>(args.x, thread_index());
     if (!count)
@@ -148,7 +148,7 @@ template <typename T, int N> KERNEL(THREADS, 1) values_activate(BY_VALUE GeluArg
     store(element<T>(args.out, row, column), values);
 }
 
-void cuda_gelu(Backend *backend, const GeluArgs *args)
+void cuda_gelu(Backend *backend, const ActivationArgs *args)
 {
     bool aligned = are_aligned(args->out, args->x, args->d_out) && args->x.columns % 8 == 0;
     form_choose<POINTWISE>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {

@@ -41,7 +41,7 @@ DEVICE int64_t grid_thread()
 static KERNEL(THREADS, 1) chains_run(Tensor out, Vectors a, Vectors b)
 {
     int64_t tile = grid_thread() / WARP;
-    int64_t across = divide_up(out.columns, TILE_COLUMNS);
+    int64_t across = ceil_div(out.columns, TILE_COLUMNS);
     int64_t r = threadIdx.x % WARP / 4;
     int64_t c = threadIdx.x % 4;
     int64_t row = tile / across * TILE_ROWS + r;
@@ -65,11 +65,11 @@ static KERNEL(THREADS, 1) chains_run(Tensor out, Vectors a, Vectors b)
             global_store(places[i], sums[i]);
 }
 
-static void probe_mma_chain(Backend *backend, const ProbeProduct *product)
+static void probe_mma_chain(Backend *backend, const ProbeMatmul *product)
 {
     ASSERT(product->out.dtype == DTYPE_F32);
-    int64_t tiles = divide_up(product->out.rows, TILE_ROWS) * divide_up(product->out.columns, TILE_COLUMNS);
-    LAUNCH(backend, chains_run, Launch{divide_up(tiles, WARPS)}, product->out,
+    int64_t tiles = ceil_div(product->out.rows, TILE_ROWS) * ceil_div(product->out.columns, TILE_COLUMNS);
+    LAUNCH(backend, chains_run, Launch{ceil_div(tiles, WARPS)}, product->out,
            vectors_of(product->a, !product->a_transposed), vectors_of(product->b, product->b_transposed));
 }
 
@@ -83,11 +83,11 @@ static KERNEL(THREADS, 1) operands_fill(Vectors vectors, bool of_b)
         global_store(vectors.at(vector, k), probe_operand(of_b, vector, k, vectors.depth));
 }
 
-static void probe_fill(Backend *backend, const ProbeProduct *product)
+static void probe_fill(Backend *backend, const ProbeMatmul *product)
 {
-    LAUNCH(backend, operands_fill, Launch{divide_up(tensor_count(product->a), THREADS)},
+    LAUNCH(backend, operands_fill, Launch{ceil_div(tensor_numel(product->a), THREADS)},
            vectors_of(product->a, !product->a_transposed), false);
-    LAUNCH(backend, operands_fill, Launch{divide_up(tensor_count(product->b), THREADS)},
+    LAUNCH(backend, operands_fill, Launch{ceil_div(tensor_numel(product->b), THREADS)},
            vectors_of(product->b, product->b_transposed), true);
 }
 
@@ -115,11 +115,11 @@ static KERNEL(THREADS, 1) results_compare(Tensor found, Tensor expected, int64_t
 
 static void probe_compare(Backend *backend, Tensor found, Tensor expected, ProbeMismatches *mismatches)
 {
-    LAUNCH(backend, results_compare, Launch{divide_up(tensor_count(found), (int64_t)THREADS * RUN_LENGTH)}, found,
+    LAUNCH(backend, results_compare, Launch{ceil_div(tensor_numel(found), (int64_t)THREADS * RUN_LENGTH)}, found,
            expected, &mismatches->count, &mismatches->last);
 }
 
-static bool probe_cublas(Backend *backend, const ProbeProduct *product)
+static bool probe_cublas(Backend *backend, const ProbeMatmul *product)
 {
     CublasProduct asked = {.out = product->out,
                            .a = product->a,

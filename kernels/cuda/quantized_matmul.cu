@@ -13,7 +13,7 @@ struct PanelWindow {
 /* The weights stay in their bytes until they are in a warp's registers, and bf16 holds every code exactly. A warp has
  * one panel, and a stage one group of scales. */
 template <typename Stored> struct alignas(128) PanelSlab {
-    static constexpr int TERMS = SCALE_COLUMNS;
+    static constexpr int TERMS = SCALE_GROUP_COLUMNS;
     static constexpr bool SCALED = true;
     /* Every other four terms swap their halves, so that ldmatrix finds its 8 rows in 8 different banks. */
     Pack<uint32_t, 4> codes[FLASH_WARPS][TERMS][2];
@@ -35,7 +35,7 @@ template <typename Stored> struct alignas(128) PanelSlab {
             bool present = has_panel && (unsigned)(first_term + term) < (unsigned)window.terms;
             copy_start(half_at(term, lane % 2), present ? from + turn * 16 * PANEL_ROWS : panel, present);
         }
-        int group = std::is_same_v<Stored, Fp8> ? (window.phase + first_term) / SCALE_COLUMNS : 0;
+        int group = std::is_same_v<Stored, Fp8> ? (window.phase + first_term) / SCALE_GROUP_COLUMNS : 0;
         if (lane < PANEL_ROWS / 4)
             copy_start(&scales[warp_index()][lane], panel + group * sizeof scales[0] + lane * 16, has_panel);
     }
@@ -89,27 +89,27 @@ template <typename Stored> struct alignas(128) PanelSlab {
     }
 };
 
-template <int ROWS> using PanelTiling = Tiling<ROWS, FLASH_WARPS * PANEL_ROWS, SCALE_COLUMNS, FLASH_WARPS>;
+template <int ROWS> using PanelTiling = Tiling<ROWS, FLASH_WARPS * PANEL_ROWS, SCALE_GROUP_COLUMNS, FLASH_WARPS>;
 
 template <typename Stored, int ROWS, bool ALIGNED>
-using PanelStages = Stages<PanelTiling<ROWS>, Slab<ROWS, SCALE_COLUMNS, true, ALIGNED>, PanelSlab<Stored>>;
+using PanelStages = Stages<PanelTiling<ROWS>, Slab<ROWS, SCALE_GROUP_COLUMNS, true, ALIGNED>, PanelSlab<Stored>>;
 
 /* Stages start where groups of scales do. A split takes `split_terms` of the terms, and has rows of its own in `out`.
  */
 template <typename Stored, int ROWS, bool ALIGNED>
 KERNEL(FLASH_THREADS, 2)
-quantized_shifts_multiply(BY_VALUE ExpertMatmulArgs args, int splits, int split_terms)
+quantized_shifts_multiply(BY_VALUE GroupedMatmulArgs args, int splits, int split_terms)
 {
     using Own = PanelStages<Stored, ROWS, ALIGNED>;
     Shift shift = product_shift_find<ROWS>(args, (int)blockIdx.x / splits);
     if (shift.first >= shift.end)
         return;
     int split = (int)blockIdx.x % splits;
-    Tensor stack = panels_typed<Stored>(args.stack);
+    Tensor stack = panels_typed<Stored>(args.expert_weights);
     int first_term = split * split_terms - stack.scale_phase;
     int terms = (int)min_i64(args.a.columns, first_term + split_terms);
     int first_column = (int)blockIdx.y * PanelTiling<ROWS>::COLUMNS;
-    int lead = (int)tensor_lead(stack);
+    int lead = (int)tensor_scale_elements(stack);
     Window a = {element<Bf16>(args.a, shift.first), (int)args.a.stride, shift.end - shift.first, terms};
     PanelWindow b = {
         .corner = reinterpret_cast<const uint8_t *>(
@@ -131,33 +131,32 @@ quantized_shifts_multiply(BY_VALUE ExpertMatmulArgs args, int splits, int split_
 }
 
 /* Few rows make too few tiles to keep the memory busy, so their terms are split among blocks (split-K). */
-template <typename Stored, int ROWS, bool ALIGNED> static void shifts_launch(Backend *backend, ExpertMatmulArgs args)
+template <typename Stored, int ROWS, bool ALIGNED> static void shifts_launch(Backend *backend, GroupedMatmulArgs args)
 {
     constexpr int BLOCKS_ON_A_PROCESSOR = 3;
-    constexpr int LEAST_STAGES = 2;
-    Launch launch = {product_shift_count<ROWS>(args), divide_up(args.out.columns, PanelTiling<ROWS>::COLUMNS),
+    constexpr int MIN_STAGES = 2;
+    Launch launch = {product_shift_count<ROWS>(args), ceil_div(args.out.columns, PanelTiling<ROWS>::COLUMNS),
                      FLASH_THREADS, sizeof(PanelStages<Stored, ROWS, ALIGNED>)};
     Tensor out = args.out;
-    int64_t stages = divide_up(args.stack.scale_phase + args.a.columns, SCALE_COLUMNS);
+    int64_t stages = ceil_div(args.expert_weights.scale_phase + args.a.columns, SCALE_GROUP_COLUMNS);
     int64_t wanted = (int64_t)BLOCKS_ON_A_PROCESSOR * gpu_of(backend)->processors / (launch.blocks * launch.layers);
-    int64_t most =
-        max_i64(1, min_i64(wanted, min_i64(stages / LEAST_STAGES, partials_room(backend, tensor_count(out)))));
-    int64_t split_stages = divide_up(stages, most);
-    int64_t splits = divide_up(stages, split_stages);
+    int64_t most = max_i64(1, min_i64(wanted, min_i64(stages / MIN_STAGES, partials_room(backend, tensor_numel(out)))));
+    int64_t split_stages = ceil_div(stages, most);
+    int64_t splits = ceil_div(stages, split_stages);
     if (splits > 1)
         args.out = partials_in_scratch(backend, out, 0);
     launch.blocks *= splits;
     LAUNCH(backend, (quantized_shifts_multiply<Stored, ROWS, ALIGNED>), launch, args, (int)splits,
-           (int)split_stages * SCALE_COLUMNS);
-    const Tensor &bounds = args.groups.bounds;
+           (int)split_stages * SCALE_GROUP_COLUMNS);
+    const Tensor &bounds = args.groups.offsets;
     if (splits > 1)
-        partials_sum(backend, out, args.out, splits, tensor_rows(bounds, {bounds.rows - 1, 1}));
+        partials_sum(backend, out, args.out, splits, tensor_slice_rows(bounds, {bounds.rows - 1, 1}));
 }
 
-template <typename Stored> static void tiling_choose(Backend *backend, const ExpertMatmulArgs &args)
+template <typename Stored> static void tiling_choose(Backend *backend, const GroupedMatmulArgs &args)
 {
-    int64_t rows = divide_up(args.out.rows, args.groups.experts);
-    if (!are_in_chunks(args.a) || args.stack.scale_phase % 8)
+    int64_t rows = ceil_div(args.out.rows, args.groups.experts);
+    if (!are_in_chunks(args.a) || args.expert_weights.scale_phase % 8)
         shifts_launch<Stored, 64, false>(backend, args);
     else if (rows <= 16)
         shifts_launch<Stored, 16, true>(backend, args);
@@ -165,8 +164,8 @@ template <typename Stored> static void tiling_choose(Backend *backend, const Exp
         shifts_launch<Stored, 64, true>(backend, args);
 }
 
-void grouped_multiply_quantized(Backend *backend, const ExpertMatmulArgs &args)
+void grouped_multiply_quantized(Backend *backend, const GroupedMatmulArgs &args)
 {
-    ASSERT(args.b_transposed && tensor_lead(args.stack));
-    (args.stack.dtype == DTYPE_FP8 ? tiling_choose<Fp8> : tiling_choose<int8_t>)(backend, args);
+    ASSERT(args.b_transposed && tensor_scale_elements(args.expert_weights));
+    (args.expert_weights.dtype == DTYPE_FP8 ? tiling_choose<Fp8> : tiling_choose<int8_t>)(backend, args);
 }

@@ -3,7 +3,7 @@
 
 static Launch over_tokens(const Tensor &tensor)
 {
-    return {divide_up(tensor.rows, WARPS)};
+    return {ceil_div(tensor.rows, WARPS)};
 }
 
 static DEVICE int64_t token_index()
@@ -12,7 +12,7 @@ static DEVICE int64_t token_index()
 }
 
 /* Each lane later reads only the scores that it wrote. */
-static DEVICE void scores_compute(Scoring scoring, float *scores, const float *logits, int experts)
+static DEVICE void scores_compute(RouterScoring scoring, float *scores, const float *logits, int experts)
 {
     if (scoring == SCORING_SIGMOID) {
         for (int e = lane_index(); e < experts; e += WARP)
@@ -35,12 +35,12 @@ static DEVICE void scores_compute(Scoring scoring, float *scores, const float *l
 }
 
 /* The last of those that are chosen. */
-static DEVICE Candidate threshold_find(const RouteForwardArgs &args, const float *scores)
+static DEVICE Candidate threshold_find(const RouterForwardArgs &args, const float *scores)
 {
     Candidate last = {INFINITY, -1};
     ROLLED
-    for (int round = 0; round < args.routing.choices.columns; round++) {
-        Candidate best = {-INFINITY, MOST_EXPERTS};
+    for (int round = 0; round < args.routing.topk_ids.columns; round++) {
+        Candidate best = {-INFINITY, MAX_EXPERTS};
         for (int e = lane_index(); e < args.logits.columns; e += WARP) {
             Candidate candidate = candidate_of(&args, load_one(scores + e), e);
             if (candidate_precedes(last, candidate) && candidate_precedes(candidate, best))
@@ -57,7 +57,7 @@ static DEVICE Candidate threshold_find(const RouteForwardArgs &args, const float
     return last;
 }
 
-static KERNEL(THREADS, 1) tokens_route(BY_VALUE RouteForwardArgs args)
+static KERNEL(THREADS, 1) tokens_route(BY_VALUE RouterForwardArgs args)
 {
     const Routing &routing = args.routing;
     int64_t token = token_index();
@@ -80,60 +80,60 @@ static KERNEL(THREADS, 1) tokens_route(BY_VALUE RouteForwardArgs args)
         bool takes = is_chosen(e);
         int j = warp_queue(takes, chosen);
         if (takes) {
-            global_store(element<int32_t>(routing.choices, token, j), e);
-            store_one(element<float>(routing.weights, token, j), load_one(scores + e) / total);
+            global_store(element<int32_t>(routing.topk_ids, token, j), e);
+            store_one(element<float>(routing.topk_weights, token, j), load_one(scores + e) / total);
         }
     }
 }
 
-void cuda_route_forward(Backend *backend, const RouteForwardArgs *args)
+void cuda_route_forward(Backend *backend, const RouterForwardArgs *args)
 {
     LAUNCH(backend, tokens_route, over_tokens(args->logits), *args);
 }
 
-template <typename T> KERNEL(THREADS, 1) routes_differentiate(BY_VALUE RouteBackwardArgs args)
+template <typename T> KERNEL(THREADS, 1) routes_differentiate(BY_VALUE RouterBackwardArgs args)
 {
     const Routing &routing = args.routing;
     int64_t token = token_index();
     if (token >= args.d_logits.rows)
         return;
-    const float *weights = element<float>(routing.weights, token);
-    const float *d_weights = element<float>(args.d_weights, token);
+    const float *weights = element<float>(routing.topk_weights, token);
+    const float *d_weights = element<float>(args.d_topk_weights, token);
     float mean = 0.0f;
-    for (int j = lane_index(); j < routing.weights.columns; j += WARP)
+    for (int j = lane_index(); j < routing.topk_weights.columns; j += WARP)
         mean = fmaf(load_one(weights + j), load_one(d_weights + j), mean);
     mean = lanes_sum(mean);
     for (int e = lane_index(); e < args.d_logits.columns; e += WARP) {
         float gradient = args.d_prior.data ? load_one(element<float>(args.d_prior, token, e)) : 0.0f;
-        for (int j = 0; j < routing.choices.columns; j++)
-            if (global_load(element<int32_t>(routing.choices, token, j)) == e)
+        for (int j = 0; j < routing.topk_ids.columns; j++)
+            if (global_load(element<int32_t>(routing.topk_ids, token, j)) == e)
                 gradient += logit_gradient(routing.scoring, load_one(element<float>(routing.scores, token, e)),
                                            load_one(weights + j), load_one(d_weights + j), mean);
         store_one(element<T>(args.d_logits, token, e), gradient);
     }
 }
 
-void cuda_route_backward(Backend *backend, const RouteBackwardArgs *args)
+void cuda_route_backward(Backend *backend, const RouterBackwardArgs *args)
 {
     auto kernel = args->d_logits.dtype == DTYPE_BF16 ? routes_differentiate<Bf16> : routes_differentiate<float>;
     kernel_launch(backend, "launching routes_differentiate", kernel, over_tokens(args->d_logits), *args);
 }
 
-static KERNEL(THREADS, 1) choices_tally(BY_VALUE TallyArgs args)
+static KERNEL(THREADS, 1) choices_tally(BY_VALUE MoeCountTokensArgs args)
 {
-    auto [token, j, count] = piece_at<1>(args.choices, thread_index());
-    if (count && index_at(args.targets, token) != IGNORED_TARGET)
-        atomic_add(element<int64_t>(args.counts, token / args.choices.length,
-                                    global_load(element<int32_t>(args.choices, token, j))),
+    auto [token, j, count] = piece_at<1>(args.topk_ids, thread_index());
+    if (count && index_at(args.targets, token) != IGNORE_INDEX)
+        atomic_add(element<int64_t>(args.counts, token / args.topk_ids.length,
+                                    global_load(element<int32_t>(args.topk_ids, token, j))),
                    1);
 }
 
-void cuda_tally(Backend *backend, const TallyArgs *args)
+void cuda_tally(Backend *backend, const MoeCountTokensArgs *args)
 {
-    LAUNCH(backend, choices_tally, over_pieces<1>(args->choices), *args);
+    LAUNCH(backend, choices_tally, over_pieces<1>(args->topk_ids), *args);
 }
 
-static KERNEL(THREADS, 1) tokens_balance(BY_VALUE BalanceArgs args)
+static KERNEL(THREADS, 1) tokens_balance(BY_VALUE LoadBalancingLossArgs args)
 {
     int64_t token = token_index();
     int experts = (int)args.counts.columns;
@@ -145,7 +145,7 @@ static KERNEL(THREADS, 1) tokens_balance(BY_VALUE BalanceArgs args)
     for (int e = lane_index(); e < experts; e += WARP)
         total += global_load(counts + e);
     total = lanes_sum(total);
-    float factor = index_at(args.targets, token) == IGNORED_TARGET ? 0.0f : args.scale / (float)total;
+    float factor = index_at(args.targets, token) == IGNORE_INDEX ? 0.0f : args.scale / (float)total;
     float loss = 0.0f;
     for (int e = lane_index(); e < experts; e += WARP)
         loss = fmaf(load_one(probabilities + e), (float)global_load(counts + e) * factor, loss);
@@ -157,7 +157,7 @@ static KERNEL(THREADS, 1) tokens_balance(BY_VALUE BalanceArgs args)
         store_one(element<float>(args.losses, token), loss);
 }
 
-void cuda_balance(Backend *backend, const BalanceArgs *args)
+void cuda_balance(Backend *backend, const LoadBalancingLossArgs *args)
 {
     LAUNCH(backend, tokens_balance, over_tokens(args->d_logits), *args);
 }

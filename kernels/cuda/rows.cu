@@ -50,7 +50,7 @@ void cuda_copy(Backend *backend, const CopyArgs *given)
 
 void cuda_clear(Backend *backend, const ClearArgs *args)
 {
-    if (tensor_count(args->tensor))
+    if (tensor_numel(args->tensor))
         gpu_check(cudaMemsetAsync(args->tensor.data, 0, (size_t)tensor_bytes(args->tensor),
                                   gpu_of(backend)->streams[STREAM_COMPUTE]),
                   "clearing memory");

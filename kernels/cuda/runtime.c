@@ -8,7 +8,7 @@
 #include "kernels/cuda/staging.h"
 #include "kernels/gpu.h"
 
-enum { LEAST_CAPABILITY = 8 };
+enum { MIN_CAPABILITY = 8 };
 
 /* The events that a stream has yet to reach, in a ring: number n, counted from 1, is in slot (n - 1) % capacity. */
 typedef struct {
@@ -22,7 +22,7 @@ typedef struct {
     char model[256];
     Error without_fast;
 
-    Staging *stagings[STREAM_FIRST_LINK]; /* links make no copies */
+    Staging *stagings[STREAM_FIRST_COMMUNICATOR]; /* links make no copies */
 
     pthread_mutex_t mutex; /* guards the timelines */
     Timeline timelines[STREAM_COUNT];
@@ -72,7 +72,7 @@ static void *gpu_allocate(Backend *backend, int64_t bytes)
 
 static void gpu_release(Backend *backend, void *memory, int64_t bytes)
 {
-    backend->memory_peak = max_i64(backend->memory_peak, backend->memory - memory_free(backend));
+    backend->memory_peak = max_i64(backend->memory_peak, backend->memory_at_start - memory_free(backend));
     gpu_check(cudaFree(memory), "freeing memory");
 }
 
@@ -119,7 +119,7 @@ static Event gpu_record(Backend *backend, Stream stream)
     pthread_mutex_unlock(&runtime->mutex);
     /* This may block while the stream's queue is full, and the transport's thread must go on watching meanwhile. */
     gpu_check(cudaEventRecord(slot, runtime->gpu.streams[stream]), "marking a stream");
-    if (stream < STREAM_FIRST_LINK)
+    if (stream < STREAM_FIRST_COMMUNICATOR)
         staging_note_recorded(runtime->stagings[stream], event);
     return event;
 }
@@ -142,7 +142,7 @@ static bool gpu_reached(Backend *backend, Event event)
     if (status == cudaErrorNotReady)
         return false;
     gpu_check(status, "computing");
-    if (event.stream < STREAM_FIRST_LINK)
+    if (event.stream < STREAM_FIRST_COMMUNICATOR)
         staging_note_reached(runtime->stagings[event.stream], event);
     pthread_mutex_lock(&runtime->mutex);
     Timeline *timeline = &runtime->timelines[event.stream];
@@ -171,7 +171,7 @@ static void gpu_close(Backend *backend)
             gpu_check(cudaStreamDestroy(runtime->gpu.streams[stream]), "closing");
     }
     gpu_check(cudaFree(backend->scratch), "closing");
-    for (int stream = 0; stream < STREAM_FIRST_LINK; stream++)
+    for (int stream = 0; stream < STREAM_FIRST_COMMUNICATOR; stream++)
         staging_close(runtime->stagings[stream]);
     free(runtime);
 }
@@ -202,9 +202,9 @@ static bool gpu_identify(int index, GpuIdentity *identity, Error *error)
     if (!start_check(cudaGetDeviceProperties(&properties, index), index, error))
         return false;
     memcpy(identity->bytes, &properties.uuid, sizeof identity->bytes);
-    return properties.major >= LEAST_CAPABILITY ||
+    return properties.major >= MIN_CAPABILITY ||
            FAIL_INPUT(error, "GPU %d (%s) has compute capability %d.%d; MINX needs %d.0 or more, as on an A100", index,
-                      properties.name, properties.major, properties.minor, LEAST_CAPABILITY);
+                      properties.name, properties.major, properties.minor, MIN_CAPABILITY);
 }
 
 /* Links come before kernels, so that a transfer does not queue behind all the blocks of a large product. */
@@ -239,14 +239,14 @@ static bool runtime_start(Runtime *runtime, Error *error)
         max_i64(2 * (int64_t)CUBLAS_WORKSPACE_BYTES, tiles * PRODUCT_TILE * PRODUCT_TILE * (int64_t)sizeof(float));
     if (!start_check(cudaMalloc((void **)&gpu->interface.scratch, (size_t)gpu->scratch_bytes), gpu->index, error))
         return false;
-    for (Stream stream = 0; stream < STREAM_FIRST_LINK; stream++) {
+    for (Stream stream = 0; stream < STREAM_FIRST_COMMUNICATOR; stream++) {
         runtime->stagings[stream] = staging_open(gpu, stream);
         if (!runtime->stagings[stream])
             return start_check(cudaErrorMemoryAllocation, gpu->index, error);
     }
     if (!cublas_open(gpu, &runtime->without_fast))
-        gpu->interface.without_fast = runtime->without_fast.message;
-    gpu->interface.memory = memory_free(&gpu->interface);
+        gpu->interface.fast_unavailable_reason = runtime->without_fast.message;
+    gpu->interface.memory_at_start = memory_free(&gpu->interface);
     return true;
 }
 
@@ -261,20 +261,20 @@ static bool gpu_open(int index, const char *folders, Backend **backend, Error *e
         .device_name = "cuda",
         .kernels_name = "cuda",
         .threads = 1,
-        .deadline = BACKEND_DEADLINE,
+        .timeout_seconds = BACKEND_TIMEOUT_SECONDS,
         .kernels = {.attention_workspace = gpu_attention_workspace, KERNEL_LIST(KERNEL_ENTRY)},
-        .model = runtime->model,
+        .gpu_model = runtime->model,
         .libraries = runtime->gpu.libraries,
         .probes = gpu_probes(),
         .allocate = gpu_allocate,
         .release = gpu_release,
         .upload = gpu_upload,
         .download = gpu_download,
-        .record = gpu_record,
-        .reached = gpu_reached,
+        .event_record = gpu_record,
+        .event_reached = gpu_reached,
         .close = gpu_close,
         .memory_free = memory_free,
-        .links_load = nccl_load,
+        .communicator_library_load = nccl_load,
     };
     if (!runtime_start(runtime, error)) {
         free(runtime);

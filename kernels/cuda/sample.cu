@@ -2,10 +2,10 @@
  * two more: a histogram of the bands, and a pass that lists the tokens up to the cut's band in shared memory, where the
  * rest of the select, any second cut and the draw then run. If those tokens are too many it lists that band alone, and
  * if even that is too large, each further digit takes a pass. */
+#include "kernels/common/sampling.h"
 #include "kernels/cuda/tree.cuh"
-#include "kernels/sampling.h"
 
-constexpr int MOST_THREADS_FOR_A_ROW = 1024;
+constexpr int MAX_THREADS_FOR_A_ROW = 1024;
 constexpr int LISTED_TOKENS = 2048;
 constexpr int QUAD = 4;
 
@@ -39,8 +39,8 @@ struct SampleShared {
     int64_t cut;
     int64_t warp_ranks[WARP];
     Tally warp_tallies[WARP];
-    float leaf_sums[MOST_LEAVES];
-    int64_t top_ranks[MOST_TOP_LOGPROBS];
+    float leaf_sums[MAX_LEAVES];
+    int64_t top_ranks[MAX_TOP_LOGPROBS];
     uint32_t top_length;
 };
 
@@ -123,7 +123,7 @@ static DEVICE int64_t best_find(SampleRow row, int threads)
 {
     Token best = {-INFINITY, 0};
     bool sound = true;
-    logits_visit(row.logits, 0, row.vocabulary, threads, [&](float logit, int id) {
+    logits_visit(row.logits, 0, row.vocab_size, threads, [&](float logit, int id) {
         sound &= logit < INFINITY;
         logit = logit_if_allowed(row.mask, logit, id);
         if (logit > best.logit || (logit == best.logit && id < best.id))
@@ -242,7 +242,7 @@ static DEVICE void bands_list(const Candidates &candidates, int first, int last)
     if (threadIdx.x == 0)
         shared.list_length = 0;
     block_sync();
-    candidates_visit(candidates, false, 0, candidates.row.vocabulary, [&](float logit, int id) {
+    candidates_visit(candidates, false, 0, candidates.row.vocab_size, [&](float logit, int id) {
         if (candidates.band_of(logit) >= first && candidates.band_of(logit) <= last)
             shared.list[shared_atomic_add(&shared.list_length, 1u)] = {logit, id};
     });
@@ -253,7 +253,7 @@ static DEVICE void bands_list(const Candidates &candidates, int first, int last)
 template <typename AmountOf, typename GoalOf>
 DEVICE void candidates_cut(Candidates &candidates, AmountOf amount_of, GoalOf goal_of)
 {
-    int vocabulary = candidates.row.vocabulary;
+    int vocabulary = candidates.row.vocab_size;
     Tallier tallier = histogram_begin(candidates.threads);
     candidates_visit(candidates, candidates.listed, 0, vocabulary,
                      [&](float logit, int) { tallier.add(candidates.band_of(logit), amount_of(logit)); });
@@ -295,7 +295,7 @@ static DEVICE void candidates_keep_top(Candidates &candidates, int count)
 /* A select again, by id. Over the whole row a bucket is about a warp's run, so a thread seldom changes its bucket. */
 static DEVICE int32_t candidates_draw(const Candidates &candidates, Tempering tempering)
 {
-    int vocabulary = candidates.row.vocabulary;
+    int vocabulary = candidates.row.vocab_size;
     KeySpan span =
         key_span(0, vocabulary - 1, candidates.listed || vocabulary <= SELECT_BUCKETS ? SELECT_BUCKETS : WARP);
     for (int64_t goal = 0; span.first < span.last;) {
@@ -332,8 +332,8 @@ static DEVICE int32_t token_draw(SampleRow row, int threads, int64_t best)
 static DEVICE void adjustments_apply(SampleRow row, int threads)
 {
     ROLLED
-    for (int i = (int)threadIdx.x; i < row.settings->adjustments; i += threads) {
-        Adjustment adjustment = global_load(row.adjustments + i);
+    for (int i = (int)threadIdx.x; i < row.settings->adjustment_count; i += threads) {
+        LogitAdjustment adjustment = global_load(row.adjustments + i);
         adjustment.logit = load_one(row.logits + adjustment.id);
         store_one(&row.adjustments[i].logit, adjustment.logit);
         store_one(row.logits + adjustment.id, logit_adjust(row.settings, adjustment));
@@ -345,8 +345,8 @@ static DEVICE void adjustments_undo(SampleRow row, int threads)
 {
     block_sync();
     ROLLED
-    for (int i = (int)threadIdx.x; i < row.settings->adjustments; i += threads) {
-        Adjustment adjustment = global_load(row.adjustments + i);
+    for (int i = (int)threadIdx.x; i < row.settings->adjustment_count; i += threads) {
+        LogitAdjustment adjustment = global_load(row.adjustments + i);
         store_one(row.logits + adjustment.id, adjustment.logit);
     }
     block_sync();
@@ -378,7 +378,7 @@ static DEVICE float log_sum_find(const float *logits, const Runs &runs, int thre
 }
 
 /* Each of the first threads takes one of the likeliest tokens, and finds its place by counting those ahead of it. */
-static DEVICE void top_score(SampleRow row, int threads, float largest, float log_sum, Scored *top)
+static DEVICE void top_score(SampleRow row, int threads, float largest, float log_sum, TokenLogprob *top)
 {
     SampleShared &shared = sample_shared();
     int wanted = row.settings->top_logprobs;
@@ -386,7 +386,7 @@ static DEVICE void top_score(SampleRow row, int threads, float largest, float lo
     if (threadIdx.x == 0)
         shared.top_length = 0;
     candidates_keep_top(candidates, wanted);
-    candidates_visit(candidates, candidates.listed, 0, row.vocabulary, [&](float logit, int id) {
+    candidates_visit(candidates, candidates.listed, 0, row.vocab_size, [&](float logit, int id) {
         shared.top_ranks[shared_atomic_add(&shared.top_length, 1u)] = token_rank(logit, id);
     });
     block_sync();
@@ -397,13 +397,13 @@ static DEVICE void top_score(SampleRow row, int threads, float largest, float lo
     ROLLED
     for (int i = 0; i < wanted; i++)
         place += shared.top_ranks[i] < rank;
-    global_store(top + place, Scored{rank_id(rank), load_one(row.logits + rank_id(rank)) - largest - log_sum});
+    global_store(top + place, TokenLogprob{rank_id(rank), load_one(row.logits + rank_id(rank)) - largest - log_sum});
 }
 
-static KERNEL(MOST_THREADS_FOR_A_ROW, 1) rows_sample(BY_VALUE SampleArgs args, BY_VALUE Runs runs, int threads)
+static KERNEL(MAX_THREADS_FOR_A_ROW, 1) rows_sample(BY_VALUE SampleArgs args, BY_VALUE Runs runs, int threads)
 {
     SampleRow row = sample_row_at(&args, blockIdx.x);
-    int32_t id = global_load(&row.settings->token);
+    int32_t id = global_load(&row.settings->forced_token);
     int64_t best = -1;
     if (id == NO_TOKEN) {
         adjustments_apply(row, threads);
@@ -411,9 +411,9 @@ static KERNEL(MOST_THREADS_FOR_A_ROW, 1) rows_sample(BY_VALUE SampleArgs args, B
         id = best < 0 ? NO_TOKEN : token_draw(row, threads, best);
         adjustments_undo(row, threads);
     }
-    Scored token = token_unscored(id);
+    TokenLogprob token = token_unscored(id);
     if (id != NO_TOKEN && row.settings->wants_logprobs) {
-        bool best_is_the_models = best >= 0 && !row.mask && !row.settings->adjustments;
+        bool best_is_the_models = best >= 0 && !row.mask && !row.settings->adjustment_count;
         row.mask = nullptr;
         best = best_is_the_models ? best : best_find(row, threads);
         token = token_unscored(NO_TOKEN);
@@ -422,7 +422,7 @@ static KERNEL(MOST_THREADS_FOR_A_ROW, 1) rows_sample(BY_VALUE SampleArgs args, B
             float log_sum = log_sum_find(row.logits, runs, threads, largest);
             token = {id, load_one(row.logits + id) - largest - log_sum};
             if (row.settings->top_logprobs)
-                top_score(row, threads, largest, log_sum, scored_row(args.top, blockIdx.x));
+                top_score(row, threads, largest, log_sum, scored_row(args.top_logprobs, blockIdx.x));
         }
     }
     if (threadIdx.x == 0)
@@ -432,7 +432,7 @@ static KERNEL(MOST_THREADS_FOR_A_ROW, 1) rows_sample(BY_VALUE SampleArgs args, B
 void cuda_sample(Backend *backend, const SampleArgs *args)
 {
     int threads = WARP;
-    while (threads < MOST_THREADS_FOR_A_ROW && threads * 4 * QUAD < args->logits.columns)
+    while (threads < MAX_THREADS_FOR_A_ROW && threads * 4 * QUAD < args->logits.columns)
         threads *= 2;
     LAUNCH(backend, rows_sample, Launch{args->logits.rows, 1, threads, sizeof(SampleShared)}, *args,
            runs_of(sample_vocabulary(args)), threads);

@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "kernels/await.h"
+#include "kernels/wait.h"
 
 enum {
     BUFFER_BYTES = 8 * MIB,
@@ -54,8 +54,8 @@ void staging_close(Staging *staging)
 static void buffers_swap(Staging *staging)
 {
     Backend *backend = &staging->gpu->interface;
-    Event filled = backend->record(backend, staging->stream);
-    backend_await(backend, staging->released);
+    Event filled = backend->event_record(backend, staging->stream);
+    backend_wait_event(backend, staging->released);
     staging->released = filled;
     staging->current = !staging->current;
     staging->bytes_used = staging->downloads_used = 0;

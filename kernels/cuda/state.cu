@@ -2,20 +2,20 @@
  * in both numerics. */
 #include "kernels/cuda/kernel.cuh"
 
-static KERNEL(THREADS, 1) values_draw(BY_VALUE InitialiseArgs args)
+static KERNEL(THREADS, 1) values_draw(BY_VALUE InitNormalArgs args)
 {
-    const Patch &patch = args.patch;
+    const TensorRegion &patch = args.region;
     auto [row, column, count] = piece_at<1>(patch.values, thread_index());
     if (!count)
         return;
     uint64_t row_key = random_bits(patch.key, (uint64_t)(patch.first_row + row));
     float normal = random_normal(row_key, (uint64_t)(patch.first_column + column));
-    store_one(element<float>(patch.values, row, column), fmaf(normal, args.deviation, args.mean));
+    store_one(element<float>(patch.values, row, column), fmaf(normal, args.init_std, args.mean));
 }
 
-void cuda_initialise(Backend *backend, const InitialiseArgs *args)
+void cuda_initialise(Backend *backend, const InitNormalArgs *args)
 {
-    LAUNCH(backend, values_draw, over_pieces<1>(args->patch.values), *args);
+    LAUNCH(backend, values_draw, over_pieces<1>(args->region.values), *args);
 }
 
 /* For a sum over a whole tensor: just enough blocks to fill the GPU, since each ends with atomics on the same address.
@@ -38,7 +38,7 @@ static DEVICE void block_add(int64_t *total, uint64_t value)
 
 template <int N> KERNEL(THREADS, 1) values_mix(BY_VALUE FingerprintArgs args)
 {
-    const Patch &patch = args.patch;
+    const TensorRegion &patch = args.region;
     uint64_t sum = 0;
     FOR_ALL_PIECES (index, patch.values) {
         auto [row, column, count] = piece_at<N>(patch.values, index);
@@ -52,10 +52,10 @@ template <int N> KERNEL(THREADS, 1) values_mix(BY_VALUE FingerprintArgs args)
 
 void cuda_fingerprint(Backend *backend, const FingerprintArgs *args)
 {
-    if (is_aligned(args->patch.values))
-        LAUNCH(backend, values_mix<8>, over_all<8>(backend, args->patch.values), *args);
+    if (is_aligned(args->region.values))
+        LAUNCH(backend, values_mix<8>, over_all<8>(backend, args->region.values), *args);
     else
-        LAUNCH(backend, values_mix<1>, over_all<1>(backend, args->patch.values), *args);
+        LAUNCH(backend, values_mix<1>, over_all<1>(backend, args->region.values), *args);
 }
 
 /* Of a gradient's integers or floats. */
@@ -79,7 +79,7 @@ template <typename Run> static void gradient_form_choose(DType dtype, bool align
 }
 
 /* The gradient is one row. The limbs are left for limbs_carry. */
-template <typename G, int N> KERNEL(THREADS, 1) squares_add(BY_VALUE SquareSumArgs args)
+template <typename G, int N> KERNEL(THREADS, 1) squares_add(BY_VALUE SumSquaresArgs args)
 {
     WideSum sum = {};
     int64_t fault = 0;
@@ -89,17 +89,17 @@ template <typename G, int N> KERNEL(THREADS, 1) squares_add(BY_VALUE SquareSumAr
         FOR_EACH (i, N) {
             if constexpr (std::is_same_v<G, int64_t>)
                 wide_sum_add_square(&sum, values.at[i]);
-            else if (fabsf(values.at[i]) < (float)(0x1p63 * GRADIENT_STEP))
+            else if (fabsf(values.at[i]) < (float)(0x1p63 * GRADIENT_RESOLUTION))
                 wide_sum_add_square(&sum, gradient_steps(values.at[i]));
             else
                 fault = args.first_offset + index * N + i + 1;
         }
     }
     if (fault)
-        atomic_max(args.fault, fault);
-    int64_t limbs[SQUARE_SUM_LIMBS] = {};
+        atomic_max(args.overflow, fault);
+    int64_t limbs[SUM_SQUARES_LIMBS] = {};
     wide_sum_store(sum, limbs);
-    FOR_EACH (i, SQUARE_SUM_LIMBS)
+    FOR_EACH (i, SUM_SQUARES_LIMBS)
         block_add(args.limbs + i, (uint64_t)limbs[i]);
 }
 
@@ -108,9 +108,9 @@ static KERNEL(1, 1) limbs_carry(int64_t *limbs)
     wide_sum_store(WideSum{}, limbs);
 }
 
-void cuda_square_sum(Backend *backend, const SquareSumArgs *given)
+void cuda_square_sum(Backend *backend, const SumSquaresArgs *given)
 {
-    SquareSumArgs args = *given;
+    SumSquaresArgs args = *given;
     args.gradient = tensor_flatten(args.gradient);
     gradient_form_choose(args.gradient.dtype, is_aligned(args.gradient), [&]<typename G, int N>(Form<G, N>) {
         LAUNCH(backend, (squares_add<G, N>), over_all<N>(backend, args.gradient), args);
@@ -118,18 +118,18 @@ void cuda_square_sum(Backend *backend, const SquareSumArgs *given)
     LAUNCH(backend, limbs_carry, Launch{1, 1, 1}, args.limbs);
 }
 
-static KERNEL(WARP, 1) verdict_reach(BY_VALUE ClipArgs args)
+static KERNEL(WARP, 1) verdict_reach(BY_VALUE ClipGradientNormArgs args)
 {
     const int64_t *totals = element<int64_t>(args.totals, 0);
     bool faulted = false;
-    for (int64_t i = SQUARE_SUM_LIMBS + lane_index(); i < args.totals.columns; i += WARP)
+    for (int64_t i = SUM_SQUARES_LIMBS + lane_index(); i < args.totals.columns; i += WARP)
         faulted |= global_load(totals + i) != 0;
     bool diverged = warp_ballot(faulted) != 0;
     if (lane_index() == 0)
-        *args.verdict = verdict_of(totals, args.limit, diverged);
+        *args.result = verdict_of(totals, args.max_norm, diverged);
 }
 
-void cuda_clip(Backend *backend, const ClipArgs *args)
+void cuda_clip(Backend *backend, const ClipGradientNormArgs *args)
 {
     LAUNCH(backend, verdict_reach, Launch{1, 1, WARP}, *args);
 }
@@ -153,8 +153,8 @@ template <typename G, int N> KERNEL(THREADS, 4) weights_update(BY_VALUE AdamwArg
 {
     constexpr bool IN_INTEGERS = std::is_same_v<G, int64_t>;
     const Tensor *places[] = {&args.weights, &args.first_moment, &args.second_moment};
-    bool diverged = args.verdict->diverged;
-    double scale = IN_INTEGERS ? args.verdict->scale : args.verdict->scale * (1.0 / GRADIENT_STEP);
+    bool diverged = args.clip->diverged;
+    double scale = IN_INTEGERS ? args.clip->scale : args.clip->scale * (1.0 / GRADIENT_RESOLUTION);
     uint64_t sum = 0;
     FOR_ALL_PIECES (index, args.weights) {
         auto *sums = reinterpret_cast<Pack<G, N> *>(element<G>(args.gradient, 0, index * N));
@@ -170,8 +170,8 @@ template <typename G, int N> KERNEL(THREADS, 4) weights_update(BY_VALUE AdamwArg
                               &state[2].at[i]);
             FOR_EACH (t, 3)
                 store(element<float>(*places[t], 0, index * N), state[t]);
-            if (args.narrowed.data)
-                store(element<Bf16>(args.narrowed, 0, index * N), state[0]);
+            if (args.weights_bf16.data)
+                store(element<Bf16>(args.weights_bf16, 0, index * N), state[0]);
         }
         if (args.fingerprint.sum) {
             Piece piece = piece_at<N>(args.weights, index);
@@ -184,10 +184,10 @@ template <typename G, int N> KERNEL(THREADS, 4) weights_update(BY_VALUE AdamwArg
 
 void cuda_adamw(Backend *backend, const AdamwArgs *args)
 {
-    bool aligned =
-        args->weights.columns % 4 == 0 && are_aligned(tensor_flatten(args->weights), tensor_flatten(args->first_moment),
-                                                      tensor_flatten(args->second_moment),
-                                                      tensor_flatten(args->gradient), tensor_flatten(args->narrowed));
+    bool aligned = args->weights.columns % 4 == 0 &&
+                   are_aligned(tensor_flatten(args->weights), tensor_flatten(args->first_moment),
+                               tensor_flatten(args->second_moment), tensor_flatten(args->gradient),
+                               tensor_flatten(args->weights_bf16));
     gradient_form_choose(args->gradient.dtype, aligned, [&]<typename G, int N>(Form<G, N>) {
         LAUNCH(backend, (weights_update<G, N>), over_all<N>(backend, args->weights), *args);
     });

@@ -1,33 +1,33 @@
 /* Seeded rows, reflections and seeded routing. */
+#include "kernels/common/proof.h"
 #include "kernels/cuda/kernel.cuh"
-#include "kernels/steering.h"
 
 template <typename T> KERNEL(THREADS, 1) rows_draw(BY_VALUE NoiseArgs args)
 {
     int64_t width = args.out.columns;
     int64_t index = thread_index() / width;
     int64_t column = thread_index() % width;
-    if (index >= args.noises.rows)
+    if (index >= args.noise_rows.rows)
         return;
-    const Noise *noise = noise_at(args.noises, index);
-    store_one(element<T>(args.out, noise->place, column), noise_value(noise, width, column));
+    const NoiseRow *noise = noise_row_at(args.noise_rows, index);
+    store_one(element<T>(args.out, noise->out_row, column), noise_value(noise, width, column));
 }
 
 void cuda_noise(Backend *backend, const NoiseArgs *args)
 {
     form_choose<1>(args->out.dtype, false, [&]<typename T, int N>(Form<T, N>) {
-        LAUNCH(backend, rows_draw<T>, Launch{divide_up(args->noises.rows * args->out.columns, THREADS)}, *args);
+        LAUNCH(backend, rows_draw<T>, Launch{ceil_div(args->noise_rows.rows * args->out.columns, THREADS)}, *args);
     });
 }
 
 /* A warp for each row. */
 template <typename T> KERNEL(THREADS, 1) rows_reflect(BY_VALUE ReflectArgs args)
 {
-    if (thread_index() / WARP >= args.steers.rows)
+    if (thread_index() / WARP >= args.seeded_rows.rows)
         return;
-    const Steer *steer = steer_at(args.steers, thread_index() / WARP);
-    T *x = element<T>(args.x, steer->input.place);
-    const float *mirror = element<float>(args.mirrors, steer->mirror);
+    const SeededRow *steer = seeded_row_at(args.seeded_rows, thread_index() / WARP);
+    T *x = element<T>(args.x, steer->input.out_row);
+    const float *mirror = element<float>(args.reflectors, steer->reflector);
     float along = 0.0f;
     float squares = 0.0f;
     for (int j = lane_index(); j < args.x.columns; j += WARP) {
@@ -44,22 +44,23 @@ template <typename T> KERNEL(THREADS, 1) rows_reflect(BY_VALUE ReflectArgs args)
 void cuda_reflect(Backend *backend, const ReflectArgs *args)
 {
     form_choose<1>(args->x.dtype, false, [&]<typename T, int N>(Form<T, N>) {
-        LAUNCH(backend, rows_reflect<T>, Launch{divide_up(args->steers.rows, WARPS)}, *args);
+        LAUNCH(backend, rows_reflect<T>, Launch{ceil_div(args->seeded_rows.rows, WARPS)}, *args);
     });
 }
 
-static KERNEL(THREADS, 1) ladders_write(BY_VALUE LadderArgs args)
+static KERNEL(THREADS, 1) ladders_write(BY_VALUE ForcedRoutingArgs args)
 {
     int64_t index = thread_index() / args.logits.columns;
     int64_t expert = thread_index() % args.logits.columns;
-    if (index >= args.steers.rows)
+    if (index >= args.seeded_rows.rows)
         return;
-    const Steer *steer = steer_at(args.steers, index);
+    const SeededRow *steer = seeded_row_at(args.seeded_rows, index);
     if (steer->route != NO_ROUTE)
-        store_one(element<float>(args.logits, steer->input.place, expert), ladder_logit(&args, steer, expert));
+        store_one(element<float>(args.logits, steer->input.out_row, expert),
+                  forced_routing_logit(&args, steer, expert));
 }
 
-void cuda_ladder(Backend *backend, const LadderArgs *args)
+void cuda_ladder(Backend *backend, const ForcedRoutingArgs *args)
 {
-    LAUNCH(backend, ladders_write, Launch{divide_up(args->steers.rows * args->logits.columns, THREADS)}, *args);
+    LAUNCH(backend, ladders_write, Launch{ceil_div(args->seeded_rows.rows * args->logits.columns, THREADS)}, *args);
 }

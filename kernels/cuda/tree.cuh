@@ -6,8 +6,8 @@
 
 struct Tree {
     int leaves;
-    uint8_t waiting[MOST_LEAVES]; /* results, while a leaf is summed */
-    uint8_t merges[MOST_LEAVES];
+    uint8_t waiting[MAX_LEAVES]; /* results, while a leaf is summed */
+    uint8_t merges[MAX_LEAVES];
 };
 
 inline void tree_count_merges(Tree *tree, Range subtree, int waiting)
@@ -22,7 +22,7 @@ inline void tree_count_merges(Tree *tree, Range subtree, int waiting)
 
 inline Tree tree_over(int64_t leaves)
 {
-    ASSERT(leaves <= MOST_LEAVES);
+    ASSERT(leaves <= MAX_LEAVES);
     Tree tree = {(int)leaves, {}, {}};
     tree_count_merges(&tree, {0, leaves}, 0);
     return tree;
@@ -32,16 +32,16 @@ inline Tree tree_over(int64_t leaves)
 struct Runs {
     Tree tree;
     int parts;
-    int32_t bounds[MOST_PARTS][MOST_LEAVES + 1];
+    int32_t bounds[MAX_FUSED_PARTS][MAX_LEAVES + 1];
 };
 
-inline Runs runs_of(const CutAxis &axis)
+inline Runs runs_of(const PartitionedAxis &axis)
 {
     Range owned = axis.leaves.owned;
     Runs runs = {tree_over(owned.count), axis.parts, {}};
     for (int part = 0; part < axis.parts; part++) {
         for (int leaf = 0; leaf < owned.count; leaf++) {
-            Range run = cut_axis_run(&axis, part, owned.first + leaf);
+            Range run = partitioned_axis_leaf(&axis, part, owned.first + leaf);
             runs.bounds[part][leaf] = (int32_t)run.first;
             runs.bounds[part][leaf + 1] = (int32_t)range_end(run);
         }

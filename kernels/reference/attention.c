@@ -1,6 +1,6 @@
 /* Attention that stores no scores. The row's maximum comes first, so nothing is ever rescaled, and keys are counted
  * from the start of their segment, so a token gets the same bits alone, packed with others, or from a cache. */
-#include "kernels/elements.h"
+#include "kernels/common/elements.h"
 #include "kernels/reference/reference.h"
 
 /* One head of one segment. */
@@ -17,19 +17,19 @@ static int64_t group_size(const AttentionArgs *args)
 
 static float *query_vector(const Head *head, Tensor tensor, int64_t row)
 {
-    return float_row(tensor, head->segment.first_row + row) + head->head * head->args->head_size;
+    return float_row(tensor, head->segment.first_row + row) + head->head * head->args->head_dim;
 }
 
 static float *key_vector(const Head *head, Tensor tensor, int64_t key)
 {
     const AttentionArgs *args = head->args;
-    return float_row(tensor, key_row(&args->keys, head->segment, key)) +
-           head->head / group_size(args) * args->head_size;
+    return float_row(tensor, key_row(&args->metadata, head->segment, key)) +
+           head->head / group_size(args) * args->head_dim;
 }
 
 static float *row_statistics(const Head *head, int64_t row)
 {
-    return float_row(head->args->statistics, head->segment.first_row + row) + 2 * head->head;
+    return float_row(head->args->softmax_stats, head->segment.first_row + row) + 2 * head->head;
 }
 
 static float chain_dot(const float *a, const float *b, int64_t count)
@@ -50,7 +50,7 @@ static void chains_advance(float *chains, float factor, const float *vector, int
 static float score(const Head *head, int64_t row, int64_t key)
 {
     const AttentionArgs *args = head->args;
-    float dot = chain_dot(query_vector(head, args->q, row), key_vector(head, args->k, key), args->head_size);
+    float dot = chain_dot(query_vector(head, args->q, row), key_vector(head, args->k, key), args->head_dim);
     if (args->bias.table.data)
         dot += float_row(args->bias.table, head->head)[bucket_at(&args->bias, key_distance(head->segment, row, key))];
     return dot * args->scale;
@@ -76,14 +76,14 @@ static void row_attend(const Head *head, int64_t row)
     maximum += 0.0f; /* whichever zero came first, it is now +0 */
 
     LaneSum sum = {{0}};
-    float mixed[MOST_HEAD_SIZE] = {0};
+    float mixed[MAX_HEAD_DIM] = {0};
     for (int64_t key = first; key < end; key++) {
         float weight = portable_expf(score(head, row, key) - maximum);
         sum.lanes[key % SUM_LANES] += weight;
-        chains_advance(mixed, kept(head, row, key, weight), key_vector(head, args->v, key), args->head_size);
+        chains_advance(mixed, kept(head, row, key, weight), key_vector(head, args->v, key), args->head_dim);
     }
     float total = lane_sum_total(sum);
-    for (int64_t i = 0; i < args->head_size; i++)
+    for (int64_t i = 0; i < args->head_dim; i++)
         query_vector(head, args->out, row)[i] = mixed[i] / total;
     row_statistics(head, row)[0] = maximum;
     row_statistics(head, row)[1] = total;
@@ -91,8 +91,8 @@ static void row_attend(const Head *head, int64_t row)
 
 void reference_attention_forward(Backend *backend, const AttentionArgs *args)
 {
-    for (int64_t index = 0; index < args->keys.segments.rows; index++)
-        for (Head head = {args, segment_at(&args->keys, index), 0}; head.head < args->q.columns / args->head_size;
+    for (int64_t index = 0; index < args->metadata.segments.rows; index++)
+        for (Head head = {args, segment_at(&args->metadata, index), 0}; head.head < args->q.columns / args->head_dim;
              head.head++)
             for (int64_t row = 0; row < head.segment.rows; row++)
                 row_attend(&head, row);
@@ -109,14 +109,14 @@ static float dot_gradient(const Head *head, Tensor d_outs, int64_t row, int64_t 
 {
     const AttentionArgs *args = head->args;
     const float *d_out = query_vector(head, d_outs, row);
-    float d_probability = chain_dot(d_out, key_vector(head, args->v, key), args->head_size);
-    float expected = lane_dot(d_out, query_vector(head, args->out, row), args->head_size);
+    float d_probability = chain_dot(d_out, key_vector(head, args->v, key), args->head_dim);
+    float expected = lane_dot(d_out, query_vector(head, args->out, row), args->head_dim);
     return probability(head, row, key) * (kept(head, row, key, d_probability) - expected) * args->scale;
 }
 
 static void query_gradient(const AttentionBackwardArgs *args, const Head *head, int64_t row)
 {
-    int64_t size = args->forward.head_size;
+    int64_t size = args->forward.head_dim;
     float *d_q = memset(query_vector(head, args->d_q, row), 0, (size_t)size * sizeof(float));
     int64_t end = keys_end(head->args, head->segment, row);
     for (int64_t key = keys_first(head->args, head->segment, row); key < end; key++)
@@ -137,9 +137,9 @@ static void bias_gradient(const AttentionBackwardArgs *args, const Head *head, i
 /* Each head has its own chains; the heads of a group then add in ascending order. */
 static void key_gradients(const AttentionBackwardArgs *args, const Head *head, int64_t key)
 {
-    int64_t size = args->forward.head_size;
-    float d_k[MOST_HEAD_SIZE] = {0};
-    float d_v[MOST_HEAD_SIZE] = {0};
+    int64_t size = args->forward.head_dim;
+    float d_k[MAX_HEAD_DIM] = {0};
+    float d_v[MAX_HEAD_DIM] = {0};
     for (int64_t row = 0; row < head->segment.rows; row++) {
         if (key < keys_first(head->args, head->segment, row) || key >= keys_end(head->args, head->segment, row))
             continue;
@@ -159,9 +159,9 @@ static void key_gradients(const AttentionBackwardArgs *args, const Head *head, i
 void reference_attention_backward(Backend *backend, const AttentionBackwardArgs *args)
 {
     const AttentionArgs *forward = &args->forward;
-    int64_t heads = forward->q.columns / forward->head_size;
-    for (int64_t index = 0; index < forward->keys.segments.rows; index++) {
-        for (Head head = {forward, segment_at(&forward->keys, index), 0}; head.head < heads; head.head++) {
+    int64_t heads = forward->q.columns / forward->head_dim;
+    for (int64_t index = 0; index < forward->metadata.segments.rows; index++) {
+        for (Head head = {forward, segment_at(&forward->metadata, index), 0}; head.head < heads; head.head++) {
             for (int64_t row = 0; row < head.segment.rows; row++)
                 query_gradient(args, &head, row);
             for (int64_t row = 0; args->d_bias.data && row < head.segment.rows; row++)

@@ -1,7 +1,7 @@
-#include "kernels/elements.h"
+#include "kernels/common/elements.h"
 #include "kernels/reference/reference.h"
 
-void reference_embed_forward(Backend *backend, const EmbedForwardArgs *args)
+void reference_embed_forward(Backend *backend, const EmbeddingForwardArgs *args)
 {
     for (int64_t i = 0; i < args->out.rows; i++) {
         int64_t row = index_at(args->ids, i) - args->first_id;
@@ -10,21 +10,21 @@ void reference_embed_forward(Backend *backend, const EmbedForwardArgs *args)
     }
 }
 
-void reference_embed_backward(Backend *backend, const EmbedBackwardArgs *args)
+void reference_embed_backward(Backend *backend, const EmbeddingBackwardArgs *args)
 {
     Range block = {0};
     for (int64_t i = 0; i < args->d_out.rows; i++) {
         if (i == range_end(block))
-            block = block_at(args->d_out, i);
+            block = gradient_block_at(args->d_out, i);
         int64_t row = index_at(args->ids, i) - args->first_id;
-        if (row < 0 || row >= args->sink.sums.rows || !id_is_new(args->ids, block, i))
+        if (row < 0 || row >= args->accumulator.sums.rows || !id_is_new(args->ids, block, i))
             continue;
         for (int64_t j = 0; j < args->d_out.columns; j++) {
             float chain = 0.0f;
             for (int64_t token = i; token < range_end(block); token++)
                 if (index_at(args->ids, token) == index_at(args->ids, i))
                     chain += float_row(args->d_out, token)[j];
-            sink_add(&args->sink, row * args->sink.sums.stride + j, chain);
+            sink_add(&args->accumulator, row * args->accumulator.sums.stride + j, chain);
         }
     }
 }

@@ -1,5 +1,5 @@
 /* Cross-entropy in three kernels, between which ranks that share the vocabulary combine their maxima and sums. */
-#include "kernels/elements.h"
+#include "kernels/common/elements.h"
 #include "kernels/reference/reference.h"
 
 void reference_row_max(Backend *backend, const RowMaxArgs *args)
@@ -16,7 +16,7 @@ static float tree_exponentiate(const SoftmaxSumsArgs *args, Range tree, int64_t 
 {
     if (tree.count > 1)
         return tree_exponentiate(args, tree_left(tree), row) + tree_exponentiate(args, tree_right(tree), row);
-    Range run = cut_axis_run(&args->vocabulary, 0, tree.first);
+    Range run = partitioned_axis_leaf(&args->vocab_axis, 0, tree.first);
     float *logits = float_row(args->logits, row) + run.first;
     LaneSum sum = {{0}};
     for (int64_t j = 0; j < run.count; j++) {
@@ -30,7 +30,7 @@ void reference_softmax_sums(Backend *backend, const SoftmaxSumsArgs *args)
 {
     for (int64_t i = 0; i < args->logits.rows; i++) {
         float_row(args->totals, i)[1] = target_logit_shifted(args, i);
-        float_row(args->totals, i)[0] = tree_exponentiate(args, args->vocabulary.leaves.owned, i);
+        float_row(args->totals, i)[0] = tree_exponentiate(args, args->vocab_axis.leaves.owned, i);
     }
 }
 
@@ -39,7 +39,7 @@ static void loss_add(const CrossEntropyArgs *args, Range block)
     float chain = 0.0f;
     for (int64_t i = block.first; i < range_end(block); i++) {
         const float *totals = float_row(args->totals, i);
-        if (index_at(args->targets, i) != IGNORED_TARGET)
+        if (index_at(args->targets, i) != IGNORE_INDEX)
             chain = fmaf((float)portable_log(totals[0]) - totals[1], args->scale, chain);
     }
     sink_add(&args->loss, 0, chain);
@@ -48,13 +48,13 @@ static void loss_add(const CrossEntropyArgs *args, Range block)
 void reference_cross_entropy(Backend *backend, const CrossEntropyArgs *args)
 {
     for (Range block = {0}; range_end(block) < args->exponentials.rows;) {
-        block = block_at(args->exponentials, range_end(block));
+        block = gradient_block_at(args->exponentials, range_end(block));
         loss_add(args, block);
     }
     for (int64_t i = 0; args->wants_gradient && i < args->exponentials.rows; i++) {
         float *values = float_row(args->exponentials, i);
         int64_t target = index_at(args->targets, i);
-        float factor = target == IGNORED_TARGET ? 0.0f : args->scale / *float_row(args->totals, i);
+        float factor = target == IGNORE_INDEX ? 0.0f : args->scale / *float_row(args->totals, i);
         for (int64_t j = 0; j < args->exponentials.columns; j++)
             values[j] = values[j] * factor - (args->first_id + j == target ? args->scale : 0.0f);
     }

@@ -1,12 +1,12 @@
 /* Matrix products. A dot product is one fma chain from +0, in ascending order. */
-#include "kernels/elements.h"
+#include "kernels/common/elements.h"
 #include "kernels/reference/reference.h"
 
 static float leaf_dot(const MatmulArgs *args, int64_t leaf, int64_t row, int64_t column)
 {
     float chain = 0.0f;
-    for (int part = 0; part < args->depth.parts; part++) {
-        Range run = cut_axis_run(&args->depth, part, leaf);
+    for (int part = 0; part < args->inner.parts; part++) {
+        Range run = partitioned_axis_leaf(&args->inner, part, leaf);
         for (int64_t k = run.first; k < range_end(run); k++) {
             float b = args->b_transposed ? weight_at(args->b, column, k) : weight_at(args->b, k, column);
             chain = fmaf(float_row(args->a, row)[k], b, chain);
@@ -26,19 +26,19 @@ void reference_matmul(Backend *backend, const MatmulArgs *args)
 {
     for (int64_t i = 0; i < args->out.rows; i++)
         for (int64_t j = 0; j < args->out.columns; j++)
-            float_row(args->out, i)[j] = tree_dot(args, args->depth.leaves.owned, i, j);
+            float_row(args->out, i)[j] = tree_dot(args, args->inner.leaves.owned, i, j);
 }
 
 void reference_weight_gradient(Backend *backend, const WeightGradientArgs *args)
 {
     for (Range block = {0}; range_end(block) < args->x.rows;) {
-        block = block_at(args->x, range_end(block));
+        block = gradient_block_at(args->x, range_end(block));
         for (int64_t i = 0; i < args->d_out.columns; i++) {
             for (int64_t j = 0; j < args->x.columns; j++) {
                 float chain = 0.0f;
                 for (int64_t token = block.first; token < range_end(block); token++)
                     chain = fmaf(float_row(args->d_out, token)[i], float_row(args->x, token)[j], chain);
-                sink_add(&args->sink, i * args->sink.sums.stride + j, chain);
+                sink_add(&args->accumulator, i * args->accumulator.sums.stride + j, chain);
             }
         }
     }

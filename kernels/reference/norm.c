@@ -1,9 +1,9 @@
 /* RMSNorm (Zhang and Sennrich): out = weight * x / sqrt(mean(x^2) + epsilon). LayerNorm (Ba and others) first takes the
  * mean away, and last adds a bias. */
-#include "kernels/elements.h"
+#include "kernels/common/elements.h"
 #include "kernels/reference/reference.h"
 
-void reference_group_dots(Backend *backend, const GroupDotsArgs *args)
+void reference_group_dots(Backend *backend, const RowDotsArgs *args)
 {
     int64_t width = args->a.columns / args->dots.rows;
     for (int64_t i = 0; i < args->a.rows; i++) {
@@ -23,7 +23,7 @@ static float mean_at(Tensor means, int64_t row, int64_t group)
     return means.data ? float_row(means, row)[group] : 0.0f;
 }
 
-static void group_normalise(const RmsNormForwardArgs *args, int64_t row, int64_t group)
+static void group_normalise(const NormForwardArgs *args, int64_t row, int64_t group)
 {
     int64_t width = args->weight.rows;
     const float *x = float_row(args->addend.data ? args->sum : args->x, row) + group * width;
@@ -36,7 +36,7 @@ static void group_normalise(const RmsNormForwardArgs *args, int64_t row, int64_t
     for (int64_t j = 0; j < width; j++)
         out[j] = x[j] - mean_at(args->means, row, group);
     float inverse_rms =
-        1.0f / sqrtf(whole_mean(&args->whole, row, lane_dot(out, out, width), width, 1.0f) + args->epsilon);
+        1.0f / sqrtf(whole_mean(&args->partitioned, row, lane_dot(out, out, width), width, 1.0f) + args->epsilon);
     float_row(args->inverse_rms, row)[group] = inverse_rms;
     for (int64_t j = 0; j < width; j++) {
         out[j] = out[j] * inverse_rms * *float_row(args->weight, j);
@@ -45,7 +45,7 @@ static void group_normalise(const RmsNormForwardArgs *args, int64_t row, int64_t
     }
 }
 
-void reference_rms_norm_forward(Backend *backend, const RmsNormForwardArgs *args)
+void reference_rms_norm_forward(Backend *backend, const NormForwardArgs *args)
 {
     if (args->addend.data)
         reference_add(backend, &(AddArgs){args->sum, args->x, args->addend});
@@ -54,7 +54,7 @@ void reference_rms_norm_forward(Backend *backend, const RmsNormForwardArgs *args
             group_normalise(args, i, group);
 }
 
-static float normalised(const RmsNormBackwardArgs *args, int64_t row, int64_t column)
+static float normalised(const NormBackwardArgs *args, int64_t row, int64_t column)
 {
     int64_t group = column / args->weight.rows;
     return (float_row(args->x, row)[column] - mean_at(args->means, row, group)) *
@@ -62,7 +62,7 @@ static float normalised(const RmsNormBackwardArgs *args, int64_t row, int64_t co
 }
 
 /* With n the normalised row and g = d_out * weight: d_x = (g - n * mean(g * n)) / rms. LayerNorm centres g too. */
-static void input_gradient(const RmsNormBackwardArgs *args, int64_t i, int64_t group)
+static void input_gradient(const NormBackwardArgs *args, int64_t i, int64_t group)
 {
     int64_t width = args->weight.rows;
     int64_t first = group * width;
@@ -75,7 +75,8 @@ static void input_gradient(const RmsNormBackwardArgs *args, int64_t i, int64_t g
         *lane = fmaf(d_out[j] * weight[j], normalised(args, i, first + j), *lane);
         gradients.lanes[j % SUM_LANES] += d_out[j] * weight[j];
     }
-    float mean = whole_mean(&args->whole, i, lane_sum_total(products), width, float_row(args->inverse_rms, i)[group]);
+    float mean =
+        whole_mean(&args->partitioned, i, lane_sum_total(products), width, float_row(args->inverse_rms, i)[group]);
     float centre = args->means.data ? lane_sum_total(gradients) / (float)width : 0.0f;
     for (int64_t j = 0; j < width; j++) {
         float d_x = fmaf(normalised(args, i, first + j), -mean, d_out[j] * weight[j] - centre) *
@@ -84,19 +85,19 @@ static void input_gradient(const RmsNormBackwardArgs *args, int64_t i, int64_t g
     }
 }
 
-void reference_rms_norm_backward(Backend *backend, const RmsNormBackwardArgs *args)
+void reference_rms_norm_backward(Backend *backend, const NormBackwardArgs *args)
 {
     for (int64_t i = 0; i < args->x.rows; i++)
         for (int64_t group = 0; group < args->inverse_rms.columns; group++)
             input_gradient(args, i, group);
 
-    for (Range block = {0}; args->sink.sums.data && range_end(block) < args->x.rows;) {
-        block = block_at(args->x, range_end(block));
+    for (Range block = {0}; args->accumulator.sums.data && range_end(block) < args->x.rows;) {
+        block = gradient_block_at(args->x, range_end(block));
         for (int64_t j = 0; j < args->x.columns; j++) {
             float chain = 0.0f;
             for (int64_t token = block.first; token < range_end(block); token++)
                 chain = fmaf(float_row(args->d_out, token)[j], normalised(args, token, j), chain);
-            sink_add(&args->sink, j % args->weight.rows, chain);
+            sink_add(&args->accumulator, j % args->weight.rows, chain);
         }
     }
 }

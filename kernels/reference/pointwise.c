@@ -1,17 +1,17 @@
 /* Rotary positions (Su and others), gated units (Shazeer), GELU (Hendrycks and Gimpel) and dropout. */
-#include "kernels/elements.h"
+#include "kernels/common/elements.h"
 #include "kernels/reference/reference.h"
 
-void reference_rotary(Backend *backend, const RotaryArgs *args)
+void reference_rotary(Backend *backend, const RopeArgs *args)
 {
-    int64_t half = args->table.columns / 2;
+    int64_t half = args->cos_sin_cache.columns / 2;
     for (int64_t i = 0; i < args->x.rows; i++) {
-        const float *angles = float_row(args->table, index_at(args->positions, i));
-        for (int64_t head = 0; head < args->x.columns; head += args->head_size) {
+        const float *angles = float_row(args->cos_sin_cache, index_at(args->positions, i));
+        for (int64_t head = 0; head < args->x.columns; head += args->head_dim) {
             float *x = float_row(args->x, i) + head;
             for (int64_t j = 0; j < half; j++) {
                 float cosine = angles[j];
-                float sine = args->turn_back ? -angles[half + j] : angles[half + j];
+                float sine = args->inverse ? -angles[half + j] : angles[half + j];
                 float first = x[j];
                 x[j] = first * cosine - x[half + j] * sine;
                 x[half + j] = x[half + j] * cosine + first * sine;
@@ -66,7 +66,7 @@ static Gate gate_at(Activation activation, float x)
     }
 }
 
-void reference_swiglu_forward(Backend *backend, const SwigluForwardArgs *args)
+void reference_swiglu_forward(Backend *backend, const GatedActivationForwardArgs *args)
 {
     int64_t width = args->out.columns;
     int64_t rows = rows_in_use(args->out, args->row_count);
@@ -78,7 +78,7 @@ void reference_swiglu_forward(Backend *backend, const SwigluForwardArgs *args)
     }
 }
 
-void reference_swiglu_backward(Backend *backend, const SwigluBackwardArgs *args)
+void reference_swiglu_backward(Backend *backend, const GatedActivationBackwardArgs *args)
 {
     int64_t width = args->d_out.columns;
     int64_t rows = rows_in_use(args->d_out, args->row_count);
@@ -94,7 +94,7 @@ void reference_swiglu_backward(Backend *backend, const SwigluBackwardArgs *args)
     }
 }
 
-void reference_gelu(Backend *backend, const GeluArgs *args)
+void reference_gelu(Backend *backend, const ActivationArgs *args)
 {
     for (int64_t i = 0; i < args->x.rows; i++) {
         for (int64_t j = 0; j < args->x.columns; j++) {

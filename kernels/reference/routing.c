@@ -1,8 +1,8 @@
 /* The router of a mixture of experts (Shazeer and others), and the loss that balances its load (Fedus and others). */
-#include "kernels/experts.h"
+#include "kernels/common/moe.h"
 #include "kernels/reference/reference.h"
 
-static void scores_compute(Scoring scoring, float *scores, const float *logits, int64_t experts)
+static void scores_compute(RouterScoring scoring, float *scores, const float *logits, int64_t experts)
 {
     if (scoring == SCORING_SIGMOID) {
         for (int64_t e = 0; e < experts; e++)
@@ -23,11 +23,11 @@ static void scores_compute(Scoring scoring, float *scores, const float *logits, 
 }
 
 /* The last of those that are chosen. */
-static Candidate threshold_find(const RouteForwardArgs *args, const float *scores)
+static Candidate threshold_find(const RouterForwardArgs *args, const float *scores)
 {
     Candidate last = {INFINITY, -1};
-    for (int64_t round = 0; round < args->routing.choices.columns; round++) {
-        Candidate best = {-INFINITY, MOST_EXPERTS};
+    for (int64_t round = 0; round < args->routing.topk_ids.columns; round++) {
+        Candidate best = {-INFINITY, MAX_EXPERTS};
         for (int32_t e = 0; e < args->logits.columns; e++) {
             Candidate candidate = candidate_of(args, scores[e], e);
             if (candidate_precedes(last, candidate) && candidate_precedes(candidate, best))
@@ -38,12 +38,12 @@ static Candidate threshold_find(const RouteForwardArgs *args, const float *score
     return last;
 }
 
-void reference_route_forward(Backend *backend, const RouteForwardArgs *args)
+void reference_route_forward(Backend *backend, const RouterForwardArgs *args)
 {
     const Routing *routing = &args->routing;
     for (int64_t token = 0; token < args->logits.rows; token++) {
         float *scores = float_row(routing->scores, token);
-        int32_t *choices = choice_row(routing->choices, token);
+        int32_t *choices = choice_row(routing->topk_ids, token);
         scores_compute(routing->scoring, scores, float_row(args->logits, token), args->logits.columns);
         Candidate last = threshold_find(args, scores);
         LaneSum sum = {{0}};
@@ -54,37 +54,37 @@ void reference_route_forward(Backend *backend, const RouteForwardArgs *args)
             }
         }
         float total = lane_sum_total(sum);
-        for (int64_t j = 0; j < routing->choices.columns; j++)
-            float_row(routing->weights, token)[j] = scores[choices[j]] / total;
+        for (int64_t j = 0; j < routing->topk_ids.columns; j++)
+            float_row(routing->topk_weights, token)[j] = scores[choices[j]] / total;
     }
 }
 
-void reference_route_backward(Backend *backend, const RouteBackwardArgs *args)
+void reference_route_backward(Backend *backend, const RouterBackwardArgs *args)
 {
     const Routing *routing = &args->routing;
     for (int64_t token = 0; token < args->d_logits.rows; token++) {
-        const float *weights = float_row(routing->weights, token);
-        const float *d_weights = float_row(args->d_weights, token);
+        const float *weights = float_row(routing->topk_weights, token);
+        const float *d_weights = float_row(args->d_topk_weights, token);
         float *d_logits = float_row(args->d_logits, token);
-        float mean = lane_dot(weights, d_weights, routing->weights.columns);
+        float mean = lane_dot(weights, d_weights, routing->topk_weights.columns);
         for (int64_t e = 0; e < args->d_logits.columns; e++)
             d_logits[e] = args->d_prior.data ? float_row(args->d_prior, token)[e] : 0.0f;
-        for (int64_t j = 0; j < routing->choices.columns; j++) {
-            int32_t e = choice_row(routing->choices, token)[j];
+        for (int64_t j = 0; j < routing->topk_ids.columns; j++) {
+            int32_t e = choice_row(routing->topk_ids, token)[j];
             float score = float_row(routing->scores, token)[e];
             d_logits[e] += logit_gradient(routing->scoring, score, weights[j], d_weights[j], mean);
         }
     }
 }
 
-void reference_tally(Backend *backend, const TallyArgs *args)
+void reference_tally(Backend *backend, const MoeCountTokensArgs *args)
 {
-    for (int64_t token = 0; token < args->choices.rows; token++)
-        for (int64_t j = 0; j < args->choices.columns && index_at(args->targets, token) != IGNORED_TARGET; j++)
-            integer_row(args->counts, token / args->choices.length)[choice_row(args->choices, token)[j]]++;
+    for (int64_t token = 0; token < args->topk_ids.rows; token++)
+        for (int64_t j = 0; j < args->topk_ids.columns && index_at(args->targets, token) != IGNORE_INDEX; j++)
+            integer_row(args->counts, token / args->topk_ids.length)[choice_row(args->topk_ids, token)[j]]++;
 }
 
-void reference_balance(Backend *backend, const BalanceArgs *args)
+void reference_balance(Backend *backend, const LoadBalancingLossArgs *args)
 {
     int64_t experts = args->counts.columns;
     for (int64_t token = 0; token < args->d_logits.rows; token++) {
@@ -94,7 +94,7 @@ void reference_balance(Backend *backend, const BalanceArgs *args)
         int64_t total = 0;
         for (int64_t e = 0; e < experts; e++)
             total += counts[e];
-        float factor = index_at(args->targets, token) == IGNORED_TARGET ? 0.0f : args->scale / (float)total;
+        float factor = index_at(args->targets, token) == IGNORE_INDEX ? 0.0f : args->scale / (float)total;
         for (int64_t e = 0; e < experts; e++)
             slopes[e] = (float)counts[e] * factor;
         float loss = lane_dot(probabilities, slopes, experts);

@@ -1,13 +1,14 @@
 /* Moving and combining rows. */
-#include "kernels/elements.h"
+#include "kernels/common/elements.h"
 #include "kernels/reference/reference.h"
 
 void reference_copy(Backend *backend, const CopyArgs *args)
 {
     int64_t rows = args->from_rows.data ? args->from_rows.rows : args->from.rows;
     for (int64_t i = 0; i < rows; i++) {
-        Tensor to = tensor_rows(args->to, (Range){args->to_rows.data ? index_at(args->to_rows, i) : i, 1});
-        Tensor from = tensor_rows(args->from, (Range){args->from_rows.data ? index_at(args->from_rows, i) : i, 1});
+        Tensor to = tensor_slice_rows(args->to, (Range){args->to_rows.data ? index_at(args->to_rows, i) : i, 1});
+        Tensor from =
+            tensor_slice_rows(args->from, (Range){args->from_rows.data ? index_at(args->from_rows, i) : i, 1});
         memcpy(to.data, from.data, (size_t)tensor_bytes(from));
     }
 }

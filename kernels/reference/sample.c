@@ -1,5 +1,5 @@
+#include "kernels/common/sampling.h"
 #include "kernels/reference/reference.h"
-#include "kernels/sampling.h"
 
 static int64_t row_rank(SampleRow row, int32_t id)
 {
@@ -10,7 +10,7 @@ static int64_t row_rank(SampleRow row, int32_t id)
 static int64_t rank_next(SampleRow row, int64_t after)
 {
     int64_t next = LAST_RANK;
-    for (int32_t id = 0; id < row.vocabulary; id++)
+    for (int32_t id = 0; id < row.vocab_size; id++)
         if (row_rank(row, id) > after)
             next = min_i64(next, row_rank(row, id));
     return next;
@@ -18,7 +18,7 @@ static int64_t rank_next(SampleRow row, int64_t after)
 
 static bool row_is_sound(SampleRow row)
 {
-    for (int32_t id = 0; id < row.vocabulary; id++)
+    for (int32_t id = 0; id < row.vocab_size; id++)
         if (!(row.logits[id] < INFINITY))
             return false;
     return rank_logit(rank_next(row, -1)) > -INFINITY;
@@ -28,7 +28,7 @@ static bool row_is_sound(SampleRow row)
 static int64_t kept_amount(SampleRow row, const Tempering *tempering, int64_t cut)
 {
     int64_t amount = 0;
-    for (int32_t id = 0; id < row.vocabulary; id++)
+    for (int32_t id = 0; id < row.vocab_size; id++)
         if (row_rank(row, id) <= cut)
             amount += tempering ? logit_mass(*tempering, row_allowed_logit(row, id)) : 1;
     return amount;
@@ -67,40 +67,41 @@ static int32_t token_draw(SampleRow row)
 }
 
 /* In the order of softmax_sums. */
-static float tree_sum(const CutAxis *vocabulary, Range tree, const float *logits, float largest)
+static float tree_sum(const PartitionedAxis *vocabulary, Range tree, const float *logits, float largest)
 {
     if (tree.count > 1)
         return tree_sum(vocabulary, tree_left(tree), logits, largest) +
                tree_sum(vocabulary, tree_right(tree), logits, largest);
-    Range run = cut_axis_run(vocabulary, 0, tree.first);
+    Range run = partitioned_axis_leaf(vocabulary, 0, tree.first);
     LaneSum sum = {{0}};
     for (int64_t j = 0; j < run.count; j++)
         sum.lanes[j % SUM_LANES] += portable_expf(logits[run.first + j] - largest);
     return lane_sum_total(sum);
 }
 
-static Scored token_score(const SampleArgs *args, int64_t index, int32_t id)
+static TokenLogprob token_score(const SampleArgs *args, int64_t index, int32_t id)
 {
     SampleRow row = sample_row_at(args, index);
     row.mask = NULL;
     if (!row_is_sound(row))
         return token_unscored(NO_TOKEN);
-    CutAxis vocabulary = sample_vocabulary(args);
+    PartitionedAxis vocabulary = sample_vocabulary(args);
     float largest = rank_logit(rank_next(row, -1));
     float log_sum = (float)portable_log(tree_sum(&vocabulary, vocabulary.leaves.owned, row.logits, largest));
     int64_t rank = -1;
     for (int i = 0; i < row.settings->top_logprobs; i++) {
         rank = rank_next(row, rank);
-        scored_row(args->top, index)[i] = (Scored){rank_id(rank), row.logits[rank_id(rank)] - largest - log_sum};
+        scored_row(args->top_logprobs, index)[i] =
+            (TokenLogprob){rank_id(rank), row.logits[rank_id(rank)] - largest - log_sum};
     }
-    return (Scored){id, row.logits[id] - largest - log_sum};
+    return (TokenLogprob){id, row.logits[id] - largest - log_sum};
 }
 
 void reference_sample(Backend *backend, const SampleArgs *args)
 {
     for (int64_t i = 0; i < args->logits.rows; i++) {
         SampleRow row = sample_row_at(args, i);
-        int32_t id = row.settings->token;
+        int32_t id = row.settings->forced_token;
         if (id == NO_TOKEN) {
             row_adjust(row);
             id = token_draw(row);

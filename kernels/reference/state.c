@@ -1,22 +1,22 @@
 /* Kernels over the training state: initialisation, the fingerprint, clipping and AdamW. */
-#include "kernels/elements.h"
+#include "kernels/common/elements.h"
 #include "kernels/reference/reference.h"
 
-void reference_initialise(Backend *backend, const InitialiseArgs *args)
+void reference_initialise(Backend *backend, const InitNormalArgs *args)
 {
-    const Patch *patch = &args->patch;
+    const TensorRegion *patch = &args->region;
     for (int64_t i = 0; i < patch->values.rows; i++) {
         uint64_t row_key = random_bits(patch->key, (uint64_t)(patch->first_row + i));
         for (int64_t j = 0; j < patch->values.columns; j++) {
             float normal = random_normal(row_key, (uint64_t)(patch->first_column + j));
-            float_row(patch->values, i)[j] = fmaf(normal, args->deviation, args->mean);
+            float_row(patch->values, i)[j] = fmaf(normal, args->init_std, args->mean);
         }
     }
 }
 
 void reference_fingerprint(Backend *backend, const FingerprintArgs *args)
 {
-    const Patch *patch = &args->patch;
+    const TensorRegion *patch = &args->region;
     for (int64_t i = 0; i < patch->values.rows; i++) {
         uint64_t row_key = random_bits(patch->key, (uint64_t)(patch->first_row + i));
         for (int64_t j = 0; j < patch->values.columns; j++)
@@ -24,30 +24,30 @@ void reference_fingerprint(Backend *backend, const FingerprintArgs *args)
     }
 }
 
-void reference_square_sum(Backend *backend, const SquareSumArgs *args)
+void reference_square_sum(Backend *backend, const SumSquaresArgs *args)
 {
     WideSum sum = {0};
-    for (int64_t i = 0; i < tensor_count(args->gradient); i++)
+    for (int64_t i = 0; i < tensor_numel(args->gradient); i++)
         wide_sum_add_square(&sum, integer_row(args->gradient, 0)[i]);
     wide_sum_store(sum, args->limbs);
 }
 
-void reference_clip(Backend *backend, const ClipArgs *args)
+void reference_clip(Backend *backend, const ClipGradientNormArgs *args)
 {
     const int64_t *totals = args->totals.data;
     bool diverged = false;
-    for (int64_t i = SQUARE_SUM_LIMBS; i < args->totals.columns; i++)
+    for (int64_t i = SUM_SQUARES_LIMBS; i < args->totals.columns; i++)
         diverged |= totals[i] != 0;
-    *args->verdict = verdict_of(totals, args->limit, diverged);
+    *args->result = verdict_of(totals, args->max_norm, diverged);
 }
 
 void reference_adamw(Backend *backend, const AdamwArgs *args)
 {
     int64_t *integers = args->gradient.data;
-    for (int64_t i = 0; i < tensor_count(args->weights); i++) {
-        float gradient = (float)((double)integers[i] * args->verdict->scale);
+    for (int64_t i = 0; i < tensor_numel(args->weights); i++) {
+        float gradient = (float)((double)integers[i] * args->clip->scale);
         integers[i] = 0;
-        if (!args->verdict->diverged)
+        if (!args->clip->diverged)
             adamw_element(&args->factors, gradient, float_row(args->weights, 0) + i,
                           float_row(args->first_moment, 0) + i, float_row(args->second_moment, 0) + i);
     }

@@ -11,7 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { STATUS_NOT_RUN = 127, STATUS_SIGNALLED = 128, MOST_STARTUP_SECONDS = 10 };
+enum { STATUS_NOT_RUN = 127, STATUS_SIGNALLED = 128, MAX_STARTUP_SECONDS = 10 };
 
 static const int stop_signals[] = {SIGTERM, SIGINT, SIGHUP};
 static const int passed_signals[] = {SIGUSR1, SIGUSR2, SIGALRM, SIGCONT};
@@ -73,7 +73,7 @@ static bool launcher_has_children(pid_t launcher)
 static void ranks_await(pid_t launcher, time_t began)
 {
     siginfo_t end = {0};
-    while (time(NULL) - began < MOST_STARTUP_SECONDS && !launcher_has_children(launcher) &&
+    while (time(NULL) - began < MAX_STARTUP_SECONDS && !launcher_has_children(launcher) &&
            waitid(P_PID, (id_t)launcher, &end, WEXITED | WNOHANG | WNOWAIT) == 0 && !end.si_pid)
         usleep(10000);
 }

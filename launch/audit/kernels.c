@@ -2,9 +2,9 @@
 
 #include <math.h>
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "kernels/check/check.h"
-#include "models/training/provenance.h"
+#include "models/weights/checkpoint/provenance.h"
 
 typedef struct {
     int64_t cases;
@@ -46,7 +46,7 @@ static void subjects_find(Audit *audit)
     if (backend_has_fast(own))
         subject_add(audit, own, true);
     else if (backend_is_gpu(own))
-        log_notice(session->log, "fast numerics are not checked, since %s", own->without_fast);
+        log_notice(session->log, "fast numerics are not checked, since %s", own->fast_unavailable_reason);
     for (KernelChoice set = KERNELS_NEON; !chosen && set > KERNELS_REFERENCE; set--) {
         Backend *other = NULL;
         Error absent;
@@ -66,14 +66,14 @@ static bool cell_check(Audit *audit, const KernelCase *kernel, Subject subject, 
 {
     KernelReport report;
     const char *name = subject.backend->kernels_name;
-    Trial trial = {.fast = subject.fast, .isolated = audit->settings->isolate};
+    CheckConfig trial = {.fast = subject.fast, .isolated = audit->settings->isolate};
     if (!kernel_check(subject.backend, kernel, trial, audit->settings->cases, &report, error))
         return false;
     const char *verdict = report.failure[0] ? "differs" : report.worst > 0.0 ? "within_tolerance" : "identical";
     json_array_append_new(audit->checks,
                           json_pack("{s:s,s:s,s:s,s:I,s:s,s:o,s:s?}", "kernel", kernel->name, "kernels", name,
                                     "numerics", numerics_of(subject), "cases", (json_int_t)report.cases, "verdict",
-                                    verdict, "worst_error", json_measured(report.failure[0] ? NAN : report.worst),
+                                    verdict, "worst_error", json_real_or_null(report.failure[0] ? NAN : report.worst),
                                     "failure", report.failure[0] ? report.failure : NULL));
     if (report.failure[0] && !audit->first_failure.kind)
         error_set(&audit->first_failure, ERROR_FAILED,
@@ -90,7 +90,7 @@ static void heading_print(const Audit *audit)
 {
     const Session *session = audit->session;
     if (backend_is_gpu(session->backend))
-        session_print(session, "cuda is %s, with %s\n\n", session->backend->model, session->backend->libraries);
+        session_print(session, "cuda is %s, with %s\n\n", session->backend->gpu_model, session->backend->libraries);
     session_print(session, "%-20s", "kernel");
     for (const Subject *subject = audit->subjects; subject < audit->subjects + audit->subject_count; subject++)
         session_print(session, "%16s",
@@ -122,7 +122,7 @@ static bool kernels_audit(const Session *session, const void *untyped, Error *er
     const Settings *settings = untyped;
     Audit audit = {session, settings, .checks = json_own(session->pool, json_array())};
     subjects_find(&audit);
-    bool passed = world_agree(session->world, audit_run(&audit, error), error);
+    bool passed = world_all_ok(session->world, audit_run(&audit, error), error);
     if (session->json)
         session_print_json(session, json_pack("{s:b,s:o,s:f,s:O}", "passed", passed, "hardware",
                                               provenance_hardware(session->world, session->backend), "fast_tolerance",
@@ -131,7 +131,7 @@ static bool kernels_audit(const Session *session, const void *untyped, Error *er
 }
 
 static const Field options[] = {
-    {"--cases", FIELD_INTEGER, offsetof(Settings, cases), .fallback = "30", .least = 1, .most = 1e6, .placeholder = "N",
+    {"--cases", FIELD_INTEGER, offsetof(Settings, cases), .default_value = "30", .min = 1, .max = 1e6, .metavar = "N",
      .help = "drawn cases for each kernel"},
     {"--isolate", FIELD_BOOLEAN, offsetof(Settings, isolate),
      .help = "give each tensor an allocation of its own, for compute-sanitizer"},
@@ -149,6 +149,6 @@ const Program kernels_command = {
                 "  mpirun -n 8 minx-audit kernels --device cuda --cases 100\n",
     .options = options,
     .settings_size = sizeof(Settings),
-    .computes = true,
+    .needs_device = true,
     .run = kernels_audit,
 };

@@ -2,15 +2,15 @@
 
 #include <string.h>
 
-#include "core/json.h"
-#include "launch/common/locked.h"
-#include "launch/common/opening.h"
+#include "core/config/json.h"
+#include "launch/common/lock_option.h"
+#include "launch/common/open_model.h"
 #include "launch/common/recipe_options.h"
 #include "models/lock/run_lock.h"
 
 typedef struct {
     const char *subject, *fork;
-    Names overrides;
+    StringList overrides;
 } Settings;
 
 /* Recipes and models are both named by paths, and only a model is a folder, a file of weights or a name on the hub. */
@@ -24,22 +24,22 @@ static bool names_a_recipe(const char *subject)
 
 static bool recipe_lock(const Session *session, const Settings *settings, json_t **lock, Error *error)
 {
-    Job *job = POOL_NEW(session->pool, Job, 1);
+    TrainJob *job = POOL_NEW(session->pool, TrainJob, 1);
     if (!job_load(session->pool, session->log, session->world, settings->subject, settings->overrides, job, error))
         return false;
     if (settings->fork)
         job->recipe.fork = settings->fork;
-    return lock_of_run(lock_site(session), job, NULL, lock, error);
+    return lock_of_run(session_lock_site(session), job, NULL, lock, error);
 }
 
 static bool model_lock(const Session *session, const char *name, json_t **lock, Error *error)
 {
     ModelSource source;
     Model model;
-    Companions *companions = POOL_NEW(session->pool, Companions, 1);
-    bool opened = model_open(session, (Opening){name}, &source, &model, companions, error);
-    return world_agree(session->world, opened, error) &&
-           lock_of_model(lock_site(session), &source, &model, companions, lock, error);
+    ModelAssets *companions = POOL_NEW(session->pool, ModelAssets, 1);
+    bool opened = model_open(session, (OpenModelOptions){name}, &source, &model, companions, error);
+    return world_all_ok(session->world, opened, error) &&
+           lock_of_model(session_lock_site(session), &source, &model, companions, lock, error);
 }
 
 static bool lock_run(const Session *session, const void *untyped, Error *error)
@@ -48,7 +48,7 @@ static bool lock_run(const Session *session, const void *untyped, Error *error)
     bool of_recipe = settings->subject && names_a_recipe(settings->subject);
     if (!of_recipe && (settings->fork || settings->overrides.count))
         return FAIL_INPUT(error, "--set and --fork go with a recipe, whose name ends in .yaml, .yml or .json");
-    json_t *lock = settings->subject ? NULL : lock_of_build(lock_site(session));
+    json_t *lock = settings->subject ? NULL : lock_of_build(session_lock_site(session));
     if (!lock && !(of_recipe ? recipe_lock(session, settings, &lock, error)
                              : model_lock(session, settings->subject, &lock, error)))
         return false;
@@ -57,10 +57,10 @@ static bool lock_run(const Session *session, const void *untyped, Error *error)
 }
 
 static const Field options[] = {
-    {"RECIPE|MODEL", FIELD_TEXT, offsetof(Settings, subject),
+    {"RECIPE|MODEL", FIELD_STRING, offsetof(Settings, subject),
      .help = "a recipe (*.yaml), or a model as minx-generate takes it; with neither, the build alone is locked"},
     SET_OPTION(Settings),
-    {"--fork", FIELD_TEXT, offsetof(Settings, fork), .placeholder = "CHECKPOINT", .help = "as for minx-train"},
+    {"--fork", FIELD_STRING, offsetof(Settings, fork), .metavar = "CHECKPOINT", .help = "as for minx-train"},
     {0},
 };
 
@@ -75,6 +75,6 @@ const Program lock_command = {
                 "  minx-audit lock runs/demo >model.lock && minx-serve runs/demo --locked model.lock\n",
     .options = options,
     .settings_size = sizeof(Settings),
-    .computes = true,
+    .needs_device = true,
     .run = lock_run,
 };

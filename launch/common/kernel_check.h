@@ -3,8 +3,9 @@
 #pragma once
 
 #include "launch/common/program.h"
-#include "models/inference/runner.h"
-#include "models/training/plan.h"
+#include "models/inference/engine/model_runner.h"
+#include "models/training/planner/plan.h"
 
-MUST_CHECK bool training_check_kernels(const Session *session, const Job *job, const Plan *plan, Error *error);
+MUST_CHECK bool training_check_kernels(const Session *session, const TrainJob *job, const TrainPlan *plan,
+                                       Error *error);
 MUST_CHECK bool inference_check_kernels(RunnerPlan plan, Error *error);

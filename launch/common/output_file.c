@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "core/text.h"
 
 enum { HEAD_BYTES = 64 * KIB, SAFETENSORS_LENGTH_BYTES = 8 };

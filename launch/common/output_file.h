@@ -1,7 +1,7 @@
 /* A file that an option names as an output may replace, or add to, only an earlier output of the same kind. */
 #pragma once
 
-#include "core/file.h"
+#include "core/io/file.h"
 
 typedef enum {
     OUTPUT_EVENTS, /* appended to, and so may be a pipe or a terminal too */

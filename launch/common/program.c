@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "core/number.h"
 #include "core/text.h"
 #include "core/version.h"
@@ -32,26 +32,26 @@ static const Field general_options[] = {
 };
 
 static const Field compute_options[] = {
-    {"--device", FIELD_CHOICE, offsetof(Compute, devices.device), .choices = device_names, .placeholder = "NAME",
+    {"--device", FIELD_CHOICE, offsetof(Compute, devices.device), .choices = device_names, .metavar = "NAME",
      .help = "where to compute"},
-    {"--kernels", FIELD_CHOICE, offsetof(Compute, devices.kernels), .choices = kernel_set_names, .placeholder = "NAME",
+    {"--kernels", FIELD_CHOICE, offsetof(Compute, devices.kernels), .choices = kernel_set_names, .metavar = "NAME",
      .help = "the CPU kernels"},
-    {"--threads", FIELD_AUTO, offsetof(Compute, devices.threads), .least = 1, .most = MOST_THREADS, .placeholder = "N",
+    {"--threads", FIELD_AUTO, offsetof(Compute, devices.threads), .min = 1, .max = MAX_THREADS, .metavar = "N",
      .help = "threads in each rank (default: its share of the cores)"},
     {"--share-gpu", FIELD_BOOLEAN, offsetof(Compute, devices.share_gpu),
      .help = "let ranks beyond a host's GPUs share them, in place of sleeping"},
     {"--collectives", FIELD_CHOICE, offsetof(Compute, devices.collectives), .choices = collectives_names,
-     .placeholder = "NAME", .help = "how GPUs exchange data"},
-    {"--cuda-libraries", FIELD_TEXT, offsetof(Compute, devices.cuda_libraries), .placeholder = "FOLDERS",
+     .metavar = "NAME", .help = "how GPUs exchange data"},
+    {"--cuda-libraries", FIELD_STRING, offsetof(Compute, devices.cuda_libraries), .metavar = "FOLDERS",
      .help = "where cuBLAS and NCCL are, joined by colons (default: MINX_CUDA_LIBRARIES, then the system's)"},
-    {"--timeout", FIELD_REAL, offsetof(Compute, timeout), .fallback = "600", .least = 0.1, .most = 1e9,
-     .placeholder = "SECONDS", .help = "how long a rank waits for another before the job fails"},
+    {"--timeout", FIELD_REAL, offsetof(Compute, timeout), .default_value = "600", .min = 0.1, .max = 1e9,
+     .metavar = "SECONDS", .help = "how long a rank waits for another before the job fails"},
     {0},
 };
 
-bool session_was_given(const Session *session, const char *option)
+bool session_has_option(const Session *session, const char *option)
 {
-    return names_hold(session->given, option);
+    return string_list_contains(session->given_options, option);
 }
 
 World session_host_world(const Session *session)
@@ -96,7 +96,7 @@ void session_print(const Session *session, const char *format, ...)
     if (memchr(text.bytes, '\n', (size_t)text.size))
         quoted_line_feeds_replace(&pool, text, format, arguments);
     va_end(arguments);
-    fwrite(text.bytes, 1, (size_t)text_defuse(text, "\n"), stdout);
+    fwrite(text.bytes, 1, (size_t)text_sanitize(text, "\n"), stdout);
     pool_free(&pool);
 }
 
@@ -105,11 +105,11 @@ void session_print_lines(const Session *session, Text lines)
     Pool pool = {0};
     Text copy = text_copy(&pool, lines);
     if (session->world->rank == 0)
-        fwrite(copy.bytes, 1, (size_t)text_defuse(copy, "\n\t"), stdout);
+        fwrite(copy.bytes, 1, (size_t)text_sanitize(copy, "\n\t"), stdout);
     pool_free(&pool);
 }
 
-void session_print_reply(const Session *session, Text reply)
+void session_print_generated(const Session *session, Text reply)
 {
     if (session->prints_to_terminal)
         session_print_lines(session, reply);
@@ -122,7 +122,7 @@ void session_print_json_as(const Session *session, const json_t *result, size_t 
 {
     Pool pool = {0};
     if (session->world->rank == 0)
-        puts(text_defuse_json(&pool, text_of(json_format(&pool, result, flags))));
+        puts(text_sanitize_json(&pool, text_of(json_format(&pool, result, flags))));
     pool_free(&pool);
 }
 
@@ -140,7 +140,7 @@ static void help_print(const Program *program, const Session *session, const Opt
         session_print(session, command[1] ? "  %-12s%.*s\n" : "  %-12s%.*s\n\n", (*command)->name,
                       (int)strcspn((*command)->summary, "\n"), (*command)->summary);
     if (session->world->rank == 0)
-        options_describe(stdout, groups, group_count);
+        options_print_help(stdout, groups, group_count);
     session_print(session, "\nExamples:\n");
     session_print_lines(session, text_of(program->examples));
 }
@@ -155,7 +155,7 @@ static bool rank_sleep(void)
 }
 
 /* The command that the arguments name, as a program of its own, or the program itself. Its name leaves them. */
-static const Program *command_choose(Pool *pool, const Program *program, Names *arguments)
+static const Program *command_choose(Pool *pool, const Program *program, StringList *arguments)
 {
     for (int i = 0; i < arguments->count; i++)
         for (const Program *const *command = program->commands; command && *command; command++) {
@@ -174,26 +174,26 @@ static const Program *command_choose(Pool *pool, const Program *program, Names *
 
 static bool command_refuse(Pool *pool, const Program *program, const char *asked, Error *error)
 {
-    Names names = {0};
+    StringList names = {0};
     for (const Program *const *command = program->commands; *command; command++)
         POOL_APPEND(pool, names.items, names.count, (*command)->name);
-    return asked ? FAIL_INPUT(error, "there is no command '%s'; use %s", asked, text_list(pool, names))
-                 : FAIL_INPUT(error, "COMMAND is missing; use %s", text_list(pool, names));
+    return asked ? FAIL_INPUT(error, "there is no command '%s'; use %s", asked, string_list_format(pool, names))
+                 : FAIL_INPUT(error, "COMMAND is missing; use %s", string_list_format(pool, names));
 }
 
-static bool program_run(const Program *program, World *world, Session *session, Names arguments, Error *error)
+static bool program_run(const Program *program, World *world, Session *session, StringList arguments, Error *error)
 {
     program = command_choose(session->pool, program, &arguments);
     if (program->commands && arguments.count && arguments.items[0][0] != '-')
         return command_refuse(session->pool, program, arguments.items[0], error);
     General general = {0};
     Compute compute = {0};
-    void *settings = pool_take(session->pool, 1, program->settings_size);
+    void *settings = pool_alloc(session->pool, 1, program->settings_size);
     static const Field no_options[] = {{0}};
-    OptionGroup groups[] = {{program->options ? program->options : no_options, settings, &session->given},
-                            {program->computes ? compute_options : no_options, &compute},
+    OptionGroup groups[] = {{program->options ? program->options : no_options, settings, &session->given_options},
+                            {program->needs_device ? compute_options : no_options, &compute},
                             {general_options, &general}};
-    if (!world_agree(world, options_parse(session->pool, arguments, groups, COUNT_OF(groups), error), error))
+    if (!world_all_ok(world, options_parse(session->pool, arguments, groups, COUNT_OF(groups), error), error))
         return false;
     if (general.help)
         help_print(program, session, groups, COUNT_OF(groups));
@@ -206,11 +206,11 @@ static bool program_run(const Program *program, World *world, Session *session, 
 
     session->json = general.json;
     session->devices = compute.devices;
-    if (!world_agree(world, options_check_required(groups, COUNT_OF(groups), error), error))
+    if (!world_all_ok(world, options_check_required(groups, COUNT_OF(groups), error), error))
         return false;
-    if (!program->computes)
+    if (!program->needs_device)
         return program->run(session, settings, error);
-    world_set_deadline(world, program->name, compute.timeout);
+    world_set_timeout(world, program->name, compute.timeout);
     return devices_open(world, session->log, &compute.devices, &session->backend, error) &&
            (session->backend ? program->run(session, settings, error) : rank_sleep());
 }
@@ -230,12 +230,12 @@ int program_main(const Program *program, int argc, char **argv)
     signal(SIGXFSZ, SIG_IGN);
 
     World world = world_open();
-    hub_settings_share(&world);
+    hub_settings_broadcast(&world);
     Pool pool = {0};
     Log log = {program->name, .enabled = world.rank == 0, .terminal = launcher_shows_terminal()};
     Session session = {&pool, &log, .world = &world, .prints_to_terminal = launcher_reaches_terminal(STDOUT_FILENO)};
     Error error = {0};
-    bool ok = program_run(program, &world, &session, (Names){(const char **)argv + 1, argc - 1}, &error);
+    bool ok = program_run(program, &world, &session, (StringList){(const char **)argv + 1, argc - 1}, &error);
     if ((fflush(stdout) != 0 || ferror(stdout)) && ok)
         ok = FAIL_RUN(&error, "cannot write the result: %s", strerror(errno));
     if (!ok)

@@ -2,8 +2,8 @@
  * and the right status. */
 #pragma once
 
+#include "core/config/options.h"
 #include "core/log.h"
-#include "core/options.h"
 #include "parallel/devices.h"
 
 typedef struct {
@@ -14,7 +14,7 @@ typedef struct {
     DeviceOptions devices;
     bool json;
     bool prints_to_terminal;
-    Names given; /* the keys of the program's own options that the arguments name */
+    StringList given_options; /* the keys of the program's own options that the arguments name */
 } Session;
 
 typedef struct Program {
@@ -24,7 +24,7 @@ typedef struct Program {
     const char *examples;
     const Field *options;
     size_t settings_size;
-    bool computes;
+    bool needs_device;
     /* Runs on every rank, and must fail on all of them or on none. */
     bool (*run)(const Session *session, const void *settings, Error *error);
     /* In place of options and `run`: programs of which an argument names one. A NULL ends the list. */
@@ -33,20 +33,20 @@ typedef struct Program {
 
 int program_main(const Program *program, int argc, char **argv);
 
-bool session_was_given(const Session *session, const char *option);
+bool session_has_option(const Session *session, const char *option);
 
 /* The session's ranks for work on the host, such as tokenizing, with the threads that --threads asks for. */
 World session_host_world(const Session *session);
 
-/* Results go to standard output, from rank 0 alone, and what they quote cannot steer a terminal (text_defuse). Only the
- * format can end a line. */
+/* Results go to standard output, from rank 0 alone, and what they quote cannot steer a terminal (text_sanitize). Only
+ * the format can end a line. */
 PRINTF_LIKE(2) void session_print(const Session *session, const char *format, ...);
 
 /* For a text whose line feeds and tabs are its own. */
 void session_print_lines(const Session *session, Text lines);
 
 /* A piece of what a model writes, at once. A file or a pipe gets it byte for byte. */
-void session_print_reply(const Session *session, Text reply);
+void session_print_generated(const Session *session, Text reply);
 
 /* Takes the reference. */
 void session_print_json(const Session *session, json_t *result);

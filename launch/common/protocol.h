@@ -1,8 +1,8 @@
 /* The names on which the server and its clients among these programs agree. */
 #pragma once
 
-#define KEY_VARIABLE "MINX_API_KEY"
+#define API_KEY_VARIABLE "MINX_API_KEY"
 
 /* The routes of the proofs, and the spelling that the network's node has for them. */
-#define POW_PREFIX "/api/v1/pow"
-#define POW_NODE_PREFIX "/api/v1/inference/pow"
+#define PROOF_ROUTE_PREFIX "/api/v1/pow"
+#define PROOF_NODE_ROUTE_PREFIX "/api/v1/inference/pow"

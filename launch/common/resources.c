@@ -2,33 +2,34 @@
 
 #include "kernels/gpu.h"
 
-enum { MOST_GUESSED_RANKS = 16384 };
+enum { MAX_GUESSED_RANKS = 16384 };
 
 /* --ranks shares this host's cores and memory among them, but gives each a GPU like this one. */
-static Resources resources_here(const Session *session, Wishes wishes)
+static TrainResources resources_here(const Session *session, ResourceOverrides overrides)
 {
     const World *world = session->world;
-    Resources resources = {.ranks = wishes.ranks ? (int)wishes.ranks : world->size,
-                           .backend = backend_tracing(session->backend)};
-    double share = world->on_gpus ? 1.0 : (double)world->size / resources.ranks;
-    resources.uses_mpi = wishes.ranks || world->transport;
-    resources.memory = wishes.memory ? wishes.memory : (int64_t)((double)world->device_memory * share);
+    TrainResources resources = {.world_size = overrides.ranks ? (int)overrides.ranks : world->size,
+                                .backend = backend_tracing(session->backend)};
+    double share = world->on_gpus ? 1.0 : (double)world->size / resources.world_size;
+    resources.uses_mpi = overrides.ranks || world->transport;
+    resources.memory = overrides.memory ? overrides.memory : (int64_t)((double)world->device_memory * share);
     resources.backend.threads = (int)max_i64(1, (int64_t)((double)world_max(world, session->backend->threads) * share));
-    resources.hardware =
-        hardware_like(session->pool, world->on_gpus ? session->backend->model : NULL, resources.backend.threads);
-    if (!wishes.ranks)
+    resources.hardware = hardware_closest_builtin(session->pool, world->on_gpus ? session->backend->gpu_model : NULL,
+                                                  resources.backend.threads);
+    if (!overrides.ranks)
         resources.hardware.ranks_per_node = world_max(world, world->local_size);
-    else if (!world->on_gpus && !wishes.memory)
-        resources.hardware.ranks_per_node = wishes.ranks;
+    else if (!world->on_gpus && !overrides.memory)
+        resources.hardware.ranks_per_node = overrides.ranks;
     return resources;
 }
 
-static bool resources_of_profile(const Hardware *hardware, Wishes wishes, Resources *resources, Error *error)
+static bool resources_of_profile(const HardwareProfile *hardware, ResourceOverrides overrides,
+                                 TrainResources *resources, Error *error)
 {
-    *resources = (Resources){.memory = wishes.memory ? wishes.memory : hardware->memory,
-                             .uses_mpi = true,
-                             .hardware = *hardware,
-                             .backend = gpu_imagined(hardware->name)};
+    *resources = (TrainResources){.memory = overrides.memory ? overrides.memory : hardware->memory,
+                                  .uses_mpi = true,
+                                  .hardware = *hardware,
+                                  .backend = gpu_backend_for_planning(hardware->name)};
     Backend *processor = NULL;
     if (hardware->device == HARDWARE_CUDA)
         return true;
@@ -40,25 +41,26 @@ static bool resources_of_profile(const Hardware *hardware, Wishes wishes, Resour
     return true;
 }
 
-bool resources_imagine(const Session *session, const char *profile, Wishes wishes, Resources *resources, Error *error)
+bool resources_simulate(const Session *session, const char *profile, ResourceOverrides overrides,
+                        TrainResources *resources, Error *error)
 {
-    Hardware hardware;
-    *resources = resources_here(session, wishes);
+    HardwareProfile hardware;
+    *resources = resources_here(session, overrides);
     if (profile && !(hardware_load(session->pool, "", &profile, &hardware, error) &&
-                     resources_of_profile(&hardware, wishes, resources, error)))
+                     resources_of_profile(&hardware, overrides, resources, error)))
         return false;
-    resources->ranks = (int)wishes.ranks;
+    resources->world_size = (int)overrides.ranks;
     return true;
 }
 
-static bool numerics_find(const World *world, Backend *backend, Job *job, Numerics *numerics, Error *error)
+static bool numerics_find(const World *world, Backend *backend, TrainJob *job, Numerics *numerics, Error *error)
 {
-    if (world_agree(world, numerics_choose(job->recipe.numerics, world, backend, numerics, error), error)) {
+    if (world_all_ok(world, numerics_choose(job->recipe.numerics, world, backend, numerics, error), error)) {
         job->recipe.numerics = numerics->choice;
         return true;
     }
     if (error->kind == ERROR_INPUT)
-        recipe_locate(&job->recipe, "numerics", error);
+        recipe_locate_error(&job->recipe, "numerics", error);
     return false;
 }
 
@@ -74,37 +76,37 @@ static int64_t least_common_multiple(int64_t a, int64_t b)
 /* Whole nodes that hold whole copies of the axes that the recipe fixes, or all that it fixes if that is every one. */
 static int64_t ranks_first_guess(const Recipe *recipe, int64_t per_node, bool *certain)
 {
-    MeshShape fixed = recipe_parallel(recipe, recipe->curriculum.stages).ranks;
-    int64_t group = mesh_shape_ranks(fixed);
+    MeshShape fixed = recipe_parallel(recipe, recipe->curriculum.stages).mesh;
+    int64_t group = mesh_shape_world_size(fixed);
     *certain = fixed.data && fixed.tensor && fixed.pipeline && fixed.context;
     return *certain ? group : least_common_multiple(group, per_node);
 }
 
-static bool outline_plan(const Session *session, Wishes wishes, const Hardware *hardware, Job *job, Plan *plan,
-                         Error *error)
+static bool outline_plan(const Session *session, ResourceOverrides overrides, const HardwareProfile *hardware,
+                         TrainJob *job, TrainPlan *plan, Error *error)
 {
     World world = *session->world;
     world.on_gpus = hardware->device == HARDWARE_CUDA;
-    Resources resources;
+    TrainResources resources;
     Numerics numerics;
-    if (!resources_of_profile(hardware, wishes, &resources, error) ||
+    if (!resources_of_profile(hardware, overrides, &resources, error) ||
         !numerics_find(&world, &resources.backend, job, &numerics, error))
         return false;
-    bool certain = wishes.ranks || world.size > 1;
-    int64_t ranks = wishes.ranks ? wishes.ranks
-                    : certain    ? world.size
-                                 : ranks_first_guess(&job->recipe, hardware->ranks_per_node, &certain);
-    if (ranks > MOST_RANKS)
-        return FAIL_NODE(node_nearest(job->recipe.root, "parallel"), error, "needs more than %d ranks", MOST_RANKS);
-    resources.ranks = (int)ranks;
-    if (!plan_create(session->pool, session->world, job, numerics, resources, plan, error))
+    bool certain = overrides.ranks || world.size > 1;
+    int64_t ranks = overrides.ranks ? overrides.ranks
+                    : certain       ? world.size
+                                    : ranks_first_guess(&job->recipe, hardware->ranks_per_node, &certain);
+    if (ranks > MAX_RANKS)
+        return FAIL_NODE(node_find_nearest(job->recipe.root, "parallel"), error, "needs more than %d ranks", MAX_RANKS);
+    resources.world_size = (int)ranks;
+    if (!train_plan_create(session->pool, session->world, job, numerics, resources, plan, error))
         return false;
-    Plan larger;
+    TrainPlan larger;
     Error none;
-    for (resources.ranks *= 2; !certain && !plan_fits(plan) && resources.ranks <= MOST_GUESSED_RANKS;
-         resources.ranks *= 2) {
-        if (!plan_create(session->pool, session->world, job, numerics, resources, &larger, &none) ||
-            larger.neediest->peak >= plan->neediest->peak)
+    for (resources.world_size *= 2; !certain && !train_plan_fits(plan) && resources.world_size <= MAX_GUESSED_RANKS;
+         resources.world_size *= 2) {
+        if (!train_plan_create(session->pool, session->world, job, numerics, resources, &larger, &none) ||
+            larger.peak_stage->peak_bytes >= plan->peak_stage->peak_bytes)
             break;
         *plan = larger;
     }
@@ -112,29 +114,30 @@ static bool outline_plan(const Session *session, Wishes wishes, const Hardware *
 }
 
 /* An option may have replaced the recipe's key. */
-static bool profile_load(Pool *pool, Recipe *recipe, Hardware *profile, Error *error)
+static bool profile_load(Pool *pool, Recipe *recipe, HardwareProfile *profile, Error *error)
 {
     const Node *key = node_get(recipe->root, "hardware");
     bool in_recipe = key && key->text == recipe->hardware;
     if (hardware_load(pool, in_recipe ? key->folder : "", &recipe->hardware, profile, error))
         return true;
     if (in_recipe)
-        node_blame(key, error);
+        node_prefix_path(key, error);
     return false;
 }
 
-bool resources_plan(const Session *session, Wishes wishes, Job *job, Plan *plan, Error *error)
+bool resources_plan_training(const Session *session, ResourceOverrides overrides, TrainJob *job, TrainPlan *plan,
+                             Error *error)
 {
     const World *world = session->world;
     Recipe *recipe = &job->recipe;
     bool given = recipe->hardware != NULL;
-    Hardware profile = {0};
-    if (given && !world_agree(world, profile_load(session->pool, recipe, &profile, error), error))
+    HardwareProfile profile = {0};
+    if (given && !world_all_ok(world, profile_load(session->pool, recipe, &profile, error), error))
         return false;
-    if (job->is_outline)
-        return outline_plan(session, wishes, &profile, job, plan, error);
+    if (job->model_only)
+        return outline_plan(session, overrides, &profile, job, plan, error);
 
-    Resources resources = resources_here(session, wishes);
+    TrainResources resources = resources_here(session, overrides);
     if (given && profile.device == resources.hardware.device)
         resources.hardware = profile;
     else if (given)
@@ -146,5 +149,5 @@ bool resources_plan(const Session *session, Wishes wishes, Job *job, Plan *plan,
     resources.hardware.name = name;
     Numerics numerics;
     return numerics_find(world, session->backend, job, &numerics, error) &&
-           plan_create(session->pool, world, job, numerics, resources, plan, error);
+           train_plan_create(session->pool, world, job, numerics, resources, plan, error);
 }

@@ -4,16 +4,16 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "core/drafts.h"
-#include "core/finite.h"
-#include "core/json.h"
+#include "core/config/json.h"
+#include "core/io/temp_file.h"
+#include "core/math/finite.h"
 #include "core/number.h"
-#include "launch/common/opening.h"
-#include "models/weights/source_audience.h"
+#include "launch/common/open_model.h"
+#include "models/weights/sources/permissions.h"
 
 static const char *const target_names[] = {"hf", "torch", "checkpoint", "container", NULL};
 
-bool conversion_accept(Conversion *conversion, const char *name, const float *values, int64_t count, Error *error)
+bool conversion_check_values(Conversion *conversion, const char *name, const float *values, int64_t count, Error *error)
 {
     if (!floats_are_finite(values, count))
         return FAIL_RUN(error,
@@ -21,8 +21,8 @@ bool conversion_accept(Conversion *conversion, const char *name, const float *va
                         "converted",
                         conversion->source.folder, name);
     conversion->done += count;
-    log_progress(conversion->log, false, "converted %s of %s parameters", number_as_count(conversion->done).text,
-                 number_as_count(conversion->total).text);
+    log_progress(conversion->log, false, "converted %s of %s parameters", number_format_count(conversion->done).text,
+                 number_format_count(conversion->total).text);
     return true;
 }
 
@@ -38,7 +38,7 @@ static int ending_target(const char *out)
 /* Hidden files, such as a repository's, do not count. */
 static bool output_is_free(Pool *pool, const char *out)
 {
-    Names entries = {0};
+    StringList entries = {0};
     return path_is_absent(out) ||
            (ending_target(out) < 0 && folder_list(pool, out, &entries, &(Error){0}) && !entries.count);
 }
@@ -49,9 +49,9 @@ static bool settings_check(Conversion *conversion, const char *out, Error *error
     Node to = {NODE_SCALAR, settings->to, .origin = "--to", .key = "--to"};
     if (!field_read(&to, &(Field){.type = FIELD_CHOICE, .choices = target_names}, &conversion->target, error))
         return FAIL_INPUT(error, "--to must be hf, torch, checkpoint or container, not '%s'", settings->to);
-    if (conversion->target == TO_CHECKPOINT && settings->dtype > ASKED_F32)
+    if (conversion->target == TO_CHECKPOINT && settings->dtype > CONVERT_F32)
         return FAIL_INPUT(error, "a checkpoint holds f32; drop --dtype");
-    if (conversion->target != TO_CONTAINER && settings->dtype >= ASKED_INT8)
+    if (conversion->target != TO_CONTAINER && settings->dtype >= CONVERT_INT8)
         return FAIL_INPUT(error, "only a container holds int8 or fp8; use --to container, or another --dtype");
     int named = ending_target(out);
     if (named >= 0 && named != (int)conversion->target)
@@ -68,13 +68,13 @@ static json_t *stored_types_find(Conversion *conversion)
     const Node *recorded = source_recorded_types(source);
     json_t *types =
         json_own(conversion->pool, recorded && recorded->kind == NODE_MAP ? json_from_node(recorded) : json_object());
-    for (int i = 0; source->stored && i < source->schema.count; i++) {
+    for (int i = 0; source->hf_tensors && i < source->schema.count; i++) {
         const char *name = source->schema.tensors[i].name;
         const char *bare = schema_bare_name(&source->schema, name);
-        const char *whole = source->schema.tensors[i].pieces ? source->schema.tensors[i].parts[0].name : name;
-        bool is_bare = strcmp(source->stored[i]->name, bare) == 0 ||
-                       strcmp(source->stored[i]->name, schema_bare_name(&source->schema, whole)) == 0;
-        json_object_set_new(types, is_bare ? bare : name, json_string(stored_type_names[source->stored[i]->type]));
+        const char *whole = source->schema.tensors[i].piece_count ? source->schema.tensors[i].parts[0].name : name;
+        bool is_bare = strcmp(source->hf_tensors[i]->name, bare) == 0 ||
+                       strcmp(source->hf_tensors[i]->name, schema_bare_name(&source->schema, whole)) == 0;
+        json_object_set_new(types, is_bare ? bare : name, json_string(stored_type_names[source->hf_tensors[i]->type]));
     }
     return types;
 }
@@ -84,13 +84,13 @@ static bool conversion_open(Conversion *conversion, const Session *session, Erro
     const ConvertSettings *settings = conversion->settings;
     Pool *pool = conversion->pool;
     ModelSource *source = &conversion->source;
-    if (!model_open(session, (Opening){settings->model, settings->config, .wants_tokenizer = true}, source,
-                    &conversion->model, &conversion->companions, error) ||
+    if (!model_open(session, (OpenModelOptions){settings->model, settings->config, .needs_tokenizer = true}, source,
+                    &conversion->model, &conversion->assets, error) ||
         !source_match_weights(pool, conversion->log, &conversion->model, source, error) ||
         !source_verify(pool, conversion->log, session->world, source, error))
         return false;
     conversion->stored_types = stored_types_find(conversion);
-    conversion->total = model_size(&conversion->model);
+    conversion->total = model_element_count(&conversion->model);
     return true;
 }
 
@@ -98,7 +98,7 @@ static bool conversion_open(Conversion *conversion, const Session *session, Erro
  * makes it a model comes last. */
 static bool folder_fill(Pool *pool, const char *from, const char *to, const char *last, Error *error)
 {
-    Names names;
+    StringList names;
     bool ok = folder_list(pool, from, &names, error);
     for (int i = 0; ok && i < names.count; i++)
         ok = strcmp(names.items[i], last) == 0 ||
@@ -109,14 +109,14 @@ static bool folder_fill(Pool *pool, const char *from, const char *to, const char
 static bool output_publish(Conversion *conversion, const char *path, const char *out, Error *error)
 {
     Pool *pool = conversion->pool;
-    Audience audience = source_audience(pool, &conversion->source, out);
-    audience_restrict_folder(audience, path);
-    source_audience_tell(conversion->log, audience, conversion->settings->out);
+    Permissions permissions = source_audience(pool, &conversion->source, out);
+    permissions_restrict_folder(permissions, path);
+    source_audience_log(conversion->log, permissions, conversion->settings->out);
     const char *last = conversion->target == TO_CHECKPOINT ? CHECKPOINT_MANIFEST : CONFIG_FILE;
     bool is_free = output_is_free(pool, out);
     bool ok = !is_free || (path_is_folder(out)    ? folder_fill(pool, path, out, last, error)
                            : path_is_folder(path) ? file_rename(path, out, error)
-                                                  : draft_publish(path, out, &is_free, error));
+                                                  : temp_file_publish(path, out, &is_free, error));
     return ok && (is_free || FAIL_RUN(error, "%s has been written meanwhile, and is left as it is", out));
 }
 
@@ -124,18 +124,18 @@ static bool output_publish(Conversion *conversion, const char *path, const char 
 static bool output_write(Conversion *conversion, const char *out, Error *error)
 {
     Pool *pool = conversion->pool;
-    Target target = conversion->target;
+    ConvertTarget target = conversion->target;
     const char *stem = path_is_folder(out) ? path_join(pool, out, ".model") : out;
-    const char *partial = draft_name(pool, stem);
+    const char *partial = temp_file_name(pool, stem);
     if (!folder_create(path_parent(pool, partial), error))
         return false;
-    drafts_sweep(stem, false);
+    temp_file_remove_stale(stem, false);
     if (mkdir(partial, 0700) != 0)
         return FAIL_RUN(error, "cannot create %s: %s", partial, strerror(errno));
     const char *path = path_join(pool, partial, "model");
-    bool ok = (target == TO_CHECKPOINT  ? checkpoint_write(conversion, path, error)
-               : target == TO_CONTAINER ? container_convert(conversion, path, error)
-                                        : export_write(conversion, path, ending_target(out) >= 0, error)) &&
+    bool ok = (target == TO_CHECKPOINT  ? convert_to_checkpoint(conversion, path, error)
+               : target == TO_CONTAINER ? convert_to_container(conversion, path, error)
+                                        : convert_to_hf(conversion, path, ending_target(out) >= 0, error)) &&
               output_publish(conversion, path, out, error);
     Error second;
     if (!folder_remove(partial, &second))
@@ -143,10 +143,10 @@ static bool output_write(Conversion *conversion, const char *out, Error *error)
     return ok;
 }
 
-bool convert(const Session *session, const void *untyped, Error *error)
+bool convert_run(const Session *session, const void *untyped, Error *error)
 {
     Conversion conversion = {session->pool, untyped, .log = session->log, .threads = session->world->threads};
-    const char *out = path_resolve(session->pool, path_from_user(session->pool, "", conversion.settings->out));
+    const char *out = path_resolve(session->pool, path_expand_user(session->pool, "", conversion.settings->out));
     session->log->progress_time = clock_seconds();
     if (session->world->size > 1)
         return FAIL_INPUT(error, "converting takes one process; drop mpirun");
@@ -155,18 +155,18 @@ bool convert(const Session *session, const void *untyped, Error *error)
         return false;
 
     bool alone = ending_target(out) >= 0;
-    if (alone || !(conversion.companions.has_tokenizer || vision_classifies(conversion.model.vision)))
+    if (alone || !(conversion.assets.has_tokenizer || vision_is_classifier(conversion.model.vision)))
         log_notice(session->log,
                    alone ? "a file holds only weights; name a folder to keep the config and the tokenizer too"
                          : "the model has no tokenizer");
 
     if (session->json)
-        session_print_json(session, json_pack("{s:o,s:s,s:I,s:i,s:s?}", "output", json_text(out), "to",
+        session_print_json(session, json_pack("{s:o,s:s,s:I,s:i,s:s?}", "output", json_string_lossy(out), "to",
                                               target_names[conversion.target], "parameters",
                                               (json_int_t)conversion.total, "tensors", conversion.source.schema.count,
                                               "revision", conversion.source.revision));
     else
-        session_print(session, "wrote %s parameters to %s\n", number_as_count(conversion.total).text,
+        session_print(session, "wrote %s parameters to %s\n", number_format_count(conversion.total).text,
                       conversion.settings->out);
     return true;
 }

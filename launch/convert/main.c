@@ -5,16 +5,15 @@
 static const char *const dtypes[] = {"auto", "f32", "bf16", "f16", "int8", "fp8", NULL};
 
 static const Field options[] = {
-    {"MODEL", FIELD_TEXT, AT(model), .required = true,
+    {"MODEL", FIELD_STRING, AT(model), .required = true,
      .help = "a Hugging Face folder or hub name, a file of weights, a container, a checkpoint or a run's folder"},
-    {"OUT", FIELD_TEXT, AT(out), .required = true,
+    {"OUT", FIELD_STRING, AT(out), .required = true,
      .help = "a new folder; or for the weights alone, a file that ends in .safetensors, .pt, .pth or .bin"},
-    {"--to", FIELD_TEXT, AT(to), .required = true, .placeholder = "FORMAT",
-     .help = "hf, torch, checkpoint or container"},
-    {"--dtype", FIELD_CHOICE, AT(dtype), .choices = dtypes, .placeholder = "TYPE",
+    {"--to", FIELD_STRING, AT(to), .required = true, .metavar = "FORMAT", .help = "hf, torch, checkpoint or container"},
+    {"--dtype", FIELD_CHOICE, AT(dtype), .choices = dtypes, .metavar = "TYPE",
      .help = "auto keeps each tensor's type, which after training is f32; int8 and fp8 are for containers"},
-    {"--config", FIELD_TEXT, AT(config), .placeholder = "FILE", .help = "the config.json for a bare file of weights"},
-    {"--shard-size", FIELD_SIZE, AT(shard_bytes), .fallback = "5GB", .placeholder = "SIZE",
+    {"--config", FIELD_STRING, AT(config), .metavar = "FILE", .help = "the config.json for a bare file of weights"},
+    {"--shard-size", FIELD_SIZE, AT(shard_bytes), .default_value = "5GB", .metavar = "SIZE",
      .help = "the most weights in one file"},
     {0},
 };
@@ -31,7 +30,7 @@ int main(int argc, char **argv)
                     "  minx-convert weights.pt model --to hf --config config.json\n",
         .options = options,
         .settings_size = sizeof(ConvertSettings),
-        .run = convert,
+        .run = convert_run,
     };
     return program_main(&program, argc, argv);
 }

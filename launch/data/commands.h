@@ -5,12 +5,12 @@
 
 typedef struct {
     const char *command;
-    const char *subject; /* a recipe or a model */
+    const char *input; /* a recipe or a model */
     const char *file;
-    Names overrides;
+    StringList overrides;
     int64_t step, threads;
 } DataSettings;
 
-MUST_CHECK bool batch_show(const Session *session, const DataSettings *settings, Error *error);
-MUST_CHECK bool prepare(const Session *session, const DataSettings *settings, Error *error);
-MUST_CHECK bool tokenize(const Session *session, const DataSettings *settings, Error *error);
+MUST_CHECK bool command_batch(const Session *session, const DataSettings *settings, Error *error);
+MUST_CHECK bool command_prepare(const Session *session, const DataSettings *settings, Error *error);
+MUST_CHECK bool command_tokenize(const Session *session, const DataSettings *settings, Error *error);

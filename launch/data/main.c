@@ -10,21 +10,21 @@ static const struct {
     const char *name, *subject;
     bool (*run)(const Session *session, const DataSettings *settings, Error *error);
 } commands[] = {
-    {"prepare", "RECIPE", prepare},
-    {"batch", "RECIPE", batch_show},
-    {"tokenize", "MODEL", tokenize},
+    {"prepare", "RECIPE", command_prepare},
+    {"batch", "RECIPE", command_batch},
+    {"tokenize", "MODEL", command_tokenize},
 };
 
 static const Field options[] = {
-    {"COMMAND", FIELD_TEXT, AT(command), .required = true, .help = "prepare, batch or tokenize"},
-    {"RECIPE or MODEL", FIELD_TEXT, AT(subject),
+    {"COMMAND", FIELD_STRING, AT(command), .required = true, .help = "prepare, batch or tokenize"},
+    {"RECIPE or MODEL", FIELD_STRING, AT(input),
      .help = "a YAML file; or a model, a tokenizer.json, a SentencePiece .model file or 'bytes'"},
-    {"--step", FIELD_INTEGER, AT(step), .fallback = "1", .least = 1, .most = 1e18, .placeholder = "N",
+    {"--step", FIELD_INTEGER, AT(step), .default_value = "1", .min = 1, .max = 1e18, .metavar = "N",
      .help = "the batch's step, counted from 1 across stages"},
-    {"--threads", FIELD_AUTO, AT(threads), .least = 1, .most = MOST_THREADS, .placeholder = "N",
+    {"--threads", FIELD_AUTO, AT(threads), .min = 1, .max = MAX_THREADS, .metavar = "N",
      .help = "threads in each rank that tokenize a recipe's sources (default: its share of the cores)"},
     SET_OPTION(DataSettings),
-    {"--file", FIELD_TEXT, AT(file), .placeholder = "FILE", .help = "the text to tokenize, taken byte for byte"},
+    {"--file", FIELD_STRING, AT(file), .metavar = "FILE", .help = "the text to tokenize, taken byte for byte"},
     {0},
 };
 
@@ -39,11 +39,11 @@ static bool command_run(const Session *session, const void *untyped, Error *erro
     for (int i = 0; i < COUNT_OF(commands); i++) {
         names[i] = commands[i].name;
         if (strcmp(settings->command, names[i]) == 0)
-            return settings->subject ? commands[i].run(&threaded, settings, error)
-                                     : FAIL_INPUT(error, "%s is missing; --help shows the usage", commands[i].subject);
+            return settings->input ? commands[i].run(&threaded, settings, error)
+                                   : FAIL_INPUT(error, "%s is missing; --help shows the usage", commands[i].subject);
     }
     return FAIL_INPUT(error, "there is no command '%s'; use %s", settings->command,
-                      text_list(session->pool, (Names){names, COUNT_OF(names)}));
+                      string_list_format(session->pool, (StringList){names, COUNT_OF(names)}));
 }
 
 int main(int argc, char **argv)

@@ -1,5 +1,5 @@
 #include "launch/data/commands.h"
-#include "models/weights/companions.h"
+#include "models/weights/assets/model_assets.h"
 
 static void id_print(const Session *session, const char *key, int32_t id)
 {
@@ -7,26 +7,26 @@ static void id_print(const Session *session, const char *key, int32_t id)
 }
 
 /* The JSON is written as it goes: a tree of it would take ten times the memory of the ids. */
-bool tokenize(const Session *session, const DataSettings *settings, Error *error)
+bool command_tokenize(const Session *session, const DataSettings *settings, Error *error)
 {
     if (!settings->file)
         return FAIL_INPUT(error, "there is nothing to tokenize; give --file");
-    Companions companions = {0};
+    ModelAssets companions = {0};
     const char *pinned = NULL;
     Text text = {0};
     Tokens tokens = {0};
     bool ready =
-        companions_of_tokenizer(session->pool, session->log, "", settings->subject, &companions, &pinned, error) &&
-        file_read(session->pool, settings->file, session->world->memory / 8, &text, error) &&
-        tokenizer_encode_checked(session->pool, &companions.tokenizer, text, &tokens, error);
-    if (!world_agree(session->world, ready, error))
+        model_assets_from_tokenizer(session->pool, session->log, "", settings->input, &companions, &pinned, error) &&
+        file_read(session->pool, settings->file, session->world->host_memory / 8, &text, error) &&
+        tokenizer_encode(session->pool, &companions.tokenizer, text, &tokens, error);
+    if (!world_all_ok(session->world, ready, error))
         return false;
     Tokenizer tokenizer = companions.tokenizer;
     if (session->json) {
-        session_print(session, "{\"vocabulary\": %lld, ", (long long)tokenizer.vocabulary);
-        id_print(session, "begin_token", tokenizer.begin_token);
-        id_print(session, "suffix_token", tokenizer.suffix_token);
-        id_print(session, "end_token", tokenizer.end_token);
+        session_print(session, "{\"vocabulary\": %lld, ", (long long)tokenizer.vocab_size);
+        id_print(session, "begin_token", tokenizer.prefix_token_id);
+        id_print(session, "suffix_token", tokenizer.suffix_token_id);
+        id_print(session, "end_token", tokenizer.eos_token_id);
         session_print(session, "\"ids\": [");
     }
     for (int64_t i = 0; i < tokens.count; i++)

@@ -6,16 +6,16 @@
 
 static const Field options[] = {
     MODEL_ARGUMENT(EvalSettings),
-    {"--text", FIELD_TEXT, AT(text), .placeholder = "FILE",
+    {"--text", FIELD_STRING, AT(text), .metavar = "FILE",
      .help = "print the loss and the perplexity on this text or data set, which is read as in training"},
-    {"--set", FIELD_TEXTS, AT(overrides), .placeholder = "KEY=VALUE",
+    {"--set", FIELD_STRING_LIST, AT(overrides), .metavar = "KEY=VALUE",
      .help = "with --text: a key of a recipe's source, such as field or overlong, or packing or chat_template"},
-    {"--length", FIELD_INTEGER, AT(length), .least = 1, .most = 0x1p24, .placeholder = "N",
+    {"--length", FIELD_INTEGER, AT(length), .min = 1, .max = 0x1p24, .metavar = "N",
      .help = "the text is read in windows of so many tokens (default: the model's, up to 2048)"},
-    {"--inputs", FIELD_TEXT, AT(inputs), .placeholder = "FILE",
+    {"--inputs", FIELD_STRING, AT(inputs), .metavar = "FILE",
      .help = "run the input_ids and pixel_values of a safetensors file, and compare with its logits if it has any"},
-    {"--save", FIELD_TEXT, AT(save), .placeholder = "FILE", .help = "write the logits to this safetensors file"},
-    {"--tolerance", FIELD_REAL, AT(tolerance), .fallback = "1e-4", .most = 1e30, .placeholder = "ERROR",
+    {"--save", FIELD_STRING, AT(save), .metavar = "FILE", .help = "write the logits to this safetensors file"},
+    {"--tolerance", FIELD_REAL, AT(tolerance), .default_value = "1e-4", .max = 1e30, .metavar = "ERROR",
      .help = "the most that a logit may differ by"},
     LAYOUT_OPTIONS(EvalSettings),
     MEMORY_OPTIONS(EvalSettings),
@@ -37,8 +37,8 @@ static bool evaluate(const Session *session, const void *untyped, Error *error)
         return FAIL_INPUT(error, "give either --text or --inputs");
     if (settings->text ? settings->save != NULL : settings->length > 0 || settings->overrides.count > 0)
         return FAIL_INPUT(error, "--save goes with --inputs, and --length and --set with --text");
-    return world_agree(session->world, session->world->rank != 0 || outputs_check(settings, error), error) &&
-           (settings->text ? text_evaluate : inputs_evaluate)(session, settings, error);
+    return world_all_ok(session->world, session->world->rank != 0 || outputs_check(settings, error), error) &&
+           (settings->text ? eval_perplexity : eval_logits)(session, settings, error);
 }
 
 int main(int argc, char **argv)
@@ -54,7 +54,7 @@ int main(int argc, char **argv)
             "  mpirun -n 2 minx-eval runs/demo --inputs expected.safetensors --tolerance 1e-3\n",
         .options = options,
         .settings_size = sizeof(EvalSettings),
-        .computes = true,
+        .needs_device = true,
         .run = evaluate,
     };
     return program_main(&program, argc, argv);

@@ -3,9 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "core/json.h"
-#include "core/portable_math.h"
-#include "launch/common/pictures.h"
+#include "core/config/json.h"
+#include "core/math/portable_math.h"
+#include "launch/common/text/prompt_images.h"
 
 /* The encoder's rows in one pass. The images of a pass are one sequence, with a token for each. */
 enum { CPU_PASS_ROWS = 1024, GPU_PASS_ROWS = 16384 };
@@ -23,7 +23,7 @@ static int guesses_compare(const void *left, const void *right)
 }
 
 /* A new list, or NULL if a logit is not finite. */
-static json_t *labels_rank(Pool *pool, Names labels, const float *logits, int64_t top)
+static json_t *labels_rank(Pool *pool, StringList labels, const float *logits, int64_t top)
 {
     Guess *guesses = POOL_NEW(pool, Guess, labels.count);
     for (int i = 0; i < labels.count; i++) {
@@ -39,8 +39,8 @@ static json_t *labels_rank(Pool *pool, Names labels, const float *logits, int64_
     json_t *list = json_array();
     for (const Guess *guess = guesses; guess < guesses + min_i64(top, labels.count); guess++)
         json_array_append_new(list,
-                              json_pack("{s:o,s:i,s:f}", "label", json_text(labels.items[guess->id]), "id", guess->id,
-                                        "score", portable_expf(guess->logit - guesses[0].logit) / total));
+                              json_pack("{s:o,s:i,s:f}", "label", json_string_lossy(labels.items[guess->id]), "id",
+                                        guess->id, "score", portable_expf(guess->logit - guesses[0].logit) / total));
     return list;
 }
 
@@ -59,16 +59,17 @@ static bool images_classify(Pool *pool, Inference *inference, const GenerateSett
                             json_t *results, Error *error)
 {
     const Session *session = inference->session;
-    Names labels = inference->model.vision->labels;
-    Names paths = {settings->images.items + some.first, (int)some.count};
+    StringList labels = inference->model.vision->labels;
+    StringList paths = {settings->images.items + some.first, (int)some.count};
     Tokens tokens = {POOL_NEW(pool, int32_t, some.count), some.count};
-    Decoder *decoder = &inference->decoder;
-    if (!world_agree(
+    Scorer *decoder = &inference->scorer;
+    if (!world_all_ok(
             session->world,
-            prompt_add_images(pool, inference, (PromptImages){paths, true}, &tokens, &decoder->exhibits, error), error))
+            prompt_add_images(pool, inference, (PromptImages){paths, true}, &tokens, &decoder->encoder_inputs, error),
+            error))
         return false;
-    decoder->length = 0;
-    const float *logits = decoder_feed(decoder, tokens);
+    decoder->num_computed_tokens = 0;
+    const float *logits = scorer_logits(decoder, tokens);
     for (int i = 0; i < paths.count; i++, logits += labels.count) {
         json_t *ranked = labels_rank(pool, labels, logits, settings->top);
         if (!ranked)
@@ -76,7 +77,8 @@ static bool images_classify(Pool *pool, Inference *inference, const GenerateSett
                             inference->source.folder);
         if (!session->json)
             labels_print(session, settings->images.count > 1 ? paths.items[i] : NULL, ranked);
-        json_array_append_new(results, json_pack("{s:o,s:o}", "image", json_text(paths.items[i]), "labels", ranked));
+        json_array_append_new(results,
+                              json_pack("{s:o,s:o}", "image", json_string_lossy(paths.items[i]), "labels", ranked));
     }
     return true;
 }
@@ -97,7 +99,7 @@ static bool options_check(const Inference *inference, Error *error)
                                            "--ignore-eos",
                                            "--override-generation-config"};
     for (int i = 0; i < COUNT_OF(for_text); i++)
-        if (session_was_given(inference->session, for_text[i]))
+        if (session_has_option(inference->session, for_text[i]))
             return FAIL_INPUT(error, "%s classifies images, and draws no tokens; drop %s", inference->name,
                               for_text[i]);
     return true;
@@ -112,9 +114,9 @@ bool classify(Inference *inference, const GenerateSettings *settings, Error *err
                           inference->name);
     if (!options_check(inference, error))
         return false;
-    int64_t rows = inference->model.encoder.exhibit_rows;
+    int64_t rows = inference->model.encoder.rows_per_input;
     int64_t together = max_i64(1, (session->world->on_gpus ? GPU_PASS_ROWS : CPU_PASS_ROWS) / rows);
-    together = min_i64(together, min_i64(count, DECODER_CHUNK));
+    together = min_i64(together, min_i64(count, SCORER_CHUNK_TOKENS));
     json_t *results = json_own(session->pool, json_array());
     bool ok = inference_load(inference, (DecoderPlan){together, YIELD_ALL_LOGITS, together * rows}, error);
     if (settings->inference.dry_run)
@@ -122,7 +124,7 @@ bool classify(Inference *inference, const GenerateSettings *settings, Error *err
     double began = clock_seconds();
     for (int64_t first = 0; ok && first < count; first += together) {
         Pool pool = {0};
-        ok = images_classify(&pool, inference, settings, range_piece(count, first, together), results, error);
+        ok = images_classify(&pool, inference, settings, range_chunk(count, first, together), results, error);
         pool_free(&pool);
     }
     if (ok && session->json)

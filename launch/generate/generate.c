@@ -2,14 +2,14 @@
 
 #include <string.h>
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "core/number.h"
 #include "core/text.h"
-#include "launch/common/chat_prompt.h"
-#include "launch/common/detokenizer.h"
-#include "launch/common/transcript.h"
+#include "launch/common/text/chat_prompt.h"
+#include "launch/common/text/detokenizer.h"
+#include "launch/common/text/text_stream.h"
 #include "launch/generate/classify.h"
-#include "launch/generate/sampler.h"
+#include "launch/generate/sampling_options.h"
 
 #define NO_PROMPT "there is nothing to continue; give --prompt or --ids"
 
@@ -22,15 +22,15 @@ typedef struct {
     const GenerationConfig *config;
     time_t now; /* rank 0's, since a template may show it */
     Tokens prompt;
-    Exhibits exhibits;
+    EncoderInputs exhibits;
     int64_t max_tokens;
-    Sampling sampling;
+    SamplingParams sampling;
 
     Tokens reply;
     float *logprobs;
     Detokenizer detokenizer;
     int64_t printed; /* bytes of the text */
-    Ending ending;
+    FinishReason ending;
 } Generation;
 
 static bool ids_parse(Pool *pool, const char *list, int64_t vocabulary, Tokens *tokens, Error *error)
@@ -52,26 +52,26 @@ static bool chat_encode(Generation *generation, Error *error)
     const GenerateSettings *settings = generation->settings;
     const Inference *inference = &generation->inference;
     Pool *pool = generation->session->pool;
-    if (!prompt_can_chat(inference))
+    if (!prompt_has_chat_template(inference))
         return FAIL_INPUT(error, "%s has no chat template; drop --chat, or use a model that is tuned for chat",
                           settings->inference.model);
     Chat chat = {json_own(pool, json_array()), .add_generation_prompt = true, .now = generation->now};
     if (settings->system)
         json_array_append_new(chat.messages,
-                              json_pack("{s:s,s:o}", "role", "system", "content", json_text(settings->system)));
+                              json_pack("{s:s,s:o}", "role", "system", "content", json_string_lossy(settings->system)));
     json_array_append_new(chat.messages,
-                          json_pack("{s:s,s:o}", "role", "user", "content", json_text(settings->prompt)));
+                          json_pack("{s:s,s:o}", "role", "user", "content", json_string_lossy(settings->prompt)));
     ChatPrompt prompt = {
         .chat = chat, .images = {settings->images, true}, .add_special_tokens = chat_adds_special_tokens(inference)};
     return prompt_chat_format(pool, inference, &prompt.format, error) &&
-           prompt_of_chat(pool, inference, prompt, &generation->prompt, &generation->exhibits, error);
+           prompt_from_chat(pool, inference, prompt, &generation->prompt, &generation->exhibits, error);
 }
 
 /* Unless it says where they go, the images come first, each on a line. */
 static Text prompt_with_marks(Pool *pool, const Inference *inference, const GenerateSettings *settings)
 {
     const char *text = settings->prompt;
-    const char *token = inference->image_chat.token;
+    const char *token = inference->image_chat.image_token;
     for (int i = 0; i < settings->images.count && !strstr(settings->prompt, token); i++)
         text = pool_format(pool, "%s\n%s", token, text);
     return text_of(text);
@@ -84,15 +84,15 @@ static bool prompt_read(Generation *generation, Error *error)
     Pool *pool = generation->session->pool;
     Tokens *prompt = &generation->prompt;
     /* A dry run may lack a prompt, or the tokenizer to count it with. It then allows for a token for each byte. */
-    if (!settings->ids && (!settings->prompt || !inference->companions.has_tokenizer)) {
+    if (!settings->ids && (!settings->prompt || !inference->assets.has_tokenizer)) {
         prompt->count = 1 + (settings->prompt ? (int64_t)strlen(settings->prompt) : 0);
         return true;
     }
     if (settings->chat)
         return chat_encode(generation, error) && prompt_fill_empty(inference, prompt, error);
-    return (settings->ids
-                ? ids_parse(pool, settings->ids, inference->model.vocabulary, prompt, error)
-                : prompt_of_text(pool, inference, prompt_with_marks(pool, inference, settings), true, prompt, error)) &&
+    return (settings->ids ? ids_parse(pool, settings->ids, inference->model.vocab_size, prompt, error)
+                          : prompt_from_text(pool, inference, prompt_with_marks(pool, inference, settings), true,
+                                             prompt, error)) &&
            prompt_add_images(pool, inference, (PromptImages){settings->images, true}, prompt, &generation->exhibits,
                              error) &&
            prompt_fill_empty(inference, prompt, error);
@@ -102,22 +102,22 @@ static bool prompt_read(Generation *generation, Error *error)
 static int64_t generation_span(const Generation *generation)
 {
     return max_i64(generation->prompt.count,
-                   prompt_lead(&generation->inference, generation->prompt) + generation->max_tokens);
+                   prompt_decoder_length(&generation->inference, generation->prompt) + generation->max_tokens);
 }
 
 static bool length_settle(Generation *generation, Error *error)
 {
     const Model *model = &generation->inference.model;
-    int64_t lead = prompt_lead(&generation->inference, generation->prompt);
+    int64_t lead = prompt_decoder_length(&generation->inference, generation->prompt);
     int64_t wanted = generation->settings->max_tokens;
-    if (!session_was_given(generation->session, "--max-tokens") &&
-        !generation_default_length(generation->config, lead, USUAL_TOKENS, &wanted, error)) {
+    if (!session_has_option(generation->session, "--max-tokens") &&
+        !generation_config_max_tokens(generation->config, lead, USUAL_TOKENS, &wanted, error)) {
         error_append(error, "; give --max-tokens");
         return false;
     }
     /* The last token is never fed back, so it needs no position. */
     int64_t room =
-        model->context_is_fixed ? model->context_length + 1 - generation->prompt.count : GENERATE_MOST_TOKENS;
+        model->has_learned_positions ? model->context_length + 1 - generation->prompt.count : GENERATE_MAX_TOKENS;
     generation->max_tokens = min_i64(wanted, room);
     return true;
 }
@@ -127,7 +127,7 @@ static bool generation_prepare(Generation *generation, Error *error)
     const Inference *inference = &generation->inference;
     const GenerateSettings *settings = generation->settings;
     if (!generation_config_read(inference, settings->generation_override, &generation->config, error) ||
-        !sampler_settle(inference, settings, generation->config, &generation->sampling, error) ||
+        !sampling_options_resolve(inference, settings, generation->config, &generation->sampling, error) ||
         !prompt_read(generation, error) ||
         !inference_check_length(inference, "the prompt", generation->prompt.count, error) ||
         !length_settle(generation, error))
@@ -144,9 +144,9 @@ static bool generation_prepare(Generation *generation, Error *error)
 static void text_print(Generation *generation, bool complete)
 {
     Pool pool = {0};
-    Text fresh = transcript_take(&pool, generation->detokenizer.text, complete, &generation->printed);
+    Text fresh = text_stream_read(&pool, generation->detokenizer.text, complete, &generation->printed);
     if (!generation->session->json && fresh.size)
-        session_print_reply(generation->session, fresh);
+        session_print_generated(generation->session, fresh);
     pool_free(&pool);
 }
 
@@ -158,7 +158,7 @@ static json_t *reply_describe(const Generation *generation, bool ended)
         json_array_append_new(ids, json_integer(generation->reply.ids[i]));
         json_array_append_new(logprobs, json_real(generation->logprobs[i]));
     }
-    Text text = text_repair(generation->session->pool, generation->detokenizer.text);
+    Text text = text_repair_utf8(generation->session->pool, generation->detokenizer.text);
     return json_pack("{s:s%,s:o,s:o,s:s}", "text", text.bytes, (size_t)text.size, "ids", ids, "logprobs", logprobs,
                      "finish_reason", ended ? "stop" : "length");
 }
@@ -166,12 +166,12 @@ static json_t *reply_describe(const Generation *generation, bool ended)
 /* A model without a tokenizer has only ids to show. */
 static void reply_end(const Generation *generation)
 {
-    for (int64_t i = 0; !generation->inference.companions.has_tokenizer && i < generation->reply.count; i++)
+    for (int64_t i = 0; !generation->inference.assets.has_tokenizer && i < generation->reply.count; i++)
         session_print(generation->session, i ? ",%d" : "%d", generation->reply.ids[i]);
     session_print(generation->session, "\n");
 }
 
-static bool reply_continue(Request *request, const Sample *sample, bool of_prompt)
+static bool reply_continue(EngineRequest *request, const SamplerOutput *sample, bool of_prompt)
 {
     Generation *generation = request->context;
     generation->logprobs[generation->reply.count] = sample->token.logprob;
@@ -181,18 +181,18 @@ static bool reply_continue(Request *request, const Sample *sample, bool of_promp
     return goes_on;
 }
 
-static void reply_conclude(Request *request, Ending ending)
+static void reply_conclude(EngineRequest *request, FinishReason ending)
 {
     ((Generation *)request->context)->ending = ending;
 }
 
 static Detokenizer reply_detokenizer(const Generation *generation, Tokens prompt)
 {
-    const Companions *companions = &generation->inference.companions;
+    const ModelAssets *companions = &generation->inference.assets;
     DetokenizerSettings settings = {
         .tokenizer = companions->has_tokenizer ? &companions->tokenizer : NULL,
         .config = generation->config,
-        .stands_alone = generation->settings->chat || prompt_is_encoded(&generation->inference),
+        .starts_new_text = generation->settings->chat || prompt_goes_to_encoder(&generation->inference),
         .ignore_eos = generation->settings->ignore_eos,
     };
     return detokenizer_create(generation->session->pool, settings, prompt, (Text){0});
@@ -202,7 +202,7 @@ static bool generation_run(Generation *generation, Error *error)
 {
     const GenerateSettings *settings = generation->settings;
     const Session *session = generation->session;
-    EngineLimits limits = {generation_span(generation), .sequences = 1};
+    EngineConfig limits = {generation_span(generation), .max_num_seqs = 1};
     Engine *engine = NULL;
     if (!inference_start_engine(&generation->inference, limits, &engine, error))
         return false;
@@ -210,30 +210,30 @@ static bool generation_run(Generation *generation, Error *error)
         return true;
     generation->reply.ids = POOL_NEW(session->pool, int32_t, generation->max_tokens);
     generation->logprobs = POOL_NEW(session->pool, float, generation->max_tokens);
-    Request request = {
+    EngineRequest request = {
         .prompt = generation->prompt,
         .max_tokens = generation->max_tokens,
         .sampling = generation->sampling,
-        .wants_logprobs = session->json,
+        .logprobs = session->json,
         .on_token = reply_continue,
-        .on_end = reply_conclude,
+        .on_finish = reply_conclude,
         .context = generation,
-        .exhibits = generation->exhibits,
+        .encoder_inputs = generation->exhibits,
     };
-    prompt_route(session->pool, &generation->inference, generation->config, &request);
+    prompt_move_to_encoder(session->pool, &generation->inference, generation->config, &request);
     generation->detokenizer = reply_detokenizer(generation, request.prompt);
     if (session->world->rank == 0) {
         engine_submit(engine, &request);
-        engine_stop(engine);
+        engine_shutdown(engine);
     }
     engine_run(engine);
-    if (world_max(session->world, generation->ending == ENDING_FAILED))
+    if (world_max(session->world, generation->ending == FINISH_ERROR))
         return FAIL_RUN(error, "the logits of %s are not finite%s; try an earlier checkpoint",
-                        generation->inference.source.folder, generation_other_failure(generation->config));
+                        generation->inference.source.folder, generation_config_failure_hint(generation->config));
     detokenizer_finish(&generation->detokenizer);
     text_print(generation, true);
     if (session->json)
-        session_print_json(session, reply_describe(generation, generation->ending == ENDING_STOPPED));
+        session_print_json(session, reply_describe(generation, generation->ending == FINISH_STOP));
     else
         reply_end(generation);
     return true;
@@ -254,14 +254,14 @@ bool generate(const Session *session, const void *untyped, Error *error)
     if (!inference_open(session, &settings->inference,
                         settings->prompt && !settings->ids && (!dry || settings->images.count), inference, error))
         return false;
-    if (vision_classifies(inference->model.vision))
+    if (vision_is_classifier(inference->model.vision))
         return classify(inference, settings, error);
     if (settings->images.count && !inference->model.vision)
         return FAIL_INPUT(error, "%s reads no images; drop --image", inference->name);
-    if (session_was_given(session, "--top"))
+    if (session_has_option(session, "--top"))
         return FAIL_INPUT(error, "--top counts a classifier's labels; drop it, or did you mean --top-k?");
     if (!settings->prompt && !settings->ids && !dry)
         return FAIL_INPUT(error, NO_PROMPT);
-    return world_agree(session->world, generation_prepare(generation, error), error) &&
+    return world_all_ok(session->world, generation_prepare(generation, error), error) &&
            generation_run(generation, error);
 }

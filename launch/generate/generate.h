@@ -1,16 +1,16 @@
 /* Continues one prompt, printing the text as it comes. */
 #pragma once
 
-#include "launch/common/generation_config.h"
+#include "launch/common/inference/generation_config.h"
 
-enum { GENERATE_MOST_TOKENS = 1 << 24 };
+enum { GENERATE_MAX_TOKENS = 1 << 24 };
 
 typedef struct {
     InferenceSettings inference;
     const char *prompt, *ids, *system, *generation_override;
-    Names images, biases;
+    StringList images, logit_bias;
     int64_t max_tokens, top;
-    Sampling sampling; /* as the options give it; sampler.h has the engine's form */
+    SamplingParams sampling; /* as the options give it; sampler.h has the engine's form */
     bool chat, ignore_eos;
 } GenerateSettings;
 

@@ -1,7 +1,7 @@
 /* What /metrics shows, in Prometheus's text format. */
 #pragma once
 
-#include "launch/serve/call.h"
+#include "launch/serve/http/request.h"
 
 enum { HISTOGRAM_BUCKETS = 17 };
 
@@ -14,19 +14,19 @@ typedef struct {
     const char *route;
     int status;
     int64_t count;
-} Tally;
+} RequestCounter;
 
 typedef struct {
-    Histogram first_token, between_tokens;
-    Tally *tallies;
-    int64_t tally_count;
+    Histogram time_to_first_token, inter_token_latency;
+    RequestCounter *counters;
+    int64_t counter_count;
     Pool pool;
-} Metrics;
+} ServerMetrics;
 
 /* From any thread. */
-void histogram_add(Histogram *histogram, double seconds);
+void histogram_observe(Histogram *histogram, double seconds);
 
 /* On the loop. The route's text must last. */
-void metrics_count(Metrics *metrics, const char *route, int status);
+void metrics_count_request(ServerMetrics *metrics, const char *route, int status);
 
-bool metrics_answer(Call *call, Error *error);
+bool metrics_handle(HttpRequest *request, Error *error);

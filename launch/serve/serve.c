@@ -5,11 +5,11 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "core/host.h"
-#include "core/json.h"
+#include "core/config/json.h"
 #include "core/number.h"
-#include "launch/serve/listener.h"
-#include "launch/serve/proofs/bureau.h"
+#include "core/system/host.h"
+#include "launch/serve/http/listener.h"
+#include "launch/serve/proofs/job_manager.h"
 #include "launch/serve/routes.h"
 #include "launch/serve/server.h"
 #include "launch/serve/signals.h"
@@ -17,7 +17,7 @@
 /* For connections, requests and their answers. */
 enum {
     USUAL_REQUEST_MEMORY = GIB,
-    LEAST_REQUEST_MEMORY = 32 * MIB, /* which a budget sets aside */
+    MIN_REQUEST_MEMORY = 32 * MIB,   /* which a budget sets aside */
     PROOF_REQUEST_MEMORY = 24 * MIB, /* and so much more with --poc */
     CONNECTIONS_SHARE = 4,
 };
@@ -28,15 +28,15 @@ enum { DESCRIPTORS_SHARE = 16 };
 static int64_t request_memory_least(const ServeSettings *settings)
 {
     return settings->request_memory ? settings->request_memory
-                                    : LEAST_REQUEST_MEMORY + (settings->proofs.enabled ? PROOF_REQUEST_MEMORY : 0);
+                                    : MIN_REQUEST_MEMORY + (settings->proofs.enabled ? PROOF_REQUEST_MEMORY : 0);
 }
 
 /* Once the model is loaded. A budget on a GPU does not bound the host's memory. */
 static int64_t request_memory_choose(const ServeSettings *settings, const Inference *inference)
 {
     int64_t least = request_memory_least(settings);
-    bool has_budget = inference->settings.budget && !backend_is_gpu(inference->session->backend);
-    int64_t affordable = has_budget ? least + inference->unplanned / 4 * 3 : host_memory_available() / 4;
+    bool has_budget = inference->settings.memory_budget && !backend_is_gpu(inference->session->backend);
+    int64_t affordable = has_budget ? least + inference->spare_memory / 4 * 3 : host_memory_available() / 4;
     return settings->request_memory ? least : min_i64(max_i64(affordable, least), USUAL_REQUEST_MEMORY);
 }
 
@@ -48,42 +48,42 @@ static bool request_memory_check(int64_t asked, Error *error)
 /* A model that cannot chat still serves completions. */
 static void template_open(const Session *session, Server *server)
 {
-    if (!prompt_can_chat(&server->inference))
-        error_set(&server->chat_refusal, ERROR_INPUT, "%s has no chat template; use /v1/completions",
+    if (!prompt_has_chat_template(&server->inference))
+        error_set(&server->chat_error, ERROR_INPUT, "%s has no chat template; use /v1/completions",
                   server->inference.name);
-    else if (!prompt_chat_format(session->pool, &server->inference, &server->chat_format, &server->chat_refusal))
-        log_notice(session->log, "chat requests will be refused: %s", server->chat_refusal.message);
+    else if (!prompt_chat_format(session->pool, &server->inference, &server->chat_format, &server->chat_error))
+        log_notice(session->log, "chat requests will be refused: %s", server->chat_error.message);
 }
 
 static const char *const abort_causes[] = {
-    [SIGNAL_STOPS] = "a second signal stopped the server",
-    [SIGNAL_TEARS_DOWN] = "the launcher is ending the job, as it does when a rank has failed",
-    [SIGNAL_JOB_FAILS] = "the job is ending, since a rank has stalled or cannot be reached",
+    [SHUTDOWN_REQUESTED] = "a second signal stopped the server",
+    [SHUTDOWN_BY_LAUNCHER] = "the launcher is ending the job, as it does when a rank has failed",
+    [SHUTDOWN_JOB_FAILED] = "the job is ending, since a rank has stalled or cannot be reached",
 };
 
 /* On the transport's thread, which ends the process next. */
 static void server_take_leave(void)
 {
-    signals_raise(SIGNAL_JOB_FAILS);
-    usleep((useconds_t)(HTTP_LAST_SECONDS * 1e6));
+    signals_raise(SHUTDOWN_JOB_FAILED);
+    usleep((useconds_t)(HTTP_ABORT_GRACE_SECONDS * 1e6));
 }
 
 /* Nothing here waits for the engine, which is stuck if a rank has died. */
 static void server_take_signal(evutil_socket_t descriptor, short what, void *context)
 {
     Server *server = context;
-    SignalMeaning meaning = signals_next();
-    if (meaning == SIGNAL_STOPS && !server->draining) {
+    ShutdownReason meaning = signals_next();
+    if (meaning == SHUTDOWN_REQUESTED && !server->draining) {
         log_notice(server->inference.session->log, "finishing %lld open requests; a second signal ends them",
-                   (long long)server->calls);
+                   (long long)server->open_requests);
     } else if (!server->abort_cause) {
         server->abort_cause = abort_causes[meaning];
-        http_abort(server->http, server->abort_cause);
-        signals_end();
+        http_server_abort(server->http, server->abort_cause);
+        signals_restore();
     }
     server->draining = true;
-    if (server->bureau)
-        bureau_stop(server->bureau, ALL_SCHEMES);
+    if (server->job_manager)
+        job_manager_stop(server->job_manager, ALL_SCHEMES);
     server_end_if_drained(server);
 }
 
@@ -94,24 +94,24 @@ static void *server_loop(void *context)
         event_new(server->loop, signals_descriptor(), EV_READ | EV_PERSIST, server_take_signal, server);
     ASSERT(signalled && event_add(signalled, NULL) == 0 && event_base_dispatch(server->loop) == 0);
     event_free(signalled);
-    engine_stop(server->engine);
+    engine_shutdown(server->engine);
     return NULL;
 }
 
 static void server_announce(const Session *session, const Server *server, Listener listener)
 {
-    EngineLimits limits = engine_limits(server->engine);
-    const Mesh *mesh = &server->inference.place.mesh;
+    EngineConfig limits = engine_limits(server->engine);
+    const Mesh *mesh = &server->inference.placement.mesh;
     if (!listener.is_loopback && !server->access.has_key)
         log_notice(session->log, "anyone who can reach this host may use the model; --api-key prevents that");
     log_notice(session->log, "serving %s at %s (tensor %d x pipeline %d, context %s, %s sequences, cache of %s tokens)",
                server->inference.name, listener.url, mesh->tensor.size, mesh->pipeline.size,
-               number_as_count(limits.context).text, number_as_count(limits.sequences).text,
-               number_as_count(limits.cache_tokens).text);
+               number_format_count(limits.max_model_len).text, number_format_count(limits.max_num_seqs).text,
+               number_format_count(limits.kv_cache_tokens).text);
     if (session->json)
-        session_print_json(session,
-                           json_pack("{s:s,s:o,s:I}", "url", listener.url, "model", json_text(server->inference.name),
-                                     "max_context", (json_int_t)limits.context));
+        session_print_json(session, json_pack("{s:s,s:o,s:I}", "url", listener.url, "model",
+                                              json_string_lossy(server->inference.name), "max_context",
+                                              (json_int_t)limits.max_model_len));
     fflush(stdout);
 }
 
@@ -120,26 +120,26 @@ static bool server_run(const Session *session, const ServeSettings *settings, Se
 {
     Pool pool = {0};
     pthread_t thread;
-    server->context = engine_limits(server->engine).context;
-    server->capacity = engine_limits(server->engine).sequences + settings->queue;
-    server->started = time(NULL);
+    server->max_model_len = engine_limits(server->engine).max_model_len;
+    server->max_sequences = engine_limits(server->engine).max_num_seqs + settings->max_queue;
+    server->start_time = time(NULL);
     server->access.is_loopback = listener.is_loopback;
     int64_t memory = request_memory_choose(settings, &server->inference);
     ASSERT(evthread_use_pthreads() == 0 && (server->loop = event_base_new()));
-    int64_t descriptors = descriptors_left();
+    int64_t descriptors = file_descriptors_left();
     int64_t lingering = descriptors / DESCRIPTORS_SHARE;
     int64_t connections = min_i64(memory / CONNECTIONS_SHARE / CONNECTION_BYTES, descriptors - 2 * lingering);
     server->quota = quota_create(memory - connections * CONNECTION_BYTES);
-    server->workers = workers_open(&pool);
-    server->http = http_open(&pool, server->loop, listener.socket,
-                             (HttpPlan){.on_request = routes_dispatch,
-                                        .context = server,
-                                        .timeout = settings->client_timeout,
-                                        .most_connections = connections,
-                                        .most_lingering = lingering});
-    if (server->proving) {
-        proving_describe(server->proving, &server->inference);
-        server->bureau = bureau_open(&pool, server);
+    server->workers = worker_pool_open(&pool);
+    server->http = http_server_open(&pool, server->loop, listener.socket,
+                                    (HttpServerConfig){.on_request = routes_dispatch,
+                                                       .context = server,
+                                                       .timeout = settings->client_timeout,
+                                                       .max_connections = connections,
+                                                       .max_lingering = lingering});
+    if (server->proofs) {
+        proof_service_describe(server->proofs, &server->inference);
+        server->job_manager = job_manager_open(&pool, server);
     }
     server_announce(session, server, listener);
     ASSERT(pthread_create(&thread, NULL, server_loop, server) == 0);
@@ -160,35 +160,36 @@ bool serve(const Session *session, const void *untyped, Error *error)
     Inference *inference = &server->inference;
     InferenceSettings layout = settings->inference;
     Listener listener = {0};
-    layout.fills_pipeline = true;
+    layout.pipeline_uses_all_ranks = true;
     if (settings->proofs.enabled && layout.numerics == NUMERICS_AUTO)
         layout.numerics = NUMERICS_EXACT;
     if (!request_memory_check(settings->request_memory, error) ||
-        !world_agree(world, proving_open(session, settings->proofs, &server->proving, error), error) ||
-        !world_agree(world,
-                     !leads || layout.dry_run ||
-                         (access_open(session->pool, settings->access, settings->host, &server->access, error) &&
-                          listener_open(session->pool, settings->host, settings->port, &listener, error)),
-                     error) ||
+        !world_all_ok(world, proof_service_open(session, settings->proofs, &server->proofs, error), error) ||
+        !world_all_ok(world,
+                      !leads || layout.dry_run ||
+                          (access_open(session->pool, settings->access, settings->host, &server->access, error) &&
+                           listener_open(session->pool, settings->host, settings->port, &listener, error)),
+                      error) ||
         !inference_open(session, &layout, !layout.dry_run, inference, error) ||
-        !world_agree(world, generation_config_read(inference, settings->generation_override, &server->config, error),
-                     error))
+        !world_all_ok(
+            world, generation_config_read(inference, settings->generation_override, &server->generation_config, error),
+            error))
         return false;
-    inference->reserve = request_memory_least(settings);
-    EngineLimits limits = settings->limits;
-    if ((server->proving && !proving_adopt(server->proving, inference, &limits, error)) ||
+    inference->host_reserve = request_memory_least(settings);
+    EngineConfig limits = settings->limits;
+    if ((server->proofs && !proof_service_configure(server->proofs, inference, &limits, error)) ||
         !inference_start_engine(inference, limits, &server->engine, error))
         return false;
     if (layout.dry_run)
         return true;
-    inference->name = settings->name ? settings->name : inference->name;
+    inference->name = settings->served_model_name ? settings->served_model_name : inference->name;
     template_open(session, server);
-    signals_begin(leads);
+    signals_install(leads);
     if (leads && world->transport)
-        transport_set_farewell(world->transport, server_take_leave);
+        transport_set_abort_hook(world->transport, server_take_leave);
     /* No rank dies of a signal once the server has said that it is up. */
     world_max(world, 0);
     if (!leads)
         engine_run(server->engine);
-    return world_agree(world, !leads || server_run(session, settings, server, listener, error), error);
+    return world_all_ok(world, !leads || server_run(session, settings, server, listener, error), error);
 }

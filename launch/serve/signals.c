@@ -15,7 +15,7 @@ static struct {
     pid_t launcher;
 } heard;
 
-void signals_raise(SignalMeaning meaning)
+void signals_raise(ShutdownReason meaning)
 {
     int interrupted = errno;
     /* If the pipe is full, it has been said often enough. */
@@ -25,13 +25,13 @@ void signals_raise(SignalMeaning meaning)
 
 static void signal_note(int number, siginfo_t *sender, void *context)
 {
-    signals_raise(number == SIGTERM && sender->si_pid == heard.launcher ? SIGNAL_TEARS_DOWN : SIGNAL_STOPS);
+    signals_raise(number == SIGTERM && sender->si_pid == heard.launcher ? SHUTDOWN_BY_LAUNCHER : SHUTDOWN_REQUESTED);
 }
 
-void signals_begin(bool leads)
+void signals_install(bool leads)
 {
     struct sigaction noting = {.sa_sigaction = signal_note, .sa_flags = SA_SIGINFO | SA_RESTART};
-    heard.launcher = launcher_local_seat().size ? launcher_process() : -1;
+    heard.launcher = launcher_local_rank().size ? launcher_pid() : -1;
     ASSERT(!leads || pipe2(heard.pipe, O_CLOEXEC | O_NONBLOCK) == 0);
     for (int i = 0; i < COUNT_OF(stopping); i++)
         sigaction(stopping[i], leads ? &noting : &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
@@ -43,14 +43,14 @@ int signals_descriptor(void)
     return heard.pipe[0];
 }
 
-SignalMeaning signals_next(void)
+ShutdownReason signals_next(void)
 {
     char meaning = 0;
     ASSERT(read(heard.pipe[0], &meaning, 1) == 1);
-    return (SignalMeaning)meaning;
+    return (ShutdownReason)meaning;
 }
 
-void signals_end(void)
+void signals_restore(void)
 {
     for (int i = 0; i < COUNT_OF(stopping); i++)
         signal(stopping[i], SIG_DFL);

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "launch/train/report.h"
 
 /* The time of the quickest of a few square products. */
@@ -14,11 +14,11 @@ static bool product_time(Backend *backend, DType dtype, int64_t side, double *se
     bool ok = backend_reserve(&pool, backend, 2 * tensor_bytes(shape), &arena, error);
     *seconds = INFINITY;
     if (ok) {
-        Tensor zeros = arena_tensor(&arena, shape);
-        MatmulArgs args = {arena_tensor(&arena, shape), zeros, zeros, .depth = cut_axis_whole(side)};
+        Tensor zeros = arena_alloc_tensor(&arena, shape);
+        MatmulArgs args = {arena_alloc_tensor(&arena, shape), zeros, zeros, .inner = partitioned_axis_whole(side)};
         for (double start = clock_seconds(), before = start; before - start < 0.05; before = clock_seconds()) {
             kernel_matmul(backend, &args);
-            backend_finish(backend, STREAM_COMPUTE);
+            backend_synchronize(backend, STREAM_COMPUTE);
             *seconds = fmin(*seconds, clock_seconds() - before);
         }
     }
@@ -38,50 +38,51 @@ static bool thread_rate_measure(Backend *backend, DType dtype, double *rate, Err
     return true;
 }
 
-static bool plan_calibrate(const Session *session, const Job *job, Plan *plan, Error *error)
+static bool plan_calibrate(const Session *session, const TrainJob *job, TrainPlan *plan, Error *error)
 {
     double rate = 0.0;
-    if (!world_agree(session->world, thread_rate_measure(session->backend, plan->numerics.activation, &rate, error),
-                     error))
+    if (!world_all_ok(session->world, thread_rate_measure(session->backend, plan->numerics.activation, &rate, error),
+                      error))
         return false;
-    Hardware *hardware = &plan->resources.hardware;
-    hardware->compute.exact = hardware->compute.fast = rate * plan->resources.backend.threads;
-    hardware->compute.share = 1.0;
-    plan_project(plan, job);
+    HardwareProfile *hardware = &plan->resources.hardware;
+    hardware->compute.exact_flops = hardware->compute.fast_flops = rate * plan->resources.backend.threads;
+    hardware->compute.efficiency = 1.0;
+    train_plan_estimate_times(plan, job);
     return true;
 }
 
-static double stage_speed(const Job *job, const Plan *plan, int index)
+static double stage_speed(const TrainJob *job, const TrainPlan *plan, int index)
 {
-    const Stage *stage = &job->recipe.curriculum.stages[index];
+    const CurriculumStage *stage = &job->recipe.curriculum.stages[index];
     return (double)(stage->batch_size * stage->sequence_length) / step_time_total(&plan->stages[index].time);
 }
 
-static json_t *dry_run_describe(const Job *job, const Plan *plan)
+static json_t *dry_run_describe(const TrainJob *job, const TrainPlan *plan)
 {
-    json_t *result = plan_describe(job, plan);
-    json_object_set_new(result, "ranks", json_integer(plan->resources.ranks));
-    json_object_set_new(result, "profile", job->is_outline ? json_text(plan->resources.hardware.name) : json_null());
+    json_t *result = train_plan_describe(job, plan);
+    json_object_set_new(result, "ranks", json_integer(plan->resources.world_size));
+    json_object_set_new(result, "profile",
+                        job->model_only ? json_string_lossy(plan->resources.hardware.name) : json_null());
     json_object_set_new(result, "limit_bytes", json_integer(plan->resources.memory));
-    json_object_set_new(result, "fits", json_boolean(plan_fits(plan)));
-    json_object_set_new(result, "projected_tokens_per_second", json_measured(stage_speed(job, plan, 0)));
+    json_object_set_new(result, "fits", json_boolean(train_plan_fits(plan)));
+    json_object_set_new(result, "projected_tokens_per_second", json_real_or_null(stage_speed(job, plan, 0)));
     for (int i = 0; i < job->recipe.curriculum.count; i++) {
         json_t *stage = json_array_get(json_object_get(result, "stages"), (size_t)i);
         json_t *seconds = json_object();
-        for (int kind = 0; kind < TIME_KINDS; kind++)
-            json_object_set_new(seconds, time_names[kind], json_measured(plan->stages[i].time.seconds[kind]));
-        json_object_set_new(stage, "projected_tokens_per_second", json_measured(stage_speed(job, plan, i)));
+        for (int kind = 0; kind < TIME_KIND_COUNT; kind++)
+            json_object_set_new(seconds, time_names[kind], json_real_or_null(plan->stages[i].time.seconds[kind]));
+        json_object_set_new(stage, "projected_tokens_per_second", json_real_or_null(stage_speed(job, plan, i)));
         json_object_set_new(stage, "projected_step_seconds", seconds);
     }
     return result;
 }
 
-static void memory_print(const Session *session, const StagePlan *stage)
+static void memory_print(const Session *session, const CurriculumStagePlan *stage)
 {
     const char *name = NULL;
     const json_t *bytes = NULL;
-    for (int64_t index = 0; index < stage->arrangement.parallel.ranks.pipeline; index++) {
-        json_t *parts = json_own(session->pool, memory_describe(&stage->memory[index]));
+    for (int64_t index = 0; index < stage->layout.parallel.mesh.pipeline; index++) {
+        json_t *parts = json_own(session->pool, train_memory_describe(&stage->memory[index]));
         if (index == 0) {
             session_print(session, "%19s", "pipeline");
             json_object_foreach (parts, name, bytes)
@@ -89,70 +90,71 @@ static void memory_print(const Session *session, const StagePlan *stage)
         }
         session_print(session, "\n%19lld", (long long)index);
         json_object_foreach (parts, name, bytes)
-            session_print(session, "%12s", number_as_size(json_integer_value(bytes)).text);
+            session_print(session, "%12s", number_format_size(json_integer_value(bytes)).text);
     }
     session_print(session, "\n");
 }
 
-static void stage_print(const Session *session, const Job *job, const Plan *plan, int index)
+static void stage_print(const Session *session, const TrainJob *job, const TrainPlan *plan, int index)
 {
-    const Stage *stage = &job->recipe.curriculum.stages[index];
-    const StagePlan *own = &plan->stages[index];
+    const CurriculumStage *stage = &job->recipe.curriculum.stages[index];
+    const CurriculumStagePlan *own = &plan->stages[index];
     session_print(session, "\nstage      %s: %s a step\n", stage->name,
                   batch_text(session->pool, job->model.vision, stage));
-    session_print(session, "layout     %s\n", layout_text(session->pool, &own->arrangement.parallel));
+    session_print(session, "layout     %s\n", layout_text(session->pool, &own->layout.parallel));
     for (int i = 0; i < own->reasons.count; i++)
         session_print(session, "%-11s%s\n", i ? "" : "why", own->reasons.items[i]);
-    session_print(session, "memory     %s a rank, of %s: %s\n", number_as_size(own->peak).text,
-                  number_as_size(plan->resources.memory).text,
-                  own->peak <= plan->resources.memory ? "fits" : "does not fit");
+    session_print(session, "memory     %s a rank, of %s: %s\n", number_format_size(own->peak_bytes).text,
+                  number_format_size(plan->resources.memory).text,
+                  own->peak_bytes <= plan->resources.memory ? "fits" : "does not fit");
     memory_print(session, own);
     double seconds = step_time_total(&own->time);
     session_print(session, "projected  %s %s/s; a step of %.3g s",
-                  number_as_count((int64_t)ceil(stage_speed(job, plan, index))).text, counted_unit(job->model.vision),
-                  seconds);
-    for (int kind = 0; kind < TIME_KINDS; kind++)
+                  number_format_count((int64_t)ceil(stage_speed(job, plan, index))).text,
+                  throughput_unit(job->model.vision), seconds);
+    for (int kind = 0; kind < TIME_KIND_COUNT; kind++)
         if (kind == TIME_COMPUTE || own->time.seconds[kind] >= 0.005 * seconds)
             session_print(session, "%s %s %.0f%%", kind ? "," : " is", time_names[kind],
                           100.0 * own->time.seconds[kind] / seconds);
     session_print(session, "\n");
 }
 
-static const char *ranks_text(const Session *session, const Job *job, const Resources *resources)
+static const char *ranks_text(const Session *session, const TrainJob *job, const TrainResources *resources)
 {
-    int64_t nodes = divide_up(resources->ranks, resources->hardware.ranks_per_node);
+    int64_t nodes = ceil_div(resources->world_size, resources->hardware.ranks_per_node);
     int threads = resources->backend.threads;
-    if (job->is_outline)
+    if (job->model_only)
         return pool_format(session->pool, "on %lld %s node%s", (long long)nodes, resources->hardware.name,
                            plural(nodes));
     return backend_is_gpu(session->backend)
-               ? pool_format(session->pool, "with %s", session->backend->model)
+               ? pool_format(session->pool, "with %s", session->backend->gpu_model)
                : pool_format(session->pool, "of %d thread%s like this machine's", threads, plural(threads));
 }
 
-bool dry_run_report(const Session *session, const Job *job, Plan *plan, Error *error)
+bool dry_run_report(const Session *session, const TrainJob *job, TrainPlan *plan, Error *error)
 {
-    if (!job->is_outline && !plan_calibrate(session, job, plan, error))
+    if (!job->model_only && !plan_calibrate(session, job, plan, error))
         return false;
     if (session->json) {
         session_print_json(session, dry_run_describe(job, plan));
         return true;
     }
     const Curriculum *curriculum = &job->recipe.curriculum;
-    session_print(session, "model      %s parameters, in %s numerics\n", number_as_count(model_size(&job->model)).text,
-                  numerics_names[plan->numerics.choice]);
-    session_print(session, "ranks      %d, %s\n", plan->resources.ranks, ranks_text(session, job, &plan->resources));
+    session_print(session, "model      %s parameters, in %s numerics\n",
+                  number_format_count(model_element_count(&job->model)).text, numerics_names[plan->numerics.choice]);
+    session_print(session, "ranks      %d, %s\n", plan->resources.world_size,
+                  ranks_text(session, job, &plan->resources));
     double seconds = 0.0;
     for (int i = 0; i < curriculum->count; i++) {
         stage_print(session, job, plan, i);
         seconds += (double)curriculum->stages[i].steps * step_time_total(&plan->stages[i].time);
     }
-    int64_t steps = job_steps(job);
+    int64_t steps = job_known_steps(job);
     if (steps)
-        session_print(session, "\ntraining   %s steps, %s %s, projected to take %s", number_as_count(steps).text,
-                      number_as_count(curriculum_tokens(curriculum, steps)).text, counted_unit(job->model.vision),
-                      number_as_duration(seconds).text);
+        session_print(session, "\ntraining   %s steps, %s %s, projected to take %s", number_format_count(steps).text,
+                      number_format_count(curriculum_tokens(curriculum, steps)).text,
+                      throughput_unit(job->model.vision), number_format_duration(seconds).text);
     session_print(session, "\nProjections come from a model of the hardware, and are not measurements.%s\n",
-                  job->is_outline ? " The data and the tokenizer were not read." : "");
+                  job->model_only ? " The data and the tokenizer were not read." : "");
     return true;
 }

@@ -2,78 +2,80 @@
 
 #include <math.h>
 
-#include "core/host.h"
-#include "core/json.h"
-#include "models/training/provenance.h"
+#include "core/config/json.h"
+#include "core/system/host.h"
+#include "models/weights/checkpoint/provenance.h"
 
-static void stage_warn(Log *log, const Stage *stage, const Model *model)
+static void stage_warn(Log *log, const CurriculumStage *stage, const Model *model)
 {
     if (stage->sequence_length > model->context_length)
         log_notice(log, "the sequences of stage '%s' are longer than the model's max_position_embeddings, %lld",
                    stage->name, (long long)model->context_length);
-    if (stage->learning_rate.warmup_steps > stage->steps)
+    if (stage->lr_schedule.warmup_steps > stage->steps)
         log_notice(log, "stage '%s' ends within its warm-up and never reaches its peak rate", stage->name);
 }
 
-static void source_report(Log *log, const Dataset *dataset, const Source *source)
+static void source_report(Log *log, const Dataset *dataset, const DataSource *source)
 {
     Pool pool = {0};
-    log_notice(log, "source '%s' reads %s", source->name, source_reading_text(&pool, source, false));
-    if (source->validation)
-        log_notice(log, "source '%s' holds out %s", source->name, source_reading_text(&pool, source, true));
+    log_notice(log, "source '%s' reads %s", source->name, source_files_describe(&pool, source, false));
+    if (source->validation_path)
+        log_notice(log, "source '%s' holds out %s", source->name, source_files_describe(&pool, source, true));
     const char *counted =
-        pool_format(&pool, "; %.3g%% count in the loss", 100.0 * source_counted_share(dataset, source));
+        pool_format(&pool, "; %.3g%% count in the loss", 100.0 * source_trained_fraction(dataset, source));
     log_notice(log, "source '%s': %d file%s, %s %s to train on and %s held out%s", source->name, source->file_count,
-               plural(source->file_count), number_as_count(source->training.count).text, counted_unit(dataset->vision),
-               number_as_count(source->held_out.count).text, vision_classifies(dataset->vision) ? "" : counted);
-    int64_t repeated = source->training.store->fates[FATE_HELD_OUT];
+               plural(source->file_count), number_format_count(source->train.token_count).text,
+               throughput_unit(dataset->vision), number_format_count(source->validation.token_count).text,
+               vision_is_classifier(dataset->vision) ? "" : counted);
+    int64_t repeated = source->train.token_cache->result_counts[RECORD_IN_VALIDATION];
     if (repeated)
         log_notice(log, "source '%s' leaves out %s record%s that its validation has too", source->name,
-                   number_as_count(repeated).text, plural(repeated));
+                   number_format_count(repeated).text, plural(repeated));
     pool_free(&pool);
 }
 
-void report_sources(Log *log, const Job *job)
+void report_sources(Log *log, const TrainJob *job)
 {
-    for (int i = 0; !job->is_outline && i < job->recipe.data.names.count; i++)
+    for (int i = 0; !job->model_only && i < job->recipe.data.names.count; i++)
         source_report(log, &job->recipe.data, &job->recipe.data.sources[i]);
 }
 
-void report_start(const Training *training)
+void report_start(const TrainerConfig *training)
 {
     Pool pool = {0};
-    const Job *job = training->job;
+    const TrainJob *job = training->job;
     const Backend *backend = training->backend;
     const World *world = training->world;
     const char *workers = pool_format(&pool, "of %d thread%s, %s kernels", backend->threads, plural(backend->threads),
                                       backend->kernels_name);
     if (backend_is_gpu(backend))
-        workers = pool_format(&pool, "with %s%s", backend->model,
-                              world->size == 1 ? ""
-                              : world->linked  ? " and NCCL"
-                                               : " and MPI");
+        workers = pool_format(&pool, "with %s%s", backend->gpu_model,
+                              world->size == 1   ? ""
+                              : world->uses_nccl ? " and NCCL"
+                                                 : " and MPI");
     log_notice(training->log, "%s parameters on %d rank%s %s, %s numerics, %s a rank",
-               number_as_count(model_size(&job->model)).text, world->size, plural(world->size), workers,
-               numerics_names[training->plan->numerics.choice], number_as_size(training->plan->neediest->peak).text);
+               number_format_count(model_element_count(&job->model)).text, world->size, plural(world->size), workers,
+               numerics_names[training->plan->numerics.choice],
+               number_format_size(training->plan->peak_stage->peak_bytes).text);
     report_sources(training->log, job);
     for (int i = 0; i < job->recipe.curriculum.count; i++)
         stage_warn(training->log, &job->recipe.curriculum.stages[i], job->stage_models[i]);
     pool_free(&pool);
 }
 
-void report_stage(const Training *training, int index)
+void report_stage(const TrainerConfig *training, int index)
 {
     Pool pool = {0};
     const Curriculum *curriculum = &training->job->recipe.curriculum;
-    const Stage *stage = &curriculum->stages[index];
+    const CurriculumStage *stage = &curriculum->stages[index];
     if (curriculum->count > 1)
         log_notice(training->log, "stage '%s': %lld steps of %s", stage->name, (long long)stage->steps,
                    batch_text(&pool, training->job->model.vision, stage));
-    log_notice(training->log, "%s", layout_text(&pool, &training->plan->stages[index].arrangement.parallel));
+    log_notice(training->log, "%s", layout_text(&pool, &training->plan->stages[index].layout.parallel));
     pool_free(&pool);
 }
 
-json_t *memory_describe(const MemoryPlan *memory)
+json_t *train_memory_describe(const TrainMemory *memory)
 {
     const struct {
         const char *name;
@@ -82,7 +84,7 @@ json_t *memory_describe(const MemoryPlan *memory)
         {"weights", memory->state.weights},   {"gradients", memory->state.gradients},
         {"optimizer", memory->state.moments}, {"buffers", memory->state.buffers},
         {"activations", memory->activations}, {"data", memory->data},
-        {"process", memory->process},         {"total", memory_plan_total(memory)},
+        {"process", memory->process},         {"total", train_memory_total(memory)},
     };
     json_t *object = json_object();
     for (int i = 0; i < COUNT_OF(parts); i++)
@@ -90,7 +92,7 @@ json_t *memory_describe(const MemoryPlan *memory)
     return object;
 }
 
-int64_t job_steps(const Job *job)
+int64_t job_known_steps(const TrainJob *job)
 {
     const Curriculum *curriculum = &job->recipe.curriculum;
     for (int i = 0; i < curriculum->count; i++)
@@ -99,41 +101,41 @@ int64_t job_steps(const Job *job)
     return curriculum_steps(curriculum);
 }
 
-static json_t *stages_describe(const Job *job, const Plan *plan)
+static json_t *stages_describe(const TrainJob *job, const TrainPlan *plan)
 {
     json_t *stages = json_array();
     for (int i = 0; i < job->recipe.curriculum.count; i++) {
-        const StagePlan *stage = &plan->stages[i];
+        const CurriculumStagePlan *stage = &plan->stages[i];
         json_t *reasons = json_array();
         for (int j = 0; j < stage->reasons.count; j++)
             json_array_append_new(reasons, json_string(stage->reasons.items[j]));
-        json_array_append_new(stages,
-                              json_pack("{s:o,s:o,s:I,s:o}", "name", json_text(job->recipe.curriculum.stages[i].name),
-                                        "parallel", fields_write(parallel_fields, &stage->arrangement.parallel),
-                                        "peak_bytes", (json_int_t)stage->peak, "reasons", reasons));
+        json_array_append_new(stages, json_pack("{s:o,s:o,s:I,s:o}", "name",
+                                                json_string_lossy(job->recipe.curriculum.stages[i].name), "parallel",
+                                                fields_to_json(parallel_fields, &stage->layout.parallel), "peak_bytes",
+                                                (json_int_t)stage->peak_bytes, "reasons", reasons));
     }
     return stages;
 }
 
-json_t *plan_describe(const Job *job, const Plan *plan)
+json_t *train_plan_describe(const TrainJob *job, const TrainPlan *plan)
 {
     json_t *memory = json_array();
-    for (int64_t index = 0; index < plan->neediest->arrangement.parallel.ranks.pipeline; index++)
-        json_array_append_new(memory, memory_describe(&plan->neediest->memory[index]));
+    for (int64_t index = 0; index < plan->peak_stage->layout.parallel.mesh.pipeline; index++)
+        json_array_append_new(memory, train_memory_describe(&plan->peak_stage->memory[index]));
     json_t *object = json_object();
-    json_object_set_new(object, "parallel", fields_write(parallel_fields, &plan->stages[0].arrangement.parallel));
+    json_object_set_new(object, "parallel", fields_to_json(parallel_fields, &plan->stages[0].layout.parallel));
     json_object_set_new(object, "numerics", json_string(numerics_names[plan->numerics.choice]));
-    json_object_set_new(object, "parameters", json_integer(model_size(&job->model)));
-    json_object_set_new(object, "steps", job_steps(job) ? json_integer(job_steps(job)) : json_null());
+    json_object_set_new(object, "parameters", json_integer(model_element_count(&job->model)));
+    json_object_set_new(object, "steps", job_known_steps(job) ? json_integer(job_known_steps(job)) : json_null());
     json_object_set_new(object, "curriculum_hash",
-                        job->is_outline ? json_null() : json_string(job->curriculum_hash.hex));
+                        job->model_only ? json_null() : json_string(job->curriculum_hash.hex));
     json_object_set_new(object, "memory", memory);
-    json_object_set_new(object, "peak_bytes", json_integer(plan->neediest->peak));
+    json_object_set_new(object, "peak_bytes", json_integer(plan->peak_stage->peak_bytes));
     json_object_set_new(object, "stages", stages_describe(job, plan));
     return object;
 }
 
-void report_outcome(const Session *session, const Job *job, const Plan *plan, const Outcome *outcome)
+void report_outcome(const Session *session, const TrainJob *job, const TrainPlan *plan, const TrainOutcome *outcome)
 {
     const Backend *backend = session->backend;
     int64_t measured_peak =
@@ -152,18 +154,18 @@ void report_outcome(const Session *session, const Job *job, const Plan *plan, co
         session_print(session, "\nfingerprint %s\ncheckpoint %s\n", outcome->fingerprint.text, outcome->checkpoint);
         return;
     }
-    json_t *result = plan_describe(job, plan);
+    json_t *result = train_plan_describe(job, plan);
     json_object_set_new(result, "hardware", provenance_hardware(session->world, backend));
     json_object_set_new(result, "step", json_integer(outcome->step));
     json_object_set_new(result, "finished", json_boolean(outcome->step == steps));
     json_object_set_new(result, "diverged_steps", json_integer(outcome->diverged_steps));
-    json_object_set_new(result, "loss", json_measured(outcome->loss));
-    json_object_set_new(result, "val_loss", json_measured(outcome->validation_loss));
-    json_object_set_new(result, "fingerprint", json_text(outcome->fingerprint.text));
-    json_object_set_new(result, "output", json_text(job->recipe.output));
-    json_object_set_new(result, "checkpoint", json_text(outcome->checkpoint));
-    json_object_set_new(result, "tokens_per_second", json_measured(outcome->tokens_per_second));
-    json_object_set_new(result, "data_wait_share", json_measured(outcome->data_wait_share));
+    json_object_set_new(result, "loss", json_real_or_null(outcome->loss));
+    json_object_set_new(result, "val_loss", json_real_or_null(outcome->validation_loss));
+    json_object_set_new(result, "fingerprint", json_string_lossy(outcome->fingerprint.text));
+    json_object_set_new(result, "output", json_string_lossy(job->recipe.output));
+    json_object_set_new(result, "checkpoint", json_string_lossy(outcome->checkpoint));
+    json_object_set_new(result, "tokens_per_second", json_real_or_null(outcome->tokens_per_second));
+    json_object_set_new(result, "data_wait_share", json_real_or_null(outcome->data_wait_fraction));
     json_object_set_new(result, "measured_peak_bytes",
                         isnan(outcome->tokens_per_second) ? json_null() : json_integer(measured_peak));
     session_print_json(session, result);

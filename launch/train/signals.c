@@ -49,13 +49,13 @@ void signals_save_on_stop(void)
     signal_catch_unless_ignored(SIGHUP, 0);
     signal_catch_unless_ignored(SIGINT, (int)SA_RESETHAND);
     if (launcher_present()) {
-        launcher = launcher_process();
+        launcher = launcher_pid();
         sigaction(SIGCONT, &(struct sigaction){.sa_sigaction = warning_note, .sa_flags = SA_RESTART | SA_SIGINFO},
                   NULL);
     }
 }
 
-Urge signals_take_urge(void)
+TrainRequest signals_poll_request(void)
 {
-    return asked ? URGE_STOP : atomic_exchange(&warned, false) ? URGE_SAVE : URGE_NONE;
+    return asked ? TRAIN_REQUEST_STOP : atomic_exchange(&warned, false) ? TRAIN_REQUEST_SAVE : TRAIN_REQUEST_NONE;
 }

@@ -10,4 +10,4 @@ void signals_begin(void);
 void signals_save_on_stop(void);
 
 /* A request to stop lasts. One to save is given once. */
-Urge signals_take_urge(void);
+TrainRequest signals_poll_request(void);

@@ -1,7 +1,7 @@
 /* GPT-2 (Radford and others): pre-norm decoder blocks with LayerNorm, learned positions, biases, GELU and dropout. */
 #include <math.h>
 
-#include "models/families/plain_block.h"
+#include "models/families/blocks/gpt_layer.h"
 
 typedef struct {
     Parameter tokens, positions;
@@ -13,23 +13,23 @@ typedef struct {
     Parameter weight;
 } Head;
 
-static Boundary embedding_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates embedding_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Embedding *embedding = self;
-    Tensor tokens = nn_embed(pass, embedding->tokens);
-    Tensor positions = nn_embed_positions(pass, embedding->positions);
-    return boundary_of(nn_dropout(pass, nn_add(pass, tokens, positions), embedding->dropout));
+    Tensor tokens = nn_embedding(pass, embedding->tokens);
+    Tensor positions = nn_position_embedding(pass, embedding->positions);
+    return hidden_states_of(nn_dropout(pass, nn_add(pass, tokens, positions), embedding->dropout));
 }
 
-static Boundary head_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates head_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Head *head = self;
-    return nn_language_head(pass, nn_norm(pass, in.tensors[0], &head->norm), head->weight);
+    return nn_lm_head(pass, nn_norm(pass, in.tensors[0], &head->norm), head->weight);
 }
 
 typedef struct {
     int64_t vocabulary, positions, hidden, layers, inner;
-    Heads heads;
+    AttentionConfig heads;
     double residual_dropout, embedding_dropout, norm_epsilon, deviation;
     bool tied, scales, scales_by_layer, reorders, crosses;
     int activation;
@@ -38,23 +38,23 @@ typedef struct {
 #define AT(member) offsetof(Config, member)
 
 static const Field config_fields[] = {
-    {"vocab_size", FIELD_INTEGER, AT(vocabulary), .fallback = "50257", .least = 1, .most = 0x1p24},
-    {"n_positions", FIELD_INTEGER, AT(positions), .fallback = "1024", .least = 1, .most = 0x1p24},
-    {"n_embd", FIELD_INTEGER, AT(hidden), .fallback = "768", .least = 1, .most = 0x1p17},
-    {"n_layer", FIELD_INTEGER, AT(layers), .fallback = "12", .least = 1, .most = 1024},
-    {"n_head", FIELD_INTEGER, AT(heads.heads), .fallback = "12", .least = 1, .most = MOST_HEADS},
-    {"n_inner", FIELD_INTEGER, AT(inner), .least = 1, .most = 0x1p20},
-    {"activation_function", FIELD_CHOICE, AT(activation), .fallback = "gelu_new", .choices = family_activations},
-    {"resid_pdrop", FIELD_REAL, AT(residual_dropout), .fallback = "0.1", .most = 0.999},
-    {"embd_pdrop", FIELD_REAL, AT(embedding_dropout), .fallback = "0.1", .most = 0.999},
-    {"attn_pdrop", FIELD_REAL, AT(heads.dropout), .fallback = "0.1", .most = 0.999},
-    {"layer_norm_epsilon", FIELD_REAL, AT(norm_epsilon), .fallback = "1e-5", .most = 1},
-    {"initializer_range", FIELD_REAL, AT(deviation), .fallback = "0.02", .least = 1e-30, .most = 1e30},
-    {"scale_attn_weights", FIELD_BOOLEAN, AT(scales), .fallback = "true"},
-    {"scale_attn_by_inverse_layer_idx", FIELD_BOOLEAN, AT(scales_by_layer), .fallback = "false"},
-    {"reorder_and_upcast_attn", FIELD_BOOLEAN, AT(reorders), .fallback = "false"}, /* scores are floats anyway */
-    {"add_cross_attention", FIELD_BOOLEAN, AT(crosses), .fallback = "false"},
-    {"tie_word_embeddings", FIELD_BOOLEAN, AT(tied), .fallback = "true"},
+    {"vocab_size", FIELD_INTEGER, AT(vocabulary), .default_value = "50257", .min = 1, .max = 0x1p24},
+    {"n_positions", FIELD_INTEGER, AT(positions), .default_value = "1024", .min = 1, .max = 0x1p24},
+    {"n_embd", FIELD_INTEGER, AT(hidden), .default_value = "768", .min = 1, .max = 0x1p17},
+    {"n_layer", FIELD_INTEGER, AT(layers), .default_value = "12", .min = 1, .max = 1024},
+    {"n_head", FIELD_INTEGER, AT(heads.heads), .default_value = "12", .min = 1, .max = MAX_HEADS},
+    {"n_inner", FIELD_INTEGER, AT(inner), .min = 1, .max = 0x1p20},
+    {"activation_function", FIELD_CHOICE, AT(activation), .default_value = "gelu_new", .choices = family_activations},
+    {"resid_pdrop", FIELD_REAL, AT(residual_dropout), .default_value = "0.1", .max = 0.999},
+    {"embd_pdrop", FIELD_REAL, AT(embedding_dropout), .default_value = "0.1", .max = 0.999},
+    {"attn_pdrop", FIELD_REAL, AT(heads.dropout), .default_value = "0.1", .max = 0.999},
+    {"layer_norm_epsilon", FIELD_REAL, AT(norm_epsilon), .default_value = "1e-5", .max = 1},
+    {"initializer_range", FIELD_REAL, AT(deviation), .default_value = "0.02", .min = 1e-30, .max = 1e30},
+    {"scale_attn_weights", FIELD_BOOLEAN, AT(scales), .default_value = "true"},
+    {"scale_attn_by_inverse_layer_idx", FIELD_BOOLEAN, AT(scales_by_layer), .default_value = "false"},
+    {"reorder_and_upcast_attn", FIELD_BOOLEAN, AT(reorders), .default_value = "false"}, /* scores are floats anyway */
+    {"add_cross_attention", FIELD_BOOLEAN, AT(crosses), .default_value = "false"},
+    {"tie_word_embeddings", FIELD_BOOLEAN, AT(tied), .default_value = "true"},
     {0},
 };
 
@@ -73,7 +73,7 @@ static bool config_read(Model *model, const Node *node, Config *config, Error *e
                          (long long)config->hidden, (long long)config->heads.heads);
     config->inner = config->inner ? config->inner : 4 * config->hidden;
     config->heads.kv_heads = config->heads.heads;
-    config->heads.head_size = config->hidden / config->heads.heads;
+    config->heads.head_dim = config->hidden / config->heads.heads;
     family_record_config(model, config_fields, config, json_object());
     return family_check_heads(node, config->heads, min_i64(config->inner, config->vocabulary), error);
 }
@@ -94,17 +94,17 @@ static void block_add(Model *model, const Config *config, int layer)
         /* What writes to the residual stream starts smaller, the more of them there are. */
         .residual_deviation = config->deviation / sqrt(2.0 * (double)config->layers),
     };
-    spec.heads.scale = (config->scales ? 1.0 / sqrt((double)config->heads.head_size) : 1.0) /
-                       (config->scales_by_layer ? layer + 1 : 1);
+    spec.heads.scale =
+        (config->scales ? 1.0 / sqrt((double)config->heads.head_dim) : 1.0) / (config->scales_by_layer ? layer + 1 : 1);
     PlainBlock *block = POOL_NEW(model->pool, PlainBlock, 1);
-    model_add_unit(model, (Unit){plain_block_forward, block, .is_block = true, .cache_width = 2 * config->hidden});
+    model_add_unit(model, (Unit){plain_block_forward, block, .is_layer = true, .kv_cache_width = 2 * config->hidden});
     *block = plain_block_add(model, &spec);
 }
 
-static Parameter table_add(Model *model, const Config *config, Part part, Cut cut)
+static Parameter table_add(Model *model, const Config *config, ParameterPart part, ParallelStyle cut)
 {
     return model_add_parameter(model,
-                               (ParameterSpec){{part}, config->hidden, cut, .deviation = (float)config->deviation});
+                               (ParameterSpec){{part}, config->hidden, cut, .init_std = (float)config->deviation});
 }
 
 bool gpt2_build(Model *model, const Node *node, int variant, Error *error)
@@ -113,16 +113,17 @@ bool gpt2_build(Model *model, const Node *node, int variant, Error *error)
     if (!config_read(model, node, &config, error))
         return false;
     model->leaves = config.heads.heads;
-    model->vocabulary = config.vocabulary;
+    model->vocab_size = config.vocabulary;
     model->context_length = config.positions;
-    model->context_is_fixed = true;
-    model->steered_width = config.hidden;
+    model->has_learned_positions = true;
+    model->hidden_size = config.hidden;
 
     Embedding *embedding = POOL_NEW(model->pool, Embedding, 1);
     model_add_unit(model, (Unit){embedding_forward, .self = embedding});
-    embedding->tokens = table_add(model, &config, (Part){"model.embed_tokens.weight", config.vocabulary}, CUT_ROWS);
+    embedding->tokens =
+        table_add(model, &config, (ParameterPart){"model.embed_tokens.weight", config.vocabulary}, COLUMN_PARALLEL);
     embedding->positions =
-        table_add(model, &config, (Part){"model.embed_positions.weight", config.positions}, CUT_NONE);
+        table_add(model, &config, (ParameterPart){"model.embed_positions.weight", config.positions}, REPLICATED);
     embedding->dropout = config.embedding_dropout;
 
     for (int layer = 0; layer < config.layers; layer++)
@@ -130,8 +131,9 @@ bool gpt2_build(Model *model, const Node *node, int variant, Error *error)
 
     Head *head = POOL_NEW(model->pool, Head, 1);
     model_add_unit(model, (Unit){head_forward, .self = head});
-    head->norm = family_add_layer_norm(model, (Part){"model.norm", config.hidden}, config.norm_epsilon);
-    head->weight = config.tied ? model_share_parameter(model, embedding->tokens)
-                               : table_add(model, &config, (Part){"lm_head.weight", config.vocabulary}, CUT_ROWS);
+    head->norm = family_add_layer_norm(model, (ParameterPart){"model.norm", config.hidden}, config.norm_epsilon);
+    head->weight =
+        config.tied ? model_share_parameter(model, embedding->tokens)
+                    : table_add(model, &config, (ParameterPart){"lm_head.weight", config.vocabulary}, COLUMN_PARALLEL);
     return true;
 }

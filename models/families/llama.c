@@ -9,12 +9,12 @@ typedef struct {
 } Embedding;
 
 typedef struct {
-    Heads heads;
+    AttentionConfig heads;
     bool norms_heads;
     Norm attention_norm, mlp_norm;
-    Projection qkv, output;
-    Projection gate_up, down; /* unless it has experts */
-    Experts experts;
+    Linear qkv, output;
+    Linear gate_up, down; /* unless it has experts */
+    MoeLayer experts;
 } Block;
 
 typedef struct {
@@ -22,19 +22,19 @@ typedef struct {
     Parameter weight;
 } Head;
 
-static Boundary embedding_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates embedding_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Embedding *embedding = self;
-    Tensor tokens = nn_embed(pass, embedding->table);
+    Tensor tokens = nn_embedding(pass, embedding->table);
     /* In LLaVA the rows of images come in. */
-    return boundary_of(in.count ? nn_splice(pass, tokens, in.tensors[0]) : tokens);
+    return hidden_states_of(in.count ? nn_splice(pass, tokens, in.tensors[0]) : tokens);
 }
 
 static Tensor self_attention(Pass *pass, const Block *block, Tensor x)
 {
     Tensor qkv = nn_project(pass, x, block->qkv);
     if (block->norms_heads)
-        qkv = nn_norm_heads(pass, &block->heads, qkv);
+        qkv = nn_qk_norm(pass, &block->heads, qkv);
     return nn_project(pass, nn_self_attention(pass, &block->heads, qkv), block->output);
 }
 
@@ -43,55 +43,55 @@ static Tensor gated_mlp(Pass *pass, const Block *block, Tensor x)
     return nn_project(pass, nn_swiglu(pass, nn_project(pass, x, block->gate_up)), block->down);
 }
 
-static Boundary block_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates block_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Block *block = self;
     Tensor x = in.tensors[0];
     Tensor attended = self_attention(pass, block, nn_norm(pass, x, &block->attention_norm));
-    Residual mid = nn_add_norm(pass, x, attended, &block->mlp_norm);
-    if (!block->experts.count)
-        return boundary_of(nn_add(pass, mid.sum, gated_mlp(pass, block, mid.normed)));
-    Mixed mixed = nn_experts(pass, &block->experts, mid.normed, in.count > 1 ? in.tensors[1] : (Tensor){0});
-    return (Boundary){mixed.load.data ? 2 : 1, {nn_add(pass, mid.sum, mixed.out), mixed.load}};
+    NormedSum mid = nn_add_norm(pass, x, attended, &block->mlp_norm);
+    if (!block->experts.expert_count)
+        return hidden_states_of(nn_add(pass, mid.sum, gated_mlp(pass, block, mid.normed)));
+    MoeOutput mixed = nn_moe(pass, &block->experts, mid.normed, in.count > 1 ? in.tensors[1] : (Tensor){0});
+    return (HiddenStates){mixed.expert_counts.data ? 2 : 1, {nn_add(pass, mid.sum, mixed.out), mixed.expert_counts}};
 }
 
-static Boundary head_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates head_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Head *head = self;
-    return nn_language_head(pass, nn_norm(pass, in.tensors[0], &head->norm), head->weight);
+    return nn_lm_head(pass, nn_norm(pass, in.tensors[0], &head->norm), head->weight);
 }
 
-static Norm norm_add(Model *model, const LlamaConfig *config, Part part, int64_t heads)
+static Norm norm_add(Model *model, const LlamaConfig *config, ParameterPart part, int64_t heads)
 {
-    ParameterSpec spec = {{{pool_format(model->pool, "%s.weight", part.name), part.rows}}, .mean = 1.0f};
+    ParameterSpec spec = {{{pool_format(model->pool, "%s.weight", part.name), part.rows}}, .init_mean = 1.0f};
     if (heads && config->variant == MINIMAX) {
         spec.parts[0].rows *= heads;
-        spec.cut = CUT_ROWS;
+        spec.parallel_style = COLUMN_PARALLEL;
     } else {
-        spec.sharing_heads = heads;
+        spec.shared_by_heads = heads;
     }
     return (Norm){model_add_parameter(model, spec), (float)config->norm_epsilon};
 }
 
-#define PART(name, rows) ((Part){pool_format(model->pool, "model.layers.%d." name, layer), rows})
+#define PART(name, rows) ((ParameterPart){pool_format(model->pool, "model.layers.%d." name, layer), rows})
 
 static void attention_add(Model *model, const LlamaConfig *config, int layer, Block *block)
 {
-    Heads *heads = &block->heads;
-    int64_t queries = heads->heads * heads->head_size;
-    int64_t keys = heads->kv_heads * heads->head_size;
+    AttentionConfig *heads = &block->heads;
+    int64_t queries = heads->heads * heads->head_dim;
+    int64_t keys = heads->kv_heads * heads->head_dim;
     float deviation = (float)config->deviation;
     ParameterSpec qkv = {
         {PART("self_attn.q_proj", queries), PART("self_attn.k_proj", keys), PART("self_attn.v_proj", keys)},
         config->hidden,
-        CUT_ROWS,
-        .deviation = deviation};
-    ParameterSpec output = {{PART("self_attn.o_proj", config->hidden)}, queries, CUT_COLUMNS, .deviation = deviation};
+        COLUMN_PARALLEL,
+        .init_std = deviation};
+    ParameterSpec output = {{PART("self_attn.o_proj", config->hidden)}, queries, ROW_PARALLEL, .init_std = deviation};
     block->qkv = family_add_projection(model, qkv, config->attention_bias || config->variant == QWEN2);
     block->norms_heads = config->variant & (QWEN3 | MINIMAX);
     if (block->norms_heads) {
-        heads->query_norm = norm_add(model, config, PART("self_attn.q_norm", heads->head_size), heads->heads);
-        heads->key_norm = norm_add(model, config, PART("self_attn.k_norm", heads->head_size), heads->kv_heads);
+        heads->q_norm = norm_add(model, config, PART("self_attn.q_norm", heads->head_dim), heads->heads);
+        heads->k_norm = norm_add(model, config, PART("self_attn.k_norm", heads->head_dim), heads->kv_heads);
     }
     block->output = family_add_projection(model, output, config->attention_bias);
 }
@@ -100,35 +100,37 @@ static void mlp_add(Model *model, const LlamaConfig *config, int layer, Block *b
 {
     int64_t inner = config->intermediate;
     float deviation = (float)config->deviation;
-    ParameterSpec gate_up = {
-        {PART("mlp.gate_proj", inner), PART("mlp.up_proj", inner)}, config->hidden, CUT_ROWS, .deviation = deviation};
-    ParameterSpec down = {{PART("mlp.down_proj", config->hidden)}, inner, CUT_COLUMNS, .deviation = deviation};
+    ParameterSpec gate_up = {{PART("mlp.gate_proj", inner), PART("mlp.up_proj", inner)},
+                             config->hidden,
+                             COLUMN_PARALLEL,
+                             .init_std = deviation};
+    ParameterSpec down = {{PART("mlp.down_proj", config->hidden)}, inner, ROW_PARALLEL, .init_std = deviation};
     block->gate_up = family_add_projection(model, gate_up, config->mlp_bias);
     block->down = family_add_projection(model, down, config->mlp_bias);
 }
 
 /* Named and stacked as transformers holds them in memory. */
-static Experts experts_add(Model *model, const LlamaConfig *config, int layer)
+static MoeLayer experts_add(Model *model, const LlamaConfig *config, int layer)
 {
-    Experts experts = config->experts;
-    int64_t count = experts.count;
+    MoeLayer experts = config->experts;
+    int64_t count = experts.expert_count;
     float deviation = (float)config->deviation;
-    ParameterSpec router = {{PART("mlp.gate.weight", count)}, config->hidden, .deviation = deviation};
-    ParameterSpec correction = {{PART("mlp.e_score_correction_bias", count)}, .frozen = true, .in_floats = true};
+    ParameterSpec router = {{PART("mlp.gate.weight", count)}, config->hidden, .init_std = deviation};
+    ParameterSpec correction = {{PART("mlp.e_score_correction_bias", count)}, .frozen = true, .keep_f32 = true};
     ParameterSpec gate_up = {{PART("mlp.experts.gate_up_proj", count * 2 * config->intermediate)},
                              config->hidden,
-                             CUT_ROWS,
-                             .deviation = deviation,
+                             COLUMN_PARALLEL,
+                             .init_std = deviation,
                              .experts = count};
     ParameterSpec down = {{PART("mlp.experts.down_proj", count * config->hidden)},
                           config->intermediate,
-                          CUT_ROWS,
-                          .deviation = deviation,
+                          COLUMN_PARALLEL,
+                          .init_std = deviation,
                           .experts = count};
-    experts.is_last = layer == config->layers - 1;
+    experts.is_last_layer = layer == config->layers - 1;
     experts.router = model_add_parameter(model, router);
-    if (experts.corrected)
-        experts.correction = model_add_parameter(model, correction);
+    if (experts.has_correction_bias)
+        experts.correction_bias = model_add_parameter(model, correction);
     experts.gate_up = model_add_parameter(model, gate_up);
     experts.down = model_add_parameter(model, down);
     return experts;
@@ -139,12 +141,12 @@ static bool block_add(Model *model, const LlamaConfig *config, int layer, Error 
     Block *block = POOL_NEW(model->pool, Block, 1);
     if (!llama_config_heads(config, layer, &block->heads, error))
         return false;
-    int64_t keys = block->heads.kv_heads * block->heads.head_size;
-    model_add_unit(model, (Unit){block_forward, block, .is_block = true, .cache_width = 2 * keys});
+    int64_t keys = block->heads.kv_heads * block->heads.head_dim;
+    model_add_unit(model, (Unit){block_forward, block, .is_layer = true, .kv_cache_width = 2 * keys});
     block->attention_norm = norm_add(model, config, PART("input_layernorm", config->hidden), 0);
     attention_add(model, config, layer, block);
     block->mlp_norm = norm_add(model, config, PART("post_attention_layernorm", config->hidden), 0);
-    if (config->experts.count)
+    if (config->experts.expert_count)
         block->experts = experts_add(model, config, layer);
     else
         mlp_add(model, config, layer, block);
@@ -153,18 +155,19 @@ static bool block_add(Model *model, const LlamaConfig *config, int layer, Error 
 
 static Parameter table_add(Model *model, const LlamaConfig *config, const char *name)
 {
-    return model_add_parameter(
-        model,
-        (ParameterSpec){{{name, config->vocabulary}}, config->hidden, CUT_ROWS, .deviation = (float)config->deviation});
+    return model_add_parameter(model, (ParameterSpec){{{name, config->vocabulary}},
+                                                      config->hidden,
+                                                      COLUMN_PARALLEL,
+                                                      .init_std = (float)config->deviation});
 }
 
 bool llama_add_units(Model *model, const LlamaConfig *config, Error *error)
 {
     model->leaves = config->heads.kv_heads;
-    model->vocabulary = config->vocabulary;
+    model->vocab_size = config->vocabulary;
     model->context_length = config->context_length;
-    model->steered_width = config->hidden;
-    model->rotary = config->rotary;
+    model->hidden_size = config->hidden;
+    model->rope = config->rotary;
 
     Embedding *embedding = POOL_NEW(model->pool, Embedding, 1);
     model_add_unit(model, (Unit){embedding_forward, .self = embedding});
@@ -176,7 +179,7 @@ bool llama_add_units(Model *model, const LlamaConfig *config, Error *error)
 
     Head *head = POOL_NEW(model->pool, Head, 1);
     model_add_unit(model, (Unit){head_forward, .self = head});
-    head->norm = norm_add(model, config, (Part){"model.norm", config->hidden}, 0);
+    head->norm = norm_add(model, config, (ParameterPart){"model.norm", config->hidden}, 0);
     head->weight =
         config->tied ? model_share_parameter(model, embedding->table) : table_add(model, config, "lm_head.weight");
     return true;

@@ -1,19 +1,19 @@
 /* LLaVA (Liu and others): a projector turns the rows of one layer of CLIP's tower into embeddings, which take the
  * places of the image tokens in a Llama. */
-#include "core/json.h"
+#include "core/config/json.h"
 #include "models/families/llama.h"
 #include "models/families/vit.h"
 
 typedef struct {
-    Projection up, down;
+    Linear up, down;
     Activation activation;
 } Projector;
 
-static Boundary projector_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates projector_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Projector *projector = self;
-    Tensor inner = nn_gelu(pass, nn_project(pass, in.tensors[0], projector->up), projector->activation);
-    return boundary_of(nn_project(pass, inner, projector->down));
+    Tensor inner = nn_activation(pass, nn_project(pass, in.tensors[0], projector->up), projector->activation);
+    return hidden_states_of(nn_project(pass, inner, projector->down));
 }
 
 typedef struct {
@@ -33,14 +33,14 @@ static const char *const strategies[] = {"default", "full", NULL};
 static const Field config_fields[] = {
     {"vision_config", FIELD_NODE, AT(vision_node)},
     {"text_config", FIELD_NODE, AT(text_node)},
-    {"image_token_index", FIELD_INTEGER, AT(token), .fallback = "32000", .most = 0x1p24},
+    {"image_token_index", FIELD_INTEGER, AT(token), .default_value = "32000", .max = 0x1p24},
     {"image_token_id", FIELD_NODE, AT(unused)},
     {"image_seq_length", FIELD_NODE, AT(unused)},
-    {"vision_feature_layer", FIELD_INTEGER, AT(layer), .fallback = "-2", .least = -1025, .most = 1024},
+    {"vision_feature_layer", FIELD_INTEGER, AT(layer), .default_value = "-2", .min = -1025, .max = 1024},
     {"vision_feature_select_strategy", FIELD_CHOICE, AT(strategy), .choices = strategies},
-    {"projector_hidden_act", FIELD_CHOICE, AT(activation), .fallback = "gelu", .choices = family_activations},
-    {"multimodal_projector_bias", FIELD_BOOLEAN, AT(biased), .fallback = "true"},
-    {"tie_word_embeddings", FIELD_BOOLEAN, AT(tied), .fallback = "false"},
+    {"projector_hidden_act", FIELD_CHOICE, AT(activation), .default_value = "gelu", .choices = family_activations},
+    {"multimodal_projector_bias", FIELD_BOOLEAN, AT(biased), .default_value = "true"},
+    {"tie_word_embeddings", FIELD_BOOLEAN, AT(tied), .default_value = "false"},
     {0},
 };
 
@@ -84,7 +84,7 @@ static Node *inner_complete(Pool *pool, const Node *outer, const char *key, cons
 static bool inner_type_read(const Node *inner, const char *const *choices, int *type, Error *error)
 {
     const Field fields[] = {{"model_type", FIELD_CHOICE, .choices = choices}, {0}};
-    return fields_read_known(inner, fields, type, error);
+    return fields_read_lenient(inner, fields, type, error);
 }
 
 /* Each inner config is recorded in a model of its own. */
@@ -142,9 +142,9 @@ static bool config_read(Model *model, const Node *node, Config *config, Error *e
                          (long long)config->text.vocabulary, (long long)config->token);
     Vision *vision = &config->tower.vision;
     int64_t first = config->strategy == WITHOUT_CLASS_ROW;
-    vision->spliced = (Range){first, vision_rows(vision) - first};
-    vision->token = (int32_t)config->token;
-    json_object_set_new(model->config, "image_seq_length", json_integer(vision->spliced.count));
+    vision->spliced_rows = (Range){first, vision_rows(vision) - first};
+    vision->image_token = (int32_t)config->token;
+    json_object_set_new(model->config, "image_seq_length", json_integer(vision->spliced_rows.count));
     return true;
 }
 
@@ -153,8 +153,8 @@ static void projector_add(Model *model, const Config *config)
     int64_t hidden = config->text.hidden;
     float deviation = (float)config->text.deviation;
     ParameterSpec up = {
-        {{"multi_modal_projector.linear_1", hidden}}, config->tower.hidden, CUT_ROWS, .deviation = deviation};
-    ParameterSpec down = {{{"multi_modal_projector.linear_2", hidden}}, hidden, CUT_COLUMNS, .deviation = deviation};
+        {{"multi_modal_projector.linear_1", hidden}}, config->tower.hidden, COLUMN_PARALLEL, .init_std = deviation};
+    ParameterSpec down = {{{"multi_modal_projector.linear_2", hidden}}, hidden, ROW_PARALLEL, .init_std = deviation};
     Projector *projector = POOL_NEW(model->pool, Projector, 1);
     model_add_unit(model, (Unit){projector_forward, projector, .in_encoder = true});
     projector->up = family_add_projection(model, up, config->biased);

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/fields.h"
-#include "core/json.h"
+#include "core/config/fields.h"
+#include "core/config/json.h"
+#include "core/config/yaml.h"
 #include "core/log.h"
-#include "core/yaml.h"
 
 typedef struct {
     const Node *ours, *pieces;
@@ -18,12 +18,12 @@ static const Field rule_fields[] = {
     {"ours", FIELD_NODE, offsetof(Rule, ours)},
     {"pieces", FIELD_NODE, offsetof(Rule, pieces)},
     {"transposed", FIELD_BOOLEAN, offsetof(Rule, transposed)},
-    {"tied_to", FIELD_TEXT, offsetof(Rule, tied_to)},
+    {"tied_to", FIELD_STRING, offsetof(Rule, tied_to)},
     {0},
 };
 
 static const Field schema_fields[] = {
-    {"prefix", FIELD_TEXT, offsetof(Schema, prefix)},
+    {"prefix", FIELD_STRING, offsetof(Schema, prefix)},
     {"tensors", FIELD_NODE, offsetof(Schema, rules), .required = true},
     {"renamed", FIELD_NODE, offsetof(Schema, renamed)},
     {"ignored", FIELD_NODE, offsetof(Schema, ignored)},
@@ -73,13 +73,13 @@ static Rule rule_read(const Node *node)
 }
 
 /* Gives the index of a part in its upstream tensor, or -1 if the rule is about others. */
-static int rule_apply(Pool *pool, const Node *node, const char *part, Upstream *upstream)
+static int rule_apply(Pool *pool, const Node *node, const char *part, HfTensor *upstream)
 {
     Rule rule = rule_read(node);
     for (int i = 0; i < (rule.ours ? rule.ours->count : 1); i++) {
         const char *pattern = rule.ours ? rule.ours->children[i]->text : node->key;
         if (pattern_matches(pattern, part)) {
-            *upstream = (Upstream){name_translate(pool, part, pattern, node->key), .transposed = rule.transposed};
+            *upstream = (HfTensor){name_translate(pool, part, pattern, node->key), .transposed = rule.transposed};
             return i;
         }
     }
@@ -92,21 +92,21 @@ int schema_find(const Schema *schema, const char *name)
     return index ? (int)json_integer_value(index) : -1;
 }
 
-Range schema_holders(const Schema *schema, const char *part)
+Range schema_tensors_of_part(const Schema *schema, const char *part)
 {
     const json_t *index = json_object_get(schema->by_part, part);
     ASSERT(index);
-    return (Range){json_integer_value(index), max_i64(1, schema->tensors[json_integer_value(index)].pieces)};
+    return (Range){json_integer_value(index), max_i64(1, schema->tensors[json_integer_value(index)].piece_count)};
 }
 
-static void upstream_add(Pool *pool, Schema *schema, Upstream upstream)
+static void upstream_add(Pool *pool, Schema *schema, HfTensor upstream)
 {
     json_object_set_new(schema->by_name, schema_bare_name(schema, upstream.name), json_integer(schema->count));
     POOL_APPEND(pool, schema->tensors, schema->count, upstream);
 }
 
 /* An expert's number is one more word behind the part's name. */
-static void pieces_bind(Pool *pool, const Node *rule, const ParameterSpec *spec, Part part, Schema *schema)
+static void pieces_bind(Pool *pool, const Node *rule, const ParameterSpec *spec, ParameterPart part, Schema *schema)
 {
     const Node *names = rule_read(rule).pieces;
     ASSERT(names);
@@ -115,7 +115,7 @@ static void pieces_bind(Pool *pool, const Node *rule, const ParameterSpec *spec,
     json_object_set_new(schema->by_part, part.name, json_integer(schema->count));
     for (int i = 0; i < count; i++) {
         const char *numbered = pool_format(pool, "%s.%d", part.name, i / names->count);
-        Upstream piece = {name_translate(pool, numbered, pattern, names->children[i % names->count]->text),
+        HfTensor piece = {name_translate(pool, numbered, pattern, names->children[i % names->count]->text),
                           .parts = {part},
                           part.rows / count,
                           spec->columns,
@@ -126,11 +126,11 @@ static void pieces_bind(Pool *pool, const Node *rule, const ParameterSpec *spec,
     }
 }
 
-static void part_bind(Pool *pool, const ParameterSpec *spec, Part part, Schema *schema)
+static void part_bind(Pool *pool, const ParameterSpec *spec, ParameterPart part, Schema *schema)
 {
     const Node *rules = schema->rules;
     Error error;
-    Upstream fresh;
+    HfTensor fresh;
     const Node *rule = NULL;
     int index = -1;
     for (int i = 0; index < 0; i++) {
@@ -147,7 +147,7 @@ static void part_bind(Pool *pool, const ParameterSpec *spec, Part part, Schema *
     int holder = schema_find(schema, fresh.name);
     ASSERT(holder >= 0 && schema->tensors);
     json_object_set_new(schema->by_part, part.name, json_integer(holder));
-    Upstream *upstream = &schema->tensors[holder];
+    HfTensor *upstream = &schema->tensors[holder];
     upstream->parts[index] = part;
     upstream->rows += part.rows;
     upstream->columns = spec->columns;
@@ -166,7 +166,7 @@ Schema schema_bind(Pool *pool, const Model *model)
     const Node *rules = schema.rules;
     schema.by_name = json_own(pool, json_object());
     schema.by_part = json_own(pool, json_object());
-    Logicals all = model_logicals(pool, model);
+    NamedTensors all = model_named_tensors(pool, model);
     for (int i = 0; i < all.count; i++)
         part_bind(pool, all.items[i].spec, all.items[i].part, &schema);
     for (int i = 0; i < rules->count; i++) {
@@ -174,7 +174,7 @@ Schema schema_bind(Pool *pool, const Model *model)
         if (original && schema_find(&schema, rules->children[i]->key) < 0) {
             int holder = schema_find(&schema, original);
             ASSERT(holder >= 0 && schema.tensors);
-            Names *copies = &schema.tensors[holder].copies;
+            StringList *copies = &schema.tensors[holder].tied_names;
             POOL_APPEND(pool, copies->items, copies->count, rules->children[i]->key);
         }
     }
@@ -186,7 +186,7 @@ const char *schema_bare_name(const Schema *schema, const char *name)
     return name + (strncmp(name, schema->prefix, strlen(schema->prefix)) == 0 ? strlen(schema->prefix) : 0);
 }
 
-const char *schema_rename(Pool *pool, const Schema *schema, const char *name)
+const char *schema_canonical_name(Pool *pool, const Schema *schema, const char *name)
 {
     for (int i = 0; schema->renamed && i < schema->renamed->count; i++) {
         const Node *rule = schema->renamed->children[i];

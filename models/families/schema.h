@@ -12,27 +12,27 @@
  *   ignored:  buffers that transformers computes again, and what the model does without */
 #pragma once
 
-#include "core/file.h"
+#include "core/io/file.h"
 #include "models/nn/model.h"
 
 /* One of transformers' tensors. Its rows and columns are as we hold them. */
 typedef struct {
     const char *name;
-    Names copies; /* tied tensors that may be stored beside it or in its place */
+    StringList tied_names; /* tied tensors that may be stored beside it or in its place */
     bool transposed;
-    Part parts[MOST_PARTS];
+    ParameterPart parts[MAX_FUSED_PARTS];
     int64_t rows, columns; /* a vector has no columns */
 
     /* Of a piece, whose one part is the tensor that it is cut from; otherwise 0. */
-    int pieces;        /* of that tensor, which follow one another in the schema */
+    int piece_count;   /* of that tensor, which follow one another in the schema */
     int64_t first_row; /* in that tensor */
     int64_t experts;   /* that it stacks */
 
     const int64_t *shape; /* its parameter's `stored_shape` if that has one; else NULL */
-} Upstream;
+} HfTensor;
 
 typedef struct {
-    Upstream *tensors;
+    HfTensor *tensors;
     int count;
     const char *prefix;
     const Node *rules, *ignored, *renamed;
@@ -46,12 +46,12 @@ Schema schema_bind(Pool *pool, const Model *model);
 int schema_find(const Schema *schema, const char *name);
 
 /* The tensors that hold one of our parts: one, or all of its pieces. */
-Range schema_holders(const Schema *schema, const char *part);
+Range schema_tensors_of_part(const Schema *schema, const char *part);
 
 /* The name without the prefix. */
 const char *schema_bare_name(const Schema *schema, const char *name);
 
 /* A name in any spelling that the schema knows, as its tensors have it. */
-const char *schema_rename(Pool *pool, const Schema *schema, const char *name);
+const char *schema_canonical_name(Pool *pool, const Schema *schema, const char *name);
 
 bool schema_ignores(const Schema *schema, const char *name);

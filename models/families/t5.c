@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "models/families/family.h"
-#include "models/nn/buckets.h"
+#include "models/families/blocks/config.h"
+#include "models/nn/ops/relative_position.h"
 
 /* What lies before or after a stack of blocks. */
 typedef struct {
@@ -15,7 +15,7 @@ typedef struct {
 } Ends;
 
 typedef struct {
-    Heads heads;
+    AttentionConfig heads;
     Norm attention_norm, cross_norm, mlp_norm;
     Parameter qkv, output, cross_q, cross_kv, cross_output, up, down;
     int64_t inner;
@@ -39,56 +39,58 @@ static Tensor cross_attention(Pass *pass, const Block *block, Tensor x, Tensor e
 
 static Tensor mlp(Pass *pass, const Block *block, Tensor x)
 {
-    Tensor inner = (block->gated ? nn_gate : nn_gelu)(pass, nn_linear(pass, x, block->up), block->activation);
-    Tensor kept = nn_dropout_cut(pass, inner, block->inner, block->dropout);
+    Tensor inner =
+        (block->gated ? nn_gated_activation : nn_activation)(pass, nn_linear(pass, x, block->up), block->activation);
+    Tensor kept = nn_dropout_partitioned(pass, inner, block->inner, block->dropout);
     return nn_dropout(pass, nn_linear(pass, kept, block->down), block->dropout);
 }
 
 /* In the decoder, the encoder's result travels on beside the residual stream. */
-static Boundary embedding_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates embedding_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Ends *ends = self;
-    return (Boundary){1 + in.count, {nn_dropout(pass, nn_embed(pass, ends->table), ends->dropout), in.tensors[0]}};
+    return (HiddenStates){1 + in.count,
+                          {nn_dropout(pass, nn_embedding(pass, ends->table), ends->dropout), in.tensors[0]}};
 }
 
-static Boundary encoder_block_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates encoder_block_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Block *block = self;
     Tensor x = in.tensors[0];
     Tensor attended = self_attention(pass, block, nn_norm(pass, x, &block->attention_norm));
-    Residual mid = nn_add_norm(pass, x, attended, &block->mlp_norm);
-    return boundary_of(nn_add(pass, mid.sum, mlp(pass, block, mid.normed)));
+    NormedSum mid = nn_add_norm(pass, x, attended, &block->mlp_norm);
+    return hidden_states_of(nn_add(pass, mid.sum, mlp(pass, block, mid.normed)));
 }
 
-static Boundary encoder_end_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates encoder_end_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Ends *ends = self;
-    return boundary_of(nn_dropout(pass, nn_norm(pass, in.tensors[0], &ends->norm), ends->dropout));
+    return hidden_states_of(nn_dropout(pass, nn_norm(pass, in.tensors[0], &ends->norm), ends->dropout));
 }
 
-static Boundary decoder_block_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates decoder_block_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Block *block = self;
     Tensor x = in.tensors[0];
     Tensor encoded = in.tensors[1];
     Tensor attended = self_attention(pass, block, nn_norm(pass, x, &block->attention_norm));
-    Residual first = nn_add_norm(pass, x, attended, &block->cross_norm);
-    Residual second =
+    NormedSum first = nn_add_norm(pass, x, attended, &block->cross_norm);
+    NormedSum second =
         nn_add_norm(pass, first.sum, cross_attention(pass, block, first.normed, encoded), &block->mlp_norm);
-    return (Boundary){2, {nn_add(pass, second.sum, mlp(pass, block, second.normed)), encoded}};
+    return (HiddenStates){2, {nn_add(pass, second.sum, mlp(pass, block, second.normed)), encoded}};
 }
 
-static Boundary head_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates head_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Ends *ends = self;
     Tensor x = nn_dropout(pass, nn_norm(pass, in.tensors[0], &ends->norm), ends->dropout);
-    return nn_language_head(pass, ends->scale > 0.0 ? nn_scale(pass, x, ends->scale) : x, ends->table);
+    return nn_lm_head(pass, ends->scale > 0.0 ? nn_scale(pass, x, ends->scale) : x, ends->table);
 }
 
 typedef struct {
     int64_t vocabulary, hidden, inner, encoder_layers, decoder_layers, positions, start_token;
-    Heads heads;
-    Buckets buckets;
+    AttentionConfig heads;
+    RelativePositionConfig buckets;
     double norm_epsilon, spread, classifier_dropout;
     const char *mlp_kind;
     int activation;
@@ -98,29 +100,30 @@ typedef struct {
 #define AT(member) offsetof(Config, member)
 
 static const Field config_fields[] = {
-    {"vocab_size", FIELD_INTEGER, AT(vocabulary), .fallback = "32128", .least = 1, .most = 0x1p24},
-    {"d_model", FIELD_INTEGER, AT(hidden), .fallback = "512", .least = 1, .most = 0x1p17},
-    {"d_kv", FIELD_INTEGER, AT(heads.head_size), .fallback = "64", .least = 1, .most = 0x1p17},
-    {"d_ff", FIELD_INTEGER, AT(inner), .fallback = "2048", .least = 1, .most = 0x1p20},
-    {"num_layers", FIELD_INTEGER, AT(encoder_layers), .fallback = "6", .least = 1, .most = 1024},
-    {"num_decoder_layers", FIELD_INTEGER, AT(decoder_layers), .least = 1, .most = 1024},
-    {"num_heads", FIELD_INTEGER, AT(heads.heads), .fallback = "8", .least = 1, .most = MOST_HEADS},
-    {"relative_attention_num_buckets", FIELD_INTEGER, AT(buckets.count), .fallback = "32", .least = 4, .most = 4096},
-    {"relative_attention_max_distance", FIELD_INTEGER, AT(buckets.reach), .fallback = "128", .least = 1,
-     .most = 0x1p16},
-    {"n_positions", FIELD_INTEGER, AT(positions), .fallback = "512", .least = 1, .most = 0x1p24},
-    {"dropout_rate", FIELD_REAL, AT(heads.dropout), .fallback = "0.1", .most = 0.999},
-    {"classifier_dropout", FIELD_REAL, AT(classifier_dropout), .fallback = "0", .most = 1}, /* of another head */
-    {"layer_norm_epsilon", FIELD_REAL, AT(norm_epsilon), .fallback = "1e-6", .most = 1},
-    {"initializer_factor", FIELD_REAL, AT(spread), .fallback = "1", .least = 1e-30, .most = 1e30},
-    {"feed_forward_proj", FIELD_TEXT, AT(mlp_kind), .fallback = "relu"},
+    {"vocab_size", FIELD_INTEGER, AT(vocabulary), .default_value = "32128", .min = 1, .max = 0x1p24},
+    {"d_model", FIELD_INTEGER, AT(hidden), .default_value = "512", .min = 1, .max = 0x1p17},
+    {"d_kv", FIELD_INTEGER, AT(heads.head_dim), .default_value = "64", .min = 1, .max = 0x1p17},
+    {"d_ff", FIELD_INTEGER, AT(inner), .default_value = "2048", .min = 1, .max = 0x1p20},
+    {"num_layers", FIELD_INTEGER, AT(encoder_layers), .default_value = "6", .min = 1, .max = 1024},
+    {"num_decoder_layers", FIELD_INTEGER, AT(decoder_layers), .min = 1, .max = 1024},
+    {"num_heads", FIELD_INTEGER, AT(heads.heads), .default_value = "8", .min = 1, .max = MAX_HEADS},
+    {"relative_attention_num_buckets", FIELD_INTEGER, AT(buckets.bucket_count), .default_value = "32", .min = 4,
+     .max = 4096},
+    {"relative_attention_max_distance", FIELD_INTEGER, AT(buckets.max_distance), .default_value = "128", .min = 1,
+     .max = 0x1p16},
+    {"n_positions", FIELD_INTEGER, AT(positions), .default_value = "512", .min = 1, .max = 0x1p24},
+    {"dropout_rate", FIELD_REAL, AT(heads.dropout), .default_value = "0.1", .max = 0.999},
+    {"classifier_dropout", FIELD_REAL, AT(classifier_dropout), .default_value = "0", .max = 1}, /* of another head */
+    {"layer_norm_epsilon", FIELD_REAL, AT(norm_epsilon), .default_value = "1e-6", .max = 1},
+    {"initializer_factor", FIELD_REAL, AT(spread), .default_value = "1", .min = 1e-30, .max = 1e30},
+    {"feed_forward_proj", FIELD_STRING, AT(mlp_kind), .default_value = "relu"},
     {"dense_act_fn", FIELD_CHOICE, AT(activation), .choices = family_activations},
     {"is_gated_act", FIELD_BOOLEAN, AT(gated)},
-    {"tie_word_embeddings", FIELD_BOOLEAN, AT(tied), .fallback = "true"},
+    {"tie_word_embeddings", FIELD_BOOLEAN, AT(tied), .default_value = "true"},
     {"scale_decoder_outputs", FIELD_BOOLEAN, AT(scaled)},
-    {"decoder_start_token_id", FIELD_INTEGER, AT(start_token), .fallback = "0", .most = 0x1p24},
-    {"is_encoder_decoder", FIELD_BOOLEAN, AT(has_encoder), .fallback = "true"},
-    {"is_decoder", FIELD_BOOLEAN, AT(encoder_is_causal), .fallback = "false"},
+    {"decoder_start_token_id", FIELD_INTEGER, AT(start_token), .default_value = "0", .max = 0x1p24},
+    {"is_encoder_decoder", FIELD_BOOLEAN, AT(has_encoder), .default_value = "true"},
+    {"is_decoder", FIELD_BOOLEAN, AT(encoder_is_causal), .default_value = "false"},
     {0},
 };
 
@@ -144,13 +147,13 @@ static bool config_read(Model *model, const Node *node, Config *config, Error *e
         !family_check_alias(node, "hidden_size", "d_model", config->hidden, error) ||
         !family_check_alias(node, "num_hidden_layers", "num_layers", config->encoder_layers, error) ||
         !family_check_alias(node, "num_attention_heads", "num_heads", config->heads.heads, error) ||
-        !family_check_alias(node, "head_dim", "d_kv", config->heads.head_size, error))
+        !family_check_alias(node, "head_dim", "d_kv", config->heads.head_dim, error))
         return false;
-    if (config->buckets.reach <= config->buckets.count / 2)
+    if (config->buckets.max_distance <= config->buckets.bucket_count / 2)
         return FAIL_NODE(
             node, error,
             "needs relative_attention_max_distance (%lld) to exceed half of relative_attention_num_buckets (%lld)",
-            (long long)config->buckets.reach, (long long)config->buckets.count);
+            (long long)config->buckets.max_distance, (long long)config->buckets.bucket_count);
     if (config->start_token >= config->vocabulary)
         return FAIL_NODE(node_get(node, "decoder_start_token_id"), error, "must be below vocab_size, %lld",
                          (long long)config->vocabulary);
@@ -172,35 +175,35 @@ typedef struct {
     const Config *config;
     const char *name;
     bool is_encoder;
-    Heads heads;
+    AttentionConfig heads;
     int layer, sublayer;
 } Stack;
 
-static Part part_of(const Stack *stack, const char *name, int64_t rows)
+static ParameterPart part_of(const Stack *stack, const char *name, int64_t rows)
 {
     Pool *pool = stack->model->pool;
-    return (Part){pool_format(pool, "%s.block.%d.layer.%d.%s.weight", stack->name, stack->layer, stack->sublayer, name),
-                  rows};
+    return (ParameterPart){
+        pool_format(pool, "%s.block.%d.layer.%d.%s.weight", stack->name, stack->layer, stack->sublayer, name), rows};
 }
 
 static Norm norm_add(const Stack *stack, const char *name)
 {
     const Config *config = stack->config;
-    ParameterSpec spec = {{{name, config->hidden}}, .mean = (float)config->spread};
+    ParameterSpec spec = {{{name, config->hidden}}, .init_mean = (float)config->spread};
     return (Norm){model_add_parameter(stack->model, spec), (float)config->norm_epsilon};
 }
 
 /* Its elements start with a variance of 1 / `fan`. */
 static Parameter matrix_add(const Stack *stack, ParameterSpec spec, int64_t fan)
 {
-    spec.deviation = (float)(stack->config->spread / sqrt((double)fan));
+    spec.init_std = (float)(stack->config->spread / sqrt((double)fan));
     return model_add_parameter(stack->model, spec);
 }
 
 /* Its sublayer is then complete. */
 static Parameter output_add(Stack *stack, const char *name, int64_t width)
 {
-    ParameterSpec spec = {{part_of(stack, name, stack->config->hidden)}, width, CUT_COLUMNS};
+    ParameterSpec spec = {{part_of(stack, name, stack->config->hidden)}, width, ROW_PARALLEL};
     stack->sublayer++;
     return matrix_add(stack, spec, width);
 }
@@ -209,16 +212,16 @@ static Parameter output_add(Stack *stack, const char *name, int64_t width)
 static void self_attention_add(Stack *stack, Block *block, int64_t width)
 {
     const Config *config = stack->config;
-    Part biases = part_of(stack, "SelfAttention.relative_attention_bias", config->heads.heads);
-    ParameterSpec table = {{biases}, config->buckets.count, CUT_ROWS, .in_rows = true};
+    ParameterPart biases = part_of(stack, "SelfAttention.relative_attention_bias", config->heads.heads);
+    ParameterSpec table = {{biases}, config->buckets.bucket_count, COLUMN_PARALLEL, .keep_row_major = true};
     Parameter *bias = &stack->heads.bias.table;
     *bias = stack->layer ? model_share_parameter(stack->model, *bias) : matrix_add(stack, table, config->hidden);
     block->heads = stack->heads;
 
-    ParameterSpec qkv = {{part_of(stack, "SelfAttention.q", width)}, config->hidden, CUT_ROWS};
+    ParameterSpec qkv = {{part_of(stack, "SelfAttention.q", width)}, config->hidden, COLUMN_PARALLEL};
     qkv.parts[1] = part_of(stack, "SelfAttention.k", width);
     qkv.parts[2] = part_of(stack, "SelfAttention.v", width);
-    qkv.first_deviation = (float)(config->spread / sqrt((double)(config->hidden * config->heads.head_size)));
+    qkv.first_part_init_std = (float)(config->spread / sqrt((double)(config->hidden * config->heads.head_dim)));
     block->attention_norm = norm_add(stack, part_of(stack, "layer_norm", 0).name);
     block->qkv = matrix_add(stack, qkv, config->hidden);
     block->output = output_add(stack, "SelfAttention.o", width);
@@ -227,11 +230,12 @@ static void self_attention_add(Stack *stack, Block *block, int64_t width)
 static void cross_attention_add(Stack *stack, Block *block, int64_t width)
 {
     int64_t hidden = stack->config->hidden;
-    ParameterSpec q = {{part_of(stack, "EncDecAttention.q", width)}, hidden, CUT_ROWS};
-    ParameterSpec kv = {
-        {part_of(stack, "EncDecAttention.k", width), part_of(stack, "EncDecAttention.v", width)}, hidden, CUT_ROWS};
+    ParameterSpec q = {{part_of(stack, "EncDecAttention.q", width)}, hidden, COLUMN_PARALLEL};
+    ParameterSpec kv = {{part_of(stack, "EncDecAttention.k", width), part_of(stack, "EncDecAttention.v", width)},
+                        hidden,
+                        COLUMN_PARALLEL};
     block->cross_norm = norm_add(stack, part_of(stack, "layer_norm", 0).name);
-    block->cross_q = matrix_add(stack, q, hidden * stack->heads.head_size);
+    block->cross_q = matrix_add(stack, q, hidden * stack->heads.head_dim);
     block->cross_kv = matrix_add(stack, kv, hidden);
     block->cross_output = output_add(stack, "EncDecAttention.o", width);
 }
@@ -239,22 +243,22 @@ static void cross_attention_add(Stack *stack, Block *block, int64_t width)
 static void mlp_add(Stack *stack, Block *block)
 {
     int64_t hidden = stack->config->hidden;
-    Part first = part_of(stack, block->gated ? "DenseReluDense.wi_0" : "DenseReluDense.wi", block->inner);
-    Part second = block->gated ? part_of(stack, "DenseReluDense.wi_1", block->inner) : (Part){0};
+    ParameterPart first = part_of(stack, block->gated ? "DenseReluDense.wi_0" : "DenseReluDense.wi", block->inner);
+    ParameterPart second = block->gated ? part_of(stack, "DenseReluDense.wi_1", block->inner) : (ParameterPart){0};
     block->mlp_norm = norm_add(stack, part_of(stack, "layer_norm", 0).name);
-    block->up = matrix_add(stack, (ParameterSpec){{first, second}, hidden, CUT_ROWS}, hidden);
+    block->up = matrix_add(stack, (ParameterSpec){{first, second}, hidden, COLUMN_PARALLEL}, hidden);
     block->down = output_add(stack, "DenseReluDense.wo", block->inner);
 }
 
 static void block_add(Stack *stack)
 {
     const Config *config = stack->config;
-    int64_t width = config->heads.heads * config->heads.head_size;
+    int64_t width = config->heads.heads * config->heads.head_dim;
     Block *block = POOL_NEW(stack->model->pool, Block, 1);
     *block =
         (Block){.inner = config->inner, family_activation(config->activation), config->gated, config->heads.dropout};
-    Unit encoding = {encoder_block_forward, block, .is_block = true, .in_encoder = true};
-    Unit decoding = {decoder_block_forward, block, .is_block = true, .cache_width = 2 * width};
+    Unit encoding = {encoder_block_forward, block, .is_layer = true, .in_encoder = true};
+    Unit decoding = {decoder_block_forward, block, .is_layer = true, .kv_cache_width = 2 * width};
     model_add_unit(stack->model, stack->is_encoder ? encoding : decoding);
     stack->sublayer = 0;
     self_attention_add(stack, block, width);
@@ -265,15 +269,17 @@ static void block_add(Stack *stack)
 
 static Parameter table_add(const Stack *stack, const char *name)
 {
-    return matrix_add(stack, (ParameterSpec){{{name, stack->config->vocabulary}}, stack->config->hidden, CUT_ROWS}, 1);
+    return matrix_add(stack,
+                      (ParameterSpec){{{name, stack->config->vocabulary}}, stack->config->hidden, COLUMN_PARALLEL}, 1);
 }
 
 /* The encoder adds the embedding's table, and the decoder is given it. */
 static Ends *stack_add(Model *model, const Config *config, const Parameter *table)
 {
     Stack stack = {model, config, table ? "decoder" : "encoder", .is_encoder = !table, config->heads};
-    Buckets buckets = {config->buckets.count, config->buckets.reach, .causal = !stack.is_encoder};
-    stack.heads.bias = (PositionBias){.buckets = buckets_map(model->pool, buckets), buckets.reach};
+    RelativePositionConfig buckets = {config->buckets.bucket_count, config->buckets.max_distance,
+                                      .causal = !stack.is_encoder};
+    stack.heads.bias = (PositionBias){.buckets = relative_position_buckets(model->pool, buckets), buckets.max_distance};
     Ends *ends = POOL_NEW(model->pool, Ends, 1);
     ends->dropout = config->heads.dropout;
     model_add_unit(model, (Unit){embedding_forward, ends, .in_encoder = stack.is_encoder});
@@ -300,9 +306,9 @@ bool t5_build(Model *model, const Node *node, int variant, Error *error)
     if (!config_read(model, node, &config, error))
         return false;
     model->leaves = config.heads.heads;
-    model->vocabulary = config.vocabulary;
+    model->vocab_size = config.vocabulary;
     model->context_length = config.positions;
-    model->encoder = (Encoder){ENCODER_ATTENDED, .start_token = (int32_t)config.start_token};
+    model->encoder = (EncoderConfig){ENCODER_CROSS_ATTENTION, .decoder_start_token = (int32_t)config.start_token};
     const Ends *encoder = stack_add(model, &config, NULL);
     stack_add(model, &config, &encoder->table);
     return true;

@@ -2,10 +2,10 @@
  * the class token's row. CLIP's tower (Radford and others) has no bias on the patches, and a norm before the blocks. */
 #include "models/families/vit.h"
 
-#include "models/families/plain_block.h"
+#include "models/families/blocks/gpt_layer.h"
 
 typedef struct {
-    Projection patches;
+    Linear patches;
     Parameter class_token, positions;
     double dropout;
     bool normed;
@@ -14,45 +14,46 @@ typedef struct {
 
 typedef struct {
     Norm norm;
-    Projection classifier;
+    Linear classifier;
 } Head;
 
-static Boundary embedding_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates embedding_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Embedding *embedding = self;
-    Tensor patches = nn_project(pass, pass->inputs->exhibits.features, embedding->patches);
+    Tensor patches = nn_project(pass, pass->inputs->encoder.features, embedding->patches);
     Tensor rows = nn_class_token(pass, patches, embedding->class_token);
-    Tensor x = nn_dropout(pass, nn_add(pass, rows, nn_embed_positions(pass, embedding->positions)), embedding->dropout);
-    return boundary_of(embedding->normed ? nn_norm(pass, x, &embedding->norm) : x);
+    Tensor x =
+        nn_dropout(pass, nn_add(pass, rows, nn_position_embedding(pass, embedding->positions)), embedding->dropout);
+    return hidden_states_of(embedding->normed ? nn_norm(pass, x, &embedding->norm) : x);
 }
 
-static Boundary head_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates head_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Head *head = self;
     Tensor class_rows = nn_splice(pass, (Tensor){0}, in.tensors[0]);
-    return nn_class_head(pass, nn_norm(pass, class_rows, &head->norm), &head->classifier);
+    return nn_classifier_head(pass, nn_norm(pass, class_rows, &head->norm), &head->classifier);
 }
 
 static Norm norm_add(Model *model, const VitConfig *config, const char *name)
 {
-    return family_add_layer_norm(model, (Part){name, config->hidden}, config->norm_epsilon);
+    return family_add_layer_norm(model, (ParameterPart){name, config->hidden}, config->norm_epsilon);
 }
 
 static void embedding_add(Model *model, const VitConfig *config)
 {
     int64_t hidden = config->hidden;
     int64_t rows = vision_rows(&config->vision);
-    ImageSize patch = config->vision.patch;
+    ImageSize patch = config->vision.patch_size;
     float deviation = (float)config->deviation;
     bool is_clip = config->variant == CLIP;
     ParameterSpec patches = {{{"vision.patches", hidden}},
                              image_values(patch),
-                             .deviation = deviation,
+                             .init_std = deviation,
                              .stored_shape = {hidden, IMAGE_CHANNELS, patch.height, patch.width}};
-    ParameterSpec token = {{{"vision.class_token", 1}}, hidden, .deviation = deviation, .stored_shape = {1, 1, hidden}};
-    ParameterSpec vector = {{{"vision.class_token", hidden}}, .deviation = deviation};
+    ParameterSpec token = {{{"vision.class_token", 1}}, hidden, .init_std = deviation, .stored_shape = {1, 1, hidden}};
+    ParameterSpec vector = {{{"vision.class_token", hidden}}, .init_std = deviation};
     ParameterSpec positions = {
-        {{"vision.positions", rows}}, hidden, .deviation = deviation, .stored_shape = {is_clip ? 0 : 1, rows, hidden}};
+        {{"vision.positions", rows}}, hidden, .init_std = deviation, .stored_shape = {is_clip ? 0 : 1, rows, hidden}};
 
     Embedding *embedding = POOL_NEW(model->pool, Embedding, 1);
     model_add_unit(model, (Unit){embedding_forward, embedding, .in_encoder = true});
@@ -87,11 +88,11 @@ void vit_add_encoder(Model *model, const VitConfig *config, int layers)
     Vision *vision = POOL_NEW(model->pool, Vision, 1);
     *vision = config->vision;
     model->vision = vision;
-    model->encoder = vision_encoder(vision);
+    model->encoder = vision_encoder_config(vision);
     embedding_add(model, config);
     for (int layer = 0; layer < layers; layer++) {
         PlainBlock *block = POOL_NEW(model->pool, PlainBlock, 1);
-        model_add_unit(model, (Unit){plain_block_forward, block, .is_block = true, .in_encoder = true});
+        model_add_unit(model, (Unit){plain_block_forward, block, .is_layer = true, .in_encoder = true});
         *block = block_weights_add(model, config, layer);
     }
 }
@@ -113,17 +114,16 @@ bool vit_build(Model *model, const Node *node, int variant, Error *error)
     if (!vit_config_read(model, node, VIT, &config, error))
         return false;
     model->leaves = config.heads.heads;
-    model->vocabulary = config.vision.labels.count;
+    model->vocab_size = config.vision.labels.count;
     model->context_length = 1;
-    config.vision.spliced = (Range){0, 1};
+    config.vision.spliced_rows = (Range){0, 1};
     vit_add_encoder(model, &config, (int)config.layers);
 
     Head *head = POOL_NEW(model->pool, Head, 1);
     model_add_unit(model, (Unit){head_forward, .self = head});
     head->norm = norm_add(model, &config, "vision.last_norm");
     head->classifier = family_add_projection(
-        model,
-        (ParameterSpec){{{"classifier", model->vocabulary}}, config.hidden, .deviation = (float)config.deviation},
+        model, (ParameterSpec){{{"classifier", model->vocab_size}}, config.hidden, .init_std = (float)config.deviation},
         true);
     return true;
 }

@@ -1,41 +1,41 @@
 #include "models/families/vit_config.h"
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "core/number.h"
 
 #define AT(member) offsetof(VitConfig, member)
-enum { BOTH = VIT | CLIP, USUAL_SIDE = 224, MOST_ROWS = 1 << 16 };
+enum { BOTH = VIT | CLIP, USUAL_SIDE = 224, MAX_ROWS = 1 << 16 };
 
 static const char *const problems[] = {"single_label_classification", NULL};
 
 static const VariantField config_keys[] = {
-    {BOTH, {"hidden_size", FIELD_INTEGER, AT(hidden), .fallback = "768", .least = 1, .most = 0x1p17}},
-    {BOTH, {"intermediate_size", FIELD_INTEGER, AT(intermediate), .fallback = "3072", .least = 1, .most = 0x1p20}},
-    {BOTH, {"num_hidden_layers", FIELD_INTEGER, AT(layers), .fallback = "12", .least = 1, .most = 1024}},
-    {BOTH, {"num_attention_heads", FIELD_INTEGER, AT(heads.heads), .fallback = "12", .least = 1, .most = MOST_HEADS}},
+    {BOTH, {"hidden_size", FIELD_INTEGER, AT(hidden), .default_value = "768", .min = 1, .max = 0x1p17}},
+    {BOTH, {"intermediate_size", FIELD_INTEGER, AT(intermediate), .default_value = "3072", .min = 1, .max = 0x1p20}},
+    {BOTH, {"num_hidden_layers", FIELD_INTEGER, AT(layers), .default_value = "12", .min = 1, .max = 1024}},
+    {BOTH, {"num_attention_heads", FIELD_INTEGER, AT(heads.heads), .default_value = "12", .min = 1, .max = MAX_HEADS}},
     {BOTH, {"image_size", FIELD_NODE, AT(image_size)}},
     {BOTH, {"patch_size", FIELD_NODE, AT(patch_size)}},
-    {BOTH, {"num_channels", FIELD_INTEGER, AT(channels), .fallback = "3", .least = 1, .most = 1e6}},
-    {BOTH, {"initializer_range", FIELD_REAL, AT(deviation), .fallback = "0.02", .least = 1e-30, .most = 1e30}},
-    {VIT, {"hidden_act", FIELD_CHOICE, AT(activation), .fallback = "gelu", .choices = family_activations}},
-    {VIT, {"layer_norm_eps", FIELD_REAL, AT(norm_epsilon), .fallback = "1e-12", .most = 1}},
-    {VIT, {"hidden_dropout_prob", FIELD_REAL, AT(dropout), .fallback = "0", .most = 0.999}},
-    {VIT, {"attention_probs_dropout_prob", FIELD_REAL, AT(heads.dropout), .fallback = "0", .most = 0.999}},
+    {BOTH, {"num_channels", FIELD_INTEGER, AT(channels), .default_value = "3", .min = 1, .max = 1e6}},
+    {BOTH, {"initializer_range", FIELD_REAL, AT(deviation), .default_value = "0.02", .min = 1e-30, .max = 1e30}},
+    {VIT, {"hidden_act", FIELD_CHOICE, AT(activation), .default_value = "gelu", .choices = family_activations}},
+    {VIT, {"layer_norm_eps", FIELD_REAL, AT(norm_epsilon), .default_value = "1e-12", .max = 1}},
+    {VIT, {"hidden_dropout_prob", FIELD_REAL, AT(dropout), .default_value = "0", .max = 0.999}},
+    {VIT, {"attention_probs_dropout_prob", FIELD_REAL, AT(heads.dropout), .default_value = "0", .max = 0.999}},
     {VIT, {"qkv_bias", FIELD_BOOLEAN, AT(qkv_bias)}},
     {VIT, {"problem_type", FIELD_CHOICE, AT(problem), .choices = problems}},
-    {VIT, {"num_labels", FIELD_INTEGER, AT(label_count), .least = 1, .most = MOST_LABELS}},
+    {VIT, {"num_labels", FIELD_INTEGER, AT(label_count), .min = 1, .max = MAX_LABELS}},
     {VIT, {"id2label", FIELD_NODE, AT(labels)}},
     {VIT, {"label2id", FIELD_NODE, AT(unused)}},
-    {CLIP, {"hidden_act", FIELD_CHOICE, AT(activation), .fallback = "quick_gelu", .choices = family_activations}},
-    {CLIP, {"layer_norm_eps", FIELD_REAL, AT(norm_epsilon), .fallback = "1e-5", .most = 1}},
-    {CLIP, {"attention_dropout", FIELD_REAL, AT(heads.dropout), .fallback = "0", .most = 0.999}},
+    {CLIP, {"hidden_act", FIELD_CHOICE, AT(activation), .default_value = "quick_gelu", .choices = family_activations}},
+    {CLIP, {"layer_norm_eps", FIELD_REAL, AT(norm_epsilon), .default_value = "1e-5", .max = 1}},
+    {CLIP, {"attention_dropout", FIELD_REAL, AT(heads.dropout), .default_value = "0", .max = 0.999}},
     {CLIP, {"projection_dim", FIELD_NODE, AT(unused)}},
 };
 
 /* One number, or [height, width]. */
 static bool size_read(const Node *node, int64_t usual, ImageSize *size, Error *error)
 {
-    static const Field side = {"side", FIELD_INTEGER, .least = 1, .most = PROCESSOR_MOST_SIDE};
+    static const Field side = {"side", FIELD_INTEGER, .min = 1, .max = PROCESSOR_MAX_SIDE};
     bool is_pair = node && node->kind == NODE_LIST && node->count == 2;
     *size = (ImageSize){usual, usual};
     return !node || (field_read(is_pair ? node->children[0] : node, &side, &size->height, error) &&
@@ -53,15 +53,15 @@ static bool vision_read(const Node *node, VitConfig *config, Error *error)
     Vision *vision = &config->vision;
     ImageSize size;
     if (!size_read(config->image_size, USUAL_SIDE, &size, error) ||
-        !size_read(config->patch_size, config->variant == VIT ? 16 : 32, &vision->patch, error))
+        !size_read(config->patch_size, config->variant == VIT ? 16 : 32, &vision->patch_size, error))
         return false;
     vision->processor = image_processor_default(config->variant == VIT ? PROCESSOR_VIT : PROCESSOR_CLIP, size);
     if (config->channels != IMAGE_CHANNELS)
         return FAIL_NODE(node_get(node, "num_channels"), error, "must be 3, since images are read as RGB");
     long long patches = vision_rows(vision) - 1;
-    return (patches >= 1 && patches <= MOST_ROWS) ||
+    return (patches >= 1 && patches <= MAX_ROWS) ||
            FAIL_NODE(node, error, "cuts an image into %lld patches; choose image_size and patch_size for 1 to %d",
-                     patches, MOST_ROWS);
+                     patches, MAX_ROWS);
 }
 
 /* A map from ids, or in a recipe also a list. Without either they are transformers' LABEL_0, LABEL_1 and so on. */
@@ -69,9 +69,9 @@ static bool labels_read(Pool *pool, const Node *node, VitConfig *config, Error *
 {
     const Node *given = config->labels;
     int count = given ? given->count : config->label_count ? (int)config->label_count : 2;
-    if (count < 1 || count > MOST_LABELS)
-        return FAIL_NODE(given, error, "must name 1 to %d labels, as in {0: cat, 1: dog}", MOST_LABELS);
-    Names labels = config->vision.labels = (Names){POOL_NEW(pool, const char *, count), count};
+    if (count < 1 || count > MAX_LABELS)
+        return FAIL_NODE(given, error, "must name 1 to %d labels, as in {0: cat, 1: dog}", MAX_LABELS);
+    StringList labels = config->vision.labels = (StringList){POOL_NEW(pool, const char *, count), count};
     for (int i = 0; i < count; i++) {
         const Node *label = given ? given->children[i] : NULL;
         int64_t id = i;
@@ -86,12 +86,12 @@ static bool labels_read(Pool *pool, const Node *node, VitConfig *config, Error *
     return family_check_alias(node, "num_labels", "the size of id2label", count, error);
 }
 
-json_t *labels_write(Names labels)
+json_t *labels_write(StringList labels)
 {
     Pool pool = {0};
     json_t *object = json_object();
     for (int i = 0; i < labels.count; i++)
-        json_object_set_new(object, pool_format(&pool, "%d", i), json_text(labels.items[i]));
+        json_object_set_new(object, pool_format(&pool, "%d", i), json_string_lossy(labels.items[i]));
     pool_free(&pool);
     return object;
 }
@@ -101,7 +101,7 @@ static void config_record(Model *model, const Field *fields, const VitConfig *co
     const Vision *vision = &config->vision;
     family_record_config(model, fields, config,
                          json_pack("{s:o,s:o,s:o*}", "image_size", size_write(vision->processor.model_size),
-                                   "patch_size", size_write(vision->patch), "id2label",
+                                   "patch_size", size_write(vision->patch_size), "id2label",
                                    config->variant == VIT ? labels_write(vision->labels) : NULL));
     json_t *ids = json_own(model->pool, json_object());
     for (int i = 0; i < vision->labels.count; i++)
@@ -117,13 +117,13 @@ bool vit_config_read(Model *model, const Node *node, int variant, VitConfig *con
     if (!family_read_config(model, node, fields, config, error) || !vision_read(node, config, error) ||
         (variant == VIT && !labels_read(model->pool, node, config, error)))
         return false;
-    Heads *heads = &config->heads;
+    AttentionConfig *heads = &config->heads;
     if (config->hidden % heads->heads)
         return FAIL_NODE(node, error, "needs hidden_size (%lld) to be a multiple of num_attention_heads (%lld)",
                          (long long)config->hidden, (long long)heads->heads);
     heads->kv_heads = heads->heads;
-    heads->head_size = config->hidden / heads->heads;
+    heads->head_dim = config->hidden / heads->heads;
     config_record(model, fields, config);
-    return family_check_alias(node, "head_dim", "hidden_size / num_attention_heads", heads->head_size, error) &&
+    return family_check_alias(node, "head_dim", "hidden_size / num_attention_heads", heads->head_dim, error) &&
            family_check_heads(node, *heads, config->intermediate, error);
 }

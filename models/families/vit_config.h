@@ -1,17 +1,17 @@
 /* The config of ViT and of CLIP's vision tower, as transformers reads them. */
 #pragma once
 
-#include "models/families/family.h"
+#include "models/families/blocks/config.h"
 
 enum { VIT = 1, CLIP = 2 };
 
 /* A manifest lists each of them four times, within a document's limit. */
-enum { MOST_LABELS = 40000 };
+enum { MAX_LABELS = 40000 };
 
 typedef struct {
     int variant;
     int64_t hidden, intermediate, layers, channels, label_count;
-    Heads heads;
+    AttentionConfig heads;
     double dropout, norm_epsilon, deviation;
     bool qkv_bias;
     int activation, problem;
@@ -23,4 +23,4 @@ typedef struct {
 MUST_CHECK bool vit_config_read(Model *model, const Node *node, int variant, VitConfig *config, Error *error);
 
 /* A new object for a config's `id2label`. */
-json_t *labels_write(Names labels);
+json_t *labels_write(StringList labels);

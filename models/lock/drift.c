@@ -2,13 +2,13 @@
 
 #include <string.h>
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "core/text.h"
 
 typedef struct {
     Pool *pool;
-    Names lines;
-    Names left_out; /* parts of the lock that do not apply */
+    StringList lines;
+    StringList left_out; /* parts of the lock that do not apply */
 } Drift;
 
 /* As JSON, so that no character of a lock acts on a terminal. */
@@ -20,7 +20,7 @@ static const char *value_text(Pool *pool, const json_t *value)
 static const char *key_text(Pool *pool, const char *key)
 {
     const char *quoted = value_text(pool, json_own(pool, json_string(key)));
-    return pool_text(pool, quoted + 1, strlen(quoted) - 2);
+    return pool_strndup(pool, quoted + 1, strlen(quoted) - 2);
 }
 
 static void values_compare(Drift *drift, const char *path, json_t *locked, json_t *here)
@@ -105,18 +105,19 @@ static Drift drift_find(Pool *pool, json_t *locked, json_t *here)
     return drift;
 }
 
-Names drift_list(Pool *pool, json_t *locked, json_t *here)
+StringList lock_drift_list(Pool *pool, json_t *locked, json_t *here)
 {
     return drift_find(pool, locked, here).lines;
 }
 
-bool drift_refuse(LockSite site, const char *path, json_t *locked, json_t *here, Error *error)
+bool lock_drift_check(LockContext site, const char *path, json_t *locked, json_t *here, Error *error)
 {
     const World *world = site.world;
     Drift drift = drift_find(site.pool, locked, here);
     if (drift.left_out.count)
         log_notice(site.log, "%s locks a %s, so nothing here is checked against its %s", path,
-                   json_string_value(json_object_get(locked, "subject")), text_list(site.pool, drift.left_out));
+                   json_string_value(json_object_get(locked, "subject")),
+                   string_list_format(site.pool, drift.left_out));
     /* An error is too short for the list. */
     int64_t speaker = world_min(world, drift.lines.count ? world->rank : world->size);
     Log *log = world->rank == 0 ? site.log : &(Log){site.log->program, .enabled = true};
@@ -126,5 +127,5 @@ bool drift_refuse(LockSite site, const char *path, json_t *locked, json_t *here,
         !drift.lines.count || FAIL_INPUT(error, "%d %s from %s%s; restore what was locked, or go without --locked",
                                          drift.lines.count, drift.lines.count == 1 ? "value differs" : "values differ",
                                          path, world->rank ? pool_format(site.pool, " on rank %d", world->rank) : "");
-    return world_agree(world, same, error);
+    return world_all_ok(world, same, error);
 }

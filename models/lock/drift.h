@@ -4,8 +4,8 @@
 #include "models/lock/lock.h"
 
 /* A line for each value that differs in the parts that apply to both. */
-Names drift_list(Pool *pool, json_t *locked, json_t *here);
+StringList lock_drift_list(Pool *pool, json_t *locked, json_t *here);
 
 /* Collective, since hosts may have different libraries. It names the parts that do not apply, and fails once it has
  * listed every difference. `path` names the lock in messages. */
-MUST_CHECK bool drift_refuse(LockSite site, const char *path, json_t *locked, json_t *here, Error *error);
+MUST_CHECK bool lock_drift_check(LockContext site, const char *path, json_t *locked, json_t *here, Error *error);

@@ -18,12 +18,12 @@
 #include <zlib.h>
 #include <zstd.h>
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "core/version.h"
 
 static const char *text_before(Pool *pool, const char *text, const char *stops)
 {
-    return pool_text(pool, text, strcspn(text, stops));
+    return pool_strndup(pool, text, strcspn(text, stops));
 }
 
 /* MPI answers this even where it was never started. */
@@ -55,7 +55,7 @@ static const char *libc_version(Pool *pool)
     return pool_format(pool, "%s", text);
 }
 
-json_t *libraries_of_host(void)
+json_t *host_library_versions(void)
 {
     Pool pool = {0};
     const char *const versions[][2] = {
@@ -79,12 +79,12 @@ json_t *libraries_of_host(void)
     };
     json_t *libraries = json_object();
     for (int i = 0; i < COUNT_OF(versions); i++)
-        json_object_set_new(libraries, versions[i][0], json_text(versions[i][1]));
+        json_object_set_new(libraries, versions[i][0], json_string_lossy(versions[i][1]));
     pool_free(&pool);
     return libraries;
 }
 
-json_t *libraries_of_device(const Backend *backend)
+json_t *gpu_library_versions(const Backend *backend)
 {
     Pool pool = {0};
     json_t *libraries = json_object();
@@ -93,7 +93,7 @@ json_t *libraries_of_device(const Backend *backend)
         char *version = strrchr(entry, ' ');
         if (version) {
             *version++ = '\0';
-            json_object_set_new(libraries, entry + strspn(entry, " "), json_text(version));
+            json_object_set_new(libraries, entry + strspn(entry, " "), json_string_lossy(version));
         }
     }
     pool_free(&pool);

@@ -4,5 +4,5 @@
 #include "kernels/backend.h"
 
 /* New objects, by name. A GPU's are those loaded so far, and any other back end has none. */
-json_t *libraries_of_host(void);
-json_t *libraries_of_device(const Backend *backend);
+json_t *host_library_versions(void);
+json_t *gpu_library_versions(const Backend *backend);

@@ -2,7 +2,7 @@
  * inputs (docs/locks.md). Locks are JSON objects that the pool owns. */
 #pragma once
 
-#include "models/weights/companions.h"
+#include "models/weights/assets/model_assets.h"
 
 #define LOCK_FILE "minx.lock"
 
@@ -22,16 +22,16 @@ typedef struct {
     Log *log;
     const World *world;
     const Backend *backend;
-} LockSite;
+} LockContext;
 
-json_t *lock_of_build(LockSite site);
+json_t *lock_of_build(LockContext site);
 
 /* Collective. It reads all of the weights, or leaves them out if `source` is NULL. */
-MUST_CHECK bool lock_of_model(LockSite site, const ModelSource *source, const Model *model,
-                              const Companions *companions, json_t **lock, Error *error);
+MUST_CHECK bool lock_of_model(LockContext site, const ModelSource *source, const Model *model,
+                              const ModelAssets *companions, json_t **lock, Error *error);
 
 /* What the locks of models and of runs share: all but weights and data, and the weights. Reading those is collective,
  * and first checks a checkpoint's files unless they are `verified`. */
-json_t *lock_of_inputs(LockSite site, LockSubject subject, const Model *model, const Companions *companions);
-MUST_CHECK bool lock_weights(LockSite site, const ModelSource *source, const Model *model, bool verified,
-                             json_t **weights, Error *error);
+json_t *lock_of_inputs(LockContext site, LockSubject subject, const Model *model, const ModelAssets *companions);
+MUST_CHECK bool lock_hash_weights(LockContext site, const ModelSource *source, const Model *model, bool verified,
+                                  json_t **weights, Error *error);

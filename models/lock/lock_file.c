@@ -1,15 +1,14 @@
 #include "models/lock/lock_file.h"
 
-#include "core/fields.h"
-#include "core/json.h"
+#include "core/config/fields.h"
+#include "core/config/json.h"
 
 typedef struct {
     int64_t version;
     LockSubject subject;
 } Heading;
 
-static const Field version_field = {"format_version", FIELD_INTEGER, offsetof(Heading, version), .least = 1,
-                                    .most = 1e18};
+static const Field version_field = {"format_version", FIELD_INTEGER, offsetof(Heading, version), .min = 1, .max = 1e18};
 static const Field subject_field = {"subject", FIELD_CHOICE, offsetof(Heading, subject), .choices = lock_subject_names};
 
 enum { BUILD = 1 << LOCK_OF_BUILD, MODEL = 1 << LOCK_OF_MODEL, RUN = 1 << LOCK_OF_RUN, ANY = BUILD | MODEL | RUN };

@@ -1,11 +1,11 @@
 #include "models/lock/run_lock.h"
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "models/lock/drift.h"
 #include "models/lock/lock_file.h"
 
 /* Null if the run's lock is gone or cannot be read. */
-static json_t *starting_weights_recall(Pool *pool, const Job *job)
+static json_t *starting_weights_recall(Pool *pool, const TrainJob *job)
 {
     json_t *own = NULL;
     Error unknown;
@@ -13,8 +13,8 @@ static json_t *starting_weights_recall(Pool *pool, const Job *job)
     return read && json_object_get(own, "starting_weights") ? json_object_get(own, "starting_weights") : json_null();
 }
 
-static bool starting_weights_find(LockSite site, const Job *job, const Start *start, bool verified, json_t **weights,
-                                  Error *error)
+static bool starting_weights_find(LockContext site, const TrainJob *job, const StartPoint *start, bool verified,
+                                  json_t **weights, Error *error)
 {
     bool inherited = start->progress.forked_from ||
                      (start->resumes ? start->progress.started_from != NULL : job->recipe.from != NULL);
@@ -24,30 +24,30 @@ static bool starting_weights_find(LockSite site, const Job *job, const Start *st
         return true;
     }
     ModelSource source = job->source;
-    bool opened = !start->snapshot ||
-                  source_open(site.pool, site.log, "", start->snapshot->checkpoint.folder, NULL, &source, error);
-    return world_agree(site.world, opened, error) &&
-           lock_weights(site, &source, &job->inherited, verified, weights, error);
+    bool opened = !start->checkpoint ||
+                  source_open(site.pool, site.log, "", start->checkpoint->stored.folder, NULL, &source, error);
+    return world_all_ok(site.world, opened, error) &&
+           lock_hash_weights(site, &source, &job->pretrained_part, verified, weights, error);
 }
 
 /* The trainer finds it again, and gives the notices then. */
-static bool start_preview(LockSite site, const Job *job, Start *start, Error *error)
+static bool start_preview(LockContext site, const TrainJob *job, StartPoint *start, Error *error)
 {
-    if (!world_agree(site.world, start_find(site.pool, job, &(Log){0}, start, error), error))
+    if (!world_all_ok(site.world, start_point_find(site.pool, job, &(Log){0}, start, error), error))
         return false;
     return world_max(site.world, start->resumes) == world_min(site.world, start->resumes) ||
            FAIL_INPUT(error, "only some ranks see checkpoints in %s; they must all share that folder",
                       job->recipe.output);
 }
 
-bool lock_of_run(LockSite site, const Job *job, const Start *start, json_t **lock, Error *error)
+bool lock_of_run(LockContext site, const TrainJob *job, const StartPoint *start, json_t **lock, Error *error)
 {
-    Start found;
+    StartPoint found;
     json_t *weights = NULL;
     if ((!start && !start_preview(site, job, &found, error)) ||
         !starting_weights_find(site, job, start ? start : &found, start != NULL, &weights, error))
         return false;
-    *lock = lock_of_inputs(site, LOCK_OF_RUN, &job->model, &job->companions);
+    *lock = lock_of_inputs(site, LOCK_OF_RUN, &job->model, &job->assets);
     json_object_set_new(*lock, "data", dataset_identity(&job->recipe.data));
     json_object_set(*lock, "starting_weights", weights);
     return true;
@@ -61,12 +61,12 @@ static bool lock_copy_aside(Pool *pool, const char *path, const char **aside, Er
     do
         *aside = pool_format(pool, "%s.old-%d", path, ++number);
     while (path_exists(*aside));
-    return file_read(pool, path, DOCUMENT_MOST_BYTES, &text, &(Error){0})
-               ? file_replace(*aside, text.bytes, text.size, error)
-               : file_set_aside(pool, path, aside, error);
+    return file_read(pool, path, DOCUMENT_MAX_BYTES, &text, &(Error){0})
+               ? file_write_atomic(*aside, text.bytes, text.size, error)
+               : file_move_aside(pool, path, aside, error);
 }
 
-static bool lock_replace(LockSite site, const char *path, json_t *lock, int64_t first_step, Error *error)
+static bool lock_replace(LockContext site, const char *path, json_t *lock, int64_t first_step, Error *error)
 {
     json_t *stamped = json_own(site.pool, json_copy(lock));
     json_object_set_new(stamped, "first_step", json_integer(first_step));
@@ -76,7 +76,7 @@ static bool lock_replace(LockSite site, const char *path, json_t *lock, int64_t 
     json_t *earlier = NULL;
     Error unread;
     bool read = !path_is_folder(path) && lock_read(site.pool, path, &earlier, &unread);
-    Names drift = read ? drift_list(site.pool, earlier, lock) : (Names){0};
+    StringList drift = read ? lock_drift_list(site.pool, earlier, lock) : (StringList){0};
     json_t *since = json_object_get(earlier, "first_step");
     /* A run that has gone back to before the lock's first step needs a new one too. */
     if (!drift.count && json_is_integer(since) && json_integer_value(since) <= first_step)
@@ -91,8 +91,8 @@ static bool lock_replace(LockSite site, const char *path, json_t *lock, int64_t 
     return true;
 }
 
-bool lock_keep(LockSite site, const char *run, json_t *lock, int64_t first_step, Error *error)
+bool lock_save_in_run(LockContext site, const char *run, json_t *lock, int64_t first_step, Error *error)
 {
     const char *path = path_join(site.pool, run, LOCK_FILE);
-    return world_agree(site.world, site.world->rank != 0 || lock_replace(site, path, lock, first_step, error), error);
+    return world_all_ok(site.world, site.world->rank != 0 || lock_replace(site, path, lock, first_step, error), error);
 }

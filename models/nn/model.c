@@ -2,8 +2,8 @@
 
 void model_add_unit(Model *model, Unit unit)
 {
-    if (unit.is_block)
-        POOL_APPEND(model->pool, model->blocks, model->block_count, model->unit_count);
+    if (unit.is_layer)
+        POOL_APPEND(model->pool, model->layers, model->layer_count, model->unit_count);
     POOL_APPEND(model->pool, model->units, model->unit_count, unit);
 }
 
@@ -18,24 +18,24 @@ Parameter model_share_parameter(Model *model, Parameter parameter)
     Unit *unit = &model->units[model->unit_count - 1];
     if (model_first_use(model, (Range){model->unit_count - 1, 1}, parameter) < 0)
         POOL_APPEND(model->pool, unit->parameters, unit->parameter_count, parameter);
-    model->parameters[parameter.index].uses++;
+    model->parameters[parameter.index].use_count++;
     return parameter;
 }
 
-int64_t model_size(const Model *model)
+int64_t model_element_count(const Model *model)
 {
     int64_t size = 0;
     for (int i = 0; i < model->parameter_count; i++)
-        size += parameter_count(&model->parameters[i]);
+        size += parameter_element_count(&model->parameters[i]);
     return size;
 }
 
-Logicals model_logicals(Pool *pool, const Model *model)
+NamedTensors model_named_tensors(Pool *pool, const Model *model)
 {
-    Logicals all = {POOL_NEW(pool, Logical, (int64_t)model->parameter_count * MOST_PARTS)};
+    NamedTensors all = {POOL_NEW(pool, NamedTensor, (int64_t)model->parameter_count * MAX_FUSED_PARTS)};
     for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
-        for (int i = 0; i < parts_count(spec->parts); i++)
-            all.items[all.count++] = (Logical){spec, spec->parts[i]};
+        for (int i = 0; i < parameter_part_count(spec->parts); i++)
+            all.items[all.count++] = (NamedTensor){spec, spec->parts[i]};
     return all;
 }
 

@@ -2,19 +2,20 @@
  * recomputation. A model describes; it holds no weights and knows no ranks. */
 #pragma once
 
-#include "data/vision.h"
+#include "data/images/vision.h"
+#include "models/nn/ops/rope.h"
 #include "models/nn/parameter.h"
-#include "models/nn/rotary.h"
-#include "parallel/pipeline.h"
+#include "parallel/axes/pipeline_parallel.h"
 
 typedef struct Pass Pass;
 
 typedef struct {
-    Boundary (*forward)(Pass *pass, const void *self, Boundary in);
+    HiddenStates (*forward)(Pass *pass, const void *self, HiddenStates in);
     const void *self;
-    bool is_block;       /* blocks are what pipeline stages share out */
-    bool in_encoder;     /* it works on the rows of the exhibits, which see each other whole, and not on the tokens */
-    int64_t cache_width; /* keys and values that decoding keeps for each token, and for each row that they attend to */
+    bool is_layer;   /* blocks are what pipeline stages share out */
+    bool in_encoder; /* it works on the rows of the exhibits, which see each other whole, and not on the tokens */
+    int64_t
+        kv_cache_width; /* keys and values that decoding keeps for each token, and for each row that they attend to */
     Parameter *parameters;
     int parameter_count;
 } Unit;
@@ -23,19 +24,19 @@ typedef struct {
     Pool *pool;
     Unit *units;
     int unit_count;
-    int *blocks; /* among the units */
-    int block_count;
+    int *layers; /* among the units */
+    int layer_count;
     ParameterSpec *parameters;
     int parameter_count;
     int frozen_units; /* the first so many learn nothing, so the backward pass ends before them */
 
     int64_t leaves; /* one for each KV head, or for as few as leave whole heads in each */
-    int64_t vocabulary;
+    int64_t vocab_size;
     int64_t context_length;
-    bool context_is_fixed; /* its positions are rows of a table, so it cannot read further */
-    int64_t steered_width; /* of the residual stream, if the model is one stack of causal blocks; otherwise 0 */
-    Rotary rotary;
-    Encoder encoder;
+    bool has_learned_positions; /* its positions are rows of a table, so it cannot read further */
+    int64_t hidden_size;        /* of the residual stream, if the model is one stack of causal blocks; otherwise 0 */
+    RopeConfig rope;
+    EncoderConfig encoder;
     const Vision *vision;     /* NULL unless it reads images. Its processor is the default one */
     const char *architecture; /* transformers' class for it */
     const char *schema;       /* the text of its schema file */
@@ -52,32 +53,32 @@ Parameter model_add_parameter(Model *model, ParameterSpec spec);
 Parameter model_share_parameter(Model *model, Parameter parameter);
 
 /* Those of `units` that the backward pass goes through. */
-static inline Range model_learning_units(const Model *model, Range units)
+static inline Range model_trainable_units(const Model *model, Range units)
 {
     return range_intersect(units, (Range){model->frozen_units, model->unit_count - model->frozen_units});
 }
 
 /* Whether the gradients of a unit's inputs are wanted. */
-static inline bool model_hands_back(const Model *model, int64_t unit)
+static inline bool model_needs_input_gradient(const Model *model, int64_t unit)
 {
     return !model->frozen_units || unit > model->frozen_units;
 }
 
-int64_t model_size(const Model *model);
+int64_t model_element_count(const Model *model);
 
 /* A logical tensor, as files know it. */
 typedef struct {
     const ParameterSpec *spec;
-    Part part;
-} Logical;
+    ParameterPart part;
+} NamedTensor;
 
 typedef struct {
-    Logical *items;
+    NamedTensor *items;
     int count;
-} Logicals;
+} NamedTensors;
 
 /* In the order of the parameters. */
-Logicals model_logicals(Pool *pool, const Model *model);
+NamedTensors model_named_tensors(Pool *pool, const Model *model);
 
 /* The first of `units` that uses a parameter, or -1. */
 int model_first_use(const Model *model, Range units, Parameter parameter);

@@ -12,6 +12,6 @@ bool numerics_choose(NumericsChoice choice, const World *world, Backend *backend
     *numerics = fast ? fast_numerics : exact_numerics;
     if (fast && !world->on_gpus)
         return FAIL_INPUT(error, "fast needs a GPU for every rank; use exact");
-    return !fast || !backend->without_fast ||
-           FAIL_INPUT(error, "fast cannot run, since %s; or use exact", backend->without_fast);
+    return !fast || !backend->fast_unavailable_reason ||
+           FAIL_INPUT(error, "fast cannot run, since %s; or use exact", backend->fast_unavailable_reason);
 }

@@ -6,31 +6,31 @@
 #include "models/nn/weights.h"
 
 typedef enum {
-    PURPOSE_TRAIN,
-    PURPOSE_EVALUATE, /* the loss alone */
-    PURPOSE_PREDICT,  /* logits, with cached keys and values */
-} Purpose;
+    PASS_TRAIN,
+    PASS_EVALUATE,  /* the loss alone */
+    PASS_INFERENCE, /* logits, with cached keys and values */
+} PassMode;
 
 struct Pass {
     const Inputs *inputs;
 
-    const Placement *place;
+    const Placement *placement;
     Backend *backend;
-    Purpose purpose;
-    Weights *weights;  /* NULL while tracing */
-    Use *uses;         /* if set, it collects those of each parameter */
-    Tensor row_scales; /* in inference: room for those of any one matrix in int8, and a panel more */
-    Tensor rotary_table;
-    const Tensor *cache; /* for each unit, rows of [keys, values]; NULL unless predicting */
+    PassMode mode;
+    Weights *weights;       /* NULL while tracing */
+    WeightAccess *accesses; /* if set, it collects those of each parameter */
+    Tensor row_scales;      /* in inference: room for those of any one matrix in int8, and a panel more */
+    Tensor rope_table;
+    const Tensor *kv_cache; /* for each unit, rows of [keys, values]; NULL unless predicting */
 
-    const GradientSink *sinks; /* for each parameter; NULL unless training */
-    bool *stale_sinks;         /* if set: those that nothing has written yet, and that hold anything */
-    GradientSink loss;
+    const GradientAccumulator *accumulators; /* for each parameter; NULL unless training */
+    bool *stale_accumulators;                /* if set: those that nothing has written yet, and that hold anything */
+    GradientAccumulator loss;
     float loss_scale;
-    int64_t chunk_logits; /* how many the loss may hold at once, though never fewer than a block's */
+    int64_t max_chunk_logits; /* how many the loss may hold at once, though never fewer than a block's */
 
     int unit;
-    int draws; /* of random keys, in this unit so far */
+    int rng_draws; /* of random keys, in this unit so far */
     Arena *arena;
     struct Tape *tape; /* NULL if no backward pass will follow */
     Tensor *gradients; /* during a backward pass, for each node of the tape */
@@ -39,20 +39,20 @@ struct Pass {
 
 static inline bool pass_in_encoder(const Pass *pass)
 {
-    return pass->place->model->units[pass->unit].in_encoder;
+    return pass->placement->model->units[pass->unit].in_encoder;
 }
 
 /* The rows that this unit works on. */
-static inline const Strand *pass_strand(const Pass *pass)
+static inline const TokenInputs *pass_token_inputs(const Pass *pass)
 {
-    return pass_in_encoder(pass) ? &pass->inputs->exhibits : &pass->inputs->tokens;
+    return pass_in_encoder(pass) ? &pass->inputs->encoder : &pass->inputs->tokens;
 }
 
 /* A new activation for the same tokens as `like`. */
-Tensor pass_take(Pass *pass, Tensor like, int64_t columns);
+Tensor pass_alloc(Pass *pass, Tensor like, int64_t columns);
 
 /* The same in fp32, whatever the numerics. */
-Tensor pass_take_floats(Pass *pass, Tensor like, int64_t columns);
+Tensor pass_alloc_f32(Pass *pass, Tensor like, int64_t columns);
 
 /* The next dropout of this unit, over whole sequences of tokens. Outside training, or with a share of 0, it does
  * nothing. */
@@ -62,7 +62,7 @@ Dropout pass_dropout(Pass *pass, double share);
 Tensor pass_weight(Pass *pass, Parameter parameter);
 
 /* The same for an op that could do with a part at a time, unless the parameter is streamed. */
-Tensor pass_weight_for(Pass *pass, Parameter parameter, Use use);
+Tensor pass_weight_for(Pass *pass, Parameter parameter, WeightAccess use);
 
 static inline bool pass_streams(const Pass *pass, Parameter parameter)
 {
@@ -70,13 +70,13 @@ static inline bool pass_streams(const Pass *pass, Parameter parameter)
 }
 
 /* Multiplies by some rows of a streamed parameter in place of `product.b`, a tile at a time, and finishes the sums. */
-void pass_multiply_streamed(Pass *pass, MatmulArgs product, Parameter parameter, Use use, Range rows);
+void pass_multiply_streamed(Pass *pass, MatmulArgs product, Parameter parameter, WeightAccess use, Range rows);
 
 /* Sums that can be added to. They are absent if the parameter takes no gradient. */
-GradientSink pass_sink(const Pass *pass, Parameter parameter);
+GradientAccumulator pass_accumulator(const Pass *pass, Parameter parameter);
 
 /* For a product with `x` that writes every sum: whether it is to overwrite them. Ask before taking the sink. */
-bool pass_overwrites_sink(const Pass *pass, Parameter parameter, Tensor x);
+bool pass_overwrites_accumulator(const Pass *pass, Parameter parameter, Tensor x);
 
 /* The three products of a linear layer, y = x W^T. The first is summed over the tensor ranks where they cut the
  * columns, and the others are this rank's leaves' share. */
@@ -87,4 +87,4 @@ void pass_project_gradient(Pass *pass, Tensor d_y, Tensor x, Parameter weight);
 void pass_bias_gradient(Pass *pass, Tensor d_y, Parameter bias);
 
 /* Combines `values` over the tensor ranks, in place. */
-void pass_reduce(Pass *pass, Tensor values, Reduction reduction);
+void pass_all_reduce(Pass *pass, Tensor values, Reduction reduction);

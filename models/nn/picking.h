@@ -5,10 +5,10 @@
 #include "models/nn/pass.h"
 
 /* kernel_embed_forward, with the parameter for its table. */
-void picking_look_up(Pass *pass, EmbedForwardArgs args, Parameter table);
+void picking_look_up(Pass *pass, EmbeddingForwardArgs args, Parameter table);
 
 /* Where each expert's group lies, on the host. */
-Range *picking_groups(Pool *pool, Pass *pass, const Groups *groups);
+Range *picking_groups(Pool *pool, Pass *pass, const ExpertGroups *groups);
 
 /* Starts to bring the experts of a stack that have rows. */
 void picking_announce(Pass *pass, Parameter stack, const Range *groups);

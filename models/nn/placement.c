@@ -1,8 +1,8 @@
 #include "models/nn/placement.h"
 
 #include "models/nn/weights.h"
-#include "parallel/data.h"
-#include "parallel/tensor.h"
+#include "parallel/axes/data_parallel.h"
+#include "parallel/axes/tensor_parallel.h"
 
 bool placement_check_tensor(const Model *model, int64_t ranks, Error *error)
 {
@@ -14,7 +14,7 @@ bool placement_check_tensor(const Model *model, int64_t ranks, Error *error)
 
 bool placement_check_pipeline(const Model *model, int64_t ranks, Error *error)
 {
-    long long blocks = model->block_count;
+    long long blocks = model->layer_count;
     return ranks <= blocks ||
            FAIL_INPUT(error, "pipeline %lld needs at least %lld layers and this model has %lld; use pipeline %lld%s",
                       (long long)ranks, (long long)ranks, blocks, blocks, blocks > 1 ? " or less" : "");
@@ -22,7 +22,7 @@ bool placement_check_pipeline(const Model *model, int64_t ranks, Error *error)
 
 bool placement_check_context(const Model *model, MeshShape shape, Error *error)
 {
-    if (shape.context > 1 && model->encoder.use == ENCODER_SPLICED)
+    if (shape.context > 1 && model->encoder.mode == ENCODER_SPLICED)
         return FAIL_INPUT(error, "context %lld is not supported for a model that reads images; use context 1",
                           (long long)shape.context);
     long long most = model->leaves / shape.tensor;
@@ -34,19 +34,19 @@ bool placement_check_context(const Model *model, MeshShape shape, Error *error)
                (long long)model->leaves, most, most > 1 ? " or less" : "");
 }
 
-bool placement_check_laps(const Model *model, MeshShape shape, Error *error)
+bool placement_check_virtual_stages(const Model *model, MeshShape shape, Error *error)
 {
-    long long blocks = model->block_count;
+    long long blocks = model->layer_count;
     long long most = blocks / shape.pipeline;
-    return shape.laps <= most ||
+    return shape.virtual_stages <= most ||
            FAIL_INPUT(error,
                       "pipeline %lld x interleave %lld needs at least %lld layers and this model has %lld; use "
                       "interleave %lld%s",
-                      (long long)shape.pipeline, (long long)shape.laps, (long long)(shape.pipeline * shape.laps),
-                      blocks, most, most > 1 ? " or less" : "");
+                      (long long)shape.pipeline, (long long)shape.virtual_stages,
+                      (long long)(shape.pipeline * shape.virtual_stages), blocks, most, most > 1 ? " or less" : "");
 }
 
-int64_t placement_widest_tensor(const Model *model, int64_t ranks)
+int64_t placement_max_tp_size(const Model *model, int64_t ranks)
 {
     int64_t tensor = min_i64(ranks, model->leaves);
     while (ranks % tensor)
@@ -58,33 +58,33 @@ static double unit_size(const Model *model, const Unit *unit)
 {
     int64_t size = 0;
     for (int i = 0; i < unit->parameter_count; i++)
-        size += parameter_count(&model->parameters[unit->parameters[i].index]);
+        size += parameter_element_count(&model->parameters[unit->parameters[i].index]);
     return (double)size;
 }
 
 /* A unit's work is taken to go with its weights. */
-static Chain chain_of(const Model *model, Split split)
+static PipelineModel chain_of(const Model *model, LayerSplit split)
 {
-    Chain chain = {model->unit_count, model->blocks, model->block_count};
-    if (split == SPLIT_BALANCED) {
-        const Unit *last = &model->units[model->blocks[model->block_count - 1]];
+    PipelineModel chain = {model->unit_count, model->layers, model->layer_count};
+    if (split == LAYER_SPLIT_BALANCED) {
+        const Unit *last = &model->units[model->layers[model->layer_count - 1]];
         for (const Unit *unit = last + 1; unit < model->units + model->unit_count; unit++)
-            chain.head += unit_size(model, unit) / unit_size(model, last);
+            chain.head_cost += unit_size(model, unit) / unit_size(model, last);
     }
     return chain;
 }
 
 bool placement_can_balance(const Model *model, MeshShape shape)
 {
-    int stages = (int)(shape.pipeline * shape.laps);
-    return pipeline_units(chain_of(model, SPLIT_BALANCED), stages, stages - 1).first !=
-           pipeline_units(chain_of(model, SPLIT_EVEN), stages, stages - 1).first;
+    int stages = (int)(shape.pipeline * shape.virtual_stages);
+    return pp_stage_units(chain_of(model, LAYER_SPLIT_BALANCED), stages, stages - 1).first !=
+           pp_stage_units(chain_of(model, LAYER_SPLIT_EVEN), stages, stages - 1).first;
 }
 
 Range placement_stage_units(const Model *model, const Mesh *mesh, int rank, int lap)
 {
     int ranks = mesh->pipeline.size;
-    return pipeline_units(chain_of(model, mesh->split), ranks * mesh->laps, lap * ranks + rank);
+    return pp_stage_units(chain_of(model, mesh->split), ranks * mesh->virtual_stages, lap * ranks + rank);
 }
 
 /* The first pipeline rank that holds a shared weight collects its gradient from the others. */
@@ -95,9 +95,9 @@ static const bool *weight_sharers_find(Pool *pool, const Placement *place)
     int *stages = POOL_NEW(pool, int, pipeline.size);
     for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++) {
         const ParameterSpec *spec = placement_spec(place, parameter);
-        if (spec->uses == 1 || spec->frozen || !placement_holds(place, parameter))
+        if (spec->use_count == 1 || spec->frozen || !placement_holds(place, parameter))
             continue;
-        int count = placement_stages(place, parameter, stages);
+        int count = placement_pp_ranks(place, parameter, stages);
         for (int i = 0; i < (stages[0] == pipeline.index ? count : 1); i++)
             sharers[stages[i]] = true;
     }
@@ -110,14 +110,14 @@ Placement placement_create(Pool *pool, const Model *model, Numerics numerics, Me
         .model = model,
         .numerics = numerics,
         .mesh = mesh,
-        .leaves = tensor_leaves(model->leaves, mesh.tensor.size, mesh.tensor.index),
-        .stages = POOL_NEW(pool, Range, mesh.laps),
+        .leaves = tp_leaves(model->leaves, mesh.tensor.size, mesh.tensor.index),
+        .virtual_stages = POOL_NEW(pool, Range, mesh.virtual_stages),
         .units = POOL_NEW(pool, int, model->unit_count),
         .first_use = POOL_NEW(pool, int, model->parameter_count),
     };
-    for (int lap = 0; lap < mesh.laps; lap++) {
-        place.stages[lap] = placement_stage_units(model, &mesh, mesh.pipeline.index, lap);
-        for (int64_t unit = place.stages[lap].first; unit < range_end(place.stages[lap]); unit++)
+    for (int lap = 0; lap < mesh.virtual_stages; lap++) {
+        place.virtual_stages[lap] = placement_stage_units(model, &mesh, mesh.pipeline.index, lap);
+        for (int64_t unit = place.virtual_stages[lap].first; unit < range_end(place.virtual_stages[lap]); unit++)
             place.units[place.unit_count++] = (int)unit;
     }
     for (int i = 0; i < model->parameter_count; i++)
@@ -128,46 +128,46 @@ Placement placement_create(Pool *pool, const Model *model, Numerics numerics, Me
             place.first_use[unit->parameters[i].index] = place.units[at];
     }
     place.mesh.sums_in_any_order = numerics.choice == NUMERICS_FAST;
-    place.mesh.shares_weights = weight_sharers_find(pool, &place);
+    place.mesh.has_tied_weights_with = weight_sharers_find(pool, &place);
     return place;
 }
 
-Tensor placement_shape(const Placement *place, Parameter parameter, DType dtype)
+Tensor placement_local_shape(const Placement *place, Parameter parameter, DType dtype)
 {
-    return parameter_shape(placement_spec(place, parameter), place->leaves, dtype);
+    return parameter_local_shape(placement_spec(place, parameter), place->leaves, dtype);
 }
 
 Tensor placement_padded_shape(const Placement *place, Parameter parameter, DType dtype)
 {
-    return data_padded_shape(&place->mesh, placement_shape(place, parameter, dtype));
+    return dp_padded_shape(&place->mesh, placement_local_shape(place, parameter, dtype));
 }
 
 Range placement_shard(const Placement *place, Parameter parameter)
 {
-    return data_shard(&place->mesh, placement_shape(place, parameter, DTYPE_F32).rows);
+    return dp_shard_rows(&place->mesh, placement_local_shape(place, parameter, DTYPE_F32).rows);
 }
 
 Tensor placement_shard_shape(const Placement *place, Parameter parameter, DType dtype)
 {
-    return tensor_rows(placement_shape(place, parameter, dtype), placement_shard(place, parameter));
+    return tensor_slice_rows(placement_local_shape(place, parameter, dtype), placement_shard(place, parameter));
 }
 
-int64_t placement_largest_unit(const Placement *place, Tensor (*shape_of)(const Placement *, Parameter, DType),
-                               DType dtype)
+int64_t placement_max_unit_bytes(const Placement *place, Tensor (*shape_of)(const Placement *, Parameter, DType),
+                                 DType dtype)
 {
-    Arena arena = arena_measuring();
+    Arena arena = arena_create_dry_run();
     for (const int *unit = place->units; unit < place->units + place->unit_count; unit++, arena.used = 0)
         for (int i = 0; i < place->model->units[*unit].parameter_count; i++)
-            arena_tensor(&arena, shape_of(place, place->model->units[*unit].parameters[i], dtype));
+            arena_alloc_tensor(&arena, shape_of(place, place->model->units[*unit].parameters[i], dtype));
     return arena.peak;
 }
 
-int placement_stages(const Placement *place, Parameter parameter, int *stages)
+int placement_pp_ranks(const Placement *place, Parameter parameter, int *stages)
 {
     int count = 0;
     for (int rank = 0; rank < place->mesh.pipeline.size; rank++) {
         bool holds = false;
-        for (int lap = 0; !holds && lap < place->mesh.laps; lap++)
+        for (int lap = 0; !holds && lap < place->mesh.virtual_stages; lap++)
             holds = model_first_use(place->model, placement_stage_units(place->model, &place->mesh, rank, lap),
                                     parameter) >= 0;
         if (holds)
@@ -179,8 +179,8 @@ int placement_stages(const Placement *place, Parameter parameter, int *stages)
 bool placement_owns(const Placement *place, Parameter parameter)
 {
     const ParameterSpec *spec = placement_spec(place, parameter);
-    return placement_holds(place, parameter) && (spec->cut != CUT_NONE || place->mesh.tensor.index == 0) &&
-           (spec->uses == 1 ||
+    return placement_holds(place, parameter) && (spec->parallel_style != REPLICATED || place->mesh.tensor.index == 0) &&
+           (spec->use_count == 1 ||
             model_first_use(place->model, (Range){0, place->first_use[parameter.index]}, parameter) < 0);
 }
 
@@ -191,7 +191,7 @@ void placement_slices(Pool *pool, const Placement *place, Parameter parameter, c
                      placement_shard(place, parameter).first, slices);
 }
 
-SliceList placement_weights(Pool *pool, const Placement *place, const Tensor *shards)
+SliceList placement_weight_slices(Pool *pool, const Placement *place, const Tensor *shards)
 {
     SliceList slices = {0};
     for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++)

@@ -9,8 +9,8 @@ typedef struct {
     Numerics numerics;
     Mesh mesh;
     Leaves leaves;
-    Range *stages; /* the units of each lap */
-    int *units;    /* the same, in one ascending list */
+    Range *virtual_stages; /* the units of each lap */
+    int *units;            /* the same, in one ascending list */
     int unit_count;
     int *first_use; /* for each parameter, the first of these units that uses it, or -1 */
 } Placement;
@@ -19,10 +19,10 @@ typedef struct {
 MUST_CHECK bool placement_check_tensor(const Model *model, int64_t ranks, Error *error);
 MUST_CHECK bool placement_check_context(const Model *model, MeshShape shape, Error *error);
 MUST_CHECK bool placement_check_pipeline(const Model *model, int64_t ranks, Error *error);
-MUST_CHECK bool placement_check_laps(const Model *model, MeshShape shape, Error *error);
+MUST_CHECK bool placement_check_virtual_stages(const Model *model, MeshShape shape, Error *error);
 
 /* The largest tensor axis that divides `ranks` and that the model can give work. */
-int64_t placement_widest_tensor(const Model *model, int64_t ranks);
+int64_t placement_max_tp_size(const Model *model, int64_t ranks);
 
 /* Whether a balanced split of this pipeline differs from an even one. */
 bool placement_can_balance(const Model *model, MeshShape shape);
@@ -43,17 +43,17 @@ static inline bool placement_holds(const Placement *place, Parameter parameter)
 }
 
 /* What this rank computes with, and the rows of that which it looks after among its replicas. */
-Tensor placement_shape(const Placement *place, Parameter parameter, DType dtype);
+Tensor placement_local_shape(const Placement *place, Parameter parameter, DType dtype);
 Tensor placement_padded_shape(const Placement *place, Parameter parameter, DType dtype);
 Range placement_shard(const Placement *place, Parameter parameter);
 Tensor placement_shard_shape(const Placement *place, Parameter parameter, DType dtype);
 
 /* The arena that suffices for any one of this rank's units to have a tensor of this shape for each parameter. */
-int64_t placement_largest_unit(const Placement *place, Tensor (*shape_of)(const Placement *, Parameter, DType),
-                               DType dtype);
+int64_t placement_max_unit_bytes(const Placement *place, Tensor (*shape_of)(const Placement *, Parameter, DType),
+                                 DType dtype);
 
 /* Lists the pipeline ranks that hold a parameter, and gives their count. */
-int placement_stages(const Placement *place, Parameter parameter, int *stages);
+int placement_pp_ranks(const Placement *place, Parameter parameter, int *stages);
 
 /* Whether this rank speaks for its shard. Copies on other tensor ranks and later pipeline stages stay silent, so that
  * norms, fingerprints and checkpoints count each element once. */
@@ -64,4 +64,4 @@ void placement_slices(Pool *pool, const Placement *place, Parameter parameter, c
                       SliceList *slices);
 
 /* The slices of the weights, from a shard for each parameter. */
-SliceList placement_weights(Pool *pool, const Placement *place, const Tensor *shards);
+SliceList placement_weight_slices(Pool *pool, const Placement *place, const Tensor *shards);

@@ -2,7 +2,7 @@
 
 static bool unit_is_steered(const Unit *unit)
 {
-    return unit->is_block && !unit->in_encoder;
+    return unit->is_layer && !unit->in_encoder;
 }
 
 static int64_t blocks_before(const Model *model, int unit)
@@ -15,7 +15,7 @@ static int64_t blocks_before(const Model *model, int unit)
 
 int64_t steering_blocks(const Model *model)
 {
-    return model->steered_width ? blocks_before(model, model->unit_count) : 0;
+    return model->hidden_size ? blocks_before(model, model->unit_count) : 0;
 }
 
 static bool pass_is_steered(const Pass *pass)
@@ -26,7 +26,7 @@ static bool pass_is_steered(const Pass *pass)
 /* This block's part of a table that has `width` columns for each. */
 static Tensor block_columns(const Pass *pass, Tensor table, int64_t width)
 {
-    return tensor_columns(table, (Range){blocks_before(pass->place->model, pass->unit) * width, width});
+    return tensor_slice_columns(table, (Range){blocks_before(pass->placement->model, pass->unit) * width, width});
 }
 
 void steering_embed(Pass *pass, Tensor embedded)
@@ -39,16 +39,17 @@ void steering_route(Pass *pass, Tensor logits, int64_t active_experts)
 {
     const Steering *steering = &pass->inputs->steering;
     if (pass_is_steered(pass) && steering->routes.rows)
-        kernel_ladder(pass->backend, &(LadderArgs){logits, steering->steers, block_columns(pass, steering->routes, 1),
-                                                   active_experts});
+        kernel_forced_routing(
+            pass->backend,
+            &(ForcedRoutingArgs){logits, steering->steers, block_columns(pass, steering->routes, 1), active_experts});
 }
 
 void steering_reflect(Pass *pass, Tensor stream)
 {
     const Steering *steering = &pass->inputs->steering;
-    if (!pass_is_steered(pass) || !unit_is_steered(&pass->place->model->units[pass->unit]))
+    if (!pass_is_steered(pass) || !unit_is_steered(&pass->placement->model->units[pass->unit]))
         return;
-    Tensor mirrors = pass_take_floats(pass, steering->mirrors, stream.columns);
-    kernel_noise(pass->backend, &(NoiseArgs){mirrors, block_columns(pass, steering->mirrors, NOISE_INDICES)});
+    Tensor mirrors = pass_alloc_f32(pass, steering->mirrors, stream.columns);
+    kernel_noise(pass->backend, &(NoiseArgs){mirrors, block_columns(pass, steering->mirrors, NOISE_ROW_WORDS)});
     kernel_reflect(pass->backend, &(ReflectArgs){stream, steering->steers, mirrors});
 }

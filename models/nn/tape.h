@@ -5,12 +5,12 @@
 #include "models/nn/pass.h"
 
 enum {
-    MOST_RECORDS = 24, /* ops in one unit */
-    MOST_NODES = 1 + MOST_BOUNDARY_TENSORS + 2 * MOST_RECORDS,
+    MAX_TAPE_ENTRIES = 24, /* ops in one unit */
+    MAX_TAPE_NODES = 1 + MAX_HIDDEN_STATE_TENSORS + 2 * MAX_TAPE_ENTRIES,
 };
 
-typedef struct Record {
-    void (*backward)(Pass *pass, const struct Record *record);
+typedef struct TapeEntry {
+    void (*backward)(Pass *pass, const struct TapeEntry *record);
     Tensor in[2], out[2];
     Tensor saved;
     Parameter parameter;
@@ -19,13 +19,13 @@ typedef struct Record {
     int64_t first_column; /* of what this rank holds of a cut activation */
     Activation activation;
     Range parts; /* of a fused projection */
-} Record;
+} TapeEntry;
 
 typedef struct Tape {
-    Record records[MOST_RECORDS];
-    int record_count;
+    TapeEntry entries[MAX_TAPE_ENTRIES];
+    int entry_count;
     int node_count;
-    Boundary in, out;
+    HiddenStates in, out;
 } Tape;
 
 /* A new activation that can take a gradient. */
@@ -35,7 +35,7 @@ Tensor tape_output(Pass *pass, Tensor like, int64_t columns);
 Tensor tape_adopt(Pass *pass, Tensor output);
 
 /* An op is run backward if it has no output, as a loss has none, or if some output has a gradient. */
-void tape_record(Pass *pass, Record record);
+void tape_record(Pass *pass, TapeEntry record);
 
 /* Absent if nothing has contributed yet. */
 Tensor tape_gradient(const Pass *pass, Tensor tensor);
@@ -46,8 +46,8 @@ void tape_accumulate(Pass *pass, Tensor tensor, Tensor contribution);
 void tape_replace(Pass *pass, Tensor tensor, Tensor gradient);
 
 /* Runs a unit, recording on the pass's tape if it has one. */
-Boundary unit_forward(Pass *pass, int unit, Boundary in);
+HiddenStates unit_forward(Pass *pass, int unit, HiddenStates in);
 
 /* From the gradients of the recorded unit's outputs to those of its inputs. Each accumulator continues from what it
  * was given, so it makes no difference where a pipeline is cut. */
-Boundary unit_backward(Pass *pass, int unit, const Boundary *d_out);
+HiddenStates unit_backward(Pass *pass, int unit, const HiddenStates *d_out);

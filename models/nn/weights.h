@@ -8,12 +8,12 @@
 
 /* How an op goes through a parameter. They combine as flags. */
 typedef enum {
-    USE_WHOLE = 1,
-    USE_SWEPT = 2,       /* all its rows in order, as many at a time as can be had */
-    USE_EXPERTS = 4,     /* the same for each expert that the data chooses */
-    USE_ROWS = 8,        /* the panels that hold the rows that the data chooses */
-    USE_EVERY_PASS = 16, /* added by whoever has found that no pass goes without it */
-} Use;
+    ACCESS_WHOLE = 1,
+    ACCESS_SEQUENTIAL = 2,  /* all its rows in order, as many at a time as can be had */
+    ACCESS_EXPERTS = 4,     /* the same for each expert that the data chooses */
+    ACCESS_ROWS = 8,        /* the panels that hold the rows that the data chooses */
+    ACCESS_EVERY_PASS = 16, /* added by whoever has found that no pass goes without it */
+} WeightAccess;
 
 typedef struct Weights Weights;
 
@@ -23,7 +23,7 @@ struct Weights {
     void (*prefetch)(Weights *weights, int unit);
     /* Rows of what this rank holds of a prefetched unit's parameter, good until the unit is released. They bring
      * their own type and packing, and in panels must start on one. */
-    Tensor (*acquire)(Weights *weights, int unit, Parameter parameter, Use use, Range rows);
+    Tensor (*acquire)(Weights *weights, int unit, Parameter parameter, WeightAccess use, Range rows);
     void (*release)(Weights *weights, int unit);
 
     /* For each parameter, the rows that this rank looks after. Change them only between `settle`, which
@@ -38,5 +38,5 @@ struct Weights {
      * chooses must first be announced, in the same order. */
     const bool *streamed;
     int64_t (*reach)(Weights *weights, Parameter parameter, Range rows);
-    void (*announce)(Weights *weights, Parameter parameter, Use use, Range rows);
+    void (*announce)(Weights *weights, Parameter parameter, WeightAccess use, Range rows);
 };

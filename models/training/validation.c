@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "core/text.h"
 
 typedef struct {
@@ -11,7 +11,7 @@ typedef struct {
 } Tally;
 
 typedef struct {
-    Learner *learner;
+    TrainEngine *learner;
     Error *error;
     Range *rows;    /* of each source, among those of all; empty for one that is left out */
     Tally *tallies; /* of each source */
@@ -31,13 +31,12 @@ static double tally_mean(Tally tally)
 
 static bool rows_evaluate(const Validation *validation, const int64_t *windows, int64_t count, Tally *tally)
 {
-    Learner *learner = validation->learner;
+    TrainEngine *learner = validation->learner;
     const Batch *batch = NULL;
-    if (!feed_held_out(learner->feed, windows, count, &batch, validation->error))
+    if (!data_loader_read_validation(learner->data_loader, windows, count, &batch, validation->error))
         return false;
-    int64_t targets = batch_count_targets(batch);
-    *tally =
-        (Tally){targets ? (double)targets * step_evaluate(&learner->state, &learner->executor, batch) : 0.0, targets};
+    int64_t targets = batch_count_trained_tokens(batch);
+    *tally = (Tally){targets ? (double)targets * eval_step(&learner->state, &learner->executor, batch) : 0.0, targets};
     return true;
 }
 
@@ -60,10 +59,10 @@ static bool batch_evaluate(Validation *validation, const int64_t *windows, int64
 }
 
 /* A source that the evenly spaced rows pass over is judged by its first row. */
-static bool sources_conclude(Validation *validation, StepRecord *record)
+static bool sources_conclude(Validation *validation, StepMetrics *record)
 {
-    Learner *learner = validation->learner;
-    Names names = learner->lesson.job->recipe.data.names;
+    TrainEngine *learner = validation->learner;
+    StringList names = learner->context.job->recipe.data.names;
     record->source_losses = learner->source_losses;
     for (int i = 0; i < names.count; i++) {
         int64_t first = validation->rows[i].first;
@@ -78,13 +77,13 @@ static bool sources_conclude(Validation *validation, StepRecord *record)
 }
 
 /* Gives how many there are. */
-static int64_t rows_list(const Learner *learner, BatchShape shape, Range *rows)
+static int64_t rows_list(const TrainEngine *learner, BatchShape shape, Range *rows)
 {
-    const Dataset *data = &learner->lesson.job->recipe.data;
+    const Dataset *data = &learner->context.job->recipe.data;
     int64_t kept = 0;
     for (int64_t i = 0, first = 0; i < data->names.count; i++) {
-        int64_t count = held_out_windows(&data->sources[i], shape);
-        bool is_left_out = learner->left_out_of_validation && learner->left_out_of_validation[i];
+        int64_t count = source_validation_rows(&data->sources[i], shape);
+        bool is_left_out = learner->skips_validation && learner->skips_validation[i];
         rows[i] = (Range){first, is_left_out ? 0 : count};
         kept += rows[i].count;
         first += count;
@@ -100,9 +99,9 @@ static int64_t row_find(const Range *rows, int64_t index)
     return rows->first + index;
 }
 
-bool validation_run(Learner *learner, BatchShape shape, StepRecord *record, Error *error)
+bool validation_run(TrainEngine *learner, BatchShape shape, StepMetrics *record, Error *error)
 {
-    const Recipe *recipe = &learner->lesson.job->recipe;
+    const Recipe *recipe = &learner->context.job->recipe;
     Pool pool = {0};
     Validation validation = {
         .learner = learner,
@@ -111,13 +110,13 @@ bool validation_run(Learner *learner, BatchShape shape, StepRecord *record, Erro
         .tallies = POOL_NEW(&pool, Tally, recipe->data.names.count),
     };
     int64_t all = rows_list(learner, shape, validation.rows);
-    int64_t count = recipe->evaluation.max_sequences ? min_i64(recipe->evaluation.max_sequences, all) : all;
-    int64_t *windows = POOL_NEW(&pool, int64_t, shape.sequences);
+    int64_t count = recipe->validation.max_sequences ? min_i64(recipe->validation.max_sequences, all) : all;
+    int64_t *windows = POOL_NEW(&pool, int64_t, shape.batch_size);
     bool ok = true;
-    for (int64_t first = 0; ok && first < count; first += shape.sequences) {
-        Range rows = range_piece(count, first, shape.sequences);
+    for (int64_t first = 0; ok && first < count; first += shape.batch_size) {
+        Range rows = range_chunk(count, first, shape.batch_size);
         for (int64_t i = 0; i < rows.count; i++)
-            windows[i] = row_find(validation.rows, range_share(all, count, first + i).first);
+            windows[i] = row_find(validation.rows, range_split(all, count, first + i).first);
         ok = batch_evaluate(&validation, windows, rows.count);
     }
     record->validation_loss = tally_mean(validation.total);
@@ -144,7 +143,7 @@ Digest validation_digest(const json_t *data)
     return digest;
 }
 
-json_t *validation_describe(Evaluation evaluation, const json_t *data)
+json_t *validation_describe(ValidationConfig evaluation, const json_t *data)
 {
     json_t *sources = json_object();
     const char *name = NULL;

@@ -11,8 +11,8 @@ include_directories(${root})
 add_compile_options(-idirafter /usr/include -ffunction-sections ${LAST_OPTIONS})
 add_link_options(-Wl,--gc-sections)
 
-minx_library(minx_core ${root}/core/arena.c ${root}/core/error.c ${root}/core/log.c ${root}/core/number.c
-    ${root}/core/pool.c)
+minx_library(minx_core ${root}/core/memory/arena.c ${root}/core/error.c ${root}/core/log.c ${root}/core/number.c
+    ${root}/core/memory/pool.c)
 target_link_libraries(minx_core PUBLIC m)
 include(${root}/kernels/host.cmake)
 set_source_files_properties(${root}/kernels/gpu.c PROPERTIES HEADER_FILE_ONLY ON)

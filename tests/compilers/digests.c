@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "kernels/check/check.h"
-#include "kernels/elements.h"
+#include "kernels/common/elements.h"
 
 /* Between them the cases are ragged and aligned, tame and hostile, and of each stored type. */
 enum { CASES = 10, ARGUMENTS = 20000, THREADS = 2, CANNOT_RUN_HERE = 77 };
@@ -33,9 +33,9 @@ static uint64_t kernel_digest(Backend *backend, const KernelCase *kernel)
         Pool pool = {0};
         Bench bench;
         Error error;
-        ASSERT(bench_open(&pool, backend, (Trial){kernel->name, seed}, &bench, &error));
+        ASSERT(bench_open(&pool, backend, (CheckConfig){kernel->name, seed}, &bench, &error));
         kernel->run(&bench);
-        for (const Area *area = bench.areas; area < bench.areas + bench.area_count; area++)
+        for (const Area *area = bench.tensors; area < bench.tensors + bench.tensor_count; area++)
             for (int64_t at = 0; at < area->whole.columns; at++)
                 digest = random_bits(digest, element_bits(area->whole, at));
         pool_free(&pool);
@@ -44,13 +44,13 @@ static uint64_t kernel_digest(Backend *backend, const KernelCase *kernel)
 }
 
 /* Of either sign, and of any magnitude below 2^`most_exponent`; now and then a special value. */
-static double argument_draw(Draw *draw, int most_exponent)
+static double argument_draw(Rng *rng, int most_exponent)
 {
     static const double specials[] = {0.0, -0.0, 1.0, 0x1p-1070, 0x1p-140};
-    if (draw_chance(draw, 50))
-        return specials[draw_integer(draw, 0, COUNT_OF(specials) - 1)];
-    double fraction = draw_real(draw, -1.0, 1.0);
-    return ldexp(fraction, (int)draw_integer(draw, -most_exponent, most_exponent));
+    if (rng_one_in(rng, 50))
+        return specials[rng_integer(rng, 0, COUNT_OF(specials) - 1)];
+    double fraction = rng_uniform(rng, -1.0, 1.0);
+    return ldexp(fraction, (int)rng_integer(rng, -most_exponent, most_exponent));
 }
 
 /* Each is an expression of x, the exponent that bounds x, and whether x may also be infinite or NaN. */
@@ -58,28 +58,28 @@ static double argument_draw(Draw *draw, int most_exponent)
     X(portable_expf((float)x), 8, true)                                       \
     X(portable_exp(x), 11, true)                                              \
     X(portable_log(x), 1023, true)                                            \
-    X(portable_pow(fabs(x), draw_real(&draw, 0.0, 9.0)), 20, false)           \
+    X(portable_pow(fabs(x), rng_uniform(&rng, 0.0, 9.0)), 20, false)          \
     X(portable_shifted_sin(x, 3), 39, false)                                  \
     X(portable_sin(x), 39, false)                                             \
     X(portable_cos(x), 39, false)                                             \
     X(bf16_to_float(bf16_from_float((float)x)), 127, true)                    \
     X(f16_to_float((uint16_t)(float_bits((float)x) >> 4)), 1, false)          \
-    X(random_normal(draw.key, double_canonical_bits(x)), 1, false)            \
+    X(random_normal(rng.key, double_canonical_bits(x)), 1, false)             \
     X((double)random_permute(double_canonical_bits(x), 1000003, 7), 1, false) \
     X((double)(random_key(double_canonical_bits(x), "\xc3\xa9") >> 11), 1, false)
 
 static void functions_print(void)
 {
     static const double beyond[] = {INFINITY, -INFINITY, NAN};
-#define FUNCTION_PRINT(expression, most_exponent, takes_any)                                                  \
-    {                                                                                                         \
-        Draw draw = draw_begin(#expression, 0);                                                               \
-        uint64_t digest = 0;                                                                                  \
-        for (int i = 0; i < ARGUMENTS; i++) {                                                                 \
-            double x = (takes_any) && i < COUNT_OF(beyond) ? beyond[i] : argument_draw(&draw, most_exponent); \
-            digest = random_bits(digest, double_canonical_bits(expression));                                  \
-        }                                                                                                     \
-        printf("%016llx %s\n", (unsigned long long)digest, #expression);                                      \
+#define FUNCTION_PRINT(expression, most_exponent, takes_any)                                                 \
+    {                                                                                                        \
+        Rng rng = rng_create(#expression, 0);                                                                \
+        uint64_t digest = 0;                                                                                 \
+        for (int i = 0; i < ARGUMENTS; i++) {                                                                \
+            double x = (takes_any) && i < COUNT_OF(beyond) ? beyond[i] : argument_draw(&rng, most_exponent); \
+            digest = random_bits(digest, double_canonical_bits(expression));                                 \
+        }                                                                                                    \
+        printf("%016llx %s\n", (unsigned long long)digest, #expression);                                     \
     }
     FUNCTION_LIST(FUNCTION_PRINT)
 }

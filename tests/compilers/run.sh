@@ -67,7 +67,7 @@ while read -r name; do
         echo "FAILED: add $name) to FUNCTION_LIST in tests/compilers/digests.c"
         failed=1
     fi
-done < <(grep --only-matching 'portable_[a-z0-9_]*(' "$project/core/portable_math.h" | sort -u)
+done < <(grep --only-matching 'portable_[a-z0-9_]*(' "$project/core/math/portable_math.h" | sort -u)
 
 if [[ $mode == --whole ]]; then
     cmake -S "$project" -B "$builds/whole" -G Ninja --log-level=WARNING -DMINX_CUDA=OFF -DCMAKE_C_COMPILER=clang \

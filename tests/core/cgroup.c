@@ -1,7 +1,7 @@
 /* Made-up trees, laid out as the kernel's documentation of control groups describes them. */
-#include "core/cgroup.h"
+#include "core/system/cgroup.h"
 
-#include "core/draw.h"
+#include "core/math/rng.h"
 #include "tests/support/suite.h"
 
 SUITE(cgroup);
@@ -19,10 +19,10 @@ Test(cgroup, slurms_limits_in_version_1_are_on_the_job_above_the_task)
     text_put("memory/slurm/job_7/task_0/memory.limit_in_bytes", UNLIMITED);
     text_put("memory/slurm/job_7/memory.limit_in_bytes", "8000\n");
     text_put("memory/slurm/job_8/memory.limit_in_bytes", "10\n");
-    cr_expect_eq(cgroup_memory_room("self"), 8000);
+    cr_expect_eq(cgroup_memory_available("self"), 8000);
     text_put("memory/slurm/job_7/memory.usage_in_bytes", "7000\n");
     text_put("memory/slurm/job_7/memory.stat", "active_file 1\ntotal_inactive_file 4000\ntotal_active_file 500\n");
-    cr_expect_eq(cgroup_memory_room("self"), 5500);
+    cr_expect_eq(cgroup_memory_available("self"), 5500);
 
     text_put("cpu,cpuacct/slurm/job_7/cpu.cfs_quota_us", "-1\n");
     text_put("cpu,cpuacct/slurm/job_7/cpu.cfs_period_us", "100000\n");
@@ -38,9 +38,9 @@ Test(cgroup, a_container_has_its_own_group_mounted_and_hears_of_those_above)
                                "32 25 0:27 /a another ro - cgroup cgroup rw,memory\n");
     text_put("another/memory.limit_in_bytes", "10\n");
     text_put("my groups/inner/memory.limit_in_bytes", "900\n");
-    cr_expect_eq(cgroup_memory_room("self"), 900);
+    cr_expect_eq(cgroup_memory_available("self"), 900);
     text_put("my groups/memory.stat", "cache 0\nhierarchical_memory_limit 600\n");
-    cr_expect_eq(cgroup_memory_room("self"), 600);
+    cr_expect_eq(cgroup_memory_available("self"), 600);
 }
 
 Test(cgroup, the_tightest_level_of_version_2_decides)
@@ -49,13 +49,13 @@ Test(cgroup, the_tightest_level_of_version_2_decides)
     Pool *pool = test_pool();
     text_put("self/cgroup", "0::/a/b:c/d\n");
     text_put("self/mountinfo", "22 1 8:1 / / rw - ext4 /dev/sda1 rw\n" UNIFIED);
-    Draw draw = draw_begin("levels", 1);
+    Rng rng = rng_create("levels", 1);
     for (int round = 0; round < 16; round++) {
         int tight = round % COUNT_OF(levels);
-        long long room = draw_integer(&draw, 0, 999);
+        long long room = rng_integer(&rng, 0, 999);
         for (int i = 0; i < COUNT_OF(levels); i++) {
-            long long held = draw_integer(&draw, 0, 5000);
-            bool throttles = draw_chance(&draw, 2);
+            long long held = rng_integer(&rng, 0, 5000);
+            bool throttles = rng_one_in(&rng, 2);
             text_put(path_join(pool, levels[i], throttles ? "memory.max" : "memory.high"), "max\n");
             text_put(path_join(pool, levels[i], throttles ? "memory.high" : "memory.max"),
                      pool_format(pool, "%lld\n", held + (i == tight ? room : 1000)));
@@ -64,17 +64,17 @@ Test(cgroup, the_tightest_level_of_version_2_decides)
                      "inactive_file 300\nactive_file 20\nslab_reclaimable 1\n");
             text_put(path_join(pool, levels[i], "cpu.max"), i == tight ? "150000 100000\n" : "max 100000\n");
         }
-        cr_expect_eq(cgroup_memory_room("self"), room, "round %d", round);
+        cr_expect_eq(cgroup_memory_available("self"), room, "round %d", round);
         cr_expect_eq(cgroup_cpu_quota("self"), 2);
     }
 }
 
 Test(cgroup, missing_and_odd_files_set_no_limit)
 {
-    cr_expect_eq(cgroup_memory_room("self"), INT64_MAX);
+    cr_expect_eq(cgroup_memory_available("self"), INT64_MAX);
     text_put("self/cgroup", "\nodd\n1:\n0::/gone\n");
     text_put("self/mountinfo", "\n - \n1 - cgroup2 a b\n1 2 3 4 5 - cgroup2\n" UNIFIED);
     text_put("unified/cpu.max", "100 0\n");
-    cr_expect_eq(cgroup_memory_room("self"), INT64_MAX);
+    cr_expect_eq(cgroup_memory_available("self"), INT64_MAX);
     cr_expect_eq(cgroup_cpu_quota("self"), INT64_MAX);
 }

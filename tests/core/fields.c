@@ -1,4 +1,4 @@
-#include "core/options.h"
+#include "core/config/options.h"
 
 #include "tests/support/suite.h"
 
@@ -15,9 +15,9 @@ typedef struct {
 static const char *const modes[] = {"slow", "quick", NULL};
 
 static const Field keys[] = {
-    {"name", FIELD_TEXT, offsetof(Settings, name), .required = true},
-    {"--steps", FIELD_AUTO, offsetof(Settings, steps), .fallback = "3", .least = 1, .most = 1e6},
-    {"--rate", FIELD_REAL, offsetof(Settings, rate), .most = 1},
+    {"name", FIELD_STRING, offsetof(Settings, name), .required = true},
+    {"--steps", FIELD_AUTO, offsetof(Settings, steps), .default_value = "3", .min = 1, .max = 1e6},
+    {"--rate", FIELD_REAL, offsetof(Settings, rate), .max = 1},
     {"--mode", FIELD_CHOICE, offsetof(Settings, mode), .choices = modes},
     {"--loud", FIELD_BOOLEAN, offsetof(Settings, loud)},
     {0},
@@ -31,7 +31,7 @@ static bool map_read(const char *text, Settings *settings)
 
 static bool line_read(const char *line, Settings *settings)
 {
-    Names words = {0};
+    StringList words = {0};
     for (char *rest = pool_format(test_pool(), "%s", line); rest;)
         POOL_APPEND(test_pool(), words.items, words.count, strsep(&rest, " "));
     *settings = (Settings){0};
@@ -75,9 +75,9 @@ Test(fields, a_known_key_is_taken_however_long_or_like_another)
 {
     const char *lengthy = pool_format(test_pool(), "%0100d", 7);
     const Field shares[] = {
-        {"Web", FIELD_REAL, 0, .most = 9},
-        {"web", FIELD_REAL, sizeof(double), .most = 9},
-        {lengthy, FIELD_REAL, 2 * sizeof(double), .most = 9},
+        {"Web", FIELD_REAL, 0, .max = 9},
+        {"web", FIELD_REAL, sizeof(double), .max = 9},
+        {lengthy, FIELD_REAL, 2 * sizeof(double), .max = 9},
         {0},
     };
     double values[3] = {0};

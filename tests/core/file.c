@@ -14,7 +14,7 @@ Test(file, a_failed_write_leaves_the_old_content)
     text_put("kept", "old");
     signal(SIGXFSZ, SIG_IGN);
     cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){sizeof large / 2, RLIM_INFINITY}), 0);
-    cr_expect_not(file_replace("kept", large, sizeof large, test_error()));
+    cr_expect_not(file_write_atomic("kept", large, sizeof large, test_error()));
     cr_expect_str_eq(text_get("kept").bytes, "old");
     cr_expect_not(path_exists("kept.partial"));
 }
@@ -34,7 +34,7 @@ Test(file, replacing_a_file_spares_its_neighbours_and_widens_no_mode)
     text_put("kept", "old");
     text_put("kept.partial", "someone's");
     cr_assert_eq(chmod("kept", 0600), 0);
-    ASSERT_OK(file_replace("kept", "new", 3, test_error()));
+    ASSERT_OK(file_write_atomic("kept", "new", 3, test_error()));
     cr_expect_str_eq(text_get("kept").bytes, "new");
     cr_expect_str_eq(text_get("kept.partial").bytes, "someone's");
     cr_expect(stat("kept", &status) == 0 && (status.st_mode & 0777) == 0600);

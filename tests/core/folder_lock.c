@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "core/folder_lock.h"
+#include "core/io/folder_lock.h"
 #include "tests/support/suite.h"
 
 SUITE(folder_lock);
@@ -28,12 +28,12 @@ Test(folder_lock, its_path_and_its_messages_follow_the_folder)
     FolderLock lock;
     ASSERT_OK(lock_take(&holder, &lock));
     const char *file = path_join(&holder, lock.path, "file");
-    cr_expect_str_eq(folder_lock_reword(&holder, &lock, pool_format(&holder, "%s or %s", file, file)),
+    cr_expect_str_eq(folder_lock_rewrite_paths(&holder, &lock, pool_format(&holder, "%s or %s", file, file)),
                      "run/file or run/file");
     cr_assert_eq(rename("run", "old"), 0);
-    ASSERT_OK(file_replace(file, "x", 1, test_error()));
+    ASSERT_OK(file_write_atomic(file, "x", 1, test_error()));
     cr_expect(path_exists("old/file"));
-    cr_expect_str_eq(folder_lock_reword(&holder, &lock, file), path_resolve(&holder, "old/file"));
+    cr_expect_str_eq(folder_lock_rewrite_paths(&holder, &lock, file), path_resolve(&holder, "old/file"));
     pool_free(&holder);
 }
 

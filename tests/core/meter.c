@@ -1,10 +1,10 @@
 /* Quotas, and work under a meter. The expected sizes come from malloc's own statistics and from the kernel. */
-#include "core/meter.h"
+#include "core/memory/meter.h"
 
 #include <stdlib.h>
 
-#include "core/host.h"
-#include "core/random.h"
+#include "core/math/random.h"
+#include "core/system/host.h"
 #include "tests/support/suite.h"
 
 SUITE(meter);
@@ -13,17 +13,17 @@ Test(meter, a_large_reservation_leaves_room_for_small_ones_and_knows_never_from_
 {
     Quota quota = quota_create(128 * MIB);
     Reservation large = {&quota}, other = {&quota}, small = {&quota};
-    cr_expect_eq(reservation_take(&large, 105 * MIB + 1), GRANT_NEVER);
-    cr_expect_eq(reservation_take(&large, INT64_MAX), GRANT_NEVER);
-    cr_expect_eq(reservation_promise(&large, 105 * MIB), GRANT_GIVEN);
-    cr_expect_eq(reservation_take(&other, MIB), GRANT_NOT_NOW);
-    cr_expect_eq(reservation_take(&small, 256 * KIB), GRANT_GIVEN);
-    cr_expect_eq(reservation_take(&large, 105 * MIB), GRANT_GIVEN);
-    reservation_return(&large, 100 * MIB, 0);
-    cr_expect_eq(quota_held(&quota), 105 * MIB + 256 * KIB);
+    cr_expect_eq(reservation_grow(&large, 105 * MIB + 1), RESERVE_TOO_LARGE);
+    cr_expect_eq(reservation_grow(&large, INT64_MAX), RESERVE_TOO_LARGE);
+    cr_expect_eq(reservation_guarantee(&large, 105 * MIB), RESERVE_OK);
+    cr_expect_eq(reservation_grow(&other, MIB), RESERVE_BUSY);
+    cr_expect_eq(reservation_grow(&small, 256 * KIB), RESERVE_OK);
+    cr_expect_eq(reservation_grow(&large, 105 * MIB), RESERVE_OK);
+    reservation_shrink(&large, 100 * MIB, 0);
+    cr_expect_eq(quota_reserved(&quota), 105 * MIB + 256 * KIB);
     reservation_close(&large);
     reservation_close(&small);
-    cr_expect_eq(quota_held(&quota), 0);
+    cr_expect_eq(quota_reserved(&quota), 0);
 }
 
 typedef struct {
@@ -37,7 +37,7 @@ static int64_t churn_cost(Churn *churn)
 {
     int64_t cost = 0;
     for (int i = 0; i < COUNT_OF(churn->blocks); i++)
-        cost += meter_cost(churn->blocks[i]);
+        cost += meter_block_cost(churn->blocks[i]);
     return cost;
 }
 
@@ -67,9 +67,9 @@ Test(meter, whatever_work_allocates_is_reserved_or_it_is_dropped)
         Quota quota = quota_create((int64_t)(seed + 1) * 200 * KIB);
         Reservation reservation = {&quota};
         Churn churn = {seed, &reservation, .was_covered = true};
-        bool finished = meter_run(&reservation, churn_run, &churn) == GRANT_GIVEN;
+        bool finished = meter_run(&reservation, churn_run, &churn) == RESERVE_OK;
         cr_expect(churn.was_covered);
-        cr_expect_eq(quota_held(&quota), finished ? churn_cost(&churn) : 0, "seed %d", (int)seed);
+        cr_expect_eq(quota_reserved(&quota), finished ? churn_cost(&churn) : 0, "seed %d", (int)seed);
         for (int i = 0; finished && i < COUNT_OF(churn.blocks); i++)
             free(churn.blocks[i]);
         dropped += !finished;
@@ -93,12 +93,12 @@ Test(meter, jansson_is_stopped_within_the_quota_and_its_memory_goes_back_to_the_
     Quota quota = quota_create(32 * MIB);
     Reservation reservation = {&quota};
     int64_t before = host_memory_peak();
-    cr_expect_eq(meter_run(&reservation, tree_parse, text), GRANT_NEVER);
-    cr_expect_eq(quota_held(&quota), 0);
+    cr_expect_eq(meter_run(&reservation, tree_parse, text), RESERVE_TOO_LARGE);
+    cr_expect_eq(quota_reserved(&quota), 0);
 #ifndef __SANITIZE_ADDRESS__
     int64_t growth = host_memory_peak() - before;
     cr_expect(growth > 16 * MIB && growth < 32 * MIB, "%lld", (long long)growth);
-    cr_expect_lt(KIB * strtol(host_fact(test_pool(), "/proc/self/status", "VmRSS"), NULL, 10), before + 4 * MIB);
+    cr_expect_lt(KIB * strtol(host_read_value(test_pool(), "/proc/self/status", "VmRSS"), NULL, 10), before + 4 * MIB);
 #endif
     cr_expect_gt(before, 0);
 }
@@ -108,7 +108,7 @@ static void endless_run(void *context)
     Reservation *reservation = context;
     for (int64_t step = 0;; step++) {
         reservation->cancelled = step == 1000;
-        meter_poll();
+        meter_check_cancelled();
     }
 }
 
@@ -116,6 +116,6 @@ Test(meter, cancelled_work_is_dropped_though_it_allocates_nothing)
 {
     Quota quota = quota_create(MIB);
     Reservation reservation = {&quota};
-    cr_expect_neq(meter_run(&reservation, endless_run, &reservation), GRANT_GIVEN);
+    cr_expect_neq(meter_run(&reservation, endless_run, &reservation), RESERVE_OK);
     cr_expect_null(meter_current());
 }

@@ -1,6 +1,6 @@
 #include "core/number.h"
 
-#include "core/draw.h"
+#include "core/math/rng.h"
 #include "tests/support/suite.h"
 
 SUITE(number);
@@ -33,15 +33,15 @@ Test(number, reals_read_back_to_the_same_bits)
         double value = 0.0;
         double again = 0.0;
         memcpy(&value, &bits, sizeof value);
-        cr_assert(!isfinite(value) || (number_parse_real(number_as_real(value).text, &again) && again == value), "%a",
-                  value);
+        cr_assert(!isfinite(value) || (number_parse_real(number_format_real(value).text, &again) && again == value),
+                  "%a", value);
     }
-    cr_expect_str_eq(number_as_real(0.1).text, "0.1");
+    cr_expect_str_eq(number_format_real(0.1).text, "0.1");
 }
 
 Test(number, labels_are_short)
 {
-    cr_expect_str_eq(number_as_count(-1234567).text, "-1,234,567");
-    cr_expect_str_eq(number_as_size(3 * GIB / 2).text, "1.5 GiB");
-    cr_expect_str_eq(number_as_duration(7500).text, "2h 05m");
+    cr_expect_str_eq(number_format_count(-1234567).text, "-1,234,567");
+    cr_expect_str_eq(number_format_size(3 * GIB / 2).text, "1.5 GiB");
+    cr_expect_str_eq(number_format_duration(7500).text, "2h 05m");
 }

@@ -1,6 +1,6 @@
-#include "core/portable_math.h"
+#include "core/math/portable_math.h"
 
-#include "core/draw.h"
+#include "core/math/rng.h"
 #include "tests/support/suite.h"
 
 SUITE(portable_math);
@@ -9,9 +9,9 @@ enum { DRAWS = 100000 };
 
 Test(portable_math, float_exp_is_within_two_ulps_of_the_c_library)
 {
-    Draw draw = draw_begin("expf", 1);
+    Rng rng = rng_create("expf", 1);
     for (int i = 0; i < DRAWS; i++) {
-        float x = (float)draw_real(&draw, EXP_LOWEST, EXP_HIGHEST);
+        float x = (float)rng_uniform(&rng, EXP_MIN_INPUT, EXP_MAX_INPUT);
         cr_assert_float_eq(portable_expf(x) / exp((double)x), 1.0, 0x1p-22, "at %a", x);
     }
     cr_expect(portable_expf(0.0f) == 1.0f && portable_expf(-INFINITY) == 0.0f && portable_expf(1e9f) == INFINITY);
@@ -20,10 +20,10 @@ Test(portable_math, float_exp_is_within_two_ulps_of_the_c_library)
 
 Test(portable_math, double_functions_follow_the_c_library)
 {
-    Draw draw = draw_begin("doubles", 1);
+    Rng rng = rng_create("doubles", 1);
     for (int i = 0; i < DRAWS; i++) {
-        double x = draw_real(&draw, -700.0, 700.0);
-        double angle = x * draw_real(&draw, 0.0, 1e4);
+        double x = rng_uniform(&rng, -700.0, 700.0);
+        double angle = x * rng_uniform(&rng, 0.0, 1e4);
         cr_assert_float_eq(portable_exp(x) / exp(x), 1.0, 1e-15, "at %a", x);
         cr_assert_float_eq(portable_log(exp(x)), x, 1e-15 * (1.0 + fabs(x)), "at %a", x);
         cr_assert_float_eq(portable_sin(angle), sin(angle), 1e-15, "at %a", angle);

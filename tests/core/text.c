@@ -1,6 +1,6 @@
 #include "core/text.h"
 
-#include "core/draw.h"
+#include "core/math/rng.h"
 #include "tests/support/suite.h"
 
 SUITE(text);
@@ -39,7 +39,7 @@ Test(text, other_encodings_are_refused_with_their_line)
 
 Test(text, broken_characters_become_one_replacement_each)
 {
-    cr_expect_str_eq(text_repair(test_pool(), BYTES("x\xe2\x82y\xffz\xe2\x82\xac")).bytes,
+    cr_expect_str_eq(text_repair_utf8(test_pool(), BYTES("x\xe2\x82y\xffz\xe2\x82\xac")).bytes,
                      "x\xef\xbf\xbdy\xef\xbf\xbdz\xe2\x82\xac");
 }
 
@@ -47,17 +47,17 @@ Test(text, repairing_in_pieces_gives_the_same_valid_text)
 {
     static const char alphabet[] = "a\x80\xbf\xc3\xe0\xe2\xed\xa0\xf0\x90\xf4\xff";
     for (int seed = 0; seed < 2000; seed++) {
-        Draw draw = draw_begin("repair", seed);
+        Rng rng = rng_create("repair", seed);
         char bytes[8];
         const char *joined = "";
         for (int64_t size = 1, done = 0; size <= COUNT_OF(bytes); size++) {
-            bytes[size - 1] = alphabet[draw_integer(&draw, 0, COUNT_OF(alphabet) - 2)];
+            bytes[size - 1] = alphabet[rng_integer(&rng, 0, COUNT_OF(alphabet) - 2)];
             Text fresh = {bytes + done, size - done};
-            fresh.size = size == COUNT_OF(bytes) ? fresh.size : text_settled_size(fresh);
-            joined = pool_format(test_pool(), "%s%s", joined, text_repair(test_pool(), fresh).bytes);
+            fresh.size = size == COUNT_OF(bytes) ? fresh.size : text_complete_utf8_size(fresh);
+            joined = pool_format(test_pool(), "%s%s", joined, text_repair_utf8(test_pool(), fresh).bytes);
             done += fresh.size;
         }
-        cr_assert_str_eq(joined, text_repair(test_pool(), (Text){bytes, sizeof bytes}).bytes, "seed %d", seed);
+        cr_assert_str_eq(joined, text_repair_utf8(test_pool(), (Text){bytes, sizeof bytes}).bytes, "seed %d", seed);
         json_t *valid = json_string(joined);
         cr_assert_not_null(valid, "seed %d", seed);
         json_decref(valid);
@@ -67,7 +67,7 @@ Test(text, repairing_in_pieces_gives_the_same_valid_text)
 static const char *defused(const char *text, const char *kept)
 {
     Text copy = text_copy(test_pool(), text_of(text));
-    copy.bytes[text_defuse(copy, kept)] = '\0';
+    copy.bytes[text_sanitize(copy, kept)] = '\0';
     return copy.bytes;
 }
 
@@ -87,13 +87,13 @@ Test(text, what_could_steer_a_terminal_becomes_a_question_mark)
 Test(text, any_bytes_are_defused_and_json_keeps_its_value)
 {
     static const char bytes[] = "a\"\\\n\033\x7f\xc2\x9b\xe2\x80\xac\x81\xa6\xf0\x9f";
-    Draw draw = draw_begin("defuse", 1);
+    Rng rng = rng_create("defuse", 1);
     for (int round = 0; round < 2000; round++) {
         char text[12] = "";
         for (int i = 0; i + 1 < COUNT_OF(text); i++)
-            text[i] = bytes[draw_integer(&draw, 0, COUNT_OF(bytes) - 2)];
-        json_t *value = json_own(test_pool(), json_pack("[o]", json_text(text)));
-        const char *outputs[] = {text_defuse_json(test_pool(), text_of(json_format(test_pool(), value, 0))),
+            text[i] = bytes[rng_integer(&rng, 0, COUNT_OF(bytes) - 2)];
+        json_t *value = json_own(test_pool(), json_pack("[o]", json_string_lossy(text)));
+        const char *outputs[] = {text_sanitize_json(test_pool(), text_of(json_format(test_pool(), value, 0))),
                                  defused(text, "")};
         cr_assert(json_equal(json_own(test_pool(), json_loads(outputs[0], 0, NULL)), value));
         for (int i = 0; i < COUNT_OF(outputs); i++)

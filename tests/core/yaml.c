@@ -1,8 +1,8 @@
-#include "core/yaml.h"
+#include "core/config/yaml.h"
 
 #include <stdio.h>
 
-#include "core/draw.h"
+#include "core/math/rng.h"
 #include "tests/support/suite.h"
 
 SUITE(yaml);
@@ -108,21 +108,21 @@ Test(yaml, merged_keys_count_towards_a_maps_limit)
     expect_refused(yaml_read(test_pool(), "merged.yaml", &map, test_error()), "a map has more than 10000 keys");
 }
 
-static json_t *value_draw(Draw *draw, int depth)
+static json_t *value_draw(Rng *rng, int depth)
 {
     static const char *const texts[] = {"plain", "",         "null", "1e3", "true",     "a: b", "# c",
                                         "*d",    " \"e\"\n", "<<",   "~",   "\xc3\xa9", "${f}"};
-    int64_t kind = depth == 0 ? 4 : draw_integer(draw, 0, depth < 3 ? 4 : 2);
+    int64_t kind = depth == 0 ? 4 : rng_integer(rng, 0, depth < 3 ? 4 : 2);
     if (kind == 0)
-        return json_string(texts[draw_integer(draw, 0, COUNT_OF(texts) - 1)]);
+        return json_string(texts[rng_integer(rng, 0, COUNT_OF(texts) - 1)]);
     if (kind == 1)
-        return json_integer(draw_integer(draw, -GIB * GIB, GIB * GIB));
+        return json_integer(rng_integer(rng, -GIB * GIB, GIB * GIB));
     if (kind == 2)
-        return json_real(draw_real(draw, -1e-3, 1e-3));
+        return json_real(rng_uniform(rng, -1e-3, 1e-3));
     json_t *value = kind == 3 ? json_array() : json_object();
-    for (int64_t count = draw_integer(draw, 0, 4); count > 0; count--) {
-        const char *key = texts[draw_integer(draw, 0, COUNT_OF(texts) - 1)];
-        json_t *child = value_draw(draw, depth + 1);
+    for (int64_t count = rng_integer(rng, 0, 4); count > 0; count--) {
+        const char *key = texts[rng_integer(rng, 0, COUNT_OF(texts) - 1)];
+        json_t *child = value_draw(rng, depth + 1);
         ASSERT((kind == 3 ? json_array_append_new(value, child) : json_object_set_new(value, key, child)) == 0);
     }
     return value;
@@ -131,8 +131,8 @@ static json_t *value_draw(Draw *draw, int depth)
 Test(yaml, what_is_written_reads_back)
 {
     for (int seed = 0; seed < 100; seed++) {
-        Draw draw = draw_begin("yaml", seed);
-        json_t *value = json_own(test_pool(), value_draw(&draw, 0));
+        Rng rng = rng_create("yaml", seed);
+        json_t *value = json_own(test_pool(), value_draw(&rng, 0));
         Node *yaml = NULL;
         Node *json = NULL;
         ASSERT_OK(yaml_write("v.yaml", value, test_error()) && yaml_read(test_pool(), "v.yaml", &yaml, test_error()));

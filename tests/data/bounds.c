@@ -1,16 +1,16 @@
 /* Where documents begin and end, whatever tokens they hold. */
-#include "core/draw.h"
-#include "data/tokenizers/buffer.h"
+#include "core/buffer.h"
+#include "core/math/rng.h"
 #include "kernels/ops.h"
-#include "tests/data/loaded.h"
+#include "tests/data/support/datasets.h"
 
 SUITE(bounds);
 
 #define END "</s>"
 
-static Loaded *documents_load(const char *packing, const char *source, int64_t length)
+static TestDataset *documents_load(const char *packing, const char *source, int64_t length)
 {
-    return loaded_of((Request){
+    return test_dataset_load((DatasetRequest){
         .data = pool_format(test_pool(), "{packing: %s, sources: {s: {%s}}}", packing, source),
         .stages =
             pool_format(test_pool(), "[{steps: 1, sequence_length: %d, batch_size: 1, learning_rate: 1}]", (int)length),
@@ -20,12 +20,12 @@ static Loaded *documents_load(const char *packing, const char *source, int64_t l
 
 /* A document is a "<" and then end tokens, each before a "~". So the tokens tell the test what the code must not ask.
  */
-static void documents_put(const char *name, Draw *draw, int64_t count, int64_t most_ends)
+static void documents_put(const char *name, Rng *rng, int64_t count, int64_t most_ends)
 {
     Buffer text = {0};
     for (int64_t i = 0; i < count; i++) {
         buffer_append(&text, text_of("{\"text\": \"<"));
-        for (int64_t ends = draw_integer(draw, 0, most_ends); ends > 0; ends--)
+        for (int64_t ends = rng_integer(rng, 0, most_ends); ends > 0; ends--)
             buffer_append(&text, text_of(END "~"));
         buffer_append(&text, text_of("\"}\n"));
     }
@@ -36,9 +36,9 @@ static void documents_put(const char *name, Draw *draw, int64_t count, int64_t m
 static void expect_row(const Batch *batch, int32_t opening)
 {
     for (int64_t at = 0; at + 1 < batch->lengths[0]; at++) {
-        bool is_last = batch->ids[at + 1] == opening;
+        bool is_last = batch->input_ids[at + 1] == opening;
         cr_assert_eq(batch->positions[at + 1], is_last ? 0 : batch->positions[at] + 1);
-        cr_assert_eq(batch->targets[at], is_last ? IGNORED_TARGET : batch->ids[at + 1]);
+        cr_assert_eq(batch->targets[at], is_last ? IGNORE_INDEX : batch->input_ids[at + 1]);
     }
     cr_assert_neq(batch->targets[batch->lengths[0] - 1], opening);
 }
@@ -46,22 +46,22 @@ static void expect_row(const Batch *batch, int32_t opening)
 Test(bounds, a_record_is_one_document_in_every_window_of_training_and_validation)
 {
     for (int seed = 0; seed < 6; seed++) {
-        Draw draw = draw_begin("bounds", seed);
-        int64_t length = draw_integer(&draw, 2, seed % 3 ? 200 : 2500);
+        Rng rng = rng_create("bounds", seed);
+        int64_t length = rng_integer(&rng, 2, seed % 3 ? 200 : 2500);
         const char *name = pool_format(test_pool(), "%d.jsonl", seed);
-        documents_put(name, &draw, seed % 2 ? 1500 : 12, seed % 2 ? 4 : 1500);
-        Loaded *loaded =
+        documents_put(name, &rng, seed % 2 ? 1500 : 12, seed % 2 ? 4 : 1500);
+        TestDataset *loaded =
             documents_load("documents", pool_format(test_pool(), "path: %s, validation: 0.3", name), length);
-        int32_t opening = tokenizer_find(&loaded->tokenizer, "<");
-        loaded->curriculum.stages->steps = loaded->dataset.sources->training.count / length;
+        int32_t opening = tokenizer_token_to_id(&loaded->tokenizer, "<");
+        loaded->curriculum.stages->steps = loaded->dataset.sources->train.token_count / length;
         Batch batch;
         for (int64_t step = 1; step <= loaded->curriculum.stages->steps; step++) {
             batch = batch_at(&loaded->sampler, step);
             expect_row(&batch, opening);
         }
         batch = batch_at(&loaded->sampler, 1);
-        for (int64_t window = 0; window < validation_windows(&loaded->dataset, batch.shape); window++) {
-            ASSERT_OK(validation_fill_row(&loaded->dataset, window, &batch, 0, test_error()));
+        for (int64_t window = 0; window < dataset_validation_rows(&loaded->dataset, batch.shape); window++) {
+            ASSERT_OK(dataset_fill_validation_row(&loaded->dataset, window, &batch, 0, test_error()));
             expect_row(&batch, opening);
         }
     }
@@ -69,7 +69,7 @@ Test(bounds, a_record_is_one_document_in_every_window_of_training_and_validation
 
 static const char *digest_of(const char *packing, const char *name)
 {
-    return documents_load(packing, pool_format(test_pool(), "path: %s", name), 2)->dataset.sources->training.digest.hex;
+    return documents_load(packing, pool_format(test_pool(), "path: %s", name), 2)->dataset.sources->train.digest.hex;
 }
 
 Test(bounds, they_enter_the_digest_only_where_the_batches_need_more_than_the_tokens)
@@ -87,20 +87,23 @@ Test(bounds, without_packing_each_record_has_a_row_and_is_held_out_whole)
     text_put("a.jsonl", "{\"text\": \"a\"}\n{\"text\": \"bb\"}\n{\"text\": \"c\"}\n{\"text\": \"dddd\"}\n");
     text_put("b.jsonl", "{\"prompt\": \"p\", \"completion\": \"c\"}\n{\"prompt\": \"p\", \"completion\": \"c\"}\n");
     const char *stages = "[{epochs: 1, sequence_length: 7, batch_size: 1, learning_rate: 1}]";
-    Loaded *loaded = loaded_of((Request){"{packing: none, sources: {s: {path: a.jsonl, validation: 0.3}}}", stages});
-    cr_expect_str_eq(corpus_text(&loaded->dataset.sources->held_out), "dddd|");
+    TestDataset *loaded =
+        test_dataset_load((DatasetRequest){"{packing: none, sources: {s: {path: a.jsonl, validation: 0.3}}}", stages});
+    cr_expect_str_eq(corpus_text(&loaded->dataset.sources->validation), "dddd|");
     cr_assert_eq(curriculum_steps(&loaded->curriculum), 3);
     int seen = 0;
     for (int64_t step = 1; step <= 3; step++) {
         Batch batch = batch_at(&loaded->sampler, step);
-        int letters = batch.ids[0] == 'b' ? 2 : 1;
-        seen |= 1 << (batch.ids[0] - 'a');
-        cr_expect(batch.lengths[0] == letters + 1 && batch_count_targets(&batch) == letters);
+        int letters = batch.input_ids[0] == 'b' ? 2 : 1;
+        seen |= 1 << (batch.input_ids[0] - 'a');
+        cr_expect(batch.lengths[0] == letters + 1 && batch_count_trained_tokens(&batch) == letters);
         cr_expect(batch.targets[letters - 1] == 256 && batch.positions[letters + 1] == 0 && batch.shape.has_documents);
     }
     cr_expect_eq(seen, 7);
-    cr_expect_eq(curriculum_steps(&loaded_of((Request){one_source("path: b.jsonl"), stages})->curriculum), 1);
     cr_expect_eq(
-        curriculum_steps(&loaded_of((Request){"{packing: none, sources: {s: {path: b.jsonl}}}", stages})->curriculum),
+        curriculum_steps(&test_dataset_load((DatasetRequest){one_source("path: b.jsonl"), stages})->curriculum), 1);
+    cr_expect_eq(
+        curriculum_steps(
+            &test_dataset_load((DatasetRequest){"{packing: none, sources: {s: {path: b.jsonl}}}", stages})->curriculum),
         2);
 }

@@ -1,20 +1,20 @@
 #include <unistd.h>
 
-#include "tests/data/loaded.h"
+#include "tests/data/support/datasets.h"
 
 SUITE(dataset);
 
 static bool source_load(const char *settings)
 {
-    return loaded_try((Request){pool_format(test_pool(), "{sources: {s: %s}}", settings)});
+    return test_dataset_try_load((DatasetRequest){pool_format(test_pool(), "{sources: {s: %s}}", settings)});
 }
 
 static void expect_tokens(const char *settings, const char *training, const char *held_out)
 {
-    const Source *source =
-        loaded_of((Request){pool_format(test_pool(), "{sources: {s: %s}}", settings)})->dataset.sources;
-    cr_expect_str_eq(corpus_text(&source->training), training);
-    cr_expect_str_eq(corpus_text(&source->held_out), held_out);
+    const DataSource *source =
+        test_dataset_load((DatasetRequest){pool_format(test_pool(), "{sources: {s: %s}}", settings)})->dataset.sources;
+    cr_expect_str_eq(corpus_text(&source->train), training);
+    cr_expect_str_eq(corpus_text(&source->validation), held_out);
 }
 
 Test(dataset, each_file_is_a_document_in_a_fixed_order)

@@ -1,9 +1,9 @@
 /* Every format gives the same records, and a damaged file of each is named. */
 #include <ctype.h>
 
-#include "core/draw.h"
+#include "core/math/rng.h"
 #include "data/formats/json_record.h"
-#include "tests/data/tabled.h"
+#include "tests/data/support/data_files.h"
 
 SUITE(formats);
 
@@ -17,15 +17,16 @@ static const char *const forms[] = {"messages", "sharegpt", "alpaca", "prompts"}
 static Digest batches_digest(const char *path)
 {
     const char *data = pool_format(test_pool(), "{chat_template: %s, sources: {s: {path: '%s'}}}", TEMPLATE, path);
-    Loaded *loaded = loaded_of((Request){data, "[{steps: 2, sequence_length: 256, batch_size: 4, learning_rate: 1}]"});
-    Sha256 hash = sha256_begin();
+    TestDataset *loaded = test_dataset_load(
+        (DatasetRequest){data, "[{steps: 2, sequence_length: 256, batch_size: 4, learning_rate: 1}]"});
+    Sha256 hash = sha256_init();
     for (int step = 1; step <= 2; step++) {
         Batch batch = batch_at(&loaded->sampler, step);
-        const int32_t *parts[] = {batch.ids, batch.targets, batch.positions};
+        const int32_t *parts[] = {batch.input_ids, batch.targets, batch.positions};
         for (int i = 0; i < COUNT_OF(parts); i++)
-            sha256_add(&hash, parts[i], 4 * 256 * (int64_t)sizeof(int32_t));
+            sha256_update(&hash, parts[i], 4 * 256 * (int64_t)sizeof(int32_t));
     }
-    return sha256_end(&hash);
+    return sha256_final(&hash);
 }
 
 static void text_append(Buffer *buffer, const char *text)
@@ -33,38 +34,37 @@ static void text_append(Buffer *buffer, const char *text)
     buffer_append(buffer, text_of(text));
 }
 
-static const char *json_spell(Draw *draw, json_t *records, Buffer *file)
+static const char *json_spell(Rng *rng, json_t *records, Buffer *file)
 {
     static const char *const names[] = {"a.jsonl", "a.json", "A.JSON", "a.jsonl-00000-of-00001", "a.ndjson"};
-    size_t flags = (draw_chance(draw, 2) ? JSON_ENSURE_ASCII : 0) | (draw_chance(draw, 2) ? JSON_SORT_KEYS : 0) |
-                   (draw_chance(draw, 2)   ? JSON_INDENT(2)
-                    : draw_chance(draw, 2) ? JSON_COMPACT
-                                           : 0);
-    bool is_list = draw_chance(draw, 2);
+    size_t flags = (rng_one_in(rng, 2) ? JSON_ENSURE_ASCII : 0) | (rng_one_in(rng, 2) ? JSON_SORT_KEYS : 0) |
+                   (rng_one_in(rng, 2)   ? JSON_INDENT(2)
+                    : rng_one_in(rng, 2) ? JSON_COMPACT
+                                         : 0);
+    bool is_list = rng_one_in(rng, 2);
     for (size_t i = 0; i < (is_list ? 1 : json_array_size(records)); i++) {
-        text_append(file, draw_chance(draw, 5) ? " \n\n" : "");
+        text_append(file, rng_one_in(rng, 5) ? " \n\n" : "");
         text_append(file, json_format(test_pool(), is_list ? records : json_array_get(records, i), flags));
         text_append(file, "\n");
     }
-    return names[draw_integer(draw, 0, COUNT_OF(names) - 1)];
+    return names[rng_integer(rng, 0, COUNT_OF(names) - 1)];
 }
 
-static const char *case_change(Draw *draw, const char *name)
+static const char *case_change(Rng *rng, const char *name)
 {
     char *changed = pool_format(test_pool(), "%s", name);
-    for (int64_t i = 0, count = draw_integer(draw, 0, 2) == 2 ? 99 : draw_integer(draw, 0, 1); i < count && name[i];
-         i++)
+    for (int64_t i = 0, count = rng_integer(rng, 0, 2) == 2 ? 99 : rng_integer(rng, 0, 1); i < count && name[i]; i++)
         changed[i] = (char)toupper(name[i]);
     return changed;
 }
 
 /* A list of messages is JSON in its cell. */
-static const char *sheet_spell(Draw *draw, json_t *records, Buffer *file)
+static const char *sheet_spell(Rng *rng, json_t *records, Buffer *file)
 {
-    char delimiter = ",;\t"[draw_integer(draw, 0, 2)];
+    char delimiter = ",;\t"[rng_integer(rng, 0, 2)];
     const char *gap = pool_format(test_pool(), "%c", delimiter);
-    bool always = draw_chance(draw, 3), indexed = draw_chance(draw, 3);
-    if (draw_chance(draw, 2))
+    bool always = rng_one_in(rng, 3), indexed = rng_one_in(rng, 3);
+    if (rng_one_in(rng, 2))
         text_append(file, pool_format(test_pool(), "Chats of July%s\n%s", indexed ? gap : "", always ? "\n" : ""));
     for (int64_t row = -1; row < (int64_t)json_array_size(records); row++) {
         text_append(file, !indexed ? "" : row < 0 ? gap : pool_format(test_pool(), "%d%s", (int)row, gap));
@@ -74,14 +74,14 @@ static const char *sheet_spell(Draw *draw, json_t *records, Buffer *file)
             text_append(file, before);
             before = gap;
             cell_append(file,
-                        row < 0                 ? case_change(draw, key)
+                        row < 0                 ? case_change(rng, key)
                         : json_is_string(value) ? json_string_value(value)
                                                 : json_format(test_pool(), value, 0),
                         delimiter, always);
         }
-        text_append(file, draw_chance(draw, 6) ? pool_format(test_pool(), "\n%s\n\n", indexed ? gap : "") : "\n");
+        text_append(file, rng_one_in(rng, 6) ? pool_format(test_pool(), "\n%s\n\n", indexed ? gap : "") : "\n");
     }
-    return delimiter == '\t' && draw_chance(draw, 2) ? "a.tsv" : "a.csv";
+    return delimiter == '\t' && rng_one_in(rng, 2) ? "a.tsv" : "a.csv";
 }
 
 Test(formats, the_same_conversations_give_the_same_batches_in_every_text_format_and_form_however_saved)
@@ -99,13 +99,13 @@ Test(formats, the_same_conversations_give_the_same_batches_in_every_text_format_
     command_run("tail -n +2 '" TABLES "messages.jsonl' >fewer.jsonl");
     cr_expect_str_neq(batches_digest("fewer.jsonl").hex, clean.hex);
     for (int seed = 0; seed < 96; seed++) {
-        Draw draw = draw_begin("savings", seed);
+        Rng rng = rng_create("savings", seed);
         json_t *records = records_of(pool_format(test_pool(), "path: '" TABLES "%s.jsonl'", forms[seed % 4]));
         Buffer file = {0};
-        const char *name = (seed / 4 % 2 ? sheet_spell : json_spell)(&draw, records, &file);
+        const char *name = (seed / 4 % 2 ? sheet_spell : json_spell)(&rng, records, &file);
         bytes_put("spelled", file.bytes, file.size);
         free(file.bytes);
-        command_run("cat spelled | %s >%s", savings[draw_integer(&draw, 0, COUNT_OF(savings) - 1)], name);
+        command_run("cat spelled | %s >%s", savings[rng_integer(&rng, 0, COUNT_OF(savings) - 1)], name);
         cr_expect_str_eq(batches_digest(name).hex, clean.hex, "seed %d:\n%s", seed, text_get("spelled").bytes);
     }
 }
@@ -190,7 +190,7 @@ Test(formats, a_damaged_text_file_is_refused_with_its_place_even_when_bad_record
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         text_put(cases[i][0], cases[i][1]);
-        expect_unread(pool_format(test_pool(), "path: %s, on_error: skip", cases[i][0]), cases[i][2]);
+        expect_read_error(pool_format(test_pool(), "path: %s, on_error: skip", cases[i][0]), cases[i][2]);
     }
 }
 
@@ -207,7 +207,7 @@ Test(formats, a_bad_row_is_named_and_the_others_can_still_be_read)
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         text_put(cases[i][0], cases[i][1]);
-        expect_unread(pool_format(test_pool(), "path: %s", cases[i][0]), cases[i][2]);
+        expect_read_error(pool_format(test_pool(), "path: %s", cases[i][0]), cases[i][2]);
         expect_read_as(pool_format(test_pool(), "path: %s, on_error: skip", cases[i][0]), "a|b|");
     }
 }
@@ -225,8 +225,8 @@ Test(formats, a_file_under_another_formats_name_is_told_the_format_that_reads_it
             if (j == i + 1)
                 continue;
             command_run("cp -f true.%s false.%s", formats[i], endings[j]);
-            expect_unread(pool_format(test_pool(), "path: false.%s", endings[j]),
-                          pool_format(test_pool(), "; set the source's format to %s", formats[i]));
+            expect_read_error(pool_format(test_pool(), "path: false.%s", endings[j]),
+                              pool_format(test_pool(), "; set the source's format to %s", formats[i]));
             cr_expect(
                 json_equal(records_of(pool_format(test_pool(), "path: false.%s, format: %s", endings[j], formats[i])),
                            records_of(pool_format(test_pool(), "path: true.%s", formats[i]))));
@@ -236,7 +236,7 @@ Test(formats, a_file_under_another_formats_name_is_told_the_format_that_reads_it
     expect_read_as("path: [spaced.jsonl, prose.txt]", "a|The \"input\" and \"output\"|");
     expect_read_as("path: true.csv, format: text", "Instruction\tOutput\na\tb\n|");
     command_run("gzip true.parquet");
-    expect_unread("path: true.parquet.gz", "true.parquet.gz is compressed as a whole");
+    expect_read_error("path: true.parquet.gz", "true.parquet.gz is compressed as a whole");
 }
 
 Test(formats, parquet_and_arrow_that_are_cut_anywhere_are_refused)
@@ -245,13 +245,14 @@ Test(formats, parquet_and_arrow_that_are_cut_anywhere_are_refused)
     arrow_require();
     for (int i = 0; i < COUNT_OF(names); i++) {
         Text whole = text_get(path_join(test_pool(), TABLES, names[i]));
-        Draw draw = draw_begin("cuts", i);
+        Rng rng = rng_create("cuts", i);
         for (int cut = 0; cut < 12; cut++) {
             bytes_put(names[i], whole.bytes,
                       cut == 0   ? 0
                       : cut == 1 ? whole.size - 8
-                                 : draw_integer(&draw, 1, whole.size - 1));
-            expect_unread(pool_format(test_pool(), "path: %s, on_error: skip", names[i]), "fetch or export it again");
+                                 : rng_integer(&rng, 1, whole.size - 1));
+            expect_read_error(pool_format(test_pool(), "path: %s, on_error: skip", names[i]),
+                              "fetch or export it again");
             EXPECT_CONTAINS(test_error()->message, pool_format(test_pool(), "%s cannot be read as", names[i]));
         }
     }
@@ -263,13 +264,13 @@ Test(formats, damage_inside_parquet_and_arrow_is_named_by_its_row)
     Text checked = text_get(TABLES "calls.parquet");
     *(char *)memmem(checked.bytes, (size_t)checked.size, "Cork", 4) = 'Y';
     bytes_put("a.parquet", checked.bytes, checked.size);
-    expect_unread("path: a.parquet",
-                  "a.parquet cannot be read as Parquet from row 1 on (could not verify page integrity");
+    expect_read_error("path: a.parquet",
+                      "a.parquet cannot be read as Parquet from row 1 on (could not verify page integrity");
 
     /* The offsets of "one" and "two". */
     Text stream = text_get(TABLES "saved/train/data-00000-of-00002.arrow");
     ((char *)memmem(stream.bytes, (size_t)stream.size, "\0\0\0\0\3\0\0\0\6\0\0\0", 12))[6] = 0x7f;
     bytes_put("a.arrow", stream.bytes, stream.size);
-    expect_unread("path: a.arrow", "a.arrow cannot be read as Arrow from row 1 on");
-    expect_unread("path: '" TABLES "types.parquet'", "types.parquet: row 1: ");
+    expect_read_error("path: a.arrow", "a.arrow cannot be read as Arrow from row 1 on");
+    expect_read_error("path: '" TABLES "types.parquet'", "types.parquet: row 1: ");
 }

@@ -1,5 +1,5 @@
 /* The forms that records come in, their columns, and the keys that say what to learn. */
-#include "tests/data/marked.h"
+#include "tests/data/support/masked_text.h"
 
 SUITE(forms);
 
@@ -13,7 +13,7 @@ static const char *read_as(const char *keys, const char *record)
              "{{ tools | tojson if tools else '' }}{{ mood }}{% for m in messages %}{{ m.role[0] }}:{{ m.content }}"
              "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %};{% endfor %}"
              "{% if add_generation_prompt %}a:{% endif %}");
-    return source_marked(NULL, "t.jinja", keys, record);
+    return source_masked_text(NULL, "t.jinja", keys, record);
 }
 
 static void expect_all(const char *const cases[][3], int count)
@@ -152,15 +152,17 @@ Test(forms, a_column_that_is_named_must_be_in_some_training_record)
                     "no record has 'context'; correct the source's columns.input");
     text_put("held.jsonl", bare);
     text_put("a.jsonl", pool_format(test_pool(), "%s{\"prompt\": \"A\", \"completion\": \"C\", \"w\": 1}", bare));
-    Loaded *loaded = loaded_of((Request){one_source("path: a.jsonl, validation: held.jsonl, columns: {weight: w}")});
-    cr_expect_eq(loaded->dataset.sources->training.records.count, 2);
+    TestDataset *loaded =
+        test_dataset_load((DatasetRequest){one_source("path: a.jsonl, validation: held.jsonl, columns: {weight: w}")});
+    cr_expect_eq(loaded->dataset.sources->train.records.count, 2);
 }
 
 Test(forms, a_text_that_spells_its_first_and_end_tokens_gets_no_second_ones)
 {
     text_put("a.jsonl", "{\"text\": \"<s>Hi</s>\"}\n{\"text\": \"Hi\"}");
-    Loaded *loaded = loaded_of((Request){one_source("path: a.jsonl"), .tokenizer = TOKENIZERS "llama3"});
-    Tokens tokens = corpus_tokens(&loaded->dataset.sources->training);
-    cr_assert(tokens.count % 2 == 0 && tokens.ids[0] == loaded->tokenizer.begin_token);
+    TestDataset *loaded =
+        test_dataset_load((DatasetRequest){one_source("path: a.jsonl"), .tokenizer = TOKENIZERS "llama3"});
+    Tokens tokens = corpus_tokens(&loaded->dataset.sources->train);
+    cr_assert(tokens.count % 2 == 0 && tokens.ids[0] == loaded->tokenizer.prefix_token_id);
     cr_expect_arr_eq(tokens.ids, tokens.ids + tokens.count / 2, (size_t)tokens.count / 2 * sizeof *tokens.ids);
 }

@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "core/draw.h"
-#include "tests/data/image_fixtures.h"
+#include "core/math/rng.h"
+#include "tests/data/support/image_fixtures.h"
 
 SUITE(images);
 
@@ -50,7 +50,7 @@ static Image image_of(Text bytes)
     return image;
 }
 
-static void expect_unread(Text bytes, const char *fragment)
+static void expect_read_error(Text bytes, const char *fragment)
 {
     expect_refused(bytes_decode(bytes, &(Image){0}), fragment);
 }
@@ -167,8 +167,8 @@ Test(images, other_formats_are_refused_by_name)
         {"\x89PNG\n\x1a\n", "photo cannot be read as a PNG image: PNG file corrupted by ASCII conversion"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
-        expect_unread((Text){(char *)cases[i].start, sizeof cases[i].start}, cases[i].fragment);
-    expect_unread((Text){"", 0}, "photo is empty");
+        expect_read_error((Text){(char *)cases[i].start, sizeof cases[i].start}, cases[i].fragment);
+    expect_read_error((Text){"", 0}, "photo is empty");
     expect_refused(image_read(test_pool(), "absent.png", &(Image){0}, test_error()), "cannot read absent.png");
     expect_refused(image_file_check(".", &(ImageSize){0}, test_error()), "cannot read .: Is a directory");
 }
@@ -179,15 +179,15 @@ Test(images, sizes_beyond_the_limits_are_refused_from_the_header)
     ASSERT_OK(image_check("photo", png_claiming((ImageSize){12000, 14913}), &stored, test_error()));
     expect_refused(image_check("photo", png_claiming((ImageSize){12000, 14914}), &stored, test_error()),
                    "photo has 14914 x 12000 pixels, and the limit is 178956970");
-    expect_unread(png_claiming((ImageSize){1, IMAGE_MOST_SIDE + 1}), "65500 a side");
-    expect_unread(png_claiming((ImageSize){INT32_MAX, INT32_MAX}), "2147483647 x 2147483647 pixels");
-    expect_unread(png_claiming((ImageSize){0, 5}), "IHDR");
-    expect_unread(jpeg_claiming("420.jpg", "\xff\xc0", (ImageSize){60000, 60000}), "60000 x 60000 pixels");
-    expect_unread(jpeg_claiming("420.jpg", "\xff\xc0", (ImageSize){1, 65535}), "65500");
+    expect_read_error(png_claiming((ImageSize){1, IMAGE_MAX_SIDE + 1}), "65500 a side");
+    expect_read_error(png_claiming((ImageSize){INT32_MAX, INT32_MAX}), "2147483647 x 2147483647 pixels");
+    expect_read_error(png_claiming((ImageSize){0, 5}), "IHDR");
+    expect_read_error(jpeg_claiming("420.jpg", "\xff\xc0", (ImageSize){60000, 60000}), "60000 x 60000 pixels");
+    expect_read_error(jpeg_claiming("420.jpg", "\xff\xc0", (ImageSize){1, 65535}), "65500");
 
     Text bytes = kind_bytes("420.jpg");
     bytes_put("huge.jpg", bytes.bytes, bytes.size);
-    cr_assert_eq(truncate("huge.jpg", IMAGE_MOST_BYTES + 1), 0);
+    cr_assert_eq(truncate("huge.jpg", IMAGE_MAX_BYTES + 1), 0);
     const char *refusal = "huge.jpg is larger than the limit of 256 MiB";
     expect_refused(image_read(test_pool(), "huge.jpg", &(Image){0}, test_error()), refusal);
     expect_refused(image_file_check("huge.jpg", &stored, test_error()), refusal);
@@ -195,21 +195,21 @@ Test(images, sizes_beyond_the_limits_are_refused_from_the_header)
 
 Test(images, pixels_are_never_made_up_for_a_header_that_claims_more)
 {
-    expect_unread(png_claiming((ImageSize){3000, 19}), "Not enough image data");
-    expect_unread(jpeg_claiming("420.jpg", "\xff\xc0", (ImageSize){3000, 3000}), "premature end of data segment");
-    expect_unread(jpeg_claiming("progressive.jpg", "\xff\xc2", (ImageSize){3000, 3000}), "premature end");
+    expect_read_error(png_claiming((ImageSize){3000, 19}), "Not enough image data");
+    expect_read_error(jpeg_claiming("420.jpg", "\xff\xc0", (ImageSize){3000, 3000}), "premature end of data segment");
+    expect_read_error(jpeg_claiming("progressive.jpg", "\xff\xc2", (ImageSize){3000, 3000}), "premature end");
 }
 
 Test(images, scans_are_counted_before_any_is_decoded)
 {
     enum { SCANS = 10 }; /* in libjpeg's usual progression */
     Text bytes = kind_bytes("progressive.jpg");
-    for (int scans = SCANS; scans <= IMAGE_MOST_SCANS; scans++) {
+    for (int scans = SCANS; scans <= IMAGE_MAX_SCANS; scans++) {
         int64_t end = bytes.size - 2;
         bytes = bytes_widen(bytes, end, 4);
         number_put(bytes.bytes + end, 4, 0xffda0002);
     }
-    expect_unread(bytes, "photo cannot be read as a JPEG image: it has 101 scans, and the limit is 100");
+    expect_read_error(bytes, "photo cannot be read as a JPEG image: it has 101 scans, and the limit is 100");
 }
 
 Test(images, a_row_of_a_png_cannot_inflate_without_end)
@@ -224,7 +224,7 @@ Test(images, a_row_of_a_png_cannot_inflate_without_end)
     for (int i = 0; i < BLOCKS; i++)
         number_put(bytes.bytes + first + i * BLOCK_BYTES + 3, 2, 0xffff);
     number_put(bytes.bytes + chunk - 4, 4, length + BLOCK_BYTES * BLOCKS);
-    expect_unread(bytes, "far more data than its size needs");
+    expect_read_error(bytes, "far more data than its size needs");
 }
 
 Test(images, a_header_is_found_behind_long_metadata_and_says_nothing_of_the_pixels)
@@ -289,13 +289,13 @@ Test(images, mutated_files_are_read_or_refused_in_silence)
     int counts[2] = {0};
     cr_assert(freopen("printed.txt", "w", stderr));
     for (int seed = 0; seed < 6000; seed++) {
-        Draw draw = draw_begin("mutated images", seed);
+        Rng rng = rng_create("mutated images", seed);
         Pool before = *test_pool();
         Text bytes = kind_bytes(case_name(cases->children[seed % cases->count]));
-        for (int64_t changes = draw_integer(&draw, 1, 4); changes--;)
-            bytes.bytes[draw_integer(&draw, 0, bytes.size - 1)] =
-                (char)(draw_chance(&draw, 4) ? 0xff : draw_integer(&draw, 0, 0xff));
-        bytes.size = draw_chance(&draw, 8) ? draw_integer(&draw, 0, bytes.size) : bytes.size;
+        for (int64_t changes = rng_integer(&rng, 1, 4); changes--;)
+            bytes.bytes[rng_integer(&rng, 0, bytes.size - 1)] =
+                (char)(rng_one_in(&rng, 4) ? 0xff : rng_integer(&rng, 0, 0xff));
+        bytes.size = rng_one_in(&rng, 8) ? rng_integer(&rng, 0, bytes.size) : bytes.size;
         Image image;
         ImageSize stored;
         bool ok = bytes_decode(bytes, &image);

@@ -3,9 +3,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/draw.h"
-#include "data/records/seams.h"
-#include "tests/data/tabled.h"
+#include "core/math/rng.h"
+#include "data/records/split_points.h"
+#include "tests/data/support/data_files.h"
 
 SUITE(records);
 
@@ -16,7 +16,7 @@ SUITE(records);
 
 static const Corpus *corpus_of(const char *settings)
 {
-    return &loaded_of((Request){one_source("%s", settings)})->dataset.sources->training;
+    return &test_dataset_load((DatasetRequest){one_source("%s", settings)})->dataset.sources->train;
 }
 
 Test(records, files_read_alike_however_they_were_saved)
@@ -61,10 +61,10 @@ Test(records, zstd_frames_are_joined_and_a_cut_file_is_refused)
     bytes_put("any name", frames, sizeof frames - 1);
     cr_expect_str_eq(corpus_text(corpus_of("path: any name")), "abccc|");
     bytes_put("cut.zst", frames, sizeof frames - 2);
-    expect_unread("path: cut.zst, on_error: skip", "cut.zst is damaged (it is cut short)");
+    expect_read_error("path: cut.zst, on_error: skip", "cut.zst is damaged (it is cut short)");
     command_run("seq 1000 | gzip >a.gz; head -c 500 a.gz >cut.gz; (cat a.gz; echo more) >junk.gz");
-    expect_unread("path: cut.gz", "cut.gz is damaged (it is cut short)");
-    expect_unread("path: junk.gz", "junk.gz is damaged");
+    expect_read_error("path: cut.gz", "cut.gz is damaged (it is cut short)");
+    expect_read_error("path: junk.gz", "junk.gz is damaged");
 }
 
 Test(records, a_bad_record_names_its_line_or_is_counted)
@@ -81,21 +81,21 @@ Test(records, a_bad_record_names_its_line_or_is_counted)
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         text_put("in.jsonl", pool_format(test_pool(), "{\"text\": \"a\"}\r\n\r\n%s\n{\"text\": \"b\"}", cases[i][0]));
-        expect_unread("path: in.jsonl", pool_format(test_pool(), "in.jsonl:3: %s", cases[i][1]));
+        expect_read_error("path: in.jsonl", pool_format(test_pool(), "in.jsonl:3: %s", cases[i][1]));
         const Corpus *corpus = corpus_of("path: in.jsonl, on_error: skip");
         cr_expect_str_eq(corpus_text(corpus), "a|b|");
-        cr_expect_eq(corpus->store->fates[FATE_BAD], 1);
+        cr_expect_eq(corpus->token_cache->result_counts[RECORD_BAD], 1);
     }
     text_put("in.jsonl", "{\"body\": \"a\", \"messages\": []}");
     cr_expect_str_eq(corpus_text(corpus_of("path: in.jsonl, field: body")), "a|");
-    expect_unread("path: in.jsonl, field: no, on_error: skip", "has no record left to use (skipped 1)");
+    expect_read_error("path: in.jsonl, field: no, on_error: skip", "has no record left to use (skipped 1)");
 }
 
 Test(records, a_long_file_is_kept_or_dropped_whole)
 {
     command_run(
         "mkdir d; echo a >d/1; seq 300000 >d/2; cp d/2 d/3; (cat d/2; printf '\\351'; cat d/2) >d/4; echo z >d/5");
-    expect_unread("path: d", "d/4:300001: this is not UTF-8");
+    expect_read_error("path: d", "d/4:300001: this is not UTF-8");
     cr_expect_str_eq(corpus_text(corpus_of("path: d, on_error: skip, filters: {max_chars: 1e6}")), "a\n|z\n|");
     const char *once = pool_format(test_pool(), "a\n|%s|z\n|", text_get("d/2").bytes);
     cr_expect(strcmp(corpus_text(corpus_of("path: d, on_error: skip, filters: {deduplicate: true}")), once) == 0);
@@ -121,23 +121,24 @@ Test(records, filters_count_what_they_drop)
     const Corpus *corpus = corpus_of("path: in.jsonl, filters: {min_chars: 3, max_chars: 4, include: ['^\\pL+$', x], "
                                      "exclude: (?i)BAD, deduplicate: true}");
     cr_expect_str_eq(corpus_text(corpus), "\xc3\xa9\xc3\xa9\xc3\xa9\xc3\xa9|abc|x12|");
-    cr_expect_arr_eq(corpus->store->fates, ((int64_t[FATES]){3, 1, 1, 1, 1, 1, 1, 0}), sizeof corpus->store->fates);
-    cr_expect_eq(corpus->store->characters, 10);
-    expect_unread("path: in.jsonl, filters: {include: '('}", "filters.include is not a regular expression");
-    expect_unread("path: in.jsonl, filters: {min_chars: 3, max_chars: 2}", "must be at least min_chars");
+    cr_expect_arr_eq(corpus->token_cache->result_counts, ((int64_t[FILTER_RESULT_COUNT]){3, 1, 1, 1, 1, 1, 1, 0}),
+                     sizeof corpus->token_cache->result_counts);
+    cr_expect_eq(corpus->token_cache->characters, 10);
+    expect_read_error("path: in.jsonl, filters: {include: '('}", "filters.include is not a regular expression");
+    expect_read_error("path: in.jsonl, filters: {min_chars: 3, max_chars: 2}", "must be at least min_chars");
     text_put("slow.txt", "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa!");
-    expect_unread("path: slow.txt, filters: {include: '^(a|aa)+$'}", "backtracks too much");
+    expect_read_error("path: slow.txt, filters: {include: '^(a|aa)+$'}", "backtracks too much");
 }
 
 Test(records, the_first_of_each_duplicate_stays_on_any_threads)
 {
     enum { VALUES = 5000 };
-    Draw draw = draw_begin("duplicates", 1);
+    Rng rng = rng_create("duplicates", 1);
     bool seen[VALUES] = {0};
     Buffer lines = {0};
     Buffer expected = {0};
     for (int i = 0; i < 3 * VALUES; i++) {
-        int value = (int)draw_integer(&draw, 0, VALUES - 1);
+        int value = (int)rng_integer(&rng, 0, VALUES - 1);
         buffer_append(&lines, text_of(pool_format(test_pool(), "{\"text\": \"%d\"}\n", value)));
         buffer_append(&expected, text_of(seen[value] ? "" : pool_format(test_pool(), "%d|", value)));
         seen[value] = true;
@@ -146,8 +147,8 @@ Test(records, the_first_of_each_duplicate_stays_on_any_threads)
     for (int threads = 1; threads <= 3; threads += 2) {
         const char *data = pool_format(
             test_pool(), "{cache: c%d, sources: {s: {path: in.jsonl, filters: {deduplicate: true}}}}", threads);
-        const Source *source = loaded_of((Request){data, .threads = threads})->dataset.sources;
-        cr_expect(text_equal(text_of(corpus_text(&source->training)), buffer_text(&expected)));
+        const DataSource *source = test_dataset_load((DatasetRequest){data, .threads = threads})->dataset.sources;
+        cr_expect(text_equal(text_of(corpus_text(&source->train)), buffer_text(&expected)));
     }
     free(lines.bytes);
     free(expected.bytes);
@@ -163,11 +164,11 @@ static Text awkward_text(int64_t seed, int64_t bytes, bool with_added)
         "the", " sum", "'s",       "'",   " ", "  ",        "\n",           "\t",           "7",
         "123", ".",    "==",       "l",   "-", "e\xcc\x81", "\xe4\xb8\xad", "\xe3\x80\x82", "<",
         "Of",  " a",   "\xc2\xa0", "</s>"};
-    Draw draw = draw_begin("awkward", seed);
+    Rng rng = rng_create("awkward", seed);
     Buffer text = {0};
     while (text.size < bytes) {
-        const char *part = parts[draw_integer(&draw, 0, COUNT_OF(parts) - 1 - !with_added)];
-        for (int64_t i = draw_chance(&draw, 60) ? draw_integer(&draw, 2, 700) : 1; i > 0; i--)
+        const char *part = parts[rng_integer(&rng, 0, COUNT_OF(parts) - 1 - !with_added)];
+        for (int64_t i = rng_one_in(&rng, 60) ? rng_integer(&rng, 2, 700) : 1; i > 0; i--)
             buffer_append(&text, text_of(part));
     }
     Text copy = text_copy(test_pool(), buffer_text(&text));
@@ -185,16 +186,17 @@ static int pieces_check(const char *name, Text text)
 {
     Tokenizer tokenizer;
     ASSERT_OK(tokenizer_open(test_pool(), name, &tokenizer, test_error()));
-    Tokens whole = tokenizer_encode(test_pool(), &tokenizer, text);
+    Tokens whole = tokenizer_encode_lossy(test_pool(), &tokenizer, text);
     int64_t done = 0;
     int pieces = 0;
-    for (Seam from = {0}, to = {0}; from.at < text.size; from = to, pieces++) {
-        if (!seam_find(&tokenizer, text, from.at + SEAM_CONTEXT, &to))
-            to.at = text.size;
-        Tokens piece = tokenizer_encode(test_pool(), &tokenizer, text_slice(text, from.at - from.context_bytes, to.at));
+    for (SplitPoint from = {0}, to = {0}; from.offset < text.size; from = to, pieces++) {
+        if (!split_point_find(&tokenizer, text, from.offset + SPLIT_POINT_CONTEXT, &to))
+            to.offset = text.size;
+        Tokens piece = tokenizer_encode_lossy(test_pool(), &tokenizer,
+                                              text_slice(text, from.offset - from.context_bytes, to.offset));
         Tokens own = {piece.ids + from.context_tokens, piece.count - from.context_tokens};
         cr_assert(tokens_equal(own, (Tokens){whole.ids + done, min_i64(own.count, whole.count - done)}),
-                  "%s, between bytes %lld and %lld", name, (long long)from.at, (long long)to.at);
+                  "%s, between bytes %lld and %lld", name, (long long)from.offset, (long long)to.offset);
         done += own.count;
     }
     cr_expect_eq(done, whole.count);
@@ -230,14 +232,15 @@ Test(records, a_file_in_pieces_gets_the_ids_of_the_whole)
     for (int i = 0; i < COUNT_OF(names); i++) {
         Text text = awkward_text(i, 700 * KIB, i < 2);
         bytes_put("long.txt", text.bytes, text.size);
-        Loaded *loaded = loaded_of((Request){one_source("path: long.txt"), .tokenizer = names[i], .threads = 2});
+        TestDataset *loaded =
+            test_dataset_load((DatasetRequest){one_source("path: long.txt"), .tokenizer = names[i], .threads = 2});
         const Tokenizer *tokenizer = &loaded->tokenizer;
-        Tokens stored = corpus_tokens(&loaded->dataset.sources->training);
+        Tokens stored = corpus_tokens(&loaded->dataset.sources->train);
         int first = i == 0;
-        cr_expect((!first || stored.ids[0] == tokenizer->begin_token) &&
-                  stored.ids[stored.count - 1] == tokenizer->end_token);
+        cr_expect((!first || stored.ids[0] == tokenizer->prefix_token_id) &&
+                  stored.ids[stored.count - 1] == tokenizer->eos_token_id);
         cr_expect(tokens_equal((Tokens){stored.ids + first, stored.count - first - 1},
-                               tokenizer_encode(test_pool(), tokenizer, text)),
+                               tokenizer_encode_lossy(test_pool(), tokenizer, text)),
                   "%s", names[i]);
     }
 }

@@ -6,7 +6,7 @@
 #include <sanitizer/lsan_interface.h>
 #endif
 
-#include "core/draw.h"
+#include "core/math/rng.h"
 #include "tests/support/suite.h"
 
 SUITE(table);
@@ -22,13 +22,13 @@ static void table_put(TableFile file, int64_t salt)
 {
     Pool pool = {0};
     Table *table = table_create(&pool, file);
-    Column *ids = table_column(table, "ids", COLUMN_SHORT_IDS);
-    Column *offsets = table_column(table, "offsets", COLUMN_OFFSETS);
+    Column *ids = table_column(table, "ids", COLUMN_TYPE_UINT16);
+    Column *offsets = table_column(table, "offsets", COLUMN_TYPE_INT64);
     for (int64_t i = 0; i < IDS; i++)
         column_append(ids, &(int32_t){id_at(i, salt)}, 1);
     for (int64_t i = 0; i < OFFSETS; i++)
         column_append(offsets, &(int64_t){3 * i + salt}, 1);
-    table_count(table, "count", &(int64_t){COUNT + salt});
+    table_transfer_count(table, "count", &(int64_t){COUNT + salt});
     ASSERT_OK(table_finish(table, test_error()));
     pool_free(&pool);
 }
@@ -63,10 +63,10 @@ static bool damaged_reads(Text sound, Text damaged, bool while_open, const char 
     Text first = while_open ? sound : damaged;
     bytes_put("t.h5", first.bytes, first.size);
     Table *table = table_open(&pool, (TableFile){"t.h5", "mine"});
-    const Column *ids = table_column(table, "ids", COLUMN_SHORT_IDS);
-    const Column *offsets = table_column(table, "offsets", COLUMN_OFFSETS);
+    const Column *ids = table_column(table, "ids", COLUMN_TYPE_UINT16);
+    const Column *offsets = table_column(table, "offsets", COLUMN_TYPE_INT64);
     int64_t count = 0;
-    table_count(table, "count", &count);
+    table_transfer_count(table, "count", &count);
     FILE *file = fopen("t.h5", "wbe");
     cr_assert(file && fwrite(damaged.bytes, 1, (size_t)damaged.size, file) == (size_t)damaged.size && !fclose(file));
     bool reads = table_reads(table, ids, offsets, count, label);
@@ -76,16 +76,16 @@ static bool damaged_reads(Text sound, Text damaged, bool while_open, const char 
     return reads;
 }
 
-static Text damage_draw(Draw *draw, Text sound, Text foreign)
+static Text damage_draw(Rng *rng, Text sound, Text foreign)
 {
     Text bytes = {memcpy(POOL_NEW(test_pool(), char, sound.size), sound.bytes, (size_t)sound.size), sound.size};
-    int64_t size = (int64_t)1 << draw_integer(draw, 0, 15);
+    int64_t size = (int64_t)1 << rng_integer(rng, 0, 15);
     /* HDF5's own structures lie mostly at the start. */
-    int64_t at = draw_integer(draw, 0, draw_chance(draw, 3) ? 8 * KIB : sound.size - size);
-    int64_t other = draw_integer(draw, 0, sound.size - size);
-    int64_t way = draw_integer(draw, 0, 4);
+    int64_t at = rng_integer(rng, 0, rng_one_in(rng, 3) ? 8 * KIB : sound.size - size);
+    int64_t other = rng_integer(rng, 0, sound.size - size);
+    int64_t way = rng_integer(rng, 0, 4);
     if (way == 0)
-        bytes.bytes[at] = (char)(bytes.bytes[at] ^ 1 << draw_integer(draw, 0, 7));
+        bytes.bytes[at] = (char)(bytes.bytes[at] ^ 1 << rng_integer(rng, 0, 7));
     else if (way == 1)
         memset(bytes.bytes + at, 0, (size_t)size);
     else if (way == 2)
@@ -111,8 +111,8 @@ Test(table, no_damage_gives_other_values)
 #endif
     int refused = 0;
     for (int seed = 0; seed < DRAWS; seed++) {
-        Draw draw = draw_begin("table damage", seed);
-        Text damaged = damage_draw(&draw, sound, foreign);
+        Rng rng = rng_create("table damage", seed);
+        Text damaged = damage_draw(&rng, sound, foreign);
         refused += !damaged_reads(sound, damaged, seed % 2, pool_format(test_pool(), "seed %d", seed));
     }
 #ifdef MINX_SANITIZED
@@ -183,13 +183,13 @@ Test(table, any_appending_and_truncating_reads_back)
     int32_t *read = POOL_NEW(test_pool(), int32_t, MOST);
     for (int seed = 0; seed < 10; seed++) {
         Pool pool = {0};
-        Draw draw = draw_begin("table changes", seed);
+        Rng rng = rng_create("table changes", seed);
         Table *table = table_create(&pool, (TableFile){"t.h5", "mine"});
-        Column *column = table_column(table, "ids", COLUMN_IDS);
+        Column *column = table_column(table, "ids", COLUMN_TYPE_INT32);
         int64_t size = 0;
         for (int change = 0; change < CHANGES; change++) {
-            int64_t next = draw_integer(&draw, 0, MOST);
-            next -= draw_chance(&draw, 3) ? next % (TABLE_BLOCK_BYTES / 4) : 0;
+            int64_t next = rng_integer(&rng, 0, MOST);
+            next -= rng_one_in(&rng, 3) ? next % (TABLE_BLOCK_BYTES / 4) : 0;
             for (int64_t i = size; i < next; i++)
                 expected[i] = id_at(i, change);
             if (next < size)
@@ -199,8 +199,8 @@ Test(table, any_appending_and_truncating_reads_back)
             size = next;
         }
         ASSERT_OK(table_finish(table, test_error()));
-        column = table_column(table_open(&pool, (TableFile){"t.h5", "mine"}), "ids", COLUMN_IDS);
-        int64_t middle = draw_integer(&draw, 0, size);
+        column = table_column(table_open(&pool, (TableFile){"t.h5", "mine"}), "ids", COLUMN_TYPE_INT32);
+        int64_t middle = rng_integer(&rng, 0, size);
         ASSERT_OK(column_size(column) == size && column_read(column, (Range){0, middle}, read, test_error()) &&
                   column_read(column, (Range){middle, size - middle}, read + middle, test_error()));
         cr_expect(memcmp(read, expected, (size_t)size * sizeof *read) == 0, "seed %d", seed);

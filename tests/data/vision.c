@@ -1,7 +1,7 @@
 /* Patches and places, on seeded random shapes. */
-#include "data/vision.h"
+#include "data/images/vision.h"
 
-#include "core/draw.h"
+#include "core/math/rng.h"
 #include "tests/support/suite.h"
 
 SUITE(vision);
@@ -11,14 +11,14 @@ enum { DRAWS = 200, TOKEN = 3 };
 Test(vision, each_pixel_of_a_whole_patch_lies_where_a_convolution_reads_it)
 {
     for (int i = 0; i < DRAWS; i++) {
-        Draw draw = draw_begin("patches", i);
-        ImageSize patch = {draw_integer(&draw, 1, 5), draw_integer(&draw, 1, 5)};
-        ImageSize size = {draw_integer(&draw, patch.height, 17), draw_integer(&draw, patch.width, 17)};
+        Rng rng = rng_create("patches", i);
+        ImageSize patch = {rng_integer(&rng, 1, 5), rng_integer(&rng, 1, 5)};
+        ImageSize size = {rng_integer(&rng, patch.height, 17), rng_integer(&rng, patch.width, 17)};
         Vision vision = {image_processor_default(PROCESSOR_VIT, size), patch};
         float *values = POOL_NEW(test_pool(), float, image_values(size));
         for (int64_t at = 0; at < image_values(size); at++)
             values[at] = (float)(at + 1);
-        Exhibit exhibit = vision_exhibit_of_values(test_pool(), &vision, values);
+        EncoderInput exhibit = vision_input_from_values(test_pool(), &vision, values);
         int64_t down = size.height / patch.height, across = size.width / patch.width, wrong = 0;
         cr_assert_eq(exhibit.rows, 1 + down * across);
         for (int64_t at = 0; at < image_values(patch); at++)
@@ -37,28 +37,30 @@ Test(vision, each_pixel_of_a_whole_patch_lies_where_a_convolution_reads_it)
 Test(vision, expanded_tokens_give_each_image_its_place_even_side_by_side)
 {
     for (int i = 0; i < DRAWS; i++) {
-        Draw draw = draw_begin("places", i);
-        Vision vision = {.spliced = {1, draw_integer(&draw, 1, 6)}, .token = TOKEN};
+        Rng rng = rng_create("places", i);
+        Vision vision = {.spliced_rows = {1, rng_integer(&rng, 1, 6)}, .image_token = TOKEN};
         int32_t ids[20];
         int64_t places[COUNT_OF(ids)], images = 0;
-        Tokens tokens = {ids, draw_integer(&draw, 0, COUNT_OF(ids))};
+        Tokens tokens = {ids, rng_integer(&rng, 0, COUNT_OF(ids))};
         for (int64_t at = 0; at < tokens.count; at++) {
-            ids[at] = (int32_t)draw_integer(&draw, 1, TOKEN);
-            places[images] = at + images * (vision.spliced.count - 1);
+            ids[at] = (int32_t)rng_integer(&rng, 1, TOKEN);
+            places[images] = at + images * (vision.spliced_rows.count - 1);
             images += ids[at] == TOKEN;
         }
-        Tokens expanded = vision_expand(test_pool(), &vision, tokens);
-        Exhibit exhibits[COUNT_OF(ids) + 1];
-        ASSERT_OK(vision_place(&vision, expanded, exhibits, images, test_error()));
+        Tokens expanded = vision_expand_placeholders(test_pool(), &vision, tokens);
+        EncoderInput exhibits[COUNT_OF(ids) + 1];
+        ASSERT_OK(vision_assign_placeholders(&vision, expanded, exhibits, images, test_error()));
         for (int64_t image = 0; image < images; image++)
-            cr_expect_eq(exhibits[image].place, places[image], "draw %d", i);
-        expect_refused(vision_place(&vision, expanded, exhibits, images + 1, test_error()), "images need");
+            cr_expect_eq(exhibits[image].placeholder_offset, places[image], "draw %d", i);
+        expect_refused(vision_assign_placeholders(&vision, expanded, exhibits, images + 1, test_error()),
+                       "images need");
     }
 }
 
 Test(vision, a_broken_run_of_image_tokens_is_refused)
 {
-    Vision vision = {.spliced = {1, 2}, .token = TOKEN};
+    Vision vision = {.spliced_rows = {1, 2}, .image_token = TOKEN};
     Tokens tokens = {(int32_t[]){TOKEN, TOKEN, TOKEN, 0, TOKEN}, 5};
-    expect_refused(vision_place(&vision, tokens, (Exhibit[2]){0}, 2, test_error()), "must come in runs of 2");
+    expect_refused(vision_assign_placeholders(&vision, tokens, (EncoderInput[2]){0}, 2, test_error()),
+                   "must come in runs of 2");
 }

@@ -2,7 +2,7 @@
 #include <cublasLt.h>
 #include <stdlib.h>
 
-#include "core/portable_math.h"
+#include "core/math/portable_math.h"
 #include "tests/emulator/emulator.h"
 
 struct EmulatedOperation {
@@ -150,10 +150,10 @@ static void matrix_set(const Matrix *matrix, int64_t row, int64_t column, float 
 static MmaOperand *operands_take(const char *data, int64_t vectors, int64_t vector_step, int64_t depth,
                                  int64_t term_step)
 {
-    MmaOperand *operands = malloc(sizeof *operands * (size_t)(vectors * divide_up(depth, MMA_DEPTH)));
+    MmaOperand *operands = malloc(sizeof *operands * (size_t)(vectors * ceil_div(depth, MMA_K)));
     MmaOperand *next = operands;
     for (int64_t vector = 0; vector < vectors; vector++)
-        for (int64_t k = 0; k < depth; k += MMA_DEPTH)
+        for (int64_t k = 0; k < depth; k += MMA_K)
             *next++ =
                 mma_operand((const uint16_t *)(data + vector * vector_step + k * term_step), term_step / 2, depth - k);
     return operands;
@@ -165,9 +165,9 @@ static bool product_run(void *data)
     const Product *product = data;
     const Matrix *a = &product->a;
     const Matrix *b = &product->b;
-    const Adder *adder = emulator_adder();
-    int64_t steps = divide_up(a->columns, MMA_DEPTH);
-    int64_t first_half = product->splits ? divide_up(steps, 2) : steps;
+    const TensorCoreAdder *adder = emulator_adder();
+    int64_t steps = ceil_div(a->columns, MMA_K);
+    int64_t first_half = product->splits ? ceil_div(steps, 2) : steps;
     MmaOperand *rows = operands_take(a->data, a->rows, a->row_step, a->columns, a->column_step);
     MmaOperand *columns = operands_take(b->data, b->columns, b->column_step, b->rows, b->row_step);
     memset(product->workspace, 0xff, 256);

@@ -26,7 +26,7 @@ int emulator_device(void);
 
 /* The major number: Hopper's, unless MINX_EMULATED_ADDER is "ampere". */
 int emulator_capability(void);
-const Adder *emulator_adder(void);
+const TensorCoreAdder *emulator_adder(void);
 
 /* The range must lie within one allocation. */
 void emulator_require_device(const void *memory, size_t bytes);

@@ -7,7 +7,7 @@
 #include "core/base.h"
 #include "tests/emulator/emulator.h"
 
-enum { MOST_BLOCKS = 256 };
+enum { MAX_BLOCKS = 256 };
 #define DEVICE_BYTES ((size_t)8 * GIB)
 
 typedef struct {
@@ -16,7 +16,7 @@ typedef struct {
 } Block;
 
 typedef struct {
-    Block blocks[MOST_BLOCKS];
+    Block blocks[MAX_BLOCKS];
     int count;
     size_t bytes;
 } Heap;
@@ -57,7 +57,7 @@ static cudaError_t heap_take(Heap *heap, void **memory, size_t bytes, int protec
     if (bytes > DEVICE_BYTES - heap->bytes)
         return cudaErrorMemoryAllocation;
     *memory = mmap(NULL, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    REQUIRE(*memory != MAP_FAILED && heap->count < MOST_BLOCKS, "the emulator is out of memory");
+    REQUIRE(*memory != MAP_FAILED && heap->count < MAX_BLOCKS, "the emulator is out of memory");
     pthread_mutex_lock(&mutex);
     heap->blocks[heap->count++] = (Block){*memory, bytes};
     heap->bytes += bytes;

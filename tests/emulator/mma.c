@@ -10,9 +10,9 @@ int emulator_capability(void)
     return gpu && strcmp(gpu, ampere_adder.name) == 0 ? 8 : 9;
 }
 
-const Adder *emulator_adder(void)
+const TensorCoreAdder *emulator_adder(void)
 {
-    static const Adder *adder;
+    static const TensorCoreAdder *adder;
     if (!adder)
         adder = emulator_has_fault("adder") ? &ampere_adder : adder_of_capability(emulator_capability());
     return adder;
@@ -20,8 +20,8 @@ const Adder *emulator_adder(void)
 
 void emulator_mma(void *const *lanes)
 {
-    uint16_t a[16][MMA_DEPTH];
-    uint16_t b[8][MMA_DEPTH];
+    uint16_t a[16][MMA_K];
+    uint16_t b[8][MMA_K];
     for (int lane = 0; lane < 32; lane++) {
         const MmaFragments *own = lanes[lane];
         for (int i = 0; i < 4; i++)
@@ -31,10 +31,10 @@ void emulator_mma(void *const *lanes)
     }
     MmaOperand columns[8];
     for (int column = 0; column < 8; column++)
-        columns[column] = mma_operand(b[column], 1, MMA_DEPTH);
-    const Adder *adder = emulator_adder();
+        columns[column] = mma_operand(b[column], 1, MMA_K);
+    const TensorCoreAdder *adder = emulator_adder();
     for (int row = 0; row < 16; row++) {
-        MmaOperand left = mma_operand(a[row], 1, MMA_DEPTH);
+        MmaOperand left = mma_operand(a[row], 1, MMA_K);
         for (int column = 0; column < 8; column++) {
             const MmaFragments *owner = lanes[row % 8 * 4 + column / 2];
             float *sum = &owner->sums[row / 8 * 2 + column % 2];

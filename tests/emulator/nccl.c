@@ -11,10 +11,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/portable_math.h"
+#include "core/math/portable_math.h"
 #include "tests/emulator/emulator.h"
 
-enum { MOST_RANKS = 8, BOX_BYTES = 64 * KIB, MOST_MESSAGES = 256, MOST_SUMS = 32 };
+enum { MAX_RANKS = 8, BOX_BYTES = 64 * KIB, MAX_MESSAGES = 256, MAX_SUMS = 32 };
 #define GREEDY_BYTES (15 * GIB / 2)
 
 typedef struct {
@@ -27,8 +27,8 @@ typedef struct {
 /* In shared memory. */
 typedef struct {
     atomic_int joined;
-    char gpus[MOST_RANKS][64];
-    Box boxes[MOST_RANKS][MOST_RANKS];
+    char gpus[MAX_RANKS][64];
+    Box boxes[MAX_RANKS][MAX_RANKS];
 } Exchange;
 
 typedef struct {
@@ -53,8 +53,8 @@ typedef struct {
 typedef struct {
     ncclComm_t communicator;
     cudaStream_t stream;
-    Message messages[MOST_MESSAGES];
-    Finish finishes[MOST_SUMS];
+    Message messages[MAX_MESSAGES];
+    Finish finishes[MAX_SUMS];
     int message_count, finish_count;
 } Group;
 
@@ -64,7 +64,7 @@ struct EmulatedCommunicator {
     atomic_bool failed;
     const void *_Atomic user; /* the thread that is between a group's first call and its launch */
     int64_t allocations;      /* of the device, when it was opened */
-    bool connected[2][MOST_RANKS];
+    bool connected[2][MAX_RANKS];
     int groups;
 };
 
@@ -100,7 +100,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *made, int size, ncclUniqueId id,
             "a non-blocking communicator starts a thread for every group");
     const char *nvls = getenv("NCCL_NVLS_ENABLE");
     REQUIRE(nvls && strcmp(nvls, "0") == 0, "sums through NVLS need not repeat");
-    REQUIRE(rank >= 0 && rank < size && size <= MOST_RANKS, "a rank is out of range");
+    REQUIRE(rank >= 0 && rank < size && size <= MAX_RANKS, "a rank is out of range");
     if (rank == 1 && emulator_has_fault("absent"))
         raise(SIGSTOP);
     int file = shm_open(id.internal, O_RDWR | O_CREAT, 0600);
@@ -264,7 +264,7 @@ static ncclResult_t message_add(const void *data, size_t bytes, int peer, bool o
     REQUIRE(!group->stream || (group->stream == stream && group->communicator == communicator),
             "a group mixes streams");
     REQUIRE(peer >= 0 && peer < communicator->size && peer != rank && bytes > 0, "a message has no peer or no bytes");
-    REQUIRE(group->message_count < MOST_MESSAGES && group->finish_count < MOST_SUMS, "the emulator is out of memory");
+    REQUIRE(group->message_count < MAX_MESSAGES && group->finish_count < MAX_SUMS, "the emulator is out of memory");
     communicator->user = &open_group;
     group->communicator = communicator;
     group->stream = stream;

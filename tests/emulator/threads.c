@@ -12,13 +12,13 @@
 /* The limits are those of the smallest GPUs that run code for sm_80. */
 enum {
     WARP = 32,
-    MOST_THREADS = 1024,
+    MAX_THREADS = 1024,
     PLAIN_SHARED_BYTES = 48 * KIB,
-    MOST_SHARED_BYTES = 99 * KIB,
-    MOST_ARGUMENT_BYTES = 4 * KIB,
+    MAX_SHARED_BYTES = 99 * KIB,
+    MAX_ARGUMENT_BYTES = 4 * KIB,
     STACK_BYTES = 256 * KIB,
-    MOST_COPIES = 64,
-    MOST_KERNELS = 64,
+    MAX_COPIES = 64,
+    MAX_KERNELS = 64,
 };
 
 typedef enum { THREAD_DONE, THREAD_AT_WARP, THREAD_AT_BLOCK } ThreadState;
@@ -31,23 +31,23 @@ typedef struct {
     struct {
         void *to;
         const void *from;
-    } copies[MOST_COPIES];
+    } copies[MAX_COPIES];
     int copy_count;
 } Thread;
 
 EmulatedIndex threadIdx, blockIdx, gridDim;
-static Thread threads[MOST_THREADS];
-static void *brought[MOST_THREADS];
+static Thread threads[MAX_THREADS];
+static void *brought[MAX_THREADS];
 static void *scheduler[5];
 static const EmulatedLaunch *running;
-static _Alignas(128) char shared[MOST_SHARED_BYTES];
+static _Alignas(128) char shared[MAX_SHARED_BYTES];
 static bool backwards;
 static unsigned last_lane;
 
 static struct {
     const void *kernel;
     size_t bytes;
-} shared_limits[MOST_KERNELS];
+} shared_limits[MAX_KERNELS];
 
 /* Unlike swapcontext, these make no system call. */
 #define UNINSTRUMENTED __attribute__((noinline, no_sanitize("address")))
@@ -130,7 +130,7 @@ static ThreadState warp_run(int first, int lanes)
 
 static void block_run(void)
 {
-    int warps = (int)divide_up(running->threads, WARP);
+    int warps = (int)ceil_div(running->threads, WARP);
     memset(shared, 0xff, running->shared_bytes);
     for (int waiting = warps; waiting;) {
         waiting = 0;
@@ -160,14 +160,14 @@ static size_t *shared_limit(const void *kernel)
 {
     int slot = 0;
     while (shared_limits[slot].kernel && shared_limits[slot].kernel != kernel)
-        REQUIRE(++slot < MOST_KERNELS, "the emulator is out of memory");
+        REQUIRE(++slot < MAX_KERNELS, "the emulator is out of memory");
     shared_limits[slot].kernel = kernel;
     return &shared_limits[slot].bytes;
 }
 
 cudaError_t cudaFuncSetAttribute(const void *kernel, enum cudaFuncAttribute attribute, int value)
 {
-    REQUIRE(value <= MOST_SHARED_BYTES, "a kernel asks for more shared memory than some GPUs have");
+    REQUIRE(value <= MAX_SHARED_BYTES, "a kernel asks for more shared memory than some GPUs have");
     *shared_limit(kernel) = (size_t)value;
     return cudaSuccess;
 }
@@ -176,8 +176,8 @@ void emulator_launch(const EmulatedLaunch *launch, cudaStream_t stream)
 {
     REQUIRE(launch->grid.x >= 1 && launch->grid.x <= INT32_MAX && launch->grid.y >= 1 && launch->grid.y <= UINT16_MAX,
             "a grid is empty or too large");
-    REQUIRE(launch->threads >= 1 && launch->threads <= MOST_THREADS, "a block is empty or too large");
-    REQUIRE(launch->argument_bytes <= MOST_ARGUMENT_BYTES, "a kernel's arguments exceed 4 KiB");
+    REQUIRE(launch->threads >= 1 && launch->threads <= MAX_THREADS, "a block is empty or too large");
+    REQUIRE(launch->argument_bytes <= MAX_ARGUMENT_BYTES, "a kernel's arguments exceed 4 KiB");
     REQUIRE(launch->shared_bytes <= PLAIN_SHARED_BYTES || launch->shared_bytes <= *shared_limit(launch->kernel),
             "more than 48 KiB of shared memory needs cudaFuncSetAttribute");
     EmulatedLaunch *kept = malloc(sizeof *kept + launch->closure_bytes);
@@ -217,7 +217,7 @@ void emulator_copy_start(void *to, const void *global)
 {
     Thread *thread = &threads[threadIdx.x];
     emulator_require_shared(to, 16);
-    REQUIRE(thread->copy_count < MOST_COPIES, "the emulator is out of memory");
+    REQUIRE(thread->copy_count < MAX_COPIES, "the emulator is out of memory");
     thread->copies[thread->copy_count].to = memset(to, 0xff, 16);
     thread->copies[thread->copy_count++].from = global;
 }

@@ -1,9 +1,9 @@
 /* The input is a record on one line, and then a chat template. It takes the record as far as its loss mask. */
-#include "data/masks/conversation.h"
+#include "data/loss_mask/sft.h"
 
 #include "core/text.h"
+#include "data/chat/messages.h"
 #include "data/formats/json_record.h"
-#include "data/messages.h"
 #include "data/records/forms.h"
 
 static Tokenizer tokenizer_under(const char *template)
@@ -24,18 +24,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     Text input = text_copy(&pool, (Text){(char *)bytes, (int64_t)size});
     Text line = text_slice(input, 0, (int64_t)strcspn(input.bytes, "\n"));
     Tokenizer tokenizer = tokenizer_under(input.bytes + line.size);
-    Columns columns = {0};
+    ColumnMapping columns = {0};
     json_t *record = NULL;
     Example example;
     ChatFormat format;
-    Conversation conversation;
+    MaskedTokens conversation;
     if (line.size && json_record_parse(&pool, line, &record, &error) &&
         example_read(&pool, (FormSettings){.columns = &columns}, record, &example, &error) && example.chat.messages &&
         chat_format_open(&pool, &tokenizer, "fuzz", &format, &error)) {
-        example.chat.most_steps = 200000; /* so that long loops do not slow the search */
+        example.chat.max_steps = 200000; /* so that long loops do not slow the search */
         if (messages_normalize(&pool, &format, false, &example.chat, &error) &&
-            conversation_of_chat(&pool, &format, example.chat, example.wishes, &conversation, &error))
-            ASSERT(memchr(conversation.counted, true, (size_t)conversation.tokens.count));
+            sft_encode_chat(&pool, &format, example.chat, example.train_flags, &conversation, &error))
+            ASSERT(memchr(conversation.loss_mask, true, (size_t)conversation.tokens.count));
         else
             ASSERT(error.kind == ERROR_INPUT);
     }

@@ -22,7 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         processor.do_pad = processor.kind == PROCESSOR_LLAVA;
         processor.resample = (int64_t)size % RESAMPLE_COUNT;
         uint8_t pixels[SIDE * SIDE * IMAGE_CHANNELS];
-        ASSERT(image_fit(&processor, "input", image, pixels, &error));
+        ASSERT(image_resize_and_crop(&processor, "input", image, pixels, &error));
     }
     pool_free(&pool);
     return 0;

@@ -19,8 +19,8 @@ static bool storage_find(void *storages, const char *key, Range *bytes, Error *e
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     Pool pool = {0};
-    FILE *file = fmemopen(pool_text(&pool, (const char *)data, size), size, "rb");
-    Reading reading = {&pool, &pool, "", .list = &(TensorFile){0}};
+    FILE *file = fmemopen(pool_strndup(&pool, (const char *)data, size), size, "rb");
+    TensorFileReader reading = {&pool, &pool, "", .tensors = &(TensorFile){0}};
     Pickle pickle;
     Error error;
     ASSERT(file);

@@ -5,7 +5,7 @@
 
 #include "data/formats/json_record.h"
 #include "data/formats/rows.h"
-#include "data/records/reading.h"
+#include "data/records/read_options.h"
 
 static void file_walk(const InputFile *file)
 {
@@ -14,8 +14,8 @@ static void file_walk(const InputFile *file)
     const RowReader *reader = file_formats[file->format].reader;
     RowSource source;
     void *state = NULL;
-    Row row = {0};
-    bool ok = row_source_open(&pool, file, reading_columns(&pool, &(Reading){0}), &source, &error) &&
+    FileRow row = {0};
+    bool ok = row_source_open(&pool, file, read_options_columns(&pool, &(ReadOptions){0}), &source, &error) &&
               reader->open(&pool, source, &state, &error);
     for (int64_t line = 0; ok && (ok = reader->next(state, &row, &error)) && row.text.bytes; line = row.line) {
         ASSERT(row.text.size > 0 && row.line >= max_i64(line, 1));

@@ -19,8 +19,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                   tensor_file_open(&pool, pool_format(&pool, "/proc/self/fd/%d", descriptor), &file, &error);
     for (int i = 0; opened && i < file.count; i++) {
         const StoredTensor *tensor = &file.tensors[i];
-        Range rows = range_piece(stored_rows(tensor), max_i64(0, stored_rows(tensor) - SIDE), SIDE);
-        Range columns = range_piece(stored_columns(tensor), max_i64(0, stored_columns(tensor) - SIDE), SIDE);
+        Range rows = range_chunk(stored_rows(tensor), max_i64(0, stored_rows(tensor) - SIDE), SIDE);
+        Range columns = range_chunk(stored_columns(tensor), max_i64(0, stored_columns(tensor) - SIDE), SIDE);
         float values[SIDE * SIDE];
         ASSERT(stored_read(tensor, rows, columns, values, &error) == (tensor->type <= STORED_F16));
     }

@@ -1,9 +1,9 @@
 /* Compiles any text as a chat template and renders it. */
 #include <string.h>
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "core/text.h"
-#include "data/chat.h"
+#include "data/chat/template.h"
 
 static const char conversation[] =
     "[{\"role\": \"system\", \"content\": \" Be brief.\\n\"},"
@@ -21,15 +21,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
         .add_generation_prompt = true,
         .special_tokens = json_own(&pool, json_pack("{ssss}", "bos_token", "<s>", "eos_token", "</s>")),
         .variables = json_own(&pool, json_pack("{s[{s{ss}}]}", "tools", "function", "name", "weather")),
-        .most_steps = 200000, /* so that long loops do not slow the search */
+        .max_steps = 200000, /* so that long loops do not slow the search */
     };
     const ChatTemplate *compiled = NULL;
-    TracedText traced;
-    if (chat_template_compile(&pool, pool_text(&pool, (const char *)bytes, size), "fuzz", &compiled, &error) &&
-        chat_trace(&pool, compiled, &chat, &traced, &error)) {
-        Text text = traced.text;
-        ASSERT(memcmp(text_repair(&pool, text).bytes, text.bytes, (size_t)text.size + 1) == 0);
-        ASSERT(traced.count ? traced.spans[traced.count - 1].end == text.size : !text.size);
+    RenderedChat rendered;
+    if (chat_template_compile(&pool, pool_strndup(&pool, (const char *)bytes, size), "fuzz", &compiled, &error) &&
+        chat_render_with_origins(&pool, compiled, &chat, &rendered, &error)) {
+        Text text = rendered.text;
+        ASSERT(memcmp(text_repair_utf8(&pool, text).bytes, text.bytes, (size_t)text.size + 1) == 0);
+        ASSERT(rendered.span_count ? rendered.spans[rendered.span_count - 1].end == text.size : !text.size);
     } else {
         ASSERT(error.kind == ERROR_INPUT && strncmp(error.message, "fuzz:", 5) == 0);
     }

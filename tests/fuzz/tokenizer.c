@@ -5,9 +5,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static void text_try(Pool *pool, const Tokenizer *tokenizer, Text text)
 {
-    Tokens tokens = tokenizer_encode(pool, tokenizer, text);
+    Tokens tokens = tokenizer_encode_lossy(pool, tokenizer, text);
     for (int64_t i = 0; i < tokens.count; i++)
-        ASSERT(tokens.ids[i] >= 0 && tokens.ids[i] < tokenizer->vocabulary);
+        ASSERT(tokens.ids[i] >= 0 && tokens.ids[i] < tokenizer->vocab_size);
     tokenizer_decode(pool, tokenizer, tokens);
 }
 
@@ -21,11 +21,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     bool is_pair = first.size < input.size && !strstr(first.bytes, "\"model\"");
     Tokenizer tokenizer;
     Error error;
-    Sources sources = {.path = FILE_TOKENIZER, .folder = "", .class_beside = classes[size % COUNT_OF(classes)]};
-    sources_put(&pool, &sources, is_pair ? FILE_VOCABULARY : FILE_TOKENIZER, first);
+    TokenizerSources sources = {
+        .path = TOKENIZER_JSON_FILE, .folder = "", .config_class = classes[size % COUNT_OF(classes)]};
+    sources_put(&pool, &sources, is_pair ? VOCAB_JSON_FILE : TOKENIZER_JSON_FILE, first);
     if (is_pair)
-        sources_put(&pool, &sources, FILE_MERGES, text_repair(&pool, text_from(input, first.size + 1)));
-    if ((!is_pair || merges_adopt(&pool, &sources, &error)) && pipeline_build(&pool, &sources, &tokenizer, &error)) {
+        sources_put(&pool, &sources, MERGES_TXT_FILE, text_repair_utf8(&pool, text_from(input, first.size + 1)));
+    if ((!is_pair || vocab_merges_convert(&pool, &sources, &error)) &&
+        tokenizer_pipeline_build(&pool, &sources, &tokenizer, &error)) {
         text_try(&pool, &tokenizer, text_of("<s> The  cafe\u0301's 1234\r\n\t世界 \ufb01\xff<think> the</s> "));
         text_try(&pool, &tokenizer, text_slice(input, max_i64(0, input.size - TEXT_BYTES), input.size));
     }

@@ -8,7 +8,7 @@ enum { SEEDS = 30, EMULATED_SEEDS = 15 };
 
 SUITE(agreement);
 
-static Bench bench_on(Pool *pool, TestBackend which, int threads, Trial trial)
+static Bench bench_on(Pool *pool, TestBackend which, int threads, CheckConfig trial)
 {
     Bench bench;
     ASSERT_OK(bench_open(pool, test_backend_open(pool, which, threads), trial, &bench, test_error()));
@@ -20,11 +20,11 @@ static void case_check(const char *name, void (*run)(Bench *bench))
     double worst = 0.0;
     for (int seed = 0; seed < SEEDS; seed++) {
         Pool pool = {0};
-        Bench expected = bench_on(&pool, TEST_REFERENCE, 1, (Trial){name, seed});
+        Bench expected = bench_on(&pool, TEST_REFERENCE, 1, (CheckConfig){name, seed});
         run(&expected);
         for (TestBackend which = TEST_NATIVE; which <= (seed < EMULATED_SEEDS ? TEST_CUDA_MPI : TEST_DEFERRED);
              which++) {
-            Bench found = bench_on(&pool, which, 1 + (seed + (int)which) % 3, (Trial){name, seed});
+            Bench found = bench_on(&pool, which, 1 + (seed + (int)which) % 3, (CheckConfig){name, seed});
             run(&found);
             const char *difference = bench_difference(&expected, &found, &worst);
             cr_assert(!difference, "%s on %s, seed %d: %s", name, test_backend_names[which], seed, difference);
@@ -33,7 +33,7 @@ static void case_check(const char *name, void (*run)(Bench *bench))
     }
     KernelReport fast;
     ASSERT_OK(kernel_check(test_backend_open(test_pool(), TEST_CUDA_MPI, 1), &(KernelCase){name, run},
-                           (Trial){.fast = true}, EMULATED_SEEDS, &fast, test_error()));
+                           (CheckConfig){.fast = true}, EMULATED_SEEDS, &fast, test_error()));
     cr_assert(!fast.failure[0] && fast.cases == EMULATED_SEEDS, "%s in fast numerics: %s", name, fast.failure);
 }
 
@@ -51,7 +51,7 @@ static bool agree_after(bool fast, int offset, float change)
     Tensor last = {0};
     double worst = 0.0;
     for (int i = 0; i < 2; i++) {
-        benches[i] = bench_on(test_pool(), TEST_REFERENCE, 1, (Trial){"stray", .fast = fast});
+        benches[i] = bench_on(test_pool(), TEST_REFERENCE, 1, (CheckConfig){"stray", .fast = fast});
         last = bench_floats(&benches[i], 2, 2, 1);
     }
     ((float *)last.data)[offset] += change;

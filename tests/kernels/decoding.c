@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 
 #include "kernels/check/check.h"
-#include "kernels/elements.h"
+#include "kernels/common/elements.h"
 #include "tests/support/backends.h"
 #include "tests/support/suite.h"
 
@@ -14,18 +14,18 @@ static void long_rows_case(Bench *bench)
 {
     enum { PAGE = 16, SIZE = 8 };
     static const int64_t bounds[] = {33200, 6 * MIB, 64 * MIB};
-    int32_t keys = bench->trial.seed == 0 ? 33200 : 320;
+    int32_t keys = bench->config.seed == 0 ? 33200 : 320;
     Segment segments[] = {{0, 1, 0, 5}, {1, 1, PAGE, keys}};
-    AttentionArgs args = {.head_size = SIZE, .scale = 1.0f, .causal = true};
-    args.keys.segments = bench_given(bench, tensor_shape(DTYPE_I32, COUNT_OF(segments), 4), segments);
-    args.keys.pages = bench_permutation(bench, 1 + keys / PAGE);
-    args.keys.page_rows = PAGE;
-    args.keys.most_keys = bounds[bench->trial.seed];
+    AttentionArgs args = {.head_dim = SIZE, .scale = 1.0f, .causal = true};
+    args.metadata.segments = bench_given(bench, tensor_shape(DTYPE_I32, COUNT_OF(segments), 4), segments);
+    args.metadata.block_table = bench_permutation(bench, 1 + keys / PAGE);
+    args.metadata.kv_block_size = PAGE;
+    args.metadata.max_keys = bounds[bench->config.seed];
     args.q = bench_floats(bench, 2, 2 * SIZE, 2);
     args.k = bench_floats(bench, PAGE + keys, SIZE, 2);
     args.v = bench_floats(bench, PAGE + keys, SIZE, 2);
     args.out = bench_floats(bench, 2, 2 * SIZE, 1);
-    args.statistics = bench_statistics(bench, 2, 4, 0, 1);
+    args.softmax_stats = bench_statistics(bench, 2, 4, 0, 1);
     kernel_attention_forward(bench->backend, &args);
 }
 
@@ -34,7 +34,7 @@ Test(decoding, a_gpu_attends_to_more_keys_than_its_grid_or_its_scratch_memory_ho
     Backend *gpu = test_backend_open(test_pool(), TEST_CUDA_MPI, 1);
     for (int fast = 0; fast < 2; fast++) {
         KernelReport report;
-        ASSERT_OK(kernel_check(gpu, &(KernelCase){"long rows", long_rows_case}, (Trial){.fast = fast}, 3, &report,
+        ASSERT_OK(kernel_check(gpu, &(KernelCase){"long rows", long_rows_case}, (CheckConfig){.fast = fast}, 3, &report,
                                test_error()));
         cr_expect(!report.failure[0] && report.cases == 3, "%s", report.failure);
     }
@@ -42,22 +42,22 @@ Test(decoding, a_gpu_attends_to_more_keys_than_its_grid_or_its_scratch_memory_ho
 
 Test(decoding, cublas_is_asked_for_an_algorithm_once_for_each_count_of_rows)
 {
-    enum { MOST_ROWS = 300, WIDTH = 8 };
+    enum { MAX_ROWS = 300, WIDTH = 8 };
     Bench bench;
     ASSERT_OK(bench_open(test_pool(), test_backend_open(test_pool(), TEST_CUDA_MPI, 1),
-                         (Trial){"plans", .seed = 1, .fast = true}, &bench, test_error()));
+                         (CheckConfig){"plans", .seed = 1, .fast = true}, &bench, test_error()));
     const int64_t *calls =
         dlsym(dlopen(EMULATOR_FOLDER "/libcublasLt.so.13", RTLD_NOW | RTLD_NOLOAD), "emulated_heuristic_calls");
     cr_assert(calls);
-    Tensor out = bench_floats(&bench, MOST_ROWS, WIDTH, 1);
-    Tensor a = bench_floats(&bench, MOST_ROWS, WIDTH, 1);
+    Tensor out = bench_floats(&bench, MAX_ROWS, WIDTH, 1);
+    Tensor a = bench_floats(&bench, MAX_ROWS, WIDTH, 1);
     Tensor b = bench_floats(&bench, WIDTH, WIDTH, 1);
-    for (int i = 0; i < 2 * MOST_ROWS; i++) {
-        Range rows = {0, 1 + i % MOST_ROWS};
-        kernel_matmul(bench.backend,
-                      &(MatmulArgs){tensor_rows(out, rows), tensor_rows(a, rows), b, true, cut_axis_whole(WIDTH)});
+    for (int i = 0; i < 2 * MAX_ROWS; i++) {
+        Range rows = {0, 1 + i % MAX_ROWS};
+        kernel_matmul(bench.backend, &(MatmulArgs){tensor_slice_rows(out, rows), tensor_slice_rows(a, rows), b, true,
+                                                   partitioned_axis_whole(WIDTH)});
     }
-    cr_expect_eq(*calls, MOST_ROWS);
+    cr_expect_eq(*calls, MAX_ROWS);
 }
 
 /* The layout is a format, so its expected values come from its description and not from panel_offset. */
@@ -70,5 +70,6 @@ Test(decoding, a_panel_holds_a_column_of_32_rows_after_another)
     panels.in_panels = true;
     cr_expect_eq(tensor_bytes(panels), (int64_t)sizeof halves);
     cr_expect(weight_at(panels, 0, 0) == 1.0f && weight_at(panels, 31, 2) == -2.0f);
-    cr_expect(weight_at(panels, 32, 1) == 0x1p-24f && weight_at(tensor_rows(panels, (Range){32, 2}), 1, 2) == 65504.0f);
+    cr_expect(weight_at(panels, 32, 1) == 0x1p-24f &&
+              weight_at(tensor_slice_rows(panels, (Range){32, 2}), 1, 2) == 65504.0f);
 }

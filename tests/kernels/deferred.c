@@ -12,7 +12,7 @@ static Tensor float_reserve(Backend *backend)
 {
     Arena arena;
     ASSERT_OK(backend_reserve(test_pool(), backend, KIB, &arena, test_error()));
-    return arena_tensor(&arena, tensor_shape(DTYPE_F32, 1, 1));
+    return arena_alloc_tensor(&arena, tensor_shape(DTYPE_F32, 1, 1));
 }
 
 Test(deferred, work_happens_only_when_waited_for)
@@ -26,7 +26,7 @@ Test(deferred, work_happens_only_when_waited_for)
     source = 3.0f;
     backend_download(backend, &result, x);
     cr_expect_eq(result, 0.0f);
-    backend_finish(backend, STREAM_COMPUTE);
+    backend_synchronize(backend, STREAM_COMPUTE);
     cr_expect_eq(result, 6.0f);
 }
 

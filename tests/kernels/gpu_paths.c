@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/portable_math.h"
+#include "core/math/portable_math.h"
 #include "kernels/check/check.h"
 #include "tests/support/backends.h"
 #include "tests/support/suite.h"
@@ -16,7 +16,7 @@ static Backend *gpu_open(void)
     return test_backend_open(test_pool(), TEST_CUDA_MPI, 1);
 }
 
-static Bench fast_bench_open(Trial trial)
+static Bench fast_bench_open(CheckConfig trial)
 {
     Bench bench;
     trial.name = "paths";
@@ -33,7 +33,7 @@ static int64_t cublas_count(const char *name)
     return *count;
 }
 
-static void kernel_expect_agreement(Backend *gpu, KernelId id, Trial trial, int64_t seeds)
+static void kernel_expect_agreement(Backend *gpu, KernelId id, CheckConfig trial, int64_t seeds)
 {
     KernelReport report;
     ASSERT_OK(kernel_check(gpu, &kernel_cases[id], trial, seeds, &report, test_error()));
@@ -44,8 +44,8 @@ Test(gpu_paths, our_own_kernels_multiply_where_cublas_has_no_algorithm)
 {
     setenv("MINX_EMULATED_FAULT", "heuristic", true);
     Backend *gpu = gpu_open();
-    kernel_expect_agreement(gpu, KERNEL_matmul, (Trial){.fast = true}, 7);
-    kernel_expect_agreement(gpu, KERNEL_weight_gradient, (Trial){.fast = true}, 7);
+    kernel_expect_agreement(gpu, KERNEL_matmul, (CheckConfig){.fast = true}, 7);
+    kernel_expect_agreement(gpu, KERNEL_weight_gradient, (CheckConfig){.fast = true}, 7);
     cr_expect_gt(cublas_count("emulated_heuristic_calls"), 0);
 }
 
@@ -57,20 +57,20 @@ Test(gpu_paths, work_is_split_rightly_among_an_h100s_processors)
     setenv("MINX_EMULATED_PROCESSORS", "132", true);
     Backend *gpu = gpu_open();
     for (int i = 0; i < COUNT_OF(splitting); i++)
-        kernel_expect_agreement(gpu, splitting[i], (Trial){.fast = true}, 3);
+        kernel_expect_agreement(gpu, splitting[i], (CheckConfig){.fast = true}, 3);
 }
 
 Test(gpu_paths, only_the_last_ids_of_an_odd_vocabulary_miss_the_aligned_kernels)
 {
     enum { TOKENS = 5, WIDTH = 16, VOCABULARY = 257 };
-    Bench bench = fast_bench_open((Trial){0});
+    Bench bench = fast_bench_open((CheckConfig){0});
     Tensor x = bench_floats(&bench, TOKENS, WIDTH, 1);
     Tensor head = bench_floats(&bench, VOCABULARY, WIDTH, 1);
     Tensor logits = bench_floats(&bench, TOKENS, VOCABULARY, 1);
-    GradientSink sink = bench_sink(&bench, VOCABULARY, WIDTH);
+    GradientAccumulator sink = bench_sink(&bench, VOCABULARY, WIDTH);
     kernel_matmul(bench.backend, &(MatmulArgs){.out = logits, .a = x, .b = head, .b_transposed = true});
     kernel_matmul(bench.backend, &(MatmulArgs){.out = x, .a = logits, .b = head});
-    kernel_weight_gradient(bench.backend, &(WeightGradientArgs){.sink = sink, .d_out = logits, .x = x});
+    kernel_weight_gradient(bench.backend, &(WeightGradientArgs){.accumulator = sink, .d_out = logits, .x = x});
     cr_expect_eq(cublas_count("emulated_misaligned_terms"), 3 * TOKENS * WIDTH * (VOCABULARY % 8));
 }
 
@@ -78,7 +78,7 @@ Test(gpu_paths, only_the_last_ids_of_an_odd_vocabulary_miss_the_aligned_kernels)
 Test(gpu_paths, every_int8_and_fp8_code_is_widened_exactly)
 {
     enum { DEPTH = 256 / PANEL_ROWS };
-    Bench bench = fast_bench_open((Trial){0});
+    Bench bench = fast_bench_open((CheckConfig){0});
     uint16_t identity[DEPTH][DEPTH] = {0};
     struct {
         float scales[PANEL_ROWS];
@@ -98,7 +98,7 @@ Test(gpu_paths, every_int8_and_fp8_code_is_widened_exactly)
         float found[256];
         kernel_matmul(bench.backend, &args);
         backend_download(bench.backend, found, args.out);
-        backend_finish(bench.backend, STREAM_COMPUTE);
+        backend_synchronize(bench.backend, STREAM_COMPUTE);
         for (int code = 0; code < 256; code++) {
             float value = dtype == DTYPE_I8 ? (float)(int8_t)code : fp8_to_float((uint8_t)code);
             cr_expect_eq(found[code], value * panel.scales[code % PANEL_ROWS], "code %d", code);
@@ -109,11 +109,11 @@ Test(gpu_paths, every_int8_and_fp8_code_is_widened_exactly)
 Test(gpu_paths, the_brief_check_asks_cublas_only_for_the_alignments_of_the_run)
 {
     Backend *gpu = gpu_open();
-    Usage usage = {.launched = {[KERNEL_matmul] = true, [KERNEL_weight_gradient] = true}};
-    ASSERT_OK(kernels_check_briefly(gpu, true, &usage, test_error()));
+    KernelUsage usage = {.launched = {[KERNEL_matmul] = true, [KERNEL_weight_gradient] = true}};
+    ASSERT_OK(kernels_check_at_startup(gpu, true, &usage, test_error()));
     cr_expect(cublas_count("emulated_heuristic_calls") > 0 && cublas_count("emulated_misaligned_terms") == 0);
-    usage.ragged[KERNEL_matmul] = true;
-    ASSERT_OK(kernels_check_briefly(gpu, true, &usage, test_error()));
+    usage.unaligned[KERNEL_matmul] = true;
+    ASSERT_OK(kernels_check_at_startup(gpu, true, &usage, test_error()));
     cr_expect_gt(cublas_count("emulated_misaligned_terms"), 0);
 }
 
@@ -121,28 +121,28 @@ Test(gpu_paths, the_brief_check_tries_the_kernels_of_the_run_and_no_others)
 {
     setenv("MINX_EMULATED_FAULT", "kernel", true);
     Backend *gpu = gpu_open();
-    Usage usage = {.attention = {{.head_size = 24, .biased = true}}, .attention_count = 1};
-    ASSERT_OK(kernels_check_briefly(gpu, true, &usage, test_error()));
+    KernelUsage usage = {.attention = {{.head_dim = 24, .has_bias = true}}, .attention_count = 1};
+    ASSERT_OK(kernels_check_at_startup(gpu, true, &usage, test_error()));
     usage.launched[KERNEL_attention_backward] = true;
     Error error;
-    cr_assert(!kernels_check_briefly(gpu, true, &usage, &error));
+    cr_assert(!kernels_check_at_startup(gpu, true, &usage, &error));
     EXPECT_CONTAINS(error.message, "the attention_backward kernel is wrong");
 }
 
 Test(gpu_paths, a_trace_notes_forms_and_alignments)
 {
-    Usage usage = {0};
+    KernelUsage usage = {0};
     Backend tracing = backend_tracing(gpu_open());
     tracing.usage = &usage;
     Tensor wide = tensor_shape(DTYPE_BF16, 4, 16);
-    Tensor odd = tensor_columns(wide, (Range){0, 9});
+    Tensor odd = tensor_slice_columns(wide, (Range){0, 9});
     kernel_matmul(&tracing, &(MatmulArgs){.out = odd, .a = wide, .b = wide});
-    kernel_gelu(&tracing, &(GeluArgs){.x = tensor_shape(DTYPE_BF16, 4, 9), .activation = ACTIVATION_RELU});
+    kernel_gelu(&tracing, &(ActivationArgs){.x = tensor_shape(DTYPE_BF16, 4, 9), .activation = ACTIVATION_RELU});
     for (int i = 0; i < 3; i++)
-        kernel_attention_forward(&tracing, &(AttentionArgs){.out = wide, .head_size = 8, .dropout.threshold = i % 2});
-    cr_expect(usage.launched[KERNEL_matmul] && !usage.ragged[KERNEL_matmul] && usage.odd_products);
-    cr_expect(usage.ragged[KERNEL_gelu] && usage.activations == 1u << ACTIVATION_RELU);
-    cr_expect(usage.attention_count == 2 && usage.attention[1].drops && !usage.launched[KERNEL_rotary]);
+        kernel_attention_forward(&tracing, &(AttentionArgs){.out = wide, .head_dim = 8, .dropout.threshold = i % 2});
+    cr_expect(usage.launched[KERNEL_matmul] && !usage.unaligned[KERNEL_matmul] && usage.odd_matmul_widths);
+    cr_expect(usage.unaligned[KERNEL_gelu] && usage.activations == 1u << ACTIVATION_RELU);
+    cr_expect(usage.attention_count == 2 && usage.attention[1].has_dropout && !usage.launched[KERNEL_rotary]);
 }
 
 /* The emulator checks every access against the allocations, as compute-sanitizer does. */
@@ -151,7 +151,7 @@ Test(gpu_paths, no_kernel_leaves_a_tensor_that_has_its_own_allocation)
     Backend *gpu = gpu_open();
     for (KernelId id = 0; id < KERNEL_COUNT; id++)
         for (int fast = 0; fast < 2; fast++)
-            kernel_expect_agreement(gpu, id, (Trial){.fast = fast, .brief = true, .isolated = true}, 2);
+            kernel_expect_agreement(gpu, id, (CheckConfig){.fast = fast, .brief = true, .isolated = true}, 2);
 }
 
 /* As in cross-attention, where the last prompt of a row may have no document. */
@@ -159,13 +159,13 @@ static void unattended_keys_case(Bench *bench)
 {
     enum { ROWS = 3, KEYS = 4, SIZE = 8 };
     Segment segments[] = {{.rows = ROWS, .keys = 2}, {.first_row = ROWS, .first_key = 2, .keys = 2}};
-    AttentionArgs forward = {.head_size = SIZE, .scale = 1.0f, .keys.most_keys = 2};
-    forward.keys.segments = bench_given(bench, tensor_shape(DTYPE_I32, COUNT_OF(segments), 4), segments);
+    AttentionArgs forward = {.head_dim = SIZE, .scale = 1.0f, .metadata.max_keys = 2};
+    forward.metadata.segments = bench_given(bench, tensor_shape(DTYPE_I32, COUNT_OF(segments), 4), segments);
     forward.q = bench_floats(bench, ROWS, SIZE, 1);
     forward.k = bench_floats(bench, KEYS, SIZE, 1);
     forward.v = bench_floats(bench, KEYS, SIZE, 1);
     forward.out = bench_floats(bench, ROWS, SIZE, 1);
-    forward.statistics = bench_statistics(bench, ROWS, 2, 1, 2);
+    forward.softmax_stats = bench_statistics(bench, ROWS, 2, 1, 2);
     forward.workspace =
         bench_workspace(bench, bench->backend->kernels.attention_workspace(bench->backend, &forward, true));
     AttentionBackwardArgs args = {.forward = forward, .d_out = bench_floats(bench, ROWS, SIZE, 1)};
@@ -179,19 +179,20 @@ Test(gpu_paths, keys_that_no_row_attends_to_name_no_address_beyond_the_workspace
 {
     KernelReport report;
     KernelCase unattended = {"unattended keys", unattended_keys_case};
-    ASSERT_OK(kernel_check(gpu_open(), &unattended, (Trial){.fast = true, .isolated = true}, 2, &report, test_error()));
+    ASSERT_OK(
+        kernel_check(gpu_open(), &unattended, (CheckConfig){.fast = true, .isolated = true}, 2, &report, test_error()));
     cr_expect(!report.failure[0] && report.cases == 2, "%s", report.failure);
 }
 
 Test(gpu_paths, a_read_past_an_isolated_tensor_is_caught, .signal = SIGABRT)
 {
-    Bench bench = fast_bench_open((Trial){.isolated = true});
+    Bench bench = fast_bench_open((CheckConfig){.isolated = true});
     Tensor small = bench_state(&bench, 1, 8, 0, 1);
     Tensor large = bench_state(&bench, 1, 9, 0, 1);
     small.columns = large.columns;
     cr_assert(freopen("/dev/null", "w", stderr));
     kernel_copy(bench.backend, &(CopyArgs){.to = large, .from = small});
-    backend_finish(bench.backend, STREAM_COMPUTE);
+    backend_synchronize(bench.backend, STREAM_COMPUTE);
 }
 
 /* More bytes, and then more downloads, than both pinned buffers hold. */
@@ -201,7 +202,7 @@ Test(gpu_paths, copies_of_any_size_and_number_arrive)
     Backend *gpu = gpu_open();
     Arena arena;
     ASSERT_OK(backend_reserve(test_pool(), gpu, 21 * MIB, &arena, test_error()));
-    Tensor device = arena_tensor(&arena, tensor_shape(DTYPE_I32, COUNT, 1));
+    Tensor device = arena_alloc_tensor(&arena, tensor_shape(DTYPE_I32, COUNT, 1));
     int32_t *sent = POOL_NEW(test_pool(), int32_t, COUNT);
     int32_t *whole = POOL_NEW(test_pool(), int32_t, COUNT);
     int32_t *single = POOL_NEW(test_pool(), int32_t, SMALL_COPIES);
@@ -210,8 +211,8 @@ Test(gpu_paths, copies_of_any_size_and_number_arrive)
     backend_upload(gpu, device, sent);
     backend_download(gpu, whole, device);
     for (int i = 0; i < SMALL_COPIES; i++)
-        backend_download(gpu, single + i, tensor_rows(device, (Range){i, 1}));
-    backend_finish(gpu, STREAM_COMPUTE);
+        backend_download(gpu, single + i, tensor_slice_rows(device, (Range){i, 1}));
+    backend_synchronize(gpu, STREAM_COMPUTE);
     cr_expect(memcmp(whole, sent, COUNT * sizeof *sent) == 0 && memcmp(single, sent, SMALL_COPIES * sizeof *sent) == 0);
 }
 
@@ -222,15 +223,15 @@ Test(gpu_paths, uploads_make_the_host_wait_no_more_once_the_pinned_memory_has_be
     Backend *gpu = gpu_open();
     Arena arena;
     ASSERT_OK(backend_reserve(test_pool(), gpu, MIB, &arena, test_error()));
-    Tensor device = arena_tensor(&arena, tensor_shape(DTYPE_F32, 1, MIB / 4));
-    Tensor few = tensor_columns(device, (Range){0, 4});
-    const void *host = pool_take(test_pool(), MIB, 1);
+    Tensor device = arena_alloc_tensor(&arena, tensor_shape(DTYPE_F32, 1, MIB / 4));
+    Tensor few = tensor_slice_columns(device, (Range){0, 4});
+    const void *host = pool_alloc(test_pool(), MIB, 1);
     int64_t before = test_gpu_waits();
     for (int pass = 0; pass < PASSES; pass++) {
         kernel_add(gpu, &(AddArgs){few, few, few});
         backend_upload(gpu, device, host);
         kernel_add(gpu, &(AddArgs){few, few, few});
-        backend_finish(gpu, STREAM_COMPUTE);
+        backend_synchronize(gpu, STREAM_COMPUTE);
     }
     cr_expect_eq(test_gpu_waits() - before, PASSES);
 }

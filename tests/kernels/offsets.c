@@ -13,26 +13,28 @@ enum { TOKENS = 5, WIDTH = 20, VOCABULARY = 70 };
 static Bench head_run(TestBackend which, Tensor logits)
 {
     Bench bench;
-    ASSERT_OK(bench_open(test_pool(), test_backend_open(test_pool(), which, 2), (Trial){"head"}, &bench, test_error()));
+    ASSERT_OK(
+        bench_open(test_pool(), test_backend_open(test_pool(), which, 2), (CheckConfig){"head"}, &bench, test_error()));
     Backend *backend = bench.backend;
     Tensor x = bench_floats(&bench, TOKENS, WIDTH, 1);
     Tensor weight = bench_floats(&bench, VOCABULARY, WIDTH, 1);
     Tensor targets = bench_indices(&bench, TOKENS, 0, VOCABULARY - 1);
     Tensor maxima = bench_state(&bench, TOKENS, 1, 0, 1);
     Tensor totals = bench_state(&bench, TOKENS, 2, 0, 1);
-    kernel_matmul(backend, &(MatmulArgs){logits, x, weight, true, cut_axis_whole(WIDTH)});
+    kernel_matmul(backend, &(MatmulArgs){logits, x, weight, true, partitioned_axis_whole(WIDTH)});
     kernel_row_max(backend, &(RowMaxArgs){maxima, logits});
-    kernel_softmax_sums(backend, &(SoftmaxSumsArgs){logits, totals, maxima, targets, cut_axis_whole(VOCABULARY)});
+    kernel_softmax_sums(backend,
+                        &(SoftmaxSumsArgs){logits, totals, maxima, targets, partitioned_axis_whole(VOCABULARY)});
     kernel_cross_entropy(backend, &(CrossEntropyArgs){bench_loss(&bench), logits, totals, targets, 0, 0.1f, true});
     kernel_weight_gradient(backend, &(WeightGradientArgs){bench_sink(&bench, VOCABULARY, WIDTH), logits, x});
-    kernel_matmul(backend, &(MatmulArgs){x, logits, weight, false, cut_axis_whole(VOCABULARY)});
+    kernel_matmul(backend, &(MatmulArgs){x, logits, weight, false, partitioned_axis_whole(VOCABULARY)});
     return bench;
 }
 
 Test(offsets, logits_may_span_more_than_2_to_the_32_elements)
 {
     Tensor near = tensor_shape(DTYPE_F32, TOKENS, VOCABULARY);
-    near.data = POOL_NEW(test_pool(), float, tensor_count(near));
+    near.data = POOL_NEW(test_pool(), float, tensor_numel(near));
     Tensor far = near;
     far.stride = GIB;
     size_t bytes = TOKENS * GIB * sizeof(float);

@@ -1,7 +1,7 @@
 /* The rules of exact numerics, on values worked out by hand or in double precision. */
 #include "kernels/reference/reference.h"
 
-#include "core/draw.h"
+#include "core/math/rng.h"
 #include "tests/support/suite.h"
 
 SUITE(reference);
@@ -21,7 +21,7 @@ static Tensor floats_at(float *data, int64_t rows, int64_t columns)
 static float dot_over(float *a, float *b, int64_t count, int64_t leaves)
 {
     float out = 0.0f;
-    CutAxis depth = {{leaves, {0, leaves}}, 1, {count}};
+    PartitionedAxis depth = {{leaves, {0, leaves}}, 1, {count}};
     reference_matmul(NULL,
                      &(MatmulArgs){floats_at(&out, 1, 1), floats_at(a, 1, count), floats_at(b, 1, count), true, depth});
     return out;
@@ -46,11 +46,11 @@ Test(reference, a_chain_rounds_once_a_term)
 
 Test(reference, each_block_of_a_sequence_is_rounded_alone)
 {
-    enum { LENGTH = BLOCK_ROWS + 1 };
-    float d_out[2 * LENGTH] = {[0] = 0.4f, [1] = 0.4f, [BLOCK_ROWS] = 0.6f, [LENGTH] = 0.6f};
+    enum { LENGTH = GRADIENT_BLOCK_ROWS + 1 };
+    float d_out[2 * LENGTH] = {[0] = 0.4f, [1] = 0.4f, [GRADIENT_BLOCK_ROWS] = 0.6f, [LENGTH] = 0.6f};
     float x[2 * LENGTH];
     for (int i = 0; i < 2 * LENGTH; i++)
-        x[i] = (float)GRADIENT_STEP;
+        x[i] = (float)GRADIENT_RESOLUTION;
     int64_t sum = 10;
     int64_t fault = 0;
     WeightGradientArgs args = {{tensor_at(DTYPE_I64, &sum, 1, 1), 1.0f, &fault},
@@ -68,9 +68,9 @@ Test(reference, each_block_of_a_sequence_is_rounded_alone)
 Test(reference, squares_add_up_beyond_128_bits)
 {
     int64_t integers[] = {INT64_MIN, INT64_MIN, INT64_MIN, INT64_MIN, INT64_MIN, 3};
-    int64_t limbs[SQUARE_SUM_LIMBS] = {0};
-    reference_square_sum(NULL, &(SquareSumArgs){limbs, tensor_at(DTYPE_I64, integers, 1, COUNT_OF(integers))});
-    int64_t expected[SQUARE_SUM_LIMBS] = {9, 0, 0, 1 << 30, 1, 0};
+    int64_t limbs[SUM_SQUARES_LIMBS] = {0};
+    reference_square_sum(NULL, &(SumSquaresArgs){limbs, tensor_at(DTYPE_I64, integers, 1, COUNT_OF(integers))});
+    int64_t expected[SUM_SQUARES_LIMBS] = {9, 0, 0, 1 << 30, 1, 0};
     cr_expect_arr_eq(limbs, expected, sizeof limbs);
 }
 
@@ -111,10 +111,10 @@ Test(reference, a_window_hides_all_but_the_latest_keys)
                                                        same,
                                                        floats_at(v, 4, 1),
                                                        {tensor_at(DTYPE_I32, &segment, 1, 4), 4},
-                                                       .head_size = 1,
+                                                       .head_dim = 1,
                                                        .scale = 1.0f,
                                                        .causal = true,
-                                                       .window = 2});
+                                                       .sliding_window = 2});
     cr_expect_arr_eq(out, ((float[]){1, 1.5f, 3, 6}), sizeof out);
 }
 
@@ -124,13 +124,13 @@ Test(reference, rms_norm_scales_a_row_to_unit_mean_square)
     float weight[] = {2, -1};
     float out[2];
     float inverse_rms = 0;
-    reference_rms_norm_forward(NULL, &(RmsNormForwardArgs){floats_at(out, 1, 2), floats_at(&inverse_rms, 1, 1),
-                                                           .x = floats_at(x, 1, 2), .weight = floats_at(weight, 2, 1)});
+    reference_rms_norm_forward(NULL, &(NormForwardArgs){floats_at(out, 1, 2), floats_at(&inverse_rms, 1, 1),
+                                                        .x = floats_at(x, 1, 2), .weight = floats_at(weight, 2, 1)});
     cr_expect_float_eq(out[0], 0.4, 1e-6);
     cr_expect_float_eq(out[1], -1.4, 1e-6);
 }
 
-static uint64_t fingerprint_of(Patch patch)
+static uint64_t fingerprint_of(TensorRegion patch)
 {
     uint64_t sum = 0;
     reference_fingerprint(NULL, &(FingerprintArgs){&sum, patch});
@@ -140,24 +140,24 @@ static uint64_t fingerprint_of(Patch patch)
 Test(reference, the_fingerprint_sees_every_bit_place_and_tensor)
 {
     float values[] = {1, 2, 3, 0};
-    Patch patch = {floats_at(values, 2, 2), 1};
+    TensorRegion patch = {floats_at(values, 2, 2), 1};
     uint64_t original = fingerprint_of(patch);
     for (int bit = 0; bit < 32; bit++) {
         values[3] = float_from_bits(1u << bit);
         cr_expect_neq(fingerprint_of(patch), original, "bit %d", bit);
     }
-    cr_expect_neq(fingerprint_of((Patch){floats_at((float[]){2, 1, 3, 0}, 2, 2), 1}), original);
-    cr_expect_neq(fingerprint_of((Patch){floats_at((float[]){3, 0, 1, 2}, 2, 2), 1}), original);
-    cr_expect_neq(fingerprint_of((Patch){floats_at((float[]){1, 2, 3, 0}, 2, 2), 2}), original);
-    cr_expect_eq(fingerprint_of((Patch){floats_at((float[]){NAN}, 1, 1)}),
-                 fingerprint_of((Patch){floats_at((float[]){-NAN}, 1, 1)}));
+    cr_expect_neq(fingerprint_of((TensorRegion){floats_at((float[]){2, 1, 3, 0}, 2, 2), 1}), original);
+    cr_expect_neq(fingerprint_of((TensorRegion){floats_at((float[]){3, 0, 1, 2}, 2, 2), 1}), original);
+    cr_expect_neq(fingerprint_of((TensorRegion){floats_at((float[]){1, 2, 3, 0}, 2, 2), 2}), original);
+    cr_expect_eq(fingerprint_of((TensorRegion){floats_at((float[]){NAN}, 1, 1)}),
+                 fingerprint_of((TensorRegion){floats_at((float[]){-NAN}, 1, 1)}));
 }
 
 Test(reference, initial_weights_are_normal)
 {
     enum { SIDE = 400, COUNT = SIDE * SIDE };
     float *values = POOL_NEW(test_pool(), float, COUNT);
-    reference_initialise(NULL, &(InitialiseArgs){{floats_at(values, SIDE, SIDE), 9}, 1.0f, 2.0f});
+    reference_initialise(NULL, &(InitNormalArgs){{floats_at(values, SIDE, SIDE), 9}, 1.0f, 2.0f});
     double moments[5] = {0};
     for (int i = 0; i < COUNT; i++)
         for (int power = 1; power <= 4; power++)
@@ -187,9 +187,9 @@ Test(reference, activations_and_their_slopes_follow_their_formulas)
             float one = 1.0f;
             float value;
             float slope;
-            GeluArgs args = {floats_at(&value, 1, 1), floats_at(&x, 1, 1), .activation = activation};
+            ActivationArgs args = {floats_at(&value, 1, 1), floats_at(&x, 1, 1), .activation = activation};
             reference_gelu(NULL, &args);
-            reference_gelu(NULL, &(GeluArgs){floats_at(&slope, 1, 1), args.x, floats_at(&one, 1, 1), activation});
+            reference_gelu(NULL, &(ActivationArgs){floats_at(&slope, 1, 1), args.x, floats_at(&one, 1, 1), activation});
             double rise = activation_in_doubles(activation, x + 1e-6) - activation_in_doubles(activation, x - 1e-6);
             cr_assert_float_eq(value, activation_in_doubles(activation, x), 4e-7 * fabsf(x), "%d at %g", activation, x);
             cr_assert_float_eq(slope, rise / 2e-6, 4e-6, "the slope of %d at %g", activation, x);

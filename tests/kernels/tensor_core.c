@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "core/draw.h"
+#include "core/math/rng.h"
 #include "tests/support/suite.h"
 
 SUITE(tensor_core);
@@ -14,7 +14,7 @@ SUITE(tensor_core);
 /* Terms that are left out are zeros. */
 typedef struct {
     const char *name;
-    float a[MMA_DEPTH], b[MMA_DEPTH];
+    float a[MMA_K], b[MMA_K];
     float c;
     float hopper, ampere;
 } Worked;
@@ -101,24 +101,24 @@ static const Worked worked[] = {
 };
 
 typedef struct {
-    uint16_t a[MMA_DEPTH], b[MMA_DEPTH];
+    uint16_t a[MMA_K], b[MMA_K];
     float c;
 } Step;
 
-static uint32_t result_bits(const Adder *adder, const Step *step)
+static uint32_t result_bits(const TensorCoreAdder *adder, const Step *step)
 {
-    return float_bits(mma_chain(adder, step->a, step->b, MMA_DEPTH, step->c));
+    return float_bits(mma_chain(adder, step->a, step->b, MMA_K, step->c));
 }
 
 Test(tensor_core, cases_worked_by_hand)
 {
     for (const Worked *example = worked; example < worked + COUNT_OF(worked); example++) {
         Step step = {.c = example->c};
-        for (int k = 0; k < MMA_DEPTH; k++) {
+        for (int k = 0; k < MMA_K; k++) {
             step.a[k] = (uint16_t)(float_bits(example->a[k]) >> 16);
             step.b[k] = (uint16_t)(float_bits(example->b[k]) >> 16);
         }
-        for (const Adder *const *adder = adders; *adder; adder++) {
+        for (const TensorCoreAdder *const *adder = adders; *adder; adder++) {
             float expected = *adder == &hopper_adder ? example->hopper : example->ampere;
             uint32_t found = result_bits(*adder, &step);
             cr_expect_eq(found, isnan(expected) ? QUIET_NAN : float_bits(expected), "%s, on %s: %a, not %a",
@@ -128,23 +128,23 @@ Test(tensor_core, cases_worked_by_hand)
 }
 
 /* An eighth are zeros. An exponent of -127 or less gives a subnormal. */
-static uint32_t bits_draw(Draw *draw, int64_t least, int64_t most)
+static uint32_t bits_draw(Rng *rng, int64_t least, int64_t most)
 {
-    uint32_t exponent = (uint32_t)min_i64(254, max_i64(0, draw_integer(draw, least, most) + 127));
-    uint32_t bits = ((uint32_t)draw_integer(draw, 0, UINT32_MAX) & 0x807fffffu) | exponent << 23;
-    return draw_chance(draw, 8) ? bits & 0x80000000u : bits;
+    uint32_t exponent = (uint32_t)min_i64(254, max_i64(0, rng_integer(rng, least, most) + 127));
+    uint32_t bits = ((uint32_t)rng_integer(rng, 0, UINT32_MAX) & 0x807fffffu) | exponent << 23;
+    return rng_one_in(rng, 8) ? bits & 0x80000000u : bits;
 }
 
 /* Finite, with a's and b's exponents each around some number within `reach` of 0, and c's around their sum. */
-static Step step_draw(Draw *draw, int64_t reach)
+static Step step_draw(Rng *rng, int64_t reach)
 {
-    int64_t of_a = draw_integer(draw, -reach, reach);
-    int64_t of_b = draw_integer(draw, -reach, reach);
-    int64_t spread = draw_integer(draw, 0, 10);
-    Step step = {.c = float_from_bits(bits_draw(draw, of_a + of_b - 3 * spread, of_a + of_b + 3 * spread))};
-    for (int k = 0; k < MMA_DEPTH; k++) {
-        step.a[k] = (uint16_t)(bits_draw(draw, of_a - spread, of_a + spread) >> 16);
-        step.b[k] = (uint16_t)(bits_draw(draw, of_b - spread, of_b + spread) >> 16);
+    int64_t of_a = rng_integer(rng, -reach, reach);
+    int64_t of_b = rng_integer(rng, -reach, reach);
+    int64_t spread = rng_integer(rng, 0, 10);
+    Step step = {.c = float_from_bits(bits_draw(rng, of_a + of_b - 3 * spread, of_a + of_b + 3 * spread))};
+    for (int k = 0; k < MMA_K; k++) {
+        step.a[k] = (uint16_t)(bits_draw(rng, of_a - spread, of_a + spread) >> 16);
+        step.b[k] = (uint16_t)(bits_draw(rng, of_b - spread, of_b + spread) >> 16);
     }
     return step;
 }
@@ -166,15 +166,15 @@ static int64_t cut_scale(int64_t value, int64_t shift)
     return shift >= 0 ? value * ((int64_t)1 << shift) : value / ((int64_t)1 << min_i64(-shift, 62));
 }
 
-static uint32_t integer_step(const Adder *adder, const uint16_t *a, const uint16_t *b, uint32_t c)
+static uint32_t integer_step(const TensorCoreAdder *adder, const uint16_t *a, const uint16_t *b, uint32_t c)
 {
-    Term terms[MMA_DEPTH + 1] = {term_of(c)};
+    Term terms[MMA_K + 1] = {term_of(c)};
     for (int k = 0; k < adder->products; k++) {
         Term left = term_of((uint32_t)a[k] << 16);
         Term right = term_of((uint32_t)b[k] << 16);
         terms[k + 1] = (Term){cut_scale(left.significand * right.significand, -23), left.exponent + right.exponent};
     }
-    int64_t largest = adder->least_exponent;
+    int64_t largest = adder->min_exponent;
     for (int i = 0; i <= adder->products; i++)
         largest = terms[i].significand ? max_i64(largest, terms[i].exponent) : largest;
     int64_t unit = largest - adder->fraction_bits;
@@ -191,11 +191,11 @@ static uint32_t integer_step(const Adder *adder, const uint16_t *a, const uint16
 Test(tensor_core, the_rules_in_integers_agree_over_the_whole_range)
 {
     for (int seed = 0; seed < 40000; seed++) {
-        Draw draw = draw_begin("integers", seed);
-        const Adder *adder = adders[seed % 2];
-        Step step = step_draw(&draw, 130);
+        Rng rng = rng_create("integers", seed);
+        const TensorCoreAdder *adder = adders[seed % 2];
+        Step step = step_draw(&rng, 130);
         uint32_t expected = float_bits(step.c);
-        for (int k = 0; k < MMA_DEPTH && isfinite(float_from_bits(expected)); k += adder->products)
+        for (int k = 0; k < MMA_K && isfinite(float_from_bits(expected)); k += adder->products)
             expected = integer_step(adder, step.a + k, step.b + k, expected);
         if (result_bits(adder, &step) != expected)
             cr_assert_fail("seed %d: %08x, not %08x", seed, result_bits(adder, &step), expected);
@@ -205,13 +205,13 @@ Test(tensor_core, the_rules_in_integers_agree_over_the_whole_range)
 Test(tensor_core, the_order_within_a_step_does_not_matter)
 {
     for (int seed = 0; seed < 1000; seed++) {
-        Draw draw = draw_begin("order", seed);
-        const Adder *adder = adders[seed % 2];
-        Step step = step_draw(&draw, 70);
+        Rng rng = rng_create("order", seed);
+        const TensorCoreAdder *adder = adders[seed % 2];
+        Step step = step_draw(&rng, 70);
         Step permuted = step;
-        for (int k = 0; k < MMA_DEPTH; k++) {
+        for (int k = 0; k < MMA_K; k++) {
             int own = k % adder->products;
-            int from = k - own + (int)random_permute(draw.key, (uint64_t)adder->products, (uint64_t)own);
+            int from = k - own + (int)random_permute(rng.key, (uint64_t)adder->products, (uint64_t)own);
             permuted.a[k] = step.b[from];
             permuted.b[k] = step.a[from];
         }
@@ -222,13 +222,13 @@ Test(tensor_core, the_order_within_a_step_does_not_matter)
 Test(tensor_core, scaling_by_a_power_of_two_commutes)
 {
     for (int seed = 0; seed < 1000; seed++) {
-        Draw draw = draw_begin("scaling", seed);
-        const Adder *adder = adders[seed % 2];
-        Step step = step_draw(&draw, 15);
-        float scale = ldexpf(1.0f, (int)draw_integer(&draw, -30, 30));
+        Rng rng = rng_create("scaling", seed);
+        const TensorCoreAdder *adder = adders[seed % 2];
+        Step step = step_draw(&rng, 15);
+        float scale = ldexpf(1.0f, (int)rng_integer(&rng, -30, 30));
         Step scaled = step;
         scaled.c *= scale;
-        for (int k = 0; k < MMA_DEPTH; k++)
+        for (int k = 0; k < MMA_K; k++)
             scaled.a[k] = bf16_from_float(bf16_to_float(step.a[k]) * scale);
         cr_assert_eq(result_bits(adder, &scaled), float_bits(float_from_bits(result_bits(adder, &step)) * scale),
                      "seed %d", seed);
@@ -238,10 +238,10 @@ Test(tensor_core, scaling_by_a_power_of_two_commutes)
 Test(tensor_core, a_step_of_zero_products_returns_c)
 {
     for (int seed = 0; seed < 1000; seed++) {
-        Draw draw = draw_begin("zeros", seed);
-        Step step = step_draw(&draw, 130);
-        for (int k = 0; k < MMA_DEPTH; k++)
-            *(draw_chance(&draw, 2) ? &step.a[k] : &step.b[k]) &= 0x8000;
+        Rng rng = rng_create("zeros", seed);
+        Step step = step_draw(&rng, 130);
+        for (int k = 0; k < MMA_K; k++)
+            *(rng_one_in(&rng, 2) ? &step.a[k] : &step.b[k]) &= 0x8000;
         cr_assert_eq(result_bits(adders[seed % 2], &step), float_bits(step.c + 0.0f), "seed %d", seed);
     }
 }
@@ -251,10 +251,10 @@ Test(tensor_core, a_chain_runs_in_ascending_order_and_ends_at_its_depth)
 {
     const uint16_t one = 0x3f80;
     const uint16_t small = bf16_from_float(0x1p-40f);
-    const uint16_t a[2 * MMA_DEPTH] = {one, one | 0x8000, [MMA_DEPTH] = small, one};
-    const uint16_t b[2 * MMA_DEPTH] = {one, one, [MMA_DEPTH] = one, one};
-    for (const Adder *const *adder = adders; *adder; adder++) {
-        cr_expect_eq(mma_chain(*adder, a, b, MMA_DEPTH + 1, 0x1p-41f), 0x1p-40f);
+    const uint16_t a[2 * MMA_K] = {one, one | 0x8000, [MMA_K] = small, one};
+    const uint16_t b[2 * MMA_K] = {one, one, [MMA_K] = one, one};
+    for (const TensorCoreAdder *const *adder = adders; *adder; adder++) {
+        cr_expect_eq(mma_chain(*adder, a, b, MMA_K + 1, 0x1p-41f), 0x1p-40f);
         cr_expect_eq(mma_chain(*adder, a, b, 0, 0x1p-41f), 0x1p-41f);
     }
 }

@@ -11,7 +11,7 @@ SUITE(optim);
 static Curriculum curriculum_of(const char *text)
 {
     Curriculum curriculum;
-    ASSERT_OK(curriculum_read(test_pool(), yaml_of(text), (Names){0}, &curriculum, test_error()));
+    ASSERT_OK(curriculum_read(test_pool(), yaml_of(text), (StringList){0}, &curriculum, test_error()));
     return curriculum;
 }
 
@@ -20,7 +20,8 @@ static void expect_rates(const char *rate, const double expected[6])
     Curriculum curriculum = curriculum_of(
         pool_format(test_pool(), "[{steps: 6, sequence_length: 1, batch_size: 8, learning_rate: %s}]", rate));
     for (int step = 1; step <= 6; step++)
-        cr_expect_float_eq(stage_rate(curriculum.stages, step), expected[step - 1], 1e-14, "%s at step %d", rate, step);
+        cr_expect_float_eq(curriculum_stage_lr(curriculum.stages, step), expected[step - 1], 1e-14, "%s at step %d",
+                           rate, step);
 }
 
 Test(optim, rates_follow_their_formulas)
@@ -36,7 +37,7 @@ Test(optim, steps_count_across_stages)
 {
     Curriculum curriculum = curriculum_of("[{steps: 3, sequence_length: 2, batch_size: 5, learning_rate: 1},"
                                           " {tokens: 101, sequence_length: 25, batch_size: 2, learning_rate: 1}]");
-    StagePlace place = curriculum_locate(&curriculum, 4);
+    CurriculumPosition place = curriculum_locate(&curriculum, 4);
     cr_expect(place.stage == 1 && place.step == 1);
     cr_expect(curriculum_steps(&curriculum) == 6 && curriculum_tokens(&curriculum, 5) == 130);
     for (int step = 1; step <= 6; step++)
@@ -44,12 +45,12 @@ Test(optim, steps_count_across_stages)
 }
 
 /* Of a gradient whose squares have these second and third limbs. */
-static Verdict verdict_on(int64_t second, int64_t third, int64_t fault, double limit)
+static ClipResult verdict_on(int64_t second, int64_t third, int64_t fault, double limit)
 {
-    Verdict verdict;
-    Tensor totals = tensor_shape(DTYPE_I64, 1, SQUARE_SUM_LIMBS + 2);
+    ClipResult verdict;
+    Tensor totals = tensor_shape(DTYPE_I64, 1, SUM_SQUARES_LIMBS + 2);
     totals.data = (int64_t[]){0, second, third, 0, 0, 0, 0, fault};
-    reference_clip(NULL, &(ClipArgs){&verdict, totals, limit});
+    reference_clip(NULL, &(ClipGradientNormArgs){&verdict, totals, limit});
     return verdict;
 }
 
@@ -57,16 +58,16 @@ Test(optim, the_norm_ignores_how_ranks_divided_the_squares)
 {
     cr_expect_eq(verdict_on(0, 25 << 24, 0, 1.0).norm, 5.0);
     cr_expect_eq(verdict_on((int64_t)9 << 56, 16 << 24, 0, 1.0).norm, 5.0);
-    cr_expect(verdict_on(0, 25 << 24, 0, 10.0).scale == GRADIENT_STEP &&
-              verdict_on(0, 25 << 24, 0, 0.0).scale == GRADIENT_STEP);
-    cr_expect_float_eq(verdict_on(0, 16 << 24, 0, 1.0).scale / GRADIENT_STEP, 0.25, 1e-6);
+    cr_expect(verdict_on(0, 25 << 24, 0, 10.0).scale == GRADIENT_RESOLUTION &&
+              verdict_on(0, 25 << 24, 0, 0.0).scale == GRADIENT_RESOLUTION);
+    cr_expect_float_eq(verdict_on(0, 16 << 24, 0, 1.0).scale / GRADIENT_RESOLUTION, 0.25, 1e-6);
     cr_expect(!verdict_on(0, 1, 0, 1.0).diverged && verdict_on(0, 1, 7, 1.0).diverged);
 }
 
 /* The algorithm in torch.optim.AdamW's documentation, in double precision. */
 Test(optim, adamw_follows_the_published_algorithm)
 {
-    Optimizer optimizer;
+    OptimizerConfig optimizer;
     ASSERT_OK(optimizer_read(yaml_of("{betas: [0.8, 0.95], eps: 1e-3, weight_decay: 0.2, clip_norm: 2}"), &optimizer,
                              test_error()));
     float state[3] = {0.5f};
@@ -75,9 +76,9 @@ Test(optim, adamw_follows_the_published_algorithm)
     double second = 0.0;
     for (int step = 1; step <= 30; step++) {
         double gradient = 3.0 * sin(step);
-        int64_t integer = llrint(gradient / GRADIENT_STEP);
-        Verdict verdict = verdict_on(0, llrint(gradient * gradient * 0x1p24), 0, optimizer.clip_norm);
-        AdamwArgs args = {.verdict = &verdict, .factors = adamw_factors(&optimizer, 0.05, step, true)};
+        int64_t integer = llrint(gradient / GRADIENT_RESOLUTION);
+        ClipResult verdict = verdict_on(0, llrint(gradient * gradient * 0x1p24), 0, optimizer.clip_norm);
+        AdamwArgs args = {.clip = &verdict, .factors = adamw_factors(&optimizer, 0.05, step, true)};
         args.weights = args.first_moment = args.second_moment = args.gradient = tensor_shape(DTYPE_F32, 1, 1);
         args.weights.data = &state[0];
         args.first_moment.data = &state[1];

@@ -1,4 +1,4 @@
-#include "parallel/checkpoint.h"
+#include "parallel/checkpoint/checkpoint.h"
 
 #include <hdf5.h>
 #include <signal.h>
@@ -17,7 +17,7 @@ static Backend *checkpoint_make(void)
     Backend *backend = test_backend_open(test_pool(), TEST_REFERENCE, 1);
     Slice slice = {"group/w", tensor_shape(DTYPE_F32, 2, 3), 1, 0, 4, 3};
     slice.values.data = (float[]){10, 11, 12, 20, 21, 22};
-    ASSERT_OK(checkpoint_save(&alone, backend, (SliceList){&slice, 1}, (Assets){0},
+    ASSERT_OK(checkpoint_save(&alone, backend, (SliceList){&slice, 1}, (CheckpointAssets){0},
                               json_own(test_pool(), json_object()), "saved", test_error()));
     return backend;
 }
@@ -74,7 +74,7 @@ Test(checkpoint, values_that_lie_in_another_file_are_refused)
     ShardFile other;
     SliceList slices = {&slice, 1};
     ASSERT_OK(shard_file_create(test_pool(), "other.h5", slices, &other, test_error()) &&
-              shard_file_fill(&other, NULL, slices, test_error()));
+              shard_file_write_values(&other, NULL, slices, test_error()));
     hid_t file = H5Fcreate("shard.h5", H5F_ACC_EXCL, H5P_DEFAULT, H5P_DEFAULT);
     hid_t space = H5Screate_simple(2, (hsize_t[]){1, 1}, NULL);
     hid_t raw = H5Pcreate(H5P_DATASET_CREATE);
@@ -99,12 +99,12 @@ Test(checkpoint, values_that_lie_in_another_file_are_refused)
 Test(checkpoint, a_write_that_is_cut_short_fails)
 {
     Slice slice = {"group/w", tensor_shape(DTYPE_F32, 100, 100), 0, 0, 100, 100};
-    slice.values.data = POOL_NEW(test_pool(), float, tensor_count(slice.values));
+    slice.values.data = POOL_NEW(test_pool(), float, tensor_numel(slice.values));
     ShardFile file;
     ASSERT_OK(shard_file_create(test_pool(), "shard.h5", (SliceList){&slice, 1}, &file, test_error()));
     signal(SIGXFSZ, SIG_IGN);
     cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){(rlim_t)file.offsets[0] + 39999, RLIM_INFINITY}), 0);
-    cr_expect_not(shard_file_fill(&file, NULL, (SliceList){&slice, 1}, test_error()));
+    cr_expect_not(shard_file_write_values(&file, NULL, (SliceList){&slice, 1}, test_error()));
     EXPECT_CONTAINS(test_error()->message, "cannot write shard.h5: File too large");
 }
 
@@ -115,7 +115,7 @@ Test(checkpoint, a_slice_without_columns_is_saved_beside_the_others)
     Slice slices[] = {{"empty", tensor_shape(DTYPE_F32, 2, 0), 0, 0, 2, 1},
                       {"full", tensor_shape(DTYPE_F32, 2, 1), 0, 0, 2, 1}};
     slices[0].values.data = slices[1].values.data = (float[]){10, 20};
-    ASSERT_OK(checkpoint_save(&alone, backend, (SliceList){slices, 2}, (Assets){0},
+    ASSERT_OK(checkpoint_save(&alone, backend, (SliceList){slices, 2}, (CheckpointAssets){0},
                               json_own(test_pool(), json_object()), "saved", test_error()));
     float values[2];
     ASSERT_OK(slice_load(backend, slices[0], values) && slice_load(backend, slices[1], values));

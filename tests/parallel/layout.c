@@ -1,8 +1,8 @@
 /* How leaves, units and micro-batches are dealt to ranks. */
-#include "parallel/context.h"
-#include "parallel/links.h"
-#include "parallel/schedule.h"
-#include "parallel/tensor.h"
+#include "parallel/axes/context_parallel.h"
+#include "parallel/axes/pipeline_schedule.h"
+#include "parallel/axes/tensor_parallel.h"
+#include "parallel/communicators.h"
 #include "tests/support/suite.h"
 
 SUITE(layout);
@@ -18,7 +18,7 @@ static const char *leaves_tree(Range tree)
 static const char *ranks_tree(Range tree, int leaves, int ranks)
 {
     if (tree.count == 1)
-        return leaves_tree(tensor_leaves(leaves, ranks, (int)tree.first).owned);
+        return leaves_tree(tp_leaves(leaves, ranks, (int)tree.first).owned);
     return pool_format(test_pool(), "(%s+%s)", ranks_tree(tree_left(tree), leaves, ranks),
                        ranks_tree(tree_right(tree), leaves, ranks));
 }
@@ -34,8 +34,8 @@ Test(layout, any_number_of_tensor_ranks_rebuilds_the_same_tree)
 Test(layout, five_blocks_split_over_two_stages)
 {
     static const int blocks[] = {1, 2, 3, 5, 6};
-    Range first = pipeline_units((Chain){8, blocks, 5}, 2, 0);
-    Range second = pipeline_units((Chain){8, blocks, 5}, 2, 1);
+    Range first = pp_stage_units((PipelineModel){8, blocks, 5}, 2, 0);
+    Range second = pp_stage_units((PipelineModel){8, blocks, 5}, 2, 1);
     cr_expect(first.first == 0 && first.count == 5 && second.first == 5 && second.count == 3);
 }
 
@@ -48,14 +48,14 @@ Test(layout, no_split_has_a_shorter_longest_stage)
             for (int halves = 0; halves <= 20; halves++) {
                 int64_t end = 0, longest = 0, best = INT64_MAX;
                 for (int stage = 0; stage < stages; stage++) {
-                    Range units = pipeline_units((Chain){count, blocks, count, halves / 2.0}, stages, stage);
+                    Range units = pp_stage_units((PipelineModel){count, blocks, count, halves / 2.0}, stages, stage);
                     cr_assert(units.first == end && units.count > 0);
-                    cr_assert(halves || units.count == range_share(count, stages, stage).count);
+                    cr_assert(halves || units.count == range_split(count, stages, stage).count);
                     end = range_end(units);
                     longest = max_i64(longest, 2 * units.count + (stage == stages - 1 ? halves : 0));
                 }
                 for (int last = 1; last <= count - stages + 1; last++)
-                    best = min_i64(best, max_i64(2 * last + halves, 2 * divide_up(count - last, stages - 1)));
+                    best = min_i64(best, max_i64(2 * last + halves, 2 * ceil_div(count - last, stages - 1)));
                 cr_assert(end == count && longest == best, "%d blocks, %d stages, %d halves", count, stages, halves);
             }
         }
@@ -73,26 +73,26 @@ Test(layout, context_ranks_take_whole_blocks_or_none)
 {
     static const Range expected[] = {{0, 256}, {256, 256}, {512, 88}, {600, 0}};
     for (int i = 0; i < COUNT_OF(expected); i++) {
-        Range found = context_positions((Axis){4}, i, 600);
+        Range found = cp_positions((Axis){4}, i, 600);
         cr_expect(found.first == expected[i].first && found.count == expected[i].count, "rank %d", i);
     }
 }
 
-static Schedule schedule_of(int ranks, int laps, int rank, int64_t micro_batches)
+static PipelineSchedule schedule_of(int ranks, int laps, int rank, int64_t micro_batches)
 {
-    Mesh mesh = mesh_create((MeshShape){.pipeline = ranks, .laps = laps}, rank, NULL);
-    return schedule_training(test_pool(), &mesh, micro_batches);
+    Mesh mesh = mesh_create((MeshShape){.pipeline = ranks, .virtual_stages = laps}, rank, NULL);
+    return pp_schedule_training(test_pool(), &mesh, micro_batches);
 }
 
 /* A prime marks the second lap. */
-static const char *schedule_text(Schedule schedule)
+static const char *schedule_text(PipelineSchedule schedule)
 {
     const char *text = "";
     for (int64_t i = 0; i < schedule.count; i++) {
-        Turn turn = schedule.actions[i].run;
+        ScheduleOp turn = schedule.actions[i].run;
         if (turn.present)
             text = pool_format(test_pool(), "%s%c%d%s", text, "FB"[turn.direction], (int)turn.micro_batch,
-                               turn.lap ? "'" : "");
+                               turn.virtual_stage ? "'" : "");
     }
     return text;
 }
@@ -102,7 +102,7 @@ Test(layout, a_stage_runs_ahead_only_to_fill_the_stages_after_it)
     static const char *const expected[] = {"F0F1F2B0F3B1B2B3", "F0F1B0F2B1F3B2B3", "F0B0F1B1F2B2F3B3"};
     for (int rank = 0; rank < COUNT_OF(expected); rank++) {
         cr_expect_str_eq(schedule_text(schedule_of(3, 1, rank, 4)), expected[rank]);
-        cr_expect_eq(schedule_of(3, 1, rank, 4).flights, 3 - rank);
+        cr_expect_eq(schedule_of(3, 1, rank, 4).slot_count, 3 - rank);
     }
 }
 
@@ -112,21 +112,21 @@ Test(layout, interleaved_micro_batches_go_round_in_groups)
     cr_expect_str_eq(schedule_text(schedule_of(2, 2, 1, 4)), "F0F1F0'B0'F1'B1'F2B0F3B1F2'B2'F3'B3'B2B3");
 }
 
-enum { MOST_RANKS = 6 };
+enum { MAX_RANKS = 6 };
 
 /* Ranks on a link that buffers nothing: a rank goes on once its send and its receive have both met their peers'. */
 typedef struct {
     int ranks, laps;
     struct {
-        Schedule schedule;
+        PipelineSchedule schedule;
         int64_t at;
         bool ran, sends, receives;
-    } of[MOST_RANKS];
+    } of[MAX_RANKS];
 } Ring;
 
-static int stage_of(const Ring *ring, int rank, Turn turn, int steps)
+static int stage_of(const Ring *ring, int rank, ScheduleOp turn, int steps)
 {
-    int stage = turn.lap * ring->ranks + rank + (turn.direction == FORWARD ? steps : -steps);
+    int stage = turn.virtual_stage * ring->ranks + rank + (turn.direction == FORWARD ? steps : -steps);
     return turn.present && stage >= 0 && stage < ring->ranks * ring->laps ? stage : -1;
 }
 
@@ -135,7 +135,7 @@ static bool rank_advance(Ring *ring, int rank)
     __auto_type own = &ring->of[rank];
     if (own->at == own->schedule.count)
         return false;
-    Action action = own->schedule.actions[own->at];
+    ScheduleAction action = own->schedule.actions[own->at];
     if (!own->ran) {
         own->ran = true;
         own->sends = stage_of(ring, rank, action.run, 1) >= 0;
@@ -149,7 +149,7 @@ static bool rank_advance(Ring *ring, int rank)
     }
     int stage = stage_of(ring, rank, action.run, 1);
     __auto_type peer = &ring->of[stage % ring->ranks];
-    Turn wanted = peer->ran && peer->receives ? peer->schedule.actions[peer->at].receive : (Turn){0};
+    ScheduleOp wanted = peer->ran && peer->receives ? peer->schedule.actions[peer->at].receive : (ScheduleOp){0};
     if (stage_of(ring, stage % ring->ranks, wanted, 0) != stage || wanted.direction != action.run.direction ||
         wanted.micro_batch != action.run.micro_batch)
         return false;
@@ -159,9 +159,9 @@ static bool rank_advance(Ring *ring, int rank)
 
 Test(layout, no_schedule_deadlocks_without_buffers)
 {
-    for (int shape = 0; shape < (MOST_RANKS - 1) * 4 * 9; shape++) {
-        Ring ring = {2 + shape % (MOST_RANKS - 1), 1 + shape / (MOST_RANKS - 1) % 4};
-        int micro_batches = (1 + shape / (MOST_RANKS - 1) / 4) * (ring.laps > 1 ? ring.ranks : 1);
+    for (int shape = 0; shape < (MAX_RANKS - 1) * 4 * 9; shape++) {
+        Ring ring = {2 + shape % (MAX_RANKS - 1), 1 + shape / (MAX_RANKS - 1) % 4};
+        int micro_batches = (1 + shape / (MAX_RANKS - 1) / 4) * (ring.laps > 1 ? ring.ranks : 1);
         for (int rank = 0; rank < ring.ranks; rank++)
             ring.of[rank].schedule = schedule_of(ring.ranks, ring.laps, rank, micro_batches);
         for (int rank = 0, stuck = 0; stuck < ring.ranks; rank = (rank + 1) % ring.ranks)
@@ -194,13 +194,13 @@ Test(layout, links_are_allowed_memory_for_each_peer_that_is_sent_to)
 {
     const int64_t communicator = GIB, peer = 460 * MIB;
     Mesh tensor = mesh_create((MeshShape){.tensor = 8}, 0, NULL);
-    cr_expect_eq(mesh_link_allowance(&tensor), communicator + 7 * peer);
+    cr_expect_eq(communicators_planned_bytes(&tensor), communicator + 7 * peer);
     tensor.sums_in_any_order = true;
-    cr_expect_eq(mesh_link_allowance(&tensor), communicator);
+    cr_expect_eq(communicators_planned_bytes(&tensor), communicator);
     Mesh data = mesh_create((MeshShape){.data = 512}, 0, NULL);
-    cr_expect_eq(mesh_link_allowance(&data), communicator);
+    cr_expect_eq(communicators_planned_bytes(&data), communicator);
     Mesh first_stage = mesh_create((MeshShape){.pipeline = 4}, 0, NULL);
-    cr_expect_eq(mesh_link_allowance(&first_stage), communicator + peer);
-    first_stage.shares_weights = (const bool[]){true, false, false, true};
-    cr_expect_eq(mesh_link_allowance(&first_stage), communicator + 2 * peer);
+    cr_expect_eq(communicators_planned_bytes(&first_stage), communicator + peer);
+    first_stage.has_tied_weights_with = (const bool[]){true, false, false, true};
+    cr_expect_eq(communicators_planned_bytes(&first_stage), communicator + 2 * peer);
 }

@@ -29,8 +29,8 @@ static json_t *image_process(Pool *pool, const ImageProcessor *processor, const 
     double start = cpu_seconds();
     bool ok = image_read(pool, path, &image, &error);
     double read = cpu_seconds();
-    if (!ok || !image_fit(processor, path, image, fitted, &error))
-        return json_pack("{s:o}", "error", json_text(error.message));
+    if (!ok || !image_resize_and_crop(processor, path, image, fitted, &error))
+        return json_pack("{s:o}", "error", json_string_lossy(error.message));
     double end = cpu_seconds();
     image_normalize(processor, fitted, values);
     result_write(pool, path, "read", image.pixels, image_values(image.size));

@@ -5,22 +5,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/portable_math.h"
+#include "core/math/portable_math.h"
 #include "kernels/tensor_core.h"
 
-enum { A, B, C, D, FILES, RECORDED_CASES = 5000, MOST_SHOWN = 3 };
+enum { A, B, C, D, FILES, RECORDED_CASES = 5000, MAX_SHOWN = 3 };
 
 static const struct {
     const char *name;
-    const Adder *adder;
+    const TensorCoreAdder *adder;
 } gpus[] = {{"H100", &hopper_adder}, {"B200", &hopper_adder}, {"A100", &ampere_adder}};
 
 /* Gives the count of the line's words, which is 0 at the end of the file. */
-static int line_read(FILE *file, int base, uint32_t words[MMA_DEPTH])
+static int line_read(FILE *file, int base, uint32_t words[MMA_K])
 {
     char line[1024];
     int count = 0;
-    for (char *at = fgets(line, sizeof line, file), *end = NULL; at && count < MMA_DEPTH; at = end, count++) {
+    for (char *at = fgets(line, sizeof line, file), *end = NULL; at && count < MMA_K; at = end, count++) {
         words[count] = (uint32_t)strtoul(at, &end, base);
         if (end == at)
             break;
@@ -29,27 +29,27 @@ static int line_read(FILE *file, int base, uint32_t words[MMA_DEPTH])
 }
 
 /* Gives how many cases the model matches, up to the first that cannot be read. */
-static int cases_match(FILE *const files[FILES], const Adder *adder)
+static int cases_match(FILE *const files[FILES], const TensorCoreAdder *adder)
 {
     int matches = 0;
     for (int line = 1;; line++) {
-        uint32_t words[FILES][MMA_DEPTH] = {0};
+        uint32_t words[FILES][MMA_K] = {0};
         int counts[FILES];
         for (int i = 0; i < FILES; i++)
             counts[i] = line_read(files[i], i < C ? 16 : 2, words[i]);
         if (!counts[A] || counts[B] != counts[A] || counts[C] != 1 || counts[D] != 1)
             return matches;
-        uint16_t terms[2][MMA_DEPTH];
-        for (int i = 0; i < 2 * MMA_DEPTH; i++)
+        uint16_t terms[2][MMA_K];
+        for (int i = 0; i < 2 * MMA_K; i++)
             terms[i % 2][i / 2] = (uint16_t)(words[i % 2][i / 2] >> 16);
         uint32_t model = float_bits(mma_chain(adder, terms[A], terms[B], counts[A], float_from_bits(words[C][0])));
         matches += model == words[D][0];
-        if (model != words[D][0] && line - matches <= MOST_SHOWN)
+        if (model != words[D][0] && line - matches <= MAX_SHOWN)
             printf("line %d: recorded %08x, the model gives %08x\n", line, words[D][0], model);
     }
 }
 
-static bool gpu_check(const char *folder, const char *gpu, const Adder *adder)
+static bool gpu_check(const char *folder, const char *gpu, const TensorCoreAdder *adder)
 {
     FILE *files[FILES] = {0};
     bool opened = true;

@@ -1,13 +1,13 @@
 #include "tests/ranks/check.h"
 
-#include "core/file.h"
+#include "core/io/file.h"
 #include "core/log.h"
 
 int rank_tests_main(const RankTest *tests, int count)
 {
     World world = world_open();
     CHECK(world.transport, "run this under mpirun");
-    world_set_deadline(&world, "test", 240.0);
+    world_set_timeout(&world, "test", 240.0);
     for (const RankTest *test = tests; test < tests + count; test++) {
         char folder[] = "/tmp/minx-test-XXXXXX";
         CHECK(world.rank > 0 || mkdtemp(folder), "cannot create a folder");
@@ -15,7 +15,7 @@ int rank_tests_main(const RankTest *tests, int count)
         double began = clock_seconds();
         test->run(&world, folder);
         Error error;
-        CHECK(world_agree(&world, true, &error) && (world.rank > 0 || folder_remove(folder, &error)), "%s",
+        CHECK(world_all_ok(&world, true, &error) && (world.rank > 0 || folder_remove(folder, &error)), "%s",
               error.message);
         if (world.rank == 0)
             printf("passed in %5.1f s: %s\n", clock_seconds() - began, test->name);

@@ -1,13 +1,13 @@
 /* Cached decoding is the training forward pass. Runs on 6 ranks. */
 #include <string.h>
 
-#include "core/file.h"
-#include "core/json.h"
-#include "models/inference/engine.h"
-#include "models/inference/residence.h"
-#include "models/weights/formats/elements.h"
+#include "core/config/json.h"
+#include "core/io/file.h"
+#include "models/inference/engine/engine.h"
+#include "models/inference/model_loader.h"
+#include "models/weights/formats/dtypes.h"
 #include "tests/ranks/check.h"
-#include "tests/support/rig.h"
+#include "tests/support/model_fixture.h"
 
 /* The prompt takes several passes, and the reply crosses a page. */
 enum { PROMPT = 58, REPLY = 9, LENGTH = PROMPT + REPLY, OTHERS = 64 };
@@ -19,10 +19,10 @@ typedef struct {
     float logprobs[LENGTH]; /* of the prompt's tokens too, if they were scored */
     int count;
     int64_t cached_tokens;
-    Exhibits exhibits, strangers; /* its own, and those that the crowd brings */
+    EncoderInputs exhibits, strangers; /* its own, and those that the crowd brings */
 } Story;
 
-static bool story_append(Request *request, const Sample *sample, bool of_prompt)
+static bool story_append(EngineRequest *request, const SamplerOutput *sample, bool of_prompt)
 {
     Story *story = request->context;
     story->ids[story->count] = sample->token.id;
@@ -30,26 +30,26 @@ static bool story_append(Request *request, const Sample *sample, bool of_prompt)
     return true;
 }
 
-static void story_end(Request *request, Ending ending)
+static void story_end(EngineRequest *request, FinishReason ending)
 {
-    CHECK(ending == ENDING_LENGTH, "it ended with %d", ending);
-    ((Story *)request->context)->cached_tokens = request->cached_tokens;
+    CHECK(ending == FINISH_LENGTH, "it ended with %d", ending);
+    ((Story *)request->context)->cached_tokens = request->num_cached_tokens;
 }
 
 static void story_submit(Pool *pool, Engine *engine, Story *story, int prompt, bool scores)
 {
-    Request *request = POOL_NEW(pool, Request, 1);
+    EngineRequest *request = POOL_NEW(pool, EngineRequest, 1);
     int32_t *ids = memcpy(POOL_NEW(pool, int32_t, prompt), story->ids, (size_t)prompt * sizeof(int32_t));
-    Sampling sampling = {.repetition_penalty = 1.1, .temperature = 1.0, .top_p = 0.9, .seed = 7};
-    *request = (Request){.prompt = {ids, prompt},
-                         .max_tokens = REPLY,
-                         .sampling = sampling,
-                         .wants_logprobs = true,
-                         .scores_prompt = scores,
-                         .on_token = story_append,
-                         .on_end = story_end,
-                         .context = story,
-                         .exhibits = story->exhibits};
+    SamplingParams sampling = {.repetition_penalty = 1.1, .temperature = 1.0, .top_p = 0.9, .seed = 7};
+    *request = (EngineRequest){.prompt = {ids, prompt},
+                               .max_tokens = REPLY,
+                               .sampling = sampling,
+                               .logprobs = true,
+                               .prompt_logprobs = scores,
+                               .on_token = story_append,
+                               .on_finish = story_end,
+                               .context = story,
+                               .encoder_inputs = story->exhibits};
     story->count = scores ? 1 : prompt;
     engine_submit(engine, request);
 }
@@ -63,7 +63,7 @@ static Engine *engine_on(Pool *pool, const World *world, Problem problem, Layout
 {
     World *part = POOL_NEW(pool, World, 1);
     *part = *world;
-    part->size = (int)mesh_shape_ranks(layout.ranks);
+    part->size = (int)mesh_shape_world_size(layout.ranks);
     part->device_memory = GIB;
     if (world->rank >= part->size)
         return NULL;
@@ -76,11 +76,11 @@ static Engine *engine_on(Pool *pool, const World *world, Problem problem, Layout
     ModelSource *source = POOL_NEW(pool, ModelSource, 1);
     Engine *engine = NULL;
     Error error;
-    bool attends = model->encoder.use == ENCODER_ATTENDED;
-    EngineLimits limits = {LENGTH, .cache_tokens = attends ? 160 : 144, .pass_tokens = 24};
+    bool attends = model->encoder.mode == ENCODER_CROSS_ATTENTION;
+    EngineConfig limits = {LENGTH, .kv_cache_tokens = attends ? 160 : 144, .max_num_batched_tokens = 24};
     Site site = {part, place, backend, source, POOL_NEW(pool, Log, 1)};
     RunnerPlan plan;
-    Allotment memory;
+    MemoryBreakdown memory;
     CHECK(checkpoint_open(pool, path, &source->checkpoint, &error) &&
               source_match_weights(pool, site.log, model, source, &error) &&
               limits_choose(pool, site, &limits, &plan, &memory, &error) &&
@@ -104,16 +104,16 @@ static void stories_tell(const World *world, Problem problem, Layout layout, con
             story_submit(&pool, engine, other, 9 + i % 8, i % 5 == 0);
         }
         story_submit(&pool, engine, &stories[CROWDED], PROMPT, false);
-        engine_stop(engine);
+        engine_shutdown(engine);
     }
     if (engine)
         engine_run(engine);
     if (world->rank == 0) {
-        EngineStatistics statistics = engine_statistics(engine);
+        EngineStats statistics = engine_stats(engine);
         /* The pass that stops short of a spliced exhibit has room to admit the second telling. */
         bool attends = problem.batch.encoder_length && !problem.model.splices;
         int64_t cached = attends ? 0 : problem.model.splices ? 32 : 48;
-        CHECK(stories[CACHED].cached_tokens == cached && !statistics.pages_in_use, "%s",
+        CHECK(stories[CACHED].cached_tokens == cached && !statistics.kv_blocks_in_use, "%s",
               layout_describe(&pool, layout));
         CHECK(others < OTHERS || statistics.preemptions > 0, "%s", layout_describe(&pool, layout));
     }
@@ -121,13 +121,13 @@ static void stories_tell(const World *world, Problem problem, Layout layout, con
 }
 
 /* A batch with one counted target has that token's loss as its own. */
-static void story_check_against_training(Rig *rig, const Story *story)
+static void story_check_against_training(ModelFixture *rig, const Story *story)
 {
-    memcpy(rig->batch.ids, story->ids, sizeof story->ids);
+    memcpy(rig->batch.input_ids, story->ids, sizeof story->ids);
     for (int i = 1; i < LENGTH; i++) {
         for (int at = 0; at < LENGTH; at++)
-            rig->batch.targets[at] = at + 1 == i ? story->ids[i] : IGNORED_TARGET;
-        double loss = step_evaluate(&rig->state, &rig->executor, &rig->batch);
+            rig->batch.targets[at] = at + 1 == i ? story->ids[i] : IGNORE_INDEX;
+        double loss = eval_step(&rig->state, &rig->executor, &rig->batch);
         CHECK(loss == -story->logprobs[i], "token %d: %a against %a", i, loss, -story->logprobs[i]);
     }
 }
@@ -149,24 +149,24 @@ static StoredType type_of(const char *name)
 }
 
 /* As minx-convert would from a model of those types. If asked, the weights are first rounded to them. */
-static void rig_save(Pool *pool, Rig *rig, const char *path, bool rounds)
+static void rig_save(Pool *pool, ModelFixture *rig, const char *path, bool rounds)
 {
-    SliceList slices = placement_weights(pool, &rig->place, rig->state.weights->shards);
+    SliceList slices = placement_weight_slices(pool, &rig->place, rig->state.weights->shards);
     json_t *types = json_object();
     for (const Slice *slice = slices.items; slice < slices.items + slices.count; slice++) {
         StoredType type = type_of(slice->name);
         float *values = slice->values.data;
-        for (int64_t i = 0; rounds && type != STORED_F32 && i < tensor_count(slice->values); i++)
-            values[i] = half_widen(type, half_narrow(type, values[i]));
+        for (int64_t i = 0; rounds && type != STORED_F32 && i < tensor_numel(slice->values); i++)
+            values[i] = half_to_float(type, half_from_float(type, values[i]));
         json_object_set_new(types, strchr(slice->name, '/') + 1, json_string(stored_type_names[type]));
     }
     Error error;
-    CHECK(checkpoint_save(&rig->world, rig->state.backend, slices, (Assets){0},
+    CHECK(checkpoint_save(&rig->world, rig->state.backend, slices, (CheckpointAssets){0},
                           json_own(pool, json_pack("{s:o}", "stored_types", types)), path, &error),
           "%s", error.message);
 }
 
-static bool weights_load(Pool *pool, Rig *rig, const char *path, Weights **weights, Error *error)
+static bool weights_load(Pool *pool, ModelFixture *rig, const char *path, Weights **weights, Error *error)
 {
     ModelSource source = {0};
     Arena arena;
@@ -174,9 +174,9 @@ static bool weights_load(Pool *pool, Rig *rig, const char *path, Weights **weigh
               source_open_weights(pool, &(Log){0}, &rig->model, &source, error) &&
               backend_reserve(pool, rig->state.backend, MIB, &arena, error),
           "%s", error->message);
-    Streaming streaming = {&rig->place, rig->state.backend};
-    *weights = residence_take_weights(pool, streaming, &source, &arena);
-    return residence_load(pool, &rig->world, streaming, &source, *weights, error);
+    StreamingConfig streaming = {&rig->place, rig->state.backend};
+    *weights = model_loader_alloc(pool, streaming, &source, &arena);
+    return model_loader_read(pool, &rig->world, streaming, &source, *weights, error);
 }
 
 static void matrices_stay_in_their_stored_types_and_lose_no_bit(const World *world, const char *folder)
@@ -188,7 +188,7 @@ static void matrices_stay_in_their_stored_types_and_lose_no_bit(const World *wor
     Error error;
     Weights *weights = NULL;
     const char *path = path_join(&pool, folder, "typed");
-    Rig *rig = rig_open(&pool, world, llama, (Layout){.backend = TEST_NATIVE});
+    ModelFixture *rig = rig_open(&pool, world, llama, (Layout){.backend = TEST_NATIVE});
     if (rig) {
         rig_save(&pool, rig, path, false);
         CHECK(!weights_load(&pool, rig, path, &weights, &error) && strstr(error.message, "stored_types"),
@@ -206,32 +206,32 @@ static void matrices_stay_in_their_stored_types_and_lose_no_bit(const World *wor
 }
 
 /* Of the spliced ones, the second lies across the end of a pass and of a page. */
-static void story_add_exhibits(Pool *pool, Rig *rig, Story *story)
+static void story_add_exhibits(Pool *pool, ModelFixture *rig, Story *story)
 {
-    const Encoder *encoder = &rig->model.encoder;
-    int64_t rows = encoder->exhibit_rows ? encoder->exhibit_rows : rig->batch.shape.encoder_length;
-    int64_t count = rig->batch.shape.encoder_length * encoder->feature_width;
+    const EncoderConfig *encoder = &rig->model.encoder;
+    int64_t rows = encoder->rows_per_input ? encoder->rows_per_input : rig->batch.shape.encoder_length;
+    int64_t count = rig->batch.shape.encoder_length * encoder->feature_size;
     float *features =
-        memcpy(POOL_NEW(pool, float, count), rig->batch.exhibits.content, (size_t)count * sizeof *features);
-    Exhibit *items = POOL_NEW(pool, Exhibit, 3);
-    items[0] = (Exhibit){rows, .features = features, .place = 3};
-    items[1] = (Exhibit){rows, .features = features + rows * encoder->feature_width, .place = 47};
-    items[2] = (Exhibit){3, .features = features + 1};
-    story->exhibits = (Exhibits){items, encoder->use == ENCODER_SPLICED ? 2 : 1};
-    story->strangers = (Exhibits){items + 2, 1};
-    batch_fill_exhibits(&rig->batch, 0, story->exhibits);
+        memcpy(POOL_NEW(pool, float, count), rig->batch.encoder_inputs.content, (size_t)count * sizeof *features);
+    EncoderInput *items = POOL_NEW(pool, EncoderInput, 3);
+    items[0] = (EncoderInput){rows, .features = features, .placeholder_offset = 3};
+    items[1] = (EncoderInput){rows, .features = features + rows * encoder->feature_size, .placeholder_offset = 47};
+    items[2] = (EncoderInput){3, .features = features + 1};
+    story->exhibits = (EncoderInputs){items, encoder->mode == ENCODER_SPLICED ? 2 : 1};
+    story->strangers = (EncoderInputs){items + 2, 1};
+    batch_fill_encoder_inputs(&rig->batch, 0, story->exhibits);
 }
 
-static void story_add_prompt(Pool *pool, Rig *rig, Story *story)
+static void story_add_prompt(Pool *pool, ModelFixture *rig, Story *story)
 {
     int64_t rows = rig->batch.shape.encoder_length;
     int32_t *ids = memcpy(POOL_NEW(pool, int32_t, rows), story->ids + 5, (size_t)rows * sizeof *ids);
-    Exhibit *items = POOL_NEW(pool, Exhibit, 2);
-    items[0] = (Exhibit){rows, ids};
-    items[1] = (Exhibit){3, ids + 1};
-    story->exhibits = (Exhibits){items, 1};
-    story->strangers = (Exhibits){items + 1, 1};
-    batch_fill_exhibits(&rig->batch, 0, story->exhibits);
+    EncoderInput *items = POOL_NEW(pool, EncoderInput, 2);
+    items[0] = (EncoderInput){rows, ids};
+    items[1] = (EncoderInput){3, ids + 1};
+    story->exhibits = (EncoderInputs){items, 1};
+    story->strangers = (EncoderInputs){items + 1, 1};
+    batch_fill_encoder_inputs(&rig->batch, 0, story->exhibits);
 }
 
 static void replies_check(const World *world, Problem problem, const char *path)
@@ -249,10 +249,10 @@ static void replies_check(const World *world, Problem problem, const char *path)
     };
     Pool pool = {0};
     Story first = {0};
-    Rig *rig = rig_open(&pool, world, problem, (Layout){.backend = TEST_NATIVE});
+    ModelFixture *rig = rig_open(&pool, world, problem, (Layout){.backend = TEST_NATIVE});
     if (rig) {
         rig_fill_batch(rig, 0);
-        memcpy(first.ids, rig->batch.ids, sizeof first.ids);
+        memcpy(first.ids, rig->batch.input_ids, sizeof first.ids);
         rig_save(&pool, rig, path, true);
         if (problem.model.reader)
             story_add_exhibits(&pool, rig, &first);
@@ -297,13 +297,13 @@ enum { SHORT_PROMPT = 3, SHORT_REPLY = 6, MASK_PERIOD = 5, DEAD_END = 2 };
 
 /* What a request was told. The last two have masks, and the last one's leads to a dead end. */
 typedef struct {
-    Sample samples[SHORT_REPLY];
+    SamplerOutput samples[SHORT_REPLY];
     int count, masks;
     bool meets_dead_end;
-    Ending ending;
+    FinishReason ending;
 } Reply;
 
-static const Sampling samplings[] = {
+static const SamplingParams samplings[] = {
     {0},
     {.repetition_penalty = 1.3, .frequency_penalty = 0.4, .presence_penalty = 0.2},
     {.repetition_penalty = 1.2, .presence_penalty = -1, .temperature = 0.8, .top_k = 30, .top_p = 0.8, .seed = 1},
@@ -314,20 +314,20 @@ static const Sampling samplings[] = {
 
 enum { REPLIES = COUNT_OF(samplings), FIRST_MASKED = REPLIES - 2 };
 
-static bool reply_append(Request *request, const Sample *sample, bool of_prompt)
+static bool reply_append(EngineRequest *request, const SamplerOutput *sample, bool of_prompt)
 {
     Reply *reply = request->context;
     reply->samples[reply->count++] = *sample;
     return true;
 }
 
-static void reply_end(Request *request, Ending ending)
+static void reply_end(EngineRequest *request, FinishReason ending)
 {
     ((Reply *)request->context)->ending = ending;
 }
 
 /* A grammar: the first token is free, and each later one follows the one before it, modulo the period. */
-static bool reply_fill_mask(Request *request, int32_t *mask)
+static bool reply_fill_mask(EngineRequest *request, int32_t *mask)
 {
     Reply *reply = request->context;
     CHECK(reply->masks++ == reply->count, "a mask was asked for out of turn");
@@ -344,30 +344,30 @@ static void replies_sample(const World *world, Layout layout, const char *path, 
 {
     Pool pool = {0};
     Engine *engine = engine_on(&pool, world, llama, layout, path);
-    Request requests[REPLIES];
+    EngineRequest requests[REPLIES];
     int32_t prompt[SHORT_PROMPT] = {4, 9, 4};
     for (int i = 0; world->rank == 0 && i < REPLIES; i++) {
         replies[i].meets_dead_end = i == REPLIES - 1;
-        requests[i] = (Request){
+        requests[i] = (EngineRequest){
             .prompt = {prompt, SHORT_PROMPT},
             .max_tokens = SHORT_REPLY,
             .sampling = samplings[i],
-            .wants_logprobs = true,
+            .logprobs = true,
             .top_logprobs = i % 3 * 2,
             .on_token = reply_append,
-            .on_end = reply_end,
+            .on_finish = reply_end,
             .context = &replies[i],
-            .fill_mask = i >= FIRST_MASKED ? reply_fill_mask : NULL,
+            .fill_token_bitmask = i >= FIRST_MASKED ? reply_fill_mask : NULL,
         };
         engine_submit(engine, &requests[i]);
     }
     bool counts_waits = world->rank == 0 && layout.backend == TEST_CUDA_MPI;
     int64_t waits = counts_waits ? test_gpu_waits() : 0;
     if (world->rank == 0)
-        engine_stop(engine);
+        engine_shutdown(engine);
     if (engine)
         engine_run(engine);
-    CHECK(!counts_waits || test_gpu_waits() - waits == engine_statistics(engine).passes, "a pass must wait once");
+    CHECK(!counts_waits || test_gpu_waits() - waits == engine_stats(engine).steps, "a pass must wait once");
     pool_free(&pool);
 }
 
@@ -375,8 +375,8 @@ static void masked_replies_check(const Reply *replies)
 {
     const Reply *failed = &replies[REPLIES - 1];
     for (const Reply *reply = replies; reply < failed; reply++)
-        CHECK(reply->ending == ENDING_LENGTH && reply->count == SHORT_REPLY, "a reply ended early");
-    CHECK(failed->ending == ENDING_FAILED && failed->count == DEAD_END, "an empty mask must fail its request");
+        CHECK(reply->ending == FINISH_LENGTH && reply->count == SHORT_REPLY, "a reply ended early");
+    CHECK(failed->ending == FINISH_ERROR && failed->count == DEAD_END, "an empty mask must fail its request");
     CHECK(failed->samples[0].token.id == replies[0].samples[0].token.id, "a mask that was declined was applied");
     for (const Reply *reply = replies + FIRST_MASKED; reply <= failed; reply++)
         for (int i = 1; i < reply->count; i++)
@@ -395,7 +395,7 @@ static void gpus_sample_what_the_cpu_does_and_masks_bind(const World *world, con
     };
     Pool pool = {0};
     const char *path = path_join(&pool, folder, "sampled");
-    Rig *rig = rig_open(&pool, world, llama, (Layout){.backend = TEST_NATIVE});
+    ModelFixture *rig = rig_open(&pool, world, llama, (Layout){.backend = TEST_NATIVE});
     if (rig)
         rig_save(&pool, rig, path, true);
     Reply *expected = NULL;

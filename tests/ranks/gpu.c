@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/file.h"
-#include "tests/ranks/course.h"
+#include "core/io/file.h"
+#include "tests/ranks/short_run.h"
 
 /* The first divides evenly, so that it takes wide loads and tensor cores, and its shards need no padding. The others do
  * not. */
@@ -14,19 +14,19 @@ static const Problem reader = {{true, 29, 8, 16, 2, 2, 2, 8, .tied = true}, {3, 
 static const Layout layouts[] = {
     {.backend = TEST_CUDA_NCCL},
     {{.data = 2}, .backend = TEST_CUDA_NCCL},
-    {{.data = 2}, SHARD_FULL, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
+    {{.data = 2}, SHARD_FSDP, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
     {{.tensor = 2}, .backend = TEST_CUDA_NCCL},
     {{.pipeline = 2}, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
-    {{2, 2, 2}, SHARD_FULL, .micro_batch = 1, .recompute = true, .backend = TEST_CUDA_NCCL},
+    {{2, 2, 2}, SHARD_FSDP, .micro_batch = 1, .recompute = true, .backend = TEST_CUDA_NCCL},
     {{2, 1, 2}, .backend = TEST_CUDA_MPI},
 };
 
 static void exact_numerics_give_the_cpus_bits(const World *world, const char *folder)
 {
-    Course expected = course_expected(world, even);
+    ShortRun expected = short_run_reference(world, even);
     for (int i = 0; i < COUNT_OF(layouts); i++) {
-        Course found = course_of(world, even, layouts[i]);
-        course_check(&found, &expected, even, layouts[i]);
+        ShortRun found = short_run_of(world, even, layouts[i]);
+        short_run_check_equal(&found, &expected, even, layouts[i]);
     }
 }
 
@@ -34,47 +34,47 @@ static void exact_numerics_give_the_cpus_bits(const World *world, const char *fo
 static void uneven_shares_and_idle_ranks_do_not_deadlock(const World *world, const char *folder)
 {
     static const Layout deep[] = {
-        {{.data = 2, .pipeline = 3}, SHARD_FULL, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
+        {{.data = 2, .pipeline = 3}, SHARD_FSDP, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
         {{.pipeline = 3}, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
         {{.pipeline = 3}, .backend = TEST_CUDA_NCCL},
         {{.pipeline = 3}, .micro_batch = 2, .backend = TEST_CUDA_NCCL},
         {{.data = 4}, .backend = TEST_CUDA_NCCL},
         {{.tensor = 3}, .backend = TEST_CUDA_NCCL},
     };
-    Course expected = course_expected(world, uneven);
+    ShortRun expected = short_run_reference(world, uneven);
     for (int i = 0; i < COUNT_OF(deep); i++) {
-        Course found = course_of(world, uneven, deep[i]);
-        course_check(&found, &expected, uneven, deep[i]);
+        ShortRun found = short_run_of(world, uneven, deep[i]);
+        short_run_check_equal(&found, &expected, uneven, deep[i]);
     }
 }
 
-static void fast_check(const World *world, const Course *exact, Problem problem, Layout layout)
+static void fast_check(const World *world, const ShortRun *exact, Problem problem, Layout layout)
 {
     Pool pool = {0};
     layout.fast = true;
-    Course found = course_of(world, problem, layout);
+    ShortRun found = short_run_of(world, problem, layout);
     for (int step = 0; step < STEPS; step++) {
         StepResult a = found.steps[step];
         StepResult b = exact->steps[step];
         /* bf16 has 8 bits. */
         CHECK(a.loss != b.loss && fabs(a.loss / b.loss - 1.0) < 0x1p-8 &&
-                  fabs(a.gradient_norm / b.gradient_norm - 1.0) < 0x1p-5,
+                  fabs(a.grad_norm / b.grad_norm - 1.0) < 0x1p-5,
               "step %d, %s: loss %g against %g, norm %g against %g", step, layout_describe(&pool, layout), a.loss,
-              b.loss, a.gradient_norm, b.gradient_norm);
+              b.loss, a.grad_norm, b.grad_norm);
     }
-    Course again = course_of(world, problem, layout);
-    course_check(&again, &found, problem, layout);
+    ShortRun again = short_run_of(world, problem, layout);
+    short_run_check_equal(&again, &found, problem, layout);
     pool_free(&pool);
 }
 
 static void fast_numerics_follow_exact_ones_and_repeat(const World *world, const char *folder)
 {
-    Course exact = course_expected(world, even);
+    ShortRun exact = short_run_reference(world, even);
     for (int i = 0; i < COUNT_OF(layouts); i++)
         fast_check(world, &exact, even, layouts[i]);
-    exact = course_expected(world, uneven);
+    exact = short_run_reference(world, uneven);
     fast_check(world, &exact, uneven, (Layout){{.tensor = 3}, .backend = TEST_CUDA_NCCL});
-    exact = course_expected(world, reader);
+    exact = short_run_reference(world, reader);
     fast_check(world, &exact, reader, (Layout){{.pipeline = 2}, .backend = TEST_CUDA_NCCL});
 }
 
@@ -82,11 +82,11 @@ static void fast_numerics_follow_exact_ones_and_repeat(const World *world, const
 static void context_ranks_and_laps_follow_the_cpu(const World *world, const char *folder)
 {
     Problem problem = {{false, 16, 8, 8, 4, 2, 2, 8, .tied = true}, {2, 260, .has_documents = true}, 4};
-    Layout layout = {{2, 1, 2, .context = 2, .laps = 2}, SHARD_FULL, .backend = TEST_CUDA_NCCL};
-    Course expected = course_expected(world, problem);
-    Course found = course_of(world, problem, layout);
-    course_check(&found, &expected, problem, layout);
-    expected = course_expected(world, even);
+    Layout layout = {{2, 1, 2, .context = 2, .virtual_stages = 2}, SHARD_FSDP, .backend = TEST_CUDA_NCCL};
+    ShortRun expected = short_run_reference(world, problem);
+    ShortRun found = short_run_of(world, problem, layout);
+    short_run_check_equal(&found, &expected, problem, layout);
+    expected = short_run_reference(world, even);
     fast_check(world, &expected, even, (Layout){{.context = 2}, .backend = TEST_CUDA_NCCL});
 }
 
@@ -100,9 +100,9 @@ static void the_other_families_follow_the_cpu(const World *world, const char *fo
         Problem problem = even;
         problem.model.keys = keys[i];
         problem.model.heads = 2;
-        Course expected = course_expected(world, problem);
-        Course found = course_of(world, problem, layout);
-        course_check(&found, &expected, problem, layout);
+        ShortRun expected = short_run_reference(world, problem);
+        ShortRun found = short_run_of(world, problem, layout);
+        short_run_check_equal(&found, &expected, problem, layout);
         fast_check(world, &expected, problem, layout);
     }
 }
@@ -116,9 +116,9 @@ static void t5_follows_the_cpu(const World *world, const char *folder)
     };
     Layout layout = {{.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL};
     for (int i = 0; i < COUNT_OF(problems); i++) {
-        Course expected = course_expected(world, problems[i]);
-        Course found = course_of(world, problems[i], layout);
-        course_check(&found, &expected, problems[i], layout);
+        ShortRun expected = short_run_reference(world, problems[i]);
+        ShortRun found = short_run_of(world, problems[i], layout);
+        short_run_check_equal(&found, &expected, problems[i], layout);
         fast_check(world, &expected, problems[i], layout);
     }
 }
@@ -131,12 +131,12 @@ static void experts_follow_the_cpu(const World *world, const char *folder)
     Problem problem = {{false, 16, 8, 8, 2, 2, 2, 8}, {2, 12}, 5};
     problem.model.keys =
         "model_type: mixtral, num_local_experts: 3, output_router_logits: true, router_aux_loss_coef: 1";
-    Course expected = course_expected(world, problem);
-    Course found = course_of(world, problem, layout);
-    course_check(&found, &expected, problem, layout);
+    ShortRun expected = short_run_reference(world, problem);
+    ShortRun found = short_run_of(world, problem, layout);
+    short_run_check_equal(&found, &expected, problem, layout);
     problem.model.keys =
         "model_type: mixtral, num_local_experts: 2, output_router_logits: true, router_aux_loss_coef: 1";
-    expected = course_expected(world, problem);
+    expected = short_run_reference(world, problem);
     fast_check(world, &expected, problem, layout);
     fast_check(world, &expected, problem, (Layout){{.context = 2}, .backend = TEST_CUDA_NCCL});
 }
@@ -147,11 +147,11 @@ static void a_fast_run_resumes_with_the_same_bits(const World *world, const char
     Pool pool = {0};
     const char *path = path_join(&pool, folder, "checkpoint");
     Layout layout = {{.data = 2}, .backend = TEST_CUDA_NCCL, .fast = true};
-    Course unbroken = course_of(world, even, layout);
-    Course resumed = {0};
-    course_run(world, even, layout, (Range){0, 1}, NULL, path, &resumed);
-    course_run(world, even, layout, (Range){1, STEPS - 1}, path, NULL, &resumed);
-    course_check(&resumed, &unbroken, even, layout);
+    ShortRun unbroken = short_run_of(world, even, layout);
+    ShortRun resumed = {0};
+    short_run_train(world, even, layout, (Range){0, 1}, NULL, path, &resumed);
+    short_run_train(world, even, layout, (Range){1, STEPS - 1}, path, NULL, &resumed);
+    short_run_check_equal(&resumed, &unbroken, even, layout);
     pool_free(&pool);
 }
 
@@ -160,14 +160,15 @@ static void a_diverged_step_changes_nothing(const World *world, const char *fold
     for (int fast = 0; fast < 2; fast++) {
         Pool pool = {0};
         Layout layout = {{.data = 2, .tensor = 2}, .backend = TEST_CUDA_NCCL, .fast = fast};
-        Course expected = course_of(world, reader, layout);
-        Rig *rig = rig_open(&pool, world, reader, layout);
+        ShortRun expected = short_run_of(world, reader, layout);
+        ModelFixture *rig = rig_open(&pool, world, reader, layout);
         if (rig) {
-            uint64_t before = state_fingerprint(&rig->state);
+            uint64_t before = train_state_fingerprint(&rig->state);
             rig_fill_batch(rig, 0);
-            *(float *)rig->batch.exhibits.content = NAN;
+            *(float *)rig->batch.encoder_inputs.content = NAN;
             StepResult bad = rig_train(rig);
-            CHECK(bad.diverged && strcmp(bad.diverged, "norm") == 0 && bad.fingerprint == before, "fast %d", fast);
+            CHECK(bad.diverged_tensor && strcmp(bad.diverged_tensor, "norm") == 0 && bad.fingerprint == before,
+                  "fast %d", fast);
             rig_fill_batch(rig, 0);
             CHECK(rig_train(rig).fingerprint == expected.steps[0].fingerprint, "fast %d", fast);
         }
@@ -179,11 +180,11 @@ static void a_diverged_step_changes_nothing(const World *world, const char *fold
 static void the_host_waits_once_in_a_step(const World *world, const char *folder)
 {
     Pool pool = {0};
-    Rig *rig =
-        rig_open(&pool, world, even, (Layout){{2, 2, 2}, SHARD_FULL, 1, .backend = TEST_CUDA_NCCL, .fast = true});
+    ModelFixture *rig =
+        rig_open(&pool, world, even, (Layout){{2, 2, 2}, SHARD_FSDP, 1, .backend = TEST_CUDA_NCCL, .fast = true});
     rig_fill_batch(rig, 0);
     rig_train(rig);
-    backend_finish(rig->state.backend, STREAM_COMPUTE);
+    backend_synchronize(rig->state.backend, STREAM_COMPUTE);
     int64_t before = test_gpu_waits();
     rig_train(rig);
     CHECK(test_gpu_waits() - before == 1, "%d times", (int)(test_gpu_waits() - before));

@@ -1,6 +1,6 @@
 /* The layout changes the speed, never the result. Runs on 8 ranks, of which each layout uses the first few. */
-#include "core/draw.h"
-#include "tests/ranks/course.h"
+#include "core/math/rng.h"
+#include "tests/ranks/short_run.h"
 
 /* Nothing divides evenly: 5 layers, 3 KV heads, 7 sequences, and odd vocabularies and widths. */
 static const Problem llama = {{false, 101, 20, 37, 5, 6, 3, 6, .tied = true}, {7, 19, .has_documents = true}, 1};
@@ -14,12 +14,12 @@ static const Layout layouts[] = {
     {.backend = TEST_GENERIC_16, .micro_batch = 2},
     {.backend = TEST_DEFERRED, .micro_batch = 2},
     {{.data = 2}, .backend = TEST_NATIVE},
-    {{.data = 2}, SHARD_FULL, .micro_batch = 1, .backend = TEST_DEFERRED},
+    {{.data = 2}, SHARD_FSDP, .micro_batch = 1, .backend = TEST_DEFERRED},
     {{.data = 3}, .micro_batch = 2, .backend = TEST_DEFERRED},
-    {{.data = 3}, SHARD_FULL, .recompute = true, .backend = TEST_NATIVE},
-    {{.data = 5}, SHARD_FULL, .backend = TEST_AVX2},
+    {{.data = 3}, SHARD_FSDP, .recompute = true, .backend = TEST_NATIVE},
+    {{.data = 5}, SHARD_FSDP, .backend = TEST_AVX2},
     {{.data = 7}, .backend = TEST_NATIVE},
-    {{.data = 8}, SHARD_FULL, .backend = TEST_DEFERRED},
+    {{.data = 8}, SHARD_FSDP, .backend = TEST_DEFERRED},
     {{.tensor = 2}, .backend = TEST_DEFERRED},
     {{.tensor = 3}, .micro_batch = 4, .backend = TEST_NATIVE},
     {{.tensor = 3}, .recompute = true, .backend = TEST_DEFERRED},
@@ -28,19 +28,19 @@ static const Layout layouts[] = {
     {{.pipeline = 3}, .recompute = true, .backend = TEST_REFERENCE},
     {{.data = 2, .pipeline = 2}, .micro_batch = 1, .backend = TEST_DEFERRED},
     {{.tensor = 2, .pipeline = 3}, .micro_batch = 2, .backend = TEST_NATIVE},
-    {{.data = 2, .tensor = 3}, SHARD_FULL, .backend = TEST_NATIVE},
+    {{.data = 2, .tensor = 3}, SHARD_FSDP, .backend = TEST_NATIVE},
     {{2, 2, 2}, .micro_batch = 1, .backend = TEST_NATIVE},
-    {{2, 2, 2}, SHARD_FULL, .micro_batch = 1, .recompute = true, .backend = TEST_DEFERRED},
+    {{2, 2, 2}, SHARD_FSDP, .micro_batch = 1, .recompute = true, .backend = TEST_DEFERRED},
     {{.context = 2}, .backend = TEST_DEFERRED},
-    {{.data = 2, .context = 3}, SHARD_FULL, .micro_batch = 2, .backend = TEST_NATIVE},
+    {{.data = 2, .context = 3}, SHARD_FSDP, .micro_batch = 2, .backend = TEST_NATIVE},
 };
 
 static void layouts_check(const World *world, Problem problem)
 {
-    Course expected = course_expected(world, problem);
+    ShortRun expected = short_run_reference(world, problem);
     for (int i = 0; i < COUNT_OF(layouts); i++) {
-        Course found = course_of(world, problem, layouts[i]);
-        course_check(&found, &expected, problem, layouts[i]);
+        ShortRun found = short_run_of(world, problem, layouts[i]);
+        short_run_check_equal(&found, &expected, problem, layouts[i]);
     }
 }
 
@@ -82,10 +82,10 @@ static void t5_is_the_same_in_every_layout(const World *world, const char *folde
 
 static void layouts_compare(const World *world, Problem problem, const Layout *list, int count)
 {
-    Course expected = course_of(world, problem, (Layout){.backend = TEST_NATIVE});
+    ShortRun expected = short_run_of(world, problem, (Layout){.backend = TEST_NATIVE});
     for (const Layout *layout = list; layout < list + count; layout++) {
-        Course found = course_of(world, problem, *layout);
-        course_check(&found, &expected, problem, *layout);
+        ShortRun found = short_run_of(world, problem, *layout);
+        short_run_check_equal(&found, &expected, problem, *layout);
     }
 }
 
@@ -95,11 +95,11 @@ static void long_sequences_are_the_same_on_any_context_ranks(const World *world,
     static const Layout list[] = {
         {{.context = 2}, .backend = TEST_NATIVE},
         {{.context = 3}, .micro_batch = 1, .recompute = true, .backend = TEST_NATIVE},
-        {{.context = 6}, SHARD_FULL, .backend = TEST_NATIVE},
+        {{.context = 6}, SHARD_FSDP, .backend = TEST_NATIVE},
         {{.tensor = 3, .context = 2}, .backend = TEST_NATIVE},
         {{.tensor = 2, .context = 3}, .backend = TEST_DEFERRED},
         {{.pipeline = 2, .context = 3}, .micro_batch = 1, .backend = TEST_NATIVE},
-        {{.data = 2, .pipeline = 2, .context = 2, .laps = 2}, SHARD_FULL, 1, .backend = TEST_NATIVE},
+        {{.data = 2, .pipeline = 2, .context = 2, .virtual_stages = 2}, SHARD_FSDP, 1, .backend = TEST_NATIVE},
     };
     static const Problem problems[] = {
         {{false, 31, 8, 9, 4, 6, 6, 2, .tied = true, "model_type: qwen3, attention_dropout: 0.2"},
@@ -122,9 +122,9 @@ static void experts_are_the_same_in_every_layout(const World *world, const char 
 {
     static const Layout list[] = {
         {{.tensor = 6}, .backend = TEST_NATIVE},
-        {{.data = 2, .tensor = 4}, SHARD_FULL, .backend = TEST_DEFERRED},
+        {{.data = 2, .tensor = 4}, SHARD_FSDP, .backend = TEST_DEFERRED},
         {{.context = 4}, .recompute = true, .backend = TEST_NATIVE},
-        {{.tensor = 2, .pipeline = 2, .context = 2, .laps = 2}, SHARD_FULL, 1, .backend = TEST_NATIVE},
+        {{.tensor = 2, .pipeline = 2, .context = 2, .virtual_stages = 2}, SHARD_FSDP, 1, .backend = TEST_NATIVE},
     };
     layouts_check(world, (Problem){{false, 53, 18, 23, 3, 3, 3, 6,
                                     .keys = BALANCED "num_local_experts: 5, num_experts_per_tok: 3"},
@@ -142,11 +142,11 @@ static void experts_are_the_same_in_every_layout(const World *world, const char 
 static void interleaved_stages_give_the_same(const World *world, const char *folder)
 {
     static const Layout list[] = {
-        {{.pipeline = 2, .laps = 2}, .micro_batch = 1, .backend = TEST_DEFERRED},
-        {{.pipeline = 2, .laps = 3}, .backend = TEST_NATIVE},
-        {{.pipeline = 3, .laps = 2}, .micro_batch = 1, .recompute = true, .backend = TEST_DEFERRED},
-        {{.data = 2, .pipeline = 3, .laps = 2}, .micro_batch = 1, .backend = TEST_NATIVE},
-        {{2, 2, 2, .laps = 3}, SHARD_FULL, .micro_batch = 1, .backend = TEST_DEFERRED},
+        {{.pipeline = 2, .virtual_stages = 2}, .micro_batch = 1, .backend = TEST_DEFERRED},
+        {{.pipeline = 2, .virtual_stages = 3}, .backend = TEST_NATIVE},
+        {{.pipeline = 3, .virtual_stages = 2}, .micro_batch = 1, .recompute = true, .backend = TEST_DEFERRED},
+        {{.data = 2, .pipeline = 3, .virtual_stages = 2}, .micro_batch = 1, .backend = TEST_NATIVE},
+        {{2, 2, 2, .virtual_stages = 3}, SHARD_FSDP, .micro_batch = 1, .backend = TEST_DEFERRED},
     };
     Problem problems[] = {llama, reader};
     for (int i = 0; i < COUNT_OF(problems); i++) {
@@ -158,23 +158,23 @@ static void interleaved_stages_give_the_same(const World *world, const char *fol
 static void a_real_vocabulary_splits_unevenly(const World *world, const char *folder)
 {
     Problem problem = {{false, 50257, 4, 5, 2, 2, 2, 2}, {3, 130}, 4};
-    Layout layout = {{2, 2, 2}, SHARD_FULL, .backend = TEST_NATIVE};
+    Layout layout = {{2, 2, 2}, SHARD_FSDP, .backend = TEST_NATIVE};
     layouts_compare(world, problem, &layout, 1);
 }
 
-static Problem problem_draw(Draw *draw, int64_t seed)
+static Problem problem_draw(Rng *rng, int64_t seed)
 {
     Problem problem = {.seed = seed};
     TestModel *model = &problem.model;
-    model->reader = draw_chance(draw, 2);
-    model->kv_heads = (int)draw_integer(draw, 1, 7);
-    model->heads = model->kv_heads * (int)draw_integer(draw, 1, 2);
-    model->head_size = 2 * (int)draw_integer(draw, 1, 9);
-    model->hidden = (int)draw_integer(draw, 3, 40);
-    model->intermediate = (int)draw_integer(draw, 7, 50);
-    model->vocabulary = (int)draw_integer(draw, 7, 90);
-    model->layers = (int)draw_integer(draw, 1, 6);
-    model->tied = draw_chance(draw, 2);
+    model->reader = rng_one_in(rng, 2);
+    model->kv_heads = (int)rng_integer(rng, 1, 7);
+    model->heads = model->kv_heads * (int)rng_integer(rng, 1, 2);
+    model->head_size = 2 * (int)rng_integer(rng, 1, 9);
+    model->hidden = (int)rng_integer(rng, 3, 40);
+    model->intermediate = (int)rng_integer(rng, 7, 50);
+    model->vocabulary = (int)rng_integer(rng, 7, 90);
+    model->layers = (int)rng_integer(rng, 1, 6);
+    model->tied = rng_one_in(rng, 2);
     static const char *const keys[] = {NULL,
                                        "model_type: mistral, sliding_window: 7",
                                        "model_type: qwen2",
@@ -182,29 +182,29 @@ static Problem problem_draw(Draw *draw, int64_t seed)
                                        "model_type: llama, mlp_bias: true",
                                        (BALANCED "num_local_experts: 6, num_experts_per_tok: 4")};
     model->keys = keys[seed % COUNT_OF(keys)];
-    problem.batch.sequences = draw_integer(draw, 1, 6);
-    problem.batch.length = draw_integer(draw, 2, 30) + (draw_chance(draw, 6) ? BLOCK_ROWS : 0);
-    problem.batch.has_documents = draw_chance(draw, 2);
-    problem.batch.encoder_length = model->reader ? draw_integer(draw, 1, 40) : 0;
+    problem.batch.batch_size = rng_integer(rng, 1, 6);
+    problem.batch.sequence_length = rng_integer(rng, 2, 30) + (rng_one_in(rng, 6) ? GRADIENT_BLOCK_ROWS : 0);
+    problem.batch.has_documents = rng_one_in(rng, 2);
+    problem.batch.encoder_length = model->reader ? rng_integer(rng, 1, 40) : 0;
     model->splices = model->reader && problem.batch.encoder_length % 3 == 0;
     return problem;
 }
 
-static Layout layout_draw(Draw *draw, const World *world, Problem problem)
+static Layout layout_draw(Rng *rng, const World *world, Problem problem)
 {
     Layout layout = {0};
     MeshShape *ranks = &layout.ranks;
-    ranks->tensor = draw_integer(draw, 1, problem.model.kv_heads);
-    ranks->pipeline = draw_integer(draw, 1, min_i64(problem.model.layers, world->size / ranks->tensor));
-    ranks->context =
-        draw_integer(draw, 1, min_i64(problem.model.kv_heads / ranks->tensor, world->size / mesh_shape_ranks(*ranks)));
+    ranks->tensor = rng_integer(rng, 1, problem.model.kv_heads);
+    ranks->pipeline = rng_integer(rng, 1, min_i64(problem.model.layers, world->size / ranks->tensor));
+    ranks->context = rng_integer(
+        rng, 1, min_i64(problem.model.kv_heads / ranks->tensor, world->size / mesh_shape_world_size(*ranks)));
     ranks->context = problem.model.splices ? 1 : ranks->context;
-    ranks->data = draw_integer(draw, 1, world->size / mesh_shape_ranks(*ranks));
-    ranks->laps = ranks->pipeline > 1 ? draw_integer(draw, 1, problem.model.layers / ranks->pipeline) : 1;
-    layout.shard = draw_chance(draw, 2) ? SHARD_FULL : SHARD_OPTIMIZER;
-    layout.micro_batch = draw_integer(draw, 1, problem.batch.sequences);
-    layout.recompute = draw_chance(draw, 2);
-    layout.backend = draw_chance(draw, 2) ? TEST_DEFERRED : (TestBackend)draw_integer(draw, 0, TEST_DEFERRED);
+    ranks->data = rng_integer(rng, 1, world->size / mesh_shape_world_size(*ranks));
+    ranks->virtual_stages = ranks->pipeline > 1 ? rng_integer(rng, 1, problem.model.layers / ranks->pipeline) : 1;
+    layout.shard = rng_one_in(rng, 2) ? SHARD_FSDP : SHARD_ZERO1;
+    layout.micro_batch = rng_integer(rng, 1, problem.batch.batch_size);
+    layout.recompute = rng_one_in(rng, 2);
+    layout.backend = rng_one_in(rng, 2) ? TEST_DEFERRED : (TestBackend)rng_integer(rng, 0, TEST_DEFERRED);
     return layout;
 }
 
@@ -219,21 +219,21 @@ static void drawn_models_survive_two_resumes_on_drawn_layouts(const World *world
 {
     Pool pool = {0};
     for (int64_t seed = 0; seed < draw_count(); seed++) {
-        Draw draw = draw_begin("layouts", seed);
-        Problem problem = problem_draw(&draw, seed);
-        Course expected = course_of(world, problem, (Layout){.backend = TEST_REFERENCE});
-        Layout layout = layout_draw(&draw, world, problem);
-        Course found = course_of(world, problem, layout);
-        course_check(&found, &expected, problem, layout);
+        Rng rng = rng_create("layouts", seed);
+        Problem problem = problem_draw(&rng, seed);
+        ShortRun expected = short_run_of(world, problem, (Layout){.backend = TEST_REFERENCE});
+        Layout layout = layout_draw(&rng, world, problem);
+        ShortRun found = short_run_of(world, problem, layout);
+        short_run_check_equal(&found, &expected, problem, layout);
 
         const char *from = NULL;
         for (int64_t step = 0; step < STEPS; step++) {
             const char *to = pool_format(&pool, "%s/%d", folder, (int)step);
-            layout = layout_draw(&draw, world, problem);
-            course_run(world, problem, layout, (Range){step, 1}, from, to, &found);
+            layout = layout_draw(&rng, world, problem);
+            short_run_train(world, problem, layout, (Range){step, 1}, from, to, &found);
             from = to;
         }
-        course_check(&found, &expected, problem, layout);
+        short_run_check_equal(&found, &expected, problem, layout);
     }
     pool_free(&pool);
 }
@@ -241,17 +241,18 @@ static void drawn_models_survive_two_resumes_on_drawn_layouts(const World *world
 /* One feature of one sequence is NaN, so only one data rank's stages see anything amiss. */
 static void a_diverged_step_changes_nothing_in_any_layout(const World *world, const char *folder)
 {
-    Course expected = course_expected(world, reader);
+    ShortRun expected = short_run_reference(world, reader);
     for (int i = 0; i < COUNT_OF(layouts); i++) {
         Pool pool = {0};
-        Rig *rig = rig_open(&pool, world, reader, layouts[i]);
+        ModelFixture *rig = rig_open(&pool, world, reader, layouts[i]);
         for (int step = 0; rig && step < 2; step++) {
-            uint64_t before = state_fingerprint(&rig->state);
+            uint64_t before = train_state_fingerprint(&rig->state);
             rig_fill_batch(rig, step);
-            *(float *)rig->batch.exhibits.content = NAN;
+            *(float *)rig->batch.encoder_inputs.content = NAN;
             StepResult bad = rig_train(rig);
             const char *name = layout_describe(&pool, layouts[i]);
-            CHECK(bad.diverged && strcmp(bad.diverged, "norm") == 0 && bad.fingerprint == before, "%s", name);
+            CHECK(bad.diverged_tensor && strcmp(bad.diverged_tensor, "norm") == 0 && bad.fingerprint == before, "%s",
+                  name);
             rig_fill_batch(rig, step);
             CHECK(rig_train(rig).fingerprint == expected.steps[step].fingerprint, "%s", name);
         }

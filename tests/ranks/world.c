@@ -1,8 +1,8 @@
 /* Collectives over host values. Runs on 5 ranks, so that no tree is full. */
 #include <string.h>
 
-#include "core/random.h"
-#include "parallel/host_slices.h"
+#include "core/math/random.h"
+#include "parallel/checkpoint/host_slices.h"
 #include "tests/ranks/check.h"
 #include "tests/support/backends.h"
 
@@ -24,7 +24,7 @@ static void text_join(void *left, const void *right, int64_t bytes)
 static void values_combine_in_rank_order(const World *world, const char *folder)
 {
     char text[1000] = {(char)('a' + world->rank)};
-    world_combine(world, text, sizeof text, text_join);
+    world_all_reduce(world, text, sizeof text, text_join);
     CHECK(strcmp(text, "abcde") == 0, "got %s", text);
     CHECK(world_min(world, 7 - world->rank) == 3 && world_max(world, -world->rank) == 0, "extremes");
     CHECK(world_sum(world, UINT64_MAX) == UINT64_MAX - 4, "sums wrap around");
@@ -34,7 +34,7 @@ static void all_ranks_learn_the_first_failure(const World *world, const char *fo
 {
     Error error = {0};
     bool ok = world->rank < 3 || FAIL_INPUT(&error, "trouble %d", world->rank);
-    CHECK(!world_agree(world, ok, &error), "rank %d went on", world->rank);
+    CHECK(!world_all_ok(world, ok, &error), "rank %d went on", world->rank);
     CHECK(error.kind == ERROR_INPUT && strcmp(error.message, "on rank 3: trouble 3") == 0, "got %s", error.message);
 }
 
@@ -47,7 +47,7 @@ static Range range_draw(uint64_t key, int64_t count)
 static Slice slice_create(Pool *pool, Range rows, Range columns)
 {
     Slice slice = {"w", tensor_shape(DTYPE_F32, rows.count, columns.count), rows.first, columns.first};
-    slice.values.data = POOL_NEW(pool, float, tensor_count(slice.values));
+    slice.values.data = POOL_NEW(pool, float, tensor_numel(slice.values));
     return slice;
 }
 
@@ -69,12 +69,12 @@ static void any_rectangle_can_be_had_from_other_ranks(const World *world, const 
         int64_t columns = rows.count + 1;
         bool holds = world->rank == 1 || world->rank == 3;
         Slice source = slice_create(&pool, rows, world->rank == 1 ? (Range){1, columns - 1} : (Range){0, 1});
-        for (int64_t i = 0; i < tensor_count(source.values); i++)
+        for (int64_t i = 0; i < tensor_numel(source.values); i++)
             ((float *)source.values.data)[i] = element_at(&source, i, columns);
         Slice target = slice_create(&pool, world->rank ? range_draw(key, rows.count) : rows, range_draw(~key, columns));
-        slices_redistribute(world, (SliceList){&source, holds}, test_backend_open(&pool, TEST_REFERENCE, 1),
-                            (SliceList){&target, 1});
-        for (int64_t i = 0; i < tensor_count(target.values); i++)
+        slices_reshard(world, (SliceList){&source, holds}, test_backend_open(&pool, TEST_REFERENCE, 1),
+                       (SliceList){&target, 1});
+        for (int64_t i = 0; i < tensor_numel(target.values); i++)
             CHECK(((float *)target.values.data)[i] == element_at(&target, i, columns), "round %d", (int)round);
         pool_free(&pool);
     }

@@ -8,8 +8,8 @@
 #include <stdlib.h>
 
 /* Of compute capability 9.0. */
-enum { MOST_THREADS = 1024, MOST_BLOCK_DEPTH = 64, MOST_GRID_HEIGHT = 65535 };
-enum { PLAIN_SHARED_BYTES = 48 << 10, MOST_SHARED_BYTES = 227 << 10 };
+enum { MAX_THREADS = 1024, MAX_BLOCK_DEPTH = 64, MAX_GRID_HEIGHT = 65535 };
+enum { PLAIN_SHARED_BYTES = 48 << 10, MAX_SHARED_BYTES = 227 << 10 };
 
 struct CUkern_st {
     struct CUkern_st *next;
@@ -39,8 +39,8 @@ static cudaKernel_t kernel_find(const void *stub)
 static bool shape_fits(dim3 grid, dim3 block)
 {
     uint64_t threads = (uint64_t)block.x * block.y * block.z;
-    return threads && threads <= MOST_THREADS && block.z <= MOST_BLOCK_DEPTH && grid.x && grid.x <= INT32_MAX &&
-           grid.y && grid.y <= MOST_GRID_HEIGHT && grid.z && grid.z <= MOST_GRID_HEIGHT;
+    return threads && threads <= MAX_THREADS && block.z <= MAX_BLOCK_DEPTH && grid.x && grid.x <= INT32_MAX && grid.y &&
+           grid.y <= MAX_GRID_HEIGHT && grid.z && grid.z <= MAX_GRID_HEIGHT;
 }
 
 cudaError_t cudaFuncSetAttribute(const void *func, enum cudaFuncAttribute attr, int value)
@@ -50,7 +50,7 @@ cudaError_t cudaFuncSetAttribute(const void *func, enum cudaFuncAttribute attr, 
         return cudaErrorInvalidDeviceFunction;
     if (attr != cudaFuncAttributeMaxDynamicSharedMemorySize)
         return cudaSuccess;
-    if (value < 0 || value > MOST_SHARED_BYTES)
+    if (value < 0 || value > MAX_SHARED_BYTES)
         return cudaErrorInvalidValue;
     kernel->shared_limit = (size_t)value;
     return cudaSuccess;

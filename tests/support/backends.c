@@ -38,7 +38,7 @@ static Backend *emulated_open(bool linked)
     setenv("CUDA_VISIBLE_DEVICES", rank ? rank : "0", true);
     setenv("MINX_CUDA_MODULE", EMULATOR_FOLDER "/emulated-cuda.so", true);
     ASSERT(gpu_module_load(&module, &error) && module->open(0, EMULATOR_FOLDER, &backend, &error) &&
-           (!linked || backend->links_load(backend, &error)));
+           (!linked || backend->communicator_library_load(backend, &error)));
     return backend;
 }
 

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 
 enum {
-    MOST_BLOCKS = 16,
+    MAX_BLOCKS = 16,
     TASKS_IN_A_TURN = 16, /* so that asking once is not the same as waiting */
 };
 
@@ -41,7 +41,7 @@ typedef struct {
     Backend *host;
     pthread_mutex_t mutex;
     Queue queues[STREAM_COUNT];
-    Block blocks[MOST_BLOCKS];
+    Block blocks[MAX_BLOCKS];
 } Deferred;
 
 static Deferred *deferred_lock(Backend *backend)
@@ -84,7 +84,7 @@ static void device_range_check(Backend *backend, const void *device, int64_t byt
 {
     Deferred *deferred = deferred_lock(backend);
     bool inside = false;
-    for (const Block *block = deferred->blocks; block < deferred->blocks + MOST_BLOCKS; block++)
+    for (const Block *block = deferred->blocks; block < deferred->blocks + MAX_BLOCKS; block++)
         inside |= (uintptr_t)device >= (uintptr_t)block->memory &&
                   (uintptr_t)device + bytes <= (uintptr_t)block->memory + block->bytes;
     pthread_mutex_unlock(&deferred->mutex);
@@ -113,7 +113,7 @@ static Event deferred_record(Backend *backend, Stream stream)
 
 static void blocks_protect(const Deferred *deferred, int protection)
 {
-    for (const Block *block = deferred->blocks; block < deferred->blocks + MOST_BLOCKS; block++)
+    for (const Block *block = deferred->blocks; block < deferred->blocks + MAX_BLOCKS; block++)
         ASSERT(!block->memory || mprotect(block->memory, (size_t)block->bytes, protection) == 0);
 }
 
@@ -144,7 +144,7 @@ static Block *block_find(Deferred *deferred, const void *memory)
 {
     int index = 0;
     while (deferred->blocks[index].memory != memory)
-        ASSERT(++index < MOST_BLOCKS);
+        ASSERT(++index < MAX_BLOCKS);
     return &deferred->blocks[index];
 }
 
@@ -189,8 +189,8 @@ Backend *backend_deferred(Backend *host)
     backend->release = deferred_release;
     backend->upload = deferred_upload;
     backend->download = deferred_download;
-    backend->record = deferred_record;
-    backend->reached = deferred_reached;
+    backend->event_record = deferred_record;
+    backend->event_reached = deferred_reached;
     backend->close = deferred_close;
     return backend;
 }

@@ -4,7 +4,7 @@
 #include <curl/curl.h>
 #include <unistd.h>
 
-#include "data/tokenizers/buffer.h"
+#include "core/buffer.h"
 
 enum { PATIENCE_SECONDS = 200 };
 
@@ -21,7 +21,8 @@ static const char *buffer_keep(Pool *pool, Buffer buffer)
     return text;
 }
 
-Response client_ask(Pool *pool, int port, const char *method, const char *path, const char *header, const char *body)
+ClientResponse client_request(Pool *pool, int port, const char *method, const char *path, const char *header,
+                              const char *body)
 {
     Buffer answer = {0};
     long status = 0;
@@ -42,10 +43,10 @@ Response client_ask(Pool *pool, int port, const char *method, const char *path, 
         curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
     curl_easy_cleanup(curl);
     curl_slist_free_all(headers);
-    return (Response){(int)status, buffer_keep(pool, answer)};
+    return (ClientResponse){(int)status, buffer_keep(pool, answer)};
 }
 
-int client_open(int port, const char *bytes)
+int client_send_raw(int port, const char *bytes)
 {
     struct sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
     int opened = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -56,13 +57,13 @@ int client_open(int port, const char *bytes)
     return opened;
 }
 
-int client_post(Pool *pool, int port, const char *path, const char *body)
+int client_send_post(Pool *pool, int port, const char *path, const char *body)
 {
-    return client_open(
+    return client_send_raw(
         port, pool_format(pool, "POST %s HTTP/1.0\r\nContent-Length: %zu\r\n\r\n%s", path, strlen(body), body));
 }
 
-Response client_finish(Pool *pool, int socket)
+ClientResponse client_read_response(Pool *pool, int socket)
 {
     Buffer answer = {0};
     char piece[4096];
@@ -71,7 +72,7 @@ Response client_finish(Pool *pool, int socket)
     close(socket);
     const char *text = buffer_keep(pool, answer);
     const char *gap = strstr(text, "\r\n\r\n");
-    return gap ? (Response){(int)strtol(text + strlen("HTTP/1.1"), NULL, 10), gap + 4,
-                            pool_text(pool, text, (size_t)(gap + 2 - text))}
-               : (Response){0, text};
+    return gap ? (ClientResponse){(int)strtol(text + strlen("HTTP/1.1"), NULL, 10), gap + 4,
+                                  pool_strndup(pool, text, (size_t)(gap + 2 - text))}
+               : (ClientResponse){0, text};
 }

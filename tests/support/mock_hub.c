@@ -48,7 +48,7 @@ static void storage_answer(MockHub *hub, int peer, const char *request, const ch
         refusal_send(peer, 416, "");
         return;
     }
-    int sent = (int)(hub->cut ? min_i64(hub->cut, size) : size);
+    int sent = (int)(hub->hang_up_after ? min_i64(hub->hang_up_after, size) : size);
     hub->storage_bytes += sent;
     status_send(peer, range ? 206 : 200, "");
     if (range)
@@ -77,7 +77,7 @@ static void file_answer(const MockHub *hub, int peer, const char *request, const
 {
     const MockFile *file = file_find(files, name);
     bool stored = file && !strstr(name, ".json");
-    if (!file && hub->is_terse) {
+    if (!file && hub->omits_error_codes) {
         refusal_send(peer, 404, "");
         return;
     }

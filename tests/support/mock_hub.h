@@ -19,15 +19,15 @@ typedef struct {
 } MockFile;
 
 typedef struct {
-    const MockFile *files; /* ends with a row that has no name */
-    const char *commit;    /* MOCK_COMMIT if NULL */
-    const char *token;     /* if set, the model is gated */
-    const MockFile *moved; /* if set, the branches have moved on to MOCK_NEXT_COMMIT, which has these */
-    bool lacks_api;        /* as some mirrors do */
-    bool is_terse;         /* a missing file gets a plain 404, as on some mirrors */
+    const MockFile *files;  /* ends with a row that has no name */
+    const char *commit;     /* MOCK_COMMIT if NULL */
+    const char *token;      /* if set, the model is gated */
+    const MockFile *moved;  /* if set, the branches have moved on to MOCK_NEXT_COMMIT, which has these */
+    bool lacks_api;         /* as some mirrors do */
+    bool omits_error_codes; /* a missing file gets a plain 404, as on some mirrors */
     bool ignores_ranges;
-    int64_t cut; /* storage hangs up after so many bytes of each body */
-    bool stalls; /* in place of hanging up, it falls silent */
+    int64_t hang_up_after; /* storage hangs up after so many bytes of each body */
+    bool stalls;           /* in place of hanging up, it falls silent */
 
     /* So many requests, of those whose path holds `refused_path` if that is set, get `refusal`: a status, and any lines
      * of headers. */

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "core/yaml.h"
+#include "core/config/yaml.h"
 
 static Pool pool;
 static Error error;

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "core/yaml.h"
-#include "models/families/families.h"
+#include "core/config/yaml.h"
+#include "models/families/registry.h"
 #include "models/nn/ops.h"
 
 /* Larger than usual, so that attention and the gates are far from linear. */
@@ -15,41 +15,41 @@ typedef struct {
 } Ends;
 
 typedef struct {
-    Heads heads;
+    AttentionConfig heads;
     Norm norm, memory_norm;
     Parameter query, key_value, output, gate_up, down;
     Parameter qkv; /* in a block of self-attention */
     bool revises_memory;
 } Block;
 
-static Boundary features_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates features_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Ends *entry = self;
-    Tensor rows = pass->inputs->exhibits.features;
-    return boundary_of(nn_add(pass, rows, nn_linear(pass, rows, entry->projector)));
+    Tensor rows = pass->inputs->encoder.features;
+    return hidden_states_of(nn_add(pass, rows, nn_linear(pass, rows, entry->projector)));
 }
 
-static Boundary mixer_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates mixer_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Block *block = self;
     Tensor attended = nn_self_attention(pass, &block->heads, nn_linear(pass, in.tensors[0], block->qkv));
-    return boundary_of(nn_add(pass, in.tensors[0], nn_linear(pass, attended, block->output)));
+    return hidden_states_of(nn_add(pass, in.tensors[0], nn_linear(pass, attended, block->output)));
 }
 
-static Boundary entry_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates entry_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Ends *entry = self;
-    return (Boundary){2, {nn_embed(pass, entry->table), in.tensors[0]}};
+    return (HiddenStates){2, {nn_embedding(pass, entry->table), in.tensors[0]}};
 }
 
-static Boundary splice_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates splice_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Ends *entry = self;
-    return boundary_of(nn_splice(pass, nn_embed(pass, entry->table), in.tensors[0]));
+    return hidden_states_of(nn_splice(pass, nn_embedding(pass, entry->table), in.tensors[0]));
 }
 
 /* Every other block hands the memory on untouched, so its gradient has to pass straight through. */
-static Boundary block_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates block_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Block *block = self;
     Tensor x = in.tensors[0];
@@ -62,53 +62,54 @@ static Boundary block_forward(Pass *pass, const void *self, Boundary in)
         Tensor inner = nn_swiglu(pass, nn_linear(pass, normed_memory, block->gate_up));
         memory = nn_add(pass, memory, nn_linear(pass, inner, block->down));
     }
-    return (Boundary){2, {x, memory}};
+    return (HiddenStates){2, {x, memory}};
 }
 
-static Boundary exit_forward(Pass *pass, const void *self, Boundary in)
+static HiddenStates exit_forward(Pass *pass, const void *self, HiddenStates in)
 {
     const Ends *head = self;
-    return nn_language_head(pass, nn_norm(pass, in.tensors[0], &head->norm), head->table);
+    return nn_lm_head(pass, nn_norm(pass, in.tensors[0], &head->norm), head->table);
 }
 
 static Parameter matrix_add(Model *model, ParameterSpec spec)
 {
-    spec.deviation = DEVIATION;
+    spec.init_std = DEVIATION;
     return model_add_parameter(model, spec);
 }
 
 static Norm norm_add(Model *model, const char *name, int width, bool frozen)
 {
-    ParameterSpec spec = {{{name, width}}, .mean = 1.0f, .deviation = DEVIATION, .frozen = frozen};
+    ParameterSpec spec = {{{name, width}}, .init_mean = 1.0f, .init_std = DEVIATION, .frozen = frozen};
     return (Norm){model_add_parameter(model, spec), 1e-5f};
 }
 
 static const Block *block_add(Model *model, TestModel shape, int layer, const Block *first)
 {
-#define PART(name, rows) ((Part){pool_format(model->pool, "%d." name, layer), rows})
+#define PART(name, rows) ((ParameterPart){pool_format(model->pool, "%d." name, layer), rows})
     int queries = shape.heads * shape.head_size;
     int keys = shape.kv_heads * shape.head_size;
     Block *block = POOL_NEW(model->pool, Block, 1);
-    model_add_unit(model, (Unit){block_forward, block, .is_block = true, .cache_width = 2 * (int64_t)keys});
+    model_add_unit(model, (Unit){block_forward, block, .is_layer = true, .kv_cache_width = 2 * (int64_t)keys});
     if (first) {
         *block = *first;
         model_share_parameter(model, first->norm.weight);
         model_share_parameter(model, first->key_value);
     } else {
-        block->heads = (Heads){shape.heads, shape.kv_heads, shape.head_size};
+        block->heads = (AttentionConfig){shape.heads, shape.kv_heads, shape.head_size};
         block->norm = norm_add(model, "shared.norm", shape.hidden, false);
-        block->key_value =
-            matrix_add(model, (ParameterSpec){{{"shared.key", keys}, {"shared.value", keys}}, shape.hidden, CUT_ROWS});
+        block->key_value = matrix_add(
+            model, (ParameterSpec){{{"shared.key", keys}, {"shared.value", keys}}, shape.hidden, COLUMN_PARALLEL});
     }
     block->memory_norm = norm_add(model, PART("frozen_norm", 0).name, shape.hidden, true);
-    block->query =
-        matrix_add(model, (ParameterSpec){{PART("frozen_query", queries)}, shape.hidden, CUT_ROWS, .frozen = true});
-    block->output = matrix_add(model, (ParameterSpec){{PART("output", shape.hidden)}, queries, CUT_COLUMNS});
+    block->query = matrix_add(
+        model, (ParameterSpec){{PART("frozen_query", queries)}, shape.hidden, COLUMN_PARALLEL, .frozen = true});
+    block->output = matrix_add(model, (ParameterSpec){{PART("output", shape.hidden)}, queries, ROW_PARALLEL});
     block->revises_memory = layer % 2 == 0;
     if (block->revises_memory) {
-        Part gate = PART("gate", shape.intermediate);
-        block->gate_up = matrix_add(model, (ParameterSpec){{gate, PART("up", gate.rows)}, shape.hidden, CUT_ROWS});
-        block->down = matrix_add(model, (ParameterSpec){{PART("down", shape.hidden)}, gate.rows, CUT_COLUMNS});
+        ParameterPart gate = PART("gate", shape.intermediate);
+        block->gate_up =
+            matrix_add(model, (ParameterSpec){{gate, PART("up", gate.rows)}, shape.hidden, COLUMN_PARALLEL});
+        block->down = matrix_add(model, (ParameterSpec){{PART("down", shape.hidden)}, gate.rows, ROW_PARALLEL});
     }
     return block;
 #undef PART
@@ -116,30 +117,30 @@ static const Block *block_add(Model *model, TestModel shape, int layer, const Bl
 
 static void mixer_add(Model *model, TestModel shape, int layer, bool in_encoder)
 {
-#define PART(name, rows) ((Part){pool_format(model->pool, "mixer.%d." name, layer), rows})
+#define PART(name, rows) ((ParameterPart){pool_format(model->pool, "mixer.%d." name, layer), rows})
     int queries = shape.heads * shape.head_size;
     int keys = shape.kv_heads * shape.head_size;
     Block *block = POOL_NEW(model->pool, Block, 1);
     model_add_unit(model, (Unit){mixer_forward, block, true, in_encoder, in_encoder ? 0 : 2 * (int64_t)keys});
-    block->heads = (Heads){shape.heads, shape.kv_heads, shape.head_size};
+    block->heads = (AttentionConfig){shape.heads, shape.kv_heads, shape.head_size};
     block->qkv = matrix_add(
-        model, (ParameterSpec){{PART("q", queries), PART("k", keys), PART("v", keys)}, shape.hidden, CUT_ROWS});
-    block->output = matrix_add(model, (ParameterSpec){{PART("output", shape.hidden)}, queries, CUT_COLUMNS});
+        model, (ParameterSpec){{PART("q", queries), PART("k", keys), PART("v", keys)}, shape.hidden, COLUMN_PARALLEL});
+    block->output = matrix_add(model, (ParameterSpec){{PART("output", shape.hidden)}, queries, ROW_PARALLEL});
 #undef PART
 }
 
 static Model reader_build(Pool *pool, TestModel shape)
 {
-    Model model = {.pool = pool, .leaves = shape.kv_heads, .vocabulary = shape.vocabulary};
+    Model model = {.pool = pool, .leaves = shape.kv_heads, .vocab_size = shape.vocabulary};
     model.schema = "{prefix: '', tensors: {'*': {}, '*.*': {}, '*.*.*': {}}, ignored: []}";
-    model.encoder =
-        shape.splices ? (Encoder){ENCODER_SPLICED, shape.hidden, 3, {1, 2}} : (Encoder){ENCODER_ATTENDED, shape.hidden};
+    model.encoder = shape.splices ? (EncoderConfig){ENCODER_SPLICED, shape.hidden, 3, {1, 2}}
+                                  : (EncoderConfig){ENCODER_CROSS_ATTENTION, shape.hidden};
     Ends *entry = POOL_NEW(pool, Ends, 1);
     model_add_unit(&model, (Unit){features_forward, entry, .in_encoder = true});
     entry->projector = matrix_add(&model, (ParameterSpec){{{"projector", shape.hidden}}, shape.hidden});
     mixer_add(&model, shape, 0, true);
     model_add_unit(&model, (Unit){shape.splices ? splice_forward : entry_forward, entry});
-    entry->table = matrix_add(&model, (ParameterSpec){{{"table", shape.vocabulary}}, shape.hidden, CUT_ROWS});
+    entry->table = matrix_add(&model, (ParameterSpec){{{"table", shape.vocabulary}}, shape.hidden, COLUMN_PARALLEL});
 
     const Block *first = shape.splices ? NULL : block_add(&model, shape, 0, NULL);
     for (int layer = 1; layer < shape.layers + shape.splices; layer++) {
@@ -152,9 +153,9 @@ static Model reader_build(Pool *pool, TestModel shape)
     Ends *head = POOL_NEW(pool, Ends, 1);
     model_add_unit(&model, (Unit){exit_forward, head});
     head->norm = norm_add(&model, "norm", shape.hidden, false);
-    head->table = shape.tied
-                      ? model_share_parameter(&model, entry->table)
-                      : matrix_add(&model, (ParameterSpec){{{"head", shape.vocabulary}}, shape.hidden, CUT_ROWS});
+    head->table =
+        shape.tied ? model_share_parameter(&model, entry->table)
+                   : matrix_add(&model, (ParameterSpec){{{"head", shape.vocabulary}}, shape.hidden, COLUMN_PARALLEL});
     return model;
 }
 

@@ -25,7 +25,7 @@ namespace
 {
 
 constexpr int64_t BATCH_BYTES = MIB;
-constexpr int64_t BATCH_MOST_ROWS = 256; /* the sizes in a Parquet footer count a repeated value only once */
+constexpr int64_t BATCH_MAX_ROWS = 256; /* the sizes in a Parquet footer count a repeated value only once */
 constexpr int64_t COLUMN_BUFFER_BYTES = 64 * KIB;
 
 template <typename Kind> const Kind &as(const Array &array)
@@ -34,7 +34,7 @@ template <typename Kind> const Kind &as(const Array &array)
 }
 
 struct JsonWriter {
-    JsonSink sink;
+    JsonOutput sink;
 
     void put(std::string_view text, JsonPart kind = PART_JSON) const
     {
@@ -211,7 +211,7 @@ struct ArrowFile {
         parquet::ArrowReaderProperties columns(/*use_threads=*/false);
         columns.set_pre_buffer(false);
         columns.set_arrow_extensions_enabled(true);
-        columns.set_batch_size(std::clamp<int64_t>(BATCH_BYTES / row_bytes, 1, BATCH_MOST_ROWS));
+        columns.set_batch_size(std::clamp<int64_t>(BATCH_BYTES / row_bytes, 1, BATCH_MAX_ROWS));
         ARROW_RETURN_NOT_OK(builder.memory_pool(arrow::system_memory_pool())->properties(columns)->Build(&parquet));
         return parquet->GetRecordBatchReader().Value(&stream);
     }
@@ -253,7 +253,7 @@ struct ArrowFile {
         return batch->ValidateFull();
     }
 
-    Status row_write(JsonSink sink)
+    Status row_write(JsonOutput sink)
     {
         while (!batch || row == batch->num_rows()) {
             ARROW_RETURN_NOT_OK(batch_read());
@@ -273,7 +273,7 @@ ArrowFile *file_open(const char *path, bool is_parquet, const char *const *colum
     return new ArrowFile{.path = path, .is_parquet = is_parquet, .wanted = {columns, columns + count}};
 }
 
-const char *file_next(ArrowFile *file, JsonSink sink)
+const char *file_next(ArrowFile *file, JsonOutput sink)
 {
     try {
         Status status = file->row_write(sink);

@@ -16,7 +16,7 @@ typedef enum {
 typedef struct {
     void (*put)(void *context, JsonPart kind, const char *bytes, int64_t size);
     void *context;
-} JsonSink;
+} JsonOutput;
 
 typedef struct ArrowFile ArrowFile;
 
@@ -25,6 +25,6 @@ typedef struct {
     /* Always gives a file to close. Its first fault comes from `next`. Columns other than `columns` read as null. */
     ArrowFile *(*open)(const char *path, bool is_parquet, const char *const *columns, int count);
     /* Writes a row, or at the end nothing. Gives NULL, or what is wrong with the file. */
-    const char *(*next)(ArrowFile *file, JsonSink sink);
+    const char *(*next)(ArrowFile *file, JsonOutput sink);
     void (*close)(ArrowFile *file);
 } ArrowModule;

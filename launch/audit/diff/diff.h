@@ -2,29 +2,29 @@
  * part of them, and `print.c` gives the result. */
 #pragma once
 
-#include "launch/audit/diff/states.h"
-#include "launch/audit/dossier/differences.h"
-#include "launch/audit/scope.h"
+#include "launch/audit/common/coverage.h"
+#include "launch/audit/diff/tensors.h"
+#include "launch/audit/run_reader/config_diff.h"
 
 typedef struct {
     const Session *session;
     Pool *pool;
-    Side sides[2];
+    DiffSide sides[2];
     bool has_models; /* both sides' are open */
     Error damage;    /* why they cannot be compared in full, if so */
 
-    Differences differences;
-    int64_t common_steps, last_common; /* that both have metrics for */
-    int64_t unlike_validations;        /* of those, the steps that they evaluated in other ways */
-    int64_t parting_step;              /* or 0 */
-    Differences parting;
-    bool has_state;
-    StateDifference state;
-    Names notes;
+    ConfigDiff configs;
+    int64_t agreeing_steps, last_agreeing_step; /* that both have metrics for */
+    int64_t incomparable_validations;           /* of those, the steps that they evaluated in other ways */
+    int64_t first_differing_step;               /* or 0 */
+    ConfigDiff metrics;
+    bool has_tensors;
+    TensorDiff tensors;
+    StringList notes;
 } Diff;
 
 /* Opens the sides, and where it can their models. Only bad input fails; damage is noted. */
-MUST_CHECK bool sides_open(Diff *diff, const char *const paths[2], Error *error);
+MUST_CHECK bool diff_open_sides(Diff *diff, const char *const paths[2], Error *error);
 
 /* Whether both come from training, and so have recipes, metrics and moments. */
 static inline bool diff_has_recipes(const Diff *diff)
@@ -37,8 +37,8 @@ static inline void diff_note(Diff *diff, const char *note)
     POOL_APPEND(diff->pool, diff->notes.items, diff->notes.count, note);
 }
 
-MUST_CHECK bool settings_compare(Diff *diff, Error *error);
-void metrics_compare(Diff *diff);
+MUST_CHECK bool diff_compare_configs(Diff *diff, Error *error);
+void diff_compare_metrics(Diff *diff);
 
 /* Whether nothing that bears on the results differs. */
 bool diff_is_same(const Diff *diff);

@@ -1,28 +1,28 @@
 #include "launch/audit/diff/rounding.h"
 
-#include "kernels/elements.h"
-#include "models/weights/formats/elements.h"
-#include "models/weights/packing.h"
-#include "models/weights/panels.h"
+#include "kernels/common/elements.h"
+#include "models/weights/formats/dtypes.h"
+#include "models/weights/stores/packing.h"
+#include "models/weights/stores/panel_store.h"
 
 DType rounding_type(const ModelSource *source, const char *name)
 {
     const ContainerTensor *held = source->container ? container_find(source->container, name) : NULL;
     if (held && (held->dtype == DTYPE_I8 || held->dtype == DTYPE_FP8))
         return held->dtype;
-    return panels_dtype(source_stored_type(source, name));
+    return stored_type_dtype(source_stored_type(source, name));
 }
 
 /* Scales belong to rows, so any rows may share a panel. Values that are not finite stay, and so differ. */
 static void rows_quantise(Tensor shape, Tensor values)
 {
     Pool pool = {0};
-    Tensor panel = tensor_rows(shape, (Range){0, PANEL_ROWS});
-    panel.data = container_buffer(&pool, panel_bytes(shape));
+    Tensor panel = tensor_slice_rows(shape, (Range){0, PANEL_ROWS});
+    panel.data = container_buffer_alloc(&pool, panel_bytes(shape));
     for (int64_t first = 0; first < values.rows; first += PANEL_ROWS) {
         float *rows = (float *)values.data + first * values.columns;
         panel.rows = min_i64(PANEL_ROWS, values.rows - first);
-        if (!packing_quantise(panel, rows, NULL, 1))
+        if (!packing_quantize(panel, rows, NULL, 1))
             continue;
         for (int64_t row = 0; row < panel.rows; row++)
             for (int64_t column = 0; column < values.columns; column++)
@@ -40,6 +40,6 @@ void rounding_apply(const ModelSource *narrow, const char *name, Tensor values)
     }
     StoredType type = source_stored_type(narrow, name);
     float *floats = values.data;
-    for (int64_t i = 0; i < tensor_count(values); i++)
-        floats[i] = half_widen(type, half_narrow(type, floats[i]));
+    for (int64_t i = 0; i < tensor_numel(values); i++)
+        floats[i] = half_to_float(type, half_from_float(type, floats[i]));
 }

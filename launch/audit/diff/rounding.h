@@ -1,7 +1,7 @@
 /* Rounds weights as minx-convert does, so that a narrower copy can be tied to its original. */
 #pragma once
 
-#include "models/weights/source.h"
+#include "models/weights/sources/source.h"
 
 /* The type that a source, whose weights are matched, holds one of the model's tensors in. */
 DType rounding_type(const ModelSource *source, const char *name);

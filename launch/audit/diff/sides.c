@@ -1,79 +1,80 @@
 #include "launch/audit/diff/diff.h"
 
-#include "launch/audit/dossier/records.h"
-#include "launch/common/opening.h"
-#include "models/families/families.h"
-#include "models/weights/processors.h"
+#include "launch/audit/run_reader/manifest_checks.h"
+#include "launch/common/open_model.h"
+#include "models/families/registry.h"
+#include "models/weights/assets/processor_config.h"
 
 /* As in every other program, a folder that holds both a model and a run stands for the model. */
 static bool path_names_export(Pool *pool, const char *path)
 {
-    bool is_ours = run_holds_checkpoints(path) || path_exists(path_join(pool, path, METRICS_FILE));
-    return !path_is_folder(path) || container_lies_in(path) ||
-           (path_exists(path_join(pool, path, CONFIG_FILE)) && (!is_ours || tensor_folder_find(pool, path)));
+    bool is_ours = path_is_run_or_checkpoint(path) || path_exists(path_join(pool, path, METRICS_FILE));
+    return !path_is_folder(path) || path_is_container(path) ||
+           (path_exists(path_join(pool, path, CONFIG_FILE)) && (!is_ours || hf_folder_find_weights(pool, path)));
 }
 
-static bool side_open(Diff *diff, const char *path, Side *side, Error *error)
+static bool side_open(Diff *diff, const char *path, DiffSide *side, Error *error)
 {
     Pool *pool = diff->pool;
-    *side = (Side){path, .is_export = path_names_export(pool, path)};
-    side->is_bare = path_exists(path) && !path_is_folder(path) && !container_lies_in(path) &&
-                    path_is_absent(path_join(pool, path_parent(pool, path), CONFIG_FILE));
-    if (side->is_bare)
-        return file_check_plain(path, error) && source_locate(pool, diff->session->log, "", path, &side->source, error);
+    *side = (DiffSide){path, .is_export = path_names_export(pool, path)};
+    side->is_weights_only = path_exists(path) && !path_is_folder(path) && !path_is_container(path) &&
+                            path_is_absent(path_join(pool, path_parent(pool, path), CONFIG_FILE));
+    if (side->is_weights_only)
+        return file_check_regular(path, error) &&
+               source_locate(pool, diff->session->log, "", path, &side->source, error);
     if (side->is_export)
-        return model_open(diff->session, (Opening){path, .wants_tokenizer = true}, &side->source, &side->model,
-                          &side->companions, error);
-    const Dossier *dossier = &side->dossier;
-    if (!dossier_open(pool, path, &side->dossier, error))
+        return model_open(diff->session, (OpenModelOptions){path, .needs_tokenizer = true}, &side->source, &side->model,
+                          &side->assets, error);
+    const RunReader *dossier = &side->run;
+    if (!run_reader_open(pool, path, &side->run, error))
         return false;
     for (int i = 0; i < dossier->count; i++) {
-        if (dossier->saved[i].fault && !dossier->is_run)
-            return FAIL_INPUT(error, "%s", dossier->saved[i].fault);
-        if (dossier->saved[i].fault)
-            diff_note(diff, pool_format(pool, "passed over: %s", dossier->saved[i].fault));
+        if (dossier->checkpoints[i].error && !dossier->is_run)
+            return FAIL_INPUT(error, "%s", dossier->checkpoints[i].error);
+        if (dossier->checkpoints[i].error)
+            diff_note(diff, pool_format(pool, "passed over: %s", dossier->checkpoints[i].error));
     }
-    side->is_trained = dossier->is_run || dossier->saved->trained;
+    side->is_trained = dossier->is_run || dossier->checkpoints->trained;
     return true;
 }
 
 /* The newest step that both have saved. What was asked for by name is compared in any case. */
-static void checkpoints_choose(Side sides[2])
+static void checkpoints_choose(DiffSide sides[2])
 {
-    const Dossier *a = &sides[0].dossier;
-    const Dossier *b = &sides[1].dossier;
+    const RunReader *a = &sides[0].run;
+    const RunReader *b = &sides[1].run;
     for (int i = a->count - 1; i >= 0; i--) {
-        sides[0].saved = dossier_at(a, a->saved[i].step);
-        sides[1].saved = dossier_at(b, a->saved[i].step);
-        if (sides[0].saved && sides[1].saved)
+        sides[0].checkpoint = run_reader_at(a, a->checkpoints[i].step);
+        sides[1].checkpoint = run_reader_at(b, a->checkpoints[i].step);
+        if (sides[0].checkpoint && sides[1].checkpoint)
             return;
     }
     for (int i = 0; i < 2; i++)
-        sides[i].saved = a->is_run && b->is_run ? NULL : dossier_newest(&sides[i].dossier);
+        sides[i].checkpoint = a->is_run && b->is_run ? NULL : run_reader_latest(&sides[i].run);
 }
 
-static bool saved_model_open(Diff *diff, Side *side, Error *error)
+static bool saved_model_open(Diff *diff, DiffSide *side, Error *error)
 {
     Pool *pool = diff->pool;
-    const Saved *saved = side->saved = saved_load(pool, side->saved);
+    const RunCheckpoint *saved = side->checkpoint = run_checkpoint_load(pool, side->checkpoint);
     if (!saved->manifest)
-        return FAIL_RUN(error, "%s", saved->fault);
-    return saved_open_model(pool, saved, &side->source, &side->companions, error) &&
+        return FAIL_RUN(error, "%s", saved->error);
+    return run_checkpoint_open_model(pool, saved, &side->source, &side->assets, error) &&
            model_from_config(pool, side->source.config, &side->model, error) &&
-           processor_adopt(pool, &(Log){0}, &side->model, &side->source, NULL, &side->companions, error);
+           processor_config_load(pool, &(Log){0}, &side->model, &side->source, NULL, &side->assets, error);
 }
 
-bool sides_open(Diff *diff, const char *const paths[2], Error *error)
+bool diff_open_sides(Diff *diff, const char *const paths[2], Error *error)
 {
-    Side *sides = diff->sides;
+    DiffSide *sides = diff->sides;
     if (!side_open(diff, paths[0], &sides[0], error) || !side_open(diff, paths[1], &sides[1], error))
         return false;
-    if (sides[0].is_bare && sides[1].is_bare)
+    if (sides[0].is_weights_only && sides[1].is_weights_only)
         return FAIL_INPUT(error, "neither %s nor %s has a " CONFIG_FILE " beside it; put one there", paths[0],
                           paths[1]);
     checkpoints_choose(sides);
     for (int i = 0; i < 2; i++) {
-        if (sides[i].is_export || sides[i].saved)
+        if (sides[i].is_export || sides[i].checkpoint)
             continue;
         diff_note(diff, "no step has a checkpoint in both, so no tensors are compared");
         return diff_has_recipes(diff) || FAIL_INPUT(error, "%s holds no complete checkpoint", paths[i]);
@@ -82,7 +83,7 @@ bool sides_open(Diff *diff, const char *const paths[2], Error *error)
     for (int i = 0; i < 2; i++)
         diff->has_models = diff->has_models && (sides[i].is_export || saved_model_open(diff, &sides[i], &diff->damage));
     for (int i = 0; i < 2; i++) {
-        if (sides[i].is_bare) {
+        if (sides[i].is_weights_only) {
             sides[i].source.config = sides[!i].source.config;
             sides[i].model = sides[!i].model;
         }

@@ -1,4 +1,4 @@
-# What `minx-audit manifest` prints. To credit something, add a row; tests/launch/manifest.c checks the rows against the
+# What `minx-audit manifest` prints. To credit something, add a row; tests/launch/audit/manifest.c checks the rows against the
 # tree. Keep the file in ASCII, and quote a value that starts with a digit.
 
 # Each kernel's file is found in the folder by definitions.cmake, so a new kernel needs no row.
@@ -51,7 +51,7 @@ methods:
 
 # Operators that are no kernels.
 host_operators:
-  sampler: data/sampler.c
+  sampler: data/batch_sampler.c
 
 # A row without a revision takes it from models/lock/libraries.c. `cmake` is what the build calls it, and `debian` is
 # the source package that the archive takes it from.
@@ -268,43 +268,43 @@ algorithms:
     source: Steele, Lea and Flood, Fast splittable pseudorandom number generators, with Stafford's constants
     revision: OOPSLA 2014
     licence: none
-    where: core/random.h
+    where: core/math/random.h
     differs: only its output function, applied twice to a key and an index, so there is no state
   - name: Box-Muller transform
     source: Box and Muller, A note on the generation of random normal deviates
     revision: "1958"
     licence: none
-    where: core/random.h
+    where: core/math/random.h
     differs: one deviate from each draw, through the portable log and cos
   - name: Feistel permutation with cycle walking
     source: Black and Rogaway, Ciphers with arbitrary finite domains
     revision: CT-RSA 2002
     licence: none
-    where: core/random.h
+    where: core/math/random.h
     differs: six rounds of the mixer above, which is no cipher
   - name: MurmurHash3's finaliser
     source: Austin Appleby, https://github.com/aappleby/smhasher
     revision: MurmurHash3
     licence: public-domain
-    where: kernels/elements.h
+    where: kernels/common/elements.h
     differs: only the 32-bit finaliser, for the fingerprint's two Feistel rounds and for dropout
   - name: FNV-1a
     source: Fowler, Noll and Vo, http://www.isthe.com/chongo/tech/comp/fnv/
     revision: "1a"
     licence: public-domain
-    where: data/tokenizers/tables.c
+    where: data/tokenizers/models/vocabulary.c
     differs: its low bits are mixed afterwards
   - name: Argument reduction for exp, sin and cos
     source: Cody and Waite, Software manual for the elementary functions
     revision: "1980"
     licence: none
-    where: core/portable_math.h
+    where: core/math/portable_math.h
     differs: the polynomials are plain Taylor series, evaluated by fma
   - name: Tail of the normal distribution
     source: Abramowitz and Stegun, Handbook of mathematical functions, formula 26.2.17
     revision: "1964"
     licence: none
-    where: kernels/elements.h
+    where: kernels/common/elements.h
     differs: evaluated in float32 with the portable exp, in place of erf
   - name: Edit distance
     source: Levenshtein, Binary codes capable of correcting deletions, insertions, and reversals
@@ -352,13 +352,13 @@ algorithms:
     source: Su and others, https://arxiv.org/abs/2104.09864
     revision: "2021"
     licence: none
-    where: models/nn/rotary.h
+    where: models/nn/ops/rope.h
     differs: tables come from the portable sin, cos and pow
   - name: Position interpolation and YaRN
     source: Chen and others, https://arxiv.org/abs/2306.15595; Peng and others, https://arxiv.org/abs/2309.00071
     revision: "2023"
     licence: none
-    where: models/nn/rotary.h
+    where: models/nn/ops/rope.h
     differs: the settings are those of transformers, as are those of Llama 3's scaling
   - name: Gated units and GELU
     source: Shazeer, https://arxiv.org/abs/2002.05202; Hendrycks and Gimpel, https://arxiv.org/abs/1606.08415
@@ -370,25 +370,25 @@ algorithms:
     source: "Srivastava and others, Dropout: a simple way to prevent neural networks from overfitting"
     revision: JMLR 2014
     licence: none
-    where: kernels/elements.h
+    where: kernels/common/elements.h
     differs: masks are a function of the seed, the step and the element's place, and are never stored
   - name: Sparse mixture of experts, and its balancing loss
     source: Shazeer and others, https://arxiv.org/abs/1701.06538; Fedus and others, https://arxiv.org/abs/2101.03961
     revision: "2017; 2021"
     licence: none
-    where: models/nn/experts.h
+    where: models/nn/ops/moe.h
     differs: the balancing loss is for each sequence, so it does not depend on the micro-batch
   - name: FP8 (E4M3) with block scales
     source: Micikevicius and others, https://arxiv.org/abs/2209.05433; DeepSeek-AI, https://arxiv.org/abs/2412.19437
     revision: "2022; 2024"
     licence: none
-    where: models/weights/formats/scales.c
+    where: models/weights/formats/fp8_scales.c
     differs: only weights are in FP8, and each is widened to its rounded product before it is used
   - name: Relative positions in buckets
     source: Raffel and others, https://arxiv.org/abs/1910.10683
     revision: "2019"
     licence: none
-    where: models/nn/buckets.h
+    where: models/nn/ops/relative_position.h
     differs: attention looks each distance's bucket up in a table, so no matrix of biases is stored
   - name: AdamW and clipping
     source: Loshchilov and Hutter, https://arxiv.org/abs/1711.05101, with PyTorch's conventions
@@ -400,37 +400,37 @@ algorithms:
     source: Rajbhandari and others, https://arxiv.org/abs/1910.02054
     revision: "2019"
     licence: none
-    where: parallel/data.h
+    where: parallel/axes/data_parallel.h
     differs: shards are ranges of rows, and exact gradients are reduced as integers
   - name: Tensor parallelism
     source: Shoeybi and others, https://arxiv.org/abs/1909.08053
     revision: "2019"
     licence: none
-    where: parallel/tensor.h
+    where: parallel/axes/tensor_parallel.h
     differs: partial sums add in a tree that the model fixes, so uneven splits work and the bits stay
   - name: "1F1B and interleaved pipeline schedules"
     source: Narayanan and others, https://arxiv.org/abs/2104.04473
     revision: "2021"
     licence: none
-    where: parallel/schedule.h
+    where: parallel/axes/pipeline_schedule.h
     differs: a schedule is a table that also pairs sends with receives
   - name: Context parallelism by trading positions for heads
     source: Jacobs and others, DeepSpeed-Ulysses, https://arxiv.org/abs/2309.14509
     revision: "2023"
     licence: none
-    where: parallel/context.h
+    where: parallel/axes/context_parallel.h
     differs: ranks take whole blocks of positions, possibly none
   - name: Paged attention and prefix caching
     source: Kwon and others, https://arxiv.org/abs/2309.06180
     revision: "2023"
     licence: none
-    where: models/inference/pages.h
+    where: models/inference/engine/block_pool.h
     differs: in exact numerics a token has the same logits from shared pages as in training
   - name: Continuous batching and chunked prefill
     source: Yu and others, Orca; Agrawal and others, https://arxiv.org/abs/2308.16369
     revision: OSDI 2022; 2023
     licence: none
-    where: models/inference/scheduler.h
+    where: models/inference/engine/scheduler.h
     differs: the older request wins, once proofs have left inference its share
   - name: Proof of compute, in the prefill and the decode scheme
     source: Gonka, https://github.com/gonka-ai/gonka-vllm-plugins
@@ -442,38 +442,38 @@ algorithms:
     source: Austin Appleby, https://github.com/aappleby/smhasher
     revision: MurmurHash3
     licence: public-domain
-    where: kernels/steering.h
+    where: kernels/common/proof.h
     differs: one block, without the length
   - name: Order of sampling's steps, and the tokenizer's routes
     source: vLLM, https://github.com/vllm-project/vllm
     revision: its documented behaviour, at no fixed revision
     licence: Apache-2.0
-    where: kernels/sample_args.h
+    where: kernels/ops/sampling.h
     differs: draws are a function of the seed and the token's place, so they are not vLLM's
   - name: Byte-pair encoding
     source: Sennrich, Haddow and Birch, https://arxiv.org/abs/1508.07909, as in
       https://github.com/huggingface/tokenizers
     revision: "2015; tokenizers 0.23"
     licence: Apache-2.0
-    where: data/tokenizers/bpe.h
+    where: data/tokenizers/models/bpe.h
     differs: only encodes and decodes, and refuses settings that it lacks
   - name: Unigram model
     source: Kudo, https://arxiv.org/abs/1804.10959, as in https://github.com/huggingface/tokenizers
     revision: "2018; tokenizers 0.23"
     licence: Apache-2.0
-    where: data/tokenizers/unigram.c
+    where: data/tokenizers/models/unigram.c
     differs: only the best segmentation, without sampling or training
   - name: Double-array trie
     source: Susumu Yata, https://github.com/s-yata/darts-clone
     revision: the layout in SentencePiece's models
     licence: BSD-2-Clause
-    where: data/tokenizers/charsmap.c
+    where: data/tokenizers/components/precompiled.c
     differs: only reads
   - name: The splits and configs of a data set's folder
     source: https://github.com/huggingface/datasets
     revision: "5.2"
     licence: Apache-2.0
-    where: data/files/card.c
+    where: data/files/dataset_card.c
     differs: docs/data-files.md has the rules, which also keep folders of texts and of source code whole
   - name: Jinja templates
     source: https://github.com/pallets/jinja
@@ -509,7 +509,7 @@ algorithms:
     source: https://github.com/tensorflow/tensorboard
     revision: "2.22"
     licence: Apache-2.0
-    where: models/training/events.h
+    where: models/training/logging/tensorboard.h
     differs: only writes scalars
 
 # Every licence above needs a row that says why it fits with Apache-2.0.

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "core/json.h"
-#include "models/training/provenance.h"
+#include "core/config/json.h"
+#include "models/weights/checkpoint/provenance.h"
 
 typedef struct {
     const char *name, *file;

@@ -1,6 +1,6 @@
 /* Operands are made and results compared on the GPU, since a head's are gigabytes. */
+#include "launch/audit/common/model_shapes.h"
 #include "launch/audit/probe/probe.h"
-#include "launch/audit/shapes.h"
 
 /* Rows start on 16 bytes, as those of a model's logits do. */
 enum { ROW_MULTIPLE = 8 };
@@ -36,15 +36,15 @@ typedef struct {
     Matrix matrix;
     const Use *use;
     int64_t rows;
-    ProbeProduct chained; /* whose `out` takes the plain kernel's results */
-    Tensor results[2];    /* cuBLASLt's, in floats and in bf16 */
+    ProbeMatmul chained; /* whose `out` takes the plain kernel's results */
+    Tensor results[2];   /* cuBLASLt's, in floats and in bf16 */
     Tensor mismatches[2];
 } Comparison;
 
 static Tensor padded_take(Arena *arena, DType dtype, int64_t rows, int64_t columns)
 {
-    Tensor padded = arena_tensor(arena, tensor_shape(dtype, rows, round_up(columns, ROW_MULTIPLE)));
-    return tensor_columns(padded, (Range){0, columns});
+    Tensor padded = arena_alloc_tensor(arena, tensor_shape(dtype, rows, round_up(columns, ROW_MULTIPLE)));
+    return tensor_slice_columns(padded, (Range){0, columns});
 }
 
 static void tensors_take(Comparison *comparison, Arena *arena)
@@ -53,8 +53,8 @@ static void tensors_take(Comparison *comparison, Arena *arena)
     Direction direction = comparison->use->direction;
     bool of_weight = direction == DIRECTION_WEIGHT_GRADIENT;
     bool forward = direction == DIRECTION_FORWARD;
-    ProbeProduct *product = &comparison->chained;
-    *product = (ProbeProduct){.a_transposed = of_weight, .b_transposed = forward};
+    ProbeMatmul *product = &comparison->chained;
+    *product = (ProbeMatmul){.a_transposed = of_weight, .b_transposed = forward};
     product->a = padded_take(arena, DTYPE_BF16, comparison->rows, forward ? weight.inputs : weight.outputs);
     product->b = padded_take(arena, DTYPE_BF16, of_weight ? comparison->rows : weight.outputs, weight.inputs);
     int64_t rows = of_weight ? weight.outputs : comparison->rows;
@@ -62,7 +62,7 @@ static void tensors_take(Comparison *comparison, Arena *arena)
     product->out = padded_take(arena, DTYPE_F32, rows, columns);
     for (int i = 0; i < 2; i++) {
         comparison->results[i] = padded_take(arena, i ? DTYPE_BF16 : DTYPE_F32, rows, columns);
-        comparison->mismatches[i] = arena_tensor(arena, tensor_shape(DTYPE_I64, 1, 2));
+        comparison->mismatches[i] = arena_alloc_tensor(arena, tensor_shape(DTYPE_I64, 1, 2));
     }
 }
 
@@ -70,19 +70,19 @@ static void tensors_take(Comparison *comparison, Arena *arena)
 static uint32_t element_fetch(Backend *backend, Tensor tensor, int64_t row, int64_t column)
 {
     uint32_t bits = 0;
-    backend_download(backend, &bits, tensor_columns(tensor_rows(tensor, (Range){row, 1}), (Range){column, 1}));
-    backend_finish(backend, STREAM_COMPUTE);
+    backend_download(backend, &bits,
+                     tensor_slice_columns(tensor_slice_rows(tensor, (Range){row, 1}), (Range){column, 1}));
+    backend_synchronize(backend, STREAM_COMPUTE);
     return tensor.dtype == DTYPE_BF16 ? bits << 16 : bits;
 }
 
 /* One result from cuBLASLt, the plain kernel and the host's model, which says which of the two has left the chain. */
-static json_t *example_json(const Probing *probing, Pool *pool, const ProbeProduct *chained, Tensor found,
-                            int64_t index)
+static json_t *example_json(const Probing *probing, Pool *pool, const ProbeMatmul *chained, Tensor found, int64_t index)
 {
     Backend *backend = probing->session->backend;
     int64_t row = index / found.columns;
     int64_t column = index % found.columns;
-    int64_t depth = probe_depth(chained);
+    int64_t depth = probe_inner_size(chained);
     uint16_t *terms = POOL_NEW(pool, uint16_t, 2 * depth);
     for (int64_t k = 0; k < depth; k++) {
         terms[k] = probe_operand(false, row, k, depth);
@@ -99,7 +99,7 @@ static json_t *example_json(const Probing *probing, Pool *pool, const ProbeProdu
 static json_t *result_compare(Probing *probing, Pool *pool, const Comparison *comparison, int type)
 {
     Backend *backend = probing->session->backend;
-    ProbeProduct product = comparison->chained;
+    ProbeMatmul product = comparison->chained;
     product.out = comparison->results[type];
     if (!backend->probes->cublas(backend, &product)) {
         probing->failures++;
@@ -108,7 +108,7 @@ static json_t *result_compare(Probing *probing, Pool *pool, const Comparison *co
     ProbeMismatches mismatches;
     backend->probes->compare(backend, product.out, comparison->chained.out, comparison->mismatches[type].data);
     backend_download(backend, &mismatches, comparison->mismatches[type]);
-    backend_finish(backend, STREAM_COMPUTE);
+    backend_synchronize(backend, STREAM_COMPUTE);
     if (!mismatches.count)
         return json_pack("{s:s}", "verdict", "identical");
     probing->failures++;
@@ -119,14 +119,14 @@ static json_t *result_compare(Probing *probing, Pool *pool, const Comparison *co
 static const char *result_text(Pool *pool, const json_t *result, Tensor out)
 {
     double mismatches = json_number_value(json_object_get(result, "mismatches"));
-    return mismatches > 0.0 ? pool_format(pool, "%.3g%% differ", 100.0 * mismatches / (double)tensor_count(out))
+    return mismatches > 0.0 ? pool_format(pool, "%.3g%% differ", 100.0 * mismatches / (double)tensor_numel(out))
                             : json_string_value(json_object_get(result, "verdict"));
 }
 
 static void comparison_report(Probing *probing, Pool *pool, const Comparison *comparison)
 {
     Tensor out = comparison->chained.out;
-    json_int_t depth = probe_depth(&comparison->chained);
+    json_int_t depth = probe_inner_size(&comparison->chained);
     json_t *wide = result_compare(probing, pool, comparison, 0);
     json_t *narrow = result_compare(probing, pool, comparison, 1);
     const char *matrix = matrix_names[comparison->matrix];
@@ -147,7 +147,7 @@ static bool comparison_run(Probing *probing, Comparison comparison, Error *error
 {
     Backend *backend = probing->session->backend;
     Pool pool = {0};
-    Arena arena = arena_measuring();
+    Arena arena = arena_create_dry_run();
     tensors_take(&comparison, &arena);
     bool ok = backend_reserve(&pool, backend, arena.peak, &arena, error);
     if (ok) {
@@ -167,9 +167,9 @@ static bool comparison_run(Probing *probing, Comparison comparison, Error *error
 bool cublas_probe(Probing *probing, Error *error)
 {
     const Session *session = probing->session;
-    if (session->backend->without_fast)
+    if (session->backend->fast_unavailable_reason)
         return FAIL_INPUT(error, "cuBLASLt cannot be probed, since %s; or use --only mma",
-                          session->backend->without_fast);
+                          session->backend->fast_unavailable_reason);
     if (!session->json)
         session_print(session, "\ncuBLASLt without split-K against a chain of mma\n%-42s%7s%7s%7s%16s%16s\n", "product",
                       "m", "n", "k", "f32", "bf16");

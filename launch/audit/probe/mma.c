@@ -1,14 +1,14 @@
 /* Each class of inputs is one product, so every row of a meets every column of b, each pair with a c of its own. */
 #include <math.h>
 
-#include "core/draw.h"
+#include "core/math/rng.h"
 #include "launch/audit/probe/probe.h"
 
-enum { SIDE = 256, TINY_SIDE = 20, MOST_EXAMPLES = 3, SUBNORMAL = -127 };
+enum { SIDE = 256, TINY_SIDE = 20, MAX_EXAMPLES = 3, SUBNORMAL = -127 };
 
 /* Which element is drawn. A bf16 is the upper half of the float. */
 typedef struct {
-    Draw *draw;
+    Rng *rng;
     bool of_b;
     int64_t vector, k, depth;
 } Place;
@@ -17,48 +17,47 @@ typedef struct {
     const char *name;
     int64_t depth;
     float (*term)(Place place);
-    float (*start)(Draw *draw);
+    float (*start)(Rng *rng);
 } InputClass;
 
 /* Any sign and fraction, with an exponent in this range. */
-static float float_draw(Draw *draw, int64_t least, int64_t most)
+static float float_draw(Rng *rng, int64_t least, int64_t most)
 {
-    uint32_t exponent = (uint32_t)(draw_integer(draw, least, most) + 127);
-    return float_from_bits(((uint32_t)draw_integer(draw, 0, UINT32_MAX) & 0x807fffffu) | exponent << 23);
+    uint32_t exponent = (uint32_t)(rng_integer(rng, least, most) + 127);
+    return float_from_bits(((uint32_t)rng_integer(rng, 0, UINT32_MAX) & 0x807fffffu) | exponent << 23);
 }
 
-static float zero_draw(Draw *draw)
+static float zero_draw(Rng *rng)
 {
-    return draw_chance(draw, 2) ? 0.0f : -0.0f;
+    return rng_one_in(rng, 2) ? 0.0f : -0.0f;
 }
 
-static float ordinary_start(Draw *draw)
+static float ordinary_start(Rng *rng)
 {
-    return float_draw(draw, -8, 8);
+    return float_draw(rng, -8, 8);
 }
 
 static float ordinary_term(Place place)
 {
-    return float_draw(place.draw, -6, 4);
+    return float_draw(place.rng, -6, 4);
 }
 
-static float zero_start(Draw *draw)
+static float zero_start(Rng *rng)
 {
-    return draw_chance(draw, 2) ? zero_draw(draw) : float_draw(draw, -70, -50);
+    return rng_one_in(rng, 2) ? zero_draw(rng) : float_draw(rng, -70, -50);
 }
 
 /* Huge numbers meet only zeros. If the exponent of such a product counted, it would wipe out the small terms. */
 static float zero_term(Place place)
 {
     if (place.k % 4 < 2)
-        return place.k % 4 == place.of_b ? zero_draw(place.draw) : float_draw(place.draw, 100, 127);
-    return place.vector % 8 == 7 || draw_chance(place.draw, 2) ? zero_draw(place.draw)
-                                                               : float_draw(place.draw, -34, -26);
+        return place.k % 4 == place.of_b ? zero_draw(place.rng) : float_draw(place.rng, 100, 127);
+    return place.vector % 8 == 7 || rng_one_in(place.rng, 2) ? zero_draw(place.rng) : float_draw(place.rng, -34, -26);
 }
 
-static float subnormal_start(Draw *draw)
+static float subnormal_start(Rng *rng)
 {
-    return draw_chance(draw, 2) ? zero_draw(draw) : float_draw(draw, SUBNORMAL, SUBNORMAL + 2);
+    return rng_one_in(rng, 2) ? zero_draw(rng) : float_draw(rng, SUBNORMAL, SUBNORMAL + 2);
 }
 
 /* By b's column, the products lie below the adder's floor, among the subnormals, or far above them. */
@@ -66,49 +65,49 @@ static float subnormal_term(Place place)
 {
     static const int64_t exponents[] = {0, -4, -8, -12, -18, -24, 6, 100};
     int64_t exponent = exponents[place.vector % COUNT_OF(exponents)];
-    return place.of_b ? float_draw(place.draw, exponent - 3, exponent)
-                      : float_draw(place.draw, SUBNORMAL, SUBNORMAL + place.vector % 3);
+    return place.of_b ? float_draw(place.rng, exponent - 3, exponent)
+                      : float_draw(place.rng, SUBNORMAL, SUBNORMAL + place.vector % 3);
 }
 
-static float nonfinite_start(Draw *draw)
+static float nonfinite_start(Rng *rng)
 {
     static const float specials[] = {INFINITY, -INFINITY, INFINITY, -INFINITY, 0.0f, -0.0f, NAN, -NAN};
-    return draw_chance(draw, 12) ? specials[draw_integer(draw, 0, COUNT_OF(specials) - 1)] : ordinary_start(draw);
+    return rng_one_in(rng, 12) ? specials[rng_integer(rng, 0, COUNT_OF(specials) - 1)] : ordinary_start(rng);
 }
 
 static float nonfinite_term(Place place)
 {
-    return place.k % 8 == 0 && draw_chance(place.draw, 4) ? zero_draw(place.draw) : nonfinite_start(place.draw);
+    return place.k % 8 == 0 && rng_one_in(place.rng, 4) ? zero_draw(place.rng) : nonfinite_start(place.rng);
 }
 
-static float overflow_start(Draw *draw)
+static float overflow_start(Rng *rng)
 {
-    return float_draw(draw, 120, 127);
+    return float_draw(rng, 120, 127);
 }
 
 static float overflow_term(Place place)
 {
-    return float_draw(place.draw, 59, 64);
+    return float_draw(place.rng, 59, 64);
 }
 
-static float cancelling_start(Draw *draw)
+static float cancelling_start(Rng *rng)
 {
-    return draw_chance(draw, 4) ? 0.0f : float_draw(draw, -24, -4);
+    return rng_one_in(rng, 4) ? 0.0f : float_draw(rng, -24, -4);
 }
 
 /* Some terms miss their mirror image by a unit in the last place. */
 static float cancelling_term(Place place)
 {
-    return bf16_to_float(probe_operand(place.of_b, place.vector, place.k, place.depth) ^ draw_chance(place.draw, 16));
+    return bf16_to_float(probe_operand(place.of_b, place.vector, place.k, place.depth) ^ rng_one_in(place.rng, 16));
 }
 
 static const InputClass classes[] = {
-    {"ordinary", MMA_DEPTH, ordinary_term, ordinary_start},
-    {"zeros", MMA_DEPTH, zero_term, zero_start},
-    {"subnormals", MMA_DEPTH, subnormal_term, subnormal_start},
-    {"NaNs and infinities", MMA_DEPTH, nonfinite_term, nonfinite_start},
-    {"overflow", MMA_DEPTH, overflow_term, overflow_start},
-    {"cancellation", MMA_DEPTH, cancelling_term, cancelling_start},
+    {"ordinary", MMA_K, ordinary_term, ordinary_start},
+    {"zeros", MMA_K, zero_term, zero_start},
+    {"subnormals", MMA_K, subnormal_term, subnormal_start},
+    {"NaNs and infinities", MMA_K, nonfinite_term, nonfinite_start},
+    {"overflow", MMA_K, overflow_term, overflow_start},
+    {"cancellation", MMA_K, cancelling_term, cancelling_start},
     {"chains", 200, ordinary_term, ordinary_start},
     {"cancelling chains", 200, cancelling_term, cancelling_start},
 };
@@ -122,19 +121,19 @@ typedef struct {
 
 static Results inputs_draw(Pool *pool, const InputClass *inputs, int64_t side)
 {
-    Draw draw = draw_begin(inputs->name, 1);
+    Rng rng = rng_create(inputs->name, 1);
     Results results = {.side = side, .depth = inputs->depth};
     for (int of_b = 0; of_b < 2; of_b++) {
         uint16_t *terms = *(of_b ? &results.b : &results.a) = POOL_NEW(pool, uint16_t, side * inputs->depth);
         for (int64_t i = 0; i < side * inputs->depth; i++) {
-            Place place = {&draw, of_b, .vector = i / inputs->depth, .k = i % inputs->depth, .depth = inputs->depth};
+            Place place = {&rng, of_b, .vector = i / inputs->depth, .k = i % inputs->depth, .depth = inputs->depth};
             terms[i] = (uint16_t)(float_bits(inputs->term(place)) >> 16);
         }
     }
     results.c = POOL_NEW(pool, float, side *side);
     results.d = POOL_NEW(pool, float, side *side);
     for (int64_t i = 0; i < side * side; i++)
-        results.c[i] = inputs->start(&draw);
+        results.c[i] = inputs->start(&rng);
     return results;
 }
 
@@ -145,15 +144,15 @@ static bool results_fetch(Pool *pool, Backend *backend, const Results *results, 
     Arena arena;
     if (!backend_reserve(pool, backend, 2 * tensor_bytes(vectors) + tensor_bytes(out) + 4 * KIB, &arena, error))
         return false;
-    ProbeProduct product = {.out = arena_tensor(&arena, out), .b_transposed = true};
-    product.a = arena_tensor(&arena, vectors);
-    product.b = arena_tensor(&arena, vectors);
+    ProbeMatmul product = {.out = arena_alloc_tensor(&arena, out), .b_transposed = true};
+    product.a = arena_alloc_tensor(&arena, vectors);
+    product.b = arena_alloc_tensor(&arena, vectors);
     backend_upload(backend, product.a, results->a);
     backend_upload(backend, product.b, results->b);
     backend_upload(backend, product.out, results->c);
     backend->probes->mma_chain(backend, &product);
     backend_download(backend, results->d, product.out);
-    backend_finish(backend, STREAM_COMPUTE);
+    backend_synchronize(backend, STREAM_COMPUTE);
     return true;
 }
 
@@ -171,14 +170,14 @@ static json_t *float_json(float value)
 }
 
 /* Gives their count, and appends the first few to `examples`, which may be NULL. */
-static int64_t mismatches_find(Pool *pool, const Results *results, const Adder *adder, json_t *examples)
+static int64_t mismatches_find(Pool *pool, const Results *results, const TensorCoreAdder *adder, json_t *examples)
 {
     int64_t count = 0;
     for (int64_t i = 0; i < results->side * results->side; i++) {
         const uint16_t *a = results->a + i / results->side * results->depth;
         const uint16_t *b = results->b + i % results->side * results->depth;
         float model = mma_chain(adder, a, b, results->depth, results->c[i]);
-        if (float_bits(model) != float_bits(results->d[i]) && ++count <= MOST_EXAMPLES && examples)
+        if (float_bits(model) != float_bits(results->d[i]) && ++count <= MAX_EXAMPLES && examples)
             json_array_append_new(examples,
                                   json_pack("{s:o,s:o,s:o,s:o,s:o}", "a", terms_json(pool, a, results->depth), "b",
                                             terms_json(pool, b, results->depth), "c", float_json(results->c[i]), "gpu",
@@ -190,7 +189,7 @@ static int64_t mismatches_find(Pool *pool, const Results *results, const Adder *
 /* NULL if there is none. */
 static const char *matching_adder(Pool *pool, const Results *results)
 {
-    for (const Adder *const *adder = adders; *adder; adder++)
+    for (const TensorCoreAdder *const *adder = adders; *adder; adder++)
         if (!mismatches_find(pool, results, *adder, NULL))
             return (*adder)->name;
     return NULL;

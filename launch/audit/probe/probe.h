@@ -7,7 +7,7 @@
 
 typedef struct {
     const Session *session;
-    const Adder *adder; /* that the GPU should have */
+    const TensorCoreAdder *adder; /* that the GPU should have */
     bool tiny;
     json_t *rows;
     int failures;

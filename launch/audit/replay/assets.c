@@ -5,16 +5,16 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "core/json.h"
-#include "models/training/job_model.h"
-#include "models/weights/generation.h"
+#include "core/config/json.h"
+#include "models/training/config/job_model.h"
+#include "models/weights/assets/generation_config.h"
 
-static const char *const token_keys[] = {END_KEY, "bos_token_id", "pad_token_id"};
+static const char *const token_keys[] = {EOS_TOKEN_KEY, "bos_token_id", "pad_token_id"};
 
 typedef struct {
     Pool *pool;
     const Replay *replay;
-    const Saved *saved;
+    const RunCheckpoint *saved;
     bool reads_files; /* which lie outside the run, and may have changed since */
 } Derivation;
 
@@ -22,7 +22,7 @@ typedef struct {
 static bool input_is_at_hand(Pool *pool, const char *path)
 {
     return path_exists(path) &&
-           (!run_holds_checkpoints(path) || path_exists(path_join(pool, path, CHECKPOINT_MANIFEST)));
+           (!path_is_run_or_checkpoint(path) || path_exists(path_join(pool, path, CHECKPOINT_MANIFEST)));
 }
 
 /* The checkpoint's recipe, with the paths that the auditor gave. */
@@ -55,35 +55,35 @@ static bool recipe_recall(Derivation *derivation, Recipe *recipe, Error *error)
 
 /* A resolved recipe repeats its starting model's config, and so hides which token ids the user had set to the same.
  * `chosen` has a bit for each that is taken to have been set. */
-static bool assets_derive(Derivation *derivation, unsigned chosen, Assets *assets)
+static bool assets_derive(Derivation *derivation, unsigned chosen, CheckpointAssets *assets)
 {
     Pool *pool = derivation->pool;
     const json_t *manifest = derivation->saved->manifest;
-    Job *job = POOL_NEW(pool, Job, 1);
+    TrainJob *job = POOL_NEW(pool, TrainJob, 1);
     Log *silent = POOL_NEW(pool, Log, 1);
     Error not_here;
     if (!recipe_recall(derivation, &job->recipe, &not_here) || (chosen && !job->recipe.from) ||
         !job_open_model(pool, silent, job, &not_here))
         return false;
     for (int i = 0; i < COUNT_OF(token_keys); i++)
-        if (chosen >> i & 1 && config_get(job->source.config, token_keys[i]))
-            ((Node *)config_get(job->source.config, token_keys[i]))->kind = NODE_NULL;
+        if (chosen >> i & 1 && hf_config_get(job->source.config, token_keys[i]))
+            ((Node *)hf_config_get(job->source.config, token_keys[i]))->kind = NODE_NULL;
     if (!job_open_tokenizer(pool, silent, job, &not_here) ||
-        strcmp(companions_identity(&job->companions), text_at(manifest, "tokenizer")) != 0)
+        strcmp(model_assets_tokenizer_id(&job->assets), text_at(manifest, "tokenizer")) != 0)
         return false;
     if (json_object_get(json_object_get(manifest, "data"), "chat_sha256"))
-        generation_add_turn_ends(pool, job->companions.generation, &job->companions.tokenizer);
-    *assets = companions_assets(pool, &job->companions);
+        generation_config_add_chat_eos(pool, job->assets.generation_config, &job->assets.tokenizer);
+    *assets = model_assets_checkpoint_files(pool, &job->assets);
     return true;
 }
 
 /* The name of the first file that is not the same in both, or NULL. */
-static const char *assets_compare(Pool *pool, const Checkpoint *checkpoint, Assets derived)
+static const char *assets_compare(Pool *pool, const Checkpoint *checkpoint, CheckpointAssets derived)
 {
     json_t *stored = json_own(pool, json_object());
     for (const CheckpointFile *file = checkpoint->assets; file < checkpoint->assets + checkpoint->asset_count; file++)
         json_object_set_new(stored, file->name, json_string(file->sha256));
-    for (const Asset *asset = derived.items; asset < derived.items + derived.count; asset++) {
+    for (const CheckpointAsset *asset = derived.items; asset < derived.items + derived.count; asset++) {
         if (strcmp(text_at(stored, asset->name), sha256_of(asset->text.bytes, asset->text.size).hex) != 0)
             return asset->name;
         json_object_del(stored, asset->name);
@@ -95,24 +95,24 @@ static const char *assets_compare(Pool *pool, const Checkpoint *checkpoint, Asse
 static bool derivation_binds(const Derivation *derivation)
 {
     const Replay *replay = derivation->replay;
-    const Saved *saved = derivation->saved;
-    const Saved *newest = dossier_newest(&replay->dossier);
+    const RunCheckpoint *saved = derivation->saved;
+    const RunCheckpoint *newest = run_reader_latest(&replay->run);
     size_t stages = json_array_size(json_object_get(json_object_get(saved->manifest, "recipe"), "curriculum"));
-    return !saved_is_first_release(saved) &&
-           (!derivation->reads_files || (saved_trained_unbroken(newest, saved->step, newest->step) &&
-                                         stages == (size_t)replay->recorded.curriculum.count));
+    return !lineage_is_first_release(saved) &&
+           (!derivation->reads_files || (lineage_has_no_resume(newest, saved->step, newest->step) &&
+                                         stages == (size_t)replay->recorded_recipe.curriculum.count));
 }
 
-bool assets_check(Pool *pool, const Replay *replay, const Saved *saved, bool *is_proved, Error *error)
+bool replay_check_assets(Pool *pool, const Replay *replay, const RunCheckpoint *saved, bool *is_proved, Error *error)
 {
     Derivation derivation = {pool, replay, saved};
     const char *name = NULL;
     *is_proved = false;
     for (unsigned chosen = 0; !*is_proved && chosen < 1u << COUNT_OF(token_keys); chosen++) {
-        Assets derived;
+        CheckpointAssets derived;
         if (!assets_derive(&derivation, chosen, &derived))
             break;
-        const char *other = assets_compare(pool, &saved->snapshot.checkpoint, derived);
+        const char *other = assets_compare(pool, &saved->train.stored, derived);
         name = name ? name : other;
         *is_proved = !other;
     }

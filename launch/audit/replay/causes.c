@@ -3,18 +3,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/json.h"
-#include "data/misreading.h"
-#include "launch/audit/dossier/differences.h"
-#include "launch/audit/dossier/jobs.h"
-#include "models/training/provenance.h"
+#include "core/config/json.h"
+#include "data/sources/legacy_mismatch.h"
+#include "launch/audit/run_reader/config_diff.h"
+#include "launch/audit/run_reader/recorded_job.h"
+#include "models/weights/checkpoint/provenance.h"
 
 /* Where a changed input would first show. */
 enum { SHOWS_IN_BATCH = 1, SHOWS_IN_UPDATE = 2, SHOWS_IN_VALIDATION = 4 };
 
 /* An input that is not the recorded one. */
 typedef struct {
-    Cause cause;
+    ReplayCause cause;
     int shows;
     const char *reason;
 } Drift;
@@ -24,12 +24,12 @@ typedef struct {
     Pool *pool;
     int64_t step;
     int stage;
-    const Saved *witness; /* whole; for a step after every checkpoint, the newest */
+    const RunCheckpoint *witness; /* whole; for a step after every checkpoint, the newest */
     Drift *items;
     int count;
 } Drifts;
 
-static void drift_add(Drifts *drifts, Cause cause, int shows, const char *reason)
+static void drift_add(Drifts *drifts, ReplayCause cause, int shows, const char *reason)
 {
     POOL_APPEND(drifts->pool, drifts->items, drifts->count, ((Drift){cause, shows, reason}));
 }
@@ -37,59 +37,60 @@ static void drift_add(Drifts *drifts, Cause cause, int shows, const char *reason
 static void recipe_compare(Drifts *drifts)
 {
     Pool *pool = drifts->pool;
-    const Job *job = &drifts->replay->job;
-    Job saved;
+    const TrainJob *job = &drifts->replay->job;
+    TrainJob saved;
     Error unread;
-    if (!saved_job(pool, drifts->witness, &saved, &unread))
+    if (!recorded_job_from_checkpoint(pool, drifts->witness, &saved, &unread))
         return;
-    Differences differences =
-        differences_find(pool, facts_describe(pool, job, NULL), facts_describe(pool, &saved, NULL));
-    for (const Difference *item = differences.items; item < differences.items + differences.count; item++) {
-        const char *key = item->key + strlen(RECIPE_FACTS ".");
+    ConfigDiff differences =
+        config_diff_find(pool, job_to_comparable_json(pool, job, NULL), job_to_comparable_json(pool, &saved, NULL));
+    for (const ConfigDifference *item = differences.items; item < differences.items + differences.count; item++) {
+        const char *key = item->key + strlen(RECIPE_KEY ".");
         bool of_stage = strncmp(key, "curriculum[", strlen("curriculum[")) == 0;
         bool lies_ahead = of_stage && strtol(key + strlen("curriculum["), NULL, 10) > drifts->stage;
-        bool of_validation = drifts->replay->evaluation_is_asked && strcmp(key, "eval.max_sequences") == 0;
-        if ((item->matters && !lies_ahead) || of_validation)
+        bool of_validation = drifts->replay->overrides_validation && strcmp(key, "eval.max_sequences") == 0;
+        if ((item->changes_results && !lies_ahead) || of_validation)
             drift_add(drifts, CAUSE_RECIPE, of_validation ? SHOWS_IN_VALIDATION : SHOWS_IN_BATCH | SHOWS_IN_UPDATE,
-                      pool_format(pool, "the recipe's %s is %s, and in %s it is %s", key, value_text(pool, item->a),
-                                  drifts->witness->folder, value_text(pool, item->b)));
+                      pool_format(pool, "the recipe's %s is %s, and in %s it is %s", key,
+                                  json_value_text(pool, item->a), drifts->witness->folder,
+                                  json_value_text(pool, item->b)));
     }
 }
 
 /* What an earlier MINX had to do with other data, as the end of a sentence. */
-static const char *misreading_text(const Drifts *drifts, const Source *source, bool held_out)
+static const char *misreading_text(const Drifts *drifts, const DataSource *source, bool held_out)
 {
-    RecordedData recorded = {&drifts->replay->recorded.data, drifts->witness->snapshot.data};
-    Misreading misreading =
-        misreading_find(drifts->pool, &drifts->replay->job.companions.tokenizer, source, held_out, recorded);
-    if (!misreading.deed)
+    RecordedData recorded = {&drifts->replay->recorded_recipe.data, drifts->witness->train.data};
+    LegacyMismatch misreading =
+        legacy_mismatch_find(drifts->pool, &drifts->replay->job.assets.tokenizer, source, held_out, recorded);
+    if (!misreading.cause)
         return "";
     return pool_format(drifts->pool, "; %sthe run's MINX %s",
-                       misreading.is_certain ? "" : "if its files are the same, ", misreading.deed);
+                       misreading.is_certain ? "" : "if its files are the same, ", misreading.cause);
 }
 
-static void corpus_compare(Drifts *drifts, const Source *source, bool held_out, int shows)
+static void corpus_compare(Drifts *drifts, const DataSource *source, bool held_out, int shows)
 {
     const json_t *sources = json_object_get(json_object_get(drifts->witness->manifest, "data"), "sources");
     const json_t *facts = json_object_get(sources, source->name);
-    const Corpus *corpus = held_out ? &source->held_out : &source->training;
+    const Corpus *corpus = held_out ? &source->validation : &source->train;
     const char *recorded = text_at(facts, held_out ? "validation_sha256" : "sha256");
     if (facts && strcmp(recorded, corpus->digest.hex) != 0)
         drift_add(drifts, CAUSE_DATA, shows,
                   pool_format(drifts->pool,
                               "the source '%s' has other %s: %s tokens with the SHA-256 %.16s here, and %s with %.16s "
                               "in the run%s",
-                              source->name, held_out ? "held-out data" : "data", number_as_count(corpus->count).text,
-                              corpus->digest.hex,
-                              number_as_count(count_at(facts, held_out ? "validation_tokens" : "tokens")).text,
+                              source->name, held_out ? "held-out data" : "data",
+                              number_format_count(corpus->token_count).text, corpus->digest.hex,
+                              number_format_count(count_at(facts, held_out ? "validation_tokens" : "tokens")).text,
                               recorded, misreading_text(drifts, source, held_out)));
 }
 
 static void data_compare(Drifts *drifts)
 {
-    const Job *job = &drifts->replay->job;
-    const char *tokenizer = manifest_tokenizer(drifts->witness->snapshot.checkpoint.manifest);
-    if (tokenizer && strcmp(tokenizer, companions_identity(&job->companions)) != 0)
+    const TrainJob *job = &drifts->replay->job;
+    const char *tokenizer = manifest_tokenizer(drifts->witness->train.stored.manifest);
+    if (tokenizer && strcmp(tokenizer, model_assets_tokenizer_id(&job->assets)) != 0)
         drift_add(drifts, CAUSE_DATA, SHOWS_IN_BATCH, "the tokenizer is not the run's");
     for (int i = 0; i < job->recipe.data.names.count; i++) {
         bool used = job->recipe.curriculum.stages[drifts->stage].mixture[i] > 0.0;
@@ -101,16 +102,17 @@ static void data_compare(Drifts *drifts)
 static void operators_compare(Drifts *drifts)
 {
     Pool *pool = drifts->pool;
-    const json_t *stretch = dossier_stretch(&drifts->replay->dossier, drifts->step);
+    const json_t *stretch = lineage_span_at_step(&drifts->replay->run, drifts->step);
     const json_t *here = json_own(pool, provenance_operator_versions());
     const char *name = NULL;
     json_t *version = NULL;
     json_object_foreach (json_object_get(stretch ? stretch : drifts->witness->manifest, "operator_versions"), name,
                          version)
-        if (!values_agree(version, json_object_get(here, name)))
+        if (!json_values_agree(version, json_object_get(here, name)))
             drift_add(drifts, CAUSE_OPERATOR, strcmp(name, "sampler") == 0 ? SHOWS_IN_BATCH : SHOWS_IN_UPDATE,
                       pool_format(pool, "the operator %s has version %s here, and had %s in the run, whose MINX was %s",
-                                  name, value_text(pool, json_object_get(here, name)), value_text(pool, version),
+                                  name, json_value_text(pool, json_object_get(here, name)),
+                                  json_value_text(pool, version),
                                   text_at(json_object_get(drifts->witness->manifest, "environment"), "minx")));
 }
 
@@ -126,10 +128,10 @@ static void start_compare(Drifts *drifts)
 
 static Drifts drifts_find(const Replay *replay, int64_t step)
 {
-    const Saved *witness = dossier_witness(&replay->dossier, step);
-    witness = witness ? saved_load(replay->pool, witness) : NULL;
+    const RunCheckpoint *witness = run_reader_at_or_after(&replay->run, step);
+    witness = witness ? run_checkpoint_load(replay->pool, witness) : NULL;
     Drifts drifts = {replay, replay->pool, step, curriculum_locate(&replay->job.recipe.curriculum, step).stage,
-                     witness && witness->manifest ? witness : dossier_newest(&replay->dossier)};
+                     witness && witness->manifest ? witness : run_reader_latest(&replay->run)};
     if (drifts.witness) {
         recipe_compare(&drifts);
         data_compare(&drifts);
@@ -139,40 +141,40 @@ static Drifts drifts_find(const Replay *replay, int64_t step)
     return drifts;
 }
 
-Names causes_latent(const Replay *replay)
+StringList replay_changed_inputs(const Replay *replay)
 {
     Drifts drifts = drifts_find(replay, replay->last_step);
-    Names reasons = {0};
+    StringList reasons = {0};
     for (int i = 0; i < drifts.count; i++)
         POOL_APPEND(replay->pool, reasons.items, reasons.count, drifts.items[i].reason);
     return reasons;
 }
 
-static bool key_differs(const Finding *finding, const char *key)
+static bool key_differs(const ReplayResult *finding, const char *key)
 {
-    return !values_agree(json_object_get(finding->recorded, key), json_object_get(finding->replayed, key));
+    return !json_values_agree(json_object_get(finding->recorded, key), json_object_get(finding->replayed, key));
 }
 
-static void cause_add(Replay *replay, Cause cause, const char *reason)
+static void cause_add(Replay *replay, ReplayCause cause, const char *reason)
 {
-    Finding *finding = &replay->finding;
-    finding_conclude(replay, OUTCOME_DIFFERS, finding->step, finding->cause ? finding->cause : cause, reason);
+    ReplayResult *finding = &replay->result;
+    replay_conclude(replay, OUTCOME_DIFFERS, finding->step, finding->cause ? finding->cause : cause, reason);
 }
 
 /* Whether the step did here what it did in the run, whatever its line says. A diverged one does nothing either way. */
 static bool state_is_recorded(const Replay *replay)
 {
-    const Finding *finding = &replay->finding;
-    const Saved *saved = dossier_at(&replay->dossier, finding->step);
+    const ReplayResult *finding = &replay->result;
+    const RunCheckpoint *saved = run_reader_at(&replay->run, finding->step);
     if (json_object_get(finding->replayed, "diverged") && key_differs(finding, "batch_digest"))
         return false;
     return !key_differs(finding, "fingerprint") ||
            (saved && strcmp(text_at(saved->manifest, "fingerprint"), text_at(finding->replayed, "fingerprint")) == 0);
 }
 
-void causes_find(Replay *replay)
+void replay_find_causes(Replay *replay)
 {
-    Finding *finding = &replay->finding;
+    ReplayResult *finding = &replay->result;
     bool same_state = state_is_recorded(replay);
     bool of_validation = strncmp(finding->keys.items[0], "val_loss", strlen("val_loss")) == 0;
     int shows = of_validation                          ? SHOWS_IN_VALIDATION

@@ -9,29 +9,29 @@
 #define MARK_ROOM 0.5
 #define NUMBER_ROOM 7.0
 
-enum { MOST_DOTS = 64 };
+enum { MAX_DOTS = 64 };
 
 typedef struct {
     FILE *page;
     const Curves *curves;
-    Scale steps, values;
+    ChartScale steps, values;
 } Chart;
 
 static double x_of(const Chart *chart, double step)
 {
-    return 100.0 * scale_place(&chart->steps, step);
+    return 100.0 * scale_position(&chart->steps, step);
 }
 
 static double y_of(const Chart *chart, double value)
 {
-    return 100.0 - 100.0 * scale_place(&chart->values, value);
+    return 100.0 - 100.0 * scale_position(&chart->values, value);
 }
 
 static void extremes_widen(const Curve *curve, double *least, double *most)
 {
-    for (const Bin *bin = curve->bins; bin < curve->bins + BINS; bin++) {
-        *least = bin->count ? fmin(*least, bin->least) : *least;
-        *most = bin->count ? fmax(*most, bin->most) : *most;
+    for (const CurveBin *bin = curve->bins; bin < curve->bins + CURVE_BINS; bin++) {
+        *least = bin->count ? fmin(*least, bin->min) : *least;
+        *most = bin->count ? fmax(*most, bin->max) : *most;
     }
 }
 
@@ -57,26 +57,26 @@ static void upright_write(const Chart *chart, const char *kind, double x, int to
             kind, x, x, top, title);
 }
 
-static void marks_write(const Chart *chart, Marks marks)
+static void marks_write(const Chart *chart, ChartMarks marks)
 {
     Pool pool = {0};
     double last[2] = {0.0, -INFINITY};
     double numbered = -INFINITY;
-    for (const Mark *mark = marks.items; mark < marks.items + marks.count; mark++) {
+    for (const ChartMark *mark = marks.items; mark < marks.items + marks.count; mark++) {
         double x = fmax(0.0, x_of(chart, (double)mark->step));
         bool resumes = !mark->stage;
         if (x - last[resumes] >= MARK_ROOM) {
-            upright_write(chart, resumes ? "resume" : "stage", x, 0, html_text(&pool, mark->title));
+            upright_write(chart, resumes ? "resume" : "stage", x, 0, html_escape(&pool, mark->title));
             last[resumes] = x;
         }
         if (!resumes && x - numbered >= NUMBER_ROOM) {
             fprintf(chart->page, "<text x='%.2f%%' y='-7'>%d<title>%s</title></text>\n", x, mark->stage,
-                    html_text(&pool, mark->title));
+                    html_escape(&pool, mark->title));
             numbered = x;
         }
     }
-    const Bin *diverged = chart->curves->curves[CURVE_DIVERGED].bins;
-    for (const Bin *bin = diverged; bin < diverged + BINS; bin++)
+    const CurveBin *diverged = chart->curves->curves[CURVE_DIVERGED].bins;
+    for (const CurveBin *bin = diverged; bin < diverged + CURVE_BINS; bin++)
         if (bin->count)
             upright_write(chart, "diverged", x_of(chart, bin->step), 92,
                           pool_format(&pool, "%lld diverged", (long long)bin->count));
@@ -86,10 +86,10 @@ static void marks_write(const Chart *chart, Marks marks)
 /* The bins from `first` that have values without a break. */
 static Range stretch_find(const Curve *curve, int64_t first)
 {
-    while (first < BINS && !curve->bins[first].count)
+    while (first < CURVE_BINS && !curve->bins[first].count)
         first++;
     Range stretch = {first};
-    while (range_end(stretch) < BINS && curve->bins[range_end(stretch)].count)
+    while (range_end(stretch) < CURVE_BINS && curve->bins[range_end(stretch)].count)
         stretch.count++;
     return stretch;
 }
@@ -104,9 +104,9 @@ static void band_write(const Chart *chart, const Curve *curve)
     fputs("<path class='band' d='", chart->page);
     for (Range part = stretch_find(curve, 0); part.count; part = stretch_find(curve, range_end(part))) {
         for (int64_t i = part.first; i < range_end(part); i++)
-            point_write(chart, i == part.first, curve->bins[i].step, curve->bins[i].most);
+            point_write(chart, i == part.first, curve->bins[i].step, curve->bins[i].max);
         for (int64_t i = range_end(part) - 1; i >= part.first; i--)
-            point_write(chart, false, curve->bins[i].step, curve->bins[i].least);
+            point_write(chart, false, curve->bins[i].step, curve->bins[i].min);
         fputc('Z', chart->page);
     }
     fputs("'/>\n", chart->page);
@@ -129,15 +129,15 @@ static void line_write(const Chart *chart, const Curve *curve, const char *kind,
 static void dots_write(const Chart *chart, const Curve *curve, const char *kind, bool is_sparse)
 {
     for (Range part = stretch_find(curve, 0); part.count; part = stretch_find(curve, range_end(part))) {
-        bool shown = is_sparse ? curve->count <= MOST_DOTS : part.count == 1;
-        for (const Bin *bin = curve->bins + part.first; shown && bin < curve->bins + range_end(part); bin++)
+        bool shown = is_sparse ? curve->count <= MAX_DOTS : part.count == 1;
+        for (const CurveBin *bin = curve->bins + part.first; shown && bin < curve->bins + range_end(part); bin++)
             fprintf(chart->page,
                     "<circle class='%s' cx='%.2f%%' cy='%.2f%%' r='3'><title>step %.0f: %s</title></circle>\n", kind,
                     x_of(chart, bin->step), y_of(chart, bin->mean), bin->step, number_as_brief(bin->mean, 5).text);
     }
 }
 
-void chart_write(FILE *page, const ChartSpec *spec, const Curves *curves, Marks marks)
+void chart_write(FILE *page, const ChartSpec *spec, const Curves *curves, ChartMarks marks)
 {
     const Curve *curve = &curves->curves[spec->curve];
     const Curve *validation = &curves->curves[CURVE_VALIDATION];
@@ -159,7 +159,7 @@ void chart_write(FILE *page, const ChartSpec *spec, const Curves *curves, Marks 
     axes_write(&chart);
     marks_write(&chart, marks);
     fputs("<svg viewBox='0 0 100 100' preserveAspectRatio='none'>\n", page);
-    if (curves->width > 1)
+    if (curves->steps_per_bin > 1)
         band_write(&chart, curve);
     line_write(&chart, curve, "main", false);
     if (spec->with_validation)

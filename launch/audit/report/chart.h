@@ -9,12 +9,12 @@ typedef struct {
     int64_t step;
     const char *title;
     int stage; /* from 1; 0 for a resume */
-} Mark;
+} ChartMark;
 
 typedef struct {
-    Mark *items; /* the stages in order, then the resumes in order */
+    ChartMark *items; /* the stages in order, then the resumes in order */
     int count;
-} Marks;
+} ChartMarks;
 
 typedef struct {
     const char *id, *title;
@@ -22,4 +22,4 @@ typedef struct {
     bool with_validation, from_zero;
 } ChartSpec;
 
-void chart_write(FILE *page, const ChartSpec *spec, const Curves *curves, Marks marks);
+void chart_write(FILE *page, const ChartSpec *spec, const Curves *curves, ChartMarks marks);

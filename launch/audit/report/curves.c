@@ -2,63 +2,64 @@
 
 #include <math.h>
 
-#include "core/json.h"
-#include "launch/audit/dossier/dossier.h"
+#include "core/config/json.h"
+#include "launch/audit/run_reader/run_reader.h"
 
 /* Only an edited file holds more, and the span of an axis must not overflow. */
 #define LARGEST_VALUE 1e300
 
-static Bin bins_merge(Bin a, Bin b)
+static CurveBin bins_merge(CurveBin a, CurveBin b)
 {
     if (!a.count || !b.count)
         return a.count ? a : b;
     double share = (double)b.count / (double)(a.count + b.count);
-    return (Bin){a.count + b.count, a.step + share * (b.step - a.step), a.mean + share * (b.mean - a.mean),
-                 fmin(a.least, b.least), fmax(a.most, b.most)};
+    return (CurveBin){a.count + b.count, a.step + share * (b.step - a.step), a.mean + share * (b.mean - a.mean),
+                      fmin(a.min, b.min), fmax(a.max, b.max)};
 }
 
 static void bins_widen(Curves *curves)
 {
-    for (Curve *curve = curves->curves; curve < curves->curves + CURVES; curve++)
-        for (int i = 0; i < BINS; i++)
-            curve->bins[i] = i < BINS / 2 ? bins_merge(curve->bins[2 * i], curve->bins[2 * i + 1]) : (Bin){0};
-    curves->width *= 2;
+    for (Curve *curve = curves->curves; curve < curves->curves + CURVE_COUNT; curve++)
+        for (int i = 0; i < CURVE_BINS; i++)
+            curve->bins[i] =
+                i < CURVE_BINS / 2 ? bins_merge(curve->bins[2 * i], curve->bins[2 * i + 1]) : (CurveBin){0};
+    curves->steps_per_bin *= 2;
 }
 
 static void line_add(Curves *curves, int64_t step, const json_t *line)
 {
     double tokens = number_at(line, "tokens");
     double seconds = number_at(line, "seconds");
-    const double values[CURVES] = {
+    const double values[CURVE_COUNT] = {
         [CURVE_LOSS] = number_at(line, "loss"), [CURVE_VALIDATION] = number_at(line, "val_loss"),
-        [CURVE_RATE] = number_at(line, "lr"),   [CURVE_NORM] = number_at(line, "grad_norm"),
-        [CURVE_SPEED] = tokens / seconds,       [CURVE_DIVERGED] = json_object_get(line, "diverged") ? 1.0 : NAN,
+        [CURVE_LR] = number_at(line, "lr"),     [CURVE_GRAD_NORM] = number_at(line, "grad_norm"),
+        [CURVE_THROUGHPUT] = tokens / seconds,  [CURVE_DIVERGED] = json_object_get(line, "diverged") ? 1.0 : NAN,
     };
     curves->first_step = curves->steps++ ? curves->first_step : step;
     curves->last_step = step;
     curves->tokens += fmax(0.0, tokens);
     curves->seconds += fmax(0.0, seconds);
-    while ((step - curves->first_step) / curves->width >= BINS)
+    while ((step - curves->first_step) / curves->steps_per_bin >= CURVE_BINS)
         bins_widen(curves);
-    for (int kind = 0; kind < CURVES; kind++) {
+    for (int kind = 0; kind < CURVE_COUNT; kind++) {
         Curve *curve = &curves->curves[kind];
-        Bin *bin = &curve->bins[(step - curves->first_step) / curves->width];
+        CurveBin *bin = &curve->bins[(step - curves->first_step) / curves->steps_per_bin];
         double value = values[kind];
         if (!(fabs(value) < LARGEST_VALUE))
             continue;
-        *bin = bins_merge(*bin, (Bin){1, (double)step, value, value, value});
+        *bin = bins_merge(*bin, (CurveBin){1, (double)step, value, value, value});
         curve->last = value;
         curve->count++;
     }
 }
 
-Curves *curves_read(Pool *pool, Lines *lines)
+Curves *curves_read(Pool *pool, MetricsReader *lines)
 {
     Curves *curves = POOL_NEW(pool, Curves, 1);
-    curves->width = 1;
-    for (int kind = 0; kind < CURVES; kind++)
+    curves->steps_per_bin = 1;
+    for (int kind = 0; kind < CURVE_COUNT; kind++)
         curves->curves[kind].last = NAN;
-    while (lines_next(lines)) {
+    while (metrics_reader_next(lines)) {
         if (!lines->line || lines->step <= curves->last_step) {
             curves->unread_lines++;
             continue;

@@ -4,11 +4,11 @@
 
 #include "core/text.h"
 
-const char *html_text(Pool *pool, const char *text)
+const char *html_escape(Pool *pool, const char *text)
 {
     static const char *const entities[128] = {
         ['&'] = "&amp;", ['<'] = "&lt;", ['>'] = "&gt;", ['"'] = "&quot;", ['\''] = "&#39;"};
-    Text valid = text_repair(pool, text_of(text));
+    Text valid = text_repair_utf8(pool, text_of(text));
     char *escaped = POOL_NEW(pool, char, valid.size *(int64_t)strlen("&quot;") + 1);
     char *end = escaped;
     for (const unsigned char *at = (const unsigned char *)valid.bytes; *at; at++) {
@@ -19,6 +19,6 @@ const char *html_text(Pool *pool, const char *text)
         else
             *end++ = (char)*at;
     }
-    escaped[text_defuse(text_of(escaped), "\n\t")] = '\0';
+    escaped[text_sanitize(text_of(escaped), "\n\t")] = '\0';
     return escaped;
 }

@@ -1,32 +1,32 @@
 #include "launch/audit/report/page.h"
-#include "launch/audit/dossier/stretches.h"
+#include "launch/audit/run_reader/lineage.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/version.h"
-#include "launch/audit/dossier/jobs.h"
 #include "launch/audit/report/chart.h"
 #include "launch/audit/report/html.h"
 #include "launch/audit/report/scale.h"
 #include "launch/audit/report/style.h"
 #include "launch/audit/report/tables.h"
-#include "launch/common/wording.h"
+#include "launch/audit/run_reader/recorded_job.h"
+#include "launch/common/phrases.h"
 
 typedef struct {
     Pool *pool;
     FILE *file;
-    const Dossier *dossier;
+    const RunReader *dossier;
     const Curves *curves;
-    const Job *job; /* or NULL */
-    Marks marks;
+    const TrainJob *job; /* or NULL */
+    ChartMarks marks;
     int stage_marks;
 } Page;
 
 static const char *unit_title(const Page *page)
 {
-    return page->job && vision_classifies(page->job->model.vision) ? "Images" : "Tokens";
+    return page->job && vision_is_classifier(page->job->model.vision) ? "Images" : "Tokens";
 }
 
 static const char *speed_title(const Page *page)
@@ -37,23 +37,23 @@ static const char *speed_title(const Page *page)
 static void marks_find(Page *page)
 {
     Pool *pool = page->pool;
-    Marks *marks = &page->marks;
+    ChartMarks *marks = &page->marks;
     const Curriculum *curriculum = page->job ? &page->job->recipe.curriculum : &(Curriculum){0};
     int64_t done = 0;
     for (int i = 0; curriculum->count > 1 && i < curriculum->count && done < page->curves->last_step; i++) {
-        const Stage *stage = &curriculum->stages[i];
-        Mark mark = {done, pool_format(pool, "%s, from step %lld", stage->name, (long long)done + 1), i + 1};
+        const CurriculumStage *stage = &curriculum->stages[i];
+        ChartMark mark = {done, pool_format(pool, "%s, from step %lld", stage->name, (long long)done + 1), i + 1};
         done += stage->steps;
         if (done >= page->curves->first_step)
             POOL_APPEND(pool, marks->items, marks->count, mark);
     }
     page->stage_marks = marks->count;
-    const Saved *newest = dossier_newest(page->dossier);
-    Range own = saved_stretches(newest);
+    const RunCheckpoint *newest = run_reader_latest(page->dossier);
+    Range own = lineage_own_spans(newest);
     for (int64_t i = own.first; i < range_end(own); i++) {
-        const json_t *entry = saved_stretch(newest, i);
+        const json_t *entry = lineage_span(newest, i);
         int64_t step = count_at(entry, "first_step") - 1;
-        Mark mark = {step, pool_format(pool, "resumed after step %lld", (long long)step)};
+        ChartMark mark = {step, pool_format(pool, "resumed after step %lld", (long long)step)};
         if (json_is_true(json_object_get(entry, "resumed")) && step >= page->curves->first_step &&
             step < page->curves->last_step)
             POOL_APPEND(pool, marks->items, marks->count, mark);
@@ -63,7 +63,7 @@ static void marks_find(Page *page)
 static void head_write(const Page *page)
 {
     const char *path = path_resolve(page->pool, page->dossier->path);
-    const char *name = html_text(page->pool, strrchr(path, '/') ? strrchr(path, '/') + 1 : path);
+    const char *name = html_escape(page->pool, strrchr(path, '/') ? strrchr(path, '/') + 1 : path);
     fprintf(page->file,
             "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>\n"
             "<meta name='viewport' content='width=device-width,initial-scale=1'>\n"
@@ -91,21 +91,22 @@ static void figures_write(const Page *page)
     int64_t planned = page->job ? curriculum_steps(&page->job->recipe.curriculum) : curves->last_step;
     fputs("<dl class='figures'>\n", page->file);
     figure_write(page,
-                 planned == curves->last_step ? "Steps"
-                                              : pool_format(page->pool, "Steps, of %s", number_as_count(planned).text),
-                 number_as_count(curves->last_step).text);
+                 planned == curves->last_step
+                     ? "Steps"
+                     : pool_format(page->pool, "Steps, of %s", number_format_count(planned).text),
+                 number_format_count(curves->last_step).text);
     measure_write(page, "Last loss", curves->curves[CURVE_LOSS].last);
     measure_write(page, "Last validation", curves->curves[CURVE_VALIDATION].last);
-    measure_write(page, "Parameters", page->job ? (double)model_size(&page->job->model) : NAN);
+    measure_write(page, "Parameters", page->job ? (double)model_element_count(&page->job->model) : NAN);
     measure_write(page, unit_title(page), curves->tokens);
     measure_write(page, speed_title(page), curves->tokens / curves->seconds);
-    figure_write(page, "Time in steps", number_as_duration(curves->seconds).text);
+    figure_write(page, "Time in steps", number_format_duration(curves->seconds).text);
     fputs("</dl>\n", page->file);
 }
 
 static void warning_write(const Page *page, const char *text)
 {
-    fprintf(page->file, "<p class='warning'>%s</p>\n", html_text(page->pool, text));
+    fprintf(page->file, "<p class='warning'>%s</p>\n", html_escape(page->pool, text));
 }
 
 static void warnings_write(const Page *page)
@@ -115,12 +116,12 @@ static void warnings_write(const Page *page)
     if (diverged)
         warning_write(page,
                       pool_format(page->pool, "%s step%s diverged and changed nothing. The first was step %s, at %s.",
-                                  number_as_count(diverged).text, plural(diverged),
-                                  number_as_count(count_at(curves->first_diverged, "step")).text,
+                                  number_format_count(diverged).text, plural(diverged),
+                                  number_format_count(count_at(curves->first_diverged, "step")).text,
                                   text_at(curves->first_diverged, "diverged")));
     if (curves->unread_lines)
         warning_write(page, pool_format(page->pool, "Left out, as damaged or out of order: %s line%s of the metrics.",
-                                        number_as_count(curves->unread_lines).text, plural(curves->unread_lines)));
+                                        number_format_count(curves->unread_lines).text, plural(curves->unread_lines)));
 }
 
 static void key_write(const Page *page, bool shown, const char *kind, bool upright, const char *label)
@@ -136,10 +137,11 @@ static void key_write(const Page *page, bool shown, const char *kind, bool uprig
 static void legend_write(const Page *page)
 {
     const Curves *curves = page->curves;
-    bool binned = curves->width > 1;
+    bool binned = curves->steps_per_bin > 1;
     fputs("<ul class='legend'>\n", page->file);
     key_write(page, true, "main", false,
-              binned ? pool_format(page->pool, "mean of %s steps", number_as_count(curves->width).text) : "each step");
+              binned ? pool_format(page->pool, "mean of %s steps", number_format_count(curves->steps_per_bin).text)
+                     : "each step");
     key_write(page, binned, "band", false, "their least to most");
     key_write(page, curves->curves[CURVE_VALIDATION].count, "validation", false, "validation");
     key_write(page, page->stage_marks, "stage", true, "stage, by number");
@@ -152,9 +154,9 @@ static void charts_write(const Page *page)
 {
     const ChartSpec charts[] = {
         {"loss", "Loss", CURVE_LOSS, .with_validation = true},
-        {"rate", "Learning rate", CURVE_RATE, .from_zero = true},
-        {"gradient-norm", "Gradient norm", CURVE_NORM},
-        {"speed", speed_title(page), CURVE_SPEED, .from_zero = true},
+        {"rate", "Learning rate", CURVE_LR, .from_zero = true},
+        {"gradient-norm", "Gradient norm", CURVE_GRAD_NORM},
+        {"speed", speed_title(page), CURVE_THROUGHPUT, .from_zero = true},
     };
     fputs("<div class='columns'>\n", page->file);
     for (int i = 0; i < COUNT_OF(charts); i++)
@@ -162,16 +164,17 @@ static void charts_write(const Page *page)
     fputs("</div>\n", page->file);
 }
 
-Text page_compose(Pool *pool, const Dossier *dossier, const Curves *curves)
+Text report_page_render(Pool *pool, const RunReader *dossier, const Curves *curves)
 {
     char *bytes = NULL;
     size_t size = 0;
     Page page = {pool, open_memstream(&bytes, &size), dossier, curves};
     ASSERT(page.file);
-    Job job;
+    TrainJob job;
     Error unread = {0};
-    const Saved *newest = dossier_newest(dossier);
-    if (dossier_job(pool, dossier, &job, &unread) || (newest && saved_job(pool, newest, &job, &(Error){0})))
+    const RunCheckpoint *newest = run_reader_latest(dossier);
+    if (recorded_job_from_run(pool, dossier, &job, &unread) ||
+        (newest && recorded_job_from_checkpoint(pool, newest, &job, &(Error){0})))
         page.job = &job;
     marks_find(&page);
     head_write(&page);
@@ -181,7 +184,7 @@ Text page_compose(Pool *pool, const Dossier *dossier, const Curves *curves)
     warnings_write(&page);
     legend_write(&page);
     charts_write(&page);
-    tables_write(pool, page.file, dossier, page.job);
+    report_tables_write(pool, page.file, dossier, page.job);
     fputs("</body></html>\n", page.file);
     ASSERT(fclose(page.file) == 0);
     pool_defer(pool, free, bytes);

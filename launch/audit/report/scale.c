@@ -15,20 +15,20 @@ static double spacing_find(double span, int parts)
     return power * (needed <= 1.0 ? 1.0 : needed <= 2.0 ? 2.0 : needed <= 5.0 ? 5.0 : 10.0);
 }
 
-static void ticks_lay(Scale *scale, double spacing)
+static void ticks_lay(ChartScale *scale, double spacing)
 {
     double first = ceil(scale->low / spacing - 1e-6);
-    for (int i = 0; i < MOST_TICKS && (first + i) * spacing <= scale->high + 1e-6 * spacing; i++)
+    for (int i = 0; i < MAX_TICKS && (first + i) * spacing <= scale->high + 1e-6 * spacing; i++)
         scale->ticks[scale->tick_count++] = (first + i) * spacing + 0.0; /* which turns -0 into 0 */
 }
 
-static Scale scale_logarithmic(double least, double most)
+static ChartScale scale_logarithmic(double least, double most)
 {
     /* Within each decade, for a scale that spans up to so many. */
     static const struct {
         double span, multiples[6];
     } ticks[] = {{1.5, {1, 2, 3, 5, 7}}, {4.0, {1, 3}}, {INFINITY, {1}}};
-    Scale scale = {least / 1.05, most * 1.05, .logarithmic = true};
+    ChartScale scale = {least / 1.05, most * 1.05, .logarithmic = true};
     double span = log10(scale.high) - log10(scale.low);
     int kind = 0;
     while (span > ticks[kind].span)
@@ -42,35 +42,35 @@ static Scale scale_logarithmic(double least, double most)
     return scale;
 }
 
-Scale scale_of_values(double least, double most, bool may_be_logarithmic)
+ChartScale scale_of_values(double least, double most, bool may_be_logarithmic)
 {
     if (may_be_logarithmic && least > 1e-300 && most > LOGARITHMIC_RATIO * least)
         return scale_logarithmic(least, most);
     double span = fmax(most - least, 1e-3 * fmax(fabs(least), fabs(most)));
     double spacing = spacing_find(span > 1e-300 ? span : 1.0, 5);
-    Scale scale = {floor(least / spacing) * spacing, ceil(most / spacing) * spacing};
+    ChartScale scale = {floor(least / spacing) * spacing, ceil(most / spacing) * spacing};
     scale.high = fmax(scale.high, scale.low + spacing);
     ticks_lay(&scale, spacing);
     return scale;
 }
 
-Scale scale_of_steps(int64_t first, int64_t last)
+ChartScale scale_of_steps(int64_t first, int64_t last)
 {
-    Scale scale = {(double)(first - 1), (double)last};
+    ChartScale scale = {(double)(first - 1), (double)last};
     ticks_lay(&scale, fmax(1.0, spacing_find(scale.high - scale.low, 5)));
     return scale;
 }
 
-double scale_place(const Scale *scale, double value)
+double scale_position(const ChartScale *scale, double value)
 {
     return scale->logarithmic ? (log(value) - log(scale->low)) / (log(scale->high) - log(scale->low))
                               : (value - scale->low) / (scale->high - scale->low);
 }
 
-Label number_as_brief(double value, int digits)
+NumberText number_as_brief(double value, int digits)
 {
     static const char *const units[] = {"", "k", "M", "B", "T"};
-    Label label;
+    NumberText label;
     snprintf(label.text, sizeof label.text, "%.*e", digits - 1, value);
     value = strtod(label.text, NULL);
     int exponent = value == 0.0 || !isfinite(value) ? 0 : (int)strtol(strchr(label.text, 'e') + 1, NULL, 10);

@@ -1,13 +1,13 @@
 #include "launch/audit/report/tables.h"
-#include "launch/audit/dossier/stretches.h"
+#include "launch/audit/run_reader/lineage.h"
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "launch/audit/report/html.h"
 #include "launch/audit/report/scale.h"
-#include "launch/common/wording.h"
+#include "launch/common/phrases.h"
 
 /* A longer history shows its newest rows. */
-enum { MOST_ROWS = 200 };
+enum { MAX_ROWS = 200 };
 
 typedef struct {
     Pool *pool;
@@ -20,7 +20,7 @@ static void row_write(Sheet sheet, const char *tag, const char *const *cells)
 {
     fputs("<tr>", sheet.page);
     for (; *cells; cells++)
-        fprintf(sheet.page, "<%s>%s</%s>", tag, html_text(sheet.pool, *cells), tag);
+        fprintf(sheet.page, "<%s>%s</%s>", tag, html_escape(sheet.pool, *cells), tag);
     fputs("</tr>\n", sheet.page);
 }
 
@@ -28,7 +28,7 @@ static void table_begin(Sheet sheet, const char *title, int64_t left_out, const 
 {
     fprintf(sheet.page, "<h2>%s</h2>\n", title);
     if (left_out > 0)
-        fprintf(sheet.page, "<p>%s earlier rows are left out.</p>\n", number_as_count(left_out).text);
+        fprintf(sheet.page, "<p>%s earlier rows are left out.</p>\n", number_format_count(left_out).text);
     fputs("<div class='scroll'><table>\n", sheet.page);
     row_write(sheet, "th", headings);
 }
@@ -43,7 +43,7 @@ static const char *plain_text(Pool *pool, const json_t *value)
     return json_is_string(value) ? json_string_value(value) : value ? json_format(pool, value, JSON_ENCODE_ANY) : "";
 }
 
-static const char *mixture_text(Pool *pool, const Stage *stage, Names sources)
+static const char *mixture_text(Pool *pool, const CurriculumStage *stage, StringList sources)
 {
     const char *text = "";
     for (int i = 0; i < sources.count; i++)
@@ -53,16 +53,16 @@ static const char *mixture_text(Pool *pool, const Stage *stage, Names sources)
     return text;
 }
 
-static const char *rate_text(Pool *pool, const LearningRate *rate)
+static const char *rate_text(Pool *pool, const LrSchedule *rate)
 {
     const char *text = pool_format(pool, "%s", number_as_brief(rate->peak, 6).text);
-    if (rate->decay != DECAY_CONSTANT)
+    if (rate->decay != LR_DECAY_CONSTANT)
         text = pool_format(pool, "%s to %s, %s", text, number_as_brief(rate->final, 6).text,
-                           text_at(json_own(pool, fields_write(learning_rate_fields, rate)), "decay"));
+                           text_at(json_own(pool, fields_to_json(lr_schedule_fields, rate)), "decay"));
     if (rate->warmup_steps)
-        text = pool_format(pool, "%s, warm-up %s", text, number_as_count(rate->warmup_steps).text);
+        text = pool_format(pool, "%s, warm-up %s", text, number_format_count(rate->warmup_steps).text);
     if (rate->reference_batch)
-        text = pool_format(pool, "%s, for a batch of %s", text, number_as_count(rate->reference_batch).text);
+        text = pool_format(pool, "%s, for a batch of %s", text, number_format_count(rate->reference_batch).text);
     return text;
 }
 
@@ -72,13 +72,13 @@ static void stages_write(Sheet sheet, const Recipe *recipe)
     table_begin(sheet, "Stages", 0, ROW("", "Name", "Steps", "Batch", "Learning rate", "Mixture"));
     int64_t done = 0;
     for (int i = 0; i < recipe->curriculum.count; i++) {
-        const Stage *stage = &recipe->curriculum.stages[i];
+        const CurriculumStage *stage = &recipe->curriculum.stages[i];
         row_write(sheet, "td",
                   ROW(pool_format(pool, "%d", i + 1), stage->name,
-                      pool_format(pool, "%s to %s", number_as_count(done + 1).text,
-                                  number_as_count(done + stage->steps).text),
+                      pool_format(pool, "%s to %s", number_format_count(done + 1).text,
+                                  number_format_count(done + stage->steps).text),
                       pool_format(pool, "%lld x %lld", (long long)stage->batch_size, (long long)stage->sequence_length),
-                      rate_text(pool, &stage->learning_rate), mixture_text(pool, stage, recipe->data.names)));
+                      rate_text(pool, &stage->lr_schedule), mixture_text(pool, stage, recipe->data.names)));
         done += stage->steps;
     }
     table_end(sheet);
@@ -86,7 +86,7 @@ static void stages_write(Sheet sheet, const Recipe *recipe)
 
 static const char *layout_brief(Pool *pool, const json_t *entry)
 {
-    Parallel parallel;
+    ParallelConfig parallel;
     return layout_at(entry, &parallel) ? layout_text(pool, &parallel) : "";
 }
 
@@ -98,39 +98,38 @@ static const char *hardware_brief(Pool *pool, const json_t *hardware)
         gpu[0] ? gpu : pool_format(pool, "%s, %s", text_at(hardware, "processor"), text_at(hardware, "kernels")));
 }
 
-static void lineage_write(Sheet sheet, const Saved *newest)
+static void lineage_write(Sheet sheet, const RunCheckpoint *newest)
 {
     Pool *pool = sheet.pool;
-    Range own = saved_stretches(newest);
+    Range own = lineage_own_spans(newest);
     int64_t count = range_end(own);
     if (!count)
         return;
-    table_begin(sheet, "Where it ran", count - MOST_ROWS, ROW("From step", "Begun by", "Numerics", "Ranks", "Layout"));
-    for (int64_t i = max_i64(0, count - MOST_ROWS); i < count; i++) {
-        const json_t *entry = saved_stretch(newest, i);
+    table_begin(sheet, "Where it ran", count - MAX_ROWS, ROW("From step", "Begun by", "Numerics", "Ranks", "Layout"));
+    for (int64_t i = max_i64(0, count - MAX_ROWS); i < count; i++) {
+        const json_t *entry = lineage_span(newest, i);
         const char *cause = i < own.first                                     ? "a parent run"
                             : json_object_get(entry, "forked")                ? "the fork"
                             : json_is_true(json_object_get(entry, "resumed")) ? "a resume"
                             : i                                               ? "a stage"
                                                                               : "the start";
         row_write(sheet, "td",
-                  ROW(number_as_count(count_at(entry, "first_step")).text, cause, text_at(entry, "numerics"),
+                  ROW(number_format_count(count_at(entry, "first_step")).text, cause, text_at(entry, "numerics"),
                       hardware_brief(pool, json_object_get(entry, "hardware")), layout_brief(pool, entry)));
     }
     table_end(sheet);
 }
 
-static void checkpoints_write(Sheet sheet, const Dossier *dossier)
+static void checkpoints_write(Sheet sheet, const RunReader *dossier)
 {
     if (!dossier->count)
         return;
-    table_begin(sheet, "Checkpoints", dossier->count - MOST_ROWS,
-                ROW("Step", "Fingerprint", "SHA-256 of the manifest"));
-    for (int64_t i = max_i64(0, dossier->count - MOST_ROWS); i < dossier->count; i++) {
-        const Saved *saved = &dossier->saved[i];
+    table_begin(sheet, "Checkpoints", dossier->count - MAX_ROWS, ROW("Step", "Fingerprint", "SHA-256 of the manifest"));
+    for (int64_t i = max_i64(0, dossier->count - MAX_ROWS); i < dossier->count; i++) {
+        const RunCheckpoint *saved = &dossier->checkpoints[i];
         row_write(sheet, "td",
-                  ROW(number_as_count(saved->step).text, text_at(saved->manifest, "fingerprint"),
-                      saved->fault ? saved->fault : manifest_digest(sheet.pool, saved->folder).hex));
+                  ROW(number_format_count(saved->step).text, text_at(saved->manifest, "fingerprint"),
+                      saved->error ? saved->error : manifest_file_digest(sheet.pool, saved->folder).hex));
     }
     table_end(sheet);
 }
@@ -138,7 +137,7 @@ static void checkpoints_write(Sheet sheet, const Dossier *dossier)
 /* A narrow window breaks it between words. */
 static void key_write(Sheet sheet, const char *key)
 {
-    for (const char *at = html_text(sheet.pool, key); *at; at++)
+    for (const char *at = html_escape(sheet.pool, key); *at; at++)
         fprintf(sheet.page, *at == '.' || *at == '_' ? "%c<wbr>" : "%c", *at);
 }
 
@@ -156,7 +155,7 @@ static void facts_write(Sheet sheet, const char *path, json_t *value)
     } else if (value && !json_is_null(value) && !(json_is_array(value) && !json_array_size(value))) {
         fputs("<tr><th>", sheet.page);
         key_write(sheet, path);
-        fprintf(sheet.page, "</th><td>%s</td></tr>\n", html_text(sheet.pool, plain_text(sheet.pool, value)));
+        fprintf(sheet.page, "</th><td>%s</td></tr>\n", html_escape(sheet.pool, plain_text(sheet.pool, value)));
     }
 }
 
@@ -201,10 +200,10 @@ static const Group lock_groups[] = {
     {0},
 };
 
-void tables_write(Pool *pool, FILE *page, const Dossier *dossier, const Job *job)
+void report_tables_write(Pool *pool, FILE *page, const RunReader *dossier, const TrainJob *job)
 {
     Sheet sheet = {pool, page};
-    const Saved *newest = dossier_newest(dossier);
+    const RunCheckpoint *newest = run_reader_latest(dossier);
     if (job)
         stages_write(sheet, &job->recipe);
     lineage_write(sheet, newest);

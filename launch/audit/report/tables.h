@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "launch/audit/dossier/dossier.h"
+#include "launch/audit/run_reader/run_reader.h"
 
 /* `job` is NULL if the recipe cannot be read. */
-void tables_write(Pool *pool, FILE *page, const Dossier *dossier, const Job *job);
+void report_tables_write(Pool *pool, FILE *page, const RunReader *dossier, const TrainJob *job);

@@ -37,7 +37,7 @@ CasePrepare forward_prepare, input_gradient_prepare, weight_gradient_prepare;
 
 /* So many of the case's matrix, one below another, as the workload holds them; and their gradients. */
 Tensor weights_prepare(Rig *rig, const TimedCase *timed, int64_t count);
-GradientSink gradients_prepare(Rig *rig, const TimedCase *timed, int64_t count);
+GradientAccumulator gradients_prepare(Rig *rig, const TimedCase *timed, int64_t count);
 
 /* experts.c */
 CasePrepare expert_forward_prepare, expert_input_gradient_prepare, expert_gradient_prepare;

@@ -1,10 +1,10 @@
 /* Timed cases of a MoE layer, in which each token takes its experts at random. */
-#include "kernels/experts.h"
+#include "kernels/common/moe.h"
 
 #include "launch/audit/roofline/cases.h"
 
 typedef struct {
-    GroupArgs grouped;
+    MoeSortTokensArgs grouped;
     int64_t routed_rows;
     int64_t chosen_experts; /* whose weights are read */
 } Mixture;
@@ -12,10 +12,10 @@ typedef struct {
 static Mixture mixture_prepare(Rig *rig)
 {
     const ModelShape *model = rig->workload.model;
-    Tensor choices = rig_tokens_shape(rig, DTYPE_I32, model->experts_per_token);
-    choices.data = POOL_NEW(rig->pool, int32_t, tensor_count(choices));
-    bool chosen[MOST_EXPERTS] = {0};
-    Mixture mixture = {.routed_rows = tensor_count(choices)};
+    Tensor choices = rig_tokens_shape(rig, DTYPE_I32, model->top_k);
+    choices.data = POOL_NEW(rig->pool, int32_t, tensor_numel(choices));
+    bool chosen[MAX_EXPERTS] = {0};
+    Mixture mixture = {.routed_rows = tensor_numel(choices)};
     for (int64_t token = 0; token < choices.rows; token++) {
         for (int32_t expert = 0, taken = 0; taken < choices.columns; expert++) {
             if (rig_draw(rig, model->experts - expert) >= choices.columns - taken)
@@ -25,12 +25,12 @@ static Mixture mixture_prepare(Rig *rig)
             chosen[expert] = true;
         }
     }
-    GroupArgs *args = &mixture.grouped;
-    args->groups = (Groups){.experts = model->experts, .blocks = block_count(choices)};
-    args->groups.bounds =
-        arena_tensor(rig->arena, tensor_shape(DTYPE_I32, model->experts * block_count(choices) + 1, 1));
-    args->places = arena_tensor(rig->arena, choices);
-    args->choices = rig_given(rig, choices, choices.data);
+    MoeSortTokensArgs *args = &mixture.grouped;
+    args->groups = (ExpertGroups){.experts = model->experts, .blocks = gradient_block_count(choices)};
+    args->groups.offsets =
+        arena_alloc_tensor(rig->arena, tensor_shape(DTYPE_I32, model->experts * gradient_block_count(choices) + 1, 1));
+    args->row_map = arena_alloc_tensor(rig->arena, choices);
+    args->topk_ids = rig_given(rig, choices, choices.data);
     kernel_group(rig->backend, args);
     return mixture;
 }
@@ -44,24 +44,25 @@ static Tensor routed_prepare(Rig *rig, const Mixture *mixture, int64_t columns)
 void route_prepare(Rig *rig, const TimedCase *timed)
 {
     const ModelShape *model = rig->workload.model;
-    RouteForwardArgs args = {.logits = rig_tokens(rig, DTYPE_F32, model->experts)};
+    RouterForwardArgs args = {.logits = rig_tokens(rig, DTYPE_F32, model->experts)};
     args.routing.scores = rig_tokens(rig, DTYPE_F32, model->experts);
-    args.routing.weights = rig_tokens(rig, DTYPE_F32, model->experts_per_token);
-    args.routing.choices = arena_tensor(rig->arena, rig_tokens_shape(rig, DTYPE_I32, model->experts_per_token));
+    args.routing.topk_weights = rig_tokens(rig, DTYPE_F32, model->top_k);
+    args.routing.topk_ids = arena_alloc_tensor(rig->arena, rig_tokens_shape(rig, DTYPE_I32, model->top_k));
     rig_route_forward(rig, &args);
 }
 
 void group_prepare(Rig *rig, const TimedCase *timed)
 {
-    GroupArgs args = mixture_prepare(rig).grouped;
-    rig->bytes = (double)(2 * tensor_bytes(args.choices) + tensor_bytes(args.groups.bounds));
+    MoeSortTokensArgs args = mixture_prepare(rig).grouped;
+    rig->bytes = (double)(2 * tensor_bytes(args.topk_ids) + tensor_bytes(args.groups.offsets));
     rig_group(rig, &args);
 }
 
 void dispatch_prepare(Rig *rig, const TimedCase *timed)
 {
     Mixture mixture = mixture_prepare(rig);
-    DispatchArgs args = {.x = rig_activations(rig, rig->workload.model->hidden), .places = mixture.grouped.places};
+    MoeDispatchArgs args = {.x = rig_activations(rig, rig->workload.model->hidden_size),
+                            .row_map = mixture.grouped.row_map};
     args.routed = routed_prepare(rig, &mixture, args.x.columns);
     rig_dispatch(rig, &args);
 }
@@ -70,12 +71,12 @@ void combine_prepare(Rig *rig, const TimedCase *timed)
 {
     const ModelShape *model = rig->workload.model;
     Mixture mixture = mixture_prepare(rig);
-    CombineArgs args = {.places = mixture.grouped.places,
-                        .choices = mixture.grouped.choices,
-                        .experts = cut_axis_whole(model->experts)};
-    args.out = rig_activations(rig, model->hidden);
-    args.routed = routed_prepare(rig, &mixture, model->hidden);
-    args.weights = rig_tokens(rig, DTYPE_F32, model->experts_per_token);
+    MoeCombineArgs args = {.row_map = mixture.grouped.row_map,
+                           .topk_ids = mixture.grouped.topk_ids,
+                           .experts = partitioned_axis_whole(model->experts)};
+    args.out = rig_activations(rig, model->hidden_size);
+    args.routed = routed_prepare(rig, &mixture, model->hidden_size);
+    args.topk_weights = rig_tokens(rig, DTYPE_F32, model->top_k);
     rig_combine(rig, &args);
 }
 
@@ -84,8 +85,8 @@ static void product_prepare(Rig *rig, const TimedCase *timed, bool forward)
     const ModelShape *model = rig->workload.model;
     MatrixShape weight = matrix_shape(model, timed->matrix);
     Mixture mixture = mixture_prepare(rig);
-    ExpertMatmulArgs args = {.b_transposed = forward, .groups = mixture.grouped.groups};
-    args.stack = weights_prepare(rig, timed, model->experts);
+    GroupedMatmulArgs args = {.b_transposed = forward, .groups = mixture.grouped.groups};
+    args.expert_weights = weights_prepare(rig, timed, model->experts);
     rig->bytes *= (double)mixture.chosen_experts / (double)model->experts;
     args.out = routed_prepare(rig, &mixture, forward ? weight.outputs : weight.inputs);
     args.a = routed_prepare(rig, &mixture, forward ? weight.inputs : weight.outputs);
@@ -108,7 +109,8 @@ void expert_gradient_prepare(Rig *rig, const TimedCase *timed)
     const ModelShape *model = rig->workload.model;
     MatrixShape weight = matrix_shape(model, timed->matrix);
     Mixture mixture = mixture_prepare(rig);
-    ExpertGradientArgs args = {.sink = gradients_prepare(rig, timed, model->experts), .groups = mixture.grouped.groups};
+    GroupedWeightGradientArgs args = {.accumulator = gradients_prepare(rig, timed, model->experts),
+                                      .groups = mixture.grouped.groups};
     args.d_out = routed_prepare(rig, &mixture, weight.outputs);
     args.x = routed_prepare(rig, &mixture, weight.inputs);
     rig->flops = 2.0 * (double)(mixture.routed_rows * weight.outputs * weight.inputs);

@@ -2,9 +2,9 @@
 #include "launch/audit/roofline/cases.h"
 
 /* The depth has a leaf for each KV head where tensor parallelism would cut it. */
-static CutAxis depth_axis(const Rig *rig, int64_t depth, bool is_cut)
+static PartitionedAxis depth_axis(const Rig *rig, int64_t depth, bool is_cut)
 {
-    CutAxis axis = cut_axis_whole(depth);
+    PartitionedAxis axis = partitioned_axis_whole(depth);
     int64_t leaves = is_cut ? rig->workload.model->kv_heads : 1;
     axis.leaves = (Leaves){leaves, {0, leaves}};
     return axis;
@@ -33,7 +33,7 @@ Tensor weights_prepare(Rig *rig, const TimedCase *timed, int64_t count)
     return rig_tensor(rig, shape, TRAFFIC_ONCE, -0.05f, 0.05f);
 }
 
-GradientSink gradients_prepare(Rig *rig, const TimedCase *timed, int64_t count)
+GradientAccumulator gradients_prepare(Rig *rig, const TimedCase *timed, int64_t count)
 {
     MatrixShape weight = matrix_shape(rig->workload.model, timed->matrix);
     Tensor shape = tensor_shape(rig->numerics.gradient, count * weight.outputs, weight.inputs);
@@ -44,7 +44,7 @@ void forward_prepare(Rig *rig, const TimedCase *timed)
 {
     MatrixShape weight = product_count(rig, timed);
     bool gives_floats = timed->matrix == MATRIX_HEAD && rig->workload.decoding;
-    MatmulArgs args = {.b_transposed = true, .depth = depth_axis(rig, weight.inputs, is_row_parallel(timed->matrix))};
+    MatmulArgs args = {.b_transposed = true, .inner = depth_axis(rig, weight.inputs, is_row_parallel(timed->matrix))};
     args.out = rig_tokens(rig, gives_floats ? DTYPE_F32 : rig->numerics.activation, weight.outputs);
     args.a = rig_activations(rig, weight.inputs);
     args.b = weights_prepare(rig, timed, 1);
@@ -54,7 +54,7 @@ void forward_prepare(Rig *rig, const TimedCase *timed)
 void input_gradient_prepare(Rig *rig, const TimedCase *timed)
 {
     MatrixShape weight = product_count(rig, timed);
-    MatmulArgs args = {.depth = depth_axis(rig, weight.outputs, !is_row_parallel(timed->matrix))};
+    MatmulArgs args = {.inner = depth_axis(rig, weight.outputs, !is_row_parallel(timed->matrix))};
     args.out = rig_activations(rig, weight.inputs);
     args.a = rig_activations(rig, weight.outputs);
     args.b = weights_prepare(rig, timed, 1);
@@ -64,7 +64,7 @@ void input_gradient_prepare(Rig *rig, const TimedCase *timed)
 void weight_gradient_prepare(Rig *rig, const TimedCase *timed)
 {
     MatrixShape weight = product_count(rig, timed);
-    WeightGradientArgs args = {.sink = gradients_prepare(rig, timed, 1)};
+    WeightGradientArgs args = {.accumulator = gradients_prepare(rig, timed, 1)};
     args.d_out = rig_activations(rig, weight.outputs);
     args.x = rig_activations(rig, weight.inputs);
     rig_weight_gradient(rig, &args);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "core/random.h"
+#include "core/math/random.h"
 
 /* Only so many elements are drawn, and the device repeats them. It is 8 times a prime, so that rows differ. */
 enum { PATTERN_ELEMENTS = 8 * 4099 };
@@ -26,7 +26,7 @@ static void elements_draw(Rig *rig, DType dtype, void *elements, int64_t count, 
         else if (dtype == DTYPE_BF16)
             ((uint16_t *)elements)[i] = bf16_from_float(value);
         else if (dtype == DTYPE_I64)
-            ((int64_t *)elements)[i] = (int64_t)(value / GRADIENT_STEP);
+            ((int64_t *)elements)[i] = (int64_t)(value / GRADIENT_RESOLUTION);
         else /* in int8 and FP8; FP8's NaN has all of the lower seven bits */
             ((uint8_t *)elements)[i] = (uint8_t)(rig_draw(rig, 127) | (value < 0.0f) << 7);
     }
@@ -37,11 +37,11 @@ static void pattern_repeat(Backend *backend, void *memory, int64_t count, const 
 {
     Tensor words = tensor_shape(DTYPE_F32, count, pattern_bytes / (int64_t)sizeof(float));
     words.data = memory;
-    backend_upload(backend, tensor_rows(words, (Range){0, 1}), pattern);
+    backend_upload(backend, tensor_slice_rows(words, (Range){0, 1}), pattern);
     for (int64_t filled = 1; filled < count; filled *= 2) {
-        Range next = range_piece(count, filled, filled);
-        kernel_copy(backend,
-                    &(CopyArgs){.to = tensor_rows(words, next), .from = tensor_rows(words, (Range){0, next.count})});
+        Range next = range_chunk(count, filled, filled);
+        kernel_copy(backend, &(CopyArgs){.to = tensor_slice_rows(words, next),
+                                         .from = tensor_slice_rows(words, (Range){0, next.count})});
     }
 }
 
@@ -50,15 +50,15 @@ Tensor rig_tensor(Rig *rig, Tensor shape, Traffic traffic, float least, float mo
 {
     int64_t size = dtype_size(shape.dtype);
     int64_t elements =
-        shape.in_panels ? PANEL_ROWS * shape.columns : min_i64(PATTERN_ELEMENTS, round_up(tensor_count(shape), 8));
-    int64_t scale_bytes = PANEL_ROWS * tensor_lead(shape);
+        shape.in_panels ? PANEL_ROWS * shape.columns : min_i64(PATTERN_ELEMENTS, round_up(tensor_numel(shape), 8));
+    int64_t scale_bytes = PANEL_ROWS * tensor_scale_elements(shape);
     int64_t pattern_bytes = scale_bytes + elements * size;
-    int64_t patterns = divide_up(tensor_bytes(shape), pattern_bytes);
-    shape.data = arena_take(rig->arena, patterns * pattern_bytes);
+    int64_t patterns = ceil_div(tensor_bytes(shape), pattern_bytes);
+    shape.data = arena_alloc(rig->arena, patterns * pattern_bytes);
     rig->bytes += (double)traffic * (double)tensor_bytes(shape);
     if (rig->backend->tracing)
         return shape;
-    char *pattern = pool_take(rig->pool, pattern_bytes, 1);
+    char *pattern = pool_alloc(rig->pool, pattern_bytes, 1);
     elements_draw(rig, DTYPE_F32, pattern, scale_bytes / (int64_t)sizeof(float), 0x1p-9f, 0x1p-8f);
     elements_draw(rig, shape.dtype, pattern + scale_bytes, elements, least, most);
     pattern_repeat(rig->backend, shape.data, patterns, pattern, pattern_bytes);
@@ -84,7 +84,7 @@ Tensor rig_activations(Rig *rig, int64_t columns)
 
 Tensor rig_given(Rig *rig, Tensor shape, const void *host)
 {
-    Tensor tensor = arena_tensor(rig->arena, shape);
+    Tensor tensor = arena_alloc_tensor(rig->arena, shape);
     backend_upload(rig->backend, tensor, host);
     return tensor;
 }
@@ -97,12 +97,12 @@ Tensor rig_ids(Rig *rig, int64_t count)
     return rig_given(rig, rig_tokens_shape(rig, DTYPE_I32, 1), ids);
 }
 
-GradientSink rig_sink(Rig *rig, Tensor sums)
+GradientAccumulator rig_sink(Rig *rig, Tensor sums)
 {
-    return (GradientSink){.sums = sums, .limit = 0x1p19f, .fault = arena_take(rig->arena, sizeof(int64_t))};
+    return (GradientAccumulator){.sums = sums, .limit = 0x1p19f, .overflow = arena_alloc(rig->arena, sizeof(int64_t))};
 }
 
 void rig_keep(Rig *rig, Launch launch, size_t args_size)
 {
-    rig->launch = (Launch){launch.run, memcpy(pool_take(rig->pool, 1, args_size), launch.args, args_size)};
+    rig->launch = (Launch){launch.run, memcpy(pool_alloc(rig->pool, 1, args_size), launch.args, args_size)};
 }

@@ -2,7 +2,7 @@
  * counts their bytes, and then names one launch. It runs several times, for as many sets of tensors. */
 #pragma once
 
-#include "launch/audit/shapes.h"
+#include "launch/audit/common/model_shapes.h"
 #include "models/nn/numerics.h"
 
 /* A micro-batch of training, or a pass of decoding with one row for each sequence. */
@@ -55,7 +55,7 @@ Tensor rig_given(Rig *rig, Tensor shape, const void *host);
 int64_t rig_draw(Rig *rig, int64_t count);
 Tensor rig_ids(Rig *rig, int64_t count);
 
-GradientSink rig_sink(Rig *rig, Tensor sums);
+GradientAccumulator rig_sink(Rig *rig, Tensor sums);
 
 void rig_keep(Rig *rig, Launch launch, size_t args_size);
 

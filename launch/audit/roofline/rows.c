@@ -5,7 +5,7 @@
 /* It shows how much of the profile's bandwidth a kernel can have. */
 void copy_prepare(Rig *rig, const TimedCase *timed)
 {
-    CopyArgs args = {.from = rig_activations(rig, rig->workload.model->intermediate)};
+    CopyArgs args = {.from = rig_activations(rig, rig->workload.model->intermediate_size)};
     args.to = rig_activations(rig, args.from.columns);
     rig_copy(rig, &args);
 }
@@ -17,8 +17,8 @@ static Tensor vector_prepare(Rig *rig, DType dtype, int64_t count, float least, 
 
 void norm_forward_prepare(Rig *rig, const TimedCase *timed)
 {
-    int64_t width = rig->workload.model->hidden;
-    RmsNormForwardArgs args = {.x = rig_activations(rig, width), .epsilon = 1e-5f};
+    int64_t width = rig->workload.model->hidden_size;
+    NormForwardArgs args = {.x = rig_activations(rig, width), .epsilon = 1e-5f};
     args.addend = rig_activations(rig, width);
     args.sum = rig_activations(rig, width);
     args.out = rig_activations(rig, width);
@@ -29,27 +29,27 @@ void norm_forward_prepare(Rig *rig, const TimedCase *timed)
 
 void norm_backward_prepare(Rig *rig, const TimedCase *timed)
 {
-    int64_t width = rig->workload.model->hidden;
-    RmsNormBackwardArgs args = {.x = rig_activations(rig, width)};
+    int64_t width = rig->workload.model->hidden_size;
+    NormBackwardArgs args = {.x = rig_activations(rig, width)};
     args.d_out = rig_activations(rig, width);
     args.d_prior = rig_activations(rig, width);
     args.d_x = rig_activations(rig, width);
     args.weight = vector_prepare(rig, rig->numerics.weight, width, 0.5f, 1.5f);
     args.inverse_rms = vector_prepare(rig, DTYPE_F32, rig_rows(rig), 1.0f, 2.0f);
-    args.sink = rig_sink(rig, vector_prepare(rig, rig->numerics.gradient, width, -1.0f, 1.0f));
+    args.accumulator = rig_sink(rig, vector_prepare(rig, rig->numerics.gradient, width, -1.0f, 1.0f));
     rig_rms_norm_backward(rig, &args);
 }
 
 void swiglu_forward_prepare(Rig *rig, const TimedCase *timed)
 {
-    SwigluForwardArgs args = {.out = rig_activations(rig, rig->workload.model->intermediate)};
+    GatedActivationForwardArgs args = {.out = rig_activations(rig, rig->workload.model->intermediate_size)};
     args.x = rig_activations(rig, 2 * args.out.columns);
     rig_swiglu_forward(rig, &args);
 }
 
 void swiglu_backward_prepare(Rig *rig, const TimedCase *timed)
 {
-    SwigluBackwardArgs args = {.d_out = rig_activations(rig, rig->workload.model->intermediate)};
+    GatedActivationBackwardArgs args = {.d_out = rig_activations(rig, rig->workload.model->intermediate_size)};
     args.x = rig_activations(rig, 2 * args.d_out.columns);
     args.d_x = rig_activations(rig, args.x.columns);
     rig_swiglu_backward(rig, &args);
@@ -59,17 +59,17 @@ void swiglu_backward_prepare(Rig *rig, const TimedCase *timed)
 void embed_backward_prepare(Rig *rig, const TimedCase *timed)
 {
     const ModelShape *model = rig->workload.model;
-    Tensor sums = tensor_shape(rig->numerics.gradient, model->vocabulary, model->hidden);
-    EmbedBackwardArgs args = {.sink = rig_sink(rig, rig_tensor(rig, sums, TRAFFIC_NONE, -1.0f, 1.0f))};
-    args.d_out = rig_activations(rig, model->hidden);
-    args.ids = rig_ids(rig, model->vocabulary);
-    rig->bytes += 2.0 * (double)(tensor_count(args.d_out) * dtype_size(sums.dtype));
+    Tensor sums = tensor_shape(rig->numerics.gradient, model->vocab_size, model->hidden_size);
+    EmbeddingBackwardArgs args = {.accumulator = rig_sink(rig, rig_tensor(rig, sums, TRAFFIC_NONE, -1.0f, 1.0f))};
+    args.d_out = rig_activations(rig, model->hidden_size);
+    args.ids = rig_ids(rig, model->vocab_size);
+    rig->bytes += 2.0 * (double)(tensor_numel(args.d_out) * dtype_size(sums.dtype));
     rig_embed_backward(rig, &args);
 }
 
 static Tensor logits_prepare(Rig *rig, Traffic traffic)
 {
-    Tensor shape = rig_tokens_shape(rig, rig->numerics.activation, rig->workload.model->vocabulary);
+    Tensor shape = rig_tokens_shape(rig, rig->numerics.activation, rig->workload.model->vocab_size);
     return rig_tensor(rig, shape, traffic, 0.01f, 4.0f);
 }
 
@@ -84,11 +84,11 @@ void softmax_sums_prepare(Rig *rig, const TimedCase *timed)
 {
     const ModelShape *model = rig->workload.model;
     SoftmaxSumsArgs args = {.logits = logits_prepare(rig, TRAFFIC_TWICE),
-                            .vocabulary = cut_axis_whole(model->vocabulary)};
-    args.vocabulary.leaves = (Leaves){model->kv_heads, {0, model->kv_heads}};
+                            .vocab_axis = partitioned_axis_whole(model->vocab_size)};
+    args.vocab_axis.leaves = (Leaves){model->kv_heads, {0, model->kv_heads}};
     args.totals = rig_tokens(rig, DTYPE_F32, 2);
     args.maxima = vector_prepare(rig, DTYPE_F32, rig_rows(rig), 4.0f, 4.0f);
-    args.targets = rig_ids(rig, model->vocabulary);
+    args.targets = rig_ids(rig, model->vocab_size);
     rig_softmax_sums(rig, &args);
 }
 
@@ -110,12 +110,12 @@ static void sample_prepare(Rig *rig, double temperature, double top_p)
                                          .temperature = temperature,
                                          .top_p = top_p,
                                          .uniform = (double)rig_draw(rig, 1000) / 1000.0,
-                                         .mask = NO_MASK,
-                                         .token = NO_TOKEN};
+                                         .mask_row = NO_MASK,
+                                         .forced_token = NO_TOKEN};
     SampleArgs args = {.leaves = model->kv_heads};
-    args.logits = rig_tensor(rig, rig_tokens_shape(rig, DTYPE_F32, model->vocabulary), TRAFFIC_ONCE, -10.0f, 10.0f);
-    args.settings = rig_given(rig, rig_tokens_shape(rig, DTYPE_I64, SAMPLE_SETTINGS_INTEGERS), settings);
-    args.tokens = arena_tensor(rig->arena, rig_tokens_shape(rig, DTYPE_I32, SCORED_INDICES));
+    args.logits = rig_tensor(rig, rig_tokens_shape(rig, DTYPE_F32, model->vocab_size), TRAFFIC_ONCE, -10.0f, 10.0f);
+    args.settings = rig_given(rig, rig_tokens_shape(rig, DTYPE_I64, SAMPLE_SETTINGS_INT64S), settings);
+    args.tokens = arena_alloc_tensor(rig->arena, rig_tokens_shape(rig, DTYPE_I32, TOKEN_LOGPROB_WORDS));
     rig_sample(rig, &args);
 }
 
@@ -137,30 +137,30 @@ static Tensor state_prepare(Rig *rig, const TimedCase *timed, DType dtype, Traff
 
 void square_sum_prepare(Rig *rig, const TimedCase *timed)
 {
-    SquareSumArgs args = {.gradient = state_prepare(rig, timed, rig->numerics.gradient, TRAFFIC_ONCE)};
-    args.limbs = arena_take(rig->arena, SQUARE_SUM_LIMBS * sizeof(int64_t));
-    args.fault = arena_take(rig->arena, sizeof(int64_t));
+    SumSquaresArgs args = {.gradient = state_prepare(rig, timed, rig->numerics.gradient, TRAFFIC_ONCE)};
+    args.limbs = arena_alloc(rig->arena, SUM_SQUARES_LIMBS * sizeof(int64_t));
+    args.overflow = arena_alloc(rig->arena, sizeof(int64_t));
     rig_square_sum(rig, &args);
 }
 
 void adamw_prepare(Rig *rig, const TimedCase *timed)
 {
-    static const Verdict verdict = {.norm = 1.0, .scale = GRADIENT_STEP};
+    static const ClipResult verdict = {.norm = 1.0, .scale = GRADIENT_RESOLUTION};
     bool fast = rig->numerics.choice == NUMERICS_FAST;
-    AdamwArgs args = {.factors = {.retained = 1.0f,
-                                  .first_gain = 1e-4f,
-                                  .second_decay = 0.9999f,
-                                  .second_gain = 1e-4f,
-                                  .root_correction = 1.0f,
+    AdamwArgs args = {.factors = {.weight_decay_factor = 1.0f,
+                                  .one_minus_beta1 = 1e-4f,
+                                  .beta2 = 0.9999f,
+                                  .one_minus_beta2 = 1e-4f,
+                                  .bias_correction2_rsqrt = 1.0f,
                                   .epsilon = 1e-8f,
                                   .step_size = 1e-4f}};
-    args.verdict = rig_given(rig, tensor_shape(DTYPE_I64, 1, sizeof verdict / sizeof(int64_t)), &verdict).data;
+    args.clip = rig_given(rig, tensor_shape(DTYPE_I64, 1, sizeof verdict / sizeof(int64_t)), &verdict).data;
     args.weights = state_prepare(rig, timed, DTYPE_F32, TRAFFIC_TWICE);
     args.first_moment = state_prepare(rig, timed, DTYPE_F32, TRAFFIC_TWICE);
     args.second_moment = state_prepare(rig, timed, DTYPE_F32, TRAFFIC_TWICE);
     args.gradient = state_prepare(rig, timed, rig->numerics.gradient, fast ? TRAFFIC_ONCE : TRAFFIC_TWICE);
     if (fast)
-        args.narrowed = state_prepare(rig, timed, DTYPE_BF16, TRAFFIC_ONCE);
-    args.fingerprint = (StateFingerprint){.sum = arena_take(rig->arena, sizeof(uint64_t)), .keys = {1, 2, 3}};
+        args.weights_bf16 = state_prepare(rig, timed, DTYPE_BF16, TRAFFIC_ONCE);
+    args.fingerprint = (StateFingerprint){.sum = arena_alloc(rig->arena, sizeof(uint64_t)), .keys = {1, 2, 3}};
     rig_adamw(rig, &args);
 }

@@ -6,24 +6,24 @@
 
 /* Launches take turns among sets of tensors that together are 4 times the largest L2 cache, so that weights come from
  * memory as a model's do. Sets of less than 1 MiB are activations, which stay in the cache in a model too. */
-enum { ROTATED_BYTES = 256 * MIB, MOST_SETS = 64, SMALL_BYTES = 1 * MIB, SMALL_SETS = 2, MOST_LAUNCHES = 4096 };
+enum { ROTATED_BYTES = 256 * MIB, MAX_SETS = 64, SMALL_BYTES = 1 * MIB, SMALL_SETS = 2, MAX_LAUNCHES = 4096 };
 
 typedef struct {
     Backend *backend;
-    Launch launches[MOST_SETS];
+    Launch launches[MAX_SETS];
     int64_t sets, next;
 } Rotation;
 
 /* Gives the seconds of one launch. */
 static double batch_run(Rotation *rotation, int64_t count)
 {
-    backend_finish(rotation->backend, STREAM_COMPUTE);
+    backend_synchronize(rotation->backend, STREAM_COMPUTE);
     double start = clock_seconds();
     for (int64_t i = 0; i < count; i++) {
         Launch launch = rotation->launches[rotation->next++ % rotation->sets];
         launch.run(rotation->backend, launch.args);
     }
-    backend_finish(rotation->backend, STREAM_COMPUTE);
+    backend_synchronize(rotation->backend, STREAM_COMPUTE);
     return (clock_seconds() - start) / (double)count;
 }
 
@@ -33,8 +33,8 @@ static double seconds_measure(Rotation *rotation, double batch_seconds)
     batch_run(rotation, 1);
     int64_t count = 1;
     double first = batch_run(rotation, count);
-    while (first * (double)count < 0.7 * batch_seconds && count < MOST_LAUNCHES) {
-        count = (int64_t)fmin(MOST_LAUNCHES, ceil(batch_seconds / first));
+    while (first * (double)count < 0.7 * batch_seconds && count < MAX_LAUNCHES) {
+        count = (int64_t)fmin(MAX_LAUNCHES, ceil(batch_seconds / first));
         first = batch_run(rotation, count);
     }
     double second = batch_run(rotation, count);
@@ -46,7 +46,7 @@ bool case_time(Rig blank, const TimedCase *timed, double batch_seconds, Timing *
 {
     Pool pool = {0};
     Backend tracing = backend_tracing(blank.backend);
-    Arena arena = arena_measuring();
+    Arena arena = arena_create_dry_run();
     blank.pool = &pool;
     blank.arena = &arena;
     Rig measured = blank;
@@ -54,7 +54,7 @@ bool case_time(Rig blank, const TimedCase *timed, double batch_seconds, Timing *
     timed->prepare(&measured, timed);
     *timing = (Timing){.flops = measured.flops, .bytes = measured.bytes};
 
-    int64_t sets = min_i64(MOST_SETS, (int64_t)ceil(ROTATED_BYTES / measured.bytes));
+    int64_t sets = min_i64(MAX_SETS, (int64_t)ceil(ROTATED_BYTES / measured.bytes));
     Rotation rotation = {blank.backend, .sets = measured.bytes < SMALL_BYTES ? SMALL_SETS : sets};
     ASSERT(rotation.sets > 0);
     bool ok = backend_reserve(&pool, blank.backend, rotation.sets * round_up(arena.peak, 4 * KIB), &arena, error);

@@ -1,13 +1,13 @@
-#include "launch/audit/verify/inspection.h"
+#include "launch/audit/verify/verifier.h"
 
 #include <string.h>
 
-#include "core/folder_lock.h"
-#include "core/json.h"
-#include "launch/audit/dossier/differences.h"
-#include "launch/audit/dossier/jobs.h"
-#include "launch/audit/dossier/lines.h"
-#include "launch/audit/output.h"
+#include "core/config/json.h"
+#include "core/io/folder_lock.h"
+#include "launch/audit/common/output.h"
+#include "launch/audit/run_reader/config_diff.h"
+#include "launch/audit/run_reader/metrics_reader.h"
+#include "launch/audit/run_reader/recorded_job.h"
 
 /* One key's faults in consecutive steps are listed as one. */
 typedef struct {
@@ -20,9 +20,9 @@ typedef struct {
 enum { STREAK_STEP, STREAK_RATE, STREAK_TOKENS, STREAK_TOTAL, STREAK_FORM, STREAKS };
 
 typedef struct {
-    Inspection *inspection;
-    const Dossier *dossier;
-    Lines lines;
+    Verifier *inspection;
+    const RunReader *dossier;
+    MetricsReader lines;
     Sha256 hash;
     const Curriculum *saved_plan, *latest_plan; /* the newest checkpoint's and the resolved recipe's, or NULL */
     int64_t last_saved;
@@ -33,7 +33,7 @@ typedef struct {
     bool digest_failed;
     int64_t unsaved_end; /* the first end of a stage after the newest checkpoint, or 0 */
     bool last_diverged;
-    const Saved *next, *next_child;
+    const RunCheckpoint *next, *next_child;
     Streak streaks[STREAKS];
 } Perusal;
 
@@ -43,12 +43,12 @@ static void streak_end(Perusal *perusal, Streak *streak)
         return;
     Pool pool = {0};
     const char *path = perusal->lines.path;
-    fault_add(perusal->inspection, (Fault){path, streak->key, streak->first, streak->last},
-              "%s:%lld: %s of step %lld %s%s", path, (long long)streak->number, streak->key, (long long)streak->first,
-              streak->detail,
-              streak->last > streak->first
-                  ? pool_format(&pool, "; likewise %s", steps_text(&pool, streak->first + 1, streak->last))
-                  : "");
+    verifier_add_fault(perusal->inspection, (VerifyFault){path, streak->key, streak->first, streak->last},
+                       "%s:%lld: %s of step %lld %s%s", path, (long long)streak->number, streak->key,
+                       (long long)streak->first, streak->detail,
+                       streak->last > streak->first
+                           ? pool_format(&pool, "; likewise %s", steps_text(&pool, streak->first + 1, streak->last))
+                           : "");
     pool_free(&pool);
     streak->first = 0;
 }
@@ -60,7 +60,7 @@ static void streak_extend(Perusal *perusal, int kind, const char *key, const cha
     if (streak->first && (streak->last != step - 1 || streak->key != key))
         streak_end(perusal, streak);
     if (!streak->first) {
-        *streak = (Streak){key, step, .number = perusal->lines.number};
+        *streak = (Streak){key, step, .number = perusal->lines.line_number};
         snprintf(streak->detail, sizeof streak->detail, "%s", detail);
     }
     streak->last = step;
@@ -70,10 +70,10 @@ static void planned_check(Perusal *perusal, int kind, const char *key, json_t *p
 {
     Pool pool = {0};
     const json_t *found = json_object_get(perusal->lines.line, key);
-    if (!values_agree(found, json_own(&pool, planned)))
-        streak_extend(
-            perusal, kind, key,
-            pool_format(&pool, "is %s, and the recipe gives %s", value_text(&pool, found), value_text(&pool, planned)));
+    if (!json_values_agree(found, json_own(&pool, planned)))
+        streak_extend(perusal, kind, key,
+                      pool_format(&pool, "is %s, and the recipe gives %s", json_value_text(&pool, found),
+                                  json_value_text(&pool, planned)));
     pool_free(&pool);
 }
 
@@ -87,9 +87,9 @@ static void schedule_check(Perusal *perusal)
         streak_extend(perusal, STREAK_STEP, "step", "lies beyond the recipe's last");
         return;
     }
-    StagePlace place = curriculum_locate(curriculum, step);
-    const Stage *stage = &curriculum->stages[place.stage];
-    planned_check(perusal, STREAK_RATE, "lr", json_measured(stage_rate(stage, place.step)));
+    CurriculumPosition place = curriculum_locate(curriculum, step);
+    const CurriculumStage *stage = &curriculum->stages[place.stage];
+    planned_check(perusal, STREAK_RATE, "lr", json_real_or_null(curriculum_stage_lr(stage, place.step)));
     planned_check(perusal, STREAK_TOKENS, "tokens", json_integer(stage->batch_size * stage->sequence_length));
     planned_check(perusal, STREAK_TOTAL, "total_tokens", json_integer(curriculum_tokens(curriculum, step)));
 }
@@ -114,24 +114,24 @@ static void form_check(Perusal *perusal)
 static void gap_report(Perusal *perusal, int64_t last)
 {
     Pool pool = {0};
-    const char *path = perusal->dossier->metrics;
-    fault_add(perusal->inspection, (Fault){path, "step", perusal->step + 1, last}, "%s has no line for %s", path,
-              steps_text(&pool, perusal->step + 1, last));
+    const char *path = perusal->dossier->metrics_path;
+    verifier_add_fault(perusal->inspection, (VerifyFault){path, "step", perusal->step + 1, last},
+                       "%s has no line for %s", path, steps_text(&pool, perusal->step + 1, last));
     pool_free(&pool);
 }
 
 static void order_check(Perusal *perusal)
 {
-    const Lines *lines = &perusal->lines;
+    const MetricsReader *lines = &perusal->lines;
     bool begins_fork = !perusal->step && (perusal->fork_step < 0 || lines->step == perusal->fork_step + 1);
     if (begins_fork)
         perusal->vouched = perusal->step = lines->step - 1;
     if (lines->step > perusal->step + 1)
         gap_report(perusal, lines->step - 1);
     else if (lines->step <= perusal->step)
-        fault_add(perusal->inspection, (Fault){lines->path, "step", lines->step},
-                  "%s:%lld: step %lld follows step %lld", lines->path, (long long)lines->number, (long long)lines->step,
-                  (long long)perusal->step);
+        verifier_add_fault(perusal->inspection, (VerifyFault){lines->path, "step", lines->step},
+                           "%s:%lld: step %lld follows step %lld", lines->path, (long long)lines->line_number,
+                           (long long)lines->step, (long long)perusal->step);
     if (lines->step != perusal->step + 1)
         perusal->updates = -1;
     else if (perusal->updates >= 0)
@@ -141,24 +141,26 @@ static void order_check(Perusal *perusal)
 
 static void fingerprint_check(Perusal *perusal, const json_t *claim, const char *folder, const char *role)
 {
-    const Lines *lines = &perusal->lines;
+    const MetricsReader *lines = &perusal->lines;
     const char *found = text_at(lines->line, "fingerprint");
     if (strcmp(found, text_at(claim, "fingerprint")) != 0)
-        fault_add(perusal->inspection, (Fault){lines->path, "fingerprint", lines->step},
-                  "%s:%lld: fingerprint of step %lld is %s, and %s has %s%s", lines->path, (long long)lines->number,
-                  (long long)lines->step, found, folder, text_at(claim, "fingerprint"), role);
+        verifier_add_fault(perusal->inspection, (VerifyFault){lines->path, "fingerprint", lines->step},
+                           "%s:%lld: fingerprint of step %lld is %s, and %s has %s%s", lines->path,
+                           (long long)lines->line_number, (long long)lines->step, found, folder,
+                           text_at(claim, "fingerprint"), role);
 }
 
 /* Each digest covers the file from its start, so those after one that fails add nothing. */
-static void digest_check(Perusal *perusal, const Saved *saved)
+static void digest_check(Perusal *perusal, const RunCheckpoint *saved)
 {
     const char *claimed = text_at(saved->manifest, "metrics_sha256");
     const char *path = perusal->lines.path;
     bool agrees = strcmp(sha256_peek(&perusal->hash).hex, claimed) == 0;
     if (!agrees && !perusal->digest_failed)
-        fault_add(perusal->inspection, (Fault){path, "metrics_sha256", perusal->vouched + 1, saved->step},
-                  "%s differs from the metrics_sha256 of %s, within %s; a replay of those names an edited step", path,
-                  saved->folder, steps_text(perusal->inspection->pool, perusal->vouched + 1, saved->step));
+        verifier_add_fault(
+            perusal->inspection, (VerifyFault){path, "metrics_sha256", perusal->vouched + 1, saved->step},
+            "%s differs from the metrics_sha256 of %s, within %s; a replay of those names an edited step", path,
+            saved->folder, steps_text(perusal->inspection->pool, perusal->vouched + 1, saved->step));
     perusal->digest_failed = !agrees;
     perusal->vouched = saved->step;
 }
@@ -166,33 +168,33 @@ static void digest_check(Perusal *perusal, const Saved *saved)
 static void checkpoints_check(Perusal *perusal)
 {
     int64_t step = perusal->lines.step;
-    const Saved *end = perusal->dossier->saved + perusal->dossier->count;
-    for (; perusal->next_child < end && saved_parent_step(perusal->next_child) <= step; perusal->next_child++)
-        if (saved_parent_step(perusal->next_child) == step)
+    const RunCheckpoint *end = perusal->dossier->checkpoints + perusal->dossier->count;
+    for (; perusal->next_child < end && run_checkpoint_parent_step(perusal->next_child) <= step; perusal->next_child++)
+        if (run_checkpoint_parent_step(perusal->next_child) == step)
             fingerprint_check(perusal, json_object_get(perusal->next_child->manifest, "parent"),
                               perusal->next_child->folder, " for its parent");
     for (; perusal->next < end && perusal->next->step <= step; perusal->next++) {
-        const Saved *saved = perusal->next;
+        const RunCheckpoint *saved = perusal->next;
         if (saved->step != step || !saved->manifest)
             continue;
         fingerprint_check(perusal, saved->manifest, saved->folder, "");
         digest_check(perusal, saved);
         if (perusal->updates < 0)
-            perusal->updates = saved->snapshot.updates;
-        else if (perusal->updates != saved->snapshot.updates)
-            manifest_fault(perusal->inspection, saved, "updates", "is %lld, and the metrics count %lld",
-                           (long long)saved->snapshot.updates, (long long)perusal->updates);
+            perusal->updates = saved->train.optimizer_steps;
+        else if (perusal->updates != saved->train.optimizer_steps)
+            verifier_add_manifest_fault(perusal->inspection, saved, "updates", "is %lld, and the metrics count %lld",
+                                        (long long)saved->train.optimizer_steps, (long long)perusal->updates);
     }
 }
 
 static void line_check(Perusal *perusal)
 {
-    const Lines *lines = &perusal->lines;
-    if (!lines->line && lines->is_cut && perusal->step >= perusal->last_saved) {
-        note_add(perusal->inspection, "%s ends within a line, as it may while the run goes on", lines->path);
+    const MetricsReader *lines = &perusal->lines;
+    if (!lines->line && lines->is_truncated && perusal->step >= perusal->last_saved) {
+        verifier_add_note(perusal->inspection, "%s ends within a line, as it may while the run goes on", lines->path);
     } else if (!lines->line) {
-        fault_add(perusal->inspection, (Fault){lines->path}, "%s:%lld is not a step's JSON", lines->path,
-                  (long long)lines->number);
+        verifier_add_fault(perusal->inspection, (VerifyFault){lines->path}, "%s:%lld is not a step's JSON", lines->path,
+                           (long long)lines->line_number);
     } else {
         perusal->inspection->steps++;
         order_check(perusal);
@@ -210,12 +212,12 @@ static void line_check(Perusal *perusal)
 static void plans_find(Perusal *perusal)
 {
     Pool *pool = perusal->inspection->pool;
-    const Saved *newest = dossier_newest(perusal->dossier);
-    Job *jobs = POOL_NEW(pool, Job, 2);
+    const RunCheckpoint *newest = run_reader_latest(perusal->dossier);
+    TrainJob *jobs = POOL_NEW(pool, TrainJob, 2);
     Error reported;
-    if (newest && saved_job(pool, newest, &jobs[0], &reported))
+    if (newest && recorded_job_from_checkpoint(pool, newest, &jobs[0], &reported))
         perusal->saved_plan = &jobs[0].recipe.curriculum;
-    if (dossier_job(pool, perusal->dossier, &jobs[1], &reported))
+    if (recorded_job_from_run(pool, perusal->dossier, &jobs[1], &reported))
         perusal->latest_plan = &jobs[1].recipe.curriculum;
     perusal->last_saved = newest ? newest->step : 0;
     perusal->fork_step = newest ? max_i64(0, count_at(json_object_get(newest->manifest, "forked_from"), "step"))
@@ -250,64 +252,66 @@ static void saves_check(Perusal *perusal)
         save_is_accounted_for(perusal))
         return;
     const char *folder = run_checkpoint_path(perusal->inspection->pool, perusal->dossier->path, step);
-    fault_add(perusal->inspection, (Fault){folder, .step = step},
-              "%s is missing, though the metrics reach step %lld and training always saves at the end of a stage",
-              folder, (long long)perusal->step);
+    verifier_add_fault(
+        perusal->inspection, (VerifyFault){folder, .step = step},
+        "%s is missing, though the metrics reach step %lld and training always saves at the end of a stage", folder,
+        (long long)perusal->step);
 }
 
 /* A resume makes a new digest of whatever metrics it finds, and the checkpoints with the old one may be gone. */
-static void lineage_check(Inspection *inspection)
+static void lineage_check(Verifier *inspection)
 {
-    const Saved *newest = dossier_newest(inspection->dossier);
-    const char *path = inspection->dossier->metrics;
-    Range own = saved_stretches(newest);
+    const RunCheckpoint *newest = run_reader_latest(inspection->run);
+    const char *path = inspection->run->metrics_path;
+    Range own = lineage_own_spans(newest);
     for (int64_t i = own.first; i < range_end(own); i++) {
-        int64_t step = count_at(saved_stretch(newest, i), "first_step") - 1;
-        if (json_object_get(saved_stretch(newest, i), "metrics_changed"))
-            fault_add(inspection, (Fault){path, "metrics_changed", 1, step},
-                      "%s had been changed when the run resumed after step %lld, as the lineage in %s records", path,
-                      (long long)step, newest->folder);
+        int64_t step = count_at(lineage_span(newest, i), "first_step") - 1;
+        if (json_object_get(lineage_span(newest, i), "metrics_changed"))
+            verifier_add_fault(inspection, (VerifyFault){path, "metrics_changed", 1, step},
+                               "%s had been changed when the run resumed after step %lld, as the lineage in %s records",
+                               path, (long long)step, newest->folder);
     }
 }
 
 static void claims_add(const Perusal *perusal, bool is_sound)
 {
-    Inspection *inspection = perusal->inspection;
+    Verifier *inspection = perusal->inspection;
     Pool *pool = inspection->pool;
     int64_t first = perusal->step - inspection->steps + 1;
     if (is_sound && perusal->vouched >= first)
-        scope_prove(&inspection->scope, "the metrics of %s follow the recipe, and have the checkpoints' digests",
-                    steps_text(pool, first, perusal->vouched));
+        coverage_add_proved(&inspection->coverage,
+                            "the metrics of %s follow the recipe, and have the checkpoints' digests",
+                            steps_text(pool, first, perusal->vouched));
     if (perusal->step > perusal->vouched) {
         const char *steps = steps_text(pool, perusal->vouched + 1, perusal->step);
-        note_add(inspection, "no checkpoint has a digest of the metrics of %s; only a replay can check their losses",
-                 steps);
-        scope_leave(&inspection->scope, "the losses of %s, which no checkpoint covers", steps);
+        verifier_add_note(
+            inspection, "no checkpoint has a digest of the metrics of %s; only a replay can check their losses", steps);
+        coverage_add_unchecked(&inspection->coverage, "the losses of %s, which no checkpoint covers", steps);
     }
     int64_t planned = perusal->latest_plan ? curriculum_steps(perusal->latest_plan) : 0;
     if (perusal->step < planned)
-        scope_leave(&inspection->scope, "%s of the recipe, which the run has not reached",
-                    steps_text(pool, perusal->step + 1, planned));
+        coverage_add_unchecked(&inspection->coverage, "%s of the recipe, which the run has not reached",
+                               steps_text(pool, perusal->step + 1, planned));
 }
 
-void metrics_inspect(Inspection *inspection)
+void verify_metrics(Verifier *inspection)
 {
-    const Dossier *dossier = inspection->dossier;
+    const RunReader *dossier = inspection->run;
     int64_t earlier_faults = inspection->fault_count;
     lineage_check(inspection);
     Perusal *perusal = POOL_NEW(inspection->pool, Perusal, 1);
-    *perusal = (Perusal){inspection, dossier, .next = dossier->saved, .next_child = dossier->saved};
+    *perusal = (Perusal){inspection, dossier, .next = dossier->checkpoints, .next_child = dossier->checkpoints};
     Error error;
-    if (!lines_open(inspection->pool, dossier->metrics, &perusal->lines, &error)) {
-        fault_add(inspection, (Fault){dossier->metrics}, "%s", error.message);
+    if (!metrics_reader_open(inspection->pool, dossier->metrics_path, &perusal->lines, &error)) {
+        verifier_add_fault(inspection, (VerifyFault){dossier->metrics_path}, "%s", error.message);
         return;
     }
     plans_find(perusal);
-    perusal->hash = sha256_begin();
+    perusal->hash = sha256_init();
     perusal->lines.hash = &perusal->hash;
-    while (lines_next(&perusal->lines))
+    while (metrics_reader_next(&perusal->lines))
         line_check(perusal);
-    sha256_end(&perusal->hash);
+    sha256_final(&perusal->hash);
     for (int i = 0; i < STREAKS; i++)
         streak_end(perusal, &perusal->streaks[i]);
     if (perusal->step < perusal->last_saved)
@@ -315,5 +319,5 @@ void metrics_inspect(Inspection *inspection)
     claims_add(perusal, inspection->fault_count == earlier_faults);
     saves_check(perusal);
     inspection->files++;
-    inspection->bytes += path_size(dossier->metrics);
+    inspection->bytes += path_size(dossier->metrics_path);
 }

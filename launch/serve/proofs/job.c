@@ -9,52 +9,53 @@ typedef struct Berth {
     Proof *proof; /* NULL if it is free */
     int64_t index;
     struct event *news;
-    Ending ending;
+    FinishReason ending;
     _Atomic bool ended;
 } Berth;
 
-static int64_t window_choose(const Commission *commission, int64_t most_window)
+static int64_t window_choose(const ProofRequest *commission, int64_t most_window)
 {
     int64_t window = commission->batch_size ? min_i64(commission->batch_size, most_window) : most_window;
-    return commission->is_round ? window : min_i64(window, commission->count);
+    return commission->is_round ? window : min_i64(window, commission->nonce_count);
 }
 
 /* The job itself, its commission and its result. */
-static int64_t kept_bytes(const Commission *commission)
+static int64_t kept_bytes(const ProofRequest *commission)
 {
     enum { BLOCK_BYTES = 64, FIXED_BYTES = 4 * KIB, URL_COPIES = 16 };
-    const Challenge *challenge = &commission->challenge;
+    const ProofChallenge *challenge = &commission->challenge;
     int64_t texts = 2 * (int64_t)(strlen(challenge->block_hash) + strlen(challenge->public_key)) +
-                    (commission->url ? URL_COPIES * (int64_t)strlen(commission->url) : 0);
+                    (commission->callback_url ? URL_COPIES * (int64_t)strlen(commission->callback_url) : 0);
     int64_t claim = challenge->scheme == SCHEME_PREFILL ? 4 * challenge->k_dim : challenge->max_tokens;
-    return FIXED_BYTES + texts + commission->listed * (int64_t)sizeof(Item) +
-           (commission->has_claims ? commission->count * (BLOCK_BYTES + claim) : 0) + ledger_text_bytes(commission);
+    return FIXED_BYTES + texts + commission->listed_count * (int64_t)sizeof(NonceClaim) +
+           (commission->has_claims ? commission->nonce_count * (BLOCK_BYTES + claim) : 0) +
+           results_json_bytes(commission);
 }
 
-int64_t job_most_bytes(const Commission *commission, int64_t most_window)
+int64_t job_max_bytes(const ProofRequest *commission, int64_t most_window)
 {
     enum { WRITING_COPIES = 6 }; /* of one nonce's text, as it passes through jansson */
-    Commission single = *commission;
-    single.count = 1;
+    ProofRequest single = *commission;
+    single.nonce_count = 1;
     int64_t berth =
-        (int64_t)sizeof(Berth) + proof_bytes(&commission->challenge) + sequence_waiting_bytes(&(Request){0});
+        (int64_t)sizeof(Berth) + proof_bytes(&commission->challenge) + sequence_waiting_bytes(&(EngineRequest){0});
     /* Besides the result, the ledger's own text and a callback. A round has no result, but copies its callback. */
-    int64_t texts = commission->is_round ? 4 * ROUND_CALLBACK_BYTES : 2 * ledger_text_bytes(commission);
+    int64_t texts = commission->is_round ? 4 * ROUND_CALLBACK_BYTES : 2 * results_json_bytes(commission);
     return kept_bytes(commission) + texts + window_choose(commission, most_window) * berth +
-           WRITING_COPIES * ledger_text_bytes(&single);
+           WRITING_COPIES * results_json_bytes(&single);
 }
 
-Job *job_create(Commission *commission, int64_t most_window, Reservation reservation, struct event *news)
+ProofJob *job_create(ProofRequest *commission, int64_t most_window, Reservation reservation, struct event *news)
 {
-    Job *job = POOL_NEW(&commission->pool, Job, 1);
+    ProofJob *job = POOL_NEW(&commission->pool, ProofJob, 1);
     job->reservation = reservation;
-    job->window = window_choose(commission, most_window);
-    job->berths = POOL_NEW(&commission->pool, Berth, job->window);
-    for (int64_t i = 0; i < job->window; i++)
-        job->berths[i].news = news;
-    job->commission = *commission;
+    job->slot_count = window_choose(commission, most_window);
+    job->slots = POOL_NEW(&commission->pool, Berth, job->slot_count);
+    for (int64_t i = 0; i < job->slot_count; i++)
+        job->slots[i].news = news;
+    job->request = *commission;
     commission->pool = (Pool){0};
-    job->ledger = ledger_open(&job->commission);
+    job->results = results_open(&job->request);
     uint16_t bits[8];
     ASSERT(getentropy(bits, sizeof bits) == 0);
     snprintf(job->id, sizeof job->id, "%04x%04x-%04x-4%03x-%04x-%04x%04x%04x", bits[0], bits[1], bits[2],
@@ -62,30 +63,30 @@ Job *job_create(Commission *commission, int64_t most_window, Reservation reserva
     return job;
 }
 
-void job_free(Job *job)
+void job_free(ProofJob *job)
 {
-    ASSERT(job->begun == job->ended);
-    Pool pool = job->commission.pool;
+    ASSERT(job->submitted == job->finished);
+    Pool pool = job->request.pool;
     Reservation reservation = job->reservation;
-    ledger_close(&job->ledger);
+    results_close(&job->results);
     pool_free(&pool);
     reservation_close(&reservation);
 }
 
-void job_keep_result(Job *job)
+void job_keep_result(ProofJob *job)
 {
-    int64_t kept = kept_bytes(&job->commission) + job->window * (int64_t)sizeof(Berth);
-    reservation_return(&job->reservation, job->reservation.used - kept, 0);
+    int64_t kept = kept_bytes(&job->request) + job->slot_count * (int64_t)sizeof(Berth);
+    reservation_shrink(&job->reservation, job->reservation.used - kept, 0);
 }
 
-void job_set_state(Job *job, JobState state)
+void job_set_state(ProofJob *job, ProofJobState state)
 {
     job->state = state;
-    job->since = clock_seconds();
+    job->state_time = clock_seconds();
 }
 
 /* On the engine's thread. The berth may be gone as soon as it is seen to have ended. */
-static void berth_on_end(Request *request, Ending ending)
+static void berth_on_end(EngineRequest *request, FinishReason ending)
 {
     Berth *berth = request->context;
     struct event *news = berth->news;
@@ -94,46 +95,47 @@ static void berth_on_end(Request *request, Ending ending)
     event_active(news, 0, 0);
 }
 
-static void berth_fill(Job *job, Berth *berth, Engine *engine)
+static void berth_fill(ProofJob *job, Berth *berth, Engine *engine)
 {
-    const Commission *asked = &job->commission;
-    berth->index = job->begun++;
-    Item item = asked->is_round
-                    ? (Item){asked->node_id + (asked->group_id + berth->index * asked->n_groups) * asked->node_count}
-                    : asked->items[berth->index];
+    const ProofRequest *asked = &job->request;
+    berth->index = job->submitted++;
+    NonceClaim item =
+        asked->is_round
+            ? (NonceClaim){asked->node_id + (asked->group_id + berth->index * asked->n_groups) * asked->node_count}
+            : asked->nonces[berth->index];
     berth->ended = false;
     berth->proof = proof_create(&berth->pool, &asked->challenge, item.nonce, item.points);
-    berth->proof->request.on_end = berth_on_end;
+    berth->proof->request.on_finish = berth_on_end;
     berth->proof->request.context = berth;
     engine_submit(engine, &berth->proof->request);
 }
 
-static void berth_empty(Job *job, Berth *berth)
+static void berth_empty(ProofJob *job, Berth *berth)
 {
-    bool proved = berth->ending == ENDING_LENGTH && job->state == JOB_RUNNING;
+    bool proved = berth->ending == FINISH_LENGTH && job->state == JOB_RUNNING;
     if (proved)
-        ledger_note(&job->ledger, berth->index, berth->proof);
+        results_add(&job->results, berth->index, berth->proof);
     job->proved += proved;
-    job->ended++;
+    job->finished++;
     berth->proof = NULL;
     pool_free(&berth->pool);
 }
 
-void job_advance(Job *job, Engine *engine)
+void job_advance(ProofJob *job, Engine *engine)
 {
-    for (Berth *berth = job->berths; berth < job->berths + job->window; berth++) {
+    for (Berth *berth = job->slots; berth < job->slots + job->slot_count; berth++) {
         if (berth->proof && berth->ended)
             berth_empty(job, berth);
         if (!berth->proof && job->state == JOB_RUNNING &&
-            (job->commission.is_round || job->begun < job->commission.count))
+            (job->request.is_round || job->submitted < job->request.nonce_count))
             berth_fill(job, berth, engine);
     }
 }
 
-void job_cancel(Job *job, Engine *engine)
+void job_cancel(ProofJob *job, Engine *engine)
 {
     job_set_state(job, JOB_CANCELLED);
-    for (Berth *berth = job->berths; berth < job->berths + job->window; berth++)
+    for (Berth *berth = job->slots; berth < job->slots + job->slot_count; berth++)
         if (berth->proof)
-            engine_cancel(engine, &berth->proof->request);
+            engine_abort(engine, &berth->proof->request);
 }

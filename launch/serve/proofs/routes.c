@@ -1,73 +1,75 @@
 #include "launch/serve/proofs/routes.h"
 
-#include "core/json.h"
-#include "launch/serve/body.h"
-#include "launch/serve/proofs/bureau.h"
+#include "core/config/json.h"
+#include "launch/serve/openai/json_body.h"
+#include "launch/serve/proofs/job_manager.h"
 #include "launch/serve/server.h"
 
 typedef struct {
-    Commission commission;
-    Job *job;
+    ProofRequest commission;
+    ProofJob *job;
 } Errand;
 
 char *pow_failure_format(Pool *pool, int status, const char *message)
 {
-    return json_format(pool, json_own(pool, json_pack("{s:o}", "detail", json_text(message))), JSON_COMPACT);
+    return json_format(pool, json_own(pool, json_pack("{s:o}", "detail", json_string_lossy(message))), JSON_COMPACT);
 }
 
-void pow_exclude(Call *call)
+void pow_exclude(HttpRequest *request)
 {
-    if (!bureau_excludes(call->server->bureau))
+    if (!job_manager_pauses_inference(request->server->job_manager))
         return;
-    line_add_header(&call->line, "Retry-After", "1");
-    line_refuse(&call->line, MHD_HTTP_SERVICE_UNAVAILABLE,
-                "{\"error\":\"poc_generation_active\",\"reason\":\"init-generate\",\"retry_after_ms\":1000}");
+    response_add_header(&request->response, "Retry-After", "1");
+    response_send_error_body(
+        &request->response, MHD_HTTP_SERVICE_UNAVAILABLE,
+        "{\"error\":\"poc_generation_active\",\"reason\":\"init-generate\",\"retry_after_ms\":1000}");
 }
 
-static bool state_answer(Call *call, const char *state)
+static bool state_answer(HttpRequest *request, const char *state)
 {
-    return call_answer(call, json_pack("{s:s,s:{s:s}}", "status", "OK", "pow_status", "status", state));
+    return request_respond_json(request, json_pack("{s:s,s:{s:s}}", "status", "OK", "pow_status", "status", state));
 }
 
-static bool result_copy(Call *call, Error *error)
+static bool result_copy(HttpRequest *request, Error *error)
 {
-    const Job *job = call->task;
-    output_add(&call->answer, job->result);
-    return call_finish(call);
+    const ProofJob *job = request->state;
+    output_append(&request->response_body, job->result);
+    return request_finish_json(request);
 }
 
-static bool result_answer(Call *call, const Job *job, Error *error)
+static bool result_answer(HttpRequest *request, const ProofJob *job, Error *error)
 {
-    call->task = (void *)job;
-    return call_meter(call, result_copy, error);
+    request->state = (void *)job;
+    return request_run_metered(request, result_copy, error);
 }
 
-static bool job_follow(Call *call, Error *error)
+static bool job_follow(HttpRequest *request, Error *error)
 {
-    const Errand *errand = call->task;
-    Job *job = errand->job;
-    if (job_is_open(job) && line_is_open(&call->line))
+    const Errand *errand = request->state;
+    ProofJob *job = errand->job;
+    if (job_is_open(job) && response_is_open(&request->response))
         return true;
-    bool ok = job->state == JOB_FAILED ? FAIL_CALL(call, MHD_HTTP_SERVICE_UNAVAILABLE, error, "%s", job->result.bytes)
-                                       : result_answer(call, job, error);
-    bureau_release(call->server->bureau, job);
+    bool ok = job->state == JOB_FAILED
+                  ? FAIL_REQUEST(request, MHD_HTTP_SERVICE_UNAVAILABLE, error, "%s", job->result.bytes)
+                  : result_answer(request, job, error);
+    job_manager_release(request->server->job_manager, job);
     return ok;
 }
 
-static bool errand_submit(Call *call, Error *error)
+static bool errand_submit(HttpRequest *request, Error *error)
 {
-    Errand *errand = call->task;
-    call->step = NULL;
-    if (!line_is_open(&call->line))
+    Errand *errand = request->state;
+    request->handler = NULL;
+    if (!response_is_open(&request->response))
         return true;
-    if (!bureau_accept(call->server->bureau, call, &errand->commission, &errand->job, error))
+    if (!job_manager_submit(request->server->job_manager, request, &errand->commission, &errand->job, error))
         return false;
     if (errand->commission.is_round)
-        return state_answer(call, "GENERATING");
-    call->step = job_follow;
+        return state_answer(request, "GENERATING");
+    request->handler = job_follow;
     return errand->commission.waits ||
-           call_answer(call, json_pack("{s:s,s:s,s:I}", "status", "queued", "request_id", errand->job->id,
-                                       "queued_count", (json_int_t)errand->commission.count));
+           request_respond_json(request, json_pack("{s:s,s:s,s:I}", "status", "queued", "request_id", errand->job->id,
+                                                   "queued_count", (json_int_t)errand->commission.nonce_count));
 }
 
 static void errand_release(void *errand)
@@ -75,99 +77,102 @@ static void errand_release(void *errand)
     pool_free(&((Errand *)errand)->commission.pool);
 }
 
-static bool errand_read(Call *call, json_t *body, bool is_round, Error *error)
+static bool errand_read(HttpRequest *request, json_t *body, bool is_round, Error *error)
 {
-    Errand *errand = call->task = POOL_NEW(&call->pool, Errand, 1);
-    pool_defer(&call->pool, errand_release, errand);
+    Errand *errand = request->state = POOL_NEW(&request->pool, Errand, 1);
+    pool_defer(&request->pool, errand_release, errand);
     errand->commission.is_round = is_round;
-    call->step = errand_submit;
-    return commission_read(call, body, &errand->commission, error);
+    request->handler = errand_submit;
+    return proof_request_parse(request, body, &errand->commission, error);
 }
 
-bool pow_start(Call *call, json_t *body, Error *error)
+bool pow_start(HttpRequest *request, json_t *body, Error *error)
 {
-    return errand_read(call, body, true, error);
+    return errand_read(request, body, true, error);
 }
 
-bool pow_generate(Call *call, json_t *body, Error *error)
+bool pow_generate(HttpRequest *request, json_t *body, Error *error)
 {
-    return errand_read(call, body, false, error);
+    return errand_read(request, body, false, error);
 }
 
-static bool stop_follow(Call *call, Error *error)
+static bool stop_follow(HttpRequest *request, Error *error)
 {
-    return (line_is_open(&call->line) && bureau_is_stopping(call->server->bureau)) || state_answer(call, "STOPPED");
+    return (response_is_open(&request->response) && job_manager_is_stopping(request->server->job_manager)) ||
+           state_answer(request, "STOPPED");
 }
 
-static bool stop_begin(Call *call, Error *error)
+static bool stop_begin(HttpRequest *request, Error *error)
 {
-    const Scheme *scheme = call->task;
-    bureau_stop(call->server->bureau, *scheme == SCHEME_COUNT ? ALL_SCHEMES : SCHEME_BIT(*scheme));
-    call->step = stop_follow;
-    return stop_follow(call, error);
+    const ProofScheme *scheme = request->state;
+    job_manager_stop(request->server->job_manager, *scheme == SCHEME_COUNT ? ALL_SCHEMES : SCHEME_BIT(*scheme));
+    request->handler = stop_follow;
+    return stop_follow(request, error);
 }
 
 /* A misspelt key would stop both schemes, so none is passed over. */
-bool pow_stop(Call *call, json_t *body, Error *error)
+bool pow_stop(HttpRequest *request, json_t *body, Error *error)
 {
-    static const Field fields[] = {{"scheme", FIELD_CHOICE, .choices = scheme_names}, {0}};
-    Scheme *scheme = call->task = POOL_NEW(&call->pool, Scheme, 1);
+    static const Field fields[] = {{"scheme", FIELD_CHOICE, .choices = proof_scheme_names}, {0}};
+    ProofScheme *scheme = request->state = POOL_NEW(&request->pool, ProofScheme, 1);
     *scheme = SCHEME_COUNT;
-    call->step = stop_begin;
-    return body_fill_strictly(call, body, &(OptionGroup){fields, scheme}, 1, error);
+    request->handler = stop_begin;
+    return json_body_fill_strict(request, body, &(OptionGroup){fields, scheme}, 1, error);
 }
 
-bool pow_result(Call *call, Error *error)
+bool pow_result(HttpRequest *request, Error *error)
 {
-    const Job *job = bureau_find(call->server->bureau, call->subject);
+    const ProofJob *job = job_manager_find(request->server->job_manager, request->path_parameter);
     if (!job)
-        return FAIL_CALL(call, MHD_HTTP_NOT_FOUND, error,
-                         "there is no request '%.200s'; results are kept until /stop, for at most 300 s",
-                         call->subject);
+        return FAIL_REQUEST(request, MHD_HTTP_NOT_FOUND, error,
+                            "there is no request '%.200s'; results are kept until /stop, for at most 300 s",
+                            request->path_parameter);
     if (job->state == JOB_COMPLETED)
-        return result_answer(call, job, error);
-    return call_answer(call, json_pack("{s:s,s:s,s:s*}", "request_id", job->id, "status", job_state_names[job->state],
-                                       "error", job->state == JOB_FAILED ? job->result.bytes : NULL));
+        return result_answer(request, job, error);
+    return request_respond_json(request, json_pack("{s:s,s:s,s:s*}", "request_id", job->id, "status",
+                                                   job_state_names[job->state], "error",
+                                                   job->state == JOB_FAILED ? job->result.bytes : NULL));
 }
 
-static json_t *round_describe(const Job *job)
+static json_t *round_describe(const ProofJob *job)
 {
-    const Commission *asked = &job->commission;
-    const Challenge *challenge = &asked->challenge;
+    const ProofRequest *asked = &job->request;
+    const ProofChallenge *challenge = &asked->challenge;
     return json_pack("{s:s,s:{s:s,s:I,s:s,s:I,s:I,s:I,s:I,s:I,s:I,s:I},s:{s:I,s:o}}", "scheme",
-                     scheme_names[challenge->scheme], "config", "block_hash", challenge->block_hash, "block_height",
-                     (json_int_t)asked->block_height, "public_key", challenge->public_key, "node_id",
+                     proof_scheme_names[challenge->scheme], "config", "block_hash", challenge->block_hash,
+                     "block_height", (json_int_t)asked->block_height, "public_key", challenge->public_key, "node_id",
                      (json_int_t)asked->node_id, "node_count", (json_int_t)asked->node_count, "group_id",
                      (json_int_t)asked->group_id, "n_groups", (json_int_t)asked->n_groups, "seq_len",
                      (json_int_t)challenge->seq_len, "k_dim", (json_int_t)challenge->k_dim, "max_tokens",
                      (json_int_t)challenge->max_tokens, "stats", "total_processed", (json_int_t)job->proved,
-                     "nonces_per_second", json_measured((double)job->proved / (clock_seconds() - job->since)));
+                     "nonces_per_second", json_real_or_null((double)job->proved / (clock_seconds() - job->state_time)));
 }
 
 /* Beside the list of rounds, the oldest stands where the protocol has its only one. */
-bool pow_status(Call *call, Error *error)
+bool pow_status(HttpRequest *request, Error *error)
 {
-    const Bureau *bureau = call->server->bureau;
-    const Inference *inference = &call->server->inference;
-    CourierStatistics callbacks = courier_statistics(bureau->courier);
-    json_int_t budget = inference->settings.budget;
+    const ProofJobManager *bureau = request->server->job_manager;
+    const Inference *inference = &request->server->inference;
+    CallbackStats callbacks = callback_sender_stats(bureau->callbacks);
+    json_int_t budget = inference->settings.memory_budget;
     json_t *rounds = json_array();
-    for (const Job *job = bureau->oldest; job; job = job->next)
-        if (job->commission.is_round && job_is_open(job))
+    for (const ProofJob *job = bureau->oldest; job; job = job->next)
+        if (job->request.is_round && job_is_open(job))
             json_array_append_new(rounds, round_describe(job));
     const json_t *first = json_array_get(rounds, 0);
-    return call_answer(call, json_pack("{s:s,s:O?,s:O?,s:o,s:{s:I,s:I},s:{s:I,s:I,s:I},s:{s:I,s:o}}", "status",
-                                       first ? "GENERATING" : "IDLE", "config", json_object_get(first, "config"),
-                                       "stats", json_object_get(first, "stats"), "rounds", rounds, "mined", "prefill",
-                                       (json_int_t)bureau->proved[SCHEME_PREFILL], "decode",
-                                       (json_int_t)bureau->proved[SCHEME_DECODE], "callbacks", "delivered",
-                                       (json_int_t)callbacks.delivered, "dropped", (json_int_t)callbacks.dropped,
-                                       "pending_bytes", (json_int_t)callbacks.pending_bytes, "memory", "peak_bytes",
-                                       (json_int_t)runner_memory_peak(inference->session->backend), "budget",
-                                       budget ? json_integer(budget) : json_null()));
+    return request_respond_json(request,
+                                json_pack("{s:s,s:O?,s:O?,s:o,s:{s:I,s:I},s:{s:I,s:I,s:I},s:{s:I,s:o}}", "status",
+                                          first ? "GENERATING" : "IDLE", "config", json_object_get(first, "config"),
+                                          "stats", json_object_get(first, "stats"), "rounds", rounds, "mined",
+                                          "prefill", (json_int_t)bureau->proved[SCHEME_PREFILL], "decode",
+                                          (json_int_t)bureau->proved[SCHEME_DECODE], "callbacks", "delivered",
+                                          (json_int_t)callbacks.delivered, "dropped", (json_int_t)callbacks.dropped,
+                                          "pending_bytes", (json_int_t)callbacks.pending_bytes, "memory", "peak_bytes",
+                                          (json_int_t)inference_memory_peak(inference->session->backend), "budget",
+                                          budget ? json_integer(budget) : json_null()));
 }
 
-bool pow_versions(Call *call, Error *error)
+bool pow_versions(HttpRequest *request, Error *error)
 {
-    return call_answer(call, json_incref(call->server->proving->versions));
+    return request_respond_json(request, json_incref(request->server->proofs->versions));
 }

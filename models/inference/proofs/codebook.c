@@ -1,7 +1,7 @@
 #include "models/inference/proofs/codebook.h"
 
-#include "core/file.h"
-#include "core/portable_math.h"
+#include "core/io/file.h"
+#include "core/math/portable_math.h"
 #include "models/inference/proofs/primitives.h"
 #include "models/weights/formats/tensor_file.h"
 
@@ -135,7 +135,7 @@ Digest codebook_digest(const Codebook *codebook)
     return sha256_of(codebook, sizeof *codebook);
 }
 
-int codebook_snap(const Codebook *codebook, const float *vector, float scores[CODEBOOK_POINTS])
+int codebook_nearest(const Codebook *codebook, const float *vector, float scores[CODEBOOK_POINTS])
 {
     int best = 0;
     for (int j = 0; j < CODEBOOK_POINTS; j++) {

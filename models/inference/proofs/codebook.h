@@ -1,7 +1,7 @@
 /* The points on a sphere to which the decode scheme snaps a state. */
 #pragma once
 
-#include "core/pool.h"
+#include "core/memory/pool.h"
 #include "core/sha256.h"
 
 enum { CODEBOOK_POINTS = 16, CODEBOOK_WIDTH = 256 };
@@ -22,4 +22,4 @@ MUST_CHECK bool codebook_read(const char *path, Codebook *codebook, Error *error
 Digest codebook_digest(const Codebook *codebook);
 
 /* Scores a unit vector against each point, and gives the best; on a tie, the lower. */
-int codebook_snap(const Codebook *codebook, const float *vector, float scores[CODEBOOK_POINTS]);
+int codebook_nearest(const Codebook *codebook, const float *vector, float scores[CODEBOOK_POINTS]);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "core/sha256.h"
-#include "kernels/steering.h"
+#include "kernels/common/proof.h"
 
 Seeds seeds_of(const char *format, ...)
 {
@@ -26,7 +26,7 @@ Seeds seeds_of(const char *format, ...)
     return seeds;
 }
 
-uint32_t step_seed(uint32_t base, int64_t step, int previous_point, Salt salt)
+uint32_t step_seed(uint32_t base, int64_t step, int previous_point, StepSalt salt)
 {
     return noise_mix((uint32_t)previous_point * 0x9e3779b1u + (uint32_t)step * 0x85ebca77u + salt, base);
 }
@@ -81,7 +81,7 @@ static double divisor_of(const float *x, int64_t count)
     return sqrt(vector_dot(x, x, count)) + 1e-8;
 }
 
-bool vector_normalise(float *x, int64_t count)
+bool vector_normalize(float *x, int64_t count)
 {
     double divisor = divisor_of(x, count);
     for (int64_t i = 0; i < count; i++)
@@ -89,7 +89,7 @@ bool vector_normalise(float *x, int64_t count)
     return isfinite(divisor);
 }
 
-float *state_sample(Pool *pool, const float *state, int64_t width, uint32_t seed, int64_t count)
+float *hidden_state_sample(Pool *pool, const float *state, int64_t width, uint32_t seed, int64_t count)
 {
     double divisor = divisor_of(state, width);
     const int32_t *picked = indices_pick(pool, seed, width, count);
@@ -113,7 +113,7 @@ void vector_reflect(float *x, int64_t count, uint32_t seed)
 
 static int64_t encoded_size(int64_t count)
 {
-    return 4 * divide_up(2 * count, 3);
+    return 4 * ceil_div(2 * count, 3);
 }
 
 char *vector_encode(Pool *pool, const float *x, int64_t count)

@@ -4,15 +4,15 @@
 
 #include "models/inference/proofs/primitives.h"
 #include "models/nn/steering.h"
-#include "models/weights/panels.h"
+#include "models/weights/stores/panel_store.h"
 
-const char *const scheme_names[] = {"prefill", "decode", NULL};
+const char *const proof_scheme_names[] = {"prefill", "decode", NULL};
 
 /* A checkpoint in FP8 computes in bf16 unless it says otherwise. */
-Prover prover_of(const Model *model, const Node *config, const Codebook *codebook)
+ProofModel proof_model_of(const Model *model, const Node *config, const Codebook *codebook)
 {
-    StoredType type = config_named_type(config, node_get(config, "quantization_config") ? STORED_BF16 : STORED_F32);
-    return (Prover){model->steered_width, steering_blocks(model), panels_dtype(type), codebook};
+    StoredType type = hf_config_dtype(config, node_get(config, "quantization_config") ? STORED_BF16 : STORED_F32);
+    return (ProofModel){model->hidden_size, steering_blocks(model), stored_type_dtype(type), codebook};
 }
 
 #define NONCE_SEED(proof, format, ...)                                                                  \
@@ -24,23 +24,23 @@ static int64_t step_at(const Proof *proof, int64_t position)
     return max_i64(0, position + 1 - proof->challenge->seq_len);
 }
 
-static uint32_t seed_of_step(const Proof *proof, int64_t step, Salt salt)
+static uint32_t seed_of_step(const Proof *proof, int64_t step, StepSalt salt)
 {
-    int previous = proof->claimed ? proof->claimed[step - 1] : proof->snaps[step - 1].point;
-    return step_seed(proof->prompt.seeds[0], step, previous, salt);
+    int previous = proof->claimed_points ? proof->claimed_points[step - 1] : proof->matches[step - 1].point;
+    return step_seed(proof->prompt_noise.seeds[0], step, previous, salt);
 }
 
-static void proof_cue(const Helm *helm, int64_t position, Steer *steer)
+static void proof_cue(const Helm *helm, int64_t position, SeededRow *steer)
 {
     const Proof *proof = (const Proof *)helm;
     steer->step = (int32_t)step_at(proof, position);
-    steer->input = proof->prompt;
+    steer->input = proof->prompt_noise;
     steer->input.row = (int32_t)position;
     if (steer->step)
-        steer->input = (Noise){.rows = 1,
-                               .parts = 1,
-                               .rounding = proof->prompt.rounding,
-                               .seeds = {seed_of_step(proof, steer->step, SALT_INPUT)}};
+        steer->input = (NoiseRow){.rows = 1,
+                                  .parts = 1,
+                                  .rounding = proof->prompt_noise.rounding,
+                                  .seeds = {seed_of_step(proof, steer->step, SALT_INPUT)}};
 }
 
 static bool vector_read(Helm *helm, int64_t position, const float *state)
@@ -48,10 +48,11 @@ static bool vector_read(Helm *helm, int64_t position, const float *state)
     Proof *proof = (Proof *)helm;
     Pool pool = {0};
     int count = (int)proof->challenge->k_dim;
-    float *x = state_sample(&pool, state, proof->challenge->prover->width, NONCE_SEED(proof, "pick_%d", count), count);
+    float *x = hidden_state_sample(&pool, state, proof->challenge->model->hidden_size,
+                                   NONCE_SEED(proof, "pick_%d", count), count);
     for (int j = 0; x && j < count - 1; j++)
         vector_reflect(x, count, NONCE_SEED(proof, "haar_hh_%d_%d", count, j));
-    bool finite = x && vector_normalise(x, count);
+    bool finite = x && vector_normalize(x, count);
     if (finite)
         memcpy(proof->vectors, x, (size_t)count * sizeof *x);
     pool_free(&pool);
@@ -61,17 +62,17 @@ static bool vector_read(Helm *helm, int64_t position, const float *state)
 static bool step_read(Helm *helm, int64_t position, const float *state)
 {
     Proof *proof = (Proof *)helm;
-    const Prover *prover = proof->challenge->prover;
+    const ProofModel *prover = proof->challenge->model;
     Pool pool = {0};
     int64_t step = step_at(proof, position);
     uint32_t seed = step ? seed_of_step(proof, step, SALT_PICK) : NONCE_SEED(proof, "pick_%d_decode0", CODEBOOK_WIDTH);
-    float *x = state_sample(&pool, state, prover->width, seed, CODEBOOK_WIDTH);
-    bool finite = x && vector_normalise(x, CODEBOOK_WIDTH);
+    float *x = hidden_state_sample(&pool, state, prover->hidden_size, seed, CODEBOOK_WIDTH);
+    bool finite = x && vector_normalize(x, CODEBOOK_WIDTH);
     if (finite) {
         float scores[CODEBOOK_POINTS];
-        int point = codebook_snap(prover->codebook, x, scores);
-        proof->snaps[step] =
-            (Snap){(uint8_t)point, scores[point] - scores[proof->claimed ? proof->claimed[step] : point]};
+        int point = codebook_nearest(prover->codebook, x, scores);
+        proof->matches[step] = (CodebookMatch){
+            (uint8_t)point, scores[point] - scores[proof->claimed_points ? proof->claimed_points[step] : point]};
     }
     if (finite && proof->vectors)
         memcpy(proof->vectors + step * CODEBOOK_WIDTH, x, CODEBOOK_WIDTH * sizeof *x);
@@ -79,13 +80,13 @@ static bool step_read(Helm *helm, int64_t position, const float *state)
     return finite;
 }
 
-static Helm helm_create(Pool *pool, const Challenge *challenge, long long nonce)
+static Helm helm_create(Pool *pool, const ProofChallenge *challenge, long long nonce)
 {
     const char *hash = challenge->block_hash;
     bool decodes = challenge->scheme == SCHEME_DECODE;
-    uint32_t *mirrors = POOL_NEW(pool, uint32_t, challenge->prover->blocks);
-    uint32_t *routes = decodes ? POOL_NEW(pool, uint32_t, challenge->prover->blocks) : NULL;
-    for (int i = 0; i < challenge->prover->blocks; i++) {
+    uint32_t *mirrors = POOL_NEW(pool, uint32_t, challenge->model->layers);
+    uint32_t *routes = decodes ? POOL_NEW(pool, uint32_t, challenge->model->layers) : NULL;
+    for (int i = 0; i < challenge->model->layers; i++) {
         mirrors[i] = decodes && challenge->per_nonce_reflection
                          ? SEED_OF("%s_nonce%lld_layer_%d_householder", hash, nonce, i)
                          : SEED_OF("%s_layer_%d_householder", hash, i);
@@ -95,16 +96,16 @@ static Helm helm_create(Pool *pool, const Challenge *challenge, long long nonce)
     return (Helm){mirrors, routes, challenge->seq_len - 1, proof_cue, decodes ? step_read : vector_read};
 }
 
-int64_t proof_bytes(const Challenge *challenge)
+int64_t proof_bytes(const ProofChallenge *challenge)
 {
     enum { POOL_OVERHEAD = 256 };
     int64_t steps = challenge->max_tokens + 1;
     int64_t values = challenge->k_dim + (challenge->debug ? steps * CODEBOOK_WIDTH : 0);
-    return POOL_OVERHEAD + (int64_t)sizeof(Proof) + challenge->prover->blocks * 2 * (int64_t)sizeof(uint32_t) +
-           steps * (int64_t)sizeof(Snap) + values * (int64_t)sizeof(float);
+    return POOL_OVERHEAD + (int64_t)sizeof(Proof) + challenge->model->layers * 2 * (int64_t)sizeof(uint32_t) +
+           steps * (int64_t)sizeof(CodebookMatch) + values * (int64_t)sizeof(float);
 }
 
-Proof *proof_create(Pool *pool, const Challenge *challenge, int64_t nonce, const uint8_t *claimed)
+Proof *proof_create(Pool *pool, const ProofChallenge *challenge, int64_t nonce, const uint8_t *claimed)
 {
     bool decodes = challenge->scheme == SCHEME_DECODE;
     int64_t steps = challenge->max_tokens + 1;
@@ -117,12 +118,12 @@ Proof *proof_create(Pool *pool, const Challenge *challenge, int64_t nonce, const
         nonce,
         {.rows = (int32_t)challenge->seq_len,
          .parts = challenge->stronger_rng && !decodes ? NOISE_PARTS : 1,
-         .rounding = (int32_t)challenge->prover->rounding},
+         .rounding = (int32_t)challenge->model->input_dtype},
         claimed,
-        .snaps = POOL_NEW(pool, Snap, steps),
+        .matches = POOL_NEW(pool, CodebookMatch, steps),
     };
     Seeds seeds = seeds_of("%s_%s_nonce%lld", challenge->block_hash, challenge->public_key, (long long)nonce);
-    memcpy(proof->prompt.seeds, seeds.words, sizeof seeds.words);
+    memcpy(proof->prompt_noise.seeds, seeds.words, sizeof seeds.words);
     if (!decodes || challenge->debug)
         proof->vectors = POOL_NEW(pool, float, decodes ? steps *CODEBOOK_WIDTH : challenge->k_dim);
     return proof;

@@ -1,25 +1,25 @@
 /* A hardware profile: what one rank can hold, compute and send. The planner ranks layouts by it. */
 #pragma once
 
-#include "core/node.h"
+#include "core/config/node.h"
 #include "kernels/backend.h"
 
 /* In bytes a second one way, and seconds. */
 typedef struct {
     double bandwidth, latency;
-} Wire;
+} Interconnect;
 
 typedef struct {
-    double exact, fast; /* peak FLOP/s */
-    double share;       /* of the peak, that matrix products reach */
+    double exact_flops, fast_flops; /* peak FLOP/s */
+    double efficiency;              /* of the peak, that matrix products reach */
     double launch_seconds;
 } ComputeRates;
 
 typedef struct {
-    Wire node, network;
-    double share;   /* of the bandwidth, that exchanges reach */
-    double overlap; /* the share of the traffic in weights and gradients that compute can hide */
-} LinkRates;
+    Interconnect intra_node, inter_node;
+    double efficiency; /* of the bandwidth, that exchanges reach */
+    double overlap;    /* the share of the traffic in weights and gradients that compute can hide */
+} InterconnectRates;
 
 typedef enum {
     HARDWARE_CPU,
@@ -34,12 +34,13 @@ typedef struct {
     int64_t memory;
     ComputeRates compute;
     double memory_bandwidth;
-    LinkRates links;
-} Hardware;
+    InterconnectRates interconnect;
+} HardwareProfile;
 
 /* `name` is a file, relative to `folder`, or one of the profiles that are built in. It becomes one that works from any
  * folder. */
-MUST_CHECK bool hardware_load(Pool *pool, const char *folder, const char **name, Hardware *hardware, Error *error);
+MUST_CHECK bool hardware_load(Pool *pool, const char *folder, const char **name, HardwareProfile *hardware,
+                              Error *error);
 
 /* The built-in profile that is most like a GPU model, or with NULL a processor's, scaled to so many threads. */
-Hardware hardware_like(Pool *pool, const char *gpu_model, int threads);
+HardwareProfile hardware_closest_builtin(Pool *pool, const char *gpu_model, int threads);

@@ -1,6 +1,6 @@
 #include "models/training/planner/memory.h"
 
-#include "parallel/links.h"
+#include "parallel/communicators.h"
 
 enum {
     /* Resident memory beyond what MINX takes itself, measured on Debian 12. */
@@ -10,33 +10,33 @@ enum {
     GPU_PROCESS_BYTES = 512 * MIB,
 };
 
-int64_t memory_plan_total(const MemoryPlan *memory)
+int64_t train_memory_total(const TrainMemory *memory)
 {
-    const StateBytes *state = &memory->state;
+    const TrainStateBytes *state = &memory->state;
     return state->weights + state->gradients + state->moments + state->buffers + memory->activations + memory->data +
            memory->process;
 }
 
-static int64_t process_bytes(const Resources *resources, const Mesh *mesh)
+static int64_t process_bytes(const TrainResources *resources, const Mesh *mesh)
 {
     const Backend *backend = &resources->backend;
     if (backend_is_gpu(backend))
-        return GPU_PROCESS_BYTES + mesh_link_allowance(mesh);
+        return GPU_PROCESS_BYTES + communicators_planned_bytes(mesh);
     return PROCESS_BYTES + (resources->uses_mpi ? MPI_BYTES : 0) + backend->threads * backend->kernels.scratch_bytes;
 }
 
-static MemoryPlan rank_measure(const Setting *setting, const Arrangement *arrangement, int rank)
+static TrainMemory rank_measure(const PlannerInput *setting, const TrainLayout *arrangement, int rank)
 {
     Pool pool = {0};
     const Backend *backend = &setting->resources->backend;
-    Mesh mesh = mesh_create(arrangement->parallel.ranks, rank, NULL);
+    Mesh mesh = mesh_create(arrangement->parallel.mesh, rank, NULL);
     Placement place = placement_create(&pool, setting->model, setting->numerics, mesh);
-    ExecutorSize size = executor_measure(&place, backend, arrangement->workload);
+    ExecutorSize size = executor_measure(&place, backend, arrangement->executor);
     int64_t on_host = !backend_is_gpu(backend);
-    MemoryPlan memory = {
-        .state = state_measure(&place, backend, arrangement->parallel.shard),
+    TrainMemory memory = {
+        .state = train_state_measure(&place, backend, arrangement->parallel.shard),
         .activations = size.device_bytes + on_host * size.host_bytes,
-        .data = on_host * (dataset_bytes(&setting->recipe->data) + batch_bytes(arrangement->workload.shape)),
+        .data = on_host * (dataset_bytes(&setting->recipe->data) + batch_bytes(arrangement->executor.shape)),
         .process = process_bytes(setting->resources, &place.mesh),
     };
     pool_free(&pool);
@@ -44,13 +44,14 @@ static MemoryPlan rank_measure(const Setting *setting, const Arrangement *arrang
 }
 
 /* The first of each set of replicas has the largest shards, and the most sequences, positions and heads. */
-MemoryPlan memory_measure(const Setting *setting, const Arrangement *arrangement, int pipeline_index, int64_t enough)
+TrainMemory train_memory_measure(const PlannerInput *setting, const TrainLayout *arrangement, int pipeline_index,
+                                 int64_t enough)
 {
-    Mesh mesh = mesh_create(arrangement->parallel.ranks, 0, NULL);
-    MemoryPlan most = {0};
-    for (int index = 0; index < mesh.tensor.size && memory_plan_total(&most) <= enough; index++) {
-        MemoryPlan memory = rank_measure(setting, arrangement, axis_rank(mesh.pipeline, pipeline_index) + index);
-        if (memory_plan_total(&memory) > memory_plan_total(&most))
+    Mesh mesh = mesh_create(arrangement->parallel.mesh, 0, NULL);
+    TrainMemory most = {0};
+    for (int index = 0; index < mesh.tensor.size && train_memory_total(&most) <= enough; index++) {
+        TrainMemory memory = rank_measure(setting, arrangement, axis_rank(mesh.pipeline, pipeline_index) + index);
+        if (train_memory_total(&memory) > train_memory_total(&most))
             most = memory;
     }
     return most;

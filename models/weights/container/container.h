@@ -6,10 +6,10 @@
 #include <sys/stat.h>
 
 #include "core/log.h"
-#include "parallel/checkpoint.h"
+#include "parallel/checkpoint/checkpoint.h"
 
 #define CONTAINER_INDEX "container.json"
-#define CONTAINER_SEAL "self_sha256"
+#define CONTAINER_SELF_DIGEST_KEY "self_sha256"
 
 enum {
     CONTAINER_FORMAT_VERSION = 2,
@@ -25,7 +25,7 @@ typedef struct {
 
     /* Where it lies. Regions count stored rows. */
     int64_t file, offset, region_rows;
-    const Node *digests;
+    const Node *region_digests;
 } ContainerTensor;
 
 typedef struct {
@@ -37,10 +37,10 @@ typedef struct {
     const char *path;
     int descriptor;
     bool is_direct;
-    struct stat identity;
+    struct stat status;
 } ContainerFile;
 
-typedef struct Soundness Soundness;
+typedef struct RegionTracker RegionTracker;
 
 typedef struct {
     Pool *pool;
@@ -51,8 +51,8 @@ typedef struct {
     ContainerTensor *tensors; /* sorted by name */
     int file_count, asset_count, tensor_count;
     bool verified;
-    const char *record;   /* the path of that verification's record, or NULL */
-    Soundness *soundness; /* see regions.h */
+    const char *record_path;       /* the path of that verification's record, or NULL */
+    RegionTracker *region_tracker; /* see regions.h */
 } Container;
 
 /* By DType; NULL for one that a container cannot hold. */
@@ -64,16 +64,16 @@ Tensor container_shape(const ContainerTensor *tensor);
 /* Of PANEL_ROWS rows. */
 static inline int64_t panel_bytes(Tensor shape)
 {
-    return tensor_bytes(tensor_rows(shape, (Range){0, PANEL_ROWS}));
+    return tensor_bytes(tensor_slice_rows(shape, (Range){0, PANEL_ROWS}));
 }
 
 /* The bytes of its file that some stored rows take up, with the padding after the tensor's last. */
-Range container_span(const ContainerTensor *tensor, Range rows);
+Range container_byte_range(const ContainerTensor *tensor, Range rows);
 
 /* The digest of an index as parsed, so of its content and not its layout. */
 Digest container_index_digest(const json_t *index);
 
-bool container_lies_in(const char *folder);
+bool path_is_container(const char *folder);
 
 /* Reads and checks the index, and the small files beside it, such as the config and the tokenizer. The container
  * lasts as long as the pool. */
@@ -84,12 +84,12 @@ const ContainerTensor *container_find(const Container *container, const char *na
 
 typedef enum {
     VERIFY_UNLESS_RECORDED, /* by an earlier run, for this index and these very files */
-    VERIFY_AFRESH,
-} Verification;
+    VERIFY_ALWAYS,
+} ContainerVerifyMode;
 
 /* Opens the files of tensors, and checks every byte through those descriptors. Under a record, each region is instead
  * checked when it is first fetched. */
-MUST_CHECK bool container_verify(Log *log, Container *container, Verification verification, Error *error);
+MUST_CHECK bool container_verify(Log *log, Container *container, ContainerVerifyMode verification, Error *error);
 
 /* Checks the regions of some stored rows on several threads, which is quicker than leaving that to their fetches. */
 MUST_CHECK bool container_verify_rows(const Container *container, const ContainerTensor *tensor, Range rows,
@@ -109,16 +109,16 @@ typedef struct {
 
     Tensor view; /* the result, within the buffer */
     int64_t bytes_read;
-} ContainerFetch;
+} ContainerRead;
 
 /* From a verified container, on any thread. It gives only bytes that match the index. */
-MUST_CHECK bool container_fetch(const Container *container, ContainerFetch *fetch, Error *error);
+MUST_CHECK bool container_read_rows(const Container *container, ContainerRead *fetch, Error *error);
 
 /* Aligned bytes of a file, unchecked. */
-MUST_CHECK bool container_read(const ContainerFile *file, Range bytes, char *buffer, Error *error);
+MUST_CHECK bool container_read_bytes(const ContainerFile *file, Range bytes, char *buffer, Error *error);
 
 /* Aligned host memory, which lasts as long as the pool. */
-char *container_buffer(Pool *pool, int64_t bytes);
+char *container_buffer_alloc(Pool *pool, int64_t bytes);
 
 /* Of the tensors only the names, types and sizes count. `produce` fills `stored` with the stored rows from `first_row`,
  * a few MiB at a time and never of two matrices at once. */
@@ -127,9 +127,9 @@ typedef struct {
     int count;
     bool (*produce)(void *context, int index, int64_t first_row, Tensor stored, Error *error);
     void *context;
-    Assets assets;
-    json_t *stored_types; /* as in a checkpoint's manifest */
-    int64_t file_bytes;   /* a file has more only if one tensor has */
+    CheckpointAssets assets;
+    json_t *stored_types;   /* as in a checkpoint's manifest */
+    int64_t max_file_bytes; /* a file has more only if one tensor has */
 } ContainerContent;
 
 /* Creates the folder. The same content gives the same bytes. */

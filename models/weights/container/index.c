@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/fields.h"
-#include "core/json.h"
+#include "core/config/fields.h"
+#include "core/config/json.h"
+#include "models/weights/checkpoint/manifest.h"
 #include "models/weights/container/regions.h"
-#include "models/weights/manifest.h"
 
 static const char *const type_names[] = {"f32", "bf16", "f16", "int8", "fp8", NULL};
 static const DType type_values[] = {DTYPE_F32, DTYPE_BF16, DTYPE_F16, DTYPE_I8, DTYPE_FP8};
@@ -28,16 +28,16 @@ Tensor container_shape(const ContainerTensor *tensor)
     return shape;
 }
 
-Range container_span(const ContainerTensor *tensor, Range rows)
+Range container_byte_range(const ContainerTensor *tensor, Range rows)
 {
     Tensor shape = container_shape(tensor);
-    int64_t first = tensor_bytes(tensor_rows(shape, (Range){0, rows.first}));
-    int64_t end = tensor_bytes(tensor_rows(shape, (Range){0, range_end(rows)}));
+    int64_t first = tensor_bytes(tensor_slice_rows(shape, (Range){0, rows.first}));
+    int64_t end = tensor_bytes(tensor_slice_rows(shape, (Range){0, range_end(rows)}));
     return (Range){tensor->offset + first,
                    (range_end(rows) < shape.rows ? end : round_up(end, CONTAINER_ALIGNMENT)) - first};
 }
 
-bool container_lies_in(const char *folder)
+bool path_is_container(const char *folder)
 {
     Pool pool = {0};
     bool present = path_is_folder(folder) && !path_is_absent(path_join(&pool, folder, CONTAINER_INDEX));
@@ -54,9 +54,9 @@ static bool files_read(Pool *pool, const Container *container, const Node *list,
                        Error *error)
 {
     const Field fields[] = {
-        {"name", FIELD_TEXT, offsetof(ContainerFile, name), .required = true},
-        {"bytes", FIELD_INTEGER, offsetof(ContainerFile, bytes), .required = true, .most = 0x1p52},
-        {are_assets ? "sha256" : NULL, FIELD_TEXT, offsetof(ContainerFile, sha256), .required = true},
+        {"name", FIELD_STRING, offsetof(ContainerFile, name), .required = true},
+        {"bytes", FIELD_INTEGER, offsetof(ContainerFile, bytes), .required = true, .max = 0x1p52},
+        {are_assets ? "sha256" : NULL, FIELD_STRING, offsetof(ContainerFile, sha256), .required = true},
         {0},
     };
     *files = POOL_NEW(pool, ContainerFile, list->count);
@@ -80,27 +80,27 @@ typedef struct {
 #define AT(member) offsetof(Entry, tensor.member)
 
 static const Field entry_fields[] = {
-    {"name", FIELD_TEXT, AT(name), .required = true},
+    {"name", FIELD_STRING, AT(name), .required = true},
     {"type", FIELD_CHOICE, offsetof(Entry, type), .required = true, .choices = type_names},
-    {"rows", FIELD_INTEGER, AT(rows), .required = true, .least = 1, .most = 0x1p30},
-    {"columns", FIELD_INTEGER, AT(columns), .required = true, .least = 1, .most = 0x1p22},
-    {"matrices", FIELD_INTEGER, AT(matrices), .required = true, .least = 1, .most = 0x1p20},
+    {"rows", FIELD_INTEGER, AT(rows), .required = true, .min = 1, .max = 0x1p30},
+    {"columns", FIELD_INTEGER, AT(columns), .required = true, .min = 1, .max = 0x1p22},
+    {"matrices", FIELD_INTEGER, AT(matrices), .required = true, .min = 1, .max = 0x1p20},
     {"in_panels", FIELD_BOOLEAN, AT(in_panels), .required = true},
-    {"file", FIELD_INTEGER, AT(file), .required = true, .most = 0x1p30},
-    {"offset", FIELD_INTEGER, AT(offset), .required = true, .most = 0x1p52},
-    {"region_rows", FIELD_INTEGER, AT(region_rows), .required = true, .least = PANEL_ROWS, .most = 0x1p30},
-    {"sha256", FIELD_NODE, AT(digests), .required = true},
+    {"file", FIELD_INTEGER, AT(file), .required = true, .max = 0x1p30},
+    {"offset", FIELD_INTEGER, AT(offset), .required = true, .max = 0x1p52},
+    {"region_rows", FIELD_INTEGER, AT(region_rows), .required = true, .min = PANEL_ROWS, .max = 0x1p30},
+    {"sha256", FIELD_NODE, AT(region_digests), .required = true},
     {0},
 };
 
 static bool regions_check(const ContainerTensor *tensor, Error *error)
 {
-    const Node *digests = tensor->digests;
+    const Node *digests = tensor->region_digests;
     Tensor shape = container_shape(tensor);
     if (tensor->region_rows % PANEL_ROWS ||
-        tensor_bytes(tensor_rows(shape, (Range){0, tensor->region_rows})) % CONTAINER_ALIGNMENT)
+        tensor_bytes(tensor_slice_rows(shape, (Range){0, tensor->region_rows})) % CONTAINER_ALIGNMENT)
         return FAIL_NODE(digests->parent, error, "has regions that are not aligned");
-    long long regions = divide_up(shape.rows, tensor->region_rows);
+    long long regions = ceil_div(shape.rows, tensor->region_rows);
     bool listed = digests->kind == NODE_LIST && digests->count == regions;
     for (int i = 0; listed && i < digests->count; i++)
         listed = digests->children[i]->kind == NODE_SCALAR;
@@ -120,7 +120,7 @@ static bool tensor_read(const Container *container, const Node *node, int64_t *e
         return FAIL_NODE(node, error, "is neither rows of floats nor a stack of equal matrices in panels");
     if (!regions_check(tensor, error))
         return false;
-    Range span = container_span(tensor, (Range){0, container_shape(tensor).rows});
+    Range span = container_byte_range(tensor, (Range){0, container_shape(tensor).rows});
     if (tensor->file >= container->file_count || range_end(span) > container->files[tensor->file].bytes)
         return FAIL_NODE(node, error, "puts %s outside the container's files", tensor->name);
     if (span.first != ends[tensor->file])
@@ -161,23 +161,23 @@ static bool tensors_read(Pool *pool, const Node *list, Container *container, Err
 
 static bool assets_verify(const Container *container, Error *error)
 {
-    Names listed = {0};
+    StringList listed = {0};
     POOL_APPEND(container->pool, listed.items, listed.count, CONTAINER_INDEX);
     for (const ContainerFile *asset = container->assets; asset < container->assets + container->asset_count; asset++) {
         Digest digest = {0};
         struct stat status;
         if (stat(asset->path, &status) != 0 || !S_ISREG(status.st_mode))
-            return FAIL_DAMAGED(error, "%s is missing, though the container's index lists it", asset->path);
+            return FAIL_CORRUPT(error, "%s is missing, though the container's index lists it", asset->path);
         if (status.st_size == asset->bytes && !sha256_of_file(asset->path, &digest, error))
             return false;
         if (strcmp(digest.hex, asset->sha256) != 0)
-            return FAIL_DAMAGED(error,
+            return FAIL_CORRUPT(error,
                                 "%s does not have the SHA-256 that the container's index gives; restore it, or "
                                 "convert the model again",
                                 asset->path);
         POOL_APPEND(container->pool, listed.items, listed.count, asset->name);
     }
-    return folder_check_unlisted(container->folder, listed, "container's index", error);
+    return folder_check_no_unlisted_assets(container->folder, listed, "container's index", error);
 }
 
 typedef struct {
@@ -187,17 +187,17 @@ typedef struct {
 } Index;
 
 static const Field version_fields[] = {
-    {"format_version", FIELD_INTEGER, offsetof(Index, version), .required = true, .least = 1, .most = 1e9},
+    {"format_version", FIELD_INTEGER, offsetof(Index, version), .required = true, .min = 1, .max = 1e9},
     {0},
 };
 
 static const Field index_fields[] = {
-    {"format_version", FIELD_INTEGER, offsetof(Index, version), .most = 1e9},
+    {"format_version", FIELD_INTEGER, offsetof(Index, version), .max = 1e9},
     {"files", FIELD_NODE, offsetof(Index, files), .required = true},
     {"assets", FIELD_NODE, offsetof(Index, assets), .required = true},
     {"tensors", FIELD_NODE, offsetof(Index, tensors), .required = true},
     {"stored_types", FIELD_NODE, offsetof(Index, stored_types), .required = true},
-    {CONTAINER_SEAL, FIELD_TEXT, offsetof(Index, seal)},
+    {CONTAINER_SELF_DIGEST_KEY, FIELD_STRING, offsetof(Index, seal)},
     {0},
 };
 
@@ -215,12 +215,13 @@ static bool seal_check(const char *path, const Index *index, Container *containe
 {
     Pool pool = {0};
     json_t *content = json_own(&pool, json_from_node(container->index));
-    json_object_del(content, CONTAINER_SEAL);
+    json_object_del(content, CONTAINER_SELF_DIGEST_KEY);
     container->digest = container_index_digest(content);
     pool_free(&pool);
     return (index->seal ? strcmp(index->seal, container->digest.hex) == 0 : index->version == 1) ||
-           FAIL_DAMAGED(error,
-                        "%s has changed since it was written: its " CONTAINER_SEAL " is %s; copy or convert it again",
+           FAIL_CORRUPT(error,
+                        "%s has changed since it was written: its " CONTAINER_SELF_DIGEST_KEY
+                        " is %s; copy or convert it again",
                         path, index->seal ? "wrong" : "missing");
 }
 
@@ -229,7 +230,7 @@ bool container_open(Pool *pool, const char *folder, Container *container, Error 
     const char *path = path_join(pool, folder, CONTAINER_INDEX);
     Node *root = NULL;
     Index index = {0};
-    if (!json_read(pool, path, &root, error) || !fields_read_known(root, version_fields, &index, error))
+    if (!json_read(pool, path, &root, error) || !fields_read_lenient(root, version_fields, &index, error))
         return false;
     if (index.version > CONTAINER_FORMAT_VERSION)
         return FAIL_INPUT(error, "%s is in container format %lld, and this MINX reads up to %d; use a newer MINX", path,
@@ -246,6 +247,6 @@ bool container_open(Pool *pool, const char *folder, Container *container, Error 
               tensors_read(pool, index.tensors, container, error) && seal_check(path, &index, container, error) &&
               assets_verify(container, error);
     if (ok)
-        regions_prepare(container);
+        region_tracker_init(container);
     return ok;
 }

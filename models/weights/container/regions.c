@@ -6,7 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "core/random.h"
+#include "core/math/random.h"
 
 /* A piece for each reading thread is within any budget's headroom. */
 enum { PIECE_BYTES = 1 * MIB, REGION_LOCKS = 16 };
@@ -15,56 +15,56 @@ enum { PIECE_BYTES = 1 * MIB, REGION_LOCKS = 16 };
 #define SETTLING_SECONDS 2.0
 
 typedef struct {
-    Stamp opened, latest;
+    FileStamp opened, latest;
     double latest_since;
 } FileHistory;
 
-struct Soundness {
+struct RegionTracker {
     pthread_mutex_t files_lock;
     FileHistory *files;
     pthread_mutex_t region_locks[REGION_LOCKS]; /* so that threads which need the same region check it once */
-    _Atomic Stamp *regions;                     /* under which each was last found sound */
+    _Atomic FileStamp *regions;                 /* under which each was last found sound */
     int64_t *first_regions;                     /* of each tensor, in that list */
 };
 
-void regions_prepare(Container *container)
+void region_tracker_init(Container *container)
 {
     Pool *pool = container->pool;
-    Soundness *soundness = container->soundness = POOL_NEW(pool, Soundness, 1);
+    RegionTracker *soundness = container->region_tracker = POOL_NEW(pool, RegionTracker, 1);
     pthread_mutex_init(&soundness->files_lock, NULL);
     for (int i = 0; i < REGION_LOCKS; i++)
         pthread_mutex_init(&soundness->region_locks[i], NULL);
     soundness->files = POOL_NEW(pool, FileHistory, container->file_count);
     soundness->first_regions = POOL_NEW(pool, int64_t, container->tensor_count);
     int64_t count = 0;
-    for (int i = 0; i < container->tensor_count; count += container->tensors[i++].digests->count)
+    for (int i = 0; i < container->tensor_count; count += container->tensors[i++].region_digests->count)
         soundness->first_regions[i] = count;
-    soundness->regions = pool_take(pool, count, sizeof *soundness->regions);
+    soundness->regions = pool_alloc(pool, count, sizeof *soundness->regions);
 }
 
-static Stamp status_stamp(const struct stat *status)
+static FileStamp status_stamp(const struct stat *status)
 {
     const int64_t facts[] = {(int64_t)status->st_ino, status->st_size,        status->st_mtim.tv_sec,
                              status->st_mtim.tv_nsec, status->st_ctim.tv_sec, status->st_ctim.tv_nsec};
-    Stamp stamp = 0;
+    FileStamp stamp = 0;
     for (int i = 0; i < COUNT_OF(facts); i++)
         stamp = random_bits(stamp, (uint64_t)facts[i]);
     return stamp;
 }
 
 /* A write in the same tick of the file system's clock as the last one would leave the times as they are. */
-void file_settle(const Container *container, const ContainerFile *file)
+void container_file_settle(const Container *container, const ContainerFile *file)
 {
-    struct timespec now, changed = file->identity.st_ctim;
+    struct timespec now, changed = file->status.st_ctim;
     clock_gettime(CLOCK_REALTIME, &now);
     double tick = changed.tv_nsec ? 0.02 : SETTLING_SECONDS;
     double age = (double)(now.tv_sec - changed.tv_sec) + 1e-9 * (double)(now.tv_nsec - changed.tv_nsec);
     if (age < tick)
         usleep((useconds_t)(1e6 * tick));
-    container->soundness->files[file - container->files].opened = status_stamp(&file->identity);
+    container->region_tracker->files[file - container->files].opened = status_stamp(&file->status);
 }
 
-bool file_stamp(const ContainerFile *file, Stamp *stamp, Error *error)
+bool container_file_stamp(const ContainerFile *file, FileStamp *stamp, Error *error)
 {
     struct stat now;
     if (fstat(file->descriptor, &now) != 0)
@@ -73,9 +73,9 @@ bool file_stamp(const ContainerFile *file, Stamp *stamp, Error *error)
     return now.st_size >= file->bytes || FAIL_RUN(error, "%s was cut short while it was in use", file->path);
 }
 
-bool stamp_is_settled(const Container *container, const ContainerFile *file, Stamp stamp)
+bool container_file_is_settled(const Container *container, const ContainerFile *file, FileStamp stamp)
 {
-    Soundness *soundness = container->soundness;
+    RegionTracker *soundness = container->region_tracker;
     FileHistory *history = &soundness->files[file - container->files];
     if (stamp == history->opened)
         return true;
@@ -89,62 +89,63 @@ bool stamp_is_settled(const Container *container, const ContainerFile *file, Sta
     return is_settled;
 }
 
-Range region_span(Region region)
+Range region_byte_range(ContainerRegion region)
 {
     const ContainerTensor *tensor = region.tensor;
-    return container_span(
-        tensor, range_piece(container_shape(tensor).rows, region.index * tensor->region_rows, tensor->region_rows));
+    return container_byte_range(
+        tensor, range_chunk(container_shape(tensor).rows, region.index * tensor->region_rows, tensor->region_rows));
 }
 
 /* The record goes, so that the next start finds the damage before it does any work. */
-static bool damage_report(const Container *container, Region region, Error *error)
+static bool damage_report(const Container *container, ContainerRegion region, Error *error)
 {
     const ContainerFile *file = &container->files[region.tensor->file];
-    Range span = region_span(region);
-    Stamp stamp = 0;
-    if (container->record)
-        unlink(container->record);
-    if (!file_stamp(file, &stamp, error))
+    Range span = region_byte_range(region);
+    FileStamp stamp = 0;
+    if (container->record_path)
+        unlink(container->record_path);
+    if (!container_file_stamp(file, &stamp, error))
         return false;
-    bool has_changed = stamp != container->soundness->files[region.tensor->file].opened;
-    return FAIL_DAMAGED(error,
+    bool has_changed = stamp != container->region_tracker->files[region.tensor->file].opened;
+    return FAIL_CORRUPT(error,
                         "%s %s: bytes %lld to %lld, of %s, do not have the SHA-256 that the container's index gives; "
                         "copy or convert it again",
                         file->path, has_changed ? "was changed while it was in use" : "is damaged",
                         (long long)span.first, (long long)range_end(span), region.tensor->name);
 }
 
-bool region_copy(const Container *container, Region region, Range wanted, char *buffer, Error *error)
+bool region_read_verified(const Container *container, ContainerRegion region, Range wanted, char *buffer, Error *error)
 {
     Pool pool = {0};
-    Range span = region_span(region);
-    char *passage = container_buffer(&pool, min_i64(PIECE_BYTES, span.count));
-    Sha256 hash = sha256_begin();
+    Range span = region_byte_range(region);
+    char *passage = container_buffer_alloc(&pool, min_i64(PIECE_BYTES, span.count));
+    Sha256 hash = sha256_init();
     bool ok = true;
     for (int64_t first = span.first; ok && first < range_end(span); first += PIECE_BYTES) {
-        Range piece = range_piece(range_end(span), first, PIECE_BYTES);
+        Range piece = range_chunk(range_end(span), first, PIECE_BYTES);
         Range kept = range_intersect(piece, wanted);
-        ok = container_read(&container->files[region.tensor->file], piece, passage, error);
-        sha256_add(&hash, passage, piece.count);
+        ok = container_read_bytes(&container->files[region.tensor->file], piece, passage, error);
+        sha256_update(&hash, passage, piece.count);
         if (kept.count)
             memcpy(buffer + (kept.first - wanted.first), passage + (kept.first - first), (size_t)kept.count);
     }
-    Digest digest = sha256_end(&hash);
+    Digest digest = sha256_final(&hash);
     pool_free(&pool);
-    return ok && (strcmp(digest.hex, region.tensor->digests->children[region.index]->text) == 0 ||
+    return ok && (strcmp(digest.hex, region.tensor->region_digests->children[region.index]->text) == 0 ||
                   damage_report(container, region, error));
 }
 
-bool region_vouch(const Container *container, Region region, Stamp stamp, Error *error)
+bool region_verify_once(const Container *container, ContainerRegion region, FileStamp stamp, Error *error)
 {
-    Soundness *soundness = container->soundness;
+    RegionTracker *soundness = container->region_tracker;
     int64_t number = soundness->first_regions[region.tensor - container->tensors] + region.index;
     if (soundness->regions[number] == stamp)
         return true;
     pthread_mutex_t *lock = &soundness->region_locks[number % REGION_LOCKS];
     pthread_mutex_lock(lock);
     char nothing = 0;
-    bool ok = soundness->regions[number] == stamp || region_copy(container, region, (Range){0}, &nothing, error);
+    bool ok =
+        soundness->regions[number] == stamp || region_read_verified(container, region, (Range){0}, &nothing, error);
     if (ok)
         soundness->regions[number] = stamp;
     pthread_mutex_unlock(lock);

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/buffer.h"
 #include "core/number.h"
-#include "data/tokenizers/buffer.h"
 #include "models/weights/container/regions.h"
 
 /* Enough to keep a disk and the hashing busy. */
@@ -24,19 +24,20 @@ static bool file_open(Pool *pool, ContainerFile *file, Error *error)
     if (file->descriptor < 0)
         return FAIL_INPUT(error, "cannot open %s: %s", file->path, strerror(errno));
     pool_defer(pool, file_close, file);
-    if (fstat(file->descriptor, &file->identity) != 0 || !S_ISREG(file->identity.st_mode))
-        return FAIL_DAMAGED(error, "%s is not a plain file", file->path);
+    if (fstat(file->descriptor, &file->status) != 0 || !S_ISREG(file->status.st_mode))
+        return FAIL_CORRUPT(error, "%s is not a plain file", file->path);
     file->is_direct = fcntl(file->descriptor, F_SETFL, O_DIRECT) == 0;
-    return file->identity.st_size == file->bytes ||
-           FAIL_DAMAGED(error, "%s has %s bytes, and the container's index says %s; copy or convert it again",
-                        file->path, number_as_count(file->identity.st_size).text, number_as_count(file->bytes).text);
+    return file->status.st_size == file->bytes ||
+           FAIL_CORRUPT(error, "%s has %s bytes, and the container's index says %s; copy or convert it again",
+                        file->path, number_format_count(file->status.st_size).text,
+                        number_format_count(file->bytes).text);
 }
 
 static const char *record_text(Pool *pool, const Container *container)
 {
     Buffer lines = {0};
     for (const ContainerFile *file = container->files; file < container->files + container->file_count; file++) {
-        const struct stat *is = &file->identity;
+        const struct stat *is = &file->status;
         const char *line = pool_format(
             pool, "device %llu inode %llu size %lld modified %lld.%09ld changed %lld.%09ld\n",
             (unsigned long long)is->st_dev, (unsigned long long)is->st_ino, (long long)is->st_size,
@@ -50,17 +51,18 @@ static const char *record_text(Pool *pool, const Container *container)
 static bool record_exists(Pool *pool, const char *path, const char *text)
 {
     Text found;
-    return path && file_read(pool, path, DOCUMENT_MOST_BYTES, &found, &(Error){0}) && strcmp(found.bytes, text) == 0;
+    return path && file_read(pool, path, DOCUMENT_MAX_BYTES, &found, &(Error){0}) && strcmp(found.bytes, text) == 0;
 }
 
-static bool region_verify(const Container *container, Region region, Error *error)
+static bool region_verify(const Container *container, ContainerRegion region, Error *error)
 {
     const ContainerFile *file = &container->files[region.tensor->file];
-    Stamp stamp = 0;
+    FileStamp stamp = 0;
     char nothing = 0;
-    return file_stamp(file, &stamp, error) &&
-           (stamp_is_settled(container, file, stamp) ? region_vouch(container, region, stamp, error)
-                                                     : region_copy(container, region, (Range){0}, &nothing, error));
+    return container_file_stamp(file, &stamp, error) &&
+           (container_file_is_settled(container, file, stamp)
+                ? region_verify_once(container, region, stamp, error)
+                : region_read_verified(container, region, (Range){0}, &nothing, error));
 }
 
 static void progress_show(Log *log, int64_t done, int64_t total)
@@ -68,15 +70,16 @@ static void progress_show(Log *log, int64_t done, int64_t total)
     enum { WIDTH = 20 };
     int filled = (int)(WIDTH * done / max_i64(1, total));
     log_progress(log, done == total, "verifying [%.*s%*s] %s of %s", filled, "####################", WIDTH - filled, "",
-                 number_as_size(done).text, number_as_size(total).text);
+                 number_format_size(done).text, number_format_size(total).text);
 }
 
 /* `log` shows the progress, or is NULL. */
-static bool regions_verify(Log *log, const Container *container, const Region *regions, int64_t count, Error *error)
+static bool regions_verify(Log *log, const Container *container, const ContainerRegion *regions, int64_t count,
+                           Error *error)
 {
     int64_t total = 0, done = 0;
     for (int64_t i = 0; i < count; i++)
-        total += region_span(regions[i]).count;
+        total += region_byte_range(regions[i]).count;
     _Atomic bool ok = true;
 #pragma omp parallel for schedule(dynamic) num_threads(THREADS) if (count > 1)
     for (int64_t i = 0; i < count; i++) {
@@ -87,7 +90,7 @@ static bool regions_verify(Log *log, const Container *container, const Region *r
             ok = false;
             *error = own;
         } else if (ok && log) {
-            progress_show(log, done += region_span(regions[i]).count, total);
+            progress_show(log, done += region_byte_range(regions[i]).count, total);
         }
     }
     return ok;
@@ -97,9 +100,9 @@ bool container_verify_rows(const Container *container, const ContainerTensor *te
 {
     Pool pool = {0};
     Range numbers = regions_of_rows(tensor, rows);
-    Region *regions = POOL_NEW(&pool, Region, numbers.count);
+    ContainerRegion *regions = POOL_NEW(&pool, ContainerRegion, numbers.count);
     for (int64_t i = 0; i < numbers.count; i++)
-        regions[i] = (Region){tensor, numbers.first + i};
+        regions[i] = (ContainerRegion){tensor, numbers.first + i};
     bool ok = regions_verify(NULL, container, regions, numbers.count, error);
     pool_free(&pool);
     return ok;
@@ -107,10 +110,11 @@ bool container_verify_rows(const Container *container, const ContainerTensor *te
 
 static bool tensors_verify(Pool *pool, Log *log, const Container *container, Error *error)
 {
-    Region *regions = NULL;
+    ContainerRegion *regions = NULL;
     int64_t count = 0;
     for (int i = 0; i < container->tensor_count; i++)
-        for (Region region = {&container->tensors[i]}; region.index < region.tensor->digests->count; region.index++)
+        for (ContainerRegion region = {&container->tensors[i]}; region.index < region.tensor->region_digests->count;
+             region.index++)
             POOL_APPEND(pool, regions, count, region);
     log->progress_time = clock_seconds();
     return !regions || regions_verify(log, container, regions, count, error);
@@ -121,12 +125,12 @@ static void record_keep(Pool *pool, Log *log, const char *path, const char *text
     Error error = {.message = "there is no home folder"};
     /* Another process may have been quicker. */
     if (!(path && folder_create(path_parent(pool, path), &error) &&
-          file_replace(path, text, (int64_t)strlen(text), &error)) &&
+          file_write_atomic(path, text, (int64_t)strlen(text), &error)) &&
         !record_exists(pool, path, text))
         log_notice(log, "the container will be verified again next time, since %s; set XDG_CACHE_HOME", error.message);
 }
 
-bool container_verify(Log *log, Container *container, Verification verification, Error *error)
+bool container_verify(Log *log, Container *container, ContainerVerifyMode verification, Error *error)
 {
     if (container->verified)
         return true;
@@ -134,7 +138,7 @@ bool container_verify(Log *log, Container *container, Verification verification,
     for (int i = 0; i < container->file_count; i++) {
         if (!file_open(container->pool, &container->files[i], error))
             return false;
-        file_settle(container, &container->files[i]);
+        container_file_settle(container, &container->files[i]);
         direct &= container->files[i].is_direct;
     }
     if (!direct)
@@ -143,8 +147,8 @@ bool container_verify(Log *log, Container *container, Verification verification,
 
     Pool scratch = {0};
     const char *text = record_text(&scratch, container);
-    const char *folder = path_of_cache(&scratch, "minx/verified");
-    const char *path = container->record =
+    const char *folder = path_in_user_cache(&scratch, "minx/verified");
+    const char *path = container->record_path =
         folder ? path_join(container->pool, folder, sha256_of(text, (int64_t)strlen(text)).hex) : NULL;
     bool recorded = verification == VERIFY_UNLESS_RECORDED && record_exists(&scratch, path, text);
     container->verified = recorded || tensors_verify(&scratch, log, container, error);

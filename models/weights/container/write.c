@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "models/weights/container/container.h"
 
 enum { PIECE_BYTES = 4 * MIB, REGION_BYTES = 16 * MIB };
@@ -19,7 +19,7 @@ typedef struct {
 
 static int64_t region_rows_choose(Tensor shape)
 {
-    int64_t panels = divide_up(REGION_BYTES, panel_bytes(shape));
+    int64_t panels = ceil_div(REGION_BYTES, panel_bytes(shape));
     while (panels * panel_bytes(shape) % CONTAINER_ALIGNMENT)
         panels++;
     return panels * PANEL_ROWS;
@@ -60,21 +60,21 @@ static bool region_write(Writing *writing, int index, Range region, json_t *dige
     const ContainerTensor *tensor = &content->tensors[index];
     Tensor shape = container_shape(tensor);
     int64_t height = shape.rows / tensor->matrices;
-    int64_t step = divide_up(PIECE_BYTES, panel_bytes(shape)) * PANEL_ROWS;
-    Sha256 hash = sha256_begin();
+    int64_t step = ceil_div(PIECE_BYTES, panel_bytes(shape)) * PANEL_ROWS;
+    Sha256 hash = sha256_init();
     bool ok = true;
     for (Range rows = {region.first}; ok && range_end(rows) < range_end(region); pool_free(&pool)) {
         int64_t first = range_end(rows);
-        rows = range_piece(min_i64(range_end(region), (first / height + 1) * height), first, step);
-        int64_t bytes = container_span(tensor, rows).count;
-        Tensor stored = tensor_rows(shape, rows);
-        stored.data = pool_take(&pool, bytes, 1);
+        rows = range_chunk(min_i64(range_end(region), (first / height + 1) * height), first, step);
+        int64_t bytes = container_byte_range(tensor, rows).count;
+        Tensor stored = tensor_slice_rows(shape, rows);
+        stored.data = pool_alloc(&pool, bytes, 1);
         ok = content->produce(content->context, index, first, stored, error) &&
              (fwrite(stored.data, 1, (size_t)bytes, writing->file) == (size_t)bytes || write_refuse(writing, error));
-        sha256_add(&hash, stored.data, bytes);
+        sha256_update(&hash, stored.data, bytes);
         writing->size += bytes;
     }
-    json_array_append_new(digests, json_string(sha256_end(&hash).hex));
+    json_array_append_new(digests, json_string(sha256_final(&hash).hex));
     return ok;
 }
 
@@ -82,7 +82,7 @@ static bool tensor_write(Writing *writing, int index, Error *error)
 {
     ContainerTensor *tensor = &writing->content->tensors[index];
     Tensor shape = container_shape(tensor);
-    if ((!writing->file || writing->size + tensor_bytes(shape) > writing->content->file_bytes) &&
+    if ((!writing->file || writing->size + tensor_bytes(shape) > writing->content->max_file_bytes) &&
         !file_begin(writing, error))
         return false;
     tensor->file = (int64_t)json_array_size(writing->files) - 1;
@@ -97,15 +97,15 @@ static bool tensor_write(Writing *writing, int index, Error *error)
                                     (json_int_t)tensor->offset, "region_rows", (json_int_t)tensor->region_rows,
                                     "sha256", digests));
     for (int64_t first = 0; first < shape.rows; first += tensor->region_rows)
-        if (!region_write(writing, index, range_piece(shape.rows, first, tensor->region_rows), digests, error))
+        if (!region_write(writing, index, range_chunk(shape.rows, first, tensor->region_rows), digests, error))
             return false;
     return true;
 }
 
-static json_t *assets_describe(Assets assets)
+static json_t *assets_describe(CheckpointAssets assets)
 {
     json_t *list = json_array();
-    for (const Asset *asset = assets.items; asset < assets.items + assets.count; asset++)
+    for (const CheckpointAsset *asset = assets.items; asset < assets.items + assets.count; asset++)
         json_array_append_new(list,
                               json_pack("{s:s,s:I,s:s}", "name", asset->name, "bytes", (json_int_t)asset->text.size,
                                         "sha256", sha256_of(asset->text.bytes, asset->text.size).hex));
@@ -123,8 +123,8 @@ bool container_write(const char *folder, const ContainerContent *content, Error 
     for (int i = 0; ok && i < content->count; i++)
         ok = tensor_write(&writing, i, error);
     ok = file_finish(&writing, ok ? error : &(Error){0}) && ok;
-    json_object_set_new(index, CONTAINER_SEAL, json_string(container_index_digest(index).hex));
-    ok = ok && assets_write(folder, content->assets, error) &&
+    json_object_set_new(index, CONTAINER_SELF_DIGEST_KEY, json_string(container_index_digest(index).hex));
+    ok = ok && checkpoint_assets_write(folder, content->assets, error) &&
          json_write(path_join(&pool, folder, CONTAINER_INDEX), index, error);
     pool_free(&pool);
     return ok;

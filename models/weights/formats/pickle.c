@@ -5,7 +5,7 @@
 
 #include "core/number.h"
 
-enum { MOST_MARKS = 1000, MOST_NAME_BYTES = 256 };
+enum { MAX_MARKS = 1000, MAX_NAME_BYTES = 256 };
 
 typedef struct {
     Pool *pool;
@@ -15,7 +15,7 @@ typedef struct {
     int64_t bytes, steps; /* so far */
     Pickled **stack, **memo;
     int depth, capacity, memo_count;
-    int marks[MOST_MARKS], mark_count;
+    int marks[MAX_MARKS], mark_count;
     int64_t number; /* the operand of the current opcode */
     const char *text;
 } Machine;
@@ -44,9 +44,9 @@ static bool machine_expect(const Machine *machine, bool condition)
 static bool machine_afford(Machine *machine, int64_t bytes, int64_t steps)
 {
     machine->steps += steps;
-    return (bytes >= 0 && bytes <= CONTENTS_MOST_BYTES - machine->bytes && machine->steps <= CONTENTS_MOST_VALUES) ||
+    return (bytes >= 0 && bytes <= MAX_HEADER_BYTES - machine->bytes && machine->steps <= MAX_HEADER_VALUES) ||
            FAIL_INPUT(machine->error, "its pickle exceeds the limit of %d MiB or %s operations",
-                      (int)(CONTENTS_MOST_BYTES / MIB), number_as_count(CONTENTS_MOST_VALUES).text);
+                      (int)(MAX_HEADER_BYTES / MIB), number_format_count(MAX_HEADER_VALUES).text);
 }
 
 static bool machine_read(Machine *machine, void *bytes, int64_t count)
@@ -134,8 +134,8 @@ static bool do_nothing(Machine *machine, Taken taken)
 
 static bool do_mark(Machine *machine, Taken taken)
 {
-    if (machine->mark_count == MOST_MARKS)
-        return FAIL_INPUT(machine->error, "its pickle nests deeper than the limit of %d", MOST_MARKS);
+    if (machine->mark_count == MAX_MARKS)
+        return FAIL_INPUT(machine->error, "its pickle nests deeper than the limit of %d", MAX_MARKS);
     machine->marks[machine->mark_count++] = machine->depth;
     return true;
 }
@@ -192,7 +192,7 @@ static const struct Callable *callable_find(const char *name)
 
 static bool line_read(Machine *machine, char *line)
 {
-    for (int i = 0; i < MOST_NAME_BYTES && machine_read(machine, &line[i], 1); i++) {
+    for (int i = 0; i < MAX_NAME_BYTES && machine_read(machine, &line[i], 1); i++) {
         if (line[i] == '\n') {
             line[i] = '\0';
             return true;
@@ -203,13 +203,13 @@ static bool line_read(Machine *machine, char *line)
 
 static bool do_global(Machine *machine, Taken taken)
 {
-    char module[MOST_NAME_BYTES], member[MOST_NAME_BYTES];
+    char module[MAX_NAME_BYTES], member[MAX_NAME_BYTES];
     if (!taken.count && !(line_read(machine, module) && line_read(machine, member)))
         return false;
     const char *name =
-        pool_format(machine->pool, "%.*s.%.*s", MOST_NAME_BYTES, taken.count ? taken.items[0]->text : module,
-                    MOST_NAME_BYTES, taken.count ? taken.items[1]->text : member);
-    if (!callable_find(name) && !element_named(name))
+        pool_format(machine->pool, "%.*s.%.*s", MAX_NAME_BYTES, taken.count ? taken.items[0]->text : module,
+                    MAX_NAME_BYTES, taken.count ? taken.items[1]->text : member);
+    if (!callable_find(name) && !file_dtype_by_name(name))
         return FAIL_INPUT(machine->error,
                           "its pickle names '%s', which is neither a dense tensor nor a plain container, so it is "
                           "refused and nothing in it ran; save only model.state_dict(), or use safetensors",

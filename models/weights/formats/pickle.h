@@ -2,7 +2,7 @@
  * rebuilds tensors and plain containers. */
 #pragma once
 
-#include "models/weights/formats/readers.h"
+#include "models/weights/formats/reader.h"
 
 typedef enum {
     PICKLED_OTHER, /* a value that no tensor depends on, such as None or a real */

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/json.h"
-#include "models/weights/formats/readers.h"
-#include "models/weights/formats/writers.h"
+#include "core/config/json.h"
+#include "models/weights/formats/reader.h"
+#include "models/weights/formats/writer.h"
 
 enum { LENGTH_BYTES = 8 };
 
@@ -14,7 +14,7 @@ typedef struct {
     json_int_t begin, end; /* counted from the end of the header */
 } Extent;
 
-static bool entry_read(const Reading *reading, json_t *entry, int64_t start, Extent *extent, Error *error)
+static bool entry_read(const TensorFileReader *reading, json_t *entry, int64_t start, Extent *extent, Error *error)
 {
     StoredTensor tensor = {.name = extent->name};
     json_t *shape = NULL;
@@ -23,23 +23,23 @@ static bool entry_read(const Reading *reading, json_t *entry, int64_t start, Ext
         !json_is_array(shape) || extent->begin < 0 || extent->end < extent->begin)
         return FAIL_INPUT(error, "tensor '%s' lacks a valid dtype, shape or data_offsets", tensor.name);
     tensor.dimensions = (int)json_array_size(shape);
-    for (size_t i = 0; i < MOST_DIMENSIONS && i < json_array_size(shape); i++)
+    for (size_t i = 0; i < MAX_DIMENSIONS && i < json_array_size(shape); i++)
         tensor.shape[i] = json_is_integer(json_array_get(shape, i)) ? json_integer_value(json_array_get(shape, i)) : -1;
     if (!stored_check_shape(&tensor, error))
         return false;
     if (extent->end > reading->size - start)
         return FAIL_INPUT(error, "the file ends before tensor '%s' does; download or copy it again", tensor.name);
 
-    const Element *element = element_named(tensor.type_name);
+    const FileDType *element = file_dtype_by_name(tensor.type_name);
     tensor.type = element ? element->type : STORED_OTHER;
-    Storage storage = {start + extent->begin, element ? element->size : 0};
+    TensorStorage storage = {start + extent->begin, element ? element->size : 0};
     long long count = 1;
     for (int i = tensor.dimensions - 1; i >= 0; count *= tensor.shape[i--])
         storage.strides[i] = count;
     if (element && count * element->size != extent->end - extent->begin)
         return FAIL_INPUT(error, "tensor '%s' needs %lld bytes for its shape, but its byte range holds %lld",
                           tensor.name, count * element->size, extent->end - extent->begin);
-    reading_add(reading, tensor, storage);
+    tensor_reader_add(reading, tensor, storage);
     return true;
 }
 
@@ -62,17 +62,17 @@ static bool extents_check(Extent *extents, size_t count, int64_t size, Error *er
     return end == size || FAIL_INPUT(error, "its last %lld bytes belong to no tensor", (long long)(size - end));
 }
 
-bool safetensors_read(const Reading *reading, Error *error)
+bool safetensors_read(const TensorFileReader *reading, Error *error)
 {
     uint64_t length = 0;
     if (fread(&length, LENGTH_BYTES, 1, reading->file) != 1 || length > (uint64_t)(reading->size - LENGTH_BYTES))
         return FAIL_INPUT(error, "the file ends inside its header; download or copy it again");
-    if (length > CONTENTS_MOST_BYTES)
-        return FAIL_INPUT(error, "its header is larger than the limit of %d MiB", (int)(CONTENTS_MOST_BYTES / MIB));
+    if (length > MAX_HEADER_BYTES)
+        return FAIL_INPUT(error, "its header is larger than the limit of %d MiB", (int)(MAX_HEADER_BYTES / MIB));
     Text text = {POOL_NEW(reading->scratch, char, (int64_t)length + 1)};
     text.size = (int64_t)fread(text.bytes, 1, length, reading->file);
     json_t *header = NULL;
-    if (!contents_parse(reading->scratch, text, &header, error))
+    if (!header_json_parse(reading->scratch, text, &header, error))
         return false;
 
     json_object_del(header, "__metadata__");
@@ -90,21 +90,21 @@ bool safetensors_read(const Reading *reading, Error *error)
 }
 
 /* Lays the wider elements first, which aligns every tensor for readers that map the file. */
-static const char *header_format(const Writing *writing, int64_t *offsets)
+static const char *header_format(const TensorFileWriter *writing, int64_t *offsets)
 {
     json_t *header = json_own(writing->pool, json_pack("{s:{s:s}}", "__metadata__", "format", "pt"));
     json_int_t end = 0;
     for (int size = 4; size >= 2; size /= 2) {
         for (int i = 0; i < writing->count; i++) {
             const StoredTensor *tensor = &writing->tensors[i];
-            if (element_of(tensor->type)->size != size)
+            if (file_dtype_of(tensor->type)->size != size)
                 continue;
             json_t *shape = json_array();
             for (int axis = 0; axis < tensor->dimensions; axis++)
                 json_array_append_new(shape, json_integer(tensor->shape[axis]));
             offsets[i] = end;
             end += stored_bytes(tensor);
-            json_t *entry = json_pack("{s:s, s:o, s:[II]}", "dtype", element_of(tensor->type)->safetensors, "shape",
+            json_t *entry = json_pack("{s:s, s:o, s:[II]}", "dtype", file_dtype_of(tensor->type)->safetensors, "shape",
                                       shape, "data_offsets", (json_int_t)offsets[i], end);
             ASSERT(!json_object_get(header, tensor->name) && json_object_set_new(header, tensor->name, entry) == 0);
         }
@@ -113,13 +113,13 @@ static const char *header_format(const Writing *writing, int64_t *offsets)
     return pool_format(writing->pool, "%-*s", (int)round_up((int64_t)strlen(text), LENGTH_BYTES), text);
 }
 
-static bool bytes_write(const Writing *writing, FILE *file, int64_t offset, Text bytes, Error *error)
+static bool bytes_write(const TensorFileWriter *writing, FILE *file, int64_t offset, Text bytes, Error *error)
 {
     return (fseeko(file, offset, SEEK_SET) == 0 && fwrite(bytes.bytes, (size_t)bytes.size, 1, file) == 1) ||
            FAIL_WRITE(writing, error, strerror(errno));
 }
 
-bool safetensors_write(const Writing *writing, Error *error)
+bool safetensors_write(const TensorFileWriter *writing, Error *error)
 {
     int64_t *offsets = POOL_NEW(writing->pool, int64_t, writing->count);
     const char *header = header_format(writing, offsets);
@@ -132,7 +132,7 @@ bool safetensors_write(const Writing *writing, Error *error)
     for (int i = 0; i < writing->count; i++) {
         Text piece = {0};
         for (int64_t done = 0; ok && done < stored_bytes(&writing->tensors[i]); done += piece.size)
-            ok = writing_produce(writing, i, done, &piece, error) &&
+            ok = tensor_writer_next_chunk(writing, i, done, &piece, error) &&
                  bytes_write(writing, file, LENGTH_BYTES + length + offsets[i] + done, piece, error);
     }
     bool closed = fclose(file) == 0;

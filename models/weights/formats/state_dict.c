@@ -3,10 +3,10 @@
 #include <string.h>
 
 enum {
-    MOST_WRAPPERS = 3,
-    MOST_ENTRIES = 200000,
-    MOST_NAME_BYTES = 1024,
-    MOST_REPEATED_ELEMENTS = 1 << 24, /* of a view that is larger than its storage, as expand() makes them */
+    MAX_WRAPPERS = 3,
+    MAX_ENTRIES = 200000,
+    MAX_NAME_BYTES = 1024,
+    MAX_REPEATED_ELEMENTS = 1 << 24, /* of a view that is larger than its storage, as expand() makes them */
 };
 
 /* The arguments of torch._utils._rebuild_tensor_v3. Version 2 lacks the dtype, and version 1 ends with the strides. */
@@ -16,23 +16,24 @@ enum { ARGUMENT_STORAGE, ARGUMENT_OFFSET, ARGUMENT_SHAPE, ARGUMENT_STRIDES, ARGU
 static int64_t count_at(const Pickled *list, int index)
 {
     const Pickled *item = pickled_item(list, index);
-    bool counts = item->kind == PICKLED_INTEGER && item->integer >= 0 && item->integer <= STORED_MOST_ELEMENTS;
+    bool counts = item->kind == PICKLED_INTEGER && item->integer >= 0 && item->integer <= MAX_TENSOR_ELEMENTS;
     return counts ? item->integer : -1;
 }
 
 /* ("storage", class, key, device, elements), and in the legacy format a sixth item, for views of other storages. */
 bool storage_identify(const Pickled *storage, StorageId *id, Error *error)
 {
-    *id = (StorageId){pickled_item(storage, 2)->text, element_named(pickled_item(storage, 1)->text)};
+    *id = (StorageId){pickled_item(storage, 2)->text, file_dtype_by_name(pickled_item(storage, 1)->text)};
     if (storage->kind != PICKLED_STORAGE || !id->element || count_at(storage, 4) < 0 ||
-        pickled_item(storage, 5)->count || strnlen(id->key, MOST_NAME_BYTES + 1) > MOST_NAME_BYTES)
+        pickled_item(storage, 5)->count || strnlen(id->key, MAX_NAME_BYTES + 1) > MAX_NAME_BYTES)
         return FAIL_INPUT(error, "a storage is described in an unknown way");
     id->bytes = count_at(storage, 4) * id->element->size;
     return true;
 }
 
 /* Reads the strides, and checks that the view stays within `capacity` elements. */
-static bool view_read(const Pickled *call, const StoredTensor *tensor, int64_t capacity, Storage *storage, Error *error)
+static bool view_read(const Pickled *call, const StoredTensor *tensor, int64_t capacity, TensorStorage *storage,
+                      Error *error)
 {
     const Pickled *strides = pickled_item(call, ARGUMENT_STRIDES);
     int64_t first = count_at(call, ARGUMENT_OFFSET);
@@ -48,13 +49,13 @@ static bool view_read(const Pickled *call, const StoredTensor *tensor, int64_t c
     if (count && room < 0)
         return FAIL_INPUT(error, "its storage of %lld elements is too short for its shape and strides",
                           (long long)capacity);
-    if (count > max_i64(capacity, MOST_REPEATED_ELEMENTS))
+    if (count > max_i64(capacity, MAX_REPEATED_ELEMENTS))
         return FAIL_INPUT(error, "it repeats its storage too often; call contiguous() on it before saving");
-    storage->offset += first * storage->size;
+    storage->offset += first * storage->element_size;
     return true;
 }
 
-static bool storage_read(const Pickled *call, StorageFinder finder, StoredTensor *tensor, Storage *storage,
+static bool storage_read(const Pickled *call, StorageFinder finder, StoredTensor *tensor, TensorStorage *storage,
                          Error *error)
 {
     StorageId id;
@@ -66,32 +67,32 @@ static bool storage_read(const Pickled *call, StorageFinder finder, StoredTensor
         return FAIL_INPUT(error, "its storage should have %lld bytes, but has %lld", (long long)id.bytes,
                           (long long)bytes.count);
     bool typed = strstr(call->text, "_v3");
-    const Element *element = typed ? element_named(pickled_item(call, ARGUMENT_DTYPE)->text) : id.element;
+    const FileDType *element = typed ? file_dtype_by_name(pickled_item(call, ARGUMENT_DTYPE)->text) : id.element;
     if (!element || pickled_item(call, ARGUMENT_FLAGS - !typed)->count)
         return FAIL_INPUT(error, "it has no dtype, or is lazily negated or conjugated; clone() it before saving");
     tensor->type = element->type;
     tensor->type_name = element->torch;
-    *storage = (Storage){bytes.first, element->size};
+    *storage = (TensorStorage){bytes.first, element->size};
     return view_read(call, tensor, bytes.count / element->size, storage, error);
 }
 
-static bool tensor_read(const Reading *reading, const char *name, const Pickled *call, StorageFinder finder,
+static bool tensor_read(const TensorFileReader *reading, const char *name, const Pickled *call, StorageFinder finder,
                         Error *error)
 {
-    if (strnlen(name, MOST_NAME_BYTES + 1) > MOST_NAME_BYTES)
-        return FAIL_INPUT(error, "the name '%.40s...' is longer than the limit of %d bytes", name, MOST_NAME_BYTES);
+    if (strnlen(name, MAX_NAME_BYTES + 1) > MAX_NAME_BYTES)
+        return FAIL_INPUT(error, "the name '%.40s...' is longer than the limit of %d bytes", name, MAX_NAME_BYTES);
     const Pickled *shape = pickled_item(call, ARGUMENT_SHAPE);
     StoredTensor tensor = {.name = name, .dimensions = shape->count};
-    for (int i = 0; i < MOST_DIMENSIONS && i < shape->count; i++)
+    for (int i = 0; i < MAX_DIMENSIONS && i < shape->count; i++)
         tensor.shape[i] = count_at(shape, i);
     if (!stored_check_shape(&tensor, error))
         return false;
-    Storage storage;
+    TensorStorage storage;
     if (!storage_read(call, finder, &tensor, &storage, error)) {
         error_prefix(error, "tensor '%s': ", name);
         return false;
     }
-    reading_add(reading, tensor, storage);
+    tensor_reader_add(reading, tensor, storage);
     return true;
 }
 
@@ -106,7 +107,7 @@ static const Pickled *weights_find(const Pickled *dict, int depth)
     static const char *const wrappers[] = {"state_dict", "model", "model_state_dict", "module"};
     if (dict->kind != PICKLED_DICT)
         return NULL;
-    for (int i = 0; depth < MOST_WRAPPERS && i < COUNT_OF(wrappers); i++) {
+    for (int i = 0; depth < MAX_WRAPPERS && i < COUNT_OF(wrappers); i++) {
         const Pickled *inner = weights_find(pickled_find(dict, wrappers[i]), depth + 1);
         if (inner)
             return inner;
@@ -117,15 +118,15 @@ static const Pickled *weights_find(const Pickled *dict, int depth)
     return NULL;
 }
 
-bool state_dict_read(const Reading *reading, const Pickled *root, StorageFinder finder, Error *error)
+bool state_dict_read(const TensorFileReader *reading, const Pickled *root, StorageFinder finder, Error *error)
 {
     if (root->kind == PICKLED_TENSOR)
         return tensor_read(reading, "tensor", root, finder, error);
     const Pickled *dict = weights_find(root, 0);
     if (!dict)
         return FAIL_INPUT(error, "it holds no dict of named tensors, at its top or under 'model' or 'state_dict'");
-    if (dict->count / 2 > MOST_ENTRIES)
-        return FAIL_INPUT(error, "its state dict has more than the limit of %d entries", MOST_ENTRIES);
+    if (dict->count / 2 > MAX_ENTRIES)
+        return FAIL_INPUT(error, "its state dict has more than the limit of %d entries", MAX_ENTRIES);
     for (int key = 0; key < dict->count; key += 2)
         if (entry_is_tensor(dict, key) &&
             !tensor_read(reading, dict->items[key]->text, dict->items[key + 1], finder, error))

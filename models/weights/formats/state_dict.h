@@ -6,7 +6,7 @@
 
 typedef struct {
     const char *key;
-    const Element *element;
+    const FileDType *element;
     int64_t bytes;
 } StorageId;
 
@@ -19,4 +19,5 @@ typedef struct {
 } StorageFinder;
 
 /* Appends the tensors to the reading's list, and passes over all other values. */
-MUST_CHECK bool state_dict_read(const Reading *reading, const Pickled *root, StorageFinder finder, Error *error);
+MUST_CHECK bool state_dict_read(const TensorFileReader *reading, const Pickled *root, StorageFinder finder,
+                                Error *error);

@@ -4,16 +4,16 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "core/text.h"
-#include "models/weights/formats/readers.h"
+#include "models/weights/formats/reader.h"
 
-const char *const tensor_folder_names[] = {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
-                                           "pytorch_model.bin.index.json", NULL};
+const char *const hf_weight_file_names[] = {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
+                                            "pytorch_model.bin.index.json", NULL};
 
 static const struct {
     const char *start;
-    bool (*read)(const Reading *reading, Error *error);
+    bool (*read)(const TensorFileReader *reading, Error *error);
     const char *refusal;
 } signatures[] = {
     {"PK\3\4", torch_zip_read},
@@ -76,7 +76,7 @@ static bool name_is_inside(Pool *pool, const char *name)
 
 static bool tensors_read(Pool *pool, const char *path, bool is_shard, TensorFile *file, Error *error);
 
-static bool shards_read(const Reading *reading, json_t *map, Error *error)
+static bool shards_read(const TensorFileReader *reading, json_t *map, Error *error)
 {
     const char *folder = path_parent(reading->scratch, reading->path);
     json_t *seen = json_own(reading->scratch, json_object());
@@ -89,32 +89,32 @@ static bool shards_read(const Reading *reading, json_t *map, Error *error)
         if (!shard || !name_is_inside(reading->scratch, shard))
             return FAIL_INPUT(error, "it puts tensor '%s' in something other than a file inside its folder", name);
         json_object_set_new(seen, shard, json_true());
-        if (!tensors_read(reading->pool, path_join(reading->pool, folder, shard), true, reading->list, error))
+        if (!tensors_read(reading->pool, path_join(reading->pool, folder, shard), true, reading->tensors, error))
             return false;
     }
-    if (!tensors_sort(reading->pool, reading->list, error))
+    if (!tensors_sort(reading->pool, reading->tensors, error))
         return false;
     json_object_foreach (map, name, value) {
-        const StoredTensor *tensor = tensor_file_find(reading->list, name_clean(reading->scratch, name));
+        const StoredTensor *tensor = tensor_file_find(reading->tensors, name_clean(reading->scratch, name));
         if (!tensor || strcmp(tensor->path, path_join(reading->scratch, folder, json_string_value(value))) != 0)
             return FAIL_INPUT(error, "it puts tensor '%s' in %s, which lacks it", name, json_string_value(value));
     }
     return true;
 }
 
-static bool index_read(const Reading *reading, Error *error)
+static bool index_read(const TensorFileReader *reading, Error *error)
 {
     Text text;
     json_t *index = NULL;
-    if (!text_read(reading->scratch, reading->path, CONTENTS_MOST_BYTES, &text, error) ||
-        !contents_parse(reading->scratch, text, &index, error))
+    if (!text_read(reading->scratch, reading->path, MAX_HEADER_BYTES, &text, error) ||
+        !header_json_parse(reading->scratch, text, &index, error))
         return false;
     json_t *map = json_object_get(index, "weight_map");
     return json_is_object(map) ? shards_read(reading, map, error)
                                : FAIL_INPUT(error, "it is JSON without a weight_map, so neither weights nor an index");
 }
 
-static bool content_read(const Reading *reading, bool is_shard, Error *error)
+static bool content_read(const TensorFileReader *reading, bool is_shard, Error *error)
 {
     char head[64] = {0};
     if (!fread(head, 1, sizeof head - 1, reading->file))
@@ -130,7 +130,7 @@ static bool content_read(const Reading *reading, bool is_shard, Error *error)
     if (!is_safetensors && !signatures[kind].read)
         return FAIL_INPUT(error, "%s", signatures[kind].refusal);
     return (is_safetensors ? safetensors_read : signatures[kind].read)(reading, error) &&
-           (is_shard || tensors_sort(reading->pool, reading->list, error));
+           (is_shard || tensors_sort(reading->pool, reading->tensors, error));
 }
 
 static bool tensors_read(Pool *pool, const char *path, bool is_shard, TensorFile *file, Error *error)
@@ -139,7 +139,7 @@ static bool tensors_read(Pool *pool, const char *path, bool is_shard, TensorFile
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return FAIL_INPUT(error, "%s is not a regular file, which weights must be", path);
     Pool scratch = {0};
-    Reading reading = {pool, &scratch, path, fopen(path, "rbe"), .list = file};
+    TensorFileReader reading = {pool, &scratch, path, fopen(path, "rbe"), .tensors = file};
     if (!reading.file)
         return FAIL_INPUT(error, "cannot read %s: %s", path, strerror(errno));
     reading.size = path_size(path);
@@ -151,7 +151,7 @@ static bool tensors_read(Pool *pool, const char *path, bool is_shard, TensorFile
     return ok;
 }
 
-const char *tensor_folder_named(Pool *pool, const char *folder)
+const char *hf_folder_configured_weights(Pool *pool, const char *folder)
 {
     Node *config = NULL;
     const Node *name = json_read(pool, path_join(pool, folder, "config.json"), &config, &(Error){0})
@@ -160,12 +160,12 @@ const char *tensor_folder_named(Pool *pool, const char *folder)
     return name ? name->text : NULL;
 }
 
-const char *tensor_folder_find(Pool *pool, const char *folder)
+const char *hf_folder_find_weights(Pool *pool, const char *folder)
 {
-    const char *named = tensor_folder_named(pool, folder);
+    const char *named = hf_folder_configured_weights(pool, folder);
     if (named)
         return name_is_inside(pool, named) ? path_join(pool, folder, named) : NULL;
-    for (const char *const *name = tensor_folder_names; *name; name++)
+    for (const char *const *name = hf_weight_file_names; *name; name++)
         if (!path_is_absent(path_join(pool, folder, *name)))
             return path_join(pool, folder, *name);
     return NULL;
@@ -173,13 +173,13 @@ const char *tensor_folder_find(Pool *pool, const char *folder)
 
 bool tensor_file_open(Pool *pool, const char *path, TensorFile *file, Error *error)
 {
-    *file = (TensorFile){path_is_folder(path) ? tensor_folder_find(pool, path) : pool_format(pool, "%s", path)};
-    if (!file->path && tensor_folder_named(pool, path))
+    *file = (TensorFile){path_is_folder(path) ? hf_folder_find_weights(pool, path) : pool_format(pool, "%s", path)};
+    if (!file->path && hf_folder_configured_weights(pool, path))
         return FAIL_INPUT(error, "%s: transformers_weights in its config.json must name a file inside the folder",
                           path);
     if (!file->path)
-        return FAIL_INPUT(
-            error, "%s holds no weights: there is no %s; name the file if it is called otherwise", path,
-            text_list(pool, (Names){(const char **)tensor_folder_names, COUNT_OF(tensor_folder_names) - 1}));
+        return FAIL_INPUT(error, "%s holds no weights: there is no %s; name the file if it is called otherwise", path,
+                          string_list_format(pool, (StringList){(const char **)hf_weight_file_names,
+                                                                COUNT_OF(hf_weight_file_names) - 1}));
     return tensors_read(pool, file->path, false, file, error);
 }

@@ -4,9 +4,9 @@
 #pragma once
 
 #include "core/error.h"
-#include "core/pool.h"
+#include "core/memory/pool.h"
 
-enum { MOST_DIMENSIONS = 8 };
+enum { MAX_DIMENSIONS = 8 };
 
 typedef enum {
     STORED_F32,
@@ -24,12 +24,12 @@ typedef struct StoredTensor {
     const char *name;
     StoredType type;
     int dimensions;
-    int64_t shape[MOST_DIMENSIONS];
+    int64_t shape[MAX_DIMENSIONS];
     const char *type_name; /* as its file spells it */
     const char *path;
-    const struct Storage *storage;
+    const struct TensorStorage *storage;
     const struct StoredTensor *scales; /* of a matrix in FP8, one for each block. It reads as f32 */
-    int64_t block[2];                  /* rows and columns */
+    int64_t scale_block[2];            /* rows and columns */
     bool reads_scales;                 /* each element reads as its scale */
     bool is_in_zip;
 } StoredTensor;
@@ -45,16 +45,16 @@ MUST_CHECK bool tensor_file_open(Pool *pool, const char *path, TensorFile *file,
 
 /* Joins each matrix in FP8 (E4M3) to the tensor of its name and "_scale_inv", which leaves the list. An element is then
  * its stored value times its block's scale, rounded to f32. */
-MUST_CHECK bool tensor_file_join_scales(Pool *pool, TensorFile *file, const int64_t block[2], Error *error);
+MUST_CHECK bool tensor_file_attach_fp8_scales(Pool *pool, TensorFile *file, const int64_t block[2], Error *error);
 
 /* The names that transformers gives weights or their index, the preferred first, then NULL. */
-extern const char *const tensor_folder_names[];
+extern const char *const hf_weight_file_names[];
 
 /* The name that a folder's config.json gives its weights in the place of those, or NULL. */
-const char *tensor_folder_named(Pool *pool, const char *folder);
+const char *hf_folder_configured_weights(Pool *pool, const char *folder);
 
 /* The weights or their index in a folder of Hugging Face's layout, or NULL. */
-const char *tensor_folder_find(Pool *pool, const char *folder);
+const char *hf_folder_find_weights(Pool *pool, const char *folder);
 
 /* Checks the file that a tensor lies in, if its format has checksums, as torch.save's zip archive has. `shares`
  * callers, each with its own `share`, check all of it between them. */
@@ -95,5 +95,5 @@ typedef struct {
 MUST_CHECK bool tensor_file_write(const char *path, TensorFormat format, const TensorStream *stream, Error *error);
 
 /* Creates the files that transformers looks for in a folder: one, or an index and shards of up to `shard_bytes`. */
-MUST_CHECK bool tensor_folder_write(const char *folder, TensorFormat format, const TensorStream *stream,
-                                    int64_t shard_bytes, Error *error);
+MUST_CHECK bool hf_folder_write_weights(const char *folder, TensorFormat format, const TensorStream *stream,
+                                        int64_t shard_bytes, Error *error);

@@ -3,13 +3,13 @@
 #include <string.h>
 #include <zip.h>
 
-#include "core/json.h"
+#include "core/config/json.h"
 #include "models/weights/formats/state_dict.h"
 
 #define BIG_ENDIAN_REFUSAL "it is big-endian; load it with PyTorch and save it on a little-endian machine"
 
 typedef struct {
-    const Reading *reading;
+    const TensorFileReader *reading;
     zip_source_t *source;
     zip_t *zip;
     const char *folder;
@@ -59,7 +59,7 @@ static bool archive_read(Archive *archive, Error *error)
     if (entry_read(archive, "byteorder", sizeof "little", &text, NULL, &(Error){0}) &&
         strcmp(text.bytes, "little") != 0)
         return FAIL_INPUT(error, BIG_ENDIAN_REFUSAL);
-    if (!entry_read(archive, "data.pkl", CONTENTS_MOST_BYTES + 1, &text, NULL, error))
+    if (!entry_read(archive, "data.pkl", MAX_HEADER_BYTES + 1, &text, NULL, error))
         return false;
     FILE *file = fmemopen(text.bytes, (size_t)text.size, "rb");
     ASSERT(file);
@@ -69,9 +69,9 @@ static bool archive_read(Archive *archive, Error *error)
     return ok && state_dict_read(archive->reading, pickle.root, (StorageFinder){archive_find, archive}, error);
 }
 
-bool torch_zip_read(const Reading *reading, Error *error)
+bool torch_zip_read(const TensorFileReader *reading, Error *error)
 {
-    int earlier = reading->list->count;
+    int earlier = reading->tensors->count;
     zip_error_t problem;
     zip_error_init(&problem);
     Archive archive = {reading, zip_source_file_create(reading->path, 0, -1, &problem)};
@@ -79,8 +79,8 @@ bool torch_zip_read(const Reading *reading, Error *error)
     bool ok = archive.zip ? archive_read(&archive, error)
                           : FAIL_INPUT(error, "its zip archive is damaged or cut short (%s); download or copy it again",
                                        zip_error_strerror(&problem));
-    for (int i = earlier; i < reading->list->count; i++)
-        reading->list->tensors[i].is_in_zip = true;
+    for (int i = earlier; i < reading->tensors->count; i++)
+        reading->tensors->tensors[i].is_in_zip = true;
     if (archive.zip)
         zip_discard(archive.zip);
     else
@@ -115,14 +115,14 @@ bool stored_file_verify(const StoredTensor *tensor, int share, int shares, Error
     bool ok = true;
     for (int64_t i = share; ok && i < zip_get_num_entries(zip, 0); i += shares)
         ok = entry_is_sound(zip, (uint64_t)i) ||
-             FAIL_DAMAGED(error, "%s is damaged: '%s' in it does not have its CRC-32; download or copy the file again",
+             FAIL_CORRUPT(error, "%s is damaged: '%s' in it does not have its CRC-32; download or copy the file again",
                           tensor->path, zip_get_name(zip, (uint64_t)i, 0));
     zip_discard(zip);
     return ok;
 }
 
 /* Fills `places` with the offset and size of each key's storage. */
-static bool legacy_locate(const Reading *reading, const Pickled *storages, const Pickled *keys, json_t *places,
+static bool legacy_locate(const TensorFileReader *reading, const Pickled *storages, const Pickled *keys, json_t *places,
                           Error *error)
 {
     json_t *ids = json_own(reading->scratch, json_object());
@@ -155,7 +155,7 @@ static bool legacy_find(void *places, const char *key, Range *bytes, Error *erro
     return place || FAIL_INPUT(error, "its storage '%s' is missing", key);
 }
 
-bool torch_legacy_read(const Reading *reading, Error *error)
+bool torch_legacy_read(const TensorFileReader *reading, Error *error)
 {
     enum { MAGIC, VERSION, SYSTEM, CONTENTS, KEYS, PICKLE_COUNT };
     Pickle pickles[PICKLE_COUNT];

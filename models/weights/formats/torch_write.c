@@ -4,7 +4,7 @@
 #include <string.h>
 #include <zip.h>
 
-#include "models/weights/formats/writers.h"
+#include "models/weights/formats/writer.h"
 
 static void text_pickle(FILE *pickle, const char *text)
 {
@@ -26,7 +26,7 @@ static void tensor_pickle(FILE *pickle, const StoredTensor *tensor, const char *
     text_pickle(pickle, tensor->name);
     fputs("ctorch._utils\n_rebuild_tensor_v2\n((", pickle);
     text_pickle(pickle, "storage");
-    fprintf(pickle, "ctorch\n%s\n", element_of(tensor->type)->torch_storage + strlen("torch."));
+    fprintf(pickle, "ctorch\n%s\n", file_dtype_of(tensor->type)->torch_storage + strlen("torch."));
     text_pickle(pickle, key);
     text_pickle(pickle, "cpu");
     integer_pickle(pickle, stored_rows(tensor) * stored_columns(tensor));
@@ -47,7 +47,7 @@ static void tensor_pickle(FILE *pickle, const StoredTensor *tensor, const char *
           pickle);
 }
 
-static Text state_dict_pickle(const Writing *writing)
+static Text state_dict_pickle(const TensorFileWriter *writing)
 {
     char *bytes = NULL;
     size_t size = 0;
@@ -63,7 +63,7 @@ static Text state_dict_pickle(const Writing *writing)
 }
 
 typedef struct {
-    const Writing *writing;
+    const TensorFileWriter *writing;
     zip_t *zip;
     int64_t offset; /* at which the next entry's header will lie */
     Error error;    /* of the stream */
@@ -80,8 +80,8 @@ static int64_t entry_pull(Entry *entry, void *bytes, int64_t most)
 {
     if (entry->done == entry->size)
         return 0;
-    if (!entry->piece.size &&
-        !writing_produce(entry->archive->writing, entry->tensor, entry->done, &entry->piece, &entry->archive->error))
+    if (!entry->piece.size && !tensor_writer_next_chunk(entry->archive->writing, entry->tensor, entry->done,
+                                                        &entry->piece, &entry->archive->error))
         return -1;
     int64_t count = min_i64(most, entry->piece.size);
     memcpy(bytes, entry->piece.bytes, (size_t)count);
@@ -141,7 +141,7 @@ static bool text_add(Archive *archive, const char *name, Text text)
     return entry_add(archive, name, (Entry){.size = text.size, .piece = text});
 }
 
-bool torch_zip_write(const Writing *writing, Error *error)
+bool torch_zip_write(const TensorFileWriter *writing, Error *error)
 {
     int code = 0;
     Archive archive = {writing, zip_open(writing->path, ZIP_CREATE | ZIP_TRUNCATE, &code)};

@@ -10,9 +10,9 @@
 #include <unistd.h>
 
 #include "core/sha256.h"
-#include "models/weights/hub/partial.h"
+#include "models/weights/hub/partial_download.h"
 
-enum { GIT_FILE_MOST_BYTES = 256 * MIB, POLL_MICROSECONDS = 50000 };
+enum { GIT_FILE_MAX_BYTES = 256 * MIB, POLL_MICROSECONDS = 50000 };
 
 static const char *blob_path(const HubBlob *blob, const char *digest)
 {
@@ -57,7 +57,7 @@ static bool git_digest_of_file(const char *path, Digest *digest, Error *error)
 {
     Pool pool = {0};
     Text text;
-    bool ok = file_read(&pool, path, GIT_FILE_MOST_BYTES, &text, error);
+    bool ok = file_read(&pool, path, GIT_FILE_MAX_BYTES, &text, error);
     if (ok) {
         const char *header = pool_format(&pool, "blob %lld", (long long)text.size);
         unsigned char bytes[SHA1_DIGITS / 2];
@@ -93,14 +93,14 @@ static bool blob_is_stored(const HubBlob *blob)
 }
 
 /* A link never replaces a blob that another host may be reading. */
-static bool blob_publish(const Partial *partial, Error *error)
+static bool blob_publish(const PartialDownload *partial, Error *error)
 {
     return (file_sync(partial->path, error) && (link(partial->path, partial->blob) == 0 || errno == EEXIST ||
                                                 file_rename(partial->path, partial->blob, error))) ||
-           hub_cache_blame(error);
+           hub_cache_add_remedy(error);
 }
 
-static bool blob_complete(const HubBlob *blob, const Partial *partial, Error *error)
+static bool blob_complete(const HubBlob *blob, const PartialDownload *partial, Error *error)
 {
     bool resumed = path_size(partial->path) > 0;
     Digest found;
@@ -120,18 +120,19 @@ static bool blob_fill(const HubBlob *blob, bool is_locked, Error *error)
 {
     Pool *pool = blob->cache->pool;
     const char *path = blob_path(blob, blob->digest);
-    Partial partial;
-    if (!folder_create(path_parent(pool, path), error) || !partial_open(pool, path, is_locked, &partial, error))
-        return hub_cache_blame(error);
-    while (partial_is_behind(&partial) && !blob_is_stored(blob))
+    PartialDownload partial;
+    if (!folder_create(path_parent(pool, path), error) ||
+        !partial_download_open(pool, path, is_locked, &partial, error))
+        return hub_cache_add_remedy(error);
+    while (partial_download_is_behind(&partial) && !blob_is_stored(blob))
         rival_await(blob);
     bool is_ours = false;
     if (!blob_is_stored(blob)) {
-        partial_catch_up(&partial);
+        partial_download_catch_up(&partial);
         is_ours = blob_complete(blob, &partial, error);
     }
     bool is_stored = is_ours || blob_is_stored(blob);
-    partial_close(&partial, is_stored);
+    partial_download_close(&partial, is_stored);
     if (is_ours)
         hub_cache_set_record(blob->cache, blob->digest, stamp_of(pool, path));
     return is_stored;
@@ -146,9 +147,9 @@ static bool blob_link(const HubBlob *blob, Error *error)
     for (const char *slash = strchr(blob->file, '/'); slash; slash = strchr(slash + 1, '/'))
         target = pool_format(pool, "../%s", target);
     if (!folder_create(path_parent(pool, path), error))
-        return hub_cache_blame(error);
+        return hub_cache_add_remedy(error);
     return symlink(target, path) == 0 || path_exists(path) || file_rename(blob_path(blob, blob->digest), path, error) ||
-           path_exists(path) || hub_cache_blame(error);
+           path_exists(path) || hub_cache_add_remedy(error);
 }
 
 bool hub_blob_store(const HubBlob *blob, Error *error)
@@ -172,7 +173,7 @@ static bool blob_verify(const HubBlob *blob, const char *digest, Error *error)
     if (!digest_find(path, digest, &found, error))
         return false;
     if (strcmp(found.hex, digest) != 0)
-        return FAIL_DAMAGED(error,
+        return FAIL_CORRUPT(error,
                             "its copy in the cache has been damaged or edited; remove %s to download it again, or to "
                             "keep an edit, copy the snapshot with cp -rL and name that folder",
                             blob_path(blob, digest));

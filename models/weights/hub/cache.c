@@ -5,7 +5,7 @@
 #include "core/text.h"
 #include "models/weights/hub/settings.h"
 
-enum { LONGEST_PATH = 255, RECORD_MOST_BYTES = 256 * MIB };
+enum { LONGEST_PATH = 255, RECORD_MAX_BYTES = 256 * MIB };
 
 bool hub_is_hex(const char *text, size_t digits)
 {
@@ -17,7 +17,7 @@ bool hub_is_digest(const char *text)
     return hub_is_hex(text, SHA1_DIGITS) || hub_is_hex(text, SHA256_DIGITS);
 }
 
-bool hub_is_inner_path(const char *path)
+bool hub_is_safe_path(const char *path)
 {
     for (const char *at = path; *at; at++)
         if ((unsigned char)*at < ' ' || *at == '\\')
@@ -40,8 +40,8 @@ static const char *entry_path(const HubCache *cache, const char *folder, const c
 static const char *entry_read(const HubCache *cache, const char *folder, const char *name)
 {
     Text text;
-    return text_read(cache->pool, entry_path(cache, folder, name), RECORD_MOST_BYTES, &text, &(Error){0}) ? text.bytes
-                                                                                                          : "";
+    return text_read(cache->pool, entry_path(cache, folder, name), RECORD_MAX_BYTES, &text, &(Error){0}) ? text.bytes
+                                                                                                         : "";
 }
 
 static void entry_write(const HubCache *cache, const char *folder, const char *name, const char *text)
@@ -50,7 +50,7 @@ static void entry_write(const HubCache *cache, const char *folder, const char *n
     Error passed_over;
     if (!path_exists(path) || strcmp(entry_read(cache, folder, name), text) != 0)
         (void)!(folder_create(path_parent(cache->pool, path), &passed_over) &&
-                file_replace(path, text, (int64_t)strlen(text), &passed_over));
+                file_write_atomic(path, text, (int64_t)strlen(text), &passed_over));
 }
 
 const char *hub_cache_record(const HubCache *cache, const char *name)
@@ -89,9 +89,9 @@ HubCache hub_cache_open(Pool *pool, const char *name, const char *revision)
                               : pool_format(pool, "models--%s", name);
     HubCache cache = {pool, path_join(pool, root, entry), pool_format(pool, "%s/.locks/%s", root, entry)};
     const char *named = hub_is_hex(revision, SHA1_DIGITS) ? revision : entry_read(&cache, "refs", revision);
-    named = pool_text(pool, named, strcspn(named, BLANKS));
+    named = pool_strndup(pool, named, strcspn(named, WHITESPACE));
     cache.commit = hub_is_hex(named, SHA1_DIGITS) ? named : NULL;
-    cache.listing = cache.commit ? listing_read(&cache) : NULL;
+    cache.file_list = cache.commit ? listing_read(&cache) : NULL;
     return cache;
 }
 
@@ -109,15 +109,15 @@ HubFileState hub_cache_find(const HubCache *cache, const char *file)
 {
     if (path_exists(path_join(cache->pool, hub_cache_snapshot(cache), file)))
         return HUB_FILE_CACHED;
-    if (cache->listing)
-        return json_object_get(cache->listing, file) ? HUB_FILE_REMOTE : HUB_FILE_ABSENT;
+    if (cache->file_list)
+        return json_object_get(cache->file_list, file) ? HUB_FILE_REMOTE : HUB_FILE_ABSENT;
     return path_exists(absence_path(cache, file)) ? HUB_FILE_ABSENT : HUB_FILE_UNKNOWN;
 }
 
-void hub_cache_adopt(HubCache *cache, const char *commit, json_t *listing)
+void hub_cache_set_commit(HubCache *cache, const char *commit, json_t *listing)
 {
     cache->commit = commit;
-    cache->listing = listing ? listing : listing_read(cache);
+    cache->file_list = listing ? listing : listing_read(cache);
     /* huggingface_hub takes a model's folder without snapshots for damage. */
     (void)!folder_create(hub_cache_snapshot(cache), &(Error){0});
     if (!listing)
@@ -147,11 +147,11 @@ void hub_cache_defer_ref(const HubCache *cache, const char *revision, const char
     hub_cache_set_record(cache, deferral_name(cache), pool_format(cache->pool, "%s %s", before, revision));
 }
 
-void hub_cache_settle_ref(const HubCache *cache)
+void hub_cache_apply_deferred_ref(const HubCache *cache)
 {
     char *revision = pool_format(cache->pool, "%s", hub_cache_record(cache, deferral_name(cache)));
     const char *before = strsep(&revision, " ");
-    if (!revision || !hub_is_inner_path(revision))
+    if (!revision || !hub_is_safe_path(revision))
         return;
     if (text_starts_with(text_of(entry_read(cache, "refs", revision)), before))
         hub_cache_move_ref(cache, revision);
@@ -163,7 +163,7 @@ void hub_cache_mark_absent(const HubCache *cache, const char *file)
     entry_write(cache, ".no_exist", path_join(cache->pool, cache->commit, file), "");
 }
 
-bool hub_cache_blame(Error *error)
+bool hub_cache_add_remedy(Error *error)
 {
     error_append(error, "; free space or gain access there, or set HF_HUB_CACHE to another folder");
     return false;

@@ -13,7 +13,7 @@
  * Every name appears in one step, so readers need no lock. */
 #pragma once
 
-#include "core/json.h"
+#include "core/config/json.h"
 
 enum { SHA1_DIGITS = 40, SHA256_DIGITS = 64 };
 
@@ -22,7 +22,7 @@ typedef struct {
     const char *folder;
     const char *locks;
     const char *commit; /* NULL until it is known */
-    json_t *listing;    /* the commit's files as the keys of an object, or NULL */
+    json_t *file_list;  /* the commit's files as the keys of an object, or NULL */
 } HubCache;
 
 typedef enum {
@@ -36,7 +36,7 @@ bool hub_is_hex(const char *text, size_t digits);
 /* Git's SHA-1 of a file, or for one in Git LFS its SHA-256. */
 bool hub_is_digest(const char *text);
 /* Whether it stays inside any folder that it is joined to. */
-bool hub_is_inner_path(const char *path);
+bool hub_is_safe_path(const char *path);
 
 /* These write nothing. */
 HubCache hub_cache_open(Pool *pool, const char *name, const char *revision);
@@ -46,16 +46,16 @@ HubFileState hub_cache_find(const HubCache *cache, const char *file);
 /* Records only spare work, so these do without them in a cache that cannot be written. */
 
 /* Turns to the commit that the hub has named. `listing` may be NULL. */
-void hub_cache_adopt(HubCache *cache, const char *commit, json_t *listing);
+void hub_cache_set_commit(HubCache *cache, const char *commit, json_t *listing);
 
 /* Points a branch or a tag at the commit. */
 void hub_cache_move_ref(const HubCache *cache, const char *revision);
 
-/* Leaves it at the commit `before`, until hub_cache_settle_ref. */
+/* Leaves it at the commit `before`, until hub_cache_apply_deferred_ref. */
 void hub_cache_defer_ref(const HubCache *cache, const char *revision, const char *before);
 
 /* Moves a ref that was deferred for the commit, unless it has gone elsewhere meanwhile. */
-void hub_cache_settle_ref(const HubCache *cache);
+void hub_cache_apply_deferred_ref(const HubCache *cache);
 
 void hub_cache_mark_absent(const HubCache *cache, const char *file);
 
@@ -64,4 +64,4 @@ const char *hub_cache_record(const HubCache *cache, const char *name);
 void hub_cache_set_record(const HubCache *cache, const char *name, const char *text);
 
 /* Adds the remedy to an error from writing in the cache, and evaluates to false. */
-bool hub_cache_blame(Error *error);
+bool hub_cache_add_remedy(Error *error);

@@ -6,12 +6,12 @@
 
 #include "core/text.h"
 #include "models/weights/formats/tensor_file.h"
+#include "models/weights/hub/api.h"
 #include "models/weights/hub/blob.h"
-#include "models/weights/hub/client.h"
 
 #define TEMPLATES "additional_chat_templates/"
 
-enum { LONGEST_NAME_PART = 96, INDEX_MOST_BYTES = 256 * MIB };
+enum { LONGEST_NAME_PART = 96, INDEX_MAX_BYTES = 256 * MIB };
 
 /* Lists end with NULL. */
 static const char *const settings[] = {"config.json", "generation_config.json", "tokenizer_config.json", NULL};
@@ -23,18 +23,18 @@ static const char *const extras[] = {"special_tokens_map.json",
                                      "additional_chat_templates/tool_use.jinja",
                                      "preprocessor_config.json",
                                      "processor_config.json",
-                                     ADAPTER_FILE,
+                                     ADAPTER_CONFIG_FILE,
                                      NULL};
 static const char *const tokenizers[] = {"tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", NULL};
 /* Every model, tokenizer or adapter has one of these. */
 static const char *const landmarks[] = {
-    "config.json", "tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", ADAPTER_FILE, NULL};
+    "config.json", "tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", ADAPTER_CONFIG_FILE, NULL};
 
 typedef struct {
     Pool *pool;
     Log *log;
     const char *name, *revision;
-    HubNeed need;
+    HubFileSet need;
     HubCache cache;
     HubClient client;
     bool online;
@@ -50,13 +50,13 @@ static bool part_is_name(const char *part, size_t length)
            !strchr("-.", part[length - 1]) && !memmem(part, length, "--", 2) && !memmem(part, length, "..", 2);
 }
 
-bool hub_is_name(const char *text)
+bool hub_is_repo_id(const char *text)
 {
     size_t owner = strcspn(text, "/@");
     const char *name = text[owner] == '/' ? text + owner + 1 : text;
     size_t length = strcspn(name, "@");
     return part_is_name(text, owner) && part_is_name(name, length) &&
-           (!name[length] || hub_is_inner_path(name + length + 1));
+           (!name[length] || hub_is_safe_path(name + length + 1));
 }
 
 static bool name_has_commit(const char *name)
@@ -64,10 +64,10 @@ static bool name_has_commit(const char *name)
     return strchr(name, '@') && hub_is_hex(strchr(name, '@') + 1, SHA1_DIGITS);
 }
 
-bool hub_name_settles(const char *pinned, const char *name)
+bool hub_pin_resolves(const char *pinned, const char *name)
 {
     size_t length = strcspn(name, "@");
-    return hub_is_name(name) && !name_has_commit(name) && name_has_commit(pinned) &&
+    return hub_is_repo_id(name) && !name_has_commit(name) && name_has_commit(pinned) &&
            strncmp(pinned, name, length) == 0 && pinned[length] == '@';
 }
 
@@ -90,12 +90,12 @@ static bool file_download(Fetch *fetch, HubBlob blob, bool is_listed, Error *err
                     .revision = fetch->cache.commit,
                     .file = blob.file,
                     .is_listed = is_listed};
-    if (!hub_client_describe(&file, error))
+    if (!hub_api_file_metadata(&file, error))
         return false;
     if (!file.exists && file.commit)
         hub_cache_mark_absent(&fetch->cache, blob.file);
     blob.digest = file.digest;
-    blob.download = hub_client_download;
+    blob.download = hub_api_download;
     blob.context = &file;
     return !file.exists || hub_blob_store(&blob, error);
 }
@@ -143,7 +143,7 @@ static bool shards_fetch(Fetch *fetch, const char *index, Error *error)
 {
     const char *path = path_join(fetch->pool, hub_cache_snapshot(&fetch->cache), index);
     Text text;
-    if (!text_read(fetch->pool, path, INDEX_MOST_BYTES, &text, error))
+    if (!text_read(fetch->pool, path, INDEX_MAX_BYTES, &text, error))
         return false;
     json_t *root = json_loads(text.bytes, 0, NULL);
     json_t *map = root ? json_object_get(json_own(fetch->pool, root), "weight_map") : NULL;
@@ -154,7 +154,7 @@ static bool shards_fetch(Fetch *fetch, const char *index, Error *error)
     json_t *value = NULL;
     json_object_foreach (map, tensor, value) {
         const char *shard = json_string_value(value);
-        if (!shard || !hub_is_inner_path(shard))
+        if (!shard || !hub_is_safe_path(shard))
             return FAIL_INPUT(error, "%s puts %s outside the model's folder; use another revision", path, tensor);
         if (json_object_get(done, shard))
             continue;
@@ -176,8 +176,8 @@ static bool settings_fetch(Fetch *fetch, Error *error)
         return false;
     const char *file = NULL;
     const json_t *facts = NULL;
-    json_object_foreach (fetch->cache.listing, file, facts)
-        if (text_starts_with(text_of(file), TEMPLATES) && strstr(file, ".jinja") && hub_is_inner_path(file) &&
+    json_object_foreach (fetch->cache.file_list, file, facts)
+        if (text_starts_with(text_of(file), TEMPLATES) && strstr(file, ".jinja") && hub_is_safe_path(file) &&
             !file_fetch(fetch, file, error))
             return false;
     return list_fetch(fetch, extras, error) &&
@@ -187,10 +187,10 @@ static bool settings_fetch(Fetch *fetch, Error *error)
 
 static bool weights_fetch(Fetch *fetch, Error *error)
 {
-    const char *named[] = {tensor_folder_named(fetch->pool, hub_cache_snapshot(&fetch->cache)), NULL};
-    if (named[0] && !hub_is_inner_path(named[0]))
+    const char *named[] = {hf_folder_configured_weights(fetch->pool, hub_cache_snapshot(&fetch->cache)), NULL};
+    if (named[0] && !hub_is_safe_path(named[0]))
         return FAIL_INPUT(error, "its transformers_weights lies outside the model's folder; use another revision");
-    const char *const *names = named[0] ? named : tensor_folder_names;
+    const char *const *names = named[0] ? named : hf_weight_file_names;
     if (!choice_fetch(fetch, names, error))
         return false;
     const char *chosen = first_cached(fetch, names);
@@ -202,42 +202,43 @@ static bool weights_fetch(Fetch *fetch, Error *error)
 
 static bool files_fetch(Fetch *fetch, Error *error)
 {
-    return (fetch->need == HUB_SETTINGS ? settings_fetch : weights_fetch)(fetch, error);
+    return (fetch->need == HUB_CONFIG_FILES ? settings_fetch : weights_fetch)(fetch, error);
 }
 
 /* Nothing is written until the server has named the commit, so a wrong name or endpoint leaves no trace. */
 static bool revision_resolve(Fetch *fetch, bool is_hasty, Error *error)
 {
     HubRevision revision = {&fetch->client, fetch->name, fetch->revision};
-    if (!hub_client_resolve(&revision, error))
+    if (!hub_api_resolve_revision(&revision, error))
         return false;
     for (const char *const *landmark = landmarks; *landmark && !revision.commit; landmark++) {
         HubFile file = {.client = &fetch->client,
                         .name = fetch->name,
                         .revision = fetch->revision,
                         .file = *landmark,
-                        .is_hasty = is_hasty};
-        if (!hub_client_describe(&file, error))
+                        .no_retry = is_hasty};
+        if (!hub_api_file_metadata(&file, error))
             return false;
         revision.commit = file.commit;
     }
     if (!revision.commit)
         return FAIL_INPUT(error, "the hub has no such model or revision; check the name or the folder's path");
-    hub_cache_adopt(&fetch->cache, revision.commit, revision.listing);
+    hub_cache_set_commit(&fetch->cache, revision.commit, revision.file_list);
     return true;
 }
 
 static bool offline_conclude(const Fetch *fetch, bool usable, Error *error)
 {
     const char *missed = fetch->lacked ? fetch->lacked : fetch->doubted;
-    if (!usable && (error->is_damage || (fetch->cache.commit && !missed)))
+    if (!usable && (error->is_corrupt || (fetch->cache.commit && !missed)))
         return false;
     if (!usable)
         return FAIL_INPUT(error,
                           "HF_HUB_OFFLINE is set and %s is %s; check the name or the folder's path, or run once "
                           "without HF_HUB_OFFLINE",
                           fetch->cache.folder, path_exists(fetch->cache.folder) ? "incomplete" : "missing");
-    if (fetch->lacked || (missed && !names_hold((Names){(const char **)extras, COUNT_OF(extras) - 1}, missed)))
+    if (fetch->lacked ||
+        (missed && !string_list_contains((StringList){(const char **)extras, COUNT_OF(extras) - 1}, missed)))
         log_notice(fetch->log, "HF_HUB_OFFLINE is set, so %s goes without %s and whatever else is not in the cache",
                    fetch->name, missed);
     return true;
@@ -246,12 +247,12 @@ static bool offline_conclude(const Fetch *fetch, bool usable, Error *error)
 /* After a failure to learn the commit. */
 static bool cache_fall_back(const Fetch *fetch, bool usable, Error *error)
 {
-    if (usable && !fetch->lacked && !fetch->client.lacks_revision) {
+    if (usable && !fetch->lacked && !fetch->client.revision_not_found) {
         log_notice(fetch->log, "using %s as it is cached, at commit %s, since %.*s", fetch->name, fetch->cache.commit,
                    (int)strcspn(error->message, ";"), error->message);
         return true;
     }
-    if (hub_client_is_cut_off(&fetch->client) && !fetch->cache.commit) {
+    if (hub_client_is_unreachable(&fetch->client) && !fetch->cache.commit) {
         error->kind = ERROR_INPUT;
         error_append(error, "; if you meant a folder, check its path");
     }
@@ -269,7 +270,7 @@ static bool weights_are_cached(Fetch fetch)
 static void ref_update(const Fetch *fetch, const Fetch *before)
 {
     const char *former = before->cache.commit;
-    if (former && strcmp(former, fetch->cache.commit) != 0 && first_cached(before, tensor_folder_names) &&
+    if (former && strcmp(former, fetch->cache.commit) != 0 && first_cached(before, hf_weight_file_names) &&
         !weights_are_cached(*fetch))
         hub_cache_defer_ref(&fetch->cache, fetch->revision, former);
     else
@@ -279,7 +280,7 @@ static void ref_update(const Fetch *fetch, const Fetch *before)
 static bool online_run(Fetch *fetch, bool usable, Error *error)
 {
     const Fetch before = *fetch;
-    bool is_resolved = hub_is_hex(fetch->revision, SHA1_DIGITS) && fetch->cache.listing;
+    bool is_resolved = hub_is_hex(fetch->revision, SHA1_DIGITS) && fetch->cache.file_list;
     if (!hub_client_open(fetch->pool, fetch->log, &fetch->client, error))
         return false;
     if (!is_resolved && !revision_resolve(fetch, usable && !fetch->doubted, error))
@@ -303,7 +304,7 @@ static bool online_run(Fetch *fetch, bool usable, Error *error)
 
 static bool fetch_run(Fetch *fetch, Error *error)
 {
-    error->is_damage = false;
+    error->is_corrupt = false;
     bool usable = fetch->cache.commit && files_fetch(fetch, error);
     if (hub_is_offline())
         return offline_conclude(fetch, usable, error);
@@ -317,28 +318,28 @@ static bool fetch_run(Fetch *fetch, Error *error)
     return false;
 }
 
-bool hub_fetch(Pool *pool, Log *log, const char *name, HubNeed need, HubModel *model, Error *error)
+bool hub_fetch(Pool *pool, Log *log, const char *name, HubFileSet need, HubModel *model, Error *error)
 {
-    if (!hub_is_name(name))
+    if (!hub_is_repo_id(name))
         return FAIL_INPUT(error, "'%s' is not a name on the hub; write owner/name or owner/name@revision", name);
     Pool scratch = {0};
     const char *at = strchrnul(name, '@');
     Fetch fetch = {.pool = &scratch,
                    .log = log,
-                   .name = pool_text(pool, name, (size_t)(at - name)),
+                   .name = pool_strndup(pool, name, (size_t)(at - name)),
                    .revision = *at ? at + 1 : "main",
                    .need = need};
     fetch.cache = hub_cache_open(&scratch, fetch.name, fetch.revision);
     bool ok = fetch_run(&fetch, error);
-    if (ok && need == HUB_WEIGHTS)
-        hub_cache_settle_ref(&fetch.cache);
+    if (ok && need == HUB_WEIGHT_FILES)
+        hub_cache_apply_deferred_ref(&fetch.cache);
     if (ok)
         *model = (HubModel){fetch.name, pool_format(pool, "%s", fetch.cache.commit),
                             pool_format(pool, "%s", hub_cache_snapshot(&fetch.cache))};
     else
         error_prefix(error, "cannot fetch %s from the hub: ", name);
     /* It is not the damage of a checkpoint, for which a run would turn to an earlier one. */
-    error->is_damage = false;
+    error->is_corrupt = false;
     pool_free(&scratch);
     return ok;
 }

@@ -3,14 +3,14 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "core/pool.h"
+#include "core/memory/pool.h"
 
-#define ADAPTER_FILE "adapter_config.json"
+#define ADAPTER_CONFIG_FILE "adapter_config.json"
 
 typedef enum {
-    HUB_SETTINGS, /* the config, the generation config, the tokenizer's files and the chat template */
-    HUB_WEIGHTS,  /* one set of weights, for a commit whose settings have been fetched */
-} HubNeed;
+    HUB_CONFIG_FILES, /* the config, the generation config, the tokenizer's files and the chat template */
+    HUB_WEIGHT_FILES, /* one set of weights, for a commit whose settings have been fetched */
+} HubFileSet;
 
 typedef struct {
     const char *name;     /* without a revision */
@@ -19,11 +19,11 @@ typedef struct {
 } HubModel;
 
 /* Whether it has the form "name" or "owner/name", perhaps followed by "@revision". */
-bool hub_is_name(const char *text);
+bool hub_is_repo_id(const char *text);
 
 /* Whether `pinned` names a commit of the model of which `name` names only a branch or a tag. */
-bool hub_name_settles(const char *pinned, const char *name);
+bool hub_pin_resolves(const char *pinned, const char *name);
 
 /* A branch or a tag gives the commit that it names now, or the cached one if the hub cannot say.
  * Any number of processes may fetch one model at once. */
-MUST_CHECK bool hub_fetch(Pool *pool, Log *log, const char *name, HubNeed need, HubModel *model, Error *error);
+MUST_CHECK bool hub_fetch(Pool *pool, Log *log, const char *name, HubFileSet need, HubModel *model, Error *error);

@@ -7,14 +7,14 @@
 #include "core/number.h"
 #include "core/text.h"
 #include "models/weights/hub/cache.h"
-#include "models/weights/hub/transfer.h"
+#include "models/weights/hub/curl_handle.h"
 
 enum {
     CONNECT_SECONDS = 5,
-    MOST_REDIRECTS = 10,
-    MOST_RETRIES = 5,
+    MAX_REDIRECTS = 10,
+    MAX_RETRIES = 5,
     FIRST_PAUSE_MS = 250,
-    MOST_WAITED_SECONDS = 360, /* the hub counts requests in windows of 5 minutes */
+    MAX_WAITED_SECONDS = 360, /* the hub counts requests in windows of 5 minutes */
     DOCUMENT_BYTES = 64 * MIB,
 };
 
@@ -39,7 +39,7 @@ static size_t header_take(const char *line, size_t one, size_t size, void *conte
 {
     Attempt *attempt = context;
     const HubClient *client = attempt->request->client;
-    attempt->is_described = attempt->request->ask == HUB_ASK_HEADERS && size <= strlen("\r\n") &&
+    attempt->is_described = attempt->request->kind == HUB_REQUEST_HEAD && size <= strlen("\r\n") &&
                             *hub_response_header(client, "X-Linked-Etag") && *hub_response_header(client, "Location");
     return attempt->is_described ? 0 : size;
 }
@@ -51,8 +51,8 @@ static void progress_show(const Attempt *attempt)
     curl_easy_getinfo(request->client->curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
     bool sized = length >= 0 && length < INT64_MAX / 2;
     log_progress(request->client->log, length >= MIB && attempt->written == length, "%s, %s of %s", request->subject,
-                 number_as_size(attempt->first + attempt->written).text,
-                 sized ? number_as_size(attempt->first + length).text : "an unknown size");
+                 number_format_size(attempt->first + attempt->written).text,
+                 sized ? number_format_size(attempt->first + length).text : "an unknown size");
 }
 
 static size_t body_take(const char *bytes, size_t one, size_t size, void *context)
@@ -62,7 +62,7 @@ static size_t body_take(const char *bytes, size_t one, size_t size, void *contex
     curl_easy_getinfo(request->client->curl, CURLINFO_RESPONSE_CODE, &attempt->status);
     if (attempt->status != 200 && attempt->status != 206)
         return size;
-    if (request->ask == HUB_ASK_DOCUMENT && attempt->written > DOCUMENT_BYTES)
+    if (request->kind == HUB_REQUEST_JSON && attempt->written > DOCUMENT_BYTES)
         return 0;
     for (size_t done = 0; done < size;) {
         ssize_t count = pwrite(request->descriptor, bytes + done, size - done, attempt->first + attempt->written);
@@ -73,7 +73,7 @@ static size_t body_take(const char *bytes, size_t one, size_t size, void *contex
         done += (size_t)count;
         attempt->written += count;
     }
-    if (request->ask == HUB_ASK_REST)
+    if (request->kind == HUB_REQUEST_DOWNLOAD)
         progress_show(attempt);
     return size;
 }
@@ -112,11 +112,11 @@ static bool endpoint_read(HubClient *client, Error *error)
 
 bool hub_client_open(Pool *pool, Log *log, HubClient *client, Error *error)
 {
-    *client = (HubClient){pool, log, transfer_open()};
+    *client = (HubClient){pool, log, curl_handle_open()};
     pool_defer(pool, client_close, client);
     if (!endpoint_read(client, error) || !hub_token_read(pool, &client->token, error) ||
-        !hub_setting_seconds("HF_HUB_ETAG_TIMEOUT", "10", &client->answer_seconds, error) ||
-        !hub_setting_seconds("HF_HUB_DOWNLOAD_TIMEOUT", "20", &client->stall_seconds, error))
+        !hub_setting_seconds("HF_HUB_ETAG_TIMEOUT", "10", &client->etag_timeout, error) ||
+        !hub_setting_seconds("HF_HUB_DOWNLOAD_TIMEOUT", "20", &client->download_timeout, error))
         return false;
     /* libcurl drops this header on a redirect to another host, port or scheme. */
     if (client->token.text)
@@ -125,7 +125,7 @@ bool hub_client_open(Pool *pool, Log *log, HubClient *client, Error *error)
     CURL *curl = client->curl;
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, client->authorization);
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
-    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MOST_REDIRECTS);
+    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, header_take);
@@ -133,7 +133,7 @@ bool hub_client_open(Pool *pool, Log *log, HubClient *client, Error *error)
     return true;
 }
 
-bool hub_client_is_cut_off(const HubClient *client)
+bool hub_client_is_unreachable(const HubClient *client)
 {
     return client->asked && !client->answered;
 }
@@ -145,10 +145,10 @@ static Attempt attempt_make(const HubRequest *request, int64_t first)
     CURL *curl = client->curl;
     Attempt attempt = {request, .first = first};
     curl_easy_setopt(curl, CURLOPT_URL, pool_format(client->pool, "%s%s", client->endpoint, request->route));
-    curl_easy_setopt(curl, request->ask == HUB_ASK_HEADERS ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
+    curl_easy_setopt(curl, request->kind == HUB_REQUEST_HEAD ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
     curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)first);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME,
-                     request->ask == HUB_ASK_REST ? client->stall_seconds : client->answer_seconds);
+                     request->kind == HUB_REQUEST_DOWNLOAD ? client->download_timeout : client->etag_timeout);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, &attempt);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, &attempt);
     CURLcode result = curl_easy_perform(curl);
@@ -199,7 +199,7 @@ static bool connection_judge(const Attempt *attempt, Error *error)
     const char *cause = curl_easy_strerror(attempt->result);
     if (attempt->write_failure)
         return FAIL_RUN(error, "cannot write %s: %s", attempt->request->path, strerror(attempt->write_failure)) ||
-               hub_cache_blame(error);
+               hub_cache_add_remedy(error);
     if (attempt->result == CURLE_PEER_FAILED_VERIFICATION || attempt->result == CURLE_SSL_CACERT_BADFILE)
         return FAIL_RUN(error, "cannot verify %s (%s); install ca-certificates, or set SSL_CERT_FILE to your CA bundle",
                         host, cause);
@@ -218,11 +218,11 @@ static bool status_judge(const Attempt *attempt, Error *error)
     const char *remedy =
         client->token.is_withheld ? "unset HF_HUB_DISABLE_IMPLICIT_TOKEN, and set HF_TOKEN" : "set HF_TOKEN";
     long status = attempt->status;
-    client->lacks_revision = strcmp(code, "RevisionNotFound") == 0;
+    client->revision_not_found = strcmp(code, "RevisionNotFound") == 0;
     if (strcmp(code, "GatedRepo") == 0)
         return FAIL_INPUT(error, "it is gated; ask for access on its page at %s, and %s to a token of that account",
                           host, remedy);
-    if (client->lacks_revision)
+    if (client->revision_not_found)
         return FAIL_INPUT(error, "%s has no such revision of it; put a branch, a tag or a commit after the @", host);
     if (status == 401 && client->authorization && strcmp(code, "RepoNotFound") != 0)
         return FAIL_INPUT(error, "%s refuses the token in %s; replace or remove it", host, client->token.source);
@@ -249,13 +249,13 @@ bool hub_request(const HubRequest *request, long *status, Error *error)
     const HubClient *client = request->client;
     int64_t waited = 0;
     for (int retries = 0;; retries++) {
-        int64_t before = request->ask == HUB_ASK_REST ? lseek(request->descriptor, 0, SEEK_END) : 0;
+        int64_t before = request->kind == HUB_REQUEST_DOWNLOAD ? lseek(request->descriptor, 0, SEEK_END) : 0;
         Attempt attempt = attempt_make(request, before);
         if (attempt.first + attempt.written > before)
             waited = retries = 0;
         int64_t asked = attempt_asked_seconds(&attempt);
         *status = attempt.status;
-        if (request->is_hasty || retries == MOST_RETRIES || asked > MOST_WAITED_SECONDS - waited ||
+        if (request->no_retry || retries == MAX_RETRIES || asked > MAX_WAITED_SECONDS - waited ||
             !attempt_is_worth_repeating(&attempt))
             return connection_judge(&attempt, error) && status_judge(&attempt, error);
         if (asked)

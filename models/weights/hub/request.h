@@ -14,31 +14,31 @@ typedef struct {
     const char *host;     /* for messages, which must not show a password */
     HubToken token;
     struct curl_slist *authorization;
-    long answer_seconds, stall_seconds;
+    long etag_timeout, download_timeout;
     bool asked, answered;
-    bool lacks_revision; /* the hub has said so */
+    bool revision_not_found; /* the hub has said so */
 } HubClient;
 
 /* Reads the settings, and sends nothing yet. The pool releases what the client holds, so the client must outlive it. */
 MUST_CHECK bool hub_client_open(Pool *pool, Log *log, HubClient *client, Error *error);
 
 /* Whether a request failed before the server had ever answered. */
-bool hub_client_is_cut_off(const HubClient *client);
+bool hub_client_is_unreachable(const HubClient *client);
 
 typedef enum {
-    HUB_ASK_HEADERS,
-    HUB_ASK_DOCUMENT, /* a whole body of limited size */
-    HUB_ASK_REST,     /* of a file */
-} HubAsk;
+    HUB_REQUEST_HEAD,
+    HUB_REQUEST_JSON,     /* a whole body of limited size */
+    HUB_REQUEST_DOWNLOAD, /* of a file */
+} HubRequestKind;
 
 typedef struct {
     HubClient *client;
-    HubAsk ask;
+    HubRequestKind kind;
     const char *route;   /* after the endpoint */
     const char *subject; /* for messages */
     int descriptor;      /* where a body goes */
     const char *path;    /* of that */
-    bool is_hasty;       /* it is sent only once */
+    bool no_retry;       /* it is sent only once */
     bool must_exist;     /* a 404 is then the fault of something on the way */
 } HubRequest;
 

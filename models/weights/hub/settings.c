@@ -13,7 +13,7 @@ const char *hub_setting(const char *variable, const char *fallback)
     return value && *value ? value : fallback;
 }
 
-void hub_settings_share(const World *world)
+void hub_settings_broadcast(const World *world)
 {
     static const char *const variables[] = {"HF_ENDPOINT", "HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_OFFLINE",
                                             "TRANSFORMERS_OFFLINE"};
@@ -54,7 +54,7 @@ static const char *home_join(Pool *pool, const char *name)
 const char *hub_cache_root(Pool *pool)
 {
     const char *usual = hub_setting("HUGGINGFACE_HUB_CACHE", home_join(pool, "hub"));
-    return path_absolute(pool, path_from_user(pool, "", hub_setting("HF_HUB_CACHE", usual)));
+    return path_absolute(pool, path_expand_user(pool, "", hub_setting("HF_HUB_CACHE", usual)));
 }
 
 bool hub_token_read(Pool *pool, HubToken *token, Error *error)
@@ -65,15 +65,15 @@ bool hub_token_read(Pool *pool, HubToken *token, Error *error)
     token->source = hub_setting("HF_TOKEN", NULL) ? "HF_TOKEN" : "HUGGING_FACE_HUB_TOKEN";
     Text saved = text_of(hub_setting(token->source, ""));
     if (!saved.size) {
-        token->source = path_from_user(pool, "", hub_setting("HF_TOKEN_PATH", home_join(pool, "token")));
+        token->source = path_expand_user(pool, "", hub_setting("HF_TOKEN_PATH", home_join(pool, "token")));
         if (path_exists(token->source) && !text_read(pool, token->source, MIB, &saved, error))
             return false;
     }
-    const char *first = saved.bytes + strspn(saved.bytes, BLANKS);
+    const char *first = saved.bytes + strspn(saved.bytes, WHITESPACE);
     size_t length = 0;
     while (isgraph((unsigned char)first[length]))
         length++;
-    token->text = length ? pool_text(pool, first, length) : NULL;
-    return text_has_only(text_of(first + length), BLANKS) ||
+    token->text = length ? pool_strndup(pool, first, length) : NULL;
+    return text_has_only(text_of(first + length), WHITESPACE) ||
            FAIL_INPUT(error, "%s holds more than a token; put only the token there", token->source);
 }

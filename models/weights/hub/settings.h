@@ -2,12 +2,12 @@
 #pragma once
 
 #include "core/error.h"
-#include "core/pool.h"
+#include "core/memory/pool.h"
 #include "parallel/world.h"
 
 /* Collective. mpirun takes no variable to other hosts unasked. So that no rank sends a token where rank 0 would not,
  * each takes rank 0's endpoint and switches, unless it has its own. */
-void hub_settings_share(const World *world);
+void hub_settings_broadcast(const World *world);
 
 /* An empty one counts as unset. */
 const char *hub_setting(const char *variable, const char *fallback);

@@ -2,28 +2,28 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/random.h"
-#include "launch/common/inference.h"
-#include "models/inference/residence.h"
-#include "models/weights/packing.h"
+#include "core/math/random.h"
+#include "launch/common/inference/inference.h"
+#include "models/inference/model_loader.h"
+#include "models/weights/stores/packing.h"
 #include "tests/recorder/driver/driver.h"
 
 /* The last stream's first token ends the prompts, and the pass between its next two is counted. */
 enum { LAST_STREAM_TOKENS = 3 };
 
-typedef enum { STORED_AS_CONFIG, STORED_IN_INT8, STORED_IN_FP8 } Storage;
+typedef enum { STORED_AS_CONFIG, STORED_IN_INT8, STORED_IN_FP8 } TensorStorage;
 
 typedef struct {
     const char *trace;
     InferenceSettings inference;
     int64_t streams, context, rank;
     double top_p;
-    Storage storage;
+    TensorStorage storage;
 } Settings;
 
 typedef struct {
     Engine *engine;
-    const Request *last;
+    const EngineRequest *last;
     int64_t last_tokens, running;
 } Streams;
 
@@ -31,8 +31,8 @@ typedef struct {
 // NOLINTBEGIN(bugprone-reserved-identifier): the names are the linker's
 __typeof__(source_match_weights) __wrap_source_match_weights;
 __typeof__(source_verify) __wrap_source_verify;
-__typeof__(residence_load) __wrap_residence_load;
-__typeof__(residence_take_weights) __wrap_residence_take_weights, __real_residence_take_weights;
+__typeof__(model_loader_read) __wrap_residence_load;
+__typeof__(model_loader_alloc) __wrap_residence_take_weights, __real_residence_take_weights;
 
 bool __wrap_source_match_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
 {
@@ -44,13 +44,13 @@ bool __wrap_source_verify(Pool *pool, Log *log, const World *world, const ModelS
     return true;
 }
 
-bool __wrap_residence_load(Pool *pool, const World *world, Streaming streaming, const ModelSource *source,
+bool __wrap_residence_load(Pool *pool, const World *world, StreamingConfig streaming, const ModelSource *source,
                            Weights *weights, Error *error)
 {
     return true;
 }
 
-Weights *__wrap_residence_take_weights(Pool *pool, Streaming streaming, const ModelSource *source, Arena *arena)
+Weights *__wrap_residence_take_weights(Pool *pool, StreamingConfig streaming, const ModelSource *source, Arena *arena)
 {
     int64_t before = arena->used;
     Weights *weights = __real_residence_take_weights(pool, streaming, source, arena);
@@ -67,16 +67,16 @@ static int tensors_compare(const void *a, const void *b)
 /* The index that minx-convert --to container would write, with no files behind it. */
 static Container *container_imagine(Pool *pool, const Model *model, DType dtype)
 {
-    Logicals all = model_logicals(pool, model);
+    NamedTensors all = model_named_tensors(pool, model);
     ContainerTensor *tensors = POOL_NEW(pool, ContainerTensor, all.count);
     for (int i = 0; i < all.count; i++) {
         const ParameterSpec *spec = all.items[i].spec;
-        bool in_panels = packing_takes_panels(spec);
+        bool in_panels = packing_uses_panels(spec);
         tensors[i] = (ContainerTensor){
             .name = all.items[i].part.name,
-            .dtype = !in_panels              ? DTYPE_F32
-                     : spec->cut == CUT_NONE ? DTYPE_BF16
-                                             : dtype,
+            .dtype = !in_panels                           ? DTYPE_F32
+                     : spec->parallel_style == REPLICATED ? DTYPE_BF16
+                                                          : dtype,
             .rows = all.items[i].part.rows,
             .columns = max_i64(1, spec->columns),
             .matrices = max_i64(1, spec->experts),
@@ -91,7 +91,7 @@ static Container *container_imagine(Pool *pool, const Model *model, DType dtype)
     return container;
 }
 
-static bool token_take(Request *request, const Sample *sample, bool of_prompt)
+static bool token_take(EngineRequest *request, const SamplerOutput *sample, bool of_prompt)
 {
     Streams *streams = request->context;
     if (request == streams->last && ++streams->last_tokens >= LAST_STREAM_TOKENS - 1) {
@@ -101,29 +101,29 @@ static bool token_take(Request *request, const Sample *sample, bool of_prompt)
     return streams->last_tokens < LAST_STREAM_TOKENS;
 }
 
-static void stream_end(Request *request, Ending ending)
+static void stream_end(EngineRequest *request, FinishReason ending)
 {
     Streams *streams = request->context;
-    ASSERT(ending == ENDING_STOPPED);
+    ASSERT(ending == FINISH_STOP);
     if (--streams->running == 0)
-        engine_stop(streams->engine);
+        engine_shutdown(streams->engine);
 }
 
 static void streams_submit(Pool *pool, const Settings *settings, int64_t vocabulary, Streams *streams)
 {
-    Request *requests = POOL_NEW(pool, Request, settings->streams);
+    EngineRequest *requests = POOL_NEW(pool, EngineRequest, settings->streams);
     streams->last = &requests[settings->streams - 1];
     streams->running = settings->streams;
     for (int64_t i = 0; i < settings->streams; i++) {
         Tokens prompt = {POOL_NEW(pool, int32_t, settings->context), settings->context};
         for (int64_t at = 0; at < prompt.count; at++)
             prompt.ids[at] = (int32_t)(random_bits((uint64_t)i, (uint64_t)at) % (uint64_t)vocabulary);
-        requests[i] = (Request){
+        requests[i] = (EngineRequest){
             .prompt = prompt,
             .max_tokens = INT32_MAX,
             .sampling = {.temperature = settings->top_p > 0.0 ? 1.0 : 0.0, .top_p = settings->top_p},
             .on_token = token_take,
-            .on_end = stream_end,
+            .on_finish = stream_end,
             .context = streams,
         };
         engine_submit(streams->engine, &requests[i]);
@@ -137,7 +137,7 @@ static bool decode(const Session *session, const void *untyped, Error *error)
     Inference *inference = POOL_NEW(pool, Inference, 1);
     Streams streams = {0};
     /* Early streams go on while later prompts come in. */
-    EngineLimits limits = {.context = 2 * settings->context, .sequences = settings->streams};
+    EngineConfig limits = {.max_model_len = 2 * settings->context, .max_num_seqs = settings->streams};
     if (!recording_start(session, settings->trace, settings->rank, error) ||
         !inference_open(session, &settings->inference, false, inference, error))
         return false;
@@ -147,7 +147,7 @@ static bool decode(const Session *session, const void *untyped, Error *error)
     if (!inference_start_engine(inference, limits, &streams.engine, error))
         return false;
     if (session->world->rank == 0) {
-        streams_submit(pool, settings, inference->model.vocabulary, &streams);
+        streams_submit(pool, settings, inference->model.vocab_size, &streams);
         engine_run(streams.engine);
         return true;
     }
@@ -164,15 +164,15 @@ static const Field options[] = {
     TRACE_ARGUMENT(Settings),
     MODEL_ARGUMENT(Settings),
     LAYOUT_OPTIONS(Settings),
-    {"--streams", FIELD_INTEGER, offsetof(Settings, streams), .fallback = "1", .least = 1, .most = 256,
-     .placeholder = "N", .help = "requests that run at once"},
-    {"--context", FIELD_INTEGER, offsetof(Settings, context), .fallback = "1024", .least = 512, .most = 0x1p20,
-     .placeholder = "N", .help = "tokens in each prompt"},
-    {"--top-p", FIELD_REAL, offsetof(Settings, top_p), .most = 1, .placeholder = "P",
+    {"--streams", FIELD_INTEGER, offsetof(Settings, streams), .default_value = "1", .min = 1, .max = 256,
+     .metavar = "N", .help = "requests that run at once"},
+    {"--context", FIELD_INTEGER, offsetof(Settings, context), .default_value = "1024", .min = 512, .max = 0x1p20,
+     .metavar = "N", .help = "tokens in each prompt"},
+    {"--top-p", FIELD_REAL, offsetof(Settings, top_p), .max = 1, .metavar = "P",
      .help = "sample at temperature 1 (default: greedy)"},
-    {"--rank", FIELD_INTEGER, offsetof(Settings, rank), .most = 7, .placeholder = "N",
+    {"--rank", FIELD_INTEGER, offsetof(Settings, rank), .max = 7, .metavar = "N",
      .help = "whose calls to record; on any but rank 0, all passes count"},
-    {"--container", FIELD_CHOICE, offsetof(Settings, storage), .choices = storage_names, .placeholder = "TYPE",
+    {"--container", FIELD_CHOICE, offsetof(Settings, storage), .choices = storage_names, .metavar = "TYPE",
      .help = "take the weights to lie in a container of this type"},
     {0},
 };
@@ -184,6 +184,6 @@ const Program decode_command = {
     .examples = "  recorder-driver decode trace.jsonl tests/recorder/models/llama-8b --streams 64\n",
     .options = options,
     .settings_size = sizeof(Settings),
-    .computes = true,
+    .needs_device = true,
     .run = decode,
 };

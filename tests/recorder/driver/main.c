@@ -7,8 +7,8 @@
 
 /* The linker sends the start-up check here, since kernels that do not run cannot pass it. */
 // NOLINTBEGIN(bugprone-reserved-identifier): the name is the linker's
-__typeof__(kernels_check_briefly) __wrap_kernels_check_briefly;
-bool __wrap_kernels_check_briefly(Backend *backend, bool fast, const Usage *usage, Error *error)
+__typeof__(kernels_check_at_startup) __wrap_kernels_check_briefly;
+bool __wrap_kernels_check_briefly(Backend *backend, bool fast, const KernelUsage *usage, Error *error)
 {
     return true;
 }
@@ -19,7 +19,7 @@ static KernelTable module_kernels;
 static void operator_note(const char *name, Tensor subject)
 {
     recorder_note("operator", ", \"name\": \"%s\", \"bytes\": %lld", name,
-                  (long long)tensor_count(subject) * dtype_size(subject.dtype));
+                  (long long)tensor_numel(subject) * dtype_size(subject.dtype));
 }
 
 #define KERNEL_ANNOUNCER(name, Args, version, subject)              \
@@ -49,7 +49,7 @@ bool recording_start(const Session *session, const char *path, int64_t rank, Err
     FILE *trace = session->world->rank == rank ? fopen(path, "w") : NULL;
     bool ok = trace || session->world->rank != rank || FAIL_RUN(error, "cannot write %s: %s", path, strerror(errno));
     recorder_start(trace);
-    return world_agree(session->world, ok, error);
+    return world_all_ok(session->world, ok, error);
 }
 
 void recording_mark(void)

@@ -1,49 +1,49 @@
 /* The second step of a recipe's first stage, in the layout that the planner gives it. No data is read. */
 #include "launch/common/recipe_options.h"
 #include "launch/common/resources.h"
-#include "models/training/step.h"
-#include "parallel/links.h"
+#include "models/training/step/train_step.h"
+#include "parallel/communicators.h"
 #include "tests/recorder/driver/driver.h"
 
 typedef struct {
     const char *trace, *recipe;
-    Names overrides;
+    StringList overrides;
 } Settings;
 
 /* Each row is one document, with every target counted. */
 static Batch batch_make(Pool *pool, BatchShape shape)
 {
     Batch batch = batch_create(pool, shape);
-    for (int64_t i = 0; i < shape.sequences * shape.length; i++) {
-        batch.ids[i] = batch.targets[i] = 0;
-        batch.positions[i] = (int32_t)(i % shape.length);
+    for (int64_t i = 0; i < shape.batch_size * shape.sequence_length; i++) {
+        batch.input_ids[i] = batch.targets[i] = 0;
+        batch.positions[i] = (int32_t)(i % shape.sequence_length);
     }
     return batch;
 }
 
-static bool steps_run(const Session *session, const Job *job, const Plan *plan, Error *error)
+static bool steps_run(const Session *session, const TrainJob *job, const TrainPlan *plan, Error *error)
 {
     Pool *pool = session->pool;
     const World *world = session->world;
-    const Arrangement *arrangement = &plan->stages[0].arrangement;
+    const TrainLayout *arrangement = &plan->stages[0].layout;
     Placement *place = POOL_NEW(pool, Placement, 1);
     TrainState *state = POOL_NEW(pool, TrainState, 1);
     Executor *executor = POOL_NEW(pool, Executor, 1);
-    Mesh mesh = mesh_create(arrangement->parallel.ranks, world->rank, world->transport);
+    Mesh mesh = mesh_create(arrangement->parallel.mesh, world->rank, world->transport);
     *place = placement_create(pool, &job->model, plan->numerics, mesh);
-    if (!mesh_connect(pool, world, session->backend, &place->mesh, error))
+    if (!communicators_open(pool, world, session->backend, &place->mesh, error))
         return false;
-    bool opened = state_open(pool, world, place, session->backend, arrangement->parallel.shard, state, error) &&
-                  executor_open(pool, state, arrangement->workload, executor, error);
-    if (!world_agree(world, opened, error))
+    bool opened = train_state_open(pool, world, place, session->backend, arrangement->parallel.shard, state, error) &&
+                  executor_open(pool, state, arrangement->executor, executor, error);
+    if (!world_all_ok(world, opened, error))
         return false;
-    state_initialise(state, 1);
-    recording_state("micro_batches", executor->micro_batches);
-    recording_state("weight_bytes", state_measure(place, session->backend, arrangement->parallel.shard).weights);
+    train_state_init_weights(state, 1);
+    recording_state("micro_batches", executor->micro_batch_count);
+    recording_state("weight_bytes", train_state_measure(place, session->backend, arrangement->parallel.shard).weights);
 
-    Batch batch = batch_make(pool, arrangement->workload.shape);
+    Batch batch = batch_make(pool, arrangement->executor.shape);
     for (int step = 0; step < 2; step++) {
-        step_train(state, executor, &batch, &job->recipe.optimizer, 1e-4);
+        train_step(state, executor, &batch, &job->recipe.optimizer, 1e-4);
         recording_mark();
     }
     return true;
@@ -53,12 +53,12 @@ static bool train(const Session *session, const void *untyped, Error *error)
 {
     const Settings *settings = untyped;
     Pool *pool = session->pool;
-    Job *job = POOL_NEW(pool, Job, 1);
-    Plan *plan = POOL_NEW(pool, Plan, 1);
+    TrainJob *job = POOL_NEW(pool, TrainJob, 1);
+    TrainPlan *plan = POOL_NEW(pool, TrainPlan, 1);
     return recording_start(session, settings->trace, 0, error) &&
            recipe_load(pool, settings->recipe, settings->overrides, &job->recipe, error) &&
-           job_outline(pool, session->log, session->world, job, error) &&
-           resources_plan(session, (Wishes){.ranks = session->world->size}, job, plan, error) &&
+           job_resolve_model_only(pool, session->log, session->world, job, error) &&
+           resources_plan_training(session, (ResourceOverrides){.ranks = session->world->size}, job, plan, error) &&
            steps_run(session, job, plan, error);
 }
 
@@ -71,6 +71,6 @@ const Program train_command = {
     .examples = "  recorder-driver train trace.jsonl recipes/llama-1b.yaml --set curriculum.0.batch_size=4\n",
     .options = options,
     .settings_size = sizeof(Settings),
-    .computes = true,
+    .needs_device = true,
     .run = train,
 };

@@ -1,0 +1,62 @@
+/* One table per struct says which keys fill it. Reading, defaults, range checks, messages and writing back all come
+ * from that table, for recipes, model configs, manifests and command-line options alike. */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/config/node.h"
+#include "core/io/file.h"
+
+typedef enum {
+    FIELD_INTEGER,     /* int64_t */
+    FIELD_AUTO,        /* int64_t: a positive number, or AUTOMATIC for "auto" */
+    FIELD_SIZE,        /* int64_t bytes, written with a unit */
+    FIELD_REAL,        /* double */
+    FIELD_BOOLEAN,     /* bool */
+    FIELD_STRING,      /* const char * */
+    FIELD_CHOICE,      /* an enum: the index in `choices` */
+    FIELD_MAP,         /* a struct that `fields` describes; if absent, it takes its defaults */
+    FIELD_NODE,        /* const Node *, which the caller reads and writes; NULL if absent */
+    FIELD_STRING_LIST, /* Names: an option that may be repeated */
+} FieldType;
+
+enum { AUTOMATIC = 0 };
+
+/* A table ends with a row that has no key. */
+typedef struct Field {
+    const char *key;
+    FieldType type;
+    size_t offset;
+    bool required;
+    const char *default_value; /* read as if the user had written it; without one, an absent field is left as it is */
+    double min;                /* numbers must lie in [least, most] */
+    double max;
+    const char *const *choices; /* ends with NULL */
+    const struct Field *fields;
+    const char *metavar; /* of an option's value in its help */
+    const char *help;
+} Field;
+
+/* Fills `target` from a map, or from defaults if `map` is NULL. An unknown key is an error. */
+MUST_CHECK bool fields_read(const Node *map, const Field *fields, void *target, Error *error);
+
+/* The same for maps that others define: an unknown key is an error only if it looks like a misspelt known one. */
+MUST_CHECK bool fields_read_lenient(const Node *map, const Field *fields, void *target, Error *error);
+
+/* Reads one value to the field's offset in `target`. */
+MUST_CHECK bool field_read(const Node *node, const Field *field, void *target, Error *error);
+
+/* Gives the field its fallback, if it has one. */
+void field_set_default(const Field *field, void *target);
+
+/* A new JSON object that reads back to the same struct. */
+json_t *fields_to_json(const Field *fields, const void *source);
+
+/* The key of the first field whose values differ between two structs, or NULL. */
+const char *fields_first_difference(const Field *fields, const void *a, const void *b);
+
+StringList fields_keys(Pool *pool, const Field *fields);
+StringList field_choices(const Field *field);
+
+/* Reports `child`'s key as unknown, with the closest known one or else all of them. */
+void fields_report_unknown_key(const Node *child, StringList known, Error *error);

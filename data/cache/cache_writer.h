@@ -1,0 +1,41 @@
+/* Writes encoded records to a new store. It sees them in the files' order, so it makes the decisions that depend on
+ * earlier ones: duplicates, the kind of the source, and the fate of a record in several pieces. */
+#pragma once
+
+#include "core/log.h"
+#include "data/cache/deduplication.h"
+#include "data/cache/token_cache.h"
+#include "data/files/input_files.h"
+#include "data/records/record.h"
+
+typedef struct {
+    Log *log;
+    InputFiles files;
+    const Filters *filters;
+    bool skips_bad;
+    const Vision *vision;
+    const ColumnMapping *columns; /* some record must have each that is named; or NULL */
+
+    Table *table;
+    TokenCache cache;
+    DedupSet seen_keys, validation_keys;
+    uint32_t columns_met;
+    FilterResult result; /* of the record under way */
+    int64_t first_token; /* likewise */
+    int64_t characters;
+
+    /* Under on_error: stop, reading goes on a little after the first bad record, to see if skipping would help. */
+    Error first_error;
+    int64_t records_after, bytes_after;
+} CacheWriter;
+
+/* The first six members must be set. */
+void cache_writer_begin(Pool *pool, CacheWriter *collector, TableFile file, int64_t vocabulary);
+
+/* Has every record dropped that is also in `validation`, a store of deduplicated records. */
+MUST_CHECK bool cache_writer_exclude_validation(CacheWriter *collector, const TokenCache *validation, Error *error);
+
+MUST_CHECK bool cache_writer_add(CacheWriter *collector, const Buffer *parcel, Error *error);
+
+/* `read_error` says why the records end early, or is NULL. A bad record before that point is reported in its place. */
+MUST_CHECK bool cache_writer_finish(CacheWriter *collector, const Error *read_error, Error *error);

@@ -1,0 +1,28 @@
+/* HDF5 as a table uses it: a file of lists of numbers, with integer attributes. A handle is negative where a call has
+ * failed, and every call on such a one fails too. */
+#pragma once
+
+#include <hdf5.h>
+
+#include "data/cache/table.h"
+
+hid_t hdf5_file_open(TableFile file, bool is_new);
+
+/* Creates and writes the attribute, or reads it. */
+MUST_CHECK bool hdf5_attribute_transfer(hid_t file, const char *name, bool writes, int64_t *value);
+
+typedef struct {
+    hid_t dataset, host_type;
+    int64_t width; /* of a value in memory */
+} Hdf5Array;
+
+Hdf5Array hdf5_array_open(hid_t file, const char *name, ColumnType type, bool is_new);
+
+/* Negative if it is no list. */
+int64_t hdf5_array_size(Hdf5Array list);
+
+/* The list then ends with these values. */
+MUST_CHECK bool hdf5_array_write(Hdf5Array list, Range range, const void *values);
+
+/* On any thread, if HDF5 allows threads. */
+MUST_CHECK bool hdf5_array_read(Hdf5Array list, Range range, void *values);

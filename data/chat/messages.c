@@ -1,0 +1,301 @@
+#include "data/chat/messages.h"
+
+#include "core/buffer.h"
+#include "core/config/json.h"
+
+const char *const chat_reserved_variables[] = {"messages", "add_generation_prompt", "continue_final_message",
+                                               "chat_template", NULL};
+
+typedef struct {
+    Pool *pool;
+    const ProbedTemplate *probed;
+    bool has_images;
+    size_t index; /* of the message at hand */
+    Error *error;
+} Normalizing;
+
+static bool string_is_blank(const json_t *string)
+{
+    return json_is_string(string) && text_has_only(json_string_text(string), WHITESPACE);
+}
+
+bool json_parse_embedded(Pool *pool, const char *name, json_t **value, Error *error)
+{
+    if (json_is_null(*value) || string_is_blank(*value))
+        *value = NULL;
+    if (!json_is_string(*value))
+        return true;
+    Text text = json_string_text(*value);
+    json_error_t fault;
+    *value = json_loadb(text.bytes, (size_t)text.size, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
+    if (!*value)
+        return FAIL_INPUT(error, "%s is a string that does not hold JSON: %s%s", name, fault.text,
+                          strstr(text.bytes, "{'") || strstr(text.bytes, "['")
+                              ? "; it looks like Python's own notation, so write it with json.dumps"
+                              : "");
+    json_own(pool, *value);
+    *value = json_is_null(*value) ? NULL : *value;
+    return true;
+}
+
+/* A new copy. Tables give every object all the keys that any has, with null for those that it lacks. */
+static json_t *object_without_nulls(json_t *object)
+{
+    json_t *copy = json_object();
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach (object, key, value)
+        if (!json_is_null(value))
+            json_object_set(copy, key, value);
+    return copy;
+}
+
+/* Whether the template has the word in quotes, as it must to treat a role or a type of its own. */
+static bool dialect_names(const Normalizing *at, const char *word)
+{
+    return word[0] && (strstr(at->probed->source, pool_format(at->pool, "'%s'", word)) ||
+                       strstr(at->probed->source, pool_format(at->pool, "\"%s\"", word)));
+}
+
+ChatRole message_role(const json_t *message)
+{
+    ChatRole role = ROLE_SYSTEM;
+    while (role < ROLE_OTHER &&
+           !text_equal(json_string_text(json_object_get(message, "role")), text_of(role_names[role])))
+        role++;
+    return role;
+}
+
+typedef struct {
+    const char *name;
+    ChatRole role;
+    bool may_be_own; /* some templates tell it from the usual role */
+} RoleAlias;
+
+static const RoleAlias *alias_find(const json_t *message)
+{
+    static const RoleAlias aliases[] = {
+        {"system", ROLE_SYSTEM},
+        {"developer", ROLE_SYSTEM, true},
+        {"user", ROLE_USER},
+        {"human", ROLE_USER},
+        {"assistant", ROLE_ASSISTANT},
+        {"gpt", ROLE_ASSISTANT},
+        {"chatgpt", ROLE_ASSISTANT},
+        {"model", ROLE_ASSISTANT},
+        {"bot", ROLE_ASSISTANT},
+        {"ai", ROLE_ASSISTANT},
+        {"tool", ROLE_TOOL},
+        {"function", ROLE_TOOL},
+        {"observation", ROLE_TOOL, true},
+        {"ipython", ROLE_TOOL, true},
+    };
+    Text given = json_string_text(json_object_get(message, "role"));
+    bool is_whole = strlen(given.bytes) == (size_t)given.size;
+    for (int i = 0; is_whole && i < COUNT_OF(aliases); i++)
+        if (strcasecmp(given.bytes, aliases[i].name) == 0)
+            return &aliases[i];
+    return NULL;
+}
+
+bool message_is_system(const json_t *message)
+{
+    const RoleAlias *alias = alias_find(message);
+    return alias && alias->role == ROLE_SYSTEM;
+}
+
+static bool role_normalize(const Normalizing *at, json_t *message)
+{
+    const RoleAlias *alias = alias_find(message);
+    if (alias) {
+        bool is_own = alias->may_be_own && dialect_names(at, alias->name);
+        json_object_set_new(message, "role", json_string(is_own ? alias->name : role_names[alias->role]));
+        return true;
+    }
+    Text given = json_string_text(json_object_get(message, "role"));
+    bool is_word = strspn(given.bytes, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_") == (size_t)given.size;
+    return (is_word && dialect_names(at, given.bytes)) ||
+           FAIL_INPUT(at->error, "messages[%zu] has the unknown role %.80s; use system, user, assistant or tool",
+                      at->index,
+                      json_format(at->pool, json_object_get(message, "role"), JSON_ENCODE_ANY | JSON_ENSURE_ASCII));
+}
+
+/* A new string, as Python's json.dumps writes it. */
+static json_t *json_quote(Pool *pool, const json_t *value)
+{
+    return json_string(json_format(pool, value, JSON_ENCODE_ANY));
+}
+
+/* `call` is already a copy. */
+static bool call_normalize(const Normalizing *at, json_t *call, size_t number)
+{
+    if (!json_object_get(call, "function")) {
+        json_object_set_new(call, "function",
+                            json_pack("{s:O*,s:O*}", "name", json_object_get(call, "name"), "arguments",
+                                      json_object_get(call, "arguments")));
+        json_object_del(call, "name");
+        json_object_del(call, "arguments");
+    }
+    if (!json_object_get(call, "type"))
+        json_object_set_new(call, "type", json_string("function"));
+    json_t *function = object_without_nulls(json_object_get(call, "function"));
+    json_object_set_new(call, "function", function);
+    const char *name = pool_format(at->pool, "messages[%zu].tool_calls[%zu]", at->index, number);
+    if (!json_string_length(json_object_get(function, "name")))
+        return FAIL_INPUT(at->error, "%s must be an object with a function that has a name and arguments", name);
+    json_t *given = json_object_get(function, "arguments");
+    json_t *arguments = given;
+    name = pool_format(at->pool, "%s.function.arguments", name);
+    if (!json_parse_embedded(at->pool, name, &arguments, at->error))
+        return false;
+    if (arguments && !json_is_object(arguments))
+        return FAIL_INPUT(at->error, "%s must be an object of names and values", name);
+    if (at->probed->requires_string_arguments && arguments && json_is_string(given))
+        return true;
+    arguments = arguments ? arguments : json_own(at->pool, json_object());
+    json_object_set_new(function, "arguments",
+                        at->probed->requires_string_arguments ? json_quote(at->pool, arguments)
+                                                              : json_incref(arguments));
+    return true;
+}
+
+/* One object stands for a list of it. */
+static json_t *list_of(Pool *pool, json_t *value)
+{
+    return json_is_object(value) ? json_own(pool, json_pack("[O]", value)) : value;
+}
+
+static bool calls_normalize(const Normalizing *at, json_t *message)
+{
+    json_t *given = json_object_get(message, "tool_calls");
+    json_t *older = json_object_get(message, "function_call");
+    const char *name = pool_format(at->pool, "messages[%zu].tool_calls", at->index);
+    if (!json_parse_embedded(at->pool, name, &given, at->error) ||
+        !json_parse_embedded(at->pool, name, &older, at->error))
+        return false;
+    given = list_of(at->pool, older && !json_array_size(given) ? older : given);
+    if (given && !json_is_array(given))
+        return FAIL_INPUT(at->error, "%s must be a list of calls", name);
+    json_t *calls = json_own(at->pool, json_array());
+    for (size_t i = 0; i < json_array_size(given); i++) {
+        json_array_append_new(calls, object_without_nulls(json_array_get(given, i)));
+        if (!call_normalize(at, json_array_get(calls, i), i))
+            return false;
+    }
+    json_object_del(message, "function_call");
+    if (!json_array_size(calls)) {
+        json_object_del(message, "tool_calls");
+        return true;
+    }
+    json_object_set(message, "tool_calls", calls);
+    return message_role(message) == ROLE_ASSISTANT ||
+           FAIL_INPUT(at->error, "messages[%zu] has tool_calls, which only the assistant can make", at->index);
+}
+
+static bool part_is(const json_t *part, const char *type)
+{
+    return text_equal(json_string_text(json_object_get(part, "type")), text_of(type));
+}
+
+static bool part_is_text(const json_t *part)
+{
+    return part_is(part, "text") && json_is_string(json_object_get(part, "text"));
+}
+
+/* A template that does not take parts gets their texts on a line each, as in vLLM. */
+static bool parts_normalize(const Normalizing *at, json_t *message)
+{
+    const json_t *parts = json_object_get(message, "content");
+    bool keeps = at->has_images || at->probed->accepts_parts[message_role(message)];
+    json_t *copies = json_own(at->pool, json_array());
+    Buffer joined = {0};
+    buffer_extend(&joined, 0);
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(parts); i++) {
+        json_t *part = json_array_get(parts, i);
+        part = json_is_string(part) ? json_pack("{s:s,s:O}", "type", "text", "text", part) : object_without_nulls(part);
+        json_array_append_new(copies, part);
+        ok = at->has_images || part_is_text(part) ||
+             (keeps && part_is(part, "thinking") && dialect_names(at, "thinking")) ||
+             FAIL_INPUT(at->error, "messages[%zu].content must be a string or a list of parts of the type text",
+                        at->index);
+        buffer_append(&joined, text_of(i ? "\n" : ""));
+        buffer_append(&joined, json_string_text(json_object_get(part, "text")));
+    }
+    json_object_set_new(message, "content",
+                        keeps ? json_incref(copies) : json_stringn(joined.bytes, (size_t)joined.size));
+    free(joined.bytes);
+    return ok;
+}
+
+/* What a tool returned, if that is neither text nor parts. */
+static bool content_is_result(const json_t *message, const json_t *content)
+{
+    const json_t *first = json_array_get(content, 0);
+    ChatRole role = message_role(message);
+    return (role == ROLE_TOOL || role == ROLE_OTHER) && content && !json_is_string(content) && !part_is_text(first) &&
+           !part_is(first, "image") && !part_is(first, "image_url");
+}
+
+static bool content_normalize(const Normalizing *at, json_t *message)
+{
+    json_t *content = json_object_get(message, "content");
+    bool has_calls = json_object_get(message, "tool_calls") != NULL;
+    if (has_calls && at->probed->requires_null_content && (!content || string_is_blank(content)))
+        return json_object_set_new(message, "content", json_null()) == 0;
+    if (content_is_result(message, content)) {
+        if (at->probed->accepts_json_results && (json_is_array(content) || json_is_object(content)))
+            return true;
+        content = json_own(at->pool, json_quote(at->pool, content));
+    }
+    if (json_is_array(content))
+        return parts_normalize(at, message);
+    if (content && !json_is_string(content))
+        return FAIL_INPUT(at->error, "messages[%zu].content must be a string or a list of parts of the type text",
+                          at->index);
+    bool in_parts = !at->has_images && at->probed->requires_parts[message_role(message)];
+    json_object_set_new(message, "content",
+                        message_content_create(content ? json_incref(content) : json_string(""), in_parts));
+    return true;
+}
+
+static bool tools_normalize(Pool *pool, Chat *chat, Error *error)
+{
+    json_t *given = chat->tools && !json_is_null(chat->tools) ? chat->tools : json_object_get(chat->variables, "tools");
+    if (!json_parse_embedded(pool, "tools", &given, error))
+        return false;
+    given = list_of(pool, given);
+    chat->tools = given ? json_own(pool, json_array()) : NULL;
+    if (given && !json_is_array(given))
+        return FAIL_INPUT(error, "tools must be a list of objects that each describe a function");
+    for (size_t i = 0; i < json_array_size(given); i++) {
+        json_t *tool = json_array_get(given, i);
+        if (!json_parse_embedded(pool, pool_format(pool, "tools[%zu]", i), &tool, error))
+            return false;
+        if (!json_is_object(tool))
+            return FAIL_INPUT(error, "tools[%zu] must be an object that describes a function", i);
+        json_array_append(chat->tools, tool);
+    }
+    return true;
+}
+
+bool messages_normalize(Pool *pool, const ChatFormat *format, bool has_images, Chat *chat, Error *error)
+{
+    if (!json_is_array(chat->messages))
+        return FAIL_INPUT(error, "messages must be a list of objects with a role and content");
+    if (!tools_normalize(pool, chat, error))
+        return false;
+    Normalizing at = {
+        .pool = pool, .probed = chat_format_select(format, chat), .has_images = has_images, .error = error};
+    json_t *copies = json_own(pool, json_array());
+    for (; at.index < json_array_size(chat->messages); at.index++) {
+        json_t *message = object_without_nulls(json_array_get(chat->messages, at.index));
+        json_array_append_new(copies, message);
+        if (!json_is_string(json_object_get(message, "role")))
+            return FAIL_INPUT(error, "messages[%zu] must be an object with a role and content", at.index);
+        if (!role_normalize(&at, message) || !calls_normalize(&at, message) || !content_normalize(&at, message))
+            return false;
+    }
+    chat->messages = copies;
+    return true;
+}

@@ -1,0 +1,118 @@
+#include "data/files/input_files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "data/images/image.h"
+
+static void descriptor_close(void *descriptor)
+{
+    close(*(int *)descriptor);
+}
+
+bool scratch_file_open(Pool *pool, int *descriptor, Error *error)
+{
+    char *path = path_temp_template(pool);
+    int *kept = POOL_NEW(pool, int, 1);
+    *descriptor = *kept = mkostemp(path, O_CLOEXEC);
+    if (*kept < 0)
+        return FAIL_RUN(error, "cannot create %s: %s; set TMPDIR to another folder", path, strerror(errno));
+    unlink(path);
+    pool_defer(pool, descriptor_close, kept);
+    return true;
+}
+
+/* Files are read twice, for their digest and for their tokens. */
+static bool pipe_copy(Pool *pool, InputFile *file, Error *error)
+{
+    int copy = -1;
+    if (!scratch_file_open(pool, &copy, error))
+        return false;
+    char block[16 * KIB];
+    int pipe = open(file->name, O_RDONLY | O_CLOEXEC);
+    ssize_t count = -1;
+    while (pipe >= 0 && (count = read(pipe, block, sizeof block)) > 0 && write(copy, block, (size_t)count) == count)
+        continue;
+    bool ok = count == 0 || FAIL_INPUT(error, "cannot copy %s to a temporary file: %s", file->name, strerror(errno));
+    if (pipe >= 0)
+        close(pipe);
+    file->path = pool_format(pool, "/proc/self/fd/%d", copy);
+    return ok;
+}
+
+bool input_files_add(Pool *pool, InputFiles *files, InputFile file, Error *error)
+{
+    struct stat status;
+    file.path = file.name;
+    if (!format_check_supported(file.name, (Text){0}, error) ||
+        (stat(file.name, &status) == 0 && S_ISFIFO(status.st_mode) && !pipe_copy(pool, &file, error)))
+        return false;
+    POOL_APPEND(pool, files->items, files->count, file);
+    files->any_records |= file.format != FORMAT_TEXT;
+    return true;
+}
+
+static uint8_t format_number(const InputFile *file)
+{
+    return (uint8_t)(file->is_image ? 0 : file->format - FORMAT_TEXT);
+}
+
+Digest input_files_identity(InputFiles files, bool *settled)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    Sha256 hash = sha256_init();
+    *settled = true;
+    for (const InputFile *file = files.items; file < files.items + files.count; file++) {
+        Pool pool = {0};
+        struct stat status = {0};
+        *settled &= stat(file->path, &status) == 0;
+        /* No program can set the time of the last change, and a whole second hints at a coarse clock. */
+        struct timespec changed = status.st_ctim;
+        double age = (double)(now.tv_sec - changed.tv_sec) + 1e-9 * (double)(now.tv_nsec - changed.tv_nsec);
+        *settled &= age > (changed.tv_nsec ? 0.02 : 2.0);
+        const int64_t facts[] = {status.st_size,        (int64_t)status.st_ino, changed.tv_sec,     changed.tv_nsec,
+                                 status.st_mtim.tv_sec, status.st_mtim.tv_nsec, format_number(file)};
+        const char *path = path_resolve(&pool, file->path);
+        sha256_update(&hash, path, (int64_t)strlen(path) + 1);
+        sha256_update(&hash, facts, sizeof facts);
+        pool_free(&pool);
+    }
+    return sha256_final(&hash);
+}
+
+/* An image that cannot be read has a digest of zeros, since its record may be skipped. */
+static bool file_digest(const InputFile *file, Digest *digest, Error *error)
+{
+    struct stat status;
+    if (file->is_image &&
+        (stat(file->path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size > IMAGE_MAX_BYTES))
+        return true;
+    return sha256_of_file(file->path, digest, error) || file->is_image;
+}
+
+bool input_files_digest(InputFiles files, int threads, Digest *digest, Error *error)
+{
+    Sha256 hash = sha256_init();
+    bool ok = true;
+#pragma omp parallel for ordered schedule(dynamic) num_threads(threads)
+    for (int i = 0; i < files.count; i++) {
+        Digest own = {0};
+        Error fault;
+        bool read = file_digest(&files.items[i], &own, &fault);
+#pragma omp ordered
+        {
+            ok = ok && (read || FAIL_INPUT(error, "%s", fault.message));
+            sha256_update(&hash, &own, sizeof own);
+            sha256_update(&hash, &(uint8_t){format_number(&files.items[i])}, 1);
+        }
+    }
+    *digest = sha256_final(&hash);
+    return ok;
+}

@@ -1,0 +1,15 @@
+/* The bytes of a file that may be compressed with gzip or zstd, in any number of members. Its content decides. */
+#pragma once
+
+#include "core/io/file.h"
+
+typedef struct Decompressor Decompressor;
+
+/* `name` stands for the path in messages. */
+MUST_CHECK bool decompressor_open(Pool *pool, const char *path, const char *name, Decompressor **unpacker,
+                                  Error *error);
+
+bool decompressor_is_compressed(const Decompressor *unpacker);
+
+/* Fills `room`, and shortens it only where the file ends. */
+MUST_CHECK bool decompressor_read(Decompressor *unpacker, Text *room, Error *error);

@@ -1,0 +1,93 @@
+/* The functions that every template sees: Jinja2's, and the two that transformers adds. */
+#include <stdio.h>
+
+#include "data/jinja/builtins/builtins.h"
+#include "data/jinja/values/print.h"
+
+static Value global_range(Jinja *jinja, const BuiltinCall *call)
+{
+    const Value *given = call->arguments;
+    int64_t first = given[1].kind ? value_to_integer(jinja, given[0]) : 0;
+    int64_t end = value_to_integer(jinja, value_or(given[1], given[0]));
+    int64_t step = value_to_integer(jinja, value_or(given[2], value_integer(1)));
+    if (step == 0)
+        jinja_fail(jinja, "a range cannot have a step of 0");
+    __int128 count = ((__int128)end - first + step - (step > 0 ? 1 : -1)) / step;
+    if (count > JINJA_MAX_RANGE)
+        jinja_fail(jinja, "a range can have at most %d items", JINJA_MAX_RANGE);
+    Value range = value_array(jinja, VALUE_RANGE, count < 0 ? 0 : (int64_t)count);
+    for (int64_t i = 0; i < range.size; i++)
+        range.items[i] = value_integer(i ? range.items[i - 1].integer + step : first);
+    return range;
+}
+
+/* From a dict or from pairs, and then from the named arguments. */
+static Value global_dict(Jinja *jinja, const BuiltinCall *call)
+{
+    Value positional = call->arguments[0];
+    if (positional.size > 1)
+        jinja_fail(jinja, "'%s' takes at most one argument without a name", jinja->operation);
+    Value source = positional.size ? value_expect(jinja, positional.items[0], VALUE_DEFINED) : positional;
+    Value pairs = source.kind == VALUE_DICT ? dict_view(jinja, source, VALUE_ITEMS) : value_to_list(jinja, source);
+    Value dict = value_empty(VALUE_DICT);
+    for (int64_t i = 0; i < pairs.size; i++) {
+        Value pair = value_to_list(jinja, pairs.items[i]);
+        if (pair.size != 2)
+            jinja_fail(jinja, "'%s' needs pairs of a key and a value", jinja->operation);
+        dict_update(jinja, &dict, pair);
+    }
+    dict_update(jinja, &dict, call->arguments[1]);
+    return dict;
+}
+
+static Value global_namespace(Jinja *jinja, const BuiltinCall *call)
+{
+    return value_cell(jinja, VALUE_NAMESPACE, global_dict(jinja, call));
+}
+
+static Value global_raise_exception(Jinja *jinja, const BuiltinCall *call)
+{
+    Value message = value_to_string(jinja, call->arguments[0]);
+    jinja_fail(jinja, "the template refuses this conversation: %.*s", STRING_PRINTF_ARGS(message));
+}
+
+/* Python's time here has no zone, and ours has no microseconds. */
+static void output_time_field(Jinja *jinja, Value field, const struct tm *time)
+{
+    char pattern[8];
+    char text[64];
+    snprintf(pattern, sizeof pattern, "%.*s", (int)field.size, field.bytes);
+    jinja_count_steps(jinja, 100);
+    if (string_is(field, "%f"))
+        output_text(jinja, "000000");
+    else if (!string_is(field, "%z") && !string_is(field, "%Z"))
+        output_bytes(jinja, text, (int64_t)strftime(text, sizeof text, pattern, time));
+}
+
+static Value global_strftime_now(Jinja *jinja, const BuiltinCall *call)
+{
+    Value format = value_expect(jinja, call->arguments[0], VALUE_STRING);
+    struct tm time;
+    if (!gmtime_r(&jinja->now, &time))
+        jinja_fail(jinja, "the time given to the template is out of range");
+    int64_t start = jinja->output.size;
+    for (int64_t at = 0, end = 1; at < format.size; at = end++) {
+        if (format.bytes[at] != '%') {
+            output_bytes(jinja, format.bytes + at, 1);
+            continue;
+        }
+        end += end < format.size && strchr("-_0^#", format.bytes[end]);
+        end = min_i64(end + 1, format.size);
+        output_time_field(jinja, value_view(format, at, end), &time);
+    }
+    return output_capture(jinja, start);
+}
+
+const Builtin jinja_globals[] = {
+    {"range", global_range, 0, 1, {"start", "stop", "step"}},
+    {"dict", global_dict, 0, VARIADIC},
+    {"namespace", global_namespace, 0, VARIADIC},
+    {"raise_exception", global_raise_exception, 0, 1, {"message"}},
+    {"strftime_now", global_strftime_now, 0, 1, {"format"}},
+    {0},
+};

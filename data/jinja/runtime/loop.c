@@ -1,0 +1,126 @@
+#include "data/jinja/runtime/loop.h"
+
+#include "data/jinja/runtime/provenance.h"
+#include "data/jinja/values/compare.h"
+
+enum { PART_TARGET, PART_ITEMS, PART_CONDITION, PART_BODY, PART_ELSE };
+
+typedef struct Loop {
+    AstNode *const *parts;
+    JinjaScope *outer;
+    Value waiting; /* items that the condition has yet to judge */
+    Value passed;  /* those that it let through, with room for all */
+    int64_t index;
+    Value last_change;
+} Loop;
+
+/* Whether the loop has this turn. Items are judged as late as possible, since the body may change the verdict. */
+static bool loop_reaches(Jinja *jinja, Loop *loop, int64_t index)
+{
+    while (loop->passed.size <= index && loop->waiting.size) {
+        Value item = loop->waiting.items[0];
+        loop->waiting = value_view(loop->waiting, 1, loop->waiting.size);
+        jinja_enter(jinja); /* a condition can reach another loop's */
+        JinjaMemoryMark mark = jinja_mark(jinja);
+        JinjaScope *scope = scope_create(jinja, loop->outer);
+        target_assign(jinja, scope, loop->parts[PART_TARGET], item);
+        if (value_is_truthy(expression_evaluate(jinja, scope, loop->parts[PART_CONDITION])))
+            loop->passed.items[loop->passed.size++] = item;
+        jinja_reclaim(jinja, mark);
+        jinja_leave(jinja);
+    }
+    return index >= 0 && index < loop->passed.size;
+}
+
+static Loop *loop_create(Jinja *jinja, JinjaScope *scope, const AstNode *node)
+{
+    Value items = expression_evaluate(jinja, scope, node->children[PART_ITEMS]);
+    jinja->operation = "for";
+    Loop *loop = JINJA_NEW(jinja, Loop, 1);
+    *loop = (Loop){node->children, scope, .passed = value_to_list(jinja, items)};
+    if (loop->parts[PART_CONDITION]) {
+        loop->waiting = loop->passed;
+        loop->passed = value_view(value_array(jinja, VALUE_LIST, loop->waiting.size), 0, 0);
+    }
+    return loop;
+}
+
+/* Templates write each message in an iteration of their outermost loop, unless an inner one goes over messages. */
+static void iteration_begin(Jinja *jinja, TextOrigin outer, Value item)
+{
+    bool is_message = item.kind == VALUE_DICT && item.runs && item.runs->origin.kind == ORIGIN_TEMPLATE &&
+                      !item.runs->origin.tool_call;
+    jinja->position = outer;
+    if (is_message || !outer.iteration) {
+        jinja->position.iteration = ++jinja->last_serial;
+        jinja->position.message = is_message ? item.runs->origin.message : 0;
+    }
+}
+
+void loop_run(Jinja *jinja, JinjaScope *scope, const AstNode *node)
+{
+    JinjaMemoryMark whole = jinja_mark(jinja);
+    Loop *loop = loop_create(jinja, scope, node);
+    JinjaScope *shared = scope_create(jinja, scope);
+    dict_set(jinja, &shared->names, string_of("loop"), (Value){.kind = VALUE_LOOP, .loop = loop});
+    TextOrigin outer = jinja->position;
+    bool finished_one = false; /* in Jinja2, `else` runs unless some turn reached the end of the body */
+    for (LoopControl flow = LOOP_PROCEED; flow != LOOP_BREAK && loop_reaches(jinja, loop, loop->index); loop->index++) {
+        JinjaMemoryMark mark = jinja_mark(jinja);
+        JinjaScope *turn = scope_create(jinja, shared);
+        target_assign(jinja, turn, loop->parts[PART_TARGET], loop->passed.items[loop->index]);
+        iteration_begin(jinja, outer, loop->passed.items[loop->index]);
+        statement_execute(jinja, turn, loop->parts[PART_BODY]);
+        flow = jinja->loop_control;
+        finished_one |= flow == LOOP_PROCEED;
+        jinja->loop_control = LOOP_PROCEED;
+        jinja_reclaim(jinja, mark);
+    }
+    jinja->position = outer;
+    if (!finished_one && loop->parts[PART_ELSE])
+        statement_execute(jinja, scope_create(jinja, scope), loop->parts[PART_ELSE]);
+    jinja_reclaim(jinja, whole);
+}
+
+Value loop_attribute(Jinja *jinja, Loop *loop, Value name)
+{
+    int64_t index = loop->index;
+    if (string_is(name, "index0") || string_is(name, "index"))
+        return value_integer(index + string_is(name, "index"));
+    if (string_is(name, "first") || string_is(name, "last"))
+        return value_boolean(!loop_reaches(jinja, loop, string_is(name, "first") ? index - 1 : index + 1));
+    if (string_is(name, "previtem") || string_is(name, "nextitem")) {
+        index += string_is(name, "previtem") ? -1 : 1;
+        return loop_reaches(jinja, loop, index) ? loop->passed.items[index] : value_undefined(name);
+    }
+    if (string_is(name, "depth0") || string_is(name, "depth"))
+        return value_integer(string_is(name, "depth"));
+    if (!string_is(name, "length") && !string_is(name, "revindex0") && !string_is(name, "revindex"))
+        return value_undefined(name);
+    loop_reaches(jinja, loop, INT64_MAX);
+    return value_integer(loop->passed.size - (string_is(name, "length") ? 0 : index + string_is(name, "revindex0")));
+}
+
+static Value loop_cycle(Jinja *jinja, const BuiltinCall *call)
+{
+    Value choices = call->arguments[0];
+    if (choices.size == 0)
+        jinja_fail(jinja, "'cycle' needs values to take in turn");
+    return choices.items[call->self.loop->index % choices.size];
+}
+
+static Value loop_changed(Jinja *jinja, const BuiltinCall *call)
+{
+    Loop *loop = call->self.loop;
+    if (value_equal(jinja, loop->last_change, call->arguments[0]))
+        return value_boolean(false);
+    loop->last_change = call->arguments[0];
+    jinja->escapes++;
+    return value_boolean(true);
+}
+
+const Builtin loop_methods[] = {
+    {"cycle", loop_cycle, 0, VARIADIC},
+    {"changed", loop_changed, 0, VARIADIC},
+    {0},
+};

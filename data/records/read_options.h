@@ -1,0 +1,34 @@
+/* The keys of a source that decide how its files become tokens. */
+#pragma once
+
+#include "data/files/input_files.h"
+#include "data/records/columns.h"
+#include "data/records/filters.h"
+
+/* Changes whenever the same files and settings would give other tokens, so that older caches are passed over. */
+enum { PREPARATION_VERSION = 2 };
+
+typedef enum {
+    ON_ERROR_STOP,
+    ON_ERROR_SKIP,
+} OnError;
+
+typedef struct {
+    FileFormat format;
+    const char *field; /* NULL to go by each record's keys */
+    ColumnMapping columns;
+    OnError on_error;
+    Filters filters;
+    const Node *filters_node;
+} ReadOptions;
+
+extern const Field read_options_fields[];
+
+/* The files' names for all the columns that can mean something. No other column is ever read. */
+StringList read_options_columns(Pool *pool, const ReadOptions *reading);
+
+/* As a recipe would give them. */
+json_t *read_options_write(const ReadOptions *reading);
+
+/* The first key whose values differ, such as "filters.min_chars", or NULL. */
+const char *read_options_difference(Pool *pool, const ReadOptions *a, const ReadOptions *b);

@@ -1,0 +1,239 @@
+#include "data/sources/load.h"
+
+#include <math.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "core/config/json.h"
+#include "core/number.h"
+#include "core/text.h"
+#include "data/chat/template.h"
+#include "data/files/image_files.h"
+#include "data/files/selection.h"
+#include "data/packing/packed_rows.h"
+
+typedef struct {
+    Pool *pool;
+    CacheFolder shelf;
+    const Tokenizer *tokenizer;
+    const Curriculum *curriculum;
+    Error *error;
+    bool in_pairs;
+    const Vision *vision;
+    Packing packing;
+    DataSplit split; /* that a source's path gives, of a data set's folder */
+} Loader;
+
+bool dataset_load_template(Pool *pool, const Dataset *dataset, Tokenizer *tokenizer, Error *error)
+{
+    if (!dataset->chat_template)
+        return true;
+    bool is_path = dataset_template_is_path(dataset);
+    const char *builtin = chat_template_builtin(dataset->chat_template);
+    Text text = {(char *)(builtin ? builtin : dataset->chat_template)};
+    const ChatTemplate *compiled = NULL;
+    if ((is_path && !text_read(pool, dataset->chat_template, DOCUMENT_MAX_BYTES, &text, error)) ||
+        !chat_template_compile(pool, text.bytes, is_path ? dataset->chat_template : "the template", &compiled, error)) {
+        node_prefix_path(node_get(dataset->node, "chat_template"), error);
+        return false;
+    }
+    tokenizer_set_chat_template(pool, tokenizer, text.bytes);
+    return true;
+}
+
+static bool files_find(const Loader *loader, DataSource *source)
+{
+    Pool *pool = loader->pool;
+    Error *error = loader->error;
+    InputFiles *files = &source->files;
+    InputFiles *held_out = &source->validation_files;
+    if (!input_files_find(pool, source->path, &source->read_options, loader->split, files, error) ||
+        (source->validation_path &&
+         !input_files_find(pool, source->validation_path, &source->read_options, SPLIT_VALIDATION, held_out, error)))
+        return false;
+    InputFiles training = input_files_without(pool, *files, *held_out);
+    if (training.count) {
+        *files = training;
+        return true;
+    }
+    /* A folder without a training split, such as chats.jsonl beside test.jsonl, gives validation all its files. */
+    *held_out = input_files_without(pool, *held_out, *files);
+    return held_out->count ||
+           FAIL_NODE(source->path, error,
+                     "holds only validation files; give validation a share such as 0.1 to split them");
+}
+
+static bool emptiness_report(const Loader *loader, const Node *paths, InputFiles files, const TokenCache *store)
+{
+    const char *dropped = "";
+    for (int fate = RECORD_EMPTY + 1; fate < FILTER_RESULT_COUNT; fate++)
+        if (store->result_counts[fate])
+            dropped = pool_format(loader->pool, "%s%s%s %s", dropped, dropped[0] ? ", " : "", filter_result_names[fate],
+                                  number_format_count(store->result_counts[fate]).text);
+    if (dropped[0])
+        return FAIL_NODE(paths, loader->error, "has no record left to use (%s)", dropped);
+    return FAIL_NODE(paths, loader->error, "holds no text: %s is empty", files.count ? files.items[0].name : "it");
+}
+
+static bool files_load(const Loader *loader, const DataSource *source, const Node *paths, InputFiles *files,
+                       Corpus *corpus)
+{
+    Error *error = loader->error;
+    Preparation preparation = {
+        .cache_folder = &loader->shelf,
+        .name = source->name,
+        .read_options = &source->read_options,
+        .tokenizer = loader->tokenizer,
+        .is_seq2seq = loader->in_pairs,
+        .vision = loader->vision,
+        .is_validation = corpus == &source->validation,
+    };
+    if (source->read_options.filters.deduplicate && !preparation.is_validation) {
+        preparation.validation = source->validation.token_cache;
+        preparation.validation_version = source->validation.cache_entry.version;
+    }
+    bool opened = !loader->vision || image_files_select(loader->shelf.log, loader->vision, files, error);
+    preparation.files = *files;
+    if (!world_all_ok(loader->shelf.world, opened, error) ||
+        !corpus_open(loader->pool, &preparation, loader->packing == PACKING_NONE, corpus, error)) {
+        node_prefix_path(paths, error);
+        return false;
+    }
+    if (!corpus->token_count)
+        return emptiness_report(loader, paths, *files, corpus->token_cache);
+    int64_t skipped = corpus->token_cache->result_counts[RECORD_BAD];
+    if (skipped)
+        log_notice(loader->shelf.log, "%s: skipped %s bad record%s", node_path(loader->pool, paths),
+                   number_format_count(skipped).text, skipped == 1 ? "" : "s");
+    return true;
+}
+
+static bool share_hold_out(const Loader *loader, DataSource *source)
+{
+    Corpus all = source->train;
+    Error *error = loader->error;
+    if (!world_all_ok(loader->shelf.world,
+                      corpus_split(&source->train, source->validation_fraction, &source->validation, error), error))
+        return false;
+    bool whole = all.records.count > 0;
+    return source->validation.token_count >= (whole ? 1 : 2) ||
+           FAIL_NODE(source->path->parent, error,
+                     "has only %lld %s, too few to hold out a share of %g; add more or drop validation",
+                     (long long)(whole ? all.records.count : all.token_count), whole ? corpus_kind(&all) : "tokens",
+                     source->validation_fraction);
+}
+
+static bool corpus_pack(const Loader *loader, const DataSource *source, Corpus *corpus, RowShape shape)
+{
+    PackingRules rules = {loader->packing == PACKING_NONE, source->overlong == OVERLONG_TRUNCATE};
+    return !corpus->records.count || packed_rows_find(corpus, shape) ||
+           packed_rows_open(loader->pool, &loader->shelf, corpus, shape, rules, loader->error);
+}
+
+static bool source_load(const Loader *loader, DataSource *source, int index)
+{
+    const World *world = loader->shelf.world;
+    Error *error = loader->error;
+    if (loader->in_pairs && source->read_options.field)
+        return FAIL_NODE(node_get(source->path->parent, "field"), error,
+                         "makes documents, and this model trains on records with a prompt and a completion; remove it");
+    if (!world_all_ok(world, world->rank != 0 || files_find(loader, source), error))
+        return false;
+    source->file_count = (int)world_max(world, source->files.count + source->validation_files.count);
+    source->has_records = world_max(world, source->files.any_records);
+    bool separated = loader->packing != PACKING_CONCAT;
+    int32_t end_token = loader->tokenizer->eos_token_id;
+    /* The validation records come first, so that `deduplicate` can keep them out of training. */
+    bool ok = (!source->validation_path ||
+               files_load(loader, source, source->validation_path, &source->validation_files, &source->validation)) &&
+              files_load(loader, source, source->path, &source->files, &source->train) &&
+              (source->validation_fraction == 0.0 || share_hold_out(loader, source)) &&
+              corpus_digest(world, &source->train, separated, end_token, error) &&
+              corpus_digest(world, &source->validation, separated, end_token, error);
+    const Curriculum *curriculum = loader->curriculum;
+    for (const CurriculumStage *stage = curriculum->stages; ok && stage < curriculum->stages + curriculum->count;
+         stage++)
+        ok =
+            (!stage_uses_source(stage, index) || corpus_pack(loader, source, &source->train, stage_row_shape(stage))) &&
+            corpus_pack(loader, source, &source->validation, stage_row_shape(stage));
+    return ok;
+}
+
+/* Ranks that differ in anything but paths would not take the same steps below, or not give the same tokens. */
+static bool ranks_compare(const Loader *loader, const Dataset *dataset)
+{
+    Pool pool = {0};
+    Sha256 hash = sha256_init();
+    sha256_update(&hash, &loader->tokenizer->encoding_digest, sizeof(Digest));
+    sha256_update(&hash, &dataset->chat_digest, sizeof(Digest));
+    sha256_update(&hash, &dataset->packing, sizeof dataset->packing);
+    const char *vision =
+        dataset->vision ? json_format(&pool, json_own(&pool, vision_identity(dataset->vision)), 0) : "";
+    sha256_update(&hash, vision, (int64_t)strlen(vision));
+    for (int i = 0; i < dataset->names.count; i++) {
+        const DataSource *source = &dataset->sources[i];
+        const char *reading = json_format(&pool, json_own(&pool, read_options_write(&source->read_options)), 0);
+        sha256_update(&hash, reading, (int64_t)strlen(reading));
+        sha256_update(&hash, &source->overlong, sizeof source->overlong);
+        sha256_update(&hash, &(double){source->validation_path ? 1.0 : source->validation_fraction}, sizeof(double));
+        for (const CurriculumStage *stage = loader->curriculum->stages;
+             stage < loader->curriculum->stages + loader->curriculum->count; stage++)
+            sha256_update(&hash,
+                          (int64_t[]){stage->sequence_length, stage->encoder_length, stage_uses_source(stage, i)},
+                          3 * sizeof(int64_t));
+    }
+    pool_free(&pool);
+    Digest own = sha256_final(&hash);
+    Digest first = own;
+    world_broadcast(loader->shelf.world, 0, &first, sizeof first);
+    return world_all_ok(
+        loader->shelf.world,
+        strcmp(first.hex, own.hex) == 0 ||
+            FAIL_NODE(dataset->node, loader->error,
+                      "or the tokenizer differs from what rank 0 read; every host needs the same files"),
+        loader->error);
+}
+
+/* Every cache stays open, and there may be more of them than the usual limit of 1,024. */
+static void open_files_allow(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
+static const char *shelf_choose(Pool *pool, const Dataset *dataset)
+{
+    if (dataset->is_for_evaluation)
+        return NULL;
+    return dataset->cache ? dataset->cache : cache_folder_default_path(pool);
+}
+
+bool dataset_load(Pool *pool, Log *log, const World *world, const Tokenizer *tokenizer, const Curriculum *curriculum,
+                  Dataset *dataset, Error *error)
+{
+    Loader loader = {
+        .pool = pool,
+        .shelf = {world, log, shelf_choose(pool, dataset)},
+        .tokenizer = tokenizer,
+        .curriculum = curriculum,
+        .error = error,
+        .in_pairs = encoder_reads_prompts(&dataset->encoder),
+        .vision = dataset->vision,
+        .packing = dataset->packing,
+        .split = dataset->is_for_evaluation ? SPLIT_VALIDATION : SPLIT_TRAINING,
+    };
+    dataset->end_token = tokenizer->eos_token_id;
+    dataset->chat_digest = tokenizer_chat_digest(tokenizer);
+    open_files_allow();
+    bool ok = ranks_compare(&loader, dataset);
+    /* Rank 0 may read for hours between two messages. It still notices another rank that stalls. */
+    World patient = *world;
+    if (world->rank != 0)
+        world_set_timeout(&patient, log->program, INFINITY);
+    for (int i = 0; ok && i < dataset->names.count; i++)
+        ok = source_load(&loader, &dataset->sources[i], i);
+    world_set_timeout(&patient, log->program, world->timeout);
+    dataset->loaded = ok;
+    return ok;
+}

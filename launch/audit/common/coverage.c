@@ -1,0 +1,65 @@
+#include "launch/audit/common/coverage.h"
+
+#include <stdarg.h>
+
+#include "launch/audit/common/output.h"
+
+enum { LONGEST_CLAIM = 4096, MAX_NAMED_STEPS = 6 };
+
+static void claim_add(Pool *pool, StringList *claims, const char *format, va_list arguments)
+{
+    char text[LONGEST_CLAIM];
+    vsnprintf(text, sizeof text, format, arguments);
+    const char *claim = pool_format(pool, "%s", text);
+    POOL_APPEND(pool, claims->items, claims->count, claim);
+}
+
+void coverage_add_proved(Coverage *scope, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    claim_add(scope->pool, &scope->proved, format, arguments);
+    va_end(arguments);
+}
+
+void coverage_add_unchecked(Coverage *scope, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    claim_add(scope->pool, &scope->not_checked, format, arguments);
+    va_end(arguments);
+}
+
+static void claims_print(const Session *session, const char *heading, StringList claims)
+{
+    line_print(session, "%s:%s", heading, claims.count ? "" : " nothing");
+    for (int i = 0; i < claims.count; i++)
+        line_print(session, "  - %s", claims.items[i]);
+}
+
+void coverage_print(const Session *session, const Coverage *scope)
+{
+    claims_print(session, "Proved", scope->proved);
+    claims_print(session, "Not checked", scope->not_checked);
+}
+
+json_t *coverage_add_to_json(const Coverage *scope, json_t *result)
+{
+    json_object_set_new(result, "proved", names_json(scope->proved));
+    json_object_set_new(result, "not_checked", names_json(scope->not_checked));
+    return result;
+}
+
+const char *checkpoints_text(Pool *pool, StepList steps)
+{
+    long long first = steps.items[0];
+    long long last = steps.items[steps.count - 1];
+    if (steps.count == 1)
+        return pool_format(pool, "the checkpoint of step %lld", first);
+    if (steps.count > MAX_NAMED_STEPS)
+        return pool_format(pool, "%d checkpoints from step %lld to step %lld", steps.count, first, last);
+    const char *text = pool_format(pool, "the checkpoints of steps %lld", first);
+    for (int i = 1; i < steps.count - 1; i++)
+        text = pool_format(pool, "%s, %lld", text, (long long)steps.items[i]);
+    return pool_format(pool, "%s and %lld", text, last);
+}

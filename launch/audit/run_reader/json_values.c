@@ -1,0 +1,36 @@
+#include "launch/audit/run_reader/json_values.h"
+
+#include <math.h>
+
+#include "core/config/json.h"
+
+const char *text_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+double number_at(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+int64_t count_at(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_integer(value) ? max_i64(-1, json_integer_value(value)) : -1;
+}
+
+bool layout_at(const json_t *object, ParallelConfig *layout)
+{
+    Pool pool = {0};
+    json_t *value = json_object_get(object, "layout");
+    bool ok =
+        value && fields_read_lenient(json_to_node(&pool, value, &(Node){0}), parallel_fields, layout, &(Error){0});
+    pool_free(&pool);
+    /* A record may lack the key. */
+    if (ok && layout->mesh.split == LAYER_SPLIT_AUTO)
+        layout->mesh.split = LAYER_SPLIT_EVEN;
+    return ok;
+}

@@ -1,0 +1,104 @@
+#include "launch/audit/run_reader/tensor_reader.h"
+
+#include <string.h>
+
+#include "models/families/registry.h"
+#include "models/training/config/freeze.h"
+
+SliceList model_full_slices(Pool *pool, const Model *model, bool with_moments)
+{
+    const char *const groups[] = {WEIGHTS_GROUP, moment_groups[0], moment_groups[1]};
+    SliceList tensors = {0};
+    for (int group = 0; group < (with_moments ? COUNT_OF(groups) : 1); group++)
+        for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
+            if (!group || !spec->frozen)
+                parameter_slices(pool, spec, unpartitioned_leaves, groups[group],
+                                 parameter_local_shape(spec, unpartitioned_leaves, DTYPE_F32), 0, &tensors);
+    return tensors;
+}
+
+bool run_checkpoint_list_tensors(Pool *pool, const RunCheckpoint *saved, SliceList *tensors, Error *error)
+{
+    const Node *manifest = saved->train.stored.manifest;
+    Model model;
+    if (!model_from_config(pool, node_get(manifest, "config"), &model, error) ||
+        !model_freeze(&model, node_get(node_get(node_get(manifest, "recipe"), "model"), "freeze"), error))
+        return false;
+    *tensors = model_full_slices(pool, &model, saved->trained);
+    return true;
+}
+
+TensorChunks tensor_chunks_begin(Pool *pool, SliceList tensors, int64_t floats)
+{
+    int64_t capacity = 0;
+    int64_t widest = 0;
+    for (int i = 0; i < tensors.count; i++) {
+        capacity = min_i64(floats, capacity + tensor_numel(tensors.items[i].values));
+        widest = max_i64(widest, tensors.items[i].values.columns);
+    }
+    capacity = max_i64(capacity, widest);
+    return (TensorChunks){tensors, .values = POOL_NEW(pool, float, capacity), .capacity = capacity,
+                          .slices = {POOL_NEW(pool, Slice, tensors.count)}};
+}
+
+bool tensor_chunks_next(TensorChunks *portions)
+{
+    portions->first = portions->next;
+    portions->slices.count = 0;
+    portions->used = 0;
+    while (portions->next < portions->tensors.count) {
+        Slice slice = portions->tensors.items[portions->next];
+        Tensor whole = slice.values;
+        int64_t room = whole.columns ? (portions->capacity - portions->used) / whole.columns : whole.rows;
+        Range rows = range_chunk(whole.rows, portions->next_row, room);
+        if (!rows.count && whole.rows)
+            break;
+        slice.first_row += rows.first;
+        slice.values = tensor_shape(DTYPE_F32, rows.count, whole.columns);
+        slice.values.data = portions->values + portions->used;
+        portions->used += tensor_numel(slice.values);
+        portions->slices.items[portions->slices.count++] = slice;
+        portions->next_row = range_end(rows) < whole.rows ? range_end(rows) : 0;
+        portions->next += !portions->next_row;
+    }
+    return portions->slices.count > 0;
+}
+
+const char *run_checkpoint_file_error(Pool *pool, const RunCheckpoint *saved, const CheckpointFile *file)
+{
+    const char *path = path_join(pool, saved->folder, file->name);
+    Error error;
+    Digest digest;
+    if (!file_check_regular(path, &error))
+        return pool_format(pool, "%s", error.message);
+    if (path_size(path) != file->bytes)
+        return pool_format(pool, "%s has %s bytes, and the manifest says %s", path,
+                           number_format_count(path_size(path)).text, number_format_count(file->bytes).text);
+    if (!sha256_of_file(path, &digest, &error))
+        return pool_format(pool, "%s", error.message);
+    if (strcmp(digest.hex, file->sha256) != 0)
+        return pool_format(pool, "%s has the SHA-256 %s, and the manifest says %s", path, digest.hex, file->sha256);
+    return NULL;
+}
+
+const char *run_checkpoint_shards_error(Pool *pool, const RunCheckpoint *saved)
+{
+    const Checkpoint *checkpoint = &saved->train.stored;
+    const char *fault = NULL;
+    for (int i = 0; !fault && i < checkpoint->file_count; i++)
+        fault = run_checkpoint_file_error(pool, saved, &checkpoint->files[i]);
+    return fault;
+}
+
+static void host_close(void *host)
+{
+    backend_close(host);
+}
+
+bool host_backend_open(Pool *pool, int threads, Backend **host, Error *error)
+{
+    if (!backend_open(KERNELS_AUTO, threads, host, error))
+        return false;
+    pool_defer(pool, host_close, *host);
+    return true;
+}

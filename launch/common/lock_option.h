@@ -1,0 +1,25 @@
+/* The option --locked. */
+#pragma once
+
+#include "launch/common/program.h"
+#include "models/lock/drift.h"
+#include "models/lock/lock_file.h"
+
+/* The row of an option table. */
+#define LOCKED_OPTION(Settings, member)                                                   \
+    {                                                                                     \
+        "--locked", FIELD_STRING, offsetof(Settings, member),                             \
+            .metavar = "FILE", .help = "refuse to run if anything differs from this lock" \
+    }
+
+static inline LockContext session_lock_site(const Session *session)
+{
+    return (LockContext){session->pool, session->log, session->world, session->backend};
+}
+
+/* Collective. `*lock` is NULL if `path` is. */
+MUST_CHECK static inline bool lock_option_read(const Session *session, const char *path, json_t **lock, Error *error)
+{
+    *lock = NULL;
+    return !path || world_all_ok(session->world, lock_read(session->pool, path, lock, error), error);
+}

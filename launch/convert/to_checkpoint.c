@@ -1,0 +1,64 @@
+/* To a checkpoint of weights alone, at step 0. */
+#include <string.h>
+
+#include "core/config/json.h"
+#include "kernels/reference/reference.h"
+#include "launch/convert/convert.h"
+#include "models/training/step/train_state.h"
+#include "models/weights/checkpoint/provenance.h"
+
+typedef struct {
+    Conversion *conversion;
+    json_t *manifest;
+    uint64_t fingerprint;
+} Writing;
+
+/* The manifest is written last, so it can take the fingerprint as that grows. */
+static bool rows_produce(void *context, const Slice *slice, Range rows, float *values, Error *error)
+{
+    Writing *writing = context;
+    Slice piece = *slice;
+    piece.values = tensor_slice_rows(slice->values, rows);
+    piece.values.data = values;
+    piece.first_row = rows.first;
+    if (!source_read_on_host(&writing->conversion->source, &piece, error))
+        return false;
+    reference_fingerprint(NULL, &(FingerprintArgs){&writing->fingerprint, slice_patch(&piece, 0)});
+    json_object_set_new(writing->manifest, "fingerprint", json_string(fingerprint_text(writing->fingerprint).text));
+    return conversion_check_values(writing->conversion, strchr(piece.name, '/') + 1, values, tensor_numel(piece.values),
+                                   error);
+}
+
+static json_t *manifest_describe(const Conversion *conversion, const World *world, const Backend *host)
+{
+    const ModelSource *source = &conversion->source;
+    json_t *manifest =
+        json_pack("{s:i,s:n,s:O,s:n,s:n,s:s?,s:O}", "step", 0, "fingerprint", "config", conversion->model.config,
+                  "recipe", "curriculum_hash", "tokenizer", model_assets_tokenizer_id(&conversion->assets),
+                  "stored_types", conversion->stored_types);
+    json_object_set_new(
+        manifest, "started_from",
+        json_pack("{s:o,s:s?}", "model", json_string_lossy(source->name), "revision", source->revision));
+    json_object_set_new(manifest, "operator_versions", provenance_operator_versions());
+    json_object_set_new(manifest, "layout", json_pack("{s:i,s:i,s:i}", "data", 1, "tensor", 1, "pipeline", 1));
+    json_object_set_new(manifest, "hardware", provenance_hardware(world, host));
+    json_object_set_new(manifest, "environment", provenance_environment());
+    return json_own(conversion->pool, manifest);
+}
+
+bool convert_to_checkpoint(Conversion *conversion, const char *path, Error *error)
+{
+    const Model *model = &conversion->model;
+    const World alone = {.size = 1};
+    Backend *host = backend_on_host("reference", &reference_kernels, 1);
+    Writing writing = {conversion, manifest_describe(conversion, &alone, host)};
+    SliceList slices = {.produce = rows_produce, .context = &writing};
+    for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
+        parameter_slices(conversion->pool, spec, unpartitioned_leaves, WEIGHTS_GROUP,
+                         parameter_local_shape(spec, unpartitioned_leaves, DTYPE_F32), 0, &slices);
+    bool ok =
+        checkpoint_save(&alone, host, slices, model_assets_checkpoint_files(conversion->pool, &conversion->assets),
+                        writing.manifest, path, error);
+    backend_close(host);
+    return ok;
+}

@@ -1,0 +1,142 @@
+/* To a container, whose tensors are the model's own. */
+#include <math.h>
+
+#include "launch/convert/convert.h"
+#include "models/weights/formats/dtypes.h"
+#include "models/weights/stores/packing.h"
+#include "models/weights/stores/panel_store.h"
+
+typedef struct {
+    const ParameterSpec *spec;
+    bool keeps_scales; /* it is in FP8 already, in blocks that panels can hold */
+} Origin;
+
+typedef struct {
+    Conversion *conversion;
+    ModelSource scales; /* the source, with each element of FP8 reading as its scale */
+    ContainerTensor *tensors;
+    Origin *origins; /* of each */
+    int count;
+} Listing;
+
+/* Unless a floating type other than their own was asked for, the values stay. */
+static bool values_round(const Conversion *conversion, const char *name, float *values, int64_t count, Error *error)
+{
+    int asked = conversion->settings->dtype;
+    StoredType type = (StoredType)(asked - 1);
+    if ((asked != CONVERT_BF16 && asked != CONVERT_F16) || source_stored_type(&conversion->source, name) == type)
+        return true;
+    for (int64_t i = 0; i < count; i++) {
+        float rounded = half_to_float(type, half_from_float(type, values[i]));
+        if (isinf(rounded) && isfinite(values[i]))
+            return FAIL_INPUT(error, "tensor '%s' holds %g, which overflows %s; choose a wider type", name, values[i],
+                              stored_type_names[type]);
+        values[i] = rounded;
+    }
+    return true;
+}
+
+static bool rows_pack(const Conversion *conversion, const char *name, Tensor stored, const float *values,
+                      const float *scales, Error *error)
+{
+    if (tensor_scale_elements(stored))
+        return packing_quantize(stored, values, scales, conversion->threads) ||
+               FAIL_INPUT(error, "tensor '%s' holds values that are not finite, which %s cannot", name,
+                          container_type_name(stored.dtype));
+    return !stored.in_panels || packing_pack(stored, values, conversion->threads) ||
+           FAIL_INPUT(error, STORED_TYPE_MISMATCH, conversion->source.folder, name);
+}
+
+static bool rows_produce(void *context, int index, int64_t first_row, Tensor stored, Error *error)
+{
+    Pool pool = {0};
+    const Listing *listing = context;
+    Conversion *conversion = listing->conversion;
+    const ContainerTensor *tensor = &listing->tensors[index];
+    Origin origin = listing->origins[index];
+    int64_t height = tensor->rows / tensor->matrices;
+    int64_t padded = container_shape(tensor).rows / tensor->matrices;
+    Range rows = {first_row / padded * height + first_row % padded, min_i64(stored.rows, height - first_row % padded)};
+    Range columns = {0, stored.columns};
+    ParameterPart part = {tensor->name, tensor->rows};
+    stored.rows = rows.count;
+    float *values = stored.in_panels ? POOL_NEW(&pool, float, tensor_numel(stored)) : stored.data;
+    float *scales = origin.keeps_scales ? POOL_NEW(&pool, float, tensor_numel(stored)) : NULL;
+    bool ok =
+        source_read_part(&conversion->source, part, origin.spec->columns, rows, columns, values, error) &&
+        (!scales || source_read_part(&listing->scales, part, origin.spec->columns, rows, columns, scales, error)) &&
+        conversion_check_values(conversion, part.name, values, tensor_numel(stored), error) &&
+        values_round(conversion, part.name, values, tensor_numel(stored), error) &&
+        rows_pack(conversion, part.name, stored, values, scales, error);
+    pool_free(&pool);
+    return ok;
+}
+
+static ModelSource scales_view(Pool *pool, const ModelSource *source)
+{
+    ModelSource view = *source;
+    view.hf_tensors = POOL_NEW(pool, const StoredTensor *, source->schema.count);
+    for (int i = 0; source->hf_tensors && i < source->schema.count; i++) {
+        StoredTensor *copy = POOL_NEW(pool, StoredTensor, 1);
+        *copy = *source->hf_tensors[i];
+        copy->reads_scales = true;
+        view.hf_tensors[i] = copy;
+    }
+    return view;
+}
+
+static bool parameter_keeps_scales(const ModelSource *source, const ParameterSpec *spec)
+{
+    bool keeps = source->hf_tensors && packing_uses_panels(spec);
+    for (const ParameterPart *part = spec->parts; keeps && part < spec->parts + parameter_part_count(spec->parts);
+         part++) {
+        Range holders = schema_tensors_of_part(&source->schema, part->name);
+        for (int64_t i = holders.first; i < range_end(holders); i++)
+            keeps &= source->hf_tensors[i]->scales && !source->schema.tensors[i].transposed &&
+                     source->hf_tensors[i]->scale_block[1] % SCALE_GROUP_COLUMNS == 0;
+    }
+    return keeps;
+}
+
+/* Matrices that tensor parallelism leaves whole, such as routers and tables of positions, are small and touchy. */
+static DType parameter_dtype(const Conversion *conversion, const ParameterSpec *spec, Tensor as_stored,
+                             bool *keeps_scales)
+{
+    int asked = conversion->settings->dtype;
+    *keeps_scales =
+        (asked == CONVERT_AUTO || asked == CONVERT_FP8) && parameter_keeps_scales(&conversion->source, spec);
+    if (*keeps_scales)
+        return DTYPE_FP8;
+    if (!as_stored.in_panels || asked == CONVERT_AUTO || (asked >= CONVERT_INT8 && spec->parallel_style == REPLICATED))
+        return as_stored.dtype;
+    return asked == CONVERT_INT8  ? DTYPE_I8
+           : asked == CONVERT_FP8 ? DTYPE_FP8
+                                  : stored_type_dtype((StoredType)(asked - 1));
+}
+
+bool convert_to_container(Conversion *conversion, const char *path, Error *error)
+{
+    Pool *pool = conversion->pool;
+    const Model *model = &conversion->model;
+    int64_t most = (int64_t)MAX_FUSED_PARTS * model->parameter_count;
+    Listing listing = {conversion, scales_view(pool, &conversion->source), POOL_NEW(pool, ContainerTensor, most),
+                       POOL_NEW(pool, Origin, most)};
+    for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++) {
+        Origin origin = {spec};
+        Tensor shape = panel_store_shape(&conversion->source, spec, unpartitioned_leaves);
+        DType dtype = parameter_dtype(conversion, spec, shape, &origin.keeps_scales);
+        for (const ParameterPart *part = spec->parts; part < spec->parts + parameter_part_count(spec->parts); part++) {
+            listing.origins[listing.count] = origin;
+            listing.tensors[listing.count++] = (ContainerTensor){
+                part->name, dtype, part->rows, shape.columns, max_i64(1, spec->experts), shape.in_panels};
+        }
+    }
+    ContainerContent content = {listing.tensors,
+                                listing.count,
+                                rows_produce,
+                                &listing,
+                                hf_export_files(conversion),
+                                hf_export_stored_types(conversion),
+                                conversion->settings->shard_bytes};
+    return container_write(path, &content, error);
+}

@@ -1,0 +1,95 @@
+#include "models/training/config/job.h"
+
+#include <string.h>
+
+#include "core/config/json.h"
+#include "data/batch_sampler.h"
+#include "data/sources/load.h"
+#include "models/training/config/job_generation.h"
+#include "models/training/config/job_model.h"
+#include "models/training/config/job_revisions.h"
+#include "models/training/config/job_vision.h"
+#include "models/weights/checkpoint/provenance.h"
+
+static Digest json_digest(Pool *pool, const json_t *value)
+{
+    const char *text = json_format(pool, value, JSON_COMPACT | JSON_SORT_KEYS);
+    return sha256_of(text, (int64_t)strlen(text));
+}
+
+Digest job_curriculum_hash(Pool *pool, const TrainJob *job)
+{
+    const Recipe *recipe = &job->recipe;
+    json_t *identity =
+        json_own(pool, json_pack("{s:I,s:o,s:o,s:s,s:o}", "seed", (json_int_t)recipe->seed, "stages",
+                                 curriculum_write(&recipe->curriculum, recipe->data.names), "optimizer",
+                                 optimizer_write(&recipe->optimizer), "tokenizer",
+                                 model_assets_tokenizer_id(&job->assets), "data", dataset_identity(&recipe->data)));
+    /* Mixtures enter as the sampler counts them, so that {a: 1} and {a: 100} are the same. */
+    for (int i = 0; i < recipe->curriculum.count; i++) {
+        json_t *stage = json_array_get(json_object_get(identity, "stages"), (size_t)i);
+        json_t *mixture = json_object_get(stage, "mixture");
+        if (!json_equal(job->stage_models[i]->settings, job->model.settings))
+            json_object_set_new(
+                stage, "rotary",
+                json_pack("[f,o]", job->stage_models[i]->rope.theta, rope_config_write(&job->stage_models[i]->rope)));
+        for (int source = 0; source < recipe->data.names.count; source++) {
+            int64_t share = mixture_share(recipe->curriculum.stages[i].mixture, recipe->data.names.count, source);
+            json_object_set_new(mixture, recipe->data.names.items[source], json_integer(share));
+        }
+    }
+    return json_digest(pool, identity);
+}
+
+/* All that ranks must agree on: everything but paths, which may differ between hosts. */
+static Digest job_digest(Pool *pool, const TrainJob *job)
+{
+    json_t *all = json_own(pool, recipe_write(&job->recipe, job->model.settings, NULL));
+    json_object_del(all, "output");
+    json_object_del(all, "hardware");
+    json_object_set_new(json_object_get(all, "model"), "from",
+                        json_pack("[b,s?]", job->recipe.from != NULL, job->source.revision));
+    json_object_set_new(all, "tokenizer", json_string(model_assets_tokenizer_id(&job->assets)));
+    json_object_set_new(all, "data", dataset_identity(&job->recipe.data));
+    json_object_set_new(all, "operators", provenance_operator_versions());
+    return json_digest(pool, all);
+}
+
+bool job_resolve(Pool *pool, Log *log, const World *world, TrainJob *job, Error *error)
+{
+    Recipe *recipe = &job->recipe;
+    job_pin_revisions(pool, log, world, job);
+    bool read = job_open_model(pool, log, job, error) && job_open_tokenizer(pool, log, job, error);
+    if (!world_all_ok(world, read, error) ||
+        !dataset_load(pool, log, world, &job->assets.tokenizer, &recipe->curriculum, &recipe->data, error) ||
+        !world_all_ok(world,
+                      job_resolve_labels(pool, job, error) &&
+                          curriculum_resolve(pool, &recipe->curriculum, &recipe->data, error),
+                      error))
+        return false;
+    job_add_chat_eos_tokens(pool, job);
+    job->curriculum_hash = job_curriculum_hash(pool, job);
+    Digest own = job_digest(pool, job);
+    Digest first = own;
+    world_broadcast(world, 0, &first, sizeof first);
+    bool same = strcmp(first.hex, own.hex) == 0 || FAIL_INPUT(error,
+                                                              "%s, its model or its data differs from what rank 0 "
+                                                              "read; every host needs the same files and the same MINX",
+                                                              job->recipe.root->origin);
+    return world_all_ok(world, same, error);
+}
+
+bool job_load(Pool *pool, Log *log, const World *world, const char *path, StringList overrides, TrainJob *job,
+              Error *error)
+{
+    *job = (TrainJob){0};
+    return world_all_ok(world, recipe_load(pool, path, overrides, &job->recipe, error), error) &&
+           job_resolve(pool, log, world, job, error);
+}
+
+bool job_resolve_model_only(Pool *pool, Log *log, const World *world, TrainJob *job, Error *error)
+{
+    job->model_only = true;
+    job_pin_revisions(pool, log, world, job);
+    return world_all_ok(world, job_open_model(pool, log, job, error), error);
+}

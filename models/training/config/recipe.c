@@ -1,0 +1,219 @@
+#include "models/training/config/recipe.h"
+
+#include <string.h>
+
+#include "core/config/json.h"
+#include "core/config/yaml.h"
+
+#define CONFIG_KEY "model.config"
+
+const char *const shard_names[] = {"auto", "optimizer", "full", NULL};
+static const char *const split_names[] = {"auto", "even", "balanced", NULL};
+const char *const activation_checkpoint_names[] = {"auto", "none", "full", NULL};
+
+const Field parallel_fields[] = {
+    {"data", FIELD_AUTO, offsetof(ParallelConfig, mesh.data), .default_value = "auto", .min = 1, .max = 1e6},
+    {"tensor", FIELD_AUTO, offsetof(ParallelConfig, mesh.tensor), .default_value = "1", .min = 1, .max = 1e6},
+    {"pipeline", FIELD_AUTO, offsetof(ParallelConfig, mesh.pipeline), .default_value = "1", .min = 1, .max = 1e6},
+    {"context", FIELD_AUTO, offsetof(ParallelConfig, mesh.context), .default_value = "1", .min = 1, .max = 1e6},
+    {"interleave", FIELD_AUTO, offsetof(ParallelConfig, mesh.virtual_stages), .default_value = "auto", .min = 1,
+     .max = 1e6},
+    {"micro_batch", FIELD_AUTO, offsetof(ParallelConfig, micro_batch_size), .default_value = "auto", .min = 1,
+     .max = 1e9},
+    {"shard", FIELD_CHOICE, offsetof(ParallelConfig, shard), .default_value = "auto", .choices = shard_names},
+    {"recompute", FIELD_CHOICE, offsetof(ParallelConfig, activation_checkpointing), .default_value = "auto",
+     .choices = activation_checkpoint_names},
+    {"split", FIELD_CHOICE, offsetof(ParallelConfig, mesh.split), .default_value = "auto", .choices = split_names},
+    {0},
+};
+
+static const Field saving_fields[] = {
+    {"every", FIELD_INTEGER, offsetof(CheckpointConfig, every), .max = 1e15},
+    {"every_minutes", FIELD_REAL, offsetof(CheckpointConfig, every_minutes), .max = 1e9},
+    {"keep", FIELD_INTEGER, offsetof(CheckpointConfig, keep), .default_value = "3", .min = 1, .max = 1e15},
+    {0},
+};
+
+static const Field evaluation_fields[] = {
+    {"every", FIELD_INTEGER, offsetof(ValidationConfig, every), .max = 1e15},
+    {"max_sequences", FIELD_INTEGER, offsetof(ValidationConfig, max_sequences), .min = 1, .max = 1e15},
+    {0},
+};
+
+static const Field model_fields[] = {
+    {"from", FIELD_STRING, offsetof(Recipe, from)},
+    {"config", FIELD_NODE, offsetof(Recipe, config)},
+    {"freeze", FIELD_NODE, offsetof(Recipe, freeze)},
+    {0},
+};
+
+static const Field recipe_fields[] = {
+    {"output", FIELD_STRING, offsetof(Recipe, output)},
+    {"fork", FIELD_STRING, offsetof(Recipe, fork)},
+    {"seed", FIELD_INTEGER, offsetof(Recipe, seed), .default_value = "1", .max = 0x1p63},
+    {"numerics", FIELD_CHOICE, offsetof(Recipe, numerics), .default_value = "auto", .choices = numerics_names},
+    {"model", FIELD_NODE, offsetof(Recipe, model_node), .required = true},
+    {"tokenizer", FIELD_STRING, offsetof(Recipe, tokenizer)},
+    {"data", FIELD_NODE, offsetof(Recipe, data_node), .required = true},
+    {"curriculum", FIELD_NODE, offsetof(Recipe, curriculum_node), .required = true},
+    {"optimizer", FIELD_NODE, offsetof(Recipe, optimizer_node)},
+    {"parallel", FIELD_MAP, offsetof(Recipe, parallel), .fields = parallel_fields},
+    {"hardware", FIELD_STRING, offsetof(Recipe, hardware)},
+    {"checkpoint", FIELD_MAP, offsetof(Recipe, checkpoint), .fields = saving_fields},
+    {"eval", FIELD_MAP, offsetof(Recipe, validation), .fields = evaluation_fields},
+    {0},
+};
+
+static bool stages_check(const Curriculum *curriculum, Error *error)
+{
+    static const Field stage_model_fields[] = {
+        {"rope_parameters", FIELD_NODE}, {"max_position_embeddings", FIELD_NODE}, {0}};
+    for (const CurriculumStage *stage = curriculum->stages; stage < curriculum->stages + curriculum->count; stage++) {
+        const Node *read_with_the_model = NULL;
+        if (!fields_read(stage->parallel_node, parallel_fields, &(ParallelConfig){0}, error) ||
+            !fields_read(stage->model_node, stage_model_fields, (void *)&read_with_the_model, error))
+            return false;
+    }
+    return true;
+}
+
+bool recipe_read(Pool *pool, const Node *root, Recipe *recipe, Error *error)
+{
+    *recipe = (Recipe){.root = root};
+    if (!fields_read(root, recipe_fields, recipe, error) ||
+        !fields_read(recipe->model_node, model_fields, recipe, error) ||
+        !dataset_read(pool, recipe->data_node, &recipe->data, error) ||
+        !curriculum_read(pool, recipe->curriculum_node, recipe->data.names, &recipe->curriculum, error) ||
+        !stages_check(&recipe->curriculum, error) || !optimizer_read(recipe->optimizer_node, &recipe->optimizer, error))
+        return false;
+    if (!recipe->config && !recipe->from)
+        return FAIL_NODE(recipe->model_node, error, "needs the key 'config' or 'from'");
+    const Node *saving = node_get(root, "checkpoint");
+    if (!node_get(saving, "every") && !node_get(saving, "every_minutes"))
+        recipe->checkpoint.every_minutes = 30.0;
+    return !recipe->output || recipe->output[0] || FAIL_NODE(node_get(root, "output"), error, "must name a folder");
+}
+
+/* Where the model's config is a path, puts that file's content in its place. */
+static bool config_inline(Pool *pool, Node *root, Error *error)
+{
+    const Node *config = node_get(node_get(root, "model"), "config");
+    if (!config || config->kind != NODE_SCALAR)
+        return true;
+    const char *path = path_expand_user(pool, config->folder, config->text);
+    Node *content = NULL;
+    if (hf_config_load(pool, path, &content, error))
+        return node_set(pool, root, CONFIG_KEY, content, error);
+    node_prefix_path(config, error);
+    return false;
+}
+
+bool recipe_override(Pool *pool, Node *root, const char *override, Error *error)
+{
+    const char *equals = strchr(override, '=');
+    if (!equals)
+        return FAIL_INPUT(error, "--set %s has no value; write --set %s=VALUE", override, override);
+    const char *path = pool_strndup(pool, override, (size_t)(equals - override));
+    const char *origin = pool_format(pool, "--set %s", override);
+    const char *text = equals + 1;
+    if (!text[0])
+        return FAIL_INPUT(error, "--set %s has no value; to remove the key, write --set %snull", override, override);
+    /* A bare word is taken as it is, so that a path may hold the * or # that mean something in YAML. */
+    bool is_yaml = strchr("[{\"'", text[0]) || strcmp(text, "null") == 0 || strcmp(text, "~") == 0;
+    Node *value = node_create(pool, NODE_SCALAR, &(Node){.origin = origin, .folder = ""});
+    value->text = text;
+    if ((is_yaml && !yaml_parse_argument(pool, text, origin, &value, error)) ||
+        (strncmp(path, CONFIG_KEY ".", strlen(CONFIG_KEY ".")) == 0 && !config_inline(pool, root, error)))
+        return false;
+    if (node_set(pool, root, path, value, error))
+        return true;
+    error_prefix(error, "%s: ", origin);
+    return false;
+}
+
+static const char *output_default(Pool *pool, const char *recipe_path)
+{
+    const char *slash = strrchr(recipe_path, '/');
+    const char *name = slash ? slash + 1 : recipe_path;
+    const char *dot = strrchr(name, '.');
+    return pool_format(pool, "runs/%.*s", (int)(dot && dot != name ? (size_t)(dot - name) : strlen(name)), name);
+}
+
+bool recipe_load(Pool *pool, const char *path, StringList overrides, Recipe *recipe, Error *error)
+{
+    Node *root = NULL;
+    if (!yaml_read(pool, path, &root, error))
+        return false;
+    if (root->kind != NODE_MAP)
+        return FAIL_INPUT(error, "%s is %s; a recipe has the keys model, data and curriculum", path,
+                          root->kind == NODE_NULL ? "empty" : "not a recipe");
+    for (int i = 0; i < overrides.count; i++)
+        if (!recipe_override(pool, root, overrides.items[i], error))
+            return false;
+    if (!config_inline(pool, root, error) || !recipe_read(pool, root, recipe, error))
+        return false;
+    recipe->output = recipe->output ? path_expand_user(pool, "", recipe->output) : output_default(pool, path);
+    if (recipe->fork)
+        recipe->fork = path_expand_user(pool, node_get(root, "fork")->folder, recipe->fork);
+    return true;
+}
+
+static json_t *stages_write(const Recipe *recipe)
+{
+    json_t *stages = curriculum_write(&recipe->curriculum, recipe->data.names);
+    for (int i = 0; i < recipe->curriculum.count; i++) {
+        const CurriculumStage *stage = &recipe->curriculum.stages[i];
+        json_t *written = json_array_get(stages, (size_t)i);
+        if (stage->parallel_node)
+            json_object_set_new(written, "parallel", json_from_node(stage->parallel_node));
+        if (stage->model_node)
+            json_object_set_new(written, "model", json_from_node(stage->model_node));
+    }
+    return stages;
+}
+
+json_t *recipe_write(const Recipe *recipe, json_t *config, const json_t *forked_from)
+{
+    Recipe resolved = *recipe;
+    resolved.fork = json_string_value(json_object_get(forked_from, "checkpoint"));
+    json_t *plain = fields_to_json(recipe_fields, &resolved);
+    json_t *model = fields_to_json(model_fields, recipe);
+    json_object_set(model, "config", config);
+    if (recipe->freeze)
+        json_object_set_new(model, "freeze", json_from_node(recipe->freeze));
+    json_t *nested = json_pack("{s:o,s:o,s:o,s:o}", "model", model, "data", dataset_write(&recipe->data), "curriculum",
+                               stages_write(recipe), "optimizer", optimizer_write(&recipe->optimizer));
+    json_t *ordered = json_object();
+    for (const Field *field = recipe_fields; field->key; field++)
+        json_object_set(ordered, field->key, json_object_get(field->type == FIELD_NODE ? nested : plain, field->key));
+    json_decref(plain);
+    json_decref(nested);
+    return ordered;
+}
+
+void recipe_locate_error(const Recipe *recipe, const char *key, Error *error)
+{
+    const Node *nearest = node_find_nearest(recipe->root, key);
+    node_prefix_location(nearest == recipe->root ? &(Node){.origin = nearest->origin} : nearest, error);
+}
+
+ParallelConfig recipe_parallel(const Recipe *recipe, const CurriculumStage *stage)
+{
+    ParallelConfig parallel = recipe->parallel;
+    Error checked_on_reading;
+    for (const Field *field = parallel_fields; field->key; field++) {
+        const Node *given = node_get(stage->parallel_node, field->key);
+        ASSERT(!given || field_read(given, field, &parallel, &checked_on_reading));
+    }
+    return parallel;
+}
+
+void recipe_locate_parallel_error(const Recipe *recipe, const CurriculumStage *stage, const char *key, Error *error)
+{
+    const Node *own = key ? node_get(stage->parallel_node, key) : stage->parallel_node;
+    const Node *common = key ? node_get(node_get(recipe->root, "parallel"), key) : NULL;
+    if (own || common)
+        node_prefix_location(own ? own : common, error);
+    else
+        recipe_locate_error(recipe, "parallel", error);
+}

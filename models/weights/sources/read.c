@@ -1,0 +1,53 @@
+/* Reads the values of a matched source, whatever its format. */
+#include "kernels/reference/reference.h"
+#include "models/nn/weights.h"
+#include "models/weights/checkpoint/stamp.h"
+#include "models/weights/container/shard_map.h"
+#include "models/weights/sources/hf_loader.h"
+#include "models/weights/sources/source.h"
+
+bool source_read(const ModelSource *source, Backend *backend, SliceList slices, Error *error)
+{
+    if (source->checkpoint.manifest)
+        return checkpoint_read(backend, &source->checkpoint, slices, error) &&
+               checkpoint_check_unchanged(&source->checkpoint, source->stamp, error);
+    for (int i = 0; i < slices.count; i++)
+        if (source->container
+                ? !container_read_slice(source->container, backend, &slices.items[i], error)
+                : !hf_loader_read_slice(&source->schema, source->hf_tensors, backend, &slices.items[i], error))
+            return false;
+    return true;
+}
+
+bool source_load(Pool *pool, Log *log, const World *world, const Model *model, ModelSource *source, Backend *backend,
+                 SliceList slices, Error *error)
+{
+    return world_all_ok(world, source_match_weights(pool, log, model, source, error), error) &&
+           source_verify(pool, log, world, source, error) &&
+           world_all_ok(world, source_read(source, backend, slices, error), error);
+}
+
+bool source_read_on_host(const ModelSource *source, Slice *slice, Error *error)
+{
+    Backend *host = backend_on_host("reference", &reference_kernels, 1);
+    bool ok = source_read(source, host, (SliceList){slice, 1}, error);
+    backend_close(host);
+    return ok;
+}
+
+bool source_read_part(const ModelSource *source, ParameterPart part, int64_t part_columns, Range rows, Range columns,
+                      float *values, Error *error)
+{
+    Pool pool = {0};
+    Slice slice = {pool_format(&pool, WEIGHTS_GROUP "/%s", part.name),
+                   tensor_shape(DTYPE_F32, rows.count, columns.count),
+                   rows.first,
+                   columns.first,
+                   part.rows,
+                   max_i64(1, part_columns),
+                   .is_vector = !part_columns};
+    slice.values.data = values;
+    bool ok = source_read_on_host(source, &slice, error);
+    pool_free(&pool);
+    return ok;
+}

@@ -1,0 +1,103 @@
+#include "models/weights/stores/panel_store.h"
+
+#include "models/weights/stores/packing.h"
+
+/* A checkpoint's files are opened anew for each piece of this size. */
+enum { STAGING_FLOATS = 4 * MIB };
+
+DType stored_type_dtype(StoredType type)
+{
+    static const DType dtypes[] = {[STORED_F32] = DTYPE_F32, [STORED_BF16] = DTYPE_BF16, [STORED_F16] = DTYPE_F16};
+    return dtypes[type];
+}
+
+/* Floats, if its parts differ. */
+static StoredType parameter_type(const ModelSource *source, const ParameterSpec *spec)
+{
+    StoredType type = packing_uses_panels(spec) ? source_stored_type(source, spec->parts[0].name) : STORED_F32;
+    for (int i = 1; i < parameter_part_count(spec->parts); i++)
+        type = source_stored_type(source, spec->parts[i].name) == type ? type : STORED_F32;
+    return type;
+}
+
+Tensor panel_store_shape(const ModelSource *source, const ParameterSpec *spec, Leaves leaves)
+{
+    Tensor shape = parameter_local_shape(spec, leaves, stored_type_dtype(parameter_type(source, spec)));
+    shape.rows = packing_padded_rows(spec, (Range){0, shape.rows}).count;
+    shape.in_panels = packing_uses_panels(spec);
+    return shape;
+}
+
+typedef struct {
+    Weights interface;
+    const Placement *place;
+} Panels;
+
+static Tensor panels_acquire(Weights *weights, int unit, Parameter parameter, WeightAccess use, Range rows)
+{
+    if (weights->shards[parameter.index].in_panels)
+        rows = packing_padded_rows(placement_spec(((Panels *)weights)->place, parameter), rows);
+    ASSERT(rows.first % PANEL_ROWS == 0);
+    return tensor_slice_rows(weights->shards[parameter.index], rows);
+}
+
+Weights *fixed_store_create(Pool *pool, const Placement *place, Tensor *tensors)
+{
+    Panels *store = POOL_NEW(pool, Panels, 1);
+    *store = (Panels){{.acquire = panels_acquire, .shards = tensors}, place};
+    return &store->interface;
+}
+
+Weights *panel_store_create(Pool *pool, const Placement *place, const ModelSource *source, Arena *arena)
+{
+    Tensor *shards = POOL_NEW(pool, Tensor, place->model->parameter_count);
+    for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++)
+        if (placement_holds(place, parameter))
+            shards[parameter.index] =
+                arena_alloc_tensor(arena, panel_store_shape(source, placement_spec(place, parameter), place->leaves));
+    return fixed_store_create(pool, place, shards);
+}
+
+/* `held` is one matrix, which starts at `first_row` of what this rank holds of the parameter. */
+static bool matrix_load(const Placement *place, const ModelSource *source, Backend *backend, const ParameterSpec *spec,
+                        Tensor held, int64_t first_row, Error *error)
+{
+    Pool pool = {0};
+    int64_t step = round_up(min_i64(held.rows, ceil_div(STAGING_FLOATS, held.columns)), PANEL_ROWS);
+    Tensor floats = tensor_shape(DTYPE_F32, step, held.columns);
+    Tensor packed = tensor_slice_rows(held, (Range){0, step});
+    floats.data = pool_alloc(&pool, tensor_bytes(floats), 1);
+    packed.data = held.in_panels ? pool_alloc(&pool, tensor_bytes(packed), 1) : floats.data;
+    bool ok = true;
+    for (int64_t first = 0; ok && first < held.rows; first += step) {
+        Range rows = range_chunk(held.rows, first, step);
+        SliceList slices = {0};
+        floats.rows = packed.rows = rows.count;
+        parameter_slices(&pool, spec, place->leaves, WEIGHTS_GROUP, floats, first_row + first, &slices);
+        for (int i = 0; ok && i < slices.count; i++)
+            ok = source_read_on_host(source, &slices.items[i], error);
+        if (ok && held.in_panels && !packing_pack(packed, floats.data, backend->threads))
+            ok = FAIL_INPUT(error, STORED_TYPE_MISMATCH, source->checkpoint.folder, spec->parts[0].name);
+        backend_upload(backend, tensor_slice_rows(held, rows), packed.data);
+        backend_synchronize(backend, STREAM_COMPUTE);
+    }
+    pool_free(&pool);
+    return ok;
+}
+
+bool panel_store_load(const Placement *place, const ModelSource *source, Backend *backend, Weights *weights,
+                      Error *error)
+{
+    for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++) {
+        const ParameterSpec *spec = placement_spec(place, parameter);
+        int64_t rows = placement_holds(place, parameter) ? placement_local_shape(place, parameter, DTYPE_F32).rows : 0;
+        int64_t height = spec->experts ? parameter_expert_rows(spec) : rows;
+        for (int64_t first = 0; first < rows; first += height) {
+            Range matrix = {packing_padded_rows(spec, (Range){first, height}).first, height};
+            if (!matrix_load(place, source, backend, spec, tensor_slice_rows(weights->shards[parameter.index], matrix),
+                             first, error))
+                return false;
+        }
+    }
+    return true;
+}

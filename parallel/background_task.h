@@ -1,0 +1,25 @@
+/* A piece of work on a thread of its own, which must make no MPI call. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "core/error.h"
+
+/* A zeroed task is done, and has succeeded. */
+typedef struct {
+    bool (*work)(void *context, Error *error);
+    void *context;
+    pthread_t thread;
+    bool has_thread, failed;
+    atomic_bool running;
+    Error error;
+} BackgroundTask;
+
+/* Where no thread can be had, the work is done at once. Wait for one task before starting the next in its place. */
+void background_task_start(BackgroundTask *task, bool (*work)(void *context, Error *error), void *context);
+
+bool background_task_is_done(const BackgroundTask *task);
+
+/* Gives the work's result, and leaves the task zeroed. */
+MUST_CHECK bool background_task_wait(BackgroundTask *task, Error *error);

@@ -1,0 +1,299 @@
+#include "parallel/checkpoint/shard_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <hdf5.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/math/finite.h"
+
+/* Values pass between the device and the file through a host buffer of about this size. */
+enum { STAGING_FLOATS = 256 * KIB };
+
+/* Rows, then columns. HDF5 is given only the first of each for a vector. */
+typedef struct {
+    hsize_t first[2];
+    hsize_t count[2];
+} Box;
+
+const char *shard_file_library(void)
+{
+    return &H5_VERS_INFO[strlen("HDF5 library version: ")];
+}
+
+static void identifier_close(void *identifier)
+{
+    H5Idec_ref(*(hid_t *)identifier);
+}
+
+static hid_t identifier_own(Pool *pool, hid_t identifier)
+{
+    if (identifier >= 0) {
+        hid_t *kept = POOL_NEW(pool, hid_t, 1);
+        *kept = identifier;
+        pool_defer(pool, identifier_close, kept);
+    }
+    return identifier;
+}
+
+static hid_t file_access_create(Pool *pool)
+{
+    /* HDF5's exit handler crashes on a file that it failed to close, as on a full disk. */
+    H5dont_atexit();
+    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    hid_t access = identifier_own(pool, H5Pcreate(H5P_FILE_ACCESS));
+    /* HDF5 never opens a file for a second write, and many cluster file systems have no locks. */
+    H5Pset_file_locking(access, false, true);
+    return access;
+}
+
+static int slice_dimensions(const Slice *slice)
+{
+    return slice->is_vector ? 1 : 2;
+}
+
+static bool box_read(hid_t dataset, const Slice *slice, Box box, float *host)
+{
+    Pool pool = {0};
+    hid_t file_space = identifier_own(&pool, H5Dget_space(dataset));
+    hid_t host_space = identifier_own(&pool, H5Screate_simple(slice_dimensions(slice), box.count, NULL));
+    bool ok = H5Sselect_hyperslab(file_space, H5S_SELECT_SET, box.first, NULL, box.count, NULL) >= 0 &&
+              H5Dread(dataset, H5T_NATIVE_FLOAT, host_space, file_space, H5P_DEFAULT, host) >= 0;
+    pool_free(&pool);
+    return ok;
+}
+
+void rows_upload(Backend *backend, Tensor rows, float *host)
+{
+    for (int64_t i = 0; rows.dtype == DTYPE_BF16 && i < tensor_numel(rows); i++)
+        memcpy((uint16_t *)host + i, &(uint16_t){bf16_from_float(host[i])}, sizeof(uint16_t));
+    int64_t step = tensor_is_contiguous(rows) ? rows.rows : 1;
+    for (int64_t row = 0; row < rows.rows; row += step)
+        backend_upload(backend, tensor_slice_rows(rows, (Range){row, step}),
+                       (char *)host + row * rows.columns * dtype_size(rows.dtype));
+    backend_synchronize(backend, STREAM_COMPUTE);
+}
+
+static int64_t staged_rows(Tensor values)
+{
+    return min_i64(values.rows, max_i64(1, STAGING_FLOATS / max_i64(1, values.columns)));
+}
+
+/* Reads `values`, whose corner lies at `place` in the dataset. */
+static bool values_read(Backend *backend, hid_t dataset, const Slice *slice, Tensor values, Box place)
+{
+    Pool pool = {0};
+    int64_t step = staged_rows(values);
+    float *host = POOL_NEW(&pool, float, step *values.columns);
+    bool ok = true;
+    for (int64_t first = 0; ok && first < values.rows; first += step) {
+        Range rows = range_chunk(values.rows, first, step);
+        Box box = {{place.first[0] + (hsize_t)first, place.first[1]}, {(hsize_t)rows.count, (hsize_t)values.columns}};
+        ok = box_read(dataset, slice, box, host);
+        if (ok)
+            rows_upload(backend, tensor_slice_rows(values, rows), host);
+    }
+    pool_free(&pool);
+    return ok;
+}
+
+static bool attribute_write(Pool *pool, hid_t dataset, const char *name, const Slice *slice, const int64_t values[2])
+{
+    hsize_t count = (hsize_t)slice_dimensions(slice);
+    hid_t space = identifier_own(pool, H5Screate_simple(1, &count, NULL));
+    hid_t attribute = identifier_own(pool, H5Acreate2(dataset, name, H5T_STD_I64LE, space, H5P_DEFAULT, H5P_DEFAULT));
+    return H5Awrite(attribute, H5T_NATIVE_INT64, values) >= 0;
+}
+
+/* The values get one run of bytes, which HDF5 leaves unwritten. */
+static bool dataset_create(hid_t file, const Slice *slice, int64_t *offset)
+{
+    Pool pool = {0};
+    Box box = {.count = {(hsize_t)slice->values.rows, (hsize_t)slice->values.columns}};
+    hid_t space = identifier_own(&pool, H5Screate_simple(slice_dimensions(slice), box.count, NULL));
+    hid_t link = identifier_own(&pool, H5Pcreate(H5P_LINK_CREATE));
+    hid_t creation = identifier_own(&pool, H5Pcreate(H5P_DATASET_CREATE));
+    H5Pset_create_intermediate_group(link, 1);
+    H5Pset_obj_track_times(creation, false); /* the same state gives the same bytes */
+    H5Pset_layout(creation, H5D_CONTIGUOUS);
+    H5Pset_alloc_time(creation, H5D_ALLOC_TIME_EARLY);
+    H5Pset_fill_time(creation, H5D_FILL_TIME_NEVER);
+    hid_t dataset = H5Dcreate2(file, slice->name, H5T_IEEE_F32LE, space, link, creation, H5P_DEFAULT);
+    bool ok = dataset >= 0 &&
+              attribute_write(&pool, dataset, "offset", slice, (int64_t[]){slice->first_row, slice->first_column}) &&
+              attribute_write(&pool, dataset, "shape", slice, (int64_t[]){slice->global_rows, slice->global_columns});
+    haddr_t address = ok ? H5Dget_offset(dataset) : HADDR_UNDEF;
+    *offset = (int64_t)address;
+    pool_free(&pool);
+    return dataset >= 0 && H5Dclose(dataset) >= 0 && ok && (address != HADDR_UNDEF || !tensor_numel(slice->values));
+}
+
+static bool write_fail(const char *path, Error *error)
+{
+    return FAIL_RUN(error, "cannot write %s: %s", path, errno ? strerror(errno) : "HDF5 failed");
+}
+
+bool shard_file_create(Pool *pool, const char *path, SliceList slices, ShardFile *file, Error *error)
+{
+    *file = (ShardFile){path, POOL_NEW(pool, int64_t, slices.count)};
+    Pool handles = {0};
+    hid_t access = file_access_create(&handles);
+    errno = 0;
+    hid_t created = H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access);
+    bool ok = created >= 0;
+    for (int i = 0; ok && i < slices.count; i++)
+        ok = dataset_create(created, &slices.items[i], &file->offsets[i]);
+    ok = (created >= 0 && H5Fclose(created) >= 0 && ok) || write_fail(path, error);
+    pool_free(&handles);
+    return ok;
+}
+
+/* What a file's values are written from and to. */
+typedef struct {
+    const ShardFile *file;
+    int descriptor;
+    Backend *backend;
+    SliceList slices;
+    Error *error;
+} Writer;
+
+/* The file's floats are little-endian, as on our hosts. */
+static bool floats_write(const Writer *writer, const Slice *slice, const float *values, int64_t count, int64_t offset)
+{
+    if (!floats_are_finite(values, count))
+        return FAIL_RUN(writer->error, "%s holds values that are not finite; the learning rate may be too high",
+                        slice->name);
+    int64_t size = count * (int64_t)sizeof *values;
+    for (int64_t done = 0; done < size;) {
+        ssize_t written = pwrite(writer->descriptor, (const char *)values + done, (size_t)(size - done), offset + done);
+        if (written < 0 && errno != EINTR)
+            return write_fail(writer->file->path, writer->error);
+        done += max_i64(0, written);
+    }
+    return true;
+}
+
+static bool rows_fetch(const Writer *writer, const Slice *slice, Range rows, float *host)
+{
+    if (writer->slices.produce)
+        return writer->slices.produce(writer->slices.context, slice, rows, host, writer->error);
+    backend_download(writer->backend, host, tensor_slice_rows(slice->values, rows));
+    backend_synchronize(writer->backend, STREAM_COMPUTE);
+    return true;
+}
+
+static bool slice_write(const Writer *writer, const Slice *slice, int64_t offset)
+{
+    Tensor values = slice->values;
+    if (!writer->backend && !writer->slices.produce)
+        return floats_write(writer, slice, values.data, tensor_numel(values), offset);
+    Pool pool = {0};
+    int64_t step = staged_rows(values);
+    float *host = POOL_NEW(&pool, float, step *values.columns);
+    bool ok = true;
+    for (int64_t first = 0; ok && first < values.rows; first += step) {
+        Range rows = range_chunk(values.rows, first, step);
+        ok = rows_fetch(writer, slice, rows, host) &&
+             floats_write(writer, slice, host, rows.count * values.columns,
+                          offset + first * values.columns * (int64_t)sizeof *host);
+    }
+    pool_free(&pool);
+    return ok;
+}
+
+bool shard_file_write_values(const ShardFile *file, Backend *backend, SliceList slices, Error *error)
+{
+    Writer writer = {file, open(file->path, O_WRONLY | O_CLOEXEC), backend, slices, error};
+    if (writer.descriptor < 0)
+        return write_fail(file->path, error);
+    bool ok = true;
+    for (int i = 0; ok && i < slices.count; i++)
+        ok = slice_write(&writer, &slices.items[i], file->offsets[i]);
+    /* A network's file system may report a full disk only now. */
+    ok = ok && (fsync(writer.descriptor) == 0 || errno == EINVAL || write_fail(file->path, error));
+    return close(writer.descriptor) == 0 ? ok : ok && write_fail(file->path, error);
+}
+
+static bool attribute_read(Pool *pool, hid_t dataset, const char *name, const Slice *slice, int64_t values[2])
+{
+    hid_t attribute = identifier_own(pool, H5Aopen(dataset, name, H5P_DEFAULT));
+    hid_t space = identifier_own(pool, H5Aget_space(attribute));
+    return H5Sget_simple_extent_npoints(space) == slice_dimensions(slice) &&
+           H5Aread(attribute, H5T_NATIVE_INT64, values) >= 0;
+}
+
+/* The rows and columns of the whole tensor that a dataset holds. */
+static bool dataset_place(Pool *pool, hid_t dataset, const Slice *slice, Range place[2], Error *error)
+{
+    int64_t offset[2] = {0, 0};
+    int64_t shape[2] = {1, 1};
+    hsize_t count[2] = {1, 1};
+    hid_t space = identifier_own(pool, H5Dget_space(dataset));
+    if (H5Sget_simple_extent_ndims(space) != slice_dimensions(slice) ||
+        H5Sget_simple_extent_dims(space, count, NULL) < 0 || !attribute_read(pool, dataset, "offset", slice, offset) ||
+        !attribute_read(pool, dataset, "shape", slice, shape))
+        return FAIL_INPUT(error, "lacks its offset or shape, or has another number of dimensions");
+    if (shape[0] != slice->global_rows || shape[1] != slice->global_columns)
+        return FAIL_INPUT(error, "is %lld x %lld, but the model needs %lld x %lld", (long long)shape[0],
+                          (long long)shape[1], (long long)slice->global_rows, (long long)slice->global_columns);
+    for (int i = 0; i < 2; i++) {
+        if (offset[i] < 0 || offset[i] > shape[i] || count[i] > (hsize_t)(shape[i] - offset[i]))
+            return FAIL_INPUT(error, "reaches outside its own shape");
+        place[i] = (Range){offset[i], (int64_t)count[i]};
+    }
+    return true;
+}
+
+static herr_t link_refuse(const char *parent_file, const char *parent_group, const char *file, const char *object,
+                          unsigned *flags, hid_t access, void *context)
+{
+    return -1;
+}
+
+/* HDF5 can keep a dataset's values in other files, which no digest covers. */
+static bool dataset_is_inside(Pool *pool, hid_t dataset)
+{
+    hid_t creation = identifier_own(pool, H5Dget_create_plist(dataset));
+    return H5Pget_layout(creation) != H5D_VIRTUAL && H5Pget_external_count(creation) == 0;
+}
+
+static bool slice_read(Pool *pool, Backend *backend, hid_t file, const Slice *slice, int64_t *filled, Error *error)
+{
+    hid_t access = identifier_own(pool, H5Pcreate(H5P_DATASET_ACCESS));
+    H5Pset_elink_cb(access, link_refuse, NULL);
+    if (H5Lexists(file, slice->name, access) <= 0)
+        return true;
+    hid_t dataset = identifier_own(pool, H5Dopen2(file, slice->name, access));
+    if (!dataset_is_inside(pool, dataset))
+        return FAIL_INPUT(error, "does not lie in that file");
+    Range held[2];
+    if (!dataset_place(pool, dataset, slice, held, error))
+        return false;
+    Range rows = range_intersect(held[0], (Range){slice->first_row, slice->values.rows});
+    Range columns = range_intersect(held[1], (Range){slice->first_column, slice->values.columns});
+    if (!rows.count || !columns.count)
+        return true;
+
+    Tensor values = tensor_slice_rows(slice->values, (Range){rows.first - slice->first_row, rows.count});
+    values = tensor_slice_columns(values, (Range){columns.first - slice->first_column, columns.count});
+    Box place = {.first = {(hsize_t)(rows.first - held[0].first), (hsize_t)(columns.first - held[1].first)}};
+    *filled += tensor_numel(values);
+    return values_read(backend, dataset, slice, values, place) || FAIL_INPUT(error, "cannot be read");
+}
+
+bool shard_file_read(Backend *backend, const char *path, SliceList slices, int64_t *filled, Error *error)
+{
+    Pool pool = {0};
+    hid_t file = identifier_own(&pool, H5Fopen(path, H5F_ACC_RDONLY, file_access_create(&pool)));
+    bool ok = file >= 0 || FAIL_INPUT(error, "cannot open %s as an HDF5 file", path);
+    for (int i = 0; ok && i < slices.count; i++) {
+        Pool handles = {0};
+        ok = slice_read(&handles, backend, file, &slices.items[i], &filled[i], error);
+        if (!ok)
+            error_prefix(error, "%s: %s ", path, slices.items[i].name);
+        pool_free(&handles);
+    }
+    pool_free(&pool);
+    return ok;
+}

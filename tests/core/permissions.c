@@ -1,0 +1,59 @@
+/* Who may read what is derived from a file. */
+#include "core/io/permissions.h"
+
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "tests/support/suite.h"
+
+SUITE(audience);
+
+static PermissionLevel kind_of(const char *first, const char *second, const char *destination)
+{
+    return permissions_inherit((StringList){(const char *[]){first, second}, second ? 2 : 1}, destination).level;
+}
+
+Test(audience, is_the_narrowest_of_the_files_and_of_the_folders_that_do_not_hold_the_copy)
+{
+    static const struct {
+        mode_t folder, file;
+        PermissionLevel outside, inside;
+    } cases[] = {
+        {0755, 0644, READABLE_BY_ALL, READABLE_BY_ALL},     {0711, 0444, READABLE_BY_ALL, READABLE_BY_ALL},
+        {0755, 0600, READABLE_BY_OWNER, READABLE_BY_OWNER}, {0755, 0604, READABLE_BY_OWNER, READABLE_BY_OWNER},
+        {0755, 0660, READABLE_BY_GROUP, READABLE_BY_GROUP}, {0750, 0644, READABLE_BY_GROUP, READABLE_BY_ALL},
+        {0700, 0640, READABLE_BY_OWNER, READABLE_BY_GROUP},
+    };
+    umask(022);
+    text_put("d/e/a", "");
+    text_put("public", "");
+    cr_assert_eq(symlink("d/e/a", "link"), 0);
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        cr_assert(chmod("d", cases[i].folder) == 0 && chmod("d/e/a", cases[i].file) == 0);
+        cr_expect_eq(kind_of("public", "d/e/a", "d-cache"), cases[i].outside, "case %d", i);
+        cr_expect_eq(kind_of("public", "link", "cache"), cases[i].outside, "case %d", i);
+        cr_expect_eq(kind_of("d/e/a", "missing", "d/cache"), cases[i].inside, "case %d", i);
+    }
+    cr_expect_eq(permissions_intersect((Permissions){READABLE_BY_GROUP, 1}, (Permissions){READABLE_BY_GROUP, 2}).level,
+                 READABLE_BY_OWNER);
+}
+
+/* As after `setfacl -m u:12345:r` on a file of mode 0600, which then shows 0640. */
+Test(audience, the_mask_of_an_acl_is_no_grant_to_the_group)
+{
+    const struct {
+        struct posix_acl_xattr_header header;
+        struct posix_acl_xattr_entry entries[5];
+    } acl = {
+        {POSIX_ACL_XATTR_VERSION},
+        {{ACL_USER_OBJ, ACL_READ}, {ACL_USER, ACL_READ, 12345}, {ACL_GROUP_OBJ}, {ACL_MASK, ACL_READ}, {ACL_OTHER}}};
+    text_put("a", "");
+    if (setxattr("a", "system.posix_acl_access", &acl, sizeof acl, 0) != 0)
+        cr_skip_test("this file system has no ACLs");
+    struct stat status;
+    cr_assert(stat("a", &status) == 0 && status.st_mode & S_IRGRP);
+    cr_expect_eq(kind_of("a", NULL, "copy"), READABLE_BY_OWNER);
+}

@@ -1,0 +1,103 @@
+#include "core/math/rng.h"
+#include "kernels/ops.h"
+#include "tests/data/support/datasets.h"
+
+SUITE(sampler);
+
+static Corpus corpus_counting(int32_t first, int64_t tokens)
+{
+    static int tables;
+    const char *path = pool_format(test_pool(), "%d.h5", tables++);
+    Table *table = table_create(test_pool(), (TableFile){path, path});
+    Column *column = table_column(table, "tokens", COLUMN_TYPE_INT32);
+    for (int32_t id = first; id < first + tokens; id++)
+        column_append(column, &id, 1);
+    ASSERT_OK(table_finish(table, test_error()));
+    TokenCache *store = POOL_NEW(test_pool(), TokenCache, 1);
+    store->tokens = table_column(table_open(test_pool(), (TableFile){path, path}), "tokens", COLUMN_TYPE_INT32);
+    return (Corpus){store, .token_count = tokens};
+}
+
+/* Source "a" counts up from 0 and source "b" from 100000, so a token tells where it came from. */
+static BatchSampler sampler_of(const char *stages, int64_t tokens, uint64_t seed)
+{
+    Pool *pool = test_pool();
+    Dataset *dataset = POOL_NEW(pool, Dataset, 1);
+    Curriculum *curriculum = POOL_NEW(pool, Curriculum, 1);
+    ASSERT_OK(dataset_read(pool, yaml_of("{sources: {b: {path: x}, a: {path: x}}}"), dataset, test_error()));
+    dataset->end_token = -1;
+    for (int source = 0; source < 2; source++)
+        dataset->sources[source].train = dataset->sources[source].validation = corpus_counting(100000 * source, tokens);
+    ASSERT_OK(curriculum_read(pool, yaml_of(stages), dataset->names, curriculum, test_error()) &&
+              curriculum_resolve(pool, curriculum, dataset, test_error()));
+    return batch_sampler_create(pool, dataset, curriculum, seed, NULL);
+}
+
+Test(sampler, an_epoch_shows_each_window_once_even_across_stages)
+{
+    for (int seed = 0; seed < 50; seed++) {
+        Rng rng = rng_create("epochs", seed);
+        int length = (int)rng_integer(&rng, 1, 9);
+        int windows = (int)rng_integer(&rng, 2, 30);
+        int64_t tokens = windows * length + rng_integer(&rng, 1, length);
+        const char *stages = pool_format(test_pool(),
+                                         "[&s {steps: %d, sequence_length: %d, batch_size: 1, mixture: {a: 1}, "
+                                         "learning_rate: 1}, {<<: *s, steps: 99}]",
+                                         (int)rng_integer(&rng, 1, windows), length);
+        BatchSampler sampler = sampler_of(stages, tokens, (uint64_t)seed);
+        int *shown = POOL_NEW(test_pool(), int, tokens);
+        for (int step = 1; step <= windows; step++) {
+            Batch batch = batch_at(&sampler, step);
+            for (int i = 0; i < length; i++) {
+                cr_assert(batch.targets[i] == batch.input_ids[i] + 1 && batch.targets[i] < tokens &&
+                          batch.positions[i] == i);
+                cr_assert_eq(shown[batch.input_ids[i]]++, 0, "seed %d repeats token %d", seed, batch.input_ids[i]);
+            }
+        }
+    }
+}
+
+Test(sampler, epochs_and_seeds_shuffle_afresh)
+{
+    const char *stages = "[{epochs: 2, sequence_length: 5, batch_size: 20, mixture: {a: 1}, learning_rate: 1}]";
+    BatchSampler one = sampler_of(stages, 101, 1);
+    BatchSampler two = sampler_of(stages, 101, 2);
+    cr_assert_eq(curriculum_steps(one.curriculum), 2);
+    Batch batches[] = {batch_at(&one, 1), batch_at(&one, 2), batch_at(&two, 1), batch_at(&one, 1)};
+    for (int i = 1; i < COUNT_OF(batches); i++)
+        cr_expect_eq(strcmp(batch_digest(&batches[0]).hex, batch_digest(&batches[i]).hex) == 0, i == 3);
+}
+
+Test(sampler, a_mixture_keeps_its_shares_at_every_row)
+{
+    BatchSampler sampler =
+        sampler_of("[{steps: 40, sequence_length: 3, batch_size: 7, mixture: {a: 3, b: 7}, learning_rate: 1}]", 50, 1);
+    for (int step = 1, rows = 0, from_b = 0; step <= 40; step++) {
+        Batch batch = batch_at(&sampler, step);
+        for (int64_t row = 0; row < 7; row++) {
+            cr_assert_eq(batch.sources[row], batch.input_ids[3 * row] / 100000);
+            from_b += batch.sources[row];
+            rows++;
+            cr_assert_float_eq(from_b, 0.7 * rows, 0.51);
+        }
+    }
+}
+
+Test(sampler, validation_counts_every_held_out_target_once)
+{
+    BatchSampler sampler = sampler_of("[{steps: 1, sequence_length: 4, batch_size: 6, learning_rate: 1}]", 11, 1);
+    Batch batch = batch_at(&sampler, 1);
+    cr_assert_eq(dataset_validation_rows(sampler.dataset, (BatchShape){.sequence_length = 4}), 6);
+    for (int window = 0; window < 6; window++)
+        ASSERT_OK(dataset_fill_validation_row(sampler.dataset, window, &batch, window, test_error()));
+    cr_expect_eq(batch_count_trained_tokens(&batch), 20);
+    cr_expect_arr_eq(batch.targets + 8, ((int32_t[]){9, 10, IGNORE_INDEX, IGNORE_INDEX, 100001}), 5 * sizeof(int32_t));
+}
+
+Test(sampler, packed_documents_start_again_at_position_zero)
+{
+    Batch batch = batch_create(test_pool(), (BatchShape){1, 5, .has_documents = true});
+    batch_fill_row(&batch, 0, (TokenWindow){(int32_t[]){1, 2, 256, 3, 4, 5}, 6, 256, (bool[6]){[2] = true}});
+    cr_expect_arr_eq(batch.targets, ((int32_t[]){2, 256, IGNORE_INDEX, 4, 5}), 5 * sizeof(int32_t));
+    cr_expect_arr_eq(batch.positions, ((int32_t[]){0, 1, 2, 0, 1}), 5 * sizeof(int32_t));
+}

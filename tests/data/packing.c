@@ -1,0 +1,46 @@
+/* Packing changes no token's prediction. */
+#include "tests/data/support/datasets.h"
+#include "tests/support/model_fixture.h"
+
+SUITE(packed);
+
+enum { LENGTH = 24 };
+
+/* A batch with one counted target has that token's loss as its own, which depends on all its logits. */
+static double token_loss(ModelFixture *rig, const Batch *packed, Range tokens, int64_t at)
+{
+    for (int64_t i = 0; i < LENGTH; i++) {
+        bool inside = i < tokens.count;
+        rig->batch.input_ids[i] = inside ? packed->input_ids[tokens.first + i] : 0;
+        rig->batch.positions[i] = tokens.count == LENGTH ? packed->positions[i] : (int32_t)i;
+        rig->batch.targets[i] = tokens.first + i == at ? packed->targets[at] : IGNORE_INDEX;
+    }
+    return eval_step(&rig->state, &rig->executor, &rig->batch);
+}
+
+Test(packed, a_document_or_conversation_has_the_same_losses_as_alone)
+{
+    text_put("documents.jsonl",
+             "{\"text\": \"one\"}\n{\"text\": \"and two\"}\n{\"text\": \"three\"}\n{\"text\": \"then four\"}");
+    text_put("pairs.jsonl",
+             "{\"prompt\": \"a\", \"completion\": \"bcde\"}\n{\"prompt\": \"f\", \"completion\": \"ghijklm\"}");
+    const char *const datasets[] = {"{packing: documents, sources: {s: {path: documents.jsonl}}}",
+                                    one_source("path: pairs.jsonl")};
+    Problem problem = {{false, 257, 20, 37, 2, 4, 2, 6}, {1, LENGTH, .has_documents = true}, 5};
+    ModelFixture *rig = rig_open(test_pool(), &(World){.size = 1}, problem, (Layout){.backend = TEST_NATIVE});
+    for (int i = 0; i < COUNT_OF(datasets); i++) {
+        TestDataset *loaded = test_dataset_load(
+            (DatasetRequest){datasets[i], "[{steps: 1, sequence_length: 24, batch_size: 1, learning_rate: 1}]"});
+        Batch packed = batch_at(&loaded->sampler, 1);
+        int after_others = 0;
+        for (int64_t at = 0, first = 0; at < LENGTH; at++) {
+            first = at && packed.input_ids[at - 1] == 256 ? at : first;
+            if (!first || packed.targets[at] == IGNORE_INDEX)
+                continue;
+            cr_expect_eq(token_loss(rig, &packed, (Range){0, LENGTH}, at),
+                         token_loss(rig, &packed, (Range){first, at - first + 1}, at));
+            after_others++;
+        }
+        cr_expect_geq(after_others, 5);
+    }
+}

@@ -1,0 +1,118 @@
+/* --dry-run and the memory plan. */
+#include "tests/launch/support/shell.h"
+
+SHELL_SUITE(plan);
+
+#define WIDE "--set model.config.hidden_size=384 --set model.config.intermediate_size=1152 "
+
+static json_t *plan_of(const char *options)
+{
+    return json_parse_or_fail(shell_ok("minx-train recipe.yaml --dry-run --json %s", options).out);
+}
+
+static double state_bytes(json_t *plan)
+{
+    return NUMBER_AT(plan, "memory.0.weights") + NUMBER_AT(plan, "memory.0.gradients") +
+           NUMBER_AT(plan, "memory.0.optimizer");
+}
+
+Test(plan, a_dry_run_resolves_the_layout_and_writes_nothing)
+{
+    json_t *plan = plan_of("--ranks 12 --set parallel.tensor=2 --set parallel.pipeline=3");
+    cr_expect_eq(INTEGER_AT(plan, "parameters"), 257 * 12 + 3 * (2 * 12 * 12 + 2 * 6 * 12 + 3 * 20 * 12 + 2 * 12) + 12);
+    cr_expect(INTEGER_AT(plan, "parallel.data") == 2 && json_is_true(json_at(plan, "fits")));
+    EXPECT_CONTAINS(shell_ok("minx-train recipe.yaml --dry-run").out, "tokens/s");
+    cr_expect_str_eq(folder_listing("."), "recipe.yaml text.txt");
+}
+
+Test(plan, full_sharding_divides_the_state_by_the_ranks)
+{
+    for (int ranks = 1; ranks <= 8; ranks++) {
+        json_t *plan = plan_of(pool_format(test_pool(), WIDE "--ranks %d --set parallel.shard=full", ranks));
+        cr_expect_float_eq(state_bytes(plan) * ranks / NUMBER_AT(plan, "parameters"), 4 + 8 + 8, 0.2, "%d ranks",
+                           ranks);
+    }
+}
+
+Test(plan, auto_saves_memory_only_when_it_must)
+{
+    const char *options = WIDE "--ranks 4 --set model.config.num_hidden_layers=24";
+    json_t *roomy = plan_of(pool_format(test_pool(), "%s --memory 64GiB", options));
+    json_t *tight = plan_of(pool_format(test_pool(), "%s --memory 400MiB", options));
+    cr_expect_str_eq(TEXT_AT(roomy, "parallel.shard"), "optimizer");
+    cr_expect_str_eq(TEXT_AT(roomy, "parallel.recompute"), "none");
+    cr_expect_str_eq(TEXT_AT(tight, "parallel.shard"), "full");
+    cr_expect_leq(INTEGER_AT(tight, "peak_bytes"), 400 * MIB);
+
+    ShellRun refused = shell_run("minx-train recipe.yaml --dry-run --json %s --memory 100MiB", options);
+    expect_exit(refused, 2, "does not fit in memory");
+    cr_expect(json_is_false(json_at(json_parse_or_fail(refused.out), "fits")));
+}
+
+/* Here all logits would be 2^33 floats, and one head's scores 2^32. */
+Test(plan, memory_holds_neither_all_logits_nor_all_scores)
+{
+    shell_ok("yes some text | head -c 100000 >text.txt");
+    json_t *plan = plan_of(
+        "--memory 1TiB --threads 2 --set model.config.vocab_size=131072 --set curriculum.1.sequence_length=65536");
+    cr_expect_lt(INTEGER_AT(plan, "memory.0.activations"), GIB / 2);
+}
+
+Test(plan, the_measured_peak_is_within_a_tenth_of_the_plan)
+{
+#ifdef MINX_SANITIZED
+    cr_skip_test("the sanitizers take memory of their own");
+#endif
+    static const char *const layouts[] = {
+        "minx-train recipe.yaml",
+        "mpirun -n 1 minx-train recipe.yaml --set parallel.recompute=full",
+        "mpirun -n 3 minx-train recipe.yaml --set parallel.shard=full",
+        "mpirun -n 4 minx-train recipe.yaml --set parallel.tensor=2 --set parallel.pipeline=2",
+    };
+    for (int i = 0; i < COUNT_OF(layouts); i++) {
+        ShellRun run = shell_ok("%s --threads 1 --json --stop-after 2 --set output=%d " WIDE
+                                "--set model.config.num_hidden_layers=8",
+                                layouts[i], i);
+        double ratio = NUMBER_AT(json_parse_or_fail(run.out), "measured_peak_bytes") /
+                       NUMBER_AT(json_parse_or_fail(run.out), "peak_bytes");
+        cr_expect_float_eq(ratio, 1.0, 0.1, "%s measured %.2f of its plan", layouts[i], ratio);
+    }
+}
+
+static const char *hash_of(const char *options)
+{
+    return TEXT_AT(plan_of(options), "curriculum_hash");
+}
+
+Test(plan, the_curriculum_hash_follows_content_and_nothing_else)
+{
+    static const char *const same[] = {
+        "--set output=other --ranks 2 --set parallel.tensor=2",
+        "--set optimizer.eps=0.00000001 --set curriculum.0.steps=6e0",
+        "--set curriculum.0.mixture.text=40",
+        "--set data.sources.text.path=windows.txt",
+    };
+    static const char *const different[] = {
+        "--set seed=2",
+        "--set optimizer.eps=1e-9",
+        "--set curriculum.1.steps=5",
+        "--set data.packing=documents",
+        "--set data.sources.text.path=edited.txt",
+    };
+    shell_ok("sed 's/$/\\r/' text.txt >windows.txt && sed s/sum/Sum/ text.txt >edited.txt");
+    const char *hash = hash_of("");
+    cr_expect_str_eq(
+        hash, TEXT_AT(json_read_or_fail(SOURCE_FOLDER "/tests/fixtures/format-1/manifest.json"), "curriculum_hash"));
+    for (int i = 0; i < COUNT_OF(same); i++)
+        cr_expect_str_eq(hash_of(same[i]), hash, "%s", same[i]);
+    for (int i = 0; i < COUNT_OF(different); i++)
+        cr_expect_str_neq(hash_of(different[i]), hash, "%s", different[i]);
+}
+
+Test(plan, threads_without_work_need_no_attention_workspace)
+{
+    const char *options = "--memory 1TiB --set curriculum.1.sequence_length=500 --set parallel.micro_batch=1";
+    json_t *few = plan_of(pool_format(test_pool(), "%s --threads 6", options));
+    json_t *many = plan_of(pool_format(test_pool(), "%s --threads 24", options));
+    cr_expect_eq(INTEGER_AT(many, "memory.0.activations"), INTEGER_AT(few, "memory.0.activations"));
+}

@@ -1,0 +1,230 @@
+/* Weights that are read as they are needed give the same bits, within the budget. */
+#include <stdlib.h>
+
+#include "core/math/rng.h"
+#include "models/families/registry.h"
+#include "models/inference/scorer.h"
+#include "tests/launch/support/test_server.h"
+#include "tests/support/model_fixture.h"
+
+SHELL_SUITE(streaming);
+
+enum { LENGTH = 21, PROMPT = 17 };
+
+/* A prompt and then single tokens, with `spare` bytes for weights beyond the least; a negative number leaves them all
+ * resident. */
+static float *logits_within(ModelSource *source, const Model *model, TestBackend kind, int64_t spare, bool *streamed)
+{
+    Pool pool = {0};
+    World world = {.size = 1, .device_memory = GIB};
+    Backend *backend = NULL;
+    Placement place = layout_place(&pool, &world, model, (Layout){.backend = kind}, &backend);
+    RunnerPlan plan;
+    MemoryBreakdown memory;
+    decoder_plan(&pool, (Site){&world, &place, backend, source, &(Log){0}},
+                 (DecoderPlan){LENGTH, YIELD_ALL_LOGITS, model->encoder.mode ? PROMPT : 0}, &plan, &memory);
+    const WeightAccess *uses = budget_open(&pool, plan).uses;
+    OffloadPlan least = offload_plan_create(&pool, &place, source->container, uses, backend->host_memory, 0);
+    OffloadPlan division = offload_plan_create(&pool, &place, source->container, uses, backend->host_memory,
+                                               offload_plan_bytes(&least) + spare);
+    cr_assert(spare < 0 || offload_plan_bytes(&division) <= offload_plan_bytes(&least) + spare);
+    plan.division = spare < 0 ? plan.division : &division;
+    *streamed = plan.division->staging_bytes > 0;
+
+    Scorer decoder;
+    ASSERT_OK(scorer_open(&pool, plan, &decoder, test_error()));
+    int32_t ids[LENGTH];
+    for (int i = 0; i < LENGTH; i++)
+        ids[i] = i * i * 37 % (int32_t)model->vocab_size;
+    decoder.encoder_inputs = (EncoderInputs){&(EncoderInput){PROMPT, ids}, model->encoder.mode != ENCODER_NONE};
+    float *logits = POOL_NEW(test_pool(), float, LENGTH * model->vocab_size);
+    for (Range run = {0, PROMPT}; run.first < LENGTH; run = (Range){range_end(run), 1})
+        memcpy(logits + run.first * model->vocab_size, scorer_logits(&decoder, (Tokens){ids + run.first, run.count}),
+               (size_t)(run.count * model->vocab_size) * sizeof(float));
+    pool_free(&pool);
+    return logits;
+}
+
+static void divisions_check(const char *folder, int draws)
+{
+    ModelSource source;
+    Model model;
+    Log log = {0};
+    ASSERT_OK(source_open(test_pool(), &log, "", folder, NULL, &source, test_error()) &&
+              model_from_config(test_pool(), source.config, &model, test_error()) &&
+              source_open_weights(test_pool(), &log, &model, &source, test_error()));
+    bool streamed;
+    int streams = 0;
+    const float *expected = logits_within(&source, &model, TEST_NATIVE, -1, &streamed);
+    cr_assert(!streamed);
+    for (int seed = 0; seed < draws; seed++) {
+        Rng rng = rng_create(folder, seed);
+        TestBackend kind = seed == 1 ? TEST_CUDA_MPI : seed % 3 == 2 ? TEST_DEFERRED : TEST_NATIVE;
+        int64_t spare = seed < 2 ? 0 : rng_integer(&rng, 0, source.container->files->bytes);
+        const float *found = logits_within(&source, &model, kind, spare, &streamed);
+        cr_assert(memcmp(found, expected, (size_t)(LENGTH * model.vocab_size) * sizeof(float)) == 0, "%s, seed %d",
+                  folder, seed);
+        streams += streamed;
+    }
+    cr_expect_geq(streams, draws / 4, "%s", folder);
+}
+
+#define MODEL_MAKE(folder, keys)                                                                            \
+    shell_ok("minx-train recipe.yaml --stop-after 1 --set output=" folder                                   \
+             "-run --set 'model.config={vocab_size: 301, " keys "}' && minx-convert " folder "-run " folder \
+             " --to container")
+
+Test(streaming, logits_are_the_same_however_the_weights_are_divided)
+{
+    MODEL_MAKE("dense", "model_type: qwen2, tie_word_embeddings: true, hidden_size: 72, intermediate_size: 100, "
+                        "num_hidden_layers: 2, num_attention_heads: 6, num_key_value_heads: 3");
+    MODEL_MAKE("sparse", "model_type: mixtral, num_local_experts: 9, hidden_size: 40, intermediate_size: 45, "
+                         "num_hidden_layers: 2, num_attention_heads: 2");
+    shell_ok("minx-convert " SOURCE_FOLDER "/tests/fixtures/models/flan-t5 t5 --to container");
+    shell_ok(
+        "minx-convert dense fp8 --to container --dtype fp8 && minx-convert sparse int8 --to container --dtype int8");
+    divisions_check("dense", 30);
+    divisions_check("sparse", 30);
+    divisions_check("fp8", 12);
+    divisions_check("int8", 12);
+    divisions_check("t5", 8);
+}
+
+/* In MiB, as the refusal states it. */
+static int floor_of(const char *command)
+{
+    ShellRun run = shell_run("%s --memory-budget 1MiB", command);
+    expect_exit(run, 2, "the smallest that works is --memory-budget ");
+    return (int)strtol(strstr(run.err, "--memory-budget ") + strlen("--memory-budget "), NULL, 10);
+}
+
+/* The last of its kind from rank 0. */
+static json_t *event_find(const char *kind)
+{
+    json_t *found = NULL;
+    char *text = text_get("events").bytes;
+    for (char *line; (line = strsep(&text, "\n")) && line[0];) {
+        json_t *event = json_parse_or_fail(line);
+        if (strcmp(TEXT_AT(event, "event"), kind) == 0 && !INTEGER_AT(event, "rank"))
+            found = event;
+    }
+    cr_assert(found, "no event '%s'", kind);
+    return found;
+}
+
+static ShellRun run_within(const char *command, int budget)
+{
+    ShellRun run = shell_ok("rm -f events; %s --memory-budget %dMiB --events events", command, budget);
+    json_t *plan = json_at(event_find("plan"), "plan");
+    cr_expect_eq(INTEGER_AT(plan, "working_set") + INTEGER_AT(plan, "resident") + INTEGER_AT(plan, "staging") +
+                     INTEGER_AT(plan, "cache") + INTEGER_AT(plan, "headroom"),
+                 (int64_t)budget * MIB);
+#ifndef MINX_SANITIZED
+    cr_expect(json_is_true(json_at(event_find("end"), "budget_held")) && !strstr(run.err, "more than its budget"));
+#endif
+    return run;
+}
+
+#define WIDE "hidden_size: 384, num_hidden_layers: 4, num_attention_heads: 6, num_key_value_heads: 3, "
+#define GENERATE "minx-generate model --prompt 'To be, or not to be' --max-tokens 4 --ignore-eos --json"
+
+Test(streaming, a_larger_budget_reads_less_and_no_layout_changes_a_bit)
+{
+    MODEL_MAKE("model", WIDE "model_type: llama, intermediate_size: 1300");
+    const char *expected = shell_ok(GENERATE).out;
+    int64_t read = INT64_MAX;
+    for (int floor = floor_of(GENERATE), more = 0; more <= 40; more += 20) {
+        cr_expect_str_eq(run_within(GENERATE, floor + more).out, expected);
+        int64_t now = INTEGER_AT(event_find("plan"), "plan.read_each_pass");
+        cr_expect(now < read && (now == 0) == (more == 40));
+        cr_expect_leq(llabs(INTEGER_AT(event_find("pass"), "bytes_read") - now), now / 4);
+        read = now;
+    }
+    static const char *const layouts[] = {"mpirun -n 3 " GENERATE, "mpirun -n 2 " GENERATE " --pipeline 2"};
+    for (int i = 0; i < COUNT_OF(layouts); i++) {
+        cr_expect_str_eq(run_within(layouts[i], floor_of(layouts[i])).out, expected);
+        cr_expect_gt(INTEGER_AT(event_find("plan"), "plan.staging"), 0);
+    }
+    const char *eval = "head -c 300 text.txt > short.txt; minx-eval model --text short.txt --json";
+    cr_expect_str_eq(run_within(eval, floor_of(eval)).out, shell_ok("%s", eval).out);
+    expect_exit(shell_run("minx-generate model-run --prompt a --memory-budget %dMiB", floor_of(GENERATE)), 2,
+                "use minx-convert --to container");
+}
+
+Test(streaming, a_server_reads_the_weights_once_for_a_whole_batch)
+{
+    static const char request[] =
+        "{'prompt': ['a', 'bc', 'def', 'g'], 'max_tokens': 6, 'temperature': 0, 'logprobs': 1, 'ignore_eos': true}";
+    MODEL_MAKE("model", WIDE "model_type: llama, intermediate_size: 1300");
+    server_start(0, "model");
+    json_t *expected = json_at(post_json(COMPLETIONS_ROUTE, request), "choices");
+    server_stop();
+    server_start(0, pool_format(test_pool(), "model --events events --memory-budget %dMiB",
+                                floor_of("minx-serve model --port 0")));
+    expect_json_equal(json_at(post_json(COMPLETIONS_ROUTE, request), "choices"), expected);
+    server_stop();
+    int64_t each = INTEGER_AT(event_find("plan"), "plan.read_each_pass");
+    int64_t all = INTEGER_AT(event_find("end"), "bytes_read");
+    cr_expect(all > 6 * each && all < 16 * each, "%lld bytes, and %lld in a pass", (long long)all, (long long)each);
+}
+
+Test(streaming, a_server_goes_on_after_a_chmod_of_its_container)
+{
+    static const char request[] = "{'prompt': 'a', 'max_tokens': 3, 'temperature': 0, 'logprobs': 1}";
+    MODEL_MAKE("model", WIDE "model_type: llama, intermediate_size: 1300");
+    server_start(0, pool_format(test_pool(), "model --memory-budget %dMiB", floor_of("minx-serve model --port 0")));
+    json_t *expected = json_at(post_json(COMPLETIONS_ROUTE, request), "choices");
+    shell_ok("chmod -R go-rwx model && touch model/*");
+    expect_json_equal(json_at(post_json(COMPLETIONS_ROUTE, request), "choices"), expected);
+    server_stop();
+}
+
+Test(streaming, only_the_experts_in_use_are_read)
+{
+    MODEL_MAKE("model", WIDE "model_type: mixtral, intermediate_size: 96, num_local_experts: 24");
+    int64_t expert = (int64_t)3 * 96 * 384 * (int64_t)sizeof(float);
+    cr_expect_str_eq(run_within(GENERATE, floor_of(GENERATE) + 9).out, shell_ok(GENERATE).out);
+    cr_assert_eq(INTEGER_AT(event_find("plan"), "plan.read_each_pass"), 0);
+    int64_t read = INTEGER_AT(event_find("pass"), "bytes_read");
+    cr_expect(read > 0 && read < (4 * 2 + 1) * expert, "%lld bytes", (long long)read);
+}
+
+Test(streaming, a_file_that_changes_during_a_run_ends_it_after_sound_tokens)
+{
+    static const char *const cases[][2] = {
+        {"printf x | dd of=model/weights-00001.bin bs=1 seek=9000000 conv=notrunc", "was changed while it was in use"},
+        {"truncate -s 9000000 model/weights-00001.bin", "was cut short"},
+    };
+    MODEL_MAKE("sound", WIDE "model_type: llama, intermediate_size: 1300");
+    const char *generate = "minx-generate model --prompt a --ignore-eos --max-tokens";
+    int floor = floor_of(pool_format(test_pool(), "cp -r sound model; %s 2000", generate));
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        shell_ok("rm -rf model events text; cp -r sound model");
+        ShellRun run = shell_start(
+            pool_format(test_pool(), "exec %s 2000 --memory-budget %dMiB --events events > text", generate, floor));
+        file_wait("text");
+        shell_ok("%s", cases[i][0]);
+        shell_finish(&run);
+        expect_exit(run, 1, cases[i][1]);
+        EXPECT_CONTAINS(TEXT_AT(event_find("failure"), "message"), cases[i][1]);
+        Text printed = text_get("text");
+        ShellRun whole = shell_ok("minx-generate sound --prompt a --ignore-eos --max-tokens %d", (int)printed.size + 4);
+        cr_expect(strncmp(whole.out, printed.bytes, (size_t)printed.size) == 0);
+    }
+}
+
+Test(streaming, a_dry_run_plans_minimax_for_eight_h100s_from_its_config_alone)
+{
+    text_put("m/config.json",
+             "{\"model_type\": \"minimax_m2\", \"vocab_size\": 200064, \"hidden_size\": 3072, \"head_dim\": 128,"
+             "\"intermediate_size\": 1536, \"num_hidden_layers\": 62, \"num_attention_heads\": 48, \"rotary_dim\": 64,"
+             "\"num_key_value_heads\": 8, \"num_local_experts\": 256, \"max_position_embeddings\": 204800,"
+             "\"quantization_config\": {\"quant_method\": \"fp8\", \"weight_block_size\": [128, 128]}}");
+    json_t *result = json_parse_or_fail(shell_ok("minx-serve m --dry-run --hardware h100 --json").out);
+    cr_expect_float_eq(NUMBER_AT(result, "parameters"), 228.7e9, 0.05e9);
+    cr_expect(INTEGER_AT(result, "parallel.tensor") == 8 && INTEGER_AT(result, "parallel.pipeline") == 1 &&
+              json_is_true(json_at(result, "fits")) && INTEGER_AT(result, "context") == 204800);
+    ShellRun few = shell_run("minx-serve m --dry-run --hardware h100 --ranks 2 --json");
+    expect_exit(few, 2, "use more hosts");
+    cr_expect(json_is_false(json_at(json_parse_or_fail(few.out), "fits")));
+}

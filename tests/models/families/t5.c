@@ -1,0 +1,53 @@
+#include <math.h>
+
+#include "models/nn/ops/relative_position.h"
+#include "tests/support/model_fixture.h"
+#include "tests/support/suite.h"
+
+SUITE(t5);
+
+Test(t5, every_distance_has_the_bucket_that_transformers_gives_it)
+{
+    json_t *cases = json_own(test_pool(), json_load_file(SOURCE_FOLDER "/tests/fixtures/models/buckets.json", 0, NULL));
+    cr_assert_gt(json_array_size(cases), 0);
+    for (size_t i = 0; i < json_array_size(cases); i++) {
+        int count = 0, reach = 0, causal = 0;
+        json_int_t sum = 0;
+        cr_assert_eq(json_unpack(json_array_get(cases, i), "[i,i,b,I]", &count, &reach, &causal, &sum), 0);
+        const int32_t *map = relative_position_buckets(test_pool(), (RelativePositionConfig){count, reach, causal});
+        for (json_int_t place = 0; place <= 2 * (json_int_t)reach; place++)
+            sum -= map[place] * (place + 1);
+        cr_expect_eq(sum, 0, "%d buckets to %d, causal %d", count, reach, causal);
+    }
+}
+
+/* Nothing scales the scores, so queries start smaller by the root of the heads' size. */
+Test(t5, weights_start_with_transformers_deviations)
+{
+    static const struct {
+        const char *ending;
+        double variance;
+    } expected[] = {{"shared.weight", 1},
+                    {"Attention.q.weight", 1.0 / (64 * 16)},
+                    {"Attention.k.weight", 1.0 / 64},
+                    {"Attention.o.weight", 1.0 / 32},
+                    {"wi.weight", 1.0 / 64},
+                    {"wo.weight", 1.0 / 128}};
+    Problem problem = {{false, 50, 64, 128, 1, 2, 2, 16, .tied = true, TEST_T5}, {1, 2, .encoder_length = 2}, 1};
+    ModelFixture *rig = rig_open(test_pool(), &(World){.size = 1}, problem, (Layout){0});
+    SliceList slices = placement_weight_slices(test_pool(), &rig->place, rig->state.weights->shards);
+    int checked = 0;
+    for (const Slice *slice = slices.items; slice < slices.items + slices.count; slice++) {
+        double squares = 0.0;
+        for (int64_t i = 0; i < tensor_numel(slice->values); i++)
+            squares += pow(((float *)slice->values.data)[i], 2);
+        for (int i = 0; i < COUNT_OF(expected); i++) {
+            if (strstr(slice->name, expected[i].ending)) {
+                cr_expect_float_eq(squares / (double)tensor_numel(slice->values) / expected[i].variance, 1.0, 0.15,
+                                   "%s", slice->name);
+                checked++;
+            }
+        }
+    }
+    cr_expect_eq(checked, 14);
+}

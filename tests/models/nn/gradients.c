@@ -1,0 +1,265 @@
+/* Each op's backward pass against finite differences of its forward pass. */
+#include <string.h>
+
+#include "core/math/rng.h"
+#include "models/nn/ops.h"
+#include "models/nn/tape.h"
+#include "tests/support/model_fixture.h"
+#include "tests/support/suite.h"
+
+SUITE(gradients);
+
+enum { SEQUENCES = 2, LENGTH = 5, FEATURES = 3, WIDTH = 16, VOCABULARY = 7 };
+
+/* The op under test is a unit of its own. It takes two tensors of token rows and one of feature rows. */
+typedef struct {
+    Pass pass;
+    Tape tape;
+    Arena arena;
+    HiddenStates in;
+    ModelFixture rig;
+} Probe;
+
+static const Parameter weight = {0};
+static const AttentionConfig grouped_heads = {4, 2, 2, .has_rope = true};
+static const AttentionConfig cross_heads = {4, 2, 4};
+
+static void floats_draw(Tensor tensor, const char *purpose)
+{
+    Rng rng = rng_create(purpose, tensor.rows);
+    for (int64_t i = 0; i < tensor_numel(tensor); i++)
+        ((float *)tensor.data)[i] = (float)rng_uniform(&rng, -1.0, 1.0);
+}
+
+static Probe *probe_open(HiddenStates (*forward)(Pass *, const void *, HiddenStates), ParameterSpec spec)
+{
+    Pool *pool = test_pool();
+    Probe *probe = POOL_NEW(pool, Probe, 1);
+    ModelFixture *rig = &probe->rig;
+    *rig = (ModelFixture){.world = {.size = 1}, .model = {.pool = pool, .leaves = 2, .vocab_size = VOCABULARY}};
+    model_add_unit(&rig->model, (Unit){forward, .is_layer = true});
+    spec.init_std = 0.5f;
+    model_add_parameter(&rig->model, spec);
+    rig->place = placement_create(pool, &rig->model, exact_numerics, mesh_create((MeshShape){1, 1, 1}, 0, NULL));
+    Backend *backend = test_backend_open(pool, TEST_REFERENCE, 1);
+    ASSERT_OK(train_state_open(pool, &rig->world, &rig->place, backend, SHARD_ZERO1, &rig->state, test_error()));
+    ASSERT_OK(backend_reserve(pool, backend, MIB, &probe->arena, test_error()));
+    train_state_init_weights(&rig->state, 1);
+    gradients_begin_step(&rig->state.gradients, SEQUENCES);
+
+    rig->batch = batch_create(pool, (BatchShape){SEQUENCES, LENGTH, true, {ENCODER_CROSS_ATTENTION, WIDTH}, FEATURES});
+    rig_fill_batch(rig, 0);
+    memcpy(rig->batch.positions, (int32_t[]){0, 1, 2, 0, 1}, LENGTH * sizeof(int32_t));
+    Inputs *inputs = POOL_NEW(pool, Inputs, 1);
+    *inputs =
+        inputs_upload((InputUploader){backend, &probe->arena, rig->place.mesh.context, DTYPE_F32,
+                                      POOL_NEW(pool, int32_t, SEQUENCES * inputs_scratch_count(rig->batch.shape))},
+                      &rig->batch, (Range){0, SEQUENCES});
+    Tensor tokens = tensor_shape_like(inputs->tokens.ids, DTYPE_F32, WIDTH);
+    probe->in = hidden_states_alloc(&probe->arena, &(HiddenStates){3, {tokens, tokens, inputs->encoder.features}});
+    for (int i = 0; i < probe->in.count; i++)
+        floats_draw(probe->in.tensors[i], pool_format(pool, "input %d", i));
+
+    Tensor loss = tensor_slice_columns(rig->state.totals, (Range){TOTAL_LOSS, 1});
+    probe->pass = (Pass){inputs,
+                         &rig->place,
+                         backend,
+                         .weights = rig->state.weights,
+                         .rope_table = rope_table_create(backend, &probe->arena, (RopeConfig){2, 10.0}, LENGTH),
+                         .accumulators = rig->state.gradients.accumulators,
+                         .loss = {loss, 1e3f, train_state_total(&rig->state, TOTAL_LOSS_OVERFLOW)},
+                         .loss_scale = 0.25f,
+                         .arena = &probe->arena,
+                         .tape = &probe->tape};
+    return probe;
+}
+
+/* Runs forward, on copies because ops may work in place, and draws the gradients of the outputs. */
+static HiddenStates probe_forward(Probe *probe, PassMode purpose, HiddenStates *d_out)
+{
+    probe->pass.mode = purpose;
+    HiddenStates out =
+        unit_forward(&probe->pass, 0, hidden_states_clone(probe->pass.backend, &probe->arena, &probe->in));
+    *d_out = hidden_states_alloc(&probe->arena, &out);
+    for (int i = 0; i < out.count; i++)
+        floats_draw(d_out->tensors[i], i ? "second output" : "output");
+    return out;
+}
+
+/* The loss, plus the outputs weighted by their drawn gradients. */
+static double probe_objective(void *subject)
+{
+    Probe *probe = subject;
+    int64_t used = probe->arena.used;
+    HiddenStates d_out;
+    /* Only training drops anything, and only evaluation gives a loss in the forward pass. */
+    HiddenStates out = probe_forward(probe, PASS_TRAIN, &d_out);
+    if (!out.count)
+        probe_forward(probe, PASS_EVALUATE, &d_out);
+    double sum = (double)train_state_download_totals(&probe->rig.state)[TOTAL_LOSS] * GRADIENT_RESOLUTION;
+    for (int i = 0; i < out.count; i++)
+        for (int64_t j = 0; j < tensor_numel(out.tensors[i]); j++)
+            sum += (double)((float *)out.tensors[i].data)[j] * ((float *)d_out.tensors[i].data)[j];
+    probe->arena.used = used;
+    return sum;
+}
+
+/* The five-point stencil, whose error falls as step^4, so that the step can stay far above the rounding of floats. */
+static double slope_measure(double (*objective)(void *), void *subject, float *value, double step)
+{
+    static const double weights[] = {1.0, -8.0, 0.0, 8.0, -1.0};
+    float original = *value;
+    double sum = 0.0;
+    for (int i = 0; i < COUNT_OF(weights); i++) {
+        *value = (float)(original + (i - 2) * step);
+        sum += weights[i] * objective(subject);
+    }
+    *value = original;
+    return sum / (12.0 * step);
+}
+
+/* Gives the largest slope. */
+static double slopes_check(double (*objective)(void *), void *subject, Tensor values, Tensor gradient, double step,
+                           const char *name)
+{
+    double largest = 0.0;
+    double worst = 0.0;
+    for (int64_t i = 0; i < tensor_numel(values); i++) {
+        double measured = slope_measure(objective, subject, (float *)values.data + i, step);
+        double computed = gradient.dtype == DTYPE_I64 ? (double)((int64_t *)gradient.data)[i] * GRADIENT_RESOLUTION
+                                                      : ((float *)gradient.data)[i];
+        largest = fmax(largest, fabs(measured));
+        worst = fmax(worst, fabs(measured - computed));
+        cr_assert(isfinite(measured - computed));
+    }
+    cr_expect_leq(worst, 1e-4 + 1e-3 * largest, "%s: off by %g, with slopes up to %g", name, worst, largest);
+    return largest;
+}
+
+/* `moved` has a letter for each of the three inputs and the weight that should have a gradient: "xyfw". */
+static void op_check(HiddenStates (*forward)(Pass *, const void *, HiddenStates), ParameterSpec spec, const char *moved)
+{
+    Probe *probe = probe_open(forward, spec);
+    TrainState *state = &probe->rig.state;
+    HiddenStates d_out;
+    probe_forward(probe, PASS_TRAIN, &d_out);
+    HiddenStates gradients = unit_backward(&probe->pass, 0, &d_out);
+    train_state_download_totals(state);
+    HiddenStates values = probe->in;
+    values.tensors[3] = state->weights->shards[0];
+    gradients.tensors[3] = state->gradients.shards[0];
+    for (int i = 0; i < 4; i++) {
+        const char name[] = {"xyfw"[i], '\0'};
+        double largest = slopes_check(probe_objective, probe, values.tensors[i], gradients.tensors[i], 0x1p-5, name);
+        cr_expect_eq(largest > 0.01, strstr(moved, name) != NULL, "%s has slopes up to %g", name, largest);
+    }
+}
+
+#define OP_TEST(name, moved, result, ...)                                                       \
+    static HiddenStates name##_forward(Pass *pass, const void *self, HiddenStates in)           \
+    {                                                                                           \
+        __attribute__((unused)) Tensor x = in.tensors[0], y = in.tensors[1], f = in.tensors[2]; \
+        return result;                                                                          \
+    }                                                                                           \
+    Test(gradients, name##_matches_finite_differences)                                          \
+    {                                                                                           \
+        op_check(name##_forward, (ParameterSpec){__VA_ARGS__}, moved);                          \
+    }
+
+static HiddenStates residual_outputs(NormedSum residual)
+{
+    return (HiddenStates){2, {residual.sum, residual.normed}};
+}
+
+#define VECTOR {{"w", WIDTH}}, .init_mean = 1.0f
+#define TABLE {{"w", VOCABULARY}}, WIDTH, COLUMN_PARALLEL
+static const Linear classifier = {{0}};
+static const Norm rms = {{0}, 1e-2f};
+/* One vector is weight and bias at once, and both gradients add. */
+static const Norm centred = {{0}, 1e-2f, true, {0}};
+static const AttentionConfig dropping_heads = {4, 2, 2, .dropout = 0.3};
+static const AttentionConfig windowed_heads = {4, 2, 2, .sliding_window = 2};
+static const int32_t buckets[] = {2, 2, 1, 0, 0};
+static const AttentionConfig biased_heads = {4, 2, 2, .dropout = 0.3, .bias = {{0}, buckets, 2}};
+static const AttentionConfig normed_heads = {4, 2, 2, .q_norm = {{0}, 0.5f}, .k_norm = {{0}, 0.5f}};
+
+OP_TEST(embed, "w", hidden_states_of(nn_embedding(pass, weight)), TABLE)
+OP_TEST(linear, "xw", hidden_states_of(nn_linear(pass, x, weight)), {{"w", 5}}, WIDTH)
+OP_TEST(fused_linear, "xw", hidden_states_of(nn_linear(pass, x, weight)), {{"a", 5}, {"b", 3}}, WIDTH, COLUMN_PARALLEL)
+OP_TEST(linear_over_leaves, "xw", hidden_states_of(nn_linear(pass, x, weight)), {{"w", 5}}, WIDTH, ROW_PARALLEL)
+OP_TEST(add, "xy", hidden_states_of(nn_add(pass, x, nn_add(pass, x, y))), VECTOR)
+OP_TEST(swiglu, "x", hidden_states_of(nn_swiglu(pass, x)), VECTOR)
+OP_TEST(rms_norm, "xw", hidden_states_of(nn_norm(pass, x, &rms)), VECTOR)
+OP_TEST(add_rms_norm, "xyw", residual_outputs(nn_add_norm(pass, x, y, &rms)), VECTOR)
+OP_TEST(layer_norm, "xyw", residual_outputs(nn_add_norm(pass, x, y, &centred)), VECTOR)
+OP_TEST(head_norms, "xw", hidden_states_of(nn_qk_norm(pass, &normed_heads, x)), {{"w", 2}}, .init_mean = 1.0f,
+        .shared_by_heads = 6)
+OP_TEST(positions, "w", hidden_states_of(nn_position_embedding(pass, weight)), {{"w", LENGTH}}, WIDTH)
+OP_TEST(gelu, "x", hidden_states_of(nn_activation(pass, x, ACTIVATION_GELU_TANH)), VECTOR)
+OP_TEST(gelu_with_erf, "x", hidden_states_of(nn_activation(pass, x, ACTIVATION_GELU_ERF)), VECTOR)
+OP_TEST(gate, "x", hidden_states_of(nn_gated_activation(pass, x, ACTIVATION_GELU_SIGMOID)), VECTOR)
+OP_TEST(dropout, "x", hidden_states_of(nn_dropout(pass, x, 0.3)), VECTOR)
+OP_TEST(cut_dropout, "x", hidden_states_of(nn_dropout_partitioned(pass, x, WIDTH, 0.3)), VECTOR)
+OP_TEST(scale, "x", hidden_states_of(nn_scale(pass, x, 0.7)), VECTOR)
+OP_TEST(biased_attention, "xw", hidden_states_of(nn_self_attention(pass, &biased_heads, x)), {{"w", 4}}, 3,
+        COLUMN_PARALLEL)
+OP_TEST(jitter, "x", hidden_states_of(nn_jitter(pass, x, 0.5)), VECTOR)
+OP_TEST(windowed_attention, "x", hidden_states_of(nn_self_attention(pass, &windowed_heads, x)), VECTOR)
+OP_TEST(dropping_attention, "x", hidden_states_of(nn_self_attention(pass, &dropping_heads, x)), VECTOR)
+OP_TEST(self_attention, "x", hidden_states_of(nn_self_attention(pass, &grouped_heads, x)), VECTOR)
+OP_TEST(cross_attention, "xf", hidden_states_of(nn_cross_attention(pass, &cross_heads, x, f)), VECTOR)
+OP_TEST(class_head, "xw", nn_classifier_head(pass, x, &classifier), {{"w", VOCABULARY}}, WIDTH)
+OP_TEST(language_head, "xw", nn_lm_head(pass, x, weight), TABLE)
+
+/* The op works in place and takes its rows for exhibits of one length. */
+static HiddenStates class_token_put(Pass *pass, Tensor x)
+{
+    Inputs *inputs = (Inputs *)pass->inputs;
+    int32_t *positions = inputs->tokens.positions.data;
+    for (int i = 0; i < SEQUENCES * LENGTH; i++)
+        positions[i] = i % LENGTH;
+    ((Model *)pass->placement->model)->encoder.rows_per_input = LENGTH;
+    return hidden_states_of(nn_class_token(pass, nn_scale(pass, x, 0.7), weight));
+}
+
+OP_TEST(class_row, "xw", class_token_put(pass, x), {{"w", 1}}, WIDTH)
+OP_TEST(class_vector, "xw", class_token_put(pass, x), VECTOR)
+
+static double rig_objective(void *subject)
+{
+    ModelFixture *rig = subject;
+    return eval_step(&rig->state, &rig->executor, &rig->batch);
+}
+
+static void model_check(Problem problem)
+{
+    ModelFixture *rig =
+        rig_open(test_pool(), &(World){.size = 1}, problem, (Layout){.micro_batch = 1, .recompute = true});
+    rig_fill_batch(rig, 0);
+    executor_forward_backward(&rig->executor, &rig->batch, 1.0f / (float)batch_count_trained_tokens(&rig->batch));
+    train_state_download_totals(&rig->state);
+    for (int i = 0; i < rig->model.parameter_count; i++) {
+        const ParameterSpec *spec = &rig->model.parameters[i];
+        Tensor gradient = rig->state.gradients.shards[i];
+        cr_assert_eq(gradient.data == NULL, spec->frozen);
+        if (!spec->frozen)
+            cr_expect_gt(
+                slopes_check(rig_objective, rig, rig->state.weights->shards[i], gradient, 0x1p-7, spec->parts[0].name),
+                1e-3, "%s", spec->parts[0].name);
+    }
+}
+
+Test(gradients, a_tied_llama_matches_finite_differences)
+{
+    model_check((Problem){{false, 11, 8, 10, 2, 4, 2, 4, .tied = true}, {2, 6}, 1});
+}
+
+Test(gradients, shared_parameters_and_two_streams_match_finite_differences)
+{
+    model_check((Problem){{true, 11, 8, 10, 2, 4, 2, 4}, {2, 4, .encoder_length = 3}, 1});
+}
+
+Test(gradients, a_spliced_encoder_matches_finite_differences)
+{
+    model_check((Problem){{true, 11, 8, 10, 2, 4, 2, 4, .splices = true}, {3, 7, .encoder_length = 6}, 1});
+}

@@ -1,0 +1,69 @@
+#include "tests/ranks/short_run.h"
+
+#include <math.h>
+
+#include "core/config/json.h"
+#include "parallel/checkpoint/checkpoint.h"
+
+void short_run_train(const World *world, Problem problem, Layout layout, Range range, const char *from, const char *to,
+                     ShortRun *course)
+{
+    Pool pool = {0};
+    Error error;
+    Checkpoint checkpoint;
+    ModelFixture *rig = rig_open(&pool, world, problem, layout);
+    if (rig && from) {
+        TrainState *state = &rig->state;
+        state->weights->settle(state->weights);
+        CHECK(checkpoint_open(&pool, from, &checkpoint, &error) &&
+                  checkpoint_load(&rig->world, state->backend, &checkpoint, state->local_slices, &error),
+              "%s", error.message);
+        train_state_publish_weights(state);
+        state->optimizer_steps = range.first;
+    }
+    for (int64_t step = range.first; rig && step < range_end(range); step++) {
+        rig_fill_batch(rig, step);
+        course->steps[step] = rig_train(rig);
+        CHECK(!course->steps[step].diverged_tensor, "at %s", course->steps[step].diverged_tensor);
+    }
+    if (rig)
+        course->eval_loss = eval_step(&rig->state, &rig->executor, &rig->batch);
+    if (rig && to)
+        CHECK(checkpoint_save(&rig->world, rig->state.backend, rig->state.owned_slices, (CheckpointAssets){0},
+                              json_own(&pool, json_object()), to, &error),
+              "%s", error.message);
+    pool_free(&pool);
+    world_broadcast(world, 0, course, sizeof *course);
+}
+
+ShortRun short_run_of(const World *world, Problem problem, Layout layout)
+{
+    ShortRun course = {0};
+    short_run_train(world, problem, layout, (Range){0, STEPS}, NULL, NULL, &course);
+    return course;
+}
+
+ShortRun short_run_reference(const World *world, Problem problem)
+{
+    ShortRun course = short_run_of(world, problem, (Layout){.backend = TEST_REFERENCE});
+    for (int step = 0; step < STEPS; step++)
+        CHECK(course.steps[step].grad_norm > 0.01 && isfinite(course.steps[step].loss), "clipping should bite");
+    CHECK(course.steps[0].fingerprint != course.steps[1].fingerprint, "training should change the state");
+    CHECK(course.eval_loss < course.steps[STEPS - 1].loss, "a step should lower its own batch's loss");
+    return course;
+}
+
+void short_run_check_equal(const ShortRun *found, const ShortRun *expected, Problem problem, Layout layout)
+{
+    Pool pool = {0};
+    const char *name = pool_format(&pool, "seed %d, %s", (int)problem.seed, layout_describe(&pool, layout));
+    for (int step = 0; step < STEPS; step++) {
+        StepResult a = found->steps[step];
+        StepResult b = expected->steps[step];
+        CHECK(a.loss == b.loss, "step %d, %s: %a against %a", step, name, a.loss, b.loss);
+        CHECK(a.grad_norm == b.grad_norm, "step %d, %s: %a against %a", step, name, a.grad_norm, b.grad_norm);
+        CHECK(a.fingerprint == b.fingerprint, "step %d, %s", step, name);
+    }
+    CHECK(found->eval_loss == expected->eval_loss, "%s", name);
+    pool_free(&pool);
+}

@@ -1,0 +1,24 @@
+/* A few steps of training on some layout, as every rank of the world comes to know them. */
+#pragma once
+
+#include "tests/ranks/check.h"
+#include "tests/support/model_fixture.h"
+
+enum { STEPS = 3 };
+
+typedef struct {
+    StepResult steps[STEPS];
+    double eval_loss;
+} ShortRun;
+
+/* Trains the steps in `range`, from and to the given checkpoints if any. */
+void short_run_train(const World *world, Problem problem, Layout layout, Range range, const char *from, const char *to,
+                     ShortRun *course);
+
+ShortRun short_run_of(const World *world, Problem problem, Layout layout);
+
+/* One rank, on the kernels that define the result. */
+ShortRun short_run_reference(const World *world, Problem problem);
+
+/* To the bit. */
+void short_run_check_equal(const ShortRun *found, const ShortRun *expected, Problem problem, Layout layout);

@@ -1,0 +1,127 @@
+#include "tests/support/model_fixture.h"
+
+#include "core/math/rng.h"
+#include "parallel/communicators.h"
+
+const char *layout_describe(Pool *pool, Layout layout)
+{
+    MeshShape ranks = mesh_shape_with_defaults(layout.ranks);
+    return pool_format(
+        pool,
+        "data %d x tensor %d x pipeline %d x context %d, %d laps, shard %s, micro-batch %d,%s %s kernels, %d threads%s",
+        (int)ranks.data, (int)ranks.tensor, (int)ranks.pipeline, (int)ranks.context, (int)ranks.virtual_stages,
+        layout.shard == SHARD_FSDP ? "full" : "optimizer", (int)layout.micro_batch,
+        layout.recompute ? " recomputed," : "", test_backend_names[layout.backend], layout.threads,
+        layout.fast ? ", fast" : "");
+}
+
+Placement layout_place(Pool *pool, World *part, const Model *model, Layout layout, Backend **backend)
+{
+    Mesh mesh = mesh_create(layout.ranks, part->rank, part->transport);
+    mesh = layout.reversed ? mesh_reverse_pipeline(mesh) : mesh;
+    Error error;
+    *backend = test_backend_open(pool, layout.backend, (int)max_i64(1, layout.threads));
+    part->uses_nccl = layout.backend == TEST_CUDA_NCCL;
+    Placement place = placement_create(pool, model, layout.fast ? fast_numerics : exact_numerics, mesh);
+    ASSERT(communicators_open(pool, part, *backend, &place.mesh, &error));
+    return place;
+}
+
+ModelFixture *rig_open(Pool *pool, const World *world, Problem problem, Layout layout)
+{
+    MeshShape ranks = layout.ranks;
+    ASSERT(mesh_shape_world_size(ranks) <= world->size);
+    if (world->rank >= mesh_shape_world_size(ranks))
+        return NULL;
+    ModelFixture *rig = POOL_NEW(pool, ModelFixture, 1);
+    Model model = test_model_build(pool, problem.model);
+    problem.batch.encoder = model.encoder;
+    *rig = (ModelFixture){problem, *world, model, .batch = batch_create(pool, problem.batch)};
+    rig->world.size = (int)mesh_shape_world_size(ranks);
+    Backend *backend = NULL;
+    rig->place = layout_place(pool, &rig->world, &rig->model, layout, &backend);
+    ExecutorConfig workload = {problem.batch, layout.micro_batch ? layout.micro_batch : problem.batch.batch_size,
+                               layout.recompute, 2 * MIB};
+    Error error;
+    ASSERT(train_state_open(pool, &rig->world, &rig->place, backend, layout.shard, &rig->state, &error) &&
+           executor_open(pool, &rig->state, workload, &rig->executor, &error));
+    train_state_init_weights(&rig->state, (uint64_t)problem.seed);
+    return rig;
+}
+
+/* An attended exhibit ends at a drawn row if the sequence has a further document for the padding to pair with. */
+static void exhibits_draw(Rng *rng, Batch *batch, int64_t row)
+{
+    Pool pool = {0};
+    BatchShape shape = batch->shape;
+    int64_t width = shape.encoder.feature_size;
+    float *features = POOL_NEW(&pool, float, shape.encoder_length *width);
+    for (int64_t i = 0; i < shape.encoder_length * width; i++)
+        features[i] = (float)rng_uniform(rng, -1.0, 1.0);
+    bool has_several = batch->positions[(row + 1) * shape.sequence_length - 1] < shape.sequence_length - 1;
+    EncoderInput *items = POOL_NEW(&pool, EncoderInput, shape.encoder_length);
+    int count = shape.encoder.mode == ENCODER_CROSS_ATTENTION;
+    items[0] = (EncoderInput){has_several ? rng_integer(rng, 1, shape.encoder_length) : shape.encoder_length,
+                              .features = features};
+    for (int64_t place = rng_integer(rng, 0, 2 * row);
+         count < batch_spliced_capacity(shape) && place + shape.encoder.spliced_rows.count <= shape.sequence_length;
+         count++) {
+        int64_t rows = shape.encoder.rows_per_input;
+        items[count] = (EncoderInput){rows, .features = features + count * rows * width, .placeholder_offset = place};
+        place += shape.encoder.spliced_rows.count + rng_integer(rng, 0, 3);
+    }
+    batch_fill_encoder_inputs(batch, row, (EncoderInputs){items, count});
+    pool_free(&pool);
+}
+
+/* One for each document while there is room. The padding may then have no document, or the last prompt several. */
+static void prompts_draw(Rng *rng, Batch *batch, int64_t row, int64_t vocabulary)
+{
+    Pool pool = {0};
+    BatchShape shape = batch->shape;
+    int32_t *ids = POOL_NEW(&pool, int32_t, shape.encoder_length);
+    for (int64_t i = 0; i < shape.encoder_length; i++)
+        ids[i] = (int32_t)rng_integer(rng, 0, vocabulary - 1);
+    EncoderInput *items = POOL_NEW(&pool, EncoderInput, shape.sequence_length);
+    int count = 0;
+    for (int64_t i = 0, used = 0; i < shape.sequence_length && used < shape.encoder_length; i++) {
+        if (batch->positions[row * shape.sequence_length + i] == 0) {
+            items[count] = (EncoderInput){rng_integer(rng, 1, shape.encoder_length - used), ids + used};
+            used += items[count++].rows;
+        }
+    }
+    batch_fill_encoder_inputs(batch, row, (EncoderInputs){items, count});
+    pool_free(&pool);
+}
+
+void rig_fill_batch(ModelFixture *rig, int64_t step)
+{
+    Rng rng = rng_create("batch", 1000 * rig->problem.seed + step);
+    Batch *batch = &rig->batch;
+    BatchShape shape = batch->shape;
+    batch->dropout_key = rng.key;
+    for (int64_t row = 0, at = 0; row < shape.batch_size; row++) {
+        int64_t counted = row == 0              ? shape.sequence_length
+                          : rng_one_in(&rng, 3) ? 0
+                                                : rng_integer(&rng, 1, shape.sequence_length);
+        for (int64_t i = 0; i < shape.sequence_length; i++, at++) {
+            bool starts_document = i == 0 || (shape.has_documents && rng_one_in(&rng, 20));
+            batch->positions[at] = starts_document ? 0 : batch->positions[at - 1] + 1;
+            batch->input_ids[at] = (int32_t)rng_integer(&rng, 0, rig->model.vocab_size - 1);
+            batch->targets[at] = i < counted ? (int32_t)rng_integer(&rng, 0, rig->model.vocab_size - 1) : IGNORE_INDEX;
+        }
+    }
+    for (int64_t row = 0; shape.encoder.mode && row < shape.batch_size; row++) {
+        if (encoder_reads_prompts(&shape.encoder))
+            prompts_draw(&rng, batch, row, rig->model.vocab_size);
+        else
+            exhibits_draw(&rng, batch, row);
+    }
+}
+
+StepResult rig_train(ModelFixture *rig)
+{
+    static const OptimizerConfig optimizer = {
+        .betas = {0.9, 0.99}, .epsilon = 1e-8, .weight_decay = 0.1, .clip_norm = 0.01};
+    return train_step(&rig->state, &rig->executor, &rig->batch, &optimizer, 0.01);
+}
