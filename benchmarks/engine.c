@@ -87,8 +87,11 @@ static void trial_begin(Course *course)
         Tokens prompt = {POOL_NEW(course->pool, int32_t, course->settings->context), course->settings->context};
         for (int64_t at = 0; at < prompt.count; at++)
             prompt.ids[at] = (int32_t)(random_bits(1, course->draws++) % (uint64_t)course->vocabulary);
-        course->requests[i] =
-            (EngineRequest){prompt, INT32_MAX, .on_token = token_count, .on_finish = stream_end, .context = course};
+        course->requests[i] = (EngineRequest){.prompt = prompt,
+                                              .max_tokens = INT32_MAX,
+                                              .on_token = token_count,
+                                              .on_finish = stream_end,
+                                              .context = course};
         engine_submit(course->engine, &course->requests[i]);
     }
     course->start = clock_seconds();
@@ -99,9 +102,10 @@ static bool benchmark_run(const Session *session, const void *untyped, Error *er
     const Settings *settings = untyped;
     Backend *backend = session->backend;
     Inference inference;
-    Course course = {settings, .pool = session->pool, .threads = backend->threads};
+    Course course = {.settings = settings, .pool = session->pool, .threads = backend->threads};
     /* Early streams go on while later prompts come in. */
-    EngineConfig limits = {settings->context + settings->steps + MAX_STREAMS * (2 + settings->context / 256),
+    EngineConfig limits = {.max_model_len =
+                               settings->context + settings->steps + MAX_STREAMS * (2 + settings->context / 256),
                            .max_num_seqs = MAX_STREAMS};
     limits.kv_cache_tokens = MAX_STREAMS * round_up(limits.max_model_len, KV_BLOCK_SIZE);
     if (session->world->size > 1 || !backend->host_memory)
@@ -130,11 +134,11 @@ int main(int argc, char **argv)
 {
     static const Field options[] = {
         MODEL_ARGUMENT(Settings),
-        {"--context", FIELD_INTEGER, offsetof(Settings, context), .default_value = "256", .min = KV_BLOCK_SIZE,
+        {FIELD("--context", FIELD_INTEGER, offsetof(Settings, context)), .default_value = "256", .min = KV_BLOCK_SIZE,
          .max = 0x1p20, .metavar = "N", .help = "tokens in each prompt"},
-        {"--steps", FIELD_INTEGER, offsetof(Settings, steps), .default_value = "32", .min = 1, .max = 0x1p20,
+        {FIELD("--steps", FIELD_INTEGER, offsetof(Settings, steps)), .default_value = "32", .min = 1, .max = 0x1p20,
          .metavar = "N", .help = "passes of decoding that are timed together"},
-        {"--rounds", FIELD_INTEGER, offsetof(Settings, rounds), .default_value = "3", .min = 1, .max = 1000,
+        {FIELD("--rounds", FIELD_INTEGER, offsetof(Settings, rounds)), .default_value = "3", .min = 1, .max = 1000,
          .metavar = "N", .help = "of which the best counts"},
         {0},
     };

@@ -16,10 +16,11 @@ Batch batch_create(Pool *pool, BatchShape shape)
         .input_ids = POOL_NEW(pool, int32_t, shape.batch_size * shape.sequence_length),
         .targets = POOL_NEW(pool, int32_t, shape.batch_size * shape.sequence_length),
         .positions = POOL_NEW(pool, int32_t, shape.batch_size * shape.sequence_length),
-        .encoder_inputs = {pool_alloc(pool, content_bytes(shape), 1),
-                           POOL_NEW(pool, int32_t, shape.batch_size * shape.encoder_length),
-                           POOL_NEW(pool, int32_t, shape.batch_size * batch_spliced_capacity(shape)),
-                           POOL_NEW(pool, int64_t, shape.batch_size * batch_spliced_capacity(shape))},
+        .encoder_inputs = {.content = pool_alloc(pool, content_bytes(shape), 1),
+                           .positions = POOL_NEW(pool, int32_t, shape.batch_size * shape.encoder_length),
+                           .placeholder_offsets =
+                               POOL_NEW(pool, int32_t, shape.batch_size * batch_spliced_capacity(shape)),
+                           .indices = POOL_NEW(pool, int64_t, shape.batch_size * batch_spliced_capacity(shape))},
         .sources = POOL_NEW(pool, int, shape.batch_size),
         .lengths = POOL_NEW(pool, int32_t, shape.batch_size),
     };

@@ -131,9 +131,11 @@ BatchSampler batch_sampler_create(Pool *pool, const Dataset *dataset, const Curr
                                   const SourcePosition *origin)
 {
     int64_t sources = dataset->names.count;
-    BatchSampler sampler = {dataset, curriculum, seed,
-                            POOL_NEW(pool, SourcePosition, (curriculum->count + 1) * sources),
-                            POOL_NEW(pool, int64_t, curriculum->count * sources)};
+    BatchSampler sampler = {.dataset = dataset,
+                            .curriculum = curriculum,
+                            .seed = seed,
+                            .starts = POOL_NEW(pool, SourcePosition, (curriculum->count + 1) * sources),
+                            .shares = POOL_NEW(pool, int64_t, curriculum->count * sources)};
     if (origin)
         memcpy(sampler.starts, origin, (size_t)sources * sizeof *origin);
     for (int stage = 0; stage < curriculum->count; stage++) {
@@ -153,9 +155,11 @@ void batch_sampler_positions(const BatchSampler *sampler, int64_t step, SourcePo
 
 BatchShape stage_batch_shape(const CurriculumStage *stage, const Dataset *dataset)
 {
-    return (BatchShape){stage->batch_size, stage->sequence_length,
+    return (BatchShape){.batch_size = stage->batch_size,
+                        .sequence_length = stage->sequence_length,
                         .has_documents = dataset->packing != PACKING_CONCAT || dataset_has_conversations(dataset),
-                        dataset->encoder, stage->encoder_length};
+                        .encoder = dataset->encoder,
+                        .encoder_length = stage->encoder_length};
 }
 
 /* From whole records it takes the row `window`, and from a stream that window after `shift` tokens. */
@@ -173,7 +177,10 @@ static bool row_fill(const Dataset *dataset, const Corpus *corpus, int64_t windo
     bool *is_last = dataset->packing == PACKING_DOCUMENTS ? POOL_NEW(&pool, bool, range.count) : NULL;
     bool ok = column_read(corpus->token_cache->tokens, range, tokens, error) &&
               (!is_last || token_cache_mark_record_ends(corpus->token_cache, range, is_last, error));
-    batch_fill_row(batch, row, (TokenWindow){tokens, range.count, dataset->end_token, is_last});
+    batch_fill_row(
+        batch, row,
+        (TokenWindow){
+            .tokens = tokens, .count = range.count, .pad_token = dataset->end_token, .ends_document = is_last});
     if (dataset->vision)
         batch_fill_encoder_inputs(batch, row, (EncoderInputs){0});
     pool_free(&pool);

@@ -80,8 +80,12 @@ DataLoader *data_loader_open(Pool *pool, const World *world, const Mesh *mesh, c
     const CurriculumStage *stage =
         &sampler->curriculum->stages[curriculum_locate(sampler->curriculum, steps.first).stage];
     DataLoader *feed = POOL_NEW(pool, DataLoader, 1);
-    *feed =
-        (DataLoader){world, sampler, *mesh, stage_batch_shape(stage, sampler->dataset), steps.first, range_end(steps)};
+    *feed = (DataLoader){.world = world,
+                         .sampler = sampler,
+                         .mesh = *mesh,
+                         .shape = stage_batch_shape(stage, sampler->dataset),
+                         .step = steps.first,
+                         .end = range_end(steps)};
     for (int i = 0; i < COUNT_OF(feed->slots); i++)
         feed->slots[i].batch = batch_create(pool, feed->shape);
     sem_init(&feed->asked, 0, steps.count > 0);

@@ -16,17 +16,17 @@ static const char *const packing_names[] = {"concat", "documents", "none", NULL}
 static const char *const overlong_names[] = {"auto", "drop", "truncate", NULL};
 
 static const Field dataset_fields[] = {
-    {"packing", FIELD_CHOICE, offsetof(Dataset, packing), .default_value = "concat", .choices = packing_names},
-    {"sources", FIELD_NODE, offsetof(Dataset, sources_node), .required = true},
-    {"cache", FIELD_STRING, offsetof(Dataset, cache)},
-    {"chat_template", FIELD_STRING, offsetof(Dataset, chat_template)},
+    {FIELD("packing", FIELD_CHOICE, offsetof(Dataset, packing)), .default_value = "concat", .choices = packing_names},
+    {FIELD("sources", FIELD_NODE, offsetof(Dataset, sources_node)), .required = true},
+    {FIELD("cache", FIELD_STRING, offsetof(Dataset, cache))},
+    {FIELD("chat_template", FIELD_STRING, offsetof(Dataset, chat_template))},
     {0},
 };
 
 static const Field path_fields[] = {
-    {"path", FIELD_NODE, offsetof(DataSource, path), .required = true},
-    {"validation", FIELD_NODE, offsetof(DataSource, validation_path)},
-    {"overlong", FIELD_CHOICE, offsetof(DataSource, overlong), .choices = overlong_names},
+    {FIELD("path", FIELD_NODE, offsetof(DataSource, path)), .required = true},
+    {FIELD("validation", FIELD_NODE, offsetof(DataSource, validation_path))},
+    {FIELD("overlong", FIELD_CHOICE, offsetof(DataSource, overlong)), .choices = overlong_names},
     {0},
 };
 

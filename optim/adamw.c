@@ -5,17 +5,18 @@
 static const char *const optimizer_names[] = {"adamw", NULL};
 
 static const Field optimizer_fields[] = {
-    {"name", FIELD_CHOICE, offsetof(OptimizerConfig, name), .default_value = "adamw", .choices = optimizer_names},
-    {"betas", FIELD_NODE, offsetof(OptimizerConfig, betas_node)},
-    {"eps", FIELD_REAL, offsetof(OptimizerConfig, epsilon), .default_value = "1e-8", .min = 1e-30, .max = 1},
-    {"weight_decay", FIELD_REAL, offsetof(OptimizerConfig, weight_decay), .default_value = "0.1", .max = 1e6},
-    {"clip_norm", FIELD_REAL, offsetof(OptimizerConfig, clip_norm), .default_value = "1", .max = 1e30},
+    {FIELD("name", FIELD_CHOICE, offsetof(OptimizerConfig, name)), .default_value = "adamw",
+     .choices = optimizer_names},
+    {FIELD("betas", FIELD_NODE, offsetof(OptimizerConfig, betas_node))},
+    {FIELD("eps", FIELD_REAL, offsetof(OptimizerConfig, epsilon)), .default_value = "1e-8", .min = 1e-30, .max = 1},
+    {FIELD("weight_decay", FIELD_REAL, offsetof(OptimizerConfig, weight_decay)), .default_value = "0.1", .max = 1e6},
+    {FIELD("clip_norm", FIELD_REAL, offsetof(OptimizerConfig, clip_norm)), .default_value = "1", .max = 1e30},
     {0},
 };
 
 bool optimizer_read(const Node *node, OptimizerConfig *optimizer, Error *error)
 {
-    static const Field beta = {"beta", FIELD_REAL, .max = 0.999999};
+    static const Field beta = {.key = "beta", .type = FIELD_REAL, .max = 0.999999};
     *optimizer = (OptimizerConfig){.betas = {0.9, 0.99}};
     if (!fields_read(node, optimizer_fields, optimizer, error))
         return false;

@@ -8,18 +8,19 @@ enum { MAX_STAGES = 1000 };
 #define MAX_BATCH_TOKENS ((int64_t)1 << 30)
 
 static const Field stage_fields[] = {
-    {"name", FIELD_STRING, offsetof(CurriculumStage, name)},
-    {"steps", FIELD_INTEGER, offsetof(CurriculumStage, steps), .min = 1, .max = 1e12},
-    {"tokens", FIELD_INTEGER, offsetof(CurriculumStage, tokens), .min = 1, .max = 1e15},
-    {"epochs", FIELD_REAL, offsetof(CurriculumStage, epochs), .min = 1e-9, .max = 1e6},
-    {"sequence_length", FIELD_INTEGER, offsetof(CurriculumStage, sequence_length), .default_value = "1", .min = 1,
-     .max = 0x1p24},
-    {"encoder_length", FIELD_INTEGER, offsetof(CurriculumStage, encoder_length), .min = 1, .max = 0x1p24},
-    {"batch_size", FIELD_INTEGER, offsetof(CurriculumStage, batch_size), .required = true, .min = 1, .max = 0x1p20},
-    {"mixture", FIELD_NODE, offsetof(CurriculumStage, mixture_node)},
-    {"learning_rate", FIELD_NODE, offsetof(CurriculumStage, lr_schedule_node), .required = true},
-    {"parallel", FIELD_NODE, offsetof(CurriculumStage, parallel_node)},
-    {"model", FIELD_NODE, offsetof(CurriculumStage, model_node)},
+    {FIELD("name", FIELD_STRING, offsetof(CurriculumStage, name))},
+    {FIELD("steps", FIELD_INTEGER, offsetof(CurriculumStage, steps)), .min = 1, .max = 1e12},
+    {FIELD("tokens", FIELD_INTEGER, offsetof(CurriculumStage, tokens)), .min = 1, .max = 1e15},
+    {FIELD("epochs", FIELD_REAL, offsetof(CurriculumStage, epochs)), .min = 1e-9, .max = 1e6},
+    {FIELD("sequence_length", FIELD_INTEGER, offsetof(CurriculumStage, sequence_length)), .default_value = "1",
+     .min = 1, .max = 0x1p24},
+    {FIELD("encoder_length", FIELD_INTEGER, offsetof(CurriculumStage, encoder_length)), .min = 1, .max = 0x1p24},
+    {FIELD("batch_size", FIELD_INTEGER, offsetof(CurriculumStage, batch_size)), .required = true, .min = 1,
+     .max = 0x1p20},
+    {FIELD("mixture", FIELD_NODE, offsetof(CurriculumStage, mixture_node))},
+    {FIELD("learning_rate", FIELD_NODE, offsetof(CurriculumStage, lr_schedule_node)), .required = true},
+    {FIELD("parallel", FIELD_NODE, offsetof(CurriculumStage, parallel_node))},
+    {FIELD("model", FIELD_NODE, offsetof(CurriculumStage, model_node))},
     {0},
 };
 
@@ -27,7 +28,8 @@ static bool mixture_read(Pool *pool, CurriculumStage *stage, StringList sources,
 {
     Field *fields = POOL_NEW(pool, Field, sources.count + 1);
     for (int i = 0; i < sources.count; i++)
-        fields[i] = (Field){sources.items[i], FIELD_REAL, (size_t)i * sizeof(double), .max = 1e18};
+        fields[i] =
+            (Field){.key = sources.items[i], .type = FIELD_REAL, .offset = (size_t)i * sizeof(double), .max = 1e18};
     stage->mixture = POOL_NEW(pool, double, sources.count);
     if (!fields_read(stage->mixture_node, fields, stage->mixture, error))
         return false;

@@ -5,11 +5,11 @@
 static const char *const decay_names[] = {"cosine", "linear", "constant", NULL};
 
 const Field lr_schedule_fields[] = {
-    {"peak", FIELD_REAL, offsetof(LrSchedule, peak), .required = true, .max = 1e38},
-    {"final", FIELD_REAL, offsetof(LrSchedule, final), .default_value = "0", .max = 1e38},
-    {"warmup_steps", FIELD_INTEGER, offsetof(LrSchedule, warmup_steps), .default_value = "0", .max = 1e12},
-    {"decay", FIELD_CHOICE, offsetof(LrSchedule, decay), .default_value = "cosine", .choices = decay_names},
-    {"reference_batch", FIELD_INTEGER, offsetof(LrSchedule, reference_batch), .min = 1, .max = 1e9},
+    {FIELD("peak", FIELD_REAL, offsetof(LrSchedule, peak)), .required = true, .max = 1e38},
+    {FIELD("final", FIELD_REAL, offsetof(LrSchedule, final)), .default_value = "0", .max = 1e38},
+    {FIELD("warmup_steps", FIELD_INTEGER, offsetof(LrSchedule, warmup_steps)), .default_value = "0", .max = 1e12},
+    {FIELD("decay", FIELD_CHOICE, offsetof(LrSchedule, decay)), .default_value = "cosine", .choices = decay_names},
+    {FIELD("reference_batch", FIELD_INTEGER, offsetof(LrSchedule, reference_batch)), .min = 1, .max = 1e9},
     {0},
 };
 

@@ -19,7 +19,7 @@ static void *thread_run(void *task)
 void background_task_start(BackgroundTask *task, bool (*work)(void *context, Error *error), void *context)
 {
     ASSERT(!task->work);
-    *task = (BackgroundTask){work, context, .running = true};
+    *task = (BackgroundTask){.work = work, .context = context, .running = true};
     task->has_thread = pthread_create(&task->thread, NULL, thread_run, task) == 0;
     if (!task->has_thread)
         task_run(task);

@@ -30,7 +30,7 @@ static void totals_pass(const Mesh *mesh, Backend *backend, Axis axis, int index
 void axis_nccl_all_reduce(Exchange *exchange, Axis axis, Tensor values, Reduction reduction)
 {
     TransferKind kind = reduction == REDUCE_MAX ? TRANSFER_ALL_REDUCE_MAX : TRANSFER_ALL_REDUCE_SUM;
-    exchange_add_transfer(exchange, axis.communicator, (Transfer){kind, .values = values});
+    exchange_add_transfer(exchange, axis.communicator, (Transfer){.kind = kind, .values = values});
 }
 
 /* Each rank starts with its neighbour, so that no rank is everyone's first stop. */
@@ -57,7 +57,7 @@ void axis_all_gather(Exchange *exchange, Axis axis, Tensor whole, Tensor shard)
         Tensor padded = padded_shard_of(axis, whole);
         padded.data = in_place ? padded.data : shard.data;
         exchange_add_transfer(exchange, axis.communicator,
-                              (Transfer){TRANSFER_ALL_GATHER, .values = padded, .whole = whole});
+                              (Transfer){.kind = TRANSFER_ALL_GATHER, .values = padded, .whole = whole});
         return;
     }
     for (int distance = 1; distance < axis.size; distance++) {
@@ -72,7 +72,7 @@ Tensor axis_reduce_scatter(Exchange *exchange, Axis axis, Tensor whole, Tensor i
     if (axis.communicator) {
         exchange_add_transfer(
             exchange, axis.communicator,
-            (Transfer){TRANSFER_REDUCE_SCATTER, .values = padded_shard_of(axis, whole), .whole = whole});
+            (Transfer){.kind = TRANSFER_REDUCE_SCATTER, .values = padded_shard_of(axis, whole), .whole = whole});
         return tensor_slice_rows(inbox, (Range){0, 0});
     }
     int64_t rows = axis_shard(axis, axis.index, whole.rows).count;

@@ -8,9 +8,12 @@ static Axis axis_create(int rank, int64_t size, int64_t stride)
 
 MeshShape mesh_shape_with_defaults(MeshShape shape)
 {
-    return (MeshShape){max_i64(1, shape.data),           max_i64(1, shape.tensor),
-                       max_i64(1, shape.pipeline),       max_i64(1, shape.context),
-                       max_i64(1, shape.virtual_stages), shape.split ? shape.split : LAYER_SPLIT_EVEN};
+    return (MeshShape){.data = max_i64(1, shape.data),
+                       .tensor = max_i64(1, shape.tensor),
+                       .pipeline = max_i64(1, shape.pipeline),
+                       .context = max_i64(1, shape.context),
+                       .virtual_stages = max_i64(1, shape.virtual_stages),
+                       .split = shape.split ? shape.split : LAYER_SPLIT_EVEN};
 }
 
 int64_t mesh_shape_world_size(MeshShape shape)
@@ -38,6 +41,9 @@ Mesh mesh_create(MeshShape shape, int rank, Transport *transport)
 Mesh mesh_reverse_pipeline(Mesh mesh)
 {
     Axis axis = mesh.pipeline;
-    mesh.pipeline = (Axis){axis.size, axis.size - 1 - axis.index, axis_rank(axis, axis.size - 1), -axis.stride};
+    mesh.pipeline = (Axis){.size = axis.size,
+                           .index = axis.size - 1 - axis.index,
+                           .first_rank = axis_rank(axis, axis.size - 1),
+                           .stride = -axis.stride};
     return mesh;
 }

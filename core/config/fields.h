@@ -37,6 +37,9 @@ typedef struct Field {
     const char *help;
 } Field;
 
+/* Starts a row of a table: {FIELD("seed", FIELD_INTEGER, offsetof(Recipe, seed)), .default_value = "1"}. */
+#define FIELD(name, field_type, member_offset) .key = (name), .type = (field_type), .offset = (member_offset)
+
 /* Fills `target` from a map, or from defaults if `map` is NULL. An unknown key is an error. */
 MUST_CHECK bool fields_read(const Node *map, const Field *fields, void *target, Error *error);
 

@@ -10,7 +10,7 @@
 /* Rewrites a scalar in the plain form of its type, which is how later readers know the type. */
 static bool scalar_convert(Pool *pool, FieldType type, Node *node)
 {
-    const Field fields[] = {{"value", type, .min = -0x1p1023, .max = 0x1p1023}, {0}};
+    const Field fields[] = {{.key = "value", .type = type, .min = -0x1p1023, .max = 0x1p1023}, {0}};
     union {
         int64_t integer;
         double real;

@@ -19,7 +19,8 @@ bool event_log_open(Pool *pool, Log *log, const char *path, int rank, EventLog *
     int descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (descriptor < 0)
         return FAIL_INPUT(error, "cannot write events to %s: %s", path, strerror(errno));
-    *event_log = (EventLog){path, descriptor, rank, clock_seconds(), log};
+    *event_log =
+        (EventLog){.path = path, .descriptor = descriptor, .rank = rank, .start_time = clock_seconds(), .log = log};
     pool_defer(pool, journal_close, event_log);
     return true;
 }

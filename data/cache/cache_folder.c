@@ -46,7 +46,7 @@ CacheEntry cache_folder_find_entry(Pool *pool, const CacheFolder *shelf, Digest 
         first.elsewhere = permissions_intersect(
             permissions, permissions_inherit((StringList){(const char *[]){shelf->path}, 1}, "/"));
     world_broadcast(world, 0, &first, sizeof first);
-    CacheEntry cache = {first.version, .permissions = world->rank == 0 ? first.here : first.elsewhere};
+    CacheEntry cache = {.version = first.version, .permissions = world->rank == 0 ? first.here : first.elsewhere};
     if (!shelf->path)
         return cache;
     cache.folder = path_join(pool, shelf->path, cache.version.hex);

@@ -8,7 +8,7 @@ void image_cache_attach(Pool *pool, ImageCache *gallery, Table *table, const Vis
 {
     if (!vision)
         return;
-    *gallery = (ImageCache){vision, .label_indices = json_own(pool, json_object())};
+    *gallery = (ImageCache){.vision = vision, .label_indices = json_own(pool, json_object())};
     gallery->pixels = table_column(table, "pixels", COLUMN_TYPE_BYTES);
     gallery->placeholder_offsets = table_column(table, "places", COLUMN_TYPE_INT64);
     gallery->labels = table_column(table, "labels", COLUMN_TYPE_INT32);

@@ -141,8 +141,10 @@ bool preparation_run(const Preparation *preparation, const TableFile *file, Erro
     Pool pool = {0};
     const World *world = preparation->cache_folder->world;
     const ReadOptions *reading = preparation->read_options;
-    Crew crew = {preparation, world, world_all_gather(&pool, world, &world->threads, sizeof world->threads),
-                 record_encoder_create(&pool, preparation->tokenizer, preparation->vision, reading),
+    Crew crew = {.preparation = preparation,
+                 .world = world,
+                 .threads = world_all_gather(&pool, world, &world->threads, sizeof world->threads),
+                 .encoder = record_encoder_create(&pool, preparation->tokenizer, preparation->vision, reading),
                  .began = clock_seconds()};
     crew.encoder.is_seq2seq = preparation->is_seq2seq;
     crew.encoder.files = preparation->files;

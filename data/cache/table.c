@@ -72,7 +72,8 @@ static Column *column_attach(Table *table, const char *name, ColumnType type)
 {
     ASSERT(table->column_count < MAX_COLUMNS);
     Column *column = &table->columns[table->column_count++];
-    *column = (Column){table, name, .values = hdf5_array_open(table->handle, name, type, table->is_new)};
+    *column =
+        (Column){.table = table, .name = name, .values = hdf5_array_open(table->handle, name, type, table->is_new)};
     int64_t size = hdf5_array_size(column->values);
     table_expect(table, size >= 0);
     column->stored = max_i64(0, size);

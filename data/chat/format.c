@@ -58,7 +58,7 @@ static json_t *sample_render(Pool *pool, const ProbedTemplate *probed, const cha
         json_array_append_new(messages, message_sample(probed, *letter));
     if (last)
         json_object_set_new(json_array_get(messages, strlen(letters) - 1), "content", last);
-    Chat chat = {messages, .max_steps = SAMPLE_MAX_STEPS};
+    Chat chat = {.messages = messages, .max_steps = SAMPLE_MAX_STEPS};
     Error refusal;
     if (probed_template_render(pool, probed, chat, rendered, &refusal))
         return messages;

@@ -15,8 +15,8 @@ static bool template_takes_parts(Pool *pool, const Tokenizer *tokenizer, const c
     Error wants_strings;
     return tokenizer->chat_template &&
            chat_template_compile(pool, tokenizer->chat_template, "", &compiled, &wants_strings) &&
-           chat_render(pool, compiled, &(Chat){messages, .special_tokens = tokenizer->special_tokens}, &text,
-                       &wants_strings) &&
+           chat_render(pool, compiled, &(Chat){.messages = messages, .special_tokens = tokenizer->special_tokens},
+                       &text, &wants_strings) &&
            strstr(text.bytes, PROBE) && strstr(text.bytes, token);
 }
 
@@ -150,7 +150,7 @@ bool image_chat_normalize(Pool *pool, ImageChat chat, StringList attached, json_
         images_prepend(copies, attached.count);
     *messages = copies;
     *locations = (StringList){0};
-    Settling settling = {pool, chat, attached, locations};
+    Settling settling = {.pool = pool, .chat = chat, .attached = attached, .locations = locations};
     for (size_t i = 0; i < json_array_size(copies); i++)
         if (!message_settle(&settling, json_array_get(copies, i), i, error))
             return false;

@@ -133,7 +133,8 @@ static bool rendering_run(Rendering rendering, const char *origin, bool traces, 
 bool chat_render(Pool *pool, const ChatTemplate *compiled, const Chat *chat, Text *text, Error *error)
 {
     RenderedChat rendered = {0};
-    bool ok = rendering_run((Rendering){compiled->body, chat, pool, &rendered}, compiled->origin, false, error);
+    bool ok = rendering_run((Rendering){.body = compiled->body, .chat = chat, .pool = pool, .rendered = &rendered},
+                            compiled->origin, false, error);
     *text = rendered.text;
     return ok;
 }
@@ -141,5 +142,6 @@ bool chat_render(Pool *pool, const ChatTemplate *compiled, const Chat *chat, Tex
 bool chat_render_with_origins(Pool *pool, const ChatTemplate *compiled, const Chat *chat, RenderedChat *rendered,
                               Error *error)
 {
-    return rendering_run((Rendering){compiled->body, chat, pool, rendered}, compiled->origin, true, error);
+    return rendering_run((Rendering){.body = compiled->body, .chat = chat, .pool = pool, .rendered = rendered},
+                         compiled->origin, true, error);
 }

@@ -218,7 +218,7 @@ static bool entries_choose(Folder *folder, FileFormat format, DataSplit wanted, 
     FOR_ENTRIES (entry, folder) {
         InputFile *file = &entry->file;
         if (is_code && file->format != FORMAT_JSONL && file->format < FORMAT_PARQUET)
-            *file = (InputFile){file->name, .format = FORMAT_TEXT, .is_verbatim = true};
+            *file = (InputFile){.name = file->name, .format = FORMAT_TEXT, .is_verbatim = true};
         entry->is_left_out = !is_code && file->format != FORMAT_TEXT && entry->role != ROLE_IMAGE;
     }
     return true;
@@ -231,7 +231,7 @@ bool dataset_folder_select_files(Pool *pool, const char *path, FileFormat format
     for (int i = 0; i < folder.count; i++) {
         const char *inner = files->items[i].name + strlen(path);
         Entry *entry = &folder.entries[i];
-        *entry = (Entry){files->items[i], inner + strspn(inner, "/"), .split = split_of_path(inner)};
+        *entry = (Entry){.file = files->items[i], .inner = inner + strspn(inner, "/"), .split = split_of_path(inner)};
         entry->role = role_find(entry, files->columns);
         folder.counts[entry->role]++;
     }

@@ -48,7 +48,7 @@ static void locations_collect(const Search *search, json_t *value, bool is_named
     if (location && !image_location_is_url(location)) {
         const char *path = path_expand_user(search->pool, search->folder, location);
         POOL_APPEND(search->pool, search->images->items, search->images->count,
-                    ((InputFile){path, path, FORMAT_TEXT, .is_image = true}));
+                    ((InputFile){.name = path, .path = path, .format = FORMAT_TEXT, .is_image = true}));
     }
     for (size_t i = 0; i < json_array_size(value); i++)
         locations_collect(search, json_array_get(value, i), is_named);
@@ -83,7 +83,7 @@ bool image_files_list(Pool *pool, InputFiles files, const ColumnMapping *columns
     for (InputFile *file = files.items; ok && file < files.items + files.count; file++) {
         Pool scratch = {0};
         ReadOptions none = {0};
-        InputFiles one = {file, 1, .columns = files.columns};
+        InputFiles one = {.items = file, .count = 1, .columns = files.columns};
         RecordSplitter *cutter =
             file->format == FORMAT_TEXT ? NULL : record_splitter_create(&scratch, one, &none, NULL);
         for (bool more = cutter; ok && more; more = parcel.size > 0) {

@@ -89,7 +89,7 @@ static bool table_next(void *state, FileRow *row, Error *error)
     ArrowTable *table = state;
     table->json.size = 0;
     const char *fault = table->module->next(table->file, (JsonOutput){part_put, &table->json});
-    *row = (FileRow){table->json.size ? buffer_text(&table->json) : (Text){0}, .index = ++table->count};
+    *row = (FileRow){.text = table->json.size ? buffer_text(&table->json) : (Text){0}, .index = ++table->count};
     return !fault ||
            FAIL_INPUT(error,
                       "%s cannot be read as %s from row %lld on (%.*s); it is damaged, cut short or of another "

@@ -188,7 +188,7 @@ static bool heading_is_better(const Heading *heading, const Heading *best)
 /* A cell of the data may happen to read "text". So a row with one known name must also stand apart from those above. */
 static bool headings_try(Sheet *sheet, Dialect dialect, Heading *best, Error *error)
 {
-    Heading heading = {dialect, .line = 1, .index = 1};
+    Heading heading = {.dialect = dialect, .line = 1, .index = 1};
     int64_t widest_above = 0;
     bool after_gap = true;
     for (int titles = 0; titles <= MAX_TITLE_ROWS; titles += heading.filled > 0, heading.index++) {
@@ -262,7 +262,7 @@ static bool header_read(Pool *pool, Sheet *sheet, Error *error)
     bool by_tabs = sheet->source.file->format == FORMAT_TSV;
     Heading best = {.dialect.delimiter = ',', .line = 1};
     for (const char *delimiter = by_tabs ? "\t,;|" : ",;\t|"; *delimiter; delimiter++)
-        if (!headings_try(sheet, (Dialect){*delimiter, .is_padded = true}, &best, error))
+        if (!headings_try(sheet, (Dialect){.delimiter = *delimiter, .is_padded = true}, &best, error))
             return false;
     sheet->line = best.line;
     sheet->index = best.index;
@@ -321,7 +321,7 @@ static bool row_read(Sheet *sheet, Error *error)
         return false;
     const char *fault = faults[sheet->cells.state];
     if (sheet->cells.state == CELLS_STRAY_QUOTE && sheet->dialect.delimiter == '\t') {
-        if (!cells_read(sheet, (Dialect){'\t', .is_literal = true}, 0, RECORD_MAX_BYTES, error))
+        if (!cells_read(sheet, (Dialect){.delimiter = '\t', .is_literal = true}, 0, RECORD_MAX_BYTES, error))
             return false;
         fault = cells_count(&sheet->cells) == sheet->width ? NULL : fault;
     }

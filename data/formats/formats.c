@@ -27,12 +27,24 @@ static const struct {
     const char *names, *start; /* either is enough */
     const char *kind, *remedy;
 } foreign[] = {
-    {"*.@(xlsx|xlsm|xls|ods|numbers)", NULL, "a workbook", "save its sheet as CSV in UTF-8"},
-    {"*.zip", "PK\x03\x04", "a zip archive", "unpack it with unzip"},
-    {"*.@(tar|tgz|tar.gz|tar.zst)", NULL, "a tar archive", "unpack it with tar"},
-    {"*.xz", "\xfd\x37zXZ", "compressed with xz", "unpack it, or compress it with gzip or zstd"},
-    {"*.bz2", "BZh91AY&SY", "compressed with bzip2", "unpack it, or compress it with gzip or zstd"},
-    {NULL, "version https://git-lfs.github.com/spec/", "a Git LFS pointer, not the data", "run git lfs pull"},
+    {.names = "*.@(xlsx|xlsm|xls|ods|numbers)",
+     .start = NULL,
+     .kind = "a workbook",
+     .remedy = "save its sheet as CSV in UTF-8"},
+    {.names = "*.zip", .start = "PK\x03\x04", .kind = "a zip archive", .remedy = "unpack it with unzip"},
+    {.names = "*.@(tar|tgz|tar.gz|tar.zst)", .start = NULL, .kind = "a tar archive", .remedy = "unpack it with tar"},
+    {.names = "*.xz",
+     .start = "\xfd\x37zXZ",
+     .kind = "compressed with xz",
+     .remedy = "unpack it, or compress it with gzip or zstd"},
+    {.names = "*.bz2",
+     .start = "BZh91AY&SY",
+     .kind = "compressed with bzip2",
+     .remedy = "unpack it, or compress it with gzip or zstd"},
+    {.names = NULL,
+     .start = "version https://git-lfs.github.com/spec/",
+     .kind = "a Git LFS pointer, not the data",
+     .remedy = "run git lfs pull"},
 };
 
 bool file_name_matches(const char *path, const char *pattern)

@@ -6,7 +6,7 @@ enum { START_BYTES = 64 * KIB };
 
 bool row_source_open(Pool *pool, const InputFile *file, StringList columns, RowSource *source, Error *error)
 {
-    *source = (RowSource){file, .columns = columns};
+    *source = (RowSource){.file = file, .columns = columns};
     if (!text_stream_open(pool, file, &source->stream, error) || !text_stream_fill(source->stream, START_BYTES, error))
         return false;
     Text start = text_stream_buffered(source->stream);

@@ -168,4 +168,5 @@ static bool segments_survey(Pool *pool, Text bytes, ImageMetadata *metadata, Err
            FAIL_INPUT(error, "it has %d scans, and the limit is %d", scans, IMAGE_MAX_SCANS);
 }
 
-const ImageCodec jpeg_codec = {"JPEG", header_measure, segments_survey, pixels_decode};
+const ImageCodec jpeg_codec = {
+    .format = "JPEG", .read_header = header_measure, .read_metadata = segments_survey, .decode = pixels_decode};

@@ -85,7 +85,8 @@ static bool decoder_run(Decoder *decoder, Image *image)
 /* Sets the size, and fills the pixels if there is room for them. */
 static bool bytes_decode(Text bytes, Image *image, Error *error)
 {
-    Decoder decoder = {png_create_read_struct(PNG_LIBPNG_VER_STRING, error, decoder_fail, decoder_warn), .rest = bytes,
+    Decoder decoder = {.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, error, decoder_fail, decoder_warn),
+                       .rest = bytes,
                        .allowance = bytes.size};
     decoder.info = png_create_info_struct(decoder.png);
     bool ok = decoder.info ? decoder_run(&decoder, image) : FAIL_RUN(error, "libpng does not start");
@@ -183,4 +184,5 @@ static bool chunks_survey(Pool *pool, Text bytes, ImageMetadata *metadata, Error
     return true;
 }
 
-const ImageCodec png_codec = {"PNG", header_measure, chunks_survey, pixels_decode};
+const ImageCodec png_codec = {
+    .format = "PNG", .read_header = header_measure, .read_metadata = chunks_survey, .decode = pixels_decode};

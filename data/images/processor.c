@@ -16,7 +16,7 @@ bool image_resize_and_crop(const ImageProcessor *processor, const char *name, Im
                            Error *error)
 {
     int64_t longer = max_i64(image.size.height, image.size.width);
-    ResizeOptions resize = {processor->do_pad ? (ImageSize){longer, longer} : image.size,
+    ResizeOptions resize = {.canvas = processor->do_pad ? (ImageSize){longer, longer} : image.size,
                             .resample = (Resample)processor->resample};
     for (int channel = 0; processor->do_pad && channel < IMAGE_CHANNELS; channel++)
         resize.background[channel] = (uint8_t)(processor->image_mean[channel] * UINT8_MAX);

@@ -22,15 +22,15 @@ typedef struct {
     const Node *size, *crop_size, *image_mean, *image_std;
 } Settings;
 
-#define SETTING(key, type) #key, type, offsetof(Settings, processor.key)
-#define SPELT(key) #key, FIELD_NODE, offsetof(Settings, key)
+#define SETTING(key, type) FIELD(#key, type, offsetof(Settings, processor.key))
+#define SPELT(key) FIELD(#key, FIELD_NODE, offsetof(Settings, key))
 
 /* do_convert_rgb changes nothing, since images are RGB once they are read. */
 static const Field setting_fields[] = {
     {SETTING(do_pad, FIELD_BOOLEAN)},
     {SETTING(do_resize, FIELD_BOOLEAN)},
     {SPELT(size)},
-    {SQUARE_KEY, FIELD_BOOLEAN, offsetof(Settings, default_to_square)},
+    {FIELD(SQUARE_KEY, FIELD_BOOLEAN, offsetof(Settings, default_to_square))},
     {SETTING(resample, FIELD_INTEGER), .max = RESAMPLE_COUNT - 1},
     {SETTING(do_center_crop, FIELD_BOOLEAN)},
     {SPELT(crop_size)},
@@ -46,14 +46,14 @@ typedef struct {
     int64_t height, width, shortest_edge;
 } Sides;
 
-#define SIDE(key) #key, FIELD_INTEGER, offsetof(Sides, key), .min = 1, .max = PROCESSOR_MAX_SIDE
+#define SIDE(key) FIELD(#key, FIELD_INTEGER, offsetof(Sides, key)), .min = 1, .max = PROCESSOR_MAX_SIDE
 
 static const Field side_fields[] = {{SIDE(height)}, {SIDE(width)}, {SIDE(shortest_edge)}, {0}};
 
 ImageProcessor image_processor_default(ProcessorKind kind, ImageSize model_element_count)
 {
-    ImageProcessor processor = {kind,
-                                model_element_count,
+    ImageProcessor processor = {.kind = kind,
+                                .model_size = model_element_count,
                                 .do_resize = true,
                                 .do_rescale = true,
                                 .rescale_factor = 1.0 / 255,
@@ -166,7 +166,7 @@ static bool sizes_read(Settings *settings, Error *error)
 /* One number for all channels, or one for each. */
 static bool channels_read(const Node *node, double least, double most, double *values, Error *error)
 {
-    const Field field = {"channel", FIELD_REAL, .min = least, .max = most};
+    const Field field = {.key = "channel", .type = FIELD_REAL, .min = least, .max = most};
     if (node && node->kind == NODE_LIST && node->count != IMAGE_CHANNELS)
         return FAIL_NODE(node, error, "must have %d numbers, for red, green and blue, not %d", IMAGE_CHANNELS,
                          node->count);
@@ -200,9 +200,9 @@ bool image_processor_read(const Node *settings, ProcessorKind kind, ImageSize mo
     if (!kind_read(settings, &kind, error) || !lacking_check(settings, error))
         return false;
     /* What a file leaves out has transformers' default, whatever the model's size. */
-    Settings read = {
-        image_processor_default(kind, settings ? (ImageSize){DEFAULT_SIDE, DEFAULT_SIDE} : model_element_count),
-        .default_to_square = kind == PROCESSOR_VIT};
+    Settings read = {.processor = image_processor_default(kind, settings ? (ImageSize){DEFAULT_SIDE, DEFAULT_SIDE}
+                                                                         : model_element_count),
+                     .default_to_square = kind == PROCESSOR_VIT};
     if (!fields_read_lenient(settings, setting_fields, &read, error) || !sizes_read(&read, error))
         return false;
     *processor = read.processor;

@@ -137,7 +137,9 @@ static void taps_weigh(Pool *pool, Axis *axis, Resample resample)
 
 static Axis axis_plan(Pool *pool, int64_t image, int64_t canvas, int64_t resized, int64_t kept, Resample resample)
 {
-    Axis axis = {canvas, resized, .image = {(canvas - image) / 2, image},
+    Axis axis = {.canvas = canvas,
+                 .resized = resized,
+                 .image = {(canvas - image) / 2, image},
                  .wanted = {max_i64(resized - kept, 0) / 2, min_i64(resized, kept)},
                  .margin = ceil_div(max_i64(kept - resized, 0), 2)};
     axis.taps = POOL_NEW(pool, Taps, axis.wanted.count);

@@ -15,8 +15,10 @@ int64_t vision_rows(const Vision *vision)
 
 EncoderConfig vision_encoder_config(const Vision *vision)
 {
-    return (EncoderConfig){ENCODER_SPLICED, image_values(vision->patch_size), vision_rows(vision),
-                           vision->spliced_rows};
+    return (EncoderConfig){.mode = ENCODER_SPLICED,
+                           .feature_size = image_values(vision->patch_size),
+                           .rows_per_input = vision_rows(vision),
+                           .spliced_rows = vision->spliced_rows};
 }
 
 /* A row has the order of a convolution's weights: channel, line, column. */
@@ -33,7 +35,7 @@ EncoderInput vision_input_from_values(Pool *pool, const Vision *vision, const fl
             for (int64_t line = 0; line < patch.height; line++, to += patch.width)
                 memcpy(to, corner + (channel * size.height + line) * size.width, (size_t)patch.width * sizeof *to);
     }
-    return (EncoderInput){vision_rows(vision), .features = features};
+    return (EncoderInput){.rows = vision_rows(vision), .features = features};
 }
 
 EncoderInput vision_input_from_pixels(Pool *pool, const Vision *vision, const uint8_t *pixels)

@@ -9,11 +9,11 @@ const char *const filter_result_names[FILTER_RESULT_COUNT] = {
     "kept", "empty", "too_short", "too_long", "not_included", "excluded", "duplicates", "in_validation", "skipped"};
 
 static const Field filter_fields[] = {
-    {"min_chars", FIELD_INTEGER, offsetof(Filters, min_chars), .max = 1e18},
-    {"max_chars", FIELD_INTEGER, offsetof(Filters, max_chars), .min = 1, .max = 1e18},
-    {"include", FIELD_NODE, offsetof(Filters, include.node)},
-    {"exclude", FIELD_NODE, offsetof(Filters, exclude.node)},
-    {"deduplicate", FIELD_BOOLEAN, offsetof(Filters, deduplicate)},
+    {FIELD("min_chars", FIELD_INTEGER, offsetof(Filters, min_chars)), .max = 1e18},
+    {FIELD("max_chars", FIELD_INTEGER, offsetof(Filters, max_chars)), .min = 1, .max = 1e18},
+    {FIELD("include", FIELD_NODE, offsetof(Filters, include.node))},
+    {FIELD("exclude", FIELD_NODE, offsetof(Filters, exclude.node))},
+    {FIELD("deduplicate", FIELD_BOOLEAN, offsetof(Filters, deduplicate))},
     {0},
 };
 

@@ -309,11 +309,11 @@ typedef struct {
 
 /* The first that fits decides. */
 static const FormRule rules[] = {
-    {FORM_MESSAGES, COLUMN_MESSAGES, COLUMN_MESSAGES, messages_read},
-    {FORM_PROMPT_COMPLETION, COLUMN_PROMPT, COLUMN_COMPLETION, completion_read},
-    {FORM_TEXT, COLUMN_TEXT, COLUMN_TEXT, document_read},
-    {FORM_MESSAGES, COLUMN_CONVERSATIONS, COLUMN_CONVERSATIONS, messages_read},
-    {FORM_ALPACA, COLUMN_INSTRUCTION, COLUMN_OUTPUT, alpaca_read},
+    {.form = FORM_MESSAGES, .first = COLUMN_MESSAGES, .second = COLUMN_MESSAGES, .read = messages_read},
+    {.form = FORM_PROMPT_COMPLETION, .first = COLUMN_PROMPT, .second = COLUMN_COMPLETION, .read = completion_read},
+    {.form = FORM_TEXT, .first = COLUMN_TEXT, .second = COLUMN_TEXT, .read = document_read},
+    {.form = FORM_MESSAGES, .first = COLUMN_CONVERSATIONS, .second = COLUMN_CONVERSATIONS, .read = messages_read},
+    {.form = FORM_ALPACA, .first = COLUMN_INSTRUCTION, .second = COLUMN_OUTPUT, .read = alpaca_read},
 };
 
 static bool rule_is_named(const Reader *reader, const FormRule *rule)

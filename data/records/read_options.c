@@ -5,11 +5,11 @@
 static const char *const on_error_names[] = {"stop", "skip", NULL};
 
 const Field read_options_fields[] = {
-    {"format", FIELD_CHOICE, offsetof(ReadOptions, format), .choices = file_format_names},
-    {"field", FIELD_STRING, offsetof(ReadOptions, field)},
-    {"columns", FIELD_MAP, offsetof(ReadOptions, columns), .fields = column_fields},
-    {"filters", FIELD_NODE, offsetof(ReadOptions, filters_node)},
-    {"on_error", FIELD_CHOICE, offsetof(ReadOptions, on_error), .choices = on_error_names},
+    {FIELD("format", FIELD_CHOICE, offsetof(ReadOptions, format)), .choices = file_format_names},
+    {FIELD("field", FIELD_STRING, offsetof(ReadOptions, field))},
+    {FIELD("columns", FIELD_MAP, offsetof(ReadOptions, columns)), .fields = column_fields},
+    {FIELD("filters", FIELD_NODE, offsetof(ReadOptions, filters_node))},
+    {FIELD("on_error", FIELD_CHOICE, offsetof(ReadOptions, on_error)), .choices = on_error_names},
     {0},
 };
 

@@ -26,7 +26,10 @@ typedef struct {
 RecordEncoder record_encoder_create(Pool *pool, const Tokenizer *tokenizer, const Vision *vision,
                                     const ReadOptions *reading)
 {
-    RecordEncoder encoder = {tokenizer, reading->field, &reading->filters, .columns = &reading->columns,
+    RecordEncoder encoder = {.tokenizer = tokenizer,
+                             .field = reading->field,
+                             .filters = &reading->filters,
+                             .columns = &reading->columns,
                              .vision = vision};
     Error *error = POOL_NEW(pool, Error, 1);
     ASSERT(!vision || vision_is_classifier(vision) ||
@@ -243,7 +246,7 @@ static void record_encode(const RecordEncoder *encoder, const Record *record, Bu
         record_buffer_append(parcel, *record, text);
     if (record->result != RECORD_KEPT || (record->is_json && !text.size))
         return;
-    Encoding encoding = {encoder, .record = *record};
+    Encoding encoding = {.encoder = encoder, .record = *record};
     if (encoder->vision)
         encoding.pictures = (RecordImages){encoder->vision, &encoder->files.items[record->file]};
     if (encoder->vision && encoding.pictures.file->is_image

@@ -143,7 +143,8 @@ bool record_splitter_fill(RecordSplitter *cutter, Buffer *parcel, int64_t bytes,
 {
     while (parcel->size < bytes && cutter->next.file < cutter->files.count) {
         if (cutter->files.items[cutter->next.file].is_image)
-            record_buffer_append(parcel, (Record){cutter->next.file++, .is_first_piece = true, .is_last_piece = true},
+            record_buffer_append(parcel,
+                                 (Record){.file = cutter->next.file++, .is_first_piece = true, .is_last_piece = true},
                                  (Text){0});
         else if ((!cutter->stream && !file_enter(cutter, error)) ||
                  !(cutter->reader ? row_take : piece_take)(cutter, parcel, error))

@@ -155,7 +155,7 @@ static bool stream_hash(const Corpus *corpus, int32_t end_token, Sha256 *hash, E
 bool token_cache_has_digest(const TokenCache *store, Range tokens, const char *digest)
 {
     Error unread;
-    Corpus corpus = {store, .first_token = tokens.first, .token_count = tokens.count};
+    Corpus corpus = {.token_cache = store, .first_token = tokens.first, .token_count = tokens.count};
     int64_t end = 0;
     bool ok = !token_cache_has_conversations(store) ||
               (column_count_below(store->record_ends, tokens.first + 1, &corpus.records.first, &unread) &&

@@ -199,7 +199,7 @@ LegacyMismatch legacy_mismatch_find(Pool *pool, const Tokenizer *tokenizer, cons
     for (int i = 0; i < COUNT_OF(blames); i++) {
         const char *deed = blames[i](&inquiry);
         if (deed)
-            return (LegacyMismatch){deed, .is_certain = true};
+            return (LegacyMismatch){.cause = deed, .is_certain = true};
     }
     return (LegacyMismatch){caches_agree ? NULL : deed_guess(&inquiry)};
 }

@@ -140,7 +140,7 @@ Range tokenizer_find_special(const Tokenizer *tokenizer, Text text)
 
 void tokenizer_set_chat_template(Pool *pool, Tokenizer *tokenizer, const char *source)
 {
-    TokenizerSources sources = sources_copy(pool, &(TokenizerSources){tokenizer->files, .folder = ""});
+    TokenizerSources sources = sources_copy(pool, &(TokenizerSources){.files = tokenizer->files, .folder = ""});
     chat_templates_replace(pool, &sources, source);
     tokenizer->files = sources.files;
     tokenizer->chat_template = sources_find(&sources, CHAT_TEMPLATE_FILE)->text.bytes;
@@ -151,7 +151,7 @@ TokenizerFiles tokenizer_files_with_eos(Pool *pool, const Tokenizer *tokenizer)
 {
     if (tokenizer->eos_token_id < 0 || tokenizer->suffix_token_id == tokenizer->eos_token_id)
         return tokenizer->files;
-    TokenizerSources sources = sources_copy(pool, &(TokenizerSources){tokenizer->files, .folder = ""});
+    TokenizerSources sources = sources_copy(pool, &(TokenizerSources){.files = tokenizer->files, .folder = ""});
     TokenizerFile *file = sources_find(&sources, TOKENIZER_JSON_FILE);
     if (!file) {
         sources_set_config_key(pool, &sources, "add_eos_token", json_true());

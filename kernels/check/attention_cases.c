@@ -15,7 +15,8 @@ static int64_t segments_draw(Bench *bench, AttentionArgs *args, bool cached, boo
         int64_t queries = !args->causal && !biased ? bench_size(bench, most) : cached ? bench_size(bench, keys) : keys;
         /* In cross-attention, no row may attend to some keys. */
         queries = !args->causal && !biased && i != longest && chance(bench, 3) ? 0 : queries;
-        segments[i] = (Segment){(int32_t)*rows, (int32_t)queries, (int32_t)slots, (int32_t)keys};
+        segments[i] = (Segment){
+            .first_row = (int32_t)*rows, .rows = (int32_t)queries, .first_key = (int32_t)slots, .keys = (int32_t)keys};
         *rows += queries;
         slots += round_up(keys, page_rows);
         args->metadata.max_keys = max_i64(args->metadata.max_keys, keys);
@@ -111,7 +112,8 @@ static AttentionMetadata decoding_draw(Bench *bench)
     for (int32_t i = 0; i < keys.segments.rows; i++) {
         int64_t count = i == 0 && bench->config.seed % 2 ? rng_integer(&bench->rng, 250, 700) : bench_size(bench, 100);
         int64_t rows = i && i == keys.segments.rows - 1 ? rng_integer(&bench->rng, 1, min_i64(count, 7)) : 1;
-        segments[i] = (Segment){i, (int32_t)rows, (int32_t)slots, (int32_t)count};
+        segments[i] =
+            (Segment){.first_row = i, .rows = (int32_t)rows, .first_key = (int32_t)slots, .keys = (int32_t)count};
         slots += round_up(count, keys.kv_block_size);
         keys.max_keys = max_i64(keys.max_keys, count);
     }

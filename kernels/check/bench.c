@@ -11,7 +11,7 @@ enum { GUARD_ELEMENTS = 64, GUARD_BYTE = 0x7b, BENCH_BYTES = 64 * MIB, BRIEF_SIZ
 
 bool bench_open(Pool *pool, Backend *backend, CheckConfig trial, Bench *bench, Error *error)
 {
-    *bench = (Bench){pool, backend, trial, rng_create(trial.name, trial.seed)};
+    *bench = (Bench){.pool = pool, .backend = backend, .config = trial, .rng = rng_create(trial.name, trial.seed)};
     bench->uses_bf16 = trial.fast && backend_is_gpu(backend);
     bench->aligned = trial.seed % 3 != 0;
     bench->special_values = !trial.fast && trial.seed % 5 == 4;

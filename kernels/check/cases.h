@@ -10,7 +10,11 @@ static inline bool chance(Bench *bench, int one_in)
 
 static inline Dropout dropout_draw(Bench *bench)
 {
-    return (Dropout){bench->rng.key, 1u << 30, 4.0f / 3.0f, .first_row = bench_size(bench, 1000), .first_head = 3};
+    return (Dropout){.key = bench->rng.key,
+                     .threshold = 1u << 30,
+                     .scale = 4.0f / 3.0f,
+                     .first_row = bench_size(bench, 1000),
+                     .first_head = 3};
 }
 
 /* Sequences of one length, some longer than a block. */

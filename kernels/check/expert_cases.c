@@ -41,10 +41,10 @@ static Mixture mixture_draw(Bench *bench, Tensor tokens, int64_t most_experts, i
     Range held = mixture.held = leaves_range(mixture.experts.leaves, mixture.experts.extents[0]);
     Tensor choices = choices_draw(bench, tokens, mixture.experts.extents[0], most_choices);
     Tensor bounds = tensor_shape(DTYPE_I32, held.count * gradient_block_count(tokens) + 1, 1);
-    MoeSortTokensArgs args = {{integers_on_host(bench, bounds, 1), held.count, gradient_block_count(tokens)},
-                              integers_on_host(bench, tokens, choices.columns),
-                              choices,
-                              held.first};
+    MoeSortTokensArgs args = {.groups = {integers_on_host(bench, bounds, 1), held.count, gradient_block_count(tokens)},
+                              .row_map = integers_on_host(bench, tokens, choices.columns),
+                              .topk_ids = choices,
+                              .first_expert = held.first};
     reference_group(NULL, &args);
     mixture.choices = bench_given(bench, choices, choices.data);
     mixture.places = bench_given(bench, args.row_map, args.row_map.data);
@@ -128,7 +128,8 @@ void group_case(Bench *bench)
 {
     bool many = bench->config.seed % 8 == 7;
     Mixture mixture = mixture_draw(bench, tokens_draw(bench, many ? 4 : 600), many ? 300 : 12, 4);
-    MoeSortTokensArgs args = {mixture.groups, .topk_ids = mixture.choices, .first_expert = mixture.held.first};
+    MoeSortTokensArgs args = {
+        .groups = mixture.groups, .topk_ids = mixture.choices, .first_expert = mixture.held.first};
     args.groups.offsets = bench_indices(bench, args.groups.offsets.rows, 0, 99);
     Tensor zeros = integers_on_host(bench, mixture.tokens, args.topk_ids.columns);
     args.row_map = bench_given(bench, zeros, zeros.data);
@@ -138,7 +139,8 @@ void group_case(Bench *bench)
 void dispatch_case(Bench *bench)
 {
     Mixture mixture = mixture_draw(bench, tensor_shape(DTYPE_F32, bench_size(bench, 20), 1), 12, 4);
-    MoeDispatchArgs args = {.x = activations_draw(bench, mixture.tokens, bench_width(bench, 600), 1), mixture.places};
+    MoeDispatchArgs args = {.x = activations_draw(bench, mixture.tokens, bench_width(bench, 600), 1),
+                            .row_map = mixture.places};
     args.routed = bench_floats(bench, mixture.capacity, args.x.columns, 1);
     if (bench->config.seed % 4 != 2) {
         args.topk_weights = floats_for(bench, mixture.tokens, args.row_map.columns, 0, 1);
@@ -210,7 +212,8 @@ void expert_gradient_case(Bench *bench)
     int64_t columns = bench_width(bench, min_i64(280, 4000000 / max_i64(1, mixture.capacity) / rows));
     if (!mixture.held.count)
         return;
-    GroupedWeightGradientArgs args = {bench_sink(bench, mixture.held.count * rows, columns), .groups = mixture.groups};
+    GroupedWeightGradientArgs args = {.accumulator = bench_sink(bench, mixture.held.count * rows, columns),
+                                      .groups = mixture.groups};
     args.d_out = bench_floats(bench, mixture.capacity, rows, chance(bench, 4) ? 100 : 1);
     args.x = bench_floats(bench, mixture.capacity, columns, 1);
     args.overwrites = bench_overwrites(bench, args.accumulator);

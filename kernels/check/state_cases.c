@@ -6,7 +6,7 @@ static TensorRegion patch_draw(Bench *bench)
 {
     int64_t rows = bench_size(bench, 100);
     int64_t columns = chance(bench, 4) ? 1 : bench_width(bench, 400);
-    TensorRegion patch = {bench_state(bench, rows, columns + 8, -1, 1), .key = bench->rng.key};
+    TensorRegion patch = {.values = bench_state(bench, rows, columns + 8, -1, 1), .key = bench->rng.key};
     patch.values = chance(bench, 2) ? patch.values : tensor_slice_columns(patch.values, (Range){0, columns});
     patch.first_row = bench_size(bench, 100000);
     patch.first_column = bench_size(bench, 100000);
@@ -45,7 +45,8 @@ void clip_case(Bench *bench)
     for (int64_t limbs = rng_integer(&bench->rng, 0, SUM_SQUARES_LIMBS - 1), i = 0; i < limbs; i++)
         totals[i] = rng_integer(&bench->rng, 0, (int64_t)1 << 36);
     totals[rng_integer(&bench->rng, SUM_SQUARES_LIMBS, count - 1)] = chance(bench, 3);
-    ClipGradientNormArgs args = {verdict_place(bench, (ClipResult){0}), .max_norm = chance(bench, 4) ? 0.0 : 1.0};
+    ClipGradientNormArgs args = {.result = verdict_place(bench, (ClipResult){0}),
+                                 .max_norm = chance(bench, 4) ? 0.0 : 1.0};
     args.totals = bench_given(bench, tensor_shape(DTYPE_I64, 1, count), totals);
     kernel_clip(bench->backend, &args);
 }
@@ -53,7 +54,13 @@ void clip_case(Bench *bench)
 void adamw_case(Bench *bench)
 {
     int64_t columns = bench_width(bench, 9000);
-    AdamwArgs args = {.factors = {0.999f, 0.1f, 0.99f, 0.01f, 3.1f, 1e-8f, 0.2f}};
+    AdamwArgs args = {.factors = {.weight_decay_factor = 0.999f,
+                                  .one_minus_beta1 = 0.1f,
+                                  .beta2 = 0.99f,
+                                  .one_minus_beta2 = 0.01f,
+                                  .bias_correction2_rsqrt = 3.1f,
+                                  .epsilon = 1e-8f,
+                                  .step_size = 0.2f}};
     args.clip =
         verdict_place(bench, (ClipResult){.scale = 0.7 * GRADIENT_RESOLUTION, .diverged = bench->config.seed % 7 == 6});
     args.weights = bench_state(bench, 3, columns, -1, 1);

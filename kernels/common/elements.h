@@ -295,7 +295,11 @@ static inline void adamw_fingerprint(Backend *backend, const AdamwArgs *args,
     const StateFingerprint *place = &args->fingerprint;
     const Tensor tensors[] = {args->weights, args->first_moment, args->second_moment};
     for (int i = 0; place->sum && i < COUNT_OF(tensors); i++) {
-        FingerprintArgs one = {place->sum, {tensors[i], place->keys[i], place->first_row, place->first_column}};
+        FingerprintArgs one = {place->sum,
+                               {.values = tensors[i],
+                                .key = place->keys[i],
+                                .first_row = place->first_row,
+                                .first_column = place->first_column}};
         kernel(backend, &one);
     }
 }

@@ -61,8 +61,10 @@ HOST_DEVICE Range stack_rows(const GroupedMatmulArgs *args, int64_t expert)
 static inline MatmulArgs expert_product(const GroupedMatmulArgs *args, int64_t expert)
 {
     Range rows = group_rows(&args->groups, expert);
-    MatmulArgs product = {tensor_slice_rows(args->out, rows), tensor_slice_rows(args->a, rows),
-                          tensor_slice_rows(args->expert_weights, stack_rows(args, expert)), args->b_transposed,
-                          partitioned_axis_whole(args->a.columns)};
+    MatmulArgs product = {.out = tensor_slice_rows(args->out, rows),
+                          .a = tensor_slice_rows(args->a, rows),
+                          .b = tensor_slice_rows(args->expert_weights, stack_rows(args, expert)),
+                          .b_transposed = args->b_transposed,
+                          .inner = partitioned_axis_whole(args->a.columns)};
     return product;
 }

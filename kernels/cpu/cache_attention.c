@@ -103,11 +103,11 @@ static void row_attend(const Head *head, int64_t row, Range heads)
     int64_t size = args->head_dim;
     int64_t shared = heads.first / (args->q.columns / args->k.columns);
     int64_t first = keys_first(args, head->segment, row);
-    Group group = {head,
-                   tensor_shape(DTYPE_F32, heads.count, size),
-                   head_columns(head, args->k, shared),
-                   head_columns(head, args->v, shared),
-                   {first, keys_end(args, head->segment, row) - first}};
+    Group group = {.head = head,
+                   .q = tensor_shape(DTYPE_F32, heads.count, size),
+                   .k = head_columns(head, args->k, shared),
+                   .v = head_columns(head, args->v, shared),
+                   .seen = {first, keys_end(args, head->segment, row) - first}};
     group.q.data = float_row(args->q, head->segment.first_row + row) + heads.first * size;
     float *statistics = float_row(args->softmax_stats, head->segment.first_row + row) + 2 * heads.first;
     float *out = float_row(args->out, head->segment.first_row + row) + heads.first * size;

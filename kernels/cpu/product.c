@@ -12,10 +12,11 @@ static void task_run(const Backend *backend, const MatmulArgs *args, const RunLi
 {
     Range rows = grid_rows(grid, task);
     Range columns = grid_columns(grid, task);
-    MatmulArgs piece = {
-        tensor_slice_columns(tensor_slice_rows(args->out, rows), columns), tensor_slice_rows(args->a, rows),
-        args->b_transposed ? tensor_slice_rows(args->b, columns) : tensor_slice_columns(args->b, columns),
-        args->b_transposed};
+    MatmulArgs piece = {.out = tensor_slice_columns(tensor_slice_rows(args->out, rows), columns),
+                        .a = tensor_slice_rows(args->a, rows),
+                        .b = args->b_transposed ? tensor_slice_rows(args->b, columns)
+                                                : tensor_slice_columns(args->b, columns),
+                        .b_transposed = args->b_transposed};
     method_for(args->b)->run(&piece, runs, thread_scratch(backend));
 }
 

@@ -7,8 +7,10 @@ enum { SCORE_COST = 16 };
 
 static Routing routing_rows(Routing routing, Range rows)
 {
-    return (Routing){tensor_slice_rows(routing.scores, rows), tensor_slice_rows(routing.topk_ids, rows),
-                     tensor_slice_rows(routing.topk_weights, rows), routing.scoring};
+    return (Routing){.scores = tensor_slice_rows(routing.scores, rows),
+                     .topk_ids = tensor_slice_rows(routing.topk_ids, rows),
+                     .topk_weights = tensor_slice_rows(routing.topk_weights, rows),
+                     .scoring = routing.scoring};
 }
 
 void VECTOR_NAME(route_forward)(Backend *backend, const RouterForwardArgs *args)
@@ -26,10 +28,11 @@ void VECTOR_NAME(route_backward)(Backend *backend, const RouterBackwardArgs *arg
     THREADED_FOR(backend, tensor_numel(args->d_logits))
     for (int share = 0; share < backend->threads; share++) {
         Range rows = range_split(args->d_logits.rows, backend->threads, share);
-        reference_route_backward(backend, &(RouterBackwardArgs){tensor_slice_rows(args->d_logits, rows),
-                                                                tensor_slice_rows(args->d_topk_weights, rows),
-                                                                tensor_slice_rows(args->d_prior, rows),
-                                                                routing_rows(args->routing, rows)});
+        reference_route_backward(backend,
+                                 &(RouterBackwardArgs){.d_logits = tensor_slice_rows(args->d_logits, rows),
+                                                       .d_topk_weights = tensor_slice_rows(args->d_topk_weights, rows),
+                                                       .d_prior = tensor_slice_rows(args->d_prior, rows),
+                                                       .routing = routing_rows(args->routing, rows)});
     }
 }
 
@@ -44,11 +47,13 @@ void VECTOR_NAME(balance)(Backend *backend, const LoadBalancingLossArgs *args)
     for (int64_t token = 0; token < args->d_logits.rows; token++) {
         Range row = {token, 1};
         Range sequence = {token / args->d_logits.length, 1};
-        reference_balance(backend, &(LoadBalancingLossArgs){tensor_slice_rows(args->losses, row),
-                                                            tensor_slice_rows(args->d_logits, row),
-                                                            tensor_slice_rows(args->probabilities, row),
-                                                            tensor_slice_rows(args->counts, sequence),
-                                                            tensor_slice_rows(args->targets, row), args->scale});
+        reference_balance(backend,
+                          &(LoadBalancingLossArgs){.losses = tensor_slice_rows(args->losses, row),
+                                                   .d_logits = tensor_slice_rows(args->d_logits, row),
+                                                   .probabilities = tensor_slice_rows(args->probabilities, row),
+                                                   .counts = tensor_slice_rows(args->counts, sequence),
+                                                   .targets = tensor_slice_rows(args->targets, row),
+                                                   .scale = args->scale});
     }
 }
 

@@ -30,7 +30,11 @@ static inline void runs_append(RunList *list, const PartitionedAxis *axis, Range
         return;
     }
     for (int part = 0; part < axis->parts; part++) {
-        Run run = {partitioned_axis_leaf(axis, part, tree.first), level, merges, part == 0, part == axis->parts - 1};
+        Run run = {.depth = partitioned_axis_leaf(axis, part, tree.first),
+                   .level = level,
+                   .merges = merges,
+                   .starts_leaf = part == 0,
+                   .ends_leaf = part == axis->parts - 1};
         list->runs[list->count++] = run;
         list->depth += run.depth.count;
     }

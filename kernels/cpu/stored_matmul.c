@@ -135,9 +135,11 @@ static void panel_multiply(const MatmulArgs *args, const RunList *runs, float *s
     int64_t sweeps = out.rows <= THIN_ROWS ? 1 : ceil_div(out.rows, TILE_ROWS) * PANEL_TILES;
     const char *panel = (const char *)args->b.data + panel_offset(args->b, 0, 0) * size;
     /* The sweeps share out the fetching, so that memory is never idle. */
-    Sweep sweep = {runs, .scale_phase = args->b.scale_phase,
+    Sweep sweep = {.runs = runs,
+                   .scale_phase = args->b.scale_phase,
                    .ahead = panel + (sweeps == 1 ? STREAM_BYTES_AHEAD : tensor_bytes(args->b)),
-                   .ahead_step = ceil_div(PANEL_ROWS * size, sweeps), .stack = stack};
+                   .ahead_step = ceil_div(PANEL_ROWS * size, sweeps),
+                   .stack = stack};
     for (int64_t i = 0; i < out.rows; i += TILE_ROWS) {
         int64_t rows = min_i64(TILE_ROWS, out.rows - i);
         sweep.a = factor_of(float_row(args->a, i), args->a.stride, 1, rows);
@@ -162,7 +164,10 @@ static Grid bands_plan(Tensor out, const RunList *runs, int threads)
 {
     int64_t bands = ceil_div(out.rows, max_i64(MIN_BAND_ROWS, BAND_FLOATS / runs->depth));
     int64_t band_rows = round_up(ceil_div(out.rows, bands), TILE_ROWS);
-    return (Grid){out.rows, out.columns, band_rows, PANEL_ROWS,
+    return (Grid){.rows = out.rows,
+                  .columns = out.columns,
+                  .task_rows = band_rows,
+                  .task_columns = PANEL_ROWS,
                   .tasks = ceil_div(out.rows, band_rows) * ceil_div(out.columns, PANEL_ROWS)};
 }
 

@@ -138,8 +138,11 @@ void VECTOR_NAME(expert_gradient)(Backend *backend, const GroupedWeightGradientA
     Grid grid = grid_plan(matrix, TASK_MAX_ROWS, TASK_MAX_COLUMNS, backend->threads);
     FOR_TASKS (task, backend, groups->experts * grid.tasks) {
         int64_t expert = task / grid.tasks;
-        Slab slab = {args->accumulator, grid_rows(&grid, task % grid.tasks), grid_columns(&grid, task % grid.tasks),
-                     .first_row = expert * matrix.rows, .tokens = {group_rows(groups, expert).first, 0}};
+        Slab slab = {.sink = args->accumulator,
+                     .rows = grid_rows(&grid, task % grid.tasks),
+                     .columns = grid_columns(&grid, task % grid.tasks),
+                     .first_row = expert * matrix.rows,
+                     .tokens = {group_rows(groups, expert).first, 0}};
         slab.rows.first += slab.first_row;
         for (int64_t block = expert * groups->blocks; block < (expert + 1) * groups->blocks; block++)
             slab_extend(&slab, &all, groups_span(groups, block, 1), thread_scratch(backend));

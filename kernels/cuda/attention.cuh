@@ -81,7 +81,10 @@ Launch over_strips(const AttentionArgs &args, int threads, size_t shared_bytes)
 {
     int64_t levels = NUMBERING == LONGEST_FIRST ? strip_levels<ROWS, SIDE>(args) : 0;
     int64_t strips = levels ? levels * args.metadata.segments.rows : strips_in_order<ROWS, SIDE>(args);
-    return {strips * ((SIDE == QUERIES ? args.q : args.k).columns / args.head_dim), 1, threads, shared_bytes};
+    return {.blocks = strips * ((SIDE == QUERIES ? args.q : args.k).columns / args.head_dim),
+            .layers = 1,
+            .threads = threads,
+            .shared_bytes = shared_bytes};
 }
 
 struct StripPlace {

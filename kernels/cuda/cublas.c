@@ -173,8 +173,12 @@ static void operand_describe(Shape *shape, int index, Tensor tensor, bool transp
     /* Of the first row, up to the default of 256 bytes; of every row where that is less than 16. */
     uintptr_t starts = (uintptr_t)tensor.data | (uintptr_t)(tensor.stride * dtype_size(tensor.dtype));
     int64_t alignment = (int64_t)1 << __builtin_ctzl(starts % 16 ? starts : (uintptr_t)tensor.data | 256);
-    shape->operands[index] = (__typeof__(shape->operands[0])){tensor.dtype,  tensor.rows, tensor.columns,
-                                                              tensor.stride, alignment,   transposed};
+    shape->operands[index] = (__typeof__(shape->operands[0])){.dtype = tensor.dtype,
+                                                              .rows = tensor.rows,
+                                                              .columns = tensor.columns,
+                                                              .stride = tensor.stride,
+                                                              .alignment = alignment,
+                                                              .transposed = transposed};
 }
 
 bool cublas_multiply(Gpu *gpu, const CublasProduct *product)

@@ -124,8 +124,10 @@ static KERNEL(THREADS, 1) leaves_combine(BY_VALUE Tensor out, BY_VALUE Tensor su
 template <typename Stored, int ROWS>
 static void leaves_launch(Backend *backend, const MatmulArgs &args, Tensor sums, const Runs &runs)
 {
-    Launch launch = {ceil_div(args.a.rows, ROWS) * ceil_div(args.b.rows, PANEL_ROWS), runs.tree.leaves, THREADS,
-                     sizeof(Stage<Stored, ROWS>)};
+    Launch launch = {.blocks = ceil_div(args.a.rows, ROWS) * ceil_div(args.b.rows, PANEL_ROWS),
+                     .layers = runs.tree.leaves,
+                     .threads = THREADS,
+                     .shared_bytes = sizeof(Stage<Stored, ROWS>)};
     LAUNCH(backend, (leaves_multiply<Stored, ROWS>), launch, sums, args.a, args.b, runs);
 }
 
@@ -170,7 +172,11 @@ bool decode_multiply_experts(Backend *backend, const GroupedMatmulArgs &args)
     if (!args.expert_weights.in_panels || args.out.rows > 2 * WARPS * args.groups.experts || panels > UINT16_MAX)
         return false;
     stored_type_choose(args.expert_weights, [&]<typename T>(T) {
-        LAUNCH(backend, shifts_stream<T>, Launch{shift_count<WARPS>(args), panels, THREADS, sizeof(Stage<T, WARPS>)},
+        LAUNCH(backend, shifts_stream<T>,
+               Launch{.blocks = shift_count<WARPS>(args),
+                      .layers = panels,
+                      .threads = THREADS,
+                      .shared_bytes = sizeof(Stage<T, WARPS>)},
                args);
     });
     return true;

@@ -58,7 +58,9 @@ void cuda_group(Backend *backend, const MoeSortTokensArgs *args)
     Launch warps = {ceil_div(args->groups.experts * args->groups.blocks, WARPS)};
     LAUNCH(backend, places_empty, over_pieces<1>(args->row_map), args->row_map);
     LAUNCH(backend, choices_sort<false>, warps, *args);
-    LAUNCH(backend, counts_accumulate, Launch{1, 1, THREADS, sizeof(Pack<int32_t, THREADS>)}, args->groups.offsets);
+    LAUNCH(backend, counts_accumulate,
+           Launch{.blocks = 1, .layers = 1, .threads = THREADS, .shared_bytes = sizeof(Pack<int32_t, THREADS>)},
+           args->groups.offsets);
     LAUNCH(backend, choices_sort<true>, warps, *args);
 }
 

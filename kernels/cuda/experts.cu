@@ -50,7 +50,10 @@ void cuda_expert_matmul(Backend *backend, const GroupedMatmulArgs *args)
     auto kernel = args->b_transposed ? shifts_multiply<Feeder<true>> : shifts_multiply<LoweredFeeder>;
     if (args->expert_weights.in_panels)
         stored_type_choose(args->expert_weights, [&]<typename T>(T) { kernel = shifts_multiply<Feeder<false, T>>; });
-    Launch launch = {shift_count<TILE>(*args), ceil_div(args->out.columns, TILE), THREADS, sizeof(Shared)};
+    Launch launch = {.blocks = shift_count<TILE>(*args),
+                     .layers = ceil_div(args->out.columns, TILE),
+                     .threads = THREADS,
+                     .shared_bytes = sizeof(Shared)};
     kernel_launch(backend, "launching shifts_multiply", kernel, launch, *args,
                   are_aligned(args->a, args->expert_weights));
 }
@@ -84,6 +87,7 @@ void cuda_expert_gradient(Backend *backend, const GroupedWeightGradientArgs *arg
         return;
     }
     int64_t tiles = ceil_div(args->d_out.columns, TILE) * ceil_div(args->x.columns, TILE);
-    LAUNCH(backend, groups_sum_tokens, Launch{tiles, args->groups.experts, THREADS, sizeof(Shared)}, *args,
-           are_aligned(args->d_out, args->x));
+    LAUNCH(backend, groups_sum_tokens,
+           Launch{.blocks = tiles, .layers = args->groups.experts, .threads = THREADS, .shared_bytes = sizeof(Shared)},
+           *args, are_aligned(args->d_out, args->x));
 }

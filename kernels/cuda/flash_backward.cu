@@ -235,8 +235,10 @@ static HeadSplit head_split_choose(const Backend *backend, const AttentionBackwa
     int64_t parts = ceil_div(group, heads);
     if (parts == 1)
         return {1, (int)heads};
-    return {(int)parts, (int)heads, partials_in_scratch(backend, args.d_k, 0),
-            partials_in_scratch(backend, args.d_v, parts)};
+    return {.parts = (int)parts,
+            .heads = (int)heads,
+            .d_k = partials_in_scratch(backend, args.d_k, 0),
+            .d_v = partials_in_scratch(backend, args.d_v, parts)};
 }
 
 template <int SIZE, int ROWS, int QUERIES_STEP, Variant VARIANT>
@@ -264,8 +266,12 @@ void flash_backward(Backend *backend, const AttentionBackwardArgs &args)
     bool small = args.forward.head_dim <= 64;
     if (args.forward.bias.table.data)
         (small ? backward_launch<64, 16, 32, BIASED | DROPPING>
-               : backward_launch<128, 16, 16, BIASED | DROPPING>)(backend, {args.d_q, args.d_k, args.d_v, args.d_out,
-                                                                            with_dropout(args.forward), args.d_bias});
+               : backward_launch<128, 16, 16, BIASED | DROPPING>)(backend, {.d_q = args.d_q,
+                                                                            .d_k = args.d_k,
+                                                                            .d_v = args.d_v,
+                                                                            .d_out = args.d_out,
+                                                                            .forward = with_dropout(args.forward),
+                                                                            .d_bias = args.d_bias});
     else if (args.forward.dropout.threshold)
         (small ? backward_launch<64, 16, 64, DROPPING> : backward_launch<128, 16, 32, DROPPING>)(backend, args);
     else

@@ -171,11 +171,18 @@ bool flash_decode(Backend *backend, const AttentionArgs &args)
     if (layers > 1)
         splits.partials = partials_in_scratch(backend, tensor_shape(DTYPE_F32, 0, layers * (args.head_dim + 2)), 0);
     if (args.head_dim <= 64)
-        LAUNCH(backend, flash_attend_one<64>, Launch{blocks, layers, FLASH_THREADS, sizeof(DecodeSheets<64>)}, args,
-               splits);
+        LAUNCH(
+            backend, flash_attend_one<64>,
+            Launch{
+                .blocks = blocks, .layers = layers, .threads = FLASH_THREADS, .shared_bytes = sizeof(DecodeSheets<64>)},
+            args, splits);
     else
-        LAUNCH(backend, flash_attend_one<128>, Launch{blocks, layers, FLASH_THREADS, sizeof(DecodeSheets<128>)}, args,
-               splits);
+        LAUNCH(backend, flash_attend_one<128>,
+               Launch{.blocks = blocks,
+                      .layers = layers,
+                      .threads = FLASH_THREADS,
+                      .shared_bytes = sizeof(DecodeSheets<128>)},
+               args, splits);
     splits_combine(backend, args, splits, segments);
     return true;
 }

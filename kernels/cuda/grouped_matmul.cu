@@ -21,10 +21,15 @@ narrow_shifts_multiply(BY_VALUE GroupedMatmulArgs args)
     int terms = (int)args.a.columns;
     int first_column = (int)blockIdx.y * Shape::COLUMNS;
     int64_t first_weight = stack_rows(&args, shift.expert).first;
-    Window a = {element<Bf16>(args.a, shift.first), (int)args.a.stride, shift.end - shift.first, terms};
-    Window b = {B_TRANSPOSED ? element<Bf16>(args.expert_weights, first_weight + first_column)
-                             : element<Bf16>(args.expert_weights, first_weight, first_column),
-                (int)args.expert_weights.stride, (int)args.out.columns - first_column, terms};
+    Window a = {.corner = element<Bf16>(args.a, shift.first),
+                .stride = (int)args.a.stride,
+                .vectors = shift.end - shift.first,
+                .terms = terms};
+    Window b = {.corner = B_TRANSPOSED ? element<Bf16>(args.expert_weights, first_weight + first_column)
+                                       : element<Bf16>(args.expert_weights, first_weight, first_column),
+                .stride = (int)args.expert_weights.stride,
+                .vectors = (int)args.out.columns - first_column,
+                .terms = terms};
     typename Shape::Sums sums = {};
     shared_memory<Own>().run(sums, a, b, 0);
     const Tensor &out = args.out;
@@ -68,10 +73,14 @@ template <bool ALIGNED> KERNEL(FLASH_THREADS, 2) narrow_groups_sum_tokens(BY_VAL
     int across = (int)ceil_div(args.x.columns, Wide::COLUMNS);
     int first_row = (int)blockIdx.x / across * Wide::ROWS;
     int first_column = (int)blockIdx.x % across * Wide::COLUMNS;
-    Window a = {element<Bf16>(args.d_out, rows.first, first_row), (int)args.d_out.stride,
-                (int)args.d_out.columns - first_row, (int)rows.count};
-    Window b = {element<Bf16>(args.x, rows.first, first_column), (int)args.x.stride, (int)args.x.columns - first_column,
-                (int)rows.count};
+    Window a = {.corner = element<Bf16>(args.d_out, rows.first, first_row),
+                .stride = (int)args.d_out.stride,
+                .vectors = (int)args.d_out.columns - first_row,
+                .terms = (int)rows.count};
+    Window b = {.corner = element<Bf16>(args.x, rows.first, first_column),
+                .stride = (int)args.x.stride,
+                .vectors = (int)args.x.columns - first_column,
+                .terms = (int)rows.count};
     float *corner = element<float>(args.accumulator.sums, blockIdx.y * args.d_out.columns + first_row, first_column);
     Wide::Sums sums = {};
     if (!args.overwrites)
@@ -84,7 +93,9 @@ void grouped_sum_tokens(Backend *backend, const GroupedWeightGradientArgs &args)
 {
     auto kernel = are_in_chunks(args.accumulator.sums, args.d_out, args.x) ? narrow_groups_sum_tokens<true>
                                                                            : narrow_groups_sum_tokens<false>;
-    Launch launch = {ceil_div(args.d_out.columns, Wide::ROWS) * ceil_div(args.x.columns, Wide::COLUMNS),
-                     args.groups.experts, FLASH_THREADS, sizeof(Bf16Stages<Wide, false, false, true>)};
+    Launch launch = {.blocks = ceil_div(args.d_out.columns, Wide::ROWS) * ceil_div(args.x.columns, Wide::COLUMNS),
+                     .layers = args.groups.experts,
+                     .threads = FLASH_THREADS,
+                     .shared_bytes = sizeof(Bf16Stages<Wide, false, false, true>)};
     kernel_launch(backend, "launching narrow_groups_sum_tokens", kernel, launch, args);
 }

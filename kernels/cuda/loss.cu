@@ -25,7 +25,9 @@ template <typename T, int N> KERNEL(THREADS, 1) maxima_find(BY_VALUE RowMaxArgs 
 void cuda_row_max(Backend *backend, const RowMaxArgs *args)
 {
     form_choose<POINTWISE>(args->x.dtype, is_aligned(args->x), [&]<typename T, int N>(Form<T, N>) {
-        LAUNCH(backend, (maxima_find<T, N>), Launch{args->x.rows, 1, THREADS, sizeof(Floats<WARPS>)}, *args);
+        LAUNCH(backend, (maxima_find<T, N>),
+               Launch{.blocks = args->x.rows, .layers = 1, .threads = THREADS, .shared_bytes = sizeof(Floats<WARPS>)},
+               *args);
     });
 }
 
@@ -79,7 +81,8 @@ rows_exponentiate(BY_VALUE SoftmaxSumsArgs args, BY_VALUE Runs runs, Range ids)
 void cuda_softmax_sums(Backend *backend, const SoftmaxSumsArgs *args)
 {
     Range ids = leaves_range(args->vocab_axis.leaves, args->vocab_axis.extents[0]);
-    Launch launch = {args->logits.rows, 1, THREADS, sizeof(Floats<MAX_LEAVES>)};
+    Launch launch = {
+        .blocks = args->logits.rows, .layers = 1, .threads = THREADS, .shared_bytes = sizeof(Floats<MAX_LEAVES>)};
     form_choose<SUMMING>(args->logits.dtype, is_aligned(args->logits), [&]<typename T, int N>(Form<T, N>) {
         LAUNCH(backend, (rows_exponentiate<T, N>), launch, *args, runs_of(args->vocab_axis), ids);
     });
@@ -123,7 +126,11 @@ void cuda_cross_entropy(Backend *backend, const CrossEntropyArgs *args)
 {
     Tensor logits = args->exponentials;
     LAUNCH(backend, losses_sum,
-           Launch{gradient_block_count(logits), 1, GRADIENT_BLOCK_ROWS, sizeof(Floats<GRADIENT_BLOCK_ROWS>)}, *args);
+           Launch{.blocks = gradient_block_count(logits),
+                  .layers = 1,
+                  .threads = GRADIENT_BLOCK_ROWS,
+                  .shared_bytes = sizeof(Floats<GRADIENT_BLOCK_ROWS>)},
+           *args);
     if (args->wants_gradient)
         form_choose<POINTWISE>(logits.dtype, is_aligned(logits), [&]<typename T, int N>(Form<T, N>) {
             LAUNCH(backend, (logits_differentiate<T, N>), over_pieces<N>(logits), *args);

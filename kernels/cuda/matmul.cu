@@ -75,8 +75,10 @@ static void exact_multiply(Backend *backend, const MatmulArgs &args)
     int64_t down = most_tiles / across;
     for (int64_t row = 0; row < args.out.rows; row += down * TILE) {
         for (int64_t column = 0; column < args.out.columns; column += across * TILE) {
-            Launch launch = {min_i64(across, ceil_div(args.out.columns - column, TILE)),
-                             min_i64(down, ceil_div(args.out.rows - row, TILE)), THREADS, sizeof(Shared)};
+            Launch launch = {.blocks = min_i64(across, ceil_div(args.out.columns - column, TILE)),
+                             .layers = min_i64(down, ceil_div(args.out.rows - row, TILE)),
+                             .threads = THREADS,
+                             .shared_bytes = sizeof(Shared)};
             Round round = {{(int)row, (int)column}, levels, reinterpret_cast<Quad *>(backend->scratch)};
             kernel_launch(backend, "launching tiles_multiply", kernel, launch, args, runs, round, aligned);
         }
@@ -125,6 +127,7 @@ void cuda_weight_gradient(Backend *backend, const WeightGradientArgs *args)
     }
     int64_t tiles = ceil_div(args->accumulator.sums.rows, TILE) * ceil_div(args->accumulator.sums.columns, TILE);
     int64_t layers = min_i64(gradient_block_count(args->x), ceil_div(WAVES * resident_blocks(backend), tiles));
-    LAUNCH(backend, tiles_sum_tokens, Launch{tiles, layers, THREADS, sizeof(Shared)}, *args,
+    LAUNCH(backend, tiles_sum_tokens,
+           Launch{.blocks = tiles, .layers = layers, .threads = THREADS, .shared_bytes = sizeof(Shared)}, *args,
            are_aligned(args->d_out, args->x));
 }

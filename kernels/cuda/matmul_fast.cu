@@ -20,8 +20,12 @@ static void own_multiply(Backend *backend, const CublasProduct &product)
                                      .groups = dense,
                                      .overwrites = !product.accumulates});
     else
-        (product.b.in_panels ? grouped_multiply_quantized : grouped_multiply)(
-            backend, {product.out, product.a, product.b, product.b_transposed, dense});
+        (product.b.in_panels ? grouped_multiply_quantized : grouped_multiply)(backend,
+                                                                              {.out = product.out,
+                                                                               .a = product.a,
+                                                                               .expert_weights = product.b,
+                                                                               .b_transposed = product.b_transposed,
+                                                                               .groups = dense});
 }
 
 static CublasProduct product_rows(CublasProduct product, Range rows)

@@ -13,7 +13,7 @@ template <int TEAM = WARP> DEVICE Group group_find(const Tensor &statistics, con
 {
     Piece piece = piece_at<1>(statistics, thread_index() / TEAM);
     int first = (int)(piece.column * weight.rows);
-    return {piece.row, (int)piece.column, first, first + (int)weight.rows};
+    return {.row = piece.row, .index = (int)piece.column, .first = first, .end = first + (int)weight.rows};
 }
 
 static Launch over_groups(Tensor statistics)
@@ -97,7 +97,7 @@ template <typename T, int N> KERNEL(THREADS, 1) groups_multiply(BY_VALUE RowDots
     if (!count)
         return;
     int width = (int)(args.a.columns / args.dots.rows);
-    Group group = {row, (int)index, (int)index * width, (int)(index + 1) * width};
+    Group group = {.row = row, .index = (int)index, .first = (int)index * width, .end = (int)(index + 1) * width};
     float sum = 0.0f;
     FOR_TEAM_PIECES (column, group, WARP) {
         Floats<N> a = load<N>(element<T>(args.a, row, column));
@@ -128,7 +128,8 @@ void cuda_rms_norm_forward(Backend *backend, const NormForwardArgs *args)
     int64_t groups = tensor_numel(args->inverse_rms);
     bool few_and_wide = groups <= (int64_t)WARPS * gpu_of(backend)->processors && args->weight.rows > (int64_t)8 * WARP;
     if (args->x.dtype == DTYPE_BF16 && aligned && few_and_wide) {
-        LAUNCH(backend, (groups_normalise<Bf16, 8, THREADS>), Launch{groups, 1, THREADS, sizeof(Floats<WARPS>)}, *args);
+        LAUNCH(backend, (groups_normalise<Bf16, 8, THREADS>),
+               Launch{.blocks = groups, .layers = 1, .threads = THREADS, .shared_bytes = sizeof(Floats<WARPS>)}, *args);
         return;
     }
     form_choose<SUMMING>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {

@@ -28,8 +28,16 @@ static Vectors vectors_of(Tensor tensor, bool are_rows)
 {
     ASSERT(tensor.dtype == DTYPE_BF16);
     auto *data = static_cast<uint16_t *>(tensor.data);
-    return are_rows ? Vectors{data, tensor.rows, tensor.columns, tensor.stride, 1}
-                    : Vectors{data, tensor.columns, tensor.rows, 1, tensor.stride};
+    return are_rows ? Vectors{.data = data,
+                              .count = tensor.rows,
+                              .depth = tensor.columns,
+                              .vector_step = tensor.stride,
+                              .term_step = 1}
+                    : Vectors{.data = data,
+                              .count = tensor.columns,
+                              .depth = tensor.rows,
+                              .vector_step = 1,
+                              .term_step = tensor.stride};
 }
 
 DEVICE int64_t grid_thread()

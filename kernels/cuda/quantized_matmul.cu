@@ -110,7 +110,10 @@ quantized_shifts_multiply(BY_VALUE GroupedMatmulArgs args, int splits, int split
     int terms = (int)min_i64(args.a.columns, first_term + split_terms);
     int first_column = (int)blockIdx.y * PanelTiling<ROWS>::COLUMNS;
     int lead = (int)tensor_scale_elements(stack);
-    Window a = {element<Bf16>(args.a, shift.first), (int)args.a.stride, shift.end - shift.first, terms};
+    Window a = {.corner = element<Bf16>(args.a, shift.first),
+                .stride = (int)args.a.stride,
+                .vectors = shift.end - shift.first,
+                .terms = terms};
     PanelWindow b = {
         .corner = reinterpret_cast<const uint8_t *>(
             panel_element<Stored>(stack, stack_rows(&args, shift.expert).first + first_column, -lead)),

@@ -284,5 +284,8 @@ static bool gpu_open(int index, const char *folders, Backend **backend, Error *e
     return true;
 }
 
-__attribute__((visibility("default")))
-const GpuModule minx_gpu_module = {MINX_VERSION, sizeof(Backend), gpus_count, gpu_identify, gpu_open};
+__attribute__((visibility("default"))) const GpuModule minx_gpu_module = {.version = MINX_VERSION,
+                                                                          .backend_size = sizeof(Backend),
+                                                                          .count = gpus_count,
+                                                                          .identify = gpu_identify,
+                                                                          .open = gpu_open};

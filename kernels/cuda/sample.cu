@@ -228,7 +228,8 @@ template <typename GoalOf> DEVICE Located histogram_locate(Tallier tallier, int 
     for (int i = first; i < first + share && before.amount < goal; i++) {
         Tally own = bucket_tally(i);
         if (before.amount + own.amount >= goal)
-            shared.located = {i, own.count, before.count, goal - before.amount};
+            shared.located = {
+                .bucket = i, .count = own.count, .count_before = before.count, .goal = goal - before.amount};
         before = tally_add(before, own);
     }
     block_sync();
@@ -318,7 +319,7 @@ static DEVICE int32_t token_draw(SampleRow row, int threads, int64_t best)
 {
     if (!(row.settings->temperature > 0.0))
         return rank_id(best);
-    Candidates candidates = {row, threads, rank_logit(best), last_finite_rank()};
+    Candidates candidates = {.row = row, .threads = threads, .largest = rank_logit(best), .cut = last_finite_rank()};
     if (row_has_top_k(row))
         candidates_keep_top(candidates, (int)row.settings->top_k);
     Tempering tempering = tempering_of(row, candidates.largest);
@@ -382,7 +383,7 @@ static DEVICE void top_score(SampleRow row, int threads, float largest, float lo
 {
     SampleShared &shared = sample_shared();
     int wanted = row.settings->top_logprobs;
-    Candidates candidates = {row, threads, largest, LAST_RANK};
+    Candidates candidates = {.row = row, .threads = threads, .largest = largest, .cut = LAST_RANK};
     if (threadIdx.x == 0)
         shared.top_length = 0;
     candidates_keep_top(candidates, wanted);
@@ -434,6 +435,7 @@ void cuda_sample(Backend *backend, const SampleArgs *args)
     int threads = WARP;
     while (threads < MAX_THREADS_FOR_A_ROW && threads * 4 * QUAD < args->logits.columns)
         threads *= 2;
-    LAUNCH(backend, rows_sample, Launch{args->logits.rows, 1, threads, sizeof(SampleShared)}, *args,
-           runs_of(sample_vocabulary(args)), threads);
+    LAUNCH(backend, rows_sample,
+           Launch{.blocks = args->logits.rows, .layers = 1, .threads = threads, .shared_bytes = sizeof(SampleShared)},
+           *args, runs_of(sample_vocabulary(args)), threads);
 }

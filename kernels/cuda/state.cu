@@ -23,7 +23,7 @@ void cuda_initialise(Backend *backend, const InitNormalArgs *args)
 template <int N> static Launch over_all(const Backend *backend, Tensor tensor)
 {
     int64_t blocks = min_i64(over_pieces<N>(tensor).blocks, 8 * (int64_t)gpu_of(backend)->processors);
-    return {blocks, 1, THREADS, sizeof(Pack<uint64_t, WARPS>)};
+    return {.blocks = blocks, .layers = 1, .threads = THREADS, .shared_bytes = sizeof(Pack<uint64_t, WARPS>)};
 }
 
 #define FOR_ALL_PIECES(index, tensor) \

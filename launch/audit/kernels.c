@@ -120,7 +120,7 @@ static bool audit_run(Audit *audit, Error *error)
 static bool kernels_audit(const Session *session, const void *untyped, Error *error)
 {
     const Settings *settings = untyped;
-    Audit audit = {session, settings, .checks = json_own(session->pool, json_array())};
+    Audit audit = {.session = session, .settings = settings, .checks = json_own(session->pool, json_array())};
     subjects_find(&audit);
     bool passed = world_all_ok(session->world, audit_run(&audit, error), error);
     if (session->json)
@@ -131,9 +131,9 @@ static bool kernels_audit(const Session *session, const void *untyped, Error *er
 }
 
 static const Field options[] = {
-    {"--cases", FIELD_INTEGER, offsetof(Settings, cases), .default_value = "30", .min = 1, .max = 1e6, .metavar = "N",
-     .help = "drawn cases for each kernel"},
-    {"--isolate", FIELD_BOOLEAN, offsetof(Settings, isolate),
+    {FIELD("--cases", FIELD_INTEGER, offsetof(Settings, cases)), .default_value = "30", .min = 1, .max = 1e6,
+     .metavar = "N", .help = "drawn cases for each kernel"},
+    {FIELD("--isolate", FIELD_BOOLEAN, offsetof(Settings, isolate)),
      .help = "give each tensor an allocation of its own, for compute-sanitizer"},
     {0},
 };

@@ -57,10 +57,10 @@ static bool lock_run(const Session *session, const void *untyped, Error *error)
 }
 
 static const Field options[] = {
-    {"RECIPE|MODEL", FIELD_STRING, offsetof(Settings, subject),
+    {FIELD("RECIPE|MODEL", FIELD_STRING, offsetof(Settings, subject)),
      .help = "a recipe (*.yaml), or a model as minx-generate takes it; with neither, the build alone is locked"},
     SET_OPTION(Settings),
-    {"--fork", FIELD_STRING, offsetof(Settings, fork), .metavar = "CHECKPOINT", .help = "as for minx-train"},
+    {FIELD("--fork", FIELD_STRING, offsetof(Settings, fork)), .metavar = "CHECKPOINT", .help = "as for minx-train"},
     {0},
 };
 

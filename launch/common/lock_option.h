@@ -8,13 +8,14 @@
 /* The row of an option table. */
 #define LOCKED_OPTION(Settings, member)                                                   \
     {                                                                                     \
-        "--locked", FIELD_STRING, offsetof(Settings, member),                             \
+        FIELD("--locked", FIELD_STRING, offsetof(Settings, member)),                      \
             .metavar = "FILE", .help = "refuse to run if anything differs from this lock" \
     }
 
 static inline LockContext session_lock_site(const Session *session)
 {
-    return (LockContext){session->pool, session->log, session->world, session->backend};
+    return (LockContext){
+        .pool = session->pool, .log = session->log, .world = session->world, .backend = session->backend};
 }
 
 /* Collective. `*lock` is NULL if `path` is. */

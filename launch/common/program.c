@@ -25,26 +25,26 @@ typedef struct {
 } Compute;
 
 static const Field general_options[] = {
-    {"--json", FIELD_BOOLEAN, offsetof(General, json), .help = "print the result as one JSON document"},
-    {"--help", FIELD_BOOLEAN, offsetof(General, help), .help = "print this help"},
-    {"--version", FIELD_BOOLEAN, offsetof(General, version), .help = "print the version"},
+    {FIELD("--json", FIELD_BOOLEAN, offsetof(General, json)), .help = "print the result as one JSON document"},
+    {FIELD("--help", FIELD_BOOLEAN, offsetof(General, help)), .help = "print this help"},
+    {FIELD("--version", FIELD_BOOLEAN, offsetof(General, version)), .help = "print the version"},
     {0},
 };
 
 static const Field compute_options[] = {
-    {"--device", FIELD_CHOICE, offsetof(Compute, devices.device), .choices = device_names, .metavar = "NAME",
+    {FIELD("--device", FIELD_CHOICE, offsetof(Compute, devices.device)), .choices = device_names, .metavar = "NAME",
      .help = "where to compute"},
-    {"--kernels", FIELD_CHOICE, offsetof(Compute, devices.kernels), .choices = kernel_set_names, .metavar = "NAME",
-     .help = "the CPU kernels"},
-    {"--threads", FIELD_AUTO, offsetof(Compute, devices.threads), .min = 1, .max = MAX_THREADS, .metavar = "N",
+    {FIELD("--kernels", FIELD_CHOICE, offsetof(Compute, devices.kernels)), .choices = kernel_set_names,
+     .metavar = "NAME", .help = "the CPU kernels"},
+    {FIELD("--threads", FIELD_AUTO, offsetof(Compute, devices.threads)), .min = 1, .max = MAX_THREADS, .metavar = "N",
      .help = "threads in each rank (default: its share of the cores)"},
-    {"--share-gpu", FIELD_BOOLEAN, offsetof(Compute, devices.share_gpu),
+    {FIELD("--share-gpu", FIELD_BOOLEAN, offsetof(Compute, devices.share_gpu)),
      .help = "let ranks beyond a host's GPUs share them, in place of sleeping"},
-    {"--collectives", FIELD_CHOICE, offsetof(Compute, devices.collectives), .choices = collectives_names,
+    {FIELD("--collectives", FIELD_CHOICE, offsetof(Compute, devices.collectives)), .choices = collectives_names,
      .metavar = "NAME", .help = "how GPUs exchange data"},
-    {"--cuda-libraries", FIELD_STRING, offsetof(Compute, devices.cuda_libraries), .metavar = "FOLDERS",
+    {FIELD("--cuda-libraries", FIELD_STRING, offsetof(Compute, devices.cuda_libraries)), .metavar = "FOLDERS",
      .help = "where cuBLAS and NCCL are, joined by colons (default: MINX_CUDA_LIBRARIES, then the system's)"},
-    {"--timeout", FIELD_REAL, offsetof(Compute, timeout), .default_value = "600", .min = 0.1, .max = 1e9,
+    {FIELD("--timeout", FIELD_REAL, offsetof(Compute, timeout)), .default_value = "600", .min = 0.1, .max = 1e9,
      .metavar = "SECONDS", .help = "how long a rank waits for another before the job fails"},
     {0},
 };
@@ -232,8 +232,9 @@ int program_main(const Program *program, int argc, char **argv)
     World world = world_open();
     hub_settings_broadcast(&world);
     Pool pool = {0};
-    Log log = {program->name, .enabled = world.rank == 0, .terminal = launcher_shows_terminal()};
-    Session session = {&pool, &log, .world = &world, .prints_to_terminal = launcher_reaches_terminal(STDOUT_FILENO)};
+    Log log = {.program = program->name, .enabled = world.rank == 0, .terminal = launcher_shows_terminal()};
+    Session session = {
+        .pool = &pool, .log = &log, .world = &world, .prints_to_terminal = launcher_reaches_terminal(STDOUT_FILENO)};
     Error error = {0};
     bool ok = program_run(program, &world, &session, (StringList){(const char **)argv + 1, argc - 1}, &error);
     if ((fflush(stdout) != 0 || ferror(stdout)) && ok)

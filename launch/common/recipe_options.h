@@ -3,14 +3,14 @@
 
 #include "core/config/fields.h"
 
-#define RECIPE_ARGUMENT(Settings)                                                                               \
-    {                                                                                                           \
-        "RECIPE", FIELD_STRING, offsetof(Settings, recipe), .required = true, .help = "the recipe, a YAML file" \
+#define RECIPE_ARGUMENT(Settings)                                                                                      \
+    {                                                                                                                  \
+        FIELD("RECIPE", FIELD_STRING, offsetof(Settings, recipe)), .required = true, .help = "the recipe, a YAML file" \
     }
 
 #define SET_OPTION(Settings)                                                                        \
     {                                                                                               \
-        "--set", FIELD_STRING_LIST, offsetof(Settings, overrides),                                  \
+        FIELD("--set", FIELD_STRING_LIST, offsetof(Settings, overrides)),                           \
             .metavar = "KEY=VALUE",                                                                 \
             .help = "override a key of the recipe, such as curriculum.0.steps=100; may be repeated" \
     }

@@ -46,7 +46,7 @@ static bool output_is_free(Pool *pool, const char *out)
 static bool settings_check(Conversion *conversion, const char *out, Error *error)
 {
     const ConvertSettings *settings = conversion->settings;
-    Node to = {NODE_SCALAR, settings->to, .origin = "--to", .key = "--to"};
+    Node to = {.kind = NODE_SCALAR, .text = settings->to, .origin = "--to", .key = "--to"};
     if (!field_read(&to, &(Field){.type = FIELD_CHOICE, .choices = target_names}, &conversion->target, error))
         return FAIL_INPUT(error, "--to must be hf, torch, checkpoint or container, not '%s'", settings->to);
     if (conversion->target == TO_CHECKPOINT && settings->dtype > CONVERT_F32)
@@ -84,8 +84,9 @@ static bool conversion_open(Conversion *conversion, const Session *session, Erro
     const ConvertSettings *settings = conversion->settings;
     Pool *pool = conversion->pool;
     ModelSource *source = &conversion->source;
-    if (!model_open(session, (OpenModelOptions){settings->model, settings->config, .needs_tokenizer = true}, source,
-                    &conversion->model, &conversion->assets, error) ||
+    if (!model_open(session,
+                    (OpenModelOptions){.name = settings->model, .config = settings->config, .needs_tokenizer = true},
+                    source, &conversion->model, &conversion->assets, error) ||
         !source_match_weights(pool, conversion->log, &conversion->model, source, error) ||
         !source_verify(pool, conversion->log, session->world, source, error))
         return false;
@@ -145,7 +146,8 @@ static bool output_write(Conversion *conversion, const char *out, Error *error)
 
 bool convert_run(const Session *session, const void *untyped, Error *error)
 {
-    Conversion conversion = {session->pool, untyped, .log = session->log, .threads = session->world->threads};
+    Conversion conversion = {
+        .pool = session->pool, .settings = untyped, .log = session->log, .threads = session->world->threads};
     const char *out = path_resolve(session->pool, path_expand_user(session->pool, "", conversion.settings->out));
     session->log->progress_time = clock_seconds();
     if (session->world->size > 1)

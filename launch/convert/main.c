@@ -5,15 +5,17 @@
 static const char *const dtypes[] = {"auto", "f32", "bf16", "f16", "int8", "fp8", NULL};
 
 static const Field options[] = {
-    {"MODEL", FIELD_STRING, AT(model), .required = true,
+    {FIELD("MODEL", FIELD_STRING, AT(model)), .required = true,
      .help = "a Hugging Face folder or hub name, a file of weights, a container, a checkpoint or a run's folder"},
-    {"OUT", FIELD_STRING, AT(out), .required = true,
+    {FIELD("OUT", FIELD_STRING, AT(out)), .required = true,
      .help = "a new folder; or for the weights alone, a file that ends in .safetensors, .pt, .pth or .bin"},
-    {"--to", FIELD_STRING, AT(to), .required = true, .metavar = "FORMAT", .help = "hf, torch, checkpoint or container"},
-    {"--dtype", FIELD_CHOICE, AT(dtype), .choices = dtypes, .metavar = "TYPE",
+    {FIELD("--to", FIELD_STRING, AT(to)), .required = true, .metavar = "FORMAT",
+     .help = "hf, torch, checkpoint or container"},
+    {FIELD("--dtype", FIELD_CHOICE, AT(dtype)), .choices = dtypes, .metavar = "TYPE",
      .help = "auto keeps each tensor's type, which after training is f32; int8 and fp8 are for containers"},
-    {"--config", FIELD_STRING, AT(config), .metavar = "FILE", .help = "the config.json for a bare file of weights"},
-    {"--shard-size", FIELD_SIZE, AT(shard_bytes), .default_value = "5GB", .metavar = "SIZE",
+    {FIELD("--config", FIELD_STRING, AT(config)), .metavar = "FILE",
+     .help = "the config.json for a bare file of weights"},
+    {FIELD("--shard-size", FIELD_SIZE, AT(shard_bytes)), .default_value = "5GB", .metavar = "SIZE",
      .help = "the most weights in one file"},
     {0},
 };

@@ -119,24 +119,30 @@ bool convert_to_container(Conversion *conversion, const char *path, Error *error
     Pool *pool = conversion->pool;
     const Model *model = &conversion->model;
     int64_t most = (int64_t)MAX_FUSED_PARTS * model->parameter_count;
-    Listing listing = {conversion, scales_view(pool, &conversion->source), POOL_NEW(pool, ContainerTensor, most),
-                       POOL_NEW(pool, Origin, most)};
+    Listing listing = {.conversion = conversion,
+                       .scales = scales_view(pool, &conversion->source),
+                       .tensors = POOL_NEW(pool, ContainerTensor, most),
+                       .origins = POOL_NEW(pool, Origin, most)};
     for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++) {
         Origin origin = {spec};
         Tensor shape = panel_store_shape(&conversion->source, spec, unpartitioned_leaves);
         DType dtype = parameter_dtype(conversion, spec, shape, &origin.keeps_scales);
         for (const ParameterPart *part = spec->parts; part < spec->parts + parameter_part_count(spec->parts); part++) {
             listing.origins[listing.count] = origin;
-            listing.tensors[listing.count++] = (ContainerTensor){
-                part->name, dtype, part->rows, shape.columns, max_i64(1, spec->experts), shape.in_panels};
+            listing.tensors[listing.count++] = (ContainerTensor){.name = part->name,
+                                                                 .dtype = dtype,
+                                                                 .rows = part->rows,
+                                                                 .columns = shape.columns,
+                                                                 .matrices = max_i64(1, spec->experts),
+                                                                 .in_panels = shape.in_panels};
         }
     }
-    ContainerContent content = {listing.tensors,
-                                listing.count,
-                                rows_produce,
-                                &listing,
-                                hf_export_files(conversion),
-                                hf_export_stored_types(conversion),
-                                conversion->settings->shard_bytes};
+    ContainerContent content = {.tensors = listing.tensors,
+                                .count = listing.count,
+                                .produce = rows_produce,
+                                .context = &listing,
+                                .assets = hf_export_files(conversion),
+                                .stored_types = hf_export_stored_types(conversion),
+                                .max_file_bytes = conversion->settings->shard_bytes};
     return container_write(path, &content, error);
 }

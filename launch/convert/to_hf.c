@@ -132,7 +132,10 @@ json_t *hf_export_stored_types(const Conversion *conversion)
 bool convert_to_hf(Conversion *conversion, const char *path, bool weights_alone, Error *error)
 {
     TensorFormat format = conversion->target == TO_TORCH ? FORMAT_TORCH : FORMAT_SAFETENSORS;
-    TensorStream stream = {tensors_list(conversion), conversion->source.schema.count, rows_produce, conversion};
+    TensorStream stream = {.tensors = tensors_list(conversion),
+                           .count = conversion->source.schema.count,
+                           .produce = rows_produce,
+                           .context = conversion};
     if (weights_alone)
         return tensor_file_write(path, format, &stream, error);
     return folder_create(path, error) &&

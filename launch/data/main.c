@@ -16,15 +16,15 @@ static const struct {
 };
 
 static const Field options[] = {
-    {"COMMAND", FIELD_STRING, AT(command), .required = true, .help = "prepare, batch or tokenize"},
-    {"RECIPE or MODEL", FIELD_STRING, AT(input),
+    {FIELD("COMMAND", FIELD_STRING, AT(command)), .required = true, .help = "prepare, batch or tokenize"},
+    {FIELD("RECIPE or MODEL", FIELD_STRING, AT(input)),
      .help = "a YAML file; or a model, a tokenizer.json, a SentencePiece .model file or 'bytes'"},
-    {"--step", FIELD_INTEGER, AT(step), .default_value = "1", .min = 1, .max = 1e18, .metavar = "N",
+    {FIELD("--step", FIELD_INTEGER, AT(step)), .default_value = "1", .min = 1, .max = 1e18, .metavar = "N",
      .help = "the batch's step, counted from 1 across stages"},
-    {"--threads", FIELD_AUTO, AT(threads), .min = 1, .max = MAX_THREADS, .metavar = "N",
+    {FIELD("--threads", FIELD_AUTO, AT(threads)), .min = 1, .max = MAX_THREADS, .metavar = "N",
      .help = "threads in each rank that tokenize a recipe's sources (default: its share of the cores)"},
     SET_OPTION(DataSettings),
-    {"--file", FIELD_STRING, AT(file), .metavar = "FILE", .help = "the text to tokenize, taken byte for byte"},
+    {FIELD("--file", FIELD_STRING, AT(file)), .metavar = "FILE", .help = "the text to tokenize, taken byte for byte"},
     {0},
 };
 

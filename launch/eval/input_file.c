@@ -68,7 +68,10 @@ static bool ids_read(InputFile *probe, const TensorFile *file, Error *error)
     if (encodes &&
         probe->encoder_ids.count / prompts->shape[prompts->dimensions - 1] != probe->ids.count / probe->length)
         return FAIL_INPUT(error, "%s: input_ids and decoder_input_ids must have equally many rows", file->path);
-    probe->logits_spec = (StoredTensor){"logits", STORED_F32, ids->dimensions + 1, {ids->shape[0], probe->length}};
+    probe->logits_spec = (StoredTensor){.name = "logits",
+                                        .type = STORED_F32,
+                                        .dimensions = ids->dimensions + 1,
+                                        .shape = {ids->shape[0], probe->length}};
     probe->logits_spec.shape[ids->dimensions] = probe->inference.model.vocab_size;
     return inference_check_length(&probe->inference, "a row of input_ids", probe->length, error);
 }
@@ -82,7 +85,8 @@ static bool examples_begin(InputFile *probe, const TensorFile *file, Error *erro
         return false;
     probe->ids = (Tokens){POOL_NEW(inference->session->pool, int32_t, count), count};
     probe->length = 1;
-    probe->logits_spec = (StoredTensor){"logits", STORED_F32, 2, {count, inference->model.vocab_size}};
+    probe->logits_spec = (StoredTensor){
+        .name = "logits", .type = STORED_F32, .dimensions = 2, .shape = {count, inference->model.vocab_size}};
     return count || FAIL_INPUT(error, "%s lacks the tensor pixel_values", file->path);
 }
 

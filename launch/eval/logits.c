@@ -46,9 +46,12 @@ static bool logits_save(InputFile *probe, const char *path, Error *error)
 {
     const char *beside = temp_file_name(probe->inference.session->pool, path);
     temp_file_remove_stale(path, false);
-    bool ok = tensor_file_write(beside, FORMAT_SAFETENSORS,
-                                &(TensorStream){&probe->logits_spec, 1, rows_produce, probe}, error) &&
-              file_rename(beside, path, error);
+    bool ok =
+        tensor_file_write(
+            beside, FORMAT_SAFETENSORS,
+            &(TensorStream){.tensors = &probe->logits_spec, .count = 1, .produce = rows_produce, .context = probe},
+            error) &&
+        file_rename(beside, path, error);
     unlink(beside);
     return ok;
 }

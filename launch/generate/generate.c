@@ -55,7 +55,7 @@ static bool chat_encode(Generation *generation, Error *error)
     if (!prompt_has_chat_template(inference))
         return FAIL_INPUT(error, "%s has no chat template; drop --chat, or use a model that is tuned for chat",
                           settings->inference.model);
-    Chat chat = {json_own(pool, json_array()), .add_generation_prompt = true, .now = generation->now};
+    Chat chat = {.messages = json_own(pool, json_array()), .add_generation_prompt = true, .now = generation->now};
     if (settings->system)
         json_array_append_new(chat.messages,
                               json_pack("{s:s,s:o}", "role", "system", "content", json_string_lossy(settings->system)));
@@ -202,7 +202,7 @@ static bool generation_run(Generation *generation, Error *error)
 {
     const GenerateSettings *settings = generation->settings;
     const Session *session = generation->session;
-    EngineConfig limits = {generation_span(generation), .max_num_seqs = 1};
+    EngineConfig limits = {.max_model_len = generation_span(generation), .max_num_seqs = 1};
     Engine *engine = NULL;
     if (!inference_start_engine(&generation->inference, limits, &engine, error))
         return false;
@@ -248,7 +248,7 @@ bool generate(const Session *session, const void *untyped, Error *error)
     if ((settings->chat && settings->ids) || (settings->system && !settings->chat))
         return FAIL_INPUT(error, "--system goes with --chat, and --chat with --prompt");
     Generation *generation = POOL_NEW(session->pool, Generation, 1);
-    *generation = (Generation){session, settings, .now = time(NULL)};
+    *generation = (Generation){.session = session, .settings = settings, .now = time(NULL)};
     world_broadcast(session->world, 0, &generation->now, sizeof generation->now);
     Inference *inference = &generation->inference;
     if (!inference_open(session, &settings->inference,

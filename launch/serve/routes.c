@@ -58,21 +58,21 @@ static bool tokenizer_info_answer(HttpRequest *request, Error *error)
 }
 
 static const Route routes[] = {
-    {"/v1/completions", .post = completion_create},
-    {"/v1/chat/completions", .post = chat_completion_create},
-    {"/v1/models", .get = models_answer},
-    {"/v1/models/", .get = model_answer},
-    {"/tokenize", .post = tokenize_handle},
-    {"/detokenize", .post = detokenize_handle},
-    {"/tokenizer_info", .get = tokenizer_info_answer},
-    {"/health", .get = health_answer, .is_public = true, .is_quick = true},
-    {"/metrics", .get = metrics_handle, .is_quick = true, .outlasts_drain = true},
-    {PROOF_ROUTE_PREFIX "/init/generate", .post = pow_start},
-    {PROOF_ROUTE_PREFIX "/generate", .post = pow_generate},
-    {PROOF_ROUTE_PREFIX "/generate/", .get = pow_result},
-    {PROOF_ROUTE_PREFIX "/status", .get = pow_status, .is_quick = true},
-    {PROOF_ROUTE_PREFIX "/stop", .post = pow_stop, .needs_no_body = true},
-    {PROOF_ROUTE_PREFIX "/versions", .get = pow_versions},
+    {.path = "/v1/completions", .post = completion_create},
+    {.path = "/v1/chat/completions", .post = chat_completion_create},
+    {.path = "/v1/models", .get = models_answer},
+    {.path = "/v1/models/", .get = model_answer},
+    {.path = "/tokenize", .post = tokenize_handle},
+    {.path = "/detokenize", .post = detokenize_handle},
+    {.path = "/tokenizer_info", .get = tokenizer_info_answer},
+    {.path = "/health", .get = health_answer, .is_public = true, .is_quick = true},
+    {.path = "/metrics", .get = metrics_handle, .is_quick = true, .outlasts_drain = true},
+    {.path = PROOF_ROUTE_PREFIX "/init/generate", .post = pow_start},
+    {.path = PROOF_ROUTE_PREFIX "/generate", .post = pow_generate},
+    {.path = PROOF_ROUTE_PREFIX "/generate/", .get = pow_result},
+    {.path = PROOF_ROUTE_PREFIX "/status", .get = pow_status, .is_quick = true},
+    {.path = PROOF_ROUTE_PREFIX "/stop", .post = pow_stop, .needs_no_body = true},
+    {.path = PROOF_ROUTE_PREFIX "/versions", .get = pow_versions},
 };
 
 static bool post_read(HttpRequest *request, Error *error)

@@ -15,7 +15,8 @@ static bool product_time(Backend *backend, DType dtype, int64_t side, double *se
     *seconds = INFINITY;
     if (ok) {
         Tensor zeros = arena_alloc_tensor(&arena, shape);
-        MatmulArgs args = {arena_alloc_tensor(&arena, shape), zeros, zeros, .inner = partitioned_axis_whole(side)};
+        MatmulArgs args = {
+            .out = arena_alloc_tensor(&arena, shape), .a = zeros, .b = zeros, .inner = partitioned_axis_whole(side)};
         for (double start = clock_seconds(), before = start; before - start < 0.05; before = clock_seconds()) {
             kernel_matmul(backend, &args);
             backend_synchronize(backend, STREAM_COMPUTE);

@@ -18,18 +18,18 @@ typedef struct {
 static const Field options[] = {
     RECIPE_ARGUMENT(Settings),
     SET_OPTION(Settings),
-    {"--stop-after", FIELD_INTEGER, offsetof(Settings, stop_after), .min = 1, .max = 1e18, .metavar = "STEP",
+    {FIELD("--stop-after", FIELD_INTEGER, offsetof(Settings, stop_after)), .min = 1, .max = 1e18, .metavar = "STEP",
      .help = "save and exit after this step"},
-    {"--fork", FIELD_STRING, offsetof(Settings, fork), .metavar = "CHECKPOINT",
+    {FIELD("--fork", FIELD_STRING, offsetof(Settings, fork)), .metavar = "CHECKPOINT",
      .help = "continue its weights, optimizer and data position in a new output"},
     LOCKED_OPTION(Settings, locked),
-    {"--dry-run", FIELD_BOOLEAN, offsetof(Settings, dry_run),
+    {FIELD("--dry-run", FIELD_BOOLEAN, offsetof(Settings, dry_run)),
      .help = "print the layout, memory and projected speed, and train nothing"},
-    {"--ranks", FIELD_INTEGER, offsetof(Settings, ranks), .min = 1, .max = MAX_RANKS, .metavar = "N",
+    {FIELD("--ranks", FIELD_INTEGER, offsetof(Settings, ranks)), .min = 1, .max = MAX_RANKS, .metavar = "N",
      .help = "with --dry-run: plan for this many ranks"},
-    {"--hardware", FIELD_STRING, offsetof(Settings, hardware), .metavar = "PROFILE",
+    {FIELD("--hardware", FIELD_STRING, offsetof(Settings, hardware)), .metavar = "PROFILE",
      .help = "plan for cpu, a100, h100, h200 or a profile's file; a dry run then reads no data"},
-    {"--memory", FIELD_SIZE, offsetof(Settings, memory), .metavar = "SIZE",
+    {FIELD("--memory", FIELD_SIZE, offsetof(Settings, memory)), .metavar = "SIZE",
      .help = "what each rank may use, such as 16GiB (default: its GPU's, or its share of the host's)"},
     {0},
 };
@@ -115,9 +115,16 @@ static bool train(const Session *session, const void *untyped, Error *error)
     if (settings->dry_run)
         return dry_run(session, settings, job, plan, error);
 
-    TrainerConfig training = {
-        world,        session->backend,     session->log,   job, plan, settings->stop_after, training_begin,
-        report_stage, signals_poll_request, .context = &run};
+    TrainerConfig training = {.world = world,
+                              .backend = session->backend,
+                              .log = session->log,
+                              .job = job,
+                              .plan = plan,
+                              .stop_after = settings->stop_after,
+                              .on_start = training_begin,
+                              .on_stage = report_stage,
+                              .poll_request = signals_poll_request,
+                              .context = &run};
     TrainOutcome outcome;
     if (!train_plan_check_fits(plan, job, error) || !training_check_kernels(session, job, plan, error) ||
         !trainer_run(session->pool, &training, &outcome, error))

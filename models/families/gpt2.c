@@ -38,23 +38,25 @@ typedef struct {
 #define AT(member) offsetof(Config, member)
 
 static const Field config_fields[] = {
-    {"vocab_size", FIELD_INTEGER, AT(vocabulary), .default_value = "50257", .min = 1, .max = 0x1p24},
-    {"n_positions", FIELD_INTEGER, AT(positions), .default_value = "1024", .min = 1, .max = 0x1p24},
-    {"n_embd", FIELD_INTEGER, AT(hidden), .default_value = "768", .min = 1, .max = 0x1p17},
-    {"n_layer", FIELD_INTEGER, AT(layers), .default_value = "12", .min = 1, .max = 1024},
-    {"n_head", FIELD_INTEGER, AT(heads.heads), .default_value = "12", .min = 1, .max = MAX_HEADS},
-    {"n_inner", FIELD_INTEGER, AT(inner), .min = 1, .max = 0x1p20},
-    {"activation_function", FIELD_CHOICE, AT(activation), .default_value = "gelu_new", .choices = family_activations},
-    {"resid_pdrop", FIELD_REAL, AT(residual_dropout), .default_value = "0.1", .max = 0.999},
-    {"embd_pdrop", FIELD_REAL, AT(embedding_dropout), .default_value = "0.1", .max = 0.999},
-    {"attn_pdrop", FIELD_REAL, AT(heads.dropout), .default_value = "0.1", .max = 0.999},
-    {"layer_norm_epsilon", FIELD_REAL, AT(norm_epsilon), .default_value = "1e-5", .max = 1},
-    {"initializer_range", FIELD_REAL, AT(deviation), .default_value = "0.02", .min = 1e-30, .max = 1e30},
-    {"scale_attn_weights", FIELD_BOOLEAN, AT(scales), .default_value = "true"},
-    {"scale_attn_by_inverse_layer_idx", FIELD_BOOLEAN, AT(scales_by_layer), .default_value = "false"},
-    {"reorder_and_upcast_attn", FIELD_BOOLEAN, AT(reorders), .default_value = "false"}, /* scores are floats anyway */
-    {"add_cross_attention", FIELD_BOOLEAN, AT(crosses), .default_value = "false"},
-    {"tie_word_embeddings", FIELD_BOOLEAN, AT(tied), .default_value = "true"},
+    {FIELD("vocab_size", FIELD_INTEGER, AT(vocabulary)), .default_value = "50257", .min = 1, .max = 0x1p24},
+    {FIELD("n_positions", FIELD_INTEGER, AT(positions)), .default_value = "1024", .min = 1, .max = 0x1p24},
+    {FIELD("n_embd", FIELD_INTEGER, AT(hidden)), .default_value = "768", .min = 1, .max = 0x1p17},
+    {FIELD("n_layer", FIELD_INTEGER, AT(layers)), .default_value = "12", .min = 1, .max = 1024},
+    {FIELD("n_head", FIELD_INTEGER, AT(heads.heads)), .default_value = "12", .min = 1, .max = MAX_HEADS},
+    {FIELD("n_inner", FIELD_INTEGER, AT(inner)), .min = 1, .max = 0x1p20},
+    {FIELD("activation_function", FIELD_CHOICE, AT(activation)), .default_value = "gelu_new",
+     .choices = family_activations},
+    {FIELD("resid_pdrop", FIELD_REAL, AT(residual_dropout)), .default_value = "0.1", .max = 0.999},
+    {FIELD("embd_pdrop", FIELD_REAL, AT(embedding_dropout)), .default_value = "0.1", .max = 0.999},
+    {FIELD("attn_pdrop", FIELD_REAL, AT(heads.dropout)), .default_value = "0.1", .max = 0.999},
+    {FIELD("layer_norm_epsilon", FIELD_REAL, AT(norm_epsilon)), .default_value = "1e-5", .max = 1},
+    {FIELD("initializer_range", FIELD_REAL, AT(deviation)), .default_value = "0.02", .min = 1e-30, .max = 1e30},
+    {FIELD("scale_attn_weights", FIELD_BOOLEAN, AT(scales)), .default_value = "true"},
+    {FIELD("scale_attn_by_inverse_layer_idx", FIELD_BOOLEAN, AT(scales_by_layer)), .default_value = "false"},
+    {FIELD("reorder_and_upcast_attn", FIELD_BOOLEAN, AT(reorders)),
+     .default_value = "false"}, /* scores are floats anyway */
+    {FIELD("add_cross_attention", FIELD_BOOLEAN, AT(crosses)), .default_value = "false"},
+    {FIELD("tie_word_embeddings", FIELD_BOOLEAN, AT(tied)), .default_value = "true"},
     {0},
 };
 
@@ -82,7 +84,10 @@ static void block_add(Model *model, const Config *config, int layer)
 {
     PlainSpec spec = {
         .prefix = pool_format(model->pool, "model.layers.%d.", layer),
-        .names = {"input_layernorm", "post_attention_layernorm", "self_attn.", "mlp."},
+        .names = {.attention_norm = "input_layernorm",
+                  .mlp_norm = "post_attention_layernorm",
+                  .attention = "self_attn.",
+                  .mlp = "mlp."},
         .heads = config->heads,
         .hidden = config->hidden,
         .inner = config->inner,
@@ -97,14 +102,18 @@ static void block_add(Model *model, const Config *config, int layer)
     spec.heads.scale =
         (config->scales ? 1.0 / sqrt((double)config->heads.head_dim) : 1.0) / (config->scales_by_layer ? layer + 1 : 1);
     PlainBlock *block = POOL_NEW(model->pool, PlainBlock, 1);
-    model_add_unit(model, (Unit){plain_block_forward, block, .is_layer = true, .kv_cache_width = 2 * config->hidden});
+    model_add_unit(
+        model,
+        (Unit){.forward = plain_block_forward, .self = block, .is_layer = true, .kv_cache_width = 2 * config->hidden});
     *block = plain_block_add(model, &spec);
 }
 
 static Parameter table_add(Model *model, const Config *config, ParameterPart part, ParallelStyle cut)
 {
-    return model_add_parameter(model,
-                               (ParameterSpec){{part}, config->hidden, cut, .init_std = (float)config->deviation});
+    return model_add_parameter(model, (ParameterSpec){.parts = {part},
+                                                      .columns = config->hidden,
+                                                      .parallel_style = cut,
+                                                      .init_std = (float)config->deviation});
 }
 
 bool gpt2_build(Model *model, const Node *node, int variant, Error *error)
@@ -119,7 +128,7 @@ bool gpt2_build(Model *model, const Node *node, int variant, Error *error)
     model->hidden_size = config.hidden;
 
     Embedding *embedding = POOL_NEW(model->pool, Embedding, 1);
-    model_add_unit(model, (Unit){embedding_forward, .self = embedding});
+    model_add_unit(model, (Unit){.forward = embedding_forward, .self = embedding});
     embedding->tokens =
         table_add(model, &config, (ParameterPart){"model.embed_tokens.weight", config.vocabulary}, COLUMN_PARALLEL);
     embedding->positions =
@@ -130,7 +139,7 @@ bool gpt2_build(Model *model, const Node *node, int variant, Error *error)
         block_add(model, &config, layer);
 
     Head *head = POOL_NEW(model->pool, Head, 1);
-    model_add_unit(model, (Unit){head_forward, .self = head});
+    model_add_unit(model, (Unit){.forward = head_forward, .self = head});
     head->norm = family_add_layer_norm(model, (ParameterPart){"model.norm", config.hidden}, config.norm_epsilon);
     head->weight =
         config.tied ? model_share_parameter(model, embedding->tokens)

@@ -63,7 +63,7 @@ static HiddenStates head_forward(Pass *pass, const void *self, HiddenStates in)
 
 static Norm norm_add(Model *model, const LlamaConfig *config, ParameterPart part, int64_t heads)
 {
-    ParameterSpec spec = {{{pool_format(model->pool, "%s.weight", part.name), part.rows}}, .init_mean = 1.0f};
+    ParameterSpec spec = {.parts = {{pool_format(model->pool, "%s.weight", part.name), part.rows}}, .init_mean = 1.0f};
     if (heads && config->variant == MINIMAX) {
         spec.parts[0].rows *= heads;
         spec.parallel_style = COLUMN_PARALLEL;
@@ -82,11 +82,14 @@ static void attention_add(Model *model, const LlamaConfig *config, int layer, Bl
     int64_t keys = heads->kv_heads * heads->head_dim;
     float deviation = (float)config->deviation;
     ParameterSpec qkv = {
-        {PART("self_attn.q_proj", queries), PART("self_attn.k_proj", keys), PART("self_attn.v_proj", keys)},
-        config->hidden,
-        COLUMN_PARALLEL,
+        .parts = {PART("self_attn.q_proj", queries), PART("self_attn.k_proj", keys), PART("self_attn.v_proj", keys)},
+        .columns = config->hidden,
+        .parallel_style = COLUMN_PARALLEL,
         .init_std = deviation};
-    ParameterSpec output = {{PART("self_attn.o_proj", config->hidden)}, queries, ROW_PARALLEL, .init_std = deviation};
+    ParameterSpec output = {.parts = {PART("self_attn.o_proj", config->hidden)},
+                            .columns = queries,
+                            .parallel_style = ROW_PARALLEL,
+                            .init_std = deviation};
     block->qkv = family_add_projection(model, qkv, config->attention_bias || config->variant == QWEN2);
     block->norms_heads = config->variant & (QWEN3 | MINIMAX);
     if (block->norms_heads) {
@@ -100,11 +103,14 @@ static void mlp_add(Model *model, const LlamaConfig *config, int layer, Block *b
 {
     int64_t inner = config->intermediate;
     float deviation = (float)config->deviation;
-    ParameterSpec gate_up = {{PART("mlp.gate_proj", inner), PART("mlp.up_proj", inner)},
-                             config->hidden,
-                             COLUMN_PARALLEL,
+    ParameterSpec gate_up = {.parts = {PART("mlp.gate_proj", inner), PART("mlp.up_proj", inner)},
+                             .columns = config->hidden,
+                             .parallel_style = COLUMN_PARALLEL,
                              .init_std = deviation};
-    ParameterSpec down = {{PART("mlp.down_proj", config->hidden)}, inner, ROW_PARALLEL, .init_std = deviation};
+    ParameterSpec down = {.parts = {PART("mlp.down_proj", config->hidden)},
+                          .columns = inner,
+                          .parallel_style = ROW_PARALLEL,
+                          .init_std = deviation};
     block->gate_up = family_add_projection(model, gate_up, config->mlp_bias);
     block->down = family_add_projection(model, down, config->mlp_bias);
 }
@@ -115,16 +121,18 @@ static MoeLayer experts_add(Model *model, const LlamaConfig *config, int layer)
     MoeLayer experts = config->experts;
     int64_t count = experts.expert_count;
     float deviation = (float)config->deviation;
-    ParameterSpec router = {{PART("mlp.gate.weight", count)}, config->hidden, .init_std = deviation};
-    ParameterSpec correction = {{PART("mlp.e_score_correction_bias", count)}, .frozen = true, .keep_f32 = true};
-    ParameterSpec gate_up = {{PART("mlp.experts.gate_up_proj", count * 2 * config->intermediate)},
-                             config->hidden,
-                             COLUMN_PARALLEL,
+    ParameterSpec router = {
+        .parts = {PART("mlp.gate.weight", count)}, .columns = config->hidden, .init_std = deviation};
+    ParameterSpec correction = {
+        .parts = {PART("mlp.e_score_correction_bias", count)}, .frozen = true, .keep_f32 = true};
+    ParameterSpec gate_up = {.parts = {PART("mlp.experts.gate_up_proj", count * 2 * config->intermediate)},
+                             .columns = config->hidden,
+                             .parallel_style = COLUMN_PARALLEL,
                              .init_std = deviation,
                              .experts = count};
-    ParameterSpec down = {{PART("mlp.experts.down_proj", count * config->hidden)},
-                          config->intermediate,
-                          COLUMN_PARALLEL,
+    ParameterSpec down = {.parts = {PART("mlp.experts.down_proj", count * config->hidden)},
+                          .columns = config->intermediate,
+                          .parallel_style = COLUMN_PARALLEL,
                           .init_std = deviation,
                           .experts = count};
     experts.is_last_layer = layer == config->layers - 1;
@@ -142,7 +150,8 @@ static bool block_add(Model *model, const LlamaConfig *config, int layer, Error 
     if (!llama_config_heads(config, layer, &block->heads, error))
         return false;
     int64_t keys = block->heads.kv_heads * block->heads.head_dim;
-    model_add_unit(model, (Unit){block_forward, block, .is_layer = true, .kv_cache_width = 2 * keys});
+    model_add_unit(model,
+                   (Unit){.forward = block_forward, .self = block, .is_layer = true, .kv_cache_width = 2 * keys});
     block->attention_norm = norm_add(model, config, PART("input_layernorm", config->hidden), 0);
     attention_add(model, config, layer, block);
     block->mlp_norm = norm_add(model, config, PART("post_attention_layernorm", config->hidden), 0);
@@ -155,9 +164,9 @@ static bool block_add(Model *model, const LlamaConfig *config, int layer, Error 
 
 static Parameter table_add(Model *model, const LlamaConfig *config, const char *name)
 {
-    return model_add_parameter(model, (ParameterSpec){{{name, config->vocabulary}},
-                                                      config->hidden,
-                                                      COLUMN_PARALLEL,
+    return model_add_parameter(model, (ParameterSpec){.parts = {{name, config->vocabulary}},
+                                                      .columns = config->hidden,
+                                                      .parallel_style = COLUMN_PARALLEL,
                                                       .init_std = (float)config->deviation});
 }
 
@@ -170,7 +179,7 @@ bool llama_add_units(Model *model, const LlamaConfig *config, Error *error)
     model->rope = config->rotary;
 
     Embedding *embedding = POOL_NEW(model->pool, Embedding, 1);
-    model_add_unit(model, (Unit){embedding_forward, .self = embedding});
+    model_add_unit(model, (Unit){.forward = embedding_forward, .self = embedding});
     embedding->table = table_add(model, config, "model.embed_tokens.weight");
 
     for (int layer = 0; layer < config->layers; layer++)
@@ -178,7 +187,7 @@ bool llama_add_units(Model *model, const LlamaConfig *config, Error *error)
             return false;
 
     Head *head = POOL_NEW(model->pool, Head, 1);
-    model_add_unit(model, (Unit){head_forward, .self = head});
+    model_add_unit(model, (Unit){.forward = head_forward, .self = head});
     head->norm = norm_add(model, config, (ParameterPart){"model.norm", config->hidden}, 0);
     head->weight =
         config->tied ? model_share_parameter(model, embedding->table) : table_add(model, config, "lm_head.weight");

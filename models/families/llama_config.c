@@ -12,36 +12,37 @@ static const char *const activations[] = {"silu", NULL};
 static const char *const layer_types[] = {"full_attention", "sliding_attention", NULL};
 
 static const VariantField config_keys[] = {
-    {ALL, {"vocab_size", FIELD_INTEGER, AT(vocabulary), .required = true, .min = 1, .max = 0x1p24}},
-    {ALL, {"hidden_size", FIELD_INTEGER, AT(hidden), .required = true, .min = 1, .max = 0x1p17}},
-    {ALL, {"intermediate_size", FIELD_INTEGER, AT(intermediate), .required = true, .min = 1, .max = 0x1p20}},
-    {ALL, {"num_hidden_layers", FIELD_INTEGER, AT(layers), .required = true, .min = 1, .max = 1024}},
-    {ALL, {"num_attention_heads", FIELD_INTEGER, AT(heads.heads), .required = true, .min = 1, .max = MAX_HEADS}},
-    {ALL, {"num_key_value_heads", FIELD_INTEGER, AT(heads.kv_heads), .min = 1, .max = MAX_HEADS}},
-    {ALL, {"head_dim", FIELD_INTEGER, AT(heads.head_dim), .min = 1, .max = 0x1p17}},
-    {ALL, {"max_position_embeddings", FIELD_INTEGER, AT(context_length), .min = 1, .max = 0x1p30}},
-    {ALL, {"rms_norm_eps", FIELD_REAL, AT(norm_epsilon), .max = 1}},
-    {ALL, {"rope_theta", FIELD_REAL, AT(rotary.theta), .min = 1, .max = 1e30}},
-    {ALL, {"rope_scaling", FIELD_NODE, AT(scaling)}},
-    {ALL, {"rope_parameters", FIELD_NODE, AT(rope)}},
-    {ALL & ~MINIMAX, {"partial_rotary_factor", FIELD_REAL, AT(rotated_share), .min = 1, .max = 1}},
-    {MINIMAX, {"partial_rotary_factor", FIELD_REAL, AT(rotated_share), .min = 1e-9, .max = 1}},
-    {MINIMAX, {"rotary_dim", FIELD_INTEGER, AT(rotated_width), .min = 2, .max = MAX_HEAD_DIM}},
-    {ALL, {"tie_word_embeddings", FIELD_BOOLEAN, AT(tied), .default_value = "false"}},
-    {ALL, {"initializer_range", FIELD_REAL, AT(deviation), .default_value = "0.02", .min = 1e-30, .max = 1e30}},
-    {ALL, {"hidden_act", FIELD_CHOICE, AT(activation), .default_value = "silu", .choices = activations}},
-    {LLAMA | QWEN3, {"attention_bias", FIELD_BOOLEAN, AT(attention_bias), .default_value = "false"}},
-    {LLAMA, {"mlp_bias", FIELD_BOOLEAN, AT(mlp_bias), .default_value = "false"}},
-    {ALL, {"attention_dropout", FIELD_REAL, AT(heads.dropout), .default_value = "0", .max = 0.999}},
-    {MISTRAL | QWEN | MIXTRAL, {"sliding_window", FIELD_INTEGER, AT(heads.sliding_window), .min = 1, .max = 0x1p30}},
-    {QWEN, {"use_sliding_window", FIELD_BOOLEAN, AT(windowed), .default_value = "false"}},
-    {QWEN, {"max_window_layers", FIELD_INTEGER, AT(first_windowed), .default_value = "28", .max = 1024}},
-    {MISTRAL | QWEN, {"layer_types", FIELD_NODE, AT(layer_types)}},
-    {SPARSE, {"num_local_experts", FIELD_INTEGER, AT(experts.expert_count), .min = 1, .max = MAX_EXPERTS}},
-    {SPARSE, {"num_experts_per_tok", FIELD_INTEGER, AT(experts.top_k), .min = 1, .max = MAX_EXPERTS}},
-    {SPARSE, {"output_router_logits", FIELD_BOOLEAN, AT(balances), .default_value = "false"}},
-    {SPARSE, {"router_aux_loss_coef", FIELD_REAL, AT(balance), .default_value = "0.001", .max = 10}},
-    {SPARSE, {"router_jitter_noise", FIELD_REAL, AT(experts.jitter), .default_value = "0", .max = 1}},
+    {ALL, {FIELD("vocab_size", FIELD_INTEGER, AT(vocabulary)), .required = true, .min = 1, .max = 0x1p24}},
+    {ALL, {FIELD("hidden_size", FIELD_INTEGER, AT(hidden)), .required = true, .min = 1, .max = 0x1p17}},
+    {ALL, {FIELD("intermediate_size", FIELD_INTEGER, AT(intermediate)), .required = true, .min = 1, .max = 0x1p20}},
+    {ALL, {FIELD("num_hidden_layers", FIELD_INTEGER, AT(layers)), .required = true, .min = 1, .max = 1024}},
+    {ALL, {FIELD("num_attention_heads", FIELD_INTEGER, AT(heads.heads)), .required = true, .min = 1, .max = MAX_HEADS}},
+    {ALL, {FIELD("num_key_value_heads", FIELD_INTEGER, AT(heads.kv_heads)), .min = 1, .max = MAX_HEADS}},
+    {ALL, {FIELD("head_dim", FIELD_INTEGER, AT(heads.head_dim)), .min = 1, .max = 0x1p17}},
+    {ALL, {FIELD("max_position_embeddings", FIELD_INTEGER, AT(context_length)), .min = 1, .max = 0x1p30}},
+    {ALL, {FIELD("rms_norm_eps", FIELD_REAL, AT(norm_epsilon)), .max = 1}},
+    {ALL, {FIELD("rope_theta", FIELD_REAL, AT(rotary.theta)), .min = 1, .max = 1e30}},
+    {ALL, {FIELD("rope_scaling", FIELD_NODE, AT(scaling))}},
+    {ALL, {FIELD("rope_parameters", FIELD_NODE, AT(rope))}},
+    {ALL & ~MINIMAX, {FIELD("partial_rotary_factor", FIELD_REAL, AT(rotated_share)), .min = 1, .max = 1}},
+    {MINIMAX, {FIELD("partial_rotary_factor", FIELD_REAL, AT(rotated_share)), .min = 1e-9, .max = 1}},
+    {MINIMAX, {FIELD("rotary_dim", FIELD_INTEGER, AT(rotated_width)), .min = 2, .max = MAX_HEAD_DIM}},
+    {ALL, {FIELD("tie_word_embeddings", FIELD_BOOLEAN, AT(tied)), .default_value = "false"}},
+    {ALL, {FIELD("initializer_range", FIELD_REAL, AT(deviation)), .default_value = "0.02", .min = 1e-30, .max = 1e30}},
+    {ALL, {FIELD("hidden_act", FIELD_CHOICE, AT(activation)), .default_value = "silu", .choices = activations}},
+    {LLAMA | QWEN3, {FIELD("attention_bias", FIELD_BOOLEAN, AT(attention_bias)), .default_value = "false"}},
+    {LLAMA, {FIELD("mlp_bias", FIELD_BOOLEAN, AT(mlp_bias)), .default_value = "false"}},
+    {ALL, {FIELD("attention_dropout", FIELD_REAL, AT(heads.dropout)), .default_value = "0", .max = 0.999}},
+    {MISTRAL | QWEN | MIXTRAL,
+     {FIELD("sliding_window", FIELD_INTEGER, AT(heads.sliding_window)), .min = 1, .max = 0x1p30}},
+    {QWEN, {FIELD("use_sliding_window", FIELD_BOOLEAN, AT(windowed)), .default_value = "false"}},
+    {QWEN, {FIELD("max_window_layers", FIELD_INTEGER, AT(first_windowed)), .default_value = "28", .max = 1024}},
+    {MISTRAL | QWEN, {FIELD("layer_types", FIELD_NODE, AT(layer_types))}},
+    {SPARSE, {FIELD("num_local_experts", FIELD_INTEGER, AT(experts.expert_count)), .min = 1, .max = MAX_EXPERTS}},
+    {SPARSE, {FIELD("num_experts_per_tok", FIELD_INTEGER, AT(experts.top_k)), .min = 1, .max = MAX_EXPERTS}},
+    {SPARSE, {FIELD("output_router_logits", FIELD_BOOLEAN, AT(balances)), .default_value = "false"}},
+    {SPARSE, {FIELD("router_aux_loss_coef", FIELD_REAL, AT(balance)), .default_value = "0.001", .max = 10}},
+    {SPARSE, {FIELD("router_jitter_noise", FIELD_REAL, AT(experts.jitter)), .default_value = "0", .max = 1}},
 };
 
 /* MiniMax's own configs have these keys. transformers ignores them, and computes only what these values ask for. */
@@ -76,7 +77,7 @@ static bool config_check_constants(const Node *node, Error *error)
 /* As transformers has them. */
 static LlamaConfig config_defaults(int variant)
 {
-    LlamaConfig config = {variant, .context_length = variant & QWEN ? 32768 : 131072, .norm_epsilon = 1e-6};
+    LlamaConfig config = {.variant = variant, .context_length = variant & QWEN ? 32768 : 131072, .norm_epsilon = 1e-6};
     config.heads = (AttentionConfig){.has_rope = true, .sliding_window = variant & (MISTRAL | QWEN) ? 4096 : 0};
     config.rotary.theta = 10000;
     config.windowed = variant & (MISTRAL | MIXTRAL);
@@ -90,7 +91,8 @@ static LlamaConfig config_defaults(int variant)
         config.rotary.theta = 1e6;
     }
     if (variant == MINIMAX) {
-        config.experts = (MoeLayer){256, 8, SCORING_SIGMOID, .has_correction_bias = true};
+        config.experts =
+            (MoeLayer){.expert_count = 256, .top_k = 8, .scoring = SCORING_SIGMOID, .has_correction_bias = true};
         config.context_length = 196608;
         config.heads.head_dim = 128;
         config.rotary = (RopeConfig){.theta = 5e6, .may_be_partial = true};

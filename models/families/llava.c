@@ -31,16 +31,17 @@ enum { WITHOUT_CLASS_ROW, WITH_CLASS_ROW };
 static const char *const strategies[] = {"default", "full", NULL};
 
 static const Field config_fields[] = {
-    {"vision_config", FIELD_NODE, AT(vision_node)},
-    {"text_config", FIELD_NODE, AT(text_node)},
-    {"image_token_index", FIELD_INTEGER, AT(token), .default_value = "32000", .max = 0x1p24},
-    {"image_token_id", FIELD_NODE, AT(unused)},
-    {"image_seq_length", FIELD_NODE, AT(unused)},
-    {"vision_feature_layer", FIELD_INTEGER, AT(layer), .default_value = "-2", .min = -1025, .max = 1024},
-    {"vision_feature_select_strategy", FIELD_CHOICE, AT(strategy), .choices = strategies},
-    {"projector_hidden_act", FIELD_CHOICE, AT(activation), .default_value = "gelu", .choices = family_activations},
-    {"multimodal_projector_bias", FIELD_BOOLEAN, AT(biased), .default_value = "true"},
-    {"tie_word_embeddings", FIELD_BOOLEAN, AT(tied), .default_value = "false"},
+    {FIELD("vision_config", FIELD_NODE, AT(vision_node))},
+    {FIELD("text_config", FIELD_NODE, AT(text_node))},
+    {FIELD("image_token_index", FIELD_INTEGER, AT(token)), .default_value = "32000", .max = 0x1p24},
+    {FIELD("image_token_id", FIELD_NODE, AT(unused))},
+    {FIELD("image_seq_length", FIELD_NODE, AT(unused))},
+    {FIELD("vision_feature_layer", FIELD_INTEGER, AT(layer)), .default_value = "-2", .min = -1025, .max = 1024},
+    {FIELD("vision_feature_select_strategy", FIELD_CHOICE, AT(strategy)), .choices = strategies},
+    {FIELD("projector_hidden_act", FIELD_CHOICE, AT(activation)), .default_value = "gelu",
+     .choices = family_activations},
+    {FIELD("multimodal_projector_bias", FIELD_BOOLEAN, AT(biased)), .default_value = "true"},
+    {FIELD("tie_word_embeddings", FIELD_BOOLEAN, AT(tied)), .default_value = "false"},
     {0},
 };
 
@@ -83,14 +84,14 @@ static Node *inner_complete(Pool *pool, const Node *outer, const char *key, cons
 
 static bool inner_type_read(const Node *inner, const char *const *choices, int *type, Error *error)
 {
-    const Field fields[] = {{"model_type", FIELD_CHOICE, .choices = choices}, {0}};
+    const Field fields[] = {{.key = "model_type", .type = FIELD_CHOICE, .choices = choices}, {0}};
     return fields_read_lenient(inner, fields, type, error);
 }
 
 /* Each inner config is recorded in a model of its own. */
 static Model inner_begin(Pool *pool)
 {
-    return (Model){pool, .config = json_own(pool, json_object())};
+    return (Model){.pool = pool, .config = json_own(pool, json_object())};
 }
 
 static void inner_record(Model *model, const char *key, const Model *inner)
@@ -152,11 +153,16 @@ static void projector_add(Model *model, const Config *config)
 {
     int64_t hidden = config->text.hidden;
     float deviation = (float)config->text.deviation;
-    ParameterSpec up = {
-        {{"multi_modal_projector.linear_1", hidden}}, config->tower.hidden, COLUMN_PARALLEL, .init_std = deviation};
-    ParameterSpec down = {{{"multi_modal_projector.linear_2", hidden}}, hidden, ROW_PARALLEL, .init_std = deviation};
+    ParameterSpec up = {.parts = {{"multi_modal_projector.linear_1", hidden}},
+                        .columns = config->tower.hidden,
+                        .parallel_style = COLUMN_PARALLEL,
+                        .init_std = deviation};
+    ParameterSpec down = {.parts = {{"multi_modal_projector.linear_2", hidden}},
+                          .columns = hidden,
+                          .parallel_style = ROW_PARALLEL,
+                          .init_std = deviation};
     Projector *projector = POOL_NEW(model->pool, Projector, 1);
-    model_add_unit(model, (Unit){projector_forward, projector, .in_encoder = true});
+    model_add_unit(model, (Unit){.forward = projector_forward, .self = projector, .in_encoder = true});
     projector->up = family_add_projection(model, up, config->biased);
     projector->down = family_add_projection(model, down, config->biased);
     projector->activation = family_activation(config->activation);

@@ -17,7 +17,7 @@ static const struct {
 
 bool model_from_config(Pool *pool, const Node *config, Model *model, Error *error)
 {
-    static const Field fields[] = {{"model_type", FIELD_STRING, .required = true}, {0}};
+    static const Field fields[] = {{.key = "model_type", .type = FIELD_STRING, .required = true}, {0}};
     const Node *causality = node_get(config, "is_causal");
     bool causal = true;
     const char *model_type = "";

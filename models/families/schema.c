@@ -15,18 +15,18 @@ typedef struct {
 } Rule;
 
 static const Field rule_fields[] = {
-    {"ours", FIELD_NODE, offsetof(Rule, ours)},
-    {"pieces", FIELD_NODE, offsetof(Rule, pieces)},
-    {"transposed", FIELD_BOOLEAN, offsetof(Rule, transposed)},
-    {"tied_to", FIELD_STRING, offsetof(Rule, tied_to)},
+    {FIELD("ours", FIELD_NODE, offsetof(Rule, ours))},
+    {FIELD("pieces", FIELD_NODE, offsetof(Rule, pieces))},
+    {FIELD("transposed", FIELD_BOOLEAN, offsetof(Rule, transposed))},
+    {FIELD("tied_to", FIELD_STRING, offsetof(Rule, tied_to))},
     {0},
 };
 
 static const Field schema_fields[] = {
-    {"prefix", FIELD_STRING, offsetof(Schema, prefix)},
-    {"tensors", FIELD_NODE, offsetof(Schema, rules), .required = true},
-    {"renamed", FIELD_NODE, offsetof(Schema, renamed)},
-    {"ignored", FIELD_NODE, offsetof(Schema, ignored)},
+    {FIELD("prefix", FIELD_STRING, offsetof(Schema, prefix))},
+    {FIELD("tensors", FIELD_NODE, offsetof(Schema, rules)), .required = true},
+    {FIELD("renamed", FIELD_NODE, offsetof(Schema, renamed))},
+    {FIELD("ignored", FIELD_NODE, offsetof(Schema, ignored))},
     {0},
 };
 
@@ -35,7 +35,7 @@ static void schema_require(bool holds, const Error *error)
 {
     if (holds)
         return;
-    log_notice(&(Log){"minx", .enabled = true}, "internal error in %s", error->message);
+    log_notice(&(Log){.program = "minx", .enabled = true}, "internal error in %s", error->message);
     abort();
 }
 
@@ -79,7 +79,8 @@ static int rule_apply(Pool *pool, const Node *node, const char *part, HfTensor *
     for (int i = 0; i < (rule.ours ? rule.ours->count : 1); i++) {
         const char *pattern = rule.ours ? rule.ours->children[i]->text : node->key;
         if (pattern_matches(pattern, part)) {
-            *upstream = (HfTensor){name_translate(pool, part, pattern, node->key), .transposed = rule.transposed};
+            *upstream =
+                (HfTensor){.name = name_translate(pool, part, pattern, node->key), .transposed = rule.transposed};
             return i;
         }
     }
@@ -115,13 +116,13 @@ static void pieces_bind(Pool *pool, const Node *rule, const ParameterSpec *spec,
     json_object_set_new(schema->by_part, part.name, json_integer(schema->count));
     for (int i = 0; i < count; i++) {
         const char *numbered = pool_format(pool, "%s.%d", part.name, i / names->count);
-        HfTensor piece = {name_translate(pool, numbered, pattern, names->children[i % names->count]->text),
+        HfTensor piece = {.name = name_translate(pool, numbered, pattern, names->children[i % names->count]->text),
                           .parts = {part},
-                          part.rows / count,
-                          spec->columns,
-                          count,
-                          part.rows / count * i,
-                          spec->experts};
+                          .rows = part.rows / count,
+                          .columns = spec->columns,
+                          .piece_count = count,
+                          .first_row = part.rows / count * i,
+                          .experts = spec->experts};
         upstream_add(pool, schema, piece);
     }
 }

@@ -100,30 +100,31 @@ typedef struct {
 #define AT(member) offsetof(Config, member)
 
 static const Field config_fields[] = {
-    {"vocab_size", FIELD_INTEGER, AT(vocabulary), .default_value = "32128", .min = 1, .max = 0x1p24},
-    {"d_model", FIELD_INTEGER, AT(hidden), .default_value = "512", .min = 1, .max = 0x1p17},
-    {"d_kv", FIELD_INTEGER, AT(heads.head_dim), .default_value = "64", .min = 1, .max = 0x1p17},
-    {"d_ff", FIELD_INTEGER, AT(inner), .default_value = "2048", .min = 1, .max = 0x1p20},
-    {"num_layers", FIELD_INTEGER, AT(encoder_layers), .default_value = "6", .min = 1, .max = 1024},
-    {"num_decoder_layers", FIELD_INTEGER, AT(decoder_layers), .min = 1, .max = 1024},
-    {"num_heads", FIELD_INTEGER, AT(heads.heads), .default_value = "8", .min = 1, .max = MAX_HEADS},
-    {"relative_attention_num_buckets", FIELD_INTEGER, AT(buckets.bucket_count), .default_value = "32", .min = 4,
+    {FIELD("vocab_size", FIELD_INTEGER, AT(vocabulary)), .default_value = "32128", .min = 1, .max = 0x1p24},
+    {FIELD("d_model", FIELD_INTEGER, AT(hidden)), .default_value = "512", .min = 1, .max = 0x1p17},
+    {FIELD("d_kv", FIELD_INTEGER, AT(heads.head_dim)), .default_value = "64", .min = 1, .max = 0x1p17},
+    {FIELD("d_ff", FIELD_INTEGER, AT(inner)), .default_value = "2048", .min = 1, .max = 0x1p20},
+    {FIELD("num_layers", FIELD_INTEGER, AT(encoder_layers)), .default_value = "6", .min = 1, .max = 1024},
+    {FIELD("num_decoder_layers", FIELD_INTEGER, AT(decoder_layers)), .min = 1, .max = 1024},
+    {FIELD("num_heads", FIELD_INTEGER, AT(heads.heads)), .default_value = "8", .min = 1, .max = MAX_HEADS},
+    {FIELD("relative_attention_num_buckets", FIELD_INTEGER, AT(buckets.bucket_count)), .default_value = "32", .min = 4,
      .max = 4096},
-    {"relative_attention_max_distance", FIELD_INTEGER, AT(buckets.max_distance), .default_value = "128", .min = 1,
-     .max = 0x1p16},
-    {"n_positions", FIELD_INTEGER, AT(positions), .default_value = "512", .min = 1, .max = 0x1p24},
-    {"dropout_rate", FIELD_REAL, AT(heads.dropout), .default_value = "0.1", .max = 0.999},
-    {"classifier_dropout", FIELD_REAL, AT(classifier_dropout), .default_value = "0", .max = 1}, /* of another head */
-    {"layer_norm_epsilon", FIELD_REAL, AT(norm_epsilon), .default_value = "1e-6", .max = 1},
-    {"initializer_factor", FIELD_REAL, AT(spread), .default_value = "1", .min = 1e-30, .max = 1e30},
-    {"feed_forward_proj", FIELD_STRING, AT(mlp_kind), .default_value = "relu"},
-    {"dense_act_fn", FIELD_CHOICE, AT(activation), .choices = family_activations},
-    {"is_gated_act", FIELD_BOOLEAN, AT(gated)},
-    {"tie_word_embeddings", FIELD_BOOLEAN, AT(tied), .default_value = "true"},
-    {"scale_decoder_outputs", FIELD_BOOLEAN, AT(scaled)},
-    {"decoder_start_token_id", FIELD_INTEGER, AT(start_token), .default_value = "0", .max = 0x1p24},
-    {"is_encoder_decoder", FIELD_BOOLEAN, AT(has_encoder), .default_value = "true"},
-    {"is_decoder", FIELD_BOOLEAN, AT(encoder_is_causal), .default_value = "false"},
+    {FIELD("relative_attention_max_distance", FIELD_INTEGER, AT(buckets.max_distance)), .default_value = "128",
+     .min = 1, .max = 0x1p16},
+    {FIELD("n_positions", FIELD_INTEGER, AT(positions)), .default_value = "512", .min = 1, .max = 0x1p24},
+    {FIELD("dropout_rate", FIELD_REAL, AT(heads.dropout)), .default_value = "0.1", .max = 0.999},
+    {FIELD("classifier_dropout", FIELD_REAL, AT(classifier_dropout)), .default_value = "0",
+     .max = 1}, /* of another head */
+    {FIELD("layer_norm_epsilon", FIELD_REAL, AT(norm_epsilon)), .default_value = "1e-6", .max = 1},
+    {FIELD("initializer_factor", FIELD_REAL, AT(spread)), .default_value = "1", .min = 1e-30, .max = 1e30},
+    {FIELD("feed_forward_proj", FIELD_STRING, AT(mlp_kind)), .default_value = "relu"},
+    {FIELD("dense_act_fn", FIELD_CHOICE, AT(activation)), .choices = family_activations},
+    {FIELD("is_gated_act", FIELD_BOOLEAN, AT(gated))},
+    {FIELD("tie_word_embeddings", FIELD_BOOLEAN, AT(tied)), .default_value = "true"},
+    {FIELD("scale_decoder_outputs", FIELD_BOOLEAN, AT(scaled))},
+    {FIELD("decoder_start_token_id", FIELD_INTEGER, AT(start_token)), .default_value = "0", .max = 0x1p24},
+    {FIELD("is_encoder_decoder", FIELD_BOOLEAN, AT(has_encoder)), .default_value = "true"},
+    {FIELD("is_decoder", FIELD_BOOLEAN, AT(encoder_is_causal)), .default_value = "false"},
     {0},
 };
 
@@ -189,7 +190,7 @@ static ParameterPart part_of(const Stack *stack, const char *name, int64_t rows)
 static Norm norm_add(const Stack *stack, const char *name)
 {
     const Config *config = stack->config;
-    ParameterSpec spec = {{{name, config->hidden}}, .init_mean = (float)config->spread};
+    ParameterSpec spec = {.parts = {{name, config->hidden}}, .init_mean = (float)config->spread};
     return (Norm){model_add_parameter(stack->model, spec), (float)config->norm_epsilon};
 }
 
@@ -213,7 +214,10 @@ static void self_attention_add(Stack *stack, Block *block, int64_t width)
 {
     const Config *config = stack->config;
     ParameterPart biases = part_of(stack, "SelfAttention.relative_attention_bias", config->heads.heads);
-    ParameterSpec table = {{biases}, config->buckets.bucket_count, COLUMN_PARALLEL, .keep_row_major = true};
+    ParameterSpec table = {.parts = {biases},
+                           .columns = config->buckets.bucket_count,
+                           .parallel_style = COLUMN_PARALLEL,
+                           .keep_row_major = true};
     Parameter *bias = &stack->heads.bias.table;
     *bias = stack->layer ? model_share_parameter(stack->model, *bias) : matrix_add(stack, table, config->hidden);
     block->heads = stack->heads;
@@ -255,10 +259,12 @@ static void block_add(Stack *stack)
     const Config *config = stack->config;
     int64_t width = config->heads.heads * config->heads.head_dim;
     Block *block = POOL_NEW(stack->model->pool, Block, 1);
-    *block =
-        (Block){.inner = config->inner, family_activation(config->activation), config->gated, config->heads.dropout};
-    Unit encoding = {encoder_block_forward, block, .is_layer = true, .in_encoder = true};
-    Unit decoding = {decoder_block_forward, block, .is_layer = true, .kv_cache_width = 2 * width};
+    *block = (Block){.inner = config->inner,
+                     .activation = family_activation(config->activation),
+                     .gated = config->gated,
+                     .dropout = config->heads.dropout};
+    Unit encoding = {.forward = encoder_block_forward, .self = block, .is_layer = true, .in_encoder = true};
+    Unit decoding = {.forward = decoder_block_forward, .self = block, .is_layer = true, .kv_cache_width = 2 * width};
     model_add_unit(stack->model, stack->is_encoder ? encoding : decoding);
     stack->sublayer = 0;
     self_attention_add(stack, block, width);
@@ -276,21 +282,28 @@ static Parameter table_add(const Stack *stack, const char *name)
 /* The encoder adds the embedding's table, and the decoder is given it. */
 static Ends *stack_add(Model *model, const Config *config, const Parameter *table)
 {
-    Stack stack = {model, config, table ? "decoder" : "encoder", .is_encoder = !table, config->heads};
-    RelativePositionConfig buckets = {config->buckets.bucket_count, config->buckets.max_distance,
+    Stack stack = {.model = model,
+                   .config = config,
+                   .name = table ? "decoder" : "encoder",
+                   .is_encoder = !table,
+                   .heads = config->heads};
+    RelativePositionConfig buckets = {.bucket_count = config->buckets.bucket_count,
+                                      .max_distance = config->buckets.max_distance,
                                       .causal = !stack.is_encoder};
-    stack.heads.bias = (PositionBias){.buckets = relative_position_buckets(model->pool, buckets), buckets.max_distance};
+    stack.heads.bias = (PositionBias){.buckets = relative_position_buckets(model->pool, buckets),
+                                      .max_distance = buckets.max_distance};
     Ends *ends = POOL_NEW(model->pool, Ends, 1);
     ends->dropout = config->heads.dropout;
-    model_add_unit(model, (Unit){embedding_forward, ends, .in_encoder = stack.is_encoder});
+    model_add_unit(model, (Unit){.forward = embedding_forward, .self = ends, .in_encoder = stack.is_encoder});
     ends->table = table ? model_share_parameter(model, *table) : table_add(&stack, "shared.weight");
 
     for (; stack.layer < (stack.is_encoder ? config->encoder_layers : config->decoder_layers); stack.layer++)
         block_add(&stack);
 
     Ends *last = POOL_NEW(model->pool, Ends, 1);
-    model_add_unit(model,
-                   (Unit){stack.is_encoder ? encoder_end_forward : head_forward, last, .in_encoder = stack.is_encoder});
+    model_add_unit(model, (Unit){.forward = stack.is_encoder ? encoder_end_forward : head_forward,
+                                 .self = last,
+                                 .in_encoder = stack.is_encoder});
     *last = *ends;
     last->norm = norm_add(&stack, pool_format(model->pool, "%s.final_layer_norm.weight", stack.name));
     if (!stack.is_encoder) {
@@ -308,7 +321,8 @@ bool t5_build(Model *model, const Node *node, int variant, Error *error)
     model->leaves = config.heads.heads;
     model->vocab_size = config.vocabulary;
     model->context_length = config.positions;
-    model->encoder = (EncoderConfig){ENCODER_CROSS_ATTENTION, .decoder_start_token = (int32_t)config.start_token};
+    model->encoder =
+        (EncoderConfig){.mode = ENCODER_CROSS_ATTENTION, .decoder_start_token = (int32_t)config.start_token};
     const Ends *encoder = stack_add(model, &config, NULL);
     stack_add(model, &config, &encoder->table);
     return true;

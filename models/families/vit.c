@@ -46,17 +46,20 @@ static void embedding_add(Model *model, const VitConfig *config)
     ImageSize patch = config->vision.patch_size;
     float deviation = (float)config->deviation;
     bool is_clip = config->variant == CLIP;
-    ParameterSpec patches = {{{"vision.patches", hidden}},
-                             image_values(patch),
+    ParameterSpec patches = {.parts = {{"vision.patches", hidden}},
+                             .columns = image_values(patch),
                              .init_std = deviation,
                              .stored_shape = {hidden, IMAGE_CHANNELS, patch.height, patch.width}};
-    ParameterSpec token = {{{"vision.class_token", 1}}, hidden, .init_std = deviation, .stored_shape = {1, 1, hidden}};
-    ParameterSpec vector = {{{"vision.class_token", hidden}}, .init_std = deviation};
-    ParameterSpec positions = {
-        {{"vision.positions", rows}}, hidden, .init_std = deviation, .stored_shape = {is_clip ? 0 : 1, rows, hidden}};
+    ParameterSpec token = {
+        .parts = {{"vision.class_token", 1}}, .columns = hidden, .init_std = deviation, .stored_shape = {1, 1, hidden}};
+    ParameterSpec vector = {.parts = {{"vision.class_token", hidden}}, .init_std = deviation};
+    ParameterSpec positions = {.parts = {{"vision.positions", rows}},
+                               .columns = hidden,
+                               .init_std = deviation,
+                               .stored_shape = {is_clip ? 0 : 1, rows, hidden}};
 
     Embedding *embedding = POOL_NEW(model->pool, Embedding, 1);
-    model_add_unit(model, (Unit){embedding_forward, embedding, .in_encoder = true});
+    model_add_unit(model, (Unit){.forward = embedding_forward, .self = embedding, .in_encoder = true});
     *embedding = (Embedding){.dropout = config->dropout, .normed = is_clip};
     embedding->patches = family_add_projection(model, patches, !is_clip);
     embedding->class_token = model_add_parameter(model, is_clip ? vector : token);
@@ -69,7 +72,7 @@ static PlainBlock block_weights_add(Model *model, const VitConfig *config, int l
 {
     PlainSpec spec = {
         .prefix = pool_format(model->pool, "vision.layers.%d.", layer),
-        .names = {"attention_norm", "mlp_norm", "", ""},
+        .names = {.attention_norm = "attention_norm", .mlp_norm = "mlp_norm", .attention = "", .mlp = ""},
         .heads = config->heads,
         .hidden = config->hidden,
         .inner = config->intermediate,
@@ -92,7 +95,8 @@ void vit_add_encoder(Model *model, const VitConfig *config, int layers)
     embedding_add(model, config);
     for (int layer = 0; layer < layers; layer++) {
         PlainBlock *block = POOL_NEW(model->pool, PlainBlock, 1);
-        model_add_unit(model, (Unit){plain_block_forward, block, .is_layer = true, .in_encoder = true});
+        model_add_unit(model,
+                       (Unit){.forward = plain_block_forward, .self = block, .is_layer = true, .in_encoder = true});
         *block = block_weights_add(model, config, layer);
     }
 }
@@ -120,10 +124,12 @@ bool vit_build(Model *model, const Node *node, int variant, Error *error)
     vit_add_encoder(model, &config, (int)config.layers);
 
     Head *head = POOL_NEW(model->pool, Head, 1);
-    model_add_unit(model, (Unit){head_forward, .self = head});
+    model_add_unit(model, (Unit){.forward = head_forward, .self = head});
     head->norm = norm_add(model, &config, "vision.last_norm");
-    head->classifier = family_add_projection(
-        model, (ParameterSpec){{{"classifier", model->vocab_size}}, config.hidden, .init_std = (float)config.deviation},
-        true);
+    head->classifier = family_add_projection(model,
+                                             (ParameterSpec){.parts = {{"classifier", model->vocab_size}},
+                                                             .columns = config.hidden,
+                                                             .init_std = (float)config.deviation},
+                                             true);
     return true;
 }

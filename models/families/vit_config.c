@@ -9,33 +9,36 @@ enum { BOTH = VIT | CLIP, USUAL_SIDE = 224, MAX_ROWS = 1 << 16 };
 static const char *const problems[] = {"single_label_classification", NULL};
 
 static const VariantField config_keys[] = {
-    {BOTH, {"hidden_size", FIELD_INTEGER, AT(hidden), .default_value = "768", .min = 1, .max = 0x1p17}},
-    {BOTH, {"intermediate_size", FIELD_INTEGER, AT(intermediate), .default_value = "3072", .min = 1, .max = 0x1p20}},
-    {BOTH, {"num_hidden_layers", FIELD_INTEGER, AT(layers), .default_value = "12", .min = 1, .max = 1024}},
-    {BOTH, {"num_attention_heads", FIELD_INTEGER, AT(heads.heads), .default_value = "12", .min = 1, .max = MAX_HEADS}},
-    {BOTH, {"image_size", FIELD_NODE, AT(image_size)}},
-    {BOTH, {"patch_size", FIELD_NODE, AT(patch_size)}},
-    {BOTH, {"num_channels", FIELD_INTEGER, AT(channels), .default_value = "3", .min = 1, .max = 1e6}},
-    {BOTH, {"initializer_range", FIELD_REAL, AT(deviation), .default_value = "0.02", .min = 1e-30, .max = 1e30}},
-    {VIT, {"hidden_act", FIELD_CHOICE, AT(activation), .default_value = "gelu", .choices = family_activations}},
-    {VIT, {"layer_norm_eps", FIELD_REAL, AT(norm_epsilon), .default_value = "1e-12", .max = 1}},
-    {VIT, {"hidden_dropout_prob", FIELD_REAL, AT(dropout), .default_value = "0", .max = 0.999}},
-    {VIT, {"attention_probs_dropout_prob", FIELD_REAL, AT(heads.dropout), .default_value = "0", .max = 0.999}},
-    {VIT, {"qkv_bias", FIELD_BOOLEAN, AT(qkv_bias)}},
-    {VIT, {"problem_type", FIELD_CHOICE, AT(problem), .choices = problems}},
-    {VIT, {"num_labels", FIELD_INTEGER, AT(label_count), .min = 1, .max = MAX_LABELS}},
-    {VIT, {"id2label", FIELD_NODE, AT(labels)}},
-    {VIT, {"label2id", FIELD_NODE, AT(unused)}},
-    {CLIP, {"hidden_act", FIELD_CHOICE, AT(activation), .default_value = "quick_gelu", .choices = family_activations}},
-    {CLIP, {"layer_norm_eps", FIELD_REAL, AT(norm_epsilon), .default_value = "1e-5", .max = 1}},
-    {CLIP, {"attention_dropout", FIELD_REAL, AT(heads.dropout), .default_value = "0", .max = 0.999}},
-    {CLIP, {"projection_dim", FIELD_NODE, AT(unused)}},
+    {BOTH, {FIELD("hidden_size", FIELD_INTEGER, AT(hidden)), .default_value = "768", .min = 1, .max = 0x1p17}},
+    {BOTH,
+     {FIELD("intermediate_size", FIELD_INTEGER, AT(intermediate)), .default_value = "3072", .min = 1, .max = 0x1p20}},
+    {BOTH, {FIELD("num_hidden_layers", FIELD_INTEGER, AT(layers)), .default_value = "12", .min = 1, .max = 1024}},
+    {BOTH,
+     {FIELD("num_attention_heads", FIELD_INTEGER, AT(heads.heads)), .default_value = "12", .min = 1, .max = MAX_HEADS}},
+    {BOTH, {FIELD("image_size", FIELD_NODE, AT(image_size))}},
+    {BOTH, {FIELD("patch_size", FIELD_NODE, AT(patch_size))}},
+    {BOTH, {FIELD("num_channels", FIELD_INTEGER, AT(channels)), .default_value = "3", .min = 1, .max = 1e6}},
+    {BOTH, {FIELD("initializer_range", FIELD_REAL, AT(deviation)), .default_value = "0.02", .min = 1e-30, .max = 1e30}},
+    {VIT, {FIELD("hidden_act", FIELD_CHOICE, AT(activation)), .default_value = "gelu", .choices = family_activations}},
+    {VIT, {FIELD("layer_norm_eps", FIELD_REAL, AT(norm_epsilon)), .default_value = "1e-12", .max = 1}},
+    {VIT, {FIELD("hidden_dropout_prob", FIELD_REAL, AT(dropout)), .default_value = "0", .max = 0.999}},
+    {VIT, {FIELD("attention_probs_dropout_prob", FIELD_REAL, AT(heads.dropout)), .default_value = "0", .max = 0.999}},
+    {VIT, {FIELD("qkv_bias", FIELD_BOOLEAN, AT(qkv_bias))}},
+    {VIT, {FIELD("problem_type", FIELD_CHOICE, AT(problem)), .choices = problems}},
+    {VIT, {FIELD("num_labels", FIELD_INTEGER, AT(label_count)), .min = 1, .max = MAX_LABELS}},
+    {VIT, {FIELD("id2label", FIELD_NODE, AT(labels))}},
+    {VIT, {FIELD("label2id", FIELD_NODE, AT(unused))}},
+    {CLIP,
+     {FIELD("hidden_act", FIELD_CHOICE, AT(activation)), .default_value = "quick_gelu", .choices = family_activations}},
+    {CLIP, {FIELD("layer_norm_eps", FIELD_REAL, AT(norm_epsilon)), .default_value = "1e-5", .max = 1}},
+    {CLIP, {FIELD("attention_dropout", FIELD_REAL, AT(heads.dropout)), .default_value = "0", .max = 0.999}},
+    {CLIP, {FIELD("projection_dim", FIELD_NODE, AT(unused))}},
 };
 
 /* One number, or [height, width]. */
 static bool size_read(const Node *node, int64_t usual, ImageSize *size, Error *error)
 {
-    static const Field side = {"side", FIELD_INTEGER, .min = 1, .max = PROCESSOR_MAX_SIDE};
+    static const Field side = {.key = "side", .type = FIELD_INTEGER, .min = 1, .max = PROCESSOR_MAX_SIDE};
     bool is_pair = node && node->kind == NODE_LIST && node->count == 2;
     *size = (ImageSize){usual, usual};
     return !node || (field_read(is_pair ? node->children[0] : node, &side, &size->height, error) &&
@@ -112,7 +115,7 @@ static void config_record(Model *model, const Field *fields, const VitConfig *co
 
 bool vit_config_read(Model *model, const Node *node, int variant, VitConfig *config, Error *error)
 {
-    *config = (VitConfig){variant, .qkv_bias = true};
+    *config = (VitConfig){.variant = variant, .qkv_bias = true};
     const Field *fields = family_select_fields(model->pool, config_keys, COUNT_OF(config_keys), variant);
     if (!family_read_config(model, node, fields, config, error) || !vision_read(node, config, error) ||
         (variant == VIT && !labels_read(model->pool, node, config, error)))

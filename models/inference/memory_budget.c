@@ -66,7 +66,7 @@ Budget budget_open(Pool *pool, RunnerPlan plan)
     Arena page = arena_create_dry_run();
     kv_cache_alloc(pool, site.place, 1, &page);
     int64_t links = link_bytes(site);
-    Budget budget = {site.world->device_memory - links, .page = page.peak};
+    Budget budget = {.limit = site.world->device_memory - links, .page = page.peak};
     budget.uses = model_loader_can_stream(site.place, site.source) ? uses_survey(pool, plan) : NULL;
     budget.weights = weights_least(site, budget.uses);
     if (!site.budget)
@@ -89,8 +89,12 @@ MemoryBreakdown budget_divide(Pool *pool, const Budget *budget, int64_t working,
     Site site = plan->site;
     int64_t cache = plan->pages * budget->page;
     int64_t spare = budget_spare(budget) - working - cache;
-    MemoryBreakdown memory = {budget->process + working,  budget->weights,  .cache = cache, .limit = budget->limit,
-                              .process = budget->process, .kv_cache = cache};
+    MemoryBreakdown memory = {.working_set = budget->process + working,
+                              .resident = budget->weights,
+                              .cache = cache,
+                              .limit = budget->limit,
+                              .process = budget->process,
+                              .kv_cache = cache};
     if (budget->uses) {
         OffloadPlan *division = POOL_NEW(pool, OffloadPlan, 1);
         *division = division_within(pool, site, budget->uses, budget->weights + spare);

@@ -73,8 +73,12 @@ static bool room_choose(RunnerPlan *plan, EngineConfig *limits, Error *error)
     int64_t logit_rows = limits->max_num_seqs == 1
                              ? 1
                              : min_i64(limits->max_num_batched_tokens, max_i64(limits->max_num_seqs, MIN_LOGIT_ROWS));
-    plan->room = (BatchLimits){
-        limits->max_num_batched_tokens, limits->max_num_seqs, logit_rows, context, *encoder, encoder_rows};
+    plan->room = (BatchLimits){.max_tokens = limits->max_num_batched_tokens,
+                               .max_seqs = limits->max_num_seqs,
+                               .max_logits = logit_rows,
+                               .max_model_len = context,
+                               .encoder = *encoder,
+                               .max_encoder_rows = encoder_rows};
     plan->room.steered_blocks = limits->steers ? steering_blocks(model) : 0;
     return limits->max_num_seqs > 0 ||
            FAIL_INPUT(error, "a context may have at most %s tokens", number_format_count(MAX_CACHE_TOKENS).text);
@@ -147,7 +151,7 @@ static void cache_choose(const Budget *budget, int64_t working, RunnerPlan *plan
 bool limits_choose(Pool *pool, Site site, EngineConfig *limits, RunnerPlan *plan, MemoryBreakdown *memory, Error *error)
 {
     const EngineConfig asked = *limits;
-    *plan = (RunnerPlan){site, .purpose = PASS_INFERENCE};
+    *plan = (RunnerPlan){.site = site, .purpose = PASS_INFERENCE};
     if (!room_choose(plan, limits, error))
         return false;
     int64_t context = plan->room.max_model_len;

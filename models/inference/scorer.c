@@ -5,10 +5,16 @@ void decoder_plan(Pool *pool, Site site, DecoderPlan wanted, RunnerPlan *plan, M
     const Model *model = site.place->model;
     int64_t rows = min_i64(SCORER_CHUNK_TOKENS, wanted.capacity);
     bool predicts = wanted.yield == YIELD_ALL_LOGITS;
-    *plan = (RunnerPlan){site,
-                         {rows, 1, predicts ? rows : 0, wanted.capacity, model->encoder, wanted.encoder_rows},
-                         predicts ? PASS_INFERENCE : PASS_EVALUATE,
-                         ceil_div(kv_cache_tokens_for_length(&model->encoder, wanted.capacity), KV_BLOCK_SIZE)};
+    *plan =
+        (RunnerPlan){.site = site,
+                     .room = {.max_tokens = rows,
+                              .max_seqs = 1,
+                              .max_logits = predicts ? rows : 0,
+                              .max_model_len = wanted.capacity,
+                              .encoder = model->encoder,
+                              .max_encoder_rows = wanted.encoder_rows},
+                     .purpose = predicts ? PASS_INFERENCE : PASS_EVALUATE,
+                     .pages = ceil_div(kv_cache_tokens_for_length(&model->encoder, wanted.capacity), KV_BLOCK_SIZE)};
     int64_t on_host = plan->room.max_logits * model->vocab_size * (int64_t)sizeof(float) +
                       wanted.encoder_rows * encoder_row_bytes(&model->encoder);
     Budget budget = budget_open(pool, *plan);
@@ -20,7 +26,8 @@ bool scorer_open(Pool *pool, RunnerPlan plan, Scorer *decoder, Error *error)
 {
     const World *world = plan.site.world;
     const Placement *place = plan.site.place;
-    *decoder = (Scorer){world, .batch = scheduled_batch_create(pool, plan.room),
+    *decoder = (Scorer){.world = world,
+                        .batch = scheduled_batch_create(pool, plan.room),
                         .block_table = POOL_NEW(pool, int32_t, plan.pages)};
     decoder->logits = POOL_NEW(pool, float, plan.room.max_logits * place->model->vocab_size);
     decoder->root = (int)world_max(world, axis_is_last(place->mesh.pipeline) ? world->rank : 0);
@@ -32,8 +39,11 @@ bool scorer_open(Pool *pool, RunnerPlan plan, Scorer *decoder, Error *error)
 static Tensor chunk_run(Scorer *decoder, Tokens tokens, const int32_t *targets)
 {
     *decoder->batch.counts = (BatchCounts){0};
-    scheduled_batch_add(&decoder->batch, (SequenceChunk){tokens, decoder->num_computed_tokens, decoder->block_table,
-                                                         targets ? 0 : tokens.count, decoder->encoder_inputs});
+    scheduled_batch_add(&decoder->batch, (SequenceChunk){.tokens = tokens,
+                                                         .position = decoder->num_computed_tokens,
+                                                         .block_table = decoder->block_table,
+                                                         .num_outputs = targets ? 0 : tokens.count,
+                                                         .encoder_inputs = decoder->encoder_inputs});
     decoder->num_computed_tokens += tokens.count;
     return model_runner_execute(&decoder->runner, &decoder->batch, targets);
 }

@@ -120,7 +120,7 @@ bool lock_drift_check(LockContext site, const char *path, json_t *locked, json_t
                    string_list_format(site.pool, drift.left_out));
     /* An error is too short for the list. */
     int64_t speaker = world_min(world, drift.lines.count ? world->rank : world->size);
-    Log *log = world->rank == 0 ? site.log : &(Log){site.log->program, .enabled = true};
+    Log *log = world->rank == 0 ? site.log : &(Log){.program = site.log->program, .enabled = true};
     for (int i = 0; world->rank == speaker && i < drift.lines.count; i++)
         log_notice(log, "%s", drift.lines.items[i]);
     bool same =

@@ -8,8 +8,10 @@ typedef struct {
     LockSubject subject;
 } Heading;
 
-static const Field version_field = {"format_version", FIELD_INTEGER, offsetof(Heading, version), .min = 1, .max = 1e18};
-static const Field subject_field = {"subject", FIELD_CHOICE, offsetof(Heading, subject), .choices = lock_subject_names};
+static const Field version_field = {FIELD("format_version", FIELD_INTEGER, offsetof(Heading, version)), .min = 1,
+                                    .max = 1e18};
+static const Field subject_field = {FIELD("subject", FIELD_CHOICE, offsetof(Heading, subject)),
+                                    .choices = lock_subject_names};
 
 enum { BUILD = 1 << LOCK_OF_BUILD, MODEL = 1 << LOCK_OF_MODEL, RUN = 1 << LOCK_OF_RUN, ANY = BUILD | MODEL | RUN };
 

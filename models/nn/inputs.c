@@ -50,7 +50,7 @@ TokenInputs inputs_upload_tokens(InputUploader upload, const void *content, cons
         kernel_copy(upload.backend, &(CopyArgs){.to = strand.features, .from = floats});
     }
     strand.positions = strand.all_positions = sequences_upload(upload, positions, indices, sequences);
-    InputUploader whole = {upload.backend, upload.arena, .context = {.size = 1}};
+    InputUploader whole = {.backend = upload.backend, .arena = upload.arena, .context = {.size = 1}};
     if (upload.context.size > 1)
         strand.all_positions = sequences_upload(whole, positions, indices, sequences);
     return strand;
@@ -102,7 +102,8 @@ static Segments documents_find(InputUploader *upload, const int32_t *positions, 
         found.count += positions[row] == 0;
         ASSERT(found.count <= most * sequences.count);
         int32_t first = row - positions[row];
-        found.items[found.count - 1] = (Segment){first, positions[row] + 1, first, positions[row] + 1};
+        found.items[found.count - 1] =
+            (Segment){.first_row = first, .rows = positions[row] + 1, .first_key = first, .keys = positions[row] + 1};
     }
     return found;
 }
@@ -118,7 +119,10 @@ static Segments documents_pair(InputUploader *upload, BatchShape shape, Segments
         int64_t first = row;
         while (row < end && (is_last || row == first))
             row += documents.items[document++].rows;
-        pairs.items[i] = (Segment){(int32_t)first, (int32_t)(row - first), exhibit.first_key, exhibit.keys};
+        pairs.items[i] = (Segment){.first_row = (int32_t)first,
+                                   .rows = (int32_t)(row - first),
+                                   .first_key = exhibit.first_key,
+                                   .keys = exhibit.keys};
     }
     return pairs;
 }
@@ -166,7 +170,8 @@ static void exhibits_upload(InputUploader *upload, const Batch *batch, Segments 
 Inputs inputs_upload(InputUploader upload, const Batch *batch, Range sequences)
 {
     int64_t length = batch->shape.sequence_length;
-    Inputs inputs = {sequences, inputs_upload_tokens(upload, batch->input_ids, batch->positions, 0, length, sequences),
+    Inputs inputs = {.sequences = sequences,
+                     .tokens = inputs_upload_tokens(upload, batch->input_ids, batch->positions, 0, length, sequences),
                      .rng_key = batch->dropout_key};
     inputs.targets = sequences_upload(upload, batch->targets, tensor_shape(DTYPE_I32, length, 1), sequences);
     Segments documents = documents_find(&upload, batch->positions, length, sequences, most_documents(batch->shape));

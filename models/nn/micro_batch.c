@@ -49,7 +49,11 @@ const HiddenStates *micro_batch_alloc_input(const Pass *pass, MicroBatch *flight
 {
     Backend tracing = backend_tracing(pass->backend);
     Arena arena = arena_create_dry_run();
-    Pass trace = {&flight->inputs, pass->placement, &tracing, pass->mode, .arena = &arena};
+    Pass trace = {.inputs = &flight->inputs,
+                  .placement = pass->placement,
+                  .backend = &tracing,
+                  .mode = pass->mode,
+                  .arena = &arena};
     HiddenStates shapes = {0};
     for (int unit = 0; micro_batch_has_tokens(flight) && unit < flight->units.first; unit++)
         shapes = unit_forward(&trace, unit, shapes);

@@ -2,9 +2,11 @@
 
 const char *const numerics_names[] = {"auto", "exact", "fast", NULL};
 
-const Numerics exact_numerics = {NUMERICS_EXACT, .activation = DTYPE_F32, .weight = DTYPE_F32, .gradient = DTYPE_I64};
+const Numerics exact_numerics = {
+    .choice = NUMERICS_EXACT, .activation = DTYPE_F32, .weight = DTYPE_F32, .gradient = DTYPE_I64};
 
-const Numerics fast_numerics = {NUMERICS_FAST, .activation = DTYPE_BF16, .weight = DTYPE_BF16, .gradient = DTYPE_F32};
+const Numerics fast_numerics = {
+    .choice = NUMERICS_FAST, .activation = DTYPE_BF16, .weight = DTYPE_BF16, .gradient = DTYPE_F32};
 
 bool numerics_choose(NumericsChoice choice, const World *world, Backend *backend, Numerics *numerics, Error *error)
 {

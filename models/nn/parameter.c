@@ -27,7 +27,8 @@ PartitionedAxis parameter_row_axis(const ParameterSpec *spec, Leaves leaves)
 
 PartitionedAxis parameter_column_axis(const ParameterSpec *spec, Leaves leaves)
 {
-    return (PartitionedAxis){spec->parallel_style == ROW_PARALLEL ? leaves : unpartitioned_leaves, .parts = 1,
+    return (PartitionedAxis){.leaves = spec->parallel_style == ROW_PARALLEL ? leaves : unpartitioned_leaves,
+                             .parts = 1,
                              .extents = {max_i64(1, spec->columns)}};
 }
 

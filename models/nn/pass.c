@@ -18,8 +18,10 @@ Dropout pass_dropout(Pass *pass, double share)
     if (pass->mode != PASS_TRAIN)
         return (Dropout){0};
     uint64_t key = random_bits(random_bits(pass->inputs->rng_key, (uint64_t)pass->unit), (uint64_t)pass->rng_draws++);
-    return (Dropout){key, (uint32_t)(share * 0x1p32), (float)(1.0 / (1.0 - share)),
-                     pass->inputs->sequences.first * pass_token_inputs(pass)->length};
+    return (Dropout){.key = key,
+                     .threshold = (uint32_t)(share * 0x1p32),
+                     .scale = (float)(1.0 / (1.0 - share)),
+                     .first_row = pass->inputs->sequences.first * pass_token_inputs(pass)->length};
 }
 
 Tensor pass_weight_for(Pass *pass, Parameter parameter, WeightAccess use)
@@ -65,9 +67,10 @@ void pass_multiply_streamed(Pass *pass, MatmulArgs product, Parameter parameter,
     if (product.inner.leaves.owned.count < product.inner.leaves.total)
         pass_all_reduce(pass, out, REDUCE_SUM);
     if (product.b.dtype == DTYPE_I8)
-        kernel_bias_or_scale(
-            pass->backend,
-            &(BiasOrScaleArgs){out, tensor_slice_rows(pass->row_scales, (Range){0, rows.count}), .multiplies = true});
+        kernel_bias_or_scale(pass->backend,
+                             &(BiasOrScaleArgs){.x = out,
+                                                .vector = tensor_slice_rows(pass->row_scales, (Range){0, rows.count}),
+                                                .multiplies = true});
 }
 
 GradientAccumulator pass_accumulator(const Pass *pass, Parameter parameter)
@@ -98,7 +101,7 @@ void pass_project(Pass *pass, Tensor y, Tensor x, Parameter weight)
 {
     PartitionedAxis depth = parameter_column_axis(placement_spec(pass->placement, weight), pass->placement->leaves);
     ASSERT(partitioned_axis_local_size(&depth) == x.columns);
-    MatmulArgs product = {y, x, .b_transposed = true, .inner = depth};
+    MatmulArgs product = {.out = y, .a = x, .b_transposed = true, .inner = depth};
     if (x.rows && pass_streams(pass, weight)) {
         pass_multiply_streamed(pass, product, weight, ACCESS_SEQUENTIAL, (Range){0, y.columns});
     } else if (x.rows) {
@@ -113,7 +116,7 @@ void pass_project(Pass *pass, Tensor y, Tensor x, Parameter weight)
 void pass_project_back(Pass *pass, Tensor d_x, Tensor d_y, Parameter weight)
 {
     PartitionedAxis depth = parameter_row_axis(placement_spec(pass->placement, weight), pass->placement->leaves);
-    kernel_matmul(pass->backend, &(MatmulArgs){d_x, d_y, pass_weight(pass, weight), .inner = depth});
+    kernel_matmul(pass->backend, &(MatmulArgs){.out = d_x, .a = d_y, .b = pass_weight(pass, weight), .inner = depth});
     flops_count(pass, d_x, d_y);
 }
 

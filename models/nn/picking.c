@@ -45,9 +45,10 @@ void picking_look_up(Pass *pass, EmbeddingForwardArgs args, Parameter table)
         if (!i || lookups[i].panel != lookups[i - 1].panel)
             panel = weights->acquire(weights, pass->unit, table, ACCESS_ROWS,
                                      range_chunk(rows, lookups[i].panel, PANEL_ROWS));
-        kernel_embedding_forward(pass->backend, &(EmbeddingForwardArgs){tensor_slice_rows(args.out, token), panel,
-                                                                        tensor_slice_rows(args.ids, token),
-                                                                        args.first_id + lookups[i].panel});
+        kernel_embedding_forward(pass->backend, &(EmbeddingForwardArgs){.out = tensor_slice_rows(args.out, token),
+                                                                        .table = panel,
+                                                                        .ids = tensor_slice_rows(args.ids, token),
+                                                                        .first_id = args.first_id + lookups[i].panel});
     }
     pool_free(&pool);
 }

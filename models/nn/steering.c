@@ -39,9 +39,10 @@ void steering_route(Pass *pass, Tensor logits, int64_t active_experts)
 {
     const Steering *steering = &pass->inputs->steering;
     if (pass_is_steered(pass) && steering->routes.rows)
-        kernel_forced_routing(
-            pass->backend,
-            &(ForcedRoutingArgs){logits, steering->steers, block_columns(pass, steering->routes, 1), active_experts});
+        kernel_forced_routing(pass->backend, &(ForcedRoutingArgs){.logits = logits,
+                                                                  .seeded_rows = steering->steers,
+                                                                  .seeds = block_columns(pass, steering->routes, 1),
+                                                                  .top_k = active_experts});
 }
 
 void steering_reflect(Pass *pass, Tensor stream)

@@ -218,7 +218,11 @@ static bool state_take(Trainer *trainer, const StartPoint *start, Error *error)
     if (trainer->first_step > trainer->last_step)
         return !start->resumes || checkpoint_verify(world, &start->checkpoint->stored, error);
     Pool before = *trainer->pool;
-    TrainContext lesson = {world, training->backend, training->log, training->job, training->plan};
+    TrainContext lesson = {.world = world,
+                           .backend = training->backend,
+                           .log = training->log,
+                           .job = training->job,
+                           .plan = training->plan};
     if (train_engine_open(trainer->pool, lesson, start, trainer->last_step, &trainer->learner, error))
         return true;
     pool_rewind(trainer->pool, before);

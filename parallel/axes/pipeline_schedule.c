@@ -19,7 +19,8 @@ static PipelineSchedule schedule_1f1b(Pool *pool, Axis pipeline, int64_t micro_b
             action_add(pool, &schedule, last, (ScheduleOp){0});
             last = (ScheduleOp){0};
         }
-        ScheduleOp next = {true, has_room ? FORWARD : BACKWARD, .micro_batch = has_room ? started++ : ended++};
+        ScheduleOp next = {
+            .present = true, .direction = has_room ? FORWARD : BACKWARD, .micro_batch = has_room ? started++ : ended++};
         action_add(pool, &schedule, last, next);
         last = next;
     }
@@ -34,8 +35,10 @@ static ScheduleOp turn_at(const Mesh *mesh, int64_t micro_batches, Direction dir
     if (index < 0 || index >= micro_batches * mesh->virtual_stages)
         return (ScheduleOp){0};
     int lap = (int)(index / ranks % mesh->virtual_stages);
-    return (ScheduleOp){true, direction, direction == FORWARD ? lap : mesh->virtual_stages - 1 - lap,
-                        index / ranks / mesh->virtual_stages * ranks + index % ranks};
+    return (ScheduleOp){.present = true,
+                        .direction = direction,
+                        .virtual_stage = direction == FORWARD ? lap : mesh->virtual_stages - 1 - lap,
+                        .micro_batch = index / ranks / mesh->virtual_stages * ranks + index % ranks};
 }
 
 /* All ranks go through the same rounds, of a forward and a backward turn. What one sends in a round, its neighbour

@@ -39,7 +39,12 @@ static Exchange *all_reduce_prepare(const Mesh *mesh, Backend *backend, Tensor v
 TpAllReduce tp_all_reduce_start(const Mesh *mesh, Backend *backend, Arena *arena, Tensor values, Reduction reduction)
 {
     Axis axis = mesh->tensor;
-    TpAllReduce state = {mesh, backend, arena, arena->used, tensor_flatten(values), .reduction = reduction};
+    TpAllReduce state = {.mesh = mesh,
+                         .backend = backend,
+                         .arena = arena,
+                         .arena_used = arena->used,
+                         .values = tensor_flatten(values),
+                         .reduction = reduction};
     if (axis.size == 1)
         return state;
     if (link_reduces(mesh)) {

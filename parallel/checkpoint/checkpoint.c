@@ -6,9 +6,9 @@
 #include "core/text.h"
 
 const Field checkpoint_file_fields[] = {
-    {"name", FIELD_STRING, offsetof(CheckpointFile, name), .required = true},
-    {"bytes", FIELD_INTEGER, offsetof(CheckpointFile, bytes), .required = true, .max = 0x1p62},
-    {"sha256", FIELD_STRING, offsetof(CheckpointFile, sha256), .required = true},
+    {FIELD("name", FIELD_STRING, offsetof(CheckpointFile, name)), .required = true},
+    {FIELD("bytes", FIELD_INTEGER, offsetof(CheckpointFile, bytes)), .required = true, .max = 0x1p62},
+    {FIELD("sha256", FIELD_STRING, offsetof(CheckpointFile, sha256)), .required = true},
     {0},
 };
 
@@ -56,7 +56,8 @@ bool checkpoint_classify_manifest_error(const Checkpoint *checkpoint, Error *err
 static bool version_check(const Checkpoint *checkpoint, Error *error)
 {
     const Node *manifest = checkpoint->manifest;
-    static const Field fields[] = {{"format_version", FIELD_INTEGER, .required = true, .min = 1, .max = 0x1p62}, {0}};
+    static const Field fields[] = {
+        {.key = "format_version", .type = FIELD_INTEGER, .required = true, .min = 1, .max = 0x1p62}, {0}};
     int64_t version = 0;
     if (!fields_read_lenient(manifest, fields, &version, error))
         return checkpoint_classify_manifest_error(checkpoint, error);

@@ -204,7 +204,11 @@ static bool slice_write(const Writer *writer, const Slice *slice, int64_t offset
 
 bool shard_file_write_values(const ShardFile *file, Backend *backend, SliceList slices, Error *error)
 {
-    Writer writer = {file, open(file->path, O_WRONLY | O_CLOEXEC), backend, slices, error};
+    Writer writer = {.file = file,
+                     .descriptor = open(file->path, O_WRONLY | O_CLOEXEC),
+                     .backend = backend,
+                     .slices = slices,
+                     .error = error};
     if (writer.descriptor < 0)
         return write_fail(file->path, error);
     bool ok = true;

@@ -68,7 +68,10 @@ bool checkpoint_writer_begin(Pool *pool, const World *world, SliceList slices, c
 {
     const char *unfinished = pool_format(pool, "%s" CHECKPOINT_PARTIAL_SUFFIX, folder);
     const char *path = path_join(pool, unfinished, file_name(pool, world->rank));
-    *draft = (CheckpointWriter){world, folder, unfinished, .own_summary = POOL_NEW(pool, ShardFileSummary, 1)};
+    *draft = (CheckpointWriter){.world = world,
+                                .folder = folder,
+                                .partial_folder = unfinished,
+                                .own_summary = POOL_NEW(pool, ShardFileSummary, 1)};
     const char *aside = NULL;
     bool made = world->rank != 0 || ((path_is_absent(unfinished) || file_move_aside(pool, unfinished, &aside, error)) &&
                                      folder_create(unfinished, error));

@@ -22,8 +22,12 @@ static void exchange_add(Exchange *exchange, int rank, bool outgoing, char *data
         int piece = (int)min_i64(MAX_MESSAGE_BYTES, bytes - offset);
         exchange->messages =
             array_extend(exchange->messages, exchange->count, &exchange->capacity, sizeof(ExchangeMessage));
-        exchange->messages[exchange->count++] =
-            (ExchangeMessage){exchange->members[rank], outgoing, data + offset, piece, data + offset, MPI_REQUEST_NULL};
+        exchange->messages[exchange->count++] = (ExchangeMessage){.rank = exchange->members[rank],
+                                                                  .outgoing = outgoing,
+                                                                  .data = data + offset,
+                                                                  .bytes = piece,
+                                                                  .host = data + offset,
+                                                                  .request = MPI_REQUEST_NULL};
         exchange->bytes += piece;
     }
 }

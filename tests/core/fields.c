@@ -15,11 +15,11 @@ typedef struct {
 static const char *const modes[] = {"slow", "quick", NULL};
 
 static const Field keys[] = {
-    {"name", FIELD_STRING, offsetof(Settings, name), .required = true},
-    {"--steps", FIELD_AUTO, offsetof(Settings, steps), .default_value = "3", .min = 1, .max = 1e6},
-    {"--rate", FIELD_REAL, offsetof(Settings, rate), .max = 1},
-    {"--mode", FIELD_CHOICE, offsetof(Settings, mode), .choices = modes},
-    {"--loud", FIELD_BOOLEAN, offsetof(Settings, loud)},
+    {FIELD("name", FIELD_STRING, offsetof(Settings, name)), .required = true},
+    {FIELD("--steps", FIELD_AUTO, offsetof(Settings, steps)), .default_value = "3", .min = 1, .max = 1e6},
+    {FIELD("--rate", FIELD_REAL, offsetof(Settings, rate)), .max = 1},
+    {FIELD("--mode", FIELD_CHOICE, offsetof(Settings, mode)), .choices = modes},
+    {FIELD("--loud", FIELD_BOOLEAN, offsetof(Settings, loud))},
     {0},
 };
 
@@ -75,9 +75,9 @@ Test(fields, a_known_key_is_taken_however_long_or_like_another)
 {
     const char *lengthy = pool_format(test_pool(), "%0100d", 7);
     const Field shares[] = {
-        {"Web", FIELD_REAL, 0, .max = 9},
-        {"web", FIELD_REAL, sizeof(double), .max = 9},
-        {lengthy, FIELD_REAL, 2 * sizeof(double), .max = 9},
+        {.key = "Web", .type = FIELD_REAL, .offset = 0, .max = 9},
+        {FIELD("web", FIELD_REAL, sizeof(double)), .max = 9},
+        {.key = lengthy, .type = FIELD_REAL, .offset = 2 * sizeof(double), .max = 9},
         {0},
     };
     double values[3] = {0};

@@ -66,7 +66,7 @@ Test(meter, whatever_work_allocates_is_reserved_or_it_is_dropped)
     for (uint64_t seed = 0; seed < 40; seed++) {
         Quota quota = quota_create((int64_t)(seed + 1) * 200 * KIB);
         Reservation reservation = {&quota};
-        Churn churn = {seed, &reservation, .was_covered = true};
+        Churn churn = {.seed = seed, .reservation = &reservation, .was_covered = true};
         bool finished = meter_run(&reservation, churn_run, &churn) == RESERVE_OK;
         cr_expect(churn.was_covered);
         cr_expect_eq(quota_reserved(&quota), finished ? churn_cost(&churn) : 0, "seed %d", (int)seed);

@@ -22,10 +22,13 @@ Test(audience, is_the_narrowest_of_the_files_and_of_the_folders_that_do_not_hold
         mode_t folder, file;
         PermissionLevel outside, inside;
     } cases[] = {
-        {0755, 0644, READABLE_BY_ALL, READABLE_BY_ALL},     {0711, 0444, READABLE_BY_ALL, READABLE_BY_ALL},
-        {0755, 0600, READABLE_BY_OWNER, READABLE_BY_OWNER}, {0755, 0604, READABLE_BY_OWNER, READABLE_BY_OWNER},
-        {0755, 0660, READABLE_BY_GROUP, READABLE_BY_GROUP}, {0750, 0644, READABLE_BY_GROUP, READABLE_BY_ALL},
-        {0700, 0640, READABLE_BY_OWNER, READABLE_BY_GROUP},
+        {.folder = 0755, .file = 0644, .outside = READABLE_BY_ALL, .inside = READABLE_BY_ALL},
+        {.folder = 0711, .file = 0444, .outside = READABLE_BY_ALL, .inside = READABLE_BY_ALL},
+        {.folder = 0755, .file = 0600, .outside = READABLE_BY_OWNER, .inside = READABLE_BY_OWNER},
+        {.folder = 0755, .file = 0604, .outside = READABLE_BY_OWNER, .inside = READABLE_BY_OWNER},
+        {.folder = 0755, .file = 0660, .outside = READABLE_BY_GROUP, .inside = READABLE_BY_GROUP},
+        {.folder = 0750, .file = 0644, .outside = READABLE_BY_GROUP, .inside = READABLE_BY_ALL},
+        {.folder = 0700, .file = 0640, .outside = READABLE_BY_OWNER, .inside = READABLE_BY_GROUP},
     };
     umask(022);
     text_put("d/e/a", "");

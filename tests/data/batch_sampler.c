@@ -15,7 +15,7 @@ static Corpus corpus_counting(int32_t first, int64_t tokens)
     ASSERT_OK(table_finish(table, test_error()));
     TokenCache *store = POOL_NEW(test_pool(), TokenCache, 1);
     store->tokens = table_column(table_open(test_pool(), (TableFile){path, path}), "tokens", COLUMN_TYPE_INT32);
-    return (Corpus){store, .token_count = tokens};
+    return (Corpus){.token_cache = store, .token_count = tokens};
 }
 
 /* Source "a" counts up from 0 and source "b" from 100000, so a token tells where it came from. */
@@ -96,8 +96,12 @@ Test(sampler, validation_counts_every_held_out_target_once)
 
 Test(sampler, packed_documents_start_again_at_position_zero)
 {
-    Batch batch = batch_create(test_pool(), (BatchShape){1, 5, .has_documents = true});
-    batch_fill_row(&batch, 0, (TokenWindow){(int32_t[]){1, 2, 256, 3, 4, 5}, 6, 256, (bool[6]){[2] = true}});
+    Batch batch = batch_create(test_pool(), (BatchShape){.batch_size = 1, .sequence_length = 5, .has_documents = true});
+    batch_fill_row(&batch, 0,
+                   (TokenWindow){.tokens = (int32_t[]){1, 2, 256, 3, 4, 5},
+                                 .count = 6,
+                                 .pad_token = 256,
+                                 .ends_document = (bool[6]){[2] = true}});
     cr_expect_arr_eq(batch.targets, ((int32_t[]){2, 256, IGNORE_INDEX, 4, 5}), 5 * sizeof(int32_t));
     cr_expect_arr_eq(batch.positions, ((int32_t[]){0, 1, 2, 0, 1}), 5 * sizeof(int32_t));
 }

@@ -161,7 +161,7 @@ Test(forms, a_text_that_spells_its_first_and_end_tokens_gets_no_second_ones)
 {
     text_put("a.jsonl", "{\"text\": \"<s>Hi</s>\"}\n{\"text\": \"Hi\"}");
     TestDataset *loaded =
-        test_dataset_load((DatasetRequest){one_source("path: a.jsonl"), .tokenizer = TOKENIZERS "llama3"});
+        test_dataset_load((DatasetRequest){.data = one_source("path: a.jsonl"), .tokenizer = TOKENIZERS "llama3"});
     Tokens tokens = corpus_tokens(&loaded->dataset.sources->train);
     cr_assert(tokens.count % 2 == 0 && tokens.ids[0] == loaded->tokenizer.prefix_token_id);
     cr_expect_arr_eq(tokens.ids, tokens.ids + tokens.count / 2, (size_t)tokens.count / 2 * sizeof *tokens.ids);

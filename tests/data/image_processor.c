@@ -193,10 +193,10 @@ Test(image_processors, padding_resizing_and_cropping_at_once_equal_the_steps_in_
         for (int64_t i = 0; i < image_values(image.size); i++)
             image.pixels[i] = (uint8_t)(rng_one_in(&rng, 2) ? 255 * (i % 2) : rng_integer(&rng, 0, 255));
         ImageSize margin = size_draw(&rng);
-        ResizeOptions resize = {{image.size.height + margin.height - 1, image.size.width + margin.width - 1},
-                                {(uint8_t)seed, 0, 255},
-                                size_draw(&rng),
-                                (Resample)(seed % RESAMPLE_COUNT)};
+        ResizeOptions resize = {.canvas = {image.size.height + margin.height - 1, image.size.width + margin.width - 1},
+                                .background = {(uint8_t)seed, 0, 255},
+                                .resized = size_draw(&rng),
+                                .resample = (Resample)(seed % RESAMPLE_COUNT)};
         Image at_once = image_blank(size_draw(&rng));
         image_resize(image, resize, at_once);
 

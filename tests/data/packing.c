@@ -26,7 +26,16 @@ Test(packed, a_document_or_conversation_has_the_same_losses_as_alone)
              "{\"prompt\": \"a\", \"completion\": \"bcde\"}\n{\"prompt\": \"f\", \"completion\": \"ghijklm\"}");
     const char *const datasets[] = {"{packing: documents, sources: {s: {path: documents.jsonl}}}",
                                     one_source("path: pairs.jsonl")};
-    Problem problem = {{false, 257, 20, 37, 2, 4, 2, 6}, {1, LENGTH, .has_documents = true}, 5};
+    Problem problem = {{.reader = false,
+                        .vocabulary = 257,
+                        .hidden = 20,
+                        .intermediate = 37,
+                        .layers = 2,
+                        .heads = 4,
+                        .kv_heads = 2,
+                        .head_size = 6},
+                       {.batch_size = 1, .sequence_length = LENGTH, .has_documents = true},
+                       5};
     ModelFixture *rig = rig_open(test_pool(), &(World){.size = 1}, problem, (Layout){.backend = TEST_NATIVE});
     for (int i = 0; i < COUNT_OF(datasets); i++) {
         TestDataset *loaded = test_dataset_load(

@@ -147,7 +147,8 @@ Test(records, the_first_of_each_duplicate_stays_on_any_threads)
     for (int threads = 1; threads <= 3; threads += 2) {
         const char *data = pool_format(
             test_pool(), "{cache: c%d, sources: {s: {path: in.jsonl, filters: {deduplicate: true}}}}", threads);
-        const DataSource *source = test_dataset_load((DatasetRequest){data, .threads = threads})->dataset.sources;
+        const DataSource *source =
+            test_dataset_load((DatasetRequest){.data = data, .threads = threads})->dataset.sources;
         cr_expect(text_equal(text_of(corpus_text(&source->train)), buffer_text(&expected)));
     }
     free(lines.bytes);
@@ -232,8 +233,8 @@ Test(records, a_file_in_pieces_gets_the_ids_of_the_whole)
     for (int i = 0; i < COUNT_OF(names); i++) {
         Text text = awkward_text(i, 700 * KIB, i < 2);
         bytes_put("long.txt", text.bytes, text.size);
-        TestDataset *loaded =
-            test_dataset_load((DatasetRequest){one_source("path: long.txt"), .tokenizer = names[i], .threads = 2});
+        TestDataset *loaded = test_dataset_load(
+            (DatasetRequest){.data = one_source("path: long.txt"), .tokenizer = names[i], .threads = 2});
         const Tokenizer *tokenizer = &loaded->tokenizer;
         Tokens stored = corpus_tokens(&loaded->dataset.sources->train);
         int first = i == 0;

@@ -12,11 +12,11 @@ enum { START = 300, END = 256 };
 static DatasetRequest request_of(const char *source, int64_t length, int64_t encoder_length)
 {
     return (DatasetRequest){
-        one_source("%s", source),
-        pool_format(test_pool(),
-                    "[{steps: 9999, sequence_length: %d, encoder_length: %d, batch_size: 1, learning_rate: 1}]",
-                    (int)length, (int)encoder_length),
-        .encoder = {ENCODER_CROSS_ATTENTION, .decoder_start_token = START}};
+        .data = one_source("%s", source),
+        .stages = pool_format(
+            test_pool(), "[{steps: 9999, sequence_length: %d, encoder_length: %d, batch_size: 1, learning_rate: 1}]",
+            (int)length, (int)encoder_length),
+        .encoder = {.mode = ENCODER_CROSS_ATTENTION, .decoder_start_token = START}};
 }
 
 #define EXPECT_ROW(values, ...) cr_expect_arr_eq(values, ((int32_t[]){__VA_ARGS__}), sizeof((int32_t[]){__VA_ARGS__}))

@@ -130,10 +130,10 @@ Test(conversations, unusable_ones_name_the_cause)
     text_put("chat.jsonl", "{\"messages\": [" TURN("user", "A") "]}");
     expect_refused(test_dataset_try_load((DatasetRequest){one_source("path: chat.jsonl, on_error: skip")}),
                    "give one as data.chat_template");
-    expect_refused(test_dataset_try_load((DatasetRequest){data, .tokenizer = TOKENIZERS "llama2"}),
+    expect_refused(test_dataset_try_load((DatasetRequest){.data = data, .tokenizer = TOKENIZERS "llama2"}),
                    "chat.jsonl:1: no message has the role 'assistant'");
     text_put("chat.jsonl", "{\"messages\": [" TURN("assistant", "A") "]}");
-    expect_refused(test_dataset_try_load((DatasetRequest){data, .tokenizer = TOKENIZERS "llama2"}),
+    expect_refused(test_dataset_try_load((DatasetRequest){.data = data, .tokenizer = TOKENIZERS "llama2"}),
                    "Turn 1 is out of order");
     expect_refused(
         test_dataset_try_load((DatasetRequest){"{chat_template: '{% wrong %}', sources: {s: {path: chat.jsonl}}}"}),

@@ -9,7 +9,7 @@ SUITE(cache);
 
 static const Corpus *corpus_of(const char *settings, const char *tokenizer)
 {
-    return &test_dataset_load((DatasetRequest){one_source("%s", settings), .tokenizer = tokenizer})
+    return &test_dataset_load((DatasetRequest){.data = one_source("%s", settings), .tokenizer = tokenizer})
                 ->dataset.sources->train;
 }
 

@@ -127,8 +127,18 @@ static Matrix matrix_of(const void *data, cublasLtMatrixLayout_t layout, bool tr
     int64_t size = layout->type == CUDA_R_16BF ? 2 : 4;
     REQUIRE((uintptr_t)data % alignment == 0, "a matrix is less aligned than the heuristic was told");
     emulator_require_device(data, (size_t)(((layout->columns - 1) * layout->leading + layout->rows) * size));
-    return transposed ? (Matrix){(char *)data, size, layout->columns, layout->rows, layout->leading * size, size}
-                      : (Matrix){(char *)data, size, layout->rows, layout->columns, size, layout->leading * size};
+    return transposed ? (Matrix){.data = (char *)data,
+                                 .size = size,
+                                 .rows = layout->columns,
+                                 .columns = layout->rows,
+                                 .row_step = layout->leading * size,
+                                 .column_step = size}
+                      : (Matrix){.data = (char *)data,
+                                 .size = size,
+                                 .rows = layout->rows,
+                                 .columns = layout->columns,
+                                 .row_step = size,
+                                 .column_step = layout->leading * size};
 }
 
 static float matrix_get(const Matrix *matrix, int64_t row, int64_t column)
@@ -203,14 +213,14 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     REQUIRE((uintptr_t)workspace % 256 == 0 && workspace_bytes >= allowed[CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES],
             "the workspace is misaligned, or smaller than the heuristic was told");
     emulator_require_device(workspace, workspace_bytes);
-    Product p = {matrix_of(a, a_layout, operation->transposed[0], allowed[0]),
-                 matrix_of(b, b_layout, operation->transposed[1], allowed[1]),
-                 matrix_of(c, c_layout, false, allowed[2]),
-                 matrix_of(d, d_layout, false, allowed[3]),
-                 *(const float *)alpha,
-                 *(const float *)beta,
-                 workspace,
-                 allowed[CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK] || emulator_has_fault("split")};
+    Product p = {.a = matrix_of(a, a_layout, operation->transposed[0], allowed[0]),
+                 .b = matrix_of(b, b_layout, operation->transposed[1], allowed[1]),
+                 .c = matrix_of(c, c_layout, false, allowed[2]),
+                 .d = matrix_of(d, d_layout, false, allowed[3]),
+                 .alpha = *(const float *)alpha,
+                 .beta = *(const float *)beta,
+                 .workspace = workspace,
+                 .splits = allowed[CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK] || emulator_has_fault("split")};
     REQUIRE(p.a.columns == p.b.rows && p.a.rows == p.d.rows && p.b.columns == p.d.columns && p.c.rows == p.d.rows &&
                 p.c.columns == p.d.columns,
             "the matrices' shapes do not fit");

@@ -269,11 +269,11 @@ static ncclResult_t message_add(const void *data, size_t bytes, int peer, bool o
     group->communicator = communicator;
     group->stream = stream;
     group->messages[group->message_count++] =
-        (Message){&communicator->exchange->boxes[outgoing ? rank : peer][outgoing ? peer : rank],
-                  outgoing,
-                  false,
-                  (char *)data,
-                  bytes,
+        (Message){.box = &communicator->exchange->boxes[outgoing ? rank : peer][outgoing ? peer : rank],
+                  .outgoing = outgoing,
+                  .done = false,
+                  .data = (char *)data,
+                  .bytes = bytes,
                   .peer = peer};
     Message *added = &group->messages[group->message_count - 1];
     for (Message *other = group->messages; other < added; other++)

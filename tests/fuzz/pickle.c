@@ -20,7 +20,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     Pool pool = {0};
     FILE *file = fmemopen(pool_strndup(&pool, (const char *)data, size), size, "rb");
-    TensorFileReader reading = {&pool, &pool, "", .tensors = &(TensorFile){0}};
+    TensorFileReader reading = {.pool = &pool, .scratch = &pool, .path = "", .tensors = &(TensorFile){0}};
     Pickle pickle;
     Error error;
     ASSERT(file);

@@ -51,7 +51,7 @@ static bool agree_after(bool fast, int offset, float change)
     Tensor last = {0};
     double worst = 0.0;
     for (int i = 0; i < 2; i++) {
-        benches[i] = bench_on(test_pool(), TEST_REFERENCE, 1, (CheckConfig){"stray", .fast = fast});
+        benches[i] = bench_on(test_pool(), TEST_REFERENCE, 1, (CheckConfig){.name = "stray", .fast = fast});
         last = bench_floats(&benches[i], 2, 2, 1);
     }
     ((float *)last.data)[offset] += change;

@@ -15,7 +15,8 @@ static void long_rows_case(Bench *bench)
     enum { PAGE = 16, SIZE = 8 };
     static const int64_t bounds[] = {33200, 6 * MIB, 64 * MIB};
     int32_t keys = bench->config.seed == 0 ? 33200 : 320;
-    Segment segments[] = {{0, 1, 0, 5}, {1, 1, PAGE, keys}};
+    Segment segments[] = {{.first_row = 0, .rows = 1, .first_key = 0, .keys = 5},
+                          {.first_row = 1, .rows = 1, .first_key = PAGE, .keys = keys}};
     AttentionArgs args = {.head_dim = SIZE, .scale = 1.0f, .causal = true};
     args.metadata.segments = bench_given(bench, tensor_shape(DTYPE_I32, COUNT_OF(segments), 4), segments);
     args.metadata.block_table = bench_permutation(bench, 1 + keys / PAGE);
@@ -45,7 +46,7 @@ Test(decoding, cublas_is_asked_for_an_algorithm_once_for_each_count_of_rows)
     enum { MAX_ROWS = 300, WIDTH = 8 };
     Bench bench;
     ASSERT_OK(bench_open(test_pool(), test_backend_open(test_pool(), TEST_CUDA_MPI, 1),
-                         (CheckConfig){"plans", .seed = 1, .fast = true}, &bench, test_error()));
+                         (CheckConfig){.name = "plans", .seed = 1, .fast = true}, &bench, test_error()));
     const int64_t *calls =
         dlsym(dlopen(EMULATOR_FOLDER "/libcublasLt.so.13", RTLD_NOW | RTLD_NOLOAD), "emulated_heuristic_calls");
     cr_assert(calls);
@@ -54,8 +55,11 @@ Test(decoding, cublas_is_asked_for_an_algorithm_once_for_each_count_of_rows)
     Tensor b = bench_floats(&bench, WIDTH, WIDTH, 1);
     for (int i = 0; i < 2 * MAX_ROWS; i++) {
         Range rows = {0, 1 + i % MAX_ROWS};
-        kernel_matmul(bench.backend, &(MatmulArgs){tensor_slice_rows(out, rows), tensor_slice_rows(a, rows), b, true,
-                                                   partitioned_axis_whole(WIDTH)});
+        kernel_matmul(bench.backend, &(MatmulArgs){.out = tensor_slice_rows(out, rows),
+                                                   .a = tensor_slice_rows(a, rows),
+                                                   .b = b,
+                                                   .b_transposed = true,
+                                                   .inner = partitioned_axis_whole(WIDTH)});
     }
     cr_expect_eq(*calls, MAX_ROWS);
 }

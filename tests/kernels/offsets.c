@@ -21,13 +21,27 @@ static Bench head_run(TestBackend which, Tensor logits)
     Tensor targets = bench_indices(&bench, TOKENS, 0, VOCABULARY - 1);
     Tensor maxima = bench_state(&bench, TOKENS, 1, 0, 1);
     Tensor totals = bench_state(&bench, TOKENS, 2, 0, 1);
-    kernel_matmul(backend, &(MatmulArgs){logits, x, weight, true, partitioned_axis_whole(WIDTH)});
+    kernel_matmul(
+        backend, &(MatmulArgs){
+                     .out = logits, .a = x, .b = weight, .b_transposed = true, .inner = partitioned_axis_whole(WIDTH)});
     kernel_row_max(backend, &(RowMaxArgs){maxima, logits});
-    kernel_softmax_sums(backend,
-                        &(SoftmaxSumsArgs){logits, totals, maxima, targets, partitioned_axis_whole(VOCABULARY)});
-    kernel_cross_entropy(backend, &(CrossEntropyArgs){bench_loss(&bench), logits, totals, targets, 0, 0.1f, true});
+    kernel_softmax_sums(backend, &(SoftmaxSumsArgs){.logits = logits,
+                                                    .totals = totals,
+                                                    .maxima = maxima,
+                                                    .targets = targets,
+                                                    .vocab_axis = partitioned_axis_whole(VOCABULARY)});
+    kernel_cross_entropy(backend, &(CrossEntropyArgs){.loss = bench_loss(&bench),
+                                                      .exponentials = logits,
+                                                      .totals = totals,
+                                                      .targets = targets,
+                                                      .first_id = 0,
+                                                      .scale = 0.1f,
+                                                      .wants_gradient = true});
     kernel_weight_gradient(backend, &(WeightGradientArgs){bench_sink(&bench, VOCABULARY, WIDTH), logits, x});
-    kernel_matmul(backend, &(MatmulArgs){x, logits, weight, false, partitioned_axis_whole(VOCABULARY)});
+    kernel_matmul(
+        backend,
+        &(MatmulArgs){
+            .out = x, .a = logits, .b = weight, .b_transposed = false, .inner = partitioned_axis_whole(VOCABULARY)});
     return bench;
 }
 

@@ -22,8 +22,11 @@ static float dot_over(float *a, float *b, int64_t count, int64_t leaves)
 {
     float out = 0.0f;
     PartitionedAxis depth = {{leaves, {0, leaves}}, 1, {count}};
-    reference_matmul(NULL,
-                     &(MatmulArgs){floats_at(&out, 1, 1), floats_at(a, 1, count), floats_at(b, 1, count), true, depth});
+    reference_matmul(NULL, &(MatmulArgs){.out = floats_at(&out, 1, 1),
+                                         .a = floats_at(a, 1, count),
+                                         .b = floats_at(b, 1, count),
+                                         .b_transposed = true,
+                                         .inner = depth});
     return out;
 }
 
@@ -81,16 +84,16 @@ Test(reference, attention_is_a_softmax_over_earlier_keys)
     float v[] = {1, 10, 3, 30};
     float out[4];
     float statistics[4];
-    Segment segment = {0, 2, 0, 2};
-    reference_attention_forward(NULL, &(AttentionArgs){floats_at(out, 2, 2),
-                                                       floats_at(statistics, 2, 2),
-                                                       floats_at(q, 2, 2),
-                                                       floats_at(k, 2, 2),
-                                                       floats_at(v, 2, 2),
-                                                       {tensor_at(DTYPE_I32, &segment, 1, 4), 2},
-                                                       2,
-                                                       0.5f,
-                                                       true});
+    Segment segment = {.first_row = 0, .rows = 2, .first_key = 0, .keys = 2};
+    reference_attention_forward(NULL, &(AttentionArgs){.out = floats_at(out, 2, 2),
+                                                       .softmax_stats = floats_at(statistics, 2, 2),
+                                                       .q = floats_at(q, 2, 2),
+                                                       .k = floats_at(k, 2, 2),
+                                                       .v = floats_at(v, 2, 2),
+                                                       .metadata = {tensor_at(DTYPE_I32, &segment, 1, 4), 2},
+                                                       .head_dim = 2,
+                                                       .scale = 0.5f,
+                                                       .causal = true});
     double mixed = (1 + 3 * M_E) / (1 + M_E);
     cr_expect(out[0] == 1 && out[1] == 10);
     cr_expect_float_eq(out[2], mixed, 1e-6);
@@ -103,14 +106,14 @@ Test(reference, a_window_hides_all_but_the_latest_keys)
     float v[] = {1, 2, 4, 8};
     float out[4];
     float statistics[8];
-    Segment segment = {0, 4, 0, 4};
+    Segment segment = {.first_row = 0, .rows = 4, .first_key = 0, .keys = 4};
     Tensor same = floats_at(zeros, 4, 1);
-    reference_attention_forward(NULL, &(AttentionArgs){floats_at(out, 4, 1),
-                                                       floats_at(statistics, 4, 2),
-                                                       same,
-                                                       same,
-                                                       floats_at(v, 4, 1),
-                                                       {tensor_at(DTYPE_I32, &segment, 1, 4), 4},
+    reference_attention_forward(NULL, &(AttentionArgs){.out = floats_at(out, 4, 1),
+                                                       .softmax_stats = floats_at(statistics, 4, 2),
+                                                       .q = same,
+                                                       .k = same,
+                                                       .v = floats_at(v, 4, 1),
+                                                       .metadata = {tensor_at(DTYPE_I32, &segment, 1, 4), 4},
                                                        .head_dim = 1,
                                                        .scale = 1.0f,
                                                        .causal = true,
@@ -124,8 +127,10 @@ Test(reference, rms_norm_scales_a_row_to_unit_mean_square)
     float weight[] = {2, -1};
     float out[2];
     float inverse_rms = 0;
-    reference_rms_norm_forward(NULL, &(NormForwardArgs){floats_at(out, 1, 2), floats_at(&inverse_rms, 1, 1),
-                                                        .x = floats_at(x, 1, 2), .weight = floats_at(weight, 2, 1)});
+    reference_rms_norm_forward(NULL, &(NormForwardArgs){.out = floats_at(out, 1, 2),
+                                                        .inverse_rms = floats_at(&inverse_rms, 1, 1),
+                                                        .x = floats_at(x, 1, 2),
+                                                        .weight = floats_at(weight, 2, 1)});
     cr_expect_float_eq(out[0], 0.4, 1e-6);
     cr_expect_float_eq(out[1], -1.4, 1e-6);
 }
@@ -187,9 +192,12 @@ Test(reference, activations_and_their_slopes_follow_their_formulas)
             float one = 1.0f;
             float value;
             float slope;
-            ActivationArgs args = {floats_at(&value, 1, 1), floats_at(&x, 1, 1), .activation = activation};
+            ActivationArgs args = {.out = floats_at(&value, 1, 1), .x = floats_at(&x, 1, 1), .activation = activation};
             reference_gelu(NULL, &args);
-            reference_gelu(NULL, &(ActivationArgs){floats_at(&slope, 1, 1), args.x, floats_at(&one, 1, 1), activation});
+            reference_gelu(NULL, &(ActivationArgs){.out = floats_at(&slope, 1, 1),
+                                                   .x = args.x,
+                                                   .d_out = floats_at(&one, 1, 1),
+                                                   .activation = activation});
             double rise = activation_in_doubles(activation, x + 1e-6) - activation_in_doubles(activation, x - 1e-6);
             cr_assert_float_eq(value, activation_in_doubles(activation, x), 4e-7 * fabsf(x), "%d at %g", activation, x);
             cr_assert_float_eq(slope, rise / 2e-6, 4e-6, "the slope of %d at %g", activation, x);

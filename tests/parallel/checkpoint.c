@@ -15,7 +15,12 @@ static const World alone = {.size = 1};
 static Backend *checkpoint_make(void)
 {
     Backend *backend = test_backend_open(test_pool(), TEST_REFERENCE, 1);
-    Slice slice = {"group/w", tensor_shape(DTYPE_F32, 2, 3), 1, 0, 4, 3};
+    Slice slice = {.name = "group/w",
+                   .values = tensor_shape(DTYPE_F32, 2, 3),
+                   .first_row = 1,
+                   .first_column = 0,
+                   .global_rows = 4,
+                   .global_columns = 3};
     slice.values.data = (float[]){10, 11, 12, 20, 21, 22};
     ASSERT_OK(checkpoint_save(&alone, backend, (SliceList){&slice, 1}, (CheckpointAssets){0},
                               json_own(test_pool(), json_object()), "saved", test_error()));
@@ -35,11 +40,41 @@ Test(checkpoint, a_reader_takes_any_rectangle_and_notices_what_is_missing)
     Backend *backend = checkpoint_make();
     float values[4];
     Tensor shape = tensor_shape(DTYPE_F32, 2, 2);
-    ASSERT_OK(slice_load(backend, (Slice){"group/w", shape, 1, 1, 4, 3}, values));
+    ASSERT_OK(slice_load(backend,
+                         (Slice){.name = "group/w",
+                                 .values = shape,
+                                 .first_row = 1,
+                                 .first_column = 1,
+                                 .global_rows = 4,
+                                 .global_columns = 3},
+                         values));
     cr_expect_arr_eq(values, ((float[]){11, 12, 21, 22}), sizeof values);
-    expect_refused(slice_load(backend, (Slice){"group/w", shape, 2, 0, 4, 3}, values), "each element of group/w");
-    expect_refused(slice_load(backend, (Slice){"other/w", shape, 1, 0, 4, 3}, values), "each element of other/w");
-    expect_refused(slice_load(backend, (Slice){"group/w", shape, 1, 0, 5, 3}, values),
+    expect_refused(slice_load(backend,
+                              (Slice){.name = "group/w",
+                                      .values = shape,
+                                      .first_row = 2,
+                                      .first_column = 0,
+                                      .global_rows = 4,
+                                      .global_columns = 3},
+                              values),
+                   "each element of group/w");
+    expect_refused(slice_load(backend,
+                              (Slice){.name = "other/w",
+                                      .values = shape,
+                                      .first_row = 1,
+                                      .first_column = 0,
+                                      .global_rows = 4,
+                                      .global_columns = 3},
+                              values),
+                   "each element of other/w");
+    expect_refused(slice_load(backend,
+                              (Slice){.name = "group/w",
+                                      .values = shape,
+                                      .first_row = 1,
+                                      .first_column = 0,
+                                      .global_rows = 5,
+                                      .global_columns = 3},
+                              values),
                    "is 4 x 3, but the model needs 5 x 3");
 }
 
@@ -50,7 +85,14 @@ Test(checkpoint, one_flipped_bit_is_noticed)
     file.bytes[file.size - 2] ^= 1;
     bytes_put("saved/rank-00000.h5", file.bytes, file.size);
     float value = 0;
-    expect_refused(slice_load(backend, (Slice){"group/w", tensor_shape(DTYPE_F32, 1, 1), 1, 0, 4, 3}, &value),
+    expect_refused(slice_load(backend,
+                              (Slice){.name = "group/w",
+                                      .values = tensor_shape(DTYPE_F32, 1, 1),
+                                      .first_row = 1,
+                                      .first_column = 0,
+                                      .global_rows = 4,
+                                      .global_columns = 3},
+                              &value),
                    "rank-00000.h5 is damaged");
 }
 
@@ -69,7 +111,12 @@ Test(checkpoint, foreign_manifests_are_refused)
 Test(checkpoint, values_that_lie_in_another_file_are_refused)
 {
     Backend *backend = test_backend_open(test_pool(), TEST_REFERENCE, 1);
-    Slice slice = {"w", tensor_shape(DTYPE_F32, 1, 1), 0, 0, 1, 1};
+    Slice slice = {.name = "w",
+                   .values = tensor_shape(DTYPE_F32, 1, 1),
+                   .first_row = 0,
+                   .first_column = 0,
+                   .global_rows = 1,
+                   .global_columns = 1};
     slice.values.data = (float[]){10};
     ShardFile other;
     SliceList slices = {&slice, 1};
@@ -98,7 +145,12 @@ Test(checkpoint, values_that_lie_in_another_file_are_refused)
 /* The values' bytes are written long after the file has got its size. */
 Test(checkpoint, a_write_that_is_cut_short_fails)
 {
-    Slice slice = {"group/w", tensor_shape(DTYPE_F32, 100, 100), 0, 0, 100, 100};
+    Slice slice = {.name = "group/w",
+                   .values = tensor_shape(DTYPE_F32, 100, 100),
+                   .first_row = 0,
+                   .first_column = 0,
+                   .global_rows = 100,
+                   .global_columns = 100};
     slice.values.data = POOL_NEW(test_pool(), float, tensor_numel(slice.values));
     ShardFile file;
     ASSERT_OK(shard_file_create(test_pool(), "shard.h5", (SliceList){&slice, 1}, &file, test_error()));
@@ -112,8 +164,18 @@ Test(checkpoint, a_write_that_is_cut_short_fails)
 Test(checkpoint, a_slice_without_columns_is_saved_beside_the_others)
 {
     Backend *backend = test_backend_open(test_pool(), TEST_REFERENCE, 1);
-    Slice slices[] = {{"empty", tensor_shape(DTYPE_F32, 2, 0), 0, 0, 2, 1},
-                      {"full", tensor_shape(DTYPE_F32, 2, 1), 0, 0, 2, 1}};
+    Slice slices[] = {{.name = "empty",
+                       .values = tensor_shape(DTYPE_F32, 2, 0),
+                       .first_row = 0,
+                       .first_column = 0,
+                       .global_rows = 2,
+                       .global_columns = 1},
+                      {.name = "full",
+                       .values = tensor_shape(DTYPE_F32, 2, 1),
+                       .first_row = 0,
+                       .first_column = 0,
+                       .global_rows = 2,
+                       .global_columns = 1}};
     slices[0].values.data = slices[1].values.data = (float[]){10, 20};
     ASSERT_OK(checkpoint_save(&alone, backend, (SliceList){slices, 2}, (CheckpointAssets){0},
                               json_own(test_pool(), json_object()), "saved", test_error()));

@@ -48,7 +48,11 @@ Test(layout, no_split_has_a_shorter_longest_stage)
             for (int halves = 0; halves <= 20; halves++) {
                 int64_t end = 0, longest = 0, best = INT64_MAX;
                 for (int stage = 0; stage < stages; stage++) {
-                    Range units = pp_stage_units((PipelineModel){count, blocks, count, halves / 2.0}, stages, stage);
+                    Range units = pp_stage_units((PipelineModel){.unit_count = count,
+                                                                 .layer_units = blocks,
+                                                                 .layer_count = count,
+                                                                 .head_cost = halves / 2.0},
+                                                 stages, stage);
                     cr_assert(units.first == end && units.count > 0);
                     cr_assert(halves || units.count == range_split(count, stages, stage).count);
                     end = range_end(units);

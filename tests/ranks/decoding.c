@@ -12,7 +12,16 @@
 /* The prompt takes several passes, and the reply crosses a page. */
 enum { PROMPT = 58, REPLY = 9, LENGTH = PROMPT + REPLY, OTHERS = 64 };
 
-static const Problem llama = {{false, 83, 20, 37, 3, 6, 3, 6}, {1, LENGTH}, 5};
+static const Problem llama = {{.reader = false,
+                               .vocabulary = 83,
+                               .hidden = 20,
+                               .intermediate = 37,
+                               .layers = 3,
+                               .heads = 6,
+                               .kv_heads = 3,
+                               .head_size = 6},
+                              {1, LENGTH},
+                              5};
 
 typedef struct {
     int32_t ids[LENGTH];
@@ -77,8 +86,9 @@ static Engine *engine_on(Pool *pool, const World *world, Problem problem, Layout
     Engine *engine = NULL;
     Error error;
     bool attends = model->encoder.mode == ENCODER_CROSS_ATTENTION;
-    EngineConfig limits = {LENGTH, .kv_cache_tokens = attends ? 160 : 144, .max_num_batched_tokens = 24};
-    Site site = {part, place, backend, source, POOL_NEW(pool, Log, 1)};
+    EngineConfig limits = {
+        .max_model_len = LENGTH, .kv_cache_tokens = attends ? 160 : 144, .max_num_batched_tokens = 24};
+    Site site = {.world = part, .place = place, .backend = backend, .source = source, .log = POOL_NEW(pool, Log, 1)};
     RunnerPlan plan;
     MemoryBreakdown memory;
     CHECK(checkpoint_open(pool, path, &source->checkpoint, &error) &&
@@ -214,9 +224,10 @@ static void story_add_exhibits(Pool *pool, ModelFixture *rig, Story *story)
     float *features =
         memcpy(POOL_NEW(pool, float, count), rig->batch.encoder_inputs.content, (size_t)count * sizeof *features);
     EncoderInput *items = POOL_NEW(pool, EncoderInput, 3);
-    items[0] = (EncoderInput){rows, .features = features, .placeholder_offset = 3};
-    items[1] = (EncoderInput){rows, .features = features + rows * encoder->feature_size, .placeholder_offset = 47};
-    items[2] = (EncoderInput){3, .features = features + 1};
+    items[0] = (EncoderInput){.rows = rows, .features = features, .placeholder_offset = 3};
+    items[1] =
+        (EncoderInput){.rows = rows, .features = features + rows * encoder->feature_size, .placeholder_offset = 47};
+    items[2] = (EncoderInput){.rows = 3, .features = features + 1};
     story->exhibits = (EncoderInputs){items, encoder->mode == ENCODER_SPLICED ? 2 : 1};
     story->strangers = (EncoderInputs){items + 2, 1};
     batch_fill_encoder_inputs(&rig->batch, 0, story->exhibits);
@@ -240,12 +251,12 @@ static void replies_check(const World *world, Problem problem, const char *path)
         {.backend = TEST_REFERENCE},
         {.backend = TEST_AVX2},
         {.backend = TEST_DEFERRED},
-        {{.tensor = 2}, .backend = TEST_NATIVE},
-        {{.pipeline = 3}, .backend = TEST_DEFERRED},
-        {{.data = 2, .pipeline = 2}, .backend = TEST_NATIVE},
-        {{.tensor = 3, .pipeline = 2}, .backend = TEST_DEFERRED},
-        {{.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL},
-        {{.data = 2}, .backend = TEST_CUDA_MPI},
+        {.ranks = {.tensor = 2}, .backend = TEST_NATIVE},
+        {.ranks = {.pipeline = 3}, .backend = TEST_DEFERRED},
+        {.ranks = {.data = 2, .pipeline = 2}, .backend = TEST_NATIVE},
+        {.ranks = {.tensor = 3, .pipeline = 2}, .backend = TEST_DEFERRED},
+        {.ranks = {.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL},
+        {.ranks = {.data = 2}, .backend = TEST_CUDA_MPI},
     };
     Pool pool = {0};
     Story first = {0};
@@ -282,10 +293,50 @@ static void replies_have_the_training_losses_under_any_load_and_layout(const Wor
 {
     const Problem problems[] = {
         llama,
-        {{false, 29, 8, 19, 3, 3, 3, 4, .keys = "model_type: mixtral, num_local_experts: 5"}, {1, LENGTH}, 8},
-        {{true, 29, 8, 9, 2, 3, 3, 4}, {1, LENGTH, .encoder_length = 21}, 6},
-        {{true, 29, 8, 9, 2, 3, 3, 4, .splices = true}, {1, LENGTH, .encoder_length = 6}, 7},
-        {{false, 29, 8, 9, 2, 3, 3, 4, .tied = true, TEST_T5}, {1, LENGTH, .encoder_length = 21}, 8},
+        {{.reader = false,
+          .vocabulary = 29,
+          .hidden = 8,
+          .intermediate = 19,
+          .layers = 3,
+          .heads = 3,
+          .kv_heads = 3,
+          .head_size = 4,
+          .keys = "model_type: mixtral, num_local_experts: 5"},
+         {1, LENGTH},
+         8},
+        {{.reader = true,
+          .vocabulary = 29,
+          .hidden = 8,
+          .intermediate = 9,
+          .layers = 2,
+          .heads = 3,
+          .kv_heads = 3,
+          .head_size = 4},
+         {.batch_size = 1, .sequence_length = LENGTH, .encoder_length = 21},
+         6},
+        {{.reader = true,
+          .vocabulary = 29,
+          .hidden = 8,
+          .intermediate = 9,
+          .layers = 2,
+          .heads = 3,
+          .kv_heads = 3,
+          .head_size = 4,
+          .splices = true},
+         {.batch_size = 1, .sequence_length = LENGTH, .encoder_length = 6},
+         7},
+        {{.reader = false,
+          .vocabulary = 29,
+          .hidden = 8,
+          .intermediate = 9,
+          .layers = 2,
+          .heads = 3,
+          .kv_heads = 3,
+          .head_size = 4,
+          .tied = true,
+          .keys = TEST_T5},
+         {.batch_size = 1, .sequence_length = LENGTH, .encoder_length = 21},
+         8},
     };
     Pool pool = {0};
     for (int i = 0; i < COUNT_OF(problems); i++)
@@ -307,7 +358,7 @@ static const SamplingParams samplings[] = {
     {0},
     {.repetition_penalty = 1.3, .frequency_penalty = 0.4, .presence_penalty = 0.2},
     {.repetition_penalty = 1.2, .presence_penalty = -1, .temperature = 0.8, .top_k = 30, .top_p = 0.8, .seed = 1},
-    {&(LogitBias){7, 2.5f}, 1, .temperature = 1.5, .min_p = 0.1, .seed = 2},
+    {.logit_bias = &(LogitBias){7, 2.5f}, .logit_bias_count = 1, .temperature = 1.5, .min_p = 0.1, .seed = 2},
     {.frequency_penalty = 0.5, .temperature = 1, .top_k = 9, .top_p = 0.9, .seed = 3},
     {0},
 };
@@ -389,9 +440,9 @@ static void gpus_sample_what_the_cpu_does_and_masks_bind(const World *world, con
     static const Layout layouts[] = {
         {.backend = TEST_REFERENCE},
         {.backend = TEST_NATIVE, .threads = 2},
-        {{.pipeline = 2}, .backend = TEST_DEFERRED},
+        {.ranks = {.pipeline = 2}, .backend = TEST_DEFERRED},
         {.backend = TEST_CUDA_MPI},
-        {{.tensor = 2}, .backend = TEST_CUDA_NCCL},
+        {.ranks = {.tensor = 2}, .backend = TEST_CUDA_NCCL},
     };
     Pool pool = {0};
     const char *path = path_join(&pool, folder, "sampled");

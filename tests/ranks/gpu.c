@@ -7,18 +7,47 @@
 
 /* The first divides evenly, so that it takes wide loads and tensor cores, and its shards need no padding. The others do
  * not. */
-static const Problem even = {{false, 64, 16, 32, 2, 4, 2, 8, .tied = true}, {4, 24, .has_documents = true}, 1};
-static const Problem uneven = {{false, 37, 10, 13, 3, 3, 3, 6}, {3, 11}, 2};
-static const Problem reader = {{true, 29, 8, 16, 2, 2, 2, 8, .tied = true}, {3, 7, .encoder_length = 9}, 3};
+static const Problem even = {{.reader = false,
+                              .vocabulary = 64,
+                              .hidden = 16,
+                              .intermediate = 32,
+                              .layers = 2,
+                              .heads = 4,
+                              .kv_heads = 2,
+                              .head_size = 8,
+                              .tied = true},
+                             {.batch_size = 4, .sequence_length = 24, .has_documents = true},
+                             1};
+static const Problem uneven = {{.reader = false,
+                                .vocabulary = 37,
+                                .hidden = 10,
+                                .intermediate = 13,
+                                .layers = 3,
+                                .heads = 3,
+                                .kv_heads = 3,
+                                .head_size = 6},
+                               {3, 11},
+                               2};
+static const Problem reader = {{.reader = true,
+                                .vocabulary = 29,
+                                .hidden = 8,
+                                .intermediate = 16,
+                                .layers = 2,
+                                .heads = 2,
+                                .kv_heads = 2,
+                                .head_size = 8,
+                                .tied = true},
+                               {.batch_size = 3, .sequence_length = 7, .encoder_length = 9},
+                               3};
 
 static const Layout layouts[] = {
     {.backend = TEST_CUDA_NCCL},
-    {{.data = 2}, .backend = TEST_CUDA_NCCL},
-    {{.data = 2}, SHARD_FSDP, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
-    {{.tensor = 2}, .backend = TEST_CUDA_NCCL},
-    {{.pipeline = 2}, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
-    {{2, 2, 2}, SHARD_FSDP, .micro_batch = 1, .recompute = true, .backend = TEST_CUDA_NCCL},
-    {{2, 1, 2}, .backend = TEST_CUDA_MPI},
+    {.ranks = {.data = 2}, .backend = TEST_CUDA_NCCL},
+    {.ranks = {.data = 2}, .shard = SHARD_FSDP, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
+    {.ranks = {.tensor = 2}, .backend = TEST_CUDA_NCCL},
+    {.ranks = {.pipeline = 2}, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
+    {.ranks = {2, 2, 2}, .shard = SHARD_FSDP, .micro_batch = 1, .recompute = true, .backend = TEST_CUDA_NCCL},
+    {.ranks = {2, 1, 2}, .backend = TEST_CUDA_MPI},
 };
 
 static void exact_numerics_give_the_cpus_bits(const World *world, const char *folder)
@@ -34,12 +63,12 @@ static void exact_numerics_give_the_cpus_bits(const World *world, const char *fo
 static void uneven_shares_and_idle_ranks_do_not_deadlock(const World *world, const char *folder)
 {
     static const Layout deep[] = {
-        {{.data = 2, .pipeline = 3}, SHARD_FSDP, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
-        {{.pipeline = 3}, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
-        {{.pipeline = 3}, .backend = TEST_CUDA_NCCL},
-        {{.pipeline = 3}, .micro_batch = 2, .backend = TEST_CUDA_NCCL},
-        {{.data = 4}, .backend = TEST_CUDA_NCCL},
-        {{.tensor = 3}, .backend = TEST_CUDA_NCCL},
+        {.ranks = {.data = 2, .pipeline = 3}, .shard = SHARD_FSDP, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
+        {.ranks = {.pipeline = 3}, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
+        {.ranks = {.pipeline = 3}, .backend = TEST_CUDA_NCCL},
+        {.ranks = {.pipeline = 3}, .micro_batch = 2, .backend = TEST_CUDA_NCCL},
+        {.ranks = {.data = 4}, .backend = TEST_CUDA_NCCL},
+        {.ranks = {.tensor = 3}, .backend = TEST_CUDA_NCCL},
     };
     ShortRun expected = short_run_reference(world, uneven);
     for (int i = 0; i < COUNT_OF(deep); i++) {
@@ -73,21 +102,33 @@ static void fast_numerics_follow_exact_ones_and_repeat(const World *world, const
     for (int i = 0; i < COUNT_OF(layouts); i++)
         fast_check(world, &exact, even, layouts[i]);
     exact = short_run_reference(world, uneven);
-    fast_check(world, &exact, uneven, (Layout){{.tensor = 3}, .backend = TEST_CUDA_NCCL});
+    fast_check(world, &exact, uneven, (Layout){.ranks = {.tensor = 3}, .backend = TEST_CUDA_NCCL});
     exact = short_run_reference(world, reader);
-    fast_check(world, &exact, reader, (Layout){{.pipeline = 2}, .backend = TEST_CUDA_NCCL});
+    fast_check(world, &exact, reader, (Layout){.ranks = {.pipeline = 2}, .backend = TEST_CUDA_NCCL});
 }
 
 /* The layout takes a link for each of three axes, and the pipeline's is a ring. */
 static void context_ranks_and_laps_follow_the_cpu(const World *world, const char *folder)
 {
-    Problem problem = {{false, 16, 8, 8, 4, 2, 2, 8, .tied = true}, {2, 260, .has_documents = true}, 4};
-    Layout layout = {{2, 1, 2, .context = 2, .virtual_stages = 2}, SHARD_FSDP, .backend = TEST_CUDA_NCCL};
+    Problem problem = {{.reader = false,
+                        .vocabulary = 16,
+                        .hidden = 8,
+                        .intermediate = 8,
+                        .layers = 4,
+                        .heads = 2,
+                        .kv_heads = 2,
+                        .head_size = 8,
+                        .tied = true},
+                       {.batch_size = 2, .sequence_length = 260, .has_documents = true},
+                       4};
+    Layout layout = {.ranks = {.data = 2, .tensor = 1, .pipeline = 2, .context = 2, .virtual_stages = 2},
+                     .shard = SHARD_FSDP,
+                     .backend = TEST_CUDA_NCCL};
     ShortRun expected = short_run_reference(world, problem);
     ShortRun found = short_run_of(world, problem, layout);
     short_run_check_equal(&found, &expected, problem, layout);
     expected = short_run_reference(world, even);
-    fast_check(world, &expected, even, (Layout){{.context = 2}, .backend = TEST_CUDA_NCCL});
+    fast_check(world, &expected, even, (Layout){.ranks = {.context = 2}, .backend = TEST_CUDA_NCCL});
 }
 
 static void the_other_families_follow_the_cpu(const World *world, const char *folder)
@@ -95,7 +136,7 @@ static void the_other_families_follow_the_cpu(const World *world, const char *fo
     static const char *const keys[] = {
         "model_type: qwen3, sliding_window: 9, use_sliding_window: true, max_window_layers: 1",
         "model_type: gpt2, n_positions: 24"};
-    Layout layout = {{.data = 2, .tensor = 2}, .backend = TEST_CUDA_NCCL};
+    Layout layout = {.ranks = {.data = 2, .tensor = 2}, .backend = TEST_CUDA_NCCL};
     for (int i = 0; i < COUNT_OF(keys); i++) {
         Problem problem = even;
         problem.model.keys = keys[i];
@@ -111,10 +152,31 @@ static void the_other_families_follow_the_cpu(const World *world, const char *fo
 static void t5_follows_the_cpu(const World *world, const char *folder)
 {
     static const Problem problems[] = {
-        {{false, 64, 16, 32, 1, 2, 2, 8, .tied = true, TEST_GATED_T5}, {2, 24, true, .encoder_length = 20}, 5},
-        {{false, 37, 10, 13, 1, 3, 3, 5, .keys = TEST_T5}, {2, 11, true, .encoder_length = 14}, 6},
+        {{.reader = false,
+          .vocabulary = 64,
+          .hidden = 16,
+          .intermediate = 32,
+          .layers = 1,
+          .heads = 2,
+          .kv_heads = 2,
+          .head_size = 8,
+          .tied = true,
+          .keys = TEST_GATED_T5},
+         {.batch_size = 2, .sequence_length = 24, .has_documents = true, .encoder_length = 20},
+         5},
+        {{.reader = false,
+          .vocabulary = 37,
+          .hidden = 10,
+          .intermediate = 13,
+          .layers = 1,
+          .heads = 3,
+          .kv_heads = 3,
+          .head_size = 5,
+          .keys = TEST_T5},
+         {.batch_size = 2, .sequence_length = 11, .has_documents = true, .encoder_length = 14},
+         6},
     };
-    Layout layout = {{.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL};
+    Layout layout = {.ranks = {.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL};
     for (int i = 0; i < COUNT_OF(problems); i++) {
         ShortRun expected = short_run_reference(world, problems[i]);
         ShortRun found = short_run_of(world, problems[i], layout);
@@ -127,8 +189,17 @@ static void t5_follows_the_cpu(const World *world, const char *folder)
  * every expert there, since a rounding that changed a choice would change the loss by more than a rounding. */
 static void experts_follow_the_cpu(const World *world, const char *folder)
 {
-    Layout layout = {{.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL};
-    Problem problem = {{false, 16, 8, 8, 2, 2, 2, 8}, {2, 12}, 5};
+    Layout layout = {.ranks = {.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL};
+    Problem problem = {{.reader = false,
+                        .vocabulary = 16,
+                        .hidden = 8,
+                        .intermediate = 8,
+                        .layers = 2,
+                        .heads = 2,
+                        .kv_heads = 2,
+                        .head_size = 8},
+                       {2, 12},
+                       5};
     problem.model.keys =
         "model_type: mixtral, num_local_experts: 3, output_router_logits: true, router_aux_loss_coef: 1";
     ShortRun expected = short_run_reference(world, problem);
@@ -138,7 +209,7 @@ static void experts_follow_the_cpu(const World *world, const char *folder)
         "model_type: mixtral, num_local_experts: 2, output_router_logits: true, router_aux_loss_coef: 1";
     expected = short_run_reference(world, problem);
     fast_check(world, &expected, problem, layout);
-    fast_check(world, &expected, problem, (Layout){{.context = 2}, .backend = TEST_CUDA_NCCL});
+    fast_check(world, &expected, problem, (Layout){.ranks = {.context = 2}, .backend = TEST_CUDA_NCCL});
 }
 
 /* Only if the checkpoint holds the weights in floats, and the bf16 ones follow from them. */
@@ -146,7 +217,7 @@ static void a_fast_run_resumes_with_the_same_bits(const World *world, const char
 {
     Pool pool = {0};
     const char *path = path_join(&pool, folder, "checkpoint");
-    Layout layout = {{.data = 2}, .backend = TEST_CUDA_NCCL, .fast = true};
+    Layout layout = {.ranks = {.data = 2}, .backend = TEST_CUDA_NCCL, .fast = true};
     ShortRun unbroken = short_run_of(world, even, layout);
     ShortRun resumed = {0};
     short_run_train(world, even, layout, (Range){0, 1}, NULL, path, &resumed);
@@ -159,7 +230,7 @@ static void a_diverged_step_changes_nothing(const World *world, const char *fold
 {
     for (int fast = 0; fast < 2; fast++) {
         Pool pool = {0};
-        Layout layout = {{.data = 2, .tensor = 2}, .backend = TEST_CUDA_NCCL, .fast = fast};
+        Layout layout = {.ranks = {.data = 2, .tensor = 2}, .backend = TEST_CUDA_NCCL, .fast = fast};
         ShortRun expected = short_run_of(world, reader, layout);
         ModelFixture *rig = rig_open(&pool, world, reader, layout);
         if (rig) {
@@ -180,8 +251,9 @@ static void a_diverged_step_changes_nothing(const World *world, const char *fold
 static void the_host_waits_once_in_a_step(const World *world, const char *folder)
 {
     Pool pool = {0};
-    ModelFixture *rig =
-        rig_open(&pool, world, even, (Layout){{2, 2, 2}, SHARD_FSDP, 1, .backend = TEST_CUDA_NCCL, .fast = true});
+    ModelFixture *rig = rig_open(
+        &pool, world, even,
+        (Layout){.ranks = {2, 2, 2}, .shard = SHARD_FSDP, .micro_batch = 1, .backend = TEST_CUDA_NCCL, .fast = true});
     rig_fill_batch(rig, 0);
     rig_train(rig);
     backend_synchronize(rig->state.backend, STREAM_COMPUTE);

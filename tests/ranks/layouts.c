@@ -3,9 +3,38 @@
 #include "tests/ranks/short_run.h"
 
 /* Nothing divides evenly: 5 layers, 3 KV heads, 7 sequences, and odd vocabularies and widths. */
-static const Problem llama = {{false, 101, 20, 37, 5, 6, 3, 6, .tied = true}, {7, 19, .has_documents = true}, 1};
-static const Problem long_llama = {{false, 67, 16, 21, 3, 3, 3, 4}, {3, 300}, 2};
-static const Problem reader = {{true, 53, 18, 23, 5, 6, 3, 4, .tied = true}, {7, 11, true, .encoder_length = 17}, 3};
+static const Problem llama = {{.reader = false,
+                               .vocabulary = 101,
+                               .hidden = 20,
+                               .intermediate = 37,
+                               .layers = 5,
+                               .heads = 6,
+                               .kv_heads = 3,
+                               .head_size = 6,
+                               .tied = true},
+                              {.batch_size = 7, .sequence_length = 19, .has_documents = true},
+                              1};
+static const Problem long_llama = {{.reader = false,
+                                    .vocabulary = 67,
+                                    .hidden = 16,
+                                    .intermediate = 21,
+                                    .layers = 3,
+                                    .heads = 3,
+                                    .kv_heads = 3,
+                                    .head_size = 4},
+                                   {3, 300},
+                                   2};
+static const Problem reader = {{.reader = true,
+                                .vocabulary = 53,
+                                .hidden = 18,
+                                .intermediate = 23,
+                                .layers = 5,
+                                .heads = 6,
+                                .kv_heads = 3,
+                                .head_size = 4,
+                                .tied = true},
+                               {.batch_size = 7, .sequence_length = 11, .has_documents = true, .encoder_length = 17},
+                               3};
 
 static const Layout layouts[] = {
     {.backend = TEST_NATIVE},
@@ -13,26 +42,26 @@ static const Layout layouts[] = {
     {.backend = TEST_AVX2, .threads = 3, .micro_batch = 3, .recompute = true},
     {.backend = TEST_GENERIC_16, .micro_batch = 2},
     {.backend = TEST_DEFERRED, .micro_batch = 2},
-    {{.data = 2}, .backend = TEST_NATIVE},
-    {{.data = 2}, SHARD_FSDP, .micro_batch = 1, .backend = TEST_DEFERRED},
-    {{.data = 3}, .micro_batch = 2, .backend = TEST_DEFERRED},
-    {{.data = 3}, SHARD_FSDP, .recompute = true, .backend = TEST_NATIVE},
-    {{.data = 5}, SHARD_FSDP, .backend = TEST_AVX2},
-    {{.data = 7}, .backend = TEST_NATIVE},
-    {{.data = 8}, SHARD_FSDP, .backend = TEST_DEFERRED},
-    {{.tensor = 2}, .backend = TEST_DEFERRED},
-    {{.tensor = 3}, .micro_batch = 4, .backend = TEST_NATIVE},
-    {{.tensor = 3}, .recompute = true, .backend = TEST_DEFERRED},
-    {{.pipeline = 2}, .micro_batch = 1, .backend = TEST_NATIVE},
-    {{.pipeline = 3}, .micro_batch = 1, .backend = TEST_DEFERRED},
-    {{.pipeline = 3}, .recompute = true, .backend = TEST_REFERENCE},
-    {{.data = 2, .pipeline = 2}, .micro_batch = 1, .backend = TEST_DEFERRED},
-    {{.tensor = 2, .pipeline = 3}, .micro_batch = 2, .backend = TEST_NATIVE},
-    {{.data = 2, .tensor = 3}, SHARD_FSDP, .backend = TEST_NATIVE},
-    {{2, 2, 2}, .micro_batch = 1, .backend = TEST_NATIVE},
-    {{2, 2, 2}, SHARD_FSDP, .micro_batch = 1, .recompute = true, .backend = TEST_DEFERRED},
-    {{.context = 2}, .backend = TEST_DEFERRED},
-    {{.data = 2, .context = 3}, SHARD_FSDP, .micro_batch = 2, .backend = TEST_NATIVE},
+    {.ranks = {.data = 2}, .backend = TEST_NATIVE},
+    {.ranks = {.data = 2}, .shard = SHARD_FSDP, .micro_batch = 1, .backend = TEST_DEFERRED},
+    {.ranks = {.data = 3}, .micro_batch = 2, .backend = TEST_DEFERRED},
+    {.ranks = {.data = 3}, .shard = SHARD_FSDP, .recompute = true, .backend = TEST_NATIVE},
+    {.ranks = {.data = 5}, .shard = SHARD_FSDP, .backend = TEST_AVX2},
+    {.ranks = {.data = 7}, .backend = TEST_NATIVE},
+    {.ranks = {.data = 8}, .shard = SHARD_FSDP, .backend = TEST_DEFERRED},
+    {.ranks = {.tensor = 2}, .backend = TEST_DEFERRED},
+    {.ranks = {.tensor = 3}, .micro_batch = 4, .backend = TEST_NATIVE},
+    {.ranks = {.tensor = 3}, .recompute = true, .backend = TEST_DEFERRED},
+    {.ranks = {.pipeline = 2}, .micro_batch = 1, .backend = TEST_NATIVE},
+    {.ranks = {.pipeline = 3}, .micro_batch = 1, .backend = TEST_DEFERRED},
+    {.ranks = {.pipeline = 3}, .recompute = true, .backend = TEST_REFERENCE},
+    {.ranks = {.data = 2, .pipeline = 2}, .micro_batch = 1, .backend = TEST_DEFERRED},
+    {.ranks = {.tensor = 2, .pipeline = 3}, .micro_batch = 2, .backend = TEST_NATIVE},
+    {.ranks = {.data = 2, .tensor = 3}, .shard = SHARD_FSDP, .backend = TEST_NATIVE},
+    {.ranks = {2, 2, 2}, .micro_batch = 1, .backend = TEST_NATIVE},
+    {.ranks = {2, 2, 2}, .shard = SHARD_FSDP, .micro_batch = 1, .recompute = true, .backend = TEST_DEFERRED},
+    {.ranks = {.context = 2}, .backend = TEST_DEFERRED},
+    {.ranks = {.data = 2, .context = 3}, .shard = SHARD_FSDP, .micro_batch = 2, .backend = TEST_NATIVE},
 };
 
 static void layouts_check(const World *world, Problem problem)
@@ -68,16 +97,35 @@ static void the_other_families_are_the_same_in_every_layout(const World *world, 
         "model_type: gpt2, n_positions: 19",
     };
     for (int i = 0; i < COUNT_OF(keys); i++)
-        layouts_check(
-            world,
-            (Problem){{false, 53, 18, 23, 3, 3 + 3 * !i, 3, 6, .tied = i, keys[i]}, {7, 19, .has_documents = true}, 6});
+        layouts_check(world, (Problem){{.reader = false,
+                                        .vocabulary = 53,
+                                        .hidden = 18,
+                                        .intermediate = 23,
+                                        .layers = 3,
+                                        .heads = 3 + 3 * !i,
+                                        .kv_heads = 3,
+                                        .head_size = 6,
+                                        .tied = i,
+                                        .keys = keys[i]},
+                                       {.batch_size = 7, .sequence_length = 19, .has_documents = true},
+                                       6});
 }
 
 static void t5_is_the_same_in_every_layout(const World *world, const char *folder)
 {
-    layouts_check(
-        world,
-        (Problem){{false, 53, 18, 23, 2, 3, 3, 5, .tied = true, TEST_T5}, {7, 19, true, .encoder_length = 23}, 10});
+    layouts_check(world,
+                  (Problem){{.reader = false,
+                             .vocabulary = 53,
+                             .hidden = 18,
+                             .intermediate = 23,
+                             .layers = 2,
+                             .heads = 3,
+                             .kv_heads = 3,
+                             .head_size = 5,
+                             .tied = true,
+                             .keys = TEST_T5},
+                            {.batch_size = 7, .sequence_length = 19, .has_documents = true, .encoder_length = 23},
+                            10});
 }
 
 static void layouts_compare(const World *world, Problem problem, const Layout *list, int count)
@@ -93,23 +141,64 @@ static void layouts_compare(const World *world, Problem problem, const Layout *l
 static void long_sequences_are_the_same_on_any_context_ranks(const World *world, const char *folder)
 {
     static const Layout list[] = {
-        {{.context = 2}, .backend = TEST_NATIVE},
-        {{.context = 3}, .micro_batch = 1, .recompute = true, .backend = TEST_NATIVE},
-        {{.context = 6}, SHARD_FSDP, .backend = TEST_NATIVE},
-        {{.tensor = 3, .context = 2}, .backend = TEST_NATIVE},
-        {{.tensor = 2, .context = 3}, .backend = TEST_DEFERRED},
-        {{.pipeline = 2, .context = 3}, .micro_batch = 1, .backend = TEST_NATIVE},
-        {{.data = 2, .pipeline = 2, .context = 2, .virtual_stages = 2}, SHARD_FSDP, 1, .backend = TEST_NATIVE},
+        {.ranks = {.context = 2}, .backend = TEST_NATIVE},
+        {.ranks = {.context = 3}, .micro_batch = 1, .recompute = true, .backend = TEST_NATIVE},
+        {.ranks = {.context = 6}, .shard = SHARD_FSDP, .backend = TEST_NATIVE},
+        {.ranks = {.tensor = 3, .context = 2}, .backend = TEST_NATIVE},
+        {.ranks = {.tensor = 2, .context = 3}, .backend = TEST_DEFERRED},
+        {.ranks = {.pipeline = 2, .context = 3}, .micro_batch = 1, .backend = TEST_NATIVE},
+        {.ranks = {.data = 2, .pipeline = 2, .context = 2, .virtual_stages = 2},
+         .shard = SHARD_FSDP,
+         .micro_batch = 1,
+         .backend = TEST_NATIVE},
     };
     static const Problem problems[] = {
-        {{false, 31, 8, 9, 4, 6, 6, 2, .tied = true, "model_type: qwen3, attention_dropout: 0.2"},
-         {2, 790, .has_documents = true},
+        {{.reader = false,
+          .vocabulary = 31,
+          .hidden = 8,
+          .intermediate = 9,
+          .layers = 4,
+          .heads = 6,
+          .kv_heads = 6,
+          .head_size = 2,
+          .tied = true,
+          .keys = "model_type: qwen3, attention_dropout: 0.2"},
+         {.batch_size = 2, .sequence_length = 790, .has_documents = true},
          7},
-        {{false, 31, 12, 9, 4, 6, 6, 2, .tied = true, "model_type: gpt2, n_positions: 768"},
-         {2, 768, .has_documents = true},
+        {{.reader = false,
+          .vocabulary = 31,
+          .hidden = 12,
+          .intermediate = 9,
+          .layers = 4,
+          .heads = 6,
+          .kv_heads = 6,
+          .head_size = 2,
+          .tied = true,
+          .keys = "model_type: gpt2, n_positions: 768"},
+         {.batch_size = 2, .sequence_length = 768, .has_documents = true},
          8},
-        {{true, 31, 8, 9, 4, 6, 6, 2, .tied = true}, {2, 20, .encoder_length = 530}, 9},
-        {{false, 31, 8, 9, 2, 6, 6, 2, .keys = TEST_GATED_T5}, {2, 270, true, .encoder_length = 520}, 11},
+        {{.reader = true,
+          .vocabulary = 31,
+          .hidden = 8,
+          .intermediate = 9,
+          .layers = 4,
+          .heads = 6,
+          .kv_heads = 6,
+          .head_size = 2,
+          .tied = true},
+         {.batch_size = 2, .sequence_length = 20, .encoder_length = 530},
+         9},
+        {{.reader = false,
+          .vocabulary = 31,
+          .hidden = 8,
+          .intermediate = 9,
+          .layers = 2,
+          .heads = 6,
+          .kv_heads = 6,
+          .head_size = 2,
+          .keys = TEST_GATED_T5},
+         {.batch_size = 2, .sequence_length = 270, .has_documents = true, .encoder_length = 520},
+         11},
     };
     for (int i = 0; i < COUNT_OF(problems); i++)
         layouts_compare(world, problems[i], list, COUNT_OF(list));
@@ -121,32 +210,52 @@ static void long_sequences_are_the_same_on_any_context_ranks(const World *world,
 static void experts_are_the_same_in_every_layout(const World *world, const char *folder)
 {
     static const Layout list[] = {
-        {{.tensor = 6}, .backend = TEST_NATIVE},
-        {{.data = 2, .tensor = 4}, SHARD_FSDP, .backend = TEST_DEFERRED},
-        {{.context = 4}, .recompute = true, .backend = TEST_NATIVE},
-        {{.tensor = 2, .pipeline = 2, .context = 2, .virtual_stages = 2}, SHARD_FSDP, 1, .backend = TEST_NATIVE},
+        {.ranks = {.tensor = 6}, .backend = TEST_NATIVE},
+        {.ranks = {.data = 2, .tensor = 4}, .shard = SHARD_FSDP, .backend = TEST_DEFERRED},
+        {.ranks = {.context = 4}, .recompute = true, .backend = TEST_NATIVE},
+        {.ranks = {.tensor = 2, .pipeline = 2, .context = 2, .virtual_stages = 2},
+         .shard = SHARD_FSDP,
+         .micro_batch = 1,
+         .backend = TEST_NATIVE},
     };
-    layouts_check(world, (Problem){{false, 53, 18, 23, 3, 3, 3, 6,
+    layouts_check(world, (Problem){{.reader = false,
+                                    .vocabulary = 53,
+                                    .hidden = 18,
+                                    .intermediate = 23,
+                                    .layers = 3,
+                                    .heads = 3,
+                                    .kv_heads = 3,
+                                    .head_size = 6,
                                     .keys = BALANCED "num_local_experts: 5, num_experts_per_tok: 3"},
-                                   {7, 19, .has_documents = true},
+                                   {.batch_size = 7, .sequence_length = 19, .has_documents = true},
                                    10});
-    layouts_compare(
-        world,
-        (Problem){{false, 31, 8, 9, 4, 6, 6, 2, .keys = BALANCED "num_local_experts: 2, router_jitter_noise: 0.1"},
-                  {2, 530, .has_documents = true},
-                  11},
-        list, COUNT_OF(list));
+    layouts_compare(world,
+                    (Problem){{.reader = false,
+                               .vocabulary = 31,
+                               .hidden = 8,
+                               .intermediate = 9,
+                               .layers = 4,
+                               .heads = 6,
+                               .kv_heads = 6,
+                               .head_size = 2,
+                               .keys = BALANCED "num_local_experts: 2, router_jitter_noise: 0.1"},
+                              {.batch_size = 2, .sequence_length = 530, .has_documents = true},
+                              11},
+                    list, COUNT_OF(list));
 }
 
 /* Every block of the second model shares parameters with the first block. */
 static void interleaved_stages_give_the_same(const World *world, const char *folder)
 {
     static const Layout list[] = {
-        {{.pipeline = 2, .virtual_stages = 2}, .micro_batch = 1, .backend = TEST_DEFERRED},
-        {{.pipeline = 2, .virtual_stages = 3}, .backend = TEST_NATIVE},
-        {{.pipeline = 3, .virtual_stages = 2}, .micro_batch = 1, .recompute = true, .backend = TEST_DEFERRED},
-        {{.data = 2, .pipeline = 3, .virtual_stages = 2}, .micro_batch = 1, .backend = TEST_NATIVE},
-        {{2, 2, 2, .virtual_stages = 3}, SHARD_FSDP, .micro_batch = 1, .backend = TEST_DEFERRED},
+        {.ranks = {.pipeline = 2, .virtual_stages = 2}, .micro_batch = 1, .backend = TEST_DEFERRED},
+        {.ranks = {.pipeline = 2, .virtual_stages = 3}, .backend = TEST_NATIVE},
+        {.ranks = {.pipeline = 3, .virtual_stages = 2}, .micro_batch = 1, .recompute = true, .backend = TEST_DEFERRED},
+        {.ranks = {.data = 2, .pipeline = 3, .virtual_stages = 2}, .micro_batch = 1, .backend = TEST_NATIVE},
+        {.ranks = {.data = 2, .tensor = 2, .pipeline = 2, .virtual_stages = 3},
+         .shard = SHARD_FSDP,
+         .micro_batch = 1,
+         .backend = TEST_DEFERRED},
     };
     Problem problems[] = {llama, reader};
     for (int i = 0; i < COUNT_OF(problems); i++) {
@@ -157,8 +266,17 @@ static void interleaved_stages_give_the_same(const World *world, const char *fol
 
 static void a_real_vocabulary_splits_unevenly(const World *world, const char *folder)
 {
-    Problem problem = {{false, 50257, 4, 5, 2, 2, 2, 2}, {3, 130}, 4};
-    Layout layout = {{2, 2, 2}, SHARD_FSDP, .backend = TEST_NATIVE};
+    Problem problem = {{.reader = false,
+                        .vocabulary = 50257,
+                        .hidden = 4,
+                        .intermediate = 5,
+                        .layers = 2,
+                        .heads = 2,
+                        .kv_heads = 2,
+                        .head_size = 2},
+                       {3, 130},
+                       4};
+    Layout layout = {.ranks = {2, 2, 2}, .shard = SHARD_FSDP, .backend = TEST_NATIVE};
     layouts_compare(world, problem, &layout, 1);
 }
 

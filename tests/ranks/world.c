@@ -46,7 +46,10 @@ static Range range_draw(uint64_t key, int64_t count)
 
 static Slice slice_create(Pool *pool, Range rows, Range columns)
 {
-    Slice slice = {"w", tensor_shape(DTYPE_F32, rows.count, columns.count), rows.first, columns.first};
+    Slice slice = {.name = "w",
+                   .values = tensor_shape(DTYPE_F32, rows.count, columns.count),
+                   .first_row = rows.first,
+                   .first_column = columns.first};
     slice.values.data = POOL_NEW(pool, float, tensor_numel(slice.values));
     return slice;
 }

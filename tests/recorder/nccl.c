@@ -128,15 +128,15 @@ static ncclResult_t operation_note(ncclComm_t comm, Operation call)
 ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
                       cudaStream_t stream)
 {
-    return operation_note(comm,
-                          (Operation){"send", .from = sendbuff, .from_count = count, .type = datatype, .peer = peer});
+    return operation_note(
+        comm, (Operation){.kind = "send", .from = sendbuff, .from_count = count, .type = datatype, .peer = peer});
 }
 
 ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
                       cudaStream_t stream)
 {
-    return operation_note(comm,
-                          (Operation){"receive", .to = recvbuff, .to_count = count, .type = datatype, .peer = peer});
+    return operation_note(
+        comm, (Operation){.kind = "receive", .to = recvbuff, .to_count = count, .type = datatype, .peer = peer});
 }
 
 static ncclResult_t collective_note(ncclComm_t comm, const char *kind, const void *from, size_t from_count, void *to,

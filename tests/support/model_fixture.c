@@ -36,12 +36,15 @@ ModelFixture *rig_open(Pool *pool, const World *world, Problem problem, Layout l
     ModelFixture *rig = POOL_NEW(pool, ModelFixture, 1);
     Model model = test_model_build(pool, problem.model);
     problem.batch.encoder = model.encoder;
-    *rig = (ModelFixture){problem, *world, model, .batch = batch_create(pool, problem.batch)};
+    *rig =
+        (ModelFixture){.problem = problem, .world = *world, .model = model, .batch = batch_create(pool, problem.batch)};
     rig->world.size = (int)mesh_shape_world_size(ranks);
     Backend *backend = NULL;
     rig->place = layout_place(pool, &rig->world, &rig->model, layout, &backend);
-    ExecutorConfig workload = {problem.batch, layout.micro_batch ? layout.micro_batch : problem.batch.batch_size,
-                               layout.recompute, 2 * MIB};
+    ExecutorConfig workload = {.shape = problem.batch,
+                               .micro_batch_size = layout.micro_batch ? layout.micro_batch : problem.batch.batch_size,
+                               .activation_checkpointing = layout.recompute,
+                               .chunk_logits = 2 * MIB};
     Error error;
     ASSERT(train_state_open(pool, &rig->world, &rig->place, backend, layout.shard, &rig->state, &error) &&
            executor_open(pool, &rig->state, workload, &rig->executor, &error));
@@ -61,13 +64,14 @@ static void exhibits_draw(Rng *rng, Batch *batch, int64_t row)
     bool has_several = batch->positions[(row + 1) * shape.sequence_length - 1] < shape.sequence_length - 1;
     EncoderInput *items = POOL_NEW(&pool, EncoderInput, shape.encoder_length);
     int count = shape.encoder.mode == ENCODER_CROSS_ATTENTION;
-    items[0] = (EncoderInput){has_several ? rng_integer(rng, 1, shape.encoder_length) : shape.encoder_length,
+    items[0] = (EncoderInput){.rows = has_several ? rng_integer(rng, 1, shape.encoder_length) : shape.encoder_length,
                               .features = features};
     for (int64_t place = rng_integer(rng, 0, 2 * row);
          count < batch_spliced_capacity(shape) && place + shape.encoder.spliced_rows.count <= shape.sequence_length;
          count++) {
         int64_t rows = shape.encoder.rows_per_input;
-        items[count] = (EncoderInput){rows, .features = features + count * rows * width, .placeholder_offset = place};
+        items[count] =
+            (EncoderInput){.rows = rows, .features = features + count * rows * width, .placeholder_offset = place};
         place += shape.encoder.spliced_rows.count + rng_integer(rng, 0, 3);
     }
     batch_fill_encoder_inputs(batch, row, (EncoderInputs){items, count});

@@ -79,7 +79,7 @@ static Parameter matrix_add(Model *model, ParameterSpec spec)
 
 static Norm norm_add(Model *model, const char *name, int width, bool frozen)
 {
-    ParameterSpec spec = {{{name, width}}, .init_mean = 1.0f, .init_std = DEVIATION, .frozen = frozen};
+    ParameterSpec spec = {.parts = {{name, width}}, .init_mean = 1.0f, .init_std = DEVIATION, .frozen = frozen};
     return (Norm){model_add_parameter(model, spec), 1e-5f};
 }
 
@@ -89,7 +89,8 @@ static const Block *block_add(Model *model, TestModel shape, int layer, const Bl
     int queries = shape.heads * shape.head_size;
     int keys = shape.kv_heads * shape.head_size;
     Block *block = POOL_NEW(model->pool, Block, 1);
-    model_add_unit(model, (Unit){block_forward, block, .is_layer = true, .kv_cache_width = 2 * (int64_t)keys});
+    model_add_unit(
+        model, (Unit){.forward = block_forward, .self = block, .is_layer = true, .kv_cache_width = 2 * (int64_t)keys});
     if (first) {
         *block = *first;
         model_share_parameter(model, first->norm.weight);
@@ -101,8 +102,10 @@ static const Block *block_add(Model *model, TestModel shape, int layer, const Bl
             model, (ParameterSpec){{{"shared.key", keys}, {"shared.value", keys}}, shape.hidden, COLUMN_PARALLEL});
     }
     block->memory_norm = norm_add(model, PART("frozen_norm", 0).name, shape.hidden, true);
-    block->query = matrix_add(
-        model, (ParameterSpec){{PART("frozen_query", queries)}, shape.hidden, COLUMN_PARALLEL, .frozen = true});
+    block->query = matrix_add(model, (ParameterSpec){.parts = {PART("frozen_query", queries)},
+                                                     .columns = shape.hidden,
+                                                     .parallel_style = COLUMN_PARALLEL,
+                                                     .frozen = true});
     block->output = matrix_add(model, (ParameterSpec){{PART("output", shape.hidden)}, queries, ROW_PARALLEL});
     block->revises_memory = layer % 2 == 0;
     if (block->revises_memory) {
@@ -121,7 +124,11 @@ static void mixer_add(Model *model, TestModel shape, int layer, bool in_encoder)
     int queries = shape.heads * shape.head_size;
     int keys = shape.kv_heads * shape.head_size;
     Block *block = POOL_NEW(model->pool, Block, 1);
-    model_add_unit(model, (Unit){mixer_forward, block, true, in_encoder, in_encoder ? 0 : 2 * (int64_t)keys});
+    model_add_unit(model, (Unit){.forward = mixer_forward,
+                                 .self = block,
+                                 .is_layer = true,
+                                 .in_encoder = in_encoder,
+                                 .kv_cache_width = in_encoder ? 0 : 2 * (int64_t)keys});
     block->heads = (AttentionConfig){shape.heads, shape.kv_heads, shape.head_size};
     block->qkv = matrix_add(
         model, (ParameterSpec){{PART("q", queries), PART("k", keys), PART("v", keys)}, shape.hidden, COLUMN_PARALLEL});
@@ -133,10 +140,13 @@ static Model reader_build(Pool *pool, TestModel shape)
 {
     Model model = {.pool = pool, .leaves = shape.kv_heads, .vocab_size = shape.vocabulary};
     model.schema = "{prefix: '', tensors: {'*': {}, '*.*': {}, '*.*.*': {}}, ignored: []}";
-    model.encoder = shape.splices ? (EncoderConfig){ENCODER_SPLICED, shape.hidden, 3, {1, 2}}
+    model.encoder = shape.splices ? (EncoderConfig){.mode = ENCODER_SPLICED,
+                                                    .feature_size = shape.hidden,
+                                                    .rows_per_input = 3,
+                                                    .spliced_rows = {1, 2}}
                                   : (EncoderConfig){ENCODER_CROSS_ATTENTION, shape.hidden};
     Ends *entry = POOL_NEW(pool, Ends, 1);
-    model_add_unit(&model, (Unit){features_forward, entry, .in_encoder = true});
+    model_add_unit(&model, (Unit){.forward = features_forward, .self = entry, .in_encoder = true});
     entry->projector = matrix_add(&model, (ParameterSpec){{{"projector", shape.hidden}}, shape.hidden});
     mixer_add(&model, shape, 0, true);
     model_add_unit(&model, (Unit){shape.splices ? splice_forward : entry_forward, entry});

@@ -79,7 +79,9 @@ static Value filter_indent(Jinja *jinja, const BuiltinCall *call)
 static Value filter_tojson(Jinja *jinja, const BuiltinCall *call)
 {
     const Value *given = call->arguments;
-    JsonStyle style = {value_is_truthy(given[0]), value_is_truthy(given[3]), .comma = string_of(", "),
+    JsonStyle style = {.ensure_ascii = value_is_truthy(given[0]),
+                       .sort_keys = value_is_truthy(given[3]),
+                       .comma = string_of(", "),
                        .colon = string_of(": ")};
     if (given[1].kind & VALUE_NOT_NONE) {
         style.indent = indent_string(jinja, given[1]);
@@ -164,24 +166,28 @@ static Value filter_round(Jinja *jinja, const BuiltinCall *call)
 }
 
 const Builtin jinja_filters[] = {
-    {"default", filter_default, 0, 0, {"default_value", "boolean"}},
-    {"d", filter_default, 0, 0, {"default_value", "boolean"}},
+    {.name = "default", .run = filter_default, .variant = 0, .required = 0, .parameters = {"default_value", "boolean"}},
+    {.name = "d", .run = filter_default, .variant = 0, .required = 0, .parameters = {"default_value", "boolean"}},
     {"string", filter_string},
     {"safe", filter_safe},
     {"escape", filter_escape},
     {"e", filter_escape},
-    {"trim", filter_trim, 0, 0, {"chars"}},
+    {.name = "trim", .run = filter_trim, .variant = 0, .required = 0, .parameters = {"chars"}},
     {"lower", filter_recase, CASE_LOWER},
     {"upper", filter_recase, CASE_UPPER},
     {"capitalize", filter_recase, CASE_CAPITALIZE},
     {"title", filter_recase, CASE_WORDS},
-    {"replace", filter_replace, 0, 2, {"old", "new", "count"}},
-    {"format", filter_format, 0, VARIADIC},
-    {"indent", filter_indent, 0, 0, {"width", "first", "blank"}},
-    {"tojson", filter_tojson, 0, 0, {"ensure_ascii", "indent", "separators", "sort_keys"}},
-    {"float", filter_float, 0, 0, {"default"}},
-    {"int", filter_int, 0, 0, {"default", "base"}},
+    {.name = "replace", .run = filter_replace, .variant = 0, .required = 2, .parameters = {"old", "new", "count"}},
+    {.name = "format", .run = filter_format, .variant = 0, .required = VARIADIC},
+    {.name = "indent", .run = filter_indent, .variant = 0, .required = 0, .parameters = {"width", "first", "blank"}},
+    {.name = "tojson",
+     .run = filter_tojson,
+     .variant = 0,
+     .required = 0,
+     .parameters = {"ensure_ascii", "indent", "separators", "sort_keys"}},
+    {.name = "float", .run = filter_float, .variant = 0, .required = 0, .parameters = {"default"}},
+    {.name = "int", .run = filter_int, .variant = 0, .required = 0, .parameters = {"default", "base"}},
     {"abs", filter_abs},
-    {"round", filter_round, 0, 0, {"precision", "method"}},
+    {.name = "round", .run = filter_round, .variant = 0, .required = 0, .parameters = {"precision", "method"}},
     {0},
 };

@@ -84,10 +84,10 @@ static Value global_strftime_now(Jinja *jinja, const BuiltinCall *call)
 }
 
 const Builtin jinja_globals[] = {
-    {"range", global_range, 0, 1, {"start", "stop", "step"}},
-    {"dict", global_dict, 0, VARIADIC},
-    {"namespace", global_namespace, 0, VARIADIC},
-    {"raise_exception", global_raise_exception, 0, 1, {"message"}},
-    {"strftime_now", global_strftime_now, 0, 1, {"format"}},
+    {.name = "range", .run = global_range, .variant = 0, .required = 1, .parameters = {"start", "stop", "step"}},
+    {.name = "dict", .run = global_dict, .variant = 0, .required = VARIADIC},
+    {.name = "namespace", .run = global_namespace, .variant = 0, .required = VARIADIC},
+    {.name = "raise_exception", .run = global_raise_exception, .variant = 0, .required = 1, .parameters = {"message"}},
+    {.name = "strftime_now", .run = global_strftime_now, .variant = 0, .required = 1, .parameters = {"format"}},
     {0},
 };

@@ -133,22 +133,26 @@ static Value method_format(Jinja *jinja, const BuiltinCall *call)
 }
 
 const Builtin string_methods[] = {
-    {"strip", method_strip, SIDE_BOTH, 0, {"chars"}},
-    {"lstrip", method_strip, SIDE_LEFT, 0, {"chars"}},
-    {"rstrip", method_strip, SIDE_RIGHT, 0, {"chars"}},
-    {"split", method_split, SIDE_LEFT, 0, {"sep", "maxsplit"}},
-    {"rsplit", method_split, SIDE_RIGHT, 0, {"sep", "maxsplit"}},
-    {"splitlines", method_splitlines, 0, 0, {"keepends"}},
-    {"partition", method_partition, SIDE_LEFT, 1, {"sep"}},
-    {"rpartition", method_partition, SIDE_RIGHT, 1, {"sep"}},
-    {"startswith", method_has_affix, SIDE_LEFT, 1, {"prefix"}},
-    {"endswith", method_has_affix, SIDE_RIGHT, 1, {"suffix"}},
-    {"removeprefix", method_remove_affix, SIDE_LEFT, 1, {"prefix"}},
-    {"removesuffix", method_remove_affix, SIDE_RIGHT, 1, {"suffix"}},
-    {"find", method_find, SIDE_LEFT, 1, {"sub", "start", "end"}},
-    {"rfind", method_find, SIDE_RIGHT, 1, {"sub", "start", "end"}},
-    {"count", method_count, 0, 1, {"sub"}},
-    {"replace", method_replace, 0, 2, {"old", "new", "count"}},
+    {.name = "strip", .run = method_strip, .variant = SIDE_BOTH, .required = 0, .parameters = {"chars"}},
+    {.name = "lstrip", .run = method_strip, .variant = SIDE_LEFT, .required = 0, .parameters = {"chars"}},
+    {.name = "rstrip", .run = method_strip, .variant = SIDE_RIGHT, .required = 0, .parameters = {"chars"}},
+    {.name = "split", .run = method_split, .variant = SIDE_LEFT, .required = 0, .parameters = {"sep", "maxsplit"}},
+    {.name = "rsplit", .run = method_split, .variant = SIDE_RIGHT, .required = 0, .parameters = {"sep", "maxsplit"}},
+    {.name = "splitlines", .run = method_splitlines, .variant = 0, .required = 0, .parameters = {"keepends"}},
+    {.name = "partition", .run = method_partition, .variant = SIDE_LEFT, .required = 1, .parameters = {"sep"}},
+    {.name = "rpartition", .run = method_partition, .variant = SIDE_RIGHT, .required = 1, .parameters = {"sep"}},
+    {.name = "startswith", .run = method_has_affix, .variant = SIDE_LEFT, .required = 1, .parameters = {"prefix"}},
+    {.name = "endswith", .run = method_has_affix, .variant = SIDE_RIGHT, .required = 1, .parameters = {"suffix"}},
+    {.name = "removeprefix", .run = method_remove_affix, .variant = SIDE_LEFT, .required = 1, .parameters = {"prefix"}},
+    {.name = "removesuffix",
+     .run = method_remove_affix,
+     .variant = SIDE_RIGHT,
+     .required = 1,
+     .parameters = {"suffix"}},
+    {.name = "find", .run = method_find, .variant = SIDE_LEFT, .required = 1, .parameters = {"sub", "start", "end"}},
+    {.name = "rfind", .run = method_find, .variant = SIDE_RIGHT, .required = 1, .parameters = {"sub", "start", "end"}},
+    {.name = "count", .run = method_count, .variant = 0, .required = 1, .parameters = {"sub"}},
+    {.name = "replace", .run = method_replace, .variant = 0, .required = 2, .parameters = {"old", "new", "count"}},
     {"lower", method_recase, CASE_LOWER},
     {"upper", method_recase, CASE_UPPER},
     {"capitalize", method_recase, CASE_CAPITALIZE},
@@ -159,8 +163,8 @@ const Builtin string_methods[] = {
     {"isalnum", method_is_class, CLASS_LETTER | CLASS_NUMERAL},
     {"islower", method_is_class, CLASS_LOWER},
     {"isupper", method_is_class, CLASS_UPPER},
-    {"join", method_join, 0, 1, {"iterable"}},
-    {"format", method_format, 0, VARIADIC},
+    {.name = "join", .run = method_join, .variant = 0, .required = 1, .parameters = {"iterable"}},
+    {.name = "format", .run = method_format, .variant = 0, .required = VARIADIC},
     {0},
 };
 
@@ -181,8 +185,8 @@ static Value method_list_count(Jinja *jinja, const BuiltinCall *call)
 }
 
 const Builtin list_methods[] = {
-    {"index", method_list_index, 0, 1, {"value"}},
-    {"count", method_list_count, 0, 1, {"value"}},
+    {.name = "index", .run = method_list_index, .variant = 0, .required = 1, .parameters = {"value"}},
+    {.name = "count", .run = method_list_count, .variant = 0, .required = 1, .parameters = {"value"}},
     {0},
 };
 
@@ -203,7 +207,7 @@ static Value method_copy(Jinja *jinja, const BuiltinCall *call)
 }
 
 const Builtin dict_methods[] = {
-    {"get", method_get, 0, 1, {"key", "default"}},
+    {.name = "get", .run = method_get, .variant = 0, .required = 1, .parameters = {"key", "default"}},
     {"keys", method_view, VALUE_KEYS},
     {"values", method_view, VALUE_VALUES},
     {"items", method_view, VALUE_ITEMS},

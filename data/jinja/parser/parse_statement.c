@@ -129,7 +129,7 @@ static AstNode *macro_parse(JinjaParser *parser)
         ast_add_child(parser, parameter, parser_accept(parser, "=") ? expression_parse(parser) : NULL);
         ast_add_child(parser, macro, parameter);
     }
-    JinjaParser inner = {parser->jinja, parser->token, parser->nesting, .in_loop = false};
+    JinjaParser inner = {.jinja = parser->jinja, .token = parser->token, .nesting = parser->nesting, .in_loop = false};
     ast_add_child(parser, macro, body_parse(&inner));
     parser->token = inner.token;
     parser_expect(parser, "endmacro");

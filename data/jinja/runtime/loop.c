@@ -37,7 +37,7 @@ static Loop *loop_create(Jinja *jinja, JinjaScope *scope, const AstNode *node)
     Value items = expression_evaluate(jinja, scope, node->children[PART_ITEMS]);
     jinja->operation = "for";
     Loop *loop = JINJA_NEW(jinja, Loop, 1);
-    *loop = (Loop){node->children, scope, .passed = value_to_list(jinja, items)};
+    *loop = (Loop){.parts = node->children, .outer = scope, .passed = value_to_list(jinja, items)};
     if (loop->parts[PART_CONDITION]) {
         loop->waiting = loop->passed;
         loop->passed = value_view(value_array(jinja, VALUE_LIST, loop->waiting.size), 0, 0);
@@ -120,7 +120,7 @@ static Value loop_changed(Jinja *jinja, const BuiltinCall *call)
 }
 
 const Builtin loop_methods[] = {
-    {"cycle", loop_cycle, 0, VARIADIC},
-    {"changed", loop_changed, 0, VARIADIC},
+    {.name = "cycle", .run = loop_cycle, .variant = 0, .required = VARIADIC},
+    {.name = "changed", .run = loop_changed, .variant = 0, .required = VARIADIC},
     {0},
 };

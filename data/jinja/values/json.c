@@ -17,13 +17,13 @@ static TextOrigin member_origin(TextOrigin owner, const char *key, const json_t 
         bool in_call;
         json_type type; /* that it needs to be the template's */
     } members[] = {
-        {"role", ORIGIN_TEMPLATE, .type = JSON_STRING},
+        {.key = "role", .kind = ORIGIN_TEMPLATE, .type = JSON_STRING},
         {"content", ORIGIN_CONTENT},
         {"reasoning_content", ORIGIN_REASONING},
         {"reasoning", ORIGIN_REASONING},
         {"thinking", ORIGIN_REASONING},
-        {"tool_calls", ORIGIN_TEMPLATE, .type = JSON_ARRAY},
-        {"function", ORIGIN_TEMPLATE, true, JSON_OBJECT},
+        {.key = "tool_calls", .kind = ORIGIN_TEMPLATE, .type = JSON_ARRAY},
+        {.key = "function", .kind = ORIGIN_TEMPLATE, .in_call = true, .type = JSON_OBJECT},
         {"name", ORIGIN_TOOL_CALL_NAME, true},
         {"arguments", ORIGIN_TOOL_CALL_ARGUMENTS, true},
     };

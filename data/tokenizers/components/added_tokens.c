@@ -10,8 +10,10 @@ typedef struct {
 
 AddedVocabulary added_vocabulary_create(Pool *pool, int64_t capacity, const Vocabulary *vocabulary)
 {
-    return (AddedVocabulary){vocabulary_create(pool, capacity), POOL_NEW(pool, AddedToken, capacity),
-                             POOL_NEW(pool, Text, capacity), vocabulary->count};
+    return (AddedVocabulary){.contents = vocabulary_create(pool, capacity),
+                             .tokens = POOL_NEW(pool, AddedToken, capacity),
+                             .match_texts = POOL_NEW(pool, Text, capacity),
+                             .next_id = vocabulary->count};
 }
 
 void added_token_read(TokenizerReader *reader, const json_t *token, const Vocabulary *vocabulary,

@@ -14,8 +14,8 @@ static void prefix_run(StepRunner *runner, const TokenizerStep *step, TextPiece 
 
 TokenizerStep step_prefix(TokenizerReader *reader, Text prefix, PrefixMode mode)
 {
-    return (TokenizerStep){prefix_run, .text = text_copy(reader->pool, prefix), .mode = (int)mode,
-                           .max_growth = 1 + prefix.size};
+    return (TokenizerStep){
+        .run = prefix_run, .text = text_copy(reader->pool, prefix), .mode = (int)mode, .max_growth = 1 + prefix.size};
 }
 
 static void replace_run(StepRunner *runner, const TokenizerStep *step, TextPiece piece)
@@ -43,7 +43,9 @@ static void replace_run(StepRunner *runner, const TokenizerStep *step, TextPiece
 TokenizerStep step_replace(TokenizerReader *reader, Pattern pattern, Text content)
 {
     /* An expression may match nothing, on both sides of a character. */
-    return (TokenizerStep){replace_run, .pattern = pattern, .text = text_copy(reader->pool, content),
+    return (TokenizerStep){.run = replace_run,
+                           .pattern = pattern,
+                           .text = text_copy(reader->pool, content),
                            .max_growth = pattern.code ? 1 + 2 * content.size : content.size};
 }
 
@@ -77,7 +79,7 @@ static void to_alphabet_run(StepRunner *runner, const TokenizerStep *step, TextP
 
 TokenizerStep step_byte_level_encode(void)
 {
-    return (TokenizerStep){to_alphabet_run, .max_growth = 2};
+    return (TokenizerStep){.run = to_alphabet_run, .max_growth = 2};
 }
 
 bool step_list_is_byte_level(const StepList *steps)

@@ -28,19 +28,19 @@ static void strip_run(StepRunner *runner, const TokenizerStep *step, TextPiece p
 static void form_read(TokenizerReader *reader, const json_t *component, int form, void *steps)
 {
     step_list_append(reader, steps,
-                     (TokenizerStep){form_run, .mode = form, .max_growth = form & FORM_COMPATIBLE ? 11 : 3});
+                     (TokenizerStep){.run = form_run, .mode = form, .max_growth = form & FORM_COMPATIBLE ? 11 : 3});
 }
 
 static void lowercase_read(TokenizerReader *reader, const json_t *component, int mode, void *steps)
 {
-    step_list_append(reader, steps, (TokenizerStep){lowercase_run, .max_growth = 2});
+    step_list_append(reader, steps, (TokenizerStep){.run = lowercase_run, .max_growth = 2});
 }
 
 static void strip_read(TokenizerReader *reader, const json_t *component, int mode, void *steps)
 {
     int sides = (reader_bool(reader, component, "strip_left", true) ? STRIP_LEFT : 0) |
                 (reader_bool(reader, component, "strip_right", true) ? STRIP_RIGHT : 0);
-    step_list_append(reader, steps, (TokenizerStep){strip_run, .mode = sides});
+    step_list_append(reader, steps, (TokenizerStep){.run = strip_run, .mode = sides});
 }
 
 static void strip_accents_read(TokenizerReader *reader, const json_t *component, int mode, void *steps)

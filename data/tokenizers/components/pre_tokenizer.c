@@ -45,7 +45,7 @@ static void split_run(StepRunner *runner, const TokenizerStep *step, TextPiece p
 
 static void split_append(TokenizerReader *reader, StepList *steps, Pattern pattern, int behavior)
 {
-    step_list_append(reader, steps, (TokenizerStep){split_run, .pattern = pattern, .mode = behavior});
+    step_list_append(reader, steps, (TokenizerStep){.run = split_run, .pattern = pattern, .mode = behavior});
 }
 
 static void expression_append(TokenizerReader *reader, StepList *steps, const char *expression, int behavior)

@@ -72,5 +72,5 @@ TokenizerStep precompiled_read_step(TokenizerReader *reader, const json_t *compo
         length = (int64_t)strlen(map->replacements.bytes + at);
         longest = max_i64(longest, length);
     }
-    return (TokenizerStep){charsmap_run, map, .max_growth = longest};
+    return (TokenizerStep){.run = charsmap_run, .data = map, .max_growth = longest};
 }

@@ -67,7 +67,7 @@ static TokenizerClass class_adopt(TokenizerReader *reader, TokenizerSources *sou
 
 bool vocab_merges_convert(Pool *pool, TokenizerSources *sources, Error *error)
 {
-    TokenizerReader reader = {pool, error, .path = sources->path};
+    TokenizerReader reader = {.pool = pool, .error = error, .path = sources->path};
     json_t *vocabulary = reader_parse(&reader, sources_find(sources, VOCAB_JSON_FILE)->text, 0);
     if (!vocabulary)
         return false;

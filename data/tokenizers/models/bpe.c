@@ -51,7 +51,7 @@ static void symbol_append(Buffer *symbols, int32_t id)
 {
     int32_t at = (int32_t)BUFFER_COUNT(symbols, Symbol);
     if (id != NO_TOKEN)
-        BUFFER_PUSH(symbols, Symbol, (Symbol){id, at - 1, at + 1, NO_RANK});
+        BUFFER_PUSH(symbols, Symbol, (Symbol){.id = id, .previous = at - 1, .next = at + 1, .rank = NO_RANK});
 }
 
 /* A character without a token becomes its bytes, or else the unknown token, or else is lost. */

@@ -120,7 +120,8 @@ TokenizerStep unigram_read(TokenizerReader *reader, const json_t *component, con
         reader_fail(reader, "vocab must hold 1 to %d tokens", TOKENIZER_MAX_IDS);
     *vocabulary = vocabulary_create(reader->pool, count);
     Unigram *unigram = POOL_NEW(reader->pool, Unigram, 1);
-    *unigram = (Unigram){vocabulary, .scores = POOL_NEW(reader->pool, double, count), .unknown_score = INFINITY};
+    *unigram =
+        (Unigram){.vocabulary = vocabulary, .scores = POOL_NEW(reader->pool, double, count), .unknown_score = INFINITY};
     bool is_exact = json_is_true(json_member(options, "exact_scores"));
     for (int32_t id = 0; id < count && !reader->failed; id++) {
         const json_t *text = json_array_get(json_array_get(entries, (size_t)id), 0);

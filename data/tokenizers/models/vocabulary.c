@@ -23,8 +23,8 @@ static int64_t slots_needed(int64_t capacity)
 Vocabulary vocabulary_create(Pool *pool, int64_t capacity)
 {
     int64_t slots = slots_needed(capacity);
-    return (Vocabulary){POOL_NEW(pool, Text, capacity), .slots = POOL_NEW(pool, int32_t, slots),
-                        .mask = (uint64_t)slots - 1};
+    return (Vocabulary){
+        .texts = POOL_NEW(pool, Text, capacity), .slots = POOL_NEW(pool, int32_t, slots), .mask = (uint64_t)slots - 1};
 }
 
 static int32_t *vocabulary_slot(const Vocabulary *vocabulary, Text text)

@@ -29,9 +29,9 @@ static bool diff_run(const Session *session, const void *settings, Error *error)
 }
 
 static const Field options[] = {
-    {"A", FIELD_STRING, offsetof(Settings, paths[0]), .required = true,
+    {FIELD("A", FIELD_STRING, offsetof(Settings, paths[0])), .required = true,
      .help = "a run's folder, a checkpoint, a Hugging Face folder or hub name, a file of weights or a container"},
-    {"B", FIELD_STRING, offsetof(Settings, paths[1]), .required = true, .help = "another"},
+    {FIELD("B", FIELD_STRING, offsetof(Settings, paths[1])), .required = true, .help = "another"},
     {0},
 };
 

@@ -16,15 +16,15 @@ static bool path_names_export(Pool *pool, const char *path)
 static bool side_open(Diff *diff, const char *path, DiffSide *side, Error *error)
 {
     Pool *pool = diff->pool;
-    *side = (DiffSide){path, .is_export = path_names_export(pool, path)};
+    *side = (DiffSide){.path = path, .is_export = path_names_export(pool, path)};
     side->is_weights_only = path_exists(path) && !path_is_folder(path) && !path_is_container(path) &&
                             path_is_absent(path_join(pool, path_parent(pool, path), CONFIG_FILE));
     if (side->is_weights_only)
         return file_check_regular(path, error) &&
                source_locate(pool, diff->session->log, "", path, &side->source, error);
     if (side->is_export)
-        return model_open(diff->session, (OpenModelOptions){path, .needs_tokenizer = true}, &side->source, &side->model,
-                          &side->assets, error);
+        return model_open(diff->session, (OpenModelOptions){.name = path, .needs_tokenizer = true}, &side->source,
+                          &side->model, &side->assets, error);
     const RunReader *dossier = &side->run;
     if (!run_reader_open(pool, path, &side->run, error))
         return false;

@@ -53,7 +53,7 @@ static const json_t *tensors_index(Pool *pool, SliceList tensors)
 
 static void mismatch_add(Pool *pool, TensorDiff *difference, const char *name, const char *mismatch)
 {
-    TensorDifference tensor = {name, mismatch, .largest = INFINITY, .relative = INFINITY};
+    TensorDifference tensor = {.name = name, .mismatch = mismatch, .largest = INFINITY, .relative = INFINITY};
     POOL_APPEND(pool, difference->items, difference->count, tensor);
 }
 

@@ -24,25 +24,26 @@ typedef struct {
 #define AT(member) offsetof(Settings, member)
 
 static const Field options[] = {
-    {"MODEL", FIELD_STRING, AT(pair.model), .help = "what the two servers that it starts will serve"},
-    {"--output", FIELD_STRING, AT(output), .default_value = "poc-matrix", .metavar = "FOLDER",
+    {FIELD("MODEL", FIELD_STRING, AT(pair.model)), .help = "what the two servers that it starts will serve"},
+    {FIELD("--output", FIELD_STRING, AT(output)), .default_value = "poc-matrix", .metavar = "FOLDER",
      .help = "where matrix.json and matrix.md go; earlier ones are set aside"},
-    {"--validator-model", FIELD_STRING, AT(pair.validator_model), .metavar = "MODEL",
+    {FIELD("--validator-model", FIELD_STRING, AT(pair.validator_model)), .metavar = "MODEL",
      .help = "another copy for the validator (default: MODEL)"},
-    {"--memory-budget", FIELD_SIZE, AT(pair.budget), .metavar = "SIZE", .help = "for each rank of those servers"},
-    {"--poc-codebook", FIELD_STRING, AT(pair.codebook), .metavar = "FILE", .help = "for those servers"},
-    {"--prover", FIELD_STRING, AT(prover), .metavar = "URL",
+    {FIELD("--memory-budget", FIELD_SIZE, AT(pair.budget)), .metavar = "SIZE",
+     .help = "for each rank of those servers"},
+    {FIELD("--poc-codebook", FIELD_STRING, AT(pair.codebook)), .metavar = "FILE", .help = "for those servers"},
+    {FIELD("--prover", FIELD_STRING, AT(prover)), .metavar = "URL",
      .help = "in place of MODEL: a running minx-serve --poc, whose key is " API_KEY_VARIABLE},
-    {"--validator", FIELD_STRING, AT(validator), .metavar = "URL", .help = "a second one, with the same key"},
-    {"--listen", FIELD_STRING, AT(listen), .default_value = "127.0.0.1:0", .metavar = "HOST:PORT",
+    {FIELD("--validator", FIELD_STRING, AT(validator)), .metavar = "URL", .help = "a second one, with the same key"},
+    {FIELD("--listen", FIELD_STRING, AT(listen)), .default_value = "127.0.0.1:0", .metavar = "HOST:PORT",
      .help = "where callbacks come; a running prover must allow http://HOST:PORT"},
-    {"--seq-len", FIELD_INTEGER, AT(seq_len), .default_value = "64", .min = 1, .max = 0x1p20, .metavar = "N",
+    {FIELD("--seq-len", FIELD_INTEGER, AT(seq_len)), .default_value = "64", .min = 1, .max = 0x1p20, .metavar = "N",
      .help = "positions of a proof's prompt"},
-    {"--max-tokens", FIELD_INTEGER, AT(max_tokens), .default_value = "32", .min = 1, .max = 0x1p20, .metavar = "N",
-     .help = "steps of a decode proof"},
-    {"--nonces", FIELD_INTEGER, AT(nonces), .default_value = "8", .min = 1, .max = 1000, .metavar = "N",
+    {FIELD("--max-tokens", FIELD_INTEGER, AT(max_tokens)), .default_value = "32", .min = 1, .max = 0x1p20,
+     .metavar = "N", .help = "steps of a decode proof"},
+    {FIELD("--nonces", FIELD_INTEGER, AT(nonces)), .default_value = "8", .min = 1, .max = 1000, .metavar = "N",
      .help = "that are validated, for each scheme in each phase of a scenario"},
-    {"--patience", FIELD_REAL, AT(patience), .default_value = "300", .min = 1, .max = 1e6, .metavar = "SECONDS",
+    {FIELD("--patience", FIELD_REAL, AT(patience)), .default_value = "300", .min = 1, .max = 1e6, .metavar = "SECONDS",
      .help = "how long a phase may take to show progress"},
     {0},
 };
@@ -77,13 +78,13 @@ static bool stage_set(const Session *session, const Settings *settings, MatrixSe
     ProofNode *prover = member_create(pool, "prover", settings->prover);
     ProofNode *validator =
         settings->prover && !settings->validator ? NULL : member_create(pool, "validator", settings->validator);
-    *stage = (MatrixSetup){pool,
-                           prover,
-                           validator,
+    *stage = (MatrixSetup){.pool = pool,
+                           .prover = prover,
+                           .validator = validator,
                            .seq_len = settings->seq_len,
-                           settings->max_tokens,
-                           settings->nonces,
-                           settings->patience};
+                           .max_tokens = settings->max_tokens,
+                           .nonces = settings->nonces,
+                           .patience = settings->patience};
     if (!callback_receiver_open(pool, settings->listen, &stage->inbox, error))
         return false;
     LocalNodesConfig pair = settings->pair;

@@ -246,7 +246,7 @@ static json_t *cell_judge(Play *play, const ProofNode *judge, const Error *playe
 
 json_t *scenario_run(const MatrixSetup *stage, int index)
 {
-    Play play = {stage, .talker = {stage->prover, &stage->idle}};
+    Play play = {.stage = stage, .talker = {stage->prover, &stage->idle}};
     Error error;
     for (int scheme = 0; scheme < SCHEME_COUNT; scheme++) {
         play.hashes[scheme] = pool_format(stage->pool, "scenario-%d-%s", index + 1, proof_scheme_names[scheme]);

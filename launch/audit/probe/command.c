@@ -24,8 +24,8 @@ static bool probes_run(const Session *session, const Settings *settings, json_t 
     if (!backend->probes)
         return FAIL_INPUT(error, "the probes need a GPU; --device cuda says why there is none");
     const TensorCoreAdder *adder = adder_of_capability(backend->probes->capability(backend));
-    Probing mma = {session, adder, settings->tiny, .rows = json_array()};
-    Probing cublas = {session, adder, settings->tiny, .rows = json_array()};
+    Probing mma = {.session = session, .adder = adder, .tiny = settings->tiny, .rows = json_array()};
+    Probing cublas = {.session = session, .adder = adder, .tiny = settings->tiny, .rows = json_array()};
     json_object_update_new(report,
                            json_pack("{s:s,s:o,s:o}", "adder", adder->name, "mma", mma.rows, "cublas", cublas.rows));
     if (!session->json)
@@ -54,9 +54,9 @@ static bool probes_audit(const Session *session, const void *settings, Error *er
 }
 
 static const Field options[] = {
-    {"--only", FIELD_CHOICE, offsetof(Settings, only), .choices = probe_names, .metavar = "PROBE",
+    {FIELD("--only", FIELD_CHOICE, offsetof(Settings, only)), .choices = probe_names, .metavar = "PROBE",
      .help = "the probe to run"},
-    {"--tiny", FIELD_BOOLEAN, offsetof(Settings, tiny), .help = "tiny shapes, for a rehearsal"},
+    {FIELD("--tiny", FIELD_BOOLEAN, offsetof(Settings, tiny)), .help = "tiny shapes, for a rehearsal"},
     {0},
 };
 

@@ -18,10 +18,10 @@ typedef struct {
 } Use;
 
 static const Use uses[] = {
-    {"forward", DIRECTION_FORWARD, 8192, 40},
-    {"input gradient", DIRECTION_INPUT_GRADIENT, 8192, 40},
-    {"weight gradient", DIRECTION_WEIGHT_GRADIENT, 8192, 40},
-    {"decoding", DIRECTION_FORWARD, 1, 1},
+    {.name = "forward", .direction = DIRECTION_FORWARD, .rows = 8192, .tiny_rows = 40},
+    {.name = "input gradient", .direction = DIRECTION_INPUT_GRADIENT, .rows = 8192, .tiny_rows = 40},
+    {.name = "weight gradient", .direction = DIRECTION_WEIGHT_GRADIENT, .rows = 8192, .tiny_rows = 40},
+    {.name = "decoding", .direction = DIRECTION_FORWARD, .rows = 1, .tiny_rows = 1},
     {"decoding", DIRECTION_FORWARD, 8},
     {"decoding", DIRECTION_FORWARD, 64},
     {"decoding", DIRECTION_FORWARD, 256},
@@ -176,7 +176,8 @@ bool cublas_probe(Probing *probing, Error *error)
     for (const ModelShape *const *model = probing->tiny ? tiny_models : models; *model; model++) {
         for (Matrix matrix = 0; matrix < MATRIX_COUNT; matrix++) {
             for (const Use *use = uses; use < uses + COUNT_OF(uses); use++) {
-                Comparison comparison = {*model, matrix, use, .rows = probing->tiny ? use->tiny_rows : use->rows};
+                Comparison comparison = {
+                    .model = *model, .matrix = matrix, .use = use, .rows = probing->tiny ? use->tiny_rows : use->rows};
                 if (comparison.rows && !comparison_run(probing, comparison, error))
                     return false;
             }

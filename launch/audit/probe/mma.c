@@ -102,14 +102,14 @@ static float cancelling_term(Place place)
 }
 
 static const InputClass classes[] = {
-    {"ordinary", MMA_K, ordinary_term, ordinary_start},
-    {"zeros", MMA_K, zero_term, zero_start},
-    {"subnormals", MMA_K, subnormal_term, subnormal_start},
-    {"NaNs and infinities", MMA_K, nonfinite_term, nonfinite_start},
-    {"overflow", MMA_K, overflow_term, overflow_start},
-    {"cancellation", MMA_K, cancelling_term, cancelling_start},
-    {"chains", 200, ordinary_term, ordinary_start},
-    {"cancelling chains", 200, cancelling_term, cancelling_start},
+    {.name = "ordinary", .depth = MMA_K, .term = ordinary_term, .start = ordinary_start},
+    {.name = "zeros", .depth = MMA_K, .term = zero_term, .start = zero_start},
+    {.name = "subnormals", .depth = MMA_K, .term = subnormal_term, .start = subnormal_start},
+    {.name = "NaNs and infinities", .depth = MMA_K, .term = nonfinite_term, .start = nonfinite_start},
+    {.name = "overflow", .depth = MMA_K, .term = overflow_term, .start = overflow_start},
+    {.name = "cancellation", .depth = MMA_K, .term = cancelling_term, .start = cancelling_start},
+    {.name = "chains", .depth = 200, .term = ordinary_term, .start = ordinary_start},
+    {.name = "cancelling chains", .depth = 200, .term = cancelling_term, .start = cancelling_start},
 };
 
 /* On the host: `side` vectors each of a and b, and for each pair of them c and the GPU's d. */
@@ -126,7 +126,8 @@ static Results inputs_draw(Pool *pool, const InputClass *inputs, int64_t side)
     for (int of_b = 0; of_b < 2; of_b++) {
         uint16_t *terms = *(of_b ? &results.b : &results.a) = POOL_NEW(pool, uint16_t, side * inputs->depth);
         for (int64_t i = 0; i < side * inputs->depth; i++) {
-            Place place = {&rng, of_b, .vector = i / inputs->depth, .k = i % inputs->depth, .depth = inputs->depth};
+            Place place = {
+                .rng = &rng, .of_b = of_b, .vector = i / inputs->depth, .k = i % inputs->depth, .depth = inputs->depth};
             terms[i] = (uint16_t)(float_bits(inputs->term(place)) >> 16);
         }
     }

@@ -130,8 +130,11 @@ static Drifts drifts_find(const Replay *replay, int64_t step)
 {
     const RunCheckpoint *witness = run_reader_at_or_after(&replay->run, step);
     witness = witness ? run_checkpoint_load(replay->pool, witness) : NULL;
-    Drifts drifts = {replay, replay->pool, step, curriculum_locate(&replay->job.recipe.curriculum, step).stage,
-                     witness && witness->manifest ? witness : run_reader_latest(&replay->run)};
+    Drifts drifts = {.replay = replay,
+                     .pool = replay->pool,
+                     .step = step,
+                     .stage = curriculum_locate(&replay->job.recipe.curriculum, step).stage,
+                     .witness = witness && witness->manifest ? witness : run_reader_latest(&replay->run)};
     if (drifts.witness) {
         recipe_compare(&drifts);
         data_compare(&drifts);

@@ -136,19 +136,19 @@ static bool replay_run(const Session *session, const void *settings, Error *erro
 }
 
 static const Field options[] = {
-    {"RUN", FIELD_STRING, offsetof(ReplaySettings, run), .required = true, .help = "a run's folder"},
-    {"--from", FIELD_INTEGER, offsetof(ReplaySettings, from), .max = 1e15, .metavar = "STEP",
+    {FIELD("RUN", FIELD_STRING, offsetof(ReplaySettings, run)), .required = true, .help = "a run's folder"},
+    {FIELD("--from", FIELD_INTEGER, offsetof(ReplaySettings, from)), .max = 1e15, .metavar = "STEP",
      .help = "replay the steps after this, from the nearest checkpoint at or before it (default: from the beginning)"},
-    {"--to", FIELD_INTEGER, offsetof(ReplaySettings, to), .min = 1, .max = 1e15, .metavar = "STEP",
+    {FIELD("--to", FIELD_INTEGER, offsetof(ReplaySettings, to)), .min = 1, .max = 1e15, .metavar = "STEP",
      .help = "the last step to replay (default: the run's last)"},
-    {"--set", FIELD_STRING_LIST, offsetof(ReplaySettings, overrides), .metavar = "KEY=VALUE",
+    {FIELD("--set", FIELD_STRING_LIST, offsetof(ReplaySettings, overrides)), .metavar = "KEY=VALUE",
      .help = "override a key of the run's recipe, such as a path that has moved or the layout; may be repeated"},
-    {"--tolerance", FIELD_REAL, offsetof(ReplaySettings, tolerance), .default_value = "0.05", .max = 1,
+    {FIELD("--tolerance", FIELD_REAL, offsetof(ReplaySettings, tolerance)), .default_value = "0.05", .max = 1,
      .metavar = "SHARE",
      .help = "the relative error allowed in a fast run's loss and gradient norm, on other hardware"},
-    {"--memory", FIELD_SIZE, offsetof(ReplaySettings, memory), .metavar = "SIZE",
+    {FIELD("--memory", FIELD_SIZE, offsetof(ReplaySettings, memory)), .metavar = "SIZE",
      .help = "what each rank may use, such as 16GiB (default: its GPU's, or its share of the host's)"},
-    {"--dry-run", FIELD_BOOLEAN, offsetof(ReplaySettings, dry_run),
+    {FIELD("--dry-run", FIELD_BOOLEAN, offsetof(ReplaySettings, dry_run)),
      .help = "print the expected cost, and replay nothing"},
     {0},
 };

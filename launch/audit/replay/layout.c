@@ -43,7 +43,11 @@ static bool stage_try(Replay *replay, int index, ParallelConfig parallel, Curric
     CurriculumStage stage = recipe.curriculum.stages[index];
     recipe.parallel = parallel;
     stage.parallel_node = NULL;
-    PlannerInput setting = {&recipe, &stage, &replay->job.model, replay->plan.numerics, &replay->plan.resources};
+    PlannerInput setting = {.recipe = &recipe,
+                            .stage = &stage,
+                            .model = &replay->job.model,
+                            .numerics = replay->plan.numerics,
+                            .resources = &replay->plan.resources};
     Error ruled_out;
     return layout_search(replay->pool, replay->session->world, &setting, plan, &ruled_out) &&
            plan->peak_bytes <= replay->plan.resources.memory;

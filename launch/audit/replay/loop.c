@@ -238,7 +238,11 @@ static bool leg_run(Pool *pool, Course *course, Order *order, Error *error)
     const Session *session = replay->session;
     const Curriculum *curriculum = &replay->job.recipe.curriculum;
     int64_t last = min_i64(replay->last_step, curriculum_steps(curriculum));
-    TrainContext lesson = {session->world, session->backend, session->log, &replay->job, &replay->plan};
+    TrainContext lesson = {.world = session->world,
+                           .backend = session->backend,
+                           .log = session->log,
+                           .job = &replay->job,
+                           .plan = &replay->plan};
     TrainEngine *learner = &course->learner;
     *order = ORDER_GO_ON;
     if (replay->start.progress.step >= last)
@@ -272,7 +276,7 @@ bool replay_loop_run(Replay *replay, Error *error)
 {
     const World *world = replay->session->world;
     Course *course = POOL_NEW(replay->pool, Course, 1);
-    *course = (Course){replay, world->rank == 0, .began = clock_seconds()};
+    *course = (Course){.replay = replay, .leads = world->rank == 0, .began = clock_seconds()};
     course->left_out = POOL_NEW(replay->pool, bool, replay->job.recipe.data.names.count);
     pool_defer(replay->pool, assets_forget, replay);
     bool starts = !course->leads ||

@@ -132,7 +132,8 @@ bool replay_target_start_at(Replay *replay, const RunCheckpoint *saved, Error *e
     if (!world_all_ok(replay->session->world, saved->manifest || FAIL_INPUT(error, "%s", saved->error), error))
         return false;
     *snapshot = saved->train;
-    replay->start = (StartPoint){snapshot, .resumes = true, {saved->step, snapshot->diverged_in_a_row}};
+    replay->start =
+        (StartPoint){.checkpoint = snapshot, .resumes = true, .progress = {saved->step, snapshot->diverged_in_a_row}};
     replay->start_name = saved->folder;
     return world_all_ok(replay->session->world,
                         train_checkpoint_data_positions(replay->pool, snapshot->origin, &replay->job.recipe.data,

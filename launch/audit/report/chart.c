@@ -150,8 +150,10 @@ void chart_write(FILE *page, const ChartSpec *spec, const Curves *curves, ChartM
                 spec->title);
         return;
     }
-    Chart chart = {page, curves, scale_of_steps(curves->first_step, curves->last_step),
-                   scale_of_values(spec->from_zero ? fmin(0.0, least) : least, most, !spec->from_zero)};
+    Chart chart = {.page = page,
+                   .curves = curves,
+                   .steps = scale_of_steps(curves->first_step, curves->last_step),
+                   .values = scale_of_values(spec->from_zero ? fmin(0.0, least) : least, most, !spec->from_zero)};
     fprintf(page, "<figure id='%s'><figcaption>%s <span>by step%s</span></figcaption>\n", spec->id, spec->title,
             chart.values.logarithmic ? ", logarithmic" : "");
     fprintf(page, "<div class='plot'><svg role='img' aria-label='%s by step, from %s to %s'>\n", spec->title,

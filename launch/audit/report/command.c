@@ -52,8 +52,8 @@ static bool report_run(const Session *session, const void *settings, Error *erro
 }
 
 static const Field options[] = {
-    {"RUN", FIELD_STRING, offsetof(Settings, run), .required = true, .help = "a run's folder"},
-    {"--output", FIELD_STRING, offsetof(Settings, output), .metavar = "FILE",
+    {FIELD("RUN", FIELD_STRING, offsetof(Settings, run)), .required = true, .help = "a run's folder"},
+    {FIELD("--output", FIELD_STRING, offsetof(Settings, output)), .metavar = "FILE",
      .help = "write the page there (default: to standard output)"},
     {0},
 };

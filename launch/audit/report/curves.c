@@ -13,8 +13,11 @@ static CurveBin bins_merge(CurveBin a, CurveBin b)
     if (!a.count || !b.count)
         return a.count ? a : b;
     double share = (double)b.count / (double)(a.count + b.count);
-    return (CurveBin){a.count + b.count, a.step + share * (b.step - a.step), a.mean + share * (b.mean - a.mean),
-                      fmin(a.min, b.min), fmax(a.max, b.max)};
+    return (CurveBin){.count = a.count + b.count,
+                      .step = a.step + share * (b.step - a.step),
+                      .mean = a.mean + share * (b.mean - a.mean),
+                      .min = fmin(a.min, b.min),
+                      .max = fmax(a.max, b.max)};
 }
 
 static void bins_widen(Curves *curves)
@@ -47,7 +50,8 @@ static void line_add(Curves *curves, int64_t step, const json_t *line)
         double value = values[kind];
         if (!(fabs(value) < LARGEST_VALUE))
             continue;
-        *bin = bins_merge(*bin, (CurveBin){1, (double)step, value, value, value});
+        *bin =
+            bins_merge(*bin, (CurveBin){.count = 1, .step = (double)step, .mean = value, .min = value, .max = value});
         curve->last = value;
         curve->count++;
     }

@@ -153,10 +153,10 @@ static void legend_write(const Page *page)
 static void charts_write(const Page *page)
 {
     const ChartSpec charts[] = {
-        {"loss", "Loss", CURVE_LOSS, .with_validation = true},
-        {"rate", "Learning rate", CURVE_LR, .from_zero = true},
+        {.id = "loss", .title = "Loss", .curve = CURVE_LOSS, .with_validation = true},
+        {.id = "rate", .title = "Learning rate", .curve = CURVE_LR, .from_zero = true},
         {"gradient-norm", "Gradient norm", CURVE_GRAD_NORM},
-        {"speed", speed_title(page), CURVE_THROUGHPUT, .from_zero = true},
+        {.id = "speed", .title = speed_title(page), .curve = CURVE_THROUGHPUT, .from_zero = true},
     };
     fputs("<div class='columns'>\n", page->file);
     for (int i = 0; i < COUNT_OF(charts); i++)
@@ -168,7 +168,7 @@ Text report_page_render(Pool *pool, const RunReader *dossier, const Curves *curv
 {
     char *bytes = NULL;
     size_t size = 0;
-    Page page = {pool, open_memstream(&bytes, &size), dossier, curves};
+    Page page = {.pool = pool, .file = open_memstream(&bytes, &size), .dossier = dossier, .curves = curves};
     ASSERT(page.file);
     TrainJob job;
     Error unread = {0};

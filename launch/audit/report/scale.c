@@ -28,7 +28,7 @@ static ChartScale scale_logarithmic(double least, double most)
     static const struct {
         double span, multiples[6];
     } ticks[] = {{1.5, {1, 2, 3, 5, 7}}, {4.0, {1, 3}}, {INFINITY, {1}}};
-    ChartScale scale = {least / 1.05, most * 1.05, .logarithmic = true};
+    ChartScale scale = {.low = least / 1.05, .high = most * 1.05, .logarithmic = true};
     double span = log10(scale.high) - log10(scale.low);
     int kind = 0;
     while (span > ticks[kind].span)

@@ -180,23 +180,24 @@ static void groups_write(Sheet sheet, const char *title, const Group *groups, js
 }
 
 static const Group recipe_groups[] = {
-    {"Model", .keys = {"model"}},
-    {"Training", .keys = {"output", "seed", "numerics", "optimizer", "parallel", "hardware", "checkpoint", "eval"}},
-    {"Data", .keys = {"tokenizer", "data"}},
-    {"Curriculum", .folded = true, {"curriculum"}},
+    {.title = "Model", .keys = {"model"}},
+    {.title = "Training",
+     .keys = {"output", "seed", "numerics", "optimizer", "parallel", "hardware", "checkpoint", "eval"}},
+    {.title = "Data", .keys = {"tokenizer", "data"}},
+    {.title = "Curriculum", .folded = true, .keys = {"curriculum"}},
     {0},
 };
 
 static const Group manifest_groups[] = {
-    {"Inputs", .keys = {"curriculum_hash", "tokenizer", "started_from", "forked_from", "data"}},
-    {"Machine and software", .keys = {"hardware", "layout", "environment"}},
-    {"Operator versions", .folded = true, {"operator_versions"}},
+    {.title = "Inputs", .keys = {"curriculum_hash", "tokenizer", "started_from", "forked_from", "data"}},
+    {.title = "Machine and software", .keys = {"hardware", "layout", "environment"}},
+    {.title = "Operator versions", .folded = true, .keys = {"operator_versions"}},
     {0},
 };
 
 static const Group lock_groups[] = {
-    {"Build", .keys = {"first_step", "source", "compiler", "starting_weights"}},
-    {"Libraries", .keys = {"libraries", "gpu_libraries"}},
+    {.title = "Build", .keys = {"first_step", "source", "compiler", "starting_weights"}},
+    {.title = "Libraries", .keys = {"libraries", "gpu_libraries"}},
     {0},
 };
 

@@ -124,7 +124,7 @@ static bool roofline_run(Roofline *roofline, Error *error)
 
 static bool roofline_audit(const Session *session, const void *settings, Error *error)
 {
-    Roofline roofline = {session, settings, .rows = json_own(session->pool, json_array())};
+    Roofline roofline = {.session = session, .settings = settings, .rows = json_own(session->pool, json_array())};
     if (!world_all_ok(session->world, roofline_run(&roofline, error), error))
         return false;
     if (session->json)
@@ -138,17 +138,17 @@ static bool roofline_audit(const Session *session, const void *settings, Error *
 }
 
 static const Field options[] = {
-    {"--numerics", FIELD_CHOICE, offsetof(Settings, numerics), .choices = numerics_names, .metavar = "NAME",
+    {FIELD("--numerics", FIELD_CHOICE, offsetof(Settings, numerics)), .choices = numerics_names, .metavar = "NAME",
      .help = "the arithmetic"},
-    {"--hardware", FIELD_STRING, offsetof(Settings, hardware), .metavar = "PROFILE",
+    {FIELD("--hardware", FIELD_STRING, offsetof(Settings, hardware)), .metavar = "PROFILE",
      .help = "take the peaks from cpu, a100, h100, h200 or a profile's file (default: the one most like this machine)"},
-    {"--only", FIELD_STRING, offsetof(Settings, only), .metavar = "TEXT",
+    {FIELD("--only", FIELD_STRING, offsetof(Settings, only)), .metavar = "TEXT",
      .help = "the rows whose 'WORKLOAD: KERNEL' holds this text"},
-    {"--skip", FIELD_INTEGER, offsetof(Settings, skip), .min = 0, .max = 1e6, .metavar = "N",
+    {FIELD("--skip", FIELD_INTEGER, offsetof(Settings, skip)), .min = 0, .max = 1e6, .metavar = "N",
      .help = "leave out the first N rows, to go on after one that failed"},
-    {"--events", FIELD_STRING, offsetof(Settings, events), .metavar = "FILE",
+    {FIELD("--events", FIELD_STRING, offsetof(Settings, events)), .metavar = "FILE",
      .help = "append each row's start and result, as JSON Lines"},
-    {"--tiny", FIELD_BOOLEAN, offsetof(Settings, tiny), .help = "tiny shapes, for a rehearsal"},
+    {FIELD("--tiny", FIELD_BOOLEAN, offsetof(Settings, tiny)), .help = "tiny shapes, for a rehearsal"},
     {0},
 };
 

@@ -55,7 +55,7 @@ bool case_time(Rig blank, const TimedCase *timed, double batch_seconds, Timing *
     *timing = (Timing){.flops = measured.flops, .bytes = measured.bytes};
 
     int64_t sets = min_i64(MAX_SETS, (int64_t)ceil(ROTATED_BYTES / measured.bytes));
-    Rotation rotation = {blank.backend, .sets = measured.bytes < SMALL_BYTES ? SMALL_SETS : sets};
+    Rotation rotation = {.backend = blank.backend, .sets = measured.bytes < SMALL_BYTES ? SMALL_SETS : sets};
     ASSERT(rotation.sets > 0);
     bool ok = backend_reserve(&pool, blank.backend, rotation.sets * round_up(arena.peak, 4 * KIB), &arena, error);
     for (int64_t set = 0; ok && set < rotation.sets; set++) {

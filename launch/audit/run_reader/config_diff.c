@@ -132,7 +132,8 @@ static void values_compare(Search *search, const char *path, json_t *a, json_t *
         for (size_t i = 0; i < json_array_size(a) || i < json_array_size(b); i++)
             values_compare(search, pool_format(pool, "%s[%zu]", path, i), json_array_get(a, i), json_array_get(b, i));
     } else if (!json_values_agree(a, b)) {
-        ConfigDifference difference = {path, a, b, key_matters(search, path, a && b)};
+        ConfigDifference difference = {
+            .key = path, .a = a, .b = b, .changes_results = key_matters(search, path, a && b)};
         POOL_APPEND(pool, search->found.items, search->found.count, difference);
     }
 }

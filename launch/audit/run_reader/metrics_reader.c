@@ -17,7 +17,7 @@ static void lines_close(void *untyped)
 
 bool metrics_reader_open(Pool *pool, const char *path, MetricsReader *lines, Error *error)
 {
-    *lines = (MetricsReader){path, .text = POOL_NEW(pool, char, MAX_METRICS_LINE_BYTES + 1)};
+    *lines = (MetricsReader){.path = path, .text = POOL_NEW(pool, char, MAX_METRICS_LINE_BYTES + 1)};
     if (!file_check_regular(path, error))
         return false;
     lines->file = fopen(path, "rbe");
@@ -78,15 +78,15 @@ StringList metrics_differing_keys(Pool *pool, const json_t *a, const json_t *b, 
     } keys[] = {
         {"batch_digest"},
         {"tokens"},
-        {"counted_tokens", .is_newer = true},
+        {.key = "counted_tokens", .is_newer = true},
         {"total_tokens"},
         {"lr"},
         {"loss"},
         {"diverged"},
         {"grad_norm"},
         {"fingerprint"},
-        {"val_loss", .of_validation = true},
-        {"val_losses", .is_newer = true, .of_validation = true},
+        {.key = "val_loss", .of_validation = true},
+        {.key = "val_losses", .is_newer = true, .of_validation = true},
     };
     StringList names = {0};
     for (int i = 0; i < COUNT_OF(keys); i++) {

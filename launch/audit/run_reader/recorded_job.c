@@ -25,8 +25,9 @@ static void inputs_recall(const RunCheckpoint *saved, TrainJob *job)
                                       .digest = digest_at(facts, "validation_sha256")};
     }
     const char *tokenizer = manifest_tokenizer(saved->train.stored.manifest);
-    job->assets = (ModelAssets){true, {tokenizer ? tokenizer : "", .digest = digest_at(saved->manifest, "tokenizer")}};
-    job->source = (ModelSource){text_at(json_object_get(saved->manifest, "started_from"), "model"), .path = ""};
+    job->assets =
+        (ModelAssets){true, {.name = tokenizer ? tokenizer : "", .digest = digest_at(saved->manifest, "tokenizer")}};
+    job->source = (ModelSource){.name = text_at(json_object_get(saved->manifest, "started_from"), "model"), .path = ""};
 }
 
 /* For a job that has only its recipe. */

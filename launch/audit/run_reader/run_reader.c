@@ -37,7 +37,7 @@ static json_t *validation_recall(const json_t *manifest)
 /* It fails only on a newer format. */
 static bool saved_open(Pool *pool, const char *folder, int64_t step, RunCheckpoint *saved, Error *error)
 {
-    *saved = (RunCheckpoint){folder, step, .digest = manifest_file_digest(pool, folder)};
+    *saved = (RunCheckpoint){.folder = folder, .step = step, .digest = manifest_file_digest(pool, folder)};
     Checkpoint *checkpoint = &saved->train.stored;
     const char *path = path_join(pool, folder, CHECKPOINT_MANIFEST);
     bool opened = file_check_regular(path, error) && manifest_open(pool, folder, checkpoint, error);
@@ -75,7 +75,8 @@ static void lock_open(Pool *pool, RunReader *dossier)
 static RunCheckpoint saved_abridge(Pool *pool, const RunCheckpoint *whole)
 {
     static const char *const keys[] = {"fingerprint", "parent", "forked_from", "metrics_sha256"};
-    RunCheckpoint brief = {whole->folder, whole->step, .digest = whole->digest, .trained = whole->trained};
+    RunCheckpoint brief = {
+        .folder = whole->folder, .step = whole->step, .digest = whole->digest, .trained = whole->trained};
     if (!whole->manifest) {
         brief.error = pool_format(pool, "%s", whole->error);
         return brief;
@@ -95,7 +96,9 @@ static bool member_open(Pool *pool, const char *folder, int64_t step, RunCheckpo
         return false;
     if (saved->manifest && (!saved->trained || saved->train.step != step))
         *saved =
-            (RunCheckpoint){folder, step, .digest = saved->digest,
+            (RunCheckpoint){.folder = folder,
+                            .step = step,
+                            .digest = saved->digest,
                             .error = pool_format(pool, "%s/" CHECKPOINT_MANIFEST ": step is %lld, unlike the folder's",
                                                  folder, (long long)saved->train.step)};
     return true;
@@ -130,7 +133,8 @@ const RunCheckpoint *run_checkpoint_load(Pool *pool, const RunCheckpoint *saved)
     Error error;
     if (!member_open(pool, saved->folder, saved->step, whole, &error) ||
         (whole->manifest && strcmp(whole->digest.hex, saved->digest.hex) != 0))
-        *whole = (RunCheckpoint){saved->folder, saved->step,
+        *whole = (RunCheckpoint){.folder = saved->folder,
+                                 .step = saved->step,
                                  .error = pool_format(pool, "%s has changed while it was being read", saved->folder)};
     return whole;
 }
@@ -150,7 +154,7 @@ bool run_reader_open(Pool *pool, const char *path, RunReader *dossier, Error *er
     if (!has_run_files && !path_is_run_or_checkpoint(path))
         return FAIL_INPUT(error, "%s is neither a run nor a checkpoint: it has no %s and no %s", path, METRICS_FILE,
                           CHECKPOINT_MANIFEST);
-    *dossier = (RunReader){path, .is_run = true, metrics, recipe};
+    *dossier = (RunReader){.path = path, .is_run = true, .metrics_path = metrics, .recipe_path = recipe};
     /* The lock is read last, since a run writes it before any checkpoint. */
     bool ok = true;
     do

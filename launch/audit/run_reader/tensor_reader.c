@@ -37,7 +37,9 @@ TensorChunks tensor_chunks_begin(Pool *pool, SliceList tensors, int64_t floats)
         widest = max_i64(widest, tensors.items[i].values.columns);
     }
     capacity = max_i64(capacity, widest);
-    return (TensorChunks){tensors, .values = POOL_NEW(pool, float, capacity), .capacity = capacity,
+    return (TensorChunks){.tensors = tensors,
+                          .values = POOL_NEW(pool, float, capacity),
+                          .capacity = capacity,
                           .slices = {POOL_NEW(pool, Slice, tensors.count)}};
 }
 

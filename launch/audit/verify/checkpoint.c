@@ -22,7 +22,7 @@ static bool files_inspect(Pool *pool, Verifier *inspection, const RunCheckpoint 
                          path);
         const char *fault = run_checkpoint_file_error(pool, saved, file);
         if (fault)
-            verifier_add_fault(inspection, (VerifyFault){path, .step = saved->step}, "%s", fault);
+            verifier_add_fault(inspection, (VerifyFault){.file = path, .step = saved->step}, "%s", fault);
         sound &= !fault;
         inspection->files++;
         inspection->bytes += path_size(path);

@@ -104,7 +104,7 @@ static bool verify_alone(const Session *session, const void *untyped, Error *err
     if (path_is_container(settings->path))
         return container_inspect(session, settings->path, error);
     RunReader dossier;
-    Verifier inspection = {session->pool, session->log, .run = &dossier, .coverage = {session->pool}};
+    Verifier inspection = {.pool = session->pool, .log = session->log, .run = &dossier, .coverage = {session->pool}};
     if (!run_reader_open(session->pool, settings->path, &dossier, error) ||
         !host_backend_open(session->pool, session->world->threads, &inspection.host, error))
         return false;
@@ -121,7 +121,7 @@ static bool verify_run(const Session *session, const void *settings, Error *erro
 }
 
 static const Field options[] = {
-    {"PATH", FIELD_STRING, offsetof(Settings, path), .required = true,
+    {FIELD("PATH", FIELD_STRING, offsetof(Settings, path)), .required = true,
      .help = "a run's folder, a checkpoint or a container"},
     {0},
 };

@@ -43,12 +43,14 @@ static void streak_end(Perusal *perusal, Streak *streak)
         return;
     Pool pool = {0};
     const char *path = perusal->lines.path;
-    verifier_add_fault(perusal->inspection, (VerifyFault){path, streak->key, streak->first, streak->last},
-                       "%s:%lld: %s of step %lld %s%s", path, (long long)streak->number, streak->key,
-                       (long long)streak->first, streak->detail,
-                       streak->last > streak->first
-                           ? pool_format(&pool, "; likewise %s", steps_text(&pool, streak->first + 1, streak->last))
-                           : "");
+    verifier_add_fault(
+        perusal->inspection,
+        (VerifyFault){.file = path, .key = streak->key, .step = streak->first, .last_step = streak->last},
+        "%s:%lld: %s of step %lld %s%s", path, (long long)streak->number, streak->key, (long long)streak->first,
+        streak->detail,
+        streak->last > streak->first
+            ? pool_format(&pool, "; likewise %s", steps_text(&pool, streak->first + 1, streak->last))
+            : "");
     pool_free(&pool);
     streak->first = 0;
 }
@@ -60,7 +62,7 @@ static void streak_extend(Perusal *perusal, int kind, const char *key, const cha
     if (streak->first && (streak->last != step - 1 || streak->key != key))
         streak_end(perusal, streak);
     if (!streak->first) {
-        *streak = (Streak){key, step, .number = perusal->lines.line_number};
+        *streak = (Streak){.key = key, .first = step, .number = perusal->lines.line_number};
         snprintf(streak->detail, sizeof streak->detail, "%s", detail);
     }
     streak->last = step;
@@ -115,7 +117,8 @@ static void gap_report(Perusal *perusal, int64_t last)
 {
     Pool pool = {0};
     const char *path = perusal->dossier->metrics_path;
-    verifier_add_fault(perusal->inspection, (VerifyFault){path, "step", perusal->step + 1, last},
+    verifier_add_fault(perusal->inspection,
+                       (VerifyFault){.file = path, .key = "step", .step = perusal->step + 1, .last_step = last},
                        "%s has no line for %s", path, steps_text(&pool, perusal->step + 1, last));
     pool_free(&pool);
 }
@@ -158,7 +161,9 @@ static void digest_check(Perusal *perusal, const RunCheckpoint *saved)
     bool agrees = strcmp(sha256_peek(&perusal->hash).hex, claimed) == 0;
     if (!agrees && !perusal->digest_failed)
         verifier_add_fault(
-            perusal->inspection, (VerifyFault){path, "metrics_sha256", perusal->vouched + 1, saved->step},
+            perusal->inspection,
+            (VerifyFault){
+                .file = path, .key = "metrics_sha256", .step = perusal->vouched + 1, .last_step = saved->step},
             "%s differs from the metrics_sha256 of %s, within %s; a replay of those names an edited step", path,
             saved->folder, steps_text(perusal->inspection->pool, perusal->vouched + 1, saved->step));
     perusal->digest_failed = !agrees;
@@ -253,7 +258,7 @@ static void saves_check(Perusal *perusal)
         return;
     const char *folder = run_checkpoint_path(perusal->inspection->pool, perusal->dossier->path, step);
     verifier_add_fault(
-        perusal->inspection, (VerifyFault){folder, .step = step},
+        perusal->inspection, (VerifyFault){.file = folder, .step = step},
         "%s is missing, though the metrics reach step %lld and training always saves at the end of a stage", folder,
         (long long)perusal->step);
 }
@@ -267,7 +272,8 @@ static void lineage_check(Verifier *inspection)
     for (int64_t i = own.first; i < range_end(own); i++) {
         int64_t step = count_at(lineage_span(newest, i), "first_step") - 1;
         if (json_object_get(lineage_span(newest, i), "metrics_changed"))
-            verifier_add_fault(inspection, (VerifyFault){path, "metrics_changed", 1, step},
+            verifier_add_fault(inspection,
+                               (VerifyFault){.file = path, .key = "metrics_changed", .step = 1, .last_step = step},
                                "%s had been changed when the run resumed after step %lld, as the lineage in %s records",
                                path, (long long)step, newest->folder);
     }
@@ -300,7 +306,8 @@ void verify_metrics(Verifier *inspection)
     int64_t earlier_faults = inspection->fault_count;
     lineage_check(inspection);
     Perusal *perusal = POOL_NEW(inspection->pool, Perusal, 1);
-    *perusal = (Perusal){inspection, dossier, .next = dossier->checkpoints, .next_child = dossier->checkpoints};
+    *perusal = (Perusal){
+        .inspection = inspection, .dossier = dossier, .next = dossier->checkpoints, .next_child = dossier->checkpoints};
     Error error;
     if (!metrics_reader_open(inspection->pool, dossier->metrics_path, &perusal->lines, &error)) {
         verifier_add_fault(inspection, (VerifyFault){dossier->metrics_path}, "%s", error.message);

@@ -8,14 +8,14 @@
 static Site outlook_site(Inference *inference)
 {
     const Session *session = inference->session;
-    return (Site){session->world,
-                  &inference->placement,
-                  session->backend,
-                  &inference->source,
-                  session->log,
-                  inference->event_log,
-                  inference->settings.memory_budget,
-                  inference->host_reserve};
+    return (Site){.world = session->world,
+                  .place = &inference->placement,
+                  .backend = session->backend,
+                  .source = &inference->source,
+                  .log = session->log,
+                  .event_log = inference->event_log,
+                  .budget = inference->settings.memory_budget,
+                  .reserve = inference->host_reserve};
 }
 
 static bool outlook_plan(Pool *pool, Site site, Demand demand, Outlook *outlook, Error *error)

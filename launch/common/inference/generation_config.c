@@ -11,17 +11,17 @@
 #define AT(member) offsetof(GenerationConfig, member)
 
 static const Field scalar_fields[] = {
-    {"temperature", FIELD_REAL, AT(sampling.temperature), .default_value = "1", .max = 1e6},
-    {"top_p", FIELD_REAL, AT(sampling.top_p), .default_value = "1", .max = 1},
-    {"top_k", FIELD_INTEGER, AT(sampling.top_k), .min = -1, .max = 0x1p63},
-    {"min_p", FIELD_REAL, AT(sampling.min_p), .max = 1},
-    {"repetition_penalty", FIELD_REAL, AT(sampling.repetition_penalty), .min = 1e-6, .max = 1e6},
-    {"do_sample", FIELD_BOOLEAN, AT(do_sample)},
-    {"no_repeat_ngram_size", FIELD_INTEGER, AT(processors.no_repeat_ngram_size), .max = 0x1p62},
-    {"min_length", FIELD_INTEGER, AT(processors.min_length), .max = 0x1p62},
-    {"min_new_tokens", FIELD_INTEGER, AT(processors.min_new_tokens), .max = 0x1p62},
-    {"max_length", FIELD_INTEGER, AT(max_length), .max = 0x1p62},
-    {"max_new_tokens", FIELD_INTEGER, AT(max_new_tokens), .max = 0x1p62},
+    {FIELD("temperature", FIELD_REAL, AT(sampling.temperature)), .default_value = "1", .max = 1e6},
+    {FIELD("top_p", FIELD_REAL, AT(sampling.top_p)), .default_value = "1", .max = 1},
+    {FIELD("top_k", FIELD_INTEGER, AT(sampling.top_k)), .min = -1, .max = 0x1p63},
+    {FIELD("min_p", FIELD_REAL, AT(sampling.min_p)), .max = 1},
+    {FIELD("repetition_penalty", FIELD_REAL, AT(sampling.repetition_penalty)), .min = 1e-6, .max = 1e6},
+    {FIELD("do_sample", FIELD_BOOLEAN, AT(do_sample))},
+    {FIELD("no_repeat_ngram_size", FIELD_INTEGER, AT(processors.no_repeat_ngram_size)), .max = 0x1p62},
+    {FIELD("min_length", FIELD_INTEGER, AT(processors.min_length)), .max = 0x1p62},
+    {FIELD("min_new_tokens", FIELD_INTEGER, AT(processors.min_new_tokens)), .max = 0x1p62},
+    {FIELD("max_length", FIELD_INTEGER, AT(max_length)), .max = 0x1p62},
+    {FIELD("max_new_tokens", FIELD_INTEGER, AT(max_new_tokens)), .max = 0x1p62},
     {0},
 };
 
@@ -45,10 +45,10 @@ static const struct {
     {"dola_layers", NAN},
     {"token_healing", NAN},
     {"watermarking_config", NAN},
-    {"typical_p", 1, .only_samples = true},
-    {"epsilon_cutoff", 0, .only_samples = true},
-    {"eta_cutoff", 0, .only_samples = true},
-    {"top_h", NAN, .only_samples = true},
+    {.key = "typical_p", .neutral = 1, .only_samples = true},
+    {.key = "epsilon_cutoff", .neutral = 0, .only_samples = true},
+    {.key = "eta_cutoff", .neutral = 0, .only_samples = true},
+    {.key = "top_h", .neutral = NAN, .only_samples = true},
 };
 
 typedef struct {
@@ -118,9 +118,9 @@ typedef enum { FOREIGN_REFUSED, FOREIGN_DROPPED } Foreign;
 static bool ids_read(const ConfigReader *reader, const Node *node, Foreign foreign, Tokens *tokens)
 {
     int64_t vocabulary = reader->inference->model.vocab_size;
-    Field field = {"id", FIELD_INTEGER, .min = -0x1p62, .max = 0x1p62};
+    Field field = {.key = "id", .type = FIELD_INTEGER, .min = -0x1p62, .max = 0x1p62};
     if (foreign == FOREIGN_REFUSED)
-        field = (Field){"id", FIELD_INTEGER, .max = (double)(vocabulary - 1)};
+        field = (Field){.key = "id", .type = FIELD_INTEGER, .max = (double)(vocabulary - 1)};
     *tokens = (Tokens){POOL_NEW(reader->pool, int32_t, item_count(node))};
     for (int i = 0; i < item_count(node); i++) {
         int64_t id = 0;
@@ -183,7 +183,7 @@ static bool bad_words_read(const ConfigReader *reader)
 /* Of a sequence that is listed twice, the later bias counts. */
 static bool sequence_biases_read(const ConfigReader *reader)
 {
-    static const Field bias_field = {"bias", FIELD_REAL, .min = -1e30, .max = 1e30};
+    static const Field bias_field = {.key = "bias", .type = FIELD_REAL, .min = -1e30, .max = 1e30};
     LogitsProcessors *processors = &reader->config->processors;
     const Node *list = node_get(reader->root, "sequence_bias");
     json_t *seen = json_own(reader->pool, json_object());

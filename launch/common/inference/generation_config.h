@@ -6,10 +6,10 @@
 #include "launch/common/text/stop_string.h"
 
 /* The row of an option table, for settings with a member `generation_override`. */
-#define GENERATION_CONFIG_OPTION(Settings)                                                         \
-    {                                                                                              \
-        "--override-generation-config", FIELD_STRING, offsetof(Settings, generation_override),     \
-            .metavar = "JSON", .help = "keys that replace the model's own; a null removes the key" \
+#define GENERATION_CONFIG_OPTION(Settings)                                                            \
+    {                                                                                                 \
+        FIELD("--override-generation-config", FIELD_STRING, offsetof(Settings, generation_override)), \
+            .metavar = "JSON", .help = "keys that replace the model's own; a null removes the key"    \
     }
 
 enum { LENGTH_UNSET = -1 };

@@ -42,7 +42,7 @@ static bool model_place(const InferenceSettings *settings, bool needs_tokenizer,
     Numerics numerics;
     MeshShape shape;
     const char *name = source_pin_revision(pool, session->log, world, "", settings->model);
-    if (!model_open(session, (OpenModelOptions){name, .needs_tokenizer = needs_tokenizer}, &inference->source,
+    if (!model_open(session, (OpenModelOptions){.name = name, .needs_tokenizer = needs_tokenizer}, &inference->source,
                     &inference->model, &inference->assets, error))
         return false;
     if (needs_tokenizer && vision_is_classifier(inference->model.vision))
@@ -102,7 +102,7 @@ static bool settings_settle(Inference *inference, Error *error)
 bool inference_open(const Session *session, const InferenceSettings *settings, bool needs_tokenizer,
                     Inference *inference, Error *error)
 {
-    *inference = (Inference){session, settings->model, .settings = *settings};
+    *inference = (Inference){.session = session, .name = settings->model, .settings = *settings};
     if (!world_all_ok(session->world, settings_settle(inference, error), error))
         return false;
     settings = &inference->settings;

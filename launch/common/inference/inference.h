@@ -22,42 +22,32 @@ typedef struct {
 /* The rows of an option table, for settings with a member `inference`. */
 #define MODEL_ARGUMENT(Settings)                                                                                     \
     {                                                                                                                \
-        "MODEL", FIELD_STRING, offsetof(Settings, inference.model),                                                  \
+        FIELD("MODEL", FIELD_STRING, offsetof(Settings, inference.model)),                                           \
             .required = true,                                                                                        \
             .help = "a Hugging Face folder or hub name, a container, a checkpoint, or a run's folder for its newest" \
     }
-#define LAYOUT_OPTIONS(Settings)                                                           \
-    {"--tensor",                                                                           \
-     FIELD_AUTO,                                                                           \
-     offsetof(Settings, inference.tensor),                                                 \
-     .min = 1,                                                                             \
-     .max = 1e6,                                                                           \
-     .metavar = "N",                                                                       \
-     .help = "ranks that share each layer (default: as many as the model allows)"},        \
-        {"--pipeline",                                                                     \
-         FIELD_AUTO,                                                                       \
-         offsetof(Settings, inference.pipeline),                                           \
-         .min = 1,                                                                         \
-         .max = 1e6,                                                                       \
-         .metavar = "N",                                                                   \
-         .help = "stages that the layers are split into (default 1; a server: all left)"}, \
-        LOCKED_OPTION(Settings, inference.locked),                                         \
-    {                                                                                      \
-        "--numerics", FIELD_CHOICE, offsetof(Settings, inference.numerics),                \
-            .choices = numerics_names, .metavar = "NAME", .help = "the arithmetic"         \
+#define LAYOUT_OPTIONS(Settings)                                                                                \
+    {FIELD("--tensor", FIELD_AUTO, offsetof(Settings, inference.tensor)), .min = 1, .max = 1e6, .metavar = "N", \
+     .help = "ranks that share each layer (default: as many as the model allows)"},                             \
+        {FIELD("--pipeline", FIELD_AUTO, offsetof(Settings, inference.pipeline)), .min = 1, .max = 1e6,         \
+         .metavar = "N", .help = "stages that the layers are split into (default 1; a server: all left)"},      \
+        LOCKED_OPTION(Settings, inference.locked),                                                              \
+    {                                                                                                           \
+        FIELD("--numerics", FIELD_CHOICE, offsetof(Settings, inference.numerics)),                              \
+            .choices = numerics_names, .metavar = "NAME", .help = "the arithmetic"                              \
     }
 
 #define MEMORY_OPTIONS(Settings)                                                                              \
-    {"--memory-budget", FIELD_SIZE, offsetof(Settings, inference.memory_budget), .metavar = "SIZE",           \
+    {FIELD("--memory-budget", FIELD_SIZE, offsetof(Settings, inference.memory_budget)), .metavar = "SIZE",    \
      .help = "the most that a rank may use, such as 600MiB; a container's other weights are read as needed"}, \
-        {"--events", FIELD_STRING, offsetof(Settings, inference.events), .metavar = "FILE",                   \
+        {FIELD("--events", FIELD_STRING, offsetof(Settings, inference.events)), .metavar = "FILE",            \
          .help = "append the plan, the phases, the reads and the peak memory, as JSON Lines"},                \
-        {"--dry-run", FIELD_BOOLEAN, offsetof(Settings, inference.dry_run),                                   \
+        {FIELD("--dry-run", FIELD_BOOLEAN, offsetof(Settings, inference.dry_run)),                            \
          .help = "print the layout and the plan for memory, and read no weights"},                            \
-        {"--hardware", FIELD_STRING, offsetof(Settings, inference.hardware), .metavar = "PROFILE",            \
+        {FIELD("--hardware", FIELD_STRING, offsetof(Settings, inference.hardware)), .metavar = "PROFILE",     \
          .help = "with --dry-run: plan for cpu, a100, h100, h200 or a profile's file"},                       \
     {                                                                                                         \
-        "--ranks", FIELD_INTEGER, offsetof(Settings, inference.ranks),                                        \
+        FIELD("--ranks", FIELD_INTEGER, offsetof(Settings, inference.ranks)),                                 \
             .min = 1, .max = 1e6, .metavar = "N",                                                             \
             .help = "with --dry-run: plan for this many ranks (default with --hardware: the fewest that fit)" \
     }

@@ -46,7 +46,8 @@ static void workers_close(void *object)
 WorkerPool *worker_pool_open(Pool *pool)
 {
     WorkerPool *workers = POOL_NEW(pool, WorkerPool, 1);
-    *workers = (WorkerPool){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .end = &workers->first};
+    *workers =
+        (WorkerPool){.mutex = PTHREAD_MUTEX_INITIALIZER, .news = PTHREAD_COND_INITIALIZER, .end = &workers->first};
     pthread_attr_t attributes;
     ASSERT(pthread_attr_init(&attributes) == 0 && pthread_attr_setstacksize(&attributes, STACK_BYTES) == 0);
     for (int i = 0; i < WORKER_COUNT; i++)

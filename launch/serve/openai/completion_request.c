@@ -18,20 +18,20 @@ enum {
 #define AT(member) offsetof(CompletionRequest, member)
 
 static const Field common_fields[] = {
-    {"temperature", FIELD_REAL, AT(sampling.temperature), .max = 1e6},
-    {"top_p", FIELD_REAL, AT(sampling.top_p), .max = 1},
-    {"top_k", FIELD_INTEGER, AT(sampling.top_k), .min = -1, .max = 0x1p63},
-    {"min_p", FIELD_REAL, AT(sampling.min_p), .max = 1},
-    {"repetition_penalty", FIELD_REAL, AT(sampling.repetition_penalty), .min = 1e-6, .max = 1e6},
-    {"max_tokens", FIELD_INTEGER, AT(max_tokens), .max = 0x1p62},
-    {"max_completion_tokens", FIELD_INTEGER, AT(max_tokens), .max = 0x1p62},
-    {"n", FIELD_INTEGER, AT(n), .min = 1, .max = MAX_CHOICES},
-    {"seed", FIELD_INTEGER, AT(sampling.seed), .min = -0x1p63, .max = 0x1p63},
-    {"presence_penalty", FIELD_REAL, AT(sampling.presence_penalty), .min = -2, .max = 2},
-    {"frequency_penalty", FIELD_REAL, AT(sampling.frequency_penalty), .min = -2, .max = 2},
-    {"ignore_eos", FIELD_BOOLEAN, AT(ignore_eos)},
-    {"stream", FIELD_BOOLEAN, AT(stream)},
-    {"return_token_ids", FIELD_BOOLEAN, AT(return_token_ids)},
+    {FIELD("temperature", FIELD_REAL, AT(sampling.temperature)), .max = 1e6},
+    {FIELD("top_p", FIELD_REAL, AT(sampling.top_p)), .max = 1},
+    {FIELD("top_k", FIELD_INTEGER, AT(sampling.top_k)), .min = -1, .max = 0x1p63},
+    {FIELD("min_p", FIELD_REAL, AT(sampling.min_p)), .max = 1},
+    {FIELD("repetition_penalty", FIELD_REAL, AT(sampling.repetition_penalty)), .min = 1e-6, .max = 1e6},
+    {FIELD("max_tokens", FIELD_INTEGER, AT(max_tokens)), .max = 0x1p62},
+    {FIELD("max_completion_tokens", FIELD_INTEGER, AT(max_tokens)), .max = 0x1p62},
+    {FIELD("n", FIELD_INTEGER, AT(n)), .min = 1, .max = MAX_CHOICES},
+    {FIELD("seed", FIELD_INTEGER, AT(sampling.seed)), .min = -0x1p63, .max = 0x1p63},
+    {FIELD("presence_penalty", FIELD_REAL, AT(sampling.presence_penalty)), .min = -2, .max = 2},
+    {FIELD("frequency_penalty", FIELD_REAL, AT(sampling.frequency_penalty)), .min = -2, .max = 2},
+    {FIELD("ignore_eos", FIELD_BOOLEAN, AT(ignore_eos))},
+    {FIELD("stream", FIELD_BOOLEAN, AT(stream))},
+    {FIELD("return_token_ids", FIELD_BOOLEAN, AT(return_token_ids))},
     {"stream_options", FIELD_NODE},
     {"stop", FIELD_NODE},
     {"logit_bias", FIELD_NODE},
@@ -39,21 +39,21 @@ static const Field common_fields[] = {
 };
 
 static const Field text_fields[] = {
-    {"logprobs", FIELD_INTEGER, AT(top_logprobs), .max = MAX_TOP_LOGPROBS},
-    {"echo", FIELD_BOOLEAN, AT(echo)},
+    {FIELD("logprobs", FIELD_INTEGER, AT(top_logprobs)), .max = MAX_TOP_LOGPROBS},
+    {FIELD("echo", FIELD_BOOLEAN, AT(echo))},
     {0},
 };
 
 static const Field chat_fields[] = {
-    {"logprobs", FIELD_BOOLEAN, AT(logprobs)},
-    {"top_logprobs", FIELD_INTEGER, AT(top_logprobs), .max = MAX_TOP_LOGPROBS},
+    {FIELD("logprobs", FIELD_BOOLEAN, AT(logprobs))},
+    {FIELD("top_logprobs", FIELD_INTEGER, AT(top_logprobs)), .max = MAX_TOP_LOGPROBS},
     {0},
 };
 
 /* OpenAI pads events against eavesdroppers unless told not to. We never do. */
 static const Field stream_fields[] = {
-    {"include_usage", FIELD_BOOLEAN, AT(include_usage)},
-    {"continuous_usage_stats", FIELD_BOOLEAN, AT(continuous_usage)},
+    {FIELD("include_usage", FIELD_BOOLEAN, AT(include_usage))},
+    {FIELD("continuous_usage_stats", FIELD_BOOLEAN, AT(continuous_usage))},
     {"include_obfuscation", FIELD_NODE},
     {0},
 };

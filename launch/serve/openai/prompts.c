@@ -8,15 +8,15 @@
 
 const Field prompt_fields[] = {
     {"prompt", FIELD_NODE},
-    {"add_special_tokens", FIELD_BOOLEAN, AT(add_special_tokens)},
+    {FIELD("add_special_tokens", FIELD_BOOLEAN, AT(add_special_tokens))},
     {0},
 };
 
 const Field message_fields[] = {
     {"messages", FIELD_NODE},
     {"chat_template_kwargs", FIELD_NODE},
-    {"add_special_tokens", FIELD_BOOLEAN, AT(add_special_tokens)},
-    {"add_generation_prompt", FIELD_BOOLEAN, AT(add_generation_prompt)},
+    {FIELD("add_special_tokens", FIELD_BOOLEAN, AT(add_special_tokens))},
+    {FIELD("add_generation_prompt", FIELD_BOOLEAN, AT(add_generation_prompt))},
     {0},
 };
 

@@ -171,9 +171,12 @@ CallbackSender *callback_sender_open(Pool *pool, Log log, int64_t most_bytes)
 {
     CallbackSender *courier = POOL_NEW(pool, CallbackSender, 1);
     ASSERT(curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK);
-    *courier = (CallbackSender){log, most_bytes, curl_multi_init(),
-                                curl_slist_append(curl_slist_append(NULL, "Content-Type: application/json"), "Expect:"),
-                                .mutex = PTHREAD_MUTEX_INITIALIZER};
+    *courier = (CallbackSender){
+        .log = log,
+        .most_bytes = most_bytes,
+        .transfers = curl_multi_init(),
+        .headers = curl_slist_append(curl_slist_append(NULL, "Content-Type: application/json"), "Expect:"),
+        .mutex = PTHREAD_MUTEX_INITIALIZER};
     ASSERT(courier->transfers && courier->headers && pthread_create(&courier->thread, NULL, courier_run, courier) == 0);
     pool_defer(pool, courier_close, courier);
     return courier;

@@ -152,9 +152,10 @@ ProofJobManager *job_manager_open(Pool *pool, Server *server)
     ProofJobManager *bureau = POOL_NEW(pool, ProofJobManager, 1);
     struct timeval interval = timeval_from_seconds(server->proofs->settings.callback_seconds);
     *bureau = (ProofJobManager){
-        server, callback_sender_open(pool, *server->inference.session->log, server->proofs->results_capacity),
-        event_new(server->loop, -1, 0, bureau_on_news, bureau),
-        event_new(server->loop, -1, EV_PERSIST, bureau_on_tick, bureau)};
+        .server = server,
+        .callbacks = callback_sender_open(pool, *server->inference.session->log, server->proofs->results_capacity),
+        .nonce_finished = event_new(server->loop, -1, 0, bureau_on_news, bureau),
+        .callback_timer = event_new(server->loop, -1, EV_PERSIST, bureau_on_tick, bureau)};
     ASSERT(bureau->nonce_finished && bureau->callback_timer && event_add(bureau->callback_timer, &interval) == 0);
     pool_defer(pool, bureau_close, bureau);
     return bureau;

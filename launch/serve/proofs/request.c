@@ -11,29 +11,29 @@ enum { MAX_TEXT_BYTES = 2048, MAX_NODE_COUNT = 1 << 20, MAX_K_DIM = 256 };
 #define AT(member) offsetof(ProofRequest, member)
 
 static const Field common_fields[] = {
-    {"block_hash", FIELD_NODE, .required = true},
-    {"public_key", FIELD_NODE, .required = true},
-    {"params", FIELD_NODE, .required = true},
-    {"block_height", FIELD_INTEGER, AT(block_height), .required = true, .max = 0x1p62},
-    {"node_id", FIELD_INTEGER, AT(node_id), .required = true, .max = 0x1p31},
-    {"node_count", FIELD_INTEGER, AT(node_count), .required = true, .max = MAX_NODE_COUNT},
-    {"batch_size", FIELD_INTEGER, AT(batch_size), .default_value = "32", .max = 0x1p31},
-    {"poc_stronger_rng", FIELD_BOOLEAN, AT(challenge.stronger_rng)},
+    {.key = "block_hash", .type = FIELD_NODE, .required = true},
+    {.key = "public_key", .type = FIELD_NODE, .required = true},
+    {.key = "params", .type = FIELD_NODE, .required = true},
+    {FIELD("block_height", FIELD_INTEGER, AT(block_height)), .required = true, .max = 0x1p62},
+    {FIELD("node_id", FIELD_INTEGER, AT(node_id)), .required = true, .max = 0x1p31},
+    {FIELD("node_count", FIELD_INTEGER, AT(node_count)), .required = true, .max = MAX_NODE_COUNT},
+    {FIELD("batch_size", FIELD_INTEGER, AT(batch_size)), .default_value = "32", .max = 0x1p31},
+    {FIELD("poc_stronger_rng", FIELD_BOOLEAN, AT(challenge.stronger_rng))},
     {0},
 };
 
 static const Field round_fields[] = {
-    {"node_count", FIELD_INTEGER, AT(node_count), .min = 1, .max = MAX_NODE_COUNT},
-    {"group_id", FIELD_INTEGER, AT(group_id), .max = 1024},
-    {"n_groups", FIELD_INTEGER, AT(n_groups), .default_value = "1", .min = 1, .max = 1024},
+    {FIELD("node_count", FIELD_INTEGER, AT(node_count)), .min = 1, .max = MAX_NODE_COUNT},
+    {FIELD("group_id", FIELD_INTEGER, AT(group_id)), .max = 1024},
+    {FIELD("n_groups", FIELD_INTEGER, AT(n_groups)), .default_value = "1", .min = 1, .max = 1024},
     {0},
 };
 
 static const Field list_fields[] = {
-    {"nonces", FIELD_NODE, .required = true},
-    {"wait", FIELD_BOOLEAN, AT(waits)},
-    {"debug", FIELD_BOOLEAN, AT(challenge.debug)},
-    {"per_nonce_reflection", FIELD_BOOLEAN, AT(challenge.per_nonce_reflection)},
+    {.key = "nonces", .type = FIELD_NODE, .required = true},
+    {FIELD("wait", FIELD_BOOLEAN, AT(waits))},
+    {FIELD("debug", FIELD_BOOLEAN, AT(challenge.debug))},
+    {FIELD("per_nonce_reflection", FIELD_BOOLEAN, AT(challenge.per_nonce_reflection))},
     {0},
 };
 
@@ -44,22 +44,22 @@ typedef struct {
 } Params;
 
 static const Field params_fields[] = {
-    {"model", FIELD_NODE, .required = true},
-    {"seq_len", FIELD_INTEGER, offsetof(Params, seq_len), .required = true, .min = 1, .max = 0x1p30},
-    {"k_dim", FIELD_INTEGER, offsetof(Params, k_dim), .default_value = "12", .min = 1, .max = MAX_K_DIM},
-    {"scheme", FIELD_CHOICE, offsetof(Params, scheme), .choices = proof_scheme_names},
-    {"decode", FIELD_BOOLEAN, offsetof(Params, decode)},
-    {"max_tokens", FIELD_INTEGER, offsetof(Params, max_tokens), .max = 0x1p30},
+    {.key = "model", .type = FIELD_NODE, .required = true},
+    {FIELD("seq_len", FIELD_INTEGER, offsetof(Params, seq_len)), .required = true, .min = 1, .max = 0x1p30},
+    {FIELD("k_dim", FIELD_INTEGER, offsetof(Params, k_dim)), .default_value = "12", .min = 1, .max = MAX_K_DIM},
+    {FIELD("scheme", FIELD_CHOICE, offsetof(Params, scheme)), .choices = proof_scheme_names},
+    {FIELD("decode", FIELD_BOOLEAN, offsetof(Params, decode))},
+    {FIELD("max_tokens", FIELD_INTEGER, offsetof(Params, max_tokens)), .max = 0x1p30},
     {0},
 };
 
 /* The network's client says p_value_threshold, and its engine fraud_threshold. */
 static const Field test_fields[] = {
-    {"dist_threshold", FIELD_REAL, offsetof(StatTest, dist_threshold), .max = 1e30},
-    {"p_mismatch", FIELD_REAL, offsetof(StatTest, p_mismatch), .max = 1},
-    {"p_value_threshold", FIELD_REAL, offsetof(StatTest, fraud_threshold), .max = 1},
-    {"fraud_threshold", FIELD_REAL, offsetof(StatTest, fraud_threshold), .max = 1},
-    {"exact", FIELD_BOOLEAN, offsetof(StatTest, exact)},
+    {FIELD("dist_threshold", FIELD_REAL, offsetof(StatTest, dist_threshold)), .max = 1e30},
+    {FIELD("p_mismatch", FIELD_REAL, offsetof(StatTest, p_mismatch)), .max = 1},
+    {FIELD("p_value_threshold", FIELD_REAL, offsetof(StatTest, fraud_threshold)), .max = 1},
+    {FIELD("fraud_threshold", FIELD_REAL, offsetof(StatTest, fraud_threshold)), .max = 1},
+    {FIELD("exact", FIELD_BOOLEAN, offsetof(StatTest, exact))},
     {0},
 };
 

@@ -113,7 +113,7 @@ static bool stop_begin(HttpRequest *request, Error *error)
 /* A misspelt key would stop both schemes, so none is passed over. */
 bool pow_stop(HttpRequest *request, json_t *body, Error *error)
 {
-    static const Field fields[] = {{"scheme", FIELD_CHOICE, .choices = proof_scheme_names}, {0}};
+    static const Field fields[] = {{.key = "scheme", .type = FIELD_CHOICE, .choices = proof_scheme_names}, {0}};
     ProofScheme *scheme = request->state = POOL_NEW(&request->pool, ProofScheme, 1);
     *scheme = SCHEME_COUNT;
     request->handler = stop_begin;

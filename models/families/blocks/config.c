@@ -62,7 +62,7 @@ Linear family_add_projection(Model *model, ParameterSpec matrix, bool biased)
             (ParameterPart){pool_format(model->pool, "%s.bias", matrix.parts[i].name), matrix.parts[i].rows};
         matrix.parts[i].name = pool_format(model->pool, "%s.weight", matrix.parts[i].name);
     }
-    Linear projection = {model_add_parameter(model, matrix), .has_bias = biased};
+    Linear projection = {.weight = model_add_parameter(model, matrix), .has_bias = biased};
     if (biased)
         projection.bias = model_add_parameter(model, vector);
     return projection;
@@ -70,8 +70,8 @@ Linear family_add_projection(Model *model, ParameterSpec matrix, bool biased)
 
 Norm family_add_layer_norm(Model *model, ParameterPart part, double epsilon)
 {
-    Linear both = family_add_projection(model, (ParameterSpec){{part}, .init_mean = 1.0f}, true);
-    return (Norm){both.weight, (float)epsilon, .is_layer_norm = true, both.bias};
+    Linear both = family_add_projection(model, (ParameterSpec){.parts = {part}, .init_mean = 1.0f}, true);
+    return (Norm){.weight = both.weight, .eps = (float)epsilon, .is_layer_norm = true, .bias = both.bias};
 }
 
 const char *const family_activations[] = {

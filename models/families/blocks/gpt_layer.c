@@ -19,16 +19,25 @@ PlainBlock plain_block_add(Model *model, const PlainSpec *spec)
     float residual = (float)spec->residual_deviation;
 #define PART(group, name, rows) \
     ((ParameterPart){pool_format(model->pool, "%s%s" name, spec->prefix, spec->names.group), rows})
-    ParameterSpec qkv = {
-        {PART(attention, "q_proj", hidden), PART(attention, "k_proj", hidden), PART(attention, "v_proj", hidden)},
-        hidden,
-        COLUMN_PARALLEL,
-        .init_std = deviation};
-    ParameterSpec output = {{PART(attention, "o_proj", hidden)}, hidden, ROW_PARALLEL, .init_std = residual};
-    ParameterSpec up = {{PART(mlp, "up_proj", spec->inner)}, hidden, COLUMN_PARALLEL, .init_std = deviation};
-    ParameterSpec down = {{PART(mlp, "down_proj", hidden)}, spec->inner, ROW_PARALLEL, .init_std = residual};
+    ParameterSpec qkv = {.parts = {PART(attention, "q_proj", hidden), PART(attention, "k_proj", hidden),
+                                   PART(attention, "v_proj", hidden)},
+                         .columns = hidden,
+                         .parallel_style = COLUMN_PARALLEL,
+                         .init_std = deviation};
+    ParameterSpec output = {.parts = {PART(attention, "o_proj", hidden)},
+                            .columns = hidden,
+                            .parallel_style = ROW_PARALLEL,
+                            .init_std = residual};
+    ParameterSpec up = {.parts = {PART(mlp, "up_proj", spec->inner)},
+                        .columns = hidden,
+                        .parallel_style = COLUMN_PARALLEL,
+                        .init_std = deviation};
+    ParameterSpec down = {.parts = {PART(mlp, "down_proj", hidden)},
+                          .columns = spec->inner,
+                          .parallel_style = ROW_PARALLEL,
+                          .init_std = residual};
 
-    PlainBlock block = {spec->heads, .activation = spec->activation, .dropout = spec->dropout};
+    PlainBlock block = {.heads = spec->heads, .activation = spec->activation, .dropout = spec->dropout};
     block.attention_norm = family_add_layer_norm(model, PART(attention_norm, "", hidden), spec->norm_epsilon);
     block.qkv = family_add_projection(model, qkv, spec->biases_qkv);
     block.output = family_add_projection(model, output, true);

@@ -24,7 +24,8 @@ static void ring_insert(BlockPool *pages, int32_t page, int32_t earlier)
 
 BlockPool block_pool_create(Pool *pool, int64_t count)
 {
-    BlockPool pages = {POOL_NEW(pool, Page, count + 1), (int32_t)count, .buckets = POOL_NEW(pool, int32_t, count)};
+    BlockPool pages = {
+        .blocks = POOL_NEW(pool, Page, count + 1), .count = (int32_t)count, .buckets = POOL_NEW(pool, int32_t, count)};
     pages.blocks[count].earlier = pages.blocks[count].later = pages.count;
     for (int32_t page = pages.count - 1; page >= 0; page--) {
         pages.buckets[page] = NO_KV_BLOCK;

@@ -53,8 +53,10 @@ static bool leader_open(Pool *pool, Engine *engine, BatchLimits room, Error *err
     engine->scheduler =
         scheduler_create(pool, room, engine->limits.kv_cache_tokens / KV_BLOCK_SIZE, stage_count(engine));
     engine->scheduler.priority.interactive_share = engine->limits.interactive_share;
-    engine->mailbox = (Mailbox){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
-                                .arrivals_end = &engine->mailbox.arrivals, .statistics = engine->scheduler.stats};
+    engine->mailbox = (Mailbox){.mutex = PTHREAD_MUTEX_INITIALIZER,
+                                .news = PTHREAD_COND_INITIALIZER,
+                                .arrivals_end = &engine->mailbox.arrivals,
+                                .statistics = engine->scheduler.stats};
     engine->sent = POOL_NEW(pool, ExchangeHandle, stage_count(engine));
     int64_t states = batch_limits_max_counts(room).hidden_states;
     engine->states = POOL_NEW(pool, float, states * model->hidden_size);

@@ -27,8 +27,10 @@ static ModelRunner runner_lay_out(Pool *pool, RunnerPlan plan, Arena *block)
     /* A sum, and its fault. */
     Tensor loss = arena_alloc_tensor(block, tensor_shape(DTYPE_I64, 1, 2));
     pass.loss = (GradientAccumulator){loss, 0x1p19f, tensor_slice_columns(loss, (Range){1, 1}).data};
-    return (ModelRunner){pass, micro_batch_create(pool, place, arena_create_dry_run(), false), arena_create_dry_run(),
-                         plan};
+    return (ModelRunner){.pass = pass,
+                         .micro_batch = micro_batch_create(pool, place, arena_create_dry_run(), false),
+                         .work = arena_create_dry_run(),
+                         .plan = plan};
 }
 
 /* To the ops, all the rows of an order are one sequence. */
@@ -97,9 +99,11 @@ static Tensor order_run(ModelRunner *runner, const ScheduledBatch *order, const 
     MicroBatch *flight = &runner->micro_batch;
     const Mesh *mesh = &pass->placement->mesh;
     micro_batch_reset(flight, pass->placement->virtual_stages[0]);
-    flight->inputs = order_upload(
-        (InputUploader){pass->backend, &flight->arena, mesh->context, pass->placement->numerics.activation}, order,
-        targets);
+    flight->inputs = order_upload((InputUploader){.backend = pass->backend,
+                                                  .arena = &flight->arena,
+                                                  .context = mesh->context,
+                                                  .activation_dtype = pass->placement->numerics.activation},
+                                  order, targets);
     const HiddenStates *in = micro_batch_alloc_input(pass, flight);
     Exchange *exchange = exchange_begin(mesh->transport, pass->backend, CHANNEL_PIPELINE);
     pp_receive(exchange, mesh, FORWARD, in);
@@ -209,7 +213,11 @@ static void phase_note(Site site, const char *name)
 bool model_runner_open(Pool *pool, RunnerPlan plan, ModelRunner *runner, Error *error)
 {
     Site site = plan.site;
-    StreamingConfig streaming = {site.place, site.backend, plan.division, site.log, site.event_log};
+    StreamingConfig streaming = {.placement = site.place,
+                                 .backend = site.backend,
+                                 .plan = plan.division,
+                                 .log = site.log,
+                                 .event_log = site.event_log};
     Sizes sizes = runner_trace(plan, NULL);
     Arena weights = arena_create_dry_run();
     Arena block;

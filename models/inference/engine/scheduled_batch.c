@@ -64,7 +64,8 @@ ScheduledBatch scheduled_batch_create(Pool *pool, BatchLimits room)
     int64_t indices = 3 * room.max_tokens + room.max_logits + most.hidden_states + most.kv_blocks;
     int64_t bytes =
         (int64_t)sizeof(BatchCounts) + segments * (int64_t)sizeof(Segment) + indices * (int64_t)sizeof(int32_t);
-    ScheduledBatch order = {room, pool_alloc(pool, bytes, 1), .encoder = exhibits_create(pool, &room.encoder, most)};
+    ScheduledBatch order = {
+        .limits = room, .counts = pool_alloc(pool, bytes, 1), .encoder = exhibits_create(pool, &room.encoder, most)};
     order.segments = (Segment *)(order.counts + 1);
     order.cross_segments = order.segments + room.max_seqs;
     order.input_ids = (int32_t *)(order.segments + segments);
@@ -127,7 +128,8 @@ static void exhibit_add(ScheduledBatch *order, SequenceChunk stretch, const Enco
     int32_t first = counts->encoder_rows;
     int32_t rows = (int32_t)exhibit->rows;
     ASSERT(first + rows <= order->limits.max_encoder_rows);
-    added->segments[counts->encoder_inputs++] = (Segment){first, rows, first, rows};
+    added->segments[counts->encoder_inputs++] =
+        (Segment){.first_row = first, .rows = rows, .first_key = first, .keys = rows};
     memcpy(added->content + first * encoder_row_bytes(encoder), encoder_input_content(exhibit),
            (size_t)(rows * encoder_row_bytes(encoder)));
     for (int32_t i = 0; i < rows; i++) {
@@ -155,9 +157,10 @@ static void exhibits_add(ScheduledBatch *order, SequenceChunk stretch)
         counts->max_encoder_input_rows = (int32_t)max_i64(counts->max_encoder_input_rows, exhibit->rows);
     }
     if (room_attends(order->limits))
-        order->cross_segments[counts->sequences] =
-            (Segment){counts->tokens, (int32_t)stretch.tokens.count, counts->kv_blocks * KV_BLOCK_SIZE,
-                      (int32_t)stretch.encoder_inputs.items->rows};
+        order->cross_segments[counts->sequences] = (Segment){.first_row = counts->tokens,
+                                                             .rows = (int32_t)stretch.tokens.count,
+                                                             .first_key = counts->kv_blocks * KV_BLOCK_SIZE,
+                                                             .keys = (int32_t)stretch.encoder_inputs.items->rows};
 }
 
 void scheduled_batch_add(ScheduledBatch *order, SequenceChunk stretch)
@@ -174,8 +177,10 @@ void scheduled_batch_add(ScheduledBatch *order, SequenceChunk stretch)
     if (stretch.helm)
         helm_tables_add(&order->helms, &counts->helms, stretch.helm, (Range){stretch.position, tokens.count},
                         counts->tokens);
-    order->segments[counts->sequences++] =
-        (Segment){counts->tokens, (int32_t)tokens.count, (counts->kv_blocks + ahead) * KV_BLOCK_SIZE, keys};
+    order->segments[counts->sequences++] = (Segment){.first_row = counts->tokens,
+                                                     .rows = (int32_t)tokens.count,
+                                                     .first_key = (counts->kv_blocks + ahead) * KV_BLOCK_SIZE,
+                                                     .keys = keys};
     for (int32_t at = (int32_t)stretch.position; at < keys; at++, counts->tokens++) {
         order->input_ids[counts->tokens] = tokens.ids[at - stretch.position];
         order->positions[counts->tokens] = at;

@@ -3,7 +3,10 @@
 Scheduler scheduler_create(Pool *pool, BatchLimits room, int64_t pages, int stages)
 {
     ASSERT(pages * KV_BLOCK_SIZE >= kv_cache_tokens_for_length(&room.encoder, room.max_model_len));
-    return (Scheduler){block_pool_create(pool, pages), room, stages, .stats.kv_blocks = pages};
+    return (Scheduler){.block_pool = block_pool_create(pool, pages),
+                       .limits = room,
+                       .pipeline_stages = stages,
+                       .stats.kv_blocks = pages};
 }
 
 SchedulerOutput scheduler_output_create(Pool *pool, BatchLimits room)

@@ -137,9 +137,9 @@ bool sequence_schedule_chunk(Sequence *sequence, BlockPool *pages, ScheduledBatc
                   min_i64(sequence_num_new_tokens(sequence), order->limits.max_tokens - counts->tokens);
     end = min_i64(end, sequence->next_output_position + spare_results);
     SequenceChunk stretch = {
-        {sequence->tokens.ids + sequence->num_computed_tokens, end - sequence->num_computed_tokens},
-        sequence->num_computed_tokens,
-        sequence->block_table,
+        .tokens = {sequence->tokens.ids + sequence->num_computed_tokens, end - sequence->num_computed_tokens},
+        .position = sequence->num_computed_tokens,
+        .block_table = sequence->block_table,
         .encoder_inputs = request->encoder_inputs,
         .helm = request->helm};
     stretch.tokens.count = scheduled_batch_fit_encoder(order, stretch);

@@ -4,8 +4,10 @@
 
 HelmTables helm_tables_create(Pool *pool, int64_t blocks, HelmCounts most)
 {
-    return (HelmTables){blocks, POOL_NEW(pool, SeededRow, most.steers), POOL_NEW(pool, NoiseRow, most.mirrors * blocks),
-                        POOL_NEW(pool, uint32_t, most.routes * blocks)};
+    return (HelmTables){.blocks = blocks,
+                        .steers = POOL_NEW(pool, SeededRow, most.steers),
+                        .mirrors = POOL_NEW(pool, NoiseRow, most.mirrors * blocks),
+                        .routes = POOL_NEW(pool, uint32_t, most.routes * blocks)};
 }
 
 static int32_t mirrors_find(const HelmTables *tables, HelmCounts *counts, const uint32_t *seeds)
@@ -19,7 +21,8 @@ static int32_t mirrors_find(const HelmTables *tables, HelmCounts *counts, const 
             return index;
     }
     for (int64_t block = 0; block < tables->blocks; block++)
-        set[block] = (NoiseRow){counts->mirrors, .rows = 1, .parts = 1, .rounding = DTYPE_F32, .seeds = {seeds[block]}};
+        set[block] = (NoiseRow){
+            .out_row = counts->mirrors, .rows = 1, .parts = 1, .rounding = DTYPE_F32, .seeds = {seeds[block]}};
     return counts->mirrors++;
 }
 

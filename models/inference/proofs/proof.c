@@ -12,7 +12,10 @@ const char *const proof_scheme_names[] = {"prefill", "decode", NULL};
 ProofModel proof_model_of(const Model *model, const Node *config, const Codebook *codebook)
 {
     StoredType type = hf_config_dtype(config, node_get(config, "quantization_config") ? STORED_BF16 : STORED_F32);
-    return (ProofModel){model->hidden_size, steering_blocks(model), stored_type_dtype(type), codebook};
+    return (ProofModel){.hidden_size = model->hidden_size,
+                        .layers = steering_blocks(model),
+                        .input_dtype = stored_type_dtype(type),
+                        .codebook = codebook};
 }
 
 #define NONCE_SEED(proof, format, ...)                                                                  \
@@ -93,7 +96,11 @@ static Helm helm_create(Pool *pool, const ProofChallenge *challenge, long long n
         if (routes)
             routes[i] = SEED_OF("%s_n%lld_route_layer_%d", hash, nonce, i);
     }
-    return (Helm){mirrors, routes, challenge->seq_len - 1, proof_cue, decodes ? step_read : vector_read};
+    return (Helm){.mirror_seeds = mirrors,
+                  .route_seeds = routes,
+                  .first_read = challenge->seq_len - 1,
+                  .cue = proof_cue,
+                  .read = decodes ? step_read : vector_read};
 }
 
 int64_t proof_bytes(const ProofChallenge *challenge)
@@ -112,14 +119,14 @@ Proof *proof_create(Pool *pool, const ProofChallenge *challenge, int64_t nonce, 
     int64_t known = claimed ? challenge->max_tokens : 0;
     Proof *proof = POOL_NEW(pool, Proof, 1);
     *proof = (Proof){
-        helm_create(pool, challenge, nonce),
-        {{.count = challenge->seq_len + known}, steps - known, .helm = &proof->helm},
-        challenge,
-        nonce,
-        {.rows = (int32_t)challenge->seq_len,
-         .parts = challenge->stronger_rng && !decodes ? NOISE_PARTS : 1,
-         .rounding = (int32_t)challenge->model->input_dtype},
-        claimed,
+        .helm = helm_create(pool, challenge, nonce),
+        .request = {.prompt = {.count = challenge->seq_len + known}, .max_tokens = steps - known, .helm = &proof->helm},
+        .challenge = challenge,
+        .nonce = nonce,
+        .prompt_noise = {.rows = (int32_t)challenge->seq_len,
+                         .parts = challenge->stronger_rng && !decodes ? NOISE_PARTS : 1,
+                         .rounding = (int32_t)challenge->model->input_dtype},
+        .claimed_points = claimed,
         .matches = POOL_NEW(pool, CodebookMatch, steps),
     };
     Seeds seeds = seeds_of("%s_%s_nonce%lld", challenge->block_hash, challenge->public_key, (long long)nonce);

@@ -104,8 +104,11 @@ static void queries_and_keys_turn(Pass *pass, const AttentionConfig *heads, Tens
 {
     Tensor turned = tensor_slice_columns(qkv, (Range){0, query_width(pass, heads) + key_width(pass, heads)});
     if (heads->has_rope)
-        kernel_rope(pass->backend, &(RopeArgs){turned, pass->rope_table, pass_token_inputs(pass)->all_positions,
-                                               heads->head_dim, turn_back});
+        kernel_rope(pass->backend, &(RopeArgs){.x = turned,
+                                               .cos_sin_cache = pass->rope_table,
+                                               .positions = pass_token_inputs(pass)->all_positions,
+                                               .head_dim = heads->head_dim,
+                                               .inverse = turn_back});
 }
 
 static void attention_backward(Pass *pass, const TapeEntry *record)
@@ -117,8 +120,11 @@ static void attention_backward(Pass *pass, const TapeEntry *record)
     Projections d = projections_split(pass, heads, d_first, d_second);
 
     int64_t used = pass->arena->used;
-    AttentionBackwardArgs args = {d.q, d.k, d.v, tape_gradient(pass, record->out[0]),
-                                  attention_args(pass, record, true)};
+    AttentionBackwardArgs args = {.d_q = d.q,
+                                  .d_k = d.k,
+                                  .d_v = d.v,
+                                  .d_out = tape_gradient(pass, record->out[0]),
+                                  .forward = attention_args(pass, record, true)};
     bool bias_learns = args.forward.bias.table.rows && !placement_spec(pass->placement, heads->bias.table)->frozen;
     if (bias_learns)
         args.d_bias = pass_alloc_f32(pass, d_first, tensor_numel(args.forward.bias.table));
@@ -136,7 +142,9 @@ static void attention_backward(Pass *pass, const TapeEntry *record)
 
 static Tensor attention_forward(Pass *pass, const AttentionConfig *heads, Tensor first, Tensor second)
 {
-    TapeEntry record = {attention_backward, .in = {first, second}, .settings = heads,
+    TapeEntry record = {.backward = attention_backward,
+                        .in = {first, second},
+                        .settings = heads,
                         .dropout = pass_dropout(pass, heads->dropout)};
     record.dropout.first_head = leaves_range(attention_leaves(pass), heads->heads).first;
     record.out[0] = tape_output(pass, first, query_width(pass, heads));

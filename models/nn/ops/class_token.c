@@ -46,6 +46,6 @@ Tensor nn_class_token(Pass *pass, Tensor x, Parameter token)
     kernel_embedding_forward(pass->backend,
                              &(EmbeddingForwardArgs){replaced, as_table(pass, token, pass_weight(pass, token)),
                                                      zeros_take(pass, DTYPE_I32, replaced.rows, 1)});
-    tape_record(pass, (TapeEntry){class_token_backward, .out = {x}, .parameter = token});
+    tape_record(pass, (TapeEntry){.backward = class_token_backward, .out = {x}, .parameter = token});
     return x;
 }

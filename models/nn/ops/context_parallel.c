@@ -41,7 +41,7 @@ Tensor nn_all_to_all_heads(Pass *pass, const AttentionConfig *heads, Tensor x, R
 {
     if (pass->placement->mesh.context.size == 1)
         return x;
-    TapeEntry record = {for_heads_backward, .in = {x}, .settings = heads, .parts = parts};
+    TapeEntry record = {.backward = for_heads_backward, .in = {x}, .settings = heads, .parts = parts};
     record.out[0] = trade_output(pass, &record, attention_leaves(pass), length);
     CpAllToAll trade = trade_of(pass, &record, x, record.out[0]);
     cp_all_to_all_to_heads(&pass->placement->mesh, pass->backend, pass->arena, &trade);
@@ -62,7 +62,7 @@ Tensor nn_all_to_all_positions(Pass *pass, const AttentionConfig *heads, Tensor 
     Axis context = pass->placement->mesh.context;
     if (context.size == 1)
         return x;
-    TapeEntry record = {for_positions_backward, .in = {x}, .settings = heads, .parts = parts};
+    TapeEntry record = {.backward = for_positions_backward, .in = {x}, .settings = heads, .parts = parts};
     record.out[0] =
         trade_output(pass, &record, pass->placement->leaves, cp_positions(context, context.index, x.length).count);
     CpAllToAll trade = trade_of(pass, &record, record.out[0], x);

@@ -13,7 +13,7 @@ Tensor nn_add(Pass *pass, Tensor a, Tensor b)
 {
     Tensor sum = tape_output(pass, a, a.columns);
     kernel_add(pass->backend, &(AddArgs){sum, a, b});
-    tape_record(pass, (TapeEntry){add_backward, .in = {a, b}, .out = {sum}});
+    tape_record(pass, (TapeEntry){.backward = add_backward, .in = {a, b}, .out = {sum}});
     return sum;
 }
 
@@ -22,7 +22,9 @@ static void gate_backward(Pass *pass, const TapeEntry *record)
     Tensor x = record->in[0];
     Tensor d_x = pass_alloc(pass, x, x.columns);
     Tensor d_out = tape_gradient(pass, record->out[0]);
-    kernel_gated_activation_backward(pass->backend, &(GatedActivationBackwardArgs){d_x, d_out, x, record->activation});
+    kernel_gated_activation_backward(
+        pass->backend,
+        &(GatedActivationBackwardArgs){.d_x = d_x, .d_out = d_out, .x = x, .activation = record->activation});
     tape_accumulate(pass, x, d_x);
 }
 
@@ -30,7 +32,7 @@ Tensor nn_gated_activation(Pass *pass, Tensor gate_up, Activation activation)
 {
     Tensor out = tape_output(pass, gate_up, gate_up.columns / 2);
     kernel_gated_activation_forward(pass->backend, &(GatedActivationForwardArgs){out, gate_up, activation});
-    tape_record(pass, (TapeEntry){gate_backward, .in = {gate_up}, .out = {out}, .activation = activation});
+    tape_record(pass, (TapeEntry){.backward = gate_backward, .in = {gate_up}, .out = {out}, .activation = activation});
     return out;
 }
 
@@ -38,16 +40,18 @@ static void gelu_backward(Pass *pass, const TapeEntry *record)
 {
     Tensor x = record->in[0];
     Tensor d_x = pass_alloc(pass, x, x.columns);
-    kernel_activation(pass->backend,
-                      &(ActivationArgs){d_x, x, tape_gradient(pass, record->out[0]), record->activation});
+    kernel_activation(pass->backend, &(ActivationArgs){.out = d_x,
+                                                       .x = x,
+                                                       .d_out = tape_gradient(pass, record->out[0]),
+                                                       .activation = record->activation});
     tape_accumulate(pass, x, d_x);
 }
 
 Tensor nn_activation(Pass *pass, Tensor x, Activation activation)
 {
     Tensor out = tape_output(pass, x, x.columns);
-    kernel_activation(pass->backend, &(ActivationArgs){out, x, .activation = activation});
-    tape_record(pass, (TapeEntry){gelu_backward, .in = {x}, .out = {out}, .activation = activation});
+    kernel_activation(pass->backend, &(ActivationArgs){.out = out, .x = x, .activation = activation});
+    tape_record(pass, (TapeEntry){.backward = gelu_backward, .in = {x}, .out = {out}, .activation = activation});
     return out;
 }
 
@@ -59,8 +63,10 @@ static void dropout_apply(Pass *pass, Tensor out, Tensor x, const TapeEntry *rec
     int64_t together = context.size == 1 ? x.rows : x.length;
     dropout.first_row += cp_positions(context, context.index, pass_token_inputs(pass)->length).first;
     for (Range rows = {0, together}; rows.first < x.rows; rows.first += together) {
-        kernel_dropout(pass->backend, &(DropoutArgs){tensor_slice_rows(out, rows), tensor_slice_rows(x, rows), dropout,
-                                                     record->first_column});
+        kernel_dropout(pass->backend, &(DropoutArgs){.out = tensor_slice_rows(out, rows),
+                                                     .x = tensor_slice_rows(x, rows),
+                                                     .dropout = dropout,
+                                                     .first_column = record->first_column});
         dropout.first_row += pass_token_inputs(pass)->length;
     }
 }
@@ -75,8 +81,11 @@ static void dropout_backward(Pass *pass, const TapeEntry *record)
 
 static Tensor dropout_forward(Pass *pass, Tensor x, Dropout dropout, int64_t first_column)
 {
-    TapeEntry record = {
-        dropout_backward, {x}, {tape_output(pass, x, x.columns)}, .dropout = dropout, .first_column = first_column};
+    TapeEntry record = {.backward = dropout_backward,
+                        .in = {x},
+                        .out = {tape_output(pass, x, x.columns)},
+                        .dropout = dropout,
+                        .first_column = first_column};
     dropout_apply(pass, record.out[0], x, &record);
     tape_record(pass, record);
     return record.out[0];

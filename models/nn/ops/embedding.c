@@ -24,7 +24,7 @@ static void embed_backward(Pass *pass, const TapeEntry *record)
 static Tensor rows_look_up(Pass *pass, Parameter table, Tensor ids)
 {
     Tensor out = tape_output(pass, ids, placement_local_shape(pass->placement, table, DTYPE_F32).columns);
-    EmbeddingForwardArgs args = {out, .ids = ids, .first_id = first_id(pass, table)};
+    EmbeddingForwardArgs args = {.out = out, .ids = ids, .first_id = first_id(pass, table)};
     if (!pass_streams(pass, table)) {
         args.table = pass_weight_for(pass, table, ACCESS_ROWS);
         kernel_embedding_forward(pass->backend, &args);
@@ -33,7 +33,7 @@ static Tensor rows_look_up(Pass *pass, Parameter table, Tensor ids)
     }
     if (placement_spec(pass->placement, table)->parallel_style == COLUMN_PARALLEL)
         pass_all_reduce(pass, out, REDUCE_SUM);
-    tape_record(pass, (TapeEntry){embed_backward, .out = {out}, .saved = ids, .parameter = table});
+    tape_record(pass, (TapeEntry){.backward = embed_backward, .out = {out}, .saved = ids, .parameter = table});
     return out;
 }
 
@@ -65,8 +65,14 @@ static void splice_backward(Pass *pass, const TapeEntry *record)
     Tensor d_encoded = pass_alloc(pass, record->in[1], d_out.columns);
     kernel_clear(pass->backend, &(ClearArgs){d_encoded});
     kernel_copy(pass->backend, &(CopyArgs){.to = d_tokens, .from = d_out});
-    rows_move(pass, (CopyArgs){d_tokens, d_encoded, inputs->placeholder_rows, inputs->spliced_rows});
-    rows_move(pass, (CopyArgs){d_encoded, d_out, inputs->spliced_rows, inputs->placeholder_rows});
+    rows_move(pass, (CopyArgs){.to = d_tokens,
+                               .from = d_encoded,
+                               .to_rows = inputs->placeholder_rows,
+                               .from_rows = inputs->spliced_rows});
+    rows_move(pass, (CopyArgs){.to = d_encoded,
+                               .from = d_out,
+                               .to_rows = inputs->spliced_rows,
+                               .from_rows = inputs->placeholder_rows});
     tape_accumulate(pass, record->in[0], d_tokens);
     tape_accumulate(pass, record->in[1], d_encoded);
 }
@@ -79,7 +85,9 @@ Tensor nn_splice(Pass *pass, Tensor tokens, Tensor encoded)
         kernel_copy(pass->backend, &(CopyArgs){.to = out, .from = tokens});
     else
         kernel_clear(pass->backend, &(ClearArgs){out});
-    rows_move(pass, (CopyArgs){out, encoded, inputs->placeholder_rows, inputs->spliced_rows});
-    tape_record(pass, (TapeEntry){splice_backward, .in = {tokens, encoded}, .out = {out}});
+    rows_move(
+        pass,
+        (CopyArgs){.to = out, .from = encoded, .to_rows = inputs->placeholder_rows, .from_rows = inputs->spliced_rows});
+    tape_record(pass, (TapeEntry){.backward = splice_backward, .in = {tokens, encoded}, .out = {out}});
     return out;
 }

@@ -27,7 +27,7 @@ Tensor nn_linear(Pass *pass, Tensor x, Parameter weight)
 {
     Tensor y = tape_output(pass, x, placement_local_shape(pass->placement, weight, x.dtype).rows);
     pass_project(pass, y, x, weight);
-    tape_record(pass, (TapeEntry){linear_backward, .in = {x}, .out = {y}, .parameter = weight});
+    tape_record(pass, (TapeEntry){.backward = linear_backward, .in = {x}, .out = {y}, .parameter = weight});
     return y;
 }
 
@@ -42,7 +42,7 @@ Tensor nn_project(Pass *pass, Tensor x, Linear projection)
     Tensor y = nn_linear(pass, x, projection.weight);
     if (projection.has_bias) {
         kernel_bias_or_scale(pass->backend, &(BiasOrScaleArgs){y, pass_weight(pass, projection.bias)});
-        tape_record(pass, (TapeEntry){bias_backward, .out = {y}, .parameter = projection.bias});
+        tape_record(pass, (TapeEntry){.backward = bias_backward, .out = {y}, .parameter = projection.bias});
     }
     return y;
 }

@@ -47,7 +47,10 @@ static Tensor chunk_loss(Pass *pass, Tensor x, Tensor targets, Linear head, bool
     head_project(pass, head, logits, x);
     kernel_row_max(pass->backend, &(RowMaxArgs){maxima, logits});
     head_reduce(pass, head, maxima, REDUCE_MAX);
-    kernel_softmax_sums(pass->backend, &(SoftmaxSumsArgs){logits, totals, maxima, targets, vocabulary});
+    kernel_softmax_sums(
+        pass->backend,
+        &(SoftmaxSumsArgs){
+            .logits = logits, .totals = totals, .maxima = maxima, .targets = targets, .vocab_axis = vocabulary});
     head_reduce(pass, head, totals, REDUCE_SUM);
     kernel_cross_entropy(pass->backend, &(CrossEntropyArgs){
                                             .loss = pass->loss,
@@ -133,11 +136,11 @@ static HiddenStates head_run(Pass *pass, TapeEntry record)
 HiddenStates nn_lm_head(Pass *pass, Tensor x, Parameter weight)
 {
     ASSERT(placement_spec(pass->placement, weight)->parallel_style == COLUMN_PARALLEL);
-    return head_run(pass, (TapeEntry){loss_backward, .in = {x}, .parameter = weight});
+    return head_run(pass, (TapeEntry){.backward = loss_backward, .in = {x}, .parameter = weight});
 }
 
 HiddenStates nn_classifier_head(Pass *pass, Tensor x, const Linear *classifier)
 {
     ASSERT(placement_spec(pass->placement, classifier->weight)->parallel_style == REPLICATED);
-    return head_run(pass, (TapeEntry){loss_backward, .in = {x}, .settings = classifier});
+    return head_run(pass, (TapeEntry){.backward = loss_backward, .in = {x}, .settings = classifier});
 }

@@ -46,8 +46,8 @@ static Kept kept_take(const Pass *pass, Arena *arena, const MoeLayer *experts, T
     int64_t held = experts_held(pass, experts).count;
     int64_t rows = x.rows * min_i64(experts->top_k, held);
     int64_t inner = placement_spec(pass->placement, experts->down)->columns;
-    Kept kept = {routing_take(arena, experts, x, experts->scoring),
-                 .groups = {.experts = held, gradient_block_count(x)}};
+    Kept kept = {.routing = routing_take(arena, experts, x, experts->scoring),
+                 .groups = {.experts = held, .blocks = gradient_block_count(x)}};
     if (experts_balance(pass, experts)) {
         kept.plain = router_is_plain(experts) ? kept.routing : routing_take(arena, experts, x, SCORING_SOFTMAX);
         kept.load =
@@ -93,8 +93,12 @@ static void stack_project(Pass *pass, const Kept *kept, const Range *picked, Ten
     if (pass_streams(pass, stack))
         picking_project(pass, y, x, stack, picked);
     else
-        kernel_grouped_matmul(pass->backend, &(GroupedMatmulArgs){y, x, pass_weight_for(pass, stack, ACCESS_EXPERTS),
-                                                                  true, kept->groups});
+        kernel_grouped_matmul(pass->backend,
+                              &(GroupedMatmulArgs){.out = y,
+                                                   .a = x,
+                                                   .expert_weights = pass_weight_for(pass, stack, ACCESS_EXPERTS),
+                                                   .b_transposed = true,
+                                                   .groups = kept->groups});
     product_count(pass, kept, y, x);
 }
 
@@ -111,7 +115,8 @@ static void experts_run(Pass *pass, const MoeLayer *experts, const Kept *kept)
     }
     stack_project(pass, kept, picked, kept->gate_up, kept->x, experts->gate_up);
     kernel_gated_activation_forward(
-        pass->backend, &(GatedActivationForwardArgs){kept->inner, kept->gate_up, .row_count = routed_count(kept)});
+        pass->backend,
+        &(GatedActivationForwardArgs){.out = kept->inner, .x = kept->gate_up, .row_count = routed_count(kept)});
     spare_rows_discount(pass, kept, kept->gate_up);
     stack_project(pass, kept, picked, kept->results, kept->inner, experts->down);
     pool_free(&pool);
@@ -120,7 +125,11 @@ static void experts_run(Pass *pass, const MoeLayer *experts, const Kept *kept)
 static Tensor stack_project_back(Pass *pass, const Kept *kept, Tensor d_y, Tensor x, Parameter stack)
 {
     Tensor d_x = pass_alloc(pass, x, x.columns);
-    kernel_grouped_matmul(pass->backend, &(GroupedMatmulArgs){d_x, d_y, pass_weight(pass, stack), false, kept->groups});
+    kernel_grouped_matmul(pass->backend, &(GroupedMatmulArgs){.out = d_x,
+                                                              .a = d_y,
+                                                              .expert_weights = pass_weight(pass, stack),
+                                                              .b_transposed = false,
+                                                              .groups = kept->groups});
     product_count(pass, kept, x, d_y);
     return d_x;
 }
@@ -140,8 +149,12 @@ static void stack_gradient(Pass *pass, const Kept *kept, Tensor d_y, Tensor x, P
 static void rows_combine(Pass *pass, const Kept *kept, Tensor out, Tensor routed, Tensor weights)
 {
     PartitionedAxis axis = {pass->placement->leaves, 1, {kept->routing.scores.columns}};
-    kernel_moe_combine(pass->backend,
-                       &(MoeCombineArgs){out, routed, kept->places, weights, kept->routing.topk_ids, axis});
+    kernel_moe_combine(pass->backend, &(MoeCombineArgs){.out = out,
+                                                        .routed = routed,
+                                                        .row_map = kept->places,
+                                                        .topk_weights = weights,
+                                                        .topk_ids = kept->routing.topk_ids,
+                                                        .experts = axis});
 }
 
 /* Only the last layer knows the whole load, and it travels back to the others in place of the load's gradient. Each
@@ -153,8 +166,10 @@ static Tensor balance_backward(Pass *pass, const TapeEntry *record, const Kept *
     tape_replace(pass, record->in[1], load);
     double scale =
         experts->aux_loss_coef * (double)(experts->expert_count * experts->top_k) / (double)experts->layer_count;
-    LoadBalancingLossArgs args = {
-        .probabilities = kept->plain.scores, load, pass->inputs->targets, (float)scale * pass->loss_scale};
+    LoadBalancingLossArgs args = {.probabilities = kept->plain.scores,
+                                  .counts = load,
+                                  .targets = pass->inputs->targets,
+                                  .scale = (float)scale * pass->loss_scale};
     args.losses = pass_alloc_f32(pass, record->in[0], 1);
     args.d_logits = pass_alloc_f32(pass, record->in[0], experts->expert_count);
     kernel_load_balancing_loss(pass->backend, &args);
@@ -171,7 +186,10 @@ static void router_backward(Pass *pass, const TapeEntry *record, const Kept *kep
     Tensor d_logits = pass_alloc(pass, x, experts->expert_count);
     Tensor d_x = pass_alloc(pass, x, x.columns);
     pass_all_reduce(pass, d_weights, REDUCE_SUM);
-    kernel_router_backward(pass->backend, &(RouterBackwardArgs){d_logits, d_weights, d_prior, kept->routing});
+    kernel_router_backward(pass->backend, &(RouterBackwardArgs){.d_logits = d_logits,
+                                                                .d_topk_weights = d_weights,
+                                                                .d_prior = d_prior,
+                                                                .routing = kept->routing});
     pass_project_back(pass, d_x, d_logits, experts->router);
     pass_project_gradient(pass, d_logits, x, experts->router);
     tape_accumulate(pass, x, d_x);
@@ -189,11 +207,16 @@ static void experts_backward(Pass *pass, const TapeEntry *record)
     int64_t used = pass->arena->used;
     Tensor d_results = pass_alloc(pass, kept.results, x.columns);
     Tensor d_gate_up = pass_alloc(pass, kept.gate_up, kept.gate_up.columns);
-    kernel_moe_dispatch(pass->backend, &(MoeDispatchArgs){d_results, tape_gradient(pass, record->out[0]), kept.places,
-                                                          kept.routing.topk_weights, d_weights, kept.results});
+    kernel_moe_dispatch(pass->backend, &(MoeDispatchArgs){.routed = d_results,
+                                                          .x = tape_gradient(pass, record->out[0]),
+                                                          .row_map = kept.places,
+                                                          .topk_weights = kept.routing.topk_weights,
+                                                          .d_topk_weights = d_weights,
+                                                          .expert_outputs = kept.results});
     Tensor d_inner = stack_project_back(pass, &kept, d_results, kept.inner, experts->down);
-    kernel_gated_activation_backward(pass->backend, &(GatedActivationBackwardArgs){d_gate_up, d_inner, kept.gate_up,
-                                                                                   .row_count = routed_count(&kept)});
+    kernel_gated_activation_backward(
+        pass->backend, &(GatedActivationBackwardArgs){
+                           .d_x = d_gate_up, .d_out = d_inner, .x = kept.gate_up, .row_count = routed_count(&kept)});
     spare_rows_discount(pass, &kept, kept.gate_up);
     rows_combine(pass, &kept, d_x, stack_project_back(pass, &kept, d_gate_up, kept.x, experts->gate_up), (Tensor){0});
 
@@ -238,13 +261,18 @@ MoeOutput nn_moe(Pass *pass, const MoeLayer *experts, Tensor x, Tensor load)
         mixed.expert_counts = experts->is_last_layer ? mixed.expert_counts : tape_adopt(pass, kept.load);
     }
 
-    kernel_moe_sort_tokens(pass->backend, &(MoeSortTokensArgs){kept.groups, kept.places, kept.routing.topk_ids,
-                                                               experts_held(pass, experts).first});
+    kernel_moe_sort_tokens(pass->backend, &(MoeSortTokensArgs){.groups = kept.groups,
+                                                               .row_map = kept.places,
+                                                               .topk_ids = kept.routing.topk_ids,
+                                                               .first_expert = experts_held(pass, experts).first});
     kernel_moe_dispatch(pass->backend, &(MoeDispatchArgs){kept.x, x, kept.places});
     experts_run(pass, experts, &kept);
     rows_combine(pass, &kept, mixed.out, kept.results, kept.routing.topk_weights);
     pass_all_reduce(pass, mixed.out, REDUCE_SUM);
-    tape_record(pass, (TapeEntry){experts_backward, .in = {x, load}, .out = {mixed.out, mixed.expert_counts},
-                                  .saved = kept.routing.scores, .settings = experts});
+    tape_record(pass, (TapeEntry){.backward = experts_backward,
+                                  .in = {x, load},
+                                  .out = {mixed.out, mixed.expert_counts},
+                                  .saved = kept.routing.scores,
+                                  .settings = experts});
     return mixed;
 }

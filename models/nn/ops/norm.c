@@ -48,7 +48,11 @@ NormedSum nn_add_norm(Pass *pass, Tensor x, Tensor addend, const Norm *norm)
     if (addend.data)
         args.sum = tape_output(pass, x, x.columns);
     kernel_norm_forward(pass->backend, &args);
-    tape_record(pass, (TapeEntry){norm_backward, {x, addend}, {args.out, args.sum}, statistics, .settings = norm});
+    tape_record(pass, (TapeEntry){.backward = norm_backward,
+                                  .in = {x, addend},
+                                  .out = {args.out, args.sum},
+                                  .saved = statistics,
+                                  .settings = norm});
     return (NormedSum){args.sum, args.out};
 }
 
@@ -73,10 +77,10 @@ static HeadPart head_part(const Pass *pass, const AttentionConfig *heads, int pa
 {
     PartitionedAxis axis = {pass->placement->leaves, 3, {heads->heads, heads->kv_heads, heads->kv_heads}};
     Range own = partitioned_axis_part(&axis, part);
-    return (HeadPart){{own.first * heads->head_dim, own.count * heads->head_dim},
-                      heads_norm_as_one(pass, heads) ? (Range){part, 1} : own,
-                      part ? &heads->k_norm : &heads->q_norm,
-                      axis.extents[part] * heads->head_dim};
+    return (HeadPart){.columns = {own.first * heads->head_dim, own.count * heads->head_dim},
+                      .statistics = heads_norm_as_one(pass, heads) ? (Range){part, 1} : own,
+                      .norm = part ? &heads->k_norm : &heads->q_norm,
+                      .whole_width = axis.extents[part] * heads->head_dim};
 }
 
 static void values_copy(Pass *pass, const AttentionConfig *heads, Tensor to, Tensor from)
@@ -152,6 +156,8 @@ Tensor nn_qk_norm(Pass *pass, const AttentionConfig *heads, Tensor qkv)
                             });
     }
     values_copy(pass, heads, out, qkv);
-    tape_record(pass, (TapeEntry){heads_backward, .in = {qkv}, .out = {out}, statistics, .settings = heads});
+    tape_record(
+        pass,
+        (TapeEntry){.backward = heads_backward, .in = {qkv}, .out = {out}, .saved = statistics, .settings = heads});
     return out;
 }

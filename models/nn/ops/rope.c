@@ -11,23 +11,23 @@ typedef struct {
 } Settings;
 
 #define AT(member) offsetof(Settings, member)
-#define FACTOR                                                                          \
-    {                                                                                   \
-        "factor", FIELD_REAL, AT(rotary.factor), .required = true, .min = 1, .max = 1e9 \
+#define FACTOR                                                                                 \
+    {                                                                                          \
+        FIELD("factor", FIELD_REAL, AT(rotary.factor)), .required = true, .min = 1, .max = 1e9 \
     }
-#define ORIGINAL                                                                                               \
-    {                                                                                                          \
-        "original_max_position_embeddings", FIELD_INTEGER, AT(rotary.original_length), .min = 1, .max = 0x1p30 \
+#define ORIGINAL                                                                                                      \
+    {                                                                                                                 \
+        FIELD("original_max_position_embeddings", FIELD_INTEGER, AT(rotary.original_length)), .min = 1, .max = 0x1p30 \
     }
 #define POSITIVE .min = 1e-9, .max = 1e9
 
 static const char *const kind_names[] = {"default", "linear", "llama3", "yarn", NULL};
 
 static const Field common_fields[] = {
-    {"type", FIELD_CHOICE, AT(rotary.type), .choices = kind_names},
-    {"rope_type", FIELD_CHOICE, AT(rotary.type), .choices = kind_names}, /* it wins, as in transformers */
-    {"rope_theta", FIELD_REAL, AT(rotary.theta), .min = 1, .max = 1e30},
-    {"partial_rotary_factor", FIELD_REAL, AT(rotary.partial_factor), .min = 1e-9, .max = 1},
+    {FIELD("type", FIELD_CHOICE, AT(rotary.type)), .choices = kind_names},
+    {FIELD("rope_type", FIELD_CHOICE, AT(rotary.type)), .choices = kind_names}, /* it wins, as in transformers */
+    {FIELD("rope_theta", FIELD_REAL, AT(rotary.theta)), .min = 1, .max = 1e30},
+    {FIELD("partial_rotary_factor", FIELD_REAL, AT(rotary.partial_factor)), .min = 1e-9, .max = 1},
     {0},
 };
 
@@ -35,17 +35,17 @@ static const Field kind_fields[][10] = {
     [ROPE_LINEAR] = {FACTOR},
     [ROPE_LLAMA3] = {FACTOR,
                      ORIGINAL,
-                     {"low_freq_factor", FIELD_REAL, AT(rotary.low_freq_factor), .required = true, POSITIVE},
-                     {"high_freq_factor", FIELD_REAL, AT(rotary.high_freq_factor), .required = true, POSITIVE}},
+                     {FIELD("low_freq_factor", FIELD_REAL, AT(rotary.low_freq_factor)), .required = true, POSITIVE},
+                     {FIELD("high_freq_factor", FIELD_REAL, AT(rotary.high_freq_factor)), .required = true, POSITIVE}},
     [ROPE_YARN] = {FACTOR,
                    ORIGINAL,
-                   {"attention_factor", FIELD_REAL, AT(rotary.attention_factor), POSITIVE},
-                   {"beta_fast", FIELD_REAL, AT(rotary.beta_fast), .default_value = "32", POSITIVE},
-                   {"beta_slow", FIELD_REAL, AT(rotary.beta_slow), .default_value = "1", POSITIVE},
-                   {"truncate", FIELD_BOOLEAN, AT(rotary.truncate), .default_value = "true"},
-                   {"mscale", FIELD_REAL, AT(magnitude), POSITIVE},
-                   {"mscale_all_dim", FIELD_REAL, AT(magnitude_of_all), POSITIVE},
-                   {"finetuned", FIELD_BOOLEAN, AT(finetuned)}},
+                   {FIELD("attention_factor", FIELD_REAL, AT(rotary.attention_factor)), POSITIVE},
+                   {FIELD("beta_fast", FIELD_REAL, AT(rotary.beta_fast)), .default_value = "32", POSITIVE},
+                   {FIELD("beta_slow", FIELD_REAL, AT(rotary.beta_slow)), .default_value = "1", POSITIVE},
+                   {FIELD("truncate", FIELD_BOOLEAN, AT(rotary.truncate)), .default_value = "true"},
+                   {FIELD("mscale", FIELD_REAL, AT(magnitude)), POSITIVE},
+                   {FIELD("mscale_all_dim", FIELD_REAL, AT(magnitude_of_all)), POSITIVE},
+                   {FIELD("finetuned", FIELD_BOOLEAN, AT(finetuned))}},
 };
 
 static double yarn_magnitude(double factor, double weight)
@@ -55,7 +55,7 @@ static double yarn_magnitude(double factor, double weight)
 
 bool rope_config_read(const Node *node, int64_t context_length, RopeConfig *rotary, Error *error)
 {
-    Settings settings = {{rotary->dim, rotary->theta, .may_be_partial = rotary->may_be_partial}};
+    Settings settings = {{.dim = rotary->dim, .theta = rotary->theta, .may_be_partial = rotary->may_be_partial}};
     if (!node)
         return true;
     /* An unsupported kind is reported before the keys that come with it. */

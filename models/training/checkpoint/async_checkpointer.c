@@ -52,7 +52,11 @@ static void saver_close(void *untyped)
 AsyncCheckpointer *checkpointer_open(Pool *pool, TrainEngine *learner, RunOutput *output)
 {
     AsyncCheckpointer *saver = POOL_NEW(pool, AsyncCheckpointer, 1);
-    *saver = (AsyncCheckpointer){pool, learner, learner->context.world, &learner->context.job->recipe, output};
+    *saver = (AsyncCheckpointer){.pool = pool,
+                                 .learner = learner,
+                                 .world = learner->context.world,
+                                 .recipe = &learner->context.job->recipe,
+                                 .output = output};
     pool_defer(pool, saver_close, saver);
     return saver;
 }

@@ -94,5 +94,5 @@ void lineage_begin_span(Lineage *lineage, const TrainContext *lesson, int64_t st
         json_object_set_new(stretch, "metrics_changed", json_true());
     json_array_append_new(stretches, stretch);
     stretches_thin(stretches);
-    *lineage = (Lineage){lineage->keys, .parallel = layout};
+    *lineage = (Lineage){.keys = lineage->keys, .parallel = layout};
 }

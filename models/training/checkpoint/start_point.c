@@ -22,7 +22,7 @@ static json_t *json_kept(Pool *pool, const Node *node)
 
 static bool start_after(Pool *pool, const TrainJob *job, TrainCheckpoint *snapshot, StartPoint *start, Error *error)
 {
-    *start = (StartPoint){snapshot, .resumes = true};
+    *start = (StartPoint){.checkpoint = snapshot, .resumes = true};
     start->progress.forked_from = json_kept(pool, snapshot->forked_from);
     start->progress.started_from = json_kept(pool, snapshot->started_from);
     return start_continue(pool, job, start, error);

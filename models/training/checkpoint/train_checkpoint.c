@@ -7,27 +7,28 @@
 #include "models/weights/checkpoint/run_folder.h"
 
 static const Field snapshot_fields[] = {
-    {"step", FIELD_INTEGER, offsetof(TrainCheckpoint, step), .required = true, .min = 1, .max = 1e15},
-    {"updates", FIELD_INTEGER, offsetof(TrainCheckpoint, optimizer_steps), .required = true, .max = 1e18},
-    {"diverged_in_a_row", FIELD_INTEGER, offsetof(TrainCheckpoint, diverged_in_a_row), .required = true, .max = 1e15},
-    {"fingerprint", FIELD_STRING, offsetof(TrainCheckpoint, fingerprint), .required = true},
-    {"metrics_sha256", FIELD_STRING, offsetof(TrainCheckpoint, metrics_sha256), .required = true},
-    {"lineage", FIELD_NODE, offsetof(TrainCheckpoint, lineage), .required = true},
-    {"numerics", FIELD_CHOICE, offsetof(TrainCheckpoint, numerics), .required = true, .choices = numerics_names},
-    {"config", FIELD_NODE, offsetof(TrainCheckpoint, config), .required = true},
-    {"recipe", FIELD_NODE, offsetof(TrainCheckpoint, recipe), .required = true},
-    {"data", FIELD_NODE, offsetof(TrainCheckpoint, data), .required = true},
-    {"operator_versions", FIELD_NODE, offsetof(TrainCheckpoint, operator_versions), .required = true},
-    {"origin", FIELD_NODE, offsetof(TrainCheckpoint, origin), .required = true},
-    {"positions", FIELD_NODE, offsetof(TrainCheckpoint, positions), .required = true},
-    {"forked_from", FIELD_NODE, offsetof(TrainCheckpoint, forked_from)},
-    {"started_from", FIELD_NODE, offsetof(TrainCheckpoint, started_from)},
+    {FIELD("step", FIELD_INTEGER, offsetof(TrainCheckpoint, step)), .required = true, .min = 1, .max = 1e15},
+    {FIELD("updates", FIELD_INTEGER, offsetof(TrainCheckpoint, optimizer_steps)), .required = true, .max = 1e18},
+    {FIELD("diverged_in_a_row", FIELD_INTEGER, offsetof(TrainCheckpoint, diverged_in_a_row)), .required = true,
+     .max = 1e15},
+    {FIELD("fingerprint", FIELD_STRING, offsetof(TrainCheckpoint, fingerprint)), .required = true},
+    {FIELD("metrics_sha256", FIELD_STRING, offsetof(TrainCheckpoint, metrics_sha256)), .required = true},
+    {FIELD("lineage", FIELD_NODE, offsetof(TrainCheckpoint, lineage)), .required = true},
+    {FIELD("numerics", FIELD_CHOICE, offsetof(TrainCheckpoint, numerics)), .required = true, .choices = numerics_names},
+    {FIELD("config", FIELD_NODE, offsetof(TrainCheckpoint, config)), .required = true},
+    {FIELD("recipe", FIELD_NODE, offsetof(TrainCheckpoint, recipe)), .required = true},
+    {FIELD("data", FIELD_NODE, offsetof(TrainCheckpoint, data)), .required = true},
+    {FIELD("operator_versions", FIELD_NODE, offsetof(TrainCheckpoint, operator_versions)), .required = true},
+    {FIELD("origin", FIELD_NODE, offsetof(TrainCheckpoint, origin)), .required = true},
+    {FIELD("positions", FIELD_NODE, offsetof(TrainCheckpoint, positions)), .required = true},
+    {FIELD("forked_from", FIELD_NODE, offsetof(TrainCheckpoint, forked_from))},
+    {FIELD("started_from", FIELD_NODE, offsetof(TrainCheckpoint, started_from))},
     {0},
 };
 
 static const Field position_fields[] = {
-    {"epoch", FIELD_INTEGER, offsetof(SourcePosition, epoch), .required = true, .max = 4e18},
-    {"tokens", FIELD_INTEGER, offsetof(SourcePosition, tokens), .required = true, .max = 4e18},
+    {FIELD("epoch", FIELD_INTEGER, offsetof(SourcePosition, epoch)), .required = true, .max = 4e18},
+    {FIELD("tokens", FIELD_INTEGER, offsetof(SourcePosition, tokens)), .required = true, .max = 4e18},
     {0},
 };
 

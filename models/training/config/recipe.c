@@ -12,55 +12,57 @@ static const char *const split_names[] = {"auto", "even", "balanced", NULL};
 const char *const activation_checkpoint_names[] = {"auto", "none", "full", NULL};
 
 const Field parallel_fields[] = {
-    {"data", FIELD_AUTO, offsetof(ParallelConfig, mesh.data), .default_value = "auto", .min = 1, .max = 1e6},
-    {"tensor", FIELD_AUTO, offsetof(ParallelConfig, mesh.tensor), .default_value = "1", .min = 1, .max = 1e6},
-    {"pipeline", FIELD_AUTO, offsetof(ParallelConfig, mesh.pipeline), .default_value = "1", .min = 1, .max = 1e6},
-    {"context", FIELD_AUTO, offsetof(ParallelConfig, mesh.context), .default_value = "1", .min = 1, .max = 1e6},
-    {"interleave", FIELD_AUTO, offsetof(ParallelConfig, mesh.virtual_stages), .default_value = "auto", .min = 1,
+    {FIELD("data", FIELD_AUTO, offsetof(ParallelConfig, mesh.data)), .default_value = "auto", .min = 1, .max = 1e6},
+    {FIELD("tensor", FIELD_AUTO, offsetof(ParallelConfig, mesh.tensor)), .default_value = "1", .min = 1, .max = 1e6},
+    {FIELD("pipeline", FIELD_AUTO, offsetof(ParallelConfig, mesh.pipeline)), .default_value = "1", .min = 1,
      .max = 1e6},
-    {"micro_batch", FIELD_AUTO, offsetof(ParallelConfig, micro_batch_size), .default_value = "auto", .min = 1,
+    {FIELD("context", FIELD_AUTO, offsetof(ParallelConfig, mesh.context)), .default_value = "1", .min = 1, .max = 1e6},
+    {FIELD("interleave", FIELD_AUTO, offsetof(ParallelConfig, mesh.virtual_stages)), .default_value = "auto", .min = 1,
+     .max = 1e6},
+    {FIELD("micro_batch", FIELD_AUTO, offsetof(ParallelConfig, micro_batch_size)), .default_value = "auto", .min = 1,
      .max = 1e9},
-    {"shard", FIELD_CHOICE, offsetof(ParallelConfig, shard), .default_value = "auto", .choices = shard_names},
-    {"recompute", FIELD_CHOICE, offsetof(ParallelConfig, activation_checkpointing), .default_value = "auto",
+    {FIELD("shard", FIELD_CHOICE, offsetof(ParallelConfig, shard)), .default_value = "auto", .choices = shard_names},
+    {FIELD("recompute", FIELD_CHOICE, offsetof(ParallelConfig, activation_checkpointing)), .default_value = "auto",
      .choices = activation_checkpoint_names},
-    {"split", FIELD_CHOICE, offsetof(ParallelConfig, mesh.split), .default_value = "auto", .choices = split_names},
+    {FIELD("split", FIELD_CHOICE, offsetof(ParallelConfig, mesh.split)), .default_value = "auto",
+     .choices = split_names},
     {0},
 };
 
 static const Field saving_fields[] = {
-    {"every", FIELD_INTEGER, offsetof(CheckpointConfig, every), .max = 1e15},
-    {"every_minutes", FIELD_REAL, offsetof(CheckpointConfig, every_minutes), .max = 1e9},
-    {"keep", FIELD_INTEGER, offsetof(CheckpointConfig, keep), .default_value = "3", .min = 1, .max = 1e15},
+    {FIELD("every", FIELD_INTEGER, offsetof(CheckpointConfig, every)), .max = 1e15},
+    {FIELD("every_minutes", FIELD_REAL, offsetof(CheckpointConfig, every_minutes)), .max = 1e9},
+    {FIELD("keep", FIELD_INTEGER, offsetof(CheckpointConfig, keep)), .default_value = "3", .min = 1, .max = 1e15},
     {0},
 };
 
 static const Field evaluation_fields[] = {
-    {"every", FIELD_INTEGER, offsetof(ValidationConfig, every), .max = 1e15},
-    {"max_sequences", FIELD_INTEGER, offsetof(ValidationConfig, max_sequences), .min = 1, .max = 1e15},
+    {FIELD("every", FIELD_INTEGER, offsetof(ValidationConfig, every)), .max = 1e15},
+    {FIELD("max_sequences", FIELD_INTEGER, offsetof(ValidationConfig, max_sequences)), .min = 1, .max = 1e15},
     {0},
 };
 
 static const Field model_fields[] = {
-    {"from", FIELD_STRING, offsetof(Recipe, from)},
-    {"config", FIELD_NODE, offsetof(Recipe, config)},
-    {"freeze", FIELD_NODE, offsetof(Recipe, freeze)},
+    {FIELD("from", FIELD_STRING, offsetof(Recipe, from))},
+    {FIELD("config", FIELD_NODE, offsetof(Recipe, config))},
+    {FIELD("freeze", FIELD_NODE, offsetof(Recipe, freeze))},
     {0},
 };
 
 static const Field recipe_fields[] = {
-    {"output", FIELD_STRING, offsetof(Recipe, output)},
-    {"fork", FIELD_STRING, offsetof(Recipe, fork)},
-    {"seed", FIELD_INTEGER, offsetof(Recipe, seed), .default_value = "1", .max = 0x1p63},
-    {"numerics", FIELD_CHOICE, offsetof(Recipe, numerics), .default_value = "auto", .choices = numerics_names},
-    {"model", FIELD_NODE, offsetof(Recipe, model_node), .required = true},
-    {"tokenizer", FIELD_STRING, offsetof(Recipe, tokenizer)},
-    {"data", FIELD_NODE, offsetof(Recipe, data_node), .required = true},
-    {"curriculum", FIELD_NODE, offsetof(Recipe, curriculum_node), .required = true},
-    {"optimizer", FIELD_NODE, offsetof(Recipe, optimizer_node)},
-    {"parallel", FIELD_MAP, offsetof(Recipe, parallel), .fields = parallel_fields},
-    {"hardware", FIELD_STRING, offsetof(Recipe, hardware)},
-    {"checkpoint", FIELD_MAP, offsetof(Recipe, checkpoint), .fields = saving_fields},
-    {"eval", FIELD_MAP, offsetof(Recipe, validation), .fields = evaluation_fields},
+    {FIELD("output", FIELD_STRING, offsetof(Recipe, output))},
+    {FIELD("fork", FIELD_STRING, offsetof(Recipe, fork))},
+    {FIELD("seed", FIELD_INTEGER, offsetof(Recipe, seed)), .default_value = "1", .max = 0x1p63},
+    {FIELD("numerics", FIELD_CHOICE, offsetof(Recipe, numerics)), .default_value = "auto", .choices = numerics_names},
+    {FIELD("model", FIELD_NODE, offsetof(Recipe, model_node)), .required = true},
+    {FIELD("tokenizer", FIELD_STRING, offsetof(Recipe, tokenizer))},
+    {FIELD("data", FIELD_NODE, offsetof(Recipe, data_node)), .required = true},
+    {FIELD("curriculum", FIELD_NODE, offsetof(Recipe, curriculum_node)), .required = true},
+    {FIELD("optimizer", FIELD_NODE, offsetof(Recipe, optimizer_node))},
+    {FIELD("parallel", FIELD_MAP, offsetof(Recipe, parallel)), .fields = parallel_fields},
+    {FIELD("hardware", FIELD_STRING, offsetof(Recipe, hardware))},
+    {FIELD("checkpoint", FIELD_MAP, offsetof(Recipe, checkpoint)), .fields = saving_fields},
+    {FIELD("eval", FIELD_MAP, offsetof(Recipe, validation)), .fields = evaluation_fields},
     {0},
 };
 

@@ -50,7 +50,9 @@ static bool source_losses_plot(const TensorBoardWriter *events, const json_t *li
         snprintf(tag, sizeof tag, "val_losses/%s", name);
         tag[text_complete_utf8_size((Text){tag, (int64_t)strlen(tag)})] = '\0';
         TensorBoardScalar scalar = {tag, (float)line_number(losses, name)};
-        if (!tensorboard_add_scalars(events, (TensorBoardSummary){line_step(line), time, &scalar, 1}, error))
+        if (!tensorboard_add_scalars(
+                events, (TensorBoardSummary){.step = line_step(line), .time = time, .scalars = &scalar, .count = 1},
+                error))
             return false;
     }
     return true;
@@ -66,7 +68,9 @@ static bool line_plot(const TensorBoardWriter *events, const json_t *line, doubl
         {"val_loss", (float)line_number(line, "val_loss")},
     };
     int count = COUNT_OF(scalars) - !json_object_get(line, "val_loss");
-    return tensorboard_add_scalars(events, (TensorBoardSummary){line_step(line), time, scalars, count}, error) &&
+    return tensorboard_add_scalars(
+               events, (TensorBoardSummary){.step = line_step(line), .time = time, .scalars = scalars, .count = count},
+               error) &&
            source_losses_plot(events, line, time, error);
 }
 

@@ -5,7 +5,9 @@
 ProgressLogger progress_logger_create(Pool *pool, Log *log, const BatchSampler *sampler, int64_t step)
 {
     int sources = sampler->dataset->names.count;
-    ProgressLogger reporter = {log, sampler, POOL_NEW(pool, SourcePosition, sources),
+    ProgressLogger reporter = {.log = log,
+                               .sampler = sampler,
+                               .positions = POOL_NEW(pool, SourcePosition, sources),
                                .next_notice = POOL_NEW(pool, int64_t, sources)};
     batch_sampler_positions(sampler, step, reporter.positions);
     for (int i = 0; i < sources; i++)

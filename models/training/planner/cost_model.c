@@ -151,12 +151,17 @@ StepTime cost_model_step_time(UnitCostCache *efforts, const TrainLayout *arrange
 {
     const PlannerInput *setting = efforts->input;
     MeshShape shape = arrangement->parallel.mesh;
-    Costing costing = {setting, &setting->resources->hardware, &arrangement->parallel, mesh_create(shape, 0, NULL)};
+    Costing costing = {.setting = setting,
+                       .hardware = &setting->resources->hardware,
+                       .parallel = &arrangement->parallel,
+                       .mesh = mesh_create(shape, 0, NULL)};
     int64_t micro_batches = executor_micro_batch_count(arrangement->executor, &costing.mesh);
     int64_t share = ceil_div(setting->stage->batch_size, shape.data);
     int64_t sequences = ceil_div(share, micro_batches);
-    costing.units = unit_costs_get(
-        efforts, (TraceShape){shape.tensor, shape.context, sequences, arrangement->executor.chunk_logits});
+    costing.units = unit_costs_get(efforts, (TraceShape){.tensor = shape.tensor,
+                                                         .context = shape.context,
+                                                         .sequences = sequences,
+                                                         .chunk_logits = arrangement->executor.chunk_logits});
     costing.micro_batches = (double)micro_batches;
     costing.full_micro_batches = (double)share / (double)sequences;
 

@@ -20,36 +20,36 @@ static const char *const profile_texts[] = {cpu_profile, a100_profile, h100_prof
 static const char *const devices[] = {"cpu", "cuda", NULL};
 
 static const Field compute_fields[] = {
-    {"exact", FIELD_REAL, IN_COMPUTE(exact_flops), .required = true, RATE},
-    {"fast", FIELD_REAL, IN_COMPUTE(fast_flops), RATE},
-    {"share", FIELD_REAL, IN_COMPUTE(efficiency), SHARE},
-    {"launch_seconds", FIELD_REAL, IN_COMPUTE(launch_seconds), .default_value = "4e-6", .max = 1},
+    {FIELD("exact", FIELD_REAL, IN_COMPUTE(exact_flops)), .required = true, RATE},
+    {FIELD("fast", FIELD_REAL, IN_COMPUTE(fast_flops)), RATE},
+    {FIELD("share", FIELD_REAL, IN_COMPUTE(efficiency)), SHARE},
+    {FIELD("launch_seconds", FIELD_REAL, IN_COMPUTE(launch_seconds)), .default_value = "4e-6", .max = 1},
     {0},
 };
 
 static const Field wire_fields[] = {
-    {"bandwidth", FIELD_REAL, offsetof(Interconnect, bandwidth), .required = true, RATE},
-    {"latency", FIELD_REAL, offsetof(Interconnect, latency), .default_value = "2e-5", .max = 10},
+    {FIELD("bandwidth", FIELD_REAL, offsetof(Interconnect, bandwidth)), .required = true, RATE},
+    {FIELD("latency", FIELD_REAL, offsetof(Interconnect, latency)), .default_value = "2e-5", .max = 10},
     {0},
 };
 
 static const Field link_fields[] = {
-    {"node", FIELD_MAP, IN_LINKS(intra_node), .required = true, .fields = wire_fields},
-    {"network", FIELD_MAP, IN_LINKS(inter_node), .required = true, .fields = wire_fields},
-    {"share", FIELD_REAL, IN_LINKS(efficiency), SHARE},
-    {"overlap", FIELD_REAL, IN_LINKS(overlap), .max = 1},
+    {FIELD("node", FIELD_MAP, IN_LINKS(intra_node)), .required = true, .fields = wire_fields},
+    {FIELD("network", FIELD_MAP, IN_LINKS(inter_node)), .required = true, .fields = wire_fields},
+    {FIELD("share", FIELD_REAL, IN_LINKS(efficiency)), SHARE},
+    {FIELD("overlap", FIELD_REAL, IN_LINKS(overlap)), .max = 1},
     {0},
 };
 
 static const Field hardware_fields[] = {
-    {"name", FIELD_STRING, AT(name), .required = true},
-    {"device", FIELD_CHOICE, AT(device), .required = true, .choices = devices},
-    {"ranks_per_node", FIELD_INTEGER, AT(ranks_per_node), .required = true, .min = 1, .max = 4096},
-    {"threads", FIELD_INTEGER, AT(threads), .default_value = "1", .min = 1, .max = MAX_THREADS},
-    {"memory", FIELD_SIZE, AT(memory), .required = true},
-    {"compute", FIELD_MAP, AT(compute), .required = true, .fields = compute_fields},
-    {"memory_bandwidth", FIELD_REAL, AT(memory_bandwidth), .required = true, RATE},
-    {"links", FIELD_MAP, AT(interconnect), .required = true, .fields = link_fields},
+    {FIELD("name", FIELD_STRING, AT(name)), .required = true},
+    {FIELD("device", FIELD_CHOICE, AT(device)), .required = true, .choices = devices},
+    {FIELD("ranks_per_node", FIELD_INTEGER, AT(ranks_per_node)), .required = true, .min = 1, .max = 4096},
+    {FIELD("threads", FIELD_INTEGER, AT(threads)), .default_value = "1", .min = 1, .max = MAX_THREADS},
+    {FIELD("memory", FIELD_SIZE, AT(memory)), .required = true},
+    {FIELD("compute", FIELD_MAP, AT(compute)), .required = true, .fields = compute_fields},
+    {FIELD("memory_bandwidth", FIELD_REAL, AT(memory_bandwidth)), .required = true, RATE},
+    {FIELD("links", FIELD_MAP, AT(interconnect)), .required = true, .fields = link_fields},
     {0},
 };
 

@@ -78,9 +78,10 @@ static ExecutorConfig workload_of(const PlannerInput *setting, ParallelConfig pa
                         : CPU_CHUNK_LOGITS;
     int64_t blocks = min_i64(max_i64(1, chunk / vocabulary / GRADIENT_BLOCK_ROWS),
                              ceil_div(most * stage->sequence_length, GRADIENT_BLOCK_ROWS));
-    return (ExecutorConfig){stage_batch_shape(stage, &setting->recipe->data), most,
-                            parallel.activation_checkpointing == ACTIVATION_CHECKPOINT_FULL,
-                            blocks * GRADIENT_BLOCK_ROWS * vocabulary};
+    return (ExecutorConfig){.shape = stage_batch_shape(stage, &setting->recipe->data),
+                            .micro_batch_size = most,
+                            .activation_checkpointing = parallel.activation_checkpointing == ACTIVATION_CHECKPOINT_FULL,
+                            .chunk_logits = blocks * GRADIENT_BLOCK_ROWS * vocabulary};
 }
 
 static LayoutFamily ladder_create(Pool *pool, const PlannerInput *setting, ParallelConfig parallel)
@@ -114,9 +115,12 @@ static void mesh_add(Pool *pool, const PlannerInput *setting, ParallelConfig ask
          recompute++)
         for (ShardMode shard = SHARD_ZERO1; shard <= most_sharded; shard++)
             if (allows(asked.activation_checkpointing, recompute) && allows(asked.shard, shard))
-                POOL_APPEND(
-                    pool, ladders->items, ladders->count,
-                    ladder_create(pool, setting, (ParallelConfig){shape, asked.micro_batch_size, shard, recompute}));
+                POOL_APPEND(pool, ladders->items, ladders->count,
+                            ladder_create(pool, setting,
+                                          (ParallelConfig){.mesh = shape,
+                                                           .micro_batch_size = asked.micro_batch_size,
+                                                           .shard = shard,
+                                                           .activation_checkpointing = recompute}));
 }
 
 static void splits_add(Pool *pool, const PlannerInput *setting, ParallelConfig asked, MeshShape shape,

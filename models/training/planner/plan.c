@@ -4,8 +4,11 @@
 
 static PlannerInput setting_of(const TrainPlan *plan, const TrainJob *job, int stage)
 {
-    return (PlannerInput){&job->recipe, &job->recipe.curriculum.stages[stage], &job->model, plan->numerics,
-                          &plan->resources};
+    return (PlannerInput){.recipe = &job->recipe,
+                          .stage = &job->recipe.curriculum.stages[stage],
+                          .model = &job->model,
+                          .numerics = plan->numerics,
+                          .resources = &plan->resources};
 }
 
 /* An earlier stage that would get the same plan, or -1. */

@@ -133,8 +133,10 @@ bool layout_search(Pool *pool, const World *world, const PlannerInput *setting, 
     if (chosen->peak > setting->resources->memory)
         candidate_measure(&search, chosen, INT64_MAX);
     int64_t places = chosen->arrangement->parallel.mesh.pipeline;
-    *plan =
-        (CurriculumStagePlan){*chosen->arrangement, POOL_NEW(pool, TrainMemory, places), chosen->peak, chosen->time};
+    *plan = (CurriculumStagePlan){.layout = *chosen->arrangement,
+                                  .memory = POOL_NEW(pool, TrainMemory, places),
+                                  .peak_bytes = chosen->peak,
+                                  .time = chosen->time};
     memcpy(plan->memory, chosen->memory, (size_t)places * sizeof *plan->memory);
 
     ParallelConfig asked = recipe_parallel(setting->recipe, setting->stage);

@@ -33,7 +33,10 @@ static int busiest_tensor_rank(const Model *model, int ranks)
 static PassCost effort_take(Pass *pass)
 {
     const Mesh *mesh = &pass->placement->mesh;
-    PassCost effort = {pass->flops, pass->backend->traced, *mesh->tensor.traffic, *mesh->context.traffic};
+    PassCost effort = {.flops = pass->flops,
+                       .kernels = pass->backend->traced,
+                       .tensor = *mesh->tensor.traffic,
+                       .context = *mesh->context.traffic};
     pass->flops = 0.0;
     pass->backend->traced = (TracedWork){0};
     *mesh->tensor.traffic = *mesh->context.traffic = (Traffic){0};
@@ -70,13 +73,16 @@ static void units_trace(const PlannerInput *setting, TraceShape slicing, UnitCos
     Placement place = placement_create(&pool, model, setting->numerics, mesh);
     Backend backend = backend_tracing(&setting->resources->backend);
     Arena arena = arena_create_dry_run();
-    Inputs inputs = inputs_upload((InputUploader){&backend, &arena, mesh.context, setting->numerics.activation},
+    Inputs inputs = inputs_upload((InputUploader){.backend = &backend,
+                                                  .arena = &arena,
+                                                  .context = mesh.context,
+                                                  .activation_dtype = setting->numerics.activation},
                                   &(Batch){.shape = stage_batch_shape(setting->stage, &setting->recipe->data)},
                                   (Range){0, slicing.sequences});
-    Pass pass = {&inputs,
-                 &place,
-                 &backend,
-                 PASS_TRAIN,
+    Pass pass = {.inputs = &inputs,
+                 .placement = &place,
+                 .backend = &backend,
+                 .mode = PASS_TRAIN,
                  .max_chunk_logits = slicing.chunk_logits,
                  .arena = &arena,
                  .tape = POOL_NEW(&pool, Tape, 1)};

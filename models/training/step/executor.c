@@ -21,7 +21,10 @@ static const HiddenStates *forward_prepare(Executor *executor, const Batch *batc
     MicroBatch *flight = &executor->slots[turn.slot];
     Range share = dp_local_sequences(mesh, batch->shape.batch_size);
     Range sequences = range_split(share.count, executor->micro_batch_count, turn.micro_batch);
-    InputUploader upload = {pass->backend, &flight->arena, mesh->context, pass->placement->numerics.activation};
+    InputUploader upload = {.backend = pass->backend,
+                            .arena = &flight->arena,
+                            .context = mesh->context,
+                            .activation_dtype = pass->placement->numerics.activation};
     if (executor->host_inputs)
         upload.scratch = executor->host_inputs + turn.virtual_stage * lap_room(mesh, batch->shape) +
                          sequences.first * inputs_scratch_count(batch->shape);
@@ -249,7 +252,7 @@ bool executor_open(Pool *pool, TrainState *state, ExecutorConfig workload, Execu
     pass->weights = state->weights;
     pass->accumulators = state->gradients.accumulators;
     pass->stale_accumulators = state->gradients.stale_accumulators;
-    pass->loss = (GradientAccumulator){tensor_slice_columns(state->totals, (Range){TOTAL_LOSS, 1}),
+    pass->loss = (GradientAccumulator){.sums = tensor_slice_columns(state->totals, (Range){TOTAL_LOSS, 1}),
                                        .overflow = train_state_total(state, TOTAL_LOSS_OVERFLOW)};
     pass->rope_table = rope_table_create(state->backend, &block, place->model->rope, workload.shape.sequence_length);
     return true;

@@ -46,10 +46,16 @@ TrainStateBytes train_state_measure(const Placement *place, const Backend *backe
 {
     Pool pool = {0};
     Backend tracing = backend_tracing(backend);
-    Arenas arenas = {arena_create_dry_run(), arena_create_dry_run(), arena_create_dry_run(), arena_create_dry_run()};
+    Arenas arenas = {.weights = arena_create_dry_run(),
+                     .gradients = arena_create_dry_run(),
+                     .moments = arena_create_dry_run(),
+                     .buffers = arena_create_dry_run()};
     state_lay_out(&pool, &(TrainState){.placement = place, .backend = &tracing}, mode, &arenas);
     pool_free(&pool);
-    return (TrainStateBytes){arenas.weights.peak, arenas.gradients.peak, arenas.moments.peak, arenas.buffers.peak};
+    return (TrainStateBytes){.weights = arenas.weights.peak,
+                             .gradients = arenas.gradients.peak,
+                             .moments = arenas.moments.peak,
+                             .buffers = arenas.buffers.peak};
 }
 
 static SliceList slices_list(Pool *pool, const TrainState *state, bool (*includes)(const Placement *, Parameter))
@@ -135,7 +141,10 @@ bool train_state_open(Pool *pool, const World *world, const Placement *place, Ba
 
 TensorRegion slice_patch(const Slice *slice, uint64_t seed)
 {
-    return (TensorRegion){slice->values, random_key(seed, slice->name), slice->first_row, slice->first_column};
+    return (TensorRegion){.values = slice->values,
+                          .key = random_key(seed, slice->name),
+                          .first_row = slice->first_row,
+                          .first_column = slice->first_column};
 }
 
 void train_state_init_weights(TrainState *state, uint64_t seed)

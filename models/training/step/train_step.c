@@ -66,10 +66,12 @@ static const ClipResult *gradient_judge(TrainState *state, double limit)
     for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++) {
         Tensor gradient = state->gradients.shards[parameter.index];
         if (gradient.data && placement_owns(place, parameter))
-            kernel_sum_squares(state->backend,
-                               &(SumSquaresArgs){train_state_total(state, TOTAL_SQUARES), gradient,
-                                                 state->gradients.accumulators[parameter.index].overflow,
-                                                 placement_shard(place, parameter).first * gradient.columns});
+            kernel_sum_squares(
+                state->backend,
+                &(SumSquaresArgs){.limbs = train_state_total(state, TOTAL_SQUARES),
+                                  .gradient = gradient,
+                                  .overflow = state->gradients.accumulators[parameter.index].overflow,
+                                  .first_offset = placement_shard(place, parameter).first * gradient.columns});
     }
     Tensor pooled = tensor_slice_rows(state->grad_norm_buffer, (Range){0, 1});
     Tensor own = tensor_slice_columns(state->totals, (Range){TOTAL_SQUARES, pooled.columns});
@@ -104,8 +106,10 @@ StepResult train_step(TrainState *state, Executor *executor, const Batch *batch,
 
     Totals totals = totals_collect(state);
     state->optimizer_steps += !totals.verdict.diverged;
-    return (StepResult){totals_loss(&totals, targets), totals.verdict.diverged ? NAN : totals.verdict.norm,
-                        totals_diverged(&totals, state->placement->model), totals.fingerprint};
+    return (StepResult){.loss = totals_loss(&totals, targets),
+                        .grad_norm = totals.verdict.diverged ? NAN : totals.verdict.norm,
+                        .diverged_tensor = totals_diverged(&totals, state->placement->model),
+                        .fingerprint = totals.fingerprint};
 }
 
 double eval_step(TrainState *state, Executor *executor, const Batch *batch)

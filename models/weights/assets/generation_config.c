@@ -40,7 +40,7 @@ static const char *const config_keys[] = {
 
 bool token_ids_read(Pool *pool, const Node *node, Tokens *ids, Error *error)
 {
-    static const Field id = {EOS_TOKEN_KEY, FIELD_INTEGER, .min = -1, .max = INT32_MAX};
+    static const Field id = {.key = EOS_TOKEN_KEY, .type = FIELD_INTEGER, .min = -1, .max = INT32_MAX};
     bool is_list = node->kind == NODE_LIST;
     int count = is_list ? node->count : 1;
     *ids = (Tokens){POOL_NEW(pool, int32_t, count), count};

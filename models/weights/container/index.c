@@ -54,9 +54,9 @@ static bool files_read(Pool *pool, const Container *container, const Node *list,
                        Error *error)
 {
     const Field fields[] = {
-        {"name", FIELD_STRING, offsetof(ContainerFile, name), .required = true},
-        {"bytes", FIELD_INTEGER, offsetof(ContainerFile, bytes), .required = true, .max = 0x1p52},
-        {are_assets ? "sha256" : NULL, FIELD_STRING, offsetof(ContainerFile, sha256), .required = true},
+        {FIELD("name", FIELD_STRING, offsetof(ContainerFile, name)), .required = true},
+        {FIELD("bytes", FIELD_INTEGER, offsetof(ContainerFile, bytes)), .required = true, .max = 0x1p52},
+        {FIELD(are_assets ? "sha256" : NULL, FIELD_STRING, offsetof(ContainerFile, sha256)), .required = true},
         {0},
     };
     *files = POOL_NEW(pool, ContainerFile, list->count);
@@ -80,16 +80,16 @@ typedef struct {
 #define AT(member) offsetof(Entry, tensor.member)
 
 static const Field entry_fields[] = {
-    {"name", FIELD_STRING, AT(name), .required = true},
-    {"type", FIELD_CHOICE, offsetof(Entry, type), .required = true, .choices = type_names},
-    {"rows", FIELD_INTEGER, AT(rows), .required = true, .min = 1, .max = 0x1p30},
-    {"columns", FIELD_INTEGER, AT(columns), .required = true, .min = 1, .max = 0x1p22},
-    {"matrices", FIELD_INTEGER, AT(matrices), .required = true, .min = 1, .max = 0x1p20},
-    {"in_panels", FIELD_BOOLEAN, AT(in_panels), .required = true},
-    {"file", FIELD_INTEGER, AT(file), .required = true, .max = 0x1p30},
-    {"offset", FIELD_INTEGER, AT(offset), .required = true, .max = 0x1p52},
-    {"region_rows", FIELD_INTEGER, AT(region_rows), .required = true, .min = PANEL_ROWS, .max = 0x1p30},
-    {"sha256", FIELD_NODE, AT(region_digests), .required = true},
+    {FIELD("name", FIELD_STRING, AT(name)), .required = true},
+    {FIELD("type", FIELD_CHOICE, offsetof(Entry, type)), .required = true, .choices = type_names},
+    {FIELD("rows", FIELD_INTEGER, AT(rows)), .required = true, .min = 1, .max = 0x1p30},
+    {FIELD("columns", FIELD_INTEGER, AT(columns)), .required = true, .min = 1, .max = 0x1p22},
+    {FIELD("matrices", FIELD_INTEGER, AT(matrices)), .required = true, .min = 1, .max = 0x1p20},
+    {FIELD("in_panels", FIELD_BOOLEAN, AT(in_panels)), .required = true},
+    {FIELD("file", FIELD_INTEGER, AT(file)), .required = true, .max = 0x1p30},
+    {FIELD("offset", FIELD_INTEGER, AT(offset)), .required = true, .max = 0x1p52},
+    {FIELD("region_rows", FIELD_INTEGER, AT(region_rows)), .required = true, .min = PANEL_ROWS, .max = 0x1p30},
+    {FIELD("sha256", FIELD_NODE, AT(region_digests)), .required = true},
     {0},
 };
 
@@ -187,17 +187,17 @@ typedef struct {
 } Index;
 
 static const Field version_fields[] = {
-    {"format_version", FIELD_INTEGER, offsetof(Index, version), .required = true, .min = 1, .max = 1e9},
+    {FIELD("format_version", FIELD_INTEGER, offsetof(Index, version)), .required = true, .min = 1, .max = 1e9},
     {0},
 };
 
 static const Field index_fields[] = {
-    {"format_version", FIELD_INTEGER, offsetof(Index, version), .max = 1e9},
-    {"files", FIELD_NODE, offsetof(Index, files), .required = true},
-    {"assets", FIELD_NODE, offsetof(Index, assets), .required = true},
-    {"tensors", FIELD_NODE, offsetof(Index, tensors), .required = true},
-    {"stored_types", FIELD_NODE, offsetof(Index, stored_types), .required = true},
-    {CONTAINER_SELF_DIGEST_KEY, FIELD_STRING, offsetof(Index, seal)},
+    {FIELD("format_version", FIELD_INTEGER, offsetof(Index, version)), .max = 1e9},
+    {FIELD("files", FIELD_NODE, offsetof(Index, files)), .required = true},
+    {FIELD("assets", FIELD_NODE, offsetof(Index, assets)), .required = true},
+    {FIELD("tensors", FIELD_NODE, offsetof(Index, tensors)), .required = true},
+    {FIELD("stored_types", FIELD_NODE, offsetof(Index, stored_types)), .required = true},
+    {FIELD(CONTAINER_SELF_DIGEST_KEY, FIELD_STRING, offsetof(Index, seal))},
     {0},
 };
 

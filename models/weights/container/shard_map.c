@@ -39,7 +39,8 @@ ShardMap shard_map_create(const Container *container, const ParameterSpec *spec,
 {
     PartitionedAxis rows = parameter_row_axis(spec, leaves);
     PartitionedAxis columns = parameter_column_axis(spec, leaves);
-    ShardMap holding = {container, .columns = leaves_range(columns.leaves, columns.extents[0]),
+    ShardMap holding = {.container = container,
+                        .columns = leaves_range(columns.leaves, columns.extents[0]),
                         .segment_count = rows.parts};
     for (int part = 0; part < rows.parts; part++) {
         Range held = partitioned_axis_part(&rows, part);
@@ -87,7 +88,10 @@ bool shard_map_read_rows(const ShardMap *holding, int64_t first_row, Tensor to, 
         int64_t stored = run->first_stored_row + first_row + done - run->rows.first;
         int64_t skipped = stored % PANEL_ROWS;
         count = min_i64(most - skipped, min_i64(to.rows - done, range_end(run->rows) - first_row - done));
-        ContainerRead fetch = {run->tensor, {stored - skipped, skipped + count}, holding->columns, room->memory};
+        ContainerRead fetch = {.tensor = run->tensor,
+                               .rows = {stored - skipped, skipped + count},
+                               .columns = holding->columns,
+                               .buffer = room->memory};
         if (!container_read_rows(holding->container, &fetch, error))
             return false;
         room->bytes_read += fetch.bytes_read;
@@ -148,7 +152,8 @@ bool container_read_slice(const Container *container, Backend *backend, const Sl
         int64_t skipped = row % PANEL_ROWS;
         int64_t first = (slice->first_row + done) / height * (stored.rows / tensor->matrices) + row - skipped;
         count = min_i64(step - skipped, min_i64(slice->values.rows - done, height - row));
-        ContainerRead fetch = {tensor, {first, skipped + count}, columns, buffer};
+        ContainerRead fetch = {
+            .tensor = tensor, .rows = {first, skipped + count}, .columns = columns, .buffer = buffer};
         ok = container_read_rows(container, &fetch, error);
         for (int64_t i = 0; ok && i < count; i++)
             for (int64_t j = 0; j < columns.count; j++)

@@ -115,7 +115,8 @@ static json_t *assets_describe(CheckpointAssets assets)
 bool container_write(const char *folder, const ContainerContent *content, Error *error)
 {
     Pool pool = {0};
-    Writing writing = {&pool, folder, content, json_array(), json_array()};
+    Writing writing = {
+        .pool = &pool, .folder = folder, .content = content, .files = json_array(), .tensors = json_array()};
     json_t *index = json_own(&pool, json_pack("{s:i,s:o,s:o,s:o,s:O}", "format_version", CONTAINER_FORMAT_VERSION,
                                               "files", writing.files, "assets", assets_describe(content->assets),
                                               "tensors", writing.tensors, "stored_types", content->stored_types));

@@ -171,9 +171,9 @@ static const struct Callable {
     {"torch._utils._rebuild_tensor", PICKLED_TENSOR},
     {"torch._utils._rebuild_tensor_v2", PICKLED_TENSOR},
     {"torch._utils._rebuild_tensor_v3", PICKLED_TENSOR},
-    {"torch._utils._rebuild_parameter", .unwraps = true},
-    {"torch._utils._rebuild_parameter_with_state", .unwraps = true},
-    {"torch.Size", .unwraps = true},
+    {.name = "torch._utils._rebuild_parameter", .unwraps = true},
+    {.name = "torch._utils._rebuild_parameter_with_state", .unwraps = true},
+    {.name = "torch.Size", .unwraps = true},
     {"torch.device", PICKLED_OTHER},
     {"collections.OrderedDict", PICKLED_DICT},
     {"collections.Counter", PICKLED_OTHER},
@@ -230,7 +230,8 @@ static bool do_call(Machine *machine, Taken taken)
         return stack_push(machine, (Pickled *)first);
     Pickled *result = stack_create(machine, callable->result, callable->name);
     if (result->kind == PICKLED_TENSOR)
-        *result = (Pickled){PICKLED_TENSOR, arguments->count, arguments->items, callable->name};
+        *result = (Pickled){
+            .kind = PICKLED_TENSOR, .count = arguments->count, .items = arguments->items, .text = callable->name};
     /* Python 2 passed an OrderedDict its pairs. */
     for (int i = 0; result->kind == PICKLED_DICT && i < 2 * first->count; i++)
         pickled_append(machine->pool, result, pickled_item(first->items[i / 2], i % 2));
@@ -241,7 +242,7 @@ static bool do_storage(Machine *machine, Taken taken)
 {
     Pickled id = *taken.items[0];
     Pickled *storage = stack_create(machine, PICKLED_STORAGE, "");
-    *storage = (Pickled){PICKLED_STORAGE, id.count, id.items, ""};
+    *storage = (Pickled){.kind = PICKLED_STORAGE, .count = id.count, .items = id.items, .text = ""};
     pickled_append(machine->pool, &machine->pickle->storages, storage);
     return true;
 }
@@ -264,47 +265,47 @@ typedef struct {
 } Opcode;
 
 static const Opcode opcodes[256] = {
-    [0x80] = {do_nothing, .operand = 1},                                 /* PROTO */
-    [0x95] = {do_nothing, .operand = 8},                                 /* FRAME */
-    ['.'] = {do_stop, .takes = 1},                                       /* STOP */
-    ['('] = {do_mark},                                                   /* MARK */
-    ['N'] = {do_value, PICKLED_OTHER},                                   /* NONE */
-    ['G'] = {do_value, PICKLED_OTHER, 8},                                /* BINFLOAT */
-    ['C'] = {do_value, PICKLED_OTHER, 1, true},                          /* SHORT_BINBYTES */
-    ['B'] = {do_value, PICKLED_OTHER, 4, true},                          /* BINBYTES */
-    [0x88] = {do_true, PICKLED_INTEGER},                                 /* NEWTRUE */
-    [0x89] = {do_value, PICKLED_INTEGER},                                /* NEWFALSE */
-    ['K'] = {do_value, PICKLED_INTEGER, 1},                              /* BININT1 */
-    ['M'] = {do_value, PICKLED_INTEGER, 2},                              /* BININT2 */
-    ['J'] = {do_signed, PICKLED_INTEGER, 4},                             /* BININT */
-    [0x8a] = {do_long, PICKLED_INTEGER, 1, true},                        /* LONG1 */
-    ['U'] = {do_value, PICKLED_TEXT, 1, true},                           /* SHORT_BINSTRING */
-    ['T'] = {do_value, PICKLED_TEXT, 4, true},                           /* BINSTRING */
-    [0x8c] = {do_value, PICKLED_TEXT, 1, true},                          /* SHORT_BINUNICODE */
-    ['X'] = {do_value, PICKLED_TEXT, 4, true},                           /* BINUNICODE */
-    [')'] = {do_value, PICKLED_LIST},                                    /* EMPTY_TUPLE */
-    [0x85] = {do_value, PICKLED_LIST, .takes = 1},                       /* TUPLE1 */
-    [0x86] = {do_value, PICKLED_LIST, .takes = 2},                       /* TUPLE2 */
-    [0x87] = {do_value, PICKLED_LIST, .takes = 3},                       /* TUPLE3 */
-    ['t'] = {do_value, PICKLED_LIST, .takes = TO_MARK},                  /* TUPLE */
-    [']'] = {do_value, PICKLED_LIST},                                    /* EMPTY_LIST */
-    [0x8f] = {do_value, PICKLED_LIST},                                   /* EMPTY_SET */
-    ['}'] = {do_value, PICKLED_DICT},                                    /* EMPTY_DICT */
-    ['a'] = {do_extend, PICKLED_LIST, .takes = 1, .peeks = true},        /* APPEND */
-    ['e'] = {do_extend, PICKLED_LIST, .takes = TO_MARK, .peeks = true},  /* APPENDS */
-    [0x90] = {do_extend, PICKLED_LIST, .takes = TO_MARK, .peeks = true}, /* ADDITEMS */
-    ['s'] = {do_extend, PICKLED_DICT, .takes = 2, .peeks = true},        /* SETITEM */
-    ['u'] = {do_extend, PICKLED_DICT, .takes = TO_MARK, .peeks = true},  /* SETITEMS */
-    ['q'] = {do_put, .operand = 1, .peeks = true},                       /* BINPUT */
-    ['r'] = {do_put, .operand = 4, .peeks = true},                       /* LONG_BINPUT */
-    [0x94] = {do_memoize, .peeks = true},                                /* MEMOIZE */
-    ['h'] = {do_get, .operand = 1},                                      /* BINGET */
-    ['j'] = {do_get, .operand = 4},                                      /* LONG_BINGET */
-    ['c'] = {do_global},                                                 /* GLOBAL */
-    [0x93] = {do_global, .takes = 2},                                    /* STACK_GLOBAL */
-    ['R'] = {do_call, .takes = 2},                                       /* REDUCE */
-    ['b'] = {do_nothing, .takes = 1, .peeks = true},                     /* BUILD, which sets attributes */
-    ['Q'] = {do_storage, .takes = 1},                                    /* BINPERSID */
+    [0x80] = {.act = do_nothing, .operand = 1},                                         /* PROTO */
+    [0x95] = {.act = do_nothing, .operand = 8},                                         /* FRAME */
+    ['.'] = {.act = do_stop, .takes = 1},                                               /* STOP */
+    ['('] = {do_mark},                                                                  /* MARK */
+    ['N'] = {do_value, PICKLED_OTHER},                                                  /* NONE */
+    ['G'] = {do_value, PICKLED_OTHER, 8},                                               /* BINFLOAT */
+    ['C'] = {.act = do_value, .kind = PICKLED_OTHER, .operand = 1, .counted = true},    /* SHORT_BINBYTES */
+    ['B'] = {.act = do_value, .kind = PICKLED_OTHER, .operand = 4, .counted = true},    /* BINBYTES */
+    [0x88] = {do_true, PICKLED_INTEGER},                                                /* NEWTRUE */
+    [0x89] = {do_value, PICKLED_INTEGER},                                               /* NEWFALSE */
+    ['K'] = {do_value, PICKLED_INTEGER, 1},                                             /* BININT1 */
+    ['M'] = {do_value, PICKLED_INTEGER, 2},                                             /* BININT2 */
+    ['J'] = {do_signed, PICKLED_INTEGER, 4},                                            /* BININT */
+    [0x8a] = {.act = do_long, .kind = PICKLED_INTEGER, .operand = 1, .counted = true},  /* LONG1 */
+    ['U'] = {.act = do_value, .kind = PICKLED_TEXT, .operand = 1, .counted = true},     /* SHORT_BINSTRING */
+    ['T'] = {.act = do_value, .kind = PICKLED_TEXT, .operand = 4, .counted = true},     /* BINSTRING */
+    [0x8c] = {.act = do_value, .kind = PICKLED_TEXT, .operand = 1, .counted = true},    /* SHORT_BINUNICODE */
+    ['X'] = {.act = do_value, .kind = PICKLED_TEXT, .operand = 4, .counted = true},     /* BINUNICODE */
+    [')'] = {do_value, PICKLED_LIST},                                                   /* EMPTY_TUPLE */
+    [0x85] = {.act = do_value, .kind = PICKLED_LIST, .takes = 1},                       /* TUPLE1 */
+    [0x86] = {.act = do_value, .kind = PICKLED_LIST, .takes = 2},                       /* TUPLE2 */
+    [0x87] = {.act = do_value, .kind = PICKLED_LIST, .takes = 3},                       /* TUPLE3 */
+    ['t'] = {.act = do_value, .kind = PICKLED_LIST, .takes = TO_MARK},                  /* TUPLE */
+    [']'] = {do_value, PICKLED_LIST},                                                   /* EMPTY_LIST */
+    [0x8f] = {do_value, PICKLED_LIST},                                                  /* EMPTY_SET */
+    ['}'] = {do_value, PICKLED_DICT},                                                   /* EMPTY_DICT */
+    ['a'] = {.act = do_extend, .kind = PICKLED_LIST, .takes = 1, .peeks = true},        /* APPEND */
+    ['e'] = {.act = do_extend, .kind = PICKLED_LIST, .takes = TO_MARK, .peeks = true},  /* APPENDS */
+    [0x90] = {.act = do_extend, .kind = PICKLED_LIST, .takes = TO_MARK, .peeks = true}, /* ADDITEMS */
+    ['s'] = {.act = do_extend, .kind = PICKLED_DICT, .takes = 2, .peeks = true},        /* SETITEM */
+    ['u'] = {.act = do_extend, .kind = PICKLED_DICT, .takes = TO_MARK, .peeks = true},  /* SETITEMS */
+    ['q'] = {.act = do_put, .operand = 1, .peeks = true},                               /* BINPUT */
+    ['r'] = {.act = do_put, .operand = 4, .peeks = true},                               /* LONG_BINPUT */
+    [0x94] = {.act = do_memoize, .peeks = true},                                        /* MEMOIZE */
+    ['h'] = {.act = do_get, .operand = 1},                                              /* BINGET */
+    ['j'] = {.act = do_get, .operand = 4},                                              /* LONG_BINGET */
+    ['c'] = {do_global},                                                                /* GLOBAL */
+    [0x93] = {.act = do_global, .takes = 2},                                            /* STACK_GLOBAL */
+    ['R'] = {.act = do_call, .takes = 2},                                               /* REDUCE */
+    ['b'] = {.act = do_nothing, .takes = 1, .peeks = true}, /* BUILD, which sets attributes */
+    ['Q'] = {.act = do_storage, .takes = 1},                /* BINPERSID */
 };
 
 static bool operand_read(Machine *machine, const Opcode *opcode)
@@ -343,8 +344,9 @@ static bool machine_step(Machine *machine)
 
 bool pickle_read(Pool *pool, FILE *file, Pickle *pickle, Error *error)
 {
-    *pickle = (Pickle){.storages = {PICKLED_LIST, .text = ""}};
-    Machine machine = {pool, file, error, pickle, .stack = POOL_NEW(pool, Pickled *, 1)};
+    *pickle = (Pickle){.storages = {.kind = PICKLED_LIST, .text = ""}};
+    Machine machine = {
+        .pool = pool, .file = file, .error = error, .pickle = pickle, .stack = POOL_NEW(pool, Pickled *, 1)};
     while (!pickle->root)
         if (!machine_step(&machine))
             return false;

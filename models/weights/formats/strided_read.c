@@ -126,7 +126,8 @@ static bool stored_fetch(const StoredTensor *tensor, Range rows, Range columns, 
         return true;
     Pool pool = {0};
     char *window = POOL_NEW(&pool, char, WINDOW_BYTES);
-    Fetch fetch = {tensor, open(tensor->path, O_RDONLY | O_CLOEXEC), window, values};
+    Fetch fetch = {
+        .tensor = tensor, .descriptor = open(tensor->path, O_RDONLY | O_CLOEXEC), .window = window, .values = values};
     bool ok = (fetch.descriptor >= 0 || FAIL_INPUT(error, "%s", strerror(errno))) &&
               rectangle_fetch(&fetch, rows, columns, error);
     if (!ok)

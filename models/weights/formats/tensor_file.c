@@ -139,7 +139,8 @@ static bool tensors_read(Pool *pool, const char *path, bool is_shard, TensorFile
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return FAIL_INPUT(error, "%s is not a regular file, which weights must be", path);
     Pool scratch = {0};
-    TensorFileReader reading = {pool, &scratch, path, fopen(path, "rbe"), .tensors = file};
+    TensorFileReader reading = {
+        .pool = pool, .scratch = &scratch, .path = path, .file = fopen(path, "rbe"), .tensors = file};
     if (!reading.file)
         return FAIL_INPUT(error, "cannot read %s: %s", path, strerror(errno));
     reading.size = path_size(path);

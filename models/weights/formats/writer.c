@@ -51,7 +51,11 @@ bool tensor_writer_next_chunk(const TensorFileWriter *writing, int index, int64_
 static bool shard_write(const char *path, TensorFormat format, const TensorStream *stream, Range shard, Error *error)
 {
     Pool pool = {0};
-    TensorFileWriter writing = {&pool, path, stream, stream->tensors + shard.first, (int)shard.count};
+    TensorFileWriter writing = {.pool = &pool,
+                                .path = path,
+                                .stream = stream,
+                                .tensors = stream->tensors + shard.first,
+                                .count = (int)shard.count};
     int64_t capacity = PIECE_ELEMENTS;
     for (int i = 0; i < writing.count; i++)
         capacity = max_i64(capacity, stored_columns(&writing.tensors[i]));

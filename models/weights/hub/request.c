@@ -143,7 +143,7 @@ static Attempt attempt_make(const HubRequest *request, int64_t first)
 {
     HubClient *client = request->client;
     CURL *curl = client->curl;
-    Attempt attempt = {request, .first = first};
+    Attempt attempt = {.request = request, .first = first};
     curl_easy_setopt(curl, CURLOPT_URL, pool_format(client->pool, "%s%s", client->endpoint, request->route));
     curl_easy_setopt(curl, request->kind == HUB_REQUEST_HEAD ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
     curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)first);

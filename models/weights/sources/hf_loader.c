@@ -7,7 +7,7 @@ enum { STAGING_FLOATS = 1 * MIB };
 
 StoredTensor hf_tensor_stored_shape(const HfTensor *upstream)
 {
-    StoredTensor shape = {upstream->name, .dimensions = upstream->columns ? 2 : 1};
+    StoredTensor shape = {.name = upstream->name, .dimensions = upstream->columns ? 2 : 1};
     shape.shape[upstream->transposed] = upstream->rows;
     shape.shape[!upstream->transposed] = upstream->columns;
     if (upstream->shape) {

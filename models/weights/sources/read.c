@@ -39,12 +39,12 @@ bool source_read_part(const ModelSource *source, ParameterPart part, int64_t par
                       float *values, Error *error)
 {
     Pool pool = {0};
-    Slice slice = {pool_format(&pool, WEIGHTS_GROUP "/%s", part.name),
-                   tensor_shape(DTYPE_F32, rows.count, columns.count),
-                   rows.first,
-                   columns.first,
-                   part.rows,
-                   max_i64(1, part_columns),
+    Slice slice = {.name = pool_format(&pool, WEIGHTS_GROUP "/%s", part.name),
+                   .values = tensor_shape(DTYPE_F32, rows.count, columns.count),
+                   .first_row = rows.first,
+                   .first_column = columns.first,
+                   .global_rows = part.rows,
+                   .global_columns = max_i64(1, part_columns),
                    .is_vector = !part_columns};
     slice.values.data = values;
     bool ok = source_read_on_host(source, &slice, error);

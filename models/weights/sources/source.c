@@ -10,7 +10,7 @@
 bool source_locate(Pool *pool, Log *log, const char *base, const char *name, ModelSource *source, Error *error)
 {
     const char *path = path_expand_user(pool, base, name);
-    *source = (ModelSource){path_resolve(pool, path), .folder = path, .path = path};
+    *source = (ModelSource){.name = path_resolve(pool, path), .folder = path, .path = path};
     if (!name[0])
         return FAIL_INPUT(error, "the model's name is empty");
     if (!path_is_absent(path)) {
@@ -27,7 +27,7 @@ bool source_locate(Pool *pool, Log *log, const char *base, const char *name, Mod
         error_prefix(error, "%s does not exist here, and ", path);
         return false;
     }
-    *source = (ModelSource){hub.name, hub.revision, hub.folder, hub.folder};
+    *source = (ModelSource){.name = hub.name, .revision = hub.revision, .folder = hub.folder, .path = hub.folder};
     return true;
 }
 

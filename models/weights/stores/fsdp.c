@@ -96,12 +96,18 @@ Weights *fsdp_store_create(Pool *pool, const Placement *place, Backend *backend,
 
     Gathered *store = POOL_NEW(pool, Gathered, 1);
     *store = (Gathered){
-        .interface = {gathered_prefetch, gathered_acquire, gathered_release, shards, gathered_settle, gathered_publish},
+        .interface = {.prefetch = gathered_prefetch,
+                      .acquire = gathered_acquire,
+                      .release = gathered_release,
+                      .shards = shards,
+                      .settle = gathered_settle,
+                      .publish = gathered_publish},
         .place = place,
         .backend = backend,
     };
     int64_t bytes = placement_max_unit_bytes(place, placement_padded_shape, place->numerics.weight);
     for (int i = 0; i < SLOTS; i++)
-        store->slots[i] = (Slot){arena_alloc_subarena(buffers, bytes), EMPTY, .wholes = POOL_NEW(pool, Tensor, count)};
+        store->slots[i] = (Slot){
+            .arena = arena_alloc_subarena(buffers, bytes), .unit = EMPTY, .wholes = POOL_NEW(pool, Tensor, count)};
     return &store->interface;
 }

@@ -45,7 +45,12 @@ Weights *zero1_store_create(Pool *pool, const Placement *place, Backend *backend
     int count = place->model->parameter_count;
     Resident *store = POOL_NEW(pool, Resident, 1);
     *store = (Resident){
-        .interface = {NULL, resident_acquire, NULL, POOL_NEW(pool, Tensor, count), resident_settle, resident_publish},
+        .interface = {.prefetch = NULL,
+                      .acquire = resident_acquire,
+                      .release = NULL,
+                      .shards = POOL_NEW(pool, Tensor, count),
+                      .settle = resident_settle,
+                      .publish = resident_publish},
         .place = place,
         .backend = backend,
         .wholes = POOL_NEW(pool, Tensor, count),

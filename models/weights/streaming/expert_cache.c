@@ -28,9 +28,11 @@ static int64_t tile_number(const ParameterOffload *portion, int64_t row)
 
 ExpertCache expert_cache_create(Pool *pool, const OffloadPlan *division)
 {
-    ExpertCache picks = {division, .slots = tile_slots_alloc(pool, division->cache_slots),
-                         POOL_NEW(pool, Tenancy, division->cache_slots.count),
-                         POOL_NEW(pool, Standing *, division->count), pool};
+    ExpertCache picks = {.division = division,
+                         .slots = tile_slots_alloc(pool, division->cache_slots),
+                         .tenancies = POOL_NEW(pool, Tenancy, division->cache_slots.count),
+                         .standings = POOL_NEW(pool, Standing *, division->count),
+                         .pool = pool};
     for (int i = 0; i < division->count; i++) {
         const ParameterOffload *portion = &division->parameters[i];
         if (portion->access & ACCESS_EXPERTS && offload_is_streamed(portion))

@@ -8,8 +8,10 @@ static bool portion_is_ringed(const ParameterOffload *portion)
 Prefetcher prefetcher_create(Pool *pool, const OffloadPlan *division)
 {
     int count = division->count;
-    Prefetcher ring = {division, .slots = tile_slots_alloc(pool, division->prefetch_slots),
-                       .followers = POOL_NEW(pool, int, count), .swept = -1};
+    Prefetcher ring = {.division = division,
+                       .slots = tile_slots_alloc(pool, division->prefetch_slots),
+                       .followers = POOL_NEW(pool, int, count),
+                       .swept = -1};
     /* The first guess is the order in which the family added them, and then round again. */
     for (int at = 2 * count - 1, next = 0; at >= 0; at--) {
         ring.followers[at % count] = next;

@@ -106,12 +106,12 @@ Weights *streaming_store_create(Pool *pool, StreamingConfig streaming, Arena *ar
             arena_alloc_tensor(arena, tensor_slice_rows(portion->shard.shape, (Range){0, portion->resident_rows}));
     }
     Store *store = POOL_NEW(pool, Store, 1);
-    *store = (Store){{.acquire = store_acquire,
-                      .shards = resident,
-                      .streamed = streamed,
-                      .reach = store_reach,
-                      .announce = store_announce},
-                     streaming,
+    *store = (Store){.interface = {.acquire = store_acquire,
+                                   .shards = resident,
+                                   .streamed = streamed,
+                                   .reach = store_reach,
+                                   .announce = store_announce},
+                     .streaming = streaming,
                      .on_device = arena_alloc(arena, division->device_tile_bytes)};
     return &store->interface;
 }

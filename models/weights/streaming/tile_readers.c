@@ -39,10 +39,10 @@ static bool slot_fill(TileSlot *slot, StagingBuffer *room, Error *error)
         return shard_map_read_rows(holding, rows.first, slot->view, room, error);
     }
     const ShardSegment *run = shard_map_segment_at(holding, rows.first);
-    ContainerRead fetch = {run->tensor,
-                           {run->first_stored_row + rows.first - run->rows.first, rows.count},
-                           holding->columns,
-                           slot->memory};
+    ContainerRead fetch = {.tensor = run->tensor,
+                           .rows = {run->first_stored_row + rows.first - run->rows.first, rows.count},
+                           .columns = holding->columns,
+                           .buffer = slot->memory};
     bool ok = container_read_rows(holding->container, &fetch, error);
     slot->view = fetch.view;
     room->bytes_read += fetch.bytes_read;
@@ -102,7 +102,7 @@ TileReaders *tile_readers_start(Pool *pool, int64_t room_bytes)
     pthread_attr_t attributes;
     ASSERT(pthread_attr_init(&attributes) == 0 && pthread_attr_setstacksize(&attributes, STACK_BYTES) == 0);
     for (Reader *reader = readers->threads; reader < readers->threads + TILE_READER_THREADS; reader++) {
-        *reader = (Reader){readers, .room = {container_buffer_alloc(pool, room_bytes), room_bytes}};
+        *reader = (Reader){.readers = readers, .room = {container_buffer_alloc(pool, room_bytes), room_bytes}};
         ASSERT(pthread_create(&reader->thread, &attributes, reader_run, reader) == 0);
     }
     pthread_attr_destroy(&attributes);
@@ -114,7 +114,7 @@ void tile_readers_submit(TileReaders *readers, TileSlot *slot, WeightTile tile, 
 {
     pthread_mutex_lock(&readers->mutex);
     ASSERT(slot->state == SLOT_IDLE);
-    *slot = (TileSlot){slot->memory, tile, .state = SLOT_QUEUED};
+    *slot = (TileSlot){.memory = slot->memory, .tile = tile, .state = SLOT_QUEUED};
     TileSlot **end = &readers->queues[urgent ? 0 : 1];
     while (*end)
         end = &(*end)->next;

@@ -32,7 +32,7 @@ static json_t *json_of(const char *text)
 static const char *shown_by(Tokenizer tokenizer, const char *turns, const char *tools)
 {
     ChatFormat format;
-    Chat chat = {json_of(pool_format(test_pool(), "[%s]", turns)), .tools = tools ? json_of(tools) : NULL};
+    Chat chat = {.messages = json_of(pool_format(test_pool(), "[%s]", turns)), .tools = tools ? json_of(tools) : NULL};
     json_t *before = json_own(test_pool(), json_deep_copy(chat.messages));
     json_t *given = chat.messages;
     Text text;

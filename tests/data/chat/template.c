@@ -25,7 +25,7 @@ static Chat chat_stored(const char *name)
         .add_generation_prompt = json_is_true(json_object_get(conversation, "add_generation_prompt")),
         .special_tokens = json_own(test_pool(), json_pack("{ssss}", "bos_token", "<s>", "eos_token", "</s>")),
         .variables = json_object_get(conversation, "variables"),
-        .now = timegm(&(struct tm){7, 6, 5, .tm_mday = 4, .tm_mon = 2, .tm_year = 125}),
+        .now = timegm(&(struct tm){.tm_sec = 7, .tm_min = 6, .tm_hour = 5, .tm_mday = 4, .tm_mon = 2, .tm_year = 125}),
     };
 }
 

@@ -29,8 +29,12 @@ Test(tokenizer_files, the_post_processor_or_the_model_says_what_goes_around_a_te
     static const struct {
         const char *style;
         int32_t begin, suffix, end;
-    } cases[] = {{"gpt2", -1, -1, 2}, {"llama3", 1, -1, 2},       {"llama2/tokenizer.json", 1, -1, 2},
-                 {"t5", -1, 1, 1},    {"llama2-model", 1, -1, 2}, {"t5-model/spiece.model", -1, -1, 1}};
+    } cases[] = {{.style = "gpt2", .begin = -1, .suffix = -1, .end = 2},
+                 {.style = "llama3", .begin = 1, .suffix = -1, .end = 2},
+                 {.style = "llama2/tokenizer.json", .begin = 1, .suffix = -1, .end = 2},
+                 {.style = "t5", .begin = -1, .suffix = 1, .end = 1},
+                 {.style = "llama2-model", .begin = 1, .suffix = -1, .end = 2},
+                 {.style = "t5-model/spiece.model", .begin = -1, .suffix = -1, .end = 1}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         Tokenizer tokenizer = tokenizer_at(fixture_path(cases[i].style));
         cr_expect(tokenizer.prefix_token_id == cases[i].begin && tokenizer.suffix_token_id == cases[i].suffix &&

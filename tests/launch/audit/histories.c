@@ -156,8 +156,8 @@ static void history_audit(History *history)
 
 static void history_live(int64_t seed, int64_t *starts)
 {
-    History history = {rng_create("history", seed), .run = "run",
-                       .story = pool_format(test_pool(), "seed %d", (int)seed)};
+    History history = {
+        .rng = rng_create("history", seed), .run = "run", .story = pool_format(test_pool(), "seed %d", (int)seed)};
     history.recipe =
         json_parse_or_fail("{\"seed\": 1, \"model\": {\"config\": {\"model_type\": \"llama\", \"vocab_size\": 600, "
                            "\"hidden_size\": 4, \"intermediate_size\": 4, \"num_hidden_layers\": 2, "

@@ -59,13 +59,13 @@ Test(generate, each_sampling_option_does_what_the_servers_field_does)
         const char *option, *field;
         double least, most;
     } rows[] = {
-        {"--temp", "temperature", 1.5, 3},
-        {"--min-p", "min_p", 0.5, 0.9},
-        {"--top-k", "top_k", 2, 4},
-        {"--top-p", "top_p", 0.1, 0.4},
-        {"--repeat-penalty", "repetition_penalty", 3, 9},
-        {"--presence-penalty", "presence_penalty", -2, -1.5},
-        {"--frequency-penalty", "frequency_penalty", -2, -1.5},
+        {.option = "--temp", .field = "temperature", .least = 1.5, .most = 3},
+        {.option = "--min-p", .field = "min_p", .least = 0.5, .most = 0.9},
+        {.option = "--top-k", .field = "top_k", .least = 2, .most = 4},
+        {.option = "--top-p", .field = "top_p", .least = 0.1, .most = 0.4},
+        {.option = "--repeat-penalty", .field = "repetition_penalty", .least = 3, .most = 9},
+        {.option = "--presence-penalty", .field = "presence_penalty", .least = -2, .most = -1.5},
+        {.option = "--frequency-penalty", .field = "frequency_penalty", .least = -2, .most = -1.5},
     };
     server_start(0, "\"$FIXTURES/format-1\" --max-context 64");
     for (int i = 0; i < COUNT_OF(rows); i++) {

@@ -53,7 +53,10 @@ ForgedShard forged_shard_read(const char *checkpoint, const char *name)
 
 static TensorRegion shard_patch(ForgedShard shard)
 {
-    Slice slice = {shard.name, tensor_shape(DTYPE_F32, shard.rows, shard.columns), shard.first_row, shard.first_column};
+    Slice slice = {.name = shard.name,
+                   .values = tensor_shape(DTYPE_F32, shard.rows, shard.columns),
+                   .first_row = shard.first_row,
+                   .first_column = shard.first_column};
     slice.values.data = shard.values;
     return slice_patch(&slice, 0);
 }

@@ -20,7 +20,7 @@ static void model_publish(MockFile *files, int seed)
     const char *paths[] = {"model/config.json", "model/model.safetensors", MERGES "/vocab.json", MERGES "/merges.txt"};
     for (int i = 0; i < FILE_COUNT; i++) {
         Text content = text_get(paths[i]);
-        files[i] = (MockFile){basename(paths[i]), content.bytes, .size = content.size};
+        files[i] = (MockFile){.name = basename(paths[i]), .content = content.bytes, .size = content.size};
     }
 }
 

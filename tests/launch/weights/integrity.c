@@ -37,7 +37,7 @@ Test(sealed, every_use_of_a_checkpoint_checks_all_of_it)
         {"sed -i 's/\"rms_norm_eps\": [^,]*/\"rms_norm_eps\": 1/' m/manifest.json", "its self_sha256 is wrong"},
         {"echo >>m/tokenizer.json", "tokenizer.json is damaged"},
         {"echo '{{ 1 }}' >m/chat_template.jinja", "chat_template.jinja is not in the manifest"},
-        {FLIP("rank-00000.h5"), "rank-00000.h5 is damaged", .is_of_weights = true},
+        {.damage = FLIP("rank-00000.h5"), .message = "rank-00000.h5 is damaged", .is_of_weights = true},
     };
     shell_ok(TRAIN " && mv run/checkpoints/step-* sound");
     damages_check(damages, COUNT_OF(damages));
@@ -49,7 +49,7 @@ Test(sealed, every_use_of_a_container_checks_all_of_it)
         {"sed -i 's/k_proj/@/; s/v_proj/k_proj/; s/@/v_proj/' m/container.json", "its self_sha256 is wrong"},
         {"echo >>m/generation_config.json", "generation_config.json does not have the SHA-256"},
         {"echo '{{ 1 }}' >m/chat_template.jinja", "chat_template.jinja is not in the container's index"},
-        {FLIP("weights-00001.bin"), "weights-00001.bin is damaged", .is_of_weights = true},
+        {.damage = FLIP("weights-00001.bin"), .message = "weights-00001.bin is damaged", .is_of_weights = true},
     };
     shell_ok(TRAIN " && minx-convert run sound --to container");
     damages_check(damages, COUNT_OF(damages));

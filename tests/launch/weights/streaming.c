@@ -21,7 +21,8 @@ static float *logits_within(ModelSource *source, const Model *model, TestBackend
     Placement place = layout_place(&pool, &world, model, (Layout){.backend = kind}, &backend);
     RunnerPlan plan;
     MemoryBreakdown memory;
-    decoder_plan(&pool, (Site){&world, &place, backend, source, &(Log){0}},
+    decoder_plan(&pool,
+                 (Site){.world = &world, .place = &place, .backend = backend, .source = source, .log = &(Log){0}},
                  (DecoderPlan){LENGTH, YIELD_ALL_LOGITS, model->encoder.mode ? PROMPT : 0}, &plan, &memory);
     const WeightAccess *uses = budget_open(&pool, plan).uses;
     OffloadPlan least = offload_plan_create(&pool, &place, source->container, uses, backend->host_memory, 0);

@@ -11,7 +11,7 @@ SUITE(schemas);
 
 static Schema schema_of(const char *text)
 {
-    Model model = {test_pool(), .schema = text};
+    Model model = {.pool = test_pool(), .schema = text};
     model_add_unit(&model, (Unit){0});
     model_add_parameter(&model, (ParameterSpec){{{"layers.0.up.weight", 3}}, 2});
     return schema_bind(test_pool(), &model);

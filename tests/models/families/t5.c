@@ -33,7 +33,18 @@ Test(t5, weights_start_with_transformers_deviations)
                     {"Attention.o.weight", 1.0 / 32},
                     {"wi.weight", 1.0 / 64},
                     {"wo.weight", 1.0 / 128}};
-    Problem problem = {{false, 50, 64, 128, 1, 2, 2, 16, .tied = true, TEST_T5}, {1, 2, .encoder_length = 2}, 1};
+    Problem problem = {{.reader = false,
+                        .vocabulary = 50,
+                        .hidden = 64,
+                        .intermediate = 128,
+                        .layers = 1,
+                        .heads = 2,
+                        .kv_heads = 2,
+                        .head_size = 16,
+                        .tied = true,
+                        .keys = TEST_T5},
+                       {.batch_size = 1, .sequence_length = 2, .encoder_length = 2},
+                       1};
     ModelFixture *rig = rig_open(test_pool(), &(World){.size = 1}, problem, (Layout){0});
     SliceList slices = placement_weight_slices(test_pool(), &rig->place, rig->state.weights->shards);
     int checked = 0;

@@ -44,9 +44,12 @@ static void client_ask(Client *client, bool steered, Rng *rng, Scheduler *schedu
     Tokens prompt = {POOL_NEW(test_pool(), int32_t, context), rng_integer(rng, 1, context - 1)};
     client->seed = (uint32_t)rng_integer(rng, 0, 2);
     client->next_read = rng_integer(rng, 0, prompt.count - 1);
-    client->helm = (Helm){&client->seed, rng_one_in(rng, 2) ? &client->seed : NULL, client->next_read, client_cue};
-    client->request = (EngineRequest){prompt,
-                                      rng_integer(rng, 1, context - prompt.count + 1),
+    client->helm = (Helm){.mirror_seeds = &client->seed,
+                          .route_seeds = rng_one_in(rng, 2) ? &client->seed : NULL,
+                          .first_read = client->next_read,
+                          .cue = client_cue};
+    client->request = (EngineRequest){.prompt = prompt,
+                                      .max_tokens = rng_integer(rng, 1, context - prompt.count + 1),
                                       .on_token = client_hear,
                                       .on_finish = client_end,
                                       .context = client,
@@ -149,10 +152,10 @@ Test(turns, plain_requests_keep_their_share_and_steered_ones_get_the_rest)
 
 static void client_add(Client *client, Scheduler *scheduler, bool steered, int64_t prompt, int64_t max_tokens)
 {
-    client->helm = (Helm){&client->seed, .first_read = prompt - 1, client_cue};
+    client->helm = (Helm){.mirror_seeds = &client->seed, .first_read = prompt - 1, .cue = client_cue};
     client->next_read = prompt + max_tokens - 1;
-    client->request = (EngineRequest){{POOL_NEW(test_pool(), int32_t, prompt), prompt},
-                                      max_tokens,
+    client->request = (EngineRequest){.prompt = {POOL_NEW(test_pool(), int32_t, prompt), prompt},
+                                      .max_tokens = max_tokens,
                                       .on_token = client_hear,
                                       .on_finish = client_end,
                                       .context = client,
@@ -179,7 +182,10 @@ static int passes_until(Scheduler *scheduler, const Client *client)
 /* Such sequences end in the pass that they start in, so between passes none runs. */
 Test(turns, a_plain_request_does_not_wait_behind_a_queue_of_short_steered_ones)
 {
-    Scheduler scheduler = scheduler_create(test_pool(), (BatchLimits){16, 8, 8, 16, .steered_blocks = 1}, 8, 1);
+    Scheduler scheduler = scheduler_create(
+        test_pool(),
+        (BatchLimits){.max_tokens = 16, .max_seqs = 8, .max_logits = 8, .max_model_len = 16, .steered_blocks = 1}, 8,
+        1);
     Client clients[CLIENTS] = {0};
     for (int i = 0; i < CLIENTS - 1; i++)
         client_add(&clients[i], &scheduler, true, 16, 1);
@@ -189,7 +195,10 @@ Test(turns, a_plain_request_does_not_wait_behind_a_queue_of_short_steered_ones)
 
 Test(turns, a_plain_request_passes_a_steered_one_that_waits_for_pages_which_it_does_not_need)
 {
-    Scheduler scheduler = scheduler_create(test_pool(), (BatchLimits){64, 8, 8, 128, .steered_blocks = 1}, 8, 1);
+    Scheduler scheduler = scheduler_create(
+        test_pool(),
+        (BatchLimits){.max_tokens = 64, .max_seqs = 8, .max_logits = 8, .max_model_len = 128, .steered_blocks = 1}, 8,
+        1);
     Client clients[3] = {0};
     client_add(&clients[0], &scheduler, false, 50, 70);
     scheduler.priority.seconds_owed = 1.0;
@@ -200,7 +209,7 @@ Test(turns, a_plain_request_passes_a_steered_one_that_waits_for_pages_which_it_d
 
 Test(turns, the_engine_stands_still_only_just_after_plain_work_that_was_still_owed_time)
 {
-    PriorityPolicy turns = {0.5, .load[PRIORITY_INTERACTIVE].present = 1};
+    PriorityPolicy turns = {.interactive_share = 0.5, .load[PRIORITY_INTERACTIVE].present = 1};
     priority_charge_step(&turns, true, 0.5);
     priority_charge_step(&turns, false, 0.49);
     cr_expect(priority_pause_seconds(&turns) == 0.0 && !priority_allows_background(&turns));

@@ -92,10 +92,11 @@ Test(proofs, the_built_codebook_is_pytorchs_and_files_are_checked)
 Test(proofs, a_state_that_is_not_finite_gives_no_proof)
 {
     static Codebook codebook;
-    ProofModel prover = {CODEBOOK_WIDTH, 1, DTYPE_F32, &codebook};
+    ProofModel prover = {.hidden_size = CODEBOOK_WIDTH, .layers = 1, .input_dtype = DTYPE_F32, .codebook = &codebook};
     float state[CODEBOOK_WIDTH] = {1.0f};
     for (ProofScheme scheme = 0; scheme < SCHEME_COUNT; scheme++) {
-        ProofChallenge challenge = {&prover, scheme, "b", "p", .seq_len = 1, .k_dim = 2};
+        ProofChallenge challenge = {
+            .model = &prover, .scheme = scheme, .block_hash = "b", .public_key = "p", .seq_len = 1, .k_dim = 2};
         Helm *helm = &proof_create(test_pool(), &challenge, 0, NULL)->helm;
         state[200] = 2.0f;
         cr_expect(helm->read(helm, 0, state));

@@ -89,7 +89,7 @@ Test(sampling, broken_logits_give_no_token_whatever_hides_them)
     for (int i = 0; i < COUNT_OF(broken); i++) {
         const Row rows[] = {
             {{&(SamplingParams){0}}},
-            {{&penalising, .history = {(int32_t[]){2}, 1}}},
+            {{.params = &penalising, .history = {(int32_t[]){2}, 1}}},
             {{&(SamplingParams){0}}, (bool[FEW]){true, true}},
             {{.token = 1, .logprobs = true}},
         };
@@ -103,9 +103,12 @@ Test(sampling, a_mask_binds_at_any_temperature_and_leaves_the_logprobs_alone)
     const float logits[] = {logf(4), logf(2), -INFINITY, logf(1), logf(1)};
     const double temperatures[] = {0, DBL_TRUE_MIN, 1e-30, 1, 1e6, DBL_MAX};
     for (int i = 0; i < COUNT_OF(temperatures); i++) {
-        SamplingParams sampling = {&(LogitBias){0, 100}, 1, .temperature = temperatures[i], .top_k = 3,
+        SamplingParams sampling = {.logit_bias = &(LogitBias){0, 100},
+                                   .logit_bias_count = 1,
+                                   .temperature = temperatures[i],
+                                   .top_k = 3,
                                    .seed = (uint64_t)i};
-        SamplerInput query = {&sampling, .logprobs = true, .top_logprobs = 1};
+        SamplerInput query = {.params = &sampling, .logprobs = true, .top_logprobs = 1};
         SamplerOutput sample = sample_of((Row){query, (bool[FEW]){[2] = true, [3] = true}}, logits);
         cr_expect(sample.token.id == 3 && sample.top[0].id == 0, "at %g", temperatures[i]);
         cr_expect_float_eq(sample.token.logprob, log(1.0 / 8), 1e-6);
@@ -128,7 +131,10 @@ Test(sampling, logits_processors_act_as_in_transformers)
         const bool *allowed;
     } cases[] = {
         {{.suppress_tokens = IDS(0, 1)}, IDS(4, 4, 4), 2},
-        {{.suppress_tokens = IDS(0)}, IDS(4, 4, 4), 2, .allowed = (bool[FEW]){true, false, true}},
+        {.processors = {.suppress_tokens = IDS(0)},
+         .history = IDS(4, 4, 4),
+         .expected = 2,
+         .allowed = (bool[FEW]){true, false, true}},
         {{.suppress_tokens = IDS(0, 1, 2, 3, 4)}, IDS(4, 4, 4), NO_TOKEN},
         {{.begin_suppress_tokens = IDS(0)}, IDS(4, 4), 1},
         {{.begin_suppress_tokens = IDS(0)}, IDS(4, 4, 4), 0},
@@ -144,7 +150,10 @@ Test(sampling, logits_processors_act_as_in_transformers)
         {{.eos_tokens = IDS(0), .min_new_tokens = 2}, IDS(4, 4, 4, 4), 0},
         {{.forced_bos = IDS(4), .no_repeat_ngram_size = 1}, IDS(4), 4},
         {{.forced_bos = IDS(4)}, IDS(4, 4), 0},
-        {{.forced_eos = IDS(3), .eos_tokens = IDS(3), .min_length = 9}, IDS(4, 4), 3, .is_last = true},
+        {.processors = {.forced_eos = IDS(3), .eos_tokens = IDS(3), .min_length = 9},
+         .history = IDS(4, 4),
+         .expected = 3,
+         .is_last = true},
         {{.forced_eos = IDS(3)}, IDS(4, 4), 0},
         {{(SequenceBias[]){{IDS(4, 2), 1.5f}, {IDS(2), 1}, {IDS(3, 1), 9}}, 3}, IDS(3, 4), 2},
     };
@@ -162,7 +171,8 @@ Test(sampling, logits_processors_act_as_in_transformers)
 
 static int32_t continued(SamplingParams sampling, const float *logits)
 {
-    return sample_of((Row){{&sampling, .history = {(int32_t[]){0, 1, 2, 2}, 4}, .prompt_length = 1}}, logits).token.id;
+    return sample_of((Row){{.params = &sampling, .history = {(int32_t[]){0, 1, 2, 2}, 4}, .prompt_length = 1}}, logits)
+        .token.id;
 }
 
 Test(sampling, penalties_and_biases_follow_their_definitions)
@@ -176,10 +186,14 @@ Test(sampling, penalties_and_biases_follow_their_definitions)
     cr_expect_eq(continued((SamplingParams){&(LogitBias){4, 5.5f}, 1}, (float[]){5, 5, 5, 5, 0}), 4);
     cr_expect_eq(continued((SamplingParams){(LogitBias[]){{4, 3}, {4, 3}}, 2}, (float[]){5, 5, 5, 5, 0}), 4);
     /* The bias comes first, and a token that only has a bias is not penalised. */
-    cr_expect_eq(continued((SamplingParams){&(LogitBias){1, 4}, 1, .repetition_penalty = 2}, (float[]){0, 4, 0, 5, 0}),
-                 3);
-    cr_expect_eq(continued((SamplingParams){&(LogitBias){4, 6}, 1, .repetition_penalty = 2}, (float[]){0, 4, 0, 5, 0}),
-                 4);
+    cr_expect_eq(
+        continued((SamplingParams){.logit_bias = &(LogitBias){1, 4}, .logit_bias_count = 1, .repetition_penalty = 2},
+                  (float[]){0, 4, 0, 5, 0}),
+        3);
+    cr_expect_eq(
+        continued((SamplingParams){.logit_bias = &(LogitBias){4, 6}, .logit_bias_count = 1, .repetition_penalty = 2},
+                  (float[]){0, 4, 0, 5, 0}),
+        4);
     SamplingParams overflowing = {.repetition_penalty = 1e-6, .temperature = 1};
     cr_expect_eq(continued(overflowing, (float[]){0, 1e38f, 0, 2e38f, 0}), 1);
 }
@@ -208,7 +222,7 @@ Test(sampling, draws_follow_the_tempered_and_filtered_softmax)
         logits[i] = logf((float[]){1, 2, 0, 4, 3}[i % FEW]);
     for (int i = 0; i < COUNT_OF(cases); i++) {
         for (int rng = 0; rng < DRAWS; rng++)
-            rows[rng] = (Row){{&cases[i].sampling, .history = {NULL, rng}}};
+            rows[rng] = (Row){{.params = &cases[i].sampling, .history = {NULL, rng}}};
         const SamplerOutput *samples = rows_sample(backend, FEW, logits, rows, DRAWS);
         double counts[FEW] = {0};
         double total = 0.0;
@@ -367,7 +381,7 @@ static Row row_draw(Rng *rng, float *logits, int64_t vocabulary)
     bias->bias = (float)rng_uniform(rng, -3, 9);
 
     SamplingParams *sampling = POOL_NEW(pool, SamplingParams, 1);
-    *sampling = (SamplingParams){bias, rng_one_in(rng, 3), .seed = rng->key};
+    *sampling = (SamplingParams){.logit_bias = bias, .logit_bias_count = rng_one_in(rng, 3), .seed = rng->key};
     sampling->repetition_penalty = sometimes(rng, 1, 0.5, 2);
     sampling->frequency_penalty = sometimes(rng, 0, -0.5, 2);
     sampling->presence_penalty = sometimes(rng, 0, -0.5, 2);
@@ -375,7 +389,7 @@ static Row row_draw(Rng *rng, float *logits, int64_t vocabulary)
     sampling->min_p = rng_one_in(rng, 2) ? 0 : sometimes(rng, 0, 0, 0.2);
     sampling->top_k = (int64_t)sometimes(rng, 0, 1, rng_one_in(rng, 2) ? 50 : 1.1 * (double)vocabulary);
     sampling->top_p = sometimes(rng, 1, 0.01, 1);
-    Row row = {{sampling, .history = history, .logprobs = true}, rng_one_in(rng, 3) ? allowed : NULL};
+    Row row = {{.params = sampling, .history = history, .logprobs = true}, rng_one_in(rng, 3) ? allowed : NULL};
     row.query.prompt_length = rng_integer(rng, 1, history.count);
     row.query.top_logprobs = (int)sometimes(rng, 0, 1, MAX_TOP_LOGPROBS + 1);
     return row;
@@ -412,7 +426,7 @@ Test(sampling, rows_that_each_fill_the_table_of_adjustments_keep_their_own)
     SamplingParams sampling = {.presence_penalty = 1};
     Row rows[ROWS];
     for (int i = 0; i < ROWS; i++)
-        rows[i] = (Row){{&sampling, .history = {ids + 100 + i, VOCABULARY - 1}}};
+        rows[i] = (Row){{.params = &sampling, .history = {ids + 100 + i, VOCABULARY - 1}}};
     for (int i = 0; i < COUNT_OF(backends); i++) {
         const SamplerOutput *samples =
             rows_sample(test_backend_open(test_pool(), backends[i], 1), VOCABULARY, logits, rows, ROWS);

@@ -118,7 +118,7 @@ static void exhibits_draw(Client *client, Rng *rng, BatchLimits room)
         int64_t rows = attends ? rng_integer(rng, 1, room.max_model_len) : encoder->rows_per_input;
         int32_t *ids = POOL_NEW(test_pool(), int32_t, rows);
         ids[rows - 1] = rng_one_in(rng, 4);
-        items[count] = (EncoderInput){rows, ids, .placeholder_offset = place};
+        items[count] = (EncoderInput){.rows = rows, .ids = ids, .placeholder_offset = place};
         for (int64_t row = 0; attends && row < rows; row++)
             client->hash = hash_extend(client->hash, exhibit_row(ids, rows, row));
         for (int64_t row = encoder->spliced_rows.first; row < range_end(encoder->spliced_rows); row++)
@@ -134,8 +134,8 @@ static void client_draw(Client *client, Rng *rng, BatchLimits room)
     Tokens prompt = {POOL_NEW(test_pool(), int32_t, context), rng_integer(rng, 1, context)};
     for (int64_t i = rng_integer(rng, 0, context); i < prompt.count; i++)
         prompt.ids[i] = (int32_t)rng_integer(rng, 0, VOCABULARY - 1);
-    client->request = (EngineRequest){prompt,
-                                      rng_integer(rng, 0, context),
+    client->request = (EngineRequest){.prompt = prompt,
+                                      .max_tokens = rng_integer(rng, 0, context),
                                       .prompt_logprobs = rng_one_in(rng, 4),
                                       .on_token = client_hear,
                                       .on_finish = client_end,
@@ -235,15 +235,15 @@ Test(scheduler, a_prefix_is_shared_only_where_its_spliced_exhibits_are_the_same)
 
 Test(scheduler, running_sequences_are_spread_over_the_stages)
 {
-    BatchLimits room = {64, 8, 8, 32};
+    BatchLimits room = {.max_tokens = 64, .max_seqs = 8, .max_logits = 8, .max_model_len = 32};
     Scheduler scheduler = scheduler_create(test_pool(), room, 16, 2);
     SchedulerOutput dispatches[] = {scheduler_output_create(test_pool(), room),
                                     scheduler_output_create(test_pool(), room)};
     Client clients[6] = {0};
     SamplerOutput samples[8];
     for (int i = 0; i < COUNT_OF(clients); i++) {
-        clients[i].request = (EngineRequest){{POOL_NEW(test_pool(), int32_t, 1), 1},
-                                             9,
+        clients[i].request = (EngineRequest){.prompt = {POOL_NEW(test_pool(), int32_t, 1), 1},
+                                             .max_tokens = 9,
                                              .on_token = client_hear,
                                              .on_finish = client_end,
                                              .context = &clients[i]};

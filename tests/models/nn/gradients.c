@@ -21,7 +21,7 @@ typedef struct {
 } Probe;
 
 static const Parameter weight = {0};
-static const AttentionConfig grouped_heads = {4, 2, 2, .has_rope = true};
+static const AttentionConfig grouped_heads = {.heads = 4, .kv_heads = 2, .head_dim = 2, .has_rope = true};
 static const AttentionConfig cross_heads = {4, 2, 4};
 
 static void floats_draw(Tensor tensor, const char *purpose)
@@ -37,7 +37,7 @@ static Probe *probe_open(HiddenStates (*forward)(Pass *, const void *, HiddenSta
     Probe *probe = POOL_NEW(pool, Probe, 1);
     ModelFixture *rig = &probe->rig;
     *rig = (ModelFixture){.world = {.size = 1}, .model = {.pool = pool, .leaves = 2, .vocab_size = VOCABULARY}};
-    model_add_unit(&rig->model, (Unit){forward, .is_layer = true});
+    model_add_unit(&rig->model, (Unit){.forward = forward, .is_layer = true});
     spec.init_std = 0.5f;
     model_add_parameter(&rig->model, spec);
     rig->place = placement_create(pool, &rig->model, exact_numerics, mesh_create((MeshShape){1, 1, 1}, 0, NULL));
@@ -47,23 +47,30 @@ static Probe *probe_open(HiddenStates (*forward)(Pass *, const void *, HiddenSta
     train_state_init_weights(&rig->state, 1);
     gradients_begin_step(&rig->state.gradients, SEQUENCES);
 
-    rig->batch = batch_create(pool, (BatchShape){SEQUENCES, LENGTH, true, {ENCODER_CROSS_ATTENTION, WIDTH}, FEATURES});
+    rig->batch = batch_create(pool, (BatchShape){.batch_size = SEQUENCES,
+                                                 .sequence_length = LENGTH,
+                                                 .has_documents = true,
+                                                 .encoder = {ENCODER_CROSS_ATTENTION, WIDTH},
+                                                 .encoder_length = FEATURES});
     rig_fill_batch(rig, 0);
     memcpy(rig->batch.positions, (int32_t[]){0, 1, 2, 0, 1}, LENGTH * sizeof(int32_t));
     Inputs *inputs = POOL_NEW(pool, Inputs, 1);
-    *inputs =
-        inputs_upload((InputUploader){backend, &probe->arena, rig->place.mesh.context, DTYPE_F32,
-                                      POOL_NEW(pool, int32_t, SEQUENCES * inputs_scratch_count(rig->batch.shape))},
-                      &rig->batch, (Range){0, SEQUENCES});
+    *inputs = inputs_upload(
+        (InputUploader){.backend = backend,
+                        .arena = &probe->arena,
+                        .context = rig->place.mesh.context,
+                        .activation_dtype = DTYPE_F32,
+                        .scratch = POOL_NEW(pool, int32_t, SEQUENCES * inputs_scratch_count(rig->batch.shape))},
+        &rig->batch, (Range){0, SEQUENCES});
     Tensor tokens = tensor_shape_like(inputs->tokens.ids, DTYPE_F32, WIDTH);
     probe->in = hidden_states_alloc(&probe->arena, &(HiddenStates){3, {tokens, tokens, inputs->encoder.features}});
     for (int i = 0; i < probe->in.count; i++)
         floats_draw(probe->in.tensors[i], pool_format(pool, "input %d", i));
 
     Tensor loss = tensor_slice_columns(rig->state.totals, (Range){TOTAL_LOSS, 1});
-    probe->pass = (Pass){inputs,
-                         &rig->place,
-                         backend,
+    probe->pass = (Pass){.inputs = inputs,
+                         .placement = &rig->place,
+                         .backend = backend,
                          .weights = rig->state.weights,
                          .rope_table = rope_table_create(backend, &probe->arena, (RopeConfig){2, 10.0}, LENGTH),
                          .accumulators = rig->state.gradients.accumulators,
@@ -163,7 +170,7 @@ static void op_check(HiddenStates (*forward)(Pass *, const void *, HiddenStates)
     }                                                                                           \
     Test(gradients, name##_matches_finite_differences)                                          \
     {                                                                                           \
-        op_check(name##_forward, (ParameterSpec){__VA_ARGS__}, moved);                          \
+        op_check(name##_forward, (ParameterSpec){.parts = __VA_ARGS__}, moved);                 \
     }
 
 static HiddenStates residual_outputs(NormedSum residual)
@@ -176,12 +183,14 @@ static HiddenStates residual_outputs(NormedSum residual)
 static const Linear classifier = {{0}};
 static const Norm rms = {{0}, 1e-2f};
 /* One vector is weight and bias at once, and both gradients add. */
-static const Norm centred = {{0}, 1e-2f, true, {0}};
-static const AttentionConfig dropping_heads = {4, 2, 2, .dropout = 0.3};
-static const AttentionConfig windowed_heads = {4, 2, 2, .sliding_window = 2};
+static const Norm centred = {.weight = {0}, .eps = 1e-2f, .is_layer_norm = true, .bias = {0}};
+static const AttentionConfig dropping_heads = {.heads = 4, .kv_heads = 2, .head_dim = 2, .dropout = 0.3};
+static const AttentionConfig windowed_heads = {.heads = 4, .kv_heads = 2, .head_dim = 2, .sliding_window = 2};
 static const int32_t buckets[] = {2, 2, 1, 0, 0};
-static const AttentionConfig biased_heads = {4, 2, 2, .dropout = 0.3, .bias = {{0}, buckets, 2}};
-static const AttentionConfig normed_heads = {4, 2, 2, .q_norm = {{0}, 0.5f}, .k_norm = {{0}, 0.5f}};
+static const AttentionConfig biased_heads = {
+    .heads = 4, .kv_heads = 2, .head_dim = 2, .dropout = 0.3, .bias = {{0}, buckets, 2}};
+static const AttentionConfig normed_heads = {
+    .heads = 4, .kv_heads = 2, .head_dim = 2, .q_norm = {{0}, 0.5f}, .k_norm = {{0}, 0.5f}};
 
 OP_TEST(embed, "w", hidden_states_of(nn_embedding(pass, weight)), TABLE)
 OP_TEST(linear, "xw", hidden_states_of(nn_linear(pass, x, weight)), {{"w", 5}}, WIDTH)
@@ -251,15 +260,44 @@ static void model_check(Problem problem)
 
 Test(gradients, a_tied_llama_matches_finite_differences)
 {
-    model_check((Problem){{false, 11, 8, 10, 2, 4, 2, 4, .tied = true}, {2, 6}, 1});
+    model_check((Problem){{.reader = false,
+                           .vocabulary = 11,
+                           .hidden = 8,
+                           .intermediate = 10,
+                           .layers = 2,
+                           .heads = 4,
+                           .kv_heads = 2,
+                           .head_size = 4,
+                           .tied = true},
+                          {2, 6},
+                          1});
 }
 
 Test(gradients, shared_parameters_and_two_streams_match_finite_differences)
 {
-    model_check((Problem){{true, 11, 8, 10, 2, 4, 2, 4}, {2, 4, .encoder_length = 3}, 1});
+    model_check((Problem){{.reader = true,
+                           .vocabulary = 11,
+                           .hidden = 8,
+                           .intermediate = 10,
+                           .layers = 2,
+                           .heads = 4,
+                           .kv_heads = 2,
+                           .head_size = 4},
+                          {.batch_size = 2, .sequence_length = 4, .encoder_length = 3},
+                          1});
 }
 
 Test(gradients, a_spliced_encoder_matches_finite_differences)
 {
-    model_check((Problem){{true, 11, 8, 10, 2, 4, 2, 4, .splices = true}, {3, 7, .encoder_length = 6}, 1});
+    model_check((Problem){{.reader = true,
+                           .vocabulary = 11,
+                           .hidden = 8,
+                           .intermediate = 10,
+                           .layers = 2,
+                           .heads = 4,
+                           .kv_heads = 2,
+                           .head_size = 4,
+                           .splices = true},
+                          {.batch_size = 3, .sequence_length = 7, .encoder_length = 6},
+                          1});
 }

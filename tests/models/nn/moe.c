@@ -141,16 +141,21 @@ static void rig_build(ModelFixture *rig, MoeLayer settings, int leaves)
     Model *model = &rig->model;
     for (int layer = 0; layer < LAYERS; layer++) {
         MoeLayer *experts = POOL_NEW(pool, MoeLayer, 1);
-        model_add_unit(model, (Unit){layer_forward, experts, .is_layer = true});
+        model_add_unit(model, (Unit){.forward = layer_forward, .self = experts, .is_layer = true});
         *experts = settings;
         experts->is_last_layer = layer == LAYERS - 1;
         experts->router = model_add_parameter(model, (ParameterSpec){{{"router", COUNT}}, WIDTH});
-        experts->correction_bias = model_add_parameter(model, (ParameterSpec){{{"correction", COUNT}}, .frozen = true});
-        experts->gate_up = model_add_parameter(
-            model,
-            (ParameterSpec){{{"gate_up", (int64_t)COUNT * 2 * INNER}}, WIDTH, COLUMN_PARALLEL, .experts = COUNT});
-        experts->down = model_add_parameter(
-            model, (ParameterSpec){{{"down", (int64_t)COUNT * WIDTH}}, INNER, COLUMN_PARALLEL, .experts = COUNT});
+        experts->correction_bias =
+            model_add_parameter(model, (ParameterSpec){.parts = {{"correction", COUNT}}, .frozen = true});
+        experts->gate_up =
+            model_add_parameter(model, (ParameterSpec){.parts = {{"gate_up", (int64_t)COUNT * 2 * INNER}},
+                                                       .columns = WIDTH,
+                                                       .parallel_style = COLUMN_PARALLEL,
+                                                       .experts = COUNT});
+        experts->down = model_add_parameter(model, (ParameterSpec){.parts = {{"down", (int64_t)COUNT * WIDTH}},
+                                                                   .columns = INNER,
+                                                                   .parallel_style = COLUMN_PARALLEL,
+                                                                   .experts = COUNT});
     }
     rig->place = placement_create(pool, model, exact_numerics, mesh_create((MeshShape){0}, 0, NULL));
     Backend *backend = test_backend_open(pool, TEST_NATIVE, 1);
@@ -189,11 +194,11 @@ static void layers_check(MoeLayer settings, int seed)
     HiddenStates gradients = hidden_states_of(values_draw(&rng, arena_alloc_tensor(&arena, rows), definition.d_out));
     Inputs inputs = {.sequences = {0, SEQUENCES},
                      .targets = inputs_upload_indices(state->backend, &arena, targets, TOKENS, 1)};
-    Pass pass = {&inputs,
-                 &rig->place,
-                 state->backend,
-                 PASS_TRAIN,
-                 state->weights,
+    Pass pass = {.inputs = &inputs,
+                 .placement = &rig->place,
+                 .backend = state->backend,
+                 .mode = PASS_TRAIN,
+                 .weights = state->weights,
                  .accumulators = state->gradients.accumulators,
                  .loss = {tensor_slice_columns(state->totals, (Range){TOTAL_LOSS, 1}), 1e3f,
                           train_state_total(state, TOTAL_LOSS_OVERFLOW)},
@@ -225,8 +230,12 @@ static void layers_check(MoeLayer settings, int seed)
 static void router_check(RouterScoring scoring, bool corrected)
 {
     for (int seed = 0; seed < 2 * COUNT; seed++)
-        layers_check((MoeLayer){COUNT, 1 + seed / 2, scoring, .has_correction_bias = corrected,
-                                .aux_loss_coef = 0.7 * (seed % 2), LAYERS},
+        layers_check((MoeLayer){.expert_count = COUNT,
+                                .top_k = 1 + seed / 2,
+                                .scoring = scoring,
+                                .has_correction_bias = corrected,
+                                .aux_loss_coef = 0.7 * (seed % 2),
+                                .layer_count = LAYERS},
                      seed);
 }
 
@@ -257,8 +266,10 @@ Test(experts, ties_go_to_the_lower_index_and_nan_comes_last)
 {
     float logits[3][4] = {{1, 2, 2, 2}, {NAN, -1, NAN, -2}, {NAN, NAN, NAN, NAN}}, scores[3][4], weights[3][2] = {{0}};
     int32_t choices[3][2];
-    Routing routing = {on_host(DTYPE_F32, 3, 4, scores), on_host(DTYPE_I32, 3, 2, choices),
-                       on_host(DTYPE_F32, 3, 2, weights), SCORING_SIGMOID};
+    Routing routing = {.scores = on_host(DTYPE_F32, 3, 4, scores),
+                       .topk_ids = on_host(DTYPE_I32, 3, 2, choices),
+                       .topk_weights = on_host(DTYPE_F32, 3, 2, weights),
+                       .scoring = SCORING_SIGMOID};
     kernel_router_forward(test_backend_open(test_pool(), TEST_REFERENCE, 1),
                           &(RouterForwardArgs){routing, on_host(DTYPE_F32, 3, 4, logits)});
     cr_expect_arr_eq(choices, ((int32_t[]){1, 2, 1, 3, 0, 1}), sizeof choices);

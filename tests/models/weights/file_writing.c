@@ -65,7 +65,8 @@ Test(weight_writing, what_is_written_reads_back_in_any_rectangle)
     for (int seed = 0; seed < 30; seed++) {
         Rng rng = rng_create("written", seed);
         StoredTensor tensors[6] = {0};
-        TensorStream stream = {tensors, (int)rng_integer(&rng, 1, 6), values_produce, tensors};
+        TensorStream stream = {
+            .tensors = tensors, .count = (int)rng_integer(&rng, 1, 6), .produce = values_produce, .context = tensors};
         for (int i = 0; i < stream.count; i++) {
             tensors[i].name = pool_format(test_pool(), "\"é\n.%d", 9 - i);
             tensors[i].type = (StoredType)rng_integer(&rng, STORED_F32, STORED_F16);
@@ -81,8 +82,9 @@ Test(weight_writing, what_is_written_reads_back_in_any_rectangle)
 
 Test(weight_writing, large_tensors_travel_in_pieces_and_read_transposed)
 {
-    StoredTensor tensors[] = {{"tall", STORED_F16, 2, {301, 4001}}, {"wide", STORED_F32, 1, {MIB + 3}}};
-    TensorStream stream = {tensors, 2, values_produce, tensors};
+    StoredTensor tensors[] = {{.name = "tall", .type = STORED_F16, .dimensions = 2, .shape = {301, 4001}},
+                              {.name = "wide", .type = STORED_F32, .dimensions = 1, .shape = {MIB + 3}}};
+    TensorStream stream = {.tensors = tensors, .count = 2, .produce = values_produce, .context = tensors};
     Rng rng = rng_create("large", 0);
     for (TensorFormat format = FORMAT_SAFETENSORS; format <= FORMAT_TORCH; format++) {
         ASSERT_OK(tensor_file_write("large", format, &stream, test_error()));
@@ -91,7 +93,12 @@ Test(weight_writing, large_tensors_travel_in_pieces_and_read_transposed)
     TensorFile file;
     ASSERT_OK(tensor_file_open(test_pool(), "large", &file, test_error()));
     TensorStorage storage = {file.tensors[0].storage->offset, 2, {1, 4001}};
-    StoredTensor turned = {"turned", STORED_F16, 2, {4001, 301}, .path = "large", .storage = &storage};
+    StoredTensor turned = {.name = "turned",
+                           .type = STORED_F16,
+                           .dimensions = 2,
+                           .shape = {4001, 301},
+                           .path = "large",
+                           .storage = &storage};
     float *values = POOL_NEW(test_pool(), float, 3000 * 300);
     ASSERT_OK(stored_read(&turned, (Range){7, 3000}, (Range){1, 300}, values, test_error()));
     int wrong = 0;
@@ -104,8 +111,10 @@ Test(weight_writing, shards_may_outnumber_descriptors)
 {
     StoredTensor tensors[100];
     for (int i = 0; i < COUNT_OF(tensors); i++)
-        tensors[i] = (StoredTensor){pool_format(test_pool(), "%d", i), STORED_F32, 1, {2}};
-    TensorStream stream = {tensors, COUNT_OF(tensors), values_produce, tensors};
+        tensors[i] = (StoredTensor){
+            .name = pool_format(test_pool(), "%d", i), .type = STORED_F32, .dimensions = 1, .shape = {2}};
+    TensorStream stream = {
+        .tensors = tensors, .count = COUNT_OF(tensors), .produce = values_produce, .context = tensors};
     Rng rng = rng_create("shards", 0);
     cr_assert_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){40, 40}), 0);
     ASSERT_OK(hf_folder_write_weights("a", FORMAT_SAFETENSORS, &stream, 16, test_error()));
@@ -118,8 +127,8 @@ Test(weight_writing, shards_may_outnumber_descriptors)
 
 Test(weight_writing, the_bytes_depend_on_neither_name_nor_time)
 {
-    StoredTensor tensor = {"a", STORED_BF16, 2, {3, 5}};
-    TensorStream stream = {&tensor, 1, values_produce, &tensor};
+    StoredTensor tensor = {.name = "a", .type = STORED_BF16, .dimensions = 2, .shape = {3, 5}};
+    TensorStream stream = {.tensors = &tensor, .count = 1, .produce = values_produce, .context = &tensor};
     for (TensorFormat format = FORMAT_SAFETENSORS; format <= FORMAT_TORCH; format++) {
         const char *names[] = {"UTC0", "EAST-13"};
         for (int i = 0; i < 2; i++) {
@@ -158,8 +167,9 @@ Test(weight_writing, every_narrow_value_survives_and_ties_go_to_even)
 Test(weight_writing, an_overflow_or_the_error_of_the_stream_stops_the_write)
 {
     float row[] = {65519, INFINITY, NAN};
-    StoredTensor tensor = {"big", STORED_F16, 1, {3}};
-    TensorStream stream = {&tensor, 1, row_produce, &(Text){(char *)row, sizeof row}};
+    StoredTensor tensor = {.name = "big", .type = STORED_F16, .dimensions = 1, .shape = {3}};
+    TensorStream stream = {
+        .tensors = &tensor, .count = 1, .produce = row_produce, .context = &(Text){(char *)row, sizeof row}};
     for (TensorFormat format = FORMAT_SAFETENSORS; format <= FORMAT_TORCH; format++) {
         row[0] = 65519;
         ASSERT_OK(tensor_file_write("w", format, &stream, test_error()));
@@ -173,8 +183,8 @@ Test(weight_writing, an_overflow_or_the_error_of_the_stream_stops_the_write)
 
 Test(weight_writing, a_full_disk_is_a_failure_that_names_the_file)
 {
-    StoredTensor tensor = {"a", STORED_F32, 2, {40, 50}};
-    TensorStream stream = {&tensor, 1, values_produce, &tensor};
+    StoredTensor tensor = {.name = "a", .type = STORED_F32, .dimensions = 2, .shape = {40, 50}};
+    TensorStream stream = {.tensors = &tensor, .count = 1, .produce = values_produce, .context = &tensor};
     struct rlimit usual;
     cr_assert_eq(getrlimit(RLIMIT_FSIZE, &usual), 0);
     signal(SIGXFSZ, SIG_IGN);

@@ -5,9 +5,9 @@
 
 extern const Program train_command, decode_command;
 
-#define TRACE_ARGUMENT(Settings)                                                                             \
-    {                                                                                                        \
-        "TRACE", FIELD_STRING, offsetof(Settings, trace), .required = true, .help = "the file for the calls" \
+#define TRACE_ARGUMENT(Settings)                                                                                    \
+    {                                                                                                               \
+        FIELD("TRACE", FIELD_STRING, offsetof(Settings, trace)), .required = true, .help = "the file for the calls" \
     }
 
 /* Collective. Starts one rank's trace, in which each operator's calls follow a line with its name. */
