@@ -86,7 +86,7 @@ function(minx_embed folder suffix header)
   endforeach()
   file(CONFIGURE OUTPUT generated/${header} CONTENT "${texts}")
 endfunction()
-minx_embed(models/families schema models/families/schemas.h)
+minx_embed(models/families/schemas schema models/families/schemas/embedded.h)
 minx_embed(recipes/hardware profile models/training/planner/profiles.h)
 
 minx_library(minx_models models/*.c)

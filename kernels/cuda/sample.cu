@@ -2,8 +2,9 @@
  * two more: a histogram of the bands, and a pass that lists the tokens up to the cut's band in shared memory, where the
  * rest of the select, any second cut and the draw then run. If those tokens are too many it lists that band alone, and
  * if even that is too large, each further digit takes a pass. */
-#include "kernels/common/sampling.h"
 #include "kernels/cuda/tree.cuh"
+
+#include "kernels/common/sampling.h"
 
 constexpr int MAX_THREADS_FOR_A_ROW = 1024;
 constexpr int LISTED_TOKENS = 2048;

@@ -1,6 +1,7 @@
 /* Seeded rows, reflections and seeded routing. */
-#include "kernels/common/proof.h"
 #include "kernels/cuda/kernel.cuh"
+
+#include "kernels/common/proof.h"
 
 template <typename T> KERNEL(THREADS, 1) rows_draw(BY_VALUE NoiseArgs args)
 {

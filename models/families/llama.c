@@ -1,201 +1,199 @@
-/* Llama (Touvron and others): pre-norm decoder blocks with RMSNorm, rotary positions, grouped queries and SwiGLU.
- * Mistral adds a sliding window, Qwen2 biases on Q, K and V, and Qwen3 a norm on each head of Q and K. Mixtral
- * (Jiang and others) has a mixture of experts in place of the feed-forward network. MiniMax-M2 has that too, norms
- * all of Q and all of K, and turns only a part of each head. */
+/* Llama (Touvron and others): a pre-norm decoder with RMSNorm, RoPE, grouped-query attention (GQA) and SwiGLU.
+ * The forward pass comes first, then the parameters. Nothing here mentions ranks, devices or the backward pass: the ops
+ * see to those. */
 #include "models/families/llama.h"
 
 typedef struct {
-    Parameter table;
-} Embedding;
+    Parameter table; /* [vocab, hidden] */
+} LlamaEmbedding;
 
 typedef struct {
-    AttentionConfig heads;
-    bool norms_heads;
-    Norm attention_norm, mlp_norm;
-    Linear qkv, output;
-    Linear gate_up, down; /* unless it has experts */
-    MoeLayer experts;
-} Block;
+    Norm attention_norm;
+    LlamaAttention attention;
+    Norm mlp_norm;
+    LlamaMlp mlp;
+} LlamaLayer;
 
 typedef struct {
     Norm norm;
-    Parameter weight;
-} Head;
+    Parameter weight; /* [vocab, hidden] */
+} LlamaHead;
 
 static HiddenStates embedding_forward(Pass *pass, const void *self, HiddenStates in)
 {
-    const Embedding *embedding = self;
-    Tensor tokens = nn_embedding(pass, embedding->table);
-    /* In LLaVA the rows of images come in. */
-    return hidden_states_of(in.count ? nn_splice(pass, tokens, in.tensors[0]) : tokens);
+    const LlamaEmbedding *embedding = self;
+    Tensor x = nn_embedding(pass, embedding->table); /* [tokens, hidden] */
+    if (in.count)
+        x = nn_splice(pass, x, in.tensors[0]); /* LLaVA's images */
+    return hidden_states_of(x);
 }
 
-static Tensor self_attention(Pass *pass, const Block *block, Tensor x)
+Tensor llama_attention(Pass *pass, const LlamaAttention *attention, Tensor x)
 {
-    Tensor qkv = nn_project(pass, x, block->qkv);
-    if (block->norms_heads)
-        qkv = nn_qk_norm(pass, &block->heads, qkv);
-    return nn_project(pass, nn_self_attention(pass, &block->heads, qkv), block->output);
+    Tensor qkv = nn_linear(pass, x, attention->qkv); /* [tokens, (heads + 2 * kv_heads) * head_dim] */
+    Tensor attended = nn_self_attention(pass, &attention->config, qkv); /* [tokens, heads * head_dim] */
+    return nn_linear(pass, attended, attention->output);                /* [tokens, hidden] */
 }
 
-static Tensor gated_mlp(Pass *pass, const Block *block, Tensor x)
+Tensor llama_mlp(Pass *pass, const LlamaMlp *mlp, Tensor x)
 {
-    return nn_project(pass, nn_swiglu(pass, nn_project(pass, x, block->gate_up)), block->down);
+    Tensor gate_up = nn_linear(pass, x, mlp->gate_up); /* [tokens, 2 * intermediate] */
+    Tensor activated = nn_swiglu(pass, gate_up);       /* [tokens, intermediate] */
+    return nn_linear(pass, activated, mlp->down);      /* [tokens, hidden] */
 }
 
-static HiddenStates block_forward(Pass *pass, const void *self, HiddenStates in)
+/* h = x + attention(norm(x)); out = h + mlp(norm(h)) */
+static HiddenStates layer_forward(Pass *pass, const void *self, HiddenStates in)
 {
-    const Block *block = self;
-    Tensor x = in.tensors[0];
-    Tensor attended = self_attention(pass, block, nn_norm(pass, x, &block->attention_norm));
-    NormedSum mid = nn_add_norm(pass, x, attended, &block->mlp_norm);
-    if (!block->experts.expert_count)
-        return hidden_states_of(nn_add(pass, mid.sum, gated_mlp(pass, block, mid.normed)));
-    MoeOutput mixed = nn_moe(pass, &block->experts, mid.normed, in.count > 1 ? in.tensors[1] : (Tensor){0});
-    return (HiddenStates){mixed.expert_counts.data ? 2 : 1, {nn_add(pass, mid.sum, mixed.out), mixed.expert_counts}};
+    const LlamaLayer *layer = self;
+    Tensor x = in.tensors[0]; /* [tokens, hidden] */
+    Tensor attended = llama_attention(pass, &layer->attention, nn_norm(pass, x, &layer->attention_norm));
+    NormedSum h = nn_add_norm(pass, x, attended, &layer->mlp_norm);
+    Tensor out = nn_add(pass, h.sum, llama_mlp(pass, &layer->mlp, h.normed));
+    return hidden_states_of(out);
 }
 
 static HiddenStates head_forward(Pass *pass, const void *self, HiddenStates in)
 {
-    const Head *head = self;
-    return nn_lm_head(pass, nn_norm(pass, in.tensors[0], &head->norm), head->weight);
+    const LlamaHead *head = self;
+    Tensor x = nn_norm(pass, in.tensors[0], &head->norm);
+    return nn_lm_head(pass, x, head->weight); /* the loss, or in inference [wanted tokens, vocab] */
 }
 
-static Norm norm_add(Model *model, const LlamaConfig *config, ParameterPart part, int64_t heads)
+const char *llama_module_name(Model *model, int index, const char *module)
 {
-    ParameterSpec spec = {.parts = {{pool_format(model->pool, "%s.weight", part.name), part.rows}}, .init_mean = 1.0f};
-    if (heads && config->variant == MINIMAX) {
-        spec.parts[0].rows *= heads;
-        spec.parallel_style = COLUMN_PARALLEL;
-    } else {
-        spec.shared_by_heads = heads;
-    }
-    return (Norm){model_add_parameter(model, spec), (float)config->norm_epsilon};
+    return pool_format(model->pool, "model.layers.%d.%s", index, module);
 }
 
-#define PART(name, rows) ((ParameterPart){pool_format(model->pool, "model.layers.%d." name, layer), rows})
-
-static void attention_add(Model *model, const LlamaConfig *config, int layer, Block *block)
+Norm llama_add_norm(Model *model, const LlamaConfig *config, int index, const char *module)
 {
-    AttentionConfig *heads = &block->heads;
-    int64_t queries = heads->heads * heads->head_dim;
-    int64_t keys = heads->kv_heads * heads->head_dim;
-    float deviation = (float)config->deviation;
-    ParameterSpec qkv = {
-        .parts = {PART("self_attn.q_proj", queries), PART("self_attn.k_proj", keys), PART("self_attn.v_proj", keys)},
-        .columns = config->hidden,
+    return rms_norm_add(model, llama_module_name(model, index, module), config->hidden_size, config->norm_eps);
+}
+
+Linear llama_add_qkv(Model *model, const LlamaConfig *config, int index)
+{
+    int64_t q_size = config->attention.heads * config->attention.head_dim;
+    int64_t kv_size = config->attention.kv_heads * config->attention.head_dim;
+    ParameterSpec weight = {
+        .parts = {{llama_module_name(model, index, "self_attn.q_proj"), q_size},
+                  {llama_module_name(model, index, "self_attn.k_proj"), kv_size},
+                  {llama_module_name(model, index, "self_attn.v_proj"), kv_size}},
+        .columns = config->hidden_size,
         .parallel_style = COLUMN_PARALLEL,
-        .init_std = deviation};
-    ParameterSpec output = {.parts = {PART("self_attn.o_proj", config->hidden)},
-                            .columns = queries,
-                            .parallel_style = ROW_PARALLEL,
-                            .init_std = deviation};
-    block->qkv = family_add_projection(model, qkv, config->attention_bias || config->variant == QWEN2);
-    block->norms_heads = config->variant & (QWEN3 | MINIMAX);
-    if (block->norms_heads) {
-        heads->q_norm = norm_add(model, config, PART("self_attn.q_norm", heads->head_dim), heads->heads);
-        heads->k_norm = norm_add(model, config, PART("self_attn.k_norm", heads->head_dim), heads->kv_heads);
-    }
-    block->output = family_add_projection(model, output, config->attention_bias);
+        .init_std = (float)config->init_std,
+    };
+    return linear_add(model, weight, config->attention_bias || config->qkv_bias);
 }
 
-static void mlp_add(Model *model, const LlamaConfig *config, int layer, Block *block)
+Linear llama_add_attention_output(Model *model, const LlamaConfig *config, int index)
 {
-    int64_t inner = config->intermediate;
-    float deviation = (float)config->deviation;
-    ParameterSpec gate_up = {.parts = {PART("mlp.gate_proj", inner), PART("mlp.up_proj", inner)},
-                             .columns = config->hidden,
-                             .parallel_style = COLUMN_PARALLEL,
-                             .init_std = deviation};
-    ParameterSpec down = {.parts = {PART("mlp.down_proj", config->hidden)},
-                          .columns = inner,
-                          .parallel_style = ROW_PARALLEL,
-                          .init_std = deviation};
-    block->gate_up = family_add_projection(model, gate_up, config->mlp_bias);
-    block->down = family_add_projection(model, down, config->mlp_bias);
+    ParameterSpec weight = {
+        .parts = {{llama_module_name(model, index, "self_attn.o_proj"), config->hidden_size}},
+        .columns = config->attention.heads * config->attention.head_dim,
+        .parallel_style = ROW_PARALLEL,
+        .init_std = (float)config->init_std,
+    };
+    return linear_add(model, weight, config->attention_bias);
 }
 
-/* Named and stacked as transformers holds them in memory. */
-static MoeLayer experts_add(Model *model, const LlamaConfig *config, int layer)
+LlamaAttention llama_add_attention(Model *model, const LlamaConfig *config, int index)
 {
-    MoeLayer experts = config->experts;
-    int64_t count = experts.expert_count;
-    float deviation = (float)config->deviation;
-    ParameterSpec router = {
-        .parts = {PART("mlp.gate.weight", count)}, .columns = config->hidden, .init_std = deviation};
-    ParameterSpec correction = {
-        .parts = {PART("mlp.e_score_correction_bias", count)}, .frozen = true, .keep_f32 = true};
-    ParameterSpec gate_up = {.parts = {PART("mlp.experts.gate_up_proj", count * 2 * config->intermediate)},
-                             .columns = config->hidden,
-                             .parallel_style = COLUMN_PARALLEL,
-                             .init_std = deviation,
-                             .experts = count};
-    ParameterSpec down = {.parts = {PART("mlp.experts.down_proj", count * config->hidden)},
-                          .columns = config->intermediate,
-                          .parallel_style = COLUMN_PARALLEL,
-                          .init_std = deviation,
-                          .experts = count};
-    experts.is_last_layer = layer == config->layers - 1;
-    experts.router = model_add_parameter(model, router);
-    if (experts.has_correction_bias)
-        experts.correction_bias = model_add_parameter(model, correction);
-    experts.gate_up = model_add_parameter(model, gate_up);
-    experts.down = model_add_parameter(model, down);
-    return experts;
+    LlamaAttention attention = {.config = llama_config_attention(config, index)};
+    attention.qkv = llama_add_qkv(model, config, index);
+    attention.output = llama_add_attention_output(model, config, index);
+    return attention;
 }
 
-static bool block_add(Model *model, const LlamaConfig *config, int layer, Error *error)
+LlamaMlp llama_add_mlp(Model *model, const LlamaConfig *config, int index)
 {
-    Block *block = POOL_NEW(model->pool, Block, 1);
-    if (!llama_config_heads(config, layer, &block->heads, error))
-        return false;
-    int64_t keys = block->heads.kv_heads * block->heads.head_dim;
-    model_add_unit(model,
-                   (Unit){.forward = block_forward, .self = block, .is_layer = true, .kv_cache_width = 2 * keys});
-    block->attention_norm = norm_add(model, config, PART("input_layernorm", config->hidden), 0);
-    attention_add(model, config, layer, block);
-    block->mlp_norm = norm_add(model, config, PART("post_attention_layernorm", config->hidden), 0);
-    if (config->experts.expert_count)
-        block->experts = experts_add(model, config, layer);
-    else
-        mlp_add(model, config, layer, block);
-    return true;
+    ParameterSpec gate_up = {
+        .parts = {{llama_module_name(model, index, "mlp.gate_proj"), config->intermediate_size},
+                  {llama_module_name(model, index, "mlp.up_proj"), config->intermediate_size}},
+        .columns = config->hidden_size,
+        .parallel_style = COLUMN_PARALLEL,
+        .init_std = (float)config->init_std,
+    };
+    ParameterSpec down = {
+        .parts = {{llama_module_name(model, index, "mlp.down_proj"), config->hidden_size}},
+        .columns = config->intermediate_size,
+        .parallel_style = ROW_PARALLEL,
+        .init_std = (float)config->init_std,
+    };
+    LlamaMlp mlp;
+    mlp.gate_up = linear_add(model, gate_up, config->mlp_bias);
+    mlp.down = linear_add(model, down, config->mlp_bias);
+    return mlp;
 }
 
-static Parameter table_add(Model *model, const LlamaConfig *config, const char *name)
+Unit llama_layer_unit(const LlamaConfig *config, UnitForward *forward, const void *layer)
 {
-    return model_add_parameter(model, (ParameterSpec){.parts = {{name, config->vocabulary}},
-                                                      .columns = config->hidden,
-                                                      .parallel_style = COLUMN_PARALLEL,
-                                                      .init_std = (float)config->deviation});
+    return (Unit){
+        .forward = forward,
+        .self = layer,
+        .outputs = {{OUTPUT_TOKENS, config->hidden_size}},
+        .is_layer = true,
+        .kv_cache_width = 2 * config->attention.kv_heads * config->attention.head_dim,
+    };
 }
 
-bool llama_add_units(Model *model, const LlamaConfig *config, Error *error)
+void llama_add_layer(Model *model, const LlamaConfig *config, int index)
 {
-    model->leaves = config->heads.kv_heads;
-    model->vocab_size = config->vocabulary;
+    LlamaLayer *layer = POOL_NEW(model->pool, LlamaLayer, 1);
+    model_add_unit(model, llama_layer_unit(config, layer_forward, layer));
+    layer->attention_norm = llama_add_norm(model, config, index, "input_layernorm");
+    layer->attention = llama_add_attention(model, config, index);
+    layer->mlp_norm = llama_add_norm(model, config, index, "post_attention_layernorm");
+    layer->mlp = llama_add_mlp(model, config, index);
+}
+
+void llama_add_decoder(Model *model, const LlamaConfig *config, LayerAdd *add_layer)
+{
+    int64_t vocab = config->vocab_size;
+    int64_t hidden = config->hidden_size;
+    model->leaves = config->attention.kv_heads;
+    model->vocab_size = vocab;
+    model->hidden_size = hidden;
     model->context_length = config->context_length;
-    model->hidden_size = config->hidden;
-    model->rope = config->rotary;
+    model->rope = config->rope;
 
-    Embedding *embedding = POOL_NEW(model->pool, Embedding, 1);
-    model_add_unit(model, (Unit){.forward = embedding_forward, .self = embedding});
-    embedding->table = table_add(model, config, "model.embed_tokens.weight");
+    LlamaEmbedding *embedding = POOL_NEW(model->pool, LlamaEmbedding, 1);
+    model_add_unit(model,
+                   (Unit){.forward = embedding_forward, .self = embedding, .outputs = {{OUTPUT_TOKENS, hidden}}});
+    embedding->table = vocab_table_add(model, "model.embed_tokens.weight", vocab, hidden, config->init_std);
 
-    for (int layer = 0; layer < config->layers; layer++)
-        if (!block_add(model, config, layer, error))
-            return false;
+    for (int index = 0; index < config->layer_count; index++)
+        add_layer(model, config, index);
 
-    Head *head = POOL_NEW(model->pool, Head, 1);
+    LlamaHead *head = POOL_NEW(model->pool, LlamaHead, 1);
     model_add_unit(model, (Unit){.forward = head_forward, .self = head});
-    head->norm = norm_add(model, config, (ParameterPart){"model.norm", config->hidden}, 0);
-    head->weight =
-        config->tied ? model_share_parameter(model, embedding->table) : table_add(model, config, "lm_head.weight");
-    return true;
+    head->norm = rms_norm_add(model, "model.norm", hidden, config->norm_eps);
+    if (config->tie_embeddings)
+        head->weight = model_share_parameter(model, embedding->table);
+    else
+        head->weight = vocab_table_add(model, "lm_head.weight", vocab, hidden, config->init_std);
 }
 
-bool llama_build(Model *model, const Node *node, int variant, Error *error)
+bool llama_build_with(Model *model, const Node *node, LlamaConfigRead *read, LayerAdd *add_layer, Error *error)
 {
     LlamaConfig config;
-    return llama_config_read(model, node, variant, &config, error) && llama_add_units(model, &config, error);
+    if (!read(model, node, &config, error))
+        return false;
+    llama_add_decoder(model, &config, add_layer);
+    return true;
+}
+
+bool llama_config_read(Model *model, const Node *node, LlamaConfig *config, Error *error)
+{
+    static const Field fields[] = {
+        {LLAMA_FIELD("attention_bias", FIELD_BOOLEAN, attention_bias), .default_value = "false"},
+        {LLAMA_FIELD("mlp_bias", FIELD_BOOLEAN, mlp_bias), .default_value = "false"},
+        {0},
+    };
+    *config = llama_config_defaults();
+    return llama_config_parse(model, node, fields, config, error);
+}
+
+bool llama_build(Model *model, const Node *node, Error *error)
+{
+    return llama_build_with(model, node, llama_config_read, llama_add_layer, error);
 }

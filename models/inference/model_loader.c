@@ -12,7 +12,7 @@ Weights *model_loader_alloc(Pool *pool, StreamingConfig streaming, const ModelSo
     if (streaming.placement->numerics.choice == NUMERICS_EXACT)
         return panel_store_create(pool, streaming.placement, source, arena);
     return source->container ? quantized_store_create(pool, streaming.placement, source, arena)
-                             : zero1_store_create(pool, streaming.placement, streaming.backend, arena);
+                             : &zero1_store_create(pool, streaming.placement, streaming.backend, arena)->weights;
 }
 
 bool model_loader_read(Pool *pool, const World *world, StreamingConfig streaming, const ModelSource *source,
@@ -29,8 +29,9 @@ bool model_loader_read(Pool *pool, const World *world, StreamingConfig streaming
             world, source_read(source, streaming.backend, placement_weight_slices(pool, place, weights->shards), error),
             error))
         return false;
-    weights->publish(weights);
-    weights->settle(weights);
+    TrainableWeights *store = (TrainableWeights *)weights;
+    store->publish(store);
+    store->wait(store);
     return true;
 }
 

@@ -1,8 +1,8 @@
 #include "models/inference/plan.h"
 
 #include "core/number.h"
+#include "models/inference/proofs/hook.h"
 #include "models/inference/sampling/sampler.h"
-#include "models/nn/steering.h"
 
 enum {
     CPU_SEQUENCES = 64,
@@ -79,7 +79,7 @@ static bool room_choose(RunnerPlan *plan, EngineConfig *limits, Error *error)
                                .max_model_len = context,
                                .encoder = *encoder,
                                .max_encoder_rows = encoder_rows};
-    plan->room.steered_blocks = limits->steers ? steering_blocks(model) : 0;
+    plan->room.steered_blocks = limits->steers ? proof_layer_count(model) : 0;
     return limits->max_num_seqs > 0 ||
            FAIL_INPUT(error, "a context may have at most %s tokens", number_format_count(MAX_CACHE_TOKENS).text);
 }

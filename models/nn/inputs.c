@@ -2,7 +2,7 @@
 
 #include "parallel/axes/context_parallel.h"
 
-enum { SEGMENT_INDICES = sizeof(Segment) / sizeof(int32_t) };
+enum { SEGMENT_WORDS = sizeof(Segment) / sizeof(int32_t) };
 
 Tensor inputs_upload_indices(Backend *backend, Arena *arena, const void *host, int64_t rows, int64_t columns)
 {
@@ -11,173 +11,216 @@ Tensor inputs_upload_indices(Backend *backend, Arena *arena, const void *host, i
     return indices;
 }
 
-/* This rank's share of some sequences of a host array that has `shape` for each. */
-static Tensor sequences_upload(InputUploader upload, const void *host, Tensor shape, Range sequences)
+AttentionMetadata inputs_upload_segments(Backend *backend, Arena *arena, const Segment *segments, int64_t count,
+                                         int64_t max_keys)
 {
-    Range own = cp_positions(upload.context, upload.context.index, shape.rows);
+    Tensor uploaded = inputs_upload_indices(backend, arena, segments, count, SEGMENT_WORDS);
+    return (AttentionMetadata){.segments = uploaded, .max_keys = max_keys};
+}
+
+/* Uploads this context-parallel rank's positions of some sequences. The host array has `shape` for each sequence. */
+static Tensor sequences_upload(InputUploader uploader, const void *host, Tensor shape, Range sequences)
+{
+    Range local = cp_positions(uploader.context, uploader.context.index, shape.rows);
     Tensor tensor =
-        arena_alloc_tensor(upload.arena, tensor_shape(shape.dtype, sequences.count * own.count, shape.columns));
-    tensor.length = own.count;
-    int64_t together = own.count == shape.rows ? sequences.count : 1;
-    for (int64_t i = 0; !upload.backend->tracing && own.count && i < sequences.count; i += together) {
-        int64_t row = (sequences.first + i) * shape.rows + own.first;
-        backend_upload(upload.backend, tensor_slice_rows(tensor, (Range){i * own.count, together * own.count}),
-                       (const char *)host + row * shape.columns * dtype_size(shape.dtype));
+        arena_alloc_tensor(uploader.arena, tensor_shape(shape.dtype, sequences.count * local.count, shape.columns));
+    tensor.length = local.count;
+    if (uploader.backend->tracing || !local.count)
+        return tensor;
+
+    /* Whole sequences are contiguous on the host, so one copy takes them all. */
+    int64_t sequences_per_copy = local.count == shape.rows ? sequences.count : 1;
+    int64_t row_bytes = shape.columns * dtype_size(shape.dtype);
+    for (int64_t i = 0; i < sequences.count; i += sequences_per_copy) {
+        int64_t host_row = (sequences.first + i) * shape.rows + local.first;
+        Tensor rows = tensor_slice_rows(tensor, (Range){i * local.count, sequences_per_copy * local.count});
+        backend_upload(uploader.backend, rows, (const char *)host + host_row * row_bytes);
     }
     return tensor;
 }
 
-AttentionMetadata inputs_upload_segments(Backend *backend, Arena *arena, const Segment *segments, int64_t count,
-                                         int64_t most_keys)
+static Tensor features_upload(InputUploader uploader, const void *host, Tensor shape, Range sequences)
 {
-    Tensor uploaded = inputs_upload_indices(backend, arena, segments, count, SEGMENT_INDICES);
-    return (AttentionMetadata){.segments = uploaded, .max_keys = most_keys};
+    Tensor floats = sequences_upload(uploader, host, shape, sequences);
+    if (uploader.activation_dtype == DTYPE_F32)
+        return floats;
+    Tensor cast =
+        arena_alloc_tensor(uploader.arena, tensor_shape_like(floats, uploader.activation_dtype, shape.columns));
+    kernel_copy(uploader.backend, &(CopyArgs){.to = cast, .from = floats});
+    return cast;
 }
 
-TokenInputs inputs_upload_tokens(InputUploader upload, const void *content, const int32_t *positions,
-                                 int64_t feature_width, int64_t length, Range sequences)
+TokenInputs inputs_upload_tokens(InputUploader uploader, const void *content, const int32_t *positions,
+                                 int64_t feature_size, int64_t length, Range sequences)
 {
-    Tensor indices = tensor_shape(DTYPE_I32, length, 1);
-    TokenInputs strand = {length};
-    if (feature_width)
-        strand.features = sequences_upload(upload, content, tensor_shape(DTYPE_F32, length, feature_width), sequences);
+    Tensor index_shape = tensor_shape(DTYPE_I32, length, 1);
+    TokenInputs tokens = {.length = length};
+    if (feature_size)
+        tokens.features = features_upload(uploader, content, tensor_shape(DTYPE_F32, length, feature_size), sequences);
     else
-        strand.ids = sequences_upload(upload, content, indices, sequences);
-    if (feature_width && upload.activation_dtype != DTYPE_F32) {
-        Tensor floats = strand.features;
-        strand.features =
-            arena_alloc_tensor(upload.arena, tensor_shape_like(floats, upload.activation_dtype, feature_width));
-        kernel_copy(upload.backend, &(CopyArgs){.to = strand.features, .from = floats});
+        tokens.ids = sequences_upload(uploader, content, index_shape, sequences);
+    tokens.positions = sequences_upload(uploader, positions, index_shape, sequences);
+    tokens.all_positions = tokens.positions;
+    if (uploader.context.size > 1) {
+        InputUploader unsplit = {.backend = uploader.backend, .arena = uploader.arena, .context = {.size = 1}};
+        tokens.all_positions = sequences_upload(unsplit, positions, index_shape, sequences);
     }
-    strand.positions = strand.all_positions = sequences_upload(upload, positions, indices, sequences);
-    InputUploader whole = {.backend = upload.backend, .arena = upload.arena, .context = {.size = 1}};
-    if (upload.context.size > 1)
-        strand.all_positions = sequences_upload(whole, positions, indices, sequences);
-    return strand;
+    return tokens;
 }
 
-static int64_t most_documents(BatchShape shape)
+/* The next three are limits for one sequence. */
+static int64_t max_documents(BatchShape shape)
 {
     return shape.has_documents ? shape.sequence_length : 1;
 }
 
-static int64_t most_exhibits(BatchShape shape)
+static int64_t max_encoder_inputs(BatchShape shape)
 {
-    return shape.encoder.rows_per_input ? shape.encoder_length / shape.encoder.rows_per_input
-                                        : min_i64(shape.encoder_length, most_documents(shape) + 1);
+    if (shape.encoder.rows_per_input)
+        return shape.encoder_length / shape.encoder.rows_per_input;
+    /* Each document has a prompt, and the padding counts as one more. */
+    return min_i64(shape.encoder_length, max_documents(shape) + 1);
 }
 
-static int64_t most_splices(BatchShape shape)
+static int64_t max_spliced_rows(BatchShape shape)
 {
     return batch_spliced_capacity(shape) * shape.encoder.spliced_rows.count;
 }
 
 int64_t inputs_scratch_count(BatchShape shape)
 {
-    return SEGMENT_INDICES * (most_documents(shape) + 2 * most_exhibits(shape)) + 2 * most_splices(shape);
+    /* An encoder input has a segment for self-attention and one for cross-attention; a spliced row has two indices. */
+    return SEGMENT_WORDS * (max_documents(shape) + 2 * max_encoder_inputs(shape)) + 2 * max_spliced_rows(shape);
 }
 
-/* Segments in host memory. While tracing there is only their greatest count. */
+/* Returns NULL while tracing. */
+static int32_t *scratch_alloc(InputUploader *uploader, int64_t count)
+{
+    if (uploader->backend->tracing)
+        return NULL;
+    int32_t *start = uploader->scratch;
+    uploader->scratch += count;
+    return start;
+}
+
+/* Segments in host memory. A trace has no items, and only their greatest count. */
 typedef struct {
     Segment *items;
     int64_t count;
 } Segments;
 
-static int32_t *room_take(InputUploader *upload, int64_t indices)
+/* Makes a segment of each run of positions that starts at 0, so that packed documents do not attend to each other. */
+static Segments segments_from_positions(InputUploader *uploader, const int32_t *positions, int64_t length,
+                                        Range sequences, int64_t max_per_sequence)
 {
-    if (upload->backend->tracing)
-        return NULL;
-    upload->scratch += indices;
-    return upload->scratch - indices;
-}
-
-static Segments documents_find(InputUploader *upload, const int32_t *positions, int64_t length, Range sequences,
-                               int64_t most)
-{
-    Segments found = {(Segment *)room_take(upload, SEGMENT_INDICES * most * sequences.count)};
+    int64_t capacity = max_per_sequence * sequences.count;
+    Segments found = {.items = (Segment *)scratch_alloc(uploader, SEGMENT_WORDS * capacity)};
     if (!found.items)
-        return (Segments){.count = most * sequences.count};
+        return (Segments){.count = capacity};
     positions += sequences.first * length;
     for (int32_t row = 0; row < sequences.count * length; row++) {
-        found.count += positions[row] == 0;
-        ASSERT(found.count <= most * sequences.count);
+        if (positions[row] == 0)
+            found.count++;
+        ASSERT(found.count <= capacity);
         int32_t first = row - positions[row];
-        found.items[found.count - 1] =
-            (Segment){.first_row = first, .rows = positions[row] + 1, .first_key = first, .keys = positions[row] + 1};
+        int32_t rows = positions[row] + 1;
+        found.items[found.count - 1] = (Segment){.first_row = first, .rows = rows, .first_key = first, .keys = rows};
     }
     return found;
 }
 
-/* A sequence's last exhibit takes all the documents that are left, which for padding may be none. */
-static Segments documents_pair(InputUploader *upload, BatchShape shape, Segments documents, Segments exhibits)
+/* Pairs a sequence's nth document with its nth encoder input. Its last input takes all the documents that are left,
+ * which for padding may be none. */
+static Segments cross_attention_segments(InputUploader *uploader, BatchShape shape, Segments documents,
+                                         Segments encoded)
 {
-    Segments pairs = {(Segment *)room_take(upload, SEGMENT_INDICES * exhibits.count), exhibits.count};
-    for (int64_t i = 0, document = 0, row = 0; pairs.items && i < exhibits.count; i++) {
-        Segment exhibit = exhibits.items[i];
-        int64_t end = (exhibit.first_key / shape.encoder_length + 1) * shape.sequence_length;
-        bool is_last = (exhibit.first_key + exhibit.keys) % shape.encoder_length == 0;
-        int64_t first = row;
-        while (row < end && (is_last || row == first))
+    Segments pairs = {(Segment *)scratch_alloc(uploader, SEGMENT_WORDS * encoded.count), encoded.count};
+    if (!pairs.items)
+        return pairs;
+    int64_t document = 0;
+    int64_t row = 0;
+    for (int64_t i = 0; i < encoded.count; i++) {
+        Segment input = encoded.items[i];
+        int64_t sequence = input.first_key / shape.encoder_length;
+        int64_t sequence_end = (sequence + 1) * shape.sequence_length;
+        bool is_last = (input.first_key + input.keys) % shape.encoder_length == 0;
+        int64_t first_row = row;
+        while (row < sequence_end && (is_last || row == first_row))
             row += documents.items[document++].rows;
-        pairs.items[i] = (Segment){.first_row = (int32_t)first,
-                                   .rows = (int32_t)(row - first),
-                                   .first_key = exhibit.first_key,
-                                   .keys = exhibit.keys};
+        pairs.items[i] = (Segment){
+            .first_row = (int32_t)first_row,
+            .rows = (int32_t)(row - first_row),
+            .first_key = input.first_key,
+            .keys = input.keys,
+        };
     }
     return pairs;
 }
 
-static void splices_upload(InputUploader *upload, const Batch *batch, Inputs *inputs)
+/* Lists each encoder row that is spliced in, with its placeholder token, and returns how many there are. */
+static int64_t splices_list(const Batch *batch, Range sequences, int32_t *encoder_rows, int32_t *placeholder_rows)
 {
     BatchShape shape = batch->shape;
     Range spliced = shape.encoder.spliced_rows;
-    int64_t slots = batch_spliced_capacity(shape);
-    int64_t most = inputs->sequences.count * most_splices(shape);
-    int32_t *rows = room_take(upload, most);
-    int32_t *places = room_take(upload, most);
-    int64_t count = rows ? 0 : most;
-    for (int64_t slot = 0; rows && slot < inputs->sequences.count * slots; slot++) {
-        int32_t place = batch->encoder_inputs.placeholder_offsets[inputs->sequences.first * slots + slot];
-        for (int64_t i = 0; place != NO_PLACEHOLDER && i < spliced.count; i++, count++) {
-            rows[count] = (int32_t)(slot * shape.encoder.rows_per_input + spliced.first + i);
-            places[count] = (int32_t)(slot / slots * shape.sequence_length + place + i);
+    int64_t inputs_per_sequence = batch_spliced_capacity(shape);
+    const int32_t *offsets = batch->encoder_inputs.placeholder_offsets + sequences.first * inputs_per_sequence;
+    int64_t count = 0;
+    for (int64_t input = 0; input < sequences.count * inputs_per_sequence; input++) {
+        if (offsets[input] == NO_PLACEHOLDER)
+            continue;
+        int64_t first_encoder_row = input * shape.encoder.rows_per_input + spliced.first;
+        int64_t first_placeholder = input / inputs_per_sequence * shape.sequence_length + offsets[input];
+        for (int64_t i = 0; i < spliced.count; i++) {
+            encoder_rows[count] = (int32_t)(first_encoder_row + i);
+            placeholder_rows[count] = (int32_t)(first_placeholder + i);
+            count++;
         }
     }
-    inputs->spliced_rows = inputs_upload_indices(upload->backend, upload->arena, rows, count, 1);
-    inputs->placeholder_rows = inputs_upload_indices(upload->backend, upload->arena, places, count, 1);
+    return count;
 }
 
-static void exhibits_upload(InputUploader *upload, const Batch *batch, Segments documents, Inputs *inputs)
+static void splices_upload(InputUploader *uploader, const Batch *batch, Inputs *inputs)
+{
+    int64_t count = inputs->sequences.count * max_spliced_rows(batch->shape);
+    int32_t *encoder_rows = scratch_alloc(uploader, count);
+    int32_t *placeholder_rows = scratch_alloc(uploader, count);
+    if (encoder_rows && placeholder_rows)
+        count = splices_list(batch, inputs->sequences, encoder_rows, placeholder_rows);
+    inputs->spliced_rows = inputs_upload_indices(uploader->backend, uploader->arena, encoder_rows, count, 1);
+    inputs->placeholder_rows = inputs_upload_indices(uploader->backend, uploader->arena, placeholder_rows, count, 1);
+}
+
+static void encoder_inputs_upload(InputUploader *uploader, const Batch *batch, Segments documents, Inputs *inputs)
 {
     BatchShape shape = batch->shape;
-    const int32_t *positions = batch->encoder_inputs.positions;
-    int64_t most_keys = shape.encoder.rows_per_input ? shape.encoder.rows_per_input : shape.encoder_length;
-    Segments exhibits =
-        documents_find(upload, positions, shape.encoder_length, inputs->sequences, most_exhibits(shape));
-    inputs->encoder = inputs_upload_tokens(*upload, batch->encoder_inputs.content, positions,
-                                           shape.encoder.feature_size, shape.encoder_length, inputs->sequences);
+    const BatchEncoderInputs *host = &batch->encoder_inputs;
+    int64_t max_keys = shape.encoder.rows_per_input ? shape.encoder.rows_per_input : shape.encoder_length;
+    Segments encoded = segments_from_positions(uploader, host->positions, shape.encoder_length, inputs->sequences,
+                                               max_encoder_inputs(shape));
+    inputs->encoder = inputs_upload_tokens(*uploader, host->content, host->positions, shape.encoder.feature_size,
+                                           shape.encoder_length, inputs->sequences);
     inputs->encoder.attention =
-        inputs_upload_segments(upload->backend, upload->arena, exhibits.items, exhibits.count, most_keys);
+        inputs_upload_segments(uploader->backend, uploader->arena, encoded.items, encoded.count, max_keys);
     if (shape.encoder.mode == ENCODER_SPLICED) {
-        splices_upload(upload, batch, inputs);
+        splices_upload(uploader, batch, inputs);
         return;
     }
-    Segments pairs = documents_pair(upload, shape, documents, exhibits);
+    Segments pairs = cross_attention_segments(uploader, shape, documents, encoded);
     inputs->cross_attention =
-        inputs_upload_segments(upload->backend, upload->arena, pairs.items, pairs.count, most_keys);
+        inputs_upload_segments(uploader->backend, uploader->arena, pairs.items, pairs.count, max_keys);
 }
 
-Inputs inputs_upload(InputUploader upload, const Batch *batch, Range sequences)
+Inputs inputs_upload(InputUploader uploader, const Batch *batch, Range sequences)
 {
     int64_t length = batch->shape.sequence_length;
-    Inputs inputs = {.sequences = sequences,
-                     .tokens = inputs_upload_tokens(upload, batch->input_ids, batch->positions, 0, length, sequences),
-                     .rng_key = batch->dropout_key};
-    inputs.targets = sequences_upload(upload, batch->targets, tensor_shape(DTYPE_I32, length, 1), sequences);
-    Segments documents = documents_find(&upload, batch->positions, length, sequences, most_documents(batch->shape));
+    Inputs inputs = {.sequences = sequences, .rng_key = batch->dropout_key};
+    inputs.tokens = inputs_upload_tokens(uploader, batch->input_ids, batch->positions, 0, length, sequences);
+    inputs.targets = sequences_upload(uploader, batch->targets, tensor_shape(DTYPE_I32, length, 1), sequences);
+    Segments documents =
+        segments_from_positions(&uploader, batch->positions, length, sequences, max_documents(batch->shape));
     inputs.tokens.attention =
-        inputs_upload_segments(upload.backend, upload.arena, documents.items, documents.count, length);
-    if (batch->shape.encoder.mode)
-        exhibits_upload(&upload, batch, documents, &inputs);
+        inputs_upload_segments(uploader.backend, uploader.arena, documents.items, documents.count, length);
+    if (batch->shape.encoder.mode != ENCODER_NONE)
+        encoder_inputs_upload(&uploader, batch, documents, &inputs);
     return inputs;
 }

@@ -1,61 +1,61 @@
-/* What one forward pass reads from the outside, on the device: a row for each token and for each row of the exhibits,
- * and the segments that they form. */
+/* What one forward pass reads, on the device: token ids, positions, targets, encoder inputs and attention metadata.
+ * All sequences of a micro-batch are flattened into one axis of tokens. */
 #pragma once
 
 #include "data/batch.h"
+#include "models/nn/hook.h"
 #include "parallel/mesh.h"
 
-/* The rows that a unit works on. Ids, features and positions hold this context rank's share of each sequence. Attention
- * sees all of it. */
+/* The inputs of one stack, the decoder or the encoder. Under context parallelism the ids, features and positions hold
+ * only this rank's part of each sequence, while attention works on whole sequences. */
 typedef struct {
     int64_t length;       /* of a whole sequence */
-    Tensor ids, features; /* one or the other */
-    Tensor positions;
-    AttentionMetadata attention; /* of self-attention */
-    Tensor all_positions;
-    Tensor slot_mapping; /* in decoding: where each row's keys and values are kept */
+    Tensor ids;           /* [tokens, 1] */
+    Tensor features;      /* [tokens, feature size], in place of ids, such as an image's patches */
+    Tensor positions;     /* [tokens, 1], from 0 in each document */
+    Tensor all_positions; /* the same for whole sequences, for RoPE */
+    AttentionMetadata attention;
+    Tensor slot_mapping; /* in inference: [tokens, 1], the row of the KV cache that takes each token */
 } TokenInputs;
 
-/* See steering.h. */
 typedef struct {
-    Tensor steers;          /* one Steer a row */
-    Tensor mirrors, routes; /* a row has a Noise, or a seed, for each block */
-    Tensor state_rows;      /* the tokens whose state after the final norm is wanted */
-} Steering;
-
-typedef struct {
-    Range sequences; /* in the step's batch */
+    Range sequences; /* within the step's batch */
     TokenInputs tokens;
-    TokenInputs encoder; /* in decoding, only those that this pass needs encoded; often none */
-    Tensor targets;      /* for a loss */
-    uint64_t rng_key;    /* of the step */
+    TokenInputs encoder; /* in inference, only the inputs that this step must encode, which are often none */
+    Tensor targets;      /* [tokens, 1]; those outside the loss mask are IGNORE_INDEX */
+    uint64_t rng_key;    /* the step's, for dropout */
 
-    AttentionMetadata cross_attention;     /* for attention from the tokens to the exhibits */
-    Tensor spliced_rows, placeholder_rows; /* rows of the exhibits, and the token whose place each takes */
+    /* The encoder's rows reach the tokens by cross-attention, or else are spliced in. */
+    AttentionMetadata cross_attention;
+    Tensor spliced_rows;     /* [spliced, 1]: rows of the encoder's output */
+    Tensor placeholder_rows; /* [spliced, 1]: the token whose embedding each replaces */
 
-    Tensor logit_indices; /* in decoding: the tokens whose logits are wanted */
-    Steering steering;
+    /* These are for inference. */
+    Tensor logit_indices;        /* the tokens whose logits are wanted */
+    Tensor hidden_state_indices; /* the tokens whose hidden states after the final norm are wanted */
+    const ForwardHook *hook;     /* or NULL */
 } Inputs;
 
-/* Copies host indices to the device. They must stay untouched until the compute stream has finished. */
+/* These copy host arrays to the device. The arrays must stay untouched until the compute stream has finished. */
 Tensor inputs_upload_indices(Backend *backend, Arena *arena, const void *host, int64_t rows, int64_t columns);
 AttentionMetadata inputs_upload_segments(Backend *backend, Arena *arena, const Segment *segments, int64_t count,
-                                         int64_t most_keys);
+                                         int64_t max_keys);
 
 typedef struct {
     Backend *backend;
     Arena *arena;
     Axis context;
     DType activation_dtype;
-    int32_t *scratch; /* on the host: `inputs_scratch_count` for each of the sequences */
+    int32_t *scratch; /* on the host: `inputs_scratch_count` integers for each sequence */
 } InputUploader;
 
-/* The most indices that are worked out for one sequence. */
+/* The most integers of attention metadata and splice indices that one sequence can need. */
 int64_t inputs_scratch_count(BatchShape shape);
 
-/* The ids or features, and the positions, of some sequences of `length` rows. */
-TokenInputs inputs_upload_tokens(InputUploader upload, const void *content, const int32_t *positions,
-                                 int64_t feature_width, int64_t length, Range sequences);
+/* Uploads the ids, or with a `feature_size` the features, and the positions of some sequences of `length` rows. */
+TokenInputs inputs_upload_tokens(InputUploader uploader, const void *content, const int32_t *positions,
+                                 int64_t feature_size, int64_t length, Range sequences);
 
-/* While tracing, only the batch's shape is read, and room is taken for the most segments. */
-Inputs inputs_upload(InputUploader upload, const Batch *batch, Range sequences);
+/* Uploads a micro-batch for training or evaluation. A trace reads only the batch's shape, and allocates for the
+ * greatest possible number of documents. */
+Inputs inputs_upload(InputUploader uploader, const Batch *batch, Range sequences);

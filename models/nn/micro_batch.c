@@ -1,18 +1,16 @@
 #include "models/nn/micro_batch.h"
 
-#include "models/nn/steering.h"
-
-int64_t micro_batch_max_units(const Placement *place)
+int64_t micro_batch_max_units(const Placement *placement)
 {
-    int64_t most = 0;
-    for (int lap = 0; lap < place->mesh.virtual_stages; lap++)
-        most = max_i64(most, place->virtual_stages[lap].count);
-    return most;
+    int64_t max_units = 0;
+    for (int stage = 0; stage < placement->mesh.virtual_stages; stage++)
+        max_units = max_i64(max_units, placement->virtual_stages[stage].count);
+    return max_units;
 }
 
-MicroBatch micro_batch_create(Pool *pool, const Placement *place, Arena arena, bool keeps_tapes)
+MicroBatch micro_batch_create(Pool *pool, const Placement *placement, Arena arena, bool keeps_tapes)
 {
-    int64_t units = micro_batch_max_units(place);
+    int64_t units = micro_batch_max_units(placement);
     return (MicroBatch){
         .arena = arena,
         .hidden_states = POOL_NEW(pool, HiddenStates, units + 1),
@@ -20,13 +18,13 @@ MicroBatch micro_batch_create(Pool *pool, const Placement *place, Arena arena, b
     };
 }
 
-void micro_batch_reset(MicroBatch *flight, Range units)
+void micro_batch_reset(MicroBatch *micro_batch, Range units)
 {
-    exchange_wait(&flight->transfer);
-    flight->arena.used = 0;
-    flight->units = units;
-    flight->inputs = (Inputs){0};
-    flight->hidden_states[units.count] = (HiddenStates){0};
+    exchange_wait(&micro_batch->transfer);
+    micro_batch->arena.used = 0;
+    micro_batch->units = units;
+    micro_batch->inputs = (Inputs){0};
+    micro_batch->hidden_states[units.count] = (HiddenStates){0};
 }
 
 void weights_prefetch(const Pass *pass, int unit, int next_unit)
@@ -44,51 +42,78 @@ void weights_release(const Pass *pass, int unit)
         pass->weights->release(pass->weights, unit);
 }
 
-/* The shapes are found by tracing the units before. */
-const HiddenStates *micro_batch_alloc_input(const Pass *pass, MicroBatch *flight)
+/* The shapes that a unit's stated outputs have for these inputs. */
+static HiddenStates output_shapes(const Pass *pass, const Inputs *inputs, int64_t unit)
 {
-    Backend tracing = backend_tracing(pass->backend);
-    Arena arena = arena_create_dry_run();
-    Pass trace = {.inputs = &flight->inputs,
-                  .placement = pass->placement,
-                  .backend = &tracing,
-                  .mode = pass->mode,
-                  .arena = &arena};
+    const UnitOutput *outputs = pass->placement->model->units[unit].outputs;
+    DType dtype = pass->placement->numerics.activation;
     HiddenStates shapes = {0};
-    for (int unit = 0; micro_batch_has_tokens(flight) && unit < flight->units.first; unit++)
-        shapes = unit_forward(&trace, unit, shapes);
-    flight->hidden_states[0] = hidden_states_alloc(&flight->arena, &shapes);
-    return &flight->hidden_states[0];
+    for (int i = 0; i < MAX_HIDDEN_STATE_TENSORS && outputs[i].width; i++) {
+        if (outputs[i].kind == OUTPUT_TOKENS)
+            shapes.tensors[shapes.count++] = tensor_shape_like(inputs->tokens.positions, dtype, outputs[i].width);
+        else if (outputs[i].kind == OUTPUT_ENCODER_ROWS)
+            shapes.tensors[shapes.count++] = tensor_shape_like(inputs->encoder.positions, dtype, outputs[i].width);
+        else if (pass->mode == PASS_TRAIN)
+            shapes.tensors[shapes.count++] = tensor_shape(DTYPE_I64, inputs->sequences.count, outputs[i].width);
+    }
+    return shapes;
 }
 
-static void unit_run(Pass *pass, MicroBatch *flight, Arena *work, int unit)
+/* A family that misstates a unit's outputs would corrupt a pipeline. This finds the bug on any layout. */
+static void outputs_assert_as_stated(const Pass *pass, const HiddenStates *out)
 {
-    int64_t index = unit - flight->units.first;
-    bool keeps = flight->tapes && pass->mode == PASS_TRAIN && unit >= pass->placement->model->frozen_units;
-    pass->tape = keeps ? &flight->tapes[index] : NULL;
-    pass->arena = keeps ? &flight->arena : work;
-    work->used = 0;
-    HiddenStates out = unit_forward(pass, unit, flight->hidden_states[index]);
-    steering_reflect(pass, out.tensors[0]);
-    flight->hidden_states[index + 1] = keeps ? out : hidden_states_clone(pass->backend, &flight->arena, &out);
+    if (pass->unit == pass->placement->model->unit_count - 1)
+        return;
+    HiddenStates stated = output_shapes(pass, pass->inputs, pass->unit);
+    ASSERT(out->count == stated.count);
+    for (int i = 0; i < stated.count; i++) {
+        Tensor actual = out->tensors[i];
+        Tensor shape = stated.tensors[i];
+        ASSERT(actual.dtype == shape.dtype && actual.rows == shape.rows && actual.columns == shape.columns);
+    }
 }
 
-const HiddenStates *micro_batch_forward(Pass *pass, MicroBatch *flight, Arena *work, int next_unit)
+const HiddenStates *micro_batch_alloc_input(const Pass *pass, MicroBatch *micro_batch)
 {
-    Range units = flight->units;
-    pass->inputs = &flight->inputs;
+    HiddenStates shapes = {0};
+    if (micro_batch_has_tokens(micro_batch) && micro_batch->units.first > 0)
+        shapes = output_shapes(pass, &micro_batch->inputs, micro_batch->units.first - 1);
+    micro_batch->hidden_states[0] = hidden_states_alloc(&micro_batch->arena, &shapes);
+    return &micro_batch->hidden_states[0];
+}
+
+static void micro_batch_run_unit(Pass *pass, MicroBatch *micro_batch, Arena *scratch, int unit)
+{
+    int64_t index = unit - micro_batch->units.first;
+    bool keeps_activations =
+        micro_batch->tapes && pass->mode == PASS_TRAIN && unit >= pass->placement->model->frozen_units;
+    pass->tape = keeps_activations ? &micro_batch->tapes[index] : NULL;
+    pass->arena = keeps_activations ? &micro_batch->arena : scratch;
+    scratch->used = 0;
+
+    HiddenStates out = unit_forward(pass, unit, micro_batch->hidden_states[index]);
+    outputs_assert_as_stated(pass, &out);
+    if (!keeps_activations)
+        out = hidden_states_clone(pass->backend, &micro_batch->arena, &out);
+    micro_batch->hidden_states[index + 1] = out;
+}
+
+const HiddenStates *micro_batch_forward(Pass *pass, MicroBatch *micro_batch, Arena *scratch, int next_unit)
+{
+    Range units = micro_batch->units;
+    pass->inputs = &micro_batch->inputs;
     weights_prefetch(pass, (int)units.first, NO_UNIT);
-    exchange_wait(&flight->transfer);
+    exchange_wait(&micro_batch->transfer);
     for (int unit = (int)units.first; unit < range_end(units); unit++) {
         weights_prefetch(pass, unit, unit + 1 < range_end(units) ? unit + 1 : next_unit);
-        if (micro_batch_has_tokens(flight))
-            unit_run(pass, flight, work, unit);
+        if (micro_batch_has_tokens(micro_batch))
+            micro_batch_run_unit(pass, micro_batch, scratch, unit);
         weights_release(pass, unit);
     }
-    return &flight->hidden_states[units.count];
+    return &micro_batch->hidden_states[units.count];
 }
 
-bool micro_batch_has_next_stage(const Pass *pass, const MicroBatch *flight)
+bool micro_batch_has_next_stage(const Pass *pass, const MicroBatch *micro_batch)
 {
-    return micro_batch_has_tokens(flight) && range_end(flight->units) < pass->placement->model->unit_count;
+    return micro_batch_has_tokens(micro_batch) && range_end(micro_batch->units) < pass->placement->model->unit_count;
 }

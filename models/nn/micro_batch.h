@@ -1,5 +1,5 @@
-/* A flight is one micro-batch on its way through one of this rank's stages, with the arena and tapes that it owns.
- * Training, evaluation and decoding all go forward through here. */
+/* One micro-batch on its way through one of this rank's pipeline stages, with the activations and tapes that it owns.
+ * Training, evaluation and inference all run the model forward through here. */
 #pragma once
 
 #include "models/nn/tape.h"
@@ -8,36 +8,39 @@ enum { NO_UNIT = -1 };
 
 typedef struct {
     Arena arena;
-    Range units;
-    Inputs inputs; /* without sequences for an empty micro-batch, which only keeps step with the other data ranks */
+    Range units; /* the stage's */
+    /* An empty micro-batch has no sequences. It only keeps this rank's collectives in step with other data ranks'. */
+    Inputs inputs;
     HiddenStates *hidden_states; /* before each unit, and after the last */
-    Tape *tapes;                 /* for each unit; NULL if none are kept, and only boundaries stay in the arena */
-    ExchangeHandle transfer;     /* the last exchange that sends from it or receives for it */
+    /* One for each unit. It is NULL under activation checkpointing and in inference, and then only the hidden states
+     * between units stay in the arena. */
+    Tape *tapes;
+    ExchangeHandle transfer; /* the last pipeline send from it or receive into it */
 } MicroBatch;
 
-/* The most units in one of this rank's stages. */
-int64_t micro_batch_max_units(const Placement *place);
+/* The number of units in this rank's longest virtual stage. */
+int64_t micro_batch_max_units(const Placement *placement);
 
-MicroBatch micro_batch_create(Pool *pool, const Placement *place, Arena arena, bool keeps_tapes);
+MicroBatch micro_batch_create(Pool *pool, const Placement *placement, Arena arena, bool keeps_tapes);
 
-/* Empties the arena. The caller then sets the inputs. */
-void micro_batch_reset(MicroBatch *flight, Range units);
+/* Empties the arena for a new micro-batch. The caller then sets the inputs. */
+void micro_batch_reset(MicroBatch *micro_batch, Range units);
 
-static inline bool micro_batch_has_tokens(const MicroBatch *flight)
+static inline bool micro_batch_has_tokens(const MicroBatch *micro_batch)
 {
-    return flight->inputs.sequences.count > 0;
+    return micro_batch->inputs.sequences.count > 0;
 }
 
-/* Takes room for what the stage before will send. It is empty if nothing is to come. */
-const HiddenStates *micro_batch_alloc_input(const Pass *pass, MicroBatch *flight);
+/* Allocates the hidden states that the previous pipeline stage will send. There are none on the first stage. */
+const HiddenStates *micro_batch_alloc_input(const Pass *pass, MicroBatch *micro_batch);
 
-/* Runs the units once their input has come, and gives their result. `work` is for what is not kept. `next_unit` will be
- * needed afterwards, and its weights are fetched meanwhile. */
-const HiddenStates *micro_batch_forward(Pass *pass, MicroBatch *flight, Arena *work, int next_unit);
+/* Waits for that input, runs the stage's units, and returns their output. Activations that are not kept go in
+ * `scratch`. The weights of `next_unit`, which runs after this call, are prefetched meanwhile. */
+const HiddenStates *micro_batch_forward(Pass *pass, MicroBatch *micro_batch, Arena *scratch, int next_unit);
 
-/* Whether a stage follows, to which the result goes. */
-bool micro_batch_has_next_stage(const Pass *pass, const MicroBatch *flight);
+/* Whether the output is to be sent to a further pipeline stage. */
+bool micro_batch_has_next_stage(const Pass *pass, const MicroBatch *micro_batch);
 
-/* Fetches a unit's weights, and behind them those of the next. */
+/* Prefetches a unit's weights, and behind them those of `next_unit` unless that is NO_UNIT. */
 void weights_prefetch(const Pass *pass, int unit, int next_unit);
 void weights_release(const Pass *pass, int unit);

@@ -2,6 +2,9 @@
 
 void model_add_unit(Model *model, Unit unit)
 {
+    unit.decoder_layer = model->decoder_layer_count;
+    if (unit.is_layer && !unit.in_encoder)
+        model->decoder_layer_count++;
     if (unit.is_layer)
         POOL_APPEND(model->pool, model->layers, model->layer_count, model->unit_count);
     POOL_APPEND(model->pool, model->units, model->unit_count, unit);

@@ -1,21 +1,42 @@
-/* A model is a list of units: embedding, blocks, head. The unit is the grain of sharding, pipeline stages and
- * recomputation. A model describes; it holds no weights and knows no ranks. */
+/* A model is a list of units: the embedding, each transformer layer, the head. FSDP, pipeline stages and activation
+ * checkpointing all work on whole units. A model only describes: it holds no weights and knows no ranks. */
 #pragma once
 
 #include "data/images/vision.h"
-#include "models/nn/ops/rope.h"
+#include "models/nn/ops/attention/rope.h"
 #include "models/nn/parameter.h"
 #include "parallel/axes/pipeline_parallel.h"
 
 typedef struct Pass Pass;
 
+typedef enum {
+    OUTPUT_TOKENS,        /* [tokens, width] activations */
+    OUTPUT_ENCODER_ROWS,  /* [encoder rows, width] activations */
+    OUTPUT_EXPERT_COUNTS, /* [sequences, width] int64, in training only; it must come last */
+} UnitOutputKind;
+
 typedef struct {
-    HiddenStates (*forward)(Pass *pass, const void *self, HiddenStates in);
+    UnitOutputKind kind;
+    int64_t width;
+} UnitOutput;
+
+/* `self` is the unit's own struct, which holds its parameters. */
+typedef HiddenStates UnitForward(Pass *pass, const void *self, HiddenStates in);
+
+typedef struct {
+    UnitForward *forward;
     const void *self;
-    bool is_layer;   /* blocks are what pipeline stages share out */
-    bool in_encoder; /* it works on the rows of the exhibits, which see each other whole, and not on the tokens */
-    int64_t
-        kv_cache_width; /* keys and values that decoding keeps for each token, and for each row that they attend to */
+
+    /* What `forward` returns, up to the first of width 0. The next pipeline stage allocates its input from this. The
+     * last unit states nothing. */
+    UnitOutput outputs[MAX_HIDDEN_STATE_TENSORS];
+
+    bool is_layer;          /* pipeline stages divide the layers among them */
+    bool in_encoder;        /* it works on the encoder's rows, without a causal mask, and not on the tokens */
+    int64_t kv_cache_width; /* the keys and values that it adds to the KV cache for each token or encoder row */
+
+    /* The model sets the rest. */
+    int decoder_layer; /* how many decoder layers come before it */
     Parameter *parameters;
     int parameter_count;
 } Unit;
@@ -24,49 +45,54 @@ typedef struct {
     Pool *pool;
     Unit *units;
     int unit_count;
-    int *layers; /* among the units */
+    int *layers; /* the indices of the units that are layers */
     int layer_count;
+    int decoder_layer_count;
     ParameterSpec *parameters;
     int parameter_count;
-    int frozen_units; /* the first so many learn nothing, so the backward pass ends before them */
+    int frozen_units; /* this many leading units train nothing, so the backward pass ends before them */
 
-    int64_t leaves; /* one for each KV head, or for as few as leave whole heads in each */
+    /* The fixed parts of every axis that tensor parallelism may partition (kernels/leaves.h). There is one for each KV
+     * head, or fewer where that leaves whole heads in each. */
+    int64_t leaves;
     int64_t vocab_size;
+    int64_t hidden_size; /* of the residual stream that the head reads */
     int64_t context_length;
-    bool has_learned_positions; /* its positions are rows of a table, so it cannot read further */
-    int64_t hidden_size;        /* of the residual stream, if the model is one stack of causal blocks; otherwise 0 */
+    bool has_learned_positions; /* so it cannot read beyond `context_length` */
     RopeConfig rope;
     EncoderConfig encoder;
-    const Vision *vision;     /* NULL unless it reads images. Its processor is the default one */
+    const Vision *vision; /* NULL unless it reads images; it has the default image processor */
+
     const char *architecture; /* transformers' class for it */
     const char *schema;       /* the text of its schema file */
-    json_t *config;           /* a Hugging Face config, with defaults filled in */
-    json_t *settings;         /* the keys of it that decide what the model computes */
+    json_t *config;           /* its Hugging Face config, with the defaults filled in */
+    json_t *settings;         /* the keys of the config that decide what the model computes */
 } Model;
 
-/* Parameters added or shared from now on belong to this unit. */
+/* Appends a unit. Parameters that are added or shared from now on belong to it. */
 void model_add_unit(Model *model, Unit unit);
 
 Parameter model_add_parameter(Model *model, ParameterSpec spec);
 
-/* One more use of an existing parameter, as by a tied head. */
+/* Lets the newest unit use an existing parameter too, as a tied head does. */
 Parameter model_share_parameter(Model *model, Parameter parameter);
 
-/* Those of `units` that the backward pass goes through. */
+/* Returns the part of `units` that the backward pass goes through. */
 static inline Range model_trainable_units(const Model *model, Range units)
 {
     return range_intersect(units, (Range){model->frozen_units, model->unit_count - model->frozen_units});
 }
 
-/* Whether the gradients of a unit's inputs are wanted. */
+/* Whether the backward pass needs the gradient of a unit's input, which it does not if all earlier units are frozen. */
 static inline bool model_needs_input_gradient(const Model *model, int64_t unit)
 {
     return !model->frozen_units || unit > model->frozen_units;
 }
 
+/* The model's size, in the sense of "8B parameters". */
 int64_t model_element_count(const Model *model);
 
-/* A logical tensor, as files know it. */
+/* A tensor as files know it: one part of a parameter. */
 typedef struct {
     const ParameterSpec *spec;
     ParameterPart part;
@@ -77,8 +103,8 @@ typedef struct {
     int count;
 } NamedTensors;
 
-/* In the order of the parameters. */
+/* Lists them in the order of the parameters. */
 NamedTensors model_named_tensors(Pool *pool, const Model *model);
 
-/* The first of `units` that uses a parameter, or -1. */
+/* Returns the first of `units` that uses a parameter, or -1. */
 int model_first_use(const Model *model, Range units, Parameter parameter);

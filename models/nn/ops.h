@@ -1,6 +1,8 @@
-/* The differentiable ops that families are written in. Each owns its backward pass and its collectives. Between a
- * parameter cut by rows and one cut by columns, a rank holds only its leaves' columns of an activation; elsewhere every
- * tensor rank holds all of it. */
+/* The differentiable ops that families are written in, like torch.nn.functional. Each op owns its backward pass and
+ * its collectives. Activations are [tokens, width]. Between a column-parallel layer and the row-parallel one after it,
+ * a tensor-parallel rank holds only its own columns; everywhere else it holds all of them.
+ *
+ * An op keeps the pointers that it is given until the backward pass, so they must point into the model. */
 #pragma once
 
 #include "models/nn/pass.h"
@@ -10,34 +12,38 @@ static inline HiddenStates hidden_states_of(Tensor tensor)
     return (HiddenStates){1, {tensor}};
 }
 
-/* The rows of `table` for the unit's input ids, and for their positions. */
+/* ops/embedding.c */
+
+/* Look up the rows of `table` for the unit's input ids, or for their positions. */
 Tensor nn_embedding(Pass *pass, Parameter table);
 Tensor nn_position_embedding(Pass *pass, Parameter table);
 
-/* The tokens' rows, or zeros if they are absent, with the encoder's rows in the places that the exhibits take. */
+/* ops/splice.c */
+
+/* Returns the token embeddings, or zeros if they are absent, with the encoder's rows in place of their placeholders. */
 Tensor nn_splice(Pass *pass, Tensor tokens, Tensor encoded);
 
-/* Puts the token in the first row of each exhibit, in place. It is a vector, or a matrix of one row. */
+/* Overwrites the first row of each encoder input with the class token, a vector or a matrix of one row. */
 Tensor nn_class_token(Pass *pass, Tensor x, Parameter token);
 
-/* x W^T */
-Tensor nn_linear(Pass *pass, Tensor x, Parameter weight);
+/* ops/linear.c */
 
-/* The bias is cut as the weight's rows are. */
 typedef struct {
-    Parameter weight, bias;
+    Parameter weight; /* [outputs, inputs] */
+    Parameter bias;   /* [outputs], partitioned as the weight's outputs are */
     bool has_bias;
 } Linear;
 
 /* x W^T + b */
-Tensor nn_project(Pass *pass, Tensor x, Linear projection);
+Tensor nn_linear(Pass *pass, Tensor x, Linear linear);
+
+/* ops/elementwise.c */
 
 Tensor nn_add(Pass *pass, Tensor a, Tensor b);
 
-/* GELU in one of its forms, or another activation. */
 Tensor nn_activation(Pass *pass, Tensor x, Activation activation);
 
-/* activation(gate) * up, from a fused projection [gate, up]. */
+/* activation(gate) * up, where each row of the input is [gate, up]. */
 Tensor nn_gated_activation(Pass *pass, Tensor gate_up, Activation activation);
 
 static inline Tensor nn_swiglu(Pass *pass, Tensor gate_up)
@@ -45,67 +51,80 @@ static inline Tensor nn_swiglu(Pass *pass, Tensor gate_up)
     return nn_gated_activation(pass, gate_up, ACTIVATION_SILU);
 }
 
-/* In training, zeroes a share of x and scales the rest up. Its rows are tokens, and every tensor rank must hold all of
- * it. */
-Tensor nn_dropout(Pass *pass, Tensor x, double share);
+/* ops/dropout.c */
 
-/* The same for an activation of `width` columns, of which a tensor rank holds its leaves'. */
-Tensor nn_dropout_partitioned(Pass *pass, Tensor x, int64_t width, double share);
+/* In training, zeroes each element with probability `p`, and scales the others up. */
+Tensor nn_dropout(Pass *pass, Tensor x, double p);
+
+/* The same for the output of a column-parallel layer, which has `width` columns over all ranks. */
+Tensor nn_dropout_partitioned(Pass *pass, Tensor x, int64_t width, double p);
 
 Tensor nn_scale(Pass *pass, Tensor x, double factor);
 
-/* In training, multiplies each element of x by a uniform factor within `spread` of 1. */
+/* In training, multiplies each element by a uniform factor in [1 - spread, 1 + spread]. */
 Tensor nn_jitter(Pass *pass, Tensor x, double spread);
 
-/* RMSNorm, or LayerNorm if it is centred. It must outlive the pass. */
+/* ops/norm.c */
+
+/* RMSNorm or LayerNorm. */
 typedef struct {
     Parameter weight;
     float eps;
     bool is_layer_norm;
-    Parameter bias; /* if centred */
+    Parameter bias; /* LayerNorm's */
 } Norm;
+
+Tensor nn_norm(Pass *pass, Tensor x, const Norm *norm);
 
 typedef struct {
     Tensor sum, normed;
 } NormedSum;
 
-Tensor nn_norm(Pass *pass, Tensor x, const Norm *norm);
+/* A residual addition fused with the norm that follows it. */
 NormedSum nn_add_norm(Pass *pass, Tensor x, Tensor addend, const Norm *norm);
 
-/* Each head adds a number to q . k, by the bucket of the distance from the query to the key. */
+/* ops/attention/ */
+
+/* T5's relative position bias: each head adds a learned number to q . k, by the bucket of their distance. */
 typedef struct {
-    Parameter table;        /* [heads, buckets], cut by rows */
-    const int32_t *buckets; /* of the distances from -reach to reach; NULL for no bias */
+    Parameter table;        /* [heads, buckets], column-parallel */
+    const int32_t *buckets; /* for each distance from -max_distance to max_distance; NULL for no bias */
     int64_t max_distance;
 } PositionBias;
 
-/* It must outlive the pass. */
 typedef struct {
-    int64_t heads, kv_heads, head_dim;
+    int64_t heads;
+    int64_t kv_heads; /* fewer than `heads` in grouped-query attention (GQA) */
+    int64_t head_dim;
     bool has_rope;
     int64_t sliding_window; /* the most keys that self-attention sees; 0 for all */
-    double dropout;         /* of the probabilities */
-    double scale;           /* of the scores; 0 for the usual 1 / sqrt(head_size) */
-    Norm q_norm, k_norm;
-    PositionBias bias; /* of self-attention */
+    double dropout;         /* on the probabilities */
+    double scale;           /* on the scores; 0 for the usual 1 / sqrt(head_dim) */
+    PositionBias bias;      /* in self-attention */
 } AttentionConfig;
 
-/* Applies the two norms to Q and to K, in a fused projection [Q, K, V]: to each head, or if their weights are cut by
- * rows, to all the heads as one. */
-Tensor nn_qk_norm(Pass *pass, const AttentionConfig *heads, Tensor qkv);
+/* RMSNorms on the queries and the keys. Replicated weights of [head_dim] normalise each head by itself.
+ * Column-parallel ones, as wide as Q and K, normalise all heads together. */
+typedef struct {
+    Norm q, k;
+} QkNorm;
 
-/* Causal attention within each document, or in an encoder unmasked attention within each exhibit, from a fused
- * projection [Q, K, V] that nothing else reads. */
-Tensor nn_self_attention(Pass *pass, const AttentionConfig *heads, Tensor qkv);
+/* Each row of the input and of the result is [Q, K, V]. */
+Tensor nn_qk_norm(Pass *pass, const AttentionConfig *config, const QkNorm *norm, Tensor qkv);
 
-/* From each token to all the rows of its document's exhibit, given as a fused projection [K, V]. Decoding keeps them in
- * the unit's cache, so they are needed in a sequence's first pass only. */
-Tensor nn_cross_attention(Pass *pass, const AttentionConfig *heads, Tensor q, Tensor kv);
+/* Causal attention within each document, or in an encoder unmasked attention within each input. It applies RoPE to
+ * `qkv` in place, so nothing else may read that. Returns [tokens, heads * head_dim]. */
+Tensor nn_self_attention(Pass *pass, const AttentionConfig *config, Tensor qkv);
 
-/* Ends a language model. It adds the cross-entropy of x W^T to the pass's loss and gives nothing; when predicting, it
- * gives the logits of the wanted rows, and after them any rows of x that steering wants. */
+/* Attention from each token to its document's encoder input, whose rows are [K, V]. Inference keeps those in the KV
+ * cache, so it needs them only in a sequence's first step. */
+Tensor nn_cross_attention(Pass *pass, const AttentionConfig *config, Tensor q, Tensor kv);
+
+/* ops/lm_head.c */
+
+/* Ends a language model. In training and evaluation it adds the cross-entropy of x W^T to the pass's loss, and returns
+ * nothing. In inference it returns the wanted logits, and after them any wanted rows of x. */
 HiddenStates nn_lm_head(Pass *pass, Tensor x, Parameter weight);
 
-/* The same for a classifier, whose projection is not cut, so that it may have fewer labels than there are ranks. It
- * must outlive the pass. */
-HiddenStates nn_classifier_head(Pass *pass, Tensor x, const Linear *classifier);
+/* The same for a classifier. Its weight is replicated, since there may be fewer labels than ranks. */
+HiddenStates nn_classifier_head(Pass *pass, Tensor x, Linear classifier);

@@ -1,4 +1,5 @@
-/* A pass is everything that an op needs besides its operands. Families hand it on and look only at its inputs. */
+/* A pass is one forward or backward run over a micro-batch. It carries everything that an op needs besides its
+ * operands. Families only hand it on. */
 #pragma once
 
 #include "models/nn/inputs.h"
@@ -7,34 +8,34 @@
 
 typedef enum {
     PASS_TRAIN,
-    PASS_EVALUATE,  /* the loss alone */
-    PASS_INFERENCE, /* logits, with cached keys and values */
+    PASS_EVALUATE,  /* computes the loss alone */
+    PASS_INFERENCE, /* computes logits, with a KV cache */
 } PassMode;
 
 struct Pass {
     const Inputs *inputs;
-
     const Placement *placement;
     Backend *backend;
     PassMode mode;
-    Weights *weights;       /* NULL while tracing */
-    WeightAccess *accesses; /* if set, it collects those of each parameter */
-    Tensor row_scales;      /* in inference: room for those of any one matrix in int8, and a panel more */
-    Tensor rope_table;
-    const Tensor *kv_cache; /* for each unit, rows of [keys, values]; NULL unless predicting */
 
-    const GradientAccumulator *accumulators; /* for each parameter; NULL unless training */
-    bool *stale_accumulators;                /* if set: those that nothing has written yet, and that hold anything */
+    Weights *weights;       /* NULL while tracing */
+    WeightAccess *accesses; /* [parameter]: if set, it collects how each is read */
+    Tensor row_scales;      /* in inference: a buffer for the scales of any one int8 matrix, and a panel more */
+    Tensor rope_table;      /* [positions, RoPE dim]: cosines, then sines */
+    const Tensor *kv_cache; /* [unit]: [slots, keys and values]; NULL outside inference */
+
+    const GradientAccumulator *accumulators; /* [parameter]; NULL outside training */
+    bool *stale_accumulators;                /* [parameter]: if set, those that still hold an earlier step's values */
     GradientAccumulator loss;
     float loss_scale;
-    int64_t max_chunk_logits; /* how many the loss may hold at once, though never fewer than a block's */
+    int64_t max_chunk_logits; /* how many logits the loss may hold at once, though it always takes one gradient block */
 
-    int unit;
-    int rng_draws; /* of random keys, in this unit so far */
-    Arena *arena;
+    int unit;          /* the one that is running */
+    int rng_draws;     /* how many dropout keys it has drawn */
+    Arena *arena;      /* where its activations go */
     struct Tape *tape; /* NULL if no backward pass will follow */
-    Tensor *gradients; /* during a backward pass, for each node of the tape */
-    double flops;      /* in matrix products so far */
+    Tensor *gradients; /* [tape node], during a backward pass */
+    double flops;      /* in matmuls and attention so far */
 };
 
 static inline bool pass_in_encoder(const Pass *pass)
@@ -42,49 +43,46 @@ static inline bool pass_in_encoder(const Pass *pass)
     return pass->placement->model->units[pass->unit].in_encoder;
 }
 
-/* The rows that this unit works on. */
+/* The inputs of the stack that the running unit belongs to: the encoder's or the decoder's. */
 static inline const TokenInputs *pass_token_inputs(const Pass *pass)
 {
     return pass_in_encoder(pass) ? &pass->inputs->encoder : &pass->inputs->tokens;
 }
 
-/* A new activation for the same tokens as `like`. */
-Tensor pass_alloc(Pass *pass, Tensor like, int64_t columns);
-
-/* The same in fp32, whatever the numerics. */
-Tensor pass_alloc_f32(Pass *pass, Tensor like, int64_t columns);
-
-/* The next dropout of this unit, over whole sequences of tokens. Outside training, or with a share of 0, it does
- * nothing. */
-Dropout pass_dropout(Pass *pass, double share);
-
-/* All that this rank holds of a parameter. */
-Tensor pass_weight(Pass *pass, Parameter parameter);
-
-/* The same for an op that could do with a part at a time, unless the parameter is streamed. */
-Tensor pass_weight_for(Pass *pass, Parameter parameter, WeightAccess use);
-
-static inline bool pass_streams(const Pass *pass, Parameter parameter)
+static inline const ParameterSpec *pass_spec(const Pass *pass, Parameter parameter)
 {
-    return pass->weights && pass->weights->streamed && pass->weights->streamed[parameter.index];
+    return placement_spec(pass->placement, parameter);
 }
 
-/* Multiplies by some rows of a streamed parameter in place of `product.b`, a tile at a time, and finishes the sums. */
-void pass_multiply_streamed(Pass *pass, MatmulArgs product, Parameter parameter, WeightAccess use, Range rows);
+/* Allocates an activation with the rows of `like` and so many columns, in the numerics' dtype or in fp32. */
+Tensor pass_alloc(Pass *pass, Tensor like, int64_t columns);
+Tensor pass_alloc_f32(Pass *pass, Tensor like, int64_t columns);
 
-/* Sums that can be added to. They are absent if the parameter takes no gradient. */
+/* Draws the unit's next dropout mask, with probability `p`. Outside training the mask drops nothing. */
+Dropout pass_dropout(Pass *pass, double p);
+
+/* Returns this rank's partition of a parameter. */
+Tensor pass_weight(Pass *pass, Parameter parameter);
+
+/* The same for an op that could also read it in tiles. It tells a trace in which pattern. */
+Tensor pass_weight_for(Pass *pass, Parameter parameter, WeightAccess access);
+
+/* Returns the source of a parameter that must be read in tiles, or NULL if it can be had whole. */
+static inline TileSource *pass_tile_source(const Pass *pass, Parameter parameter)
+{
+    TileSource *tiles = pass->weights ? pass->weights->tiles : NULL;
+    return tiles && tiles->is_tiled[parameter.index] ? tiles : NULL;
+}
+
+/* Returns where a parameter's gradient is added up, cleared if it was stale. A frozen parameter's has no sums. */
 GradientAccumulator pass_accumulator(const Pass *pass, Parameter parameter);
 
-/* For a product with `x` that writes every sum: whether it is to overwrite them. Ask before taking the sink. */
+/* Whether a matmul with `x` may overwrite a stale accumulator, which spares clearing it. If so, it must. Ask this
+ * before pass_accumulator. */
 bool pass_overwrites_accumulator(const Pass *pass, Parameter parameter, Tensor x);
 
-/* The three products of a linear layer, y = x W^T. The first is summed over the tensor ranks where they cut the
- * columns, and the others are this rank's leaves' share. */
-void pass_project(Pass *pass, Tensor y, Tensor x, Parameter weight);
-void pass_project_back(Pass *pass, Tensor d_x, Tensor d_y, Parameter weight);
-void pass_project_gradient(Pass *pass, Tensor d_y, Tensor x, Parameter weight);
-
-void pass_bias_gradient(Pass *pass, Tensor d_y, Parameter bias);
-
-/* Combines `values` over the tensor ranks, in place. */
+/* All-reduces `values` over the tensor-parallel ranks, in place. */
 void pass_all_reduce(Pass *pass, Tensor values, Reduction reduction);
+
+/* Calls the inputs' forward hook, if they have one and the running unit is in the decoder. It fills in the layer. */
+void pass_call_hook(Pass *pass, HookCall call);

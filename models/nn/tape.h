@@ -1,24 +1,25 @@
-/* Ops record themselves as one unit runs forward, and run again in reverse for its backward pass. A gradient is never
- * changed once it is set, so ops may share one; a further contribution makes a new tensor. */
+/* Autograd. While a unit runs forward, each op records its backward function on a tape, with what that function will
+ * need. The unit's backward pass runs the tape in reverse. A gradient never changes once it is set, so ops may share
+ * one; a further contribution makes a new tensor. */
 #pragma once
 
 #include "models/nn/pass.h"
 
 enum {
-    MAX_TAPE_ENTRIES = 24, /* ops in one unit */
-    MAX_TAPE_NODES = 1 + MAX_HIDDEN_STATE_TENSORS + 2 * MAX_TAPE_ENTRIES,
+    MAX_TAPE_ENTRIES = 24,   /* the ops in one unit */
+    MAX_OP_OUTPUTS = 2,      /* that can take a gradient */
+    TAPE_SAVED_BYTES = 8192, /* for what the ops of one unit save */
+    /* A node is a tensor that can take a gradient. Node 0 stands for all that cannot. */
+    MAX_TAPE_NODES = 1 + MAX_HIDDEN_STATE_TENSORS + MAX_OP_OUTPUTS * MAX_TAPE_ENTRIES,
 };
 
-typedef struct TapeEntry {
-    void (*backward)(Pass *pass, const struct TapeEntry *record);
-    Tensor in[2], out[2];
-    Tensor saved;
-    Parameter parameter;
-    const void *settings;
-    Dropout dropout;
-    int64_t first_column; /* of what this rank holds of a cut activation */
-    Activation activation;
-    Range parts; /* of a fused projection */
+/* `saved` is the tape's copy of the struct that the op recorded, like `ctx` in a torch.autograd.Function. */
+typedef void BackwardFunction(Pass *pass, const void *saved);
+
+typedef struct {
+    BackwardFunction *backward;
+    size_t saved_offset;
+    int output_nodes[MAX_OP_OUTPUTS];
 } TapeEntry;
 
 typedef struct Tape {
@@ -26,28 +27,34 @@ typedef struct Tape {
     int entry_count;
     int node_count;
     HiddenStates in, out;
+    size_t saved_bytes;
+    _Alignas(max_align_t) char saved[TAPE_SAVED_BYTES];
 } Tape;
 
-/* A new activation that can take a gradient. */
+/* Allocates an activation that can take a gradient, with the rows of `like`. */
 Tensor tape_output(Pass *pass, Tensor like, int64_t columns);
 
-/* The same for a tensor of any type that an op has taken itself. */
+/* Lets a tensor that an op has allocated itself take a gradient. */
 Tensor tape_adopt(Pass *pass, Tensor output);
 
-/* An op is run backward if it has no output, as a loss has none, or if some output has a gradient. */
-void tape_record(Pass *pass, TapeEntry record);
+/* Records an op: its backward function, a struct of its own to copy, and its outputs. The function runs if some output
+ * gets a gradient. A loss has no output, gives an absent tensor, and always runs. */
+#define TAPE_RECORD(pass, backward, saved, ...) \
+    tape_record(pass, backward, &(saved), sizeof(saved), (const Tensor[MAX_OP_OUTPUTS]){__VA_ARGS__})
+void tape_record(Pass *pass, BackwardFunction *backward, const void *saved, size_t saved_bytes, const Tensor *outputs);
 
-/* Absent if nothing has contributed yet. */
+/* Returns a tensor's gradient so far, which is absent if nothing has contributed yet. */
 Tensor tape_gradient(const Pass *pass, Tensor tensor);
 
+/* Adds a contribution to a tensor's gradient. */
 void tape_accumulate(Pass *pass, Tensor tensor, Tensor contribution);
 
-/* For an op that has added the earlier gradient itself. */
+/* Sets a tensor's gradient, for an op whose kernel has added the earlier one already. */
 void tape_replace(Pass *pass, Tensor tensor, Tensor gradient);
 
-/* Runs a unit, recording on the pass's tape if it has one. */
+/* Runs a unit forward, and records it on the pass's tape if there is one. */
 HiddenStates unit_forward(Pass *pass, int unit, HiddenStates in);
 
-/* From the gradients of the recorded unit's outputs to those of its inputs. Each accumulator continues from what it
- * was given, so it makes no difference where a pipeline is cut. */
+/* Runs the recorded unit backward, from the gradients of its outputs to those of its inputs. Each sum continues from
+ * the gradient that it is given, so the bits are the same wherever a pipeline is divided. */
 HiddenStates unit_backward(Pass *pass, int unit, const HiddenStates *d_out);

@@ -12,16 +12,16 @@
 /* The prompt takes several passes, and the reply crosses a page. */
 enum { PROMPT = 58, REPLY = 9, LENGTH = PROMPT + REPLY, OTHERS = 64 };
 
-static const Problem llama = {{.reader = false,
-                               .vocabulary = 83,
-                               .hidden = 20,
-                               .intermediate = 37,
-                               .layers = 3,
-                               .heads = 6,
-                               .kv_heads = 3,
-                               .head_size = 6},
-                              {1, LENGTH},
-                              5};
+static const TestProblem llama = {{.toy_encoder_decoder = false,
+                                   .vocab_size = 83,
+                                   .hidden = 20,
+                                   .intermediate = 37,
+                                   .layers = 3,
+                                   .heads = 6,
+                                   .kv_heads = 3,
+                                   .head_dim = 6},
+                                  {1, LENGTH},
+                                  5};
 
 typedef struct {
     int32_t ids[LENGTH];
@@ -68,11 +68,11 @@ static void story_submit(Pool *pool, Engine *engine, Story *story, int prompt, b
 enum { SCORED, CACHED, CROWDED, TELLINGS };
 
 /* NULL on the ranks that the layout leaves out. */
-static Engine *engine_on(Pool *pool, const World *world, Problem problem, Layout layout, const char *path)
+static Engine *engine_on(Pool *pool, const World *world, TestProblem problem, TestLayout layout, const char *path)
 {
     World *part = POOL_NEW(pool, World, 1);
     *part = *world;
-    part->size = (int)mesh_shape_world_size(layout.ranks);
+    part->size = (int)mesh_shape_world_size(layout.mesh);
     part->device_memory = GIB;
     if (world->rank >= part->size)
         return NULL;
@@ -81,7 +81,7 @@ static Engine *engine_on(Pool *pool, const World *world, Problem problem, Layout
     Backend *backend = NULL;
     layout.reversed = true;
     Placement *place = POOL_NEW(pool, Placement, 1);
-    *place = layout_place(pool, part, model, layout, &backend);
+    *place = layout_placement(pool, part, model, layout, &backend);
     ModelSource *source = POOL_NEW(pool, ModelSource, 1);
     Engine *engine = NULL;
     Error error;
@@ -99,7 +99,7 @@ static Engine *engine_on(Pool *pool, const World *world, Problem problem, Layout
     return engine;
 }
 
-static void stories_tell(const World *world, Problem problem, Layout layout, const char *path, int others,
+static void stories_tell(const World *world, TestProblem problem, TestLayout layout, const char *path, int others,
                          Story *stories)
 {
     Pool pool = {0};
@@ -131,13 +131,13 @@ static void stories_tell(const World *world, Problem problem, Layout layout, con
 }
 
 /* A batch with one counted target has that token's loss as its own. */
-static void story_check_against_training(ModelFixture *rig, const Story *story)
+static void story_check_against_training(ModelFixture *fixture, const Story *story)
 {
-    memcpy(rig->batch.input_ids, story->ids, sizeof story->ids);
+    memcpy(fixture->batch.input_ids, story->ids, sizeof story->ids);
     for (int i = 1; i < LENGTH; i++) {
         for (int at = 0; at < LENGTH; at++)
-            rig->batch.targets[at] = at + 1 == i ? story->ids[i] : IGNORE_INDEX;
-        double loss = eval_step(&rig->state, &rig->executor, &rig->batch);
+            fixture->batch.targets[at] = at + 1 == i ? story->ids[i] : IGNORE_INDEX;
+        double loss = eval_step(&fixture->state, &fixture->executor, &fixture->batch);
         CHECK(loss == -story->logprobs[i], "token %d: %a against %a", i, loss, -story->logprobs[i]);
     }
 }
@@ -159,9 +159,9 @@ static StoredType type_of(const char *name)
 }
 
 /* As minx-convert would from a model of those types. If asked, the weights are first rounded to them. */
-static void rig_save(Pool *pool, ModelFixture *rig, const char *path, bool rounds)
+static void rig_save(Pool *pool, ModelFixture *fixture, const char *path, bool rounds)
 {
-    SliceList slices = placement_weight_slices(pool, &rig->place, rig->state.weights->shards);
+    SliceList slices = placement_weight_slices(pool, &fixture->placement, fixture->state.store->weights.shards);
     json_t *types = json_object();
     for (const Slice *slice = slices.items; slice < slices.items + slices.count; slice++) {
         StoredType type = type_of(slice->name);
@@ -171,22 +171,22 @@ static void rig_save(Pool *pool, ModelFixture *rig, const char *path, bool round
         json_object_set_new(types, strchr(slice->name, '/') + 1, json_string(stored_type_names[type]));
     }
     Error error;
-    CHECK(checkpoint_save(&rig->world, rig->state.backend, slices, (CheckpointAssets){0},
+    CHECK(checkpoint_save(&fixture->world, fixture->state.backend, slices, (CheckpointAssets){0},
                           json_own(pool, json_pack("{s:o}", "stored_types", types)), path, &error),
           "%s", error.message);
 }
 
-static bool weights_load(Pool *pool, ModelFixture *rig, const char *path, Weights **weights, Error *error)
+static bool weights_load(Pool *pool, ModelFixture *fixture, const char *path, Weights **weights, Error *error)
 {
     ModelSource source = {0};
     Arena arena;
     CHECK(checkpoint_open(pool, path, &source.checkpoint, error) &&
-              source_open_weights(pool, &(Log){0}, &rig->model, &source, error) &&
-              backend_reserve(pool, rig->state.backend, MIB, &arena, error),
+              source_open_weights(pool, &(Log){0}, &fixture->model, &source, error) &&
+              backend_reserve(pool, fixture->state.backend, MIB, &arena, error),
           "%s", error->message);
-    StreamingConfig streaming = {&rig->place, rig->state.backend};
+    StreamingConfig streaming = {&fixture->placement, fixture->state.backend};
     *weights = model_loader_alloc(pool, streaming, &source, &arena);
-    return model_loader_read(pool, &rig->world, streaming, &source, *weights, error);
+    return model_loader_read(pool, &fixture->world, streaming, &source, *weights, error);
 }
 
 static void matrices_stay_in_their_stored_types_and_lose_no_bit(const World *world, const char *folder)
@@ -198,13 +198,13 @@ static void matrices_stay_in_their_stored_types_and_lose_no_bit(const World *wor
     Error error;
     Weights *weights = NULL;
     const char *path = path_join(&pool, folder, "typed");
-    ModelFixture *rig = rig_open(&pool, world, llama, (Layout){.backend = TEST_NATIVE});
-    if (rig) {
-        rig_save(&pool, rig, path, false);
-        CHECK(!weights_load(&pool, rig, path, &weights, &error) && strstr(error.message, "stored_types"),
+    ModelFixture *fixture = model_fixture_open(&pool, world, llama, (TestLayout){.backend = TEST_NATIVE});
+    if (fixture) {
+        rig_save(&pool, fixture, path, false);
+        CHECK(!weights_load(&pool, fixture, path, &weights, &error) && strstr(error.message, "stored_types"),
               "floats were narrowed");
-        rig_save(&pool, rig, path, true);
-        CHECK(weights_load(&pool, rig, path, &weights, &error), "%s", error.message);
+        rig_save(&pool, fixture, path, true);
+        CHECK(weights_load(&pool, fixture, path, &weights, &error), "%s", error.message);
         const Tensor *held = weights->shards;
         for (const char *letter = expected; *letter; held += *letter++ != ' ')
             CHECK(*letter == ' ' || held->dtype == (*letter == 'b'   ? DTYPE_BF16
@@ -216,13 +216,13 @@ static void matrices_stay_in_their_stored_types_and_lose_no_bit(const World *wor
 }
 
 /* Of the spliced ones, the second lies across the end of a pass and of a page. */
-static void story_add_exhibits(Pool *pool, ModelFixture *rig, Story *story)
+static void story_add_exhibits(Pool *pool, ModelFixture *fixture, Story *story)
 {
-    const EncoderConfig *encoder = &rig->model.encoder;
-    int64_t rows = encoder->rows_per_input ? encoder->rows_per_input : rig->batch.shape.encoder_length;
-    int64_t count = rig->batch.shape.encoder_length * encoder->feature_size;
+    const EncoderConfig *encoder = &fixture->model.encoder;
+    int64_t rows = encoder->rows_per_input ? encoder->rows_per_input : fixture->batch.shape.encoder_length;
+    int64_t count = fixture->batch.shape.encoder_length * encoder->feature_size;
     float *features =
-        memcpy(POOL_NEW(pool, float, count), rig->batch.encoder_inputs.content, (size_t)count * sizeof *features);
+        memcpy(POOL_NEW(pool, float, count), fixture->batch.encoder_inputs.content, (size_t)count * sizeof *features);
     EncoderInput *items = POOL_NEW(pool, EncoderInput, 3);
     items[0] = (EncoderInput){.rows = rows, .features = features, .placeholder_offset = 3};
     items[1] =
@@ -230,45 +230,45 @@ static void story_add_exhibits(Pool *pool, ModelFixture *rig, Story *story)
     items[2] = (EncoderInput){.rows = 3, .features = features + 1};
     story->exhibits = (EncoderInputs){items, encoder->mode == ENCODER_SPLICED ? 2 : 1};
     story->strangers = (EncoderInputs){items + 2, 1};
-    batch_fill_encoder_inputs(&rig->batch, 0, story->exhibits);
+    batch_fill_encoder_inputs(&fixture->batch, 0, story->exhibits);
 }
 
-static void story_add_prompt(Pool *pool, ModelFixture *rig, Story *story)
+static void story_add_prompt(Pool *pool, ModelFixture *fixture, Story *story)
 {
-    int64_t rows = rig->batch.shape.encoder_length;
+    int64_t rows = fixture->batch.shape.encoder_length;
     int32_t *ids = memcpy(POOL_NEW(pool, int32_t, rows), story->ids + 5, (size_t)rows * sizeof *ids);
     EncoderInput *items = POOL_NEW(pool, EncoderInput, 2);
     items[0] = (EncoderInput){rows, ids};
     items[1] = (EncoderInput){3, ids + 1};
     story->exhibits = (EncoderInputs){items, 1};
     story->strangers = (EncoderInputs){items + 1, 1};
-    batch_fill_encoder_inputs(&rig->batch, 0, story->exhibits);
+    batch_fill_encoder_inputs(&fixture->batch, 0, story->exhibits);
 }
 
-static void replies_check(const World *world, Problem problem, const char *path)
+static void replies_check(const World *world, TestProblem problem, const char *path)
 {
-    static const Layout layouts[] = {
+    static const TestLayout layouts[] = {
         {.backend = TEST_REFERENCE},
         {.backend = TEST_AVX2},
         {.backend = TEST_DEFERRED},
-        {.ranks = {.tensor = 2}, .backend = TEST_NATIVE},
-        {.ranks = {.pipeline = 3}, .backend = TEST_DEFERRED},
-        {.ranks = {.data = 2, .pipeline = 2}, .backend = TEST_NATIVE},
-        {.ranks = {.tensor = 3, .pipeline = 2}, .backend = TEST_DEFERRED},
-        {.ranks = {.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL},
-        {.ranks = {.data = 2}, .backend = TEST_CUDA_MPI},
+        {.mesh = {.tensor = 2}, .backend = TEST_NATIVE},
+        {.mesh = {.pipeline = 3}, .backend = TEST_DEFERRED},
+        {.mesh = {.data = 2, .pipeline = 2}, .backend = TEST_NATIVE},
+        {.mesh = {.tensor = 3, .pipeline = 2}, .backend = TEST_DEFERRED},
+        {.mesh = {.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL},
+        {.mesh = {.data = 2}, .backend = TEST_CUDA_MPI},
     };
     Pool pool = {0};
     Story first = {0};
-    ModelFixture *rig = rig_open(&pool, world, problem, (Layout){.backend = TEST_NATIVE});
-    if (rig) {
-        rig_fill_batch(rig, 0);
-        memcpy(first.ids, rig->batch.input_ids, sizeof first.ids);
-        rig_save(&pool, rig, path, true);
-        if (problem.model.reader)
-            story_add_exhibits(&pool, rig, &first);
-        if (encoder_reads_prompts(&rig->model.encoder))
-            story_add_prompt(&pool, rig, &first);
+    ModelFixture *fixture = model_fixture_open(&pool, world, problem, (TestLayout){.backend = TEST_NATIVE});
+    if (fixture) {
+        model_fixture_fill_batch(fixture, 0);
+        memcpy(first.ids, fixture->batch.input_ids, sizeof first.ids);
+        rig_save(&pool, fixture, path, true);
+        if (problem.model.toy_encoder_decoder)
+            story_add_exhibits(&pool, fixture, &first);
+        if (encoder_reads_prompts(&fixture->model.encoder))
+            story_add_prompt(&pool, fixture, &first);
     }
     for (int i = 0; i < COUNT_OF(layouts); i++) {
         Story stories[TELLINGS] = {first, first, first};
@@ -279,10 +279,10 @@ static void replies_check(const World *world, Problem problem, const char *path)
                      : layouts[i].backend > TEST_DEFERRED ? 2
                                                           : OTHERS,
                      stories);
-        if (rig)
-            story_check_against_training(rig, &stories[SCORED]);
+        if (fixture)
+            story_check_against_training(fixture, &stories[SCORED]);
         first = i == 0 ? stories[SCORED] : first;
-        for (int telling = 0; rig && telling < TELLINGS; telling++)
+        for (int telling = 0; fixture && telling < TELLINGS; telling++)
             CHECK(replies_equal(&stories[telling], &first), "telling %d, %s", telling,
                   layout_describe(&pool, layouts[i]));
     }
@@ -291,50 +291,50 @@ static void replies_check(const World *world, Problem problem, const char *path)
 
 static void replies_have_the_training_losses_under_any_load_and_layout(const World *world, const char *folder)
 {
-    const Problem problems[] = {
+    const TestProblem problems[] = {
         llama,
-        {{.reader = false,
-          .vocabulary = 29,
+        {{.toy_encoder_decoder = false,
+          .vocab_size = 29,
           .hidden = 8,
           .intermediate = 19,
           .layers = 3,
           .heads = 3,
           .kv_heads = 3,
-          .head_size = 4,
-          .keys = "model_type: mixtral, num_local_experts: 5"},
+          .head_dim = 4,
+          .config_keys = "model_type: mixtral, num_local_experts: 5"},
          {1, LENGTH},
          8},
-        {{.reader = true,
-          .vocabulary = 29,
+        {{.toy_encoder_decoder = true,
+          .vocab_size = 29,
           .hidden = 8,
           .intermediate = 9,
           .layers = 2,
           .heads = 3,
           .kv_heads = 3,
-          .head_size = 4},
+          .head_dim = 4},
          {.batch_size = 1, .sequence_length = LENGTH, .encoder_length = 21},
          6},
-        {{.reader = true,
-          .vocabulary = 29,
+        {{.toy_encoder_decoder = true,
+          .vocab_size = 29,
           .hidden = 8,
           .intermediate = 9,
           .layers = 2,
           .heads = 3,
           .kv_heads = 3,
-          .head_size = 4,
+          .head_dim = 4,
           .splices = true},
          {.batch_size = 1, .sequence_length = LENGTH, .encoder_length = 6},
          7},
-        {{.reader = false,
-          .vocabulary = 29,
+        {{.toy_encoder_decoder = false,
+          .vocab_size = 29,
           .hidden = 8,
           .intermediate = 9,
           .layers = 2,
           .heads = 3,
           .kv_heads = 3,
-          .head_size = 4,
+          .head_dim = 4,
           .tied = true,
-          .keys = TEST_T5},
+          .config_keys = TEST_T5},
          {.batch_size = 1, .sequence_length = LENGTH, .encoder_length = 21},
          8},
     };
@@ -386,12 +386,12 @@ static bool reply_fill_mask(EngineRequest *request, int32_t *mask)
         return false;
     int32_t first = (reply->samples[reply->count - 1].token.id + 1) % MASK_PERIOD;
     bool ends = reply->meets_dead_end && reply->count == DEAD_END;
-    for (int32_t id = first; !ends && id < llama.model.vocabulary; id += MASK_PERIOD)
+    for (int32_t id = first; !ends && id < llama.model.vocab_size; id += MASK_PERIOD)
         mask[id / 32] |= (int32_t)(1u << id % 32);
     return true;
 }
 
-static void replies_sample(const World *world, Layout layout, const char *path, Reply *replies)
+static void replies_sample(const World *world, TestLayout layout, const char *path, Reply *replies)
 {
     Pool pool = {0};
     Engine *engine = engine_on(&pool, world, llama, layout, path);
@@ -437,25 +437,25 @@ static void masked_replies_check(const Reply *replies)
 
 static void gpus_sample_what_the_cpu_does_and_masks_bind(const World *world, const char *folder)
 {
-    static const Layout layouts[] = {
+    static const TestLayout layouts[] = {
         {.backend = TEST_REFERENCE},
         {.backend = TEST_NATIVE, .threads = 2},
-        {.ranks = {.pipeline = 2}, .backend = TEST_DEFERRED},
+        {.mesh = {.pipeline = 2}, .backend = TEST_DEFERRED},
         {.backend = TEST_CUDA_MPI},
-        {.ranks = {.tensor = 2}, .backend = TEST_CUDA_NCCL},
+        {.mesh = {.tensor = 2}, .backend = TEST_CUDA_NCCL},
     };
     Pool pool = {0};
     const char *path = path_join(&pool, folder, "sampled");
-    ModelFixture *rig = rig_open(&pool, world, llama, (Layout){.backend = TEST_NATIVE});
-    if (rig)
-        rig_save(&pool, rig, path, true);
+    ModelFixture *fixture = model_fixture_open(&pool, world, llama, (TestLayout){.backend = TEST_NATIVE});
+    if (fixture)
+        rig_save(&pool, fixture, path, true);
     Reply *expected = NULL;
     for (int i = 0; i < COUNT_OF(layouts); i++) {
         Reply *replies = POOL_NEW(&pool, Reply, REPLIES);
         expected = expected ? expected : replies;
         world_max(world, 0);
         replies_sample(world, layouts[i], path, replies);
-        if (!rig)
+        if (!fixture)
             continue;
         masked_replies_check(replies);
         for (int reply = 0; reply < REPLIES; reply++)

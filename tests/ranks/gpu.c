@@ -7,47 +7,51 @@
 
 /* The first divides evenly, so that it takes wide loads and tensor cores, and its shards need no padding. The others do
  * not. */
-static const Problem even = {{.reader = false,
-                              .vocabulary = 64,
-                              .hidden = 16,
-                              .intermediate = 32,
-                              .layers = 2,
-                              .heads = 4,
-                              .kv_heads = 2,
-                              .head_size = 8,
-                              .tied = true},
-                             {.batch_size = 4, .sequence_length = 24, .has_documents = true},
-                             1};
-static const Problem uneven = {{.reader = false,
-                                .vocabulary = 37,
-                                .hidden = 10,
-                                .intermediate = 13,
-                                .layers = 3,
-                                .heads = 3,
-                                .kv_heads = 3,
-                                .head_size = 6},
-                               {3, 11},
-                               2};
-static const Problem reader = {{.reader = true,
-                                .vocabulary = 29,
-                                .hidden = 8,
-                                .intermediate = 16,
-                                .layers = 2,
-                                .heads = 2,
-                                .kv_heads = 2,
-                                .head_size = 8,
-                                .tied = true},
-                               {.batch_size = 3, .sequence_length = 7, .encoder_length = 9},
-                               3};
+static const TestProblem even = {{.toy_encoder_decoder = false,
+                                  .vocab_size = 64,
+                                  .hidden = 16,
+                                  .intermediate = 32,
+                                  .layers = 2,
+                                  .heads = 4,
+                                  .kv_heads = 2,
+                                  .head_dim = 8,
+                                  .tied = true},
+                                 {.batch_size = 4, .sequence_length = 24, .has_documents = true},
+                                 1};
+static const TestProblem uneven = {{.toy_encoder_decoder = false,
+                                    .vocab_size = 37,
+                                    .hidden = 10,
+                                    .intermediate = 13,
+                                    .layers = 3,
+                                    .heads = 3,
+                                    .kv_heads = 3,
+                                    .head_dim = 6},
+                                   {3, 11},
+                                   2};
+static const TestProblem reader = {{.toy_encoder_decoder = true,
+                                    .vocab_size = 29,
+                                    .hidden = 8,
+                                    .intermediate = 16,
+                                    .layers = 2,
+                                    .heads = 2,
+                                    .kv_heads = 2,
+                                    .head_dim = 8,
+                                    .tied = true},
+                                   {.batch_size = 3, .sequence_length = 7, .encoder_length = 9},
+                                   3};
 
-static const Layout layouts[] = {
+static const TestLayout layouts[] = {
     {.backend = TEST_CUDA_NCCL},
-    {.ranks = {.data = 2}, .backend = TEST_CUDA_NCCL},
-    {.ranks = {.data = 2}, .shard = SHARD_FSDP, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
-    {.ranks = {.tensor = 2}, .backend = TEST_CUDA_NCCL},
-    {.ranks = {.pipeline = 2}, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
-    {.ranks = {2, 2, 2}, .shard = SHARD_FSDP, .micro_batch = 1, .recompute = true, .backend = TEST_CUDA_NCCL},
-    {.ranks = {2, 1, 2}, .backend = TEST_CUDA_MPI},
+    {.mesh = {.data = 2}, .backend = TEST_CUDA_NCCL},
+    {.mesh = {.data = 2}, .shard = SHARD_FSDP, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
+    {.mesh = {.tensor = 2}, .backend = TEST_CUDA_NCCL},
+    {.mesh = {.pipeline = 2}, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
+    {.mesh = {2, 2, 2},
+     .shard = SHARD_FSDP,
+     .micro_batch = 1,
+     .activation_checkpointing = true,
+     .backend = TEST_CUDA_NCCL},
+    {.mesh = {2, 1, 2}, .backend = TEST_CUDA_MPI},
 };
 
 static void exact_numerics_give_the_cpus_bits(const World *world, const char *folder)
@@ -62,13 +66,13 @@ static void exact_numerics_give_the_cpus_bits(const World *world, const char *fo
 /* The stand-in runs one transfer at a time and buffers none, so a wrong order of launches hangs here. */
 static void uneven_shares_and_idle_ranks_do_not_deadlock(const World *world, const char *folder)
 {
-    static const Layout deep[] = {
-        {.ranks = {.data = 2, .pipeline = 3}, .shard = SHARD_FSDP, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
-        {.ranks = {.pipeline = 3}, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
-        {.ranks = {.pipeline = 3}, .backend = TEST_CUDA_NCCL},
-        {.ranks = {.pipeline = 3}, .micro_batch = 2, .backend = TEST_CUDA_NCCL},
-        {.ranks = {.data = 4}, .backend = TEST_CUDA_NCCL},
-        {.ranks = {.tensor = 3}, .backend = TEST_CUDA_NCCL},
+    static const TestLayout deep[] = {
+        {.mesh = {.data = 2, .pipeline = 3}, .shard = SHARD_FSDP, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
+        {.mesh = {.pipeline = 3}, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
+        {.mesh = {.pipeline = 3}, .backend = TEST_CUDA_NCCL},
+        {.mesh = {.pipeline = 3}, .micro_batch = 2, .backend = TEST_CUDA_NCCL},
+        {.mesh = {.data = 4}, .backend = TEST_CUDA_NCCL},
+        {.mesh = {.tensor = 3}, .backend = TEST_CUDA_NCCL},
     };
     ShortRun expected = short_run_reference(world, uneven);
     for (int i = 0; i < COUNT_OF(deep); i++) {
@@ -77,7 +81,7 @@ static void uneven_shares_and_idle_ranks_do_not_deadlock(const World *world, con
     }
 }
 
-static void fast_check(const World *world, const ShortRun *exact, Problem problem, Layout layout)
+static void fast_check(const World *world, const ShortRun *exact, TestProblem problem, TestLayout layout)
 {
     Pool pool = {0};
     layout.fast = true;
@@ -102,33 +106,33 @@ static void fast_numerics_follow_exact_ones_and_repeat(const World *world, const
     for (int i = 0; i < COUNT_OF(layouts); i++)
         fast_check(world, &exact, even, layouts[i]);
     exact = short_run_reference(world, uneven);
-    fast_check(world, &exact, uneven, (Layout){.ranks = {.tensor = 3}, .backend = TEST_CUDA_NCCL});
+    fast_check(world, &exact, uneven, (TestLayout){.mesh = {.tensor = 3}, .backend = TEST_CUDA_NCCL});
     exact = short_run_reference(world, reader);
-    fast_check(world, &exact, reader, (Layout){.ranks = {.pipeline = 2}, .backend = TEST_CUDA_NCCL});
+    fast_check(world, &exact, reader, (TestLayout){.mesh = {.pipeline = 2}, .backend = TEST_CUDA_NCCL});
 }
 
 /* The layout takes a link for each of three axes, and the pipeline's is a ring. */
 static void context_ranks_and_laps_follow_the_cpu(const World *world, const char *folder)
 {
-    Problem problem = {{.reader = false,
-                        .vocabulary = 16,
-                        .hidden = 8,
-                        .intermediate = 8,
-                        .layers = 4,
-                        .heads = 2,
-                        .kv_heads = 2,
-                        .head_size = 8,
-                        .tied = true},
-                       {.batch_size = 2, .sequence_length = 260, .has_documents = true},
-                       4};
-    Layout layout = {.ranks = {.data = 2, .tensor = 1, .pipeline = 2, .context = 2, .virtual_stages = 2},
-                     .shard = SHARD_FSDP,
-                     .backend = TEST_CUDA_NCCL};
+    TestProblem problem = {{.toy_encoder_decoder = false,
+                            .vocab_size = 16,
+                            .hidden = 8,
+                            .intermediate = 8,
+                            .layers = 4,
+                            .heads = 2,
+                            .kv_heads = 2,
+                            .head_dim = 8,
+                            .tied = true},
+                           {.batch_size = 2, .sequence_length = 260, .has_documents = true},
+                           4};
+    TestLayout layout = {.mesh = {.data = 2, .tensor = 1, .pipeline = 2, .context = 2, .virtual_stages = 2},
+                         .shard = SHARD_FSDP,
+                         .backend = TEST_CUDA_NCCL};
     ShortRun expected = short_run_reference(world, problem);
     ShortRun found = short_run_of(world, problem, layout);
     short_run_check_equal(&found, &expected, problem, layout);
     expected = short_run_reference(world, even);
-    fast_check(world, &expected, even, (Layout){.ranks = {.context = 2}, .backend = TEST_CUDA_NCCL});
+    fast_check(world, &expected, even, (TestLayout){.mesh = {.context = 2}, .backend = TEST_CUDA_NCCL});
 }
 
 static void the_other_families_follow_the_cpu(const World *world, const char *folder)
@@ -136,10 +140,10 @@ static void the_other_families_follow_the_cpu(const World *world, const char *fo
     static const char *const keys[] = {
         "model_type: qwen3, sliding_window: 9, use_sliding_window: true, max_window_layers: 1",
         "model_type: gpt2, n_positions: 24"};
-    Layout layout = {.ranks = {.data = 2, .tensor = 2}, .backend = TEST_CUDA_NCCL};
+    TestLayout layout = {.mesh = {.data = 2, .tensor = 2}, .backend = TEST_CUDA_NCCL};
     for (int i = 0; i < COUNT_OF(keys); i++) {
-        Problem problem = even;
-        problem.model.keys = keys[i];
+        TestProblem problem = even;
+        problem.model.config_keys = keys[i];
         problem.model.heads = 2;
         ShortRun expected = short_run_reference(world, problem);
         ShortRun found = short_run_of(world, problem, layout);
@@ -151,32 +155,32 @@ static void the_other_families_follow_the_cpu(const World *world, const char *fo
 /* Heads of 8 take the tensor cores in fast numerics, and heads of 5 do not. */
 static void t5_follows_the_cpu(const World *world, const char *folder)
 {
-    static const Problem problems[] = {
-        {{.reader = false,
-          .vocabulary = 64,
+    static const TestProblem problems[] = {
+        {{.toy_encoder_decoder = false,
+          .vocab_size = 64,
           .hidden = 16,
           .intermediate = 32,
           .layers = 1,
           .heads = 2,
           .kv_heads = 2,
-          .head_size = 8,
+          .head_dim = 8,
           .tied = true,
-          .keys = TEST_GATED_T5},
+          .config_keys = TEST_GATED_T5},
          {.batch_size = 2, .sequence_length = 24, .has_documents = true, .encoder_length = 20},
          5},
-        {{.reader = false,
-          .vocabulary = 37,
+        {{.toy_encoder_decoder = false,
+          .vocab_size = 37,
           .hidden = 10,
           .intermediate = 13,
           .layers = 1,
           .heads = 3,
           .kv_heads = 3,
-          .head_size = 5,
-          .keys = TEST_T5},
+          .head_dim = 5,
+          .config_keys = TEST_T5},
          {.batch_size = 2, .sequence_length = 11, .has_documents = true, .encoder_length = 14},
          6},
     };
-    Layout layout = {.ranks = {.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL};
+    TestLayout layout = {.mesh = {.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL};
     for (int i = 0; i < COUNT_OF(problems); i++) {
         ShortRun expected = short_run_reference(world, problems[i]);
         ShortRun found = short_run_of(world, problems[i], layout);
@@ -189,27 +193,27 @@ static void t5_follows_the_cpu(const World *world, const char *folder)
  * every expert there, since a rounding that changed a choice would change the loss by more than a rounding. */
 static void experts_follow_the_cpu(const World *world, const char *folder)
 {
-    Layout layout = {.ranks = {.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL};
-    Problem problem = {{.reader = false,
-                        .vocabulary = 16,
-                        .hidden = 8,
-                        .intermediate = 8,
-                        .layers = 2,
-                        .heads = 2,
-                        .kv_heads = 2,
-                        .head_size = 8},
-                       {2, 12},
-                       5};
-    problem.model.keys =
+    TestLayout layout = {.mesh = {.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL};
+    TestProblem problem = {{.toy_encoder_decoder = false,
+                            .vocab_size = 16,
+                            .hidden = 8,
+                            .intermediate = 8,
+                            .layers = 2,
+                            .heads = 2,
+                            .kv_heads = 2,
+                            .head_dim = 8},
+                           {2, 12},
+                           5};
+    problem.model.config_keys =
         "model_type: mixtral, num_local_experts: 3, output_router_logits: true, router_aux_loss_coef: 1";
     ShortRun expected = short_run_reference(world, problem);
     ShortRun found = short_run_of(world, problem, layout);
     short_run_check_equal(&found, &expected, problem, layout);
-    problem.model.keys =
+    problem.model.config_keys =
         "model_type: mixtral, num_local_experts: 2, output_router_logits: true, router_aux_loss_coef: 1";
     expected = short_run_reference(world, problem);
     fast_check(world, &expected, problem, layout);
-    fast_check(world, &expected, problem, (Layout){.ranks = {.context = 2}, .backend = TEST_CUDA_NCCL});
+    fast_check(world, &expected, problem, (TestLayout){.mesh = {.context = 2}, .backend = TEST_CUDA_NCCL});
 }
 
 /* Only if the checkpoint holds the weights in floats, and the bf16 ones follow from them. */
@@ -217,7 +221,7 @@ static void a_fast_run_resumes_with_the_same_bits(const World *world, const char
 {
     Pool pool = {0};
     const char *path = path_join(&pool, folder, "checkpoint");
-    Layout layout = {.ranks = {.data = 2}, .backend = TEST_CUDA_NCCL, .fast = true};
+    TestLayout layout = {.mesh = {.data = 2}, .backend = TEST_CUDA_NCCL, .fast = true};
     ShortRun unbroken = short_run_of(world, even, layout);
     ShortRun resumed = {0};
     short_run_train(world, even, layout, (Range){0, 1}, NULL, path, &resumed);
@@ -230,18 +234,18 @@ static void a_diverged_step_changes_nothing(const World *world, const char *fold
 {
     for (int fast = 0; fast < 2; fast++) {
         Pool pool = {0};
-        Layout layout = {.ranks = {.data = 2, .tensor = 2}, .backend = TEST_CUDA_NCCL, .fast = fast};
+        TestLayout layout = {.mesh = {.data = 2, .tensor = 2}, .backend = TEST_CUDA_NCCL, .fast = fast};
         ShortRun expected = short_run_of(world, reader, layout);
-        ModelFixture *rig = rig_open(&pool, world, reader, layout);
-        if (rig) {
-            uint64_t before = train_state_fingerprint(&rig->state);
-            rig_fill_batch(rig, 0);
-            *(float *)rig->batch.encoder_inputs.content = NAN;
-            StepResult bad = rig_train(rig);
+        ModelFixture *fixture = model_fixture_open(&pool, world, reader, layout);
+        if (fixture) {
+            uint64_t before = train_state_fingerprint(&fixture->state);
+            model_fixture_fill_batch(fixture, 0);
+            *(float *)fixture->batch.encoder_inputs.content = NAN;
+            StepResult bad = model_fixture_train(fixture);
             CHECK(bad.diverged_tensor && strcmp(bad.diverged_tensor, "norm") == 0 && bad.fingerprint == before,
                   "fast %d", fast);
-            rig_fill_batch(rig, 0);
-            CHECK(rig_train(rig).fingerprint == expected.steps[0].fingerprint, "fast %d", fast);
+            model_fixture_fill_batch(fixture, 0);
+            CHECK(model_fixture_train(fixture).fingerprint == expected.steps[0].fingerprint, "fast %d", fast);
         }
         pool_free(&pool);
         world_max(world, 0);
@@ -251,14 +255,15 @@ static void a_diverged_step_changes_nothing(const World *world, const char *fold
 static void the_host_waits_once_in_a_step(const World *world, const char *folder)
 {
     Pool pool = {0};
-    ModelFixture *rig = rig_open(
+    ModelFixture *fixture = model_fixture_open(
         &pool, world, even,
-        (Layout){.ranks = {2, 2, 2}, .shard = SHARD_FSDP, .micro_batch = 1, .backend = TEST_CUDA_NCCL, .fast = true});
-    rig_fill_batch(rig, 0);
-    rig_train(rig);
-    backend_synchronize(rig->state.backend, STREAM_COMPUTE);
+        (TestLayout){
+            .mesh = {2, 2, 2}, .shard = SHARD_FSDP, .micro_batch = 1, .backend = TEST_CUDA_NCCL, .fast = true});
+    model_fixture_fill_batch(fixture, 0);
+    model_fixture_train(fixture);
+    backend_synchronize(fixture->state.backend, STREAM_COMPUTE);
     int64_t before = test_gpu_waits();
-    rig_train(rig);
+    model_fixture_train(fixture);
     CHECK(test_gpu_waits() - before == 1, "%d times", (int)(test_gpu_waits() - before));
     pool_free(&pool);
 }

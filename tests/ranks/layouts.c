@@ -3,68 +3,73 @@
 #include "tests/ranks/short_run.h"
 
 /* Nothing divides evenly: 5 layers, 3 KV heads, 7 sequences, and odd vocabularies and widths. */
-static const Problem llama = {{.reader = false,
-                               .vocabulary = 101,
-                               .hidden = 20,
-                               .intermediate = 37,
-                               .layers = 5,
-                               .heads = 6,
-                               .kv_heads = 3,
-                               .head_size = 6,
-                               .tied = true},
-                              {.batch_size = 7, .sequence_length = 19, .has_documents = true},
-                              1};
-static const Problem long_llama = {{.reader = false,
-                                    .vocabulary = 67,
-                                    .hidden = 16,
-                                    .intermediate = 21,
-                                    .layers = 3,
-                                    .heads = 3,
-                                    .kv_heads = 3,
-                                    .head_size = 4},
-                                   {3, 300},
-                                   2};
-static const Problem reader = {{.reader = true,
-                                .vocabulary = 53,
-                                .hidden = 18,
-                                .intermediate = 23,
-                                .layers = 5,
-                                .heads = 6,
-                                .kv_heads = 3,
-                                .head_size = 4,
-                                .tied = true},
-                               {.batch_size = 7, .sequence_length = 11, .has_documents = true, .encoder_length = 17},
-                               3};
+static const TestProblem llama = {{.toy_encoder_decoder = false,
+                                   .vocab_size = 101,
+                                   .hidden = 20,
+                                   .intermediate = 37,
+                                   .layers = 5,
+                                   .heads = 6,
+                                   .kv_heads = 3,
+                                   .head_dim = 6,
+                                   .tied = true},
+                                  {.batch_size = 7, .sequence_length = 19, .has_documents = true},
+                                  1};
+static const TestProblem long_llama = {{.toy_encoder_decoder = false,
+                                        .vocab_size = 67,
+                                        .hidden = 16,
+                                        .intermediate = 21,
+                                        .layers = 3,
+                                        .heads = 3,
+                                        .kv_heads = 3,
+                                        .head_dim = 4},
+                                       {3, 300},
+                                       2};
+static const TestProblem reader = {
+    {.toy_encoder_decoder = true,
+     .vocab_size = 53,
+     .hidden = 18,
+     .intermediate = 23,
+     .layers = 5,
+     .heads = 6,
+     .kv_heads = 3,
+     .head_dim = 4,
+     .tied = true},
+    {.batch_size = 7, .sequence_length = 11, .has_documents = true, .encoder_length = 17},
+    3};
 
-static const Layout layouts[] = {
+static const TestLayout layouts[] = {
     {.backend = TEST_NATIVE},
     {.backend = TEST_NATIVE, .threads = 2, .micro_batch = 1},
-    {.backend = TEST_AVX2, .threads = 3, .micro_batch = 3, .recompute = true},
+    {.backend = TEST_AVX2, .threads = 3, .micro_batch = 3, .activation_checkpointing = true},
     {.backend = TEST_GENERIC_16, .micro_batch = 2},
     {.backend = TEST_DEFERRED, .micro_batch = 2},
-    {.ranks = {.data = 2}, .backend = TEST_NATIVE},
-    {.ranks = {.data = 2}, .shard = SHARD_FSDP, .micro_batch = 1, .backend = TEST_DEFERRED},
-    {.ranks = {.data = 3}, .micro_batch = 2, .backend = TEST_DEFERRED},
-    {.ranks = {.data = 3}, .shard = SHARD_FSDP, .recompute = true, .backend = TEST_NATIVE},
-    {.ranks = {.data = 5}, .shard = SHARD_FSDP, .backend = TEST_AVX2},
-    {.ranks = {.data = 7}, .backend = TEST_NATIVE},
-    {.ranks = {.data = 8}, .shard = SHARD_FSDP, .backend = TEST_DEFERRED},
-    {.ranks = {.tensor = 2}, .backend = TEST_DEFERRED},
-    {.ranks = {.tensor = 3}, .micro_batch = 4, .backend = TEST_NATIVE},
-    {.ranks = {.tensor = 3}, .recompute = true, .backend = TEST_DEFERRED},
-    {.ranks = {.pipeline = 2}, .micro_batch = 1, .backend = TEST_NATIVE},
-    {.ranks = {.pipeline = 3}, .micro_batch = 1, .backend = TEST_DEFERRED},
-    {.ranks = {.pipeline = 3}, .recompute = true, .backend = TEST_REFERENCE},
-    {.ranks = {.data = 2, .pipeline = 2}, .micro_batch = 1, .backend = TEST_DEFERRED},
-    {.ranks = {.tensor = 2, .pipeline = 3}, .micro_batch = 2, .backend = TEST_NATIVE},
-    {.ranks = {.data = 2, .tensor = 3}, .shard = SHARD_FSDP, .backend = TEST_NATIVE},
-    {.ranks = {2, 2, 2}, .micro_batch = 1, .backend = TEST_NATIVE},
-    {.ranks = {2, 2, 2}, .shard = SHARD_FSDP, .micro_batch = 1, .recompute = true, .backend = TEST_DEFERRED},
-    {.ranks = {.context = 2}, .backend = TEST_DEFERRED},
-    {.ranks = {.data = 2, .context = 3}, .shard = SHARD_FSDP, .micro_batch = 2, .backend = TEST_NATIVE},
+    {.mesh = {.data = 2}, .backend = TEST_NATIVE},
+    {.mesh = {.data = 2}, .shard = SHARD_FSDP, .micro_batch = 1, .backend = TEST_DEFERRED},
+    {.mesh = {.data = 3}, .micro_batch = 2, .backend = TEST_DEFERRED},
+    {.mesh = {.data = 3}, .shard = SHARD_FSDP, .activation_checkpointing = true, .backend = TEST_NATIVE},
+    {.mesh = {.data = 5}, .shard = SHARD_FSDP, .backend = TEST_AVX2},
+    {.mesh = {.data = 7}, .backend = TEST_NATIVE},
+    {.mesh = {.data = 8}, .shard = SHARD_FSDP, .backend = TEST_DEFERRED},
+    {.mesh = {.tensor = 2}, .backend = TEST_DEFERRED},
+    {.mesh = {.tensor = 3}, .micro_batch = 4, .backend = TEST_NATIVE},
+    {.mesh = {.tensor = 3}, .activation_checkpointing = true, .backend = TEST_DEFERRED},
+    {.mesh = {.pipeline = 2}, .micro_batch = 1, .backend = TEST_NATIVE},
+    {.mesh = {.pipeline = 3}, .micro_batch = 1, .backend = TEST_DEFERRED},
+    {.mesh = {.pipeline = 3}, .activation_checkpointing = true, .backend = TEST_REFERENCE},
+    {.mesh = {.data = 2, .pipeline = 2}, .micro_batch = 1, .backend = TEST_DEFERRED},
+    {.mesh = {.tensor = 2, .pipeline = 3}, .micro_batch = 2, .backend = TEST_NATIVE},
+    {.mesh = {.data = 2, .tensor = 3}, .shard = SHARD_FSDP, .backend = TEST_NATIVE},
+    {.mesh = {2, 2, 2}, .micro_batch = 1, .backend = TEST_NATIVE},
+    {.mesh = {2, 2, 2},
+     .shard = SHARD_FSDP,
+     .micro_batch = 1,
+     .activation_checkpointing = true,
+     .backend = TEST_DEFERRED},
+    {.mesh = {.context = 2}, .backend = TEST_DEFERRED},
+    {.mesh = {.data = 2, .context = 3}, .shard = SHARD_FSDP, .micro_batch = 2, .backend = TEST_NATIVE},
 };
 
-static void layouts_check(const World *world, Problem problem)
+static void layouts_check(const World *world, TestProblem problem)
 {
     ShortRun expected = short_run_reference(world, problem);
     for (int i = 0; i < COUNT_OF(layouts); i++) {
@@ -97,41 +102,41 @@ static void the_other_families_are_the_same_in_every_layout(const World *world, 
         "model_type: gpt2, n_positions: 19",
     };
     for (int i = 0; i < COUNT_OF(keys); i++)
-        layouts_check(world, (Problem){{.reader = false,
-                                        .vocabulary = 53,
-                                        .hidden = 18,
-                                        .intermediate = 23,
-                                        .layers = 3,
-                                        .heads = 3 + 3 * !i,
-                                        .kv_heads = 3,
-                                        .head_size = 6,
-                                        .tied = i,
-                                        .keys = keys[i]},
-                                       {.batch_size = 7, .sequence_length = 19, .has_documents = true},
-                                       6});
+        layouts_check(world, (TestProblem){{.toy_encoder_decoder = false,
+                                            .vocab_size = 53,
+                                            .hidden = 18,
+                                            .intermediate = 23,
+                                            .layers = 3,
+                                            .heads = 3 + 3 * !i,
+                                            .kv_heads = 3,
+                                            .head_dim = 6,
+                                            .tied = i,
+                                            .config_keys = keys[i]},
+                                           {.batch_size = 7, .sequence_length = 19, .has_documents = true},
+                                           6});
 }
 
 static void t5_is_the_same_in_every_layout(const World *world, const char *folder)
 {
     layouts_check(world,
-                  (Problem){{.reader = false,
-                             .vocabulary = 53,
-                             .hidden = 18,
-                             .intermediate = 23,
-                             .layers = 2,
-                             .heads = 3,
-                             .kv_heads = 3,
-                             .head_size = 5,
-                             .tied = true,
-                             .keys = TEST_T5},
-                            {.batch_size = 7, .sequence_length = 19, .has_documents = true, .encoder_length = 23},
-                            10});
+                  (TestProblem){{.toy_encoder_decoder = false,
+                                 .vocab_size = 53,
+                                 .hidden = 18,
+                                 .intermediate = 23,
+                                 .layers = 2,
+                                 .heads = 3,
+                                 .kv_heads = 3,
+                                 .head_dim = 5,
+                                 .tied = true,
+                                 .config_keys = TEST_T5},
+                                {.batch_size = 7, .sequence_length = 19, .has_documents = true, .encoder_length = 23},
+                                10});
 }
 
-static void layouts_compare(const World *world, Problem problem, const Layout *list, int count)
+static void layouts_compare(const World *world, TestProblem problem, const TestLayout *list, int count)
 {
-    ShortRun expected = short_run_of(world, problem, (Layout){.backend = TEST_NATIVE});
-    for (const Layout *layout = list; layout < list + count; layout++) {
+    ShortRun expected = short_run_of(world, problem, (TestLayout){.backend = TEST_NATIVE});
+    for (const TestLayout *layout = list; layout < list + count; layout++) {
         ShortRun found = short_run_of(world, problem, *layout);
         short_run_check_equal(&found, &expected, problem, *layout);
     }
@@ -140,63 +145,63 @@ static void layouts_compare(const World *world, Problem problem, const Layout *l
 /* Of six KV heads the second of three tensor ranks has one, which leaves one of its two context ranks none. */
 static void long_sequences_are_the_same_on_any_context_ranks(const World *world, const char *folder)
 {
-    static const Layout list[] = {
-        {.ranks = {.context = 2}, .backend = TEST_NATIVE},
-        {.ranks = {.context = 3}, .micro_batch = 1, .recompute = true, .backend = TEST_NATIVE},
-        {.ranks = {.context = 6}, .shard = SHARD_FSDP, .backend = TEST_NATIVE},
-        {.ranks = {.tensor = 3, .context = 2}, .backend = TEST_NATIVE},
-        {.ranks = {.tensor = 2, .context = 3}, .backend = TEST_DEFERRED},
-        {.ranks = {.pipeline = 2, .context = 3}, .micro_batch = 1, .backend = TEST_NATIVE},
-        {.ranks = {.data = 2, .pipeline = 2, .context = 2, .virtual_stages = 2},
+    static const TestLayout list[] = {
+        {.mesh = {.context = 2}, .backend = TEST_NATIVE},
+        {.mesh = {.context = 3}, .micro_batch = 1, .activation_checkpointing = true, .backend = TEST_NATIVE},
+        {.mesh = {.context = 6}, .shard = SHARD_FSDP, .backend = TEST_NATIVE},
+        {.mesh = {.tensor = 3, .context = 2}, .backend = TEST_NATIVE},
+        {.mesh = {.tensor = 2, .context = 3}, .backend = TEST_DEFERRED},
+        {.mesh = {.pipeline = 2, .context = 3}, .micro_batch = 1, .backend = TEST_NATIVE},
+        {.mesh = {.data = 2, .pipeline = 2, .context = 2, .virtual_stages = 2},
          .shard = SHARD_FSDP,
          .micro_batch = 1,
          .backend = TEST_NATIVE},
     };
-    static const Problem problems[] = {
-        {{.reader = false,
-          .vocabulary = 31,
+    static const TestProblem problems[] = {
+        {{.toy_encoder_decoder = false,
+          .vocab_size = 31,
           .hidden = 8,
           .intermediate = 9,
           .layers = 4,
           .heads = 6,
           .kv_heads = 6,
-          .head_size = 2,
+          .head_dim = 2,
           .tied = true,
-          .keys = "model_type: qwen3, attention_dropout: 0.2"},
+          .config_keys = "model_type: qwen3, attention_dropout: 0.2"},
          {.batch_size = 2, .sequence_length = 790, .has_documents = true},
          7},
-        {{.reader = false,
-          .vocabulary = 31,
+        {{.toy_encoder_decoder = false,
+          .vocab_size = 31,
           .hidden = 12,
           .intermediate = 9,
           .layers = 4,
           .heads = 6,
           .kv_heads = 6,
-          .head_size = 2,
+          .head_dim = 2,
           .tied = true,
-          .keys = "model_type: gpt2, n_positions: 768"},
+          .config_keys = "model_type: gpt2, n_positions: 768"},
          {.batch_size = 2, .sequence_length = 768, .has_documents = true},
          8},
-        {{.reader = true,
-          .vocabulary = 31,
+        {{.toy_encoder_decoder = true,
+          .vocab_size = 31,
           .hidden = 8,
           .intermediate = 9,
           .layers = 4,
           .heads = 6,
           .kv_heads = 6,
-          .head_size = 2,
+          .head_dim = 2,
           .tied = true},
          {.batch_size = 2, .sequence_length = 20, .encoder_length = 530},
          9},
-        {{.reader = false,
-          .vocabulary = 31,
+        {{.toy_encoder_decoder = false,
+          .vocab_size = 31,
           .hidden = 8,
           .intermediate = 9,
           .layers = 2,
           .heads = 6,
           .kv_heads = 6,
-          .head_size = 2,
-          .keys = TEST_GATED_T5},
+          .head_dim = 2,
+          .config_keys = TEST_GATED_T5},
          {.batch_size = 2, .sequence_length = 270, .has_documents = true, .encoder_length = 520},
          11},
     };
@@ -209,55 +214,58 @@ static void long_sequences_are_the_same_on_any_context_ranks(const World *world,
 /* Five experts fall unevenly on three leaves. Two leave four of six leaves, and so some tensor ranks, without any. */
 static void experts_are_the_same_in_every_layout(const World *world, const char *folder)
 {
-    static const Layout list[] = {
-        {.ranks = {.tensor = 6}, .backend = TEST_NATIVE},
-        {.ranks = {.data = 2, .tensor = 4}, .shard = SHARD_FSDP, .backend = TEST_DEFERRED},
-        {.ranks = {.context = 4}, .recompute = true, .backend = TEST_NATIVE},
-        {.ranks = {.tensor = 2, .pipeline = 2, .context = 2, .virtual_stages = 2},
+    static const TestLayout list[] = {
+        {.mesh = {.tensor = 6}, .backend = TEST_NATIVE},
+        {.mesh = {.data = 2, .tensor = 4}, .shard = SHARD_FSDP, .backend = TEST_DEFERRED},
+        {.mesh = {.context = 4}, .activation_checkpointing = true, .backend = TEST_NATIVE},
+        {.mesh = {.tensor = 2, .pipeline = 2, .context = 2, .virtual_stages = 2},
          .shard = SHARD_FSDP,
          .micro_batch = 1,
          .backend = TEST_NATIVE},
     };
-    layouts_check(world, (Problem){{.reader = false,
-                                    .vocabulary = 53,
-                                    .hidden = 18,
-                                    .intermediate = 23,
-                                    .layers = 3,
-                                    .heads = 3,
-                                    .kv_heads = 3,
-                                    .head_size = 6,
-                                    .keys = BALANCED "num_local_experts: 5, num_experts_per_tok: 3"},
-                                   {.batch_size = 7, .sequence_length = 19, .has_documents = true},
-                                   10});
+    layouts_check(world, (TestProblem){{.toy_encoder_decoder = false,
+                                        .vocab_size = 53,
+                                        .hidden = 18,
+                                        .intermediate = 23,
+                                        .layers = 3,
+                                        .heads = 3,
+                                        .kv_heads = 3,
+                                        .head_dim = 6,
+                                        .config_keys = BALANCED "num_local_experts: 5, num_experts_per_tok: 3"},
+                                       {.batch_size = 7, .sequence_length = 19, .has_documents = true},
+                                       10});
     layouts_compare(world,
-                    (Problem){{.reader = false,
-                               .vocabulary = 31,
-                               .hidden = 8,
-                               .intermediate = 9,
-                               .layers = 4,
-                               .heads = 6,
-                               .kv_heads = 6,
-                               .head_size = 2,
-                               .keys = BALANCED "num_local_experts: 2, router_jitter_noise: 0.1"},
-                              {.batch_size = 2, .sequence_length = 530, .has_documents = true},
-                              11},
+                    (TestProblem){{.toy_encoder_decoder = false,
+                                   .vocab_size = 31,
+                                   .hidden = 8,
+                                   .intermediate = 9,
+                                   .layers = 4,
+                                   .heads = 6,
+                                   .kv_heads = 6,
+                                   .head_dim = 2,
+                                   .config_keys = BALANCED "num_local_experts: 2, router_jitter_noise: 0.1"},
+                                  {.batch_size = 2, .sequence_length = 530, .has_documents = true},
+                                  11},
                     list, COUNT_OF(list));
 }
 
 /* Every block of the second model shares parameters with the first block. */
 static void interleaved_stages_give_the_same(const World *world, const char *folder)
 {
-    static const Layout list[] = {
-        {.ranks = {.pipeline = 2, .virtual_stages = 2}, .micro_batch = 1, .backend = TEST_DEFERRED},
-        {.ranks = {.pipeline = 2, .virtual_stages = 3}, .backend = TEST_NATIVE},
-        {.ranks = {.pipeline = 3, .virtual_stages = 2}, .micro_batch = 1, .recompute = true, .backend = TEST_DEFERRED},
-        {.ranks = {.data = 2, .pipeline = 3, .virtual_stages = 2}, .micro_batch = 1, .backend = TEST_NATIVE},
-        {.ranks = {.data = 2, .tensor = 2, .pipeline = 2, .virtual_stages = 3},
+    static const TestLayout list[] = {
+        {.mesh = {.pipeline = 2, .virtual_stages = 2}, .micro_batch = 1, .backend = TEST_DEFERRED},
+        {.mesh = {.pipeline = 2, .virtual_stages = 3}, .backend = TEST_NATIVE},
+        {.mesh = {.pipeline = 3, .virtual_stages = 2},
+         .micro_batch = 1,
+         .activation_checkpointing = true,
+         .backend = TEST_DEFERRED},
+        {.mesh = {.data = 2, .pipeline = 3, .virtual_stages = 2}, .micro_batch = 1, .backend = TEST_NATIVE},
+        {.mesh = {.data = 2, .tensor = 2, .pipeline = 2, .virtual_stages = 3},
          .shard = SHARD_FSDP,
          .micro_batch = 1,
          .backend = TEST_DEFERRED},
     };
-    Problem problems[] = {llama, reader};
+    TestProblem problems[] = {llama, reader};
     for (int i = 0; i < COUNT_OF(problems); i++) {
         problems[i].model.layers = 7;
         layouts_compare(world, problems[i], list, COUNT_OF(list));
@@ -266,31 +274,31 @@ static void interleaved_stages_give_the_same(const World *world, const char *fol
 
 static void a_real_vocabulary_splits_unevenly(const World *world, const char *folder)
 {
-    Problem problem = {{.reader = false,
-                        .vocabulary = 50257,
-                        .hidden = 4,
-                        .intermediate = 5,
-                        .layers = 2,
-                        .heads = 2,
-                        .kv_heads = 2,
-                        .head_size = 2},
-                       {3, 130},
-                       4};
-    Layout layout = {.ranks = {2, 2, 2}, .shard = SHARD_FSDP, .backend = TEST_NATIVE};
+    TestProblem problem = {{.toy_encoder_decoder = false,
+                            .vocab_size = 50257,
+                            .hidden = 4,
+                            .intermediate = 5,
+                            .layers = 2,
+                            .heads = 2,
+                            .kv_heads = 2,
+                            .head_dim = 2},
+                           {3, 130},
+                           4};
+    TestLayout layout = {.mesh = {2, 2, 2}, .shard = SHARD_FSDP, .backend = TEST_NATIVE};
     layouts_compare(world, problem, &layout, 1);
 }
 
-static Problem problem_draw(Rng *rng, int64_t seed)
+static TestProblem problem_draw(Rng *rng, int64_t seed)
 {
-    Problem problem = {.seed = seed};
+    TestProblem problem = {.seed = seed};
     TestModel *model = &problem.model;
-    model->reader = rng_one_in(rng, 2);
+    model->toy_encoder_decoder = rng_one_in(rng, 2);
     model->kv_heads = (int)rng_integer(rng, 1, 7);
     model->heads = model->kv_heads * (int)rng_integer(rng, 1, 2);
-    model->head_size = 2 * (int)rng_integer(rng, 1, 9);
+    model->head_dim = 2 * (int)rng_integer(rng, 1, 9);
     model->hidden = (int)rng_integer(rng, 3, 40);
     model->intermediate = (int)rng_integer(rng, 7, 50);
-    model->vocabulary = (int)rng_integer(rng, 7, 90);
+    model->vocab_size = (int)rng_integer(rng, 7, 90);
     model->layers = (int)rng_integer(rng, 1, 6);
     model->tied = rng_one_in(rng, 2);
     static const char *const keys[] = {NULL,
@@ -299,19 +307,19 @@ static Problem problem_draw(Rng *rng, int64_t seed)
                                        "model_type: qwen3, attention_dropout: 0.1",
                                        "model_type: llama, mlp_bias: true",
                                        (BALANCED "num_local_experts: 6, num_experts_per_tok: 4")};
-    model->keys = keys[seed % COUNT_OF(keys)];
+    model->config_keys = keys[seed % COUNT_OF(keys)];
     problem.batch.batch_size = rng_integer(rng, 1, 6);
     problem.batch.sequence_length = rng_integer(rng, 2, 30) + (rng_one_in(rng, 6) ? GRADIENT_BLOCK_ROWS : 0);
     problem.batch.has_documents = rng_one_in(rng, 2);
-    problem.batch.encoder_length = model->reader ? rng_integer(rng, 1, 40) : 0;
-    model->splices = model->reader && problem.batch.encoder_length % 3 == 0;
+    problem.batch.encoder_length = model->toy_encoder_decoder ? rng_integer(rng, 1, 40) : 0;
+    model->splices = model->toy_encoder_decoder && problem.batch.encoder_length % 3 == 0;
     return problem;
 }
 
-static Layout layout_draw(Rng *rng, const World *world, Problem problem)
+static TestLayout layout_draw(Rng *rng, const World *world, TestProblem problem)
 {
-    Layout layout = {0};
-    MeshShape *ranks = &layout.ranks;
+    TestLayout layout = {0};
+    MeshShape *ranks = &layout.mesh;
     ranks->tensor = rng_integer(rng, 1, problem.model.kv_heads);
     ranks->pipeline = rng_integer(rng, 1, min_i64(problem.model.layers, world->size / ranks->tensor));
     ranks->context = rng_integer(
@@ -321,7 +329,7 @@ static Layout layout_draw(Rng *rng, const World *world, Problem problem)
     ranks->virtual_stages = ranks->pipeline > 1 ? rng_integer(rng, 1, problem.model.layers / ranks->pipeline) : 1;
     layout.shard = rng_one_in(rng, 2) ? SHARD_FSDP : SHARD_ZERO1;
     layout.micro_batch = rng_integer(rng, 1, problem.batch.batch_size);
-    layout.recompute = rng_one_in(rng, 2);
+    layout.activation_checkpointing = rng_one_in(rng, 2);
     layout.backend = rng_one_in(rng, 2) ? TEST_DEFERRED : (TestBackend)rng_integer(rng, 0, TEST_DEFERRED);
     return layout;
 }
@@ -338,9 +346,9 @@ static void drawn_models_survive_two_resumes_on_drawn_layouts(const World *world
     Pool pool = {0};
     for (int64_t seed = 0; seed < draw_count(); seed++) {
         Rng rng = rng_create("layouts", seed);
-        Problem problem = problem_draw(&rng, seed);
-        ShortRun expected = short_run_of(world, problem, (Layout){.backend = TEST_REFERENCE});
-        Layout layout = layout_draw(&rng, world, problem);
+        TestProblem problem = problem_draw(&rng, seed);
+        ShortRun expected = short_run_of(world, problem, (TestLayout){.backend = TEST_REFERENCE});
+        TestLayout layout = layout_draw(&rng, world, problem);
         ShortRun found = short_run_of(world, problem, layout);
         short_run_check_equal(&found, &expected, problem, layout);
 
@@ -362,17 +370,17 @@ static void a_diverged_step_changes_nothing_in_any_layout(const World *world, co
     ShortRun expected = short_run_reference(world, reader);
     for (int i = 0; i < COUNT_OF(layouts); i++) {
         Pool pool = {0};
-        ModelFixture *rig = rig_open(&pool, world, reader, layouts[i]);
-        for (int step = 0; rig && step < 2; step++) {
-            uint64_t before = train_state_fingerprint(&rig->state);
-            rig_fill_batch(rig, step);
-            *(float *)rig->batch.encoder_inputs.content = NAN;
-            StepResult bad = rig_train(rig);
+        ModelFixture *fixture = model_fixture_open(&pool, world, reader, layouts[i]);
+        for (int step = 0; fixture && step < 2; step++) {
+            uint64_t before = train_state_fingerprint(&fixture->state);
+            model_fixture_fill_batch(fixture, step);
+            *(float *)fixture->batch.encoder_inputs.content = NAN;
+            StepResult bad = model_fixture_train(fixture);
             const char *name = layout_describe(&pool, layouts[i]);
             CHECK(bad.diverged_tensor && strcmp(bad.diverged_tensor, "norm") == 0 && bad.fingerprint == before, "%s",
                   name);
-            rig_fill_batch(rig, step);
-            CHECK(rig_train(rig).fingerprint == expected.steps[step].fingerprint, "%s", name);
+            model_fixture_fill_batch(fixture, step);
+            CHECK(model_fixture_train(fixture).fingerprint == expected.steps[step].fingerprint, "%s", name);
         }
         pool_free(&pool);
         world_max(world, 0);

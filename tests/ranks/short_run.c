@@ -5,47 +5,47 @@
 #include "core/config/json.h"
 #include "parallel/checkpoint/checkpoint.h"
 
-void short_run_train(const World *world, Problem problem, Layout layout, Range range, const char *from, const char *to,
-                     ShortRun *course)
+void short_run_train(const World *world, TestProblem problem, TestLayout layout, Range range, const char *from,
+                     const char *to, ShortRun *course)
 {
     Pool pool = {0};
     Error error;
     Checkpoint checkpoint;
-    ModelFixture *rig = rig_open(&pool, world, problem, layout);
-    if (rig && from) {
-        TrainState *state = &rig->state;
-        state->weights->settle(state->weights);
+    ModelFixture *fixture = model_fixture_open(&pool, world, problem, layout);
+    if (fixture && from) {
+        TrainState *state = &fixture->state;
+        state->store->wait(state->store);
         CHECK(checkpoint_open(&pool, from, &checkpoint, &error) &&
-                  checkpoint_load(&rig->world, state->backend, &checkpoint, state->local_slices, &error),
+                  checkpoint_load(&fixture->world, state->backend, &checkpoint, state->local_slices, &error),
               "%s", error.message);
         train_state_publish_weights(state);
         state->optimizer_steps = range.first;
     }
-    for (int64_t step = range.first; rig && step < range_end(range); step++) {
-        rig_fill_batch(rig, step);
-        course->steps[step] = rig_train(rig);
+    for (int64_t step = range.first; fixture && step < range_end(range); step++) {
+        model_fixture_fill_batch(fixture, step);
+        course->steps[step] = model_fixture_train(fixture);
         CHECK(!course->steps[step].diverged_tensor, "at %s", course->steps[step].diverged_tensor);
     }
-    if (rig)
-        course->eval_loss = eval_step(&rig->state, &rig->executor, &rig->batch);
-    if (rig && to)
-        CHECK(checkpoint_save(&rig->world, rig->state.backend, rig->state.owned_slices, (CheckpointAssets){0},
-                              json_own(&pool, json_object()), to, &error),
+    if (fixture)
+        course->eval_loss = eval_step(&fixture->state, &fixture->executor, &fixture->batch);
+    if (fixture && to)
+        CHECK(checkpoint_save(&fixture->world, fixture->state.backend, fixture->state.owned_slices,
+                              (CheckpointAssets){0}, json_own(&pool, json_object()), to, &error),
               "%s", error.message);
     pool_free(&pool);
     world_broadcast(world, 0, course, sizeof *course);
 }
 
-ShortRun short_run_of(const World *world, Problem problem, Layout layout)
+ShortRun short_run_of(const World *world, TestProblem problem, TestLayout layout)
 {
     ShortRun course = {0};
     short_run_train(world, problem, layout, (Range){0, STEPS}, NULL, NULL, &course);
     return course;
 }
 
-ShortRun short_run_reference(const World *world, Problem problem)
+ShortRun short_run_reference(const World *world, TestProblem problem)
 {
-    ShortRun course = short_run_of(world, problem, (Layout){.backend = TEST_REFERENCE});
+    ShortRun course = short_run_of(world, problem, (TestLayout){.backend = TEST_REFERENCE});
     for (int step = 0; step < STEPS; step++)
         CHECK(course.steps[step].grad_norm > 0.01 && isfinite(course.steps[step].loss), "clipping should bite");
     CHECK(course.steps[0].fingerprint != course.steps[1].fingerprint, "training should change the state");
@@ -53,7 +53,7 @@ ShortRun short_run_reference(const World *world, Problem problem)
     return course;
 }
 
-void short_run_check_equal(const ShortRun *found, const ShortRun *expected, Problem problem, Layout layout)
+void short_run_check_equal(const ShortRun *found, const ShortRun *expected, TestProblem problem, TestLayout layout)
 {
     Pool pool = {0};
     const char *name = pool_format(&pool, "seed %d, %s", (int)problem.seed, layout_describe(&pool, layout));

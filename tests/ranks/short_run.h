@@ -12,13 +12,13 @@ typedef struct {
 } ShortRun;
 
 /* Trains the steps in `range`, from and to the given checkpoints if any. */
-void short_run_train(const World *world, Problem problem, Layout layout, Range range, const char *from, const char *to,
-                     ShortRun *course);
+void short_run_train(const World *world, TestProblem problem, TestLayout layout, Range range, const char *from,
+                     const char *to, ShortRun *course);
 
-ShortRun short_run_of(const World *world, Problem problem, Layout layout);
+ShortRun short_run_of(const World *world, TestProblem problem, TestLayout layout);
 
 /* One rank, on the kernels that define the result. */
-ShortRun short_run_reference(const World *world, Problem problem);
+ShortRun short_run_reference(const World *world, TestProblem problem);
 
 /* To the bit. */
-void short_run_check_equal(const ShortRun *found, const ShortRun *expected, Problem problem, Layout layout);
+void short_run_check_equal(const ShortRun *found, const ShortRun *expected, TestProblem problem, TestLayout layout);

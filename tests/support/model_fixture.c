@@ -3,21 +3,21 @@
 #include "core/math/rng.h"
 #include "parallel/communicators.h"
 
-const char *layout_describe(Pool *pool, Layout layout)
+const char *layout_describe(Pool *pool, TestLayout layout)
 {
-    MeshShape ranks = mesh_shape_with_defaults(layout.ranks);
+    MeshShape ranks = mesh_shape_with_defaults(layout.mesh);
     return pool_format(
         pool,
         "data %d x tensor %d x pipeline %d x context %d, %d laps, shard %s, micro-batch %d,%s %s kernels, %d threads%s",
         (int)ranks.data, (int)ranks.tensor, (int)ranks.pipeline, (int)ranks.context, (int)ranks.virtual_stages,
         layout.shard == SHARD_FSDP ? "full" : "optimizer", (int)layout.micro_batch,
-        layout.recompute ? " recomputed," : "", test_backend_names[layout.backend], layout.threads,
+        layout.activation_checkpointing ? " recomputed," : "", test_backend_names[layout.backend], layout.threads,
         layout.fast ? ", fast" : "");
 }
 
-Placement layout_place(Pool *pool, World *part, const Model *model, Layout layout, Backend **backend)
+Placement layout_placement(Pool *pool, World *part, const Model *model, TestLayout layout, Backend **backend)
 {
-    Mesh mesh = mesh_create(layout.ranks, part->rank, part->transport);
+    Mesh mesh = mesh_create(layout.mesh, part->rank, part->transport);
     mesh = layout.reversed ? mesh_reverse_pipeline(mesh) : mesh;
     Error error;
     *backend = test_backend_open(pool, layout.backend, (int)max_i64(1, layout.threads));
@@ -27,29 +27,30 @@ Placement layout_place(Pool *pool, World *part, const Model *model, Layout layou
     return place;
 }
 
-ModelFixture *rig_open(Pool *pool, const World *world, Problem problem, Layout layout)
+ModelFixture *model_fixture_open(Pool *pool, const World *world, TestProblem problem, TestLayout layout)
 {
-    MeshShape ranks = layout.ranks;
+    MeshShape ranks = layout.mesh;
     ASSERT(mesh_shape_world_size(ranks) <= world->size);
     if (world->rank >= mesh_shape_world_size(ranks))
         return NULL;
-    ModelFixture *rig = POOL_NEW(pool, ModelFixture, 1);
+    ModelFixture *fixture = POOL_NEW(pool, ModelFixture, 1);
     Model model = test_model_build(pool, problem.model);
     problem.batch.encoder = model.encoder;
-    *rig =
+    *fixture =
         (ModelFixture){.problem = problem, .world = *world, .model = model, .batch = batch_create(pool, problem.batch)};
-    rig->world.size = (int)mesh_shape_world_size(ranks);
+    fixture->world.size = (int)mesh_shape_world_size(ranks);
     Backend *backend = NULL;
-    rig->place = layout_place(pool, &rig->world, &rig->model, layout, &backend);
+    fixture->placement = layout_placement(pool, &fixture->world, &fixture->model, layout, &backend);
     ExecutorConfig workload = {.shape = problem.batch,
                                .micro_batch_size = layout.micro_batch ? layout.micro_batch : problem.batch.batch_size,
-                               .activation_checkpointing = layout.recompute,
+                               .activation_checkpointing = layout.activation_checkpointing,
                                .chunk_logits = 2 * MIB};
     Error error;
-    ASSERT(train_state_open(pool, &rig->world, &rig->place, backend, layout.shard, &rig->state, &error) &&
-           executor_open(pool, &rig->state, workload, &rig->executor, &error));
-    train_state_init_weights(&rig->state, (uint64_t)problem.seed);
-    return rig;
+    ASSERT(
+        train_state_open(pool, &fixture->world, &fixture->placement, backend, layout.shard, &fixture->state, &error) &&
+        executor_open(pool, &fixture->state, workload, &fixture->executor, &error));
+    train_state_init_weights(&fixture->state, (uint64_t)problem.seed);
+    return fixture;
 }
 
 /* An attended exhibit ends at a drawn row if the sequence has a further document for the padding to pair with. */
@@ -98,10 +99,10 @@ static void prompts_draw(Rng *rng, Batch *batch, int64_t row, int64_t vocabulary
     pool_free(&pool);
 }
 
-void rig_fill_batch(ModelFixture *rig, int64_t step)
+void model_fixture_fill_batch(ModelFixture *fixture, int64_t step)
 {
-    Rng rng = rng_create("batch", 1000 * rig->problem.seed + step);
-    Batch *batch = &rig->batch;
+    Rng rng = rng_create("batch", 1000 * fixture->problem.seed + step);
+    Batch *batch = &fixture->batch;
     BatchShape shape = batch->shape;
     batch->dropout_key = rng.key;
     for (int64_t row = 0, at = 0; row < shape.batch_size; row++) {
@@ -111,21 +112,22 @@ void rig_fill_batch(ModelFixture *rig, int64_t step)
         for (int64_t i = 0; i < shape.sequence_length; i++, at++) {
             bool starts_document = i == 0 || (shape.has_documents && rng_one_in(&rng, 20));
             batch->positions[at] = starts_document ? 0 : batch->positions[at - 1] + 1;
-            batch->input_ids[at] = (int32_t)rng_integer(&rng, 0, rig->model.vocab_size - 1);
-            batch->targets[at] = i < counted ? (int32_t)rng_integer(&rng, 0, rig->model.vocab_size - 1) : IGNORE_INDEX;
+            batch->input_ids[at] = (int32_t)rng_integer(&rng, 0, fixture->model.vocab_size - 1);
+            batch->targets[at] =
+                i < counted ? (int32_t)rng_integer(&rng, 0, fixture->model.vocab_size - 1) : IGNORE_INDEX;
         }
     }
     for (int64_t row = 0; shape.encoder.mode && row < shape.batch_size; row++) {
         if (encoder_reads_prompts(&shape.encoder))
-            prompts_draw(&rng, batch, row, rig->model.vocab_size);
+            prompts_draw(&rng, batch, row, fixture->model.vocab_size);
         else
             exhibits_draw(&rng, batch, row);
     }
 }
 
-StepResult rig_train(ModelFixture *rig)
+StepResult model_fixture_train(ModelFixture *fixture)
 {
     static const OptimizerConfig optimizer = {
         .betas = {0.9, 0.99}, .epsilon = 1e-8, .weight_decay = 0.1, .clip_norm = 0.01};
-    return train_step(&rig->state, &rig->executor, &rig->batch, &optimizer, 0.01);
+    return train_step(&fixture->state, &fixture->executor, &fixture->batch, &optimizer, 0.01);
 }

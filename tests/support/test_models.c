@@ -10,15 +10,16 @@
 #define DEVIATION 0.15f
 
 typedef struct {
-    Parameter table, projector;
+    Parameter table;
+    Linear projector;
     Norm norm;
 } Ends;
 
 typedef struct {
     AttentionConfig heads;
     Norm norm, memory_norm;
-    Parameter query, key_value, output, gate_up, down;
-    Parameter qkv; /* in a block of self-attention */
+    Linear query, key_value, output, gate_up, down;
+    Linear qkv; /* in a block of self-attention */
     bool revises_memory;
 } Block;
 
@@ -71,10 +72,10 @@ static HiddenStates exit_forward(Pass *pass, const void *self, HiddenStates in)
     return nn_lm_head(pass, nn_norm(pass, in.tensors[0], &head->norm), head->table);
 }
 
-static Parameter matrix_add(Model *model, ParameterSpec spec)
+static Linear matrix_add(Model *model, ParameterSpec spec)
 {
     spec.init_std = DEVIATION;
-    return model_add_parameter(model, spec);
+    return (Linear){.weight = model_add_parameter(model, spec)};
 }
 
 static Norm norm_add(Model *model, const char *name, int width, bool frozen)
@@ -86,17 +87,20 @@ static Norm norm_add(Model *model, const char *name, int width, bool frozen)
 static const Block *block_add(Model *model, TestModel shape, int layer, const Block *first)
 {
 #define PART(name, rows) ((ParameterPart){pool_format(model->pool, "%d." name, layer), rows})
-    int queries = shape.heads * shape.head_size;
-    int keys = shape.kv_heads * shape.head_size;
+    int queries = shape.heads * shape.head_dim;
+    int keys = shape.kv_heads * shape.head_dim;
     Block *block = POOL_NEW(model->pool, Block, 1);
-    model_add_unit(
-        model, (Unit){.forward = block_forward, .self = block, .is_layer = true, .kv_cache_width = 2 * (int64_t)keys});
+    model_add_unit(model, (Unit){.forward = block_forward,
+                                 .self = block,
+                                 .outputs = {{OUTPUT_TOKENS, shape.hidden}, {OUTPUT_ENCODER_ROWS, shape.hidden}},
+                                 .is_layer = true,
+                                 .kv_cache_width = 2 * (int64_t)keys});
     if (first) {
         *block = *first;
         model_share_parameter(model, first->norm.weight);
-        model_share_parameter(model, first->key_value);
+        model_share_parameter(model, first->key_value.weight);
     } else {
-        block->heads = (AttentionConfig){shape.heads, shape.kv_heads, shape.head_size};
+        block->heads = (AttentionConfig){shape.heads, shape.kv_heads, shape.head_dim};
         block->norm = norm_add(model, "shared.norm", shape.hidden, false);
         block->key_value = matrix_add(
             model, (ParameterSpec){{{"shared.key", keys}, {"shared.value", keys}}, shape.hidden, COLUMN_PARALLEL});
@@ -121,15 +125,16 @@ static const Block *block_add(Model *model, TestModel shape, int layer, const Bl
 static void mixer_add(Model *model, TestModel shape, int layer, bool in_encoder)
 {
 #define PART(name, rows) ((ParameterPart){pool_format(model->pool, "mixer.%d." name, layer), rows})
-    int queries = shape.heads * shape.head_size;
-    int keys = shape.kv_heads * shape.head_size;
+    int queries = shape.heads * shape.head_dim;
+    int keys = shape.kv_heads * shape.head_dim;
     Block *block = POOL_NEW(model->pool, Block, 1);
     model_add_unit(model, (Unit){.forward = mixer_forward,
+                                 .outputs = {{in_encoder ? OUTPUT_ENCODER_ROWS : OUTPUT_TOKENS, shape.hidden}},
                                  .self = block,
                                  .is_layer = true,
                                  .in_encoder = in_encoder,
                                  .kv_cache_width = in_encoder ? 0 : 2 * (int64_t)keys});
-    block->heads = (AttentionConfig){shape.heads, shape.kv_heads, shape.head_size};
+    block->heads = (AttentionConfig){shape.heads, shape.kv_heads, shape.head_dim};
     block->qkv = matrix_add(
         model, (ParameterSpec){{PART("q", queries), PART("k", keys), PART("v", keys)}, shape.hidden, COLUMN_PARALLEL});
     block->output = matrix_add(model, (ParameterSpec){{PART("output", shape.hidden)}, queries, ROW_PARALLEL});
@@ -138,7 +143,7 @@ static void mixer_add(Model *model, TestModel shape, int layer, bool in_encoder)
 
 static Model reader_build(Pool *pool, TestModel shape)
 {
-    Model model = {.pool = pool, .leaves = shape.kv_heads, .vocab_size = shape.vocabulary};
+    Model model = {.pool = pool, .leaves = shape.kv_heads, .vocab_size = shape.vocab_size};
     model.schema = "{prefix: '', tensors: {'*': {}, '*.*': {}, '*.*.*': {}}, ignored: []}";
     model.encoder = shape.splices ? (EncoderConfig){.mode = ENCODER_SPLICED,
                                                     .feature_size = shape.hidden,
@@ -146,11 +151,18 @@ static Model reader_build(Pool *pool, TestModel shape)
                                                     .spliced_rows = {1, 2}}
                                   : (EncoderConfig){ENCODER_CROSS_ATTENTION, shape.hidden};
     Ends *entry = POOL_NEW(pool, Ends, 1);
-    model_add_unit(&model, (Unit){.forward = features_forward, .self = entry, .in_encoder = true});
+    model_add_unit(&model, (Unit){.forward = features_forward,
+                                  .outputs = {{OUTPUT_ENCODER_ROWS, shape.hidden}},
+                                  .self = entry,
+                                  .in_encoder = true});
     entry->projector = matrix_add(&model, (ParameterSpec){{{"projector", shape.hidden}}, shape.hidden});
     mixer_add(&model, shape, 0, true);
-    model_add_unit(&model, (Unit){shape.splices ? splice_forward : entry_forward, entry});
-    entry->table = matrix_add(&model, (ParameterSpec){{{"table", shape.vocabulary}}, shape.hidden, COLUMN_PARALLEL});
+    model_add_unit(&model, (Unit){.forward = shape.splices ? splice_forward : entry_forward,
+                                  .self = entry,
+                                  .outputs = {{OUTPUT_TOKENS, shape.hidden},
+                                              {OUTPUT_ENCODER_ROWS, shape.splices ? 0 : shape.hidden}}});
+    entry->table =
+        matrix_add(&model, (ParameterSpec){{{"table", shape.vocab_size}}, shape.hidden, COLUMN_PARALLEL}).weight;
 
     const Block *first = shape.splices ? NULL : block_add(&model, shape, 0, NULL);
     for (int layer = 1; layer < shape.layers + shape.splices; layer++) {
@@ -164,16 +176,17 @@ static Model reader_build(Pool *pool, TestModel shape)
     model_add_unit(&model, (Unit){exit_forward, head});
     head->norm = norm_add(&model, "norm", shape.hidden, false);
     head->table =
-        shape.tied ? model_share_parameter(&model, entry->table)
-                   : matrix_add(&model, (ParameterSpec){{{"head", shape.vocabulary}}, shape.hidden, COLUMN_PARALLEL});
+        shape.tied
+            ? model_share_parameter(&model, entry->table)
+            : matrix_add(&model, (ParameterSpec){{{"head", shape.vocab_size}}, shape.hidden, COLUMN_PARALLEL}).weight;
     return model;
 }
 
 Model test_model_build(Pool *pool, TestModel shape)
 {
-    if (shape.reader)
+    if (shape.toy_encoder_decoder)
         return reader_build(pool, shape);
-    const char *keys = shape.keys ? shape.keys : "model_type: llama";
+    const char *keys = shape.config_keys ? shape.config_keys : "model_type: llama";
     bool is_t5 = strstr(keys, "t5");
     const char *sizes = strstr(keys, "gpt2") ? "n_embd: %d, n_inner: %d, n_layer: %d, n_head: %d"
                         : is_t5
@@ -181,9 +194,9 @@ Model test_model_build(Pool *pool, TestModel shape)
                             : "hidden_size: %d, intermediate_size: %d, num_hidden_layers: %d, "
                               "num_attention_heads: %d, num_key_value_heads: %d, head_dim: %d";
     sizes = pool_format(pool, sizes, shape.hidden, shape.intermediate, shape.layers, shape.heads, shape.kv_heads,
-                        shape.head_size);
+                        shape.head_dim);
     const char *text = pool_format(pool, "{%s, %s, vocab_size: %d, tie_word_embeddings: %s, initializer_%s: %g}", keys,
-                                   sizes, shape.vocabulary, shape.tied ? "true" : "false", is_t5 ? "factor" : "range",
+                                   sizes, shape.vocab_size, shape.tied ? "true" : "false", is_t5 ? "factor" : "range",
                                    is_t5 ? 1.0 : DEVIATION);
     Node *config = NULL;
     Model model;

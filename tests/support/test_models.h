@@ -7,12 +7,12 @@ typedef struct {
     /* The reader encodes rows of features, and attends to them. It has what Llama lacks: two boundary tensors of
      * different lengths, parameters that every block shares, frozen parameters, and rows that enter in place of
      * embeddings. */
-    bool reader;
-    int vocabulary, hidden, intermediate, layers, heads, kv_heads, head_size;
+    bool toy_encoder_decoder;
+    int vocab_size, hidden, intermediate, layers, heads, kv_heads, head_dim;
     bool tied;
-    const char
-        *keys;    /* of a config, in place of "model_type: llama"; with gpt2, `kv_heads` and `head_size` are unused */
-    bool splices; /* the reader's exhibits have three rows, of which two take the places of tokens */
+    const char *config_keys; /* of a config, in place of "model_type: llama"; with gpt2, `kv_heads` and `head_size` are
+                                unused */
+    bool splices;            /* the reader's exhibits have three rows, of which two take the places of tokens */
 } TestModel;
 
 /* With dropout, and with distances that go beyond the last bucket. */

@@ -352,13 +352,13 @@ algorithms:
     source: Su and others, https://arxiv.org/abs/2104.09864
     revision: "2021"
     licence: none
-    where: models/nn/ops/rope.h
+    where: models/nn/ops/attention/rope.h
     differs: tables come from the portable sin, cos and pow
   - name: Position interpolation and YaRN
     source: Chen and others, https://arxiv.org/abs/2306.15595; Peng and others, https://arxiv.org/abs/2309.00071
     revision: "2023"
     licence: none
-    where: models/nn/ops/rope.h
+    where: models/nn/ops/attention/rope.h
     differs: the settings are those of transformers, as are those of Llama 3's scaling
   - name: Gated units and GELU
     source: Shazeer, https://arxiv.org/abs/2002.05202; Hendrycks and Gimpel, https://arxiv.org/abs/1606.08415
@@ -388,7 +388,7 @@ algorithms:
     source: Raffel and others, https://arxiv.org/abs/1910.10683
     revision: "2019"
     licence: none
-    where: models/nn/ops/relative_position.h
+    where: models/nn/ops/attention/relative_position.h
     differs: attention looks each distance's bucket up in a table, so no matrix of biases is stored
   - name: AdamW and clipping
     source: Loshchilov and Hutter, https://arxiv.org/abs/1711.05101, with PyTorch's conventions

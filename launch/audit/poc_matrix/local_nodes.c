@@ -6,6 +6,7 @@
 #include "core/system/host.h"
 #include "models/families/registry.h"
 #include "models/inference/proofs/codebook.h"
+#include "models/inference/proofs/hook.h"
 #include "models/weights/sources/source.h"
 
 /* With more, the reference kernels would need hours. */
@@ -46,7 +47,7 @@ static bool model_describe(const Session *session, const char *name, Model *mode
     ModelSource source;
     return source_open(session->pool, session->log, "", name, NULL, &source, error) &&
            model_from_config(session->pool, source.config, model, error) &&
-           (model->hidden_size >= CODEBOOK_WIDTH ||
+           ((proof_layer_count(model) && model->hidden_size >= CODEBOOK_WIDTH) ||
             FAIL_INPUT(error,
                        "%s cannot prove in both schemes, which needs a decoder-only language model with a hidden size "
                        "of at least %d",

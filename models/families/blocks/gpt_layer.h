@@ -1,34 +1,31 @@
-/* The block that GPT-2 and ViT share: pre-norm, with LayerNorm, biases, dropout and an MLP without a gate. */
+/* The transformer layer that GPT-2 and ViT share: pre-norm, with LayerNorm, biases, dropout and an MLP without a gate.
+ */
 #pragma once
 
-#include "models/families/blocks/config.h"
-
-/* What follows a layer's prefix. The last two are prefixes too, of "q_proj" and "up_proj" and the like. */
-typedef struct {
-    const char *attention_norm, *mlp_norm, *attention, *mlp;
-} PlainNames;
+#include "models/families/blocks/parameters.h"
 
 typedef struct {
-    const char *prefix;
-    PlainNames names;
-    AttentionConfig heads;
-    int64_t hidden, inner;
+    /* The modules' names. The last two are prefixes, of "q_proj", "up_proj" and the like. */
+    const char *layer_prefix, *attention_norm_name, *mlp_norm_name, *attention_prefix, *mlp_prefix;
+    AttentionConfig attention;
+    int64_t hidden_size, intermediate_size;
     Activation activation;
-    bool biases_qkv;
-    double dropout, norm_epsilon;
-    double deviation, residual_deviation; /* the second is of the two matrices that write to the residual stream */
-} PlainSpec;
+    bool qkv_bias;
+    double dropout, norm_eps;
+    double init_std;
+    double residual_init_std; /* for the two matrices that write to the residual stream */
+} GptLayerConfig;
 
 typedef struct {
-    AttentionConfig heads;
+    AttentionConfig attention;
     Norm attention_norm, mlp_norm;
     Linear qkv, output, up, down;
     Activation activation;
     double dropout;
-} PlainBlock;
+} GptLayer;
 
-/* Its parameters join the newest unit. */
-PlainBlock plain_block_add(Model *model, const PlainSpec *spec);
+/* Adds its parameters to the model's newest unit. */
+GptLayer gpt_layer_add(Model *model, const GptLayerConfig *config);
 
-/* `self` is a PlainBlock. */
-HiddenStates plain_block_forward(Pass *pass, const void *self, HiddenStates in);
+/* `self` is a GptLayer. */
+UnitForward gpt_layer_forward;

@@ -58,20 +58,7 @@ static void exhibits_upload(InputUploader upload, const ScheduledBatch *order, I
     inputs->cross_attention.kv_block_size = KV_BLOCK_SIZE;
 }
 
-static Steering steering_upload(Backend *backend, Arena *arena, const ScheduledBatch *order)
-{
-    const HelmTables *tables = &order->helms;
-    HelmCounts counts = order->counts->helms;
-    int64_t blocks = order->limits.steered_blocks;
-    Steering steering = {inputs_upload_indices(backend, arena, tables->steers, counts.steers, SEEDED_ROW_WORDS)};
-    steering.mirrors = inputs_upload_indices(backend, arena, tables->mirrors, counts.mirrors, blocks * NOISE_ROW_WORDS);
-    steering.routes = inputs_upload_indices(backend, arena, tables->routes, counts.routes, blocks);
-    steering.state_rows =
-        inputs_upload_indices(backend, arena, order->hidden_state_indices, order->counts->hidden_states, 1);
-    return steering;
-}
-
-static Inputs order_upload(InputUploader upload, const ScheduledBatch *order, const int32_t *targets)
+static Inputs order_upload(InputUploader upload, const ScheduledBatch *order, const int32_t *targets, ProofHook *hook)
 {
     const BatchCounts *counts = order->counts;
     Backend *backend = upload.backend;
@@ -88,8 +75,12 @@ static Inputs order_upload(InputUploader upload, const ScheduledBatch *order, co
         inputs.targets = inputs_upload_indices(backend, arena, targets, counts->tokens, 1);
     if (order->limits.encoder.mode)
         exhibits_upload(upload, order, &inputs);
-    if (counts->helms.steers)
-        inputs.steering = steering_upload(backend, arena, order);
+    if (counts->helms.steers) {
+        *hook = proof_hook_upload(backend, arena, &order->helms, counts->helms, order->limits.steered_blocks);
+        inputs.hook = &hook->hook;
+        inputs.hidden_state_indices =
+            inputs_upload_indices(backend, arena, order->hidden_state_indices, counts->hidden_states, 1);
+    }
     return inputs;
 }
 
@@ -103,7 +94,7 @@ static Tensor order_run(ModelRunner *runner, const ScheduledBatch *order, const 
                                                   .arena = &flight->arena,
                                                   .context = mesh->context,
                                                   .activation_dtype = pass->placement->numerics.activation},
-                                  order, targets);
+                                  order, targets, &runner->proof_hook);
     const HiddenStates *in = micro_batch_alloc_input(pass, flight);
     Exchange *exchange = exchange_begin(mesh->transport, pass->backend, CHANNEL_PIPELINE);
     pp_receive(exchange, mesh, FORWARD, in);

@@ -4,6 +4,7 @@
 
 #include "core/io/event_log.h"
 #include "models/inference/engine/scheduled_batch.h"
+#include "models/inference/proofs/hook.h"
 #include "models/nn/micro_batch.h"
 #include "models/weights/sources/source.h"
 #include "models/weights/streaming/offload_plan.h"
@@ -33,6 +34,7 @@ typedef struct {
     MicroBatch micro_batch;
     Arena work;
     RunnerPlan plan;
+    ProofHook proof_hook;
 } ModelRunner;
 
 /* The device's memory for passes, without the weights and the cache. If `uses` is set, it collects each parameter's. */

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "models/inference/proofs/hook.h"
 #include "models/inference/proofs/primitives.h"
-#include "models/nn/steering.h"
 #include "models/weights/stores/panel_store.h"
 
 const char *const proof_scheme_names[] = {"prefill", "decode", NULL};
@@ -12,8 +12,8 @@ const char *const proof_scheme_names[] = {"prefill", "decode", NULL};
 ProofModel proof_model_of(const Model *model, const Node *config, const Codebook *codebook)
 {
     StoredType type = hf_config_dtype(config, node_get(config, "quantization_config") ? STORED_BF16 : STORED_F32);
-    return (ProofModel){.hidden_size = model->hidden_size,
-                        .layers = steering_blocks(model),
+    return (ProofModel){.hidden_size = proof_layer_count(model) ? model->hidden_size : 0,
+                        .layers = proof_layer_count(model),
                         .input_dtype = stored_type_dtype(type),
                         .codebook = codebook};
 }

@@ -1,30 +1,41 @@
-/* A sparse mixture of experts (Shazeer and others): a router picks a few gated feed-forward networks for each token,
- * and their results are mixed by its weights. No token is dropped. Each tensor rank holds whole experts and all tokens.
- */
+/* A sparse mixture of experts, or MoE (Shazeer and others). A router picks the top-k of several SwiGLU MLPs for each
+ * token, and their outputs are summed with its weights. No token is dropped. Each tensor-parallel rank holds whole
+ * experts and sees all tokens. */
 #pragma once
 
-#include "models/nn/pass.h"
+#include "models/nn/ops.h"
 
-/* It must outlive the pass. */
 typedef struct {
     int64_t expert_count, top_k;
     RouterScoring scoring;
-    double jitter; /* of its input, in training */
-    Parameter router;
-    bool has_correction_bias;
-    Parameter correction_bias; /* if so, added to the scores by which experts are chosen, but not to their weights */
-    Parameter gate_up, down;   /* stacks, of each expert's [gate; up] and of its down */
+    double jitter;    /* the noise on its input, in training */
+    Parameter router; /* [experts, hidden] */
 
-    /* Training adds this times each sequence's balancing loss, which pools so many layers. */
+    /* The correction bias is added to the scores by which experts are chosen, but not to their weights. */
+    bool has_correction_bias;
+    Parameter correction_bias; /* [experts] */
+
+    Parameter gate_up; /* [experts * 2 * intermediate, hidden]: each expert's gate, then its up */
+    Parameter down;    /* [experts * hidden, intermediate] */
+
+    /* Training adds this multiple of each sequence's load-balancing loss, which pools the choices of all MoE layers. */
     double aux_loss_coef;
     int64_t layer_count;
     bool is_last_layer;
 } MoeLayer;
 
-/* The `load` counts each sequence's choices of each expert in the layers so far, and must be handed from one to the
- * next. It is absent before the first layer, after the last, and where nothing is balanced. */
 typedef struct {
-    Tensor out, expert_counts;
+    Tensor out; /* [tokens, hidden] */
+    /* [sequences, experts]: how often each sequence has chosen each expert in the layers so far. The next layer needs
+     * it. It is absent after the last layer, and wherever there is no load-balancing loss. */
+    Tensor expert_counts;
 } MoeOutput;
 
-MoeOutput nn_moe(Pass *pass, const MoeLayer *experts, Tensor x, Tensor load);
+/* `expert_counts` are the previous MoE layer's, and absent for the first. */
+MoeOutput nn_moe(Pass *pass, const MoeLayer *moe, Tensor x, Tensor expert_counts);
+
+/* Whether a layer hands expert counts on in training, so that its unit must state them among its outputs. */
+static inline bool moe_outputs_expert_counts(const MoeLayer *moe)
+{
+    return moe->aux_loss_coef > 0.0 && !moe->is_last_layer;
+}

@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "models/families/schema.h"
+#include "models/families/schemas/schema.h"
 
 /* With a dot behind both, a pattern can be renamed and end on a whole word as names do. */
 static bool name_matches(const char *pattern, const char *name)

@@ -4,7 +4,8 @@
 
 #include "data/chat/image_chat.h"
 #include "data/sources/labels.h"
-#include "models/families/vit_config.h"
+#include "models/families/configs/vit_config.h"
+#include "models/families/registry.h"
 #include "models/training/config/job_model.h"
 #include "models/weights/assets/processor_config.h"
 

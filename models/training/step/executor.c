@@ -249,7 +249,7 @@ bool executor_open(Pool *pool, TrainState *state, ExecutorConfig workload, Execu
     executor->gradients = &state->gradients;
 
     Pass *pass = &executor->pass;
-    pass->weights = state->weights;
+    pass->weights = &state->store->weights;
     pass->accumulators = state->gradients.accumulators;
     pass->stale_accumulators = state->gradients.stale_accumulators;
     pass->loss = (GradientAccumulator){.sums = tensor_slice_columns(state->totals, (Range){TOTAL_LOSS, 1}),

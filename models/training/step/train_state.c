@@ -19,8 +19,8 @@ static void state_lay_out(Pool *pool, TrainState *state, ShardMode mode, Arenas 
     const Placement *place = state->placement;
     int count = place->model->parameter_count;
     bool sharded = mode == SHARD_FSDP && place->mesh.replicas.size > 1;
-    state->weights = sharded ? fsdp_store_create(pool, place, state->backend, &arenas->weights, &arenas->buffers)
-                             : zero1_store_create(pool, place, state->backend, &arenas->weights);
+    state->store = sharded ? fsdp_store_create(pool, place, state->backend, &arenas->weights, &arenas->buffers)
+                           : zero1_store_create(pool, place, state->backend, &arenas->weights);
     state->totals = arena_alloc_tensor(&arenas->buffers, tensor_shape(DTYPE_I64, 1, TOTAL_OVERFLOWS + count));
     state->grad_norm_buffer =
         arena_alloc_tensor(&arenas->buffers, tensor_shape(DTYPE_I64, 2, state->totals.columns - TOTAL_SQUARES));
@@ -28,7 +28,7 @@ static void state_lay_out(Pool *pool, TrainState *state, ShardMode mode, Arenas 
     state->gradients =
         gradients_create(pool, place, state->backend, sharded, faults, &arenas->gradients, &arenas->buffers);
     state->master_weights =
-        place->numerics.weight == DTYPE_F32 ? state->weights->shards : POOL_NEW(pool, Tensor, count);
+        place->numerics.weight == DTYPE_F32 ? state->store->weights.shards : POOL_NEW(pool, Tensor, count);
     for (Parameter parameter = {0}; parameter.index < count; parameter.index++)
         if (placement_holds(place, parameter) && !state->master_weights[parameter.index].data)
             state->master_weights[parameter.index] =
@@ -87,7 +87,7 @@ static void updates_add(Pool *pool, TrainState *state, Parameter parameter)
     placement_slices(pool, place, parameter, moment_groups[0], state->moments[0][index], &first);
     placement_slices(pool, place, parameter, moment_groups[1], state->moments[1][index], &second);
     placement_slices(pool, place, parameter, "gradient", state->gradients.shards[index], &gradient);
-    placement_slices(pool, place, parameter, WEIGHTS_GROUP, state->weights->shards[index], &narrowed);
+    placement_slices(pool, place, parameter, WEIGHTS_GROUP, state->store->weights.shards[index], &narrowed);
     for (int part = 0; part < weights.count; part++) {
         TensorRegion patch = slice_patch(&weights.items[part], 0);
         AdamwArgs args = {
@@ -95,7 +95,8 @@ static void updates_add(Pool *pool, TrainState *state, Parameter parameter)
             .first_moment = first.items[part].values,
             .second_moment = second.items[part].values,
             .gradient = gradient.items[part].values,
-            .weights_bf16 = state->master_weights == state->weights->shards ? (Tensor){0} : narrowed.items[part].values,
+            .weights_bf16 =
+                state->master_weights == state->store->weights.shards ? (Tensor){0} : narrowed.items[part].values,
             .fingerprint = {.keys = {patch.key, slice_patch(&first.items[part], 0).key,
                                      slice_patch(&second.items[part], 0).key},
                             .first_row = patch.first_row,
@@ -110,7 +111,7 @@ static void updates_add(Pool *pool, TrainState *state, Parameter parameter)
 
 static void weights_settle(void *weights)
 {
-    ((Weights *)weights)->settle(weights);
+    ((TrainableWeights *)weights)->wait(weights);
 }
 
 bool train_state_open(Pool *pool, const World *world, const Placement *place, Backend *backend, ShardMode mode,
@@ -135,7 +136,7 @@ bool train_state_open(Pool *pool, const World *world, const Placement *place, Ba
     for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++)
         if (state->gradients.shards[parameter.index].data)
             updates_add(pool, state, parameter);
-    pool_defer(pool, weights_settle, state->weights);
+    pool_defer(pool, weights_settle, state->store);
     return true;
 }
 
@@ -173,7 +174,7 @@ bool train_state_load_pretrained(Pool *pool, Log *log, TrainState *state, const 
     Placement place = *state->placement;
     place.model = part;
     SliceList slices = placement_weight_slices(pool, &place, state->master_weights);
-    state->weights->settle(state->weights);
+    state->store->wait(state->store);
     if (!source_load(pool, log, state->world, part, source, state->backend, slices, error))
         return false;
     train_state_publish_weights(state);
@@ -182,11 +183,11 @@ bool train_state_load_pretrained(Pool *pool, Log *log, TrainState *state, const 
 
 void train_state_publish_weights(TrainState *state)
 {
-    const Tensor *shards = state->weights->shards;
+    const Tensor *shards = state->store->weights.shards;
     for (int i = 0; shards != state->master_weights && i < state->placement->model->parameter_count; i++)
         if (shards[i].data)
             kernel_copy(state->backend, &(CopyArgs){.to = shards[i], .from = state->master_weights[i]});
-    state->weights->publish(state->weights);
+    state->store->publish(state->store);
 }
 
 int64_t *train_state_total(const TrainState *state, int column)

@@ -38,7 +38,7 @@ typedef struct {
     const World *world;
     const Placement *placement;
     Backend *backend;
-    Weights *weights;
+    TrainableWeights *store;
     Gradients gradients;
     Tensor *master_weights; /* shards in floats, for each parameter: the weights' own, unless those are narrower */
     Tensor *moments[2];     /* shards too */

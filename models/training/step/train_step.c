@@ -84,7 +84,7 @@ static const ClipResult *gradient_judge(TrainState *state, double limit)
 
 static void weights_update(TrainState *state, const OptimizerConfig *optimizer, double rate, const ClipResult *verdict)
 {
-    state->weights->settle(state->weights);
+    state->store->wait(state->store);
     for (int i = 0; i < state->shard_update_count; i++) {
         AdamwArgs args = state->shard_updates[i].args;
         args.clip = verdict;
@@ -92,7 +92,7 @@ static void weights_update(TrainState *state, const OptimizerConfig *optimizer, 
             adamw_factors(optimizer, rate, state->optimizer_steps + 1, state->shard_updates[i].has_weight_decay);
         kernel_adamw(state->backend, &args);
     }
-    state->weights->publish(state->weights);
+    state->store->publish(state->store);
 }
 
 StepResult train_step(TrainState *state, Executor *executor, const Batch *batch, const OptimizerConfig *optimizer,

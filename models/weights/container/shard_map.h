@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "models/families/schema.h"
+#include "models/families/schemas/schema.h"
 #include "models/weights/container/container.h"
 
 /* Rows that are neighbours in the container too. */

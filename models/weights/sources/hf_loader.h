@@ -1,7 +1,7 @@
 /* Reads a model's tensors from files in transformers' names and layouts, by the family's schema. */
 #pragma once
 
-#include "models/families/schema.h"
+#include "models/families/schemas/schema.h"
 #include "models/weights/formats/tensor_file.h"
 
 #define TENSOR_MISSING "%s lacks the tensor %s, which the config asks for"

@@ -4,7 +4,7 @@
 
 #include "core/log.h"
 #include "core/sha256.h"
-#include "models/families/schema.h"
+#include "models/families/schemas/schema.h"
 #include "models/weights/checkpoint/manifest.h"
 #include "models/weights/container/container.h"
 #include "models/weights/formats/tensor_file.h"

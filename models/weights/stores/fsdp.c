@@ -13,7 +13,7 @@ typedef struct {
 } Slot;
 
 typedef struct {
-    Weights interface;
+    TrainableWeights interface;
     const Placement *place;
     Backend *backend;
     Slot slots[SLOTS];
@@ -34,7 +34,7 @@ static void slot_fill(Gathered *store, Slot *slot, int index)
     Exchange *exchange = exchange_begin(place->mesh.transport, store->backend, CHANNEL_WEIGHTS);
     for (const Parameter *parameter = unit->parameters; parameter < unit->parameters + unit->parameter_count;
          parameter++) {
-        Tensor shard = store->interface.shards[parameter->index];
+        Tensor shard = store->interface.weights.shards[parameter->index];
         Tensor whole =
             dp_alloc_unsharded(&slot->arena, &place->mesh, placement_local_shape(place, *parameter, shard.dtype));
         slot->wholes[parameter->index] = whole;
@@ -58,12 +58,12 @@ static void gathered_prefetch(Weights *weights, int unit)
     slot->in_use = true;
 }
 
-static Tensor gathered_acquire(Weights *weights, int unit, Parameter parameter, WeightAccess use, Range rows)
+static Tensor gathered_acquire(Weights *weights, int unit, Parameter parameter)
 {
     Slot *slot = slot_of((Gathered *)weights, unit);
     ASSERT(slot && slot->in_use);
     exchange_wait(&slot->arrival);
-    return tensor_slice_rows(slot->wholes[parameter.index], rows);
+    return slot->wholes[parameter.index];
 }
 
 static void gathered_release(Weights *weights, int unit)
@@ -73,19 +73,19 @@ static void gathered_release(Weights *weights, int unit)
     slot->in_use = false;
 }
 
-static void gathered_settle(Weights *weights)
+static void gathered_settle(TrainableWeights *weights)
 {
     for (int i = 0; i < SLOTS; i++)
         exchange_wait(&((Gathered *)weights)->slots[i].arrival);
 }
 
-static void gathered_publish(Weights *weights)
+static void gathered_publish(TrainableWeights *weights)
 {
     for (int i = 0; i < SLOTS; i++)
         ((Gathered *)weights)->slots[i].unit = EMPTY;
 }
 
-Weights *fsdp_store_create(Pool *pool, const Placement *place, Backend *backend, Arena *arena, Arena *buffers)
+TrainableWeights *fsdp_store_create(Pool *pool, const Placement *place, Backend *backend, Arena *arena, Arena *buffers)
 {
     int count = place->model->parameter_count;
     Tensor *shards = POOL_NEW(pool, Tensor, count);
@@ -96,11 +96,11 @@ Weights *fsdp_store_create(Pool *pool, const Placement *place, Backend *backend,
 
     Gathered *store = POOL_NEW(pool, Gathered, 1);
     *store = (Gathered){
-        .interface = {.prefetch = gathered_prefetch,
-                      .acquire = gathered_acquire,
-                      .release = gathered_release,
-                      .shards = shards,
-                      .settle = gathered_settle,
+        .interface = {.weights = {.prefetch = gathered_prefetch,
+                                  .acquire = gathered_acquire,
+                                  .release = gathered_release,
+                                  .shards = shards},
+                      .wait = gathered_settle,
                       .publish = gathered_publish},
         .place = place,
         .backend = backend,

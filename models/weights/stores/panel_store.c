@@ -28,24 +28,16 @@ Tensor panel_store_shape(const ModelSource *source, const ParameterSpec *spec, L
     return shape;
 }
 
-typedef struct {
-    Weights interface;
-    const Placement *place;
-} Panels;
-
-static Tensor panels_acquire(Weights *weights, int unit, Parameter parameter, WeightAccess use, Range rows)
+static Tensor fixed_acquire(Weights *weights, int unit, Parameter parameter)
 {
-    if (weights->shards[parameter.index].in_panels)
-        rows = packing_padded_rows(placement_spec(((Panels *)weights)->place, parameter), rows);
-    ASSERT(rows.first % PANEL_ROWS == 0);
-    return tensor_slice_rows(weights->shards[parameter.index], rows);
+    return weights->shards[parameter.index];
 }
 
-Weights *fixed_store_create(Pool *pool, const Placement *place, Tensor *tensors)
+Weights *fixed_store_create(Pool *pool, Tensor *tensors)
 {
-    Panels *store = POOL_NEW(pool, Panels, 1);
-    *store = (Panels){{.acquire = panels_acquire, .shards = tensors}, place};
-    return &store->interface;
+    Weights *weights = POOL_NEW(pool, Weights, 1);
+    *weights = (Weights){.acquire = fixed_acquire, .shards = tensors};
+    return weights;
 }
 
 Weights *panel_store_create(Pool *pool, const Placement *place, const ModelSource *source, Arena *arena)
@@ -55,7 +47,7 @@ Weights *panel_store_create(Pool *pool, const Placement *place, const ModelSourc
         if (placement_holds(place, parameter))
             shards[parameter.index] =
                 arena_alloc_tensor(arena, panel_store_shape(source, placement_spec(place, parameter), place->leaves));
-    return fixed_store_create(pool, place, shards);
+    return fixed_store_create(pool, shards);
 }
 
 /* `held` is one matrix, which starts at `first_row` of what this rank holds of the parameter. */

@@ -17,7 +17,7 @@ DType stored_type_dtype(StoredType type);
 Tensor panel_store_shape(const ModelSource *source, const ParameterSpec *spec, Leaves leaves);
 
 /* Hands out a tensor for each parameter, in panels or in rows, that is all there and never changes. */
-Weights *fixed_store_create(Pool *pool, const Placement *place, Tensor *tensors);
+Weights *fixed_store_create(Pool *pool, Tensor *tensors);
 
 /* Takes room for all that this rank computes with, and leaves it unfilled. The source's weights must be open. */
 Weights *panel_store_create(Pool *pool, const Placement *place, const ModelSource *source, Arena *arena);

@@ -19,7 +19,7 @@ Weights *quantized_store_create(Pool *pool, const Placement *place, const ModelS
         tensors[parameter.index] =
             arena_alloc_tensor(arena, stays ? stored : placement_local_shape(place, parameter, place->numerics.weight));
     }
-    return fixed_store_create(pool, place, tensors);
+    return fixed_store_create(pool, tensors);
 }
 
 bool quantized_store_load(const Placement *place, const ModelSource *source, Backend *backend, Weights *weights,

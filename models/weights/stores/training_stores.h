@@ -6,7 +6,7 @@
 
 /* Every weight that this rank computes with stays in memory. After an update, the other data ranks' shards arrive
  * while the next step begins. */
-Weights *zero1_store_create(Pool *pool, const Placement *place, Backend *backend, Arena *arena);
+TrainableWeights *zero1_store_create(Pool *pool, const Placement *place, Backend *backend, Arena *arena);
 
 /* Only this rank's shards stay in memory. Two units at a time are gathered into `buffers`: one in use, one arriving. */
-Weights *fsdp_store_create(Pool *pool, const Placement *place, Backend *backend, Arena *arena, Arena *buffers);
+TrainableWeights *fsdp_store_create(Pool *pool, const Placement *place, Backend *backend, Arena *arena, Arena *buffers);

@@ -2,28 +2,28 @@
 #include "parallel/axes/data_parallel.h"
 
 typedef struct {
-    Weights interface;
+    TrainableWeights interface;
     const Placement *place;
     Backend *backend;
     Tensor *wholes;           /* for each parameter */
     ExchangeHandle *arrivals; /* for each unit: the parameters that it is the first to use */
 } Resident;
 
-static Tensor resident_acquire(Weights *weights, int unit, Parameter parameter, WeightAccess use, Range rows)
+static Tensor resident_acquire(Weights *weights, int unit, Parameter parameter)
 {
     Resident *store = (Resident *)weights;
     exchange_wait(&store->arrivals[store->place->first_use[parameter.index]]);
-    return tensor_slice_rows(store->wholes[parameter.index], rows);
+    return store->wholes[parameter.index];
 }
 
-static void resident_settle(Weights *weights)
+static void resident_settle(TrainableWeights *weights)
 {
     Resident *store = (Resident *)weights;
     for (int unit = 0; unit < store->place->model->unit_count; unit++)
         exchange_wait(&store->arrivals[unit]);
 }
 
-static void resident_publish(Weights *weights)
+static void resident_publish(TrainableWeights *weights)
 {
     Resident *store = (Resident *)weights;
     const Placement *place = store->place;
@@ -35,21 +35,18 @@ static void resident_publish(Weights *weights)
              parameter++)
             if (place->first_use[parameter->index] == index)
                 axis_all_gather(exchange, place->mesh.replicas, store->wholes[parameter->index],
-                                weights->shards[parameter->index]);
+                                weights->weights.shards[parameter->index]);
         store->arrivals[index] = exchange_start(exchange);
     }
 }
 
-Weights *zero1_store_create(Pool *pool, const Placement *place, Backend *backend, Arena *arena)
+TrainableWeights *zero1_store_create(Pool *pool, const Placement *place, Backend *backend, Arena *arena)
 {
     int count = place->model->parameter_count;
     Resident *store = POOL_NEW(pool, Resident, 1);
     *store = (Resident){
-        .interface = {.prefetch = NULL,
-                      .acquire = resident_acquire,
-                      .release = NULL,
-                      .shards = POOL_NEW(pool, Tensor, count),
-                      .settle = resident_settle,
+        .interface = {.weights = {.acquire = resident_acquire, .shards = POOL_NEW(pool, Tensor, count)},
+                      .wait = resident_settle,
                       .publish = resident_publish},
         .place = place,
         .backend = backend,
@@ -62,7 +59,7 @@ Weights *zero1_store_create(Pool *pool, const Placement *place, Backend *backend
         Tensor whole =
             dp_alloc_unsharded(arena, &place->mesh, placement_local_shape(place, parameter, place->numerics.weight));
         store->wholes[parameter.index] = whole;
-        store->interface.shards[parameter.index] = tensor_slice_rows(whole, placement_shard(place, parameter));
+        store->interface.weights.shards[parameter.index] = tensor_slice_rows(whole, placement_shard(place, parameter));
     }
     return &store->interface;
 }

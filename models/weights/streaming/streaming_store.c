@@ -11,6 +11,7 @@
 /* The ops count a parameter's own rows, and everything below here those of its holding. */
 typedef struct {
     Weights interface;
+    TileSource tiles;
     StreamingConfig streaming;
     TileReaders *readers;
     Prefetcher ring;
@@ -18,6 +19,11 @@ typedef struct {
     void *on_device;
     int64_t bytes_loaded;
 } Store;
+
+static Store *store_of(TileSource *source)
+{
+    return (Store *)((char *)source - offsetof(Store, tiles));
+}
 
 static const ParameterOffload *portion_of(const Store *store, Parameter parameter)
 {
@@ -29,9 +35,9 @@ static Range rows_padded(const Store *store, Parameter parameter, Range rows)
     return packing_padded_rows(placement_spec(store->streaming.placement, parameter), rows);
 }
 
-static int64_t store_reach(Weights *weights, Parameter parameter, Range rows)
+static int64_t store_reach(TileSource *source, Parameter parameter, Range rows)
 {
-    const Store *store = (const Store *)weights;
+    const Store *store = store_of(source);
     const ParameterOffload *portion = portion_of(store, parameter);
     Range padded = rows_padded(store, parameter, rows);
     if (range_end(padded) <= portion->resident_rows)
@@ -47,9 +53,9 @@ static WeightTile tile_of(const ParameterOffload *portion, WeightAccess use, Ran
     return use == ACCESS_ROWS ? (WeightTile){&portion->shard, padded} : offload_tile_at(portion, padded.first);
 }
 
-static void store_announce(Weights *weights, Parameter parameter, WeightAccess use, Range rows)
+static void store_announce(TileSource *source, Parameter parameter, WeightAccess use, Range rows)
 {
-    Store *store = (Store *)weights;
+    Store *store = store_of(source);
     const ParameterOffload *portion = portion_of(store, parameter);
     Range padded = rows_padded(store, parameter, rows);
     if (padded.first >= portion->resident_rows)
@@ -70,14 +76,14 @@ static void slot_await(Store *store, const TileSlot *slot)
     _exit(ERROR_FAILED);
 }
 
-static Tensor store_acquire(Weights *weights, int unit, Parameter parameter, WeightAccess use, Range rows)
+static Tensor store_acquire(TileSource *source, Parameter parameter, WeightAccess use, Range rows)
 {
-    Store *store = (Store *)weights;
+    Store *store = store_of(source);
     Backend *backend = store->streaming.backend;
     const ParameterOffload *portion = portion_of(store, parameter);
     Range padded = rows_padded(store, parameter, rows);
     if (range_end(padded) <= portion->resident_rows)
-        return tensor_slice_rows(weights->shards[parameter.index], padded);
+        return tensor_slice_rows(store->interface.shards[parameter.index], padded);
 
     const TileSlot *slot = use == ACCESS_SEQUENTIAL
                                ? prefetcher_acquire(&store->ring, parameter, padded.first)
@@ -93,6 +99,11 @@ static Tensor store_acquire(Weights *weights, int unit, Parameter parameter, Wei
     return tile;
 }
 
+static Tensor resident_acquire(Weights *weights, int unit, Parameter parameter)
+{
+    return weights->shards[parameter.index];
+}
+
 Weights *streaming_store_create(Pool *pool, StreamingConfig streaming, Arena *arena)
 {
     const OffloadPlan *division = streaming.plan;
@@ -106,13 +117,11 @@ Weights *streaming_store_create(Pool *pool, StreamingConfig streaming, Arena *ar
             arena_alloc_tensor(arena, tensor_slice_rows(portion->shard.shape, (Range){0, portion->resident_rows}));
     }
     Store *store = POOL_NEW(pool, Store, 1);
-    *store = (Store){.interface = {.acquire = store_acquire,
-                                   .shards = resident,
-                                   .streamed = streamed,
-                                   .reach = store_reach,
-                                   .announce = store_announce},
-                     .streaming = streaming,
-                     .on_device = arena_alloc(arena, division->device_tile_bytes)};
+    *store = (Store){
+        .interface = {.acquire = resident_acquire, .shards = resident, .tiles = &store->tiles},
+        .tiles = {.is_tiled = streamed, .tile_rows = store_reach, .prefetch = store_announce, .acquire = store_acquire},
+        .streaming = streaming,
+        .on_device = arena_alloc(arena, division->device_tile_bytes)};
     return &store->interface;
 }
 

@@ -124,7 +124,7 @@ Test(models, minimax_is_the_same_on_any_ranks_and_refuses_what_it_cannot_compute
 {
     static const char *const cases[][2] = {
         {"s/sigmoid/softmax/", "scoring_func is supported only as sigmoid"},
-        {"s/\"rotary_dim\": 6/\"rotary_dim\": 5/", "turns 5 of a head's 10 columns"},
+        {"s/\"rotary_dim\": 6/\"rotary_dim\": 5/", "applies RoPE to 5 of a head's 10 columns"},
         {"s/\"rotary_dim\": 6/&, \"partial_rotary_factor\": 0.4/", "make rotary_dim and partial_rotary_factor agree"},
         {"s/weight_block_size/weights/", "needs a weight_block_size"},
     };
@@ -276,7 +276,7 @@ Test(models, a_bad_model_is_named_and_nothing_is_written)
         {"gpt2", "sed -i s/gelu_new/mish/ m/config.json", "activation_function must be"},
         {"gpt2", KEY_ADD("\"num_attention_heads\": 7"), "num_attention_heads is 7, but n_head is 3"},
         {"qwen2", KEY_ADD("\"is_causal\": false"), "is_causal is false"},
-        {"llama-yarn", KEY_ADD("\"original_max_position_embeddings\": 8"), "is 8, but the rotary scaling's is 16"},
+        {"llama-yarn", KEY_ADD("\"original_max_position_embeddings\": 8"), "is 8, but the RoPE scaling's is 16"},
         {"llama-yarn", KEY_ADD("\"rope_scaling\": {\"type\": \"linear\", \"factor\": 2}"), "would hide the rope_theta"},
         {"llama", "cp \"$MODELS/gpt2/model.safetensors\" m", "it has names such as transformer.h.0.attn"},
         {"mistral", "echo {} >m/tekken.json", "m/tekken.json is in"},

@@ -18,7 +18,7 @@ static float *logits_within(ModelSource *source, const Model *model, TestBackend
     Pool pool = {0};
     World world = {.size = 1, .device_memory = GIB};
     Backend *backend = NULL;
-    Placement place = layout_place(&pool, &world, model, (Layout){.backend = kind}, &backend);
+    Placement place = layout_placement(&pool, &world, model, (TestLayout){.backend = kind}, &backend);
     RunnerPlan plan;
     MemoryBreakdown memory;
     decoder_plan(&pool,

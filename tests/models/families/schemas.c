@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "models/families/schema.h"
+#include "models/families/schemas/schema.h"
 #include "tests/support/suite.h"
 
 SUITE(schemas);

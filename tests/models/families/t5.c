@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "models/nn/ops/relative_position.h"
+#include "models/nn/ops/attention/relative_position.h"
 #include "tests/support/model_fixture.h"
 #include "tests/support/suite.h"
 
@@ -33,20 +33,20 @@ Test(t5, weights_start_with_transformers_deviations)
                     {"Attention.o.weight", 1.0 / 32},
                     {"wi.weight", 1.0 / 64},
                     {"wo.weight", 1.0 / 128}};
-    Problem problem = {{.reader = false,
-                        .vocabulary = 50,
-                        .hidden = 64,
-                        .intermediate = 128,
-                        .layers = 1,
-                        .heads = 2,
-                        .kv_heads = 2,
-                        .head_size = 16,
-                        .tied = true,
-                        .keys = TEST_T5},
-                       {.batch_size = 1, .sequence_length = 2, .encoder_length = 2},
-                       1};
-    ModelFixture *rig = rig_open(test_pool(), &(World){.size = 1}, problem, (Layout){0});
-    SliceList slices = placement_weight_slices(test_pool(), &rig->place, rig->state.weights->shards);
+    TestProblem problem = {{.toy_encoder_decoder = false,
+                            .vocab_size = 50,
+                            .hidden = 64,
+                            .intermediate = 128,
+                            .layers = 1,
+                            .heads = 2,
+                            .kv_heads = 2,
+                            .head_dim = 16,
+                            .tied = true,
+                            .config_keys = TEST_T5},
+                           {.batch_size = 1, .sequence_length = 2, .encoder_length = 2},
+                           1};
+    ModelFixture *fixture = model_fixture_open(test_pool(), &(World){.size = 1}, problem, (TestLayout){0});
+    SliceList slices = placement_weight_slices(test_pool(), &fixture->placement, fixture->state.store->weights.shards);
     int checked = 0;
     for (const Slice *slice = slices.items; slice < slices.items + slices.count; slice++) {
         double squares = 0.0;

@@ -35,46 +35,48 @@ static Probe *probe_open(HiddenStates (*forward)(Pass *, const void *, HiddenSta
 {
     Pool *pool = test_pool();
     Probe *probe = POOL_NEW(pool, Probe, 1);
-    ModelFixture *rig = &probe->rig;
-    *rig = (ModelFixture){.world = {.size = 1}, .model = {.pool = pool, .leaves = 2, .vocab_size = VOCABULARY}};
-    model_add_unit(&rig->model, (Unit){.forward = forward, .is_layer = true});
+    ModelFixture *fixture = &probe->rig;
+    *fixture = (ModelFixture){.world = {.size = 1}, .model = {.pool = pool, .leaves = 2, .vocab_size = VOCABULARY}};
+    model_add_unit(&fixture->model, (Unit){.forward = forward, .is_layer = true});
     spec.init_std = 0.5f;
-    model_add_parameter(&rig->model, spec);
-    rig->place = placement_create(pool, &rig->model, exact_numerics, mesh_create((MeshShape){1, 1, 1}, 0, NULL));
+    model_add_parameter(&fixture->model, spec);
+    fixture->placement =
+        placement_create(pool, &fixture->model, exact_numerics, mesh_create((MeshShape){1, 1, 1}, 0, NULL));
     Backend *backend = test_backend_open(pool, TEST_REFERENCE, 1);
-    ASSERT_OK(train_state_open(pool, &rig->world, &rig->place, backend, SHARD_ZERO1, &rig->state, test_error()));
+    ASSERT_OK(train_state_open(pool, &fixture->world, &fixture->placement, backend, SHARD_ZERO1, &fixture->state,
+                               test_error()));
     ASSERT_OK(backend_reserve(pool, backend, MIB, &probe->arena, test_error()));
-    train_state_init_weights(&rig->state, 1);
-    gradients_begin_step(&rig->state.gradients, SEQUENCES);
+    train_state_init_weights(&fixture->state, 1);
+    gradients_begin_step(&fixture->state.gradients, SEQUENCES);
 
-    rig->batch = batch_create(pool, (BatchShape){.batch_size = SEQUENCES,
-                                                 .sequence_length = LENGTH,
-                                                 .has_documents = true,
-                                                 .encoder = {ENCODER_CROSS_ATTENTION, WIDTH},
-                                                 .encoder_length = FEATURES});
-    rig_fill_batch(rig, 0);
-    memcpy(rig->batch.positions, (int32_t[]){0, 1, 2, 0, 1}, LENGTH * sizeof(int32_t));
+    fixture->batch = batch_create(pool, (BatchShape){.batch_size = SEQUENCES,
+                                                     .sequence_length = LENGTH,
+                                                     .has_documents = true,
+                                                     .encoder = {ENCODER_CROSS_ATTENTION, WIDTH},
+                                                     .encoder_length = FEATURES});
+    model_fixture_fill_batch(fixture, 0);
+    memcpy(fixture->batch.positions, (int32_t[]){0, 1, 2, 0, 1}, LENGTH * sizeof(int32_t));
     Inputs *inputs = POOL_NEW(pool, Inputs, 1);
     *inputs = inputs_upload(
         (InputUploader){.backend = backend,
                         .arena = &probe->arena,
-                        .context = rig->place.mesh.context,
+                        .context = fixture->placement.mesh.context,
                         .activation_dtype = DTYPE_F32,
-                        .scratch = POOL_NEW(pool, int32_t, SEQUENCES * inputs_scratch_count(rig->batch.shape))},
-        &rig->batch, (Range){0, SEQUENCES});
+                        .scratch = POOL_NEW(pool, int32_t, SEQUENCES * inputs_scratch_count(fixture->batch.shape))},
+        &fixture->batch, (Range){0, SEQUENCES});
     Tensor tokens = tensor_shape_like(inputs->tokens.ids, DTYPE_F32, WIDTH);
     probe->in = hidden_states_alloc(&probe->arena, &(HiddenStates){3, {tokens, tokens, inputs->encoder.features}});
     for (int i = 0; i < probe->in.count; i++)
         floats_draw(probe->in.tensors[i], pool_format(pool, "input %d", i));
 
-    Tensor loss = tensor_slice_columns(rig->state.totals, (Range){TOTAL_LOSS, 1});
+    Tensor loss = tensor_slice_columns(fixture->state.totals, (Range){TOTAL_LOSS, 1});
     probe->pass = (Pass){.inputs = inputs,
-                         .placement = &rig->place,
+                         .placement = &fixture->placement,
                          .backend = backend,
-                         .weights = rig->state.weights,
+                         .weights = &fixture->state.store->weights,
                          .rope_table = rope_table_create(backend, &probe->arena, (RopeConfig){2, 10.0}, LENGTH),
-                         .accumulators = rig->state.gradients.accumulators,
-                         .loss = {loss, 1e3f, train_state_total(&rig->state, TOTAL_LOSS_OVERFLOW)},
+                         .accumulators = fixture->state.gradients.accumulators,
+                         .loss = {loss, 1e3f, train_state_total(&fixture->state, TOTAL_LOSS_OVERFLOW)},
                          .loss_scale = 0.25f,
                          .arena = &probe->arena,
                          .tape = &probe->tape};
@@ -153,7 +155,7 @@ static void op_check(HiddenStates (*forward)(Pass *, const void *, HiddenStates)
     HiddenStates gradients = unit_backward(&probe->pass, 0, &d_out);
     train_state_download_totals(state);
     HiddenStates values = probe->in;
-    values.tensors[3] = state->weights->shards[0];
+    values.tensors[3] = state->store->weights.shards[0];
     gradients.tensors[3] = state->gradients.shards[0];
     for (int i = 0; i < 4; i++) {
         const char name[] = {"xyfw"[i], '\0'};
@@ -180,7 +182,7 @@ static HiddenStates residual_outputs(NormedSum residual)
 
 #define VECTOR {{"w", WIDTH}}, .init_mean = 1.0f
 #define TABLE {{"w", VOCABULARY}}, WIDTH, COLUMN_PARALLEL
-static const Linear classifier = {{0}};
+static const Linear unbiased = {.weight = {0}};
 static const Norm rms = {{0}, 1e-2f};
 /* One vector is weight and bias at once, and both gradients add. */
 static const Norm centred = {.weight = {0}, .eps = 1e-2f, .is_layer_norm = true, .bias = {0}};
@@ -189,20 +191,20 @@ static const AttentionConfig windowed_heads = {.heads = 4, .kv_heads = 2, .head_
 static const int32_t buckets[] = {2, 2, 1, 0, 0};
 static const AttentionConfig biased_heads = {
     .heads = 4, .kv_heads = 2, .head_dim = 2, .dropout = 0.3, .bias = {{0}, buckets, 2}};
-static const AttentionConfig normed_heads = {
-    .heads = 4, .kv_heads = 2, .head_dim = 2, .q_norm = {{0}, 0.5f}, .k_norm = {{0}, 0.5f}};
+static const QkNorm qk_norm = {.q = {.eps = 0.5f}, .k = {.eps = 0.5f}};
 
 OP_TEST(embed, "w", hidden_states_of(nn_embedding(pass, weight)), TABLE)
-OP_TEST(linear, "xw", hidden_states_of(nn_linear(pass, x, weight)), {{"w", 5}}, WIDTH)
-OP_TEST(fused_linear, "xw", hidden_states_of(nn_linear(pass, x, weight)), {{"a", 5}, {"b", 3}}, WIDTH, COLUMN_PARALLEL)
-OP_TEST(linear_over_leaves, "xw", hidden_states_of(nn_linear(pass, x, weight)), {{"w", 5}}, WIDTH, ROW_PARALLEL)
+OP_TEST(linear, "xw", hidden_states_of(nn_linear(pass, x, unbiased)), {{"w", 5}}, WIDTH)
+OP_TEST(fused_linear, "xw", hidden_states_of(nn_linear(pass, x, unbiased)), {{"a", 5}, {"b", 3}}, WIDTH,
+        COLUMN_PARALLEL)
+OP_TEST(linear_over_leaves, "xw", hidden_states_of(nn_linear(pass, x, unbiased)), {{"w", 5}}, WIDTH, ROW_PARALLEL)
 OP_TEST(add, "xy", hidden_states_of(nn_add(pass, x, nn_add(pass, x, y))), VECTOR)
 OP_TEST(swiglu, "x", hidden_states_of(nn_swiglu(pass, x)), VECTOR)
 OP_TEST(rms_norm, "xw", hidden_states_of(nn_norm(pass, x, &rms)), VECTOR)
 OP_TEST(add_rms_norm, "xyw", residual_outputs(nn_add_norm(pass, x, y, &rms)), VECTOR)
 OP_TEST(layer_norm, "xyw", residual_outputs(nn_add_norm(pass, x, y, &centred)), VECTOR)
-OP_TEST(head_norms, "xw", hidden_states_of(nn_qk_norm(pass, &normed_heads, x)), {{"w", 2}}, .init_mean = 1.0f,
-        .shared_by_heads = 6)
+OP_TEST(head_norms, "xw", hidden_states_of(nn_qk_norm(pass, &grouped_heads, &qk_norm, x)), {{"w", 2}},
+        .init_mean = 1.0f, .shared_by_heads = 6)
 OP_TEST(positions, "w", hidden_states_of(nn_position_embedding(pass, weight)), {{"w", LENGTH}}, WIDTH)
 OP_TEST(gelu, "x", hidden_states_of(nn_activation(pass, x, ACTIVATION_GELU_TANH)), VECTOR)
 OP_TEST(gelu_with_erf, "x", hidden_states_of(nn_activation(pass, x, ACTIVATION_GELU_ERF)), VECTOR)
@@ -217,7 +219,7 @@ OP_TEST(windowed_attention, "x", hidden_states_of(nn_self_attention(pass, &windo
 OP_TEST(dropping_attention, "x", hidden_states_of(nn_self_attention(pass, &dropping_heads, x)), VECTOR)
 OP_TEST(self_attention, "x", hidden_states_of(nn_self_attention(pass, &grouped_heads, x)), VECTOR)
 OP_TEST(cross_attention, "xf", hidden_states_of(nn_cross_attention(pass, &cross_heads, x, f)), VECTOR)
-OP_TEST(class_head, "xw", nn_classifier_head(pass, x, &classifier), {{"w", VOCABULARY}}, WIDTH)
+OP_TEST(class_head, "xw", nn_classifier_head(pass, x, unbiased), {{"w", VOCABULARY}}, WIDTH)
 OP_TEST(language_head, "xw", nn_lm_head(pass, x, weight), TABLE)
 
 /* The op works in place and takes its rows for exhibits of one length. */
@@ -236,68 +238,69 @@ OP_TEST(class_vector, "xw", class_token_put(pass, x), VECTOR)
 
 static double rig_objective(void *subject)
 {
-    ModelFixture *rig = subject;
-    return eval_step(&rig->state, &rig->executor, &rig->batch);
+    ModelFixture *fixture = subject;
+    return eval_step(&fixture->state, &fixture->executor, &fixture->batch);
 }
 
-static void model_check(Problem problem)
+static void model_check(TestProblem problem)
 {
-    ModelFixture *rig =
-        rig_open(test_pool(), &(World){.size = 1}, problem, (Layout){.micro_batch = 1, .recompute = true});
-    rig_fill_batch(rig, 0);
-    executor_forward_backward(&rig->executor, &rig->batch, 1.0f / (float)batch_count_trained_tokens(&rig->batch));
-    train_state_download_totals(&rig->state);
-    for (int i = 0; i < rig->model.parameter_count; i++) {
-        const ParameterSpec *spec = &rig->model.parameters[i];
-        Tensor gradient = rig->state.gradients.shards[i];
+    ModelFixture *fixture = model_fixture_open(test_pool(), &(World){.size = 1}, problem,
+                                               (TestLayout){.micro_batch = 1, .activation_checkpointing = true});
+    model_fixture_fill_batch(fixture, 0);
+    executor_forward_backward(&fixture->executor, &fixture->batch,
+                              1.0f / (float)batch_count_trained_tokens(&fixture->batch));
+    train_state_download_totals(&fixture->state);
+    for (int i = 0; i < fixture->model.parameter_count; i++) {
+        const ParameterSpec *spec = &fixture->model.parameters[i];
+        Tensor gradient = fixture->state.gradients.shards[i];
         cr_assert_eq(gradient.data == NULL, spec->frozen);
         if (!spec->frozen)
-            cr_expect_gt(
-                slopes_check(rig_objective, rig, rig->state.weights->shards[i], gradient, 0x1p-7, spec->parts[0].name),
-                1e-3, "%s", spec->parts[0].name);
+            cr_expect_gt(slopes_check(rig_objective, fixture, fixture->state.store->weights.shards[i], gradient, 0x1p-7,
+                                      spec->parts[0].name),
+                         1e-3, "%s", spec->parts[0].name);
     }
 }
 
 Test(gradients, a_tied_llama_matches_finite_differences)
 {
-    model_check((Problem){{.reader = false,
-                           .vocabulary = 11,
-                           .hidden = 8,
-                           .intermediate = 10,
-                           .layers = 2,
-                           .heads = 4,
-                           .kv_heads = 2,
-                           .head_size = 4,
-                           .tied = true},
-                          {2, 6},
-                          1});
+    model_check((TestProblem){{.toy_encoder_decoder = false,
+                               .vocab_size = 11,
+                               .hidden = 8,
+                               .intermediate = 10,
+                               .layers = 2,
+                               .heads = 4,
+                               .kv_heads = 2,
+                               .head_dim = 4,
+                               .tied = true},
+                              {2, 6},
+                              1});
 }
 
 Test(gradients, shared_parameters_and_two_streams_match_finite_differences)
 {
-    model_check((Problem){{.reader = true,
-                           .vocabulary = 11,
-                           .hidden = 8,
-                           .intermediate = 10,
-                           .layers = 2,
-                           .heads = 4,
-                           .kv_heads = 2,
-                           .head_size = 4},
-                          {.batch_size = 2, .sequence_length = 4, .encoder_length = 3},
-                          1});
+    model_check((TestProblem){{.toy_encoder_decoder = true,
+                               .vocab_size = 11,
+                               .hidden = 8,
+                               .intermediate = 10,
+                               .layers = 2,
+                               .heads = 4,
+                               .kv_heads = 2,
+                               .head_dim = 4},
+                              {.batch_size = 2, .sequence_length = 4, .encoder_length = 3},
+                              1});
 }
 
 Test(gradients, a_spliced_encoder_matches_finite_differences)
 {
-    model_check((Problem){{.reader = true,
-                           .vocabulary = 11,
-                           .hidden = 8,
-                           .intermediate = 10,
-                           .layers = 2,
-                           .heads = 4,
-                           .kv_heads = 2,
-                           .head_size = 4,
-                           .splices = true},
-                          {.batch_size = 3, .sequence_length = 7, .encoder_length = 6},
-                          1});
+    model_check((TestProblem){{.toy_encoder_decoder = true,
+                               .vocab_size = 11,
+                               .hidden = 8,
+                               .intermediate = 10,
+                               .layers = 2,
+                               .heads = 4,
+                               .kv_heads = 2,
+                               .head_dim = 4,
+                               .splices = true},
+                              {.batch_size = 3, .sequence_length = 7, .encoder_length = 6},
+                              1});
 }

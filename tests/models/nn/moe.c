@@ -134,11 +134,11 @@ static HiddenStates layer_forward(Pass *pass, const void *self, HiddenStates in)
                           {nn_add(pass, in.tensors[0], mixed.out), mixed.expert_counts}};
 }
 
-static void rig_build(ModelFixture *rig, MoeLayer settings, int leaves)
+static void rig_build(ModelFixture *fixture, MoeLayer settings, int leaves)
 {
     Pool *pool = test_pool();
-    *rig = (ModelFixture){.world = {.size = 1}, .model = {.pool = pool, .leaves = leaves}};
-    Model *model = &rig->model;
+    *fixture = (ModelFixture){.world = {.size = 1}, .model = {.pool = pool, .leaves = leaves}};
+    Model *model = &fixture->model;
     for (int layer = 0; layer < LAYERS; layer++) {
         MoeLayer *experts = POOL_NEW(pool, MoeLayer, 1);
         model_add_unit(model, (Unit){.forward = layer_forward, .self = experts, .is_layer = true});
@@ -157,10 +157,11 @@ static void rig_build(ModelFixture *rig, MoeLayer settings, int leaves)
                                                                    .parallel_style = COLUMN_PARALLEL,
                                                                    .experts = COUNT});
     }
-    rig->place = placement_create(pool, model, exact_numerics, mesh_create((MeshShape){0}, 0, NULL));
+    fixture->placement = placement_create(pool, model, exact_numerics, mesh_create((MeshShape){0}, 0, NULL));
     Backend *backend = test_backend_open(pool, TEST_NATIVE, 1);
-    ASSERT_OK(train_state_open(pool, &rig->world, &rig->place, backend, SHARD_ZERO1, &rig->state, test_error()));
-    gradients_begin_step(&rig->state.gradients, SEQUENCES);
+    ASSERT_OK(train_state_open(pool, &fixture->world, &fixture->placement, backend, SHARD_ZERO1, &fixture->state,
+                               test_error()));
+    gradients_begin_step(&fixture->state.gradients, SEQUENCES);
 }
 
 /* The same values in a tensor and in doubles. */
@@ -181,13 +182,13 @@ static void layers_check(MoeLayer settings, int seed)
 {
     Rng rng = rng_create("experts", seed);
     Definition definition = {settings};
-    ModelFixture *rig = POOL_NEW(test_pool(), ModelFixture, 1); /* its state lasts as long as that pool */
+    ModelFixture *fixture = POOL_NEW(test_pool(), ModelFixture, 1); /* its state lasts as long as that pool */
     Arena arena;
-    rig_build(rig, settings, (int)rng_integer(&rng, 1, 7));
-    TrainState *state = &rig->state;
+    rig_build(fixture, settings, (int)rng_integer(&rng, 1, 7));
+    TrainState *state = &fixture->state;
     ASSERT_OK(backend_reserve(test_pool(), state->backend, MIB, &arena, test_error()));
-    for (int i = 0; i < rig->model.parameter_count; i++)
-        values_draw(&rng, state->weights->shards[i], parameter_values(&definition, i));
+    for (int i = 0; i < fixture->model.parameter_count; i++)
+        values_draw(&rng, state->store->weights.shards[i], parameter_values(&definition, i));
     Tensor rows = tensor_shape(DTYPE_F32, TOKENS, WIDTH);
     rows.length = LENGTH;
     HiddenStates values = hidden_states_of(values_draw(&rng, arena_alloc_tensor(&arena, rows), definition.x));
@@ -195,10 +196,10 @@ static void layers_check(MoeLayer settings, int seed)
     Inputs inputs = {.sequences = {0, SEQUENCES},
                      .targets = inputs_upload_indices(state->backend, &arena, targets, TOKENS, 1)};
     Pass pass = {.inputs = &inputs,
-                 .placement = &rig->place,
+                 .placement = &fixture->placement,
                  .backend = state->backend,
                  .mode = PASS_TRAIN,
-                 .weights = state->weights,
+                 .weights = &state->store->weights,
                  .accumulators = state->gradients.accumulators,
                  .loss = {tensor_slice_columns(state->totals, (Range){TOTAL_LOSS, 1}), 1e3f,
                           train_state_total(state, TOTAL_LOSS_OVERFLOW)},
@@ -222,9 +223,9 @@ static void layers_check(MoeLayer settings, int seed)
                        1e-6);
     cr_assert_eq(expected.loss > 0.0, settings.aux_loss_coef > 0.0);
     slopes_check(&definition, definition.x, gradients.tensors[0], "x");
-    for (int i = 0; i < rig->model.parameter_count; i++)
+    for (int i = 0; i < fixture->model.parameter_count; i++)
         slopes_check(&definition, parameter_values(&definition, i), state->gradients.shards[i],
-                     rig->model.parameters[i].parts[0].name);
+                     fixture->model.parameters[i].parts[0].name);
 }
 
 static void router_check(RouterScoring scoring, bool corrected)

@@ -1,4 +1,4 @@
-#include "models/families/schema.h"
+#include "models/families/schemas/schema.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,13 +12,13 @@ typedef struct {
     const Node *ours, *pieces;
     bool transposed;
     const char *tied_to;
-} Rule;
+} SchemaRule;
 
 static const Field rule_fields[] = {
-    {FIELD("ours", FIELD_NODE, offsetof(Rule, ours))},
-    {FIELD("pieces", FIELD_NODE, offsetof(Rule, pieces))},
-    {FIELD("transposed", FIELD_BOOLEAN, offsetof(Rule, transposed))},
-    {FIELD("tied_to", FIELD_STRING, offsetof(Rule, tied_to))},
+    {FIELD("ours", FIELD_NODE, offsetof(SchemaRule, ours))},
+    {FIELD("pieces", FIELD_NODE, offsetof(SchemaRule, pieces))},
+    {FIELD("transposed", FIELD_BOOLEAN, offsetof(SchemaRule, transposed))},
+    {FIELD("tied_to", FIELD_STRING, offsetof(SchemaRule, tied_to))},
     {0},
 };
 
@@ -30,7 +30,7 @@ static const Field schema_fields[] = {
     {0},
 };
 
-/* A schema is compiled in, so a fault in it is a bug. Whoever is adding the family is told what to mend. */
+/* A schema is compiled in, so an error in it is a bug. Whoever is adding the family is told what to mend. */
 static void schema_require(bool holds, const Error *error)
 {
     if (holds)
@@ -50,37 +50,37 @@ static bool pattern_matches(const char *pattern, const char *name)
     return !*name;
 }
 
-/* `to`, with its stars replaced by the words that those of `from` match in `name`. */
+/* Returns the pattern `to`, with its stars replaced by the words that the stars of `from` match in `name`. */
 static const char *name_translate(Pool *pool, const char *name, const char *from, const char *to)
 {
     const char *result = "";
-    for (const char *star; (star = strchr(to, '*')); to = star + 1) {
+    for (const char *star = strchr(to, '*'); star; star = strchr(to, '*')) {
         size_t skipped = strcspn(from, "*");
         int length = (int)strcspn(name + skipped, ".");
         result = pool_format(pool, "%s%.*s%.*s", result, (int)(star - to), to, length, name + skipped);
         from += skipped + 1;
         name += skipped + (size_t)length;
+        to = star + 1;
     }
     return pool_format(pool, "%s%s", result, to);
 }
 
-static Rule rule_read(const Node *node)
+static SchemaRule rule_read(const Node *node)
 {
-    Rule rule = {0};
+    SchemaRule rule = {0};
     Error error;
     schema_require(node->kind == NODE_NULL || fields_read(node, rule_fields, &rule, &error), &error);
     return rule;
 }
 
-/* Gives the index of a part in its upstream tensor, or -1 if the rule is about others. */
-static int rule_apply(Pool *pool, const Node *node, const char *part, HfTensor *upstream)
+/* Returns the index of a part within the rule's tensor, which it names, or -1 if the rule is about other parts. */
+static int rule_apply(Pool *pool, const Node *node, const char *part, HfTensor *tensor)
 {
-    Rule rule = rule_read(node);
+    SchemaRule rule = rule_read(node);
     for (int i = 0; i < (rule.ours ? rule.ours->count : 1); i++) {
         const char *pattern = rule.ours ? rule.ours->children[i]->text : node->key;
         if (pattern_matches(pattern, part)) {
-            *upstream =
-                (HfTensor){.name = name_translate(pool, part, pattern, node->key), .transposed = rule.transposed};
+            *tensor = (HfTensor){.name = name_translate(pool, part, pattern, node->key), .transposed = rule.transposed};
             return i;
         }
     }
@@ -100,10 +100,10 @@ Range schema_tensors_of_part(const Schema *schema, const char *part)
     return (Range){json_integer_value(index), max_i64(1, schema->tensors[json_integer_value(index)].piece_count)};
 }
 
-static void upstream_add(Pool *pool, Schema *schema, HfTensor upstream)
+static void hf_tensor_add(Pool *pool, Schema *schema, HfTensor tensor)
 {
-    json_object_set_new(schema->by_name, schema_bare_name(schema, upstream.name), json_integer(schema->count));
-    POOL_APPEND(pool, schema->tensors, schema->count, upstream);
+    json_object_set_new(schema->by_name, schema_bare_name(schema, tensor.name), json_integer(schema->count));
+    POOL_APPEND(pool, schema->tensors, schema->count, tensor);
 }
 
 /* An expert's number is one more word behind the part's name. */
@@ -123,7 +123,7 @@ static void pieces_bind(Pool *pool, const Node *rule, const ParameterSpec *spec,
                           .piece_count = count,
                           .first_row = part.rows / count * i,
                           .experts = spec->experts};
-        upstream_add(pool, schema, piece);
+        hf_tensor_add(pool, schema, piece);
     }
 }
 
@@ -131,29 +131,31 @@ static void part_bind(Pool *pool, const ParameterSpec *spec, ParameterPart part,
 {
     const Node *rules = schema->rules;
     Error error;
-    HfTensor fresh;
+    HfTensor matched;
     const Node *rule = NULL;
     int index = -1;
     for (int i = 0; index < 0; i++) {
         schema_require(i < rules->count || FAIL_NODE(rules, &error, "has no rule for %s", part.name), &error);
         rule = rules->children[i];
-        index = rule_apply(pool, rule, part.name, &fresh);
+        index = rule_apply(pool, rule, part.name, &matched);
     }
     if (rule_read(rule).pieces) {
         pieces_bind(pool, rule, spec, part, schema);
         return;
     }
     if (index == 0)
-        upstream_add(pool, schema, fresh);
-    int holder = schema_find(schema, fresh.name);
+        hf_tensor_add(pool, schema, matched);
+    int holder = schema_find(schema, matched.name);
     ASSERT(holder >= 0 && schema->tensors);
     json_object_set_new(schema->by_part, part.name, json_integer(holder));
-    HfTensor *upstream = &schema->tensors[holder];
-    upstream->parts[index] = part;
-    upstream->rows += part.rows;
-    upstream->columns = spec->columns;
-    upstream->shape = spec->stored_shape[0] ? spec->stored_shape : NULL;
-    upstream->transposed &= spec->columns > 0;
+    HfTensor *tensor = &schema->tensors[holder];
+    tensor->parts[index] = part;
+    tensor->rows += part.rows;
+    tensor->columns = spec->columns;
+    tensor->shape = spec->stored_shape[0] ? spec->stored_shape : NULL;
+    /* A rule for a matrix may also match its bias. */
+    if (!spec->columns)
+        tensor->transposed = false;
 }
 
 Schema schema_bind(Pool *pool, const Model *model)
@@ -175,8 +177,8 @@ Schema schema_bind(Pool *pool, const Model *model)
         if (original && schema_find(&schema, rules->children[i]->key) < 0) {
             int holder = schema_find(&schema, original);
             ASSERT(holder >= 0 && schema.tensors);
-            StringList *copies = &schema.tensors[holder].tied_names;
-            POOL_APPEND(pool, copies->items, copies->count, rules->children[i]->key);
+            StringList *tied_names = &schema.tensors[holder].tied_names;
+            POOL_APPEND(pool, tied_names->items, tied_names->count, rules->children[i]->key);
         }
     }
     return schema;
@@ -184,7 +186,8 @@ Schema schema_bind(Pool *pool, const Model *model)
 
 const char *schema_bare_name(const Schema *schema, const char *name)
 {
-    return name + (strncmp(name, schema->prefix, strlen(schema->prefix)) == 0 ? strlen(schema->prefix) : 0);
+    size_t length = strlen(schema->prefix);
+    return strncmp(name, schema->prefix, length) == 0 ? name + length : name;
 }
 
 const char *schema_canonical_name(Pool *pool, const Schema *schema, const char *name)

@@ -11,4 +11,4 @@ typedef struct {
 } RelativePositionConfig;
 
 /* The bucket of each distance from a query to a key, from -reach to reach. */
-const int32_t *relative_position_buckets(Pool *pool, RelativePositionConfig buckets);
+const int32_t *relative_position_buckets(Pool *pool, RelativePositionConfig config);
