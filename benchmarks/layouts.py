@@ -36,11 +36,12 @@ def layouts_list(workload: Workload, ranks: int) -> list[Layout]:
         if data * tensor * pipeline * context != ranks or tensor * context > (workload.kv_heads or workload.heads):
             continue
         share = -(-workload.batch // data)
-        laps = [lap for lap in (1, 2) if lap * pipeline <= workload.layers and (lap == 1 or pipeline > 1)]
+        interleaves = [1, 2] if pipeline > 1 else [1]
+        interleaves = [stages for stages in interleaves if stages * pipeline <= workload.layers]
         shards = ["optimizer", "full"] if data * context > 1 else ["optimizer"]
         mesh = dict(zip(AXES, (data, tensor, pipeline, context), strict=True))
-        for lap, micro_batch, shard in product(laps, sorted({1, -(-share // 2), share}), shards):
-            layouts.append(mesh | {"interleave": lap, "micro_batch": micro_batch, "shard": shard} | PLAIN)
+        for interleave, micro_batch, shard in product(interleaves, sorted({1, -(-share // 2), share}), shards):
+            layouts.append(mesh | {"interleave": interleave, "micro_batch": micro_batch, "shard": shard} | PLAIN)
     return layouts
 
 

@@ -84,8 +84,8 @@ class Bench:
             answers = list(pool.map(lambda body: server.ask("/v1/completions", body), bodies))
             seconds, peak = time.perf_counter() - began, server.peak_bytes()
         assert sum(answer["usage"]["completion_tokens"] for answer in answers) == requests * reply
-        blocks = replace(BASE, vocabulary=0, batch=requests, length=prompt + reply - 1).model_flops() / 3
-        return Cost(blocks + 2 * requests * reply * vocabulary * BASE.hidden, seconds, peak)
+        layers = replace(BASE, vocabulary=0, batch=requests, length=prompt + reply - 1).model_flops() / 3
+        return Cost(layers + 2 * requests * reply * vocabulary * BASE.hidden, seconds, peak)
 
 
 # What grows, where it starts, and the job of a given size.

@@ -1,6 +1,6 @@
-"""Times transformers' Llama as torchtitan runs it on one GPU, and cuBLAS's fp32 product, and prints both as JSON.
+"""Times transformers' Llama as torchtitan runs it on one GPU, and cuBLAS's fp32 matmul, and prints both as JSON.
 
-Blocks and loss are compiled and run in bf16; weights, gradients and fused AdamW are fp32.
+Layers and loss are compiled and run in bf16; weights, gradients and fused AdamW are fp32.
 Usage: torch_gpu.py WORKLOAD-AS-JSON DEVICE
 """
 
@@ -39,8 +39,8 @@ def sgemm_rate(device: str) -> float:
 def steps_time(workload: Workload, device: str) -> list[float]:
     with torch.device(device):
         model = model_create(workload, "eager")
-    for block in model.model.layers:
-        block.compile()
+    for layer in model.model.layers:
+        layer.compile()
     optimizer = optimizer_create(model)
 
     def loss_eager(hidden: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:

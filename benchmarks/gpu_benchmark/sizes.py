@@ -22,7 +22,7 @@ class Sizes:
 SMALL = Workload("small Llama", 257, 128, 352, 2, 2, batch=8, length=128, warmup_steps=0, timed_steps=100, kv_heads=2)
 
 FULL = Sizes(
-    # Long enough for two blocks of tokens and several tiles, and short enough for the CPU.
+    # Long enough for two gradient blocks and several tiles, and short enough for the CPU.
     checked=Workload("checked", 257, 256, 704, 4, 4, batch=4, length=320, warmup_steps=0, timed_steps=5, kv_heads=2),
     timed=LLAMA_1B,
     timed_moe=Workload(
@@ -52,7 +52,7 @@ FULL = Sizes(
         timed_steps=4,
         kv_heads=8,
     ),
-    # A prompt is whole pages of the KV cache and one token more, and the mean context is 1,024.
+    # A prompt is whole KV blocks and one token more, and the mean context is 1,024.
     decoded=Workload("Llama 3 8B", 128256, 4096, 14336, 32, 32, 64, 897, warmup_steps=0, timed_steps=256, kv_heads=8),
     text_llama=SMALL,
     text_moe=replace(SMALL, name="small MoE", intermediate=128, experts=8, experts_per_token=2),

@@ -1,4 +1,5 @@
-/* The numerics policy: the one place that says in which types a model computes. */
+/* The one place that says in which dtypes a model computes. `exact` is fp32 with integer gradients, and deterministic
+ * on every layout. `fast` is the usual bf16 mixed precision. */
 #pragma once
 
 #include "parallel/world.h"
@@ -13,12 +14,12 @@ extern const char *const numerics_names[];
 
 typedef struct {
     NumericsChoice choice;              /* never auto */
-    DType activation, weight, gradient; /* the optimizer keeps weights and moments in floats, whatever these are */
+    DType activation, weight, gradient; /* master weights and moments are fp32, whatever these are */
 } Numerics;
 
 extern const Numerics exact_numerics;
 extern const Numerics fast_numerics;
 
-/* `auto` is fast if every rank has a GPU. */
+/* Resolves a choice, and refuses `fast` where it cannot run. `auto` is `fast` if every rank has a GPU. */
 MUST_CHECK bool numerics_choose(NumericsChoice choice, const World *world, Backend *backend, Numerics *numerics,
                                 Error *error);

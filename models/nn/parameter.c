@@ -1,6 +1,6 @@
 #include "models/nn/parameter.h"
 
-const Leaves unpartitioned_leaves = {1, {0, 1}};
+const Leaves unpartitioned_leaves = {.total = 1, .owned = {0, 1}};
 
 int parameter_part_count(const ParameterPart *parts)
 {
@@ -17,11 +17,13 @@ int64_t parameter_element_count(const ParameterSpec *spec)
 
 PartitionedAxis parameter_row_axis(const ParameterSpec *spec, Leaves leaves)
 {
+    /* A stack is partitioned only between experts, so each expert acts as a leaf. */
     if (spec->experts)
         leaves = (Leaves){spec->experts, parameter_local_experts(spec, leaves)};
     PartitionedAxis axis = {.leaves = spec->parallel_style == COLUMN_PARALLEL ? leaves : unpartitioned_leaves};
-    for (; axis.parts < MAX_FUSED_PARTS && spec->parts[axis.parts].name; axis.parts++)
-        axis.extents[axis.parts] = spec->parts[axis.parts].rows;
+    axis.parts = parameter_part_count(spec->parts);
+    for (int part = 0; part < axis.parts; part++)
+        axis.extents[part] = spec->parts[part].rows;
     return axis;
 }
 

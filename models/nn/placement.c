@@ -62,7 +62,7 @@ static double unit_size(const Model *model, const Unit *unit)
     return (double)size;
 }
 
-/* A unit's work is taken to go with its weights. */
+/* A balanced split counts the head as so many layers, by its weights against the last layer's. */
 static PipelineModel pipeline_model_of(const Model *model, LayerSplit split)
 {
     PipelineModel divided = {model->unit_count, model->layers, model->layer_count};
@@ -88,19 +88,21 @@ Range placement_stage_units(const Model *model, const Mesh *mesh, int rank, int 
                           virtual_stage * ranks + rank);
 }
 
-/* The first pipeline rank that holds a shared weight collects its gradient from the others. */
+/* The first pipeline rank that holds a tied weight exchanges its gradient with all the others, and they with it alone.
+ */
 static const bool *tied_weight_peers_find(Pool *pool, const Placement *placement)
 {
     Axis pipeline = placement->mesh.pipeline;
     bool *is_peer = POOL_NEW(pool, bool, pipeline.size);
-    int *stages = POOL_NEW(pool, int, pipeline.size);
+    int *holders = POOL_NEW(pool, int, pipeline.size);
     for (Parameter parameter = {0}; parameter.index < placement->model->parameter_count; parameter.index++) {
         const ParameterSpec *spec = placement_spec(placement, parameter);
         if (spec->use_count == 1 || spec->frozen || !placement_holds(placement, parameter))
             continue;
-        int count = placement_pp_ranks(placement, parameter, stages);
-        for (int i = 0; i < (stages[0] == pipeline.index ? count : 1); i++)
-            is_peer[stages[i]] = true;
+        int holder_count = placement_pp_ranks(placement, parameter, holders);
+        int peer_count = holders[0] == pipeline.index ? holder_count : 1;
+        for (int i = 0; i < peer_count; i++)
+            is_peer[holders[i]] = true;
     }
     return is_peer;
 }
@@ -159,34 +161,43 @@ int64_t placement_max_unit_bytes(const Placement *placement, Tensor (*shape_of)(
                                  DType dtype)
 {
     Arena arena = arena_create_dry_run();
-    for (const int *unit = placement->units; unit < placement->units + placement->unit_count; unit++, arena.used = 0)
-        for (int i = 0; i < placement->model->units[*unit].parameter_count; i++)
-            arena_alloc_tensor(&arena, shape_of(placement, placement->model->units[*unit].parameters[i], dtype));
+    for (int at = 0; at < placement->unit_count; at++) {
+        const Unit *unit = &placement->model->units[placement->units[at]];
+        arena.used = 0;
+        for (int i = 0; i < unit->parameter_count; i++)
+            arena_alloc_tensor(&arena, shape_of(placement, unit->parameters[i], dtype));
+    }
     return arena.peak;
 }
 
-int placement_pp_ranks(const Placement *placement, Parameter parameter, int *stages)
+static bool pp_rank_holds(const Placement *placement, int rank, Parameter parameter)
+{
+    for (int virtual_stage = 0; virtual_stage < placement->mesh.virtual_stages; virtual_stage++) {
+        Range units = placement_stage_units(placement->model, &placement->mesh, rank, virtual_stage);
+        if (model_first_use(placement->model, units, parameter) >= 0)
+            return true;
+    }
+    return false;
+}
+
+int placement_pp_ranks(const Placement *placement, Parameter parameter, int *ranks)
 {
     int count = 0;
-    for (int rank = 0; rank < placement->mesh.pipeline.size; rank++) {
-        bool holds = false;
-        for (int virtual_stage = 0; !holds && virtual_stage < placement->mesh.virtual_stages; virtual_stage++)
-            holds = model_first_use(placement->model,
-                                    placement_stage_units(placement->model, &placement->mesh, rank, virtual_stage),
-                                    parameter) >= 0;
-        if (holds)
-            stages[count++] = rank;
-    }
+    for (int rank = 0; rank < placement->mesh.pipeline.size; rank++)
+        if (pp_rank_holds(placement, rank, parameter))
+            ranks[count++] = rank;
     return count;
 }
 
 bool placement_owns(const Placement *placement, Parameter parameter)
 {
     const ParameterSpec *spec = placement_spec(placement, parameter);
-    return placement_holds(placement, parameter) &&
-           (spec->parallel_style != REPLICATED || placement->mesh.tensor.index == 0) &&
-           (spec->use_count == 1 ||
-            model_first_use(placement->model, (Range){0, placement->first_use[parameter.index]}, parameter) < 0);
+    if (!placement_holds(placement, parameter))
+        return false;
+    if (spec->parallel_style == REPLICATED && placement->mesh.tensor.index != 0)
+        return false;
+    Range earlier_units = {0, placement->first_use[parameter.index]};
+    return spec->use_count == 1 || model_first_use(placement->model, earlier_units, parameter) < 0;
 }
 
 void placement_slices(Pool *pool, const Placement *placement, Parameter parameter, const char *group, Tensor shard,

@@ -5,14 +5,15 @@
 #include "tests/support/backends.h"
 #include "tests/support/test_models.h"
 
-/* What decides the result. */
+/* A problem has all that decides the result. */
 typedef struct {
     TestModel model;
     BatchShape batch;
     int64_t seed;
 } TestProblem;
 
-/* What must not. Members left zero mean one rank, one thread, and the whole batch at once. */
+/* A layout has all that must not change it. Members left zero mean one rank, one thread, and the whole batch at once.
+ */
 typedef struct {
     MeshShape mesh;
     ShardMode shard;
@@ -36,14 +37,15 @@ typedef struct {
 
 const char *layout_describe(Pool *pool, TestLayout layout);
 
-/* Collective over `part`, which has as many ranks as the layout. */
+/* Opens the layout's backend, and places the model. It is collective over `part`, which has the layout's ranks. */
 Placement layout_placement(Pool *pool, World *part, const Model *model, TestLayout layout, Backend **backend);
 
-/* Collective over the first ranks of `world`, as many as the layout has. The others get NULL. */
+/* Initialises a model for training. It is collective over as many ranks of `world` as the layout has; the rest get
+ * NULL. */
 ModelFixture *model_fixture_open(Pool *pool, const World *world, TestProblem problem, TestLayout layout);
 
-/* Rows hold very different numbers of counted targets, and some hold none. */
+/* Draws a step's batch. The rows' loss masks cover very different numbers of tokens, and some cover none. */
 void model_fixture_fill_batch(ModelFixture *fixture, int64_t step);
 
-/* On the batch as it stands, with a clipping limit low enough to bite. */
+/* Trains one step on that batch, with a clipping norm low enough to apply. */
 StepResult model_fixture_train(ModelFixture *fixture);

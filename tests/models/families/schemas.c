@@ -25,24 +25,24 @@ Test(schemas, only_the_tensors_need_be_given)
     cr_expect_not(schema_ignores(&schema, "h.0.fc.bias"));
 }
 
-Test(schemas, a_fault_is_named_to_the_author)
+Test(schemas, a_mistake_is_named_to_the_author)
 {
-    static const char *const faults[][2] = {
+    static const char *const mistakes[][2] = {
         {"tensors: {layers.*.down.weight: }", "has no rule for layers.0.up.weight"},
         {"tensors: {layers.*.up.weight: {transpose: true}}", "did you mean 'transposed'?"},
         {"{tensors: {layers.*.up.weight: }, ignore: []}", "did you mean 'ignored'?"},
     };
-    for (int i = 0; i < COUNT_OF(faults); i++) {
+    for (int i = 0; i < COUNT_OF(mistakes); i++) {
         int status = 0;
         pid_t child = fork();
         if (!child) {
             setrlimit(RLIMIT_CORE, &(struct rlimit){0});
-            if (freopen("said", "w", stderr) && setvbuf(stderr, NULL, _IONBF, 0) == 0)
-                schema_of(faults[i][0]);
+            if (freopen("stderr.txt", "w", stderr) && setvbuf(stderr, NULL, _IONBF, 0) == 0)
+                schema_of(mistakes[i][0]);
             _exit(0);
         }
         cr_assert_eq(waitpid(child, &status, 0), child);
         cr_expect(WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
-        EXPECT_CONTAINS(text_get("said").bytes, faults[i][1]);
+        EXPECT_CONTAINS(text_get("stderr.txt").bytes, mistakes[i][1]);
     }
 }

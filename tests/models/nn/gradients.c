@@ -9,7 +9,7 @@
 
 SUITE(gradients);
 
-enum { SEQUENCES = 2, LENGTH = 5, FEATURES = 3, WIDTH = 16, VOCABULARY = 7 };
+enum { SEQUENCES = 2, LENGTH = 5, FEATURES = 3, WIDTH = 16, VOCAB_SIZE = 7 };
 
 /* The op under test is a unit of its own. It takes two tensors of token rows and one of feature rows. */
 typedef struct {
@@ -18,11 +18,11 @@ typedef struct {
     Arena arena;
     HiddenStates in;
     ModelFixture rig;
-} Probe;
+} OpFixture;
 
 static const Parameter weight = {0};
 static const AttentionConfig grouped_heads = {.heads = 4, .kv_heads = 2, .head_dim = 2, .has_rope = true};
-static const AttentionConfig cross_heads = {4, 2, 4};
+static const AttentionConfig cross_heads = {.heads = 4, .kv_heads = 2, .head_dim = 4};
 
 static void floats_draw(Tensor tensor, const char *purpose)
 {
@@ -31,21 +31,20 @@ static void floats_draw(Tensor tensor, const char *purpose)
         ((float *)tensor.data)[i] = (float)rng_uniform(&rng, -1.0, 1.0);
 }
 
-static Probe *probe_open(HiddenStates (*forward)(Pass *, const void *, HiddenStates), ParameterSpec spec)
+static OpFixture *op_open(UnitForward *forward, ParameterSpec spec)
 {
     Pool *pool = test_pool();
-    Probe *probe = POOL_NEW(pool, Probe, 1);
-    ModelFixture *fixture = &probe->rig;
-    *fixture = (ModelFixture){.world = {.size = 1}, .model = {.pool = pool, .leaves = 2, .vocab_size = VOCABULARY}};
+    OpFixture *op = POOL_NEW(pool, OpFixture, 1);
+    ModelFixture *fixture = &op->rig;
+    *fixture = (ModelFixture){.world = {.size = 1}, .model = {.pool = pool, .leaves = 2, .vocab_size = VOCAB_SIZE}};
     model_add_unit(&fixture->model, (Unit){.forward = forward, .is_layer = true});
     spec.init_std = 0.5f;
     model_add_parameter(&fixture->model, spec);
-    fixture->placement =
-        placement_create(pool, &fixture->model, exact_numerics, mesh_create((MeshShape){1, 1, 1}, 0, NULL));
+    fixture->placement = placement_create(pool, &fixture->model, exact_numerics, mesh_create((MeshShape){0}, 0, NULL));
     Backend *backend = test_backend_open(pool, TEST_REFERENCE, 1);
     ASSERT_OK(train_state_open(pool, &fixture->world, &fixture->placement, backend, SHARD_ZERO1, &fixture->state,
                                test_error()));
-    ASSERT_OK(backend_reserve(pool, backend, MIB, &probe->arena, test_error()));
+    ASSERT_OK(backend_reserve(pool, backend, MIB, &op->arena, test_error()));
     train_state_init_weights(&fixture->state, 1);
     gradients_begin_step(&fixture->state.gradients, SEQUENCES);
 
@@ -59,57 +58,57 @@ static Probe *probe_open(HiddenStates (*forward)(Pass *, const void *, HiddenSta
     Inputs *inputs = POOL_NEW(pool, Inputs, 1);
     *inputs = inputs_upload(
         (InputUploader){.backend = backend,
-                        .arena = &probe->arena,
+                        .arena = &op->arena,
                         .context = fixture->placement.mesh.context,
                         .activation_dtype = DTYPE_F32,
                         .scratch = POOL_NEW(pool, int32_t, SEQUENCES * inputs_scratch_count(fixture->batch.shape))},
         &fixture->batch, (Range){0, SEQUENCES});
     Tensor tokens = tensor_shape_like(inputs->tokens.ids, DTYPE_F32, WIDTH);
-    probe->in = hidden_states_alloc(&probe->arena, &(HiddenStates){3, {tokens, tokens, inputs->encoder.features}});
-    for (int i = 0; i < probe->in.count; i++)
-        floats_draw(probe->in.tensors[i], pool_format(pool, "input %d", i));
+    op->in = hidden_states_alloc(&op->arena, &(HiddenStates){3, {tokens, tokens, inputs->encoder.features}});
+    for (int i = 0; i < op->in.count; i++)
+        floats_draw(op->in.tensors[i], pool_format(pool, "input %d", i));
 
     Tensor loss = tensor_slice_columns(fixture->state.totals, (Range){TOTAL_LOSS, 1});
-    probe->pass = (Pass){.inputs = inputs,
-                         .placement = &fixture->placement,
-                         .backend = backend,
-                         .weights = &fixture->state.store->weights,
-                         .rope_table = rope_table_create(backend, &probe->arena, (RopeConfig){2, 10.0}, LENGTH),
-                         .accumulators = fixture->state.gradients.accumulators,
-                         .loss = {loss, 1e3f, train_state_total(&fixture->state, TOTAL_LOSS_OVERFLOW)},
-                         .loss_scale = 0.25f,
-                         .arena = &probe->arena,
-                         .tape = &probe->tape};
-    return probe;
+    op->pass =
+        (Pass){.inputs = inputs,
+               .placement = &fixture->placement,
+               .backend = backend,
+               .weights = &fixture->state.store->weights,
+               .rope_table = rope_table_create(backend, &op->arena, (RopeConfig){.dim = 2, .theta = 10.0}, LENGTH),
+               .accumulators = fixture->state.gradients.accumulators,
+               .loss = {loss, 1e3f, train_state_total(&fixture->state, TOTAL_LOSS_OVERFLOW)},
+               .loss_scale = 0.25f,
+               .arena = &op->arena,
+               .tape = &op->tape};
+    return op;
 }
 
 /* Runs forward, on copies because ops may work in place, and draws the gradients of the outputs. */
-static HiddenStates probe_forward(Probe *probe, PassMode purpose, HiddenStates *d_out)
+static HiddenStates op_forward(OpFixture *op, PassMode mode, HiddenStates *d_out)
 {
-    probe->pass.mode = purpose;
-    HiddenStates out =
-        unit_forward(&probe->pass, 0, hidden_states_clone(probe->pass.backend, &probe->arena, &probe->in));
-    *d_out = hidden_states_alloc(&probe->arena, &out);
+    op->pass.mode = mode;
+    HiddenStates out = unit_forward(&op->pass, 0, hidden_states_clone(op->pass.backend, &op->arena, &op->in));
+    *d_out = hidden_states_alloc(&op->arena, &out);
     for (int i = 0; i < out.count; i++)
         floats_draw(d_out->tensors[i], i ? "second output" : "output");
     return out;
 }
 
 /* The loss, plus the outputs weighted by their drawn gradients. */
-static double probe_objective(void *subject)
+static double op_objective(void *subject)
 {
-    Probe *probe = subject;
-    int64_t used = probe->arena.used;
+    OpFixture *op = subject;
+    int64_t used = op->arena.used;
     HiddenStates d_out;
     /* Only training drops anything, and only evaluation gives a loss in the forward pass. */
-    HiddenStates out = probe_forward(probe, PASS_TRAIN, &d_out);
+    HiddenStates out = op_forward(op, PASS_TRAIN, &d_out);
     if (!out.count)
-        probe_forward(probe, PASS_EVALUATE, &d_out);
-    double sum = (double)train_state_download_totals(&probe->rig.state)[TOTAL_LOSS] * GRADIENT_RESOLUTION;
+        op_forward(op, PASS_EVALUATE, &d_out);
+    double sum = (double)train_state_download_totals(&op->rig.state)[TOTAL_LOSS] * GRADIENT_RESOLUTION;
     for (int i = 0; i < out.count; i++)
         for (int64_t j = 0; j < tensor_numel(out.tensors[i]); j++)
             sum += (double)((float *)out.tensors[i].data)[j] * ((float *)d_out.tensors[i].data)[j];
-    probe->arena.used = used;
+    op->arena.used = used;
     return sum;
 }
 
@@ -127,7 +126,7 @@ static double slope_measure(double (*objective)(void *), void *subject, float *v
     return sum / (12.0 * step);
 }
 
-/* Gives the largest slope. */
+/* Compares a gradient with the measured slopes, and returns the largest of those. */
 static double slopes_check(double (*objective)(void *), void *subject, Tensor values, Tensor gradient, double step,
                            const char *name)
 {
@@ -146,20 +145,20 @@ static double slopes_check(double (*objective)(void *), void *subject, Tensor va
 }
 
 /* `moved` has a letter for each of the three inputs and the weight that should have a gradient: "xyfw". */
-static void op_check(HiddenStates (*forward)(Pass *, const void *, HiddenStates), ParameterSpec spec, const char *moved)
+static void op_check(UnitForward *forward, ParameterSpec spec, const char *moved)
 {
-    Probe *probe = probe_open(forward, spec);
-    TrainState *state = &probe->rig.state;
+    OpFixture *op = op_open(forward, spec);
+    TrainState *state = &op->rig.state;
     HiddenStates d_out;
-    probe_forward(probe, PASS_TRAIN, &d_out);
-    HiddenStates gradients = unit_backward(&probe->pass, 0, &d_out);
+    op_forward(op, PASS_TRAIN, &d_out);
+    HiddenStates gradients = unit_backward(&op->pass, 0, &d_out);
     train_state_download_totals(state);
-    HiddenStates values = probe->in;
+    HiddenStates values = op->in;
     values.tensors[3] = state->store->weights.shards[0];
     gradients.tensors[3] = state->gradients.shards[0];
     for (int i = 0; i < 4; i++) {
         const char name[] = {"xyfw"[i], '\0'};
-        double largest = slopes_check(probe_objective, probe, values.tensors[i], gradients.tensors[i], 0x1p-5, name);
+        double largest = slopes_check(op_objective, op, values.tensors[i], gradients.tensors[i], 0x1p-5, name);
         cr_expect_eq(largest > 0.01, strstr(moved, name) != NULL, "%s has slopes up to %g", name, largest);
     }
 }
@@ -172,7 +171,7 @@ static void op_check(HiddenStates (*forward)(Pass *, const void *, HiddenStates)
     }                                                                                           \
     Test(gradients, name##_matches_finite_differences)                                          \
     {                                                                                           \
-        op_check(name##_forward, (ParameterSpec){.parts = __VA_ARGS__}, moved);                 \
+        op_check(name##_forward, (ParameterSpec){__VA_ARGS__}, moved);                          \
     }
 
 static HiddenStates residual_outputs(NormedSum residual)
@@ -180,49 +179,54 @@ static HiddenStates residual_outputs(NormedSum residual)
     return (HiddenStates){2, {residual.sum, residual.normed}};
 }
 
-#define VECTOR {{"w", WIDTH}}, .init_mean = 1.0f
-#define TABLE {{"w", VOCABULARY}}, WIDTH, COLUMN_PARALLEL
+#define VECTOR .parts = {{"w", WIDTH}}, .init_mean = 1.0f
+#define TABLE .parts = {{"w", VOCAB_SIZE}}, .columns = WIDTH, .parallel_style = COLUMN_PARALLEL
 static const Linear unbiased = {.weight = {0}};
-static const Norm rms = {{0}, 1e-2f};
+static const Norm rms = {.weight = {0}, .eps = 1e-2f};
 /* One vector is weight and bias at once, and both gradients add. */
-static const Norm centred = {.weight = {0}, .eps = 1e-2f, .is_layer_norm = true, .bias = {0}};
+static const Norm layer_norm = {.weight = {0}, .eps = 1e-2f, .is_layer_norm = true, .bias = {0}};
 static const AttentionConfig dropping_heads = {.heads = 4, .kv_heads = 2, .head_dim = 2, .dropout = 0.3};
 static const AttentionConfig windowed_heads = {.heads = 4, .kv_heads = 2, .head_dim = 2, .sliding_window = 2};
 static const int32_t buckets[] = {2, 2, 1, 0, 0};
-static const AttentionConfig biased_heads = {
-    .heads = 4, .kv_heads = 2, .head_dim = 2, .dropout = 0.3, .bias = {{0}, buckets, 2}};
+static const AttentionConfig biased_heads = {.heads = 4,
+                                             .kv_heads = 2,
+                                             .head_dim = 2,
+                                             .dropout = 0.3,
+                                             .bias = {.table = {0}, .buckets = buckets, .max_distance = 2}};
 static const QkNorm qk_norm = {.q = {.eps = 0.5f}, .k = {.eps = 0.5f}};
 
-OP_TEST(embed, "w", hidden_states_of(nn_embedding(pass, weight)), TABLE)
-OP_TEST(linear, "xw", hidden_states_of(nn_linear(pass, x, unbiased)), {{"w", 5}}, WIDTH)
-OP_TEST(fused_linear, "xw", hidden_states_of(nn_linear(pass, x, unbiased)), {{"a", 5}, {"b", 3}}, WIDTH,
-        COLUMN_PARALLEL)
-OP_TEST(linear_over_leaves, "xw", hidden_states_of(nn_linear(pass, x, unbiased)), {{"w", 5}}, WIDTH, ROW_PARALLEL)
+OP_TEST(embedding, "w", hidden_states_of(nn_embedding(pass, weight)), TABLE)
+OP_TEST(linear, "xw", hidden_states_of(nn_linear(pass, x, unbiased)), .parts = {{"w", 5}}, .columns = WIDTH)
+OP_TEST(fused_linear, "xw", hidden_states_of(nn_linear(pass, x, unbiased)), .parts = {{"a", 5}, {"b", 3}},
+        .columns = WIDTH, .parallel_style = COLUMN_PARALLEL)
+OP_TEST(row_parallel_linear, "xw", hidden_states_of(nn_linear(pass, x, unbiased)), .parts = {{"w", 5}},
+        .columns = WIDTH, .parallel_style = ROW_PARALLEL)
 OP_TEST(add, "xy", hidden_states_of(nn_add(pass, x, nn_add(pass, x, y))), VECTOR)
 OP_TEST(swiglu, "x", hidden_states_of(nn_swiglu(pass, x)), VECTOR)
 OP_TEST(rms_norm, "xw", hidden_states_of(nn_norm(pass, x, &rms)), VECTOR)
 OP_TEST(add_rms_norm, "xyw", residual_outputs(nn_add_norm(pass, x, y, &rms)), VECTOR)
-OP_TEST(layer_norm, "xyw", residual_outputs(nn_add_norm(pass, x, y, &centred)), VECTOR)
-OP_TEST(head_norms, "xw", hidden_states_of(nn_qk_norm(pass, &grouped_heads, &qk_norm, x)), {{"w", 2}},
+OP_TEST(layer_norm, "xyw", residual_outputs(nn_add_norm(pass, x, y, &layer_norm)), VECTOR)
+OP_TEST(qk_norm_of_heads, "xw", hidden_states_of(nn_qk_norm(pass, &grouped_heads, &qk_norm, x)), .parts = {{"w", 2}},
         .init_mean = 1.0f, .shared_by_heads = 6)
-OP_TEST(positions, "w", hidden_states_of(nn_position_embedding(pass, weight)), {{"w", LENGTH}}, WIDTH)
+OP_TEST(positions, "w", hidden_states_of(nn_position_embedding(pass, weight)), .parts = {{"w", LENGTH}},
+        .columns = WIDTH)
 OP_TEST(gelu, "x", hidden_states_of(nn_activation(pass, x, ACTIVATION_GELU_TANH)), VECTOR)
 OP_TEST(gelu_with_erf, "x", hidden_states_of(nn_activation(pass, x, ACTIVATION_GELU_ERF)), VECTOR)
-OP_TEST(gate, "x", hidden_states_of(nn_gated_activation(pass, x, ACTIVATION_GELU_SIGMOID)), VECTOR)
+OP_TEST(gated_activation, "x", hidden_states_of(nn_gated_activation(pass, x, ACTIVATION_GELU_SIGMOID)), VECTOR)
 OP_TEST(dropout, "x", hidden_states_of(nn_dropout(pass, x, 0.3)), VECTOR)
-OP_TEST(cut_dropout, "x", hidden_states_of(nn_dropout_partitioned(pass, x, WIDTH, 0.3)), VECTOR)
+OP_TEST(partitioned_dropout, "x", hidden_states_of(nn_dropout_partitioned(pass, x, WIDTH, 0.3)), VECTOR)
 OP_TEST(scale, "x", hidden_states_of(nn_scale(pass, x, 0.7)), VECTOR)
-OP_TEST(biased_attention, "xw", hidden_states_of(nn_self_attention(pass, &biased_heads, x)), {{"w", 4}}, 3,
-        COLUMN_PARALLEL)
+OP_TEST(biased_attention, "xw", hidden_states_of(nn_self_attention(pass, &biased_heads, x)), .parts = {{"w", 4}},
+        .columns = 3, .parallel_style = COLUMN_PARALLEL)
 OP_TEST(jitter, "x", hidden_states_of(nn_jitter(pass, x, 0.5)), VECTOR)
 OP_TEST(windowed_attention, "x", hidden_states_of(nn_self_attention(pass, &windowed_heads, x)), VECTOR)
 OP_TEST(dropping_attention, "x", hidden_states_of(nn_self_attention(pass, &dropping_heads, x)), VECTOR)
 OP_TEST(self_attention, "x", hidden_states_of(nn_self_attention(pass, &grouped_heads, x)), VECTOR)
 OP_TEST(cross_attention, "xf", hidden_states_of(nn_cross_attention(pass, &cross_heads, x, f)), VECTOR)
-OP_TEST(class_head, "xw", nn_classifier_head(pass, x, unbiased), {{"w", VOCABULARY}}, WIDTH)
-OP_TEST(language_head, "xw", nn_lm_head(pass, x, weight), TABLE)
+OP_TEST(classifier_head, "xw", nn_classifier_head(pass, x, unbiased), .parts = {{"w", VOCAB_SIZE}}, .columns = WIDTH)
+OP_TEST(lm_head, "xw", nn_lm_head(pass, x, weight), TABLE)
 
-/* The op works in place and takes its rows for exhibits of one length. */
+/* The op works in place and takes its rows for encoder inputs of one length. */
 static HiddenStates class_token_put(Pass *pass, Tensor x)
 {
     Inputs *inputs = (Inputs *)pass->inputs;
@@ -233,10 +237,10 @@ static HiddenStates class_token_put(Pass *pass, Tensor x)
     return hidden_states_of(nn_class_token(pass, nn_scale(pass, x, 0.7), weight));
 }
 
-OP_TEST(class_row, "xw", class_token_put(pass, x), {{"w", 1}}, WIDTH)
+OP_TEST(class_row, "xw", class_token_put(pass, x), .parts = {{"w", 1}}, .columns = WIDTH)
 OP_TEST(class_vector, "xw", class_token_put(pass, x), VECTOR)
 
-static double rig_objective(void *subject)
+static double model_objective(void *subject)
 {
     ModelFixture *fixture = subject;
     return eval_step(&fixture->state, &fixture->executor, &fixture->batch);
@@ -255,52 +259,35 @@ static void model_check(TestProblem problem)
         Tensor gradient = fixture->state.gradients.shards[i];
         cr_assert_eq(gradient.data == NULL, spec->frozen);
         if (!spec->frozen)
-            cr_expect_gt(slopes_check(rig_objective, fixture, fixture->state.store->weights.shards[i], gradient, 0x1p-7,
-                                      spec->parts[0].name),
+            cr_expect_gt(slopes_check(model_objective, fixture, fixture->state.store->weights.shards[i], gradient,
+                                      0x1p-7, spec->parts[0].name),
                          1e-3, "%s", spec->parts[0].name);
     }
 }
 
+static const TestModel tiny = {
+    .vocab_size = 11, .hidden = 8, .intermediate = 10, .layers = 2, .heads = 4, .kv_heads = 2, .head_dim = 4};
+
 Test(gradients, a_tied_llama_matches_finite_differences)
 {
-    model_check((TestProblem){{.toy_encoder_decoder = false,
-                               .vocab_size = 11,
-                               .hidden = 8,
-                               .intermediate = 10,
-                               .layers = 2,
-                               .heads = 4,
-                               .kv_heads = 2,
-                               .head_dim = 4,
-                               .tied = true},
-                              {2, 6},
-                              1});
+    TestProblem problem = {.model = tiny, .batch = {.batch_size = 2, .sequence_length = 6}, .seed = 1};
+    problem.model.tied = true;
+    model_check(problem);
 }
 
 Test(gradients, shared_parameters_and_two_streams_match_finite_differences)
 {
-    model_check((TestProblem){{.toy_encoder_decoder = true,
-                               .vocab_size = 11,
-                               .hidden = 8,
-                               .intermediate = 10,
-                               .layers = 2,
-                               .heads = 4,
-                               .kv_heads = 2,
-                               .head_dim = 4},
-                              {.batch_size = 2, .sequence_length = 4, .encoder_length = 3},
-                              1});
+    TestProblem problem = {
+        .model = tiny, .batch = {.batch_size = 2, .sequence_length = 4, .encoder_length = 3}, .seed = 1};
+    problem.model.toy_encoder_decoder = true;
+    model_check(problem);
 }
 
 Test(gradients, a_spliced_encoder_matches_finite_differences)
 {
-    model_check((TestProblem){{.toy_encoder_decoder = true,
-                               .vocab_size = 11,
-                               .hidden = 8,
-                               .intermediate = 10,
-                               .layers = 2,
-                               .heads = 4,
-                               .kv_heads = 2,
-                               .head_dim = 4,
-                               .splices = true},
-                              {.batch_size = 3, .sequence_length = 7, .encoder_length = 6},
-                              1});
+    TestProblem problem = {
+        .model = tiny, .batch = {.batch_size = 3, .sequence_length = 7, .encoder_length = 6}, .seed = 1};
+    problem.model.toy_encoder_decoder = true;
+    problem.model.splices = true;
+    model_check(problem);
 }

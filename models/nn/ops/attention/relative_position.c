@@ -9,8 +9,8 @@ static int64_t bucket_of(int64_t distance, int64_t count, int64_t max_distance)
     if (distance < exact)
         return distance;
     float span = (float)portable_log((double)max_distance / (double)exact);
-    float share = (float)portable_log((double)((float)distance / (float)exact)) / span;
-    return min_i64(count - 1, exact + (int64_t)(share * (float)(count - exact)));
+    float fraction = (float)portable_log((double)((float)distance / (float)exact)) / span;
+    return min_i64(count - 1, exact + (int64_t)(fraction * (float)(count - exact)));
 }
 
 const int32_t *relative_position_buckets(Pool *pool, RelativePositionConfig config)

@@ -72,7 +72,8 @@ bool rope_config_read(const Node *node, int64_t context_length, RopeConfig *rope
     Field fields[COUNT_OF(common_fields) + COUNT_OF(rope_type_fields[0])];
     memcpy(fields, common_fields, sizeof common_fields);
     memcpy(fields + COUNT_OF(common_fields) - 1, rope_type_fields[keys.rope.type], sizeof rope_type_fields[0]);
-    keys.rope.original_length = keys.rope.type >= ROPE_LLAMA3 ? context_length : 0;
+    if (keys.rope.type == ROPE_LLAMA3 || keys.rope.type == ROPE_YARN)
+        keys.rope.original_length = context_length;
     if (!fields_read(node, fields, &keys, error))
         return false;
 
@@ -96,14 +97,14 @@ json_t *rope_config_write(const RopeConfig *rope)
     return object;
 }
 
-/* The pair that turns so many times within the original length. */
+/* The index of the pair of columns that makes so many rotations within the original length. */
 static double yarn_correction_pair(const RopeConfig *rope, double rotations)
 {
     return (double)rope->dim * portable_log((double)rope->original_length / (rotations * 2.0 * PORTABLE_PI)) /
            (2.0 * portable_log(rope->theta));
 }
 
-/* From 0, for a pair that keeps its frequency, to 1 for one that is slowed by the whole factor. */
+/* How far a pair is interpolated: at 0 or below it keeps its frequency, and from 1 it is slowed by the whole factor. */
 static double interpolation_weight(const RopeConfig *rope, int64_t pair, double frequency)
 {
     if (rope->type == ROPE_LLAMA3) {
@@ -111,7 +112,7 @@ static double interpolation_weight(const RopeConfig *rope, int64_t pair, double 
         return (rope->high_freq_factor - rotations) / (rope->high_freq_factor - rope->low_freq_factor);
     }
     if (rope->type != ROPE_YARN)
-        return rope->type == ROPE_LINEAR;
+        return rope->type == ROPE_LINEAR ? 1.0 : 0.0;
     double first = yarn_correction_pair(rope, rope->beta_fast);
     double last = yarn_correction_pair(rope, rope->beta_slow);
     first = fmax(rope->truncate ? floor(first) : first, 0.0);
@@ -124,8 +125,9 @@ static float pair_frequency(const RopeConfig *rope, int64_t pair)
 {
     float frequency = 1.0f / (float)portable_pow(rope->theta, 2.0f * (float)pair / (float)rope->dim);
     float interpolated = (float)fmin(1.0, fmax(0.0, interpolation_weight(rope, pair, frequency)));
-    return interpolated == 0.0f ? frequency
-                                : frequency / (float)rope->factor * interpolated + frequency * (1.0f - interpolated);
+    if (interpolated == 0.0f)
+        return frequency;
+    return frequency / (float)rope->factor * interpolated + frequency * (1.0f - interpolated);
 }
 
 Tensor rope_table_create(Backend *backend, Arena *arena, RopeConfig rope, int64_t positions)
