@@ -7,51 +7,55 @@
 
 #include "parallel/launcher.h"
 
-static const int stopping[] = {SIGTERM, SIGINT, SIGUSR1};
+static const int shutdown_signals[] = {SIGTERM, SIGINT, SIGUSR1};
 
-/* A handler can reach nothing but a global. */
+/* A signal handler can reach nothing but a global. */
 static struct {
     int pipe[2];
-    pid_t launcher;
-} heard;
+    pid_t launcher; /* mpirun or its daemon; -1 if there is none */
+} handler_state;
 
-void signals_raise(ShutdownReason meaning)
+void signals_raise(ShutdownReason reason)
 {
-    int interrupted = errno;
-    /* If the pipe is full, it has been said often enough. */
-    (void)!write(heard.pipe[1], &(char){(char)meaning}, 1);
-    errno = interrupted;
+    int saved_errno = errno;
+    char byte = (char)reason;
+    /* The write fails only if the pipe is full, and then enough reasons are waiting. */
+    (void)!write(handler_state.pipe[1], &byte, 1);
+    errno = saved_errno;
 }
 
-static void signal_note(int number, siginfo_t *sender, void *context)
+static void signal_handle(int number, siginfo_t *sender, void *context)
 {
-    signals_raise(number == SIGTERM && sender->si_pid == heard.launcher ? SHUTDOWN_BY_LAUNCHER : SHUTDOWN_REQUESTED);
+    bool is_from_launcher = number == SIGTERM && sender->si_pid == handler_state.launcher;
+    signals_raise(is_from_launcher ? SHUTDOWN_BY_LAUNCHER : SHUTDOWN_REQUESTED);
 }
 
-void signals_install(bool leads)
+void signals_install(bool is_rank_zero)
 {
-    struct sigaction noting = {.sa_sigaction = signal_note, .sa_flags = SA_SIGINFO | SA_RESTART};
-    heard.launcher = launcher_local_rank().size ? launcher_pid() : -1;
-    ASSERT(!leads || pipe2(heard.pipe, O_CLOEXEC | O_NONBLOCK) == 0);
-    for (int i = 0; i < COUNT_OF(stopping); i++)
-        sigaction(stopping[i], leads ? &noting : &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
+    struct sigaction handle = {.sa_sigaction = signal_handle, .sa_flags = SA_SIGINFO | SA_RESTART};
+    struct sigaction ignore = {.sa_handler = SIG_IGN};
+    handler_state.launcher = launcher_local_rank().size ? launcher_pid() : -1;
+    if (is_rank_zero)
+        ASSERT(pipe2(handler_state.pipe, O_CLOEXEC | O_NONBLOCK) == 0);
+    for (int i = 0; i < COUNT_OF(shutdown_signals); i++)
+        sigaction(shutdown_signals[i], is_rank_zero ? &handle : &ignore, NULL);
     signal(SIGPIPE, SIG_IGN);
 }
 
 int signals_descriptor(void)
 {
-    return heard.pipe[0];
+    return handler_state.pipe[0];
 }
 
 ShutdownReason signals_next(void)
 {
-    char meaning = 0;
-    ASSERT(read(heard.pipe[0], &meaning, 1) == 1);
-    return (ShutdownReason)meaning;
+    char byte = 0;
+    ASSERT(read(handler_state.pipe[0], &byte, 1) == 1);
+    return (ShutdownReason)byte;
 }
 
 void signals_restore(void)
 {
-    for (int i = 0; i < COUNT_OF(stopping); i++)
-        signal(stopping[i], SIG_DFL);
+    for (int i = 0; i < COUNT_OF(shutdown_signals); i++)
+        signal(shutdown_signals[i], SIG_DFL);
 }

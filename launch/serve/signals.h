@@ -1,23 +1,25 @@
-/* The signals that stop a server, as something that an event loop can wait for. */
+/* Turns the signals that stop a server into bytes on a pipe, which the event loop can wait for. */
 #pragma once
 
 #include "core/base.h"
 
 typedef enum {
-    SHUTDOWN_REQUESTED,
+    SHUTDOWN_REQUESTED,   /* the first starts a graceful shutdown, and a second ends the open requests */
     SHUTDOWN_BY_LAUNCHER, /* mpirun's own SIGTERM, which SIGKILL follows within a second */
-    SHUTDOWN_JOB_FAILED,  /* no signal, but this rank's own word that it is about to end the job */
+    SHUTDOWN_JOB_FAILED,  /* not a signal: this rank is about to abort the job */
 } ShutdownReason;
 
-/* Only the leading rank hears them. The others stop when it tells them to. */
-void signals_install(bool leads);
+/* Only rank 0 handles the signals. The other ranks ignore them, and stop when it tells them to. */
+void signals_install(bool is_rank_zero);
 
-/* From any thread or handler. */
-void signals_raise(ShutdownReason meaning);
+/* Writes a reason to the pipe. Any thread or signal handler may call it. */
+void signals_raise(ShutdownReason reason);
 
-/* Readable while a signal waits. */
+/* Returns the pipe's end, which is readable while a reason waits. */
 int signals_descriptor(void);
+
+/* Reads one reason from the pipe, which must be readable. */
 ShutdownReason signals_next(void);
 
-/* A further signal kills the process. */
+/* Restores the default actions, so that a further signal kills the process. */
 void signals_restore(void);

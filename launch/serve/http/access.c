@@ -1,64 +1,81 @@
 #include "launch/serve/http/access.h"
 
 #include <arpa/inet.h>
+#include <curl/curl.h>
 #include <limits.h>
 #include <netdb.h>
 #include <openssl/crypto.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
 
 #include "launch/common/protocol.h"
-#include "launch/serve/server.h"
 
-#define ANY "*"
-#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_"
+#define WILDCARD "*"
+#define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_"
 
 static StringList list_split(Pool *pool, const char *list)
 {
-    StringList names = {0};
+    StringList items = {0};
     char *rest = list ? pool_format(pool, "%s", list) : NULL;
-    for (char *name; (name = strsep(&rest, ", "));)
-        if (name[0])
-            POOL_APPEND(pool, names.items, names.count, name);
-    return names;
+    while (rest) {
+        const char *item = strsep(&rest, ", ");
+        if (item[0])
+            POOL_APPEND(pool, items.items, items.count, item);
+    }
+    return items;
 }
 
-/* Browsers send an origin without a slash at its end, and without its scheme's own port. */
-static bool origin_settle(char *origin, Error *error)
+/* Returns the origin as browsers send it, without a final slash or a default port. Returns NULL for a URL that has more
+ * than a scheme, a host and a port. */
+static const char *origin_normalize(Pool *pool, const char *text)
 {
-    static const char *const usual_ports[][2] = {{"http://", ":80"}, {"https://", ":443"}};
-    size_t scheme = strspn(origin, NAME_CHARACTERS);
-    char *host = strncmp(origin + scheme, "://", 3) == 0 ? origin + scheme + 3 : NULL;
-    char *end = host ? host + strspn(host, NAME_CHARACTERS ":[]") : NULL;
-    if (!scheme || end == host || (end[0] && strcmp(end, "/") != 0))
-        return strcmp(origin, ANY) == 0 || FAIL_INPUT(error,
-                                                      "--allowed-origins: '%s' is no origin; give a list such as "
-                                                      "https://chat.example.com,http://localhost:3000, or " ANY,
-                                                      origin);
-    *end = '\0';
-    char *port = strrchr(host, ':');
-    for (int i = 0; port && i < COUNT_OF(usual_ports); i++)
-        if (text_starts_with(text_of(origin), usual_ports[i][0]) && strcmp(port, usual_ports[i][1]) == 0)
-            *port = '\0';
-    return true;
+    CURLU *url = curl_url();
+    ASSERT(url);
+    char *normalized = NULL;
+    const char *origin = NULL;
+    if (!strpbrk(text, "@?#" WILDCARD) &&
+        curl_url_set(url, CURLUPART_URL, text, CURLU_NON_SUPPORT_SCHEME) == CURLUE_OK &&
+        curl_url_get(url, CURLUPART_URL, &normalized, CURLU_NO_DEFAULT_PORT) == CURLUE_OK) {
+        const char *host = strchr(normalized, '/') + strlen("//");
+        const char *path = strchrnul(host, '/');
+        if (path > host && strlen(path) <= 1)
+            origin = pool_strndup(pool, normalized, (size_t)(path - normalized));
+    }
+    curl_free(normalized);
+    curl_url_cleanup(url);
+    return origin;
 }
 
-static bool lists_check(const AccessPolicy *access, Error *error)
+static bool origins_normalize(Pool *pool, StringList origins, Error *error)
 {
-    for (int i = 0; i < access->origins.count; i++)
-        if (!origin_settle((char *)access->origins.items[i], error))
-            return false;
-    for (int i = 0; i < access->hosts.count; i++) {
-        const char *host = access->hosts.items[i];
-        if (strcmp(host, ANY) != 0 && host[strspn(host, NAME_CHARACTERS)])
-            return FAIL_INPUT(error, "--allowed-hosts: '%s' is no name; give names without scheme or port, or " ANY,
-                              host);
+    for (int i = 0; i < origins.count; i++) {
+        const char *given = origins.items[i];
+        if (strcmp(given, WILDCARD) == 0)
+            continue;
+        origins.items[i] = origin_normalize(pool, given);
+        if (!origins.items[i])
+            return FAIL_INPUT(error,
+                              "--allowed-origins: '%s' is no origin; give a list such as "
+                              "https://chat.example.com,http://localhost:3000, or " WILDCARD,
+                              given);
     }
     return true;
 }
 
-bool access_open(Pool *pool, AccessSettings settings, const char *host, AccessPolicy *access, Error *error)
+static bool hosts_check(StringList hosts, Error *error)
+{
+    for (int i = 0; i < hosts.count; i++) {
+        const char *host = hosts.items[i];
+        if (strcmp(host, WILDCARD) != 0 && !text_has_only(text_of(host), HOST_CHARACTERS))
+            return FAIL_INPUT(
+                error, "--allowed-hosts: '%s' is no name; give names without scheme or port, or " WILDCARD, host);
+    }
+    return true;
+}
+
+bool access_open(Pool *pool, AccessSettings settings, const char *host, AccessPolicy *policy, Error *error)
 {
     const char *key = settings.key ? settings.key : getenv(API_KEY_VARIABLE);
     if (key && !key[0])
@@ -66,65 +83,74 @@ bool access_open(Pool *pool, AccessSettings settings, const char *host, AccessPo
                           settings.requires_key ? "" : ", or unset " API_KEY_VARIABLE);
     if (!key && settings.requires_key)
         return FAIL_INPUT(error, "this server does not start without an API key; set " API_KEY_VARIABLE);
-    *access = (AccessPolicy){
+    *policy = (AccessPolicy){
         .has_key = key != NULL,
-        .key = key ? sha256_of(key, text_of(key).size) : (Digest){""},
+        .key_digest = key ? sha256_of(key, text_of(key).size) : (Digest){""},
         .origins = list_split(pool, settings.origins),
         .hosts = list_split(pool, settings.hosts),
     };
-    if (!lists_check(access, error))
+    if (!origins_normalize(pool, policy->origins, error) || !hosts_check(policy->hosts, error))
         return false;
-    char *own_name = POOL_NEW(pool, char, HOST_NAME_MAX + 1);
-    gethostname(own_name, HOST_NAME_MAX);
-    const char *own_names[] = {"localhost", host, own_name};
+    char *hostname = POOL_NEW(pool, char, HOST_NAME_MAX + 1);
+    gethostname(hostname, HOST_NAME_MAX);
+    const char *own_names[] = {"localhost", host, hostname};
     for (int i = 0; i < COUNT_OF(own_names); i++)
-        POOL_APPEND(pool, access->hosts.items, access->hosts.count, own_names[i]);
+        POOL_APPEND(pool, policy->hosts.items, policy->hosts.count, own_names[i]);
     return true;
 }
 
 static bool list_allows(StringList list, const char *name)
 {
     for (int i = 0; i < list.count; i++)
-        if (strcmp(list.items[i], ANY) == 0 || strcasecmp(list.items[i], name) == 0)
+        if (strcmp(list.items[i], WILDCARD) == 0 || strcasecmp(list.items[i], name) == 0)
             return true;
     return false;
 }
 
-static bool name_ends_in(const char *name, const char *ending)
+static bool name_has_suffix(const char *name, const char *suffix)
 {
-    return strlen(name) > strlen(ending) && strcasecmp(name + strlen(name) - strlen(ending), ending) == 0;
+    return strlen(name) > strlen(suffix) && strcasecmp(name + strlen(name) - strlen(suffix), suffix) == 0;
 }
 
-/* Rebinding needs a name in the public DNS. An address is none, and nobody can register one of these. */
-static bool name_is_private(const AccessPolicy *access, const char *name)
+/* DNS rebinding needs a name in the public DNS. An IP address is none, and nobody can register one of these names. */
+static bool name_is_private(const AccessPolicy *policy, const char *name)
 {
-    static const char *const endings[] = {".localhost", ".internal", ".local", ".home.arpa", ".svc"};
-    bool is_private =
-        inet_pton(AF_INET, name, &(struct in_addr){0}) == 1 || (!access->is_loopback && !strchr(name, '.'));
-    for (int i = 0; i < COUNT_OF(endings); i++)
-        is_private |= name_ends_in(name, endings[i]);
-    return is_private;
+    static const char *const suffixes[] = {".localhost", ".internal", ".local", ".home.arpa", ".svc"};
+    struct in6_addr address;
+    if (inet_pton(AF_INET, name, &address) == 1 || inet_pton(AF_INET6, name, &address) == 1)
+        return true;
+    /* Containers reach each other under names without a dot. */
+    if (!policy->is_loopback && !strchr(name, '.'))
+        return true;
+    for (int i = 0; i < COUNT_OF(suffixes); i++)
+        if (name_has_suffix(name, suffixes[i]))
+            return true;
+    return false;
 }
 
-static bool host_is_ours(const AccessPolicy *access, const char *host)
+/* Judges a Host header by its name, without the port, an IPv6 address's brackets, or a final dot. */
+static bool host_is_allowed(const AccessPolicy *policy, const char *header)
 {
+    bool is_bracketed = header[0] == '[';
+    const char *start = is_bracketed ? header + 1 : header;
+    size_t size = strcspn(start, is_bracketed ? "]" : ":");
     char name[NI_MAXHOST];
-    size_t size = host[0] == '[' ? strcspn(++host, "]") : strcspn(host, ":");
     if (size >= sizeof name)
         return false;
-    snprintf(name, sizeof name, "%.*s", (int)(size - (size && host[size - 1] == '.')), host);
-    return inet_pton(AF_INET6, name, &(struct in6_addr){0}) == 1 || name_is_private(access, name) ||
-           list_allows(access->hosts, name);
+    if (size && start[size - 1] == '.')
+        size--;
+    snprintf(name, sizeof name, "%.*s", (int)size, start);
+    return name_is_private(policy, name) || list_allows(policy->hosts, name);
 }
 
 /* A proxy may serve a page and the API under one name. */
-static bool origin_is_host(const char *origin, const char *host)
+static bool is_same_origin(const char *origin, const char *host)
 {
     const char *separator = strstr(origin, "://");
-    return host && separator && strcasecmp(separator + 3, host) == 0;
+    return host && separator && strcasecmp(separator + strlen("://"), host) == 0;
 }
 
-static bool origin_refuse(HttpRequest *request, const char *origin, Error *error)
+static bool origin_reject(HttpRequest *request, const char *origin, Error *error)
 {
     return FAIL_REQUEST(request, MHD_HTTP_FORBIDDEN, error,
                         "pages of the origin '%.200s' may not use this server; its operator lets them in with "
@@ -132,27 +158,27 @@ static bool origin_refuse(HttpRequest *request, const char *origin, Error *error
                         origin);
 }
 
-void access_add_cors_headers(const AccessPolicy *access, HttpRequest *request)
+void access_add_cors_headers(const AccessPolicy *policy, HttpRequest *request)
 {
-    const char *origin = line_header(&request->response, MHD_HTTP_HEADER_ORIGIN);
-    if (access->origins.count)
+    const char *origin = request_header(request, MHD_HTTP_HEADER_ORIGIN);
+    if (policy->origins.count)
         response_add_header(&request->response, MHD_HTTP_HEADER_VARY, MHD_HTTP_HEADER_ORIGIN);
-    if (origin && list_allows(access->origins, origin))
+    if (origin && list_allows(policy->origins, origin))
         response_add_header(&request->response, "Access-Control-Allow-Origin", origin);
 }
 
 bool access_is_preflight(const HttpRequest *request, const char *method)
 {
-    return strcmp(method, MHD_HTTP_METHOD_OPTIONS) == 0 && line_header(&request->response, MHD_HTTP_HEADER_ORIGIN) &&
-           line_header(&request->response, "Access-Control-Request-Method");
+    return strcmp(method, MHD_HTTP_METHOD_OPTIONS) == 0 && request_header(request, MHD_HTTP_HEADER_ORIGIN) &&
+           request_header(request, "Access-Control-Request-Method");
 }
 
-bool access_handle_preflight(HttpRequest *request, Error *error)
+bool access_handle_preflight(const AccessPolicy *policy, HttpRequest *request, Error *error)
 {
-    const char *origin = line_header(&request->response, MHD_HTTP_HEADER_ORIGIN);
-    const char *headers = line_header(&request->response, "Access-Control-Request-Headers");
-    if (!list_allows(request->server->access.origins, origin))
-        return origin_refuse(request, origin, error);
+    const char *origin = request_header(request, MHD_HTTP_HEADER_ORIGIN);
+    const char *headers = request_header(request, "Access-Control-Request-Headers");
+    if (!list_allows(policy->origins, origin))
+        return origin_reject(request, origin, error);
     response_add_header(&request->response, "Access-Control-Allow-Methods", "GET, HEAD, POST");
     response_add_header(&request->response, "Access-Control-Allow-Private-Network", "true");
     response_add_header(&request->response, "Access-Control-Max-Age", "600");
@@ -164,32 +190,34 @@ bool access_handle_preflight(HttpRequest *request, Error *error)
 Digest access_token_digest(const HttpRequest *request)
 {
     static const char scheme[] = "Bearer ";
-    const char *header = line_header(&request->response, MHD_HTTP_HEADER_AUTHORIZATION);
-    Text token = text_of(header && strncasecmp(header, scheme, strlen(scheme)) == 0 ? header + strlen(scheme) : "");
+    const char *header = request_header(request, MHD_HTTP_HEADER_AUTHORIZATION);
+    bool has_token = header && strncasecmp(header, scheme, strlen(scheme)) == 0;
+    Text token = text_of(has_token ? header + strlen(scheme) : "");
     return sha256_of(token.bytes, token.size);
 }
 
-/* Comparing digests takes a time that shows nothing of the key, not even its length. */
-static bool key_check(const AccessPolicy *access, HttpRequest *request, Error *error)
+/* A constant-time comparison of digests shows nothing of the key, not even its length. */
+static bool api_key_check(const AccessPolicy *policy, HttpRequest *request, Error *error)
 {
-    if (CRYPTO_memcmp(request->token_digest.hex, access->key.hex, sizeof access->key.hex) == 0)
+    if (CRYPTO_memcmp(request->token_digest.hex, policy->key_digest.hex, sizeof policy->key_digest.hex) == 0)
         return true;
     response_add_header(&request->response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
     return FAIL_REQUEST(request, MHD_HTTP_UNAUTHORIZED, error,
                         "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'");
 }
 
-bool access_check(const AccessPolicy *access, HttpRequest *request, Error *error)
+bool access_check(const AccessPolicy *policy, HttpRequest *request, Error *error)
 {
-    const char *host = line_header(&request->response, MHD_HTTP_HEADER_HOST);
-    const char *origin = line_header(&request->response, MHD_HTTP_HEADER_ORIGIN);
-    if (access->has_key)
-        return key_check(access, request, error);
-    if (host && !host_is_ours(access, host))
+    if (policy->has_key)
+        return api_key_check(policy, request, error);
+    const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
+    const char *origin = request_header(request, MHD_HTTP_HEADER_ORIGIN);
+    if (host && !host_is_allowed(policy, host))
         return FAIL_REQUEST(request, MHD_HTTP_FORBIDDEN, error,
                             "this server has no API key, and so does not answer to the name '%.200s'; use its address, "
                             "or start it with a key or with --allowed-hosts",
                             host);
-    return !origin || list_allows(access->origins, origin) || origin_is_host(origin, host) ||
-           origin_refuse(request, origin, error);
+    if (origin && !list_allows(policy->origins, origin) && !is_same_origin(origin, host))
+        return origin_reject(request, origin, error);
+    return true;
 }

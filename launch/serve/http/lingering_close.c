@@ -5,62 +5,78 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { MAX_SOCKETS = 512, DISCARDED_AT_ONCE = 64 * KIB };
+#include "launch/serve/http/timer.h"
 
+enum { MAX_SOCKETS = 512, DISCARD_BUFFER_BYTES = 64 * KIB };
+
+/* Both events are NULL in a free slot. */
 typedef struct {
-    struct event *input, *deadline; /* NULL if the place is free */
-} Lingerer;
+    struct event *read_event, *timeout_event;
+} LingeringSlot;
 
 struct LingeringSockets {
     struct event_base *loop;
-    int64_t size;
-    Lingerer places[MAX_SOCKETS];
+    int64_t slot_count;
+    LingeringSlot slots[MAX_SOCKETS];
 };
 
-static void lingerer_close(Lingerer *lingerer)
+static void slot_close(LingeringSlot *slot)
 {
-    int socket = event_get_fd(lingerer->input);
-    event_free(lingerer->input);
-    event_free(lingerer->deadline);
+    int socket = event_get_fd(slot->read_event);
+    event_free(slot->read_event);
+    event_free(slot->timeout_event);
     close(socket);
-    *lingerer = (Lingerer){0};
+    *slot = (LingeringSlot){0};
 }
 
-static void lingerer_on_event(evutil_socket_t socket, short what, void *lingerer)
+static void slot_on_readable(evutil_socket_t socket, short what, void *slot)
 {
-    char discarded[DISCARDED_AT_ONCE];
-    ssize_t size = what & EV_READ ? recv(socket, discarded, sizeof discarded, MSG_DONTWAIT | MSG_TRUNC) : 0;
+    char discarded[DISCARD_BUFFER_BYTES];
+    ssize_t size = recv(socket, discarded, sizeof discarded, MSG_DONTWAIT | MSG_TRUNC);
     if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
-        lingerer_close(lingerer);
+        slot_close(slot);
+}
+
+static void slot_on_timeout(evutil_socket_t unused, short what, void *slot)
+{
+    slot_close(slot);
 }
 
 static void lingering_close(void *object)
 {
     LingeringSockets *lingering = object;
-    for (int i = 0; i < MAX_SOCKETS; i++)
-        if (lingering->places[i].input)
-            lingerer_close(&lingering->places[i]);
+    for (int64_t i = 0; i < lingering->slot_count; i++)
+        if (lingering->slots[i].read_event)
+            slot_close(&lingering->slots[i]);
 }
 
-LingeringSockets *lingering_open(Pool *pool, struct event_base *loop, int64_t most_sockets)
+LingeringSockets *lingering_open(Pool *pool, struct event_base *loop, int64_t max_sockets)
 {
     LingeringSockets *lingering = POOL_NEW(pool, LingeringSockets, 1);
     lingering->loop = loop;
-    lingering->size = min_i64(most_sockets, MAX_SOCKETS);
+    lingering->slot_count = min_i64(max_sockets, MAX_SOCKETS);
     pool_defer(pool, lingering_close, lingering);
     return lingering;
 }
 
-void lingering_add(LingeringSockets *lingering, int socket, struct timeval longest)
+static LingeringSlot *slot_find_free(LingeringSockets *lingering)
 {
-    Lingerer *lingerer = lingering->places;
-    while (lingerer < lingering->places + lingering->size && lingerer->input)
-        lingerer++;
-    int copy = lingerer < lingering->places + lingering->size ? fcntl(socket, F_DUPFD_CLOEXEC, 0) : -1;
-    if (copy < 0)
+    for (int64_t i = 0; i < lingering->slot_count; i++)
+        if (!lingering->slots[i].read_event)
+            return &lingering->slots[i];
+    return NULL;
+}
+
+void lingering_add(LingeringSockets *lingering, int socket, double seconds)
+{
+    LingeringSlot *slot = slot_find_free(lingering);
+    if (!slot)
         return;
-    *lingerer = (Lingerer){event_new(lingering->loop, copy, EV_READ | EV_PERSIST, lingerer_on_event, lingerer),
-                           evtimer_new(lingering->loop, lingerer_on_event, lingerer)};
-    ASSERT(lingerer->input && lingerer->deadline && event_add(lingerer->input, NULL) == 0 &&
-           event_add(lingerer->deadline, &longest) == 0);
+    int duplicate = fcntl(socket, F_DUPFD_CLOEXEC, 0);
+    if (duplicate < 0)
+        return;
+    slot->read_event = event_new(lingering->loop, duplicate, EV_READ | EV_PERSIST, slot_on_readable, slot);
+    slot->timeout_event = evtimer_new(lingering->loop, slot_on_timeout, slot);
+    ASSERT(slot->read_event && slot->timeout_event && event_add(slot->read_event, NULL) == 0);
+    timer_set(slot->timeout_event, seconds);
 }

@@ -1,5 +1,6 @@
-/* Closes a socket only once its client has stopped sending, and throws away what comes until then. Otherwise the kernel
- * would reset the connection, and a client that sends all before it reads would never see why it was refused. */
+/* Lingering close, as in nginx and Apache: a socket is closed only once its client has stopped sending, and what comes
+ * until then is discarded. Otherwise the kernel would reset the connection, and a client that sends its whole request
+ * before it reads would never see why it was rejected. */
 #pragma once
 
 #include <event2/event.h>
@@ -8,7 +9,7 @@
 
 typedef struct LingeringSockets LingeringSockets;
 
-LingeringSockets *lingering_open(Pool *pool, struct event_base *loop, int64_t most_sockets);
+LingeringSockets *lingering_open(Pool *pool, struct event_base *loop, int64_t max_sockets);
 
-/* Keeps a copy of the descriptor for at most so long, unless it has too many already. */
-void lingering_add(LingeringSockets *lingering, int socket, struct timeval longest);
+/* Keeps a duplicate of the socket open for at most `seconds`. It does nothing if too many are kept already. */
+void lingering_add(LingeringSockets *lingering, int socket, double seconds);

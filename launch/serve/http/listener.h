@@ -1,4 +1,4 @@
-/* The listening socket. It is opened before the weights load, and early clients wait in its backlog. */
+/* The listening socket. It is opened before the weights load, so that early clients wait in its backlog. */
 #pragma once
 
 #include "core/error.h"
@@ -10,8 +10,8 @@ typedef struct {
     bool is_loopback;
 } Listener;
 
-/* How many more descriptors the process may open. */
-int64_t file_descriptors_left(void);
-
-/* Port 0 picks a free one. */
+/* Port 0 picks a free one. It also raises the process's limit on open files as far as it may. */
 MUST_CHECK bool listener_open(Pool *pool, const char *host, int64_t port, Listener *listener, Error *error);
+
+/* Returns how many more files and sockets the process may open. */
+int64_t file_descriptors_left(void);

@@ -1,69 +1,67 @@
-/* One request on a connection: its body on the way in, and its answer on the way out. Only the event loop's thread may
- * call these. */
+/* An HTTP response: either a whole body, or a stream of server-sent events (SSE). Only the event loop's thread may call
+ * these functions. */
 #pragma once
 
 #include "core/memory/quota.h"
+#include "launch/serve/http/connection.h"
 #include "launch/serve/http/output.h"
-#include "launch/serve/http/server.h"
+
+#define JSON_CONTENT_TYPE "application/json"
+
+/* What goes before and after the JSON of a server-sent event. */
+#define SSE_EVENT_START "data: "
+#define SSE_EVENT_END "\n\n"
 
 enum {
-    MAX_BODY_BYTES = 16 * MIB,
-    MAX_UNSENT_BYTES = 32 * KIB, /* beyond which a stream should pause */
-    MAX_ADDED_HEADERS = 8,
+    MAX_UNSENT_BYTES = 32 * KIB, /* backpressure: a stream should pause while this much waits for the client */
+    MAX_RESPONSE_HEADERS = 8,
 };
 
-/* The caller owns it, and must keep it in place while it has a connection. */
-typedef struct HttpResponse {
-    HttpConnection *connection; /* NULL once the answer has gone out or the client has left */
-    struct event
-        *wake_event; /* made active then, when the request has arrived, and when a stream has sent all it had */
-    Reservation *reservation; /* for the body, and refunded as the answer goes out */
-    char *(*format_error)(Pool *pool, int status, const char *message); /* its errors; NULL for OpenAI's shape */
-    int status; /* of the answer, or of the error that ended a stream; 0 until then, or if the client left first */
+/* The parts of an error that a client's code looks at. Either may be NULL. */
+typedef struct {
+    const char *code;  /* one of OpenAI's; without one, the status decides */
+    const char *param; /* the path of the offending field, such as stream_options.include_usage */
+} ErrorDetails;
 
-    bool has_arrived; /* from then on the body is the caller's, on any thread */
-    Text body;
-    int64_t body_room;
+/* Returns an error's body in the shape of one API. */
+typedef char *(*ErrorFormatter)(Pool *pool, int status, ErrorDetails details, const char *message);
 
-    const char *headers[MAX_ADDED_HEADERS][2];
+typedef struct {
+    const char *name, *value;
+} HttpHeader;
+
+/* It must not move while it has a connection. */
+typedef struct {
+    HttpConnection *connection; /* NULL once the response has been sent, or the client has left */
+    struct event *wake_event;   /* the request's; it is activated when a stream has sent all that it had */
+    Reservation *reservation;   /* the request's; it shrinks as the bytes are sent */
+    ErrorFormatter format_error;
+    int status; /* 0 until the response is complete, or if the client left first. An error that ends a stream sets it */
+    HttpHeader headers[MAX_RESPONSE_HEADERS];
     int header_count;
     bool is_streaming;
     OutputBuffer unsent;
 } HttpResponse;
 
-void response_open(HttpResponse *line, HttpConnection *connection);
-
-/* Frees what it still holds. */
-void response_close(HttpResponse *line);
-
-/* Whether it can be answered. Otherwise what is sent goes nowhere. */
-static inline bool response_is_open(const HttpResponse *line)
+/* Whether more can be sent. Otherwise the functions below discard what they are given. */
+static inline bool response_is_open(const HttpResponse *response)
 {
-    return line->connection && !line->status;
+    return response->connection && !response->status;
 }
 
-/* A header of the request's, which lasts as long as the line's connection; or NULL. */
-const char *line_header(const HttpResponse *line, const char *name);
+/* Both strings must last as long as the connection. It does nothing once the response has begun. */
+void response_add_header(HttpResponse *response, const char *name, const char *value);
 
-/* Before the body is read, which is otherwise thrown away. It fails the line if the body is too long or has no room. */
-void line_expect_body(HttpResponse *line);
+/* Sends server-sent events, empties `events`, and leaves the response open. */
+void response_send_events(HttpResponse *response, OutputBuffer *events);
 
-/* On any thread, once the request has arrived. */
-void line_drop_body(HttpResponse *line);
+/* Completes the response with status 200, and empties `body`. In a stream, the body is the last events. */
+void response_send(HttpResponse *response, const char *content_type, OutputBuffer *body);
 
-/* Both texts must last as long as the line's connection. It does nothing once the answer has begun. */
-void response_add_header(HttpResponse *line, const char *name, const char *value);
+/* These complete the response with an error, from a message or from its finished JSON. In a stream, the error is the
+ * last event. */
+void response_send_error(HttpResponse *response, int status, const char *message);
+void response_send_error_body(HttpResponse *response, int status, const char *json);
 
-/* Takes over server-sent events. */
-void response_send_events(HttpResponse *line, OutputBuffer *events);
-
-/* Each ends the answer. If a stream has begun, the body is its last events, and so is an error. */
-void response_send(HttpResponse *line, const char *content_type, OutputBuffer *body);
-void response_send_error(HttpResponse *line, int status, const char *message);
-void response_send_error_body(HttpResponse *line, int status, const char *body);
-
-/* For http.c. */
-void line_on_head(HttpResponse *line);
-void line_on_body(HttpResponse *line, Text piece);
-void line_on_arrival(HttpResponse *line);
-void line_on_end(HttpResponse *line);
+/* Queues the status and the headers with libmicrohttpd, which allows that only within its request callback. */
+void response_start(HttpResponse *response);

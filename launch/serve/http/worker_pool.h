@@ -1,6 +1,8 @@
-/* A few threads for what would hold up the event loop: reading JSON, templates, tokenizing, and writing long answers.
- */
+/* A thread pool for work that would block the event loop: parsing JSON, rendering chat templates, tokenizing, and
+ * writing long responses. */
 #pragma once
+
+#include <sys/queue.h>
 
 #include "core/memory/pool.h"
 
@@ -9,11 +11,11 @@ typedef struct WorkerPool WorkerPool;
 typedef struct WorkerTask {
     void (*run)(void *context);
     void *context;
-    struct WorkerTask *next;
+    STAILQ_ENTRY(WorkerTask) link;
 } WorkerTask;
 
-/* Freeing the pool waits for the chores that were given. */
+/* Freeing `pool` waits for the tasks that have been submitted. */
 WorkerPool *worker_pool_open(Pool *pool);
 
-/* Chores start in turn. Each must stand until it has started. */
-void worker_pool_submit(WorkerPool *workers, WorkerTask *chore);
+/* Tasks start in the order of their submission. Each must stay valid until it has started. */
+void worker_pool_submit(WorkerPool *workers, WorkerTask *task);

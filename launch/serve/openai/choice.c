@@ -6,115 +6,165 @@
 #include "core/memory/meter.h"
 #include "launch/serve/server.h"
 
-static void sample_log(Choice *choice, const SamplerOutput *sample, int64_t offset)
+static void logprob_append(Choice *choice, const SamplerOutput *sample, int64_t offset)
 {
-    ChoiceOutput *progress = &choice->output;
-    if (choice->params->logprobs)
-        POOL_APPEND(&choice->pool, progress->logprobs, progress->logprob_count, ((LogprobEntry){*sample, offset}));
+    ChoiceOutput *output = &choice->output;
+    if (!choice->params->logprobs)
+        return;
+    LogprobEntry entry = {.sample = *sample, .offset = offset};
+    POOL_APPEND(&choice->pool, output->logprobs, output->logprob_count, entry);
 }
 
-/* Decoding drops the space that encoding put before a text. */
-static void prompt_add(Choice *choice, const SamplerOutput *sample)
+static void prompt_token_append(Choice *choice, const SamplerOutput *sample)
 {
     const Tokenizer *tokenizer = server_tokenizer(choice->http_request->server);
     int32_t id = sample->token.id;
-    sample_log(choice, sample, min_i64(choice->prompt_offset, choice->echo_size));
-    choice->prompt_offset += choice->prompt_offset ? tokenizer_token_bytes(tokenizer, id).size
-                                                   : tokenizer_decode(&choice->pool, tokenizer, (Tokens){&id, 1}).size;
+    logprob_append(choice, sample, min_i64(choice->prompt_offset, choice->echo_size));
+    /* At the start of a text, decoding drops the space that encoding put there. */
+    if (choice->prompt_offset == 0)
+        choice->prompt_offset = tokenizer_decode(&choice->pool, tokenizer, (Tokens){&id, 1}).size;
+    else
+        choice->prompt_offset += tokenizer_token_bytes(tokenizer, id).size;
 }
 
-/* Gives whether the reply goes on. */
-static bool reply_add(Choice *choice, const SamplerOutput *sample)
+/* Measures the time to first token (TTFT), and after that the inter-token latency. */
+static void latency_observe(Choice *choice)
 {
-    Server *server = choice->http_request->server;
-    ChoiceOutput *progress = &choice->output;
-    int32_t id = sample->token.id;
-    int64_t offset = progress->text.size;
+    ServerMetrics *metrics = &choice->http_request->server->metrics;
+    bool is_first = choice->output.tokens.count == 0;
     double now = clock_seconds();
-    histogram_observe(progress->tokens.count ? &server->metrics.inter_token_latency
-                                             : &server->metrics.time_to_first_token,
+    histogram_observe(is_first ? &metrics->time_to_first_token : &metrics->inter_token_latency,
                       now - choice->last_token_time);
     choice->last_token_time = now;
-    POOL_APPEND(&choice->pool, progress->tokens.ids, progress->tokens.count, id);
-    sample_log(choice, sample, offset);
-    bool goes_on = detokenizer_add(&choice->detokenizer, id);
-    progress->text = choice->detokenizer.text;
-    progress->stable_size = detokenizer_safe_size(&choice->detokenizer);
-    return goes_on;
 }
 
-/* A change to a choice that may allocate. */
+/* Returns false if the token ends the choice, as an end token or by completing a stop string. */
+static bool generated_token_append(Choice *choice, const SamplerOutput *sample)
+{
+    ChoiceOutput *output = &choice->output;
+    int32_t id = sample->token.id;
+    latency_observe(choice);
+    POOL_APPEND(&choice->pool, output->tokens.ids, output->tokens.count, id);
+    logprob_append(choice, sample, output->text.size);
+    bool continues = detokenizer_add(&choice->detokenizer, id);
+    output->text = choice->detokenizer.text;
+    output->stable_size = detokenizer_safe_size(&choice->detokenizer);
+    return continues;
+}
+
+/* A change to a choice's output. It may allocate, so it runs under the memory meter. */
 typedef struct {
     Choice *choice;
-    const SamplerOutput *sample; /* NULL at its end */
-    bool of_prompt, goes_on;
-} Change;
+    const SamplerOutput *sample; /* NULL when the choice finishes */
+    bool is_prompt;
+    bool continues; /* the result */
+} ChoiceUpdate;
 
-static void change_make(void *context)
+static void update_apply(void *context)
 {
-    Change *change = context;
-    if (!change->sample)
-        detokenizer_finish(&change->choice->detokenizer);
-    else if (change->of_prompt)
-        prompt_add(change->choice, change->sample);
-    change->goes_on = change->sample && (change->of_prompt || reply_add(change->choice, change->sample));
+    ChoiceUpdate *update = context;
+    if (!update->sample) {
+        detokenizer_finish(&update->choice->detokenizer);
+    } else if (update->is_prompt) {
+        prompt_token_append(update->choice, update->sample);
+        update->continues = true;
+    } else {
+        update->continues = generated_token_append(update->choice, update->sample);
+    }
 }
 
-/* With the mutex held. Gives whether the reply goes on. */
-static bool choice_change(Choice *choice, const SamplerOutput *sample, bool of_prompt)
+/* Applies an update, or rolls it back if there is no memory for it. Returns whether generation continues. The caller
+ * takes the mutex outside the meter, so that a longjmp cannot skip its release. */
+static bool update_run_metered(ChoiceUpdate update)
 {
-    Change change = {choice, sample, of_prompt};
-    ChoiceOutput progress = choice->output;
-    Detokenizer detokenizer = choice->detokenizer;
-    Pool pool = choice->pool;
-    progress.grant =
-        progress.grant ? progress.grant : meter_run(&choice->http_request->reservation, change_make, &change);
-    if (progress.grant == RESERVE_OK)
-        return change.goes_on;
-    choice->output = progress;
-    choice->detokenizer = detokenizer;
-    choice->pool = pool;
+    Choice *choice = update.choice;
+    if (choice->output.memory_status != RESERVE_OK)
+        return false;
+    ChoiceOutput output_before = choice->output;
+    Detokenizer detokenizer_before = choice->detokenizer;
+    Pool pool_before = choice->pool;
+    ReserveStatus status = meter_run(&choice->http_request->reservation, update_apply, &update);
+    if (status == RESERVE_OK)
+        return update.continues;
+    choice->output = output_before;
+    choice->output.memory_status = status;
+    choice->detokenizer = detokenizer_before;
+    choice->pool = pool_before;
     return false;
 }
 
-static bool choice_on_token(EngineRequest *request, const SamplerOutput *sample, bool of_prompt)
+/* The engine calls this on its own thread, for each token. */
+static bool choice_on_token(EngineRequest *engine_request, const SamplerOutput *sample, bool is_prompt)
 {
-    Choice *choice = request->context;
+    Choice *choice = engine_request->context;
     pthread_mutex_lock(choice->mutex);
-    bool goes_on = choice_change(choice, sample, of_prompt);
+    bool continues = update_run_metered((ChoiceUpdate){.choice = choice, .sample = sample, .is_prompt = is_prompt});
     pthread_mutex_unlock(choice->mutex);
-    if (choice->params->stream && goes_on && !of_prompt)
+    if (choice->params->stream && continues && !is_prompt)
         request_wake(choice->http_request);
-    return goes_on;
+    return continues;
 }
 
-/* The call may end as soon as the lock is let go. */
-static void choice_on_end(EngineRequest *request, FinishReason ending)
+static FinishReason finish_reason_resolve(const Choice *choice, FinishReason engine_reason)
 {
-    Choice *choice = request->context;
+    if (choice->output.memory_status != RESERVE_OK)
+        return FINISH_ERROR;
+    /* The text that the detokenizer had held back may have completed a stop string. */
+    if (engine_reason == FINISH_LENGTH && choice->detokenizer.hit_stop)
+        return FINISH_STOP;
+    return engine_reason;
+}
+
+/* The engine calls this once, on its own thread. The HTTP request may be freed as soon as the lock is released. */
+static void choice_on_finish(EngineRequest *engine_request, FinishReason reason)
+{
+    Choice *choice = engine_request->context;
+    ChoiceOutput *output = &choice->output;
     pthread_mutex_lock(choice->mutex);
-    choice_change(choice, NULL, false);
-    choice->output.text = choice->detokenizer.text;
-    choice->output.stable_size = choice->output.text.size;
-    choice->output.finished = true;
-    choice->output.finish_reason = choice->output.grant != RESERVE_OK                        ? FINISH_ERROR
-                                   : choice->detokenizer.hit_stop && ending == FINISH_LENGTH ? FINISH_STOP
-                                                                                             : ending;
+    update_run_metered((ChoiceUpdate){.choice = choice});
+    output->text = choice->detokenizer.text;
+    output->stable_size = output->text.size;
+    output->finished = true;
+    output->finish_reason = finish_reason_resolve(choice, reason);
     choice->http_request->server->sequences--;
     request_wake(choice->http_request);
     pthread_mutex_unlock(choice->mutex);
 }
 
-static void choice_release(void *choice)
-{
-    pool_free(&((Choice *)choice)->pool);
-}
-
-/* With a seed, each prompt's first choice is what that seed gives anywhere else. Without one, no two choices share. */
+/* With a seed, each prompt's first choice is what that seed gives anywhere else. Without one, all choices differ. */
 static uint64_t choice_seed(const CompletionRequest *params, int64_t index)
 {
     int64_t stream = params->is_seeded ? index % params->n : index;
     return stream ? random_bits(params->sampling.seed, (uint64_t)stream) : params->sampling.seed;
+}
+
+static void engine_request_init(Choice *choice, const Prompt *prompt, int64_t index)
+{
+    const CompletionRequest *params = choice->params;
+    const Server *server = choice->http_request->server;
+    EngineRequest *engine_request = &choice->engine_request;
+    *engine_request = (EngineRequest){
+        .prompt = prompt->tokens,
+        .max_tokens = prompt->max_tokens,
+        .sampling = params->sampling,
+        .logprobs = params->logprobs,
+        .top_logprobs = (int)params->top_logprobs,
+        .prompt_logprobs = params->echo && params->logprobs,
+        .on_token = choice_on_token,
+        .on_finish = choice_on_finish,
+        .context = choice,
+        .encoder_inputs = prompt->encoder_inputs,
+        .cache_salt = params->cache_salt,
+    };
+    engine_request->sampling.seed = choice_seed(params, index);
+    prompt_move_to_encoder(&choice->http_request->pool, &server->inference, server->generation_config, engine_request);
+    meter_charge(sequence_waiting_bytes(engine_request));
+}
+
+static void choice_free(void *object)
+{
+    Choice *choice = object;
+    pool_free(&choice->pool);
 }
 
 void choice_init(Choice *choice, HttpRequest *request, const CompletionRequest *params, int64_t index,
@@ -123,28 +173,15 @@ void choice_init(Choice *choice, HttpRequest *request, const CompletionRequest *
     const Server *server = request->server;
     const Prompt *prompt = &params->prompts.items[index / params->n];
     Text echo = params->echo ? prompt->text : (Text){0};
-    *choice = (Choice){.http_request = request,
-                       .params = params,
-                       .echo_size = echo.size,
-                       .mutex = mutex,
-                       .last_token_time = request->arrival_time};
-    pool_defer(&request->pool, choice_release, choice);
-    choice->engine_request = (EngineRequest){
-        .prompt = prompt->tokens,
-        .max_tokens = prompt->max_tokens,
-        .sampling = params->sampling,
-        .logprobs = params->logprobs,
-        .top_logprobs = (int)params->top_logprobs,
-        .prompt_logprobs = params->echo && params->logprobs,
-        .on_token = choice_on_token,
-        .on_finish = choice_on_end,
-        .context = choice,
-        .encoder_inputs = prompt->encoder_inputs,
-        .cache_salt = params->cache_salt,
+    *choice = (Choice){
+        .http_request = request,
+        .params = params,
+        .echo_size = echo.size,
+        .mutex = mutex,
+        .last_token_time = request->arrival_time,
     };
-    choice->engine_request.sampling.seed = choice_seed(params, index);
-    prompt_move_to_encoder(&request->pool, &server->inference, server->generation_config, &choice->engine_request);
-    meter_charge(sequence_waiting_bytes(&choice->engine_request));
+    pool_defer(&request->pool, choice_free, choice);
+    engine_request_init(choice, prompt, index);
     DetokenizerSettings settings = {
         .tokenizer = server_tokenizer(server),
         .config = server->generation_config,
@@ -155,14 +192,15 @@ void choice_init(Choice *choice, HttpRequest *request, const CompletionRequest *
     };
     choice->detokenizer = detokenizer_create(&choice->pool, settings, choice->engine_request.prompt, echo);
     choice->output.text = choice->detokenizer.text;
+    /* Nothing predicts a prompt's first token, so the engine does not report it. */
     if (params->echo)
-        prompt_add(choice, &(SamplerOutput){{prompt->tokens.ids[0], NAN}});
+        prompt_token_append(choice, &(SamplerOutput){.token = {.id = prompt->tokens.ids[0], .logprob = NAN}});
 }
 
 ChoiceOutput choice_snapshot(const Choice *choice)
 {
     pthread_mutex_lock(choice->mutex);
-    ChoiceOutput progress = choice->output;
+    ChoiceOutput output = choice->output;
     pthread_mutex_unlock(choice->mutex);
-    return progress;
+    return output;
 }

@@ -1,4 +1,5 @@
-/* One of a request's replies, as the engine's thread makes it: its text, its stops and its log-probabilities. */
+/* One choice of a completion: its request to the engine, and the output that the engine's thread builds from each
+ * sampled token by detokenizing, checking stop strings and recording logprobs. */
 #pragma once
 
 #include <pthread.h>
@@ -8,40 +9,41 @@
 #include "models/inference/engine/request.h"
 
 typedef struct {
-    SamplerOutput sample; /* an echoed prompt's first token has no log-probability */
-    int64_t offset;       /* of its bytes in the text */
+    SamplerOutput sample; /* the logprob is NaN for an echoed prompt's first token */
+    int64_t offset;       /* where the token's bytes start in the text */
 } LogprobEntry;
 
-/* Its arrays only grow, and leave their old memory standing, so a copy can be read without a lock. */
+/* Its arrays only grow, and their old memory stays valid, so a copy of this struct can be read without the lock. */
 typedef struct {
-    Text text;           /* the echo and the reply, up to any stop */
-    int64_t stable_size; /* of the text without an ending that may yet turn out to begin a stop */
-    Tokens tokens;
-    LogprobEntry *logprobs; /* only if log-probabilities were asked for */
+    Text text;              /* any echoed prompt, and then the generated text up to any stop string */
+    int64_t stable_size;    /* bytes of the text that may be sent; the rest could be the start of a stop string */
+    Tokens tokens;          /* the generated ones */
+    LogprobEntry *logprobs; /* only if the request asks for them */
     int64_t logprob_count;
     bool finished;
     FinishReason finish_reason;
-    ReserveStatus grant; /* why it failed, if that was for memory */
+    ReserveStatus memory_status; /* anything but RESERVE_OK has ended the choice with FINISH_ERROR */
 } ChoiceOutput;
 
 typedef struct {
     HttpRequest *http_request;
     const CompletionRequest *params;
     EngineRequest engine_request;
-    int64_t echo_size;
+    int64_t echo_size; /* bytes of the echoed prompt */
 
-    pthread_mutex_t *mutex; /* guards the rest, which the engine's thread changes */
+    pthread_mutex_t *mutex; /* guards the members below, which the engine's thread changes */
     ChoiceOutput output;
     Detokenizer detokenizer;
-    int64_t prompt_offset;
-    double last_token_time;
+    int64_t prompt_offset;  /* where the next token of an echoed prompt starts in the text */
+    double last_token_time; /* before the first token, the request's arrival */
     Pool pool;
 } Choice;
 
-/* Choice `index` counts through each prompt's in turn. It wakes the call when it ends, and at each token of a stream.
- */
+/* Prepares choice `index % n` of prompt `index / n`, for engine_submit. The choice wakes the HTTP request when it
+ * finishes, and in a stream at each token. */
 void choice_init(Choice *choice, HttpRequest *request, const CompletionRequest *params, int64_t index,
                  pthread_mutex_t *mutex);
 
-/* Once all of a call's choices show that they have ended, the engine's thread is done with it. */
+/* Returns a copy of the output so far. Once all of a request's choices show `finished`, the engine's thread no longer
+ * touches the request. */
 ChoiceOutput choice_snapshot(const Choice *choice);

@@ -8,111 +8,135 @@
 #include "launch/serve/openai/tokenize.h"
 #include "launch/serve/server.h"
 
-enum { MAX_LOGGED_IN_EVENT = 16 };
+enum { MAX_CHUNK_LOGPROBS = 16 };
 
-/* JSON has no infinity. */
-static json_t *logprob_describe(TokenLogprob scored)
+/* Returns a token as a JSON string can hold it. Bytes that are not whole characters are written as OpenAI does, such as
+ * "bytes:\xe2\x82". */
+static const char *token_label(Pool *pool, const Tokenizer *tokenizer, int32_t id)
 {
-    return isnan(scored.logprob) ? json_null() : json_real(fmaxf(scored.logprob, -FLT_MAX));
+    Text text = token_display_text(tokenizer, id);
+    const char *label = text_repair_utf8(pool, text).bytes;
+    if (text_equal(text_of(label), text))
+        return label;
+    label = "bytes:";
+    for (int64_t i = 0; i < text.size; i++)
+        label = pool_format(pool, "%s\\x%02x", label, (unsigned char)text.bytes[i]);
+    return label;
 }
 
-static json_t *chat_token_describe(Pool *pool, const Tokenizer *tokenizer, TokenLogprob scored)
+/* JSON has no infinity, so the lowest float stands for it. */
+static json_t *logprob_json(TokenLogprob token)
 {
-    Text shown = token_display_text(tokenizer, scored.id);
-    json_t *bytes = json_array();
-    for (int64_t i = 0; i < shown.size; i++)
-        json_array_append_new(bytes, json_integer((unsigned char)shown.bytes[i]));
-    return json_pack("{s:s,s:o,s:o}", "token", token_label(pool, tokenizer, scored.id), "logprob",
-                     logprob_describe(scored), "bytes", bytes);
+    return isnan(token.logprob) ? json_null() : json_real(fmaxf(token.logprob, -FLT_MAX));
 }
 
-/* An item of one of the lists of log-probabilities. */
+/* The token for which the functions below make an item of a list under `logprobs`. */
 typedef struct {
-    Pool pool;
+    Pool pool; /* it is freed after each item */
     const Tokenizer *tokenizer;
-    const LogprobEntry *logged;
-    Text text;
-    StreamCursor *told;
-} Item;
+    const LogprobEntry *entry;
+    Text text; /* the choice's */
+    StreamCursor *cursor;
+} LogprobItem;
 
-static json_t *chat_entry_describe(Item *item)
+static json_t *chat_token_json(LogprobItem *item, TokenLogprob token)
 {
-    const SamplerOutput *sample = &item->logged->sample;
-    json_t *entry = chat_token_describe(&item->pool, item->tokenizer, sample->token);
+    Text text = token_display_text(item->tokenizer, token.id);
+    json_t *bytes = json_array();
+    for (int64_t i = 0; i < text.size; i++)
+        json_array_append_new(bytes, json_integer((unsigned char)text.bytes[i]));
+    return json_pack("{s:s,s:o,s:o}", "token", token_label(&item->pool, item->tokenizer, token.id), "logprob",
+                     logprob_json(token), "bytes", bytes);
+}
+
+static json_t *content_item(LogprobItem *item)
+{
+    const SamplerOutput *sample = &item->entry->sample;
+    json_t *json = chat_token_json(item, sample->token);
     json_t *top = json_array();
     for (int i = 0; i < sample->top_count; i++)
-        json_array_append_new(top, chat_token_describe(&item->pool, item->tokenizer, sample->top[i]));
-    json_object_set_new(entry, "top_logprobs", top);
-    return entry;
+        json_array_append_new(top, chat_token_json(item, sample->top[i]));
+    json_object_set_new(json, "top_logprobs", top);
+    return json;
 }
 
-static json_t *text_token_describe(Item *item)
+static json_t *tokens_item(LogprobItem *item)
 {
-    return json_string(token_label(&item->pool, item->tokenizer, item->logged->sample.token.id));
+    return json_string(token_label(&item->pool, item->tokenizer, item->entry->sample.token.id));
 }
 
-static json_t *text_logprob_describe(Item *item)
+static json_t *token_logprobs_item(LogprobItem *item)
 {
-    return logprob_describe(item->logged->sample.token);
+    return logprob_json(item->entry->sample.token);
 }
 
-/* The likeliest tokens and then the chosen one. Of two that read alike, the likelier stays. */
-static json_t *text_top_describe(Item *item)
+/* Maps the top tokens, and then the sampled one, to their logprobs. Of two with one label, the likelier stays. */
+static json_t *top_logprobs_item(LogprobItem *item)
 {
-    const SamplerOutput *sample = &item->logged->sample;
+    const SamplerOutput *sample = &item->entry->sample;
     if (isnan(sample->token.logprob))
         return json_null();
     json_t *top = json_object();
     for (int i = 0; i <= sample->top_count; i++) {
-        TokenLogprob scored = i < sample->top_count ? sample->top[i] : sample->token;
-        const char *label = token_label(&item->pool, item->tokenizer, scored.id);
+        TokenLogprob token = i < sample->top_count ? sample->top[i] : sample->token;
+        const char *label = token_label(&item->pool, item->tokenizer, token.id);
         if (!json_object_get(top, label))
-            json_object_set_new(top, label, logprob_describe(scored));
+            json_object_set_new(top, label, logprob_json(token));
     }
     return top;
 }
 
-/* The whole characters before the token, which a stop may since have cut off. */
-static json_t *text_offset_describe(Item *item)
+/* Counts the whole characters before the token, even if a stop string has since cut them from the text. */
+static json_t *text_offset_item(LogprobItem *item)
 {
-    StreamCursor *told = item->told;
-    Text fresh =
-        text_stream_read(&item->pool, (Text){item->text.bytes, item->logged->offset}, false, &told->counted_bytes);
-    for (int64_t at = 0; at < fresh.size; told->characters++)
-        utf8_next(fresh, &at);
-    return json_integer(told->characters);
+    StreamCursor *cursor = item->cursor;
+    Text before_token = {item->text.bytes, item->entry->offset};
+    Text uncounted = text_stream_read(&item->pool, before_token, false, &cursor->offset_bytes);
+    int64_t position = 0;
+    while (position < uncounted.size) {
+        utf8_next(uncounted, &position);
+        cursor->offset_characters++;
+    }
+    return json_integer(cursor->offset_characters);
 }
 
+/* A list under `logprobs`, which has an item for each token. A table ends with an empty row. */
 typedef struct {
-    const char *opening;
-    json_t *(*describe)(Item *item);
+    const char *opening; /* the JSON before its first item */
+    json_t *(*item_json)(LogprobItem *item);
 } LogprobList;
 
-static const LogprobList chat_lists[] = {{"{\"content\":[", chat_entry_describe}, {0}};
+static const LogprobList chat_lists[] = {{"{\"content\":[", content_item}, {0}};
 
 static const LogprobList text_lists[] = {
-    {"{\"tokens\":[", text_token_describe},
-    {"],\"token_logprobs\":[", text_logprob_describe},
-    {"],\"top_logprobs\":[", text_top_describe},
-    {"],\"text_offset\":[", text_offset_describe},
+    {"{\"tokens\":[", tokens_item},
+    {"],\"token_logprobs\":[", token_logprobs_item},
+    {"],\"top_logprobs\":[", top_logprobs_item},
+    {"],\"text_offset\":[", text_offset_item},
     {0},
 };
 
-/* An item at a time, since a tree of JSON takes ten times the memory of its text. */
-static void logprobs_write(OutputBuffer *output, const Choice *choice, const ChoiceOutput *progress, StreamCursor *told)
+/* Writes one item at a time, since a tree of JSON takes ten times the memory of its text. */
+static void logprobs_write(OutputBuffer *body, const Choice *choice, const ChoiceOutput *output, StreamCursor *cursor)
 {
-    Item item = {.tokenizer = server_tokenizer(choice->http_request->server), .text = progress->text, .told = told};
-    for (const LogprobList *list = choice->params->is_chat ? chat_lists : text_lists; list->opening; list++) {
-        output_append(output, text_of(list->opening));
-        for (int64_t i = told->logprobs; i < progress->logprob_count; i++) {
-            item.logged = &progress->logprobs[i];
-            output_append(output, text_of(i > told->logprobs ? "," : ""));
-            output_append_json(output, list->describe(&item));
+    LogprobItem item = {
+        .tokenizer = server_tokenizer(choice->http_request->server),
+        .text = output->text,
+        .cursor = cursor,
+    };
+    const LogprobList *lists = choice->params->is_chat ? chat_lists : text_lists;
+    for (const LogprobList *list = lists; list->opening; list++) {
+        output_append_string(body, list->opening);
+        for (int64_t i = cursor->logprobs; i < output->logprob_count; i++) {
+            item.entry = &output->logprobs[i];
+            if (i > cursor->logprobs)
+                output_append_string(body, ",");
+            output_append_json(body, list->item_json(&item));
             pool_free(&item.pool);
         }
     }
-    output_append(output, text_of("]}"));
-    told->logprobs = progress->logprob_count;
+    output_append_string(body, "]}");
+    cursor->logprobs = output->logprob_count;
 }
 
 json_t *choice_role_chunk(int64_t index)
@@ -121,76 +145,66 @@ json_t *choice_role_chunk(int64_t index)
                      "", "logprobs", "finish_reason");
 }
 
-static json_t *piece_create(const CompletionRequest *params, int64_t index, Text text)
+/* Returns a choice with only its index and its text. */
+static json_t *choice_head(const CompletionRequest *params, json_int_t index, Text text)
 {
     json_t *content = json_stringn(text.bytes, (size_t)text.size);
-    if (params->is_chat)
-        content = json_pack("{s:s*,s:o}", "role", params->stream ? NULL : "assistant", "content", content);
-    return json_pack("{s:I,s:o}", "index", (json_int_t)index,
-                     !params->is_chat ? "text"
-                     : params->stream ? "delta"
-                                      : "message",
-                     content);
+    if (!params->is_chat)
+        return json_pack("{s:I,s:o}", "index", index, "text", content);
+    if (params->stream)
+        return json_pack("{s:I,s:{s:o}}", "index", index, "delta", "content", content);
+    return json_pack("{s:I,s:{s:s,s:o}}", "index", index, "message", "role", "assistant", "content", content);
 }
 
-bool choice_has_unsent(const ChoiceOutput *progress, const StreamCursor *told)
+static const char *finish_reason_json(const ChoiceOutput *output)
 {
-    return !told->finished && (progress->finished || told->tokens < progress->tokens.count);
+    if (!output->finished)
+        return "null";
+    return output->finish_reason == FINISH_STOP ? "\"stop\"" : "\"length\"";
 }
 
-/* What a slow client has missed may be much, and comes in several events. */
-static ChoiceOutput progress_for_event(ChoiceOutput progress, const StreamCursor *told)
+bool choice_has_unsent(const ChoiceOutput *output, const StreamCursor *cursor)
 {
-    int64_t later = progress.logprob_count - told->logprobs - MAX_LOGGED_IN_EVENT;
-    if (later <= 0)
-        return progress;
-    progress.logprob_count -= later;
-    progress.tokens.count = max_i64(0, progress.tokens.count - later);
-    progress.stable_size = min_i64(progress.stable_size, progress.logprobs[progress.logprob_count].offset);
-    progress.finished = false;
-    return progress;
+    return !cursor->finished && (output->finished || cursor->tokens < output->tokens.count);
 }
 
-void choice_write_json(OutputBuffer *output, const Choice *choice, int64_t index, ChoiceOutput progress,
-                       StreamCursor *told)
+/* A slow client may be far behind. This shortens the output so that one chunk has at most MAX_CHUNK_LOGPROBS. */
+static ChoiceOutput limit_to_chunk(ChoiceOutput output, const StreamCursor *cursor)
+{
+    int64_t excess = output.logprob_count - cursor->logprobs - MAX_CHUNK_LOGPROBS;
+    if (excess <= 0)
+        return output;
+    output.logprob_count -= excess;
+    output.tokens.count = max_i64(0, output.tokens.count - excess);
+    output.stable_size = min_i64(output.stable_size, output.logprobs[output.logprob_count].offset);
+    output.finished = false;
+    return output;
+}
+
+void choice_write_json(OutputBuffer *body, const Choice *choice, int64_t index, ChoiceOutput output,
+                       StreamCursor *cursor)
 {
     const CompletionRequest *params = choice->params;
+    if (params->stream)
+        output = limit_to_chunk(output, cursor);
     Pool pool = {0};
-    progress = params->stream ? progress_for_event(progress, told) : progress;
-    Text text =
-        text_stream_read(&pool, (Text){progress.text.bytes, progress.stable_size}, progress.finished, &told->bytes);
-    output_open_object(output, piece_create(params, index, text));
+    Text stable = {output.text.bytes, output.stable_size};
+    Text text = text_stream_read(&pool, stable, output.finished, &cursor->bytes);
+    output_open_object(body, choice_head(params, index, text));
     pool_free(&pool);
-    output_append(output, text_of(params->logprobs ? ",\"logprobs\":" : ",\"logprobs\":null"));
+
+    output_append_string(body, ",\"logprobs\":");
     if (params->logprobs)
-        logprobs_write(output, choice, &progress, told);
+        logprobs_write(body, choice, &output, cursor);
+    else
+        output_append_string(body, "null");
     if (params->return_token_ids) {
-        output_append(output, text_of(",\"token_ids\":"));
-        token_ids_write(output, progress.tokens, told->tokens);
+        output_append_string(body, ",\"token_ids\":");
+        token_ids_write(body, output.tokens, cursor->tokens);
     }
-    output_append(output, text_of(!progress.finished                      ? ",\"finish_reason\":null}"
-                                  : progress.finish_reason == FINISH_STOP ? ",\"finish_reason\":\"stop\"}"
-                                                                          : ",\"finish_reason\":\"length\"}"));
-    told->tokens = progress.tokens.count;
-    told->finished = progress.finished;
-}
-
-json_t *usage_of_choice(const CompletionRequest *params, int64_t index, const StreamCursor *told)
-{
-    json_int_t prompt = params->prompts.items[index / params->n].tokens.count;
-    return json_pack("{s:I,s:I,s:I}", "prompt_tokens", prompt, "completion_tokens", (json_int_t)told->tokens,
-                     "total_tokens", prompt + told->tokens);
-}
-
-/* A prompt counts once, however many choices it has. */
-json_t *usage_of_request(const CompletionRequest *params, const Choice *choices)
-{
-    json_int_t prompt = 0, cached = 0, generated = 0;
-    for (int64_t i = 0; i < params->prompts.count * params->n; i++) {
-        prompt += i % params->n ? 0 : params->prompts.items[i / params->n].tokens.count;
-        cached += i % params->n ? 0 : choices[i].engine_request.num_cached_tokens;
-        generated += choices[i].output.tokens.count;
-    }
-    return json_pack("{s:I,s:I,s:I,s:{s:I}}", "prompt_tokens", prompt, "completion_tokens", generated, "total_tokens",
-                     prompt + generated, "prompt_tokens_details", "cached_tokens", cached);
+    output_append_string(body, ",\"finish_reason\":");
+    output_append_string(body, finish_reason_json(&output));
+    output_append_string(body, "}");
+    cursor->tokens = output.tokens.count;
+    cursor->finished = output.finished;
 }

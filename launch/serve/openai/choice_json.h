@@ -1,26 +1,21 @@
-/* Choices in the JSON of OpenAI's API, whole or a piece at a time. */
+/* Writes one element of `choices` in OpenAI's format, whole or as a stream's delta, with its logprobs. */
 #pragma once
 
 #include "launch/serve/openai/choice.h"
 
-/* How much of a choice has been told. */
+/* How much of a choice's output has been written. It starts as zeros. */
 typedef struct {
     int64_t bytes, tokens, logprobs;
-    int64_t counted_bytes, characters; /* before the last token that has an offset */
+    int64_t offset_bytes, offset_characters; /* the last `text_offset`, in both units */
     bool finished;
 } StreamCursor;
 
-/* What a streamed chat says of a choice first. */
+/* Returns the first delta of a streamed chat's choice, which only names the role. */
 json_t *choice_role_chunk(int64_t index);
 
-bool choice_has_unsent(const ChoiceOutput *progress, const StreamCursor *told);
+bool choice_has_unsent(const ChoiceOutput *output, const StreamCursor *cursor);
 
-/* Writes what has not been told yet, which at first is all. An event of a stream may leave some for the next. */
-void choice_write_json(OutputBuffer *output, const Choice *choice, int64_t index, ChoiceOutput progress,
-                       StreamCursor *told);
-
-/* Of one choice, as far as it has been told. */
-json_t *usage_of_choice(const CompletionRequest *params, int64_t index, const StreamCursor *told);
-
-/* Of choices that have ended. */
-json_t *usage_of_request(const CompletionRequest *params, const Choice *choices);
+/* Writes the part of `output` that lies beyond the cursor, and advances the cursor. In a stream it may leave some for
+ * the next chunk. */
+void choice_write_json(OutputBuffer *body, const Choice *choice, int64_t index, ChoiceOutput output,
+                       StreamCursor *cursor);

@@ -1,9 +1,8 @@
 #include "launch/serve/openai/errors.h"
 
 #include "core/config/json.h"
-#include "core/number.h"
 
-static const char *status_code(int status)
+static const char *default_code(int status)
 {
     static const struct {
         int status;
@@ -16,31 +15,21 @@ static const char *status_code(int status)
     for (int i = 0; i < COUNT_OF(codes); i++)
         if (codes[i].status == status)
             return codes[i].code;
-    return status >= 500 ? "server_error" : "invalid_request";
+    return status >= MHD_HTTP_INTERNAL_SERVER_ERROR ? "server_error" : "invalid_request";
 }
 
-char *openai_error_format(Pool *pool, int status, ErrorDetails blame, const char *message)
+static const char *error_type(int status)
 {
-    const char *type = status >= 500 ? "server_error" : status == 429 ? "rate_limit_error" : "invalid_request_error";
-    json_t *failure = json_pack("{s:{s:o,s:s,s:o?,s:s}}", "error", "message", json_string_lossy(message), "type", type,
-                                "param", blame.param ? json_string_lossy(blame.param) : NULL, "code",
-                                blame.code ? blame.code : status_code(status));
-    return json_format(pool, json_own(pool, failure), JSON_COMPACT);
+    if (status >= MHD_HTTP_INTERNAL_SERVER_ERROR)
+        return "server_error";
+    return status == MHD_HTTP_TOO_MANY_REQUESTS ? "rate_limit_error" : "invalid_request_error";
 }
 
-int memory_error_status(ReserveStatus grant)
+char *openai_error_format(Pool *pool, int status, ErrorDetails details, const char *message)
 {
-    return grant == RESERVE_TOO_LARGE ? 413 : 429;
-}
-
-char *memory_error_message(Pool *pool, ReserveStatus grant, const Reservation *reservation)
-{
-    NumberText needed = number_format_size(reservation->refused_bytes);
-    if (grant == RESERVE_BUSY)
-        return pool_format(pool, "this request needs %s of memory or more, which other requests hold; try again later",
-                           needed.text);
-    return pool_format(pool,
-                       "this request needs %s of memory or more, and this server gives one at most %s; send or ask for "
-                       "less at once, or have the server started with more --request-memory",
-                       needed.text, number_format_size(quota_max_reservation(reservation->quota)).text);
+    json_t *param = details.param ? json_string_lossy(details.param) : json_null();
+    const char *code = details.code ? details.code : default_code(status);
+    json_t *body = json_pack("{s:{s:o,s:s,s:o,s:s}}", "error", "message", json_string_lossy(message), "type",
+                             error_type(status), "param", param, "code", code);
+    return json_format(pool, json_own(pool, body), JSON_COMPACT);
 }

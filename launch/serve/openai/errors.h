@@ -1,17 +1,7 @@
 /* Errors in the shape that OpenAI's API gives them. */
 #pragma once
 
-#include "core/memory/pool.h"
-#include "core/memory/quota.h"
+#include "launch/serve/http/response.h"
 
-/* What a client's code looks at. Either may be NULL. */
-typedef struct {
-    const char *code;  /* one of OpenAI's; without one, the status decides */
-    const char *param; /* the field at fault, such as stream_options.include_usage */
-} ErrorDetails;
-
-char *openai_error_format(Pool *pool, int status, ErrorDetails blame, const char *message);
-
-/* For a request that its reservation has refused. */
-int memory_error_status(ReserveStatus grant);
-char *memory_error_message(Pool *pool, ReserveStatus grant, const Reservation *reservation);
+/* Returns {"error": {"message": ..., "type": ..., "param": ..., "code": ...}}. It is an ErrorFormatter. */
+char *openai_error_format(Pool *pool, int status, ErrorDetails details, const char *message);

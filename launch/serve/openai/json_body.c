@@ -2,12 +2,12 @@
 
 #include <math.h>
 
-#include "core/config/json.h"
 #include "core/text.h"
+#include "launch/serve/http/request_body.h"
 #include "launch/serve/server.h"
 
-/* Fields of OpenAI's API and of vLLM's that change no answer. */
-static const char *const harmless[] = {
+/* Every route accepts these fields of OpenAI's and vLLM's APIs, since they change no response. */
+static const char *const harmless_fields[] = {
     "model",
     "user",
     "cache_salt",
@@ -23,10 +23,12 @@ static const char *const harmless[] = {
     "prompt_cache_retention",
 };
 
-/* Those that would, each with a list of the values that ask for nothing. */
+/* These fields ask for features that the server lacks. They are accepted only with a value that turns the feature off.
+ */
 static const struct {
-    const char *key, *neutral;
-} lacking[] = {
+    const char *key;
+    const char *off_values; /* a JSON list */
+} unsupported_fields[] = {
     {"tools", "[[]]"},
     {"tool_choice", "[\"none\", \"auto\"]"},
     {"functions", "[[]]"},
@@ -66,15 +68,20 @@ static const struct {
 
 static bool depth_fits(json_t *value, int levels)
 {
+    if (!json_is_array(value) && !json_is_object(value))
+        return true;
+    if (levels <= 0)
+        return false;
     const char *key = NULL;
     size_t index = 0;
     json_t *child = NULL;
-    bool fits = levels > 0 || !(json_is_array(value) || json_is_object(value));
     json_array_foreach (value, index, child)
-        fits = fits && depth_fits(child, levels - 1);
+        if (!depth_fits(child, levels - 1))
+            return false;
     json_object_foreach (value, key, child)
-        fits = fits && depth_fits(child, levels - 1);
-    return fits;
+        if (!depth_fits(child, levels - 1))
+            return false;
+    return true;
 }
 
 bool json_body_check_model(HttpRequest *request, Text name, Error *error)
@@ -99,29 +106,30 @@ static bool body_check(HttpRequest *request, json_t *body, Error *error)
     return !model || json_body_check_model(request, json_string_text(model), error);
 }
 
-bool json_body_parse(HttpRequest *request, JsonHandler read, bool may_be_empty, Error *error)
+bool json_body_parse(HttpRequest *request, bool allows_empty, json_t **body, Error *error)
 {
-    Text text = text_skip_bom(request->response.body);
+    Text text = text_skip_bom(request->body.text);
     json_error_t problem = {0};
-    json_t *body = request->response.body.size || !may_be_empty
-                       ? json_loadb(text.bytes, (size_t)text.size, JSON_ALLOW_NUL, &problem)
-                       : json_object();
-    line_drop_body(&request->response);
-    if (!body)
+    if (allows_empty && !request->body.text.size)
+        *body = json_object();
+    else
+        *body = json_loadb(text.bytes, (size_t)text.size, JSON_ALLOW_NUL, &problem);
+    request_body_free(request);
+    if (!*body)
         return FAIL_FIELD(request, "invalid_json", NULL, error, "the body is not valid JSON: %s, at byte %d",
                           problem.text, problem.position);
-    bool ok = body_check(request, body, error) && read(request, body, error);
-    json_decref(body);
-    return ok;
+    return body_check(request, *body, error);
 }
 
-static const char *path_of(HttpRequest *request, const char *parent, const char *key)
+static const char *field_path(HttpRequest *request, const char *parent, const char *key)
 {
-    return pool_format(&request->pool, "%s%s%.200s", parent ? parent : "", parent ? "." : "", key);
+    if (parent)
+        return pool_format(&request->pool, "%s.%.200s", parent, key);
+    return pool_format(&request->pool, "%.200s", key);
 }
 
-/* What a field takes, in words, if the value is of another type; else NULL. */
-static const char *type_wanted(const json_t *value, FieldType type)
+/* Returns NULL if the value has the field's type, and otherwise that type in words. */
+static const char *type_mismatch(const json_t *value, FieldType type)
 {
     double number = json_number_value(value);
     Text text = json_string_text(value);
@@ -134,27 +142,29 @@ static const char *type_wanted(const json_t *value, FieldType type)
     return json_is_string(value) && text_of(text.bytes).size == text.size ? NULL : "a string without NUL";
 }
 
-/* For a value of the right type that has been refused. */
-static const char *value_code(const json_t *value, const Field *field)
+/* Returns OpenAI's code for a value that has the right type, and was rejected all the same. */
+static const char *range_error_code(const json_t *value, const Field *field)
 {
-    bool is_whole = field->type == FIELD_INTEGER;
+    bool is_integer = field->type == FIELD_INTEGER;
     if (json_is_number(value) && json_number_value(value) < field->min)
-        return is_whole ? "integer_below_min_value" : "decimal_below_min_value";
+        return is_integer ? "integer_below_min_value" : "decimal_below_min_value";
     if (json_is_number(value) && json_number_value(value) > field->max)
-        return is_whole ? "integer_above_max_value" : "decimal_above_max_value";
+        return is_integer ? "integer_above_max_value" : "decimal_above_max_value";
     return "invalid_value";
 }
 
 static bool value_read(HttpRequest *request, const char *path, json_t *value, const Field *field, void *target,
                        Error *error)
 {
-    const char *wanted = type_wanted(value, field->type);
-    if (wanted)
-        return FAIL_FIELD(request, "invalid_type", path, error, "%s must be %s%s", path, wanted,
+    const char *expected = type_mismatch(value, field->type);
+    if (expected)
+        return FAIL_FIELD(request, "invalid_type", path, error, "%s must be %s%s", path, expected,
                           json_is_string(value) && field->type != FIELD_CHOICE ? ", not a string" : "");
     Node *node = json_to_node(&request->pool, value, &(Node){0});
     node->key = path;
-    return field_read(node, field, target, error) || request_set_error_details(request, value_code(value, field), path);
+    if (!field_read(node, field, target, error))
+        return request_set_error_details(request, range_error_code(value, field), path);
+    return true;
 }
 
 bool json_body_fill(HttpRequest *request, const char *parent, const json_t *object, const Field *fields, void *target,
@@ -162,8 +172,9 @@ bool json_body_fill(HttpRequest *request, const char *parent, const json_t *obje
 {
     for (const Field *field = fields; field->key; field++) {
         json_t *value = json_member(object, field->key);
-        if (value && field->type != FIELD_NODE &&
-            !value_read(request, path_of(request, parent, field->key), value, field, target, error))
+        if (!value || field->type == FIELD_NODE)
+            continue;
+        if (!value_read(request, field_path(request, parent, field->key), value, field, target, error))
             return false;
     }
     return true;
@@ -171,7 +182,7 @@ bool json_body_fill(HttpRequest *request, const char *parent, const json_t *obje
 
 bool json_body_fail_unknown(HttpRequest *request, const char *parent, const char *key, StringList known, Error *error)
 {
-    const char *path = path_of(request, parent, key);
+    const char *path = field_path(request, parent, key);
     const char *closest = text_closest_match(key, known);
     const char *remedy = closest ? pool_format(&request->pool, "did you mean '%s'?", closest) : "leave it out";
     return FAIL_FIELD(request, "unknown_parameter", path, error, "unknown field '%s'; %s", path, remedy);
@@ -183,12 +194,12 @@ bool json_body_fail_unsupported(HttpRequest *request, const char *path, Error *e
                       "%s is not supported here, and would change the answer; leave it out", path);
 }
 
-static bool value_is_among(const json_t *value, const char *list)
+static bool value_is_listed(const json_t *value, const char *json_list)
 {
-    json_t *values = json_loads(list, 0, NULL);
+    json_t *values = json_loads(json_list, 0, NULL);
     bool found = false;
-    for (size_t i = 0; i < json_array_size(values); i++)
-        found |= json_equal(value, json_array_get(values, i));
+    for (size_t i = 0; !found && i < json_array_size(values); i++)
+        found = json_equal(value, json_array_get(values, i));
     json_decref(values);
     return found;
 }
@@ -197,24 +208,26 @@ static bool key_check(HttpRequest *request, const char *key, const json_t *value
 {
     if (json_is_null(value) || string_list_contains(known, key))
         return true;
-    for (int i = 0; i < COUNT_OF(lacking); i++)
-        if (strcmp(key, lacking[i].key) == 0)
-            return value_is_among(value, lacking[i].neutral) ||
-                   json_body_fail_unsupported(request, lacking[i].key, error);
+    for (int i = 0; i < COUNT_OF(unsupported_fields); i++) {
+        if (strcmp(key, unsupported_fields[i].key) != 0)
+            continue;
+        return value_is_listed(value, unsupported_fields[i].off_values) ||
+               json_body_fail_unsupported(request, unsupported_fields[i].key, error);
+    }
     return json_body_fail_unknown(request, NULL, key, known, error);
 }
 
 bool json_body_fill_strict(HttpRequest *request, json_t *body, const OptionGroup *groups, int group_count, Error *error)
 {
     StringList known = {0};
-    for (const OptionGroup *group = groups; group < groups + group_count; group++) {
-        for (const Field *field = group->fields; field->key; field++)
+    for (int i = 0; i < group_count; i++) {
+        for (const Field *field = groups[i].fields; field->key; field++)
             POOL_APPEND(&request->pool, known.items, known.count, field->key);
-        if (!json_body_fill(request, NULL, body, group->fields, group->target, error))
+        if (!json_body_fill(request, NULL, body, groups[i].fields, groups[i].target, error))
             return false;
     }
-    for (int i = 0; i < COUNT_OF(harmless); i++)
-        POOL_APPEND(&request->pool, known.items, known.count, harmless[i]);
+    for (int i = 0; i < COUNT_OF(harmless_fields); i++)
+        POOL_APPEND(&request->pool, known.items, known.count, harmless_fields[i]);
     const char *key = NULL;
     const json_t *value = NULL;
     json_object_foreach (body, key, value)
@@ -230,25 +243,27 @@ bool json_body_fill_section(HttpRequest *request, const json_t *body, const char
     if (section && !json_is_object(section))
         return FAIL_FIELD(request, "invalid_type", key, error, "%s must be an object", key);
     StringList known = fields_keys(&request->pool, fields);
-    const char *inner = NULL;
+    const char *inner_key = NULL;
     const json_t *value = NULL;
-    json_object_foreach (section, inner, value)
-        if (!json_is_null(value) && !string_list_contains(known, inner))
-            return json_body_fail_unknown(request, key, inner, known, error);
+    json_object_foreach (section, inner_key, value)
+        if (!json_is_null(value) && !string_list_contains(known, inner_key))
+            return json_body_fail_unknown(request, key, inner_key, known, error);
     return json_body_fill(request, key, section, fields, target, error);
 }
 
 bool json_body_token_ids(HttpRequest *request, const char *key, const json_t *list, Tokens *tokens, Error *error)
 {
-    int64_t vocabulary = request->server->inference.model.vocab_size;
+    int64_t vocab_size = request->server->inference.model.vocab_size;
     bool ok = json_is_array(list);
     tokens->count = (int64_t)json_array_size(list);
     tokens->ids = POOL_NEW(&request->pool, int32_t, tokens->count);
     for (int64_t i = 0; ok && i < tokens->count; i++) {
         const json_t *id = json_array_get(list, (size_t)i);
-        ok = json_is_integer(id) && range_contains((Range){0, vocabulary}, json_integer_value(id));
+        ok = json_is_integer(id) && range_contains((Range){0, vocab_size}, json_integer_value(id));
         tokens->ids[i] = (int32_t)json_integer_value(id);
     }
-    return ok || FAIL_FIELD(request, "invalid_value", key, error, "%s must list token ids from 0 to %lld", key,
-                            (long long)vocabulary - 1);
+    if (!ok)
+        return FAIL_FIELD(request, "invalid_value", key, error, "%s must list token ids from 0 to %lld", key,
+                          (long long)vocab_size - 1);
+    return true;
 }

@@ -1,16 +1,14 @@
-/* The prompts of a request, from its `prompt` or its `messages`. */
+/* Turns a request's `prompt` or `messages` into token ids. Messages go through the chat template first. */
 #pragma once
 
 #include "data/encoder_input.h"
 #include "launch/serve/openai/json_body.h"
 
-enum { MAX_PROMPTS = 1024 };
-
 typedef struct {
     Tokens tokens;
-    Text text; /* as it is echoed */
-    EncoderInputs encoder_inputs;
-    int64_t max_tokens; /* of a reply to it; the caller's to set */
+    Text text;                    /* for `echo`; empty in a chat */
+    EncoderInputs encoder_inputs; /* the images of a chat */
+    int64_t max_tokens;           /* of each output; the caller sets it */
 } Prompt;
 
 typedef struct {
@@ -18,19 +16,17 @@ typedef struct {
     int64_t count;
 } Prompts;
 
-/* The fields that these two read, to be listed among a route's. */
-extern const Field prompt_fields[], message_fields[];
-
 typedef struct {
+    bool is_chat;
     bool add_special_tokens, add_generation_prompt;
 } PromptSettings;
 
+/* The fields of either kind of prompt, which fill PromptSettings. A route lists one table among its own. */
+extern const Field text_prompt_fields[], chat_prompt_fields[];
+
 PromptSettings prompt_settings_default(const Server *server, bool is_chat);
 
-/* A text, a list of ids, or a list of either. Nothing is added to ids. */
-MUST_CHECK bool prompts_from_text(HttpRequest *request, json_t *body, PromptSettings settings, Prompts *prompts,
-                                  Error *error);
-
-/* Gives one, without text. */
-MUST_CHECK bool prompts_from_chat(HttpRequest *request, json_t *body, PromptSettings settings, Prompts *prompts,
-                                  Error *error);
+/* A chat gives one prompt. Otherwise `prompt` is a text, a list of ids, or a list of either. Ids get no special tokens.
+ */
+MUST_CHECK bool prompts_parse(HttpRequest *request, json_t *body, PromptSettings settings, Prompts *prompts,
+                              Error *error);

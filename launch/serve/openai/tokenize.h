@@ -1,16 +1,16 @@
-/* How tokens are shown, and vLLM's routes for the tokenizer. */
+/* The tokenizer's routes, which follow vLLM's. */
 #pragma once
 
-#include "data/tokenizers/tokenizer.h"
-#include "launch/serve/http/request.h"
+#include "launch/serve/openai/json_body.h"
 
-/* What token_display_text gives, as a string. Bytes that are not whole characters are written as OpenAI does, such as
- * "bytes:\xe2\x82". */
-const char *token_label(Pool *pool, const Tokenizer *tokenizer, int32_t id);
-
-/* The ids from `first` on, as a list in JSON. */
-void token_ids_write(OutputBuffer *output, Tokens tokens, int64_t first);
-
+/* POST /tokenize */
 bool tokenize_handle(HttpRequest *request, json_t *body, Error *error);
+
+/* POST /detokenize */
 bool detokenize_handle(HttpRequest *request, json_t *body, Error *error);
+
+/* GET /tokenizer_info */
 bool tokenizer_info_handle(HttpRequest *request, Error *error);
+
+/* Writes the ids from index `first` on, as a JSON list. */
+void token_ids_write(OutputBuffer *output, Tokens tokens, int64_t first);

@@ -6,224 +6,256 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/text.h"
 #include "models/weights/hub/curl_handle.h"
 
 enum {
-    MAX_TRANSFERS = 16, /* each to another URL */
+    MAX_IN_FLIGHT = 16, /* each to a different URL */
+    MAX_QUEUED = 4096,
     MAX_ATTEMPTS = 10,
     TIMEOUT_SECONDS = 10,
-    LONGEST_PAUSE_SECONDS = 30,
-    NOTICE_SECONDS = 60,
-    MAX_PARCELS = 4096,
+    MAX_BACKOFF_SECONDS = 30,
+    LOG_INTERVAL_SECONDS = 60,
+    FIRST_ERROR_STATUS = 400,
 };
 
-typedef struct Parcel {
-    struct Parcel *next;
+typedef struct Callback {
+    struct Callback *next;
     const char *url;
     Text json;
-    unsigned kind;
+    unsigned tag;
+    bool is_cancelled;
     int attempts;
-    double due;
-    CURL *transfer; /* while it is on its way. Only the courier's thread may then free it */
-    Pool pool;
-} Parcel;
+    double retry_time;
+    CURL *transfer; /* set while it is in flight; only the sender's thread may then free the callback */
+    Pool pool;      /* owns the callback itself */
+} Callback;
 
 struct CallbackSender {
     Log log;
-    int64_t most_bytes;
-    CURLM *transfers;
+    int64_t max_pending_bytes;
+    CURLM *multi;
     struct curl_slist *headers;
     pthread_t thread;
 
-    pthread_mutex_t mutex; /* for the rest */
-    Parcel *oldest;
+    pthread_mutex_t mutex; /* guards the members below */
+    Callback *oldest;
     int64_t count;
-    CallbackStats statistics;
-    double next_notice;
+    CallbackStats stats;
+    double next_log_time;
     bool closing;
 };
 
-static void parcel_remove(CallbackSender *courier, Parcel **link)
+static void callback_remove(CallbackSender *sender, Callback **link)
 {
-    Parcel *parcel = *link;
-    Pool pool = parcel->pool;
-    *link = parcel->next;
-    courier->count--;
-    courier->statistics.pending_bytes -= parcel->json.size;
+    Callback *callback = *link;
+    Pool pool = callback->pool;
+    *link = callback->next;
+    sender->count--;
+    sender->stats.pending_bytes -= callback->json.size;
     pool_free(&pool);
 }
 
-static void parcel_drop(CallbackSender *courier, Parcel **link, const char *cause)
+static void callback_drop(CallbackSender *sender, Callback **link, const char *cause)
 {
-    courier->statistics.dropped++;
-    if (clock_seconds() >= courier->next_notice) {
-        courier->next_notice = clock_seconds() + NOTICE_SECONDS;
-        log_notice(&courier->log, "a callback to %s was dropped (%lld so far): %s", (*link)->url,
-                   (long long)courier->statistics.dropped, cause);
+    sender->stats.dropped++;
+    if (clock_seconds() >= sender->next_log_time) {
+        sender->next_log_time = clock_seconds() + LOG_INTERVAL_SECONDS;
+        log_notice(&sender->log, "a callback to %s was dropped (%lld so far): %s", (*link)->url,
+                   (long long)sender->stats.dropped, cause);
     }
-    parcel_remove(courier, link);
+    callback_remove(sender, link);
 }
 
-static size_t reply_ignore(char *bytes, size_t size, size_t count, void *unused)
+static size_t response_discard(char *bytes, size_t size, size_t count, void *unused)
 {
     return size * count;
 }
 
-static void transfer_start(CallbackSender *courier, Parcel *parcel)
+static void transfer_start(CallbackSender *sender, Callback *callback)
 {
-    CURL *curl = parcel->transfer = curl_handle_open_direct(parcel->url, courier->headers, TIMEOUT_SECONDS);
-    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, parcel->json.bytes);
-    curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)parcel->json.size);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, reply_ignore);
-    ASSERT(curl_multi_add_handle(courier->transfers, curl) == CURLM_OK);
+    CURL *curl = curl_handle_open_direct(callback->url, sender->headers, TIMEOUT_SECONDS);
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, callback->json.bytes);
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)callback->json.size);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, response_discard);
+    ASSERT(curl_multi_add_handle(sender->multi, curl) == CURLM_OK);
+    callback->transfer = curl;
 }
 
-static void transfer_close(CallbackSender *courier, Parcel *parcel)
+static void transfer_close(CallbackSender *sender, Callback *callback)
 {
-    curl_multi_remove_handle(courier->transfers, parcel->transfer);
-    curl_easy_cleanup(parcel->transfer);
-    parcel->transfer = NULL;
+    curl_multi_remove_handle(sender->multi, callback->transfer);
+    curl_easy_cleanup(callback->transfer);
+    callback->transfer = NULL;
 }
 
-static void transfer_conclude(CallbackSender *courier, CURL *curl, CURLcode result)
+/* Removes the transfer's callback, or schedules its next attempt. */
+static void transfer_finish(CallbackSender *sender, CURL *curl, CURLcode result)
 {
-    Parcel **link = &courier->oldest;
+    Callback **link = &sender->oldest;
     while ((*link)->transfer != curl)
         link = &(*link)->next;
-    Parcel *parcel = *link;
+    Callback *callback = *link;
     long status = 0;
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-    transfer_close(courier, parcel);
-    parcel->due = clock_seconds() + fmin(LONGEST_PAUSE_SECONDS, ldexp(1.0, parcel->attempts++));
-    bool delivered = result == CURLE_OK && status < 400;
-    courier->statistics.delivered += delivered;
-    if (delivered || !parcel->kind)
-        parcel_remove(courier, link);
-    else if (parcel->attempts == MAX_ATTEMPTS)
-        parcel_drop(courier, link,
-                    result ? curl_easy_strerror(result) : pool_format(&parcel->pool, "status %ld", status));
+    transfer_close(sender, callback);
+    callback->retry_time = clock_seconds() + fmin(MAX_BACKOFF_SECONDS, ldexp(1.0, callback->attempts));
+    callback->attempts++;
+    if (result == CURLE_OK && status < FIRST_ERROR_STATUS) {
+        sender->stats.delivered++;
+        callback_remove(sender, link);
+    } else if (callback->is_cancelled) {
+        callback_remove(sender, link);
+    } else if (callback->attempts == MAX_ATTEMPTS) {
+        const char *cause = result ? curl_easy_strerror(result) : pool_format(&callback->pool, "status %ld", status);
+        callback_drop(sender, link, cause);
+    }
 }
 
-static bool url_is_among(const char *url, const char *const *urls, int count)
+static void transfers_collect(CallbackSender *sender)
 {
-    for (int i = 0; i < count; i++)
-        if (strcmp(url, urls[i]) == 0)
-            return true;
-    return false;
+    while (true) {
+        int remaining = 0;
+        const CURLMsg *message = curl_multi_info_read(sender->multi, &remaining);
+        if (!message)
+            return;
+        transfer_finish(sender, message->easy_handle, message->data.result);
+    }
 }
 
-/* Gives the seconds until another falls due. */
-static double transfers_start(CallbackSender *courier)
+/* Starts the callbacks that are due, one at a time for each URL. Returns the seconds until the next retry. */
+static double transfers_start(CallbackSender *sender)
 {
-    const char *busy[MAX_TRANSFERS];
-    int count = 0;
+    const char *urls[MAX_IN_FLIGHT];
+    StringList busy = {.items = urls};
     double now = clock_seconds();
-    double pause = LONGEST_PAUSE_SECONDS;
-    for (const Parcel *parcel = courier->oldest; parcel; parcel = parcel->next)
-        if (parcel->transfer)
-            busy[count++] = parcel->url;
-    for (Parcel *parcel = courier->oldest; parcel && count < MAX_TRANSFERS; parcel = parcel->next) {
-        if (parcel->due > now) {
-            pause = fmin(pause, parcel->due - now);
-        } else if (!url_is_among(parcel->url, busy, count)) {
-            transfer_start(courier, parcel);
-            busy[count++] = parcel->url;
+    double wait = MAX_BACKOFF_SECONDS;
+    for (const Callback *callback = sender->oldest; callback; callback = callback->next)
+        if (callback->transfer)
+            busy.items[busy.count++] = callback->url;
+    for (Callback *callback = sender->oldest; callback && busy.count < MAX_IN_FLIGHT; callback = callback->next) {
+        if (callback->retry_time > now) {
+            wait = fmin(wait, callback->retry_time - now);
+        } else if (!string_list_contains(busy, callback->url)) {
+            transfer_start(sender, callback);
+            busy.items[busy.count++] = callback->url;
         }
     }
-    return pause;
+    return wait;
 }
 
-static void *courier_run(void *context)
+static void *sender_run(void *context)
 {
-    CallbackSender *courier = context;
-    for (int left = 0;;) {
-        curl_multi_perform(courier->transfers, &left);
-        pthread_mutex_lock(&courier->mutex);
-        for (const CURLMsg *news; (news = curl_multi_info_read(courier->transfers, &left));)
-            transfer_conclude(courier, news->easy_handle, news->data.result);
-        double pause = transfers_start(courier);
-        bool closing = courier->closing;
-        pthread_mutex_unlock(&courier->mutex);
+    CallbackSender *sender = context;
+    while (true) {
+        int running = 0;
+        curl_multi_perform(sender->multi, &running);
+        pthread_mutex_lock(&sender->mutex);
+        transfers_collect(sender);
+        double wait = transfers_start(sender);
+        bool closing = sender->closing;
+        pthread_mutex_unlock(&sender->mutex);
         if (closing)
             return NULL;
-        curl_multi_poll(courier->transfers, NULL, 0, (int)ceil(pause * 1e3), NULL);
+        curl_multi_poll(sender->multi, NULL, 0, (int)ceil(wait * 1e3), NULL);
     }
 }
 
-static void courier_close(void *object)
+static void sender_close(void *object)
 {
-    CallbackSender *courier = object;
-    pthread_mutex_lock(&courier->mutex);
-    courier->closing = true;
-    pthread_mutex_unlock(&courier->mutex);
-    curl_multi_wakeup(courier->transfers);
-    pthread_join(courier->thread, NULL);
-    while (courier->oldest) {
-        if (courier->oldest->transfer)
-            transfer_close(courier, courier->oldest);
-        parcel_remove(courier, &courier->oldest);
+    CallbackSender *sender = object;
+    pthread_mutex_lock(&sender->mutex);
+    sender->closing = true;
+    pthread_mutex_unlock(&sender->mutex);
+    curl_multi_wakeup(sender->multi);
+    pthread_join(sender->thread, NULL);
+    while (sender->oldest) {
+        if (sender->oldest->transfer)
+            transfer_close(sender, sender->oldest);
+        callback_remove(sender, &sender->oldest);
     }
-    curl_multi_cleanup(courier->transfers);
-    curl_slist_free_all(courier->headers);
+    curl_multi_cleanup(sender->multi);
+    curl_slist_free_all(sender->headers);
 }
 
-CallbackSender *callback_sender_open(Pool *pool, Log log, int64_t most_bytes)
+CallbackSender *callback_sender_open(Pool *pool, Log log, int64_t max_pending_bytes)
 {
-    CallbackSender *courier = POOL_NEW(pool, CallbackSender, 1);
     ASSERT(curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK);
-    *courier = (CallbackSender){
+    /* The empty header stops libcurl from waiting for "100 Continue". */
+    struct curl_slist *headers = curl_slist_append(NULL, "Content-Type: application/json");
+    headers = curl_slist_append(headers, "Expect:");
+    CallbackSender *sender = POOL_NEW(pool, CallbackSender, 1);
+    *sender = (CallbackSender){
         .log = log,
-        .most_bytes = most_bytes,
-        .transfers = curl_multi_init(),
-        .headers = curl_slist_append(curl_slist_append(NULL, "Content-Type: application/json"), "Expect:"),
-        .mutex = PTHREAD_MUTEX_INITIALIZER};
-    ASSERT(courier->transfers && courier->headers && pthread_create(&courier->thread, NULL, courier_run, courier) == 0);
-    pool_defer(pool, courier_close, courier);
-    return courier;
+        .max_pending_bytes = max_pending_bytes,
+        .multi = curl_multi_init(),
+        .headers = headers,
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
+    };
+    ASSERT(sender->multi && sender->headers);
+    ASSERT(pthread_create(&sender->thread, NULL, sender_run, sender) == 0);
+    pool_defer(pool, sender_close, sender);
+    return sender;
 }
 
-void callback_sender_post(CallbackSender *courier, const char *url, Text json, unsigned kind)
+static bool queue_overflows(const CallbackSender *sender)
 {
-    Pool pool = {0};
-    Parcel *parcel = POOL_NEW(&pool, Parcel, 1);
-    *parcel = (Parcel){.url = pool_format(&pool, "%s", url), .kind = kind};
-    parcel->json = (Text){pool_strndup(&pool, json.bytes, (size_t)json.size), json.size};
-    parcel->pool = pool;
-    pthread_mutex_lock(&courier->mutex);
-    Parcel **link = &courier->oldest;
-    while (*link)
-        link = &(*link)->next;
-    *link = parcel;
-    courier->count++;
-    courier->statistics.pending_bytes += json.size;
-    for (link = &courier->oldest;
-         *link && (courier->statistics.pending_bytes > courier->most_bytes || courier->count > MAX_PARCELS);) {
+    return sender->stats.pending_bytes > sender->max_pending_bytes || sender->count > MAX_QUEUED;
+}
+
+/* Drops the oldest callbacks that are not in flight, until the queue is within its limits. */
+static void queue_trim(CallbackSender *sender)
+{
+    Callback **link = &sender->oldest;
+    while (*link && queue_overflows(sender)) {
         if ((*link)->transfer)
             link = &(*link)->next;
         else
-            parcel_drop(courier, link, "too much is unsent");
+            callback_drop(sender, link, "too much is unsent");
     }
-    pthread_mutex_unlock(&courier->mutex);
-    curl_multi_wakeup(courier->transfers);
 }
 
-void callback_sender_cancel(CallbackSender *courier, unsigned kinds)
+void callback_sender_post(CallbackSender *sender, const char *url, Text json, unsigned tag)
 {
-    pthread_mutex_lock(&courier->mutex);
-    for (Parcel **link = &courier->oldest; *link;) {
-        (*link)->kind &= ~kinds;
-        if ((*link)->kind || (*link)->transfer)
-            link = &(*link)->next;
+    Pool pool = {0};
+    Callback *callback = POOL_NEW(&pool, Callback, 1);
+    callback->url = pool_format(&pool, "%s", url);
+    callback->json = text_copy(&pool, json);
+    callback->tag = tag;
+    callback->pool = pool;
+
+    pthread_mutex_lock(&sender->mutex);
+    Callback **link = &sender->oldest;
+    while (*link)
+        link = &(*link)->next;
+    *link = callback;
+    sender->count++;
+    sender->stats.pending_bytes += json.size;
+    queue_trim(sender);
+    pthread_mutex_unlock(&sender->mutex);
+    curl_multi_wakeup(sender->multi);
+}
+
+void callback_sender_cancel(CallbackSender *sender, unsigned tags)
+{
+    pthread_mutex_lock(&sender->mutex);
+    Callback **link = &sender->oldest;
+    while (*link) {
+        Callback *callback = *link;
+        if (callback->tag & tags)
+            callback->is_cancelled = true;
+        if (callback->is_cancelled && !callback->transfer)
+            callback_remove(sender, link);
         else
-            parcel_remove(courier, link);
+            link = &callback->next;
     }
-    pthread_mutex_unlock(&courier->mutex);
+    pthread_mutex_unlock(&sender->mutex);
 }
 
-CallbackStats callback_sender_stats(CallbackSender *courier)
+CallbackStats callback_sender_stats(CallbackSender *sender)
 {
-    pthread_mutex_lock(&courier->mutex);
-    CallbackStats statistics = courier->statistics;
-    pthread_mutex_unlock(&courier->mutex);
-    return statistics;
+    pthread_mutex_lock(&sender->mutex);
+    CallbackStats stats = sender->stats;
+    pthread_mutex_unlock(&sender->mutex);
+    return stats;
 }

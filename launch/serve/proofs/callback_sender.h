@@ -1,5 +1,6 @@
-/* Posts callbacks from a thread of its own, so that no address can hold anything up. It follows no redirect, uses no
- * proxy, and keeps only so many bytes: when they are full, the oldest payloads make way. */
+/* Posts callbacks (webhooks) from a thread of its own, so that no receiver can hold up the server. It retries with
+ * exponential backoff, follows no redirect and uses no proxy. When its queue is full, the oldest callbacks are dropped.
+ */
 #pragma once
 
 #include "core/io/file.h"
@@ -8,17 +9,17 @@
 typedef struct CallbackSender CallbackSender;
 
 typedef struct {
-    int64_t delivered, dropped; /* payloads */
+    int64_t delivered, dropped; /* counts of callbacks */
     int64_t pending_bytes;
 } CallbackStats;
 
-/* Freeing the pool abandons what is unsent. */
-CallbackSender *callback_sender_open(Pool *pool, Log log, int64_t most_bytes);
+/* Freeing the pool abandons the callbacks that are still queued. */
+CallbackSender *callback_sender_open(Pool *pool, Log log, int64_t max_pending_bytes);
 
-/* Copies both. `kind` is one bit, of the caller's choosing. */
-void callback_sender_post(CallbackSender *courier, const char *url, Text json, unsigned kind);
+/* Queues copies of the URL and the JSON. `tag` is one bit, by which the callback can be cancelled. */
+void callback_sender_post(CallbackSender *sender, const char *url, Text json, unsigned tag);
 
-/* Forgets the unsent payloads of some kinds. One that is on its way may still arrive. */
-void callback_sender_cancel(CallbackSender *courier, unsigned kinds);
+/* Cancels the callbacks that have one of these tags. One that is in flight may still arrive. */
+void callback_sender_cancel(CallbackSender *sender, unsigned tags);
 
-CallbackStats callback_sender_stats(CallbackSender *courier);
+CallbackStats callback_sender_stats(CallbackSender *sender);

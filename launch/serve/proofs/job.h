@@ -1,10 +1,12 @@
-/* A commission at work: it keeps a window of its nonces in the engine. Only the event loop's thread may call these. */
+/* A proof request at work. A job keeps up to `batch_size` of its nonces in the engine, and collects their results. Only
+ * the event loop's thread may call these functions. */
 #pragma once
 
 #include "launch/serve/proofs/results.h"
 #include "models/inference/engine/engine.h"
 
-enum { ROUND_CALLBACK_BYTES = 256 * KIB }; /* of a round's artifacts, which are then sent ahead of time */
+/* A round's artifacts are posted ahead of their time once they come to this size. */
+enum { ROUND_CALLBACK_BYTES = 256 * KIB };
 
 typedef enum {
     JOB_QUEUED,
@@ -17,42 +19,48 @@ typedef enum {
 extern const char *const job_state_names[];
 
 typedef struct ProofJob {
-    ProofRequest request; /* its pool holds the job too */
+    ProofRequest request; /* its pool owns the job too */
     Reservation reservation;
-    char id[37];
+    char id[sizeof "01234567-0123-0123-0123-0123456789ab"];
     ProofJobState state;
-    double state_time; /* it took that state */
+    double state_time; /* when it entered that state */
     ProofResults results;
-    struct Berth *slots;
+    struct NonceSlot *slots; /* one for each nonce that may be in the engine */
     int64_t slot_count;
-    int64_t submitted, finished, proved; /* nonces. One may end without a proof */
+    int64_t submitted, finished, proved; /* counts of nonces; one may finish without a proof */
 
-    Text result;         /* once it has completed or failed */
-    HttpRequest *waiter; /* or NULL */
+    Text result;         /* its JSON once it has completed, or its error's message once it has failed */
+    HttpRequest *waiter; /* the request with `wait`, or NULL */
     struct ProofJob *next;
 } ProofJob;
 
-/* The most memory that a job takes. */
-int64_t job_max_bytes(const ProofRequest *commission, int64_t most_window);
+/* Returns an upper bound on the memory of a job. */
+int64_t job_max_bytes(const ProofRequest *request, int64_t max_slots);
 
-/* Takes over the commission's pool, and a reservation of that size. `news` is made active whenever a nonce has ended.
- */
-ProofJob *job_create(ProofRequest *commission, int64_t most_window, Reservation reservation, struct event *news);
+/* Creates a queued job, which takes over the request's pool and a reservation of job_max_bytes. The engine's thread
+ * activates `nonce_finished` whenever one of its nonces has finished. */
+ProofJob *job_create(ProofRequest *request, int64_t max_slots, Reservation reservation, struct event *nonce_finished);
 
-/* Gives back what it has reserved for its work. */
-void job_keep_result(ProofJob *job);
-
-/* It must have no nonce in the engine. */
+/* The job must have no nonce in the engine. */
 void job_free(ProofJob *job);
 
 void job_set_state(ProofJob *job, ProofJobState state);
 
-/* Notes the nonces that have ended, and if it is running submits further ones. */
+/* Collects the nonces that have finished. If the job is running, it submits further ones in their place. */
 void job_advance(ProofJob *job, Engine *engine);
 
+/* Aborts its nonces. They leave the engine later, and job_advance must still collect them. */
 void job_cancel(ProofJob *job, Engine *engine);
 
-static inline bool job_is_open(const ProofJob *job)
+/* Shrinks the reservation to what a job needs that only keeps its result. */
+void job_shrink_reservation(ProofJob *job);
+
+static inline bool job_is_active(const ProofJob *job)
 {
-    return job->state <= JOB_RUNNING;
+    return job->state == JOB_QUEUED || job->state == JOB_RUNNING;
+}
+
+static inline bool job_is_in_engine(const ProofJob *job)
+{
+    return job->submitted > job->finished;
 }

@@ -1,268 +1,303 @@
 #include "launch/serve/proofs/job_manager.h"
 
-#include "core/config/json.h"
 #include "core/number.h"
+#include "launch/serve/http/timer.h"
+#include "launch/serve/proofs/service.h"
 #include "launch/serve/server.h"
 
-enum {
-    MAX_RUNNING_LISTS = 4,
-    MAX_JOBS = 2048,
-    KEPT_SECONDS = 300,
-};
+enum { MAX_RUNNING_LISTS = 4, MAX_JOBS = 2048 };
 
-static unsigned scheme_of(const ProofJob *job)
+/* The protocol's response to inference during a round, under --poc-exclusive. */
+#define PAUSE_ERROR "{\"error\":\"poc_generation_active\",\"reason\":\"init-generate\",\"retry_after_ms\":1000}"
+
+static unsigned job_scheme_bit(const ProofJob *job)
 {
     return SCHEME_BIT(job->request.challenge.scheme);
 }
 
-/* The oldest round that runs in one of the schemes, or NULL. */
-static const ProofJob *bureau_round(const ProofJobManager *bureau, unsigned schemes)
+/* Returns the oldest active round of one of the schemes, or NULL. */
+static const ProofJob *round_find(const ProofJobManager *manager, unsigned schemes)
 {
-    const ProofJob *job = bureau->oldest;
-    while (job && !(job->request.is_round && job_is_open(job) && scheme_of(job) & schemes))
-        job = job->next;
-    return job;
+    for (const ProofJob *job = manager->oldest; job; job = job->next)
+        if (job->request.is_round && job_is_active(job) && (job_scheme_bit(job) & schemes))
+            return job;
+    return NULL;
 }
 
-bool job_manager_pauses_inference(const ProofJobManager *bureau)
+bool job_manager_is_stopping(const ProofJobManager *manager)
 {
-    return bureau && bureau->server->proofs->settings.exclusive && bureau_round(bureau, ALL_SCHEMES);
+    for (const ProofJob *job = manager->oldest; job; job = job->next)
+        if (job->state == JOB_CANCELLED && job_is_in_engine(job))
+            return true;
+    return false;
 }
 
-bool job_manager_is_stopping(const ProofJobManager *bureau)
+const ProofJob *job_manager_find(const ProofJobManager *manager, const char *id)
 {
-    const ProofJob *job = bureau->oldest;
-    while (job && !(job->state == JOB_CANCELLED && job->submitted > job->finished))
-        job = job->next;
-    return job != NULL;
+    for (const ProofJob *job = manager->oldest; job; job = job->next)
+        if (job->state != JOB_CANCELLED && strcmp(job->id, id) == 0)
+            return job;
+    return NULL;
 }
 
-const ProofJob *job_manager_find(const ProofJobManager *bureau, const char *id)
+static void callback_post(ProofJobManager *manager, Pool *pool, const ProofJob *job, Text json)
 {
-    const ProofJob *job = bureau->oldest;
-    while (job && (job->state == JOB_CANCELLED || strcmp(job->id, id) != 0))
-        job = job->next;
-    return job;
+    const char *route = job->request.is_validation ? "validated" : "generated";
+    const char *url = pool_format(pool, "%s/%s", job->request.callback_url, route);
+    callback_sender_post(manager->callbacks, url, json, job_scheme_bit(job));
 }
 
-static void callback_send(ProofJobManager *bureau, Pool *pool, const ProofJob *job, Text json)
+/* Posts the artifacts that a round has made since its last callback. */
+static void round_flush(ProofJobManager *manager, ProofJob *job)
 {
-    const ProofRequest *commission = &job->request;
-    const char *url =
-        pool_format(pool, "%s/%s", commission->callback_url, commission->validates ? "validated" : "generated");
-    callback_sender_post(bureau->callbacks, url, json, scheme_of(job));
-}
-
-static void round_flush(ProofJobManager *bureau, ProofJob *job)
-{
+    if (job->state != JOB_RUNNING || !job->results.fragments.size)
+        return;
     Pool pool = {0};
-    if (job->state == JOB_RUNNING && job->results.texts.size)
-        callback_send(bureau, &pool, job, results_take_callback(&pool, &job->results));
+    callback_post(manager, &pool, job, results_take_callback(&pool, &job->results));
     pool_free(&pool);
 }
 
-static void list_conclude(ProofJobManager *bureau, ProofJob *job)
+/* Gives a list its result, once all its nonces have finished. */
+static void list_complete(ProofJobManager *manager, ProofJob *job)
 {
-    Pool pool = {0};
+    Pool scratch = {0};
+    Pool *job_pool = &job->request.pool;
     ProofReport report = {0};
     Error error;
-    Pool *kept = &job->request.pool;
-    bool ok = results_report(kept, &pool, &job->results, job->id, bureau->server->proofs->server_info, &report, &error);
+    json_t *server_info = manager->server->proofs->server_info;
+    bool ok = results_report(job_pool, &scratch, &job->results, job->id, server_info, &report, &error);
     results_close(&job->results);
-    job->result = ok ? report.result : text_copy(kept, text_of(error.message));
+    job->result = ok ? report.result : text_copy(job_pool, text_of(error.message));
     job_set_state(job, ok ? JOB_COMPLETED : JOB_FAILED);
     if (report.callback.size)
-        callback_send(bureau, &pool, job, report.callback);
-    pool_free(&pool);
-    job_keep_result(job);
+        callback_post(manager, &scratch, job, report.callback);
+    pool_free(&scratch);
+    job_shrink_reservation(job);
     if (job->waiter)
         request_wake(job->waiter);
 }
 
-static void job_attend(ProofJobManager *bureau, ProofJob *job)
+static void job_step(ProofJobManager *manager, ProofJob *job)
 {
-    int64_t proved = job->proved;
-    job_advance(job, bureau->server->engine);
+    int64_t proved_before = job->proved;
+    job_advance(job, manager->server->engine);
     if (job->request.is_round) {
-        bureau->proved[job->request.challenge.scheme] += job->proved - proved;
-        if (job->results.texts.size >= ROUND_CALLBACK_BYTES)
-            round_flush(bureau, job);
+        manager->mined[job->request.challenge.scheme] += job->proved - proved_before;
+        if (job->results.fragments.size >= ROUND_CALLBACK_BYTES)
+            round_flush(manager, job);
     } else if (job->state == JOB_RUNNING && job->finished == job->request.nonce_count) {
-        list_conclude(bureau, job);
+        list_complete(manager, job);
     }
 }
 
-static bool job_is_spent(const ProofJob *job, double now)
+static bool job_can_be_freed(const ProofJob *job, double now)
 {
-    return !job_is_open(job) && job->submitted == job->finished && !job->waiter &&
-           (job->state == JOB_CANCELLED || now > job->state_time + KEPT_SECONDS);
+    if (job_is_active(job) || job_is_in_engine(job) || job->waiter)
+        return false;
+    return job->state == JOB_CANCELLED || now > job->state_time + RESULT_TTL_SECONDS;
 }
 
-/* Jobs start in their order, so all that run come before the first that is queued. */
-static void bureau_advance(ProofJobManager *bureau)
+/* Under --poc-exclusive a round has the engine to itself. The open completions are woken, so that they end. */
+static bool inference_pause_update(ProofJobManager *manager)
 {
-    bool was_stopping = job_manager_is_stopping(bureau);
-    int places = job_manager_pauses_inference(bureau) ? 0 : MAX_RUNNING_LISTS;
+    Server *server = manager->server;
+    bool is_paused = server->proofs->settings.exclusive && round_find(manager, ALL_SCHEMES);
+    if (is_paused && !server->pause_error)
+        http_server_wake_all(server->http);
+    server->pause_error = is_paused ? PAUSE_ERROR : NULL;
+    return is_paused;
+}
+
+/* Starts, steps and frees jobs. It must follow every change to them. Lists start in their order, so all that are
+ * running come before the first that is queued. */
+static void manager_advance(ProofJobManager *manager)
+{
+    bool was_stopping = job_manager_is_stopping(manager);
+    int max_running_lists = inference_pause_update(manager) ? 0 : MAX_RUNNING_LISTS;
+    int running_lists = 0;
     double now = clock_seconds();
-    for (ProofJob **link = &bureau->oldest, *job; (job = *link);) {
-        if (job->state == JOB_QUEUED && (job->request.is_round || places > 0))
+    ProofJob **link = &manager->oldest;
+    while (*link) {
+        ProofJob *job = *link;
+        if (job->state == JOB_QUEUED && (job->request.is_round || running_lists < max_running_lists))
             job_set_state(job, JOB_RUNNING);
-        if (job->state == JOB_RUNNING || job->submitted > job->finished)
-            job_attend(bureau, job);
-        places -= job->state == JOB_RUNNING && !job->request.is_round;
-        if (job_is_spent(job, now)) {
+        if (job->state == JOB_RUNNING || job_is_in_engine(job))
+            job_step(manager, job);
+        if (job->state == JOB_RUNNING && !job->request.is_round)
+            running_lists++;
+        if (job_can_be_freed(job, now)) {
             *link = job->next;
             job_free(job);
         } else {
             link = &job->next;
         }
     }
-    if (was_stopping && !job_manager_is_stopping(bureau))
-        http_server_wake_all(bureau->server->http);
+    if (was_stopping && !job_manager_is_stopping(manager))
+        http_server_wake_all(manager->server->http);
 }
 
-static void bureau_on_news(evutil_socket_t unused, short what, void *bureau)
+static void manager_on_nonce_finished(evutil_socket_t unused, short what, void *manager)
 {
-    bureau_advance(bureau);
+    manager_advance(manager);
 }
 
-static void bureau_on_tick(evutil_socket_t unused, short what, void *context)
+static void manager_on_callback_timer(evutil_socket_t unused, short what, void *context)
 {
-    ProofJobManager *bureau = context;
-    for (ProofJob *job = bureau->oldest; job; job = job->next)
+    ProofJobManager *manager = context;
+    for (ProofJob *job = manager->oldest; job; job = job->next)
         if (job->request.is_round)
-            round_flush(bureau, job);
-    bureau_advance(bureau);
+            round_flush(manager, job);
+    manager_advance(manager);
 }
 
-static void bureau_close(void *object)
+/* The engine has stopped, so every nonce has finished and only needs to be collected. */
+static void manager_close(void *object)
 {
-    ProofJobManager *bureau = object;
-    for (ProofJob *job; (job = bureau->oldest); job_free(job)) {
-        bureau->oldest = job->next;
+    ProofJobManager *manager = object;
+    while (manager->oldest) {
+        ProofJob *job = manager->oldest;
+        manager->oldest = job->next;
         job_set_state(job, JOB_CANCELLED);
         job_advance(job, NULL);
+        job_free(job);
     }
-    event_free(bureau->nonce_finished);
-    event_free(bureau->callback_timer);
+    event_free(manager->nonce_finished);
+    event_free(manager->callback_timer);
 }
 
 ProofJobManager *job_manager_open(Pool *pool, Server *server)
 {
-    ProofJobManager *bureau = POOL_NEW(pool, ProofJobManager, 1);
-    struct timeval interval = timeval_from_seconds(server->proofs->settings.callback_seconds);
-    *bureau = (ProofJobManager){
+    ProofJobManager *manager = POOL_NEW(pool, ProofJobManager, 1);
+    *manager = (ProofJobManager){
         .server = server,
         .callbacks = callback_sender_open(pool, *server->inference.session->log, server->proofs->results_capacity),
-        .nonce_finished = event_new(server->loop, -1, 0, bureau_on_news, bureau),
-        .callback_timer = event_new(server->loop, -1, EV_PERSIST, bureau_on_tick, bureau)};
-    ASSERT(bureau->nonce_finished && bureau->callback_timer && event_add(bureau->callback_timer, &interval) == 0);
-    pool_defer(pool, bureau_close, bureau);
-    return bureau;
+        .nonce_finished = event_new(server->loop, -1, 0, manager_on_nonce_finished, manager),
+        .callback_timer = event_new(server->loop, -1, EV_PERSIST, manager_on_callback_timer, manager),
+    };
+    ASSERT(manager->nonce_finished && manager->callback_timer);
+    timer_set(manager->callback_timer, server->proofs->settings.callback_seconds);
+    pool_defer(pool, manager_close, manager);
+    server->proofs->jobs = manager;
+    return manager;
 }
 
+/* What jobs count against the manager's limits. */
 typedef struct {
-    int64_t jobs, nonces, bytes;
-} Burden;
+    int64_t jobs, nonces, result_bytes;
+} QueueUsage;
 
 static bool job_only_keeps_result(const ProofJob *job)
 {
-    return !job_is_open(job) && job->state != JOB_CANCELLED && !job->waiter;
+    return (job->state == JOB_COMPLETED || job->state == JOB_FAILED) && !job->waiter;
 }
 
-/* Of the work alone, or with the results that are kept. */
-static Burden burden_with(const ProofJobManager *bureau, const ProofRequest *added, bool with_results)
+/* Returns the usage with one more request, and with or without the jobs that only keep a result. */
+static QueueUsage usage_after(const ProofJobManager *manager, const ProofRequest *added, bool with_kept_results)
 {
-    Burden burden = {1, added->nonce_count, results_bytes(added)};
-    for (const ProofJob *job = bureau->oldest; job; job = job->next) {
-        if (job->state == JOB_CANCELLED || (job_only_keeps_result(job) && !with_results))
+    QueueUsage usage = {.jobs = 1, .nonces = added->nonce_count, .result_bytes = results_bytes(added)};
+    for (const ProofJob *job = manager->oldest; job; job = job->next) {
+        if (job->state == JOB_CANCELLED || (job_only_keeps_result(job) && !with_kept_results))
             continue;
-        burden.jobs++;
-        burden.nonces += job->request.is_round ? 0 : job->request.nonce_count - job->finished;
-        burden.bytes += results_bytes(&job->request);
+        usage.jobs++;
+        usage.result_bytes += results_bytes(&job->request);
+        if (!job->request.is_round)
+            usage.nonces += job->request.nonce_count - job->finished;
     }
-    return burden;
+    return usage;
 }
 
-static bool list_admit(const ProofJobManager *bureau, HttpRequest *request, const ProofRequest *commission,
-                       Error *error)
+static bool usage_fits(const ProofJobManager *manager, QueueUsage usage)
 {
-    int64_t room = bureau->server->proofs->results_capacity;
-    Burden burden = burden_with(bureau, commission, false);
-    if (burden.nonces > MAX_QUEUED_NONCES)
-        return FAIL_REQUEST(request, 429, error, "at most %d nonces may be queued; try again later", MAX_QUEUED_NONCES);
-    if (results_bytes(commission) > room)
-        return FAIL_REQUEST(request, 413, error,
+    return usage.result_bytes <= manager->server->proofs->results_capacity && usage.jobs <= MAX_JOBS;
+}
+
+static bool list_admit(const ProofJobManager *manager, HttpRequest *request, const ProofRequest *params, Error *error)
+{
+    int64_t capacity = manager->server->proofs->results_capacity;
+    QueueUsage usage = usage_after(manager, params, false);
+    if (usage.nonces > MAX_QUEUED_NONCES)
+        return FAIL_REQUEST(request, MHD_HTTP_TOO_MANY_REQUESTS, error,
+                            "at most %d nonces may be queued; try again later", MAX_QUEUED_NONCES);
+    if (results_bytes(params) > capacity)
+        return FAIL_REQUEST(request, MHD_HTTP_CONTENT_TOO_LARGE, error,
                             "the results would take %s, and this server has %s for them; ask for fewer nonces at once",
-                            number_format_size(results_bytes(commission)).text, number_format_size(room).text);
-    if (burden.bytes > room || burden.jobs > MAX_JOBS)
-        return FAIL_REQUEST(request, 429, error, "the queue of proofs is full; try again later");
+                            number_format_size(results_bytes(params)).text, number_format_size(capacity).text);
+    if (!usage_fits(manager, usage))
+        return FAIL_REQUEST(request, MHD_HTTP_TOO_MANY_REQUESTS, error, "the queue of proofs is full; try again later");
     return true;
 }
 
-/* Kept results make way for new work, the oldest first. */
-static void results_evict(ProofJobManager *bureau, const ProofRequest *commission)
+static bool round_admit(const ProofJobManager *manager, HttpRequest *request, const ProofRequest *params, Error *error)
 {
-    int64_t room = bureau->server->proofs->results_capacity;
-    Burden burden = burden_with(bureau, commission, true);
-    for (ProofJob *job = bureau->oldest; job && (burden.bytes > room || burden.jobs > MAX_JOBS); job = job->next) {
+    bool exclusive = manager->server->proofs->settings.exclusive;
+    const ProofJob *running = round_find(manager, exclusive ? ALL_SCHEMES : SCHEME_BIT(params->challenge.scheme));
+    if (running)
+        return FAIL_REQUEST(request, MHD_HTTP_CONFLICT, error, "a %s round is already running; stop it first",
+                            proof_scheme_names[running->request.challenge.scheme]);
+    return true;
+}
+
+/* Evicts kept results, the oldest first, until a new list fits. */
+static void results_evict(ProofJobManager *manager, const ProofRequest *params)
+{
+    QueueUsage usage = usage_after(manager, params, true);
+    for (ProofJob *job = manager->oldest; job && !usage_fits(manager, usage); job = job->next) {
         if (!job_only_keeps_result(job))
             continue;
         job_set_state(job, JOB_CANCELLED);
-        burden.jobs--;
-        burden.bytes -= results_bytes(&job->request);
+        usage.jobs--;
+        usage.result_bytes -= results_bytes(&job->request);
     }
 }
 
-static bool round_admit(const ProofJobManager *bureau, HttpRequest *request, const ProofRequest *commission,
-                        Error *error)
+static void job_append(ProofJobManager *manager, ProofJob *job)
 {
-    bool exclusive = bureau->server->proofs->settings.exclusive;
-    const ProofJob *rival = bureau_round(bureau, exclusive ? ALL_SCHEMES : SCHEME_BIT(commission->challenge.scheme));
-    return !rival || FAIL_REQUEST(request, 409, error, "a %s round is already running; stop it first",
-                                  proof_scheme_names[rival->request.challenge.scheme]);
-}
-
-bool job_manager_submit(ProofJobManager *bureau, HttpRequest *request, ProofRequest *commission, ProofJob **job,
-                        Error *error)
-{
-    Server *server = bureau->server;
-    if (server->draining)
-        return FAIL_REQUEST(request, MHD_HTTP_SERVICE_UNAVAILABLE, error, "the server is shutting down");
-    if (!(commission->is_round ? round_admit(bureau, request, commission, error)
-                               : list_admit(bureau, request, commission, error)))
-        return false;
-    int64_t most_window = engine_limits(server->engine).max_num_seqs;
-    Reservation reservation = {&server->quota};
-    ReserveStatus grant = reservation_grow(&reservation, job_max_bytes(commission, most_window));
-    request->reservation.refused_bytes = reservation.refused_bytes;
-    if (!request_check_grant(request, grant, error))
-        return false;
-    if (!commission->is_round)
-        results_evict(bureau, commission);
-    ProofJob **link = &bureau->oldest;
+    ProofJob **link = &manager->oldest;
     while (*link)
         link = &(*link)->next;
-    *job = *link = job_create(commission, most_window, reservation, bureau->nonce_finished);
-    (*job)->waiter = commission->waits ? request : NULL;
-    if (commission->is_round && job_manager_pauses_inference(bureau))
-        http_server_wake_all(server->http);
-    bureau_advance(bureau);
+    *link = job;
+}
+
+bool job_manager_submit(ProofJobManager *manager, HttpRequest *request, ProofRequest *params, ProofJob **job,
+                        Error *error)
+{
+    Server *server = manager->server;
+    if (server->draining)
+        return FAIL_REQUEST(request, MHD_HTTP_SERVICE_UNAVAILABLE, error, "the server is shutting down");
+    bool admitted =
+        params->is_round ? round_admit(manager, request, params, error) : list_admit(manager, request, params, error);
+    if (!admitted)
+        return false;
+
+    /* A job may outlive its HTTP request, so it has a reservation of its own. The error is still the request's. */
+    int64_t max_slots = engine_limits(server->engine).max_num_seqs;
+    Reservation reservation = {.quota = &server->quota};
+    ReserveStatus status = reservation_grow(&reservation, job_max_bytes(params, max_slots));
+    request->reservation.refused_bytes = reservation.refused_bytes;
+    if (!request_check_reservation(request, status, error))
+        return false;
+
+    if (!params->is_round)
+        results_evict(manager, params);
+    *job = job_create(params, max_slots, reservation, manager->nonce_finished);
+    (*job)->waiter = params->wait ? request : NULL;
+    job_append(manager, *job);
+    manager_advance(manager);
     return true;
 }
 
-void job_manager_release(ProofJobManager *bureau, ProofJob *job)
+void job_manager_release(ProofJobManager *manager, ProofJob *job)
 {
     job->waiter = NULL;
-    job_cancel(job, bureau->server->engine);
-    bureau_advance(bureau);
+    job_cancel(job, manager->server->engine);
+    manager_advance(manager);
 }
 
-void job_manager_stop(ProofJobManager *bureau, unsigned schemes)
+void job_manager_stop(ProofJobManager *manager, unsigned schemes)
 {
-    for (ProofJob *job = bureau->oldest; job; job = job->next)
-        if (scheme_of(job) & schemes && !job->waiter)
-            job_cancel(job, bureau->server->engine);
-    callback_sender_cancel(bureau->callbacks, schemes);
-    bureau_advance(bureau);
+    for (ProofJob *job = manager->oldest; job; job = job->next)
+        if ((job_scheme_bit(job) & schemes) && !job->waiter)
+            job_cancel(job, manager->server->engine);
+    callback_sender_cancel(manager->callbacks, schemes);
+    manager_advance(manager);
 }

@@ -1,41 +1,40 @@
-/* Holds a server's rounds and queued jobs, decides which of them run, and sends what they find. Only the event loop's
- * thread may call these. */
+/* The proof job manager. It admits rounds and lists of nonces, decides which of them run, posts their callbacks, and
+ * keeps their results for a while. Only the event loop's thread may call these functions. */
 #pragma once
 
 #include "launch/serve/proofs/callback_sender.h"
 #include "launch/serve/proofs/job.h"
 
-/* Sets of schemes. */
+/* A set of schemes is a bit mask. */
 #define SCHEME_BIT(scheme) (1u << (scheme))
 #define ALL_SCHEMES (SCHEME_BIT(SCHEME_COUNT) - 1)
+
+enum { RESULT_TTL_SECONDS = 300 };
 
 typedef struct ProofJobManager {
     Server *server;
     CallbackSender *callbacks;
     struct event *nonce_finished, *callback_timer;
-    ProofJob *oldest;
-    int64_t proved[SCHEME_COUNT]; /* by rounds, since the start */
+    ProofJob *oldest;            /* the head of a list of all jobs, in the order of their submission */
+    int64_t mined[SCHEME_COUNT]; /* nonces that rounds have proved since the server started */
 } ProofJobManager;
 
-/* Free the pool only once the engine has stopped. */
+/* Free the pool only after the engine has stopped. */
 ProofJobManager *job_manager_open(Pool *pool, Server *server);
 
-/* Takes over the commission, or else refuses the call. */
-MUST_CHECK bool job_manager_submit(ProofJobManager *bureau, HttpRequest *request, ProofRequest *commission,
-                                   ProofJob **job, Error *error);
+/* Creates a job, which takes over the pool of `params`, or fails the HTTP request if it cannot be admitted. */
+MUST_CHECK bool job_manager_submit(ProofJobManager *manager, HttpRequest *request, ProofRequest *params, ProofJob **job,
+                                   Error *error);
 
-/* The call that waited for a job has no more use for it. */
-void job_manager_release(ProofJobManager *bureau, ProofJob *job);
+/* Cancels and forgets a job whose waiter has no more use for it. */
+void job_manager_release(ProofJobManager *manager, ProofJob *job);
 
-/* Ends the rounds of some schemes, and forgets their unsent artifacts, queued jobs and results. A job that a call waits
- * for goes on. */
-void job_manager_stop(ProofJobManager *bureau, unsigned schemes);
+/* Cancels the jobs of these schemes, and forgets their results and unsent callbacks. A job that has a waiter goes on.
+ */
+void job_manager_stop(ProofJobManager *manager, unsigned schemes);
 
-/* Whether nonces that were stopped are still in the engine. Every call is woken when the last has left. */
-bool job_manager_is_stopping(const ProofJobManager *bureau);
+/* Whether cancelled nonces are still in the engine. Every HTTP request is woken when the last has left. */
+bool job_manager_is_stopping(const ProofJobManager *manager);
 
-/* Whether inference has to stand aside. Takes NULL too. */
-bool job_manager_pauses_inference(const ProofJobManager *bureau);
-
-/* NULL if there is none. */
-const ProofJob *job_manager_find(const ProofJobManager *bureau, const char *id);
+/* Returns NULL if no job has this id. */
+const ProofJob *job_manager_find(const ProofJobManager *manager, const char *id);

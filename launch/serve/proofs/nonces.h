@@ -1,7 +1,7 @@
-/* Reads a request's nonces, and joins each to what another prover says of it. */
+/* Parses a proof request's `nonces`, and joins each to its claim from `validation` or `enforced_k_steps`. */
 #pragma once
 
 #include "launch/serve/proofs/request.h"
 
-/* For a commission that has its challenge. */
-MUST_CHECK bool proof_nonces_parse(HttpRequest *request, json_t *body, ProofRequest *commission, Error *error);
+/* The request's challenge must have been filled in. */
+MUST_CHECK bool proof_nonces_parse(HttpRequest *request, json_t *body, ProofRequest *params, Error *error);

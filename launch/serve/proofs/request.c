@@ -1,12 +1,12 @@
 #include "launch/serve/proofs/request.h"
 
-#include "core/config/json.h"
 #include "launch/serve/openai/json_body.h"
 #include "launch/serve/proofs/callback_url.h"
 #include "launch/serve/proofs/nonces.h"
+#include "launch/serve/proofs/service.h"
 #include "launch/serve/server.h"
 
-enum { MAX_TEXT_BYTES = 2048, MAX_NODE_COUNT = 1 << 20, MAX_K_DIM = 256 };
+enum { MAX_STRING_BYTES = 2048, MAX_NODE_COUNT = 1 << 20, MAX_K_DIM = 256 };
 
 #define AT(member) offsetof(ProofRequest, member)
 
@@ -22,6 +22,7 @@ static const Field common_fields[] = {
     {0},
 };
 
+/* A round steps through its nonces by node_count, which therefore cannot be 0. */
 static const Field round_fields[] = {
     {FIELD("node_count", FIELD_INTEGER, AT(node_count)), .min = 1, .max = MAX_NODE_COUNT},
     {FIELD("group_id", FIELD_INTEGER, AT(group_id)), .max = 1024},
@@ -31,30 +32,33 @@ static const Field round_fields[] = {
 
 static const Field list_fields[] = {
     {.key = "nonces", .type = FIELD_NODE, .required = true},
-    {FIELD("wait", FIELD_BOOLEAN, AT(waits))},
+    {FIELD("wait", FIELD_BOOLEAN, AT(wait))},
     {FIELD("debug", FIELD_BOOLEAN, AT(challenge.debug))},
     {FIELD("per_nonce_reflection", FIELD_BOOLEAN, AT(challenge.per_nonce_reflection))},
     {0},
 };
 
+/* The body's `params`. */
 typedef struct {
     ProofScheme scheme;
     bool decode;
     int64_t seq_len, k_dim, max_tokens;
-} Params;
+} SchemeParams;
 
-static const Field params_fields[] = {
+#define PARAM(member) offsetof(SchemeParams, member)
+
+static const Field scheme_fields[] = {
     {.key = "model", .type = FIELD_NODE, .required = true},
-    {FIELD("seq_len", FIELD_INTEGER, offsetof(Params, seq_len)), .required = true, .min = 1, .max = 0x1p30},
-    {FIELD("k_dim", FIELD_INTEGER, offsetof(Params, k_dim)), .default_value = "12", .min = 1, .max = MAX_K_DIM},
-    {FIELD("scheme", FIELD_CHOICE, offsetof(Params, scheme)), .choices = proof_scheme_names},
-    {FIELD("decode", FIELD_BOOLEAN, offsetof(Params, decode))},
-    {FIELD("max_tokens", FIELD_INTEGER, offsetof(Params, max_tokens)), .max = 0x1p30},
+    {FIELD("seq_len", FIELD_INTEGER, PARAM(seq_len)), .required = true, .min = 1, .max = 0x1p30},
+    {FIELD("k_dim", FIELD_INTEGER, PARAM(k_dim)), .default_value = "12", .min = 1, .max = MAX_K_DIM},
+    {FIELD("scheme", FIELD_CHOICE, PARAM(scheme)), .choices = proof_scheme_names},
+    {FIELD("decode", FIELD_BOOLEAN, PARAM(decode))},
+    {FIELD("max_tokens", FIELD_INTEGER, PARAM(max_tokens)), .max = 0x1p30},
     {0},
 };
 
-/* The network's client says p_value_threshold, and its engine fraud_threshold. */
-static const Field test_fields[] = {
+/* The network's client says p_value_threshold, and its engine says fraud_threshold. */
+static const Field stat_test_fields[] = {
     {FIELD("dist_threshold", FIELD_REAL, offsetof(StatTest, dist_threshold)), .max = 1e30},
     {FIELD("p_mismatch", FIELD_REAL, offsetof(StatTest, p_mismatch)), .max = 1},
     {FIELD("p_value_threshold", FIELD_REAL, offsetof(StatTest, fraud_threshold)), .max = 1},
@@ -63,6 +67,7 @@ static const Field test_fields[] = {
     {0},
 };
 
+/* Does what json_body_fill does, and also obeys the table's `required` and its defaults. */
 static bool object_fill(HttpRequest *request, const json_t *object, const Field *fields, void *target, Error *error)
 {
     for (const Field *field = fields; field->key; field++) {
@@ -73,117 +78,133 @@ static bool object_fill(HttpRequest *request, const json_t *object, const Field 
     return json_body_fill(request, NULL, object, fields, target, error);
 }
 
-/* A misspelt key would quietly give other artifacts, or a milder test. */
+/* Unknown keys are rejected, since a misspelt one would quietly give other artifacts or a milder test. */
 static bool section_fill(HttpRequest *request, json_t *body, const char *name, const Field *fields, void *target,
                          Error *error)
 {
     json_t *section = json_member(body, name);
-    const char *key = NULL;
-    const json_t *value = NULL;
     if (section && !json_is_object(section))
         return FAIL_INPUT(error, "%s must be an object", name);
-    json_object_foreach (section, key, value) {
-        const Field *field = fields;
-        while (field->key && strcmp(field->key, key) != 0)
-            field++;
-        if (!field->key)
+    StringList known = fields_keys(&request->pool, fields);
+    const char *key = NULL;
+    const json_t *value = NULL;
+    json_object_foreach (section, key, value)
+        if (!string_list_contains(known, key))
             return FAIL_INPUT(error, "%s has the unknown key '%.200s'", name, key);
-    }
     if (object_fill(request, section, fields, target, error))
         return true;
     error_prefix(error, "%s.", name);
     return false;
 }
 
-static bool string_read(Pool *pool, const json_t *object, const char *key, const char **string, Error *error)
+static bool string_parse(Pool *pool, const json_t *object, const char *key, const char **string, Error *error)
 {
     const json_t *value = json_member(object, key);
     Text text = json_string_text(value);
-    if (!json_is_string(value) || text.size > MAX_TEXT_BYTES || (int64_t)strlen(text.bytes) < text.size)
-        return FAIL_INPUT(error, "%s must be a string of at most %d bytes, none of them NUL", key, MAX_TEXT_BYTES);
+    if (!json_is_string(value) || text.size > MAX_STRING_BYTES || (int64_t)strlen(text.bytes) < text.size)
+        return FAIL_INPUT(error, "%s must be a string of at most %d bytes, none of them NUL", key, MAX_STRING_BYTES);
     *string = text_copy(pool, text).bytes;
     return true;
 }
 
-static bool model_check(HttpRequest *request, const json_t *params, Error *error)
+static bool model_check(HttpRequest *request, const json_t *section, Error *error)
 {
     const char *served = request->server->inference.name;
-    const char *asked = NULL;
-    if (!string_read(&request->pool, params, "model", &asked, error))
+    const char *requested = NULL;
+    if (!string_parse(&request->pool, section, "model", &requested, error))
         return false;
-    if (strcmp(asked, served) == 0)
+    if (strcmp(requested, served) == 0)
         return true;
-    request->error_body = json_own(&request->pool, json_pack("{s:{s:s,s:{s:s},s:{s:o}}}", "detail", "error",
-                                                             "params mismatch", "requested", "model", asked, "deployed",
-                                                             "model", json_string_lossy(served)));
-    return FAIL_REQUEST(request, 409, error, "params mismatch");
+    json_t *detail = json_pack("{s:s,s:{s:s},s:{s:o}}", "error", "params mismatch", "requested", "model", requested,
+                               "deployed", "model", json_string_lossy(served));
+    request->error_body = json_own(&request->pool, json_pack("{s:o}", "detail", detail));
+    return FAIL_REQUEST(request, MHD_HTTP_CONFLICT, error, "params mismatch");
 }
 
-static bool params_read(HttpRequest *request, json_t *body, ProofChallenge *challenge, Error *error)
+/* Fills the challenge from `params`, and checks that the served model can meet it. */
+static bool challenge_parse(HttpRequest *request, json_t *body, ProofChallenge *challenge, Error *error)
 {
     const Server *server = request->server;
-    Params params = {0};
-    if (!section_fill(request, body, "params", params_fields, &params, error) ||
+    SchemeParams given = {0};
+    if (!section_fill(request, body, "params", scheme_fields, &given, error) ||
         !model_check(request, json_member(body, "params"), error))
         return false;
-    bool decodes = params.decode || params.scheme == SCHEME_DECODE;
-    challenge->model = &server->proofs->prover;
-    challenge->scheme = decodes ? SCHEME_DECODE : SCHEME_PREFILL;
-    challenge->seq_len = params.seq_len;
-    challenge->k_dim = params.k_dim;
-    challenge->max_tokens = decodes ? params.max_tokens : 0;
-    long long length = challenge->seq_len + challenge->max_tokens;
-    long long picked = decodes ? CODEBOOK_WIDTH : params.k_dim;
-    if (picked > challenge->model->hidden_size)
+    bool is_decode = given.decode || given.scheme == SCHEME_DECODE;
+    challenge->model = &server->proofs->model;
+    challenge->scheme = is_decode ? SCHEME_DECODE : SCHEME_PREFILL;
+    challenge->seq_len = given.seq_len;
+    challenge->k_dim = given.k_dim;
+    challenge->max_tokens = is_decode ? given.max_tokens : 0;
+
+    long long picked = is_decode ? CODEBOOK_WIDTH : given.k_dim;
+    long long hidden_size = challenge->model->hidden_size;
+    if (picked > hidden_size)
         return FAIL_INPUT(error, "%s picks %lld values of the hidden state, and this model's has only %lld",
-                          decodes ? "the decode scheme" : "params.k_dim", picked,
-                          (long long)challenge->model->hidden_size);
+                          is_decode ? "the decode scheme" : "params.k_dim", picked, hidden_size);
+    long long length = challenge->seq_len + challenge->max_tokens;
     if (length > server->max_model_len)
         return FAIL_INPUT(error, "params ask for %lld positions, and this server's context has %lld", length,
                           (long long)server->max_model_len);
     return inference_check_length(&server->inference, "a proof", length, error);
 }
 
-static bool url_read(HttpRequest *request, const json_t *body, ProofRequest *commission, Error *error)
+/* An empty `url` counts as none. */
+static bool callback_url_parse(HttpRequest *request, const json_t *body, ProofRequest *params, Error *error)
 {
+    StringList prefixes = request->server->proofs->settings.callback_prefixes;
     const char *url = "";
-    if (json_member(body, "url") && !string_read(&request->pool, body, "url", &url, error))
+    if (json_member(body, "url") && !string_parse(&request->pool, body, "url", &url, error))
         return false;
-    if (!url[0] || callback_url_check(&commission->pool, request->server->proofs->settings.callback_prefixes, url,
-                                      &commission->callback_url, error))
-        return true;
-    request->error_status = MHD_HTTP_BAD_REQUEST;
+    if (url[0] && !callback_url_check(&params->pool, prefixes, url, &params->callback_url, error)) {
+        request->error_status = MHD_HTTP_BAD_REQUEST;
+        return false;
+    }
+    return true;
+}
+
+static bool sets_any_field(const json_t *object, const Field *fields)
+{
+    for (const Field *field = fields; field->key; field++)
+        if (json_member(object, field->key))
+            return true;
     return false;
 }
 
-static bool test_read(HttpRequest *request, json_t *body, ProofRequest *commission, Error *error)
+static bool stat_test_parse(HttpRequest *request, json_t *body, ProofRequest *params, Error *error)
 {
-    const json_t *test = json_member(body, "stat_test");
-    const json_t *limits[] = {json_member(test, "fraud_threshold"), json_member(test, "p_value_threshold")};
-    commission->test = (StatTest){commission->challenge.scheme == SCHEME_DECODE ? 0.025 : 0.02, 0.001, 0.01};
-    if (!section_fill(request, body, "stat_test", test_fields, &commission->test, error))
+    StatTest *test = &params->stat_test;
+    *test = (StatTest){
+        .dist_threshold = params->challenge.scheme == SCHEME_DECODE ? 0.025 : 0.02,
+        .p_mismatch = 0.001,
+        .fraud_threshold = 0.01,
+    };
+    if (!section_fill(request, body, "stat_test", stat_test_fields, test, error))
         return false;
-    if (limits[0] && limits[1] && json_number_value(limits[0]) != json_number_value(limits[1]))
+    const json_t *section = json_member(body, "stat_test");
+    const json_t *fraud = json_member(section, "fraud_threshold");
+    const json_t *p_value = json_member(section, "p_value_threshold");
+    if (fraud && p_value && json_number_value(fraud) != json_number_value(p_value))
         return FAIL_INPUT(error, "stat_test's fraud_threshold and p_value_threshold differ; they are one limit");
-    /* Unless the request chooses a test, two exact nodes owe each other every bit. */
-    bool is_chosen = false;
-    for (const Field *field = test_fields; field->key; field++)
-        is_chosen |= json_member(test, field->key) != NULL;
-    commission->test.exact |= !is_chosen && commission->is_exact && commission->prover_is_exact;
-    return !commission->test.exact || commission->is_exact ||
-           FAIL_REQUEST(request, MHD_HTTP_BAD_REQUEST, error,
-                        "stat_test.exact needs a validator with --numerics exact");
+    /* Unless the request chooses a test, two nodes in exact numerics must agree on every bit. */
+    if (!sets_any_field(section, stat_test_fields))
+        test->exact = params->is_exact && params->prover_is_exact;
+    if (test->exact && !params->is_exact)
+        return FAIL_REQUEST(request, MHD_HTTP_BAD_REQUEST, error,
+                            "stat_test.exact needs a validator with --numerics exact");
+    return true;
 }
 
-bool proof_request_parse(HttpRequest *request, json_t *body, ProofRequest *commission, Error *error)
+bool proof_request_parse(HttpRequest *request, json_t *body, ProofRequest *params, Error *error)
 {
-    ProofChallenge *challenge = &commission->challenge;
-    commission->is_exact = request->server->inference.placement.numerics.choice == NUMERICS_EXACT;
-    return object_fill(request, body, common_fields, commission, error) &&
-           object_fill(request, body, commission->is_round ? round_fields : list_fields, commission, error) &&
-           string_read(&commission->pool, body, "block_hash", &challenge->block_hash, error) &&
-           string_read(&commission->pool, body, "public_key", &challenge->public_key, error) &&
-           params_read(request, body, challenge, error) && url_read(request, body, commission, error) &&
-           (commission->is_round ||
-            (proof_nonces_parse(request, body, commission, error) && test_read(request, body, commission, error)));
+    ProofChallenge *challenge = &params->challenge;
+    params->is_exact = request->server->inference.placement.numerics.choice == NUMERICS_EXACT;
+    if (!object_fill(request, body, common_fields, params, error) ||
+        !object_fill(request, body, params->is_round ? round_fields : list_fields, params, error) ||
+        !string_parse(&params->pool, body, "block_hash", &challenge->block_hash, error) ||
+        !string_parse(&params->pool, body, "public_key", &challenge->public_key, error) ||
+        !challenge_parse(request, body, challenge, error) || !callback_url_parse(request, body, params, error))
+        return false;
+    if (params->is_round)
+        return true;
+    return proof_nonces_parse(request, body, params, error) && stat_test_parse(request, body, params, error);
 }

@@ -1,5 +1,5 @@
-/* Keeps what a commission's proofs came to, and writes it as the protocol's results and callbacks. Each nonce's part is
- * kept as text, which takes a small share of the memory that a tree of JSON would. */
+/* Collects a job's artifacts and verdicts, and writes them as the protocol's results and callbacks. Each nonce's JSON
+ * is kept as text, which takes a small part of the memory that jansson's tree would. */
 #pragma once
 
 #include "core/buffer.h"
@@ -7,28 +7,32 @@
 
 typedef struct {
     const ProofRequest *request;
-    struct Entry *entries; /* for each of a list's nonces */
-    Buffer texts;          /* a round's are its artifacts since the last callback, with commas between */
+    struct NonceResult *nonces; /* one for each nonce of a list */
+    /* The nonces' JSON. A round has here its artifacts since the last callback, separated by commas. */
+    Buffer fragments;
 } ProofResults;
 
-/* What a list's results count against the room for jobs, and the most that they come to as JSON. */
-int64_t results_bytes(const ProofRequest *commission);
-int64_t results_json_bytes(const ProofRequest *commission);
+/* Returns what a list's results count against the service's `results_capacity`. */
+int64_t results_bytes(const ProofRequest *request);
 
-ProofResults results_open(const ProofRequest *commission);
-void results_close(ProofResults *ledger);
+/* Returns an upper bound on their size as JSON. */
+int64_t results_json_bytes(const ProofRequest *request);
 
-/* A nonce that is never noted counts as one that could not be computed. */
-void results_add(ProofResults *ledger, int64_t index, const Proof *proof);
+ProofResults results_open(const ProofRequest *request);
+void results_close(ProofResults *results);
 
-/* Of a round, which then starts afresh. */
-Text results_take_callback(Pool *pool, ProofResults *ledger);
+/* Adds the proof of the job's nonce at `index`. A nonce that is never added counts as excluded. */
+void results_add(ProofResults *results, int64_t index, const Proof *proof);
+
+/* Returns a round's next callback, and forgets the artifacts in it. */
+Text results_take_callback(Pool *pool, ProofResults *results);
 
 typedef struct {
-    Text result, callback;
+    Text result;
+    Text callback; /* empty if none is due */
 } ProofReport;
 
-/* Of a list. `about` is what the result says of the server, and the callback lies in `pool`. It fails if nothing could
- * be validated. */
-MUST_CHECK bool results_report(Pool *result_pool, Pool *pool, const ProofResults *ledger, const char *id, json_t *about,
-                               ProofReport *report, Error *error);
+/* Writes a list's result into `result_pool`, with the members of `server_info`, and its callback into `callback_pool`.
+ * It fails for a validation in which no nonce could be scored. */
+MUST_CHECK bool results_report(Pool *result_pool, Pool *callback_pool, const ProofResults *results, const char *id,
+                               json_t *server_info, ProofReport *report, Error *error);

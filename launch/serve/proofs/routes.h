@@ -1,19 +1,11 @@
-/* The routes of Gonka's proof of compute. */
+/* The HTTP routes of the proof API. */
 #pragma once
 
-#include "launch/common/protocol.h"
-#include "launch/serve/http/request.h"
+#include "launch/serve/routes.h"
 
-MUST_CHECK bool pow_start(HttpRequest *request, json_t *body, Error *error);
-MUST_CHECK bool pow_generate(HttpRequest *request, json_t *body, Error *error);
-MUST_CHECK bool pow_stop(HttpRequest *request, json_t *body, Error *error);
+/* Their handlers need the server's `proofs`. */
+extern const Route proof_routes[];
 
-MUST_CHECK bool pow_result(HttpRequest *request, Error *error);
-MUST_CHECK bool pow_status(HttpRequest *request, Error *error);
-MUST_CHECK bool pow_versions(HttpRequest *request, Error *error);
-
-/* The protocol's shape for errors. */
-char *pow_failure_format(Pool *pool, int status, const char *message);
-
-/* Fails the call's line as the protocol says, if inference has to stand aside for a round. */
-void pow_exclude(HttpRequest *request);
+/* Returns NULL unless the path lies under one of the API's two prefixes. Otherwise it gives the request that API's
+ * format for errors, and returns the path as `proof_routes` spells it. */
+const char *proof_routes_claim(HttpRequest *request, const char *path);

@@ -7,14 +7,25 @@
 #include "core/system/host.h"
 #include "core/version.h"
 #include "launch/serve/proofs/callback_url.h"
+#include "launch/serve/proofs/job_manager.h"
+#include "launch/serve/server.h"
 #include "models/weights/checkpoint/provenance.h"
 
-enum { ROOM_BYTES = 256 * MIB, BUDGET_ROOM_BYTES = 8 * MIB };
+enum {
+    RESULTS_CAPACITY = 256 * MIB,
+    RESULTS_CAPACITY_UNDER_BUDGET = 8 * MIB,
+    INSTANCE_ID_BYTES = 8,
+};
 
-#define INFERENCE_SHARE 0.5
-#define CALLBACK_SECONDS 5.0
+#define DEFAULT_INFERENCE_SHARE 0.5
+#define DEFAULT_CALLBACK_SECONDS 5.0
 
-static bool codebook_open(const Session *session, const char *path, Codebook *codebook, Error *error)
+static bool codebook_is_the_networks(const Codebook *codebook)
+{
+    return strcmp(codebook_digest(codebook).hex, NETWORK_CODEBOOK_DIGEST) == 0;
+}
+
+static bool codebook_load(const Session *session, const char *path, Codebook *codebook, Error *error)
 {
     if (!path) {
         codebook_build(codebook);
@@ -22,57 +33,92 @@ static bool codebook_open(const Session *session, const char *path, Codebook *co
     }
     if (!codebook_read(path, codebook, error))
         return false;
-    if (strcmp(codebook_digest(codebook).hex, NETWORK_CODEBOOK_DIGEST) != 0)
+    if (!codebook_is_the_networks(codebook))
         log_notice(session->log, "%s is not the codebook that Gonka's network has frozen", path);
     return true;
 }
 
+static bool has_poc_options(ProofSettings settings)
+{
+    return settings.exclusive || settings.callback_prefixes.count || settings.codebook ||
+           settings.inference_share > 0.0 || settings.callback_seconds > 0.0;
+}
+
 bool proof_service_open(const Session *session, ProofSettings settings, ProofService **opened, Error *error)
 {
+    if (!settings.enabled && has_poc_options(settings))
+        return FAIL_INPUT(error, "the options that start with --poc- go with --poc");
     if (!settings.enabled)
-        return !(settings.exclusive || settings.callback_prefixes.count || settings.codebook ||
-                 settings.inference_share > 0.0 || settings.callback_seconds > 0.0) ||
-               FAIL_INPUT(error, "the options that start with --poc- go with --poc");
-    ProofService *proving = *opened = POOL_NEW(session->pool, ProofService, 1);
-    settings.inference_share = settings.inference_share > 0.0 ? settings.inference_share : INFERENCE_SHARE;
-    settings.callback_seconds = settings.callback_seconds > 0.0 ? settings.callback_seconds : CALLBACK_SECONDS;
-    proving->settings = settings;
-    return callback_prefixes_check(settings.callback_prefixes, error) &&
-           (session->world->rank != 0 || codebook_open(session, settings.codebook, &proving->codebook, error));
+        return true;
+    if (settings.inference_share <= 0.0)
+        settings.inference_share = DEFAULT_INFERENCE_SHARE;
+    if (settings.callback_seconds <= 0.0)
+        settings.callback_seconds = DEFAULT_CALLBACK_SECONDS;
+    ProofService *service = POOL_NEW(session->pool, ProofService, 1);
+    service->settings = settings;
+    *opened = service;
+    if (!callback_prefixes_check(settings.callback_prefixes, error))
+        return false;
+    return session->world->rank != 0 || codebook_load(session, settings.codebook, &service->codebook, error);
 }
 
-bool proof_service_configure(ProofService *proving, Inference *inference, EngineConfig *limits, Error *error)
+bool proof_service_configure(ProofService *service, Inference *inference, EngineConfig *config, Error *error)
 {
-    proving->prover = proof_model_of(&inference->model, inference->source.config, &proving->codebook);
-    proving->results_capacity = inference->settings.memory_budget ? BUDGET_ROOM_BYTES : ROOM_BYTES;
-    inference->host_reserve += proving->results_capacity;
-    limits->steers = true;
-    limits->interactive_share = proving->settings.inference_share;
-    return proving->prover.hidden_size ||
-           FAIL_INPUT(error, "--poc needs a decoder-only language model, which %s is not", inference->name);
+    service->model = proof_model_of(&inference->model, inference->source.config, &service->codebook);
+    if (!service->model.hidden_size)
+        return FAIL_INPUT(error, "--poc needs a decoder-only language model, which %s is not", inference->name);
+    service->results_capacity = inference->settings.memory_budget ? RESULTS_CAPACITY_UNDER_BUDGET : RESULTS_CAPACITY;
+    inference->host_reserve += service->results_capacity;
+    config->steers = true;
+    config->interactive_share = service->settings.inference_share;
+    return true;
 }
 
-void proof_service_describe(ProofService *proving, const Inference *inference)
+/* Returns what GET /versions shows under "minx". `instance` tells two servers of one build apart. */
+static json_t *build_info_json(Pool *pool, const ProofService *service, const Inference *inference)
 {
-    const Session *session = inference->session;
-    const Backend *backend = session->backend;
+    const Backend *backend = inference->session->backend;
     const Mesh *mesh = &inference->placement.mesh;
-    Pool *pool = session->pool;
     Digest build;
     bool has_build = sha256_of_file("/proc/self/exe", &build, &(Error){0});
-    Digest codebook = codebook_digest(&proving->codebook);
-    proving->server_info = json_own(
-        pool, json_pack("{s:s?,s:s}", "server_gpu", backend->gpu_model, "server_engine", "minx " MINX_VERSION));
-    json_t *minx =
-        json_pack("{s:o,s:s?,s:s?,s:o,s:s,s:s,s:s,s:s,s:{s:i,s:i},s:s,s:b,s:f,s:b}", "source", provenance_source(),
-                  "build_sha256", has_build ? build.hex : NULL, "image", getenv("MINX_IMAGE"), "model",
-                  json_string_lossy(inference->name), "device", backend->device_name, "hardware",
-                  backend->gpu_model ? backend->gpu_model : host_cpu_name(pool), "kernels", backend->kernels_name,
-                  "numerics", numerics_names[inference->placement.numerics.choice], "layout", "tensor",
-                  mesh->tensor.size, "pipeline", mesh->pipeline.size, "codebook_sha256", codebook.hex,
-                  "codebook_is_the_networks", strcmp(codebook.hex, NETWORK_CODEBOOK_DIGEST) == 0, "inference_share",
-                  proving->settings.inference_share, "exclusive", proving->settings.exclusive);
-    json_object_set_new(minx, "instance", json_string(host_random_hex(pool, 8)));
-    proving->versions = json_own(pool, json_pack("{s:n,s:s,s:b,s:o}", "vllm_version", "gonka_poc_version",
-                                                 "minx " MINX_VERSION, "poc_validation_inference", true, "minx", minx));
+    const char *hardware = backend->gpu_model ? backend->gpu_model : host_cpu_name(pool);
+    json_t *info = json_object();
+    json_object_set_new(info, "source", provenance_source());
+    json_object_set_new(info, "build_sha256", has_build ? json_string(build.hex) : json_null());
+    json_object_set_new(info, "image", json_pack("s?", getenv("MINX_IMAGE")));
+    json_object_set_new(info, "model", json_string_lossy(inference->name));
+    json_object_set_new(info, "device", json_string(backend->device_name));
+    json_object_set_new(info, "hardware", json_string(hardware));
+    json_object_set_new(info, "kernels", json_string(backend->kernels_name));
+    json_object_set_new(info, "numerics", json_string(numerics_names[inference->placement.numerics.choice]));
+    json_object_set_new(info, "layout",
+                        json_pack("{s:i,s:i}", "tensor", mesh->tensor.size, "pipeline", mesh->pipeline.size));
+    json_object_set_new(info, "codebook_sha256", json_string(codebook_digest(&service->codebook).hex));
+    json_object_set_new(info, "codebook_is_the_networks", json_boolean(codebook_is_the_networks(&service->codebook)));
+    json_object_set_new(info, "inference_share", json_real(service->settings.inference_share));
+    json_object_set_new(info, "exclusive", json_boolean(service->settings.exclusive));
+    json_object_set_new(info, "instance", json_string(host_random_hex(pool, INSTANCE_ID_BYTES)));
+    return info;
+}
+
+void proof_service_describe(ProofService *service, const Inference *inference)
+{
+    Pool *pool = inference->session->pool;
+    const char *gpu = inference->session->backend->gpu_model;
+    json_t *server_info = json_pack("{s:s?,s:s}", "server_gpu", gpu, "server_engine", "minx " MINX_VERSION);
+    json_t *versions = json_pack("{s:n,s:s,s:b,s:o}", "vllm_version", "gonka_poc_version", "minx " MINX_VERSION,
+                                 "poc_validation_inference", true, "minx", build_info_json(pool, service, inference));
+    service->server_info = json_own(pool, server_info);
+    service->versions = json_own(pool, versions);
+}
+
+void proof_service_start(Pool *pool, ProofService *service, Server *server)
+{
+    proof_service_describe(service, &server->inference);
+    service->jobs = job_manager_open(pool, server);
+}
+
+void proof_service_stop(ProofService *service)
+{
+    job_manager_stop(service->jobs, ALL_SCHEMES);
 }

@@ -1,9 +1,16 @@
-/* What a server that proves its compute has fixed at its start. */
+/* Proofs of compute in minx-serve (--poc), by the protocol of Gonka's network. A prover runs the model on random
+ * inputs, one for each integer nonce, and returns a summary of each result, an artifact. A validator recomputes some of
+ * those nonces and compares.
+ *
+ * The rest of the server reaches proofs only through this file's four calls, in their order, and through routes.h. */
 #pragma once
 
 #include "launch/common/inference/inference.h"
 #include "models/inference/proofs/proof.h"
 
+typedef struct Server Server;
+
+/* The command-line options. */
 typedef struct {
     bool enabled, exclusive;
     StringList callback_prefixes;
@@ -11,23 +18,31 @@ typedef struct {
     double inference_share, callback_seconds; /* 0 for the defaults */
 } ProofSettings;
 
-typedef struct {
+typedef struct ProofService {
     ProofSettings settings;
     Codebook codebook;
-    ProofModel prover;
-    int64_t
-        results_capacity; /* bytes for the results of jobs, and as many again, beside the quota, for unsent callbacks */
-    json_t *server_info;  /* what results say of this server */
-    json_t *versions;
+    ProofModel model;
+    /* Bytes for the results of all jobs. Unsent callbacks may take as many again, outside --request-memory. */
+    int64_t results_capacity;
+    json_t *server_info; /* the fields about this server that every result has */
+    json_t *versions;    /* the response to GET /versions */
+    struct ProofJobManager *jobs;
 } ProofService;
 
-/* Checks the options, and on rank 0 gets the codebook. Without --poc it gives NULL. */
-MUST_CHECK bool proof_service_open(const Session *session, ProofSettings settings, ProofService **proving,
+/* Checks the options, and on rank 0 loads the codebook. Without --poc it leaves `*service` NULL. */
+MUST_CHECK bool proof_service_open(const Session *session, ProofSettings settings, ProofService **service,
                                    Error *error);
 
-/* Refuses a model that cannot prove, and otherwise asks for what proofs need of the engine and of a budget. */
-MUST_CHECK bool proof_service_configure(ProofService *proving, Inference *inference, EngineConfig *limits,
+/* Rejects a model that cannot prove, and adds what proofs need to the engine's config and to the memory plan. */
+MUST_CHECK bool proof_service_configure(ProofService *service, Inference *inference, EngineConfig *config,
                                         Error *error);
 
-/* On rank 0, once the model has its name and its layout. */
-void proof_service_describe(ProofService *proving, const Inference *inference);
+/* Prepares what results and GET /versions say about the server. */
+void proof_service_describe(ProofService *service, const Inference *inference);
+
+/* Starts the job manager, on rank 0, once the server has its engine and its event loop. Free the pool only after the
+ * engine has stopped. */
+void proof_service_start(Pool *pool, ProofService *service, Server *server);
+
+/* Cancels the rounds and the jobs for which no client waits, when the server begins to drain. */
+void proof_service_stop(ProofService *service);
