@@ -41,7 +41,8 @@ include(core/compile.cmake)
 
 minx_library(minx_core core/*.c)
 set_target_properties(minx_core PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_link_libraries(minx_core PUBLIC PkgConfig::JANSSON m PRIVATE PkgConfig::YAML OpenSSL::Crypto Threads::Threads)
+target_link_libraries(minx_core PUBLIC PkgConfig::JANSSON m
+    PRIVATE PkgConfig::UTF8PROC PkgConfig::YAML OpenSSL::Crypto Threads::Threads)
 # For a program that calls meter_run; see core/memory/meter.h.
 set(MINX_METERED_MALLOC LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free)
 

@@ -7,7 +7,8 @@
 
 #define MUST_CHECK __attribute__((warn_unused_result))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
-/* For functions that CUDA kernels call too, and their short loops, which nvcc unrolls unasked. */
+/* HOST_DEVICE marks an inline function that CUDA kernels call too. UNROLL_WHOLLY unrolls its short loops on the host,
+ * as nvcc does unasked. */
 #ifdef __CUDACC__
 #define HOST_DEVICE static inline __host__ __device__
 #define UNROLL_WHOLLY
@@ -27,6 +28,7 @@
 
 __attribute__((noreturn)) void assertion_fail(const char *condition, const char *file, int line);
 
+/* The integers [first, first + count). */
 typedef struct {
     int64_t first;
     int64_t count;
@@ -68,15 +70,16 @@ static inline Range range_intersect(Range a, Range b)
     return (Range){first, max_i64(0, min_i64(range_end(a), range_end(b)) - first)};
 }
 
-/* Share `index` of `total` items dealt to `shares` owners. Sizes differ by at most one, and the larger come first. */
-HOST_DEVICE Range range_split(int64_t total, int64_t shares, int64_t index)
+/* Splits [0, total) into `parts` ranges, like numpy.array_split, and returns the one at `index`. Their sizes differ by
+ * at most one, and the larger come first. */
+HOST_DEVICE Range range_split(int64_t total, int64_t parts, int64_t index)
 {
-    int64_t size = total / shares;
-    int64_t larger = total % shares;
-    return (Range){index * size + min_i64(index, larger), size + (index < larger)};
+    int64_t size = total / parts;
+    int64_t larger_parts = total % parts;
+    return (Range){index * size + min_i64(index, larger_parts), index < larger_parts ? size + 1 : size};
 }
 
-/* The piece of [0, total) that starts at `first` and holds at most `size` items. */
+/* Returns the chunk of [0, total) that starts at `first` and holds at most `size` items. */
 HOST_DEVICE Range range_chunk(int64_t total, int64_t first, int64_t size)
 {
     return (Range){first, min_i64(size, total - first)};

@@ -1,4 +1,5 @@
-/* Memory that grows at its end, and the characters of UTF-8. A zeroed Buffer is empty; its owner frees `bytes`. */
+/* A growable array of bytes, or of items of any one type. A zeroed Buffer is empty. Its owner frees `bytes`, or calls
+ * buffer_finish. */
 #pragma once
 
 #include <stdlib.h>
@@ -11,7 +12,7 @@ typedef struct {
     int64_t size, capacity;
 } Buffer;
 
-/* Returns the new room, uninitialised. */
+/* Adds `size` uninitialised bytes at the end, and returns their address. The buffer may move. */
 static inline void *buffer_extend(Buffer *buffer, int64_t size)
 {
     buffer->size += size;
@@ -38,24 +39,13 @@ static inline Text buffer_text(const Buffer *buffer)
     return (Text){buffer->bytes, buffer->size};
 }
 
-/* Reads the character at `*at` and moves past it. Bytes that are not UTF-8 give nonsense, but stay in bounds. */
-static inline int32_t utf8_next(Text text, int64_t *at)
+/* Returns the contents, NUL-terminated, and hands their memory to the pool. The buffer is then empty. */
+static inline Text buffer_finish(Pool *pool, Buffer *buffer)
 {
-    int32_t lead = (unsigned char)text.bytes[(*at)++];
-    if (lead < 0x80)
-        return lead;
-    int more = lead < 0xe0 ? 1 : lead < 0xf0 ? 2 : 3;
-    int32_t character = lead & (0x3f >> more);
-    for (; more && *at < text.size; more--)
-        character = character << 6 | (text.bytes[(*at)++] & 0x3f);
-    return character;
-}
-
-/* Reads the character that ends at `*at` and moves to its start. */
-static inline int32_t utf8_previous(Text text, int64_t *at)
-{
-    while (--*at > 0 && (text.bytes[*at] & 0xc0) == 0x80)
-        continue;
-    int64_t start = *at;
-    return utf8_next(text, &start);
+    Text text = {realloc(buffer->bytes, (size_t)buffer->size + 1), buffer->size};
+    ASSERT(text.bytes);
+    text.bytes[text.size] = '\0';
+    pool_defer(pool, free, text.bytes);
+    *buffer = (Buffer){0};
+    return text;
 }

@@ -1,3 +1,4 @@
+/* Builds error messages, and reports a failed assertion. */
 #include "core/error.h"
 
 #include <stdarg.h>

@@ -1,4 +1,5 @@
-/* Errors travel up as a kind and one sentence. Only `main` prints them and exits. */
+/* Error handling. A function that can fail returns false and fills an Error with a kind and one sentence, which callers
+ * extend on the way up to `main`. */
 #pragma once
 
 #include "core/base.h"
@@ -22,10 +23,11 @@ PRINTF_LIKE(3) void error_set(Error *error, ErrorKind kind, const char *format, 
 /* Puts text before the message, to say where an inner error arose. */
 PRINTF_LIKE(2) void error_prefix(Error *error, const char *format, ...);
 
-/* Puts text after it, to add a remedy that only the caller knows. */
+/* Puts text after the message, to add a remedy that only the caller knows. */
 void error_append(Error *error, const char *text);
 
-/* These evaluate to false, for `return FAIL_INPUT(error, ...)`. */
+/* These set the error and evaluate to false, for `return FAIL_INPUT(error, ...)`. FAIL_INPUT is for bad input, FAIL_RUN
+ * for a failure at run time, and FAIL_CORRUPT for a damaged file. */
 #define FAIL_INPUT(error, ...) (error_set(error, ERROR_INPUT, __VA_ARGS__), false)
 #define FAIL_RUN(error, ...) (error_set(error, ERROR_FAILED, __VA_ARGS__), false)
 #define FAIL_CORRUPT(error, ...) (error_set(error, ERROR_INPUT, __VA_ARGS__), (error)->is_corrupt = true, false)

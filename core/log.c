@@ -1,3 +1,4 @@
+/* Prints notices and the progress line. */
 #include "core/log.h"
 
 #include <stdarg.h>
@@ -10,7 +11,7 @@
 #define WRAP_OFF "\033[?7l"
 #define WRAP_ON "\033[?7h"
 
-enum { LONGEST_LINE = 4096 };
+enum { MAX_LINE_BYTES = 4096 };
 
 double clock_seconds(void)
 {
@@ -19,10 +20,10 @@ double clock_seconds(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-/* Messages quote users' text, which must not steer their terminal. */
-static void line_compose(char line[LONGEST_LINE], const char *format, va_list arguments)
+/* Messages quote users' text, so escape sequences must not reach the terminal. */
+static void line_format(char line[MAX_LINE_BYTES], const char *format, va_list arguments)
 {
-    vsnprintf(line, LONGEST_LINE, format, arguments);
+    vsnprintf(line, MAX_LINE_BYTES, format, arguments);
     line[text_sanitize(text_of(line), "")] = '\0';
 }
 
@@ -30,10 +31,10 @@ void log_notice(Log *log, const char *format, ...)
 {
     if (!log->enabled)
         return;
-    char line[LONGEST_LINE];
+    char line[MAX_LINE_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    line_compose(line, format, arguments);
+    line_format(line, format, arguments);
     va_end(arguments);
     fprintf(stderr, "%s%s: %s\n", log->line_open ? ERASE_LINE : "", log->program, line);
     log->line_open = false;
@@ -42,12 +43,13 @@ void log_notice(Log *log, const char *format, ...)
 void log_progress(Log *log, bool keep, const char *format, ...)
 {
     double now = clock_seconds();
-    if (!log->enabled || (!keep && now - log->progress_time < (log->terminal ? 0.1 : 5.0)))
+    double interval = log->terminal ? 0.1 : 5.0;
+    if (!log->enabled || (!keep && now - log->progress_time < interval))
         return;
-    char line[LONGEST_LINE];
+    char line[MAX_LINE_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    line_compose(line, format, arguments);
+    line_format(line, format, arguments);
     va_end(arguments);
 
     bool redrawn = log->terminal && !keep;

@@ -1,4 +1,5 @@
-/* Messages and the progress line, on standard error. Every rank may call these; only one rank's log is enabled. */
+/* Logging: notices and the progress line, on standard error. Every rank may call these, and only one rank's log is
+ * enabled. */
 #pragma once
 
 #include "core/base.h"
@@ -6,15 +7,16 @@
 typedef struct {
     const char *program;
     bool enabled;
-    bool terminal; /* progress redraws one line; otherwise it prints a plain line now and then */
-    bool line_open;
-    double progress_time;
+    bool terminal;        /* progress redraws one line; otherwise it prints a plain line now and then */
+    bool line_open;       /* a progress line is on the screen, with no line feed yet */
+    double progress_time; /* when progress was last printed */
 } Log;
 
 PRINTF_LIKE(2) void log_notice(Log *log, const char *format, ...);
 
-/* Updates that come too soon after the last are dropped, unless `keep` asks for one that stays on the screen. */
+/* Prints the progress line. An update that comes too soon after the last is dropped, unless `keep` asks for a line that
+ * stays on the screen. */
 PRINTF_LIKE(3) void log_progress(Log *log, bool keep, const char *format, ...);
 
-/* Monotonic. */
+/* Reads the monotonic clock. */
 double clock_seconds(void);

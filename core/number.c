@@ -1,3 +1,4 @@
+/* Parses and formats numbers, sizes and durations. */
 #include "core/number.h"
 
 #include <ctype.h>
@@ -8,13 +9,13 @@
 #include <string.h>
 #include <strings.h>
 
-enum { LONGEST_NUMBER = 64 };
+enum { MAX_NUMBER_BYTES = 64 };
 
 /* Drops underscores between digits, and refuses the hexadecimal, "inf" and "nan" that strtod would take. */
-static bool digits_clean(const char *text, char clean[LONGEST_NUMBER])
+static bool digits_clean(const char *text, char clean[MAX_NUMBER_BYTES])
 {
     size_t length = strlen(text);
-    if (length == 0 || length >= LONGEST_NUMBER || strspn(text, "0123456789+-.eE_") != length)
+    if (length == 0 || length >= MAX_NUMBER_BYTES || strspn(text, "0123456789+-.eE_") != length)
         return false;
     for (size_t i = 0; i <= length; i++) {
         bool separator = text[i] == '_' && i > 0 && isdigit(text[i - 1]) && isdigit(text[i + 1]);
@@ -26,7 +27,7 @@ static bool digits_clean(const char *text, char clean[LONGEST_NUMBER])
 
 bool number_parse_real(const char *text, double *value)
 {
-    char clean[LONGEST_NUMBER];
+    char clean[MAX_NUMBER_BYTES];
     char *end = NULL;
     if (!digits_clean(text, clean))
         return false;
@@ -36,7 +37,7 @@ bool number_parse_real(const char *text, double *value)
 
 bool number_parse_integer(const char *text, int64_t *value)
 {
-    char clean[LONGEST_NUMBER];
+    char clean[MAX_NUMBER_BYTES];
     char *end = NULL;
     if (!digits_clean(text, clean))
         return false;
@@ -61,10 +62,10 @@ bool number_parse_size(const char *text, int64_t *bytes)
         {"", 1},         {"B", 1},        {"kB", 1e3},     {"MB", 1e6},   {"GB", 1e9},   {"TB", 1e12},  {"KiB", 0x1p10},
         {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}, {"K", 0x1p10}, {"M", 0x1p20}, {"G", 0x1p30}, {"T", 0x1p40},
     };
-    char digits[LONGEST_NUMBER];
+    char digits[MAX_NUMBER_BYTES];
     size_t length = strspn(text, "0123456789._");
     snprintf(digits, sizeof digits, "%.*s", (int)length, text);
-    const char *unit = text + length + (text[length] == ' ');
+    const char *unit = text[length] == ' ' ? text + length + 1 : text + length;
     double value = 0;
     if (!number_parse_real(digits, &value))
         return false;
@@ -82,48 +83,51 @@ NumberText number_format_size(int64_t bytes)
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
     double value = (double)bytes;
     int unit = 0;
-    for (; value >= 1024; unit++)
+    while (value >= 1024) {
         value /= 1024;
-    NumberText label;
-    snprintf(label.text, sizeof label.text, "%.*f %s", unit > 0, value, units[unit]);
-    return label;
+        unit++;
+    }
+    int decimals = unit > 0 ? 1 : 0;
+    NumberText number;
+    snprintf(number.text, sizeof number.text, "%.*f %s", decimals, value, units[unit]);
+    return number;
 }
 
 NumberText number_format_count(int64_t count)
 {
     char digits[24];
     int length = snprintf(digits, sizeof digits, "%lld", (long long)count);
-    NumberText label = {{0}};
+    NumberText number = {{0}};
     for (int i = 0, used = 0; i < length; i++) {
         if (i > 0 && isdigit(digits[i - 1]) && (length - i) % 3 == 0)
-            label.text[used++] = ',';
-        label.text[used++] = digits[i];
+            number.text[used++] = ',';
+        number.text[used++] = digits[i];
     }
-    return label;
+    return number;
 }
 
 NumberText number_format_duration(double seconds)
 {
     int whole = (int)fmin(seconds + 0.5, 2e9);
-    NumberText label;
+    NumberText number;
     if (whole < 60)
-        snprintf(label.text, sizeof label.text, "%ds", whole);
+        snprintf(number.text, sizeof number.text, "%ds", whole);
     else if (whole < 3600)
-        snprintf(label.text, sizeof label.text, "%dm %02ds", whole / 60, whole % 60);
+        snprintf(number.text, sizeof number.text, "%dm %02ds", whole / 60, whole % 60);
     else if (whole < 86400)
-        snprintf(label.text, sizeof label.text, "%dh %02dm", whole / 3600, whole / 60 % 60);
+        snprintf(number.text, sizeof number.text, "%dh %02dm", whole / 3600, whole / 60 % 60);
     else
-        snprintf(label.text, sizeof label.text, "%dd %02dh", whole / 86400, whole / 3600 % 24);
-    return label;
+        snprintf(number.text, sizeof number.text, "%dd %02dh", whole / 86400, whole / 3600 % 24);
+    return number;
 }
 
 NumberText number_format_real(double value)
 {
-    NumberText label;
+    NumberText number;
     for (int digits = 15; digits <= 17; digits++) {
-        snprintf(label.text, sizeof label.text, "%.*g", digits, value);
-        if (strtod(label.text, NULL) == value)
+        snprintf(number.text, sizeof number.text, "%.*g", digits, value);
+        if (strtod(number.text, NULL) == value)
             break;
     }
-    return label;
+    return number;
 }

@@ -1,3 +1,4 @@
+/* SHA-256 through OpenSSL. */
 #include "core/sha256.h"
 
 #include <errno.h>
@@ -51,8 +52,10 @@ bool sha256_of_file(const char *path, Digest *digest, Error *error)
         return FAIL_INPUT(error, "cannot read %s: %s", path, strerror(errno));
     Sha256 hash = sha256_init();
     char buffer[64 * KIB];
-    for (size_t count; (count = fread(buffer, 1, sizeof buffer, file)) > 0;)
+    while (!feof(file) && !ferror(file)) {
+        size_t count = fread(buffer, 1, sizeof buffer, file);
         sha256_update(&hash, buffer, (int64_t)count);
+    }
     bool ok = !ferror(file) || FAIL_RUN(error, "cannot read %s: %s", path, strerror(errno));
     *digest = sha256_final(&hash);
     fclose(file);

@@ -14,10 +14,10 @@ typedef struct {
 Sha256 sha256_init(void);
 void sha256_update(Sha256 *hash, const void *bytes, int64_t count);
 
-/* Of what has been added so far. */
+/* Returns the digest of the bytes so far, and leaves the hash open. */
 Digest sha256_peek(const Sha256 *hash);
 
-/* Also releases the hash. */
+/* Returns the digest, and frees the hash. */
 Digest sha256_final(Sha256 *hash);
 
 Digest sha256_of(const void *bytes, int64_t count);

@@ -1,90 +1,78 @@
+/* UTF-8 validation and repair on top of utf8proc, and sanitising of text for terminals. */
 #include "core/text.h"
 
-#include <ctype.h>
-#include <errno.h>
-#include <iconv.h>
 #include <stdio.h>
-#include <string.h>
+#include <utf8proc.h>
+
+#include "core/io/text_decoder.h"
+
+#define UTF8_BOM "\xef\xbb\xbf"
+#define REPLACEMENT_UTF8 "\xef\xbf\xbd"
+
+enum { REPLACEMENT_CHARACTER = 0xfffd, MAX_CHARACTER_BYTES = 4 };
 
 typedef struct {
-    int size;  /* the bytes that belong to it so far */
-    int whole; /* the bytes that it should have; 0 if its first byte starts nothing */
-} Character;
+    int32_t code_point; /* U+FFFD if it is invalid */
+    int64_t size;
+    bool is_valid;
+} Utf8Character;
 
-/* Follows table 3-7 of the Unicode standard, which rules out overlong forms and surrogates. */
-static Character character_scan(Text text, int64_t at)
+/* Returns whether more bytes could make these one valid character. The range that a next byte may take always includes
+ * the lowest or the highest continuation byte, so it is enough to try those two. */
+static bool character_is_incomplete(Text bytes)
 {
-    const unsigned char *bytes = (const unsigned char *)text.bytes + at;
-    int lead = bytes[0];
-    Character character = {1, lead < 0x80   ? 1
-                              : lead < 0xc2 ? 0
-                              : lead < 0xe0 ? 2
-                              : lead < 0xf0 ? 3
-                              : lead < 0xf5 ? 4
-                                            : 0};
-    int low = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
-    int high = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
-    while (character.size < character.whole && at + character.size < text.size && bytes[character.size] >= low &&
-           bytes[character.size] <= high) {
-        character.size++;
-        low = 0x80;
-        high = 0xbf;
+    static const uint8_t paddings[] = {0x80, 0xbf};
+    for (int i = 0; i < COUNT_OF(paddings); i++) {
+        uint8_t padded[MAX_CHARACTER_BYTES];
+        int32_t code_point = 0;
+        memset(padded, paddings[i], sizeof padded);
+        memcpy(padded, bytes.bytes, (size_t)bytes.size);
+        if (utf8proc_iterate(padded, sizeof padded, &code_point) > bytes.size)
+            return true;
     }
-    return character;
+    return false;
 }
 
-bool text_starts_with(Text text, const char *start)
+/* An invalid character takes as many bytes as could start a valid one, and at least one: Unicode's "maximal subpart".
+ */
+static int64_t invalid_character_size(Text bytes)
 {
-    return text_equal(text_slice(text, 0, min_i64(text.size, (int64_t)strlen(start))), text_of(start));
-}
-
-int64_t text_common_prefix_size(Text a, Text b)
-{
-    int64_t size = 0;
-    while (size < a.size && size < b.size && a.bytes[size] == b.bytes[size])
-        size++;
+    int64_t size = min_i64(MAX_CHARACTER_BYTES - 1, bytes.size);
+    while (size > 1 && !character_is_incomplete(text_slice(bytes, 0, size)))
+        size--;
     return size;
 }
 
-bool text_has_only(Text text, const char *set)
+static inline Utf8Character character_at(Text text, int64_t at)
 {
-    for (int64_t at = 0; at < text.size; at++)
-        if (!text.bytes[at] || !strchr(set, text.bytes[at]))
-            return false;
-    return true;
+    const uint8_t *bytes = (const uint8_t *)text.bytes + at;
+    if (bytes[0] < 0x80)
+        return (Utf8Character){.code_point = bytes[0], .size = 1, .is_valid = true};
+    int32_t code_point = 0;
+    int64_t size = utf8proc_iterate(bytes, text.size - at, &code_point);
+    if (size > 0)
+        return (Utf8Character){.code_point = code_point, .size = size, .is_valid = true};
+    return (Utf8Character){.code_point = REPLACEMENT_CHARACTER, .size = invalid_character_size(text_from(text, at))};
+}
+
+int64_t text_bom_size(Text bytes)
+{
+    if (text_starts_with(bytes, UTF16LE_BOM) || text_starts_with(bytes, UTF16BE_BOM))
+        return strlen(UTF16LE_BOM);
+    return bytes.size - text_skip_bom(bytes).size;
 }
 
 Text text_skip_bom(Text text)
 {
-    return text_starts_with(text, "\xef\xbb\xbf") ? text_from(text, 3) : text;
+    return text_starts_with(text, UTF8_BOM) ? text_from(text, strlen(UTF8_BOM)) : text;
 }
 
-const char *text_utf16_name(Text bytes)
-{
-    return text_starts_with(bytes, "\xff\xfe") ? "UTF-16LE" : text_starts_with(bytes, "\xfe\xff") ? "UTF-16BE" : NULL;
-}
-
-int64_t text_normalize_newlines(Text text, bool *after_return)
-{
-    if (!text.size || (!*after_return && !memchr(text.bytes, '\r', (size_t)text.size)))
-        return text.size;
-    int64_t size = 0;
-    for (int64_t at = 0; at < text.size; at++) {
-        char byte = text.bytes[at];
-        if (byte != '\n' || !*after_return)
-            text.bytes[size++] = (char)(byte == '\r' ? '\n' : byte);
-        *after_return = byte == '\r';
-    }
-    return size;
-}
-
-/* The bytes before the first broken character. */
-static int64_t valid_size(Text bytes)
+int64_t text_valid_utf8_size(Text bytes)
 {
     int64_t at = 0;
     while (at < bytes.size) {
-        Character character = bytes.bytes[at] & 0x80 ? character_scan(bytes, at) : (Character){1, 1};
-        if (character.size != character.whole)
+        Utf8Character character = character_at(bytes, at);
+        if (!character.is_valid)
             break;
         at += character.size;
     }
@@ -93,45 +81,35 @@ static int64_t valid_size(Text bytes)
 
 bool text_is_utf8(Text bytes)
 {
-    return valid_size(bytes) == bytes.size;
+    return text_valid_utf8_size(bytes) == bytes.size;
 }
 
 bool text_check_utf8(Text bytes, int64_t *line, Error *error)
 {
-    int64_t size = bytes.size ? (int64_t)strnlen(bytes.bytes, (size_t)valid_size(bytes)) : 0;
+    int64_t size = bytes.size ? (int64_t)strnlen(bytes.bytes, (size_t)text_valid_utf8_size(bytes)) : 0;
     if (size == bytes.size)
         return true;
     for (int64_t at = 0; at < size; at++)
-        *line += bytes.bytes[at] == '\n';
+        if (bytes.bytes[at] == '\n')
+            (*line)++;
     return FAIL_INPUT(error,
                       "this is not UTF-8 text, having the byte 0x%02x; save the file as UTF-8, for example with iconv",
                       (unsigned char)bytes.bytes[size]);
 }
 
-static bool utf16_convert(Pool *pool, Text *text)
-{
-    iconv_t converter = iconv_open("UTF-8", text_utf16_name(*text));
-    if ((intptr_t)converter == -1)
-        return false;
-    size_t unread = (size_t)text->size;
-    size_t room = 2 * unread;
-    char *converted = POOL_NEW(pool, char, (int64_t)room + 1);
-    char *end = converted;
-    bool ok = iconv(converter, &text->bytes, &unread, &end, &room) != (size_t)-1;
-    iconv_close(converter);
-    *text = (Text){converted, end - converted};
-    return ok;
-}
-
 bool text_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *error)
 {
-    if (!file_read(pool, path, limit, text, error))
+    Pool scratch = {0};
+    Text bytes;
+    TextDecoder decoder;
+    Buffer decoded = {0};
+    bool ok = file_read(&scratch, path, limit, &bytes, error) &&
+              text_decoder_open(&scratch, path, &bytes, &decoder, error) &&
+              text_decoder_append(&decoder, &bytes, true, &decoded, error);
+    pool_free(&scratch);
+    *text = buffer_finish(pool, &decoded);
+    if (!ok)
         return false;
-    if (text_utf16_name(*text) && !utf16_convert(pool, text))
-        return FAIL_INPUT(error, "%s starts as UTF-16 but is damaged or cut short; save it again as UTF-8", path);
-    *text = text_skip_bom(*text);
-    text->size = text_normalize_newlines(*text, &(bool){false});
-    text->bytes[text->size] = '\0';
     int64_t line = 1;
     if (text_check_utf8(*text, &line, error))
         return true;
@@ -141,13 +119,13 @@ bool text_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *e
 
 Text text_repair_utf8(Pool *pool, Text bytes)
 {
-    Text repaired = {POOL_NEW(pool, char, 3 * bytes.size + 1), 0};
+    Text replacement = text_of(REPLACEMENT_UTF8);
+    Text repaired = {POOL_NEW(pool, char, replacement.size *bytes.size + 1), 0};
     for (int64_t at = 0; at < bytes.size;) {
-        Character character = character_scan(bytes, at);
-        bool valid = character.size == character.whole;
-        int size = valid ? character.size : 3;
-        memcpy(repaired.bytes + repaired.size, valid ? bytes.bytes + at : "\xef\xbf\xbd", (size_t)size);
-        repaired.size += size;
+        Utf8Character character = character_at(bytes, at);
+        Text piece = character.is_valid ? text_slice(bytes, at, at + character.size) : replacement;
+        memcpy(repaired.bytes + repaired.size, piece.bytes, (size_t)piece.size);
+        repaired.size += piece.size;
         at += character.size;
     }
     return repaired;
@@ -155,43 +133,32 @@ Text text_repair_utf8(Pool *pool, Text bytes)
 
 int64_t text_complete_utf8_size(Text bytes)
 {
-    for (int64_t at = max_i64(0, bytes.size - 3); at < bytes.size; at++) {
-        Character character = character_scan(bytes, at);
-        if (character.size < character.whole && at + character.size == bytes.size)
+    for (int64_t at = max_i64(0, bytes.size - (MAX_CHARACTER_BYTES - 1)); at < bytes.size; at++)
+        if (character_is_incomplete(text_from(bytes, at)))
             return at;
-    }
     return bytes.size;
 }
 
-/* U+FFFD for a broken one. */
-static uint32_t character_code(const char *bytes, Character character)
+static bool character_is_unsafe(Utf8Character character, const char *allowed)
 {
-    if (character.size != character.whole)
-        return 0xfffd;
-    uint32_t code = (unsigned char)bytes[0] & (0xffU >> (character.size > 1 ? character.size + 1 : 1));
-    for (int i = 1; i < character.size; i++)
-        code = code << 6 | ((unsigned char)bytes[i] & 0x3f);
-    return code;
-}
-
-/* C0, DEL and C1; the separators of lines and paragraphs, with the bidirectional embeddings and overrides; and the
- * bidirectional isolates. */
-static bool code_steers(uint32_t code, const char *kept)
-{
+    int32_t code = character.code_point;
     if (code < ' ')
-        return !code || !strchr(kept, (int)code);
-    return (code >= 0x7f && code <= 0x9f) || (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+        return !code || !strchr(allowed, code);
+    bool is_del_or_c1 = code >= 0x7f && code <= 0x9f;
+    bool is_separator_or_bidi_override = code >= 0x2028 && code <= 0x202e;
+    bool is_bidi_isolate = code >= 0x2066 && code <= 0x2069;
+    return !character.is_valid || is_del_or_c1 || is_separator_or_bidi_override || is_bidi_isolate;
 }
 
-int64_t text_sanitize(Text text, const char *kept)
+int64_t text_sanitize(Text text, const char *allowed)
 {
     int64_t size = 0;
     for (int64_t at = 0; at < text.size;) {
-        Character character = character_scan(text, at);
-        if (character.size != character.whole || code_steers(character_code(text.bytes + at, character), kept))
+        Utf8Character character = character_at(text, at);
+        if (character_is_unsafe(character, allowed))
             text.bytes[size++] = '?';
         else
-            for (int i = 0; i < character.size; i++)
+            for (int64_t i = 0; i < character.size; i++)
                 text.bytes[size++] = text.bytes[at + i];
         at += character.size;
     }
@@ -201,69 +168,15 @@ int64_t text_sanitize(Text text, const char *kept)
 const char *text_sanitize_json(Pool *pool, Text json)
 {
     enum { ESCAPE_BYTES = sizeof "\\u0000" - 1 };
-    char *defused = POOL_NEW(pool, char, 1 + json.size * ESCAPE_BYTES);
-    char *end = defused;
+    char *sanitized = POOL_NEW(pool, char, 1 + json.size * ESCAPE_BYTES);
+    char *end = sanitized;
     for (int64_t at = 0; at < json.size;) {
-        Character character = character_scan(json, at);
-        uint32_t code = character_code(json.bytes + at, character);
-        if (character.size != character.whole || code_steers(code, "\n"))
-            end += snprintf(end, ESCAPE_BYTES + 1, "\\u%04X", code & 0xffff);
+        Utf8Character character = character_at(json, at);
+        if (character_is_unsafe(character, "\n"))
+            end += snprintf(end, ESCAPE_BYTES + 1, "\\u%04X", character.code_point & 0xffff);
         else
             end = mempcpy(end, json.bytes + at, (size_t)character.size);
         at += character.size;
     }
-    return defused;
-}
-
-enum { LONGEST_WORD = 64 };
-
-/* Levenshtein's distance, ignoring case. */
-static int64_t edit_distance(const char *a, const char *b)
-{
-    int64_t length = (int64_t)strlen(b);
-    if (length > LONGEST_WORD || strlen(a) > LONGEST_WORD)
-        return INT64_MAX;
-    int64_t row[LONGEST_WORD + 1];
-    for (int64_t j = 0; j <= LONGEST_WORD; j++)
-        row[j] = j;
-    for (; *a; a++) {
-        int64_t diagonal = row[0]++;
-        for (int64_t j = 1; j <= length; j++) {
-            int64_t replaced = diagonal + (tolower((unsigned char)*a) != tolower((unsigned char)b[j - 1]));
-            diagonal = row[j];
-            row[j] = min_i64(replaced, min_i64(row[j], row[j - 1]) + 1);
-        }
-    }
-    return row[length];
-}
-
-const char *text_closest_match(const char *word, StringList candidates)
-{
-    const char *closest = NULL;
-    int64_t least = strlen(word) > 3 ? 3 : 2;
-    for (int i = 0; i < candidates.count; i++) {
-        int64_t distance = edit_distance(word, candidates.items[i]);
-        if (distance < least) {
-            least = distance;
-            closest = candidates.items[i];
-        }
-    }
-    return closest;
-}
-
-bool string_list_contains(StringList names, const char *name)
-{
-    for (int i = 0; i < names.count; i++)
-        if (strcmp(names.items[i], name) == 0)
-            return true;
-    return false;
-}
-
-const char *string_list_format(Pool *pool, StringList names)
-{
-    enum { MAX_SHOWN = 32 };
-    const char *list = names.count ? names.items[0] : "nothing";
-    for (int i = 1; i < names.count && i < MAX_SHOWN; i++)
-        list = pool_format(pool, "%s%s%s", list, i + 1 == names.count ? " or " : ", ", names.items[i]);
-    return names.count > MAX_SHOWN ? pool_format(pool, "%s and more", list) : list;
+    return sanitized;
 }

@@ -1,80 +1,70 @@
-/* Text as people save it, turned into one form: UTF-8 with line feeds and no byte-order mark. */
+/* UTF-8 text: validating it, repairing it and making it safe for a terminal. utf8proc decides what is valid. Inside
+ * MINX, text is UTF-8 with line feeds and no byte-order mark (BOM). */
 #pragma once
-
-#include <string.h>
 
 #include "core/io/file.h"
 
-#define WHITESPACE " \t\r\n"
+/* Returns the size of the UTF-8 or UTF-16 byte-order mark that the bytes start with, or 0. */
+int64_t text_bom_size(Text bytes);
 
-/* A view of a string, which may be written through only if the string may. */
-static inline Text text_of(const char *string)
-{
-    return (Text){(char *)string, (int64_t)strlen(string)};
-}
-
-static inline Text text_slice(Text text, int64_t first, int64_t end)
-{
-    return (Text){text.bytes + first, end - first};
-}
-
-static inline Text text_from(Text text, int64_t first)
-{
-    return text_slice(text, first, text.size);
-}
-
-static inline bool text_equal(Text a, Text b)
-{
-    return a.size == b.size && (!a.size || memcmp(a.bytes, b.bytes, (size_t)a.size) == 0);
-}
-
-static inline Text text_copy(Pool *pool, Text text)
-{
-    return (Text){pool_strndup(pool, text.size ? text.bytes : "", (size_t)text.size), text.size};
-}
-
-bool text_starts_with(Text text, const char *start);
-
-/* How many bytes two texts share at their start. */
-int64_t text_common_prefix_size(Text a, Text b);
-
-/* Whether it has no byte but those of `set`. */
-bool text_has_only(Text text, const char *set);
-
-/* Without UTF-8's byte-order mark, if it starts with one. */
+/* Drops a leading UTF-8 byte-order mark. */
 Text text_skip_bom(Text text);
 
-/* iconv's name for the UTF-16 whose byte-order mark the bytes start with, or NULL. */
-const char *text_utf16_name(Text bytes);
-
-/* Turns CR LF and CR into LF, in place, and gives the new size. `*after_return` carries over from piece to piece. */
-int64_t text_normalize_newlines(Text text, bool *after_return);
+/* Returns the number of bytes before the first invalid character. */
+int64_t text_valid_utf8_size(Text bytes);
 
 bool text_is_utf8(Text bytes);
 
-/* Refuses a NUL too. On failure, it adds the line feeds before the fault to `*line`. */
+/* Fails on invalid UTF-8 and on a NUL. It then adds the number of line feeds before that byte to `*line`. */
 MUST_CHECK bool text_check_utf8(Text bytes, int64_t *line, Error *error);
 
-/* Reads UTF-8, or UTF-16 that starts with a byte-order mark. Any other encoding would be a guess, and is refused. */
+/* Reads a text file in UTF-8, or in UTF-16 with a byte-order mark. Any other encoding would be a guess, and is refused.
+ */
 MUST_CHECK bool text_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *error);
 
-/* Valid UTF-8 for any bytes: each broken character becomes one U+FFFD. */
+/* Returns a NUL-terminated copy in which each invalid character is one U+FFFD, like Python's errors="replace". */
 Text text_repair_utf8(Pool *pool, Text bytes);
 
-/* How many of `bytes` can be repaired now: all but a last character that further bytes may complete. */
+/* Returns the size without a last character that further bytes may still complete. A stream can repair that much now.
+ */
 int64_t text_complete_utf8_size(Text bytes);
 
-/* Text that cannot steer a terminal, in place: '?' stands for each broken character, each control character that is
- * not in `kept`, and each that breaks a line or overrides its direction. Gives the new size. */
-int64_t text_sanitize(Text text, const char *kept);
+/* Makes text safe for a terminal, in place, and returns its new size. '?' replaces each invalid character, each control
+ * character that is not in `allowed`, and each character that breaks a line or overrides its direction. */
+int64_t text_sanitize(Text text, const char *allowed);
 
-/* The same for JSON as jansson writes it, with escapes in place of '?', so that its value is unchanged. */
+/* Does the same for JSON that jansson wrote. It writes escapes in place of '?', so the value is unchanged. */
 const char *text_sanitize_json(Pool *pool, Text json);
 
-/* The candidate that `word` is probably a misspelling of, or NULL. */
-const char *text_closest_match(const char *word, StringList candidates);
+static inline bool utf8_is_continuation(char byte)
+{
+    return (byte & 0xc0) == 0x80;
+}
 
-bool string_list_contains(StringList names, const char *name);
+/* Returns the code point at `*at` and moves past it. This is for the tokenizer's inner loops, on validated text.
+ * Invalid bytes give nonsense, but reads stay in bounds. */
+static inline int32_t utf8_next(Text text, int64_t *at)
+{
+    int32_t lead = (unsigned char)text.bytes[(*at)++];
+    if (lead < 0x80)
+        return lead;
+    int continuations = 3;
+    if (lead < 0xe0)
+        continuations = 1;
+    else if (lead < 0xf0)
+        continuations = 2;
+    int32_t character = lead & (0x3f >> continuations);
+    for (int i = 0; i < continuations && *at < text.size; i++)
+        character = character << 6 | (text.bytes[(*at)++] & 0x3f);
+    return character;
+}
 
-/* "a, b or c" */
-const char *string_list_format(Pool *pool, StringList names);
+/* Returns the code point that ends at `*at` and moves to its start. */
+static inline int32_t utf8_previous(Text text, int64_t *at)
+{
+    (*at)--;
+    while (*at > 0 && utf8_is_continuation(text.bytes[*at]))
+        (*at)--;
+    int64_t start = *at;
+    return utf8_next(text, &start);
+}

@@ -1,3 +1,4 @@
+/* Reads structs from nodes and writes them as JSON, by their tables of fields. */
 #include "core/config/fields.h"
 
 #include <string.h>
@@ -45,10 +46,13 @@ static bool real_read(const Node *node, const Field *field, void *value, Error *
 
 static bool boolean_read(const Node *node, const Field *field, void *value, Error *error)
 {
-    static const char *const words[] = {"false", "true", "no", "yes", "off", "on"};
+    static const struct {
+        const char *word;
+        bool value;
+    } words[] = {{"false", false}, {"true", true}, {"no", false}, {"yes", true}, {"off", false}, {"on", true}};
     for (int i = 0; i < COUNT_OF(words); i++) {
-        if (strcasecmp(node->text, words[i]) == 0) {
-            *(bool *)value = i % 2;
+        if (strcasecmp(node->text, words[i].word) == 0) {
+            *(bool *)value = words[i].value;
             return true;
         }
     }
@@ -138,14 +142,14 @@ static bool key_is_known(const Field *fields, const char *key)
     return fields->key;
 }
 
-static bool keys_check(const Node *map, const Field *fields, bool allow_foreign, Error *error)
+static bool keys_check(const Node *map, const Field *fields, bool is_lenient, Error *error)
 {
     Pool pool = {0};
     StringList keys = fields_keys(&pool, fields);
     bool ok = map->kind == NODE_MAP || FAIL_NODE(map, error, "must be a map with keys such as %s", fields->key);
     for (int i = 0; ok && i < map->count; i++) {
         const char *key = map->children[i]->key;
-        ok = key_is_known(fields, key) || (allow_foreign && !text_closest_match(key, keys));
+        ok = key_is_known(fields, key) || (is_lenient && !text_closest_match(key, keys));
         if (!ok)
             fields_report_unknown_key(map->children[i], keys, error);
     }
@@ -153,9 +157,9 @@ static bool keys_check(const Node *map, const Field *fields, bool allow_foreign,
     return ok;
 }
 
-static bool map_read(const Node *map, const Field *fields, void *target, bool allow_foreign, Error *error)
+static bool map_read(const Node *map, const Field *fields, void *target, bool is_lenient, Error *error)
 {
-    if (map && !keys_check(map, fields, allow_foreign, error))
+    if (map && !keys_check(map, fields, is_lenient, error))
         return false;
     for (const Field *field = fields; field->key; field++) {
         const Node *child = node_get(map, field->key);
@@ -179,8 +183,9 @@ bool fields_read_lenient(const Node *map, const Field *fields, void *target, Err
     return map_read(map, fields, target, true, error);
 }
 
-/* NULL for what cannot be read back: a node, absent text, or a number that was left out and so is out of range. */
-static json_t *field_write(const Field *field, const void *source)
+/* Returns NULL for what could not be read back: a node, an absent string, or a number that was left out and so is out
+ * of range. */
+static json_t *field_to_json(const Field *field, const void *source)
 {
     const void *value = (const char *)source + field->offset;
     switch (field->type) {
@@ -208,7 +213,7 @@ json_t *fields_to_json(const Field *fields, const void *source)
 {
     json_t *object = json_object();
     for (const Field *field = fields; field->key; field++) {
-        json_t *value = field_write(field, source);
+        json_t *value = field_to_json(field, source);
         if (value)
             json_object_set_new(object, field->key, value);
     }
@@ -218,8 +223,8 @@ json_t *fields_to_json(const Field *fields, const void *source)
 const char *fields_first_difference(const Field *fields, const void *a, const void *b)
 {
     for (const Field *field = fields; field->key; field++) {
-        json_t *first = field_write(field, a);
-        json_t *second = field_write(field, b);
+        json_t *first = field_to_json(field, a);
+        json_t *second = field_to_json(field, b);
         bool same = first == second || json_equal(first, second);
         json_decref(first);
         json_decref(second);

@@ -1,21 +1,23 @@
+/* Converts between jansson's values, nodes and text. */
 #include "core/config/json.h"
 
+#include <ctype.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+#include "core/buffer.h"
 #include "core/number.h"
 #include "core/text.h"
 
-/* A whole one still reads as a real. */
+/* A whole number gets ".0", so that it still reads as a real. */
 static NumberText real_text(double value)
 {
-    NumberText label = number_format_real(value);
-    if (!strpbrk(label.text, ".e"))
-        memcpy(label.text + strlen(label.text), ".0", sizeof ".0");
-    return label;
+    NumberText number = number_format_real(value);
+    if (!strpbrk(number.text, ".e"))
+        memcpy(number.text + strlen(number.text), ".0", sizeof ".0");
+    return number;
 }
 
 static const char *scalar_text(Pool *pool, const json_t *value)
@@ -29,20 +31,20 @@ static const char *scalar_text(Pool *pool, const json_t *value)
     return pool_format(pool, "%s", real_text(json_real_value(value)).text);
 }
 
-Node *json_to_node(Pool *pool, json_t *value, const Node *place)
+Node *json_to_node(Pool *pool, json_t *value, const Node *location)
 {
     const char *key = NULL;
     size_t index = 0;
     json_t *child = NULL;
-    Node *node = node_create(pool, NODE_NULL, place);
+    Node *node = node_create(pool, NODE_NULL, location);
     if (json_is_object(value)) {
         node->kind = NODE_MAP;
         json_object_foreach (value, key, child)
-            node_append(pool, node, pool_format(pool, "%s", key), json_to_node(pool, child, place));
+            node_append(pool, node, pool_format(pool, "%s", key), json_to_node(pool, child, location));
     } else if (json_is_array(value)) {
         node->kind = NODE_LIST;
         json_array_foreach (value, index, child)
-            node_append(pool, node, NULL, json_to_node(pool, child, place));
+            node_append(pool, node, NULL, json_to_node(pool, child, location));
     } else if (!json_is_null(value)) {
         node->kind = NODE_SCALAR;
         node->text = scalar_text(pool, value);
@@ -51,41 +53,41 @@ Node *json_to_node(Pool *pool, json_t *value, const Node *place)
     return node;
 }
 
-static Text token_at(Text text, int64_t first)
+/* Returns the token that `text` starts with. */
+static Text token_first(Text text)
 {
-    int64_t end = first + (int64_t)strspn(text.bytes + first, "+-.0123456789EINaefinty");
-    if (text.bytes[first] != '"')
-        return text_slice(text, first, max_i64(end, first + 1));
-    for (end++; end < text.size && text.bytes[end] != '"';)
-        end += text.bytes[end] == '\\' ? 2 : 1;
-    return text_slice(text, first, min_i64(end + 1, text.size));
+    if (text.bytes[0] != '"') {
+        int64_t size = (int64_t)strspn(text.bytes, "+-.0123456789EINaefinty");
+        return text_slice(text, 0, max_i64(size, 1));
+    }
+    int64_t closing_quote = 1;
+    while (closing_quote < text.size && text.bytes[closing_quote] != '"')
+        closing_quote += text.bytes[closing_quote] == '\\' ? 2 : 1;
+    return text_slice(text, 0, min_i64(closing_quote + 1, text.size));
 }
 
-Text json_replace_tokens(Pool *pool, Text text, JsonTokenReplacer stand_in, void *context)
+Text json_replace_tokens(Pool *pool, Text text, JsonTokenReplacer replace, void *context)
 {
-    char *bytes = NULL;
-    size_t size = 0;
-    FILE *memory = open_memstream(&bytes, &size);
-    ASSERT(memory);
+    Buffer output = {0};
     int64_t copied = 0;
     for (int64_t at = 0; at < text.size;) {
-        Text token = token_at(text, at);
-        const char *other = stand_in(context, token);
-        if (other) {
-            fwrite(text.bytes + copied, 1, (size_t)(at - copied), memory);
-            fputs(other, memory);
+        Text token = token_first(text_from(text, at));
+        const char *replacement = replace(context, token);
+        if (replacement) {
+            buffer_append(&output, text_slice(text, copied, at));
+            buffer_append(&output, text_of(replacement));
             copied = at + token.size;
         }
         at += token.size;
     }
-    fwrite(text.bytes + copied, 1, (size_t)(text.size - copied), memory);
-    ASSERT(!ferror(memory) && fclose(memory) == 0);
-    pool_defer(pool, free, bytes);
-    return (Text){bytes, (int64_t)size};
+    if (!copied)
+        return text_copy(pool, text);
+    buffer_append(&output, text_from(text, copied));
+    return buffer_finish(pool, &output);
 }
 
-/* A field's range refuses each of these. */
-static const char *finite_stand_in(void *unused, Text token)
+/* A field's range check refuses each of these replacements. */
+static const char *nonfinite_replace(void *unused, Text token)
 {
     static const char *const words[][2] = {
         {"Infinity", "1.7976931348623157e308"}, {"-Infinity", "-1.7976931348623157e308"}, {"NaN", "\"NaN\""}};
@@ -97,7 +99,7 @@ static const char *finite_stand_in(void *unused, Text token)
 
 Text json_replace_nonfinite(Pool *pool, Text text)
 {
-    return json_replace_tokens(pool, text, finite_stand_in, NULL);
+    return json_replace_tokens(pool, text, nonfinite_replace, NULL);
 }
 
 bool json_read(Pool *pool, const char *path, Node **root, Error *error)
@@ -105,49 +107,38 @@ bool json_read(Pool *pool, const char *path, Node **root, Error *error)
     Text text;
     if (!text_read(pool, path, DOCUMENT_MAX_BYTES, &text, error))
         return false;
-    json_error_t problem;
-    json_t *value = json_loads(text.bytes, JSON_REJECT_DUPLICATES, &problem);
+    json_error_t json_error;
+    json_t *value = json_loads(text.bytes, JSON_REJECT_DUPLICATES, &json_error);
     if (!value)
-        value = json_loads(json_replace_nonfinite(pool, text).bytes, JSON_REJECT_DUPLICATES, &problem);
+        value = json_loads(json_replace_nonfinite(pool, text).bytes, JSON_REJECT_DUPLICATES, &json_error);
     if (!value)
-        return FAIL_INPUT(error, "%s:%d: not valid JSON: %s", path, problem.line, problem.text);
-    Node place = {.origin = pool_format(pool, "%s", path), .folder = path_parent(pool, path)};
-    *root = json_to_node(pool, value, &place);
+        return FAIL_INPUT(error, "%s:%d: not valid JSON: %s", path, json_error.line, json_error.text);
+    Node location = {.origin = pool_format(pool, "%s", path), .folder = path_parent(pool, path)};
+    *root = json_to_node(pool, value, &location);
     json_decref(value);
     return true;
 }
 
-/* Writes the result and gives its size. With NULL for `text` it gives a bound on that size. */
-static int64_t reals_rewrite(const char *dumped, char *text)
+/* jansson 2.14 writes 0.1 as 0.10000000000000001, and later versions do not. JSON_REAL_PRECISION is no remedy, since it
+ * sets one precision for all the reals of a document. */
+static const char *real_shorten(void *storage, Text token)
 {
-    int64_t size = 0;
-    bool quoted = false;
-    for (const char *at = dumped; *at;) {
-        size_t digits = quoted ? 0 : strspn(at, "0123456789");
-        if (digits && at[digits] && strchr(".eE", at[digits])) {
-            size = text ? stpcpy(text + size, real_text(strtod(at, NULL)).text) - text
-                        : size + (int64_t)sizeof(NumberText);
-            at += strspn(at, "0123456789.eE+-");
-            continue;
-        }
-        quoted ^= *at == '"';
-        size_t length = digits ? digits : *at == '\\' ? 2 : 1;
-        if (text)
-            memcpy(text + size, at, length);
-        size += (int64_t)length;
-        at += length;
-    }
-    return size;
+    bool is_number = token.bytes[0] == '-' || isdigit((unsigned char)token.bytes[0]);
+    if (!is_number || text_has_only(token, "-0123456789"))
+        return NULL;
+    NumberText *shortest = storage;
+    *shortest = real_text(strtod(token.bytes, NULL));
+    return shortest->text;
 }
 
 char *json_format(Pool *pool, const json_t *value, size_t flags)
 {
     char *dumped = json_dumps(value, flags);
     ASSERT(dumped);
-    char *text = POOL_NEW(pool, char, reals_rewrite(dumped, NULL) + 1);
-    reals_rewrite(dumped, text);
+    NumberText storage;
+    Text text = json_replace_tokens(pool, text_of(dumped), real_shorten, &storage);
     free(dumped);
-    return text;
+    return text.bytes;
 }
 
 bool json_write(const char *path, const json_t *value, Error *error)

@@ -1,3 +1,4 @@
+/* Builds and searches trees of nodes, and words errors that point into them. */
 #include "core/config/node.h"
 
 #include <stdarg.h>
@@ -6,10 +7,10 @@
 
 #include "core/number.h"
 
-Node *node_create(Pool *pool, NodeKind kind, const Node *place)
+Node *node_create(Pool *pool, NodeKind kind, const Node *location)
 {
     Node *node = POOL_NEW(pool, Node, 1);
-    *node = (Node){.kind = kind, .origin = place->origin, .folder = place->folder, .line = place->line};
+    *node = (Node){.kind = kind, .origin = location->origin, .folder = location->folder, .line = location->line};
     return node;
 }
 
@@ -35,34 +36,40 @@ const Node *node_get(const Node *map, const char *key)
 }
 
 /* Cuts the next key or index off a path. Items of a list may be written a.0 or, as messages print them, a[0]. */
-static const char *path_step(char **rest)
+static const char *path_next_segment(char **rest)
 {
-    char *step = strsep(rest, ".[");
-    step[strcspn(step, "]")] = '\0';
-    return step;
+    char *segment = strsep(rest, ".[");
+    segment[strcspn(segment, "]")] = '\0';
+    return segment;
 }
 
-static Node *node_child(const Node *node, const char *step)
+static Node *node_child(const Node *node, const char *segment)
 {
     int64_t index = 0;
-    bool is_item = node->kind == NODE_LIST && number_parse_integer(step, &index) && index >= 0 && index < node->count;
-    return is_item ? node->children[index] : node_find(node, step);
+    bool is_item =
+        node->kind == NODE_LIST && number_parse_integer(segment, &index) && index >= 0 && index < node->count;
+    return is_item ? node->children[index] : node_find(node, segment);
 }
 
-const char *node_get_string(const Node *map, const char *key, const char *fallback)
+const char *node_get_string(const Node *map, const char *key, const char *default_value)
 {
     const Node *node = node_get(map, key);
-    return node && node->kind == NODE_SCALAR ? node->text : fallback;
+    return node && node->kind == NODE_SCALAR ? node->text : default_value;
 }
 
 const Node *node_find_nearest(const Node *root, const char *path)
 {
     Pool pool = {0};
+    const Node *node = root;
     char *rest = pool_format(&pool, "%s", path);
-    for (const Node *child; rest && (child = node_child(root, path_step(&rest)));)
-        root = child;
+    while (rest) {
+        const Node *child = node_child(node, path_next_segment(&rest));
+        if (!child)
+            break;
+        node = child;
+    }
     pool_free(&pool);
-    return root;
+    return node;
 }
 
 static int node_index(const Node *node)
@@ -83,24 +90,25 @@ const char *node_path(Pool *pool, const Node *node)
     return pool_format(pool, "%s[%d]", above, node_index(node));
 }
 
-/* The child that one step of a dotted path names. A missing one is added as a null written at `place`. */
-static Node *node_descend(Pool *pool, Node *node, const char *step, const Node *place, Error *error)
+/* Returns the child that one segment of a path names. A missing one is added as a null, with the file and line of
+ * `location`. */
+static Node *node_descend(Pool *pool, Node *node, const char *segment, const Node *location, Error *error)
 {
     if (node->kind == NODE_NULL)
         node->kind = NODE_MAP;
     if (node->kind == NODE_SCALAR) {
-        error_set(error, ERROR_INPUT, "%s is a single value and has no key '%s'", node_path(pool, node), step);
+        error_set(error, ERROR_INPUT, "%s is a single value and has no key '%s'", node_path(pool, node), segment);
         return NULL;
     }
-    Node *child = node_child(node, step);
-    if (!child && node->kind == NODE_LIST && strcmp(step, pool_format(pool, "%d", node->count)) != 0) {
+    Node *child = node_child(node, segment);
+    if (!child && node->kind == NODE_LIST && strcmp(segment, pool_format(pool, "%d", node->count)) != 0) {
         error_set(error, ERROR_INPUT, "%s is a list of %d; use an index from 0 to %d in place of '%s'",
-                  node_path(pool, node), node->count, node->count, step);
+                  node_path(pool, node), node->count, node->count, segment);
         return NULL;
     }
     if (!child) {
-        child = node_create(pool, NODE_NULL, place);
-        node_append(pool, node, node->kind == NODE_MAP ? step : NULL, child);
+        child = node_create(pool, NODE_NULL, location);
+        node_append(pool, node, node->kind == NODE_MAP ? segment : NULL, child);
     }
     return child;
 }
@@ -110,10 +118,10 @@ bool node_set(Pool *pool, Node *root, const char *path, Node *value, Error *erro
     Node *node = root;
     char *rest = pool_format(pool, "%s", path);
     for (int depth = 0; rest; depth++) {
-        const char *step = path_step(&rest);
-        if (!step[0] || depth == DOCUMENT_MAX_DEPTH)
+        const char *segment = path_next_segment(&rest);
+        if (!segment[0] || depth == DOCUMENT_MAX_DEPTH)
             return FAIL_INPUT(error, "'%s' is not a path of keys such as curriculum.0.steps", path);
-        node = node_descend(pool, node, step, value, error);
+        node = node_descend(pool, node, segment, value, error);
         if (!node)
             return false;
     }
@@ -131,7 +139,7 @@ void node_prefix_location(const Node *node, Error *error)
         error_prefix(error, "%s: ", node->origin);
 }
 
-static void node_introduce(const Node *node, const char *separator, Error *error)
+static void error_prefix_node(const Node *node, const char *separator, Error *error)
 {
     Pool pool = {0};
     const char *path = node_path(&pool, node);
@@ -142,7 +150,7 @@ static void node_introduce(const Node *node, const char *separator, Error *error
 
 void node_prefix_path(const Node *node, Error *error)
 {
-    node_introduce(node, ": ", error);
+    error_prefix_node(node, ": ", error);
 }
 
 void node_error(const Node *node, Error *error, const char *format, ...)
@@ -153,5 +161,5 @@ void node_error(const Node *node, Error *error, const char *format, ...)
     va_end(arguments);
     error->kind = ERROR_INPUT;
     error->is_corrupt = false;
-    node_introduce(node, " ", error);
+    error_prefix_node(node, " ", error);
 }

@@ -1,4 +1,4 @@
-/* Command lines, read and explained from field tables. A key that starts with "--" is an option; any other is a
+/* Command-line parsing and --help, from tables of fields. A key that starts with "--" is an option, and any other is a
  * positional argument. Options take "--name value" or "--name=value", and booleans take no value. */
 #pragma once
 
@@ -12,12 +12,12 @@ typedef struct {
     StringList *given; /* if not NULL, options_parse lists here the keys that the arguments name */
 } OptionGroup;
 
-/* Reads `arguments`, which exclude the program's name. Whether required ones were given is checked separately, so that
- * --help works without them. */
+/* Parses `arguments`, which exclude the program's name. Required ones are checked separately, so that --help works
+ * without them. */
 MUST_CHECK bool options_parse(Pool *pool, StringList arguments, const OptionGroup *groups, int group_count,
                               Error *error);
 
-/* Only text fields may be required. */
+/* Fails if a required argument is missing. Only string fields may be required. */
 MUST_CHECK bool options_check_required(const OptionGroup *groups, int group_count, Error *error);
 
 void options_print_help(FILE *stream, const OptionGroup *groups, int group_count);

@@ -1,3 +1,4 @@
+/* Builds a tree of nodes from libyaml's events, within limits on depth and size. */
 #include "core/config/yaml.h"
 
 #include <string.h>
@@ -7,7 +8,7 @@
 #include "core/config/yaml_tags.h"
 #include "core/text.h"
 
-enum { MAX_KEYS = 10000 }; /* in one map, whose keys are searched in turn */
+enum { MAX_KEYS = 10000 }; /* for one map, whose keys are searched linearly */
 
 typedef struct {
     Pool *pool;
@@ -15,22 +16,22 @@ typedef struct {
     const char *text;
     yaml_parser_t parser;
     yaml_event_t event;
-    Node place; /* of the current event */
+    Node location; /* the file and line of the current event */
     bool has_lines;
-    bool in_key;            /* which is only a name, whatever it looks like */
+    bool in_key;            /* a key is being read, which is only a name whatever it looks like */
     bool has_octals;        /* the document says that it is YAML 1.1 */
-    const Node **anchors;   /* NULL until the value has been read to its end */
-    json_t *anchor_indices; /* by name */
+    const Node **anchors;   /* each is NULL until its value has been read to the end */
+    json_t *anchor_indices; /* from an anchor's name to its index in `anchors` */
     int anchor_count;
     int node_count;
-} Reader;
+} YamlReader;
 
-#define FAIL_HERE(reader, ...)                                                                                      \
-    (error_set((reader)->error, ERROR_INPUT, __VA_ARGS__), node_prefix_location(&(reader)->place, (reader)->error), \
+#define FAIL_HERE(reader, ...)                                                                                         \
+    (error_set((reader)->error, ERROR_INPUT, __VA_ARGS__), node_prefix_location(&(reader)->location, (reader)->error), \
      false)
 
-/* For what typing and pasting from web pages leave behind. */
-static const char *reader_remedy(const Reader *reader)
+/* Returns advice for the mistakes that typing and pasting from web pages cause most often. */
+static const char *syntax_error_hint(const YamlReader *reader)
 {
     const yaml_char_t *next = reader->parser.buffer.pointer;
     if (next && *next == '\t')
@@ -40,36 +41,37 @@ static const char *reader_remedy(const Reader *reader)
     return strstr(reader->text, "\xc2\xa0") ? "; the text holds no-break spaces, which must be plain ones" : "";
 }
 
-static bool reader_advance(Reader *reader)
+static bool reader_advance(YamlReader *reader)
 {
     yaml_event_delete(&reader->event);
     const yaml_parser_t *parser = &reader->parser;
     bool ok = yaml_parser_parse(&reader->parser, &reader->event);
     if (reader->has_lines)
-        reader->place.line = 1 + (int)(ok ? reader->event.start_mark.line : parser->problem_mark.line);
+        reader->location.line = 1 + (int)(ok ? reader->event.start_mark.line : parser->problem_mark.line);
     if (ok)
         return true;
 
     const char *context = "";
     if (parser->context && reader->has_lines)
         context = pool_format(reader->pool, " %s from line %d", parser->context, 1 + (int)parser->context_mark.line);
-    return FAIL_HERE(reader, "not valid YAML: %s%s%s", parser->problem, context, reader_remedy(reader));
+    return FAIL_HERE(reader, "not valid YAML: %s%s%s", parser->problem, context, syntax_error_hint(reader));
 }
 
-static bool reader_make(Reader *reader, NodeKind kind, int depth, Node **node)
+static bool reader_create_node(YamlReader *reader, NodeKind kind, int depth, Node **node)
 {
     if (depth > DOCUMENT_MAX_DEPTH)
         return FAIL_HERE(reader, "values are nested more than %d deep", DOCUMENT_MAX_DEPTH);
-    if (++reader->node_count > DOCUMENT_MAX_NODES)
+    reader->node_count++;
+    if (reader->node_count > DOCUMENT_MAX_NODES)
         return FAIL_HERE(reader, "the document has more than %d values", DOCUMENT_MAX_NODES);
-    *node = node_create(reader->pool, kind, &reader->place);
+    *node = node_create(reader->pool, kind, &reader->location);
     return true;
 }
 
 /* An alias becomes a copy, so that changing one place later leaves the other alone. */
-static bool reader_copy(Reader *reader, const Node *original, int depth, Node **copy)
+static bool reader_copy(YamlReader *reader, const Node *original, int depth, Node **copy)
 {
-    if (!reader_make(reader, original->kind, depth, copy))
+    if (!reader_create_node(reader, original->kind, depth, copy))
         return false;
     (*copy)->text = original->text;
     (*copy)->quoted = original->quoted;
@@ -83,7 +85,7 @@ static bool reader_copy(Reader *reader, const Node *original, int depth, Node **
     return true;
 }
 
-static bool alias_read(Reader *reader, int depth, Node **node)
+static bool alias_read(YamlReader *reader, int depth, Node **node)
 {
     const char *name = (const char *)reader->event.data.alias.anchor;
     const json_t *index = json_object_get(reader->anchor_indices, name);
@@ -96,7 +98,7 @@ static bool alias_read(Reader *reader, int depth, Node **node)
 }
 
 /* Refuses unquoted text that its author meant as something else. */
-static bool plain_check(Reader *reader, const char *text)
+static bool plain_scalar_check(YamlReader *reader, const char *text)
 {
     const char *variable = strstr(text, "${");
     if (variable && strchr(variable, '}'))
@@ -106,10 +108,10 @@ static bool plain_check(Reader *reader, const char *text)
     return !is_octal || FAIL_HERE(reader, "in YAML 1.1, %.200s is an octal number; write it in decimal", text);
 }
 
-static bool scalar_read(Reader *reader, int depth, Node **node)
+static bool scalar_read(YamlReader *reader, int depth, Node **node)
 {
     static const char *const nulls[] = {"", "~", "null", "Null", "NULL"};
-    if (!reader_make(reader, NODE_SCALAR, depth, node))
+    if (!reader_create_node(reader, NODE_SCALAR, depth, node))
         return false;
     Node *scalar = *node;
     size_t length = reader->event.data.scalar.length;
@@ -120,14 +122,15 @@ static bool scalar_read(Reader *reader, int depth, Node **node)
             scalar->kind = NODE_NULL;
     if (strlen(scalar->text) != length)
         return FAIL_HERE(reader, "text may not hold a NUL character");
-    return scalar->quoted || reader->in_key || reader->event.data.scalar.tag || plain_check(reader, scalar->text);
+    return scalar->quoted || reader->in_key || reader->event.data.scalar.tag ||
+           plain_scalar_check(reader, scalar->text);
 }
 
-static bool value_read(Reader *reader, int depth, Node **node);
+static bool value_read(YamlReader *reader, int depth, Node **node);
 
-static bool list_read(Reader *reader, int depth, Node **list)
+static bool list_read(YamlReader *reader, int depth, Node **list)
 {
-    if (!reader_make(reader, NODE_LIST, depth, list))
+    if (!reader_create_node(reader, NODE_LIST, depth, list))
         return false;
     while (reader_advance(reader)) {
         Node *item = NULL;
@@ -140,13 +143,13 @@ static bool list_read(Reader *reader, int depth, Node **list)
     return false;
 }
 
-static bool map_check_room(Reader *reader, const Node *map)
+static bool map_check_size(YamlReader *reader, const Node *map)
 {
     return map->count < MAX_KEYS || FAIL_HERE(reader, "a map has more than %d keys", MAX_KEYS);
 }
 
 /* The map's own keys win, then those of earlier sources. */
-static bool map_merge(Reader *reader, Node *map, const Node *source)
+static bool map_merge(YamlReader *reader, Node *map, const Node *source)
 {
     if (source->kind != NODE_MAP && source->kind != NODE_LIST)
         return FAIL_HERE(reader, "the merge key << takes a map or a list of maps");
@@ -156,14 +159,14 @@ static bool map_merge(Reader *reader, Node *map, const Node *source)
             return false;
         if (source->kind == NODE_LIST || node_find(map, child->key))
             continue;
-        if (!map_check_room(reader, map))
+        if (!map_check_size(reader, map))
             return false;
         node_append(reader->pool, map, child->key, child);
     }
     return true;
 }
 
-static bool entry_read(Reader *reader, int depth, Node *map, Node **merged)
+static bool entry_read(YamlReader *reader, int depth, Node *map, Node **merged)
 {
     Node *key = NULL;
     Node *value = NULL;
@@ -187,58 +190,62 @@ static bool entry_read(Reader *reader, int depth, Node *map, Node **merged)
     return true;
 }
 
-static bool map_read(Reader *reader, int depth, Node **map)
+static bool map_read(YamlReader *reader, int depth, Node **map)
 {
     Node *merged = NULL;
-    if (!reader_make(reader, NODE_MAP, depth, map))
+    if (!reader_create_node(reader, NODE_MAP, depth, map))
         return false;
     while (reader_advance(reader)) {
         if (reader->event.type == YAML_MAPPING_END_EVENT)
             return !merged || map_merge(reader, *map, merged);
-        if (!map_check_room(reader, *map) || !entry_read(reader, depth + 1, *map, &merged))
+        if (!map_check_size(reader, *map) || !entry_read(reader, depth + 1, *map, &merged))
             return false;
     }
     return false;
 }
 
-/* What may stand before a value. Either may be NULL. */
+/* A value's anchor and tag. Either may be NULL. */
 typedef struct {
     const yaml_char_t *anchor, *tag;
-} Properties;
+} YamlProperties;
 
-static Properties event_properties(const yaml_event_t *event)
+static YamlProperties event_properties(const yaml_event_t *event)
 {
     if (event->type == YAML_SCALAR_EVENT)
-        return (Properties){event->data.scalar.anchor, event->data.scalar.tag};
+        return (YamlProperties){event->data.scalar.anchor, event->data.scalar.tag};
     if (event->type == YAML_SEQUENCE_START_EVENT)
-        return (Properties){event->data.sequence_start.anchor, event->data.sequence_start.tag};
-    return (Properties){event->data.mapping_start.anchor, event->data.mapping_start.tag};
+        return (YamlProperties){event->data.sequence_start.anchor, event->data.sequence_start.tag};
+    return (YamlProperties){event->data.mapping_start.anchor, event->data.mapping_start.tag};
 }
 
 /* Reads the value that starts at the current event. */
-static bool value_read(Reader *reader, int depth, Node **node)
+static bool value_read(YamlReader *reader, int depth, Node **node)
 {
     yaml_event_type_t type = reader->event.type;
     if (type == YAML_ALIAS_EVENT)
         return alias_read(reader, depth, node);
-    Properties properties = event_properties(&reader->event);
+    YamlProperties properties = event_properties(&reader->event);
     const char *tag = properties.tag ? pool_format(reader->pool, "%s", (const char *)properties.tag) : NULL;
     int anchor = properties.anchor ? reader->anchor_count : -1;
     if (properties.anchor) {
         json_object_set_new(reader->anchor_indices, (const char *)properties.anchor, json_integer(anchor));
         POOL_APPEND(reader->pool, reader->anchors, reader->anchor_count, NULL);
     }
-    bool ok = type == YAML_SCALAR_EVENT           ? scalar_read(reader, depth, node)
-              : type == YAML_SEQUENCE_START_EVENT ? list_read(reader, depth, node)
-                                                  : map_read(reader, depth, node);
+    bool ok = false;
+    if (type == YAML_SCALAR_EVENT)
+        ok = scalar_read(reader, depth, node);
+    else if (type == YAML_SEQUENCE_START_EVENT)
+        ok = list_read(reader, depth, node);
+    else
+        ok = map_read(reader, depth, node);
     if (ok && anchor >= 0)
         reader->anchors[anchor] = *node;
     return ok && (!tag || yaml_tag_apply(reader->pool, tag, *node, reader->error));
 }
 
-static bool stream_read(Reader *reader, Node **root)
+static bool stream_read(YamlReader *reader, Node **root)
 {
-    *root = node_create(reader->pool, NODE_NULL, &reader->place);
+    *root = node_create(reader->pool, NODE_NULL, &reader->location);
     while (reader_advance(reader)) {
         Node *document = NULL;
         if (reader->event.type == YAML_STREAM_END_EVENT)
@@ -258,7 +265,7 @@ static bool stream_read(Reader *reader, Node **root)
     return false;
 }
 
-static bool reader_run(Reader *reader, const char *text, Node **root)
+static bool reader_run(YamlReader *reader, const char *text, Node **root)
 {
     reader->text = text;
     reader->anchor_indices = json_own(reader->pool, json_object());
@@ -273,13 +280,13 @@ static bool reader_run(Reader *reader, const char *text, Node **root)
 bool yaml_read(Pool *pool, const char *path, Node **root, Error *error)
 {
     Text text;
-    Node place = {.origin = pool_format(pool, "%s", path), .folder = path_parent(pool, path)};
-    Reader reader = {.pool = pool, .error = error, .place = place, .has_lines = true};
+    Node location = {.origin = pool_format(pool, "%s", path), .folder = path_parent(pool, path)};
+    YamlReader reader = {.pool = pool, .error = error, .location = location, .has_lines = true};
     return text_read(pool, path, DOCUMENT_MAX_BYTES, &text, error) && reader_run(&reader, text.bytes, root);
 }
 
 bool yaml_parse_argument(Pool *pool, const char *text, const char *origin, Node **root, Error *error)
 {
-    Reader reader = {.pool = pool, .error = error, .place = {.origin = origin, .folder = ""}};
+    YamlReader reader = {.pool = pool, .error = error, .location = {.origin = origin, .folder = ""}};
     return reader_run(&reader, text, root);
 }

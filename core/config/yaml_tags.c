@@ -1,3 +1,4 @@
+/* Applies YAML's standard tags to nodes. */
 #include "core/config/yaml_tags.h"
 
 #include <string.h>
@@ -16,8 +17,8 @@ static bool scalar_convert(Pool *pool, FieldType type, Node *node)
         double real;
         bool boolean;
     } value;
-    Error unfit;
-    if (!field_read(node, fields, &value, &unfit))
+    Error ignored;
+    if (!field_read(node, fields, &value, &ignored))
         return false;
     json_t *written = json_own(pool, fields_to_json(fields, &value));
     node->text = json_format(pool, json_object_get(written, "value"), JSON_ENCODE_ANY);
@@ -40,7 +41,7 @@ static bool as_boolean(Pool *pool, Node *node)
     return scalar_convert(pool, FIELD_BOOLEAN, node);
 }
 
-static bool as_text(Pool *pool, Node *node)
+static bool as_string(Pool *pool, Node *node)
 {
     if (!node->text)
         return false;
@@ -73,17 +74,17 @@ static bool as_map(Pool *pool, Node *node)
 }
 
 /* A bare ! makes a scalar text, and says nothing of a list or a map. */
-static bool as_written(Pool *pool, Node *node)
+static bool as_untyped(Pool *pool, Node *node)
 {
-    return !node->text || as_text(pool, node);
+    return !node->text || as_string(pool, node);
 }
 
 static const struct {
     const char *name;
     bool (*apply)(Pool *pool, Node *node); /* false if the value does not fit */
 } tags[] = {
-    {"!!str", as_text},        {"!!int", as_integer}, {"!!float", as_real}, {"!!bool", as_boolean}, {"!!null", as_null},
-    {"!!merge", as_merge_key}, {"!!seq", as_list},    {"!!map", as_map},    {"!", as_written},
+    {"!!str", as_string},      {"!!int", as_integer}, {"!!float", as_real}, {"!!bool", as_boolean}, {"!!null", as_null},
+    {"!!merge", as_merge_key}, {"!!seq", as_list},    {"!!map", as_map},    {"!", as_untyped},
 };
 
 bool yaml_tag_apply(Pool *pool, const char *tag, Node *node, Error *error)

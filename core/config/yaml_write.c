@@ -1,3 +1,4 @@
+/* Writes JSON values as block-style YAML. Strings are always quoted, so that they read back as strings. */
 #include "core/config/yaml.h"
 
 #include <stdio.h>

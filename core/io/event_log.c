@@ -1,3 +1,4 @@
+/* Appends events to a JSON Lines file. */
 #include "core/io/event_log.h"
 
 #include <errno.h>
@@ -9,11 +10,6 @@
 #include "core/config/json.h"
 #include "core/text.h"
 
-static void journal_close(void *event_log)
-{
-    close(((EventLog *)event_log)->descriptor);
-}
-
 bool event_log_open(Pool *pool, Log *log, const char *path, int rank, EventLog *event_log, Error *error)
 {
     int descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
@@ -21,7 +17,7 @@ bool event_log_open(Pool *pool, Log *log, const char *path, int rank, EventLog *
         return FAIL_INPUT(error, "cannot write events to %s: %s", path, strerror(errno));
     *event_log =
         (EventLog){.path = path, .descriptor = descriptor, .rank = rank, .start_time = clock_seconds(), .log = log};
-    pool_defer(pool, journal_close, event_log);
+    descriptor_own(pool, descriptor);
     return true;
 }
 

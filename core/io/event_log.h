@@ -1,5 +1,5 @@
-/* A file of events, one JSON object a line, for other programs to follow. It is only ever appended to, each line in one
- * write, so the ranks of a host can share it. A zeroed Journal keeps nothing. */
+/* An event log in JSON Lines, for other programs to follow. Each line is appended in one write, so the ranks of a host
+ * can share the file. A zeroed EventLog writes nothing. */
 #pragma once
 
 #include <jansson.h>
@@ -16,8 +16,9 @@ typedef struct {
     Log *log;
 } EventLog;
 
-/* It stays open as long as the pool. */
+/* Opens the file for appending. It stays open as long as the pool. */
 MUST_CHECK bool event_log_open(Pool *pool, Log *log, const char *path, int rank, EventLog *event_log, Error *error);
 
-/* Takes the reference to `details`, an object. After a failed write there is one notice, and no more events. */
+/* Writes one event, and steals the reference to `details`, an object. After a failed write it logs one notice and
+ * writes no more. */
 void event_log_write(EventLog *event_log, const char *event, json_t *details);

@@ -1,3 +1,4 @@
+/* Paths, whole-file reads, atomic writes and folders, on POSIX calls. */
 #include "core/io/file.h"
 
 #include <dirent.h>
@@ -50,13 +51,15 @@ const char *path_join(Pool *pool, const char *folder, const char *name)
 const char *path_parent(Pool *pool, const char *path)
 {
     const char *slash = strrchr(path, '/');
-    return slash ? pool_strndup(pool, path, slash == path ? 1 : (size_t)(slash - path)) : "";
+    if (!slash)
+        return "";
+    return pool_strndup(pool, path, slash == path ? 1 : (size_t)(slash - path));
 }
 
 const char *path_absolute(Pool *pool, const char *path)
 {
-    char working[PATH_MAX];
-    return path_join(pool, getcwd(working, sizeof working) ? working : "", path);
+    char working_folder[PATH_MAX];
+    return path_join(pool, getcwd(working_folder, sizeof working_folder) ? working_folder : "", path);
 }
 
 const char *path_resolve(Pool *pool, const char *path)
@@ -78,6 +81,47 @@ const char *path_expand_user(Pool *pool, const char *folder, const char *path)
     return path_join(pool, folder, home && strncmp(path, "~/", 2) == 0 ? path_join(pool, home, path + 2) : path);
 }
 
+const char *path_in_user_cache(Pool *pool, const char *name)
+{
+    const char *cache_home = getenv("XDG_CACHE_HOME");
+    if (cache_home && cache_home[0])
+        return path_join(pool, cache_home, name);
+    return getenv("HOME") ? path_join(pool, path_expand_user(pool, "", "~/.cache"), name) : NULL;
+}
+
+char *path_temp_template(Pool *pool)
+{
+    const char *folder = getenv("TMPDIR");
+    return pool_format(pool, "%s/minx-XXXXXX", folder && folder[0] ? folder : "/tmp");
+}
+
+static void descriptor_close(void *descriptor)
+{
+    close(*(int *)descriptor);
+}
+
+int descriptor_own(Pool *pool, int descriptor)
+{
+    if (descriptor >= 0) {
+        int *owned = POOL_NEW(pool, int, 1);
+        *owned = descriptor;
+        pool_defer(pool, descriptor_close, owned);
+    }
+    return descriptor;
+}
+
+bool descriptor_write_at(int descriptor, const void *bytes, int64_t size, int64_t offset)
+{
+    for (int64_t done = 0; done < size;) {
+        ssize_t written = pwrite(descriptor, (const char *)bytes + done, (size_t)(size - done), offset + done);
+        if (written < 0 && errno != EINTR)
+            return false;
+        done += max_i64(0, written);
+    }
+    return true;
+}
+
+/* A pipe or a file in /proc has no size ahead, so the memory may have to grow. On failure errno says why. */
 static bool descriptor_read_all(Pool *pool, int descriptor, int64_t limit, Text *text)
 {
     struct stat status;
@@ -85,34 +129,21 @@ static bool descriptor_read_all(Pool *pool, int descriptor, int64_t limit, Text 
         return false;
     *text = (Text){0};
     int64_t capacity = 0;
-    for (ssize_t count = 1; count > 0; text->size += count) {
-        if (max_i64(text->size, status.st_size) > limit) {
-            errno = EFBIG;
-            return false;
-        }
+    while (max_i64(text->size, status.st_size) <= limit) {
         if (text->size == capacity) {
             capacity = max_i64(status.st_size + 1, max_i64(4 * KIB, 2 * capacity));
             char *larger = POOL_NEW(pool, char, capacity + 1);
-            text->bytes = text->size ? memcpy(larger, text->bytes, (size_t)text->size) : larger;
+            if (text->size)
+                memcpy(larger, text->bytes, (size_t)text->size);
+            text->bytes = larger;
         }
-        count = read(descriptor, text->bytes + text->size, (size_t)(capacity - text->size));
-        if (count < 0)
-            return false;
+        ssize_t count = read(descriptor, text->bytes + text->size, (size_t)(capacity - text->size));
+        if (count <= 0)
+            return count == 0;
+        text->size += count;
     }
-    return true;
-}
-
-const char *path_in_user_cache(Pool *pool, const char *name)
-{
-    const char *chosen = getenv("XDG_CACHE_HOME");
-    const char *base = chosen && chosen[0] ? chosen : getenv("HOME") ? path_expand_user(pool, "", "~/.cache") : NULL;
-    return base ? path_join(pool, base, name) : NULL;
-}
-
-char *path_temp_template(Pool *pool)
-{
-    const char *folder = getenv("TMPDIR");
-    return pool_format(pool, "%s/minx-XXXXXX", folder && folder[0] ? folder : "/tmp");
+    errno = EFBIG;
+    return false;
 }
 
 bool file_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *error)
@@ -128,31 +159,31 @@ bool file_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *e
     return ok;
 }
 
-FILE *file_create_partial(Pool *pool, const char *path, const char **beside)
+FILE *file_create_partial(Pool *pool, const char *path, const char **partial_path)
 {
     struct stat status;
     mode_t mode = stat(path, &status) == 0 ? (status.st_mode & 0666) | S_IRUSR | S_IWUSR : 0666;
-    *beside = pool_format(pool, "%s.partial", path);
+    *partial_path = pool_format(pool, "%s.partial", path);
     for (int number = 1;; number++) {
-        int descriptor = open(*beside, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+        int descriptor = open(*partial_path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
         if (descriptor >= 0 || errno != EEXIST)
             return descriptor >= 0 ? fdopen(descriptor, "w+") : NULL;
-        *beside = pool_format(pool, "%s.partial-%d", path, number);
+        *partial_path = pool_format(pool, "%s.partial-%d", path, number);
     }
 }
 
 bool file_write_atomic(const char *path, const void *bytes, int64_t size, Error *error)
 {
     Pool pool = {0};
-    const char *beside = NULL;
-    FILE *file = file_create_partial(&pool, path, &beside);
+    const char *partial_path = NULL;
+    FILE *file = file_create_partial(&pool, path, &partial_path);
     bool created = file != NULL;
-    bool written = file && fwrite(bytes, 1, (size_t)size, file) == (size_t)size;
-    written = file && fclose(file) == 0 && written;
-    bool ok = (written || FAIL_RUN(error, "cannot write %s: %s", path, strerror(errno))) && file_sync(beside, error) &&
-              file_rename(beside, path, error);
+    bool written = created && fwrite(bytes, 1, (size_t)size, file) == (size_t)size;
+    bool closed = created && fclose(file) == 0;
+    bool ok = (written && closed) || FAIL_RUN(error, "cannot write %s: %s", path, strerror(errno));
+    ok = ok && file_sync(partial_path, error) && file_rename(partial_path, path, error);
     if (!ok && created)
-        unlink(beside);
+        unlink(partial_path);
     pool_free(&pool);
     return ok;
 }
@@ -178,13 +209,14 @@ bool file_rename(const char *from, const char *to, Error *error)
     return ok;
 }
 
-bool file_move_aside(Pool *pool, const char *path, const char **aside, Error *error)
+bool file_move_aside(Pool *pool, const char *path, const char **new_path, Error *error)
 {
-    int number = 0;
-    do
-        *aside = pool_format(pool, "%s.old-%d", path, ++number);
-    while (lstat(*aside, &(struct stat){0}) == 0);
-    return file_rename(path, *aside, error);
+    for (int number = 1;; number++) {
+        struct stat status;
+        *new_path = pool_format(pool, "%s.old-%d", path, number);
+        if (lstat(*new_path, &status) != 0)
+            return file_rename(path, *new_path, error);
+    }
 }
 
 bool folder_create(const char *path, Error *error)
@@ -201,24 +233,9 @@ bool folder_create(const char *path, Error *error)
              FAIL_RUN(error, "cannot create the folder %s: %s", prefix, strerror(cause == EEXIST ? ENOTDIR : cause));
     }
     pool_free(&pool);
-    return ok &&
-           (!length || access(path, W_OK) == 0 || FAIL_RUN(error, "cannot write in %s: %s", path, strerror(errno)));
-}
-
-static int names_compare(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-void string_list_sort(StringList names)
-{
-    if (names.count)
-        qsort(names.items, (size_t)names.count, sizeof *names.items, names_compare);
-}
-
-bool string_list_bsearch(StringList sorted, const char *name)
-{
-    return sorted.count && bsearch(&name, sorted.items, (size_t)sorted.count, sizeof *sorted.items, names_compare);
+    if (ok && length && access(path, W_OK) != 0)
+        return FAIL_RUN(error, "cannot write in %s: %s", path, strerror(errno));
+    return ok;
 }
 
 bool folder_list(Pool *pool, const char *path, StringList *names, Error *error)
@@ -227,7 +244,7 @@ bool folder_list(Pool *pool, const char *path, StringList *names, Error *error)
     DIR *folder = opendir(path);
     if (!folder)
         return FAIL_INPUT(error, "cannot list %s: %s", path, strerror(errno));
-    for (const struct dirent *entry; (entry = readdir(folder));)
+    for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder))
         if (entry->d_name[0] != '.')
             POOL_APPEND(pool, names->items, names->count, pool_format(pool, "%s", entry->d_name));
     closedir(folder);

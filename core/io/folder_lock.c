@@ -1,3 +1,4 @@
+/* Locks a folder with flock and a lease file, which a heartbeat thread keeps fresh. */
 #include "core/io/folder_lock.h"
 
 #include <errno.h>
@@ -17,35 +18,27 @@
 
 #define FLOCK_FILE ".lock"
 #define EXPIRED_FILE ".minx-expired"
-#define DESCRIPTORS "/proc/self/fd/"
+#define PROC_FD_PREFIX "/proc/self/fd/"
 
 enum { HEARTBEAT_SECONDS = 1, POLL_MICROSECONDS = 200000 };
 
-static void descriptor_close(void *descriptor)
-{
-    close(*(int *)descriptor);
-}
-
 static int descriptor_open(Pool *pool, const char *path, int flags)
 {
-    int *descriptor = POOL_NEW(pool, int, 1);
-    *descriptor = open(path, flags | O_CLOEXEC, 0666);
-    if (*descriptor >= 0)
-        pool_defer(pool, descriptor_close, descriptor);
-    return *descriptor;
+    return descriptor_own(pool, open(path, flags | O_CLOEXEC, 0666));
 }
 
+/* Opens the folder and names it by its file descriptor, so that renaming it cannot redirect the job's writes. */
 static bool folder_pin(Pool *pool, const char *folder, FolderLock *lock, Error *error)
 {
     int descriptor = descriptor_open(pool, folder, O_RDONLY | O_DIRECTORY);
     if (descriptor < 0)
         return FAIL_INPUT(error, "cannot open %s: %s", folder, strerror(errno));
-    const char *pinned = pool_format(pool, DESCRIPTORS "%d", descriptor);
+    const char *pinned = pool_format(pool, PROC_FD_PREFIX "%d", descriptor);
     *lock = (FolderLock){.user_path = folder, .path = path_exists(pinned) ? pinned : folder};
     return true;
 }
 
-static Lease lease_draw(void)
+static Lease lease_generate(void)
 {
     Pool pool = {0};
     const char *boot = host_boot_id(&pool);
@@ -68,32 +61,32 @@ static const char *lease_host(Pool *pool, const Lease *lease)
     return line ? pool_strndup(pool, line + 1, strcspn(line + 1, "\n")) : "another host";
 }
 
-static double status_seconds(const struct stat *status)
+static double modified_seconds(const struct stat *status)
 {
     return (double)status->st_mtim.tv_sec + 1e-9 * (double)status->st_mtim.tv_nsec;
 }
 
-/* A lease file as one look finds it. */
+/* What one read of the lease file found. */
 typedef struct {
-    int failure; /* an errno, or 0 */
+    int error_code; /* an errno, or 0 */
     Lease lease;
     double touched_at;
-} Sighting;
+} LeaseState;
 
 /* Opening the file makes NFS ask its server, where stat would answer from a cache. */
-static Sighting lease_read(const FolderLock *lock)
+static LeaseState lease_read(const FolderLock *lock)
 {
     Pool pool = {0};
-    Sighting seen = {0};
+    LeaseState state = {0};
     struct stat status;
     int descriptor = descriptor_open(&pool, path_join(&pool, lock->path, LEASE_FILE), O_RDONLY);
     if (descriptor < 0 || fstat(descriptor, &status) != 0 ||
-        read(descriptor, seen.lease.text, sizeof seen.lease.text - 1) < 0)
-        seen.failure = errno;
+        read(descriptor, state.lease.text, sizeof state.lease.text - 1) < 0)
+        state.error_code = errno;
     else
-        seen.touched_at = status_seconds(&status);
+        state.touched_at = modified_seconds(&status);
     pool_free(&pool);
-    return seen;
+    return state;
 }
 
 static bool lease_is_ours(const FolderLock *lock)
@@ -108,20 +101,20 @@ static void lease_remove(const FolderLock *lock)
     pool_free(&pool);
 }
 
-/* Gives an errno, which is EEXIST if there is a lease already. */
+/* Returns 0 or an errno, which is EEXIST if there is a lease already. */
 static int lease_create(const FolderLock *lock)
 {
     Pool pool = {0};
     size_t size = strlen(lock->lease.text);
     int descriptor = descriptor_open(&pool, path_join(&pool, lock->path, LEASE_FILE), O_WRONLY | O_CREAT | O_EXCL);
-    int failure = descriptor < 0 || write(descriptor, lock->lease.text, size) < 0 ? errno : 0;
+    int error_code = descriptor < 0 || write(descriptor, lock->lease.text, size) < 0 ? errno : 0;
     pool_free(&pool);
-    if (descriptor >= 0 && failure)
+    if (descriptor >= 0 && error_code)
         lease_remove(lock);
-    return failure;
+    return error_code;
 }
 
-static bool job_refuse(const FolderLock *lock, const Lease *holder, Error *error)
+static bool fail_in_use(const FolderLock *lock, const Lease *holder, Error *error)
 {
     Pool pool = {0};
     error_set(error, ERROR_INPUT, "another job is using %s%s; wait for it, or choose another output", lock->user_path,
@@ -130,16 +123,16 @@ static bool job_refuse(const FolderLock *lock, const Lease *holder, Error *error
     return false;
 }
 
-/* By the file system's clock, which may not be this host's. */
-static double lease_age(int flock_file, const Sighting *seen)
+/* Returns the seconds since the lease was touched, by the file system's clock, which may differ from this host's. */
+static double lease_age(int flock_file, const LeaseState *state)
 {
     struct stat status;
     bool known = futimens(flock_file, NULL) == 0 && fstat(flock_file, &status) == 0;
-    return known ? status_seconds(&status) - seen->touched_at : 0.0;
+    return known ? modified_seconds(&status) - state->touched_at : 0.0;
 }
 
-/* Its holder may only be suspended, and wake after this job has come and gone. A missing lease would tell it nothing.
- */
+/* Lists a lease as expired, and removes it. Its holder may only be suspended, and wake after this job has come and
+ * gone. A missing lease alone would tell it nothing. */
 static bool lease_expire(const FolderLock *lock, const Lease *lease, Error *error)
 {
     Pool pool = {0};
@@ -163,50 +156,53 @@ static bool lease_has_expired(const FolderLock *lock)
     return listed;
 }
 
-/* Watches a lease until it is touched or replaced, which fails, or has expired or been given up. */
-static bool lease_outwait(Log *log, const FolderLock *lock, int flock_file, Error *error)
+/* Waits until the lease is released or expires. Fails if it is touched or replaced, since its holder is then alive. */
+static bool lease_wait(Log *log, const FolderLock *lock, int flock_file, Error *error)
 {
     Pool pool = {0};
-    Sighting first = lease_read(lock), seen = first;
-    double began = clock_seconds();
-    double patience = LEASE_SECONDS - fmax(0.0, lease_age(flock_file, &first));
-    for (bool told = false; seen.failure != ENOENT && seen.touched_at == first.touched_at; seen = lease_read(lock)) {
-        double waited = clock_seconds() - began;
-        if (waited >= patience)
+    LeaseState first = lease_read(lock);
+    LeaseState state = first;
+    double start_time = clock_seconds();
+    double timeout = LEASE_SECONDS - fmax(0.0, lease_age(flock_file, &first));
+    bool has_warned = false;
+    while (state.error_code != ENOENT && state.touched_at == first.touched_at) {
+        double waited = clock_seconds() - start_time;
+        if (waited >= timeout)
             break;
-        if (!told && waited > 3 * HEARTBEAT_SECONDS) {
+        if (!has_warned && waited > 3 * HEARTBEAT_SECONDS) {
             log_notice(log, "a job on %s has %s and seems to have died; waiting %.0f s to be sure",
-                       lease_host(&pool, &first.lease), lock->user_path, patience - waited);
-            told = true;
+                       lease_host(&pool, &first.lease), lock->user_path, timeout - waited);
+            has_warned = true;
         }
         usleep(POLL_MICROSECONDS);
+        state = lease_read(lock);
     }
     pool_free(&pool);
-    if (seen.failure == ENOENT)
+    if (state.error_code == ENOENT)
         return true;
-    if (seen.touched_at != first.touched_at)
-        return job_refuse(lock, &seen.lease, error);
-    return lease_expire(lock, &seen.lease, error);
+    if (state.touched_at != first.touched_at)
+        return fail_in_use(lock, &state.lease, error);
+    return lease_expire(lock, &state.lease, error);
 }
 
-static bool lease_take(Log *log, const FolderLock *lock, int flock_file, bool has_flock, Error *error)
+static bool lease_acquire(Log *log, const FolderLock *lock, int flock_file, bool has_flock, Error *error)
 {
     /* A holder on this kernel would still have the flock. */
-    Sighting seen = lease_read(lock);
-    if (has_flock && leases_share_kernel(&lock->lease, &seen.lease))
+    LeaseState state = lease_read(lock);
+    if (has_flock && leases_share_kernel(&lock->lease, &state.lease))
         lease_remove(lock);
-    int failure = lease_create(lock);
-    if (failure == EEXIST) {
-        if (!lease_outwait(log, lock, flock_file, error))
+    int error_code = lease_create(lock);
+    if (error_code == EEXIST) {
+        if (!lease_wait(log, lock, flock_file, error))
             return false;
-        failure = lease_create(lock);
+        error_code = lease_create(lock);
         /* Of jobs that replace an expired lease at once, the last one wins, and the others find that out here. */
         sleep(HEARTBEAT_SECONDS);
     }
-    if (failure && failure != EEXIST)
-        return FAIL_RUN(error, "cannot write %s/" LEASE_FILE ": %s", lock->user_path, strerror(failure));
-    seen = lease_read(lock);
-    return strcmp(seen.lease.text, lock->lease.text) == 0 || job_refuse(lock, &seen.lease, error);
+    if (error_code && error_code != EEXIST)
+        return FAIL_RUN(error, "cannot write %s/" LEASE_FILE ": %s", lock->user_path, strerror(error_code));
+    state = lease_read(lock);
+    return strcmp(state.lease.text, lock->lease.text) == 0 || fail_in_use(lock, &state.lease, error);
 }
 
 typedef struct {
@@ -216,9 +212,9 @@ typedef struct {
     sem_t stop;
 } Heartbeat;
 
-static void *heartbeat_run(void *untyped)
+static void *heartbeat_run(void *context)
 {
-    Heartbeat *heartbeat = untyped;
+    Heartbeat *heartbeat = context;
     struct timespec until;
     do {
         if (lease_is_ours(&heartbeat->lock))
@@ -229,9 +225,9 @@ static void *heartbeat_run(void *untyped)
     return NULL;
 }
 
-static void heartbeat_stop(void *untyped)
+static void heartbeat_stop(void *context)
 {
-    Heartbeat *heartbeat = untyped;
+    Heartbeat *heartbeat = context;
     sem_post(&heartbeat->stop);
     pthread_join(heartbeat->thread, NULL);
     if (lease_is_ours(&heartbeat->lock))
@@ -256,11 +252,11 @@ bool folder_lock(Pool *pool, Log *log, const char *folder, FolderLock *lock, Err
         return FAIL_INPUT(error, "cannot write in %s: %s", folder, strerror(errno));
     bool has_flock = flock(flock_file, LOCK_EX | LOCK_NB) == 0;
     if (!has_flock && errno == EWOULDBLOCK) {
-        Sighting seen = lease_read(lock);
-        return job_refuse(lock, &seen.lease, error);
+        LeaseState state = lease_read(lock);
+        return fail_in_use(lock, &state.lease, error);
     }
-    lock->lease = lease_draw();
-    if (!lease_take(log, lock, flock_file, has_flock, error))
+    lock->lease = lease_generate();
+    if (!lease_acquire(log, lock, flock_file, has_flock, error))
         return false;
     lock->has_evicted = path_exists(path_join(pool, lock->path, EXPIRED_FILE));
     heartbeat_start(pool, lock);
@@ -280,23 +276,23 @@ bool folder_lock_join(Pool *pool, const char *folder, const Lease *lease, Folder
                       folder);
 }
 
-static bool takeover_report(const FolderLock *lock, Error *error)
+static bool fail_taken_over(const FolderLock *lock, Error *error)
 {
     return FAIL_RUN(error, "another job has taken over %s, so this one stops and leaves it alone", lock->path);
 }
 
 bool folder_lock_check(const FolderLock *lock, Error *error)
 {
-    Sighting seen = lease_read(lock);
-    if (seen.failure == ENOENT && lease_has_expired(lock))
-        return takeover_report(lock, error);
-    int failure = seen.failure == ENOENT ? lease_create(lock) : seen.failure;
-    if (failure == ENOENT || failure == ESTALE)
+    LeaseState state = lease_read(lock);
+    if (state.error_code == ENOENT && lease_has_expired(lock))
+        return fail_taken_over(lock, error);
+    int error_code = state.error_code == ENOENT ? lease_create(lock) : state.error_code;
+    if (error_code == ENOENT || error_code == ESTALE)
         return FAIL_RUN(error, "%s has been removed", lock->user_path);
-    if (failure && failure != EEXIST)
-        return FAIL_RUN(error, "cannot keep %s/" LEASE_FILE ": %s", lock->path, strerror(failure));
-    bool is_ours = seen.failure ? !failure : strcmp(seen.lease.text, lock->lease.text) == 0;
-    return is_ours || takeover_report(lock, error);
+    if (error_code && error_code != EEXIST)
+        return FAIL_RUN(error, "cannot keep %s/" LEASE_FILE ": %s", lock->path, strerror(error_code));
+    bool is_ours = state.error_code ? !error_code : strcmp(state.lease.text, lock->lease.text) == 0;
+    return is_ours || fail_taken_over(lock, error);
 }
 
 const char *folder_lock_current_path(Pool *pool, const FolderLock *lock)
@@ -308,12 +304,13 @@ const char *folder_lock_current_path(Pool *pool, const FolderLock *lock)
 
 const char *folder_lock_rewrite_paths(Pool *pool, const FolderLock *lock, const char *text)
 {
-    const char *pinned = strstr(text, DESCRIPTORS);
+    const char *pinned = strstr(text, PROC_FD_PREFIX);
     if (!pinned)
         return pool_format(pool, "%s", text);
-    const char *rest = pinned + strlen(DESCRIPTORS);
+    const char *rest = pinned + strlen(PROC_FD_PREFIX);
     rest += strspn(rest, "0123456789");
     const char *name = folder_lock_current_path(pool, lock);
-    rest += *rest == '/' && name[strlen(name) - 1] == '/';
+    if (*rest == '/' && name[strlen(name) - 1] == '/')
+        rest++;
     return pool_format(pool, "%.*s%s%s", (int)(pinned - text), text, name, folder_lock_rewrite_paths(pool, lock, rest));
 }

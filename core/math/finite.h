@@ -1,9 +1,9 @@
-/* Whether an array is free of infinities and NaNs. */
+/* Checks that an array holds no infinity and no NaN. */
 #pragma once
 
 #include "core/math/portable_math.h"
 
-/* It has no early exit, so that it is vectorised. */
+/* The loop has no early exit, so that the compiler vectorises it. */
 static inline bool floats_are_finite(const float *values, int64_t count)
 {
     const uint32_t exponent = 0x7f800000;

@@ -1,5 +1,6 @@
-/* Elementary functions built from IEEE + - * / sqrt and fma alone, so that every machine gives the same bits. The C
- * library's differ between versions and devices. C and CUDA share this header. */
+/* Deterministic exp, log, pow, sin and cos, and casts between float and bf16, f16 and FP8. They use IEEE + - * / sqrt
+ * and fma alone, so every machine gives the same bits, whereas the C library's functions differ between versions and
+ * devices. C and CUDA share this header. */
 #pragma once
 
 #include <math.h>
@@ -37,11 +38,12 @@ HOST_DEVICE float float_from_bits(uint32_t bits)
     return value;
 }
 
-/* bfloat16 is the upper half of a float. Narrowing rounds to nearest, and on a tie to even. */
+/* bfloat16 is the upper half of a float. Downcasting rounds to nearest, ties to even, and makes a NaN quiet. */
 HOST_DEVICE uint16_t bf16_from_float(float value)
 {
     uint32_t bits = float_bits(value);
-    return (uint16_t)(isnan(value) ? bits >> 16 | 0x40u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
+    uint32_t is_odd = bits >> 16 & 1u;
+    return (uint16_t)(isnan(value) ? bits >> 16 | 0x40u : (bits + 0x7fffu + is_odd) >> 16);
 }
 
 HOST_DEVICE float bf16_to_float(uint16_t bits)
@@ -54,26 +56,31 @@ enum { F16_SIGN = 0x8000, F16_INFINITY = 0x7c00, F16_MIN_NORMAL = 0x400, F16_REB
 
 HOST_DEVICE float f16_to_float(uint16_t bits)
 {
+    uint32_t sign = (uint32_t)(bits & F16_SIGN) << 16;
     uint32_t magnitude = bits & (F16_SIGN - 1u);
-    uint32_t wide = magnitude < F16_MIN_NORMAL ? float_bits((float)magnitude * 0x1p-24f)
-                    : magnitude < F16_INFINITY ? (magnitude << 13) + F16_REBIAS
-                                               : magnitude << 13 | float_bits(INFINITY);
-    return float_from_bits((uint32_t)(bits & F16_SIGN) << 16 | wide);
+    if (magnitude < F16_MIN_NORMAL)
+        return float_from_bits(sign | float_bits((float)magnitude * 0x1p-24f));
+    if (magnitude < F16_INFINITY)
+        return float_from_bits(sign | ((magnitude << 13) + F16_REBIAS));
+    return float_from_bits(sign | magnitude << 13 | float_bits(INFINITY));
 }
 
-/* To nearest, and on a tie to even. A NaN keeps the bits that fit. */
+/* Rounds to nearest, ties to even. A NaN keeps the bits of its payload that fit. */
 HOST_DEVICE uint16_t f16_from_float(float value)
 {
     uint32_t sign = float_bits(value) >> 16 & F16_SIGN;
     uint32_t bits = float_bits(fabsf(value));
+    uint32_t fraction = bits >> 13 & 0x3ffu;
     if (isnan(value))
-        return (uint16_t)(sign | F16_INFINITY | (bits >> 13 & 0x3ffu ? bits >> 13 & 0x3ffu : 0x200u));
+        return (uint16_t)(sign | F16_INFINITY | (fraction ? fraction : 0x200u));
     if (fabsf(value) < 0x1p-14f)
         return (uint16_t)(sign | (uint32_t)rintf(fabsf(value) * 0x1p24f));
-    return (uint16_t)(sign | min_i64((bits - F16_REBIAS + 0xfffu + (bits >> 13 & 1u)) >> 13, F16_INFINITY));
+    uint32_t rounded = (bits - F16_REBIAS + 0xfffu + (fraction & 1u)) >> 13;
+    return (uint16_t)(sign | min_i64(rounded, F16_INFINITY));
 }
 
-/* FP8 E4M3 has a sign, 4 bits of exponent and 3 of fraction. Moved into an f16, they are worth 256 times less. */
+/* FP8 E4M3 has a sign, 4 bits of exponent and 3 of fraction. Shifted into an f16, its bits give the value divided by
+ * FP8_GAIN. */
 enum { FP8_SIGN = 0x80, FP8_NAN = 0x7f, FP8_SHIFT = 7, FP8_GAIN = 256, FP8_MAX = 448 };
 
 HOST_DEVICE uint16_t fp8_as_f16(uint8_t bits)
@@ -81,7 +88,7 @@ HOST_DEVICE uint16_t fp8_as_f16(uint8_t bits)
     return (uint16_t)((bits & FP8_SIGN) << 8 | (bits & FP8_NAN) << FP8_SHIFT);
 }
 
-/* The codes of NaN read as 480, so a reader of files must look out for them. */
+/* The two NaN codes read as 480 and -480, so whatever loads a file must check for them. */
 HOST_DEVICE float fp8_to_float(uint8_t bits)
 {
     return f16_to_float(fp8_as_f16(bits)) * (float)FP8_GAIN;
@@ -147,13 +154,13 @@ HOST_DEVICE double portable_log(double x)
     return fma((double)n, PORTABLE_LN2, 2.0 * s * sum);
 }
 
-/* For base >= 0 and exponent >= 0. */
+/* Requires base >= 0 and exponent >= 0. */
 HOST_DEVICE double portable_pow(double base, double exponent)
 {
     return exponent == 0.0 ? 1.0 : portable_exp(exponent * portable_log(base));
 }
 
-/* sin(x + quarter_turns * pi / 2), for |x| < 2^40. */
+/* Returns sin(x + quarter_turns * pi / 2), for |x| < 2^40. */
 HOST_DEVICE double portable_shifted_sin(double x, int quarter_turns)
 {
     double n = rint(x * (2.0 / PORTABLE_PI));

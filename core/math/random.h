@@ -1,4 +1,5 @@
-/* Random numbers without state: each is a function of a key and an index, so any rank can draw any of them. */
+/* Counter-based random numbers. Each is a function of a key and an index, with no state, so any rank can compute any of
+ * them and results are reproducible in every layout. */
 #pragma once
 
 #include "core/math/portable_math.h"
@@ -16,7 +17,7 @@ HOST_DEVICE uint64_t random_bits(uint64_t key, uint64_t index)
     return random_mix(key ^ random_mix((index + 1) * 0x9e3779b97f4a7c15u));
 }
 
-/* A key for one purpose, from a seed or from another key. */
+/* Derives a key for one purpose from a seed or from another key, like jax.random.fold_in. */
 HOST_DEVICE uint64_t random_key(uint64_t seed, const char *purpose)
 {
     uint64_t key = random_bits(seed, 0);
@@ -25,13 +26,13 @@ HOST_DEVICE uint64_t random_key(uint64_t seed, const char *purpose)
     return key;
 }
 
-/* In [0, 1). */
+/* Returns a number in [0, 1). */
 HOST_DEVICE double random_uniform(uint64_t key, uint64_t index)
 {
     return (double)(random_bits(key, index) >> 11) * 0x1p-53;
 }
 
-/* A standard normal deviate, by the Box-Muller transform. */
+/* Returns a sample of the standard normal distribution, by the Box-Muller transform. */
 HOST_DEVICE float random_normal(uint64_t key, uint64_t index)
 {
     uint64_t bits = random_bits(key, index);
@@ -39,18 +40,20 @@ HOST_DEVICE float random_normal(uint64_t key, uint64_t index)
     return (float)(radius * portable_cos((double)(uint32_t)bits * (0x1p-31 * PORTABLE_PI)));
 }
 
-/* Where a random permutation of [0, count) sends `index`: a Feistel network over the next power of four, repeated
- * until the result is in range (Black and Rogaway's cycle walking). */
+/* Returns where a random permutation of [0, count) sends `index`, which shuffles without a table. It is a Feistel
+ * network over the next power of four, repeated until the result is in range (Black and Rogaway's cycle walking). */
 HOST_DEVICE uint64_t random_permute(uint64_t key, uint64_t count, uint64_t index)
 {
-    int half = 1;
-    while (half < 32 && (count - 1) >> (2 * half))
-        half++;
-    uint64_t mask = ((uint64_t)1 << half) - 1;
+    int half_bits = 1;
+    while (half_bits < 32 && (count - 1) >> (2 * half_bits))
+        half_bits++;
+    uint64_t mask = ((uint64_t)1 << half_bits) - 1;
     do {
         for (uint64_t round = 0; round < 6; round++) {
             uint64_t low = index & mask;
-            index = low << half | ((index >> half ^ random_bits(key, low * 8 + round)) & mask);
+            uint64_t high = index >> half_bits;
+            uint64_t mixed = (high ^ random_bits(key, low * 8 + round)) & mask;
+            index = low << half_bits | mixed;
         }
     } while (index >= count);
     return index;

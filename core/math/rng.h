@@ -1,5 +1,5 @@
-/* Seeded draws for property tests and kernel checks. A failure prints its seed, and the same seed gives the same case.
- */
+/* A seeded random number generator (RNG) for property tests and kernel checks. A failure prints its seed, and the same
+ * seed gives the same case. */
 #pragma once
 
 #include "core/base.h"
@@ -9,24 +9,27 @@ typedef struct {
     uint64_t key, counter;
 } Rng;
 
+/* Different purposes give independent streams from one seed. */
 static inline Rng rng_create(const char *purpose, int64_t seed)
 {
     return (Rng){random_key((uint64_t)seed, purpose), 0};
 }
 
-/* Both ends included. */
-static inline int64_t rng_integer(Rng *rng, int64_t least, int64_t most)
+/* Returns an integer in [min, max], both ends included. */
+static inline int64_t rng_integer(Rng *rng, int64_t min, int64_t max)
 {
-    ASSERT(least <= most);
-    return least + (int64_t)(random_bits(rng->key, rng->counter++) % (uint64_t)(most - least + 1));
+    ASSERT(min <= max);
+    return min + (int64_t)(random_bits(rng->key, rng->counter++) % (uint64_t)(max - min + 1));
 }
 
+/* Returns true with a probability of 1 / `one_in`. */
 static inline bool rng_one_in(Rng *rng, int one_in)
 {
     return rng_integer(rng, 1, one_in) == 1;
 }
 
-static inline double rng_uniform(Rng *rng, double least, double most)
+/* Returns a number in [min, max). */
+static inline double rng_uniform(Rng *rng, double min, double max)
 {
-    return least + (most - least) * random_uniform(rng->key, rng->counter++);
+    return min + (max - min) * random_uniform(rng->key, rng->counter++);
 }

@@ -1,6 +1,7 @@
+/* A bump allocator for device memory. */
 #include "core/memory/arena.h"
 
-/* Suits cache lines, the widest vectors and GPU memory transactions. */
+/* This suits cache lines, the widest vectors and GPU memory transactions. */
 enum { ALIGNMENT = 256 };
 
 Arena arena_create(void *base, int64_t capacity)
@@ -10,7 +11,7 @@ Arena arena_create(void *base, int64_t capacity)
 
 Arena arena_create_dry_run(void)
 {
-    /* Not NULL, which marks an absent tensor. */
+    /* The base is not NULL, since that marks an absent tensor. */
     return arena_create((void *)ALIGNMENT, INT64_MAX); // NOLINT(performance-no-int-to-ptr)
 }
 
@@ -18,10 +19,10 @@ void *arena_alloc(Arena *arena, int64_t bytes)
 {
     int64_t padded = round_up(bytes, ALIGNMENT);
     ASSERT(bytes >= 0 && padded <= arena->capacity - arena->used);
-    void *piece = arena->base + arena->used;
+    void *memory = arena->base + arena->used;
     arena->used += padded;
     arena->peak = max_i64(arena->peak, arena->used);
-    return piece;
+    return memory;
 }
 
 Arena arena_alloc_subarena(Arena *arena, int64_t bytes)

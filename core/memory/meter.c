@@ -1,8 +1,9 @@
+/* Charges allocations to the current thread's meter. */
 #include "core/memory/meter.h"
 
-enum { TAKEN_STEP = 4 * KIB, MAX_KEPT = 64 * KIB };
+enum { RESERVE_STEP = 4 * KIB, MAX_UNRETURNED = 64 * KIB };
 
-/* malloc has no argument through which to pass it. */
+/* This is thread-local because malloc has no argument through which to pass it. */
 static _Thread_local MemoryMeter *current;
 
 MemoryMeter *meter_current(void)
@@ -16,30 +17,31 @@ void meter_enter(MemoryMeter *meter)
     current = meter;
 }
 
-static void meter_settle(MemoryMeter *meter)
+static void meter_shrink(MemoryMeter *meter)
 {
     if (meter->reserved_bytes != meter->live_bytes)
         reservation_shrink(meter->reservation, meter->peak_bytes - meter->live_bytes,
                            meter->reserved_bytes - meter->peak_bytes);
-    meter->reserved_bytes = meter->peak_bytes = meter->live_bytes;
+    meter->reserved_bytes = meter->live_bytes;
+    meter->peak_bytes = meter->live_bytes;
 }
 
 void meter_leave(void)
 {
-    meter_settle(current);
+    meter_shrink(current);
     current = NULL;
 }
 
-__attribute__((noreturn)) static void meter_escape(MemoryMeter *meter, ReserveStatus grant)
+__attribute__((noreturn)) static void meter_abort(MemoryMeter *meter, ReserveStatus status)
 {
-    meter->status = grant;
+    meter->status = status;
     longjmp(meter->abort_jump, 1);
 }
 
 void meter_check_cancelled(void)
 {
     if (current && current->reservation->cancelled)
-        meter_escape(current, RESERVE_BUSY);
+        meter_abort(current, RESERVE_BUSY);
 }
 
 void meter_charge(int64_t bytes)
@@ -49,10 +51,10 @@ void meter_charge(int64_t bytes)
         return;
     meter_check_cancelled();
     if (meter->live_bytes + bytes > meter->reserved_bytes) {
-        int64_t more = round_up(meter->live_bytes + bytes - meter->reserved_bytes, TAKEN_STEP);
-        ReserveStatus grant = reservation_grow(meter->reservation, more);
-        if (grant != RESERVE_OK)
-            meter_escape(meter, grant);
+        int64_t more = round_up(meter->live_bytes + bytes - meter->reserved_bytes, RESERVE_STEP);
+        ReserveStatus status = reservation_grow(meter->reservation, more);
+        if (status != RESERVE_OK)
+            meter_abort(meter, status);
         meter->reserved_bytes += more;
     }
     meter->live_bytes += bytes;
@@ -65,6 +67,6 @@ void meter_refund(int64_t bytes)
     if (!meter)
         return;
     meter->live_bytes -= bytes;
-    if (meter->peak_bytes - meter->live_bytes > MAX_KEPT)
-        meter_settle(meter);
+    if (meter->peak_bytes - meter->live_bytes > MAX_UNRETURNED)
+        meter_shrink(meter);
 }

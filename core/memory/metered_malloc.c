@@ -1,5 +1,5 @@
-/* Puts malloc under the thread's meter, through the linker's --wrap. That reaches MINX's own code, and those libraries
- * that are handed our malloc. Nothing is added to a block, so any code may free it. */
+/* Wraps malloc and free, through the linker's --wrap, so that they charge the thread's meter. That reaches MINX's own
+ * code, and the libraries that are handed our malloc. Blocks get no header, so any code may free them. */
 #include <jansson.h>
 #include <malloc.h>
 #include <stdlib.h>
@@ -23,20 +23,20 @@ typedef struct {
     MemoryMeter meter;
     void **slots;
     int64_t size, count; /* the size is a power of two, or 0 */
-} Tracker;
+} AllocationTracker;
 
-static Tracker *tracker_current(void)
+static AllocationTracker *tracker_current(void)
 {
-    return (Tracker *)meter_current();
+    return (AllocationTracker *)meter_current();
 }
 
-static int64_t slot_home(const Tracker *tracker, const void *block)
+static int64_t slot_home(const AllocationTracker *tracker, const void *block)
 {
     return (int64_t)((uintptr_t)block * UINT64_C(0x9e3779b97f4a7c15) >> 32) & (tracker->size - 1);
 }
 
-/* The block's slot, or the empty one where it would go. */
-static int64_t slot_find(const Tracker *tracker, const void *block)
+/* Returns the block's slot, or the empty one where it would go. */
+static int64_t slot_find(const AllocationTracker *tracker, const void *block)
 {
     int64_t at = slot_home(tracker, block);
     while (tracker->slots[at] && tracker->slots[at] != block)
@@ -49,7 +49,7 @@ static int64_t slots_bytes(int64_t size)
     return size * (int64_t)sizeof(void *);
 }
 
-static void tracker_make_room(Tracker *tracker)
+static void tracker_grow(AllocationTracker *tracker)
 {
     if (4 * tracker->count < 3 * tracker->size)
         return;
@@ -67,15 +67,18 @@ static void tracker_make_room(Tracker *tracker)
     meter_refund(slots_bytes(old_size));
 }
 
-/* Gives whether it was there. Later blocks move up into the gap, if that lies on their way from home. */
-static bool tracker_forget(Tracker *tracker, const void *block)
+/* Removes a block from the set, and returns whether it was there. Later blocks shift back into the gap if it lies
+ * between their home slot and where they are. */
+static bool tracker_remove(AllocationTracker *tracker, const void *block)
 {
     int64_t mask = tracker->size - 1;
     int64_t gap = tracker->size ? slot_find(tracker, block) : 0;
     if (!tracker->size || !tracker->slots[gap])
         return false;
     for (int64_t at = (gap + 1) & mask; tracker->slots[at]; at = (at + 1) & mask) {
-        if (((at - slot_home(tracker, tracker->slots[at])) & mask) >= ((at - gap) & mask)) {
+        int64_t distance_from_home = (at - slot_home(tracker, tracker->slots[at])) & mask;
+        int64_t distance_from_gap = (at - gap) & mask;
+        if (distance_from_home >= distance_from_gap) {
             tracker->slots[gap] = tracker->slots[at];
             gap = at;
         }
@@ -90,20 +93,20 @@ int64_t meter_block_cost(void *block)
     return block ? (int64_t)malloc_usable_size(block) + HEADER_BYTES : 0;
 }
 
-/* Before an allocation. Gives what it has charged. */
-static int64_t tracker_prepare(Tracker *tracker, size_t count, size_t size)
+/* Charges for an allocation before it is made, and returns the amount. */
+static int64_t tracker_prepare(AllocationTracker *tracker, size_t count, size_t size)
 {
     size_t bytes = 0;
-    bool is_absurd = __builtin_mul_overflow(count, size, &bytes) || bytes > INT64_MAX / 8;
-    int64_t charged = is_absurd ? INT64_MAX / 8 : (int64_t)bytes;
-    tracker_make_room(tracker);
+    bool is_too_large = __builtin_mul_overflow(count, size, &bytes) || bytes > INT64_MAX / 8;
+    int64_t charged = is_too_large ? INT64_MAX / 8 : (int64_t)bytes;
+    tracker_grow(tracker);
     meter_charge(charged);
     return charged;
 }
 
-/* What malloc adds to a block shows only afterwards. The block is noted first, so that it is freed if that is refused.
- */
-static void *tracker_note(Tracker *tracker, void *block, int64_t charged)
+/* Adds a new block to the set, and charges malloc's overhead, which is known only now. The block is added first, so
+ * that it is freed if the charge is refused. */
+static void *tracker_add(AllocationTracker *tracker, void *block, int64_t charged)
 {
     ASSERT(block);
     tracker->slots[slot_find(tracker, block)] = block;
@@ -114,47 +117,47 @@ static void *tracker_note(Tracker *tracker, void *block, int64_t charged)
 
 void *__wrap_malloc(size_t size)
 {
-    Tracker *tracker = tracker_current();
+    AllocationTracker *tracker = tracker_current();
     if (!tracker)
         return __real_malloc(size);
     int64_t charged = tracker_prepare(tracker, 1, size);
-    return tracker_note(tracker, __real_malloc(size), charged);
+    return tracker_add(tracker, __real_malloc(size), charged);
 }
 
 void *__wrap_calloc(size_t count, size_t size)
 {
-    Tracker *tracker = tracker_current();
+    AllocationTracker *tracker = tracker_current();
     if (!tracker)
         return __real_calloc(count, size);
     int64_t charged = tracker_prepare(tracker, count, size);
-    return tracker_note(tracker, __real_calloc(count, size), charged);
+    return tracker_add(tracker, __real_calloc(count, size), charged);
 }
 
 /* The old block and the new one may both be resident for a moment. */
 void *__wrap_realloc(void *block, size_t size)
 {
-    Tracker *tracker = tracker_current();
+    AllocationTracker *tracker = tracker_current();
     if (!tracker)
         return __real_realloc(block, size);
     int64_t old_cost = meter_block_cost(block);
     int64_t charged = tracker_prepare(tracker, 1, size);
-    ASSERT(!block || tracker_forget(tracker, block));
-    void *resized = tracker_note(tracker, __real_realloc(block, size), charged);
+    ASSERT(!block || tracker_remove(tracker, block));
+    void *resized = tracker_add(tracker, __real_realloc(block, size), charged);
     meter_refund(old_cost);
     return resized;
 }
 
 void __wrap_free(void *block)
 {
-    Tracker *tracker = block ? tracker_current() : NULL;
-    int64_t cost = tracker && tracker_forget(tracker, block) ? meter_block_cost(block) : 0;
+    AllocationTracker *tracker = block ? tracker_current() : NULL;
+    int64_t cost = tracker && tracker_remove(tracker, block) ? meter_block_cost(block) : 0;
     __real_free(block);
     if (cost)
         meter_refund(cost);
 }
 
 /* All that changes between setjmp and longjmp lies in the caller's frame, and so keeps its value. */
-static bool tracker_try(Tracker *tracker, void (*work)(void *context), void *context)
+static bool tracker_try(AllocationTracker *tracker, void (*work)(void *context), void *context)
 {
     if (setjmp(tracker->meter.abort_jump))
         return false;
@@ -164,7 +167,7 @@ static bool tracker_try(Tracker *tracker, void (*work)(void *context), void *con
 
 ReserveStatus meter_run(Reservation *reservation, void (*work)(void *context), void *context)
 {
-    Tracker tracker = {{reservation}};
+    AllocationTracker tracker = {{reservation}};
     meter_enter(&tracker.meter);
     bool finished = tracker_try(&tracker, work, context);
     for (int64_t i = 0; !finished && i < tracker.size; i++)
@@ -175,7 +178,8 @@ ReserveStatus meter_run(Reservation *reservation, void (*work)(void *context), v
     return tracker.meter.status;
 }
 
-/* malloc_trim gives back all that is free only of the main arena, and one arena cannot use what is free in another. */
+/* One malloc arena serves all threads. malloc_trim fully trims only the main arena, and no arena can use what is free
+ * in another. */
 void meter_install(void)
 {
     mallopt(M_ARENA_MAX, 1);

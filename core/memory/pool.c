@@ -1,3 +1,4 @@
+/* A pool is a linked list of blocks from calloc, newest first. */
 #include "core/memory/pool.h"
 
 #include <stdarg.h>
@@ -18,7 +19,7 @@ void *pool_alloc(Pool *pool, int64_t count, size_t size)
     ASSERT(count >= 0 && !__builtin_mul_overflow((size_t)count, size, &bytes));
     PoolBlock *block = calloc(1, sizeof(PoolBlock) + bytes);
     if (!block) {
-        fprintf(stderr, "minx: out of host memory while taking %zu bytes\n", bytes);
+        fprintf(stderr, "minx: out of host memory while allocating %zu bytes\n", bytes);
         abort();
     }
     block->older = pool->newest;

@@ -1,17 +1,19 @@
+/* Accounts for reservations against a quota, under one mutex. */
 #include "core/memory/quota.h"
 
 #include <malloc.h>
 
-enum { FREED_SHARE = 16, SMALL_SHARE = 8 };
+/* A sixteenth of the memory is for what malloc keeps, and an eighth of the limit only for small reservations. */
+enum { FREED_DIVISOR = 16, SMALL_DIVISOR = 8 };
 
 Quota quota_create(int64_t bytes)
 {
-    return (Quota){bytes - bytes / FREED_SHARE, bytes / FREED_SHARE, PTHREAD_MUTEX_INITIALIZER};
+    return (Quota){bytes - bytes / FREED_DIVISOR, bytes / FREED_DIVISOR, PTHREAD_MUTEX_INITIALIZER};
 }
 
 int64_t quota_max_reservation(const Quota *quota)
 {
-    return quota->limit - quota->limit / SMALL_SHARE;
+    return quota->limit - quota->limit / SMALL_DIVISOR;
 }
 
 int64_t quota_reserved(Quota *quota)
@@ -22,8 +24,8 @@ int64_t quota_reserved(Quota *quota)
     return held;
 }
 
-/* malloc keeps what is freed, until it is told to return it to the system. That happens with the mutex held, so that
- * nobody is given the room while it is still resident. */
+/* malloc keeps freed memory until it is told to return it to the system. That happens with the mutex held, so that
+ * nobody reserves memory that is still resident. */
 static void freed_add(Quota *quota, int64_t bytes)
 {
     quota->freed += bytes;
@@ -33,20 +35,20 @@ static void freed_add(Quota *quota, int64_t bytes)
     quota->freed = 0;
 }
 
-/* With the mutex held. */
-static ReserveStatus reservation_set(Reservation *reservation, int64_t used, int64_t promised)
+/* The caller holds the mutex. */
+static ReserveStatus reservation_set(Reservation *reservation, int64_t used, int64_t guaranteed)
 {
     Quota *quota = reservation->quota;
-    int64_t wanted = max_i64(used, promised);
+    int64_t wanted = max_i64(used, guaranteed);
     int64_t growth = wanted - max_i64(reservation->used, reservation->guaranteed);
-    if (growth > 0 &&
-        quota->reserved + growth > (wanted > QUOTA_SMALL_BYTES ? quota_max_reservation(quota) : quota->limit)) {
+    int64_t limit = wanted > QUOTA_SMALL_BYTES ? quota_max_reservation(quota) : quota->limit;
+    if (growth > 0 && quota->reserved + growth > limit) {
         reservation->refused_bytes = wanted;
         return wanted > quota_max_reservation(quota) ? RESERVE_TOO_LARGE : RESERVE_BUSY;
     }
     quota->reserved += growth;
     reservation->used = used;
-    reservation->guaranteed = promised;
+    reservation->guaranteed = guaranteed;
     return RESERVE_OK;
 }
 
@@ -59,17 +61,18 @@ static int64_t bytes_clamp(int64_t bytes)
 ReserveStatus reservation_grow(Reservation *reservation, int64_t bytes)
 {
     pthread_mutex_lock(&reservation->quota->mutex);
-    ReserveStatus grant = reservation_set(reservation, reservation->used + bytes_clamp(bytes), reservation->guaranteed);
+    ReserveStatus status =
+        reservation_set(reservation, reservation->used + bytes_clamp(bytes), reservation->guaranteed);
     pthread_mutex_unlock(&reservation->quota->mutex);
-    return grant;
+    return status;
 }
 
 ReserveStatus reservation_guarantee(Reservation *reservation, int64_t bytes)
 {
     pthread_mutex_lock(&reservation->quota->mutex);
-    ReserveStatus grant = reservation_set(reservation, reservation->used, reservation->used + bytes_clamp(bytes));
+    ReserveStatus status = reservation_set(reservation, reservation->used, reservation->used + bytes_clamp(bytes));
     pthread_mutex_unlock(&reservation->quota->mutex);
-    return grant;
+    return status;
 }
 
 void reservation_shrink(Reservation *reservation, int64_t freed, int64_t untouched)

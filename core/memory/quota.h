@@ -1,5 +1,5 @@
-/* Memory that many requests share. Each reserves its part before it allocates, so that the process's resident memory
- * grows by no more than the quota. Any thread may call these. */
+/* A memory quota that a server's requests share. Each request reserves its part before it allocates, so the process's
+ * resident memory grows by no more than the quota. All functions are thread-safe. */
 #pragma once
 
 #include <pthread.h>
@@ -10,42 +10,43 @@
 enum { QUOTA_SMALL_BYTES = 256 * KIB };
 
 typedef struct {
-    int64_t limit;     /* of all reservations together */
-    int64_t max_freed; /* that malloc may keep for itself, beyond the limit */
+    int64_t limit;     /* for all reservations together */
+    int64_t max_freed; /* how much freed memory malloc may keep resident, on top of the limit */
     pthread_mutex_t mutex;
-    int64_t reserved, freed;
+    int64_t reserved;
+    int64_t freed; /* since malloc last returned memory to the system */
 } Quota;
 
-/* The limit is a little less than `bytes`. */
+/* Divides `bytes` between the limit and `max_freed`, so the limit is a little less. */
 Quota quota_create(int64_t bytes);
 
-/* The most that one reservation may hold. */
+/* Returns the most that one reservation may hold. */
 int64_t quota_max_reservation(const Quota *quota);
 
 int64_t quota_reserved(Quota *quota);
 
 typedef enum {
     RESERVE_OK,
-    RESERVE_BUSY,      /* others hold the room */
-    RESERVE_TOO_LARGE, /* the reservation would be larger than any may be */
+    RESERVE_BUSY,      /* other requests hold the memory for now */
+    RESERVE_TOO_LARGE, /* the reservation would exceed quota_max_reservation */
 } ReserveStatus;
 
-/* It starts as zeros with a quota, and holds the greater of `used` and `promised`. */
+/* One request's part of a quota. It starts zeroed but for `quota`, and holds the greater of `used` and `guaranteed`. */
 typedef struct {
     Quota *quota;
     int64_t used, guaranteed;
-    _Atomic int64_t refused_bytes; /* what it would have come to, when it was last refused */
-    _Atomic bool cancelled;        /* its owner has no more use for the work; see meter.h */
+    _Atomic int64_t refused_bytes; /* the total that it asked for when it was last refused */
+    _Atomic bool cancelled;        /* the request is gone, so its work should stop; see meter.h */
 } Reservation;
 
-/* Before allocating. */
+/* Reserves bytes that the caller is about to allocate. */
 MUST_CHECK ReserveStatus reservation_grow(Reservation *reservation, int64_t bytes);
 
-/* Holds room for so many bytes beyond those in use, so that taking them later cannot fail. */
+/* Holds so many bytes beyond those in use, so that growing by them later cannot fail. */
 MUST_CHECK ReserveStatus reservation_guarantee(Reservation *reservation, int64_t bytes);
 
-/* Gives back bytes that have been freed, and others that were taken but never allocated. */
+/* Returns bytes to the quota: those that were freed, and those that were reserved but never allocated. */
 void reservation_shrink(Reservation *reservation, int64_t freed, int64_t untouched);
 
-/* Once all its memory has been freed. */
+/* Returns everything to the quota. Call it once the request's memory has been freed. */
 void reservation_close(Reservation *reservation);

@@ -1,3 +1,4 @@
+/* Finds a process's cgroups through /proc, and reads their limits. */
 #include "core/system/cgroup.h"
 
 #include <ctype.h>
@@ -6,46 +7,56 @@
 #include "core/system/host.h"
 #include "core/text.h"
 
-typedef int64_t LimitOf(Pool *pool, const char *group);
+typedef int64_t LimitReader(Pool *pool, const char *group);
 
 /* Words such as "max" and "-1" mean that there is no limit. */
-static int64_t number_read(Pool *pool, const char *group, const char *file, const char *label, int64_t unknown)
+static int64_t number_read(Pool *pool, const char *group, const char *file, const char *label, int64_t default_value)
 {
     const char *text = host_read_value(pool, path_join(pool, group, file), label);
-    return isdigit(text[0]) ? strtoll(text, NULL, 10) : unknown;
+    return isdigit(text[0]) ? strtoll(text, NULL, 10) : default_value;
 }
 
-static int64_t memory_room(Pool *pool, const char *group)
+static int64_t memory_limit(Pool *pool, const char *group)
 {
-    /* Version 1 also tells the limit of ancestors that a container cannot see. */
-    static const char *const limits[][2] = {{"memory.max", ""},
-                                            {"memory.high", ""},
-                                            {"memory.limit_in_bytes", ""},
-                                            {"memory.stat", "hierarchical_memory_limit "}};
-    static const char *const reclaimable[][3] = {{"total_active_file ", "total_inactive_file "},
-                                                 {"active_file ", "inactive_file ", "slab_reclaimable "}};
+    /* Version 1's memory.stat also gives the limit of ancestors that a container cannot see. */
+    static const struct {
+        const char *file, *label;
+    } limits[] = {
+        {"memory.max", ""},
+        {"memory.high", ""},
+        {"memory.limit_in_bytes", ""},
+        {"memory.stat", "hierarchical_memory_limit "},
+    };
     int64_t limit = INT64_MAX;
     for (int i = 0; i < COUNT_OF(limits); i++)
-        limit = min_i64(limit, number_read(pool, group, limits[i][0], limits[i][1], INT64_MAX));
+        limit = min_i64(limit, number_read(pool, group, limits[i].file, limits[i].label, INT64_MAX));
+    return limit;
+}
+
+static int64_t memory_available(Pool *pool, const char *group)
+{
+    static const char *const reclaimable_v1[] = {"total_active_file ", "total_inactive_file ", NULL};
+    static const char *const reclaimable_v2[] = {"active_file ", "inactive_file ", "slab_reclaimable ", NULL};
+    int64_t limit = memory_limit(pool, group);
     if (limit == INT64_MAX)
         return limit;
-    bool unified = path_exists(path_join(pool, group, "memory.current"));
-    int64_t used = number_read(pool, group, unified ? "memory.current" : "memory.usage_in_bytes", "", 0);
-    for (int i = 0; i < COUNT_OF(reclaimable[0]) && reclaimable[unified][i]; i++)
-        used = max_i64(0, used - number_read(pool, group, "memory.stat", reclaimable[unified][i], 0));
+    bool is_v2 = path_exists(path_join(pool, group, "memory.current"));
+    int64_t used = number_read(pool, group, is_v2 ? "memory.current" : "memory.usage_in_bytes", "", 0);
+    for (const char *const *label = is_v2 ? reclaimable_v2 : reclaimable_v1; *label; label++)
+        used = max_i64(0, used - number_read(pool, group, "memory.stat", *label, 0));
     return max_i64(0, limit - used);
 }
 
 /* Version 2 has the quota and the period in one file. */
 static int64_t cpu_quota(Pool *pool, const char *group)
 {
-    const char *second = strchr(host_read_value(pool, path_join(pool, group, "cpu.max"), ""), ' ');
-    int64_t quota = number_read(pool, group, second ? "cpu.max" : "cpu.cfs_quota_us", "", 0);
-    int64_t period = second ? strtoll(second, NULL, 10) : number_read(pool, group, "cpu.cfs_period_us", "", 0);
+    const char *v2_period = strchr(host_read_value(pool, path_join(pool, group, "cpu.max"), ""), ' ');
+    int64_t quota = number_read(pool, group, v2_period ? "cpu.max" : "cpu.cfs_quota_us", "", 0);
+    int64_t period = v2_period ? strtoll(v2_period, NULL, 10) : number_read(pool, group, "cpu.cfs_period_us", "", 0);
     return quota > 0 && period > 0 ? ceil_div(quota, period) : INT64_MAX;
 }
 
-static bool list_holds(Pool *pool, const char *list, const char *word)
+static bool comma_list_contains(Pool *pool, const char *list, const char *word)
 {
     return strstr(pool_format(pool, ",%s,", list), pool_format(pool, ",%s,", word)) != NULL;
 }
@@ -60,10 +71,11 @@ static char *lines_read(Pool *pool, const char *process, const char *file)
 static const char *group_find(Pool *pool, const char *process, const char *controller)
 {
     char *lines = lines_read(pool, process, "cgroup");
-    for (char *line; (line = strsep(&lines, "\n"));) {
+    while (lines) {
+        char *line = strsep(&lines, "\n");
         strsep(&line, ":");
         const char *controllers = strsep(&line, ":");
-        if (line && list_holds(pool, controllers, controller))
+        if (line && comma_list_contains(pool, controllers, controller))
             return line;
     }
     return NULL;
@@ -84,11 +96,11 @@ static const char *path_unescape(char *path)
 
 typedef struct {
     const char *root;   /* the group that is mounted */
-    const char *folder; /* where */
+    const char *folder; /* the mount point */
     const char *type, *options;
 } Mount;
 
-/* proc(5): "ID PARENT DEVICE ROOT FOLDER ... - TYPE SOURCE OPTIONS". */
+/* Parses a line of mountinfo, which proc(5) gives as "ID PARENT DEVICE ROOT FOLDER ... - TYPE SOURCE OPTIONS". */
 static bool mount_parse(char *line, Mount *mount)
 {
     char *ending = strstr(line, " - ");
@@ -108,32 +120,34 @@ static bool mount_parse(char *line, Mount *mount)
     return true;
 }
 
-static int64_t mount_limit(Pool *pool, Mount mount, const char *group, LimitOf *limit_of)
+/* Returns the tightest limit from the group up to the root of this mount. */
+static int64_t mount_limit(Pool *pool, Mount mount, const char *group, LimitReader *limit_read)
 {
     size_t shared = strcmp(mount.root, "/") == 0 ? 0 : strlen(mount.root);
     if (strncmp(group, mount.root, shared) != 0 || (group[shared] && group[shared] != '/'))
         return INT64_MAX;
-    int64_t limit = limit_of(pool, mount.folder);
+    int64_t limit = limit_read(pool, mount.folder);
     for (const char *below = group + shared; strlen(below) > 1; below = path_parent(pool, below))
-        limit = min_i64(limit, limit_of(pool, pool_format(pool, "%s%s", mount.folder, below)));
+        limit = min_i64(limit, limit_read(pool, pool_format(pool, "%s%s", mount.folder, below)));
     return limit;
 }
 
-static int64_t limit_find(const char *process, const char *controller, LimitOf *limit_of)
+static int64_t limit_find(const char *process, const char *controller, LimitReader *limit_read)
 {
     Pool pool = {0};
-    const char *unified = group_find(&pool, process, "");
-    const char *separate = group_find(&pool, process, controller);
+    const char *group_v2 = group_find(&pool, process, "");
+    const char *group_v1 = group_find(&pool, process, controller);
     char *lines = lines_read(&pool, process, "mountinfo");
     int64_t limit = INT64_MAX;
-    for (char *line; (line = strsep(&lines, "\n"));) {
+    while (lines) {
+        char *line = strsep(&lines, "\n");
         Mount mount;
         if (!mount_parse(line, &mount))
             continue;
-        if (unified && strcmp(mount.type, "cgroup2") == 0)
-            limit = min_i64(limit, mount_limit(&pool, mount, unified, limit_of));
-        if (separate && strcmp(mount.type, "cgroup") == 0 && list_holds(&pool, mount.options, controller))
-            limit = min_i64(limit, mount_limit(&pool, mount, separate, limit_of));
+        if (group_v2 && strcmp(mount.type, "cgroup2") == 0)
+            limit = min_i64(limit, mount_limit(&pool, mount, group_v2, limit_read));
+        if (group_v1 && strcmp(mount.type, "cgroup") == 0 && comma_list_contains(&pool, mount.options, controller))
+            limit = min_i64(limit, mount_limit(&pool, mount, group_v1, limit_read));
     }
     pool_free(&pool);
     return limit;
@@ -141,7 +155,7 @@ static int64_t limit_find(const char *process, const char *controller, LimitOf *
 
 int64_t cgroup_memory_available(const char *process)
 {
-    return limit_find(process, "memory", memory_room);
+    return limit_find(process, "memory", memory_available);
 }
 
 int64_t cgroup_cpu_quota(const char *process)

@@ -1,3 +1,4 @@
+/* Reads the machine's memory, CPU and identity from /proc. */
 #include "core/system/host.h"
 
 #include <ctype.h>
@@ -16,18 +17,22 @@ const char *host_read_value(Pool *pool, const char *path, const char *label)
     Error ignored;
     if (!file_read(pool, path, 16 * MIB, &text, &ignored))
         return "";
-    for (char *line; (line = strsep(&text.bytes, "\n"));)
-        if (strncmp(line, label, strlen(label)) == 0)
-            return line + strlen(label) + strspn(line + strlen(label), " \t:");
+    while (text.bytes) {
+        const char *line = strsep(&text.bytes, "\n");
+        if (strncmp(line, label, strlen(label)) != 0)
+            continue;
+        const char *value = line + strlen(label);
+        return value + strspn(value, " \t:");
+    }
     return "";
 }
 
-/* For files that count in KiB. */
-static int64_t bytes_find(const char *path, const char *label, int64_t unknown)
+/* Reads a value that the file gives in KiB, and returns it in bytes. */
+static int64_t size_read(const char *path, const char *label, int64_t default_bytes)
 {
     Pool pool = {0};
     const char *kibibytes = host_read_value(&pool, path, label);
-    int64_t bytes = isdigit(kibibytes[0]) ? strtoll(kibibytes, NULL, 10) * KIB : unknown;
+    int64_t bytes = isdigit(kibibytes[0]) ? strtoll(kibibytes, NULL, 10) * KIB : default_bytes;
     pool_free(&pool);
     return bytes;
 }
@@ -39,18 +44,18 @@ int64_t host_cpu_quota(void)
 
 int64_t host_memory_available(void)
 {
-    return min_i64(bytes_find("/proc/meminfo", "MemAvailable", INT64_MAX), cgroup_memory_available("/proc/self"));
+    return min_i64(size_read("/proc/meminfo", "MemAvailable", INT64_MAX), cgroup_memory_available("/proc/self"));
 }
 
 int64_t host_memory_resident(void)
 {
     malloc_trim(0);
-    return bytes_find("/proc/self/status", "VmRSS", 0);
+    return size_read("/proc/self/status", "VmRSS", 0);
 }
 
 int64_t host_memory_peak(void)
 {
-    return bytes_find("/proc/self/status", "VmHWM", 0);
+    return size_read("/proc/self/status", "VmHWM", 0);
 }
 
 const char *host_cpu_name(Pool *pool)
@@ -66,11 +71,11 @@ const char *host_cpu_name(Pool *pool)
 
 const char *host_random_hex(Pool *pool, int bytes)
 {
-    unsigned char *drawn = POOL_NEW(pool, unsigned char, bytes);
+    unsigned char *entropy = POOL_NEW(pool, unsigned char, bytes);
     char *hex = POOL_NEW(pool, char, 2 * bytes + 1);
-    ASSERT(getentropy(drawn, (size_t)bytes) == 0);
+    ASSERT(getentropy(entropy, (size_t)bytes) == 0);
     for (int64_t i = 0; i < bytes; i++)
-        snprintf(hex + 2 * i, 3, "%02x", drawn[i]);
+        snprintf(hex + 2 * i, 3, "%02x", entropy[i]);
     return hex;
 }
 

@@ -3,23 +3,25 @@
 
 #include "core/memory/pool.h"
 
-/* The rest of the line that starts with `label` in a file of /proc or /sys; empty if there is none. */
+/* Returns the rest of the line that starts with `label` in a file of /proc or /sys, or "" if there is none. */
 const char *host_read_value(Pool *pool, const char *path, const char *label);
 
-/* The cores' worth of time that the control group allows, rounded up; INT64_MAX without a limit. */
+/* Returns the cores' worth of CPU time that the cgroup allows, rounded up, or INT64_MAX without a limit. */
 int64_t host_cpu_quota(void);
 
-/* Bytes that new processes can use without swapping, and within the limits of the control groups. */
+/* Returns the bytes that can be allocated without swapping and within the cgroup's limits. */
 int64_t host_memory_available(void);
 
-/* The memory that this process has resident, once what it has freed is given back, and the most that it has had. */
+/* Returns this process's resident set size (RSS), after returning freed memory to the system. */
 int64_t host_memory_resident(void);
+
+/* Returns its peak RSS. */
 int64_t host_memory_peak(void);
 
 const char *host_cpu_name(Pool *pool);
 
-/* So many bytes of the system's randomness, at most 256, in hexadecimal. */
+/* Returns up to 256 bytes of the system's entropy, in hexadecimal. */
 const char *host_random_hex(Pool *pool, int bytes);
 
-/* What all processes of this running kernel share, and no others. Empty if it is not known. */
+/* Returns an id that all processes of this running kernel share, and no others, or "" if it is not known. */
 const char *host_boot_id(Pool *pool);

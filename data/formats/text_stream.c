@@ -1,19 +1,15 @@
 #include "data/formats/text_stream.h"
 
-#include <errno.h>
-#include <iconv.h>
-
+#include "core/io/text_decoder.h"
 #include "data/formats/decompressor.h"
 
 enum { BLOCK_BYTES = 64 * KIB };
 
 struct TextStream {
-    const char *name;
     Decompressor *unpacker;
     bool ended, file_ended;
-    bool after_return; /* the last byte was a carriage return */
-    iconv_t utf16;     /* or NULL */
-    Text unread;       /* in the block */
+    TextDecoder decoder;
+    Text unread; /* in the block */
     Buffer window;
     int64_t dropped; /* of the window */
     char block[BLOCK_BYTES];
@@ -30,11 +26,6 @@ static bool block_refill(TextStream *stream, Error *error)
     return true;
 }
 
-static void converter_close(void *converter)
-{
-    iconv_close(converter);
-}
-
 static void window_free(void *window)
 {
     free(((Buffer *)window)->bytes);
@@ -43,48 +34,18 @@ static void window_free(void *window)
 bool text_stream_open(Pool *pool, const InputFile *file, TextStream **opened, Error *error)
 {
     TextStream *stream = *opened = POOL_NEW(pool, TextStream, 1);
-    stream->name = file->name;
     stream->unread.bytes = stream->block;
     buffer_extend(&stream->window, 0);
     pool_defer(pool, window_free, &stream->window);
     if (!decompressor_open(pool, file->path, file->name, &stream->unpacker, error) || !block_refill(stream, error))
         return false;
-    const char *utf16 = text_utf16_name(stream->unread);
-    stream->unread = utf16 ? text_from(stream->unread, 2) : text_skip_bom(stream->unread);
-    if (!utf16)
-        return true;
-    stream->utf16 = iconv_open("UTF-8", utf16);
-    if ((intptr_t)stream->utf16 == -1)
-        return FAIL_INPUT(error, "%s is UTF-16, which this system cannot convert; save it as UTF-8", file->name);
-    pool_defer(pool, converter_close, stream->utf16);
-    return true;
-}
-
-/* Half a character stays unread until the next block completes it. */
-static bool utf16_append(TextStream *stream, Buffer *text, Error *error)
-{
-    size_t unread = (size_t)stream->unread.size;
-    size_t room = 2 * unread;
-    char *end = buffer_extend(text, (int64_t)room);
-    bool ok = iconv(stream->utf16, &stream->unread.bytes, &unread, &end, &room) != (size_t)-1 ||
-              (errno == EINVAL && !stream->file_ended);
-    text->size -= (int64_t)room;
-    stream->unread.size = (int64_t)unread;
-    return ok ||
-           FAIL_INPUT(error, "%s starts as UTF-16 but is damaged or cut short; save it again as UTF-8", stream->name);
+    return text_decoder_open(pool, file->name, &stream->unread, &stream->decoder, error);
 }
 
 static bool block_append(TextStream *stream, Error *error)
 {
-    Buffer *text = &stream->window;
-    int64_t first = text->size;
-    if (!stream->utf16) {
-        buffer_append(text, stream->unread);
-        stream->unread.size = 0;
-    } else if (!utf16_append(stream, text, error)) {
+    if (!text_decoder_append(&stream->decoder, &stream->unread, stream->file_ended, &stream->window, error))
         return false;
-    }
-    text->size = first + text_normalize_newlines(text_from(buffer_text(text), first), &stream->after_return);
     stream->ended = stream->file_ended;
     return stream->ended || block_refill(stream, error);
 }

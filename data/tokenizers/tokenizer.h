@@ -6,6 +6,7 @@
 
 #include "core/io/file.h"
 #include "core/sha256.h"
+#include "data/tokens.h"
 
 /* Ids 0 to 255 are bytes, and 256 ends a document. */
 #define TOKENIZER_BYTES "bytes"
@@ -39,11 +40,6 @@ typedef struct {
                                place */
     struct TokenizerPipeline *pipeline;
 } Tokenizer;
-
-typedef struct {
-    int32_t *ids;
-    int64_t count;
-} Tokens;
 
 /* `name` is "bytes", a folder in Hugging Face's layout, or a tokenizer.json or .model file in such a folder. */
 MUST_CHECK bool tokenizer_open(Pool *pool, const char *name, Tokenizer *tokenizer, Error *error);
