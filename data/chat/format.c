@@ -1,3 +1,4 @@
+/* Probes a chat template with sample conversations, to find what it accepts and how it ends a turn. */
 #include "data/chat/format.h"
 
 #include "core/buffer.h"
@@ -6,7 +7,7 @@
 #define SAMPLE "sample"
 #define SAMPLE_CALL_ID "call00001" /* Mistral's templates demand nine characters */
 
-enum { SAMPLE_MAX_STEPS = 2000000 }; /* so that a template which never ends does not hold up its opening */
+enum { SAMPLE_MAX_STEPS = 2000000 }; /* so that a template which never ends does not stall the probing */
 
 const char *const role_names[ROLE_OTHER] = {"system", "user", "assistant", "tool"};
 
@@ -23,7 +24,7 @@ bool probed_template_render(Pool *pool, const ProbedTemplate *probed, Chat chat,
     return chat_render_with_origins(pool, probed->compiled, &chat, rendered, error);
 }
 
-static json_t *call_sample(const ProbedTemplate *probed)
+static json_t *tool_call_sample(const ProbedTemplate *probed)
 {
     json_t *arguments = probed->requires_string_arguments ? json_string("{\"key\": \"" SAMPLE "\"}")
                                                           : json_pack("{s:s}", "key", SAMPLE);
@@ -31,39 +32,50 @@ static json_t *call_sample(const ProbedTemplate *probed)
                      "arguments", arguments);
 }
 
+static ChatRole sample_role(char letter)
+{
+    switch (letter) {
+    case 's':
+        return ROLE_SYSTEM;
+    case 'u':
+        return ROLE_USER;
+    case 't':
+        return ROLE_TOOL;
+    default:
+        return ROLE_ASSISTANT;
+    }
+}
+
 static json_t *message_sample(const ProbedTemplate *probed, char letter)
 {
-    ChatRole role = letter == 's'   ? ROLE_SYSTEM
-                    : letter == 'u' ? ROLE_USER
-                    : letter == 't' ? ROLE_TOOL
-                                    : ROLE_ASSISTANT;
-    json_t *content =
-        letter == 'c' && probed->requires_null_content
-            ? json_null()
-            : message_content_create(json_string(letter == 'c' ? "" : SAMPLE), probed->requires_parts[role]);
+    ChatRole role = sample_role(letter);
+    bool is_tool_call = letter == 'c';
+    json_t *content = json_null();
+    if (!is_tool_call || !probed->requires_null_content)
+        content = message_content_create(json_string(is_tool_call ? "" : SAMPLE), probed->requires_parts[role]);
     json_t *message = json_pack("{s:s,s:o}", "role", role_names[role], "content", content);
-    if (letter == 'c')
-        json_object_set_new(message, "tool_calls", json_pack("[o]", call_sample(probed)));
-    if (letter == 't')
+    if (is_tool_call)
+        json_object_set_new(message, "tool_calls", json_pack("[o]", tool_call_sample(probed)));
+    if (role == ROLE_TOOL)
         json_object_update_new(message, json_pack("{s:s,s:s}", "name", SAMPLE, "tool_call_id", SAMPLE_CALL_ID));
     return message;
 }
 
-/* `last` replaces the last message's content, unless it is NULL. */
-static json_t *sample_render(Pool *pool, const ProbedTemplate *probed, const char *letters, json_t *last,
+/* `last_content` replaces the last message's content, unless it is NULL. */
+static json_t *sample_render(Pool *pool, const ProbedTemplate *probed, const char *letters, json_t *last_content,
                              RenderedChat *rendered)
 {
     json_t *messages = json_own(pool, json_array());
     for (const char *letter = letters; *letter; letter++)
         json_array_append_new(messages, message_sample(probed, *letter));
-    if (last)
-        json_object_set_new(json_array_get(messages, strlen(letters) - 1), "content", last);
+    if (last_content)
+        json_object_set_new(json_array_get(messages, strlen(letters) - 1), "content", last_content);
     Chat chat = {.messages = messages, .max_steps = SAMPLE_MAX_STEPS};
-    Error refusal;
-    if (probed_template_render(pool, probed, chat, rendered, &refusal))
+    Error ignored;
+    if (probed_template_render(pool, probed, chat, rendered, &ignored))
         return messages;
     json_array_insert_new(messages, 0, message_sample(probed, 's'));
-    return probed_template_render(pool, probed, chat, rendered, &refusal) ? messages : NULL;
+    return probed_template_render(pool, probed, chat, rendered, &ignored) ? messages : NULL;
 }
 
 json_t *probed_template_render_sample(Pool *pool, const ProbedTemplate *probed, const char *letters,
@@ -72,7 +84,7 @@ json_t *probed_template_render_sample(Pool *pool, const ProbedTemplate *probed, 
     return sample_render(pool, probed, letters, NULL, rendered);
 }
 
-/* The last span of that kind from the message, which counts from 1; or NULL. */
+/* Returns the last span of this kind from a message, which is numbered from 1, or NULL. */
 static const OriginSpan *span_find(const RenderedChat *rendered, size_t message, TextOriginKind kind)
 {
     for (int64_t i = rendered->span_count - 1; i >= 0; i--)
@@ -81,80 +93,95 @@ static const OriginSpan *span_find(const RenderedChat *rendered, size_t message,
     return NULL;
 }
 
-/* What the template writes of one part of a sample's message; empty if nothing. */
-static const char *sample_shown(Pool *pool, const ProbedTemplate *probed, const char *letters, json_t *last,
-                                TextOriginKind kind)
+/* Returns what the template writes for one part of a sample, or "". It looks at the system message if the sample starts
+ * with one, and otherwise at the last. */
+static const char *sample_rendered_part(Pool *pool, const ProbedTemplate *probed, const char *letters,
+                                        json_t *last_content, TextOriginKind kind)
 {
     RenderedChat rendered;
-    const json_t *messages = sample_render(pool, probed, letters, last, &rendered);
+    const json_t *messages = sample_render(pool, probed, letters, last_content, &rendered);
     size_t message = letters[0] == 's' ? 1 : json_array_size(messages);
     const OriginSpan *span = messages ? span_find(&rendered, message, kind) : NULL;
     return span ? pool_strndup(pool, rendered.text.bytes + span->first, (size_t)(span->end - span->first)) : "";
 }
 
 /* A template that does not know parts fails, or writes nothing, or writes the list as Python would. */
-static void content_learn(Pool *pool, ProbedTemplate *probed, ChatRole role, const char *letters)
+static bool content_is_rendered(Pool *pool, const ProbedTemplate *probed, const char *letters)
 {
-    bool takes[2];
-    for (int in_parts = 0; in_parts < 2; in_parts++) {
-        probed->requires_parts[role] = in_parts;
-        takes[in_parts] = strcasecmp(sample_shown(pool, probed, letters, NULL, ORIGIN_CONTENT), SAMPLE) == 0;
-    }
-    probed->accepts_parts[role] = takes[1];
-    probed->requires_parts[role] = takes[1] && !takes[0];
+    return strcasecmp(sample_rendered_part(pool, probed, letters, NULL, ORIGIN_CONTENT), SAMPLE) == 0;
 }
 
-static void calls_learn(Pool *pool, ProbedTemplate *probed)
+/* A template that does not know content parts fails, or writes nothing, or writes the list as Python would. */
+static void content_probe(Pool *pool, ProbedTemplate *probed, ChatRole role, const char *letters)
 {
-    for (int choice = 0; choice < 4; choice++) {
-        probed->requires_string_arguments = choice & 1;
-        probed->requires_null_content = choice & 2;
-        const char *shown = sample_shown(pool, probed, "uc", NULL, ORIGIN_TOOL_CALL_ARGUMENTS);
-        if (shown[0] && !strstr(shown, "{'"))
+    probed->requires_parts[role] = false;
+    bool accepts_string = content_is_rendered(pool, probed, letters);
+    probed->requires_parts[role] = true;
+    probed->accepts_parts[role] = content_is_rendered(pool, probed, letters);
+    probed->requires_parts[role] = probed->accepts_parts[role] && !accepts_string;
+}
+
+/* Tries each form of a tool call, until the template writes the arguments, and not in Python's notation. */
+static void tool_calls_probe(Pool *pool, ProbedTemplate *probed)
+{
+    static const struct {
+        bool string_arguments, null_content;
+    } forms[] = {{false, false}, {true, false}, {false, true}, {true, true}};
+    for (int i = 0; i < COUNT_OF(forms); i++) {
+        probed->requires_string_arguments = forms[i].string_arguments;
+        probed->requires_null_content = forms[i].null_content;
+        const char *arguments = sample_rendered_part(pool, probed, "uc", NULL, ORIGIN_TOOL_CALL_ARGUMENTS);
+        if (arguments[0] && !strstr(arguments, "{'"))
             return;
     }
-    probed->requires_string_arguments = probed->requires_null_content = false;
+    probed->requires_string_arguments = false;
+    probed->requires_null_content = false;
 }
 
-/* The text after the assistant's words in a sample. `*own` is how much of it their iteration wrote. */
-static Text closing_find(Pool *pool, const ProbedTemplate *probed, const char *letters, int64_t *own)
+/* Returns the text after the assistant's words in a sample. `*in_turn` is how much of it the same loop iteration wrote.
+ */
+static Text assistant_suffix_find(Pool *pool, const ProbedTemplate *probed, const char *letters, int64_t *in_turn)
 {
     RenderedChat rendered;
     const json_t *messages = probed_template_render_sample(pool, probed, letters, &rendered);
     size_t message = json_array_size(messages) - strlen(strchr(letters, 'a') + 1);
     const OriginSpan *words = messages ? span_find(&rendered, message, ORIGIN_CONTENT) : NULL;
-    *own = 0;
+    *in_turn = 0;
     if (!words)
         return text_of("");
     for (const OriginSpan *span = words; span < rendered.spans + rendered.span_count; span++)
-        *own = span->origin.iteration == words->origin.iteration ? span->end - words->end : *own;
+        if (span->origin.iteration == words->origin.iteration)
+            *in_turn = span->end - words->end;
     return text_slice(rendered.text, words->end, rendered.text.size);
 }
 
-/* Where several special tokens close every turn, as in <|END_RESPONSE|><|END_OF_TURN_TOKEN|>, the last ends it. */
-static void ending_learn(Pool *pool, Pool *scratch, ProbedTemplate *probed)
+/* Finds the end-of-turn token. If several special tokens close every turn, as in <|END_RESPONSE|><|END_OF_TURN_TOKEN|>,
+ * it is EOS or else the last of them. */
+static void end_of_turn_probe(Pool *pool, Pool *scratch, ProbedTemplate *probed)
 {
     const Tokenizer *tokenizer = probed->tokenizer;
-    int64_t own = 0;
-    Text closing = probed->assistant_suffix = text_copy(pool, closing_find(scratch, probed, "ua", &own));
-    int64_t always = text_common_prefix_size(closing, closing_find(scratch, probed, "uau", &own));
-    Range *token = &probed->end_of_turn;
-    *token = tokenizer_find_special(tokenizer, closing);
-    while (token->count && range_end(*token) < min_i64(always, own) &&
-           !text_equal(text_slice(closing, token->first, range_end(*token)),
-                       tokenizer_id_to_token(tokenizer, tokenizer->eos_token_id))) {
-        Range next = tokenizer_find_special(tokenizer, text_slice(closing, range_end(*token), min_i64(always, own)));
+    int64_t in_turn = 0;
+    Text suffix = text_copy(pool, assistant_suffix_find(scratch, probed, "ua", &in_turn));
+    Text before_user = assistant_suffix_find(scratch, probed, "uau", &in_turn);
+    int64_t in_every_turn = min_i64(text_common_prefix_size(suffix, before_user), in_turn);
+    Text eos = tokenizer_id_to_token(tokenizer, tokenizer->eos_token_id);
+    Range token = tokenizer_find_special(tokenizer, suffix);
+    while (token.count && range_end(token) < in_every_turn &&
+           !text_equal(text_slice(suffix, token.first, range_end(token)), eos)) {
+        Range next = tokenizer_find_special(tokenizer, text_slice(suffix, range_end(token), in_every_turn));
         if (!next.count)
             break;
-        *token = (Range){range_end(*token) + next.first, next.count};
+        token = (Range){range_end(token) + next.first, next.count};
     }
+    probed->assistant_suffix = suffix;
+    probed->end_of_turn = token;
 }
 
-static bool dialect_open(Pool *pool, const Tokenizer *tokenizer, const char *source, const char *origin,
-                         ProbedTemplate *probed, Error *error)
+static bool template_probe(Pool *pool, const Tokenizer *tokenizer, const char *source, const char *name,
+                           ProbedTemplate *probed, Error *error)
 {
     *probed = (ProbedTemplate){.tokenizer = tokenizer, .source = source};
-    if (!chat_template_compile(pool, source, origin, &probed->compiled, error))
+    if (!chat_template_compile(pool, source, name, &probed->compiled, error))
         return false;
     Pool scratch = {0};
     RenderedChat rendered;
@@ -162,29 +189,30 @@ static bool dialect_open(Pool *pool, const Tokenizer *tokenizer, const char *sou
         probed->requires_tools = true;
         probed->requires_tools = probed_template_render_sample(&scratch, probed, "u", &rendered) != NULL;
     }
-    content_learn(&scratch, probed, ROLE_USER, "u");
-    content_learn(&scratch, probed, ROLE_SYSTEM, "su");
-    content_learn(&scratch, probed, ROLE_ASSISTANT, "ua");
-    calls_learn(&scratch, probed);
-    content_learn(&scratch, probed, ROLE_TOOL, "uct");
-    const char *result = sample_shown(&scratch, probed, "uct", json_pack("[{s:s}]", "key", SAMPLE), ORIGIN_CONTENT);
+    content_probe(&scratch, probed, ROLE_USER, "u");
+    content_probe(&scratch, probed, ROLE_SYSTEM, "su");
+    content_probe(&scratch, probed, ROLE_ASSISTANT, "ua");
+    tool_calls_probe(&scratch, probed);
+    content_probe(&scratch, probed, ROLE_TOOL, "uct");
+    const char *result =
+        sample_rendered_part(&scratch, probed, "uct", json_pack("[{s:s}]", "key", SAMPLE), ORIGIN_CONTENT);
     probed->accepts_json_results = result[0] && !strstr(result, "{'");
-    ending_learn(pool, &scratch, probed);
+    end_of_turn_probe(pool, &scratch, probed);
     pool_free(&scratch);
     return true;
 }
 
-bool chat_format_open(Pool *pool, const Tokenizer *tokenizer, const char *origin, ChatFormat *format, Error *error)
+bool chat_format_open(Pool *pool, const Tokenizer *tokenizer, const char *name, ChatFormat *format, Error *error)
 {
-    const char *usual = tokenizer->chat_template ? tokenizer->chat_template : tokenizer->tool_use_template;
-    if (!usual)
+    const char *default_source = tokenizer->chat_template ? tokenizer->chat_template : tokenizer->tool_use_template;
+    if (!default_source)
         return FAIL_INPUT(error, "the tokenizer %s has no chat template", tokenizer->name);
-    if (!dialect_open(pool, tokenizer, usual, origin, &format->default_template, error))
+    if (!template_probe(pool, tokenizer, default_source, name, &format->default_template, error))
         return false;
     format->tool_use_template = format->default_template;
     return !tokenizer->tool_use_template ||
-           dialect_open(pool, tokenizer, tokenizer->tool_use_template, pool_format(pool, "%s (tool_use)", origin),
-                        &format->tool_use_template, error);
+           template_probe(pool, tokenizer, tokenizer->tool_use_template, pool_format(pool, "%s (tool_use)", name),
+                          &format->tool_use_template, error);
 }
 
 const ProbedTemplate *chat_format_select(const ChatFormat *format, const Chat *chat)

@@ -1,22 +1,22 @@
+/* Finds the images of a conversation, and puts placeholders for them into its messages. */
 #include "data/chat/image_chat.h"
 
 #include "core/buffer.h"
 #include "core/config/json.h"
 
-/* Printing a list of parts would escape it. */
+/* A template that prints the list of parts as Python would escapes this character, which gives it away. */
 #define PROBE "\x01"
 
-static bool template_takes_parts(Pool *pool, const Tokenizer *tokenizer, const char *token)
+static bool template_accepts_parts(Pool *pool, const Tokenizer *tokenizer, const char *token)
 {
     json_t *messages = json_own(pool, json_pack("[{s:s,s:[{s:s},{s:s,s:s}]}]", "role", "user", "content", "type",
                                                 "image", "type", "text", "text", PROBE));
     const ChatTemplate *compiled = NULL;
     Text text;
-    Error wants_strings;
-    return tokenizer->chat_template &&
-           chat_template_compile(pool, tokenizer->chat_template, "", &compiled, &wants_strings) &&
+    Error ignored;
+    return tokenizer->chat_template && chat_template_compile(pool, tokenizer->chat_template, "", &compiled, &ignored) &&
            chat_render(pool, compiled, &(Chat){.messages = messages, .special_tokens = tokenizer->special_tokens},
-                       &text, &wants_strings) &&
+                       &text, &ignored) &&
            strstr(text.bytes, PROBE) && strstr(text.bytes, token);
 }
 
@@ -24,17 +24,18 @@ bool image_chat_open(Pool *pool, const Vision *vision, const Tokenizer *tokenize
 {
     Pool scratch = {0};
     Text token = text_copy(pool, tokenizer_id_to_token(tokenizer, vision->image_token));
-    bool spells = vision_count_image_tokens(vision, tokenizer_encode_lossy(&scratch, tokenizer, token)) == 1;
-    *chat = (ImageChat){token.bytes, spells && template_takes_parts(&scratch, tokenizer, token.bytes)};
+    bool is_encoded = vision_count_image_tokens(vision, tokenizer_encode_lossy(&scratch, tokenizer, token)) == 1;
+    *chat = (ImageChat){token.bytes, is_encoded && template_accepts_parts(&scratch, tokenizer, token.bytes)};
     pool_free(&scratch);
-    return spells || FAIL_INPUT(error,
-                                "the tokenizer %s has no token such as <image> with the model's image_token_index, %d; "
-                                "use one that has",
-                                tokenizer->name, vision->image_token);
+    return is_encoded ||
+           FAIL_INPUT(error,
+                      "the tokenizer %s has no token such as <image> with the model's image_token_index, %d; "
+                      "use one that has",
+                      tokenizer->name, vision->image_token);
 }
 
-/* NULL for one that holds a NUL, and so is no path or URL. */
-static const char *string_whole(const json_t *value)
+/* Returns NULL for a string that holds a NUL, and so is no path or URL. */
+static const char *string_without_nul(const json_t *value)
 {
     const char *string = json_string_value(value);
     return string && strlen(string) == json_string_length(value) ? string : NULL;
@@ -42,13 +43,13 @@ static const char *string_whole(const json_t *value)
 
 const char *image_location(const json_t *value)
 {
-    const char *url = string_whole(json_is_object(value) ? json_object_get(value, "url") : value);
-    return url ? url : string_whole(json_object_get(value, "path"));
+    const char *url = string_without_nul(json_is_object(value) ? json_object_get(value, "url") : value);
+    return url ? url : string_without_nul(json_object_get(value, "path"));
 }
 
 static bool member_is(const json_t *object, const char *key, const char *text)
 {
-    const char *value = string_whole(json_object_get(object, key));
+    const char *value = string_without_nul(json_object_get(object, key));
     return value && strcmp(value, text) == 0;
 }
 
@@ -64,7 +65,7 @@ static const char *part_location(const json_t *part)
     return location ? location : image_location(part);
 }
 
-/* A new list. */
+/* Returns the content as a new list of parts. */
 static json_t *content_parts(json_t *content)
 {
     return json_is_array(content) ? json_copy(content) : json_pack("[{s:s,s:O}]", "type", "text", "text", content);
@@ -96,17 +97,22 @@ static void images_prepend(json_t *messages, int count)
 typedef struct {
     Pool *pool;
     ImageChat chat;
-    StringList attached; /* those that are left */
+    StringList attached; /* the attached images that are still unused */
     StringList *locations;
-} Settling;
+} ImageCollector;
 
-static const char *attached_take(Settling *settling)
+static const char *attached_take(ImageCollector *collector)
 {
-    return settling->attached.count ? (settling->attached.count--, *settling->attached.items++) : NULL;
+    if (!collector->attached.count)
+        return NULL;
+    const char *location = collector->attached.items[0];
+    collector->attached.items++;
+    collector->attached.count--;
+    return location;
 }
 
-/* As strings, parts are joined by line feeds. */
-static bool message_settle(Settling *settling, json_t *message, size_t index, Error *error)
+/* If the template takes strings, the parts are joined by line feeds. */
+static bool message_normalize(ImageCollector *collector, json_t *message, size_t index, Error *error)
 {
     json_t *parts = json_object_get(message, "content");
     Buffer joined = {0};
@@ -123,13 +129,13 @@ static bool message_settle(Settling *settling, json_t *message, size_t index, Er
             buffer_append(&joined, json_string_text(text));
             continue;
         }
-        const char *location = part_location(part) ? part_location(part) : attached_take(settling);
+        const char *location = part_location(part) ? part_location(part) : attached_take(collector);
         ok = location || FAIL_INPUT(error, "messages[%zu].content[%zu] does not say where its image is", index, i);
-        POOL_APPEND(settling->pool, settling->locations->items, settling->locations->count, location);
-        buffer_append(&joined, text_of(settling->chat.image_token));
+        POOL_APPEND(collector->pool, collector->locations->items, collector->locations->count, location);
+        buffer_append(&joined, text_of(collector->chat.image_token));
         json_array_set_new(parts, i, json_pack("{s:s}", "type", "image"));
     }
-    if (json_is_array(parts) && !settling->chat.accepts_parts)
+    if (json_is_array(parts) && !collector->chat.accepts_parts)
         json_object_set_new(message, "content", json_stringn(joined.bytes, (size_t)joined.size));
     free(joined.bytes);
     return ok;
@@ -150,11 +156,11 @@ bool image_chat_normalize(Pool *pool, ImageChat chat, StringList attached, json_
         images_prepend(copies, attached.count);
     *messages = copies;
     *locations = (StringList){0};
-    Settling settling = {.pool = pool, .chat = chat, .attached = attached, .locations = locations};
+    ImageCollector collector = {.pool = pool, .chat = chat, .attached = attached, .locations = locations};
     for (size_t i = 0; i < json_array_size(copies); i++)
-        if (!message_settle(&settling, json_array_get(copies, i), i, error))
+        if (!message_normalize(&collector, json_array_get(copies, i), i, error))
             return false;
-    while (settling.attached.count)
-        POOL_APPEND(pool, locations->items, locations->count, attached_take(&settling));
+    while (collector.attached.count)
+        POOL_APPEND(pool, locations->items, locations->count, attached_take(&collector));
     return true;
 }

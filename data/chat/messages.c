@@ -1,3 +1,4 @@
+/* Normalizes the roles, content, tool calls and tools of a conversation. */
 #include "data/chat/messages.h"
 
 #include "core/buffer.h"
@@ -10,9 +11,9 @@ typedef struct {
     Pool *pool;
     const ProbedTemplate *probed;
     bool has_images;
-    size_t index; /* of the message at hand */
+    size_t index; /* the current message's index */
     Error *error;
-} Normalizing;
+} MessageContext;
 
 static bool string_is_blank(const json_t *string)
 {
@@ -26,10 +27,10 @@ bool json_parse_embedded(Pool *pool, const char *name, json_t **value, Error *er
     if (!json_is_string(*value))
         return true;
     Text text = json_string_text(*value);
-    json_error_t fault;
-    *value = json_loadb(text.bytes, (size_t)text.size, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
+    json_error_t json_error;
+    *value = json_loadb(text.bytes, (size_t)text.size, JSON_ALLOW_NUL | JSON_DECODE_ANY, &json_error);
     if (!*value)
-        return FAIL_INPUT(error, "%s is a string that does not hold JSON: %s%s", name, fault.text,
+        return FAIL_INPUT(error, "%s is a string that does not hold JSON: %s%s", name, json_error.text,
                           strstr(text.bytes, "{'") || strstr(text.bytes, "['")
                               ? "; it looks like Python's own notation, so write it with json.dumps"
                               : "");
@@ -38,7 +39,8 @@ bool json_parse_embedded(Pool *pool, const char *name, json_t **value, Error *er
     return true;
 }
 
-/* A new copy. Tables give every object all the keys that any has, with null for those that it lacks. */
+/* Returns a new copy without the null members. Tables such as Parquet give every object all the keys that any has, with
+ * null for those that it lacks. */
 static json_t *object_without_nulls(json_t *object)
 {
     json_t *copy = json_object();
@@ -50,11 +52,11 @@ static json_t *object_without_nulls(json_t *object)
     return copy;
 }
 
-/* Whether the template has the word in quotes, as it must to treat a role or a type of its own. */
-static bool dialect_names(const Normalizing *at, const char *word)
+/* Returns whether the template has the word in quotes, as it must to handle a role or a content type of its own. */
+static bool template_mentions(const MessageContext *context, const char *word)
 {
-    return word[0] && (strstr(at->probed->source, pool_format(at->pool, "'%s'", word)) ||
-                       strstr(at->probed->source, pool_format(at->pool, "\"%s\"", word)));
+    return word[0] && (strstr(context->probed->source, pool_format(context->pool, "'%s'", word)) ||
+                       strstr(context->probed->source, pool_format(context->pool, "\"%s\"", word)));
 }
 
 ChatRole message_role(const json_t *message)
@@ -69,7 +71,7 @@ ChatRole message_role(const json_t *message)
 typedef struct {
     const char *name;
     ChatRole role;
-    bool may_be_own; /* some templates tell it from the usual role */
+    bool may_be_distinct; /* some templates treat it as a role of its own */
 } RoleAlias;
 
 static const RoleAlias *alias_find(const json_t *message)
@@ -91,8 +93,8 @@ static const RoleAlias *alias_find(const json_t *message)
         {"ipython", ROLE_TOOL, true},
     };
     Text given = json_string_text(json_object_get(message, "role"));
-    bool is_whole = strlen(given.bytes) == (size_t)given.size;
-    for (int i = 0; is_whole && i < COUNT_OF(aliases); i++)
+    bool has_no_nul = strlen(given.bytes) == (size_t)given.size;
+    for (int i = 0; has_no_nul && i < COUNT_OF(aliases); i++)
         if (strcasecmp(given.bytes, aliases[i].name) == 0)
             return &aliases[i];
     return NULL;
@@ -104,30 +106,31 @@ bool message_is_system(const json_t *message)
     return alias && alias->role == ROLE_SYSTEM;
 }
 
-static bool role_normalize(const Normalizing *at, json_t *message)
+static bool role_normalize(const MessageContext *context, json_t *message)
 {
     const RoleAlias *alias = alias_find(message);
     if (alias) {
-        bool is_own = alias->may_be_own && dialect_names(at, alias->name);
-        json_object_set_new(message, "role", json_string(is_own ? alias->name : role_names[alias->role]));
+        bool is_distinct = alias->may_be_distinct && template_mentions(context, alias->name);
+        json_object_set_new(message, "role", json_string(is_distinct ? alias->name : role_names[alias->role]));
         return true;
     }
     Text given = json_string_text(json_object_get(message, "role"));
     bool is_word = strspn(given.bytes, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_") == (size_t)given.size;
-    return (is_word && dialect_names(at, given.bytes)) ||
-           FAIL_INPUT(at->error, "messages[%zu] has the unknown role %.80s; use system, user, assistant or tool",
-                      at->index,
-                      json_format(at->pool, json_object_get(message, "role"), JSON_ENCODE_ANY | JSON_ENSURE_ASCII));
+    return (is_word && template_mentions(context, given.bytes)) ||
+           FAIL_INPUT(
+               context->error, "messages[%zu] has the unknown role %.80s; use system, user, assistant or tool",
+               context->index,
+               json_format(context->pool, json_object_get(message, "role"), JSON_ENCODE_ANY | JSON_ENSURE_ASCII));
 }
 
-/* A new string, as Python's json.dumps writes it. */
-static json_t *json_quote(Pool *pool, const json_t *value)
+/* Returns a new string that holds the value as Python's json.dumps writes it. */
+static json_t *json_embed(Pool *pool, const json_t *value)
 {
     return json_string(json_format(pool, value, JSON_ENCODE_ANY));
 }
 
 /* `call` is already a copy. */
-static bool call_normalize(const Normalizing *at, json_t *call, size_t number)
+static bool tool_call_normalize(const MessageContext *context, json_t *call, size_t number)
 {
     if (!json_object_get(call, "function")) {
         json_object_set_new(call, "function",
@@ -140,46 +143,46 @@ static bool call_normalize(const Normalizing *at, json_t *call, size_t number)
         json_object_set_new(call, "type", json_string("function"));
     json_t *function = object_without_nulls(json_object_get(call, "function"));
     json_object_set_new(call, "function", function);
-    const char *name = pool_format(at->pool, "messages[%zu].tool_calls[%zu]", at->index, number);
+    const char *name = pool_format(context->pool, "messages[%zu].tool_calls[%zu]", context->index, number);
     if (!json_string_length(json_object_get(function, "name")))
-        return FAIL_INPUT(at->error, "%s must be an object with a function that has a name and arguments", name);
+        return FAIL_INPUT(context->error, "%s must be an object with a function that has a name and arguments", name);
     json_t *given = json_object_get(function, "arguments");
     json_t *arguments = given;
-    name = pool_format(at->pool, "%s.function.arguments", name);
-    if (!json_parse_embedded(at->pool, name, &arguments, at->error))
+    name = pool_format(context->pool, "%s.function.arguments", name);
+    if (!json_parse_embedded(context->pool, name, &arguments, context->error))
         return false;
     if (arguments && !json_is_object(arguments))
-        return FAIL_INPUT(at->error, "%s must be an object of names and values", name);
-    if (at->probed->requires_string_arguments && arguments && json_is_string(given))
+        return FAIL_INPUT(context->error, "%s must be an object of names and values", name);
+    if (context->probed->requires_string_arguments && arguments && json_is_string(given))
         return true;
-    arguments = arguments ? arguments : json_own(at->pool, json_object());
+    arguments = arguments ? arguments : json_own(context->pool, json_object());
     json_object_set_new(function, "arguments",
-                        at->probed->requires_string_arguments ? json_quote(at->pool, arguments)
-                                                              : json_incref(arguments));
+                        context->probed->requires_string_arguments ? json_embed(context->pool, arguments)
+                                                                   : json_incref(arguments));
     return true;
 }
 
-/* One object stands for a list of it. */
+/* Wraps a single object in a list. */
 static json_t *list_of(Pool *pool, json_t *value)
 {
     return json_is_object(value) ? json_own(pool, json_pack("[O]", value)) : value;
 }
 
-static bool calls_normalize(const Normalizing *at, json_t *message)
+static bool tool_calls_normalize(const MessageContext *context, json_t *message)
 {
     json_t *given = json_object_get(message, "tool_calls");
-    json_t *older = json_object_get(message, "function_call");
-    const char *name = pool_format(at->pool, "messages[%zu].tool_calls", at->index);
-    if (!json_parse_embedded(at->pool, name, &given, at->error) ||
-        !json_parse_embedded(at->pool, name, &older, at->error))
+    json_t *function_call = json_object_get(message, "function_call");
+    const char *name = pool_format(context->pool, "messages[%zu].tool_calls", context->index);
+    if (!json_parse_embedded(context->pool, name, &given, context->error) ||
+        !json_parse_embedded(context->pool, name, &function_call, context->error))
         return false;
-    given = list_of(at->pool, older && !json_array_size(given) ? older : given);
+    given = list_of(context->pool, function_call && !json_array_size(given) ? function_call : given);
     if (given && !json_is_array(given))
-        return FAIL_INPUT(at->error, "%s must be a list of calls", name);
-    json_t *calls = json_own(at->pool, json_array());
+        return FAIL_INPUT(context->error, "%s must be a list of calls", name);
+    json_t *calls = json_own(context->pool, json_array());
     for (size_t i = 0; i < json_array_size(given); i++) {
         json_array_append_new(calls, object_without_nulls(json_array_get(given, i)));
-        if (!call_normalize(at, json_array_get(calls, i), i))
+        if (!tool_call_normalize(context, json_array_get(calls, i), i))
             return false;
     }
     json_object_del(message, "function_call");
@@ -189,7 +192,8 @@ static bool calls_normalize(const Normalizing *at, json_t *message)
     }
     json_object_set(message, "tool_calls", calls);
     return message_role(message) == ROLE_ASSISTANT ||
-           FAIL_INPUT(at->error, "messages[%zu] has tool_calls, which only the assistant can make", at->index);
+           FAIL_INPUT(context->error, "messages[%zu] has tool_calls, which only the assistant can make",
+                      context->index);
 }
 
 static bool part_is(const json_t *part, const char *type)
@@ -203,11 +207,11 @@ static bool part_is_text(const json_t *part)
 }
 
 /* A template that does not take parts gets their texts on a line each, as in vLLM. */
-static bool parts_normalize(const Normalizing *at, json_t *message)
+static bool parts_normalize(const MessageContext *context, json_t *message)
 {
     const json_t *parts = json_object_get(message, "content");
-    bool keeps = at->has_images || at->probed->accepts_parts[message_role(message)];
-    json_t *copies = json_own(at->pool, json_array());
+    bool keeps_parts = context->has_images || context->probed->accepts_parts[message_role(message)];
+    json_t *copies = json_own(context->pool, json_array());
     Buffer joined = {0};
     buffer_extend(&joined, 0);
     bool ok = true;
@@ -215,21 +219,21 @@ static bool parts_normalize(const Normalizing *at, json_t *message)
         json_t *part = json_array_get(parts, i);
         part = json_is_string(part) ? json_pack("{s:s,s:O}", "type", "text", "text", part) : object_without_nulls(part);
         json_array_append_new(copies, part);
-        ok = at->has_images || part_is_text(part) ||
-             (keeps && part_is(part, "thinking") && dialect_names(at, "thinking")) ||
-             FAIL_INPUT(at->error, "messages[%zu].content must be a string or a list of parts of the type text",
-                        at->index);
+        ok = context->has_images || part_is_text(part) ||
+             (keeps_parts && part_is(part, "thinking") && template_mentions(context, "thinking")) ||
+             FAIL_INPUT(context->error, "messages[%zu].content must be a string or a list of parts of the type text",
+                        context->index);
         buffer_append(&joined, text_of(i ? "\n" : ""));
         buffer_append(&joined, json_string_text(json_object_get(part, "text")));
     }
     json_object_set_new(message, "content",
-                        keeps ? json_incref(copies) : json_stringn(joined.bytes, (size_t)joined.size));
+                        keeps_parts ? json_incref(copies) : json_stringn(joined.bytes, (size_t)joined.size));
     free(joined.bytes);
     return ok;
 }
 
-/* What a tool returned, if that is neither text nor parts. */
-static bool content_is_result(const json_t *message, const json_t *content)
+/* Returns whether the content is a tool's result in JSON, and neither text nor parts. */
+static bool content_is_json_result(const json_t *message, const json_t *content)
 {
     const json_t *first = json_array_get(content, 0);
     ChatRole role = message_role(message);
@@ -237,23 +241,23 @@ static bool content_is_result(const json_t *message, const json_t *content)
            !part_is(first, "image") && !part_is(first, "image_url");
 }
 
-static bool content_normalize(const Normalizing *at, json_t *message)
+static bool content_normalize(const MessageContext *context, json_t *message)
 {
     json_t *content = json_object_get(message, "content");
     bool has_calls = json_object_get(message, "tool_calls") != NULL;
-    if (has_calls && at->probed->requires_null_content && (!content || string_is_blank(content)))
+    if (has_calls && context->probed->requires_null_content && (!content || string_is_blank(content)))
         return json_object_set_new(message, "content", json_null()) == 0;
-    if (content_is_result(message, content)) {
-        if (at->probed->accepts_json_results && (json_is_array(content) || json_is_object(content)))
+    if (content_is_json_result(message, content)) {
+        if (context->probed->accepts_json_results && (json_is_array(content) || json_is_object(content)))
             return true;
-        content = json_own(at->pool, json_quote(at->pool, content));
+        content = json_own(context->pool, json_embed(context->pool, content));
     }
     if (json_is_array(content))
-        return parts_normalize(at, message);
+        return parts_normalize(context, message);
     if (content && !json_is_string(content))
-        return FAIL_INPUT(at->error, "messages[%zu].content must be a string or a list of parts of the type text",
-                          at->index);
-    bool in_parts = !at->has_images && at->probed->requires_parts[message_role(message)];
+        return FAIL_INPUT(context->error, "messages[%zu].content must be a string or a list of parts of the type text",
+                          context->index);
+    bool in_parts = !context->has_images && context->probed->requires_parts[message_role(message)];
     json_object_set_new(message, "content",
                         message_content_create(content ? json_incref(content) : json_string(""), in_parts));
     return true;
@@ -285,15 +289,16 @@ bool messages_normalize(Pool *pool, const ChatFormat *format, bool has_images, C
         return FAIL_INPUT(error, "messages must be a list of objects with a role and content");
     if (!tools_normalize(pool, chat, error))
         return false;
-    Normalizing at = {
+    MessageContext context = {
         .pool = pool, .probed = chat_format_select(format, chat), .has_images = has_images, .error = error};
     json_t *copies = json_own(pool, json_array());
-    for (; at.index < json_array_size(chat->messages); at.index++) {
-        json_t *message = object_without_nulls(json_array_get(chat->messages, at.index));
+    for (; context.index < json_array_size(chat->messages); context.index++) {
+        json_t *message = object_without_nulls(json_array_get(chat->messages, context.index));
         json_array_append_new(copies, message);
         if (!json_is_string(json_object_get(message, "role")))
-            return FAIL_INPUT(error, "messages[%zu] must be an object with a role and content", at.index);
-        if (!role_normalize(&at, message) || !calls_normalize(&at, message) || !content_normalize(&at, message))
+            return FAIL_INPUT(error, "messages[%zu] must be an object with a role and content", context.index);
+        if (!role_normalize(&context, message) || !tool_calls_normalize(&context, message) ||
+            !content_normalize(&context, message))
             return false;
     }
     chat->messages = copies;

@@ -1,51 +1,52 @@
-/* Checks that a template has shown every message and every call. */
+/* Renders messages, and checks that the template has dropped no message and no tool call. */
 #include "core/buffer.h"
 #include "core/config/json.h"
 #include "data/chat/messages.h"
 
-/* Which contents and calls a rendering shows. */
+/* Which parts of one message occur in the rendered text. */
 typedef struct {
     bool content;
-    bool *calls;
-} Shown;
+    bool *tool_calls;
+} MessageCoverage;
 
-static Shown *shown_find(Pool *pool, const json_t *messages, const RenderedChat *rendered)
+static MessageCoverage *coverage_find(Pool *pool, const json_t *messages, const RenderedChat *rendered)
 {
-    Shown *shown = POOL_NEW(pool, Shown, (int64_t)json_array_size(messages));
+    MessageCoverage *coverage = POOL_NEW(pool, MessageCoverage, (int64_t)json_array_size(messages));
     for (size_t i = 0; i < json_array_size(messages); i++) {
-        size_t calls = json_array_size(json_object_get(json_array_get(messages, i), "tool_calls"));
-        shown[i].calls = POOL_NEW(pool, bool, (int64_t)calls);
+        size_t tool_calls = json_array_size(json_object_get(json_array_get(messages, i), "tool_calls"));
+        coverage[i].tool_calls = POOL_NEW(pool, bool, (int64_t)tool_calls);
     }
     for (int64_t i = 0; i < rendered->span_count; i++) {
         TextOrigin origin = rendered->spans[i].origin;
-        bool is_call = origin.kind == ORIGIN_TOOL_CALL_NAME || origin.kind == ORIGIN_TOOL_CALL_ARGUMENTS;
+        bool is_tool_call = origin.kind == ORIGIN_TOOL_CALL_NAME || origin.kind == ORIGIN_TOOL_CALL_ARGUMENTS;
         if (origin.kind == ORIGIN_CONTENT)
-            shown[origin.message - 1].content = true;
-        if (is_call)
-            shown[origin.message - 1].calls[origin.tool_call - 1] = true;
+            coverage[origin.message - 1].content = true;
+        if (is_tool_call)
+            coverage[origin.message - 1].tool_calls[origin.tool_call - 1] = true;
     }
-    return shown;
+    return coverage;
 }
 
-static bool calls_check(const json_t *messages, const Shown *shown, Error *error)
+static bool tool_calls_check(const json_t *messages, const MessageCoverage *coverage, Error *error)
 {
-    for (size_t i = 0; i < json_array_size(messages); i++)
-        for (size_t call = 0; call < json_array_size(json_object_get(json_array_get(messages, i), "tool_calls"));
-             call++)
-            if (!shown[i].calls[call])
-                return call ? FAIL_INPUT(error,
-                                         "this template does not render messages[%zu].tool_calls[%zu]; give each call "
-                                         "a message of its own",
-                                         i, call)
-                            : FAIL_INPUT(error,
-                                         "this template does not render tool calls, such as that of messages[%zu]; use "
-                                         "one that does",
-                                         i);
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        size_t count = json_array_size(json_object_get(json_array_get(messages, i), "tool_calls"));
+        if (count && !coverage[i].tool_calls[0])
+            return FAIL_INPUT(
+                error, "this template does not render tool calls, such as that of messages[%zu]; use one that does", i);
+        for (size_t call = 1; call < count; call++)
+            if (!coverage[i].tool_calls[call])
+                return FAIL_INPUT(error,
+                                  "this template does not render messages[%zu].tool_calls[%zu]; give each call a "
+                                  "message of its own",
+                                  i, call);
+    }
     return true;
 }
 
-/* A message with calls has left its trace through them. */
-static bool message_has_words(const json_t *message)
+/* Returns whether the message has content that must be rendered. One with tool calls is checked through those instead.
+ */
+static bool message_has_content(const json_t *message)
 {
     const json_t *content = json_object_get(message, "content");
     bool any = json_string_length(content) || json_object_size(content);
@@ -56,15 +57,16 @@ static bool message_has_words(const json_t *message)
     return any && !json_object_get(message, "tool_calls");
 }
 
-/* A template may strip all of a message on purpose: white space, earlier reasoning, a switch such as /think. It has
- * lost a message only if it would not show a plain word in its place either. */
-static bool contents_check(Pool *pool, const ProbedTemplate *probed, Chat chat, const Shown *shown, Error *error)
+/* A template may strip all of a message on purpose: white space, earlier reasoning, or a switch such as /think. So a
+ * message counts as dropped only if a plain word in its place is not rendered either. */
+static bool contents_check(Pool *pool, const ProbedTemplate *probed, Chat chat, const MessageCoverage *coverage,
+                           Error *error)
 {
     const json_t *messages = chat.messages;
     chat.messages = NULL;
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *message = json_array_get(messages, i);
-        if (shown[i].content || !message_has_words(message))
+        if (coverage[i].content || !message_has_content(message))
             continue;
         chat.messages = chat.messages ? chat.messages : json_own(pool, json_copy((json_t *)messages));
         json_t *plain = json_copy(message);
@@ -77,9 +79,9 @@ static bool contents_check(Pool *pool, const ProbedTemplate *probed, Chat chat, 
         return true;
     if (!probed_template_render(pool, probed, chat, &rendered, error))
         return false;
-    const Shown *plainly = shown_find(pool, chat.messages, &rendered);
+    const MessageCoverage *plain_coverage = coverage_find(pool, chat.messages, &rendered);
     for (size_t i = 0; i < json_array_size(messages); i++)
-        if (!shown[i].content && !plainly[i].content && message_has_words(json_array_get(messages, i)))
+        if (!coverage[i].content && !plain_coverage[i].content && message_has_content(json_array_get(messages, i)))
             return FAIL_INPUT(error,
                               "this template does not render messages[%zu], whose role is %s; use one that does, or "
                               "move its text into another message",
@@ -94,8 +96,9 @@ bool messages_render_with_origins(Pool *pool, const ChatFormat *format, const Ch
     if (!probed_template_render(pool, probed, *chat, rendered, error))
         return false;
     Pool scratch = {0};
-    const Shown *shown = shown_find(&scratch, chat->messages, rendered);
-    bool ok = calls_check(chat->messages, shown, error) && contents_check(&scratch, probed, *chat, shown, error);
+    const MessageCoverage *coverage = coverage_find(&scratch, chat->messages, rendered);
+    bool ok =
+        tool_calls_check(chat->messages, coverage, error) && contents_check(&scratch, probed, *chat, coverage, error);
     pool_free(&scratch);
     return ok;
 }

@@ -1,3 +1,4 @@
+/* Compiles and renders chat templates with the Jinja interpreter, and holds the built-in ones. */
 #include "data/chat/template.h"
 
 #include "data/jinja/parser/parser.h"
@@ -6,7 +7,7 @@
 #include "data/jinja/values/json.h"
 
 struct ChatTemplate {
-    const char *origin;
+    const char *template_name;
     const AstNode *body;
     bool has_generation;
 };
@@ -14,16 +15,17 @@ struct ChatTemplate {
 typedef struct {
     const char *source;
     ChatTemplate *compiled;
-} Compiling;
+} CompileTask;
 
 typedef struct {
     const AstNode *body;
     const Chat *chat;
     Pool *pool;
     RenderedChat *rendered;
-} Rendering;
+} RenderTask;
 
-/* OpenAI's ChatML, with tools and calls in the tags of Hermes and Qwen, and reasoning in <think>. */
+/* OpenAI's ChatML, with tools and tool calls in the tags of Hermes and Qwen, and reasoning in <think>. This text is
+ * part of a run's identity, so it must not change. */
 static const char chatml[] =
     "{% set opens_with_system = messages and messages[0].role == 'system' %}\n"
     "{% if tools %}\n"
@@ -49,22 +51,22 @@ const char *chat_template_builtin(const char *name)
     return strcmp(name, "chatml") == 0 ? chatml : NULL;
 }
 
-static void template_compile(Jinja *jinja, void *task)
+static void template_compile(Jinja *jinja, void *context)
 {
-    const Compiling *compiling = task;
-    compiling->compiled->body = template_parse(jinja, compiling->source);
-    compiling->compiled->has_generation = jinja->has_generation;
+    const CompileTask *task = context;
+    task->compiled->body = template_parse(jinja, task->source);
+    task->compiled->has_generation = jinja->has_generation;
 }
 
-bool chat_template_compile(Pool *pool, const char *source, const char *origin, const ChatTemplate **compiled,
+bool chat_template_compile(Pool *pool, const char *source, const char *template_name, const ChatTemplate **compiled,
                            Error *error)
 {
-    Compiling compiling = {source, POOL_NEW(pool, ChatTemplate, 1)};
-    compiling.compiled->origin = pool_format(pool, "%s", origin);
-    Jinja jinja = {.pool = pool, .template_name = origin, .error = error, .max_steps = JINJA_MAX_STEPS};
-    if (!jinja_try(&jinja, template_compile, &compiling))
+    CompileTask task = {source, POOL_NEW(pool, ChatTemplate, 1)};
+    task.compiled->template_name = pool_format(pool, "%s", template_name);
+    Jinja jinja = {.pool = pool, .template_name = template_name, .error = error, .max_steps = JINJA_MAX_STEPS};
+    if (!jinja_try(&jinja, template_compile, &task))
         return false;
-    *compiled = compiling.compiled;
+    *compiled = task.compiled;
     return true;
 }
 
@@ -73,35 +75,35 @@ bool chat_template_has_generation(const ChatTemplate *compiled)
     return compiled->has_generation;
 }
 
-/* The names that transformers gives a template. */
-static Value chat_names(Jinja *jinja, const Chat *chat)
+/* Returns the variables that transformers gives a template. */
+static Value template_variables(Jinja *jinja, const Chat *chat)
 {
-    Value names = value_empty(VALUE_DICT);
+    Value variables = value_empty(VALUE_DICT);
     const OriginRun *other = runs_of_origin(jinja, (TextOrigin){ORIGIN_OTHER});
-    dict_set(jinja, &names, string_of("tools"), value_none());
-    dict_set(jinja, &names, string_of("documents"), value_none());
+    dict_set(jinja, &variables, string_of("tools"), value_none());
+    dict_set(jinja, &variables, string_of("documents"), value_none());
     if (json_is_object(chat->special_tokens))
-        dict_update(jinja, &names, value_from_json(jinja, chat->special_tokens, NULL));
+        dict_update(jinja, &variables, value_from_json(jinja, chat->special_tokens, NULL));
     if (json_is_object(chat->variables))
-        dict_update(jinja, &names, value_from_json(jinja, chat->variables, other));
+        dict_update(jinja, &variables, value_from_json(jinja, chat->variables, other));
     if (chat->tools)
-        dict_set(jinja, &names, string_of("tools"), value_from_json(jinja, chat->tools, other));
-    dict_set(jinja, &names, string_of("messages"),
+        dict_set(jinja, &variables, string_of("tools"), value_from_json(jinja, chat->tools, other));
+    dict_set(jinja, &variables, string_of("messages"),
              value_from_json(jinja, chat->messages, runs_of_origin(jinja, (TextOrigin){ORIGIN_TEMPLATE})));
-    dict_set(jinja, &names, string_of("add_generation_prompt"), value_boolean(chat->add_generation_prompt));
-    return names;
+    dict_set(jinja, &variables, string_of("add_generation_prompt"), value_boolean(chat->add_generation_prompt));
+    return variables;
 }
 
-static void template_render(Jinja *jinja, void *task)
+static void template_render(Jinja *jinja, void *context)
 {
-    const Rendering *rendering = task;
-    JinjaScope scope = {.names = chat_names(jinja, rendering->chat)};
-    statement_execute(jinja, &scope, rendering->body);
-    Text text = {pool_strndup(rendering->pool, jinja->output.bytes, (size_t)jinja->output.size), jinja->output.size};
-    OriginSpan *spans = POOL_NEW(rendering->pool, OriginSpan, jinja->span_count);
+    const RenderTask *task = context;
+    JinjaScope scope = {.names = template_variables(jinja, task->chat)};
+    statement_execute(jinja, &scope, task->body);
+    Text text = {pool_strndup(task->pool, jinja->output.bytes, (size_t)jinja->output.size), jinja->output.size};
+    OriginSpan *spans = POOL_NEW(task->pool, OriginSpan, jinja->span_count);
     if (jinja->span_count)
         memcpy(spans, jinja->spans, (size_t)jinja->span_count * sizeof *spans);
-    *rendering->rendered = (RenderedChat){text, spans, jinja->span_count};
+    *task->rendered = (RenderedChat){text, spans, jinja->span_count};
 }
 
 static bool chat_check(const Chat *chat, Error *error)
@@ -116,16 +118,19 @@ static bool chat_check(const Chat *chat, Error *error)
     return true;
 }
 
-static bool rendering_run(Rendering rendering, const char *origin, bool traces, Error *error)
+static bool render_task_run(RenderTask task, const char *template_name, bool tracks_origins, Error *error)
 {
-    const Chat *chat = rendering.chat;
+    const Chat *chat = task.chat;
     if (!chat_check(chat, error))
         return false;
     Pool scratch = {0};
-    Jinja jinja = {
-        .pool = &scratch, .template_name = origin, .error = error, .now = chat->now, .tracks_origins = traces};
+    Jinja jinja = {.pool = &scratch,
+                   .template_name = template_name,
+                   .error = error,
+                   .now = chat->now,
+                   .tracks_origins = tracks_origins};
     jinja.max_steps = chat->max_steps ? chat->max_steps : JINJA_MAX_STEPS;
-    bool ok = jinja_try(&jinja, template_render, &rendering);
+    bool ok = jinja_try(&jinja, template_render, &task);
     pool_free(&scratch);
     return ok;
 }
@@ -133,8 +138,8 @@ static bool rendering_run(Rendering rendering, const char *origin, bool traces, 
 bool chat_render(Pool *pool, const ChatTemplate *compiled, const Chat *chat, Text *text, Error *error)
 {
     RenderedChat rendered = {0};
-    bool ok = rendering_run((Rendering){.body = compiled->body, .chat = chat, .pool = pool, .rendered = &rendered},
-                            compiled->origin, false, error);
+    bool ok = render_task_run((RenderTask){.body = compiled->body, .chat = chat, .pool = pool, .rendered = &rendered},
+                              compiled->template_name, false, error);
     *text = rendered.text;
     return ok;
 }
@@ -142,6 +147,6 @@ bool chat_render(Pool *pool, const ChatTemplate *compiled, const Chat *chat, Tex
 bool chat_render_with_origins(Pool *pool, const ChatTemplate *compiled, const Chat *chat, RenderedChat *rendered,
                               Error *error)
 {
-    return rendering_run((Rendering){.body = compiled->body, .chat = chat, .pool = pool, .rendered = rendered},
-                         compiled->origin, true, error);
+    return render_task_run((RenderTask){.body = compiled->body, .chat = chat, .pool = pool, .rendered = rendered},
+                           compiled->template_name, true, error);
 }

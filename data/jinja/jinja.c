@@ -1,3 +1,4 @@
+/* The interpreter's limits, memory and output buffer. */
 #include "data/jinja/jinja.h"
 
 #include <stdarg.h>
@@ -46,7 +47,8 @@ void jinja_enter(Jinja *jinja)
 {
     meter_check_cancelled();
     jinja_count_steps(jinja, 2);
-    if (++jinja->depth > JINJA_MAX_DEPTH)
+    jinja->depth++;
+    if (jinja->depth > JINJA_MAX_DEPTH)
         jinja_fail(jinja, "calls or values nest more than %d deep; look for a macro that never stops calling itself",
                    JINJA_MAX_DEPTH);
 }
@@ -58,7 +60,7 @@ void jinja_leave(Jinja *jinja)
 
 void *jinja_alloc(Jinja *jinja, int64_t count, size_t size)
 {
-    enum { OVERHEAD = 64 }; /* of the pool and the allocator */
+    enum { OVERHEAD = 64 }; /* what the pool and malloc add to each block */
     int64_t bytes = min_i64(count, JINJA_MAX_MEMORY) * (int64_t)size + OVERHEAD;
     jinja->memory += bytes;
     if (jinja->memory > JINJA_MAX_MEMORY)

@@ -1,27 +1,28 @@
-/* Where the bytes of a rendering come from. A loss mask follows from this, so no text has to be searched for. */
+/* Provenance: where each byte of a rendered chat comes from. The loss mask follows from this, so no text has to be
+ * searched for. */
 #pragma once
 
 #include "core/base.h"
 
 typedef enum {
-    ORIGIN_TEMPLATE, /* its own text, the special tokens and the roles */
+    ORIGIN_TEMPLATE, /* the template's own text, the special tokens and the roles */
     ORIGIN_CONTENT,
     ORIGIN_REASONING,
     ORIGIN_TOOL_CALL_NAME,
     ORIGIN_TOOL_CALL_ARGUMENTS,
-    ORIGIN_OTHER, /* any other input, such as the tools or a call's id */
+    ORIGIN_OTHER, /* any other input, such as the tools or a tool call's id */
 } TextOriginKind;
 
-/* All numbers count from 1, and 0 is none. */
+/* All numbers count from 1, and 0 means none. */
 typedef struct {
     TextOriginKind kind;
-    int32_t message;    /* for the template's own text, the one that its loop had reached */
-    int32_t tool_call;  /* among those of the message */
-    int32_t iteration;  /* of the loop over the messages, in which the bytes were written */
-    int32_t generation; /* the {% generation %} block that they were written in */
+    int32_t message;    /* for the template's own text, the message that its loop had reached */
+    int32_t tool_call;  /* which of the message's tool calls */
+    int32_t iteration;  /* the iteration of the loop over the messages that wrote the bytes */
+    int32_t generation; /* the {% generation %} block that wrote them */
 } TextOrigin;
 
-/* Bytes of one origin. */
+/* The bytes [first, end), which have one origin. */
 typedef struct {
     int64_t first, end;
     TextOrigin origin;

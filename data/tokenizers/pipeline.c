@@ -1,102 +1,95 @@
+/* Assembles a tokenizer as transformers does: first what its files define, then what its tokenizer class adds. */
 #include "data/tokenizers/pipeline.h"
 
 #include "core/config/json.h"
+#include "data/tokenizers/digest.h"
+#include "data/tokenizers/models/sentencepiece.h"
 
-static void text_digest(Sha256 *hash, Text text)
-{
-    sha256_update(hash, &text.size, sizeof text.size);
-    sha256_update(hash, text.bytes, text.size);
-}
-
+/* Returns a top-level member of tokenizer.json, and names it in any error that follows. */
 static const json_t *section_enter(TokenizerReader *reader, const json_t *root, const char *key)
 {
     reader->section = key;
     return json_member(root, key);
 }
 
-static void section_digest(Sha256 *hash, const json_t *root, const char *key)
+/* Early files state no type, so it is told from the model's keys. */
+static const char *model_type_guess(const json_t *model)
 {
-    Pool pool = {0};
-    const json_t *section = json_member(root, key);
-    text_digest(hash,
-                text_of(json_is_object(section) ? json_format(&pool, section, JSON_COMPACT | JSON_SORT_KEYS) : ""));
-    pool_free(&pool);
+    if (json_member(model, "merges"))
+        return "BPE";
+    if (json_is_array(json_member(model, "vocab")))
+        return "Unigram";
+    return json_member(model, "max_input_chars_per_word") ? "WordPiece" : "WordLevel";
 }
 
-static TokenizerStep model_read(TokenizerReader *reader, const json_t *component, const json_t *options,
+static TokenizerStep model_read(TokenizerReader *reader, const json_t *model, const json_t *overrides,
                                 Vocabulary *vocabulary, Sha256 *hash)
 {
-    static const char *const types[] = {"BPE", "Unigram", NULL};
-    if (!component)
+    enum { BPE, UNIGRAM };
+    static const char *const types[] = {[BPE] = "BPE", [UNIGRAM] = "Unigram", NULL};
+    if (!model)
         reader_fail(reader, "this key is missing; is the file a tokenizer.json?");
-    /* Early files state no type. */
-    const char *likely = json_member(component, "merges")                     ? "BPE"
-                         : json_is_array(json_member(component, "vocab"))     ? "Unigram"
-                         : json_member(component, "max_input_chars_per_word") ? "WordPiece"
-                                                                              : "WordLevel";
-    return reader_choice(reader, component, "type", types, likely)
-               ? unigram_read(reader, component, options, vocabulary, hash)
-               : bpe_read(reader, component, options, vocabulary, hash);
+    if (reader_choice(reader, model, "type", types, model_type_guess(model)) == UNIGRAM)
+        return unigram_read(reader, model, overrides, vocabulary, hash);
+    return bpe_read(reader, model, overrides, vocabulary, hash);
 }
 
-/* What a class builds takes the place of the files' own sections. */
-static Digest rules_digest(Pool *pool, const PipelineBuilder *builder, const json_t *root)
-{
-    Sha256 hash = sha256_init();
-    text_digest(&hash, text_of(sha256_peek(&builder->hash).hex));
-    if (builder->class_overrides) {
-        text_digest(&hash, text_of(json_format(pool, builder->class_overrides, JSON_SORT_KEYS)));
-    } else {
-        section_digest(&hash, root, "normalizer");
-        section_digest(&hash, root, "pre_tokenizer");
-    }
-    return sha256_final(&hash);
-}
-
-/* Truncation and padding shape batches, not ids, and transformers too drops them. */
+/* Reads tokenizer.json. Its truncation and padding shape batches, not ids, and transformers drops them too. */
 static void definition_read(TokenizerReader *reader, const json_t *root, PipelineBuilder *builder,
                             TokenizerPipeline *pipeline)
 {
-    const json_t *used = builder->class_overrides ? builder->class_overrides : root;
+    const json_t *components = builder->class_overrides ? builder->class_overrides : root;
     TokenizerStep model =
         model_read(reader, section_enter(reader, root, "model"), json_member(builder->class_overrides, "model"),
                    &pipeline->vocabulary, &builder->hash);
     builder->is_bpe = json_member(json_member(root, "model"), "merges") != NULL;
-    normalizer_read(reader, section_enter(reader, used, "normalizer"), &builder->normalizer);
-    pre_tokenizer_read(reader, section_enter(reader, used, "pre_tokenizer"), &builder->model_steps);
+    normalizer_read(reader, section_enter(reader, components, "normalizer"), &builder->normalizer);
+    pre_tokenizer_read(reader, section_enter(reader, components, "pre_tokenizer"), &builder->model_steps);
     step_list_append(reader, &builder->model_steps, model);
-    builder->class_affixes = builder->affixes =
-        post_processor_read(reader, section_enter(reader, root, "post_processor"));
-    pipeline->trim = decoder_read(reader, section_enter(reader, used, "decoder"), &builder->decoder);
+    builder->affixes = post_processor_read(reader, section_enter(reader, root, "post_processor"));
+    builder->class_affixes = builder->affixes;
+    pipeline->trim = decoder_read(reader, section_enter(reader, components, "decoder"), &builder->decoder);
     reader->section = NULL;
     builder->added_tokens = json_member(root, "added_tokens") ? reader_list(reader, root, "added_tokens") : NULL;
-    pipeline->rules_digest = rules_digest(reader->pool, builder, root);
-    section_digest(&builder->hash, root, "normalizer");
-    section_digest(&builder->hash, root, "pre_tokenizer");
+    pipeline->rules_digest = tokenizer_rules_digest(reader->pool, builder, root);
+    tokenizer_hash_components(&builder->hash, root);
 }
 
-static void added_gather(TokenizerReader *reader, const TokenizerSources *sources, const TokenizerConfig *settings,
-                         const PipelineBuilder *builder, size_t spare, TokenizerPipeline *pipeline)
+static void added_list_read(TokenizerReader *reader, const json_t *tokens, TokenizerPipeline *pipeline)
 {
-    const json_t *lists[] = {builder->added_tokens, settings->added_tokens_decoder, settings->extra_tokens};
-    size_t most = spare + json_array_size(lists[0]) + json_array_size(lists[1]) + json_array_size(lists[2]);
+    for (size_t i = 0; i < json_array_size(tokens); i++)
+        added_token_read(reader, json_array_get(tokens, i), &pipeline->vocabulary, &pipeline->added);
+}
+
+/* Reads the added tokens of all the files, and leaves capacity for `class_token_count` more. */
+static void added_tokens_gather(TokenizerReader *reader, const TokenizerSources *sources, const TokenizerConfig *config,
+                                const PipelineBuilder *builder, size_t class_token_count, TokenizerPipeline *pipeline)
+{
+    size_t capacity = class_token_count + json_array_size(builder->added_tokens) +
+                      json_array_size(config->added_tokens_decoder) + json_array_size(config->extra_tokens);
     AddedVocabulary *added = &pipeline->added;
-    *added = added_vocabulary_create(reader->pool, (int64_t)most, &pipeline->vocabulary);
-    for (int i = 0; i < COUNT_OF(lists); i++) {
-        reader->path = i ? path_join(reader->pool, sources->folder, TOKENIZER_CONFIG_FILE) : sources->path;
-        reader->section = (const char *[]){"added_tokens", "added_tokens_decoder", NULL}[i];
-        size_t index = 0;
-        const json_t *token = NULL;
-        json_array_foreach (lists[i], index, token)
-            if (lists[i] != settings->extra_tokens ||
-                vocabulary_find(&added->contents, json_string_text(json_member(token, "content"))) == NO_TOKEN)
-                added_token_read(reader, token, &pipeline->vocabulary, added);
+    *added = added_vocabulary_create(reader->pool, (int64_t)capacity, &pipeline->vocabulary);
+
+    reader->path = sources->path;
+    reader->section = "added_tokens";
+    added_list_read(reader, builder->added_tokens, pipeline);
+
+    reader->path = path_join(reader->pool, sources->folder, TOKENIZER_CONFIG_FILE);
+    reader->section = "added_tokens_decoder";
+    added_list_read(reader, config->added_tokens_decoder, pipeline);
+
+    reader->section = NULL;
+    for (size_t i = 0; i < json_array_size(config->extra_tokens); i++) {
+        const json_t *token = json_array_get(config->extra_tokens, i);
+        if (vocabulary_find(&added->contents, json_string_text(json_member(token, "content"))) == NO_TOKEN)
+            added_token_read(reader, token, &pipeline->vocabulary, added);
     }
-    added->split_special_tokens = reader_bool(reader, settings->json, "split_special_tokens", false);
+    added->split_special_tokens = reader_bool(reader, config->json, "split_special_tokens", false);
     reader->path = sources->path;
 }
 
-static void spellings_make(Pool *pool, const PipelineBuilder *builder, TokenizerPipeline *pipeline, int64_t count)
+/* Runs the decoder on every token once, so that decoding is a table look-up. Special tokens get no bytes. */
+static void token_bytes_compute(Pool *pool, const PipelineBuilder *builder, TokenizerPipeline *pipeline, int64_t count)
 {
     const AddedVocabulary *added = &pipeline->added;
     StepRunner runner = runner_create(&builder->decoder);
@@ -124,106 +117,62 @@ Text tokenizer_pipeline_id_to_token(const TokenizerPipeline *pipeline, int32_t i
     return text.size ? text : text_of("");
 }
 
-/* Gives a role that the settings leave open to the token with this id. */
-static void role_fill(const TokenizerPipeline *pipeline, json_t *roles, const char *role, int32_t id)
+/* Sets a special token such as "eos_token" to the token with this id, unless the config names one. */
+static void special_token_default(const TokenizerPipeline *pipeline, json_t *special_tokens, const char *name,
+                                  int32_t id)
 {
     Text text = tokenizer_pipeline_id_to_token(pipeline, id);
-    if (text.size && !json_member(roles, role))
-        json_object_set_new(roles, role, json_stringn(text.bytes, (size_t)text.size));
+    if (text.size && !json_member(special_tokens, name))
+        json_object_set_new(special_tokens, name, json_stringn(text.bytes, (size_t)text.size));
 }
 
-static void roles_settle(TokenizerReader *reader, const TokenizerConfig *settings, const PipelineBuilder *builder,
-                         Tokenizer *tokenizer)
+static void special_tokens_resolve(TokenizerReader *reader, const TokenizerConfig *config,
+                                   const PipelineBuilder *builder, Tokenizer *tokenizer)
 {
     const TokenizerPipeline *pipeline = tokenizer->pipeline;
-    json_t *roles = tokenizer->special_tokens = settings->special_tokens;
-    const json_t *end_id = json_member(settings->json, "eos_token_id");
-    role_fill(pipeline, roles, "eos_token", end_id ? reader_id(reader, end_id, "eos_token_id") : builder->eos_token_id);
-    role_fill(pipeline, roles, "bos_token", builder->affixes.prefix);
-    Text end = json_string_text(json_member(roles, "eos_token"));
+    json_t *special_tokens = config->special_tokens;
+    tokenizer->special_tokens = special_tokens;
+    const json_t *eos_id = json_member(config->json, "eos_token_id");
+    special_token_default(pipeline, special_tokens, "eos_token",
+                          eos_id ? reader_id(reader, eos_id, "eos_token_id") : builder->eos_token_id);
+    special_token_default(pipeline, special_tokens, "bos_token", builder->affixes.prefix);
+    Text end = json_string_text(json_member(special_tokens, "eos_token"));
     tokenizer->eos_token_id = end.size ? tokenizer_pipeline_token_to_id(pipeline, end) : NO_TOKEN;
     tokenizer->prefix_token_id = builder->affixes.prefix;
     tokenizer->suffix_token_id = builder->affixes.suffix;
     tokenizer->clean_up_spaces =
-        !builder->is_bpe && json_is_true(json_member(settings->json, "clean_up_tokenization_spaces"));
+        !builder->is_bpe && json_is_true(json_member(config->json, "clean_up_tokenization_spaces"));
 }
 
-static void added_digest(Sha256 *hash, const AddedVocabulary *added, int32_t index)
-{
-    AddedToken token = added->tokens[index];
-    const int32_t facts[] = {token.id,     token.normalized,  token.lstrip,
-                             token.rstrip, token.single_word, token.special && added->split_special_tokens};
-    text_digest(hash, added->contents.texts[index]);
-    sha256_update(hash, facts, sizeof facts);
-}
-
-/* Checkpoints store the digest, so what enters it must never change. */
-static void tokens_digest(Sha256 *hash, const Tokenizer *tokenizer)
-{
-    const TokenizerPipeline *pipeline = tokenizer->pipeline;
-    const AddedVocabulary *added = &pipeline->added;
-    for (int32_t id = 0; id < pipeline->vocabulary.end; id++)
-        text_digest(hash, pipeline->vocabulary.texts[id]);
-    for (int32_t i = 0; i < added->contents.count; i++)
-        added_digest(hash, added, i);
-    const int32_t ids[] = {tokenizer->prefix_token_id, tokenizer->suffix_token_id, tokenizer->eos_token_id};
-    sha256_update(hash, ids, sizeof ids);
-}
-
-/* It goes by ids, since files list their added tokens in any order. */
-Digest tokenizer_pipeline_digest(const Tokenizer *tokenizer)
-{
-    const TokenizerPipeline *pipeline = tokenizer->pipeline;
-    const AddedVocabulary *added = &pipeline->added;
-    Pool pool = {0};
-    int32_t *places = POOL_NEW(&pool, int32_t, tokenizer->vocab_size); /* among the added tokens, from 1 */
-    for (int32_t i = 0; i < added->contents.count; i++)
-        places[added->tokens[i].id] = i + 1;
-    Sha256 hash = sha256_init();
-    text_digest(&hash, text_of(pipeline->rules_digest.hex));
-    for (int32_t id = 0; id < tokenizer->vocab_size; id++) {
-        text_digest(&hash, id < pipeline->vocabulary.end ? pipeline->vocabulary.texts[id] : (Text){0});
-        text_digest(&hash, pipeline->token_bytes[id]);
-        sha256_update(&hash, &(bool){places[id] > 0}, 1);
-        if (places[id])
-            added_digest(&hash, added, places[id] - 1);
-    }
-    const int32_t rest[] = {tokenizer->prefix_token_id, tokenizer->suffix_token_id, tokenizer->eos_token_id,
-                            (int32_t)pipeline->trim};
-    sha256_update(&hash, rest, sizeof rest);
-    pool_free(&pool);
-    return sha256_final(&hash);
-}
-
-/* Names the end token in the files, since transformers would take it from the class of whatever model they come to lie
- * beside. Naming a token that is not yet an added one would make it one, and change ids. */
-static void end_token_name(Pool *pool, TokenizerSources *sources, const TokenizerConfig *settings,
-                           const Tokenizer *tokenizer)
+/* Writes eos_token into the files, since transformers would otherwise take it from the class of whatever model they are
+ * copied beside. It does so only for an added token: naming any other would make it one, and change ids. */
+static void eos_token_record(Pool *pool, TokenizerSources *sources, const TokenizerConfig *config,
+                             const Tokenizer *tokenizer)
 {
     json_t *end = json_member(tokenizer->special_tokens, "eos_token");
-    if (!json_object_get(settings->json, "eos_token") &&
+    if (!json_object_get(config->json, "eos_token") &&
         vocabulary_find(&tokenizer->pipeline->added.contents, json_string_text(end)) != NO_TOKEN)
         sources_set_config_key(pool, sources, "eos_token", json_incref(end));
 }
 
-/* The special tokens that the class adds where the files do not. Of its defaults that the vocabulary lacks, a model has
- * rows only for the sentinels after T5's SentencePiece model. */
-static json_t *class_tokens(Pool *pool, const TokenizerConfig *settings, const PipelineBuilder *builder,
-                            const Vocabulary *vocabulary)
+/* Returns the special tokens that the class adds where the files do not. A default that the vocabulary lacks is left
+ * out, since the model has no embedding for it. The exception is the sentinels that follow T5's SentencePiece model. */
+static json_t *class_added_tokens(Pool *pool, const TokenizerConfig *config, const PipelineBuilder *builder,
+                                  const Vocabulary *vocabulary)
 {
-    enum { USUAL_SENTINELS = 100 };
+    enum { DEFAULT_SENTINELS = 100 };
     json_t *tokens = json_own(pool, json_array());
-    const char *role = NULL;
+    const char *name = NULL;
     json_t *text = NULL;
-    json_t *roles = class_special_tokens(pool, builder->class, settings);
-    json_object_foreach (roles, role, text)
-        if (json_member(settings->json, role) || vocabulary_find(vocabulary, json_string_text(text)) != NO_TOKEN)
+    json_t *special_tokens = class_special_tokens(pool, builder->class, config);
+    json_object_foreach (special_tokens, name, text)
+        if (json_member(config->json, name) || vocabulary_find(vocabulary, json_string_text(text)) != NO_TOKEN)
             json_array_append(tokens, text);
     for (int32_t id = 0; builder->class && builder->is_special && id < vocabulary->end; id++)
         if (builder->is_special[id])
             json_array_append_new(tokens, json_string_lossy(vocabulary->texts[id].bytes));
-    bool has_sentinels = builder->class == CLASS_T5 && !json_member(settings->json, "extra_ids");
-    for (int i = has_sentinels ? USUAL_SENTINELS : 0; i--;) {
+    bool has_sentinels = builder->class == CLASS_T5 && !json_member(config->json, "extra_ids");
+    for (int i = DEFAULT_SENTINELS - 1; has_sentinels && i >= 0; i--) {
         const char *sentinel = pool_format(pool, "<extra_id_%d>", i);
         if (builder->is_special || vocabulary_find(vocabulary, text_of(sentinel)) != NO_TOKEN)
             json_array_append_new(tokens, json_string(sentinel));
@@ -231,23 +180,24 @@ static json_t *class_tokens(Pool *pool, const TokenizerConfig *settings, const P
     return tokens;
 }
 
-/* It comes after the digest, which checkpoints store, and so has a digest of its own. */
-static void class_apply(TokenizerReader *reader, const TokenizerConfig *settings, const PipelineBuilder *builder,
+/* Adds the class's special tokens and defaults. This comes after `digest`, which checkpoints store, so it enters only
+ * `encoding_digest`. */
+static void class_apply(TokenizerReader *reader, const TokenizerConfig *config, const PipelineBuilder *builder,
                         json_t *tokens, Tokenizer *tokenizer)
 {
     TokenizerPipeline *pipeline = tokenizer->pipeline;
     int32_t added_before = pipeline->added.contents.count;
     size_t index = 0;
-    const char *role = NULL;
+    const char *name = NULL;
     json_t *text = NULL;
     json_array_foreach (tokens, index, text)
         if (vocabulary_find(&pipeline->added.contents, json_string_text(text)) == NO_TOKEN)
             added_token_read(reader, json_own(reader->pool, json_pack("{s:O,s:b}", "content", text, "special", true)),
                              &pipeline->vocabulary, &pipeline->added);
-    json_t *roles = class_special_tokens(reader->pool, builder->class, settings);
-    json_object_foreach (roles, role, text)
-        role_fill(pipeline, tokenizer->special_tokens, role,
-                  tokenizer_pipeline_token_to_id(pipeline, json_string_text(text)));
+    json_t *special_tokens = class_special_tokens(reader->pool, builder->class, config);
+    json_object_foreach (special_tokens, name, text)
+        special_token_default(pipeline, tokenizer->special_tokens, name,
+                              tokenizer_pipeline_token_to_id(pipeline, json_string_text(text)));
     const int32_t ids_before[] = {tokenizer->prefix_token_id, tokenizer->suffix_token_id, tokenizer->eos_token_id};
     Text end = json_string_text(json_member(tokenizer->special_tokens, "eos_token"));
     tokenizer->eos_token_id = end.size ? tokenizer_pipeline_token_to_id(pipeline, end) : NO_TOKEN;
@@ -260,11 +210,11 @@ static void class_apply(TokenizerReader *reader, const TokenizerConfig *settings
         memcmp(ids, ids_before, sizeof ids) == 0)
         return;
     Sha256 hash = sha256_init();
-    text_digest(&hash, text_of(tokenizer->digest.hex));
-    text_digest(
+    tokenizer_hash_text(&hash, text_of(tokenizer->digest.hex));
+    tokenizer_hash_text(
         &hash,
         text_of(builder->class_overrides ? json_format(reader->pool, builder->class_overrides, JSON_SORT_KEYS) : ""));
-    tokens_digest(&hash, tokenizer);
+    tokenizer_hash_tokens(&hash, tokenizer);
     tokenizer->encoding_digest = sha256_final(&hash);
 }
 
@@ -275,35 +225,35 @@ static void pipeline_finish(TokenizerReader *reader, const PipelineBuilder *buil
     for (int i = 0; i < builder->model_steps.count; i++)
         step_list_append(reader, &pipeline->steps, builder->model_steps.items[i]);
     tokenizer->vocab_size = max_i64(pipeline->vocabulary.end, pipeline->added.next_id);
-    spellings_make(reader->pool, builder, pipeline, tokenizer->vocab_size);
+    token_bytes_compute(reader->pool, builder, pipeline, tokenizer->vocab_size);
     if (max_i64(builder->affixes.prefix, builder->affixes.suffix) >= tokenizer->vocab_size)
         reader_fail(reader, "post_processor adds an id beyond the last, %lld", (long long)tokenizer->vocab_size - 1);
 }
 
-/* Returns the tokens that the class will add. */
-static json_t *draft_read(TokenizerReader *reader, TokenizerSources *sources, const TokenizerConfig *settings,
-                          PipelineBuilder *builder, TokenizerPipeline *pipeline)
+/* Resolves the class and reads the main file. Returns the special tokens that the class will add. */
+static json_t *builder_read(TokenizerReader *reader, TokenizerSources *sources, const TokenizerConfig *config,
+                            PipelineBuilder *builder, TokenizerPipeline *pipeline)
 {
     TokenizerFile file = sources->files.items[0];
-    const char *settings_path = reader->path;
+    const char *config_path = reader->path;
     reader->path = sources->path;
     bool is_json = strcmp(file.name, TOKENIZER_JSON_FILE) == 0;
     json_t *root = is_json ? reader_parse(reader, file.text, 0) : NULL;
     if (reader->failed)
         return NULL;
-    reader->path = settings_path;
-    builder->class = class_resolve(reader, sources, settings, root);
-    builder->class_overrides = is_json ? class_components(reader, builder->class, settings, root) : NULL;
+    reader->path = config_path;
+    builder->class = class_resolve(reader, sources, config, root);
+    builder->class_overrides = is_json ? class_components(reader, builder->class, config, root) : NULL;
     reader->path = sources->path;
     if (is_json) {
         definition_read(reader, root, builder, pipeline);
     } else {
-        sentencepiece_read(reader, file.text, settings, builder, pipeline);
-        pipeline->rules_digest = rules_digest(reader->pool, builder, NULL);
+        sentencepiece_read(reader, file.text, config, builder, pipeline);
+        pipeline->rules_digest = tokenizer_rules_digest(reader->pool, builder, NULL);
     }
-    json_t *tokens = reader->failed ? NULL : class_tokens(reader->pool, settings, builder, &pipeline->vocabulary);
+    json_t *tokens = reader->failed ? NULL : class_added_tokens(reader->pool, config, builder, &pipeline->vocabulary);
     if (tokens)
-        added_gather(reader, sources, settings, builder, json_array_size(tokens), pipeline);
+        added_tokens_gather(reader, sources, config, builder, json_array_size(tokens), pipeline);
     json_decref(root);
     return tokens;
 }
@@ -311,23 +261,23 @@ static json_t *draft_read(TokenizerReader *reader, TokenizerSources *sources, co
 bool tokenizer_pipeline_build(Pool *pool, TokenizerSources *sources, Tokenizer *tokenizer, Error *error)
 {
     TokenizerReader reader = {pool, error};
-    TokenizerConfig settings = tokenizer_config_read(&reader, sources);
-    *tokenizer = (Tokenizer){.chat_template = json_string_value(json_member(settings.templates, TEMPLATE_DEFAULT)),
-                             .tool_use_template = json_string_value(json_member(settings.templates, "tool_use")),
+    TokenizerConfig config = tokenizer_config_read(&reader, sources);
+    *tokenizer = (Tokenizer){.chat_template = json_string_value(json_member(config.templates, TEMPLATE_DEFAULT)),
+                             .tool_use_template = json_string_value(json_member(config.templates, "tool_use")),
                              .pipeline = POOL_NEW(pool, TokenizerPipeline, 1)};
     PipelineBuilder builder = {.eos_token_id = NO_TOKEN, .hash = sha256_init()};
     reader.path = path_join(pool, sources->folder, TOKENIZER_CONFIG_FILE);
-    json_t *tokens = draft_read(&reader, sources, &settings, &builder, tokenizer->pipeline);
+    json_t *tokens = builder_read(&reader, sources, &config, &builder, tokenizer->pipeline);
     if (!reader.failed) {
-        roles_settle(&reader, &settings, &builder, tokenizer);
-        tokens_digest(&builder.hash, tokenizer);
-        end_token_name(pool, sources, &settings, tokenizer);
+        special_tokens_resolve(&reader, &config, &builder, tokenizer);
+        tokenizer_hash_tokens(&builder.hash, tokenizer);
+        eos_token_record(pool, sources, &config, tokenizer);
     }
     tokenizer->digest = sha256_final(&builder.hash);
     tokenizer->files = sources->files;
     if (reader.failed)
         return false;
-    class_apply(&reader, &settings, &builder, tokens, tokenizer);
+    class_apply(&reader, &config, &builder, tokens, tokenizer);
     pipeline_finish(&reader, &builder, tokenizer);
     return !reader.failed;
 }

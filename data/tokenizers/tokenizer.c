@@ -1,8 +1,10 @@
+/* Encoding, decoding and token look-ups, on the pipeline that pipeline.c builds. */
 #include "data/tokenizers/tokenizer.h"
 
 #include "core/config/json.h"
 #include "core/text.h"
 #include "data/tokenizers/components/common_steps.h"
+#include "data/tokenizers/models/sentencepiece.h"
 #include "data/tokenizers/pipeline.h"
 
 bool tokenizer_open(Pool *pool, const char *name, Tokenizer *tokenizer, Error *error)
@@ -10,14 +12,14 @@ bool tokenizer_open(Pool *pool, const char *name, Tokenizer *tokenizer, Error *e
     return tokenizer_open_with(pool, name, (TokenizerOptions){0}, tokenizer, error);
 }
 
-bool tokenizer_open_with(Pool *pool, const char *name, TokenizerOptions use, Tokenizer *tokenizer, Error *error)
+bool tokenizer_open_with(Pool *pool, const char *name, TokenizerOptions options, Tokenizer *tokenizer, Error *error)
 {
     bool bytes = strcmp(name, TOKENIZER_BYTES) == 0;
     TokenizerSources sources = bytes ? sources_of_bytes(pool) : (TokenizerSources){0};
     if (!bytes && !sources_read(pool, name, &sources, error))
         return false;
-    sources.model_type = use.model_type;
-    sources.config_model_type = use.ignore_model_config ? NULL : sources.config_model_type;
+    sources.model_type = options.model_type;
+    sources.config_model_type = options.ignore_model_config ? NULL : sources.config_model_type;
     if (!tokenizer_pipeline_build(pool, &sources, tokenizer, error))
         return false;
     tokenizer->name = pool_format(pool, "%s", name);
@@ -25,7 +27,7 @@ bool tokenizer_open_with(Pool *pool, const char *name, TokenizerOptions use, Tok
     return true;
 }
 
-static Tokens bytes_encode(Pool *pool, Text text)
+static Tokens encode_as_bytes(Pool *pool, Text text)
 {
     Tokens tokens = {POOL_NEW(pool, int32_t, text.size), text.size};
     for (int64_t i = 0; i < text.size; i++)
@@ -33,7 +35,7 @@ static Tokens bytes_encode(Pool *pool, Text text)
     return tokens;
 }
 
-static bool flow_check(const StepRunner *runner, const Tokenizer *tokenizer, Error *error)
+static bool encoding_check(const StepRunner *runner, const Tokenizer *tokenizer, Error *error)
 {
     if (runner->matcher.hit_limit)
         return FAIL_INPUT(error,
@@ -43,30 +45,28 @@ static bool flow_check(const StepRunner *runner, const Tokenizer *tokenizer, Err
     if (!runner->has_unencodable)
         return true;
     int byte = step_list_is_byte_level(runner->steps) ? byte_level_byte(runner->unencodable) : -1;
+    if (byte >= 0)
+        return FAIL_INPUT(error,
+                          "the tokenizer %s has no token for the byte 0x%02X, and no unknown token; remove its "
+                          "character from the text",
+                          tokenizer->name, byte);
     return FAIL_INPUT(
-        error,
-        byte < 0
-            ? "the tokenizer %s has no token for the character U+%04X, and no unknown token; remove it from the text"
-            : "the tokenizer %s has no token for the byte 0x%02X, and no unknown token; remove its character from the "
-              "text",
-        tokenizer->name, byte < 0 ? runner->unencodable : byte);
+        error, "the tokenizer %s has no token for the character U+%04X, and no unknown token; remove it from the text",
+        tokenizer->name, runner->unencodable);
 }
 
 bool tokenizer_encode(Pool *pool, const Tokenizer *tokenizer, Text text, Tokens *tokens, Error *error)
 {
     if (tokenizer->pipeline->is_bytes) {
-        *tokens = bytes_encode(pool, text);
+        *tokens = encode_as_bytes(pool, text);
         return true;
     }
     Pool scratch = {0};
     StepRunner runner = runner_create(&tokenizer->pipeline->steps);
-    Text output = runner_run(&runner, text_is_utf8(text) ? text : text_repair_utf8(&scratch, text));
-    /* The pool takes over the output, cut to its size. */
-    *tokens = (Tokens){realloc(output.bytes, (size_t)output.size + 1), BUFFER_COUNT(&output, int32_t)};
-    ASSERT(tokens->ids);
-    pool_defer(pool, free, tokens->ids);
-    runner.output = (Buffer){0};
-    bool ok = flow_check(&runner, tokenizer, error);
+    runner_run(&runner, text_is_utf8(text) ? text : text_repair_utf8(&scratch, text));
+    tokens->count = BUFFER_COUNT(&runner.output, int32_t);
+    tokens->ids = (int32_t *)buffer_finish(pool, &runner.output).bytes;
+    bool ok = encoding_check(&runner, tokenizer, error);
     runner_free(&runner);
     pool_free(&scratch);
     return ok;
@@ -75,8 +75,8 @@ bool tokenizer_encode(Pool *pool, const Tokenizer *tokenizer, Text text, Tokens 
 Tokens tokenizer_encode_lossy(Pool *pool, const Tokenizer *tokenizer, Text text)
 {
     Tokens tokens;
-    Error passed_over;
-    (void)!tokenizer_encode(pool, tokenizer, text, &tokens, &passed_over);
+    Error ignored;
+    (void)!tokenizer_encode(pool, tokenizer, text, &tokens, &ignored);
     return tokens;
 }
 
@@ -89,18 +89,21 @@ Text tokenizer_decode(Pool *pool, const Tokenizer *tokenizer, Tokens tokens)
     LeadingSpaceTrim trim = tokenizer->pipeline->trim;
     for (int64_t i = 0; i < tokens.count; i++) {
         Text token = tokenizer_token_bytes(tokenizer, tokens.ids[i]);
-        for (int64_t at = 0; at < token.size; at++)
-            if (token.bytes[at] != ' ' || trim == TRIM_NOTHING || (trim == TRIM_ONE_SPACE && at > 0))
+        for (int64_t at = 0; at < token.size; at++) {
+            bool trims_here = trim == TRIM_FIRST_TOKEN || (trim == TRIM_ONE_SPACE && at == 0);
+            if (!trims_here || token.bytes[at] != ' ')
                 text.bytes[text.size++] = token.bytes[at];
-        trim = token.size ? TRIM_NOTHING : trim;
+        }
+        if (token.size)
+            trim = TRIM_NOTHING;
     }
     return text;
 }
 
 Text tokenizer_token_bytes(const Tokenizer *tokenizer, int32_t id)
 {
-    const Text *spellings = tokenizer->pipeline->token_bytes;
-    return id >= 0 && id < tokenizer->vocab_size && spellings[id].size ? spellings[id] : text_of("");
+    const Text *token_bytes = tokenizer->pipeline->token_bytes;
+    return id >= 0 && id < tokenizer->vocab_size && token_bytes[id].size ? token_bytes[id] : text_of("");
 }
 
 int32_t tokenizer_token_to_id(const Tokenizer *tokenizer, const char *token)
@@ -108,9 +111,9 @@ int32_t tokenizer_token_to_id(const Tokenizer *tokenizer, const char *token)
     return tokenizer_pipeline_token_to_id(tokenizer->pipeline, text_of(token));
 }
 
-bool tokenizer_find_split_point(const Tokenizer *tokenizer, Text text, int64_t least, Range *before)
+bool tokenizer_find_split_point(const Tokenizer *tokenizer, Text text, int64_t min_offset, Range *before)
 {
-    return sentencepiece_find_split_point(&tokenizer->pipeline->steps, text, least, before);
+    return sentencepiece_find_split_point(&tokenizer->pipeline->steps, text, min_offset, before);
 }
 
 Text tokenizer_id_to_token(const Tokenizer *tokenizer, int32_t id)
@@ -158,28 +161,12 @@ TokenizerFiles tokenizer_files_with_eos(Pool *pool, const Tokenizer *tokenizer)
         return sources.files;
     }
     json_t *definition = json_own(pool, reader_parse(&(TokenizerReader){pool, &(Error){0}}, file->text, 0));
-    Affixes frame = {tokenizer->prefix_token_id, tokenizer->eos_token_id};
+    Affixes affixes = {tokenizer->prefix_token_id, tokenizer->eos_token_id};
     json_object_set_new(definition, "post_processor",
-                        post_processor_write(frame, tokenizer_id_to_token(tokenizer, frame.prefix),
-                                             tokenizer_id_to_token(tokenizer, frame.suffix)));
+                        post_processor_write(affixes, tokenizer_id_to_token(tokenizer, affixes.prefix),
+                                             tokenizer_id_to_token(tokenizer, affixes.suffix)));
     file->text = text_of(pool_format(pool, "%s\n", json_format(pool, definition, JSON_INDENT(2))));
     return sources.files;
-}
-
-Digest tokenizer_behavior_digest(const Tokenizer *tokenizer)
-{
-    return tokenizer_pipeline_digest(tokenizer);
-}
-
-Digest tokenizer_chat_digest(const Tokenizer *tokenizer)
-{
-    Pool pool = {0};
-    json_t *all = json_own(&pool, json_pack("[s?,O?,s*]", tokenizer->chat_template, tokenizer->special_tokens,
-                                            tokenizer->tool_use_template));
-    Text text = text_of(json_format(&pool, all, JSON_COMPACT | JSON_SORT_KEYS));
-    Digest digest = sha256_of(text.bytes, text.size);
-    pool_free(&pool);
-    return digest;
 }
 
 bool tokenizer_is_bytes(const Tokenizer *tokenizer)

@@ -1,4 +1,4 @@
-/* Made-up trees, laid out as the kernel's documentation of control groups describes them. */
+/* Limits from made-up cgroup trees, laid out as the kernel's documentation describes them. */
 #include "core/system/cgroup.h"
 
 #include "core/math/rng.h"
@@ -31,7 +31,7 @@ Test(cgroup, slurms_limits_in_version_1_are_on_the_job_above_the_task)
     cr_expect_eq(cgroup_cpu_quota("self"), 3);
 }
 
-Test(cgroup, a_container_has_its_own_group_mounted_and_hears_of_those_above)
+Test(cgroup, a_container_sees_its_mounted_group_and_the_limit_of_those_above)
 {
     text_put("self/cgroup", "5:memory:/a\\x2db.slice/inner\n");
     text_put("self/mountinfo", "31 25 0:27 /a\\134x2db.slice my\\040groups ro - cgroup cgroup rw,memory\n"
@@ -51,20 +51,21 @@ Test(cgroup, the_tightest_level_of_version_2_decides)
     text_put("self/mountinfo", "22 1 8:1 / / rw - ext4 /dev/sda1 rw\n" UNIFIED);
     Rng rng = rng_create("levels", 1);
     for (int round = 0; round < 16; round++) {
-        int tight = round % COUNT_OF(levels);
-        long long room = rng_integer(&rng, 0, 999);
+        int tightest = round % COUNT_OF(levels);
+        long long available = rng_integer(&rng, 0, 999);
         for (int i = 0; i < COUNT_OF(levels); i++) {
-            long long held = rng_integer(&rng, 0, 5000);
+            long long used = rng_integer(&rng, 0, 5000);
             bool throttles = rng_one_in(&rng, 2);
             text_put(path_join(pool, levels[i], throttles ? "memory.max" : "memory.high"), "max\n");
             text_put(path_join(pool, levels[i], throttles ? "memory.high" : "memory.max"),
-                     pool_format(pool, "%lld\n", held + (i == tight ? room : 1000)));
-            text_put(path_join(pool, levels[i], "memory.current"), pool_format(pool, "%lld\n", held + 321));
+                     pool_format(pool, "%lld\n", used + (i == tightest ? available : 1000)));
+            /* The 321 bytes that memory.stat lists are reclaimable, and so count as free. */
+            text_put(path_join(pool, levels[i], "memory.current"), pool_format(pool, "%lld\n", used + 321));
             text_put(path_join(pool, levels[i], "memory.stat"),
                      "inactive_file 300\nactive_file 20\nslab_reclaimable 1\n");
-            text_put(path_join(pool, levels[i], "cpu.max"), i == tight ? "150000 100000\n" : "max 100000\n");
+            text_put(path_join(pool, levels[i], "cpu.max"), i == tightest ? "150000 100000\n" : "max 100000\n");
         }
-        cr_expect_eq(cgroup_memory_available("self"), room, "round %d", round);
+        cr_expect_eq(cgroup_memory_available("self"), available, "round %d", round);
         cr_expect_eq(cgroup_cpu_quota("self"), 2);
     }
 }

@@ -1,3 +1,6 @@
+/* Atomic writes, limits on reading, and file descriptors. */
+#include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -38,6 +41,24 @@ Test(file, replacing_a_file_spares_its_neighbours_and_widens_no_mode)
     cr_expect_str_eq(text_get("kept").bytes, "new");
     cr_expect_str_eq(text_get("kept.partial").bytes, "someone's");
     cr_expect(stat("kept", &status) == 0 && (status.st_mode & 0777) == 0600);
+}
+
+Test(file, a_write_at_an_offset_is_whole_or_fails_and_the_pool_closes_the_descriptor)
+{
+    Pool pool = {0};
+    text_put("file", "abcdef");
+    int descriptor = descriptor_own(&pool, open("file", O_WRONLY));
+    cr_expect(descriptor_write_at(descriptor, "XY", 2, 3));
+    cr_expect_str_eq(text_get("file").bytes, "abcXYf");
+
+    /* The limit cuts the first write short, and refuses the second. */
+    static const char large[100000];
+    signal(SIGXFSZ, SIG_IGN);
+    cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){sizeof large / 2, RLIM_INFINITY}), 0);
+    cr_expect(!descriptor_write_at(descriptor, large, sizeof large, 0) && errno == EFBIG);
+
+    pool_free(&pool);
+    cr_expect_eq(fcntl(descriptor, F_GETFD), -1);
 }
 
 Test(file, an_endless_file_meets_the_limit)

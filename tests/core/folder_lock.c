@@ -1,3 +1,4 @@
+/* Locking a folder, within one process. */
 #include <stdio.h>
 #include <unistd.h>
 
@@ -6,27 +7,27 @@
 
 SUITE(folder_lock);
 
-static bool lock_take(Pool *pool, FolderLock *lock)
+static bool lock_acquire(Pool *pool, FolderLock *lock)
 {
     return folder_create("run", test_error()) && folder_lock(pool, &(Log){0}, "run", lock, test_error());
 }
 
-Test(folder_lock, it_lasts_as_long_as_its_holder)
+Test(folder_lock, the_lock_lasts_as_long_as_its_holder)
 {
     Pool holder = {0}, second = {0};
     FolderLock lock;
-    ASSERT_OK(lock_take(&holder, &lock));
-    expect_refused(lock_take(&second, &lock), "another job is using run");
+    ASSERT_OK(lock_acquire(&holder, &lock));
+    expect_refused(lock_acquire(&second, &lock), "another job is using run");
     pool_free(&holder);
-    ASSERT_OK(lock_take(&second, &lock));
+    ASSERT_OK(lock_acquire(&second, &lock));
     pool_free(&second);
 }
 
-Test(folder_lock, its_path_and_its_messages_follow_the_folder)
+Test(folder_lock, paths_and_messages_follow_a_renamed_folder)
 {
     Pool holder = {0};
     FolderLock lock;
-    ASSERT_OK(lock_take(&holder, &lock));
+    ASSERT_OK(lock_acquire(&holder, &lock));
     const char *file = path_join(&holder, lock.path, "file");
     cr_expect_str_eq(folder_lock_rewrite_paths(&holder, &lock, pool_format(&holder, "%s or %s", file, file)),
                      "run/file or run/file");
@@ -41,7 +42,7 @@ Test(folder_lock, a_lost_lease_is_written_again_and_anothers_is_respected)
 {
     Pool holder = {0};
     FolderLock lock, joined;
-    ASSERT_OK(lock_take(&holder, &lock));
+    ASSERT_OK(lock_acquire(&holder, &lock));
     cr_assert_eq(unlink("run/" LEASE_FILE), 0);
     ASSERT_OK(folder_lock_check(&lock, test_error()));
     ASSERT_OK(folder_lock_join(&holder, "run", &lock.lease, &joined, test_error()));

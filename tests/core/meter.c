@@ -1,4 +1,4 @@
-/* Quotas, and work under a meter. The expected sizes come from malloc's own statistics and from the kernel. */
+/* Memory quotas and metered work. The expected sizes come from malloc's own statistics and from the kernel. */
 #include "core/memory/meter.h"
 
 #include <stdlib.h>
@@ -9,8 +9,9 @@
 
 SUITE(meter);
 
-Test(meter, a_large_reservation_leaves_room_for_small_ones_and_knows_never_from_not_now)
+Test(meter, large_reservations_leave_memory_for_small_ones_and_too_large_differs_from_busy)
 {
+    /* The limit is 120 MiB, of which large reservations may hold 105. */
     Quota quota = quota_create(128 * MIB);
     Reservation large = {&quota}, other = {&quota}, small = {&quota};
     cr_expect_eq(reservation_grow(&large, 105 * MIB + 1), RESERVE_TOO_LARGE);
@@ -30,7 +31,7 @@ typedef struct {
     uint64_t seed;
     const Reservation *reservation;
     void *blocks[500];
-    bool was_covered; /* by the reservation, after every step */
+    bool was_covered; /* the reservation covered all blocks after every step */
 } Churn;
 
 static int64_t churn_cost(Churn *churn)
@@ -48,21 +49,25 @@ static void churn_run(void *context)
         uint64_t bits = random_bits(churn->seed, step);
         void **block = &churn->blocks[bits % COUNT_OF(churn->blocks)];
         size_t size = 1 + (bits >> 16) % ((size_t)1 << (bits >> 40) % 18);
-        int action = (int)(bits >> 62);
-        if (action)
+        enum { REALLOC, MALLOC, CALLOC, FREE } action = bits >> 62;
+        if (action == REALLOC) {
+            *block = realloc(*block, size);
+        } else {
             free(*block);
-        *block = action == 0   ? realloc(*block, size)
-                 : action == 1 ? malloc(size)
-                 : action == 2 ? calloc(size, 1)
-                               : NULL;
+            *block = NULL;
+        }
+        if (action == MALLOC)
+            *block = malloc(size);
+        else if (action == CALLOC)
+            *block = calloc(size, 1);
         churn->was_covered &= churn->reservation->used >= churn_cost(churn);
     }
 }
 
-/* The sanitizers see to it that dropped work leaves nothing, and that nothing is freed twice. */
-Test(meter, whatever_work_allocates_is_reserved_or_it_is_dropped)
+/* The sanitizers check that aborted work leaks nothing, and that nothing is freed twice. */
+Test(meter, all_that_work_allocates_is_reserved_or_the_work_is_aborted)
 {
-    int dropped = 0;
+    int aborted = 0;
     for (uint64_t seed = 0; seed < 40; seed++) {
         Quota quota = quota_create((int64_t)(seed + 1) * 200 * KIB);
         Reservation reservation = {&quota};
@@ -72,9 +77,10 @@ Test(meter, whatever_work_allocates_is_reserved_or_it_is_dropped)
         cr_expect_eq(quota_reserved(&quota), finished ? churn_cost(&churn) : 0, "seed %d", (int)seed);
         for (int i = 0; finished && i < COUNT_OF(churn.blocks); i++)
             free(churn.blocks[i]);
-        dropped += !finished;
+        if (!finished)
+            aborted++;
     }
-    cr_expect(dropped > 5 && dropped < 35, "%d", dropped);
+    cr_expect(aborted > 5 && aborted < 35, "%d", aborted);
 }
 
 static void tree_parse(void *text)
@@ -112,7 +118,7 @@ static void endless_run(void *context)
     }
 }
 
-Test(meter, cancelled_work_is_dropped_though_it_allocates_nothing)
+Test(meter, cancelled_work_is_aborted_though_it_allocates_nothing)
 {
     Quota quota = quota_create(MIB);
     Reservation reservation = {&quota};

@@ -1,3 +1,4 @@
+/* Parsing and formatting of numbers. */
 #include "core/number.h"
 
 #include "core/math/rng.h"
@@ -39,7 +40,7 @@ Test(number, reals_read_back_to_the_same_bits)
     cr_expect_str_eq(number_format_real(0.1).text, "0.1");
 }
 
-Test(number, labels_are_short)
+Test(number, counts_sizes_and_durations_are_formatted_for_people)
 {
     cr_expect_str_eq(number_format_count(-1234567).text, "-1,234,567");
     cr_expect_str_eq(number_format_size(3 * GIB / 2).text, "1.5 GiB");

@@ -9,18 +9,18 @@
 
 #include "tests/support/suite.h"
 
-SUITE(audience);
+SUITE(permissions);
 
-static PermissionLevel kind_of(const char *first, const char *second, const char *destination)
+static PermissionLevel level_of(const char *first, const char *second, const char *destination)
 {
     return permissions_inherit((StringList){(const char *[]){first, second}, second ? 2 : 1}, destination).level;
 }
 
-Test(audience, is_the_narrowest_of_the_files_and_of_the_folders_that_do_not_hold_the_copy)
+Test(permissions, a_copy_inherits_the_strictest_of_its_sources_and_of_folders_that_do_not_hold_it)
 {
     static const struct {
         mode_t folder, file;
-        PermissionLevel outside, inside;
+        PermissionLevel outside, inside; /* for a copy outside that folder, and inside it */
     } cases[] = {
         {.folder = 0755, .file = 0644, .outside = READABLE_BY_ALL, .inside = READABLE_BY_ALL},
         {.folder = 0711, .file = 0444, .outside = READABLE_BY_ALL, .inside = READABLE_BY_ALL},
@@ -36,16 +36,16 @@ Test(audience, is_the_narrowest_of_the_files_and_of_the_folders_that_do_not_hold
     cr_assert_eq(symlink("d/e/a", "link"), 0);
     for (int i = 0; i < COUNT_OF(cases); i++) {
         cr_assert(chmod("d", cases[i].folder) == 0 && chmod("d/e/a", cases[i].file) == 0);
-        cr_expect_eq(kind_of("public", "d/e/a", "d-cache"), cases[i].outside, "case %d", i);
-        cr_expect_eq(kind_of("public", "link", "cache"), cases[i].outside, "case %d", i);
-        cr_expect_eq(kind_of("d/e/a", "missing", "d/cache"), cases[i].inside, "case %d", i);
+        cr_expect_eq(level_of("public", "d/e/a", "d-cache"), cases[i].outside, "case %d", i);
+        cr_expect_eq(level_of("public", "link", "cache"), cases[i].outside, "case %d", i);
+        cr_expect_eq(level_of("d/e/a", "missing", "d/cache"), cases[i].inside, "case %d", i);
     }
     cr_expect_eq(permissions_intersect((Permissions){READABLE_BY_GROUP, 1}, (Permissions){READABLE_BY_GROUP, 2}).level,
                  READABLE_BY_OWNER);
 }
 
 /* As after `setfacl -m u:12345:r` on a file of mode 0600, which then shows 0640. */
-Test(audience, the_mask_of_an_acl_is_no_grant_to_the_group)
+Test(permissions, the_mask_of_an_acl_is_no_grant_to_the_group)
 {
     const struct {
         struct posix_acl_xattr_header header;
@@ -58,5 +58,5 @@ Test(audience, the_mask_of_an_acl_is_no_grant_to_the_group)
         cr_skip_test("this file system has no ACLs");
     struct stat status;
     cr_assert(stat("a", &status) == 0 && status.st_mode & S_IRGRP);
-    cr_expect_eq(kind_of("a", NULL, "copy"), READABLE_BY_OWNER);
+    cr_expect_eq(level_of("a", NULL, "copy"), READABLE_BY_OWNER);
 }

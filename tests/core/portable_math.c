@@ -1,3 +1,4 @@
+/* The deterministic maths functions against the C library's, and random permutations. */
 #include "core/math/portable_math.h"
 
 #include "core/math/rng.h"
@@ -5,12 +6,12 @@
 
 SUITE(portable_math);
 
-enum { DRAWS = 100000 };
+enum { SAMPLES = 100000 };
 
 Test(portable_math, float_exp_is_within_two_ulps_of_the_c_library)
 {
     Rng rng = rng_create("expf", 1);
-    for (int i = 0; i < DRAWS; i++) {
+    for (int i = 0; i < SAMPLES; i++) {
         float x = (float)rng_uniform(&rng, EXP_MIN_INPUT, EXP_MAX_INPUT);
         cr_assert_float_eq(portable_expf(x) / exp((double)x), 1.0, 0x1p-22, "at %a", x);
     }
@@ -21,7 +22,7 @@ Test(portable_math, float_exp_is_within_two_ulps_of_the_c_library)
 Test(portable_math, double_functions_follow_the_c_library)
 {
     Rng rng = rng_create("doubles", 1);
-    for (int i = 0; i < DRAWS; i++) {
+    for (int i = 0; i < SAMPLES; i++) {
         double x = rng_uniform(&rng, -700.0, 700.0);
         double angle = x * rng_uniform(&rng, 0.0, 1e4);
         cr_assert_float_eq(portable_exp(x) / exp(x), 1.0, 1e-15, "at %a", x);
@@ -44,9 +45,9 @@ Test(portable_math, a_permutation_visits_every_index_once)
     for (uint64_t count = 1; count < 300; count++) {
         bool seen[300] = {0};
         for (uint64_t i = 0; i < count; i++) {
-            uint64_t place = random_permute(count * 77, count, i);
-            cr_assert(place < count && !seen[place]);
-            seen[place] = true;
+            uint64_t position = random_permute(count * 77, count, i);
+            cr_assert(position < count && !seen[position]);
+            seen[position] = true;
         }
     }
 }

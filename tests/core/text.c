@@ -1,5 +1,7 @@
+/* Reading, repairing and sanitising text. */
 #include "core/text.h"
 
+#include "core/io/text_decoder.h"
 #include "core/math/rng.h"
 #include "tests/support/suite.h"
 
@@ -29,6 +31,38 @@ Test(text, files_as_editors_save_them_read_alike)
     }
 }
 
+Test(text, a_block_may_end_inside_a_character_or_a_line_end)
+{
+    const Text file = BYTES("\xff\xfez\0\r\0\n\0\x3d\xd8\x00\xde\r\0"); /* "z", CR LF, U+1F600 and CR in UTF-16LE */
+    for (int64_t split = strlen(UTF16LE_BOM); split <= file.size; split++) {
+        TextDecoder decoder;
+        Buffer output = {0};
+        Text input = text_slice(file, 0, split);
+        ASSERT_OK(text_decoder_open(test_pool(), "file", &input, &decoder, test_error()));
+        ASSERT_OK(text_decoder_append(&decoder, &input, false, &output, test_error()));
+        input = text_from(file, split - input.size);
+        ASSERT_OK(text_decoder_append(&decoder, &input, true, &output, test_error()));
+        cr_expect_str_eq(buffer_finish(test_pool(), &output).bytes, "z\n\xf0\x9f\x98\x80\n", "split %d", (int)split);
+    }
+}
+
+/* The expected values are those of Python's bytes.decode with errors="replace". */
+Test(text, overlong_forms_and_surrogates_are_invalid_from_their_first_byte)
+{
+    static const struct {
+        const char *bytes;
+        int replacements;
+    } cases[] = {
+        {"\xc0\x80", 2},         {"\xe0\x9f\xbf", 3}, {"\xed\xa0\x80", 3},
+        {"\xf4\x90\x80\x80", 4}, {"\xf0\x9f\x98", 1}, {"\xe0\xa0", 1},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        Text repaired = text_repair_utf8(test_pool(), text_of(cases[i].bytes));
+        cr_expect_eq(repaired.size, cases[i].replacements * BYTES("\xef\xbf\xbd").size, "case %d", i);
+        cr_expect_eq(text_valid_utf8_size(text_of(cases[i].bytes)), 0, "case %d", i);
+    }
+}
+
 Test(text, other_encodings_are_refused_with_their_line)
 {
     Text text;
@@ -52,10 +86,10 @@ Test(text, repairing_in_pieces_gives_the_same_valid_text)
         const char *joined = "";
         for (int64_t size = 1, done = 0; size <= COUNT_OF(bytes); size++) {
             bytes[size - 1] = alphabet[rng_integer(&rng, 0, COUNT_OF(alphabet) - 2)];
-            Text fresh = {bytes + done, size - done};
-            fresh.size = size == COUNT_OF(bytes) ? fresh.size : text_complete_utf8_size(fresh);
-            joined = pool_format(test_pool(), "%s%s", joined, text_repair_utf8(test_pool(), fresh).bytes);
-            done += fresh.size;
+            Text pending = {bytes + done, size - done};
+            pending.size = size == COUNT_OF(bytes) ? pending.size : text_complete_utf8_size(pending);
+            joined = pool_format(test_pool(), "%s%s", joined, text_repair_utf8(test_pool(), pending).bytes);
+            done += pending.size;
         }
         cr_assert_str_eq(joined, text_repair_utf8(test_pool(), (Text){bytes, sizeof bytes}).bytes, "seed %d", seed);
         json_t *valid = json_string(joined);
@@ -64,14 +98,14 @@ Test(text, repairing_in_pieces_gives_the_same_valid_text)
     }
 }
 
-static const char *defused(const char *text, const char *kept)
+static const char *sanitized(const char *text, const char *allowed)
 {
     Text copy = text_copy(test_pool(), text_of(text));
-    copy.bytes[text_sanitize(copy, kept)] = '\0';
+    copy.bytes[text_sanitize(copy, allowed)] = '\0';
     return copy.bytes;
 }
 
-Test(text, what_could_steer_a_terminal_becomes_a_question_mark)
+Test(text, control_characters_become_question_marks)
 {
     const char *rows[][2] = {
         {"a\033[2J\a\b\r\n\t\x7f", "a?[2J??????"},
@@ -80,11 +114,11 @@ Test(text, what_could_steer_a_terminal_becomes_a_question_mark)
         {"\xc2\xa0\xc3\x9b שלום 日本 👩\xe2\x80\x8d💻", "\xc2\xa0\xc3\x9b שלום 日本 👩\xe2\x80\x8d💻"},
     };
     for (int i = 0; i < COUNT_OF(rows); i++)
-        cr_expect_str_eq(defused(rows[i][0], ""), rows[i][1]);
-    cr_expect_str_eq(defused("a\r\n\tb", "\n\t"), "a?\n\tb");
+        cr_expect_str_eq(sanitized(rows[i][0], ""), rows[i][1]);
+    cr_expect_str_eq(sanitized("a\r\n\tb", "\n\t"), "a?\n\tb");
 }
 
-Test(text, any_bytes_are_defused_and_json_keeps_its_value)
+Test(text, any_bytes_are_sanitized_and_json_keeps_its_value)
 {
     static const char bytes[] = "a\"\\\n\033\x7f\xc2\x9b\xe2\x80\xac\x81\xa6\xf0\x9f";
     Rng rng = rng_create("defuse", 1);
@@ -94,7 +128,7 @@ Test(text, any_bytes_are_defused_and_json_keeps_its_value)
             text[i] = bytes[rng_integer(&rng, 0, COUNT_OF(bytes) - 2)];
         json_t *value = json_own(test_pool(), json_pack("[o]", json_string_lossy(text)));
         const char *outputs[] = {text_sanitize_json(test_pool(), text_of(json_format(test_pool(), value, 0))),
-                                 defused(text, "")};
+                                 sanitized(text, "")};
         cr_assert(json_equal(json_own(test_pool(), json_loads(outputs[0], 0, NULL)), value));
         for (int i = 0; i < COUNT_OF(outputs); i++)
             cr_assert(text_is_utf8(text_of(outputs[i])) && !strpbrk(outputs[i], "\n\033\x7f") &&

@@ -1,3 +1,4 @@
+/* Reading and writing YAML. */
 #include "core/config/yaml.h"
 
 #include <stdio.h>

@@ -1,12 +1,13 @@
+/* Looks up built-ins, binds their arguments and calls them. */
 #include "data/jinja/builtins/builtins.h"
 
 #include "core/text.h"
 
 Value value_function(Jinja *jinja, JinjaFunction function)
 {
-    JinjaFunction *kept = JINJA_NEW(jinja, JinjaFunction, 1);
-    *kept = function;
-    return (Value){.kind = VALUE_FUNCTION, .function = kept};
+    JinjaFunction *copy = JINJA_NEW(jinja, JinjaFunction, 1);
+    *copy = function;
+    return (Value){.kind = VALUE_FUNCTION, .function = copy};
 }
 
 const Builtin *builtin_find(const Builtin *table, Value name)

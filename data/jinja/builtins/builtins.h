@@ -1,11 +1,12 @@
-/* Operators, filters, tests, methods and global functions are all rows of one form, in a table for each. */
+/* Jinja's built-ins. Operators, filters, tests, methods and global functions are all rows of one form, in a table for
+ * each. */
 #pragma once
 
 #include "data/jinja/values/value.h"
 
 enum {
     BUILTIN_MAX_PARAMETERS = 4,
-    VARIADIC = -1, /* as `required`: the two arguments are a tuple of positional ones and a dict of named ones */
+    VARIADIC = -1, /* as `required`, it means *args and **kwargs: the two arguments are a tuple and a dict */
 };
 
 typedef struct {
@@ -18,15 +19,15 @@ typedef struct {
 typedef struct {
     const char *name;
     Value (*run)(Jinja *jinja, const BuiltinCall *call);
-    int variant; /* tells apart the rows that share a function */
-    int required;
+    int variant;  /* tells apart the rows that share a function */
+    int required; /* how many of the parameters must be given */
     const char *parameters[BUILTIN_MAX_PARAMETERS];
 } Builtin;
 
 extern const Builtin jinja_operators[], jinja_filters[], jinja_sequence_filters[], jinja_tests[], jinja_globals[];
 extern const Builtin string_methods[], list_methods[], dict_methods[], loop_methods[];
 
-/* What a template can call: a builtin with its owner, or a macro with the names that it sees. */
+/* A callable: a built-in bound to its owner, or a macro with the scope that it closes over. */
 typedef struct JinjaFunction {
     const Builtin *builtin;
     Value self;
@@ -36,15 +37,15 @@ typedef struct JinjaFunction {
 
 Value value_function(Jinja *jinja, JinjaFunction function);
 
-/* NULL if there is none. */
+/* Returns the table's row of this name, or NULL. */
 const Builtin *builtin_find(const Builtin *table, Value name);
 
 typedef enum { BUILTIN_FILTER, BUILTIN_TEST } BuiltinKind;
 
-/* An unknown name is a failure if `needed`, and otherwise gives NULL. */
+/* Finds a filter or a test. An unknown name fails if it is `needed`, and otherwise returns NULL. */
 const Builtin *builtin_lookup(Jinja *jinja, BuiltinKind kind, Value name, bool needed);
 
 Value builtin_call(Jinja *jinja, const Builtin *builtin, Value self, Value positional, Value named);
 
-/* `left symbol right`, for a row of jinja_operators. */
+/* Returns `left symbol right`, for a row of jinja_operators. */
 Value operator_apply(Jinja *jinja, const char *symbol, Value left, Value right);

@@ -1,4 +1,4 @@
-/* Filters of one value: text, numbers and defaults. */
+/* The Jinja filters that work on one value: text, numbers, defaults and tojson. */
 #include <ctype.h>
 #include <errno.h>
 #include <math.h>
@@ -46,10 +46,10 @@ static Value filter_recase(Jinja *jinja, const BuiltinCall *call)
 
 static Value filter_replace(Jinja *jinja, const BuiltinCall *call)
 {
-    const Value *given = call->arguments;
-    int64_t most = given[2].kind & VALUE_NOT_NONE ? value_to_integer(jinja, given[2]) : -1;
-    return string_replace(jinja, value_to_string(jinja, call->self), value_to_string(jinja, given[0]),
-                          value_to_string(jinja, given[1]), most);
+    const Value *arguments = call->arguments;
+    int64_t max_count = arguments[2].kind & VALUE_NOT_NONE ? value_to_integer(jinja, arguments[2]) : -1;
+    return string_replace(jinja, value_to_string(jinja, call->self), value_to_string(jinja, arguments[0]),
+                          value_to_string(jinja, arguments[1]), max_count);
 }
 
 static Value filter_format(Jinja *jinja, const BuiltinCall *call)
@@ -59,7 +59,7 @@ static Value filter_format(Jinja *jinja, const BuiltinCall *call)
     return string_percent(jinja, value_to_string(jinja, call->self), call->arguments[0]);
 }
 
-/* A string, or that many spaces. */
+/* An indent is given as a string, or as a number of spaces. */
 static Value indent_string(Jinja *jinja, Value width)
 {
     return width.kind == VALUE_STRING ? width : operator_apply(jinja, "*", string_of(" "), width);
@@ -70,25 +70,29 @@ static Value filter_indent(Jinja *jinja, const BuiltinCall *call)
     Value indent = indent_string(jinja, value_or(call->arguments[0], value_integer(4)));
     Value ended = value_concat(jinja, value_expect(jinja, call->self, VALUE_STRING), string_of("\n"));
     Value lines = string_lines(jinja, ended, false);
-    for (int64_t i = 0; i < lines.size; i++)
-        if (i == 0 ? value_is_truthy(call->arguments[1]) : lines.items[i].size || value_is_truthy(call->arguments[2]))
+    bool indents_first = value_is_truthy(call->arguments[1]);
+    bool indents_blank = value_is_truthy(call->arguments[2]);
+    for (int64_t i = 0; i < lines.size; i++) {
+        bool indents = i == 0 ? indents_first : lines.items[i].size || indents_blank;
+        if (indents)
             lines.items[i] = value_concat(jinja, indent, lines.items[i]);
+    }
     return strings_join(jinja, lines, string_of("\n"));
 }
 
 static Value filter_tojson(Jinja *jinja, const BuiltinCall *call)
 {
-    const Value *given = call->arguments;
-    JsonStyle style = {.ensure_ascii = value_is_truthy(given[0]),
-                       .sort_keys = value_is_truthy(given[3]),
+    const Value *arguments = call->arguments;
+    JsonStyle style = {.ensure_ascii = value_is_truthy(arguments[0]),
+                       .sort_keys = value_is_truthy(arguments[3]),
                        .comma = string_of(", "),
                        .colon = string_of(": ")};
-    if (given[1].kind & VALUE_NOT_NONE) {
-        style.indent = indent_string(jinja, given[1]);
+    if (arguments[1].kind & VALUE_NOT_NONE) {
+        style.indent = indent_string(jinja, arguments[1]);
         style.comma = string_of(",");
     }
-    if (given[2].kind & VALUE_NOT_NONE) {
-        Value separators = value_to_list(jinja, given[2]);
+    if (arguments[2].kind & VALUE_NOT_NONE) {
+        Value separators = value_to_list(jinja, arguments[2]);
         if (separators.size != 2)
             jinja_fail(jinja, "'tojson' needs two separators, as in (',', ':')");
         style.comma = value_expect(jinja, separators.items[0], VALUE_STRING);
@@ -97,16 +101,19 @@ static Value filter_tojson(Jinja *jinja, const BuiltinCall *call)
     return value_to_json(jinja, call->self, &style);
 }
 
-/* A terminated copy for strtod or strtoll, without the outer spaces and the underscores that Python allows. */
+/* Returns a NUL-terminated copy for strtod or strtoll, without the outer spaces and the underscores that Python allows.
+ */
 static Value numeral_clean(Jinja *jinja, Value string)
 {
     string = string_strip(jinja, string, value_none(), SIDE_BOTH);
     jinja_count_steps(jinja, 100 + 4 * string.size);
     int64_t start = jinja->output.size;
     const unsigned char *bytes = (const unsigned char *)string.bytes;
-    for (int64_t at = 0; at < string.size; at++)
-        if (!(bytes[at] == '_' && at > 0 && at + 1 < string.size && isdigit(bytes[at - 1]) && isdigit(bytes[at + 1])))
+    for (int64_t at = 0; at < string.size; at++) {
+        bool is_between_digits = at > 0 && at + 1 < string.size && isdigit(bytes[at - 1]) && isdigit(bytes[at + 1]);
+        if (bytes[at] != '_' || !is_between_digits)
             output_bytes(jinja, string.bytes + at, 1);
+    }
     return output_capture(jinja, start);
 }
 

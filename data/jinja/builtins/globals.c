@@ -6,10 +6,10 @@
 
 static Value global_range(Jinja *jinja, const BuiltinCall *call)
 {
-    const Value *given = call->arguments;
-    int64_t first = given[1].kind ? value_to_integer(jinja, given[0]) : 0;
-    int64_t end = value_to_integer(jinja, value_or(given[1], given[0]));
-    int64_t step = value_to_integer(jinja, value_or(given[2], value_integer(1)));
+    const Value *arguments = call->arguments;
+    int64_t first = arguments[1].kind ? value_to_integer(jinja, arguments[0]) : 0;
+    int64_t end = value_to_integer(jinja, value_or(arguments[1], arguments[0]));
+    int64_t step = value_to_integer(jinja, value_or(arguments[2], value_integer(1)));
     if (step == 0)
         jinja_fail(jinja, "a range cannot have a step of 0");
     __int128 count = ((__int128)end - first + step - (step > 0 ? 1 : -1)) / step;
@@ -21,7 +21,7 @@ static Value global_range(Jinja *jinja, const BuiltinCall *call)
     return range;
 }
 
-/* From a dict or from pairs, and then from the named arguments. */
+/* Builds a dict from another or from pairs, and then adds the keyword arguments. */
 static Value global_dict(Jinja *jinja, const BuiltinCall *call)
 {
     Value positional = call->arguments[0];
@@ -51,7 +51,7 @@ static Value global_raise_exception(Jinja *jinja, const BuiltinCall *call)
     jinja_fail(jinja, "the template refuses this conversation: %.*s", STRING_PRINTF_ARGS(message));
 }
 
-/* Python's time here has no zone, and ours has no microseconds. */
+/* The time that transformers gives has no zone, and ours has no microseconds. */
 static void output_time_field(Jinja *jinja, Value field, const struct tm *time)
 {
     char pattern[8];
@@ -71,14 +71,16 @@ static Value global_strftime_now(Jinja *jinja, const BuiltinCall *call)
     if (!gmtime_r(&jinja->now, &time))
         jinja_fail(jinja, "the time given to the template is out of range");
     int64_t start = jinja->output.size;
-    for (int64_t at = 0, end = 1; at < format.size; at = end++) {
+    for (int64_t at = 0; at < format.size;) {
         if (format.bytes[at] != '%') {
             output_bytes(jinja, format.bytes + at, 1);
+            at++;
             continue;
         }
-        end += end < format.size && strchr("-_0^#", format.bytes[end]);
-        end = min_i64(end + 1, format.size);
+        bool has_flag = at + 1 < format.size && strchr("-_0^#", format.bytes[at + 1]);
+        int64_t end = min_i64(has_flag ? at + 3 : at + 2, format.size);
         output_time_field(jinja, value_view(format, at, end), &time);
+        at = end;
     }
     return output_capture(jinja, start);
 }

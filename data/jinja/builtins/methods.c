@@ -1,4 +1,4 @@
-/* The methods of strings, lists and dicts. */
+/* The Python methods of strings, lists and dicts that Jinja2's sandbox allows. */
 #include "data/jinja/builtins/builtins.h"
 #include "data/jinja/values/access.h"
 #include "data/jinja/values/compare.h"
@@ -40,7 +40,7 @@ static Value method_partition(Jinja *jinja, const BuiltinCall *call)
     bool found = pieces.size == 2;
     parts.items[0] = found || call->variant == SIDE_LEFT ? pieces.items[0] : string_of("");
     parts.items[1] = found ? separator : string_of("");
-    parts.items[2] = found || call->variant == SIDE_RIGHT ? pieces.items[found] : string_of("");
+    parts.items[2] = found || call->variant == SIDE_RIGHT ? pieces.items[pieces.size - 1] : string_of("");
     return parts;
 }
 
@@ -70,11 +70,12 @@ static Value method_remove_affix(Jinja *jinja, const BuiltinCall *call)
                                       : value_view(string, 0, string.size - size);
 }
 
-/* Counted from the start, and possibly beyond the end. */
-static int64_t argument_position(Jinja *jinja, const BuiltinCall *call, int index, int64_t length, int64_t fallback)
+/* Returns a position counted from the start, which may be beyond the end. */
+static int64_t argument_position(Jinja *jinja, const BuiltinCall *call, int index, int64_t length,
+                                 int64_t default_value)
 {
     int64_t position =
-        call->arguments[index].kind & VALUE_NOT_NONE ? value_to_integer(jinja, call->arguments[index]) : fallback;
+        call->arguments[index].kind & VALUE_NOT_NONE ? value_to_integer(jinja, call->arguments[index]) : default_value;
     return position < 0 ? max_i64(0, position + length) : position;
 }
 
@@ -98,8 +99,8 @@ static Value method_count(Jinja *jinja, const BuiltinCall *call)
 static Value method_replace(Jinja *jinja, const BuiltinCall *call)
 {
     Value old = argument_string(jinja, call, 0);
-    Value fresh = argument_string(jinja, call, 1);
-    return string_replace(jinja, call->self, old, fresh, argument_limit(jinja, call, 2));
+    Value replacement = argument_string(jinja, call, 1);
+    return string_replace(jinja, call->self, old, replacement, argument_limit(jinja, call, 2));
 }
 
 static Value method_recase(Jinja *jinja, const BuiltinCall *call)
@@ -107,7 +108,7 @@ static Value method_recase(Jinja *jinja, const BuiltinCall *call)
     return string_recase(jinja, call->self, (LetterCase)call->variant);
 }
 
-/* A question about case passes over the characters that have none. */
+/* islower and isupper skip the characters that have no case. */
 static Value method_is_class(Jinja *jinja, const BuiltinCall *call)
 {
     bool any = false;
@@ -180,7 +181,8 @@ static Value method_list_count(Jinja *jinja, const BuiltinCall *call)
 {
     int64_t count = 0;
     for (int64_t i = 0; i < call->self.size; i++)
-        count += value_equal(jinja, call->self.items[i], call->arguments[0]);
+        if (value_equal(jinja, call->self.items[i], call->arguments[0]))
+            count++;
     return value_integer(count);
 }
 

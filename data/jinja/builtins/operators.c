@@ -1,4 +1,4 @@
-/* Python's operators. Those that compare are among the tests, as in Jinja2. */
+/* Python's operators. The comparison operators are in tests.c, since Jinja2 has them as tests too. */
 #include <math.h>
 
 #include "data/jinja/builtins/builtins.h"
@@ -9,20 +9,44 @@
 enum { ADD, SUBTRACT, MULTIPLY, DIVIDE, FLOOR_DIVIDE, MODULO, POWER };
 
 /* Python rounds a quotient down, so a remainder has the sign of the divisor. */
-static double reals_combine(int operation, double a, double b)
+static double floats_combine(int operation, double a, double b)
 {
-    if (operation != FLOOR_DIVIDE && operation != MODULO)
-        return operation == ADD        ? a + b
-               : operation == SUBTRACT ? a - b
-               : operation == MULTIPLY ? a * b
-               : operation == DIVIDE   ? a / b
-                                       : pow(a, b);
+    switch (operation) {
+    case ADD:
+        return a + b;
+    case SUBTRACT:
+        return a - b;
+    case MULTIPLY:
+        return a * b;
+    case DIVIDE:
+        return a / b;
+    case POWER:
+        return pow(a, b);
+    default:
+        break;
+    }
     double rest = fmod(a, b);
     bool wraps = rest != 0 && (rest < 0) != (b < 0);
-    return operation == MODULO ? copysign(wraps ? rest + b : rest, b) : copysign(round((a - rest) / b) - wraps, a / b);
+    if (operation == MODULO)
+        return copysign(wraps ? rest + b : rest, b);
+    double quotient = round((a - rest) / b);
+    return copysign(wraps ? quotient - 1 : quotient, a / b);
 }
 
-/* False if the result does not fit. */
+/* Computes a power by squaring. Returns false if it does not fit. */
+static bool integer_power(int64_t base, int64_t exponent, int64_t *result)
+{
+    *result = 1;
+    for (; exponent > 0; exponent /= 2) {
+        if (exponent % 2 && __builtin_mul_overflow(*result, base, result))
+            return false;
+        if (exponent > 1 && __builtin_mul_overflow(base, base, &base))
+            return false;
+    }
+    return true;
+}
+
+/* Returns false if the result does not fit. */
 static bool integers_combine(int operation, int64_t a, int64_t b, int64_t *result)
 {
     int64_t rest = b == 0 || b == -1 ? 0 : a % b;
@@ -39,12 +63,12 @@ static bool integers_combine(int operation, int64_t a, int64_t b, int64_t *resul
         return true;
     case FLOOR_DIVIDE:
         ASSERT(b != 0);
-        return b == -1 ? !__builtin_sub_overflow(0, a, result) : !__builtin_sub_overflow(a / b, wraps, result);
-    default: /* by squaring */
-        for (*result = 1; b > 0; b /= 2)
-            if ((b % 2 && __builtin_mul_overflow(*result, a, result)) || (b > 1 && __builtin_mul_overflow(a, a, &a)))
-                return false;
+        if (b == -1)
+            return !__builtin_sub_overflow(0, a, result);
+        *result = wraps ? a / b - 1 : a / b;
         return true;
+    default:
+        return integer_power(a, b, result);
     }
 }
 
@@ -56,11 +80,12 @@ static Value numbers_combine(Jinja *jinja, int operation, Value a, Value b)
         jinja_fail(jinja, "'%s' cannot combine %s with %s", jinja->operation, value_kind_name(a), value_kind_name(b));
     double x = value_to_number(jinja, a);
     double y = value_to_number(jinja, b);
-    if (operation == POWER ? x == 0 && y < 0 : operation >= DIVIDE && y == 0)
+    bool is_division = operation == DIVIDE || operation == FLOOR_DIVIDE || operation == MODULO;
+    if ((is_division && y == 0) || (operation == POWER && x == 0 && y < 0))
         jinja_fail(jinja, "division by zero");
     jinja_count_steps(jinja, operation == POWER ? 30 : 2);
     if ((a.kind | b.kind) & VALUE_FLOAT || operation == DIVIDE || (operation == POWER && y < 0)) {
-        double real = reals_combine(operation, x, y);
+        double real = floats_combine(operation, x, y);
         jinja_count_steps(jinja, operation >= FLOOR_DIVIDE ? 500 : 0); /* fmod works through the exponent bit by bit */
         if (operation == POWER && !isfinite(real))
             jinja_fail(jinja, "'**' has no finite result here");

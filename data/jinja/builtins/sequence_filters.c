@@ -1,5 +1,5 @@
-/* Filters that go through items. Where Jinja2 gives a generator, so do these, since a generator is always true and
- * can be read only once; but its items are computed at once. */
+/* The Jinja filters that iterate over items. Where Jinja2 returns a generator, so do these, since a generator is always
+ * true and can be read only once. But its items are computed at once. */
 #include "data/jinja/builtins/builtins.h"
 #include "data/jinja/values/access.h"
 #include "data/jinja/values/compare.h"
@@ -18,24 +18,26 @@ static Value key_parse(Jinja *jinja, Value key)
     return value_integer(index);
 }
 
-/* Each item's attribute, named by a path such as "function.name" or "0". Without a path, a copy of the list. */
-static Value list_pluck(Jinja *jinja, Value list, Value path, Value fallback)
+/* Returns each item's attribute at a path such as "function.name" or "0". Without a path, it returns a copy of the
+ * list. */
+static Value list_pluck(Jinja *jinja, Value list, Value path, Value default_value)
 {
     Value plucked = value_concat(jinja, value_empty(VALUE_LIST), list);
     Value keys = path.kind == VALUE_STRING ? string_split(jinja, path, string_of("."), -1, SIDE_LEFT)
-                                           : (Value){.items = &path, .size = (path.kind & VALUE_NOT_NONE) != 0};
+                                           : (Value){.items = &path, .size = path.kind & VALUE_NOT_NONE ? 1 : 0};
     for (int64_t k = 0; k < keys.size; k++) {
         Value key = path.kind == VALUE_STRING ? key_parse(jinja, keys.items[k]) : path;
         for (int64_t i = 0; i < list.size; i++) {
             jinja_count_steps(jinja, 2);
             Value item = value_item(jinja, plucked.items[i], key);
-            plucked.items[i] = item.kind == VALUE_UNDEFINED && fallback.kind & VALUE_NOT_NONE ? fallback : item;
+            plucked.items[i] =
+                item.kind == VALUE_UNDEFINED && default_value.kind & VALUE_NOT_NONE ? default_value : item;
         }
     }
     return plucked;
 }
 
-/* What items are compared by. */
+/* Returns the keys by which the items are compared. */
 static Value list_keys(Jinja *jinja, Value list, Value case_sensitive, Value path)
 {
     Value keys = list_pluck(jinja, list, path, value_none());
@@ -53,9 +55,11 @@ static Value filter_list(Jinja *jinja, const BuiltinCall *call)
 static Value filter_length(Jinja *jinja, const BuiltinCall *call)
 {
     Value self = call->self;
-    return value_integer(self.kind == VALUE_STRING ? string_length(jinja, self)
-                         : self.kind == VALUE_DICT ? self.size / 2
-                                                   : value_to_list(jinja, value_expect(jinja, self, VALUE_SIZED)).size);
+    if (self.kind == VALUE_STRING)
+        return value_integer(string_length(jinja, self));
+    if (self.kind == VALUE_DICT)
+        return value_integer(self.size / 2);
+    return value_integer(value_to_list(jinja, value_expect(jinja, self, VALUE_SIZED)).size);
 }
 
 static Value filter_first(Jinja *jinja, const BuiltinCall *call)
@@ -104,13 +108,14 @@ static Value filter_sum(Jinja *jinja, const BuiltinCall *call)
     return sum;
 }
 
-static Value filter_extreme(Jinja *jinja, const BuiltinCall *call)
+static Value filter_min_max(Jinja *jinja, const BuiltinCall *call)
 {
     Value list = value_to_list(jinja, call->self);
     Value keys = list_keys(jinja, list, call->arguments[0], call->arguments[1]);
     int64_t best = 0;
     for (int64_t i = 1; i < list.size; i++)
-        best = value_order(jinja, keys.items[i], keys.items[best]) == call->variant ? i : best;
+        if (value_order(jinja, keys.items[i], keys.items[best]) == call->variant)
+            best = i;
     return value_item(jinja, list, value_integer(best));
 }
 
@@ -172,9 +177,9 @@ static Value filter_map(Jinja *jinja, const BuiltinCall *call)
 {
     Value named = call->arguments[1];
     const Value *path = call->arguments[0].size ? NULL : dict_find(jinja, named, string_of("attribute"));
-    const Value *fallback = dict_find(jinja, named, string_of("default"));
+    const Value *default_value = dict_find(jinja, named, string_of("default"));
     Value list = list_if_true(jinja, call->self);
-    list = list_pluck(jinja, list, path ? *path : value_none(), fallback ? *fallback : value_none());
+    list = list_pluck(jinja, list, path ? *path : value_none(), default_value ? *default_value : value_none());
     if (!path)
         list_apply(jinja, list, BUILTIN_FILTER, call->arguments[0], named);
     return value_cell(jinja, VALUE_GENERATOR, list);
@@ -186,16 +191,17 @@ static Value filter_select(Jinja *jinja, const BuiltinCall *call)
 {
     Value positional = call->arguments[0];
     bool by_attribute = call->variant & BY_ATTRIBUTE;
-    if (positional.size < by_attribute)
+    int64_t test_index = by_attribute ? 1 : 0;
+    if (positional.size < test_index)
         jinja_fail(jinja, "'%s' needs the name of an attribute", jinja->operation);
     Value list = list_if_true(jinja, call->self);
-    Value verdicts = list_pluck(jinja, list, by_attribute ? positional.items[0] : value_none(), value_none());
-    if (positional.size > by_attribute)
-        list_apply(jinja, verdicts, BUILTIN_TEST, value_view(positional, by_attribute, positional.size),
+    Value results = list_pluck(jinja, list, by_attribute ? positional.items[0] : value_none(), value_none());
+    if (positional.size > test_index)
+        list_apply(jinja, results, BUILTIN_TEST, value_view(positional, test_index, positional.size),
                    call->arguments[1]);
     Value kept = value_empty(VALUE_LIST);
     for (int64_t i = 0; i < list.size; i++)
-        if (value_is_truthy(verdicts.items[i]) == (call->variant & KEEP_TRUE))
+        if (value_is_truthy(results.items[i]) == (call->variant & KEEP_TRUE))
             list_append(jinja, &kept, list.items[i]);
     return value_cell(jinja, VALUE_GENERATOR, kept);
 }
@@ -211,12 +217,12 @@ const Builtin jinja_sequence_filters[] = {
     {.name = "join", .run = filter_join, .variant = 0, .required = 0, .parameters = {"d", "attribute"}},
     {.name = "sum", .run = filter_sum, .variant = 0, .required = 0, .parameters = {"attribute", "start"}},
     {.name = "min",
-     .run = filter_extreme,
+     .run = filter_min_max,
      .variant = ORDER_LESS,
      .required = 0,
      .parameters = {"case_sensitive", "attribute"}},
     {.name = "max",
-     .run = filter_extreme,
+     .run = filter_min_max,
      .variant = ORDER_GREATER,
      .required = 0,
      .parameters = {"case_sensitive", "attribute"}},

@@ -1,4 +1,4 @@
-/* What can follow `is`, and the comparison operators. */
+/* Jinja's tests, which follow `is`, and the comparison operators. */
 #include "data/jinja/builtins/builtins.h"
 #include "data/jinja/values/compare.h"
 

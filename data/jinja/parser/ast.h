@@ -1,4 +1,4 @@
-/* The tree of a compiled template. Rendering never changes it. */
+/* The abstract syntax tree (AST) of a template. Rendering never changes it. */
 #pragma once
 
 #include "data/jinja/builtins/builtins.h"
@@ -11,7 +11,7 @@ typedef enum {
     AST_TUPLE,       /* items */
     AST_DICT,        /* key, value, key, value... */
     AST_OPERATOR,    /* operands */
-    AST_COMPARISON,  /* first operand, then an operator with one operand for each link of the chain */
+    AST_COMPARISON,  /* first operand, then for each comparison an operator with one operand */
     AST_AND,         /* left, right */
     AST_OR,          /* left, right */
     AST_CONDITIONAL, /* value, condition, [otherwise] */
@@ -20,7 +20,7 @@ typedef enum {
     AST_CALL,        /* function, arguments */
     AST_CAPTURE,     /* body: what it writes, as a string */
 
-    AST_KEYWORD,     /* value: an argument; or [default]: a macro's parameter */
+    AST_KEYWORD,     /* value, for a keyword argument; or [default], for a macro's parameter */
     AST_STAR_ARGS,   /* list, for *list */
     AST_STAR_KWARGS, /* dict, for **dict */
     AST_MEMBER,      /* namespace: the target of `set` */
@@ -39,8 +39,8 @@ typedef enum {
 typedef struct AstNode {
     AstKind kind;
     int line;
-    Value value;            /* a literal, or the name of what this stands for */
-    const Builtin *builtin; /* of an operator, or of a filter or test that is known */
+    Value value;            /* a literal's value, or else the name that the node carries */
+    const Builtin *builtin; /* what implements an operator, or a filter or test that is known */
     struct AstNode **children;
     int count;
 } AstNode;

@@ -1,5 +1,5 @@
-/* A template as tokens. Comments are gone, and the white space around tags is trimmed as Jinja2 trims it with
- * trim_blocks and lstrip_blocks. */
+/* The lexer. It drops comments, and trims the white space around tags as Jinja2 does with trim_blocks and
+ * lstrip_blocks. */
 #pragma once
 
 #include "data/jinja/values/value.h"
@@ -18,5 +18,5 @@ typedef struct {
     Value value; /* a string, unless it is a number */
 } JinjaToken;
 
-/* The last has the kind TOKEN_END. */
+/* Returns the tokens, of which the last has the kind TOKEN_END. */
 const JinjaToken *template_tokenize(Jinja *jinja, const char *source);

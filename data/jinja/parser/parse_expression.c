@@ -15,14 +15,14 @@ static AstNode *operator_create(JinjaParser *parser, const char *symbol, AstNode
     return node;
 }
 
-/* Strings that follow each other are one. */
+/* Adjacent string literals are concatenated. */
 static AstNode *literal_parse(JinjaParser *parser)
 {
     Value value = parser->token++->value;
     while (value.kind == VALUE_STRING && parser->token->kind == TOKEN_LITERAL &&
            parser->token->value.kind == VALUE_STRING)
         value = value_concat(parser->jinja, value, parser->token++->value);
-    value.spare = NULL; /* or renderings would write into the template */
+    value.spare = NULL; /* otherwise a render would append into the shared template */
     return literal_create(parser, value);
 }
 
@@ -85,7 +85,7 @@ static AstNode *argument_parse(JinjaParser *parser)
     return named;
 }
 
-/* From after the opening bracket. */
+/* This starts after the opening bracket. */
 static AstNode *arguments_parse(JinjaParser *parser, AstNode *call)
 {
     while (parser_next_item(parser, call->count == 1, ")"))
@@ -162,9 +162,11 @@ static AstNode *test_parse(JinjaParser *parser, AstNode *subject)
 
 static AstNode *signed_parse(JinjaParser *parser)
 {
-    const char *sign = parser_accept(parser, "-") ? "-x" : parser_accept(parser, "+") ? "+x" : NULL;
-    return sign ? operator_create(parser, sign, parser_nest(parser, signed_parse))
-                : postfix_parse(parser, primary_parse(parser));
+    if (parser_accept(parser, "-"))
+        return operator_create(parser, "-x", parser_nest(parser, signed_parse));
+    if (parser_accept(parser, "+"))
+        return operator_create(parser, "+x", parser_nest(parser, signed_parse));
+    return postfix_parse(parser, primary_parse(parser));
 }
 
 static AstNode *filtered_parse(JinjaParser *parser)
@@ -179,7 +181,7 @@ static AstNode *filtered_parse(JinjaParser *parser)
     }
 }
 
-/* The symbol that was read from a list that ends with NULL, or that NULL. */
+/* Accepts any symbol of a NULL-terminated list and returns it, or returns NULL. */
 static const char *symbol_accept(JinjaParser *parser, const char *const *symbols)
 {
     while (*symbols && !parser_accept(parser, *symbols))
@@ -193,7 +195,10 @@ static AstNode *arithmetic_parse(JinjaParser *parser, int level)
     if (level == COUNT_OF(levels))
         return filtered_parse(parser);
     AstNode *left = arithmetic_parse(parser, level + 1);
-    for (const char *symbol = NULL; (symbol = symbol_accept(parser, levels[level]));) {
+    for (;;) {
+        const char *symbol = symbol_accept(parser, levels[level]);
+        if (!symbol)
+            break;
         left = operator_create(parser, symbol, left);
         ast_add_child(parser, left, arithmetic_parse(parser, level + 1));
     }
@@ -204,17 +209,20 @@ static AstNode *comparison_parse(JinjaParser *parser)
 {
     static const char *const symbols[] = {"==", "!=", "<", "<=", ">", ">=", "in", "not", NULL};
     AstNode *first = arithmetic_parse(parser, 0);
-    AstNode *chain = NULL;
-    for (const char *symbol = NULL; (symbol = symbol_accept(parser, symbols));) {
+    AstNode *comparison = NULL;
+    for (;;) {
+        const char *symbol = symbol_accept(parser, symbols);
+        if (!symbol)
+            break;
         if (strcmp(symbol, "not") == 0) {
             parser_expect(parser, "in");
             symbol = "not in";
         }
-        AstNode *link = ast_wrap(parser, AST_OPERATOR, arithmetic_parse(parser, 0));
-        link->builtin = builtin_find(jinja_tests, string_of(symbol));
-        chain = ast_add_child(parser, chain ? chain : ast_wrap(parser, AST_COMPARISON, first), link);
+        AstNode *next = ast_wrap(parser, AST_OPERATOR, arithmetic_parse(parser, 0));
+        next->builtin = builtin_find(jinja_tests, string_of(symbol));
+        comparison = ast_add_child(parser, comparison ? comparison : ast_wrap(parser, AST_COMPARISON, first), next);
     }
-    return chain ? chain : first;
+    return comparison ? comparison : first;
 }
 
 static AstNode *negation_parse(JinjaParser *parser)

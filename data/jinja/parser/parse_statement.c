@@ -3,7 +3,7 @@
 
 static AstNode *statement_parse(JinjaParser *parser);
 
-static bool parser_sees_block_end(const JinjaParser *parser)
+static bool parser_at_block_end(const JinjaParser *parser)
 {
     if (!parser_peek_is(parser, "{%"))
         return parser->token->kind == TOKEN_END;
@@ -16,12 +16,12 @@ static AstNode *statements_parse(JinjaParser *parser)
 {
     AstNode *body = JINJA_NEW(parser->jinja, AstNode, 1);
     *body = (AstNode){AST_BODY, parser->token->line};
-    while (!parser_sees_block_end(parser))
+    while (!parser_at_block_end(parser))
         ast_add_child(parser, body, statement_parse(parser));
     return body;
 }
 
-/* From the end of one tag to the name of the next that belongs to the same block. */
+/* Parses from the end of one tag up to the name of the next tag of the same block. */
 static AstNode *body_parse(JinjaParser *parser)
 {
     parser_expect(parser, "%}");
@@ -86,15 +86,17 @@ static AstNode *for_parse(JinjaParser *parser)
     return loop;
 }
 
-/* A block's text as a value, after the filters that its opening tag names. */
-static AstNode *capture_parse(JinjaParser *parser, bool filtered, const char *ending)
+/* Parses a block whose output becomes a value, through any filters that its opening tag names. */
+static AstNode *capture_parse(JinjaParser *parser, bool filtered, const char *end_tag)
 {
     AstNode *capture = ast_create(parser, AST_CAPTURE);
     AstNode *value = capture;
-    for (; filtered; filtered = parser_accept(parser, "|"))
+    while (filtered) {
         value = filter_parse(parser, value);
+        filtered = parser_accept(parser, "|");
+    }
     ast_add_child(parser, capture, body_parse(parser));
-    parser_expect(parser, ending);
+    parser_expect(parser, end_tag);
     return value;
 }
 
@@ -136,7 +138,7 @@ static AstNode *macro_parse(JinjaParser *parser)
     return macro;
 }
 
-static AstNode *jump_parse(JinjaParser *parser)
+static AstNode *loop_control_parse(JinjaParser *parser)
 {
     Value name = parser->token[-1].value;
     if (!parser->in_loop)
@@ -154,8 +156,8 @@ static AstNode *tag_parse(JinjaParser *parser)
         {"for", for_parse},
         {"set", set_parse},
         {"macro", macro_parse},
-        {"break", jump_parse},
-        {"continue", jump_parse},
+        {"break", loop_control_parse},
+        {"continue", loop_control_parse},
         {"filter", filter_block_parse},
         {"generation", generation_parse},
     };

@@ -1,3 +1,4 @@
+/* The parser's access to tokens, and the building of nodes. */
 #include "data/jinja/parser/parser.h"
 
 bool parser_peek_is(const JinjaParser *parser, const char *word)
@@ -9,7 +10,8 @@ bool parser_peek_is(const JinjaParser *parser, const char *word)
 bool parser_accept(JinjaParser *parser, const char *word)
 {
     bool seen = parser_peek_is(parser, word);
-    parser->token += seen;
+    if (seen)
+        parser->token++;
     return seen;
 }
 
@@ -38,7 +40,8 @@ void parser_fail(JinjaParser *parser, const char *expected)
 AstNode *parser_nest(JinjaParser *parser, AstNode *(*rule)(JinjaParser *parser))
 {
     parser->jinja->line = parser->token->line;
-    if (++parser->nesting > JINJA_MAX_NESTING)
+    parser->nesting++;
+    if (parser->nesting > JINJA_MAX_NESTING)
         jinja_fail(parser->jinja, "blocks and brackets nest more than %d deep; move some into a macro",
                    JINJA_MAX_NESTING);
     AstNode *node = rule(parser);

@@ -1,3 +1,4 @@
+/* Evaluates Jinja expressions. */
 #include "data/jinja/runtime/interpreter.h"
 
 JinjaScope *scope_create(Jinja *jinja, JinjaScope *outer)
@@ -61,25 +62,29 @@ static Value operator_evaluate(Jinja *jinja, JinjaScope *scope, const AstNode *n
     return operator_run(jinja, scope, node, &(BuiltinCall){child_evaluate(jinja, scope, node, 0)}, 1);
 }
 
-/* a < b < c is a < b and b < c. */
+/* a < b < c means a < b and b < c. */
 static Value comparison_evaluate(Jinja *jinja, JinjaScope *scope, const AstNode *node)
 {
-    BuiltinCall call = {child_evaluate(jinja, scope, node, 0)};
-    for (int i = 1; i < node->count; i++, call.self = call.arguments[0])
+    BuiltinCall call = {.self = child_evaluate(jinja, scope, node, 0)};
+    for (int i = 1; i < node->count; i++) {
         if (!operator_run(jinja, scope, node->children[i], &call, 0).integer)
             return value_boolean(false);
+        call.self = call.arguments[0];
+    }
     return value_boolean(true);
 }
 
 static Value logic_evaluate(Jinja *jinja, JinjaScope *scope, const AstNode *node)
 {
     Value left = child_evaluate(jinja, scope, node, 0);
-    return value_is_truthy(left) == (node->kind == AST_OR) ? left : child_evaluate(jinja, scope, node, 1);
+    bool short_circuits = value_is_truthy(left) == (node->kind == AST_OR);
+    return short_circuits ? left : child_evaluate(jinja, scope, node, 1);
 }
 
 static Value conditional_evaluate(Jinja *jinja, JinjaScope *scope, const AstNode *node)
 {
-    int chosen = value_is_truthy(child_evaluate(jinja, scope, node, 1)) ? 0 : 2;
+    enum { THEN, CONDITION, OTHERWISE };
+    int chosen = value_is_truthy(child_evaluate(jinja, scope, node, CONDITION)) ? THEN : OTHERWISE;
     return node->children[chosen] ? child_evaluate(jinja, scope, node, chosen) : value_undefined(value_none());
 }
 
@@ -93,32 +98,32 @@ static Value capture_evaluate(Jinja *jinja, JinjaScope *scope, const AstNode *no
 typedef struct {
     Value positional;
     Value named;
-} Arguments;
+} CallArguments;
 
-static void arguments_name(Jinja *jinja, Arguments *arguments, Value name, Value value)
+static void keyword_argument_add(Jinja *jinja, CallArguments *arguments, Value name, Value value)
 {
     if (dict_find(jinja, arguments->named, value_expect(jinja, name, VALUE_STRING)))
         jinja_fail(jinja, "the argument '%.*s' is given twice", STRING_PRINTF_ARGS(name));
     dict_set(jinja, &arguments->named, name, value);
 }
 
-static Arguments arguments_evaluate(Jinja *jinja, JinjaScope *scope, const AstNode *call)
+static CallArguments arguments_evaluate(Jinja *jinja, JinjaScope *scope, const AstNode *call)
 {
-    Arguments arguments = {value_empty(VALUE_TUPLE), value_empty(VALUE_DICT)};
+    CallArguments arguments = {value_empty(VALUE_TUPLE), value_empty(VALUE_DICT)};
     for (int i = 1; i < call->count; i++) {
         const AstNode *argument = call->children[i];
-        bool plain = argument->kind < AST_KEYWORD;
-        Value value = expression_evaluate(jinja, scope, plain ? argument : argument->children[0]);
+        bool is_positional = argument->kind < AST_KEYWORD;
+        Value value = expression_evaluate(jinja, scope, is_positional ? argument : argument->children[0]);
         jinja->operation = argument->kind == AST_STAR_ARGS ? "*" : "**";
-        if (plain)
+        if (is_positional)
             list_append(jinja, &arguments.positional, value);
         else if (argument->kind == AST_KEYWORD)
-            arguments_name(jinja, &arguments, argument->value, value);
+            keyword_argument_add(jinja, &arguments, argument->value, value);
         else if (argument->kind == AST_STAR_ARGS)
             arguments.positional = value_concat(jinja, arguments.positional, value_to_list(jinja, value));
         else
             for (int64_t at = 0; at < value_expect(jinja, value, VALUE_DICT).size; at += 2)
-                arguments_name(jinja, &arguments, value.items[at], value.items[at + 1]);
+                keyword_argument_add(jinja, &arguments, value.items[at], value.items[at + 1]);
     }
     jinja->line = call->line;
     return arguments;
@@ -127,14 +132,14 @@ static Arguments arguments_evaluate(Jinja *jinja, JinjaScope *scope, const AstNo
 static Value builtin_evaluate(Jinja *jinja, JinjaScope *scope, const AstNode *node)
 {
     Value subject = child_evaluate(jinja, scope, node, 0);
-    Arguments arguments = arguments_evaluate(jinja, scope, node);
+    CallArguments arguments = arguments_evaluate(jinja, scope, node);
     BuiltinKind kind = node->kind == AST_FILTER ? BUILTIN_FILTER : BUILTIN_TEST;
     const Builtin *builtin = node->builtin ? node->builtin : builtin_lookup(jinja, kind, node->value, true);
     /* A captured block that `break` left gives no value. */
     return jinja->loop_control ? subject : builtin_call(jinja, builtin, subject, arguments.positional, arguments.named);
 }
 
-static Value macro_call(Jinja *jinja, const JinjaFunction *function, Arguments arguments)
+static Value macro_call(Jinja *jinja, const JinjaFunction *function, CallArguments arguments)
 {
     const AstNode *macro = function->macro;
     JinjaScope *scope = scope_create(jinja, function->scope);
@@ -143,11 +148,14 @@ static Value macro_call(Jinja *jinja, const JinjaFunction *function, Arguments a
         const AstNode *parameter = macro->children[i];
         const Value *given = i < arguments.positional.size ? &arguments.positional.items[i]
                                                            : dict_find(jinja, arguments.named, parameter->value);
-        Value value = given                    ? *given
-                      : parameter->children[0] ? child_evaluate(jinja, scope, parameter, 0)
-                                               : value_undefined(parameter->value);
+        Value value = value_undefined(parameter->value);
+        if (given) {
+            value = *given;
+            unused--;
+        } else if (parameter->children[0]) {
+            value = child_evaluate(jinja, scope, parameter, 0);
+        }
         dict_set(jinja, &scope->names, parameter->value, value);
-        unused -= given != NULL;
     }
     if (unused)
         jinja_fail(jinja, "the macro '%.*s' was given an argument that it does not take",
@@ -160,7 +168,7 @@ static Value macro_call(Jinja *jinja, const JinjaFunction *function, Arguments a
 static Value call_evaluate(Jinja *jinja, JinjaScope *scope, const AstNode *node)
 {
     Value callee = child_evaluate(jinja, scope, node, 0);
-    Arguments arguments = arguments_evaluate(jinja, scope, node);
+    CallArguments arguments = arguments_evaluate(jinja, scope, node);
     if (callee.kind == VALUE_UNDEFINED)
         jinja_fail(jinja, "there is no function or method '%.*s' here; docs/chat.md lists those supported",
                    STRING_PRINTF_ARGS(callee));
@@ -173,7 +181,7 @@ static Value call_evaluate(Jinja *jinja, JinjaScope *scope, const AstNode *node)
 
 Value expression_evaluate(Jinja *jinja, JinjaScope *scope, const AstNode *node)
 {
-    static Value (*const rules[])(Jinja *, JinjaScope *, const AstNode *) = {
+    static Value (*const evaluators[])(Jinja *, JinjaScope *, const AstNode *) = {
         [AST_LITERAL] = literal_evaluate,
         [AST_NAME] = name_evaluate,
         [AST_LIST] = items_evaluate,
@@ -191,7 +199,7 @@ Value expression_evaluate(Jinja *jinja, JinjaScope *scope, const AstNode *node)
     };
     jinja->line = node->line;
     jinja_enter(jinja);
-    Value value = rules[node->kind](jinja, scope, node);
+    Value value = evaluators[node->kind](jinja, scope, node);
     jinja_leave(jinja);
     return value;
 }

@@ -1,8 +1,9 @@
+/* Executes Jinja statements. The `for` statement is in loop.c. */
 #include "data/jinja/runtime/interpreter.h"
 #include "data/jinja/runtime/loop.h"
 #include "data/jinja/values/print.h"
 
-/* A namespace is the one way for a value to outlive a turn of a loop. */
+/* A namespace is the only way for a value to outlive an iteration of a loop. */
 static void member_assign(Jinja *jinja, JinjaScope *scope, const AstNode *member, Value value)
 {
     Value owner = expression_evaluate(jinja, scope, member->children[0]);
@@ -11,7 +12,8 @@ static void member_assign(Jinja *jinja, JinjaScope *scope, const AstNode *member
                    value_kind_name(owner));
     int64_t size = owner.cell->size;
     dict_set(jinja, owner.cell, member->value, value);
-    jinja->escapes += !value.is_persistent || owner.cell->size != size;
+    if (!value.is_persistent || owner.cell->size != size)
+        jinja->escapes++;
 }
 
 void target_assign(Jinja *jinja, JinjaScope *scope, const AstNode *target, Value value)
@@ -30,13 +32,13 @@ void target_assign(Jinja *jinja, JinjaScope *scope, const AstNode *target, Value
     }
 }
 
-static void body_run(Jinja *jinja, JinjaScope *scope, const AstNode *node)
+static void body_execute(Jinja *jinja, JinjaScope *scope, const AstNode *node)
 {
     for (int i = 0; i < node->count && jinja->loop_control == LOOP_PROCEED; i++)
         statement_execute(jinja, scope, node->children[i]);
 }
 
-static void output_run(Jinja *jinja, JinjaScope *scope, const AstNode *node)
+static void output_execute(Jinja *jinja, JinjaScope *scope, const AstNode *node)
 {
     JinjaMemoryMark mark = jinja_mark(jinja);
     Value value = expression_evaluate(jinja, scope, node->children[0]);
@@ -45,7 +47,7 @@ static void output_run(Jinja *jinja, JinjaScope *scope, const AstNode *node)
     jinja_reclaim(jinja, mark);
 }
 
-static void if_run(Jinja *jinja, JinjaScope *scope, const AstNode *node)
+static void if_execute(Jinja *jinja, JinjaScope *scope, const AstNode *node)
 {
     for (int i = 0; i < node->count; i += 2) {
         JinjaMemoryMark mark = jinja_mark(jinja);
@@ -58,39 +60,46 @@ static void if_run(Jinja *jinja, JinjaScope *scope, const AstNode *node)
     }
 }
 
-static void set_run(Jinja *jinja, JinjaScope *scope, const AstNode *node)
+static void set_execute(Jinja *jinja, JinjaScope *scope, const AstNode *node)
 {
     Value value = expression_evaluate(jinja, scope, node->children[1]);
     if (jinja->loop_control == LOOP_PROCEED)
         target_assign(jinja, scope, node->children[0], value);
 }
 
-static void macro_run(Jinja *jinja, JinjaScope *scope, const AstNode *node)
+static void macro_define(Jinja *jinja, JinjaScope *scope, const AstNode *node)
 {
     dict_set(jinja, &scope->names, node->value, value_function(jinja, (JinjaFunction){.macro = node, .scope = scope}));
 }
 
-static void generation_run(Jinja *jinja, JinjaScope *scope, const AstNode *node)
+static void generation_execute(Jinja *jinja, JinjaScope *scope, const AstNode *node)
 {
     int32_t outer = jinja->position.generation;
-    jinja->position.generation = ++jinja->last_serial;
+    jinja->last_serial++;
+    jinja->position.generation = jinja->last_serial;
     statement_execute(jinja, scope_create(jinja, scope), node->children[0]);
     jinja->position.generation = outer;
 }
 
-static void jump_run(Jinja *jinja, JinjaScope *scope, const AstNode *node)
+static void loop_control_execute(Jinja *jinja, JinjaScope *scope, const AstNode *node)
 {
     jinja->loop_control = node->kind == AST_BREAK ? LOOP_BREAK : LOOP_CONTINUE;
 }
 
 void statement_execute(Jinja *jinja, JinjaScope *scope, const AstNode *node)
 {
-    static void (*const rules[])(Jinja *, JinjaScope *, const AstNode *) = {
-        [AST_BODY] = body_run,  [AST_OUTPUT] = output_run, [AST_IF] = if_run,
-        [AST_FOR] = loop_run,   [AST_SET] = set_run,       [AST_MACRO] = macro_run,
-        [AST_BREAK] = jump_run, [AST_CONTINUE] = jump_run, [AST_GENERATION] = generation_run,
+    static void (*const executors[])(Jinja *, JinjaScope *, const AstNode *) = {
+        [AST_BODY] = body_execute,
+        [AST_OUTPUT] = output_execute,
+        [AST_IF] = if_execute,
+        [AST_FOR] = loop_execute,
+        [AST_SET] = set_execute,
+        [AST_MACRO] = macro_define,
+        [AST_BREAK] = loop_control_execute,
+        [AST_CONTINUE] = loop_control_execute,
+        [AST_GENERATION] = generation_execute,
     };
     jinja_enter(jinja);
-    rules[node->kind](jinja, scope, node);
+    executors[node->kind](jinja, scope, node);
     jinja_leave(jinja);
 }

@@ -1,11 +1,11 @@
-/* Runs a template's tree: evaluate.c has the expressions and execute.c the statements. */
+/* Runs a template's syntax tree. evaluate.c has the expressions, and execute.c the statements. */
 #pragma once
 
 #include "data/jinja/parser/ast.h"
 
-/* A macro's call, a captured block and each turn of a loop have names of their own. An `if` has none. */
+/* Each macro call, captured block and loop iteration has a scope of its own. An `if` has none. */
 typedef struct JinjaScope {
-    Value names; /* a dict */
+    Value names; /* a dict of the variables */
     struct JinjaScope *outer;
 } JinjaScope;
 
@@ -14,5 +14,5 @@ JinjaScope *scope_create(Jinja *jinja, JinjaScope *outer);
 Value expression_evaluate(Jinja *jinja, JinjaScope *scope, const AstNode *node);
 void statement_execute(Jinja *jinja, JinjaScope *scope, const AstNode *node);
 
-/* Gives a value to a name, to a namespace's member, or item by item to a tuple of these. */
+/* Assigns to a name or to a namespace's attribute, or unpacks the value into a tuple of these. */
 void target_assign(Jinja *jinja, JinjaScope *scope, const AstNode *target, Value value);

@@ -1,3 +1,4 @@
+/* Executes `for` loops, and tracks which message an iteration writes. */
 #include "data/jinja/runtime/loop.h"
 
 #include "data/jinja/runtime/provenance.h"
@@ -8,19 +9,20 @@ enum { PART_TARGET, PART_ITEMS, PART_CONDITION, PART_BODY, PART_ELSE };
 typedef struct Loop {
     AstNode *const *parts;
     JinjaScope *outer;
-    Value waiting; /* items that the condition has yet to judge */
-    Value passed;  /* those that it let through, with room for all */
+    Value untested; /* the items that the loop's `if` has yet to test */
+    Value passed;   /* the items that passed, with capacity for all */
     int64_t index;
     Value last_change;
 } Loop;
 
-/* Whether the loop has this turn. Items are judged as late as possible, since the body may change the verdict. */
-static bool loop_reaches(Jinja *jinja, Loop *loop, int64_t index)
+/* Returns whether the loop has this iteration. Items are tested as late as possible, since the body may change the
+ * outcome. */
+static bool loop_has_index(Jinja *jinja, Loop *loop, int64_t index)
 {
-    while (loop->passed.size <= index && loop->waiting.size) {
-        Value item = loop->waiting.items[0];
-        loop->waiting = value_view(loop->waiting, 1, loop->waiting.size);
-        jinja_enter(jinja); /* a condition can reach another loop's */
+    while (loop->passed.size <= index && loop->untested.size) {
+        Value item = loop->untested.items[0];
+        loop->untested = value_view(loop->untested, 1, loop->untested.size);
+        jinja_enter(jinja); /* a condition can recurse into another loop's */
         JinjaMemoryMark mark = jinja_mark(jinja);
         JinjaScope *scope = scope_create(jinja, loop->outer);
         target_assign(jinja, scope, loop->parts[PART_TARGET], item);
@@ -39,8 +41,8 @@ static Loop *loop_create(Jinja *jinja, JinjaScope *scope, const AstNode *node)
     Loop *loop = JINJA_NEW(jinja, Loop, 1);
     *loop = (Loop){.parts = node->children, .outer = scope, .passed = value_to_list(jinja, items)};
     if (loop->parts[PART_CONDITION]) {
-        loop->waiting = loop->passed;
-        loop->passed = value_view(value_array(jinja, VALUE_LIST, loop->waiting.size), 0, 0);
+        loop->untested = loop->passed;
+        loop->passed = value_view(value_array(jinja, VALUE_LIST, loop->untested.size), 0, 0);
     }
     return loop;
 }
@@ -52,53 +54,75 @@ static void iteration_begin(Jinja *jinja, TextOrigin outer, Value item)
                       !item.runs->origin.tool_call;
     jinja->position = outer;
     if (is_message || !outer.iteration) {
-        jinja->position.iteration = ++jinja->last_serial;
+        jinja->last_serial++;
+        jinja->position.iteration = jinja->last_serial;
         jinja->position.message = is_message ? item.runs->origin.message : 0;
     }
 }
 
-void loop_run(Jinja *jinja, JinjaScope *scope, const AstNode *node)
+void loop_execute(Jinja *jinja, JinjaScope *scope, const AstNode *node)
 {
-    JinjaMemoryMark whole = jinja_mark(jinja);
+    JinjaMemoryMark loop_mark = jinja_mark(jinja);
     Loop *loop = loop_create(jinja, scope, node);
     JinjaScope *shared = scope_create(jinja, scope);
     dict_set(jinja, &shared->names, string_of("loop"), (Value){.kind = VALUE_LOOP, .loop = loop});
     TextOrigin outer = jinja->position;
-    bool finished_one = false; /* in Jinja2, `else` runs unless some turn reached the end of the body */
-    for (LoopControl flow = LOOP_PROCEED; flow != LOOP_BREAK && loop_reaches(jinja, loop, loop->index); loop->index++) {
+    bool finished_one = false; /* in Jinja2, `else` runs unless some iteration reached the end of the body */
+    for (LoopControl control = LOOP_PROCEED; control != LOOP_BREAK && loop_has_index(jinja, loop, loop->index);
+         loop->index++) {
         JinjaMemoryMark mark = jinja_mark(jinja);
-        JinjaScope *turn = scope_create(jinja, shared);
-        target_assign(jinja, turn, loop->parts[PART_TARGET], loop->passed.items[loop->index]);
+        JinjaScope *iteration_scope = scope_create(jinja, shared);
+        target_assign(jinja, iteration_scope, loop->parts[PART_TARGET], loop->passed.items[loop->index]);
         iteration_begin(jinja, outer, loop->passed.items[loop->index]);
-        statement_execute(jinja, turn, loop->parts[PART_BODY]);
-        flow = jinja->loop_control;
-        finished_one |= flow == LOOP_PROCEED;
+        statement_execute(jinja, iteration_scope, loop->parts[PART_BODY]);
+        control = jinja->loop_control;
+        finished_one |= control == LOOP_PROCEED;
         jinja->loop_control = LOOP_PROCEED;
         jinja_reclaim(jinja, mark);
     }
     jinja->position = outer;
     if (!finished_one && loop->parts[PART_ELSE])
         statement_execute(jinja, scope_create(jinja, scope), loop->parts[PART_ELSE]);
-    jinja_reclaim(jinja, whole);
+    jinja_reclaim(jinja, loop_mark);
+}
+
+static Value loop_item(Jinja *jinja, Loop *loop, int64_t index, Value name)
+{
+    return loop_has_index(jinja, loop, index) ? loop->passed.items[index] : value_undefined(name);
+}
+
+static int64_t loop_length(Jinja *jinja, Loop *loop)
+{
+    loop_has_index(jinja, loop, INT64_MAX);
+    return loop->passed.size;
 }
 
 Value loop_attribute(Jinja *jinja, Loop *loop, Value name)
 {
     int64_t index = loop->index;
-    if (string_is(name, "index0") || string_is(name, "index"))
-        return value_integer(index + string_is(name, "index"));
-    if (string_is(name, "first") || string_is(name, "last"))
-        return value_boolean(!loop_reaches(jinja, loop, string_is(name, "first") ? index - 1 : index + 1));
-    if (string_is(name, "previtem") || string_is(name, "nextitem")) {
-        index += string_is(name, "previtem") ? -1 : 1;
-        return loop_reaches(jinja, loop, index) ? loop->passed.items[index] : value_undefined(name);
-    }
-    if (string_is(name, "depth0") || string_is(name, "depth"))
-        return value_integer(string_is(name, "depth"));
-    if (!string_is(name, "length") && !string_is(name, "revindex0") && !string_is(name, "revindex"))
-        return value_undefined(name);
-    loop_reaches(jinja, loop, INT64_MAX);
-    return value_integer(loop->passed.size - (string_is(name, "length") ? 0 : index + string_is(name, "revindex0")));
+    if (string_is(name, "index0"))
+        return value_integer(index);
+    if (string_is(name, "index"))
+        return value_integer(index + 1);
+    if (string_is(name, "first"))
+        return value_boolean(!loop_has_index(jinja, loop, index - 1));
+    if (string_is(name, "last"))
+        return value_boolean(!loop_has_index(jinja, loop, index + 1));
+    if (string_is(name, "previtem"))
+        return loop_item(jinja, loop, index - 1, name);
+    if (string_is(name, "nextitem"))
+        return loop_item(jinja, loop, index + 1, name);
+    if (string_is(name, "depth0"))
+        return value_integer(0);
+    if (string_is(name, "depth"))
+        return value_integer(1);
+    if (string_is(name, "length"))
+        return value_integer(loop_length(jinja, loop));
+    if (string_is(name, "revindex0"))
+        return value_integer(loop_length(jinja, loop) - index - 1);
+    if (string_is(name, "revindex"))
+        return value_integer(loop_length(jinja, loop) - index);
+    return value_undefined(name);
 }
 
 static Value loop_cycle(Jinja *jinja, const BuiltinCall *call)

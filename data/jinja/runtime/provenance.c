@@ -1,3 +1,4 @@
+/* Converts between the runs of strings and the spans of the output. */
 #include "data/jinja/runtime/provenance.h"
 
 #include <stdlib.h>
@@ -9,6 +10,7 @@ static bool origin_equal(const TextOrigin *a, const TextOrigin *b)
     return memcmp(a, b, sizeof *a) == 0;
 }
 
+/* Returns the origin with the current iteration, and for the template's own text with the current message. */
 static TextOrigin origin_stamp(const Jinja *jinja, TextOrigin origin)
 {
     if (jinja->position.iteration)
@@ -39,17 +41,23 @@ static const OriginRun *run_at(Jinja *jinja, const OriginRun *run, const char *b
     return run;
 }
 
-/* The spans of a string that is not empty, in order. Most have just one, which `single` then holds. */
+/* Returns the spans of a non-empty string, in order. Most strings have only one, which `single` then holds. */
 static OriginSpan *string_spans(Jinja *jinja, Value string, OriginSpan *single, int64_t *count)
 {
     const OriginRun *last = run_at(jinja, string.runs, string.bytes + string.size - 1);
     *count = 1;
     for (const OriginRun *run = last; run && run->start && run->start > string.bytes; run = run->previous)
-        ++*count;
+        (*count)++;
     OriginSpan *spans = *count == 1 ? single : JINJA_NEW(jinja, OriginSpan, *count);
-    for (int64_t i = *count - 1, end = string.size; i >= 0; end = spans[i--].first) {
-        spans[i] = (OriginSpan){i && last ? last->start - string.bytes : 0, end, last ? last->origin : (TextOrigin){0}};
-        last = last ? last->previous : NULL;
+    int64_t end = string.size;
+    for (int64_t i = *count - 1; i >= 0; i--) {
+        spans[i] = (OriginSpan){.end = end};
+        if (last) {
+            spans[i].first = i > 0 ? last->start - string.bytes : 0;
+            spans[i].origin = last->origin;
+            last = last->previous;
+        }
+        end = spans[i].first;
     }
     return spans;
 }
@@ -85,7 +93,8 @@ void spans_extend(Jinja *jinja, TextOrigin origin, int64_t size)
     if (!jinja->tracks_origins || !size)
         return;
     origin = origin_stamp(jinja, origin);
-    origin.generation = jinja->position.generation ? jinja->position.generation : origin.generation;
+    if (jinja->position.generation)
+        origin.generation = jinja->position.generation;
     if (jinja->span_count && origin_equal(&jinja->spans[jinja->span_count - 1].origin, &origin)) {
         jinja->spans[jinja->span_count - 1].end += size;
         return;
@@ -110,12 +119,12 @@ void output_string(Jinja *jinja, Value string)
     int64_t count = 1;
     const OriginSpan *spans =
         jinja->tracks_origins && string.size ? string_spans(jinja, string, &single, &count) : &single;
-    TextOrigin pen = jinja->output_origin;
+    TextOrigin saved_origin = jinja->output_origin;
     for (const OriginSpan *span = spans; span < spans + count; span++) {
         jinja->output_origin = span->origin;
         output_bytes(jinja, string.bytes + span->first, span->end - span->first);
     }
-    jinja->output_origin = pen;
+    jinja->output_origin = saved_origin;
 }
 
 void output_origin_follow(Jinja *jinja, Value value, int64_t at)

@@ -1,3 +1,4 @@
+/* Looks up attributes, items and slices, by Python's and Jinja2's rules. */
 #include "data/jinja/values/access.h"
 
 #include "data/jinja/builtins/builtins.h"
@@ -7,12 +8,13 @@
 
 static const Builtin *method_find(Value owner, Value name)
 {
-    const Builtin *table = owner.kind == VALUE_DICT     ? dict_methods
-                           : owner.kind == VALUE_STRING ? string_methods
-                           : owner.kind == VALUE_LOOP   ? loop_methods
-                           : owner.kind & VALUE_ARRAY   ? list_methods
-                                                        : NULL;
-    return table ? builtin_find(table, name) : NULL;
+    if (owner.kind == VALUE_DICT)
+        return builtin_find(dict_methods, name);
+    if (owner.kind == VALUE_STRING)
+        return builtin_find(string_methods, name);
+    if (owner.kind == VALUE_LOOP)
+        return builtin_find(loop_methods, name);
+    return owner.kind & VALUE_ARRAY ? builtin_find(list_methods, name) : NULL;
 }
 
 Value value_attribute(Jinja *jinja, Value owner, Value name)
@@ -28,19 +30,19 @@ Value value_attribute(Jinja *jinja, Value owner, Value name)
     return found ? *found : value_undefined(name);
 }
 
-/* Where an index falls, in items or in a string's bytes. Negative ones count from the end. It is -1 before the start,
- * and at least the size beyond the end. */
+/* Converts a Python index to an offset in items, or in a string's bytes. A negative index counts from the end. The
+ * result is -1 before the start, and at least the size beyond the end. */
 static int64_t index_offset(Jinja *jinja, Value owner, int64_t index)
 {
     if (owner.kind != VALUE_STRING)
         return index < 0 ? max_i64(-1, index + owner.size) : index;
     int64_t at = index < 0 ? owner.size : 0;
-    int64_t left = index;
-    for (; left > 0 && at < owner.size; left--)
+    int64_t remaining = index;
+    for (; remaining > 0 && at < owner.size; remaining--)
         at = string_next(owner, at);
-    for (; left < 0 && at >= 0; left++)
+    for (; remaining < 0 && at >= 0; remaining++)
         at = string_previous(owner, at);
-    jinja_count_steps(jinja, index < 0 ? left - index : index - left);
+    jinja_count_steps(jinja, index < 0 ? remaining - index : index - remaining);
     return at;
 }
 
@@ -63,7 +65,7 @@ static int64_t slice_bound(Jinja *jinja, Value owner, Value bound, bool backward
     int64_t at = at_end ? owner.size : -1;
     if (bound.kind & VALUE_NOT_NONE)
         at = index_offset(jinja, owner, value_to_integer(jinja, bound));
-    return min_i64(max_i64(at, -backward), owner.size - backward);
+    return backward ? min_i64(max_i64(at, -1), owner.size - 1) : min_i64(max_i64(at, 0), owner.size);
 }
 
 Value value_slice(Jinja *jinja, Value owner, Value start, Value stop, Value step)
@@ -78,8 +80,10 @@ Value value_slice(Jinja *jinja, Value owner, Value start, Value stop, Value step
     int64_t end = slice_bound(jinja, source, stop, backward, !backward);
     if (stride == 1)
         return value_view(owner, first, end);
-    Value taken = value_empty(VALUE_LIST);
-    for (int64_t at = first; backward ? at > end : at < end; at += max_i64(-source.size, min_i64(stride, source.size)))
-        list_append(jinja, &taken, source.items[at]);
-    return owner.kind == VALUE_STRING ? strings_join(jinja, taken, string_of("")) : value_as(owner.kind, taken);
+    Value sliced = value_empty(VALUE_LIST);
+    /* A larger stride gives the same items, and could overflow. */
+    stride = max_i64(-source.size, min_i64(stride, source.size));
+    for (int64_t at = first; backward ? at > end : at < end; at += stride)
+        list_append(jinja, &sliced, source.items[at]);
+    return owner.kind == VALUE_STRING ? strings_join(jinja, sliced, string_of("")) : value_as(owner.kind, sliced);
 }

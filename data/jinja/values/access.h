@@ -1,13 +1,14 @@
-/* What is inside a value. As in Jinja2, anything missing is undefined, but looking inside an undefined value fails. */
+/* Attribute access, subscripts and slices. As in Jinja2, anything missing is undefined, but looking inside an undefined
+ * value fails. */
 #pragma once
 
 #include "data/jinja/values/value.h"
 
-/* `owner.name`, where a method hides a dict's key. */
+/* Returns `owner.name`. A method hides a dict's key of the same name. */
 Value value_attribute(Jinja *jinja, Value owner, Value name);
 
-/* `owner[key]`, where a dict's key hides a method. */
+/* Returns `owner[key]`. A dict's key hides a method of the same name. */
 Value value_item(Jinja *jinja, Value owner, Value key);
 
-/* `owner[start:stop:step]`, where each of the three may be absent or none. */
+/* Returns `owner[start:stop:step]`. Each of the three may be absent or none. */
 Value value_slice(Jinja *jinja, Value owner, Value start, Value stop, Value step);

@@ -1,3 +1,4 @@
+/* Compares and sorts values. */
 #include "data/jinja/values/compare.h"
 
 #include "data/jinja/values/strings.h"
@@ -5,7 +6,11 @@
 /* A long double holds every int64_t and every double exactly. */
 static int numbers_order(long double a, long double b)
 {
-    return (a < b) * ORDER_LESS + (a == b) * ORDER_EQUAL + (a > b) * ORDER_GREATER;
+    if (a < b)
+        return ORDER_LESS;
+    if (a > b)
+        return ORDER_GREATER;
+    return a == b ? ORDER_EQUAL : 0;
 }
 
 static long double number_exact(Value number)
@@ -13,8 +18,8 @@ static long double number_exact(Value number)
     return number.kind == VALUE_FLOAT ? (long double)number.real : (long double)number.integer;
 }
 
-/* How many items are equal at the start of both. */
-static int64_t items_shared(Jinja *jinja, Value a, Value b)
+/* Returns how many leading items are equal. */
+static int64_t common_prefix_count(Jinja *jinja, Value a, Value b)
 {
     int64_t count = 0;
     jinja_enter(jinja);
@@ -46,7 +51,7 @@ bool value_equal(Jinja *jinja, Value a, Value b)
     if (a.kind == VALUE_STRING)
         return a.size == b.size && string_has_at(jinja, a, 0, b);
     if (a.kind & (VALUE_ARRAY | VALUE_KEYS | VALUE_ITEMS))
-        return a.size == b.size && items_shared(jinja, a, b) == a.size;
+        return a.size == b.size && common_prefix_count(jinja, a, b) == a.size;
     if (a.kind == VALUE_DICT)
         return dicts_equal(jinja, a, b);
     return a.kind & (VALUE_UNDEFINED | VALUE_NONE) || a.cell == b.cell;
@@ -67,27 +72,27 @@ int value_order(Jinja *jinja, Value a, Value b)
         int difference = memcmp(a.bytes, b.bytes, (size_t)shorter);
         return difference ? numbers_order(difference, 0) : numbers_order(a.size, b.size);
     }
-    int64_t at = items_shared(jinja, a, b);
+    int64_t at = common_prefix_count(jinja, a, b);
     jinja_enter(jinja);
     int order = at < shorter ? value_order(jinja, a.items[at], b.items[at]) : numbers_order(a.size, b.size);
     jinja_leave(jinja);
     return order;
 }
 
-bool value_contains(Jinja *jinja, Value whole, Value part)
+bool value_contains(Jinja *jinja, Value container, Value item)
 {
-    if (whole.kind == VALUE_STRING)
-        return string_find(jinja, whole, value_expect(jinja, part, VALUE_STRING), SIDE_LEFT) >= 0;
-    if (whole.kind & (VALUE_DICT | VALUE_KEYS))
-        value_expect(jinja, part, VALUE_HASHABLE);
-    if (whole.kind == VALUE_DICT)
-        return dict_find(jinja, whole, part);
-    Value list = value_to_list(jinja, whole);
+    if (container.kind == VALUE_STRING)
+        return string_find(jinja, container, value_expect(jinja, item, VALUE_STRING), SIDE_LEFT) >= 0;
+    if (container.kind & (VALUE_DICT | VALUE_KEYS))
+        value_expect(jinja, item, VALUE_HASHABLE);
+    if (container.kind == VALUE_DICT)
+        return dict_find(jinja, container, item);
+    Value list = value_to_list(jinja, container);
     for (int64_t i = 0; i < list.size; i++) {
-        if (!value_equal(jinja, list.items[i], part))
+        if (!value_equal(jinja, list.items[i], item))
             continue;
-        if (whole.kind == VALUE_GENERATOR)
-            *whole.cell = value_view(list, i + 1, list.size);
+        if (container.kind == VALUE_GENERATOR)
+            *container.cell = value_view(list, i + 1, list.size);
         return true;
     }
     return false;
@@ -96,17 +101,17 @@ bool value_contains(Jinja *jinja, Value whole, Value part)
 typedef struct {
     Value item;
     Value key;
-} Keyed;
+} KeyedItem;
 
-/* A merge sort, since a comparison that fails may not jump out of qsort. */
-static void keyed_sort(Jinja *jinja, Keyed *all, Keyed *scratch, int64_t count, int wanted)
+/* This is a merge sort of its own, since a failing comparison must not longjmp out of qsort. */
+static void keyed_sort(Jinja *jinja, KeyedItem *all, KeyedItem *scratch, int64_t count, int wanted)
 {
     if (count < 2)
         return;
     int64_t half = count / 2;
     keyed_sort(jinja, all, scratch, half, wanted);
     keyed_sort(jinja, all + half, scratch, count - half, wanted);
-    memcpy(scratch, all, (size_t)half * sizeof(Keyed));
+    memcpy(scratch, all, (size_t)half * sizeof(KeyedItem));
     for (int64_t left = 0, right = half, to = 0; left < half; to++) {
         bool overtakes = right < count && value_order(jinja, all[right].key, scratch[left].key) == wanted;
         all[to] = overtakes ? all[right++] : scratch[left++];
@@ -115,10 +120,10 @@ static void keyed_sort(Jinja *jinja, Keyed *all, Keyed *scratch, int64_t count, 
 
 Value list_sort(Jinja *jinja, Value items, Value keys, bool descending)
 {
-    Keyed *all = JINJA_NEW(jinja, Keyed, items.size);
+    KeyedItem *all = JINJA_NEW(jinja, KeyedItem, items.size);
     for (int64_t i = 0; i < items.size; i++)
-        all[i] = (Keyed){items.items[i], keys.items[i]};
-    keyed_sort(jinja, all, JINJA_NEW(jinja, Keyed, items.size / 2), items.size,
+        all[i] = (KeyedItem){items.items[i], keys.items[i]};
+    keyed_sort(jinja, all, JINJA_NEW(jinja, KeyedItem, items.size / 2), items.size,
                descending ? ORDER_GREATER : ORDER_LESS);
     Value sorted = value_array(jinja, VALUE_LIST, items.size);
     for (int64_t i = 0; i < items.size; i++)

@@ -3,15 +3,15 @@
 
 #include "data/jinja/values/value.h"
 
-/* Bits, so that "<=" is ORDER_LESS | ORDER_EQUAL. A comparison with NaN has none. */
+/* These are bits, so that "<=" is ORDER_LESS | ORDER_EQUAL. A comparison with NaN has none of them. */
 enum { ORDER_LESS = 1, ORDER_EQUAL = 2, ORDER_GREATER = 4 };
 
 bool value_equal(Jinja *jinja, Value a, Value b);
 
-/* Fails for kinds that have no order. */
+/* Returns one of those bits, or 0. Fails for kinds that have no order. */
 int value_order(Jinja *jinja, Value a, Value b);
 
-bool value_contains(Jinja *jinja, Value whole, Value part);
+bool value_contains(Jinja *jinja, Value container, Value item);
 
-/* A new list of the items in the order of their keys. Those with equal keys keep their order. */
+/* Returns a new list of the items in the order of their keys. The sort is stable. */
 Value list_sort(Jinja *jinja, Value items, Value keys, bool descending);

@@ -1,12 +1,12 @@
-/* Values from JSON, and back to it as Python's json.dumps writes it. */
+/* Converts JSON to values, and values to JSON as Python's json.dumps writes it, for the `tojson` filter. */
 #pragma once
 
 #include <jansson.h>
 
 #include "data/jinja/values/value.h"
 
-/* Strings are borrowed, not copied. All that it holds has the origin of `runs`, which may be NULL. But a list with the
- * template's own origin is taken for the messages, whose parts each get theirs. */
+/* Strings are borrowed, not copied. Everything in the value gets the origin of `runs`, which may be NULL. The exception
+ * is a list with ORIGIN_TEMPLATE: that is the messages, whose members each get their own origin. */
 Value value_from_json(Jinja *jinja, json_t *json, const struct OriginRun *runs);
 
 typedef struct {

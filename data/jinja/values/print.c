@@ -1,3 +1,4 @@
+/* Prints values as Python does. */
 #include "data/jinja/values/print.h"
 
 #include <ctype.h>
@@ -11,18 +12,20 @@
 
 static void output_repr(Jinja *jinja, Value value);
 
-/* The fewest digits that read back the same, with an exponent only below 1e-4 and from 1e16. */
-static void output_real(Jinja *jinja, double real)
+/* Writes the fewest digits that read back the same, with an exponent only below 1e-4 and from 1e16. */
+static void output_float(Jinja *jinja, double real)
 {
     if (!isfinite(real)) {
-        output_text(jinja, isnan(real) ? "nan" : real < 0 ? "-inf" : "inf");
+        const char *infinity = real < 0 ? "-inf" : "inf";
+        output_text(jinja, isnan(real) ? "nan" : infinity);
         return;
     }
     char text[32];
     int decimals = -1;
     do {
         jinja_count_steps(jinja, 100);
-        snprintf(text, sizeof text, "%.*e", ++decimals, real);
+        decimals++;
+        snprintf(text, sizeof text, "%.*e", decimals, real);
     } while (strtod(text, NULL) != real);
     long exponent = strtol(strchr(text, 'e') + 1, NULL, 10);
     if (exponent < -4 || exponent >= 16)
@@ -38,20 +41,24 @@ static void output_quoted(Jinja *jinja, Value string)
     jinja_count_steps(jinja, 2 * string.size);
     output_text(jinja, string.is_markup ? "Markup(" : "");
     output_character(jinja, quote);
-    TextOrigin pen = jinja->output_origin;
+    TextOrigin saved_origin = jinja->output_origin;
     for (int64_t at = 0; at < string.size; at = string_next(string, at)) {
         int32_t character = string_character(string, at);
         output_origin_follow(jinja, string, at);
         if (character == quote || character == '\\')
             output_format(jinja, "\\%c", character);
-        else if (character == '\n' || character == '\r' || character == '\t')
-            output_text(jinja, character == '\n' ? "\\n" : character == '\r' ? "\\r" : "\\t");
+        else if (character == '\n')
+            output_text(jinja, "\\n");
+        else if (character == '\r')
+            output_text(jinja, "\\r");
+        else if (character == '\t')
+            output_text(jinja, "\\t");
         else if (character_is(character, CLASS_UNPRINTABLE))
             output_escape(jinja, character);
         else
             output_character(jinja, character);
     }
-    jinja->output_origin = pen;
+    jinja->output_origin = saved_origin;
     output_character(jinja, quote);
     output_text(jinja, string.is_markup ? ")" : "");
 }
@@ -71,14 +78,16 @@ static void output_items(Jinja *jinja, Value value)
         {VALUE_ITEMS, "dict_items([", "])"},
     };
     int form = 0;
-    while (forms[form].kind != value.kind)
-        if (++form == COUNT_OF(forms))
-            jinja_fail(jinja, "%s cannot be written as text%s", value_kind_name(value),
-                       value.kind & VALUE_ITERABLE ? "; add '| list'" : "");
+    while (form < COUNT_OF(forms) && forms[form].kind != value.kind)
+        form++;
+    if (form == COUNT_OF(forms))
+        jinja_fail(jinja, "%s cannot be written as text%s", value_kind_name(value),
+                   value.kind & VALUE_ITERABLE ? "; add '| list'" : "");
     jinja_enter(jinja);
     output_text(jinja, forms[form].open);
     for (int64_t i = 0; i < value.size; i++) {
-        output_text(jinja, i == 0 ? "" : value.kind == VALUE_DICT && i % 2 ? ": " : ", ");
+        const char *separator = value.kind == VALUE_DICT && i % 2 ? ": " : ", ";
+        output_text(jinja, i > 0 ? separator : "");
         output_repr(jinja, value.items[i]);
     }
     output_text(jinja, value.kind == VALUE_TUPLE && value.size == 1 ? ",)" : forms[form].close);
@@ -87,7 +96,7 @@ static void output_items(Jinja *jinja, Value value)
 
 static void output_repr(Jinja *jinja, Value value)
 {
-    TextOrigin pen = jinja->output_origin;
+    TextOrigin saved_origin = jinja->output_origin;
     if (value.kind != VALUE_STRING)
         output_origin_follow(jinja, value, 0);
     if (value.kind == VALUE_STRING)
@@ -95,14 +104,14 @@ static void output_repr(Jinja *jinja, Value value)
     else if (value.kind == VALUE_INTEGER)
         output_format(jinja, "%lld", (long long)value.integer);
     else if (value.kind == VALUE_FLOAT)
-        output_real(jinja, value.real);
+        output_float(jinja, value.real);
     else if (value.kind == VALUE_BOOLEAN)
         output_text(jinja, value.integer ? "True" : "False");
     else if (value.kind & (VALUE_NONE | VALUE_UNDEFINED))
         output_text(jinja, value.kind == VALUE_NONE ? "None" : "Undefined");
     else
         output_items(jinja, value);
-    jinja->output_origin = pen;
+    jinja->output_origin = saved_origin;
 }
 
 void output_value(Jinja *jinja, Value value)
@@ -122,7 +131,7 @@ Value value_to_string(Jinja *jinja, Value value)
     return output_capture(jinja, start);
 }
 
-/* Reads the digits at `*at`, or at most two of them. Without any, it gives -1. */
+/* Reads up to two digits at `*at`. Returns their value, or -1 if there is none. */
 static int digits_read(Value pattern, int64_t *at)
 {
     int number = -1;
@@ -137,7 +146,8 @@ static int64_t output_conversion(Jinja *jinja, Value pattern, int64_t at, Value 
     bool zeros = string_has_at(jinja, pattern, at, string_of("0"));
     int width = (int)max_i64(0, digits_read(pattern, &at));
     bool has_point = string_has_at(jinja, pattern, at, string_of("."));
-    at += has_point;
+    if (has_point)
+        at++;
     int decimals = has_point ? (int)max_i64(0, digits_read(pattern, &at)) : 6;
     int letter = at < pattern.size ? pattern.bytes[at] : 0;
     if (letter == 'f')
@@ -146,8 +156,10 @@ static int64_t output_conversion(Jinja *jinja, Value pattern, int64_t at, Value 
         output_format(jinja, zeros ? "%0*.0f" : "%*.0f", width, trunc(argument.real) + 0.0);
     else if (letter == 'd' && !has_point)
         output_format(jinja, zeros ? "%0*lld" : "%*lld", width, (long long)value_to_integer(jinja, argument));
-    else if ((letter == 's' || letter == 'r') && !has_point && !width)
-        (letter == 's' ? output_value : output_repr)(jinja, argument);
+    else if (letter == 's' && !has_point && !width)
+        output_value(jinja, argument);
+    else if (letter == 'r' && !has_point && !width)
+        output_repr(jinja, argument);
     else
         jinja_fail(jinja, "'%.*s' has a conversion that is not supported; use %%s, %%r, %%d or %%f",
                    STRING_PRINTF_ARGS(pattern));
@@ -160,10 +172,16 @@ Value string_percent(Jinja *jinja, Value pattern, Value arguments)
     int64_t start = jinja->output.size;
     int64_t used = 0;
     for (int64_t at = 0; at < pattern.size; at++) {
-        if (pattern.bytes[at] != '%' || string_has_at(jinja, pattern, ++at, string_of("%")))
+        bool is_percent = pattern.bytes[at] == '%';
+        if (is_percent)
+            at++;
+        if (!is_percent || string_has_at(jinja, pattern, at, string_of("%"))) {
             output_string(jinja, value_view(pattern, at, at + 1));
-        else if (used++ < list.size)
-            at = output_conversion(jinja, pattern, at, list.items[used - 1]);
+            continue;
+        }
+        if (used < list.size)
+            at = output_conversion(jinja, pattern, at, list.items[used]);
+        used++;
     }
     if (used != list.size)
         jinja_fail(jinja, "'%.*s' takes %lld values and was given %lld", STRING_PRINTF_ARGS(pattern), (long long)used,
@@ -176,7 +194,11 @@ Value string_format(Jinja *jinja, Value pattern, Value positional, Value named)
     int64_t start = jinja->output.size;
     for (int64_t at = 0, unnumbered = 0; at < pattern.size; at++) {
         Value here = value_view(pattern, at, at + 1);
-        if (!(string_is(here, "{") || string_is(here, "}")) || string_has_at(jinja, pattern, ++at, here)) {
+        bool is_brace = string_is(here, "{") || string_is(here, "}");
+        if (is_brace)
+            at++;
+        /* A doubled brace stands for itself. */
+        if (!is_brace || string_has_at(jinja, pattern, at, here)) {
             output_string(jinja, here);
             continue;
         }

@@ -1,4 +1,4 @@
-/* Values as text: Python's str() and repr(), and its two ways to fill in a pattern. */
+/* Values as text: Python's str() and repr(), the % operator and str.format. */
 #pragma once
 
 #include "data/jinja/values/value.h"
@@ -6,8 +6,8 @@
 void output_value(Jinja *jinja, Value value);
 Value value_to_string(Jinja *jinja, Value value);
 
-/* `pattern % arguments`, with %s, %r, %d and %f. */
+/* Returns `pattern % arguments`, with %s, %r, %d and %f. */
 Value string_percent(Jinja *jinja, Value pattern, Value arguments);
 
-/* `pattern.format(...)`, with {}, {0} and {name}. */
+/* Returns `pattern.format(...)`, with {}, {0} and {name}. */
 Value string_format(Jinja *jinja, Value pattern, Value positional, Value named);

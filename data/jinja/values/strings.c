@@ -1,3 +1,4 @@
+/* Python's string operations, which keep the origins of the bytes. */
 #include "data/jinja/values/strings.h"
 
 #include "data/jinja/runtime/provenance.h"
@@ -25,13 +26,13 @@ int64_t string_find(Jinja *jinja, Value string, Value part, StringSide side)
     return found ? found - string.bytes : -1;
 }
 
-/* Without `count` bytes on one side. */
+/* Returns the string without `count` bytes on one side. */
 static Value string_drop(Value string, int64_t count, StringSide side)
 {
     return side == SIDE_LEFT ? value_view(string, count, string.size) : value_view(string, 0, string.size - count);
 }
 
-/* The bytes on one side whose characters are all in the set, or all outside it. */
+/* Returns the number of bytes on one side whose characters are all inside the set, or all outside it. */
 static int64_t edge_span(Jinja *jinja, Value string, Value set, bool inside, StringSide side)
 {
     Value rest = string;
@@ -58,16 +59,18 @@ Value string_strip(Jinja *jinja, Value string, Value characters, StringSide side
     return string;
 }
 
-/* The bytes on one side that come before a separator; all if there is none. */
+/* Returns the number of bytes on one side before a separator, or of all if there is none. */
 static int64_t piece_size(Jinja *jinja, Value string, Value separator, StringSide side)
 {
     if (separator.kind != VALUE_STRING)
         return edge_span(jinja, string, separator, false, side);
     int64_t at = string_find(jinja, string, separator, side);
-    return at < 0 ? string.size : side == SIDE_LEFT ? at : string.size - at - separator.size;
+    if (at < 0)
+        return string.size;
+    return side == SIDE_LEFT ? at : string.size - at - separator.size;
 }
 
-Value string_split(Jinja *jinja, Value string, Value separator, int64_t most, StringSide side)
+Value string_split(Jinja *jinja, Value string, Value separator, int64_t max_count, StringSide side)
 {
     bool spaces = !(separator.kind & VALUE_NOT_NONE);
     if (!spaces && value_expect(jinja, separator, VALUE_STRING).size == 0)
@@ -77,8 +80,9 @@ Value string_split(Jinja *jinja, Value string, Value separator, int64_t most, St
         string = spaces ? string_strip(jinja, string, separator, side) : string;
         if (spaces && string.size == 0)
             break;
-        int64_t size = pieces.size == most ? string.size : piece_size(jinja, string, separator, side);
-        list_append(jinja, &pieces, string_drop(string, string.size - size, SIDE_BOTH - side));
+        int64_t size = pieces.size == max_count ? string.size : piece_size(jinja, string, separator, side);
+        StringSide other_side = side == SIDE_LEFT ? SIDE_RIGHT : SIDE_LEFT;
+        list_append(jinja, &pieces, string_drop(string, string.size - size, other_side));
         if (size == string.size)
             break;
         string = string_drop(string, size + separator.size, side);
@@ -106,23 +110,23 @@ Value string_lines(Jinja *jinja, Value string, bool keep_ends)
     return lines;
 }
 
-Value string_replace(Jinja *jinja, Value string, Value old, Value fresh, int64_t most)
+Value string_replace(Jinja *jinja, Value string, Value old, Value replacement, int64_t max_count)
 {
     int64_t start = jinja->output.size;
-    for (int64_t done = 0; done != most; done++) {
+    for (int64_t done = 0; done != max_count; done++) {
         /* The empty string occurs before each character and after the last. */
         int64_t at = old.size == 0 && done > 0 ? string_next(string, 0) : string_find(jinja, string, old, SIDE_LEFT);
         if (at < 0 || at > string.size)
             break;
         output_string(jinja, value_view(string, 0, at));
         /* What the template puts in place of a message's text is still that message's. */
-        TextOrigin pen = jinja->output_origin;
+        TextOrigin saved_origin = jinja->output_origin;
         output_origin_follow(jinja, string, at);
-        if (fresh.runs)
-            output_string(jinja, fresh);
+        if (replacement.runs)
+            output_string(jinja, replacement);
         else
-            output_bytes(jinja, fresh.bytes, fresh.size);
-        jinja->output_origin = pen;
+            output_bytes(jinja, replacement.bytes, replacement.size);
+        jinja->output_origin = saved_origin;
         string = string_drop(string, at + old.size, SIDE_LEFT);
     }
     output_string(jinja, string);

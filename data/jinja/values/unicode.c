@@ -1,14 +1,12 @@
+/* Python's character classes and case conversions, through utf8proc. */
 #include "data/jinja/values/unicode.h"
-#include "data/jinja/runtime/provenance.h"
 
 #include <utf8proc.h>
 
-enum { SHARP_S = 0xdf, DOTTED_I = 0x130, SIGMA = 0x3a3, FINAL_SIGMA = 0x3c2, REPLACEMENT = 0xfffd };
+#include "core/text.h"
+#include "data/jinja/runtime/provenance.h"
 
-static bool byte_continues(char byte)
-{
-    return (byte & 0xc0) == 0x80;
-}
+enum { SHARP_S = 0xdf, DOTTED_I = 0x130, SIGMA = 0x3a3, FINAL_SIGMA = 0x3c2, REPLACEMENT = 0xfffd };
 
 int32_t string_character(Value string, int64_t at)
 {
@@ -19,15 +17,17 @@ int32_t string_character(Value string, int64_t at)
 
 int64_t string_next(Value string, int64_t at)
 {
-    while (++at < string.size && byte_continues(string.bytes[at]))
-        continue;
+    at++;
+    while (at < string.size && utf8_is_continuation(string.bytes[at]))
+        at++;
     return at;
 }
 
 int64_t string_previous(Value string, int64_t at)
 {
-    while (--at > 0 && byte_continues(string.bytes[at]))
-        continue;
+    at--;
+    while (at > 0 && utf8_is_continuation(string.bytes[at]))
+        at--;
     return at;
 }
 
@@ -36,7 +36,8 @@ int64_t string_length(Jinja *jinja, Value string)
     jinja_count_steps(jinja, string.size / BYTES_PER_STEP);
     int64_t length = 0;
     for (int64_t at = 0; at < string.size; at++)
-        length += !byte_continues(string.bytes[at]);
+        if (!utf8_is_continuation(string.bytes[at]))
+            length++;
     return length;
 }
 
@@ -48,7 +49,12 @@ void output_character(Jinja *jinja, int32_t character)
 
 void output_escape(Jinja *jinja, int32_t character)
 {
-    output_format(jinja, character < 0x100 ? "\\x%02x" : character < 0x10000 ? "\\u%04x" : "\\U%08x", character);
+    if (character < 0x100)
+        output_format(jinja, "\\x%02x", character);
+    else if (character < 0x10000)
+        output_format(jinja, "\\u%04x", character);
+    else
+        output_format(jinja, "\\U%08x", character);
 }
 
 bool character_is(int32_t character, int classes)
@@ -82,7 +88,7 @@ bool character_is(int32_t character, int classes)
     return found & classes;
 }
 
-/* Whether the nearest character that is no mark, going one way from `at`, has a case. */
+/* Returns whether the nearest character that is no mark, going one way from `at`, has a case. */
 static bool neighbour_is_cased(Value string, int64_t at, int64_t (*move)(Value string, int64_t at))
 {
     for (at = move(string, at); at >= 0 && at < string.size; at = move(string, at))
@@ -129,7 +135,7 @@ Value string_recase(Jinja *jinja, Value string, LetterCase wanted)
 {
     int64_t start = jinja->output.size;
     bool capital = wanted != CASE_LOWER;
-    TextOrigin pen = jinja->output_origin;
+    TextOrigin saved_origin = jinja->output_origin;
     jinja_count_steps(jinja, 4 * string.size);
     for (int64_t at = 0; at < string.size; at = string_next(string, at)) {
         int32_t character = string_character(string, at);
@@ -140,7 +146,7 @@ Value string_recase(Jinja *jinja, Value string, LetterCase wanted)
             output_lower(jinja, string, at);
         capital = word_starts_after(character, wanted);
     }
-    jinja->output_origin = pen;
+    jinja->output_origin = saved_origin;
     Value recased = output_capture(jinja, start);
     recased.is_markup = string.is_markup && wanted != CASE_WORDS;
     return recased;

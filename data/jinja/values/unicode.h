@@ -1,9 +1,9 @@
-/* Strings as characters, with the classes and cases that Python gives them. Offsets count bytes. */
+/* Strings as Unicode characters, with the classes and cases that Python gives them. Offsets count bytes. */
 #pragma once
 
 #include "data/jinja/values/value.h"
 
-/* The character that starts at an offset, and the offsets of its neighbours. */
+/* These return the character that starts at an offset, and the offsets of its neighbours. */
 int32_t string_character(Value string, int64_t at);
 int64_t string_next(Value string, int64_t at);
 int64_t string_previous(Value string, int64_t at);
@@ -12,7 +12,7 @@ int64_t string_length(Jinja *jinja, Value string);
 
 void output_character(Jinja *jinja, int32_t character);
 
-/* As \xe9, \u20ac or \U0001f600. */
+/* Writes the character as \xe9, \u20ac or \U0001f600. */
 void output_escape(Jinja *jinja, int32_t character);
 
 enum {
@@ -28,7 +28,7 @@ enum {
     CLASS_CASED = CLASS_LOWER | CLASS_UPPER | CLASS_TITLE,
 };
 
-/* Whether it is in any of the classes. */
+/* Returns whether the character is in any of the classes. */
 bool character_is(int32_t character, int classes);
 
 typedef enum {

@@ -1,3 +1,4 @@
+/* Creates, converts and concatenates values, and implements lists and dicts. */
 #include "data/jinja/values/value.h"
 
 #include "data/jinja/runtime/provenance.h"
@@ -62,6 +63,7 @@ const char *value_kind_name(Value value)
                                         "a namespace",
                                         "a loop",
                                         "a function"};
+    /* The names are in the order of the kinds' bits. */
     return names[__builtin_ctz((unsigned)value.kind)];
 }
 
@@ -107,20 +109,20 @@ Value value_view(Value value, int64_t first, int64_t end)
 
 Value value_concat(Jinja *jinja, Value left, Value right)
 {
-    int64_t had = left.size * element_size(left);
-    int64_t added = right.size * element_size(left);
+    int64_t left_bytes = left.size * element_size(left);
+    int64_t right_bytes = right.size * element_size(left);
     SpareCapacity *spare = left.spare;
-    if (!spare || spare->next != left.bytes + had || spare->end - spare->next < added) {
-        int64_t room = 2 * (had + added);
-        spare = jinja_alloc(jinja, (int64_t)sizeof(SpareCapacity) + room, 1);
+    if (!spare || spare->next != left.bytes + left_bytes || spare->end - spare->next < right_bytes) {
+        int64_t capacity = 2 * (left_bytes + right_bytes);
+        spare = jinja_alloc(jinja, (int64_t)sizeof(SpareCapacity) + capacity, 1);
         char *memory = (char *)(spare + 1);
-        *spare = (SpareCapacity){mempcpy(memory, left.bytes, (size_t)had), memory + room};
+        *spare = (SpareCapacity){mempcpy(memory, left.bytes, (size_t)left_bytes), memory + capacity};
         left.runs = runs_append(jinja, NULL, left, memory, !left.spare);
         left.bytes = memory;
     }
-    jinja_count_steps(jinja, 3 + added / BYTES_PER_STEP);
+    jinja_count_steps(jinja, 3 + right_bytes / BYTES_PER_STEP);
     const OriginRun *runs = runs_append(jinja, left.runs, right, spare->next, true);
-    spare->next = mempcpy(spare->next, right.bytes, (size_t)added);
+    spare->next = mempcpy(spare->next, right.bytes, (size_t)right_bytes);
     return (Value){
         .kind = left.kind, .bytes = left.bytes, .size = left.size + right.size, .spare = spare, .runs = runs};
 }
@@ -147,8 +149,10 @@ Value value_to_list(Jinja *jinja, Value value)
     case VALUE_STRING:
         list = value_array(jinja, VALUE_LIST, string_length(jinja, value));
         jinja_count_steps(jinja, 2 * list.size);
-        for (int64_t i = 0, at = 0; i < list.size; at += list.items[i++].size)
+        for (int64_t i = 0, at = 0; i < list.size; i++) {
             list.items[i] = value_view(value, at, string_next(value, at));
+            at += list.items[i].size;
+        }
         return list;
     case VALUE_DICT:
         return value_as(VALUE_LIST, dict_view(jinja, value, VALUE_KEYS));
@@ -190,8 +194,12 @@ void dict_update(Jinja *jinja, Value *dict, Value other)
 Value dict_view(Jinja *jinja, Value dict, ValueKind kind)
 {
     Value view = value_array(jinja, kind, dict.size / 2);
-    for (int64_t i = 0; i < view.size; i++)
-        view.items[i] = kind == VALUE_ITEMS ? value_as(VALUE_TUPLE, value_view(dict, 2 * i, 2 * i + 2))
-                                            : dict.items[2 * i + (kind == VALUE_VALUES)];
+    for (int64_t i = 0; i < view.size; i++) {
+        Value pair = value_view(dict, 2 * i, 2 * i + 2);
+        if (kind == VALUE_ITEMS)
+            view.items[i] = value_as(VALUE_TUPLE, pair);
+        else
+            view.items[i] = kind == VALUE_KEYS ? pair.items[0] : pair.items[1];
+    }
     return view;
 }

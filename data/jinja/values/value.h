@@ -1,4 +1,4 @@
-/* Python's values, as far as templates see them. They are passed by value, and share memory that never changes. */
+/* Python's values, as far as templates see them. They are passed by value, and share immutable memory. */
 #pragma once
 
 #include <string.h>
@@ -39,23 +39,23 @@ typedef enum {
 
 typedef struct Value {
     ValueKind kind;
-    bool is_markup;     /* a string that passed the `safe` filter: Jinja2's Markup */
+    bool is_markup;     /* a string that passed the `safe` filter, like Jinja2's Markup */
     bool is_persistent; /* a constant or an input, which holds no memory that jinja_reclaim could free */
     union {
-        int64_t integer; /* of a boolean too */
+        int64_t integer; /* also for a boolean */
         double real;
-        const char *bytes;   /* UTF-8, not terminated. An undefined value has the name that was missing */
+        const char *bytes;   /* UTF-8, not NUL-terminated. For an undefined value, the name that was missing */
         struct Value *items; /* a dict's keys and values alternate */
-        struct Value *cell;  /* what changes: a namespace's dict, or the list that a generator has yet to give */
+        struct Value *cell;  /* the mutable part: a namespace's dict, or the items that a generator has yet to yield */
         struct Loop *loop;
         const struct JinjaFunction *function;
     };
-    int64_t size;                 /* of `bytes` or `items` */
-    struct SpareCapacity *spare;  /* room behind them, for value_concat */
-    const struct OriginRun *runs; /* where it comes from; NULL for the template */
+    int64_t size;                 /* the number of `bytes` or `items` */
+    struct SpareCapacity *spare;  /* free capacity after them, for value_concat */
+    const struct OriginRun *runs; /* its provenance; NULL for the template's own values */
 } Value;
 
-/* For "%.*s". */
+/* The two arguments for "%.*s". A long string is cut short. */
 #define STRING_PRINTF_ARGS(string) (int)min_i64((string).size, 900), (string).bytes
 
 static inline Value value_none(void)
@@ -108,16 +108,17 @@ static inline Value value_as(ValueKind kind, Value items)
 Value value_undefined(Value name);
 Value value_empty(ValueKind kind);
 
-/* `size` items, for the caller to fill. */
+/* Returns `size` items, for the caller to fill. */
 Value value_array(Jinja *jinja, ValueKind kind, int64_t size);
 
-/* A generator over a list, or a namespace over a dict. */
+/* Returns a generator over a list, or a namespace over a dict. */
 Value value_cell(Jinja *jinja, ValueKind kind, Value content);
 
-/* Takes what was written since the output had `start` bytes back out of it, as a string. */
+/* Removes the output from byte `start` on, and returns it as a NUL-terminated string. This is how new strings are
+ * built. */
 Value output_capture(Jinja *jinja, int64_t start);
 
-/* "a list" */
+/* Returns words such as "a list", for a message. */
 const char *value_kind_name(Value value);
 
 /* Returns the value, or fails because the current operation needs one of other kinds. */
@@ -127,24 +128,24 @@ double value_to_number(Jinja *jinja, Value value);
 
 bool value_is_truthy(Value value);
 
-/* The bytes or items from `first` up to `end`, without a copy. */
+/* Returns the bytes or items [first, end), without a copy. */
 Value value_view(Value value, int64_t first, int64_t end);
 
-/* Two strings, or two runs of items, end to end. Adding to one result again and again takes linear time in all. */
+/* Concatenates two strings or two sequences. Appending to one result again and again takes linear time in all. */
 Value value_concat(Jinja *jinja, Value left, Value right);
 
 void list_append(Jinja *jinja, Value *list, Value item);
 Value list_reverse(Jinja *jinja, Value list);
 
-/* What a loop over the value would give. This uses a generator up. */
+/* Returns what a loop over the value would give. This exhausts a generator. */
 Value value_to_list(Jinja *jinja, Value value);
 
-/* NULL if the key is missing. */
+/* Returns the key's value, or NULL. */
 Value *dict_find(Jinja *jinja, Value dict, Value key);
 
 /* These two are only for a dict that nothing shares yet. */
 void dict_set(Jinja *jinja, Value *dict, Value key, Value value);
 void dict_update(Jinja *jinja, Value *dict, Value other);
 
-/* VALUE_KEYS, VALUE_VALUES or VALUE_ITEMS. */
+/* Returns dict.keys(), .values() or .items(), for VALUE_KEYS, VALUE_VALUES or VALUE_ITEMS. */
 Value dict_view(Jinja *jinja, Value dict, ValueKind kind);

@@ -1,3 +1,4 @@
+/* Matches added tokens in a text, longest first, with a trie. */
 #include "data/tokenizers/components/added_tokens.h"
 
 #include "data/tokenizers/components/unicode.h"
@@ -5,8 +6,8 @@
 typedef struct {
     const AddedVocabulary *added;
     PairMap trie;
-    bool starts[256];
-} Finder;
+    bool starts[256]; /* whether some token starts with this byte */
+} AddedTokenFinder;
 
 AddedVocabulary added_vocabulary_create(Pool *pool, int64_t capacity, const Vocabulary *vocabulary)
 {
@@ -37,19 +38,24 @@ void added_token_read(TokenizerReader *reader, const json_t *token, const Vocabu
                                         .single_word = reader_bool(reader, token, "single_word", false)};
 }
 
-/* The longest token that starts at `at`, or NULL. */
-static const AddedToken *token_find(const Finder *finder, Text text, int64_t at, int64_t *end)
+/* Returns the longest token that starts at `at` and sets `*end`, or returns NULL. */
+static const AddedToken *token_find(const AddedTokenFinder *finder, Text text, int64_t at, int64_t *end)
 {
     const AddedToken *token = NULL;
-    for (const PairEntry *node = NULL; at < text.size && (node = trie_follow(&finder->trie, node, text.bytes[at++]));) {
+    const PairEntry *node = NULL;
+    for (; at < text.size; at++) {
+        node = trie_follow(&finder->trie, node, text.bytes[at]);
+        if (!node)
+            break;
         if (node->token != NO_TOKEN) {
             token = &finder->added->tokens[node->token];
-            *end = at;
+            *end = at + 1;
         }
     }
     return token;
 }
 
+/* Returns whether a word character comes right before or after [first, end). */
 static bool word_touches(StepRunner *runner, const TokenizerStep *step, Text text, int64_t first, int64_t end)
 {
     int64_t before = first;
@@ -62,9 +68,9 @@ static bool word_touches(StepRunner *runner, const TokenizerStep *step, Text tex
            pattern_search_next(&(PatternSearch){&step->pattern, &runner->matcher, text_slice(text, end, after)});
 }
 
-static void added_run(StepRunner *runner, const TokenizerStep *step, TextPiece piece)
+static void added_tokens_run(StepRunner *runner, const TokenizerStep *step, TextPiece piece)
 {
-    const Finder *finder = step->data;
+    const AddedTokenFinder *finder = step->data;
     Text text = piece.text;
     int64_t done = 0;
     for (int64_t at = 0, end = 0; at < text.size; at = end) {
@@ -75,9 +81,9 @@ static void added_run(StepRunner *runner, const TokenizerStep *step, TextPiece p
             (token->single_word && word_touches(runner, step, text, at, end)))
             continue;
         Text before = text_slice(text, done, max_i64(done, at));
-        runner_forward_slice(runner, step, piece, done,
-                             done + (token->lstrip ? unicode_space_start(before, before.size) : before.size));
-        /* Nothing is left of a token inside the white space that the one before it took, if it strips too. */
+        int64_t kept = token->lstrip ? unicode_space_start(before, before.size) : before.size;
+        runner_forward_slice(runner, step, piece, done, done + kept);
+        /* An lstrip token vanishes if it lies within white space that the token before it has stripped. */
         if (!token->lstrip || end > done)
             runner_emit_id(runner, token->id);
         done = token->rstrip ? unicode_space_end(text, max_i64(done, end)) : end;
@@ -85,9 +91,10 @@ static void added_run(StepRunner *runner, const TokenizerStep *step, TextPiece p
     runner_forward_slice(runner, step, piece, done, text.size);
 }
 
+/* Appends a step that matches either the normalized added tokens or the others, if there are any. */
 static void finder_append(TokenizerReader *reader, const AddedVocabulary *added, bool normalized, StepList *steps)
 {
-    Finder *finder = POOL_NEW(reader->pool, Finder, 1);
+    AddedTokenFinder *finder = POOL_NEW(reader->pool, AddedTokenFinder, 1);
     Text *texts = POOL_NEW(reader->pool, Text, added->contents.count);
     bool any = false;
     bool single_word = false;
@@ -95,14 +102,15 @@ static void finder_append(TokenizerReader *reader, const AddedVocabulary *added,
         if (added->tokens[i].normalized != normalized || !added->match_texts[i].size)
             continue;
         texts[i] = added->match_texts[i];
-        any = finder->starts[(unsigned char)texts[i].bytes[0]] = true;
+        finder->starts[(unsigned char)texts[i].bytes[0]] = true;
+        any = true;
         single_word |= added->tokens[i].single_word;
     }
     finder->added = added;
     finder->trie = trie_create(reader->pool, texts, added->contents.count);
     Pattern word = single_word ? pattern_compile(reader, text_of("[" PATTERN_WORD "]")) : (Pattern){0};
     if (any)
-        step_list_append(reader, steps, (TokenizerStep){added_run, finder, word});
+        step_list_append(reader, steps, (TokenizerStep){added_tokens_run, finder, word});
 }
 
 void added_vocabulary_append_steps(TokenizerReader *reader, AddedVocabulary *added, const StepList *normalizer,

@@ -1,4 +1,5 @@
-/* Added tokens are found before the model sees a text: some in the text as it is, and some once it is normalised. */
+/* Added tokens, special ones among them, are matched before the model sees a text: some in the raw text, and some once
+ * it is normalized. */
 #pragma once
 
 #include "data/tokenizers/components/steps.h"
@@ -6,24 +7,25 @@
 
 typedef struct {
     int32_t id;
-    bool special;        /* it stands for no text */
-    bool normalized;     /* it is found in the normalised text */
+    bool special;        /* it decodes to no text */
+    bool normalized;     /* it is matched in the normalized text */
     bool lstrip, rstrip; /* it takes the white space on that side with it */
-    bool single_word;    /* it is not found inside a word */
+    bool single_word;    /* it is not matched inside a word */
 } AddedToken;
 
 typedef struct {
-    Vocabulary contents; /* to the index of each token */
+    Vocabulary contents; /* maps a token's text to its index in `tokens` */
     AddedToken *tokens;
-    Text *match_texts; /* each content, normalised if its token is */
+    Text *match_texts; /* each token's text as it is matched: normalized, if the token is */
     int32_t next_id;
-    bool split_special_tokens; /* special tokens are not looked for */
+    bool split_special_tokens; /* special tokens are not matched, so their text is encoded like any other */
 } AddedVocabulary;
 
 AddedVocabulary added_vocabulary_create(Pool *pool, int64_t capacity, const Vocabulary *vocabulary);
 
-/* Takes an object with `content` and the flags. A token that the model has keeps its id, and any other gets the next
- * one, whatever id the file states: so does the tokenizers library. A content that comes again replaces the flags. */
+/* Adds a token, from an object with `content` and the flags. As in the tokenizers library, a token in the model's
+ * vocabulary keeps its id, and any other gets the next free one, whatever id the file states. A repeated token replaces
+ * the earlier flags. */
 void added_token_read(TokenizerReader *reader, const json_t *token, const Vocabulary *vocabulary,
                       AddedVocabulary *added);
 

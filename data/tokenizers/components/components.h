@@ -1,5 +1,5 @@
-/* The sections of tokenizer.json, each read by the file of its name. They follow the behaviour of Hugging Face's
- * tokenizers library, which defines the format. A NULL part is an absent one. */
+/* Readers for the components of tokenizer.json. They follow the behaviour of Hugging Face's tokenizers library, which
+ * defines the format. A NULL component is an absent one. */
 #pragma once
 
 #include "core/sha256.h"
@@ -8,33 +8,35 @@
 
 void normalizer_read(TokenizerReader *reader, const json_t *component, StepList *steps);
 
-/* The normaliser called Precompiled. */
+/* Reads the normalizer of the type Precompiled. */
 TokenizerStep precompiled_read_step(TokenizerReader *reader, const json_t *component);
 
 void pre_tokenizer_read(TokenizerReader *reader, const json_t *component, StepList *steps);
 
-/* Each gives the step that turns words into ids, and adds what it knows beyond `vocabulary` to `hash`. The
- * `options` replace those of the part, but stay out of the hash; they may be NULL. */
-TokenizerStep bpe_read(TokenizerReader *reader, const json_t *component, const json_t *options, Vocabulary *vocabulary,
-                       Sha256 *hash);
-TokenizerStep unigram_read(TokenizerReader *reader, const json_t *component, const json_t *options,
+/* Each of these reads a model, fills `vocabulary`, and returns the step that turns words into ids. What the model holds
+ * besides its vocabulary goes into `hash`. `overrides` replaces options of the model without entering the hash, and may
+ * be NULL. */
+TokenizerStep bpe_read(TokenizerReader *reader, const json_t *component, const json_t *overrides,
+                       Vocabulary *vocabulary, Sha256 *hash);
+TokenizerStep unigram_read(TokenizerReader *reader, const json_t *component, const json_t *overrides,
                            Vocabulary *vocabulary, Sha256 *hash);
 
-/* The ids that go around a text, or NO_TOKEN. */
+/* The ids that the post-processor puts around a text, such as BOS and EOS. Either may be NO_TOKEN. */
 typedef struct {
     int32_t prefix, suffix;
 } Affixes;
 
 Affixes post_processor_read(TokenizerReader *reader, const json_t *component);
 
-/* A new section, from the ids and the texts of the tokens. */
-json_t *post_processor_write(Affixes frame, Text before, Text after);
+/* Returns a new TemplateProcessing component, from the ids and the texts of the two tokens. */
+json_t *post_processor_write(Affixes affixes, Text prefix, Text suffix);
 
+/* What decoding removes from the start of a whole text. */
 typedef enum {
     TRIM_NOTHING,
     TRIM_ONE_SPACE,
-    TRIM_FIRST_TOKEN, /* of all its spaces */
+    TRIM_FIRST_TOKEN, /* all the spaces of the first token */
 } LeadingSpaceTrim;
 
-/* Makes a chain from one token's text to its bytes, and says what the start of a whole text loses. */
+/* Builds the steps that turn one token into its bytes. */
 LeadingSpaceTrim decoder_read(TokenizerReader *reader, const json_t *component, StepList *steps);

@@ -1,4 +1,5 @@
-/* Only decoders that treat each token alone are taken, so that every token's bytes can be worked out once. */
+/* The decoders of tokenizer.json. Only those that treat each token alone are supported, so that every token's bytes can
+ * be computed once. */
 #include <ctype.h>
 
 #include "data/tokenizers/components/common_steps.h"
@@ -8,7 +9,7 @@ typedef struct {
     StepList *chain;
     LeadingSpaceTrim trim;
     bool fused; /* later decoders see one text, not tokens */
-} Decoding;
+} DecoderBuilder;
 
 static void byte_fallback_run(StepRunner *runner, const TokenizerStep *step, TextPiece piece)
 {
@@ -24,19 +25,19 @@ static void byte_fallback_run(StepRunner *runner, const TokenizerStep *step, Tex
 
 static void byte_fallback_read(TokenizerReader *reader, const json_t *component, int mode, void *target)
 {
-    step_list_append(reader, ((Decoding *)target)->chain, (TokenizerStep){byte_fallback_run});
+    step_list_append(reader, ((DecoderBuilder *)target)->chain, (TokenizerStep){byte_fallback_run});
 }
 
 static void fuse_read(TokenizerReader *reader, const json_t *component, int mode, void *target)
 {
-    ((Decoding *)target)->fused = true;
+    ((DecoderBuilder *)target)->fused = true;
 }
 
 static void byte_level_read(TokenizerReader *reader, const json_t *component, int mode, void *target)
 {
-    Decoding *decoding = target;
-    step_list_append(reader, decoding->chain, step_byte_level_decode());
-    decoding->fused = true;
+    DecoderBuilder *decoder = target;
+    step_list_append(reader, decoder->chain, step_byte_level_decode());
+    decoder->fused = true;
 }
 
 static void replace_read(TokenizerReader *reader, const json_t *component, int mode, void *target)
@@ -44,28 +45,28 @@ static void replace_read(TokenizerReader *reader, const json_t *component, int m
     Pattern pattern = pattern_read(reader, component);
     if (pattern.code)
         reader_fail(reader, "Replace is supported with a String, not with a Regex");
-    step_list_append(reader, ((Decoding *)target)->chain,
+    step_list_append(reader, ((DecoderBuilder *)target)->chain,
                      step_replace(reader, pattern, reader_text(reader, component, "content", NULL)));
 }
 
-static void metaspace_append(TokenizerReader *reader, const json_t *component, int mode, void *target)
+static void metaspace_decoder_read(TokenizerReader *reader, const json_t *component, int mode, void *target)
 {
-    Decoding *decoding = target;
+    DecoderBuilder *decoder = target;
     Metaspace metaspace = metaspace_read(reader, component);
-    step_list_append(reader, decoding->chain,
+    step_list_append(reader, decoder->chain,
                      step_replace(reader, pattern_literal(reader, metaspace.replacement), text_of(" ")));
     if (metaspace.prefixed)
-        decoding->trim = TRIM_FIRST_TOKEN;
+        decoder->trim = TRIM_FIRST_TOKEN;
 }
 
 static void strip_read(TokenizerReader *reader, const json_t *component, int mode, void *target)
 {
-    Decoding *decoding = target;
-    if (!decoding->fused || !text_equal(reader_text(reader, component, "content", NULL), text_of(" ")) ||
+    DecoderBuilder *decoder = target;
+    if (!decoder->fused || !text_equal(reader_text(reader, component, "content", NULL), text_of(" ")) ||
         json_integer_value(json_member(component, "start")) != 1 ||
         json_integer_value(json_member(component, "stop")) != 0)
         reader_fail(reader, "Strip is supported only after Fuse, and for one leading space");
-    decoding->trim = TRIM_ONE_SPACE;
+    decoder->trim = TRIM_ONE_SPACE;
 }
 
 LeadingSpaceTrim decoder_read(TokenizerReader *reader, const json_t *component, StepList *steps)
@@ -73,17 +74,17 @@ LeadingSpaceTrim decoder_read(TokenizerReader *reader, const json_t *component, 
     static const ComponentType types[] = {
         {"ByteLevel", byte_level_read},
         {"ByteFallback", byte_fallback_read},
-        {"Metaspace", metaspace_append},
+        {"Metaspace", metaspace_decoder_read},
         {"Replace", replace_read},
         {"Fuse", fuse_read},
         {"Strip", strip_read},
         {0},
     };
-    Decoding decoding = {steps};
-    components_read(reader, component, types, "decoders", &decoding);
+    DecoderBuilder decoder = {steps};
+    components_read(reader, component, types, "decoders", &decoder);
     /* With no decoder, spaces go between the tokens. */
     if (!component)
         step_list_append(reader, steps, step_prefix(reader, text_of(" "), PREFIX_ALWAYS));
     step_list_append_collector(reader, steps);
-    return component ? decoding.trim : TRIM_ONE_SPACE;
+    return component ? decoder.trim : TRIM_ONE_SPACE;
 }

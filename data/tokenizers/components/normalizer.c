@@ -1,10 +1,12 @@
+/* The normalizers of tokenizer.json: NFC, NFD, NFKC, NFKD, Lowercase, Strip, StripAccents, Prepend, Replace,
+ * Precompiled and ByteLevel. */
 #include "data/tokenizers/components/common_steps.h"
 #include "data/tokenizers/components/components.h"
 #include "data/tokenizers/components/unicode.h"
 
 enum { STRIP_LEFT = 1, STRIP_RIGHT = 2 };
 
-static void form_run(StepRunner *runner, const TokenizerStep *step, TextPiece piece)
+static void unicode_form_run(StepRunner *runner, const TokenizerStep *step, TextPiece piece)
 {
     Buffer *out = runner_step_buffer(runner, step);
     unicode_normalize(piece.text, step->mode, out);
@@ -25,10 +27,11 @@ static void strip_run(StepRunner *runner, const TokenizerStep *step, TextPiece p
     runner_forward_slice(runner, step, piece, first, max_i64(first, end));
 }
 
-static void form_read(TokenizerReader *reader, const json_t *component, int form, void *steps)
+static void unicode_form_read(TokenizerReader *reader, const json_t *component, int form, void *steps)
 {
-    step_list_append(reader, steps,
-                     (TokenizerStep){.run = form_run, .mode = form, .max_growth = form & FORM_COMPATIBLE ? 11 : 3});
+    /* In UTF-8, NFKC and NFKD can make a text 11 times as long, and the other forms 3 times. */
+    int64_t max_growth = form & FORM_COMPATIBLE ? 11 : 3;
+    step_list_append(reader, steps, (TokenizerStep){.run = unicode_form_run, .mode = form, .max_growth = max_growth});
 }
 
 static void lowercase_read(TokenizerReader *reader, const json_t *component, int mode, void *steps)
@@ -73,10 +76,10 @@ static void byte_level_read(TokenizerReader *reader, const json_t *component, in
 void normalizer_read(TokenizerReader *reader, const json_t *component, StepList *steps)
 {
     static const ComponentType types[] = {
-        {"NFC", form_read, FORM_COMPOSED},
-        {"NFD", form_read},
-        {"NFKC", form_read, FORM_COMPATIBLE | FORM_COMPOSED},
-        {"NFKD", form_read, FORM_COMPATIBLE},
+        {"NFC", unicode_form_read, FORM_COMPOSED},
+        {"NFD", unicode_form_read},
+        {"NFKC", unicode_form_read, FORM_COMPATIBLE | FORM_COMPOSED},
+        {"NFKD", unicode_form_read, FORM_COMPATIBLE},
         {"Lowercase", lowercase_read},
         {"Strip", strip_read},
         {"StripAccents", strip_accents_read},

@@ -1,3 +1,4 @@
+/* Translates Oniguruma's regexes for PCRE2, and searches with them. */
 #include "data/tokenizers/components/pattern.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -11,9 +12,10 @@ enum { PATTERN_MAX_BYTES = 16 * KIB };
 #define WORD "\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}"
 #define LATIN_NUMBERS "\\xb2\\xb3\\xb9\\xbc-\\xbe" /* words to Oniguruma, but only outside brackets */
 
-/* The first row that fits is taken. "" keeps the syntax as it is, and NULL refuses it. */
+/* Each row says what some syntax becomes outside and inside brackets. "" keeps it as it is, and NULL refuses it. The
+ * first row that matches is used. */
 static const struct {
-    const char *syntax, *outside, *inside; /* brackets */
+    const char *syntax, *outside, *inside;
 } translations[] = {
     {"\\s", "[" SPACE "]", SPACE},
     {"\\S", "[^" SPACE "]", "\\P{White_Space}"},
@@ -39,36 +41,57 @@ static const struct {
     {"(*", NULL, ""},
 };
 
-/* Returns how much of `at` it translated; 0 to refuse. */
+/* Translates an escape such as \n, \x{85} or \p{L}. Returns its size, or 0 to refuse it. */
+static int64_t escape_translate(const char *at, Buffer *out)
+{
+    char letter = at[1];
+    const char *closing_brace = letter && at[2] == '{' ? strchr(at, '}') : NULL;
+    if (isalnum((unsigned char)letter) && !strchr(closing_brace ? "pPxdDfnrt" : "xdDfnrtAz", letter))
+        return 0;
+    Text escape = {(char *)at, letter ? 2 : 1};
+    if (closing_brace && strchr("pPx", letter))
+        escape.size = closing_brace + 1 - at;
+    /* To Oniguruma, \p{Han} is the script alone, without the characters that it shares with others. */
+    bool names_script = letter != 'x' && escape.size > (int64_t)strlen("\\p{Lu}");
+    if (names_script) {
+        int64_t opening = strlen("\\p{");
+        buffer_append(out, text_slice(escape, 0, opening));
+        buffer_append(out, text_of("sc:"));
+        buffer_append(out, text_from(escape, opening));
+    } else {
+        buffer_append(out, escape);
+    }
+    return escape.size;
+}
+
+/* To Oniguruma, {1,3}+ repeats the count and {3}? makes it optional, while PCRE2 reads them as possessive and lazy. */
+static bool count_is_quantified(const char *at)
+{
+    if (*at != '{')
+        return false;
+    const char *end = at + 1 + strspn(at + 1, "0123456789,");
+    return end[0] == '}' && (end[1] == '+' || end[1] == '?');
+}
+
+/* Translates the syntax at `at`. Returns how many bytes that was, or 0 to refuse it. */
 static int64_t syntax_translate(const char *at, bool inside, Buffer *out)
 {
     for (int i = 0; i < COUNT_OF(translations); i++) {
         Text syntax = text_of(translations[i].syntax);
-        const char *meaning = inside ? translations[i].inside : translations[i].outside;
         if (strncmp(at, syntax.bytes, (size_t)syntax.size) != 0)
             continue;
-        if (meaning)
-            buffer_append(out, *meaning ? text_of(meaning) : syntax);
-        return meaning ? syntax.size : 0;
+        const char *translation = inside ? translations[i].inside : translations[i].outside;
+        if (!translation)
+            return 0;
+        buffer_append(out, *translation ? text_of(translation) : syntax);
+        return syntax.size;
     }
-    Text same = {(char *)at, *at == '\\' && at[1] ? 2 : 1};
-    const char *brace = at[same.size - 1] && at[same.size] == '{' ? strchr(at, '}') : NULL;
-    if (*at == '\\' && isalnum((unsigned char)at[1]) && !strchr(brace ? "pPxdDfnrt" : "xdDfnrtAz", at[1]))
+    if (*at == '\\')
+        return escape_translate(at, out);
+    if (!inside && count_is_quantified(at))
         return 0;
-    /* To Oniguruma, {1,3}+ repeats the count, and {3}? makes it optional. */
-    if (*at == '{' && !inside && at[1 + strspn(at + 1, "0123456789,")] == '}' && strchr(at, '}')[1] &&
-        strchr("+?", strchr(at, '}')[1]))
-        return 0;
-    if (*at == '\\' && brace && strchr("pPx", at[1]))
-        same.size = brace + 1 - at;
-    /* \p{Han} is the script alone, without the characters that it shares with others. */
-    bool script = same.size > (int64_t)strlen("\\p{Lu}") && at[1] != 'x';
-    buffer_append(out, script ? text_slice(same, 0, 3) : same);
-    if (script) {
-        buffer_append(out, text_of("sc:"));
-        buffer_append(out, text_slice(same, 3, same.size));
-    }
-    return same.size;
+    BUFFER_PUSH(out, char, *at);
+    return 1;
 }
 
 static void code_release(void *code)
@@ -76,29 +99,29 @@ static void code_release(void *code)
     pcre2_code_free(code);
 }
 
-Pattern pattern_compile(TokenizerReader *reader, Text expression)
+Pattern pattern_compile(TokenizerReader *reader, Text regex)
 {
     Buffer translated = {0};
     bool inside = false;
-    if (!expression.size || expression.size > PATTERN_MAX_BYTES)
+    if (!regex.size || regex.size > PATTERN_MAX_BYTES)
         reader_fail(reader, "a pattern must have 1 to %d bytes", PATTERN_MAX_BYTES);
-    for (int64_t at = 0, size = 0; at < expression.size && !reader->failed; at += size) {
-        const char *syntax = expression.bytes + at;
+    for (int64_t at = 0, size = 0; at < regex.size && !reader->failed; at += size) {
+        const char *syntax = regex.bytes + at;
         size = syntax_translate(syntax, inside, &translated);
         if (!size)
-            reader_fail(reader, "the syntax at '%.12s' is not supported, in the pattern %s", syntax, expression.bytes);
+            reader_fail(reader, "the syntax at '%.12s' is not supported, in the pattern %s", syntax, regex.bytes);
         inside = *syntax == '[' || (inside && *syntax != ']');
     }
-    int problem = 0;
+    int error_code = 0;
     PCRE2_SIZE offset = 0;
     pcre2_code *code =
         pcre2_compile((PCRE2_SPTR)translated.bytes, (size_t)translated.size,
-                      PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NO_AUTO_CAPTURE, &problem, &offset, NULL);
+                      PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NO_AUTO_CAPTURE, &error_code, &offset, NULL);
     free(translated.bytes);
     if (!code) {
         PCRE2_UCHAR message[256];
-        pcre2_get_error_message(problem, message, sizeof message);
-        reader_fail(reader, "%s, in the pattern %s", (const char *)message, expression.bytes);
+        pcre2_get_error_message(error_code, message, sizeof message);
+        reader_fail(reader, "%s, in the pattern %s", (const char *)message, regex.bytes);
         return (Pattern){0};
     }
     /* Where the system forbids a JIT, PCRE2 interprets. */
@@ -123,20 +146,20 @@ Pattern pattern_read(TokenizerReader *reader, const json_t *component)
                                          : pattern_literal(reader, reader_text(reader, pattern, "String", NULL));
 }
 
-/* Through these a meter sees what a match takes. */
-static void *memory_take(size_t size, void *unused)
+/* PCRE2 allocates through these, so that a memory meter sees what a match takes. */
+static void *memory_alloc(size_t size, void *unused)
 {
     return malloc(size);
 }
 
-static void memory_release(void *block, void *unused)
+static void memory_free(void *block, void *unused)
 {
     free(block);
 }
 
 PatternMatcher matcher_create(void)
 {
-    pcre2_general_context *memory = pcre2_general_context_create(memory_take, memory_release, NULL);
+    pcre2_general_context *memory = pcre2_general_context_create(memory_alloc, memory_free, NULL);
     PatternMatcher matcher = {pcre2_match_data_create(1, memory), pcre2_match_context_create(memory)};
     ASSERT(memory && matcher.data && matcher.context);
     pcre2_general_context_free(memory);
@@ -160,7 +183,7 @@ static bool search_from(PatternSearch *search, int64_t from)
         search->end = search->first + literal.size;
         return found;
     }
-    /* A sound pattern goes back over a long run a few times, so the limit grows with the text. */
+    /* A reasonable regex backtracks over a long run a few times, so the limit grows with the text. */
     PatternMatcher *matcher = search->matcher;
     if (matcher->hit_limit)
         return false;

@@ -1,7 +1,9 @@
+/* The pre-tokenizers of tokenizer.json, which split a text into words. Each is a Split with some pattern and behaviour.
+ */
 #include "data/tokenizers/components/common_steps.h"
 #include "data/tokenizers/components/components.h"
 
-/* What becomes of the matches. INVERTED swaps them with the gaps between them. */
+/* SplitDelimiterBehavior says what becomes of the matches. The flag INVERTED swaps them with the gaps between them. */
 enum { ISOLATED, REMOVED, MERGED_WITH_PREVIOUS, MERGED_WITH_NEXT, CONTIGUOUS, INVERTED = 8 };
 static const char *const behaviors[] = {"Isolated",       "Removed",    "MergedWithPrevious",
                                         "MergedWithNext", "Contiguous", NULL};
@@ -10,15 +12,17 @@ typedef struct {
     StepRunner *flow;
     const TokenizerStep *step;
     TextPiece piece;
-    int64_t first, end; /* of the word that may still grow */
-    bool matched;       /* its last span */
-} Split;
+    int64_t first, end; /* the current word, which may still grow */
+    bool matched;       /* whether its last span was a match */
+} SplitState;
 
-/* Takes the next span, a match or a gap, which reaches to `end`. */
-static void split_take(Split *split, int64_t end, bool matched)
+/* Adds the next span, a match or a gap, which reaches to `end`. It either joins the current word or starts a new one.
+ */
+static void split_add_span(SplitState *split, int64_t end, bool matched)
 {
     int behavior = split->step->mode & ~INVERTED;
-    matched ^= split->step->mode >= INVERTED;
+    if (split->step->mode & INVERTED)
+        matched = !matched;
     bool joins = (behavior == MERGED_WITH_PREVIOUS && matched && !split->matched) ||
                  (behavior == MERGED_WITH_NEXT && !matched && split->matched) ||
                  (behavior == CONTIGUOUS && matched == split->matched);
@@ -32,14 +36,14 @@ static void split_take(Split *split, int64_t end, bool matched)
 
 static void split_run(StepRunner *runner, const TokenizerStep *step, TextPiece piece)
 {
-    Split split = {runner, step, piece};
+    SplitState split = {runner, step, piece};
     for (PatternSearch search = {&step->pattern, &runner->matcher, piece.text}; pattern_search_next(&search);) {
         if (search.first > split.end)
-            split_take(&split, search.first, false);
-        split_take(&split, search.end, true);
+            split_add_span(&split, search.first, false);
+        split_add_span(&split, search.end, true);
     }
     if (piece.text.size > split.end)
-        split_take(&split, piece.text.size, false);
+        split_add_span(&split, piece.text.size, false);
     runner_forward_slice(runner, step, piece, split.first, split.end);
 }
 
@@ -48,9 +52,9 @@ static void split_append(TokenizerReader *reader, StepList *steps, Pattern patte
     step_list_append(reader, steps, (TokenizerStep){.run = split_run, .pattern = pattern, .mode = behavior});
 }
 
-static void expression_append(TokenizerReader *reader, StepList *steps, const char *expression, int behavior)
+static void regex_split_append(TokenizerReader *reader, StepList *steps, const char *regex, int behavior)
 {
-    split_append(reader, steps, pattern_compile(reader, text_of(expression)), behavior);
+    split_append(reader, steps, pattern_compile(reader, text_of(regex)), behavior);
 }
 
 static void split_read(TokenizerReader *reader, const json_t *component, int mode, void *steps)
@@ -66,11 +70,11 @@ static void byte_level_read(TokenizerReader *reader, const json_t *component, in
     if (reader_bool(reader, component, "add_prefix_space", true))
         step_list_append(reader, steps, step_prefix(reader, text_of(" "), PREFIX_IF_ABSENT));
     if (reader_bool(reader, component, "use_regex", true))
-        expression_append(reader, steps, gpt2, ISOLATED);
+        regex_split_append(reader, steps, gpt2, ISOLATED);
     step_list_append(reader, steps, step_byte_level_encode());
 }
 
-static void metaspace_append(TokenizerReader *reader, const json_t *component, int mode, void *steps)
+static void metaspace_split_read(TokenizerReader *reader, const json_t *component, int mode, void *steps)
 {
     Metaspace metaspace = metaspace_read(reader, component);
     step_list_append(reader, steps, step_replace(reader, pattern_literal(reader, text_of(" ")), metaspace.replacement));
@@ -82,24 +86,24 @@ static void metaspace_append(TokenizerReader *reader, const json_t *component, i
 
 static void digits_read(TokenizerReader *reader, const json_t *component, int mode, void *steps)
 {
-    expression_append(reader, steps, "\\p{N}",
-                      reader_bool(reader, component, "individual_digits", false) ? ISOLATED : CONTIGUOUS);
+    regex_split_append(reader, steps, "\\p{N}",
+                       reader_bool(reader, component, "individual_digits", false) ? ISOLATED : CONTIGUOUS);
 }
 
 static void whitespace_read(TokenizerReader *reader, const json_t *component, int mode, void *steps)
 {
-    expression_append(reader, steps, "[" PATTERN_WORD "]+|[^" PATTERN_WORD "\\s]+", REMOVED | INVERTED);
+    regex_split_append(reader, steps, "[" PATTERN_WORD "]+|[^" PATTERN_WORD "\\s]+", REMOVED | INVERTED);
 }
 
 static void whitespace_split_read(TokenizerReader *reader, const json_t *component, int mode, void *steps)
 {
-    expression_append(reader, steps, "\\s+", REMOVED);
+    regex_split_append(reader, steps, "\\s+", REMOVED);
 }
 
 static void punctuation_read(TokenizerReader *reader, const json_t *component, int mode, void *steps)
 {
-    expression_append(reader, steps, "[\\p{P}$+<=>^`|~]",
-                      reader_choice(reader, component, "behavior", behaviors, "Isolated"));
+    regex_split_append(reader, steps, "[\\p{P}$+<=>^`|~]",
+                       reader_choice(reader, component, "behavior", behaviors, "Isolated"));
 }
 
 static void delimiter_read(TokenizerReader *reader, const json_t *component, int mode, void *steps)
@@ -112,7 +116,7 @@ void pre_tokenizer_read(TokenizerReader *reader, const json_t *component, StepLi
     static const ComponentType types[] = {
         {"ByteLevel", byte_level_read},
         {"Split", split_read},
-        {"Metaspace", metaspace_append},
+        {"Metaspace", metaspace_split_read},
         {"Digits", digits_read},
         {"Whitespace", whitespace_read},
         {"WhitespaceSplit", whitespace_split_read},

@@ -1,5 +1,6 @@
-/* SentencePiece's compiled normalisation rules: a 32-bit size, a double-array trie of that size in the layout of Susumu
- * Yata's darts-clone, and the replacements, each ended by a NUL. */
+/* The Precompiled normalizer, which holds SentencePiece's compiled rules. Its precompiled_charsmap is base64 of a
+ * 32-bit size, a double-array trie of that size in the layout of Susumu Yata's darts-clone, and the replacements, each
+ * ended by a NUL. */
 #include <openssl/evp.h>
 
 #include "data/tokenizers/components/components.h"
@@ -11,27 +12,32 @@ typedef struct {
     Text replacements;
 } Charsmap;
 
+/* The bits of a unit of the trie. */
+#define UNIT_LABEL 0x800000ffu
+#define UNIT_HAS_LEAF 0x100u
+#define UNIT_VALUE 0x7fffffffu
+
 static uint32_t unit_offset(uint32_t unit)
 {
     return (unit >> 10) << ((unit & 0x200) >> 6);
 }
 
-/* The replacement of the shortest rule that `text` starts with, or NULL. */
+/* Returns the replacement of the shortest rule that `text` starts with, or NULL. */
 static const char *rule_find(const Charsmap *map, Text text)
 {
     uint32_t node = unit_offset(map->units[0]);
     for (int64_t i = 0; i < text.size && text.bytes[i]; i++) {
         uint32_t byte = (unsigned char)text.bytes[i];
         node ^= byte;
-        if (node >= map->count || (map->units[node] & 0x800000ff) != byte)
+        if (node >= map->count || (map->units[node] & UNIT_LABEL) != byte)
             return NULL;
-        bool ends = map->units[node] & 0x100;
+        bool has_leaf = map->units[node] & UNIT_HAS_LEAF;
         node ^= unit_offset(map->units[node]);
-        if (!ends)
+        if (!has_leaf)
             continue;
-        int64_t start = node < map->count ? map->units[node] & 0x7fffffff : INT64_MAX;
-        bool sound = start < map->replacements.size && (map->replacements.bytes[start] & 0xc0) != 0x80;
-        return sound ? map->replacements.bytes + start : NULL;
+        int64_t start = node < map->count ? map->units[node] & UNIT_VALUE : INT64_MAX;
+        bool is_valid = start < map->replacements.size && !utf8_is_continuation(map->replacements.bytes[start]);
+        return is_valid ? map->replacements.bytes + start : NULL;
     }
     return NULL;
 }
@@ -39,13 +45,14 @@ static const char *rule_find(const Charsmap *map, Text text)
 /* Unlike SentencePiece, the tokenizers library tries a short grapheme cluster whole, and then each character of it. */
 static void charsmap_run(StepRunner *runner, const TokenizerStep *step, TextPiece piece)
 {
-    enum { LONGEST_CLUSTER = 5 };
+    enum { MAX_CLUSTER_BYTES = 5 };
     Buffer *out = runner_step_buffer(runner, step);
     for (int64_t at = 0, cluster_end = 0, end = 0; at < piece.text.size; at = end) {
         const char *replacement = NULL;
         if (at == cluster_end) {
-            end = cluster_end = unicode_grapheme_end(piece.text, at);
-            replacement = end - at <= LONGEST_CLUSTER ? rule_find(step->data, text_slice(piece.text, at, end)) : NULL;
+            cluster_end = unicode_grapheme_end(piece.text, at);
+            end = cluster_end;
+            replacement = end - at <= MAX_CLUSTER_BYTES ? rule_find(step->data, text_slice(piece.text, at, end)) : NULL;
         }
         if (!replacement) {
             end = at;

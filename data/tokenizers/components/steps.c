@@ -1,3 +1,4 @@
+/* Builds lists of tokenizer steps, and runs text through them. */
 #include "data/tokenizers/components/steps.h"
 
 enum { MAX_GROWTH = 1 << 16, MAX_TYPES = 16 };

@@ -1,11 +1,12 @@
+/* NFC, NFD, NFKC and NFKD as the tokenizers library computes them, with lowercasing and segmentation. */
 #include "data/tokenizers/components/unicode.h"
 
 #include <utf8proc.h>
 
 void unicode_append(Buffer *out, int32_t character)
 {
-    uint8_t *room = buffer_extend(out, 4);
-    out->size -= 4 - utf8proc_encode_char(character, room);
+    uint8_t *bytes = buffer_extend(out, 4);
+    out->size -= 4 - utf8proc_encode_char(character, bytes);
 }
 
 static bool character_is_space(int32_t character)
@@ -35,7 +36,8 @@ int64_t unicode_grapheme_end(Text text, int64_t at)
     int32_t last = utf8_next(text, &at);
     for (int64_t next = at; at < text.size; at = next) {
         int32_t character = utf8_next(text, &next);
-        if (((last | character) < 0x80 && last != '\r') || utf8proc_grapheme_break_stateful(last, character, &state))
+        bool is_ascii_break = last < 0x80 && character < 0x80 && last != '\r';
+        if (is_ascii_break || utf8proc_grapheme_break_stateful(last, character, &state))
             break;
         last = character;
     }
@@ -74,23 +76,24 @@ static bool character_is_inert(int32_t character)
     return false;
 }
 
-static int mark_class(int32_t character)
+static int combining_class(int32_t character)
 {
     return utf8proc_get_property(character)->combining_class;
 }
 
-/* A stable counting sort by class. utf8proc's own sort takes quadratic time on a long run of marks. */
+/* Puts combining marks in canonical order, by a stable counting sort on their class. utf8proc's own sort takes
+ * quadratic time on a long run of marks. */
 static void marks_sort(int32_t *marks, int64_t count)
 {
     Pool pool = {0};
     int32_t *sorted = POOL_NEW(&pool, int32_t, count);
-    int64_t places[257] = {0};
+    int64_t offsets[257] = {0};
     for (int64_t i = 0; i < count; i++)
-        places[mark_class(marks[i]) + 1]++;
-    for (int i = 1; i < COUNT_OF(places); i++)
-        places[i] += places[i - 1];
+        offsets[combining_class(marks[i]) + 1]++;
+    for (int i = 1; i < COUNT_OF(offsets); i++)
+        offsets[i] += offsets[i - 1];
     for (int64_t i = 0; i < count; i++)
-        sorted[places[mark_class(marks[i])]++] = marks[i];
+        sorted[offsets[combining_class(marks[i])]++] = marks[i];
     memcpy(marks, sorted, (size_t)count * sizeof *marks);
     pool_free(&pool);
 }
@@ -100,11 +103,13 @@ static void pending_flush(Buffer *pending, int form, Buffer *out)
 {
     int32_t *characters = (int32_t *)pending->bytes;
     int64_t count = BUFFER_COUNT(pending, int32_t);
-    for (int64_t first = 0, end = 0; first < count; first = ++end) {
-        while (end < count && mark_class(characters[end]))
+    for (int64_t first = 0; first < count;) {
+        int64_t end = first;
+        while (end < count && combining_class(characters[end]))
             end++;
         if (end - first > 1)
             marks_sort(characters + first, end - first);
+        first = end + 1;
     }
     if (count > 1 && form & FORM_COMPOSED)
         count = utf8proc_normalize_utf32(characters, count, UTF8PROC_COMPOSE | UTF8PROC_STABLE);
@@ -115,7 +120,7 @@ static void pending_flush(Buffer *pending, int form, Buffer *out)
 
 void unicode_normalize(Text text, int form, Buffer *out)
 {
-    enum { LONGEST_DECOMPOSITION = 18 };
+    enum { MAX_DECOMPOSITION = 18 };
     utf8proc_option_t options = UTF8PROC_DECOMPOSE | (form & FORM_COMPATIBLE ? UTF8PROC_COMPAT : 0);
     Buffer pending = {0};
     for (int64_t at = 0; at < text.size;) {
@@ -129,7 +134,7 @@ void unicode_normalize(Text text, int form, Buffer *out)
         } else if (inert) {
             unicode_append(out, character);
         } else {
-            int32_t parts[LONGEST_DECOMPOSITION];
+            int32_t parts[MAX_DECOMPOSITION];
             int64_t count = utf8proc_decompose_char(character, parts, COUNT_OF(parts), options, NULL);
             buffer_append(&pending, (Text){(char *)parts, count * (int64_t)sizeof *parts});
         }

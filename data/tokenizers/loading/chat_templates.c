@@ -1,15 +1,15 @@
-/* A tokenizer's chat templates, which several files may hold. */
+/* Finds a tokenizer's chat templates, which several of its files may hold. */
 #include "core/config/json.h"
 #include "core/text.h"
 #include "data/tokenizers/loading/sources.h"
 
 #define TEMPLATE_KEY "chat_template"
-#define TEMPLATE_ENDING ".jinja"
+#define TEMPLATE_EXTENSION ".jinja"
 
 enum { MAX_TEMPLATES = 64 };
 
-/* One template, a list of {name, template}, or a map from names. */
-static void member_read(TokenizerReader *reader, const json_t *file, json_t *templates)
+/* Reads a file's chat_template, which is one template, a list of {name, template}, or a map from names to templates. */
+static void template_key_read(TokenizerReader *reader, const json_t *file, json_t *templates)
 {
     json_t *value = json_member(file, TEMPLATE_KEY);
     size_t index = 0;
@@ -32,9 +32,9 @@ json_t *chat_templates_read(TokenizerReader *reader, const TokenizerSources *sou
     if (jinja)
         json_object_set_new(templates, TEMPLATE_DEFAULT, json_string_lossy(jinja->text.bytes));
     if (!json_object_size(templates))
-        member_read(reader, sources_parse(reader, sources, LEGACY_TEMPLATE_FILE), templates);
+        template_key_read(reader, sources_parse(reader, sources, LEGACY_TEMPLATE_FILE), templates);
     if (!json_object_size(templates))
-        member_read(reader, sources_parse(reader, sources, TOKENIZER_CONFIG_FILE), templates);
+        template_key_read(reader, sources_parse(reader, sources, TOKENIZER_CONFIG_FILE), templates);
     return templates;
 }
 
@@ -62,13 +62,13 @@ bool chat_templates_gather(Pool *pool, TokenizerSources *sources, Error *error)
         return FAIL_INPUT(error, "%s holds %d files, and the limit is %d", folder, names.count, MAX_TEMPLATES);
     json_t *list = json_own(pool, json_array());
     for (int i = 0; i < names.count; i++) {
-        const char *ending = strrchr(names.items[i], '.');
+        const char *extension = strrchr(names.items[i], '.');
         Text source;
-        if (!ending || strcmp(ending, TEMPLATE_ENDING) != 0)
+        if (!extension || strcmp(extension, TEMPLATE_EXTENSION) != 0)
             continue;
         if (!text_read(pool, path_join(pool, folder, names.items[i]), DOCUMENT_MAX_BYTES, &source, error))
             return false;
-        template_append(list, pool_strndup(pool, names.items[i], (size_t)(ending - names.items[i])), source);
+        template_append(list, pool_strndup(pool, names.items[i], (size_t)(extension - names.items[i])), source);
     }
     bool has_others = json_array_size(list) > 0;
     if (has_others && jinja)

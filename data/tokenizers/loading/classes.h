@@ -1,5 +1,6 @@
-/* transformers' tokenizer classes. Some keep only the vocabulary of a tokenizer's files and build the rest themselves,
- * and some families of models take one class whatever the files say. This follows AutoTokenizer in transformers 5. */
+/* transformers' tokenizer classes, such as LlamaTokenizer. Some keep only the vocabulary of a tokenizer's files and
+ * build the other components themselves, and some model types force a class whatever the files say. This follows
+ * AutoTokenizer in transformers 5. */
 #pragma once
 
 #include "data/tokenizers/loading/sources.h"
@@ -14,23 +15,25 @@ typedef enum {
     CLASS_T5,
 } TokenizerClass;
 
-/* `definition` is tokenizer.json, or NULL for a SentencePiece model. Also writes the choice into the files, so that
- * transformers makes the same one beside the model that they are for. */
-TokenizerClass class_resolve(TokenizerReader *reader, TokenizerSources *sources, const TokenizerConfig *settings,
+/* Returns the class that AutoTokenizer would choose. `definition` is tokenizer.json, or NULL for a SentencePiece model.
+ * It also writes the choice into the files, so that transformers makes the same one beside the model that they are for.
+ */
+TokenizerClass class_resolve(TokenizerReader *reader, TokenizerSources *sources, const TokenizerConfig *config,
                              const json_t *definition);
 
-/* The same for vocab.json and merges.txt, which mean nothing without a class: GPT-2's unless another is named. The
- * reader fails for one that MINX cannot build. */
+/* Does the same for vocab.json and merges.txt, which mean nothing without a class. That is GPT-2's unless another is
+ * named. The reader fails for a class that MINX cannot build. */
 TokenizerClass class_resolve_for_merges(TokenizerReader *reader, TokenizerSources *sources,
-                                        const TokenizerConfig *settings);
+                                        const TokenizerConfig *config);
 
-/* The sections of tokenizer.json that the class builds, or NULL. Its `model` has only options. */
-json_t *class_components(TokenizerReader *reader, TokenizerClass class, const TokenizerConfig *settings,
+/* Returns the components of tokenizer.json that the class builds, or NULL if it builds none. Their `model` holds only
+ * options. */
+json_t *class_components(TokenizerReader *reader, TokenizerClass class, const TokenizerConfig *config,
                          const json_t *definition);
 
-/* Whether a space goes before what follows an added token, and not only before the whole text. */
-bool class_is_legacy(TokenizerReader *reader, TokenizerClass class, const TokenizerConfig *settings);
+/* Returns whether a space goes before the text that follows an added token, and not only before the whole text. */
+bool class_is_legacy(TokenizerReader *reader, TokenizerClass class, const TokenizerConfig *config);
 
-/* Special tokens by role that are not among the usual roles of the settings: the class's defaults, and keys such as
+/* Returns the special tokens beyond the config's usual ones, by name: the class's defaults, and keys such as
  * image_token. */
-json_t *class_special_tokens(Pool *pool, TokenizerClass class, const TokenizerConfig *settings);
+json_t *class_special_tokens(Pool *pool, TokenizerClass class, const TokenizerConfig *config);

@@ -1,4 +1,5 @@
-/* What transformers reads from the files beside a tokenizer. */
+/* Reads tokenizer_config.json, special_tokens_map.json and added_tokens.json, with transformers' order of precedence.
+ */
 #include "core/config/json.h"
 #include "core/number.h"
 #include "data/tokenizers/loading/sources.h"
@@ -33,8 +34,8 @@ static void tokens_append(TokenizerReader *reader, json_t *map, json_t *list)
         json_array_append_new(list, tokens[i]);
 }
 
-/* A special token is written as its text, or as an object with flags. Returns the text. */
-static json_t *special_append(TokenizerReader *reader, json_t *value, const char *key, json_t *specials)
+/* Appends a special token, which is written as its text or as an object with flags. Returns the text. */
+static json_t *special_token_append(TokenizerReader *reader, json_t *value, const char *key, json_t *specials)
 {
     json_t *token = json_is_object(value) ? json_copy(value) : json_pack("{s:O}", "content", value);
     if (!json_is_string(json_member(token, "content")))
@@ -44,68 +45,72 @@ static json_t *special_append(TokenizerReader *reader, json_t *value, const char
     return json_member(token, "content");
 }
 
-static json_t *specials_read(TokenizerReader *reader, const TokenizerConfig *settings)
+static json_t *special_tokens_read(TokenizerReader *reader, const TokenizerConfig *config)
 {
-    static const char *const roles[] = {"bos_token", "eos_token", "unk_token", "sep_token",
+    static const char *const names[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                         "pad_token", "cls_token", "mask_token"};
     static const char *const lists[] = {"additional_special_tokens", "extra_special_tokens"};
     json_t *specials = json_own(reader->pool, json_array());
-    for (int i = 0; i < COUNT_OF(roles); i++) {
-        json_t *value = json_member(settings->json, roles[i]);
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        json_t *value = json_member(config->json, names[i]);
         if (value)
-            json_object_set(settings->special_tokens, roles[i], special_append(reader, value, roles[i], specials));
+            json_object_set(config->special_tokens, names[i], special_token_append(reader, value, names[i], specials));
     }
     /* T5's sentinels count down from the last id. */
-    double extra_ids = json_number_value(json_member(settings->json, "extra_ids"));
+    double extra_ids = json_number_value(json_member(config->json, "extra_ids"));
     if (extra_ids < 0 || extra_ids > MAX_EXTRA_IDS)
         reader_fail(reader, "extra_ids must be from 0 to %d", MAX_EXTRA_IDS);
-    for (int i = reader->failed ? 0 : (int)extra_ids; i--;)
+    int sentinel_count = reader->failed ? 0 : (int)extra_ids;
+    for (int i = sentinel_count - 1; i >= 0; i--)
         json_array_append_new(specials,
                               json_pack("{s:o,s:b}", "content", json_sprintf("<extra_id_%d>", i), "special", true));
     for (int i = 0; i < COUNT_OF(lists); i++) {
-        json_t *list = json_member(settings->json, lists[i]);
+        json_t *list = json_member(config->json, lists[i]);
         size_t index = 0;
         const char *key = NULL;
         json_t *value = NULL;
         json_array_foreach (list, index, value)
-            special_append(reader, value, lists[i], specials);
+            special_token_append(reader, value, lists[i], specials);
         json_object_foreach (list, key, value)
-            special_append(reader, value, key, specials);
+            special_token_append(reader, value, key, specials);
     }
     return specials;
 }
 
 /* added_tokens.json gives the order of its tokens, but only the other files say which are special. */
-static void named_read(TokenizerReader *reader, const TokenizerSources *sources, TokenizerConfig *settings,
-                       bool old_layout)
+static void extra_tokens_read(TokenizerReader *reader, const TokenizerSources *sources, TokenizerConfig *config,
+                              bool old_layout)
 {
-    json_t *specials = specials_read(reader, settings);
+    json_t *specials = special_tokens_read(reader, config);
     json_t *by_content = json_own(reader->pool, json_object());
     size_t index = 0;
     json_t *token = NULL;
     json_array_foreach (specials, index, token)
         json_object_set(by_content, json_string_text(json_member(token, "content")).bytes, token);
     if (old_layout)
-        tokens_append(reader, sources_parse(reader, sources, "added_tokens.json"), settings->extra_tokens);
-    json_array_foreach (settings->extra_tokens, index, token)
+        tokens_append(reader, sources_parse(reader, sources, "added_tokens.json"), config->extra_tokens);
+    json_array_foreach (config->extra_tokens, index, token)
         json_object_update(token, json_member(by_content, json_string_text(json_member(token, "content")).bytes));
-    json_array_extend(settings->extra_tokens, specials);
+    json_array_extend(config->extra_tokens, specials);
 }
 
 TokenizerConfig tokenizer_config_read(TokenizerReader *reader, const TokenizerSources *sources)
 {
     Pool *pool = reader->pool;
-    TokenizerConfig settings = {.added_tokens_decoder = json_own(pool, json_array()),
-                                .extra_tokens = json_own(pool, json_array()),
-                                .special_tokens = json_own(pool, json_object())};
-    settings.templates = chat_templates_read(reader, sources);
+    TokenizerConfig config = {.added_tokens_decoder = json_own(pool, json_array()),
+                              .extra_tokens = json_own(pool, json_array()),
+                              .special_tokens = json_own(pool, json_object())};
+    config.templates = chat_templates_read(reader, sources);
     json_t *map = sources_parse(reader, sources, "special_tokens_map.json");
-    settings.json = sources_parse(reader, sources, TOKENIZER_CONFIG_FILE);
+    config.json = sources_parse(reader, sources, TOKENIZER_CONFIG_FILE);
 
-    /* Since added_tokens_decoder came, tokenizer_config.json overrules the other files. */
-    json_t *listed = json_member(settings.json, "added_tokens_decoder");
-    (listed ? json_object_update_missing : json_object_update)(settings.json, map);
-    tokens_append(reader, listed, settings.added_tokens_decoder);
-    named_read(reader, sources, &settings, !listed);
-    return settings;
+    /* If it has added_tokens_decoder, tokenizer_config.json overrules the older files. */
+    json_t *decoder = json_member(config.json, "added_tokens_decoder");
+    if (decoder)
+        json_object_update_missing(config.json, map);
+    else
+        json_object_update(config.json, map);
+    tokens_append(reader, decoder, config.added_tokens_decoder);
+    extra_tokens_read(reader, sources, &config, !decoder);
+    return config;
 }

@@ -1,5 +1,5 @@
-/* Reads the members of a tokenizer's JSON files. The first fault is kept and later reads give harmless values, so a
- * caller checks `failed` only before it relies on them. */
+/* Reads typed members from a tokenizer's JSON files. The first error is kept and later reads return harmless values, so
+ * a caller checks `failed` only before it relies on them. */
 #pragma once
 
 #include "core/buffer.h"
@@ -14,31 +14,31 @@ enum {
 typedef struct {
     Pool *pool;
     Error *error;
-    const char *path;    /* of the file */
-    const char *section; /* the key at the top of it that is being read, or NULL */
+    const char *path;    /* the file that is being read */
+    const char *section; /* the top-level key that is being read, or NULL */
     bool failed;
 } TokenizerReader;
 
-/* Bad input, as "path: section: message". Returns false. */
+/* Sets an input error of the form "path: section: message", unless there is one already. Returns false. */
 PRINTF_LIKE(2) bool reader_fail(TokenizerReader *reader, const char *format, ...);
 
-/* A new reference to the object that the file holds, or NULL. Takes jansson's flags. */
+/* Parses a JSON object, with jansson's flags. Returns a new reference, or NULL. */
 json_t *reader_parse(TokenizerReader *reader, Text text, size_t flags);
 
-bool reader_bool(TokenizerReader *reader, const json_t *object, const char *key, bool fallback);
+bool reader_bool(TokenizerReader *reader, const json_t *object, const char *key, bool default_value);
 
-/* The text belongs to `object`. Without a fallback the member is required. */
-Text reader_text(TokenizerReader *reader, const json_t *object, const char *key, const char *fallback);
+/* Returns a string member, which belongs to `object`. Without a default the member is required. */
+Text reader_text(TokenizerReader *reader, const json_t *object, const char *key, const char *default_value);
 
-/* The index of the member's text in `choices`, which end with NULL. */
+/* Returns the index of a string member in `choices`, which end with NULL. */
 int reader_choice(TokenizerReader *reader, const json_t *object, const char *key, const char *const *choices,
-                  const char *fallback);
+                  const char *default_value);
 
-/* A required member that is an array. */
+/* Returns a required member that is an array. */
 json_t *reader_list(TokenizerReader *reader, const json_t *object, const char *key);
 
-/* The id that `value` is; 0 after a fault. `owner` names it in the message. */
+/* Returns `value` as a token id, or 0 after an error. `owner` names it in the message. */
 int32_t reader_id(TokenizerReader *reader, const json_t *value, const char *owner);
 
-/* Whether `text` is short enough for a token. */
+/* Fails if `text` is too long for a token. */
 bool reader_check_token(TokenizerReader *reader, Text text);

@@ -1,4 +1,5 @@
-/* The files that define a tokenizer, in memory, and the settings that those beside the main one hold. */
+/* The files that define a tokenizer, held in memory, and the config that tokenizer_config.json and its companions give.
+ */
 #pragma once
 
 #include "data/tokenizers/loading/reader.h"
@@ -16,7 +17,7 @@
 
 typedef struct {
     TokenizerFiles files; /* the first is tokenizer.json or a SentencePiece model */
-    const char *path;     /* of the first */
+    const char *path;     /* the first file's path */
     const char *folder;   /* where the others are, for messages */
 
     /* Each may be NULL. */
@@ -24,44 +25,46 @@ typedef struct {
     const char *model_type;                       /* of the model that the tokenizer is for */
 } TokenizerSources;
 
+/* What transformers reads from the files beside the main one. */
 typedef struct {
     json_t *json;                 /* tokenizer_config.json, with what special_tokens_map.json adds to it */
     json_t *added_tokens_decoder; /* added tokens, in the order of their ids, whose flags win over those in
                                      tokenizer.json */
-    json_t *extra_tokens;         /* tokens to add only if they are not yet */
+    json_t *extra_tokens;         /* tokens to add only if they are not added tokens already */
     json_t *special_tokens;
     json_t *templates; /* by name */
 } TokenizerConfig;
 
-/* `name` is a folder, or a file in one. */
+/* Reads a tokenizer's files. `name` is a folder, or a file in one. */
 MUST_CHECK bool sources_read(Pool *pool, const char *name, TokenizerSources *sources, Error *error);
 
-/* The files of the byte tokenizer. */
+/* Returns the files of the byte tokenizer. */
 TokenizerSources sources_of_bytes(Pool *pool);
 
-/* NULL if there is no such file. */
+/* Returns NULL if there is no such file. */
 TokenizerFile *sources_find(const TokenizerSources *sources, const char *name);
 
 /* These change the files in memory. `sources_put` adds one or replaces it. */
 void sources_put(Pool *pool, TokenizerSources *sources, const char *name, Text text);
 void sources_remove(TokenizerSources *sources, const char *name);
 
-/* Sets a key of tokenizer_config.json, or with NULL removes it. Takes the reference to `value`. A file that is not
- * valid is left for its reader to report. */
+/* Sets a key of tokenizer_config.json, or removes it if `value` is NULL. Steals the reference to `value`. An invalid
+ * file is left for its reader to report. */
 void sources_set_config_key(Pool *pool, TokenizerSources *sources, const char *key, json_t *value);
 
-/* The same files, in a list of their own. */
+/* Returns the same files, in a list that can be changed separately. */
 TokenizerSources sources_copy(Pool *pool, const TokenizerSources *sources);
 
-/* An empty object if there is no such file. The reader then names it in messages. */
+/* Parses one of the JSON files, and names it in the reader's later errors. Returns an empty object if there is no such
+ * file. */
 json_t *sources_parse(TokenizerReader *reader, const TokenizerSources *sources, const char *name);
 
 TokenizerConfig tokenizer_config_read(TokenizerReader *reader, const TokenizerSources *sources);
 
-/* Puts a tokenizer.json in the place of vocab.json and merges.txt. */
+/* Replaces vocab.json and merges.txt by an equivalent tokenizer.json. */
 MUST_CHECK bool vocab_merges_convert(Pool *pool, TokenizerSources *sources, Error *error);
 
-/* Chat templates by name. */
+/* Returns an object of chat templates by name. */
 json_t *chat_templates_read(TokenizerReader *reader, const TokenizerSources *sources);
 
 /* Leaves the files with this template and no other. */

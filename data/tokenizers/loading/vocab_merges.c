@@ -1,4 +1,4 @@
-/* GPT-2's older pair of files, vocab.json and merges.txt, as the tokenizer.json that their class builds. */
+/* Converts GPT-2's older pair of files, vocab.json and merges.txt, to the tokenizer.json that their class builds. */
 #include "core/config/json.h"
 #include "data/tokenizers/components/components.h"
 #include "data/tokenizers/loading/classes.h"
@@ -6,20 +6,23 @@
 static json_t *merges_split(Text lines)
 {
     json_t *merges = json_array();
-    for (char *line; (line = strsep(&lines.bytes, "\n"));)
+    while (lines.bytes) {
+        const char *line = strsep(&lines.bytes, "\n");
         if (*line && !text_starts_with(text_of(line), "#version"))
             json_array_append_new(merges, json_string(line));
+    }
     return merges;
 }
 
-/* Of the token with this role if the setting `flag` asks for it, and otherwise NO_TOKEN. */
-static int32_t side_find(TokenizerReader *reader, const TokenizerConfig *settings, const json_t *vocabulary,
-                         const char *flag, Text name)
+/* Returns the id of the token `name` if the config's `flag`, such as add_bos_token, is set. Otherwise returns NO_TOKEN.
+ */
+static int32_t affix_find(TokenizerReader *reader, const TokenizerConfig *config, const json_t *vocabulary,
+                          const char *flag, Text name)
 {
-    if (!reader_bool(reader, settings->json, flag, false) || !name.size)
+    if (!reader_bool(reader, config->json, flag, false) || !name.size)
         return NO_TOKEN;
     const json_t *id = json_member(vocabulary, name.bytes);
-    const json_t *lists[] = {settings->added_tokens_decoder, settings->extra_tokens};
+    const json_t *lists[] = {config->added_tokens_decoder, config->extra_tokens};
     for (int i = 0; i < COUNT_OF(lists); i++)
         for (size_t at = 0; !id && at < json_array_size(lists[i]); at++)
             if (text_equal(json_string_text(json_member(json_array_get(lists[i], at), "content")), name))
@@ -29,17 +32,17 @@ static int32_t side_find(TokenizerReader *reader, const TokenizerConfig *setting
     return id ? reader_id(reader, id, flag) : NO_TOKEN;
 }
 
-static json_t *frame_write(TokenizerReader *reader, const TokenizerConfig *settings, const json_t *vocabulary)
+static json_t *post_processor_create(TokenizerReader *reader, const TokenizerConfig *config, const json_t *vocabulary)
 {
-    Text before = json_string_text(json_member(settings->special_tokens, "bos_token"));
-    Text after = json_string_text(json_member(settings->special_tokens, "eos_token"));
-    Affixes frame = {side_find(reader, settings, vocabulary, "add_bos_token", before),
-                     side_find(reader, settings, vocabulary, "add_eos_token", after)};
-    return post_processor_write(frame, before, after);
+    Text bos = json_string_text(json_member(config->special_tokens, "bos_token"));
+    Text eos = json_string_text(json_member(config->special_tokens, "eos_token"));
+    Affixes affixes = {affix_find(reader, config, vocabulary, "add_bos_token", bos),
+                       affix_find(reader, config, vocabulary, "add_eos_token", eos)};
+    return post_processor_write(affixes, bos, eos);
 }
 
-/* The tokenizers library takes no part without all of its keys. */
-static void part_complete(json_t *component)
+/* Adds the keys that MINX ignores, since the tokenizers library takes no component without all of its keys. */
+static void component_complete(json_t *component)
 {
     Text type = json_string_text(json_member(component, "type"));
     if (text_equal(type, text_of("ByteLevel")))
@@ -48,20 +51,20 @@ static void part_complete(json_t *component)
     if (text_equal(type, text_of("Split")))
         json_object_set_new(component, "invert", json_false());
     for (size_t i = 0; i < json_array_size(json_member(component, "pretokenizers")); i++)
-        part_complete(json_array_get(json_member(component, "pretokenizers"), i));
+        component_complete(json_array_get(json_member(component, "pretokenizers"), i));
 }
 
-/* The files then keep the class and its special tokens, whatever model they come to lie beside. */
-static TokenizerClass class_adopt(TokenizerReader *reader, TokenizerSources *sources, const json_t *vocabulary)
+/* Writes the class and its special tokens into the files, which then keep them beside any model. */
+static TokenizerClass class_record(TokenizerReader *reader, TokenizerSources *sources, const json_t *vocabulary)
 {
-    TokenizerConfig settings = tokenizer_config_read(reader, sources);
-    TokenizerClass class = class_resolve_for_merges(reader, sources, &settings);
-    const char *role = NULL;
+    TokenizerConfig config = tokenizer_config_read(reader, sources);
+    TokenizerClass class = class_resolve_for_merges(reader, sources, &config);
+    const char *name = NULL;
     json_t *token = NULL;
-    json_t *roles = class_special_tokens(reader->pool, class, &settings);
-    json_object_foreach (roles, role, token)
+    json_t *special_tokens = class_special_tokens(reader->pool, class, &config);
+    json_object_foreach (special_tokens, name, token)
         if (json_member(vocabulary, json_string_value(token)))
-            sources_set_config_key(reader->pool, sources, role, json_incref(token));
+            sources_set_config_key(reader->pool, sources, name, json_incref(token));
     return class;
 }
 
@@ -71,18 +74,18 @@ bool vocab_merges_convert(Pool *pool, TokenizerSources *sources, Error *error)
     json_t *vocabulary = reader_parse(&reader, sources_find(sources, VOCAB_JSON_FILE)->text, 0);
     if (!vocabulary)
         return false;
-    TokenizerClass class = class_adopt(&reader, sources, json_own(pool, vocabulary));
-    TokenizerConfig settings = tokenizer_config_read(&reader, sources);
+    TokenizerClass class = class_record(&reader, sources, json_own(pool, vocabulary));
+    TokenizerConfig config = tokenizer_config_read(&reader, sources);
     if (reader.failed)
         return false;
-    json_t *definition = class_components(&reader, class, &settings, NULL);
-    part_complete(json_member(definition, "pre_tokenizer"));
-    part_complete(json_member(definition, "decoder"));
+    json_t *definition = class_components(&reader, class, &config, NULL);
+    component_complete(json_member(definition, "pre_tokenizer"));
+    component_complete(json_member(definition, "decoder"));
     json_object_update_new(json_member(definition, "model"),
                            json_pack("{s:s,s:O,s:o}", "type", "BPE", "vocab", vocabulary, "merges",
                                      merges_split(sources_find(sources, MERGES_TXT_FILE)->text)));
     json_object_update_new(definition, json_pack("{s:s,s:[],s:o}", "version", "1.0", "added_tokens", "post_processor",
-                                                 frame_write(&reader, &settings, vocabulary)));
+                                                 post_processor_create(&reader, &config, vocabulary)));
     sources_remove(sources, MERGES_TXT_FILE);
     sources->files.items[0] =
         (TokenizerFile){TOKENIZER_JSON_FILE, text_of(json_format(pool, definition, JSON_COMPACT))};

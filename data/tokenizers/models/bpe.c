@@ -1,26 +1,28 @@
+/* Encodes words by BPE, with a heap of candidate merges and a cache of recent words. */
 #include "data/tokenizers/models/bpe.h"
 
-enum { NO_RANK = -1, MEMO_BYTES = 22 };
-enum { WORK_SYMBOLS, WORK_QUEUE, WORK_MEMO };
+enum { NO_RANK = -1, CACHED_WORD_BYTES = 22 };
+enum { WORK_SYMBOLS, WORK_QUEUE, WORK_CACHE };
 
+/* A word is a doubly linked list of symbols, within an array. */
 typedef struct {
     int32_t id, previous, next;
-    int32_t rank, merged; /* of its merge with the next */
-} Symbol;
+    int32_t rank, merged; /* the rank and result of its merge with the next symbol */
+} BpeSymbol;
 
-/* Where in the output a short word was last seen. */
+/* An entry of the word cache: where in the output the ids of a short word were last written. */
 typedef struct {
     int64_t first;
     uint8_t count, size;
-    char bytes[MEMO_BYTES];
-} Memo;
+    char bytes[CACHED_WORD_BYTES];
+} CachedWord;
 
 static int32_t character_id(const Bpe *bpe, int32_t character)
 {
     return character < bpe->character_end ? bpe->character_ids[character] - 1 : NO_TOKEN;
 }
 
-/* A binary heap of rank << 32 | position, so that of equal merges the leftmost is first. */
+/* The queue is a binary min-heap of rank << 32 | position, so that of equal merges the leftmost is first. */
 static void queue_push(Buffer *queue, uint64_t entry)
 {
     int64_t at = BUFFER_COUNT(queue, uint64_t);
@@ -38,7 +40,8 @@ static uint64_t queue_pop(Buffer *queue)
     int64_t count = BUFFER_COUNT(queue, uint64_t);
     int64_t at = 0;
     for (int64_t child = 1; child < count; at = child, child = 2 * at + 1) {
-        child += child + 1 < count && heap[child + 1] < heap[child];
+        bool right_is_smaller = child + 1 < count && heap[child + 1] < heap[child];
+        child = right_is_smaller ? child + 1 : child;
         if (heap[child] > heap[count])
             break;
         heap[at] = heap[child];
@@ -49,16 +52,17 @@ static uint64_t queue_pop(Buffer *queue)
 
 static void symbol_append(Buffer *symbols, int32_t id)
 {
-    int32_t at = (int32_t)BUFFER_COUNT(symbols, Symbol);
+    int32_t at = (int32_t)BUFFER_COUNT(symbols, BpeSymbol);
     if (id != NO_TOKEN)
-        BUFFER_PUSH(symbols, Symbol, (Symbol){.id = id, .previous = at - 1, .next = at + 1, .rank = NO_RANK});
+        BUFFER_PUSH(symbols, BpeSymbol, (BpeSymbol){.id = id, .previous = at - 1, .next = at + 1, .rank = NO_RANK});
 }
 
-/* A character without a token becomes its bytes, or else the unknown token, or else is lost. */
+/* Splits a word into one symbol for each character. A character without a token becomes its bytes, or else the unknown
+ * token, or else is noted as unencodable. */
 static void symbols_fill(StepRunner *runner, const Bpe *bpe, Text word)
 {
     Buffer *symbols = &runner->model_buffers[WORK_SYMBOLS];
-    int32_t waiting = NO_TOKEN;
+    int32_t pending_unk = NO_TOKEN;
     symbols->size = 0;
     for (int64_t at = 0, end = 0; at < word.size; at = end) {
         int32_t character = utf8_next(word, &end);
@@ -73,17 +77,17 @@ static void symbols_fill(StepRunner *runner, const Bpe *bpe, Text word)
         if (id == NO_TOKEN && bpe->unk_id == NO_TOKEN)
             runner_note_unencodable(runner, character);
         if (id != NO_TOKEN || !bpe->fuse_unk)
-            symbol_append(symbols, waiting);
+            symbol_append(symbols, pending_unk);
         symbol_append(symbols, id);
-        waiting = id == NO_TOKEN ? bpe->unk_id : NO_TOKEN;
+        pending_unk = id == NO_TOKEN ? bpe->unk_id : NO_TOKEN;
     }
-    symbol_append(symbols, waiting);
+    symbol_append(symbols, pending_unk);
 }
 
-/* Looks up the merge of a symbol with the next. What the queue held for it before is then stale. */
-static void merge_offer(const Bpe *bpe, Symbol *symbols, int32_t count, int32_t at, Buffer *queue)
+/* Queues the merge of a symbol with the next, if there is one. Any earlier entry for the symbol is then stale. */
+static void merge_enqueue(const Bpe *bpe, BpeSymbol *symbols, int32_t count, int32_t at, Buffer *queue)
 {
-    Symbol *symbol = &symbols[at];
+    BpeSymbol *symbol = &symbols[at];
     symbol->rank = NO_RANK;
     if (symbol->next == count)
         return;
@@ -99,14 +103,14 @@ static void word_merge(StepRunner *runner, const Bpe *bpe, Text word)
 {
     Buffer *queue = &runner->model_buffers[WORK_QUEUE];
     symbols_fill(runner, bpe, word);
-    Symbol *symbols = (Symbol *)runner->model_buffers[WORK_SYMBOLS].bytes;
-    int32_t count = (int32_t)BUFFER_COUNT(&runner->model_buffers[WORK_SYMBOLS], Symbol);
+    BpeSymbol *symbols = (BpeSymbol *)runner->model_buffers[WORK_SYMBOLS].bytes;
+    int32_t count = (int32_t)BUFFER_COUNT(&runner->model_buffers[WORK_SYMBOLS], BpeSymbol);
     for (int32_t at = 0; at < count; at++)
-        merge_offer(bpe, symbols, count, at, queue);
+        merge_enqueue(bpe, symbols, count, at, queue);
     while (count && queue->size) {
         uint64_t top = queue_pop(queue);
         int32_t at = (int32_t)(uint32_t)top;
-        Symbol *left = &symbols[at];
+        BpeSymbol *left = &symbols[at];
         if (left->rank != (int32_t)(top >> 32))
             continue;
         symbols[left->next].rank = NO_RANK;
@@ -114,46 +118,48 @@ static void word_merge(StepRunner *runner, const Bpe *bpe, Text word)
         left->next = symbols[left->next].next;
         if (left->next < count)
             symbols[left->next].previous = at;
-        merge_offer(bpe, symbols, count, at, queue);
+        merge_enqueue(bpe, symbols, count, at, queue);
         if (left->previous >= 0)
-            merge_offer(bpe, symbols, count, left->previous, queue);
+            merge_enqueue(bpe, symbols, count, left->previous, queue);
     }
     for (int32_t at = 0; at < count; at = symbols[at].next)
         runner_emit_id(runner, symbols[at].id);
 }
 
-/* Most words have come before, and their ids can be copied. */
+/* Most words have occurred before, so their ids can be copied from earlier in the output. */
 static void word_encode(StepRunner *runner, const Bpe *bpe, Text word)
 {
-    Buffer *memos = &runner->model_buffers[WORK_MEMO];
-    if (!memos->size) {
-        int64_t size = min_i64(runner->text_size / 16 + 1, 1 << 16) * (int64_t)sizeof(Memo);
-        memset(buffer_extend(memos, size), 0, (size_t)size);
+    Buffer *cache = &runner->model_buffers[WORK_CACHE];
+    if (!cache->size) {
+        int64_t size = min_i64(runner->text_size / 16 + 1, 1 << 16) * (int64_t)sizeof(CachedWord);
+        memset(buffer_extend(cache, size), 0, (size_t)size);
     }
-    Memo *memo = (Memo *)memos->bytes + (uint32_t)text_hash(word) % (uint32_t)BUFFER_COUNT(memos, Memo);
+    CachedWord *cached =
+        (CachedWord *)cache->bytes + (uint32_t)text_hash(word) % (uint32_t)BUFFER_COUNT(cache, CachedWord);
     int64_t first = BUFFER_COUNT(&runner->output, int32_t);
-    if (text_equal(word, (Text){memo->bytes, memo->size})) {
-        for (int i = 0; i < memo->count; i++)
-            runner_emit_id(runner, ((int32_t *)runner->output.bytes)[memo->first + i]);
+    if (text_equal(word, (Text){cached->bytes, cached->size})) {
+        for (int i = 0; i < cached->count; i++)
+            runner_emit_id(runner, ((int32_t *)runner->output.bytes)[cached->first + i]);
         return;
     }
     word_merge(runner, bpe, word);
-    if (word.size <= MEMO_BYTES) {
-        *memo = (Memo){first, (uint8_t)(BUFFER_COUNT(&runner->output, int32_t) - first), (uint8_t)word.size};
-        memcpy(memo->bytes, word.bytes, (size_t)word.size);
+    if (word.size <= CACHED_WORD_BYTES) {
+        *cached = (CachedWord){first, (uint8_t)(BUFFER_COUNT(&runner->output, int32_t) - first), (uint8_t)word.size};
+        memcpy(cached->bytes, word.bytes, (size_t)word.size);
     }
 }
 
-/* Llama 2 takes a whole text as one word. It can be cut, with the same ids, between characters that no merge joins. */
-static int64_t word_cut(const Bpe *bpe, Text word, int64_t first)
+/* Llama 2 has no pre-tokenizer, so a whole text is one word. It can be split, with the same ids, between characters
+ * that no merge joins. Returns the first such offset after `first`. */
+static int64_t word_split_point(const Bpe *bpe, Text word, int64_t first)
 {
     int64_t at = first;
     int32_t left = utf8_next(word, &at);
     for (int64_t next = at; at < word.size && at - first < GIB; at = next) {
         int32_t right = utf8_next(word, &next);
         uint64_t bit = merge_filter_bit(left, right);
-        if (!(bpe->merge_filter[bit / 8] >> bit % 8 & 1) && character_id(bpe, left) != NO_TOKEN &&
-            character_id(bpe, right) != NO_TOKEN)
+        bool may_merge = bpe->merge_filter[bit / 8] >> bit % 8 & 1;
+        if (!may_merge && character_id(bpe, left) != NO_TOKEN && character_id(bpe, right) != NO_TOKEN)
             break;
         left = right;
     }
@@ -168,7 +174,7 @@ void bpe_run(StepRunner *runner, const TokenizerStep *step, TextPiece piece)
     if (whole != NO_TOKEN)
         runner_emit_id(runner, whole);
     for (int64_t first = 0, end = 0; whole == NO_TOKEN && first < word.size; first = end) {
-        end = word.size - first <= MEMO_BYTES ? word.size : word_cut(bpe, word, first);
+        end = word.size - first <= CACHED_WORD_BYTES ? word.size : word_split_point(bpe, word, first);
         word_encode(runner, bpe, text_slice(word, first, end));
     }
 }

@@ -1,3 +1,4 @@
+/* Reads the BPE model of tokenizer.json: its vocabulary, merges and options. */
 #include "data/tokenizers/models/bpe.h"
 
 static void vocabulary_read(TokenizerReader *reader, json_t *entries, Vocabulary *vocabulary)
@@ -22,6 +23,7 @@ static void vocabulary_read(TokenizerReader *reader, json_t *entries, Vocabulary
     }
 }
 
+/* Builds the table from code points to one-character tokens. */
 static void characters_index(Pool *pool, Bpe *bpe)
 {
     /* The first pass finds the table's size. */
@@ -76,20 +78,22 @@ static void merges_read(TokenizerReader *reader, const json_t *merges, Bpe *bpe,
         }
         uint64_t key = pair_key(ids[0], ids[1]);
         *pair_map_entry(&bpe->merges, key) = (PairEntry){key, (int32_t)rank, ids[2]};
-        uint64_t bit = merge_filter_bit(utf8_previous(left, &(int64_t){left.size}), utf8_next(right, &(int64_t){0}));
+        int32_t last_of_left = utf8_previous(left, &(int64_t){left.size});
+        int32_t first_of_right = utf8_next(right, &(int64_t){0});
+        uint64_t bit = merge_filter_bit(last_of_left, first_of_right);
         bpe->merge_filter[bit / 8] |= (uint8_t)(1 << bit % 8);
         sha256_update(hash, ids, sizeof ids);
     }
     free(joined.bytes);
 }
 
-TokenizerStep bpe_read(TokenizerReader *reader, const json_t *component, const json_t *options, Vocabulary *vocabulary,
-                       Sha256 *hash)
+TokenizerStep bpe_read(TokenizerReader *reader, const json_t *component, const json_t *overrides,
+                       Vocabulary *vocabulary, Sha256 *hash)
 {
-    static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
-    for (int i = 0; i < COUNT_OF(affixes); i++)
-        if (reader_text(reader, component, affixes[i], "").size)
-            reader_fail(reader, "%s is not supported; use a tokenizer without it", affixes[i]);
+    static const char *const unsupported[] = {"continuing_subword_prefix", "end_of_word_suffix"};
+    for (int i = 0; i < COUNT_OF(unsupported); i++)
+        if (reader_text(reader, component, unsupported[i], "").size)
+            reader_fail(reader, "%s is not supported; use a tokenizer without it", unsupported[i]);
     if (json_number_value(json_member(component, "dropout")) != 0)
         reader_fail(reader, "dropout makes the ids random and is not supported; set it to null");
 
@@ -105,9 +109,9 @@ TokenizerStep bpe_read(TokenizerReader *reader, const json_t *component, const j
     vocabulary_find_bytes(vocabulary, bpe->byte_ids);
     characters_index(reader->pool, bpe);
     merges_read(reader, reader_list(reader, component, "merges"), bpe, hash);
-    const int32_t settings[] = {bpe->byte_fallback, bpe->fuse_unk, bpe->ignore_merges, bpe->unk_id};
-    sha256_update(hash, settings, sizeof settings);
-    bpe->byte_fallback = reader_bool(reader, options, "byte_fallback", bpe->byte_fallback);
-    bpe->ignore_merges = reader_bool(reader, options, "ignore_merges", bpe->ignore_merges);
+    const int32_t options[] = {bpe->byte_fallback, bpe->fuse_unk, bpe->ignore_merges, bpe->unk_id};
+    sha256_update(hash, options, sizeof options);
+    bpe->byte_fallback = reader_bool(reader, overrides, "byte_fallback", bpe->byte_fallback);
+    bpe->ignore_merges = reader_bool(reader, overrides, "ignore_merges", bpe->ignore_merges);
     return (TokenizerStep){bpe_run, bpe};
 }

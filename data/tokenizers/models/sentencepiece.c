@@ -1,4 +1,7 @@
-/* A SentencePiece model normalises and encodes by itself, so it is one step. */
+/* Runs a SentencePiece model through libsentencepiece. The model normalizes and encodes by itself, so it is one step.
+ */
+#include "data/tokenizers/models/sentencepiece.h"
+
 #include <ctype.h>
 
 #include "core/config/json.h"
@@ -6,23 +9,23 @@
 #include "core/text.h"
 #include "data/tokenizers/components/unicode.h"
 #include "data/tokenizers/models/sentencepiece_shim.h"
-#include "data/tokenizers/pipeline.h"
 
-/* Where a space goes before a text. */
+/* Says where the dummy prefix, a space, goes before a piece of text. */
 typedef struct {
-    bool opening, following; /* at its start, and after an added token */
-    bool if_absent;          /* only if there is none */
-} Prefixing;
+    bool at_start, after_added_token;
+    bool if_absent; /* only if the piece does not start with a space */
+} DummyPrefix;
 
 typedef struct {
-    const Spm *whole, *unprefixed;
-    Prefixing prefixing;
-    bool cuttable; /* the words of a text can be encoded apart */
-} Models;
+    const Spm *whole;
+    const Spm *unprefixed; /* the same model without add_dummy_prefix; NULL if it is not needed */
+    DummyPrefix dummy_prefix;
+    bool is_splittable; /* encoding the words of a text separately gives the same ids */
+} SentencePiece;
 
-/* The most that the library allocates. With the models of Llama 2, T5 and XLM-R it took up to 382 bytes for each of
- * the text's, and up to 2,520 for a character from U+F000 on, of which normalising may make 18. */
-static int64_t library_bytes(Text text)
+/* Returns a bound on what the library allocates. With the models of Llama 2, T5 and XLM-R it took up to 382 bytes for
+ * each byte of text, and up to 2,520 for a character from U+F000 on, which normalizing may turn into 18. */
+static int64_t library_memory_bound(Text text)
 {
     int64_t bytes = 16 * KIB;
     for (int64_t i = 0; i < text.size; i++)
@@ -33,27 +36,28 @@ static int64_t library_bytes(Text text)
 static bool ids_append(const Spm *spm, Text text, Buffer *ids)
 {
     int64_t before = ids->size;
-    int64_t charged = library_bytes(text);
+    int64_t charged = library_memory_bound(text);
     int64_t count = text.size + 1;
     /* Only normalising can make more ids than bytes. */
-    for (int64_t room = 0; room < count;) {
-        room = count;
+    for (int64_t capacity = 0; capacity < count;) {
+        capacity = count;
         ids->size = before;
-        int32_t *fresh = buffer_extend(ids, room * (int64_t)sizeof *fresh);
+        int32_t *new_ids = buffer_extend(ids, capacity * (int64_t)sizeof *new_ids);
         meter_charge(charged);
-        count = spm_encode(spm, text.bytes, (size_t)text.size, fresh, (size_t)room);
+        count = spm_encode(spm, text.bytes, (size_t)text.size, new_ids, (size_t)capacity);
         meter_refund(charged);
     }
     ids->size = before + max_i64(count, 0) * (int64_t)sizeof(int32_t);
     return count >= 0;
 }
 
-/* The library takes some hundred bytes for each id, so a long text goes to it in parts. A part ends at a space between
- * two letters, which the model itself puts back before the next part. */
-static int64_t part_end(const Models *models, Text text, int64_t first)
+/* Returns the end of the chunk that starts at `first`. The library takes some hundred bytes for each id, so a long text
+ * goes to it in chunks. A chunk ends at a space between two letters, which the model puts back as the next one's dummy
+ * prefix. */
+static int64_t chunk_end(const SentencePiece *sentencepiece, Text text, int64_t first)
 {
-    enum { PART_BYTES = 16 * KIB };
-    for (int64_t at = first + PART_BYTES; models->cuttable && at + 1 < text.size; at++)
+    enum { CHUNK_BYTES = 16 * KIB };
+    for (int64_t at = first + CHUNK_BYTES; sentencepiece->is_splittable && at + 1 < text.size; at++)
         if (text.bytes[at] == ' ' && isalpha((unsigned char)text.bytes[at - 1]) &&
             isalpha((unsigned char)text.bytes[at + 1]))
             return at;
@@ -62,51 +66,52 @@ static int64_t part_end(const Models *models, Text text, int64_t first)
 
 static void sentencepiece_run(StepRunner *runner, const TokenizerStep *step, TextPiece piece)
 {
-    const Models *models = step->data;
-    Prefixing prefixing = models->prefixing;
+    const SentencePiece *sentencepiece = step->data;
+    DummyPrefix dummy_prefix = sentencepiece->dummy_prefix;
     bool present = piece.text.bytes[0] == ' ' || text_starts_with(piece.text, SPACE_MARK);
-    bool prefixed = (piece.is_first ? prefixing.opening : prefixing.following) && !(prefixing.if_absent && present);
+    bool wants_prefix = piece.is_first ? dummy_prefix.at_start : dummy_prefix.after_added_token;
+    bool prefixed = wants_prefix && !(dummy_prefix.if_absent && present);
     for (int64_t first = 0, end = 0; first < piece.text.size; first = end + 1) {
-        end = part_end(models, piece.text, first);
-        const Spm *spm = first || prefixed ? models->whole : models->unprefixed;
+        end = chunk_end(sentencepiece, piece.text, first);
+        const Spm *spm = first || prefixed ? sentencepiece->whole : sentencepiece->unprefixed;
         bool encoded = ids_append(spm, text_slice(piece.text, first, end), &runner->output);
         ASSERT(encoded);
     }
 }
 
 typedef struct {
-    const Models *models;
+    const SentencePiece *sentencepiece;
     const char *text;
-    int64_t least;
+    int64_t min_offset;
     Range before; /* empty until one is found */
-} Restart;
+} SplitPointSearch;
 
-/* Stands in for the model, and notes the first place where that would begin afresh. */
-static void restart_run(StepRunner *runner, const TokenizerStep *step, TextPiece piece)
+/* This step takes the model's place, and notes the first offset where the model would start afresh. */
+static void split_point_run(StepRunner *runner, const TokenizerStep *step, TextPiece piece)
 {
-    Restart *restart = (Restart *)step->data;
-    int64_t offset = piece.text.bytes - restart->text;
-    if (!restart->before.count && offset >= restart->least)
-        restart->before = (Range){offset - 1, 1};
-    for (int64_t first = 0, end = 0; !restart->before.count && first < piece.text.size; first = end + 1) {
-        end = part_end(restart->models, piece.text, first);
-        if (first && end < piece.text.size && offset + end >= restart->least)
-            restart->before = (Range){offset + first, end - first};
+    SplitPointSearch *search = (SplitPointSearch *)step->data;
+    int64_t offset = piece.text.bytes - search->text;
+    if (!search->before.count && offset >= search->min_offset)
+        search->before = (Range){offset - 1, 1};
+    for (int64_t first = 0, end = 0; !search->before.count && first < piece.text.size; first = end + 1) {
+        end = chunk_end(search->sentencepiece, piece.text, first);
+        if (first && end < piece.text.size && offset + end >= search->min_offset)
+            search->before = (Range){offset + first, end - first};
     }
 }
 
-bool sentencepiece_find_split_point(const StepList *steps, Text text, int64_t least, Range *before)
+bool sentencepiece_find_split_point(const StepList *steps, Text text, int64_t min_offset, Range *before)
 {
     text.size = text_complete_utf8_size(text);
     if (steps->items[steps->count - 1].run != sentencepiece_run || !text_is_utf8(text))
         return false;
-    Restart restart = {steps->items[steps->count - 1].data, text.bytes, least};
+    SplitPointSearch search = {steps->items[steps->count - 1].data, text.bytes, min_offset};
     StepList searching = *steps;
-    searching.items[steps->count - 1] = (TokenizerStep){restart_run, &restart};
+    searching.items[steps->count - 1] = (TokenizerStep){split_point_run, &search};
     StepRunner runner = runner_create(&searching);
     runner_run(&runner, text);
     runner_free(&runner);
-    *before = restart.before;
+    *before = search.before;
     return before->count > 0;
 }
 
@@ -132,7 +137,7 @@ static const Spm *model_open_unprefixed(TokenizerReader *reader, Text bytes)
     return spm;
 }
 
-/* Whether a text has the ids of two others, one after the other. */
+/* Returns whether `whole` has the ids of `left` followed by those of `right`. */
 static bool model_splits(const Spm *spm, const char *whole, const char *left, const char *right)
 {
     Buffer together = {0};
@@ -152,9 +157,9 @@ static bool piece_spans_words(Text piece)
     return false;
 }
 
-/* Without a word from the settings, a model that has a BOS adds it, and T5 adds its end token. A class in transformers
- * adds only what it is told to. */
-static void frames_choose(TokenizerReader *reader, const json_t *config, SpmIds ids, PipelineBuilder *builder)
+/* Unless the config says otherwise, a model that has a BOS adds it, and T5 adds EOS. But a tokenizer class adds BOS
+ * only if it is told to. */
+static void affixes_choose(TokenizerReader *reader, const json_t *config, SpmIds ids, PipelineBuilder *builder)
 {
     bool t5 = strncmp(json_string_text(json_member(config, "tokenizer_class")).bytes, "T5", 2) == 0;
     builder->affixes = (Affixes){reader_bool(reader, config, "add_bos_token", true) ? ids.bos : NO_TOKEN,
@@ -164,51 +169,54 @@ static void frames_choose(TokenizerReader *reader, const json_t *config, SpmIds 
         builder->class_affixes.prefix = NO_TOKEN;
 }
 
-/* `written` is what the settings say to SentencePiece itself. A model that drops leading spaces finds none present. */
-static Prefixing prefixing_choose(TokenizerReader *reader, const TokenizerConfig *settings, const Spm *spm,
-                                  Prefixing written, PipelineBuilder *builder)
+/* Returns where the class puts the dummy prefix, given what the config asks of SentencePiece itself. If the model
+ * strips leading spaces, none ever counts as present. */
+static DummyPrefix dummy_prefix_choose(TokenizerReader *reader, const TokenizerConfig *config, const Spm *spm,
+                                       DummyPrefix configured, PipelineBuilder *builder)
 {
     bool is_llama = builder->class == CLASS_LLAMA || builder->class == CLASS_CODE_LLAMA;
-    bool legacy = class_is_legacy(reader, builder->class, settings);
-    bool opening = written.opening || (builder->class && !is_llama);
-    Prefixing used = {opening, opening && legacy,
-                      builder->class && (is_llama || !legacy) && !model_splits(spm, " a", "", "a")};
-    if (memcmp(&used, &written, sizeof used) != 0)
+    bool legacy = class_is_legacy(reader, builder->class, config);
+    bool at_start = configured.at_start || (builder->class && !is_llama);
+    DummyPrefix used = {at_start, at_start && legacy,
+                        builder->class && (is_llama || !legacy) && !model_splits(spm, " a", "", "a")};
+    if (memcmp(&used, &configured, sizeof used) != 0)
         builder->class_overrides =
-            json_own(reader->pool, json_pack("[b,b,b]", used.opening, used.following, used.if_absent));
+            json_own(reader->pool, json_pack("[b,b,b]", used.at_start, used.after_added_token, used.if_absent));
     return used;
 }
 
-void sentencepiece_read(TokenizerReader *reader, Text model, const TokenizerConfig *settings, PipelineBuilder *builder,
+void sentencepiece_read(TokenizerReader *reader, Text model, const TokenizerConfig *config, PipelineBuilder *builder,
                         TokenizerPipeline *pipeline)
 {
-    Models *models = POOL_NEW(reader->pool, Models, 1);
-    models->whole = model_open(reader, model);
+    SentencePiece *sentencepiece = POOL_NEW(reader->pool, SentencePiece, 1);
+    sentencepiece->whole = model_open(reader, model);
     if (reader->failed)
         return;
-    bool legacy = reader_bool(reader, settings->json, "legacy", true);
-    bool prefixed = reader_bool(reader, settings->json, "add_prefix_space", true);
-    Prefixing prefixing = models->prefixing =
-        prefixing_choose(reader, settings, models->whole, (Prefixing){prefixed, prefixed && legacy}, builder);
-    models->unprefixed = prefixing.following && !prefixing.if_absent ? NULL : model_open_unprefixed(reader, model);
-    models->cuttable = model_splits(models->whole, "a a", "a", "a");
-    pipeline->trim = models->cuttable && prefixing.opening ? TRIM_ONE_SPACE : TRIM_NOTHING;
+    bool legacy = reader_bool(reader, config->json, "legacy", true);
+    bool prefixed = reader_bool(reader, config->json, "add_prefix_space", true);
+    DummyPrefix dummy_prefix =
+        dummy_prefix_choose(reader, config, sentencepiece->whole, (DummyPrefix){prefixed, prefixed && legacy}, builder);
+    sentencepiece->dummy_prefix = dummy_prefix;
+    sentencepiece->unprefixed =
+        dummy_prefix.after_added_token && !dummy_prefix.if_absent ? NULL : model_open_unprefixed(reader, model);
+    sentencepiece->is_splittable = model_splits(sentencepiece->whole, "a a", "a", "a");
+    pipeline->trim = sentencepiece->is_splittable && dummy_prefix.at_start ? TRIM_ONE_SPACE : TRIM_NOTHING;
 
-    SpmIds ids = spm_ids(models->whole);
+    SpmIds ids = spm_ids(sentencepiece->whole);
     bool *special = POOL_NEW(reader->pool, bool, ids.count);
     pipeline->vocabulary = vocabulary_create(reader->pool, ids.count);
     for (int32_t id = 0; id < ids.count; id++) {
-        SpmPiece piece = spm_piece(models->whole, id);
+        SpmPiece piece = spm_piece(sentencepiece->whole, id);
         vocabulary_put(reader->pool, &pipeline->vocabulary, (Text){(char *)piece.bytes, (int64_t)piece.size}, id);
         special[id] = piece.special;
-        models->cuttable &= !piece_spans_words(pipeline->vocabulary.texts[id]);
+        sentencepiece->is_splittable &= !piece_spans_words(pipeline->vocabulary.texts[id]);
     }
     json_t *decoder = json_pack("{s:s,s:[{s:s,s:s},{s:s}]}", "type", "Sequence", "decoders", "type", "Metaspace",
                                 "replacement", SPACE_MARK, "type", "ByteFallback");
     decoder_read(reader, json_own(reader->pool, decoder), &builder->decoder);
-    step_list_append(reader, &builder->model_steps, (TokenizerStep){sentencepiece_run, models});
+    step_list_append(reader, &builder->model_steps, (TokenizerStep){sentencepiece_run, sentencepiece});
     builder->is_special = special;
-    frames_choose(reader, settings->json, ids, builder);
+    affixes_choose(reader, config->json, ids, builder);
     builder->eos_token_id = ids.eos;
     sha256_update(&builder->hash, model.bytes, model.size);
     sha256_update(&builder->hash, (bool[]){legacy, prefixed}, 2);

@@ -1,3 +1,4 @@
+/* Calls libsentencepiece for C, and keeps its exceptions from escaping. */
 #include "data/tokenizers/models/sentencepiece_shim.h"
 
 #include <algorithm>
@@ -33,11 +34,11 @@ SpmPiece spm_piece(const Spm *spm, int32_t id)
     return {text.data(), text.size(), spm->processor.IsControl(id) || spm->processor.IsUnknown(id)};
 }
 
-int64_t spm_encode(const Spm *spm, const char *bytes, size_t size, int32_t *ids, size_t room)
+int64_t spm_encode(const Spm *spm, const char *bytes, size_t size, int32_t *ids, size_t capacity)
 {
     std::vector<int> all;
     if (!spm->processor.Encode({bytes, size}, &all).ok())
         return -1;
-    std::copy_n(all.begin(), std::min(all.size(), room), ids);
+    std::copy_n(all.begin(), std::min(all.size(), capacity), ids);
     return static_cast<int64_t>(all.size());
 }

@@ -1,4 +1,4 @@
-/* libsentencepiece, whose interface is C++, for C. */
+/* A C interface to libsentencepiece, whose own is C++. */
 #pragma once
 
 #include <stdbool.h>
@@ -22,15 +22,16 @@ typedef struct {
     bool special; /* a control piece, or the unknown one */
 } SpmPiece;
 
-/* NULL if the bytes are no model. */
+/* Returns NULL if the bytes are not a model. */
 Spm *spm_open(const char *bytes, size_t size);
 void spm_close(void *spm);
 
 SpmIds spm_ids(const Spm *spm);
 SpmPiece spm_piece(const Spm *spm, int32_t id);
 
-/* Gives the count of the text's ids, of which it writes the first `room`; or -1. Many threads may share a model. */
-int64_t spm_encode(const Spm *spm, const char *bytes, size_t size, int32_t *ids, size_t room);
+/* Writes the first `capacity` of the text's ids, and returns the number of all, or -1 on failure. Threads may share a
+ * model. */
+int64_t spm_encode(const Spm *spm, const char *bytes, size_t size, int32_t *ids, size_t capacity);
 
 #ifdef __cplusplus
 }

@@ -1,3 +1,4 @@
+/* Hash tables with linear probing, for vocabularies, merges and tries. */
 #include "data/tokenizers/models/vocabulary.h"
 
 #include <stdio.h>
@@ -68,25 +69,28 @@ PairMap trie_create(Pool *pool, const Text *texts, int32_t count)
     int64_t bytes = 0;
     for (int32_t id = 0; id < count; id++)
         bytes += texts[id].size;
-    /* Texts share most of their bytes, so the nodes are found in a roomy map and then moved to one that fits. */
+    /* Texts share most of their prefixes, so the nodes are built in an oversized map and then moved to one that fits.
+     */
     Pool scratch = {0};
-    PairMap roomy = pair_map_create(&scratch, bytes);
+    PairMap oversized = pair_map_create(&scratch, bytes);
     int32_t nodes = 0;
     for (int32_t id = 0; id < count; id++) {
         PairEntry *node = NULL;
         for (int64_t i = 0; i < texts[id].size; i++) {
             uint64_t key = pair_key(node ? node->index : 0, (unsigned char)texts[id].bytes[i]);
-            node = pair_map_entry(&roomy, key);
-            if (!node->key)
-                *node = (PairEntry){key, ++nodes, NO_TOKEN};
+            node = pair_map_entry(&oversized, key);
+            if (!node->key) {
+                nodes++;
+                *node = (PairEntry){.key = key, .index = nodes, .token = NO_TOKEN};
+            }
         }
         if (node)
             node->token = id;
     }
     PairMap trie = pair_map_create(pool, nodes);
-    for (uint64_t slot = 0; slot <= roomy.mask; slot++)
-        if (roomy.entries[slot].key)
-            *pair_map_entry(&trie, roomy.entries[slot].key) = roomy.entries[slot];
+    for (uint64_t slot = 0; slot <= oversized.mask; slot++)
+        if (oversized.entries[slot].key)
+            *pair_map_entry(&trie, oversized.entries[slot].key) = oversized.entries[slot];
     pool_free(&scratch);
     return trie;
 }
