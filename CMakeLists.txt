@@ -112,7 +112,7 @@ endforeach()
 target_link_libraries(minx-serve PRIVATE OpenSSL::Crypto PkgConfig::CURL PkgConfig::EVENT PkgConfig::MICROHTTPD
     Threads::Threads)
 target_link_options(minx-serve PRIVATE ${MINX_METERED_MALLOC})
-target_link_libraries(minx-audit PRIVATE PkgConfig::CURL PkgConfig::EVENT Threads::Threads)
+target_link_libraries(minx-audit PRIVATE PkgConfig::CURL PkgConfig::MICROHTTPD Threads::Threads)
 # Only the portable archive holds it.
 add_executable(mpirun-supervisor launch/archive/supervisor.c)
 target_compile_options(mpirun-supervisor PRIVATE ${MINX_SOURCE_WARNINGS})

@@ -1,58 +1,72 @@
 #include "launch/audit/poc_matrix/inference_load.h"
 
-static bool probe_ask(Pool *pool, const ProofNode *member, int probe, json_t **choices, Error *error)
+enum {
+    SHORTEST_PROMPT = 3,
+    PROMPT_LENGTH_STEP = 9,
+    PROBE_MAX_TOKENS = 8,
+    MAX_TOKEN_ID = 31, /* so that any vocabulary has the ids */
+};
+
+static bool probe_send(Pool *pool, const ProofNode *node, int probe, json_t **choices, Error *error)
 {
     json_t *prompt = json_array();
-    json_t *reply = NULL;
-    for (int i = 0; i < 3 + 9 * probe; i++)
-        json_array_append_new(prompt, json_integer(1 + (7 * i + probe) % 31));
-    bool ok = node_request(pool, member, "/v1/completions",
-                           json_pack("{s:o,s:i,s:i,s:i,s:i,s:b}", "prompt", prompt, "max_tokens", 8, "temperature",
-                                     probe % 2, "seed", probe, "logprobs", 1, "ignore_eos", true),
-                           &reply, error);
-    *choices = json_object_get(reply, "choices");
+    for (int i = 0; i < SHORTEST_PROMPT + PROMPT_LENGTH_STEP * probe; i++)
+        json_array_append_new(prompt, json_integer(1 + (7 * i + probe) % MAX_TOKEN_ID));
+    int temperature = probe % 2;
+    json_t *body = json_pack("{s:o,s:i,s:i,s:i,s:i,s:b}", "prompt", prompt, "max_tokens", PROBE_MAX_TOKENS,
+                             "temperature", temperature, "seed", probe, "logprobs", 1, "ignore_eos", true);
+    json_t *response = NULL;
+    bool ok = node_request(pool, node, "/v1/completions", body, &response, error);
+    *choices = json_object_get(response, "choices");
     return ok;
 }
 
-bool probe_results_fetch(Pool *pool, const ProofNode *member, ProbeResults *answers, Error *error)
+bool probe_results_fetch(Pool *pool, const ProofNode *node, ProbeResults *results, Error *error)
 {
-    bool ok = true;
-    for (int probe = 0; ok && probe < PROBE_COUNT; probe++)
-        ok = probe_ask(pool, member, probe, &answers->choices[probe], error);
-    return ok;
+    for (int probe = 0; probe < PROBE_COUNT; probe++)
+        if (!probe_send(pool, node, probe, &results->choices[probe], error))
+            return false;
+    return true;
 }
 
 bool probe_results_equal(const ProbeResults *a, const ProbeResults *b)
 {
-    bool equal = true;
     for (int probe = 0; probe < PROBE_COUNT; probe++)
-        equal &= json_equal(a->choices[probe], b->choices[probe]) != 0;
-    return equal;
+        if (!json_equal(a->choices[probe], b->choices[probe]))
+            return false;
+    return true;
 }
 
-static void *talker_run(void *context)
+static bool probe_check(Pool *pool, const InferenceLoad *load, int probe, Error *error)
 {
-    InferenceLoad *talker = context;
-    while (!talker->stopping && !talker->failed) {
+    json_t *choices = NULL;
+    if (!probe_send(pool, load->node, probe, &choices, error))
+        return false;
+    if (!json_equal(choices, load->expected->choices[probe]))
+        return FAIL_RUN(error, "an answer differs from the idle server's");
+    return true;
+}
+
+static void *load_run(void *context)
+{
+    InferenceLoad *load = context;
+    while (!load->stopping && !load->failed) {
         Pool pool = {0};
-        int probe = (int)(talker->answers % PROBE_COUNT);
-        json_t *choices = NULL;
-        bool ok = probe_ask(&pool, talker->member, probe, &choices, &talker->error) &&
-                  (json_equal(choices, talker->expected->choices[probe]) ||
-                   FAIL_RUN(&talker->error, "an answer differs from the idle server's"));
+        if (probe_check(&pool, load, (int)(load->responses % PROBE_COUNT), &load->error))
+            load->responses++;
+        else
+            load->failed = true;
         pool_free(&pool);
-        talker->answers += ok;
-        talker->failed = !ok;
     }
     return NULL;
 }
 
-void inference_load_set(InferenceLoad *talker, bool talks)
+void inference_load_set(InferenceLoad *load, bool running)
 {
-    talker->stopping = !talks;
-    if (talks && !talker->talks)
-        ASSERT(pthread_create(&talker->thread, NULL, talker_run, talker) == 0);
-    if (!talks && talker->talks)
-        pthread_join(talker->thread, NULL);
-    talker->talks = talks;
+    load->stopping = !running;
+    if (running && !load->is_running)
+        ASSERT(pthread_create(&load->thread, NULL, load_run, load) == 0);
+    if (!running && load->is_running)
+        pthread_join(load->thread, NULL);
+    load->is_running = running;
 }

@@ -9,79 +9,113 @@
 #include "models/inference/proofs/hook.h"
 #include "models/weights/sources/source.h"
 
-/* With more, the reference kernels would need hours. */
-enum { MAX_REFERENCE_WEIGHTS = 10000000 };
+enum {
+    MAX_REFERENCE_WEIGHTS = 10000000, /* with more, the reference kernels would need hours */
+    API_KEY_BYTES = 16,
+};
 
-#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+/* A list of command-line arguments that ends with NULL. */
+#define ARGUMENTS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-static void words_add(Pool *pool, StringList *command, const char *const *words)
+static void arguments_append(Pool *pool, StringList *command, const char *const *arguments)
 {
-    for (; *words; words++)
-        POOL_APPEND(pool, command->items, command->count, *words);
+    for (int i = 0; arguments[i]; i++)
+        POOL_APPEND(pool, command->items, command->count, arguments[i]);
 }
 
-/* The one beside this program, if there is one. */
+/* Prefers the program beside this one to one on the PATH. */
 static const char *program_find(Pool *pool, const char *name)
 {
-    const char *beside = path_join(pool, path_parent(pool, path_resolve(pool, "/proc/self/exe")), name);
+    const char *folder = path_parent(pool, path_resolve(pool, "/proc/self/exe"));
+    const char *beside = path_join(pool, folder, name);
     return path_exists(beside) ? beside : name;
 }
 
-static bool server_start(Pool *pool, LocalNodesConfig plan, StringList command, const char *const *options,
-                         ProofNode *member, Error *error)
+/* Appends minx-serve, with the options that both servers have. */
+static void serve_command_append(Pool *pool, StringList *command, const LocalNodesConfig *config, const char *model)
 {
-    words_add(pool, &command,
-              WORDS(program_find(pool, "minx-serve"), plan.model, "--port", "0", "--max-context",
-                    pool_format(pool, "%lld", (long long)plan.context), "--poc", "--poc-callback", plan.callback,
-                    "--poc-callback-seconds", "0.05"));
-    if (plan.budget)
-        words_add(pool, &command, WORDS("--memory-budget", pool_format(pool, "%lld", (long long)plan.budget)));
-    if (plan.codebook)
-        words_add(pool, &command, WORDS("--poc-codebook", plan.codebook));
-    words_add(pool, &command, options);
-    return node_start(pool, member, command, error) && node_identify(pool, member, error);
+    const char *context = pool_format(pool, "%lld", (long long)config->max_model_len);
+    const char *budget = pool_format(pool, "%lld", (long long)config->memory_budget);
+    arguments_append(pool, command,
+                     ARGUMENTS(program_find(pool, "minx-serve"), model, "--port", "0", "--max-context", context,
+                               "--poc", "--poc-callback", config->callback_url, "--poc-callback-seconds", "0.05"));
+    if (config->memory_budget)
+        arguments_append(pool, command, ARGUMENTS("--memory-budget", budget));
+    if (config->codebook)
+        arguments_append(pool, command, ARGUMENTS("--poc-codebook", config->codebook));
 }
 
-static bool model_describe(const Session *session, const char *name, Model *model, Error *error)
+/* Reads a model's config, and rejects a model that cannot prove in both schemes. */
+static bool model_inspect(const Session *session, const char *name, Model *model, Error *error)
 {
     ModelSource source;
-    return source_open(session->pool, session->log, "", name, NULL, &source, error) &&
-           model_from_config(session->pool, source.config, model, error) &&
-           ((proof_layer_count(model) && model->hidden_size >= CODEBOOK_WIDTH) ||
-            FAIL_INPUT(error,
-                       "%s cannot prove in both schemes, which needs a decoder-only language model with a hidden size "
-                       "of at least %d",
-                       name, CODEBOOK_WIDTH));
+    if (!source_open(session->pool, session->log, "", name, NULL, &source, error) ||
+        !model_from_config(session->pool, source.config, model, error))
+        return false;
+    if (!proof_layer_count(model) || model->hidden_size < CODEBOOK_WIDTH)
+        return FAIL_INPUT(error,
+                          "%s cannot prove in both schemes, which needs a decoder-only language model with a hidden "
+                          "size of at least %d",
+                          name, CODEBOOK_WIDTH);
+    return true;
 }
 
-static bool member_has(const ProofNode *member, const char *key, const char *value)
+static bool node_reports(const ProofNode *node, const char *key, const char *value)
 {
-    const char *own = json_string_value(json_object_get(member->about, key));
-    return own && strcmp(own, value) == 0;
+    const char *reported = json_string_value(json_object_get(node->info, key));
+    return reported && strcmp(reported, value) == 0;
 }
 
-bool local_nodes_start(const Session *session, LocalNodesConfig plan, ProofNode *prover, ProofNode *validator,
+/* Returns the option that splits the model over two ranks, or NULL if it is too small for that. */
+static const char *parallel_option(const Model *model)
+{
+    if (model->leaves > 1)
+        return "--tensor";
+    return model->layer_count > 1 ? "--pipeline" : NULL;
+}
+
+/* Returns CPU kernels other than the prover's, if there are any that are fast enough. */
+static const char *other_kernels(const ProofNode *prover, const Model *model)
+{
+    if (node_reports(prover, "kernels", "avx512"))
+        return "avx2";
+    return model_element_count(model) <= MAX_REFERENCE_WEIGHTS ? "reference" : "auto";
+}
+
+/* The validator runs on the CPU. If the prover does too, the validator also gets two ranks and other kernels. */
+static StringList validator_command(Pool *pool, const LocalNodesConfig *config, const Model *model,
+                                    const ProofNode *prover)
+{
+    StringList command = {0};
+    bool prover_is_on_cpu = node_reports(prover, "device", "cpu");
+    const char *parallel = prover_is_on_cpu ? parallel_option(model) : NULL;
+    if (parallel)
+        arguments_append(pool, &command,
+                         ARGUMENTS(program_find(pool, "mpirun"), "--allow-run-as-root", "--oversubscribe", "-n", "2"));
+    serve_command_append(pool, &command, config, config->validator_model);
+    arguments_append(pool, &command, ARGUMENTS("--device", "cpu"));
+    if (prover_is_on_cpu)
+        arguments_append(pool, &command, ARGUMENTS("--kernels", other_kernels(prover, model)));
+    if (parallel)
+        arguments_append(pool, &command, ARGUMENTS(parallel, "2"));
+    return command;
+}
+
+bool local_nodes_start(const Session *session, LocalNodesConfig config, ProofNode *prover, ProofNode *validator,
                        Error *error)
 {
     Pool *pool = session->pool;
-    Model model;
-    prover->key = validator->key = host_random_hex(pool, 16);
-    ASSERT(setenv(API_KEY_VARIABLE, prover->key, true) == 0);
-    if (!model_describe(session, plan.model, &model, error) ||
-        !model_describe(session, plan.validator_model, &model, error) ||
-        !server_start(pool, plan, (StringList){0}, WORDS("--device", "auto"), prover, error))
+    Model prover_model;
+    Model validator_model;
+    if (!model_inspect(session, config.model, &prover_model, error) ||
+        !model_inspect(session, config.validator_model, &validator_model, error))
         return false;
-    plan.model = plan.validator_model;
-    if (!member_has(prover, "device", "cpu"))
-        return server_start(pool, plan, (StringList){0}, WORDS("--device", "cpu"), validator, error);
-    StringList launcher = {0};
-    const char *axis = model.leaves > 1 ? "--tensor" : model.layer_count > 1 ? "--pipeline" : NULL;
-    if (axis)
-        words_add(pool, &launcher,
-                  WORDS(program_find(pool, "mpirun"), "--allow-run-as-root", "--oversubscribe", "-n", "2"));
-    const char *kernels = member_has(prover, "kernels", "avx512")                ? "avx2"
-                          : model_element_count(&model) <= MAX_REFERENCE_WEIGHTS ? "reference"
-                                                                                 : "auto";
-    return server_start(pool, plan, launcher, WORDS("--device", "cpu", "--kernels", kernels, axis, "2"), validator,
-                        error);
+    /* The servers and their clients here all take the key from the environment. */
+    ASSERT(setenv(API_KEY_VARIABLE, host_random_hex(pool, API_KEY_BYTES), true) == 0);
+    StringList command = {0};
+    serve_command_append(pool, &command, &config, config.model);
+    arguments_append(pool, &command, ARGUMENTS("--device", "auto"));
+    if (!node_start(pool, prover, command, error))
+        return false;
+    return node_start(pool, validator, validator_command(pool, &config, &validator_model, prover), error);
 }

@@ -1,4 +1,4 @@
-/* Starts a prover, and a validator that is as unlike it as this host allows. */
+/* Starts a prover on this host, and a validator that is as unlike it as the host allows. */
 #pragma once
 
 #include "launch/audit/poc_matrix/node.h"
@@ -6,11 +6,12 @@
 
 typedef struct {
     const char *model, *validator_model;
-    int64_t budget, context;
+    int64_t memory_budget; /* or 0 */
+    int64_t max_model_len;
     const char *codebook; /* or NULL */
-    const char *callback;
+    const char *callback_url;
 } LocalNodesConfig;
 
-/* Both are greeted too. The session's pool stops them. */
-MUST_CHECK bool local_nodes_start(const Session *session, LocalNodesConfig plan, ProofNode *prover,
+/* Starts both servers and connects to them. Freeing the session's pool stops them. */
+MUST_CHECK bool local_nodes_start(const Session *session, LocalNodesConfig config, ProofNode *prover,
                                   ProofNode *validator, Error *error);

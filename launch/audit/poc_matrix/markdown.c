@@ -6,7 +6,7 @@
 
 #include "core/config/json.h"
 
-/* A server's words and a model's name must stay text. */
+/* Escapes Markdown, so that a server's messages and a model's name stay text. */
 static void text_print(FILE *page, const char *text)
 {
     for (const char *at = text; *at; at++) {
@@ -16,17 +16,18 @@ static void text_print(FILE *page, const char *text)
     }
 }
 
+/* Prints a scalar, or an object as "key value, key value". A null prints nothing. */
 static void value_print(Pool *pool, FILE *page, json_t *value)
 {
     const char *key = NULL;
-    const char *joint = "";
+    const char *separator = "";
     json_t *member = NULL;
     json_object_foreach (value, key, member) {
         if (json_is_null(member))
             continue;
-        text_print(page, pool_format(pool, "%s%s ", joint, key));
+        text_print(page, pool_format(pool, "%s%s ", separator, key));
         value_print(pool, page, member);
-        joint = ", ";
+        separator = ", ";
     }
     if (value && !json_is_object(value) && !json_is_null(value))
         text_print(page, json_is_string(value) ? json_string_value(value) : json_format(pool, value, JSON_ENCODE_ANY));
@@ -50,31 +51,27 @@ static void cell_print(Pool *pool, FILE *page, const json_t *cell)
     fputs(" |", page);
 }
 
-static void members_print(Pool *pool, FILE *page, const json_t *matrix)
+static void nodes_print(Pool *pool, FILE *page, const json_t *matrix)
 {
-    static const char *const rows[][2] = {
+    static const struct {
+        const char *key, *title;
+    } rows[] = {
         {"model", "Model"},     {"hardware", "Hardware"},  {"device", "Device"},
         {"kernels", "Kernels"}, {"layout", "Layout"},      {"numerics", "Numerics"},
         {"source", "Source"},   {"build_sha256", "Build"}, {"codebook_sha256", "Codebook"},
     };
     fputs("\n| | Prover | Validator |\n|---|---|---|\n", page);
     for (int i = 0; i < COUNT_OF(rows); i++) {
-        fprintf(page, "| %s | ", rows[i][1]);
-        value_print(pool, page, json_object_get(json_object_get(matrix, "prover"), rows[i][0]));
+        fprintf(page, "| %s | ", rows[i].title);
+        value_print(pool, page, json_object_get(json_object_get(matrix, "prover"), rows[i].key));
         fputs(" | ", page);
-        value_print(pool, page, json_object_get(json_object_get(matrix, "validator"), rows[i][0]));
+        value_print(pool, page, json_object_get(json_object_get(matrix, "validator"), rows[i].key));
         fputs(" |\n", page);
     }
 }
 
-Text matrix_to_markdown(Pool *pool, json_t *matrix)
+static void summary_print(Pool *pool, FILE *page, const json_t *matrix)
 {
-    char *text = NULL;
-    size_t size = 0;
-    size_t index = 0;
-    json_t *row = NULL;
-    FILE *page = open_memstream(&text, &size);
-    ASSERT(page);
     fputs("# Proof-of-compute matrix\n\nCells: ", page);
     value_print(pool, page, json_object_get(matrix, "cells"));
     fputs(". Cross means ", page);
@@ -82,7 +79,12 @@ Text matrix_to_markdown(Pool *pool, json_t *matrix)
     fputs(". Parameters: ", page);
     value_print(pool, page, json_object_get(matrix, "parameters"));
     fputs(".\n", page);
-    members_print(pool, page, matrix);
+}
+
+static void scenarios_print(Pool *pool, FILE *page, const json_t *matrix)
+{
+    size_t index = 0;
+    json_t *row = NULL;
     fputs("\nP is the prefill scheme, D the decode scheme, and I inference.\n\n"
           "| # | Scenario | Self | Cross |\n|---|---|---|---|\n",
           page);
@@ -94,9 +96,26 @@ Text matrix_to_markdown(Pool *pool, json_t *matrix)
     }
     fputs("| | The node image boots and serves |", page);
     cell_print(pool, page, json_object_get(matrix, "image"));
-    fputs(" |\n\n## Limits\n\n", page);
-    json_array_foreach (json_object_get(matrix, "limits"), index, row)
-        fprintf(page, "- %s\n", json_string_value(row));
+    fputs(" |\n", page);
+}
+
+static void limits_print(FILE *page, const json_t *limits)
+{
+    fputs("\n## Limits\n\n", page);
+    for (size_t i = 0; i < json_array_size(limits); i++)
+        fprintf(page, "- %s\n", json_string_value(json_array_get(limits, i)));
+}
+
+Text matrix_to_markdown(Pool *pool, json_t *matrix)
+{
+    char *text = NULL;
+    size_t size = 0;
+    FILE *page = open_memstream(&text, &size);
+    ASSERT(page);
+    summary_print(pool, page, matrix);
+    nodes_print(pool, page, matrix);
+    scenarios_print(pool, page, matrix);
+    limits_print(page, json_object_get(matrix, "limits"));
     ASSERT(fclose(page) == 0);
     pool_defer(pool, free, text);
     return (Text){text, (int64_t)size};

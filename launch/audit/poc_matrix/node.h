@@ -1,4 +1,4 @@
-/* A server that the matrix talks to: one that it starts itself, or one that is already running. */
+/* A client for one minx-serve --poc, which is either started here or already running. */
 #pragma once
 
 #include <jansson.h>
@@ -8,22 +8,30 @@
 #include "launch/common/protocol.h"
 
 typedef struct {
-    const char *role; /* for messages */
+    const char *role; /* "prover" or "validator", for messages; the caller sets it */
     const char *url;
-    const char *key; /* or NULL */
-    json_t *about;   /* what its /versions says under "minx" */
-    const char *model;
-    pid_t process;
+    const char *api_key; /* or NULL */
+    json_t *info;        /* what its /versions says under "minx" */
+    const char *model;   /* the name under which it serves */
+    pid_t process;       /* if it was started here */
 } ProofNode;
 
-/* Runs a command that ends in minx-serve's options, and waits until it is up. Freeing the pool stops it. */
-MUST_CHECK bool node_start(Pool *pool, ProofNode *member, StringList command, Error *error);
+/* Connects to a running server, with the API key from the environment. It rejects one on which the scenarios could not
+ * pass, or would stop a round. */
+MUST_CHECK bool node_connect(Pool *pool, ProofNode *node, const char *url, Error *error);
 
-/* Learns what it is, and refuses one on which the scenarios cannot pass or would disturb a round. */
-MUST_CHECK bool node_identify(Pool *pool, ProofNode *member, Error *error);
+/* Runs a command that ends in minx-serve's options, waits until the server is up, and connects to it. Freeing the pool
+ * stops it. */
+MUST_CHECK bool node_start(Pool *pool, ProofNode *node, StringList command, Error *error);
 
-/* From any thread. It is a POST if there is a body, whose reference it takes. Any status but 200 fails. */
-MUST_CHECK bool node_request_text(Pool *pool, const ProofNode *member, const char *path, json_t *body, Text *reply,
+/* Sends a GET, or a POST if there is a body, whose reference it steals. Any status but 200 is an error. Any thread may
+ * call this. */
+MUST_CHECK bool node_request_text(Pool *pool, const ProofNode *node, const char *path, json_t *body, Text *response,
                                   Error *error);
-MUST_CHECK bool node_request(Pool *pool, const ProofNode *member, const char *path, json_t *body, json_t **reply,
+
+/* Does the same, and parses the response into JSON that the pool owns. */
+MUST_CHECK bool node_request(Pool *pool, const ProofNode *node, const char *path, json_t *body, json_t **response,
                              Error *error);
+
+/* Whether two nodes' `info` differ under a key. */
+bool nodes_differ(const ProofNode *a, const ProofNode *b, const char *key);
