@@ -196,7 +196,7 @@ static bool lease_acquire(Log *log, const FolderLock *lock, int flock_file, bool
         if (!lease_wait(log, lock, flock_file, error))
             return false;
         error_code = lease_create(lock);
-        /* Of jobs that replace an expired lease at once, the last one wins, and the others find that out here. */
+        /* If several jobs replace an expired lease at once, the last one wins, and the others find that out below. */
         sleep(HEARTBEAT_SECONDS);
     }
     if (error_code && error_code != EEXIST)

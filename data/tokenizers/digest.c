@@ -54,6 +54,16 @@ Digest tokenizer_rules_digest(Pool *pool, const PipelineBuilder *builder, const 
     return sha256_final(&hash);
 }
 
+Digest tokenizer_encoding_digest(Pool *pool, const PipelineBuilder *builder, const Tokenizer *tokenizer)
+{
+    const char *overrides = builder->class_overrides ? json_format(pool, builder->class_overrides, JSON_SORT_KEYS) : "";
+    Sha256 hash = sha256_init();
+    tokenizer_hash_text(&hash, text_of(tokenizer->digest.hex));
+    tokenizer_hash_text(&hash, text_of(overrides));
+    tokenizer_hash_tokens(&hash, tokenizer);
+    return sha256_final(&hash);
+}
+
 /* This goes in the order of ids, since files list their added tokens in any order. */
 Digest tokenizer_behavior_digest(const Tokenizer *tokenizer)
 {

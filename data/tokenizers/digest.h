@@ -16,3 +16,6 @@ void tokenizer_hash_tokens(Sha256 *hash, const Tokenizer *tokenizer);
 
 /* Returns the digest of the model and the steps before it. The class's components count in place of the file's. */
 Digest tokenizer_rules_digest(Pool *pool, const PipelineBuilder *builder, const json_t *definition);
+
+/* Returns the digest of what the files define together with what the class changes. */
+Digest tokenizer_encoding_digest(Pool *pool, const PipelineBuilder *builder, const Tokenizer *tokenizer);

@@ -6,10 +6,10 @@
 #include "data/tokenizers/models/sentencepiece.h"
 
 /* Returns a top-level member of tokenizer.json, and names it in any error that follows. */
-static const json_t *section_enter(TokenizerReader *reader, const json_t *root, const char *key)
+static const json_t *section_enter(TokenizerReader *reader, const json_t *definition, const char *key)
 {
     reader->section = key;
-    return json_member(root, key);
+    return json_member(definition, key);
 }
 
 /* Early files state no type, so it is told from the model's keys. */
@@ -35,24 +35,25 @@ static TokenizerStep model_read(TokenizerReader *reader, const json_t *model, co
 }
 
 /* Reads tokenizer.json. Its truncation and padding shape batches, not ids, and transformers drops them too. */
-static void definition_read(TokenizerReader *reader, const json_t *root, PipelineBuilder *builder,
+static void definition_read(TokenizerReader *reader, const json_t *definition, PipelineBuilder *builder,
                             TokenizerPipeline *pipeline)
 {
-    const json_t *components = builder->class_overrides ? builder->class_overrides : root;
+    const json_t *components = builder->class_overrides ? builder->class_overrides : definition;
     TokenizerStep model =
-        model_read(reader, section_enter(reader, root, "model"), json_member(builder->class_overrides, "model"),
+        model_read(reader, section_enter(reader, definition, "model"), json_member(builder->class_overrides, "model"),
                    &pipeline->vocabulary, &builder->hash);
-    builder->is_bpe = json_member(json_member(root, "model"), "merges") != NULL;
+    builder->is_bpe = json_member(json_member(definition, "model"), "merges") != NULL;
     normalizer_read(reader, section_enter(reader, components, "normalizer"), &builder->normalizer);
     pre_tokenizer_read(reader, section_enter(reader, components, "pre_tokenizer"), &builder->model_steps);
     step_list_append(reader, &builder->model_steps, model);
-    builder->affixes = post_processor_read(reader, section_enter(reader, root, "post_processor"));
+    builder->affixes = post_processor_read(reader, section_enter(reader, definition, "post_processor"));
     builder->class_affixes = builder->affixes;
     pipeline->trim = decoder_read(reader, section_enter(reader, components, "decoder"), &builder->decoder);
     reader->section = NULL;
-    builder->added_tokens = json_member(root, "added_tokens") ? reader_list(reader, root, "added_tokens") : NULL;
-    pipeline->rules_digest = tokenizer_rules_digest(reader->pool, builder, root);
-    tokenizer_hash_components(&builder->hash, root);
+    builder->added_tokens =
+        json_member(definition, "added_tokens") ? reader_list(reader, definition, "added_tokens") : NULL;
+    pipeline->rules_digest = tokenizer_rules_digest(reader->pool, builder, definition);
+    tokenizer_hash_components(&builder->hash, definition);
 }
 
 static void added_list_read(TokenizerReader *reader, const json_t *tokens, TokenizerPipeline *pipeline)
@@ -113,7 +114,8 @@ Text tokenizer_pipeline_id_to_token(const TokenizerPipeline *pipeline, int32_t i
 {
     Text text = id >= 0 && id < pipeline->vocabulary.end ? pipeline->vocabulary.texts[id] : (Text){0};
     for (int32_t i = 0; i < pipeline->added.contents.count; i++)
-        text = pipeline->added.tokens[i].id == id ? pipeline->added.contents.texts[i] : text;
+        if (pipeline->added.tokens[i].id == id)
+            text = pipeline->added.contents.texts[i];
     return text.size ? text : text_of("");
 }
 
@@ -126,6 +128,12 @@ static void special_token_default(const TokenizerPipeline *pipeline, json_t *spe
         json_object_set_new(special_tokens, name, json_stringn(text.bytes, (size_t)text.size));
 }
 
+static int32_t eos_token_find(const Tokenizer *tokenizer)
+{
+    Text eos = json_string_text(json_member(tokenizer->special_tokens, "eos_token"));
+    return eos.size ? tokenizer_pipeline_token_to_id(tokenizer->pipeline, eos) : NO_TOKEN;
+}
+
 static void special_tokens_resolve(TokenizerReader *reader, const TokenizerConfig *config,
                                    const PipelineBuilder *builder, Tokenizer *tokenizer)
 {
@@ -136,8 +144,7 @@ static void special_tokens_resolve(TokenizerReader *reader, const TokenizerConfi
     special_token_default(pipeline, special_tokens, "eos_token",
                           eos_id ? reader_id(reader, eos_id, "eos_token_id") : builder->eos_token_id);
     special_token_default(pipeline, special_tokens, "bos_token", builder->affixes.prefix);
-    Text end = json_string_text(json_member(special_tokens, "eos_token"));
-    tokenizer->eos_token_id = end.size ? tokenizer_pipeline_token_to_id(pipeline, end) : NO_TOKEN;
+    tokenizer->eos_token_id = eos_token_find(tokenizer);
     tokenizer->prefix_token_id = builder->affixes.prefix;
     tokenizer->suffix_token_id = builder->affixes.suffix;
     tokenizer->clean_up_spaces =
@@ -149,10 +156,10 @@ static void special_tokens_resolve(TokenizerReader *reader, const TokenizerConfi
 static void eos_token_record(Pool *pool, TokenizerSources *sources, const TokenizerConfig *config,
                              const Tokenizer *tokenizer)
 {
-    json_t *end = json_member(tokenizer->special_tokens, "eos_token");
-    if (!json_object_get(config->json, "eos_token") &&
-        vocabulary_find(&tokenizer->pipeline->added.contents, json_string_text(end)) != NO_TOKEN)
-        sources_set_config_key(pool, sources, "eos_token", json_incref(end));
+    json_t *eos = json_member(tokenizer->special_tokens, "eos_token");
+    bool is_added = vocabulary_find(&tokenizer->pipeline->added.contents, json_string_text(eos)) != NO_TOKEN;
+    if (is_added && !json_object_get(config->json, "eos_token"))
+        sources_set_config_key(pool, sources, "eos_token", json_incref(eos));
 }
 
 /* Returns the special tokens that the class adds where the files do not. A default that the vocabulary lacks is left
@@ -182,40 +189,44 @@ static json_t *class_added_tokens(Pool *pool, const TokenizerConfig *config, con
 
 /* Adds the class's special tokens and defaults. This comes after `digest`, which checkpoints store, so it enters only
  * `encoding_digest`. */
+static void class_tokens_add(TokenizerReader *reader, const json_t *tokens, TokenizerPipeline *pipeline)
+{
+    for (size_t i = 0; i < json_array_size(tokens); i++) {
+        json_t *text = json_array_get(tokens, i);
+        if (vocabulary_find(&pipeline->added.contents, json_string_text(text)) != NO_TOKEN)
+            continue;
+        json_t *token = json_own(reader->pool, json_pack("{s:O,s:b}", "content", text, "special", true));
+        added_token_read(reader, token, &pipeline->vocabulary, &pipeline->added);
+    }
+}
+
+/* Adds the class's special tokens and defaults. This comes after `digest`, which checkpoints store, so it enters only
+ * `encoding_digest`. If the class changes nothing, the two are equal. */
 static void class_apply(TokenizerReader *reader, const TokenizerConfig *config, const PipelineBuilder *builder,
-                        json_t *tokens, Tokenizer *tokenizer)
+                        const json_t *tokens, Tokenizer *tokenizer)
 {
     TokenizerPipeline *pipeline = tokenizer->pipeline;
+    const Tokenizer before = *tokenizer;
     int32_t added_before = pipeline->added.contents.count;
-    size_t index = 0;
+    class_tokens_add(reader, tokens, pipeline);
+
     const char *name = NULL;
     json_t *text = NULL;
-    json_array_foreach (tokens, index, text)
-        if (vocabulary_find(&pipeline->added.contents, json_string_text(text)) == NO_TOKEN)
-            added_token_read(reader, json_own(reader->pool, json_pack("{s:O,s:b}", "content", text, "special", true)),
-                             &pipeline->vocabulary, &pipeline->added);
     json_t *special_tokens = class_special_tokens(reader->pool, builder->class, config);
-    json_object_foreach (special_tokens, name, text)
-        special_token_default(pipeline, tokenizer->special_tokens, name,
-                              tokenizer_pipeline_token_to_id(pipeline, json_string_text(text)));
-    const int32_t ids_before[] = {tokenizer->prefix_token_id, tokenizer->suffix_token_id, tokenizer->eos_token_id};
-    Text end = json_string_text(json_member(tokenizer->special_tokens, "eos_token"));
-    tokenizer->eos_token_id = end.size ? tokenizer_pipeline_token_to_id(pipeline, end) : NO_TOKEN;
+    json_object_foreach (special_tokens, name, text) {
+        int32_t id = tokenizer_pipeline_token_to_id(pipeline, json_string_text(text));
+        special_token_default(pipeline, tokenizer->special_tokens, name, id);
+    }
+    tokenizer->eos_token_id = eos_token_find(tokenizer);
     tokenizer->prefix_token_id = builder->class == CLASS_T5 ? NO_TOKEN : builder->class_affixes.prefix;
     tokenizer->suffix_token_id = builder->class == CLASS_T5 ? tokenizer->eos_token_id : builder->class_affixes.suffix;
 
-    const int32_t ids[] = {tokenizer->prefix_token_id, tokenizer->suffix_token_id, tokenizer->eos_token_id};
-    tokenizer->encoding_digest = tokenizer->digest;
-    if (!builder->class_overrides && pipeline->added.contents.count == added_before &&
-        memcmp(ids, ids_before, sizeof ids) == 0)
-        return;
-    Sha256 hash = sha256_init();
-    tokenizer_hash_text(&hash, text_of(tokenizer->digest.hex));
-    tokenizer_hash_text(
-        &hash,
-        text_of(builder->class_overrides ? json_format(reader->pool, builder->class_overrides, JSON_SORT_KEYS) : ""));
-    tokenizer_hash_tokens(&hash, tokenizer);
-    tokenizer->encoding_digest = sha256_final(&hash);
+    bool has_same_ids = tokenizer->eos_token_id == before.eos_token_id &&
+                        tokenizer->prefix_token_id == before.prefix_token_id &&
+                        tokenizer->suffix_token_id == before.suffix_token_id;
+    bool is_unchanged = has_same_ids && !builder->class_overrides && pipeline->added.contents.count == added_before;
+    tokenizer->encoding_digest =
+        is_unchanged ? tokenizer->digest : tokenizer_encoding_digest(reader->pool, builder, tokenizer);
 }
 
 static void pipeline_finish(TokenizerReader *reader, const PipelineBuilder *builder, Tokenizer *tokenizer)
@@ -238,15 +249,15 @@ static json_t *builder_read(TokenizerReader *reader, TokenizerSources *sources, 
     const char *config_path = reader->path;
     reader->path = sources->path;
     bool is_json = strcmp(file.name, TOKENIZER_JSON_FILE) == 0;
-    json_t *root = is_json ? reader_parse(reader, file.text, 0) : NULL;
+    json_t *definition = is_json ? reader_parse(reader, file.text, 0) : NULL;
     if (reader->failed)
         return NULL;
     reader->path = config_path;
-    builder->class = class_resolve(reader, sources, config, root);
-    builder->class_overrides = is_json ? class_components(reader, builder->class, config, root) : NULL;
+    builder->class = class_resolve(reader, sources, config, definition);
+    builder->class_overrides = is_json ? class_components(reader, builder->class, config, definition) : NULL;
     reader->path = sources->path;
     if (is_json) {
-        definition_read(reader, root, builder, pipeline);
+        definition_read(reader, definition, builder, pipeline);
     } else {
         sentencepiece_read(reader, file.text, config, builder, pipeline);
         pipeline->rules_digest = tokenizer_rules_digest(reader->pool, builder, NULL);
@@ -254,7 +265,7 @@ static json_t *builder_read(TokenizerReader *reader, TokenizerSources *sources, 
     json_t *tokens = reader->failed ? NULL : class_added_tokens(reader->pool, config, builder, &pipeline->vocabulary);
     if (tokens)
         added_tokens_gather(reader, sources, config, builder, json_array_size(tokens), pipeline);
-    json_decref(root);
+    json_decref(definition);
     return tokens;
 }
 

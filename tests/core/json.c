@@ -19,3 +19,10 @@ Test(json, pythons_words_for_nonfinite_numbers_are_replaced_only_outside_strings
     Text text = json_replace_nonfinite(test_pool(), text_of("[NaN, \"NaN \\\" Infinity\", -Infinity]"));
     cr_expect_str_eq(text.bytes, "[\"NaN\", \"NaN \\\" Infinity\", -1.7976931348623157e308]");
 }
+
+Test(json, a_large_whole_real_keeps_its_point_in_compact_output)
+{
+    json_t *value = json_own(test_pool(), json_pack("[f,f,f,i,s,b]", 0.1, -1e-6, 1e14, 10, "\"0.10\\", 1));
+    cr_expect_str_eq(json_format(test_pool(), value, JSON_COMPACT),
+                     "[0.1,-1e-06,100000000000000.0,10,\"\\\"0.10\\\\\",true]");
+}

@@ -107,14 +107,16 @@ static const char *sanitized(const char *text, const char *allowed)
 
 Test(text, control_characters_become_question_marks)
 {
-    const char *rows[][2] = {
+    static const struct {
+        const char *input, *sanitized;
+    } rows[] = {
         {"a\033[2J\a\b\r\n\t\x7f", "a?[2J??????"},
         {"\xc2\x9bH \x9bH \xc2\x80 \xc0\x9b", "?H ?H ? ??"},
         {"\xe2\x80\xae|\xe2\x80\xac|\xe2\x81\xa6|\xe2\x81\xa9|\xe2\x80\xa8|\xe2\x80", "?|?|?|?|?|?"},
         {"\xc2\xa0\xc3\x9b שלום 日本 👩\xe2\x80\x8d💻", "\xc2\xa0\xc3\x9b שלום 日本 👩\xe2\x80\x8d💻"},
     };
     for (int i = 0; i < COUNT_OF(rows); i++)
-        cr_expect_str_eq(sanitized(rows[i][0], ""), rows[i][1]);
+        cr_expect_str_eq(sanitized(rows[i].input, ""), rows[i].sanitized);
     cr_expect_str_eq(sanitized("a\r\n\tb", "\n\t"), "a?\n\tb");
 }
 

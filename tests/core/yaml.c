@@ -57,9 +57,11 @@ Test(yaml, the_standard_tags_are_obeyed)
     expect_same(yaml_of("[&a !!str 1, *a, !!int 1e3]"), "[\"1\",\"1\",1000]");
 }
 
-Test(yaml, what_would_be_read_otherwise_than_it_is_meant_is_refused)
+Test(yaml, unknown_tags_variables_and_octals_are_refused)
 {
-    static const char *const cases[][2] = {
+    static const struct {
+        const char *document, *error;
+    } cases[] = {
         {"a: 1\noutput: !ENV ${OUT}/x", "r.yaml:2: the tag !ENV is not supported"},
         {"a: !include [b.yaml]", "the tag !include"},
         {"!Recipe\na: 1", "r.yaml:1: the tag !Recipe"},
@@ -78,7 +80,7 @@ Test(yaml, what_would_be_read_otherwise_than_it_is_meant_is_refused)
         {"a: &x 1\nb: &x [*x]", "r.yaml:2: *x stands inside the value that it names"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
-        expect_refused(document_read(cases[i][0]), cases[i][1]);
+        expect_refused(document_read(cases[i].document), cases[i].error);
     expect_same(yaml_of("['${OUT}', 010]"), "[\"${OUT}\",10]");
 }
 
@@ -109,22 +111,24 @@ Test(yaml, merged_keys_count_towards_a_maps_limit)
     expect_refused(yaml_read(test_pool(), "merged.yaml", &map, test_error()), "a map has more than 10000 keys");
 }
 
-static json_t *value_draw(Rng *rng, int depth)
+static json_t *value_random(Rng *rng, int depth)
 {
+    enum { STRING, INTEGER, REAL, LIST, MAP };
     static const char *const texts[] = {"plain", "",         "null", "1e3", "true",     "a: b", "# c",
                                         "*d",    " \"e\"\n", "<<",   "~",   "\xc3\xa9", "${f}"};
-    int64_t kind = depth == 0 ? 4 : rng_integer(rng, 0, depth < 3 ? 4 : 2);
-    if (kind == 0)
+    int64_t last_kind = depth < 3 ? MAP : REAL;
+    int64_t kind = depth == 0 ? MAP : rng_integer(rng, STRING, last_kind);
+    if (kind == STRING)
         return json_string(texts[rng_integer(rng, 0, COUNT_OF(texts) - 1)]);
-    if (kind == 1)
+    if (kind == INTEGER)
         return json_integer(rng_integer(rng, -GIB * GIB, GIB * GIB));
-    if (kind == 2)
+    if (kind == REAL)
         return json_real(rng_uniform(rng, -1e-3, 1e-3));
-    json_t *value = kind == 3 ? json_array() : json_object();
+    json_t *value = kind == LIST ? json_array() : json_object();
     for (int64_t count = rng_integer(rng, 0, 4); count > 0; count--) {
         const char *key = texts[rng_integer(rng, 0, COUNT_OF(texts) - 1)];
-        json_t *child = value_draw(rng, depth + 1);
-        ASSERT((kind == 3 ? json_array_append_new(value, child) : json_object_set_new(value, key, child)) == 0);
+        json_t *child = value_random(rng, depth + 1);
+        ASSERT((kind == LIST ? json_array_append_new(value, child) : json_object_set_new(value, key, child)) == 0);
     }
     return value;
 }
@@ -133,7 +137,7 @@ Test(yaml, what_is_written_reads_back)
 {
     for (int seed = 0; seed < 100; seed++) {
         Rng rng = rng_create("yaml", seed);
-        json_t *value = json_own(test_pool(), value_draw(&rng, 0));
+        json_t *value = json_own(test_pool(), value_random(&rng, 0));
         Node *yaml = NULL;
         Node *json = NULL;
         ASSERT_OK(yaml_write("v.yaml", value, test_error()) && yaml_read(test_pool(), "v.yaml", &yaml, test_error()));
@@ -141,11 +145,4 @@ Test(yaml, what_is_written_reads_back)
         cr_assert(json_equal(json_own(test_pool(), json_from_node(yaml)), value), "seed %d", seed);
         cr_assert(json_equal(json_own(test_pool(), json_from_node(json)), value), "seed %d", seed);
     }
-}
-
-Test(yaml, json_reals_are_short_and_text_is_untouched)
-{
-    json_t *value = json_own(test_pool(), json_pack("[f,f,f,i,s,b]", 0.1, -1e-6, 1e14, 10, "\"0.10\\", 1));
-    cr_expect_str_eq(json_format(test_pool(), value, JSON_COMPACT),
-                     "[0.1,-1e-06,100000000000000.0,10,\"\\\"0.10\\\\\",true]");
 }

@@ -1,4 +1,4 @@
-/* The input is a record on one line, and then a chat template. It takes the record as far as its loss mask. */
+/* Fuzzes the path from a record to its loss mask. The input is a record on one line, and then a chat template. */
 #include "data/loss_mask/sft.h"
 
 #include "core/text.h"
@@ -6,7 +6,7 @@
 #include "data/formats/json_record.h"
 #include "data/records/forms.h"
 
-static Tokenizer tokenizer_under(const char *template)
+static Tokenizer tokenizer_with_template(const char *template)
 {
     static Pool pool;
     static Tokenizer opened;
@@ -23,7 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     Error error = {0};
     Text input = text_copy(&pool, (Text){(char *)bytes, (int64_t)size});
     Text line = text_slice(input, 0, (int64_t)strcspn(input.bytes, "\n"));
-    Tokenizer tokenizer = tokenizer_under(input.bytes + line.size);
+    Tokenizer tokenizer = tokenizer_with_template(input.bytes + line.size);
     ColumnMapping columns = {0};
     json_t *record = NULL;
     Example example;

@@ -1,4 +1,5 @@
-/* The input is an image file or a data: URL. What decodes goes through a processor that its length picks. */
+/* Fuzzes image decoding. The input is an image file or a data: URL. What decodes goes through a processor that the
+ * input's length picks. */
 #include "data/images/processor.h"
 #include "data/images/resize.h"
 

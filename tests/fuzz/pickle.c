@@ -1,4 +1,4 @@
-/* The input is the pickle of a state dict. */
+/* Fuzzes the pickle reader. The input is the pickle of a state dict. */
 #include <string.h>
 
 #include "models/weights/formats/state_dict.h"
@@ -20,12 +20,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     Pool pool = {0};
     FILE *file = fmemopen(pool_strndup(&pool, (const char *)data, size), size, "rb");
-    TensorFileReader reading = {.pool = &pool, .scratch = &pool, .path = "", .tensors = &(TensorFile){0}};
+    TensorFileReader reader = {.pool = &pool, .scratch = &pool, .path = "", .tensors = &(TensorFile){0}};
     Pickle pickle;
     Error error;
     ASSERT(file);
     ASSERT((pickle_read(&pool, file, &pickle, &error) &&
-            state_dict_read(&reading, pickle.root, (StorageFinder){storage_find, &pickle.storages}, &error)) ||
+            state_dict_read(&reader, pickle.root, (StorageFinder){storage_find, &pickle.storages}, &error)) ||
            error.kind == ERROR_INPUT);
     fclose(file);
     pool_free(&pool);

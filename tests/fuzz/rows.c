@@ -1,4 +1,4 @@
-/* Reads any bytes as JSON, CSV and TSV, and parses each row. */
+/* Fuzzes the row readers: it reads any bytes as JSON, CSV and TSV, and parses each row. */
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -17,13 +17,16 @@ static void file_walk(const InputFile *file)
     FileRow row = {0};
     bool ok = row_source_open(&pool, file, read_options_columns(&pool, &(ReadOptions){0}), &source, &error) &&
               reader->open(&pool, source, &state, &error);
-    for (int64_t line = 0; ok && (ok = reader->next(state, &row, &error)) && row.text.bytes; line = row.line) {
+    for (int64_t line = 0; ok; line = row.line) {
+        ok = reader->next(state, &row, &error);
+        if (!ok || !row.text.bytes)
+            break;
         ASSERT(row.text.size > 0 && row.line >= max_i64(line, 1));
         json_t *object = NULL;
-        Error fault = {0};
-        /* Only the encoding of its cells can spoil a sheet's row. */
-        if (!row.is_bad && !json_record_parse(&pool, row.text, &object, &fault))
-            ASSERT(reader == &json_rows || strstr(fault.message, "decode") || strstr(fault.message, "NUL"));
+        Error row_error = {0};
+        /* A CSV or TSV row can fail to parse only through the encoding of its cells. */
+        if (!row.is_bad && !json_record_parse(&pool, row.text, &object, &row_error))
+            ASSERT(reader == &json_rows || strstr(row_error.message, "decode") || strstr(row_error.message, "NUL"));
     }
     ASSERT(ok || (error.kind == ERROR_INPUT && strncmp(error.message, file->name, strlen(file->name)) == 0));
     pool_free(&pool);

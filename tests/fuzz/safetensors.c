@@ -1,4 +1,4 @@
-/* The input is a file of weights: safetensors, or either of PyTorch's containers. */
+/* Fuzzes the readers of weight files. The input is safetensors, or either of PyTorch's formats. */
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -14,8 +14,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     ASSERT(write(descriptor, data, size) == (ssize_t)size);
     TensorFile file;
     Error error;
-    /* An index would name other files. */
-    bool opened = size > 8 && (data[0] == 'P' || data[0] == 0x80 || (!data[6] && !data[7] && data[8] == '{')) &&
+    /* A JSON index is left out, since it would name other files. */
+    bool is_zip_or_pickle = size > 8 && (data[0] == 'P' || data[0] == 0x80);
+    bool is_safetensors = size > 8 && !data[6] && !data[7] && data[8] == '{';
+    bool opened = (is_zip_or_pickle || is_safetensors) &&
                   tensor_file_open(&pool, pool_format(&pool, "/proc/self/fd/%d", descriptor), &file, &error);
     for (int i = 0; opened && i < file.count; i++) {
         const StoredTensor *tensor = &file.tensors[i];

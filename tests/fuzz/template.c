@@ -1,4 +1,4 @@
-/* Compiles any text as a chat template and renders it. */
+/* Fuzzes the Jinja interpreter: it compiles any text as a chat template, and renders it. */
 #include <string.h>
 
 #include "core/config/json.h"

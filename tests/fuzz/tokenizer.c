@@ -1,4 +1,5 @@
-/* The input is a tokenizer.json, and after a NUL perhaps a text; or else a vocab.json, a NUL and a merges.txt. */
+/* Fuzzes tokenizer loading and encoding. The input is a tokenizer.json, perhaps with a NUL and a text after it; or else
+ * a vocab.json, a NUL and a merges.txt. */
 #include "data/tokenizers/pipeline.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

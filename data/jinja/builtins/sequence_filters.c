@@ -23,8 +23,9 @@ static Value key_parse(Jinja *jinja, Value key)
 static Value list_pluck(Jinja *jinja, Value list, Value path, Value default_value)
 {
     Value plucked = value_concat(jinja, value_empty(VALUE_LIST), list);
-    Value keys = path.kind == VALUE_STRING ? string_split(jinja, path, string_of("."), -1, SIDE_LEFT)
-                                           : (Value){.items = &path, .size = path.kind & VALUE_NOT_NONE ? 1 : 0};
+    Value keys = {.items = &path, .size = path.kind & VALUE_NOT_NONE ? 1 : 0};
+    if (path.kind == VALUE_STRING)
+        keys = string_split(jinja, path, string_of("."), -1, SIDE_LEFT);
     for (int64_t k = 0; k < keys.size; k++) {
         Value key = path.kind == VALUE_STRING ? key_parse(jinja, keys.items[k]) : path;
         for (int64_t i = 0; i < list.size; i++) {

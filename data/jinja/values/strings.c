@@ -119,7 +119,7 @@ Value string_replace(Jinja *jinja, Value string, Value old, Value replacement, i
         if (at < 0 || at > string.size)
             break;
         output_string(jinja, value_view(string, 0, at));
-        /* What the template puts in place of a message's text is still that message's. */
+        /* A replacement that the template wrote takes the origin of the text that it replaces. */
         TextOrigin saved_origin = jinja->output_origin;
         output_origin_follow(jinja, string, at);
         if (replacement.runs)

@@ -5,7 +5,8 @@
 #include "data/jinja/values/compare.h"
 #include "data/jinja/values/unicode.h"
 
-/* Whichever value ends at `next` may grow in place, since all others that share the memory stop short of it. */
+/* The unused end of an allocation, [next, end). The value that ends at `next` may grow into it, since all others that
+ * share the memory stop short of there. */
 typedef struct SpareCapacity {
     char *next;
     char *end;

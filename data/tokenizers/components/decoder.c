@@ -6,7 +6,7 @@
 #include "data/tokenizers/components/components.h"
 
 typedef struct {
-    StepList *chain;
+    StepList *steps;
     LeadingSpaceTrim trim;
     bool fused; /* later decoders see one text, not tokens */
 } DecoderBuilder;
@@ -25,7 +25,7 @@ static void byte_fallback_run(StepRunner *runner, const TokenizerStep *step, Tex
 
 static void byte_fallback_read(TokenizerReader *reader, const json_t *component, int mode, void *target)
 {
-    step_list_append(reader, ((DecoderBuilder *)target)->chain, (TokenizerStep){byte_fallback_run});
+    step_list_append(reader, ((DecoderBuilder *)target)->steps, (TokenizerStep){byte_fallback_run});
 }
 
 static void fuse_read(TokenizerReader *reader, const json_t *component, int mode, void *target)
@@ -36,7 +36,7 @@ static void fuse_read(TokenizerReader *reader, const json_t *component, int mode
 static void byte_level_read(TokenizerReader *reader, const json_t *component, int mode, void *target)
 {
     DecoderBuilder *decoder = target;
-    step_list_append(reader, decoder->chain, step_byte_level_decode());
+    step_list_append(reader, decoder->steps, step_byte_level_decode());
     decoder->fused = true;
 }
 
@@ -45,7 +45,7 @@ static void replace_read(TokenizerReader *reader, const json_t *component, int m
     Pattern pattern = pattern_read(reader, component);
     if (pattern.code)
         reader_fail(reader, "Replace is supported with a String, not with a Regex");
-    step_list_append(reader, ((DecoderBuilder *)target)->chain,
+    step_list_append(reader, ((DecoderBuilder *)target)->steps,
                      step_replace(reader, pattern, reader_text(reader, component, "content", NULL)));
 }
 
@@ -53,7 +53,7 @@ static void metaspace_decoder_read(TokenizerReader *reader, const json_t *compon
 {
     DecoderBuilder *decoder = target;
     Metaspace metaspace = metaspace_read(reader, component);
-    step_list_append(reader, decoder->chain,
+    step_list_append(reader, decoder->steps,
                      step_replace(reader, pattern_literal(reader, metaspace.replacement), text_of(" ")));
     if (metaspace.prefixed)
         decoder->trim = TRIM_FIRST_TOKEN;

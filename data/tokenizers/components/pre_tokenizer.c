@@ -9,7 +9,7 @@ static const char *const behaviors[] = {"Isolated",       "Removed",    "MergedW
                                         "MergedWithNext", "Contiguous", NULL};
 
 typedef struct {
-    StepRunner *flow;
+    StepRunner *runner;
     const TokenizerStep *step;
     TextPiece piece;
     int64_t first, end; /* the current word, which may still grow */
@@ -27,7 +27,7 @@ static void split_add_span(SplitState *split, int64_t end, bool matched)
                  (behavior == MERGED_WITH_NEXT && !matched && split->matched) ||
                  (behavior == CONTIGUOUS && matched == split->matched);
     if (!joins) {
-        runner_forward_slice(split->flow, split->step, split->piece, split->first, split->end);
+        runner_forward_slice(split->runner, split->step, split->piece, split->first, split->end);
         split->first = behavior == REMOVED && matched ? end : split->end;
     }
     split->end = end;

@@ -29,9 +29,9 @@ void step_list_append(TokenizerReader *reader, StepList *steps, TokenizerStep st
     for (int i = 0; i < steps->count; i++)
         growth *= max_i64(1, steps->items[i].max_growth);
     if (steps->count == TOKENIZER_MAX_STEPS)
-        reader_fail(reader, "the parts take more than the limit of %d steps", TOKENIZER_MAX_STEPS);
+        reader_fail(reader, "the components take more than the limit of %d steps", TOKENIZER_MAX_STEPS);
     else if (growth > MAX_GROWTH)
-        reader_fail(reader, "the parts could make a text more than %d times as long", MAX_GROWTH);
+        reader_fail(reader, "the components could make a text more than %d times as long", MAX_GROWTH);
     else
         steps->items[steps->count++] = step;
 }

@@ -55,7 +55,7 @@ void unicode_lower(Text text, Buffer *out)
     }
 }
 
-/* The tokenizers library normalises by Unicode 9, so it leaves alone the marks and compatibility forms that came later.
+/* The tokenizers library normalizes by Unicode 9, so it leaves alone the marks and compatibility forms that came later.
  * U+11A7 is here because utf8proc loses it after a Hangul syllable. */
 static bool character_is_inert(int32_t character)
 {

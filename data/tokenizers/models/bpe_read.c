@@ -23,22 +23,27 @@ static void vocabulary_read(TokenizerReader *reader, json_t *entries, Vocabulary
     }
 }
 
+/* Returns the code point of a token that is one character, or -1. */
+static int32_t single_character(Text token)
+{
+    if (!token.size)
+        return -1;
+    int64_t end = 0;
+    int32_t character = utf8_next(token, &end);
+    return end == token.size ? character : -1;
+}
+
 /* Builds the table from code points to one-character tokens. */
 static void characters_index(Pool *pool, Bpe *bpe)
 {
-    /* The first pass finds the table's size. */
-    for (int pass = 0; pass < 2; pass++) {
-        bpe->character_ids = POOL_NEW(pool, int32_t, bpe->character_end);
-        for (int32_t id = 0; id < bpe->vocabulary->end; id++) {
-            Text text = bpe->vocabulary->texts[id];
-            int64_t end = 0;
-            int32_t character = text.size ? utf8_next(text, &end) : 0;
-            if (!end || end < text.size)
-                continue;
-            bpe->character_end = (int32_t)max_i64(bpe->character_end, character + 1);
-            if (pass)
-                bpe->character_ids[character] = id + 1;
-        }
+    const Vocabulary *vocabulary = bpe->vocabulary;
+    for (int32_t id = 0; id < vocabulary->end; id++)
+        bpe->character_end = (int32_t)max_i64(bpe->character_end, single_character(vocabulary->texts[id]) + 1);
+    bpe->character_ids = POOL_NEW(pool, int32_t, bpe->character_end);
+    for (int32_t id = 0; id < vocabulary->end; id++) {
+        int32_t character = single_character(vocabulary->texts[id]);
+        if (character >= 0)
+            bpe->character_ids[character] = id + 1;
     }
 }
 
@@ -59,7 +64,7 @@ static void merges_read(TokenizerReader *reader, const json_t *merges, Bpe *bpe,
     for (size_t rank = 0; rank < json_array_size(merges) && !reader->failed; rank++) {
         Text left;
         Text right;
-        if (strncmp(json_string_text(json_array_get(merges, rank)).bytes, "#version", 8) == 0)
+        if (text_starts_with(json_string_text(json_array_get(merges, rank)), "#version"))
             continue;
         if (!merge_parse(json_array_get(merges, rank), &left, &right)) {
             reader_fail(reader, "merges[%zu] must be two tokens", rank);
@@ -77,7 +82,7 @@ static void merges_read(TokenizerReader *reader, const json_t *merges, Bpe *bpe,
                             (int)min_i64(100, texts[i].size), texts[i].bytes);
         }
         uint64_t key = pair_key(ids[0], ids[1]);
-        *pair_map_entry(&bpe->merges, key) = (PairEntry){key, (int32_t)rank, ids[2]};
+        *pair_map_entry(&bpe->merges, key) = (PairEntry){.key = key, .index = (int32_t)rank, .token = ids[2]};
         int32_t last_of_left = utf8_previous(left, &(int64_t){left.size});
         int32_t first_of_right = utf8_next(right, &(int64_t){0});
         uint64_t bit = merge_filter_bit(last_of_left, first_of_right);

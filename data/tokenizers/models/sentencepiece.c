@@ -38,7 +38,7 @@ static bool ids_append(const Spm *spm, Text text, Buffer *ids)
     int64_t before = ids->size;
     int64_t charged = library_memory_bound(text);
     int64_t count = text.size + 1;
-    /* Only normalising can make more ids than bytes. */
+    /* Only normalization can make more ids than bytes, and then a second try has the capacity for them. */
     for (int64_t capacity = 0; capacity < count;) {
         capacity = count;
         ids->size = before;
@@ -177,8 +177,8 @@ static DummyPrefix dummy_prefix_choose(TokenizerReader *reader, const TokenizerC
     bool is_llama = builder->class == CLASS_LLAMA || builder->class == CLASS_CODE_LLAMA;
     bool legacy = class_is_legacy(reader, builder->class, config);
     bool at_start = configured.at_start || (builder->class && !is_llama);
-    DummyPrefix used = {at_start, at_start && legacy,
-                        builder->class && (is_llama || !legacy) && !model_splits(spm, " a", "", "a")};
+    DummyPrefix used = {.at_start = at_start, .after_added_token = at_start && legacy};
+    used.if_absent = builder->class && (is_llama || !legacy) && !model_splits(spm, " a", "", "a");
     if (memcmp(&used, &configured, sizeof used) != 0)
         builder->class_overrides =
             json_own(reader->pool, json_pack("[b,b,b]", used.at_start, used.after_added_token, used.if_absent));
@@ -194,8 +194,8 @@ void sentencepiece_read(TokenizerReader *reader, Text model, const TokenizerConf
         return;
     bool legacy = reader_bool(reader, config->json, "legacy", true);
     bool prefixed = reader_bool(reader, config->json, "add_prefix_space", true);
-    DummyPrefix dummy_prefix =
-        dummy_prefix_choose(reader, config, sentencepiece->whole, (DummyPrefix){prefixed, prefixed && legacy}, builder);
+    DummyPrefix configured = {.at_start = prefixed, .after_added_token = prefixed && legacy};
+    DummyPrefix dummy_prefix = dummy_prefix_choose(reader, config, sentencepiece->whole, configured, builder);
     sentencepiece->dummy_prefix = dummy_prefix;
     sentencepiece->unprefixed =
         dummy_prefix.after_added_token && !dummy_prefix.if_absent ? NULL : model_open_unprefixed(reader, model);

@@ -18,18 +18,19 @@ SUITE(messages);
 #define CALLING(arguments) \
     "{`role`: `assistant`, `content`: null, `tool_calls`: [{`function`: {`name`: `f`, `arguments`: " arguments "}}]}"
 
+/* Parses JSON that has ` for the quotation mark. */
 static json_t *json_of(const char *text)
 {
     char *copy = pool_format(test_pool(), "%s", text);
-    for (char *quote = copy; (quote = strchr(quote, '`'));)
+    for (char *quote = strchr(copy, '`'); quote; quote = strchr(quote, '`'))
         *quote = '"';
     json_t *value = json_loads(copy, JSON_DECODE_ANY, NULL);
     cr_assert(value, "%s", copy);
     return json_own(test_pool(), value);
 }
 
-/* The rendering, or else the error. */
-static const char *shown_by(Tokenizer tokenizer, const char *turns, const char *tools)
+/* Returns the rendered text, or else the error's message. */
+static const char *render_with(Tokenizer tokenizer, const char *turns, const char *tools)
 {
     ChatFormat format;
     Chat chat = {.messages = json_of(pool_format(test_pool(), "[%s]", turns)), .tools = tools ? json_of(tools) : NULL};
@@ -43,7 +44,7 @@ static const char *shown_by(Tokenizer tokenizer, const char *turns, const char *
     return ok ? text.bytes : test_error()->message;
 }
 
-static Tokenizer tokenizer_under(const char *source)
+static Tokenizer tokenizer_with_template(const char *source)
 {
     Tokenizer tokenizer;
     ASSERT_OK(tokenizer_open(test_pool(), TOKENIZER_BYTES, &tokenizer, test_error()));
@@ -51,9 +52,9 @@ static Tokenizer tokenizer_under(const char *source)
     return tokenizer;
 }
 
-static const char *shown(const char *source, const char *turns)
+static const char *render(const char *source, const char *turns)
 {
-    return shown_by(tokenizer_under(source), turns, NULL);
+    return render_with(tokenizer_with_template(source), turns, NULL);
 }
 
 static void expect_error(const char *message, const char *fragment)
@@ -61,18 +62,18 @@ static void expect_error(const char *message, const char *fragment)
     cr_expect(strstr(message, fragment), "expected '%s' in: %s", fragment, message);
 }
 
-Test(messages, other_names_for_a_role_become_the_usual_unless_the_template_has_them)
+Test(messages, role_aliases_are_normalized_unless_the_template_knows_them)
 {
     const char *turns = "{`role`: `developer`, `content`: `S`}, {`role`: `human`, `content`: `A`}, {`role`: `GPT`, "
                         "`content`: `B`}, {`role`: `User`, `content`: `C`}";
-    cr_expect_str_eq(shown(THREE_ROLES, turns), "system:S;user:A;assistant:B;user:C;");
-    cr_expect_str_eq(shown(EACH "{{ '!' if m.role in ['developer', 'critic'] }}{{ m.role }}:{{ m.content }};" END,
-                           "{`role`: `developer`, `content`: `S`}, {`role`: `critic`, `content`: `A`}"),
+    cr_expect_str_eq(render(THREE_ROLES, turns), "system:S;user:A;assistant:B;user:C;");
+    cr_expect_str_eq(render(EACH "{{ '!' if m.role in ['developer', 'critic'] }}{{ m.role }}:{{ m.content }};" END,
+                            "{`role`: `developer`, `content`: `S`}, {`role`: `critic`, `content`: `A`}"),
                      "!developer:S;!critic:A;");
-    expect_error(shown(WITH_CALLS, USER ", {`role`: `narrator`, `content`: `B`}"),
+    expect_error(render(WITH_CALLS, USER ", {`role`: `narrator`, `content`: `B`}"),
                  "messages[1] has the unknown role \"narrator\"");
-    expect_error(shown(WITH_CALLS, "{`role`: `\\u001b[2J`, `content`: `B`}"), "role \"\\u001B[2J\"");
-    expect_error(shown(WITH_CALLS, "`A`"), "messages[0] must be an object");
+    expect_error(render(WITH_CALLS, "{`role`: `\\u001b[2J`, `content`: `B`}"), "role \"\\u001B[2J\"");
+    expect_error(render(WITH_CALLS, "`A`"), "messages[0] must be an object");
 }
 
 Test(messages, content_comes_as_a_string_or_in_parts_as_the_template_takes_it)
@@ -80,85 +81,85 @@ Test(messages, content_comes_as_a_string_or_in_parts_as_the_template_takes_it)
     const char *parts =
         "{`role`: `user`, `content`: [{`type`: `text`, `text`: `A`, `image`: null}, {`type`: `text`, `text`: `B`}]}";
     const char *only_parts = EACH "{% for p in m.content %}({{ p.text }})" END END;
-    cr_expect_str_eq(shown(THREE_ROLES, parts), "user:A\nB;");
-    cr_expect_str_eq(shown(only_parts, parts), "(A)(B)");
-    cr_expect_str_eq(shown(only_parts, USER), "(A)");
-    expect_error(shown(only_parts, "{`role`: `user`, `content`: [{`type`: `image`}]}"), "parts of the type text");
-    expect_error(shown(THREE_ROLES, "{`role`: `user`, `content`: 3}"), "messages[0].content must be a string");
-    cr_expect_str_eq(shown(WITH_CALLS, "{`role`: `tool`, `content`: {`ok`: true, `n`: [1, 2.5]}}"),
+    cr_expect_str_eq(render(THREE_ROLES, parts), "user:A\nB;");
+    cr_expect_str_eq(render(only_parts, parts), "(A)(B)");
+    cr_expect_str_eq(render(only_parts, USER), "(A)");
+    expect_error(render(only_parts, "{`role`: `user`, `content`: [{`type`: `image`}]}"), "parts of the type text");
+    expect_error(render(THREE_ROLES, "{`role`: `user`, `content`: 3}"), "messages[0].content must be a string");
+    cr_expect_str_eq(render(WITH_CALLS, "{`role`: `tool`, `content`: {`ok`: true, `n`: [1, 2.5]}}"),
                      "tool:{\"ok\": true, \"n\": [1, 2.5]};");
 }
 
 Test(messages, null_is_absent_and_json_in_a_string_is_parsed_once)
 {
-    cr_expect_str_eq(shown(WITH_CALLS, "{`role`: `user`, `content`: `A`, `tool_calls`: null}," CALLING("{`a`: 1}")),
+    cr_expect_str_eq(render(WITH_CALLS, "{`role`: `user`, `content`: `A`, `tool_calls`: null}," CALLING("{`a`: 1}")),
                      "user:A;assistant:f{\"a\": 1};");
-    cr_expect_str_eq(shown(WITH_CALLS, CALLING("`{\\`a\\`:\\`[1]\\`}`") "," CALLING("``")),
+    cr_expect_str_eq(render(WITH_CALLS, CALLING("`{\\`a\\`:\\`[1]\\`}`") "," CALLING("``")),
                      "assistant:f{\"a\": \"[1]\"};assistant:f{};");
-    cr_expect_str_eq(shown(WITH_CALLS, "{`role`: `assistant`, `function_call`: {`name`: `f`, `arguments`: `{}`}}"),
+    cr_expect_str_eq(render(WITH_CALLS, "{`role`: `assistant`, `function_call`: {`name`: `f`, `arguments`: `{}`}}"),
                      "assistant:f{};");
-    cr_expect_str_eq(shown_by(tokenizer_under(WITH_CALLS), USER, "`[{\\`name\\`: \\`f\\`}]`"),
+    cr_expect_str_eq(render_with(tokenizer_with_template(WITH_CALLS), USER, "`[{\\`name\\`: \\`f\\`}]`"),
                      "[{\"name\": \"f\"}]user:A;");
-    expect_error(shown(WITH_CALLS, CALLING("`{'a': 1}`")),
+    expect_error(render(WITH_CALLS, CALLING("`{'a': 1}`")),
                  "messages[0].tool_calls[0].function.arguments is a string that does not hold JSON");
-    expect_error(shown(WITH_CALLS, CALLING("[1]")), "arguments must be an object");
-    expect_error(shown(WITH_CALLS, "{`role`: `assistant`, `tool_calls`: [3]}"), "tool_calls[0] must be an object");
-    expect_error(shown_by(tokenizer_under(WITH_CALLS), USER, "[3]"), "tools[0] must be an object");
+    expect_error(render(WITH_CALLS, CALLING("[1]")), "arguments must be an object");
+    expect_error(render(WITH_CALLS, "{`role`: `assistant`, `tool_calls`: [3]}"), "tool_calls[0] must be an object");
+    expect_error(render_with(tokenizer_with_template(WITH_CALLS), USER, "[3]"), "tools[0] must be an object");
 }
 
 Test(messages, a_template_that_prints_arguments_as_they_are_gets_json)
 {
     const char *source = EACH "{% if m.content is none %}" CALLS "{{ c.function.arguments }}" END
                               "{% else %}{{ m.content }}{% endif %}" END;
-    cr_expect_str_eq(shown(source, USER "," CALLING("{`a`: true}") "," CALLING("`{\\`a\\`:1}`")),
+    cr_expect_str_eq(render(source, USER "," CALLING("{`a`: true}") "," CALLING("`{\\`a\\`:1}`")),
                      "A{\"a\": true}{\"a\":1}");
 }
 
-Test(messages, what_leaves_no_trace_is_refused_unless_the_template_strips_it_on_purpose)
+Test(messages, a_dropped_message_is_refused_unless_the_template_strips_it_on_purpose)
 {
-    expect_error(shown(THREE_ROLES, USER "," CALLING("{}")), "this template does not render tool calls");
-    expect_error(shown(THREE_ROLES, USER ", {`role`: `tool`, `content`: `user`}"),
+    expect_error(render(THREE_ROLES, USER "," CALLING("{}")), "this template does not render tool calls");
+    expect_error(render(THREE_ROLES, USER ", {`role`: `tool`, `content`: `user`}"),
                  "does not render messages[1], whose role is tool");
-    expect_error(shown(EACH "{{ m.content }}{{ m.tool_calls[0].function.name if m.tool_calls }}" END,
-                       "{`role`: `assistant`, `tool_calls`: [{`name`: `f`}, {`name`: `f`}]}"),
+    expect_error(render(EACH "{{ m.content }}{{ m.tool_calls[0].function.name if m.tool_calls }}" END,
+                        "{`role`: `assistant`, `tool_calls`: [{`name`: `f`}, {`name`: `f`}]}"),
                  "does not render messages[0].tool_calls[1]");
-    cr_expect_str_eq(shown(EACH "{{ m.content.split('</think>')[-1] | trim }};" END,
-                           "{`role`: `user`, `content`: ` `}, {`role`: `assistant`, `content`: `<think>so</think>`, "
-                           "`reasoning_content`: `so`}"),
+    cr_expect_str_eq(render(EACH "{{ m.content.split('</think>')[-1] | trim }};" END,
+                            "{`role`: `user`, `content`: ` `}, {`role`: `assistant`, `content`: `<think>so</think>`, "
+                            "`reasoning_content`: `so`}"),
                      ";;");
 }
 
 Test(messages, a_list_inside_a_call_is_not_taken_for_more_calls)
 {
     const char *first_only = EACH "{{ m.content }}{{ m.tool_calls[0] | tojson if m.tool_calls }}" END;
-    expect_error(shown(first_only, "{`role`: `assistant`, `tool_calls`: [{`function`: {`name`: `f`, `function`: "
-                                   "[{`name`: `a`}, {`name`: `b`}, {`name`: `c`}]}}, {`name`: `g`}]}"),
+    expect_error(render(first_only, "{`role`: `assistant`, `tool_calls`: [{`function`: {`name`: `f`, `function`: "
+                                    "[{`name`: `a`}, {`name`: `b`}, {`name`: `c`}]}}, {`name`: `g`}]}"),
                  "does not render messages[0].tool_calls[1]");
 }
 
-Test(messages, tools_pick_the_template_for_them_and_need_not_be_there)
+Test(messages, the_tool_use_template_is_chosen_only_with_tools_and_works_without)
 {
-    Tokenizer tokenizer = tokenizer_under(THREE_ROLES);
+    Tokenizer tokenizer = tokenizer_with_template(THREE_ROLES);
     tokenizer.tool_use_template = "{% for t in tools %}{{ t.name }}!" END THREE_ROLES;
-    cr_expect_str_eq(shown_by(tokenizer, USER, "[{`name`: `f`}]"), "f!user:A;");
-    cr_expect_str_eq(shown_by(tokenizer, USER, "null"), "user:A;");
-    cr_expect_str_eq(shown(tokenizer.tool_use_template, USER), "user:A;");
+    cr_expect_str_eq(render_with(tokenizer, USER, "[{`name`: `f`}]"), "f!user:A;");
+    cr_expect_str_eq(render_with(tokenizer, USER, "null"), "user:A;");
+    cr_expect_str_eq(render(tokenizer.tool_use_template, USER), "user:A;");
 }
 
 Test(messages, chatml_writes_tools_calls_and_reasoning)
 {
     const char *source = chat_template_builtin("chatml");
-    cr_expect_str_eq(shown(source, USER), "<|im_start|>user\nA<|im_end|>\n");
+    cr_expect_str_eq(render(source, USER), "<|im_start|>user\nA<|im_end|>\n");
     cr_expect_str_eq(
-        shown_by(tokenizer_under(source),
-                 "{`role`: `system`, `content`: `S`}," CALLING(
-                     "{`a`: 1}") ", {`role`: `assistant`, `content`: `B`, `reasoning_content`: `so`}",
-                 "[{`name`: `f`}]"),
+        render_with(tokenizer_with_template(source),
+                    "{`role`: `system`, `content`: `S`}," CALLING(
+                        "{`a`: 1}") ", {`role`: `assistant`, `content`: `B`, `reasoning_content`: `so`}",
+                    "[{`name`: `f`}]"),
         "<|im_start|>system\nS\n\n<tools>\n{\"name\": \"f\"}\n</tools><|im_end|>\n"
         "<|im_start|>assistant\n<tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": 1}}\n</tool_call><|im_end|>\n"
         "<|im_start|>assistant\n<think>\nso\n</think>\n\nB<|im_end|>\n");
-    cr_expect_str_eq(shown(source, "{`role`: `assistant`, `content`: `B`, `reasoning`: `so`},"
-                                   "{`role`: `assistant`, `content`: `C`, `thinking`: `hm`}," USER),
+    cr_expect_str_eq(render(source, "{`role`: `assistant`, `content`: `B`, `reasoning`: `so`},"
+                                    "{`role`: `assistant`, `content`: `C`, `thinking`: `hm`}," USER),
                      "<|im_start|>assistant\n<think>\nso\n</think>\n\nB<|im_end|>\n"
                      "<|im_start|>assistant\n<think>\nhm\n</think>\n\nC<|im_end|>\n<|im_start|>user\nA<|im_end|>\n");
 }

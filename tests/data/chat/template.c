@@ -1,3 +1,5 @@
+/* Chat templates render as in Jinja2, and stay within their limits. The expected texts come from Jinja2, through
+ * generate.py. */
 #include "data/chat/template.h"
 
 #include <pthread.h>
@@ -15,7 +17,7 @@ static json_t *fixture_load(const char *path)
     return json_own(test_pool(), json_load_file(path, JSON_ALLOW_NUL, NULL));
 }
 
-/* With the tokens and the time that generate.py uses. */
+/* Returns a conversation of the fixtures, with the special tokens and the time that generate.py uses. */
 static Chat chat_stored(const char *name)
 {
     json_t *conversation = json_object_get(fixture_load(FIXTURES "conversations.json"), name);
@@ -58,8 +60,11 @@ static const char *repeated(const char *before, const char *middle, const char *
 {
     char *text = POOL_NEW(test_pool(), char, count *(strlen(before) + strlen(after)) + strlen(middle) + 1);
     char *end = text;
-    for (int i = 0; i <= 2 * count; i++)
-        end = stpcpy(end, i < count ? before : i == count ? middle : after);
+    for (int i = 0; i < count; i++)
+        end = stpcpy(end, before);
+    end = stpcpy(end, middle);
+    for (int i = 0; i < count; i++)
+        end = stpcpy(end, after);
     return text;
 }
 
@@ -70,7 +75,8 @@ static void expect_as_jinja2(const char *source, Chat chat, const json_t *expect
     bool ok = source_render(source, chat, &text);
     const char *got = ok ? text.bytes : test_error()->message;
     if (json_is_null(expected))
-        cr_expect(!ok && strncmp(got, "chat.jinja:", 11) == 0, "%s\nshould be refused, and gave: %s", source, got);
+        cr_expect(!ok && text_starts_with(text_of(got), "chat.jinja:"), "%s\nshould be refused, and gave: %s", source,
+                  got);
     else
         cr_expect(ok && strcmp(got, json_string_value(expected)) == 0, "%s\nshould give: %s\nand gave:    %s", source,
                   json_string_value(expected), got);
@@ -103,7 +109,9 @@ Test(chat, the_language_behaves_as_in_jinja2)
 
 Test(chat, errors_name_the_line_and_the_cause)
 {
-    static const char *const cases[][2] = {
+    static const struct {
+        const char *source, *error;
+    } cases[] = {
         {"a\r\n{#\n#}\n{{ 'b\nc' | trimm }}", "chat.jinja:5: unknown filter 'trimm'; did you mean 'trim'?"},
         {"{% if true %}\n{{ 1 is prime }}{% endif %}", "chat.jinja:2: unknown test 'prime'"},
         {"\n{% call m() %}{% endcall %}", "chat.jinja:2: expected one of the tags if, for,"},
@@ -122,7 +130,7 @@ Test(chat, errors_name_the_line_and_the_cause)
         {"{{ messages | select }}", "a generator cannot be written as text; add '| list'"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
-        expect_source_refused(cases[i][0], cases[i][1]);
+        expect_source_refused(cases[i].source, cases[i].error);
 }
 
 Test(chat, malformed_conversations_are_refused)
@@ -147,13 +155,16 @@ Test(chat, size_and_nesting_are_limited)
 {
     expect_source_refused(repeated("a", "a", "", MIB), "at most 1.0 MiB");
     expect_source_refused(repeated("{% if true %}", "", "{% endif %}", 101), "nest more than 100 deep");
-    static const char *const nests[][3] = {
+    static const struct {
+        const char *before, *after, *limit;
+    } nests[] = {
         {"(", ")", "100"},           {"[", "]", "100"},  {"-", "", "100"},     {"not ", "", "100"},
         {"1 if 1 else ", "", "100"}, {"", "+1", "2000"}, {"", "|abs", "2000"}, {"", " if 1", "2000"},
     };
     for (int i = 0; i < COUNT_OF(nests); i++)
-        expect_source_refused(pool_format(test_pool(), "{{ %s }}", repeated(nests[i][0], "1", nests[i][1], 5000)),
-                              pool_format(test_pool(), "nest more than %s deep", nests[i][2]));
+        expect_source_refused(
+            pool_format(test_pool(), "{{ %s }}", repeated(nests[i].before, "1", nests[i].after, 5000)),
+            pool_format(test_pool(), "nest more than %s deep", nests[i].limit));
     cr_expect_str_eq(rendered(repeated("{% if true %}", "a", "{% endif %}", 100), chat_with(json_object())), "a");
 }
 
@@ -202,7 +213,7 @@ Test(chat, steps_memory_and_output_are_limited)
                           "more than 64.0 MiB");
 }
 
-/* Kept whole, what these loops make and drop would be far more than the limit on memory. */
+/* If their temporary values were never freed, these loops would far exceed the limit on memory. */
 Test(chat, long_conversations_render_in_little_memory_and_few_steps)
 {
     enum { TURNS = 5000 };
@@ -221,12 +232,12 @@ Test(chat, long_conversations_render_in_little_memory_and_few_steps)
     cr_expect_gt(strlen(rendered(text_get(FIXTURES "qwen3.jinja").bytes, chat)), TURNS * strlen(content));
 }
 
-static const char *text_draw(Rng *rng, int least, int most)
+static const char *text_random(Rng *rng, int min_pieces, int max_pieces)
 {
     static const char *const pieces[] = {"a",  "b", " ",  "\n",   "\u00e9", "\U0001f642", "\u3000",
                                          "\"", "'", "\\", "\x01", "{{",     "%}",         "%s"};
     const char *text = "";
-    for (int64_t count = rng_integer(rng, least, most); count > 0; count--)
+    for (int64_t count = rng_integer(rng, min_pieces, max_pieces); count > 0; count--)
         text = pool_format(test_pool(), "%s%s", text, pieces[rng_integer(rng, 0, COUNT_OF(pieces) - 1)]);
     return text;
 }
@@ -249,26 +260,34 @@ Test(chat, any_text_stays_text_through_operations_that_undo_each_other)
     };
     for (int seed = 0; seed < 300; seed++) {
         Rng rng = rng_create("chat text", seed);
-        const char *text = text_draw(&rng, 0, 12);
-        const char *part = text_draw(&rng, 1, 2);
+        const char *text = text_random(&rng, 0, 12);
+        const char *part = text_random(&rng, 1, 2);
         Chat chat = chat_with(json_pack("{sssssi}", "s", text, "t", part, "i", (int)rng_integer(&rng, -15, 15)));
         for (int i = 0; i < COUNT_OF(identities); i++)
             cr_assert_str_eq(rendered(identities[i], chat), text, "seed %d: %s", seed, identities[i]);
     }
 }
 
-static json_t *json_draw(Rng *rng, int depth)
+static json_t *json_random(Rng *rng, int depth)
 {
-    int64_t kind = rng_integer(rng, 0, depth ? 6 : 3);
-    if (kind < 2)
-        return kind ? json_string(text_draw(rng, 0, 5)) : json_integer(rng_integer(rng, -999, 999));
-    if (kind < 4)
-        return kind == 2 ? json_real(ldexp(rng_uniform(rng, -1, 1), (int)rng_integer(rng, -90, 90))) : json_null();
-    json_t *json = kind == 4 ? json_array() : json_object();
+    enum { INTEGER, STRING, REAL, NONE, LIST, DICT };
+    /* Dicts are twice as likely as the rest, and depth 0 has only scalars. */
+    int64_t kind = rng_integer(rng, INTEGER, depth ? DICT + 1 : NONE);
+    if (kind == INTEGER)
+        return json_integer(rng_integer(rng, -999, 999));
+    if (kind == STRING)
+        return json_string(text_random(rng, 0, 5));
+    if (kind == REAL)
+        return json_real(ldexp(rng_uniform(rng, -1, 1), (int)rng_integer(rng, -90, 90)));
+    if (kind == NONE)
+        return json_null();
+    json_t *json = kind == LIST ? json_array() : json_object();
     for (int64_t count = rng_integer(rng, 0, 4); count > 0; count--) {
-        json_t *child = json_draw(rng, depth - 1);
-        ASSERT((kind == 4 ? json_array_append_new(json, child)
-                          : json_object_set_new(json, text_draw(rng, 0, 3), child)) == 0);
+        json_t *child = json_random(rng, depth - 1);
+        if (kind == LIST)
+            ASSERT(json_array_append_new(json, child) == 0);
+        else
+            ASSERT(json_object_set_new(json, text_random(rng, 0, 3), child) == 0);
     }
     return json;
 }
@@ -277,7 +296,7 @@ Test(chat, any_value_reads_back_from_its_json_and_from_its_printed_form)
 {
     for (int seed = 0; seed < 300; seed++) {
         Rng rng = rng_create("chat values", seed);
-        json_t *value = json_pack("[o]", json_draw(&rng, 3));
+        json_t *value = json_pack("[o]", json_random(&rng, 3));
         Chat chat = chat_with(json_pack("{so}", "v", value));
         const char *json = rendered(seed % 2 ? "{{ v | tojson }}" : "{{ v | tojson(true, 2, sort_keys=true) }}", chat);
         cr_assert(json_equal(json_own(test_pool(), json_loads(json, 0, NULL)), value), "seed %d: %s", seed, json);
@@ -293,10 +312,11 @@ Test(chat, a_damaged_template_gives_valid_text_or_an_error_with_its_line)
     for (int seed = 0; seed < 400; seed++) {
         Rng rng = rng_create("chat damage", seed);
         const char *source = sources[seed % 2];
-        int cut = (int)rng_integer(&rng, 0, (int64_t)strlen(source) - 8);
-        const char *rest = source + cut + rng_integer(&rng, 0, 8);
+        int damage_at = (int)rng_integer(&rng, 0, (int64_t)strlen(source) - 8);
+        const char *rest = source + damage_at + rng_integer(&rng, 0, 8);
         Text text;
-        if (source_render(pool_format(test_pool(), "%.*s%s%s", cut, source, text_draw(&rng, 0, 1), rest), chat, &text))
+        if (source_render(pool_format(test_pool(), "%.*s%s%s", damage_at, source, text_random(&rng, 0, 1), rest), chat,
+                          &text))
             cr_assert_str_eq(text_repair_utf8(test_pool(), text).bytes, text.bytes, "seed %d", seed);
         else
             expect_refused(false, "chat.jinja:");
@@ -318,8 +338,9 @@ static void *renderer_run(void *task)
     for (int i = 0; i < RENDERINGS; i++) {
         Pool pool = {0};
         Text text;
-        renderer->matches += chat_render(&pool, renderer->compiled, &renderer->chat, &text, &(Error){0}) &&
-                             strcmp(text.bytes, renderer->expected) == 0;
+        bool ok = chat_render(&pool, renderer->compiled, &renderer->chat, &text, &(Error){0});
+        if (ok && strcmp(text.bytes, renderer->expected) == 0)
+            renderer->matches++;
         pool_free(&pool);
     }
     return NULL;
@@ -333,7 +354,8 @@ Test(chat, threads_share_a_compiled_template)
     pthread_t threads[COUNT_OF(renderers)];
     for (int i = 0; i < COUNT_OF(renderers); i++) {
         const char *expected = pool_format(test_pool(), "thread %d", i);
-        renderers[i] = (Renderer){compiled, chat_with(json_pack("{ss}", "name", expected + 7)), expected};
+        renderers[i] =
+            (Renderer){compiled, chat_with(json_pack("{ss}", "name", expected + strlen("thread "))), expected};
         ASSERT(pthread_create(&threads[i], NULL, renderer_run, &renderers[i]) == 0);
     }
     for (int i = 0; i < COUNT_OF(renderers); i++)

@@ -3,7 +3,7 @@
 
 SUITE(tokenizer_classes);
 
-static void folder_make(const char *style, const char *model_type, const char *settings)
+static void folder_make(const char *style, const char *model_type, const char *config)
 {
     StringList names;
     ASSERT_OK(folder_remove("m", test_error()));
@@ -11,10 +11,10 @@ static void folder_make(const char *style, const char *model_type, const char *s
     for (int i = 0; i < names.count; i++)
         fixture_copy(path_join(test_pool(), style, names.items[i]), path_join(test_pool(), "m", names.items[i]));
     text_put("m/config.json", pool_format(test_pool(), "{\"model_type\": \"%s\"}", model_type));
-    text_put("m/tokenizer_config.json", settings);
+    text_put("m/tokenizer_config.json", config);
 }
 
-/* The files alone, as a checkpoint holds them. */
+/* Opens a copy of the tokenizer's files alone, as a checkpoint holds them. */
 static Tokenizer copy_open(const Tokenizer *tokenizer, const char *model_type)
 {
     ASSERT_OK(folder_remove("copy", test_error()));
@@ -22,11 +22,12 @@ static Tokenizer copy_open(const Tokenizer *tokenizer, const char *model_type)
          file++)
         bytes_put(path_join(test_pool(), "copy", file->name), file->text.bytes, file->text.size);
     Tokenizer copy;
-    ASSERT_OK(tokenizer_open_with(test_pool(), "copy", (TokenizerOptions){model_type, true}, &copy, test_error()));
+    TokenizerOptions options = {.model_type = model_type, .ignore_model_config = true};
+    ASSERT_OK(tokenizer_open_with(test_pool(), "copy", options, &copy, test_error()));
     return copy;
 }
 
-static const char *framed_ids(const Tokenizer *tokenizer, Text text)
+static const char *ids_with_special_tokens(const Tokenizer *tokenizer, Text text)
 {
     json_t *ids = json_own(test_pool(), json_loads(ids_of(tokenizer, text), 0, NULL));
     if (tokenizer->prefix_token_id >= 0)
@@ -45,23 +46,22 @@ Test(tokenizer_classes, a_folder_and_its_copy_give_the_ids_of_auto_tokenizer)
     json_array_foreach (json_member(expected, "cases"), index, row) {
         const char *style = json_string_value(json_member(row, "style"));
         const char *family = json_string_value(json_member(row, "model_type"));
-        const char *settings = json_format(test_pool(), json_member(row, "settings"), 0);
-        folder_make(style, family, settings);
+        const char *config = json_format(test_pool(), json_member(row, "settings"), 0);
+        folder_make(style, family, config);
         Tokenizer tokenizer = tokenizer_at("m");
         for (size_t i = 0; i < json_array_size(texts); i++) {
-            const char *ours = framed_ids(&tokenizer, json_string_text(json_array_get(texts, i)));
+            const char *ours = ids_with_special_tokens(&tokenizer, json_string_text(json_array_get(texts, i)));
             const char *theirs = json_format(test_pool(), json_array_get(json_member(row, "ids"), i), JSON_COMPACT);
-            cr_expect_str_eq(ours, theirs, "%s, %s, %s, text %zu: %s, not %s", style, family, settings, i, ours,
-                             theirs);
+            cr_expect_str_eq(ours, theirs, "%s, %s, %s, text %zu: %s, not %s", style, family, config, i, ours, theirs);
         }
-        cr_expect_eq(tokenizer.eos_token_id, json_integer_value(json_member(row, "end")), "%s, %s", style, settings);
+        cr_expect_eq(tokenizer.eos_token_id, json_integer_value(json_member(row, "end")), "%s, %s", style, config);
         cr_expect_str_eq(copy_open(&tokenizer, family).encoding_digest.hex, tokenizer.encoding_digest.hex, "%s, %s, %s",
-                         style, family, settings);
+                         style, family, config);
     }
     cr_expect_gt(index, 70);
 }
 
-/* Resuming and forking compare the first, and token caches the second. */
+/* Resuming and forking compare `digest`, and token caches `encoding_digest`. */
 Test(tokenizer_classes, a_class_changes_the_digest_of_the_encoding_but_not_that_of_the_files)
 {
     Tokenizer plain = tokenizer_at(fixture_path("t5"));
@@ -96,17 +96,20 @@ Test(tokenizer_classes, a_class_that_would_lose_every_space_gives_way_to_the_fil
 
 Test(tokenizer_classes, a_tokenizer_that_was_given_to_a_family_keeps_its_ids_in_the_familys_folder)
 {
-    static const char *const cases[][2] = {{"smollm2", "qwen2"}, {"llama2-model", "qwen2"}, {"llama2-model", "llama"}};
+    static const struct {
+        const char *style, *model_type;
+    } cases[] = {{"smollm2", "qwen2"}, {"llama2-model", "qwen2"}, {"llama2-model", "llama"}};
     Text text = text_of("the  work\n\n1. 2024");
     for (int i = 0; i < COUNT_OF(cases); i++) {
         Tokenizer given;
-        Tokenizer alone = tokenizer_at(fixture_path(cases[i][0]));
-        ASSERT_OK(tokenizer_open_with(test_pool(), fixture_path(cases[i][0]), (TokenizerOptions){cases[i][1]}, &given,
-                                      test_error()));
-        copy_open(&given, cases[i][1]);
-        text_put("copy/config.json", pool_format(test_pool(), "{\"model_type\": \"%s\"}", cases[i][1]));
+        Tokenizer alone = tokenizer_at(fixture_path(cases[i].style));
+        ASSERT_OK(tokenizer_open_with(test_pool(), fixture_path(cases[i].style),
+                                      (TokenizerOptions){cases[i].model_type}, &given, test_error()));
+        copy_open(&given, cases[i].model_type);
+        text_put("copy/config.json", pool_format(test_pool(), "{\"model_type\": \"%s\"}", cases[i].model_type));
         Tokenizer exported = tokenizer_at("copy");
-        cr_expect_str_eq(framed_ids(&exported, text), framed_ids(&alone, text), "%s in %s", cases[i][0], cases[i][1]);
+        cr_expect_str_eq(ids_with_special_tokens(&exported, text), ids_with_special_tokens(&alone, text), "%s in %s",
+                         cases[i].style, cases[i].model_type);
     }
 }
 
@@ -116,8 +119,10 @@ Test(tokenizer_classes, merges_are_read_as_people_save_them_and_only_under_a_cla
     Tokenizer whole = tokenizer_at(fixture_path("gpt2"));
     folder_make("gpt2-merges", "gpt2", "{}");
     const char *saved = "\xef\xbb\xbf";
-    for (char *lines = text_get("m/merges.txt").bytes, *line; (line = strsep(&lines, "\n"));)
+    for (char *lines = text_get("m/merges.txt").bytes; lines;) {
+        const char *line = strsep(&lines, "\n");
         saved = pool_format(test_pool(), "%s%s\r\n", saved, line);
+    }
     text_put("m/merges.txt", saved);
     const char *names[] = {"m", fixture_path("gpt2-merges"), fixture_path("gpt2-merges/vocab.json")};
     for (int i = 0; i < COUNT_OF(names); i++) {
@@ -126,7 +131,9 @@ Test(tokenizer_classes, merges_are_read_as_people_save_them_and_only_under_a_cla
         cr_expect_str_eq(ids_of(&pair, text), ids_of(&whole, text), "%s", names[i]);
         cr_expect_eq(pair.eos_token_id, whole.vocab_size);
     }
-    static const char *const faults[][3] = {
+    static const struct {
+        const char *path, *content, *error;
+    } bad_files[] = {
         {"m/merges.txt", "t h\nnothing", "merges[1] must be two tokens"},
         {"m/vocab.json", "[]", "m/vocab.json"},
         {"m/vocab.json", "{", "m/vocab.json: line 1 is not valid JSON"},
@@ -134,10 +141,10 @@ Test(tokenizer_classes, merges_are_read_as_people_save_them_and_only_under_a_cla
          "m/vocab.json: vocab.json and merges.txt are read only as GPT2Tokenizer"},
         {"m/tokenizer_config.json", "{\"add_bos_token\": true, \"bos_token\": \"<new>\"}", "no file gives an id"},
     };
-    for (int i = 0; i < COUNT_OF(faults); i++) {
+    for (int i = 0; i < COUNT_OF(bad_files); i++) {
         folder_make("gpt2-merges", "gpt2", "{}");
-        text_put(faults[i][0], faults[i][1]);
-        expect_refused(tokenizer_open(test_pool(), "m", &whole, test_error()), faults[i][2]);
+        text_put(bad_files[i].path, bad_files[i].content);
+        expect_refused(tokenizer_open(test_pool(), "m", &whole, test_error()), bad_files[i].error);
     }
     cr_assert(remove("m/merges.txt") == 0);
     expect_refused(tokenizer_open(test_pool(), "m", &whole, test_error()), "m/merges.txt");

@@ -1,9 +1,9 @@
-/* What a tokenizer's folder may hold, and what it may not. */
+/* Loading a tokenizer: which of its files decides what, and which files are refused. */
 #include "tests/data/tokenizers/fixtures.h"
 
 SUITE(tokenizer_files);
 
-#define ROLE(tokenizer, role) json_string_value(json_object_get((tokenizer).special_tokens, role))
+#define SPECIAL_TOKEN(tokenizer, name) json_string_value(json_object_get((tokenizer).special_tokens, name))
 
 static void expect_unopened(const char *name, const char *fragment)
 {
@@ -28,24 +28,24 @@ Test(tokenizer_files, the_post_processor_or_the_model_says_what_goes_around_a_te
 {
     static const struct {
         const char *style;
-        int32_t begin, suffix, end;
-    } cases[] = {{.style = "gpt2", .begin = -1, .suffix = -1, .end = 2},
-                 {.style = "llama3", .begin = 1, .suffix = -1, .end = 2},
-                 {.style = "llama2/tokenizer.json", .begin = 1, .suffix = -1, .end = 2},
-                 {.style = "t5", .begin = -1, .suffix = 1, .end = 1},
-                 {.style = "llama2-model", .begin = 1, .suffix = -1, .end = 2},
-                 {.style = "t5-model/spiece.model", .begin = -1, .suffix = -1, .end = 1}};
+        int32_t prefix, suffix, eos;
+    } cases[] = {{.style = "gpt2", .prefix = -1, .suffix = -1, .eos = 2},
+                 {.style = "llama3", .prefix = 1, .suffix = -1, .eos = 2},
+                 {.style = "llama2/tokenizer.json", .prefix = 1, .suffix = -1, .eos = 2},
+                 {.style = "t5", .prefix = -1, .suffix = 1, .eos = 1},
+                 {.style = "llama2-model", .prefix = 1, .suffix = -1, .eos = 2},
+                 {.style = "t5-model/spiece.model", .prefix = -1, .suffix = -1, .eos = 1}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         Tokenizer tokenizer = tokenizer_at(fixture_path(cases[i].style));
-        cr_expect(tokenizer.prefix_token_id == cases[i].begin && tokenizer.suffix_token_id == cases[i].suffix &&
-                      tokenizer.eos_token_id == cases[i].end,
+        cr_expect(tokenizer.prefix_token_id == cases[i].prefix && tokenizer.suffix_token_id == cases[i].suffix &&
+                      tokenizer.eos_token_id == cases[i].eos,
                   "%s", cases[i].style);
-        cr_expect_str_eq(ROLE(tokenizer, "eos_token"), "</s>");
+        cr_expect_str_eq(SPECIAL_TOKEN(tokenizer, "eos_token"), "</s>");
         files_reopen(&tokenizer);
     }
 }
 
-Test(tokenizer_files, the_end_token_comes_from_the_nearest_file_that_names_it)
+Test(tokenizer_files, the_eos_token_comes_from_the_nearest_file_that_names_it)
 {
     fixture_copy("gpt2/tokenizer.json", "m/other-name.json");
     cr_expect_eq(tokenizer_at("m/other-name.json").eos_token_id, -1);
@@ -57,27 +57,30 @@ Test(tokenizer_files, the_end_token_comes_from_the_nearest_file_that_names_it)
             text_put("m/tokenizer_config.json", configs[i]);
         Tokenizer tokenizer = tokenizer_at("m/other-name.json");
         cr_expect_eq(files_reopen(&tokenizer).eos_token_id, 1);
-        cr_expect_str_eq(ROLE(tokenizer, "eos_token"), "<s>");
+        cr_expect_str_eq(SPECIAL_TOKEN(tokenizer, "eos_token"), "<s>");
     }
     text_put("m/special_tokens_map.json", "{\"eos_token\": {\"content\": \"</s>\"}, \"pad_token\": \"<unk>\"}");
     cr_expect_eq(tokenizer_at("m/other-name.json").eos_token_id, 2);
     text_put("m/tokenizer_config.json", "{\"eos_token\": \"<new>\", \"added_tokens_decoder\": {}}");
     Tokenizer tokenizer = tokenizer_at("m/other-name.json");
+    /* The fixture has 451 tokens, so the new one gets the next id. */
     cr_expect(tokenizer.eos_token_id == 451 && tokenizer.vocab_size == 452);
-    cr_expect_str_eq(ROLE(tokenizer, "pad_token"), "<unk>");
+    cr_expect_str_eq(SPECIAL_TOKEN(tokenizer, "pad_token"), "<unk>");
 }
 
-Test(tokenizer_files, copies_name_the_class_and_the_end_token_that_a_model_implied)
+Test(tokenizer_files, copies_name_the_class_and_the_eos_token_that_a_model_implied)
 {
-    static const char *const cases[][2] = {{"gpt2", "GPT2Tokenizer"}, {"llama", "PreTrainedTokenizerFast"}};
+    static const struct {
+        const char *model_type, *class;
+    } cases[] = {{"gpt2", "GPT2Tokenizer"}, {"llama", "PreTrainedTokenizerFast"}};
     fixture_copy("gpt2/tokenizer.json", "m/tokenizer.json");
     for (int i = 0; i < COUNT_OF(cases); i++) {
         text_put("m/config.json",
-                 pool_format(test_pool(), "{\"model_type\": \"%s\", \"eos_token_id\": 2}", cases[i][0]));
+                 pool_format(test_pool(), "{\"model_type\": \"%s\", \"eos_token_id\": 2}", cases[i].model_type));
         Tokenizer tokenizer = tokenizer_at("m");
         Tokenizer copy = files_reopen(&tokenizer);
         const char *config = text_get("copy/tokenizer_config.json").bytes;
-        EXPECT_CONTAINS(config, pool_format(test_pool(), "\"tokenizer_class\": \"%s\"", cases[i][1]));
+        EXPECT_CONTAINS(config, pool_format(test_pool(), "\"tokenizer_class\": \"%s\"", cases[i].class));
         EXPECT_CONTAINS(config, "\"eos_token\": \"</s>\"");
         files_reopen(&copy);
         cr_expect_str_eq(text_get("copy/tokenizer_config.json").bytes, config);
@@ -88,7 +91,9 @@ Test(tokenizer_files, the_template_in_its_own_file_wins)
 {
     fixture_copy("gpt2/tokenizer.json", "m/tokenizer.json");
     cr_expect_null(tokenizer_at("m").chat_template);
-    static const char *const files[][3] = {
+    static const struct {
+        const char *path, *content, *template;
+    } files[] = {
         {"m/tokenizer_config.json", "{\"chat_template\": \"one\"}", "one"},
         {"m/tokenizer_config.json",
          "{\"chat_template\": [{\"name\": \"tools\", \"template\": \"x\"}, {\"name\": \"default\", \"template\": "
@@ -98,9 +103,9 @@ Test(tokenizer_files, the_template_in_its_own_file_wins)
         {"m/chat_template.jinja", "four\r\n", "four\n"},
     };
     for (int i = 0; i < COUNT_OF(files); i++) {
-        text_put(files[i][0], files[i][1]);
+        text_put(files[i].path, files[i].content);
         Tokenizer tokenizer = tokenizer_at("m");
-        cr_expect_str_eq(files_reopen(&tokenizer).chat_template, files[i][2]);
+        cr_expect_str_eq(files_reopen(&tokenizer).chat_template, files[i].template);
     }
 }
 
@@ -132,7 +137,9 @@ Test(tokenizer_files, a_template_named_tool_use_is_found_and_copied_until_one_re
 
 Test(tokenizer_files, text_that_cannot_be_encoded_whole_is_refused)
 {
-    static const char *const cases[][3] = {
+    static const struct {
+        const char *definition, *text, *error;
+    } cases[] = {
         {"{\"model\": {\"vocab\": {\"a\": 0}, \"merges\": []}}", "a\u4e16a", "no token for the character U+4E16"},
         {"{\"model\": {\"vocab\": [[\"a\", -1]]}}", "aab", "no token for the character U+0062"},
         {"{\"model\": {\"vocab\": {\"a\": 0}, \"merges\": []}, \"normalizer\": {\"type\": \"ByteLevel\"}}", "a\x04",
@@ -143,12 +150,12 @@ Test(tokenizer_files, text_that_cannot_be_encoded_whole_is_refused)
          "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa", "backtracks too much"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        text_put("tokenizer.json", cases[i][0]);
+        text_put("tokenizer.json", cases[i].definition);
         Tokenizer tokenizer = tokenizer_at(".");
         Tokens tokens;
         ASSERT_OK(tokenizer_encode(test_pool(), &tokenizer, text_of("aa"), &tokens, test_error()));
-        expect_refused(tokenizer_encode(test_pool(), &tokenizer, text_of(cases[i][1]), &tokens, test_error()),
-                       cases[i][2]);
+        expect_refused(tokenizer_encode(test_pool(), &tokenizer, text_of(cases[i].text), &tokens, test_error()),
+                       cases[i].error);
     }
 }
 
@@ -211,17 +218,20 @@ Test(tokenizer_files, the_digest_follows_the_ids_and_not_the_formatting)
 /* Checkpoints hold such digests, so a change here would stop their runs from resuming. */
 Test(tokenizer_files, digests_stay_as_they_were_released)
 {
-    static const char *const cases[][2] = {
-        {"llama3", "d3b2fb8a969c5425"}, {"t5", "f1dc3c96c6389974"}, {"llama2-model", "1ee24fe259631ba7"}};
+    static const struct {
+        const char *style, *digest_start;
+    } cases[] = {{"llama3", "d3b2fb8a969c5425"}, {"t5", "f1dc3c96c6389974"}, {"llama2-model", "1ee24fe259631ba7"}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        Digest digest = tokenizer_at(fixture_path(cases[i][0])).digest;
-        cr_expect(strncmp(digest.hex, cases[i][1], 16) == 0, "%s: %s", cases[i][0], digest.hex);
+        Digest digest = tokenizer_at(fixture_path(cases[i].style)).digest;
+        cr_expect(strncmp(digest.hex, cases[i].digest_start, 16) == 0, "%s: %s", cases[i].style, digest.hex);
     }
 }
 
 Test(tokenizer_files, files_that_are_no_tokenizer_are_refused_by_name)
 {
-    static const char *const cases[][3] = {
+    static const struct {
+        const char *name, *content, *error;
+    } cases[] = {
         {"config.json", "{}", "m holds no tokenizer.json, tokenizer.model, spiece.model or vocab.json"},
         {"tekken.json", "{}", "m/tekken.json is in Mistral's tekken format"},
         {"tokenizer.model", "IQ== 0\nIg== 1\n", "m/tokenizer.model: this is not a SentencePiece model"},
@@ -233,23 +243,25 @@ Test(tokenizer_files, files_that_are_no_tokenizer_are_refused_by_name)
     };
     expect_unopened("m", "there is no tokenizer 'm'");
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        text_put(path_join(test_pool(), "m", cases[i][0]), cases[i][1]);
-        expect_unopened("m", cases[i][2]);
+        text_put(path_join(test_pool(), "m", cases[i].name), cases[i].content);
+        expect_unopened("m", cases[i].error);
     }
 }
 
-/* JSON with ` for the quotation mark. */
+/* `changes` is JSON with ` for the quotation mark. */
 static void expect_change_refused(const char *style, const char *changes, const char *fragment)
 {
     char *json = pool_format(test_pool(), "%s", changes);
-    for (char *mark = json; (mark = strchr(mark, '`'));)
+    for (char *mark = strchr(json, '`'); mark; mark = strchr(mark, '`'))
         *mark = '"';
     expect_unopened(fixture_change(style, json_parsed(json)), fragment);
 }
 
 Test(tokenizer_files, what_would_change_the_ids_is_refused_by_name)
 {
-    static const char *const cases[][3] = {
+    static const struct {
+        const char *style, *changes, *error;
+    } cases[] = {
         {"gpt2", "{`model`: {`type`: `WordPiece`}}", "tokenizer.json: model: the type 'WordPiece' is not supported"},
         {"gpt2", "{`model`: {`dropout`: 0.1}}", "dropout"},
         {"gpt2", "{`model`: {`end_of_word_suffix`: `</w>`}}", "end_of_word_suffix is not supported"},
@@ -270,7 +282,7 @@ Test(tokenizer_files, what_would_change_the_ids_is_refused_by_name)
         {"gpt2", "{`added_tokens`: [{`id`: 3}]}", "added_tokens: content is missing"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
-        expect_change_refused(cases[i][0], cases[i][1], cases[i][2]);
+        expect_change_refused(cases[i].style, cases[i].changes, cases[i].error);
     static const char *const patterns[] = {"[a&&b]", "[a[b]]", "a{1,3}+", "a{,2}", "(a+)+b", "\\\\bx", "(?m:.)", "("};
     for (int i = 0; i < COUNT_OF(patterns); i++)
         expect_change_refused(
@@ -282,14 +294,15 @@ Test(tokenizer_files, what_would_change_the_ids_is_refused_by_name)
 
 Test(tokenizer_files, endless_or_explosive_pipelines_are_refused)
 {
-    static const char *const cases[][2] = {{"{`type`: `Strip`}", "limit of 64 steps"},
-                                           {"{`type`: `NFKD`}", "times as long"}};
+    static const struct {
+        const char *normalizer, *error;
+    } cases[] = {{"{`type`: `Strip`}", "limit of 64 steps"}, {"{`type`: `NFKD`}", "times as long"}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        const char *list = cases[i][0];
+        const char *list = cases[i].normalizer;
         for (int copy = 0; copy < 64; copy++)
-            list = pool_format(test_pool(), "%s, %s", list, cases[i][0]);
+            list = pool_format(test_pool(), "%s, %s", list, cases[i].normalizer);
         expect_change_refused(
             "gpt2", pool_format(test_pool(), "{`normalizer`: {`type`: `Sequence`, `normalizers`: [%s]}}", list),
-            cases[i][1]);
+            cases[i].error);
     }
 }

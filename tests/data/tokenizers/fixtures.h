@@ -30,7 +30,8 @@ static inline void fixture_copy(const char *name, const char *path)
     bytes_put(path, text.bytes, text.size);
 }
 
-/* Writes "changed/tokenizer.json": a style with some sections, or some members of its model, replaced. */
+/* Writes "changed/tokenizer.json": a fixture with some components, or some members of its model, replaced. Returns the
+ * folder. */
 static inline const char *fixture_change(const char *style, json_t *changes)
 {
     json_t *definition = json_parsed(text_get(fixture_path(path_join(test_pool(), style, "tokenizer.json"))).bytes);
@@ -42,7 +43,7 @@ static inline const char *fixture_change(const char *style, json_t *changes)
     return "changed";
 }
 
-/* "[1,2,3]" */
+/* Returns the text's ids in the form "[1,2,3]". */
 static inline const char *ids_of(const Tokenizer *tokenizer, Text text)
 {
     Tokens tokens = tokenizer_encode_lossy(test_pool(), tokenizer, text);

@@ -1,4 +1,5 @@
-/* Ids and texts. The expected ones come from the tokenizers and sentencepiece libraries, through generate.py. */
+/* Encoding and decoding. The expected ids and texts come from the tokenizers and sentencepiece libraries, through
+ * generate.py. */
 #include <pthread.h>
 #include <unistd.h>
 
@@ -48,7 +49,7 @@ Test(tokenizer, each_style_gives_the_ids_and_texts_of_its_library)
     }
 }
 
-Test(tokenizer, each_part_gives_the_ids_of_the_library)
+Test(tokenizer, each_component_gives_the_ids_of_the_library)
 {
     size_t index = 0;
     json_t *example = NULL;
@@ -103,14 +104,14 @@ Test(tokenizer, a_long_run_of_marks_is_put_in_order)
     cr_expect(text_equal(text_slice(back, 0, back.size / 2), text_repeat(text_of("\u0323"), 200000)));
 }
 
-static Text text_draw(Rng *rng, int64_t parts, bool broken)
+static Text text_random(Rng *rng, int64_t parts, bool has_invalid_bytes)
 {
     static const char *const words[] = {" the", "License", " ", "  ", "\n", "'s", "2024", "--", "\t"};
     static const int32_t blocks[][2] = {{0, 0x7f}, {0x80, 0x7ff}, {0x3000, 0xd7ff}, {0x10000, 0x10ffff}};
     Buffer buffer = {0};
-    while (parts--) {
+    for (int64_t i = 0; i < parts; i++) {
         const int32_t *block = blocks[rng_integer(rng, 0, COUNT_OF(blocks) - 1)];
-        if (broken && rng_one_in(rng, 4))
+        if (has_invalid_bytes && rng_one_in(rng, 4))
             BUFFER_PUSH(&buffer, char, (char)rng_integer(rng, 0x80, 0xff));
         else if (rng_one_in(rng, 2))
             unicode_append(&buffer, (int32_t)rng_integer(rng, block[0], block[1]));
@@ -128,7 +129,9 @@ Test(tokenizer, any_bytes_come_back_with_broken_characters_replaced)
         Tokenizer tokenizer = tokenizer_at(fixture_path(lossless_styles[style]));
         for (int seed = 0; seed < 200; seed++) {
             Rng rng = rng_create("round trip", seed);
-            Text text = text_draw(&rng, seed ? seed % 50 : 20000, seed % 2);
+            int64_t parts = seed == 0 ? 20000 : seed % 50;
+            bool has_invalid_bytes = seed % 2;
+            Text text = text_random(&rng, parts, has_invalid_bytes);
             Text back =
                 tokenizer_decode(test_pool(), &tokenizer, tokenizer_encode_lossy(test_pool(), &tokenizer, text));
             cr_assert(text_equal(back, text_repair_utf8(test_pool(), text)), "%s, seed %d", lossless_styles[style],
@@ -137,13 +140,13 @@ Test(tokenizer, any_bytes_come_back_with_broken_characters_replaced)
     }
 }
 
-Test(tokenizer, spelling_token_by_token_continues_a_text)
+Test(tokenizer, decoding_token_by_token_continues_a_text)
 {
     for (int style = 0; style < COUNT_OF(lossless_styles); style++) {
         Tokenizer tokenizer = tokenizer_at(fixture_path(lossless_styles[style]));
         for (int seed = 0; seed < 50; seed++) {
-            Rng rng = rng_create("spelling", seed);
-            Text text = text_draw(&rng, 1 + seed, false);
+            Rng rng = rng_create("token bytes", seed);
+            Text text = text_random(&rng, 1 + seed, false);
             Tokens tokens = tokenizer_encode_lossy(test_pool(), &tokenizer, text);
             int64_t prompt = rng_integer(&rng, 1, tokens.count);
             Buffer streamed = {0};
@@ -156,7 +159,7 @@ Test(tokenizer, spelling_token_by_token_continues_a_text)
     }
 }
 
-Test(tokenizer, tokens_are_found_by_text_and_special_ones_spell_nothing)
+Test(tokenizer, tokens_are_found_by_text_and_special_ones_decode_to_nothing)
 {
     Tokenizer tokenizer = tokenizer_at(fixture_path("llama2"));
     cr_expect_eq(tokenizer_token_to_id(&tokenizer, "</s>"), 2);
@@ -183,14 +186,14 @@ typedef struct {
     const Tokenizer *tokenizer;
     Text text;
     Digest digest;
-} Work;
+} EncodeTask;
 
-static void *work_run(void *untyped)
+static void *encode_task_run(void *context)
 {
-    Work *work = untyped;
+    EncodeTask *task = context;
     Pool pool = {0};
-    Tokens tokens = tokenizer_encode_lossy(&pool, work->tokenizer, work->text);
-    work->digest = sha256_of(tokens.ids, tokens.count * (int64_t)sizeof *tokens.ids);
+    Tokens tokens = tokenizer_encode_lossy(&pool, task->tokenizer, task->text);
+    task->digest = sha256_of(tokens.ids, tokens.count * (int64_t)sizeof *tokens.ids);
     pool_free(&pool);
     return NULL;
 }
@@ -201,16 +204,17 @@ Test(tokenizer, threads_share_a_tokenizer)
     static const char *const styles[] = {"minimax", "t5", "t5-model"};
     for (int style = 0; style < COUNT_OF(styles); style++) {
         Tokenizer tokenizer = tokenizer_at(fixture_path(styles[style]));
-        Work alone[THREADS];
-        Work together[THREADS];
+        EncodeTask alone[THREADS];
+        EncodeTask together[THREADS];
         pthread_t threads[THREADS];
         for (int i = 0; i < THREADS; i++) {
             Rng rng = rng_create("threads", i);
-            together[i] = alone[i] = (Work){&tokenizer, text_draw(&rng, 50000, false)};
-            work_run(&alone[i]);
+            alone[i] = (EncodeTask){&tokenizer, text_random(&rng, 50000, false)};
+            together[i] = alone[i];
+            encode_task_run(&alone[i]);
         }
         for (int i = 0; i < THREADS; i++)
-            cr_assert_eq(pthread_create(&threads[i], NULL, work_run, &together[i]), 0);
+            cr_assert_eq(pthread_create(&threads[i], NULL, encode_task_run, &together[i]), 0);
         for (int i = 0; i < THREADS; i++) {
             cr_assert_eq(pthread_join(threads[i], NULL), 0);
             cr_expect_str_eq(together[i].digest.hex, alone[i].digest.hex, "%s", styles[style]);

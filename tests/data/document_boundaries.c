@@ -1,12 +1,13 @@
-/* Where documents begin and end, whatever tokens they hold. */
+/* Document boundaries in packed sequences: positions restart and targets stop at each, even if a document holds EOS
+ * tokens of its own. */
 #include "core/buffer.h"
 #include "core/math/rng.h"
 #include "kernels/ops.h"
 #include "tests/data/support/datasets.h"
 
-SUITE(bounds);
+SUITE(document_boundaries);
 
-#define END "</s>"
+#define EOS "</s>"
 
 static TestDataset *documents_load(const char *packing, const char *source, int64_t length)
 {
@@ -18,51 +19,54 @@ static TestDataset *documents_load(const char *packing, const char *source, int6
     });
 }
 
-/* A document is a "<" and then end tokens, each before a "~". So the tokens tell the test what the code must not ask.
- */
-static void documents_put(const char *name, Rng *rng, int64_t count, int64_t most_ends)
+/* Each document is a "<" and then some EOS tokens, each followed by a "~". So the test can tell boundaries from the
+ * tokens, which the code must not do. */
+static void documents_put(const char *name, Rng *rng, int64_t count, int64_t max_eos)
 {
     Buffer text = {0};
     for (int64_t i = 0; i < count; i++) {
         buffer_append(&text, text_of("{\"text\": \"<"));
-        for (int64_t ends = rng_integer(rng, 0, most_ends); ends > 0; ends--)
-            buffer_append(&text, text_of(END "~"));
+        for (int64_t eos_count = rng_integer(rng, 0, max_eos); eos_count > 0; eos_count--)
+            buffer_append(&text, text_of(EOS "~"));
         buffer_append(&text, text_of("\"}\n"));
     }
     bytes_put(name, text.bytes, text.size);
     free(text.bytes);
 }
 
-static void expect_row(const Batch *batch, int32_t opening)
+static void expect_row(const Batch *batch, int32_t first_token)
 {
     for (int64_t at = 0; at + 1 < batch->lengths[0]; at++) {
-        bool is_last = batch->input_ids[at + 1] == opening;
+        bool is_last = batch->input_ids[at + 1] == first_token;
         cr_assert_eq(batch->positions[at + 1], is_last ? 0 : batch->positions[at] + 1);
         cr_assert_eq(batch->targets[at], is_last ? IGNORE_INDEX : batch->input_ids[at + 1]);
     }
-    cr_assert_neq(batch->targets[batch->lengths[0] - 1], opening);
+    cr_assert_neq(batch->targets[batch->lengths[0] - 1], first_token);
 }
 
-Test(bounds, a_record_is_one_document_in_every_window_of_training_and_validation)
+Test(document_boundaries, a_record_is_one_document_in_every_window_of_training_and_validation)
 {
     for (int seed = 0; seed < 6; seed++) {
         Rng rng = rng_create("bounds", seed);
+        bool has_short_documents = seed % 2;
         int64_t length = rng_integer(&rng, 2, seed % 3 ? 200 : 2500);
         const char *name = pool_format(test_pool(), "%d.jsonl", seed);
-        documents_put(name, &rng, seed % 2 ? 1500 : 12, seed % 2 ? 4 : 1500);
+        int64_t count = has_short_documents ? 1500 : 12;
+        int64_t max_eos = has_short_documents ? 4 : 1500;
+        documents_put(name, &rng, count, max_eos);
         TestDataset *loaded =
             documents_load("documents", pool_format(test_pool(), "path: %s, validation: 0.3", name), length);
-        int32_t opening = tokenizer_token_to_id(&loaded->tokenizer, "<");
+        int32_t first_token = tokenizer_token_to_id(&loaded->tokenizer, "<");
         loaded->curriculum.stages->steps = loaded->dataset.sources->train.token_count / length;
         Batch batch;
         for (int64_t step = 1; step <= loaded->curriculum.stages->steps; step++) {
             batch = batch_at(&loaded->sampler, step);
-            expect_row(&batch, opening);
+            expect_row(&batch, first_token);
         }
         batch = batch_at(&loaded->sampler, 1);
         for (int64_t window = 0; window < dataset_validation_rows(&loaded->dataset, batch.shape); window++) {
             ASSERT_OK(dataset_fill_validation_row(&loaded->dataset, window, &batch, 0, test_error()));
-            expect_row(&batch, opening);
+            expect_row(&batch, first_token);
         }
     }
 }
@@ -72,9 +76,9 @@ static const char *digest_of(const char *packing, const char *name)
     return documents_load(packing, pool_format(test_pool(), "path: %s", name), 2)->dataset.sources->train.digest.hex;
 }
 
-Test(bounds, they_enter_the_digest_only_where_the_batches_need_more_than_the_tokens)
+Test(document_boundaries, boundaries_enter_the_digest_only_where_the_tokens_do_not_imply_them)
 {
-    text_put("one.jsonl", "{\"text\": \"<" END "~\"}");
+    text_put("one.jsonl", "{\"text\": \"<" EOS "~\"}");
     text_put("two.jsonl", "{\"text\": \"<\"}\n{\"text\": \"~\"}");
     const char *tokens = digest_of("concat", "two.jsonl");
     cr_expect_str_eq(digest_of("concat", "one.jsonl"), tokens);
@@ -82,7 +86,7 @@ Test(bounds, they_enter_the_digest_only_where_the_batches_need_more_than_the_tok
     cr_expect_str_neq(digest_of("documents", "one.jsonl"), tokens);
 }
 
-Test(bounds, without_packing_each_record_has_a_row_and_is_held_out_whole)
+Test(document_boundaries, without_packing_each_record_has_a_row_and_is_held_out_whole)
 {
     text_put("a.jsonl", "{\"text\": \"a\"}\n{\"text\": \"bb\"}\n{\"text\": \"c\"}\n{\"text\": \"dddd\"}\n");
     text_put("b.jsonl", "{\"prompt\": \"p\", \"completion\": \"c\"}\n{\"prompt\": \"p\", \"completion\": \"c\"}\n");
@@ -91,19 +95,20 @@ Test(bounds, without_packing_each_record_has_a_row_and_is_held_out_whole)
         test_dataset_load((DatasetRequest){"{packing: none, sources: {s: {path: a.jsonl, validation: 0.3}}}", stages});
     cr_expect_str_eq(corpus_text(&loaded->dataset.sources->validation), "dddd|");
     cr_assert_eq(curriculum_steps(&loaded->curriculum), 3);
-    int seen = 0;
+    bool seen[3] = {false}; /* the records that start with a, b and c */
     for (int64_t step = 1; step <= 3; step++) {
         Batch batch = batch_at(&loaded->sampler, step);
         int letters = batch.input_ids[0] == 'b' ? 2 : 1;
-        seen |= 1 << (batch.input_ids[0] - 'a');
+        cr_assert(batch.input_ids[0] >= 'a' && batch.input_ids[0] <= 'c');
+        seen[batch.input_ids[0] - 'a'] = true;
         cr_expect(batch.lengths[0] == letters + 1 && batch_count_trained_tokens(&batch) == letters);
-        cr_expect(batch.targets[letters - 1] == 256 && batch.positions[letters + 1] == 0 && batch.shape.has_documents);
+        cr_expect(batch.targets[letters - 1] == loaded->tokenizer.eos_token_id && batch.positions[letters + 1] == 0 &&
+                  batch.shape.has_documents);
     }
-    cr_expect_eq(seen, 7);
-    cr_expect_eq(
-        curriculum_steps(&test_dataset_load((DatasetRequest){one_source("path: b.jsonl"), stages})->curriculum), 1);
-    cr_expect_eq(
-        curriculum_steps(
-            &test_dataset_load((DatasetRequest){"{packing: none, sources: {s: {path: b.jsonl}}}", stages})->curriculum),
-        2);
+    cr_expect(seen[0] && seen[1] && seen[2]);
+    TestDataset *packed = test_dataset_load((DatasetRequest){one_source("path: b.jsonl"), stages});
+    TestDataset *unpacked =
+        test_dataset_load((DatasetRequest){"{packing: none, sources: {s: {path: b.jsonl}}}", stages});
+    cr_expect_eq(curriculum_steps(&packed->curriculum), 1);
+    cr_expect_eq(curriculum_steps(&unpacked->curriculum), 2);
 }
