@@ -32,9 +32,10 @@ typedef struct {
 /* Returns the source of a built-in template, such as "chatml", or NULL. */
 const char *chat_template_builtin(const char *name);
 
-/* Parses a template. `name` is for error messages. The result keeps neither string, and lasts as long as the pool. */
-MUST_CHECK bool chat_template_compile(Pool *pool, const char *source, const char *name, const ChatTemplate **compiled,
-                                      Error *error);
+/* Parses a template. `template_name` is for error messages. The result keeps neither string, and lasts as long as the
+ * pool. */
+MUST_CHECK bool chat_template_compile(Pool *pool, const char *source, const char *template_name,
+                                      const ChatTemplate **compiled, Error *error);
 
 /* Returns whether it has {% generation %} tags, which define the loss mask. */
 bool chat_template_has_generation(const ChatTemplate *compiled);
@@ -42,6 +43,7 @@ bool chat_template_has_generation(const ChatTemplate *compiled);
 /* Renders a chat. Only the result is allocated from the pool. Threads may share a template and a chat, and need 2 MiB
  * of stack. Every failure is an input error. */
 MUST_CHECK bool chat_render(Pool *pool, const ChatTemplate *compiled, const Chat *chat, Text *text, Error *error);
+
 /* Does the same, and also tracks which message each byte comes from. */
 MUST_CHECK bool chat_render_with_origins(Pool *pool, const ChatTemplate *compiled, const Chat *chat,
                                          RenderedChat *rendered, Error *error);

@@ -29,7 +29,7 @@ typedef struct {
 } PatternSearch;
 
 Pattern pattern_literal(TokenizerReader *reader, Text text);
-Pattern pattern_compile(TokenizerReader *reader, Text expression);
+Pattern pattern_compile(TokenizerReader *reader, Text regex);
 
 /* Reads a component's "pattern", which is {"String": ...} or {"Regex": ...}. */
 Pattern pattern_read(TokenizerReader *reader, const json_t *component);

@@ -28,8 +28,7 @@ typedef struct {
 /* What transformers reads from the files beside the main one. */
 typedef struct {
     json_t *json;                 /* tokenizer_config.json, with what special_tokens_map.json adds to it */
-    json_t *added_tokens_decoder; /* added tokens, in the order of their ids, whose flags win over those in
-                                     tokenizer.json */
+    json_t *added_tokens_decoder; /* sorted by id; their flags win over those in tokenizer.json */
     json_t *extra_tokens;         /* tokens to add only if they are not added tokens already */
     json_t *special_tokens;
     json_t *templates; /* by name */

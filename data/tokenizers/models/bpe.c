@@ -39,12 +39,14 @@ static uint64_t queue_pop(Buffer *queue)
     queue->size -= (int64_t)sizeof top;
     int64_t count = BUFFER_COUNT(queue, uint64_t);
     int64_t at = 0;
-    for (int64_t child = 1; child < count; at = child, child = 2 * at + 1) {
+    while (2 * at + 1 < count) {
+        int64_t child = 2 * at + 1;
         bool right_is_smaller = child + 1 < count && heap[child + 1] < heap[child];
-        child = right_is_smaller ? child + 1 : child;
+        child += right_is_smaller ? 1 : 0;
         if (heap[child] > heap[count])
             break;
         heap[at] = heap[child];
+        at = child;
     }
     heap[at] = heap[count];
     return top;
@@ -144,7 +146,8 @@ static void word_encode(StepRunner *runner, const Bpe *bpe, Text word)
     }
     word_merge(runner, bpe, word);
     if (word.size <= CACHED_WORD_BYTES) {
-        *cached = (CachedWord){first, (uint8_t)(BUFFER_COUNT(&runner->output, int32_t) - first), (uint8_t)word.size};
+        int64_t count = BUFFER_COUNT(&runner->output, int32_t) - first;
+        *cached = (CachedWord){.first = first, .count = (uint8_t)count, .size = (uint8_t)word.size};
         memcpy(cached->bytes, word.bytes, (size_t)word.size);
     }
 }
@@ -171,9 +174,11 @@ void bpe_run(StepRunner *runner, const TokenizerStep *step, TextPiece piece)
     const Bpe *bpe = step->data;
     Text word = piece.text;
     int32_t whole = bpe->ignore_merges ? vocabulary_find(bpe->vocabulary, word) : NO_TOKEN;
-    if (whole != NO_TOKEN)
+    if (whole != NO_TOKEN) {
         runner_emit_id(runner, whole);
-    for (int64_t first = 0, end = 0; whole == NO_TOKEN && first < word.size; first = end) {
+        return;
+    }
+    for (int64_t first = 0, end = 0; first < word.size; first = end) {
         end = word.size - first <= CACHED_WORD_BYTES ? word.size : word_split_point(bpe, word, first);
         word_encode(runner, bpe, text_slice(word, first, end));
     }
