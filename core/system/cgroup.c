@@ -81,14 +81,18 @@ static const char *group_find(Pool *pool, const char *process, const char *contr
     return NULL;
 }
 
-/* A mount's paths have octal escapes for spaces and backslashes. */
+/* A mount's paths have octal escapes for spaces and backslashes. This decodes them in place. */
 static const char *path_unescape(char *path)
 {
     char *end = path;
-    for (const char *at = path; *at; at++) {
-        bool escaped = at[0] == '\\' && strspn(at + 1, "01234567") >= 3;
-        *end++ = (char)(escaped ? (at[1] - '0') * 64 + (at[2] - '0') * 8 + (at[3] - '0') : *at);
-        at += escaped ? 3 : 0;
+    for (const char *at = path; *at; end++) {
+        if (at[0] == '\\' && strspn(at + 1, "01234567") >= 3) {
+            *end = (char)((at[1] - '0') * 64 + (at[2] - '0') * 8 + (at[3] - '0'));
+            at += strlen("\\040");
+        } else {
+            *end = *at;
+            at++;
+        }
     }
     *end = '\0';
     return path;

@@ -129,13 +129,33 @@ static json_t *json_embed(Pool *pool, const json_t *value)
     return json_string(json_format(pool, value, JSON_ENCODE_ANY));
 }
 
-/* `call` is already a copy. */
-static bool tool_call_normalize(const MessageContext *context, json_t *call, size_t number)
+/* Gives the function's arguments the form that the template wants: an object, or its JSON in a string. A string that is
+ * already there keeps its spelling. `path` names the arguments in errors. */
+static bool arguments_normalize(const MessageContext *context, json_t *function, const char *path)
+{
+    json_t *given = json_object_get(function, "arguments");
+    json_t *parsed = given;
+    if (!json_parse_embedded(context->pool, path, &parsed, context->error))
+        return false;
+    if (parsed && !json_is_object(parsed))
+        return FAIL_INPUT(context->error, "%s must be an object of names and values", path);
+    bool wants_string = context->probed->requires_string_arguments;
+    if (wants_string && parsed && json_is_string(given))
+        return true;
+    if (!parsed)
+        parsed = json_own(context->pool, json_object());
+    json_object_set_new(function, "arguments", wants_string ? json_embed(context->pool, parsed) : json_incref(parsed));
+    return true;
+}
+
+/* Brings a tool call into OpenAI's form, {"type": "function", "function": {"name": ..., "arguments": ...}}. It changes
+ * `call`, which is already a copy. */
+static bool tool_call_normalize(const MessageContext *context, json_t *call, size_t index)
 {
     if (!json_object_get(call, "function")) {
-        json_object_set_new(call, "function",
-                            json_pack("{s:O*,s:O*}", "name", json_object_get(call, "name"), "arguments",
-                                      json_object_get(call, "arguments")));
+        json_t *name = json_object_get(call, "name");
+        json_t *arguments = json_object_get(call, "arguments");
+        json_object_set_new(call, "function", json_pack("{s:O*,s:O*}", "name", name, "arguments", arguments));
         json_object_del(call, "name");
         json_object_del(call, "arguments");
     }
@@ -143,23 +163,10 @@ static bool tool_call_normalize(const MessageContext *context, json_t *call, siz
         json_object_set_new(call, "type", json_string("function"));
     json_t *function = object_without_nulls(json_object_get(call, "function"));
     json_object_set_new(call, "function", function);
-    const char *name = pool_format(context->pool, "messages[%zu].tool_calls[%zu]", context->index, number);
+    const char *path = pool_format(context->pool, "messages[%zu].tool_calls[%zu]", context->index, index);
     if (!json_string_length(json_object_get(function, "name")))
-        return FAIL_INPUT(context->error, "%s must be an object with a function that has a name and arguments", name);
-    json_t *given = json_object_get(function, "arguments");
-    json_t *arguments = given;
-    name = pool_format(context->pool, "%s.function.arguments", name);
-    if (!json_parse_embedded(context->pool, name, &arguments, context->error))
-        return false;
-    if (arguments && !json_is_object(arguments))
-        return FAIL_INPUT(context->error, "%s must be an object of names and values", name);
-    if (context->probed->requires_string_arguments && arguments && json_is_string(given))
-        return true;
-    arguments = arguments ? arguments : json_own(context->pool, json_object());
-    json_object_set_new(function, "arguments",
-                        context->probed->requires_string_arguments ? json_embed(context->pool, arguments)
-                                                                   : json_incref(arguments));
-    return true;
+        return FAIL_INPUT(context->error, "%s must be an object with a function that has a name and arguments", path);
+    return arguments_normalize(context, function, pool_format(context->pool, "%s.function.arguments", path));
 }
 
 /* Wraps a single object in a list. */
@@ -168,6 +175,7 @@ static json_t *list_of(Pool *pool, json_t *value)
     return json_is_object(value) ? json_own(pool, json_pack("[O]", value)) : value;
 }
 
+/* OpenAI's older `function_call` counts as one tool call, if the message has no others. */
 static bool tool_calls_normalize(const MessageContext *context, json_t *message)
 {
     json_t *given = json_object_get(message, "tool_calls");
@@ -219,8 +227,8 @@ static bool parts_normalize(const MessageContext *context, json_t *message)
         json_t *part = json_array_get(parts, i);
         part = json_is_string(part) ? json_pack("{s:s,s:O}", "type", "text", "text", part) : object_without_nulls(part);
         json_array_append_new(copies, part);
-        ok = context->has_images || part_is_text(part) ||
-             (keeps_parts && part_is(part, "thinking") && template_mentions(context, "thinking")) ||
+        bool is_known_thinking = keeps_parts && part_is(part, "thinking") && template_mentions(context, "thinking");
+        ok = context->has_images || part_is_text(part) || is_known_thinking ||
              FAIL_INPUT(context->error, "messages[%zu].content must be a string or a list of parts of the type text",
                         context->index);
         buffer_append(&joined, text_of(i ? "\n" : ""));
