@@ -1,3 +1,4 @@
+/* Fills the rows of a batch, and walks over the documents that are packed into them. */
 #include "data/batch.h"
 
 #include <string.h>
@@ -11,16 +12,20 @@ static int64_t content_bytes(BatchShape shape)
 
 Batch batch_create(Pool *pool, BatchShape shape)
 {
+    int64_t tokens = shape.batch_size * shape.sequence_length;
+    int64_t spliced = shape.batch_size * batch_spliced_capacity(shape);
+    BatchEncoderInputs encoder_inputs = {
+        .content = pool_alloc(pool, content_bytes(shape), 1),
+        .positions = POOL_NEW(pool, int32_t, shape.batch_size * shape.encoder_length),
+        .placeholder_offsets = POOL_NEW(pool, int32_t, spliced),
+        .indices = POOL_NEW(pool, int64_t, spliced),
+    };
     return (Batch){
         .shape = shape,
-        .input_ids = POOL_NEW(pool, int32_t, shape.batch_size * shape.sequence_length),
-        .targets = POOL_NEW(pool, int32_t, shape.batch_size * shape.sequence_length),
-        .positions = POOL_NEW(pool, int32_t, shape.batch_size * shape.sequence_length),
-        .encoder_inputs = {.content = pool_alloc(pool, content_bytes(shape), 1),
-                           .positions = POOL_NEW(pool, int32_t, shape.batch_size * shape.encoder_length),
-                           .placeholder_offsets =
-                               POOL_NEW(pool, int32_t, shape.batch_size * batch_spliced_capacity(shape)),
-                           .indices = POOL_NEW(pool, int64_t, shape.batch_size * batch_spliced_capacity(shape))},
+        .input_ids = POOL_NEW(pool, int32_t, tokens),
+        .targets = POOL_NEW(pool, int32_t, tokens),
+        .positions = POOL_NEW(pool, int32_t, tokens),
+        .encoder_inputs = encoder_inputs,
         .sources = POOL_NEW(pool, int, shape.batch_size),
         .lengths = POOL_NEW(pool, int32_t, shape.batch_size),
     };
@@ -28,8 +33,9 @@ Batch batch_create(Pool *pool, BatchShape shape)
 
 int64_t batch_bytes(BatchShape shape)
 {
-    int64_t indices = 3 * shape.sequence_length + 2 + shape.encoder_length + 3 * batch_spliced_capacity(shape);
-    return 2 * (shape.batch_size * indices * (int64_t)sizeof(int32_t) + content_bytes(shape));
+    /* The 32-bit words of one row in the arrays of batch_create. An input's index takes two. */
+    int64_t words = 3 * shape.sequence_length + 2 + shape.encoder_length + 3 * batch_spliced_capacity(shape);
+    return 2 * (shape.batch_size * words * (int64_t)sizeof(int32_t) + content_bytes(shape));
 }
 
 void batch_fill_row(Batch *batch, int64_t row, TokenWindow window)
@@ -47,34 +53,34 @@ void batch_fill_row(Batch *batch, int64_t row, TokenWindow window)
     }
 }
 
-void batch_fill_encoder_inputs(Batch *batch, int64_t row, EncoderInputs exhibits)
+void batch_fill_encoder_inputs(Batch *batch, int64_t row, EncoderInputs inputs)
 {
     BatchShape shape = batch->shape;
     int64_t row_bytes = encoder_row_bytes(&shape.encoder);
-    int64_t slots = batch_spliced_capacity(shape);
+    int64_t capacity = batch_spliced_capacity(shape);
     char *content = (char *)batch->encoder_inputs.content + row * shape.encoder_length * row_bytes;
     int32_t *positions = batch->encoder_inputs.positions + row * shape.encoder_length;
     int64_t at = 0;
-    for (int i = 0; i < exhibits.count; i++) {
-        const EncoderInput *exhibit = &exhibits.items[i];
-        ASSERT(at + exhibit->rows <= shape.encoder_length);
-        memcpy(content + at * row_bytes, encoder_input_content(exhibit), (size_t)(exhibit->rows * row_bytes));
-        for (int32_t position = 0; position < exhibit->rows; position++)
+    for (int i = 0; i < inputs.count; i++) {
+        const EncoderInput *input = &inputs.items[i];
+        ASSERT(at + input->rows <= shape.encoder_length);
+        memcpy(content + at * row_bytes, encoder_input_content(input), (size_t)(input->rows * row_bytes));
+        for (int32_t position = 0; position < input->rows; position++)
             positions[at++] = position;
     }
     memset(content + at * row_bytes, 0, (size_t)((shape.encoder_length - at) * row_bytes));
     int64_t padding_rows = shape.encoder.rows_per_input ? shape.encoder.rows_per_input : shape.encoder_length;
     for (int64_t i = 0; at + i < shape.encoder_length; i++)
         positions[at + i] = (int32_t)(i % padding_rows);
-    for (int64_t i = 0; i < slots; i++) {
-        batch->encoder_inputs.placeholder_offsets[row * slots + i] =
-            i < exhibits.count ? (int32_t)exhibits.items[i].placeholder_offset : NO_PLACEHOLDER;
-        batch->encoder_inputs.indices[row * slots + i] = i < exhibits.count ? exhibits.items[i].index : 0;
+    for (int64_t i = 0; i < capacity; i++) {
+        batch->encoder_inputs.placeholder_offsets[row * capacity + i] =
+            i < inputs.count ? (int32_t)inputs.items[i].placeholder_offset : NO_PLACEHOLDER;
+        batch->encoder_inputs.indices[row * capacity + i] = i < inputs.count ? inputs.items[i].index : 0;
     }
 }
 
-/* From `first` until the positions start again. */
-static Range positions_follow(const int32_t *positions, int64_t first, int64_t end)
+/* The span from `first` up to where the positions start again at 0. */
+static Range position_run(const int32_t *positions, int64_t first, int64_t end)
 {
     Range run = {first, 0};
     while (range_end(run) < end && positions[range_end(run)] == run.count)
@@ -84,15 +90,14 @@ static Range positions_follow(const int32_t *positions, int64_t first, int64_t e
 
 bool batch_next_document(const Batch *batch, int64_t row, Range *document)
 {
-    *document = positions_follow(batch->positions, range_end(*document),
-                                 row * batch->shape.sequence_length + batch->lengths[row]);
+    int64_t row_end = row * batch->shape.sequence_length + batch->lengths[row];
+    *document = position_run(batch->positions, range_end(*document), row_end);
     return document->count > 0;
 }
 
 Range batch_next_prompt(const Batch *batch, int64_t row, Range prompt)
 {
-    return positions_follow(batch->encoder_inputs.positions, range_end(prompt),
-                            (row + 1) * batch->shape.encoder_length);
+    return position_run(batch->encoder_inputs.positions, range_end(prompt), (row + 1) * batch->shape.encoder_length);
 }
 
 int64_t batch_count_trained_tokens(const Batch *batch)
@@ -108,13 +113,13 @@ int64_t batch_count_trained_tokens(const Batch *batch)
 Digest batch_digest(const Batch *batch)
 {
     BatchShape shape = batch->shape;
-    int64_t column_bytes = shape.batch_size * (int64_t)sizeof(int32_t);
+    int64_t bytes_per_position = shape.batch_size * (int64_t)sizeof(int32_t);
     Sha256 hash = sha256_init();
-    sha256_update(&hash, batch->input_ids, shape.sequence_length * column_bytes);
-    sha256_update(&hash, batch->targets, shape.sequence_length * column_bytes);
-    sha256_update(&hash, batch->positions, shape.sequence_length * column_bytes);
+    sha256_update(&hash, batch->input_ids, shape.sequence_length * bytes_per_position);
+    sha256_update(&hash, batch->targets, shape.sequence_length * bytes_per_position);
+    sha256_update(&hash, batch->positions, shape.sequence_length * bytes_per_position);
     sha256_update(&hash, batch->encoder_inputs.content, content_bytes(shape));
-    sha256_update(&hash, batch->encoder_inputs.positions, shape.encoder_length * column_bytes);
-    sha256_update(&hash, batch->encoder_inputs.placeholder_offsets, batch_spliced_capacity(shape) * column_bytes);
+    sha256_update(&hash, batch->encoder_inputs.positions, shape.encoder_length * bytes_per_position);
+    sha256_update(&hash, batch->encoder_inputs.placeholder_offsets, batch_spliced_capacity(shape) * bytes_per_position);
     return sha256_final(&hash);
 }

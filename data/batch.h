@@ -1,4 +1,4 @@
-/* One step's sequences, over all ranks, in host memory. */
+/* The global batch of one training step: the sequences of all ranks, in host memory. Each sequence is a row. */
 #pragma once
 
 #include "core/memory/pool.h"
@@ -7,35 +7,36 @@
 
 typedef struct {
     int64_t batch_size, sequence_length;
-    bool has_documents; /* a row may hold several, each from position 0 */
+    bool has_documents; /* a row may hold several documents, each from position 0 */
     EncoderConfig encoder;
-    int64_t encoder_length; /* the rows that a sequence has for its exhibits, a multiple of theirs if that is fixed */
+    int64_t encoder_length; /* a sequence's capacity for encoder rows; a multiple of rows_per_input */
 } BatchShape;
 
 enum { NO_PLACEHOLDER = -1 };
 
-/* A sequence's exhibits, one after another, each from position 0. Padding counts as one more, or where their length is
- * fixed as several. The nth document attends to the nth exhibit, and any further documents to the last. */
+/* Each sequence's encoder inputs lie one after another, each from position 0. Padding counts as one more input, or as
+ * several where their length is fixed. The nth document attends to the nth input, and any further documents to the
+ * last. */
 typedef struct {
-    void *content;                /* [sequences][encoder_length] ids, or rows of features */
-    int32_t *positions;           /* [sequences][encoder_length] */
-    int32_t *placeholder_offsets; /* [sequences][batch_spliced_capacity]: each spliced exhibit's first token, or
-                                     NO_PLACEHOLDER */
-    int64_t *indices;             /* likewise, to say which each is */
+    void *content;                /* [batch_size, encoder_length] ids, or rows of features */
+    int32_t *positions;           /* [batch_size, encoder_length] */
+    int32_t *placeholder_offsets; /* [batch_size, spliced capacity]: first tokens, then NO_PLACEHOLDER */
+    int64_t *indices;             /* [batch_size, spliced capacity]: each input's index in its source */
 } BatchEncoderInputs;
 
 typedef struct {
     BatchShape shape;
-    int32_t *input_ids, *targets, *positions; /* [sequences][length]; a target of IGNORE_INDEX is not counted */
+    /* [batch_size, sequence_length]. The loss mask is in the targets: IGNORE_INDEX is not trained on. */
+    int32_t *input_ids, *targets, *positions;
     BatchEncoderInputs encoder_inputs;
-    int *sources;         /* of each sequence */
-    int32_t *lengths;     /* likewise, without its padding */
-    uint64_t dropout_key; /* of the step, for dropout */
-    bool is_partial;      /* this rank may have only its own rows, so it is told the count of targets */
+    int *sources;         /* [batch_size]: the index of each row's data source */
+    int32_t *lengths;     /* [batch_size]: each row's length without its padding */
+    uint64_t dropout_key; /* the step's random key */
+    bool is_partial;      /* this rank may hold only its own rows, so `trained_tokens` counts those of all */
     int64_t trained_tokens;
 } Batch;
 
-/* The spliced exhibits that a sequence has room for. */
+/* How many spliced encoder inputs one sequence can hold. */
 static inline int64_t batch_spliced_capacity(BatchShape shape)
 {
     if (shape.encoder.mode != ENCODER_SPLICED)
@@ -46,29 +47,33 @@ static inline int64_t batch_spliced_capacity(BatchShape shape)
 
 Batch batch_create(Pool *pool, BatchShape shape);
 
-/* What a rank needs for batches: the one in training, and the one that is read ahead. */
+/* The host memory that a rank needs for two batches: the one in training, and the one that is prefetched. */
 int64_t batch_bytes(BatchShape shape);
 
-/* Tokens of a stream of documents. */
+/* A span of a stream of concatenated documents. */
 typedef struct {
     const int32_t *tokens;
     int64_t count;
     int32_t pad_token;
-    const bool *ends_document; /* which tokens end a document; NULL if the documents see each other */
+    const bool *ends_document; /* [count]; NULL if attention crosses documents */
 } TokenWindow;
 
 /* Fills a row from the start of `window`: each token's target is the next. A short window is padded. */
 void batch_fill_row(Batch *batch, int64_t row, TokenWindow window);
 
-/* Sets a row's exhibits, which must fit, and pads them with zeros. */
-void batch_fill_encoder_inputs(Batch *batch, int64_t row, EncoderInputs exhibits);
+/* Sets a row's encoder inputs, which must fit, and pads them with zeros. */
+void batch_fill_encoder_inputs(Batch *batch, int64_t row, EncoderInputs inputs);
 
-/* Moves on to a row's next document, or gives false at its padding. Start with no tokens at the row's first. */
+/* Advances `document` to the row's next one, or returns false at the padding. Start with an empty range at the row's
+ * first token. */
 MUST_CHECK bool batch_next_document(const Batch *batch, int64_t row, Range *document);
 
-/* Likewise the next prompt among a row's exhibits, of which each document has one if the encoder reads them. */
+/* Returns the prompt after `prompt` among a row's encoder inputs. Where the encoder reads prompts, each document has
+ * one. */
 Range batch_next_prompt(const Batch *batch, int64_t row, Range prompt);
 
-/* Over all ranks' rows. */
+/* Counts the targets that enter the loss, over all ranks' rows. */
 int64_t batch_count_trained_tokens(const Batch *batch);
+
+/* Hashes all that the model sees of the batch. Runs record this digest, and audits compare it. */
 Digest batch_digest(const Batch *batch);

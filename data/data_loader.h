@@ -1,5 +1,5 @@
-/* Brings each rank its rows of every batch. A thread reads the next step's while this one trains. Only rank 0 reads all
- * rows: it needs them for the digest, and tells the others how many targets count. */
+/* The data loader brings each rank its rows of every batch. A thread prefetches the next step's while this one trains.
+ * Only rank 0 reads all rows: it needs them for the digest, and tells the others the number of trained tokens. */
 #pragma once
 
 #include "data/batch_sampler.h"
@@ -7,13 +7,15 @@
 
 typedef struct DataLoader DataLoader;
 
-/* For `steps`, which lie in one stage. The thread ends with the pool. */
+/* Opens a loader for `steps`, which lie in one curriculum stage. Its thread ends with the pool. */
 DataLoader *data_loader_open(Pool *pool, const World *world, const Mesh *mesh, const BatchSampler *sampler,
                              Range steps);
 
-/* Collective. The next step's batch, which lasts until the next call on the feed. Only rank 0 gets the digest. */
-MUST_CHECK bool data_loader_next(DataLoader *feed, const Batch **batch, Digest *digest, Error *error);
+/* Collective. Gives the next step's batch, which lasts until the next call on the loader. Only rank 0 gets the digest.
+ */
+MUST_CHECK bool data_loader_next(DataLoader *loader, const Batch **batch, Digest *digest, Error *error);
 
-/* Collective. Likewise a batch of these held-out rows, which are no more than a step has. */
-MUST_CHECK bool data_loader_read_validation(DataLoader *feed, const int64_t *windows, int64_t count,
-                                            const Batch **batch, Error *error);
+/* Collective. Gives a batch of the validation rows with these indices, which are no more than a step has. It too lasts
+ * until the next call. */
+MUST_CHECK bool data_loader_read_validation(DataLoader *loader, const int64_t *rows, int64_t count, const Batch **batch,
+                                            Error *error);

@@ -1,3 +1,4 @@
+/* Reads a recipe's `data` section, and describes a dataset for checkpoints and reports. */
 #include "data/dataset.h"
 
 #include <stdlib.h>
@@ -30,7 +31,7 @@ static const Field path_fields[] = {
     {0},
 };
 
-/* Those above and those of its reading, in one table. */
+/* Joins `path_fields` and the read options into one table. */
 static Field *source_fields(Pool *pool)
 {
     Field *fields = NULL;
@@ -47,13 +48,15 @@ static Field *source_fields(Pool *pool)
 
 static bool source_read(Pool *pool, const Node *node, DataSource *source, Error *error)
 {
+    ReadOptions *options = &source->read_options;
     source->name = node->key;
     if (!fields_read(node, source_fields(pool), source, error) ||
-        !filters_read(pool, source->read_options.filters_node, &source->read_options.filters, error))
+        !filters_read(pool, options->filters_node, &options->filters, error))
         return false;
     const Node *validation = source->validation_path;
-    if (!validation || validation->kind != NODE_SCALAR ||
-        !number_parse_real(validation->text, &source->validation_fraction))
+    bool is_fraction = validation && validation->kind == NODE_SCALAR &&
+                       number_parse_real(validation->text, &source->validation_fraction);
+    if (!is_fraction)
         return true;
     source->validation_path = NULL;
     return (source->validation_fraction >= 0.0 && source->validation_fraction < 1.0) ||
@@ -66,7 +69,7 @@ static int sources_compare(const void *a, const void *b)
     return strcmp(((const DataSource *)a)->name, ((const DataSource *)b)->name);
 }
 
-static bool path_settle(Pool *pool, const Node *node, const char **path, Error *error)
+static bool path_read(Pool *pool, const Node *node, const char **path, Error *error)
 {
     *path = path_absolute(pool, path_expand_user(pool, node->folder, node->text));
     return node->text[0] || FAIL_NODE(node, error, "must not be empty");
@@ -82,9 +85,9 @@ bool dataset_read(Pool *pool, const Node *node, Dataset *dataset, Error *error)
 {
     *dataset = (Dataset){.node = node};
     if (!fields_read(node, dataset_fields, dataset, error) ||
-        (dataset->cache && !path_settle(pool, node_get(node, "cache"), &dataset->cache, error)) ||
+        (dataset->cache && !path_read(pool, node_get(node, "cache"), &dataset->cache, error)) ||
         (dataset_template_is_path(dataset) &&
-         !path_settle(pool, node_get(node, "chat_template"), &dataset->chat_template, error)))
+         !path_read(pool, node_get(node, "chat_template"), &dataset->chat_template, error)))
         return false;
     const Node *sources = dataset->sources_node;
     if (sources->kind != NODE_MAP || sources->count == 0 || sources->count > MAX_SOURCES)
@@ -115,46 +118,49 @@ bool dataset_has_conversations(const Dataset *dataset)
     return any;
 }
 
-const char *source_files_describe(Pool *pool, const DataSource *source, bool held_out)
+const char *source_files_describe(Pool *pool, const DataSource *source, bool is_validation)
 {
-    InputFiles files = held_out ? source->validation_files : source->files;
-    const TokenCache *store = (held_out ? source->validation : source->train).token_cache;
+    InputFiles files = is_validation ? source->validation_files : source->files;
+    const TokenCache *cache = (is_validation ? source->validation : source->train).token_cache;
     const char *forms = "";
     for (int form = 0; form < FORM_COUNT; form++)
-        if (store->form_counts[form])
+        if (cache->form_counts[form])
             forms = pool_format(pool, "%s%s %s %s record%s", forms, forms[0] ? "," : ";",
-                                number_format_count(store->form_counts[form]).text, form_names[form],
-                                store->form_counts[form] == 1 ? "" : "s");
+                                number_format_count(cache->form_counts[form]).text, form_names[form],
+                                cache->form_counts[form] == 1 ? "" : "s");
     return pool_format(pool, "%s%s", input_files_describe(pool, files), files.any_records ? forms : "");
 }
 
-json_t *source_files_write(const DataSource *source, bool held_out)
+json_t *source_files_write(const DataSource *source, bool is_validation)
 {
-    const TokenCache *store = (held_out ? source->validation : source->train).token_cache;
+    const TokenCache *cache = (is_validation ? source->validation : source->train).token_cache;
     json_t *forms = json_object();
     for (int form = 0; form < FORM_COUNT; form++)
-        if (store->form_counts[form])
-            json_object_set_new(forms, form_names[form], json_integer(store->form_counts[form]));
-    json_t *object = input_files_write(held_out ? source->validation_files : source->files);
+        if (cache->form_counts[form])
+            json_object_set_new(forms, form_names[form], json_integer(cache->form_counts[form]));
+    json_t *object = input_files_write(is_validation ? source->validation_files : source->files);
     json_object_set_new(object, "forms", forms);
     return object;
 }
 
 double source_trained_fraction(const Dataset *dataset, const DataSource *source)
 {
-    const TokenCache *store = source->train.token_cache;
-    int64_t tokens = column_size(store->tokens);
+    const TokenCache *cache = source->train.token_cache;
+    int64_t tokens = column_size(cache->tokens);
     /* Nothing predicts the first token of a document that cannot see the one before. */
-    int64_t firsts = dataset->packing == PACKING_CONCAT ? 0 : column_size(store->record_ends);
-    return (double)(token_cache_has_conversations(store) ? store->trained_tokens : tokens - firsts) / (double)tokens;
+    int64_t first_tokens = dataset->packing == PACKING_CONCAT ? 0 : column_size(cache->record_ends);
+    int64_t trained = token_cache_has_conversations(cache) ? cache->trained_tokens : tokens - first_tokens;
+    return (double)trained / (double)tokens;
 }
 
 int64_t dataset_bytes(const Dataset *dataset)
 {
     int64_t tables = 0;
-    for (const DataSource *source = dataset->sources; source < dataset->sources + dataset->names.count; source++)
-        tables += 1 + (source->validation_path != NULL) + corpus_packing_count(&source->train) +
-                  corpus_packing_count(&source->validation);
+    for (int i = 0; i < dataset->names.count; i++) {
+        const DataSource *source = &dataset->sources[i];
+        int token_caches = source->validation_path ? 2 : 1;
+        tables += token_caches + corpus_packing_count(&source->train) + corpus_packing_count(&source->validation);
+    }
     return tables * TABLE_MEMORY;
 }
 

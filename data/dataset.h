@@ -1,20 +1,21 @@
-/* The `data` section of a recipe: named sources, each with a part for training and perhaps one held out. Nothing here
- * reads their files; data/sources/load.h does. */
+/* The dataset, which is the `data` section of a recipe: named sources, each with a train split and perhaps a validation
+ * split. Nothing here reads their files; data/sources/load.h does. */
 #pragma once
 
 #include "data/encoder_input.h"
 #include "data/sources/corpus.h"
 #include "optim/curriculum.h"
 
+/* How documents are packed into the rows of a batch. */
 typedef enum {
     PACKING_CONCAT,    /* attention crosses documents */
     PACKING_DOCUMENTS, /* each document starts again at position 0 */
     PACKING_NONE,      /* each record has its own row */
 } Packing;
 
-/* What becomes of a whole record that no row can hold. */
+/* What becomes of a whole record that is longer than a row: truncation, or it is dropped. */
 typedef enum {
-    OVERLONG_AUTO, /* it is dropped, but data/sources/drop_limits.h refuses too many */
+    OVERLONG_AUTO, /* drops it, but data/sources/drop_limits.h refuses to drop too many */
     OVERLONG_DROP,
     OVERLONG_TRUNCATE,
 } OverlongPolicy;
@@ -22,13 +23,13 @@ typedef enum {
 typedef struct {
     const char *name;
     const Node *path, *validation_path;
-    double validation_fraction; /* where `validation` is a number */
+    double validation_fraction; /* where the recipe's `validation` is a number */
     OverlongPolicy overlong;
     ReadOptions read_options;
 
-    /* Once loaded. */
+    /* dataset_load sets the rest. */
     int file_count;
-    bool has_records;                   /* in some file of its path, which is then no plain text */
+    bool has_records;                   /* some file of its path is not plain text */
     InputFiles files, validation_files; /* on rank 0 */
     Corpus train, validation;
 } DataSource;
@@ -40,53 +41,58 @@ typedef struct {
     const char *cache, *chat_template; /* or NULL */
     const Node *node, *sources_node;
 
-    EncoderConfig encoder;  /* the model's, which must be set before loading */
-    const Vision *vision;   /* likewise, with the processor in use */
-    bool is_for_evaluation; /* likewise: `path` then takes a data set's validation split, and no cache stays */
+    /* The caller sets these three before loading. */
+    EncoderConfig encoder;
+    const Vision *vision;   /* with the image processor in use; NULL unless the model reads images */
+    bool is_for_evaluation; /* `path` then takes a data set's validation split, and no cache is kept */
 
+    /* dataset_load sets these. */
     bool loaded;
     int32_t end_token;
     Digest chat_digest;
 } Dataset;
 
+/* Parses and checks the recipe's section. */
 MUST_CHECK bool dataset_read(Pool *pool, const Node *node, Dataset *dataset, Error *error);
 
 /* Whether `chat_template` is a file's path, and neither the template itself nor a built-in one's name. */
 bool dataset_template_is_path(const Dataset *dataset);
 
-/* The index of a source, or -1. */
+/* Returns the index of the source with this name, or -1. */
 int dataset_find_source(const Dataset *dataset, const char *name);
 
-/* Whether a stage draws rows from the source with this index. */
+/* Whether a curriculum stage draws rows from the source with this index. */
 static inline bool stage_uses_source(const CurriculumStage *stage, int source)
 {
     return !stage->mixture || stage->mixture[source] > 0.0;
 }
 
-/* Before loading it may have. */
+/* Whether any source holds conversations. Before loading that is unknown, so it returns true. */
 bool dataset_has_conversations(const Dataset *dataset);
 
-/* On rank 0, how a loaded source's path or validation files were read, as in "qa.csv as CSV; 98 alpaca records". */
-const char *source_files_describe(Pool *pool, const DataSource *source, bool held_out);
+/* On rank 0, says how a loaded source's train or validation files were read, as in "qa.csv as CSV; 98 alpaca records".
+ */
+const char *source_files_describe(Pool *pool, const DataSource *source, bool is_validation);
 
-/* The same as a new object, with `formats`, `left_out` and `forms`. */
-json_t *source_files_write(const DataSource *source, bool held_out);
+/* Returns the same facts as a new object, with `formats`, `left_out` and `forms`. */
+json_t *source_files_write(const DataSource *source, bool is_validation);
 
-/* Of the tokens that its path gave, those that count in the loss. */
+/* The fraction of the tokens from the source's `path` that the loss mask keeps. */
 double source_trained_fraction(const Dataset *dataset, const DataSource *source);
 
 /* The memory that a rank needs to read from the caches. */
 int64_t dataset_bytes(const Dataset *dataset);
 
-/* The settings, as a recipe would give them. */
+/* Returns the settings as a new object, as a recipe would give them. */
 json_t *dataset_write(const Dataset *dataset);
 
-/* The packing, and each source's tokens and whether it truncates, which decide the batches. */
+/* Returns a new object with all that decides the batches: the packing, and each source's tokens and whether it
+ * truncates. */
 json_t *dataset_identity(const Dataset *dataset);
 
-/* The same with the versions of the caches and of the rules that made them, for a checkpoint. */
+/* Returns the identity with the versions of the caches and of their preparation, for a checkpoint. */
 json_t *dataset_manifest(const Dataset *dataset);
 
-/* For a source whose tokens differ from those in `manifest`: the key that may be the cause, or NULL. */
+/* For a source whose tokens differ from those in `manifest`, returns the recipe key that may be the cause, or NULL. */
 const char *dataset_changed_key(Pool *pool, const Dataset *dataset, const char *name, const Dataset *before,
                                 const Node *manifest);

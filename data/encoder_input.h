@@ -1,4 +1,5 @@
-/* An exhibit is what a model's encoder reads beside the tokens: a text's ids, or an image as rows of numbers. */
+/* Encoder inputs: what a model's encoder reads beside the tokens. One is a prompt's ids (T5), or an image as rows of
+ * features (ViT, LLaVA). */
 #pragma once
 
 #include "core/base.h"
@@ -6,27 +7,28 @@
 /* How the encoder's rows reach the tokens. */
 typedef enum {
     ENCODER_NONE,
-    ENCODER_CROSS_ATTENTION, /* by cross-attention, from a document to its one exhibit */
-    ENCODER_SPLICED,         /* they take the places of some tokens' embeddings */
+    ENCODER_CROSS_ATTENTION, /* each document attends to its one encoder input */
+    ENCODER_SPLICED,         /* the rows replace the embeddings of placeholder tokens */
 } EncoderMode;
 
 typedef struct {
     EncoderMode mode;
-    int64_t feature_size;        /* the numbers in a row; 0 if rows are ids */
-    int64_t rows_per_input;      /* 0 if exhibits differ in length, which spliced ones may not */
-    Range spliced_rows;          /* an exhibit's rows that take places, one token each */
-    int32_t decoder_start_token; /* with which a document that attends to ids begins */
+    int64_t feature_size;        /* the floats in a row; 0 if rows are token ids */
+    int64_t rows_per_input;      /* 0 if inputs differ in length, which spliced ones may not */
+    Range spliced_rows;          /* the rows of an input that replace a placeholder each */
+    int32_t decoder_start_token; /* begins each document, where the encoder reads prompts */
 } EncoderConfig;
 
 typedef struct {
     int64_t rows;
     const int32_t *ids;         /* [rows] */
-    const float *features;      /* or [rows][feature_width] */
-    int64_t placeholder_offset; /* if it is spliced, the first of its tokens */
-    int64_t index;              /* in training, among its source's */
+    const float *features;      /* [rows, feature_size], in place of ids */
+    int64_t placeholder_offset; /* the index of its first placeholder token, if it is spliced */
+    int64_t index;              /* in training, its index among the images of its source */
 } EncoderInput;
 
-/* A sequence's: one that is attended, or any number that are spliced, in the order of their places. */
+/* The encoder inputs of one sequence: one for cross-attention, or any number of spliced ones in the order of their
+ * placeholders. */
 typedef struct {
     const EncoderInput *items;
     int count;
@@ -38,19 +40,19 @@ static inline bool encoder_reads_prompts(const EncoderConfig *encoder)
     return encoder->mode == ENCODER_CROSS_ATTENTION && !encoder->feature_size;
 }
 
-/* The tokens whose places a spliced exhibit takes. */
-static inline Range encoder_input_placeholders(const EncoderConfig *encoder, const EncoderInput *exhibit)
+/* The placeholder tokens that a spliced input replaces. */
+static inline Range encoder_input_placeholders(const EncoderConfig *encoder, const EncoderInput *input)
 {
-    return (Range){exhibit->placeholder_offset, encoder->spliced_rows.count};
+    return (Range){input->placeholder_offset, encoder->spliced_rows.count};
 }
 
-/* Those of one row, as an id or as features. */
+/* The size of one row of an input, which is an id or a vector of features. */
 static inline int64_t encoder_row_bytes(const EncoderConfig *encoder)
 {
     return encoder->feature_size ? encoder->feature_size * (int64_t)sizeof(float) : (int64_t)sizeof(int32_t);
 }
 
-static inline const void *encoder_input_content(const EncoderInput *exhibit)
+static inline const void *encoder_input_content(const EncoderInput *input)
 {
-    return exhibit->features ? (const void *)exhibit->features : exhibit->ids;
+    return input->features ? (const void *)input->features : input->ids;
 }

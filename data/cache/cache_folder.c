@@ -1,3 +1,4 @@
+/* Finds, builds and publishes the files of cache entries, safely beside other jobs and across hosts. */
 #include "data/cache/cache_folder.h"
 
 #include <errno.h>
@@ -11,120 +12,124 @@
 #include "data/files/input_files.h"
 #include "data/files/paths.h"
 
-/* A file on its way to `path`. The folder's lock only saves work: where it fails, or holds on one host alone, each
- * writer fills a draft of its own, and the first to finish gives the file. */
+/* The right to write the file at `path`. The folder's lock only saves work: where it fails, or holds on one host alone,
+ * each writer fills a temporary file of its own, and the first to finish publishes it. */
 typedef struct {
     Pool pool;
-    const CacheEntry *cache;
+    const CacheEntry *entry;
     const char *path;
-    const char *draft; /* NULL while this rank is not a writer */
+    const char *temp_path; /* NULL while this rank is not a writer */
     int lock;
-} Claim;
+} WriteClaim;
 
 const char *cache_folder_default_path(Pool *pool)
 {
     const char *folder = path_in_user_cache(pool, "minx/tokens");
-    Error unwritable;
-    return folder && folder_create(folder, &unwritable) ? folder : ".minx-tokens";
+    Error ignored;
+    return folder && folder_create(folder, &ignored) ? folder : ".minx-tokens";
 }
 
 /* Whether this user can read the tokens there, or else put them there. */
-static bool folder_serves(Pool *pool, const char *folder)
+static bool entry_is_usable(Pool *pool, const char *folder)
 {
-    const char *store = path_join(pool, folder, TOKEN_CACHE_FILE);
-    return path_is_absent(folder) || (path_is_absent(store) ? access(folder, W_OK) : access(store, R_OK)) == 0;
+    if (path_is_absent(folder))
+        return true;
+    const char *tokens_path = path_join(pool, folder, TOKEN_CACHE_FILE);
+    return path_is_absent(tokens_path) ? access(folder, W_OK) == 0 : access(tokens_path, R_OK) == 0;
 }
 
-CacheEntry cache_folder_find_entry(Pool *pool, const CacheFolder *shelf, Digest version, Permissions permissions)
+CacheEntry cache_folder_find_entry(Pool *pool, const CacheFolder *cache_folder, Digest version, Permissions permissions)
 {
-    const World *world = shelf->world;
+    const World *world = cache_folder->world;
     struct {
         Digest version;
-        Permissions here, elsewhere; /* on another host, the folders above rank 0's shelf guard nothing */
-    } first = {version, permissions};
-    if (world->rank == 0 && shelf->path)
-        first.elsewhere = permissions_intersect(
-            permissions, permissions_inherit((StringList){(const char *[]){shelf->path}, 1}, "/"));
-    world_broadcast(world, 0, &first, sizeof first);
-    CacheEntry cache = {.version = first.version, .permissions = world->rank == 0 ? first.here : first.elsewhere};
-    if (!shelf->path)
-        return cache;
-    cache.folder = path_join(pool, shelf->path, cache.version.hex);
-    if (!folder_serves(pool, cache.folder))
-        cache.folder = pool_format(pool, "%s-%u", cache.folder, (unsigned)geteuid());
-    permissions_restrict_folder(first.here, cache.folder);
+        Permissions here, elsewhere; /* on another host, the folders above rank 0's cache folder guard nothing */
+    } from_rank0 = {version, permissions};
+    if (world->rank == 0 && cache_folder->path)
+        from_rank0.elsewhere = permissions_intersect(
+            permissions, permissions_inherit((StringList){(const char *[]){cache_folder->path}, 1}, "/"));
+    world_broadcast(world, 0, &from_rank0, sizeof from_rank0);
+    CacheEntry entry = {.version = from_rank0.version,
+                        .permissions = world->rank == 0 ? from_rank0.here : from_rank0.elsewhere};
+    if (!cache_folder->path)
+        return entry;
+    entry.folder = path_join(pool, cache_folder->path, entry.version.hex);
+    if (!entry_is_usable(pool, entry.folder))
+        entry.folder = pool_format(pool, "%s-%u", entry.folder, (unsigned)geteuid());
+    permissions_restrict_folder(from_rank0.here, entry.folder);
     /* Whoever can read the tokens needs the files that are derived from them. */
-    const char *store = path_join(pool, cache.folder, TOKEN_CACHE_FILE);
-    if (path_exists(store))
-        cache.permissions = permissions_inherit((StringList){&store, 1}, cache.folder);
-    return cache;
+    const char *tokens_path = path_join(pool, entry.folder, TOKEN_CACHE_FILE);
+    if (path_exists(tokens_path))
+        entry.permissions = permissions_inherit((StringList){&tokens_path, 1}, entry.folder);
+    return entry;
 }
 
-static bool write_refuse(const CacheEntry *cache, const char *cause, Error *error)
+static bool write_error_report(const CacheEntry *entry, const char *cause, Error *error)
 {
-    return FAIL_INPUT(error, "cannot write a token cache in %s: %s; name another folder in data.cache", cache->folder,
+    return FAIL_INPUT(error, "cannot write a token cache in %s: %s; name another folder in data.cache", entry->folder,
                       cause);
 }
 
 /* Makes this rank a writer, unless the file exists or another process is known to be writing in its folder. */
-static bool claim_try(Claim *claim, Error *error)
+static bool claim_try(WriteClaim *claim, Error *error)
 {
-    const CacheEntry *cache = claim->cache;
+    const CacheEntry *entry = claim->entry;
     if (path_exists(claim->path))
         return true;
     if (claim->lock < 0) {
-        bool is_new = path_is_absent(cache->folder);
+        bool is_new = path_is_absent(entry->folder);
         Error cause;
-        if (!folder_create(cache->folder, &cause))
-            return write_refuse(cache, cause.message, error);
+        if (!folder_create(entry->folder, &cause))
+            return write_error_report(entry, cause.message, error);
         if (is_new)
-            permissions_restrict(cache->permissions, cache->folder);
-        const char *lock = path_join(&claim->pool, cache->folder, CACHE_LOCK);
-        claim->lock = open(lock, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-        permissions_restrict(cache->permissions, lock);
+            permissions_restrict(entry->permissions, entry->folder);
+        const char *lock = path_join(&claim->pool, entry->folder, CACHE_LOCK);
+        claim->lock = descriptor_own(&claim->pool, open(lock, O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+        permissions_restrict(entry->permissions, lock);
     }
     if ((flock(claim->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) || path_exists(claim->path))
         return true;
     temp_file_remove_stale(claim->path, false);
-    claim->draft = temp_file_name(&claim->pool, claim->path);
-    return permissions_create_file(cache->permissions, claim->draft) || write_refuse(cache, strerror(errno), error);
+    claim->temp_path = temp_file_name(&claim->pool, claim->path);
+    return permissions_create_file(entry->permissions, claim->temp_path) ||
+           write_error_report(entry, strerror(errno), error);
 }
 
-/* Collective. A file that has appeared meanwhile is the same, and may be open, so it stays. */
-static bool claim_end(const World *world, Claim *claim, bool ok, Error *error)
+/* Collective. Publishes a writer's file. One that has appeared meanwhile is the same, and may be open, so it stays. */
+static bool claim_end(const World *world, WriteClaim *claim, bool ok, Error *error)
 {
-    if (claim->draft) {
+    if (claim->temp_path) {
         bool is_first = false;
-        ok = ok && (path_exists(claim->path) ||
-                    (file_sync(claim->draft, error) && temp_file_publish(claim->draft, claim->path, &is_first, error)));
-        unlink(claim->draft);
+        ok = ok && (path_exists(claim->path) || (file_sync(claim->temp_path, error) &&
+                                                 temp_file_publish(claim->temp_path, claim->path, &is_first, error)));
+        unlink(claim->temp_path);
         if (is_first)
             temp_file_remove_stale(claim->path, true);
     }
-    if (claim->lock >= 0)
-        close(claim->lock);
-    pool_free(&claim->pool);
+    pool_free(&claim->pool); /* which releases the lock */
     return world_all_ok(world, ok, error);
 }
 
 /* Collective. Waits until no rank that `wants` the file lacks it, or some have become its writers. */
-static bool claim_await(const CacheFolder *shelf, Claim *claim, bool wants, bool *needed, Error *error)
+static bool claim_await(const CacheFolder *cache_folder, WriteClaim *claim, bool wants, bool *needed, Error *error)
 {
     enum { PRESENT, BUSY, CLAIMED };
     for (int tries = 0;; tries++) {
-        if (!world_all_ok(shelf->world, !wants || claim_try(claim, error), error))
+        if (!world_all_ok(cache_folder->world, !wants || claim_try(claim, error), error))
             return false;
-        int64_t state = world_max(shelf->world, claim->draft ? CLAIMED : wants && !path_exists(claim->path));
+        bool is_missing = wants && !path_exists(claim->path);
+        int64_t own_state = is_missing ? BUSY : PRESENT;
+        int64_t state = world_max(cache_folder->world, claim->temp_path ? CLAIMED : own_state);
         *needed = state == CLAIMED;
         if (state != BUSY)
             return true;
         if (tries == 20)
-            log_notice(shelf->log, "waiting for another job that is writing %s", claim->path);
+            log_notice(cache_folder->log, "waiting for another job that is writing %s", claim->path);
         usleep(50000);
     }
 }
 
-/* Collective. From rank 0's `path` to that of each other rank that has one. */
+/* Collective. Copies rank 0's `path` to that of each other rank that gives one. */
 static bool file_copy(const World *world, const char *path, Error *error)
 {
     enum { BLOCK_BYTES = 1 * MIB };
@@ -145,36 +150,39 @@ static bool file_copy(const World *world, const char *path, Error *error)
     return world_all_ok(world, ok, error);
 }
 
-/* Having no name, it leaves nothing behind however the process ends. */
-static bool temporary_provide(Pool *pool, const World *world, TableRequest order, TableFile *file, Error *error)
+/* Builds the table in a file without a name, which leaves nothing behind however the process ends. */
+static bool temporary_provide(Pool *pool, const World *world, TableRequest request, TableFile *file, Error *error)
 {
     int descriptor = -1;
     if (!world_all_ok(world, scratch_file_open(pool, &descriptor, error), error))
         return false;
     file->path = pool_format(pool, "/proc/self/fd/%d", descriptor);
     file->is_temporary = true;
-    return world_all_ok(world, order.build(order.task, world->rank == 0 ? file : NULL, error), error) &&
+    return world_all_ok(world, request.build(request.task, world->rank == 0 ? file : NULL, error), error) &&
            (world->size == 1 || file_copy(world, file->path, error));
 }
 
-bool cache_folder_provide_table(Pool *pool, const CacheFolder *shelf, TableRequest order, TableFile *file, Error *error)
+bool cache_folder_provide_table(Pool *pool, const CacheFolder *cache_folder, TableRequest request, TableFile *file,
+                                Error *error)
 {
-    const World *world = shelf->world;
-    *file = (TableFile){.identity = pool_format(pool, "%s/%s", order.entry->version.hex, order.name)};
-    if (!shelf->path)
-        return temporary_provide(pool, world, order, file, error);
-    file->path = path_join(pool, order.entry->folder, order.name);
-    const Claim none = {.cache = order.entry, .path = file->path, .lock = -1};
-    Claim claim = none;
+    const World *world = cache_folder->world;
+    *file = (TableFile){.identity = pool_format(pool, "%s/%s", request.entry->version.hex, request.name)};
+    if (!cache_folder->path)
+        return temporary_provide(pool, world, request, file, error);
+    file->path = path_join(pool, request.entry->folder, request.name);
+    const WriteClaim none = {.entry = request.entry, .path = file->path, .lock = -1};
+    WriteClaim claim = none;
     bool needed = false;
-    bool ok =
-        claim_await(shelf, &claim, world->rank == 0, &needed, error) &&
-        (!needed || order.build(order.task, claim.draft ? &(TableFile){claim.draft, file->identity} : NULL, error));
+    bool ok = claim_await(cache_folder, &claim, world->rank == 0, &needed, error) &&
+              (!needed || request.build(request.task,
+                                        claim.temp_path ? &(TableFile){claim.temp_path, file->identity} : NULL, error));
     ok = claim_end(world, &claim, ok, error);
-    for (needed = world->size > 1; ok && needed;) {
+    /* Ranks on other hosts may still lack the file. Of those that share a folder, one gets a copy. */
+    needed = world->size > 1;
+    while (ok && needed) {
         claim = none;
-        ok = claim_await(shelf, &claim, world->rank != 0, &needed, error) &&
-             (!needed || file_copy(world, world->rank == 0 ? claim.path : claim.draft, error));
+        ok = claim_await(cache_folder, &claim, world->rank != 0, &needed, error) &&
+             (!needed || file_copy(world, world->rank == 0 ? claim.path : claim.temp_path, error));
         ok = claim_end(world, &claim, ok, error);
     }
     return ok;

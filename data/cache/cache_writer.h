@@ -1,5 +1,6 @@
-/* Writes encoded records to a new store. It sees them in the files' order, so it makes the decisions that depend on
- * earlier ones: duplicates, the kind of the source, and the fate of a record in several pieces. */
+/* The cache writer appends encoded records to a new token cache. It sees them in the files' order, so it makes the
+ * decisions that depend on earlier ones: deduplication, whether the source holds documents or conversations, and the
+ * filter result of a record in several pieces. */
 #pragma once
 
 #include "core/log.h"
@@ -19,9 +20,10 @@ typedef struct {
     Table *table;
     TokenCache cache;
     DedupSet seen_keys, validation_keys;
-    uint32_t columns_met;
-    FilterResult result; /* of the record under way */
-    int64_t first_token; /* likewise */
+    uint32_t columns_seen;
+    /* These describe the record whose pieces are arriving. */
+    FilterResult result;
+    int64_t first_token;
     int64_t characters;
 
     /* Under on_error: stop, reading goes on a little after the first bad record, to see if skipping would help. */
@@ -29,13 +31,13 @@ typedef struct {
     int64_t records_after, bytes_after;
 } CacheWriter;
 
-/* The first six members must be set. */
-void cache_writer_begin(Pool *pool, CacheWriter *collector, TableFile file, int64_t vocabulary);
+/* Creates the file. The caller has set the writer's first six members. */
+void cache_writer_begin(Pool *pool, CacheWriter *writer, TableFile file, int64_t vocab_size);
 
-/* Has every record dropped that is also in `validation`, a store of deduplicated records. */
-MUST_CHECK bool cache_writer_exclude_validation(CacheWriter *collector, const TokenCache *validation, Error *error);
+/* Makes the writer drop every record that is also in `validation`, a cache of deduplicated records. */
+MUST_CHECK bool cache_writer_exclude_validation(CacheWriter *writer, const TokenCache *validation, Error *error);
 
-MUST_CHECK bool cache_writer_add(CacheWriter *collector, const Buffer *parcel, Error *error);
+MUST_CHECK bool cache_writer_add(CacheWriter *writer, const Buffer *records, Error *error);
 
 /* `read_error` says why the records end early, or is NULL. A bad record before that point is reported in its place. */
-MUST_CHECK bool cache_writer_finish(CacheWriter *collector, const Error *read_error, Error *error);
+MUST_CHECK bool cache_writer_finish(CacheWriter *writer, const Error *read_error, Error *error);

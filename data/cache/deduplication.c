@@ -1,3 +1,4 @@
+/* A hash table on disk with linear probing, which doubles when it is half full. */
 #include "data/cache/deduplication.h"
 
 #include <errno.h>
@@ -6,7 +7,7 @@
 
 #include "data/files/input_files.h"
 
-enum { FIRST_BITS = 10, SLOTS_READ = 16 };
+enum { FIRST_BITS = 10, SLOTS_PER_READ = 16 };
 
 static bool file_fail(Error *error)
 {
@@ -15,49 +16,52 @@ static bool file_fail(Error *error)
 }
 
 /* A file's holes, and all beyond its end, are free slots. */
-static bool slots_read(const DedupSet *seen, int64_t first, RecordKey keys[SLOTS_READ], Error *error)
+static bool slots_read(const DedupSet *set, int64_t first, RecordKey keys[SLOTS_PER_READ], Error *error)
 {
-    memset(keys, 0, SLOTS_READ * sizeof(RecordKey));
-    return pread(seen->file, keys, SLOTS_READ * sizeof(RecordKey), first * (int64_t)sizeof(RecordKey)) >= 0 ||
+    memset(keys, 0, SLOTS_PER_READ * sizeof(RecordKey));
+    return pread(set->file, keys, SLOTS_PER_READ * sizeof(RecordKey), first * (int64_t)sizeof(RecordKey)) >= 0 ||
            file_fail(error);
 }
 
 /* A key's high bits give its slot, so that a larger table is filled in order. Probing may run past the last one. */
-static bool slot_find(const DedupSet *seen, RecordKey key, int64_t *slot, bool *known, Error *error)
+static bool slot_find(const DedupSet *set, RecordKey key, int64_t *slot, bool *found, Error *error)
 {
-    RecordKey keys[SLOTS_READ];
-    for (int64_t first = (int64_t)(key >> (128 - seen->bits)), i = 0;; i++) {
+    RecordKey keys[SLOTS_PER_READ];
+    int64_t first = (int64_t)(key >> (128 - set->bits));
+    for (int64_t i = 0;; i++) {
         *slot = first + i;
-        if (i % SLOTS_READ == 0 && !slots_read(seen, *slot, keys, error))
+        if (i % SLOTS_PER_READ == 0 && !slots_read(set, *slot, keys, error))
             return false;
-        *known = keys[i % SLOTS_READ] == key;
-        if (*known || !keys[i % SLOTS_READ])
+        *found = keys[i % SLOTS_PER_READ] == key;
+        if (*found || !keys[i % SLOTS_PER_READ])
             return true;
     }
 }
 
-static bool key_add(DedupSet *seen, RecordKey key, bool *known, Error *error)
+static bool key_add(DedupSet *set, RecordKey key, bool *found, Error *error)
 {
     int64_t slot = 0;
-    if (!slot_find(seen, key, &slot, known, error))
+    if (!slot_find(set, key, &slot, found, error))
         return false;
-    seen->count += !*known;
-    return *known || pwrite(seen->file, &key, sizeof key, slot * (int64_t)sizeof key) == sizeof key || file_fail(error);
+    if (*found)
+        return true;
+    set->count++;
+    return descriptor_write_at(set->file, &key, sizeof key, slot * (int64_t)sizeof key) || file_fail(error);
 }
 
-static bool seen_grow(DedupSet *seen, Error *error)
+static bool dedup_set_grow(DedupSet *set, Error *error)
 {
-    DedupSet larger = {.bits = seen->bits ? seen->bits + 1 : FIRST_BITS};
+    DedupSet larger = {.bits = set->bits ? set->bits + 1 : FIRST_BITS};
     bool ok = scratch_file_open(&larger.pool, &larger.file, error);
-    for (int64_t first = 0; ok && larger.count < seen->count; first += SLOTS_READ) {
-        RecordKey keys[SLOTS_READ];
-        bool known = false;
-        ok = slots_read(seen, first, keys, error);
-        for (int i = 0; ok && i < SLOTS_READ; i++)
-            ok = !keys[i] || key_add(&larger, keys[i], &known, error);
+    for (int64_t first = 0; ok && larger.count < set->count; first += SLOTS_PER_READ) {
+        RecordKey keys[SLOTS_PER_READ];
+        bool found = false;
+        ok = slots_read(set, first, keys, error);
+        for (int i = 0; ok && i < SLOTS_PER_READ; i++)
+            ok = !keys[i] || key_add(&larger, keys[i], &found, error);
     }
-    pool_free(&seen->pool);
-    *seen = larger;
+    pool_free(&set->pool);
+    *set = larger;
     return ok;
 }
 
@@ -69,15 +73,15 @@ RecordKey record_key(const Digest *digest)
     return key ? key : 1;
 }
 
-bool dedup_set_contains(const DedupSet *seen, RecordKey key, bool *known, Error *error)
+bool dedup_set_contains(const DedupSet *set, RecordKey key, bool *found, Error *error)
 {
     int64_t slot = 0;
-    *known = false;
-    return !seen->count || slot_find(seen, key, &slot, known, error);
+    *found = false;
+    return !set->count || slot_find(set, key, &slot, found, error);
 }
 
-bool dedup_set_add(DedupSet *seen, RecordKey key, bool *known, Error *error)
+bool dedup_set_add(DedupSet *set, RecordKey key, bool *found, Error *error)
 {
-    bool half_full = !seen->bits || seen->count >> (seen->bits - 1);
-    return (!half_full || seen_grow(seen, error)) && key_add(seen, key, known, error);
+    bool half_full = !set->bits || set->count >> (set->bits - 1);
+    return (!half_full || dedup_set_grow(set, error)) && key_add(set, key, found, error);
 }

@@ -1,15 +1,15 @@
-/* The digests seen so far, cut to 128 bits, in a hash table in a temporary file. It takes no memory of its own, and 32
- * to 96 bytes of disk for each. */
+/* Exact deduplication: the set of record digests seen so far, shortened to 128 bits, as a hash table in a temporary
+ * file. It takes no memory of its own, and 32 to 96 bytes of disk for each record. */
 #pragma once
 
 #include "core/memory/pool.h"
 #include "core/sha256.h"
 
-/* A zeroed one is empty. */
+/* A zeroed set is empty. */
 typedef struct {
     Pool pool;
     int file;
-    int bits; /* of a slot's index */
+    int bits; /* the table has 2^bits slots */
     int64_t count;
 } DedupSet;
 
@@ -18,7 +18,7 @@ typedef unsigned __int128 RecordKey;
 
 RecordKey record_key(const Digest *digest);
 
-MUST_CHECK bool dedup_set_contains(const DedupSet *seen, RecordKey key, bool *known, Error *error);
+MUST_CHECK bool dedup_set_contains(const DedupSet *set, RecordKey key, bool *found, Error *error);
 
 /* Adds the key, and tells whether it was there already. */
-MUST_CHECK bool dedup_set_add(DedupSet *seen, RecordKey key, bool *known, Error *error);
+MUST_CHECK bool dedup_set_add(DedupSet *set, RecordKey key, bool *found, Error *error);

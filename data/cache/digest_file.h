@@ -1,11 +1,12 @@
-/* Digests that took long to compute, kept in the cache. Each is sealed to the last two parts of its path, so one that
- * is damaged or comes from another place counts as absent. */
+/* Small files in the cache folder that each remember a digest that took long to compute. A checksum ties each to the
+ * last two parts of its path, so one that is damaged or was moved counts as absent. */
 #pragma once
 
 #include "core/io/permissions.h"
 #include "core/sha256.h"
 
+/* Returns false if the file is absent or fails its check. */
 MUST_CHECK bool digest_file_read(const char *path, Digest *digest);
 
-/* It is no error if it cannot be kept. */
+/* A failure to write is ignored, since the digest can be computed again. */
 void digest_file_write(const char *path, Permissions permissions, Digest digest);

@@ -1,3 +1,4 @@
+/* The calls into the HDF5 library for token caches. The files carry no times, so equal data gives equal bytes. */
 #include "data/cache/hdf5_array.h"
 
 #include <errno.h>
@@ -38,8 +39,11 @@ bool hdf5_attribute_transfer(hid_t file, const char *name, bool writes, int64_t 
     hid_t attribute = writes ? H5Acreate2(file, name, H5T_STD_I64LE, scalar, H5P_DEFAULT, H5P_DEFAULT)
                              : H5Aopen(file, name, H5P_DEFAULT);
     hid_t space = H5Aget_space(attribute);
-    bool ok = H5Sget_simple_extent_npoints(space) == 1 && (writes ? H5Awrite(attribute, H5T_NATIVE_INT64, value)
-                                                                  : H5Aread(attribute, H5T_NATIVE_INT64, value)) >= 0;
+    bool ok = H5Sget_simple_extent_npoints(space) == 1;
+    if (writes)
+        ok = ok && H5Awrite(attribute, H5T_NATIVE_INT64, value) >= 0;
+    else
+        ok = ok && H5Aread(attribute, H5T_NATIVE_INT64, value) >= 0;
     H5Sclose(space);
     H5Aclose(attribute);
     H5Sclose(scalar);
@@ -74,40 +78,42 @@ Hdf5Array hdf5_array_open(hid_t file, const char *name, ColumnType type, bool is
     return (Hdf5Array){dataset, types[type].host, (int64_t)H5Tget_size(types[type].host)};
 }
 
-int64_t hdf5_array_size(Hdf5Array list)
+int64_t hdf5_array_size(Hdf5Array array)
 {
-    hid_t space = H5Dget_space(list.dataset);
+    hid_t space = H5Dget_space(array.dataset);
     int64_t size = H5Sget_simple_extent_ndims(space) == 1 ? H5Sget_simple_extent_npoints(space) : -1;
     H5Sclose(space);
     return size;
 }
 
-static bool values_transfer(Hdf5Array list, Range range, bool writes, void *values)
+static bool values_transfer(Hdf5Array array, Range range, bool writes, void *values)
 {
     hsize_t first = (hsize_t)range.first;
     hsize_t count = (hsize_t)range.count;
-    hid_t file_space = H5Dget_space(list.dataset);
+    hid_t file_space = H5Dget_space(array.dataset);
     hid_t host_space = H5Screate_simple(1, &count, NULL);
-    bool ok = H5Sselect_hyperslab(file_space, H5S_SELECT_SET, &first, NULL, &count, NULL) >= 0 &&
-              (writes ? H5Dwrite(list.dataset, list.host_type, host_space, file_space, H5P_DEFAULT, values)
-                      : H5Dread(list.dataset, list.host_type, host_space, file_space, H5P_DEFAULT, values)) >= 0;
+    bool ok = H5Sselect_hyperslab(file_space, H5S_SELECT_SET, &first, NULL, &count, NULL) >= 0;
+    if (writes)
+        ok = ok && H5Dwrite(array.dataset, array.host_type, host_space, file_space, H5P_DEFAULT, values) >= 0;
+    else
+        ok = ok && H5Dread(array.dataset, array.host_type, host_space, file_space, H5P_DEFAULT, values) >= 0;
     H5Sclose(host_space);
     H5Sclose(file_space);
     return ok;
 }
 
-bool hdf5_array_write(Hdf5Array list, Range range, const void *values)
+bool hdf5_array_write(Hdf5Array array, Range range, const void *values)
 {
     errno = 0;
-    return H5Dset_extent(list.dataset, (hsize_t[]){(hsize_t)range_end(range)}) >= 0 &&
-           (!range.count || values_transfer(list, range, true, (void *)values));
+    return H5Dset_extent(array.dataset, (hsize_t[]){(hsize_t)range_end(range)}) >= 0 &&
+           (!range.count || values_transfer(array, range, true, (void *)values));
 }
 
-bool hdf5_array_read(Hdf5Array list, Range range, void *values)
+bool hdf5_array_read(Hdf5Array array, Range range, void *values)
 {
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL); /* each thread has its own setting */
     errno = 0;
-    return !range.count || values_transfer(list, range, false, values);
+    return !range.count || values_transfer(array, range, false, values);
 }
 
 bool tables_allow_threads(void)

@@ -1,5 +1,5 @@
-/* HDF5 as a table uses it: a file of lists of numbers, with integer attributes. A handle is negative where a call has
- * failed, and every call on such a one fails too. */
+/* HDF5 as a table uses it: a file of one-dimensional arrays that can grow, with integer attributes. A handle is
+ * negative where a call has failed, and every call on such a handle fails too. */
 #pragma once
 
 #include <hdf5.h>
@@ -13,16 +13,16 @@ MUST_CHECK bool hdf5_attribute_transfer(hid_t file, const char *name, bool write
 
 typedef struct {
     hid_t dataset, host_type;
-    int64_t width; /* of a value in memory */
+    int64_t width; /* the bytes of one value in memory */
 } Hdf5Array;
 
 Hdf5Array hdf5_array_open(hid_t file, const char *name, ColumnType type, bool is_new);
 
-/* Negative if it is no list. */
-int64_t hdf5_array_size(Hdf5Array list);
+/* Returns the number of values, or a negative number if the HDF5 dataset is not one-dimensional. */
+int64_t hdf5_array_size(Hdf5Array array);
 
-/* The list then ends with these values. */
-MUST_CHECK bool hdf5_array_write(Hdf5Array list, Range range, const void *values);
+/* Writes the values, and makes the array end with them. */
+MUST_CHECK bool hdf5_array_write(Hdf5Array array, Range range, const void *values);
 
-/* On any thread, if HDF5 allows threads. */
-MUST_CHECK bool hdf5_array_read(Hdf5Array list, Range range, void *values);
+/* Any thread may call this, if HDF5 allows threads. */
+MUST_CHECK bool hdf5_array_read(Hdf5Array array, Range range, void *values);

@@ -1,3 +1,4 @@
+/* The pipeline of preparation: rank 0 splits files into records, all ranks encode them, and rank 0 writes the cache. */
 #include "data/cache/prepare.h"
 
 #include "core/number.h"
@@ -5,28 +6,28 @@
 #include "data/records/record_encoder.h"
 #include "data/records/record_splitter.h"
 
-enum { PARCEL_BYTES = 1 * MIB /* for each thread */, MAX_PARCEL_BYTES = 32 * MIB };
+enum { BUFFER_BYTES_PER_THREAD = 1 * MIB, MAX_BUFFER_BYTES = 32 * MIB };
 
-/* For each thread, where they bring images and so grow by far. */
-enum { PARCEL_RECORDS = 32 };
+/* Records with images are limited by number, since they grow by far when they are encoded. */
+enum { IMAGE_RECORDS_PER_THREAD = 32 };
 
 typedef struct {
     const Preparation *preparation;
     const World *world;
-    const int *threads; /* of each rank */
+    const int *threads; /* [ranks] */
     RecordEncoder encoder;
-    Buffer parcel, encoded;
+    Buffer records, encoded;
 
-    /* On rank 0. */
-    RecordSplitter *cutter;
-    CacheWriter collector;
-    bool *busy;
+    /* Only rank 0 uses the rest. */
+    RecordSplitter *splitter;
+    CacheWriter writer;
+    bool *busy; /* [ranks]: it has been given records, and its result is yet to be collected */
     bool read_failed, write_failed;
     Error read_error;
-    double began;
-} Crew;
+    double start_time;
+} PrepareState;
 
-static void message_pass(const World *world, int rank, void *bytes, int64_t size, bool sends)
+static void bytes_transfer(const World *world, int rank, void *bytes, int64_t size, bool sends)
 {
     Exchange *exchange = exchange_begin(world->transport, NULL, CHANNEL_HOST);
     if (sends)
@@ -36,32 +37,35 @@ static void message_pass(const World *world, int rank, void *bytes, int64_t size
     exchange_run(exchange);
 }
 
-static void parcel_pass(const World *world, int rank, Buffer *parcel, bool sends)
+/* Sends a buffer of records to `rank`, or receives one from it. */
+static void records_transfer(const World *world, int rank, Buffer *records, bool sends)
 {
-    int64_t size = parcel->size;
-    message_pass(world, rank, &size, sizeof size, sends);
-    parcel->size = 0;
-    buffer_extend(parcel, size);
+    int64_t size = records->size;
+    bytes_transfer(world, rank, &size, sizeof size, sends);
+    records->size = 0;
+    buffer_extend(records, size);
     if (size)
-        message_pass(world, rank, parcel->bytes, size, sends);
+        bytes_transfer(world, rank, records->bytes, size, sends);
 }
 
-/* An empty parcel ends the work. */
-static void crew_help(Crew *crew)
+/* Encodes what rank 0 sends, until that is an empty buffer. */
+static void worker_run(PrepareState *state)
 {
-    for (parcel_pass(crew->world, 0, &crew->parcel, false); crew->parcel.size;) {
-        record_buffer_encode(&crew->encoder, &crew->parcel, crew->world->threads, &crew->encoded);
-        parcel_pass(crew->world, 0, &crew->encoded, true);
-        parcel_pass(crew->world, 0, &crew->parcel, false);
+    for (;;) {
+        records_transfer(state->world, 0, &state->records, false);
+        if (!state->records.size)
+            return;
+        record_buffer_encode(&state->encoder, &state->records, state->world->threads, &state->encoded);
+        records_transfer(state->world, 0, &state->encoded, true);
     }
 }
 
-static void progress_show(const Crew *crew)
+static void progress_show(const PrepareState *state)
 {
-    const Preparation *preparation = crew->preparation;
-    double seconds = clock_seconds() - crew->began;
-    int64_t tokens = column_size(crew->collector.cache.tokens);
-    const Column *images = crew->collector.cache.images.placeholder_offsets;
+    const Preparation *preparation = state->preparation;
+    double seconds = clock_seconds() - state->start_time;
+    int64_t tokens = column_size(state->writer.cache.tokens);
+    const Column *images = state->writer.cache.images.placeholder_offsets;
     if (seconds > 2.0 && images && column_size(images))
         log_progress(preparation->cache_folder->log, false, "reading '%s'  %s images", preparation->name,
                      number_format_count(column_size(images)).text);
@@ -71,49 +75,50 @@ static void progress_show(const Crew *crew)
                      number_format_count((int64_t)((double)tokens / seconds)).text);
 }
 
-/* Only rank 0 is sure to have the images that records name. */
-static bool parcel_fill(Crew *crew, int rank)
+/* Reads the next records for `rank`. With images only rank 0 gets any, since only it is sure to have their files. */
+static bool records_read(PrepareState *state, int rank)
 {
-    Buffer *parcel = &crew->parcel;
-    int64_t threads = crew->threads[rank];
-    if (!crew->preparation->vision)
-        return record_splitter_fill(crew->cutter, parcel, min_i64(MAX_PARCEL_BYTES, threads * PARCEL_BYTES),
-                                    &crew->read_error);
-    for (int64_t i = 0; rank == 0 && i < threads * PARCEL_RECORDS && parcel->size < MAX_PARCEL_BYTES; i++)
-        if (!record_splitter_fill(crew->cutter, parcel, parcel->size + 1, &crew->read_error))
+    Buffer *records = &state->records;
+    int64_t threads = state->threads[rank];
+    if (!state->preparation->vision)
+        return record_splitter_fill(state->splitter, records,
+                                    min_i64(MAX_BUFFER_BYTES, threads * BUFFER_BYTES_PER_THREAD), &state->read_error);
+    for (int64_t i = 0; rank == 0 && i < threads * IMAGE_RECORDS_PER_THREAD && records->size < MAX_BUFFER_BYTES; i++)
+        if (!record_splitter_fill(state->splitter, records, records->size + 1, &state->read_error))
             return false;
     return true;
 }
 
-/* Takes a rank's last result and gives it the next parcel. Rank 0 works on its own last, while the others are busy. */
-static bool rank_visit(Crew *crew, int rank, Error *error)
+/* Collects a rank's last result and gives it the next records. Returns false if none are left. */
+static bool rank_serve(PrepareState *state, int rank, Error *error)
 {
-    if (crew->busy[rank]) {
+    if (state->busy[rank]) {
         if (rank)
-            parcel_pass(crew->world, rank, &crew->parcel, false);
-        crew->write_failed =
-            crew->write_failed || !cache_writer_add(&crew->collector, rank ? &crew->parcel : &crew->encoded, error);
-        progress_show(crew);
+            records_transfer(state->world, rank, &state->records, false);
+        state->write_failed =
+            state->write_failed || !cache_writer_add(&state->writer, rank ? &state->records : &state->encoded, error);
+        progress_show(state);
     }
-    crew->parcel.size = 0;
-    if (!crew->read_failed && !crew->write_failed)
-        crew->read_failed = !parcel_fill(crew, rank);
-    crew->busy[rank] = crew->parcel.size > 0;
-    if (crew->busy[rank] && rank)
-        parcel_pass(crew->world, rank, &crew->parcel, true);
-    else if (crew->busy[rank])
-        record_buffer_encode(&crew->encoder, &crew->parcel, crew->world->threads, &crew->encoded);
-    return crew->busy[rank];
+    state->records.size = 0;
+    if (!state->read_failed && !state->write_failed)
+        state->read_failed = !records_read(state, rank);
+    state->busy[rank] = state->records.size > 0;
+    if (state->busy[rank] && rank)
+        records_transfer(state->world, rank, &state->records, true);
+    else if (state->busy[rank])
+        record_buffer_encode(&state->encoder, &state->records, state->world->threads, &state->encoded);
+    return state->busy[rank];
 }
 
-/* Records that were read before a failure are still collected, so the first fault is reported in any layout. */
-static bool crew_lead(Pool *pool, Crew *crew, TableFile file, Error *error)
+/* Rank 0's part. Records that were read before a failure are still collected, so the same first error is reported in
+ * any layout. */
+static bool leader_run(Pool *pool, PrepareState *state, TableFile file, Error *error)
 {
-    const Preparation *preparation = crew->preparation;
+    const Preparation *preparation = state->preparation;
     const ReadOptions *reading = preparation->read_options;
-    int size = crew->world->size;
-    crew->cutter = record_splitter_create(pool, preparation->files, reading, preparation->tokenizer);
-    crew->collector = (CacheWriter){
+    int size = state->world->size;
+    state->splitter = record_splitter_create(pool, preparation->files, reading, preparation->tokenizer);
+    state->writer = (CacheWriter){
         .log = preparation->cache_folder->log,
         .files = preparation->files,
         .filters = &reading->filters,
@@ -121,19 +126,20 @@ static bool crew_lead(Pool *pool, Crew *crew, TableFile file, Error *error)
         .vision = preparation->vision,
         .columns = preparation->is_validation ? NULL : &reading->columns,
     };
-    crew->busy = POOL_NEW(pool, bool, size);
-    cache_writer_begin(pool, &crew->collector, file, preparation->tokenizer->vocab_size);
-    crew->write_failed =
-        preparation->validation && !cache_writer_exclude_validation(&crew->collector, preparation->validation, error);
+    state->busy = POOL_NEW(pool, bool, size);
+    cache_writer_begin(pool, &state->writer, file, preparation->tokenizer->vocab_size);
+    state->write_failed =
+        preparation->validation && !cache_writer_exclude_validation(&state->writer, preparation->validation, error);
     for (bool any = true; any;) {
         any = false;
+        /* Rank 0 comes last, so that it works on its own records while the others are busy. */
         for (int rank = 1; rank <= size; rank++)
-            any |= rank_visit(crew, rank % size, error);
+            any |= rank_serve(state, rank % size, error);
     }
     for (int rank = 1; rank < size; rank++)
-        parcel_pass(crew->world, rank, &crew->parcel, true);
-    return !crew->write_failed &&
-           cache_writer_finish(&crew->collector, crew->read_failed ? &crew->read_error : NULL, error);
+        records_transfer(state->world, rank, &state->records, true);
+    return !state->write_failed &&
+           cache_writer_finish(&state->writer, state->read_failed ? &state->read_error : NULL, error);
 }
 
 bool preparation_run(const Preparation *preparation, const TableFile *file, Error *error)
@@ -141,18 +147,18 @@ bool preparation_run(const Preparation *preparation, const TableFile *file, Erro
     Pool pool = {0};
     const World *world = preparation->cache_folder->world;
     const ReadOptions *reading = preparation->read_options;
-    Crew crew = {.preparation = preparation,
-                 .world = world,
-                 .threads = world_all_gather(&pool, world, &world->threads, sizeof world->threads),
-                 .encoder = record_encoder_create(&pool, preparation->tokenizer, preparation->vision, reading),
-                 .began = clock_seconds()};
-    crew.encoder.is_seq2seq = preparation->is_seq2seq;
-    crew.encoder.files = preparation->files;
+    PrepareState state = {.preparation = preparation,
+                          .world = world,
+                          .threads = world_all_gather(&pool, world, &world->threads, sizeof world->threads),
+                          .encoder = record_encoder_create(&pool, preparation->tokenizer, preparation->vision, reading),
+                          .start_time = clock_seconds()};
+    state.encoder.is_seq2seq = preparation->is_seq2seq;
+    state.encoder.files = preparation->files;
     if (world->rank != 0)
-        crew_help(&crew);
-    bool ok = world->rank != 0 || crew_lead(&pool, &crew, *file, error);
-    free(crew.parcel.bytes);
-    free(crew.encoded.bytes);
+        worker_run(&state);
+    bool ok = world->rank != 0 || leader_run(&pool, &state, *file, error);
+    free(state.records.bytes);
+    free(state.encoded.bytes);
     pool_free(&pool);
     return ok;
 }

@@ -1,3 +1,4 @@
+/* Buffers, checksums and verifies the blocks of a table's columns. */
 #include "data/cache/table.h"
 
 #include <errno.h>
@@ -12,9 +13,9 @@ enum { PENDING_BYTES = 1 * MIB, MAX_COLUMNS = 10, MAX_SUMMARY_BYTES = 1 * MIB, D
 struct Column {
     Table *table;
     const char *name;
-    const char *place; /* with which the digests of its blocks begin */
+    const char *checksum_prefix; /* is hashed ahead of each block; NULL in format 1 */
     Hdf5Array values, digests;
-    int64_t stored; /* in a new table, whole blocks until it is finished */
+    int64_t stored; /* values in the file; in a new table, whole blocks until it is finished */
     Buffer pending;
 };
 
@@ -39,6 +40,7 @@ static bool damage_report(const Table *table, const char *part, Error *error)
                     table->file.path, cause, part ? part : "");
 }
 
+/* Records a failure, unless `ok` or the table has already had one. */
 static void table_expect(Table *table, bool ok)
 {
     if (ok || table->error.kind)
@@ -79,7 +81,7 @@ static Column *column_attach(Table *table, const char *name, ColumnType type)
     column->stored = max_i64(0, size);
     if (table->file.identity) {
         const char *digests = pool_format(table->pool, "%s_sha256", name);
-        column->place = pool_format(table->pool, "%s/%s", table->file.identity, name);
+        column->checksum_prefix = pool_format(table->pool, "%s/%s", table->file.identity, name);
         column->digests = hdf5_array_open(table->handle, digests, COLUMN_TYPE_BOOL, table->is_new);
         table_expect(table, hdf5_array_size(column->digests) >= 0);
     }
@@ -146,7 +148,7 @@ void table_transfer_count(Table *table, const char *name, int64_t *value)
     }
 }
 
-static void size_transfer(Column *column, int64_t *size)
+static void column_size_transfer(Column *column, int64_t *size)
 {
     table_transfer_count(column->table, pool_format(column->table->pool, "%s_size", column->name), size);
 }
@@ -156,7 +158,7 @@ Column *table_column(Table *table, const char *name, ColumnType type)
     Column *column = column_attach(table, name, type);
     int64_t size = column->stored;
     if (table->summary && !table->is_new)
-        size_transfer(column, &size);
+        column_size_transfer(column, &size);
     table_expect(table, size == column->stored);
     return column;
 }
@@ -166,7 +168,7 @@ static int64_t block_values(const Column *column)
     return TABLE_BLOCK_BYTES / column->values.width;
 }
 
-/* Where the digests of some blocks lie in their list. `range` counts values, and starts at a block. */
+/* Where the digests of some blocks lie in their array. `range` counts values, and starts at a block. */
 static Range digests_range(const Column *column, Range range)
 {
     int64_t size = block_values(column);
@@ -182,7 +184,7 @@ static uint8_t *digests_compute(Pool *pool, const Column *column, Range range, c
         int64_t number = range.first / block_values(column) + i;
         Range block = range_chunk(bytes, i * TABLE_BLOCK_BYTES, TABLE_BLOCK_BYTES);
         ASSERT(hash && EVP_DigestInit_ex(hash, i ? NULL : EVP_sha256(), NULL) &&
-               EVP_DigestUpdate(hash, column->place, strlen(column->place) + 1) &&
+               EVP_DigestUpdate(hash, column->checksum_prefix, strlen(column->checksum_prefix) + 1) &&
                EVP_DigestUpdate(hash, &number, sizeof number) &&
                EVP_DigestUpdate(hash, values + block.first, (size_t)block.count) &&
                EVP_DigestFinal_ex(hash, digests + i * DIGEST_BYTES, NULL));
@@ -194,12 +196,12 @@ static uint8_t *digests_compute(Pool *pool, const Column *column, Range range, c
 /* Reads and checks whole blocks. */
 static bool blocks_read(Pool *pool, const Column *column, Range range, char *values, Error *error)
 {
-    Range places = digests_range(column, range);
-    uint8_t *stored = POOL_NEW(pool, uint8_t, places.count);
-    if (!hdf5_array_read(column->values, range, values) || !hdf5_array_read(column->digests, places, stored))
+    Range digest_range = digests_range(column, range);
+    uint8_t *stored = POOL_NEW(pool, uint8_t, digest_range.count);
+    if (!hdf5_array_read(column->values, range, values) || !hdf5_array_read(column->digests, digest_range, stored))
         return damage_report(column->table, NULL, error);
     const uint8_t *found = digests_compute(pool, column, range, values);
-    for (int64_t at = 0; at < places.count; at += DIGEST_BYTES) {
+    for (int64_t at = 0; at < digest_range.count; at += DIGEST_BYTES) {
         if (memcmp(found + at, stored + at, DIGEST_BYTES) == 0)
             continue;
         long long first = range.first + at / DIGEST_BYTES * block_values(column);
@@ -217,7 +219,7 @@ bool column_read(const Column *column, Range range, void *values, Error *error)
     errno = 0;
     if (range.first < 0 || range.count < 0 || range_end(range) > column->stored)
         return damage_report(column->table, NULL, error);
-    if (!column->place)
+    if (!column->checksum_prefix)
         return hdf5_array_read(column->values, range, values) || damage_report(column->table, NULL, error);
     Pool pool = {0};
     int64_t width = column->values.width;
@@ -240,8 +242,10 @@ bool column_count_below(const Column *column, int64_t limit, int64_t *count, Err
         int64_t offset = 0;
         if (!column_read(column, (Range){middle, 1}, &offset, error))
             return false;
-        *count = offset < limit ? middle + 1 : *count;
-        end = offset < limit ? end : middle;
+        if (offset < limit)
+            *count = middle + 1;
+        else
+            end = middle;
     }
     return true;
 }
@@ -273,7 +277,7 @@ bool table_finish(Table *table, Error *error)
 {
     Column *end = table->columns + table->column_count;
     for (Column *column = table->columns + 1; column < end; column++)
-        size_transfer(column, &(int64_t){column_size(column)});
+        column_size_transfer(column, &(int64_t){column_size(column)});
     Text summary = text_of(json_format(table->pool, table->summary, JSON_COMPACT | JSON_SORT_KEYS));
     column_append(table->columns, summary.bytes, summary.size);
     for (Column *column = table->columns; column < end; column++)

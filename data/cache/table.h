@@ -1,6 +1,7 @@
-/* An HDF5 file of growing lists of numbers, and a few named counts. Each block of a list has a SHA-256 that also covers
- * its place and the table's identity, and is checked whenever the block is read. A table remembers its first failure,
- * so a writer need check only now and then. docs/data.md has the format. */
+/* A table is an HDF5 file of columns of numbers that can grow, and a few named counts. Each block of a column has a
+ * SHA-256 checksum that also covers its position and the table's identity, and is verified whenever the block is read.
+ * A table remembers its first failure, so a writer need check only now and then. docs/reference/data.md has the format.
+ */
 #pragma once
 
 #include "core/io/file.h"
@@ -21,14 +22,14 @@ typedef enum {
 
 typedef struct {
     const char *path;
-    const char *identity; /* no table with other content has it. NULL asks for format 1, which has no digests */
+    const char *identity; /* unique to the content. NULL asks for format 1, which has no checksums */
     bool is_temporary;    /* the path is that of a descriptor, and the file has no name */
 } TableFile;
 
 typedef struct Table Table;
 typedef struct Column Column;
 
-/* Both last as long as the pool. */
+/* A table stays open until the pool is freed. table_check tells whether these succeeded. */
 Table *table_create(Pool *pool, TableFile file);
 Table *table_open(Pool *pool, TableFile file);
 
@@ -37,9 +38,10 @@ int64_t table_format_version(const Table *table);
 /* Creates the column in a new table, and opens it in an old one. */
 Column *table_column(Table *table, const char *name, ColumnType type);
 
-/* Likewise writes or reads a count. */
+/* Writes a count to a new table, or reads it from an old one. */
 void table_transfer_count(Table *table, const char *name, int64_t *value);
 
+/* Fails with the table's first error, if it has had one. */
 MUST_CHECK bool table_check(const Table *table, Error *error);
 
 /* Writes what is pending, and closes a new table. */
@@ -50,7 +52,7 @@ void column_append(Column *column, const void *values, int64_t count);
 void column_truncate(Column *column, int64_t size);
 MUST_CHECK bool column_read(const Column *column, Range range, void *values, Error *error);
 
-/* In a column of offsets that never fall. */
+/* Counts the values below `limit` in a sorted column of int64_t, by binary search. */
 MUST_CHECK bool column_count_below(const Column *column, int64_t limit, int64_t *count, Error *error);
 
 /* Whether one thread may read a column while another uses HDF5. */

@@ -1,3 +1,4 @@
+/* Matches a folder's files against the `data_files` of a dataset card's configs. */
 #include "data/files/dataset_card.h"
 
 #include <fnmatch.h>
@@ -7,7 +8,7 @@
 #include "core/config/yaml.h"
 #include "core/text.h"
 
-/* The words are those of `datasets`. */
+/* Hugging Face datasets knows a split by the same words. */
 static const char *const split_words[SPLIT_NONE][5] = {
     [SPLIT_TRAINING] = {"train", "training"},
     [SPLIT_VALIDATION] = {"validation", "valid", "val", "dev"},
@@ -32,7 +33,10 @@ DataSplit split_of_path(const char *path)
         size_t size = strcspn(path, "/-._ 0123456789");
         DataSplit split = split_of_word(path, size);
         is_mixed |= split != SPLIT_NONE && found != SPLIT_NONE && split != found;
-        found = is_mixed ? SPLIT_NONE : split == SPLIT_NONE ? found : split;
+        if (is_mixed)
+            found = SPLIT_NONE;
+        else if (split != SPLIT_NONE)
+            found = split;
         path += size;
         if (!*path || (*path == '/' && found != SPLIT_NONE))
             return found;
@@ -40,23 +44,23 @@ DataSplit split_of_path(const char *path)
     }
 }
 
-/* The files at hand of one split of one config. */
+/* One split of one config, with those of its files that are present. */
 typedef struct {
     const Node *config;
     const char *split;   /* NULL where the config names none */
-    const char *pattern; /* its first */
+    const char *pattern; /* the first of its patterns, for messages */
     StringList files;
-} Part;
+} CardSplit;
 
 typedef struct {
     Pool *pool;
     const char *folder;
     StringList files;
-    Part *parts;
+    CardSplit *candidates;
     int count;
 } Card;
 
-/* From the line feed before its first key. Empty if there is none. */
+/* Returns the card's YAML, from the line feed before its first key. It is empty if there is none. */
 static const char *card_read(Pool *pool, const char *folder)
 {
     Text text;
@@ -81,7 +85,8 @@ bool dataset_card_exists(const char *folder)
     return exists;
 }
 
-/* Parses only from this key on, since the features before it may be many. Where that fails, the files' names decide. */
+/* Parses only from `configs` on, since the features before it may be many. Where that fails, the files' names decide.
+ */
 static const Node *configs_read(Pool *pool, const char *folder)
 {
     Node *root = NULL;
@@ -97,15 +102,15 @@ static bool pattern_matches(Pool *pool, const char *pattern, const char *file)
     const char *stars = strstr(pattern, "**/");
     if (!stars)
         return fnmatch(pattern, file, strstr(pattern, "**") ? 0 : FNM_PATHNAME) == 0;
-    Pool earlier = *pool;
+    Pool mark = *pool;
     bool matches = fnmatch(pattern, file, 0) == 0 ||
                    fnmatch(pool_format(pool, "%.*s%s", (int)(stars - pattern), pattern, stars + 3), file, 0) == 0;
-    pool_rewind(pool, earlier);
+    pool_rewind(pool, mark);
     return matches;
 }
 
 /* `paths` is a pattern, a list of them, or NULL for all. */
-static void part_add(Card *card, const Node *config, const char *split, const Node *paths)
+static void candidate_add(Card *card, const Node *config, const char *split, const Node *paths)
 {
     Pool *pool = card->pool;
     StringList patterns = {0};
@@ -115,16 +120,16 @@ static void part_add(Card *card, const Node *config, const char *split, const No
         if (!path || path->kind == NODE_SCALAR)
             POOL_APPEND(pool, patterns.items, patterns.count, path_join(pool, folder, path ? path->text : "**"));
     }
-    Part part = {config, split, patterns.count ? patterns.items[0] : ""};
+    CardSplit candidate = {config, split, patterns.count ? patterns.items[0] : ""};
     for (int i = 0; i < card->files.count; i++) {
         bool matches = false;
         for (int j = 0; !matches && j < patterns.count; j++)
             matches = pattern_matches(pool, patterns.items[j], card->files.items[i]);
         if (matches)
-            POOL_APPEND(pool, part.files.items, part.files.count, card->files.items[i]);
+            POOL_APPEND(pool, candidate.files.items, candidate.files.count, card->files.items[i]);
     }
-    if (part.files.count)
-        POOL_APPEND(pool, card->parts, card->count, part);
+    if (candidate.files.count)
+        POOL_APPEND(pool, card->candidates, card->count, candidate);
 }
 
 static void config_add(Card *card, const Node *config)
@@ -132,29 +137,40 @@ static void config_add(Card *card, const Node *config)
     const Node *files = node_get(config, "data_files");
     bool by_splits = files && files->count && (files->kind == NODE_MAP || files->children[0]->kind == NODE_MAP);
     if (!by_splits)
-        part_add(card, config, NULL, files);
+        candidate_add(card, config, NULL, files);
     for (int i = 0; by_splits && i < files->count; i++) {
         const Node *entry = files->children[i];
         if (files->kind == NODE_MAP)
-            part_add(card, config, entry->key, entry);
+            candidate_add(card, config, entry->key, entry);
         else
-            part_add(card, config, node_get_string(entry, "split", NULL), node_get(entry, "path"));
+            candidate_add(card, config, node_get_string(entry, "split", NULL), node_get(entry, "path"));
     }
 }
 
 /* Higher is better, and the config weighs more than the split. */
-static int part_rank(const Part *part, DataSplit wanted)
+static int config_score(const Node *config)
 {
-    const Node *config = part->config;
-    int config_rank = strcasecmp(node_get_string(config, "default", ""), "true") == 0             ? 2
-                      : strcmp(node_get_string(config, "config_name", "default"), "default") == 0 ? 1
-                                                                                                  : 0;
-    const char *name = wanted == SPLIT_TRAINING ? "train" : "validation";
-    DataSplit split = part->split ? split_of_path(part->split) : wanted;
-    int split_rank = split == wanted ? 3 + (!part->split || strcmp(part->split, name) == 0)
-                     : split == (wanted == SPLIT_TRAINING ? SPLIT_NONE : SPLIT_TEST) ? 2
-                                                                                     : 1;
-    return 8 * config_rank + split_rank;
+    if (strcasecmp(node_get_string(config, "default", ""), "true") == 0)
+        return 2;
+    return strcmp(node_get_string(config, "config_name", "default"), "default") == 0 ? 1 : 0;
+}
+
+/* The wanted split's usual name is best, then a synonym, then the nearest stand-in. `name` may be NULL. */
+static int split_score(const char *name, DataSplit wanted)
+{
+    if (!name || strcmp(name, wanted == SPLIT_TRAINING ? "train" : "validation") == 0)
+        return 4;
+    DataSplit split = split_of_path(name);
+    if (split == wanted)
+        return 3;
+    DataSplit stand_in = wanted == SPLIT_TRAINING ? SPLIT_NONE : SPLIT_TEST;
+    return split == stand_in ? 2 : 1;
+}
+
+/* Higher is better, and the config weighs more than the split. */
+static int candidate_score(const CardSplit *candidate, DataSplit wanted)
+{
+    return 8 * config_score(candidate->config) + split_score(candidate->split, wanted);
 }
 
 bool dataset_card_select_files(Pool *pool, const char *folder, DataSplit wanted, StringList *files, bool *is_split,
@@ -167,17 +183,18 @@ bool dataset_card_select_files(Pool *pool, const char *folder, DataSplit wanted,
     *is_split = false;
     if (!card.count)
         return true;
-    const Part *best = card.parts;
+    const CardSplit *best = card.candidates;
     for (int i = 1; i < card.count; i++)
-        best = part_rank(&card.parts[i], wanted) > part_rank(best, wanted) ? &card.parts[i] : best;
-    StringList rivals = {0};
+        if (candidate_score(&card.candidates[i], wanted) > candidate_score(best, wanted))
+            best = &card.candidates[i];
+    StringList ties = {0};
     for (int i = 0; i < card.count; i++)
-        if (part_rank(&card.parts[i], wanted) == part_rank(best, wanted) && rivals.count < 8)
-            POOL_APPEND(pool, rivals.items, rivals.count,
-                        pool_format(pool, "'%s'", path_join(pool, folder, card.parts[i].pattern)));
+        if (candidate_score(&card.candidates[i], wanted) == candidate_score(best, wanted) && ties.count < 8)
+            POOL_APPEND(pool, ties.items, ties.count,
+                        pool_format(pool, "'%s'", path_join(pool, folder, card.candidates[i].pattern)));
     *is_split = best->split != NULL;
     *files = best->files;
-    return rivals.count < 2 ||
+    return ties.count < 2 ||
            FAIL_INPUT(error, "the data set in %s has several configs or splits, and no default; name one, such as %s",
-                      folder[0] ? folder : ".", string_list_format(pool, rivals));
+                      folder[0] ? folder : ".", string_list_format(pool, ties));
 }

@@ -1,5 +1,5 @@
-/* Which files of a folder are data: all of some source code or texts, or one split of a data set. docs/data-files.md
- * has the rules. */
+/* Decides which files of a folder are data: all of some source code or texts, or one split of a data set.
+ * docs/reference/data-files.md has the rules. */
 #pragma once
 
 #include "data/files/dataset_card.h"

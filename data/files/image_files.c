@@ -1,3 +1,4 @@
+/* Finds the image files of a source, so that the key of its token cache can cover them. */
 #include "data/files/image_files.h"
 
 #include <fnmatch.h>
@@ -10,18 +11,21 @@
 bool image_files_select(Log *log, const Vision *vision, InputFiles *files, Error *error)
 {
     const char *first = files->count ? files->items[0].name : NULL;
-    const char *stray = NULL;
+    const char *first_unusable = NULL;
     int count = files->count;
-    int strays = 0;
+    int unusable_count = 0;
     files->count = 0;
     for (int i = 0; i < count; i++) {
         InputFile file = files->items[i];
         file.is_image = file_is_image(file.name);
         file.format = file.is_image ? FORMAT_TEXT : file.format;
-        bool is_stray = vision_is_classifier(vision) && !file.is_image && file.format == FORMAT_TEXT;
-        stray = is_stray && !strays++ ? file.name : stray;
-        if (file.is_image ? vision_is_classifier(vision) && !files->any_records : !is_stray)
+        bool is_unusable = vision_is_classifier(vision) && !file.is_image && file.format == FORMAT_TEXT;
+        if (is_unusable) {
+            first_unusable = first_unusable ? first_unusable : file.name;
+            unusable_count++;
+        } else if (!file.is_image || (vision_is_classifier(vision) && !files->any_records)) {
             files->items[files->count++] = file;
+        }
     }
     if (first && !files->count)
         return FAIL_INPUT(error,
@@ -29,9 +33,9 @@ bool image_files_select(Log *log, const Vision *vision, InputFiles *files, Error
                               ? "%s is no data for a classifier; give a folder of images for each class, or JSON Lines"
                               : "%s is an image alone; give JSON Lines of conversations that name their images",
                           first);
-    if (strays)
-        log_notice(log, "passing over %d file%s that a classifier cannot train on, such as %s", strays,
-                   strays == 1 ? "" : "s", stray);
+    if (unusable_count)
+        log_notice(log, "passing over %d file%s that a classifier cannot train on, such as %s", unusable_count,
+                   unusable_count == 1 ? "" : "s", first_unusable);
     return true;
 }
 
@@ -39,10 +43,10 @@ typedef struct {
     Pool *pool;
     const char *folder;
     InputFiles *images;
-} Search;
+} ImageSearch;
 
-/* It may take more than the encoder reads, which only makes the version depend on more. */
-static void locations_collect(const Search *search, json_t *value, bool is_named)
+/* This may find more images than the record encoder reads, which only makes the cache key depend on more. */
+static void locations_collect(const ImageSearch *search, json_t *value, bool is_named)
 {
     const char *location = is_named && json_is_string(value) ? image_location(value) : NULL;
     if (location && !image_location_is_url(location)) {
@@ -58,11 +62,11 @@ static void locations_collect(const Search *search, json_t *value, bool is_named
         locations_collect(search, member, fnmatch("@(image?(s|_url)|file_name|url|path)", key, FNM_EXTMATCH) == 0);
 }
 
-static void parcel_list(Pool *pool, const InputFile *file, const ColumnMapping *columns, const Buffer *parcel,
-                        InputFiles *images)
+static void records_list_images(Pool *pool, const InputFile *file, const ColumnMapping *columns, const Buffer *records,
+                                InputFiles *images)
 {
-    Search search = {pool, path_parent(pool, file->name), images};
-    for (const Record *record = NULL; (record = record_buffer_next(parcel, record));) {
+    ImageSearch search = {pool, path_parent(pool, file->name), images};
+    for (const Record *record = record_buffer_first(records); record; record = record_buffer_next(records, record)) {
         Text line = record_payload(record);
         const char *start = memchr(line.bytes, '{', (size_t)line.size);
         Pool scratch = {0};
@@ -75,25 +79,26 @@ static void parcel_list(Pool *pool, const InputFile *file, const ColumnMapping *
 
 bool image_files_list(Pool *pool, InputFiles files, const ColumnMapping *columns, InputFiles *all, Error *error)
 {
-    Buffer parcel = {0};
+    Buffer records = {0};
     bool ok = true;
     *all = (InputFiles){0};
     for (int i = 0; i < files.count; i++)
         POOL_APPEND(pool, all->items, all->count, files.items[i]);
     for (InputFile *file = files.items; ok && file < files.items + files.count; file++) {
+        if (file->format == FORMAT_TEXT)
+            continue;
         Pool scratch = {0};
-        ReadOptions none = {0};
+        ReadOptions defaults = {0};
         InputFiles one = {.items = file, .count = 1, .columns = files.columns};
-        RecordSplitter *cutter =
-            file->format == FORMAT_TEXT ? NULL : record_splitter_create(&scratch, one, &none, NULL);
-        for (bool more = cutter; ok && more; more = parcel.size > 0) {
-            parcel.size = 0;
-            ok = record_splitter_fill(cutter, &parcel, MIB, error);
-            parcel_list(pool, file, columns, &parcel, all);
-        }
+        RecordSplitter *splitter = record_splitter_create(&scratch, one, &defaults, NULL);
+        do {
+            records.size = 0;
+            ok = record_splitter_fill(splitter, &records, MIB, error);
+            records_list_images(pool, file, columns, &records, all);
+        } while (ok && records.size > 0);
         pool_free(&scratch);
     }
-    free(parcel.bytes);
+    free(records.bytes);
     return ok;
 }
 

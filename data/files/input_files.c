@@ -1,3 +1,4 @@
+/* Lists and hashes a source's input files. */
 #include "data/files/input_files.h"
 
 #include <errno.h>
@@ -11,37 +12,33 @@
 
 #include "data/images/image.h"
 
-static void descriptor_close(void *descriptor)
-{
-    close(*(int *)descriptor);
-}
-
 bool scratch_file_open(Pool *pool, int *descriptor, Error *error)
 {
     char *path = path_temp_template(pool);
-    int *kept = POOL_NEW(pool, int, 1);
-    *descriptor = *kept = mkostemp(path, O_CLOEXEC);
-    if (*kept < 0)
+    *descriptor = descriptor_own(pool, mkostemp(path, O_CLOEXEC));
+    if (*descriptor < 0)
         return FAIL_RUN(error, "cannot create %s: %s; set TMPDIR to another folder", path, strerror(errno));
     unlink(path);
-    pool_defer(pool, descriptor_close, kept);
     return true;
 }
 
-/* Files are read twice, for their digest and for their tokens. */
+/* Copies a pipe to a temporary file, since files are read twice: for their digest and for their tokens. */
 static bool pipe_copy(Pool *pool, InputFile *file, Error *error)
 {
     int copy = -1;
     if (!scratch_file_open(pool, &copy, error))
         return false;
     char block[16 * KIB];
-    int pipe = open(file->name, O_RDONLY | O_CLOEXEC);
+    Pool scratch = {0};
+    int pipe = descriptor_own(&scratch, open(file->name, O_RDONLY | O_CLOEXEC));
     ssize_t count = -1;
-    while (pipe >= 0 && (count = read(pipe, block, sizeof block)) > 0 && write(copy, block, (size_t)count) == count)
-        continue;
+    for (int64_t copied = 0; pipe >= 0; copied += count) {
+        count = read(pipe, block, sizeof block);
+        if (count <= 0 || !descriptor_write_at(copy, block, count, copied))
+            break;
+    }
     bool ok = count == 0 || FAIL_INPUT(error, "cannot copy %s to a temporary file: %s", file->name, strerror(errno));
-    if (pipe >= 0)
-        close(pipe);
+    pool_free(&scratch);
     file->path = pool_format(pool, "/proc/self/fd/%d", copy);
     return ok;
 }
@@ -58,6 +55,7 @@ bool input_files_add(Pool *pool, InputFiles *files, InputFile file, Error *error
     return true;
 }
 
+/* The number by which stored digests know a file's format. */
 static uint8_t format_number(const InputFile *file)
 {
     return (uint8_t)(file->is_image ? 0 : file->format - FORMAT_TEXT);
@@ -77,11 +75,11 @@ Digest input_files_identity(InputFiles files, bool *settled)
         struct timespec changed = status.st_ctim;
         double age = (double)(now.tv_sec - changed.tv_sec) + 1e-9 * (double)(now.tv_nsec - changed.tv_nsec);
         *settled &= age > (changed.tv_nsec ? 0.02 : 2.0);
-        const int64_t facts[] = {status.st_size,        (int64_t)status.st_ino, changed.tv_sec,     changed.tv_nsec,
-                                 status.st_mtim.tv_sec, status.st_mtim.tv_nsec, format_number(file)};
+        const int64_t metadata[] = {status.st_size,        (int64_t)status.st_ino, changed.tv_sec,     changed.tv_nsec,
+                                    status.st_mtim.tv_sec, status.st_mtim.tv_nsec, format_number(file)};
         const char *path = path_resolve(&pool, file->path);
         sha256_update(&hash, path, (int64_t)strlen(path) + 1);
-        sha256_update(&hash, facts, sizeof facts);
+        sha256_update(&hash, metadata, sizeof metadata);
         pool_free(&pool);
     }
     return sha256_final(&hash);
@@ -104,11 +102,11 @@ bool input_files_digest(InputFiles files, int threads, Digest *digest, Error *er
 #pragma omp parallel for ordered schedule(dynamic) num_threads(threads)
     for (int i = 0; i < files.count; i++) {
         Digest own = {0};
-        Error fault;
-        bool read = file_digest(&files.items[i], &own, &fault);
+        Error file_error;
+        bool read = file_digest(&files.items[i], &own, &file_error);
 #pragma omp ordered
         {
-            ok = ok && (read || FAIL_INPUT(error, "%s", fault.message));
+            ok = ok && (read || FAIL_INPUT(error, "%s", file_error.message));
             sha256_update(&hash, &own, sizeof own);
             sha256_update(&hash, &(uint8_t){format_number(&files.items[i])}, 1);
         }

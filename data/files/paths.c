@@ -1,3 +1,4 @@
+/* Walks folders and matches globs, without entering MINX's own runs and caches. */
 #include "data/files/paths.h"
 
 #include <errno.h>
@@ -47,9 +48,12 @@ static bool path_expand(Pool *pool, const char *path, int depth, StringList *fil
 static const char *glob_escape(Pool *pool, const char *folder)
 {
     char *escaped = POOL_NEW(pool, char, 2 * (int64_t)strlen(folder) + 1);
-    for (char *end = escaped; *folder; *end++ = *folder++)
-        if (strchr("*?[\\~", *folder))
+    char *end = escaped;
+    for (const char *next = folder; *next; next++) {
+        if (strchr("*?[\\~", *next))
             *end++ = '\\';
+        *end++ = *next;
+    }
     return escaped;
 }
 
@@ -60,12 +64,16 @@ static const char *pattern_of(Pool *pool, const char *folder, const char *text)
 
 static bool has_wildcard(const char *pattern)
 {
-    for (; *pattern && !strchr("*?[", *pattern); pattern++)
-        pattern += pattern[0] == '\\' && pattern[1];
-    return *pattern;
+    for (; *pattern; pattern++) {
+        if (strchr("*?[", *pattern))
+            return true;
+        if (pattern[0] == '\\' && pattern[1])
+            pattern++;
+    }
+    return false;
 }
 
-/* The entries of `folder` that one part of a pattern matches. */
+/* Appends the entries of `folder` that one part of a pattern matches. */
 static bool part_match(Pool *pool, const char *folder, const char *part, StringList *matches, Error *error)
 {
     if (!folder_access_check(folder, has_wildcard(part) ? R_OK | X_OK : X_OK, error))
@@ -79,7 +87,8 @@ static bool part_match(Pool *pool, const char *folder, const char *part, StringL
     return ok;
 }
 
-/* A part at a time, since glob() lacks the double star, enters runs, and passes over folders that it cannot enter. */
+/* Matches one part of the pattern at a time, since glob() lacks the double star, enters runs, and passes over folders
+ * that it cannot enter. */
 static bool pattern_match(Pool *pool, const char *folder, const char *pattern, int depth, StringList *matches,
                           Error *error)
 {
@@ -90,25 +99,29 @@ static bool pattern_match(Pool *pool, const char *folder, const char *pattern, i
     }
     const char *rest = pattern + strcspn(pattern, "/");
     const char *part = pool_strndup(pool, pattern, (size_t)(rest - pattern));
-    bool recurs = rest[0] && strcmp(part, "**") == 0;
+    bool is_recursive = rest[0] && strcmp(part, "**") == 0;
     StringList found = {0};
     bool ok = depth_check(folder, depth, error) &&
-              (!recurs || pattern_match(pool, folder, rest, depth, matches, error)) &&
+              (!is_recursive || pattern_match(pool, folder, rest, depth, matches, error)) &&
               part_match(pool, folder, part, &found, error);
-    for (int i = 0; ok && i < found.count; i++)
-        if (!rest[0] ||
-            (path_is_folder(found.items[i]) && !(has_wildcard(part) && folder_is_ours(pool, found.items[i]))))
-            ok = pattern_match(pool, found.items[i], recurs ? pattern : rest, depth + recurs, matches, error);
+    const char *remaining = is_recursive ? pattern : rest;
+    int next_depth = is_recursive ? depth + 1 : depth;
+    for (int i = 0; ok && i < found.count; i++) {
+        const char *path = found.items[i];
+        if (!rest[0] || (path_is_folder(path) && !(has_wildcard(part) && folder_is_ours(pool, path))))
+            ok = pattern_match(pool, path, remaining, next_depth, matches, error);
+    }
     return ok;
 }
 
-/* The deepest folder that holds them all. */
+/* Returns the deepest folder that holds all the paths. */
 static const char *folder_in_common(Pool *pool, StringList sorted)
 {
     const char *first = sorted.items[0];
     size_t size = 0;
     for (size_t i = 0; first[i] && first[i] == sorted.items[sorted.count - 1][i]; i++)
-        size = first[i] == '/' ? i + 1 : size;
+        if (first[i] == '/')
+            size = i + 1;
     return pool_strndup(pool, first, size);
 }
 

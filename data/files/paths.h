@@ -1,4 +1,4 @@
-/* From what a recipe says about where its data lies to a list of files. */
+/* Expands the paths, folders and globs of a recipe's source into lists of files. */
 #pragma once
 
 #include <jansson.h>
@@ -6,17 +6,16 @@
 #include "core/config/node.h"
 #include "core/io/file.h"
 
-/* It marks a run's folder, which holds no data even if it lies among some. */
+/* This file marks a run's folder, which holds no data even if it lies among some. */
 #define RESOLVED_RECIPE "recipe.resolved.yaml"
 
-/* Likewise for the folder of a token cache. */
+/* This file marks a token cache's folder, which holds no data either. */
 #define CACHE_LOCK ".minx-cache.lock"
 
-/* The files of one entry, sorted by their bytes. */
+/* The files that one entry of `path` stands for, sorted by the bytes of their names. */
 typedef struct {
     const Node *node;
-    const char
-        *folder; /* with which they all start, if the entry takes whatever lies there; or NULL if it picks them */
+    const char *folder; /* their common folder, if the entry takes whatever lies there; NULL if it picks files */
     StringList files;
 } PathListing;
 
@@ -29,5 +28,5 @@ typedef struct {
  * or caches, and so is ** in a glob. One that cannot be read is an error. */
 MUST_CHECK bool paths_expand(Pool *pool, const Node *node, PathListings *listings, Error *error);
 
-/* The same node with absolute paths, as a new value. */
+/* Returns the node as a new JSON value, with absolute paths. */
 json_t *paths_write(const Node *node);

@@ -1,3 +1,4 @@
+/* Turns a source's paths into its input files, and describes them for reports. */
 #include "data/files/selection.h"
 
 #include "core/config/json.h"
@@ -26,15 +27,15 @@ static bool listing_add(Pool *pool, const PathListing *listing, FileFormat forma
     return ok;
 }
 
-bool input_files_find(Pool *pool, const Node *paths, const ReadOptions *reading, DataSplit split, InputFiles *files,
+bool input_files_find(Pool *pool, const Node *paths, const ReadOptions *options, DataSplit split, InputFiles *files,
                       Error *error)
 {
     PathListings listings;
-    *files = (InputFiles){.columns = read_options_columns(pool, reading)};
+    *files = (InputFiles){.columns = read_options_columns(pool, options)};
     if (!paths_expand(pool, paths, &listings, error))
         return false;
     for (const PathListing *listing = listings.items; listing < listings.items + listings.count; listing++)
-        if (!listing_add(pool, listing, reading->format, split, files, error)) {
+        if (!listing_add(pool, listing, options->format, split, files, error)) {
             node_prefix_path(listing->node, error);
             return false;
         }
@@ -65,14 +66,16 @@ static const char *names_abridge(Pool *pool, StringList names)
 {
     int shown = names.count > MAX_NAMES_SHOWN + 1 ? MAX_NAMES_SHOWN : names.count;
     const char *text = "";
-    for (int i = 0; i < shown; i++)
-        text = pool_format(pool, "%s%s%s", text, !i ? "" : i == names.count - 1 ? " and " : ", ", names.items[i]);
+    for (int i = 0; i < shown; i++) {
+        const char *separator = i == names.count - 1 ? " and " : ", ";
+        text = pool_format(pool, "%s%s%s", text, i ? separator : "", names.items[i]);
+    }
     return shown == names.count
                ? text
                : pool_format(pool, "%s and %s more", text, number_format_count(names.count - shown).text);
 }
 
-/* Images take the place of FORMAT_AUTO. */
+/* Groups the files' names by format. Images go in the group of FORMAT_AUTO. */
 static void names_group(Pool *pool, InputFiles files, StringList groups[FILE_FORMAT_COUNT])
 {
     for (const InputFile *file = files.items; file < files.items + files.count; file++) {

@@ -1,5 +1,5 @@
-/* Which files a source reads, and as what. A file that is named is always read. Of a data set's folder, only the data
- * of one split is. */
+/* Selects the files that a source reads, and their formats. A file that the recipe names is always read. From a data
+ * set's folder, only the data of one split is. */
 #pragma once
 
 #include <jansson.h>
@@ -8,14 +8,15 @@
 #include "data/records/read_options.h"
 
 /* `paths` is as paths_expand takes it. `split` is SPLIT_TRAINING or SPLIT_VALIDATION. */
-MUST_CHECK bool input_files_find(Pool *pool, const Node *paths, const ReadOptions *reading, DataSplit split,
+MUST_CHECK bool input_files_find(Pool *pool, const Node *paths, const ReadOptions *options, DataSplit split,
                                  InputFiles *files, Error *error);
 
-/* Those of `files` that are none of `others`, under any name. */
+/* Returns those of `files` that are not among `others`, under any name. */
 InputFiles input_files_without(Pool *pool, InputFiles files, InputFiles others);
 
-/* As in "d/train.jsonl as JSON Lines, leaving out d/README.md and d/test.jsonl". Of many files it names a few. */
+/* Describes the files, as in "d/train.jsonl as JSON Lines, leaving out d/README.md and d/test.jsonl". Of many files it
+ * names a few. */
 const char *input_files_describe(Pool *pool, InputFiles files);
 
-/* The same as a new value: the number of files in each of the `formats`, and the names that were `left_out`. */
+/* Returns a new object with the number of files in each of the `formats`, and the names that were `left_out`. */
 json_t *input_files_write(InputFiles files);

@@ -1,4 +1,4 @@
-/* Parquet and Arrow files, through the module in arrow/. */
+/* The row readers for Parquet and Arrow files, which call the module in arrow/. */
 #include <dlfcn.h>
 #include <openssl/evp.h>
 
@@ -16,7 +16,7 @@ typedef struct {
     int64_t count;
 } ArrowTable;
 
-/* It stays loaded, since Arrow has work to do at exit. */
+/* The module stays loaded, since Arrow has work to do at exit. */
 static bool module_load(Pool *pool, const InputFile *input, const ArrowModule **module, Error *error)
 {
     const char *prefix = path_parent(pool, path_parent(pool, path_resolve(pool, "/proc/self/exe")));
@@ -36,7 +36,8 @@ static bool module_load(Pool *pool, const InputFile *input, const ArrowModule **
            FAIL_INPUT(error, "%s belongs to another build of MINX; install both from one", path);
 }
 
-/* An object, so that it can be an image but never a text. The decoder tells an image's type by its content. */
+/* Appends a file's bytes as an object with a data: URL, so that it can be an image but never a text. The decoder tells
+ * an image's type by its content. */
 static void file_append(Buffer *json, Text bytes)
 {
     buffer_append(json, text_of("{\"url\":\"data:image/*;base64,"));
@@ -46,7 +47,7 @@ static void file_append(Buffer *json, Text bytes)
     buffer_append(json, text_of("\"}"));
 }
 
-/* Some writers store strings as bytes. A row over the limit stays over it, for the cutter to report. */
+/* Some writers store strings as bytes. A row over the limit stays over it, for the record splitter to report. */
 static void part_put(void *context, JsonPart kind, const char *bytes, int64_t size)
 {
     Buffer *json = context;
@@ -70,7 +71,8 @@ static void table_close(void *object)
 
 static bool table_begin(Pool *pool, RowSource source, void **state, Error *error)
 {
-    ArrowTable *table = *state = POOL_NEW(pool, ArrowTable, 1);
+    ArrowTable *table = POOL_NEW(pool, ArrowTable, 1);
+    *state = table;
     table->input = source.file;
     if (text_stream_is_compressed(source.stream))
         return FAIL_INPUT(error,
@@ -88,14 +90,14 @@ static bool table_next(void *state, FileRow *row, Error *error)
 {
     ArrowTable *table = state;
     table->json.size = 0;
-    const char *fault = table->module->next(table->file, (JsonOutput){part_put, &table->json});
+    const char *cause = table->module->next(table->file, (JsonOutput){part_put, &table->json});
     *row = (FileRow){.text = table->json.size ? buffer_text(&table->json) : (Text){0}, .index = ++table->count};
-    return !fault ||
+    return !cause ||
            FAIL_INPUT(error,
                       "%s cannot be read as %s from row %lld on (%.*s); it is damaged, cut short or of another "
                       "format, so fetch or export it again",
                       table->input->name, file_formats[table->input->format].title, (long long)row->index,
-                      (int)min_i64(300, (int64_t)strcspn(fault, "\n")), fault);
+                      (int)min_i64(300, (int64_t)strcspn(cause, "\n")), cause);
 }
 
 const RowReader parquet_rows = {table_begin, table_next};

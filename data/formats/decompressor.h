@@ -1,4 +1,5 @@
-/* The bytes of a file that may be compressed with gzip or zstd, in any number of members. Its content decides. */
+/* Decompression: the bytes of a file that may be compressed with gzip or zstd, in any number of members. Its content
+ * decides which. */
 #pragma once
 
 #include "core/io/file.h"
@@ -6,10 +7,10 @@
 typedef struct Decompressor Decompressor;
 
 /* `name` stands for the path in messages. */
-MUST_CHECK bool decompressor_open(Pool *pool, const char *path, const char *name, Decompressor **unpacker,
+MUST_CHECK bool decompressor_open(Pool *pool, const char *path, const char *name, Decompressor **decompressor,
                                   Error *error);
 
-bool decompressor_is_compressed(const Decompressor *unpacker);
+bool decompressor_is_compressed(const Decompressor *decompressor);
 
-/* Fills `room`, and shortens it only where the file ends. */
-MUST_CHECK bool decompressor_read(Decompressor *unpacker, Text *room, Error *error);
+/* Fills `buffer`, and shortens it only where the file ends. */
+MUST_CHECK bool decompressor_read(Decompressor *decompressor, Text *buffer, Error *error);

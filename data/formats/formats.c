@@ -1,3 +1,4 @@
+/* Detects a data file's format, so that records are never trained on as plain text by mistake. */
 #include "data/formats/formats.h"
 
 #include <fnmatch.h>
@@ -5,7 +6,7 @@
 
 #include "data/formats/rows.h"
 
-enum { TELLING_BYTES = 4 * KIB };
+enum { SNIFF_BYTES = 4 * KIB };
 
 /* What may follow a format's extension: a shard's number, as in x.jsonl-00000-of-00004, and a compression's own. */
 #define ENDING "?([-._]+([0-9])?(-of-+([0-9])))?(.gz|.gzip|.zst|.zstd|.snappy)"
@@ -23,10 +24,12 @@ const FileFormatInfo file_formats[FILE_FORMAT_COUNT] = {
     [FORMAT_ARROW] = {"Arrow", "*.@(arrow|arrows|feather)" ENDING, &arrow_rows},
 };
 
+/* Two are also known by their first bytes, since they come under the names of data: a workbook that was renamed to .csv
+ * is a zip archive, and a Git LFS pointer is valid text, which would be trained on. */
 static const struct {
     const char *names, *start; /* either is enough */
     const char *kind, *remedy;
-} foreign[] = {
+} unsupported[] = {
     {.names = "*.@(xlsx|xlsm|xls|ods|numbers)",
      .start = NULL,
      .kind = "a workbook",
@@ -34,11 +37,11 @@ static const struct {
     {.names = "*.zip", .start = "PK\x03\x04", .kind = "a zip archive", .remedy = "unpack it with unzip"},
     {.names = "*.@(tar|tgz|tar.gz|tar.zst)", .start = NULL, .kind = "a tar archive", .remedy = "unpack it with tar"},
     {.names = "*.xz",
-     .start = "\xfd\x37zXZ",
+     .start = NULL,
      .kind = "compressed with xz",
      .remedy = "unpack it, or compress it with gzip or zstd"},
     {.names = "*.bz2",
-     .start = "BZh91AY&SY",
+     .start = NULL,
      .kind = "compressed with bzip2",
      .remedy = "unpack it, or compress it with gzip or zstd"},
     {.names = NULL,
@@ -75,12 +78,14 @@ FileFormat format_of_name(const char *path)
 }
 
 /* Whether a list of objects, or an object on the first line, has one of the columns as a key. */
-static bool json_shows(Pool *pool, char *start, StringList columns)
+static bool looks_like_json(Pool *pool, char *start, StringList columns)
 {
     char *text = start + strspn(start, " \t\n");
     bool is_list = text[0] == '[' && text[1 + strspn(text + 1, " \t\n")] == '{';
-    size_t size = is_list ? strlen(text) : text[0] == '{' ? strcspn(text, "\n") : 0;
-    for (int i = 0; size && i < columns.count; i++) {
+    if (!is_list && text[0] != '{')
+        return false;
+    size_t size = is_list ? strlen(text) : strcspn(text, "\n");
+    for (int i = 0; i < columns.count; i++) {
         const char *key = pool_format(pool, "\"%s\":", columns.items[i]);
         if (memmem(text, size, key, strlen(key)))
             return true;
@@ -89,12 +94,14 @@ static bool json_shows(Pool *pool, char *start, StringList columns)
 }
 
 /* Whether the first line is a header with two or more of the columns. */
-static bool header_shows(char *start, StringList columns)
+static bool looks_like_csv(char *start, StringList columns)
 {
     int known = 0;
     start[strcspn(start, "\n{[")] = '\0';
-    for (char *cell; (cell = strsep(&start, ",;\t"));) {
-        cell += cell[0] == '"';
+    while (start) {
+        char *cell = strsep(&start, ",;\t");
+        if (cell[0] == '"')
+            cell++;
         cell[strcspn(cell, "\"")] = '\0';
         for (int i = 0; i < columns.count; i++)
             known += strcasecmp(cell, columns.items[i]) == 0;
@@ -110,19 +117,21 @@ FileFormat format_of_content(Text start, StringList columns)
         (text_starts_with(start, "ARROW1") && start.size > 6 && !start.bytes[6]))
         return FORMAT_ARROW;
     Pool pool = {0};
-    char *text = text_copy(&pool, text_slice(start, 0, min_i64(start.size, TELLING_BYTES))).bytes;
-    FileFormat format = json_shows(&pool, text, columns) ? FORMAT_JSON
-                        : header_shows(text, columns)    ? FORMAT_CSV
-                                                         : FORMAT_AUTO;
+    char *text = text_copy(&pool, text_slice(start, 0, min_i64(start.size, SNIFF_BYTES))).bytes;
+    FileFormat format = FORMAT_AUTO;
+    if (looks_like_json(&pool, text, columns))
+        format = FORMAT_JSON;
+    else if (looks_like_csv(text, columns))
+        format = FORMAT_CSV;
     pool_free(&pool);
     return format;
 }
 
 bool format_check_supported(const char *path, Text start, Error *error)
 {
-    for (int i = 0; i < COUNT_OF(foreign); i++)
-        if (file_name_matches(path, foreign[i].names) ||
-            (foreign[i].start && text_starts_with(start, foreign[i].start)))
-            return FAIL_INPUT(error, "%s is %s; %s", path, foreign[i].kind, foreign[i].remedy);
+    for (int i = 0; i < COUNT_OF(unsupported); i++)
+        if (file_name_matches(path, unsupported[i].names) ||
+            (unsupported[i].start && text_starts_with(start, unsupported[i].start)))
+            return FAIL_INPUT(error, "%s is %s; %s", path, unsupported[i].kind, unsupported[i].remedy);
     return true;
 }

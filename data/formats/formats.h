@@ -19,8 +19,8 @@ typedef enum {
 extern const char *const file_format_names[]; /* as in a recipe, and then NULL */
 
 typedef struct {
-    const char *title;              /* as in a sentence */
-    const char *name_pattern;       /* a pattern for its files */
+    const char *title;              /* its name in messages */
+    const char *name_pattern;       /* matches its files' names */
     const struct RowReader *reader; /* NULL for text, which has no rows */
 } FileFormatInfo;
 
@@ -33,8 +33,9 @@ FileFormat format_of_name(const char *path);
 bool file_is_code(const char *path);
 bool file_is_image(const char *path);
 
-/* What a file's first bytes show beyond doubt, or else FORMAT_AUTO. JSON and CSV show by the `columns` in them. */
+/* Returns the format that a file's first bytes show beyond doubt, or else FORMAT_AUTO. JSON and CSV show by the
+ * `columns` in them. */
 FileFormat format_of_content(Text start, StringList columns);
 
-/* Refuses what no reader takes, by its name or by its first bytes, which may be none. */
+/* Refuses a file that no reader takes, by its name or by its first bytes. `start` may be empty. */
 MUST_CHECK bool format_check_supported(const char *path, Text start, Error *error);

@@ -1,3 +1,4 @@
+/* Parses a record with jansson, and if that fails, once more with stand-ins for Python's numbers. */
 #include "data/formats/json_record.h"
 
 #include <errno.h>
@@ -35,47 +36,50 @@ typedef struct {
     int64_t depth;
     int64_t verbatim_depth; /* of the outermost list or object under such a key, or 0 outside */
     Text refused;           /* the first number in there that would need a stand-in */
-} Rewriting;
+} NumberRewriter;
 
 static const char *number_stand_in(void *context, Text token)
 {
-    Rewriting *rewriting = context;
+    NumberRewriter *rewriter = context;
     char first = token.bytes[0];
     bool opens = first == '{' || first == '[';
-    rewriting->depth += opens - (first == '}' || first == ']');
-    if (rewriting->depth < rewriting->verbatim_depth)
-        rewriting->verbatim_depth = 0;
-    if (opens && !rewriting->verbatim_depth && key_is_verbatim(rewriting->previous))
-        rewriting->verbatim_depth = rewriting->depth;
+    if (opens)
+        rewriter->depth++;
+    else if (first == '}' || first == ']')
+        rewriter->depth--;
+    if (rewriter->depth < rewriter->verbatim_depth)
+        rewriter->verbatim_depth = 0;
+    if (opens && !rewriter->verbatim_depth && key_is_verbatim(rewriter->previous))
+        rewriter->verbatim_depth = rewriter->depth;
     if (!text_has_only(token, WHITESPACE ":"))
-        rewriting->previous = token;
+        rewriter->previous = token;
     NumberFit fit = first && strchr("-0123456789IN", first) ? number_fit(token) : NUMBER_FITS;
     if (fit == NUMBER_FITS)
         return NULL;
-    if (rewriting->verbatim_depth && !rewriting->refused.size)
-        rewriting->refused = token;
-    return fit == NUMBER_NOT_FINITE ? "null" : pool_format(rewriting->pool, "\"%.*s\"", (int)token.size, token.bytes);
+    if (rewriter->verbatim_depth && !rewriter->refused.size)
+        rewriter->refused = token;
+    return fit == NUMBER_NOT_FINITE ? "null" : pool_format(rewriter->pool, "\"%.*s\"", (int)token.size, token.bytes);
 }
 
 bool json_record_parse(Pool *pool, Text text, json_t **object, Error *error)
 {
     const size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY;
-    json_error_t fault;
-    *object = json_loadb(text.bytes, (size_t)text.size, flags, &fault);
+    json_error_t parse_error;
+    *object = json_loadb(text.bytes, (size_t)text.size, flags, &parse_error);
     if (!*object) {
-        Rewriting rewriting = {pool};
-        Text plain = json_replace_tokens(pool, text_copy(pool, text), number_stand_in, &rewriting);
-        if (rewriting.refused.size)
+        NumberRewriter rewriter = {pool};
+        Text plain = json_replace_tokens(pool, text_copy(pool, text), number_stand_in, &rewriter);
+        if (rewriter.refused.size)
             return FAIL_INPUT(error,
                               "a tool or a call has the number %.*s, which cannot be kept as it is; put it in quotes",
-                              (int)min_i64(rewriting.refused.size, 40), rewriting.refused.bytes);
-        *object = json_loadb(plain.bytes, (size_t)plain.size, flags, &fault);
+                              (int)min_i64(rewriter.refused.size, 40), rewriter.refused.bytes);
+        *object = json_loadb(plain.bytes, (size_t)plain.size, flags, &parse_error);
     }
-    if (!*object && fault.line > 1)
-        return FAIL_INPUT(error, "this record is not a JSON object: %s, on its line %d; correct it", fault.text,
-                          fault.line);
+    if (!*object && parse_error.line > 1)
+        return FAIL_INPUT(error, "this record is not a JSON object: %s, on its line %d; correct it", parse_error.text,
+                          parse_error.line);
     if (!*object)
-        return FAIL_INPUT(error, "this record is not a JSON object: %s; correct it", fault.text);
+        return FAIL_INPUT(error, "this record is not a JSON object: %s; correct it", parse_error.text);
     json_own(pool, *object);
     return json_is_object(*object) ||
            FAIL_INPUT(error, "this record is not a JSON object, but %s; put it under a key, as in {\"%s\": ...}",

@@ -1,5 +1,5 @@
-/* JSON Lines, lists of objects, and indented objects one after another. This only finds where each record ends. The
- * encoder's threads parse them. */
+/* The row reader for JSON Lines, lists of objects, and indented objects one after another. It only finds where each
+ * record ends; the record encoder's threads parse them. */
 #include "core/number.h"
 #include "data/formats/json_record.h"
 #include "data/formats/rows.h"
@@ -13,7 +13,7 @@ typedef struct {
     bool by_lines; /* so a broken record ends with its line, and spoils no other */
     bool in_list;
     int64_t line, count;
-    int64_t handed; /* the bytes of the last row, which the stream still holds */
+    int64_t row_bytes; /* the bytes of the last row, which the stream still holds */
 } JsonFile;
 
 static bool line_next(JsonFile *json, FileRow *row, Error *error)
@@ -21,13 +21,13 @@ static bool line_next(JsonFile *json, FileRow *row, Error *error)
     TextStream *stream = json->source.stream;
     *row = (FileRow){.line = json->line++};
     for (bool more = true; more;) {
-        if (!text_stream_line(stream, 0, RECORD_MAX_BYTES, &json->handed, error))
+        if (!text_stream_line(stream, 0, RECORD_MAX_BYTES, &json->row_bytes, error))
             return false;
-        more = json->handed > RECORD_MAX_BYTES && text_stream_buffered(stream).bytes[json->handed - 1] != '\n';
+        more = json->row_bytes > RECORD_MAX_BYTES && text_stream_buffered(stream).bytes[json->row_bytes - 1] != '\n';
         row->is_bad |= more;
-        text_stream_consume(stream, more ? json->handed : 0);
+        text_stream_consume(stream, more ? json->row_bytes : 0);
     }
-    Text line = text_slice(text_stream_buffered(stream), 0, json->handed);
+    Text line = text_slice(text_stream_buffered(stream), 0, json->row_bytes);
     if (row->is_bad)
         row->text = text_of(pool_format(json->pool, "this line is longer than the limit of %s; split it",
                                         number_format_size(RECORD_MAX_BYTES).text));
@@ -43,12 +43,12 @@ static bool gap_skip(JsonFile *json, Error *error)
     for (;; text_stream_consume(stream, 1)) {
         if (!text_stream_fill(stream, 1, error))
             return false;
-        Text held = text_stream_buffered(stream);
-        if (!held.size)
+        Text buffered = text_stream_buffered(stream);
+        if (!buffered.size)
             return !json->in_list ||
                    FAIL_INPUT(error, "%s:%lld: the file ends before its list does, so it is cut short; " REPAIR,
                               json->source.file->name, (long long)json->line);
-        char byte = held.bytes[0];
+        char byte = buffered.bytes[0];
         if (byte == (json->in_list ? ']' : '['))
             json->in_list = !json->in_list;
         else if (!byte || !strchr(" \t\n,", byte))
@@ -57,20 +57,22 @@ static bool gap_skip(JsonFile *json, Error *error)
     }
 }
 
+/* The search for the end of one JSON value, which goes on as more of the file is read. */
 typedef struct {
     int64_t size, depth, lines;
     bool in_string, escaped, ended;
     bool is_broken; /* nothing after it can be trusted */
-} Scan;
+} ValueScan;
 
-static void scan_continue(Scan *scan, Text text)
+static void scan_continue(ValueScan *scan, Text text)
 {
     for (; scan->size < text.size && !scan->ended; scan->size++) {
         char byte = text.bytes[scan->size];
         if (scan->in_string) {
             scan->in_string = scan->escaped || byte != '"';
             scan->escaped = !scan->escaped && byte == '\\';
-            scan->ended = scan->is_broken = byte == '\n';
+            scan->is_broken = byte == '\n';
+            scan->ended = scan->is_broken;
         } else if (!scan->depth && (byte == ',' || byte == '\n' || byte == ']' || byte == '}')) {
             /* A value that is no object or list ends here. */
             scan->ended = true;
@@ -79,8 +81,12 @@ static void scan_continue(Scan *scan, Text text)
         } else {
             scan->in_string = byte == '"';
             scan->lines += byte == '\n';
-            scan->depth += byte == '{' || byte == '[';
-            scan->ended = (byte == '}' || byte == ']') && --scan->depth == 0;
+            if (byte == '{' || byte == '[') {
+                scan->depth++;
+            } else if (byte == '}' || byte == ']') {
+                scan->depth--;
+                scan->ended = scan->depth == 0;
+            }
         }
     }
 }
@@ -92,13 +98,13 @@ static bool value_next(JsonFile *json, FileRow *row, Error *error)
     if (!gap_skip(json, error))
         return false;
     *row = (FileRow){.line = json->line, .index = ++json->count};
-    Scan scan = {0};
+    ValueScan scan = {0};
     while (!scan.ended && scan.size <= RECORD_MAX_BYTES && scan.size < text_stream_buffered(stream).size) {
         scan_continue(&scan, text_stream_buffered(stream));
         if (!text_stream_fill(stream, scan.size + 1, error))
             return false;
     }
-    json->handed = scan.size;
+    json->row_bytes = scan.size;
     json->line += scan.lines;
     if (scan.is_broken)
         return FAIL_INPUT(error, "%s:%lld: %s; correct it, or " REPAIR, name, (long long)json->line,
@@ -115,32 +121,35 @@ static bool value_next(JsonFile *json, FileRow *row, Error *error)
     return true;
 }
 
-/* A file that is one object may wrap its records, as in {"data": [...]}, or hold a table by columns. */
-static bool wrapper_check(const JsonFile *json, Text text, Error *error)
+/* A file that is one object may wrap its records, as in {"data": [...]}, or hold a table by columns. Both are errors.
+ */
+static bool sole_object_check(const JsonFile *json, json_t *object, Error *error)
+{
+    const char *name = json->source.file->name;
+    bool is_record = json_record_has_any(object, json->source.columns);
+    bool by_columns = is_record;
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach (object, key, value) {
+        by_columns &= json_object_get(value, "0") != NULL;
+        if (!is_record && json_is_object(json_array_get(value, 0)))
+            return FAIL_INPUT(error,
+                              "%s is one JSON object, not a list of records; if they lie under '%.100s', take them "
+                              "out with jq -c '.[\"%.100s\"][]', and otherwise set the source's columns",
+                              name, key, key);
+    }
+    return !by_columns ||
+           FAIL_INPUT(error,
+                      "%s holds a table by columns, as pandas writes one; write it with to_json(orient='records')",
+                      name);
+}
+
+/* A row that does not parse is left for the record encoder to report. */
+static bool sole_row_check(const JsonFile *json, Text text, Error *error)
 {
     Pool pool = {0};
     json_t *object = NULL;
-    const char *name = json->source.file->name;
-    bool ok = true;
-    if (json_record_parse(&pool, text, &object, &(Error){0})) {
-        bool is_record = json_record_has_any(object, json->source.columns);
-        bool by_columns = is_record;
-        const char *key = NULL;
-        json_t *value = NULL;
-        json_object_foreach (object, key, value) {
-            by_columns &= json_object_get(value, "0") != NULL;
-            ok =
-                ok && (is_record || !json_is_object(json_array_get(value, 0)) ||
-                       FAIL_INPUT(error,
-                                  "%s is one JSON object, not a list of records; if they lie under '%.100s', take them "
-                                  "out with jq -c '.[\"%.100s\"][]', and otherwise set the source's columns",
-                                  name, key, key));
-        }
-        ok = ok && (!by_columns || FAIL_INPUT(error,
-                                              "%s holds a table by columns, as pandas writes one; write it with "
-                                              "to_json(orient='records')",
-                                              name));
-    }
+    bool ok = !json_record_parse(&pool, text, &object, &(Error){0}) || sole_object_check(json, object, error);
     pool_free(&pool);
     return ok;
 }
@@ -150,21 +159,23 @@ static bool json_next(void *state, FileRow *row, Error *error)
     JsonFile *json = state;
     TextStream *stream = json->source.stream;
     do {
-        text_stream_consume(stream, json->handed);
-        if (!(json->by_lines ? line_next : value_next)(json, row, error))
+        text_stream_consume(stream, json->row_bytes);
+        bool ok = json->by_lines ? line_next(json, row, error) : value_next(json, row, error);
+        if (!ok)
             return false;
     } while (row->text.bytes && !row->text.size);
     bool is_first = json->by_lines ? row->line == 1 : row->index == 1 && !json->in_list;
     if (!is_first || row->is_bad || !row->text.size || json->source.file->format != FORMAT_JSON)
         return true;
-    /* Wanting more may move the row. */
-    if (!text_stream_fill(stream, json->handed + 2, error))
+    /* Reading more may move the row. */
+    if (!text_stream_fill(stream, json->row_bytes + 2, error))
         return false;
     row->text.bytes = text_stream_buffered(stream).bytes;
-    return text_stream_buffered(stream).size > json->handed + 1 || wrapper_check(json, row->text, error);
+    return text_stream_buffered(stream).size > json->row_bytes + 1 || sole_row_check(json, row->text, error);
 }
 
-/* The content decides, since either layout comes under either name. `start` is a string. */
+/* Whether a file that begins with the string `start` has a record on each line. The content decides, since either
+ * layout comes under either name. */
 static bool layout_is_lines(const char *start)
 {
     const char *first = start + strspn(start, " \t\n");
@@ -181,7 +192,8 @@ static bool layout_is_lines(const char *start)
 
 static bool json_open(Pool *pool, RowSource source, void **state, Error *error)
 {
-    JsonFile *json = *state = POOL_NEW(pool, JsonFile, 1);
+    JsonFile *json = POOL_NEW(pool, JsonFile, 1);
+    *state = json;
     const char *start = text_copy(pool, text_stream_buffered(source.stream)).bytes;
     *json = (JsonFile){.source = source, .pool = pool, .by_lines = layout_is_lines(start), .line = 1};
     return true;

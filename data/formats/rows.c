@@ -1,3 +1,4 @@
+/* What the row readers of all formats share. */
 #include "data/formats/rows.h"
 
 #include <stdio.h>
@@ -10,12 +11,12 @@ bool row_source_open(Pool *pool, const InputFile *file, StringList columns, RowS
     if (!text_stream_open(pool, file, &source->stream, error) || !text_stream_fill(source->stream, START_BYTES, error))
         return false;
     Text start = text_stream_buffered(source->stream);
-    FileFormat shown = format_of_content(start, file->is_verbatim ? (StringList){0} : columns);
-    if (shown && file_formats[shown].reader != file_formats[file->format].reader)
-        return FAIL_INPUT(error, "%s holds %s, not %s; set the source's format to %s%s", file->name,
-                          file_formats[shown].title, file_formats[file->format].title, file_format_names[shown],
-                          file->format == FORMAT_TEXT && shown < FORMAT_PARQUET ? ", or to text to train on its syntax"
-                                                                                : "");
+    FileFormat detected = format_of_content(start, file->is_verbatim ? (StringList){0} : columns);
+    if (detected && file_formats[detected].reader != file_formats[file->format].reader)
+        return FAIL_INPUT(
+            error, "%s holds %s, not %s; set the source's format to %s%s", file->name, file_formats[detected].title,
+            file_formats[file->format].title, file_format_names[detected],
+            file->format == FORMAT_TEXT && detected < FORMAT_PARQUET ? ", or to text to train on its syntax" : "");
     return format_check_supported(file->name, start, error);
 }
 

@@ -16,7 +16,7 @@ typedef struct {
     StringList columns; /* the keys that mean something to the source */
 } RowSource;
 
-/* A failure ends the file, so its message has the name and the place. */
+/* The reader of one format. A failure ends the file, so its message has the file's name and the line. */
 typedef struct RowReader {
     bool (*open)(Pool *pool, RowSource source, void **state, Error *error);
     bool (*next)(void *state, FileRow *row, Error *error);
@@ -27,8 +27,8 @@ extern const RowReader json_rows, csv_rows, parquet_rows, arrow_rows;
 /* Opens any file, and refuses one whose content is another format's. */
 MUST_CHECK bool row_source_open(Pool *pool, const InputFile *file, StringList columns, RowSource *source, Error *error);
 
-/* Without the spaces and tabs around it, and without the byte-order mark that joined files may bring to any row. */
+/* Strips the spaces and tabs around a text, and the byte-order mark that joined files may bring to any row. */
 Text row_text_trim(Text text);
 
-/* In quotes and with escapes. Bytes that are not UTF-8 stay, for the encoder to report. */
+/* Appends `text` as a JSON string. Bytes that are not UTF-8 stay, for the record encoder to report. */
 void json_string_append(Buffer *json, Text text);

@@ -1,5 +1,5 @@
-/* A file of any size as text with line feeds and no byte-order mark, through a window. UTF-16 that starts with a mark
- * becomes UTF-8; all else is passed on, for the caller to check. */
+/* A buffered reader that gives a file of any size as text with line feeds and no byte-order mark. UTF-16 that starts
+ * with a mark becomes UTF-8; all else is passed on, for the caller to check. */
 #pragma once
 
 #include "core/buffer.h"
@@ -11,13 +11,13 @@ MUST_CHECK bool text_stream_open(Pool *pool, const InputFile *file, TextStream *
 
 bool text_stream_is_compressed(const TextStream *stream);
 
-/* The window: what has been read and not dropped. Reading more may move it. */
+/* Returns what has been read and not consumed. Reading more may move it. */
 Text text_stream_buffered(const TextStream *stream);
 
-/* Holds at least `bytes`, unless the file ends first. */
+/* Reads until at least `bytes` are buffered, or the file ends. */
 MUST_CHECK bool text_stream_fill(TextStream *stream, int64_t bytes, Error *error);
 
-/* Holds the line that starts at `first`, and gives its end, after any line feed. Past `limit` it stops early. */
+/* Buffers the line that starts at `first`, and gives its end, after any line feed. Past `limit` it stops early. */
 MUST_CHECK bool text_stream_line(TextStream *stream, int64_t first, int64_t limit, int64_t *end, Error *error);
 
 void text_stream_consume(TextStream *stream, int64_t bytes);

@@ -1,4 +1,5 @@
-/* What image.c asks of each format. A codec's errors give the cause alone, and its caller adds the name. */
+/* The interface of an image format's decoder, for image.c. A codec's errors give the cause alone, and its caller adds
+ * the image's name. */
 #pragma once
 
 #include "data/images/image.h"
@@ -17,14 +18,14 @@ typedef struct {
     bool (*read_header)(Text bytes, ImageHeader *header, Error *error);
     /* Walks over the whole file without decoding it. */
     bool (*read_metadata)(Pool *pool, Text bytes, ImageMetadata *metadata, Error *error);
-    /* Fills an image of the measured size. */
+    /* Fills an image of the size that the header gave. */
     bool (*decode)(Text bytes, Image image, Error *error);
 } ImageCodec;
 
 extern const ImageCodec jpeg_codec;
 extern const ImageCodec png_codec;
 
-/* An unsigned number of up to four bytes. */
+/* Reads an unsigned number of up to four bytes. */
 static inline int64_t big_endian(const char *bytes, int count)
 {
     int64_t value = 0;

@@ -7,15 +7,18 @@
 
 enum { DIGIT_BITS = 6, DIGIT_NONE = -1 };
 
-/* Of the standard alphabet or the one for URLs. */
+/* Returns the value of a digit of the standard alphabet or of the one for URLs. */
 static int digit_value(char digit)
 {
-    return digit >= 'A' && digit <= 'Z'   ? digit - 'A'
-           : digit >= 'a' && digit <= 'z' ? digit - 'a' + 26
-           : digit >= '0' && digit <= '9' ? digit - '0' + 52
-           : digit == '+' || digit == '-' ? 62
-           : digit == '/' || digit == '_' ? 63
-                                          : DIGIT_NONE;
+    if (digit >= 'A' && digit <= 'Z')
+        return digit - 'A';
+    if (digit >= 'a' && digit <= 'z')
+        return digit - 'a' + 26;
+    if (digit >= '0' && digit <= '9')
+        return digit - '0' + 52;
+    if (digit == '+' || digit == '-')
+        return 62;
+    return digit == '/' || digit == '_' ? 63 : DIGIT_NONE;
 }
 
 /* Clients wrap lines and leave out the padding, which OpenSSL's decoders do not both allow. */
@@ -26,12 +29,12 @@ static bool base64_decode(Pool *pool, const char *name, Text digits, Text *bytes
         values[i] = (int8_t)digit_value((char)i);
     while (digits.size && (digits.bytes[digits.size - 1] == '=' || isspace((uint8_t)digits.bytes[digits.size - 1])))
         digits.size--;
-    int64_t most = digits.size * DIGIT_BITS / 8;
-    if (most > IMAGE_MAX_BYTES)
+    int64_t capacity = digits.size * DIGIT_BITS / 8;
+    if (capacity > IMAGE_MAX_BYTES)
         return FAIL_INPUT(error, "%s is larger than the limit of %lld MiB", name, (long long)(IMAGE_MAX_BYTES / MIB));
-    Text decoded = {POOL_NEW(pool, char, most + 1)};
+    Text decoded = {POOL_NEW(pool, char, capacity + 1)};
     uint32_t bits = 0;
-    int held = 0;
+    int bit_count = 0;
     for (int64_t i = 0; i < digits.size; i++) {
         uint8_t digit = (uint8_t)digits.bytes[i];
         if (values[digit] == DIGIT_NONE && isspace(digit))
@@ -39,10 +42,10 @@ static bool base64_decode(Pool *pool, const char *name, Text digits, Text *bytes
         if (values[digit] == DIGIT_NONE)
             return FAIL_INPUT(error, "%s is not valid base64, at byte %lld after the comma", name, (long long)i + 1);
         bits = bits << DIGIT_BITS | (uint8_t)values[digit];
-        held += DIGIT_BITS;
-        if (held >= 8) {
-            held -= 8;
-            decoded.bytes[decoded.size++] = (char)(bits >> held);
+        bit_count += DIGIT_BITS;
+        if (bit_count >= 8) {
+            bit_count -= 8;
+            decoded.bytes[decoded.size++] = (char)(bits >> bit_count);
         }
     }
     *bytes = decoded;

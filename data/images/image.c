@@ -1,3 +1,4 @@
+/* Picks an image's codec, checks its size against the limits, and turns it upright. */
 #include "data/images/image.h"
 
 #include <stdio.h>
@@ -5,55 +6,24 @@
 #include "core/memory/meter.h"
 #include "data/images/codec.h"
 
-#define CONVERT "; convert it to JPEG or PNG"
-#define AT(offset, literal)          \
-    offset,                          \
-    {                                \
-        literal, sizeof(literal) - 1 \
-    }
-
-static const struct {
-    int offset;
-    Text mark;
-    const ImageCodec *codec;
-    const char *refusal;
-} formats[] = {
-    {AT(0, "\xff\xd8\xff"), &jpeg_codec},
-    {AT(0, "\x89PNG"), &png_codec},
-    {AT(0, "GIF8"), .refusal = "a GIF image" CONVERT},
-    {AT(8, "WEBP"), .refusal = "a WebP image" CONVERT},
-    {AT(4, "ftypavi"), .refusal = "an AVIF image" CONVERT},
-    {AT(4, "ftyphe"), .refusal = "a HEIC image" CONVERT},
-    {AT(4, "ftypmif1"), .refusal = "a HEIC or AVIF image" CONVERT},
-    {AT(4, "ftypmsf1"), .refusal = "a HEIC or AVIF image" CONVERT},
-    {AT(0, "BM"), .refusal = "a BMP image" CONVERT},
-    {AT(0, "II*\0"), .refusal = "a TIFF image" CONVERT},
-    {AT(0, "MM\0*"), .refusal = "a TIFF image" CONVERT},
-    {AT(0, "II+\0"), .refusal = "a TIFF image" CONVERT},
-    {AT(0, "MM\0+"), .refusal = "a TIFF image" CONVERT},
-    {AT(4, "jP  "), .refusal = "a JPEG 2000 image" CONVERT},
-    {AT(4, "JXL "), .refusal = "a JPEG XL image" CONVERT},
-    {AT(0, "\xff\x0a"), .refusal = "a JPEG XL image" CONVERT},
-    {AT(0, "<"), .refusal = "HTML, SVG or other markup, not a JPEG or PNG image"},
-    {AT(0, "version https://git-lfs"), .refusal = "a Git LFS pointer, not the image; run git lfs pull"},
-};
-
 static bool codec_find(const char *name, Text bytes, const ImageCodec **codec, Error *error)
 {
     if (bytes.size == 0)
         return FAIL_INPUT(error, "%s is empty, not an image", name);
     if (bytes.size > IMAGE_MAX_BYTES)
         return FAIL_INPUT(error, "%s is larger than the limit of %lld MiB", name, (long long)(IMAGE_MAX_BYTES / MIB));
-    for (int i = 0; i < COUNT_OF(formats); i++) {
-        if (bytes_start_with(bytes_after(bytes, formats[i].offset), formats[i].mark)) {
-            *codec = formats[i].codec;
-            return *codec || FAIL_INPUT(error, "%s is %s", name, formats[i].refusal);
-        }
-    }
-    return FAIL_INPUT(error, "%s is not a JPEG or PNG image", name);
+    if (bytes_start_with(bytes, BYTES_OF("\xff\xd8\xff")))
+        *codec = &jpeg_codec;
+    else if (bytes_start_with(bytes, BYTES_OF("\x89PNG")))
+        *codec = &png_codec;
+    else if (bytes_start_with(bytes, BYTES_OF("version https://git-lfs"))) /* converting it would not help */
+        return FAIL_INPUT(error, "%s is a Git LFS pointer, not the image; run git lfs pull", name);
+    else
+        return FAIL_INPUT(error, "%s is not a JPEG or PNG image, whatever its name; convert it to one of those", name);
+    return true;
 }
 
-static bool codec_blame(const ImageCodec *codec, const char *name, Error *error)
+static bool codec_prefix_error(const ImageCodec *codec, const char *name, Error *error)
 {
     error_prefix(error, "%s cannot be read as a %s image: ", name, codec->format);
     return false;
@@ -65,7 +35,7 @@ static bool header_read(const char *name, Text bytes, const ImageCodec **codec, 
     if (!codec_find(name, bytes, codec, error))
         return false;
     if (!(*codec)->read_header(bytes, header, error))
-        return codec_blame(*codec, name, error);
+        return codec_prefix_error(*codec, name, error);
     if (max_i64(size->height, size->width) > IMAGE_MAX_SIDE || size->height * size->width > IMAGE_MAX_PIXELS)
         return FAIL_INPUT(error, "%s has %lld x %lld pixels, and the limit is %d in all and %d a side; scale it down",
                           name, (long long)size->width, (long long)size->height, IMAGE_MAX_PIXELS, IMAGE_MAX_SIDE);
@@ -125,8 +95,9 @@ bool image_decode(Pool *pool, const char *name, Text bytes, Image *image, Error 
     ImageHeader header;
     Pool before = *pool;
     Pool scratch = {0};
-    bool ok = header_read(name, bytes, &codec, &header, error) &&
-              (upright_decode(pool, &scratch, codec, bytes, header, image, error) || codec_blame(codec, name, error));
+    bool ok =
+        header_read(name, bytes, &codec, &header, error) &&
+        (upright_decode(pool, &scratch, codec, bytes, header, image, error) || codec_prefix_error(codec, name, error));
     pool_free(&scratch);
     if (!ok) {
         pool_rewind(pool, before);

@@ -1,5 +1,5 @@
-/* JPEG and PNG images as 8-bit RGB, upright, with the values that transformers' load_image gives. The content decides
- * the format. Any thread may call these with a pool of its own. Errors start with `name`, or with the path. */
+/* Decodes JPEG and PNG images to 8-bit RGB, upright, with the values that transformers' load_image gives. The content
+ * decides the format. Any thread may call these with a pool of its own. Errors start with `name`, or with the path. */
 #pragma once
 
 #include "core/io/file.h"
@@ -37,5 +37,5 @@ MUST_CHECK bool image_read(Pool *pool, const char *path, Image *image, Error *er
 MUST_CHECK bool image_check(const char *name, Text bytes, ImageSize *stored, Error *error);
 MUST_CHECK bool image_file_check(const char *path, ImageSize *stored, Error *error);
 
-/* The bytes in a "data:image/...;base64,..." URL. Every other URL is refused: nothing is ever fetched. */
+/* Decodes the bytes in a "data:image/...;base64,..." URL. Every other URL is refused: nothing is ever fetched. */
 MUST_CHECK bool image_url_read(Pool *pool, const char *name, Text url, Text *bytes, Error *error);

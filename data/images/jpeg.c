@@ -11,24 +11,24 @@
 
 #include "data/images/codec.h"
 
-enum { INKS = 4 };
+enum { CMYK_CHANNELS = 4 };
 
 typedef struct {
     struct jpeg_decompress_struct jpeg;
     struct jpeg_error_mgr handlers;
     jmp_buf escape;
     bool decoding;
-    bool ran_out;
+    bool is_truncated;
     int64_t library_bytes;
     Error *error;
-} Decoder;
+} JpegDecoder;
 
 __attribute__((noreturn)) static void decoder_fail(j_common_ptr common)
 {
-    Decoder *decoder = common->client_data;
+    JpegDecoder *decoder = common->client_data;
     char message[JMSG_LENGTH_MAX];
     common->err->format_message(common, message);
-    error_set(decoder->error, ERROR_INPUT, "%s", decoder->ran_out ? CODEC_TRUNCATED : message);
+    error_set(decoder->error, ERROR_INPUT, "%s", decoder->is_truncated ? CODEC_TRUNCATED : message);
     longjmp(decoder->escape, 1);
 }
 
@@ -37,10 +37,10 @@ __attribute__((noreturn)) static void decoder_fail(j_common_ptr common)
  * whole, and the other kinds do not. */
 static void decoder_warn(j_common_ptr common, int level)
 {
-    Decoder *decoder = common->client_data;
+    JpegDecoder *decoder = common->client_data;
     int code = common->err->msg_code;
     if (code == JWRN_JPEG_EOF) {
-        decoder->ran_out = true;
+        decoder->is_truncated = true;
         if (!decoder->decoding || decoder->jpeg.arith_code || jpeg_has_multiple_scans(&decoder->jpeg))
             decoder_fail(common);
     }
@@ -50,32 +50,33 @@ static void decoder_warn(j_common_ptr common, int level)
         decoder_fail(common);
 }
 
-/* Pillow takes all inks to be stored inverted, as Adobe stores them, and ignores colour profiles. */
-static void inks_convert(const uint8_t *inks, int64_t width, uint8_t *row)
+/* Pillow takes CMYK to be stored inverted, as Adobe stores it, and ignores colour profiles. */
+static void cmyk_to_rgb(const uint8_t *cmyk, int64_t width, uint8_t *row)
 {
-    for (int64_t x = 0; x < width; x++, inks += INKS) {
-        int light = inks[INKS - 1];
+    for (int64_t x = 0; x < width; x++, cmyk += CMYK_CHANNELS) {
+        int light = cmyk[CMYK_CHANNELS - 1];
         for (int channel = 0; channel < IMAGE_CHANNELS; channel++)
-            *row++ = (uint8_t)(light - ((UINT8_MAX - inks[channel]) * light + UINT8_MAX / 2) / UINT8_MAX);
+            *row++ = (uint8_t)(light - ((UINT8_MAX - cmyk[channel]) * light + UINT8_MAX / 2) / UINT8_MAX);
     }
 }
 
 /* What follows the last row is never read. */
 static void rows_decode(struct jpeg_decompress_struct *jpeg, Image image)
 {
-    bool inked = jpeg->num_components == INKS;
-    jpeg->out_color_space = inked ? JCS_CMYK : JCS_RGB;
+    bool is_cmyk = jpeg->num_components == CMYK_CHANNELS;
+    jpeg->out_color_space = is_cmyk ? JCS_CMYK : JCS_RGB;
     jpeg_start_decompress(jpeg);
-    JSAMPARRAY inks = jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE, jpeg->output_width * INKS, 1);
+    JSAMPARRAY cmyk = jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE, jpeg->output_width * CMYK_CHANNELS, 1);
     for (int64_t y = 0; y < image.size.height; y++) {
         JSAMPROW row = image.pixels + y * image.size.width * IMAGE_CHANNELS;
-        jpeg_read_scanlines(jpeg, inked ? inks : &row, 1);
-        if (inked)
-            inks_convert(inks[0], image.size.width, row);
+        jpeg_read_scanlines(jpeg, is_cmyk ? cmyk : &row, 1);
+        if (is_cmyk)
+            cmyk_to_rgb(cmyk[0], image.size.width, row);
     }
 }
 
-/* Some rows of each channel; and for several scans all coefficients, each channel's padded to whole MCUs. */
+/* What libjpeg allocates: some rows of each channel, and for several scans all coefficients, each channel's padded to
+ * whole MCUs. */
 static int64_t library_bytes(struct jpeg_decompress_struct *jpeg)
 {
     enum { TABLE_BYTES = 128 * KIB, CHANNEL_ROWS = 56 };
@@ -89,7 +90,7 @@ static int64_t library_bytes(struct jpeg_decompress_struct *jpeg)
 }
 
 /* All that changes between setjmp and longjmp lies in the caller's frame, and so keeps its value. */
-static bool decoder_run(Decoder *decoder, Text bytes, Image *image)
+static bool decoder_run(JpegDecoder *decoder, Text bytes, Image *image)
 {
     struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
     if (setjmp(decoder->escape))
@@ -107,10 +108,10 @@ static bool decoder_run(Decoder *decoder, Text bytes, Image *image)
     return true;
 }
 
-/* Reads the header, and fills the pixels if there is room for them. */
+/* Reads the header, and fills the pixels if the image has a buffer for them. */
 static bool bytes_decode(Text bytes, Image image, ImageHeader *header, Error *error)
 {
-    Decoder decoder = {.error = error};
+    JpegDecoder decoder = {.error = error};
     decoder.jpeg.client_data = &decoder;
     decoder.jpeg.err = jpeg_std_error(&decoder.handlers);
     decoder.handlers.error_exit = decoder_fail;
@@ -121,7 +122,7 @@ static bool bytes_decode(Text bytes, Image image, ImageHeader *header, Error *er
     return ok;
 }
 
-static bool header_measure(Text bytes, ImageHeader *header, Error *error)
+static bool header_read(Text bytes, ImageHeader *header, Error *error)
 {
     return bytes_decode(bytes, (Image){0}, header, error);
 }
@@ -134,9 +135,12 @@ static bool pixels_decode(Text bytes, Image image, Error *error)
 enum { MARKER_START = 0xff, MARKER_SOI = 0xd8, MARKER_SOS = 0xda, MARKER_APP1 = JPEG_APP0 + 1, MARKER_TEM = 0x01 };
 
 /* Takes the next marker that has a length, and gives its content. Coded pixels hold no such marker. */
-static int segment_take(Text *rest, Text *content)
+static int segment_next(Text *rest, Text *content)
 {
-    for (char *start; (start = memchr(rest->bytes, MARKER_START, (size_t)rest->size));) {
+    for (;;) {
+        const char *start = memchr(rest->bytes, MARKER_START, (size_t)rest->size);
+        if (!start)
+            break;
         *rest = bytes_after(*rest, start + 1 - rest->bytes);
         int marker = rest->size < 3 ? JPEG_EOI : (uint8_t)rest->bytes[0];
         if (marker == JPEG_EOI)
@@ -151,12 +155,13 @@ static int segment_take(Text *rest, Text *content)
     return JPEG_EOI;
 }
 
-static bool segments_survey(Pool *pool, Text bytes, ImageMetadata *metadata, Error *error)
+static bool metadata_read(Pool *pool, Text bytes, ImageMetadata *metadata, Error *error)
 {
     Text content = {0};
     int scans = 0;
-    for (int marker; (marker = segment_take(&bytes, &content)) != JPEG_EOI;) {
-        scans += marker == MARKER_SOS;
+    for (int marker = segment_next(&bytes, &content); marker != JPEG_EOI; marker = segment_next(&bytes, &content)) {
+        if (marker == MARKER_SOS)
+            scans++;
         if (marker != MARKER_APP1 || scans)
             continue;
         if (!metadata->exif.size && bytes_start_with(content, BYTES_OF("Exif\0\0")))
@@ -169,4 +174,4 @@ static bool segments_survey(Pool *pool, Text bytes, ImageMetadata *metadata, Err
 }
 
 const ImageCodec jpeg_codec = {
-    .format = "JPEG", .read_header = header_measure, .read_metadata = segments_survey, .decode = pixels_decode};
+    .format = "JPEG", .read_header = header_read, .read_metadata = metadata_read, .decode = pixels_decode};

@@ -1,3 +1,4 @@
+/* Reads an image from a file or a data: URL. */
 #include "data/images/location.h"
 
 #include <strings.h>
@@ -17,11 +18,15 @@ bool image_location_read(const ImageProcessor *processor, const char *folder, co
     Text bytes;
     Image image;
     bool is_file = folder && !image_location_is_url(location);
-    name = is_file ? path_expand_user(&pool, folder, location) : name;
-    bool ok = (is_file ? image_read(&pool, name, &image, error)
-                       : image_url_read(&pool, name, text_of(location), &bytes, error) &&
-                             image_decode(&pool, name, bytes, &image, error)) &&
-              image_resize_and_crop(processor, name, image, pixels, error);
+    bool ok = false;
+    if (is_file) {
+        name = path_expand_user(&pool, folder, location);
+        ok = image_read(&pool, name, &image, error);
+    } else {
+        ok = image_url_read(&pool, name, text_of(location), &bytes, error) &&
+             image_decode(&pool, name, bytes, &image, error);
+    }
+    ok = ok && image_resize_and_crop(processor, name, image, pixels, error);
     pool_free(&pool);
     return ok;
 }

@@ -1,3 +1,4 @@
+/* Reads the orientation from EXIF or XMP, and applies it as Pillow's exif_transpose does. */
 #include "data/images/orientation.h"
 
 #include <ctype.h>
@@ -7,7 +8,7 @@
 
 enum { ABSENT = -1, ORIENTATION_LAST = 8 };
 
-/* ABSENT beyond the end. The first byte gives the byte order. */
+/* Reads an unsigned number, or ABSENT beyond the end. The first byte of `tiff` gives the byte order. */
 static int64_t tiff_number(Text tiff, int64_t offset, int count)
 {
     if (offset < 0 || offset + count > tiff.size)
@@ -43,7 +44,7 @@ static int64_t exif_orientation(Text tiff)
     return orientation;
 }
 
-/* Written as an attribute or as an element. */
+/* XMP has the orientation as an attribute or as an element. */
 static int64_t xmp_orientation(Text xmp)
 {
     const Text starts[] = {BYTES_OF("tiff:Orientation=\""), BYTES_OF("tiff:Orientation>")};
@@ -69,15 +70,20 @@ Image orientation_apply(Pool *pool, Image stored, int orientation)
     /* Whether the stored columns and rows are read backwards, and whether its rows become columns. */
     static const struct {
         bool leftwards, upwards, transposed;
-    } turns[ORIENTATION_LAST + 1] = {
-        [2] = {true, false, false}, [3] = {true, true, false}, [4] = {false, true, false}, [5] = {false, false, true},
-        [6] = {false, true, true},  [7] = {true, true, true},  [8] = {true, false, true},
+    } transforms[ORIENTATION_LAST + 1] = {
+        [2] = {.leftwards = true},
+        [3] = {.leftwards = true, .upwards = true},
+        [4] = {.upwards = true},
+        [5] = {.transposed = true},
+        [6] = {.upwards = true, .transposed = true},
+        [7] = {.leftwards = true, .upwards = true, .transposed = true},
+        [8] = {.leftwards = true, .transposed = true},
     };
     enum { BAND = 64 }; /* columns at a time, so that a transposed image's rows stay in the cache */
-    bool transposed = turns[orientation].transposed;
+    bool transposed = transforms[orientation].transposed;
     int64_t pitch = stored.size.width * IMAGE_CHANNELS;
-    int64_t along = turns[orientation].leftwards ? -IMAGE_CHANNELS : IMAGE_CHANNELS;
-    int64_t across = turns[orientation].upwards ? -pitch : pitch;
+    int64_t along = transforms[orientation].leftwards ? -IMAGE_CHANNELS : IMAGE_CHANNELS;
+    int64_t across = transforms[orientation].upwards ? -pitch : pitch;
     const uint8_t *corner =
         stored.pixels + (along < 0 ? pitch - IMAGE_CHANNELS : 0) + (across < 0 ? (stored.size.height - 1) * pitch : 0);
     int64_t x_step = transposed ? across : along;

@@ -1,4 +1,4 @@
-/* Cameras store pixels as the sensor lay, and note how to turn them. */
+/* EXIF orientation: cameras store pixels as the sensor lay, and note how to rotate or flip them. */
 #pragma once
 
 #include "data/images/image.h"
@@ -11,7 +11,8 @@ typedef struct {
 
 enum { ORIENTATION_UPRIGHT = 1 };
 
-/* EXIF's number, from 1 to 8. As in Pillow, XMP counts where EXIF is silent, and what makes no sense means upright. */
+/* Returns EXIF's number, from 1 to 8. As in Pillow, XMP counts where EXIF is silent, and what makes no sense means
+ * upright. */
 int orientation_find(ImageMetadata metadata);
 
 Image orientation_apply(Pool *pool, Image stored, int orientation);

@@ -14,7 +14,7 @@ typedef struct {
     png_infop info;
     Text rest;
     int64_t allowance; /* how many more bytes the current step may read */
-} Decoder;
+} PngDecoder;
 
 __attribute__((noreturn)) static void decoder_fail(png_structp png, const char *message)
 {
@@ -31,9 +31,9 @@ static void decoder_warn(png_structp png, const char *message)
         decoder_fail(png, message);
 }
 
-static void decoder_feed(png_structp png, png_bytep target, size_t size)
+static void decoder_read(png_structp png, png_bytep target, size_t size)
 {
-    Decoder *decoder = png_get_io_ptr(png);
+    PngDecoder *decoder = png_get_io_ptr(png);
     if ((int64_t)size > decoder->rest.size)
         png_error(png, CODEC_TRUNCATED);
     if ((int64_t)size > decoder->allowance)
@@ -44,7 +44,7 @@ static void decoder_feed(png_structp png, png_bytep target, size_t size)
 }
 
 /* The chunks after the pixels are never read. */
-static void rows_decode(Decoder *decoder, Image image)
+static void rows_decode(PngDecoder *decoder, Image image)
 {
     png_structp png = decoder->png;
     png_infop info = decoder->info;
@@ -66,12 +66,12 @@ static void rows_decode(Decoder *decoder, Image image)
 }
 
 /* All that changes between setjmp and longjmp lies in the caller's frame, and so keeps its value. */
-static bool decoder_run(Decoder *decoder, Image *image)
+static bool decoder_run(PngDecoder *decoder, Image *image)
 {
     png_structp png = decoder->png;
     if (setjmp(png_jmpbuf(png)))
         return false;
-    png_set_read_fn(png, decoder, decoder_feed);
+    png_set_read_fn(png, decoder, decoder_read);
     png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
     /* A count of -1 skips every chunk that the pixels do not need. */
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
@@ -82,23 +82,23 @@ static bool decoder_run(Decoder *decoder, Image *image)
     return true;
 }
 
-/* Sets the size, and fills the pixels if there is room for them. */
+/* Sets the size, and fills the pixels if the image has a buffer for them. */
 static bool bytes_decode(Text bytes, Image *image, Error *error)
 {
-    Decoder decoder = {.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, error, decoder_fail, decoder_warn),
-                       .rest = bytes,
-                       .allowance = bytes.size};
+    PngDecoder decoder = {.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, error, decoder_fail, decoder_warn),
+                          .rest = bytes,
+                          .allowance = bytes.size};
     decoder.info = png_create_info_struct(decoder.png);
     bool ok = decoder.info ? decoder_run(&decoder, image) : FAIL_RUN(error, "libpng does not start");
     png_destroy_read_struct(&decoder.png, &decoder.info, NULL);
     return ok;
 }
 
-static bool header_measure(Text bytes, ImageHeader *header, Error *error)
+static bool header_read(Text bytes, ImageHeader *header, Error *error)
 {
     Image image = {0};
     bool ok = bytes_decode(bytes, &image, error);
-    /* Two rows, and zlib's window. */
+    /* libpng allocates two rows, and zlib's window. */
     *header = (ImageHeader){image.size, 2 * DEEPEST_PIXEL_BYTES * image.size.width + 128 * KIB};
     return ok;
 }
@@ -112,7 +112,7 @@ static bool pixels_decode(Text bytes, Image image, Error *error)
 typedef struct {
     Text bytes;
     bool compressed;
-} Note;
+} TextChunk;
 
 static Text bytes_after_next(Text bytes, char separator)
 {
@@ -121,26 +121,27 @@ static Text bytes_after_next(Text bytes, char separator)
 }
 
 /* In zTXt a method comes first, and in iTXt a flag, a method, a language and a translated keyword. */
-static Note note_of(char kind, Text content)
+static TextChunk text_chunk_parse(char kind, Text content)
 {
     Text rest = bytes_after_next(content, '\0');
     if (kind == 'i')
-        return (Note){bytes_after_next(bytes_after_next(bytes_after(rest, 2), '\0'), '\0'), rest.size && rest.bytes[0]};
-    return kind == 'z' ? (Note){bytes_after(rest, 1), true} : (Note){rest};
+        return (TextChunk){bytes_after_next(bytes_after_next(bytes_after(rest, 2), '\0'), '\0'),
+                           rest.size && rest.bytes[0]};
+    return kind == 'z' ? (TextChunk){bytes_after(rest, 1), true} : (TextChunk){rest};
 }
 
-/* Empty if it is broken, or inflates beyond Pillow's limit. */
-static Text note_text(Pool *pool, Note note)
+/* Returns the text, which is empty if it is broken or inflates beyond Pillow's limit. */
+static Text text_chunk_inflate(Pool *pool, TextChunk chunk)
 {
-    if (!note.compressed)
-        return note.bytes;
+    if (!chunk.compressed)
+        return chunk.bytes;
     uLongf size = MIB;
     char *text = POOL_NEW(pool, char, MIB);
-    int status = uncompress((Bytef *)text, &size, (const Bytef *)note.bytes.bytes, (uLong)note.bytes.size);
+    int status = uncompress((Bytef *)text, &size, (const Bytef *)chunk.bytes.bytes, (uLong)chunk.bytes.size);
     return (Text){text, status == Z_OK ? (int64_t)size : 0};
 }
 
-/* ImageMagick's way to store EXIF: three lines of heading, then hexadecimal digits. */
+/* Decodes ImageMagick's way to store EXIF: three lines of heading, then hexadecimal digits. */
 static Text profile_decode(Pool *pool, Text profile)
 {
     for (int line = 0; line < 3 && profile.size; line++)
@@ -159,11 +160,11 @@ static Text profile_decode(Pool *pool, Text profile)
 
 /* A chunk holds a length (4 bytes), a type (4), its content and a checksum (4). Metadata may follow the pixels, where
  * libpng would show it too late. The last chunk of each kind counts, and only it is inflated. */
-static bool chunks_survey(Pool *pool, Text bytes, ImageMetadata *metadata, Error *error)
+static bool metadata_read(Pool *pool, Text bytes, ImageMetadata *metadata, Error *error)
 {
     enum { SIGNATURE_BYTES = 8, FRAME_BYTES = 12 };
-    Note xmp = {0};
-    Note profile = {0};
+    TextChunk xmp = {0};
+    TextChunk profile = {0};
     for (Text rest = bytes_after(bytes, SIGNATURE_BYTES); rest.size >= FRAME_BYTES;) {
         const char *type = rest.bytes + 4;
         Text content = {rest.bytes + 8, big_endian(rest.bytes, 4)};
@@ -173,16 +174,16 @@ static bool chunks_survey(Pool *pool, Text bytes, ImageMetadata *metadata, Error
         if (memcmp(type, "eXIf", 4) == 0)
             metadata->exif = content;
         else if (is_text && bytes_start_with(content, BYTES_OF("XML:com.adobe.xmp\0")))
-            xmp = note_of(type[0], content);
+            xmp = text_chunk_parse(type[0], content);
         else if (is_text && bytes_start_with(content, BYTES_OF("Raw profile type exif\0")))
-            profile = note_of(type[0], content);
+            profile = text_chunk_parse(type[0], content);
         rest = bytes_after(rest, FRAME_BYTES + content.size);
     }
-    metadata->xmp = note_text(pool, xmp);
+    metadata->xmp = text_chunk_inflate(pool, xmp);
     if (!metadata->exif.size)
-        metadata->exif = profile_decode(pool, note_text(pool, profile));
+        metadata->exif = profile_decode(pool, text_chunk_inflate(pool, profile));
     return true;
 }
 
 const ImageCodec png_codec = {
-    .format = "PNG", .read_header = header_measure, .read_metadata = chunks_survey, .decode = pixels_decode};
+    .format = "PNG", .read_header = header_read, .read_metadata = metadata_read, .decode = pixels_decode};

@@ -1,4 +1,4 @@
-/* The steps of a processor. processor_settings.c reads and writes its files. */
+/* The two steps of the image processor. processor_settings.c reads and writes its files. */
 #include "data/images/processor.h"
 
 #include "data/images/resize.h"
@@ -7,9 +7,11 @@ static ImageSize resized_size(const ImageProcessor *processor, ImageSize canvas)
 {
     int64_t edge = processor->shortest_edge;
     int64_t shorter = min_i64(canvas.height, canvas.width);
-    return !processor->do_resize ? canvas
-           : edge                ? (ImageSize){edge * canvas.height / shorter, edge * canvas.width / shorter}
-                                 : processor->size;
+    if (!processor->do_resize)
+        return canvas;
+    if (!edge)
+        return processor->size;
+    return (ImageSize){edge * canvas.height / shorter, edge * canvas.width / shorter};
 }
 
 bool image_resize_and_crop(const ImageProcessor *processor, const char *name, Image image, uint8_t *pixels,

@@ -1,6 +1,6 @@
-/* How a model wants its images, as transformers' image processors say it. There are two steps: image_resize_and_crop
- * gives 8-bit pixels at the model's size, which a cache may store, and image_normalize gives the model's input from
- * those. */
+/* The image processor prepares images for a model, as transformers' do. There are two steps: image_resize_and_crop
+ * gives 8-bit pixels at the model's size, which the image cache stores, and image_normalize gives the model's input
+ * from those. */
 #pragma once
 
 #include "core/config/json.h"
@@ -34,10 +34,11 @@ typedef struct {
     double image_std[IMAGE_CHANNELS];
 } ImageProcessor;
 
-/* A kind's defaults at a model's size, whose sides are from 1 to PROCESSOR_MAX_SIDE. */
+/* Returns a kind's defaults at a model's size, whose sides are from 1 to PROCESSOR_MAX_SIDE. */
 ImageProcessor image_processor_default(ProcessorKind kind, ImageSize model_element_count);
 
-/* A folder's settings: `image_processor` in processor_config.json, else all of IMAGE_PROCESSOR_FILE, else NULL. */
+/* Finds a folder's settings: `image_processor` in processor_config.json, else all of IMAGE_PROCESSOR_FILE, else NULL.
+ */
 MUST_CHECK bool image_processor_find(Pool *pool, const char *folder, const Node **settings, Error *error);
 
 /* `kind` counts where the settings name none, and NULL settings give its defaults. Settings that can only lead to
@@ -45,7 +46,7 @@ MUST_CHECK bool image_processor_find(Pool *pool, const char *folder, const Node 
 MUST_CHECK bool image_processor_read(const Node *settings, ProcessorKind kind, ImageSize model_element_count,
                                      ImageProcessor *processor, Error *error);
 
-/* A new object for IMAGE_PROCESSOR_FILE, with every default filled in and the keys always in one order. */
+/* Returns a new object for IMAGE_PROCESSOR_FILE, with every default filled in and the keys always in one order. */
 json_t *image_processor_write(const ImageProcessor *processor);
 
 /* Pads, resizes and crops into image_values(model_element_count) bytes, laid out as an Image's. Fails only where the
@@ -53,5 +54,5 @@ json_t *image_processor_write(const ImageProcessor *processor);
 MUST_CHECK bool image_resize_and_crop(const ImageProcessor *processor, const char *name, Image image, uint8_t *pixels,
                                       Error *error);
 
-/* From fitted pixels to transformers' pixel_values, [IMAGE_CHANNELS][height][width]. */
+/* Rescales and normalises resized pixels to transformers' pixel_values, [channels, height, width]. */
 void image_normalize(const ImageProcessor *processor, const uint8_t *pixels, float *values);

@@ -1,4 +1,4 @@
-/* A processor's settings in transformers' files. */
+/* Reads and writes an image processor's settings in transformers' files, such as preprocessor_config.json. */
 #include <string.h>
 
 #include "core/config/fields.h"
@@ -20,25 +20,25 @@ typedef struct {
     ImageProcessor processor;
     bool default_to_square;
     const Node *size, *crop_size, *image_mean, *image_std;
-} Settings;
+} ProcessorSettings;
 
-#define SETTING(key, type) FIELD(#key, type, offsetof(Settings, processor.key))
-#define SPELT(key) FIELD(#key, FIELD_NODE, offsetof(Settings, key))
+#define SETTING(key, type) FIELD(#key, type, offsetof(ProcessorSettings, processor.key))
+#define NODE_SETTING(key) FIELD(#key, FIELD_NODE, offsetof(ProcessorSettings, key))
 
 /* do_convert_rgb changes nothing, since images are RGB once they are read. */
 static const Field setting_fields[] = {
     {SETTING(do_pad, FIELD_BOOLEAN)},
     {SETTING(do_resize, FIELD_BOOLEAN)},
-    {SPELT(size)},
-    {FIELD(SQUARE_KEY, FIELD_BOOLEAN, offsetof(Settings, default_to_square))},
+    {NODE_SETTING(size)},
+    {FIELD(SQUARE_KEY, FIELD_BOOLEAN, offsetof(ProcessorSettings, default_to_square))},
     {SETTING(resample, FIELD_INTEGER), .max = RESAMPLE_COUNT - 1},
     {SETTING(do_center_crop, FIELD_BOOLEAN)},
-    {SPELT(crop_size)},
+    {NODE_SETTING(crop_size)},
     {SETTING(do_rescale, FIELD_BOOLEAN)},
     {SETTING(rescale_factor, FIELD_REAL), .max = MAX_MAGNITUDE},
     {SETTING(do_normalize, FIELD_BOOLEAN)},
-    {SPELT(image_mean)},
-    {SPELT(image_std)},
+    {NODE_SETTING(image_mean)},
+    {NODE_SETTING(image_std)},
     {0},
 };
 
@@ -111,19 +111,19 @@ static bool kind_read(const Node *settings, ProcessorKind *kind, Error *error)
                      name);
 }
 
-/* Those that would change the pixels. */
-static bool lacking_check(const Node *settings, Error *error)
+/* Refuses the settings that would change the pixels, and that MINX does not have. */
+static bool unsupported_check(const Node *settings, Error *error)
 {
-    static const char *const lacking[] = {"pad_size", "use_square_size"};
-    for (int i = 0; i < COUNT_OF(lacking); i++) {
-        const Node *node = node_get(settings, lacking[i]);
+    static const char *const unsupported[] = {"pad_size", "use_square_size"};
+    for (int i = 0; i < COUNT_OF(unsupported); i++) {
+        const Node *node = node_get(settings, unsupported[i]);
         if (node && (node->kind != NODE_SCALAR || strcmp(node->text, "false") != 0))
             return FAIL_NODE(node, error, "is not supported; say the same with size and crop_size");
     }
     return true;
 }
 
-/* A map, [height, width], or one number: a square's side if `square`, and else the shortest edge. */
+/* Reads a map, [height, width], or one number: a square's side if `square`, and else the shortest edge. */
 static bool sides_read(const Node *node, bool square, Sides *sides, Error *error)
 {
     *sides = (Sides){0};
@@ -145,7 +145,7 @@ static bool sides_read(const Node *node, bool square, Sides *sides, Error *error
            FAIL_NODE(node, error, "must give either height and width or shortest_edge, and nothing else");
 }
 
-static bool sizes_read(Settings *settings, Error *error)
+static bool sizes_read(ProcessorSettings *settings, Error *error)
 {
     ImageProcessor *processor = &settings->processor;
     Sides sides;
@@ -163,10 +163,10 @@ static bool sizes_read(Settings *settings, Error *error)
     return true;
 }
 
-/* One number for all channels, or one for each. */
-static bool channels_read(const Node *node, double least, double most, double *values, Error *error)
+/* Reads one number for all channels, or one for each. */
+static bool channels_read(const Node *node, double min, double max, double *values, Error *error)
 {
-    const Field field = {.key = "channel", .type = FIELD_REAL, .min = least, .max = most};
+    const Field field = {.key = "channel", .type = FIELD_REAL, .min = min, .max = max};
     if (node && node->kind == NODE_LIST && node->count != IMAGE_CHANNELS)
         return FAIL_NODE(node, error, "must have %d numbers, for red, green and blue, not %d", IMAGE_CHANNELS,
                          node->count);
@@ -176,12 +176,14 @@ static bool channels_read(const Node *node, double least, double most, double *v
     return true;
 }
 
-static bool outcome_check(const Node *settings, const ImageProcessor *processor, Error *error)
+static bool output_size_check(const Node *settings, const ImageProcessor *processor, Error *error)
 {
     if (processor->do_center_crop && !processor->crop_size.height)
         return FAIL_NODE(settings, error, "needs a crop_size with height and width, since do_center_crop is on");
     ImageSize wanted = processor->model_size;
-    ImageSize size = processor->do_center_crop ? processor->crop_size : processor->do_resize ? processor->size : wanted;
+    ImageSize size = processor->do_resize ? processor->size : wanted;
+    if (processor->do_center_crop)
+        size = processor->crop_size;
     if (!size.height && processor->shortest_edge != min_i64(wanted.height, wanted.width))
         size = (ImageSize){processor->shortest_edge, processor->shortest_edge};
     return !size.height || (size.height == wanted.height && size.width == wanted.width) ||
@@ -197,12 +199,12 @@ bool image_processor_read(const Node *settings, ProcessorKind kind, ImageSize mo
         return FAIL_INPUT(error, "a model's images must have from 1 to %d pixels a side, not %lld x %lld",
                           PROCESSOR_MAX_SIDE, (long long)model_element_count.width,
                           (long long)model_element_count.height);
-    if (!kind_read(settings, &kind, error) || !lacking_check(settings, error))
+    if (!kind_read(settings, &kind, error) || !unsupported_check(settings, error))
         return false;
     /* What a file leaves out has transformers' default, whatever the model's size. */
-    Settings read = {.processor = image_processor_default(kind, settings ? (ImageSize){DEFAULT_SIDE, DEFAULT_SIDE}
-                                                                         : model_element_count),
-                     .default_to_square = kind == PROCESSOR_VIT};
+    ProcessorSettings read = {.processor = image_processor_default(
+                                  kind, settings ? (ImageSize){DEFAULT_SIDE, DEFAULT_SIDE} : model_element_count),
+                              .default_to_square = kind == PROCESSOR_VIT};
     if (!fields_read_lenient(settings, setting_fields, &read, error) || !sizes_read(&read, error))
         return false;
     *processor = read.processor;
@@ -210,11 +212,11 @@ bool image_processor_read(const Node *settings, ProcessorKind kind, ImageSize mo
     /* The other kinds pad to the largest image of a batch, and here all have one size. */
     processor->do_pad &= kind == PROCESSOR_LLAVA;
     /* The mean is also the padding's colour. */
-    double least_mean = processor->do_pad ? 0 : -MAX_MAGNITUDE;
-    double most_mean = processor->do_pad ? 1 : MAX_MAGNITUDE;
-    return channels_read(read.image_mean, least_mean, most_mean, processor->image_mean, error) &&
+    double min_mean = processor->do_pad ? 0 : -MAX_MAGNITUDE;
+    double max_mean = processor->do_pad ? 1 : MAX_MAGNITUDE;
+    return channels_read(read.image_mean, min_mean, max_mean, processor->image_mean, error) &&
            channels_read(read.image_std, 1.0 / MAX_MAGNITUDE, MAX_MAGNITUDE, processor->image_std, error) &&
-           outcome_check(settings, processor, error);
+           output_size_check(settings, processor, error);
 }
 
 static json_t *channels_write(const double *values)
@@ -226,7 +228,7 @@ json_t *image_processor_write(const ImageProcessor *processor)
 {
     Sides size = {processor->size.height, processor->size.width, processor->shortest_edge};
     Sides crop_size = {processor->crop_size.height, processor->crop_size.width};
-    json_t *object = fields_to_json(setting_fields, &(Settings){*processor});
+    json_t *object = fields_to_json(setting_fields, &(ProcessorSettings){*processor});
     json_object_del(object, SQUARE_KEY);
     if (processor->do_resize)
         json_object_set_new(object, "size", fields_to_json(side_fields, &size));

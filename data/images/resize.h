@@ -3,7 +3,7 @@
 
 #include "data/images/image.h"
 
-/* With Pillow's numbers, which processor files use. */
+/* The filters have Pillow's numbers, which processors' files use. */
 typedef enum {
     RESAMPLE_NEAREST,
     RESAMPLE_LANCZOS,
@@ -24,6 +24,6 @@ typedef struct {
     Resample resample;
 } ResizeOptions;
 
-/* Fills `kept`, with black where it reaches beyond the resized canvas. Neither form of the canvas is ever built, so a
+/* Fills `output`, with black where it reaches beyond the resized canvas. Neither form of the canvas is ever built, so a
  * long thin image needs little memory. */
-void image_resize(Image image, ResizeOptions resize, Image kept);
+void image_resize(Image image, ResizeOptions resize, Image output);

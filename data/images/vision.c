@@ -1,3 +1,4 @@
+/* Splits images into patches (patchify), and finds their placeholders among tokens. */
 #include "data/images/vision.h"
 
 #include <string.h>
@@ -26,11 +27,12 @@ EncoderInput vision_input_from_values(Pool *pool, const Vision *vision, const fl
 {
     ImageSize size = vision->processor.model_size;
     ImageSize patch = vision->patch_size;
-    int64_t across = patch_grid(vision).width;
+    int64_t patches_per_row = patch_grid(vision).width;
     float *features = POOL_NEW(pool, float, vision_rows(vision) * image_values(patch));
     float *to = features + image_values(patch);
     for (int64_t i = 0; i < vision_rows(vision) - 1; i++) {
-        const float *corner = values + i / across * patch.height * size.width + i % across * patch.width;
+        const float *corner =
+            values + i / patches_per_row * patch.height * size.width + i % patches_per_row * patch.width;
         for (int channel = 0; channel < IMAGE_CHANNELS; channel++)
             for (int64_t line = 0; line < patch.height; line++, to += patch.width)
                 memcpy(to, corner + (channel * size.height + line) * size.width, (size_t)patch.width * sizeof *to);
@@ -43,9 +45,9 @@ EncoderInput vision_input_from_pixels(Pool *pool, const Vision *vision, const ui
     Pool scratch = {0};
     float *values = POOL_NEW(&scratch, float, vision_image_bytes(vision));
     image_normalize(&vision->processor, pixels, values);
-    EncoderInput exhibit = vision_input_from_values(pool, vision, values);
+    EncoderInput input = vision_input_from_values(pool, vision, values);
     pool_free(&scratch);
-    return exhibit;
+    return input;
 }
 
 int64_t vision_count_image_tokens(const Vision *vision, Tokens tokens)
@@ -58,11 +60,11 @@ int64_t vision_count_image_tokens(const Vision *vision, Tokens tokens)
 
 Tokens vision_expand_placeholders(Pool *pool, const Vision *vision, Tokens tokens)
 {
-    int64_t places = vision->spliced_rows.count;
+    int64_t placeholders = vision->spliced_rows.count;
     Tokens expanded = {
-        POOL_NEW(pool, int32_t, tokens.count + vision_count_image_tokens(vision, tokens) * (places - 1))};
+        POOL_NEW(pool, int32_t, tokens.count + vision_count_image_tokens(vision, tokens) * (placeholders - 1))};
     for (int64_t i = 0; i < tokens.count; i++)
-        for (int64_t copies = tokens.ids[i] == vision->image_token ? places : 1; copies > 0; copies--)
+        for (int64_t copies = tokens.ids[i] == vision->image_token ? placeholders : 1; copies > 0; copies--)
             expanded.ids[expanded.count++] = tokens.ids[i];
     return expanded;
 }
@@ -74,18 +76,21 @@ int64_t vision_next_placeholder(const Vision *vision, Tokens tokens, int64_t fro
     return from;
 }
 
-bool vision_assign_placeholders(const Vision *vision, Tokens tokens, EncoderInput *exhibits, int64_t count,
-                                Error *error)
+bool vision_assign_placeholders(const Vision *vision, Tokens tokens, EncoderInput *inputs, int64_t count, Error *error)
 {
-    long long places = vision->spliced_rows.count;
-    if (vision_count_image_tokens(vision, tokens) != count * places)
+    long long placeholders = vision->spliced_rows.count;
+    if (vision_count_image_tokens(vision, tokens) != count * placeholders)
         return FAIL_INPUT(error, "the image token, %d, occurs %lld times, and %lld images need %lld each",
                           vision->image_token, (long long)vision_count_image_tokens(vision, tokens), (long long)count,
-                          places);
-    for (int64_t i = 0, at = 0; i < count; i++, at += places) {
-        exhibits[i].placeholder_offset = at = vision_next_placeholder(vision, tokens, at);
-        if (vision_count_image_tokens(vision, (Tokens){tokens.ids + at, places}) != places)
-            return FAIL_INPUT(error, "the image token, %d, must come in runs of %lld", vision->image_token, places);
+                          placeholders);
+    int64_t at = 0;
+    for (int64_t i = 0; i < count; i++) {
+        at = vision_next_placeholder(vision, tokens, at);
+        inputs[i].placeholder_offset = at;
+        if (vision_count_image_tokens(vision, (Tokens){tokens.ids + at, placeholders}) != placeholders)
+            return FAIL_INPUT(error, "the image token, %d, must come in runs of %lld", vision->image_token,
+                              placeholders);
+        at += placeholders;
     }
     return true;
 }

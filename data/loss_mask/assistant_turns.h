@@ -1,14 +1,15 @@
-/* Where the assistant's turns lie in a rendering. That follows from the origins of its bytes, and only the template's
- * own text is ever looked at, so nothing that a message spells can move a turn. */
+/* Finds the assistant's turns in a rendered chat, for the loss mask. They follow from the origins of its bytes, and
+ * only the template's own text is ever searched, so nothing that a message spells can move a turn. */
 #pragma once
 
 #include "data/chat/messages.h"
 
-/* Offsets in the rendering. A template may write a turn in several such stretches, around the results of its calls. */
+/* Byte offsets in the rendered chat. A template may write one turn as several of these, around the results of its tool
+ * calls. */
 typedef struct {
     int64_t message;
     int64_t first;
-    int64_t content_end; /* the end of what the message holds; the template's closing follows */
+    int64_t content_end; /* the end of what the message holds; the template's suffix follows */
     int64_t end;
     bool has_end_token; /* it ends with a special token */
 } AssistantTurn;
@@ -18,9 +19,9 @@ typedef struct {
     int64_t count;
 } AssistantTurns;
 
-/* From where a model would begin to write to the token with which it would stop. `traced` is the chat's rendering. */
+/* Finds each turn from where a model would begin to write to the token with which it would stop. */
 AssistantTurns assistant_turns_find(Pool *pool, const ProbedTemplate *probed, const Chat *chat,
                                     const RenderedChat *rendered);
 
-/* The template's {% generation %} blocks instead. */
+/* Takes the template's {% generation %} blocks as the turns. */
 AssistantTurns assistant_turns_from_generation_tags(Pool *pool, const Chat *chat, const RenderedChat *rendered);

@@ -1,3 +1,4 @@
+/* Builds the loss mask of SFT by mapping the assistant's turns from bytes of the rendered chat to tokens. */
 #include "data/loss_mask/sft.h"
 
 #include "core/buffer.h"
@@ -14,43 +15,45 @@ bool tokens_lack_end(const Tokenizer *tokenizer, Tokens tokens)
     return !tokens.count || tokens.ids[tokens.count - 1] != tokenizer->eos_token_id;
 }
 
-/* Has room for an end token. */
-static MaskedTokens conversation_begin(Pool *pool, const Tokenizer *tokenizer, Tokens tokens, bool adds_first_token)
+/* Copies the tokens with an empty loss mask, and leaves capacity for an EOS token. */
+static MaskedTokens masked_tokens_create(Pool *pool, const Tokenizer *tokenizer, Tokens tokens, bool adds_bos)
 {
-    int64_t count = adds_first_token + tokens.count;
-    MaskedTokens conversation = {{POOL_NEW(pool, int32_t, count + 1), count}, POOL_NEW(pool, bool, count + 1)};
-    conversation.tokens.ids[0] = tokenizer->prefix_token_id;
-    memcpy(conversation.tokens.ids + adds_first_token, tokens.ids, (size_t)tokens.count * sizeof *tokens.ids);
-    return conversation;
+    int64_t first = adds_bos ? 1 : 0;
+    int64_t count = first + tokens.count;
+    MaskedTokens encoded = {{POOL_NEW(pool, int32_t, count + 1), count}, POOL_NEW(pool, bool, count + 1)};
+    encoded.tokens.ids[0] = tokenizer->prefix_token_id;
+    memcpy(encoded.tokens.ids + first, tokens.ids, (size_t)tokens.count * sizeof *tokens.ids);
+    return encoded;
 }
 
-static void conversation_end(MaskedTokens *conversation, const Tokenizer *tokenizer)
+/* Makes the tokens end with an EOS token that is trained on. */
+static void masked_tokens_end(MaskedTokens *encoded, const Tokenizer *tokenizer)
 {
-    Tokens *tokens = &conversation->tokens;
-    if (tokens_lack_end(tokenizer, *tokens) || !conversation->loss_mask[tokens->count - 1])
+    Tokens *tokens = &encoded->tokens;
+    if (tokens_lack_end(tokenizer, *tokens) || !encoded->loss_mask[tokens->count - 1])
         tokens->ids[tokens->count++] = tokenizer->eos_token_id;
-    conversation->loss_mask[tokens->count - 1] = true;
+    encoded->loss_mask[tokens->count - 1] = true;
 }
 
-/* Every token that touches a generation block counts, as in transformers. Otherwise so does every token that touches
- * the assistant's words, but none that reaches beyond the turn's closing. */
-static Range turn_tokens(TokenCursor *cursor, const AssistantTurn *turn, bool is_block)
+/* Returns a turn's trained tokens. Every token that touches a generation block is one, as in transformers. Otherwise so
+ * is every token that touches the assistant's content, but none that reaches beyond the turn's suffix. */
+static Range turn_tokens(TokenCursor *cursor, const AssistantTurn *turn, bool is_generation_block)
 {
     TokenOffset first = token_cursor_seek(cursor, turn->first);
     int64_t end = turn->has_end_token ? 0 : token_cursor_seek(cursor, turn->content_end).begun;
     if (turn->end > turn->content_end)
         end = max_i64(end, token_cursor_seek(cursor, turn->end).common_prefix);
-    int64_t start = is_block ? first.ended : first.common_prefix;
+    int64_t start = is_generation_block ? first.ended : first.common_prefix;
     return (Range){start, end - start};
 }
 
-static bool wishes_check(const Chat *chat, const signed char *wishes, Error *error)
+static bool train_flags_check(const Chat *chat, const TrainFlag *train_flags, Error *error)
 {
     bool any = false;
     for (size_t i = 0; i < json_array_size(chat->messages); i++) {
         bool is_assistant = message_role(json_array_get(chat->messages, i)) == ROLE_ASSISTANT;
         any |= is_assistant;
-        if (wishes[i] > 0 && !is_assistant)
+        if (train_flags[i] == TRAIN_FLAG_ON && !is_assistant)
             return FAIL_INPUT(error,
                               "messages[%zu] asks to count in the loss, by a key such as weight or train, but only the "
                               "assistant's turns can; remove that key",
@@ -59,94 +62,110 @@ static bool wishes_check(const Chat *chat, const signed char *wishes, Error *err
     return any || FAIL_INPUT(error, "no message has the role 'assistant', so there is nothing to learn");
 }
 
-bool sft_encode_chat(Pool *pool, const ChatFormat *format, Chat chat, const signed char *wishes,
-                     MaskedTokens *conversation, Error *error)
+bool sft_encode_chat(Pool *pool, const ChatFormat *format, Chat chat, const TrainFlag *train_flags,
+                     MaskedTokens *encoded, Error *error)
 {
     const ProbedTemplate *probed = chat_format_select(format, &chat);
     RenderedChat rendered;
     TokenCursor cursor = {probed->tokenizer};
     chat.now = TRAINING_DATE;
-    if (!wishes_check(&chat, wishes, error) || !messages_render_with_origins(pool, format, &chat, &rendered, error) ||
+    if (!train_flags_check(&chat, train_flags, error) ||
+        !messages_render_with_origins(pool, format, &chat, &rendered, error) ||
         !tokenizer_encode(pool, probed->tokenizer, rendered.text, &cursor.tokens, error))
         return false;
     cursor.text = rendered.text;
     /* A template that wants a first token writes it, here as in generation. */
-    *conversation = conversation_begin(pool, probed->tokenizer, cursor.tokens, false);
-    bool has_blocks = chat_template_has_generation(probed->compiled);
-    AssistantTurns turns = has_blocks ? assistant_turns_from_generation_tags(pool, &chat, &rendered)
-                                      : assistant_turns_find(pool, probed, &chat, &rendered);
+    *encoded = masked_tokens_create(pool, probed->tokenizer, cursor.tokens, false);
+    bool has_generation_tags = chat_template_has_generation(probed->compiled);
+    AssistantTurns turns = has_generation_tags ? assistant_turns_from_generation_tags(pool, &chat, &rendered)
+                                               : assistant_turns_find(pool, probed, &chat, &rendered);
     bool any = false;
     for (const AssistantTurn *turn = turns.items; turn && turn < turns.items + turns.count; turn++) {
-        if (turn->message >= 0 && wishes[turn->message] < 0)
+        if (turn->message >= 0 && train_flags[turn->message] == TRAIN_FLAG_OFF)
             continue;
-        Range tokens = turn_tokens(&cursor, turn, has_blocks);
+        Range tokens = turn_tokens(&cursor, turn, has_generation_tags);
         for (int64_t i = tokens.first; i < range_end(tokens); i++)
-            any = conversation->loss_mask[i] = true;
+            encoded->loss_mask[i] = true;
+        any |= tokens.count > 0;
         /* Where no token ends the last turn, the model would never learn to stop. */
         if (!probed->end_of_turn.count && turn->end == rendered.text.size && turn == turns.items + turns.count - 1) {
-            conversation_end(conversation, probed->tokenizer);
+            masked_tokens_end(encoded, probed->tokenizer);
             any = true;
         }
     }
-    return any ||
-           FAIL_INPUT(error, turns.count
-                                 ? "every turn of the assistant's is kept out of the loss, so there is nothing to learn"
-                             : has_blocks
-                                 ? "the template's generation tags mark nothing here, so there is nothing to learn"
-                                 : "the assistant's turns are empty, so there is nothing to learn");
+    if (any)
+        return true;
+    if (turns.count)
+        return FAIL_INPUT(error, "every turn of the assistant's is kept out of the loss, so there is nothing to learn");
+    if (has_generation_tags)
+        return FAIL_INPUT(error, "the template's generation tags mark nothing here, so there is nothing to learn");
+    return FAIL_INPUT(error, "the assistant's turns are empty, so there is nothing to learn");
 }
 
-bool sft_encode_seq2seq(Pool *pool, const Tokenizer *tokenizer, Text prompt, Text completion, MaskedTokens *pair,
+static void token_append(MaskedTokens *encoded, int32_t id, bool is_trained)
+{
+    encoded->loss_mask[encoded->tokens.count] = is_trained;
+    encoded->tokens.ids[encoded->tokens.count++] = id;
+}
+
+/* Appends the tokens, with whichever of BOS and EOS they lack. */
+static void document_append(MaskedTokens *encoded, const Tokenizer *tokenizer, Tokens tokens, bool is_trained)
+{
+    if (tokens_lack_begin(tokenizer, tokens))
+        token_append(encoded, tokenizer->prefix_token_id, is_trained);
+    for (int64_t i = 0; i < tokens.count; i++)
+        token_append(encoded, tokens.ids[i], is_trained);
+    if (tokens_lack_end(tokenizer, tokens))
+        token_append(encoded, tokenizer->eos_token_id, is_trained);
+}
+
+bool sft_encode_seq2seq(Pool *pool, const Tokenizer *tokenizer, Text prompt, Text completion, MaskedTokens *encoded,
                         Error *error)
 {
-    Tokens parts[2];
-    if (!tokenizer_encode(pool, tokenizer, prompt, &parts[0], error) ||
-        !tokenizer_encode(pool, tokenizer, completion, &parts[1], error))
+    Tokens prompt_tokens;
+    Tokens completion_tokens;
+    if (!tokenizer_encode(pool, tokenizer, prompt, &prompt_tokens, error) ||
+        !tokenizer_encode(pool, tokenizer, completion, &completion_tokens, error))
         return false;
-    int64_t room = parts[0].count + parts[1].count + 4;
-    *pair = (MaskedTokens){{POOL_NEW(pool, int32_t, room)}, POOL_NEW(pool, bool, room)};
-    for (int part = 0; part < COUNT_OF(parts); part++) {
-        Tokens tokens = parts[part];
-        for (int64_t i = -tokens_lack_begin(tokenizer, tokens); i < tokens.count + tokens_lack_end(tokenizer, tokens);
-             i++) {
-            pair->loss_mask[pair->tokens.count] = part == 1;
-            pair->tokens.ids[pair->tokens.count++] = i < 0              ? tokenizer->prefix_token_id
-                                                     : i < tokens.count ? tokens.ids[i]
-                                                                        : tokenizer->eos_token_id;
-        }
-    }
+    int64_t capacity = prompt_tokens.count + completion_tokens.count + 4; /* each may gain BOS and EOS */
+    *encoded = (MaskedTokens){{POOL_NEW(pool, int32_t, capacity)}, POOL_NEW(pool, bool, capacity)};
+    document_append(encoded, tokenizer, prompt_tokens, false);
+    document_append(encoded, tokenizer, completion_tokens, true);
     return true;
 }
 
 bool sft_encode_completion(Pool *pool, const Tokenizer *tokenizer, Text text, int64_t prompt_bytes,
-                           MaskedTokens *conversation, Error *error)
+                           MaskedTokens *encoded, Error *error)
 {
     Tokens tokens;
     if (!tokenizer_encode(pool, tokenizer, text, &tokens, error))
         return false;
     int64_t prompt =
         tokens_common_prefix(tokens, tokenizer_encode_lossy(pool, tokenizer, text_slice(text, 0, prompt_bytes)));
-    bool adds = tokens_lack_begin(tokenizer, tokens);
-    *conversation = conversation_begin(pool, tokenizer, tokens, adds);
+    *encoded = masked_tokens_create(pool, tokenizer, tokens, tokens_lack_begin(tokenizer, tokens));
+    int64_t first = encoded->tokens.count - tokens.count;
     for (int64_t i = prompt; i < tokens.count; i++)
-        conversation->loss_mask[adds + i] = true;
-    conversation_end(conversation, tokenizer);
+        encoded->loss_mask[first + i] = true;
+    masked_tokens_end(encoded, tokenizer);
     return true;
 }
 
+/* Appends `id`, unless it is -1 or already there. */
 static void stop_add(Pool *pool, Tokens *stops, int32_t id)
 {
     for (int64_t i = 0; i < stops->count; i++)
-        id = stops->ids[i] == id ? -1 : id;
+        if (stops->ids[i] == id)
+            return;
     if (id >= 0)
         POOL_APPEND(pool, stops->ids, stops->count, id);
 }
 
-/* The token that ends the first of the assistant's turns in a sample, or -1. */
-static int32_t sample_stop(Pool *pool, const ProbedTemplate *probed, const char *letters)
+/* Returns the token that ends the first of the assistant's turns in a sample chat, or -1. `roles` has a letter for each
+ * message: u for the user, a for the assistant, c for a tool call and t for its result. */
+static int32_t sample_stop(Pool *pool, const ProbedTemplate *probed, const char *roles)
 {
     RenderedChat rendered;
-    Chat chat = {probed_template_render_sample(pool, probed, letters, &rendered)};
+    Chat chat = {probed_template_render_sample(pool, probed, roles, &rendered)};
     AssistantTurns turns = chat.messages ? assistant_turns_find(pool, probed, &chat, &rendered) : (AssistantTurns){0};
     if (!turns.count)
         return -1;
@@ -170,7 +189,8 @@ Tokens sft_stop_tokens(Pool *pool, const Tokenizer *tokenizer)
         bool has_own = probed->end_of_turn.count > 0;
         stop_add(pool, &stops, sample_stop(&scratch, probed, "ua"));
         stop_add(pool, &stops, sample_stop(&scratch, probed, has_own ? "uc" : "uau"));
-        stop_add(pool, &stops, has_own ? -1 : sample_stop(&scratch, probed, "uct"));
+        if (!has_own)
+            stop_add(pool, &stops, sample_stop(&scratch, probed, "uct"));
     }
     pool_free(&scratch);
     return stops;

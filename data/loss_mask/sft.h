@@ -1,4 +1,5 @@
-/* A conversation as ids with a loss mask, which is set on the assistant's tokens, or on a completion's. */
+/* Supervised fine-tuning (SFT): tokenizes a conversation and gives it a loss mask, which keeps the assistant's tokens
+ * (assistant-only loss) or a completion's (completion-only loss). */
 #pragma once
 
 #include "data/chat/format.h"
@@ -8,25 +9,28 @@
 
 typedef struct {
     Tokens tokens;
-    bool *loss_mask;
+    bool *loss_mask; /* [tokens]: true for those that are trained on */
 } MaskedTokens;
 
-/* The chat is normalised. `wishes` has 1 for each message that asks to count, -1 for one that must not, or else 0. */
-MUST_CHECK bool sft_encode_chat(Pool *pool, const ChatFormat *format, Chat chat, const signed char *wishes,
-                                MaskedTokens *conversation, Error *error);
+/* What a message asks for, by a key such as `weight`. Without one, the assistant's turns are trained on. */
+typedef enum { TRAIN_FLAG_UNSET, TRAIN_FLAG_ON, TRAIN_FLAG_OFF } TrainFlag;
 
-/* The prompt and the completion are encoded apart, each as a document is. All of the completion counts. */
+/* Renders a normalised chat with its template, and encodes it. `train_flags` has an entry for each message. */
+MUST_CHECK bool sft_encode_chat(Pool *pool, const ChatFormat *format, Chat chat, const TrainFlag *train_flags,
+                                MaskedTokens *encoded, Error *error);
+
+/* Encodes the prompt and the completion apart, each as a document is. All of the completion is trained on. */
 MUST_CHECK bool sft_encode_seq2seq(Pool *pool, const Tokenizer *tokenizer, Text prompt, Text completion,
-                                   MaskedTokens *pair, Error *error);
+                                   MaskedTokens *encoded, Error *error);
 
-/* `text` is a prompt of `prompt_bytes`, and then its completion. */
+/* Encodes `text`, which is a prompt of `prompt_bytes` and then its completion. */
 MUST_CHECK bool sft_encode_completion(Pool *pool, const Tokenizer *tokenizer, Text text, int64_t prompt_bytes,
-                                      MaskedTokens *conversation, Error *error);
+                                      MaskedTokens *encoded, Error *error);
 
-/* The special tokens with which training teaches a model to end its turn: first after words, then after a call. There
- * are none without a template. */
+/* Returns the special tokens with which training teaches a model to end its turn: first after words, then after a tool
+ * call. There are none without a chat template. */
 Tokens sft_stop_tokens(Pool *pool, const Tokenizer *tokenizer);
 
-/* Whether a text's ids lack the tokenizer's first token, or its end token. A text may have spelled them out. */
+/* Whether a text's ids lack the tokenizer's BOS token, or its EOS token. A text may have spelled them out. */
 bool tokens_lack_begin(const Tokenizer *tokenizer, Tokens tokens);
 bool tokens_lack_end(const Tokenizer *tokenizer, Tokens tokens);

@@ -1,8 +1,7 @@
-/* A corpus's whole records, packed into rows of one length. The rows are worked out once and kept in the cache, so that
- * any of them can be read alone.
+/* Sequence packing: a corpus's whole records, packed into rows of one length. The rows are computed once and kept in
+ * the cache, so that any of them can be read alone.
  *
- * A row also has a length for the encoder. That takes their images, or if they are pairs what does not count, which is
- * the prompt. */
+ * A row also has a length for the encoder. That holds the records' images, or for a seq2seq model their prompts. */
 #pragma once
 
 #include "data/batch.h"
@@ -14,18 +13,18 @@ typedef struct {
 } RowShape;
 
 typedef struct {
-    bool one_record_per_row; /* a row holds one record */
-    bool truncates;          /* an overlong record is cut to a row, if that leaves it a target and all its images */
+    bool one_record_per_row;
+    bool truncates; /* truncation: an overlong record is cut to a row, if that leaves it a target and all its images */
 } PackingRules;
 
 typedef struct PackedRows {
     RowShape shape;
-    int64_t rows, tokens;       /* without padding, but with the encoder's */
+    int64_t rows, tokens;       /* `tokens` excludes padding, and includes the encoder's prompts */
     int64_t dropped, truncated; /* records longer than a row */
-    RowShape suggested_shape;   /* a shape that would hold 99% of the records whole, and is no smaller than this one */
+    RowShape suggested_shape;   /* would hold 99% of the records whole, and is no smaller than `shape` */
     const TokenCache *token_cache;
     const Column *records;    /* the first token and the size of each record, row after row */
-    const Column *row_bounds; /* where each row starts in that list, and the last ends */
+    const Column *row_bounds; /* where each row starts in `records`, and where the last ends */
     struct PackedRows *next;
 } PackedRows;
 
@@ -39,18 +38,19 @@ static inline RowShape batch_row_shape(BatchShape shape)
     return (RowShape){shape.sequence_length, shape.encoder_length};
 }
 
-/* Collective. Gives the corpus a pack for this shape. */
-MUST_CHECK bool packed_rows_open(Pool *pool, const CacheFolder *shelf, Corpus *corpus, RowShape shape,
+/* Collective. Finds or builds the packing for this shape, and adds it to the corpus. */
+MUST_CHECK bool packed_rows_open(Pool *pool, const CacheFolder *folder, Corpus *corpus, RowShape shape,
                                  PackingRules rules, Error *error);
 
-/* NULL if there is none, as for a stream of documents. */
+/* Returns the corpus's packing for this shape, or NULL if there is none, as for a stream of documents. */
 const PackedRows *packed_rows_find(const Corpus *corpus, RowShape shape);
 
 int corpus_packing_count(const Corpus *corpus);
 
-/* The lengths that must rise to give the ample shape, as in "sequence_length 512". */
-const char *packed_rows_suggestion(Pool *pool, const PackedRows *pack);
+/* Names the lengths that must rise to reach the suggested shape, as in "sequence_length 512". */
+const char *packed_rows_suggestion(Pool *pool, const PackedRows *packed);
 
-/* Each record starts at position 0, and so does the padding after them. */
-MUST_CHECK bool packed_rows_fill(const PackedRows *pack, int64_t index, int32_t padding, Batch *batch, int64_t row,
+/* Fills `row` of the batch with the packed row `index`. Each record starts at position 0, and so does the padding after
+ * them. */
+MUST_CHECK bool packed_rows_fill(const PackedRows *packed, int64_t index, int32_t pad_token, Batch *batch, int64_t row,
                                  Error *error);

@@ -1,4 +1,5 @@
-/* Works out the rows of a pack, and writes them to a table. docs/data.md has the format. */
+/* The packer assigns records to rows, truncates or drops the overlong ones, and writes the rows to a table.
+ * docs/reference/data.md has the format. */
 #pragma once
 
 #include "data/packing/packed_rows.h"
@@ -9,8 +10,8 @@ typedef struct {
     PackingRules rules;
 } PackingTask;
 
-/* A TableBuilder for a PackingTask. */
+/* The TableBuilder for a PackingTask. */
 MUST_CHECK bool packer_build_table(const void *task, const TableFile *file, Error *error);
 
-/* Gives the pack the columns and the counts of such a table. */
-void packer_read_table(PackedRows *pack, Table *table);
+/* Gives `packed` the columns and the counts of such a table. */
+void packer_read_table(PackedRows *packed, Table *table);

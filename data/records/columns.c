@@ -1,3 +1,4 @@
+/* Renames a record's columns by the source's mapping. */
 #include "data/records/columns.h"
 
 #include <string.h>
@@ -64,7 +65,8 @@ json_t *column_mapping_apply(Pool *pool, const ColumnMapping *columns, json_t *r
         const char *theirs = column_mapping_name(columns, column);
         if (theirs == ours)
             continue;
-        renamed = renamed == record ? json_own(pool, json_copy(record)) : renamed;
+        if (renamed == record)
+            renamed = json_own(pool, json_copy(record));
         json_t *value = theirs[0] ? json_object_get(record, theirs) : NULL;
         if (value)
             json_object_set(renamed, ours, value);

@@ -1,4 +1,5 @@
-/* The columns that mean something in a record, and the names that a source's files have for them. */
+/* The columns that mean something in a record, and the column mapping: the names that a source's files have for them.
+ */
 #pragma once
 
 #include "core/config/fields.h"
@@ -33,19 +34,20 @@ typedef struct {
     const char *names[COLUMN_COUNT]; /* NULL for our own name, and empty for a column to ignore */
 } ColumnMapping;
 
-/* A row for each column, in their order, whose key is our name. */
+/* The keys of a source's `columns`: a row for each ColumnId, in that order, whose key is our name for it. */
 extern const Field column_fields[];
 
-/* What the files call a column. Empty if it is ignored, or if its name is given to another. */
+/* Returns what the files call a column. It is empty if the column is ignored, or if its name is given to another. */
 const char *column_mapping_name(const ColumnMapping *columns, ColumnId column);
 
-/* A bit for each of a record's columns that the source gives a name, or with a record, for those of them that it has.
+/* Returns a bit for each of a record's columns that the mapping gives a name. Given a `record`, only those that it has.
  */
 uint32_t column_mapping_bits(const ColumnMapping *columns, const json_t *record);
 
-/* The record with our names for its columns. It lasts as long as both the pool and `record`. */
+/* Returns the record with our names for its columns. It lasts as long as both the pool and `record`. */
 json_t *column_mapping_apply(Pool *pool, const ColumnMapping *columns, json_t *record);
 
+/* The dataset formats, such as ShareGPT and Alpaca, that a record may come in. */
 typedef enum {
     FORM_TEXT,
     FORM_MESSAGES,
@@ -56,5 +58,5 @@ typedef enum {
     FORM_COUNT,
 } RecordForm;
 
-/* As caches and statistics name them. */
+/* The names that caches and statistics have for the forms. */
 extern const char *const form_names[FORM_COUNT];

@@ -1,3 +1,4 @@
+/* Filters by length and by regular expressions. data/cache/cache_writer.c does the deduplication. */
 #include "data/records/filters.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -17,9 +18,9 @@ static const Field filter_fields[] = {
     {0},
 };
 
-static const Node *expression_at(const RegexList *expressions, int index)
+static const Node *regex_node(const RegexList *regexes, int index)
 {
-    return expressions->node->kind == NODE_LIST ? expressions->node->children[index] : expressions->node;
+    return regexes->node->kind == NODE_LIST ? regexes->node->children[index] : regexes->node;
 }
 
 static void code_free(void *code)
@@ -27,13 +28,15 @@ static void code_free(void *code)
     pcre2_code_free(code);
 }
 
-static bool expressions_compile(Pool *pool, RegexList *expressions, Error *error)
+static bool regexes_compile(Pool *pool, RegexList *regexes, Error *error)
 {
-    const Node *all = expressions->node;
-    expressions->count = !all ? 0 : all->kind == NODE_LIST ? all->count : 1;
-    expressions->compiled = POOL_NEW(pool, pcre2_code *, expressions->count);
-    for (int i = 0; i < expressions->count; i++) {
-        const Node *node = expression_at(expressions, i);
+    const Node *all = regexes->node;
+    regexes->count = 0;
+    if (all)
+        regexes->count = all->kind == NODE_LIST ? all->count : 1;
+    regexes->compiled = POOL_NEW(pool, pcre2_code *, regexes->count);
+    for (int i = 0; i < regexes->count; i++) {
+        const Node *node = regex_node(regexes, i);
         if (node->kind != NODE_SCALAR)
             return FAIL_NODE(node, error, "must be a regular expression or a list of them");
         int status = 0;
@@ -46,7 +49,7 @@ static bool expressions_compile(Pool *pool, RegexList *expressions, Error *error
             return FAIL_NODE(node, error, "is not a regular expression: %s, at offset %zu", reason, offset);
         pool_defer(pool, code_free, code);
         pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
-        expressions->compiled[i] = code;
+        regexes->compiled[i] = code;
     }
     return true;
 }
@@ -58,38 +61,38 @@ bool filters_read(Pool *pool, const Node *node, Filters *filters, Error *error)
     if (filters->max_chars && filters->max_chars < filters->min_chars)
         return FAIL_NODE(node_get(node, "max_chars"), error, "must be at least min_chars, which is %lld",
                          (long long)filters->min_chars);
-    return expressions_compile(pool, &filters->include, error) && expressions_compile(pool, &filters->exclude, error);
+    return regexes_compile(pool, &filters->include, error) && regexes_compile(pool, &filters->exclude, error);
 }
 
-static json_t *expressions_write(const RegexList *expressions)
+static json_t *regexes_write(const RegexList *regexes)
 {
     json_t *list = json_array();
-    for (int i = 0; i < expressions->count; i++)
-        json_array_append_new(list, json_string_lossy(expression_at(expressions, i)->text));
+    for (int i = 0; i < regexes->count; i++)
+        json_array_append_new(list, json_string_lossy(regex_node(regexes, i)->text));
     return list;
 }
 
 json_t *filters_write(const Filters *filters)
 {
     json_t *object = fields_to_json(filter_fields, filters);
-    json_object_set_new(object, "include", expressions_write(&filters->include));
-    json_object_set_new(object, "exclude", expressions_write(&filters->exclude));
+    json_object_set_new(object, "include", regexes_write(&filters->include));
+    json_object_set_new(object, "exclude", regexes_write(&filters->exclude));
     return object;
 }
 
 FilterResult filters_check_length(const Filters *filters, int64_t characters)
 {
-    return characters < filters->min_chars                         ? RECORD_TOO_SHORT
-           : filters->max_chars && characters > filters->max_chars ? RECORD_TOO_LONG
-                                                                   : RECORD_KEPT;
+    if (characters < filters->min_chars)
+        return RECORD_TOO_SHORT;
+    return filters->max_chars && characters > filters->max_chars ? RECORD_TOO_LONG : RECORD_KEPT;
 }
 
-static bool expressions_search(const RegexList *expressions, Text text, bool *found, Error *error)
+static bool regexes_search(const RegexList *regexes, Text text, bool *found, Error *error)
 {
     int status = PCRE2_ERROR_NOMATCH;
     int i = 0;
-    for (; status == PCRE2_ERROR_NOMATCH && i < expressions->count; i++) {
-        const pcre2_code *code = expressions->compiled[i];
+    for (; status == PCRE2_ERROR_NOMATCH && i < regexes->count; i++) {
+        const pcre2_code *code = regexes->compiled[i];
         PCRE2_SPTR subject = (PCRE2_SPTR)text.bytes;
         pcre2_match_data *data = pcre2_match_data_create(1, NULL);
         status = pcre2_match(code, subject, (size_t)text.size, 0, PCRE2_NO_UTF_CHECK, data, NULL);
@@ -100,17 +103,17 @@ static bool expressions_search(const RegexList *expressions, Text text, bool *fo
     *found = status >= 0;
     return *found || status == PCRE2_ERROR_NOMATCH ||
            FAIL_INPUT(error, "the filter '%s' backtracks too much on this text; simplify it",
-                      expression_at(expressions, i - 1)->text);
+                      regex_node(regexes, i - 1)->text);
 }
 
 FilterResult filters_check_text(const Filters *filters, Text text, Error *error)
 {
     bool found = false;
-    if (!expressions_search(&filters->include, text, &found, error))
+    if (!regexes_search(&filters->include, text, &found, error))
         return RECORD_BAD;
     if (filters->include.count && !found)
         return RECORD_NOT_INCLUDED;
-    return !expressions_search(&filters->exclude, text, &found, error) ? RECORD_BAD
-           : found                                                     ? RECORD_EXCLUDED
-                                                                       : RECORD_KEPT;
+    if (!regexes_search(&filters->exclude, text, &found, error))
+        return RECORD_BAD;
+    return found ? RECORD_EXCLUDED : RECORD_KEPT;
 }

@@ -1,4 +1,5 @@
-/* Which records a source keeps, and what became of the others. */
+/* A source's filters decide which records it keeps. Each record gets a filter result, which says why if it is dropped.
+ */
 #pragma once
 
 #include "core/config/fields.h"
@@ -13,11 +14,11 @@ typedef enum {
     RECORD_DUPLICATE,
     RECORD_IN_VALIDATION, /* a duplicate of a validation record */
     RECORD_BAD,
-    RECORD_FATAL, /* no fault of the record's, so skipping it would not help */
+    RECORD_FATAL, /* the record is not the cause, so skipping it would not help */
     FILTER_RESULT_COUNT = RECORD_FATAL,
 } FilterResult;
 
-/* As caches and statistics name them. */
+/* The names that caches and statistics have for the results. */
 extern const char *const filter_result_names[FILTER_RESULT_COUNT];
 
 typedef struct {
@@ -38,5 +39,6 @@ json_t *filters_write(const Filters *filters);
 
 FilterResult filters_check_length(const Filters *filters, int64_t characters);
 
-/* For valid UTF-8. A search that exceeds PCRE2's limits gives RECORD_BAD and an error. */
+/* Applies `include` and `exclude` to valid UTF-8. A search that exceeds PCRE2's limits gives RECORD_BAD and an error.
+ */
 FilterResult filters_check_text(const Filters *filters, Text text, Error *error);

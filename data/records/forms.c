@@ -1,3 +1,4 @@
+/* Detects a record's form by its columns, and converts it. Columns that would be lost without a word are errors. */
 #include "data/records/forms.h"
 
 #include "core/buffer.h"
@@ -12,37 +13,39 @@ typedef struct {
     json_t *record;
     Example *example;
     Error *error;
-} Reader;
+} FormReader;
 
-static json_t *column_of(const Reader *reader, ColumnId column)
+static json_t *column_of(const FormReader *reader, ColumnId column)
 {
     return json_member(reader->record, column_fields[column].key);
 }
 
-static const char *column_name(const Reader *reader, ColumnId column)
+static const char *column_name(const FormReader *reader, ColumnId column)
 {
     return column_mapping_name(reader->settings.columns, column);
 }
 
-static bool column_is_filled(const Reader *reader, ColumnId column)
+static bool column_is_filled(const FormReader *reader, ColumnId column)
 {
     const json_t *value = column_of(reader, column);
     return value && (!json_is_string(value) || json_string_length(value));
 }
 
 /* An absent column is empty. A table may hold an answer such as 7 as a number. */
-static bool column_text(const Reader *reader, ColumnId column, Text *text)
+static bool column_text(const FormReader *reader, ColumnId column, Text *text)
 {
     const json_t *value = column_of(reader, column);
-    *text = json_is_string(value)   ? json_string_text(value)
-            : json_is_number(value) ? text_of(json_format(reader->pool, value, JSON_ENCODE_ANY))
-                                    : text_of("");
+    *text = text_of("");
+    if (json_is_string(value))
+        *text = json_string_text(value);
+    else if (json_is_number(value))
+        *text = text_of(json_format(reader->pool, value, JSON_ENCODE_ANY));
     return !value || json_is_string(value) || json_is_number(value) ||
            FAIL_INPUT(reader->error, "'%s' must be a string", column_name(reader, column));
 }
 
 /* A question that nobody has answered yet would teach the model to say nothing. */
-static bool answer_read(const Reader *reader, ColumnId column)
+static bool answer_read(const FormReader *reader, ColumnId column)
 {
     Text *answer = &reader->example->completion;
     if (!column_text(reader, column, answer))
@@ -53,33 +56,34 @@ static bool answer_read(const Reader *reader, ColumnId column)
 }
 
 /* A table holds a list or an object as JSON in a string. */
-static bool column_json(const Reader *reader, ColumnId column, json_t **value)
+static bool column_json(const FormReader *reader, ColumnId column, json_t **value)
 {
     *value = column_of(reader, column);
     return json_parse_embedded(reader->pool, pool_format(reader->pool, "'%s'", column_name(reader, column)), value,
                                reader->error);
 }
 
-static void message_add(const Reader *reader, ChatRole role, Text content)
+static void message_add(const FormReader *reader, ChatRole role, Text content)
 {
     json_array_append_new(reader->example->chat.messages, json_pack("{s:s,s:s%}", "role", role_names[role], "content",
                                                                     content.bytes, (size_t)content.size));
 }
 
 /* Moves to our key the value of the one that `columns` names, or else of ShareGPT's. */
-static void key_adopt(const Reader *reader, json_t *message, ColumnId column, const char *sharegpt)
+static void key_convert(const FormReader *reader, json_t *message, ColumnId column, const char *sharegpt)
 {
     const char *ours = column_fields[column].key;
     const char *theirs = reader->settings.columns->names[column];
-    theirs = theirs ? theirs : json_member(message, ours) ? ours : sharegpt;
+    if (!theirs)
+        theirs = json_member(message, ours) ? ours : sharegpt;
     if (strcmp(theirs, ours) != 0 && json_object_get(message, theirs)) {
         json_object_set(message, ours, json_object_get(message, theirs));
         json_object_del(message, theirs);
     }
 }
 
-/* In ShareGPT a call is a turn of its own, whose text is JSON. */
-static bool message_adopt(const Reader *reader, json_t *given)
+/* Appends a message with our keys. In ShareGPT a tool call is a turn of its own, whose text is JSON. */
+static bool message_convert(const FormReader *reader, json_t *given)
 {
     json_t *messages = reader->example->chat.messages;
     size_t index = json_array_size(messages);
@@ -87,8 +91,8 @@ static bool message_adopt(const Reader *reader, json_t *given)
     json_array_append_new(messages, message);
     if (json_member(message, "from") && reader->example->form == FORM_MESSAGES)
         reader->example->form = FORM_SHAREGPT;
-    key_adopt(reader, message, COLUMN_ROLE, "from");
-    key_adopt(reader, message, COLUMN_CONTENT, "value");
+    key_convert(reader, message, COLUMN_ROLE, "from");
+    key_convert(reader, message, COLUMN_CONTENT, "value");
     const char *role = json_string_value(json_object_get(message, "role"));
     json_t *content = json_member(message, "content");
     if (!role || !(content || json_member(message, "tool_calls") || json_member(message, "function_call")))
@@ -109,7 +113,7 @@ static bool message_adopt(const Reader *reader, json_t *given)
     return true;
 }
 
-static bool messages_adopt(const Reader *reader, ColumnId column)
+static bool messages_convert(const FormReader *reader, ColumnId column)
 {
     json_t *list = NULL;
     if (!column_json(reader, column, &list))
@@ -118,7 +122,7 @@ static bool messages_adopt(const Reader *reader, ColumnId column)
         return FAIL_INPUT(reader->error, "%s must be a list of objects with a role and content",
                           column_name(reader, column));
     for (size_t i = 0; i < json_array_size(list); i++)
-        if (!message_adopt(reader, json_array_get(list, i)))
+        if (!message_convert(reader, json_array_get(list, i)))
             return false;
     return true;
 }
@@ -133,10 +137,11 @@ static void tools_wrap(Pool *pool, Chat *chat)
                                          ? json_pack("{s:s,s:O}", "type", "function", "function", tool)
                                          : json_incref(tool));
     }
-    chat->tools = !json_is_array(chat->tools) ? chat->tools : json_array_size(tools) ? tools : NULL;
+    if (json_is_array(chat->tools))
+        chat->tools = json_array_size(tools) ? tools : NULL;
 }
 
-static bool system_add(const Reader *reader, size_t *first_counted)
+static bool system_add(const FormReader *reader, size_t *prompt_messages)
 {
     Text system;
     if (!column_text(reader, COLUMN_SYSTEM, &system))
@@ -155,11 +160,11 @@ static bool system_add(const Reader *reader, size_t *first_counted)
     json_array_insert_new(
         messages, 0,
         json_pack("{s:s,s:s%}", "role", role_names[ROLE_SYSTEM], "content", system.bytes, (size_t)system.size));
-    ++*first_counted;
+    ++*prompt_messages;
     return true;
 }
 
-static bool variables_read(const Reader *reader)
+static bool variables_read(const FormReader *reader)
 {
     const char *name = column_name(reader, COLUMN_TEMPLATE_KWARGS);
     json_t **variables = &reader->example->chat.variables;
@@ -172,35 +177,36 @@ static bool variables_read(const Reader *reader)
            FAIL_INPUT(reader->error, "'%s' must be an object of names and values", name);
 }
 
-/* Adds what goes with the messages in any form. Those before `first_counted` are a prompt. */
-static bool chat_finish(const Reader *reader, size_t first_counted)
+/* Adds what goes with the messages in any form. The first `prompt_messages` are not trained on unless they ask for it.
+ */
+static bool chat_finish(const FormReader *reader, size_t prompt_messages)
 {
     Example *example = reader->example;
     Chat *chat = &example->chat;
-    if (!system_add(reader, &first_counted) || !column_json(reader, COLUMN_TOOLS, &chat->tools) ||
+    if (!system_add(reader, &prompt_messages) || !column_json(reader, COLUMN_TOOLS, &chat->tools) ||
         !variables_read(reader))
         return false;
     if (example->form == FORM_SHAREGPT || strcmp(column_name(reader, COLUMN_TOOLS), "functions") == 0)
         tools_wrap(reader->pool, chat);
-    example->train_flags = POOL_NEW(reader->pool, signed char, (int64_t)json_array_size(chat->messages));
+    example->train_flags = POOL_NEW(reader->pool, TrainFlag, (int64_t)json_array_size(chat->messages));
     for (size_t i = 0; i < json_array_size(chat->messages); i++) {
         if (!loss_keys_read_message(json_array_get(chat->messages, i), i, &example->train_flags[i], reader->error))
             return false;
-        if (i < first_counted && !example->train_flags[i])
-            example->train_flags[i] = -1;
+        if (i < prompt_messages && example->train_flags[i] == TRAIN_FLAG_UNSET)
+            example->train_flags[i] = TRAIN_FLAG_OFF;
     }
     return true;
 }
 
-static void chat_begin(const Reader *reader)
+static void chat_begin(const FormReader *reader)
 {
     reader->example->chat.messages = json_own(reader->pool, json_array());
 }
 
-static bool messages_read(const Reader *reader, ColumnId column)
+static bool messages_read(const FormReader *reader, ColumnId column)
 {
     chat_begin(reader);
-    return messages_adopt(reader, column) && chat_finish(reader, 0);
+    return messages_convert(reader, column) && chat_finish(reader, 0);
 }
 
 /* Whether it is a list, or a string that begins like a list of messages in JSON or in Python's notation. */
@@ -220,7 +226,7 @@ static bool value_has_any(const json_t *value)
     return text ? text[strspn(text, "[]{} \t\r\n")] != 0 : json_array_size(value) || json_object_size(value);
 }
 
-static bool completion_read(const Reader *reader, ColumnId column)
+static bool completion_read(const FormReader *reader, ColumnId column)
 {
     const json_t *prompt = column_of(reader, COLUMN_PROMPT);
     const json_t *completion = column_of(reader, COLUMN_COMPLETION);
@@ -229,10 +235,10 @@ static bool completion_read(const Reader *reader, ColumnId column)
         return FAIL_INPUT(reader->error, "prompt and completion must both be strings, or both lists of messages");
     if (value_is_messages(prompt) && value_is_messages(completion)) {
         chat_begin(reader);
-        if (!messages_adopt(reader, COLUMN_PROMPT))
+        if (!messages_convert(reader, COLUMN_PROMPT))
             return false;
-        size_t first_counted = json_array_size(reader->example->chat.messages);
-        return messages_adopt(reader, COLUMN_COMPLETION) && chat_finish(reader, first_counted);
+        size_t prompt_messages = json_array_size(reader->example->chat.messages);
+        return messages_convert(reader, COLUMN_COMPLETION) && chat_finish(reader, prompt_messages);
     }
     for (ColumnId extra = COLUMN_SYSTEM; extra <= COLUMN_TEMPLATE_KWARGS; extra++)
         if (value_has_any(column_of(reader, extra)))
@@ -245,7 +251,7 @@ static bool completion_read(const Reader *reader, ColumnId column)
     return column_text(reader, COLUMN_PROMPT, &reader->example->prompt) && answer_read(reader, COLUMN_COMPLETION);
 }
 
-static bool history_add(const Reader *reader)
+static bool history_add(const FormReader *reader)
 {
     json_t *history = NULL;
     if (!column_json(reader, COLUMN_HISTORY, &history))
@@ -262,7 +268,7 @@ static bool history_add(const Reader *reader)
                             column_name(reader, COLUMN_HISTORY));
 }
 
-static bool alpaca_read(const Reader *reader, ColumnId column)
+static bool alpaca_read(const FormReader *reader, ColumnId column)
 {
     Example *example = reader->example;
     Text input;
@@ -274,8 +280,7 @@ static bool alpaca_read(const Reader *reader, ColumnId column)
         buffer_append(&joined, example->prompt);
         buffer_append(&joined, text_of(example->prompt.size ? "\n\n" : ""));
         buffer_append(&joined, input);
-        example->prompt = text_copy(reader->pool, buffer_text(&joined));
-        free(joined.bytes);
+        example->prompt = buffer_finish(reader->pool, &joined);
     }
     chat_begin(reader);
     if (!history_add(reader))
@@ -289,25 +294,25 @@ static bool alpaca_read(const Reader *reader, ColumnId column)
     return true;
 }
 
-static bool text_read_key(const Reader *reader, const char *key, const char *shown)
+static bool text_read_key(const FormReader *reader, const char *key, const char *shown)
 {
     const json_t *value = json_object_get(reader->record, key);
     reader->example->text = json_string_text(value);
     return json_is_string(value) || FAIL_INPUT(reader->error, "'%s' must be a string", shown);
 }
 
-static bool document_read(const Reader *reader, ColumnId column)
+static bool document_read(const FormReader *reader, ColumnId column)
 {
     return text_read_key(reader, column_fields[column].key, column_name(reader, column));
 }
 
 typedef struct {
     RecordForm form;
-    ColumnId first, second; /* that it needs, which may be the same */
-    bool (*read)(const Reader *reader, ColumnId first);
+    ColumnId first, second; /* the columns that the form needs, which may be the same */
+    bool (*read)(const FormReader *reader, ColumnId first);
 } FormRule;
 
-/* The first that fits decides. */
+/* The first rule that fits a record decides its form. */
 static const FormRule rules[] = {
     {.form = FORM_MESSAGES, .first = COLUMN_MESSAGES, .second = COLUMN_MESSAGES, .read = messages_read},
     {.form = FORM_PROMPT_COMPLETION, .first = COLUMN_PROMPT, .second = COLUMN_COMPLETION, .read = completion_read},
@@ -316,18 +321,19 @@ static const FormRule rules[] = {
     {.form = FORM_ALPACA, .first = COLUMN_INSTRUCTION, .second = COLUMN_OUTPUT, .read = alpaca_read},
 };
 
-static bool rule_is_named(const Reader *reader, const FormRule *rule)
+static bool rule_is_named(const FormReader *reader, const FormRule *rule)
 {
     const char *const *names = reader->settings.columns->names;
     return (names[rule->first] && names[rule->first][0]) || (names[rule->second] && names[rule->second][0]);
 }
 
 /* Where `columns` names a form's column, no other form is tried. Empty cells fit only if nothing else does. */
-static const FormRule *rule_find(const Reader *reader, const FormRule **named)
+static const FormRule *rule_find(const FormReader *reader, const FormRule **named)
 {
     const FormRule *empty = NULL;
     for (int i = COUNT_OF(rules) - 1; i >= 0; i--)
-        *named = rule_is_named(reader, &rules[i]) ? &rules[i] : *named;
+        if (rule_is_named(reader, &rules[i]))
+            *named = &rules[i];
     for (const FormRule *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
         if ((*named && !rule_is_named(reader, rule)) || !column_of(reader, rule->first) ||
             !column_of(reader, rule->second))
@@ -339,7 +345,7 @@ static const FormRule *rule_find(const Reader *reader, const FormRule **named)
     return empty;
 }
 
-static const char *keys_list(const Reader *reader)
+static const char *keys_list(const FormReader *reader)
 {
     StringList keys = {0};
     for (void *at = json_object_iter(reader->record); at; at = json_object_iter_next(reader->record, at)) {
@@ -353,7 +359,7 @@ static const char *keys_list(const Reader *reader)
     return keys.count ? string_list_format(reader->pool, keys) : "missing, since it has none";
 }
 
-static bool form_refuse(const Reader *reader, const FormRule *named)
+static bool no_form_report(const FormReader *reader, const FormRule *named)
 {
     for (const FormRule *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
         ColumnId missing = column_of(reader, rule->first) ? rule->second : rule->first;
@@ -374,8 +380,9 @@ static bool form_refuse(const Reader *reader, const FormRule *named)
                       keys_list(reader));
 }
 
-/* Data sets have other names for what the answers rest on. Whoever names a form's columns has chosen among them. */
-static bool strays_check(const Reader *reader)
+/* Data sets have other names for what the answers rest on, such as `context`. Refuses a record that would lose one.
+ * Whoever names a form's columns has chosen among them, and is not asked. */
+static bool unread_columns_check(const FormReader *reader)
 {
     const Example *example = reader->example;
     const json_t *first = json_array_get(example->chat.messages, 0);
@@ -383,15 +390,15 @@ static bool strays_check(const Reader *reader)
         const char *key;
         ColumnId column;
         bool is_lacking;
-    } strays[] = {
+    } aliases[] = {
         {"context", COLUMN_INPUT, example->form == FORM_ALPACA && !column_is_filled(reader, COLUMN_INPUT)},
         {"system_prompt", COLUMN_SYSTEM, example->chat.messages && !message_is_system(first)},
         {"functions", COLUMN_TOOLS, example->chat.messages && !example->chat.tools},
     };
-    for (int i = 0; i < COUNT_OF(strays); i++) {
-        const char *key = strays[i].key;
-        const char *ours = column_fields[strays[i].column].key;
-        if (strays[i].is_lacking && !reader->settings.columns->names[strays[i].column] &&
+    for (int i = 0; i < COUNT_OF(aliases); i++) {
+        const char *key = aliases[i].key;
+        const char *ours = column_fields[aliases[i].column].key;
+        if (aliases[i].is_lacking && !reader->settings.columns->names[aliases[i].column] &&
             value_has_any(json_object_get(reader->record, key)))
             return FAIL_INPUT(reader->error,
                               "the model would not see this record's '%s'. Show it with the source's columns: "
@@ -403,7 +410,7 @@ static bool strays_check(const Reader *reader)
 
 bool example_read(Pool *pool, FormSettings settings, json_t *record, Example *example, Error *error)
 {
-    Reader reader = {.pool = pool, .settings = settings, .record = record, .example = example, .error = error};
+    FormReader reader = {.pool = pool, .settings = settings, .record = record, .example = example, .error = error};
     *example = (Example){FORM_TEXT};
     if (settings.field && !json_object_get(record, settings.field))
         return FAIL_INPUT(error, "this record has no '%s'; set the source's field to the key that holds the text: %s",
@@ -413,9 +420,9 @@ bool example_read(Pool *pool, FormSettings settings, json_t *record, Example *ex
     const FormRule *named = NULL;
     const FormRule *rule = rule_find(&reader, &named);
     if (!rule)
-        return form_refuse(&reader, named);
+        return no_form_report(&reader, named);
     example->form = rule->form;
     if (rule->form != FORM_TEXT && !loss_keys_check_record(record, error))
         return false;
-    return rule->read(&reader, rule->first) && (named || strays_check(&reader));
+    return rule->read(&reader, rule->first) && (named || unread_columns_check(&reader));
 }

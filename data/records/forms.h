@@ -1,15 +1,17 @@
-/* What a record means. Each form that data sets come in becomes a text, a prompt with its completion, or messages. */
+/* Reads a record in any of the forms that data sets come in (text, messages, ShareGPT, Alpaca, prompt and completion)
+ * as an example: a document, a prompt with its completion, or a chat. */
 #pragma once
 
 #include "data/chat/template.h"
+#include "data/loss_mask/sft.h"
 #include "data/records/columns.h"
 
 typedef struct {
     RecordForm form;
-    Text text;                /* of a document */
-    Text prompt, completion;  /* where these are strings */
-    Chat chat;                /* otherwise. Its messages have our keys, and are yet to be normalised */
-    signed char *train_flags; /* for each message: 1 if it asks to count in the loss, -1 if it must not, or else 0 */
+    Text text;               /* a document's */
+    Text prompt, completion; /* where these are strings */
+    Chat chat;               /* otherwise; its messages have our keys, and are yet to be normalised */
+    TrainFlag *train_flags;  /* [messages] */
 } Example;
 
 typedef struct {
@@ -19,6 +21,6 @@ typedef struct {
     bool is_csv;       /* so an empty string may stand for a value that is missing */
 } FormSettings;
 
-/* `record` has our names for its columns. The example lasts as long as both it and the pool. If
- * no form fits, it fails with FORM_TEXT. */
+/* `record` has our names for its columns. The example lasts as long as both it and the pool. If no form fits, it fails
+ * and leaves the form FORM_TEXT. */
 MUST_CHECK bool example_read(Pool *pool, FormSettings settings, json_t *record, Example *example, Error *error);

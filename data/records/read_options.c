@@ -1,3 +1,4 @@
+/* The recipe keys of the read options. What read_options_write gives is part of a token cache's key. */
 #include "data/records/read_options.h"
 
 #include "core/config/json.h"
@@ -13,14 +14,14 @@ const Field read_options_fields[] = {
     {0},
 };
 
-StringList read_options_columns(Pool *pool, const ReadOptions *reading)
+StringList read_options_columns(Pool *pool, const ReadOptions *options)
 {
     StringList names = {0};
-    if (reading->field)
-        POOL_APPEND(pool, names.items, names.count, reading->field);
+    if (options->field)
+        POOL_APPEND(pool, names.items, names.count, options->field);
     for (ColumnId column = 0; column < COLUMN_ROLE; column++) {
-        const char *name = column_mapping_name(&reading->columns, column);
-        if (name[0] && (!reading->field || column == COLUMN_IMAGES))
+        const char *name = column_mapping_name(&options->columns, column);
+        if (name[0] && (!options->field || column == COLUMN_IMAGES))
             POOL_APPEND(pool, names.items, names.count, name);
     }
     POOL_APPEND(pool, names.items, names.count, "image");
@@ -28,10 +29,10 @@ StringList read_options_columns(Pool *pool, const ReadOptions *reading)
     return names;
 }
 
-json_t *read_options_write(const ReadOptions *reading)
+json_t *read_options_write(const ReadOptions *options)
 {
-    json_t *object = fields_to_json(read_options_fields, reading);
-    json_object_set_new(object, "filters", filters_write(&reading->filters));
+    json_t *object = fields_to_json(read_options_fields, options);
+    json_object_set_new(object, "filters", filters_write(&options->filters));
     if (!json_object_size(json_object_get(object, "columns")))
         json_object_del(object, "columns");
     return object;

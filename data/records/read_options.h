@@ -1,4 +1,4 @@
-/* The keys of a source that decide how its files become tokens. */
+/* The read options: those keys of a source that decide how its files become tokens. */
 #pragma once
 
 #include "data/files/input_files.h"
@@ -24,11 +24,11 @@ typedef struct {
 
 extern const Field read_options_fields[];
 
-/* The files' names for all the columns that can mean something. No other column is ever read. */
-StringList read_options_columns(Pool *pool, const ReadOptions *reading);
+/* Returns the files' names for all the columns that can mean something. No other column is ever read. */
+StringList read_options_columns(Pool *pool, const ReadOptions *options);
 
-/* As a recipe would give them. */
-json_t *read_options_write(const ReadOptions *reading);
+/* Returns the options as a new object, as a recipe would give them. */
+json_t *read_options_write(const ReadOptions *options);
 
-/* The first key whose values differ, such as "filters.min_chars", or NULL. */
+/* Returns the first key whose values differ, such as "filters.min_chars", or NULL. */
 const char *read_options_difference(Pool *pool, const ReadOptions *a, const ReadOptions *b);

@@ -1,3 +1,4 @@
+/* Encodes each form of record: a document, a chat, a prompt with its completion, or a labelled image. */
 #include "data/records/record_encoder.h"
 
 #include "core/config/json.h"
@@ -7,56 +8,60 @@
 #include "data/formats/rows.h"
 #include "data/records/forms.h"
 
-/* One record on its way. Each function below gives false once its fate is sealed. */
+/* The state of one record's encoding. Each function below returns false once the record is dropped, and has then set
+ * its result. */
 typedef struct {
     const RecordEncoder *encoder;
     Pool pool;
     Record record;
-    MaskedTokens encoded; /* a document has no flags */
-    RecordImages pictures;
-    bool adds_begin, adds_end;
+    MaskedTokens encoded; /* a document has no loss mask */
+    RecordImages images;
+    bool adds_bos, adds_eos;
     Error error;
 } Encoding;
 
-#define REFUSE(encoding, ...) ((encoding)->record.result = RECORD_BAD, FAIL_INPUT(&(encoding)->error, __VA_ARGS__))
+#define REJECT(encoding, ...) ((encoding)->record.result = RECORD_BAD, FAIL_INPUT(&(encoding)->error, __VA_ARGS__))
 
-#define PAIRS_NEEDED \
+#define SEQ2SEQ_NEEDS \
     "this model's encoder reads a prompt, so it trains on records whose prompt and completion are strings"
 
 RecordEncoder record_encoder_create(Pool *pool, const Tokenizer *tokenizer, const Vision *vision,
-                                    const ReadOptions *reading)
+                                    const ReadOptions *options)
 {
     RecordEncoder encoder = {.tokenizer = tokenizer,
-                             .field = reading->field,
-                             .filters = &reading->filters,
-                             .columns = &reading->columns,
+                             .field = options->field,
+                             .filters = &options->filters,
+                             .columns = &options->columns,
                              .vision = vision};
     Error *error = POOL_NEW(pool, Error, 1);
     ASSERT(!vision || vision_is_classifier(vision) ||
            image_chat_open(pool, vision, tokenizer, &encoder.image_chat, error));
-    encoder.chat_error = chat_format_open(pool, tokenizer, "the chat template", &encoder.chat, error) ? NULL : error;
+    if (!chat_format_open(pool, tokenizer, "the chat template", &encoder.chat, error))
+        encoder.chat_error = error;
     if (!tokenizer->chat_template && !tokenizer->tool_use_template)
         error_append(error, "; give one as data.chat_template, such as chatml");
     return encoder;
 }
 
-/* For a step that has set the error if it failed. */
-static bool outcome_note(Encoding *encoding, bool ok)
+/* Marks the record as bad unless `ok`, which it returns. The step that failed has set the error. */
+static bool bad_unless(Encoding *encoding, bool ok)
 {
-    encoding->record.result = ok ? encoding->record.result : RECORD_BAD;
+    if (!ok)
+        encoding->record.result = RECORD_BAD;
     return ok;
 }
 
-/* The length of a record in pieces is judged once they are together. */
-static bool text_admit(Encoding *encoding, Text text)
+/* Counts the characters and applies the filters. The cache writer checks the length of a record in several pieces. */
+static bool text_filter(Encoding *encoding, Text text)
 {
     Record *record = &encoding->record;
     const Filters *filters = encoding->encoder->filters;
     for (int64_t at = 0; at < text.size; at++)
-        record->characters += (text.bytes[at] & 0xc0) != 0x80;
-    if (record->is_first_piece && record->is_last_piece)
-        record->result =
-            text.size || record->is_conversation ? filters_check_length(filters, record->characters) : RECORD_EMPTY;
+        record->characters += !utf8_is_continuation(text.bytes[at]);
+    if (record->is_first_piece && record->is_last_piece) {
+        bool is_empty = !text.size && !record->is_conversation;
+        record->result = is_empty ? RECORD_EMPTY : filters_check_length(filters, record->characters);
+    }
     if (record->result == RECORD_KEPT)
         record->result = filters_check_text(filters, text, &encoding->error);
     return record->result == RECORD_KEPT;
@@ -67,23 +72,23 @@ static bool document_encode(Encoding *encoding, Text text)
     Record *record = &encoding->record;
     const Tokenizer *tokenizer = encoding->encoder->tokenizer;
     if (encoding->encoder->is_seq2seq)
-        return REFUSE(encoding, PAIRS_NEEDED "; convert this text to such pairs");
-    if (!text_admit(encoding, text_slice(text, record->context_bytes, text.size)))
+        return REJECT(encoding, SEQ2SEQ_NEEDS "; convert this text to such pairs");
+    if (!text_filter(encoding, text_slice(text, record->context_bytes, text.size)))
         return false;
     Tokens tokens;
-    if (!outcome_note(encoding, tokenizer_encode(&encoding->pool, tokenizer, text, &tokens, &encoding->error)))
+    if (!bad_unless(encoding, tokenizer_encode(&encoding->pool, tokenizer, text, &tokens, &encoding->error)))
         return false;
     int64_t context = min_i64(record->context_tokens, tokens.count);
     encoding->encoded.tokens = (Tokens){tokens.ids + context, tokens.count - context};
-    encoding->adds_begin = record->is_first_piece && tokens_lack_begin(tokenizer, tokens);
-    encoding->adds_end = record->is_last_piece && tokens_lack_end(tokenizer, tokens);
+    encoding->adds_bos = record->is_first_piece && tokens_lack_begin(tokenizer, tokens);
+    encoding->adds_eos = record->is_last_piece && tokens_lack_end(tokenizer, tokens);
     if (record->is_json && encoding->encoder->filters->deduplicate)
         record->digest = sha256_of(text.bytes, text.size);
     return true;
 }
 
 /* Filters see the messages' texts, each on a new line. */
-static bool messages_admit(Encoding *encoding, const json_t *messages)
+static bool messages_filter(Encoding *encoding, const json_t *messages)
 {
     Buffer text = {0};
     buffer_extend(&text, 0);
@@ -94,7 +99,7 @@ static bool messages_admit(Encoding *encoding, const json_t *messages)
         for (size_t part = 0; part < json_array_size(content); part++)
             buffer_append(&text, json_string_text(json_object_get(json_array_get(content, part), "text")));
     }
-    bool ok = text_admit(encoding, buffer_text(&text));
+    bool ok = text_filter(encoding, buffer_text(&text));
     free(text.bytes);
     return ok;
 }
@@ -104,20 +109,20 @@ static bool chat_encode(Encoding *encoding, const Example *example)
     const RecordEncoder *encoder = encoding->encoder;
     Pool *pool = &encoding->pool;
     Error *error = &encoding->error;
-    StringList *locations = &encoding->pictures.locations;
+    StringList *locations = &encoding->images.locations;
     Chat chat = example->chat;
-    if (!messages_admit(encoding, chat.messages))
+    if (!messages_filter(encoding, chat.messages))
         return false;
     if (encoder->chat_error) {
         *error = *encoder->chat_error;
         encoding->record.result = RECORD_FATAL;
         return false;
     }
-    return outcome_note(
-        encoding, messages_normalize(pool, &encoder->chat, encoder->vision != NULL, &chat, error) &&
-                      (!encoder->vision ||
-                       image_chat_normalize(pool, encoder->image_chat, *locations, &chat.messages, locations, error)) &&
-                      sft_encode_chat(pool, &encoder->chat, chat, example->train_flags, &encoding->encoded, error));
+    bool ok = messages_normalize(pool, &encoder->chat, encoder->vision != NULL, &chat, error);
+    if (ok && encoder->vision)
+        ok = image_chat_normalize(pool, encoder->image_chat, *locations, &chat.messages, locations, error);
+    ok = ok && sft_encode_chat(pool, &encoder->chat, chat, example->train_flags, &encoding->encoded, error);
+    return bad_unless(encoding, ok);
 }
 
 static bool completion_encode(Encoding *encoding, Text prompt, Text completion)
@@ -128,26 +133,26 @@ static bool completion_encode(Encoding *encoding, Text prompt, Text completion)
     buffer_append(&text, completion);
     pool_defer(pool, free, text.bytes);
     encoding->record.result = text.size ? RECORD_KEPT : RECORD_EMPTY;
-    if (!text.size || !text_admit(encoding, buffer_text(&text)))
+    if (!text.size || !text_filter(encoding, buffer_text(&text)))
         return false;
     const Tokenizer *tokenizer = encoding->encoder->tokenizer;
     MaskedTokens *encoded = &encoding->encoded;
-    return outcome_note(
-        encoding,
-        encoding->encoder->is_seq2seq
-            ? sft_encode_seq2seq(pool, tokenizer, prompt, completion, encoded, &encoding->error)
-            : sft_encode_completion(pool, tokenizer, buffer_text(&text), prompt.size, encoded, &encoding->error));
+    Error *error = &encoding->error;
+    if (encoding->encoder->is_seq2seq)
+        return bad_unless(encoding, sft_encode_seq2seq(pool, tokenizer, prompt, completion, encoded, error));
+    return bad_unless(encoding,
+                      sft_encode_completion(pool, tokenizer, buffer_text(&text), prompt.size, encoded, error));
 }
 
 /* `object` is NULL for an image's own file. */
-static bool example_encode(Encoding *encoding, const json_t *object)
+static bool labelled_image_encode(Encoding *encoding, const json_t *object)
 {
     const char *key = encoding->encoder->field ? encoding->encoder->field : "label";
     encoding->record.is_conversation = true;
     encoding->record.form = FORM_LABELS;
-    return outcome_note(encoding, record_images_read_labelled(&encoding->pool, &encoding->pictures, object, key,
-                                                              &encoding->encoded, &encoding->error)) &&
-           text_admit(encoding, text_of(encoding->pictures.label));
+    return bad_unless(encoding, record_images_read_labelled(&encoding->pool, &encoding->images, object, key,
+                                                            &encoding->encoded, &encoding->error)) &&
+           text_filter(encoding, text_of(encoding->images.label));
 }
 
 static bool object_encode(Encoding *encoding, json_t *object)
@@ -167,110 +172,129 @@ static bool object_encode(Encoding *encoding, json_t *object)
         }
     }
     Example example;
-    if (!outcome_note(encoding, example_read(&encoding->pool, settings, object, &example, &encoding->error))) {
+    if (!bad_unless(encoding, example_read(&encoding->pool, settings, object, &example, &encoding->error))) {
         if (encoder->is_seq2seq && example.form == FORM_TEXT)
-            return REFUSE(encoding,
-                          PAIRS_NEEDED "; give this record those two keys, or name them in the source's columns");
+            return REJECT(encoding,
+                          SEQ2SEQ_NEEDS "; give this record those two keys, or name them in the source's columns");
         return false;
     }
     encoding->record.form = example.form;
     encoding->record.is_conversation = example.form != FORM_TEXT;
     if (encoder->is_seq2seq && (example.chat.messages || example.form == FORM_TEXT))
-        return REFUSE(encoding, PAIRS_NEEDED "; give this record those two keys%s",
+        return REJECT(encoding, SEQ2SEQ_NEEDS "; give this record those two keys%s",
                       example.chat.messages ? " in place of messages" : "");
-    return example.form == FORM_TEXT ? document_encode(encoding, example.text)
-           : example.chat.messages   ? chat_encode(encoding, &example)
-                                     : completion_encode(encoding, example.prompt, example.completion);
+    if (example.form == FORM_TEXT)
+        return document_encode(encoding, example.text);
+    if (example.chat.messages)
+        return chat_encode(encoding, &example);
+    return completion_encode(encoding, example.prompt, example.completion);
 }
 
 /* Images are read last, so that the filters save that work. */
-static bool illustrated_encode(Encoding *encoding, json_t *object)
+static bool object_with_images_encode(Encoding *encoding, json_t *object)
 {
-    RecordImages *pictures = &encoding->pictures;
-    if (!outcome_note(encoding, record_images_find(&encoding->pool, pictures, object, &encoding->error)) ||
+    RecordImages *images = &encoding->images;
+    if (!bad_unless(encoding, record_images_find(&encoding->pool, images, object, &encoding->error)) ||
         !object_encode(encoding, object))
         return false;
     if (!encoding->record.is_conversation)
-        return !pictures->locations.count ||
-               REFUSE(encoding, "a record with images needs 'messages', or a 'prompt' with a 'completion'");
-    return outcome_note(encoding, record_images_splice(&encoding->pool, pictures, encoding->encoder->tokenizer,
-                                                       &encoding->encoded, &encoding->error));
+        return !images->locations.count ||
+               REJECT(encoding, "a record with images needs 'messages', or a 'prompt' with a 'completion'");
+    return bad_unless(encoding, record_images_splice(&encoding->pool, images, encoding->encoder->tokenizer,
+                                                     &encoding->encoded, &encoding->error));
 }
 
 static bool line_encode(Encoding *encoding, Text line)
 {
     json_t *object = NULL;
-    if (!outcome_note(encoding, json_record_parse(&encoding->pool, line, &object, &encoding->error)))
+    if (!bad_unless(encoding, json_record_parse(&encoding->pool, line, &object, &encoding->error)))
         return false;
     encoding->record.columns = column_mapping_bits(encoding->encoder->columns, object);
     object = column_mapping_apply(&encoding->pool, encoding->encoder->columns, object);
     if (vision_is_classifier(encoding->encoder->vision))
-        return example_encode(encoding, object);
-    return (encoding->encoder->vision && !encoding->encoder->field ? illustrated_encode : object_encode)(encoding,
-                                                                                                         object);
+        return labelled_image_encode(encoding, object);
+    if (encoding->encoder->vision && !encoding->encoder->field)
+        return object_with_images_encode(encoding, object);
+    return object_encode(encoding, object);
 }
 
-static void encoded_append(Encoding *encoding, Buffer *parcel)
+/* Appends the record with its payload: the ids, and for a conversation its loss mask and any pixels and label. */
+static void encoded_append(Encoding *encoding, Buffer *output)
 {
     const Tokenizer *tokenizer = encoding->encoder->tokenizer;
     Record *record = &encoding->record;
     Tokens tokens = encoding->encoded.tokens;
-    record->tokens = encoding->adds_begin + tokens.count + encoding->adds_end;
-    Text pixels = encoding->pictures.pixels;
-    Text label = text_of(encoding->pictures.label ? encoding->pictures.label : "");
+    Text pixels = encoding->images.pixels;
+    Text label = text_of(encoding->images.label ? encoding->images.label : "");
+    int64_t first = encoding->adds_bos ? 1 : 0;
+    record->tokens = first + tokens.count + (encoding->adds_eos ? 1 : 0);
     record->pixel_bytes = pixels.size;
-    int64_t size = record->tokens * ((int64_t)sizeof(int32_t) + record->is_conversation) + pixels.size + label.size;
-    int32_t *ids = (int32_t *)record_buffer_extend(parcel, *record, size);
-    if (encoding->adds_begin)
+    int64_t mask_bytes = record->is_conversation ? record->tokens : 0;
+    int64_t size = record->tokens * (int64_t)sizeof(int32_t) + mask_bytes + pixels.size + label.size;
+    Record *appended = record_buffer_extend(output, *record, size);
+
+    int32_t *ids = (int32_t *)record_payload(appended).bytes;
+    if (encoding->adds_bos)
         ids[0] = tokenizer->prefix_token_id;
     if (tokens.count)
-        memcpy(ids + encoding->adds_begin, tokens.ids, (size_t)tokens.count * sizeof *ids);
-    if (encoding->adds_end)
+        memcpy(ids + first, tokens.ids, (size_t)tokens.count * sizeof *ids);
+    if (encoding->adds_eos)
         ids[record->tokens - 1] = tokenizer->eos_token_id;
     if (!encoding->encoded.loss_mask)
         return;
+
     /* Nothing comes before the first token to predict it from. */
     encoding->encoded.loss_mask[0] = false;
-    memcpy(ids + record->tokens, encoding->encoded.loss_mask, (size_t)tokens.count);
-    if (pixels.size)
-        memcpy(mempcpy((char *)(ids + record->tokens) + tokens.count, pixels.bytes, (size_t)pixels.size), label.bytes,
-               (size_t)label.size);
+    char *end = mempcpy(ids + record->tokens, encoding->encoded.loss_mask, (size_t)tokens.count);
+    if (pixels.size) {
+        end = mempcpy(end, pixels.bytes, (size_t)pixels.size);
+        memcpy(end, label.bytes, (size_t)label.size);
+    }
     if (encoding->encoder->filters->deduplicate)
-        ((Record *)ids - 1)->digest = sha256_of(ids, size);
+        appended->digest = sha256_of(ids, size);
 }
 
-static void record_encode(const RecordEncoder *encoder, const Record *record, Buffer *parcel)
+static bool payload_encode(Encoding *encoding, Text text)
+{
+    Record *record = &encoding->record;
+    if (encoding->encoder->vision && encoding->images.file->is_image)
+        return labelled_image_encode(encoding, NULL);
+    Text own = text_from(text, record->context_bytes);
+    if (!bad_unless(encoding, text_check_utf8(own, &record->line, &encoding->error)))
+        return false;
+    return record->is_json ? line_encode(encoding, text) : document_encode(encoding, text);
+}
+
+static void record_encode(const RecordEncoder *encoder, const Record *record, Buffer *output)
 {
     Text text = record->is_json ? row_text_trim(record_payload(record)) : record_payload(record);
-    if (record->result != RECORD_KEPT)
-        record_buffer_append(parcel, *record, text);
-    if (record->result != RECORD_KEPT || (record->is_json && !text.size))
+    if (record->result != RECORD_KEPT) {
+        record_buffer_append(output, *record, text);
+        return;
+    }
+    if (record->is_json && !text.size)
         return;
     Encoding encoding = {.encoder = encoder, .record = *record};
     if (encoder->vision)
-        encoding.pictures = (RecordImages){encoder->vision, &encoder->files.items[record->file]};
-    if (encoder->vision && encoding.pictures.file->is_image
-            ? example_encode(&encoding, NULL)
-            : outcome_note(&encoding, text_check_utf8(text_from(text, record->context_bytes), &encoding.record.line,
-                                                      &encoding.error)) &&
-                  (record->is_json ? line_encode : document_encode)(&encoding, text))
-        encoded_append(&encoding, parcel);
+        encoding.images = (RecordImages){encoder->vision, &encoder->files.items[record->file]};
+    if (payload_encode(&encoding, text))
+        encoded_append(&encoding, output);
     else
-        record_buffer_append(parcel, encoding.record, text_of(encoding.error.message));
+        record_buffer_append(output, encoding.record, text_of(encoding.error.message));
     pool_free(&encoding.pool);
 }
 
-void record_buffer_encode(const RecordEncoder *encoder, const Buffer *parcel, int threads, Buffer *encoded)
+void record_buffer_encode(const RecordEncoder *encoder, const Buffer *records, int threads, Buffer *encoded)
 {
     Pool pool = {0};
-    const Record **records = NULL;
+    const Record **inputs = NULL;
     int64_t count = 0;
-    for (const Record *record = NULL; (record = record_buffer_next(parcel, record));)
-        POOL_APPEND(&pool, records, count, record);
+    for (const Record *record = record_buffer_first(records); record; record = record_buffer_next(records, record))
+        POOL_APPEND(&pool, inputs, count, record);
     Buffer *results = POOL_NEW(&pool, Buffer, count);
 #pragma omp parallel for schedule(dynamic) num_threads(threads)
     for (int64_t i = 0; i < count; i++)
-        record_encode(encoder, records[i], &results[i]);
+        record_encode(encoder, inputs[i], &results[i]);
     encoded->size = 0;
     for (int64_t i = 0; i < count; i++) {
         buffer_append(encoded, buffer_text(&results[i]));

@@ -1,4 +1,5 @@
-/* From a record's text to its ids: checking, parsing, filtering and tokenizing, which any thread of any rank can do. */
+/* The record encoder turns a record's text into token ids and a loss mask. It checks, parses, filters and tokenizes,
+ * which any thread of any rank can do. */
 #pragma once
 
 #include "data/records/read_options.h"
@@ -14,7 +15,7 @@ typedef struct {
     const Error *chat_error; /* why conversations cannot be encoded, or NULL */
     bool is_seq2seq;         /* it takes only prompts with completions, and keeps the two apart */
 
-    /* For a model that reads images. Only the rank that has the files can encode for it. */
+    /* These serve a model that reads images. Only the rank that has the files can encode for it. */
     const Vision *vision;
     ImageChat image_chat;
     InputFiles files;
@@ -22,7 +23,7 @@ typedef struct {
 
 /* `vision` may be NULL. The tokenizer must suit it. */
 RecordEncoder record_encoder_create(Pool *pool, const Tokenizer *tokenizer, const Vision *vision,
-                                    const ReadOptions *reading);
+                                    const ReadOptions *options);
 
-/* Replaces `encoded` with the parcel's records, in order and without blank lines. */
-void record_buffer_encode(const RecordEncoder *encoder, const Buffer *parcel, int threads, Buffer *encoded);
+/* Replaces the content of `encoded` with the encoded `records`, in order and without blank lines. */
+void record_buffer_encode(const RecordEncoder *encoder, const Buffer *records, int threads, Buffer *encoded);

@@ -1,4 +1,5 @@
-/* The images of a record, read and fitted for the cache. Paths in JSON Lines are relative to that file's folder. */
+/* The images of a record, decoded and resized for the image cache. A record's paths are relative to its file's folder.
+ */
 #pragma once
 
 #include "data/chat/image_chat.h"
@@ -12,20 +13,21 @@ typedef struct {
     const InputFile *file;
     StringList locations;
     const char *label; /* for a classifier */
-    Text pixels;       /* of one image after another, once they are read */
+    Text pixels;       /* [images, height, width, channels], once they are read */
 } RecordImages;
 
-/* The name of the folder that holds an image's file. */
+/* Returns the name of the folder that holds an image's file, which is its class. */
 const char *image_label_from_folder(Pool *pool, const char *path);
 
-/* Takes the locations under the record's `images`, `image` or `file_name`. */
-MUST_CHECK bool record_images_find(Pool *pool, RecordImages *pictures, const json_t *record, Error *error);
+/* Sets the locations from the record's `images`, `image` or `file_name`. */
+MUST_CHECK bool record_images_find(Pool *pool, RecordImages *images, const json_t *record, Error *error);
 
-/* For a classifier: a record's one image and its label under `key`, or with NULL for `record` the file itself. */
-MUST_CHECK bool record_images_read_labelled(Pool *pool, RecordImages *pictures, const json_t *record, const char *key,
+/* For a classifier, reads a record's one image and its label under `key`. If `record` is NULL, the file itself is the
+ * image. */
+MUST_CHECK bool record_images_read_labelled(Pool *pool, RecordImages *images, const json_t *record, const char *key,
                                             MaskedTokens *example, Error *error);
 
-/* Reads them, and gives each its places in the conversation. As transformers' processor does, it also puts the
- * tokenizer's first token in front, unless the template has. */
-MUST_CHECK bool record_images_splice(Pool *pool, RecordImages *pictures, const Tokenizer *tokenizer,
+/* Reads the images, and expands each one's token in the conversation to its placeholders. As transformers' processor
+ * does, it also puts the tokenizer's BOS token in front, unless the template has. */
+MUST_CHECK bool record_images_splice(Pool *pool, RecordImages *images, const Tokenizer *tokenizer,
                                      MaskedTokens *conversation, Error *error);

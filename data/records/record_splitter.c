@@ -1,3 +1,4 @@
+/* Takes rows from a format's reader, or pieces of a text file up to a split point. */
 #include "data/records/record_splitter.h"
 
 #include "core/number.h"
@@ -10,145 +11,156 @@ struct RecordSplitter {
     InputFiles files;
     const Filters *filters;
     const Tokenizer *tokenizer;
-    Record next; /* what is known of it so far */
+    Record next; /* what is known so far of the next record */
     Pool file_pool;
     TextStream *stream;      /* NULL between files */
     const RowReader *reader; /* NULL for a text file */
-    void *rows;
-    Sha256 hash; /* of a text file */
+    void *reader_state;
+    Sha256 hash; /* of a text file's bytes so far, for deduplication */
 };
 
-static Text held(const RecordSplitter *cutter)
+static Text buffered(const RecordSplitter *splitter)
 {
-    return text_stream_buffered(cutter->stream);
+    return text_stream_buffered(splitter->stream);
 }
 
-static void file_leave(RecordSplitter *cutter)
+static void file_close(RecordSplitter *splitter)
 {
-    if (cutter->hash.context)
-        sha256_final(&cutter->hash);
-    pool_free(&cutter->file_pool);
-    cutter->hash = (Sha256){0};
-    cutter->stream = NULL;
-    cutter->next.file++;
+    if (splitter->hash.context)
+        sha256_final(&splitter->hash);
+    pool_free(&splitter->file_pool);
+    splitter->hash = (Sha256){0};
+    splitter->stream = NULL;
+    splitter->next.file++;
 }
 
-static bool file_enter(RecordSplitter *cutter, Error *error)
+static bool file_open(RecordSplitter *splitter, Error *error)
 {
-    const InputFile *file = &cutter->files.items[cutter->next.file];
-    const RowReader *reader = cutter->reader = file_formats[file->format].reader;
-    cutter->next = (Record){
-        .file = cutter->next.file,
-        .is_json = reader,
+    const InputFile *file = &splitter->files.items[splitter->next.file];
+    const RowReader *reader = file_formats[file->format].reader;
+    splitter->reader = reader;
+    splitter->next = (Record){
+        .file = splitter->next.file,
+        .is_json = reader != NULL,
         .is_csv = reader == &csv_rows,
         .is_first_piece = true,
-        .is_last_piece = reader,
+        .is_last_piece = reader != NULL,
         .line = 1,
     };
-    if (cutter->filters->deduplicate && !reader)
-        cutter->hash = sha256_init();
+    if (splitter->filters->deduplicate && !reader)
+        splitter->hash = sha256_init();
     RowSource source;
-    if (!row_source_open(&cutter->file_pool, file, cutter->files.columns, &source, error))
+    if (!row_source_open(&splitter->file_pool, file, splitter->files.columns, &source, error))
         return false;
-    cutter->stream = source.stream;
-    return !reader || reader->open(&cutter->file_pool, source, &cutter->rows, error);
+    splitter->stream = source.stream;
+    return !reader || reader->open(&splitter->file_pool, source, &splitter->reader_state, error);
 }
 
-static void excess_report(RecordSplitter *cutter, Buffer *parcel, const char *what)
+/* Appends a bad record, whose payload says that `what` is too long. */
+static void too_long_append(RecordSplitter *splitter, Buffer *records, const char *what)
 {
-    Record record = cutter->next;
+    Record record = splitter->next;
     record.result = RECORD_BAD;
     record.is_last_piece = true;
-    const char *message = pool_format(&cutter->file_pool, "%s is longer than the limit of %s; split it", what,
+    const char *message = pool_format(&splitter->file_pool, "%s is longer than the limit of %s; split it", what,
                                       number_format_size(RECORD_MAX_BYTES).text);
-    record_buffer_append(parcel, record, text_of(message));
+    record_buffer_append(records, record, text_of(message));
 }
 
-static bool row_take(RecordSplitter *cutter, Buffer *parcel, Error *error)
+static bool row_append(RecordSplitter *splitter, Buffer *records, Error *error)
 {
     FileRow row;
-    if (!cutter->reader->next(cutter->rows, &row, error))
+    if (!splitter->reader->next(splitter->reader_state, &row, error))
         return false;
-    cutter->next.line = row.line;
-    cutter->next.row = row.index;
-    cutter->next.result = row.is_bad ? RECORD_BAD : RECORD_KEPT;
+    splitter->next.line = row.line;
+    splitter->next.row = row.index;
+    splitter->next.result = row.is_bad ? RECORD_BAD : RECORD_KEPT;
     if (!row.text.bytes)
-        file_leave(cutter);
+        file_close(splitter);
     else if (row.text.size > RECORD_MAX_BYTES)
-        excess_report(cutter, parcel, "this record");
+        too_long_append(splitter, records, "this record");
     else
-        record_buffer_append(parcel, cutter->next, row.text);
+        record_buffer_append(records, splitter->next, row.text);
     return true;
 }
 
-static void piece_emit(RecordSplitter *cutter, Buffer *parcel, SplitPoint seam, bool closes)
+/* Appends the text up to `split`, and keeps that split point's context for the next piece. */
+static void piece_emit(RecordSplitter *splitter, Buffer *records, SplitPoint split, bool is_last)
 {
-    Record *next = &cutter->next;
-    Text own = text_slice(held(cutter), next->context_bytes, seam.offset);
-    next->is_last_piece = closes;
-    if (cutter->hash.context)
-        sha256_update(&cutter->hash, own.bytes, own.size);
-    if (cutter->hash.context && closes) {
-        next->digest = sha256_final(&cutter->hash);
-        cutter->hash = (Sha256){0};
+    Record *next = &splitter->next;
+    Text own = text_slice(buffered(splitter), next->context_bytes, split.offset);
+    next->is_last_piece = is_last;
+    if (splitter->hash.context)
+        sha256_update(&splitter->hash, own.bytes, own.size);
+    if (splitter->hash.context && is_last) {
+        next->digest = sha256_final(&splitter->hash);
+        splitter->hash = (Sha256){0};
     }
-    record_buffer_append(parcel, *next, text_slice(held(cutter), 0, seam.offset));
+    record_buffer_append(records, *next, text_slice(buffered(splitter), 0, split.offset));
     for (int64_t at = 0; at < own.size; at++)
         next->line += own.bytes[at] == '\n';
     *next = (Record){.file = next->file,
                      .line = next->line,
-                     .context_bytes = seam.context_bytes,
-                     .context_tokens = seam.context_tokens};
-    text_stream_consume(cutter->stream, seam.offset - seam.context_bytes);
-    if (closes)
-        file_leave(cutter);
+                     .context_bytes = split.context_bytes,
+                     .context_tokens = split.context_tokens};
+    text_stream_consume(splitter->stream, split.offset - split.context_bytes);
+    if (is_last)
+        file_close(splitter);
 }
 
-/* An expression must see a document whole. */
-static bool piece_take(RecordSplitter *cutter, Buffer *parcel, Error *error)
+/* Appends the next piece of a text file. A regex filter must see a document whole, so then there is one piece. */
+static bool piece_append(RecordSplitter *splitter, Buffer *records, Error *error)
 {
-    bool whole = cutter->filters->include.count || cutter->filters->exclude.count;
-    for (int64_t size = cutter->next.context_bytes + PIECE_BYTES; size <= RECORD_MAX_BYTES; size += PIECE_BYTES) {
-        if (!text_stream_fill(cutter->stream, size + SPLIT_POINT_REACH, error))
+    bool needs_whole = splitter->filters->include.count || splitter->filters->exclude.count;
+    for (int64_t size = splitter->next.context_bytes + PIECE_BYTES; size <= RECORD_MAX_BYTES; size += PIECE_BYTES) {
+        if (!text_stream_fill(splitter->stream, size + SPLIT_POINT_REACH, error))
             return false;
-        SplitPoint seam = {held(cutter).size};
-        bool closes = seam.offset < size + SPLIT_POINT_REACH;
-        if (closes || (!whole && split_point_find(cutter->tokenizer, held(cutter), size, &seam))) {
-            piece_emit(cutter, parcel, seam, closes);
+        SplitPoint split = {buffered(splitter).size};
+        bool is_last = split.offset < size + SPLIT_POINT_REACH;
+        if (is_last || (!needs_whole && split_point_find(splitter->tokenizer, buffered(splitter), size, &split))) {
+            piece_emit(splitter, records, split, is_last);
             return true;
         }
     }
-    excess_report(cutter, parcel,
-                  whole ? "this document, which include and exclude search whole,"
-                        : "the text without a break from here on");
-    file_leave(cutter);
+    too_long_append(splitter, records,
+                    needs_whole ? "this document, which include and exclude search whole,"
+                                : "the text without a break from here on");
+    file_close(splitter);
     return true;
 }
 
-static void cutter_free(void *cutter)
+static void splitter_free(void *splitter)
 {
-    file_leave(cutter);
+    file_close(splitter);
 }
 
-RecordSplitter *record_splitter_create(Pool *pool, InputFiles files, const ReadOptions *reading,
+RecordSplitter *record_splitter_create(Pool *pool, InputFiles files, const ReadOptions *options,
                                        const Tokenizer *tokenizer)
 {
-    RecordSplitter *cutter = POOL_NEW(pool, RecordSplitter, 1);
-    *cutter = (RecordSplitter){files, &reading->filters, tokenizer};
-    pool_defer(pool, cutter_free, cutter);
-    return cutter;
+    RecordSplitter *splitter = POOL_NEW(pool, RecordSplitter, 1);
+    *splitter = (RecordSplitter){files, &options->filters, tokenizer};
+    pool_defer(pool, splitter_free, splitter);
+    return splitter;
 }
 
-bool record_splitter_fill(RecordSplitter *cutter, Buffer *parcel, int64_t bytes, Error *error)
+static bool record_append(RecordSplitter *splitter, Buffer *records, Error *error)
 {
-    while (parcel->size < bytes && cutter->next.file < cutter->files.count) {
-        if (cutter->files.items[cutter->next.file].is_image)
-            record_buffer_append(parcel,
-                                 (Record){.file = cutter->next.file++, .is_first_piece = true, .is_last_piece = true},
-                                 (Text){0});
-        else if ((!cutter->stream && !file_enter(cutter, error)) ||
-                 !(cutter->reader ? row_take : piece_take)(cutter, parcel, error))
-            return false;
+    /* An image's file is one record, and the record encoder reads it. */
+    if (splitter->files.items[splitter->next.file].is_image) {
+        Record record = {.file = splitter->next.file, .is_first_piece = true, .is_last_piece = true};
+        record_buffer_append(records, record, (Text){0});
+        splitter->next.file++;
+        return true;
     }
+    if (!splitter->stream && !file_open(splitter, error))
+        return false;
+    return splitter->reader ? row_append(splitter, records, error) : piece_append(splitter, records, error);
+}
+
+bool record_splitter_fill(RecordSplitter *splitter, Buffer *records, int64_t bytes, Error *error)
+{
+    while (records->size < bytes && splitter->next.file < splitter->files.count)
+        if (!record_append(splitter, records, error))
+            return false;
     return true;
 }

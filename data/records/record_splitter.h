@@ -1,4 +1,5 @@
-/* Reads a source's files in order and cuts them into records, holding no more than one piece of text. */
+/* The record splitter reads a source's files in order and splits them into records. A long text file is one record in
+ * several pieces, of which it holds only one at a time. */
 #pragma once
 
 #include "data/records/read_options.h"
@@ -7,8 +8,8 @@
 
 typedef struct RecordSplitter RecordSplitter;
 
-RecordSplitter *record_splitter_create(Pool *pool, InputFiles files, const ReadOptions *reading,
+RecordSplitter *record_splitter_create(Pool *pool, InputFiles files, const ReadOptions *options,
                                        const Tokenizer *tokenizer);
 
-/* Appends records until the parcel has `bytes` or the files end. Those before a failure stay in it. */
-MUST_CHECK bool record_splitter_fill(RecordSplitter *cutter, Buffer *parcel, int64_t bytes, Error *error);
+/* Appends to `records` until that has `bytes` or the files end. The records before a failure stay in it. */
+MUST_CHECK bool record_splitter_fill(RecordSplitter *cutter, Buffer *records, int64_t bytes, Error *error);

@@ -1,16 +1,16 @@
-/* The records that sources lose on their way to the batches, as bad or as too long. A few are worth a notice. So many
- * that the model would learn from something else than the user's data are refused. */
+/* Limits on the records that a source may drop, as bad or as overlong. A few drops get a notice. So many that the model
+ * would learn from something other than the user's data are an error. */
 #pragma once
 
 #include "data/dataset.h"
 
-/* A recipe that a run has already begun with. What it lost then, it may go on losing. */
+/* The recipe with which a run has already begun. What it dropped then, it may go on dropping. */
 typedef struct {
     const Dataset *dataset;
     const Curriculum *curriculum;
     const Node *manifest; /* as dataset_manifest gave it */
 } PreviousRun;
 
-/* For a loaded dataset. `precedent` may be NULL. */
+/* Checks every source of a loaded dataset. `previous` may be NULL. */
 MUST_CHECK bool drop_limits_check(Log *log, const Dataset *dataset, const Curriculum *curriculum,
-                                  const PreviousRun *precedent, Error *error);
+                                  const PreviousRun *previous, Error *error);

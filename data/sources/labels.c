@@ -1,3 +1,4 @@
+/* Gathers the class labels from the image caches of all sources. */
 #include "data/sources/labels.h"
 
 #include <stdlib.h>
@@ -6,12 +7,12 @@
 #include "core/config/json.h"
 #include "core/number.h"
 
-/* Two for each source, of which the second may be NULL or the same again. */
-static const ImageCache *gallery_at(const Dataset *dataset, int index)
+/* Each source has two: its train split's, and its validation split's, which may be NULL or the same again. */
+static const ImageCache *image_cache_at(const Dataset *dataset, int index)
 {
     const DataSource *source = &dataset->sources[index / 2];
-    const TokenCache *store = index % 2 ? source->validation.token_cache : source->train.token_cache;
-    return store ? &store->images : NULL;
+    const TokenCache *cache = index % 2 ? source->validation.token_cache : source->train.token_cache;
+    return cache ? &cache->images : NULL;
 }
 
 static bool label_is_number(const char *label)
@@ -32,9 +33,9 @@ StringList dataset_labels(Pool *pool, const Dataset *dataset)
     StringList labels = {0};
     bool all_numbers = true;
     for (int i = 0; i < 2 * dataset->names.count; i++) {
-        const ImageCache *gallery = gallery_at(dataset, i);
-        for (int j = 0; gallery && j < gallery->label_list.count; j++) {
-            const char *label = gallery->label_list.items[j];
+        const ImageCache *images = image_cache_at(dataset, i);
+        for (int j = 0; images && j < images->label_list.count; j++) {
+            const char *label = images->label_list.items[j];
             if (!json_object_get(seen, label))
                 POOL_APPEND(pool, labels.items, labels.count, label);
             json_object_set_new(seen, label, json_true());
@@ -54,15 +55,15 @@ const char *dataset_assign_label_ids(Dataset *dataset, StringList known, bool ta
         json_object_set_new(ids, known.items[i], json_integer(i));
     const char *unknown = NULL;
     for (int i = 0; i < 2 * dataset->names.count; i++) {
-        const ImageCache *gallery = gallery_at(dataset, i);
-        for (int j = 0; gallery && j < gallery->label_list.count; j++) {
-            const char *label = gallery->label_list.items[j];
+        const ImageCache *images = image_cache_at(dataset, i);
+        for (int j = 0; images && j < images->label_list.count; j++) {
+            const char *label = images->label_list.items[j];
             const json_t *named = json_object_get(ids, label);
             int64_t id = json_integer_value(named);
             if (named || (takes_ids && label_is_number(label) && number_parse_integer(label, &id) && id < known.count))
-                gallery->class_ids[j] = (int32_t)id;
-            else
-                unknown = unknown ? unknown : label;
+                images->class_ids[j] = (int32_t)id;
+            else if (!unknown)
+                unknown = label;
         }
     }
     json_decref(ids);

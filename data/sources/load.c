@@ -1,3 +1,4 @@
+/* Takes each source from its paths to its files, its token cache, its validation split and its packed rows. */
 #include "data/sources/load.h"
 
 #include <math.h>
@@ -14,15 +15,15 @@
 
 typedef struct {
     Pool *pool;
-    CacheFolder shelf;
+    CacheFolder cache_folder;
     const Tokenizer *tokenizer;
     const Curriculum *curriculum;
     Error *error;
-    bool in_pairs;
+    bool is_seq2seq;
     const Vision *vision;
     Packing packing;
-    DataSplit split; /* that a source's path gives, of a data set's folder */
-} Loader;
+    DataSplit split; /* the one that a source's `path` takes from a data set's folder */
+} LoadContext;
 
 bool dataset_load_template(Pool *pool, const Dataset *dataset, Tokenizer *tokenizer, Error *error)
 {
@@ -41,78 +42,80 @@ bool dataset_load_template(Pool *pool, const Dataset *dataset, Tokenizer *tokeni
     return true;
 }
 
-static bool files_find(const Loader *loader, DataSource *source)
+/* Lists the source's files. One that both `path` and `validation` name is for validation. */
+static bool files_find(const LoadContext *context, DataSource *source)
 {
-    Pool *pool = loader->pool;
-    Error *error = loader->error;
+    Pool *pool = context->pool;
+    Error *error = context->error;
     InputFiles *files = &source->files;
-    InputFiles *held_out = &source->validation_files;
-    if (!input_files_find(pool, source->path, &source->read_options, loader->split, files, error) ||
+    InputFiles *validation = &source->validation_files;
+    if (!input_files_find(pool, source->path, &source->read_options, context->split, files, error) ||
         (source->validation_path &&
-         !input_files_find(pool, source->validation_path, &source->read_options, SPLIT_VALIDATION, held_out, error)))
+         !input_files_find(pool, source->validation_path, &source->read_options, SPLIT_VALIDATION, validation, error)))
         return false;
-    InputFiles training = input_files_without(pool, *files, *held_out);
-    if (training.count) {
-        *files = training;
+    InputFiles train = input_files_without(pool, *files, *validation);
+    if (train.count) {
+        *files = train;
         return true;
     }
     /* A folder without a training split, such as chats.jsonl beside test.jsonl, gives validation all its files. */
-    *held_out = input_files_without(pool, *held_out, *files);
-    return held_out->count ||
+    *validation = input_files_without(pool, *validation, *files);
+    return validation->count ||
            FAIL_NODE(source->path, error,
                      "holds only validation files; give validation a share such as 0.1 to split them");
 }
 
-static bool emptiness_report(const Loader *loader, const Node *paths, InputFiles files, const TokenCache *store)
+static bool empty_source_report(const LoadContext *context, const Node *paths, InputFiles files,
+                                const TokenCache *cache)
 {
     const char *dropped = "";
-    for (int fate = RECORD_EMPTY + 1; fate < FILTER_RESULT_COUNT; fate++)
-        if (store->result_counts[fate])
-            dropped = pool_format(loader->pool, "%s%s%s %s", dropped, dropped[0] ? ", " : "", filter_result_names[fate],
-                                  number_format_count(store->result_counts[fate]).text);
+    for (int result = RECORD_EMPTY + 1; result < FILTER_RESULT_COUNT; result++)
+        if (cache->result_counts[result])
+            dropped = pool_format(context->pool, "%s%s%s %s", dropped, dropped[0] ? ", " : "",
+                                  filter_result_names[result], number_format_count(cache->result_counts[result]).text);
     if (dropped[0])
-        return FAIL_NODE(paths, loader->error, "has no record left to use (%s)", dropped);
-    return FAIL_NODE(paths, loader->error, "holds no text: %s is empty", files.count ? files.items[0].name : "it");
+        return FAIL_NODE(paths, context->error, "has no record left to use (%s)", dropped);
+    return FAIL_NODE(paths, context->error, "holds no text: %s is empty", files.count ? files.items[0].name : "it");
 }
 
-static bool files_load(const Loader *loader, const DataSource *source, const Node *paths, InputFiles *files,
+static bool files_load(const LoadContext *context, const DataSource *source, const Node *paths, InputFiles *files,
                        Corpus *corpus)
 {
-    Error *error = loader->error;
+    Error *error = context->error;
     Preparation preparation = {
-        .cache_folder = &loader->shelf,
+        .cache_folder = &context->cache_folder,
         .name = source->name,
         .read_options = &source->read_options,
-        .tokenizer = loader->tokenizer,
-        .is_seq2seq = loader->in_pairs,
-        .vision = loader->vision,
+        .tokenizer = context->tokenizer,
+        .is_seq2seq = context->is_seq2seq,
+        .vision = context->vision,
         .is_validation = corpus == &source->validation,
     };
     if (source->read_options.filters.deduplicate && !preparation.is_validation) {
         preparation.validation = source->validation.token_cache;
         preparation.validation_version = source->validation.cache_entry.version;
     }
-    bool opened = !loader->vision || image_files_select(loader->shelf.log, loader->vision, files, error);
+    bool opened = !context->vision || image_files_select(context->cache_folder.log, context->vision, files, error);
     preparation.files = *files;
-    if (!world_all_ok(loader->shelf.world, opened, error) ||
-        !corpus_open(loader->pool, &preparation, loader->packing == PACKING_NONE, corpus, error)) {
+    if (!world_all_ok(context->cache_folder.world, opened, error) ||
+        !corpus_open(context->pool, &preparation, context->packing == PACKING_NONE, corpus, error)) {
         node_prefix_path(paths, error);
         return false;
     }
     if (!corpus->token_count)
-        return emptiness_report(loader, paths, *files, corpus->token_cache);
+        return empty_source_report(context, paths, *files, corpus->token_cache);
     int64_t skipped = corpus->token_cache->result_counts[RECORD_BAD];
     if (skipped)
-        log_notice(loader->shelf.log, "%s: skipped %s bad record%s", node_path(loader->pool, paths),
+        log_notice(context->cache_folder.log, "%s: skipped %s bad record%s", node_path(context->pool, paths),
                    number_format_count(skipped).text, skipped == 1 ? "" : "s");
     return true;
 }
 
-static bool share_hold_out(const Loader *loader, DataSource *source)
+static bool validation_split_off(const LoadContext *context, DataSource *source)
 {
     Corpus all = source->train;
-    Error *error = loader->error;
-    if (!world_all_ok(loader->shelf.world,
+    Error *error = context->error;
+    if (!world_all_ok(context->cache_folder.world,
                       corpus_split(&source->train, source->validation_fraction, &source->validation, error), error))
         return false;
     bool whole = all.records.count > 0;
@@ -123,48 +126,51 @@ static bool share_hold_out(const Loader *loader, DataSource *source)
                      source->validation_fraction);
 }
 
-static bool corpus_pack(const Loader *loader, const DataSource *source, Corpus *corpus, RowShape shape)
+static bool corpus_pack(const LoadContext *context, const DataSource *source, Corpus *corpus, RowShape shape)
 {
-    PackingRules rules = {loader->packing == PACKING_NONE, source->overlong == OVERLONG_TRUNCATE};
+    PackingRules rules = {context->packing == PACKING_NONE, source->overlong == OVERLONG_TRUNCATE};
     return !corpus->records.count || packed_rows_find(corpus, shape) ||
-           packed_rows_open(loader->pool, &loader->shelf, corpus, shape, rules, loader->error);
+           packed_rows_open(context->pool, &context->cache_folder, corpus, shape, rules, context->error);
 }
 
-static bool source_load(const Loader *loader, DataSource *source, int index)
+static bool source_load(const LoadContext *context, DataSource *source, int index)
 {
-    const World *world = loader->shelf.world;
-    Error *error = loader->error;
-    if (loader->in_pairs && source->read_options.field)
+    const World *world = context->cache_folder.world;
+    Error *error = context->error;
+    if (context->is_seq2seq && source->read_options.field)
         return FAIL_NODE(node_get(source->path->parent, "field"), error,
                          "makes documents, and this model trains on records with a prompt and a completion; remove it");
-    if (!world_all_ok(world, world->rank != 0 || files_find(loader, source), error))
+    if (!world_all_ok(world, world->rank != 0 || files_find(context, source), error))
         return false;
     source->file_count = (int)world_max(world, source->files.count + source->validation_files.count);
     source->has_records = world_max(world, source->files.any_records);
-    bool separated = loader->packing != PACKING_CONCAT;
-    int32_t end_token = loader->tokenizer->eos_token_id;
+    bool separated = context->packing != PACKING_CONCAT;
+    int32_t end_token = context->tokenizer->eos_token_id;
     /* The validation records come first, so that `deduplicate` can keep them out of training. */
-    bool ok = (!source->validation_path ||
-               files_load(loader, source, source->validation_path, &source->validation_files, &source->validation)) &&
-              files_load(loader, source, source->path, &source->files, &source->train) &&
-              (source->validation_fraction == 0.0 || share_hold_out(loader, source)) &&
-              corpus_digest(world, &source->train, separated, end_token, error) &&
+    if (source->validation_path &&
+        !files_load(context, source, source->validation_path, &source->validation_files, &source->validation))
+        return false;
+    if (!files_load(context, source, source->path, &source->files, &source->train))
+        return false;
+    if (source->validation_fraction != 0.0 && !validation_split_off(context, source))
+        return false;
+    bool ok = corpus_digest(world, &source->train, separated, end_token, error) &&
               corpus_digest(world, &source->validation, separated, end_token, error);
-    const Curriculum *curriculum = loader->curriculum;
+    const Curriculum *curriculum = context->curriculum;
     for (const CurriculumStage *stage = curriculum->stages; ok && stage < curriculum->stages + curriculum->count;
          stage++)
-        ok =
-            (!stage_uses_source(stage, index) || corpus_pack(loader, source, &source->train, stage_row_shape(stage))) &&
-            corpus_pack(loader, source, &source->validation, stage_row_shape(stage));
+        ok = (!stage_uses_source(stage, index) ||
+              corpus_pack(context, source, &source->train, stage_row_shape(stage))) &&
+             corpus_pack(context, source, &source->validation, stage_row_shape(stage));
     return ok;
 }
 
 /* Ranks that differ in anything but paths would not take the same steps below, or not give the same tokens. */
-static bool ranks_compare(const Loader *loader, const Dataset *dataset)
+static bool ranks_check_same_settings(const LoadContext *context, const Dataset *dataset)
 {
     Pool pool = {0};
     Sha256 hash = sha256_init();
-    sha256_update(&hash, &loader->tokenizer->encoding_digest, sizeof(Digest));
+    sha256_update(&hash, &context->tokenizer->encoding_digest, sizeof(Digest));
     sha256_update(&hash, &dataset->chat_digest, sizeof(Digest));
     sha256_update(&hash, &dataset->packing, sizeof dataset->packing);
     const char *vision =
@@ -176,8 +182,8 @@ static bool ranks_compare(const Loader *loader, const Dataset *dataset)
         sha256_update(&hash, reading, (int64_t)strlen(reading));
         sha256_update(&hash, &source->overlong, sizeof source->overlong);
         sha256_update(&hash, &(double){source->validation_path ? 1.0 : source->validation_fraction}, sizeof(double));
-        for (const CurriculumStage *stage = loader->curriculum->stages;
-             stage < loader->curriculum->stages + loader->curriculum->count; stage++)
+        for (const CurriculumStage *stage = context->curriculum->stages;
+             stage < context->curriculum->stages + context->curriculum->count; stage++)
             sha256_update(&hash,
                           (int64_t[]){stage->sequence_length, stage->encoder_length, stage_uses_source(stage, i)},
                           3 * sizeof(int64_t));
@@ -185,24 +191,24 @@ static bool ranks_compare(const Loader *loader, const Dataset *dataset)
     pool_free(&pool);
     Digest own = sha256_final(&hash);
     Digest first = own;
-    world_broadcast(loader->shelf.world, 0, &first, sizeof first);
+    world_broadcast(context->cache_folder.world, 0, &first, sizeof first);
     return world_all_ok(
-        loader->shelf.world,
+        context->cache_folder.world,
         strcmp(first.hex, own.hex) == 0 ||
-            FAIL_NODE(dataset->node, loader->error,
+            FAIL_NODE(dataset->node, context->error,
                       "or the tokenizer differs from what rank 0 read; every host needs the same files"),
-        loader->error);
+        context->error);
 }
 
 /* Every cache stays open, and there may be more of them than the usual limit of 1,024. */
-static void open_files_allow(void)
+static void open_file_limit_raise(void)
 {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
-static const char *shelf_choose(Pool *pool, const Dataset *dataset)
+static const char *cache_folder_choose(Pool *pool, const Dataset *dataset)
 {
     if (dataset->is_for_evaluation)
         return NULL;
@@ -212,28 +218,28 @@ static const char *shelf_choose(Pool *pool, const Dataset *dataset)
 bool dataset_load(Pool *pool, Log *log, const World *world, const Tokenizer *tokenizer, const Curriculum *curriculum,
                   Dataset *dataset, Error *error)
 {
-    Loader loader = {
+    LoadContext context = {
         .pool = pool,
-        .shelf = {world, log, shelf_choose(pool, dataset)},
+        .cache_folder = {world, log, cache_folder_choose(pool, dataset)},
         .tokenizer = tokenizer,
         .curriculum = curriculum,
         .error = error,
-        .in_pairs = encoder_reads_prompts(&dataset->encoder),
+        .is_seq2seq = encoder_reads_prompts(&dataset->encoder),
         .vision = dataset->vision,
         .packing = dataset->packing,
         .split = dataset->is_for_evaluation ? SPLIT_VALIDATION : SPLIT_TRAINING,
     };
     dataset->end_token = tokenizer->eos_token_id;
     dataset->chat_digest = tokenizer_chat_digest(tokenizer);
-    open_files_allow();
-    bool ok = ranks_compare(&loader, dataset);
+    open_file_limit_raise();
+    bool ok = ranks_check_same_settings(&context, dataset);
     /* Rank 0 may read for hours between two messages. It still notices another rank that stalls. */
-    World patient = *world;
+    World timed = *world;
     if (world->rank != 0)
-        world_set_timeout(&patient, log->program, INFINITY);
+        world_set_timeout(&timed, log->program, INFINITY);
     for (int i = 0; ok && i < dataset->names.count; i++)
-        ok = source_load(&loader, &dataset->sources[i], i);
-    world_set_timeout(&patient, log->program, world->timeout);
+        ok = source_load(&context, &dataset->sources[i], i);
+    world_set_timeout(&timed, log->program, world->timeout);
     dataset->loaded = ok;
     return ok;
 }

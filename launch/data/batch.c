@@ -1,3 +1,4 @@
+/* minx-data batch: shows what one step trains on, as text or as JSON. */
 #include "core/config/json.h"
 #include "launch/data/batch_view.h"
 #include "launch/data/commands.h"
@@ -15,13 +16,13 @@ static json_t *rows_describe(const Batch *batch, const int32_t *values, int64_t 
     return rows;
 }
 
-/* Each has its number among the images of its source's cache, and its first token in the row. */
+/* Lists a row's images, each with its index in its source's image cache and its first token in the row. */
 static json_t *images_describe(const Batch *batch, int64_t row)
 {
     json_t *list = json_array();
-    int64_t slots = batch_spliced_capacity(batch->shape);
-    for (int64_t slot = row * slots;
-         slot < (row + 1) * slots && batch->encoder_inputs.placeholder_offsets[slot] != NO_PLACEHOLDER; slot++)
+    int64_t capacity = batch_spliced_capacity(batch->shape);
+    for (int64_t slot = row * capacity;
+         slot < (row + 1) * capacity && batch->encoder_inputs.placeholder_offsets[slot] != NO_PLACEHOLDER; slot++)
         json_array_append_new(list, json_pack("{s:I,s:i}", "number", (json_int_t)batch->encoder_inputs.indices[slot],
                                               "place", batch->encoder_inputs.placeholder_offsets[slot]));
     return list;
@@ -54,14 +55,14 @@ static json_t *batch_describe(const Batch *batch, const Dataset *dataset, int64_
     return object;
 }
 
-/* A fork does not start at the beginning of its data. Its checkpoints know where it does, and before those its parent.
- */
+/* Finds where each source stands before the first step. A fork does not start at the beginning of its data: its
+ * checkpoints know where it does, and before it has any its parent does. */
 static bool origin_find(const Session *session, const TrainJob *job, SourcePosition **origin, Error *error)
 {
-    TrainCheckpoint snapshot;
+    TrainCheckpoint checkpoint;
     Error no_run;
-    if (train_checkpoint_open(session->pool, job->recipe.output, &snapshot, &no_run))
-        return train_checkpoint_data_positions(session->pool, snapshot.origin, &job->recipe.data, origin, error);
+    if (train_checkpoint_open(session->pool, job->recipe.output, &checkpoint, &no_run))
+        return train_checkpoint_data_positions(session->pool, checkpoint.origin, &job->recipe.data, origin, error);
     StartPoint start = {0};
     bool ok = !job->recipe.fork || start_point_find(session->pool, job, session->log, &start, error);
     *origin = start.progress.origin;

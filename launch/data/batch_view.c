@@ -1,3 +1,4 @@
+/* Decodes a batch's rows for the terminal, and marks the trained tokens and the special ones. */
 #include "launch/data/batch_view.h"
 
 #include <utf8proc.h>
@@ -6,8 +7,8 @@
 #include "core/number.h"
 #include "kernels/ops.h"
 
-#define COUNTED_OPEN "«"
-#define COUNTED_CLOSE "»"
+#define TRAINED_OPEN "«"
+#define TRAINED_CLOSE "»"
 #define SPECIAL_OPEN "⟦"
 #define SPECIAL_CLOSE "⟧"
 
@@ -20,18 +21,18 @@ typedef struct {
     StringList labels; /* of a classifier */
     const Batch *batch;
     Buffer text; /* of tokens that are not yet printed, since a character may span several */
-} View;
+} BatchView;
 
 static bool character_is_mark(Text character)
 {
-    static const char *const marks[] = {"\\", COUNTED_OPEN, COUNTED_CLOSE, SPECIAL_OPEN, SPECIAL_CLOSE};
+    static const char *const marks[] = {"\\", TRAINED_OPEN, TRAINED_CLOSE, SPECIAL_OPEN, SPECIAL_CLOSE};
     for (int i = 0; i < COUNT_OF(marks); i++)
         if (text_equal(character, text_of(marks[i])))
             return true;
     return false;
 }
 
-static bool character_is_unseen(int32_t character)
+static bool character_is_invisible(int32_t character)
 {
     utf8proc_category_t category = utf8proc_category(character);
     return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_ZL ||
@@ -48,7 +49,7 @@ static void text_print(const Session *session, Text text)
             session_print(session, "\\x%02x", *bytes);
         else if (character == '\n' || character == '\t')
             session_print(session, "\\%c", character == '\n' ? 'n' : 't');
-        else if (character_is_unseen(character))
+        else if (character_is_invisible(character))
             session_print(session, "\\u{%x}", (unsigned)character);
         else
             session_print(session, "%s%.*s", character_is_mark(text_slice(text, at, at + size)) ? "\\" : "", (int)size,
@@ -61,13 +62,13 @@ void view_print_text(const Session *session, const char *text)
     text_print(session, text_of(text));
 }
 
-static void text_flush(View *view)
+static void text_flush(BatchView *view)
 {
     text_print(view->session, buffer_text(&view->text));
     view->text.size = 0;
 }
 
-static void special_print(View *view, int32_t id, int64_t repeats)
+static void special_print(BatchView *view, int32_t id, int64_t repeats)
 {
     Text name = tokenizer_id_to_token(view->tokenizer, id);
     text_flush(view);
@@ -81,26 +82,29 @@ static void special_print(View *view, int32_t id, int64_t repeats)
     session_print(view->session, SPECIAL_CLOSE);
 }
 
-/* Of tokens that all count, or of which none does. */
-static void span_print(View *view, const int32_t *ids, int64_t count, bool counted)
+/* Prints tokens that are all trained on, or of which none is. */
+static void span_print(BatchView *view, const int32_t *ids, int64_t count, bool trained)
 {
-    session_print(view->session, "%s", counted ? COUNTED_OPEN : "");
+    session_print(view->session, "%s", trained ? TRAINED_OPEN : "");
     for (int64_t at = 0, repeats = 1; at < count; at += repeats) {
-        Text spelling = tokenizer_token_bytes(view->tokenizer, ids[at]);
-        for (repeats = 1; !spelling.size && at + repeats < count && ids[at + repeats] == ids[at];)
+        Text bytes = tokenizer_token_bytes(view->tokenizer, ids[at]);
+        repeats = 1;
+        while (!bytes.size && at + repeats < count && ids[at + repeats] == ids[at])
             repeats++;
-        repeats = repeats < MIN_COLLAPSED ? 1 : repeats;
-        if (spelling.size)
-            buffer_append(&view->text, spelling);
+        if (repeats < MIN_COLLAPSED)
+            repeats = 1;
+        if (bytes.size)
+            buffer_append(&view->text, bytes);
         else
             special_print(view, ids[at], repeats);
     }
     text_flush(view);
-    session_print(view->session, "%s", counted ? COUNTED_CLOSE : "");
+    session_print(view->session, "%s", trained ? TRAINED_CLOSE : "");
 }
 
-/* A token counts if it is the target of the one before. The last target may be a token that the model does not read. */
-static void document_print(View *view, Range document)
+/* A token is trained on if it is the target of the one before. The last target may be a token that the model does not
+ * read. */
+static void document_print(BatchView *view, Range document)
 {
     Pool pool = {0};
     const int32_t *targets = view->batch->targets + document.first;
@@ -109,16 +113,17 @@ static void document_print(View *view, Range document)
     ids[document.count] = targets[document.count - 1];
     int64_t count = document.count + (ids[document.count] != IGNORE_INDEX);
     for (int64_t first = 0, end = 0; first < count; first = end) {
-        bool counted = first && targets[first - 1] != IGNORE_INDEX;
-        for (end = first + 1; end < count && (targets[end - 1] != IGNORE_INDEX) == counted;)
+        bool trained = first && targets[first - 1] != IGNORE_INDEX;
+        end = first + 1;
+        while (end < count && (targets[end - 1] != IGNORE_INDEX) == trained)
             end++;
-        span_print(view, ids + first, end - first, counted);
+        span_print(view, ids + first, end - first, trained);
     }
     session_print(view->session, "\n");
     pool_free(&pool);
 }
 
-static void documents_print(View *view, int64_t row)
+static void documents_print(BatchView *view, int64_t row)
 {
     const Batch *batch = view->batch;
     Range prompt = {row * batch->shape.encoder_length};
@@ -134,27 +139,27 @@ static void documents_print(View *view, int64_t row)
     }
 }
 
-static void heading_print(const View *view, int64_t row)
+static void heading_print(const BatchView *view, int64_t row)
 {
     const Batch *batch = view->batch;
     int64_t length = batch->shape.sequence_length;
-    int64_t counted = 0;
+    int64_t trained = 0;
     for (int64_t at = row * length; at < (row + 1) * length; at++)
-        counted += batch->targets[at] != IGNORE_INDEX;
+        trained += batch->targets[at] != IGNORE_INDEX;
     session_print(view->session, "row %lld from '", (long long)row + 1);
     view_print_text(view->session, view->dataset->names.items[batch->sources[row]]);
     if (view->labels.count) {
-        session_print(view->session, "': " COUNTED_OPEN);
+        session_print(view->session, "': " TRAINED_OPEN);
         view_print_text(view->session, view->labels.items[batch->targets[row]]);
-        session_print(view->session, COUNTED_CLOSE);
+        session_print(view->session, TRAINED_CLOSE);
     } else {
         session_print(view->session, "': %s tokens, %s counted, %s of padding",
-                      number_format_count(batch->lengths[row]).text, number_format_count(counted).text,
+                      number_format_count(batch->lengths[row]).text, number_format_count(trained).text,
                       number_format_count(length - batch->lengths[row]).text);
     }
-    int64_t slots = batch_spliced_capacity(batch->shape);
-    for (int64_t slot = row * slots;
-         slot < (row + 1) * slots && batch->encoder_inputs.placeholder_offsets[slot] != NO_PLACEHOLDER; slot++)
+    int64_t capacity = batch_spliced_capacity(batch->shape);
+    for (int64_t slot = row * capacity;
+         slot < (row + 1) * capacity && batch->encoder_inputs.placeholder_offsets[slot] != NO_PLACEHOLDER; slot++)
         session_print(view->session, "; image %lld at token %d", (long long)batch->encoder_inputs.indices[slot],
                       batch->encoder_inputs.placeholder_offsets[slot]);
     session_print(view->session, "\n");
@@ -163,7 +168,7 @@ static void heading_print(const View *view, int64_t row)
 void batch_view_print(const Session *session, const TrainJob *job, const Batch *batch)
 {
     const Vision *vision = job->model.vision;
-    View view = {
+    BatchView view = {
         .session = session,
         .tokenizer = &job->assets.tokenizer,
         .dataset = &job->recipe.data,
@@ -173,8 +178,8 @@ void batch_view_print(const Session *session, const TrainJob *job, const Batch *
     if (session->world->rank != 0)
         return;
     log_notice(session->log, "%s",
-               view.labels.count ? "a row is an image, and " COUNTED_OPEN "its label" COUNTED_CLOSE
-                                 : "attention stays within a line; " COUNTED_OPEN "these tokens" COUNTED_CLOSE
+               view.labels.count ? "a row is an image, and " TRAINED_OPEN "its label" TRAINED_CLOSE
+                                 : "attention stays within a line; " TRAINED_OPEN "these tokens" TRAINED_CLOSE
                                    " count in the loss, and " SPECIAL_OPEN "this" SPECIAL_CLOSE " is a special token");
     for (int64_t row = 0; row < batch->shape.batch_size; row++) {
         heading_print(&view, row);

@@ -4,7 +4,8 @@
 #include "launch/common/program.h"
 #include "models/training/config/job.h"
 
-/* Prints a line for each document. Text can neither steer a terminal nor pass for one of the marks. */
+/* Prints a line for each document, with its loss mask. Text can neither control a terminal nor pass for one of the
+ * marks. */
 void batch_view_print(const Session *session, const TrainJob *job, const Batch *batch);
 
 /* Prints a name or other text of the user's in the same way. */

@@ -1,3 +1,4 @@
+/* minx-data: builds token caches, shows the batch of a step, and tokenizes a text. */
 #include <string.h>
 
 #include "core/text.h"
@@ -7,7 +8,7 @@
 #define AT(member) offsetof(DataSettings, member)
 
 static const struct {
-    const char *name, *subject;
+    const char *name, *input_name;
     bool (*run)(const Session *session, const DataSettings *settings, Error *error);
 } commands[] = {
     {"prepare", "RECIPE", command_prepare},
@@ -40,7 +41,7 @@ static bool command_run(const Session *session, const void *untyped, Error *erro
         names[i] = commands[i].name;
         if (strcmp(settings->command, names[i]) == 0)
             return settings->input ? commands[i].run(&threaded, settings, error)
-                                   : FAIL_INPUT(error, "%s is missing; --help shows the usage", commands[i].subject);
+                                   : FAIL_INPUT(error, "%s is missing; --help shows the usage", commands[i].input_name);
     }
     return FAIL_INPUT(error, "there is no command '%s'; use %s", settings->command,
                       string_list_format(session->pool, (StringList){names, COUNT_OF(names)}));

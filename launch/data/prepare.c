@@ -1,3 +1,4 @@
+/* minx-data prepare: builds the token caches of a recipe, and reports on each source. */
 #include "core/config/json.h"
 #include "core/number.h"
 #include "data/packing/packed_rows.h"
@@ -6,46 +7,46 @@
 #include "models/training/checkpoint/start_point.h"
 #include "models/training/logging/progress_logger.h"
 
-static json_t *store_describe(const DataSource *source, bool held_out)
+static json_t *token_cache_describe(const DataSource *source, bool is_validation)
 {
-    const Corpus *corpus = held_out ? &source->validation : &source->train;
-    const TokenCache *store = corpus->token_cache;
+    const Corpus *corpus = is_validation ? &source->validation : &source->train;
+    const TokenCache *cache = corpus->token_cache;
     json_t *records = json_object();
-    for (int fate = 0; fate < FILTER_RESULT_COUNT; fate++)
-        json_object_set_new(records, filter_result_names[fate], json_integer(store->result_counts[fate]));
-    bool conversations = token_cache_has_conversations(store) && !vision_is_classifier(store->images.vision);
+    for (int result = 0; result < FILTER_RESULT_COUNT; result++)
+        json_object_set_new(records, filter_result_names[result], json_integer(cache->result_counts[result]));
+    bool conversations = token_cache_has_conversations(cache) && !vision_is_classifier(cache->images.vision);
     json_t *object = json_pack("{s:s,s:o,s:s,s:o,s:I,s:o}", "version", corpus->cache_entry.version.hex, "cache",
                                json_string_lossy(corpus->cache_entry.folder), "kind", corpus_kind(corpus), "records",
-                               records, "characters", (json_int_t)store->characters, "counted_tokens",
-                               conversations ? json_integer(store->trained_tokens) : json_null());
-    json_object_update_new(object, source_files_write(source, held_out));
+                               records, "characters", (json_int_t)cache->characters, "counted_tokens",
+                               conversations ? json_integer(cache->trained_tokens) : json_null());
+    json_object_update_new(object, source_files_write(source, is_validation));
     return object;
 }
 
-static json_t *packs_describe(const Corpus *corpus)
+static json_t *packings_describe(const Corpus *corpus)
 {
     json_t *list = json_array();
-    for (const PackedRows *pack = corpus->packings; pack; pack = pack->next) {
-        RowShape shape = pack->shape;
+    for (const PackedRows *packed = corpus->packings; packed; packed = packed->next) {
+        RowShape shape = packed->shape;
         json_array_insert_new(
             list, 0,
             json_pack("{s:I,s:o*,s:I,s:I,s:I,s:I}", "sequence_length", (json_int_t)shape.sequence_length,
                       "encoder_length", shape.encoder_length ? json_integer(shape.encoder_length) : NULL, "rows",
-                      (json_int_t)pack->rows, "tokens", (json_int_t)pack->tokens, "overlong",
-                      (json_int_t)pack->dropped + pack->truncated, "truncated", (json_int_t)pack->truncated));
+                      (json_int_t)packed->rows, "tokens", (json_int_t)packed->tokens, "overlong",
+                      (json_int_t)packed->dropped + packed->truncated, "truncated", (json_int_t)packed->truncated));
     }
     return list;
 }
 
 static json_t *source_describe(const DataSource *source)
 {
-    json_t *object = store_describe(source, false);
-    json_object_update_new(object, json_pack("{s:i,s:I,s:I,s:o,s:o,s:o}", "files", source->file_count, "tokens",
-                                             (json_int_t)source->train.token_count, "validation_tokens",
-                                             (json_int_t)source->validation.token_count, "packing",
-                                             packs_describe(&source->train), "validation_packing",
-                                             packs_describe(&source->validation), "validation",
-                                             source->validation_path ? store_describe(source, true) : json_null()));
+    json_t *object = token_cache_describe(source, false);
+    json_object_update_new(
+        object, json_pack("{s:i,s:I,s:I,s:o,s:o,s:o}", "files", source->file_count, "tokens",
+                          (json_int_t)source->train.token_count, "validation_tokens",
+                          (json_int_t)source->validation.token_count, "packing", packings_describe(&source->train),
+                          "validation_packing", packings_describe(&source->validation), "validation",
+                          source->validation_path ? token_cache_describe(source, true) : json_null()));
     return object;
 }
 
@@ -58,13 +59,13 @@ static void line_print(const Session *session, const char *label, const char *te
 
 static void records_print(const Session *session, const char *label, const Corpus *corpus)
 {
-    const TokenCache *store = corpus->token_cache;
-    session_print(session, "  %-11s%s %s", label, number_format_count(store->result_counts[RECORD_KEPT]).text,
+    const TokenCache *cache = corpus->token_cache;
+    session_print(session, "  %-11s%s %s", label, number_format_count(cache->result_counts[RECORD_KEPT]).text,
                   corpus_kind(corpus));
-    for (int fate = RECORD_KEPT + 1; fate < FILTER_RESULT_COUNT; fate++)
-        if (store->result_counts[fate])
-            session_print(session, ", %s %s", filter_result_names[fate],
-                          number_format_count(store->result_counts[fate]).text);
+    for (int result = RECORD_KEPT + 1; result < FILTER_RESULT_COUNT; result++)
+        if (cache->result_counts[result])
+            session_print(session, ", %s %s", filter_result_names[result],
+                          number_format_count(cache->result_counts[result]).text);
     session_print(session, "\n");
     line_print(session, "cache", corpus->cache_entry.folder);
 }
@@ -87,12 +88,12 @@ static void source_print(const Session *session, const Dataset *dataset, const D
     if (!classifies)
         session_print(session, "  %-11s%.3g%% of the tokens\n", "counted",
                       100.0 * source_trained_fraction(dataset, source));
-    for (const PackedRows *pack = source->train.packings; pack && !classifies; pack = pack->next) {
-        int64_t length = pack->shape.sequence_length + (vision ? 0 : pack->shape.encoder_length);
+    for (const PackedRows *packed = source->train.packings; packed && !classifies; packed = packed->next) {
+        int64_t length = packed->shape.sequence_length + (vision ? 0 : packed->shape.encoder_length);
         session_print(session, "  %-11s%s rows of %s, %.1f%% full; %s overlong\n", "packing",
-                      number_format_count(pack->rows).text, number_format_count(length).text,
-                      100.0 * (double)pack->tokens / (double)(pack->rows * length),
-                      number_format_count(pack->dropped + pack->truncated).text);
+                      number_format_count(packed->rows).text, number_format_count(length).text,
+                      100.0 * (double)packed->tokens / (double)(packed->rows * length),
+                      number_format_count(packed->dropped + packed->truncated).text);
     }
 }
 

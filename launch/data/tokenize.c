@@ -1,3 +1,4 @@
+/* minx-data tokenize: prints the token ids of a file. */
 #include "launch/data/commands.h"
 #include "models/weights/assets/model_assets.h"
 
@@ -11,17 +12,17 @@ bool command_tokenize(const Session *session, const DataSettings *settings, Erro
 {
     if (!settings->file)
         return FAIL_INPUT(error, "there is nothing to tokenize; give --file");
-    ModelAssets companions = {0};
+    ModelAssets assets = {0};
     const char *pinned = NULL;
     Text text = {0};
     Tokens tokens = {0};
     bool ready =
-        model_assets_from_tokenizer(session->pool, session->log, "", settings->input, &companions, &pinned, error) &&
+        model_assets_from_tokenizer(session->pool, session->log, "", settings->input, &assets, &pinned, error) &&
         file_read(session->pool, settings->file, session->world->host_memory / 8, &text, error) &&
-        tokenizer_encode(session->pool, &companions.tokenizer, text, &tokens, error);
+        tokenizer_encode(session->pool, &assets.tokenizer, text, &tokens, error);
     if (!world_all_ok(session->world, ready, error))
         return false;
-    Tokenizer tokenizer = companions.tokenizer;
+    Tokenizer tokenizer = assets.tokenizer;
     if (session->json) {
         session_print(session, "{\"vocabulary\": %lld, ", (long long)tokenizer.vocab_size);
         id_print(session, "begin_token", tokenizer.prefix_token_id);
@@ -29,8 +30,9 @@ bool command_tokenize(const Session *session, const DataSettings *settings, Erro
         id_print(session, "end_token", tokenizer.eos_token_id);
         session_print(session, "\"ids\": [");
     }
+    const char *separator = session->json ? ", " : " ";
     for (int64_t i = 0; i < tokens.count; i++)
-        session_print(session, !i ? "%d" : session->json ? ", %d" : " %d", tokens.ids[i]);
+        session_print(session, "%s%d", i ? separator : "", tokens.ids[i]);
     session_print(session, session->json ? "]}\n" : "\n");
     return true;
 }

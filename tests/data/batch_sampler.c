@@ -1,8 +1,11 @@
+/* The batch sampler's shuffle, data mixture and validation rows. */
 #include "core/math/rng.h"
 #include "kernels/ops.h"
 #include "tests/data/support/datasets.h"
 
-SUITE(sampler);
+SUITE(batch_sampler);
+
+enum { SOURCE_B_FIRST_ID = 100000 };
 
 static Corpus corpus_counting(int32_t first, int64_t tokens)
 {
@@ -13,13 +16,14 @@ static Corpus corpus_counting(int32_t first, int64_t tokens)
     for (int32_t id = first; id < first + tokens; id++)
         column_append(column, &id, 1);
     ASSERT_OK(table_finish(table, test_error()));
-    TokenCache *store = POOL_NEW(test_pool(), TokenCache, 1);
-    store->tokens = table_column(table_open(test_pool(), (TableFile){path, path}), "tokens", COLUMN_TYPE_INT32);
-    return (Corpus){.token_cache = store, .token_count = tokens};
+    TokenCache *cache = POOL_NEW(test_pool(), TokenCache, 1);
+    cache->tokens = table_column(table_open(test_pool(), (TableFile){path, path}), "tokens", COLUMN_TYPE_INT32);
+    return (Corpus){.token_cache = cache, .token_count = tokens};
 }
 
-/* Source "a" counts up from 0 and source "b" from 100000, so a token tells where it came from. */
-static BatchSampler sampler_of(const char *stages, int64_t tokens, uint64_t seed)
+/* Each source has `tokens` ids. Those of "a" count up from 0 and those of "b" from SOURCE_B_FIRST_ID, so an id tells
+ * where it came from. */
+static BatchSampler sampler_create_counting(const char *stages, int64_t tokens, uint64_t seed)
 {
     Pool *pool = test_pool();
     Dataset *dataset = POOL_NEW(pool, Dataset, 1);
@@ -27,13 +31,14 @@ static BatchSampler sampler_of(const char *stages, int64_t tokens, uint64_t seed
     ASSERT_OK(dataset_read(pool, yaml_of("{sources: {b: {path: x}, a: {path: x}}}"), dataset, test_error()));
     dataset->end_token = -1;
     for (int source = 0; source < 2; source++)
-        dataset->sources[source].train = dataset->sources[source].validation = corpus_counting(100000 * source, tokens);
+        dataset->sources[source].train = dataset->sources[source].validation =
+            corpus_counting(SOURCE_B_FIRST_ID * source, tokens);
     ASSERT_OK(curriculum_read(pool, yaml_of(stages), dataset->names, curriculum, test_error()) &&
               curriculum_resolve(pool, curriculum, dataset, test_error()));
     return batch_sampler_create(pool, dataset, curriculum, seed, NULL);
 }
 
-Test(sampler, an_epoch_shows_each_window_once_even_across_stages)
+Test(batch_sampler, an_epoch_shows_each_window_once_even_across_stages)
 {
     for (int seed = 0; seed < 50; seed++) {
         Rng rng = rng_create("epochs", seed);
@@ -44,7 +49,7 @@ Test(sampler, an_epoch_shows_each_window_once_even_across_stages)
                                          "[&s {steps: %d, sequence_length: %d, batch_size: 1, mixture: {a: 1}, "
                                          "learning_rate: 1}, {<<: *s, steps: 99}]",
                                          (int)rng_integer(&rng, 1, windows), length);
-        BatchSampler sampler = sampler_of(stages, tokens, (uint64_t)seed);
+        BatchSampler sampler = sampler_create_counting(stages, tokens, (uint64_t)seed);
         int *shown = POOL_NEW(test_pool(), int, tokens);
         for (int step = 1; step <= windows; step++) {
             Batch batch = batch_at(&sampler, step);
@@ -57,25 +62,31 @@ Test(sampler, an_epoch_shows_each_window_once_even_across_stages)
     }
 }
 
-Test(sampler, epochs_and_seeds_shuffle_afresh)
+Test(batch_sampler, epochs_and_seeds_shuffle_afresh)
 {
     const char *stages = "[{epochs: 2, sequence_length: 5, batch_size: 20, mixture: {a: 1}, learning_rate: 1}]";
-    BatchSampler one = sampler_of(stages, 101, 1);
-    BatchSampler two = sampler_of(stages, 101, 2);
-    cr_assert_eq(curriculum_steps(one.curriculum), 2);
-    Batch batches[] = {batch_at(&one, 1), batch_at(&one, 2), batch_at(&two, 1), batch_at(&one, 1)};
-    for (int i = 1; i < COUNT_OF(batches); i++)
-        cr_expect_eq(strcmp(batch_digest(&batches[0]).hex, batch_digest(&batches[i]).hex) == 0, i == 3);
+    enum { EPOCH_TOKENS = 5 * 20 + 1 }; /* one batch, and its last target */
+    BatchSampler seed_1 = sampler_create_counting(stages, EPOCH_TOKENS, 1);
+    BatchSampler seed_2 = sampler_create_counting(stages, EPOCH_TOKENS, 2);
+    cr_assert_eq(curriculum_steps(seed_1.curriculum), 2);
+    Batch first = batch_at(&seed_1, 1);
+    Batch next_epoch = batch_at(&seed_1, 2);
+    Batch other_seed = batch_at(&seed_2, 1);
+    Batch first_again = batch_at(&seed_1, 1);
+    Digest digest = batch_digest(&first);
+    cr_expect(strcmp(digest.hex, batch_digest(&next_epoch).hex) != 0);
+    cr_expect(strcmp(digest.hex, batch_digest(&other_seed).hex) != 0);
+    cr_expect(strcmp(digest.hex, batch_digest(&first_again).hex) == 0);
 }
 
-Test(sampler, a_mixture_keeps_its_shares_at_every_row)
+Test(batch_sampler, a_mixture_keeps_its_shares_at_every_row)
 {
-    BatchSampler sampler =
-        sampler_of("[{steps: 40, sequence_length: 3, batch_size: 7, mixture: {a: 3, b: 7}, learning_rate: 1}]", 50, 1);
+    BatchSampler sampler = sampler_create_counting(
+        "[{steps: 40, sequence_length: 3, batch_size: 7, mixture: {a: 3, b: 7}, learning_rate: 1}]", 50, 1);
     for (int step = 1, rows = 0, from_b = 0; step <= 40; step++) {
         Batch batch = batch_at(&sampler, step);
         for (int64_t row = 0; row < 7; row++) {
-            cr_assert_eq(batch.sources[row], batch.input_ids[3 * row] / 100000);
+            cr_assert_eq(batch.sources[row], batch.input_ids[3 * row] / SOURCE_B_FIRST_ID);
             from_b += batch.sources[row];
             rows++;
             cr_assert_float_eq(from_b, 0.7 * rows, 0.51);
@@ -83,18 +94,21 @@ Test(sampler, a_mixture_keeps_its_shares_at_every_row)
     }
 }
 
-Test(sampler, validation_counts_every_held_out_target_once)
+Test(batch_sampler, validation_counts_every_held_out_target_once)
 {
-    BatchSampler sampler = sampler_of("[{steps: 1, sequence_length: 4, batch_size: 6, learning_rate: 1}]", 11, 1);
+    BatchSampler sampler =
+        sampler_create_counting("[{steps: 1, sequence_length: 4, batch_size: 6, learning_rate: 1}]", 11, 1);
+    /* Each source's 11 tokens give 10 targets, in two full rows and a padded one. */
     Batch batch = batch_at(&sampler, 1);
     cr_assert_eq(dataset_validation_rows(sampler.dataset, (BatchShape){.sequence_length = 4}), 6);
     for (int window = 0; window < 6; window++)
         ASSERT_OK(dataset_fill_validation_row(sampler.dataset, window, &batch, window, test_error()));
     cr_expect_eq(batch_count_trained_tokens(&batch), 20);
-    cr_expect_arr_eq(batch.targets + 8, ((int32_t[]){9, 10, IGNORE_INDEX, IGNORE_INDEX, 100001}), 5 * sizeof(int32_t));
+    cr_expect_arr_eq(batch.targets + 8, ((int32_t[]){9, 10, IGNORE_INDEX, IGNORE_INDEX, SOURCE_B_FIRST_ID + 1}),
+                     5 * sizeof(int32_t));
 }
 
-Test(sampler, packed_documents_start_again_at_position_zero)
+Test(batch_sampler, packed_documents_start_again_at_position_zero)
 {
     Batch batch = batch_create(test_pool(), (BatchShape){.batch_size = 1, .sequence_length = 5, .has_documents = true});
     batch_fill_row(&batch, 0,

@@ -2,11 +2,11 @@
 #include "core/math/rng.h"
 #include "tests/data/support/data_files.h"
 
-SUITE(spreadsheets);
+SUITE(csv);
 
 #define PAIR "[{\"prompt\": \"a, b\", \"completion\": \"c\"}]"
 
-Test(spreadsheets, the_header_is_found_and_shows_the_delimiter)
+Test(csv, the_header_is_found_and_shows_the_delimiter)
 {
     static const char *const sheets[] = {
         "prompt,completion\n\"a, b\",c\n",
@@ -31,7 +31,7 @@ Test(spreadsheets, the_header_is_found_and_shows_the_delimiter)
                    "[{\"Frage\": \"a\", \"Antwort\": \"b\"}]");
 }
 
-Test(spreadsheets, cells_stay_as_they_are_written)
+Test(csv, cells_stay_as_they_are_written)
 {
     text_put("a.csv", "id,text\n1, 007 \n2,5\" of \"rain\"\n3,NA\n4,\n5,=1+1\n");
     expect_read_as("path: a.csv", " 007 |5\" of \"rain\"|NA|=1+1|");
@@ -41,9 +41,11 @@ Test(spreadsheets, cells_stay_as_they_are_written)
     expect_read_as("path: a.tsv", "\"Rain,\" he said|quoted\tcell|\"open|\"a\" b|");
 }
 
-Test(spreadsheets, what_is_ambiguous_is_named)
+Test(csv, what_is_ambiguous_is_named)
 {
-    static const char *const cases[][2] = {
+    static const struct {
+        const char *file, *error;
+    } cases[] = {
         {"Quiz\nquestion;answer\na;b\n", "a.csv:2: no header names a column that is read"},
         {"question,answer\na,b\ntext,c\nd,e\n", "choose from 'question' or 'answer' with the source's columns"},
         {"rain,wet\nsnow,white\n", "add a header"},
@@ -57,12 +59,12 @@ Test(spreadsheets, what_is_ambiguous_is_named)
         {"\n\n", "a.csv is empty"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        text_put("a.csv", cases[i][0]);
-        expect_read_error("path: a.csv", cases[i][1]);
+        text_put("a.csv", cases[i].file);
+        expect_read_error("path: a.csv", cases[i].error);
     }
 }
 
-Test(spreadsheets, any_cells_come_back_across_the_blocks_of_a_long_file)
+Test(csv, any_cells_come_back_across_the_blocks_of_a_long_file)
 {
     static const char *const parts[] = {"a", "text", ",", ";", "\t", "\"", "\n", " ", "\\", "\x01", "\xc3\xa9", "|"};
     for (int seed = 0; seed < 3; seed++) {

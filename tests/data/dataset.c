@@ -1,3 +1,4 @@
+/* A source's paths, its validation split, and the errors for those that cannot be used. */
 #include <unistd.h>
 
 #include "tests/data/support/datasets.h"
@@ -9,12 +10,12 @@ static bool source_load(const char *settings)
     return test_dataset_try_load((DatasetRequest){pool_format(test_pool(), "{sources: {s: %s}}", settings)});
 }
 
-static void expect_tokens(const char *settings, const char *training, const char *held_out)
+static void expect_tokens(const char *settings, const char *train, const char *validation)
 {
     const DataSource *source =
         test_dataset_load((DatasetRequest){pool_format(test_pool(), "{sources: {s: %s}}", settings)})->dataset.sources;
-    cr_expect_str_eq(corpus_text(&source->train), training);
-    cr_expect_str_eq(corpus_text(&source->validation), held_out);
+    cr_expect_str_eq(corpus_text(&source->train), train);
+    cr_expect_str_eq(corpus_text(&source->validation), validation);
 }
 
 Test(dataset, each_file_is_a_document_in_a_fixed_order)

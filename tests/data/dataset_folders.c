@@ -6,18 +6,21 @@
 #include "data/files/selection.h"
 #include "tests/data/support/data_files.h"
 
-SUITE(folders);
+SUITE(dataset_folders);
 
-/* Each file's text is its own name. */
+/* Creates the files in `names`, which spaces separate. Each holds one document, whose text is the file's name. */
 static void files_put(const char *folder, const char *names)
 {
     char *rest = pool_format(test_pool(), "%s", names);
-    for (const char *name; (name = strsep(&rest, " "));)
-        text_put(path_join(test_pool(), folder, name), pool_format(test_pool(),
-                                                                   strstr(name, ".json")  ? "{\"text\": \"%s\"}\n"
-                                                                   : strstr(name, ".csv") ? "text\n%s"
-                                                                                          : "%s",
-                                                                   name));
+    while (rest) {
+        const char *name = strsep(&rest, " ");
+        const char *content = name;
+        if (strstr(name, ".json"))
+            content = pool_format(test_pool(), "{\"text\": \"%s\"}\n", name);
+        else if (strstr(name, ".csv"))
+            content = pool_format(test_pool(), "text\n%s", name);
+        text_put(path_join(test_pool(), folder, name), content);
+    }
 }
 
 static const char *description_of(const char *paths, DataSplit split)
@@ -27,9 +30,11 @@ static const char *description_of(const char *paths, DataSplit split)
     return input_files_describe(test_pool(), files);
 }
 
-Test(folders, a_data_set_gives_its_training_files_alone)
+Test(dataset_folders, a_data_set_gives_its_training_files_alone)
 {
-    static const char *const cases[][2] = {
+    static const struct {
+        const char *files, *trained;
+    } cases[] = {
         {"README.md train.jsonl test.jsonl", "train.jsonl|"},
         {"LICENSE load.py logo.png raw.zip all.jsonl data/train-00000.jsonl data/train-00001.jsonl data/dev.jsonl",
          "data/train-00000.jsonl|data/train-00001.jsonl|"},
@@ -46,9 +51,9 @@ Test(folders, a_data_set_gives_its_training_files_alone)
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         const char *folder = pool_format(test_pool(), "test-%d", i);
-        files_put(folder, cases[i][0]);
-        expect_read_as(pool_format(test_pool(), "path: %s", folder), cases[i][1]);
-        expect_read_as(pool_format(test_pool(), "path: '%s/**/*'", folder), cases[i][1]);
+        files_put(folder, cases[i].files);
+        expect_read_as(pool_format(test_pool(), "path: %s", folder), cases[i].trained);
+        expect_read_as(pool_format(test_pool(), "path: '%s/**/*'", folder), cases[i].trained);
     }
     expect_read_as("path: 'test-0/*.jsonl'", "test.jsonl|train.jsonl|");
     expect_read_as("path: [test-0/README.md, test-0/test.jsonl]", "README.md|test.jsonl|");
@@ -56,7 +61,7 @@ Test(folders, a_data_set_gives_its_training_files_alone)
     expect_read_error("path: twice", "twice/train.csv and twice/train.jsonl look like the same data in two formats");
 }
 
-Test(folders, it_says_which_and_the_same_folder_can_give_the_validation)
+Test(dataset_folders, the_choice_is_described_and_one_folder_can_give_both_splits)
 {
     files_put("d", "README.md train.jsonl test.jsonl");
     cr_expect_str_eq(description_of("d", SPLIT_TRAINING),
@@ -75,7 +80,7 @@ Test(folders, it_says_which_and_the_same_folder_can_give_the_validation)
                     "d/val/1.csv, d/val/2.csv, d/val/3.csv and 2 more as CSV, leaving");
 }
 
-Test(folders, a_card_names_the_default_config_and_its_splits)
+Test(dataset_folders, a_card_names_the_default_config_and_its_splits)
 {
 #define CONFIG(name, more)                                                               \
     "- config_name: " name "\n" more "  data_files:\n  - {split: train_sft, path: " name \
@@ -96,7 +101,7 @@ Test(folders, a_card_names_the_default_config_and_its_splits)
     expect_read_as("path: plain", "plays.txt|");
 }
 
-Test(folders, a_saved_data_set_gives_the_shards_that_it_lists)
+Test(dataset_folders, a_saved_data_set_gives_the_shards_that_it_lists)
 {
     arrow_require();
     command_run("cp -r '" TABLES "saved' d && chmod -R u+w d && cp d/test/*.arrow d/train/cache-0123.arrow");
@@ -107,7 +112,7 @@ Test(folders, a_saved_data_set_gives_the_shards_that_it_lists)
     expect_read_error("path: d", "d/train/state.json lists d/train/data-00001-of-00002.arrow, which is missing");
 }
 
-Test(folders, source_code_is_text_throughout)
+Test(dataset_folders, source_code_is_text_throughout)
 {
     text_put("code/README.md", "r");
     text_put("code/a.json", "{\"b\": 1}");
@@ -118,7 +123,7 @@ Test(folders, source_code_is_text_throughout)
     expect_read_as("path: code/package.json", "{\"name\": \"x\"}|");
 }
 
-Test(folders, an_object_that_is_no_record_is_never_trained_on)
+Test(dataset_folders, an_object_that_is_no_record_is_never_trained_on)
 {
     files_put("d", "a.txt");
     text_put("d/meta.json", "{\n\"rows\": 1\n}");
@@ -128,7 +133,7 @@ Test(folders, an_object_that_is_no_record_is_never_trained_on)
     expect_read_error("path: wrapped", "wrapped/all.json is one JSON object");
 }
 
-Test(folders, a_glob_enters_no_run)
+Test(dataset_folders, a_glob_enters_no_run)
 {
     files_put("d",
               "a.jsonl deep/b.jsonl .hidden/c.jsonl runs/x/metrics.jsonl runs/x/more/d.jsonl runs/x/" RESOLVED_RECIPE);
@@ -137,7 +142,7 @@ Test(folders, a_glob_enters_no_run)
     expect_read_as("path: 'd/.h*/*.jsonl'", ".hidden/c.jsonl|");
 }
 
-Test(folders, one_that_cannot_be_read_is_an_error)
+Test(dataset_folders, an_unreadable_folder_is_an_error)
 {
     static const char *const patterns[] = {"d", "d/**/*.jsonl", "d/*/*.jsonl", "d/*/a.jsonl"};
     const uid_t nobody = 65534;

@@ -13,7 +13,7 @@ SUITE(formats);
 
 static const char *const forms[] = {"messages", "sharegpt", "alpaca", "prompts"};
 
-/* Enough steps for more than an epoch. */
+/* Hashes the batches of enough steps for more than an epoch. */
 static Digest batches_digest(const char *path)
 {
     const char *data = pool_format(test_pool(), "{chat_template: %s, sources: {s: {path: '%s'}}}", TEMPLATE, path);
@@ -34,13 +34,17 @@ static void text_append(Buffer *buffer, const char *text)
     buffer_append(buffer, text_of(text));
 }
 
-static const char *json_spell(Rng *rng, json_t *records, Buffer *file)
+/* Writes the records in one of JSON's layouts, and returns a name for the file. */
+static const char *json_write_random(Rng *rng, json_t *records, Buffer *file)
 {
     static const char *const names[] = {"a.jsonl", "a.json", "A.JSON", "a.jsonl-00000-of-00001", "a.ndjson"};
-    size_t flags = (rng_one_in(rng, 2) ? JSON_ENSURE_ASCII : 0) | (rng_one_in(rng, 2) ? JSON_SORT_KEYS : 0) |
-                   (rng_one_in(rng, 2)   ? JSON_INDENT(2)
-                    : rng_one_in(rng, 2) ? JSON_COMPACT
-                                         : 0);
+    size_t flags = rng_one_in(rng, 2) ? JSON_ENSURE_ASCII : 0;
+    if (rng_one_in(rng, 2))
+        flags |= JSON_SORT_KEYS;
+    if (rng_one_in(rng, 2))
+        flags |= JSON_INDENT(2);
+    else if (rng_one_in(rng, 2))
+        flags |= JSON_COMPACT;
     bool is_list = rng_one_in(rng, 2);
     for (size_t i = 0; i < (is_list ? 1 : json_array_size(records)); i++) {
         text_append(file, rng_one_in(rng, 5) ? " \n\n" : "");
@@ -53,31 +57,34 @@ static const char *json_spell(Rng *rng, json_t *records, Buffer *file)
 static const char *case_change(Rng *rng, const char *name)
 {
     char *changed = pool_format(test_pool(), "%s", name);
-    for (int64_t i = 0, count = rng_integer(rng, 0, 2) == 2 ? 99 : rng_integer(rng, 0, 1); i < count && name[i]; i++)
+    bool all_capitals = rng_integer(rng, 0, 2) == 2;
+    int64_t capitals = all_capitals ? (int64_t)strlen(name) : rng_integer(rng, 0, 1);
+    for (int64_t i = 0; i < capitals && name[i]; i++)
         changed[i] = (char)toupper(name[i]);
     return changed;
 }
 
-/* A list of messages is JSON in its cell. */
-static const char *sheet_spell(Rng *rng, json_t *records, Buffer *file)
+/* Writes the records in one of CSV's dialects, and returns a name for the file. A list of messages is JSON in its cell.
+ */
+static const char *csv_write_random(Rng *rng, json_t *records, Buffer *file)
 {
     char delimiter = ",;\t"[rng_integer(rng, 0, 2)];
     const char *gap = pool_format(test_pool(), "%c", delimiter);
-    bool always = rng_one_in(rng, 3), indexed = rng_one_in(rng, 3);
+    bool always_quotes = rng_one_in(rng, 3), indexed = rng_one_in(rng, 3);
     if (rng_one_in(rng, 2))
-        text_append(file, pool_format(test_pool(), "Chats of July%s\n%s", indexed ? gap : "", always ? "\n" : ""));
+        text_append(file,
+                    pool_format(test_pool(), "Chats of July%s\n%s", indexed ? gap : "", always_quotes ? "\n" : ""));
     for (int64_t row = -1; row < (int64_t)json_array_size(records); row++) {
-        text_append(file, !indexed ? "" : row < 0 ? gap : pool_format(test_pool(), "%d%s", (int)row, gap));
+        bool is_header = row < 0;
+        if (indexed)
+            text_append(file, is_header ? gap : pool_format(test_pool(), "%d%s", (int)row, gap));
         const char *key = NULL, *before = "";
         json_t *value = NULL;
         json_object_foreach (json_array_get(records, (size_t)max_i64(row, 0)), key, value) {
             text_append(file, before);
             before = gap;
-            cell_append(file,
-                        row < 0                 ? case_change(rng, key)
-                        : json_is_string(value) ? json_string_value(value)
-                                                : json_format(test_pool(), value, 0),
-                        delimiter, always);
+            const char *cell = json_is_string(value) ? json_string_value(value) : json_format(test_pool(), value, 0);
+            cell_append(file, is_header ? case_change(rng, key) : cell, delimiter, always_quotes);
         }
         text_append(file, rng_one_in(rng, 6) ? pool_format(test_pool(), "\n%s\n\n", indexed ? gap : "") : "\n");
     }
@@ -86,7 +93,7 @@ static const char *sheet_spell(Rng *rng, json_t *records, Buffer *file)
 
 Test(formats, the_same_conversations_give_the_same_batches_in_every_text_format_and_form_however_saved)
 {
-    static const char *const savings[] = {
+    static const char *const save_commands[] = {
         "cat",
         "head -c -1",
         "sed 's/$/\\r/'",
@@ -102,10 +109,10 @@ Test(formats, the_same_conversations_give_the_same_batches_in_every_text_format_
         Rng rng = rng_create("savings", seed);
         json_t *records = records_of(pool_format(test_pool(), "path: '" TABLES "%s.jsonl'", forms[seed % 4]));
         Buffer file = {0};
-        const char *name = (seed / 4 % 2 ? sheet_spell : json_spell)(&rng, records, &file);
+        const char *name = (seed / 4 % 2 ? csv_write_random : json_write_random)(&rng, records, &file);
         bytes_put("spelled", file.bytes, file.size);
         free(file.bytes);
-        command_run("cat spelled | %s >%s", savings[rng_integer(&rng, 0, COUNT_OF(savings) - 1)], name);
+        command_run("cat spelled | %s >%s", save_commands[rng_integer(&rng, 0, COUNT_OF(save_commands) - 1)], name);
         cr_expect_str_eq(batches_digest(name).hex, clean.hex, "seed %d:\n%s", seed, text_get("spelled").bytes);
     }
 }
@@ -122,19 +129,21 @@ Test(formats, parquet_and_arrow_give_the_batches_of_json_lines_in_every_form)
 
 Test(formats, arrows_types_read_as_json_and_its_filling_nulls_as_absent_keys)
 {
-    static const char *const cases[][2] = {
+    static const struct {
+        const char *path, *expected_path;
+    } cases[] = {
         {"calls.parquet", "calls.jsonl"}, {"calls-json.parquet", "calls.jsonl"}, {"calls-json.arrow", "calls.jsonl"},
         {"types.parquet", "types.jsonl"}, {"types.feather", "types.jsonl"},
     };
     arrow_require();
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        json_t *expected = records_of(pool_format(test_pool(), "path: '" TABLES "%s'", cases[i][1]));
-        expect_records(pool_format(test_pool(), "path: '" TABLES "%s'", cases[i][0]),
+        json_t *expected = records_of(pool_format(test_pool(), "path: '" TABLES "%s'", cases[i].expected_path));
+        expect_records(pool_format(test_pool(), "path: '" TABLES "%s'", cases[i].path),
                        json_format(test_pool(), expected, 0));
     }
 }
 
-Test(formats, a_long_list_is_cut_at_its_records_wherever_the_blocks_end)
+Test(formats, a_long_list_is_split_into_its_records_wherever_the_blocks_end)
 {
     Buffer file = {0}, expected = {0};
     for (int i = 0; i < 9000; i++) {
@@ -173,9 +182,11 @@ Test(formats, numbers_that_python_writes_are_read_and_change_no_others)
     expect_read_as("path: a.jsonl", "a|");
 }
 
-Test(formats, a_damaged_text_file_is_refused_with_its_place_even_when_bad_records_are_skipped)
+Test(formats, a_damaged_text_file_is_refused_with_its_line_even_when_bad_records_are_skipped)
 {
-    static const char *const cases[][3] = {
+    static const struct {
+        const char *name, *content, *error;
+    } cases[] = {
         {"a.json", "[\n{\"text\": \"a\"},\n{\"text\": \"b", "a.json:3: the file ends inside row 2"},
         {"a.json", "[{\"text\": \"a\"},\n", "a.json:2: the file ends before its list does"},
         {"a.json", "[{\"text\": \"a\"},\n{\"text\": \"b},\n{\"text\": \"c\"}]",
@@ -186,17 +197,21 @@ Test(formats, a_damaged_text_file_is_refused_with_its_place_even_when_bad_record
         {"a.csv", "id,text\n1,a\n2,\"b\nc", "a.csv:3: the file ends inside this row's quotes"},
         {"a.csv", "id,text\n1,\"a\n2,\"b\"\n", "a.csv:2: a cell starts with a quote that closes before the cell ends"},
         {"a.xlsx", "", "a.xlsx is a workbook; save its sheet as CSV"},
+        {"a.csv", "PK\x03\x04", "a.csv is a zip archive"},
+        {"a.jsonl.xz", "", "a.jsonl.xz is compressed with xz"},
         {"a.parquet", "version https://git-lfs.github.com/spec/v1\n", "a.parquet is a Git LFS pointer"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        text_put(cases[i][0], cases[i][1]);
-        expect_read_error(pool_format(test_pool(), "path: %s, on_error: skip", cases[i][0]), cases[i][2]);
+        text_put(cases[i].name, cases[i].content);
+        expect_read_error(pool_format(test_pool(), "path: %s, on_error: skip", cases[i].name), cases[i].error);
     }
 }
 
 Test(formats, a_bad_row_is_named_and_the_others_can_still_be_read)
 {
-    static const char *const cases[][3] = {
+    static const struct {
+        const char *name, *content, *error;
+    } cases[] = {
         {"a.json", "[{\"text\": \"a\"}, 7, {\"text\": \"b\"}]", "a.json:1: row 2: this record is not a JSON object"},
         {"a.json", "[{\"text\": \"a\"},\n{\n\"text\" 1},{\"text\": \"b\"}]",
          "a.json:2: row 2: this record is not a JSON"},
@@ -206,9 +221,9 @@ Test(formats, a_bad_row_is_named_and_the_others_can_still_be_read)
         {"a.csv", "text\na\ncaf\xe9\nb\n", "a.csv:3: this is not UTF-8"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        text_put(cases[i][0], cases[i][1]);
-        expect_read_error(pool_format(test_pool(), "path: %s", cases[i][0]), cases[i][2]);
-        expect_read_as(pool_format(test_pool(), "path: %s, on_error: skip", cases[i][0]), "a|b|");
+        text_put(cases[i].name, cases[i].content);
+        expect_read_error(pool_format(test_pool(), "path: %s", cases[i].name), cases[i].error);
+        expect_read_as(pool_format(test_pool(), "path: %s, on_error: skip", cases[i].name), "a|b|");
     }
 }
 
@@ -239,18 +254,18 @@ Test(formats, a_file_under_another_formats_name_is_told_the_format_that_reads_it
     expect_read_error("path: true.parquet.gz", "true.parquet.gz is compressed as a whole");
 }
 
-Test(formats, parquet_and_arrow_that_are_cut_anywhere_are_refused)
+Test(formats, parquet_and_arrow_that_are_truncated_anywhere_are_refused)
 {
     static const char *const names[] = {"alpaca.parquet", "alpaca.arrow", "types.feather"};
     arrow_require();
     for (int i = 0; i < COUNT_OF(names); i++) {
         Text whole = text_get(path_join(test_pool(), TABLES, names[i]));
         Rng rng = rng_create("cuts", i);
-        for (int cut = 0; cut < 12; cut++) {
-            bytes_put(names[i], whole.bytes,
-                      cut == 0   ? 0
-                      : cut == 1 ? whole.size - 8
-                                 : rng_integer(&rng, 1, whole.size - 1));
+        int64_t sizes[12] = {0, whole.size - 8};
+        for (int j = 2; j < COUNT_OF(sizes); j++)
+            sizes[j] = rng_integer(&rng, 1, whole.size - 1);
+        for (int j = 0; j < COUNT_OF(sizes); j++) {
+            bytes_put(names[i], whole.bytes, sizes[j]);
             expect_read_error(pool_format(test_pool(), "path: %s, on_error: skip", names[i]),
                               "fetch or export it again");
             EXPECT_CONTAINS(test_error()->message, pool_format(test_pool(), "%s cannot be read as", names[i]));
@@ -267,7 +282,7 @@ Test(formats, damage_inside_parquet_and_arrow_is_named_by_its_row)
     expect_read_error("path: a.parquet",
                       "a.parquet cannot be read as Parquet from row 1 on (could not verify page integrity");
 
-    /* The offsets of "one" and "two". */
+    /* This damages the offsets of the strings "one" and "two". */
     Text stream = text_get(TABLES "saved/train/data-00000-of-00002.arrow");
     ((char *)memmem(stream.bytes, (size_t)stream.size, "\0\0\0\0\3\0\0\0\6\0\0\0", 12))[6] = 0x7f;
     bytes_put("a.arrow", stream.bytes, stream.size);

@@ -1,4 +1,4 @@
-/* The forms that records come in, their columns, and the keys that say what to learn. */
+/* The forms that records come in, their column mapping, and the keys that set the loss mask. */
 #include "tests/data/support/masked_text.h"
 
 SUITE(forms);
@@ -16,13 +16,18 @@ static const char *read_as(const char *keys, const char *record)
     return source_masked_text(NULL, "t.jinja", keys, record);
 }
 
-static void expect_all(const char *const cases[][3], int count)
+typedef struct {
+    const char *source_keys, *record;
+    const char *expected; /* the masked text, or a part of the error */
+} FormCase;
+
+static void expect_all(const FormCase *cases, int count)
 {
-    for (int i = 0; i < count; i++) {
-        const char *shown = read_as(cases[i][0], cases[i][1]);
+    for (const FormCase *form = cases; form < cases + count; form++) {
+        const char *shown = read_as(form->source_keys, form->record);
         bool is_error = strstr(shown, "chat.jsonl:1") != NULL;
-        cr_expect(is_error ? strstr(shown, cases[i][2]) != NULL : strcmp(shown, cases[i][2]) == 0, "%s gave: %s",
-                  cases[i][1], shown);
+        bool matches = is_error ? strstr(shown, form->expected) != NULL : strcmp(shown, form->expected) == 0;
+        cr_expect(matches, "%s gave: %s", form->record, shown);
     }
 }
 
@@ -30,7 +35,7 @@ Test(forms, one_conversation_reads_the_same_in_every_form)
 {
 #define SAME "s:S;u:Q;a:«R;»u:Add\n\n3 4;a:«7;|»"
 #define LAST "{`role`: `user`, `content`: `Add\\n\\n3 4`}, {`role`: `assistant`, `content`: `7`}"
-    static const char *const cases[][3] = {
+    static const FormCase cases[] = {
         {"", "{`messages`: [" TURN("system", "S") "," TURN("user", "Q") "," TURN("assistant", "R") "," LAST "]}", SAME},
         {"",
          "{`system`: `S`, `text`: ``, `tools`: ``, `conversations`: [{`from`: `human`, `value`: `Q`}, {`from`: `gpt`, "
@@ -77,10 +82,10 @@ Test(forms, sharegpt_has_calls_and_results_as_turns_and_bare_functions_as_tools)
         "3}};»t:4;a:«B;|»");
 }
 
-Test(forms, keys_that_say_what_to_learn_are_obeyed_or_refused_by_name)
+Test(forms, loss_mask_keys_are_obeyed_or_refused_by_name)
 {
 #define FIRST(keys) "{`messages`: [" USER "," ANSWER(", " keys) "," ANSWER("") "]}"
-    static const char *const cases[][3] = {
+    static const FormCase cases[] = {
         {"", FIRST("`weight`: false"), "u:A;a:B;a:«B;|»"},
         {"", FIRST("`train`: false, `weight`: 0.0"), "u:A;a:B;a:«B;|»"},
         {"", FIRST("`loss`: `False`"), "u:A;a:B;a:«B;|»"},
@@ -107,7 +112,7 @@ Test(forms, keys_that_say_what_to_learn_are_obeyed_or_refused_by_name)
 
 Test(forms, a_record_that_fits_no_form_gets_advice_that_works)
 {
-    static const char *const cases[][3] = {
+    static const FormCase cases[] = {
         {"", "{`question`: `A`, `answer`: `B`}", "{instruction: KEY, output: KEY}"},
         {"columns: {instruction: question, output: answer}", "{`question`: `A`, `answer`: `B`}", "u:A;a:«B;|»"},
         {"columns: {prompt: question, completion: anwser}", "{`question`: `A`, `answer`: `B`, `text`: `C`}",
@@ -128,7 +133,7 @@ Test(forms, what_an_answer_rests_on_is_not_lost_under_another_name)
 {
 #define ALPACA "{`instruction`: `A`, `context`: `C`, `output`: `B`}"
 #define FUNCTIONS "{" PLAIN ", `functions`: [{`name`: `f`}]}"
-    static const char *const cases[][3] = {
+    static const FormCase cases[] = {
         {"", ALPACA, "columns: {input: context}, or leave it out with columns: {input: ''}"},
         {"columns: {input: context}", ALPACA, "u:A\n\nC;a:«B;|»"},
         {"columns: {input: ''}", ALPACA, "u:A;a:«B;|»"},
@@ -157,7 +162,7 @@ Test(forms, a_column_that_is_named_must_be_in_some_training_record)
     cr_expect_eq(loaded->dataset.sources->train.records.count, 2);
 }
 
-Test(forms, a_text_that_spells_its_first_and_end_tokens_gets_no_second_ones)
+Test(forms, a_text_that_spells_bos_and_eos_gets_no_second_ones)
 {
     text_put("a.jsonl", "{\"text\": \"<s>Hi</s>\"}\n{\"text\": \"Hi\"}");
     TestDataset *loaded =

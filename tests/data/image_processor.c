@@ -1,3 +1,4 @@
+/* The image processor gives transformers' pixels and values, and refuses settings that it cannot obey. */
 #include "core/math/rng.h"
 #include "data/images/processor.h"
 #include "data/images/resize.h"
@@ -5,19 +6,19 @@
 
 SUITE(image_processors);
 
-static const ImageSize usual = {224, 224};
+static const ImageSize default_size = {224, 224};
 
 static Image image_blank(ImageSize size)
 {
     return (Image){size, POOL_NEW(test_pool(), uint8_t, image_values(size))};
 }
 
-static Image image_fitted(const ImageProcessor *processor, Image image)
+static Image image_processed(const ImageProcessor *processor, Image image)
 {
-    Image fitted = image_blank(processor->model_size);
-    memset(fitted.pixels, 0xa5, (size_t)image_values(fitted.size));
-    ASSERT_OK(image_resize_and_crop(processor, "photo", image, fitted.pixels, test_error()));
-    return fitted;
+    Image processed = image_blank(processor->model_size);
+    memset(processed.pixels, 0xa5, (size_t)image_values(processed.size));
+    ASSERT_OK(image_resize_and_crop(processor, "photo", image, processed.pixels, test_error()));
+    return processed;
 }
 
 static const char *processor_text(const ImageProcessor *processor)
@@ -40,11 +41,11 @@ static void expect_transformers_results(const ImageProcessor *processor, const N
         const Node *result = results->children[i];
         Image image;
         ASSERT_OK(image_read(test_pool(), path_join(test_pool(), IMAGES "shapes", result->key), &image, test_error()));
-        uint8_t *pixels = image_fitted(processor, image).pixels;
+        uint8_t *pixels = image_processed(processor, image).pixels;
         image_normalize(processor, pixels, values);
-        const char *place = node_path(test_pool(), result);
-        cr_expect(digest_matches(pixels, count, result->children[0]), "the pixels of %s differ", place);
-        cr_expect(digest_matches(values, count * 4, result->children[1]), "the values of %s differ", place);
+        const char *path = node_path(test_pool(), result);
+        cr_expect(digest_matches(pixels, count, result->children[0]), "the pixels of %s differ", path);
+        cr_expect(digest_matches(values, count * 4, result->children[1]), "the values of %s differ", path);
     }
 }
 
@@ -83,28 +84,30 @@ Test(image_processors, the_nested_settings_win_over_the_file_of_their_own)
     text_put("model/preprocessor_config.json", "\xef\xbb\xbf{\"resample\": 1}\r\n");
     text_put("model/processor_config.json", "{\"patch_size\": 14}");
     ASSERT_OK(image_processor_find(test_pool(), "model", &settings, test_error()));
-    cr_expect_eq(processor_of(settings, PROCESSOR_VIT, usual).resample, RESAMPLE_LANCZOS);
+    cr_expect_eq(processor_of(settings, PROCESSOR_VIT, default_size).resample, RESAMPLE_LANCZOS);
     text_put("model/processor_config.json", "{\"image_processor\": {\"resample\": 4}}");
     ASSERT_OK(image_processor_find(test_pool(), "model", &settings, test_error()));
-    cr_expect_eq(processor_of(settings, PROCESSOR_VIT, usual).resample, RESAMPLE_BOX);
+    cr_expect_eq(processor_of(settings, PROCESSOR_VIT, default_size).resample, RESAMPLE_BOX);
     text_put("model/processor_config.json", "{");
     expect_refused(image_processor_find(test_pool(), "model", &settings, test_error()), "processor_config.json:1");
 }
 
 Test(image_processors, keys_that_change_nothing_are_let_through)
 {
-    ImageProcessor plain = image_processor_default(PROCESSOR_CLIP, usual);
+    ImageProcessor plain = image_processor_default(PROCESSOR_CLIP, default_size);
     ImageProcessor read =
         processor_of(yaml_of("{processor_class: LlavaProcessor, data_format: channels_first, device: null, pad_size: "
                              "null, use_square_size: false, do_convert_rgb: false, do_pad: true, size: "
                              "{shortest_edge: 224, longest_edge: null}}"),
-                     PROCESSOR_CLIP, usual);
+                     PROCESSOR_CLIP, default_size);
     cr_expect_str_eq(processor_text(&read), processor_text(&plain));
 }
 
 Test(image_processors, settings_that_are_wrong_or_lacking_are_refused)
 {
-    static const char *const cases[][2] = {
+    static const struct {
+        const char *settings, *error;
+    } cases[] = {
         {"[]", "must be a map"},
         {"{image_processor_type: SiglipImageProcessor}", "or LlavaImageProcessor, not 'SiglipImageProcessor'"},
         {"{image_processor_type: LlavaNextImageProcessor}", "not 'LlavaNextImageProcessor'"},
@@ -130,8 +133,9 @@ Test(image_processors, settings_that_are_wrong_or_lacking_are_refused)
     };
     ImageProcessor processor;
     for (int i = 0; i < COUNT_OF(cases); i++)
-        expect_refused(image_processor_read(yaml_of(cases[i][0]), PROCESSOR_VIT, usual, &processor, test_error()),
-                       cases[i][1]);
+        expect_refused(
+            image_processor_read(yaml_of(cases[i].settings), PROCESSOR_VIT, default_size, &processor, test_error()),
+            cases[i].error);
     expect_refused(image_processor_read(NULL, PROCESSOR_VIT, (ImageSize){5000, 8}, &processor, test_error()),
                    "from 1 to 4096 pixels a side");
 }
@@ -140,7 +144,7 @@ Test(image_processors, without_resizing_only_images_of_the_models_size_fit)
 {
     ImageProcessor processor = processor_of(yaml_of("{do_resize: false}"), PROCESSOR_VIT, (ImageSize){1, 2});
     uint8_t pixels[] = {1, 2, 3, 254, 255, 0};
-    cr_expect_arr_eq(image_fitted(&processor, (Image){{1, 2}, pixels}).pixels, pixels, sizeof pixels);
+    cr_expect_arr_eq(image_processed(&processor, (Image){{1, 2}, pixels}).pixels, pixels, sizeof pixels);
     expect_refused(image_resize_and_crop(&processor, "photo", (Image){{2, 1}, pixels}, pixels, test_error()),
                    "photo comes to 1 x 2 pixels and the model takes 2 x 1");
 }
@@ -150,18 +154,20 @@ Test(image_processors, the_thinnest_images_need_little_memory)
 {
     const ImageSize sizes[] = {{1, IMAGE_MAX_SIDE}, {IMAGE_MAX_SIDE, 1}};
     for (int i = 0; i < 2 * COUNT_OF(sizes); i++) {
-        ImageProcessor processor = image_processor_default(PROCESSOR_LLAVA, usual);
+        ImageProcessor processor = image_processor_default(PROCESSOR_LLAVA, default_size);
         processor.do_pad = i % 2;
         Image image = image_blank(sizes[i / 2]);
         memset(image.pixels, 200, (size_t)image_values(image.size));
-        const uint8_t *corner = image_fitted(&processor, image).pixels;
+        const uint8_t *corner = image_processed(&processor, image).pixels;
+        /* With padding, the corner has CLIP's mean colour. */
         const uint8_t expected[2][IMAGE_CHANNELS] = {{200, 200, 200}, {122, 116, 104}};
         cr_expect_arr_eq(corner, expected[processor.do_pad], IMAGE_CHANNELS);
     }
 }
 
-/* The middle of `image` at another size, over a colour. An odd margin has its larger half first if `late`. */
-static Image image_framed(Image image, ImageSize size, const uint8_t *colour, bool late)
+/* Centres `image` in a frame of another size and of one colour, cropping it if need be. An odd margin has its larger
+ * half first if `late`. */
+static Image image_framed(Image image, ImageSize size, const uint8_t *color, bool late)
 {
     Image framed = image_blank(size);
     int64_t rows = size.height - image.size.height;
@@ -172,13 +178,13 @@ static Image image_framed(Image image, ImageSize size, const uint8_t *colour, bo
             int64_t column = x - (columns + (late && columns > 0)) / 2;
             bool inside = row >= 0 && row < image.size.height && column >= 0 && column < image.size.width;
             memcpy(framed.pixels + (y * size.width + x) * IMAGE_CHANNELS,
-                   inside ? image.pixels + (row * image.size.width + column) * IMAGE_CHANNELS : colour, IMAGE_CHANNELS);
+                   inside ? image.pixels + (row * image.size.width + column) * IMAGE_CHANNELS : color, IMAGE_CHANNELS);
         }
     }
     return framed;
 }
 
-static ImageSize size_draw(Rng *rng)
+static ImageSize size_random(Rng *rng)
 {
     int64_t height = rng_integer(rng, 1, rng_one_in(rng, 3) ? 3 : 70);
     return (ImageSize){height, rng_integer(rng, 1, rng_one_in(rng, 3) ? 3 : 70)};
@@ -189,15 +195,15 @@ Test(image_processors, padding_resizing_and_cropping_at_once_equal_the_steps_in_
     static const uint8_t black[IMAGE_CHANNELS];
     for (int seed = 0; seed < 500; seed++) {
         Rng rng = rng_create("resizing", seed);
-        Image image = image_blank(size_draw(&rng));
+        Image image = image_blank(size_random(&rng));
         for (int64_t i = 0; i < image_values(image.size); i++)
             image.pixels[i] = (uint8_t)(rng_one_in(&rng, 2) ? 255 * (i % 2) : rng_integer(&rng, 0, 255));
-        ImageSize margin = size_draw(&rng);
+        ImageSize margin = size_random(&rng);
         ResizeOptions resize = {.canvas = {image.size.height + margin.height - 1, image.size.width + margin.width - 1},
                                 .background = {(uint8_t)seed, 0, 255},
-                                .resized = size_draw(&rng),
+                                .resized = size_random(&rng),
                                 .resample = (Resample)(seed % RESAMPLE_COUNT)};
-        Image at_once = image_blank(size_draw(&rng));
+        Image at_once = image_blank(size_random(&rng));
         image_resize(image, resize, at_once);
 
         Image resized = image_blank(resize.resized);

@@ -1,3 +1,4 @@
+/* JPEG and PNG decode as in Pillow, and damaged, huge or other files are errors. */
 #include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -7,7 +8,9 @@
 
 SUITE(images);
 
-static Text kind_bytes(const char *name)
+enum { FIXTURE_HEIGHT = 11, FIXTURE_WIDTH = 19 };
+
+static Text fixture_bytes(const char *name)
 {
     return text_get(pool_format(test_pool(), IMAGES "kinds/%s", name));
 }
@@ -29,8 +32,8 @@ static bool images_equal(Image a, Image b)
            memcmp(a.pixels, b.pixels, (size_t)image_values(a.size)) == 0;
 }
 
-/* From a block of exactly this size, so that the sanitizer sees a read beyond it. A refusal must name the image and
- * leave the pool as it was. */
+/* Decodes from a block of exactly this size, so that the sanitizer sees a read beyond it. An error must name the image
+ * and leave the pool as it was. */
 static bool bytes_decode(Text bytes, Image *image)
 {
     char *exact = memcpy(malloc((size_t)max_i64(bytes.size, 1)), bytes.bytes, (size_t)bytes.size);
@@ -39,7 +42,7 @@ static bool bytes_decode(Text bytes, Image *image)
     free(exact);
     if (!ok && (test_error()->kind != ERROR_INPUT || strncmp(test_error()->message, "photo ", 6) != 0 ||
                 test_pool()->newest != before.newest))
-        cr_assert_fail("a bad refusal: %s", test_error()->message);
+        cr_assert_fail("a bad error: %s", test_error()->message);
     return ok;
 }
 
@@ -68,8 +71,8 @@ static void number_put(char *bytes, int count, int64_t value)
         bytes[i] = (char)(value >> 8 * (count - 1 - i));
 }
 
-/* With `count` zeros put in at `offset`. */
-static Text bytes_widen(Text bytes, int64_t offset, int64_t count)
+/* Returns a copy with `count` zeros put in at `offset`. */
+static Text bytes_insert_zeros(Text bytes, int64_t offset, int64_t count)
 {
     Text wider = {POOL_NEW(test_pool(), char, bytes.size + count), bytes.size + count};
     memcpy(wider.bytes, bytes.bytes, (size_t)offset);
@@ -79,7 +82,7 @@ static Text bytes_widen(Text bytes, int64_t offset, int64_t count)
 
 static Text jpeg_claiming(const char *name, const char *frame_marker, ImageSize size)
 {
-    Text bytes = kind_bytes(name);
+    Text bytes = fixture_bytes(name);
     char *frame = bytes.bytes + offset_of(bytes, frame_marker);
     number_put(frame + 5, 2, size.height);
     number_put(frame + 7, 2, size.width);
@@ -89,7 +92,7 @@ static Text jpeg_claiming(const char *name, const char *frame_marker, ImageSize 
 static Text png_claiming(ImageSize size)
 {
     enum { TYPE_AND_CONTENT = 17 };
-    Text bytes = kind_bytes("colour-8.png");
+    Text bytes = fixture_bytes("colour-8.png");
     char *header = bytes.bytes + offset_of(bytes, "IHDR");
     number_put(header + 4, 4, size.width);
     number_put(header + 8, 4, size.height);
@@ -104,14 +107,14 @@ Test(images, every_kind_reads_as_pillow_reads_it_whatever_its_name)
 {
     const Node *cases = image_cases("kinds");
     for (int i = 0; i < cases->count; i++) {
-        Text bytes = kind_bytes(case_name(cases->children[i]));
+        Text bytes = fixture_bytes(case_name(cases->children[i]));
         bytes_put("photo.gif", bytes.bytes, bytes.size);
         Image image;
         ImageSize stored;
         ASSERT_OK(image_read(test_pool(), "photo.gif", &image, test_error()));
         cr_expect(case_matches(cases->children[i], image), "%s differs", case_name(cases->children[i]));
         ASSERT_OK(image_file_check("photo.gif", &stored, test_error()));
-        cr_expect(stored.height == 11 && stored.width == 19);
+        cr_expect(stored.height == FIXTURE_HEIGHT && stored.width == FIXTURE_WIDTH);
     }
 }
 
@@ -148,20 +151,15 @@ Test(images, threads_read_and_fail_apart)
     }
 }
 
-Test(images, other_formats_are_refused_by_name)
+Test(images, other_formats_are_refused_with_a_remedy)
 {
     static const struct {
         char start[48];
         const char *fragment;
     } cases[] = {
-        {"GIF89a", "photo is a GIF image; convert it to JPEG or PNG"},
-        {"RIFF\1\2\3\4WEBPVP8 ", "a WebP image"},
-        {"\0\0\0\30ftypheic", "a HEIC image"},
-        {"\0\0\0\30ftypavif", "an AVIF image"},
-        {"BM", "a BMP image"},
-        {"II*", "a TIFF image"},
-        {"MM\0*", "a TIFF image"},
-        {"<!DOCTYPE html>", "HTML"},
+        {"GIF89a", "photo is not a JPEG or PNG image, whatever its name; convert it"},
+        {"RIFF\1\2\3\4WEBPVP8 ", "photo is not a JPEG or PNG image"},
+        {"<!DOCTYPE html>", "photo is not a JPEG or PNG image"},
         {"version https://git-lfs.github.com/spec/v1\n", "a Git LFS pointer"},
         {"a note", "photo is not a JPEG or PNG image"},
         {"\x89PNG\n\x1a\n", "photo cannot be read as a PNG image: PNG file corrupted by ASCII conversion"},
@@ -185,17 +183,17 @@ Test(images, sizes_beyond_the_limits_are_refused_from_the_header)
     expect_read_error(jpeg_claiming("420.jpg", "\xff\xc0", (ImageSize){60000, 60000}), "60000 x 60000 pixels");
     expect_read_error(jpeg_claiming("420.jpg", "\xff\xc0", (ImageSize){1, 65535}), "65500");
 
-    Text bytes = kind_bytes("420.jpg");
+    Text bytes = fixture_bytes("420.jpg");
     bytes_put("huge.jpg", bytes.bytes, bytes.size);
     cr_assert_eq(truncate("huge.jpg", IMAGE_MAX_BYTES + 1), 0);
-    const char *refusal = "huge.jpg is larger than the limit of 256 MiB";
-    expect_refused(image_read(test_pool(), "huge.jpg", &(Image){0}, test_error()), refusal);
-    expect_refused(image_file_check("huge.jpg", &stored, test_error()), refusal);
+    const char *message = "huge.jpg is larger than the limit of 256 MiB";
+    expect_refused(image_read(test_pool(), "huge.jpg", &(Image){0}, test_error()), message);
+    expect_refused(image_file_check("huge.jpg", &stored, test_error()), message);
 }
 
 Test(images, pixels_are_never_made_up_for_a_header_that_claims_more)
 {
-    expect_read_error(png_claiming((ImageSize){3000, 19}), "Not enough image data");
+    expect_read_error(png_claiming((ImageSize){3000, FIXTURE_WIDTH}), "Not enough image data");
     expect_read_error(jpeg_claiming("420.jpg", "\xff\xc0", (ImageSize){3000, 3000}), "premature end of data segment");
     expect_read_error(jpeg_claiming("progressive.jpg", "\xff\xc2", (ImageSize){3000, 3000}), "premature end");
 }
@@ -203,10 +201,10 @@ Test(images, pixels_are_never_made_up_for_a_header_that_claims_more)
 Test(images, scans_are_counted_before_any_is_decoded)
 {
     enum { SCANS = 10 }; /* in libjpeg's usual progression */
-    Text bytes = kind_bytes("progressive.jpg");
+    Text bytes = fixture_bytes("progressive.jpg");
     for (int scans = SCANS; scans <= IMAGE_MAX_SCANS; scans++) {
         int64_t end = bytes.size - 2;
-        bytes = bytes_widen(bytes, end, 4);
+        bytes = bytes_insert_zeros(bytes, end, 4);
         number_put(bytes.bytes + end, 4, 0xffda0002);
     }
     expect_read_error(bytes, "photo cannot be read as a JPEG image: it has 101 scans, and the limit is 100");
@@ -215,12 +213,12 @@ Test(images, scans_are_counted_before_any_is_decoded)
 Test(images, a_row_of_a_png_cannot_inflate_without_end)
 {
     enum { BLOCK_BYTES = 5, BLOCKS = 20000, STREAM_HEADER = 2 };
-    Text bytes = kind_bytes("colour-8.png");
+    Text bytes = fixture_bytes("colour-8.png");
     int64_t chunk = offset_of(bytes, "IDAT");
     int64_t length = (uint8_t)bytes.bytes[chunk - 1];
     int64_t first = chunk + 4 + STREAM_HEADER;
     /* Empty stored blocks cost input and give no output, as surplus pixels do. */
-    bytes = bytes_widen(bytes, first, BLOCK_BYTES * BLOCKS);
+    bytes = bytes_insert_zeros(bytes, first, BLOCK_BYTES * BLOCKS);
     for (int i = 0; i < BLOCKS; i++)
         number_put(bytes.bytes + first + i * BLOCK_BYTES + 3, 2, 0xffff);
     number_put(bytes.bytes + chunk - 4, 4, length + BLOCK_BYTES * BLOCKS);
@@ -230,22 +228,22 @@ Test(images, a_row_of_a_png_cannot_inflate_without_end)
 Test(images, a_header_is_found_behind_long_metadata_and_says_nothing_of_the_pixels)
 {
     enum { SEGMENT_BYTES = 60002 };
-    Text bytes = kind_bytes("420.jpg");
+    Text bytes = fixture_bytes("420.jpg");
     for (int i = 0; i < 3; i++) {
-        bytes = bytes_widen(bytes, 2, SEGMENT_BYTES);
+        bytes = bytes_insert_zeros(bytes, 2, SEGMENT_BYTES);
         number_put(bytes.bytes + 2, 4, 0xffe20000 + SEGMENT_BYTES - 2);
     }
     bytes_put("long.jpg", bytes.bytes, bytes.size - 20);
     ImageSize stored;
     ASSERT_OK(image_file_check("long.jpg", &stored, test_error()));
-    cr_expect(stored.height == 11 && stored.width == 19);
+    cr_expect(stored.height == FIXTURE_HEIGHT && stored.width == FIXTURE_WIDTH);
     expect_refused(image_read(test_pool(), "long.jpg", &(Image){0}, test_error()),
                    "long.jpg cannot be read as a JPEG image: the file ends before the image does");
     bytes_put("long.jpg", bytes.bytes, 2 * SEGMENT_BYTES);
     expect_refused(image_file_check("long.jpg", &stored, test_error()), "the file ends before the image does");
 }
 
-Test(images, a_cut_file_is_refused_unless_all_its_pixels_are_there)
+Test(images, a_truncated_file_is_refused_unless_all_its_pixels_are_there)
 {
     static const struct {
         const char *name;
@@ -253,7 +251,7 @@ Test(images, a_cut_file_is_refused_unless_all_its_pixels_are_there)
     } cases[] = {{"420.jpg", 2},         {"restarts.jpg", 2},  {"cmyk.jpg", 2},
                  {"progressive.jpg", 0}, {"colour-8.png", 12}, {"palette-2-interlaced.png", 12}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        Text bytes = kind_bytes(cases[i].name);
+        Text bytes = fixture_bytes(cases[i].name);
         Image whole = image_of(bytes);
         for (int64_t size = 4; size < bytes.size; size++) {
             Image image;
@@ -270,7 +268,7 @@ Test(images, a_flipped_bit_in_a_png_is_refused_or_changes_no_pixel)
 {
     static const char *const names[] = {"palette-4.png", "grey-8-interlaced.png", "surplus-pixels.png"};
     for (int i = 0; i < COUNT_OF(names); i++) {
-        Text bytes = kind_bytes(names[i]);
+        Text bytes = fixture_bytes(names[i]);
         Image whole = image_of(bytes);
         for (int64_t bit = 0; bit < 8 * bytes.size; bit++) {
             uint8_t *byte = (uint8_t *)bytes.bytes + bit / 8;
@@ -291,7 +289,7 @@ Test(images, mutated_files_are_read_or_refused_in_silence)
     for (int seed = 0; seed < 6000; seed++) {
         Rng rng = rng_create("mutated images", seed);
         Pool before = *test_pool();
-        Text bytes = kind_bytes(case_name(cases->children[seed % cases->count]));
+        Text bytes = fixture_bytes(case_name(cases->children[seed % cases->count]));
         for (int64_t changes = rng_integer(&rng, 1, 4); changes--;)
             bytes.bytes[rng_integer(&rng, 0, bytes.size - 1)] =
                 (char)(rng_one_in(&rng, 4) ? 0xff : rng_integer(&rng, 0, 0xff));
@@ -317,7 +315,9 @@ static bool url_read(const char *url, Text *bytes)
 
 Test(images, data_urls_are_read_as_clients_write_them)
 {
-    static const char *const cases[][2] = {
+    static const struct {
+        const char *url, *bytes;
+    } cases[] = {
         {"data:image/png;base64,Zm9vYmFy", "foobar"},
         {"data:image/jpeg;base64,Zm9vYmE=", "fooba"},
         {"DATA:Image/JPG;name=a.jpg;BASE64,Zm9v\r\nYg==\n", "foob"},
@@ -328,15 +328,17 @@ Test(images, data_urls_are_read_as_clients_write_them)
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         Text bytes;
-        ASSERT_OK(url_read(cases[i][0], &bytes));
-        cr_expect_eq(bytes.size, (int64_t)strlen(cases[i][1]), "%s", cases[i][0]);
-        cr_expect_str_eq(bytes.bytes, cases[i][1]);
+        ASSERT_OK(url_read(cases[i].url, &bytes));
+        cr_expect_eq(bytes.size, (int64_t)strlen(cases[i].bytes), "%s", cases[i].url);
+        cr_expect_str_eq(bytes.bytes, cases[i].bytes);
     }
 }
 
 Test(images, other_urls_are_refused)
 {
-    static const char *const cases[][2] = {
+    static const struct {
+        const char *url, *error;
+    } cases[] = {
         {"https://example.invalid/cat.png", "image_url must be a URL such as data:image/png;base64,...; no other is"},
         {"file:cat.png", "no other is fetched"},
         {"cat.png", "no other is fetched"},
@@ -348,5 +350,5 @@ Test(images, other_urls_are_refused)
         {"data:image/png;base64,Zg==Zg==", "not valid base64"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
-        expect_refused(url_read(cases[i][0], &(Text){0}), cases[i][1]);
+        expect_refused(url_read(cases[i].url, &(Text){0}), cases[i].error);
 }

@@ -2,11 +2,11 @@
 #include "tests/data/support/datasets.h"
 #include "tests/support/model_fixture.h"
 
-SUITE(packed);
+SUITE(packing);
 
 enum { LENGTH = 24 };
 
-/* A batch with one counted target has that token's loss as its own, which depends on all its logits. */
+/* A batch with one trained token has that token's loss as its own, which depends on all its logits. */
 static double token_loss(ModelFixture *fixture, const Batch *packed, Range tokens, int64_t at)
 {
     for (int64_t i = 0; i < LENGTH; i++) {
@@ -18,7 +18,7 @@ static double token_loss(ModelFixture *fixture, const Batch *packed, Range token
     return eval_step(&fixture->state, &fixture->executor, &fixture->batch);
 }
 
-Test(packed, a_document_or_conversation_has_the_same_losses_as_alone)
+Test(packing, a_document_or_conversation_has_the_same_losses_as_alone)
 {
     text_put("documents.jsonl",
              "{\"text\": \"one\"}\n{\"text\": \"and two\"}\n{\"text\": \"three\"}\n{\"text\": \"then four\"}");
@@ -44,7 +44,8 @@ Test(packed, a_document_or_conversation_has_the_same_losses_as_alone)
         Batch packed = batch_at(&loaded->sampler, 1);
         int after_others = 0;
         for (int64_t at = 0, first = 0; at < LENGTH; at++) {
-            first = at && packed.input_ids[at - 1] == 256 ? at : first;
+            if (at && packed.input_ids[at - 1] == BYTE_EOS)
+                first = at;
             if (!first || packed.targets[at] == IGNORE_INDEX)
                 continue;
             cr_expect_eq(token_loss(fixture, &packed, (Range){0, LENGTH}, at),

@@ -21,7 +21,7 @@ static const Corpus *corpus_of(const char *settings)
 
 Test(records, files_read_alike_however_they_were_saved)
 {
-    static const char *const savings[] = {
+    static const char *const save_commands[] = {
         "cat",
         "sed 's/$/\\r/'",
         "tr '\\n' '\\r'",
@@ -41,10 +41,11 @@ Test(records, files_read_alike_however_they_were_saved)
     bytes_put("clean", lines.bytes, lines.size);
     const char *as_text = pool_format(test_pool(), "%.*s|", (int)lines.size, lines.bytes);
     const char *as_lines = text_copy(test_pool(), buffer_text(&read)).bytes;
-    for (int i = 0; i < COUNT_OF(savings); i++) {
-        command_run("cat clean | %s >'my data.jsonl'", savings[i]);
-        cr_expect(strcmp(corpus_text(corpus_of("path: my data.jsonl")), as_lines) == 0, "%s", savings[i]);
-        cr_expect(strcmp(corpus_text(corpus_of("path: my data.jsonl, format: text")), as_text) == 0, "%s", savings[i]);
+    for (int i = 0; i < COUNT_OF(save_commands); i++) {
+        command_run("cat clean | %s >'my data.jsonl'", save_commands[i]);
+        cr_expect(strcmp(corpus_text(corpus_of("path: my data.jsonl")), as_lines) == 0, "%s", save_commands[i]);
+        cr_expect(strcmp(corpus_text(corpus_of("path: my data.jsonl, format: text")), as_text) == 0, "%s",
+                  save_commands[i]);
     }
     free(lines.bytes);
     free(read.bytes);
@@ -52,7 +53,7 @@ Test(records, files_read_alike_however_they_were_saved)
     cr_expect_str_eq(corpus_text(corpus_of("path: loose.ndjson")), "a|b|");
 }
 
-Test(records, zstd_frames_are_joined_and_a_cut_file_is_refused)
+Test(records, zstd_frames_are_joined_and_a_truncated_file_is_refused)
 {
     /* By RFC 8878: a skippable frame, a frame with a raw block of "ab", and one with a block that repeats "c". */
     static const char frames[] = "\x50\x2a\x4d\x18\x01\0\0\0?"
@@ -69,7 +70,9 @@ Test(records, zstd_frames_are_joined_and_a_cut_file_is_refused)
 
 Test(records, a_bad_record_names_its_line_or_is_counted)
 {
-    static const char *const cases[][2] = {
+    static const struct {
+        const char *record, *error;
+    } cases[] = {
         {"{\"text\": \"cut", "this record is not a JSON object"},
         {"{\"text\": 1}", "'text' must be a string"},
         {"{\"text\": null}", "'text' must be a string"},
@@ -80,8 +83,9 @@ Test(records, a_bad_record_names_its_line_or_is_counted)
         {"{\"messages\": [{\"from\": \"human\"}]}", "messages[0] must be an object with a role and content"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        text_put("in.jsonl", pool_format(test_pool(), "{\"text\": \"a\"}\r\n\r\n%s\n{\"text\": \"b\"}", cases[i][0]));
-        expect_read_error("path: in.jsonl", pool_format(test_pool(), "in.jsonl:3: %s", cases[i][1]));
+        text_put("in.jsonl",
+                 pool_format(test_pool(), "{\"text\": \"a\"}\r\n\r\n%s\n{\"text\": \"b\"}", cases[i].record));
+        expect_read_error("path: in.jsonl", pool_format(test_pool(), "in.jsonl:3: %s", cases[i].error));
         const Corpus *corpus = corpus_of("path: in.jsonl, on_error: skip");
         cr_expect_str_eq(corpus_text(corpus), "a|b|");
         cr_expect_eq(corpus->token_cache->result_counts[RECORD_BAD], 1);
@@ -121,8 +125,11 @@ Test(records, filters_count_what_they_drop)
     const Corpus *corpus = corpus_of("path: in.jsonl, filters: {min_chars: 3, max_chars: 4, include: ['^\\pL+$', x], "
                                      "exclude: (?i)BAD, deduplicate: true}");
     cr_expect_str_eq(corpus_text(corpus), "\xc3\xa9\xc3\xa9\xc3\xa9\xc3\xa9|abc|x12|");
-    cr_expect_arr_eq(corpus->token_cache->result_counts, ((int64_t[FILTER_RESULT_COUNT]){3, 1, 1, 1, 1, 1, 1, 0}),
-                     sizeof corpus->token_cache->result_counts);
+    const int64_t expected[FILTER_RESULT_COUNT] = {
+        [RECORD_KEPT] = 3,         [RECORD_EMPTY] = 1,    [RECORD_TOO_SHORT] = 1, [RECORD_TOO_LONG] = 1,
+        [RECORD_NOT_INCLUDED] = 1, [RECORD_EXCLUDED] = 1, [RECORD_DUPLICATE] = 1,
+    };
+    cr_expect_arr_eq(corpus->token_cache->result_counts, expected, sizeof expected);
     cr_expect_eq(corpus->token_cache->characters, 10);
     expect_read_error("path: in.jsonl, filters: {include: '('}", "filters.include is not a regular expression");
     expect_read_error("path: in.jsonl, filters: {min_chars: 3, max_chars: 2}", "must be at least min_chars");
@@ -158,7 +165,7 @@ Test(records, the_first_of_each_duplicate_stays_on_any_threads)
 static const char *const tokenizers[] = {"gpt2",    "llama2", "llama2-model", "llama3", "minimax",
                                          "mistral", "qwen",   "smollm2",      "t5",     "t5-model"};
 
-/* Full of what makes a cut risky: runs, contractions, marks that combine, and added tokens. */
+/* Returns a text full of what makes a split risky: runs, contractions, combining marks and added tokens. */
 static Text awkward_text(int64_t seed, int64_t bytes, bool with_added)
 {
     static const char *const parts[] = {
@@ -182,7 +189,7 @@ static bool tokens_equal(Tokens a, Tokens b)
     return a.count == b.count && memcmp(a.ids, b.ids, (size_t)a.count * sizeof *a.ids) == 0;
 }
 
-/* Cuts the text wherever it can, and gives the number of pieces. */
+/* Splits the text at every split point, checks each piece's ids, and returns the number of pieces. */
 static int pieces_check(const char *name, Text text)
 {
     Tokenizer tokenizer;
@@ -204,14 +211,14 @@ static int pieces_check(const char *name, Text text)
     return pieces;
 }
 
-Test(records, no_seam_changes_an_id)
+Test(records, no_split_point_changes_an_id)
 {
     for (int i = 0; i < COUNT_OF(tokenizers); i++)
         cr_expect_gt(pieces_check(path_join(test_pool(), TOKENIZERS, tokenizers[i]), awkward_text(i, 100 * KIB, true)),
                      5, "%s", tokenizers[i]);
 }
 
-Test(records, no_seam_splits_a_token_that_spans_repeats)
+Test(records, no_split_point_lies_in_a_token_that_spans_repeats)
 {
     text_put(
         "tokenizer.json",

@@ -5,9 +5,9 @@
 #include "kernels/ops.h"
 #include "tests/data/support/datasets.h"
 
-SUITE(pairs);
+SUITE(seq2seq);
 
-enum { START = 300, END = 256 };
+enum { START = 300, END = BYTE_EOS };
 
 static DatasetRequest request_of(const char *source, int64_t length, int64_t encoder_length)
 {
@@ -21,7 +21,7 @@ static DatasetRequest request_of(const char *source, int64_t length, int64_t enc
 
 #define EXPECT_ROW(values, ...) cr_expect_arr_eq(values, ((int32_t[]){__VA_ARGS__}), sizeof((int32_t[]){__VA_ARGS__}))
 
-Test(pairs, both_texts_end_and_the_decoder_begins_with_the_start_token)
+Test(seq2seq, both_texts_end_and_the_decoder_begins_with_the_start_token)
 {
     text_put("a.jsonl", "{\"prompt\": \"\", \"completion\": \"d\"}\n{\"prompt\": \"ab\", \"completion\": \"ce\"}\n");
     Batch batch = batch_at(&test_dataset_load(request_of("path: a.jsonl", 6, 6))->sampler, 1);
@@ -32,7 +32,7 @@ Test(pairs, both_texts_end_and_the_decoder_begins_with_the_start_token)
     EXPECT_ROW(batch.positions, 0, 1, 2, 0, 1, 0);
 }
 
-Test(pairs, a_tokenizers_first_token_begins_both_texts)
+Test(seq2seq, a_tokenizers_bos_begins_both_texts)
 {
     text_put("a.jsonl", "{\"prompt\": \"a\", \"completion\": \"\"}\n");
     DatasetRequest request = request_of("path: a.jsonl", 4, 8);
@@ -43,7 +43,7 @@ Test(pairs, a_tokenizers_first_token_begins_both_texts)
     EXPECT_ROW(batch.targets, loaded->tokenizer.prefix_token_id, loaded->tokenizer.eos_token_id, IGNORE_INDEX);
 }
 
-Test(pairs, a_decoder_alone_has_its_own_cache_of_the_same_file)
+Test(seq2seq, a_decoder_alone_has_its_own_cache_of_the_same_file)
 {
     text_put("a.jsonl", "{\"prompt\": \"ab\", \"completion\": \"c\"}\n");
     DatasetRequest request = request_of("path: a.jsonl", 6, 6);
@@ -51,24 +51,44 @@ Test(pairs, a_decoder_alone_has_its_own_cache_of_the_same_file)
     cr_expect_str_eq(corpus_text(&test_dataset_load(request)->dataset.sources->train), "ab|c|");
 }
 
-Test(pairs, other_records_are_refused_with_a_remedy)
+Test(seq2seq, other_records_are_refused_with_a_remedy)
 {
-    static const char *const cases[][4] = {
-        {"a.txt", "text", "path: a.txt", "convert this text to such pairs"},
-        {"b.jsonl", "\n{\"text\": \"a\"}", "path: b.jsonl", "b.jsonl:2: this model's encoder reads a prompt"},
-        {"c.jsonl", "{\"messages\": []}", "path: c.jsonl", "those two keys in place of messages"},
-        {"d.jsonl", "{\"prompt\": [], \"completion\": []}", "path: d.jsonl", "are strings"},
-        {"e.jsonl", "{\"prompt\": \"a\", \"completion\": null}", "path: e.jsonl", "give this record those two keys"},
-        {"f.jsonl", "{\"prompt\": \"a\"}", "path: f.jsonl, field: prompt", "field makes documents"},
-        {"g.jsonl", "{\"prompt\": \"abcdef\", \"completion\": \"a\"}", "path: g.jsonl", "encoder_length 7 keeps 99%"},
+    static const struct {
+        const char *name, *content, *source, *error;
+    } cases[] = {
+        {.name = "a.txt", .content = "text", .source = "path: a.txt", .error = "convert this text to such pairs"},
+        {.name = "b.jsonl",
+         .content = "\n{\"text\": \"a\"}",
+         .source = "path: b.jsonl",
+         .error = "b.jsonl:2: this model's encoder reads a prompt"},
+        {.name = "c.jsonl",
+         .content = "{\"messages\": []}",
+         .source = "path: c.jsonl",
+         .error = "those two keys in place of messages"},
+        {.name = "d.jsonl",
+         .content = "{\"prompt\": [], \"completion\": []}",
+         .source = "path: d.jsonl",
+         .error = "are strings"},
+        {.name = "e.jsonl",
+         .content = "{\"prompt\": \"a\", \"completion\": null}",
+         .source = "path: e.jsonl",
+         .error = "give this record those two keys"},
+        {.name = "f.jsonl",
+         .content = "{\"prompt\": \"a\"}",
+         .source = "path: f.jsonl, field: prompt",
+         .error = "field makes documents"},
+        {.name = "g.jsonl",
+         .content = "{\"prompt\": \"abcdef\", \"completion\": \"a\"}",
+         .source = "path: g.jsonl",
+         .error = "encoder_length 7 keeps 99%"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        text_put(cases[i][0], cases[i][1]);
-        expect_refused(test_dataset_try_load(request_of(cases[i][2], 6, 6)), cases[i][3]);
+        text_put(cases[i].name, cases[i].content);
+        expect_refused(test_dataset_try_load(request_of(cases[i].source, 6, 6)), cases[i].error);
     }
 }
 
-Test(pairs, truncation_cuts_both_texts_and_keeps_the_prompts_end_token)
+Test(seq2seq, truncation_cuts_both_texts_and_keeps_the_prompts_end_token)
 {
     text_put("a.jsonl", "{\"prompt\": \"abcdef\", \"completion\": \"uvwxyz\"}\n");
     Batch batch = batch_at(&test_dataset_load(request_of("path: a.jsonl, overlong: truncate", 3, 4))->sampler, 1);
@@ -99,8 +119,8 @@ static int64_t row_tally(const Batch *batch, int left[MAX_SIZE][MAX_SIZE])
     return count;
 }
 
-/* The last draw has more pairs than are packed at a time. */
-Test(pairs, an_epoch_has_each_pair_that_fits_once_and_whole)
+/* The last seed has more pairs than are packed at a time. */
+Test(seq2seq, an_epoch_has_each_pair_that_fits_once_and_whole)
 {
     for (int seed = 0; seed < 8; seed++) {
         Rng rng = rng_create("pairs", seed);
@@ -124,10 +144,10 @@ Test(pairs, an_epoch_has_each_pair_that_fits_once_and_whole)
         free(text.bytes);
         TestDataset *loaded =
             test_dataset_load(request_of(pool_format(test_pool(), "path: %s", name), length, encoder_length));
-        const PackedRows *pack = loaded->dataset.sources->train.packings;
-        cr_expect(pack->dropped == count - fitting && pack->tokens == used + encoder_used);
-        cr_expect_lt(pack->rows, 3 * max_i64(ceil_div(used, length), ceil_div(encoder_used, encoder_length)) / 2 + 1);
-        for (int64_t step = 1; step <= pack->rows; step++) {
+        const PackedRows *packed = loaded->dataset.sources->train.packings;
+        cr_expect(packed->dropped == count - fitting && packed->tokens == used + encoder_used);
+        cr_expect_lt(packed->rows, 3 * max_i64(ceil_div(used, length), ceil_div(encoder_used, encoder_length)) / 2 + 1);
+        for (int64_t step = 1; step <= packed->rows; step++) {
             Batch batch = batch_at(&loaded->sampler, step);
             fitting -= row_tally(&batch, left);
         }

@@ -1,10 +1,10 @@
-/* Which tokens of a conversation count, and how conversations are packed. */
+/* SFT: which tokens of a conversation are trained on, and how conversations are packed. */
 #include "core/math/rng.h"
 #include "data/packing/packed_rows.h"
 #include "kernels/ops.h"
 #include "tests/data/support/masked_text.h"
 
-SUITE(conversations);
+SUITE(sft);
 
 /* The fixture without its generation tags, which would decide the mask. */
 static const char *qwen3_untagged(void)
@@ -18,7 +18,7 @@ static const char *qwen3_untagged(void)
     return "untagged.jinja";
 }
 
-Test(conversations, only_the_assistant_counts_with_one_first_token_and_a_fixed_date)
+Test(sft, only_the_assistant_is_trained_with_one_bos_and_a_fixed_date)
 {
     cr_expect_str_eq(
         chat_masked_text(
@@ -35,14 +35,14 @@ Test(conversations, only_the_assistant_counts_with_one_first_token_and_a_fixed_d
         "<|start_header_id|>user<|end_header_id|>\n\nThanks<|eot_id|>");
 }
 
-Test(conversations, a_template_that_writes_no_first_token_gets_none_as_in_generation)
+Test(sft, a_template_that_writes_no_bos_gets_none_as_in_generation)
 {
     cr_expect_str_eq(
         chat_masked_text(tokenizer_make("llama3"), qwen3_untagged(), TURN("user", "A") "," TURN("assistant", "B")),
         "<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n«B<|im_end|>»\n");
 }
 
-Test(conversations, masks_hold_where_a_template_rewrites_earlier_turns)
+Test(sft, masks_hold_where_a_template_rewrites_earlier_turns)
 {
     const char *tokenizer = tokenizer_make("qwen");
     cr_expect_str_eq(
@@ -68,7 +68,7 @@ Test(conversations, masks_hold_where_a_template_rewrites_earlier_turns)
                      "[TOOL_RESULTS]3[/TOOL_RESULTS]«D</s>»");
 }
 
-Test(conversations, drawn_turns_count_exactly_their_content_and_end)
+Test(sft, random_turns_train_exactly_their_content_and_end)
 {
     static const char *const words[] = {"a",     "the sum",  "assistant",       "<|im_end|>",
                                         "x\\ny", "\xc3\xa9", "<|im_start|>user"};
@@ -93,7 +93,7 @@ Test(conversations, drawn_turns_count_exactly_their_content_and_end)
     }
 }
 
-Test(conversations, without_an_end_of_turn_token_the_end_token_follows)
+Test(sft, without_an_end_of_turn_token_the_end_token_follows)
 {
     const char *template = "\"{% for m in messages %}{{ m.role }}: {{ m.content }};\\n{% endfor %}\"";
     const char *turns = TURN("user", "A") "," TURN("assistant", "B") "," TURN("user", "C") "," TURN("assistant", "D");
@@ -107,7 +107,7 @@ Test(conversations, without_an_end_of_turn_token_the_end_token_follows)
         "assistant: A;\nassistant: «B;\n|»");
 }
 
-Test(conversations, a_turn_of_weight_0_does_not_count)
+Test(sft, a_turn_of_weight_0_is_not_trained)
 {
     cr_expect_str_eq(
         chat_masked_text(NULL, "'{% for m in messages %}>{{ m.content }}{% endfor %}'",
@@ -115,7 +115,7 @@ Test(conversations, a_turn_of_weight_0_does_not_count)
         ">A>«B|»");
 }
 
-Test(conversations, only_a_completion_and_its_end_count)
+Test(sft, only_a_completion_and_its_end_are_trained)
 {
     cr_expect_str_eq(masked_text(NULL, "null", "{\"prompt\": \"1+1=\", \"completion\": \"2\"}"), "1+1=«2|»");
     cr_expect_str_eq(masked_text(TOKENIZERS "llama2", "null", "{\"prompt\": \"One:\", \"completion\": \"two\"}"),
@@ -124,7 +124,7 @@ Test(conversations, only_a_completion_and_its_end_count)
                      "<s>One:«two</s>»");
 }
 
-Test(conversations, unusable_ones_name_the_cause)
+Test(sft, unusable_conversations_name_the_cause)
 {
     const char *data = "{chat_template: " TEMPLATES "mistral.jinja, sources: {s: {path: chat.jsonl}}}";
     text_put("chat.jsonl", "{\"messages\": [" TURN("user", "A") "]}");
@@ -145,12 +145,12 @@ Test(conversations, unusable_ones_name_the_cause)
         "every conversation of the source 's' is longer");
 }
 
-/* Each starts with its number in three digits, and has `sizes[i]` tokens with its end. */
-static void pairs_put(Rng *rng, int count, int64_t least, int64_t most, int64_t *sizes)
+/* Writes `count` records. Each starts with its number in three digits, and has `sizes[i]` tokens with its end token. */
+static void pairs_put(Rng *rng, int count, int64_t min, int64_t max, int64_t *sizes)
 {
     const char *lines = "";
     for (int i = 0; i < count; i++) {
-        sizes[i] = rng_integer(rng, least, most);
+        sizes[i] = rng_integer(rng, min, max);
         lines = pool_format(test_pool(), "%s{\"prompt\": \"%03d\", \"completion\": \"%*s\"}\n", lines, i,
                             (int)sizes[i] - 4, "");
     }
@@ -166,7 +166,7 @@ static int pair_number(const int32_t *ids)
 static void row_tally(const Batch *batch, const int64_t *sizes, int *shown)
 {
     int64_t at = 0;
-    while (at < batch->shape.sequence_length && batch->input_ids[at] != 256) {
+    while (at < batch->shape.sequence_length && batch->input_ids[at] != BYTE_EOS) {
         int number = pair_number(batch->input_ids + at);
         cr_assert_leq(at + sizes[number], batch->shape.sequence_length);
         shown[number]++;
@@ -179,9 +179,9 @@ static void row_tally(const Batch *batch, const int64_t *sizes, int *shown)
         cr_assert_eq(batch->targets[at], IGNORE_INDEX);
 }
 
-Test(conversations, an_epoch_shows_each_that_fits_once_and_whole)
+Test(sft, an_epoch_shows_each_conversation_that_fits_once_and_whole)
 {
-    enum { COUNT = 200, HELD = 50, LENGTH = 40 };
+    enum { COUNT = 200, VALIDATION = 50, LENGTH = 40 };
     for (int seed = 0; seed < 5; seed++) {
         Rng rng = rng_create("pairs", seed);
         int64_t sizes[COUNT];
@@ -189,37 +189,37 @@ Test(conversations, an_epoch_shows_each_that_fits_once_and_whole)
         TestDataset *loaded = test_dataset_load((DatasetRequest){
             one_source("path: pairs.jsonl, validation: 0.25"),
             "[&s {epochs: 0.4, sequence_length: 40, batch_size: 1, learning_rate: 1}, {<<: *s, epochs: 2}]"});
-        const PackedRows *pack = packed_rows_find(&loaded->dataset.sources->train, (RowShape){LENGTH});
-        cr_assert_eq(loaded->curriculum.stages[1].steps, 2 * pack->rows);
-        cr_expect_gt((double)pack->tokens, 0.85 * (double)(pack->rows * LENGTH));
+        const PackedRows *packed = packed_rows_find(&loaded->dataset.sources->train, (RowShape){LENGTH});
+        cr_assert_eq(loaded->curriculum.stages[1].steps, 2 * packed->rows);
+        cr_expect_gt((double)packed->tokens, 0.85 * (double)(packed->rows * LENGTH));
         int shown[2][COUNT] = {0};
-        int same_place = 0;
-        for (int64_t step = 1; step <= pack->rows; step++) {
-            Batch epochs[] = {batch_at(&loaded->sampler, step), batch_at(&loaded->sampler, step + pack->rows)};
+        int same_order = 0;
+        for (int64_t step = 1; step <= packed->rows; step++) {
+            Batch epochs[] = {batch_at(&loaded->sampler, step), batch_at(&loaded->sampler, step + packed->rows)};
             row_tally(&epochs[0], sizes, shown[0]);
             row_tally(&epochs[1], sizes, shown[1]);
-            same_place += pair_number(epochs[0].input_ids) == pair_number(epochs[1].input_ids);
+            same_order += pair_number(epochs[0].input_ids) == pair_number(epochs[1].input_ids);
         }
-        int held_out[COUNT] = {0};
+        int in_validation[COUNT] = {0};
         Batch batch = batch_at(&loaded->sampler, 1);
-        for (int64_t window = 0;
-             window < dataset_validation_rows(&loaded->dataset, (BatchShape){.sequence_length = LENGTH}); window++) {
-            ASSERT_OK(dataset_fill_validation_row(&loaded->dataset, window, &batch, 0, test_error()));
-            row_tally(&batch, sizes, held_out);
+        for (int64_t index = 0;
+             index < dataset_validation_rows(&loaded->dataset, (BatchShape){.sequence_length = LENGTH}); index++) {
+            ASSERT_OK(dataset_fill_validation_row(&loaded->dataset, index, &batch, 0, test_error()));
+            row_tally(&batch, sizes, in_validation);
         }
         int64_t overlong = 0;
         for (int i = 0; i < COUNT; i++) {
             bool fits = sizes[i] <= LENGTH;
-            bool trains = i < COUNT - HELD;
+            bool trains = i < COUNT - VALIDATION;
             overlong += trains && !fits;
             cr_assert(shown[0][i] == (trains && fits) && shown[1][i] == shown[0][i] &&
-                      held_out[i] == (!trains && fits));
+                      in_validation[i] == (!trains && fits));
         }
-        cr_expect(pack->dropped == overlong && same_place < pack->rows / 8 && batch.shape.has_documents);
+        cr_expect(packed->dropped == overlong && same_order < packed->rows / 8 && batch.shape.has_documents);
     }
 }
 
-Test(conversations, any_share_of_a_few_holds_one_out)
+Test(sft, any_validation_fraction_of_a_few_records_holds_one_out)
 {
     Rng rng = rng_create("few", 1);
     for (int count = 2; count <= 5; count++) {
@@ -233,7 +233,7 @@ Test(conversations, any_share_of_a_few_holds_one_out)
     }
 }
 
-Test(conversations, token_shares_follow_the_mixture_despite_padding)
+Test(sft, token_shares_follow_the_mixture_despite_padding)
 {
     Rng rng = rng_create("shares", 1);
     int64_t sizes[100];
@@ -249,6 +249,8 @@ Test(conversations, token_shares_follow_the_mixture_despite_padding)
             tokens[batch.sources[row]] +=
                 batch.sources[row] ? 32.0 : (double)sizes[pair_number(batch.input_ids + 32 * row)];
     }
-    for (int i = 0; i < 3; i++)
-        cr_expect_float_eq(tokens[i] / (tokens[0] + tokens[1] + tokens[2]) / ((double[]){0.5, 0.4, 0.1})[i], 1.0, 0.01);
+    const double shares[] = {0.5, 0.4, 0.1};
+    double total = tokens[0] + tokens[1] + tokens[2];
+    for (int i = 0; i < COUNT_OF(shares); i++)
+        cr_expect_float_eq(tokens[i] / total / shares[i], 1.0, 0.01);
 }

@@ -13,9 +13,9 @@ SUITE(table);
 
 enum { IDS = 30000, OFFSETS = 5000, COUNT = 77 };
 
-static int32_t id_at(int64_t place, int64_t salt)
+static int32_t id_at(int64_t index, int64_t salt)
 {
-    return (int32_t)(1 + random_bits((uint64_t)salt, (uint64_t)place) % UINT16_MAX);
+    return (int32_t)(1 + random_bits((uint64_t)salt, (uint64_t)index) % UINT16_MAX);
 }
 
 static void table_put(TableFile file, int64_t salt)
@@ -76,28 +76,30 @@ static bool damaged_reads(Text sound, Text damaged, bool while_open, const char 
     return reads;
 }
 
-static Text damage_draw(Rng *rng, Text sound, Text foreign)
+static Text damage_random(Rng *rng, Text sound, Text foreign)
 {
     Text bytes = {memcpy(POOL_NEW(test_pool(), char, sound.size), sound.bytes, (size_t)sound.size), sound.size};
     int64_t size = (int64_t)1 << rng_integer(rng, 0, 15);
     /* HDF5's own structures lie mostly at the start. */
     int64_t at = rng_integer(rng, 0, rng_one_in(rng, 3) ? 8 * KIB : sound.size - size);
     int64_t other = rng_integer(rng, 0, sound.size - size);
-    int64_t way = rng_integer(rng, 0, 4);
-    if (way == 0)
+    enum { FLIP_BIT, ZERO, TRUNCATE, COPY_FROM_ELSEWHERE, COPY_FROM_FOREIGN };
+    int64_t damage = rng_integer(rng, FLIP_BIT, COPY_FROM_FOREIGN);
+    if (damage == FLIP_BIT)
         bytes.bytes[at] = (char)(bytes.bytes[at] ^ 1 << rng_integer(rng, 0, 7));
-    else if (way == 1)
+    else if (damage == ZERO)
         memset(bytes.bytes + at, 0, (size_t)size);
-    else if (way == 2)
+    else if (damage == TRUNCATE)
         bytes.size = at;
     else
-        memcpy(bytes.bytes + at, way == 3 ? sound.bytes + other : foreign.bytes + at, (size_t)size);
+        memcpy(bytes.bytes + at, damage == COPY_FROM_ELSEWHERE ? sound.bytes + other : foreign.bytes + at,
+               (size_t)size);
     return bytes;
 }
 
 Test(table, no_damage_gives_other_values)
 {
-    enum { DRAWS = 300 };
+    enum { CASES = 300 };
     table_put((TableFile){"sound.h5", "mine"}, 0);
     table_put((TableFile){"foreign.h5", "theirs"}, 1);
     Text sound = text_get("sound.h5");
@@ -110,16 +112,16 @@ Test(table, no_damage_gives_other_values)
     __lsan_disable();
 #endif
     int refused = 0;
-    for (int seed = 0; seed < DRAWS; seed++) {
+    for (int seed = 0; seed < CASES; seed++) {
         Rng rng = rng_create("table damage", seed);
-        Text damaged = damage_draw(&rng, sound, foreign);
+        Text damaged = damage_random(&rng, sound, foreign);
         refused += !damaged_reads(sound, damaged, seed % 2, pool_format(test_pool(), "seed %d", seed));
     }
 #ifdef MINX_SANITIZED
     __lsan_enable();
 #endif
     /* The rest fell on bytes that hold nothing, or that had been read. */
-    cr_expect_gt(refused, DRAWS / 2);
+    cr_expect_gt(refused, CASES / 2);
 }
 
 static void dataset_swap_starts(hid_t file, const char *name, hid_t type, size_t bytes)
@@ -178,9 +180,9 @@ Test(table, an_edit_that_leaves_sound_hdf5_is_refused)
 
 Test(table, any_appending_and_truncating_reads_back)
 {
-    enum { MOST = 3 * MIB / sizeof(int32_t), CHANGES = 12 };
-    int32_t *expected = POOL_NEW(test_pool(), int32_t, MOST);
-    int32_t *read = POOL_NEW(test_pool(), int32_t, MOST);
+    enum { MAX_VALUES = 3 * MIB / sizeof(int32_t), CHANGES = 12 };
+    int32_t *expected = POOL_NEW(test_pool(), int32_t, MAX_VALUES);
+    int32_t *read = POOL_NEW(test_pool(), int32_t, MAX_VALUES);
     for (int seed = 0; seed < 10; seed++) {
         Pool pool = {0};
         Rng rng = rng_create("table changes", seed);
@@ -188,7 +190,7 @@ Test(table, any_appending_and_truncating_reads_back)
         Column *column = table_column(table, "ids", COLUMN_TYPE_INT32);
         int64_t size = 0;
         for (int change = 0; change < CHANGES; change++) {
-            int64_t next = rng_integer(&rng, 0, MOST);
+            int64_t next = rng_integer(&rng, 0, MAX_VALUES);
             next -= rng_one_in(&rng, 3) ? next % (TABLE_BLOCK_BYTES / 4) : 0;
             for (int64_t i = size; i < next; i++)
                 expected[i] = id_at(i, change);

@@ -5,7 +5,7 @@
 
 #include "tests/data/support/datasets.h"
 
-SUITE(cache);
+SUITE(token_cache);
 
 static const Corpus *corpus_of(const char *settings, const char *tokenizer)
 {
@@ -24,7 +24,7 @@ static void file_swap(const char *path, const char *changed)
     ASSERT_OK(file_rename(changed, path, test_error()));
 }
 
-Test(cache, the_version_follows_content_tokenizer_and_settings_but_no_name)
+Test(token_cache, the_version_follows_content_tokenizer_and_settings_but_no_name)
 {
     text_put("a.jsonl", "{\"text\": \"same\"}");
     text_put("elsewhere/b.ndjson", "{\"text\": \"same\"}");
@@ -41,7 +41,7 @@ Test(cache, the_version_follows_content_tokenizer_and_settings_but_no_name)
         cr_expect_str_neq(corpus_of(others[i], NULL)->cache_entry.version.hex, version, "%s", others[i]);
 }
 
-Test(cache, a_warm_start_opens_no_source_until_it_changes)
+Test(token_cache, a_warm_start_opens_no_source_until_it_changes)
 {
     text_put("a.txt", "first");
     int watch = inotify_init1(IN_NONBLOCK);
@@ -60,7 +60,7 @@ Test(cache, a_warm_start_opens_no_source_until_it_changes)
     cr_expect_str_eq(corpus_text(corpus_of("path: a.txt", NULL)), "other|");
 }
 
-Test(cache, one_among_the_data_is_no_data)
+Test(token_cache, a_cache_folder_among_the_data_is_not_read_as_data)
 {
     text_put("d/a.txt", "a");
     for (int start = 0; start < 2; start++)
@@ -72,7 +72,7 @@ Test(cache, one_among_the_data_is_no_data)
                    "name another folder in data.cache");
 }
 
-Test(cache, a_newer_format_is_refused_by_name)
+Test(token_cache, a_newer_format_is_refused_by_name)
 {
     text_put("a.txt", "a");
     const char *path = tokens_path(corpus_of("path: a.txt", NULL));
@@ -86,7 +86,7 @@ Test(cache, a_newer_format_is_refused_by_name)
                    "has format_version 3, and this MINX reads up to 2");
 }
 
-Test(cache, damage_is_reported_and_never_trained_on)
+Test(token_cache, damage_is_reported_and_never_trained_on)
 {
     text_put("a.txt", "some text");
     const char *path = tokens_path(corpus_of("path: a.txt", NULL));
@@ -104,7 +104,7 @@ Test(cache, damage_is_reported_and_never_trained_on)
     EXPECT_CONTAINS(test_error()->message, "it is damaged; delete its folder");
 }
 
-Test(cache, settings_and_shapes_need_no_file)
+Test(token_cache, settings_and_shapes_need_no_file)
 {
     Dataset dataset;
     ASSERT_OK(dataset_read(test_pool(), yaml_of("{cache: c, chat_template: t, sources: {s: {path: absent}}}"), &dataset,

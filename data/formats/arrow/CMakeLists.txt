@@ -6,7 +6,7 @@ pkg_check_modules(ARROW QUIET IMPORTED_TARGET parquet>=21)
 file(GLOB wheel_libraries CONFIGURE_DEPENDS
   ${MINX_ARROW_WHEEL}/pyarrow/libarrow.so.* ${MINX_ARROW_WHEEL}/pyarrow/libparquet.so.*)
 if(NOT ARROW_FOUND AND NOT wheel_libraries)
-  message(WARNING "Without Apache Arrow, this build will not read Parquet or Arrow files; see docs/installing.md")
+  message(WARNING "Without Apache Arrow, this build will not read Parquet or Arrow files; see docs/reference/installing.md")
   return()
 endif()
 

@@ -34,11 +34,11 @@ template <typename Kind> const Kind &as(const Array &array)
 }
 
 struct JsonWriter {
-    JsonOutput sink;
+    JsonOutput output;
 
     void put(std::string_view text, JsonPart kind = PART_JSON) const
     {
-        sink.put(sink.context, kind, text.data(), static_cast<int64_t>(text.size()));
+        output.put(output.context, kind, text.data(), static_cast<int64_t>(text.size()));
     }
 
     /* A whole real keeps its point, and one that JSON cannot hold is missing. */
@@ -184,7 +184,7 @@ struct JsonWriter {
 } // namespace
 
 struct ArrowFile {
-    std::string path, fault;
+    std::string path, error_message;
     bool is_parquet;
     std::vector<std::string> wanted;
     std::unique_ptr<parquet::arrow::FileReader> parquet;
@@ -253,14 +253,14 @@ struct ArrowFile {
         return batch->ValidateFull();
     }
 
-    Status row_write(JsonOutput sink)
+    Status row_write(JsonOutput output)
     {
         while (!batch || row == batch->num_rows()) {
             ARROW_RETURN_NOT_OK(batch_read());
             if (!batch)
                 return Status::OK();
         }
-        JsonWriter{sink}.row(*batch, row++, wanted);
+        JsonWriter{output}.row(*batch, row++, wanted);
         return Status::OK();
     }
 };
@@ -273,17 +273,17 @@ ArrowFile *file_open(const char *path, bool is_parquet, const char *const *colum
     return new ArrowFile{.path = path, .is_parquet = is_parquet, .wanted = {columns, columns + count}};
 }
 
-const char *file_next(ArrowFile *file, JsonOutput sink)
+const char *file_next(ArrowFile *file, JsonOutput output)
 {
     try {
-        Status status = file->row_write(sink);
+        Status status = file->row_write(output);
         if (status.ok())
             return nullptr;
-        file->fault = status.message();
+        file->error_message = status.message();
     } catch (const std::exception &exception) {
-        file->fault = exception.what();
+        file->error_message = exception.what();
     }
-    return file->fault.c_str();
+    return file->error_message.c_str();
 }
 
 void file_close(ArrowFile *file)

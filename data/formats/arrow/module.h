@@ -12,7 +12,7 @@ typedef enum {
     PART_FILE,   /* the bytes of an image or another file that a cell holds */
 } JsonPart;
 
-/* Takes a row's JSON, part by part. */
+/* Receives a row's JSON, part by part. */
 typedef struct {
     void (*put)(void *context, JsonPart kind, const char *bytes, int64_t size);
     void *context;
@@ -22,9 +22,9 @@ typedef struct ArrowFile ArrowFile;
 
 typedef struct {
     const char *version; /* MINX's */
-    /* Always gives a file to close. Its first fault comes from `next`. Columns other than `columns` read as null. */
+    /* Always returns a file to close; its first error comes from `next`. Columns other than `columns` read as null. */
     ArrowFile *(*open)(const char *path, bool is_parquet, const char *const *columns, int count);
-    /* Writes a row, or at the end nothing. Gives NULL, or what is wrong with the file. */
-    const char *(*next)(ArrowFile *file, JsonOutput sink);
+    /* Writes a row, or at the end nothing. Returns NULL, or what is wrong with the file. */
+    const char *(*next)(ArrowFile *file, JsonOutput output);
     void (*close)(ArrowFile *file);
 } ArrowModule;

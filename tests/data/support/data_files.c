@@ -1,3 +1,4 @@
+/* Reads data files for tests, through a whole source or through the record splitter alone. */
 #include "tests/data/support/data_files.h"
 
 #include <stdarg.h>
@@ -40,20 +41,20 @@ json_t *records_of(const char *settings)
     Pool *pool = test_pool();
     Dataset dataset;
     InputFiles files;
-    Buffer parcel = {0};
+    Buffer buffer = {0};
     ASSERT_OK(dataset_read(pool, yaml_of(one_source("%s", settings)), &dataset, test_error()));
     const DataSource *source = dataset.sources;
     ASSERT_OK(input_files_find(pool, source->path, &source->read_options, SPLIT_TRAINING, &files, test_error()));
-    ASSERT_OK(record_splitter_fill(record_splitter_create(pool, files, &source->read_options, NULL), &parcel, GIB,
+    ASSERT_OK(record_splitter_fill(record_splitter_create(pool, files, &source->read_options, NULL), &buffer, GIB,
                                    test_error()));
     json_t *records = json_own(pool, json_array());
-    for (const Record *record = NULL; (record = record_buffer_next(&parcel, record));) {
+    for (const Record *record = record_buffer_first(&buffer); record; record = record_buffer_next(&buffer, record)) {
         Text text = record_payload(record);
         json_t *object = json_loadb(text.bytes, (size_t)text.size, JSON_ALLOW_NUL, NULL);
         cr_assert_not_null(object, "%s: %.*s", settings, (int)text.size, text.bytes);
         json_array_append_new(records, object);
     }
-    free(parcel.bytes);
+    free(buffer.bytes);
     return records;
 }
 

@@ -1,4 +1,4 @@
-/* For tests of data files, in sources with the byte tokenizer. `settings` are a source's keys. */
+/* Helpers for tests of data files, in sources with the byte tokenizer. `settings` are a source's keys. */
 #pragma once
 
 #include "core/buffer.h"
@@ -11,11 +11,11 @@ void arrow_require(void);
 
 PRINTF_LIKE(1) void command_run(const char *format, ...);
 
-/* What is trained on, with | for the end token. */
+/* Expects the text of the train split, with | for the end token. */
 void expect_read_as(const char *settings, const char *expected);
 void expect_read_error(const char *settings, const char *fragment);
 
-/* The records that the readers hand on, parsed, in a list. */
+/* Returns the records that the row readers hand on, parsed, in a list. */
 json_t *records_of(const char *settings);
 void expect_records(const char *settings, const char *expected_list);
 

@@ -1,3 +1,4 @@
+/* Loads datasets for tests, on one rank. */
 #include "tests/data/support/datasets.h"
 
 #include <stdarg.h>
@@ -58,7 +59,7 @@ const char *corpus_text(const Corpus *corpus)
     Tokens tokens = corpus_tokens(corpus);
     char *text = POOL_NEW(test_pool(), char, tokens.count + 1);
     for (int64_t i = 0; i < tokens.count; i++)
-        text[i] = (char)(tokens.ids[i] == 256 ? '|' : tokens.ids[i]);
+        text[i] = (char)(tokens.ids[i] == BYTE_EOS ? '|' : tokens.ids[i]);
     return text;
 }
 

@@ -7,6 +7,9 @@
 #define TOKENIZERS SOURCE_FOLDER "/tests/fixtures/tokenizers/"
 #define TEMPLATES SOURCE_FOLDER "/tests/fixtures/templates/"
 
+/* The byte tokenizer's end token. */
+enum { BYTE_EOS = 256 };
+
 /* Members left zero mean the byte tokenizer, no stages, and one thread. */
 typedef struct {
     const char *data, *stages, *tokenizer;
@@ -21,16 +24,16 @@ typedef struct {
     BatchSampler sampler;
 } TestDataset;
 
-/* NULL on failure, with the cause in test_error(). */
+/* Returns NULL on failure, with the cause in test_error(). */
 TestDataset *test_dataset_try_load(DatasetRequest request);
 TestDataset *test_dataset_load(DatasetRequest request);
 
-/* The `data` of a recipe with one source. */
+/* Returns the `data` section of a recipe with one source, which has these keys. */
 PRINTF_LIKE(1) const char *one_source(const char *format, ...);
 
 Tokens corpus_tokens(const Corpus *corpus);
 
-/* Of the byte tokenizer's ids, with | for the end token. */
+/* Decodes the byte tokenizer's ids, with | for the end token. */
 const char *corpus_text(const Corpus *corpus);
 
 Batch batch_at(const BatchSampler *sampler, int64_t step);

@@ -9,7 +9,7 @@
 
 #define IMAGES SOURCE_FOLDER "/tests/fixtures/images/"
 
-/* "kinds" or "processors" */
+/* `list` is "kinds" or "processors". */
 static inline const Node *image_cases(const char *list)
 {
     Node *root = NULL;

@@ -1,3 +1,4 @@
+/* Loads one record, and prints the first row of its batch with the loss mask. */
 #include "tests/data/support/masked_text.h"
 
 #include "core/config/json.h"
@@ -30,7 +31,7 @@ static const char *token_text(const Tokenizer *tokenizer, int32_t id)
 const char *source_masked_text(const char *tokenizer, const char *template, const char *keys, const char *record)
 {
     char *line = pool_format(test_pool(), "%s", record);
-    for (char *quote = line; (quote = strchr(quote, '`'));)
+    for (char *quote = strchr(line, '`'); quote; quote = strchr(quote, '`'))
         *quote = '"';
     text_put("chat.jsonl", line);
     TestDataset *loaded = test_dataset_try_load((DatasetRequest){
@@ -41,9 +42,9 @@ const char *source_masked_text(const char *tokenizer, const char *template, cons
     Batch batch = batch_at(&loaded->sampler, 1);
     const char *text = token_text(&loaded->tokenizer, batch.input_ids[0]);
     for (int i = 1; batch.positions[i]; i++) {
-        bool counts = batch.targets[i - 1] == batch.input_ids[i];
-        bool opens = counts && (i == 1 || batch.targets[i - 2] == IGNORE_INDEX);
-        bool closes = counts && batch.targets[i] == IGNORE_INDEX;
+        bool is_trained = batch.targets[i - 1] == batch.input_ids[i];
+        bool opens = is_trained && (i == 1 || batch.targets[i - 2] == IGNORE_INDEX);
+        bool closes = is_trained && batch.targets[i] == IGNORE_INDEX;
         text = pool_format(test_pool(), "%s%s%s%s", text, opens ? "«" : "",
                            token_text(&loaded->tokenizer, batch.input_ids[i]), closes ? "»" : "");
     }

@@ -36,7 +36,7 @@ Test(batches, no_text_in_the_view_acts_on_a_terminal_or_passes_for_a_mark)
     EXPECT_CONTAINS(out, "\n  \\u{1b}[2J\\u{9b}\\u{202e}\\u{d}«\\»\\⟦\\\\⟦<|endoftext|>⟧»\n");
 }
 
-Test(batches, a_file_cannot_steer_the_terminal_through_an_error)
+Test(batches, a_file_cannot_control_the_terminal_through_an_error)
 {
     text_put("a.jsonl", "{\"\\u001b[2J\\u009b2J\\u00a9\": 1}");
     expect_exit(shell_run("minx-data batch recipe.yaml --set 'data.sources={a: {path: a.jsonl}}'"), 2,
@@ -45,19 +45,19 @@ Test(batches, a_file_cannot_steer_the_terminal_through_an_error)
 
 Test(batches, a_run_refuses_to_drop_many_records_and_then_keeps_to_its_choice)
 {
-    const char *narrow = SUMS "--set curriculum.0.sequence_length=12 ";
-    const char *refusal =
+    const char *short_rows = SUMS "--set curriculum.0.sequence_length=12 ";
+    const char *message =
         "would drop 25 of its 40 conversations, which have more than 12 tokens; sequence_length 15 keeps";
     static const char *const commands[] = {"minx-train", "minx-train --dry-run", "minx-data prepare",
                                            "minx-data batch"};
     for (int i = 0; i < COUNT_OF(commands); i++)
-        expect_exit(shell_run("%s %s", commands[i], narrow), 2, refusal);
+        expect_exit(shell_run("%s %s", commands[i], short_rows), 2, message);
     cr_expect_not(path_exists("run"));
-    shell_ok("minx-train %s --set data.sources.text.overlong=drop --stop-after 2", narrow);
-    expect_exit(shell_run("minx-train %s --set data.sources.text.overlong=truncate", narrow), 2,
+    shell_ok("minx-train %s --set data.sources.text.overlong=drop --stop-after 2", short_rows);
+    expect_exit(shell_run("minx-train %s --set data.sources.text.overlong=truncate", short_rows), 2,
                 "data.sources.text.overlong did not truncate in the 2 steps");
-    expect_exit(shell_run("minx-train %s --set curriculum.1.sequence_length=11", narrow), 2, "more than 11 tokens");
-    expect_exit(shell_run("minx-train %s --stop-after 3", narrow), 0, "drops 25 of its 40 conversations");
+    expect_exit(shell_run("minx-train %s --set curriculum.1.sequence_length=11", short_rows), 2, "more than 11 tokens");
+    expect_exit(shell_run("minx-train %s --stop-after 3", short_rows), 0, "drops 25 of its 40 conversations");
 }
 
 Test(batches, a_runs_first_lines_say_how_each_source_was_read_and_what_counts)
@@ -94,9 +94,10 @@ Test(batches, the_metrics_count_the_targets_of_each_step)
     shell_ok("minx-train " SUMS "--stop-after 2");
     json_t *rows = json_at(json_parse_or_fail(shell_ok("minx-data batch " SUMS "--step 2 --json").out), "targets");
     int64_t targets = 0;
-    for (size_t i = 0; i < 7 * 16UL; i++)
-        targets += json_integer_value(json_array_get(json_array_get(rows, i / 16), i % 16)) != -100;
-    cr_expect(INTEGER_AT(run_metrics("run"), "1.counted_tokens") == targets && targets < 7 * 16 - 30);
+    enum { ROWS = 7, LENGTH = 16, TOKENS = ROWS * LENGTH, MIN_MASKED = 30, IGNORED = -100 };
+    for (size_t i = 0; i < TOKENS; i++)
+        targets += json_integer_value(json_array_get(json_array_get(rows, i / LENGTH), i % LENGTH)) != IGNORED;
+    cr_expect(INTEGER_AT(run_metrics("run"), "1.counted_tokens") == targets && targets < TOKENS - MIN_MASKED);
 }
 
 /* The second source is held out but never trained on, so the runs have the same weights. */
@@ -161,6 +162,7 @@ Test(batches, minx_eval_packs_documents_as_the_run_did)
     const char *recipe = SUMS "--set data.packing=documents --set data.sources.text.field=completion";
     json_t *apart = expect_same_loss(recipe, "text", "sums.jsonl", "--set field=completion");
     ShellRun joined = shell_ok("minx-eval run --text sums.jsonl --json --set field=completion --set packing=concat");
+    /* Once they are joined, the first tokens of 39 of the 40 documents are targets too. */
     cr_expect_eq(INTEGER_AT(json_parse_or_fail(joined.out), "tokens"), INTEGER_AT(apart, "tokens") + 39);
 }
 

@@ -1,4 +1,4 @@
-/* Sources of images: their forms, labels, versions and faults. */
+/* Sources of images: their forms, labels, cache keys and errors. */
 #include "tests/launch/support/vision_models.h"
 
 VISION_SUITE(image_data);
@@ -70,7 +70,9 @@ Test(image_data, a_bad_image_is_named_or_skipped)
 
 Test(image_data, bad_records_are_refused_with_their_line)
 {
-    static const char *const refusals[][3] = {
+    static const struct {
+        const char *command, *record, *error;
+    } cases[] = {
         {CLASSES, "{'label': 'a'}", "bad.jsonl:1: a classifier's record needs one image"},
         {CLASSES, "{'image': 'pictures/red/0.jpg', 'label': 1.5}", "needs 'label' as a string or a whole number"},
         {CLASSES, "{'image': 'pictures/red/0.jpg', 'label': ''}", "a label must have from 1 to 1000 bytes"},
@@ -84,9 +86,9 @@ Test(image_data, bad_records_are_refused_with_their_line)
          "does not say where its image is"},
     };
     shell_ok("mkfifo pipe");
-    for (int i = 0; i < COUNT_OF(refusals); i++) {
-        text_put("bad.jsonl", quoted("%s", refusals[i][1]));
-        expect_exit(shell_run("%s" PATH "bad.jsonl", refusals[i][0]), 2, refusals[i][2]);
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        text_put("bad.jsonl", quoted("%s", cases[i].record));
+        expect_exit(shell_run("%s" PATH "bad.jsonl", cases[i].command), 2, cases[i].error);
     }
     expect_exit(shell_run(CLASSES PATH "text.txt"), 2, "text.txt is no data for a classifier");
     expect_exit(shell_run(CAPTIONS PATH "pictures"), 2, "is an image alone");

@@ -1,12 +1,12 @@
 /* Parquet in the programs: with images, on several ranks, and without its module. */
 #include "tests/launch/support/vision_models.h"
 
-VISION_SUITE(tables);
+VISION_SUITE(parquet);
 
 #define IMAGES \
     "prepare classes.yaml --json --set data.sources.tints.path='" SOURCE_FOLDER "/tests/fixtures/tables/images"
 
-Test(tables, an_image_column_is_the_same_data_as_the_images_files)
+Test(parquet, an_image_column_is_the_same_data_as_the_images_files)
 {
     if (!path_exists(PROGRAM_FOLDER "/../lib/minx/minx-arrow.so"))
         cr_skip_test("this build has no Apache Arrow");
@@ -16,7 +16,7 @@ Test(tables, an_image_column_is_the_same_data_as_the_images_files)
     cr_expect_str_eq(TEXT_AT(column, "curriculum_hash"), TEXT_AT(files, "curriculum_hash"));
 }
 
-Test(tables, an_installation_without_the_module_says_what_it_lacks)
+Test(parquet, an_installation_without_the_module_says_what_it_lacks)
 {
     shell_ok("mkdir bin && cp '" PROGRAM_FOLDER "/minx-data' bin");
     expect_exit(shell_run("bin/minx-data " IMAGES ".parquet'"), 2,

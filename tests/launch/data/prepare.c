@@ -20,7 +20,7 @@ TestSuite(data, .init = data_enter, .fini = suite_leave, .timeout = 600);
 #define NUMBERS \
     "recipe.yaml --json --set 'data.sources.text={path: many, on_error: skip, filters: {deduplicate: true}}' "
 
-/* Several parcels for each rank, with duplicates and a bad record among them. */
+/* Writes several buffers of records for each rank, with duplicates and a bad record among them. */
 static void numbers_put(void)
 {
     shell_ok("mkdir many && seq 400000 >many/a.txt && (seq 9000; echo '\"'; seq 8000 17000) | "

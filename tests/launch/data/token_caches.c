@@ -71,7 +71,7 @@ static const char *modes_in(const char *folder)
     return shell_ok("find %s -mindepth 1 ! -name .files -printf '%%y%%m\\n' | sort -u | xargs", folder).out;
 }
 
-Test(caches, a_cache_is_no_wider_than_its_source)
+Test(caches, a_cache_has_no_wider_permissions_than_its_source)
 {
     shell_ok("umask 022; chmod 644 text.txt && " PREPARE);
     cr_expect_str_eq(modes_in("c"), "d755 f644\n");
@@ -128,10 +128,10 @@ Test(caches, without_working_locks_no_writer_harms_another)
         unlink("held");
         ShellRun slow = shell_start(held);
         file_wait("held");
-        const char *draft = shell_ok("ls c/*/*.draft").out;
-        cr_expect_str_eq(strchr(draft, '\n'), "\n", "the killed writer's draft is gone");
+        const char *temp_file = shell_ok("ls c/*/*.draft").out;
+        cr_expect_str_eq(strchr(temp_file, '\n'), "\n", "the killed writer's temporary file is gone");
         const char *inode = shell_ok("(%s " PREPARE ") >&2 && ls -i c/*/tokens.h5", prepare).out;
-        cr_expect_str_eq(shell_ok("ls c/*/*.draft && touch released").out, draft);
+        cr_expect_str_eq(shell_ok("ls c/*/*.draft && touch released").out, temp_file);
         shell_finish(&slow);
         cr_expect_eq(slow.status, 0, "%s", slow.err);
         cr_expect_str_eq(shell_ok("! ls c/*/*.draft && ls -i c/*/tokens.h5").out, inode);

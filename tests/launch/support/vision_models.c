@@ -1,3 +1,4 @@
+/* Copies the vision fixtures into a test's folder. */
 #include "tests/launch/support/vision_models.h"
 
 void vision_suite_enter(void)
