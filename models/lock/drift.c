@@ -1,3 +1,4 @@
+/* Compares two locks section by section. */
 #include "models/lock/drift.h"
 
 #include <string.h>
@@ -7,11 +8,11 @@
 
 typedef struct {
     Pool *pool;
-    StringList lines;
-    StringList left_out; /* parts of the lock that do not apply */
+    StringList lines;            /* one for each difference */
+    StringList skipped_sections; /* sections of the lock file that do not apply here */
 } Drift;
 
-/* As JSON, so that no character of a lock acts on a terminal. */
+/* Values are shown as JSON, so that no character of a lock can act on a terminal. */
 static const char *value_text(Pool *pool, const json_t *value)
 {
     return value ? json_format(pool, value, JSON_ENCODE_ANY) : "absent";
@@ -48,8 +49,8 @@ static bool subjects_match(const json_t *locked, const json_t *here)
     return json_equal(json_object_get(locked, "subject"), json_object_get(here, "subject"));
 }
 
-/* What a part of the lock is compared with, or NULL. A run may start from a locked model, override its config, and give
- * it the tokenizer that it lacks. */
+/* Returns the section of `here` that a section of the lock file is compared with, or NULL if it does not apply. A run
+ * may start from a locked model, override its config, and give it the tokenizer that it lacks. */
 static json_t *counterpart_find(const char *key, const json_t *locked, const json_t *here)
 {
     if (subjects_match(locked, here))
@@ -59,7 +60,7 @@ static json_t *counterpart_find(const char *key, const json_t *locked, const jso
     return json_object_get(here, strcmp(key, "weights") == 0 ? "starting_weights" : key);
 }
 
-/* The device and the layout are free to change, and with them the libraries that are loaded. */
+/* Compares only the libraries that both have loaded, since the device and the layout are free to change. */
 static void gpu_libraries_compare(Drift *drift, json_t *locked, json_t *here)
 {
     const char *name = NULL;
@@ -70,7 +71,7 @@ static void gpu_libraries_compare(Drift *drift, json_t *locked, json_t *here)
                            version);
 }
 
-/* Training draws no tokens, so the kernel that does is nothing to a run. */
+/* Training samples no tokens, so a run ignores the version of the sampling kernel. */
 static json_t *operators_in_use(Pool *pool, json_t *operators, const json_t *here)
 {
     if (strcmp(json_string_value(json_object_get(here, "subject")), lock_subject_names[LOCK_OF_RUN]) != 0)
@@ -84,21 +85,22 @@ static Drift drift_find(Pool *pool, json_t *locked, json_t *here)
 {
     Drift drift = {pool};
     const char *key = NULL;
-    json_t *part = NULL;
-    json_object_foreach (locked, key, part) {
+    json_t *section = NULL;
+    json_object_foreach (locked, key, section) {
         json_t *counterpart = counterpart_find(key, locked, here);
         if (strcmp(key, "format_version") == 0 || strcmp(key, "subject") == 0 || strcmp(key, "first_step") == 0)
             continue;
         if (strcmp(key, "gpu_libraries") == 0)
-            gpu_libraries_compare(&drift, part, counterpart);
+            gpu_libraries_compare(&drift, section, counterpart);
         else if (strcmp(key, "operator_versions") == 0)
-            values_compare(&drift, key, operators_in_use(pool, part, here), operators_in_use(pool, counterpart, here));
+            values_compare(&drift, key, operators_in_use(pool, section, here),
+                           operators_in_use(pool, counterpart, here));
         else if (counterpart)
-            values_compare(&drift, key, part, counterpart);
+            values_compare(&drift, key, section, counterpart);
         else
-            POOL_APPEND(pool, drift.left_out.items, drift.left_out.count, key_text(pool, key));
+            POOL_APPEND(pool, drift.skipped_sections.items, drift.skipped_sections.count, key_text(pool, key));
     }
-    /* Only a model that reads images has this part, so reading a lock cannot require it. */
+    /* Only a vision model has this section, so lock_read cannot require it. */
     json_t *processor = json_object_get(here, "image_processor");
     if (processor && json_object_get(locked, "config") && !json_object_get(locked, "image_processor"))
         values_compare(&drift, "image_processor", NULL, processor);
@@ -110,22 +112,24 @@ StringList lock_drift_list(Pool *pool, json_t *locked, json_t *here)
     return drift_find(pool, locked, here).lines;
 }
 
-bool lock_drift_check(LockContext site, const char *path, json_t *locked, json_t *here, Error *error)
+bool lock_drift_check(LockContext context, const char *path, json_t *locked, json_t *here, Error *error)
 {
-    const World *world = site.world;
-    Drift drift = drift_find(site.pool, locked, here);
-    if (drift.left_out.count)
-        log_notice(site.log, "%s locks a %s, so nothing here is checked against its %s", path,
+    const World *world = context.world;
+    Drift drift = drift_find(context.pool, locked, here);
+    if (drift.skipped_sections.count)
+        log_notice(context.log, "%s locks a %s, so nothing here is checked against its %s", path,
                    json_string_value(json_object_get(locked, "subject")),
-                   string_list_format(site.pool, drift.left_out));
-    /* An error is too short for the list. */
-    int64_t speaker = world_min(world, drift.lines.count ? world->rank : world->size);
-    Log *log = world->rank == 0 ? site.log : &(Log){.program = site.log->program, .enabled = true};
-    for (int i = 0; world->rank == speaker && i < drift.lines.count; i++)
+                   string_list_format(context.pool, drift.skipped_sections));
+
+    /* An error is too short for the list, so the first rank that has differences logs them. */
+    int count = drift.lines.count;
+    int64_t reporting_rank = world_min(world, count ? world->rank : world->size);
+    Log *log = world->rank == 0 ? context.log : &(Log){.program = context.log->program, .enabled = true};
+    for (int i = 0; world->rank == reporting_rank && i < count; i++)
         log_notice(log, "%s", drift.lines.items[i]);
-    bool same =
-        !drift.lines.count || FAIL_INPUT(error, "%d %s from %s%s; restore what was locked, or go without --locked",
-                                         drift.lines.count, drift.lines.count == 1 ? "value differs" : "values differ",
-                                         path, world->rank ? pool_format(site.pool, " on rank %d", world->rank) : "");
+
+    const char *where = world->rank ? pool_format(context.pool, " on rank %d", world->rank) : "";
+    bool same = !count || FAIL_INPUT(error, "%d %s from %s%s; restore what was locked, or go without --locked", count,
+                                     count == 1 ? "value differs" : "values differ", path, where);
     return world_all_ok(world, same, error);
 }

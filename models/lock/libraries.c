@@ -1,3 +1,4 @@
+/* Asks each shared library for its version at run time. */
 #include "models/lock/libraries.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -26,7 +27,7 @@ static const char *text_before(Pool *pool, const char *text, const char *stops)
     return pool_strndup(pool, text, strcspn(text, stops));
 }
 
-/* MPI answers this even where it was never started. */
+/* MPI answers this call even before MPI_Init. */
 static const char *mpi_version(Pool *pool)
 {
     char text[MPI_MAX_LIBRARY_VERSION_STRING] = "";
@@ -88,8 +89,10 @@ json_t *gpu_library_versions(const Backend *backend)
 {
     Pool pool = {0};
     json_t *libraries = json_object();
+    /* The backend's list has the form "name version, name version". */
     char *rest = backend_is_gpu(backend) ? pool_format(&pool, "%s", backend->libraries) : NULL;
-    for (char *entry; (entry = strsep(&rest, ","));) {
+    while (rest) {
+        char *entry = strsep(&rest, ",");
         char *version = strrchr(entry, ' ');
         if (version) {
             *version++ = '\0';

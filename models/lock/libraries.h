@@ -3,6 +3,7 @@
 
 #include "kernels/backend.h"
 
-/* New objects, by name. A GPU's are those loaded so far, and any other back end has none. */
+/* Each returns a new JSON object from library names to versions. A GPU backend lists the libraries that it has loaded
+ * so far, and any other backend has none. */
 json_t *host_library_versions(void);
 json_t *gpu_library_versions(const Backend *backend);

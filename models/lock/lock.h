@@ -1,5 +1,5 @@
-/* A lock records what a result depends on besides its recipe: the build, and for a model or a run the digests of its
- * inputs (docs/locks.md). Locks are JSON objects that the pool owns. */
+/* A lock file (minx.lock) makes a result reproducible. It records what the result depends on besides its recipe: the
+ * build, and for a model or a run the digests of its inputs. A lock is a JSON object that the pool owns. */
 #pragma once
 
 #include "models/weights/assets/model_assets.h"
@@ -16,7 +16,7 @@ typedef enum {
 
 extern const char *const lock_subject_names[];
 
-/* Where a lock is made. */
+/* What every function that makes or checks a lock needs. */
 typedef struct {
     Pool *pool;
     Log *log;
@@ -24,14 +24,18 @@ typedef struct {
     const Backend *backend;
 } LockContext;
 
-json_t *lock_of_build(LockContext site);
+/* Returns the versions of the source, the compiler, the libraries and the operators. */
+json_t *lock_of_build(LockContext context);
 
-/* Collective. It reads all of the weights, or leaves them out if `source` is NULL. */
-MUST_CHECK bool lock_of_model(LockContext site, const ModelSource *source, const Model *model,
-                              const ModelAssets *companions, json_t **lock, Error *error);
+/* Locks a model for inference. It reads all of the weights, or leaves them out if `source` is NULL. Collective. */
+MUST_CHECK bool lock_of_model(LockContext context, const ModelSource *source, const Model *model,
+                              const ModelAssets *assets, json_t **lock, Error *error);
 
-/* What the locks of models and of runs share: all but weights and data, and the weights. Reading those is collective,
- * and first checks a checkpoint's files unless they are `verified`. */
-json_t *lock_of_inputs(LockContext site, LockSubject subject, const Model *model, const ModelAssets *companions);
-MUST_CHECK bool lock_hash_weights(LockContext site, const ModelSource *source, const Model *model, bool verified,
+/* Returns the sections that the locks of models and of runs share: the build, the config, the tokenizer and the image
+ * processor. */
+json_t *lock_of_inputs(LockContext context, LockSubject subject, const Model *model, const ModelAssets *assets);
+
+/* Computes a lock's section for the weights. It first checks a checkpoint's files, unless they are `verified` already.
+ * Collective. */
+MUST_CHECK bool lock_hash_weights(LockContext context, const ModelSource *source, const Model *model, bool verified,
                                   json_t **weights, Error *error);

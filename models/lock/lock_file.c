@@ -1,3 +1,4 @@
+/* Checks a lock file's version and sections before anything is compared with it. */
 #include "models/lock/lock_file.h"
 
 #include "core/config/fields.h"
@@ -6,21 +7,21 @@
 typedef struct {
     int64_t version;
     LockSubject subject;
-} Heading;
+} LockHeader;
 
-static const Field version_field = {FIELD("format_version", FIELD_INTEGER, offsetof(Heading, version)), .min = 1,
+static const Field version_field = {FIELD("format_version", FIELD_INTEGER, offsetof(LockHeader, version)), .min = 1,
                                     .max = 1e18};
-static const Field subject_field = {FIELD("subject", FIELD_CHOICE, offsetof(Heading, subject)),
+static const Field subject_field = {FIELD("subject", FIELD_CHOICE, offsetof(LockHeader, subject)),
                                     .choices = lock_subject_names};
 
 enum { BUILD = 1 << LOCK_OF_BUILD, MODEL = 1 << LOCK_OF_MODEL, RUN = 1 << LOCK_OF_RUN, ANY = BUILD | MODEL | RUN };
 
-/* A lock that has lost a part would pass whatever that part had drifted to. */
+/* The sections that each subject requires. A lock that had lost one would pass any drift in it. */
 static const struct {
     const char *key;
-    int subjects;
+    int subjects; /* a bit for each LockSubject */
     bool is_map;
-} parts[] = {
+} sections[] = {
     {"source", ANY, true},        {"compiler", ANY, true},          {"libraries", ANY, true},
     {"gpu_libraries", ANY, true}, {"operator_versions", ANY, true}, {"config", MODEL | RUN, true},
     {"tokenizer", MODEL | RUN},   {"generation", MODEL, true},      {"weights", MODEL, true},
@@ -29,24 +30,25 @@ static const struct {
 
 static bool lock_validate(const char *path, const Node *root, Error *error)
 {
-    Heading heading = {0};
+    LockHeader header = {0};
     const Node *version = node_get(root, version_field.key);
     const Node *subject = node_get(root, subject_field.key);
-    if (version && !field_read(version, &version_field, &heading, error))
+    if (version && !field_read(version, &version_field, &header, error))
         return false;
-    if (heading.version > LOCK_FORMAT_VERSION)
+    if (header.version > LOCK_FORMAT_VERSION)
         return FAIL_INPUT(error, "%s has format_version %lld, and this MINX reads locks up to %d; use a newer MINX",
-                          path, (long long)heading.version, LOCK_FORMAT_VERSION);
+                          path, (long long)header.version, LOCK_FORMAT_VERSION);
     if (!version || !subject)
         return FAIL_INPUT(error, "%s is not a lock; give a run's " LOCK_FILE ", or one from minx-audit lock", path);
-    if (!field_read(subject, &subject_field, &heading, error))
+    if (!field_read(subject, &subject_field, &header, error))
         return false;
-    for (int i = 0; i < COUNT_OF(parts); i++) {
-        const Node *part = node_find(root, parts[i].key);
-        if (parts[i].subjects & 1 << heading.subject && !part)
-            return FAIL_INPUT(error, "%s lacks the key '%s'; restore it, or make a new lock", path, parts[i].key);
-        if (part && parts[i].is_map && part->kind != NODE_MAP)
-            return FAIL_NODE(part, error, "must be a map of keys");
+    for (int i = 0; i < COUNT_OF(sections); i++) {
+        const Node *section = node_find(root, sections[i].key);
+        bool is_required = sections[i].subjects & (1 << header.subject);
+        if (is_required && !section)
+            return FAIL_INPUT(error, "%s lacks the key '%s'; restore it, or make a new lock", path, sections[i].key);
+        if (section && sections[i].is_map && section->kind != NODE_MAP)
+            return FAIL_NODE(section, error, "must be a map of keys");
     }
     return true;
 }

@@ -1,7 +1,8 @@
-/* Reads locks, of this format and of earlier ones. */
+/* Reads lock files, in this format and in earlier ones. */
 #pragma once
 
 #include "models/lock/lock.h"
 
-/* `path` is a lock, or a run's folder. The lock that it gives has every part that its subject calls for. */
+/* Reads the lock at `path`, which may also be a run's folder. It fails unless the lock has every section that its
+ * subject calls for. */
 MUST_CHECK bool lock_read(Pool *pool, const char *path, json_t **lock, Error *error);

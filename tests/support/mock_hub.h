@@ -27,13 +27,14 @@ typedef struct {
     bool omits_error_codes; /* a missing file gets a plain 404, as on some mirrors */
     bool ignores_ranges;
     int64_t hang_up_after; /* storage hangs up after so many bytes of each body */
-    bool stalls;           /* in place of hanging up, it falls silent */
+    bool stalls;           /* it falls silent there, instead of hanging up */
 
-    /* So many requests, of those whose path holds `refused_path` if that is set, get `refusal`: a status, and any lines
-     * of headers. */
+    /* The next `refusals` requests get `refusal`, which is a status and any lines of headers. If `refused_path` is set,
+     * only requests whose path contains it do. */
     atomic_int refusals;
     const char *refusal, *refused_path;
 
+    /* These count what the hub and the storage have received or sent. `tokens` counts requests with a token. */
     atomic_int requests, api_requests, tokens, storage_requests, storage_tokens, storage_bytes;
 
     int listeners[2], ports[2];

@@ -1,3 +1,4 @@
+/* Reads generation_config.json as transformers does, and edits its list of EOS tokens. */
 #include "models/weights/assets/generation_config.h"
 
 #include "core/buffer.h"
@@ -5,10 +6,10 @@
 #include "core/config/json.h"
 #include "data/loss_mask/sft.h"
 
-#define START_KEY "decoder_start_token_id"
+#define DECODER_START_KEY "decoder_start_token_id"
 
-/* Before generation_config.json came, these stood in config.json, where transformers still finds them. */
-static const char *const config_keys[] = {
+/* Older models keep these keys in config.json, where transformers still looks for them. */
+static const char *const legacy_keys[] = {
     "max_length",
     "max_new_tokens",
     "min_length",
@@ -76,9 +77,9 @@ void generation_config_add_eos(json_t *generation, int32_t id)
 
 void generation_config_add_chat_eos(Pool *pool, json_t *generation, const Tokenizer *tokenizer)
 {
-    Tokens ends = sft_stop_tokens(pool, tokenizer);
-    for (int64_t i = 0; i < ends.count; i++)
-        generation_config_add_eos(generation, ends.ids[i]);
+    Tokens eos = sft_stop_tokens(pool, tokenizer);
+    for (int64_t i = 0; i < eos.count; i++)
+        generation_config_add_eos(generation, eos.ids[i]);
 }
 
 const Node *hf_config_get(const Node *config, const char *key)
@@ -86,8 +87,8 @@ const Node *hf_config_get(const Node *config, const char *key)
     return node_get(config, key) ? node_get(config, key) : node_get(node_get(config, "text_config"), key);
 }
 
-/* As integers, however they were spelt. A list stays one. */
-static bool ends_read(Pool *pool, const Node *node, json_t *generation, Error *error)
+/* Stores the EOS tokens as integers, however they were spelt. A list stays a list, even of one token. */
+static bool eos_tokens_read(Pool *pool, const Node *node, json_t *generation, Error *error)
 {
     Tokens ids;
     if (!token_ids_read(pool, node, &ids, error))
@@ -111,22 +112,23 @@ bool generation_config_load(Pool *pool, const ModelSource *source, json_t **gene
         return FAIL_INPUT(error, "%s must hold an object", path);
     if (root)
         *generation = json_own(pool, json_from_node(root));
-    for (int i = 0; !root && i < COUNT_OF(config_keys); i++)
-        if (hf_config_get(config, config_keys[i]))
-            json_object_set_new(*generation, config_keys[i], json_from_node(hf_config_get(config, config_keys[i])));
-    /* Given the file, transformers looks for this in no other place. */
+    for (int i = 0; !root && i < COUNT_OF(legacy_keys); i++)
+        if (hf_config_get(config, legacy_keys[i]))
+            json_object_set_new(*generation, legacy_keys[i], json_from_node(hf_config_get(config, legacy_keys[i])));
+    /* If generation_config.json exists, transformers looks for T5's start token nowhere else. */
     const Node *type = node_get(config, "model_type");
-    const Node *start = node_get(config, START_KEY);
-    if (type && type->text && strcmp(type->text, "t5") == 0 && !node_get(root, START_KEY))
-        json_object_set_new(*generation, START_KEY, start ? json_from_node(start) : json_integer(0));
-    /* A run with the byte tokenizer leaves the file out if only that ends a reply, whatever its config says. */
-    const Node *ends = node_get(root, EOS_TOKEN_KEY);
-    if (!ends && !source_uses_byte_tokenizer(source))
-        ends = hf_config_get(config, EOS_TOKEN_KEY);
-    return !ends || ends_read(pool, ends, *generation, error);
+    const Node *start = node_get(config, DECODER_START_KEY);
+    if (type && type->text && strcmp(type->text, "t5") == 0 && !node_get(root, DECODER_START_KEY))
+        json_object_set_new(*generation, DECODER_START_KEY, start ? json_from_node(start) : json_integer(0));
+    /* A run with the byte tokenizer omits the file if it has only the default EOS token, whatever config.json says. */
+    const Node *eos = node_get(root, EOS_TOKEN_KEY);
+    if (!eos && !source_uses_byte_tokenizer(source))
+        eos = hf_config_get(config, EOS_TOKEN_KEY);
+    return !eos || eos_tokens_read(pool, eos, *generation, error);
 }
 
-/* A model without a tokenizer is taken to be given its own, unless that is bytes. */
+/* Returns whether every id in `value` names the same token in both tokenizers. A model without a tokenizer is assumed
+ * to be given the one that it was trained with, unless it is given the byte tokenizer. */
 static bool ids_keep_meaning(const json_t *value, const Tokenizer *own, const Tokenizer *other)
 {
     for (size_t i = 0; i < json_array_size(value); i++)
@@ -151,9 +153,10 @@ void generation_config_inherit(json_t *generation, const Tokenizer *tokenizer, j
     json_object_foreach (inherited, key, value)
         if (strcmp(key, EOS_TOKEN_KEY) != 0 && (!key_holds_ids(key) || ids_keep_meaning(value, own, tokenizer)))
             json_object_set(generation, key, value);
-    json_t *ends = json_object_get(inherited, EOS_TOKEN_KEY);
-    for (size_t i = 0; i < (json_is_array(ends) ? json_array_size(ends) : json_is_integer(ends)); i++) {
-        const json_t *id = json_is_array(ends) ? json_array_get(ends, i) : ends;
+    json_t *eos = json_object_get(inherited, EOS_TOKEN_KEY);
+    size_t count = json_is_integer(eos) ? 1 : json_array_size(eos);
+    for (size_t i = 0; i < count; i++) {
+        const json_t *id = json_is_array(eos) ? json_array_get(eos, i) : eos;
         if (ids_keep_meaning(id, own, tokenizer))
             generation_config_add_eos(generation, (int32_t)json_integer_value(id));
     }

@@ -1,3 +1,4 @@
+/* Loads a model's tokenizer and generation config, and turns them back into files. */
 #include "models/weights/assets/model_assets.h"
 
 #include <string.h>
@@ -8,95 +9,102 @@
 #include "models/weights/assets/processor_config.h"
 #include "models/weights/checkpoint/run_folder.h"
 
-static bool tokenizer_adopt(Pool *pool, const char *name, TokenizerOptions use, ModelAssets *companions, Error *error)
+/* Opens the tokenizer, and starts a generation config with its BOS and EOS tokens. */
+static bool tokenizer_load(Pool *pool, const char *name, TokenizerOptions options, ModelAssets *assets, Error *error)
 {
-    Tokenizer *tokenizer = &companions->tokenizer;
-    *companions = (ModelAssets){.generation_config = json_own(pool, json_object())};
-    companions->has_tokenizer = tokenizer_open_with(pool, name, use, tokenizer, error);
-    if (!companions->has_tokenizer)
+    Tokenizer *tokenizer = &assets->tokenizer;
+    *assets = (ModelAssets){.generation_config = json_own(pool, json_object())};
+    assets->has_tokenizer = tokenizer_open_with(pool, name, options, tokenizer, error);
+    if (!assets->has_tokenizer)
         return false;
     if (tokenizer->prefix_token_id >= 0)
-        json_object_set_new(companions->generation_config, "bos_token_id", json_integer(tokenizer->prefix_token_id));
-    generation_config_add_eos(companions->generation_config, tokenizer->eos_token_id);
+        json_object_set_new(assets->generation_config, "bos_token_id", json_integer(tokenizer->prefix_token_id));
+    generation_config_add_eos(assets->generation_config, tokenizer->eos_token_id);
     return true;
 }
 
-/* Of the byte tokenizer's files, a checkpoint holds only the template. */
-static bool bytes_adopt(Pool *pool, const char *folder, TokenizerOptions use, ModelAssets *companions, Error *error)
+/* The byte tokenizer is built in, so a checkpoint holds only its chat template. */
+static bool byte_tokenizer_load(Pool *pool, const char *folder, TokenizerOptions options, ModelAssets *assets,
+                                Error *error)
 {
     const char *path = path_join(pool, folder, CHAT_TEMPLATE_FILE);
     Text template = {0};
-    if (!tokenizer_adopt(pool, TOKENIZER_BYTES, use, companions, error) ||
+    if (!tokenizer_load(pool, TOKENIZER_BYTES, options, assets, error) ||
         (!path_is_absent(path) && !text_read(pool, path, DOCUMENT_MAX_BYTES, &template, error)))
         return false;
     if (template.bytes)
-        tokenizer_set_chat_template(pool, &companions->tokenizer, template.bytes);
+        tokenizer_set_chat_template(pool, &assets->tokenizer, template.bytes);
     return true;
 }
 
-/* `model_type` is that of the model that they will serve, or NULL for the source's own. */
-static bool companions_read(Pool *pool, const ModelSource *source, const char *model_type, bool wanted,
-                            ModelAssets *companions, Error *error)
+/* `model_type` is that of the model that will use the assets, or NULL for the source's own. */
+static bool assets_load(Pool *pool, const ModelSource *source, const char *model_type, bool needs_tokenizer,
+                        ModelAssets *assets, Error *error)
 {
     const Node *manifest = source->checkpoint.manifest;
     const Node *own_type = node_get(source->config, "model_type");
-    TokenizerOptions use = {model_type || !own_type ? model_type : own_type->text, manifest || source->container};
+    if (!model_type && own_type)
+        model_type = own_type->text;
+    TokenizerOptions options = {.model_type = model_type, .ignore_model_config = manifest || source->container};
     const char *folder = source->folder[0] ? source->folder : ".";
-    *companions = (ModelAssets){.generation_config = json_own(pool, json_object())};
-    if (source_uses_byte_tokenizer(source) && !bytes_adopt(pool, folder, use, companions, error))
+    *assets = (ModelAssets){.generation_config = json_own(pool, json_object())};
+    if (source_uses_byte_tokenizer(source) && !byte_tokenizer_load(pool, folder, options, assets, error))
         return false;
-    if (!companions->has_tokenizer && tokenizer_exists_in(folder) &&
-        !tokenizer_adopt(pool, folder, use, companions, error) && wanted)
+    if (!assets->has_tokenizer && tokenizer_exists_in(folder) &&
+        !tokenizer_load(pool, folder, options, assets, error) && needs_tokenizer)
         return false;
-    if (!generation_config_load(pool, source, &companions->generation_config, error))
+    if (!generation_config_load(pool, source, &assets->generation_config, error))
         return false;
-    /* Training ends each document with it, whatever else the model's settings list. */
-    if (companions->has_tokenizer)
-        generation_config_add_eos(companions->generation_config, companions->tokenizer.eos_token_id);
-    /* A run that trained on conversations records its template's digest, but may not list what ended their turns. */
-    if (companions->has_tokenizer && node_get(node_get(manifest, "data"), "chat_sha256"))
-        generation_config_add_chat_eos(pool, companions->generation_config, &companions->tokenizer);
+    /* Training ends each document with the tokenizer's EOS token, whatever else the generation config lists. */
+    if (assets->has_tokenizer)
+        generation_config_add_eos(assets->generation_config, assets->tokenizer.eos_token_id);
+    /* A run that trained on conversations records its template's digest, but may not list the tokens that ended their
+     * turns. */
+    if (assets->has_tokenizer && node_get(node_get(manifest, "data"), "chat_sha256"))
+        generation_config_add_chat_eos(pool, assets->generation_config, &assets->tokenizer);
     return true;
 }
 
-bool model_assets_open(Pool *pool, const ModelSource *source, bool wanted, ModelAssets *companions, Error *error)
+bool model_assets_open(Pool *pool, const ModelSource *source, bool needs_tokenizer, ModelAssets *assets, Error *error)
 {
-    return companions_read(pool, source, NULL, wanted, companions, error);
+    return assets_load(pool, source, NULL, needs_tokenizer, assets, error);
 }
 
-bool model_assets_from_tokenizer_spec(Pool *pool, Log *log, TokenizerSpec wanted, ModelAssets *companions,
+bool model_assets_from_tokenizer_spec(Pool *pool, Log *log, TokenizerSpec spec, ModelAssets *assets,
                                       const char **pinned, Error *error)
 {
-    TokenizerOptions use = {wanted.model_type};
+    TokenizerOptions options = {spec.model_type};
     ModelSource source;
-    *pinned = wanted.name;
-    if (strcmp(wanted.name, TOKENIZER_BYTES) == 0)
-        return tokenizer_adopt(pool, wanted.name, use, companions, error);
-    if (!source_locate(pool, log, wanted.base, wanted.name, &source, error)) {
-        error_prefix(error, "there is no tokenizer '%s': ", wanted.name);
+    *pinned = spec.name;
+    if (strcmp(spec.name, TOKENIZER_BYTES) == 0)
+        return tokenizer_load(pool, spec.name, options, assets, error);
+    if (!source_locate(pool, log, spec.base, spec.name, &source, error)) {
+        error_prefix(error, "there is no tokenizer '%s': ", spec.name);
         return false;
     }
     *pinned = source_pinned_name(pool, &source);
-    use.ignore_model_config = path_is_container(source.folder);
+    options.ignore_model_config = path_is_container(source.folder);
     if (path_is_container(source.path) && !container_open(pool, source.path, &(Container){0}, error))
         return false;
     if (!path_is_folder(source.path) || !path_is_run_or_checkpoint(source.path))
-        return tokenizer_adopt(pool, source.path, use, companions, error);
-    return source_open(pool, log, wanted.base, wanted.name, NULL, &source, error) &&
-           companions_read(pool, &source, wanted.model_type, true, companions, error) &&
-           (companions->has_tokenizer || FAIL_INPUT(error, "%s holds no tokenizer", source.folder));
+        return tokenizer_load(pool, source.path, options, assets, error);
+    return source_open(pool, log, spec.base, spec.name, NULL, &source, error) &&
+           assets_load(pool, &source, spec.model_type, true, assets, error) &&
+           (assets->has_tokenizer || FAIL_INPUT(error, "%s holds no tokenizer", source.folder));
 }
 
-bool model_assets_from_tokenizer(Pool *pool, Log *log, const char *base, const char *name, ModelAssets *companions,
+bool model_assets_from_tokenizer(Pool *pool, Log *log, const char *base, const char *name, ModelAssets *assets,
                                  const char **pinned, Error *error)
 {
-    return model_assets_from_tokenizer_spec(pool, log, (TokenizerSpec){base, name}, companions, pinned, error);
+    return model_assets_from_tokenizer_spec(pool, log, (TokenizerSpec){base, name}, assets, pinned, error);
 }
 
-const char *model_assets_tokenizer_id(const ModelAssets *companions)
+const char *model_assets_tokenizer_id(const ModelAssets *assets)
 {
-    const Tokenizer *tokenizer = &companions->tokenizer;
-    return !companions->has_tokenizer ? NULL : tokenizer_is_bytes(tokenizer) ? TOKENIZER_BYTES : tokenizer->digest.hex;
+    const Tokenizer *tokenizer = &assets->tokenizer;
+    if (!assets->has_tokenizer)
+        return NULL;
+    return tokenizer_is_bytes(tokenizer) ? TOKENIZER_BYTES : tokenizer->digest.hex;
 }
 
 void checkpoint_assets_add_json(Pool *pool, CheckpointAssets *files, const char *name, const json_t *content)
@@ -105,31 +113,32 @@ void checkpoint_assets_add_json(Pool *pool, CheckpointAssets *files, const char 
     POOL_APPEND(pool, files->items, files->count, ((CheckpointAsset){name, {text, (int64_t)strlen(text)}}));
 }
 
-CheckpointAssets model_assets_hf_files(Pool *pool, const ModelAssets *companions)
+CheckpointAssets model_assets_hf_files(Pool *pool, const ModelAssets *assets)
 {
     CheckpointAssets files = {0};
-    processor_config_add_files(pool, companions, &files);
-    if (vision_is_classifier(companions->vision))
+    processor_config_add_files(pool, assets, &files);
+    if (vision_is_classifier(assets->vision))
         return files;
-    for (int i = 0; companions->has_tokenizer && i < companions->tokenizer.files.count; i++) {
-        TokenizerFile file = companions->tokenizer.files.items[i];
+    for (int i = 0; assets->has_tokenizer && i < assets->tokenizer.files.count; i++) {
+        TokenizerFile file = assets->tokenizer.files.items[i];
         POOL_APPEND(pool, files.items, files.count, ((CheckpointAsset){file.name, file.text}));
     }
-    checkpoint_assets_add_json(pool, &files, GENERATION_CONFIG_FILE, companions->generation_config);
+    checkpoint_assets_add_json(pool, &files, GENERATION_CONFIG_FILE, assets->generation_config);
     return files;
 }
 
-CheckpointAssets model_assets_checkpoint_files(Pool *pool, const ModelAssets *companions)
+CheckpointAssets model_assets_checkpoint_files(Pool *pool, const ModelAssets *assets)
 {
-    if (!companions->has_tokenizer || !tokenizer_is_bytes(&companions->tokenizer))
-        return model_assets_hf_files(pool, companions);
+    if (!assets->has_tokenizer || !tokenizer_is_bytes(&assets->tokenizer))
+        return model_assets_hf_files(pool, assets);
     CheckpointAssets files = {0};
-    processor_config_add_files(pool, companions, &files);
-    const char *template = companions->tokenizer.chat_template;
+    processor_config_add_files(pool, assets, &files);
+    const char *template = assets->tokenizer.chat_template;
     if (template)
         POOL_APPEND(pool, files.items, files.count, ((CheckpointAsset){CHAT_TEMPLATE_FILE, text_of(template)}));
-    if (json_object_size(companions->generation_config) > 1 ||
-        !json_is_integer(json_object_get(companions->generation_config, EOS_TOKEN_KEY)))
-        checkpoint_assets_add_json(pool, &files, GENERATION_CONFIG_FILE, companions->generation_config);
+    const json_t *config = assets->generation_config;
+    bool is_default = json_object_size(config) <= 1 && json_is_integer(json_object_get(config, EOS_TOKEN_KEY));
+    if (!is_default)
+        checkpoint_assets_add_json(pool, &files, GENERATION_CONFIG_FILE, assets->generation_config);
     return files;
 }

@@ -1,12 +1,14 @@
+/* Loads and saves a vision model's image processor. */
 #include "models/weights/assets/processor_config.h"
 
+/* Looks in `source`, unless that is NULL or an earlier source had the settings. */
 static bool settings_find(Pool *pool, const ModelSource *source, const Node **settings, Error *error)
 {
     return !source || *settings || image_processor_find(pool, source->folder, settings, error);
 }
 
 bool processor_config_load(Pool *pool, Log *log, const Model *model, const ModelSource *first,
-                           const ModelSource *second, ModelAssets *companions, Error *error)
+                           const ModelSource *second, ModelAssets *assets, Error *error)
 {
     const Node *settings = NULL;
     if (!model->vision)
@@ -18,20 +20,19 @@ bool processor_config_load(Pool *pool, Log *log, const Model *model, const Model
                    (second ? second : first)->name);
     Vision *vision = POOL_NEW(pool, Vision, 1);
     *vision = *model->vision;
-    companions->vision = vision;
+    assets->vision = vision;
     return image_processor_read(settings, vision->processor.kind, vision->processor.model_size, &vision->processor,
                                 error);
 }
 
-void processor_config_add_files(Pool *pool, const ModelAssets *companions, CheckpointAssets *files)
+void processor_config_add_files(Pool *pool, const ModelAssets *assets, CheckpointAssets *files)
 {
-    const Vision *vision = companions->vision;
+    const Vision *vision = assets->vision;
     if (!vision)
         return;
     checkpoint_assets_add_json(pool, files, IMAGE_PROCESSOR_FILE,
                                json_own(pool, image_processor_write(&vision->processor)));
-    Text token =
-        companions->has_tokenizer ? tokenizer_id_to_token(&companions->tokenizer, vision->image_token) : (Text){0};
+    Text token = assets->has_tokenizer ? tokenizer_id_to_token(&assets->tokenizer, vision->image_token) : (Text){0};
     if (vision_is_classifier(vision))
         return;
     json_t *config = json_pack("{s:s,s:o*,s:I,s:i,s:s}", "processor_class", "LlavaProcessor", "image_token",

@@ -1,3 +1,4 @@
+/* Checks a checkpoint's manifest for required keys, and its folder for unlisted assets. */
 #include "models/weights/checkpoint/manifest.h"
 
 #include <string.h>
@@ -9,10 +10,10 @@ static const char *const common_keys[] = {
     "started_from", "operator_versions", "layout", "hardware", "environment",     NULL,
 };
 
-/* Beside those that snapshot.c reads, these two may be null. */
+/* A trained checkpoint also needs these, though they may be null. train_checkpoint_read_manifest requires the rest. */
 static const char *const training_keys[] = {"forked_from", "parent", NULL};
 
-/* What a tokenizer, the settings for generation, an image processor or a container is looked for under. */
+/* The names under which loading looks for a tokenizer, a generation config, an image processor or a container. */
 static const char *const asset_names[] = {
     "config.json",
     "tokenizer.json",

@@ -1,3 +1,4 @@
+/* Names and lists the files in a run's folder. */
 #include "models/weights/checkpoint/run_folder.h"
 
 #include <stdlib.h>
@@ -38,11 +39,11 @@ bool run_list_checkpoints(Pool *pool, const char *run, CheckpointList *list, Err
             continue;
         /* Only names that MINX itself would write count: a user's "step-00000500-best" is left alone. */
         int64_t step = strtoll(names.items[i] + strlen(STEP_PREFIX), NULL, 10);
-        const char *ours = run_checkpoint_path(pool, run, step);
+        const char *canonical = run_checkpoint_path(pool, run, step);
         const char *path = path_join(pool, folder, names.items[i]);
-        if (strcmp(path, pool_format(pool, "%s" CHECKPOINT_PARTIAL_SUFFIX, ours)) == 0)
+        if (strcmp(path, pool_format(pool, "%s" CHECKPOINT_PARTIAL_SUFFIX, canonical)) == 0)
             POOL_APPEND(pool, list->partial.items, list->partial.count, path);
-        else if (strcmp(path, ours) != 0)
+        else if (strcmp(path, canonical) != 0)
             continue;
         else if (path_is_folder(path) && path_is_absent(path_join(pool, path, CHECKPOINT_MANIFEST)))
             POOL_APPEND(pool, list->without_manifest.items, list->without_manifest.count, path);
@@ -57,10 +58,10 @@ bool run_list_checkpoints(Pool *pool, const char *run, CheckpointList *list, Err
 bool path_is_run_or_checkpoint(const char *path)
 {
     Pool pool = {0};
-    bool holds = path_exists(path_join(&pool, path, CHECKPOINT_MANIFEST)) ||
+    bool found = path_exists(path_join(&pool, path, CHECKPOINT_MANIFEST)) ||
                  path_is_folder(path_join(&pool, path, CHECKPOINTS_FOLDER));
     pool_free(&pool);
-    return holds;
+    return found;
 }
 
 bool run_find_checkpoint(Pool *pool, const char *path, const char **checkpoint, Error *error)

@@ -1,4 +1,4 @@
-/* Where a run keeps its checkpoints, its metrics and its event files. */
+/* The layout of a run's output folder: checkpoints/step-NNNNNNNN, metrics.jsonl and TensorBoard's event files. */
 #pragma once
 
 #include "core/io/file.h"
@@ -7,27 +7,26 @@
 #define METRICS_FILE "metrics.jsonl"
 
 typedef struct {
-    int64_t *steps; /* of the complete checkpoints, ascending */
+    int64_t *steps; /* the steps of the complete checkpoints, ascending */
     int count;
     StringList partial;          /* paths that a killed save or removal left behind */
-    StringList without_manifest; /* folders without a manifest. MINX leaves none, so they are someone else's and are
-                                    never removed */
+    StringList without_manifest; /* MINX leaves no such folder, so it is someone else's and is never removed */
 } CheckpointList;
 
-/* Makes sure, before any work, that checkpoints can be written. */
+/* Creates the folder for checkpoints, so that a run which could not save fails before any work. */
 MUST_CHECK bool run_folder_create(const char *run, Error *error);
 
 const char *run_checkpoint_path(Pool *pool, const char *run, int64_t step);
 
-/* A run that does not exist yet has none. */
+/* Lists a run's checkpoints. A run that does not exist yet has none. */
 MUST_CHECK bool run_list_checkpoints(Pool *pool, const char *run, CheckpointList *list, Error *error);
 
-/* Whether a folder is a checkpoint, or a run's with a place for them. */
+/* Returns whether `path` is a checkpoint, or a folder that has a checkpoints/ folder. */
 bool path_is_run_or_checkpoint(const char *path);
 
-/* `path` is a checkpoint, or a run and so its newest checkpoint. */
+/* Finds the checkpoint that `path` stands for: itself, or the latest one if it is a run. */
 MUST_CHECK bool run_find_checkpoint(Pool *pool, const char *path, const char **checkpoint, Error *error);
 
-/* The event files that MINX wrote there, and a path for another that sorts after them. */
+/* Lists the event files that MINX wrote in the run. `*next` is a path for a new one that sorts after them. */
 MUST_CHECK bool run_list_tensorboard_files(Pool *pool, const char *run, StringList *paths, const char **next,
                                            Error *error);

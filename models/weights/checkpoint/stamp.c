@@ -1,3 +1,4 @@
+/* A checkpoint's stamp is the same identity of files by which the token cache notices changed data. */
 #include "models/weights/checkpoint/stamp.h"
 
 #include <string.h>

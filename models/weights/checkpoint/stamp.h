@@ -1,10 +1,11 @@
-/* A checkpoint is verified and then read, which for a large one lie minutes apart. */
+/* Detects that a checkpoint's files changed between being verified and being read, which for a large one lie minutes
+ * apart. */
 #pragma once
 
 #include "parallel/checkpoint/checkpoint.h"
 
-/* Changes whenever one of its files of tensors does, and reads none. */
+/* Returns a hash of the shard files' sizes and times. It changes whenever a file does, and reads no content. */
 Digest checkpoint_stamp(const Checkpoint *checkpoint);
 
-/* For after a read. If the stamp is no longer `*stamp`, it verifies the files again, and keeps the new one. */
+/* Call this after a read. If the stamp is no longer `*stamp`, it verifies the files again and stores the new stamp. */
 MUST_CHECK bool checkpoint_check_unchanged(const Checkpoint *checkpoint, Digest *stamp, Error *error);

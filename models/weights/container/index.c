@@ -50,6 +50,7 @@ static bool list_check(const Node *list, Error *error)
     return list->kind == NODE_LIST || FAIL_NODE(list, error, "must be a list");
 }
 
+/* Reads the index's `files` or its `assets`. Only assets have a digest here, since tensors have one for each region. */
 static bool files_read(Pool *pool, const Container *container, const Node *list, bool are_assets, ContainerFile **files,
                        Error *error)
 {
@@ -75,13 +76,13 @@ static bool files_read(Pool *pool, const Container *container, const Node *list,
 typedef struct {
     ContainerTensor tensor;
     int type;
-} Entry;
+} TensorEntry;
 
-#define AT(member) offsetof(Entry, tensor.member)
+#define AT(member) offsetof(TensorEntry, tensor.member)
 
 static const Field entry_fields[] = {
     {FIELD("name", FIELD_STRING, AT(name)), .required = true},
-    {FIELD("type", FIELD_CHOICE, offsetof(Entry, type)), .required = true, .choices = type_names},
+    {FIELD("type", FIELD_CHOICE, offsetof(TensorEntry, type)), .required = true, .choices = type_names},
     {FIELD("rows", FIELD_INTEGER, AT(rows)), .required = true, .min = 1, .max = 0x1p30},
     {FIELD("columns", FIELD_INTEGER, AT(columns)), .required = true, .min = 1, .max = 0x1p22},
     {FIELD("matrices", FIELD_INTEGER, AT(matrices)), .required = true, .min = 1, .max = 0x1p20},
@@ -107,26 +108,28 @@ static bool regions_check(const ContainerTensor *tensor, Error *error)
     return listed || FAIL_NODE(digests, error, "must list a digest for each of %lld regions", regions);
 }
 
-/* The tensors must cover each file from its start, so that no byte goes unchecked. `ends` says how far they do. */
+/* The tensors must cover each file without gaps, so that no byte goes unchecked. `ends` has, for each file, where its
+ * tensors so far end. */
 static bool tensor_read(const Container *container, const Node *node, int64_t *ends, ContainerTensor *tensor,
                         Error *error)
 {
-    Entry entry = {0};
+    TensorEntry entry = {0};
     if (!fields_read(node, entry_fields, &entry, error))
         return false;
     *tensor = entry.tensor;
     tensor->dtype = type_values[entry.type];
-    if (tensor->rows % tensor->matrices || (!tensor->in_panels && (tensor->matrices > 1 || tensor->dtype != DTYPE_F32)))
+    bool is_one_f32_matrix = tensor->matrices == 1 && tensor->dtype == DTYPE_F32;
+    if (tensor->rows % tensor->matrices || !(tensor->in_panels || is_one_f32_matrix))
         return FAIL_NODE(node, error, "is neither rows of floats nor a stack of equal matrices in panels");
     if (!regions_check(tensor, error))
         return false;
-    Range span = container_byte_range(tensor, (Range){0, container_shape(tensor).rows});
-    if (tensor->file >= container->file_count || range_end(span) > container->files[tensor->file].bytes)
+    Range bytes = container_byte_range(tensor, (Range){0, container_shape(tensor).rows});
+    if (tensor->file >= container->file_count || range_end(bytes) > container->files[tensor->file].bytes)
         return FAIL_NODE(node, error, "puts %s outside the container's files", tensor->name);
-    if (span.first != ends[tensor->file])
+    if (bytes.first != ends[tensor->file])
         return FAIL_NODE(node, error, "must put %s at byte %lld, after the tensor before it", tensor->name,
                          (long long)ends[tensor->file]);
-    ends[tensor->file] = range_end(span);
+    ends[tensor->file] = range_end(bytes);
     return true;
 }
 
@@ -144,7 +147,8 @@ const ContainerTensor *container_find(const Container *container, const char *na
 static bool tensors_read(Pool *pool, const Node *list, Container *container, Error *error)
 {
     int64_t *ends = POOL_NEW(pool, int64_t, container->file_count);
-    ContainerTensor *tensors = container->tensors = POOL_NEW(pool, ContainerTensor, list->count);
+    ContainerTensor *tensors = POOL_NEW(pool, ContainerTensor, list->count);
+    container->tensors = tensors;
     container->tensor_count = list->count;
     for (int i = 0; i < list->count; i++)
         if (!tensor_read(container, list->children[i], ends, &tensors[i], error))
@@ -183,21 +187,21 @@ static bool assets_verify(const Container *container, Error *error)
 typedef struct {
     int64_t version;
     const Node *files, *assets, *tensors, *stored_types;
-    const char *seal;
-} Index;
+    const char *self_digest;
+} IndexHeader;
 
 static const Field version_fields[] = {
-    {FIELD("format_version", FIELD_INTEGER, offsetof(Index, version)), .required = true, .min = 1, .max = 1e9},
+    {FIELD("format_version", FIELD_INTEGER, offsetof(IndexHeader, version)), .required = true, .min = 1, .max = 1e9},
     {0},
 };
 
 static const Field index_fields[] = {
-    {FIELD("format_version", FIELD_INTEGER, offsetof(Index, version)), .max = 1e9},
-    {FIELD("files", FIELD_NODE, offsetof(Index, files)), .required = true},
-    {FIELD("assets", FIELD_NODE, offsetof(Index, assets)), .required = true},
-    {FIELD("tensors", FIELD_NODE, offsetof(Index, tensors)), .required = true},
-    {FIELD("stored_types", FIELD_NODE, offsetof(Index, stored_types)), .required = true},
-    {FIELD(CONTAINER_SELF_DIGEST_KEY, FIELD_STRING, offsetof(Index, seal))},
+    {FIELD("format_version", FIELD_INTEGER, offsetof(IndexHeader, version)), .max = 1e9},
+    {FIELD("files", FIELD_NODE, offsetof(IndexHeader, files)), .required = true},
+    {FIELD("assets", FIELD_NODE, offsetof(IndexHeader, assets)), .required = true},
+    {FIELD("tensors", FIELD_NODE, offsetof(IndexHeader, tensors)), .required = true},
+    {FIELD("stored_types", FIELD_NODE, offsetof(IndexHeader, stored_types)), .required = true},
+    {FIELD(CONTAINER_SELF_DIGEST_KEY, FIELD_STRING, offsetof(IndexHeader, self_digest))},
     {0},
 };
 
@@ -210,26 +214,26 @@ Digest container_index_digest(const json_t *index)
     return digest;
 }
 
-/* The digest is of what was parsed, so the file cannot have changed between the two. Format 1 has no seal. */
-static bool seal_check(const char *path, const Index *index, Container *container, Error *error)
+/* Hashes what was parsed, and not the file, which could have changed in between. Format 1 has no digest of itself. */
+static bool self_digest_check(const char *path, const IndexHeader *index, Container *container, Error *error)
 {
     Pool pool = {0};
     json_t *content = json_own(&pool, json_from_node(container->index));
     json_object_del(content, CONTAINER_SELF_DIGEST_KEY);
     container->digest = container_index_digest(content);
     pool_free(&pool);
-    return (index->seal ? strcmp(index->seal, container->digest.hex) == 0 : index->version == 1) ||
-           FAIL_CORRUPT(error,
-                        "%s has changed since it was written: its " CONTAINER_SELF_DIGEST_KEY
-                        " is %s; copy or convert it again",
-                        path, index->seal ? "wrong" : "missing");
+    bool matches = index->self_digest ? strcmp(index->self_digest, container->digest.hex) == 0 : index->version == 1;
+    return matches || FAIL_CORRUPT(error,
+                                   "%s has changed since it was written: its " CONTAINER_SELF_DIGEST_KEY
+                                   " is %s; copy or convert it again",
+                                   path, index->self_digest ? "wrong" : "missing");
 }
 
 bool container_open(Pool *pool, const char *folder, Container *container, Error *error)
 {
     const char *path = path_join(pool, folder, CONTAINER_INDEX);
     Node *root = NULL;
-    Index index = {0};
+    IndexHeader index = {0};
     if (!json_read(pool, path, &root, error) || !fields_read_lenient(root, version_fields, &index, error))
         return false;
     if (index.version > CONTAINER_FORMAT_VERSION)
@@ -244,8 +248,8 @@ bool container_open(Pool *pool, const char *folder, Container *container, Error 
                              .asset_count = index.assets->count};
     bool ok = files_read(pool, container, index.files, false, &container->files, error) &&
               files_read(pool, container, index.assets, true, &container->assets, error) &&
-              tensors_read(pool, index.tensors, container, error) && seal_check(path, &index, container, error) &&
-              assets_verify(container, error);
+              tensors_read(pool, index.tensors, container, error) &&
+              self_digest_check(path, &index, container, error) && assets_verify(container, error);
     if (ok)
         region_tracker_init(container);
     return ok;

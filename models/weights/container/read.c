@@ -1,4 +1,4 @@
-/* Direct reads, which pass the page cache by. */
+/* Reads a container's rows by direct I/O, which bypasses the page cache. */
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -7,7 +7,7 @@
 
 #include "models/weights/container/regions.h"
 
-/* Reading a panel's columns alone pays if it leaves out this much. */
+/* Reading only some columns of each panel pays off if that skips at least so many bytes a panel. */
 enum { MIN_GAP_BYTES = 32 * KIB };
 
 typedef struct {
@@ -27,7 +27,7 @@ char *container_buffer_alloc(Pool *pool, int64_t bytes)
     mapping->bytes = (size_t)max_i64(1, bytes);
     mapping->memory = mmap(NULL, mapping->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     ASSERT(mapping->memory != MAP_FAILED);
-    /* A read into large pages reaches the disk in fewer pieces. */
+    /* A read into huge pages reaches the disk as fewer requests. */
     madvise(mapping->memory, mapping->bytes, MADV_HUGEPAGE);
     pool_defer(pool, mapping_release, mapping);
     return mapping->memory;
@@ -49,54 +49,57 @@ bool container_read_bytes(const ContainerFile *file, Range bytes, char *buffer, 
     return true;
 }
 
-/* `origin` is the place in the file of the buffer's start. */
-static bool piece_read(const ContainerFile *file, Range bytes, int64_t origin, ContainerRead *fetch, Error *error)
+/* Reads the aligned range around `bytes` to its position in the buffer, which starts at the file's offset `origin`. */
+static bool aligned_read(const ContainerFile *file, Range bytes, int64_t origin, ContainerRead *request, Error *error)
 {
     int64_t first = bytes.first - bytes.first % CONTAINER_ALIGNMENT;
     Range aligned = {first, round_up(range_end(bytes), CONTAINER_ALIGNMENT) - first};
-    fetch->bytes_read += aligned.count;
-    return container_read_bytes(file, aligned, fetch->buffer + (first - origin), error);
+    request->bytes_read += aligned.count;
+    return container_read_bytes(file, aligned, request->buffer + (first - origin), error);
 }
 
-/* Fills the view, which shows the file's bytes `span`. */
-static bool view_read(const ContainerFile *file, Range span, ContainerRead *fetch, Error *error)
+/* Fills the request's view, which shows the file's bytes `wanted`. A row-parallel rank reads only its own columns of
+ * each panel, and the quantization scales at the panel's start. */
+static bool view_read(const ContainerFile *file, Range wanted, ContainerRead *request, Error *error)
 {
-    Tensor view = fetch->view;
-    int64_t origin = span.first - span.first % CONTAINER_ALIGNMENT;
+    Tensor view = request->view;
+    int64_t origin = wanted.first - wanted.first % CONTAINER_ALIGNMENT;
     int64_t column_bytes = PANEL_ROWS * dtype_size(view.dtype);
-    if (!view.in_panels || (view.columns - fetch->columns.count) * column_bytes < MIN_GAP_BYTES)
-        return piece_read(file, span, origin, fetch, error);
+    if (!view.in_panels || (view.columns - request->columns.count) * column_bytes < MIN_GAP_BYTES)
+        return aligned_read(file, wanted, origin, request, error);
     for (int64_t row = 0; row < view.rows; row += PANEL_ROWS) {
-        int64_t first = span.first + panel_offset(view, row, fetch->columns.first) * dtype_size(view.dtype);
-        Range scales = {container_byte_range(fetch->tensor, (Range){fetch->rows.first + row}).first,
+        int64_t first = wanted.first + panel_offset(view, row, request->columns.first) * dtype_size(view.dtype);
+        Range scales = {container_byte_range(request->tensor, (Range){request->rows.first + row}).first,
                         tensor_scale_elements(view) * PANEL_ROWS};
-        if ((scales.count && !piece_read(file, scales, origin, fetch, error)) ||
-            !piece_read(file, (Range){first, fetch->columns.count * column_bytes}, origin, fetch, error))
+        if ((scales.count && !aligned_read(file, scales, origin, request, error)) ||
+            !aligned_read(file, (Range){first, request->columns.count * column_bytes}, origin, request, error))
             return false;
     }
     return true;
 }
 
-bool container_read_rows(const Container *container, ContainerRead *fetch, Error *error)
+bool container_read_rows(const Container *container, ContainerRead *request, Error *error)
 {
     ASSERT(container->verified);
-    const ContainerTensor *tensor = fetch->tensor;
+    const ContainerTensor *tensor = request->tensor;
     const ContainerFile *file = &container->files[tensor->file];
-    fetch->view = tensor_slice_rows(container_shape(tensor), fetch->rows);
-    Range span = {container_byte_range(tensor, fetch->rows).first, tensor_bytes(fetch->view)};
-    fetch->view.data = fetch->buffer + span.first % CONTAINER_ALIGNMENT;
-    Range regions = regions_of_rows(tensor, fetch->rows);
+    request->view = tensor_slice_rows(container_shape(tensor), request->rows);
+    Range wanted = {container_byte_range(tensor, request->rows).first, tensor_bytes(request->view)};
+    request->view.data = request->buffer + wanted.first % CONTAINER_ALIGNMENT;
+    Range regions = regions_of_rows(tensor, request->rows);
 
-    FileStamp before = 0;
-    FileStamp after = 0;
-    bool ok = container_file_stamp(file, &before, error);
-    if (ok && container_file_is_settled(container, file, before)) {
+    /* If the file is unchanged since its regions were verified, and stays so during the read, a plain read will do. */
+    FileStamp stamp_before = 0;
+    FileStamp stamp_after = 0;
+    bool ok = container_file_stamp(file, &stamp_before, error);
+    if (ok && container_file_is_settled(container, file, stamp_before)) {
         for (int64_t i = regions.first; ok && i < range_end(regions); i++)
-            ok = region_verify_once(container, (ContainerRegion){tensor, i}, before, error);
-        /* A write sets the times before its bytes can be read. */
-        ok = ok && view_read(file, span, fetch, error) && container_file_stamp(file, &after, error);
+            ok = region_verify_once(container, (ContainerRegion){tensor, i}, stamp_before, error);
+        /* A write updates the file's times before its bytes can be read, so the second stamp would show one. */
+        ok = ok && view_read(file, wanted, request, error) && container_file_stamp(file, &stamp_after, error);
     }
-    for (int64_t i = regions.first; ok && after != before && i < range_end(regions); i++)
-        ok = region_read_verified(container, (ContainerRegion){tensor, i}, span, fetch->view.data, error);
+    /* Otherwise each region is hashed as it is read. */
+    for (int64_t i = regions.first; ok && stamp_after != stamp_before && i < range_end(regions); i++)
+        ok = region_read_verified(container, (ContainerRegion){tensor, i}, wanted, request->view.data, error);
     return ok;
 }

@@ -1,3 +1,4 @@
+/* Hashes regions, and tracks which of them have passed. */
 #include "models/weights/container/regions.h"
 
 #include <errno.h>
@@ -8,54 +9,58 @@
 
 #include "core/math/random.h"
 
-/* A piece for each reading thread is within any budget's headroom. */
-enum { PIECE_BYTES = 1 * MIB, REGION_LOCKS = 16 };
+/* One chunk for each reading thread fits in the headroom of any memory budget. */
+enum { CHUNK_BYTES = 1 * MIB, REGION_LOCKS = 16 };
 
-/* The tick of the coarsest file system's clock. */
+/* This is the tick of the coarsest file system's clock. */
 #define SETTLING_SECONDS 2.0
 
 typedef struct {
     FileStamp opened, latest;
-    double latest_since;
+    double latest_since; /* when this process first saw the latest stamp */
 } FileHistory;
 
 struct RegionTracker {
     pthread_mutex_t files_lock;
     FileHistory *files;
     pthread_mutex_t region_locks[REGION_LOCKS]; /* so that threads which need the same region check it once */
-    _Atomic FileStamp *regions;                 /* under which each was last found sound */
-    int64_t *first_regions;                     /* of each tensor, in that list */
+    _Atomic FileStamp *regions;                 /* [region of any tensor]: the stamp under which it last passed */
+    int64_t *first_regions;                     /* [tensor]: the index of its first region in `regions` */
 };
 
 void region_tracker_init(Container *container)
 {
     Pool *pool = container->pool;
-    RegionTracker *soundness = container->region_tracker = POOL_NEW(pool, RegionTracker, 1);
-    pthread_mutex_init(&soundness->files_lock, NULL);
+    RegionTracker *tracker = POOL_NEW(pool, RegionTracker, 1);
+    container->region_tracker = tracker;
+    pthread_mutex_init(&tracker->files_lock, NULL);
     for (int i = 0; i < REGION_LOCKS; i++)
-        pthread_mutex_init(&soundness->region_locks[i], NULL);
-    soundness->files = POOL_NEW(pool, FileHistory, container->file_count);
-    soundness->first_regions = POOL_NEW(pool, int64_t, container->tensor_count);
+        pthread_mutex_init(&tracker->region_locks[i], NULL);
+    tracker->files = POOL_NEW(pool, FileHistory, container->file_count);
+    tracker->first_regions = POOL_NEW(pool, int64_t, container->tensor_count);
     int64_t count = 0;
-    for (int i = 0; i < container->tensor_count; count += container->tensors[i++].region_digests->count)
-        soundness->first_regions[i] = count;
-    soundness->regions = pool_alloc(pool, count, sizeof *soundness->regions);
+    for (int i = 0; i < container->tensor_count; i++) {
+        tracker->first_regions[i] = count;
+        count += container->tensors[i].region_digests->count;
+    }
+    tracker->regions = pool_alloc(pool, count, sizeof *tracker->regions);
 }
 
 static FileStamp status_stamp(const struct stat *status)
 {
-    const int64_t facts[] = {(int64_t)status->st_ino, status->st_size,        status->st_mtim.tv_sec,
-                             status->st_mtim.tv_nsec, status->st_ctim.tv_sec, status->st_ctim.tv_nsec};
+    const int64_t values[] = {(int64_t)status->st_ino, status->st_size,        status->st_mtim.tv_sec,
+                              status->st_mtim.tv_nsec, status->st_ctim.tv_sec, status->st_ctim.tv_nsec};
     FileStamp stamp = 0;
-    for (int i = 0; i < COUNT_OF(facts); i++)
-        stamp = random_bits(stamp, (uint64_t)facts[i]);
+    for (int i = 0; i < COUNT_OF(values); i++)
+        stamp = random_bits(stamp, (uint64_t)values[i]);
     return stamp;
 }
 
 /* A write in the same tick of the file system's clock as the last one would leave the times as they are. */
 void container_file_settle(const Container *container, const ContainerFile *file)
 {
-    struct timespec now, changed = file->status.st_ctim;
+    struct timespec now;
+    struct timespec changed = file->status.st_ctim;
     clock_gettime(CLOCK_REALTIME, &now);
     double tick = changed.tv_nsec ? 0.02 : SETTLING_SECONDS;
     double age = (double)(now.tv_sec - changed.tv_sec) + 1e-9 * (double)(now.tv_nsec - changed.tv_nsec);
@@ -75,17 +80,17 @@ bool container_file_stamp(const ContainerFile *file, FileStamp *stamp, Error *er
 
 bool container_file_is_settled(const Container *container, const ContainerFile *file, FileStamp stamp)
 {
-    RegionTracker *soundness = container->region_tracker;
-    FileHistory *history = &soundness->files[file - container->files];
+    RegionTracker *tracker = container->region_tracker;
+    FileHistory *history = &tracker->files[file - container->files];
     if (stamp == history->opened)
         return true;
-    pthread_mutex_lock(&soundness->files_lock);
+    pthread_mutex_lock(&tracker->files_lock);
     if (stamp != history->latest) {
         history->latest = stamp;
         history->latest_since = clock_seconds();
     }
     bool is_settled = clock_seconds() - history->latest_since > SETTLING_SECONDS;
-    pthread_mutex_unlock(&soundness->files_lock);
+    pthread_mutex_unlock(&tracker->files_lock);
     return is_settled;
 }
 
@@ -96,8 +101,8 @@ Range region_byte_range(ContainerRegion region)
         tensor, range_chunk(container_shape(tensor).rows, region.index * tensor->region_rows, tensor->region_rows));
 }
 
-/* The record goes, so that the next start finds the damage before it does any work. */
-static bool damage_report(const Container *container, ContainerRegion region, Error *error)
+/* Also removes the record of the verification, so that the next start finds the damage before it does any work. */
+static bool corruption_report(const Container *container, ContainerRegion region, Error *error)
 {
     const ContainerFile *file = &container->files[region.tensor->file];
     Range span = region_byte_range(region);
@@ -118,36 +123,35 @@ bool region_read_verified(const Container *container, ContainerRegion region, Ra
 {
     Pool pool = {0};
     Range span = region_byte_range(region);
-    char *passage = container_buffer_alloc(&pool, min_i64(PIECE_BYTES, span.count));
+    char *staging = container_buffer_alloc(&pool, min_i64(CHUNK_BYTES, span.count));
     Sha256 hash = sha256_init();
     bool ok = true;
-    for (int64_t first = span.first; ok && first < range_end(span); first += PIECE_BYTES) {
-        Range piece = range_chunk(range_end(span), first, PIECE_BYTES);
-        Range kept = range_intersect(piece, wanted);
-        ok = container_read_bytes(&container->files[region.tensor->file], piece, passage, error);
-        sha256_update(&hash, passage, piece.count);
-        if (kept.count)
-            memcpy(buffer + (kept.first - wanted.first), passage + (kept.first - first), (size_t)kept.count);
+    for (int64_t first = span.first; ok && first < range_end(span); first += CHUNK_BYTES) {
+        Range chunk = range_chunk(range_end(span), first, CHUNK_BYTES);
+        Range overlap = range_intersect(chunk, wanted);
+        ok = container_read_bytes(&container->files[region.tensor->file], chunk, staging, error);
+        sha256_update(&hash, staging, chunk.count);
+        if (overlap.count)
+            memcpy(buffer + (overlap.first - wanted.first), staging + (overlap.first - first), (size_t)overlap.count);
     }
     Digest digest = sha256_final(&hash);
     pool_free(&pool);
     return ok && (strcmp(digest.hex, region.tensor->region_digests->children[region.index]->text) == 0 ||
-                  damage_report(container, region, error));
+                  corruption_report(container, region, error));
 }
 
 bool region_verify_once(const Container *container, ContainerRegion region, FileStamp stamp, Error *error)
 {
-    RegionTracker *soundness = container->region_tracker;
-    int64_t number = soundness->first_regions[region.tensor - container->tensors] + region.index;
-    if (soundness->regions[number] == stamp)
+    RegionTracker *tracker = container->region_tracker;
+    int64_t number = tracker->first_regions[region.tensor - container->tensors] + region.index;
+    if (tracker->regions[number] == stamp)
         return true;
-    pthread_mutex_t *lock = &soundness->region_locks[number % REGION_LOCKS];
+    pthread_mutex_t *lock = &tracker->region_locks[number % REGION_LOCKS];
     pthread_mutex_lock(lock);
-    char nothing = 0;
-    bool ok =
-        soundness->regions[number] == stamp || region_read_verified(container, region, (Range){0}, &nothing, error);
+    char unused = 0;
+    bool ok = tracker->regions[number] == stamp || region_read_verified(container, region, (Range){0}, &unused, error);
     if (ok)
-        soundness->regions[number] = stamp;
+        tracker->regions[number] = stamp;
     pthread_mutex_unlock(lock);
     return ok;
 }

@@ -1,5 +1,6 @@
-/* Checks every byte of a container, and keeps a record of that in the user's cache. A record names the index and the
- * identity of each open file. It only spares a later start the wait, and vouches for no byte. */
+/* Verifies every byte of a container, and keeps a record of that in the user's cache. A record names the index and the
+ * inode and times of each open file. It only spares a later start the wait: regions are still checked when first
+ * read. */
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -9,21 +10,16 @@
 #include "core/number.h"
 #include "models/weights/container/regions.h"
 
-/* Enough to keep a disk and the hashing busy. */
+/* So many threads keep both a disk and the hashing busy. */
 enum { THREADS = 4 };
-
-static void file_close(void *file)
-{
-    close(((ContainerFile *)file)->descriptor);
-}
 
 static bool file_open(Pool *pool, ContainerFile *file, Error *error)
 {
-    /* A pipe in the file's place must not hold the program up. */
+    /* O_NONBLOCK keeps a pipe in the file's place from hanging the program. */
     file->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file->descriptor < 0)
         return FAIL_INPUT(error, "cannot open %s: %s", file->path, strerror(errno));
-    pool_defer(pool, file_close, file);
+    descriptor_own(pool, file->descriptor);
     if (fstat(file->descriptor, &file->status) != 0 || !S_ISREG(file->status.st_mode))
         return FAIL_CORRUPT(error, "%s is not a plain file", file->path);
     file->is_direct = fcntl(file->descriptor, F_SETFL, O_DIRECT) == 0;
@@ -37,11 +33,12 @@ static const char *record_text(Pool *pool, const Container *container)
 {
     Buffer lines = {0};
     for (const ContainerFile *file = container->files; file < container->files + container->file_count; file++) {
-        const struct stat *is = &file->status;
-        const char *line = pool_format(
-            pool, "device %llu inode %llu size %lld modified %lld.%09ld changed %lld.%09ld\n",
-            (unsigned long long)is->st_dev, (unsigned long long)is->st_ino, (long long)is->st_size,
-            (long long)is->st_mtim.tv_sec, is->st_mtim.tv_nsec, (long long)is->st_ctim.tv_sec, is->st_ctim.tv_nsec);
+        const struct stat *status = &file->status;
+        const char *line =
+            pool_format(pool, "device %llu inode %llu size %lld modified %lld.%09ld changed %lld.%09ld\n",
+                        (unsigned long long)status->st_dev, (unsigned long long)status->st_ino,
+                        (long long)status->st_size, (long long)status->st_mtim.tv_sec, status->st_mtim.tv_nsec,
+                        (long long)status->st_ctim.tv_sec, status->st_ctim.tv_nsec);
         buffer_append(&lines, text_of(line));
     }
     pool_defer(pool, free, lines.bytes);
@@ -58,11 +55,11 @@ static bool region_verify(const Container *container, ContainerRegion region, Er
 {
     const ContainerFile *file = &container->files[region.tensor->file];
     FileStamp stamp = 0;
-    char nothing = 0;
+    char unused = 0;
     return container_file_stamp(file, &stamp, error) &&
            (container_file_is_settled(container, file, stamp)
                 ? region_verify_once(container, region, stamp, error)
-                : region_read_verified(container, region, (Range){0}, &nothing, error));
+                : region_read_verified(container, region, (Range){0}, &unused, error));
 }
 
 static void progress_show(Log *log, int64_t done, int64_t total)
@@ -73,7 +70,7 @@ static void progress_show(Log *log, int64_t done, int64_t total)
                  number_format_size(done).text, number_format_size(total).text);
 }
 
-/* `log` shows the progress, or is NULL. */
+/* Verifies regions in parallel. `log` shows a progress bar, or is NULL. */
 static bool regions_verify(Log *log, const Container *container, const ContainerRegion *regions, int64_t count,
                            Error *error)
 {
@@ -83,14 +80,15 @@ static bool regions_verify(Log *log, const Container *container, const Container
     _Atomic bool ok = true;
 #pragma omp parallel for schedule(dynamic) num_threads(THREADS) if (count > 1)
     for (int64_t i = 0; i < count; i++) {
-        Error own;
-        bool sound = !ok || region_verify(container, regions[i], &own);
+        Error region_error;
+        bool passed = !ok || region_verify(container, regions[i], &region_error);
 #pragma omp critical(verification)
-        if (ok && !sound) {
+        if (ok && !passed) {
             ok = false;
-            *error = own;
+            *error = region_error;
         } else if (ok && log) {
-            progress_show(log, done += region_byte_range(regions[i]).count, total);
+            done += region_byte_range(regions[i]).count;
+            progress_show(log, done, total);
         }
     }
     return ok;
@@ -99,11 +97,11 @@ static bool regions_verify(Log *log, const Container *container, const Container
 bool container_verify_rows(const Container *container, const ContainerTensor *tensor, Range rows, Error *error)
 {
     Pool pool = {0};
-    Range numbers = regions_of_rows(tensor, rows);
-    ContainerRegion *regions = POOL_NEW(&pool, ContainerRegion, numbers.count);
-    for (int64_t i = 0; i < numbers.count; i++)
-        regions[i] = (ContainerRegion){tensor, numbers.first + i};
-    bool ok = regions_verify(NULL, container, regions, numbers.count, error);
+    Range indices = regions_of_rows(tensor, rows);
+    ContainerRegion *regions = POOL_NEW(&pool, ContainerRegion, indices.count);
+    for (int64_t i = 0; i < indices.count; i++)
+        regions[i] = (ContainerRegion){tensor, indices.first + i};
+    bool ok = regions_verify(NULL, container, regions, indices.count, error);
     pool_free(&pool);
     return ok;
 }
@@ -120,17 +118,17 @@ static bool tensors_verify(Pool *pool, Log *log, const Container *container, Err
     return !regions || regions_verify(log, container, regions, count, error);
 }
 
-static void record_keep(Pool *pool, Log *log, const char *path, const char *text)
+static void record_save(Pool *pool, Log *log, const char *path, const char *text)
 {
     Error error = {.message = "there is no home folder"};
+    bool saved = path && folder_create(path_parent(pool, path), &error) &&
+                 file_write_atomic(path, text, (int64_t)strlen(text), &error);
     /* Another process may have been quicker. */
-    if (!(path && folder_create(path_parent(pool, path), &error) &&
-          file_write_atomic(path, text, (int64_t)strlen(text), &error)) &&
-        !record_exists(pool, path, text))
+    if (!saved && !record_exists(pool, path, text))
         log_notice(log, "the container will be verified again next time, since %s; set XDG_CACHE_HOME", error.message);
 }
 
-bool container_verify(Log *log, Container *container, ContainerVerifyMode verification, Error *error)
+bool container_verify(Log *log, Container *container, ContainerVerifyMode mode, Error *error)
 {
     if (container->verified)
         return true;
@@ -148,12 +146,12 @@ bool container_verify(Log *log, Container *container, ContainerVerifyMode verifi
     Pool scratch = {0};
     const char *text = record_text(&scratch, container);
     const char *folder = path_in_user_cache(&scratch, "minx/verified");
-    const char *path = container->record_path =
-        folder ? path_join(container->pool, folder, sha256_of(text, (int64_t)strlen(text)).hex) : NULL;
-    bool recorded = verification == VERIFY_UNLESS_RECORDED && record_exists(&scratch, path, text);
+    const char *path = folder ? path_join(container->pool, folder, sha256_of(text, (int64_t)strlen(text)).hex) : NULL;
+    container->record_path = path;
+    bool recorded = mode == VERIFY_UNLESS_RECORDED && record_exists(&scratch, path, text);
     container->verified = recorded || tensors_verify(&scratch, log, container, error);
     if (container->verified && !recorded)
-        record_keep(&scratch, log, path, text);
+        record_save(&scratch, log, path, text);
     pool_free(&scratch);
     return container->verified;
 }

@@ -12,13 +12,13 @@ typedef struct {
     FILE *file;
     Error *error;
     Pickle *pickle;
-    int64_t bytes, steps; /* so far */
+    int64_t bytes, steps; /* read and executed so far */
     Pickled **stack, **memo;
     int depth, capacity, memo_count;
     int marks[MAX_MARKS], mark_count;
-    int64_t number; /* the operand of the current opcode */
-    const char *text;
-} Machine;
+    int64_t number;   /* the current opcode's numeric operand */
+    const char *text; /* and its text operand, or "" */
+} Unpickler;
 
 static const Pickled nothing = {.text = ""};
 
@@ -35,40 +35,41 @@ const Pickled *pickled_find(const Pickled *dict, const char *key)
     return &nothing;
 }
 
-static bool machine_expect(const Machine *machine, bool condition)
+static bool unpickler_expect(const Unpickler *unpickler, bool condition)
 {
     return condition ||
-           FAIL_INPUT(machine->error, "its pickle is damaged or cut short at byte %lld", (long long)machine->bytes);
+           FAIL_INPUT(unpickler->error, "its pickle is damaged or cut short at byte %lld", (long long)unpickler->bytes);
 }
 
-static bool machine_afford(Machine *machine, int64_t bytes, int64_t steps)
+/* Counts `steps` more operations, and fails if those or `bytes` more bytes would exceed the limits. */
+static bool unpickler_check_limits(Unpickler *unpickler, int64_t bytes, int64_t steps)
 {
-    machine->steps += steps;
-    return (bytes >= 0 && bytes <= MAX_HEADER_BYTES - machine->bytes && machine->steps <= MAX_HEADER_VALUES) ||
-           FAIL_INPUT(machine->error, "its pickle exceeds the limit of %d MiB or %s operations",
+    unpickler->steps += steps;
+    return (bytes >= 0 && bytes <= MAX_HEADER_BYTES - unpickler->bytes && unpickler->steps <= MAX_HEADER_VALUES) ||
+           FAIL_INPUT(unpickler->error, "its pickle exceeds the limit of %d MiB or %s operations",
                       (int)(MAX_HEADER_BYTES / MIB), number_format_count(MAX_HEADER_VALUES).text);
 }
 
-static bool machine_read(Machine *machine, void *bytes, int64_t count)
+static bool unpickler_read(Unpickler *unpickler, void *bytes, int64_t count)
 {
-    int64_t found = (int64_t)fread(bytes, 1, (size_t)count, machine->file);
-    machine->bytes += found;
-    return machine_expect(machine, found == count);
+    int64_t found = (int64_t)fread(bytes, 1, (size_t)count, unpickler->file);
+    unpickler->bytes += found;
+    return unpickler_expect(unpickler, found == count);
 }
 
-static bool stack_push(Machine *machine, Pickled *value)
+static bool stack_push(Unpickler *unpickler, Pickled *value)
 {
-    if (machine->depth == machine->capacity)
-        machine->stack = pool_grow(machine->pool, machine->stack, machine->capacity++, sizeof(Pickled *));
-    machine->stack[machine->depth++] = value;
+    if (unpickler->depth == unpickler->capacity)
+        unpickler->stack = pool_grow(unpickler->pool, unpickler->stack, unpickler->capacity++, sizeof(Pickled *));
+    unpickler->stack[unpickler->depth++] = value;
     return true;
 }
 
-static Pickled *stack_create(Machine *machine, PickledKind kind, const char *text)
+static Pickled *stack_create(Unpickler *unpickler, PickledKind kind, const char *text)
 {
-    Pickled *value = POOL_NEW(machine->pool, Pickled, 1);
+    Pickled *value = POOL_NEW(unpickler->pool, Pickled, 1);
     *value = (Pickled){.kind = kind, .text = text};
-    stack_push(machine, value);
+    stack_push(unpickler, value);
     return value;
 }
 
@@ -78,91 +79,95 @@ static void pickled_append(Pool *pool, Pickled *list, const Pickled *item)
     list->items[list->count++] = item;
 }
 
-/* An opcode's action gets the values that it took off the stack, which last until it pushes. */
+/* An opcode's action gets the values that were popped for it. They are valid until it pushes. */
 typedef struct {
     Pickled **items;
     int count;
     PickledKind kind; /* from the opcode's row */
-} Taken;
+} Popped;
 
-static bool do_value(Machine *machine, Taken taken)
+static bool do_value(Unpickler *unpickler, Popped popped)
 {
-    Pickled value = {.kind = taken.kind, .text = machine->text};
-    value.integer = taken.kind == PICKLED_INTEGER ? machine->number : 0;
-    for (int i = 0; i < taken.count; i++)
-        pickled_append(machine->pool, &value, taken.items[i]);
-    *stack_create(machine, taken.kind, "") = value;
+    Pickled value = {.kind = popped.kind, .text = unpickler->text};
+    value.integer = popped.kind == PICKLED_INTEGER ? unpickler->number : 0;
+    for (int i = 0; i < popped.count; i++)
+        pickled_append(unpickler->pool, &value, popped.items[i]);
+    *stack_create(unpickler, popped.kind, "") = value;
     return true;
 }
 
-static bool do_true(Machine *machine, Taken taken)
+static bool do_true(Unpickler *unpickler, Popped popped)
 {
-    machine->number = 1;
-    return do_value(machine, taken);
+    unpickler->number = 1;
+    return do_value(unpickler, popped);
 }
 
-static bool do_signed(Machine *machine, Taken taken)
+static bool do_signed(Unpickler *unpickler, Popped popped)
 {
-    machine->number = (int32_t)machine->number;
-    return do_value(machine, taken);
+    unpickler->number = (int32_t)unpickler->number;
+    return do_value(unpickler, popped);
 }
 
-static bool do_long(Machine *machine, Taken taken)
+/* LONG1 is a little-endian integer in two's complement. One too large for int64 is kept only as bytes. */
+static bool do_long(Unpickler *unpickler, Popped popped)
 {
-    int64_t length = machine->number;
+    int64_t length = unpickler->number;
     if (length > 8)
-        return stack_create(machine, PICKLED_OTHER, machine->text);
-    machine->number = length && machine->text[length - 1] & 0x80 ? -1 : 0;
-    memcpy(&machine->number, machine->text, (size_t)length);
-    return do_value(machine, taken);
+        return stack_create(unpickler, PICKLED_OTHER, unpickler->text);
+    bool is_negative = length && (unpickler->text[length - 1] & 0x80);
+    unpickler->number = is_negative ? -1 : 0;
+    memcpy(&unpickler->number, unpickler->text, (size_t)length);
+    return do_value(unpickler, popped);
 }
 
-static bool do_extend(Machine *machine, Taken taken)
+static bool do_extend(Unpickler *unpickler, Popped popped)
 {
-    Pickled *container = machine->stack[machine->depth - 1];
-    if (!machine_expect(machine, container->kind == taken.kind && (taken.kind != PICKLED_DICT || taken.count % 2 == 0)))
+    Pickled *container = unpickler->stack[unpickler->depth - 1];
+    if (!unpickler_expect(unpickler,
+                          container->kind == popped.kind && (popped.kind != PICKLED_DICT || popped.count % 2 == 0)))
         return false;
-    for (int i = 0; i < taken.count; i++)
-        pickled_append(machine->pool, container, taken.items[i]);
+    for (int i = 0; i < popped.count; i++)
+        pickled_append(unpickler->pool, container, popped.items[i]);
     return true;
 }
 
-static bool do_nothing(Machine *machine, Taken taken)
+static bool do_nothing(Unpickler *unpickler, Popped popped)
 {
     return true;
 }
 
-static bool do_mark(Machine *machine, Taken taken)
+static bool do_mark(Unpickler *unpickler, Popped popped)
 {
-    if (machine->mark_count == MAX_MARKS)
-        return FAIL_INPUT(machine->error, "its pickle nests deeper than the limit of %d", MAX_MARKS);
-    machine->marks[machine->mark_count++] = machine->depth;
+    if (unpickler->mark_count == MAX_MARKS)
+        return FAIL_INPUT(unpickler->error, "its pickle nests deeper than the limit of %d", MAX_MARKS);
+    unpickler->marks[unpickler->mark_count++] = unpickler->depth;
     return true;
 }
 
-static bool do_put(Machine *machine, Taken taken)
+static bool do_put(Unpickler *unpickler, Popped popped)
 {
-    if (!machine_expect(machine, machine->number <= machine->steps))
+    if (!unpickler_expect(unpickler, unpickler->number <= unpickler->steps))
         return false;
-    while (machine->memo_count <= machine->number)
-        machine->memo = pool_grow(machine->pool, machine->memo, machine->memo_count++, sizeof(Pickled *));
-    machine->memo[machine->number] = machine->stack[machine->depth - 1];
+    while (unpickler->memo_count <= unpickler->number)
+        unpickler->memo = pool_grow(unpickler->pool, unpickler->memo, unpickler->memo_count++, sizeof(Pickled *));
+    unpickler->memo[unpickler->number] = unpickler->stack[unpickler->depth - 1];
     return true;
 }
 
-static bool do_memoize(Machine *machine, Taken taken)
+static bool do_memoize(Unpickler *unpickler, Popped popped)
 {
-    machine->number = machine->memo_count;
-    return do_put(machine, taken);
+    unpickler->number = unpickler->memo_count;
+    return do_put(unpickler, popped);
 }
 
-static bool do_get(Machine *machine, Taken taken)
+static bool do_get(Unpickler *unpickler, Popped popped)
 {
-    return machine_expect(machine, machine->number < machine->memo_count && machine->memo[machine->number]) &&
-           stack_push(machine, machine->memo[machine->number]);
+    return unpickler_expect(unpickler,
+                            unpickler->number < unpickler->memo_count && unpickler->memo[unpickler->number]) &&
+           stack_push(unpickler, unpickler->memo[unpickler->number]);
 }
 
-/* All that a pickle may name besides types of elements, and what stands for the result of calling it. */
+/* The allowlist: all that a pickle may name besides dtypes, and the kind of value that calling it gives. */
 static const struct Callable {
     const char *name;
     PickledKind result;
@@ -190,165 +195,168 @@ static const struct Callable *callable_find(const char *name)
     return NULL;
 }
 
-static bool line_read(Machine *machine, char *line)
+static bool line_read(Unpickler *unpickler, char *line)
 {
-    for (int i = 0; i < MAX_NAME_BYTES && machine_read(machine, &line[i], 1); i++) {
+    for (int i = 0; i < MAX_NAME_BYTES && unpickler_read(unpickler, &line[i], 1); i++) {
         if (line[i] == '\n') {
             line[i] = '\0';
             return true;
         }
     }
-    return machine_expect(machine, false);
+    return unpickler_expect(unpickler, false);
 }
 
-static bool do_global(Machine *machine, Taken taken)
+/* GLOBAL has the module and the name on two lines after it, and STACK_GLOBAL pops them. */
+static bool do_global(Unpickler *unpickler, Popped popped)
 {
     char module[MAX_NAME_BYTES], member[MAX_NAME_BYTES];
-    if (!taken.count && !(line_read(machine, module) && line_read(machine, member)))
+    if (!popped.count && !(line_read(unpickler, module) && line_read(unpickler, member)))
         return false;
     const char *name =
-        pool_format(machine->pool, "%.*s.%.*s", MAX_NAME_BYTES, taken.count ? taken.items[0]->text : module,
-                    MAX_NAME_BYTES, taken.count ? taken.items[1]->text : member);
+        pool_format(unpickler->pool, "%.*s.%.*s", MAX_NAME_BYTES, popped.count ? popped.items[0]->text : module,
+                    MAX_NAME_BYTES, popped.count ? popped.items[1]->text : member);
     if (!callable_find(name) && !file_dtype_by_name(name))
-        return FAIL_INPUT(machine->error,
+        return FAIL_INPUT(unpickler->error,
                           "its pickle names '%s', which is neither a dense tensor nor a plain container, so it is "
                           "refused and nothing in it ran; save only model.state_dict(), or use safetensors",
                           name);
-    return stack_create(machine, PICKLED_GLOBAL, name);
+    return stack_create(unpickler, PICKLED_GLOBAL, name);
 }
 
-static bool do_call(Machine *machine, Taken taken)
+static bool do_call(Unpickler *unpickler, Popped popped)
 {
-    const Pickled *arguments = taken.items[1];
+    const Pickled *arguments = popped.items[1];
     const Pickled *first = pickled_item(arguments, 0);
-    const struct Callable *callable = callable_find(taken.items[0]->text);
-    if (!callable || taken.items[0]->kind != PICKLED_GLOBAL || arguments->kind != PICKLED_LIST || !arguments->count) {
+    const struct Callable *callable = callable_find(popped.items[0]->text);
+    if (!callable || popped.items[0]->kind != PICKLED_GLOBAL || arguments->kind != PICKLED_LIST || !arguments->count) {
         bool empty = callable && callable->result == PICKLED_DICT;
-        return machine_expect(machine, empty) && stack_create(machine, PICKLED_DICT, "");
+        return unpickler_expect(unpickler, empty) && stack_create(unpickler, PICKLED_DICT, "");
     }
     if (callable->unwraps)
-        return stack_push(machine, (Pickled *)first);
-    Pickled *result = stack_create(machine, callable->result, callable->name);
+        return stack_push(unpickler, (Pickled *)first);
+    Pickled *result = stack_create(unpickler, callable->result, callable->name);
     if (result->kind == PICKLED_TENSOR)
         *result = (Pickled){
             .kind = PICKLED_TENSOR, .count = arguments->count, .items = arguments->items, .text = callable->name};
     /* Python 2 passed an OrderedDict its pairs. */
     for (int i = 0; result->kind == PICKLED_DICT && i < 2 * first->count; i++)
-        pickled_append(machine->pool, result, pickled_item(first->items[i / 2], i % 2));
-    return machine_afford(machine, 0, result->kind == PICKLED_DICT ? result->count : 0);
+        pickled_append(unpickler->pool, result, pickled_item(first->items[i / 2], i % 2));
+    return unpickler_check_limits(unpickler, 0, result->kind == PICKLED_DICT ? result->count : 0);
 }
 
-static bool do_storage(Machine *machine, Taken taken)
+static bool do_storage(Unpickler *unpickler, Popped popped)
 {
-    Pickled id = *taken.items[0];
-    Pickled *storage = stack_create(machine, PICKLED_STORAGE, "");
+    Pickled id = *popped.items[0];
+    Pickled *storage = stack_create(unpickler, PICKLED_STORAGE, "");
     *storage = (Pickled){.kind = PICKLED_STORAGE, .count = id.count, .items = id.items, .text = ""};
-    pickled_append(machine->pool, &machine->pickle->storages, storage);
+    pickled_append(unpickler->pool, &unpickler->pickle->storages, storage);
     return true;
 }
 
-static bool do_stop(Machine *machine, Taken taken)
+static bool do_stop(Unpickler *unpickler, Popped popped)
 {
-    machine->pickle->root = taken.items[0];
+    unpickler->pickle->root = popped.items[0];
     return true;
 }
 
 enum { TO_MARK = -1 };
 
 typedef struct {
-    bool (*act)(Machine *machine, Taken taken);
+    bool (*action)(Unpickler *unpickler, Popped popped);
     PickledKind kind;
-    int operand;  /* the bytes of a number after the opcode */
-    bool counted; /* that number is the length of a text after it */
-    int takes;    /* values off the stack */
-    bool peeks;   /* at the value below those */
+    int number_bytes; /* the size of a number that follows the opcode */
+    bool has_text;    /* that number is the length of a text that follows it */
+    int pops;         /* how many values it pops, or TO_MARK */
+    bool peeks;       /* it also uses the value below those, and leaves it there */
 } Opcode;
 
 static const Opcode opcodes[256] = {
-    [0x80] = {.act = do_nothing, .operand = 1},                                         /* PROTO */
-    [0x95] = {.act = do_nothing, .operand = 8},                                         /* FRAME */
-    ['.'] = {.act = do_stop, .takes = 1},                                               /* STOP */
-    ['('] = {do_mark},                                                                  /* MARK */
-    ['N'] = {do_value, PICKLED_OTHER},                                                  /* NONE */
-    ['G'] = {do_value, PICKLED_OTHER, 8},                                               /* BINFLOAT */
-    ['C'] = {.act = do_value, .kind = PICKLED_OTHER, .operand = 1, .counted = true},    /* SHORT_BINBYTES */
-    ['B'] = {.act = do_value, .kind = PICKLED_OTHER, .operand = 4, .counted = true},    /* BINBYTES */
-    [0x88] = {do_true, PICKLED_INTEGER},                                                /* NEWTRUE */
-    [0x89] = {do_value, PICKLED_INTEGER},                                               /* NEWFALSE */
-    ['K'] = {do_value, PICKLED_INTEGER, 1},                                             /* BININT1 */
-    ['M'] = {do_value, PICKLED_INTEGER, 2},                                             /* BININT2 */
-    ['J'] = {do_signed, PICKLED_INTEGER, 4},                                            /* BININT */
-    [0x8a] = {.act = do_long, .kind = PICKLED_INTEGER, .operand = 1, .counted = true},  /* LONG1 */
-    ['U'] = {.act = do_value, .kind = PICKLED_TEXT, .operand = 1, .counted = true},     /* SHORT_BINSTRING */
-    ['T'] = {.act = do_value, .kind = PICKLED_TEXT, .operand = 4, .counted = true},     /* BINSTRING */
-    [0x8c] = {.act = do_value, .kind = PICKLED_TEXT, .operand = 1, .counted = true},    /* SHORT_BINUNICODE */
-    ['X'] = {.act = do_value, .kind = PICKLED_TEXT, .operand = 4, .counted = true},     /* BINUNICODE */
-    [')'] = {do_value, PICKLED_LIST},                                                   /* EMPTY_TUPLE */
-    [0x85] = {.act = do_value, .kind = PICKLED_LIST, .takes = 1},                       /* TUPLE1 */
-    [0x86] = {.act = do_value, .kind = PICKLED_LIST, .takes = 2},                       /* TUPLE2 */
-    [0x87] = {.act = do_value, .kind = PICKLED_LIST, .takes = 3},                       /* TUPLE3 */
-    ['t'] = {.act = do_value, .kind = PICKLED_LIST, .takes = TO_MARK},                  /* TUPLE */
-    [']'] = {do_value, PICKLED_LIST},                                                   /* EMPTY_LIST */
-    [0x8f] = {do_value, PICKLED_LIST},                                                  /* EMPTY_SET */
-    ['}'] = {do_value, PICKLED_DICT},                                                   /* EMPTY_DICT */
-    ['a'] = {.act = do_extend, .kind = PICKLED_LIST, .takes = 1, .peeks = true},        /* APPEND */
-    ['e'] = {.act = do_extend, .kind = PICKLED_LIST, .takes = TO_MARK, .peeks = true},  /* APPENDS */
-    [0x90] = {.act = do_extend, .kind = PICKLED_LIST, .takes = TO_MARK, .peeks = true}, /* ADDITEMS */
-    ['s'] = {.act = do_extend, .kind = PICKLED_DICT, .takes = 2, .peeks = true},        /* SETITEM */
-    ['u'] = {.act = do_extend, .kind = PICKLED_DICT, .takes = TO_MARK, .peeks = true},  /* SETITEMS */
-    ['q'] = {.act = do_put, .operand = 1, .peeks = true},                               /* BINPUT */
-    ['r'] = {.act = do_put, .operand = 4, .peeks = true},                               /* LONG_BINPUT */
-    [0x94] = {.act = do_memoize, .peeks = true},                                        /* MEMOIZE */
-    ['h'] = {.act = do_get, .operand = 1},                                              /* BINGET */
-    ['j'] = {.act = do_get, .operand = 4},                                              /* LONG_BINGET */
-    ['c'] = {do_global},                                                                /* GLOBAL */
-    [0x93] = {.act = do_global, .takes = 2},                                            /* STACK_GLOBAL */
-    ['R'] = {.act = do_call, .takes = 2},                                               /* REDUCE */
-    ['b'] = {.act = do_nothing, .takes = 1, .peeks = true}, /* BUILD, which sets attributes */
-    ['Q'] = {.act = do_storage, .takes = 1},                /* BINPERSID */
+    [0x80] = {.action = do_nothing, .number_bytes = 1},                                         /* PROTO */
+    [0x95] = {.action = do_nothing, .number_bytes = 8},                                         /* FRAME */
+    ['.'] = {.action = do_stop, .pops = 1},                                                     /* STOP */
+    ['('] = {do_mark},                                                                          /* MARK */
+    ['N'] = {do_value, PICKLED_OTHER},                                                          /* NONE */
+    ['G'] = {do_value, PICKLED_OTHER, 8},                                                       /* BINFLOAT */
+    ['C'] = {.action = do_value, .kind = PICKLED_OTHER, .number_bytes = 1, .has_text = true},   /* SHORT_BINBYTES */
+    ['B'] = {.action = do_value, .kind = PICKLED_OTHER, .number_bytes = 4, .has_text = true},   /* BINBYTES */
+    [0x88] = {do_true, PICKLED_INTEGER},                                                        /* NEWTRUE */
+    [0x89] = {do_value, PICKLED_INTEGER},                                                       /* NEWFALSE */
+    ['K'] = {do_value, PICKLED_INTEGER, 1},                                                     /* BININT1 */
+    ['M'] = {do_value, PICKLED_INTEGER, 2},                                                     /* BININT2 */
+    ['J'] = {do_signed, PICKLED_INTEGER, 4},                                                    /* BININT */
+    [0x8a] = {.action = do_long, .kind = PICKLED_INTEGER, .number_bytes = 1, .has_text = true}, /* LONG1 */
+    ['U'] = {.action = do_value, .kind = PICKLED_TEXT, .number_bytes = 1, .has_text = true},    /* SHORT_BINSTRING */
+    ['T'] = {.action = do_value, .kind = PICKLED_TEXT, .number_bytes = 4, .has_text = true},    /* BINSTRING */
+    [0x8c] = {.action = do_value, .kind = PICKLED_TEXT, .number_bytes = 1, .has_text = true},   /* SHORT_BINUNICODE */
+    ['X'] = {.action = do_value, .kind = PICKLED_TEXT, .number_bytes = 4, .has_text = true},    /* BINUNICODE */
+    [')'] = {do_value, PICKLED_LIST},                                                           /* EMPTY_TUPLE */
+    [0x85] = {.action = do_value, .kind = PICKLED_LIST, .pops = 1},                             /* TUPLE1 */
+    [0x86] = {.action = do_value, .kind = PICKLED_LIST, .pops = 2},                             /* TUPLE2 */
+    [0x87] = {.action = do_value, .kind = PICKLED_LIST, .pops = 3},                             /* TUPLE3 */
+    ['t'] = {.action = do_value, .kind = PICKLED_LIST, .pops = TO_MARK},                        /* TUPLE */
+    [']'] = {do_value, PICKLED_LIST},                                                           /* EMPTY_LIST */
+    [0x8f] = {do_value, PICKLED_LIST},                                                          /* EMPTY_SET */
+    ['}'] = {do_value, PICKLED_DICT},                                                           /* EMPTY_DICT */
+    ['a'] = {.action = do_extend, .kind = PICKLED_LIST, .pops = 1, .peeks = true},              /* APPEND */
+    ['e'] = {.action = do_extend, .kind = PICKLED_LIST, .pops = TO_MARK, .peeks = true},        /* APPENDS */
+    [0x90] = {.action = do_extend, .kind = PICKLED_LIST, .pops = TO_MARK, .peeks = true},       /* ADDITEMS */
+    ['s'] = {.action = do_extend, .kind = PICKLED_DICT, .pops = 2, .peeks = true},              /* SETITEM */
+    ['u'] = {.action = do_extend, .kind = PICKLED_DICT, .pops = TO_MARK, .peeks = true},        /* SETITEMS */
+    ['q'] = {.action = do_put, .number_bytes = 1, .peeks = true},                               /* BINPUT */
+    ['r'] = {.action = do_put, .number_bytes = 4, .peeks = true},                               /* LONG_BINPUT */
+    [0x94] = {.action = do_memoize, .peeks = true},                                             /* MEMOIZE */
+    ['h'] = {.action = do_get, .number_bytes = 1},                                              /* BINGET */
+    ['j'] = {.action = do_get, .number_bytes = 4},                                              /* LONG_BINGET */
+    ['c'] = {do_global},                                                                        /* GLOBAL */
+    [0x93] = {.action = do_global, .pops = 2},                                                  /* STACK_GLOBAL */
+    ['R'] = {.action = do_call, .pops = 2},                                                     /* REDUCE */
+    ['b'] = {.action = do_nothing, .pops = 1, .peeks = true}, /* BUILD, which sets attributes */
+    ['Q'] = {.action = do_storage, .pops = 1},                /* BINPERSID */
 };
 
-static bool operand_read(Machine *machine, const Opcode *opcode)
+static bool operand_read(Unpickler *unpickler, const Opcode *opcode)
 {
-    machine->number = 0;
-    machine->text = "";
-    if (!machine_read(machine, &machine->number, opcode->operand) ||
-        !machine_afford(machine, opcode->counted ? machine->number : 0, 1))
+    unpickler->number = 0;
+    unpickler->text = "";
+    if (!unpickler_read(unpickler, &unpickler->number, opcode->number_bytes) ||
+        !unpickler_check_limits(unpickler, opcode->has_text ? unpickler->number : 0, 1))
         return false;
-    if (!opcode->counted)
+    if (!opcode->has_text)
         return true;
-    char *text = POOL_NEW(machine->pool, char, machine->number + 1);
-    machine->text = text;
-    return machine_read(machine, text, machine->number);
+    char *text = POOL_NEW(unpickler->pool, char, unpickler->number + 1);
+    unpickler->text = text;
+    return unpickler_read(unpickler, text, unpickler->number);
 }
 
-static bool machine_step(Machine *machine)
+static bool unpickler_step(Unpickler *unpickler)
 {
     uint8_t code = 0;
-    if (!machine_read(machine, &code, 1))
+    if (!unpickler_read(unpickler, &code, 1))
         return false;
     const Opcode *opcode = &opcodes[code];
-    if (!opcode->act)
-        return FAIL_INPUT(machine->error, "its pickle has opcode 0x%02x at byte %lld, which no state dict needs", code,
-                          (long long)machine->bytes - 1);
-    if (!operand_read(machine, opcode) || !machine_expect(machine, opcode->takes != TO_MARK || machine->mark_count))
+    if (!opcode->action)
+        return FAIL_INPUT(unpickler->error, "its pickle has opcode 0x%02x at byte %lld, which no state dict needs",
+                          code, (long long)unpickler->bytes - 1);
+    if (!operand_read(unpickler, opcode) ||
+        !unpickler_expect(unpickler, opcode->pops != TO_MARK || unpickler->mark_count))
         return false;
-    int first = opcode->takes == TO_MARK ? machine->marks[--machine->mark_count] : machine->depth - opcode->takes;
-    int floor = machine->mark_count ? machine->marks[machine->mark_count - 1] : 0;
-    if (!machine_expect(machine, first - opcode->peeks >= floor))
+    int first = opcode->pops == TO_MARK ? unpickler->marks[--unpickler->mark_count] : unpickler->depth - opcode->pops;
+    int floor = unpickler->mark_count ? unpickler->marks[unpickler->mark_count - 1] : 0;
+    int lowest_used = opcode->peeks ? first - 1 : first;
+    if (!unpickler_expect(unpickler, lowest_used >= floor))
         return false;
-    Taken taken = {machine->stack + first, machine->depth - first, opcode->kind};
-    machine->depth = first;
-    return opcode->act(machine, taken);
+    Popped popped = {unpickler->stack + first, unpickler->depth - first, opcode->kind};
+    unpickler->depth = first;
+    return opcode->action(unpickler, popped);
 }
 
 bool pickle_read(Pool *pool, FILE *file, Pickle *pickle, Error *error)
 {
     *pickle = (Pickle){.storages = {.kind = PICKLED_LIST, .text = ""}};
-    Machine machine = {
+    Unpickler unpickler = {
         .pool = pool, .file = file, .error = error, .pickle = pickle, .stack = POOL_NEW(pool, Pickled *, 1)};
     while (!pickle->root)
-        if (!machine_step(&machine))
+        if (!unpickler_step(&unpickler))
             return false;
     return true;
 }

@@ -20,7 +20,8 @@ static void integer_pickle(FILE *pickle, int64_t value)
     fwrite(&value, value > INT32_MAX ? 8 : 4, 1, pickle);
 }
 
-/* dict[name] = _rebuild_tensor_v2(storage, 0, shape, strides, False, OrderedDict()). pickle.c names the opcodes. */
+/* Pickles dict[name] = _rebuild_tensor_v2(storage, 0, shape, strides, False, OrderedDict()). The table in pickle.c
+ * names the opcodes. */
 static void tensor_pickle(FILE *pickle, const StoredTensor *tensor, const char *key)
 {
     text_pickle(pickle, tensor->name);
@@ -47,50 +48,50 @@ static void tensor_pickle(FILE *pickle, const StoredTensor *tensor, const char *
           pickle);
 }
 
-static Text state_dict_pickle(const TensorFileWriter *writing)
+static Text state_dict_pickle(const TensorFileWriter *writer)
 {
     char *bytes = NULL;
     size_t size = 0;
     FILE *pickle = open_memstream(&bytes, &size);
     ASSERT(pickle);
     fputs("\x80\x02}", pickle);
-    for (int i = 0; i < writing->count; i++)
-        tensor_pickle(pickle, &writing->tensors[i], pool_format(writing->pool, "%d", i));
+    for (int i = 0; i < writer->count; i++)
+        tensor_pickle(pickle, &writer->tensors[i], pool_format(writer->pool, "%d", i));
     fputs(".", pickle);
     ASSERT(fclose(pickle) == 0);
-    pool_defer(writing->pool, free, bytes);
+    pool_defer(writer->pool, free, bytes);
     return (Text){bytes, (int64_t)size};
 }
 
 typedef struct {
-    const TensorFileWriter *writing;
+    const TensorFileWriter *writer;
     zip_t *zip;
-    int64_t offset; /* at which the next entry's header will lie */
-    Error error;    /* of the stream */
+    int64_t offset; /* where the next entry's header will lie */
+    Error error;    /* from the stream's `produce` */
 } Archive;
 
 typedef struct {
     Archive *archive;
     int tensor;
     int64_t size, done;
-    Text piece; /* what libzip has not taken yet; at first, all of an entry that is no tensor */
+    Text pending; /* bytes that libzip has not taken yet; at first, all of an entry that is no tensor */
 } Entry;
 
-static int64_t entry_pull(Entry *entry, void *bytes, int64_t most)
+static int64_t entry_pull(Entry *entry, void *bytes, int64_t max_bytes)
 {
     if (entry->done == entry->size)
         return 0;
-    if (!entry->piece.size && !tensor_writer_next_chunk(entry->archive->writing, entry->tensor, entry->done,
-                                                        &entry->piece, &entry->archive->error))
+    if (!entry->pending.size && !tensor_writer_next_chunk(entry->archive->writer, entry->tensor, entry->done,
+                                                          &entry->pending, &entry->archive->error))
         return -1;
-    int64_t count = min_i64(most, entry->piece.size);
-    memcpy(bytes, entry->piece.bytes, (size_t)count);
-    entry->piece = (Text){entry->piece.bytes + count, entry->piece.size - count};
+    int64_t count = min_i64(max_bytes, entry->pending.size);
+    memcpy(bytes, entry->pending.bytes, (size_t)count);
+    entry->pending = (Text){entry->pending.bytes + count, entry->pending.size - count};
     entry->done += count;
     return count;
 }
 
-static zip_int64_t entry_serve(void *context, void *data, zip_uint64_t length, zip_source_cmd_t command)
+static zip_int64_t entry_source_callback(void *context, void *data, zip_uint64_t length, zip_source_cmd_t command)
 {
     Entry *entry = context;
     zip_stat_t *status = data;
@@ -100,7 +101,8 @@ static zip_int64_t entry_serve(void *context, void *data, zip_uint64_t length, z
     case ZIP_SOURCE_READ:
         return entry_pull(entry, data, (int64_t)length);
     case ZIP_SOURCE_STAT:
-        status->size = status->comp_size = (uint64_t)entry->size;
+        status->size = (uint64_t)entry->size;
+        status->comp_size = status->size;
         status->comp_method = ZIP_CM_STORE;
         status->valid |= ZIP_STAT_SIZE | ZIP_STAT_COMP_SIZE | ZIP_STAT_COMP_METHOD;
         return sizeof *status;
@@ -115,6 +117,7 @@ static zip_int64_t entry_serve(void *context, void *data, zip_uint64_t length, z
 static bool entry_add(Archive *archive, const char *name, Entry entry)
 {
     enum { HEADER_BYTES = 30, FIELD_BYTES = 4, ZIP64_BYTES = 20, ALIGNMENT = 64, PADDING_ID = 0x4246 };
+    /* A fixed time, in MS-DOS's format, keeps the file reproducible. */
     enum { NOON = 12 << 11, FIRST_OF_1980 = 1 << 5 | 1 };
     static const uint8_t zeros[ALIGNMENT];
     int64_t unpadded = archive->offset + HEADER_BYTES + (int64_t)strlen(name) + FIELD_BYTES +
@@ -124,8 +127,9 @@ static bool entry_add(Archive *archive, const char *name, Entry entry)
 
     zip_t *zip = archive->zip;
     entry.archive = archive;
-    Entry *kept = memcpy(POOL_NEW(archive->writing->pool, Entry, 1), &entry, sizeof entry);
-    zip_source_t *source = zip_source_function(zip, entry_serve, kept);
+    Entry *copy = POOL_NEW(archive->writer->pool, Entry, 1);
+    *copy = entry;
+    zip_source_t *source = zip_source_function(zip, entry_source_callback, copy);
     uint64_t index = (uint64_t)zip_get_num_entries(zip, 0);
     if (!source || zip_file_add(zip, name, source, 0) < 0) {
         zip_source_free(source);
@@ -138,26 +142,26 @@ static bool entry_add(Archive *archive, const char *name, Entry entry)
 
 static bool text_add(Archive *archive, const char *name, Text text)
 {
-    return entry_add(archive, name, (Entry){.size = text.size, .piece = text});
+    return entry_add(archive, name, (Entry){.size = text.size, .pending = text});
 }
 
-bool torch_zip_write(const TensorFileWriter *writing, Error *error)
+bool torch_zip_write(const TensorFileWriter *writer, Error *error)
 {
     int code = 0;
-    Archive archive = {writing, zip_open(writing->path, ZIP_CREATE | ZIP_TRUNCATE, &code)};
+    Archive archive = {writer, zip_open(writer->path, ZIP_CREATE | ZIP_TRUNCATE, &code)};
     if (!archive.zip)
-        return FAIL_WRITE(writing, error, "something that is not a writable file has this name");
-    bool ok = text_add(&archive, "archive/data.pkl", state_dict_pickle(writing)) &&
+        return FAIL_WRITE(writer, error, "something that is not a writable file has this name");
+    bool ok = text_add(&archive, "archive/data.pkl", state_dict_pickle(writer)) &&
               text_add(&archive, "archive/byteorder", (Text){"little", 6});
-    for (int i = 0; ok && i < writing->count; i++)
-        ok = entry_add(&archive, pool_format(writing->pool, "archive/data/%d", i),
-                       (Entry){.tensor = i, .size = stored_bytes(&writing->tensors[i])});
+    for (int i = 0; ok && i < writer->count; i++)
+        ok = entry_add(&archive, pool_format(writer->pool, "archive/data/%d", i),
+                       (Entry){.tensor = i, .size = stored_bytes(&writer->tensors[i])});
     if (ok && text_add(&archive, "archive/version", (Text){"3\n", 2}) && zip_close(archive.zip) == 0)
         return true;
     if (archive.error.kind)
         *error = archive.error;
     else
-        (void)FAIL_WRITE(writing, error, zip_strerror(archive.zip));
+        (void)FAIL_WRITE(writer, error, zip_strerror(archive.zip));
     zip_discard(archive.zip);
     return false;
 }

@@ -1,4 +1,4 @@
-/* What the writers of the formats share. Each creates one file, from some consecutive tensors of a stream. */
+/* What the writers of the file formats share. Each creates one file, from some consecutive tensors of a stream. */
 #pragma once
 
 #include "core/io/file.h"
@@ -8,18 +8,18 @@ typedef struct {
     Pool *pool; /* freed after this file */
     const char *path;
     const TensorStream *stream;
-    const StoredTensor *tensors; /* among the stream's */
+    const StoredTensor *tensors; /* this file's, among the stream's */
     int count;
-    float *buffer;
+    float *buffer; /* holds one chunk */
 } TensorFileWriter;
 
-MUST_CHECK bool safetensors_write(const TensorFileWriter *writing, Error *error);
-MUST_CHECK bool torch_zip_write(const TensorFileWriter *writing, Error *error);
+MUST_CHECK bool safetensors_write(const TensorFileWriter *writer, Error *error);
+MUST_CHECK bool torch_zip_write(const TensorFileWriter *writer, Error *error);
 
 int64_t stored_bytes(const StoredTensor *tensor);
 
-/* The bytes of `tensors[index]` that follow the `done` bytes of its earlier pieces. They last until the next call. */
-MUST_CHECK bool tensor_writer_next_chunk(const TensorFileWriter *writing, int index, int64_t done, Text *piece,
+/* Produces the bytes of `tensors[index]` that follow its first `done`. They are valid until the next call. */
+MUST_CHECK bool tensor_writer_next_chunk(const TensorFileWriter *writer, int index, int64_t done, Text *chunk,
                                          Error *error);
 
-#define FAIL_WRITE(writing, error, cause) FAIL_RUN(error, "cannot write %s: %s", (writing)->path, cause)
+#define FAIL_WRITE(writer, error, cause) FAIL_RUN(error, "cannot write %s: %s", (writer)->path, cause)

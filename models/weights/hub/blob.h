@@ -1,11 +1,11 @@
-/* The contents of the cache's files, each named by its digest. Any number of processes may store or check one at once.
- */
+/* Blobs hold the content of the cache's files, each named by its digest. Any number of processes may download or check
+ * one at once. */
 #pragma once
 
 #include "core/log.h"
 #include "models/weights/hub/cache.h"
 
-/* Completes the open file, whose path is for messages. */
+/* Appends to the open file whatever it still lacks. `path` is for messages. */
 typedef bool HubDownload(void *context, int descriptor, const char *path, Error *error);
 
 typedef struct {
@@ -13,13 +13,14 @@ typedef struct {
     Log *log;
     const char *file; /* its name in the snapshot */
 
-    /* For storing. */
+    /* Only hub_blob_store needs the rest. */
     const char *digest;
     HubDownload *download;
     void *context;
 } HubBlob;
 
-/* Downloads it, unless it is here already, and links it into the snapshot. Only content with its digest gets a name. */
+/* Downloads the blob, unless it is cached already, and links it into the snapshot. Only content that has the expected
+ * digest gets the blob's name. */
 MUST_CHECK bool hub_blob_store(const HubBlob *blob, Error *error);
 
 /* Refuses a cached file that no longer has its digest. It is read only if it has changed since the last check. A file

@@ -1,3 +1,4 @@
+/* Reads and writes the small files of huggingface_hub's cache: refs, lists of files and marks of absence. */
 #include "models/weights/hub/cache.h"
 
 #include <unistd.h>
@@ -5,7 +6,7 @@
 #include "core/text.h"
 #include "models/weights/hub/settings.h"
 
-enum { LONGEST_PATH = 255, RECORD_MAX_BYTES = 256 * MIB };
+enum { MAX_PATH_BYTES = 255, RECORD_MAX_BYTES = 256 * MIB };
 
 bool hub_is_hex(const char *text, size_t digits)
 {
@@ -22,13 +23,15 @@ bool hub_is_safe_path(const char *path)
     for (const char *at = path; *at; at++)
         if ((unsigned char)*at < ' ' || *at == '\\')
             return false;
-    for (const char *part = path;; part++) {
-        size_t length = strcspn(part, "/");
-        if (strspn(part, ".") == length)
+    /* No component may be empty, or consist of dots. */
+    const char *component = path;
+    while (true) {
+        size_t length = strcspn(component, "/");
+        if (strspn(component, ".") == length)
             return false;
-        part += length;
-        if (!*part)
-            return strlen(path) <= LONGEST_PATH;
+        if (!component[length])
+            return strlen(path) <= MAX_PATH_BYTES;
+        component += length + 1;
     }
 }
 
@@ -40,17 +43,17 @@ static const char *entry_path(const HubCache *cache, const char *folder, const c
 static const char *entry_read(const HubCache *cache, const char *folder, const char *name)
 {
     Text text;
-    return text_read(cache->pool, entry_path(cache, folder, name), RECORD_MAX_BYTES, &text, &(Error){0}) ? text.bytes
-                                                                                                         : "";
+    bool found = text_read(cache->pool, entry_path(cache, folder, name), RECORD_MAX_BYTES, &text, &(Error){0});
+    return found ? text.bytes : "";
 }
 
 static void entry_write(const HubCache *cache, const char *folder, const char *name, const char *text)
 {
     const char *path = entry_path(cache, folder, name);
-    Error passed_over;
+    Error ignored;
     if (!path_exists(path) || strcmp(entry_read(cache, folder, name), text) != 0)
-        (void)!(folder_create(path_parent(cache->pool, path), &passed_over) &&
-                file_write_atomic(path, text, (int64_t)strlen(text), &passed_over));
+        (void)!(folder_create(path_parent(cache->pool, path), &ignored) &&
+                file_write_atomic(path, text, (int64_t)strlen(text), &ignored));
 }
 
 const char *hub_cache_record(const HubCache *cache, const char *name)
@@ -63,22 +66,22 @@ void hub_cache_set_record(const HubCache *cache, const char *name, const char *t
     entry_write(cache, ".minx", name, text);
 }
 
-static const char *listing_name(const HubCache *cache)
+static const char *file_list_name(const HubCache *cache)
 {
     return pool_format(cache->pool, "%s.json", cache->commit);
 }
 
-static json_t *listing_parse(Pool *pool, const char *text)
+static json_t *file_list_parse(Pool *pool, const char *text)
 {
     json_t *root = json_loads(text, 0, NULL);
     json_t *files = root ? json_object_get(json_own(pool, root), "files") : NULL;
     return json_object_size(files) && json_integer_value(json_object_get(root, "format_version")) == 1 ? files : NULL;
 }
 
-static json_t *listing_read(const HubCache *cache)
+static json_t *file_list_read(const HubCache *cache)
 {
-    json_t *own = listing_parse(cache->pool, hub_cache_record(cache, listing_name(cache)));
-    return own ? own : listing_parse(cache->pool, entry_read(cache, "trees", listing_name(cache)));
+    json_t *own = file_list_parse(cache->pool, hub_cache_record(cache, file_list_name(cache)));
+    return own ? own : file_list_parse(cache->pool, entry_read(cache, "trees", file_list_name(cache)));
 }
 
 HubCache hub_cache_open(Pool *pool, const char *name, const char *revision)
@@ -88,10 +91,10 @@ HubCache hub_cache_open(Pool *pool, const char *name, const char *revision)
     const char *entry = slash ? pool_format(pool, "models--%.*s--%s", (int)(slash - name), name, slash + 1)
                               : pool_format(pool, "models--%s", name);
     HubCache cache = {pool, path_join(pool, root, entry), pool_format(pool, "%s/.locks/%s", root, entry)};
-    const char *named = hub_is_hex(revision, SHA1_DIGITS) ? revision : entry_read(&cache, "refs", revision);
-    named = pool_strndup(pool, named, strcspn(named, WHITESPACE));
-    cache.commit = hub_is_hex(named, SHA1_DIGITS) ? named : NULL;
-    cache.file_list = cache.commit ? listing_read(&cache) : NULL;
+    const char *commit = hub_is_hex(revision, SHA1_DIGITS) ? revision : entry_read(&cache, "refs", revision);
+    commit = pool_strndup(pool, commit, strcspn(commit, WHITESPACE));
+    cache.commit = hub_is_hex(commit, SHA1_DIGITS) ? commit : NULL;
+    cache.file_list = cache.commit ? file_list_read(&cache) : NULL;
     return cache;
 }
 
@@ -114,20 +117,20 @@ HubFileState hub_cache_find(const HubCache *cache, const char *file)
     return path_exists(absence_path(cache, file)) ? HUB_FILE_ABSENT : HUB_FILE_UNKNOWN;
 }
 
-void hub_cache_set_commit(HubCache *cache, const char *commit, json_t *listing)
+void hub_cache_set_commit(HubCache *cache, const char *commit, json_t *file_list)
 {
     cache->commit = commit;
-    cache->file_list = listing ? listing : listing_read(cache);
-    /* huggingface_hub takes a model's folder without snapshots for damage. */
+    cache->file_list = file_list ? file_list : file_list_read(cache);
+    /* huggingface_hub reports a model's folder without snapshots as corrupt. */
     (void)!folder_create(hub_cache_snapshot(cache), &(Error){0});
-    if (!listing)
+    if (!file_list)
         return;
-    json_t *record = json_own(cache->pool, json_pack("{s:i,s:O}", "format_version", 1, "files", listing));
-    hub_cache_set_record(cache, listing_name(cache), json_format(cache->pool, record, JSON_SORT_KEYS));
+    json_t *record = json_own(cache->pool, json_pack("{s:i,s:O}", "format_version", 1, "files", file_list));
+    hub_cache_set_record(cache, file_list_name(cache), json_format(cache->pool, record, JSON_SORT_KEYS));
     /* A false mark of absence would mislead transformers for ever. */
     const char *file = NULL;
-    const json_t *facts = NULL;
-    json_object_foreach (listing, file, facts)
+    const json_t *value = NULL;
+    json_object_foreach (file_list, file, value)
         unlink(absence_path(cache, file));
 }
 

@@ -26,32 +26,34 @@ typedef struct {
 } HubCache;
 
 typedef enum {
-    HUB_FILE_UNKNOWN,
-    HUB_FILE_ABSENT, /* from the commit */
-    HUB_FILE_REMOTE, /* in the commit, but not here */
+    HUB_FILE_UNKNOWN, /* the cache does not know whether the commit has the file */
+    HUB_FILE_ABSENT,  /* the commit does not have it */
+    HUB_FILE_REMOTE,  /* the commit has it, but it has not been downloaded */
     HUB_FILE_CACHED,
 } HubFileState;
 
 bool hub_is_hex(const char *text, size_t digits);
-/* Git's SHA-1 of a file, or for one in Git LFS its SHA-256. */
+
+/* Returns whether this names a blob: Git's SHA-1 of a file, or the SHA-256 of one in Git LFS. */
 bool hub_is_digest(const char *text);
-/* Whether it stays inside any folder that it is joined to. */
+
+/* Returns whether the path stays inside any folder that it is joined to. */
 bool hub_is_safe_path(const char *path);
 
-/* These write nothing. */
+/* These three only read. Opening looks up the commit at which the revision is cached, if any. */
 HubCache hub_cache_open(Pool *pool, const char *name, const char *revision);
 const char *hub_cache_snapshot(const HubCache *cache);
 HubFileState hub_cache_find(const HubCache *cache, const char *file);
 
-/* Records only spare work, so these do without them in a cache that cannot be written. */
+/* The functions below write records that only save later work, so they ignore a cache that cannot be written. */
 
-/* Turns to the commit that the hub has named. `listing` may be NULL. */
-void hub_cache_set_commit(HubCache *cache, const char *commit, json_t *listing);
+/* Switches to the commit that the hub has named, and records its files. `file_list` may be NULL. */
+void hub_cache_set_commit(HubCache *cache, const char *commit, json_t *file_list);
 
 /* Points a branch or a tag at the commit. */
 void hub_cache_move_ref(const HubCache *cache, const char *revision);
 
-/* Leaves it at the commit `before`, until hub_cache_apply_deferred_ref. */
+/* Leaves the branch or tag at the commit `before`, until hub_cache_apply_deferred_ref. */
 void hub_cache_defer_ref(const HubCache *cache, const char *revision, const char *before);
 
 /* Moves a ref that was deferred for the commit, unless it has gone elsewhere meanwhile. */
@@ -59,9 +61,9 @@ void hub_cache_apply_deferred_ref(const HubCache *cache);
 
 void hub_cache_mark_absent(const HubCache *cache, const char *file);
 
-/* Our own records, by name. One that is missing reads as empty. */
+/* These read and write MINX's own records, in .minx/. One that is missing reads as "". */
 const char *hub_cache_record(const HubCache *cache, const char *name);
 void hub_cache_set_record(const HubCache *cache, const char *name, const char *text);
 
-/* Adds the remedy to an error from writing in the cache, and evaluates to false. */
+/* Appends advice to an error from writing in the cache, and returns false. */
 bool hub_cache_add_remedy(Error *error);

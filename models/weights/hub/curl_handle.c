@@ -1,3 +1,4 @@
+/* Sets up libcurl's handles, and wraps its URL API for pools. */
 #include "models/weights/hub/curl_handle.h"
 
 #include "core/io/file.h"
@@ -25,7 +26,7 @@ CURL *curl_handle_open(void)
         curl_easy_setopt(curl, path_is_folder(certificates) ? CURLOPT_CAPATH : CURLOPT_CAINFO, certificates);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "minx/" MINX_VERSION);
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
-    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L); /* or a silent name server outlasts the time-out */
+    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L); /* otherwise a silent DNS server outlasts the timeout */
 #endif
     return curl;
 }
@@ -39,4 +40,23 @@ CURL *curl_handle_open_direct(const char *url, const struct curl_slist *headers,
     curl_easy_setopt(curl, CURLOPT_TIMEOUT, timeout_seconds);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
     return curl;
+}
+
+const char *url_part(Pool *pool, CURLU *url, CURLUPart part)
+{
+    char *text = NULL;
+    const char *copy = curl_url_get(url, part, &text, 0) == CURLUE_OK ? pool_format(pool, "%s", text) : "";
+    curl_free(text);
+    return copy;
+}
+
+const char *url_path_encode(Pool *pool, const char *path)
+{
+    CURLU *url = curl_url();
+    ASSERT(url);
+    CURLUcode status = curl_url_set(url, CURLUPART_PATH, path, CURLU_URLENCODE);
+    ASSERT(status == CURLUE_OK);
+    const char *encoded = url_part(pool, url, CURLUPART_PATH);
+    curl_url_cleanup(url);
+    return encoded;
 }

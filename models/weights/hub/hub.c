@@ -1,5 +1,6 @@
-/* One walk names the files that are needed. It runs over the cache alone, and again with the hub if the revision is a
- * branch, which may have moved, or if the cache left a doubt. */
+/* Decides which of a model's files to fetch, and from which commit. files_fetch goes through the files that are needed.
+ * It runs first offline, over the cache alone. It runs again online if the revision is a branch, which may have moved,
+ * or if the cache may lack a file. */
 #include "models/weights/hub/hub.h"
 
 #include <unistd.h>
@@ -9,44 +10,49 @@
 #include "models/weights/hub/api.h"
 #include "models/weights/hub/blob.h"
 
-#define TEMPLATES "additional_chat_templates/"
+#define TEMPLATES_FOLDER "additional_chat_templates/"
 
-enum { LONGEST_NAME_PART = 96, INDEX_MAX_BYTES = 256 * MIB };
+enum { MAX_NAME_PART_BYTES = 96, INDEX_MAX_BYTES = 256 * MIB };
 
-/* Lists end with NULL. */
-static const char *const settings[] = {"config.json", "generation_config.json", "tokenizer_config.json", NULL};
-/* Most models lack these, and transformers does not always record that, so the cache's silence is no news offline. */
-static const char *const extras[] = {"special_tokens_map.json",
-                                     "added_tokens.json",
-                                     "chat_template.jinja",
-                                     "chat_template.json",
-                                     "additional_chat_templates/tool_use.jinja",
-                                     "preprocessor_config.json",
-                                     "processor_config.json",
-                                     ADAPTER_CONFIG_FILE,
-                                     NULL};
-static const char *const tokenizers[] = {"tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", NULL};
-/* Every model, tokenizer or adapter has one of these. */
-static const char *const landmarks[] = {
+/* Each of these lists ends with NULL. */
+static const char *const config_files[] = {"config.json", "generation_config.json", "tokenizer_config.json", NULL};
+
+/* Most models lack these, and transformers does not always record that. So offline, their absence from the cache gets
+ * no notice. */
+static const char *const optional_files[] = {"special_tokens_map.json",
+                                             "added_tokens.json",
+                                             "chat_template.jinja",
+                                             "chat_template.json",
+                                             "additional_chat_templates/tool_use.jinja",
+                                             "preprocessor_config.json",
+                                             "processor_config.json",
+                                             ADAPTER_CONFIG_FILE,
+                                             NULL};
+static const char *const tokenizer_files[] = {"tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", NULL};
+
+/* Every model, tokenizer or adapter has one of these, so asking for them finds the commit on a mirror that has no
+ * API. */
+static const char *const probe_files[] = {
     "config.json", "tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", ADAPTER_CONFIG_FILE, NULL};
 
 typedef struct {
     Pool *pool;
     Log *log;
     const char *name, *revision;
-    HubFileSet need;
+    HubFileSet file_set;
     HubCache cache;
     HubClient client;
     bool online;
 
-    /* Of the files that a walk over the cache did not find: the first that the commit may have, and that it does. */
-    const char *doubted, *lacked;
-} Fetch;
+    /* The offline run sets these to the first file of each kind that is not in the cache. */
+    const char *maybe_missing; /* the commit may have it */
+    const char *missing;       /* the commit is known to have it */
+} HubFetch;
 
 static bool part_is_name(const char *part, size_t length)
 {
     static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
-    return length && length <= LONGEST_NAME_PART && strspn(part, allowed) == length && !strchr("-.", part[0]) &&
+    return length && length <= MAX_NAME_PART_BYTES && strspn(part, allowed) == length && !strchr("-.", part[0]) &&
            !strchr("-.", part[length - 1]) && !memmem(part, length, "--", 2) && !memmem(part, length, "..", 2);
 }
 
@@ -71,19 +77,19 @@ bool hub_pin_resolves(const char *pinned, const char *name)
            strncmp(pinned, name, length) == 0 && pinned[length] == '@';
 }
 
-static bool file_is_cached(const Fetch *fetch, const char *file)
+static bool file_is_cached(const HubFetch *fetch, const char *file)
 {
     return hub_cache_find(&fetch->cache, file) == HUB_FILE_CACHED;
 }
 
-static const char *first_cached(const Fetch *fetch, const char *const *files)
+static const char *first_cached(const HubFetch *fetch, const char *const *files)
 {
     while (*files && !file_is_cached(fetch, *files))
         files++;
     return *files;
 }
 
-static bool file_download(Fetch *fetch, HubBlob blob, bool is_listed, Error *error)
+static bool file_download(HubFetch *fetch, HubBlob blob, bool is_listed, Error *error)
 {
     HubFile file = {.client = &fetch->client,
                     .name = fetch->name,
@@ -100,15 +106,17 @@ static bool file_download(Fetch *fetch, HubBlob blob, bool is_listed, Error *err
     return !file.exists || hub_blob_store(&blob, error);
 }
 
-/* Succeeds also where the commit has no such file. */
-static bool file_fetch(Fetch *fetch, const char *name, Error *error)
+/* Downloads a file if need be, and checks it. This also succeeds if the commit has no such file. */
+static bool file_fetch(HubFetch *fetch, const char *name, Error *error)
 {
     HubFileState state = hub_cache_find(&fetch->cache, name);
     if (state == HUB_FILE_ABSENT)
         return true;
     if (state != HUB_FILE_CACHED && !fetch->online) {
-        fetch->doubted = fetch->doubted ? fetch->doubted : name;
-        fetch->lacked = fetch->lacked || state != HUB_FILE_REMOTE ? fetch->lacked : name;
+        if (!fetch->maybe_missing)
+            fetch->maybe_missing = name;
+        if (!fetch->missing && state == HUB_FILE_REMOTE)
+            fetch->missing = name;
         return true;
     }
     HubBlob blob = {&fetch->cache, fetch->log, name};
@@ -119,7 +127,7 @@ static bool file_fetch(Fetch *fetch, const char *name, Error *error)
     return ok;
 }
 
-static bool list_fetch(Fetch *fetch, const char *const *files, Error *error)
+static bool list_fetch(HubFetch *fetch, const char *const *files, Error *error)
 {
     for (; *files; files++)
         if (!file_fetch(fetch, *files, error))
@@ -127,8 +135,8 @@ static bool list_fetch(Fetch *fetch, const char *const *files, Error *error)
     return true;
 }
 
-/* Of files that stand in for one another, the first that the commit has, even if a later one is in the cache. */
-static bool choice_fetch(Fetch *fetch, const char *const *files, Error *error)
+/* Of files that stand in for one another, fetches the first that the commit has, even if a later one is cached. */
+static bool first_available_fetch(HubFetch *fetch, const char *const *files, Error *error)
 {
     for (const char *const *file = files; *file; file++) {
         if (!file_fetch(fetch, *file, error))
@@ -139,7 +147,7 @@ static bool choice_fetch(Fetch *fetch, const char *const *files, Error *error)
     return true;
 }
 
-static bool shards_fetch(Fetch *fetch, const char *index, Error *error)
+static bool shards_fetch(HubFetch *fetch, const char *index, Error *error)
 {
     const char *path = path_join(fetch->pool, hub_cache_snapshot(&fetch->cache), index);
     Text text;
@@ -167,31 +175,31 @@ static bool shards_fetch(Fetch *fetch, const char *index, Error *error)
     return true;
 }
 
-static bool settings_fetch(Fetch *fetch, Error *error)
+static bool config_files_fetch(HubFetch *fetch, Error *error)
 {
-    if (!list_fetch(fetch, settings, error) || !choice_fetch(fetch, tokenizers, error))
+    if (!list_fetch(fetch, config_files, error) || !first_available_fetch(fetch, tokenizer_files, error))
         return false;
-    const char *tokenizer = first_cached(fetch, tokenizers);
+    const char *tokenizer = first_cached(fetch, tokenizer_files);
     if (tokenizer && strcmp(tokenizer, "vocab.json") == 0 && !file_fetch(fetch, "merges.txt", error))
         return false;
     const char *file = NULL;
-    const json_t *facts = NULL;
-    json_object_foreach (fetch->cache.file_list, file, facts)
-        if (text_starts_with(text_of(file), TEMPLATES) && strstr(file, ".jinja") && hub_is_safe_path(file) &&
+    const json_t *value = NULL;
+    json_object_foreach (fetch->cache.file_list, file, value)
+        if (text_starts_with(text_of(file), TEMPLATES_FOLDER) && strstr(file, ".jinja") && hub_is_safe_path(file) &&
             !file_fetch(fetch, file, error))
             return false;
-    return list_fetch(fetch, extras, error) &&
-           (first_cached(fetch, landmarks) ||
+    return list_fetch(fetch, optional_files, error) &&
+           (first_cached(fetch, probe_files) ||
             FAIL_INPUT(error, "it has neither a config.json nor a tokenizer; name a model in transformers' format"));
 }
 
-static bool weights_fetch(Fetch *fetch, Error *error)
+static bool weights_fetch(HubFetch *fetch, Error *error)
 {
-    const char *named[] = {hf_folder_configured_weights(fetch->pool, hub_cache_snapshot(&fetch->cache)), NULL};
-    if (named[0] && !hub_is_safe_path(named[0]))
+    const char *configured[] = {hf_folder_configured_weights(fetch->pool, hub_cache_snapshot(&fetch->cache)), NULL};
+    if (configured[0] && !hub_is_safe_path(configured[0]))
         return FAIL_INPUT(error, "its transformers_weights lies outside the model's folder; use another revision");
-    const char *const *names = named[0] ? named : hf_weight_file_names;
-    if (!choice_fetch(fetch, names, error))
+    const char *const *names = configured[0] ? configured : hf_weight_file_names;
+    if (!first_available_fetch(fetch, names, error))
         return false;
     const char *chosen = first_cached(fetch, names);
     if (!chosen)
@@ -200,23 +208,23 @@ static bool weights_fetch(Fetch *fetch, Error *error)
     return !strstr(chosen, ".index.") || shards_fetch(fetch, chosen, error);
 }
 
-static bool files_fetch(Fetch *fetch, Error *error)
+static bool files_fetch(HubFetch *fetch, Error *error)
 {
-    return (fetch->need == HUB_CONFIG_FILES ? settings_fetch : weights_fetch)(fetch, error);
+    return fetch->file_set == HUB_CONFIG_FILES ? config_files_fetch(fetch, error) : weights_fetch(fetch, error);
 }
 
 /* Nothing is written until the server has named the commit, so a wrong name or endpoint leaves no trace. */
-static bool revision_resolve(Fetch *fetch, bool is_hasty, Error *error)
+static bool revision_resolve(HubFetch *fetch, bool no_retry, Error *error)
 {
     HubRevision revision = {&fetch->client, fetch->name, fetch->revision};
     if (!hub_api_resolve_revision(&revision, error))
         return false;
-    for (const char *const *landmark = landmarks; *landmark && !revision.commit; landmark++) {
+    for (const char *const *probe = probe_files; *probe && !revision.commit; probe++) {
         HubFile file = {.client = &fetch->client,
                         .name = fetch->name,
                         .revision = fetch->revision,
-                        .file = *landmark,
-                        .no_retry = is_hasty};
+                        .file = *probe,
+                        .no_retry = no_retry};
         if (!hub_api_file_metadata(&file, error))
             return false;
         revision.commit = file.commit;
@@ -227,27 +235,28 @@ static bool revision_resolve(Fetch *fetch, bool is_hasty, Error *error)
     return true;
 }
 
-static bool offline_conclude(const Fetch *fetch, bool usable, Error *error)
+/* With HF_HUB_OFFLINE, accepts what the cache has or says why it will not do. */
+static bool offline_finish(const HubFetch *fetch, bool cache_is_usable, Error *error)
 {
-    const char *missed = fetch->lacked ? fetch->lacked : fetch->doubted;
-    if (!usable && (error->is_corrupt || (fetch->cache.commit && !missed)))
+    const char *absent = fetch->missing ? fetch->missing : fetch->maybe_missing;
+    if (!cache_is_usable && (error->is_corrupt || (fetch->cache.commit && !absent)))
         return false;
-    if (!usable)
+    if (!cache_is_usable)
         return FAIL_INPUT(error,
                           "HF_HUB_OFFLINE is set and %s is %s; check the name or the folder's path, or run once "
                           "without HF_HUB_OFFLINE",
                           fetch->cache.folder, path_exists(fetch->cache.folder) ? "incomplete" : "missing");
-    if (fetch->lacked ||
-        (missed && !string_list_contains((StringList){(const char **)extras, COUNT_OF(extras) - 1}, missed)))
+    StringList optional = {(const char **)optional_files, COUNT_OF(optional_files) - 1};
+    if (fetch->missing || (absent && !string_list_contains(optional, absent)))
         log_notice(fetch->log, "HF_HUB_OFFLINE is set, so %s goes without %s and whatever else is not in the cache",
-                   fetch->name, missed);
+                   fetch->name, absent);
     return true;
 }
 
-/* After a failure to learn the commit. */
-static bool cache_fall_back(const Fetch *fetch, bool usable, Error *error)
+/* After a failure to learn the latest commit, uses the cached one if it is complete. */
+static bool cache_fall_back(const HubFetch *fetch, bool cache_is_usable, Error *error)
 {
-    if (usable && !fetch->lacked && !fetch->client.revision_not_found) {
+    if (cache_is_usable && !fetch->missing && !fetch->client.revision_not_found) {
         log_notice(fetch->log, "using %s as it is cached, at commit %s, since %.*s", fetch->name, fetch->cache.commit,
                    (int)strcspn(error->message, ";"), error->message);
         return true;
@@ -259,86 +268,86 @@ static bool cache_fall_back(const Fetch *fetch, bool usable, Error *error)
     return false;
 }
 
-static bool weights_are_cached(Fetch fetch)
+static bool weights_are_cached(HubFetch fetch)
 {
     fetch.online = false;
     return weights_fetch(&fetch, &(Error){0});
 }
 
-/* A branch leaves a commit whose weights are cached only for another such. Otherwise a dry run or a broken download
- * would take a whole model from everyone who uses the cache offline. */
-static void ref_update(const Fetch *fetch, const Fetch *before)
+/* A branch moves away from a commit whose weights are cached only once the new commit's are too. Otherwise a dry run or
+ * a broken download would take a working model from everyone who uses the cache offline. */
+static void ref_update(const HubFetch *fetch, const HubFetch *before)
 {
-    const char *former = before->cache.commit;
-    if (former && strcmp(former, fetch->cache.commit) != 0 && first_cached(before, hf_weight_file_names) &&
-        !weights_are_cached(*fetch))
-        hub_cache_defer_ref(&fetch->cache, fetch->revision, former);
+    const char *cached_commit = before->cache.commit;
+    if (cached_commit && strcmp(cached_commit, fetch->cache.commit) != 0 &&
+        first_cached(before, hf_weight_file_names) && !weights_are_cached(*fetch))
+        hub_cache_defer_ref(&fetch->cache, fetch->revision, cached_commit);
     else
         hub_cache_move_ref(&fetch->cache, fetch->revision);
 }
 
-static bool online_run(Fetch *fetch, bool usable, Error *error)
+static bool online_fetch(HubFetch *fetch, bool cache_is_usable, Error *error)
 {
-    const Fetch before = *fetch;
+    const HubFetch before = *fetch;
     bool is_resolved = hub_is_hex(fetch->revision, SHA1_DIGITS) && fetch->cache.file_list;
     if (!hub_client_open(fetch->pool, fetch->log, &fetch->client, error))
         return false;
-    if (!is_resolved && !revision_resolve(fetch, usable && !fetch->doubted, error))
-        return cache_fall_back(fetch, usable, error);
-    if (usable && !before.lacked && strcmp(before.cache.commit, fetch->cache.commit) != 0 &&
+    if (!is_resolved && !revision_resolve(fetch, cache_is_usable && !fetch->maybe_missing, error))
+        return cache_fall_back(fetch, cache_is_usable, error);
+    if (cache_is_usable && !before.missing && strcmp(before.cache.commit, fetch->cache.commit) != 0 &&
         eaccess(fetch->cache.folder, W_OK) != 0) {
         fetch->cache = before.cache;
         error_set(error, ERROR_INPUT, "%s has moved, but %s cannot be written", fetch->revision, fetch->cache.folder);
-        return cache_fall_back(fetch, usable, error);
+        return cache_fall_back(fetch, cache_is_usable, error);
     }
     fetch->online = true;
     if (files_fetch(fetch, error)) {
         ref_update(fetch, &before);
         return true;
     }
-    if (usable && strcmp(before.cache.commit, fetch->cache.commit) != 0)
+    if (cache_is_usable && strcmp(before.cache.commit, fetch->cache.commit) != 0)
         error_append(error, pool_format(fetch->pool, "; %s has moved, and %s@%s names the commit that is cached",
                                         fetch->revision, fetch->name, before.cache.commit));
     return false;
 }
 
-static bool fetch_run(Fetch *fetch, Error *error)
+static bool fetch_run(HubFetch *fetch, Error *error)
 {
     error->is_corrupt = false;
-    bool usable = fetch->cache.commit && files_fetch(fetch, error);
+    bool cache_is_usable = fetch->cache.commit && files_fetch(fetch, error);
     if (hub_is_offline())
-        return offline_conclude(fetch, usable, error);
-    if (hub_is_hex(fetch->revision, SHA1_DIGITS) && !fetch->doubted)
-        return usable;
-    if (online_run(fetch, usable, error))
+        return offline_finish(fetch, cache_is_usable, error);
+    if (hub_is_hex(fetch->revision, SHA1_DIGITS) && !fetch->maybe_missing)
+        return cache_is_usable;
+    if (online_fetch(fetch, cache_is_usable, error))
         return true;
-    if (usable && fetch->lacked)
+    if (cache_is_usable && fetch->missing)
         error_append(error, pool_format(fetch->pool, "; the cache lacks %s, which HF_HUB_OFFLINE=1 would go without",
-                                        fetch->lacked));
+                                        fetch->missing));
     return false;
 }
 
-bool hub_fetch(Pool *pool, Log *log, const char *name, HubFileSet need, HubModel *model, Error *error)
+bool hub_fetch(Pool *pool, Log *log, const char *name, HubFileSet file_set, HubModel *model, Error *error)
 {
     if (!hub_is_repo_id(name))
         return FAIL_INPUT(error, "'%s' is not a name on the hub; write owner/name or owner/name@revision", name);
     Pool scratch = {0};
     const char *at = strchrnul(name, '@');
-    Fetch fetch = {.pool = &scratch,
-                   .log = log,
-                   .name = pool_strndup(pool, name, (size_t)(at - name)),
-                   .revision = *at ? at + 1 : "main",
-                   .need = need};
+    HubFetch fetch = {.pool = &scratch,
+                      .log = log,
+                      .name = pool_strndup(pool, name, (size_t)(at - name)),
+                      .revision = *at ? at + 1 : "main",
+                      .file_set = file_set};
     fetch.cache = hub_cache_open(&scratch, fetch.name, fetch.revision);
     bool ok = fetch_run(&fetch, error);
-    if (ok && need == HUB_WEIGHT_FILES)
+    if (ok && file_set == HUB_WEIGHT_FILES)
         hub_cache_apply_deferred_ref(&fetch.cache);
     if (ok)
         *model = (HubModel){fetch.name, pool_format(pool, "%s", fetch.cache.commit),
                             pool_format(pool, "%s", hub_cache_snapshot(&fetch.cache))};
     else
         error_prefix(error, "cannot fetch %s from the hub: ", name);
-    /* It is not the damage of a checkpoint, for which a run would turn to an earlier one. */
+    /* A run answers a corrupt checkpoint by falling back on an earlier one, which would be wrong here. */
     error->is_corrupt = false;
     pool_free(&scratch);
     return ok;

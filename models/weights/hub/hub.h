@@ -1,4 +1,5 @@
-/* Models by their names on the Hugging Face hub: from the cache that transformers uses, or else downloaded into it. */
+/* Downloads models from the Hugging Face hub into the cache that transformers uses, like huggingface_hub's
+ * snapshot_download. */
 #pragma once
 
 #include "core/error.h"
@@ -9,7 +10,7 @@
 
 typedef enum {
     HUB_CONFIG_FILES, /* the config, the generation config, the tokenizer's files and the chat template */
-    HUB_WEIGHT_FILES, /* one set of weights, for a commit whose settings have been fetched */
+    HUB_WEIGHT_FILES, /* one set of weights, for a commit whose config files have been fetched */
 } HubFileSet;
 
 typedef struct {
@@ -18,12 +19,12 @@ typedef struct {
     const char *folder;   /* its snapshot in the cache */
 } HubModel;
 
-/* Whether it has the form "name" or "owner/name", perhaps followed by "@revision". */
+/* Returns whether the text has the form "name" or "owner/name", perhaps followed by "@revision". */
 bool hub_is_repo_id(const char *text);
 
-/* Whether `pinned` names a commit of the model of which `name` names only a branch or a tag. */
+/* Returns whether `pinned` names a commit of the model of which `name` names only a branch or a tag. */
 bool hub_pin_resolves(const char *pinned, const char *name);
 
-/* A branch or a tag gives the commit that it names now, or the cached one if the hub cannot say.
- * Any number of processes may fetch one model at once. */
-MUST_CHECK bool hub_fetch(Pool *pool, Log *log, const char *name, HubFileSet need, HubModel *model, Error *error);
+/* Makes sure that a set of a model's files is in the cache. A branch or a tag stands for the commit that it names now,
+ * or for the cached one if the hub cannot be reached. Any number of processes may fetch one model at once. */
+MUST_CHECK bool hub_fetch(Pool *pool, Log *log, const char *name, HubFileSet files, HubModel *model, Error *error);

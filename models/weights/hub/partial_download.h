@@ -1,12 +1,12 @@
-/* Unfinished downloads, in blobs/DIGEST.minx-WRITER.incomplete. No two live processes write the same one, so they
- * cannot harm each other where locks fail or hold only within a host. Such rivals see each other's files, and wait for
- * the one that is furthest for as long as it grows. */
+/* Resumable downloads, in blobs/DIGEST.minx-WRITER.incomplete. No two live processes write the same file, so they
+ * cannot harm each other where locks fail or hold only within a host. Such peers see each other's files, and wait for
+ * the one that is furthest along for as long as its file grows. */
 #pragma once
 
 #include "core/error.h"
 #include "core/memory/pool.h"
 
-/* A rival whose file has not changed for so long is taken for dead. */
+/* A peer whose file has not changed for so long counts as dead. */
 enum { PARTIAL_STALE_SECONDS = 20 };
 
 typedef struct {
@@ -15,15 +15,18 @@ typedef struct {
     int descriptor;
 } PartialDownload;
 
-/* With the blob's lock, it is the one that this host left before, if any. */
+/* Opens this process's file for a blob. If it holds the blob's lock, that is the file that this host left earlier, if
+ * any. */
 MUST_CHECK bool partial_download_open(Pool *pool, const char *blob, bool is_locked, PartialDownload *partial,
                                       Error *error);
 
-/* Whether a live rival is ahead. It also shows the others that this one lives. */
+/* Returns whether a live peer is further along. It also touches this file, to show the peers that its writer is
+ * alive. */
 bool partial_download_is_behind(const PartialDownload *partial);
 
-/* Copies what the furthest rival has beyond this one, as far as that works. */
+/* Copies what the furthest peer has beyond this file's end, as far as that works. */
 void partial_download_catch_up(const PartialDownload *partial);
 
-/* An empty one goes. Once the blob `is_stored`, so do this one and those that dead processes of ours have left. */
+/* Closes the file, and removes it if it is empty. Once the blob `is_stored`, it removes this file in any case, and
+ * those that dead MINX processes have left. */
 void partial_download_close(const PartialDownload *partial, bool is_stored);

@@ -1,3 +1,4 @@
+/* Reads huggingface_hub's variables, with its defaults and its older names for them. */
 #include "models/weights/hub/settings.h"
 
 #include <ctype.h>
@@ -47,14 +48,14 @@ bool hub_is_offline(void)
 
 static const char *home_join(Pool *pool, const char *name)
 {
-    const char *usual = path_join(pool, hub_setting("XDG_CACHE_HOME", "~/.cache"), "huggingface");
-    return path_join(pool, hub_setting("HF_HOME", usual), name);
+    const char *fallback = path_join(pool, hub_setting("XDG_CACHE_HOME", "~/.cache"), "huggingface");
+    return path_join(pool, hub_setting("HF_HOME", fallback), name);
 }
 
 const char *hub_cache_root(Pool *pool)
 {
-    const char *usual = hub_setting("HUGGINGFACE_HUB_CACHE", home_join(pool, "hub"));
-    return path_absolute(pool, path_expand_user(pool, "", hub_setting("HF_HUB_CACHE", usual)));
+    const char *fallback = hub_setting("HUGGINGFACE_HUB_CACHE", home_join(pool, "hub"));
+    return path_absolute(pool, path_expand_user(pool, "", hub_setting("HF_HUB_CACHE", fallback)));
 }
 
 bool hub_token_read(Pool *pool, HubToken *token, Error *error)

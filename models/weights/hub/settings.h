@@ -1,22 +1,22 @@
-/* The environment variables that huggingface_hub reads. */
+/* The environment variables that huggingface_hub reads, such as HF_TOKEN, HF_HOME and HF_HUB_OFFLINE. */
 #pragma once
 
 #include "core/error.h"
 #include "core/memory/pool.h"
 #include "parallel/world.h"
 
-/* Collective. mpirun takes no variable to other hosts unasked. So that no rank sends a token where rank 0 would not,
- * each takes rank 0's endpoint and switches, unless it has its own. */
+/* Gives every rank rank 0's endpoint and switches, unless it has its own. mpirun passes no variable to other hosts
+ * unasked, and no rank may send a token where rank 0 would not. Collective. */
 void hub_settings_broadcast(const World *world);
 
-/* An empty one counts as unset. */
+/* Returns a variable's value, or `fallback` if it is unset or empty. */
 const char *hub_setting(const char *variable, const char *fallback);
 
 MUST_CHECK bool hub_setting_seconds(const char *variable, const char *fallback, long *seconds, Error *error);
 
 bool hub_is_offline(void);
 
-/* The folder that holds every model's part of the cache. */
+/* Returns the folder that holds every model's part of the cache. */
 const char *hub_cache_root(Pool *pool);
 
 typedef struct {
@@ -25,4 +25,5 @@ typedef struct {
     bool is_withheld;   /* by HF_HUB_DISABLE_IMPLICIT_TOKEN */
 } HubToken;
 
+/* Finds the access token as huggingface_hub does: in HF_TOKEN, or else in the file that logging in saves. */
 MUST_CHECK bool hub_token_read(Pool *pool, HubToken *token, Error *error);

@@ -1,31 +1,32 @@
+/* Hashes each tensor as f32, and then the list of those digests. */
 #include "models/weights/sources/digest.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { PIECE_FLOATS = 4 * MIB };
+enum { CHUNK_FLOATS = 4 * MIB };
 
 typedef struct {
     ParameterPart part;
     int64_t columns; /* 0 for a vector */
     Digest digest;
-} Entry;
+} TensorDigest;
 
-static int entry_order(const void *a, const void *b)
+static int entries_compare(const void *a, const void *b)
 {
-    return strcmp(((const Entry *)a)->part.name, ((const Entry *)b)->part.name);
+    return strcmp(((const TensorDigest *)a)->part.name, ((const TensorDigest *)b)->part.name);
 }
 
-static bool entry_digest(const ModelSource *source, Entry *entry, Error *error)
+static bool entry_digest(const ModelSource *source, TensorDigest *entry, Error *error)
 {
     Pool pool = {0};
     Range columns = {0, max_i64(1, entry->columns)};
-    int64_t most_rows = min_i64(entry->part.rows, ceil_div(PIECE_FLOATS, columns.count));
-    float *values = POOL_NEW(&pool, float, most_rows *columns.count);
+    int64_t chunk_rows = min_i64(entry->part.rows, ceil_div(CHUNK_FLOATS, columns.count));
+    float *values = POOL_NEW(&pool, float, chunk_rows *columns.count);
     Sha256 hash = sha256_init();
     bool ok = true;
-    for (int64_t row = 0; ok && row < entry->part.rows; row += most_rows) {
-        Range rows = range_chunk(entry->part.rows, row, most_rows);
+    for (int64_t row = 0; ok && row < entry->part.rows; row += chunk_rows) {
+        Range rows = range_chunk(entry->part.rows, row, chunk_rows);
         ok = source_read_part(source, entry->part, entry->columns, rows, columns, values, error);
         sha256_update(&hash, values, rows.count * columns.count * (int64_t)sizeof *values);
     }
@@ -34,8 +35,8 @@ static bool entry_digest(const ModelSource *source, Entry *entry, Error *error)
     return ok;
 }
 
-/* Of the list that sha256sum would print if each tensor were a file of floats. */
-static Digest entries_digest(Pool *pool, const World *world, Entry *entries, int count)
+/* Hashes the list that sha256sum would print if each tensor were a file of floats. */
+static Digest entries_digest(Pool *pool, const World *world, TensorDigest *entries, int count)
 {
     Sha256 hash = sha256_init();
     for (int i = 0; i < count; i++) {
@@ -49,12 +50,12 @@ static Digest entries_digest(Pool *pool, const World *world, Entry *entries, int
 bool weights_digest(Log *log, const World *world, const Model *model, ModelSource source, Digest *digest, Error *error)
 {
     Pool pool = {0};
-    NamedTensors all = model_named_tensors(&pool, model);
-    int count = all.count;
-    Entry *entries = POOL_NEW(&pool, Entry, count);
+    NamedTensors tensors = model_named_tensors(&pool, model);
+    int count = tensors.count;
+    TensorDigest *entries = POOL_NEW(&pool, TensorDigest, count);
     for (int i = 0; i < count; i++)
-        entries[i] = (Entry){all.items[i].part, all.items[i].spec->columns};
-    qsort(entries, (size_t)count, sizeof *entries, entry_order);
+        entries[i] = (TensorDigest){tensors.items[i].part, tensors.items[i].spec->columns};
+    qsort(entries, (size_t)count, sizeof *entries, entries_compare);
 
     bool ok = source_open_weights(&pool, log, model, &source, error);
     for (int i = world->rank; ok && i < count; i += world->size)

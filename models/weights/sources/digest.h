@@ -1,8 +1,10 @@
-/* A digest of a model's weights that is the same in every format and layout, and for every type that holds them. */
+/* A SHA-256 of a model's weights that is the same for every file format, parallel layout and dtype that holds the same
+ * values. */
 #pragma once
 
 #include "models/weights/sources/source.h"
 
-/* Collective. It opens the weights and reads them all, each rank a share. A checkpoint's files are not verified. */
+/* Opens the weights and hashes them all, each rank some of the tensors. It does not verify a checkpoint's files.
+ * Collective. */
 MUST_CHECK bool weights_digest(Log *log, const World *world, const Model *model, ModelSource source, Digest *digest,
                                Error *error);

@@ -1,4 +1,5 @@
-/* Holds a source's weights against a model: their names, their types and their digests. */
+/* Matches a source's weights with a model, by their names, shapes and dtypes, and verifies their digests. */
+
 #include <string.h>
 
 #include "core/config/json.h"
@@ -9,12 +10,12 @@
 #include "models/weights/sources/hf_loader.h"
 #include "models/weights/sources/source.h"
 
-/* Each tensor's shape as text, by its name. */
+/* Returns an object from each tensor's name to its shape as text. */
 static json_t *shapes_list(Pool *pool, const Model *model)
 {
     json_t *shapes = json_own(pool, json_object());
-    NamedTensors all = model_named_tensors(pool, model);
-    for (const NamedTensor *tensor = all.items; tensor < all.items + all.count; tensor++) {
+    NamedTensors tensors = model_named_tensors(pool, model);
+    for (const NamedTensor *tensor = tensors.items; tensor < tensors.items + tensors.count; tensor++) {
         long long rows = tensor->part.rows, columns = tensor->spec->columns;
         json_object_set_new(shapes, tensor->part.name,
                             columns ? json_sprintf("[%lld, %lld]", rows, columns) : json_sprintf("[%lld]", rows));
@@ -22,33 +23,33 @@ static json_t *shapes_list(Pool *pool, const Model *model)
     return shapes;
 }
 
-/* Holds the model against the one that the source's own config describes. Files that have not been seen may hold a
- * head that their config ties. */
-static bool config_match(Pool *pool, const ModelSource *source, const Model *own, const Model *model, Error *error)
+/* Compares `model` with the one that the source's own config declares. Files that have not been downloaded may hold an
+ * lm_head although their config ties it. */
+static bool config_match(Pool *pool, const ModelSource *source, const Model *declared, const Model *model, Error *error)
 {
-    const char *place = source->revision ? source->name : source->folder;
-    json_t *held = shapes_list(pool, own), *wanted = shapes_list(pool, model);
+    const char *where = source->revision ? source->name : source->folder;
+    json_t *present = shapes_list(pool, declared), *wanted = shapes_list(pool, model);
     const char *name = NULL;
     json_t *shape = NULL;
     json_object_foreach (wanted, name, shape) {
-        const json_t *found = json_object_get(held, name);
+        const json_t *found = json_object_get(present, name);
         if (!found && (source->checkpoint.manifest || strcmp(name, "lm_head.weight") != 0))
-            return FAIL_INPUT(error, TENSOR_MISSING, place, name);
+            return FAIL_INPUT(error, TENSOR_MISSING, where, name);
         if (found && !json_equal(found, shape))
-            return FAIL_INPUT(error, "%s: %s has the shape %s, but the config asks for %s", place, name,
+            return FAIL_INPUT(error, "%s: %s has the shape %s, but the config asks for %s", where, name,
                               json_string_value(found), json_string_value(shape));
     }
-    json_object_foreach (held, name, shape)
+    json_object_foreach (present, name, shape)
         if (!json_object_get(wanted, name) && !schema_ignores(&source->schema, name))
-            return FAIL_INPUT(error, TENSOR_UNEXPECTED, place, name);
+            return FAIL_INPUT(error, TENSOR_UNEXPECTED, where, name);
     return true;
 }
 
 static bool checkpoint_match(Pool *pool, const ModelSource *source, const Model *model, Error *error)
 {
-    Model own;
-    return model_from_config(pool, node_get(source->checkpoint.manifest, "config"), &own, error) &&
-           config_match(pool, source, &own, model, error);
+    Model declared;
+    return model_from_config(pool, node_get(source->checkpoint.manifest, "config"), &declared, error) &&
+           config_match(pool, source, &declared, model, error);
 }
 
 const Node *source_recorded_types(const ModelSource *source)
@@ -56,7 +57,7 @@ const Node *source_recorded_types(const ModelSource *source)
     return node_get(source->container ? source->container->index : source->checkpoint.manifest, "stored_types");
 }
 
-/* A tensor of which the record says nothing is in floats. */
+/* A tensor that `stored_types` does not list is in f32. */
 static void recorded_types_read(ModelSource *source)
 {
     const Node *types = source_recorded_types(source);
@@ -69,7 +70,8 @@ static void recorded_types_read(ModelSource *source)
     }
 }
 
-static bool scales_open(Pool *pool, const Node *config, TensorFile *file, Error *error)
+/* Applies the config's quantization_config, which must be block-wise FP8. */
+static bool fp8_scales_attach(Pool *pool, const Node *config, TensorFile *file, Error *error)
 {
     const Node *quantization = node_get(config, "quantization_config");
     const Node *size = node_get(quantization, "weight_block_size");
@@ -98,7 +100,8 @@ bool source_match_weights(Pool *pool, Log *log, const Model *model, ModelSource 
         *source->stamp = checkpoint_stamp(&source->checkpoint);
         return !source->config || checkpoint_match(pool, source, model, error);
     }
-    if (!source_open_hf_weights(pool, log, source, file, error) || !scales_open(pool, source->config, file, error))
+    if (!source_open_hf_weights(pool, log, source, file, error) ||
+        !fp8_scales_attach(pool, source->config, file, error))
         return false;
     hf_loader_rename(pool, &source->schema, file);
     bool ok = hf_loader_match(pool, &source->schema, file, &source->hf_tensors, error);
@@ -114,7 +117,7 @@ bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *
 }
 
 /* The hub's cache may have only some of the shards. */
-static bool weights_are_at_hand(Pool *pool, const ModelSource *source)
+static bool weights_are_present(Pool *pool, const ModelSource *source)
 {
     TensorFile file;
     return source->revision ? tensor_file_open(pool, source->path, &file, &(Error){0})
@@ -124,7 +127,7 @@ static bool weights_are_at_hand(Pool *pool, const ModelSource *source)
 bool source_assume_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
 {
     if (source->container || source->checkpoint.manifest || !path_is_folder(source->path) ||
-        weights_are_at_hand(pool, source))
+        weights_are_present(pool, source))
         return source_match_weights(pool, log, model, source, error);
     StoredType type =
         node_get(source->config, "quantization_config") ? STORED_F32 : hf_config_dtype(source->config, STORED_F32);
@@ -132,13 +135,14 @@ bool source_assume_weights(Pool *pool, Log *log, const Model *model, ModelSource
     source->stored_types = POOL_NEW(pool, StoredType, source->schema.count);
     for (int i = 0; i < source->schema.count; i++)
         source->stored_types[i] = type;
-    Model own;
-    Error mended_by_overrides;
-    return !model_from_config(pool, source->config, &own, &mended_by_overrides) ||
-           config_match(pool, source, &own, model, error);
+    /* The source's config may be invalid until a recipe's overrides mend it. */
+    Model declared;
+    Error ignored;
+    return !model_from_config(pool, source->config, &declared, &ignored) ||
+           config_match(pool, source, &declared, model, error);
 }
 
-/* The ranks of a host share the work, since another host may have other copies. */
+/* The ranks of each host share the work among themselves, since another host may have other copies of the files. */
 static bool files_verify(const World *world, const ModelSource *source, Error *error)
 {
     Pool pool = {0};
@@ -154,26 +158,29 @@ static bool files_verify(const World *world, const ModelSource *source, Error *e
     return world_all_ok(world, ok, error);
 }
 
-/* The first rank of each host leaves a record, which spares the others all but the regions that they read. */
+/* The first rank of each host verifies it all and leaves a record. The others then check only the regions they read. */
+static bool container_verify_by_host(Log *log, const World *world, Container *container, Error *error)
+{
+    bool ok = world->local_rank != 0 || container_verify(log, container, VERIFY_UNLESS_RECORDED, error);
+    if (!world_all_ok(world, ok, error))
+        return false;
+    return world_all_ok(world, container_verify(log, container, VERIFY_UNLESS_RECORDED, error), error);
+}
+
 bool source_verify(Pool *pool, Log *log, const World *world, const ModelSource *source, Error *error)
 {
-    if (!source->container)
-        return source->checkpoint.manifest ? checkpoint_verify(world, &source->checkpoint, error)
-                                           : files_verify(world, source, error);
-    for (int turn = 0; turn < 2; turn++)
-        if (!world_all_ok(world,
-                          (!turn && world->local_rank) ||
-                              container_verify(log, source->container, VERIFY_UNLESS_RECORDED, error),
-                          error))
-            return false;
-    return true;
+    if (source->container)
+        return container_verify_by_host(log, world, source->container, error);
+    if (source->checkpoint.manifest)
+        return checkpoint_verify(world, &source->checkpoint, error);
+    return files_verify(world, source, error);
 }
 
 StoredType source_stored_type(const ModelSource *source, const char *name)
 {
-    Range holders = schema_tensors_of_part(&source->schema, name);
-    for (int64_t i = holders.first; i < range_end(holders); i++)
-        if (source->stored_types[i] != source->stored_types[holders.first])
+    Range pieces = schema_tensors_of_part(&source->schema, name);
+    for (int64_t i = pieces.first; i < range_end(pieces); i++)
+        if (source->stored_types[i] != source->stored_types[pieces.first])
             return STORED_F32;
-    return source->stored_types[holders.first];
+    return source->stored_types[pieces.first];
 }

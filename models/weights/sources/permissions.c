@@ -1,3 +1,4 @@
+/* Collects the paths of a source's weights, whose permissions an output inherits. */
 #include "models/weights/sources/permissions.h"
 
 Permissions source_audience(Pool *pool, const ModelSource *source, const char *destination)

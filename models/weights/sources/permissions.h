@@ -1,11 +1,11 @@
-/* Who may read a model, and so whatever holds weights that come from it. */
+/* Files that are derived from a private model stay private: they inherit the permissions of its weights. */
 #pragma once
 
 #include "core/io/permissions.h"
 #include "models/weights/sources/source.h"
 
-/* Those who can read the source's folder, or its one file, and all its weights, which must have been matched. */
+/* Returns who can read the source's folder, or its one file, and all of its weights. They must have been matched. */
 Permissions source_audience(Pool *pool, const ModelSource *source, const char *destination);
 
-/* Gives a notice, unless the audience is everybody. */
+/* Tells the user that `derived` is restricted, unless everybody may read it. */
 void source_audience_log(Log *log, Permissions permissions, const char *derived);

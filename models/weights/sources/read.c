@@ -11,12 +11,14 @@ bool source_read(const ModelSource *source, Backend *backend, SliceList slices, 
     if (source->checkpoint.manifest)
         return checkpoint_read(backend, &source->checkpoint, slices, error) &&
                checkpoint_check_unchanged(&source->checkpoint, source->stamp, error);
-    for (int i = 0; i < slices.count; i++)
-        if (source->container
-                ? !container_read_slice(source->container, backend, &slices.items[i], error)
-                : !hf_loader_read_slice(&source->schema, source->hf_tensors, backend, &slices.items[i], error))
-            return false;
-    return true;
+    bool ok = true;
+    for (int i = 0; ok && i < slices.count; i++) {
+        if (source->container)
+            ok = container_read_slice(source->container, backend, &slices.items[i], error);
+        else
+            ok = hf_loader_read_slice(&source->schema, source->hf_tensors, backend, &slices.items[i], error);
+    }
+    return ok;
 }
 
 bool source_load(Pool *pool, Log *log, const World *world, const Model *model, ModelSource *source, Backend *backend,

@@ -1,3 +1,4 @@
+/* Resolves a model's name to a folder, tells what kind of source that is, and reads its config. */
 #include "models/weights/sources/source.h"
 
 #include <string.h>
@@ -42,16 +43,17 @@ const char *source_pin_revision(Pool *pool, Log *log, const World *world, const 
     return hub_pin_resolves(pinned, name) ? pool_format(pool, "%s", pinned) : name;
 }
 
-/* A config.json alone does not make a run's folder a model's, since its recipe may have been given one. */
-static bool source_is_ours(Pool *pool, Log *log, const char *path)
+/* A folder that holds both an export and a run stands for the export. A config.json alone is no export, since the run's
+ * recipe may refer to it. */
+static bool path_names_checkpoint(Pool *pool, Log *log, const char *path)
 {
-    const char *newest = path;
+    const char *latest = path;
     if (!path_is_run_or_checkpoint(path))
         return false;
     if (path_is_absent(path_join(pool, path, CONFIG_FILE)) || !hf_folder_find_weights(pool, path))
         return true;
-    if (run_find_checkpoint(pool, path, &newest, &(Error){0}) && newest != path)
-        log_notice(log, "%s holds both a model and a run, and the model is used; for the run, name %s", path, newest);
+    if (run_find_checkpoint(pool, path, &latest, &(Error){0}) && latest != path)
+        log_notice(log, "%s holds both a model and a run, and the model is used; for the run, name %s", path, latest);
     return false;
 }
 
@@ -74,18 +76,18 @@ bool source_open_hf_weights(Pool *pool, Log *log, const ModelSource *source, Ten
            tensor_file_open(pool, source->path, file, error);
 }
 
-static bool node_says(const Node *node, const char *text)
+static bool node_equals(const Node *node, const char *text)
 {
     return node && node->kind == NODE_SCALAR && strcmp(node->text, text) == 0;
 }
 
-/* transformers 5 saves every T5 as tied. Of those that do not scale their outputs, it stores a head only if that is a
- * tensor of its own, so the files decide. Any fault in them shows when the weights are opened. */
-static void tie_settle(Pool *pool, Log *log, const ModelSource *source, Node *config)
+/* transformers 5 saves every T5 as tied. For one that does not scale its outputs, it stores lm_head only if that is a
+ * tensor of its own, so the files decide. Any error in them is reported when the weights are opened. */
+static void t5_tying_resolve(Pool *pool, Log *log, const ModelSource *source, Node *config)
 {
     Node *tied = node_find(config, "tie_word_embeddings");
     TensorFile file;
-    if (node_says(tied, "true") && node_says(node_get(config, "scale_decoder_outputs"), "false") &&
+    if (node_equals(tied, "true") && node_equals(node_get(config, "scale_decoder_outputs"), "false") &&
         source_open_hf_weights(pool, log, source, &file, &(Error){0}) && tensor_file_find(&file, "shared.weight") &&
         tensor_file_find(&file, "lm_head.weight"))
         tied->text = "false";
@@ -96,8 +98,9 @@ bool hf_config_load(Pool *pool, const char *path, Node **config, Error *error)
     return json_read(pool, path_is_folder(path) ? path_join(pool, path, CONFIG_FILE) : path, config, error);
 }
 
-/* transformers would apply the adapter. A file of weights that is named alone is taken as meant. */
-static bool adapter_refuse(Pool *pool, const ModelSource *source, Error *error)
+/* Refuses a PEFT (LoRA) adapter, which transformers would apply. A base model's file that is named directly is
+ * accepted. */
+static bool adapter_check_absent(Pool *pool, const ModelSource *source, Error *error)
 {
     const char *base = hf_folder_find_weights(pool, source->folder);
     if (path_is_absent(path_join(pool, source->folder, ADAPTER_CONFIG_FILE)) ||
@@ -120,20 +123,20 @@ bool source_open(Pool *pool, Log *log, const char *base, const char *name, const
 {
     if (!source_locate(pool, log, base, name, source, error))
         return false;
-    const char *own = path_join(pool, source->folder, CONFIG_FILE);
+    const char *own_config = path_join(pool, source->folder, CONFIG_FILE);
     if (path_is_container(source->path)) {
         source->container = POOL_NEW(pool, Container, 1);
         if (!container_open(pool, source->folder, source->container, error))
             return false;
     }
-    bool is_ours = source_is_ours(pool, log, source->path);
-    if (is_ours && !checkpoint_source_open(pool, source, error))
+    bool is_checkpoint = path_names_checkpoint(pool, log, source->path);
+    if (is_checkpoint && !checkpoint_source_open(pool, source, error))
         return false;
-    if (is_ours && !config)
+    if (is_checkpoint && !config)
         return true;
-    if (!is_ours && !source->container && !adapter_refuse(pool, source, error))
+    if (!is_checkpoint && !source->container && !adapter_check_absent(pool, source, error))
         return false;
-    if (!config && path_is_absent(own))
+    if (!config && path_is_absent(own_config))
         return FAIL_INPUT(error,
                           path_is_folder(source->path)
                               ? "%s holds no complete checkpoint and no " CONFIG_FILE
@@ -142,9 +145,9 @@ bool source_open(Pool *pool, Log *log, const char *base, const char *name, const
                                 " beside it; put one there, or give one to minx-convert with --config",
                           source->path);
     Node *root = NULL;
-    bool ok = config ? hf_config_load(pool, config, &root, error) : json_read(pool, own, &root, error);
-    if (ok && !is_ours && !source->container)
-        tie_settle(pool, log, source, root);
+    bool ok = config ? hf_config_load(pool, config, &root, error) : json_read(pool, own_config, &root, error);
+    if (ok && !is_checkpoint && !source->container)
+        t5_tying_resolve(pool, log, source, root);
     source->config = root;
     return ok;
 }
@@ -160,10 +163,12 @@ const char *source_pinned_name(Pool *pool, const ModelSource *source)
     return source->revision ? pool_format(pool, "%s@%s", source->name, source->revision) : source->name;
 }
 
-StoredType hf_config_dtype(const Node *config, StoredType unnamed)
+StoredType hf_config_dtype(const Node *config, StoredType fallback)
 {
     const Node *named = node_get(config, node_get(config, "dtype") ? "dtype" : "torch_dtype");
     if (!named || named->kind != NODE_SCALAR)
-        return unnamed;
-    return node_says(named, "bfloat16") ? STORED_BF16 : node_says(named, "float16") ? STORED_F16 : STORED_F32;
+        return fallback;
+    if (node_equals(named, "bfloat16"))
+        return STORED_BF16;
+    return node_equals(named, "float16") ? STORED_F16 : STORED_F32;
 }

@@ -1,5 +1,7 @@
-/* What users call MODEL: a Hugging Face folder or hub name, a file of weights, a container, a checkpoint, or a run's
- * folder for its newest. Opening reads the config alone, so that a plan needs no weights. */
+/* A model source is what users give as MODEL, like the argument of from_pretrained: a Hugging Face folder or hub name,
+ * a file of weights, a container, a checkpoint, or a run's folder, which stands for its latest checkpoint. Loading has
+ * four steps: source_open reads only the config, which is enough for a plan; source_match_weights finds the tensors;
+ * source_verify checks their digests; and source_read fills slices. */
 #pragma once
 
 #include "core/log.h"
@@ -13,81 +15,84 @@
 
 typedef struct {
     const char *name;     /* an absolute path, or a hub name */
-    const char *revision; /* of a hub name; otherwise NULL */
+    const char *revision; /* the commit, for a hub name; otherwise NULL */
     const char *folder;   /* where its config and its tokenizer lie */
-    const char *path;     /* of its weights */
+    const char *path;     /* the weights' file or folder */
     const Node *config;
-    Checkpoint checkpoint; /* without a manifest, unless it is one */
-    Container *container;  /* NULL unless it is one */
+    Checkpoint checkpoint; /* its manifest is NULL unless the source is a checkpoint */
+    Container *container;  /* NULL unless the source is a container */
 
-    /* Once the weights are open. */
+    /* source_match_weights sets the rest. */
     Schema schema;
-    const StoredTensor **hf_tensors; /* for each of the schema's tensors, if the files are transformers' */
-    StoredType *stored_types;        /* of each; for a converted model, the type that it came in */
-    Digest *stamp;                   /* of a checkpoint's files, from before they were verified */
+    const StoredTensor **hf_tensors; /* [schema's tensor]; NULL unless the files are safetensors or PyTorch's */
+    StoredType *stored_types;        /* [schema's tensor]; for a converted model, the dtype that it came in */
+    Digest *stamp;                   /* a checkpoint's, from before its files were verified */
 } ModelSource;
 
-/* A path is relative to `base`, and wins over a hub name. `config` names a config in place of the model's own, or is
- * NULL. */
+/* Locates a model and reads its config. A path is relative to `base`, and wins over a hub name. `config` is the path of
+ * a config to use in place of the model's own, or NULL. */
 MUST_CHECK bool source_open(Pool *pool, Log *log, const char *base, const char *name, const char *config,
                             ModelSource *source, Error *error);
 
-/* A config's file, or the one in a folder. */
+/* Reads the config at `path`, or the config.json in it if that is a folder. */
 MUST_CHECK bool hf_config_load(Pool *pool, const char *path, Node **config, Error *error);
 
-/* The folder that `name` stands for, without its weights, or the file that it names. */
+/* Finds only the folder or file that `name` stands for. From the hub it downloads the small files, and no weights. */
 MUST_CHECK bool source_locate(Pool *pool, Log *log, const char *base, const char *name, ModelSource *source,
                               Error *error);
 
-/* Whether what has been located is a container, a checkpoint or a run, whose files count only once source_open has
- * checked them. */
+/* Returns whether a located source is a container, a checkpoint or a run. Their files may be trusted only after
+ * source_open has checked them. */
 bool source_has_digests(const ModelSource *source);
 
-/* Collective. For a name on the hub, that of the commit that rank 0 finds, so that no two ranks take different ones.
- * Any other name comes back as it is, and so does one that fails, for source_open to report. */
+/* Pins a hub name to the commit that rank 0 finds, so that no two ranks load different ones. Any other name is returned
+ * as it is, and so is one that fails, for source_open to report. Collective. */
 const char *source_pin_revision(Pool *pool, Log *log, const World *world, const char *base, const char *name);
 
-/* Whether it is a checkpoint with the byte tokenizer. */
+/* Only a checkpoint can use the built-in byte tokenizer. */
 bool source_uses_byte_tokenizer(const ModelSource *source);
 
-/* A name that opens this very model from any folder. */
+/* Returns a name that opens this very model from any folder: an absolute path, or NAME@COMMIT. */
 const char *source_pinned_name(Pool *pool, const ModelSource *source);
 
-/* Weights in transformers' files, which are downloaded if need be. */
+/* Lists the tensors in the source's safetensors or PyTorch files, after downloading them if need be. */
 MUST_CHECK bool source_open_hf_weights(Pool *pool, Log *log, const ModelSource *source, TensorFile *file, Error *error);
 
-/* Downloads them if need be, and checks that they are all of the model's tensors and no others. */
+/* Downloads the weights if need be, and checks that they are all of the model's tensors and no others. */
 MUST_CHECK bool source_match_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
 
-/* The same, and a container is verified, so that they can be read. */
+/* Matches the weights and verifies a container, which cannot be read before that. */
 MUST_CHECK bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
 
-/* The floating type that a config gives its model. */
-StoredType hf_config_dtype(const Node *config, StoredType unnamed);
+/* Returns a config's `dtype` or `torch_dtype`, or `fallback` if it has neither. */
+StoredType hf_config_dtype(const Node *config, StoredType fallback);
 
-/* For a plan: matches weights that are at hand, and takes any others to have the shapes and the type that the
- * source's config names. */
+/* Prepares a dry run without downloading. It matches weights that are present, and assumes that any others have the
+ * shapes and the dtype in the source's config. */
 MUST_CHECK bool source_assume_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
 
-/* Collective. Checks the digests of a checkpoint or a container, or the checksums of matched files that have any. */
+/* Checks the digests of a checkpoint or a container, or the checksums of matched files that have any. Collective. */
 MUST_CHECK bool source_verify(Pool *pool, Log *log, const World *world, const ModelSource *source, Error *error);
 
-/* What a checkpoint or a container says of the types that its tensors had in transformers' files; or NULL. */
+/* Returns a checkpoint's or container's `stored_types`, the dtypes that its tensors had in transformers' files, or
+ * NULL. */
 const Node *source_recorded_types(const ModelSource *source);
 
-/* Of one of the model's tensors, once they are open. Floats, if its pieces differ. */
+/* Returns the dtype in which one of the model's tensors was stored, or f32 if its pieces differ. The weights must be
+ * matched. */
 StoredType source_stored_type(const ModelSource *source, const char *name);
 
 /* Fills slices of the group WEIGHTS_GROUP, reading only their own bytes. */
 MUST_CHECK bool source_read(const ModelSource *source, Backend *backend, SliceList slices, Error *error);
 
-/* Collective. Matches the weights, verifies them, and reads. */
+/* Matches, verifies and reads the weights. Collective. */
 MUST_CHECK bool source_load(Pool *pool, Log *log, const World *world, const Model *model, ModelSource *source,
                             Backend *backend, SliceList slices, Error *error);
 
-/* For a slice whose values lie on the host. */
+/* Fills one slice whose values are in host memory. */
 MUST_CHECK bool source_read_on_host(const ModelSource *source, Slice *slice, Error *error);
 
-/* A rectangle of one of the model's tensors, into dense rows on the host. */
+/* Reads a rectangle of one of the model's tensors into `values`, [rows, columns] on the host. `part_columns` is the
+ * tensor's width, or 0 for a vector. */
 MUST_CHECK bool source_read_part(const ModelSource *source, ParameterPart part, int64_t part_columns, Range rows,
                                  Range columns, float *values, Error *error);

@@ -1,113 +1,121 @@
+/* FSDP (ZeRO-3): all-gathers each unit's weights into one of two buffers, just before the unit runs. */
 #include "models/weights/stores/training_stores.h"
 #include "parallel/axes/data_parallel.h"
 
-enum { SLOTS = 2, EMPTY = -1 };
+enum { BUFFER_COUNT = 2, NO_UNIT = -1 };
 
-/* A released slot keeps its unit, which spares a gather where the backward pass starts on the unit that just ran. */
+/* A released buffer keeps its unit, which spares an all-gather when the backward pass starts on the unit that just
+ * ran. */
 typedef struct {
     Arena arena;
     int unit;
     bool in_use;
-    ExchangeHandle arrival;
-    Tensor *wholes; /* for each parameter */
-} Slot;
+    ExchangeHandle all_gather;
+    Tensor *unsharded; /* [parameter] */
+} UnitBuffer;
 
 typedef struct {
     TrainableWeights interface;
-    const Placement *place;
+    const Placement *placement;
     Backend *backend;
-    Slot slots[SLOTS];
-} Gathered;
+    UnitBuffer buffers[BUFFER_COUNT];
+} FsdpStore;
 
-static Slot *slot_of(Gathered *store, int unit)
+static UnitBuffer *buffer_of(FsdpStore *store, int unit)
 {
-    return store->slots[0].unit == unit ? &store->slots[0] : store->slots[1].unit == unit ? &store->slots[1] : NULL;
+    for (int i = 0; i < BUFFER_COUNT; i++)
+        if (store->buffers[i].unit == unit)
+            return &store->buffers[i];
+    return NULL;
 }
 
-static void slot_fill(Gathered *store, Slot *slot, int index)
+static void all_gather_start(FsdpStore *store, UnitBuffer *buffer, int index)
 {
-    const Placement *place = store->place;
-    const Unit *unit = &place->model->units[index];
-    exchange_wait(&slot->arrival);
-    slot->unit = index;
-    slot->arena.used = 0;
-    Exchange *exchange = exchange_begin(place->mesh.transport, store->backend, CHANNEL_WEIGHTS);
-    for (const Parameter *parameter = unit->parameters; parameter < unit->parameters + unit->parameter_count;
-         parameter++) {
-        Tensor shard = store->interface.weights.shards[parameter->index];
-        Tensor whole =
-            dp_alloc_unsharded(&slot->arena, &place->mesh, placement_local_shape(place, *parameter, shard.dtype));
-        slot->wholes[parameter->index] = whole;
-        axis_all_gather(exchange, place->mesh.replicas, whole, shard);
-        if (!place->mesh.replicas.communicator)
-            kernel_copy(store->backend,
-                        &(CopyArgs){.to = tensor_slice_rows(whole, placement_shard(place, *parameter)), .from = shard});
+    const Placement *placement = store->placement;
+    const Unit *unit = &placement->model->units[index];
+    exchange_wait(&buffer->all_gather);
+    buffer->unit = index;
+    buffer->arena.used = 0;
+    Exchange *exchange = exchange_begin(placement->mesh.transport, store->backend, CHANNEL_WEIGHTS);
+    for (int i = 0; i < unit->parameter_count; i++) {
+        Parameter parameter = unit->parameters[i];
+        Tensor shard = store->interface.weights.shards[parameter.index];
+        Tensor unsharded = dp_alloc_unsharded(&buffer->arena, &placement->mesh,
+                                              placement_local_shape(placement, parameter, shard.dtype));
+        buffer->unsharded[parameter.index] = unsharded;
+        axis_all_gather(exchange, placement->mesh.replicas, unsharded, shard);
+        /* Unlike NCCL's, the transport's all-gather leaves this rank's own shard to the caller. */
+        if (!placement->mesh.replicas.communicator)
+            kernel_copy(
+                store->backend,
+                &(CopyArgs){.to = tensor_slice_rows(unsharded, placement_shard(placement, parameter)), .from = shard});
     }
-    slot->arrival = exchange_start(exchange);
+    buffer->all_gather = exchange_start(exchange);
 }
 
-static void gathered_prefetch(Weights *weights, int unit)
+static void fsdp_prefetch(Weights *weights, int unit)
 {
-    Gathered *store = (Gathered *)weights;
-    Slot *slot = slot_of(store, unit);
-    if (!slot) {
-        slot = &store->slots[store->slots[0].in_use];
-        ASSERT(!slot->in_use);
-        slot_fill(store, slot, unit);
+    FsdpStore *store = (FsdpStore *)weights;
+    UnitBuffer *buffer = buffer_of(store, unit);
+    if (!buffer) {
+        buffer = &store->buffers[store->buffers[0].in_use ? 1 : 0];
+        ASSERT(!buffer->in_use);
+        all_gather_start(store, buffer, unit);
     }
-    slot->in_use = true;
+    buffer->in_use = true;
 }
 
-static Tensor gathered_acquire(Weights *weights, int unit, Parameter parameter)
+static Tensor fsdp_acquire(Weights *weights, int unit, Parameter parameter)
 {
-    Slot *slot = slot_of((Gathered *)weights, unit);
-    ASSERT(slot && slot->in_use);
-    exchange_wait(&slot->arrival);
-    return slot->wholes[parameter.index];
+    UnitBuffer *buffer = buffer_of((FsdpStore *)weights, unit);
+    ASSERT(buffer && buffer->in_use);
+    exchange_wait(&buffer->all_gather);
+    return buffer->unsharded[parameter.index];
 }
 
-static void gathered_release(Weights *weights, int unit)
+static void fsdp_release(Weights *weights, int unit)
 {
-    Slot *slot = slot_of((Gathered *)weights, unit);
-    ASSERT(slot);
-    slot->in_use = false;
+    UnitBuffer *buffer = buffer_of((FsdpStore *)weights, unit);
+    ASSERT(buffer);
+    buffer->in_use = false;
 }
 
-static void gathered_settle(TrainableWeights *weights)
+static void fsdp_wait(TrainableWeights *weights)
 {
-    for (int i = 0; i < SLOTS; i++)
-        exchange_wait(&((Gathered *)weights)->slots[i].arrival);
+    for (int i = 0; i < BUFFER_COUNT; i++)
+        exchange_wait(&((FsdpStore *)weights)->buffers[i].all_gather);
 }
 
-static void gathered_publish(TrainableWeights *weights)
+/* The buffers now hold stale weights, so every unit is all-gathered again. */
+static void fsdp_publish(TrainableWeights *weights)
 {
-    for (int i = 0; i < SLOTS; i++)
-        ((Gathered *)weights)->slots[i].unit = EMPTY;
+    for (int i = 0; i < BUFFER_COUNT; i++)
+        ((FsdpStore *)weights)->buffers[i].unit = NO_UNIT;
 }
 
-TrainableWeights *fsdp_store_create(Pool *pool, const Placement *place, Backend *backend, Arena *arena, Arena *buffers)
+TrainableWeights *fsdp_store_create(Pool *pool, const Placement *placement, Backend *backend, Arena *arena,
+                                    Arena *buffer_arena)
 {
-    int count = place->model->parameter_count;
+    int count = placement->model->parameter_count;
     Tensor *shards = POOL_NEW(pool, Tensor, count);
     for (Parameter parameter = {0}; parameter.index < count; parameter.index++)
-        if (placement_holds(place, parameter))
-            shards[parameter.index] =
-                dp_alloc_shard(arena, &place->mesh, placement_local_shape(place, parameter, place->numerics.weight));
+        if (placement_holds(placement, parameter))
+            shards[parameter.index] = dp_alloc_shard(
+                arena, &placement->mesh, placement_local_shape(placement, parameter, placement->numerics.weight));
 
-    Gathered *store = POOL_NEW(pool, Gathered, 1);
-    *store = (Gathered){
-        .interface = {.weights = {.prefetch = gathered_prefetch,
-                                  .acquire = gathered_acquire,
-                                  .release = gathered_release,
-                                  .shards = shards},
-                      .wait = gathered_settle,
-                      .publish = gathered_publish},
-        .place = place,
+    FsdpStore *store = POOL_NEW(pool, FsdpStore, 1);
+    *store = (FsdpStore){
+        .interface =
+            {.weights = {.prefetch = fsdp_prefetch, .acquire = fsdp_acquire, .release = fsdp_release, .shards = shards},
+             .wait = fsdp_wait,
+             .publish = fsdp_publish},
+        .placement = placement,
         .backend = backend,
     };
-    int64_t bytes = placement_max_unit_bytes(place, placement_padded_shape, place->numerics.weight);
-    for (int i = 0; i < SLOTS; i++)
-        store->slots[i] = (Slot){
-            .arena = arena_alloc_subarena(buffers, bytes), .unit = EMPTY, .wholes = POOL_NEW(pool, Tensor, count)};
+    int64_t bytes = placement_max_unit_bytes(placement, placement_padded_shape, placement->numerics.weight);
+    for (int i = 0; i < BUFFER_COUNT; i++)
+        store->buffers[i] = (UnitBuffer){.arena = arena_alloc_subarena(buffer_arena, bytes),
+                                         .unit = NO_UNIT,
+                                         .unsharded = POOL_NEW(pool, Tensor, count)};
     return &store->interface;
 }

@@ -1,3 +1,5 @@
+/* Packing into panels, and weight quantization: int8 has a scale for each row, and FP8 (E4M3) one for each row and
+ * group of columns. */
 #include "models/weights/stores/packing.h"
 
 #include <string.h>
@@ -9,9 +11,9 @@ Range packing_padded_rows(const ParameterSpec *spec, Range rows)
 {
     if (!spec->experts)
         return rows;
-    int64_t height = parameter_expert_rows(spec);
-    int64_t padding = round_up(height, PANEL_ROWS) - height;
-    return (Range){rows.first + rows.first / height * padding, rows.count + rows.count / height * padding};
+    int64_t expert_rows = parameter_expert_rows(spec);
+    int64_t padding = round_up(expert_rows, PANEL_ROWS) - expert_rows;
+    return (Range){rows.first + rows.first / expert_rows * padding, rows.count + rows.count / expert_rows * padding};
 }
 
 bool packing_pack(Tensor panels, const float *rows, int threads)
@@ -35,7 +37,8 @@ bool packing_pack(Tensor panels, const float *rows, int threads)
     return exact;
 }
 
-/* Of a value within FP8's range. Dropping an f16's last bits would round twice, so a float's own addition rounds. */
+/* Converts a value within FP8's range. Dropping an f16's last bits would round twice, so the value is first rounded to
+ * FP8's precision by adding and subtracting a large power of two. */
 static uint8_t fp8_from_float(float value)
 {
     float magnitude = fminf(fabsf(value), FP8_MAX);
@@ -44,16 +47,17 @@ static uint8_t fp8_from_float(float value)
     return (uint8_t)(half >> FP8_SHIFT | (signbit(value) ? FP8_SIGN : 0));
 }
 
-static bool group_quantise(Tensor panels, int64_t row, Range columns, const float *values, const float *given)
+/* Quantizes the columns of one row that share a scale. `values` and `given_scales` are that whole row. */
+static bool group_quantize(Tensor panels, int64_t row, Range columns, const float *values, const float *given_scales)
 {
     bool is_fp8 = panels.dtype == DTYPE_FP8;
     bool finite = true;
-    float largest = 0.0f;
+    float absmax = 0.0f;
     for (int64_t j = columns.first; j < range_end(columns); j++) {
         finite &= isfinite(values[j]) != 0;
-        largest = fmaxf(largest, fabsf(values[j]));
+        absmax = fmaxf(absmax, fabsf(values[j]));
     }
-    float scale = given ? given[columns.first] : largest / (float)(is_fp8 ? FP8_MAX : INT8_MAX);
+    float scale = given_scales ? given_scales[columns.first] : absmax / (float)(is_fp8 ? FP8_MAX : INT8_MAX);
     *panel_scale(panels, row, columns.first) = scale;
     uint8_t *code = (uint8_t *)panels.data + panel_offset(panels, row, columns.first);
     for (int64_t j = columns.first; finite && j < range_end(columns); j++, code += PANEL_ROWS) {
@@ -66,12 +70,12 @@ static bool group_quantise(Tensor panels, int64_t row, Range columns, const floa
 bool packing_quantize(Tensor panels, const float *rows, const float *scales, int threads)
 {
     bool finite = true;
-    int64_t width = panels.dtype == DTYPE_FP8 ? SCALE_GROUP_COLUMNS : panels.columns;
+    int64_t group_columns = panels.dtype == DTYPE_FP8 ? SCALE_GROUP_COLUMNS : panels.columns;
     memset(panels.data, 0, (size_t)tensor_bytes(panels));
 #pragma omp parallel for num_threads(threads) schedule(static, PANEL_ROWS) reduction(&& : finite)
     for (int64_t row = 0; row < panels.rows; row++)
-        for (int64_t first = 0; first < panels.columns; first += width)
-            finite &= group_quantise(panels, row, range_chunk(panels.columns, first, width),
+        for (int64_t first = 0; first < panels.columns; first += group_columns)
+            finite &= group_quantize(panels, row, range_chunk(panels.columns, first, group_columns),
                                      rows + row * panels.columns, scales ? scales + row * panels.columns : NULL);
     return finite;
 }
@@ -86,18 +90,20 @@ void packing_copy(Tensor to, int64_t first_row, Tensor from, Range rows, Range c
 {
     ASSERT(to.dtype == from.dtype && to.in_panels == from.in_panels && to.columns == columns.count);
     int64_t size = dtype_size(to.dtype);
-    /* A band of rows lies within one panel on either side. */
-    for (int64_t done = 0, band; done < rows.count; done += band) {
+    /* Rows are copied in bands that lie within one panel on both sides. */
+    int64_t done = 0;
+    while (done < rows.count) {
         int64_t source = rows.first + done;
         int64_t target = first_row + done;
-        band = min_i64(rows.count - done, PANEL_ROWS - max_i64(source % PANEL_ROWS, target % PANEL_ROWS));
-        band = to.in_panels ? band : 1;
-        int64_t together = band == PANEL_ROWS || !to.in_panels ? columns.count : 1;
-        for (int64_t column = 0; column < columns.count; column += together)
+        int64_t left_in_panel = PANEL_ROWS - max_i64(source % PANEL_ROWS, target % PANEL_ROWS);
+        int64_t band = to.in_panels ? min_i64(rows.count - done, left_in_panel) : 1;
+        int64_t columns_per_copy = band == PANEL_ROWS || !to.in_panels ? columns.count : 1;
+        for (int64_t column = 0; column < columns.count; column += columns_per_copy)
             memcpy(element_at(to, target, column), element_at(from, source, columns.first + column),
-                   (size_t)(band * together * size));
+                   (size_t)(band * columns_per_copy * size));
         for (int64_t group = 0; group < tensor_scale_groups(to); group++)
             memcpy(panel_scale(to, target, 0) + group * PANEL_ROWS,
                    panel_scale(from, source, columns.first) + group * PANEL_ROWS, (size_t)band * sizeof(float));
+        done += band;
     }
 }

@@ -1,22 +1,26 @@
-/* Moves weights into and between panels, on the host. */
+/* Packs weights into panels on the host, with or without quantization to int8 or FP8. A panel is PANEL_ROWS rows of a
+ * matrix, stored column by column, which is the order in which the matmul kernels read them. */
 #pragma once
 
 #include "models/nn/parameter.h"
 
+/* Vectors, and matrices that an op needs row-major, are not packed. */
 static inline bool packing_uses_panels(const ParameterSpec *spec)
 {
     return spec->columns && !spec->keep_row_major;
 }
 
-/* Each expert of a stack starts on a new panel. `rows` are the parameter's, of whole experts or within one. */
+/* Converts a parameter's rows to packed ones, in which each expert starts on a new panel. `rows` must be whole experts,
+ * or lie within one. */
 Range packing_padded_rows(const ParameterSpec *spec, Range rows);
 
-/* From dense rows of floats. Gives false if the panels' type cannot hold every value. */
+/* Packs `rows`, [panels.rows, panels.columns], into f32, bf16 or f16. Returns false if that would round any value. */
 bool packing_pack(Tensor panels, const float *rows, int threads);
 
-/* The same into a scaled type, rounding to nearest. A scale takes the largest of its values to the largest code, unless
- * `scales` has one for each value. Gives false if a value is not finite. */
+/* Quantizes `rows` to int8 or FP8, rounding to nearest. Each scale maps the largest magnitude in its group to the
+ * largest code (absmax), unless `scales` gives one for each value. Returns false if a value is not finite. */
 bool packing_quantize(Tensor panels, const float *rows, const float *scales, int threads);
 
-/* Copies a rectangle of `from` to the whole rows of `to` from `first_row`. Both have one type and layout. */
+/* Copies a rectangle of `from` to whole rows of `to`, starting at `first_row`. Both must have the same dtype and
+ * layout. */
 void packing_copy(Tensor to, int64_t first_row, Tensor from, Range rows, Range columns);

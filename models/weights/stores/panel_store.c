@@ -1,8 +1,9 @@
+/* Allocates and loads the resident, packed weights of exact inference. */
 #include "models/weights/stores/panel_store.h"
 
 #include "models/weights/stores/packing.h"
 
-/* A checkpoint's files are opened anew for each piece of this size. */
+/* A checkpoint's files are opened anew for each chunk of this size. */
 enum { STAGING_FLOATS = 4 * MIB };
 
 DType stored_type_dtype(StoredType type)
@@ -11,7 +12,7 @@ DType stored_type_dtype(StoredType type)
     return dtypes[type];
 }
 
-/* Floats, if its parts differ. */
+/* A fused parameter whose parts differ in dtype is held in f32. */
 static StoredType parameter_type(const ModelSource *source, const ParameterSpec *spec)
 {
     StoredType type = packing_uses_panels(spec) ? source_stored_type(source, spec->parts[0].name) : STORED_F32;
@@ -40,54 +41,56 @@ Weights *fixed_store_create(Pool *pool, Tensor *tensors)
     return weights;
 }
 
-Weights *panel_store_create(Pool *pool, const Placement *place, const ModelSource *source, Arena *arena)
+Weights *panel_store_create(Pool *pool, const Placement *placement, const ModelSource *source, Arena *arena)
 {
-    Tensor *shards = POOL_NEW(pool, Tensor, place->model->parameter_count);
-    for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++)
-        if (placement_holds(place, parameter))
-            shards[parameter.index] =
-                arena_alloc_tensor(arena, panel_store_shape(source, placement_spec(place, parameter), place->leaves));
+    Tensor *shards = POOL_NEW(pool, Tensor, placement->model->parameter_count);
+    for (Parameter parameter = {0}; parameter.index < placement->model->parameter_count; parameter.index++)
+        if (placement_holds(placement, parameter))
+            shards[parameter.index] = arena_alloc_tensor(
+                arena, panel_store_shape(source, placement_spec(placement, parameter), placement->leaves));
     return fixed_store_create(pool, shards);
 }
 
-/* `held` is one matrix, which starts at `first_row` of what this rank holds of the parameter. */
-static bool matrix_load(const Placement *place, const ModelSource *source, Backend *backend, const ParameterSpec *spec,
-                        Tensor held, int64_t first_row, Error *error)
+/* Loads one matrix, such as one expert, which starts at `first_row` of this rank's partition. */
+static bool matrix_load(const Placement *placement, const ModelSource *source, Backend *backend,
+                        const ParameterSpec *spec, Tensor matrix, int64_t first_row, Error *error)
 {
     Pool pool = {0};
-    int64_t step = round_up(min_i64(held.rows, ceil_div(STAGING_FLOATS, held.columns)), PANEL_ROWS);
-    Tensor floats = tensor_shape(DTYPE_F32, step, held.columns);
-    Tensor packed = tensor_slice_rows(held, (Range){0, step});
+    int64_t chunk_rows = round_up(min_i64(matrix.rows, ceil_div(STAGING_FLOATS, matrix.columns)), PANEL_ROWS);
+    Tensor floats = tensor_shape(DTYPE_F32, chunk_rows, matrix.columns);
+    Tensor packed = tensor_slice_rows(matrix, (Range){0, chunk_rows});
     floats.data = pool_alloc(&pool, tensor_bytes(floats), 1);
-    packed.data = held.in_panels ? pool_alloc(&pool, tensor_bytes(packed), 1) : floats.data;
+    packed.data = matrix.in_panels ? pool_alloc(&pool, tensor_bytes(packed), 1) : floats.data;
     bool ok = true;
-    for (int64_t first = 0; ok && first < held.rows; first += step) {
-        Range rows = range_chunk(held.rows, first, step);
+    for (int64_t first = 0; ok && first < matrix.rows; first += chunk_rows) {
+        Range rows = range_chunk(matrix.rows, first, chunk_rows);
         SliceList slices = {0};
-        floats.rows = packed.rows = rows.count;
-        parameter_slices(&pool, spec, place->leaves, WEIGHTS_GROUP, floats, first_row + first, &slices);
+        floats.rows = rows.count;
+        packed.rows = rows.count;
+        parameter_slices(&pool, spec, placement->leaves, WEIGHTS_GROUP, floats, first_row + first, &slices);
         for (int i = 0; ok && i < slices.count; i++)
             ok = source_read_on_host(source, &slices.items[i], error);
-        if (ok && held.in_panels && !packing_pack(packed, floats.data, backend->threads))
+        if (ok && matrix.in_panels && !packing_pack(packed, floats.data, backend->threads))
             ok = FAIL_INPUT(error, STORED_TYPE_MISMATCH, source->checkpoint.folder, spec->parts[0].name);
-        backend_upload(backend, tensor_slice_rows(held, rows), packed.data);
+        backend_upload(backend, tensor_slice_rows(matrix, rows), packed.data);
         backend_synchronize(backend, STREAM_COMPUTE);
     }
     pool_free(&pool);
     return ok;
 }
 
-bool panel_store_load(const Placement *place, const ModelSource *source, Backend *backend, Weights *weights,
+bool panel_store_load(const Placement *placement, const ModelSource *source, Backend *backend, Weights *weights,
                       Error *error)
 {
-    for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++) {
-        const ParameterSpec *spec = placement_spec(place, parameter);
-        int64_t rows = placement_holds(place, parameter) ? placement_local_shape(place, parameter, DTYPE_F32).rows : 0;
-        int64_t height = spec->experts ? parameter_expert_rows(spec) : rows;
-        for (int64_t first = 0; first < rows; first += height) {
-            Range matrix = {packing_padded_rows(spec, (Range){first, height}).first, height};
-            if (!matrix_load(place, source, backend, spec, tensor_slice_rows(weights->shards[parameter.index], matrix),
-                             first, error))
+    for (Parameter parameter = {0}; parameter.index < placement->model->parameter_count; parameter.index++) {
+        const ParameterSpec *spec = placement_spec(placement, parameter);
+        int64_t rows =
+            placement_holds(placement, parameter) ? placement_local_shape(placement, parameter, DTYPE_F32).rows : 0;
+        int64_t matrix_rows = spec->experts ? parameter_expert_rows(spec) : rows;
+        for (int64_t first = 0; first < rows; first += matrix_rows) {
+            Range padded = {packing_padded_rows(spec, (Range){first, matrix_rows}).first, matrix_rows};
+            if (!matrix_load(placement, source, backend, spec,
+                             tensor_slice_rows(weights->shards[parameter.index], padded), first, error))
                 return false;
         }
     }

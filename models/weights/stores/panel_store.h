@@ -1,5 +1,5 @@
-/* Weights for inference in exact numerics. Each matrix stays in the type that it was stored in, and lies in panels, as
- * the kernels read it. Vectors are floats. */
+/* Resident weights for inference in exact numerics. Each matrix keeps the dtype that it was stored in, and is packed
+ * into panels for the matmul kernels. Vectors are f32. */
 #pragma once
 
 #include "models/nn/placement.h"
@@ -8,20 +8,20 @@
 
 #define STORED_TYPE_MISMATCH "%s: %s holds values that the type in its stored_types cannot; remove that key"
 
-/* The most of the host's memory that loading passes through. */
+/* Loading needs at most this much host memory. */
 enum { PANEL_STORE_STAGING_BYTES = 48 * MIB };
 
 DType stored_type_dtype(StoredType type);
 
-/* Of what the owner of `leaves` holds of a parameter. */
+/* Returns the dtype, shape and layout of the partition of the rank that owns `leaves`. */
 Tensor panel_store_shape(const ModelSource *source, const ParameterSpec *spec, Leaves leaves);
 
-/* Hands out a tensor for each parameter, in panels or in rows, that is all there and never changes. */
+/* Wraps one tensor for each parameter as Weights. They may be packed or row-major, and never change. */
 Weights *fixed_store_create(Pool *pool, Tensor *tensors);
 
-/* Takes room for all that this rank computes with, and leaves it unfilled. The source's weights must be open. */
-Weights *panel_store_create(Pool *pool, const Placement *place, const ModelSource *source, Arena *arena);
+/* Allocates this rank's weights, and leaves them unfilled. The source's weights must be matched. */
+Weights *panel_store_create(Pool *pool, const Placement *placement, const ModelSource *source, Arena *arena);
 
-/* Fills them, through a few MiB of the host's memory. */
-MUST_CHECK bool panel_store_load(const Placement *place, const ModelSource *source, Backend *backend, Weights *weights,
-                                 Error *error);
+/* Reads and packs the weights, a few MiB at a time. */
+MUST_CHECK bool panel_store_load(const Placement *placement, const ModelSource *source, Backend *backend,
+                                 Weights *weights, Error *error);

@@ -1,13 +1,14 @@
-/* A container's weights for inference in fast numerics. Matrices in int8 or FP8 stay in their panels, for kernels to
- * widen, and everything else becomes bf16. */
+/* A container's weights for inference in fast numerics, with weight-only quantization. Matrices in int8 or FP8 stay
+ * packed, for the kernels to dequantize, and everything else becomes bf16. */
 #pragma once
 
 #include "models/nn/placement.h"
 #include "models/nn/weights.h"
 #include "models/weights/sources/source.h"
 
-/* Takes room for all that this rank computes with, and leaves it unfilled. */
-Weights *quantized_store_create(Pool *pool, const Placement *place, const ModelSource *source, Arena *arena);
+/* Allocates this rank's weights, and leaves them unfilled. */
+Weights *quantized_store_create(Pool *pool, const Placement *placement, const ModelSource *source, Arena *arena);
 
-MUST_CHECK bool quantized_store_load(const Placement *place, const ModelSource *source, Backend *backend,
+/* Copies the quantized matrices as they are, and casts the rest. */
+MUST_CHECK bool quantized_store_load(const Placement *placement, const ModelSource *source, Backend *backend,
                                      Weights *weights, Error *error);

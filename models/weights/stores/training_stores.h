@@ -1,12 +1,15 @@
-/* The ways in which a rank can keep its weights. Both take their device memory from `arena` and leave it unfilled. */
+/* The two ways in which data-parallel ranks keep weights in training. Each allocates device memory from `arena`, and
+ * leaves it unfilled. */
 #pragma once
 
 #include "models/nn/placement.h"
 #include "models/nn/weights.h"
 
-/* Every weight that this rank computes with stays in memory. After an update, the other data ranks' shards arrive
- * while the next step begins. */
-TrainableWeights *zero1_store_create(Pool *pool, const Placement *place, Backend *backend, Arena *arena);
+/* ZeRO-1: every rank keeps all of its weights resident, and updates only its own shard of them. The other ranks' shards
+ * are all-gathered while the next step begins. */
+TrainableWeights *zero1_store_create(Pool *pool, const Placement *placement, Backend *backend, Arena *arena);
 
-/* Only this rank's shards stay in memory. Two units at a time are gathered into `buffers`: one in use, one arriving. */
-TrainableWeights *fsdp_store_create(Pool *pool, const Placement *place, Backend *backend, Arena *arena, Arena *buffers);
+/* FSDP (ZeRO-3): a rank keeps only its own shards. Two units at a time are all-gathered into `buffers`: one in use, and
+ * one prefetched. */
+TrainableWeights *fsdp_store_create(Pool *pool, const Placement *placement, Backend *backend, Arena *arena,
+                                    Arena *buffers);

@@ -1,65 +1,69 @@
+/* ZeRO-1: weights stay resident, and a rank's shard is a view of them. After an update they are all-gathered in place,
+ * unit by unit, which overlaps with the next forward pass. */
 #include "models/weights/stores/training_stores.h"
 #include "parallel/axes/data_parallel.h"
 
 typedef struct {
     TrainableWeights interface;
-    const Placement *place;
+    const Placement *placement;
     Backend *backend;
-    Tensor *wholes;           /* for each parameter */
-    ExchangeHandle *arrivals; /* for each unit: the parameters that it is the first to use */
-} Resident;
+    Tensor *unsharded;           /* [parameter] */
+    ExchangeHandle *all_gathers; /* [unit]: brings the parameters that this unit is the first to use */
+} Zero1Store;
 
-static Tensor resident_acquire(Weights *weights, int unit, Parameter parameter)
+static Tensor zero1_acquire(Weights *weights, int unit, Parameter parameter)
 {
-    Resident *store = (Resident *)weights;
-    exchange_wait(&store->arrivals[store->place->first_use[parameter.index]]);
-    return store->wholes[parameter.index];
+    Zero1Store *store = (Zero1Store *)weights;
+    exchange_wait(&store->all_gathers[store->placement->first_use[parameter.index]]);
+    return store->unsharded[parameter.index];
 }
 
-static void resident_settle(TrainableWeights *weights)
+static void zero1_wait(TrainableWeights *weights)
 {
-    Resident *store = (Resident *)weights;
-    for (int unit = 0; unit < store->place->model->unit_count; unit++)
-        exchange_wait(&store->arrivals[unit]);
+    Zero1Store *store = (Zero1Store *)weights;
+    for (int unit = 0; unit < store->placement->model->unit_count; unit++)
+        exchange_wait(&store->all_gathers[unit]);
 }
 
-static void resident_publish(TrainableWeights *weights)
+static void zero1_publish(TrainableWeights *weights)
 {
-    Resident *store = (Resident *)weights;
-    const Placement *place = store->place;
-    for (int at = 0; at < place->unit_count; at++) {
-        int index = place->units[at];
-        const Unit *unit = &place->model->units[index];
-        Exchange *exchange = exchange_begin(place->mesh.transport, store->backend, CHANNEL_WEIGHTS);
-        for (const Parameter *parameter = unit->parameters; parameter < unit->parameters + unit->parameter_count;
-             parameter++)
-            if (place->first_use[parameter->index] == index)
-                axis_all_gather(exchange, place->mesh.replicas, store->wholes[parameter->index],
-                                weights->weights.shards[parameter->index]);
-        store->arrivals[index] = exchange_start(exchange);
+    Zero1Store *store = (Zero1Store *)weights;
+    const Placement *placement = store->placement;
+    for (int at = 0; at < placement->unit_count; at++) {
+        int index = placement->units[at];
+        const Unit *unit = &placement->model->units[index];
+        Exchange *exchange = exchange_begin(placement->mesh.transport, store->backend, CHANNEL_WEIGHTS);
+        for (int i = 0; i < unit->parameter_count; i++) {
+            int parameter = unit->parameters[i].index;
+            if (placement->first_use[parameter] == index)
+                axis_all_gather(exchange, placement->mesh.replicas, store->unsharded[parameter],
+                                weights->weights.shards[parameter]);
+        }
+        store->all_gathers[index] = exchange_start(exchange);
     }
 }
 
-TrainableWeights *zero1_store_create(Pool *pool, const Placement *place, Backend *backend, Arena *arena)
+TrainableWeights *zero1_store_create(Pool *pool, const Placement *placement, Backend *backend, Arena *arena)
 {
-    int count = place->model->parameter_count;
-    Resident *store = POOL_NEW(pool, Resident, 1);
-    *store = (Resident){
-        .interface = {.weights = {.acquire = resident_acquire, .shards = POOL_NEW(pool, Tensor, count)},
-                      .wait = resident_settle,
-                      .publish = resident_publish},
-        .place = place,
+    int count = placement->model->parameter_count;
+    Zero1Store *store = POOL_NEW(pool, Zero1Store, 1);
+    *store = (Zero1Store){
+        .interface = {.weights = {.acquire = zero1_acquire, .shards = POOL_NEW(pool, Tensor, count)},
+                      .wait = zero1_wait,
+                      .publish = zero1_publish},
+        .placement = placement,
         .backend = backend,
-        .wholes = POOL_NEW(pool, Tensor, count),
-        .arrivals = POOL_NEW(pool, ExchangeHandle, place->model->unit_count),
+        .unsharded = POOL_NEW(pool, Tensor, count),
+        .all_gathers = POOL_NEW(pool, ExchangeHandle, placement->model->unit_count),
     };
     for (Parameter parameter = {0}; parameter.index < count; parameter.index++) {
-        if (!placement_holds(place, parameter))
+        if (!placement_holds(placement, parameter))
             continue;
-        Tensor whole =
-            dp_alloc_unsharded(arena, &place->mesh, placement_local_shape(place, parameter, place->numerics.weight));
-        store->wholes[parameter.index] = whole;
-        store->interface.weights.shards[parameter.index] = tensor_slice_rows(whole, placement_shard(place, parameter));
+        Tensor unsharded = dp_alloc_unsharded(arena, &placement->mesh,
+                                              placement_local_shape(placement, parameter, placement->numerics.weight));
+        store->unsharded[parameter.index] = unsharded;
+        store->interface.weights.shards[parameter.index] =
+            tensor_slice_rows(unsharded, placement_shard(placement, parameter));
     }
     return &store->interface;
 }

@@ -1,125 +1,155 @@
+/* A queue of reads in front of a cache of tiles that evicts the least frequently used. */
 #include "models/weights/streaming/expert_cache.h"
 
-/* When a tile has been used so often, its layer's counts are halved, so that old favourites can be overtaken. */
-enum { MAX_USES = 64 };
+enum {
+    /* When a tile has been used so often, its parameter's counts are halved, so that old favourites can be evicted. */
+    MAX_USES = 64,
+    /* Reading further ahead would gain nothing, and would evict tiles that are worth keeping. */
+    MAX_READ_AHEAD = 2 * TILE_READER_THREADS,
+    NO_SLOT = -1,
+};
 
-typedef struct Standing {
+typedef struct TileUsage {
     int32_t uses;
-    int32_t slot; /* one more than that which holds it; 0 for none */
-} Standing;
+    int32_t slot; /* that holds the tile, or NO_SLOT */
+} TileUsage;
 
-typedef struct Tenancy {
-    Standing *standing; /* NULL unless the slot holds an expert's tile */
-    int64_t since;
-    int claims; /* by wishes */
-} Tenancy;
+typedef struct CacheEntry {
+    TileUsage *usage;  /* NULL unless the slot holds an expert's tile */
+    int64_t filled_at; /* by the cache's clock */
+    int pins;          /* the requests that still need the slot */
+} CacheEntry;
 
-typedef struct Wish {
+typedef struct TileRequest {
     WeightTile tile;
-    Standing *standing;
+    TileUsage *usage; /* NULL for rows of a table, which are not kept */
     int64_t slot;
-} Wish;
+} TileRequest;
 
-static int64_t tile_number(const ParameterOffload *portion, int64_t row)
+static int64_t tile_index(const ParameterOffload *offload, int64_t row)
 {
-    return row / portion->matrix_rows * ceil_div(portion->matrix_rows, portion->tile_rows) +
-           row % portion->matrix_rows / portion->tile_rows;
+    int64_t tiles_per_expert = ceil_div(offload->matrix_rows, offload->tile_rows);
+    return row / offload->matrix_rows * tiles_per_expert + row % offload->matrix_rows / offload->tile_rows;
 }
 
-ExpertCache expert_cache_create(Pool *pool, const OffloadPlan *division)
+static int64_t tile_count(const ParameterOffload *offload)
 {
-    ExpertCache picks = {.division = division,
-                         .slots = tile_slots_alloc(pool, division->cache_slots),
-                         .tenancies = POOL_NEW(pool, Tenancy, division->cache_slots.count),
-                         .standings = POOL_NEW(pool, Standing *, division->count),
-                         .pool = pool};
-    for (int i = 0; i < division->count; i++) {
-        const ParameterOffload *portion = &division->parameters[i];
-        if (portion->access & ACCESS_EXPERTS && offload_is_streamed(portion))
-            picks.standings[i] = POOL_NEW(pool, Standing, tile_number(portion, portion->shard.shape.rows));
+    return tile_index(offload, offload->shard.shape.rows);
+}
+
+ExpertCache expert_cache_create(Pool *pool, const OffloadPlan *plan)
+{
+    ExpertCache cache = {
+        .pool = pool,
+        .plan = plan,
+        .slots = tile_slots_alloc(pool, plan->cache_slots),
+        .entries = POOL_NEW(pool, CacheEntry, plan->cache_slots.count),
+        .usage = POOL_NEW(pool, TileUsage *, plan->count),
+    };
+    for (int i = 0; i < plan->count; i++) {
+        const ParameterOffload *offload = &plan->parameters[i];
+        if (!(offload->access & ACCESS_EXPERTS) || !offload_is_streamed(offload))
+            continue;
+        cache.usage[i] = POOL_NEW(pool, TileUsage, tile_count(offload));
+        for (int64_t tile = 0; tile < tile_count(offload); tile++)
+            cache.usage[i][tile].slot = NO_SLOT;
     }
-    return picks;
+    return cache;
 }
 
-static int64_t tenancy_uses(const Tenancy *tenancy)
+static int64_t entry_uses(const CacheEntry *entry)
 {
-    return tenancy->standing ? tenancy->standing->uses : -1;
+    return entry->usage ? entry->usage->uses : -1;
 }
 
-/* Of the slots with the least used tiles the newest, so that a pass through all the experts leaves some. -1 if all are
- * claimed. */
-static int64_t slot_to_reuse(const ExpertCache *picks)
+/* Of equally used tiles the newest is evicted first, so that a pass through all the experts leaves some cached. */
+static bool entry_evicts_before(const CacheEntry *a, const CacheEntry *b)
 {
-    const Tenancy *best = NULL;
-    for (const Tenancy *next = picks->tenancies; next < picks->tenancies + picks->division->cache_slots.count; next++)
-        if (!next->claims && (!best || tenancy_uses(next) < tenancy_uses(best) ||
-                              (tenancy_uses(next) == tenancy_uses(best) && next->since > best->since)))
-            best = next;
-    return best ? best - picks->tenancies : -1;
+    return entry_uses(a) == entry_uses(b) ? a->filled_at > b->filled_at : entry_uses(a) < entry_uses(b);
 }
 
-static bool wish_start(ExpertCache *picks, Wish *wish)
+/* Returns NO_SLOT if every slot is pinned. */
+static int64_t victim_find(const ExpertCache *cache)
 {
-    bool is_kept = wish->standing && wish->standing->slot;
-    wish->slot = is_kept ? wish->standing->slot - 1 : slot_to_reuse(picks);
-    if (wish->slot < 0)
+    int64_t victim = NO_SLOT;
+    for (int64_t slot = 0; slot < cache->plan->cache_slots.count; slot++) {
+        const CacheEntry *entry = &cache->entries[slot];
+        if (!entry->pins && (victim == NO_SLOT || entry_evicts_before(entry, &cache->entries[victim])))
+            victim = slot;
+    }
+    return victim;
+}
+
+/* Pins a slot for the request, and on a miss starts the read. Returns false if no slot is free. */
+static bool request_start(ExpertCache *cache, TileRequest *request)
+{
+    bool is_hit = request->usage && request->usage->slot != NO_SLOT;
+    request->slot = is_hit ? request->usage->slot : victim_find(cache);
+    if (request->slot == NO_SLOT)
         return false;
-    Tenancy *tenancy = &picks->tenancies[wish->slot];
-    if (!is_kept) {
-        if (tenancy->standing)
-            tenancy->standing->slot = 0;
-        if (wish->standing)
-            wish->standing->slot = (int32_t)wish->slot + 1;
-        *tenancy = (Tenancy){wish->standing, ++picks->clock};
-        tile_readers_submit(picks->readers, &picks->slots[wish->slot], wish->tile, true);
+    CacheEntry *entry = &cache->entries[request->slot];
+    if (!is_hit) {
+        if (entry->usage)
+            entry->usage->slot = NO_SLOT;
+        if (request->usage)
+            request->usage->slot = (int32_t)request->slot;
+        cache->clock++;
+        *entry = (CacheEntry){.usage = request->usage, .filled_at = cache->clock};
+        tile_readers_submit(cache->readers, &cache->slots[request->slot], request->tile, true);
     }
-    tenancy->claims++;
+    entry->pins++;
     return true;
 }
 
-/* Running further ahead would gain nothing, and push out tiles that are worth keeping. */
-static void wishes_start(ExpertCache *picks)
+static void requests_start(ExpertCache *cache)
 {
-    while (picks->started < min_i64(picks->count, picks->taken + 2 * (int64_t)TILE_READER_THREADS) &&
-           wish_start(picks, &picks->wishes[picks->started]))
-        picks->started++;
+    int64_t end = min_i64(cache->count, cache->acquired + MAX_READ_AHEAD);
+    while (cache->started < end && request_start(cache, &cache->requests[cache->started]))
+        cache->started++;
 }
 
-static void last_release(ExpertCache *picks)
+static void last_acquired_unpin(ExpertCache *cache)
 {
-    if (picks->taken)
-        picks->tenancies[picks->wishes[picks->taken - 1].slot].claims--;
+    if (cache->acquired)
+        cache->entries[cache->requests[cache->acquired - 1].slot].pins--;
 }
 
-static Standing *use_count(ExpertCache *picks, Parameter parameter, WeightTile tile)
+/* Counts a use of an expert's tile and returns its usage. Returns NULL for any other tile. */
+static TileUsage *use_record(ExpertCache *cache, Parameter parameter, WeightTile tile)
 {
-    const ParameterOffload *portion = &picks->division->parameters[parameter.index];
-    Standing *standings = picks->standings[parameter.index];
-    if (!standings)
+    const ParameterOffload *offload = &cache->plan->parameters[parameter.index];
+    TileUsage *tiles = cache->usage[parameter.index];
+    if (!tiles)
         return NULL;
-    Standing *standing = &standings[tile_number(portion, tile.rows.first)];
-    if (++standing->uses == MAX_USES)
-        for (int64_t i = 0; i < tile_number(portion, portion->shard.shape.rows); i++)
-            standings[i].uses /= 2;
-    return standing;
+    TileUsage *usage = &tiles[tile_index(offload, tile.rows.first)];
+    usage->uses++;
+    if (usage->uses == MAX_USES)
+        for (int64_t i = 0; i < tile_count(offload); i++)
+            tiles[i].uses /= 2;
+    return usage;
 }
 
-void expert_cache_prefetch(ExpertCache *picks, Parameter parameter, WeightTile tile)
+void expert_cache_prefetch(ExpertCache *cache, Parameter parameter, WeightTile tile)
 {
-    if (picks->taken == picks->count) {
-        last_release(picks);
-        picks->taken = picks->started = picks->count = 0;
+    bool is_drained = cache->acquired == cache->count;
+    if (is_drained) {
+        last_acquired_unpin(cache);
+        cache->acquired = 0;
+        cache->started = 0;
+        cache->count = 0;
     }
-    if (picks->count == picks->room)
-        POOL_APPEND(picks->pool, picks->wishes, picks->room, (Wish){0});
-    picks->wishes[picks->count++] = (Wish){tile, use_count(picks, parameter, tile)};
-    wishes_start(picks);
+    if (cache->count == cache->capacity)
+        POOL_APPEND(cache->pool, cache->requests, cache->capacity, (TileRequest){0});
+    cache->requests[cache->count++] = (TileRequest){.tile = tile, .usage = use_record(cache, parameter, tile)};
+    requests_start(cache);
 }
 
-const TileSlot *expert_cache_acquire(ExpertCache *picks, WeightTile tile)
+const TileSlot *expert_cache_acquire(ExpertCache *cache, WeightTile tile)
 {
-    last_release(picks);
-    wishes_start(picks);
-    ASSERT(picks->taken < picks->started && weight_tiles_equal(picks->wishes[picks->taken].tile, tile));
-    return &picks->slots[picks->wishes[picks->taken++].slot];
+    last_acquired_unpin(cache);
+    requests_start(cache);
+    ASSERT(cache->acquired < cache->started);
+    const TileRequest *request = &cache->requests[cache->acquired++];
+    ASSERT(weight_tiles_equal(request->tile, tile));
+    return &cache->slots[request->slot];
 }

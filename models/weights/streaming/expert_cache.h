@@ -1,26 +1,29 @@
-/* Reads the tiles that the data chooses, experts and rows of tables, in the order in which they were announced. Slots
- * beyond those that it needs for that keep the experts that are used most often. */
+/* The expert cache reads the tiles that the data chooses: the experts that an MoE router picked, and rows of embedding
+ * tables. Slots beyond those that the reads need keep the experts that are used most often (LFU). */
 #pragma once
 
 #include "models/weights/streaming/offload_plan.h"
 
 typedef struct {
-    const OffloadPlan *division;
-    TileReaders *readers;
-    TileSlot *slots;
-    struct Tenancy *tenancies;   /* for each slot */
-    struct Standing **standings; /* for each parameter that stacks experts, of each tile */
     Pool *pool;
-    struct Wish *wishes;
-    int64_t taken, started, count, room; /* of the wishes. The last that was taken still has its slot */
-    int64_t clock;
+    const OffloadPlan *plan;
+    TileReaders *readers;
+
+    TileSlot *slots;
+    struct CacheEntry *entries; /* [slot] */
+    struct TileUsage **usage;   /* [parameter][tile]; NULL for a parameter that has no streamed experts */
+    int64_t clock;              /* counts the reads */
+
+    /* The queue of tiles that were prefetched. The one that was acquired last still pins its slot. */
+    struct TileRequest *requests;
+    int64_t acquired, started, count, capacity;
 } ExpertCache;
 
-/* The readers are the caller's to set. */
-ExpertCache expert_cache_create(Pool *pool, const OffloadPlan *division);
+/* Allocates the slots. The caller must then set `readers`. */
+ExpertCache expert_cache_create(Pool *pool, const OffloadPlan *plan);
 
-/* The tile will be taken, after all those that were announced before it. */
-void expert_cache_prefetch(ExpertCache *picks, Parameter parameter, WeightTile tile);
+/* Queues a tile. Tiles must be acquired in the order in which they were queued. */
+void expert_cache_prefetch(ExpertCache *cache, Parameter parameter, WeightTile tile);
 
-/* Gives up the slot that was taken before. This one may still be filling. */
-const TileSlot *expert_cache_acquire(ExpertCache *picks, WeightTile tile);
+/* Returns the tile's slot, which may still be filling, and releases the slot that it returned last. */
+const TileSlot *expert_cache_acquire(ExpertCache *cache, WeightTile tile);

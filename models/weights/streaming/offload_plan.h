@@ -1,46 +1,48 @@
-/* Divides a rank's weights into those that stay resident and tiles that are read when they are needed, so that the
- * memory for weights saves the most reads. It only plans, and takes no memory for them. */
+/* The offload plan for weight streaming. It divides a rank's weights into those that stay resident and tiles that are
+ * read from the disk when they are needed, so that the memory budget saves the most reads. It allocates no weights. */
 #pragma once
 
 #include "models/nn/placement.h"
 #include "models/nn/weights.h"
 #include "models/weights/streaming/tile_readers.h"
 
-/* What becomes of one parameter. Its rows are its holding's. */
+/* How one parameter is kept. Its rows are counted as in its shard map. */
 typedef struct {
     ShardMap shard;
     WeightAccess access;
-    int64_t matrix_rows;   /* of an expert; else all */
-    int64_t tile_rows;     /* at most; tiles start afresh with each run and each expert */
-    int64_t resident_rows; /* the first so many */
+    int64_t matrix_rows;   /* the rows of one expert, or else all rows */
+    int64_t tile_rows;     /* the most in a tile; a new tile starts with each segment and each expert */
+    int64_t resident_rows; /* the first so many rows stay in memory */
 } ParameterOffload;
 
 typedef struct {
-    ParameterOffload *parameters; /* for each parameter; one that this rank does not hold has no rows */
+    ParameterOffload *parameters; /* [count]; one that this rank does not hold has no rows */
     int count;
-    TileSlotsSize prefetch_slots; /* for tiles that are swept */
-    TileSlotsSize cache_slots;    /* for tiles that the data chooses, and to keep those of much used experts */
-    int64_t reader_staging_bytes; /* of each reader */
-    int64_t device_tile_bytes;    /* for the tile in use, where the device has memory of its own */
+    TileSlotsSize prefetch_slots; /* the prefetcher's, for tiles that are read in order */
+    TileSlotsSize cache_slots;    /* the expert cache's, for tiles that the data chooses */
+    int64_t reader_staging_bytes; /* for each reader thread */
+    int64_t device_tile_bytes;    /* for the tile in use, if the device has memory of its own */
 
-    int64_t resident_bytes, staging_bytes, expert_cache_bytes; /* in bytes */
-    int64_t streamed_bytes;                                    /* bytes that every pass reads */
+    int64_t resident_bytes;
+    int64_t staging_bytes;      /* all slots and buffers that reading needs */
+    int64_t expert_cache_bytes; /* further slots, which keep the most used experts */
+    int64_t streamed_bytes;     /* read from the disk in every forward pass */
 } OffloadPlan;
 
-/* Within `bytes`, unless that is too little, when it is the smallest division that works. `uses` has an entry for each
- * parameter. */
-OffloadPlan offload_plan_create(Pool *pool, const Placement *place, const Container *container,
-                                const WeightAccess *uses, bool on_host, int64_t bytes);
+/* Plans within `budget` bytes. If that is too little, it returns the smallest plan that works. `accesses`, [parameter],
+ * says how the ops read each parameter, and `on_host` whether the backend computes in host memory. */
+OffloadPlan offload_plan_create(Pool *pool, const Placement *placement, const Container *container,
+                                const WeightAccess *accesses, bool on_host, int64_t budget);
 
-static inline int64_t offload_plan_bytes(const OffloadPlan *division)
+static inline int64_t offload_plan_bytes(const OffloadPlan *plan)
 {
-    return division->resident_bytes + division->staging_bytes + division->expert_cache_bytes;
+    return plan->resident_bytes + plan->staging_bytes + plan->expert_cache_bytes;
 }
 
-static inline bool offload_is_streamed(const ParameterOffload *portion)
+static inline bool offload_is_streamed(const ParameterOffload *offload)
 {
-    return portion->resident_rows < portion->shard.shape.rows;
+    return offload->resident_rows < offload->shard.shape.rows;
 }
 
-/* The tile that holds a row, resident or not. */
-WeightTile offload_tile_at(const ParameterOffload *portion, int64_t row);
+/* Returns the tile that holds a row, whether or not that is resident. */
+WeightTile offload_tile_at(const ParameterOffload *offload, int64_t row);

@@ -1,67 +1,79 @@
+/* Keeps a ring of slots filled with the tiles that are predicted to be needed next. */
 #include "models/weights/streaming/prefetcher.h"
 
-static bool portion_is_ringed(const ParameterOffload *portion)
+static bool offload_is_prefetched(const ParameterOffload *offload)
 {
-    return portion->access & ACCESS_SEQUENTIAL && offload_is_streamed(portion);
+    return offload->access & ACCESS_SEQUENTIAL && offload_is_streamed(offload);
 }
 
-Prefetcher prefetcher_create(Pool *pool, const OffloadPlan *division)
+Prefetcher prefetcher_create(Pool *pool, const OffloadPlan *plan)
 {
-    int count = division->count;
-    Prefetcher ring = {.division = division,
-                       .slots = tile_slots_alloc(pool, division->prefetch_slots),
-                       .followers = POOL_NEW(pool, int, count),
-                       .swept = -1};
-    /* The first guess is the order in which the family added them, and then round again. */
-    for (int at = 2 * count - 1, next = 0; at >= 0; at--) {
-        ring.followers[at % count] = next;
-        next = portion_is_ringed(&division->parameters[at % count]) ? at % count : next;
+    Prefetcher prefetcher = {
+        .plan = plan,
+        .slots = tile_slots_alloc(pool, plan->prefetch_slots),
+        .successors = POOL_NEW(pool, int, plan->count),
+        .last_parameter = -1,
+    };
+    /* The first prediction is the order in which the family added its parameters. Going backwards through them twice
+     * makes the last ones wrap round to the first. */
+    int successor = 0;
+    for (int i = 2 * plan->count - 1; i >= 0; i--) {
+        int parameter = i % plan->count;
+        prefetcher.successors[parameter] = successor;
+        if (offload_is_prefetched(&plan->parameters[parameter]))
+            successor = parameter;
     }
-    return ring;
+    return prefetcher;
 }
 
-static TileSlot *ring_slot(const Prefetcher *ring, int64_t place)
+static TileSlot *ring_slot(const Prefetcher *prefetcher, int64_t position)
 {
-    return &ring->slots[(ring->first + place) % ring->division->prefetch_slots.count];
+    return &prefetcher->slots[(prefetcher->head + position) % prefetcher->plan->prefetch_slots.count];
 }
 
-static void ring_drop_first(Prefetcher *ring)
+static void ring_pop(Prefetcher *prefetcher)
 {
-    tile_readers_cancel(ring->readers, ring_slot(ring, 0));
-    ring->first++;
-    ring->count--;
+    tile_readers_cancel(prefetcher->readers, ring_slot(prefetcher, 0));
+    prefetcher->head++;
+    prefetcher->count--;
 }
 
-static void ring_top_up(Prefetcher *ring)
+/* Starts a read in every free slot. */
+static void ring_fill(Prefetcher *prefetcher)
 {
-    for (; ring->count < ring->division->prefetch_slots.count; ring->count++) {
-        const ParameterOffload *portion = &ring->division->parameters[ring->ahead];
-        WeightTile tile = offload_tile_at(portion, ring->ahead_row);
-        tile_readers_submit(ring->readers, ring_slot(ring, ring->count), tile, false);
-        ring->ahead_row = range_end(tile.rows);
-        if (ring->ahead_row == portion->shard.shape.rows) {
-            ring->ahead = ring->followers[ring->ahead];
-            ring->ahead_row = ring->division->parameters[ring->ahead].resident_rows;
+    const OffloadPlan *plan = prefetcher->plan;
+    while (prefetcher->count < plan->prefetch_slots.count) {
+        const ParameterOffload *offload = &plan->parameters[prefetcher->next_parameter];
+        WeightTile tile = offload_tile_at(offload, prefetcher->next_row);
+        tile_readers_submit(prefetcher->readers, ring_slot(prefetcher, prefetcher->count), tile, false);
+        prefetcher->count++;
+        prefetcher->next_row = range_end(tile.rows);
+        if (prefetcher->next_row == offload->shard.shape.rows) {
+            prefetcher->next_parameter = prefetcher->successors[prefetcher->next_parameter];
+            prefetcher->next_row = plan->parameters[prefetcher->next_parameter].resident_rows;
         }
     }
 }
 
-const TileSlot *prefetcher_acquire(Prefetcher *ring, Parameter parameter, int64_t row)
+const TileSlot *prefetcher_acquire(Prefetcher *prefetcher, Parameter parameter, int64_t row)
 {
-    const ParameterOffload *portion = &ring->division->parameters[parameter.index];
-    WeightTile tile = offload_tile_at(portion, row);
-    if (ring->swept >= 0) {
-        ring_drop_first(ring);
-        if (row == portion->resident_rows)
-            ring->followers[ring->swept] = parameter.index;
+    const ParameterOffload *offload = &prefetcher->plan->parameters[parameter.index];
+    WeightTile tile = offload_tile_at(offload, row);
+    if (prefetcher->last_parameter >= 0) {
+        ring_pop(prefetcher);
+        bool starts_parameter = row == offload->resident_rows;
+        if (starts_parameter)
+            prefetcher->successors[prefetcher->last_parameter] = parameter.index;
     }
-    ring->swept = parameter.index;
-    while (ring->count && !weight_tiles_equal(ring_slot(ring, 0)->tile, tile))
-        ring_drop_first(ring);
-    if (!ring->count) {
-        ring->ahead = parameter.index;
-        ring->ahead_row = row;
+    prefetcher->last_parameter = parameter.index;
+
+    /* Tiles that were predicted wrongly are dropped. If that empties the ring, reading starts again from here. */
+    while (prefetcher->count && !weight_tiles_equal(ring_slot(prefetcher, 0)->tile, tile))
+        ring_pop(prefetcher);
+    if (!prefetcher->count) {
+        prefetcher->next_parameter = parameter.index;
+        prefetcher->next_row = row;
     }
-    ring_top_up(ring);
-    return ring_slot(ring, 0);
+    ring_fill(prefetcher);
+    return ring_slot(prefetcher, 0);
 }

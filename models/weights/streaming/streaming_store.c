@@ -1,3 +1,4 @@
+/* The TileSource of weight streaming. It serves a tile from the resident rows, the prefetcher or the expert cache. */
 #include "models/weights/streaming/streaming_store.h"
 
 #include <stdio.h>
@@ -8,92 +9,92 @@
 #include "models/weights/streaming/expert_cache.h"
 #include "models/weights/streaming/prefetcher.h"
 
-/* The ops count a parameter's own rows, and everything below here those of its holding. */
 typedef struct {
     Weights interface;
     TileSource tiles;
-    StreamingConfig streaming;
+    StreamingConfig config;
     TileReaders *readers;
-    Prefetcher ring;
-    ExpertCache picks;
-    void *on_device;
+    Prefetcher prefetcher;
+    ExpertCache expert_cache;
+    void *device_tile;
     int64_t bytes_loaded;
-} Store;
+} StreamingStore;
 
-static Store *store_of(TileSource *source)
+static StreamingStore *store_of(TileSource *source)
 {
-    return (Store *)((char *)source - offsetof(Store, tiles));
+    return (StreamingStore *)((char *)source - offsetof(StreamingStore, tiles));
 }
 
-static const ParameterOffload *portion_of(const Store *store, Parameter parameter)
+static const ParameterOffload *offload_of(const StreamingStore *store, Parameter parameter)
 {
-    return &store->streaming.plan->parameters[parameter.index];
+    return &store->config.plan->parameters[parameter.index];
 }
 
-static Range rows_padded(const Store *store, Parameter parameter, Range rows)
+/* Ops count a parameter's own rows. The plan and the readers also count those that pad each expert to whole panels. */
+static Range rows_padded(const StreamingStore *store, Parameter parameter, Range rows)
 {
-    return packing_padded_rows(placement_spec(store->streaming.placement, parameter), rows);
+    return packing_padded_rows(placement_spec(store->config.placement, parameter), rows);
 }
 
-static int64_t store_reach(TileSource *source, Parameter parameter, Range rows)
+static int64_t store_tile_rows(TileSource *source, Parameter parameter, Range rows)
 {
-    const Store *store = store_of(source);
-    const ParameterOffload *portion = portion_of(store, parameter);
+    const StreamingStore *store = store_of(source);
+    const ParameterOffload *offload = offload_of(store, parameter);
     Range padded = rows_padded(store, parameter, rows);
-    if (range_end(padded) <= portion->resident_rows)
+    if (range_end(padded) <= offload->resident_rows)
         return rows.count;
-    if (padded.first < portion->resident_rows)
-        return portion->resident_rows - padded.first;
-    return min_i64(rows.count, range_end(offload_tile_at(portion, padded.first).rows) - padded.first);
+    if (padded.first < offload->resident_rows)
+        return offload->resident_rows - padded.first;
+    return min_i64(rows.count, range_end(offload_tile_at(offload, padded.first).rows) - padded.first);
 }
 
-/* An expert's last tile takes the rows that fill up its panel along. */
-static WeightTile tile_of(const ParameterOffload *portion, WeightAccess use, Range padded)
+/* An embedding lookup reads just the panel that it asks for. An expert's last tile includes its padding. */
+static WeightTile tile_of(const ParameterOffload *offload, WeightAccess access, Range padded)
 {
-    return use == ACCESS_ROWS ? (WeightTile){&portion->shard, padded} : offload_tile_at(portion, padded.first);
+    return access == ACCESS_ROWS ? (WeightTile){&offload->shard, padded} : offload_tile_at(offload, padded.first);
 }
 
-static void store_announce(TileSource *source, Parameter parameter, WeightAccess use, Range rows)
+static void store_prefetch(TileSource *source, Parameter parameter, WeightAccess access, Range rows)
 {
-    Store *store = store_of(source);
-    const ParameterOffload *portion = portion_of(store, parameter);
+    StreamingStore *store = store_of(source);
+    const ParameterOffload *offload = offload_of(store, parameter);
     Range padded = rows_padded(store, parameter, rows);
-    if (padded.first >= portion->resident_rows)
-        expert_cache_prefetch(&store->picks, parameter, tile_of(portion, use, padded));
+    if (padded.first >= offload->resident_rows)
+        expert_cache_prefetch(&store->expert_cache, parameter, tile_of(offload, access, padded));
 }
 
-static void slot_await(Store *store, const TileSlot *slot)
+static void slot_wait_or_exit(StreamingStore *store, const TileSlot *slot)
 {
     Error error;
     if (tile_readers_wait(store->readers, slot, &error))
         return;
-    Log log = *store->streaming.log;
+    Log log = *store->config.log;
     log.enabled = true;
     fflush(stdout);
     log_notice(&log, "%s", error.message);
-    event_log_write(store->streaming.event_log, "failure",
+    event_log_write(store->config.event_log, "failure",
                     json_pack("{s:o}", "message", json_string_lossy(error.message)));
     _exit(ERROR_FAILED);
 }
 
-static Tensor store_acquire(TileSource *source, Parameter parameter, WeightAccess use, Range rows)
+static Tensor store_acquire(TileSource *source, Parameter parameter, WeightAccess access, Range rows)
 {
-    Store *store = store_of(source);
-    Backend *backend = store->streaming.backend;
-    const ParameterOffload *portion = portion_of(store, parameter);
+    StreamingStore *store = store_of(source);
+    Backend *backend = store->config.backend;
+    const ParameterOffload *offload = offload_of(store, parameter);
     Range padded = rows_padded(store, parameter, rows);
-    if (range_end(padded) <= portion->resident_rows)
+    if (range_end(padded) <= offload->resident_rows)
         return tensor_slice_rows(store->interface.shards[parameter.index], padded);
 
-    const TileSlot *slot = use == ACCESS_SEQUENTIAL
-                               ? prefetcher_acquire(&store->ring, parameter, padded.first)
-                               : expert_cache_acquire(&store->picks, tile_of(portion, use, padded));
-    slot_await(store, slot);
+    const TileSlot *slot = access == ACCESS_SEQUENTIAL
+                               ? prefetcher_acquire(&store->prefetcher, parameter, padded.first)
+                               : expert_cache_acquire(&store->expert_cache, tile_of(offload, access, padded));
+    slot_wait_or_exit(store, slot);
     Tensor tile = tensor_slice_rows(slot->view, (Range){0, rows.count});
     if (backend->host_memory)
         return tile;
-    /* The stream's order keeps this from the kernel before, and the wait frees the slot. */
-    tile.data = store->on_device;
+    /* Stream order keeps this upload from overwriting the tile of the kernel before. The wait then frees the slot. */
+    tile.data = store->device_tile;
     backend_upload(backend, tile, slot->view.data);
     backend_synchronize(backend, STREAM_COMPUTE);
     return tile;
@@ -104,49 +105,53 @@ static Tensor resident_acquire(Weights *weights, int unit, Parameter parameter)
     return weights->shards[parameter.index];
 }
 
-Weights *streaming_store_create(Pool *pool, StreamingConfig streaming, Arena *arena)
+Weights *streaming_store_create(Pool *pool, StreamingConfig config, Arena *arena)
 {
-    const OffloadPlan *division = streaming.plan;
-    Tensor *resident = POOL_NEW(pool, Tensor, division->count);
-    bool *streamed = POOL_NEW(pool, bool, division->count);
-    for (int i = 0; i < division->count; i++) {
-        const ParameterOffload *portion = &division->parameters[i];
-        streamed[i] = offload_is_streamed(portion) || (portion->shard.shape.dtype == DTYPE_I8 &&
-                                                       portion->access & (ACCESS_SEQUENTIAL | ACCESS_EXPERTS));
+    const OffloadPlan *plan = config.plan;
+    Tensor *resident = POOL_NEW(pool, Tensor, plan->count);
+    bool *is_tiled = POOL_NEW(pool, bool, plan->count);
+    for (int i = 0; i < plan->count; i++) {
+        const ParameterOffload *offload = &plan->parameters[i];
+        /* A matmul with int8 weights takes them as tiles even if they are resident, since it scales its result. */
+        bool is_matmul_operand = offload->access & (ACCESS_SEQUENTIAL | ACCESS_EXPERTS);
+        is_tiled[i] = offload_is_streamed(offload) || (offload->shard.shape.dtype == DTYPE_I8 && is_matmul_operand);
         resident[i] =
-            arena_alloc_tensor(arena, tensor_slice_rows(portion->shard.shape, (Range){0, portion->resident_rows}));
+            arena_alloc_tensor(arena, tensor_slice_rows(offload->shard.shape, (Range){0, offload->resident_rows}));
     }
-    Store *store = POOL_NEW(pool, Store, 1);
-    *store = (Store){
-        .interface = {.acquire = resident_acquire, .shards = resident, .tiles = &store->tiles},
-        .tiles = {.is_tiled = streamed, .tile_rows = store_reach, .prefetch = store_announce, .acquire = store_acquire},
-        .streaming = streaming,
-        .on_device = arena_alloc(arena, division->device_tile_bytes)};
+    StreamingStore *store = POOL_NEW(pool, StreamingStore, 1);
+    *store = (StreamingStore){.interface = {.acquire = resident_acquire, .shards = resident, .tiles = &store->tiles},
+                              .tiles = {.is_tiled = is_tiled,
+                                        .tile_rows = store_tile_rows,
+                                        .prefetch = store_prefetch,
+                                        .acquire = store_acquire},
+                              .config = config,
+                              .device_tile = arena_alloc(arena, plan->device_tile_bytes)};
     return &store->interface;
 }
 
 bool streaming_store_start(Pool *pool, Weights *weights, Error *error)
 {
-    Store *store = (Store *)weights;
-    const OffloadPlan *division = store->streaming.plan;
-    for (int i = 0; i < division->count; i++)
-        if (division->parameters[i].resident_rows &&
-            !shard_map_load(&division->parameters[i].shard, store->streaming.backend, weights->shards[i],
-                            &store->bytes_loaded, error))
+    StreamingStore *store = (StreamingStore *)weights;
+    const OffloadPlan *plan = store->config.plan;
+    for (int i = 0; i < plan->count; i++)
+        if (plan->parameters[i].resident_rows && !shard_map_load(&plan->parameters[i].shard, store->config.backend,
+                                                                 weights->shards[i], &store->bytes_loaded, error))
             return false;
-    if (!division->staging_bytes)
+    if (!plan->staging_bytes)
         return true;
-    store->ring = prefetcher_create(pool, division);
-    store->picks = expert_cache_create(pool, division);
-    store->readers = store->ring.readers = store->picks.readers =
-        tile_readers_start(pool, division->reader_staging_bytes);
+    store->prefetcher = prefetcher_create(pool, plan);
+    store->expert_cache = expert_cache_create(pool, plan);
+    /* The readers are started last, so that the pool stops them before it frees their slots. */
+    store->readers = tile_readers_start(pool, plan->reader_staging_bytes);
+    store->prefetcher.readers = store->readers;
+    store->expert_cache.readers = store->readers;
     return true;
 }
 
 ReadStats streaming_store_stats(Weights *weights)
 {
-    Store *store = (Store *)weights;
-    ReadStats totals = store->readers ? tile_readers_stats(store->readers) : (ReadStats){0};
-    totals.bytes_read += store->bytes_loaded;
-    return totals;
+    StreamingStore *store = (StreamingStore *)weights;
+    ReadStats stats = store->readers ? tile_readers_stats(store->readers) : (ReadStats){0};
+    stats.bytes_read += store->bytes_loaded;
+    return stats;
 }

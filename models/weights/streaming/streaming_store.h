@@ -1,4 +1,5 @@
-/* Weights for inference that lie in a container, and are in memory only as far as a division says. */
+/* Weight streaming: inference on a model that is larger than memory. The weights stay in a container on the disk, but
+ * for those that an offload plan makes resident, and ops get the rest a tile at a time. */
 #pragma once
 
 #include "core/io/event_log.h"
@@ -12,11 +13,11 @@ typedef struct {
     EventLog *event_log;
 } StreamingConfig;
 
-/* The resident rows and the device's slot come from `arena`. */
-Weights *streaming_store_create(Pool *pool, StreamingConfig streaming, Arena *arena);
+/* Allocates the resident rows, and the device's buffer for one tile, from `arena`. */
+Weights *streaming_store_create(Pool *pool, StreamingConfig config, Arena *arena);
 
-/* Reads the resident rows from the verified container, and starts the readers. A read that fails later ends the process
- * with its message, since a pass cannot be taken back from the other ranks. */
+/* Loads the resident rows from the verified container, and starts the reader threads. A read that fails later ends the
+ * process with its message, since other ranks may already hold the pass's partial sums. */
 MUST_CHECK bool streaming_store_start(Pool *pool, Weights *weights, Error *error);
 
 ReadStats streaming_store_stats(Weights *weights);

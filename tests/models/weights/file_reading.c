@@ -28,13 +28,13 @@ static TensorFile file_at(const char *path)
     return file;
 }
 
-static void expect_unopened(const char *path, const char *fragment)
+static void expect_open_refused(const char *path, const char *fragment)
 {
     expect_refused(tensor_file_open(test_pool(), path, &(TensorFile){0}, test_error()), fragment);
     EXPECT_CONTAINS(test_error()->message, path);
 }
 
-/* Such as "a:f32[2,3] b:integer[]". */
+/* Returns the tensors' names, types and shapes, such as "a:f32[2,3] b:integer[]". */
 static const char *contents_describe(TensorFile file)
 {
     static const char *const types[] = {"f32", "bf16", "f16", "integer", "other"};
@@ -49,13 +49,14 @@ static const char *contents_describe(TensorFile file)
     return text;
 }
 
-static Range range_draw(Rng *rng, int64_t total)
+static Range range_random(Rng *rng, int64_t total)
 {
     int64_t first = rng_integer(rng, 0, total);
     return (Range){first, rng_integer(rng, 0, total - first)};
 }
 
-static void expect_counting(const StoredTensor *tensor)
+/* In the fixtures, element i of a tensor is i - 3 for integers, and i / 4 - 3 for floats. */
+static void expect_fixture_values(const StoredTensor *tensor)
 {
     int64_t width = stored_columns(tensor), height = stored_rows(tensor), integers[64];
     float values[64];
@@ -66,8 +67,8 @@ static void expect_counting(const StoredTensor *tensor)
     }
     for (int seed = 0; tensor->type <= STORED_F16 && seed < 30; seed++) {
         Rng rng = rng_create("rectangle", seed);
-        Range rows = seed ? range_draw(&rng, height) : (Range){0, height};
-        Range columns = seed ? range_draw(&rng, width) : (Range){0, width};
+        Range rows = seed ? range_random(&rng, height) : (Range){0, height};
+        Range columns = seed ? range_random(&rng, width) : (Range){0, width};
         ASSERT_OK(stored_read(tensor, rows, columns, values, test_error()));
         for (int64_t i = 0; i < rows.count * columns.count; i++) {
             int64_t index = (rows.first + i / columns.count) * width + columns.first + i % columns.count;
@@ -101,14 +102,14 @@ Test(weight_files, every_way_of_saving_gives_the_saved_names_shapes_and_values)
         cr_assert_str_eq(contents_describe(file), cases[i][1]);
         cr_expect_null(tensor_file_find(&file, "absent"));
         for (int t = 0; t < file.count; t++)
-            expect_counting(&file.tensors[t]);
+            expect_fixture_values(&file.tensors[t]);
     }
 }
 
 Test(weight_files, a_folder_gives_the_file_that_transformers_takes_and_content_tells_the_format)
 {
     fixture_copy("plain.safetensors", "m/consolidated.safetensors");
-    expect_unopened("m", "model.safetensors.index.json, pytorch_model.bin or pytorch_model.bin.index.json");
+    expect_open_refused("m", "model.safetensors.index.json, pytorch_model.bin or pytorch_model.bin.index.json");
     fixture_copy("views.pt", "m/a");
     text_put("m/pytorch_model.bin.index.json", "\xef\xbb\xbf\r\n{\"weight_map\": {\"module.top\": \"a\"}}");
     cr_expect_str_eq(contents_describe(file_at("m")), VIEWS);
@@ -121,7 +122,7 @@ Test(weight_files, a_folder_gives_the_file_that_transformers_takes_and_content_t
     text_put("m/config.json", "{\"transformers_weights\": \"consolidated.safetensors\"}");
     cr_expect_str_eq(contents_describe(file_at("m")), PLAIN);
     text_put("m/config.json", "{\"transformers_weights\": \"../m/a\"}");
-    expect_unopened("m", "transformers_weights in its config.json must name a file inside the folder");
+    expect_open_refused("m", "transformers_weights in its config.json must name a file inside the folder");
 }
 
 Test(weight_files, every_truncation_is_refused)
@@ -131,7 +132,7 @@ Test(weight_files, every_truncation_is_refused)
         fixture_copy(names[i], "cut");
         for (int64_t size = path_size("cut") - 1; size >= 0; size--) {
             cr_assert_eq(truncate("cut", size), 0);
-            expect_unopened("cut", "cut: ");
+            expect_open_refused("cut", "cut: ");
         }
     }
 }
@@ -183,13 +184,13 @@ Test(weight_files, unsafe_or_inconsistent_state_dicts_are_refused)
         {"pickles/plain.pkl", "a pickle that torch.save did not write"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
-        expect_unopened(fixture(cases[i][0]), cases[i][1]);
+        expect_open_refused(fixture(cases[i][0]), cases[i][1]);
     cr_expect(path_is_absent("ran"));
 
     Text legacy = text_get(fixture("legacy.pt"));
     *(char *)memchr(legacy.bytes, 0x88, (size_t)legacy.size) = '\x89'; /* little_endian is its first True */
     bytes_put("legacy", legacy.bytes, legacy.size);
-    expect_unopened("legacy", "big-endian");
+    expect_open_refused("legacy", "big-endian");
 }
 
 static bool pickle_try(Text text, Pickle *pickle)
@@ -222,7 +223,7 @@ Test(weight_files, pickles_are_bounded_and_may_come_from_python_2)
 #define ENTRY(name, shape, offsets) \
     "\"" name "\":{\"dtype\":\"F32\",\"shape\":[" shape "],\"data_offsets\":[" offsets "]}"
 
-/* With `size` bytes of zeros, which take no room on disk. */
+/* Writes a file with this header and `size` bytes of zeros, which take no space on the disk. */
 static void safetensors_put(const char *path, const char *entries, int64_t size)
 {
     char *bytes = pool_format(test_pool(), "12345678{%s}", entries);
@@ -248,11 +249,11 @@ Test(weight_files, inconsistent_safetensors_are_refused)
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         safetensors_put("weights", cases[i][0], 8);
-        expect_unopened("weights", cases[i][1]);
+        expect_open_refused("weights", cases[i][1]);
     }
     bytes_put("long", "\1\0\0\4\0\0\0\0{", 9);
     cr_assert_eq(truncate("long", 65 * MIB), 0);
-    expect_unopened("long", "limit of 64 MiB");
+    expect_open_refused("long", "limit of 64 MiB");
 }
 
 Test(weight_files, a_slice_of_a_huge_file_is_read_alone)
@@ -279,14 +280,14 @@ Test(weight_files, bad_indexes_and_stand_ins_are_refused)
         {"{\"weight_map\": {}}", "no tensors"},
         {"{\"vocab_size\": 3}", "without a weight_map"},
         {"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"},
-        {"<!DOCTYPE html>", "web page"},
-        {"GGUF\3", "GGUF"},
+        {"<!DOCTYPE html>", "neither safetensors"},
+        {"GGUF\3", "neither safetensors"},
     };
     fixture_copy("plain.safetensors", "m/a");
     fixture_copy("plain.pt", "m/b");
     cr_assert_eq(mkfifo("m/pipe", 0600), 0);
     for (int i = 0; i < COUNT_OF(cases); i++) {
         text_put("m/model.safetensors", cases[i][0]);
-        expect_unopened("m/model.safetensors", cases[i][1]);
+        expect_open_refused("m/model.safetensors", cases[i][1]);
     }
 }

@@ -1,4 +1,4 @@
-/* Writing weight files, and converting their elements. */
+/* Writing safetensors and PyTorch files, and casting their elements. */
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -10,7 +10,7 @@
 
 SUITE(weight_writing);
 
-/* Exact in every type. */
+/* Returns a random integer that f32, bf16 and f16 all hold exactly. */
 static float value_at(int tensor, int64_t index)
 {
     return (float)(random_bits((uint64_t)tensor, (uint64_t)index) % 256) - 128;
@@ -80,7 +80,7 @@ Test(weight_writing, what_is_written_reads_back_in_any_rectangle)
     }
 }
 
-Test(weight_writing, large_tensors_travel_in_pieces_and_read_transposed)
+Test(weight_writing, large_tensors_are_written_in_chunks_and_read_transposed)
 {
     StoredTensor tensors[] = {{.name = "tall", .type = STORED_F16, .dimensions = 2, .shape = {301, 4001}},
                               {.name = "wide", .type = STORED_F32, .dimensions = 1, .shape = {MIB + 3}}};
@@ -92,15 +92,15 @@ Test(weight_writing, large_tensors_travel_in_pieces_and_read_transposed)
     }
     TensorFile file;
     ASSERT_OK(tensor_file_open(test_pool(), "large", &file, test_error()));
-    TensorStorage storage = {file.tensors[0].storage->offset, 2, {1, 4001}};
-    StoredTensor turned = {.name = "turned",
-                           .type = STORED_F16,
-                           .dimensions = 2,
-                           .shape = {4001, 301},
-                           .path = "large",
-                           .storage = &storage};
+    TensorStorage storage = {.offset = file.tensors[0].storage->offset, .element_size = 2, .strides = {1, 4001}};
+    StoredTensor transposed = {.name = "transposed",
+                               .type = STORED_F16,
+                               .dimensions = 2,
+                               .shape = {4001, 301},
+                               .path = "large",
+                               .storage = &storage};
     float *values = POOL_NEW(test_pool(), float, 3000 * 300);
-    ASSERT_OK(stored_read(&turned, (Range){7, 3000}, (Range){1, 300}, values, test_error()));
+    ASSERT_OK(stored_read(&transposed, (Range){7, 3000}, (Range){1, 300}, values, test_error()));
     int wrong = 0;
     for (int i = 0; i < 3000 * 300; i++)
         wrong += values[i] != value_at(0, (1 + i % 300) * 4001 + 7 + i / 300);
@@ -144,7 +144,7 @@ Test(weight_writing, the_bytes_depend_on_neither_name_nor_time)
     }
 }
 
-Test(weight_writing, every_narrow_value_survives_and_ties_go_to_even)
+Test(weight_writing, every_16_bit_value_survives_a_round_trip_and_ties_go_to_even)
 {
     for (StoredType type = STORED_BF16; type <= STORED_F16; type++) {
         int wrong = 0;
@@ -166,6 +166,7 @@ Test(weight_writing, every_narrow_value_survives_and_ties_go_to_even)
 
 Test(weight_writing, an_overflow_or_the_error_of_the_stream_stops_the_write)
 {
+    /* The largest f16 is 65504, and values from 65520 on round to infinity. */
     float row[] = {65519, INFINITY, NAN};
     StoredTensor tensor = {.name = "big", .type = STORED_F16, .dimensions = 1, .shape = {3}};
     TensorStream stream = {
@@ -190,11 +191,11 @@ Test(weight_writing, a_full_disk_is_a_failure_that_names_the_file)
     signal(SIGXFSZ, SIG_IGN);
     for (TensorFormat format = FORMAT_SAFETENSORS; format <= FORMAT_TORCH; format++) {
         ASSERT_OK(tensor_file_write("whole", format, &stream, test_error()));
-        for (int64_t room = path_size("whole") - 1; room > 0; room -= 997) {
-            setrlimit(RLIMIT_FSIZE, &(struct rlimit){(rlim_t)room, usual.rlim_max});
+        for (int64_t limit = path_size("whole") - 1; limit > 0; limit -= 997) {
+            setrlimit(RLIMIT_FSIZE, &(struct rlimit){(rlim_t)limit, usual.rlim_max});
             bool ok = tensor_file_write("full", format, &stream, test_error());
             setrlimit(RLIMIT_FSIZE, &usual);
-            cr_assert(!ok && test_error()->kind == ERROR_FAILED, "format %d, room %lld", format, (long long)room);
+            cr_assert(!ok && test_error()->kind == ERROR_FAILED, "format %d, limit %lld", format, (long long)limit);
             EXPECT_CONTAINS(test_error()->message, "cannot write full: ");
         }
     }

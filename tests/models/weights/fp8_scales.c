@@ -1,4 +1,4 @@
-/* Matrices in FP8 with a scale for each block. */
+/* Block-wise FP8 matrices, and quantization to int8 and FP8. */
 #include <math.h>
 
 #include "core/math/rng.h"
@@ -7,17 +7,19 @@
 #include "models/weights/stores/packing.h"
 #include "tests/support/suite.h"
 
-SUITE(scales);
+SUITE(fp8_scales);
 
 enum { ROWS = 11, COLUMNS = 23, BLOCKS_DOWN = 3, BLOCKS_ACROSS = 5 };
 static const int64_t block[] = {4, 5};
 
-/* By the definition in "FP8 Formats for Deep Learning" (Micikevicius and others). */
+/* Returns a code's value, by the definition in "FP8 Formats for Deep Learning" (Micikevicius and others). */
 static float e4m3_value(int code)
 {
     int exponent = code >> 3 & 15;
     float magnitude = exponent ? ldexpf(1.0f + (float)(code & 7) / 8, exponent - 7) : ldexpf((float)(code & 7) / 8, -6);
-    return (code & 127) == 127 ? NAN : code & 128 ? -magnitude : magnitude;
+    if ((code & 127) == 127)
+        return NAN;
+    return code & 128 ? -magnitude : magnitude;
 }
 
 static float scale_at(int64_t index)
@@ -47,14 +49,14 @@ static TensorFile file_make(const char *scales_name)
     return file;
 }
 
-Test(scales, every_code_widens_to_its_value)
+Test(fp8_scales, every_fp8_code_upcasts_to_its_value)
 {
     cr_assert(e4m3_value(0x7e) == 448.0f && e4m3_value(1) == 0x1p-9f);
     for (int code = 0; code < 256; code++)
         cr_expect(isnan(e4m3_value(code)) || float_bits(fp8_to_float((uint8_t)code)) == float_bits(e4m3_value(code)));
 }
 
-Test(scales, any_rectangle_reads_as_values_times_their_blocks_scales)
+Test(fp8_scales, any_rectangle_reads_as_values_times_their_blocks_scales)
 {
     TensorFile file = file_make("w_scale_inv");
     ASSERT_OK(tensor_file_attach_fp8_scales(test_pool(), &file, block, test_error()));
@@ -68,13 +70,14 @@ Test(scales, any_rectangle_reads_as_values_times_their_blocks_scales)
         ASSERT_OK(stored_read(file.tensors, rows, columns, values, test_error()));
         for (int64_t i = 0; i < rows.count * columns.count; i++) {
             int64_t row = rows.first + i / columns.count, column = columns.first + i % columns.count;
-            float expected = e4m3_value((int)(row * COLUMNS + column)) * scale_at(row / 4 * BLOCKS_ACROSS + column / 5);
+            float expected = e4m3_value((int)(row * COLUMNS + column)) *
+                             scale_at(row / block[0] * BLOCKS_ACROSS + column / block[1]);
             cr_assert_eq(float_canonical_bits(values[i]), float_canonical_bits(expected), "seed %d", seed);
         }
     }
 }
 
-Test(scales, missing_or_misshapen_scales_are_named)
+Test(fp8_scales, missing_or_misshapen_scales_are_named)
 {
     TensorFile file = file_make("w_scale");
     expect_refused(tensor_file_attach_fp8_scales(test_pool(), &file, block, test_error()), "there is no w_scale_inv");
@@ -83,7 +86,7 @@ Test(scales, missing_or_misshapen_scales_are_named)
                    "w_scale_inv must be [1, 1] floats");
 }
 
-Test(scales, quantising_rounds_to_the_nearest_code)
+Test(fp8_scales, quantization_rounds_to_the_nearest_code)
 {
     enum { COUNT = 4096 };
     Rng rng = rng_create("quantising", 0);
