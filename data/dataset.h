@@ -13,7 +13,7 @@ typedef enum {
     PACKING_NONE,      /* each record has its own row */
 } Packing;
 
-/* What becomes of a whole record that is longer than a row: truncation, or it is dropped. */
+/* Whether a whole record that is longer than a row is dropped or truncated. */
 typedef enum {
     OVERLONG_AUTO, /* drops it, but data/sources/drop_limits.h refuses to drop too many */
     OVERLONG_DROP,
@@ -70,8 +70,7 @@ static inline bool stage_uses_source(const CurriculumStage *stage, int source)
 /* Whether any source holds conversations. Before loading that is unknown, so it returns true. */
 bool dataset_has_conversations(const Dataset *dataset);
 
-/* On rank 0, says how a loaded source's train or validation files were read, as in "qa.csv as CSV; 98 alpaca records".
- */
+/* On rank 0, says how a loaded source's files were read, as in "qa.csv as CSV; 98 alpaca records". */
 const char *source_files_describe(Pool *pool, const DataSource *source, bool is_validation);
 
 /* Returns the same facts as a new object, with `formats`, `left_out` and `forms`. */

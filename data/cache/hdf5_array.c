@@ -16,7 +16,9 @@ hid_t hdf5_file_open(TableFile file, bool is_new)
         H5Pset_fapl_stdio(access);
     H5AC_cache_config_t index_cache = {.version = H5AC__CURR_CACHE_CONFIG_VERSION};
     H5Pget_mdc_config(access, &index_cache);
-    index_cache.min_size = index_cache.initial_size = index_cache.max_size = TABLE_MEMORY / 8;
+    index_cache.max_size = TABLE_MEMORY / 8;
+    index_cache.min_size = index_cache.max_size;
+    index_cache.initial_size = index_cache.max_size;
     H5Pset_mdc_config(access, &index_cache);
     /* Without a cache of chunks, HDF5 reads only the values that are asked for, but leaks one whose write fails. */
     H5Pset_cache(access, 0, 101, is_new ? TABLE_MEMORY / 8 : 0, 0.75);

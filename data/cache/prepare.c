@@ -115,26 +115,27 @@ static bool rank_serve(PrepareState *state, int rank, Error *error)
 static bool leader_run(Pool *pool, PrepareState *state, TableFile file, Error *error)
 {
     const Preparation *preparation = state->preparation;
-    const ReadOptions *reading = preparation->read_options;
+    const ReadOptions *options = preparation->read_options;
     int size = state->world->size;
-    state->splitter = record_splitter_create(pool, preparation->files, reading, preparation->tokenizer);
+    state->splitter = record_splitter_create(pool, preparation->files, options, preparation->tokenizer);
     state->writer = (CacheWriter){
         .log = preparation->cache_folder->log,
         .files = preparation->files,
-        .filters = &reading->filters,
-        .skips_bad = reading->on_error == ON_ERROR_SKIP,
+        .filters = &options->filters,
+        .skips_bad = options->on_error == ON_ERROR_SKIP,
         .vision = preparation->vision,
-        .columns = preparation->is_validation ? NULL : &reading->columns,
+        .columns = preparation->is_validation ? NULL : &options->columns,
     };
     state->busy = POOL_NEW(pool, bool, size);
     cache_writer_begin(pool, &state->writer, file, preparation->tokenizer->vocab_size);
     state->write_failed =
         preparation->validation && !cache_writer_exclude_validation(&state->writer, preparation->validation, error);
-    for (bool any = true; any;) {
-        any = false;
+    bool any_busy = true;
+    while (any_busy) {
+        any_busy = false;
         /* Rank 0 comes last, so that it works on its own records while the others are busy. */
         for (int rank = 1; rank <= size; rank++)
-            any |= rank_serve(state, rank % size, error);
+            any_busy |= rank_serve(state, rank % size, error);
     }
     for (int rank = 1; rank < size; rank++)
         records_transfer(state->world, rank, &state->records, true);
@@ -146,11 +147,11 @@ bool preparation_run(const Preparation *preparation, const TableFile *file, Erro
 {
     Pool pool = {0};
     const World *world = preparation->cache_folder->world;
-    const ReadOptions *reading = preparation->read_options;
+    const ReadOptions *options = preparation->read_options;
     PrepareState state = {.preparation = preparation,
                           .world = world,
                           .threads = world_all_gather(&pool, world, &world->threads, sizeof world->threads),
-                          .encoder = record_encoder_create(&pool, preparation->tokenizer, preparation->vision, reading),
+                          .encoder = record_encoder_create(&pool, preparation->tokenizer, preparation->vision, options),
                           .start_time = clock_seconds()};
     state.encoder.is_seq2seq = preparation->is_seq2seq;
     state.encoder.files = preparation->files;

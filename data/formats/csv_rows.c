@@ -121,8 +121,11 @@ static bool cells_read(CsvReader *reader, CsvDialect dialect, int64_t first, int
     csv_set_quote(parser, dialect.is_literal ? NO_CHARACTER : '"');
     csv_set_space_func(parser, dialect.is_padded ? is_space : is_nothing);
     cells->state = CELLS_OPEN;
-    cells->bytes.size = cells->ends.size = cells->lines = 0;
-    for (cells->end = first; cells->state == CELLS_OPEN;) {
+    cells->bytes.size = 0;
+    cells->ends.size = 0;
+    cells->lines = 0;
+    cells->end = first;
+    while (cells->state == CELLS_OPEN) {
         int64_t start = cells->end;
         if (!text_stream_line(reader->source.stream, start, limit, &cells->end, error))
             return false;
@@ -169,7 +172,8 @@ static void candidate_count_cells(const CsvReader *reader, HeaderCandidate *cand
 {
     const Cells *cells = &reader->cells;
     candidate->cells = cells_count(cells);
-    candidate->known = candidate->filled = 0;
+    candidate->known = 0;
+    candidate->filled = 0;
     for (int64_t i = 0; cells->state == CELLS_READ && i < cells_count(cells); i++) {
         candidate->known += column_named(reader->source.columns, cell_trimmed(cells, i)) != NULL;
         candidate->filled += cell_trimmed(cells, i).size > 0;

@@ -78,7 +78,8 @@ bool text_stream_fill(TextStream *stream, int64_t bytes, Error *error)
 
 bool text_stream_line(TextStream *stream, int64_t first, int64_t limit, int64_t *end, Error *error)
 {
-    for (*end = first; *end <= limit;) {
+    *end = first;
+    while (*end <= limit) {
         if (!text_stream_fill(stream, *end + 1, error))
             return false;
         Text buffered = text_stream_buffered(stream);

@@ -384,7 +384,8 @@ AssistantTurns assistant_turns_from_generation_tags(Pool *pool, const Chat *chat
             POOL_APPEND(pool, turns.items, turns.count, ((AssistantTurn){.first = span->first}));
         AssistantTurn *turn = &turns.items[turns.count - 1];
         turn->message = latest;
-        turn->content_end = turn->end = span->end;
+        turn->content_end = span->end;
+        turn->end = span->end;
     }
     return turns;
 }

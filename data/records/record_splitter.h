@@ -12,4 +12,4 @@ RecordSplitter *record_splitter_create(Pool *pool, InputFiles files, const ReadO
                                        const Tokenizer *tokenizer);
 
 /* Appends to `records` until that has `bytes` or the files end. The records before a failure stay in it. */
-MUST_CHECK bool record_splitter_fill(RecordSplitter *cutter, Buffer *records, int64_t bytes, Error *error);
+MUST_CHECK bool record_splitter_fill(RecordSplitter *splitter, Buffer *records, int64_t bytes, Error *error);

@@ -31,8 +31,12 @@ static int64_t character_start(Text text, int64_t at)
 static int64_t run_end(Text text, int64_t at)
 {
     CharacterKind kind = character_kind(utf8_next(text, &at));
-    for (int64_t next = at; at < text.size && character_kind(utf8_next(text, &next)) == kind;)
+    while (at < text.size) {
+        int64_t next = at;
+        if (character_kind(utf8_next(text, &next)) != kind)
+            break;
         at = next;
+    }
     return at;
 }
 
@@ -89,7 +93,8 @@ bool split_point_find(const Tokenizer *tokenizer, Text text, int64_t first, Spli
     if (tokenizer_split_find(tokenizer, text, first, split))
         return true;
     bool short_before = false;
-    for (int64_t next_try = at; at + SPLIT_POINT_CONTEXT < text.size;) {
+    int64_t next_try = at;
+    while (at + SPLIT_POINT_CONTEXT < text.size) {
         int64_t end = run_end(text, at);
         bool short_after = end - at <= MAX_SHORT_RUN;
         if (short_before && short_after && at >= next_try) {

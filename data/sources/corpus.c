@@ -152,11 +152,13 @@ static bool stream_hash(const Corpus *corpus, int32_t end_token, Sha256 *hash, E
 {
     const TokenCache *cache = corpus->token_cache;
     Range tokens = {corpus->first_token, corpus->token_count};
-    return column_hash(cache->tokens, tokens, sizeof(int32_t), hash, error) &&
-           (!token_cache_has_conversations(cache) ||
-            (column_hash(cache->loss_mask, tokens, sizeof(bool), hash, error) &&
-             column_hash(cache->record_ends, corpus->records, sizeof(int64_t), hash, error) &&
-             image_cache_hash(&cache->images, tokens, hash, error)));
+    if (!column_hash(cache->tokens, tokens, sizeof(int32_t), hash, error))
+        return false;
+    if (!token_cache_has_conversations(cache))
+        return true;
+    return column_hash(cache->loss_mask, tokens, sizeof(bool), hash, error) &&
+           column_hash(cache->record_ends, corpus->records, sizeof(int64_t), hash, error) &&
+           image_cache_hash(&cache->images, tokens, hash, error);
 }
 
 bool token_cache_has_digest(const TokenCache *cache, Range tokens, const char *digest)
@@ -221,13 +223,17 @@ bool corpus_digest(const World *world, Corpus *corpus, bool separated, int32_t e
     Digest empty = sha256_of("", 0);
     Digest parts[PARTS] = {empty, empty};
     bool has_boundaries = separated && !token_cache_has_conversations(corpus->token_cache);
-    bool ok = world->rank != 0 || !corpus->token_count ||
-              (digest_find(corpus, "sha256", stream_hash, end_token, &parts[STREAM], error) &&
-               (!has_boundaries || digest_find(corpus, "bounds", boundaries_hash, end_token, &parts[BOUNDS], error)));
+    bool ok = true;
+    if (world->rank == 0 && corpus->token_count) {
+        ok = digest_find(corpus, "sha256", stream_hash, end_token, &parts[STREAM], error);
+        if (ok && has_boundaries)
+            ok = digest_find(corpus, "bounds", boundaries_hash, end_token, &parts[BOUNDS], error);
+    }
     if (!world_all_ok(world, ok, error))
         return false;
     world_broadcast(world, 0, parts, sizeof parts);
     corpus->stream_digest = parts[STREAM];
+    /* Where the tokens imply every boundary, the two digests are the same. */
     corpus->digest = strcmp(parts[BOUNDS].hex, empty.hex) == 0 ? parts[STREAM] : sha256_of(parts, sizeof parts);
     return true;
 }

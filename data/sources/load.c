@@ -133,6 +133,21 @@ static bool corpus_pack(const LoadContext *context, const DataSource *source, Co
            packed_rows_open(context->pool, &context->cache_folder, corpus, shape, rules, context->error);
 }
 
+/* Packs both splits for each curriculum stage. Every stage evaluates on the validation split, even one that does not
+ * train on the source. */
+static bool source_pack(const LoadContext *context, DataSource *source, int index)
+{
+    for (int i = 0; i < context->curriculum->count; i++) {
+        const CurriculumStage *stage = &context->curriculum->stages[i];
+        RowShape shape = stage_row_shape(stage);
+        if (stage_uses_source(stage, index) && !corpus_pack(context, source, &source->train, shape))
+            return false;
+        if (!corpus_pack(context, source, &source->validation, shape))
+            return false;
+    }
+    return true;
+}
+
 static bool source_load(const LoadContext *context, DataSource *source, int index)
 {
     const World *world = context->cache_folder.world;
@@ -154,15 +169,9 @@ static bool source_load(const LoadContext *context, DataSource *source, int inde
         return false;
     if (source->validation_fraction != 0.0 && !validation_split_off(context, source))
         return false;
-    bool ok = corpus_digest(world, &source->train, separated, end_token, error) &&
-              corpus_digest(world, &source->validation, separated, end_token, error);
-    const Curriculum *curriculum = context->curriculum;
-    for (const CurriculumStage *stage = curriculum->stages; ok && stage < curriculum->stages + curriculum->count;
-         stage++)
-        ok = (!stage_uses_source(stage, index) ||
-              corpus_pack(context, source, &source->train, stage_row_shape(stage))) &&
-             corpus_pack(context, source, &source->validation, stage_row_shape(stage));
-    return ok;
+    return corpus_digest(world, &source->train, separated, end_token, error) &&
+           corpus_digest(world, &source->validation, separated, end_token, error) &&
+           source_pack(context, source, index);
 }
 
 /* Ranks that differ in anything but paths would not take the same steps below, or not give the same tokens. */
@@ -178,26 +187,24 @@ static bool ranks_check_same_settings(const LoadContext *context, const Dataset 
     sha256_update(&hash, vision, (int64_t)strlen(vision));
     for (int i = 0; i < dataset->names.count; i++) {
         const DataSource *source = &dataset->sources[i];
-        const char *reading = json_format(&pool, json_own(&pool, read_options_write(&source->read_options)), 0);
-        sha256_update(&hash, reading, (int64_t)strlen(reading));
+        const char *options = json_format(&pool, json_own(&pool, read_options_write(&source->read_options)), 0);
+        sha256_update(&hash, options, (int64_t)strlen(options));
         sha256_update(&hash, &source->overlong, sizeof source->overlong);
         sha256_update(&hash, &(double){source->validation_path ? 1.0 : source->validation_fraction}, sizeof(double));
-        for (const CurriculumStage *stage = context->curriculum->stages;
-             stage < context->curriculum->stages + context->curriculum->count; stage++)
-            sha256_update(&hash,
-                          (int64_t[]){stage->sequence_length, stage->encoder_length, stage_uses_source(stage, i)},
-                          3 * sizeof(int64_t));
+        for (int j = 0; j < context->curriculum->count; j++) {
+            const CurriculumStage *stage = &context->curriculum->stages[j];
+            const int64_t settings[] = {stage->sequence_length, stage->encoder_length, stage_uses_source(stage, i)};
+            sha256_update(&hash, settings, sizeof settings);
+        }
     }
     pool_free(&pool);
     Digest own = sha256_final(&hash);
     Digest first = own;
     world_broadcast(context->cache_folder.world, 0, &first, sizeof first);
-    return world_all_ok(
-        context->cache_folder.world,
-        strcmp(first.hex, own.hex) == 0 ||
-            FAIL_NODE(dataset->node, context->error,
-                      "or the tokenizer differs from what rank 0 read; every host needs the same files"),
-        context->error);
+    bool same = strcmp(first.hex, own.hex) == 0 ||
+                FAIL_NODE(dataset->node, context->error,
+                          "or the tokenizer differs from what rank 0 read; every host needs the same files");
+    return world_all_ok(context->cache_folder.world, same, context->error);
 }
 
 /* Every cache stays open, and there may be more of them than the usual limit of 1,024. */

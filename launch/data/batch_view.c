@@ -127,7 +127,8 @@ static void documents_print(BatchView *view, int64_t row)
 {
     const Batch *batch = view->batch;
     Range prompt = {row * batch->shape.encoder_length};
-    for (Range document = {row * batch->shape.sequence_length}; batch_next_document(batch, row, &document);) {
+    Range document = {.first = row * batch->shape.sequence_length};
+    while (batch_next_document(batch, row, &document)) {
         session_print(view->session, "  ");
         if (encoder_reads_prompts(&batch->shape.encoder)) {
             prompt = batch_next_prompt(batch, row, prompt);
