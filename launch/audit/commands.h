@@ -1,4 +1,4 @@
-/* The commands of minx-audit, each in the file of its name. */
+/* The commands of minx-audit. Each is in the file of its name, or in command.c in the folder of its name. */
 #pragma once
 
 #include "launch/common/program.h"

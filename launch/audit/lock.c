@@ -1,3 +1,4 @@
+/* minx-audit lock: prints the lock file of this build, of a recipe or of a model. */
 #include "launch/audit/commands.h"
 
 #include <string.h>
@@ -11,7 +12,7 @@
 typedef struct {
     const char *subject, *fork;
     StringList overrides;
-} Settings;
+} LockSettings;
 
 /* Recipes and models are both named by paths, and only a model is a folder, a file of weights or a name on the hub. */
 static bool names_a_recipe(const char *subject)
@@ -22,7 +23,7 @@ static bool names_a_recipe(const char *subject)
             (strcasecmp(extension, ".json") == 0 && !strstr(subject, ".index.json")));
 }
 
-static bool recipe_lock(const Session *session, const Settings *settings, json_t **lock, Error *error)
+static bool recipe_lock(const Session *session, const LockSettings *settings, json_t **lock, Error *error)
 {
     TrainJob *job = POOL_NEW(session->pool, TrainJob, 1);
     if (!job_load(session->pool, session->log, session->world, settings->subject, settings->overrides, job, error))
@@ -36,31 +37,37 @@ static bool model_lock(const Session *session, const char *name, json_t **lock, 
 {
     ModelSource source;
     Model model;
-    ModelAssets *companions = POOL_NEW(session->pool, ModelAssets, 1);
-    bool opened = model_open(session, (OpenModelOptions){name}, &source, &model, companions, error);
+    ModelAssets *assets = POOL_NEW(session->pool, ModelAssets, 1);
+    bool opened = model_open(session, (OpenModelOptions){name}, &source, &model, assets, error);
     return world_all_ok(session->world, opened, error) &&
-           lock_of_model(session_lock_site(session), &source, &model, companions, lock, error);
+           lock_of_model(session_lock_site(session), &source, &model, assets, lock, error);
 }
 
-static bool lock_run(const Session *session, const void *untyped, Error *error)
+static bool lock_run(const Session *session, const void *raw_settings, Error *error)
 {
-    const Settings *settings = untyped;
-    bool of_recipe = settings->subject && names_a_recipe(settings->subject);
-    if (!of_recipe && (settings->fork || settings->overrides.count))
+    const LockSettings *settings = raw_settings;
+    bool is_recipe = settings->subject && names_a_recipe(settings->subject);
+    if (!is_recipe && (settings->fork || settings->overrides.count))
         return FAIL_INPUT(error, "--set and --fork go with a recipe, whose name ends in .yaml, .yml or .json");
-    json_t *lock = settings->subject ? NULL : lock_of_build(session_lock_site(session));
-    if (!lock && !(of_recipe ? recipe_lock(session, settings, &lock, error)
-                             : model_lock(session, settings->subject, &lock, error)))
+    json_t *lock = NULL;
+    bool ok = true;
+    if (is_recipe)
+        ok = recipe_lock(session, settings, &lock, error);
+    else if (settings->subject)
+        ok = model_lock(session, settings->subject, &lock, error);
+    else
+        lock = lock_of_build(session_lock_site(session));
+    if (!ok)
         return false;
     session_print_json_as(session, lock, JSON_INDENT(2));
     return true;
 }
 
 static const Field options[] = {
-    {FIELD("RECIPE|MODEL", FIELD_STRING, offsetof(Settings, subject)),
+    {FIELD("RECIPE|MODEL", FIELD_STRING, offsetof(LockSettings, subject)),
      .help = "a recipe (*.yaml), or a model as minx-generate takes it; with neither, the build alone is locked"},
-    SET_OPTION(Settings),
-    {FIELD("--fork", FIELD_STRING, offsetof(Settings, fork)), .metavar = "CHECKPOINT", .help = "as for minx-train"},
+    SET_OPTION(LockSettings),
+    {FIELD("--fork", FIELD_STRING, offsetof(LockSettings, fork)), .metavar = "CHECKPOINT", .help = "as for minx-train"},
     {0},
 };
 
@@ -74,7 +81,7 @@ const Program lock_command = {
                 "  minx-audit lock recipe.yaml >recipe.lock && minx-train recipe.yaml --locked recipe.lock\n"
                 "  minx-audit lock runs/demo >model.lock && minx-serve runs/demo --locked model.lock\n",
     .options = options,
-    .settings_size = sizeof(Settings),
+    .settings_size = sizeof(LockSettings),
     .needs_device = true,
     .run = lock_run,
 };

@@ -1,3 +1,4 @@
+/* minx-audit: picks one of the commands in commands.h. */
 #include "launch/audit/commands.h"
 
 int main(int argc, char **argv)

@@ -1,3 +1,4 @@
+/* Checks the request, opens the model, and publishes the output. The to_*.c files write the formats. */
 #include "launch/convert/convert.h"
 
 #include <errno.h>
@@ -26,21 +27,22 @@ bool conversion_check_values(Conversion *conversion, const char *name, const flo
     return true;
 }
 
-/* The target that a file's name asks for, or -1 for a folder's. */
-static int ending_target(const char *out)
+/* Returns the target that a file's extension implies, or -1 if the name is a folder's. */
+static int extension_target(const char *out)
 {
-    const char *ending = strrchr(out, '.');
-    if (ending && (strcmp(ending, ".pt") == 0 || strcmp(ending, ".pth") == 0 || strcmp(ending, ".bin") == 0))
+    const char *extension = strrchr(out, '.');
+    if (extension &&
+        (strcmp(extension, ".pt") == 0 || strcmp(extension, ".pth") == 0 || strcmp(extension, ".bin") == 0))
         return TO_TORCH;
-    return ending && strcmp(ending, ".safetensors") == 0 ? TO_HF : -1;
+    return extension && strcmp(extension, ".safetensors") == 0 ? TO_HF : -1;
 }
 
-/* Hidden files, such as a repository's, do not count. */
+/* The output may be an empty folder. Hidden files in it, such as .git, do not count. */
 static bool output_is_free(Pool *pool, const char *out)
 {
     StringList entries = {0};
     return path_is_absent(out) ||
-           (ending_target(out) < 0 && folder_list(pool, out, &entries, &(Error){0}) && !entries.count);
+           (extension_target(out) < 0 && folder_list(pool, out, &entries, &(Error){0}) && !entries.count);
 }
 
 static bool settings_check(Conversion *conversion, const char *out, Error *error)
@@ -53,7 +55,7 @@ static bool settings_check(Conversion *conversion, const char *out, Error *error
         return FAIL_INPUT(error, "a checkpoint holds f32; drop --dtype");
     if (conversion->target != TO_CONTAINER && settings->dtype >= CONVERT_INT8)
         return FAIL_INPUT(error, "only a container holds int8 or fp8; use --to container, or another --dtype");
-    int named = ending_target(out);
+    int named = extension_target(out);
     if (named >= 0 && named != (int)conversion->target)
         return FAIL_INPUT(error, "%s is not a name for --to %s; use --to %s, or name a folder", out, settings->to,
                           target_names[named]);
@@ -62,6 +64,7 @@ static bool settings_check(Conversion *conversion, const char *out, Error *error
                       settings->out);
 }
 
+/* Records each tensor's dtype under the name that it came with, with or without the schema's prefix. */
 static json_t *stored_types_find(Conversion *conversion)
 {
     const ModelSource *source = &conversion->source;
@@ -115,39 +118,50 @@ static bool output_publish(Conversion *conversion, const char *path, const char 
     source_audience_log(conversion->log, permissions, conversion->settings->out);
     const char *last = conversion->target == TO_CHECKPOINT ? CHECKPOINT_MANIFEST : CONFIG_FILE;
     bool is_free = output_is_free(pool, out);
-    bool ok = !is_free || (path_is_folder(out)    ? folder_fill(pool, path, out, last, error)
-                           : path_is_folder(path) ? file_rename(path, out, error)
-                                                  : temp_file_publish(path, out, &is_free, error));
+    bool ok = true;
+    if (is_free && path_is_folder(out))
+        ok = folder_fill(pool, path, out, last, error);
+    else if (is_free && path_is_folder(path))
+        ok = file_rename(path, out, error);
+    else if (is_free)
+        ok = temp_file_publish(path, out, &is_free, error);
     return ok && (is_free || FAIL_RUN(error, "%s has been written meanwhile, and is left as it is", out));
 }
 
-/* In a private folder of its own, so that neither a failure nor another conversion can leave half of a model. */
+static bool target_write(Conversion *conversion, const char *path, bool single_file, Error *error)
+{
+    if (conversion->target == TO_CHECKPOINT)
+        return convert_to_checkpoint(conversion, path, error);
+    if (conversion->target == TO_CONTAINER)
+        return convert_to_container(conversion, path, error);
+    return convert_to_hf(conversion, path, single_file, error);
+}
+
+/* Writes into a private temporary folder, so that neither a failure nor another conversion can leave half of a
+ * model. */
 static bool output_write(Conversion *conversion, const char *out, Error *error)
 {
     Pool *pool = conversion->pool;
-    ConvertTarget target = conversion->target;
     const char *stem = path_is_folder(out) ? path_join(pool, out, ".model") : out;
-    const char *partial = temp_file_name(pool, stem);
-    if (!folder_create(path_parent(pool, partial), error))
+    const char *temporary = temp_file_name(pool, stem);
+    if (!folder_create(path_parent(pool, temporary), error))
         return false;
     temp_file_remove_stale(stem, false);
-    if (mkdir(partial, 0700) != 0)
-        return FAIL_RUN(error, "cannot create %s: %s", partial, strerror(errno));
-    const char *path = path_join(pool, partial, "model");
-    bool ok = (target == TO_CHECKPOINT  ? convert_to_checkpoint(conversion, path, error)
-               : target == TO_CONTAINER ? convert_to_container(conversion, path, error)
-                                        : convert_to_hf(conversion, path, ending_target(out) >= 0, error)) &&
+    if (mkdir(temporary, 0700) != 0)
+        return FAIL_RUN(error, "cannot create %s: %s", temporary, strerror(errno));
+    const char *path = path_join(pool, temporary, "model");
+    bool ok = target_write(conversion, path, extension_target(out) >= 0, error) &&
               output_publish(conversion, path, out, error);
-    Error second;
-    if (!folder_remove(partial, &second))
-        log_notice(conversion->log, "%s", second.message);
+    Error cleanup_error;
+    if (!folder_remove(temporary, &cleanup_error))
+        log_notice(conversion->log, "%s", cleanup_error.message);
     return ok;
 }
 
-bool convert_run(const Session *session, const void *untyped, Error *error)
+bool convert_run(const Session *session, const void *raw_settings, Error *error)
 {
     Conversion conversion = {
-        .pool = session->pool, .settings = untyped, .log = session->log, .threads = session->world->threads};
+        .pool = session->pool, .settings = raw_settings, .log = session->log, .threads = session->world->threads};
     const char *out = path_resolve(session->pool, path_expand_user(session->pool, "", conversion.settings->out));
     session->log->progress_time = clock_seconds();
     if (session->world->size > 1)
@@ -156,11 +170,11 @@ bool convert_run(const Session *session, const void *untyped, Error *error)
         !output_write(&conversion, out, error))
         return false;
 
-    bool alone = ending_target(out) >= 0;
-    if (alone || !(conversion.assets.has_tokenizer || vision_is_classifier(conversion.model.vision)))
-        log_notice(session->log,
-                   alone ? "a file holds only weights; name a folder to keep the config and the tokenizer too"
-                         : "the model has no tokenizer");
+    bool single_file = extension_target(out) >= 0;
+    if (single_file)
+        log_notice(session->log, "a file holds only weights; name a folder to keep the config and the tokenizer too");
+    else if (!conversion.assets.has_tokenizer && !vision_is_classifier(conversion.model.vision))
+        log_notice(session->log, "the model has no tokenizer");
 
     if (session->json)
         session_print_json(session, json_pack("{s:o,s:s,s:I,s:i,s:s?}", "output", json_string_lossy(out), "to",

@@ -1,4 +1,5 @@
-/* Converts a model a few rows at a time. The output gets its name only once it is whole. */
+/* minx-convert reads a model a few rows at a time, and writes it in another format. The output gets its name only once
+ * it is complete. */
 #pragma once
 
 #include "launch/common/program.h"
@@ -6,12 +7,18 @@
 
 typedef enum { TO_HF, TO_TORCH, TO_CHECKPOINT, TO_CONTAINER } ConvertTarget;
 
-/* The floating ones are one more than their StoredType. */
+/* The values of --dtype. */
 enum { CONVERT_AUTO, CONVERT_F32, CONVERT_BF16, CONVERT_F16, CONVERT_INT8, CONVERT_FP8 };
+
+/* `dtype` must be CONVERT_F32, CONVERT_BF16 or CONVERT_F16. */
+static inline StoredType convert_stored_type(int dtype)
+{
+    return (StoredType)(dtype - CONVERT_F32);
+}
 
 typedef struct {
     const char *model, *out, *config, *to;
-    int dtype; /* that was asked for; auto keeps each tensor's */
+    int dtype; /* CONVERT_AUTO keeps each tensor's */
     int64_t shard_bytes;
 } ConvertSettings;
 
@@ -22,23 +29,25 @@ typedef struct {
     ModelSource source;
     Model model;
     ModelAssets assets;
-    json_t *stored_types; /* by the names that the tensors had in transformers' files, if they came from there */
+    json_t *stored_types; /* each tensor's dtype, by its name in transformers' files, if it came from there */
     Log *log;
     int threads;
-    int64_t done, total; /* parameters */
+    int64_t done, total; /* counts of parameters, for the progress */
 } Conversion;
 
-MUST_CHECK bool convert_run(const Session *session, const void *untyped, Error *error);
+MUST_CHECK bool convert_run(const Session *session, const void *raw_settings, Error *error);
 
-/* Every value of a tensor passes here on its way out. It must be finite, and counts as progress. */
+/* Every value passes here on its way out. This refuses any that is not finite, and shows the progress. */
 MUST_CHECK bool conversion_check_values(Conversion *conversion, const char *name, const float *values, int64_t count,
                                         Error *error);
 
-/* Each creates `path`. */
-MUST_CHECK bool convert_to_hf(Conversion *conversion, const char *path, bool weights_alone, Error *error);
+/* Each creates `path`. convert_to_hf writes safetensors or PyTorch files, and with `single_file` only the weights. */
+MUST_CHECK bool convert_to_hf(Conversion *conversion, const char *path, bool single_file, Error *error);
 MUST_CHECK bool convert_to_checkpoint(Conversion *conversion, const char *path, Error *error);
 MUST_CHECK bool convert_to_container(Conversion *conversion, const char *path, Error *error);
 
-/* What an export has beside its weights, the config last, and the names and types of its tensors. */
+/* Returns the files that an export has beside its weights, with config.json last. */
 CheckpointAssets hf_export_files(const Conversion *conversion);
+
+/* Returns an object from the names of an export's tensors to their dtypes. */
 json_t *hf_export_stored_types(const Conversion *conversion);

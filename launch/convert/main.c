@@ -1,3 +1,4 @@
+/* minx-convert: its options and help. */
 #include "launch/convert/convert.h"
 
 #define AT(member) offsetof(ConvertSettings, member)
@@ -16,7 +17,7 @@ static const Field options[] = {
     {FIELD("--config", FIELD_STRING, AT(config)), .metavar = "FILE",
      .help = "the config.json for a bare file of weights"},
     {FIELD("--shard-size", FIELD_SIZE, AT(shard_bytes)), .default_value = "5GB", .metavar = "SIZE",
-     .help = "the most weights in one file"},
+     .help = "the maximum size of one shard"},
     {0},
 };
 

@@ -1,4 +1,4 @@
-/* To a checkpoint of weights alone, at step 0. */
+/* Converts to a checkpoint at step 0, with weights and no optimizer state. */
 #include <string.h>
 
 #include "core/config/json.h"
@@ -11,21 +11,21 @@ typedef struct {
     Conversion *conversion;
     json_t *manifest;
     uint64_t fingerprint;
-} Writing;
+} CheckpointConversion;
 
-/* The manifest is written last, so it can take the fingerprint as that grows. */
+/* The manifest is written last, so its fingerprint can be updated with every chunk. */
 static bool rows_produce(void *context, const Slice *slice, Range rows, float *values, Error *error)
 {
-    Writing *writing = context;
-    Slice piece = *slice;
-    piece.values = tensor_slice_rows(slice->values, rows);
-    piece.values.data = values;
-    piece.first_row = rows.first;
-    if (!source_read_on_host(&writing->conversion->source, &piece, error))
+    CheckpointConversion *state = context;
+    Slice chunk = *slice;
+    chunk.values = tensor_slice_rows(slice->values, rows);
+    chunk.values.data = values;
+    chunk.first_row = rows.first;
+    if (!source_read_on_host(&state->conversion->source, &chunk, error))
         return false;
-    reference_fingerprint(NULL, &(FingerprintArgs){&writing->fingerprint, slice_patch(&piece, 0)});
-    json_object_set_new(writing->manifest, "fingerprint", json_string(fingerprint_text(writing->fingerprint).text));
-    return conversion_check_values(writing->conversion, strchr(piece.name, '/') + 1, values, tensor_numel(piece.values),
+    reference_fingerprint(NULL, &(FingerprintArgs){&state->fingerprint, slice_patch(&chunk, 0)});
+    json_object_set_new(state->manifest, "fingerprint", json_string(fingerprint_text(state->fingerprint).text));
+    return conversion_check_values(state->conversion, strchr(chunk.name, '/') + 1, values, tensor_numel(chunk.values),
                                    error);
 }
 
@@ -49,16 +49,16 @@ static json_t *manifest_describe(const Conversion *conversion, const World *worl
 bool convert_to_checkpoint(Conversion *conversion, const char *path, Error *error)
 {
     const Model *model = &conversion->model;
-    const World alone = {.size = 1};
+    const World single_rank = {.size = 1};
     Backend *host = backend_on_host("reference", &reference_kernels, 1);
-    Writing writing = {conversion, manifest_describe(conversion, &alone, host)};
-    SliceList slices = {.produce = rows_produce, .context = &writing};
+    CheckpointConversion state = {conversion, manifest_describe(conversion, &single_rank, host)};
+    SliceList slices = {.produce = rows_produce, .context = &state};
     for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
         parameter_slices(conversion->pool, spec, unpartitioned_leaves, WEIGHTS_GROUP,
                          parameter_local_shape(spec, unpartitioned_leaves, DTYPE_F32), 0, &slices);
-    bool ok =
-        checkpoint_save(&alone, host, slices, model_assets_checkpoint_files(conversion->pool, &conversion->assets),
-                        writing.manifest, path, error);
+    bool ok = checkpoint_save(&single_rank, host, slices,
+                              model_assets_checkpoint_files(conversion->pool, &conversion->assets), state.manifest,
+                              path, error);
     backend_close(host);
     return ok;
 }

@@ -1,4 +1,4 @@
-/* To a container, whose tensors are the model's own. */
+/* Converts to a container for weight streaming, with quantization to int8 or FP8 if that is asked for. */
 #include <math.h>
 
 #include "launch/convert/convert.h"
@@ -8,23 +8,25 @@
 
 typedef struct {
     const ParameterSpec *spec;
-    bool keeps_scales; /* it is in FP8 already, in blocks that panels can hold */
-} Origin;
+    bool keeps_scales; /* it is in FP8 already, with blocks that panels can hold, and so is not quantized again */
+} TensorOrigin;
 
 typedef struct {
     Conversion *conversion;
-    ModelSource scales; /* the source, with each element of FP8 reading as its scale */
+    ModelSource scales; /* the source, but with each FP8 element reading as its scale */
     ContainerTensor *tensors;
-    Origin *origins; /* of each */
+    TensorOrigin *origins; /* [tensor] */
     int count;
-} Listing;
+} ContainerConversion;
 
-/* Unless a floating type other than their own was asked for, the values stay. */
+/* Rounds the values to bf16 or f16, if that was asked for and is not their dtype already. */
 static bool values_round(const Conversion *conversion, const char *name, float *values, int64_t count, Error *error)
 {
-    int asked = conversion->settings->dtype;
-    StoredType type = (StoredType)(asked - 1);
-    if ((asked != CONVERT_BF16 && asked != CONVERT_F16) || source_stored_type(&conversion->source, name) == type)
+    int requested = conversion->settings->dtype;
+    if (requested != CONVERT_BF16 && requested != CONVERT_F16)
+        return true;
+    StoredType type = convert_stored_type(requested);
+    if (source_stored_type(&conversion->source, name) == type)
         return true;
     for (int64_t i = 0; i < count; i++) {
         float rounded = half_to_float(type, half_from_float(type, values[i]));
@@ -50,24 +52,25 @@ static bool rows_pack(const Conversion *conversion, const char *name, Tensor sto
 static bool rows_produce(void *context, int index, int64_t first_row, Tensor stored, Error *error)
 {
     Pool pool = {0};
-    const Listing *listing = context;
-    Conversion *conversion = listing->conversion;
-    const ContainerTensor *tensor = &listing->tensors[index];
-    Origin origin = listing->origins[index];
-    int64_t height = tensor->rows / tensor->matrices;
-    int64_t padded = container_shape(tensor).rows / tensor->matrices;
-    Range rows = {first_row / padded * height + first_row % padded, min_i64(stored.rows, height - first_row % padded)};
+    const ContainerConversion *state = context;
+    Conversion *conversion = state->conversion;
+    const ContainerTensor *tensor = &state->tensors[index];
+    TensorOrigin origin = state->origins[index];
+    int64_t matrix_rows = tensor->rows / tensor->matrices;
+    int64_t padded_rows = container_shape(tensor).rows / tensor->matrices;
+    int64_t matrix = first_row / padded_rows;
+    int64_t row = first_row % padded_rows;
+    Range rows = {matrix * matrix_rows + row, min_i64(stored.rows, matrix_rows - row)};
     Range columns = {0, stored.columns};
     ParameterPart part = {tensor->name, tensor->rows};
     stored.rows = rows.count;
     float *values = stored.in_panels ? POOL_NEW(&pool, float, tensor_numel(stored)) : stored.data;
     float *scales = origin.keeps_scales ? POOL_NEW(&pool, float, tensor_numel(stored)) : NULL;
-    bool ok =
-        source_read_part(&conversion->source, part, origin.spec->columns, rows, columns, values, error) &&
-        (!scales || source_read_part(&listing->scales, part, origin.spec->columns, rows, columns, scales, error)) &&
-        conversion_check_values(conversion, part.name, values, tensor_numel(stored), error) &&
-        values_round(conversion, part.name, values, tensor_numel(stored), error) &&
-        rows_pack(conversion, part.name, stored, values, scales, error);
+    bool ok = source_read_part(&conversion->source, part, origin.spec->columns, rows, columns, values, error) &&
+              (!scales || source_read_part(&state->scales, part, origin.spec->columns, rows, columns, scales, error)) &&
+              conversion_check_values(conversion, part.name, values, tensor_numel(stored), error) &&
+              values_round(conversion, part.name, values, tensor_numel(stored), error) &&
+              rows_pack(conversion, part.name, stored, values, scales, error);
     pool_free(&pool);
     return ok;
 }
@@ -90,57 +93,59 @@ static bool parameter_keeps_scales(const ModelSource *source, const ParameterSpe
     bool keeps = source->hf_tensors && packing_uses_panels(spec);
     for (const ParameterPart *part = spec->parts; keeps && part < spec->parts + parameter_part_count(spec->parts);
          part++) {
-        Range holders = schema_tensors_of_part(&source->schema, part->name);
-        for (int64_t i = holders.first; i < range_end(holders); i++)
+        Range pieces = schema_tensors_of_part(&source->schema, part->name);
+        for (int64_t i = pieces.first; i < range_end(pieces); i++)
             keeps &= source->hf_tensors[i]->scales && !source->schema.tensors[i].transposed &&
                      source->hf_tensors[i]->scale_block[1] % SCALE_GROUP_COLUMNS == 0;
     }
     return keeps;
 }
 
-/* Matrices that tensor parallelism leaves whole, such as routers and tables of positions, are small and touchy. */
+/* Replicated matrices, such as MoE routers and position embeddings, are small and sensitive, and so are never
+ * quantized. */
 static DType parameter_dtype(const Conversion *conversion, const ParameterSpec *spec, Tensor as_stored,
                              bool *keeps_scales)
 {
-    int asked = conversion->settings->dtype;
+    int requested = conversion->settings->dtype;
     *keeps_scales =
-        (asked == CONVERT_AUTO || asked == CONVERT_FP8) && parameter_keeps_scales(&conversion->source, spec);
+        (requested == CONVERT_AUTO || requested == CONVERT_FP8) && parameter_keeps_scales(&conversion->source, spec);
     if (*keeps_scales)
         return DTYPE_FP8;
-    if (!as_stored.in_panels || asked == CONVERT_AUTO || (asked >= CONVERT_INT8 && spec->parallel_style == REPLICATED))
+    if (!as_stored.in_panels || requested == CONVERT_AUTO ||
+        (requested >= CONVERT_INT8 && spec->parallel_style == REPLICATED))
         return as_stored.dtype;
-    return asked == CONVERT_INT8  ? DTYPE_I8
-           : asked == CONVERT_FP8 ? DTYPE_FP8
-                                  : stored_type_dtype((StoredType)(asked - 1));
+    if (requested == CONVERT_INT8)
+        return DTYPE_I8;
+    return requested == CONVERT_FP8 ? DTYPE_FP8 : stored_type_dtype(convert_stored_type(requested));
 }
 
 bool convert_to_container(Conversion *conversion, const char *path, Error *error)
 {
     Pool *pool = conversion->pool;
     const Model *model = &conversion->model;
-    int64_t most = (int64_t)MAX_FUSED_PARTS * model->parameter_count;
-    Listing listing = {.conversion = conversion,
-                       .scales = scales_view(pool, &conversion->source),
-                       .tensors = POOL_NEW(pool, ContainerTensor, most),
-                       .origins = POOL_NEW(pool, Origin, most)};
+    int64_t max_tensors = (int64_t)MAX_FUSED_PARTS * model->parameter_count;
+    ContainerConversion state = {.conversion = conversion,
+                                 .scales = scales_view(pool, &conversion->source),
+                                 .tensors = POOL_NEW(pool, ContainerTensor, max_tensors),
+                                 .origins = POOL_NEW(pool, TensorOrigin, max_tensors)};
     for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++) {
-        Origin origin = {spec};
+        TensorOrigin origin = {spec};
         Tensor shape = panel_store_shape(&conversion->source, spec, unpartitioned_leaves);
         DType dtype = parameter_dtype(conversion, spec, shape, &origin.keeps_scales);
         for (const ParameterPart *part = spec->parts; part < spec->parts + parameter_part_count(spec->parts); part++) {
-            listing.origins[listing.count] = origin;
-            listing.tensors[listing.count++] = (ContainerTensor){.name = part->name,
-                                                                 .dtype = dtype,
-                                                                 .rows = part->rows,
-                                                                 .columns = shape.columns,
-                                                                 .matrices = max_i64(1, spec->experts),
-                                                                 .in_panels = shape.in_panels};
+            state.origins[state.count] = origin;
+            state.tensors[state.count++] = (ContainerTensor){.name = part->name,
+                                                             .dtype = dtype,
+                                                             .rows = part->rows,
+                                                             .columns = shape.columns,
+                                                             .matrices = max_i64(1, spec->experts),
+                                                             .in_panels = shape.in_panels};
         }
     }
-    ContainerContent content = {.tensors = listing.tensors,
-                                .count = listing.count,
+    ContainerContent content = {.tensors = state.tensors,
+                                .count = state.count,
                                 .produce = rows_produce,
-                                .context = &listing,
+                                .context = &state,
                                 .assets = hf_export_files(conversion),
                                 .stored_types = hf_export_stored_types(conversion),
                                 .max_file_bytes = conversion->settings->shard_bytes};

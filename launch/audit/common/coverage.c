@@ -1,32 +1,33 @@
+/* Collects and prints the two lists of a verdict. */
 #include "launch/audit/common/coverage.h"
 
 #include <stdarg.h>
 
 #include "launch/audit/common/output.h"
 
-enum { LONGEST_CLAIM = 4096, MAX_NAMED_STEPS = 6 };
+enum { MAX_CLAIM_BYTES = 4096, MAX_NAMED_STEPS = 6 };
 
 static void claim_add(Pool *pool, StringList *claims, const char *format, va_list arguments)
 {
-    char text[LONGEST_CLAIM];
+    char text[MAX_CLAIM_BYTES];
     vsnprintf(text, sizeof text, format, arguments);
     const char *claim = pool_format(pool, "%s", text);
     POOL_APPEND(pool, claims->items, claims->count, claim);
 }
 
-void coverage_add_proved(Coverage *scope, const char *format, ...)
+void coverage_add_proved(Coverage *coverage, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    claim_add(scope->pool, &scope->proved, format, arguments);
+    claim_add(coverage->pool, &coverage->proved, format, arguments);
     va_end(arguments);
 }
 
-void coverage_add_unchecked(Coverage *scope, const char *format, ...)
+void coverage_add_unchecked(Coverage *coverage, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    claim_add(scope->pool, &scope->not_checked, format, arguments);
+    claim_add(coverage->pool, &coverage->not_checked, format, arguments);
     va_end(arguments);
 }
 
@@ -37,16 +38,16 @@ static void claims_print(const Session *session, const char *heading, StringList
         line_print(session, "  - %s", claims.items[i]);
 }
 
-void coverage_print(const Session *session, const Coverage *scope)
+void coverage_print(const Session *session, const Coverage *coverage)
 {
-    claims_print(session, "Proved", scope->proved);
-    claims_print(session, "Not checked", scope->not_checked);
+    claims_print(session, "Proved", coverage->proved);
+    claims_print(session, "Not checked", coverage->not_checked);
 }
 
-json_t *coverage_add_to_json(const Coverage *scope, json_t *result)
+json_t *coverage_add_to_json(const Coverage *coverage, json_t *result)
 {
-    json_object_set_new(result, "proved", names_json(scope->proved));
-    json_object_set_new(result, "not_checked", names_json(scope->not_checked));
+    json_object_set_new(result, "proved", names_json(coverage->proved));
+    json_object_set_new(result, "not_checked", names_json(coverage->not_checked));
     return result;
 }
 

@@ -1,3 +1,4 @@
+/* Prints lines and builds JSON for the results of minx-audit. */
 #include "launch/audit/common/output.h"
 
 #include <math.h>
@@ -5,11 +6,11 @@
 
 #include "core/config/json.h"
 
-enum { LONGEST_LINE = 8192 };
+enum { MAX_LINE_BYTES = 8192 };
 
 void line_print(const Session *session, const char *format, ...)
 {
-    char line[LONGEST_LINE];
+    char line[MAX_LINE_BYTES];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
@@ -45,7 +46,7 @@ const char *steps_text(Pool *pool, int64_t first, int64_t last)
 bool run_on_rank_zero(const Session *session, const void *settings,
                       bool (*work)(const Session *session, const void *settings, Error *error), Error *error)
 {
-    World patient = *session->world;
-    world_set_timeout(&patient, session->log->program, INFINITY);
-    return world_all_ok(&patient, patient.rank != 0 || work(session, settings, error), error);
+    World world = *session->world;
+    world_set_timeout(&world, session->log->program, INFINITY);
+    return world_all_ok(&world, world.rank != 0 || work(session, settings, error), error);
 }

@@ -1,3 +1,4 @@
+/* minx-audit diff: says what differs between two runs, checkpoints or exports. */
 #include "launch/audit/commands.h"
 
 #include "launch/audit/common/output.h"
@@ -5,11 +6,11 @@
 
 typedef struct {
     const char *paths[2];
-} Settings;
+} DiffSettings;
 
-static bool diff_alone(const Session *session, const void *untyped, Error *error)
+static bool diff_on_rank_zero(const Session *session, const void *raw_settings, Error *error)
 {
-    const Settings *settings = untyped;
+    const DiffSettings *settings = raw_settings;
     Diff *diff = POOL_NEW(session->pool, Diff, 1);
     *diff = (Diff){session, session->pool};
     if (!diff_open_sides(diff, settings->paths, error) || !diff_compare_configs(diff, error))
@@ -25,27 +26,28 @@ static bool diff_alone(const Session *session, const void *untyped, Error *error
 
 static bool diff_run(const Session *session, const void *settings, Error *error)
 {
-    return run_on_rank_zero(session, settings, diff_alone, error);
+    return run_on_rank_zero(session, settings, diff_on_rank_zero, error);
 }
 
 static const Field options[] = {
-    {FIELD("A", FIELD_STRING, offsetof(Settings, paths[0])), .required = true,
+    {FIELD("A", FIELD_STRING, offsetof(DiffSettings, paths[0])), .required = true,
      .help = "a run's folder, a checkpoint, a Hugging Face folder or hub name, a file of weights or a container"},
-    {FIELD("B", FIELD_STRING, offsetof(Settings, paths[1])), .required = true, .help = "another"},
+    {FIELD("B", FIELD_STRING, offsetof(DiffSettings, paths[1])), .required = true, .help = "another"},
     {0},
 };
 
 const Program diff_command = {
     .name = "diff",
     .usage = "A B [OPTION]...",
-    .summary = "Says what differs between two runs, checkpoints or exports, and the first step at which runs part.\n"
-               "It compares recipes, data, operators, layouts, metrics, configs, tokenizers and tensors. A narrower\n"
-               "export is held against the other side's weights as minx-convert rounds them. It exits with 0 if no\n"
-               "difference bears on the results, and with 1 otherwise.",
+    .summary =
+        "Says what differs between two runs, checkpoints or exports, and the first step at which runs differ.\n"
+        "It compares recipes, data, operators, layouts, metrics, configs, tokenizers and tensors. An export in a\n"
+        "lower precision is compared with the other side's weights as minx-convert rounds them. It exits with 0 if no\n"
+        "difference bears on the results, and with 1 otherwise.",
     .examples = "  minx-audit diff runs/demo runs/again\n"
                 "  minx-audit diff runs/demo demo-hf\n"
                 "  minx-audit diff runs/demo/checkpoints/step-00000500 runs/demo/checkpoints/step-00001000 --json\n",
     .options = options,
-    .settings_size = sizeof(Settings),
+    .settings_size = sizeof(DiffSettings),
     .run = diff_run,
 };

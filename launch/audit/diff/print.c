@@ -1,4 +1,4 @@
-/* The result of a comparison, as text or JSON. */
+/* Prints the result of a comparison, as text or JSON. */
 #include "launch/audit/diff/diff.h"
 
 #include "core/config/json.h"
@@ -8,11 +8,12 @@
 
 enum { MAX_PRINTED_TENSORS = 10 };
 
-static int differences_count(const Diff *diff, bool matters)
+static int differences_count(const Diff *diff, bool changes_results)
 {
     int count = 0;
     for (int i = 0; i < diff->configs.count; i++)
-        count += diff->configs.items[i].changes_results == matters;
+        if (diff->configs.items[i].changes_results == changes_results)
+            count++;
     return count;
 }
 
@@ -26,64 +27,65 @@ static const char *side_name(const DiffSide *side)
     return side->checkpoint ? side->checkpoint->folder : side->path;
 }
 
-static void tensors_claim(const Diff *diff, Coverage *scope)
+static void tensors_coverage_add(const Diff *diff, Coverage *coverage)
 {
     const DiffSide *sides = diff->sides;
-    const TensorDiff *state = &diff->tensors;
+    const TensorDiff *tensors = &diff->tensors;
     const char *what = diff_has_recipes(diff) ? "weight and moment" : "weight";
     if (!diff->has_tensors)
-        coverage_add_unchecked(scope, "any tensor");
-    else if (!state->count && !state->rounded_to.count)
-        coverage_add_proved(scope, "every %s of %s is the same in %s", what, side_name(&sides[0]),
+        coverage_add_unchecked(coverage, "any tensor");
+    else if (!tensors->count && !tensors->rounded_to.count)
+        coverage_add_proved(coverage, "every %s of %s is the same in %s", what, side_name(&sides[0]),
                             side_name(&sides[1]));
-    else if (!state->count)
+    else if (!tensors->count)
         coverage_add_proved(
-            scope, "every weight of %s and %s is the same once it is rounded to %s, as minx-convert does",
-            side_name(&sides[0]), side_name(&sides[1]), string_list_format(scope->pool, state->rounded_to));
-    if (diff->has_tensors && state->rounded_to.count)
-        coverage_add_unchecked(scope, "how far that rounding changes the model's results");
+            coverage, "every weight of %s and %s is the same once it is rounded to %s, as minx-convert does",
+            side_name(&sides[0]), side_name(&sides[1]), string_list_format(coverage->pool, tensors->rounded_to));
+    if (diff->has_tensors && tensors->rounded_to.count)
+        coverage_add_unchecked(coverage, "how far that rounding changes the model's results");
     for (int i = 0; diff->has_tensors && i < 2; i++)
         if (sides[i].run.count > 1)
-            coverage_add_unchecked(scope, "the other checkpoints of %s", sides[i].path);
+            coverage_add_unchecked(coverage, "the other checkpoints of %s", sides[i].path);
 }
 
-static Coverage scope_describe(const Diff *diff)
+static Coverage coverage_describe(const Diff *diff)
 {
-    Coverage scope = {diff->pool};
+    Coverage coverage = {diff->pool};
     const DiffSide *sides = diff->sides;
-    bool has_bare = sides[0].is_weights_only || sides[1].is_weights_only;
+    bool has_weights_only = sides[0].is_weights_only || sides[1].is_weights_only;
     bool agree = !differences_count(diff, true);
+    bool has_digests = run_reader_latest(&sides[0].run) && run_reader_latest(&sides[1].run);
     if (agree && diff_has_recipes(diff))
-        coverage_add_proved(
-            &scope, "the recipes%s agree in all that bears on the results",
-            run_reader_latest(&sides[0].run) && run_reader_latest(&sides[1].run) ? " and the digests of the data" : "");
-    if (!diff->has_models || has_bare)
-        coverage_add_unchecked(&scope, "the model's config, tokenizer, chat template and settings for generation");
+        coverage_add_proved(&coverage, "the recipes%s agree in all that bears on the results",
+                            has_digests ? " and the digests of the data" : "");
+    if (!diff->has_models || has_weights_only)
+        coverage_add_unchecked(&coverage, "the model's config, tokenizer, chat template and settings for generation");
     else if (agree)
-        coverage_add_proved(&scope, "the config, tokenizer, chat template and settings for generation mean the same");
+        coverage_add_proved(&coverage,
+                            "the config, tokenizer, chat template and settings for generation mean the same");
     if (diff->agreeing_steps)
-        coverage_add_proved(&scope, "the metrics agree on %s step%s", number_format_count(diff->agreeing_steps).text,
+        coverage_add_proved(&coverage, "the metrics agree on %s step%s", number_format_count(diff->agreeing_steps).text,
                             plural(diff->agreeing_steps));
     else if (diff_has_recipes(diff) && !diff->first_differing_step)
-        coverage_add_unchecked(&scope, "the metrics, which have no step in common");
+        coverage_add_unchecked(&coverage, "the metrics, which have no step in common");
     if (diff->incomparable_validations)
-        coverage_add_unchecked(&scope, "the validation losses of %s step%s, which may be over other rows",
+        coverage_add_unchecked(&coverage, "the validation losses of %s step%s, which may be over other rows",
                                number_format_count(diff->incomparable_validations).text,
                                plural(diff->incomparable_validations));
-    tensors_claim(diff, &scope);
+    tensors_coverage_add(diff, &coverage);
     if (sides[0].is_export || sides[1].is_export)
-        coverage_add_unchecked(&scope,
+        coverage_add_unchecked(&coverage,
                                "files and keys in an export that MINX does not read, such as code or other weights");
-    coverage_add_unchecked(&scope, "that training gave either side, which `replay` shows");
-    return scope;
+    coverage_add_unchecked(&coverage, "that training gave either side, which `replay` shows");
+    return coverage;
 }
 
-static json_t *differences_json(ConfigDiff differences, bool matters)
+static json_t *differences_json(ConfigDiff differences, bool changes_results)
 {
     json_t *list = json_array();
     for (int i = 0; i < differences.count; i++) {
         ConfigDifference item = differences.items[i];
-        if (item.changes_results == matters)
+        if (item.changes_results == changes_results)
             json_array_append_new(
                 list, json_pack("{s:o,s:O?,s:O?}", "key", json_string_lossy(item.key), "a", item.a, "b", item.b));
     }
@@ -101,41 +103,42 @@ static json_t *result_json(const Diff *diff)
                      names_json(diff->notes));
 }
 
-static void differences_print(const Diff *diff, ConfigDiff differences, bool matters)
+static void differences_print(const Diff *diff, ConfigDiff differences, bool changes_results)
 {
     for (int i = 0; i < differences.count; i++) {
         ConfigDifference item = differences.items[i];
-        if (item.changes_results == matters)
+        if (item.changes_results == changes_results)
             line_print(diff->session, "  %s: %s -> %s", item.key, json_value_text(diff->pool, item.a),
                        json_value_text(diff->pool, item.b));
     }
 }
 
-static const char *when_text(const Diff *diff)
+static const char *steps_phrase(const Diff *diff)
 {
     const DiffSide *sides = diff->sides;
     long long steps[] = {sides[0].checkpoint ? sides[0].checkpoint->step : 0,
                          sides[1].checkpoint ? sides[1].checkpoint->step : 0};
     if (steps[0] && steps[1] && steps[0] != steps[1])
         return pool_format(diff->pool, " between steps %lld and %lld", steps[0], steps[1]);
-    return steps[0] || steps[1] ? pool_format(diff->pool, " at step %lld", steps[0] ? steps[0] : steps[1]) : "";
+    long long step = steps[0] ? steps[0] : steps[1];
+    return step ? pool_format(diff->pool, " at step %lld", step) : "";
 }
 
 static void tensors_print(const Diff *diff)
 {
-    const TensorDiff *state = &diff->tensors;
-    const char *rounding = state->rounded_to.count ? pool_format(diff->pool, ", once rounded to %s",
-                                                                 string_list_format(diff->pool, state->rounded_to))
-                                                   : "";
-    if (!state->count)
-        line_print(diff->session, "All %d tensors are identical%s%s.", state->compared, when_text(diff), rounding);
+    const TensorDiff *tensors = &diff->tensors;
+    const char *rounding = tensors->rounded_to.count ? pool_format(diff->pool, ", once rounded to %s",
+                                                                   string_list_format(diff->pool, tensors->rounded_to))
+                                                     : "";
+    if (!tensors->count)
+        line_print(diff->session, "All %d tensors are identical%s%s.", tensors->compared, steps_phrase(diff), rounding);
     else
-        line_print(diff->session, "%d of %d tensors differ%s%s:", state->count, state->compared, when_text(diff),
+        line_print(diff->session, "%d of %d tensors differ%s%s:", tensors->count, tensors->compared, steps_phrase(diff),
                    rounding);
-    for (int i = 0; i < state->count && i < MAX_PRINTED_TENSORS; i++)
-        line_print(diff->session, "  %s", tensor_difference_text(diff->pool, &state->items[i]));
-    if (state->count > MAX_PRINTED_TENSORS)
-        line_print(diff->session, "  and %d more, which --json lists", state->count - MAX_PRINTED_TENSORS);
+    for (int i = 0; i < tensors->count && i < MAX_PRINTED_TENSORS; i++)
+        line_print(diff->session, "  %s", tensor_difference_text(diff->pool, &tensors->items[i]));
+    if (tensors->count > MAX_PRINTED_TENSORS)
+        line_print(diff->session, "  and %d more, which --json lists", tensors->count - MAX_PRINTED_TENSORS);
 }
 
 static void text_print(const Diff *diff)
@@ -161,11 +164,11 @@ static void text_print(const Diff *diff)
 
 void diff_print(const Diff *diff)
 {
-    Coverage scope = scope_describe(diff);
+    Coverage coverage = coverage_describe(diff);
     if (diff->session->json) {
-        session_print_json(diff->session, coverage_add_to_json(&scope, result_json(diff)));
+        session_print_json(diff->session, coverage_add_to_json(&coverage, result_json(diff)));
         return;
     }
     text_print(diff);
-    coverage_print(diff->session, &scope);
+    coverage_print(diff->session, &coverage);
 }

@@ -1,3 +1,4 @@
+/* Makes a round trip through bf16, f16, int8 or FP8. */
 #include "launch/audit/diff/rounding.h"
 
 #include "kernels/common/elements.h"
@@ -7,14 +8,15 @@
 
 DType rounding_type(const ModelSource *source, const char *name)
 {
-    const ContainerTensor *held = source->container ? container_find(source->container, name) : NULL;
-    if (held && (held->dtype == DTYPE_I8 || held->dtype == DTYPE_FP8))
-        return held->dtype;
+    const ContainerTensor *stored = source->container ? container_find(source->container, name) : NULL;
+    if (stored && (stored->dtype == DTYPE_I8 || stored->dtype == DTYPE_FP8))
+        return stored->dtype;
     return stored_type_dtype(source_stored_type(source, name));
 }
 
-/* Scales belong to rows, so any rows may share a panel. Values that are not finite stay, and so differ. */
-static void rows_quantise(Tensor shape, Tensor values)
+/* Each scale belongs to one row, so any rows may share a panel. A panel with values that are not finite is left as it
+ * is, and so shows as a difference. */
+static void rows_quantize(Tensor shape, Tensor values)
 {
     Pool pool = {0};
     Tensor panel = tensor_slice_rows(shape, (Range){0, PANEL_ROWS});
@@ -31,14 +33,14 @@ static void rows_quantise(Tensor shape, Tensor values)
     pool_free(&pool);
 }
 
-void rounding_apply(const ModelSource *narrow, const char *name, Tensor values)
+void rounding_apply(const ModelSource *target, const char *name, Tensor values)
 {
-    DType dtype = rounding_type(narrow, name);
+    DType dtype = rounding_type(target, name);
     if (dtype == DTYPE_I8 || dtype == DTYPE_FP8) {
-        rows_quantise(container_shape(container_find(narrow->container, name)), values);
+        rows_quantize(container_shape(container_find(target->container, name)), values);
         return;
     }
-    StoredType type = source_stored_type(narrow, name);
+    StoredType type = source_stored_type(target, name);
     float *floats = values.data;
     for (int64_t i = 0; i < tensor_numel(values); i++)
         floats[i] = half_to_float(type, half_from_float(type, floats[i]));

@@ -1,11 +1,11 @@
-/* Rounds weights as minx-convert does, so that a narrower copy can be tied to its original. */
+/* Casts or quantizes weights as minx-convert does, so that a copy in lower precision can be compared with its
+ * original. */
 #pragma once
 
 #include "models/weights/sources/source.h"
 
-/* The type that a source, whose weights are matched, holds one of the model's tensors in. */
+/* Returns the dtype in which a source holds one of the model's tensors. Its weights must be matched. */
 DType rounding_type(const ModelSource *source, const char *name);
 
-/* Rounds the values of a slice of weights on the host to the type that `narrow` holds them in, and widens them again.
- */
-void rounding_apply(const ModelSource *narrow, const char *name, Tensor values);
+/* Rounds f32 values on the host, in place, to the dtype in which `target` holds the tensor `name`. */
+void rounding_apply(const ModelSource *target, const char *name, Tensor values);

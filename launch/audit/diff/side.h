@@ -5,13 +5,13 @@
 
 typedef struct {
     const char *path;
-    bool is_export;       /* otherwise it has a dossier */
+    bool is_export;       /* otherwise it is a run or a checkpoint, and `run` is open */
     bool is_trained;      /* a run, or a checkpoint of one */
-    bool is_weights_only; /* a file of weights, which borrows the other side's config */
+    bool is_weights_only; /* a file with no config.json, which borrows the other side's */
     RunReader run;
-    const RunCheckpoint *checkpoint; /* the whole checkpoint that is compared, or NULL */
+    const RunCheckpoint *checkpoint; /* the full checkpoint that is compared, or NULL */
 
-    /* Of that checkpoint, or of the export. */
+    /* The model in that checkpoint, or in the export. */
     ModelSource source;
     Model model;
     ModelAssets assets;

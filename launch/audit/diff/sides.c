@@ -1,3 +1,4 @@
+/* Opens the two sides of a comparison, and chooses the checkpoints to compare. */
 #include "launch/audit/diff/diff.h"
 
 #include "launch/audit/run_reader/manifest_checks.h"
@@ -8,9 +9,10 @@
 /* As in every other program, a folder that holds both a model and a run stands for the model. */
 static bool path_names_export(Pool *pool, const char *path)
 {
-    bool is_ours = path_is_run_or_checkpoint(path) || path_exists(path_join(pool, path, METRICS_FILE));
+    bool is_run_or_checkpoint = path_is_run_or_checkpoint(path) || path_exists(path_join(pool, path, METRICS_FILE));
     return !path_is_folder(path) || path_is_container(path) ||
-           (path_exists(path_join(pool, path, CONFIG_FILE)) && (!is_ours || hf_folder_find_weights(pool, path)));
+           (path_exists(path_join(pool, path, CONFIG_FILE)) &&
+            (!is_run_or_checkpoint || hf_folder_find_weights(pool, path)));
 }
 
 static bool side_open(Diff *diff, const char *path, DiffSide *side, Error *error)
@@ -25,20 +27,21 @@ static bool side_open(Diff *diff, const char *path, DiffSide *side, Error *error
     if (side->is_export)
         return model_open(diff->session, (OpenModelOptions){.name = path, .needs_tokenizer = true}, &side->source,
                           &side->model, &side->assets, error);
-    const RunReader *dossier = &side->run;
+    const RunReader *run = &side->run;
     if (!run_reader_open(pool, path, &side->run, error))
         return false;
-    for (int i = 0; i < dossier->count; i++) {
-        if (dossier->checkpoints[i].error && !dossier->is_run)
-            return FAIL_INPUT(error, "%s", dossier->checkpoints[i].error);
-        if (dossier->checkpoints[i].error)
-            diff_note(diff, pool_format(pool, "passed over: %s", dossier->checkpoints[i].error));
+    for (int i = 0; i < run->count; i++) {
+        if (run->checkpoints[i].error && !run->is_run)
+            return FAIL_INPUT(error, "%s", run->checkpoints[i].error);
+        if (run->checkpoints[i].error)
+            diff_note(diff, pool_format(pool, "passed over: %s", run->checkpoints[i].error));
     }
-    side->is_trained = dossier->is_run || dossier->checkpoints->trained;
+    side->is_trained = run->is_run || run->checkpoints->trained;
     return true;
 }
 
-/* The newest step that both have saved. What was asked for by name is compared in any case. */
+/* Chooses the latest step that both sides have saved. Without one, two runs compare no tensors; but a checkpoint or an
+ * export that was named directly is compared with the other side's latest. */
 static void checkpoints_choose(DiffSide sides[2])
 {
     const RunReader *a = &sides[0].run;
@@ -53,13 +56,14 @@ static void checkpoints_choose(DiffSide sides[2])
         sides[i].checkpoint = a->is_run && b->is_run ? NULL : run_reader_latest(&sides[i].run);
 }
 
-static bool saved_model_open(Diff *diff, DiffSide *side, Error *error)
+static bool checkpoint_model_open(Diff *diff, DiffSide *side, Error *error)
 {
     Pool *pool = diff->pool;
-    const RunCheckpoint *saved = side->checkpoint = run_checkpoint_load(pool, side->checkpoint);
-    if (!saved->manifest)
-        return FAIL_RUN(error, "%s", saved->error);
-    return run_checkpoint_open_model(pool, saved, &side->source, &side->assets, error) &&
+    const RunCheckpoint *checkpoint = run_checkpoint_load(pool, side->checkpoint);
+    side->checkpoint = checkpoint;
+    if (!checkpoint->manifest)
+        return FAIL_RUN(error, "%s", checkpoint->error);
+    return run_checkpoint_open_model(pool, checkpoint, &side->source, &side->assets, error) &&
            model_from_config(pool, side->source.config, &side->model, error) &&
            processor_config_load(pool, &(Log){0}, &side->model, &side->source, NULL, &side->assets, error);
 }
@@ -81,11 +85,12 @@ bool diff_open_sides(Diff *diff, const char *const paths[2], Error *error)
     }
     diff->has_models = true;
     for (int i = 0; i < 2; i++)
-        diff->has_models = diff->has_models && (sides[i].is_export || saved_model_open(diff, &sides[i], &diff->damage));
+        diff->has_models =
+            diff->has_models && (sides[i].is_export || checkpoint_model_open(diff, &sides[i], &diff->damage));
     for (int i = 0; i < 2; i++) {
         if (sides[i].is_weights_only) {
-            sides[i].source.config = sides[!i].source.config;
-            sides[i].model = sides[!i].model;
+            sides[i].source.config = sides[1 - i].source.config;
+            sides[i].model = sides[1 - i].model;
         }
     }
     return true;

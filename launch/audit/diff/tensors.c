@@ -1,3 +1,4 @@
+/* Reads both sides' tensors in chunks, and accumulates how far they lie apart. */
 #include "launch/audit/diff/tensors.h"
 
 #include <math.h>
@@ -13,36 +14,39 @@
 
 typedef struct {
     TensorDifference tensor;
-    double squares[2], apart;
-} Tally;
+    double squares[2], gap_squares; /* the sums of the squares of each side, and of their difference */
+} DiffAccumulator;
 
-static void tally_add(Tally *tally, const Slice *a, const Slice *b)
+static void accumulator_add(DiffAccumulator *accumulator, const Slice *a, const Slice *b)
 {
-    TensorDifference *tensor = &tally->tensor;
+    TensorDifference *tensor = &accumulator->tensor;
     const float *left = a->values.data;
     const float *right = b->values.data;
     for (int64_t i = 0; i < tensor_numel(a->values); i++) {
-        tally->squares[0] += (double)left[i] * left[i];
-        tally->squares[1] += (double)right[i] * right[i];
+        accumulator->squares[0] += (double)left[i] * left[i];
+        accumulator->squares[1] += (double)right[i] * right[i];
         if (float_canonical_bits(left[i]) == float_canonical_bits(right[i]))
             continue;
-        if (!tensor->differing++) {
+        tensor->differing++;
+        if (tensor->differing == 1) {
             tensor->first_row = a->first_row + i / a->global_columns;
             tensor->first_column = i % a->global_columns;
         }
         double gap = fabs((double)left[i] - right[i]);
         tensor->largest = isnan(gap) ? INFINITY : fmax(tensor->largest, gap);
-        tally->apart += gap * gap;
+        accumulator->gap_squares += gap * gap;
     }
-    double scale = fmax(tally->squares[0], tally->squares[1]);
-    tensor->relative = tally->apart == 0.0              ? 0.0
-                       : isfinite(tally->apart + scale) ? sqrt(tally->apart / scale)
-                                                        : INFINITY;
+    double scale = fmax(accumulator->squares[0], accumulator->squares[1]);
+    if (accumulator->gap_squares == 0.0)
+        tensor->relative = 0.0;
+    else
+        tensor->relative =
+            isfinite(accumulator->gap_squares + scale) ? sqrt(accumulator->gap_squares / scale) : INFINITY;
     tensor->name = a->name;
     tensor->elements = a->global_rows * a->global_columns;
 }
 
-/* From names to indices. */
+/* Returns an object from each tensor's name to its index. */
 static const json_t *tensors_index(Pool *pool, SliceList tensors)
 {
     json_t *index = json_own(pool, json_object());
@@ -57,7 +61,7 @@ static void mismatch_add(Pool *pool, TensorDiff *difference, const char *name, c
     POOL_APPEND(pool, difference->items, difference->count, tensor);
 }
 
-/* Gives the tensors that both have in one shape, and records the others. */
+/* Returns the tensors that both sides have in the same shape, and records the others as differences. */
 static SliceList tensors_match(Pool *pool, const SliceList lists[2], TensorDiff *difference)
 {
     SliceList common = {0};
@@ -85,14 +89,15 @@ static bool is_weight(const TensorDifference *tensor)
     return strncmp(tensor->name, WEIGHTS_GROUP "/", strlen(WEIGHTS_GROUP "/")) == 0;
 }
 
-static int tensors_order(const void *left, const void *right)
+static int tensors_compare(const void *left, const void *right)
 {
     const TensorDifference *a = left;
     const TensorDifference *b = right;
     if (is_weight(a) != is_weight(b))
-        return is_weight(b) - is_weight(a);
-    return a->relative != b->relative ? (a->relative < b->relative) - (a->relative > b->relative)
-                                      : strcmp(a->name, b->name);
+        return is_weight(a) ? -1 : 1;
+    if (a->relative != b->relative)
+        return a->relative > b->relative ? -1 : 1;
+    return strcmp(a->name, b->name);
 }
 
 /* Checks the side's files, and lists its tensors. */
@@ -100,9 +105,9 @@ static bool weights_open(const Session *session, DiffSide *side, bool with_momen
 {
     Pool *pool = session->pool;
     ModelSource *source = &side->source;
-    const char *fault = side->checkpoint ? run_checkpoint_shards_error(pool, side->checkpoint) : NULL;
-    if (fault)
-        return FAIL_RUN(error, "%s", fault);
+    const char *damage = side->checkpoint ? run_checkpoint_shards_error(pool, side->checkpoint) : NULL;
+    if (damage)
+        return FAIL_RUN(error, "%s", damage);
     bool ok = source_match_weights(pool, session->log, &side->model, source, error);
     if (ok && source->container)
         ok = container_verify(session->log, source->container, VERIFY_ALWAYS, error);
@@ -116,7 +121,8 @@ static bool weights_open(const Session *session, DiffSide *side, bool with_momen
     return true;
 }
 
-/* Where one side holds a weight in a narrower type, rounds the other's to that. Of two equally narrow, it is B's. */
+/* If one side holds a weight in lower precision, rounds the other's values to that dtype. Of two dtypes of one size,
+ * B's is taken. */
 static void slices_round(Pool *pool, const DiffSide sides[2], const Slice *const slices[2], StringList *rounded_to)
 {
     Tensor values = slices[0]->values;
@@ -124,9 +130,9 @@ static void slices_round(Pool *pool, const DiffSide sides[2], const Slice *const
     DType types[] = {rounding_type(&sides[0].source, name), rounding_type(&sides[1].source, name)};
     if (types[0] == types[1] || memcmp(values.data, slices[1]->values.data, (size_t)tensor_bytes(values)) == 0)
         return;
-    int narrow = dtype_size(types[1]) <= dtype_size(types[0]);
-    rounding_apply(&sides[narrow].source, name, slices[!narrow]->values);
-    const char *type = container_type_name(types[narrow]);
+    int lower = dtype_size(types[1]) <= dtype_size(types[0]) ? 1 : 0;
+    rounding_apply(&sides[lower].source, name, slices[1 - lower]->values);
+    const char *type = container_type_name(types[lower]);
     if (!string_list_contains(*rounded_to, type))
         POOL_APPEND(pool, rounded_to->items, rounded_to->count, type);
 }
@@ -144,7 +150,7 @@ bool tensor_diff_find(const Session *session, DiffSide sides[2], TensorDiff *dif
     TensorDiff found = {0};
     SliceList common = tensors_match(pool, lists, &found);
     found.compared = found.count + common.count;
-    Tally *tallies = POOL_NEW(pool, Tally, common.count);
+    DiffAccumulator *accumulators = POOL_NEW(pool, DiffAccumulator, common.count);
     TensorChunks a = tensor_chunks_begin(pool, common, TENSOR_CHUNK_FLOATS);
     TensorChunks b = tensor_chunks_begin(pool, common, TENSOR_CHUNK_FLOATS);
     while (tensor_chunks_next(&a) && tensor_chunks_next(&b)) {
@@ -155,14 +161,14 @@ bool tensor_diff_find(const Session *session, DiffSide sides[2], TensorDiff *dif
             const Slice *slices[] = {&a.slices.items[i], &b.slices.items[i]};
             if (!with_moments)
                 slices_round(pool, sides, slices, &found.rounded_to);
-            tally_add(&tallies[a.first + i], slices[0], slices[1]);
+            accumulator_add(&accumulators[a.first + i], slices[0], slices[1]);
         }
     }
     for (int i = 0; i < common.count; i++)
-        if (tallies[i].tensor.differing)
-            POOL_APPEND(pool, found.items, found.count, tallies[i].tensor);
+        if (accumulators[i].tensor.differing)
+            POOL_APPEND(pool, found.items, found.count, accumulators[i].tensor);
     if (found.count)
-        qsort(found.items, (size_t)found.count, sizeof *found.items, tensors_order);
+        qsort(found.items, (size_t)found.count, sizeof *found.items, tensors_compare);
     *difference = found;
     return true;
 }

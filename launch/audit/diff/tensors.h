@@ -1,4 +1,4 @@
-/* How far the tensors of two sides lie apart. */
+/* Compares the tensors of two sides element by element. */
 #pragma once
 
 #include "launch/audit/diff/side.h"
@@ -8,19 +8,20 @@ typedef struct {
     const char *name;
     const char *mismatch; /* why its elements cannot be compared, or NULL */
     int64_t elements, differing;
-    int64_t first_row, first_column; /* of the first that differs */
-    double largest;                  /* of the absolute differences */
+    int64_t first_row, first_column; /* of the first element that differs */
+    double largest;                  /* the largest absolute difference */
     double relative;                 /* the norm of the difference, over the larger of the two norms */
 } TensorDifference;
 
 typedef struct {
     int compared;
-    TensorDifference *items; /* those that differ: weights first, and the largest first */
+    TensorDifference *items; /* the tensors that differ: weights first, and among them the largest difference first */
     int count;
-    StringList rounded_to; /* the types in which one side holds weights that the other has in a wider one */
+    StringList rounded_to; /* the dtypes to which one side's weights were rounded, to match the other's */
 } TensorDiff;
 
-/* Of sides whose models are open. It compares moments only if both have them, and fails on a damaged file. */
+/* Compares two sides whose models are open, with the optimizer's moments if both have them. It fails on a damaged
+ * file. */
 MUST_CHECK bool tensor_diff_find(const Session *session, DiffSide sides[2], TensorDiff *difference, Error *error);
 
 json_t *tensor_diff_json(const TensorDiff *difference, const DiffSide sides[2]);

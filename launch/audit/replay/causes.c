@@ -1,3 +1,5 @@
+/* Explains a step that differs: it finds the inputs that are not the recorded ones, and keeps those that fit the
+ * symptom. */
 #include "launch/audit/replay/replay.h"
 
 #include <stdlib.h>
@@ -9,194 +11,203 @@
 #include "launch/audit/run_reader/recorded_job.h"
 #include "models/weights/checkpoint/provenance.h"
 
-/* Where a changed input would first show. */
+/* The symptoms of a changed input: where in a step it would first show. */
 enum { SHOWS_IN_BATCH = 1, SHOWS_IN_UPDATE = 2, SHOWS_IN_VALIDATION = 4 };
 
 /* An input that is not the recorded one. */
 typedef struct {
     ReplayCause cause;
-    int shows;
+    int symptoms;
     const char *reason;
-} Drift;
+} ChangedInput;
 
 typedef struct {
     const Replay *replay;
     Pool *pool;
     int64_t step;
-    int stage;
-    const RunCheckpoint *witness; /* whole; for a step after every checkpoint, the newest */
-    Drift *items;
+    int stage;                      /* the step's curriculum stage */
+    const RunCheckpoint *reference; /* the first full checkpoint at or after the step, or else the latest */
+    ChangedInput *items;
     int count;
-} Drifts;
+} ChangedInputs;
 
-static void drift_add(Drifts *drifts, ReplayCause cause, int shows, const char *reason)
+static void change_add(ChangedInputs *changes, ReplayCause cause, int symptoms, const char *reason)
 {
-    POOL_APPEND(drifts->pool, drifts->items, drifts->count, ((Drift){cause, shows, reason}));
+    POOL_APPEND(changes->pool, changes->items, changes->count, ((ChangedInput){cause, symptoms, reason}));
 }
 
-static void recipe_compare(Drifts *drifts)
+static void recipe_compare(ChangedInputs *changes)
 {
-    Pool *pool = drifts->pool;
-    const TrainJob *job = &drifts->replay->job;
-    TrainJob saved;
-    Error unread;
-    if (!recorded_job_from_checkpoint(pool, drifts->witness, &saved, &unread))
+    Pool *pool = changes->pool;
+    const TrainJob *job = &changes->replay->job;
+    TrainJob recorded;
+    Error ignored;
+    if (!recorded_job_from_checkpoint(pool, changes->reference, &recorded, &ignored))
         return;
     ConfigDiff differences =
-        config_diff_find(pool, job_to_comparable_json(pool, job, NULL), job_to_comparable_json(pool, &saved, NULL));
+        config_diff_find(pool, job_to_comparable_json(pool, job, NULL), job_to_comparable_json(pool, &recorded, NULL));
     for (const ConfigDifference *item = differences.items; item < differences.items + differences.count; item++) {
         const char *key = item->key + strlen(RECIPE_KEY ".");
-        bool of_stage = strncmp(key, "curriculum[", strlen("curriculum[")) == 0;
-        bool lies_ahead = of_stage && strtol(key + strlen("curriculum["), NULL, 10) > drifts->stage;
-        bool of_validation = drifts->replay->overrides_validation && strcmp(key, "eval.max_sequences") == 0;
-        if ((item->changes_results && !lies_ahead) || of_validation)
-            drift_add(drifts, CAUSE_RECIPE, of_validation ? SHOWS_IN_VALIDATION : SHOWS_IN_BATCH | SHOWS_IN_UPDATE,
-                      pool_format(pool, "the recipe's %s is %s, and in %s it is %s", key,
-                                  json_value_text(pool, item->a), drifts->witness->folder,
-                                  json_value_text(pool, item->b)));
+        bool is_of_stage = strncmp(key, "curriculum[", strlen("curriculum[")) == 0;
+        bool lies_ahead = is_of_stage && strtol(key + strlen("curriculum["), NULL, 10) > changes->stage;
+        bool is_validation = changes->replay->overrides_validation && strcmp(key, "eval.max_sequences") == 0;
+        if ((item->changes_results && !lies_ahead) || is_validation)
+            change_add(changes, CAUSE_RECIPE, is_validation ? SHOWS_IN_VALIDATION : SHOWS_IN_BATCH | SHOWS_IN_UPDATE,
+                       pool_format(pool, "the recipe's %s is %s, and in %s it is %s", key,
+                                   json_value_text(pool, item->a), changes->reference->folder,
+                                   json_value_text(pool, item->b)));
     }
 }
 
-/* What an earlier MINX had to do with other data, as the end of a sentence. */
-static const char *misreading_text(const Drifts *drifts, const DataSource *source, bool held_out)
+/* If an earlier MINX read this source differently, returns the end of a sentence that says so. */
+static const char *legacy_mismatch_text(const ChangedInputs *changes, const DataSource *source, bool held_out)
 {
-    RecordedData recorded = {&drifts->replay->recorded_recipe.data, drifts->witness->train.data};
-    LegacyMismatch misreading =
-        legacy_mismatch_find(drifts->pool, &drifts->replay->job.assets.tokenizer, source, held_out, recorded);
-    if (!misreading.cause)
+    RecordedData recorded = {&changes->replay->recorded_recipe.data, changes->reference->train.data};
+    LegacyMismatch mismatch =
+        legacy_mismatch_find(changes->pool, &changes->replay->job.assets.tokenizer, source, held_out, recorded);
+    if (!mismatch.cause)
         return "";
-    return pool_format(drifts->pool, "; %sthe run's MINX %s",
-                       misreading.is_certain ? "" : "if its files are the same, ", misreading.cause);
+    return pool_format(changes->pool, "; %sthe run's MINX %s", mismatch.is_certain ? "" : "if its files are the same, ",
+                       mismatch.cause);
 }
 
-static void corpus_compare(Drifts *drifts, const DataSource *source, bool held_out, int shows)
+static void corpus_compare(ChangedInputs *changes, const DataSource *source, bool held_out, int symptoms)
 {
-    const json_t *sources = json_object_get(json_object_get(drifts->witness->manifest, "data"), "sources");
-    const json_t *facts = json_object_get(sources, source->name);
+    const json_t *sources = json_object_get(json_object_get(changes->reference->manifest, "data"), "sources");
+    const json_t *recorded_source = json_object_get(sources, source->name);
     const Corpus *corpus = held_out ? &source->validation : &source->train;
-    const char *recorded = text_at(facts, held_out ? "validation_sha256" : "sha256");
-    if (facts && strcmp(recorded, corpus->digest.hex) != 0)
-        drift_add(drifts, CAUSE_DATA, shows,
-                  pool_format(drifts->pool,
-                              "the source '%s' has other %s: %s tokens with the SHA-256 %.16s here, and %s with %.16s "
-                              "in the run%s",
-                              source->name, held_out ? "held-out data" : "data",
-                              number_format_count(corpus->token_count).text, corpus->digest.hex,
-                              number_format_count(count_at(facts, held_out ? "validation_tokens" : "tokens")).text,
-                              recorded, misreading_text(drifts, source, held_out)));
+    const char *recorded = text_at(recorded_source, held_out ? "validation_sha256" : "sha256");
+    if (recorded_source && strcmp(recorded, corpus->digest.hex) != 0)
+        change_add(
+            changes, CAUSE_DATA, symptoms,
+            pool_format(changes->pool,
+                        "the source '%s' has other %s: %s tokens with the SHA-256 %.16s here, and %s with %.16s "
+                        "in the run%s",
+                        source->name, held_out ? "held-out data" : "data",
+                        number_format_count(corpus->token_count).text, corpus->digest.hex,
+                        number_format_count(count_at(recorded_source, held_out ? "validation_tokens" : "tokens")).text,
+                        recorded, legacy_mismatch_text(changes, source, held_out)));
 }
 
-static void data_compare(Drifts *drifts)
+static void data_compare(ChangedInputs *changes)
 {
-    const TrainJob *job = &drifts->replay->job;
-    const char *tokenizer = manifest_tokenizer(drifts->witness->train.stored.manifest);
+    const TrainJob *job = &changes->replay->job;
+    const char *tokenizer = manifest_tokenizer(changes->reference->train.stored.manifest);
     if (tokenizer && strcmp(tokenizer, model_assets_tokenizer_id(&job->assets)) != 0)
-        drift_add(drifts, CAUSE_DATA, SHOWS_IN_BATCH, "the tokenizer is not the run's");
+        change_add(changes, CAUSE_DATA, SHOWS_IN_BATCH, "the tokenizer is not the run's");
     for (int i = 0; i < job->recipe.data.names.count; i++) {
-        bool used = job->recipe.curriculum.stages[drifts->stage].mixture[i] > 0.0;
-        corpus_compare(drifts, &job->recipe.data.sources[i], false, used ? SHOWS_IN_BATCH : 0);
-        corpus_compare(drifts, &job->recipe.data.sources[i], true, SHOWS_IN_VALIDATION);
+        bool used = job->recipe.curriculum.stages[changes->stage].mixture[i] > 0.0;
+        corpus_compare(changes, &job->recipe.data.sources[i], false, used ? SHOWS_IN_BATCH : 0);
+        corpus_compare(changes, &job->recipe.data.sources[i], true, SHOWS_IN_VALIDATION);
     }
 }
 
-static void operators_compare(Drifts *drifts)
+static void operators_compare(ChangedInputs *changes)
 {
-    Pool *pool = drifts->pool;
-    const json_t *stretch = lineage_span_at_step(&drifts->replay->run, drifts->step);
+    Pool *pool = changes->pool;
+    const json_t *span = lineage_span_at_step(&changes->replay->run, changes->step);
     const json_t *here = json_own(pool, provenance_operator_versions());
     const char *name = NULL;
     json_t *version = NULL;
-    json_object_foreach (json_object_get(stretch ? stretch : drifts->witness->manifest, "operator_versions"), name,
+    json_object_foreach (json_object_get(span ? span : changes->reference->manifest, "operator_versions"), name,
                          version)
         if (!json_values_agree(version, json_object_get(here, name)))
-            drift_add(drifts, CAUSE_OPERATOR, strcmp(name, "sampler") == 0 ? SHOWS_IN_BATCH : SHOWS_IN_UPDATE,
-                      pool_format(pool, "the operator %s has version %s here, and had %s in the run, whose MINX was %s",
-                                  name, json_value_text(pool, json_object_get(here, name)),
-                                  json_value_text(pool, version),
-                                  text_at(json_object_get(drifts->witness->manifest, "environment"), "minx")));
+            change_add(
+                changes, CAUSE_OPERATOR, strcmp(name, "sampler") == 0 ? SHOWS_IN_BATCH : SHOWS_IN_UPDATE,
+                pool_format(pool, "the operator %s has version %s here, and had %s in the run, whose MINX was %s", name,
+                            json_value_text(pool, json_object_get(here, name)), json_value_text(pool, version),
+                            text_at(json_object_get(changes->reference->manifest, "environment"), "minx")));
 }
 
-static void start_compare(Drifts *drifts)
+static void start_compare(ChangedInputs *changes)
 {
-    const char *here = drifts->replay->first_fingerprint;
-    const char *recorded = text_at(json_object_get(drifts->witness->manifest, "started_from"), "fingerprint");
+    const char *here = changes->replay->first_fingerprint;
+    const char *recorded = text_at(json_object_get(changes->reference->manifest, "started_from"), "fingerprint");
     if (here && strcmp(here, recorded) != 0)
-        drift_add(drifts, CAUSE_START, SHOWS_IN_UPDATE,
-                  pool_format(drifts->pool, "model.from gives weights with the fingerprint %s, and the run's had %s",
-                              here, recorded));
+        change_add(changes, CAUSE_START, SHOWS_IN_UPDATE,
+                   pool_format(changes->pool, "model.from gives weights with the fingerprint %s, and the run's had %s",
+                               here, recorded));
 }
 
-static Drifts drifts_find(const Replay *replay, int64_t step)
+static ChangedInputs changes_find(const Replay *replay, int64_t step)
 {
-    const RunCheckpoint *witness = run_reader_at_or_after(&replay->run, step);
-    witness = witness ? run_checkpoint_load(replay->pool, witness) : NULL;
-    Drifts drifts = {.replay = replay,
-                     .pool = replay->pool,
-                     .step = step,
-                     .stage = curriculum_locate(&replay->job.recipe.curriculum, step).stage,
-                     .witness = witness && witness->manifest ? witness : run_reader_latest(&replay->run)};
-    if (drifts.witness) {
-        recipe_compare(&drifts);
-        data_compare(&drifts);
-        start_compare(&drifts);
-        operators_compare(&drifts);
+    const RunCheckpoint *reference = run_reader_at_or_after(&replay->run, step);
+    reference = reference ? run_checkpoint_load(replay->pool, reference) : NULL;
+    ChangedInputs changes = {.replay = replay,
+                             .pool = replay->pool,
+                             .step = step,
+                             .stage = curriculum_locate(&replay->job.recipe.curriculum, step).stage,
+                             .reference =
+                                 reference && reference->manifest ? reference : run_reader_latest(&replay->run)};
+    if (changes.reference) {
+        recipe_compare(&changes);
+        data_compare(&changes);
+        start_compare(&changes);
+        operators_compare(&changes);
     }
-    return drifts;
+    return changes;
 }
 
 StringList replay_changed_inputs(const Replay *replay)
 {
-    Drifts drifts = drifts_find(replay, replay->last_step);
+    ChangedInputs changes = changes_find(replay, replay->last_step);
     StringList reasons = {0};
-    for (int i = 0; i < drifts.count; i++)
-        POOL_APPEND(replay->pool, reasons.items, reasons.count, drifts.items[i].reason);
+    for (int i = 0; i < changes.count; i++)
+        POOL_APPEND(replay->pool, reasons.items, reasons.count, changes.items[i].reason);
     return reasons;
 }
 
-static bool key_differs(const ReplayResult *finding, const char *key)
+static bool key_differs(const ReplayResult *result, const char *key)
 {
-    return !json_values_agree(json_object_get(finding->recorded, key), json_object_get(finding->replayed, key));
+    return !json_values_agree(json_object_get(result->recorded, key), json_object_get(result->replayed, key));
 }
 
 static void cause_add(Replay *replay, ReplayCause cause, const char *reason)
 {
-    ReplayResult *finding = &replay->result;
-    replay_conclude(replay, OUTCOME_DIFFERS, finding->step, finding->cause ? finding->cause : cause, reason);
+    ReplayResult *result = &replay->result;
+    replay_conclude(replay, OUTCOME_DIFFERS, result->step, result->cause ? result->cause : cause, reason);
 }
 
-/* Whether the step did here what it did in the run, whatever its line says. A diverged one does nothing either way. */
+/* Returns whether the step gave the run's weights and moments, whatever its line says. A diverged step changes nothing
+ * in either case, so it shows this only if it had the same batch. */
 static bool state_is_recorded(const Replay *replay)
 {
-    const ReplayResult *finding = &replay->result;
-    const RunCheckpoint *saved = run_reader_at(&replay->run, finding->step);
-    if (json_object_get(finding->replayed, "diverged") && key_differs(finding, "batch_digest"))
+    const ReplayResult *result = &replay->result;
+    const RunCheckpoint *checkpoint = run_reader_at(&replay->run, result->step);
+    if (json_object_get(result->replayed, "diverged") && key_differs(result, "batch_digest"))
         return false;
-    return !key_differs(finding, "fingerprint") ||
-           (saved && strcmp(text_at(saved->manifest, "fingerprint"), text_at(finding->replayed, "fingerprint")) == 0);
+    return !key_differs(result, "fingerprint") || (checkpoint && strcmp(text_at(checkpoint->manifest, "fingerprint"),
+                                                                        text_at(result->replayed, "fingerprint")) == 0);
+}
+
+static int symptom_find(const ReplayResult *result, bool is_validation, bool same_state)
+{
+    if (is_validation)
+        return SHOWS_IN_VALIDATION;
+    if (same_state)
+        return 0;
+    return key_differs(result, "batch_digest") ? SHOWS_IN_BATCH : SHOWS_IN_UPDATE;
 }
 
 void replay_find_causes(Replay *replay)
 {
-    ReplayResult *finding = &replay->result;
+    ReplayResult *result = &replay->result;
     bool same_state = state_is_recorded(replay);
-    bool of_validation = strncmp(finding->keys.items[0], "val_loss", strlen("val_loss")) == 0;
-    int shows = of_validation                          ? SHOWS_IN_VALIDATION
-                : same_state                           ? 0
-                : key_differs(finding, "batch_digest") ? SHOWS_IN_BATCH
-                                                       : SHOWS_IN_UPDATE;
-    Drifts drifts = drifts_find(replay, finding->step);
-    for (const Drift *drift = drifts.items; drift < drifts.items + drifts.count; drift++)
-        if (drift->shows & shows)
-            cause_add(replay, drift->cause, drift->reason);
-    if (finding->cause)
+    bool is_validation = strncmp(result->keys.items[0], "val_loss", strlen("val_loss")) == 0;
+    int symptoms = symptom_find(result, is_validation, same_state);
+    ChangedInputs changes = changes_find(replay, result->step);
+    for (const ChangedInput *change = changes.items; change < changes.items + changes.count; change++)
+        if (change->symptoms & symptoms)
+            cause_add(replay, change->cause, change->reason);
+    if (result->cause)
         return;
-    if (of_validation && finding->has_other_held_out_data)
+    if (is_validation && result->has_other_held_out_data)
         cause_add(replay, CAUSE_DATA, "the held-out data is not what the run evaluated at that step");
     else if (same_state)
         cause_add(replay, CAUSE_METRICS,
                   "the step gives the run's weights and moments, so its line of the metrics was changed");
-    else if (key_differs(finding, "lr"))
+    else if (key_differs(result, "lr"))
         cause_add(replay, CAUSE_RECIPE,
                   pool_format(replay->pool, "the recipe's curriculum[%d].learning_rate does not give the recorded rate",
-                              drifts.stage));
+                              changes.stage));
 }

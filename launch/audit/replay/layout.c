@@ -1,3 +1,5 @@
+/* Chooses the replay's numerics and parallel layout. Any layout reproduces an exact run. A fast run is bitwise
+ * reproducible only in its own layout on the same hardware, so the replay follows its lineage where it can. */
 #include "launch/audit/replay/replay.h"
 
 #include <string.h>
@@ -9,9 +11,9 @@
 
 static bool step_was_fast(const Replay *replay, int64_t step)
 {
-    const json_t *stretch = lineage_span_at_step(&replay->run, step);
-    return stretch ? strcmp(text_at(stretch, "numerics"), numerics_names[NUMERICS_FAST]) == 0
-                   : replay->recorded_recipe.numerics == NUMERICS_FAST;
+    const json_t *span = lineage_span_at_step(&replay->run, step);
+    return span ? strcmp(text_at(span, "numerics"), numerics_names[NUMERICS_FAST]) == 0
+                : replay->recorded_recipe.numerics == NUMERICS_FAST;
 }
 
 static NumericsChoice numerics_for(const Replay *replay, int64_t step)
@@ -36,35 +38,35 @@ static bool hardware_is_recorded(const Replay *replay, int64_t step)
     return same;
 }
 
-/* Collective. */
-static bool stage_try(Replay *replay, int index, ParallelConfig parallel, CurriculumStagePlan *plan)
+/* Plans a curriculum stage with these parallel settings, and returns whether that fits in memory. Collective. */
+static bool stage_plan_try(Replay *replay, int index, ParallelConfig parallel, CurriculumStagePlan *plan)
 {
     Recipe recipe = replay->job.recipe;
     CurriculumStage stage = recipe.curriculum.stages[index];
     recipe.parallel = parallel;
     stage.parallel_node = NULL;
-    PlannerInput setting = {.recipe = &recipe,
-                            .stage = &stage,
-                            .model = &replay->job.model,
-                            .numerics = replay->plan.numerics,
-                            .resources = &replay->plan.resources};
+    PlannerInput input = {.recipe = &recipe,
+                          .stage = &stage,
+                          .model = &replay->job.model,
+                          .numerics = replay->plan.numerics,
+                          .resources = &replay->plan.resources};
     Error ruled_out;
-    return layout_search(replay->pool, replay->session->world, &setting, plan, &ruled_out) &&
+    return layout_search(replay->pool, replay->session->world, &input, plan, &ruled_out) &&
            plan->peak_bytes <= replay->plan.resources.memory;
 }
 
-/* Takes the run's layout if it fits. The run's own keys come first, since they also lead to its chunks of logits, which
- * a layout does not record. */
-static void stage_follow(Replay *replay, int index, int64_t step)
+/* Takes the run's layout if it fits. The run's own recipe keys are tried first, since they also give its chunks of
+ * logits, which a layout does not record. */
+static void stage_follow_recorded(Replay *replay, int index, int64_t step)
 {
     const Recipe *recipe = &replay->recorded_recipe;
     ParallelConfig layout;
     bool known = layout_at(lineage_span_at_step(&replay->run, step), &layout);
     CurriculumStagePlan plan;
     bool found = index < recipe->curriculum.count &&
-                 stage_try(replay, index, recipe_parallel(recipe, &recipe->curriculum.stages[index]), &plan) &&
+                 stage_plan_try(replay, index, recipe_parallel(recipe, &recipe->curriculum.stages[index]), &plan) &&
                  !(known && fields_first_difference(parallel_fields, &plan.layout.parallel, &layout));
-    if (found || (known && stage_try(replay, index, layout, &plan)))
+    if (found || (known && stage_plan_try(replay, index, layout, &plan)))
         replay->plan.stages[index] = plan;
 }
 
@@ -79,12 +81,12 @@ bool replay_layout_plan(Replay *replay, Error *error)
                                  plan, error))
         return false;
     for (int64_t step = first; step <= last;) {
-        CurriculumPosition place = curriculum_locate(curriculum, step);
+        CurriculumPosition position = curriculum_locate(curriculum, step);
         if (plan->numerics.choice == NUMERICS_FAST && !replay->overrides_layout)
-            stage_follow(replay, place.stage, step);
-        if (step == first || plan->stages[place.stage].peak_bytes > plan->peak_stage->peak_bytes)
-            plan->peak_stage = &plan->stages[place.stage];
-        step += curriculum->stages[place.stage].steps - place.step + 1;
+            stage_follow_recorded(replay, position.stage, step);
+        if (step == first || plan->stages[position.stage].peak_bytes > plan->peak_stage->peak_bytes)
+            plan->peak_stage = &plan->stages[position.stage];
+        step += curriculum->stages[position.stage].steps - position.step + 1;
     }
     return train_plan_check_fits(plan, &replay->job, error) &&
            (replay->settings->dry_run || training_check_kernels(replay->session, &replay->job, plan, error));

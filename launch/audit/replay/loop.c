@@ -1,3 +1,4 @@
+/* The replay loop: trains a step, compares it with its line of metrics, and compares each checkpoint on the way. */
 #include "launch/audit/replay/replay.h"
 
 #include <math.h>
@@ -6,59 +7,62 @@
 #include "core/config/json.h"
 #include "models/training/logging/metrics.h"
 
-/* What rank 0, which alone reads the metrics, tells the others after a step. */
+/* What rank 0, which alone reads the metrics, tells the other ranks after a step. */
 typedef enum {
-    ORDER_GO_ON,
-    ORDER_PLAN_AGAIN, /* from this step's checkpoint */
-    ORDER_LOOK_AHEAD,
-    ORDER_STOP,
-} Order;
+    ACTION_CONTINUE,
+    ACTION_REPLAN,     /* start again from this step's checkpoint, in another layout or numerics */
+    ACTION_LOOK_AHEAD, /* take one more step to find the cause, and then stop */
+    ACTION_STOP,
+} LoopAction;
 
 typedef struct {
     Replay *replay;
-    bool leads;
-    MetricsReader lines;
-    Error unread; /* why they cannot be opened */
-    TrainEngine learner;
-    StepValidation evaluation; /* of the present step */
-    bool *left_out;            /* of that, for each source */
-    double began;
-} Course;
+    bool is_rank_zero;
+    MetricsReader metrics;
+    Error metrics_error; /* why the metrics cannot be opened, if they cannot */
+    TrainEngine engine;
+    StepValidation validation; /* for the current step */
+    bool *skipped_sources;     /* [source]: those that its validation leaves out */
+    double start_time;
+} ReplayLoop;
 
 void replay_conclude(Replay *replay, ReplayOutcome outcome, int64_t step, ReplayCause cause, const char *reason)
 {
-    ReplayResult *finding = &replay->result;
-    finding->outcome = outcome;
-    finding->step = step;
-    finding->cause = cause;
-    POOL_APPEND(replay->pool, finding->reasons.items, finding->reasons.count, pool_format(replay->pool, "%s", reason));
+    ReplayResult *result = &replay->result;
+    result->outcome = outcome;
+    result->step = step;
+    result->cause = cause;
+    POOL_APPEND(replay->pool, result->reasons.items, result->reasons.count, pool_format(replay->pool, "%s", reason));
 }
 
-static json_t *line_find(Course *course, int64_t step)
+static json_t *line_find(ReplayLoop *loop, int64_t step)
 {
-    bool found = course->lines.file && metrics_reader_seek(&course->lines, step) && course->lines.step == step;
-    return found ? course->lines.line : NULL;
+    bool found = loop->metrics.file && metrics_reader_seek(&loop->metrics, step) && loop->metrics.step == step;
+    return found ? loop->metrics.line : NULL;
 }
 
-static bool fingerprint_judge(Course *course, int64_t step)
+/* If the step has a checkpoint, its fingerprint must be the one in the metrics. */
+static bool fingerprint_check(ReplayLoop *loop, int64_t step)
 {
-    Replay *replay = course->replay;
-    const RunCheckpoint *saved = run_reader_at(&replay->run, step);
-    const json_t *line = saved ? line_find(course, step) : NULL;
-    if (!line || strcmp(text_at(saved->manifest, "fingerprint"), text_at(line, "fingerprint")) == 0)
+    Replay *replay = loop->replay;
+    const RunCheckpoint *checkpoint = run_reader_at(&replay->run, step);
+    const json_t *line = checkpoint ? line_find(loop, step) : NULL;
+    if (!line || strcmp(text_at(checkpoint->manifest, "fingerprint"), text_at(line, "fingerprint")) == 0)
         return true;
     replay_conclude(replay, OUTCOME_DIFFERS, step, CAUSE_CHECKPOINT,
                     pool_format(replay->pool, "%s has the fingerprint %s, and the metrics have %s for that step",
-                                saved->folder, text_at(saved->manifest, "fingerprint"), text_at(line, "fingerprint")));
+                                checkpoint->folder, text_at(checkpoint->manifest, "fingerprint"),
+                                text_at(line, "fingerprint")));
     return false;
 }
 
-/* Of a number, or the worst of an object's. It is not a number if either side lacks one. */
+/* Returns the relative error of a number, or the worst among an object's numbers. It is NaN if either side lacks
+ * one. */
 static double relative_error(const json_t *recorded, const json_t *replayed, const char *key)
 {
-    const json_t *earlier = json_object_get(recorded, key);
-    json_t *later = json_object_get(replayed, key);
-    if (!json_is_object(later) || json_object_size(earlier) != json_object_size(later)) {
+    const json_t *recorded_value = json_object_get(recorded, key);
+    json_t *replayed_value = json_object_get(replayed, key);
+    if (!json_is_object(replayed_value) || json_object_size(recorded_value) != json_object_size(replayed_value)) {
         double a = number_at(recorded, key);
         double b = number_at(replayed, key);
         return a == b ? 0.0 : fabs(a - b) / fmax(fabs(a), fabs(b));
@@ -66,14 +70,14 @@ static double relative_error(const json_t *recorded, const json_t *replayed, con
     double worst = 0.0;
     const char *member = NULL;
     json_t *value = NULL;
-    json_object_foreach (later, member, value) {
-        double error = relative_error(earlier, later, member);
+    json_object_foreach (replayed_value, member, value) {
+        double error = relative_error(recorded_value, replayed_value, member);
         worst = isnan(error) || error > worst ? error : worst;
     }
     return worst;
 }
 
-/* The keys that other roundings do not excuse. */
+/* Returns the differing keys that different rounding cannot explain. */
 static StringList keys_beyond_tolerance(Pool *pool, Replay *replay, StringList keys, const json_t *recorded,
                                         const json_t *replayed)
 {
@@ -81,10 +85,10 @@ static StringList keys_beyond_tolerance(Pool *pool, Replay *replay, StringList k
     double worst = replay->result.worst_error;
     for (int i = 0; i < keys.count; i++) {
         const char *key = keys.items[i];
-        bool rounds = strcmp(key, "loss") == 0 || strcmp(key, "grad_norm") == 0 || strcmp(key, "val_loss") == 0 ||
-                      strcmp(key, "val_losses") == 0;
+        bool is_approximate = strcmp(key, "loss") == 0 || strcmp(key, "grad_norm") == 0 ||
+                              strcmp(key, "val_loss") == 0 || strcmp(key, "val_losses") == 0;
         bool both_diverged = strcmp(key, "diverged") == 0 && text_at(recorded, key)[0] && text_at(replayed, key)[0];
-        if (rounds && relative_error(recorded, replayed, key) <= replay->settings->tolerance)
+        if (is_approximate && relative_error(recorded, replayed, key) <= replay->settings->tolerance)
             worst = fmax(worst, relative_error(recorded, replayed, key));
         else if (!both_diverged && strcmp(key, "fingerprint") != 0)
             POOL_APPEND(pool, beyond.items, beyond.count, key);
@@ -96,19 +100,19 @@ static StringList keys_beyond_tolerance(Pool *pool, Replay *replay, StringList k
     return beyond;
 }
 
-/* Where it is not known how the run evaluated, a validation loss that is not the same is left unchecked. */
-static StringList keys_find(Pool *pool, Course *course, int64_t step, const json_t *replayed)
+/* If it is not known how the run validated, a validation loss that differs is only listed as unchecked. */
+static StringList differing_keys_find(Pool *pool, ReplayLoop *loop, int64_t step, const json_t *replayed)
 {
-    Replay *replay = course->replay;
-    StepValidation evaluation = course->evaluation;
-    const json_t *recorded = course->lines.line;
+    Replay *replay = loop->replay;
+    StepValidation validation = loop->validation;
+    const json_t *recorded = loop->metrics.line;
     bool complete = json_object_get(lineage_span_at_step(&replay->run, step), "validation") != NULL;
     bool was_evaluated = json_object_get(recorded, "val_loss") || json_object_get(recorded, "val_losses");
     StringList keys =
         metrics_differing_keys(pool, recorded, replayed,
-                               evaluation.is_due || was_evaluated ? VALIDATION_REQUIRED : VALIDATION_IGNORED, complete);
-    replay->result.has_other_held_out_data = evaluation.has_other_data;
-    if (evaluation.is_binding)
+                               validation.is_due || was_evaluated ? VALIDATION_REQUIRED : VALIDATION_IGNORED, complete);
+    replay->result.has_other_held_out_data = validation.has_other_data;
+    if (validation.is_binding)
         return keys;
     StringList others = metrics_differing_keys(pool, recorded, replayed, VALIDATION_IGNORED, complete);
     StepList *unchecked = &replay->result.without_validation;
@@ -117,157 +121,161 @@ static StringList keys_find(Pool *pool, Course *course, int64_t step, const json
     return others;
 }
 
-/* Once a step has had other roundings, the state is another, and no later step can be expected to have the same bits.
- */
-static bool line_judge(Course *course, int64_t step, json_t *replayed)
+/* Returns whether the step agrees with its line. Once a step has been rounded differently, the state is another, and no
+ * later step can be expected to have the same bits. */
+static bool line_check(ReplayLoop *loop, int64_t step, json_t *replayed)
 {
-    Replay *replay = course->replay;
-    ReplayResult *finding = &replay->result;
-    json_t *recorded = course->lines.line;
+    Replay *replay = loop->replay;
+    ReplayResult *result = &replay->result;
+    json_t *recorded = loop->metrics.line;
     Pool pool = {0};
-    StringList keys = keys_find(&pool, course, step, replayed);
+    StringList keys = differing_keys_find(&pool, loop, step, replayed);
     bool reproduced = !json_object_get(replayed, "diverged") &&
                       strcmp(text_at(recorded, "fingerprint"), text_at(replayed, "fingerprint")) == 0;
-    if (keys.count && !reproduced && (finding->outcome != OUTCOME_IDENTICAL || !replay_layout_is_bitwise(replay, step)))
+    bool must_be_identical =
+        !keys.count || reproduced || (result->outcome == OUTCOME_IDENTICAL && replay_layout_is_bitwise(replay, step));
+    if (!must_be_identical)
         keys = keys_beyond_tolerance(&pool, replay, keys, recorded, replayed);
     for (int i = 0; i < keys.count; i++)
-        POOL_APPEND(replay->pool, finding->keys.items, finding->keys.count, keys.items[i]);
+        POOL_APPEND(replay->pool, result->keys.items, result->keys.count, keys.items[i]);
     pool_free(&pool);
     if (!keys.count)
         return true;
-    finding->outcome = OUTCOME_DIFFERS;
-    finding->step = step;
-    finding->recorded = json_own(replay->pool, json_incref(recorded));
-    finding->replayed = json_own(replay->pool, json_incref(replayed));
+    result->outcome = OUTCOME_DIFFERS;
+    result->step = step;
+    result->recorded = json_own(replay->pool, json_incref(recorded));
+    result->replayed = json_own(replay->pool, json_incref(replayed));
     replay_find_causes(replay);
     return false;
 }
 
-static Order step_judge(Course *course, const StepMetrics *record)
+static LoopAction step_check(ReplayLoop *loop, const StepMetrics *step_metrics)
 {
-    Replay *replay = course->replay;
-    ReplayResult *finding = &replay->result;
-    int64_t step = record->step;
-    json_t *replayed = train_metrics_line(record);
-    bool agrees = line_judge(course, step, replayed);
+    Replay *replay = loop->replay;
+    ReplayResult *result = &replay->result;
+    int64_t step = step_metrics->step;
+    json_t *replayed = train_metrics_line(step_metrics);
+    bool agrees = line_check(loop, step, replayed);
     json_decref(replayed);
     if (!agrees) {
-        bool only_state = finding->keys.count == 1 && strcmp(finding->keys.items[0], "fingerprint") == 0;
-        bool more = step < course->learner.last_step && line_find(course, step + 1);
-        return !finding->cause && only_state && more ? ORDER_LOOK_AHEAD : ORDER_STOP;
+        bool only_fingerprint = result->keys.count == 1 && strcmp(result->keys.items[0], "fingerprint") == 0;
+        bool has_next = step < loop->engine.last_step && line_find(loop, step + 1);
+        return !result->cause && only_fingerprint && has_next ? ACTION_LOOK_AHEAD : ACTION_STOP;
     }
-    if (!fingerprint_judge(course, step))
-        return ORDER_STOP;
-    finding->agreeing_steps++;
-    finding->identical_steps += finding->outcome == OUTCOME_IDENTICAL;
-    double each = (clock_seconds() - course->began) / (double)finding->agreeing_steps;
-    if (clock_seconds() - course->began > 2.0)
+    if (!fingerprint_check(loop, step))
+        return ACTION_STOP;
+    result->agreeing_steps++;
+    if (result->outcome == OUTCOME_IDENTICAL)
+        result->identical_steps++;
+    double seconds_per_step = (clock_seconds() - loop->start_time) / (double)result->agreeing_steps;
+    if (clock_seconds() - loop->start_time > 2.0)
         log_progress(replay->session->log, false, "step %lld of %lld agrees  %s left", (long long)step,
                      (long long)replay->last_step,
-                     number_format_duration(each * (double)(replay->last_step - step)).text);
-    bool may_move = step < min_i64(replay->last_step, course->learner.last_step) &&
-                    finding->outcome == OUTCOME_IDENTICAL && run_reader_at(&replay->run, step);
-    return may_move && replay_layout_should_change(replay, step + 1) ? ORDER_PLAN_AGAIN : ORDER_GO_ON;
+                     number_format_duration(seconds_per_step * (double)(replay->last_step - step)).text);
+    bool may_replan = step < min_i64(replay->last_step, loop->engine.last_step) &&
+                      result->outcome == OUTCOME_IDENTICAL && run_reader_at(&replay->run, step);
+    return may_replan && replay_layout_should_change(replay, step + 1) ? ACTION_REPLAN : ACTION_CONTINUE;
 }
 
-/* A wrong state stays wrong, so a fingerprint that is right again one step later had been edited. */
-static bool course_look_ahead(Course *course, Error *error)
+/* A wrong state stays wrong. So if the next step has the recorded fingerprint again, this step's had been edited. */
+static bool look_ahead(ReplayLoop *loop, Error *error)
 {
-    Replay *replay = course->replay;
-    StepMetrics record;
-    if (!replay_train_step(replay, &course->learner, (StepValidation){0}, NULL, &record, error))
+    Replay *replay = loop->replay;
+    StepMetrics step_metrics;
+    if (!replay_train_step(replay, &loop->engine, (StepValidation){0}, NULL, &step_metrics, error))
         return false;
-    if (course->leads &&
-        strcmp(text_at(course->lines.line, "fingerprint"), fingerprint_text(record.result.fingerprint).text) == 0)
-        replay_conclude(replay, OUTCOME_DIFFERS, record.step - 1, CAUSE_METRICS,
+    if (loop->is_rank_zero &&
+        strcmp(text_at(loop->metrics.line, "fingerprint"), fingerprint_text(step_metrics.result.fingerprint).text) == 0)
+        replay_conclude(replay, OUTCOME_DIFFERS, step_metrics.step - 1, CAUSE_METRICS,
                         "the next step has the recorded fingerprint again, so this line of the metrics was changed");
     return true;
 }
 
-/* Collective. After other roundings the state is another, so its tensors cannot be compared. */
-static Order checkpoint_judge(Course *course, const RunCheckpoint *saved, Order order)
+/* After different rounding the state is another, so the tensors are compared only while all steps were identical.
+ * Collective. */
+static LoopAction checkpoint_check(ReplayLoop *loop, const RunCheckpoint *checkpoint, LoopAction action)
 {
-    Replay *replay = course->replay;
+    Replay *replay = loop->replay;
     int pruned = replay->result.pruned.count;
     bool is_identical = world_max(replay->session->world, replay->result.outcome) == OUTCOME_IDENTICAL;
-    if (!replay_compare_checkpoint(replay, &course->learner, saved, is_identical))
-        return ORDER_STOP;
-    return replay->result.pruned.count > pruned ? ORDER_GO_ON : order;
+    if (!replay_compare_checkpoint(replay, &loop->engine, checkpoint, is_identical))
+        return ACTION_STOP;
+    return replay->result.pruned.count > pruned ? ACTION_CONTINUE : action;
 }
 
-static bool step_replay(Course *course, Order *order, Error *error)
+static bool step_replay(ReplayLoop *loop, LoopAction *action, Error *error)
 {
-    Replay *replay = course->replay;
+    Replay *replay = loop->replay;
     const World *world = replay->session->world;
-    int64_t step = course->learner.progress.step + 1;
-    const json_t *line = line_find(course, step);
-    *order = ORDER_STOP;
+    int64_t step = loop->engine.progress.step + 1;
+    const json_t *line = line_find(loop, step);
+    *action = ACTION_STOP;
     if (!world_max(world, line != NULL)) {
         replay_conclude(replay, OUTCOME_UNVERIFIABLE, step, CAUSE_METRICS,
-                        course->unread.kind ? course->unread.message
-                                            : pool_format(replay->pool, "%s has no sound line for that step",
-                                                          replay->run.metrics_path));
+                        loop->metrics_error.kind ? loop->metrics_error.message
+                                                 : pool_format(replay->pool, "%s has no sound line for that step",
+                                                               replay->run.metrics_path));
         return true;
     }
-    if (course->leads)
-        course->evaluation = replay_validation_choose(replay, step, line, course->left_out);
-    world_broadcast(world, 0, &course->evaluation, sizeof course->evaluation);
-    world_broadcast(world, 0, course->left_out, replay->job.recipe.data.names.count * (int64_t)sizeof(bool));
-    StepMetrics record;
-    if (!replay_train_step(replay, &course->learner, course->evaluation, course->left_out, &record, error))
+    if (loop->is_rank_zero)
+        loop->validation = replay_validation_choose(replay, step, line, loop->skipped_sources);
+    world_broadcast(world, 0, &loop->validation, sizeof loop->validation);
+    world_broadcast(world, 0, loop->skipped_sources, replay->job.recipe.data.names.count * (int64_t)sizeof(bool));
+    StepMetrics step_metrics;
+    if (!replay_train_step(replay, &loop->engine, loop->validation, loop->skipped_sources, &step_metrics, error))
         return false;
-    *order = (Order)world_max(world, course->leads ? step_judge(course, &record) : ORDER_GO_ON);
-    const RunCheckpoint *saved = run_reader_listed(&replay->run, step);
-    if (saved && *order <= ORDER_PLAN_AGAIN)
-        *order = checkpoint_judge(course, saved, *order);
-    return *order != ORDER_LOOK_AHEAD || course_look_ahead(course, error);
+    *action = (LoopAction)world_max(world, loop->is_rank_zero ? step_check(loop, &step_metrics) : ACTION_CONTINUE);
+    const RunCheckpoint *checkpoint = run_reader_listed(&replay->run, step);
+    if (checkpoint && *action <= ACTION_REPLAN)
+        *action = checkpoint_check(loop, checkpoint, *action);
+    return *action != ACTION_LOOK_AHEAD || look_ahead(loop, error);
 }
 
-/* Collective. The learner checks the rest of the checkpoint as it loads it. */
+/* Checks the manifest of the checkpoint to start from. The engine checks the rest as it loads it. Collective. */
 static bool start_check(const Replay *replay, Error *error)
 {
-    const TrainCheckpoint *snapshot = replay->start.checkpoint;
-    return world_all_ok(replay->session->world, !snapshot || checkpoint_verify_manifest(&snapshot->stored, error),
-                        error);
+    const TrainCheckpoint *train = replay->start.checkpoint;
+    return world_all_ok(replay->session->world, !train || checkpoint_verify_manifest(&train->stored, error), error);
 }
 
-/* The steps that one plan serves. */
-static bool leg_run(Pool *pool, Course *course, Order *order, Error *error)
+/* Opens a train engine on the present plan, and replays steps until they end, differ or need another plan. */
+static bool plan_run(Pool *pool, ReplayLoop *loop, LoopAction *action, Error *error)
 {
-    Replay *replay = course->replay;
+    Replay *replay = loop->replay;
     const Session *session = replay->session;
     const Curriculum *curriculum = &replay->job.recipe.curriculum;
     int64_t last = min_i64(replay->last_step, curriculum_steps(curriculum));
-    TrainContext lesson = {.world = session->world,
-                           .backend = session->backend,
-                           .log = session->log,
-                           .job = &replay->job,
-                           .plan = &replay->plan};
-    TrainEngine *learner = &course->learner;
-    *order = ORDER_GO_ON;
+    TrainContext context = {.world = session->world,
+                            .backend = session->backend,
+                            .log = session->log,
+                            .job = &replay->job,
+                            .plan = &replay->plan};
+    TrainEngine *engine = &loop->engine;
+    *action = ACTION_CONTINUE;
     if (replay->start.progress.step >= last)
         return true;
-    int64_t end = last + !curriculum_ends_stage(curriculum, last);
-    if (!start_check(replay, error) || !train_engine_open(pool, lesson, &replay->start, end, learner, error)) {
-        const TrainCheckpoint *snapshot = replay->start.checkpoint;
-        if (snapshot && world_max(session->world, path_is_absent(snapshot->stored.folder)))
+    /* The engine allows for one more step within the curriculum stage, in case the replay has to look ahead. */
+    int64_t end = curriculum_ends_stage(curriculum, last) ? last : last + 1;
+    if (!start_check(replay, error) || !train_engine_open(pool, context, &replay->start, end, engine, error)) {
+        const TrainCheckpoint *train = replay->start.checkpoint;
+        if (train && world_max(session->world, path_is_absent(train->stored.folder)))
             return FAIL_INPUT(error, "%s was pruned before it could be read; start from a later checkpoint",
-                              snapshot->stored.folder);
-        *order = ORDER_STOP;
+                              train->stored.folder);
+        *action = ACTION_STOP;
         replay_conclude(replay, OUTCOME_UNVERIFIABLE, replay->start.progress.step + 1, CAUSE_CHECKPOINT,
                         error->message);
-        return snapshot && error->kind == ERROR_INPUT;
+        return train && error->kind == ERROR_INPUT;
     }
-    if (learner->progress.started_from)
+    if (engine->progress.started_from)
         replay->first_fingerprint =
-            pool_format(replay->pool, "%s", text_at(learner->progress.started_from, "fingerprint"));
-    while (*order == ORDER_GO_ON && learner->progress.step < last)
-        if (!step_replay(course, order, error))
+            pool_format(replay->pool, "%s", text_at(engine->progress.started_from, "fingerprint"));
+    while (*action == ACTION_CONTINUE && engine->progress.step < last)
+        if (!step_replay(loop, action, error))
             return false;
     return true;
 }
 
-static void assets_forget(void *replay)
+static void checked_assets_release(void *replay)
 {
     json_decref(((Replay *)replay)->checked_assets);
 }
@@ -275,26 +283,26 @@ static void assets_forget(void *replay)
 bool replay_loop_run(Replay *replay, Error *error)
 {
     const World *world = replay->session->world;
-    Course *course = POOL_NEW(replay->pool, Course, 1);
-    *course = (Course){.replay = replay, .leads = world->rank == 0, .began = clock_seconds()};
-    course->left_out = POOL_NEW(replay->pool, bool, replay->job.recipe.data.names.count);
-    pool_defer(replay->pool, assets_forget, replay);
-    bool starts = !course->leads ||
-                  !metrics_reader_open(replay->pool, replay->run.metrics_path, &course->lines, &course->unread) ||
-                  fingerprint_judge(course, replay->start.progress.step);
-    Order order = world_min(world, starts) ? ORDER_PLAN_AGAIN : ORDER_STOP;
-    while (order == ORDER_PLAN_AGAIN) {
+    ReplayLoop *loop = POOL_NEW(replay->pool, ReplayLoop, 1);
+    *loop = (ReplayLoop){.replay = replay, .is_rank_zero = world->rank == 0, .start_time = clock_seconds()};
+    loop->skipped_sources = POOL_NEW(replay->pool, bool, replay->job.recipe.data.names.count);
+    pool_defer(replay->pool, checked_assets_release, replay);
+    bool starts = !loop->is_rank_zero ||
+                  !metrics_reader_open(replay->pool, replay->run.metrics_path, &loop->metrics, &loop->metrics_error) ||
+                  fingerprint_check(loop, replay->start.progress.step);
+    LoopAction action = world_min(world, starts) ? ACTION_REPLAN : ACTION_STOP;
+    while (action == ACTION_REPLAN) {
         Pool pool = {0};
-        bool ok = leg_run(&pool, course, &order, error);
+        bool ok = plan_run(&pool, loop, &action, error);
         pool_free(&pool);
-        if (ok && order == ORDER_PLAN_AGAIN)
-            ok = replay_target_start_at(replay, run_reader_at(&replay->run, course->learner.progress.step), error) &&
+        if (ok && action == ACTION_REPLAN)
+            ok = replay_target_start_at(replay, run_reader_at(&replay->run, loop->engine.progress.step), error) &&
                  replay_layout_plan(replay, error);
         if (!ok)
             return false;
     }
     int64_t steps = curriculum_steps(&replay->job.recipe.curriculum);
-    if (order == ORDER_GO_ON && steps < replay->last_step)
+    if (action == ACTION_CONTINUE && steps < replay->last_step)
         replay_conclude(replay, OUTCOME_DIFFERS, steps + 1, CAUSE_RECIPE, "the recipe ends before that step");
     replay->result.outcome = (ReplayOutcome)world_max(world, replay->result.outcome);
     return true;

@@ -1,6 +1,7 @@
-/* A replay in progress. `subject.c` finds what is to be replayed, `layout.c` and `evaluation.c` how, and `course.c`
- * takes the steps. `checkpoints.c` and `assets.c` compare what the run stored, `causes.c` explains a difference, and
- * `reach.c` says what has been proved. Functions that take an error are collective, unless they say otherwise. */
+/* Deterministic replay: training is reproducible, so an auditor trains a run's steps again and compares the bits.
+ * target.c finds what to replay, layout.c and validation.c decide how, and loop.c takes the steps. checkpoints.c and
+ * assets.c compare what the run stored, causes.c explains a difference, and coverage.c says what was proved. Functions
+ * that take an error are collective, unless they say otherwise. */
 #pragma once
 
 #include "launch/audit/common/coverage.h"
@@ -17,6 +18,7 @@ typedef struct {
     bool dry_run;
 } ReplaySettings;
 
+/* These run from best to worst, so that ranks can agree on one by taking the maximum. */
 typedef enum {
     OUTCOME_IDENTICAL,
     OUTCOME_WITHIN_TOLERANCE,
@@ -34,21 +36,23 @@ typedef enum {
     CAUSE_CHECKPOINT,
 } ReplayCause;
 
-/* Every rank has the outcome; only rank 0 has the rest. */
+/* Every rank has the outcome. Only rank 0 has the rest. */
 typedef struct {
     ReplayOutcome outcome;
     int64_t agreeing_steps, identical_steps;
-    double worst_error;          /* relative, of the steps that agree */
-    StepList without_validation; /* whose recorded validation losses could not be checked */
+    double worst_error;          /* the largest relative error in the steps that agree */
+    StepList without_validation; /* steps whose recorded validation losses could not be checked */
 
-    /* Of the checkpoints that were passed. */
-    StepList matching_checkpoints, without_tensors, pruned;
-    StepList without_assets; /* those of the first two whose assets could not be made again */
+    /* The checkpoints that the replay has passed. */
+    StepList matching_checkpoints;
+    StepList without_tensors; /* these match in all but their tensors, which could not be compared */
+    StepList without_assets;  /* those of both lists whose assets could not be derived again */
+    StepList pruned;          /* the run removed these meanwhile */
 
-    /* Of the step that differs or cannot be verified. */
+    /* The rest describes the step that differs or cannot be verified. */
     int64_t step;
-    json_t *recorded, *replayed; /* its lines, or NULL */
-    StringList keys;             /* on which they disagree */
+    json_t *recorded, *replayed; /* its two lines of metrics, or NULL */
+    StringList keys;             /* those in which the lines differ */
     bool has_other_held_out_data;
     ReplayCause cause;
     StringList reasons;
@@ -59,15 +63,15 @@ typedef struct {
     Pool *pool;
     const ReplaySettings *settings;
     RunReader run;
-    Recipe recorded_recipe; /* the resolved recipe, without the auditor's changes */
-    TrainJob job;
-    bool overrides_layout, overrides_numerics, overrides_validation;
+    Recipe recorded_recipe; /* the run's resolved recipe, without the auditor's overrides */
+    TrainJob job;           /* with the overrides */
+    bool overrides_layout, overrides_numerics, overrides_validation; /* by --set */
 
     StartPoint start;
     const char *start_name;
-    const char *trusted_start; /* the checkpoint or the model that the first step starts from, or NULL for the seed */
+    const char *trusted_start; /* the checkpoint or model that the first step starts from; NULL for the seed */
     int64_t first_step, last_step;
-    double recorded_seconds;
+    double recorded_seconds;       /* how long the run took for these steps */
     const char *first_fingerprint; /* of the weights that `model.from` gave here, or NULL */
     TrainPlan plan;
     json_t *checked_assets; /* for saved_check_assets */
@@ -78,53 +82,55 @@ typedef struct {
 MUST_CHECK bool replay_target_open(Replay *replay, Error *error);
 
 /* Makes one of the run's own checkpoints the start. */
-MUST_CHECK bool replay_target_start_at(Replay *replay, const RunCheckpoint *saved, Error *error);
+MUST_CHECK bool replay_target_start_at(Replay *replay, const RunCheckpoint *checkpoint, Error *error);
 
-/* Plans the steps from the start on. */
+/* Chooses the numerics and the parallel layout for the steps from the start on. */
 MUST_CHECK bool replay_layout_plan(Replay *replay, Error *error);
 
-/* Whether the plan must give a step the recorded bits, from the recorded state. */
+/* Returns whether the present plan must reproduce a step bit for bit, from the recorded state. */
 bool replay_layout_is_bitwise(const Replay *replay, int64_t step);
 
-/* Whether it does not, and one made for that step might. */
+/* Returns whether the present plan cannot do so, but a new one for that step might. */
 bool replay_layout_should_change(const Replay *replay, int64_t step);
 
-/* How to evaluate one step. */
+/* How to validate after one step. */
 typedef struct {
     bool evaluates;
     int64_t max_sequences;
-    bool is_due;         /* the run must have evaluated it, if it had held-out data */
-    bool is_binding;     /* otherwise how the run evaluated it is lost, and another loss is no fault */
-    bool has_other_data; /* than the run had held out at the time */
+    bool is_due;         /* the run must have validated here, if it had held-out data */
+    bool is_binding;     /* otherwise the run's settings of that time are lost, and another loss is no difference */
+    bool has_other_data; /* the held-out data is not what the run had at the time */
 } StepValidation;
 
-/* On one rank. `line` is the run's for the step. Fills `left_out`, which has an item for each source. */
-StepValidation replay_validation_choose(const Replay *replay, int64_t step, const json_t *line, bool *left_out);
+/* Decides how to validate after a step, given the run's line of metrics for it. It fills `skipped_sources`, [source].
+ * Not collective. */
+StepValidation replay_validation_choose(const Replay *replay, int64_t step, const json_t *line, bool *skipped_sources);
 
-/* Takes the learner's next step. */
-MUST_CHECK bool replay_train_step(Replay *replay, TrainEngine *learner, StepValidation evaluation, const bool *left_out,
-                                  StepMetrics *record, Error *error);
+/* Trains the engine's next step, and validates as chosen. */
+MUST_CHECK bool replay_train_step(Replay *replay, TrainEngine *engine, StepValidation validation,
+                                  const bool *skipped_sources, StepMetrics *record, Error *error);
 
-/* Collective. Compares one of the run's checkpoints with the learner, which has just taken that step, and adds the
- * result to the finding. False if that ends the replay. */
-bool replay_compare_checkpoint(Replay *replay, const TrainEngine *learner, const RunCheckpoint *listed,
+/* Compares one of the run's checkpoints with the engine, which has just taken that step, and adds to the result.
+ * Returns false if that ends the replay. Collective. */
+bool replay_compare_checkpoint(Replay *replay, const TrainEngine *engine, const RunCheckpoint *listed,
                                bool with_tensors);
 
-/* On one rank. Fails if a whole checkpoint's assets are not those that its recipe gives. If that cannot be told, it
- * passes, and `*is_proved` is false. */
-MUST_CHECK bool replay_check_assets(Pool *pool, const Replay *replay, const RunCheckpoint *saved, bool *is_proved,
+/* Fails if a full checkpoint's assets are not those that its recipe gives. If that cannot be told, it passes, and
+ * `*is_proved` is false. Not collective. */
+MUST_CHECK bool replay_check_assets(Pool *pool, const Replay *replay, const RunCheckpoint *checkpoint, bool *is_proved,
                                     Error *error);
 
-/* Fills in the finding. It fails only if the replay itself does. */
+/* Replays the steps and fills in the result. It fails only if the replay itself does, and not on a difference. */
 MUST_CHECK bool replay_loop_run(Replay *replay, Error *error);
 
-/* Ends the replay at a step, with one reason. */
+/* Ends the replay at a step, and adds a reason to the result. */
 void replay_conclude(Replay *replay, ReplayOutcome outcome, int64_t step, ReplayCause cause, const char *reason);
 
-/* Gives the finding's step the causes that fit the keys on which it differs. */
+/* Adds to the result the causes that can explain the keys in which its step differs. */
 void replay_find_causes(Replay *replay);
 
-/* All in which this replay's inputs are not the recorded ones, whether or not a step has shown it. */
+/* Lists every way in which this replay's inputs are not the recorded ones, whether or not a step has shown it. */
 StringList replay_changed_inputs(const Replay *replay);
 
+/* Says what the result proves, and what it leaves unchecked. */
 Coverage replay_coverage(const Replay *replay);

@@ -1,3 +1,5 @@
+/* Finds the replay's target: the run, its recipe with the auditor's overrides, the steps, and the state to start
+ * from. */
 #include "launch/audit/replay/replay.h"
 
 #include <fnmatch.h>
@@ -10,28 +12,30 @@
 
 enum { MAX_ATTEMPTS = 20 };
 
-/* The steps that the metrics hold, and the time of those that were asked for. */
+/* The first and last step in the metrics, and the seconds that the run took for the steps to replay. */
 typedef struct {
     int64_t first, last;
     double seconds;
-} Extent;
+} MetricsExtent;
 
-static Extent extent_find(const Replay *replay, int64_t after)
+/* Rank 0 reads the metrics for all. If they cannot be opened, the first step reports that. */
+static MetricsExtent extent_find(const Replay *replay, int64_t after)
 {
     Pool pool = {0};
-    Extent extent = {0};
-    MetricsReader lines;
-    Error reported_with_the_first_step;
+    MetricsExtent extent = {0};
+    MetricsReader metrics;
+    const World *world = replay->session->world;
     int64_t to = replay->settings->to ? replay->settings->to : INT64_MAX;
-    if (replay->session->world->rank == 0 &&
-        metrics_reader_open(&pool, replay->run.metrics_path, &lines, &reported_with_the_first_step))
-        while (extent.last < to && metrics_reader_seek(&lines, extent.last + 1)) {
-            extent.first = extent.first ? extent.first : lines.step;
-            extent.last = lines.step;
-            extent.seconds += lines.step > after ? fmax(0.0, number_at(lines.line, "seconds")) : 0.0;
-        }
+    bool is_open = world->rank == 0 && metrics_reader_open(&pool, replay->run.metrics_path, &metrics, &(Error){0});
+    while (is_open && extent.last < to && metrics_reader_seek(&metrics, extent.last + 1)) {
+        if (!extent.first)
+            extent.first = metrics.step;
+        extent.last = metrics.step;
+        if (metrics.step > after)
+            extent.seconds += fmax(0.0, number_at(metrics.line, "seconds"));
+    }
     pool_free(&pool);
-    world_broadcast(replay->session->world, 0, &extent, sizeof extent);
+    world_broadcast(world, 0, &extent, sizeof extent);
     return extent;
 }
 
@@ -43,8 +47,9 @@ static bool overrides_touch(StringList overrides, const char *pattern)
     return false;
 }
 
-/* The run's machine, layout and token cache are not the auditor's. Its checkpoints carry its tokenizer. */
-static StringList overrides_list(const Replay *replay, const RunCheckpoint *carrier)
+/* Drops the run's hardware, layout and token cache, which are not the auditor's, and takes the tokenizer from a
+ * checkpoint. The auditor's own overrides come last. */
+static StringList overrides_list(const Replay *replay, const RunCheckpoint *tokenizer_checkpoint)
 {
     static const char *const always[] = {"data.cache=null", "hardware=null",
                                          "parallel={tensor: auto, pipeline: auto, context: auto}"};
@@ -54,61 +59,61 @@ static StringList overrides_list(const Replay *replay, const RunCheckpoint *carr
         POOL_APPEND(pool, list.items, list.count, always[i]);
     for (int i = 0; i < replay->recorded_recipe.curriculum.count; i++)
         POOL_APPEND(pool, list.items, list.count, pool_format(pool, "curriculum.%d.parallel=null", i));
-    if (carrier)
+    if (tokenizer_checkpoint)
         POOL_APPEND(pool, list.items, list.count,
-                    pool_format(pool, "tokenizer=%s", path_absolute(pool, carrier->folder)));
+                    pool_format(pool, "tokenizer=%s", path_absolute(pool, tokenizer_checkpoint->folder)));
     for (int i = 0; i < replay->settings->overrides.count; i++)
         POOL_APPEND(pool, list.items, list.count, replay->settings->overrides.items[i]);
     return list;
 }
 
-static bool cache_check(Pool *pool, const char *run, const Dataset *data, Error *error)
+static bool cache_check(Pool *pool, const char *run_path, const Dataset *data, Error *error)
 {
     const char *cache =
         path_join(pool, path_resolve(pool, data->cache ? data->cache : cache_folder_default_path(pool)), "");
-    const char *inside = path_join(pool, path_resolve(pool, run), "");
+    const char *inside = path_join(pool, path_resolve(pool, run_path), "");
     return strncmp(cache, inside, strlen(inside)) != 0 ||
            FAIL_INPUT(error,
                       "the token cache %s lies in the run, which a replay leaves alone; use --set data.cache=FOLDER",
                       cache);
 }
 
-/* The newest checkpoint whose small files are whole, or NULL. A later one may have a template that earlier ones lack.
- */
-static const RunCheckpoint *carrier_find(const RunReader *dossier)
+/* Returns the latest checkpoint whose assets are intact, or NULL. A later one may have a chat template that earlier
+ * ones lack. Damage is reported when the replay passes the checkpoint. */
+static const RunCheckpoint *tokenizer_checkpoint_find(const RunReader *run)
 {
-    for (int i = dossier->count - 1; i >= 0; i--) {
+    for (int i = run->count - 1; i >= 0; i--) {
         Pool pool = {0};
-        Error named_when_passed;
-        const RunCheckpoint *saved = run_checkpoint_load(&pool, &dossier->checkpoints[i]);
-        bool is_whole = saved->manifest && run_checkpoint_open_model(&pool, saved, &(ModelSource){0}, &(ModelAssets){0},
-                                                                     &named_when_passed);
+        Error ignored;
+        const RunCheckpoint *checkpoint = run_checkpoint_load(&pool, &run->checkpoints[i]);
+        bool is_intact = checkpoint->manifest &&
+                         run_checkpoint_open_model(&pool, checkpoint, &(ModelSource){0}, &(ModelAssets){0}, &ignored);
         pool_free(&pool);
-        if (is_whole)
-            return &dossier->checkpoints[i];
+        if (is_intact)
+            return &run->checkpoints[i];
     }
     return NULL;
 }
 
-/* `saved` is the checkpoint to start from, or NULL. */
-static bool recipe_open(Replay *replay, const RunCheckpoint *saved, Error *error)
+/* `checkpoint` is the checkpoint to start from, or NULL. */
+static bool recipe_open(Replay *replay, const RunCheckpoint *checkpoint, Error *error)
 {
-    const RunReader *dossier = &replay->run;
-    StringList asked = replay->settings->overrides;
+    const RunReader *run = &replay->run;
+    StringList overrides = replay->settings->overrides;
     Recipe *recipe = &replay->job.recipe;
-    const RunCheckpoint *carrier = carrier_find(dossier);
-    if (!file_check_regular(dossier->recipe_path, error) ||
-        !recipe_load(replay->pool, dossier->recipe_path, (StringList){0}, &replay->recorded_recipe, error) ||
-        !recipe_load(replay->pool, dossier->recipe_path, overrides_list(replay, carrier), recipe, error))
+    const RunCheckpoint *tokenizer_checkpoint = tokenizer_checkpoint_find(run);
+    if (!file_check_regular(run->recipe_path, error) ||
+        !recipe_load(replay->pool, run->recipe_path, (StringList){0}, &replay->recorded_recipe, error) ||
+        !recipe_load(replay->pool, run->recipe_path, overrides_list(replay, tokenizer_checkpoint), recipe, error))
         return false;
-    replay->overrides_layout = overrides_touch(asked, "?(curriculum[.[]*.)parallel[.=]*");
-    replay->overrides_numerics = overrides_touch(asked, "numerics=*") && recipe->numerics != NUMERICS_AUTO;
-    replay->overrides_validation = overrides_touch(asked, "eval@(.max_sequences=*|=*max_sequences*)");
+    replay->overrides_layout = overrides_touch(overrides, "?(curriculum[.[]*.)parallel[.=]*");
+    replay->overrides_numerics = overrides_touch(overrides, "numerics=*") && recipe->numerics != NUMERICS_AUTO;
+    replay->overrides_validation = overrides_touch(overrides, "eval@(.max_sequences=*|=*max_sequences*)");
     /* Training would fall back on its output's weights where `model.from` has gone. */
     recipe->output = "";
-    if (carrier && (saved || recipe->fork))
+    if (tokenizer_checkpoint && (checkpoint || recipe->fork))
         recipe->from = NULL;
-    return cache_check(replay->pool, dossier->path, &recipe->data, error);
+    return cache_check(replay->pool, run->path, &recipe->data, error);
 }
 
 static bool job_open(Replay *replay, Error *error)
@@ -125,27 +130,28 @@ static bool job_open(Replay *replay, Error *error)
     return false;
 }
 
-bool replay_target_start_at(Replay *replay, const RunCheckpoint *saved, Error *error)
+bool replay_target_start_at(Replay *replay, const RunCheckpoint *checkpoint, Error *error)
 {
-    TrainCheckpoint *snapshot = POOL_NEW(replay->pool, TrainCheckpoint, 1);
-    saved = run_checkpoint_load(replay->pool, saved);
-    if (!world_all_ok(replay->session->world, saved->manifest || FAIL_INPUT(error, "%s", saved->error), error))
+    TrainCheckpoint *train = POOL_NEW(replay->pool, TrainCheckpoint, 1);
+    checkpoint = run_checkpoint_load(replay->pool, checkpoint);
+    if (!world_all_ok(replay->session->world, checkpoint->manifest || FAIL_INPUT(error, "%s", checkpoint->error),
+                      error))
         return false;
-    *snapshot = saved->train;
+    *train = checkpoint->train;
     replay->start =
-        (StartPoint){.checkpoint = snapshot, .resumes = true, .progress = {saved->step, snapshot->diverged_in_a_row}};
-    replay->start_name = saved->folder;
+        (StartPoint){.checkpoint = train, .resumes = true, .progress = {checkpoint->step, train->diverged_in_a_row}};
+    replay->start_name = checkpoint->folder;
     return world_all_ok(replay->session->world,
-                        train_checkpoint_data_positions(replay->pool, snapshot->origin, &replay->job.recipe.data,
+                        train_checkpoint_data_positions(replay->pool, train->origin, &replay->job.recipe.data,
                                                         &replay->start.progress.origin, error),
                         error);
 }
 
-/* The parent's run will do in place of its checkpoint. */
+/* Opens the checkpoint that the run was forked from. The recipe's `fork` may also name that checkpoint's run. */
 static bool parent_open(Replay *replay, TrainCheckpoint *parent, Error *error)
 {
-    const RunCheckpoint *newest = run_reader_latest(&replay->run);
-    const json_t *recorded = newest ? json_object_get(newest->manifest, "forked_from") : NULL;
+    const RunCheckpoint *latest = run_reader_latest(&replay->run);
+    const json_t *recorded = latest ? json_object_get(latest->manifest, "forked_from") : NULL;
     const char *path = replay->job.recipe.fork;
     const char *within = run_checkpoint_path(replay->pool, path, count_at(recorded, "step"));
     int64_t step = replay->start.progress.step;
@@ -160,14 +166,14 @@ static bool parent_open(Replay *replay, TrainCheckpoint *parent, Error *error)
 }
 
 /* A source that a resume added starts at its beginning, even if the parent had one of that name. */
-static void origin_follow_resumes(Replay *replay)
+static void added_sources_reset(Replay *replay)
 {
-    const RunCheckpoint *newest = run_reader_latest(&replay->run);
+    const RunCheckpoint *latest = run_reader_latest(&replay->run);
     StringList names = replay->job.recipe.data.names;
-    for (int i = 0; newest && i < names.count; i++) {
-        const json_t *recorded = json_object_get(json_object_get(newest->manifest, "origin"), names.items[i]);
+    for (int i = 0; latest && i < names.count; i++) {
+        const json_t *recorded = json_object_get(json_object_get(latest->manifest, "origin"), names.items[i]);
         bool was_added = count_at(recorded, "epoch") == 0 && count_at(recorded, "tokens") == 0 &&
-                         !lineage_has_no_resume(newest, 0, newest->step);
+                         !lineage_has_no_resume(latest, 0, latest->step);
         if (!recorded || was_added)
             replay->start.progress.origin[i] = (SourcePosition){0};
     }
@@ -176,7 +182,8 @@ static void origin_follow_resumes(Replay *replay)
 /* As in training, a fork either goes on with its parent's steps or runs a whole curriculum after them. */
 static bool start_fork(Replay *replay, Error *error)
 {
-    TrainCheckpoint *parent = replay->start.checkpoint = POOL_NEW(replay->pool, TrainCheckpoint, 1);
+    TrainCheckpoint *parent = POOL_NEW(replay->pool, TrainCheckpoint, 1);
+    replay->start.checkpoint = parent;
     TrainProgress *progress = &replay->start.progress;
     if (!parent_open(replay, parent, error)) {
         error_prefix(error, "the run is a fork, but ");
@@ -187,17 +194,21 @@ static bool start_fork(Replay *replay, Error *error)
     if (!train_checkpoint_data_positions(replay->pool, progress->step ? parent->origin : parent->positions,
                                          &replay->job.recipe.data, &progress->origin, error))
         return false;
-    origin_follow_resumes(replay);
+    added_sources_reset(replay);
     return true;
 }
 
-static bool steps_choose(Replay *replay, const RunCheckpoint *saved, Error *error)
+static bool steps_choose(Replay *replay, const RunCheckpoint *checkpoint, Error *error)
 {
     const ReplaySettings *settings = replay->settings;
-    const RunCheckpoint *newest = run_reader_latest(&replay->run);
-    Extent extent = extent_find(replay, saved ? saved->step : 0);
-    int64_t last = max_i64(extent.last, newest ? newest->step : 0);
-    int64_t start = saved ? saved->step : replay->recorded_recipe.fork ? max_i64(0, extent.first - 1) : 0;
+    const RunCheckpoint *latest = run_reader_latest(&replay->run);
+    MetricsExtent extent = extent_find(replay, checkpoint ? checkpoint->step : 0);
+    int64_t last = max_i64(extent.last, latest ? latest->step : 0);
+    int64_t start = 0;
+    if (checkpoint)
+        start = checkpoint->step;
+    else if (replay->recorded_recipe.fork)
+        start = max_i64(0, extent.first - 1);
     replay->start.progress.step = start;
     replay->first_step = start + 1;
     replay->recorded_seconds = extent.seconds;
@@ -213,34 +224,34 @@ static bool steps_choose(Replay *replay, const RunCheckpoint *saved, Error *erro
                       settings->run, (long long)start);
 }
 
-static bool subject_try(Replay *replay, Error *error)
+static bool target_try_open(Replay *replay, Error *error)
 {
     const World *world = replay->session->world;
-    const RunReader *dossier = &replay->run;
+    const RunReader *run = &replay->run;
     if (!world_all_ok(world, run_reader_open_run(replay->pool, replay->settings->run, &replay->run, error), error))
         return false;
-    const RunCheckpoint *saved = NULL;
-    uint64_t listing = 0;
-    for (const RunCheckpoint *other = dossier->checkpoints; other < dossier->checkpoints + dossier->count; other++) {
-        listing = random_bits(listing, 2 * (uint64_t)other->step + !other->error);
+    const RunCheckpoint *checkpoint = NULL;
+    uint64_t listing_hash = 0;
+    for (const RunCheckpoint *other = run->checkpoints; other < run->checkpoints + run->count; other++) {
+        listing_hash = random_bits(listing_hash, 2 * (uint64_t)other->step + (other->error ? 0 : 1));
         if (other->step <= replay->settings->from && !other->error)
-            saved = other;
+            checkpoint = other;
     }
-    int64_t seen = (int64_t)listing;
+    int64_t seen = (int64_t)listing_hash;
     if (world_max(world, seen) != world_min(world, seen))
         return FAIL_INPUT(error, "the ranks see different checkpoints in %s; they must all share that folder",
-                          dossier->path);
-    if (!world_all_ok(world, recipe_open(replay, saved, error), error) || !steps_choose(replay, saved, error) ||
-        !job_open(replay, error))
+                          run->path);
+    if (!world_all_ok(world, recipe_open(replay, checkpoint, error), error) ||
+        !steps_choose(replay, checkpoint, error) || !job_open(replay, error))
         return false;
-    if (saved)
-        return replay_target_start_at(replay, saved, error);
+    if (checkpoint)
+        return replay_target_start_at(replay, checkpoint, error);
     replay->start_name = replay->job.recipe.from ? replay->job.recipe.from : "the seed";
     return !replay->job.recipe.fork || world_all_ok(world, start_fork(replay, error), error);
 }
 
-/* Whether the checkpoints are others by now than when the dossier was opened. */
-static bool run_has_moved(const Replay *replay)
+/* Returns whether the run has saved or pruned a checkpoint since it was opened. */
+static bool checkpoints_have_changed(const Replay *replay)
 {
     CheckpointList now;
     const CheckpointList *then = &replay->run.list;
@@ -249,12 +260,12 @@ static bool run_has_moved(const Replay *replay)
             (now.count && memcmp(now.steps, then->steps, (size_t)now.count * sizeof *now.steps) != 0));
 }
 
-/* A run that goes on may prune a checkpoint while it is being opened. */
+/* A run that is still training may prune a checkpoint while it is being opened, so that is tried again. */
 bool replay_target_open(Replay *replay, Error *error)
 {
     Replay fresh = *replay;
-    for (int attempt = 1; !subject_try(replay, error); attempt++) {
-        if (attempt == MAX_ATTEMPTS || !world_max(replay->session->world, run_has_moved(replay)))
+    for (int attempt = 1; !target_try_open(replay, error); attempt++) {
+        if (attempt == MAX_ATTEMPTS || !world_max(replay->session->world, checkpoints_have_changed(replay)))
             return false;
         *replay = fresh;
     }

@@ -1,14 +1,14 @@
-/* One chart, as inline SVG. Labels are placed by percentages and only the curves are stretched, so text keeps its size
- * in any window. */
+/* Draws one chart as inline SVG. Labels are placed by percentages and only the curves are scaled, so text keeps its
+ * size in any window. */
 #pragma once
 
 #include "launch/audit/report/curves.h"
 
-/* A stage or a resume, which begins after `step`. */
+/* A vertical line where a curriculum stage or a resume begins, after `step`. */
 typedef struct {
     int64_t step;
     const char *title;
-    int stage; /* from 1; 0 for a resume */
+    int stage; /* counted from 1; 0 for a resume */
 } ChartMark;
 
 typedef struct {

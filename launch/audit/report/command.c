@@ -1,3 +1,4 @@
+/* minx-audit report: draws a run as one HTML page. */
 #include "launch/audit/commands.h"
 
 #include "core/config/json.h"
@@ -7,9 +8,9 @@
 
 typedef struct {
     const char *run, *output;
-} Settings;
+} ReportSettings;
 
-static json_t *report_json(const Settings *settings, const Curves *curves, Text page)
+static json_t *report_json(const ReportSettings *settings, const Curves *curves, Text page)
 {
     return json_pack("{s:o,s:o?,s:I,s:o?,s:I,s:o,s:o,s:I,s:s?}", "run", json_string_lossy(settings->run), "output",
                      settings->output ? json_string_lossy(settings->output) : NULL, "steps", (json_int_t)curves->steps,
@@ -20,21 +21,21 @@ static json_t *report_json(const Settings *settings, const Curves *curves, Text 
                      settings->output ? NULL : page.bytes);
 }
 
-static bool report_alone(const Session *session, const void *untyped, Error *error)
+static bool report_on_rank_zero(const Session *session, const void *raw_settings, Error *error)
 {
-    const Settings *settings = untyped;
+    const ReportSettings *settings = raw_settings;
     Pool *pool = session->pool;
-    RunReader dossier;
-    MetricsReader *lines = POOL_NEW(pool, MetricsReader, 1);
-    if (!run_reader_open_run(pool, settings->run, &dossier, error) ||
+    RunReader run;
+    MetricsReader *metrics = POOL_NEW(pool, MetricsReader, 1);
+    if (!run_reader_open_run(pool, settings->run, &run, error) ||
         !output_file_check(
             (OutputFile){
-                .option = "--output", .path = settings->output, .kind = OUTPUT_REPORT, .input = dossier.metrics_path},
+                .option = "--output", .path = settings->output, .kind = OUTPUT_REPORT, .input = run.metrics_path},
             error) ||
-        !metrics_reader_open(pool, dossier.metrics_path, lines, error))
+        !metrics_reader_open(pool, run.metrics_path, metrics, error))
         return false;
-    const Curves *curves = curves_read(pool, lines);
-    Text page = report_page_render(pool, &dossier, curves);
+    const Curves *curves = curves_read(pool, metrics);
+    Text page = report_page_render(pool, &run, curves);
     if (settings->output && !file_write_atomic(settings->output, page.bytes, page.size, error))
         return false;
     if (session->json)
@@ -48,12 +49,12 @@ static bool report_alone(const Session *session, const void *untyped, Error *err
 
 static bool report_run(const Session *session, const void *settings, Error *error)
 {
-    return run_on_rank_zero(session, settings, report_alone, error);
+    return run_on_rank_zero(session, settings, report_on_rank_zero, error);
 }
 
 static const Field options[] = {
-    {FIELD("RUN", FIELD_STRING, offsetof(Settings, run)), .required = true, .help = "a run's folder"},
-    {FIELD("--output", FIELD_STRING, offsetof(Settings, output)), .metavar = "FILE",
+    {FIELD("RUN", FIELD_STRING, offsetof(ReportSettings, run)), .required = true, .help = "a run's folder"},
+    {FIELD("--output", FIELD_STRING, offsetof(ReportSettings, output)), .metavar = "FILE",
      .help = "write the page there (default: to standard output)"},
     {0},
 };
@@ -62,11 +63,11 @@ const Program report_command = {
     .name = "report",
     .usage = "RUN [OPTION]...",
     .summary = "Draws a run as one self-contained HTML page.\n"
-               "It has the loss, rate, gradient norm and speed, with marks for stages and resumes, and the run's\n"
-               "configuration and provenance.",
+               "It has the loss, learning rate, gradient norm and throughput, with marks for curriculum stages and\n"
+               "resumes, and the run's configuration and provenance.",
     .examples = "  minx-audit report runs/demo --output demo.html\n"
                 "  minx-audit report runs/demo > demo.html\n",
     .options = options,
-    .settings_size = sizeof(Settings),
+    .settings_size = sizeof(ReportSettings),
     .run = report_run,
 };

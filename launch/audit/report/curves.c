@@ -1,3 +1,4 @@
+/* Bins the metrics as they are read. When the bins run out, neighbours are merged. */
 #include "launch/audit/report/curves.h"
 
 #include <math.h>
@@ -5,22 +6,22 @@
 #include "core/config/json.h"
 #include "launch/audit/run_reader/run_reader.h"
 
-/* Only an edited file holds more, and the span of an axis must not overflow. */
-#define LARGEST_VALUE 1e300
+/* Only an edited file holds larger values, and the span of an axis must not overflow. */
+#define MAX_VALUE 1e300
 
 static CurveBin bins_merge(CurveBin a, CurveBin b)
 {
     if (!a.count || !b.count)
         return a.count ? a : b;
-    double share = (double)b.count / (double)(a.count + b.count);
+    double weight = (double)b.count / (double)(a.count + b.count);
     return (CurveBin){.count = a.count + b.count,
-                      .step = a.step + share * (b.step - a.step),
-                      .mean = a.mean + share * (b.mean - a.mean),
+                      .step = a.step + weight * (b.step - a.step),
+                      .mean = a.mean + weight * (b.mean - a.mean),
                       .min = fmin(a.min, b.min),
                       .max = fmax(a.max, b.max)};
 }
 
-static void bins_widen(Curves *curves)
+static void bins_merge_pairs(Curves *curves)
 {
     for (Curve *curve = curves->curves; curve < curves->curves + CURVE_COUNT; curve++)
         for (int i = 0; i < CURVE_BINS; i++)
@@ -38,17 +39,19 @@ static void line_add(Curves *curves, int64_t step, const json_t *line)
         [CURVE_LR] = number_at(line, "lr"),     [CURVE_GRAD_NORM] = number_at(line, "grad_norm"),
         [CURVE_THROUGHPUT] = tokens / seconds,  [CURVE_DIVERGED] = json_object_get(line, "diverged") ? 1.0 : NAN,
     };
-    curves->first_step = curves->steps++ ? curves->first_step : step;
+    if (!curves->steps)
+        curves->first_step = step;
+    curves->steps++;
     curves->last_step = step;
     curves->tokens += fmax(0.0, tokens);
     curves->seconds += fmax(0.0, seconds);
     while ((step - curves->first_step) / curves->steps_per_bin >= CURVE_BINS)
-        bins_widen(curves);
+        bins_merge_pairs(curves);
     for (int kind = 0; kind < CURVE_COUNT; kind++) {
         Curve *curve = &curves->curves[kind];
         CurveBin *bin = &curve->bins[(step - curves->first_step) / curves->steps_per_bin];
         double value = values[kind];
-        if (!(fabs(value) < LARGEST_VALUE))
+        if (!(fabs(value) < MAX_VALUE))
             continue;
         *bin =
             bins_merge(*bin, (CurveBin){.count = 1, .step = (double)step, .mean = value, .min = value, .max = value});
@@ -57,20 +60,20 @@ static void line_add(Curves *curves, int64_t step, const json_t *line)
     }
 }
 
-Curves *curves_read(Pool *pool, MetricsReader *lines)
+Curves *curves_read(Pool *pool, MetricsReader *metrics)
 {
     Curves *curves = POOL_NEW(pool, Curves, 1);
     curves->steps_per_bin = 1;
     for (int kind = 0; kind < CURVE_COUNT; kind++)
         curves->curves[kind].last = NAN;
-    while (metrics_reader_next(lines)) {
-        if (!lines->line || lines->step <= curves->last_step) {
+    while (metrics_reader_next(metrics)) {
+        if (!metrics->line || metrics->step <= curves->last_step) {
             curves->unread_lines++;
             continue;
         }
-        line_add(curves, lines->step, lines->line);
-        if (!curves->first_diverged && json_object_get(lines->line, "diverged"))
-            curves->first_diverged = json_own(pool, json_incref(lines->line));
+        line_add(curves, metrics->step, metrics->line);
+        if (!curves->first_diverged && json_object_get(metrics->line, "diverged"))
+            curves->first_diverged = json_own(pool, json_incref(metrics->line));
     }
     return curves;
 }

@@ -12,13 +12,13 @@ typedef enum {
     CURVE_LR,
     CURVE_GRAD_NORM,
     CURVE_THROUGHPUT,
-    CURVE_DIVERGED, /* it only counts */
+    CURVE_DIVERGED, /* only its counts are used */
     CURVE_COUNT,
 } CurveKind;
 
 typedef struct {
-    int64_t count; /* of the steps that have a value */
-    double step;   /* their mean */
+    int64_t count; /* how many steps have a value */
+    double step;   /* the mean of those steps */
     double mean, min, max;
 } CurveBin;
 
@@ -30,12 +30,12 @@ typedef struct {
 
 typedef struct {
     Curve curves[CURVE_COUNT];
-    int64_t first_step, last_step; /* 0 without any */
-    int64_t steps_per_bin;         /* the steps in a bin */
+    int64_t first_step, last_step; /* both 0 if there is no step */
+    int64_t steps_per_bin;
     int64_t steps, unread_lines;
     double tokens, seconds;
-    json_t *first_diverged; /* that step's line, or NULL */
+    json_t *first_diverged; /* the line of the first step that diverged, or NULL */
 } Curves;
 
-/* Lines that are damaged or out of order are only counted. */
-Curves *curves_read(Pool *pool, MetricsReader *lines);
+/* Reads all the metrics. Lines that are damaged or out of order are only counted, in `unread_lines`. */
+Curves *curves_read(Pool *pool, MetricsReader *metrics);

@@ -1,3 +1,4 @@
+/* Replaces HTML's special characters by entities, and control characters by U+FFFD. */
 #include "launch/audit/report/html.h"
 
 #include <string.h>

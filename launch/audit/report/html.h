@@ -1,7 +1,7 @@
-/* Text on its way into a page. Markup comes only from the formats in our source. */
+/* Escapes text for the page. All markup comes from format strings in our source. */
 #pragma once
 
 #include "core/memory/pool.h"
 
-/* Safe between tags and within quoted attributes, and valid UTF-8. */
+/* Returns valid UTF-8 that is safe between tags and within quoted attributes. */
 const char *html_escape(Pool *pool, const char *text);

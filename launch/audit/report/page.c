@@ -1,3 +1,4 @@
+/* Lays out the report: the heading, key figures, warnings, legend, charts and tables. */
 #include "launch/audit/report/page.h"
 #include "launch/audit/run_reader/lineage.h"
 
@@ -17,11 +18,11 @@
 typedef struct {
     Pool *pool;
     FILE *file;
-    const RunReader *dossier;
+    const RunReader *run;
     const Curves *curves;
-    const TrainJob *job; /* or NULL */
+    const TrainJob *job; /* NULL if no recipe can be read */
     ChartMarks marks;
-    int stage_marks;
+    int stage_marks; /* how many of the marks are for curriculum stages */
 } Page;
 
 static const char *unit_title(const Page *page)
@@ -48,13 +49,13 @@ static void marks_find(Page *page)
             POOL_APPEND(pool, marks->items, marks->count, mark);
     }
     page->stage_marks = marks->count;
-    const RunCheckpoint *newest = run_reader_latest(page->dossier);
-    Range own = lineage_own_spans(newest);
+    const RunCheckpoint *latest = run_reader_latest(page->run);
+    Range own = lineage_own_spans(latest);
     for (int64_t i = own.first; i < range_end(own); i++) {
-        const json_t *entry = lineage_span(newest, i);
-        int64_t step = count_at(entry, "first_step") - 1;
+        const json_t *span = lineage_span(latest, i);
+        int64_t step = count_at(span, "first_step") - 1;
         ChartMark mark = {step, pool_format(pool, "resumed after step %lld", (long long)step)};
-        if (json_is_true(json_object_get(entry, "resumed")) && step >= page->curves->first_step &&
+        if (json_is_true(json_object_get(span, "resumed")) && step >= page->curves->first_step &&
             step < page->curves->last_step)
             POOL_APPEND(pool, marks->items, marks->count, mark);
     }
@@ -62,7 +63,7 @@ static void marks_find(Page *page)
 
 static void head_write(const Page *page)
 {
-    const char *path = path_resolve(page->pool, page->dossier->path);
+    const char *path = path_resolve(page->pool, page->run->path);
     const char *name = html_escape(page->pool, strrchr(path, '/') ? strrchr(path, '/') + 1 : path);
     fprintf(page->file,
             "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>\n"
@@ -124,29 +125,35 @@ static void warnings_write(const Page *page)
                                         number_format_count(curves->unread_lines).text, plural(curves->unread_lines)));
 }
 
-static void key_write(const Page *page, bool shown, const char *kind, bool upright, const char *label)
+/* The SVG paths of the legend's symbols. */
+#define SYMBOL_LINE "M0 7H22"
+#define SYMBOL_BAND "M0 2H22V12H0Z"
+#define SYMBOL_MARK "M11 0V14"
+
+static void legend_item_write(const Page *page, const char *css_class, const char *symbol, const char *label)
 {
-    if (shown)
-        fprintf(page->file, "<li><svg><path class='%s' d='%s'/></svg>%s</li>\n", kind,
-                upright                     ? "M11 0V14"
-                : strcmp(kind, "band") == 0 ? "M0 2H22V12H0Z"
-                                            : "M0 7H22",
-                label);
+    fprintf(page->file, "<li><svg><path class='%s' d='%s'/></svg>%s</li>\n", css_class, symbol, label);
 }
 
 static void legend_write(const Page *page)
 {
     const Curves *curves = page->curves;
-    bool binned = curves->steps_per_bin > 1;
     fputs("<ul class='legend'>\n", page->file);
-    key_write(page, true, "main", false,
-              binned ? pool_format(page->pool, "mean of %s steps", number_format_count(curves->steps_per_bin).text)
-                     : "each step");
-    key_write(page, binned, "band", false, "their least to most");
-    key_write(page, curves->curves[CURVE_VALIDATION].count, "validation", false, "validation");
-    key_write(page, page->stage_marks, "stage", true, "stage, by number");
-    key_write(page, page->marks.count > page->stage_marks, "resume", true, "resume");
-    key_write(page, curves->curves[CURVE_DIVERGED].count, "diverged", true, "diverged");
+    if (curves->steps_per_bin > 1) {
+        const char *mean = pool_format(page->pool, "mean of %s steps", number_format_count(curves->steps_per_bin).text);
+        legend_item_write(page, "main", SYMBOL_LINE, mean);
+        legend_item_write(page, "band", SYMBOL_BAND, "their least to most");
+    } else {
+        legend_item_write(page, "main", SYMBOL_LINE, "each step");
+    }
+    if (curves->curves[CURVE_VALIDATION].count)
+        legend_item_write(page, "validation", SYMBOL_LINE, "validation");
+    if (page->stage_marks)
+        legend_item_write(page, "stage", SYMBOL_MARK, "stage, by number");
+    if (page->marks.count > page->stage_marks)
+        legend_item_write(page, "resume", SYMBOL_MARK, "resume");
+    if (curves->curves[CURVE_DIVERGED].count)
+        legend_item_write(page, "diverged", SYMBOL_MARK, "diverged");
     fputs("</ul>\n", page->file);
 }
 
@@ -164,27 +171,27 @@ static void charts_write(const Page *page)
     fputs("</div>\n", page->file);
 }
 
-Text report_page_render(Pool *pool, const RunReader *dossier, const Curves *curves)
+Text report_page_render(Pool *pool, const RunReader *run, const Curves *curves)
 {
     char *bytes = NULL;
     size_t size = 0;
-    Page page = {.pool = pool, .file = open_memstream(&bytes, &size), .dossier = dossier, .curves = curves};
+    Page page = {.pool = pool, .file = open_memstream(&bytes, &size), .run = run, .curves = curves};
     ASSERT(page.file);
     TrainJob job;
-    Error unread = {0};
-    const RunCheckpoint *newest = run_reader_latest(dossier);
-    if (recorded_job_from_run(pool, dossier, &job, &unread) ||
-        (newest && recorded_job_from_checkpoint(pool, newest, &job, &(Error){0})))
+    Error recipe_error = {0};
+    const RunCheckpoint *latest = run_reader_latest(run);
+    if (recorded_job_from_run(pool, run, &job, &recipe_error) ||
+        (latest && recorded_job_from_checkpoint(pool, latest, &job, &(Error){0})))
         page.job = &job;
     marks_find(&page);
     head_write(&page);
     figures_write(&page);
-    if (unread.kind)
-        warning_write(&page, unread.message);
+    if (recipe_error.kind)
+        warning_write(&page, recipe_error.message);
     warnings_write(&page);
     legend_write(&page);
     charts_write(&page);
-    report_tables_write(pool, page.file, dossier, page.job);
+    report_tables_write(pool, page.file, run, page.job);
     fputs("</body></html>\n", page.file);
     ASSERT(fclose(page.file) == 0);
     pool_defer(pool, free, bytes);

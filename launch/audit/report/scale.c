@@ -1,3 +1,4 @@
+/* Chooses the range and the ticks of an axis. */
 #include "launch/audit/report/scale.h"
 
 #include <math.h>
@@ -7,28 +8,32 @@
 
 #define LOGARITHMIC_RATIO 4.0
 
-/* The least of 1, 2 and 5 times a power of ten that cuts `span` into at most so many parts. */
+/* Returns the smallest of 1, 2 and 5 times a power of ten that divides `span` into at most so many parts. */
 static double spacing_find(double span, int parts)
 {
     double power = pow(10.0, floor(log10(span / parts)));
     double needed = span / parts / power;
-    return power * (needed <= 1.0 ? 1.0 : needed <= 2.0 ? 2.0 : needed <= 5.0 ? 5.0 : 10.0);
+    static const double multiples[] = {1.0, 2.0, 5.0};
+    for (int i = 0; i < COUNT_OF(multiples); i++)
+        if (needed <= multiples[i])
+            return power * multiples[i];
+    return power * 10.0;
 }
 
-static void ticks_lay(ChartScale *scale, double spacing)
+static void ticks_add(ChartScale *scale, double spacing)
 {
     double first = ceil(scale->low / spacing - 1e-6);
     for (int i = 0; i < MAX_TICKS && (first + i) * spacing <= scale->high + 1e-6 * spacing; i++)
         scale->ticks[scale->tick_count++] = (first + i) * spacing + 0.0; /* which turns -0 into 0 */
 }
 
-static ChartScale scale_logarithmic(double least, double most)
+static ChartScale scale_logarithmic(double min, double max)
 {
-    /* Within each decade, for a scale that spans up to so many. */
+    /* The ticks within each decade, for a scale that spans up to so many decades. */
     static const struct {
         double span, multiples[6];
     } ticks[] = {{1.5, {1, 2, 3, 5, 7}}, {4.0, {1, 3}}, {INFINITY, {1}}};
-    ChartScale scale = {.low = least / 1.05, .high = most * 1.05, .logarithmic = true};
+    ChartScale scale = {.low = min / 1.05, .high = max * 1.05, .logarithmic = true};
     double span = log10(scale.high) - log10(scale.low);
     int kind = 0;
     while (span > ticks[kind].span)
@@ -42,22 +47,22 @@ static ChartScale scale_logarithmic(double least, double most)
     return scale;
 }
 
-ChartScale scale_of_values(double least, double most, bool may_be_logarithmic)
+ChartScale scale_of_values(double min, double max, bool may_be_logarithmic)
 {
-    if (may_be_logarithmic && least > 1e-300 && most > LOGARITHMIC_RATIO * least)
-        return scale_logarithmic(least, most);
-    double span = fmax(most - least, 1e-3 * fmax(fabs(least), fabs(most)));
+    if (may_be_logarithmic && min > 1e-300 && max > LOGARITHMIC_RATIO * min)
+        return scale_logarithmic(min, max);
+    double span = fmax(max - min, 1e-3 * fmax(fabs(min), fabs(max)));
     double spacing = spacing_find(span > 1e-300 ? span : 1.0, 5);
-    ChartScale scale = {floor(least / spacing) * spacing, ceil(most / spacing) * spacing};
+    ChartScale scale = {floor(min / spacing) * spacing, ceil(max / spacing) * spacing};
     scale.high = fmax(scale.high, scale.low + spacing);
-    ticks_lay(&scale, spacing);
+    ticks_add(&scale, spacing);
     return scale;
 }
 
 ChartScale scale_of_steps(int64_t first, int64_t last)
 {
     ChartScale scale = {(double)(first - 1), (double)last};
-    ticks_lay(&scale, fmax(1.0, spacing_find(scale.high - scale.low, 5)));
+    ticks_add(&scale, fmax(1.0, spacing_find(scale.high - scale.low, 5)));
     return scale;
 }
 

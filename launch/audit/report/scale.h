@@ -1,4 +1,4 @@
-/* A chart's scale, with round numbers to label it. */
+/* The scale of a chart's axis, with round numbers as its ticks. */
 #pragma once
 
 #include "core/number.h"
@@ -12,14 +12,14 @@ typedef struct {
     int tick_count;
 } ChartScale;
 
-/* From a round number to a round number. It is logarithmic if that may be and the values span enough. */
-ChartScale scale_of_values(double least, double most, bool may_be_logarithmic);
+/* Returns a scale that covers the values. It is logarithmic if that is allowed and they span enough. */
+ChartScale scale_of_values(double min, double max, bool may_be_logarithmic);
 
-/* From the step before `first` to `last`. */
+/* Returns a scale from the step before `first` to `last`. */
 ChartScale scale_of_steps(int64_t first, int64_t last);
 
-/* From 0 at its low end to 1 at its high end. */
+/* Returns where a value lies on the scale, from 0 at its low end to 1 at its high end. */
 double scale_position(const ChartScale *scale, double value);
 
-/* Such as 250k, 3.5 or 2e-5, to so many significant digits. */
+/* Formats a number to so many significant digits, such as 250k, 3.5 or 2e-5. */
 NumberText number_as_brief(double value, int digits);

@@ -1,4 +1,4 @@
-/* The report's tables: the stages, the run's history, its configuration and its provenance. */
+/* The report's tables: the curriculum, the lineage, the checkpoints, the configuration and the provenance. */
 #pragma once
 
 #include <stdio.h>
@@ -6,4 +6,4 @@
 #include "launch/audit/run_reader/run_reader.h"
 
 /* `job` is NULL if the recipe cannot be read. */
-void report_tables_write(Pool *pool, FILE *page, const RunReader *dossier, const TrainJob *job);
+void report_tables_write(Pool *pool, FILE *page, const RunReader *run, const TrainJob *job);

@@ -1,3 +1,4 @@
+/* Lenient getters for JSON. */
 #include "launch/audit/run_reader/json_values.h"
 
 #include <math.h>
@@ -29,7 +30,7 @@ bool layout_at(const json_t *object, ParallelConfig *layout)
     bool ok =
         value && fields_read_lenient(json_to_node(&pool, value, &(Node){0}), parallel_fields, layout, &(Error){0});
     pool_free(&pool);
-    /* A record may lack the key. */
+    /* An older record may lack this key, and then its layers were split evenly. */
     if (ok && layout->mesh.split == LAYER_SPLIT_AUTO)
         layout->mesh.split = LAYER_SPLIT_EVEN;
     return ok;

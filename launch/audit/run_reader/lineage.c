@@ -1,71 +1,72 @@
+/* Looks up steps in the lineage of a run's latest checkpoint. */
 #include "launch/audit/run_reader/lineage.h"
 
-json_t *lineage_span(const RunCheckpoint *saved, int64_t index)
+json_t *lineage_span(const RunCheckpoint *checkpoint, int64_t index)
 {
-    return json_array_get(json_object_get(saved->manifest, "lineage"), (size_t)index);
+    return json_array_get(json_object_get(checkpoint->manifest, "lineage"), (size_t)index);
 }
 
-Range lineage_own_spans(const RunCheckpoint *saved)
+Range lineage_own_spans(const RunCheckpoint *checkpoint)
 {
-    int64_t count = saved ? (int64_t)json_array_size(json_object_get(saved->manifest, "lineage")) : 0;
+    int64_t count = checkpoint ? (int64_t)json_array_size(json_object_get(checkpoint->manifest, "lineage")) : 0;
     int64_t first = max_i64(0, count - 1);
-    while (first > 0 && !json_object_get(lineage_span(saved, first), "forked"))
+    while (first > 0 && !json_object_get(lineage_span(checkpoint, first), "forked"))
         first--;
     return (Range){first, count - first};
 }
 
-bool lineage_has_no_resume(const RunCheckpoint *saved, int64_t first, int64_t last)
+bool lineage_has_no_resume(const RunCheckpoint *checkpoint, int64_t first, int64_t last)
 {
-    Range own = lineage_own_spans(saved);
+    Range own = lineage_own_spans(checkpoint);
     for (int64_t i = own.first; i < range_end(own); i++) {
-        const json_t *stretch = lineage_span(saved, i);
-        int64_t begins = count_at(stretch, "first_step");
-        int64_t forgotten = count_at(stretch, "forgotten_from");
-        if (json_is_true(json_object_get(stretch, "resumed")) && begins > first && begins <= last)
+        const json_t *span = lineage_span(checkpoint, i);
+        int64_t begins = count_at(span, "first_step");
+        int64_t forgotten = count_at(span, "forgotten_from");
+        if (json_is_true(json_object_get(span, "resumed")) && begins > first && begins <= last)
             return false;
-        if (forgotten > 0 && forgotten <= last && first < count_at(lineage_span(saved, i + 1), "first_step"))
+        if (forgotten > 0 && forgotten <= last && first < count_at(lineage_span(checkpoint, i + 1), "first_step"))
             return false;
     }
     return true;
 }
 
-bool lineage_is_first_release(const RunCheckpoint *saved)
+bool lineage_is_first_release(const RunCheckpoint *checkpoint)
 {
-    return !json_object_get(lineage_span(saved, range_end(lineage_own_spans(saved)) - 1), "validation");
+    return !json_object_get(lineage_span(checkpoint, range_end(lineage_own_spans(checkpoint)) - 1), "validation");
 }
 
-json_t *lineage_span_at_step(const RunReader *dossier, int64_t step)
+json_t *lineage_span_at_step(const RunReader *run, int64_t step)
 {
-    const RunCheckpoint *newest = run_reader_latest(dossier);
-    Range own = lineage_own_spans(newest && step <= newest->step ? newest : NULL);
+    const RunCheckpoint *latest = run_reader_latest(run);
+    Range own = lineage_own_spans(latest && step <= latest->step ? latest : NULL);
     for (int64_t i = range_end(own) - 1; i >= own.first; i--) {
-        json_t *stretch = lineage_span(newest, i);
-        int64_t forgotten = count_at(stretch, "forgotten_from");
-        if (count_at(stretch, "first_step") <= step)
-            return forgotten > 0 && forgotten <= step ? NULL : stretch;
+        json_t *span = lineage_span(latest, i);
+        int64_t forgotten = count_at(span, "forgotten_from");
+        if (count_at(span, "first_step") <= step)
+            return forgotten > 0 && forgotten <= step ? NULL : span;
     }
     return NULL;
 }
 
-const json_t *lineage_validation_at_step(const RunReader *dossier, int64_t step)
+const json_t *lineage_validation_at_step(const RunReader *run, int64_t step)
 {
-    const json_t *recorded = json_object_get(lineage_span_at_step(dossier, step), "validation");
-    const RunCheckpoint *after = run_reader_at_or_after(dossier, step);
+    const json_t *recorded = json_object_get(lineage_span_at_step(run, step), "validation");
+    const RunCheckpoint *after = run_reader_at_or_after(run, step);
     if (recorded || !after)
         return recorded;
-    const RunCheckpoint *newest = run_reader_latest(dossier);
-    if (lineage_has_no_resume(newest, step, after->step))
+    const RunCheckpoint *latest = run_reader_latest(run);
+    if (lineage_has_no_resume(latest, step, after->step))
         return after->validation;
-    const RunCheckpoint *before = after > dossier->checkpoints ? after - 1 : NULL;
-    return before && lineage_has_no_resume(newest, before->step, step) ? before->validation : NULL;
+    const RunCheckpoint *before = after > run->checkpoints ? after - 1 : NULL;
+    return before && lineage_has_no_resume(latest, before->step, step) ? before->validation : NULL;
 }
 
-const json_t *lineage_validation_sources(const RunReader *dossier, const json_t *validation)
+const json_t *lineage_validation_sources(const RunReader *run, const json_t *validation)
 {
-    const RunCheckpoint *newest = run_reader_latest(dossier);
+    const RunCheckpoint *latest = run_reader_latest(run);
     const json_t *sources = json_object_get(validation, "sources");
-    for (int64_t i = 0; !sources && lineage_span(newest, i); i++) {
-        const json_t *other = json_object_get(lineage_span(newest, i), "validation");
+    for (int64_t i = 0; !sources && lineage_span(latest, i); i++) {
+        const json_t *other = json_object_get(lineage_span(latest, i), "validation");
         if (json_equal(json_object_get(other, "sha256"), json_object_get(validation, "sha256")))
             sources = json_object_get(other, "sources");
     }

@@ -1,3 +1,4 @@
+/* Parses and compares the lines of metrics.jsonl. */
 #include "launch/audit/run_reader/metrics_reader.h"
 
 #include <errno.h>
@@ -8,54 +9,63 @@
 
 #define MAX_STEP 1000000000000000 /* as in a manifest */
 
-static void lines_close(void *untyped)
+static void metrics_reader_close(void *object)
 {
-    MetricsReader *lines = untyped;
-    json_decref(lines->line);
-    fclose(lines->file);
+    MetricsReader *metrics = object;
+    json_decref(metrics->line);
+    fclose(metrics->file);
 }
 
-bool metrics_reader_open(Pool *pool, const char *path, MetricsReader *lines, Error *error)
+bool metrics_reader_open(Pool *pool, const char *path, MetricsReader *metrics, Error *error)
 {
-    *lines = (MetricsReader){.path = path, .text = POOL_NEW(pool, char, MAX_METRICS_LINE_BYTES + 1)};
+    *metrics = (MetricsReader){.path = path, .text = POOL_NEW(pool, char, MAX_METRICS_LINE_BYTES + 1)};
     if (!file_check_regular(path, error))
         return false;
-    lines->file = fopen(path, "rbe");
-    if (!lines->file)
+    metrics->file = fopen(path, "rbe");
+    if (!metrics->file)
         return FAIL_INPUT(error, "cannot read %s: %s", path, strerror(errno));
-    pool_defer(pool, lines_close, lines);
+    pool_defer(pool, metrics_reader_close, metrics);
     return true;
 }
 
-/* Up to a line feed, or as much as fits. */
-static int64_t piece_read(MetricsReader *lines)
+/* Reads up to and including a line feed, or as much as fits, and returns the size. */
+static int64_t chunk_read(MetricsReader *metrics)
 {
     int64_t size = 0;
-    for (int byte = 0; byte != '\n' && size < MAX_METRICS_LINE_BYTES && (byte = getc_unlocked(lines->file)) != EOF;)
-        lines->text[size++] = (char)byte;
-    lines->text[size] = '\0';
-    if (lines->hash)
-        sha256_update(lines->hash, lines->text, size);
+    while (size < MAX_METRICS_LINE_BYTES) {
+        int byte = getc_unlocked(metrics->file);
+        if (byte == EOF)
+            break;
+        metrics->text[size++] = (char)byte;
+        if (byte == '\n')
+            break;
+    }
+    metrics->text[size] = '\0';
+    if (metrics->hash)
+        sha256_update(metrics->hash, metrics->text, size);
     return size;
 }
 
-bool metrics_reader_next(MetricsReader *lines)
+bool metrics_reader_next(MetricsReader *metrics)
 {
-    json_decref(lines->line);
-    lines->line = NULL;
-    for (int64_t size; (size = piece_read(lines));) {
+    json_decref(metrics->line);
+    metrics->line = NULL;
+    for (int64_t size = chunk_read(metrics); size; size = chunk_read(metrics)) {
         bool fits = size < MAX_METRICS_LINE_BYTES;
-        while (size == MAX_METRICS_LINE_BYTES && lines->text[size - 1] != '\n')
-            size = piece_read(lines);
-        Text text = {lines->text, size};
-        text = lines->line_number++ ? text : text_skip_bom(text);
+        /* A line that is too long is read to its end, and counts as invalid. */
+        while (size == MAX_METRICS_LINE_BYTES && metrics->text[size - 1] != '\n')
+            size = chunk_read(metrics);
+        Text text = {metrics->text, size};
+        metrics->line_number++;
+        if (metrics->line_number == 1)
+            text = text_skip_bom(text);
         if (fits && text_has_only(text, WHITESPACE))
             continue;
-        lines->is_truncated = !size || lines->text[size - 1] != '\n';
+        metrics->is_truncated = !size || metrics->text[size - 1] != '\n';
         json_t *line = fits ? json_loadb(text.bytes, (size_t)text.size, JSON_REJECT_DUPLICATES, NULL) : NULL;
-        lines->step = count_at(line, "step");
-        if (lines->step >= 1 && lines->step <= MAX_STEP)
-            lines->line = line;
+        metrics->step = count_at(line, "step");
+        if (metrics->step >= 1 && metrics->step <= MAX_STEP)
+            metrics->line = line;
         else
             json_decref(line);
         return true;
@@ -63,18 +73,18 @@ bool metrics_reader_next(MetricsReader *lines)
     return false;
 }
 
-json_t *metrics_reader_seek(MetricsReader *lines, int64_t step)
+json_t *metrics_reader_seek(MetricsReader *metrics, int64_t step)
 {
-    while ((!lines->line || lines->step < step) && metrics_reader_next(lines))
+    while ((!metrics->line || metrics->step < step) && metrics_reader_next(metrics))
         continue;
-    return lines->line;
+    return metrics->line;
 }
 
 StringList metrics_differing_keys(Pool *pool, const json_t *a, const json_t *b, ValidationRule rule, bool complete)
 {
     static const struct {
         const char *key;
-        bool is_newer, of_validation;
+        bool is_newer, is_validation;
     } keys[] = {
         {"batch_digest"},
         {"tokens"},
@@ -85,16 +95,17 @@ StringList metrics_differing_keys(Pool *pool, const json_t *a, const json_t *b, 
         {"diverged"},
         {"grad_norm"},
         {"fingerprint"},
-        {.key = "val_loss", .of_validation = true},
-        {.key = "val_losses", .is_newer = true, .of_validation = true},
+        {.key = "val_loss", .is_validation = true},
+        {.key = "val_losses", .is_newer = true, .is_validation = true},
     };
     StringList names = {0};
     for (int i = 0; i < COUNT_OF(keys); i++) {
         const json_t *first = json_object_get(a, keys[i].key);
         const json_t *second = json_object_get(b, keys[i].key);
-        bool may_be_absent = (keys[i].is_newer && !complete) || (keys[i].of_validation && rule != VALIDATION_REQUIRED);
-        bool counts = !(keys[i].of_validation && rule == VALIDATION_IGNORED) && (!may_be_absent || (first && second));
-        if (counts && !json_values_agree(first, second))
+        bool may_be_absent = (keys[i].is_newer && !complete) || (keys[i].is_validation && rule != VALIDATION_REQUIRED);
+        bool is_compared =
+            !(keys[i].is_validation && rule == VALIDATION_IGNORED) && (!may_be_absent || (first && second));
+        if (is_compared && !json_values_agree(first, second))
             POOL_APPEND(pool, names.items, names.count, keys[i].key);
     }
     return names;

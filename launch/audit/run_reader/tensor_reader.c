@@ -1,3 +1,4 @@
+/* Lists a checkpoint's tensors, splits them into chunks, and checks its files. */
 #include "launch/audit/run_reader/tensor_reader.h"
 
 #include <string.h>
@@ -17,14 +18,14 @@ SliceList model_full_slices(Pool *pool, const Model *model, bool with_moments)
     return tensors;
 }
 
-bool run_checkpoint_list_tensors(Pool *pool, const RunCheckpoint *saved, SliceList *tensors, Error *error)
+bool run_checkpoint_list_tensors(Pool *pool, const RunCheckpoint *checkpoint, SliceList *tensors, Error *error)
 {
-    const Node *manifest = saved->train.stored.manifest;
+    const Node *manifest = checkpoint->train.stored.manifest;
     Model model;
     if (!model_from_config(pool, node_get(manifest, "config"), &model, error) ||
         !model_freeze(&model, node_get(node_get(node_get(manifest, "recipe"), "model"), "freeze"), error))
         return false;
-    *tensors = model_full_slices(pool, &model, saved->trained);
+    *tensors = model_full_slices(pool, &model, checkpoint->trained);
     return true;
 }
 
@@ -43,32 +44,35 @@ TensorChunks tensor_chunks_begin(Pool *pool, SliceList tensors, int64_t floats)
                           .slices = {POOL_NEW(pool, Slice, tensors.count)}};
 }
 
-bool tensor_chunks_next(TensorChunks *portions)
+bool tensor_chunks_next(TensorChunks *chunks)
 {
-    portions->first = portions->next;
-    portions->slices.count = 0;
-    portions->used = 0;
-    while (portions->next < portions->tensors.count) {
-        Slice slice = portions->tensors.items[portions->next];
-        Tensor whole = slice.values;
-        int64_t room = whole.columns ? (portions->capacity - portions->used) / whole.columns : whole.rows;
-        Range rows = range_chunk(whole.rows, portions->next_row, room);
-        if (!rows.count && whole.rows)
+    chunks->first = chunks->next;
+    chunks->slices.count = 0;
+    chunks->used = 0;
+    while (chunks->next < chunks->tensors.count) {
+        Slice slice = chunks->tensors.items[chunks->next];
+        Tensor full = slice.values;
+        int64_t rows_that_fit = full.columns ? (chunks->capacity - chunks->used) / full.columns : full.rows;
+        Range rows = range_chunk(full.rows, chunks->next_row, rows_that_fit);
+        if (!rows.count && full.rows)
             break;
         slice.first_row += rows.first;
-        slice.values = tensor_shape(DTYPE_F32, rows.count, whole.columns);
-        slice.values.data = portions->values + portions->used;
-        portions->used += tensor_numel(slice.values);
-        portions->slices.items[portions->slices.count++] = slice;
-        portions->next_row = range_end(rows) < whole.rows ? range_end(rows) : 0;
-        portions->next += !portions->next_row;
+        slice.values = tensor_shape(DTYPE_F32, rows.count, full.columns);
+        slice.values.data = chunks->values + chunks->used;
+        chunks->used += tensor_numel(slice.values);
+        chunks->slices.items[chunks->slices.count++] = slice;
+        chunks->next_row = range_end(rows);
+        if (chunks->next_row == full.rows) {
+            chunks->next++;
+            chunks->next_row = 0;
+        }
     }
-    return portions->slices.count > 0;
+    return chunks->slices.count > 0;
 }
 
-const char *run_checkpoint_file_error(Pool *pool, const RunCheckpoint *saved, const CheckpointFile *file)
+const char *run_checkpoint_file_error(Pool *pool, const RunCheckpoint *checkpoint, const CheckpointFile *file)
 {
-    const char *path = path_join(pool, saved->folder, file->name);
+    const char *path = path_join(pool, checkpoint->folder, file->name);
     Error error;
     Digest digest;
     if (!file_check_regular(path, &error))
@@ -83,13 +87,13 @@ const char *run_checkpoint_file_error(Pool *pool, const RunCheckpoint *saved, co
     return NULL;
 }
 
-const char *run_checkpoint_shards_error(Pool *pool, const RunCheckpoint *saved)
+const char *run_checkpoint_shards_error(Pool *pool, const RunCheckpoint *checkpoint)
 {
-    const Checkpoint *checkpoint = &saved->train.stored;
-    const char *fault = NULL;
-    for (int i = 0; !fault && i < checkpoint->file_count; i++)
-        fault = run_checkpoint_file_error(pool, saved, &checkpoint->files[i]);
-    return fault;
+    const Checkpoint *stored = &checkpoint->train.stored;
+    const char *message = NULL;
+    for (int i = 0; !message && i < stored->file_count; i++)
+        message = run_checkpoint_file_error(pool, checkpoint, &stored->files[i]);
+    return message;
 }
 
 static void host_close(void *host)

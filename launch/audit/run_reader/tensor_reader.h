@@ -1,42 +1,45 @@
-/* A checkpoint's whole tensors, read a portion at a time, whatever layout wrote them. */
+/* Reads a checkpoint's full tensors a chunk at a time, whatever parallel layout wrote them. */
 #pragma once
 
 #include "launch/audit/run_reader/run_reader.h"
 
-/* With their shapes and no values. */
+/* Returns one slice, with a shape and no values, for each full tensor of the weights and perhaps of the optimizer's
+ * moments. */
 SliceList model_full_slices(Pool *pool, const Model *model, bool with_moments);
 
-/* Those that a whole checkpoint's config calls for. */
-MUST_CHECK bool run_checkpoint_list_tensors(Pool *pool, const RunCheckpoint *saved, SliceList *tensors, Error *error);
+/* Lists the tensors that a full checkpoint's config calls for. */
+MUST_CHECK bool run_checkpoint_list_tensors(Pool *pool, const RunCheckpoint *checkpoint, SliceList *tensors,
+                                            Error *error);
 
 enum { TENSOR_CHUNK_FLOATS = 32 * MIB };
 
-/* Room on the host for whole rows of several slices, so that a checkpoint of many files is not opened again for each.
- */
+/* Iterates over tensors in chunks. A chunk is a host buffer for whole rows of several slices, so that a checkpoint of
+ * many files is not opened again for each slice. */
 typedef struct {
     SliceList tensors;
-    int next;
+    int next; /* the tensor, and its row, with which the next chunk starts */
     int64_t next_row;
     float *values;
     int64_t capacity;
 
-    /* Of the present portion. */
+    /* The rest describes the current chunk. */
     SliceList slices;
-    int first;    /* the tensor of its first slice; each further slice is of the next */
-    int64_t used; /* of the values */
+    int first;    /* the tensor of its first slice; each further slice is of the next tensor */
+    int64_t used; /* how many of the values it takes */
 } TensorChunks;
 
-/* A portion has at most `floats` values, or else one row. */
+/* A chunk has at most `floats` values, or one row if that is more. */
 TensorChunks tensor_chunks_begin(Pool *pool, SliceList tensors, int64_t floats);
 
-/* Moves to the next portion, whose slices the caller fills. False at the end. */
-bool tensor_chunks_next(TensorChunks *portions);
+/* Moves to the next chunk, whose slices the caller then fills. Returns false at the end. */
+bool tensor_chunks_next(TensorChunks *chunks);
 
-/* What is wrong with one of the files that a manifest lists, or NULL. */
-const char *run_checkpoint_file_error(Pool *pool, const RunCheckpoint *saved, const CheckpointFile *file);
+/* Checks a listed file's size and SHA-256. Returns what is wrong with it, or NULL. */
+const char *run_checkpoint_file_error(Pool *pool, const RunCheckpoint *checkpoint, const CheckpointFile *file);
 
-/* The same for the first of its tensors' files that has a fault. HDF5 may crash on a damaged one. */
-const char *run_checkpoint_shards_error(Pool *pool, const RunCheckpoint *saved);
+/* Does the same for all shard files, and returns the first error. Call it before reading them: HDF5 may crash on a
+ * damaged file. */
+const char *run_checkpoint_shards_error(Pool *pool, const RunCheckpoint *checkpoint);
 
-/* A back end for reading and hashing, which the pool closes. */
+/* Opens a CPU backend for reading and hashing, which the pool closes. */
 MUST_CHECK bool host_backend_open(Pool *pool, int threads, Backend **host, Error *error);

@@ -1,3 +1,4 @@
+/* minx-audit verify: its options, its output, and the check of a container. */
 #include "launch/audit/commands.h"
 
 #include "core/config/json.h"
@@ -9,7 +10,7 @@
 
 typedef struct {
     const char *path;
-} Settings;
+} VerifySettings;
 
 static json_t *fault_json(const VerifyFault *fault)
 {
@@ -18,49 +19,48 @@ static json_t *fault_json(const VerifyFault *fault)
                      step_json(fault->last_step), "message", json_string_lossy(fault->message));
 }
 
-static void json_print(const Session *session, const Verifier *inspection)
+static void json_print(const Session *session, const Verifier *verifier)
 {
-    const RunReader *dossier = inspection->run;
+    const RunReader *run = verifier->run;
     json_t *faults = json_array();
     json_t *checkpoints = json_array();
-    for (int i = 0; i < inspection->listed_faults; i++)
-        json_array_append_new(faults, fault_json(&inspection->faults[i]));
-    for (const RunCheckpoint *saved = dossier->checkpoints; saved < dossier->checkpoints + dossier->count; saved++) {
-        json_array_append_new(checkpoints, json_pack("{s:I,s:O?,s:s?}", "step", (json_int_t)saved->step, "fingerprint",
-                                                     json_object_get(saved->manifest, "fingerprint"), "manifest_sha256",
-                                                     saved->digest.hex[0] ? saved->digest.hex : NULL));
+    for (int i = 0; i < verifier->listed_faults; i++)
+        json_array_append_new(faults, fault_json(&verifier->faults[i]));
+    for (const RunCheckpoint *checkpoint = run->checkpoints; checkpoint < run->checkpoints + run->count; checkpoint++) {
+        json_array_append_new(checkpoints,
+                              json_pack("{s:I,s:O?,s:s?}", "step", (json_int_t)checkpoint->step, "fingerprint",
+                                        json_object_get(checkpoint->manifest, "fingerprint"), "manifest_sha256",
+                                        checkpoint->digest.hex[0] ? checkpoint->digest.hex : NULL));
     }
-    json_t *result =
-        json_pack("{s:o,s:s,s:b,s:I,s:o,s:o,s:o,s:I,s:I,s:I}", "path", json_string_lossy(dossier->path), "kind",
-                  dossier->is_run ? "run" : "checkpoint", "passed", !inspection->fault_count, "fault_count",
-                  (json_int_t)inspection->fault_count, "faults", faults, "notes", names_json(inspection->notes),
-                  "checkpoints", checkpoints, "files", (json_int_t)inspection->files, "bytes",
-                  (json_int_t)inspection->bytes, "steps", (json_int_t)inspection->steps);
-    session_print_json(session, coverage_add_to_json(&inspection->coverage, result));
+    json_t *json = json_pack("{s:o,s:s,s:b,s:I,s:o,s:o,s:o,s:I,s:I,s:I}", "path", json_string_lossy(run->path), "kind",
+                             run->is_run ? "run" : "checkpoint", "passed", !verifier->fault_count, "fault_count",
+                             (json_int_t)verifier->fault_count, "faults", faults, "notes", names_json(verifier->notes),
+                             "checkpoints", checkpoints, "files", (json_int_t)verifier->files, "bytes",
+                             (json_int_t)verifier->bytes, "steps", (json_int_t)verifier->steps);
+    session_print_json(session, coverage_add_to_json(&verifier->coverage, json));
 }
 
-static void text_print(const Session *session, const Verifier *inspection)
+static void text_print(const Session *session, const Verifier *verifier)
 {
-    const RunReader *dossier = inspection->run;
-    for (int i = 0; i < inspection->listed_faults; i++)
-        line_print(session, "Fault: %s", inspection->faults[i].message);
-    if (inspection->fault_count > inspection->listed_faults)
-        line_print(session, "And %s more.",
-                   number_format_count(inspection->fault_count - inspection->listed_faults).text);
-    notes_print(session, inspection->notes);
+    const RunReader *run = verifier->run;
+    for (int i = 0; i < verifier->listed_faults; i++)
+        line_print(session, "Fault: %s", verifier->faults[i].message);
+    if (verifier->fault_count > verifier->listed_faults)
+        line_print(session, "And %s more.", number_format_count(verifier->fault_count - verifier->listed_faults).text);
+    notes_print(session, verifier->notes);
     const char *steps = pool_format(session->pool, " and the metrics of %s step%s",
-                                    number_format_count(inspection->steps).text, plural(inspection->steps));
-    line_print(session, "Checked %d checkpoint%s%s, %s in all%s", inspection->checkpoints,
-               plural(inspection->checkpoints), dossier->is_run ? steps : "",
-               number_format_size(inspection->bytes).text, inspection->fault_count ? "." : ": no fault.");
-    const RunCheckpoint *newest = run_reader_latest(dossier);
-    if (newest && !inspection->fault_count)
-        line_print(session, "The manifest of step %lld has the SHA-256 %s", (long long)newest->step,
-                   newest->digest.hex);
-    coverage_print(session, &inspection->coverage);
+                                    number_format_count(verifier->steps).text, plural(verifier->steps));
+    line_print(session, "Checked %d checkpoint%s%s, %s in all%s", verifier->checkpoints, plural(verifier->checkpoints),
+               run->is_run ? steps : "", number_format_size(verifier->bytes).text,
+               verifier->fault_count ? "." : ": no fault.");
+    const RunCheckpoint *latest = run_reader_latest(run);
+    if (latest && !verifier->fault_count)
+        line_print(session, "The manifest of step %lld has the SHA-256 %s", (long long)latest->step,
+                   latest->digest.hex);
+    coverage_print(session, &verifier->coverage);
 }
 
-static bool container_inspect(const Session *session, const char *path, Error *error)
+static bool verify_container(const Session *session, const char *path, Error *error)
 {
     Container *container = POOL_NEW(session->pool, Container, 1);
     bool passed = container_open(session->pool, path, container, error) &&
@@ -74,54 +74,57 @@ static bool container_inspect(const Session *session, const char *path, Error *e
     json_t *faults = json_own(session->pool, json_array());
     if (!passed)
         json_array_append_new(faults, fault_json(&(VerifyFault){.file = path, .message = error->message}));
-    Coverage scope = {session->pool};
+    Coverage coverage = {session->pool};
     if (passed)
-        coverage_add_proved(&scope, "every byte of the tensors and the assets has the digest in the index");
+        coverage_add_proved(&coverage, "every byte of the tensors and the assets has the digest in the index");
     else
-        coverage_add_unchecked(&scope, "whatever follows the first fault");
-    coverage_add_unchecked(&scope,
+        coverage_add_unchecked(&coverage, "whatever follows the first fault");
+    coverage_add_unchecked(&coverage,
                            "where the weights come from: a forger can restore every digest, so `diff` them with a run");
     if (session->json) {
-        json_t *result =
+        json_t *json =
             json_pack("{s:o,s:s,s:b,s:i,s:O,s:s?,s:o}", "path", json_string_lossy(path), "kind", "container", "passed",
-                      passed, "fault_count", !passed, "faults", faults, "index_sha256",
+                      passed, "fault_count", passed ? 0 : 1, "faults", faults, "index_sha256",
                       passed ? container->digest.hex : NULL, "bytes", passed ? json_integer(bytes) : json_null());
-        session_print_json(session, coverage_add_to_json(&scope, result));
+        session_print_json(session, coverage_add_to_json(&coverage, json));
     } else {
         if (passed)
             line_print(session, "Checked %d tensors, %s in all: no fault. The index has the digest %s",
                        container->tensor_count, number_format_size(bytes).text, container->digest.hex);
-        coverage_print(session, &scope);
+        coverage_print(session, &coverage);
     }
     if (!passed)
         error->kind = ERROR_FAILED;
     return passed;
 }
 
-static bool verify_alone(const Session *session, const void *untyped, Error *error)
+static bool verify_on_rank_zero(const Session *session, const void *raw_settings, Error *error)
 {
-    const Settings *settings = untyped;
+    const VerifySettings *settings = raw_settings;
     if (path_is_container(settings->path))
-        return container_inspect(session, settings->path, error);
-    RunReader dossier;
-    Verifier inspection = {.pool = session->pool, .log = session->log, .run = &dossier, .coverage = {session->pool}};
-    if (!run_reader_open(session->pool, settings->path, &dossier, error) ||
-        !host_backend_open(session->pool, session->world->threads, &inspection.host, error))
+        return verify_container(session, settings->path, error);
+    RunReader run;
+    Verifier verifier = {.pool = session->pool, .log = session->log, .run = &run, .coverage = {session->pool}};
+    if (!run_reader_open(session->pool, settings->path, &run, error) ||
+        !host_backend_open(session->pool, session->world->threads, &verifier.host, error))
         return false;
-    verify_all(&inspection);
-    (session->json ? json_print : text_print)(session, &inspection);
-    return !inspection.fault_count ||
-           FAIL_RUN(error, "%s has %s fault%s", settings->path, number_format_count(inspection.fault_count).text,
-                    plural(inspection.fault_count));
+    verify_all(&verifier);
+    if (session->json)
+        json_print(session, &verifier);
+    else
+        text_print(session, &verifier);
+    return !verifier.fault_count ||
+           FAIL_RUN(error, "%s has %s fault%s", settings->path, number_format_count(verifier.fault_count).text,
+                    plural(verifier.fault_count));
 }
 
 static bool verify_run(const Session *session, const void *settings, Error *error)
 {
-    return run_on_rank_zero(session, settings, verify_alone, error);
+    return run_on_rank_zero(session, settings, verify_on_rank_zero, error);
 }
 
 static const Field options[] = {
-    {FIELD("PATH", FIELD_STRING, offsetof(Settings, path)), .required = true,
+    {FIELD("PATH", FIELD_STRING, offsetof(VerifySettings, path)), .required = true,
      .help = "a run's folder, a checkpoint or a container"},
     {0},
 };
@@ -135,6 +138,6 @@ const Program verify_command = {
     .examples = "  minx-audit verify runs/demo\n"
                 "  minx-audit verify runs/demo/checkpoints/step-00000500 --json\n",
     .options = options,
-    .settings_size = sizeof(Settings),
+    .settings_size = sizeof(VerifySettings),
     .run = verify_run,
 };

@@ -1,122 +1,123 @@
-/* The order of an inspection, and what each part of it proves. */
+/* Runs the checks in order, and says what each of them proves. */
 #include "launch/audit/verify/verifier.h"
 
 #include "launch/audit/common/output.h"
 
-/* Which checkpoints were there, and how far they held. */
 typedef struct {
-    StepList sound, pruned;
+    StepList passed, pruned;
     bool has_broken_link;
-} Walk;
+} CheckpointResults;
 
-/* A run that goes on may prune a checkpoint while it is being read. What was found in it then counts for nothing. */
-static bool saved_inspect(Verifier *inspection, Walk *walk, const RunCheckpoint *saved, const RunCheckpoint *before)
+/* Returns false if the run, which may still be training, pruned the checkpoint meanwhile. Its faults are then
+ * withdrawn. */
+static bool checkpoint_check(Verifier *verifier, CheckpointResults *results, const RunCheckpoint *checkpoint,
+                             const RunCheckpoint *before)
 {
-    Verifier earlier = *inspection;
-    verify_checkpoint(inspection, saved);
-    bool is_sound = inspection->fault_count == earlier.fault_count;
-    if (!is_sound && inspection->run->is_run && path_is_absent(saved->folder)) {
-        inspection->fault_count = earlier.fault_count;
-        inspection->listed_faults = earlier.listed_faults;
-        verifier_add_note(inspection, "%s was pruned while it was being checked", saved->folder);
-        POOL_APPEND(inspection->pool, walk->pruned.items, walk->pruned.count, saved->step);
+    Verifier earlier = *verifier;
+    verify_checkpoint(verifier, checkpoint);
+    bool has_passed = verifier->fault_count == earlier.fault_count;
+    if (!has_passed && verifier->run->is_run && path_is_absent(checkpoint->folder)) {
+        verifier->fault_count = earlier.fault_count;
+        verifier->listed_faults = earlier.listed_faults;
+        verifier_add_note(verifier, "%s was pruned while it was being checked", checkpoint->folder);
+        POOL_APPEND(verifier->pool, results->pruned.items, results->pruned.count, checkpoint->step);
         return false;
     }
-    inspection->checkpoints++;
-    if (is_sound)
-        POOL_APPEND(inspection->pool, walk->sound.items, walk->sound.count, saved->step);
-    int64_t faults = inspection->fault_count;
-    if (inspection->run->is_run)
-        verify_parent_link(inspection, saved, before);
-    walk->has_broken_link |= inspection->fault_count > faults;
+    verifier->checkpoints++;
+    if (has_passed)
+        POOL_APPEND(verifier->pool, results->passed.items, results->passed.count, checkpoint->step);
+    int64_t faults = verifier->fault_count;
+    if (verifier->run->is_run)
+        verify_parent_link(verifier, checkpoint, before);
+    results->has_broken_link |= verifier->fault_count > faults;
     return true;
 }
 
-/* Only two manifests are in memory at a time. */
-static Walk checkpoints_walk(Verifier *inspection)
+/* Only two full manifests are loaded at a time. */
+static CheckpointResults checkpoints_check(Verifier *verifier)
 {
-    const RunReader *dossier = inspection->run;
-    Walk walk = {0};
+    const RunReader *run = verifier->run;
+    CheckpointResults results = {0};
     Pool before_pool = {0};
     const RunCheckpoint *before = NULL;
-    for (int i = 0; i < dossier->count; i++) {
+    for (int i = 0; i < run->count; i++) {
         Pool pool = {0};
-        const RunCheckpoint *saved = run_checkpoint_load(&pool, &dossier->checkpoints[i]);
-        if (saved_inspect(inspection, &walk, saved, before)) {
+        const RunCheckpoint *checkpoint = run_checkpoint_load(&pool, &run->checkpoints[i]);
+        if (checkpoint_check(verifier, &results, checkpoint, before)) {
             pool_free(&before_pool);
             before_pool = pool;
-            before = saved;
+            before = checkpoint;
         } else {
             pool_free(&pool);
         }
     }
     pool_free(&before_pool);
-    json_decref(inspection->checked_assets);
-    inspection->checked_assets = NULL;
-    return walk;
+    json_decref(verifier->checked_assets);
+    verifier->checked_assets = NULL;
+    return results;
 }
 
-static void leftovers_inspect(Verifier *inspection)
+static void leftovers_check(Verifier *verifier)
 {
-    const CheckpointList *list = &inspection->run->list;
+    const CheckpointList *list = &verifier->run->list;
     for (int i = 0; i < list->without_manifest.count; i++) {
-        const char *path = path_join(inspection->pool, list->without_manifest.items[i], CHECKPOINT_MANIFEST);
+        const char *path = path_join(verifier->pool, list->without_manifest.items[i], CHECKPOINT_MANIFEST);
         if (!path_is_absent(list->without_manifest.items[i]))
-            verifier_add_fault(inspection, (VerifyFault){path}, "%s is missing", path);
+            verifier_add_fault(verifier, (VerifyFault){path}, "%s is missing", path);
     }
     for (int i = 0; i < list->partial.count; i++)
-        verifier_add_note(inspection, "%s was never completed, and was not checked", list->partial.items[i]);
+        verifier_add_note(verifier, "%s was never completed, and was not checked", list->partial.items[i]);
 }
 
-static void run_inspect(Verifier *inspection, const Walk *walk)
+static void run_check(Verifier *verifier, const CheckpointResults *results)
 {
-    Coverage *scope = &inspection->coverage;
-    const RunCheckpoint *newest = run_reader_latest(inspection->run);
-    if (walk->sound.count > 1 && walk->sound.count == inspection->checkpoints && !walk->has_broken_link)
-        coverage_add_proved(scope, "each checkpoint goes on from the one before, by the rules of a resume");
-    leftovers_inspect(inspection);
-    int64_t faults = inspection->fault_count;
-    verify_run_files(inspection);
-    if (newest && inspection->fault_count == faults)
-        coverage_add_proved(scope, "%s with the newest checkpoint",
-                            inspection->lock_was_compared ? "the resolved recipe and the lock agree"
-                                                          : "the resolved recipe agrees");
-    verify_metrics(inspection);
-    if (newest && !inspection->lock_was_compared)
-        coverage_add_unchecked(scope, "the lock, which speaks of no checkpoint");
-    if (inspection->has_pruned_parents)
-        coverage_add_unchecked(scope, "checkpoints that have been pruned, and so the chain of digests across them");
-    if (newest && newest->train.forked_from)
-        coverage_add_unchecked(scope, "the run that this one is a fork of");
-    const char *run = inspection->run->path;
-    if (path_is_container(run) ||
-        (path_exists(path_join(inspection->pool, run, CONFIG_FILE)) && hf_folder_find_weights(inspection->pool, run)))
-        coverage_add_unchecked(scope,
-                               "the export in %s, which programs open in the place of its checkpoints; `diff` it", run);
-    coverage_add_unchecked(scope, "the data, TensorBoard's events, and whatever has been set aside as *.old-N");
+    Coverage *coverage = &verifier->coverage;
+    const RunCheckpoint *latest = run_reader_latest(verifier->run);
+    if (results->passed.count > 1 && results->passed.count == verifier->checkpoints && !results->has_broken_link)
+        coverage_add_proved(coverage, "each checkpoint goes on from the one before, by the rules of a resume");
+    leftovers_check(verifier);
+    int64_t faults = verifier->fault_count;
+    verify_run_files(verifier);
+    if (latest && verifier->fault_count == faults)
+        coverage_add_proved(coverage, "%s with the newest checkpoint",
+                            verifier->lock_was_compared ? "the resolved recipe and the lock agree"
+                                                        : "the resolved recipe agrees");
+    verify_metrics(verifier);
+    if (latest && !verifier->lock_was_compared)
+        coverage_add_unchecked(coverage, "the lock, which speaks of no checkpoint");
+    if (verifier->has_pruned_parents)
+        coverage_add_unchecked(coverage, "checkpoints that have been pruned, and so the chain of digests across them");
+    if (latest && latest->train.forked_from)
+        coverage_add_unchecked(coverage, "the run that this one is a fork of");
+    const char *run_path = verifier->run->path;
+    if (path_is_container(run_path) || (path_exists(path_join(verifier->pool, run_path, CONFIG_FILE)) &&
+                                        hf_folder_find_weights(verifier->pool, run_path)))
+        coverage_add_unchecked(
+            coverage, "the export in %s, which programs open in the place of its checkpoints; `diff` it", run_path);
+    coverage_add_unchecked(coverage, "the data, TensorBoard's events, and whatever has been set aside as *.old-N");
 }
 
-void verify_all(Verifier *inspection)
+void verify_all(Verifier *verifier)
 {
-    Coverage *scope = &inspection->coverage;
-    Walk walk = checkpoints_walk(inspection);
-    if (walk.sound.count)
+    Coverage *coverage = &verifier->coverage;
+    CheckpointResults results = checkpoints_check(verifier);
+    if (results.passed.count)
         coverage_add_proved(
-            scope, "in %s, every file has its digest, and the tensors, config and tokenizer match the manifest",
-            checkpoints_text(inspection->pool, walk.sound));
-    if (inspection->checkpoints)
-        coverage_add_unchecked(scope,
+            coverage, "in %s, every file has its digest, and the tensors, config and tokenizer match the manifest",
+            checkpoints_text(verifier->pool, results.passed));
+    if (verifier->checkpoints)
+        coverage_add_unchecked(coverage,
                                "that training gave these weights: a forger can restore every digest, so only `replay` "
                                "shows that");
     else
-        coverage_add_unchecked(scope, "any weights, since no checkpoint was there");
-    if (walk.pruned.count)
-        coverage_add_unchecked(scope, "%s, which the run pruned meanwhile",
-                               checkpoints_text(inspection->pool, walk.pruned));
-    if (inspection->has_unlisted_files)
-        coverage_add_unchecked(scope, "files in a checkpoint that its manifest does not list");
-    if (inspection->run->is_run)
-        run_inspect(inspection, &walk);
+        coverage_add_unchecked(coverage, "any weights, since no checkpoint was there");
+    if (results.pruned.count)
+        coverage_add_unchecked(coverage, "%s, which the run pruned meanwhile",
+                               checkpoints_text(verifier->pool, results.pruned));
+    if (verifier->has_unlisted_files)
+        coverage_add_unchecked(coverage, "files in a checkpoint that its manifest does not list");
+    if (verifier->run->is_run)
+        run_check(verifier, &results);
     else
-        coverage_add_unchecked(scope, "the run that it comes from");
+        coverage_add_unchecked(coverage, "the run that it comes from");
 }

@@ -1,4 +1,5 @@
-/* One pass over a run or a checkpoint, which goes on after a fault so as to list them all. */
+/* minx-audit verify goes once through a run or a checkpoint. It goes on after a failed check, which its output calls a
+ * fault, so as to list them all. */
 #pragma once
 
 #include "launch/audit/common/coverage.h"
@@ -6,7 +7,7 @@
 
 enum { MAX_LISTED_FAULTS = 1000 };
 
-/* What does not apply is zero. */
+/* A member that does not apply is zero. */
 typedef struct {
     const char *file, *key;
     int64_t step, last_step;
@@ -20,35 +21,35 @@ typedef struct {
     const RunReader *run;
 
     VerifyFault *faults;
-    int listed_faults;
+    int listed_faults; /* at most MAX_LISTED_FAULTS of fault_count */
     int64_t fault_count;
-    StringList notes; /* of what is no fault, such as a part that nothing vouches for */
+    StringList notes; /* remarks that are no faults, such as a file that no digest covers */
     Coverage coverage;
-    int checkpoints;
+    int checkpoints; /* this and the next three count what has been checked */
     int64_t files, bytes, steps;
     bool has_unlisted_files, has_pruned_parents, lock_was_compared;
     json_t *checked_assets; /* for saved_check_assets */
 } Verifier;
 
-PRINTF_LIKE(3) void verifier_add_fault(Verifier *inspection, VerifyFault fault, const char *format, ...);
-PRINTF_LIKE(2) void verifier_add_note(Verifier *inspection, const char *format, ...);
+PRINTF_LIKE(3) void verifier_add_fault(Verifier *verifier, VerifyFault fault, const char *format, ...);
+PRINTF_LIKE(2) void verifier_add_note(Verifier *verifier, const char *format, ...);
 
-/* A fault at a key of a manifest. The message follows the key, or with NULL stands alone. */
+/* Adds a fault at a key of a manifest. The message follows the key, or stands alone if that is NULL. */
 PRINTF_LIKE(4)
-void verifier_add_manifest_fault(Verifier *inspection, const RunCheckpoint *saved, const char *key, const char *format,
-                                 ...);
+void verifier_add_manifest_fault(Verifier *verifier, const RunCheckpoint *checkpoint, const char *key,
+                                 const char *format, ...);
 
-/* All of the below, in order. */
-void verify_all(Verifier *inspection);
+/* Runs all the checks below, and says what they prove. */
+void verify_all(Verifier *verifier);
 
-/* A whole checkpoint's files, its tensors, and whether its manifest agrees with itself. */
-void verify_checkpoint(Verifier *inspection, const RunCheckpoint *saved);
+/* Checks a full checkpoint's files, its tensors, and whether its manifest agrees with itself. */
+void verify_checkpoint(Verifier *verifier, const RunCheckpoint *checkpoint);
 
-/* Whether it follows from the whole checkpoint before it in the run, which may be NULL. */
-void verify_parent_link(Verifier *inspection, const RunCheckpoint *saved, const RunCheckpoint *before);
+/* Checks that a checkpoint follows from the full checkpoint before it in the run, which may be NULL. */
+void verify_parent_link(Verifier *verifier, const RunCheckpoint *checkpoint, const RunCheckpoint *before);
 
-/* Whether a run's resolved recipe and its lock tell the newest checkpoint's story. */
-void verify_run_files(Verifier *inspection);
+/* Checks that a run's resolved recipe and its lock agree with its latest checkpoint. */
+void verify_run_files(Verifier *verifier);
 
-/* Against the recipe and the checkpoints. */
-void verify_metrics(Verifier *inspection);
+/* Checks the metrics against the recipe and the checkpoints. */
+void verify_metrics(Verifier *verifier);
