@@ -1,6 +1,10 @@
+/* minx-audit diff: between runs, checkpoints and exports. */
 #include "tests/launch/support/audit_fixture.h"
 
 AUDIT_SUITE(audit_diff);
+
+/* The recipe's model has an embedding, a last norm, and in each of its 3 layers 7 matrices and 2 norms. */
+enum { WEIGHT_COUNT = 2 + 3 * (7 + 2), MATRIX_COUNT = 1 + 3 * 7 };
 
 Test(audit_diff, layouts_paths_and_spellings_leave_the_results_alone)
 {
@@ -11,12 +15,12 @@ Test(audit_diff, layouts_paths_and_spellings_leave_the_results_alone)
     cr_expect_eq(json_array_size(json_at(result, "changes_results")), 0);
     cr_expect_eq(INTEGER_AT(json_find_item(json_at(result, "leaves_results"), "key", "layout.tensor"), "b"), 2);
     cr_expect(json_find_item(json_at(result, "leaves_results"), "key", "recipe.data.sources.text.path"));
-    /* The embedding, the last norm and nine tensors in each of three blocks, with two moments each. */
-    cr_expect_eq(INTEGER_AT(result, "tensors.compared"), 3 * 29);
+    /* Each weight has two moments in the optimizer. */
+    cr_expect_eq(INTEGER_AT(result, "tensors.compared"), 3 * WEIGHT_COUNT);
     cr_expect_eq(json_array_size(json_at(result, "tensors.differing")), 0);
 }
 
-Test(audit_diff, the_key_and_the_step_at_which_runs_part_are_named)
+Test(audit_diff, the_key_and_the_first_step_at_which_runs_differ_are_named)
 {
     shell_ok(TRAIN "--set output=other --set curriculum.1.learning_rate.peak=0.02");
     json_t *result = audit_json(1, "diff run other");
@@ -48,20 +52,20 @@ Test(audit_diff, other_data_and_operators_change_results)
     cr_expect_str_eq(TEXT_AT(result, "metrics.0.key"), "batch_digest");
 }
 
-/* AdamW's first step moves every element by the rate, so a norm's weights of 1 end up 0.01 apart. */
+/* AdamW's first step moves every element by the learning rate, so a norm's 12 weights of 1 end up 0.01 apart. */
 Test(audit_diff, the_size_of_a_difference_is_that_of_the_update)
 {
     const char *train = TRAIN "--stop-after 1 --set optimizer.eps=1e-20 --set curriculum.0.learning_rate";
     shell_ok("%s=0.01 --set output=a && %s=0.02 --set output=b", train, train);
     json_t *differing = json_at(audit_json(1, "diff a b"), "tensors.differing");
-    cr_expect_eq(json_array_size(differing), 29, "the moments do not depend on the rate");
+    cr_expect_eq(json_array_size(differing), WEIGHT_COUNT, "the moments do not depend on the learning rate");
     json_t *norm = json_find_item(differing, "name", "weights/model.norm.weight");
     cr_expect(INTEGER_AT(norm, "differing") == 12 && INTEGER_AT(norm, "elements") == 12);
     cr_expect_float_eq(NUMBER_AT(norm, "largest"), 0.01, 1e-6);
     cr_expect_float_eq(NUMBER_AT(norm, "relative"), 0.01, 3e-4);
 }
 
-Test(audit_diff, another_evaluation_leaves_the_results_alone_and_another_end_token_does_not)
+Test(audit_diff, other_validation_settings_leave_the_results_alone_and_another_eos_token_does_not)
 {
     shell_ok(TRAIN "--set output=other --set eval.max_sequences=2");
     EXPECT_CONTAINS(coverage_text(audit_json(0, "diff run other"), "not_checked"), "the validation losses of");
@@ -69,7 +73,7 @@ Test(audit_diff, another_evaluation_leaves_the_results_alone_and_another_end_tok
     cr_expect_str_eq(TEXT_AT(audit_json(1, "diff run third"), "changes_results.0.key"), "generation.eos_token_id");
 }
 
-Test(audit_diff, every_export_is_tied_to_its_run_and_to_no_other)
+Test(audit_diff, every_export_matches_its_checkpoint_and_no_other)
 {
     static const struct {
         const char *name, *options, *rounded_to;
@@ -87,14 +91,14 @@ Test(audit_diff, every_export_is_tied_to_its_run_and_to_no_other)
         const char *name = exports[i].name;
         shell_ok("minx-convert run %s --to %s", name, exports[i].options);
         json_t *result = audit_json(0, pool_format(test_pool(), i % 2 ? "diff run %s" : "diff %s run", name));
-        cr_expect_eq(INTEGER_AT(result, "tensors.compared"), 29);
+        cr_expect_eq(INTEGER_AT(result, "tensors.compared"), WEIGHT_COUNT);
         if (exports[i].rounded_to)
             EXPECT_CONTAINS(coverage_text(result, "proved"),
                             pool_format(test_pool(), "rounded to %s", exports[i].rounded_to));
         else
             cr_expect_eq(json_array_size(json_at(result, "tensors.rounded_to")), 0);
         result = audit_json(1, pool_format(test_pool(), "diff run/checkpoints/step-00000008 %s", name));
-        cr_expect_geq(json_array_size(json_at(result, "tensors.differing")), 22, "%s", name);
+        cr_expect_geq(json_array_size(json_at(result, "tensors.differing")), MATRIX_COUNT, "%s", name);
     }
     audit_json(0, "diff half container");
     EXPECT_CONTAINS(coverage_text(audit_json(0, "diff alone/w.safetensors hf"), "not_checked"), "the model's config");
@@ -155,11 +159,11 @@ Test(audit_diff, what_minx_convert_changes_on_purpose_is_no_difference)
     shell_ok("minx-convert " MODELS "/minimax-fp8 c --to container && minx-audit diff c " MODELS "/minimax-fp8");
 }
 
-Test(audit_diff, unlike_checkpoints_are_compared_as_far_as_they_can_be)
+Test(audit_diff, different_models_are_compared_as_far_as_they_can_be)
 {
     shell_ok("minx-convert run weights --to checkpoint");
     json_t *tensors = json_at(audit_json(0, "diff run weights"), "tensors");
-    cr_expect(INTEGER_AT(tensors, "compared") == 29 && !json_array_size(json_at(tensors, "differing")));
+    cr_expect(INTEGER_AT(tensors, "compared") == WEIGHT_COUNT && !json_array_size(json_at(tensors, "differing")));
     shell_ok(TRAIN "--set output=other --set model.config.num_hidden_layers=2 --set model.config.vocab_size=260");
     json_t *differing = json_at(audit_json(1, "diff run other"), "tensors.differing");
     cr_expect_str_eq(TEXT_AT(json_find_item(differing, "name", "weights/model.embed_tokens.weight"), "mismatch"),

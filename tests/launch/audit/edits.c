@@ -1,4 +1,4 @@
-/* One random edit at a time. MINX_TEST_DRAWS lengthens the search. */
+/* Makes one random edit to a run at a time, which an audit must name. MINX_TEST_DRAWS lengthens the search. */
 #include "tests/launch/support/audit_fixture.h"
 
 AUDIT_SUITE(audit_edits);
@@ -8,13 +8,14 @@ Test(audit_edits, any_flipped_bit_is_a_fault_in_its_file)
     static const char *const files[] = {"rank-00000.h5", "manifest.json", "../../metrics.jsonl"};
     for (int64_t seed = 0; seed < random_case_count(36); seed++) {
         Rng rng = rng_create("flipped bit", seed);
-        int step = 2 * (int)rng_integer(&rng, 2, 5);
+        int step = 2 * (int)rng_integer(&rng, 2, 5); /* one of those with a checkpoint */
         int kind = (int)(seed % COUNT_OF(files));
         const char *path = pool_format(test_pool(), "run/checkpoints/step-%08d/%s", step, files[kind]);
         int64_t bit = rng_integer(&rng, 0, 8 * path_size(path) - 1);
         bit_flip(path, bit);
         ShellRun run = shell_run("minx-audit verify run");
-        const char *name = pool_format(test_pool(), "Fault: %s", kind == 2 ? "run/metrics.jsonl" : path);
+        const char *name =
+            pool_format(test_pool(), "Fault: %s", strstr(path, "metrics.jsonl") ? "run/metrics.jsonl" : path);
         cr_expect((run.status == 1 && strstr(run.out, name)) || (run.status == 2 && strstr(run.err, "newer MINX")),
                   "seed %lld, bit %lld of %s: %s%s", (long long)seed, (long long)bit, path, run.out, run.err);
         cr_expect_leq(shell_run("minx-audit report run --json").status, 2, "seed %lld", (long long)seed);

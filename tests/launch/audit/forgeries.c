@@ -1,4 +1,5 @@
-/* A forger changes one stored thing, and restores every digest. MINX_TEST_DRAWS lengthens the search. */
+/* A forger changes one stored thing and restores every digest, and verify or replay must still name it. MINX_TEST_DRAWS
+ * lengthens the search. */
 #include <math.h>
 
 #include "core/text.h"
@@ -31,7 +32,7 @@ Test(audit_forgeries, a_zeroed_head_under_the_right_fingerprint_passes_verify_bu
     EXPECT_CONTAINS(TEXT_AT(json_parse_or_fail(run.out), "reasons.0"), "weights/lm_head.weight");
 }
 
-/* 2.4 million floats, so that a portion ends inside the embedding. */
+/* The embedding has 2.4 million floats, so that one of the replay's chunks ends inside it. */
 Test(audit_forgeries, the_last_element_of_a_large_tensor_is_compared)
 {
     shell_ok(TRAIN "--stop-after 1 --set model.config.vocab_size=200000 --set curriculum.0.batch_size=1 "
@@ -45,31 +46,32 @@ Test(audit_forgeries, the_last_element_of_a_large_tensor_is_compared)
 
 typedef struct {
     Rng rng;
-    int64_t step;           /* of a checkpoint */
-    const char *checkpoint; /* that one */
-    const char *deed;
-    const char *names[2]; /* a verdict must have one of them */
+    int64_t step;           /* of the checkpoint to forge */
+    const char *checkpoint; /* its folder */
+    const char *edit;       /* what was done, for a failure's message */
+    const char *names[2];   /* a verdict must mention one of these */
 } Forgery;
 
-#define DRAW_OF(forgery, items) (items)[rng_integer(&(forgery)->rng, 0, COUNT_OF(items) - 1)]
+#define RANDOM_ITEM(forgery, items) (items)[rng_integer(&(forgery)->rng, 0, COUNT_OF(items) - 1)]
 
 static void tensor_forge(Forgery *forgery)
 {
     static const char *const groups[] = {"weights", "first_moment", "second_moment"};
     static const char *const names[] = {"model.norm.weight", "model.layers.1.mlp.down_proj.weight",
                                         "model.layers.2.self_attn.v_proj.weight", "lm_head.weight"};
-    const char *group = DRAW_OF(forgery, groups);
-    const char *name = path_join(test_pool(), group, DRAW_OF(forgery, names));
+    const char *group = RANDOM_ITEM(forgery, groups);
+    const char *name = path_join(test_pool(), group, RANDOM_ITEM(forgery, names));
     ForgedShard shard = forged_shard_read(forgery->checkpoint, name);
     int64_t count = shard.rows * shard.columns;
     int64_t at = rng_integer(&forgery->rng, 1, count - 1);
     float value = shard.values[at];
-    int64_t how = rng_integer(&forgery->rng, 0, 3);
-    if (how == 0) {
+    enum { NUDGE, ZERO_THE_REST, SWAP, FROM_OTHER_RUN };
+    int64_t how = rng_integer(&forgery->rng, NUDGE, FROM_OTHER_RUN);
+    if (how == NUDGE) {
         shard.values[at] = nextafterf(value, INFINITY);
-    } else if (how == 1) {
+    } else if (how == ZERO_THE_REST) {
         memset(shard.values + at, 0, (size_t)(count - at) * sizeof(float));
-    } else if (how == 2) {
+    } else if (how == SWAP) {
         shard.values[at] = shard.values[0];
         shard.values[0] = value == shard.values[0] ? -value : value;
     } else {
@@ -80,37 +82,38 @@ static void tensor_forge(Forgery *forgery)
         fingerprint_rewrite("run", forgery->step, added);
     else
         fingerprint_restore(forgery->checkpoint, added);
-    forgery->deed = pool_format(test_pool(), "%s, way %d", name, (int)how);
+    forgery->edit = pool_format(test_pool(), "%s, way %d", name, (int)how);
     forgery->names[1] = pool_format(test_pool(), "step %d of run", (int)forgery->step);
 }
 
 static void shard_file_forge(Forgery *forgery)
 {
-    const char *const deeds[] = {
+    const char *const edits[] = {
         pool_format(test_pool(), "cp %s/rank-00000.h5 .",
                     path_absolute(test_pool(), checkpoint_at("other", forgery->step))),
         pool_format(test_pool(), "cp ../step-%08d/rank-00000.h5 .", forgery->step == 10 ? 8 : (int)forgery->step + 2),
         pool_format(test_pool(), "truncate -s -%d rank-00000.h5", (int)rng_integer(&forgery->rng, 1, 30000)),
         ": >rank-00000.h5",
     };
-    forgery->deed = DRAW_OF(forgery, deeds);
-    shell_ok("cd %s && %s", forgery->checkpoint, forgery->deed);
+    forgery->edit = RANDOM_ITEM(forgery, edits);
+    shell_ok("cd %s && %s", forgery->checkpoint, forgery->edit);
 }
 
-/* Another value, a zero, or with NULL none. */
-static json_t *value_forge(Forgery *forgery, const json_t *value, bool may_go)
+/* Returns a slightly different value, a zero, or NULL to remove the key. */
+static json_t *value_forge(Forgery *forgery, const json_t *value, bool may_be_removed)
 {
-    int64_t how = rng_integer(&forgery->rng, 0, 1 + may_go);
-    if (how == 1 && json_number_value(value) != 0.0)
+    enum { NUDGE, ZERO, REMOVE };
+    int64_t how = rng_integer(&forgery->rng, NUDGE, may_be_removed ? REMOVE : ZERO);
+    if (how == ZERO && json_number_value(value) != 0.0)
         return json_integer(0);
-    return how == 2 ? NULL : value_nudge(&forgery->rng, value);
+    return how == REMOVE ? NULL : value_nudge(&forgery->rng, value);
 }
 
 static void manifest_forge(Forgery *forgery)
 {
     static const struct {
         const char *key;
-        bool may_go; /* others have a default, which may be what they were */
+        bool may_be_removed; /* the others have a default, which may be the value that they had */
     } keys[] = {
         {"step", true},
         {"updates", true},
@@ -139,14 +142,14 @@ static void manifest_forge(Forgery *forgery)
     int64_t index = rng_integer(&forgery->rng, 0, COUNT_OF(keys) - 1);
     json_t *value =
         json_at(json_read_or_fail(path_join(test_pool(), forgery->checkpoint, "manifest.json")), keys[index].key);
-    manifest_edit(forgery->checkpoint, keys[index].key, value_forge(forgery, value, keys[index].may_go));
+    manifest_edit(forgery->checkpoint, keys[index].key, value_forge(forgery, value, keys[index].may_be_removed));
     curriculum_hash_restore(forgery->checkpoint);
-    forgery->deed = keys[index].key;
+    forgery->edit = keys[index].key;
 }
 
 static void asset_forge(Forgery *forgery)
 {
-    static const char *const deeds[] = {
+    static const char *const edits[] = {
         "sed -i 's/^{/{\"suppress_tokens\": [5],/' generation_config.json",
         "echo '{}' >generation_config.json",
         "rm generation_config.json",
@@ -156,15 +159,15 @@ static void asset_forge(Forgery *forgery)
         "echo '{\"eos_token\": \"e\"}' >tokenizer_config.json",
         "cp \"$FIXTURES/tokenizers/qwen/tokenizer.json\" .",
     };
-    forgery->deed = DRAW_OF(forgery, deeds);
-    shell_ok("cd %s && %s", forgery->checkpoint, forgery->deed);
+    forgery->edit = RANDOM_ITEM(forgery, edits);
+    shell_ok("cd %s && %s", forgery->checkpoint, forgery->edit);
     json_t *assets = json_array();
     json_t *listed = json_at(json_read_or_fail(path_join(test_pool(), forgery->checkpoint, "manifest.json")), "assets");
     for (size_t i = 0; i < json_array_size(listed); i++)
         if (path_exists(path_join(test_pool(), forgery->checkpoint, TEXT_AT(json_array_get(listed, i), "name"))))
             json_array_append(assets, json_array_get(listed, i));
-    const char *added = strstr(forgery->deed, "tokenizer_config") ? "tokenizer_config.json" : "tokenizer.json";
-    if (strstr(forgery->deed, added) && !json_find_item(assets, "name", added) && rng_one_in(&forgery->rng, 2))
+    const char *added = strstr(forgery->edit, "tokenizer_config") ? "tokenizer_config.json" : "tokenizer.json";
+    if (strstr(forgery->edit, added) && !json_find_item(assets, "name", added) && rng_one_in(&forgery->rng, 2))
         json_array_append_new(assets, json_pack("{s:s}", "name", added));
     manifest_edit(forgery->checkpoint, "assets", assets);
 }
@@ -174,12 +177,12 @@ static void metric_forge(Forgery *forgery)
     static const char *const keys[] = {"loss",         "grad_norm",   "lr",       "tokens",    "counted_tokens",
                                        "batch_digest", "fingerprint", "val_loss", "val_losses"};
     int64_t step = rng_integer(&forgery->rng, 1, 10);
-    const char *key = DRAW_OF(forgery, keys);
+    const char *key = RANDOM_ITEM(forgery, keys);
     if (text_starts_with(text_of(key), "val_"))
-        step = DRAW_OF(forgery, ((int[]){4, 6, 8, 10}));
+        step = RANDOM_ITEM(forgery, ((int[]){4, 6, 8, 10}));
     json_t *value = json_at(json_array_get(run_metrics("run"), (size_t)step - 1), key);
     line_edit("run", step, key, json_is_object(value) ? json_object() : value_forge(forgery, value, true));
-    forgery->deed = pool_format(test_pool(), "%s of step %d", key, (int)step);
+    forgery->edit = pool_format(test_pool(), "%s of step %d", key, (int)step);
     forgery->names[0] = pool_format(test_pool(), "step %d of run", (int)step);
     forgery->names[1] = pool_format(test_pool(), "%s of step %d", key, (int)step);
 }
@@ -192,14 +195,14 @@ static void lines_forge(Forgery *forgery)
         pool_format(test_pool(), "%d,$d", line),
         pool_format(test_pool(), "%d{h;d};%dG", line, line + 1),
     };
-    forgery->deed = DRAW_OF(forgery, scripts);
-    shell_ok("sed -i '%s' run/metrics.jsonl", forgery->deed);
+    forgery->edit = RANDOM_ITEM(forgery, scripts);
+    shell_ok("sed -i '%s' run/metrics.jsonl", forgery->edit);
     forgery->names[0] = "run/metrics.jsonl";
 }
 
 static void run_file_forge(Forgery *forgery)
 {
-    static const char *const deeds[][2] = {
+    static const char *const edits[][2] = {
         {"sed -i 's/^seed: 1/seed: 0/'", "run/recipe.resolved.yaml"},
         {"sed -i 's/eos_token_id: 10/eos_token_id: 11/'", "run/recipe.resolved.yaml"},
         {"sed -i 's/steps: 4/steps: 3/'", "run/recipe.resolved.yaml"},
@@ -211,13 +214,14 @@ static void run_file_forge(Forgery *forgery)
         {"rm -r", STEP_10},
         {"mv " STEP_4 " swap && mv " STEP_6 " " STEP_4 " && mv swap", STEP_6},
     };
-    const char *const *deed = DRAW_OF(forgery, deeds);
-    shell_ok("%s %s", deed[0], deed[1]);
-    forgery->deed = deed[0];
-    forgery->names[0] = deed[1];
+    const char *const *edit = RANDOM_ITEM(forgery, edits);
+    shell_ok("%s %s", edit[0], edit[1]);
+    forgery->edit = edit[0];
+    forgery->names[0] = edit[1];
 }
 
-/* In its faults or causes, or in its last word. Notes and the list of what it proved name sound things too. */
+/* Looks only in the verdict's faults or reasons, and in its final error. Its notes and its list of what it proved also
+ * name things that are intact. */
 static bool verdict_names(const Forgery *forgery, const char *command, const char *key)
 {
     ShellRun run = shell_run("minx-audit %s run --json", command);
@@ -242,14 +246,15 @@ static void forgeries_try(const char *options, int ranks)
     shell_ok("cp -r honest run");
     digests_restore("run");
     shell_ok("diff -r honest run && minx-audit verify run && minx-audit replay run");
-    int64_t draws = random_case_count(2 * COUNT_OF(kinds));
+    int64_t case_count = random_case_count(2 * COUNT_OF(kinds));
     int64_t by_verify = 0;
     int64_t by_replay = 0;
-    for (int64_t seed = 0; seed < draws; seed++) {
+    for (int64_t seed = 0; seed < case_count; seed++) {
         Pool before = *test_pool();
         Forgery forgery = {rng_create(options, seed)};
         forgery.step = 2 * rng_integer(&forgery.rng, 1, 5);
-        forgery.names[0] = forgery.checkpoint = checkpoint_at("run", forgery.step);
+        forgery.checkpoint = checkpoint_at("run", forgery.step);
+        forgery.names[0] = forgery.checkpoint;
         shell_ok("rm -r run && cp -r honest run");
         kinds[seed % COUNT_OF(kinds)](&forgery);
         digests_restore("run");
@@ -258,19 +263,20 @@ static void forgeries_try(const char *options, int ranks)
         else if (verdict_names(&forgery, "replay", "reasons"))
             by_replay++;
         else
-            cr_expect(false, "seed %d, step %d, %s: %s", (int)seed, (int)forgery.step, forgery.deed,
+            cr_expect(false, "seed %d, step %d, %s: %s", (int)seed, (int)forgery.step, forgery.edit,
                       shell_run("minx-audit verify run; minx-audit replay run 2>&1").out);
         pool_rewind(test_pool(), before);
     }
-    cr_log_info("of %d forgeries, verify named %d and a replay %d more", (int)draws, (int)by_verify, (int)by_replay);
+    cr_log_info("of %d forgeries, verify named %d and a replay %d more", (int)case_count, (int)by_verify,
+                (int)by_replay);
 }
 
-Test(audit_forgeries, each_is_named_in_a_run_on_bytes)
+Test(audit_forgeries, every_forgery_is_named_in_a_run_with_the_byte_tokenizer)
 {
     forgeries_try("", 1);
 }
 
-Test(audit_forgeries, each_is_named_in_a_sharded_run_with_a_tokenizer)
+Test(audit_forgeries, every_forgery_is_named_in_a_sharded_run_with_a_tokenizer)
 {
     forgeries_try("--set tokenizer=\"$FIXTURES/tokenizers/gpt2\" --set model.config.vocab_size=600 "
                   "--set parallel.tensor=2",

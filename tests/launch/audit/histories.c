@@ -9,14 +9,16 @@ typedef struct {
     Rng rng;
     json_t *recipe;
     const char *run;
-    int64_t first_step, step, steps; /* the first that it replays from, its last, and the curriculum's */
-    int files;                       /* made so far */
-    const char *story;
+    int64_t first_step; /* the earliest that the run can be replayed from */
+    int64_t step;       /* the last that has been trained */
+    int64_t steps;      /* in the curriculum */
+    int files;          /* how many data files have been made */
+    const char *log;    /* all recipes and commands so far, for a failure's message */
 } History;
 
-static int number_draw(History *history, int least, int most)
+static int random_number(History *history, int min, int max)
 {
-    return (int)rng_integer(&history->rng, least, most);
+    return (int)rng_integer(&history->rng, min, max);
 }
 
 static void key_set(History *history, const char *path, const char *key, json_t *value)
@@ -28,22 +30,22 @@ static void key_set(History *history, const char *path, const char *key, json_t 
         json_object_del(object, key);
 }
 
-static json_t *number_or_none(History *history, int most)
+static json_t *number_or_none(History *history, int max)
 {
-    return rng_one_in(&history->rng, 3) ? NULL : json_integer(number_draw(history, 1, most));
+    return rng_one_in(&history->rng, 3) ? NULL : json_integer(random_number(history, 1, max));
 }
 
-/* A file of its own text, or of conversations. */
-static json_t *file_create(History *history, bool chats)
+/* Creates a file of random text or conversations, and returns its name. */
+static json_t *file_create(History *history, bool is_chat)
 {
-    const char *name = pool_format(test_pool(), "data-%d.%s", history->files++, chats ? "jsonl" : "txt");
+    const char *name = pool_format(test_pool(), "data-%d.%s", history->files++, is_chat ? "jsonl" : "txt");
     const char *text = "";
-    for (int lines = number_draw(history, 12, 20); lines > 0; lines--)
+    for (int lines = random_number(history, 12, 20); lines > 0; lines--)
         text = pool_format(test_pool(),
-                           chats ? "%s{\"messages\": [{\"role\": \"user\", \"content\": \"q\"}, {\"role\": "
-                                   "\"assistant\", \"content\": \"%d\"}]}\n"
-                                 : "%sline %d\n",
-                           text, number_draw(history, 0, 999));
+                           is_chat ? "%s{\"messages\": [{\"role\": \"user\", \"content\": \"q\"}, {\"role\": "
+                                     "\"assistant\", \"content\": \"%d\"}]}\n"
+                                   : "%sline %d\n",
+                           text, random_number(history, 0, 999));
     text_put(name, text);
     return json_string(name);
 }
@@ -51,12 +53,17 @@ static json_t *file_create(History *history, bool chats)
 static void source_add(History *history)
 {
     json_t *sources = json_at(history->recipe, "data.sources");
-    bool chats = rng_one_in(&history->rng, 3);
-    int way = number_draw(history, 0, 2);
-    json_t *validation = way == 0 ? NULL : way == 1 ? json_real(0.3) : file_create(history, chats);
-    json_t *path = file_create(history, chats);
-    /* Names sort either way, and so do the sources' held-out rows. */
-    const char *name = pool_format(test_pool(), "%c%d", 'a' + number_draw(history, 0, 25), history->files);
+    bool is_chat = rng_one_in(&history->rng, 3);
+    enum { NO_VALIDATION, FRACTION, OWN_FILE };
+    int kind = random_number(history, NO_VALIDATION, OWN_FILE);
+    json_t *validation = NULL;
+    if (kind == FRACTION)
+        validation = json_real(0.3);
+    else if (kind == OWN_FILE)
+        validation = file_create(history, is_chat);
+    json_t *path = file_create(history, is_chat);
+    /* A random first letter puts the source, and so its held-out rows, before or after the others. */
+    const char *name = pool_format(test_pool(), "%c%d", 'a' + random_number(history, 0, 25), history->files);
     json_object_set_new(sources, name, json_pack("{s:o,s:o*}", "path", path, "validation", validation));
 }
 
@@ -67,10 +74,10 @@ static void stage_add(History *history)
     json_t *source = NULL;
     json_object_foreach (json_at(history->recipe, "data.sources"), name, source)
         if (!json_object_size(mixture) || rng_one_in(&history->rng, 2))
-            json_object_set_new(mixture, name, json_integer(number_draw(history, 1, 3)));
-    int steps = number_draw(history, 1, 4);
-    int length = number_draw(history, 16, 24);
-    int batch = number_draw(history, 2, 4);
+            json_object_set_new(mixture, name, json_integer(random_number(history, 1, 3)));
+    int steps = random_number(history, 1, 4);
+    int length = random_number(history, 16, 24);
+    int batch = random_number(history, 2, 4);
     json_t *stage = json_pack("{s:i,s:i,s:i,s:f,s:o}", "steps", steps, "sequence_length", length, "batch_size", batch,
                               "learning_rate", 0.01, "mixture", mixture);
     if (rng_one_in(&history->rng, 4))
@@ -89,7 +96,7 @@ static void held_out_replace(History *history)
                                 rng_one_in(&history->rng, 3) ? json_integer(0) : file_create(history, false));
 }
 
-/* All that a resume allows. */
+/* Makes random changes of every kind that a resume allows. */
 static void recipe_vary(History *history)
 {
     json_t *stages = json_at(history->recipe, "curriculum");
@@ -111,11 +118,11 @@ static void recipe_vary(History *history)
     key_set(history, "model.config", "eos_token_id", number_or_none(history, 9));
 }
 
-static void story_add(History *history, const char *command)
+static void command_run(History *history, const char *command)
 {
     ShellRun run = shell_run("%s", command);
-    history->story = pool_format(test_pool(), "%s\n%s", history->story, command);
-    cr_assert_eq(run.status, 0, "%s\n%s%s", history->story, run.out, run.err);
+    history->log = pool_format(test_pool(), "%s\n%s", history->log, command);
+    cr_assert_eq(run.status, 0, "%s\n%s%s", history->log, run.out, run.err);
 }
 
 static void fork_begin(History *history)
@@ -130,34 +137,34 @@ static void fork_begin(History *history)
     history->first_step = history->step;
 }
 
-static void start_take(History *history)
+static void training_start(History *history)
 {
     static const char *const layouts[] = {"data", "tensor", "pipeline"};
     recipe_vary(history);
-    history->step = number_draw(history, (int)history->step + 1, (int)history->steps);
+    history->step = random_number(history, (int)history->step + 1, (int)history->steps);
     ASSERT_OK(json_write("recipe.json", history->recipe, test_error()));
-    history->story = pool_format(test_pool(), "%s\n%s", history->story, json_format(test_pool(), history->recipe, 0));
-    bool is_shared = rng_one_in(&history->rng, 6);
-    story_add(history,
-              pool_format(test_pool(), "%sminx-train recipe.json --threads 1 --set output=%s --stop-after %d %s",
-                          is_shared ? "mpirun -n 2 " : "", history->run, (int)history->step,
-                          is_shared
-                              ? pool_format(test_pool(), "--set parallel.%s=2", layouts[number_draw(history, 0, 2)])
-                              : ""));
+    history->log = pool_format(test_pool(), "%s\n%s", history->log, json_format(test_pool(), history->recipe, 0));
+    bool has_two_ranks = rng_one_in(&history->rng, 6);
+    command_run(history,
+                pool_format(test_pool(), "%sminx-train recipe.json --threads 1 --set output=%s --stop-after %d %s",
+                            has_two_ranks ? "mpirun -n 2 " : "", history->run, (int)history->step,
+                            has_two_ranks
+                                ? pool_format(test_pool(), "--set parallel.%s=2", layouts[random_number(history, 0, 2)])
+                                : ""));
 }
 
 static void history_audit(History *history)
 {
     int from =
-        rng_one_in(&history->rng, 2) ? 0 : number_draw(history, (int)history->first_step, (int)history->step - 1);
-    story_add(history, pool_format(test_pool(), "minx-audit verify %s && minx-audit replay %s --threads 1 --from %d",
-                                   history->run, history->run, from));
+        rng_one_in(&history->rng, 2) ? 0 : random_number(history, (int)history->first_step, (int)history->step - 1);
+    command_run(history, pool_format(test_pool(), "minx-audit verify %s && minx-audit replay %s --threads 1 --from %d",
+                                     history->run, history->run, from));
 }
 
-static void history_live(int64_t seed, int64_t *starts)
+static void history_run(int64_t seed, int64_t *starts)
 {
     History history = {
-        .rng = rng_create("history", seed), .run = "run", .story = pool_format(test_pool(), "seed %d", (int)seed)};
+        .rng = rng_create("history", seed), .run = "run", .log = pool_format(test_pool(), "seed %d", (int)seed)};
     history.recipe =
         json_parse_or_fail("{\"seed\": 1, \"model\": {\"config\": {\"model_type\": \"llama\", \"vocab_size\": 600, "
                            "\"hidden_size\": 4, \"intermediate_size\": 4, \"num_hidden_layers\": 2, "
@@ -167,10 +174,11 @@ static void history_live(int64_t seed, int64_t *starts)
     if (rng_one_in(&history.rng, 3))
         key_set(&history, NULL, "tokenizer", json_string(SOURCE_FOLDER "/tests/fixtures/tokenizers/gpt2"));
     shell_ok("rm -rf run*");
-    for (int left = number_draw(&history, 2, 5); left > 0; left--, ++*starts) {
+    for (int left = random_number(&history, 2, 5); left > 0; left--) {
+        *starts += 1;
         if (history.step && rng_one_in(&history.rng, 4))
             fork_begin(&history);
-        start_take(&history);
+        training_start(&history);
         history_audit(&history);
     }
 }
@@ -180,7 +188,7 @@ Test(audit_histories, resumes_forks_and_stages_leave_no_fault)
     int64_t starts = 0;
     for (int64_t seed = 0; seed < random_case_count(6); seed++) {
         Pool before = *test_pool();
-        history_live(seed, &starts);
+        history_run(seed, &starts);
         pool_rewind(test_pool(), before);
     }
     cr_log_info("%d histories, audited after each of their %d starts", (int)random_case_count(6), (int)starts);

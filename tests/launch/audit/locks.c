@@ -9,7 +9,7 @@ SHELL_SUITE(locks);
 #define TUNE "minx-train \"$FIXTURES/models/recipe.yaml\" --threads 1 --set model.from=llama "
 #define GENERATE "minx-generate --ids 1,2 --max-tokens 1 --threads 1 "
 
-/* Of the fixture llama, by Python's safetensors and hashlib as docs/locks.md describes. */
+/* The digest of the fixture llama's weights, computed with Python's safetensors and hashlib as the manual describes. */
 #define LLAMA_SHA256 "23b4838e61791f84912bf3601d6ce825260381573b346cf4042bc697acc67fd7"
 
 static json_t *lock_get(const char *path)
@@ -76,6 +76,7 @@ Test(locks, all_drift_is_listed_once_and_nothing_is_written)
     expect_exit(run, 2, "operator_versions.retired_99 is 1 in the lock and absent here");
     expect_exit(run, 2, "starting_weights.seed is 1 in the lock and 2 here");
     expect_exit(run, 2, "data.sources.text.sha256 is ");
+    /* The 100 retired operators, three edits to the lock, the seed and the data. */
     expect_exit(run, 2, "105 values differ from old.lock");
     cr_expect(!path_exists("run"));
     expect_exit(shell_run(TRAIN "--dry-run --hardware h100 --locked old.lock"), 2, "103 values differ");
@@ -243,12 +244,14 @@ Test(locks, each_changed_value_gives_one_line_and_gpu_libraries_count_only_where
             const char *key = NULL;
             json_t *value = NULL;
             json_object_foreach (json_at(here, maps[i]), key, value) {
-                int64_t fate = rng_integer(&rng, 0, 9);
-                if (fate == 0)
+                enum { REMOVE, CHANGE }; /* any other choice keeps the value */
+                int64_t choice = rng_integer(&rng, 0, 9);
+                if (choice == REMOVE)
                     json_object_del(json_at(locked, maps[i]), key);
-                if (fate == 1)
+                if (choice == CHANGE)
                     value_set(locked, maps[i], key, json_pack("[O]", value));
-                changes += fate < 2 && strcmp(key, "sample") != 0;
+                if (choice <= CHANGE && strcmp(key, "sample") != 0)
+                    changes++;
             }
         }
         cr_expect_eq(lock_drift_list(test_pool(), locked, here).count, changes, "seed %d", seed);

@@ -1,3 +1,4 @@
+/* minx-audit replay: what it reproduces bit for bit, and the causes that it names when a run differs. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -32,7 +33,8 @@ Test(audit_replay, a_run_on_2x2x2_replays_bit_for_bit_on_one_rank_with_other_ker
     cr_expect_eq(INTEGER_AT(result, "hardware.ranks"), 1);
     cr_expect_str_eq(TEXT_AT(result, "hardware.kernels"), "reference");
     expect_identical("wide --kernels reference --from 6", 6, 10);
-    cr_expect_eq(INTEGER_AT(audit_json(0, "verify wide"), "files"), 2 * 8 + 1);
+    cr_expect_eq(INTEGER_AT(audit_json(0, "verify wide"), "files"), 2 * 8 + 1,
+                 "two checkpoints of eight shards, and the metrics");
 }
 
 Test(audit_replay, several_ranks_replay_one_and_agree_on_the_verdict)
@@ -49,15 +51,18 @@ Test(audit_replay, it_starts_at_the_nearest_checkpoint_and_says_the_cost_first)
 {
     json_t *result = expect_identical("run --from 5 --to 7", 4, 7);
     cr_expect_str_eq(TEXT_AT(result, "start"), STEP_4);
+    /* Steps 5 and 6 have 7 sequences of 16 tokens, and step 7 has 3 of 40. */
     cr_expect_eq(INTEGER_AT(result, "cost.tokens"), 2 * 7 * 16 + 3 * 40);
     cr_expect(NUMBER_AT(result, "cost.projected_seconds") > 0.0);
     expect_identical("run --from 3 --to 4", 0, 4);
     const char *both = shell_ok("minx-audit replay run --from 8 2>&1").out;
-    cr_expect(strstr(both, "steps 9 to 10 from run/checkpoints/step-00000008: 240 tokens") == both + 12, "%s", both);
+    cr_expect(strstr(both, "steps 9 to 10 from run/checkpoints/step-00000008: 240 tokens") ==
+                  both + strlen("minx-audit: "),
+              "%s", both);
     cr_expect(!json_object_get(audit_json(0, "replay run --dry-run"), "verdict"));
 }
 
-Test(audit_replay, it_says_which_checkpoints_it_vouches_for_and_which_it_trusts)
+Test(audit_replay, it_says_which_checkpoints_it_compared_and_which_it_trusts)
 {
     json_t *result = expect_identical("run --from 4 --to 9", 4, 9);
     cr_expect(json_array_size(json_at(result, "checkpoints")) == 2 && INTEGER_AT(result, "checkpoints.1.step") == 8);
@@ -74,7 +79,7 @@ Test(audit_replay, it_says_which_checkpoints_it_vouches_for_and_which_it_trusts)
     "--set 'data.sources.a={path: text.txt, validation: 0.5}' " \
     "--set 'curriculum.0.mixture={text: 1}' "
 
-Test(audit_replay, each_step_is_evaluated_as_it_was_though_its_checkpoint_has_gone)
+Test(audit_replay, each_step_is_validated_with_the_settings_of_its_time_though_its_checkpoint_is_pruned)
 {
     const char *train = TRAIN "--set output=other --set eval.every=1 --set checkpoint.keep=1";
     shell_ok("%s --stop-after 2 --set eval.max_sequences=2 && %s --stop-after 4", train, train);
@@ -116,9 +121,9 @@ Test(audit_replay, a_changed_byte_of_data_is_named_by_its_source_and_first_step)
     shell_ok("cp text.txt changed.txt");
     bit_flip("changed.txt", 8 * 300);
     int64_t step = 1;
-    for (const char *batch = "minx-data batch recipe.yaml --json --step";
-         strcmp(shell_ok("%s %d", batch, (int)step).out,
-                shell_ok("%s %d --set data.sources.text.path=changed.txt", batch, (int)step).out) == 0;)
+    const char *batch = "minx-data batch recipe.yaml --json --step";
+    while (strcmp(shell_ok("%s %d", batch, (int)step).out,
+                  shell_ok("%s %d --set data.sources.text.path=changed.txt", batch, (int)step).out) == 0)
         step++;
     json_t *result = expect_differs("run --set data.sources.text.path=changed.txt", step, "data", "source 'text'");
     cr_expect_str_eq(TEXT_AT(result, "differences.0.key"), "batch_digest");
@@ -151,7 +156,7 @@ Test(audit_replay, an_edited_recipe_is_named_by_its_key)
     expect_differs("run", 7, "recipe", "curriculum[1].learning_rate does not give the recorded rate");
 }
 
-/* Another decay stands in for the other operator's bits. */
+/* Another weight decay stands in for the other operator's different bits. */
 Test(audit_replay, another_operator_version_is_named_where_the_bits_differ)
 {
     manifest_edit(STEP_10, "lineage.0.operator_versions.adamw", json_integer(99));
@@ -171,7 +176,7 @@ Test(audit_replay, a_checkpoint_that_is_not_the_recorded_state_is_named)
     expect_differs("run --from 4", 6, "checkpoint", STEP_6);
 }
 
-Test(audit_replay, what_lacks_its_evidence_is_unverifiable)
+Test(audit_replay, a_damaged_start_or_missing_metrics_are_unverifiable)
 {
     bit_flip(STEP_4 "/rank-00000.h5", 8 * 50000);
     json_t *result = audit_json(1, "replay run --from 4");
@@ -218,8 +223,8 @@ Test(audit_replay, runs_from_a_model_replay_with_its_weights_and_without_its_tok
     expect_differs("tuned --set model.from=base/checkpoints/step-00000001", 1, "start", "model.from gives weights");
 }
 
-/* The resolved recipe has this end token whether the user set it or not. */
-Test(audit_replay, an_end_token_that_repeats_the_starting_models_is_no_fault)
+/* The resolved recipe has this EOS token whether the user set it or not. */
+Test(audit_replay, an_eos_token_that_repeats_the_pretrained_models_is_no_difference)
 {
     shell_ok("minx-convert run model --to hf && echo '{\"eos_token_id\": [256, 10]}' >model/generation_config.json");
     shell_ok(TRAIN "--set output=tuned --set 'model={from: model, config: {eos_token_id: 256}}' --stop-after 1");
@@ -256,7 +261,7 @@ Test(audit_replay, bad_input_is_refused)
 
 #define SMALL TRAIN "--set output=fast --set model.config.num_hidden_layers=1 --set curriculum.0.batch_size=2 "
 
-/* One test, since the emulator takes seconds to check its kernels at each start. */
+/* This is one test, since the emulator takes seconds to check its kernels at each start. */
 Test(audit_replay, a_fast_run_replays_exactly_on_its_hardware_and_elsewhere_within_the_tolerance)
 {
     shell_emulate_gpus("0");

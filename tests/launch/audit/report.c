@@ -1,3 +1,4 @@
+/* minx-audit report: the curves and marks in its charts, its size, and its escaping of users' text. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,12 +11,12 @@ AUDIT_SUITE(audit_report);
 static int count_in(const char *text, const char *fragment)
 {
     int count = 0;
-    for (const char *at = text; (at = strstr(at, fragment)); at++)
+    for (const char *at = strstr(text, fragment); at; at = strstr(at + 1, fragment))
         count++;
     return count;
 }
 
-/* From the first `start` to the next `end`. */
+/* Returns the text between the first `start` and the next `end`. */
 static const char *part_of(const char *text, const char *start, const char *end)
 {
     const char *first = strstr(text, start);
@@ -29,16 +30,17 @@ static const char *chart_of(const char *page, const char *id)
     return part_of(page, pool_format(test_pool(), "<figure id='%s'>", id), "</figure>");
 }
 
-Test(audit_report, four_curves_have_marks_for_stages_and_resumes)
+Test(audit_report, all_four_charts_have_marks_for_curriculum_stages_and_resumes)
 {
     shell_ok(TRAIN "--set output=other --stop-after 3 && " TRAIN "--set output=other");
     const char *page = shell_ok("minx-audit report other").out;
+    /* Of the 10 steps, the second stage begins after step 6, and the resume after step 3. */
     for (const char *const *id = (const char *[]){"loss", "rate", "gradient-norm", "speed", NULL}; *id; id++) {
         EXPECT_CONTAINS(chart_of(page, *id), "class='stage' x1='60.00%'");
         EXPECT_CONTAINS(chart_of(page, *id), "class='resume' x1='30.00%'");
         cr_expect_eq(count_in(part_of(chart_of(page, *id), "<path class='main' d='", "'"), "L"), 9);
     }
-    /* The rate warms up through 0.01 to 0.02, which is the top of its chart, and ends at 0.01. */
+    /* The learning rate warms up through 0.01 to 0.02, which is the top of its chart, and ends at 0.01. */
     EXPECT_CONTAINS(chart_of(page, "rate"), "d='M10.00 50.00L20.00 0.00L");
     EXPECT_CONTAINS(chart_of(page, "rate"), "L100.00 50.00'");
     cr_expect_eq(count_in(chart_of(page, "loss"), "<circle class='validation'"), 4);
@@ -53,7 +55,7 @@ Test(audit_report, four_curves_have_marks_for_stages_and_resumes)
     cr_expect_str_eq(TEXT_AT(audit_json(0, "report other"), "html"), page);
 }
 
-Test(audit_report, users_text_stays_text)
+Test(audit_report, users_text_is_escaped)
 {
     text_put("odd.yaml", "model: {config: {model_type: gpt2, vocab_size: 257, n_embd: 8, n_layer: 1, n_head: 1}}\n"
                          "data: {sources: {'<i>&amp;': {path: text.txt}}}\n"
@@ -81,6 +83,7 @@ Test(audit_report, a_long_run_gives_a_small_page_that_keeps_its_spike)
     fclose(file);
     const char *page = shell_ok("minx-audit report run").out;
     cr_expect_lt(strlen(page), 128 * KIB);
+    /* The spike, at step 123,457 of 200,000, is the one point at the top of the chart. */
     const char *band = part_of(chart_of(page, "loss"), "class='band' d='", "'");
     cr_expect_eq(count_in(band, " 0.00L"), 1);
     cr_expect_float_eq(strtod(strstr(band, " 0.00L") - strlen("61.73"), NULL), 61.73, 0.26);
@@ -109,18 +112,20 @@ Test(audit_report, values_of_any_size_stay_within_their_chart)
 {
     for (int64_t seed = 0; seed < 25; seed++) {
         Rng rng = rng_create("chart values", seed);
-        double centre = rng_one_in(&rng, 5) ? 0.0 : pow(10.0, rng_uniform(&rng, -40.0, 40.0));
+        double center = rng_one_in(&rng, 5) ? 0.0 : pow(10.0, rng_uniform(&rng, -40.0, 40.0));
         double spread = rng_one_in(&rng, 3) ? 0.0 : pow(10.0, rng_uniform(&rng, -17.0, 1.7));
         FILE *file = fopen("run/metrics.jsonl", "w");
-        for (int64_t count = rng_integer(&rng, 1, 700), step = rng_integer(&rng, 1, 3000); count--; step++)
+        int64_t count = rng_integer(&rng, 1, 700);
+        int64_t first = rng_integer(&rng, 1, 3000);
+        for (int64_t step = first; step < first + count; step++)
             fprintf(file, "{\"step\": %lld, \"loss\": %.17e}\n", (long long)step,
-                    centre * exp(spread * rng_uniform(&rng, -1.0, 1.0)));
+                    center * exp(spread * rng_uniform(&rng, -1.0, 1.0)));
         fclose(file);
         const char *chart = chart_of(shell_ok("minx-audit report run").out, "loss");
         cr_expect_geq(count_in(chart, "class='grid'"), 2, "seed %lld", (long long)seed);
         for (char *at = (char *)part_of(chart, "<path class='main' d='", "'"); *at;) {
-            double place = strtod(at + 1, &at);
-            cr_assert(place >= 0.0 && place <= 100.0, "seed %lld: %g", (long long)seed, place);
+            double coordinate = strtod(at + 1, &at);
+            cr_assert(coordinate >= 0.0 && coordinate <= 100.0, "seed %lld: %g", (long long)seed, coordinate);
         }
     }
 }

@@ -1,3 +1,4 @@
+/* minx-audit verify: each kind of damage or edit is a fault, and nothing that training leaves behind is one. */
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -19,7 +20,7 @@ static void expect_fault(const json_t *faults, const char *key, int64_t step, in
               TEXT_AT(fault, "message"));
 }
 
-Test(audit_verify, sound_runs_and_checkpoints_pass_wherever_they_lie)
+Test(audit_verify, intact_runs_and_checkpoints_pass_wherever_they_lie)
 {
     shell_ok("mv run moved && rm text.txt recipe.yaml");
     json_t *result = audit_json(0, "verify moved");
@@ -32,8 +33,8 @@ Test(audit_verify, sound_runs_and_checkpoints_pass_wherever_they_lie)
     cr_expect_str_eq(shell_ok("mpirun -n 2 minx-audit verify moved").out, shell_ok("minx-audit verify moved").out);
 }
 
-/* 36 million floats, so that a portion ends inside a tensor. */
-Test(audit_verify, a_checkpoint_larger_than_one_portion_passes)
+/* The checkpoint has 36 million floats, so that a chunk ends inside a tensor. */
+Test(audit_verify, a_checkpoint_larger_than_one_chunk_passes)
 {
     shell_ok(TRAIN "--set output=large --stop-after 1 --set model.config.vocab_size=1000003 "
                    "--set curriculum.0.batch_size=1 --set curriculum.0.sequence_length=2");
@@ -56,7 +57,7 @@ Test(audit_verify, every_fault_is_listed_by_its_file)
     EXPECT_CONTAINS(run.out, "Fault: " STEP_4 "/rank-00000.h5");
 }
 
-Test(audit_verify, other_tensors_under_a_mended_digest_have_another_fingerprint)
+Test(audit_verify, other_tensors_under_a_restored_digest_have_another_fingerprint)
 {
     Digest digest;
     shell_ok("cp " STEP_4 "/rank-00000.h5 " STEP_10);
@@ -104,7 +105,7 @@ Test(audit_verify, an_edited_recipe_is_named_by_its_key)
     expect_fault(faults, "lr", 7, 10);
 }
 
-Test(audit_verify, each_manifest_answers_to_itself_and_its_child)
+Test(audit_verify, each_manifest_is_checked_against_itself_and_its_child)
 {
     shell_ok("cp -r run other && sed -i 's/\"threads\"/\"Threads\"/' other/checkpoints/step-00000010/manifest.json");
     EXPECT_CONTAINS(TEXT_AT(faults_of("other"), "0.message"), "self_sha256");
@@ -150,7 +151,7 @@ Test(audit_verify, a_checkpoint_from_another_run_breaks_the_chain)
 
 Test(audit_verify, what_training_may_leave_behind_is_no_fault)
 {
-    /* Killed within a line, after a resume that had appended a stage and before its first checkpoint. */
+    /* This run looks as if it was killed within a line, after a resume that appended a stage and before that saved. */
     shell_ok(TRAIN "--set 'curriculum.2={steps: 3, sequence_length: 8, batch_size: 2, learning_rate: 1e-3}'");
     shell_ok("mv run/checkpoints/step-00000013 run/checkpoints/step-00000013.partial");
     shell_ok("truncate -s -9 run/metrics.jsonl");
@@ -160,7 +161,7 @@ Test(audit_verify, what_training_may_leave_behind_is_no_fault)
     EXPECT_CONTAINS(notes, "metrics of steps 11 to 12");
 }
 
-/* Every key that the first release wrote, in a run's manifest and in a converted one. */
+/* This tries every key that the first release wrote, in a run's manifest and in a converted one. */
 Test(audit_verify, a_manifest_that_lacks_a_key_is_a_fault)
 {
     for (const char *const *name = (const char *[]){"format-1", "released-1/converted", NULL}; *name; name++) {
@@ -222,7 +223,7 @@ Test(audit_verify, a_run_that_has_lost_its_last_checkpoints_or_its_lock_has_a_fa
     EXPECT_CONTAINS(coverage_text(audit_json(0, "verify run"), "not_checked"), "steps 9 to 10");
     shell_ok("rm -r run/checkpoints");
     cr_expect_str_eq(TEXT_AT(faults_of("run"), "0.file"), STEP_6);
-    /* As if it had been killed before its first save. */
+    /* Now the run looks as if it had been killed before its first save. */
     shell_ok("sed -i '7,$d' run/metrics.jsonl");
     EXPECT_CONTAINS(coverage_text(audit_json(0, "verify run"), "not_checked"), "any weights");
 }

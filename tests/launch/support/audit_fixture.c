@@ -1,3 +1,4 @@
+/* Runs minx-audit, and edits a run's files. */
 #include "tests/launch/support/audit_fixture.h"
 
 #include <math.h>

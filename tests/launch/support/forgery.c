@@ -1,3 +1,4 @@
+/* Edits tensors in HDF5 files, and makes the fingerprint and the digests agree again. */
 #include "tests/launch/support/forgery.h"
 
 #include <hdf5.h>
@@ -46,12 +47,13 @@ static bool shard_read(const char *path, const char *name, ForgedShard *shard)
 ForgedShard forged_shard_read(const char *checkpoint, const char *name)
 {
     ForgedShard shard;
-    for (int rank = 0; !shard_read(pool_format(test_pool(), "%s/rank-%05d.h5", checkpoint, rank), name, &shard);)
+    int rank = 0;
+    while (!shard_read(pool_format(test_pool(), "%s/rank-%05d.h5", checkpoint, rank), name, &shard))
         rank++;
     return shard;
 }
 
-static TensorRegion shard_patch(ForgedShard shard)
+static TensorRegion shard_region(ForgedShard shard)
 {
     Slice slice = {.name = shard.name,
                    .values = tensor_shape(DTYPE_F32, shard.rows, shard.columns),
@@ -61,10 +63,10 @@ static TensorRegion shard_patch(ForgedShard shard)
     return slice_patch(&slice, 0);
 }
 
-static uint64_t patch_fingerprint(TensorRegion patch)
+static uint64_t region_fingerprint(TensorRegion region)
 {
     uint64_t sum = 0;
-    reference_fingerprint(NULL, &(FingerprintArgs){&sum, patch});
+    reference_fingerprint(NULL, &(FingerprintArgs){&sum, region});
     return sum;
 }
 
@@ -76,7 +78,7 @@ uint64_t forged_shard_write(ForgedShard shard)
     hid_t dataset = H5Dopen2(file, shard.name, H5P_DEFAULT);
     cr_assert(H5Dwrite(dataset, H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, shard.values) >= 0 &&
               H5Dclose(dataset) >= 0 && H5Fclose(file) >= 0);
-    return patch_fingerprint(shard_patch(shard)) - patch_fingerprint(shard_patch(before));
+    return region_fingerprint(shard_region(shard)) - region_fingerprint(shard_region(before));
 }
 
 /* David Wagner's generalised birthday algorithm (CRYPTO 2002): of eight lists of changes, pairs are merged so that 16
@@ -97,16 +99,16 @@ static Changes changes_of_element(Pool *pool, ForgedShard shard, int element, ui
 {
     Changes changes = {POOL_NEW(pool, Change, FLIPS), FLIPS};
     float value = shard.values[element];
-    TensorRegion patch = shard_patch((ForgedShard){.name = shard.name,
-                                                   .values = &value,
-                                                   .rows = 1,
-                                                   .columns = 1,
-                                                   .first_row = shard.first_row + element / shard.columns,
-                                                   .first_column = shard.first_column + element % shard.columns});
-    uint64_t before = patch_fingerprint(patch);
+    TensorRegion region = shard_region((ForgedShard){.name = shard.name,
+                                                     .values = &value,
+                                                     .rows = 1,
+                                                     .columns = 1,
+                                                     .first_row = shard.first_row + element / shard.columns,
+                                                     .first_column = shard.first_column + element % shard.columns});
+    uint64_t before = region_fingerprint(region);
     for (uint32_t flip = 0; flip < FLIPS; flip++) {
         value = float_from_bits(float_bits(shard.values[element]) ^ flip);
-        changes.items[flip].sum = patch_fingerprint(patch) - before + (element ? 0 : added);
+        changes.items[flip].sum = region_fingerprint(region) - before + (element ? 0 : added);
         changes.items[flip].flips[element] = flip;
     }
     return changes;
@@ -119,7 +121,7 @@ static Changes changes_find(Pool *pool, ForgedShard shard, int level, int first,
     Changes left = changes_find(pool, shard, level - 1, first, added);
     Changes right = changes_find(pool, shard, level - 1, first + (1 << (level - 1)), added);
     int shift = LEVEL_BITS * (level - 1);
-    /* Chains of the right ones, counted from 1, by this level's bits. */
+    /* A hash table of the right list by this level's bits, as linked lists whose indices count from 1. */
     int *heads = POOL_NEW(pool, int, 1 << LEVEL_BITS);
     int *next = POOL_NEW(pool, int, right.count + 1);
     for (int j = 1; j <= right.count; j++) {
@@ -179,7 +181,7 @@ static void listed_files_restore(const char *folder, const json_t *files)
     }
 }
 
-/* Up to the end of the step's line, or of the file. */
+/* Hashes the metrics up to the end of the step's line, or of the file if it has none. */
 static json_t *metrics_digest(const char *run, int64_t step)
 {
     Text text = text_get(path_join(test_pool(), run, "metrics.jsonl"));
@@ -188,7 +190,7 @@ static json_t *metrics_digest(const char *run, int64_t step)
     return json_string(sha256_of(text.bytes, end ? end + 1 - text.bytes : text.size).hex);
 }
 
-/* `verify` itself says what it should be. */
+/* `verify` prints what the hash should be. */
 void curriculum_hash_restore(const char *checkpoint)
 {
     static const char words[] = "tokenizer and data, ";

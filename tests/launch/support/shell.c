@@ -1,3 +1,4 @@
+/* Starts commands with their output in files, and reads what they leave. */
 #include "tests/launch/support/shell.h"
 
 #include <signal.h>
@@ -10,7 +11,10 @@
 
 #include "core/log.h"
 
-enum { LONGEST_COMMAND = 2048 };
+enum { MAX_COMMAND_BYTES = 2048 };
+
+/* Waits are this patient because the tests also run under sanitizers, on loaded machines. */
+#define MAX_WAIT_SECONDS 200.0
 
 void shell_enter(void)
 {
@@ -31,7 +35,8 @@ void shell_emulate_gpus(const char *devices)
 ShellRun shell_start(const char *command)
 {
     static int count;
-    ShellRun run = {.command = command, .out = pool_format(test_pool(), ".out-%d", ++count)};
+    count++;
+    ShellRun run = {.command = command, .out = pool_format(test_pool(), ".out-%d", count)};
     run.err = pool_format(test_pool(), ".err-%d", count);
     const char *line = pool_format(test_pool(), "exec </dev/null >%s 2>%s; %s", run.out, run.err, command);
     run.process = fork();
@@ -57,8 +62,8 @@ void shell_finish(ShellRun *run)
 
 static ShellRun shell_format(const char *format, va_list arguments)
 {
-    char *command = POOL_NEW(test_pool(), char, LONGEST_COMMAND);
-    ASSERT(vsnprintf(command, LONGEST_COMMAND, format, arguments) < LONGEST_COMMAND);
+    char *command = POOL_NEW(test_pool(), char, MAX_COMMAND_BYTES);
+    ASSERT(vsnprintf(command, MAX_COMMAND_BYTES, format, arguments) < MAX_COMMAND_BYTES);
     ShellRun run = shell_start(command);
     shell_finish(&run);
     return run;
@@ -86,7 +91,7 @@ ShellRun shell_ok(const char *format, ...)
 void file_wait(const char *path)
 {
     for (double start = clock_seconds(); path_size(path) == 0; usleep(1000))
-        cr_assert_lt(clock_seconds() - start, 200.0, "%s never appeared", path);
+        cr_assert_lt(clock_seconds() - start, MAX_WAIT_SECONDS, "%s never appeared", path);
 }
 
 static int lines_count(const char *path)
@@ -104,9 +109,13 @@ static int lines_count(const char *path)
 int steps_wait(const char *run, int steps)
 {
     const char *path = path_join(test_pool(), run, "metrics.jsonl");
-    int count = 0;
-    for (double start = clock_seconds(); (count = lines_count(path)) < steps; usleep(5000))
-        cr_assert_lt(clock_seconds() - start, 200.0, "%s never had %d lines", path, steps);
+    double start = clock_seconds();
+    int count = lines_count(path);
+    while (count < steps) {
+        cr_assert_lt(clock_seconds() - start, MAX_WAIT_SECONDS, "%s never had %d lines", path, steps);
+        usleep(5000);
+        count = lines_count(path);
+    }
     return count;
 }
 

@@ -27,7 +27,7 @@ Test(containers, a_container_gives_its_models_bits_and_its_tensors_back)
     }
 }
 
-Test(containers, a_narrower_type_rounds_as_an_export_does)
+Test(containers, a_lower_precision_rounds_as_an_export_does)
 {
     shell_ok("minx-train recipe.yaml --stop-after 1 && minx-convert run c --to container --dtype bf16 && "
              "minx-convert run direct --to hf --dtype bf16 && minx-convert c back --to hf && diff -r direct back");
@@ -44,7 +44,7 @@ Test(containers, the_stored_container_of_format_1_runs)
     cr_expect(json_is_true(json_at(result, "passed")));
 }
 
-Test(containers, it_is_verified_once_and_again_whenever_a_file_is_another)
+Test(containers, it_is_verified_once_and_again_when_a_file_is_replaced)
 {
     container_make("llama");
     expect_exit(shell_run("chmod -R a-w c && " GENERATE), 0, "verifying [####################]");
@@ -76,7 +76,7 @@ Test(containers, any_flipped_byte_is_refused_though_the_file_keeps_its_times)
     }
 }
 
-Test(containers, one_that_is_locked_runs)
+Test(containers, a_locked_container_runs)
 {
     container_make("llama");
     cr_expect_str_eq(shell_ok("minx-audit lock c >c.lock && " GENERATE " --locked c.lock").out, shell_ok(GENERATE).out);
@@ -110,23 +110,28 @@ Test(containers, damage_is_named)
     }
 }
 
-/* Each is compared with the floats that it stands for, which an export holds. */
-Test(containers, scaled_types_stay_close_and_are_the_same_on_any_ranks)
+/* Each is compared with its dequantized values, which an export holds. int8 scales the finished sum, and so rounds
+ * differently. */
+Test(containers, quantized_weights_stay_close_and_give_the_same_bits_on_any_ranks)
 {
     shell_ok(
         "minx-train recipe.yaml --stop-after 1 --set 'model.config={model_type: mixtral, num_local_experts: 3, "
         "vocab_size: 301, hidden_size: 300, intermediate_size: 70, num_hidden_layers: 1, num_attention_heads: 3}'");
     shell_ok("head -c 200 text.txt > short.txt");
     double exact = NUMBER_AT(json_parse_or_fail(shell_ok("minx-eval %s --text short.txt --json", "run").out), "loss");
-    for (int i = 0; i < 2; i++) {
+    static const struct {
+        const char *dtype;
+        double tolerance;
+    } cases[] = {{"int8", 1e-5}, {"fp8", 0.0}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
         shell_ok("rm -rf c wide; minx-convert run c --to container --dtype %s && minx-convert c wide --to hf",
-                 i ? "fp8" : "int8");
+                 cases[i].dtype);
         cr_expect_lt(path_size("c/weights-00001.bin"), path_size("wide/model.safetensors") / 3);
         double loss = NUMBER_AT(json_parse_or_fail(shell_ok("minx-eval %s --text short.txt --json", "c").out), "loss");
         cr_expect(loss != exact && fabs(loss - exact) < 0.01 * exact);
         cr_expect_float_eq(
             loss, NUMBER_AT(json_parse_or_fail(shell_ok("minx-eval %s --text short.txt --json", "wide").out), "loss"),
-            i ? 0.0 : 1e-5);
+            cases[i].tolerance);
         cr_expect_str_eq(shell_ok("mpirun -n 3 " GENERATE).out, shell_ok(GENERATE " --kernels reference").out);
     }
     expect_exit(shell_run("minx-convert run x --to hf --dtype int8"), 2, "only a container holds int8");

@@ -1,5 +1,5 @@
-/* What a run was taught, or given, reaches generation here and in its exports. tests/peers/exports.py runs those in
- * transformers. */
+/* The EOS tokens, chat template and generation config of a run reach generation here and in its exports.
+ * tests/peers/exports.py runs those exports in transformers. */
 #include <stdlib.h>
 
 #include "tests/launch/support/shell.h"
@@ -42,7 +42,7 @@ Test(exports, the_token_that_ended_the_trained_turns_ends_replies)
              "data: {chat_template: chatml, sources: {chats: {path: chats.jsonl}}}\n"
              "curriculum: [{steps: 60, sequence_length: 32, batch_size: 1, learning_rate: 3e-2}]\n");
     shell_ok("minx-train chat.yaml --threads 1");
-    expect_json(json_at(generation_export(), "eos_token_id"), "[2,452]");
+    expect_json(json_at(generation_export(), "eos_token_id"), "[2,452]"); /* </s> and <|im_end|> */
     shell_ok("minx-convert run box --to container");
     for (const char *const *model = (const char *[]){"run", "out", "box", NULL}; *model; model++) {
         json_t *reply = json_parse_or_fail(shell_ok("minx-generate %s --chat --prompt 'the work' --json", *model).out);
@@ -51,7 +51,7 @@ Test(exports, the_token_that_ended_the_trained_turns_ends_replies)
     }
 }
 
-Test(exports, an_end_token_in_the_recipe_ends_replies)
+Test(exports, an_eos_token_in_the_recipe_ends_replies)
 {
     shell_ok(STEP "--set output=plain");
     json_t *ids =
@@ -66,7 +66,7 @@ Test(exports, an_end_token_in_the_recipe_ends_replies)
             pool_format(test_pool(), "[%d]", first));
 }
 
-Test(exports, the_ids_of_a_published_config_do_not_make_text_end_replies)
+Test(exports, eos_ids_from_another_tokenizers_config_are_dropped)
 {
     expect_exit(shell_run(WORDS
                           "--set 'model.config.architectures=[LlamaForCausalLM]' --set model.config.pad_token_id=700 "
@@ -95,7 +95,7 @@ Test(exports, another_tokenizer_keeps_the_models_settings_but_for_ids_that_chang
     expect_json(generation_export(), settings);
 }
 
-Test(exports, a_run_on_bytes_keeps_its_template)
+Test(exports, a_run_with_the_byte_tokenizer_keeps_its_chat_template)
 {
     text_put("chat.jinja", "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}");
     shell_ok(STEP "--set data.chat_template=chat.jinja && minx-convert run out --to hf && cmp chat.jinja "
@@ -116,7 +116,7 @@ Test(exports, a_t5_names_its_start_token_and_ends_each_prompt)
                      shell_ok("minx-generate run --prompt Two --max-tokens 3 --json").out);
 }
 
-Test(exports, the_loss_that_balances_experts_stays_out_of_generation)
+Test(exports, an_export_turns_the_load_balancing_loss_off)
 {
     cr_assert(json_is_true(json_at(json_read_or_fail(MODELS "/mixtral-balanced/config.json"), "output_router_logits")));
     shell_ok("minx-convert \"$MODELS/mixtral-balanced\" out --to hf");

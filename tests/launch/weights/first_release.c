@@ -4,17 +4,18 @@
 #include "data/cache/token_cache.h"
 #include "tests/launch/support/audit_fixture.h"
 
-static void released_enter(void)
+static void first_release_enter(void)
 {
     shell_enter();
     shell_ok("cp -R \"$FIXTURES\"/released-1/* . && cp -R \"$FIXTURES/tokenizers/gpt2\" tokenizer && chmod -R u+w . && "
              "sed -i \"s|/tmp/released-1|$PWD|\" */recipe.resolved.yaml");
 }
 
-TestSuite(released, .init = released_enter, .fini = suite_leave, .timeout = 600);
+TestSuite(first_release, .init = first_release_enter, .fini = suite_leave, .timeout = 600);
 
-/* It has documents that are packed apart, a validation that shares no record, and many overlong conversations. */
-Test(released, a_run_whose_batches_were_right_resumes_and_replays_bit_for_bit)
+/* This run has documents that are packed apart, validation data that shares no record, and many overlong
+ * conversations. */
+Test(first_release, a_run_whose_batches_were_right_resumes_and_replays_bit_for_bit)
 {
     cr_expect_str_eq(TEXT_AT(audit_json(0, "replay sound"), "verdict"), "identical");
     expect_exit(shell_run("minx-train sound.yaml --set output=new"), 2, "would drop 4 of its 15 conversations");
@@ -36,8 +37,8 @@ Test(released, a_run_whose_batches_were_right_resumes_and_replays_bit_for_bit)
     audit_json(0, "verify sound");
 }
 
-/* Its lineage does not say how each start evaluated, and of the first no checkpoint is left. */
-Test(released, a_run_that_resumed_with_other_validation_is_checked_as_far_as_its_checkpoints_tell)
+/* This run's lineage does not say how each start validated, and no checkpoint of its first start is left. */
+Test(first_release, a_run_that_resumed_with_other_validation_is_checked_as_far_as_its_checkpoints_tell)
 {
     audit_json(0, "verify resumed");
     audit_json(0, "diff resumed converted");
@@ -48,7 +49,7 @@ Test(released, a_run_that_resumed_with_other_validation_is_checked_as_far_as_its
     cr_expect_eq(INTEGER_AT(audit_json(1, "replay resumed"), "step"), 3);
 }
 
-Test(released, a_replay_names_each_way_in_which_a_run_misread_its_data)
+Test(first_release, a_replay_names_each_way_in_which_a_run_misread_its_data)
 {
     static const char *const causes[] = {
         "took an end token inside a record for the end of a document",
@@ -67,8 +68,8 @@ Test(released, a_replay_names_each_way_in_which_a_run_misread_its_data)
                     "if its files are the same, the run's MINX gave them other ids or another loss mask");
 }
 
-/* Zeros pass format 1's Fletcher-32. */
-Test(released, a_cache_of_format_1_counts_only_if_it_has_the_runs_digests)
+/* Zeroed tokens pass format 1's Fletcher-32 checksum. */
+Test(first_release, a_cache_of_format_1_counts_only_if_it_has_the_runs_digests)
 {
     StringList folders;
     ASSERT_OK(folder_list(test_pool(), "tokens", &folders, test_error()));
@@ -83,7 +84,7 @@ Test(released, a_cache_of_format_1_counts_only_if_it_has_the_runs_digests)
                          json_at(audit_json(1, "replay misread"), "reasons")));
 }
 
-Test(released, such_a_run_stops_with_the_cause_and_goes_on_as_a_fork)
+Test(first_release, a_run_that_misread_its_data_stops_with_the_cause_and_goes_on_as_a_fork)
 {
     const char *before = folder_state("misread/checkpoints");
     ShellRun run = shell_run("minx-train misread.yaml");
@@ -98,22 +99,22 @@ Test(released, such_a_run_stops_with_the_cause_and_goes_on_as_a_fork)
     cr_expect_str_eq(TEXT_AT(audit_json(0, "replay mended"), "verdict"), "identical");
 }
 
-Test(released, a_token_cache_opens_whole)
+Test(first_release, a_token_cache_opens_whole)
 {
-    TokenCache stores[2];
+    TokenCache caches[2];
     StringList folders;
-    ASSERT_OK(folder_list(test_pool(), "tokens", &folders, test_error()) && folders.count == COUNT_OF(stores));
-    for (int i = 0; i < COUNT_OF(stores); i++)
+    ASSERT_OK(folder_list(test_pool(), "tokens", &folders, test_error()) && folders.count == COUNT_OF(caches));
+    for (int i = 0; i < COUNT_OF(caches); i++)
         ASSERT_OK(token_cache_open(test_pool(),
                                    (TableFile){pool_format(test_pool(), "tokens/%s/tokens.h5", folders.items[i])}, NULL,
-                                   &stores[i], test_error()));
-    const TokenCache *documents = &stores[token_cache_has_conversations(&stores[0])];
-    const TokenCache *chats = &stores[!token_cache_has_conversations(&stores[0])];
+                                   &caches[i], test_error()));
+    const TokenCache *documents = &caches[token_cache_has_conversations(&caches[0])];
+    const TokenCache *chats = &caches[!token_cache_has_conversations(&caches[0])];
     int64_t end = 0;
     int32_t ids[239];
     ASSERT_OK(token_cache_record_start(chats, 22, &end, test_error()) &&
               column_read(documents->tokens, (Range){0, COUNT_OF(ids)}, ids, test_error()));
-    /* As the release reported them. */
+    /* These are the counts that the first release reported. */
     cr_expect(chats->result_counts[RECORD_KEPT] == 22 && end == 232 && column_size(chats->loss_mask) == 232);
     cr_expect(documents->result_counts[RECORD_KEPT] == 30 && column_size(documents->tokens) == 239 &&
               ids[237] == ids[238]);

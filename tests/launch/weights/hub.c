@@ -97,7 +97,7 @@ Test(hub, a_model_whose_tokenizer_is_not_found_reads_bytes_only_if_asked)
     shell_ok("minx-train tune.yaml --set tokenizer=bytes");
 }
 
-/* Its checkpoints are those of a run that asks for bytes. */
+/* An earlier MINX fell back on the byte tokenizer. Its checkpoints were those of a run that asks for bytes, as here. */
 Test(hub, a_run_that_fell_back_on_bytes_stops_with_the_cause_and_can_be_forked)
 {
     shell_ok("minx-train tune.yaml --set tokenizer=bytes --stop-after 1");

@@ -1,7 +1,7 @@
-/* A container or a checkpoint that is used as a model gives nothing that its digests do not cover. */
+/* When a container or a checkpoint is used as a model, nothing is loaded that its digests do not cover. */
 #include "tests/launch/support/shell.h"
 
-SHELL_SUITE(sealed);
+SHELL_SUITE(integrity);
 
 static const char *const uses[] = {
     "minx-generate m --prompt a --max-tokens 1",
@@ -14,14 +14,15 @@ static const char *const uses[] = {
 
 typedef struct {
     const char *damage, *message;
-    bool is_of_weights; /* which the last use does not read */
+    bool is_of_weights; /* the last of the uses reads no weights, and so does not notice */
 } Damage;
 
 static void damages_check(const Damage *damages, int count)
 {
     for (const Damage *damage = damages; damage < damages + count; damage++) {
-        shell_ok("rm -rf m tuned && cp -r sound m && %s", damage->damage);
-        for (int i = 0; i < COUNT_OF(uses) - damage->is_of_weights; i++)
+        shell_ok("rm -rf m tuned && cp -r intact m && %s", damage->damage);
+        int use_count = damage->is_of_weights ? COUNT_OF(uses) - 1 : COUNT_OF(uses);
+        for (int i = 0; i < use_count; i++)
             expect_exit(shell_run("%s", uses[i]), 2, damage->message);
     }
 }
@@ -31,7 +32,7 @@ static void damages_check(const Damage *damages, int count)
     "model.config.vocab_size=600"
 #define FLIP(file) "printf '\\1\\2' | dd of=m/" file " bs=1 seek=20000 conv=notrunc"
 
-Test(sealed, every_use_of_a_checkpoint_checks_all_of_it)
+Test(integrity, every_use_of_a_checkpoint_checks_all_of_it)
 {
     static const Damage damages[] = {
         {"sed -i 's/\"rms_norm_eps\": [^,]*/\"rms_norm_eps\": 1/' m/manifest.json", "its self_sha256 is wrong"},
@@ -39,11 +40,11 @@ Test(sealed, every_use_of_a_checkpoint_checks_all_of_it)
         {"echo '{{ 1 }}' >m/chat_template.jinja", "chat_template.jinja is not in the manifest"},
         {.damage = FLIP("rank-00000.h5"), .message = "rank-00000.h5 is damaged", .is_of_weights = true},
     };
-    shell_ok(TRAIN " && mv run/checkpoints/step-* sound");
+    shell_ok(TRAIN " && mv run/checkpoints/step-* intact");
     damages_check(damages, COUNT_OF(damages));
 }
 
-Test(sealed, every_use_of_a_container_checks_all_of_it)
+Test(integrity, every_use_of_a_container_checks_all_of_it)
 {
     static const Damage damages[] = {
         {"sed -i 's/k_proj/@/; s/v_proj/k_proj/; s/@/v_proj/' m/container.json", "its self_sha256 is wrong"},
@@ -51,11 +52,11 @@ Test(sealed, every_use_of_a_container_checks_all_of_it)
         {"echo '{{ 1 }}' >m/chat_template.jinja", "chat_template.jinja is not in the container's index"},
         {.damage = FLIP("weights-00001.bin"), .message = "weights-00001.bin is damaged", .is_of_weights = true},
     };
-    shell_ok(TRAIN " && minx-convert run sound --to container");
+    shell_ok(TRAIN " && minx-convert run intact --to container");
     damages_check(damages, COUNT_OF(damages));
 }
 
-Test(sealed, a_checkpoint_that_changes_after_its_verification_is_not_used)
+Test(integrity, a_checkpoint_that_changes_after_its_verification_is_not_used)
 {
     shell_ok(TRAIN " && mv run/checkpoints/step-* m && sleep 0.05");
     ShellRun run =
@@ -67,7 +68,7 @@ Test(sealed, a_checkpoint_that_changes_after_its_verification_is_not_used)
     cr_expect(path_is_absent("out"));
 }
 
-Test(sealed, a_pytorch_archive_is_checked_against_its_own_checksums)
+Test(integrity, a_pytorch_archive_is_checked_against_its_own_checksums)
 {
     shell_ok("minx-convert " MODELS "/llama m --to torch && " FLIP("pytorch_model.bin"));
     expect_exit(shell_run("minx-generate m --ids 1"), 2, "does not have its CRC-32");

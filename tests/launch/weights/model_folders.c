@@ -12,7 +12,7 @@ static void folders_enter(void)
     setenv("HF_HOME", "cache", true);
 }
 
-TestSuite(folders, .init = folders_enter, .fini = suite_leave, .timeout = 600);
+TestSuite(model_folders, .init = folders_enter, .fini = suite_leave, .timeout = 600);
 
 #define TUNE "minx-train \"$MODELS/recipe.yaml\" "
 #define COMMIT "0123456789abcdef0123456789abcdef01234567"
@@ -30,7 +30,7 @@ static void config_change(const char *path, const char *changes)
     text_put(path, json_format(test_pool(), config, JSON_INDENT(1)));
 }
 
-/* The bytes of a tensor within the text of a safetensors file. */
+/* Returns the bytes of a tensor within the content of a safetensors file. */
 static Text tensor_bytes_find(Text file, const char *name)
 {
     int64_t size = 0;
@@ -50,7 +50,7 @@ static void last_element_change(const char *path, const char *name)
     bytes_put(path, file.bytes, file.size);
 }
 
-Test(folders, a_tied_head_is_dropped_only_if_all_of_it_is_a_copy)
+Test(model_folders, a_tied_head_is_dropped_only_if_all_of_it_is_a_copy)
 {
     shell_ok("minx-train recipe.yaml --set model.config.tie_word_embeddings=false --stop-after 1 && minx-convert run m "
              "--to hf");
@@ -64,7 +64,7 @@ Test(folders, a_tied_head_is_dropped_only_if_all_of_it_is_a_copy)
     expect_exit(shell_run("minx-generate m --ids 1"), 2, "lm_head.weight differs from model.embed_tokens.weight");
 }
 
-Test(folders, a_moved_starting_model_is_known_by_all_of_its_weights)
+Test(model_folders, a_moved_starting_model_is_known_by_all_of_its_weights)
 {
     model_copy("qwen3", "start");
     const char *frozen = TUNE "--set 'model.freeze=[model.norm.weight]'";
@@ -80,7 +80,7 @@ Test(folders, a_moved_starting_model_is_known_by_all_of_its_weights)
     shell_ok("%s --set model.from=vit-moved --stop-after 2", relabelled);
 }
 
-Test(folders, an_adapter_is_refused_with_a_way_to_the_model_without_it)
+Test(model_folders, an_adapter_is_refused_with_a_way_to_the_model_without_it)
 {
     model_copy("llama", "m");
     text_put("m/adapter_config.json", "{\"peft_type\": \"LORA\"}");
@@ -98,7 +98,7 @@ static int64_t kv_heads_of(const char *config)
     return INTEGER_AT(json_read_or_fail("run/checkpoints/step-00000001/manifest.json"), "config.num_key_value_heads");
 }
 
-Test(folders, a_config_without_kv_heads_has_the_default_of_transformers)
+Test(model_folders, a_config_without_kv_heads_has_the_default_of_transformers)
 {
     static const struct {
         const char *type, *more;
@@ -123,7 +123,7 @@ Test(folders, a_config_without_kv_heads_has_the_default_of_transformers)
     cr_expect_eq(kv_heads_of(""), 16);
 }
 
-Test(folders, numbers_that_only_python_writes_fail_only_the_key_that_needs_them)
+Test(model_folders, numbers_that_only_python_writes_fail_only_the_key_that_needs_them)
 {
     model_copy("llama", "m");
     const char *before = shell_ok("minx-generate m --ids 1 --max-tokens 3").out;
@@ -133,7 +133,7 @@ Test(folders, numbers_that_only_python_writes_fail_only_the_key_that_needs_them)
     expect_exit(shell_run("minx-generate m --ids 1"), 2, "rms_norm_eps must be");
 }
 
-Test(folders, settings_for_generation_come_from_the_config_only_where_their_own_file_is_absent)
+Test(model_folders, settings_for_generation_come_from_the_config_only_where_their_own_file_is_absent)
 {
     model_copy("llama", "m");
     config_change("m/config.json", "{\"repetition_penalty\": 1.5, \"bad_words_ids\": [[7]]}");
@@ -143,7 +143,7 @@ Test(folders, settings_for_generation_come_from_the_config_only_where_their_own_
     cr_expect_null(json_object_get(json_read_or_fail("new/generation_config.json"), "repetition_penalty"));
 }
 
-Test(folders, a_dry_run_refuses_the_weights_and_the_output_that_the_run_would)
+Test(model_folders, a_dry_run_refuses_the_weights_and_the_output_that_the_run_would)
 {
     static const char *const cases[][2] = {
         {"model.from=m --set model.config.vocab_size=300", "but the config asks for [300, "},
@@ -167,7 +167,7 @@ Test(folders, a_dry_run_refuses_the_weights_and_the_output_that_the_run_would)
                 2, "but the config asks for [300, ");
 }
 
-Test(folders, a_prompt_gets_the_token_that_its_tokenizer_puts_after_a_text)
+Test(model_folders, a_prompt_gets_the_token_that_its_tokenizer_puts_after_a_text)
 {
     shell_ok("mkdir words && cp \"$FIXTURES/tokenizers/llama2-model/tokenizer.model\" words && printf the >prompt.txt");
     text_put("words/tokenizer_config.json",
@@ -179,7 +179,8 @@ Test(folders, a_prompt_gets_the_token_that_its_tokenizer_puts_after_a_text)
                      shell_ok("minx-generate run --ids 1,%d,2 --max-tokens 2 --json", word).out);
 }
 
-/* The first bytes of the fixture's classifier become one with weights of 0 and a bias of 1, so that its logit is 1. */
+/* Turns the fixture's classifier into one with a single label, 21 weights of 0 and a bias of 1, so that its logit is
+ * 1. */
 static void classifier_shrink(const char *path)
 {
     Text file = text_get(path);
@@ -192,7 +193,8 @@ static void classifier_shrink(const char *path)
                     "{\"classifier.bias\": {\"dtype\": \"BF16\", \"shape\": [1], \"data_offsets\": [0, 2]},"
                     "\"classifier.weight\": {\"dtype\": \"BF16\", \"shape\": [1, 21], \"data_offsets\": [2, 44]},"
                     "\"classifier.unused\": {\"dtype\": \"BF16\", \"shape\": [44], \"data_offsets\": [44, 132]}}"));
-    memcpy(body.bytes, (uint16_t[22]){0x3f80}, 44);
+    const uint16_t bias_and_weights[1 + 21] = {0x3f80}; /* 1.0 in bf16, and then zeros */
+    memcpy(body.bytes, bias_and_weights, sizeof bias_and_weights);
     const char *text = json_format(test_pool(), header, JSON_COMPACT);
     int64_t size = (int64_t)strlen(text);
     char *bytes = POOL_NEW(test_pool(), char, (int64_t)sizeof size + size + body.size);
@@ -200,7 +202,7 @@ static void classifier_shrink(const char *path)
     bytes_put(path, bytes, end - bytes);
 }
 
-Test(folders, a_classifier_with_one_label_scores_it_by_a_sigmoid_and_is_not_trained)
+Test(model_folders, a_classifier_with_one_label_scores_it_by_a_sigmoid_and_is_not_trained)
 {
     model_copy("vit", "m");
     config_change("m/config.json", "{\"id2label\": {\"0\": \"red\"}}");
