@@ -26,7 +26,7 @@ int main(int argc, char **argv)
     static const Program program = {
         .name = "minx-convert",
         .usage = "MODEL OUT --to hf|torch|checkpoint|container [OPTION]...",
-        .summary = "Converts a model's weights, with its config, tokenizer, end tokens and chat template.",
+        .summary = "Converts a model's weights, with its config, tokenizer, EOS tokens and chat template.",
         .examples = "  minx-convert runs/demo demo-hf --to hf --dtype bf16\n"
                     "  minx-convert openai-community/gpt2 gpt2 --to checkpoint\n"
                     "  minx-convert demo-hf demo-container --to container\n"

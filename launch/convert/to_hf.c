@@ -16,9 +16,9 @@ static bool reshaped_rows_produce(Conversion *conversion, const HfTensor *hf, Ra
     int64_t columns = hf->columns;
     Range elements = {rows.first * stored_columns(&shape), rows.count * stored_columns(&shape)};
     Range ours = {elements.first / columns, ceil_div(range_end(elements), columns) - elements.first / columns};
-    float *whole = POOL_NEW(&pool, float, ours.count *columns);
-    bool ok = source_read_part(&conversion->source, hf->parts[0], columns, ours, (Range){0, columns}, whole, error);
-    memcpy(values, whole + elements.first % columns, (size_t)elements.count * sizeof *values);
+    float *our_rows = POOL_NEW(&pool, float, (ours.count * columns));
+    bool ok = source_read_part(&conversion->source, hf->parts[0], columns, ours, (Range){0, columns}, our_rows, error);
+    memcpy(values, our_rows + elements.first % columns, (size_t)elements.count * sizeof *values);
     ok = ok && conversion_check_values(conversion, hf->name, values, elements.count, error);
     pool_free(&pool);
     return ok;
@@ -40,7 +40,7 @@ static bool rows_produce(void *context, int index, Range rows, float *values, Er
         Pool pool = {0};
         part_rows = (Range){range_end(part_rows), part->rows};
         Range wanted = is_transposed ? part_rows : range_intersect(part_rows, rows);
-        float *ours = is_transposed ? POOL_NEW(&pool, float, wanted.count *columns.count)
+        float *ours = is_transposed ? POOL_NEW(&pool, float, (wanted.count * columns.count))
                                     : values + (wanted.first - rows.first) * columns.count;
         ok = !wanted.count ||
              source_read_part(&conversion->source, *part, hf->columns,

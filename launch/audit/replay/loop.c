@@ -132,9 +132,9 @@ static bool line_check(ReplayLoop *loop, int64_t step, json_t *replayed)
     StringList keys = differing_keys_find(&pool, loop, step, replayed);
     bool reproduced = !json_object_get(replayed, "diverged") &&
                       strcmp(text_at(recorded, "fingerprint"), text_at(replayed, "fingerprint")) == 0;
-    bool must_be_identical =
-        !keys.count || reproduced || (result->outcome == OUTCOME_IDENTICAL && replay_layout_is_bitwise(replay, step));
-    if (!must_be_identical)
+    bool is_tolerant =
+        keys.count && !reproduced && !(result->outcome == OUTCOME_IDENTICAL && replay_layout_is_bitwise(replay, step));
+    if (is_tolerant)
         keys = keys_beyond_tolerance(&pool, replay, keys, recorded, replayed);
     for (int i = 0; i < keys.count; i++)
         POOL_APPEND(replay->pool, result->keys.items, result->keys.count, keys.items[i]);
@@ -149,6 +149,7 @@ static bool line_check(ReplayLoop *loop, int64_t step, json_t *replayed)
     return false;
 }
 
+/* Compares a step with the metrics, and decides what comes next. Only rank 0 calls this. */
 static LoopAction step_check(ReplayLoop *loop, const StepMetrics *step_metrics)
 {
     Replay *replay = loop->replay;
@@ -203,6 +204,7 @@ static LoopAction checkpoint_check(ReplayLoop *loop, const RunCheckpoint *checkp
     return replay->result.pruned.count > pruned ? ACTION_CONTINUE : action;
 }
 
+/* Trains one step and compares it, and its checkpoint if it has one. Collective. */
 static bool step_replay(ReplayLoop *loop, LoopAction *action, Error *error)
 {
     Replay *replay = loop->replay;
@@ -234,8 +236,8 @@ static bool step_replay(ReplayLoop *loop, LoopAction *action, Error *error)
 /* Checks the manifest of the checkpoint to start from. The engine checks the rest as it loads it. Collective. */
 static bool start_check(const Replay *replay, Error *error)
 {
-    const TrainCheckpoint *train = replay->start.checkpoint;
-    return world_all_ok(replay->session->world, !train || checkpoint_verify_manifest(&train->stored, error), error);
+    const TrainCheckpoint *start = replay->start.checkpoint;
+    return world_all_ok(replay->session->world, !start || checkpoint_verify_manifest(&start->stored, error), error);
 }
 
 /* Opens a train engine on the present plan, and replays steps until they end, differ or need another plan. */
@@ -257,14 +259,14 @@ static bool plan_run(Pool *pool, ReplayLoop *loop, LoopAction *action, Error *er
     /* The engine allows for one more step within the curriculum stage, in case the replay has to look ahead. */
     int64_t end = curriculum_ends_stage(curriculum, last) ? last : last + 1;
     if (!start_check(replay, error) || !train_engine_open(pool, context, &replay->start, end, engine, error)) {
-        const TrainCheckpoint *train = replay->start.checkpoint;
-        if (train && world_max(session->world, path_is_absent(train->stored.folder)))
+        const TrainCheckpoint *start = replay->start.checkpoint;
+        if (start && world_max(session->world, path_is_absent(start->stored.folder)))
             return FAIL_INPUT(error, "%s was pruned before it could be read; start from a later checkpoint",
-                              train->stored.folder);
+                              start->stored.folder);
         *action = ACTION_STOP;
         replay_conclude(replay, OUTCOME_UNVERIFIABLE, replay->start.progress.step + 1, CAUSE_CHECKPOINT,
                         error->message);
-        return train && error->kind == ERROR_INPUT;
+        return start && error->kind == ERROR_INPUT;
     }
     if (engine->progress.started_from)
         replay->first_fingerprint =

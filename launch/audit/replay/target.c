@@ -111,6 +111,7 @@ static bool recipe_open(Replay *replay, const RunCheckpoint *checkpoint, Error *
     replay->overrides_validation = overrides_touch(overrides, "eval@(.max_sequences=*|=*max_sequences*)");
     /* Training would fall back on its output's weights where `model.from` has gone. */
     recipe->output = "";
+    /* A replay that starts from a checkpoint, and has the run's tokenizer, does not need the pretrained model. */
     if (tokenizer_checkpoint && (checkpoint || recipe->fork))
         recipe->from = NULL;
     return cache_check(replay->pool, run->path, &recipe->data, error);

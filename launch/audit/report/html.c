@@ -10,7 +10,7 @@ const char *html_escape(Pool *pool, const char *text)
     static const char *const entities[128] = {
         ['&'] = "&amp;", ['<'] = "&lt;", ['>'] = "&gt;", ['"'] = "&quot;", ['\''] = "&#39;"};
     Text valid = text_repair_utf8(pool, text_of(text));
-    char *escaped = POOL_NEW(pool, char, valid.size *(int64_t)strlen("&quot;") + 1);
+    char *escaped = POOL_NEW(pool, char, (valid.size * (int64_t)strlen("&quot;")) + 1);
     char *end = escaped;
     for (const unsigned char *at = (const unsigned char *)valid.bytes; *at; at++) {
         if (*at < COUNT_OF(entities) && entities[*at])

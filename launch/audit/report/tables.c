@@ -7,7 +7,7 @@
 #include "launch/audit/report/scale.h"
 #include "launch/common/phrases.h"
 
-/* A longer history shows its newest rows. */
+/* A longer table shows only its latest rows. */
 enum { MAX_ROWS = 200 };
 
 typedef struct {

@@ -40,7 +40,8 @@ MUST_CHECK bool run_reader_open(Pool *pool, const char *path, RunReader *run, Er
 /* Does the same, but refuses a single checkpoint. */
 MUST_CHECK bool run_reader_open_run(Pool *pool, const char *path, RunReader *run, Error *error);
 
-/* These three skip checkpoints whose manifests cannot be read, and return NULL if none is left. */
+/* These three skip checkpoints whose manifests cannot be read, and return NULL if none is left. The last returns the
+ * first that was saved once `step` had been trained. */
 const RunCheckpoint *run_reader_at(const RunReader *run, int64_t step);
 const RunCheckpoint *run_reader_latest(const RunReader *run);
 const RunCheckpoint *run_reader_at_or_after(const RunReader *run, int64_t step);

@@ -60,42 +60,59 @@ static void text_print(const Session *session, const Verifier *verifier)
     coverage_print(session, &verifier->coverage);
 }
 
+static void container_pass_print(const Session *session, const Container *container, const Coverage *coverage)
+{
+    int64_t bytes = 0;
+    for (int i = 0; i < container->file_count; i++)
+        bytes += container->files[i].bytes;
+    if (session->json) {
+        json_t *json = json_pack("{s:o,s:s,s:b,s:i,s:[],s:s,s:I}", "path", json_string_lossy(container->folder), "kind",
+                                 "container", "passed", true, "fault_count", 0, "faults", "index_sha256",
+                                 container->digest.hex, "bytes", (json_int_t)bytes);
+        session_print_json(session, coverage_add_to_json(coverage, json));
+        return;
+    }
+    line_print(session, "Checked %d tensors, %s in all: no fault. The index has the digest %s", container->tensor_count,
+               number_format_size(bytes).text, container->digest.hex);
+    coverage_print(session, coverage);
+}
+
+/* As text, the fault itself is the command's error. */
+static void container_fault_print(const Session *session, const VerifyFault *fault, const Coverage *coverage)
+{
+    if (!session->json) {
+        coverage_print(session, coverage);
+        return;
+    }
+    json_t *json =
+        json_pack("{s:o,s:s,s:b,s:i,s:[o],s:n,s:n}", "path", json_string_lossy(fault->file), "kind", "container",
+                  "passed", false, "fault_count", 1, "faults", fault_json(fault), "index_sha256", "bytes");
+    session_print_json(session, coverage_add_to_json(coverage, json));
+}
+
+/* Unlike the check of a run, this stops at the first fault. */
 static bool verify_container(const Session *session, const char *path, Error *error)
 {
-    Container *container = POOL_NEW(session->pool, Container, 1);
-    bool passed = container_open(session->pool, path, container, error) &&
-                  container_verify(session->log, container, VERIFY_ALWAYS, error);
-    if (!passed &&
-        format_is_newer(session->pool, path_join(session->pool, path, CONTAINER_INDEX), CONTAINER_FORMAT_VERSION))
+    Pool *pool = session->pool;
+    Container *container = POOL_NEW(pool, Container, 1);
+    bool passed =
+        container_open(pool, path, container, error) && container_verify(session->log, container, VERIFY_ALWAYS, error);
+    if (!passed && format_is_newer(pool, path_join(pool, path, CONTAINER_INDEX), CONTAINER_FORMAT_VERSION))
         return false;
-    int64_t bytes = 0;
-    for (int i = 0; passed && i < container->file_count; i++)
-        bytes += container->files[i].bytes;
-    json_t *faults = json_own(session->pool, json_array());
-    if (!passed)
-        json_array_append_new(faults, fault_json(&(VerifyFault){.file = path, .message = error->message}));
-    Coverage coverage = {session->pool};
+    Coverage coverage = {pool};
     if (passed)
         coverage_add_proved(&coverage, "every byte of the tensors and the assets has the digest in the index");
     else
         coverage_add_unchecked(&coverage, "whatever follows the first fault");
     coverage_add_unchecked(&coverage,
                            "where the weights come from: a forger can restore every digest, so `diff` them with a run");
-    if (session->json) {
-        json_t *json =
-            json_pack("{s:o,s:s,s:b,s:i,s:O,s:s?,s:o}", "path", json_string_lossy(path), "kind", "container", "passed",
-                      passed, "fault_count", passed ? 0 : 1, "faults", faults, "index_sha256",
-                      passed ? container->digest.hex : NULL, "bytes", passed ? json_integer(bytes) : json_null());
-        session_print_json(session, coverage_add_to_json(&coverage, json));
-    } else {
-        if (passed)
-            line_print(session, "Checked %d tensors, %s in all: no fault. The index has the digest %s",
-                       container->tensor_count, number_format_size(bytes).text, container->digest.hex);
-        coverage_print(session, &coverage);
+    if (passed) {
+        container_pass_print(session, container, &coverage);
+        return true;
     }
-    if (!passed)
-        error->kind = ERROR_FAILED;
-    return passed;
+    container_fault_print(session, &(VerifyFault){.file = path, .message = error->message}, &coverage);
+    error->kind = ERROR_FAILED;
+    return false;
 }
 
 static bool verify_on_rank_zero(const Session *session, const void *raw_settings, Error *error)

@@ -35,7 +35,7 @@ typedef struct {
     int64_t bytes;
     const char *sha256; /* only an asset has one */
 
-    /* container_verify opens a file of tensors and sets the rest. */
+    /* The path is set with the index. container_verify opens a file of tensors, and sets the rest. */
     const char *path;
     int descriptor;
     bool is_direct;     /* whether reads bypass the page cache (O_DIRECT) */
@@ -91,7 +91,7 @@ typedef enum {
 
 /* Opens the files of tensors, and checks every byte through those descriptors. If a record is accepted instead, each
  * region is checked when it is first read. */
-MUST_CHECK bool container_verify(Log *log, Container *container, ContainerVerifyMode verification, Error *error);
+MUST_CHECK bool container_verify(Log *log, Container *container, ContainerVerifyMode mode, Error *error);
 
 /* Checks the regions of some stored rows on several threads, which is quicker than leaving that to their reads. */
 MUST_CHECK bool container_verify_rows(const Container *container, const ContainerTensor *tensor, Range rows,

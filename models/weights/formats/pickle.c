@@ -209,12 +209,16 @@ static bool line_read(Unpickler *unpickler, char *line)
 /* GLOBAL has the module and the name on two lines after it, and STACK_GLOBAL pops them. */
 static bool do_global(Unpickler *unpickler, Popped popped)
 {
-    char module[MAX_NAME_BYTES], member[MAX_NAME_BYTES];
-    if (!popped.count && !(line_read(unpickler, module) && line_read(unpickler, member)))
+    char lines[2][MAX_NAME_BYTES];
+    const char *module = lines[0];
+    const char *member = lines[1];
+    if (popped.count) {
+        module = popped.items[0]->text;
+        member = popped.items[1]->text;
+    } else if (!line_read(unpickler, lines[0]) || !line_read(unpickler, lines[1])) {
         return false;
-    const char *name =
-        pool_format(unpickler->pool, "%.*s.%.*s", MAX_NAME_BYTES, popped.count ? popped.items[0]->text : module,
-                    MAX_NAME_BYTES, popped.count ? popped.items[1]->text : member);
+    }
+    const char *name = pool_format(unpickler->pool, "%.*s.%.*s", MAX_NAME_BYTES, module, MAX_NAME_BYTES, member);
     if (!callable_find(name) && !file_dtype_by_name(name))
         return FAIL_INPUT(unpickler->error,
                           "its pickle names '%s', which is neither a dense tensor nor a plain container, so it is "
@@ -223,12 +227,14 @@ static bool do_global(Unpickler *unpickler, Popped popped)
     return stack_create(unpickler, PICKLED_GLOBAL, name);
 }
 
+/* REDUCE would call a function. This only pushes a value that stands for the result. */
 static bool do_call(Unpickler *unpickler, Popped popped)
 {
     const Pickled *arguments = popped.items[1];
     const Pickled *first = pickled_item(arguments, 0);
     const struct Callable *callable = callable_find(popped.items[0]->text);
     if (!callable || popped.items[0]->kind != PICKLED_GLOBAL || arguments->kind != PICKLED_LIST || !arguments->count) {
+        /* The one call that needs no arguments is OrderedDict(). */
         bool empty = callable && callable->result == PICKLED_DICT;
         return unpickler_expect(unpickler, empty) && stack_create(unpickler, PICKLED_DICT, "");
     }
@@ -238,10 +244,14 @@ static bool do_call(Unpickler *unpickler, Popped popped)
     if (result->kind == PICKLED_TENSOR)
         *result = (Pickled){
             .kind = PICKLED_TENSOR, .count = arguments->count, .items = arguments->items, .text = callable->name};
-    /* Python 2 passed an OrderedDict its pairs. */
-    for (int i = 0; result->kind == PICKLED_DICT && i < 2 * first->count; i++)
-        pickled_append(unpickler->pool, result, pickled_item(first->items[i / 2], i % 2));
-    return unpickler_check_limits(unpickler, 0, result->kind == PICKLED_DICT ? result->count : 0);
+    if (result->kind != PICKLED_DICT)
+        return true;
+    /* Python 2 passed an OrderedDict a list of its pairs. */
+    for (int i = 0; i < first->count; i++) {
+        pickled_append(unpickler->pool, result, pickled_item(first->items[i], 0));
+        pickled_append(unpickler->pool, result, pickled_item(first->items[i], 1));
+    }
+    return unpickler_check_limits(unpickler, 0, result->count);
 }
 
 static bool do_storage(Unpickler *unpickler, Popped popped)
@@ -274,29 +284,29 @@ static const Opcode opcodes[256] = {
     [0x80] = {.action = do_nothing, .number_bytes = 1},                                         /* PROTO */
     [0x95] = {.action = do_nothing, .number_bytes = 8},                                         /* FRAME */
     ['.'] = {.action = do_stop, .pops = 1},                                                     /* STOP */
-    ['('] = {do_mark},                                                                          /* MARK */
-    ['N'] = {do_value, PICKLED_OTHER},                                                          /* NONE */
-    ['G'] = {do_value, PICKLED_OTHER, 8},                                                       /* BINFLOAT */
+    ['('] = {.action = do_mark},                                                                /* MARK */
+    ['N'] = {.action = do_value, .kind = PICKLED_OTHER},                                        /* NONE */
+    ['G'] = {.action = do_value, .kind = PICKLED_OTHER, .number_bytes = 8},                     /* BINFLOAT */
     ['C'] = {.action = do_value, .kind = PICKLED_OTHER, .number_bytes = 1, .has_text = true},   /* SHORT_BINBYTES */
     ['B'] = {.action = do_value, .kind = PICKLED_OTHER, .number_bytes = 4, .has_text = true},   /* BINBYTES */
-    [0x88] = {do_true, PICKLED_INTEGER},                                                        /* NEWTRUE */
-    [0x89] = {do_value, PICKLED_INTEGER},                                                       /* NEWFALSE */
-    ['K'] = {do_value, PICKLED_INTEGER, 1},                                                     /* BININT1 */
-    ['M'] = {do_value, PICKLED_INTEGER, 2},                                                     /* BININT2 */
-    ['J'] = {do_signed, PICKLED_INTEGER, 4},                                                    /* BININT */
+    [0x88] = {.action = do_true, .kind = PICKLED_INTEGER},                                      /* NEWTRUE */
+    [0x89] = {.action = do_value, .kind = PICKLED_INTEGER},                                     /* NEWFALSE */
+    ['K'] = {.action = do_value, .kind = PICKLED_INTEGER, .number_bytes = 1},                   /* BININT1 */
+    ['M'] = {.action = do_value, .kind = PICKLED_INTEGER, .number_bytes = 2},                   /* BININT2 */
+    ['J'] = {.action = do_signed, .kind = PICKLED_INTEGER, .number_bytes = 4},                  /* BININT */
     [0x8a] = {.action = do_long, .kind = PICKLED_INTEGER, .number_bytes = 1, .has_text = true}, /* LONG1 */
     ['U'] = {.action = do_value, .kind = PICKLED_TEXT, .number_bytes = 1, .has_text = true},    /* SHORT_BINSTRING */
     ['T'] = {.action = do_value, .kind = PICKLED_TEXT, .number_bytes = 4, .has_text = true},    /* BINSTRING */
     [0x8c] = {.action = do_value, .kind = PICKLED_TEXT, .number_bytes = 1, .has_text = true},   /* SHORT_BINUNICODE */
     ['X'] = {.action = do_value, .kind = PICKLED_TEXT, .number_bytes = 4, .has_text = true},    /* BINUNICODE */
-    [')'] = {do_value, PICKLED_LIST},                                                           /* EMPTY_TUPLE */
+    [')'] = {.action = do_value, .kind = PICKLED_LIST},                                         /* EMPTY_TUPLE */
     [0x85] = {.action = do_value, .kind = PICKLED_LIST, .pops = 1},                             /* TUPLE1 */
     [0x86] = {.action = do_value, .kind = PICKLED_LIST, .pops = 2},                             /* TUPLE2 */
     [0x87] = {.action = do_value, .kind = PICKLED_LIST, .pops = 3},                             /* TUPLE3 */
     ['t'] = {.action = do_value, .kind = PICKLED_LIST, .pops = TO_MARK},                        /* TUPLE */
-    [']'] = {do_value, PICKLED_LIST},                                                           /* EMPTY_LIST */
-    [0x8f] = {do_value, PICKLED_LIST},                                                          /* EMPTY_SET */
-    ['}'] = {do_value, PICKLED_DICT},                                                           /* EMPTY_DICT */
+    [']'] = {.action = do_value, .kind = PICKLED_LIST},                                         /* EMPTY_LIST */
+    [0x8f] = {.action = do_value, .kind = PICKLED_LIST},                                        /* EMPTY_SET */
+    ['}'] = {.action = do_value, .kind = PICKLED_DICT},                                         /* EMPTY_DICT */
     ['a'] = {.action = do_extend, .kind = PICKLED_LIST, .pops = 1, .peeks = true},              /* APPEND */
     ['e'] = {.action = do_extend, .kind = PICKLED_LIST, .pops = TO_MARK, .peeks = true},        /* APPENDS */
     [0x90] = {.action = do_extend, .kind = PICKLED_LIST, .pops = TO_MARK, .peeks = true},       /* ADDITEMS */
@@ -307,11 +317,11 @@ static const Opcode opcodes[256] = {
     [0x94] = {.action = do_memoize, .peeks = true},                                             /* MEMOIZE */
     ['h'] = {.action = do_get, .number_bytes = 1},                                              /* BINGET */
     ['j'] = {.action = do_get, .number_bytes = 4},                                              /* LONG_BINGET */
-    ['c'] = {do_global},                                                                        /* GLOBAL */
+    ['c'] = {.action = do_global},                                                              /* GLOBAL */
     [0x93] = {.action = do_global, .pops = 2},                                                  /* STACK_GLOBAL */
     ['R'] = {.action = do_call, .pops = 2},                                                     /* REDUCE */
-    ['b'] = {.action = do_nothing, .pops = 1, .peeks = true}, /* BUILD, which sets attributes */
-    ['Q'] = {.action = do_storage, .pops = 1},                /* BINPERSID */
+    ['b'] = {.action = do_nothing, .pops = 1, .peeks = true},                                   /* BUILD (attributes) */
+    ['Q'] = {.action = do_storage, .pops = 1},                                                  /* BINPERSID */
 };
 
 static bool operand_read(Unpickler *unpickler, const Opcode *opcode)

@@ -7,7 +7,7 @@
  *                        /trees/COMMIT.json        lists the commit's files; we only read it
  *                        /.minx/COMMIT.json        our own list, which has only their names
  *                        /.minx/DIGEST             says that the blob has not changed since we checked it
- *                        /.minx/COMMIT.ref         names a ref that will move there once the weights are whole
+ *                        /.minx/COMMIT.ref         names a ref that will move there once its weights are cached
  *     .locks/models--OWNER--NAME/DIGEST.lock
  *
  * Every name appears in one step, so readers need no lock. */

@@ -49,6 +49,7 @@ typedef struct {
     const char *missing;       /* the commit is known to have it */
 } HubFetch;
 
+/* The hub's rules for an owner's or a repository's name. */
 static bool part_is_name(const char *part, size_t length)
 {
     static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
@@ -147,6 +148,7 @@ static bool first_available_fetch(HubFetch *fetch, const char *const *files, Err
     return true;
 }
 
+/* Fetches every shard that an index's weight_map names. */
 static bool shards_fetch(HubFetch *fetch, const char *index, Error *error)
 {
     const char *path = path_join(fetch->pool, hub_cache_snapshot(&fetch->cache), index);
@@ -239,7 +241,8 @@ static bool revision_resolve(HubFetch *fetch, bool no_retry, Error *error)
 static bool offline_finish(const HubFetch *fetch, bool cache_is_usable, Error *error)
 {
     const char *absent = fetch->missing ? fetch->missing : fetch->maybe_missing;
-    if (!cache_is_usable && (error->is_corrupt || (fetch->cache.commit && !absent)))
+    bool keeps_error = error->is_corrupt || (fetch->cache.commit && !absent); /* no missing file is the cause */
+    if (!cache_is_usable && keeps_error)
         return false;
     if (!cache_is_usable)
         return FAIL_INPUT(error,
@@ -286,26 +289,30 @@ static void ref_update(const HubFetch *fetch, const HubFetch *before)
         hub_cache_move_ref(&fetch->cache, fetch->revision);
 }
 
+/* Asks the hub for the revision's commit, and downloads what the cache lacks of that. */
 static bool online_fetch(HubFetch *fetch, bool cache_is_usable, Error *error)
 {
     const HubFetch before = *fetch;
-    bool is_resolved = hub_is_hex(fetch->revision, SHA1_DIGITS) && fetch->cache.file_list;
     if (!hub_client_open(fetch->pool, fetch->log, &fetch->client, error))
         return false;
-    if (!is_resolved && !revision_resolve(fetch, cache_is_usable && !fetch->maybe_missing, error))
+    bool is_resolved = hub_is_hex(fetch->revision, SHA1_DIGITS) && fetch->cache.file_list;
+    bool cache_is_complete = cache_is_usable && !fetch->maybe_missing;
+    if (!is_resolved && !revision_resolve(fetch, cache_is_complete, error))
         return cache_fall_back(fetch, cache_is_usable, error);
-    if (cache_is_usable && !before.missing && strcmp(before.cache.commit, fetch->cache.commit) != 0 &&
-        eaccess(fetch->cache.folder, W_OK) != 0) {
+
+    bool has_moved = cache_is_usable && strcmp(before.cache.commit, fetch->cache.commit) != 0;
+    if (has_moved && !before.missing && eaccess(fetch->cache.folder, W_OK) != 0) {
         fetch->cache = before.cache;
         error_set(error, ERROR_INPUT, "%s has moved, but %s cannot be written", fetch->revision, fetch->cache.folder);
         return cache_fall_back(fetch, cache_is_usable, error);
     }
+
     fetch->online = true;
     if (files_fetch(fetch, error)) {
         ref_update(fetch, &before);
         return true;
     }
-    if (cache_is_usable && strcmp(before.cache.commit, fetch->cache.commit) != 0)
+    if (has_moved)
         error_append(error, pool_format(fetch->pool, "; %s has moved, and %s@%s names the commit that is cached",
                                         fetch->revision, fetch->name, before.cache.commit));
     return false;
@@ -317,6 +324,7 @@ static bool fetch_run(HubFetch *fetch, Error *error)
     bool cache_is_usable = fetch->cache.commit && files_fetch(fetch, error);
     if (hub_is_offline())
         return offline_finish(fetch, cache_is_usable, error);
+    /* A commit never changes, so if the cache has all of it, no request is needed. */
     if (hub_is_hex(fetch->revision, SHA1_DIGITS) && !fetch->maybe_missing)
         return cache_is_usable;
     if (online_fetch(fetch, cache_is_usable, error))

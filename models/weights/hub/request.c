@@ -91,6 +91,7 @@ static bool endpoint_read(HubClient *client, Error *error)
     const char *port = url_part(pool, url, CURLUPART_PORT);
     client->host = pool_format(pool, "%s%s%s", url_part(pool, url, CURLUPART_HOST), *port ? ":" : "", port);
     curl_url_cleanup(url);
+    /* A redirect may not downgrade from HTTPS, or leave HTTP altogether. */
     bool is_http = strcmp(scheme, "http") == 0;
     curl_easy_setopt(client->curl, CURLOPT_REDIR_PROTOCOLS_STR, is_http ? "http,https" : "https");
     return (parsed && (is_http || strcmp(scheme, "https") == 0)) ||
@@ -106,8 +107,7 @@ bool hub_client_open(Pool *pool, Log *log, HubClient *client, Error *error)
         !hub_setting_seconds("HF_HUB_DOWNLOAD_TIMEOUT", "20", &client->download_timeout, error))
         return false;
     CURL *curl = client->curl;
-    /* libcurl sends credentials to no other host, port or scheme, so the token does not follow a redirect to storage.
-     */
+    /* libcurl sends the token to no other host, port or scheme, so a redirect to storage does not leak it. */
     if (client->token.text) {
         curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
         curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, client->token.text);

@@ -22,7 +22,7 @@ static bool entry_digest(const ModelSource *source, TensorDigest *entry, Error *
     Pool pool = {0};
     Range columns = {0, max_i64(1, entry->columns)};
     int64_t chunk_rows = min_i64(entry->part.rows, ceil_div(CHUNK_FLOATS, columns.count));
-    float *values = POOL_NEW(&pool, float, chunk_rows *columns.count);
+    float *values = POOL_NEW(&pool, float, (chunk_rows * columns.count));
     Sha256 hash = sha256_init();
     bool ok = true;
     for (int64_t row = 0; ok && row < entry->part.rows; row += chunk_rows) {

@@ -40,8 +40,8 @@ static bool tensors_compare(const StoredTensor *a, const StoredTensor *b, bool *
     Pool pool = {0};
     Range columns = {0, stored_columns(a)};
     int64_t chunk_rows = max_i64(1, STAGING_FLOATS / 2 / columns.count);
-    float *a_values = POOL_NEW(&pool, float, chunk_rows *columns.count);
-    float *b_values = POOL_NEW(&pool, float, chunk_rows *columns.count);
+    float *a_values = POOL_NEW(&pool, float, (chunk_rows * columns.count));
+    float *b_values = POOL_NEW(&pool, float, (chunk_rows * columns.count));
     bool ok = true;
     *same = true;
     for (int64_t row = 0; ok && *same && row < stored_rows(a); row += chunk_rows) {

@@ -118,12 +118,25 @@ bool source_has_digests(const ModelSource *source)
     return path_is_container(source->path) || path_is_run_or_checkpoint(source->path);
 }
 
+static bool config_check_present(Pool *pool, const ModelSource *source, Error *error)
+{
+    if (!path_is_absent(path_join(pool, source->folder, CONFIG_FILE)))
+        return true;
+    if (path_is_folder(source->path))
+        return FAIL_INPUT(error,
+                          "%s holds no complete checkpoint and no " CONFIG_FILE
+                          "; give a model's folder, a run's or a checkpoint",
+                          source->path);
+    return FAIL_INPUT(error,
+                      "%s has no " CONFIG_FILE " beside it; put one there, or give one to minx-convert with --config",
+                      source->path);
+}
+
 bool source_open(Pool *pool, Log *log, const char *base, const char *name, const char *config, ModelSource *source,
                  Error *error)
 {
     if (!source_locate(pool, log, base, name, source, error))
         return false;
-    const char *own_config = path_join(pool, source->folder, CONFIG_FILE);
     if (path_is_container(source->path)) {
         source->container = POOL_NEW(pool, Container, 1);
         if (!container_open(pool, source->folder, source->container, error))
@@ -133,20 +146,17 @@ bool source_open(Pool *pool, Log *log, const char *base, const char *name, const
     if (is_checkpoint && !checkpoint_source_open(pool, source, error))
         return false;
     if (is_checkpoint && !config)
-        return true;
-    if (!is_checkpoint && !source->container && !adapter_check_absent(pool, source, error))
+        return true; /* its manifest has the config */
+
+    bool is_hf = !is_checkpoint && !source->container;
+    if (is_hf && !adapter_check_absent(pool, source, error))
         return false;
-    if (!config && path_is_absent(own_config))
-        return FAIL_INPUT(error,
-                          path_is_folder(source->path)
-                              ? "%s holds no complete checkpoint and no " CONFIG_FILE
-                                "; give a model's folder, a run's or a checkpoint"
-                              : "%s has no " CONFIG_FILE
-                                " beside it; put one there, or give one to minx-convert with --config",
-                          source->path);
+    if (!config && !config_check_present(pool, source, error))
+        return false;
     Node *root = NULL;
-    bool ok = config ? hf_config_load(pool, config, &root, error) : json_read(pool, own_config, &root, error);
-    if (ok && !is_checkpoint && !source->container)
+    bool ok = config ? hf_config_load(pool, config, &root, error)
+                     : json_read(pool, path_join(pool, source->folder, CONFIG_FILE), &root, error);
+    if (ok && is_hf)
         t5_tying_resolve(pool, log, source, root);
     source->config = root;
     return ok;

@@ -151,7 +151,7 @@ Test(weight_files, a_changed_byte_is_refused_or_leaves_every_tensor_readable)
         for (int i = 0; opened && i < file.count; i++) {
             const StoredTensor *tensor = &file.tensors[i];
             Range rows = {0, stored_rows(tensor)}, columns = {0, stored_columns(tensor)};
-            float *values = POOL_NEW(test_pool(), float, rows.count *columns.count);
+            float *values = POOL_NEW(test_pool(), float, (rows.count * columns.count));
             cr_assert(tensor->type > STORED_F16 || stored_read(tensor, rows, columns, values, test_error()),
                       "seed %d: %s", seed, test_error()->message);
         }

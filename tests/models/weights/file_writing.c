@@ -33,7 +33,7 @@ static bool row_produce(void *row, int index, Range rows, float *values, Error *
 
 static void expect_rectangle(const StoredTensor *tensor, int index, Range rows, Range columns)
 {
-    float *values = POOL_NEW(test_pool(), float, rows.count *columns.count);
+    float *values = POOL_NEW(test_pool(), float, (rows.count * columns.count));
     ASSERT_OK(stored_read(tensor, rows, columns, values, test_error()));
     int64_t wrong = 0;
     for (int64_t i = 0; i < rows.count * columns.count; i++)
