@@ -118,7 +118,7 @@ add_executable(mpirun-supervisor launch/archive/supervisor.c)
 target_compile_options(mpirun-supervisor PRIVATE ${MINX_SOURCE_WARNINGS})
 set_target_properties(mpirun-supervisor PROPERTIES RUNTIME_OUTPUT_DIRECTORY libexec)
 
-include(launch/audit/manifest/manifest.cmake)
+minx_embed(launch/audit/manifest yaml launch/audit/manifest/tables.h)
 include(launch/package/install.cmake)
 
 # The headers that only a build writes. With them, a linter can read the sources before anything is compiled.

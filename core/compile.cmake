@@ -16,7 +16,7 @@ if(MINX_SANITIZE)
     # Reports need only lines from the debug data.
     add_compile_options(-O2 -g1)
     # Unrolled and instrumented, this takes long to compile at -O2. The others repay it in the tests.
-    set_source_files_properties(kernels/cpu/stored_matmul.c PROPERTIES COMPILE_OPTIONS -O1)
+    set_source_files_properties(kernels/cpu/matmul/prepacked.c PROPERTIES COMPILE_OPTIONS -O1)
   endif()
 endif()
 if(MINX_FUZZ)

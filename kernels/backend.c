@@ -1,3 +1,4 @@
+/* What all backends share: the choice of CPU kernels, device memory, copies and synchronisation. */
 #include "kernels/backend.h"
 
 #include "core/number.h"
@@ -5,9 +6,12 @@
 #include "kernels/reference/reference.h"
 #include "kernels/wait.h"
 
+#define KERNEL_INFO(name, Args, subject, operator_name, version, file) {operator_name, version, file},
+const KernelInfo kernel_infos[KERNEL_COUNT] = {KERNEL_LIST(KERNEL_INFO)};
+
 const char *const kernel_set_names[] = {"auto", "reference", "avx2", "avx512", "neon", NULL};
 
-/* NULL if this build or this processor lacks the set. */
+/* Returns NULL if this build or this processor cannot run those kernels. */
 static const KernelTable *kernels_find(KernelChoice choice)
 {
 #ifdef __x86_64__
@@ -31,8 +35,9 @@ bool backend_open(KernelChoice kernels, int threads, Backend **backend, Error *e
     if (!kernels_find(chosen))
         return FAIL_INPUT(error, "the %s kernels cannot run here; use --kernels %s", kernel_set_names[chosen],
                           kernel_set_names[best]);
-    *backend =
-        backend_on_host(kernel_set_names[chosen], kernels_find(chosen), chosen == KERNELS_REFERENCE ? 1 : threads);
+    if (chosen == KERNELS_REFERENCE)
+        threads = 1;
+    *backend = backend_on_host(kernel_set_names[chosen], kernels_find(chosen), threads);
     return true;
 }
 
@@ -81,11 +86,13 @@ void backend_upload(Backend *backend, Tensor tensor, const void *host)
 
 void backend_download(Backend *backend, void *host, Tensor tensor)
 {
-    int64_t together = tensor_is_contiguous(tensor) ? tensor.rows : 1;
-    for (int64_t row = 0; !backend->tracing && tensor.columns && row < tensor.rows; row += together) {
-        Tensor rows = tensor_slice_rows(tensor, (Range){row, together});
-        backend->download(backend, STREAM_COMPUTE, (char *)host + row * tensor_bytes(rows), rows.data,
-                          tensor_bytes(rows));
+    if (backend->tracing || !tensor.columns)
+        return;
+    int64_t rows_per_copy = tensor_is_contiguous(tensor) ? tensor.rows : 1;
+    for (int64_t row = 0; row < tensor.rows; row += rows_per_copy) {
+        Tensor rows = tensor_slice_rows(tensor, (Range){row, rows_per_copy});
+        int64_t bytes = tensor_bytes(rows);
+        backend->download(backend, STREAM_COMPUTE, (char *)host + row * bytes, rows.data, bytes);
     }
 }
 
@@ -98,8 +105,7 @@ void backend_synchronize(Backend *backend, Stream stream)
 json_t *backend_operator_versions(void)
 {
     json_t *versions = json_object();
-#define KERNEL_VERSION(name, Args, version, subject) json_object_set_new(versions, #name, json_integer(version));
-    KERNEL_LIST(KERNEL_VERSION)
-#undef KERNEL_VERSION
+    for (KernelId id = 0; id < KERNEL_COUNT; id++)
+        json_object_set_new(versions, kernel_infos[id].operator_name, json_integer(kernel_infos[id].version));
     return versions;
 }

@@ -1,3 +1,4 @@
+/* Loads the CUDA module, and sets NCCL's environment. */
 #include "kernels/gpu.h"
 
 #include <dlfcn.h>
@@ -14,8 +15,9 @@ static bool module_open(const char *path, const GpuModule **module, Error *error
     *module = handle ? dlsym(handle, GPU_MODULE_SYMBOL) : NULL;
     if (!*module)
         return FAIL_INPUT(error, "cannot load the CUDA module: %s", dlerror());
-    return (strcmp((*module)->version, MINX_VERSION) == 0 && (*module)->backend_size == sizeof(Backend)) ||
-           FAIL_INPUT(error, "%s belongs to another build of MINX; install both from one", path);
+    if (strcmp((*module)->version, MINX_VERSION) != 0 || (*module)->backend_size != sizeof(Backend))
+        return FAIL_INPUT(error, "%s belongs to another build of MINX; install both from one", path);
+    return true;
 }
 
 void gpu_environment_set(void)
@@ -24,12 +26,12 @@ void gpu_environment_set(void)
         const char *name, *value;
         bool overrides;
     } variables[] = {
-        /* Sums inside a switch (NVLS, SHARP) need not repeat from call to call. */
+        /* Reductions inside a switch (NVLS, SHARP) are not deterministic. */
         {"NCCL_NVLS_ENABLE", "0", true},
         {"NCCL_COLLNET_ENABLE", "0", true},
         /* The variable would overrule what a communicator is opened with. */
         {"NCCL_COMM_BLOCKING", "1", true},
-        /* Collectives take their buffers at the start, before the rest of the memory is divided. */
+        /* Collectives then allocate their buffers at the start, before the rest of the memory is divided. */
         {"NCCL_RUNTIME_CONNECT", "0", false},
         /* The GPU starts several communicators' work in the host's order, as NCCL's manual asks. */
         {"NCCL_LAUNCH_ORDER_IMPLICIT", "1", false},
@@ -45,8 +47,11 @@ bool gpu_module_load(const GpuModule **module, Error *error)
     const char *prefix = path_parent(&pool, path_parent(&pool, path_resolve(&pool, "/proc/self/exe")));
     const char *installed = pool_format(&pool, "%s/lib/minx/minx-cuda.so", strcmp(prefix, "/") == 0 ? "" : prefix);
     *module = NULL;
-    bool ok = chosen && chosen[0] ? module_open(chosen, module, error)
-                                  : path_is_absent(installed) || module_open(installed, module, error);
+    bool ok = true;
+    if (chosen && chosen[0])
+        ok = module_open(chosen, module, error);
+    else if (!path_is_absent(installed))
+        ok = module_open(installed, module, error);
     pool_free(&pool);
     return ok;
 }

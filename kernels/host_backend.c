@@ -1,4 +1,4 @@
-/* The host as a device: its memory is ours, and its streams do their work at once. */
+/* The CPU as a backend: its device memory is host memory, and its streams are synchronous. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -25,12 +25,12 @@ static void host_transfer(Backend *backend, Stream stream, void *to, const void 
     memcpy(to, from, (size_t)bytes);
 }
 
-static Event host_record(Backend *backend, Stream stream)
+static Event host_event_record(Backend *backend, Stream stream)
 {
     return (Event){.stream = stream};
 }
 
-static bool host_reached(Backend *backend, Event event)
+static bool host_event_reached(Backend *backend, Event event)
 {
     return true;
 }
@@ -57,8 +57,8 @@ Backend *backend_on_host(const char *kernels_name, const KernelTable *kernels, i
         .release = host_release,
         .upload = host_transfer,
         .download = host_transfer,
-        .event_record = host_record,
-        .event_reached = host_reached,
+        .event_record = host_event_record,
+        .event_reached = host_event_reached,
         .close = host_close,
     };
     ASSERT(backend->scratch);

@@ -1,4 +1,5 @@
-/* Doubles hold every product, every cut term and their sum exactly, so nothing here rounds unasked. */
+/* The model of a tensor core's adder. Doubles hold every product, every truncated term and their sum exactly, so
+ * nothing here rounds unasked. */
 #include "kernels/tensor_core.h"
 
 #include "core/math/portable_math.h"
@@ -49,8 +50,9 @@ static float float_toward_zero(double exact)
     if (fabs(exact) >= 0x1p128)
         return exact > 0.0 ? INFINITY : -INFINITY;
     float nearest = (float)exact;
-    float cut = float_from_bits(float_bits(nearest) - (fabs((double)nearest) > fabs(exact)));
-    return cut == 0.0f ? 0.0f : cut;
+    bool rounded_up = fabs((double)nearest) > fabs(exact);
+    float truncated = rounded_up ? float_from_bits(float_bits(nearest) - 1) : nearest;
+    return truncated == 0.0f ? 0.0f : truncated;
 }
 
 static float nonfinite_step(const MmaOperand *a, const MmaOperand *b, Range terms, float c)
@@ -87,14 +89,15 @@ float mma_accumulate(const TensorCoreAdder *adder, const MmaOperand *a, const Mm
     enum { HALF = MMA_K / 2 };
     if (adder->products == MMA_K)
         return adder_step(adder, a, b, (Range){0, MMA_K}, c);
-    return adder_step(adder, a, b, (Range){HALF, HALF}, adder_step(adder, a, b, (Range){0, HALF}, c));
+    c = adder_step(adder, a, b, (Range){0, HALF}, c);
+    return adder_step(adder, a, b, (Range){HALF, HALF}, c);
 }
 
-float mma_chain(const TensorCoreAdder *adder, const uint16_t *a, const uint16_t *b, int64_t depth, float c)
+float mma_chain(const TensorCoreAdder *adder, const uint16_t *a, const uint16_t *b, int64_t inner, float c)
 {
-    for (int64_t first = 0; first < depth; first += MMA_K) {
-        MmaOperand left = mma_operand(a + first, 1, depth - first);
-        MmaOperand right = mma_operand(b + first, 1, depth - first);
+    for (int64_t first = 0; first < inner; first += MMA_K) {
+        MmaOperand left = mma_operand(a + first, 1, inner - first);
+        MmaOperand right = mma_operand(b + first, 1, inner - first);
         c = mma_accumulate(adder, &left, &right, c);
     }
     return c;

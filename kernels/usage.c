@@ -1,32 +1,33 @@
 #include "kernels/usage.h"
 
-static bool is_ragged(Tensor tensor)
+static bool is_unaligned(Tensor tensor)
 {
     return ((uintptr_t)tensor.data | (uintptr_t)(tensor.stride * dtype_size(tensor.dtype))) % 16 != 0;
 }
 
-static void product_note(KernelUsage *usage, KernelId kernel, Tensor out, Tensor a, Tensor b)
+static void matmul_record(KernelUsage *usage, KernelId kernel, Tensor out, Tensor a, Tensor b)
 {
-    bool ragged = is_ragged(out) || is_ragged(a) || is_ragged(b);
-    usage->unaligned[kernel] |= ragged;
-    usage->odd_matmul_widths |= !ragged && (out.columns | a.columns | b.columns) % 8;
+    bool unaligned = is_unaligned(out) || is_unaligned(a) || is_unaligned(b);
+    usage->unaligned[kernel] |= unaligned;
+    bool odd_width = out.columns % 8 != 0 || a.columns % 8 != 0 || b.columns % 8 != 0;
+    usage->odd_matmul_widths |= odd_width && !unaligned;
 }
 
-static void attention_note(KernelUsage *usage, KernelId kernel, const AttentionArgs *args)
+static void attention_record(KernelUsage *usage, KernelId kernel, const AttentionArgs *args)
 {
-    AttentionVariant form = {
+    AttentionVariant variant = {
         .head_dim = args->head_dim,
         .has_bias = args->bias.table.rows > 0,
         .has_dropout = args->dropout.threshold > 0,
         .paged = args->metadata.kv_block_size > 0,
     };
-    usage->unaligned[kernel] |= form.head_dim % 8 != 0;
+    usage->unaligned[kernel] |= variant.head_dim % 8 != 0;
     for (const AttentionVariant *known = usage->attention; known < usage->attention + usage->attention_count; known++)
-        if (known->head_dim == form.head_dim && known->has_bias == form.has_bias &&
-            known->has_dropout == form.has_dropout && known->paged == form.paged)
+        if (known->head_dim == variant.head_dim && known->has_bias == variant.has_bias &&
+            known->has_dropout == variant.has_dropout && known->paged == variant.paged)
             return;
     ASSERT(usage->attention_count < MAX_ATTENTION_VARIANTS);
-    usage->attention[usage->attention_count++] = form;
+    usage->attention[usage->attention_count++] = variant;
 }
 
 void kernel_usage_record(KernelUsage *usage, KernelId kernel, const void *args, Tensor subject)
@@ -34,31 +35,32 @@ void kernel_usage_record(KernelUsage *usage, KernelId kernel, const void *args, 
     if (!tensor_numel(subject))
         return;
     usage->launched[kernel] = true;
-    usage->unaligned[kernel] |= is_ragged(subject);
+    usage->unaligned[kernel] |= is_unaligned(subject);
     if (kernel == KERNEL_matmul) {
-        const MatmulArgs *product = args;
-        product_note(usage, kernel, product->out, product->a, product->b);
+        const MatmulArgs *matmul = args;
+        matmul_record(usage, kernel, matmul->out, matmul->a, matmul->b);
     } else if (kernel == KERNEL_weight_gradient) {
-        const WeightGradientArgs *product = args;
-        product_note(usage, kernel, product->accumulator.sums, product->d_out, product->x);
-    } else if (kernel == KERNEL_expert_matmul) {
-        const GroupedMatmulArgs *product = args;
-        product_note(usage, kernel, product->out, product->a, product->expert_weights);
-    } else if (kernel == KERNEL_expert_gradient) {
-        const GroupedWeightGradientArgs *product = args;
-        product_note(usage, kernel, product->accumulator.sums, product->d_out, product->x);
+        const WeightGradientArgs *matmul = args;
+        matmul_record(usage, kernel, matmul->accumulator.sums, matmul->d_out, matmul->x);
+    } else if (kernel == KERNEL_grouped_matmul) {
+        const GroupedMatmulArgs *matmul = args;
+        matmul_record(usage, kernel, matmul->out, matmul->a, matmul->expert_weights);
+    } else if (kernel == KERNEL_grouped_weight_gradient) {
+        const GroupedWeightGradientArgs *matmul = args;
+        matmul_record(usage, kernel, matmul->accumulator.sums, matmul->d_out, matmul->x);
     } else if (kernel == KERNEL_attention_forward) {
-        attention_note(usage, kernel, args);
+        attention_record(usage, kernel, args);
     } else if (kernel == KERNEL_attention_backward) {
-        attention_note(usage, kernel, &((const AttentionBackwardArgs *)args)->forward);
-    } else if (kernel == KERNEL_swiglu_forward) {
+        attention_record(usage, kernel, &((const AttentionBackwardArgs *)args)->forward);
+    } else if (kernel == KERNEL_gated_activation_forward) {
         usage->activations |= 1u << ((const GatedActivationForwardArgs *)args)->activation;
-    } else if (kernel == KERNEL_gelu) {
+    } else if (kernel == KERNEL_activation) {
         usage->activations |= 1u << ((const ActivationArgs *)args)->activation;
     }
 }
 
 void kernel_usage_include(KernelUsage *usage, KernelId kernel)
 {
-    usage->launched[kernel] = usage->unaligned[kernel] = true;
+    usage->launched[kernel] = true;
+    usage->unaligned[kernel] = true;
 }

@@ -8,14 +8,16 @@
 #include "core/log.h"
 #include "kernels/backend.h"
 
-/* A device that hangs past the deadline ends the process. */
+/* Polls until the event is reached. A device that hangs past the timeout ends the process. */
 static inline void backend_wait_event(Backend *backend, Event event)
 {
-    for (double start = clock_seconds(); !backend->event_reached(backend, event); sched_yield()) {
+    double start = clock_seconds();
+    while (!backend->event_reached(backend, event)) {
         if (clock_seconds() - start > backend->timeout_seconds) {
             fprintf(stderr, "minx: the %s device has not answered for %g s\n", backend->device_name,
                     backend->timeout_seconds);
             _exit(ERROR_FAILED);
         }
+        sched_yield();
     }
 }

@@ -1,70 +1,72 @@
-/* The scalar rules of routing, and the way to an expert's rows and weights, which all back ends share. */
+/* The scalar rules of MoE routing, and the lookup of an expert's rows and weights, which all backends share. */
 #pragma once
 
 #include "kernels/common/elements.h"
 
-/* Of a dense tensor of choices or of places. */
-HOST_DEVICE int32_t *choice_row(Tensor tensor, int64_t token)
+/* Returns a token's row of `topk_ids` or of a row map, which are contiguous. */
+HOST_DEVICE int32_t *topk_row(Tensor tensor, int64_t token)
 {
     return (int32_t *)tensor.data + token * tensor.columns;
 }
 
-/* An expert in the order of choosing. */
+/* The router takes experts in order of priority, which is the score plus the bias. */
 typedef struct {
-    float merit;
+    float priority;
     int32_t expert;
-} Candidate;
+} ExpertCandidate;
 
 /* A NaN comes last, so that a token always has its experts. */
-HOST_DEVICE Candidate candidate_of(const RouterForwardArgs *args, float score, int32_t expert)
+HOST_DEVICE ExpertCandidate expert_candidate(const RouterForwardArgs *args, float score, int32_t expert)
 {
-    float merit = args->bias.data ? score + ((const float *)args->bias.data)[expert] : score;
-    Candidate candidate = {larger_of(-INFINITY, merit), expert};
+    float priority = args->bias.data ? score + ((const float *)args->bias.data)[expert] : score;
+    ExpertCandidate candidate = {larger_of(-INFINITY, priority), expert};
     return candidate;
 }
 
-HOST_DEVICE bool candidate_precedes(Candidate a, Candidate b)
+HOST_DEVICE bool expert_precedes(ExpertCandidate a, ExpertCandidate b)
 {
-    return a.merit > b.merit || (a.merit == b.merit && a.expert < b.expert);
+    return a.priority > b.priority || (a.priority == b.priority && a.expert < b.expert);
 }
 
-/* Of a chosen expert's logit, where `mean` is the sum of weight * d_weight over the token's choices. Dividing by the
- * chosen scores cancels a softmax's own divisor, so no other logit has a gradient. */
-HOST_DEVICE float logit_gradient(RouterScoring scoring, float score, float weight, float d_weight, float mean)
+/* Returns the gradient of a chosen expert's logit, where `mean` is the sum of weight * d_weight over the token's
+ * choices. Dividing by the chosen scores cancels a softmax's own divisor, so no other logit has a gradient. */
+HOST_DEVICE float router_logit_gradient(RouterScoring scoring, float score, float weight, float d_weight, float mean)
 {
     float gradient = weight * (d_weight - mean);
     return scoring == SCORING_SIGMOID ? gradient * (1.0f - score) : gradient;
 }
 
-/* The routed rows of `count` blocks, which are numbered through the experts. */
-HOST_DEVICE Range groups_span(const ExpertGroups *groups, int64_t block, int64_t count)
+/* Returns the routed rows of `count` gradient blocks from `block` on. Expert e's block b has the number e * blocks +
+ * b. */
+HOST_DEVICE Range expert_block_rows(const ExpertGroups *groups, int64_t block, int64_t count)
 {
     int64_t first = index_at(groups->offsets, block);
     Range rows = {first, index_at(groups->offsets, block + count) - first};
     return rows;
 }
 
-HOST_DEVICE Range group_rows(const ExpertGroups *groups, int64_t expert)
+/* Returns an expert's routed rows. */
+HOST_DEVICE Range expert_rows(const ExpertGroups *groups, int64_t expert)
 {
-    return groups_span(groups, expert * groups->blocks, groups->blocks);
+    return expert_block_rows(groups, expert * groups->blocks, groups->blocks);
 }
 
-/* The rows of an expert's matrix within the stack. */
-HOST_DEVICE Range stack_rows(const GroupedMatmulArgs *args, int64_t expert)
+/* Returns the rows of `expert_weights` that hold an expert's matrix. */
+HOST_DEVICE Range expert_weight_rows(const GroupedMatmulArgs *args, int64_t expert)
 {
     int64_t count = args->b_transposed ? args->out.columns : args->a.columns;
     Range rows = {expert * (args->expert_weights.in_panels ? round_up(count, PANEL_ROWS) : count), count};
     return rows;
 }
 
-/* One expert's part, as an ordinary product. */
-static inline MatmulArgs expert_product(const GroupedMatmulArgs *args, int64_t expert)
+/* Returns one expert's part of a grouped matmul, as a dense one. */
+static inline MatmulArgs expert_matmul_args(const GroupedMatmulArgs *args, int64_t expert)
 {
-    Range rows = group_rows(&args->groups, expert);
-    MatmulArgs product = {.out = tensor_slice_rows(args->out, rows),
-                          .a = tensor_slice_rows(args->a, rows),
-                          .b = tensor_slice_rows(args->expert_weights, stack_rows(args, expert)),
-                          .b_transposed = args->b_transposed,
-                          .inner = partitioned_axis_whole(args->a.columns)};
-    return product;
+    Range rows = expert_rows(&args->groups, expert);
+    MatmulArgs matmul = {.out = tensor_slice_rows(args->out, rows),
+                         .a = tensor_slice_rows(args->a, rows),
+                         .b = tensor_slice_rows(args->expert_weights, expert_weight_rows(args, expert)),
+                         .b_transposed = args->b_transposed,
+                         .inner = partitioned_axis_whole(args->a.columns)};
+    return matmul;
 }

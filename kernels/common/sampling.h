@@ -1,19 +1,19 @@
-/* The scalar rules of sampling, which all back ends share. A token's *mass* is its weight in the softmax as an integer,
- * so sums of masses do not depend on their order. Its *rank* is a key that sorts the likeliest first, so top-k and
- * top-p each come down to one rank, the *cut*, beyond which tokens are dropped. */
+/* The scalar rules of sampling, which all backends share. A token's *mass* is its softmax weight as an integer, so
+ * sums of masses do not depend on their order. Its *sort key* orders the likeliest token first. Top-k and top-p then
+ * each come down to one sort key, the *cutoff*, beyond which tokens are dropped. */
 #pragma once
 
 #include <float.h>
 
 #include "kernels/common/elements.h"
 
-enum { RANK_ID_BITS = 24 }; /* no family has a larger vocabulary */
-#define LAST_RANK (((int64_t)1 << (32 + RANK_ID_BITS)) - 1)
+enum { SORT_KEY_ID_BITS = 24 }; /* no family has a larger vocabulary */
+#define LAST_SORT_KEY (((int64_t)1 << (32 + SORT_KEY_ID_BITS)) - 1)
 
-/* Its exponential has no mass, whatever the vocabulary. */
+/* The exponential of this has no mass, whatever the vocabulary. */
 #define MIN_EXPONENT (-40.0f)
 
-/* One row of the kernel's arguments. */
+/* This is one row of the kernel's arguments. */
 typedef struct {
     const SampleSettings *settings;
     float *logits;
@@ -35,20 +35,20 @@ HOST_DEVICE SampleRow sample_row_at(const SampleArgs *args, int64_t row)
     };
 }
 
-HOST_DEVICE TokenLogprob *scored_row(Tensor scored, int64_t row)
+HOST_DEVICE TokenLogprob *token_logprob_row(Tensor scored, int64_t row)
 {
     return (TokenLogprob *)((int32_t *)scored.data + row * scored.stride);
 }
 
-HOST_DEVICE TokenLogprob token_unscored(int32_t id)
+HOST_DEVICE TokenLogprob token_without_logprob(int32_t id)
 {
     return (TokenLogprob){id, float_from_bits(CANONICAL_NAN_BITS)};
 }
 
-/* As the loss's kernels cut it on one rank. */
-static inline PartitionedAxis sample_vocabulary(const SampleArgs *args)
+/* Returns the vocabulary's leaves as the loss kernels have them on one rank. */
+static inline PartitionedAxis sample_vocab_axis(const SampleArgs *args)
 {
-    ASSERT(args->logits.columns <= 1 << RANK_ID_BITS);
+    ASSERT(args->logits.columns <= 1 << SORT_KEY_ID_BITS);
     return (PartitionedAxis){
         .leaves = {args->leaves, {0, args->leaves}}, .parts = 1, .extents = {args->logits.columns}};
 }
@@ -58,7 +58,8 @@ HOST_DEVICE bool mask_word_allows(uint32_t word, int32_t id)
     return word >> (uint32_t)id % MASK_WORD_BITS & 1u;
 }
 
-/* A logit that is not finite stays as it is, and a finite one stays finite. */
+/* Applies the logit bias and the repetition, frequency and presence penalties. A logit that is not finite stays as
+ * it is, and a finite one stays finite. */
 HOST_DEVICE float logit_adjust(const SampleSettings *settings, LogitAdjustment adjustment)
 {
     if (!(fabsf(adjustment.logit) <= FLT_MAX))
@@ -72,7 +73,7 @@ HOST_DEVICE float logit_adjust(const SampleSettings *settings, LogitAdjustment a
     return (float)fmax(-(double)FLT_MAX, fmin((double)FLT_MAX, logit));
 }
 
-/* For the host's kernels. */
+/* The CPU backends adjust a row's logits in place with this, and undo it with row_restore. */
 static inline void row_adjust(SampleRow row)
 {
     for (int i = 0; i < row.settings->adjustment_count; i++) {
@@ -99,38 +100,38 @@ HOST_DEVICE uint32_t bits_descending(uint32_t bits)
     return bits >> 31 ? bits : bits ^ INT32_MAX;
 }
 
-/* Zeros of both signs are equal. */
-HOST_DEVICE int64_t token_rank(float logit, int32_t id)
+/* A smaller key means a larger logit, or an equal logit and a lower id. Zeros of both signs are equal. */
+HOST_DEVICE int64_t token_sort_key(float logit, int32_t id)
 {
-    return (int64_t)bits_descending(float_bits(logit + 0.0f)) << RANK_ID_BITS | id;
+    return (int64_t)bits_descending(float_bits(logit + 0.0f)) << SORT_KEY_ID_BITS | id;
 }
 
-HOST_DEVICE int32_t rank_id(int64_t rank)
+HOST_DEVICE int32_t sort_key_id(int64_t sort_key)
 {
-    return (int32_t)(rank & ((1 << RANK_ID_BITS) - 1));
+    return (int32_t)(sort_key & ((1 << SORT_KEY_ID_BITS) - 1));
 }
 
-HOST_DEVICE float rank_logit(int64_t rank)
+HOST_DEVICE float sort_key_logit(int64_t sort_key)
 {
-    return float_from_bits(bits_descending((uint32_t)(rank >> RANK_ID_BITS)));
+    return float_from_bits(bits_descending((uint32_t)(sort_key >> SORT_KEY_ID_BITS)));
 }
 
-/* Tokens of -inf have no mass, so a draw may start from this cut. */
-HOST_DEVICE int64_t last_finite_rank(void)
+/* Tokens of -inf have no mass, so sampling may start from this cutoff. */
+HOST_DEVICE int64_t last_finite_sort_key(void)
 {
-    return token_rank(-FLT_MAX, (1 << RANK_ID_BITS) - 1);
+    return token_sort_key(-FLT_MAX, (1 << SORT_KEY_ID_BITS) - 1);
 }
 
-/* What turns a logit into a mass. To spare every token a division in doubles, the inverse of the temperature is
+/* These constants turn a logit into a mass. To spare every token a division in doubles, 1 / temperature is kept as
  * gain * (high + low), which is good to 46 bits. */
 typedef struct {
-    float largest;
+    float largest; /* the row's largest logit */
     float gain, high, low;
-    float least_weight; /* by min-p */
-    float full_mass;    /* of the likeliest token: a power of two, as large as a whole row's sum allows */
-} Tempering;
+    float min_weight; /* min-p, rounded up */
+    float full_mass;  /* the likeliest token's: a power of two, as large as a whole row's sum allows */
+} MassScale;
 
-HOST_DEVICE Tempering tempering_of(SampleRow row, float largest)
+HOST_DEVICE MassScale mass_scale_create(SampleRow row, float largest)
 {
     double temperature = row.settings->temperature;
     double min_p = fmin(row.settings->min_p, 1.0);
@@ -139,27 +140,27 @@ HOST_DEVICE Tempering tempering_of(SampleRow row, float largest)
     /* With neither part negative, no overflow can meet one of the other sign. */
     float high = (float)inverse;
     high = high > inverse ? float_from_bits(float_bits(high) - 1) : high;
-    float least = (float)min_p;
-    least = least < min_p ? float_from_bits(float_bits(least) + 1) : least;
+    float min_weight = (float)min_p;
+    min_weight = min_weight < min_p ? float_from_bits(float_bits(min_weight) + 1) : min_weight;
     float full_mass = 0x1p50f;
-    for (int32_t room = 1 << 12; room < row.vocab_size; room *= 2)
+    for (int32_t capacity = 1 << 12; capacity < row.vocab_size; capacity *= 2)
         full_mass *= 0.5f;
-    return (Tempering){
+    return (MassScale){
         .largest = largest,
         .gain = gain,
         .high = high,
         .low = (float)(inverse - high),
-        .least_weight = least,
+        .min_weight = min_weight,
         .full_mass = full_mass,
     };
 }
 
-HOST_DEVICE int64_t logit_mass(Tempering tempering, float logit)
+HOST_DEVICE int64_t logit_mass(MassScale mass_scale, float logit)
 {
-    float below = (logit - tempering.largest) * tempering.gain;
+    float below = (logit - mass_scale.largest) * mass_scale.gain;
     /* A logit of -inf may make it NaN, which loses. */
-    float weight = portable_expf(larger_of(MIN_EXPONENT, fmaf(below, tempering.high, below * tempering.low)));
-    return weight < tempering.least_weight ? 0 : llrintf(weight * tempering.full_mass);
+    float weight = portable_expf(larger_of(MIN_EXPONENT, fmaf(below, mass_scale.high, below * mass_scale.low)));
+    return weight < mass_scale.min_weight ? 0 : llrintf(weight * mass_scale.full_mass);
 }
 
 HOST_DEVICE bool row_has_top_k(SampleRow row)
@@ -172,51 +173,53 @@ HOST_DEVICE bool row_has_top_p(SampleRow row)
     return row.settings->top_p > 0.0 && row.settings->top_p < 1.0;
 }
 
-/* Top-p keeps the fewest tokens whose masses reach this. */
+/* Top-p (nucleus sampling) keeps the fewest tokens whose masses reach this. */
 HOST_DEVICE int64_t top_p_goal(SampleRow row, int64_t total)
 {
     return min_i64(total, (int64_t)ceil(row.settings->top_p * (double)total));
 }
 
-/* The token drawn is the one at which the masses, in the order of the ids, reach this. */
-HOST_DEVICE int64_t draw_goal(SampleRow row, int64_t total)
+/* The sampled token is the one at which the masses, summed in the order of the ids, reach this. */
+HOST_DEVICE int64_t sample_goal(SampleRow row, int64_t total)
 {
     return min_i64(total, (int64_t)(row.settings->uniform * (double)total) + 1);
 }
 
-/* The fast kernels find a cut by a radix select. Its first digit is a token's band, by its distance below the largest
- * logit, which spreads real logits far better than their leading bits would. The later ones are those of its rank. */
+/* The CPU and CUDA kernels find a cutoff by a radix select, without sorting. Its first digit is a token's *band*:
+ * its distance below the largest logit, which spreads real logits far better than their leading bits would. The
+ * later digits are those of its sort key. */
 enum { SELECT_BUCKETS = 2048 };
 #define BANDS_PER_LOGIT 64.0f
 
 HOST_DEVICE int logit_band(float logit, float largest)
 {
-    float depth = (largest - logit) * BANDS_PER_LOGIT;
-    return (int)(depth < SELECT_BUCKETS - 1 ? depth : SELECT_BUCKETS - 1);
+    float distance = (largest - logit) * BANDS_PER_LOGIT;
+    return (int)(distance < SELECT_BUCKETS - 1 ? distance : SELECT_BUCKETS - 1);
 }
 
-/* The keys from `first` to `last`, in buckets of 2^shift. */
+/* This is the keys from `first` to `last`, divided into buckets of 2^shift keys. */
 typedef struct {
     int64_t first, last;
     int shift;
-} KeySpan;
+} KeyInterval;
 
-HOST_DEVICE KeySpan key_span(int64_t first, int64_t last, int buckets)
+HOST_DEVICE KeyInterval key_interval(int64_t first, int64_t last, int buckets)
 {
     int shift = 0;
     while ((last - first) >> shift >= buckets)
         shift++;
-    return (KeySpan){first, last, shift};
+    return (KeyInterval){first, last, shift};
 }
 
-/* -1 for a key outside it. */
-HOST_DEVICE int key_bucket(KeySpan span, int64_t key)
+/* Returns -1 for a key outside the interval. */
+HOST_DEVICE int key_bucket(KeyInterval interval, int64_t key)
 {
-    return key >= span.first && key <= span.last ? (int)((key - span.first) >> span.shift) : -1;
+    return key >= interval.first && key <= interval.last ? (int)((key - interval.first) >> interval.shift) : -1;
 }
 
-HOST_DEVICE KeySpan key_span_narrow(KeySpan span, int bucket, int buckets)
+/* Returns one bucket as an interval of its own, for the next digit. */
+HOST_DEVICE KeyInterval key_interval_refine(KeyInterval interval, int bucket, int buckets)
 {
-    int64_t first = span.first + ((int64_t)bucket << span.shift);
-    return key_span(first, min_i64(span.last, first + ((int64_t)1 << span.shift) - 1), buckets);
+    int64_t first = interval.first + ((int64_t)bucket << interval.shift);
+    return key_interval(first, min_i64(interval.last, first + ((int64_t)1 << interval.shift) - 1), buckets);
 }

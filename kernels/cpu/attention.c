@@ -1,35 +1,36 @@
-/* Attention, a strip of query rows at a time, so that a thread's workspace grows with the length and not its square.
- * Every product is the same tile over a band: masked terms are skipped, never multiplied by zero. */
-#include "kernels/cpu/attention.h"
+/* Attention for training and prefill. It takes a *strip* of STRIP_ROWS queries at a time, so that a thread's
+ * workspace grows with the sequence length and not with its square. Every matmul uses the same register tile over a
+ * *band*, the part that the mask leaves: masked terms are skipped, never multiplied by zero. */
+#include "kernels/cpu/attention/head.h"
 
 #include "core/memory/arena.h"
 
-static Tensor floats_take(Arena *arena, int64_t rows, int64_t columns)
+static Tensor floats_alloc(Arena *arena, int64_t rows, int64_t columns)
 {
     return arena_alloc_tensor(arena, tensor_shape(DTYPE_F32, rows, columns));
 }
 
-static Workspace workspace_take(Arena *arena, const AttentionArgs *args, bool backward)
+static Workspace workspace_alloc(Arena *arena, const AttentionArgs *args, bool backward)
 {
     int64_t keys = round_up(args->metadata.max_keys + TILE_ROWS, SUM_LANES);
     int64_t width = round_up(args->head_dim, TILE_COLUMNS);
     /* An odd number of cache lines spreads a column of scores over the cache's sets. */
     int64_t score_stride = keys + CACHE_LINE_FLOATS;
     Workspace work = {0};
-    work.keys = floats_take(arena, keys, width);
-    work.values = floats_take(arena, keys, width);
-    work.key_panels = floats_take(arena, keys, args->head_dim);
-    work.queries = floats_take(arena, STRIP_ROWS, width);
-    work.scores = floats_take(arena, STRIP_ROWS, score_stride);
-    work.result = floats_take(arena, STRIP_ROWS, width);
+    work.keys = floats_alloc(arena, keys, width);
+    work.values = floats_alloc(arena, keys, width);
+    work.key_panels = floats_alloc(arena, keys, args->head_dim);
+    work.queries = floats_alloc(arena, STRIP_ROWS, width);
+    work.scores = floats_alloc(arena, STRIP_ROWS, score_stride);
+    work.result = floats_alloc(arena, STRIP_ROWS, width);
     if (args->bias.table.rows)
-        work.biases = floats_take(arena, 2, keys).data;
+        work.biases = floats_alloc(arena, 2, keys).data;
     if (backward) {
-        work.value_panels = floats_take(arena, keys, args->head_dim);
-        work.d_outs = floats_take(arena, STRIP_ROWS, width);
-        work.d_scores = floats_take(arena, STRIP_ROWS, score_stride);
-        work.d_keys = floats_take(arena, keys, width);
-        work.d_values = floats_take(arena, keys, width);
+        work.value_panels = floats_alloc(arena, keys, args->head_dim);
+        work.d_outs = floats_alloc(arena, STRIP_ROWS, width);
+        work.d_scores = floats_alloc(arena, STRIP_ROWS, score_stride);
+        work.d_keys = floats_alloc(arena, keys, width);
+        work.d_values = floats_alloc(arena, keys, width);
     }
     return work;
 }
@@ -37,21 +38,21 @@ static Workspace workspace_take(Arena *arena, const AttentionArgs *args, bool ba
 static int64_t workspace_bytes(const AttentionArgs *args, bool backward)
 {
     Arena arena = arena_create_dry_run();
-    workspace_take(&arena, args, backward);
+    workspace_alloc(&arena, args, backward);
     return arena.peak;
 }
 
 int64_t VECTOR_NAME(attention_workspace)(const Backend *backend, const AttentionArgs *shapes, bool backward)
 {
-    int64_t most_tasks = shapes->metadata.segments.rows * (backward ? shapes->k : shapes->q).columns / shapes->head_dim;
-    return min_i64(backend->threads, most_tasks) * workspace_bytes(shapes, backward);
+    int64_t max_tasks = shapes->metadata.segments.rows * (backward ? shapes->k : shapes->q).columns / shapes->head_dim;
+    return min_i64(backend->threads, max_tasks) * workspace_bytes(shapes, backward);
 }
 
 static Head head_begin(const AttentionArgs *args, int64_t segment, bool backward)
 {
     int64_t bytes = workspace_bytes(args, backward);
     Arena arena = arena_create((char *)args->workspace + omp_get_thread_num() * bytes, bytes);
-    return (Head){args, segment_at(&args->metadata, segment), workspace_take(&arena, args, backward)};
+    return (Head){args, segment_at(&args->metadata, segment), workspace_alloc(&arena, args, backward)};
 }
 
 static ALWAYS_INLINE void row_pad(Tensor dense, int64_t row, const float *from, int64_t count)
@@ -77,31 +78,31 @@ static void keys_gather(const Head *head, Tensor dense, Tensor panels, Tensor so
     }
 }
 
-/* out = rows . keys for every key in a row's span, and a few more. */
+/* Computes out = rows . keys for every key in a row's range, and for a few more. */
 static void strip_score(const Head *head, Range strip, Tensor out, Tensor rows, Tensor panels)
 {
-    int64_t size = head->args->head_dim;
+    int64_t head_dim = head->args->head_dim;
     int64_t end = keys_end(head->args, head->segment, range_end(strip) - 1);
-    for (int64_t j = row_span(head, strip.first).first; j < end; j += TILE_COLUMNS) {
+    for (int64_t j = row_key_range(head, strip.first).first; j < end; j += TILE_COLUMNS) {
         for (int64_t i = 0; i < strip.count; i += TILE_ROWS) {
             if (j >= keys_end(head->args, head->segment, strip.first + i + TILE_ROWS - 1))
                 continue;
-            Factor a = factor_of(float_row(rows, i), rows.stride, 1, strip.count - i);
+            Operand a = operand_create(float_row(rows, i), rows.stride, 1, strip.count - i);
             Tile tile;
             tile_clear(&tile);
-            tile_multiply(&tile, &a, (Range){0, size}, (const float *)panels.data + j * size, TILE_COLUMNS);
+            tile_multiply(&tile, &a, (Range){0, head_dim}, (const float *)panels.data + j * head_dim, TILE_COLUMNS);
             tile_store(&tile, float_row(out, i) + j, out.stride);
         }
     }
 }
 
-/* The terms that each row of a tile sums. Neither bound falls from one row to the next. */
+/* A band is the range of k that each row of a tile sums. Neither bound decreases from one row to the next. */
 typedef struct {
     int64_t first[TILE_ROWS];
     int64_t end[TILE_ROWS];
 } Band;
 
-static ALWAYS_INLINE void tile_multiply_ragged(Tile *tile, const Factor *a, const Band *band, int64_t first,
+static ALWAYS_INLINE void tile_multiply_masked(Tile *tile, const Operand *a, const Band *band, int64_t first,
                                                int64_t end, const float *b, int64_t b_step)
 {
     for (int64_t k = first; k < end; k++) {
@@ -114,8 +115,8 @@ static ALWAYS_INLINE void tile_multiply_ragged(Tile *tile, const Factor *a, cons
     }
 }
 
-/* One tile's rows of out = a b over a band, starting new chains or continuing those in `out`. */
-static ALWAYS_INLINE void band_multiply(float *out, const Factor *a, const Band *band, Tensor b, bool continues)
+/* Computes one tile's rows of out = a b over a band. It starts new chains, or continues those in `out`. */
+static ALWAYS_INLINE void band_multiply(float *out, const Operand *a, const Band *band, Tensor b, bool continues)
 {
     int64_t first = min_i64(band->first[TILE_ROWS - 1], band->end[TILE_ROWS - 1]);
     Range shared = {first, max_i64(0, band->end[0] - first)};
@@ -126,15 +127,15 @@ static ALWAYS_INLINE void band_multiply(float *out, const Factor *a, const Band 
             tile_load(&tile, out + j, b.columns);
         else
             tile_clear(&tile);
-        tile_multiply_ragged(&tile, a, band, band->first[0], shared.first, columns, b.stride);
+        tile_multiply_masked(&tile, a, band, band->first[0], shared.first, columns, b.stride);
         tile_multiply(&tile, a, shared, columns + shared.first * b.stride, b.stride);
-        tile_multiply_ragged(&tile, a, band, range_end(shared), band->end[TILE_ROWS - 1], columns, b.stride);
+        tile_multiply_masked(&tile, a, band, range_end(shared), band->end[TILE_ROWS - 1], columns, b.stride);
         tile_store(&tile, out + j, b.columns);
     }
 }
 
 /* result = weights . vectors, over the keys that each row sees. */
-static void strip_mix_keys(const Head *head, Range strip, Tensor weights, Tensor vectors)
+static void strip_sum_over_keys(const Head *head, Range strip, Tensor weights, Tensor vectors)
 {
     for (int64_t i = 0; i < strip.count; i += TILE_ROWS) {
         Band band;
@@ -142,13 +143,13 @@ static void strip_mix_keys(const Head *head, Range strip, Tensor weights, Tensor
             band.first[row] = keys_first(head->args, head->segment, strip.first + min_i64(i + row, strip.count - 1));
             band.end[row] = keys_end(head->args, head->segment, strip.first + min_i64(i + row, strip.count - 1));
         }
-        Factor a = factor_of(float_row(weights, i), weights.stride, 1, strip.count - i);
+        Operand a = operand_create(float_row(weights, i), weights.stride, 1, strip.count - i);
         band_multiply(float_row(head->work.result, i), &a, &band, vectors, false);
     }
 }
 
 /* sums += weights^T . vectors, over the rows that see each key. */
-static void strip_mix_rows(const Head *head, Range strip, Tensor sums, Tensor weights, Tensor vectors)
+static void strip_sum_over_rows(const Head *head, Range strip, Tensor sums, Tensor weights, Tensor vectors)
 {
     int64_t end = keys_end(head->args, head->segment, range_end(strip) - 1);
     for (int64_t j = keys_first(head->args, head->segment, strip.first); j < end; j += TILE_ROWS) {
@@ -159,44 +160,44 @@ static void strip_mix_rows(const Head *head, Range strip, Tensor sums, Tensor we
             band.first[row] = max_i64(0, first - strip.first);
             band.end[row] = min_i64(strip.count, rows_end(head->args, head->segment, key) - strip.first);
         }
-        Factor a = factor_of(float_row(weights, 0) + j, 1, weights.stride, TILE_ROWS);
+        Operand a = operand_create(float_row(weights, 0) + j, 1, weights.stride, TILE_ROWS);
         band_multiply(float_row(sums, j), &a, &band, vectors, true);
     }
 }
 
 /* Applies dropout, if any, to a row of values for each key. */
-static void row_drop(const Head *head, int64_t index, int64_t row, float *values)
+static void row_dropout(const Head *head, int64_t head_index, int64_t row, float *values)
 {
     const Dropout *dropout = &head->args->dropout;
     if (!dropout->threshold)
         return;
-    uint32_t row_key = dropout_row_key(dropout, head->segment.first_row + row, index);
-    Range span = row_span(head, row);
-    for (int64_t j = span.first; j < range_end(span); j += LANES)
+    uint32_t row_key = dropout_row_key(dropout, head->segment.first_row + row, head_index);
+    Range key_range = row_key_range(head, row);
+    for (int64_t j = key_range.first; j < range_end(key_range); j += LANES)
         vector_store(values + j, vector_load(values + j) * vector_dropout_factors(dropout, row_key, j));
 }
 
-static void strip_forward(const Head *head, int64_t index, Range strip)
+static void strip_forward(const Head *head, int64_t head_index, Range strip)
 {
     const AttentionArgs *args = head->args;
     const Workspace *work = &head->work;
-    Tensor statistics = tensor_slice_columns(strip_rows(head, args->softmax_stats, strip), (Range){2 * index, 2});
-    Tensor out = head_columns(head, strip_rows(head, args->out, strip), index);
+    Tensor stats = tensor_slice_columns(strip_rows(head, args->softmax_stats, strip), (Range){2 * head_index, 2});
+    Tensor out = head_columns(head, strip_rows(head, args->out, strip), head_index);
 
-    strip_gather(work->queries, head_columns(head, strip_rows(head, args->q, strip), index));
+    strip_gather(work->queries, head_columns(head, strip_rows(head, args->q, strip), head_index));
     strip_score(head, strip, work->scores, work->queries, work->key_panels);
     for (int64_t i = 0; i < strip.count; i++) {
         biases_add(head, strip.first + i, float_row(work->scores, i));
-        float_row(statistics, i)[0] = scores_largest(head, strip.first + i, float_row(work->scores, i));
+        float_row(stats, i)[0] = scores_max(head, strip.first + i, float_row(work->scores, i));
     }
     for (int64_t i = 0; i < strip.count; i++) {
-        float_row(statistics, i)[1] =
-            scores_exponentiate(head, strip.first + i, float_row(work->scores, i), float_row(statistics, i)[0]);
-        row_drop(head, index, strip.first + i, float_row(work->scores, i));
+        float_row(stats, i)[1] =
+            scores_exponentiate(head, strip.first + i, float_row(work->scores, i), float_row(stats, i)[0]);
+        row_dropout(head, head_index, strip.first + i, float_row(work->scores, i));
     }
-    strip_mix_keys(head, strip, work->scores, work->values);
+    strip_sum_over_keys(head, strip, work->scores, work->values);
     for (int64_t i = 0; i < strip.count; i++)
-        row_divide(float_row(out, i), float_row(work->result, i), float_row(statistics, i)[1], out.columns);
+        row_divide(float_row(out, i), float_row(work->result, i), float_row(stats, i)[1], out.columns);
 }
 
 void VECTOR_NAME(attention_forward)(Backend *backend, const AttentionArgs *args)
@@ -204,57 +205,58 @@ void VECTOR_NAME(attention_forward)(Backend *backend, const AttentionArgs *args)
     int64_t heads = args->q.columns / args->head_dim;
     int64_t group = args->q.columns / args->k.columns;
     /* A task that takes a whole group packs its keys once, but there may be too few groups for the threads. */
-    int64_t least_tasks = backend->threads * (args->q.rows > FEW_ROWS * args->metadata.segments.rows ? 2 : 1);
-    int64_t task_heads = args->metadata.segments.rows * heads / group >= least_tasks ? group : 1;
+    int64_t min_tasks = backend->threads * (args->q.rows > MAX_DECODE_ROWS * args->metadata.segments.rows ? 2 : 1);
+    int64_t task_heads = args->metadata.segments.rows * heads / group >= min_tasks ? group : 1;
 
     FOR_TASKS (task, backend, args->metadata.segments.rows * heads / task_heads) {
         int64_t first = task * task_heads;
         Head head = head_begin(args, first / heads, false);
-        if (args->metadata.block_table.data && head.segment.rows <= FEW_ROWS && !args->dropout.threshold) {
-            VECTOR_NAME(cache_attend)(&head, (Range){first % heads, task_heads});
+        if (args->metadata.block_table.data && head.segment.rows <= MAX_DECODE_ROWS && !args->dropout.threshold) {
+            VECTOR_NAME(attention_decode)(&head, (Range){first % heads, task_heads});
             continue;
         }
         keys_gather(&head, head.work.keys, head.work.key_panels, head_columns(&head, args->k, first % heads / group));
         keys_gather(&head, head.work.values, (Tensor){0}, head_columns(&head, args->v, first % heads / group));
-        for (int64_t index = first % heads; index < first % heads + task_heads; index++) {
-            biases_spread(&head, index);
+        for (int64_t head_index = first % heads; head_index < first % heads + task_heads; head_index++) {
+            biases_expand(&head, head_index);
             for (int64_t row = 0; row < head.segment.rows; row += STRIP_ROWS)
-                strip_forward(&head, index, range_chunk(head.segment.rows, row, STRIP_ROWS));
+                strip_forward(&head, head_index, range_chunk(head.segment.rows, row, STRIP_ROWS));
         }
     }
 }
 
-/* Turns a strip's dot products into probabilities, and the probabilities' gradients into the dot products'. */
-static void strip_differentiate(const Head *head, int64_t index, Range strip)
+/* Turns a strip's dot products into probabilities, and the gradients of the probabilities into those of the dot
+ * products. */
+static void strip_softmax_backward(const Head *head, int64_t head_index, Range strip)
 {
     const AttentionArgs *args = head->args;
     const Workspace *work = &head->work;
-    Tensor outs = head_columns(head, strip_rows(head, args->out, strip), index);
+    Tensor outs = head_columns(head, strip_rows(head, args->out, strip), head_index);
     float scale = args->scale;
     for (int64_t i = 0; i < strip.count; i++) {
-        const float *statistics = float_row(strip_rows(head, args->softmax_stats, strip), i) + 2 * index;
-        float maximum = statistics[0];
-        float inverse_sum = 1.0f / statistics[1];
-        float expected = row_dot(float_row(work->d_outs, i), float_row(outs, i), args->head_dim);
+        const float *stats = float_row(strip_rows(head, args->softmax_stats, strip), i) + 2 * head_index;
+        float maximum = stats[0];
+        float inverse_sum = 1.0f / stats[1];
+        float delta = row_dot(float_row(work->d_outs, i), float_row(outs, i), args->head_dim);
         float *scores = float_row(work->scores, i);
         float *d_scores = float_row(work->d_scores, i);
-        Range span = row_span(head, strip.first + i);
+        Range key_range = row_key_range(head, strip.first + i);
         biases_add(head, strip.first + i, scores);
-        row_drop(head, index, strip.first + i, d_scores);
-        for (int64_t j = span.first; j < range_end(span); j += LANES) {
+        row_dropout(head, head_index, strip.first + i, d_scores);
+        for (int64_t j = key_range.first; j < range_end(key_range); j += LANES) {
             Vector probability = vector_exp(vector_load(scores + j) * scale - maximum) * inverse_sum;
             vector_store(scores + j, probability);
-            vector_store(d_scores + j, probability * (vector_load(d_scores + j) - expected) * scale);
+            vector_store(d_scores + j, probability * (vector_load(d_scores + j) - delta) * scale);
         }
-        row_drop(head, index, strip.first + i, scores);
+        row_dropout(head, head_index, strip.first + i, scores);
     }
 }
 
-static void strip_sum_buckets(const Head *head, int64_t index, Range strip, Tensor d_bias)
+static void strip_sum_buckets(const Head *head, int64_t head_index, Range strip, Tensor d_bias)
 {
     const RelativeBias *bias = &head->args->bias;
     for (int64_t row = strip.first; row < range_end(strip); row++) {
-        float *sums = float_row(d_bias, head->segment.first_row + row) + index * bias->table.columns;
+        float *sums = float_row(d_bias, head->segment.first_row + row) + head_index * bias->table.columns;
         int64_t first = keys_first(head->args, head->segment, row);
         memset(sums, 0, (size_t)bias->table.columns * sizeof(float));
         buckets_add(bias, sums, float_row(head->work.d_scores, row - strip.first) + first,
@@ -262,7 +264,7 @@ static void strip_sum_buckets(const Head *head, int64_t index, Range strip, Tens
     }
 }
 
-static void rows_deliver(Tensor to, Tensor dense, bool adds)
+static void rows_store(Tensor to, Tensor dense, bool adds)
 {
     for (int64_t i = 0; i < to.rows; i++) {
         for (int64_t j = 0; j < to.columns; j += LANES) {
@@ -274,26 +276,26 @@ static void rows_deliver(Tensor to, Tensor dense, bool adds)
     }
 }
 
-static void head_backward(const Head *head, const AttentionBackwardArgs *args, int64_t index)
+static void head_backward(const Head *head, const AttentionBackwardArgs *args, int64_t head_index)
 {
     const Workspace *work = &head->work;
     size_t used = (size_t)((head->segment.keys + TILE_ROWS) * work->d_keys.stride) * sizeof(float);
     memset(work->d_keys.data, 0, used);
     memset(work->d_values.data, 0, used);
-    biases_spread(head, index);
+    biases_expand(head, head_index);
     for (int64_t row = 0; row < head->segment.rows; row += STRIP_ROWS) {
         Range strip = range_chunk(head->segment.rows, row, STRIP_ROWS);
-        strip_gather(work->queries, head_columns(head, strip_rows(head, args->forward.q, strip), index));
-        strip_gather(work->d_outs, head_columns(head, strip_rows(head, args->d_out, strip), index));
+        strip_gather(work->queries, head_columns(head, strip_rows(head, args->forward.q, strip), head_index));
+        strip_gather(work->d_outs, head_columns(head, strip_rows(head, args->d_out, strip), head_index));
         strip_score(head, strip, work->scores, work->queries, work->key_panels);
         strip_score(head, strip, work->d_scores, work->d_outs, work->value_panels);
-        strip_differentiate(head, index, strip);
+        strip_softmax_backward(head, head_index, strip);
         if (args->d_bias.data)
-            strip_sum_buckets(head, index, strip, args->d_bias);
-        strip_mix_keys(head, strip, work->d_scores, work->keys);
-        rows_deliver(head_columns(head, strip_rows(head, args->d_q, strip), index), work->result, false);
-        strip_mix_rows(head, strip, work->d_keys, work->d_scores, work->queries);
-        strip_mix_rows(head, strip, work->d_values, work->scores, work->d_outs);
+            strip_sum_buckets(head, head_index, strip, args->d_bias);
+        strip_sum_over_keys(head, strip, work->d_scores, work->keys);
+        rows_store(head_columns(head, strip_rows(head, args->d_q, strip), head_index), work->result, false);
+        strip_sum_over_rows(head, strip, work->d_keys, work->d_scores, work->queries);
+        strip_sum_over_rows(head, strip, work->d_values, work->scores, work->d_outs);
     }
 }
 
@@ -312,9 +314,8 @@ void VECTOR_NAME(attention_backward)(Backend *backend, const AttentionBackwardAr
         keys_gather(&head, head.work.values, head.work.value_panels, head_columns(&head, forward->v, shared));
         for (int64_t member = 0; member < group; member++) {
             head_backward(&head, args, shared * group + member);
-            rows_deliver(head_columns(&head, tensor_slice_rows(args->d_k, keys), shared), head.work.d_keys, member > 0);
-            rows_deliver(head_columns(&head, tensor_slice_rows(args->d_v, keys), shared), head.work.d_values,
-                         member > 0);
+            rows_store(head_columns(&head, tensor_slice_rows(args->d_k, keys), shared), head.work.d_keys, member > 0);
+            rows_store(head_columns(&head, tensor_slice_rows(args->d_v, keys), shared), head.work.d_values, member > 0);
         }
     }
 }

@@ -1,4 +1,5 @@
-/* The threaded vector kernels. Their one source is compiled once for each instruction set. */
+/* The CPU backend: multithreaded SIMD kernels with the reference's bits. Their one source is compiled once for each
+ * instruction set. */
 #pragma once
 
 #include "kernels/backend.h"

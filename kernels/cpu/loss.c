@@ -1,19 +1,20 @@
-#include "kernels/cpu/reductions.h"
+/* The three kernels of the cross-entropy loss. */
+#include "kernels/cpu/common/reductions.h"
 #include "kernels/reference/reference.h"
 
 void VECTOR_NAME(row_max)(Backend *backend, const RowMaxArgs *args)
 {
     THREADED_FOR(backend, tensor_numel(args->x))
     for (int64_t i = 0; i < args->x.rows; i++)
-        *float_row(args->maxima, i) = row_largest(float_row(args->x, i), args->x.columns, 1.0f);
+        *float_row(args->maxima, i) = row_scaled_max(float_row(args->x, i), args->x.columns, 1.0f);
 }
 
 static float tree_exponentiate(const SoftmaxSumsArgs *args, Range tree, int64_t row)
 {
     if (tree.count > 1)
         return tree_exponentiate(args, tree_left(tree), row) + tree_exponentiate(args, tree_right(tree), row);
-    Range run = partitioned_axis_leaf(&args->vocab_axis, 0, tree.first);
-    return row_exponentiate(float_row(args->logits, row) + run.first, run.count, 1.0f, *float_row(args->maxima, row));
+    Range ids = partitioned_axis_leaf(&args->vocab_axis, 0, tree.first);
+    return row_exponentiate(float_row(args->logits, row) + ids.first, ids.count, 1.0f, *float_row(args->maxima, row));
 }
 
 void VECTOR_NAME(softmax_sums)(Backend *backend, const SoftmaxSumsArgs *args)

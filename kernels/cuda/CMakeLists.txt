@@ -11,7 +11,7 @@ endif()
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} $ENV{NCCL_HOME}/include)
 
 # tests/recorder links the same objects against a recorder in place of the runtime.
-file(GLOB sources CONFIGURE_DEPENDS *.c *.cu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c *.cu)
 add_library(minx_cuda_objects OBJECT ${sources})
 set_target_properties(minx_cuda_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)

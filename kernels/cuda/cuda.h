@@ -1,33 +1,40 @@
-/* What the files of the CUDA module share: the back end's own state, and its kernels. */
+/* What the files of the CUDA module share: the state of a GPU backend, and the declarations of its kernels. */
 #pragma once
 
 #include <cuda_runtime.h>
+#include <float.h>
 #include <jansson.h>
 #include <math.h>
 #include <string.h>
 
+/* The kernels get all of the project's C headers from here, so that those have C linkage. */
 #ifdef __cplusplus
 extern "C" {
 #endif
 
+#include "kernels/common/activation.h"
+#include "kernels/common/attention.h"
 #include "kernels/common/moe.h"
+#include "kernels/common/optimizer.h"
+#include "kernels/common/proof.h"
+#include "kernels/common/sampling.h"
 #include "kernels/gpu.h"
 #include "kernels/probes.h"
 
 typedef struct Cublas Cublas;
 typedef struct Nccl Nccl;
 
-/* The back end's `scratch` is device memory that any one kernel on the compute stream may use. */
+/* The backend's `scratch` is device memory that any one kernel on the compute stream may use. */
 typedef struct {
     Backend interface;
     int index;
-    int processors;
+    int sm_count; /* streaming multiprocessors */
     int64_t scratch_bytes;
     cudaStream_t streams[STREAM_COUNT];
-    const char *folders; /* of libraries */
+    const char *folders; /* searched first for cuBLAS and NCCL */
     Cublas *cublas;      /* NULL if it is missing */
-    Nccl *nccl;          /* NULL until links are loaded */
-    bool link_taken[MAX_COMMUNICATORS];
+    Nccl *nccl;          /* NULL until the communicator library is loaded */
+    bool communicator_stream_used[MAX_COMMUNICATORS];
     char libraries[160];
 } Gpu;
 
@@ -36,15 +43,15 @@ static inline Gpu *gpu_of(const Backend *backend)
     return (Gpu *)backend;
 }
 
-/* It goes up whenever the bits of fast numerics change. Runs record it among the libraries, on which those bits depend
- * too. */
+/* This goes up whenever the bits of fast numerics change. Runs record it among the libraries, on which those bits
+ * depend too. */
 enum { FAST_KERNELS_VERSION = 2 };
 
-/* An exact product keeps one tile of sums in scratch for each level of the leaves' tree, in each block that is running.
- */
+/* An exact matmul keeps one tile of sums in scratch memory for each level of the leaves' tree, in each thread block
+ * that is running. */
 enum {
-    PRODUCT_TILE = 128,
-    PRODUCT_BLOCKS_ON_A_PROCESSOR = 2,
+    MATMUL_TILE = 128,
+    MATMUL_BLOCKS_PER_SM = 2,
     TREE_LEVELS = 8,
     CUBLAS_WORKSPACE_BYTES = 32 * MIB, /* as its manual recommends for Hopper */
 };
@@ -53,11 +60,11 @@ enum {
 __attribute__((noreturn)) void gpu_fail(const char *doing, const char *cause);
 void gpu_check(cudaError_t status, const char *doing);
 
-/* Holds later work on `stream` back until `event`. */
-void gpu_await(Gpu *gpu, Stream stream, Event event);
+/* Makes later work on `stream` wait for `event`. */
+void gpu_stream_wait(Gpu *gpu, Stream stream, Event event);
 
 /* Adds to the list of the libraries in use. */
-void gpu_note_library(Gpu *gpu, const char *name, int major, int minor, int patch);
+void gpu_record_library(Gpu *gpu, const char *name, int major, int minor, int patch);
 
 /* Fills a table of function pointers from a shared library. `symbols` ends with NULL. */
 MUST_CHECK bool library_load(const char *folders, const char *file, const char *const *symbols, void *table,
@@ -66,21 +73,21 @@ MUST_CHECK bool library_load(const char *folders, const char *file, const char *
 MUST_CHECK bool cublas_open(Gpu *gpu, Error *error);
 void cublas_close(Cublas *cublas);
 
-/* out = a b, or out += a b, from bf16 factors that may be stored transposed. */
+/* out = a b, or out += a b, from bf16 operands that may be stored transposed. */
 typedef struct {
     Tensor out, a, b;
     bool a_transposed, b_transposed, accumulates;
     bool without_split_k;
-} CublasProduct;
+} FastMatmul;
 
-/* Gives false, and does nothing, if cuBLASLt has no algorithm for it. */
-MUST_CHECK bool cublas_multiply(Gpu *gpu, const CublasProduct *product);
+/* Returns false, and does nothing, if cuBLASLt has no algorithm for it. */
+MUST_CHECK bool cublas_matmul(Gpu *gpu, const FastMatmul *matmul);
 
 MUST_CHECK bool nccl_load(Backend *backend, Error *error);
 
 const Probes *gpu_probes(void);
 
-#define KERNEL_DECLARATION(name, Args, version, subject) void cuda_##name(Backend *backend, const Args *args);
+#define KERNEL_DECLARATION(name, Args, subject, ...) void cuda_##name(Backend *backend, const Args *args);
 KERNEL_LIST(KERNEL_DECLARATION)
 #undef KERNEL_DECLARATION
 

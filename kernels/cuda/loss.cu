@@ -1,8 +1,8 @@
 /* Cross-entropy over one chunk of logits, which become their own gradient in place. */
-#include "kernels/cuda/tree.cuh"
+#include "kernels/cuda/common/leaf_tree.cuh"
 
-/* A block for each row. */
-template <typename T, int N> KERNEL(THREADS, 1) maxima_find(BY_VALUE RowMaxArgs args)
+/* Each row has a thread block. */
+template <typename T, int N> KERNEL(THREADS, 1) row_max_kernel(BY_VALUE RowMaxArgs args)
 {
     float maximum = -INFINITY;
     const T *row = element<T>(args.x, blockIdx.x);
@@ -15,7 +15,7 @@ template <typename T, int N> KERNEL(THREADS, 1) maxima_find(BY_VALUE RowMaxArgs 
     }
     if (whole + threadIdx.x < args.x.columns)
         maximum = larger_of(maximum, load_one(row + whole + threadIdx.x));
-    Floats<WARPS> maxima = warps_gather(lanes_max(maximum));
+    Floats<WARPS> maxima = block_gather_warps(warp_reduce_max(maximum));
     FOR_EACH (warp, WARPS)
         maximum = larger_of(maximum, maxima.at[warp]);
     if (threadIdx.x == 0)
@@ -24,14 +24,14 @@ template <typename T, int N> KERNEL(THREADS, 1) maxima_find(BY_VALUE RowMaxArgs 
 
 void cuda_row_max(Backend *backend, const RowMaxArgs *args)
 {
-    form_choose<POINTWISE>(args->x.dtype, is_aligned(args->x), [&]<typename T, int N>(Form<T, N>) {
-        LAUNCH(backend, (maxima_find<T, N>),
-               Launch{.blocks = args->x.rows, .layers = 1, .threads = THREADS, .shared_bytes = sizeof(Floats<WARPS>)},
+    dispatch_packing<ELEMENTWISE_FLOATS>(args->x.dtype, is_aligned(args->x), [&]<typename T, int N>(Packing<T, N>) {
+        LAUNCH(backend, (row_max_kernel<T, N>),
+               Launch{.blocks = args->x.rows, .grid_y = 1, .threads = THREADS, .shared_bytes = sizeof(Floats<WARPS>)},
                *args);
     });
 }
 
-/* Gives a thread's sum over every `step`th piece from `column` on. */
+/* Returns a thread's sum over every `step`th piece from `column` on. */
 template <typename T, int N> DEVICE float pieces_exponentiate(T *logits, int column, int end, int step, float maximum)
 {
     float sum = 0.0f;
@@ -46,10 +46,10 @@ template <typename T, int N> DEVICE float pieces_exponentiate(T *logits, int col
     return sum;
 }
 
-/* A block for each row, and in exact numerics a warp for each leaf. */
+/* Each row has a thread block, and in exact numerics each leaf has a warp. */
 template <typename T, int N>
 KERNEL(THREADS, 1)
-rows_exponentiate(BY_VALUE SoftmaxSumsArgs args, BY_VALUE Runs runs, Range ids)
+softmax_sums_kernel(BY_VALUE SoftmaxSumsArgs args, BY_VALUE LeafRuns runs, Range ids)
 {
     T *logits = element<T>(args.logits, blockIdx.x);
     float *totals = element<float>(args.totals, blockIdx.x);
@@ -63,16 +63,17 @@ rows_exponentiate(BY_VALUE SoftmaxSumsArgs args, BY_VALUE Runs runs, Range ids)
         auto &sums = shared_memory<Floats<MAX_LEAVES>>();
         for (int leaf = warp_index(); leaf < runs.tree.leaves; leaf += WARPS) {
             const int32_t *run = &runs.bounds[0][leaf];
-            float sum = lanes_sum(pieces_exponentiate<T, N>(logits, run[0] + lane_index(), run[1], WARP, maximum));
+            float sum =
+                warp_reduce_sum(pieces_exponentiate<T, N>(logits, run[0] + lane_index(), run[1], WARP, maximum));
             if (lane_index() == 0)
                 sums.at[leaf] = sum;
         }
         block_sync();
         if (threadIdx.x == 0)
-            store_one(totals, tree_combine(runs.tree, REDUCE_SUM, [&](int leaf) { return sums.at[leaf]; }));
+            store_one(totals, leaf_tree_reduce(runs.tree, REDUCE_SUM, [&](int leaf) { return sums.at[leaf]; }));
     } else {
         float sum =
-            block_sum(pieces_exponentiate<T, N>(logits, (int)threadIdx.x * N, (int)ids.count, THREADS, maximum));
+            block_reduce_sum(pieces_exponentiate<T, N>(logits, (int)threadIdx.x * N, (int)ids.count, THREADS, maximum));
         if (threadIdx.x == 0)
             store_one(totals, sum);
     }
@@ -82,17 +83,18 @@ void cuda_softmax_sums(Backend *backend, const SoftmaxSumsArgs *args)
 {
     Range ids = leaves_range(args->vocab_axis.leaves, args->vocab_axis.extents[0]);
     Launch launch = {
-        .blocks = args->logits.rows, .layers = 1, .threads = THREADS, .shared_bytes = sizeof(Floats<MAX_LEAVES>)};
-    form_choose<SUMMING>(args->logits.dtype, is_aligned(args->logits), [&]<typename T, int N>(Form<T, N>) {
-        LAUNCH(backend, (rows_exponentiate<T, N>), launch, *args, runs_of(args->vocab_axis), ids);
-    });
+        .blocks = args->logits.rows, .grid_y = 1, .threads = THREADS, .shared_bytes = sizeof(Floats<MAX_LEAVES>)};
+    dispatch_packing<ROW_SUM_FLOATS>(
+        args->logits.dtype, is_aligned(args->logits), [&]<typename T, int N>(Packing<T, N>) {
+            LAUNCH(backend, (softmax_sums_kernel<T, N>), launch, *args, leaf_runs_create(args->vocab_axis), ids);
+        });
 }
 
-/* A block for each block of rows: a thread for each row's logarithm, and one for the chain. */
-static KERNEL(GRADIENT_BLOCK_ROWS, 1) losses_sum(BY_VALUE CrossEntropyArgs args)
+/* Each gradient block has a thread block. A thread takes each row's logarithm, and then one thread runs the chain. */
+static KERNEL(GRADIENT_BLOCK_ROWS, 1) loss_sum_kernel(BY_VALUE CrossEntropyArgs args)
 {
     auto &losses = shared_memory<Floats<GRADIENT_BLOCK_ROWS>>();
-    Range block = block_numbered(args.exponentials, (int)blockIdx.x);
+    Range block = gradient_block_by_index(args.exponentials, (int)blockIdx.x);
     if (threadIdx.x < block.count) {
         const float *totals = element<float>(args.totals, block.first + threadIdx.x);
         losses.at[threadIdx.x] = (float)portable_log(load_one(totals)) - load_one(totals + 1);
@@ -104,10 +106,10 @@ static KERNEL(GRADIENT_BLOCK_ROWS, 1) losses_sum(BY_VALUE CrossEntropyArgs args)
     for (int i = 0; i < block.count; i++)
         if (index_at(args.targets, block.first + i) != IGNORE_INDEX)
             chain = fmaf(losses.at[i], args.scale, chain);
-    sink_give(args.loss, 0, chain);
+    accumulator_add_atomic(args.loss, 0, chain);
 }
 
-template <typename T, int N> KERNEL(THREADS, 1) logits_differentiate(BY_VALUE CrossEntropyArgs args)
+template <typename T, int N> KERNEL(THREADS, 1) logits_gradient_kernel(BY_VALUE CrossEntropyArgs args)
 {
     auto [row, column, count] = piece_at<N>(args.exponentials, thread_index());
     if (!count)
@@ -125,14 +127,14 @@ template <typename T, int N> KERNEL(THREADS, 1) logits_differentiate(BY_VALUE Cr
 void cuda_cross_entropy(Backend *backend, const CrossEntropyArgs *args)
 {
     Tensor logits = args->exponentials;
-    LAUNCH(backend, losses_sum,
+    LAUNCH(backend, loss_sum_kernel,
            Launch{.blocks = gradient_block_count(logits),
-                  .layers = 1,
+                  .grid_y = 1,
                   .threads = GRADIENT_BLOCK_ROWS,
                   .shared_bytes = sizeof(Floats<GRADIENT_BLOCK_ROWS>)},
            *args);
     if (args->wants_gradient)
-        form_choose<POINTWISE>(logits.dtype, is_aligned(logits), [&]<typename T, int N>(Form<T, N>) {
-            LAUNCH(backend, (logits_differentiate<T, N>), over_pieces<N>(logits), *args);
+        dispatch_packing<ELEMENTWISE_FLOATS>(logits.dtype, is_aligned(logits), [&]<typename T, int N>(Packing<T, N>) {
+            LAUNCH(backend, (logits_gradient_kernel<T, N>), over_pieces<N>(logits), *args);
         });
 }

@@ -1,9 +1,9 @@
-/* Norms, with the residual sum before them fused in, and biases, whose gradients are sums down the same columns. A warp
- * takes one group of a row, and finds it in cache after the first time. In fast numerics a whole block does, where rows
- * are few. */
-#include "kernels/cuda/kernel.cuh"
+/* RMSNorm and LayerNorm with the residual addition fused in, and biases, whose gradients are sums down the same
+ * columns. A warp takes one group of a row, and finds it in cache after the first read. In fast numerics, where rows
+ * are few, a whole thread block does. */
+#include "kernels/cuda/common/kernel.cuh"
 
-/* A team's group. A team is a warp or a block. */
+/* This is the group of columns that a team normalises. A team is a warp or a thread block. */
 struct Group {
     int64_t row;
     int index, first, end;
@@ -29,12 +29,12 @@ static Launch over_groups(Tensor statistics)
 template <int TEAM> DEVICE float team_sum(float value)
 {
     if constexpr (TEAM == WARP)
-        return lanes_sum(value);
+        return warp_reduce_sum(value);
     else
-        return block_sum(value);
+        return block_reduce_sum(value);
 }
 
-template <typename T, int N, int TEAM> KERNEL(THREADS, 1) groups_normalise(BY_VALUE NormForwardArgs args)
+template <typename T, int N, int TEAM> KERNEL(THREADS, 1) norm_kernel(BY_VALUE NormForwardArgs args)
 {
     Group group = group_find<TEAM>(args.inverse_rms, args.weight);
     if (group.row >= args.x.rows)
@@ -68,7 +68,7 @@ template <typename T, int N, int TEAM> KERNEL(THREADS, 1) groups_normalise(BY_VA
     }
     float inverse_rms =
         1.0f /
-        sqrtf(whole_mean(&args.partitioned, group.row, team_sum<TEAM>(squares), args.weight.rows, 1.0f) + args.epsilon);
+        sqrtf(row_mean(&args.partitioned, group.row, team_sum<TEAM>(squares), args.weight.rows, 1.0f) + args.epsilon);
     if (threadIdx.x % TEAM == 0)
         store_one(element<float>(args.inverse_rms, group.row, group.index), inverse_rms);
     if (threadIdx.x % TEAM == 0 && args.means.data)
@@ -91,7 +91,7 @@ static bool vector_is_aligned(Tensor vector)
     return is_aligned(tensor_flatten(vector)) && vector.rows % 8 == 0;
 }
 
-template <typename T, int N> KERNEL(THREADS, 1) groups_multiply(BY_VALUE RowDotsArgs args)
+template <typename T, int N> KERNEL(THREADS, 1) row_dots_kernel(BY_VALUE RowDotsArgs args)
 {
     auto [index, row, count] = piece_at<1>(args.dots, thread_index() / WARP);
     if (!count)
@@ -106,39 +106,39 @@ template <typename T, int N> KERNEL(THREADS, 1) groups_multiply(BY_VALUE RowDots
         FOR_EACH (i, N)
             sum = fmaf(args.weight.data ? a.at[i] * weight.at[i] : a.at[i], b.at[i], sum);
     }
-    sum = lanes_sum(sum);
+    sum = warp_reduce_sum(sum);
     if (lane_index() == 0)
         store_one(element<float>(args.dots, index, row), sum);
 }
 
-void cuda_group_dots(Backend *backend, const RowDotsArgs *args)
+void cuda_row_dots(Backend *backend, const RowDotsArgs *args)
 {
     bool aligned =
         are_aligned(args->a, args->b) && vector_is_aligned(args->weight) && args->a.columns / args->dots.rows % 8 == 0;
-    form_choose<SUMMING>(args->a.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
-        LAUNCH(backend, (groups_multiply<T, N>), over_groups(args->dots), *args);
+    dispatch_packing<ROW_SUM_FLOATS>(args->a.dtype, aligned, [&]<typename T, int N>(Packing<T, N>) {
+        LAUNCH(backend, (row_dots_kernel<T, N>), over_groups(args->dots), *args);
     });
 }
 
-void cuda_rms_norm_forward(Backend *backend, const NormForwardArgs *args)
+void cuda_norm_forward(Backend *backend, const NormForwardArgs *args)
 {
     bool aligned = are_aligned(args->out, args->sum, args->x, args->addend) && vector_is_aligned(args->weight) &&
                    vector_is_aligned(args->bias);
     /* Exact sums have 32 lanes, so only bf16 can spread a row over a block. */
     int64_t groups = tensor_numel(args->inverse_rms);
-    bool few_and_wide = groups <= (int64_t)WARPS * gpu_of(backend)->processors && args->weight.rows > (int64_t)8 * WARP;
+    bool few_and_wide = groups <= (int64_t)WARPS * gpu_of(backend)->sm_count && args->weight.rows > (int64_t)8 * WARP;
     if (args->x.dtype == DTYPE_BF16 && aligned && few_and_wide) {
-        LAUNCH(backend, (groups_normalise<Bf16, 8, THREADS>),
-               Launch{.blocks = groups, .layers = 1, .threads = THREADS, .shared_bytes = sizeof(Floats<WARPS>)}, *args);
+        LAUNCH(backend, (norm_kernel<Bf16, 8, THREADS>),
+               Launch{.blocks = groups, .grid_y = 1, .threads = THREADS, .shared_bytes = sizeof(Floats<WARPS>)}, *args);
         return;
     }
-    form_choose<SUMMING>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
-        LAUNCH(backend, (groups_normalise<T, N, WARP>), over_groups(args->inverse_rms), *args);
+    dispatch_packing<ROW_SUM_FLOATS>(args->x.dtype, aligned, [&]<typename T, int N>(Packing<T, N>) {
+        LAUNCH(backend, (norm_kernel<T, N, WARP>), over_groups(args->inverse_rms), *args);
     });
 }
 
 template <typename T, int N>
-DEVICE Floats<N> normalised_load(const NormBackwardArgs &args, int64_t row, int group, int column)
+DEVICE Floats<N> normalized_load(const NormBackwardArgs &args, int64_t row, int group, int column)
 {
     Floats<N> x = load<N>(element<T>(args.x, row, column));
     float inverse_rms = load_one(element<float>(args.inverse_rms, row, group));
@@ -158,7 +158,7 @@ DEVICE Floats<N> weighted_load(const NormBackwardArgs &args, const Group &group,
     return d_out;
 }
 
-template <typename T, int N> KERNEL(THREADS, 1) groups_differentiate(BY_VALUE NormBackwardArgs args)
+template <typename T, int N> KERNEL(THREADS, 1) norm_backward_kernel(BY_VALUE NormBackwardArgs args)
 {
     Group group = group_find(args.inverse_rms, args.weight);
     if (group.row >= args.x.rows)
@@ -167,55 +167,55 @@ template <typename T, int N> KERNEL(THREADS, 1) groups_differentiate(BY_VALUE No
     float total = 0.0f;
     FOR_TEAM_PIECES (column, group, WARP) {
         Floats<N> gradient = weighted_load<T, N>(args, group, column);
-        Floats<N> normalised = normalised_load<T, N>(args, group.row, group.index, column);
+        Floats<N> normalized = normalized_load<T, N>(args, group.row, group.index, column);
         FOR_EACH (i, N) {
-            products = fmaf(gradient.at[i], normalised.at[i], products);
+            products = fmaf(gradient.at[i], normalized.at[i], products);
             total += gradient.at[i];
         }
     }
-    float centre = args.means.data ? lanes_sum(total) / (float)args.weight.rows : 0.0f;
+    float gradient_mean = args.means.data ? warp_reduce_sum(total) / (float)args.weight.rows : 0.0f;
     float inverse_rms = load_one(element<float>(args.inverse_rms, group.row, group.index));
-    float mean = whole_mean(&args.partitioned, group.row, lanes_sum(products), args.weight.rows, inverse_rms);
+    float mean = row_mean(&args.partitioned, group.row, warp_reduce_sum(products), args.weight.rows, inverse_rms);
     FOR_TEAM_PIECES (column, group, WARP) {
         Floats<N> gradient = weighted_load<T, N>(args, group, column);
-        Floats<N> normalised = normalised_load<T, N>(args, group.row, group.index, column);
+        Floats<N> normalized = normalized_load<T, N>(args, group.row, group.index, column);
         Floats<N> d_x = args.d_prior.data ? load<N>(element<T>(args.d_prior, group.row, column)) : Floats<N>{};
         FOR_EACH (i, N) {
-            float own = fmaf(normalised.at[i], -mean, gradient.at[i] - centre) * inverse_rms;
+            float own = fmaf(normalized.at[i], -mean, gradient.at[i] - gradient_mean) * inverse_rms;
             d_x.at[i] = args.d_prior.data ? d_x.at[i] + own : own;
         }
         store(element<T>(args.d_x, group.row, column), d_x);
     }
 }
 
-/* A thread sums a piece of a weight's or a bias's gradient down some rows: a block of them, or in fast numerics one of
- * the strips whose sums become the rows of `partials`. */
+/* A thread sums a piece of a weight's or a bias's gradient down some rows. Those are a gradient block, or in fast
+ * numerics one of the strips whose sums become the rows of `partials`. */
 template <typename T, int N, bool BIAS>
 KERNEL(THREADS, 1)
-columns_sum(BY_VALUE NormBackwardArgs args, BY_VALUE Tensor partials)
+column_sums_kernel(BY_VALUE NormBackwardArgs args, BY_VALUE Tensor partials)
 {
     auto [strip, column, count] = piece_at<N>(partials, thread_index());
     if (!count)
         return;
     int group = (int)(column / args.accumulator.sums.rows);
-    Range rows =
-        IS_EXACT<T> ? block_numbered(args.d_out, (int)strip) : range_split(args.d_out.rows, partials.rows, strip);
+    Range rows = IS_EXACT<T> ? gradient_block_by_index(args.d_out, (int)strip)
+                             : range_split(args.d_out.rows, partials.rows, strip);
     Floats<N> chains = {};
     UNROLLED_BY_4
     for (int64_t row = rows.first; row < range_end(rows); row++) {
         Floats<N> d_out = load<N>(element<T>(args.d_out, row, column));
-        Floats<N> normalised = BIAS ? d_out : normalised_load<T, N>(args, row, group, (int)column);
+        Floats<N> normalized = BIAS ? d_out : normalized_load<T, N>(args, row, group, (int)column);
         FOR_EACH (i, N)
-            chains.at[i] = BIAS ? chains.at[i] + d_out.at[i] : fmaf(d_out.at[i], normalised.at[i], chains.at[i]);
+            chains.at[i] = BIAS ? chains.at[i] + d_out.at[i] : fmaf(d_out.at[i], normalized.at[i], chains.at[i]);
     }
     if constexpr (IS_EXACT<T>)
-        sink_give(args.accumulator, column - group * args.accumulator.sums.rows, chains.at[0]);
+        accumulator_add_atomic(args.accumulator, column - group * args.accumulator.sums.rows, chains.at[0]);
     else
         store(element<float>(partials, strip, column), chains);
 }
 
-/* A warp for each column. */
-static KERNEL(THREADS, 1) partials_add(float *sums, BY_VALUE Tensor partials)
+/* Each column has a warp. */
+static KERNEL(THREADS, 1) partials_add_kernel(float *sums, BY_VALUE Tensor partials)
 {
     int64_t column = thread_index() / WARP;
     if (column >= partials.columns)
@@ -224,7 +224,7 @@ static KERNEL(THREADS, 1) partials_add(float *sums, BY_VALUE Tensor partials)
     UNROLLED_BY_4
     for (int64_t row = lane_index(); row < partials.rows; row += WARP)
         sum += load_one(element<float>(partials, row, column));
-    sum = lanes_sum(sum);
+    sum = warp_reduce_sum(sum);
     if (lane_index() == 0)
         store_one(sums + column, load_one(sums + column) + sum);
 }
@@ -233,31 +233,31 @@ template <typename T, int N, bool BIAS> static void gradient_sum(Backend *backen
 {
     constexpr int MAX_STRIPS = 256;
     int64_t width = args.accumulator.sums.rows;
-    int64_t room = gpu_of(backend)->scratch_bytes / args.d_out.columns / (int64_t)sizeof(float);
+    int64_t capacity = gpu_of(backend)->scratch_bytes / args.d_out.columns / (int64_t)sizeof(float);
     int64_t strips =
-        IS_EXACT<T> ? gradient_block_count(args.d_out) : min_i64(args.d_out.rows, min_i64(MAX_STRIPS, room));
+        IS_EXACT<T> ? gradient_block_count(args.d_out) : min_i64(args.d_out.rows, min_i64(MAX_STRIPS, capacity));
     Tensor partials = tensor_shape(DTYPE_F32, strips, args.d_out.columns);
     partials.data = backend->scratch;
-    LAUNCH(backend, (columns_sum<T, N, BIAS>), over_pieces<N>(partials), args, partials);
+    LAUNCH(backend, (column_sums_kernel<T, N, BIAS>), over_pieces<N>(partials), args, partials);
     /* Each group's sums are one more row. */
     Tensor rows = tensor_shape(DTYPE_F32, tensor_numel(partials) / width, width);
     rows.data = partials.data;
     if (!IS_EXACT<T>)
-        LAUNCH(backend, partials_add, Launch{ceil_div(width, WARPS)}, static_cast<float *>(args.accumulator.sums.data),
-               rows);
+        LAUNCH(backend, partials_add_kernel, Launch{ceil_div(width, WARPS)},
+               static_cast<float *>(args.accumulator.sums.data), rows);
 }
 
-void cuda_rms_norm_backward(Backend *backend, const NormBackwardArgs *args)
+void cuda_norm_backward(Backend *backend, const NormBackwardArgs *args)
 {
     bool aligned = are_aligned(args->d_x, args->d_out, args->d_prior, args->x) && vector_is_aligned(args->weight);
-    form_choose<SUMMING>(args->x.dtype, aligned, [&]<typename T, int N>(Form<T, N>) {
-        LAUNCH(backend, (groups_differentiate<T, N>), over_groups(args->inverse_rms), *args);
+    dispatch_packing<ROW_SUM_FLOATS>(args->x.dtype, aligned, [&]<typename T, int N>(Packing<T, N>) {
+        LAUNCH(backend, (norm_backward_kernel<T, N>), over_groups(args->inverse_rms), *args);
         if (args->accumulator.sums.data)
             gradient_sum<T, N, false>(backend, *args);
     });
 }
 
-template <typename T, int N, typename Bias = T> KERNEL(THREADS, 1) rows_bias(BY_VALUE BiasOrScaleArgs args)
+template <typename T, int N, typename Bias = T> KERNEL(THREADS, 1) bias_or_scale_kernel(BY_VALUE BiasOrScaleArgs args)
 {
     auto [row, column, count] = piece_at<N>(args.x, thread_index());
     if (!count)
@@ -269,15 +269,16 @@ template <typename T, int N, typename Bias = T> KERNEL(THREADS, 1) rows_bias(BY_
     store(element<T>(args.x, row, column), x);
 }
 
-void cuda_bias_forward(Backend *backend, const BiasOrScaleArgs *args)
+void cuda_bias_or_scale(Backend *backend, const BiasOrScaleArgs *args)
 {
     if (args->x.dtype != args->vector.dtype) {
-        LAUNCH(backend, (rows_bias<float, 1, Bf16>), over_pieces<1>(args->x), *args);
+        LAUNCH(backend, (bias_or_scale_kernel<float, 1, Bf16>), over_pieces<1>(args->x), *args);
         return;
     }
-    form_choose<POINTWISE>(
-        args->x.dtype, is_aligned(args->x) && vector_is_aligned(args->vector),
-        [&]<typename T, int N>(Form<T, N>) { LAUNCH(backend, (rows_bias<T, N>), over_pieces<N>(args->x), *args); });
+    dispatch_packing<ELEMENTWISE_FLOATS>(
+        args->x.dtype, is_aligned(args->x) && vector_is_aligned(args->vector), [&]<typename T, int N>(Packing<T, N>) {
+            LAUNCH(backend, (bias_or_scale_kernel<T, N>), over_pieces<N>(args->x), *args);
+        });
 }
 
 void cuda_bias_backward(Backend *backend, const BiasBackwardArgs *args)
@@ -285,6 +286,7 @@ void cuda_bias_backward(Backend *backend, const BiasBackwardArgs *args)
     NormBackwardArgs sums = {};
     sums.accumulator = args->accumulator;
     sums.d_out = args->d_out;
-    form_choose<SUMMING>(args->d_out.dtype, are_in_chunks(args->d_out),
-                         [&]<typename T, int N>(Form<T, N>) { gradient_sum<T, N, true>(backend, sums); });
+    dispatch_packing<ROW_SUM_FLOATS>(
+        args->d_out.dtype, are_in_chunks(args->d_out),
+        [&]<typename T, int N>(Packing<T, N>) { gradient_sum<T, N, true>(backend, sums); });
 }

@@ -1,13 +1,13 @@
-/* The probes of the tensor cores. They are the yardstick for other code, so they are plain and slow: no shared memory,
- * no ldmatrix, and of the other kernels' parts only the launch. */
-#include "kernels/cuda/kernel.cuh"
+/* The kernels of minx-audit probe. They are the yardstick for other code, so they are plain and slow: they use no
+ * shared memory, no ldmatrix, and of the other kernels' parts only the launch. */
+#include "kernels/cuda/common/kernel.cuh"
 
-enum { TILE_ROWS = 16, TILE_COLUMNS = 8, STEP_DEPTH = 16, RUN_LENGTH = 32 };
+enum { TILE_ROWS = 16, TILE_COLUMNS = 8, STEP_K = 16, RUN_LENGTH = 32 };
 
-/* The rows of a or the columns of b, however they are stored. The steps are in elements. */
+/* These are the rows of a or the columns of b, however they are stored. The steps are in elements. */
 struct Vectors {
     uint16_t *data;
-    int64_t count, depth;
+    int64_t count, inner;
     int64_t vector_step, term_step;
 
     DEVICE uint16_t *at(int64_t vector, int64_t k) const
@@ -15,11 +15,11 @@ struct Vectors {
         return data + vector * vector_step + k * term_step;
     }
 
-    /* Terms k and k + 1, as one register of an mma. Beyond the edges they are zeros. */
+    /* Returns elements k and k + 1 as one register of an mma. Beyond the edges they are zeros. */
     DEVICE uint32_t pair(int64_t vector, int64_t k) const
     {
-        uint32_t low = vector < count && k < depth ? global_load(at(vector, k)) : 0;
-        uint32_t high = vector < count && k + 1 < depth ? global_load(at(vector, k + 1)) : 0;
+        uint32_t low = vector < count && k < inner ? global_load(at(vector, k)) : 0;
+        uint32_t high = vector < count && k + 1 < inner ? global_load(at(vector, k + 1)) : 0;
         return high << 16 | low;
     }
 };
@@ -30,12 +30,12 @@ static Vectors vectors_of(Tensor tensor, bool are_rows)
     auto *data = static_cast<uint16_t *>(tensor.data);
     return are_rows ? Vectors{.data = data,
                               .count = tensor.rows,
-                              .depth = tensor.columns,
+                              .inner = tensor.columns,
                               .vector_step = tensor.stride,
                               .term_step = 1}
                     : Vectors{.data = data,
                               .count = tensor.columns,
-                              .depth = tensor.rows,
+                              .inner = tensor.rows,
                               .vector_step = 1,
                               .term_step = tensor.stride};
 }
@@ -46,7 +46,7 @@ DEVICE int64_t grid_thread()
 }
 
 /* A warp has one tile. Lane 4r + c holds the rows r and r + 8, and the columns or terms 2c and 2c + 1. */
-static KERNEL(THREADS, 1) chains_run(Tensor out, Vectors a, Vectors b)
+static KERNEL(THREADS, 1) mma_chain_kernel(Tensor out, Vectors a, Vectors b)
 {
     int64_t tile = grid_thread() / WARP;
     int64_t across = ceil_div(out.columns, TILE_COLUMNS);
@@ -54,53 +54,53 @@ static KERNEL(THREADS, 1) chains_run(Tensor out, Vectors a, Vectors b)
     int64_t c = threadIdx.x % 4;
     int64_t row = tile / across * TILE_ROWS + r;
     int64_t first_column = tile % across * TILE_COLUMNS;
-    float *places[4];
+    float *results[4];
     float sums[4];
     FOR_EACH (i, 4) {
         int64_t own_row = row + i / 2 * 8;
         int64_t column = first_column + 2 * c + i % 2;
         bool inside = own_row < out.rows && column < out.columns;
-        places[i] = inside ? static_cast<float *>(out.data) + own_row * out.stride + column : nullptr;
-        sums[i] = inside ? global_load(places[i]) : 0.0f;
+        results[i] = inside ? static_cast<float *>(out.data) + own_row * out.stride + column : nullptr;
+        sums[i] = inside ? global_load(results[i]) : 0.0f;
     }
-    for (int64_t step = 0; step < a.depth; step += STEP_DEPTH) {
+    for (int64_t step = 0; step < a.inner; step += STEP_K) {
         int64_t k = step + 2 * c;
         uint32_t left[4] = {a.pair(row, k), a.pair(row + 8, k), a.pair(row, k + 8), a.pair(row + 8, k + 8)};
-        tensor_multiply(sums, left, b.pair(first_column + r, k), b.pair(first_column + r, k + 8));
+        mma_m16n8k16(sums, left, b.pair(first_column + r, k), b.pair(first_column + r, k + 8));
     }
     FOR_EACH (i, 4)
-        if (places[i])
-            global_store(places[i], sums[i]);
+        if (results[i])
+            global_store(results[i], sums[i]);
 }
 
-static void probe_mma_chain(Backend *backend, const ProbeMatmul *product)
+static void probe_mma_chain(Backend *backend, const ProbeMatmul *matmul)
 {
-    ASSERT(product->out.dtype == DTYPE_F32);
-    int64_t tiles = ceil_div(product->out.rows, TILE_ROWS) * ceil_div(product->out.columns, TILE_COLUMNS);
-    LAUNCH(backend, chains_run, Launch{ceil_div(tiles, WARPS)}, product->out,
-           vectors_of(product->a, !product->a_transposed), vectors_of(product->b, product->b_transposed));
+    ASSERT(matmul->out.dtype == DTYPE_F32);
+    int64_t tiles = ceil_div(matmul->out.rows, TILE_ROWS) * ceil_div(matmul->out.columns, TILE_COLUMNS);
+    LAUNCH(backend, mma_chain_kernel, Launch{ceil_div(tiles, WARPS)}, matmul->out,
+           vectors_of(matmul->a, !matmul->a_transposed), vectors_of(matmul->b, matmul->b_transposed));
 }
 
-static KERNEL(THREADS, 1) operands_fill(Vectors vectors, bool of_b)
+static KERNEL(THREADS, 1) operands_fill_kernel(Vectors vectors, bool is_b)
 {
     int64_t index = grid_thread();
     bool terms_adjoin = vectors.term_step == 1;
-    int64_t vector = terms_adjoin ? index / vectors.depth : index % vectors.count;
-    int64_t k = terms_adjoin ? index % vectors.depth : index / vectors.count;
-    if (index < vectors.count * vectors.depth)
-        global_store(vectors.at(vector, k), probe_operand(of_b, vector, k, vectors.depth));
+    int64_t vector = terms_adjoin ? index / vectors.inner : index % vectors.count;
+    int64_t k = terms_adjoin ? index % vectors.inner : index / vectors.count;
+    if (index < vectors.count * vectors.inner)
+        global_store(vectors.at(vector, k), probe_operand(is_b, vector, k, vectors.inner));
 }
 
-static void probe_fill(Backend *backend, const ProbeMatmul *product)
+static void probe_fill(Backend *backend, const ProbeMatmul *matmul)
 {
-    LAUNCH(backend, operands_fill, Launch{ceil_div(tensor_numel(product->a), THREADS)},
-           vectors_of(product->a, !product->a_transposed), false);
-    LAUNCH(backend, operands_fill, Launch{ceil_div(tensor_numel(product->b), THREADS)},
-           vectors_of(product->b, product->b_transposed), true);
+    LAUNCH(backend, operands_fill_kernel, Launch{ceil_div(tensor_numel(matmul->a), THREADS)},
+           vectors_of(matmul->a, !matmul->a_transposed), false);
+    LAUNCH(backend, operands_fill_kernel, Launch{ceil_div(tensor_numel(matmul->b), THREADS)},
+           vectors_of(matmul->b, matmul->b_transposed), true);
 }
 
 /* A thread takes a run of elements, so that the atomics stay few where all differ. */
-static KERNEL(THREADS, 1) results_compare(Tensor found, Tensor expected, int64_t *count, int64_t *last)
+static KERNEL(THREADS, 1) compare_kernel(Tensor found, Tensor expected, int64_t *count, int64_t *last)
 {
     ProbeMismatches own = {0, 0};
     int64_t end = min_i64((grid_thread() + 1) * RUN_LENGTH, found.rows * found.columns);
@@ -123,19 +123,19 @@ static KERNEL(THREADS, 1) results_compare(Tensor found, Tensor expected, int64_t
 
 static void probe_compare(Backend *backend, Tensor found, Tensor expected, ProbeMismatches *mismatches)
 {
-    LAUNCH(backend, results_compare, Launch{ceil_div(tensor_numel(found), (int64_t)THREADS * RUN_LENGTH)}, found,
+    LAUNCH(backend, compare_kernel, Launch{ceil_div(tensor_numel(found), (int64_t)THREADS * RUN_LENGTH)}, found,
            expected, &mismatches->count, &mismatches->last);
 }
 
-static bool probe_cublas(Backend *backend, const ProbeMatmul *product)
+static bool probe_cublas(Backend *backend, const ProbeMatmul *matmul)
 {
-    CublasProduct asked = {.out = product->out,
-                           .a = product->a,
-                           .b = product->b,
-                           .a_transposed = product->a_transposed,
-                           .b_transposed = product->b_transposed,
-                           .without_split_k = true};
-    return cublas_multiply(gpu_of(backend), &asked);
+    FastMatmul asked = {.out = matmul->out,
+                        .a = matmul->a,
+                        .b = matmul->b,
+                        .a_transposed = matmul->a_transposed,
+                        .b_transposed = matmul->b_transposed,
+                        .without_split_k = true};
+    return cublas_matmul(gpu_of(backend), &asked);
 }
 
 static int probe_capability(const Backend *backend)

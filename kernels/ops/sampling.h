@@ -1,4 +1,5 @@
-/* The arguments of the kernel that picks each row's next token. All are the same in both numerics. */
+/* The arguments of the sampling kernel, which picks each row's next token and gives log-probabilities. It covers
+ * penalties, logit bias, temperature, min-p, top-k and top-p. All of it is the same in both numerics. */
 #pragma once
 
 #include "core/tensor.h"
@@ -13,49 +14,51 @@ enum {
 
 typedef struct {
     int32_t id;
-    float logprob; /* under the model itself, before any setting or mask: minus the token's training loss */
+    float logprob; /* the raw one, before any setting or mask: minus the token's training loss */
 } TokenLogprob;
 
-/* What changes one token's logit. */
+/* Holds the logit bias of one token, and what its penalties depend on. */
 typedef struct {
     int32_t id;
     float bias;
-    int32_t count; /* in the reply: 0 if only the prompt has it, and NOT_SEEN if neither does */
-    float logit;   /* the kernel keeps the model's own here */
+    int32_t count; /* its occurrences in the reply: 0 if only the prompt has it, and NOT_SEEN if neither does */
+    float logit;   /* scratch: the kernel saves the model's own logit here */
 } LogitAdjustment;
 
-/* They apply in this order, as in vLLM, after the mask and the biases. */
+/* These are one row's sampling parameters. They apply in this order, as in vLLM, after the mask and the logit
+ * biases. */
 typedef struct {
     double repetition_penalty; /* above 0 */
     double frequency_penalty, presence_penalty;
-    double temperature; /* 0 takes the likeliest token */
+    double temperature; /* 0 is greedy */
     double min_p;
     int64_t top_k;  /* 0 is off */
     double top_p;   /* 0 and 1 are off */
     double uniform; /* the random number, in [0, 1) */
 
-    int32_t first_adjustment, adjustment_count; /* of distinct ids, and shared with no other row */
+    int32_t first_adjustment, adjustment_count; /* their ids differ, and no other row shares them */
     int32_t mask_row;                           /* its row of the masks, or NO_MASK */
-    int32_t forced_token;                       /* to be scored in place of a draw, or NO_TOKEN */
+    int32_t forced_token;                       /* is scored instead of a sampled token; or NO_TOKEN */
     int32_t wants_logprobs;
-    int32_t top_logprobs; /* these need `wants_logprobs`, and are no more than the vocabulary */
+    int32_t top_logprobs; /* needs `wants_logprobs`, and is at most the vocabulary's size */
 } SampleSettings;
 
+/* These are the widths of tensors that hold one such struct in each row. */
 enum {
     TOKEN_LOGPROB_WORDS = sizeof(TokenLogprob) / sizeof(int32_t),
     LOGIT_ADJUSTMENT_WORDS = sizeof(LogitAdjustment) / sizeof(int32_t),
     SAMPLE_SETTINGS_INT64S = sizeof(SampleSettings) / sizeof(int64_t),
 };
 
-/* Of two tokens with equal logits, the lower id counts as the likelier. A row gives NO_TOKEN if one of its logits is
- * NaN or +inf, or if no token that it may draw has a finite one; a row that neither draws nor wants log-probabilities
- * is not read. A log-probability that is not wanted, or is that of NO_TOKEN, is NaN. */
+/* If two tokens have equal logits, the lower id counts as the likelier. A row gives NO_TOKEN if one of its logits is
+ * NaN or +inf, or if no allowed token has a finite one. A row that neither samples nor wants log-probabilities is
+ * not read. A log-probability that is not wanted, or is that of NO_TOKEN, is NaN. */
 typedef struct {
-    Tensor tokens;       /* a Scored for each row */
-    Tensor top_logprobs; /* each row starts with as many Scored as it wants, the likeliest first */
-    Tensor logits;       /* floats, which change while the kernel runs and end as they began */
-    Tensor settings;     /* a SampleSettings for each row, as int64 */
-    Tensor adjustments;  /* one Adjustment a row */
-    Tensor masks;        /* as in XGrammar and vLLM, bit i % 32 of word i / 32 is set if token i is allowed */
-    int64_t leaves;      /* of the vocabulary */
+    Tensor tokens;       /* [rows, TOKEN_LOGPROB_WORDS] int32, the output */
+    Tensor top_logprobs; /* int32: each row starts with as many TokenLogprob as it wants, the likeliest first */
+    Tensor logits;       /* [rows, vocab] fp32; they change while the kernel runs, and end as they began */
+    Tensor settings;     /* [rows, SAMPLE_SETTINGS_INT64S] int64 */
+    Tensor adjustments;  /* [adjustments, LOGIT_ADJUSTMENT_WORDS] int32 */
+    Tensor masks;        /* int32: as in XGrammar and vLLM, bit i % 32 of word i / 32 allows token i */
+    int64_t leaves;      /* the vocabulary's, so that log-probabilities have the bits of training */
 } SampleArgs;

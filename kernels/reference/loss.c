@@ -1,4 +1,5 @@
-/* Cross-entropy in three kernels, between which ranks that share the vocabulary combine their maxima and sums. */
+/* Cross-entropy in three kernels, between which the ranks that share the vocabulary all-reduce their maxima and
+ * sums. */
 #include "kernels/common/elements.h"
 #include "kernels/reference/reference.h"
 
@@ -16,10 +17,10 @@ static float tree_exponentiate(const SoftmaxSumsArgs *args, Range tree, int64_t 
 {
     if (tree.count > 1)
         return tree_exponentiate(args, tree_left(tree), row) + tree_exponentiate(args, tree_right(tree), row);
-    Range run = partitioned_axis_leaf(&args->vocab_axis, 0, tree.first);
-    float *logits = float_row(args->logits, row) + run.first;
+    Range ids = partitioned_axis_leaf(&args->vocab_axis, 0, tree.first);
+    float *logits = float_row(args->logits, row) + ids.first;
     LaneSum sum = {{0}};
-    for (int64_t j = 0; j < run.count; j++) {
+    for (int64_t j = 0; j < ids.count; j++) {
         logits[j] = portable_expf(logits[j] - *float_row(args->maxima, row));
         sum.lanes[j % SUM_LANES] += logits[j];
     }
@@ -42,7 +43,7 @@ static void loss_add(const CrossEntropyArgs *args, Range block)
         if (index_at(args->targets, i) != IGNORE_INDEX)
             chain = fmaf((float)portable_log(totals[0]) - totals[1], args->scale, chain);
     }
-    sink_add(&args->loss, 0, chain);
+    accumulator_add(&args->loss, 0, chain);
 }
 
 void reference_cross_entropy(Backend *backend, const CrossEntropyArgs *args)

@@ -1,13 +1,13 @@
-/* Matrix products. A dot product is one fma chain from +0, in ascending order. */
-#include "kernels/common/elements.h"
+/* Matmuls, dense and grouped. A dot product is one fma chain from +0, in ascending order, for each leaf of K. */
+#include "kernels/common/moe.h"
 #include "kernels/reference/reference.h"
 
 static float leaf_dot(const MatmulArgs *args, int64_t leaf, int64_t row, int64_t column)
 {
     float chain = 0.0f;
     for (int part = 0; part < args->inner.parts; part++) {
-        Range run = partitioned_axis_leaf(&args->inner, part, leaf);
-        for (int64_t k = run.first; k < range_end(run); k++) {
+        Range range = partitioned_axis_leaf(&args->inner, part, leaf);
+        for (int64_t k = range.first; k < range_end(range); k++) {
             float b = args->b_transposed ? weight_at(args->b, column, k) : weight_at(args->b, k, column);
             chain = fmaf(float_row(args->a, row)[k], b, chain);
         }
@@ -38,7 +38,31 @@ void reference_weight_gradient(Backend *backend, const WeightGradientArgs *args)
                 float chain = 0.0f;
                 for (int64_t token = block.first; token < range_end(block); token++)
                     chain = fmaf(float_row(args->d_out, token)[i], float_row(args->x, token)[j], chain);
-                sink_add(&args->accumulator, i * args->accumulator.sums.stride + j, chain);
+                accumulator_add(&args->accumulator, i * args->accumulator.sums.stride + j, chain);
+            }
+        }
+    }
+}
+
+void reference_grouped_matmul(Backend *backend, const GroupedMatmulArgs *args)
+{
+    for (int64_t expert = 0; expert < args->groups.experts; expert++) {
+        MatmulArgs matmul = expert_matmul_args(args, expert);
+        reference_matmul(backend, &matmul);
+    }
+}
+
+void reference_grouped_weight_gradient(Backend *backend, const GroupedWeightGradientArgs *args)
+{
+    for (int64_t block = 0; block < args->groups.experts * args->groups.blocks; block++) {
+        Range rows = expert_block_rows(&args->groups, block, 1);
+        int64_t first = block / args->groups.blocks * args->d_out.columns;
+        for (int64_t i = 0; rows.count && i < args->d_out.columns; i++) {
+            for (int64_t j = 0; j < args->x.columns; j++) {
+                float chain = 0.0f;
+                for (int64_t row = rows.first; row < range_end(rows); row++)
+                    chain = fmaf(float_row(args->d_out, row)[i], float_row(args->x, row)[j], chain);
+                accumulator_add(&args->accumulator, (first + i) * args->accumulator.sums.stride + j, chain);
             }
         }
     }

@@ -1,3 +1,4 @@
+/* minx-audit kernels: compares each backend's kernels with the reference. */
 #include "launch/audit/commands.h"
 
 #include <math.h>
@@ -11,40 +12,40 @@ typedef struct {
     bool isolate;
 } Settings;
 
-/* A column of the table. */
+/* The table has a column for each backend in each numerics. */
 typedef struct {
     Backend *backend;
     bool fast;
-} Subject;
+} Column;
 
 typedef struct {
     const Session *session;
     const Settings *settings;
-    Subject *subjects;
-    int subject_count;
+    Column *columns;
+    int column_count;
     json_t *checks;
     Error first_failure;
-} Audit;
+} KernelAudit;
 
 static void backend_release(void *backend)
 {
     backend_close(backend);
 }
 
-static void subject_add(Audit *audit, Backend *backend, bool fast)
+static void column_add(KernelAudit *audit, Backend *backend, bool fast)
 {
-    POOL_APPEND(audit->session->pool, audit->subjects, audit->subject_count, ((Subject){backend, fast}));
+    POOL_APPEND(audit->session->pool, audit->columns, audit->column_count, ((Column){backend, fast}));
 }
 
-/* The session's back end, and unless the user chose one, every vector set here. */
-static void subjects_find(Audit *audit)
+/* Adds the session's backend, and unless the user chose one, every instruction set that this processor has. */
+static void columns_find(KernelAudit *audit)
 {
     const Session *session = audit->session;
     Backend *own = session->backend;
     bool chosen = session->devices.device == DEVICE_CUDA || session->devices.kernels != KERNELS_AUTO;
-    subject_add(audit, own, false);
+    column_add(audit, own, false);
     if (backend_has_fast(own))
-        subject_add(audit, own, true);
+        column_add(audit, own, true);
     else if (backend_is_gpu(own))
         log_notice(session->log, "fast numerics are not checked, since %s", own->fast_unavailable_reason);
     for (KernelChoice set = KERNELS_NEON; !chosen && set > KERNELS_REFERENCE; set--) {
@@ -53,32 +54,39 @@ static void subjects_find(Audit *audit)
         if (kernel_set_names[set] == own->kernels_name || !backend_open(set, session->world->threads, &other, &absent))
             continue;
         pool_defer(session->pool, backend_release, other);
-        subject_add(audit, other, false);
+        column_add(audit, other, false);
     }
 }
 
-static const char *numerics_of(Subject subject)
+static const char *numerics_of(Column column)
 {
-    return subject.fast ? "fast" : "exact";
+    return column.fast ? "fast" : "exact";
 }
 
-static bool cell_check(Audit *audit, const KernelCase *kernel, Subject subject, Error *error)
+static const char *verdict_of(const KernelReport *report)
+{
+    if (report->failure[0])
+        return "differs";
+    return report->worst > 0.0 ? "within_tolerance" : "identical";
+}
+
+static bool cell_check(KernelAudit *audit, const KernelCase *kernel, Column column, Error *error)
 {
     KernelReport report;
-    const char *name = subject.backend->kernels_name;
-    CheckConfig trial = {.fast = subject.fast, .isolated = audit->settings->isolate};
-    if (!kernel_check(subject.backend, kernel, trial, audit->settings->cases, &report, error))
+    const char *name = column.backend->kernels_name;
+    CheckConfig config = {.fast = column.fast, .isolated = audit->settings->isolate};
+    if (!kernel_check(column.backend, kernel, config, audit->settings->cases, &report, error))
         return false;
-    const char *verdict = report.failure[0] ? "differs" : report.worst > 0.0 ? "within_tolerance" : "identical";
+    const char *verdict = verdict_of(&report);
     json_array_append_new(audit->checks,
                           json_pack("{s:s,s:s,s:s,s:I,s:s,s:o,s:s?}", "kernel", kernel->name, "kernels", name,
-                                    "numerics", numerics_of(subject), "cases", (json_int_t)report.cases, "verdict",
+                                    "numerics", numerics_of(column), "cases", (json_int_t)report.cases, "verdict",
                                     verdict, "worst_error", json_real_or_null(report.failure[0] ? NAN : report.worst),
                                     "failure", report.failure[0] ? report.failure : NULL));
     if (report.failure[0] && !audit->first_failure.kind)
         error_set(&audit->first_failure, ERROR_FAILED,
                   "the %s kernel of %s differs from the reference in %s numerics: %s", kernel->name, name,
-                  numerics_of(subject), report.failure);
+                  numerics_of(column), report.failure);
     if (!audit->session->json && !report.failure[0] && report.worst > 0.0)
         session_print(audit->session, "  within %6.2f%%", 100.0 * report.worst);
     else if (!audit->session->json)
@@ -86,19 +94,19 @@ static bool cell_check(Audit *audit, const KernelCase *kernel, Subject subject, 
     return true;
 }
 
-static void heading_print(const Audit *audit)
+static void heading_print(const KernelAudit *audit)
 {
     const Session *session = audit->session;
     if (backend_is_gpu(session->backend))
         session_print(session, "cuda is %s, with %s\n\n", session->backend->gpu_model, session->backend->libraries);
     session_print(session, "%-20s", "kernel");
-    for (const Subject *subject = audit->subjects; subject < audit->subjects + audit->subject_count; subject++)
+    for (const Column *column = audit->columns; column < audit->columns + audit->column_count; column++)
         session_print(session, "%16s",
-                      pool_format(session->pool, "%s %s", subject->backend->kernels_name, numerics_of(*subject)));
+                      pool_format(session->pool, "%s %s", column->backend->kernels_name, numerics_of(*column)));
     session_print(session, "\n");
 }
 
-static bool audit_run(Audit *audit, Error *error)
+static bool audit_run(KernelAudit *audit, Error *error)
 {
     const Session *session = audit->session;
     if (!session->json)
@@ -106,8 +114,8 @@ static bool audit_run(Audit *audit, Error *error)
     for (const KernelCase *kernel = kernel_cases; kernel->name; kernel++) {
         if (!session->json)
             session_print(session, "%-20s", kernel->name);
-        for (int i = 0; i < audit->subject_count; i++)
-            if (!cell_check(audit, kernel, audit->subjects[i], error))
+        for (int i = 0; i < audit->column_count; i++)
+            if (!cell_check(audit, kernel, audit->columns[i], error))
                 return false;
         if (!session->json)
             session_print(session, "\n");
@@ -120,8 +128,8 @@ static bool audit_run(Audit *audit, Error *error)
 static bool kernels_audit(const Session *session, const void *untyped, Error *error)
 {
     const Settings *settings = untyped;
-    Audit audit = {.session = session, .settings = settings, .checks = json_own(session->pool, json_array())};
-    subjects_find(&audit);
+    KernelAudit audit = {.session = session, .settings = settings, .checks = json_own(session->pool, json_array())};
+    columns_find(&audit);
     bool passed = world_all_ok(session->world, audit_run(&audit, error), error);
     if (session->json)
         session_print_json(session, json_pack("{s:b,s:o,s:f,s:O}", "passed", passed, "hardware",
@@ -132,7 +140,7 @@ static bool kernels_audit(const Session *session, const void *untyped, Error *er
 
 static const Field options[] = {
     {FIELD("--cases", FIELD_INTEGER, offsetof(Settings, cases)), .default_value = "30", .min = 1, .max = 1e6,
-     .metavar = "N", .help = "drawn cases for each kernel"},
+     .metavar = "N", .help = "random cases for each kernel"},
     {FIELD("--isolate", FIELD_BOOLEAN, offsetof(Settings, isolate)),
      .help = "give each tensor an allocation of its own, for compute-sanitizer"},
     {0},
@@ -143,8 +151,8 @@ const Program kernels_command = {
     .usage = "[OPTION]...",
     .summary =
         "Compares this machine's kernels with the reference.\n"
-        "It runs every kernel of the GPU and of each vector set that the processor has, on drawn cases. In exact\n"
-        "numerics they must give the reference's bits, and in fast ones come close to them.",
+        "It runs every kernel of the GPU and of each instruction set that the processor has, on random cases. In\n"
+        "exact numerics they must give the reference's bits, and in fast ones come close to them.",
     .examples = "  minx-audit kernels\n"
                 "  mpirun -n 8 minx-audit kernels --device cuda --cases 100\n",
     .options = options,

@@ -19,8 +19,14 @@ static Backend backend_collecting(const Backend *backend, KernelUsage *usage)
 
 bool training_check_kernels(const Session *session, const TrainJob *job, const TrainPlan *plan, Error *error)
 {
-    static const KernelId outside_passes[] = {KERNEL_copy,        KERNEL_clear,      KERNEL_add,  KERNEL_initialise,
-                                              KERNEL_fingerprint, KERNEL_square_sum, KERNEL_clip, KERNEL_adamw};
+    static const KernelId outside_passes[] = {KERNEL_copy,
+                                              KERNEL_clear,
+                                              KERNEL_add,
+                                              KERNEL_init_normal,
+                                              KERNEL_fingerprint,
+                                              KERNEL_sum_squares,
+                                              KERNEL_clip_gradient_norm,
+                                              KERNEL_adamw};
     KernelUsage usage = {0};
     Backend tracing = backend_collecting(session->backend, &usage);
     for (int i = 0; i < COUNT_OF(outside_passes); i++)
@@ -64,6 +70,6 @@ bool inference_check_kernels(RunnerPlan plan, Error *error)
         kernel_usage_include(&usage, KERNEL_sample);
     /* A trace has no weights, and so does not multiply by the scales of streamed ones. */
     if (plan.division)
-        kernel_usage_include(&usage, KERNEL_bias_forward);
+        kernel_usage_include(&usage, KERNEL_bias_or_scale);
     return usage_check(plan.site.world, backend, plan.site.place->numerics, &usage, error);
 }

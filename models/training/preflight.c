@@ -50,7 +50,7 @@ static bool piece_add(const TrainJob *job, const ModelSource *source, const Para
     }
     bool is_new = spec - job->model.parameters >= job->pretrained_part.parameter_count;
     if (is_new)
-        reference_initialise(
+        reference_init_normal(
             NULL, &(InitNormalArgs){slice_patch(&piece, random_key((uint64_t)job->recipe.seed, "initialise")),
                                     spec->init_mean, spec->init_std});
     bool ok = is_new || source_read_on_host(source, &piece, error);

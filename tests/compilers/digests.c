@@ -5,7 +5,7 @@
 #include "kernels/check/check.h"
 #include "kernels/common/elements.h"
 
-/* Between them the cases are ragged and aligned, tame and hostile, and of each stored type. */
+/* Between them the cases are aligned and unaligned, with and without special values, and of each stored type. */
 enum { CASES = 10, ARGUMENTS = 20000, THREADS = 2, CANNOT_RUN_HERE = 77 };
 
 static uint64_t double_canonical_bits(double value)
@@ -25,32 +25,33 @@ static uint64_t element_bits(Tensor flat, int64_t at)
     return bits;
 }
 
-/* Of results, inputs and guard bands alike. */
+/* The digest covers results, inputs and guard bands alike. */
 static uint64_t kernel_digest(Backend *backend, const KernelCase *kernel)
 {
     uint64_t digest = 0;
     for (int64_t seed = 0; seed < CASES; seed++) {
         Pool pool = {0};
-        Bench bench;
+        KernelFixture fixture;
         Error error;
-        ASSERT(bench_open(&pool, backend, (CheckConfig){kernel->name, seed}, &bench, &error));
-        kernel->run(&bench);
-        for (const Area *area = bench.tensors; area < bench.tensors + bench.tensor_count; area++)
-            for (int64_t at = 0; at < area->whole.columns; at++)
-                digest = random_bits(digest, element_bits(area->whole, at));
+        ASSERT(kernel_fixture_open(&pool, backend, (CheckConfig){kernel->name, seed}, &fixture, &error));
+        kernel->run(&fixture);
+        for (const GuardedTensor *guarded = fixture.tensors; guarded < fixture.tensors + fixture.tensor_count;
+             guarded++)
+            for (int64_t at = 0; at < guarded->whole.columns; at++)
+                digest = random_bits(digest, element_bits(guarded->whole, at));
         pool_free(&pool);
     }
     return digest;
 }
 
-/* Of either sign, and of any magnitude below 2^`most_exponent`; now and then a special value. */
-static double argument_draw(Rng *rng, int most_exponent)
+/* Draws a value of either sign and of any magnitude below 2^`max_exponent`, and now and then a special one. */
+static double argument_draw(Rng *rng, int max_exponent)
 {
     static const double specials[] = {0.0, -0.0, 1.0, 0x1p-1070, 0x1p-140};
     if (rng_one_in(rng, 50))
         return specials[rng_integer(rng, 0, COUNT_OF(specials) - 1)];
     double fraction = rng_uniform(rng, -1.0, 1.0);
-    return ldexp(fraction, (int)rng_integer(rng, -most_exponent, most_exponent));
+    return ldexp(fraction, (int)rng_integer(rng, -max_exponent, max_exponent));
 }
 
 /* Each is an expression of x, the exponent that bounds x, and whether x may also be infinite or NaN. */
@@ -71,15 +72,15 @@ static double argument_draw(Rng *rng, int most_exponent)
 static void functions_print(void)
 {
     static const double beyond[] = {INFINITY, -INFINITY, NAN};
-#define FUNCTION_PRINT(expression, most_exponent, takes_any)                                                 \
-    {                                                                                                        \
-        Rng rng = rng_create(#expression, 0);                                                                \
-        uint64_t digest = 0;                                                                                 \
-        for (int i = 0; i < ARGUMENTS; i++) {                                                                \
-            double x = (takes_any) && i < COUNT_OF(beyond) ? beyond[i] : argument_draw(&rng, most_exponent); \
-            digest = random_bits(digest, double_canonical_bits(expression));                                 \
-        }                                                                                                    \
-        printf("%016llx %s\n", (unsigned long long)digest, #expression);                                     \
+#define FUNCTION_PRINT(expression, max_exponent, takes_any)                                                 \
+    {                                                                                                       \
+        Rng rng = rng_create(#expression, 0);                                                               \
+        uint64_t digest = 0;                                                                                \
+        for (int i = 0; i < ARGUMENTS; i++) {                                                               \
+            double x = (takes_any) && i < COUNT_OF(beyond) ? beyond[i] : argument_draw(&rng, max_exponent); \
+            digest = random_bits(digest, double_canonical_bits(expression));                                \
+        }                                                                                                   \
+        printf("%016llx %s\n", (unsigned long long)digest, #expression);                                    \
     }
     FUNCTION_LIST(FUNCTION_PRINT)
 }

@@ -23,8 +23,8 @@ endfunction()
 emulator_stand_in(cublasLt 13 cublas.c)
 emulator_stand_in(nccl 2 nccl.c)
 
-file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
-file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.c)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.c)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 add_library(emulated-cuda MODULE ${kernels} ${sources})
 set_target_properties(emulated-cuda PROPERTIES PREFIX "" CXX_STANDARD 20 C_VISIBILITY_PRESET hidden

@@ -14,7 +14,7 @@ struct EmulatedLayout {
     int64_t rows, columns, leading;
 };
 
-/* As the product sees it, after op(). */
+/* This is a matrix as the matmul sees it, after op(). */
 typedef struct {
     char *data;
     int64_t size, rows, columns, row_step, column_step;
@@ -25,7 +25,7 @@ typedef struct {
     float alpha, beta;
     void *workspace;
     bool splits;
-} Product;
+} Matmul;
 
 #define CREATE(place, ...) \
     (*(place) = malloc(sizeof **(place)), **(place) = (__typeof__(**(place))){__VA_ARGS__}, CUBLAS_STATUS_SUCCESS)
@@ -77,7 +77,7 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *layout, cudaDa
                                           uint64_t columns, int64_t leading)
 {
     REQUIRE(rows > 0 && columns > 0 && leading >= (int64_t)rows, "a matrix is empty, or its columns overlap");
-    return CREATE(layout, type, (int64_t)rows, (int64_t)columns, leading);
+    return CREATE(layout, .type = type, .rows = (int64_t)rows, .columns = (int64_t)columns, .leading = leading);
 }
 
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout)
@@ -105,9 +105,9 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
     return CUBLAS_STATUS_SUCCESS;
 }
 
-/* For tests to read. */
+/* Tests read these counters. */
 int64_t emulated_heuristic_calls;
-int64_t emulated_misaligned_terms; /* the multiplications of products that the best kernels could not take */
+int64_t emulated_misaligned_terms; /* the multiplications of matmuls that the best kernels could not take */
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
@@ -156,40 +156,40 @@ static void matrix_set(const Matrix *matrix, int64_t row, int64_t column, float 
         *(float *)place = value;
 }
 
-/* Each vector's operands, one after another. The steps are in bytes. */
-static MmaOperand *operands_take(const char *data, int64_t vectors, int64_t vector_step, int64_t depth,
-                                 int64_t term_step)
+/* Returns each vector's operands, one after another. The steps are in bytes. */
+static MmaOperand *operands_decode(const char *data, int64_t vectors, int64_t vector_step, int64_t inner,
+                                   int64_t term_step)
 {
-    MmaOperand *operands = malloc(sizeof *operands * (size_t)(vectors * ceil_div(depth, MMA_K)));
+    MmaOperand *operands = malloc(sizeof *operands * (size_t)(vectors * ceil_div(inner, MMA_K)));
     MmaOperand *next = operands;
     for (int64_t vector = 0; vector < vectors; vector++)
-        for (int64_t k = 0; k < depth; k += MMA_K)
+        for (int64_t k = 0; k < inner; k += MMA_K)
             *next++ =
-                mma_operand((const uint16_t *)(data + vector * vector_step + k * term_step), term_step / 2, depth - k);
+                mma_operand((const uint16_t *)(data + vector * vector_step + k * term_step), term_step / 2, inner - k);
     return operands;
 }
 
 /* Each result is a chain of mma instructions from +0. Where it may, it splits K in two, and adds the halves. */
-static bool product_run(void *data)
+static bool matmul_run(void *data)
 {
-    const Product *product = data;
-    const Matrix *a = &product->a;
-    const Matrix *b = &product->b;
+    const Matmul *matmul = data;
+    const Matrix *a = &matmul->a;
+    const Matrix *b = &matmul->b;
     const TensorCoreAdder *adder = emulator_adder();
     int64_t steps = ceil_div(a->columns, MMA_K);
-    int64_t first_half = product->splits ? ceil_div(steps, 2) : steps;
-    MmaOperand *rows = operands_take(a->data, a->rows, a->row_step, a->columns, a->column_step);
-    MmaOperand *columns = operands_take(b->data, b->columns, b->column_step, b->rows, b->row_step);
-    memset(product->workspace, 0xff, 256);
-    for (int64_t j = 0; j < product->d.columns; j++) {
-        for (int64_t i = 0; i < product->d.rows; i++) {
+    int64_t first_half = matmul->splits ? ceil_div(steps, 2) : steps;
+    MmaOperand *rows = operands_decode(a->data, a->rows, a->row_step, a->columns, a->column_step);
+    MmaOperand *columns = operands_decode(b->data, b->columns, b->column_step, b->rows, b->row_step);
+    memset(matmul->workspace, 0xff, 256);
+    for (int64_t j = 0; j < matmul->d.columns; j++) {
+        for (int64_t i = 0; i < matmul->d.rows; i++) {
             float halves[2] = {0};
             for (int64_t step = 0; step < steps; step++) {
                 float *half = &halves[step >= first_half];
                 *half = mma_accumulate(adder, &rows[i * steps + step], &columns[j * steps + step], *half);
             }
-            float prior = product->beta != 0.0f ? product->beta * matrix_get(&product->c, i, j) : 0.0f;
-            matrix_set(&product->d, i, j, product->alpha * (halves[0] + halves[1]) + prior);
+            float prior = matmul->beta != 0.0f ? matmul->beta * matrix_get(&matmul->c, i, j) : 0.0f;
+            matrix_set(&matmul->d, i, j, matmul->alpha * (halves[0] + halves[1]) + prior);
         }
     }
     free(rows);
@@ -213,20 +213,20 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     REQUIRE((uintptr_t)workspace % 256 == 0 && workspace_bytes >= allowed[CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES],
             "the workspace is misaligned, or smaller than the heuristic was told");
     emulator_require_device(workspace, workspace_bytes);
-    Product p = {.a = matrix_of(a, a_layout, operation->transposed[0], allowed[0]),
-                 .b = matrix_of(b, b_layout, operation->transposed[1], allowed[1]),
-                 .c = matrix_of(c, c_layout, false, allowed[2]),
-                 .d = matrix_of(d, d_layout, false, allowed[3]),
-                 .alpha = *(const float *)alpha,
-                 .beta = *(const float *)beta,
-                 .workspace = workspace,
-                 .splits = allowed[CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK] || emulator_has_fault("split")};
+    Matmul p = {.a = matrix_of(a, a_layout, operation->transposed[0], allowed[0]),
+                .b = matrix_of(b, b_layout, operation->transposed[1], allowed[1]),
+                .c = matrix_of(c, c_layout, false, allowed[2]),
+                .d = matrix_of(d, d_layout, false, allowed[3]),
+                .alpha = *(const float *)alpha,
+                .beta = *(const float *)beta,
+                .workspace = workspace,
+                .splits = allowed[CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK] || emulator_has_fault("split")};
     REQUIRE(p.a.columns == p.b.rows && p.a.rows == p.d.rows && p.b.columns == p.d.columns && p.c.rows == p.d.rows &&
                 p.c.columns == p.d.columns,
             "the matrices' shapes do not fit");
     if (!(operand_is_aligned(a, a_layout) && operand_is_aligned(b, b_layout) && operand_is_aligned(d, d_layout)))
         emulated_misaligned_terms += p.d.rows * p.d.columns * p.a.columns;
     emulator_note_launch();
-    emulator_enqueue(stream, product_run, memcpy(malloc(sizeof p), &p, sizeof p));
+    emulator_enqueue(stream, matmul_run, memcpy(malloc(sizeof p), &p, sizeof p));
     return CUBLAS_STATUS_SUCCESS;
 }

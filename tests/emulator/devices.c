@@ -19,7 +19,7 @@ bool emulator_has_fault(const char *name)
     return fault && strcmp(fault, name) == 0;
 }
 
-/* -1 past the last. */
+/* Returns the number of the visible GPU with this index, or -1 past the last. */
 static int visible_device(int index)
 {
     const char *list = getenv("CUDA_VISIBLE_DEVICES");
@@ -52,9 +52,12 @@ cudaError_t cudaDriverGetVersion(int *version)
 
 cudaError_t cudaGetDeviceCount(int *count)
 {
-    for (*count = 0; visible_device(*count) >= 0;)
+    *count = 0;
+    while (visible_device(*count) >= 0)
         ++*count;
-    return emulator_has_fault("driver") ? cudaErrorInsufficientDriver : *count ? cudaSuccess : cudaErrorNoDevice;
+    if (emulator_has_fault("driver"))
+        return cudaErrorInsufficientDriver;
+    return *count ? cudaSuccess : cudaErrorNoDevice;
 }
 
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int index)

@@ -7,16 +7,16 @@
 #include "core/base.h"
 #include "tests/emulator/emulator.h"
 
-enum { MAX_BLOCKS = 256 };
+enum { MAX_ALLOCATIONS = 256 };
 #define DEVICE_BYTES ((size_t)8 * GIB)
 
 typedef struct {
     char *memory;
     size_t bytes;
-} Block;
+} Allocation;
 
 typedef struct {
-    Block blocks[MAX_BLOCKS];
+    Allocation entries[MAX_ALLOCATIONS];
     int count;
     size_t bytes;
 } Heap;
@@ -24,15 +24,15 @@ typedef struct {
 static Heap device, pinned;
 static int64_t allocations;
 
-/* Held while the memory is open, so that no block comes or goes meanwhile. */
+/* This is held while the memory is open, so that no allocation comes or goes meanwhile. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
-static const Block *heap_find(const Heap *heap, const void *memory, size_t bytes)
+static const Allocation *heap_find(const Heap *heap, const void *memory, size_t bytes)
 {
-    for (const Block *block = heap->blocks; block < heap->blocks + heap->count; block++)
-        if ((uintptr_t)memory - (uintptr_t)block->memory < block->bytes &&
-            (uintptr_t)memory + bytes <= (uintptr_t)block->memory + block->bytes)
-            return block;
+    for (const Allocation *allocation = heap->entries; allocation < heap->entries + heap->count; allocation++)
+        if ((uintptr_t)memory - (uintptr_t)allocation->memory < allocation->bytes &&
+            (uintptr_t)memory + bytes <= (uintptr_t)allocation->memory + allocation->bytes)
+            return allocation;
     return NULL;
 }
 
@@ -45,35 +45,35 @@ void emulator_memory_open(bool open)
 {
     if (open)
         pthread_mutex_lock(&mutex);
-    for (const Block *block = device.blocks; block < device.blocks + device.count; block++)
-        mprotect(block->memory, block->bytes, open ? PROT_READ | PROT_WRITE : PROT_NONE);
+    for (const Allocation *allocation = device.entries; allocation < device.entries + device.count; allocation++)
+        mprotect(allocation->memory, allocation->bytes, open ? PROT_READ | PROT_WRITE : PROT_NONE);
     if (!open)
         pthread_mutex_unlock(&mutex);
 }
 
-static cudaError_t heap_take(Heap *heap, void **memory, size_t bytes, int protection)
+static cudaError_t heap_alloc(Heap *heap, void **memory, size_t bytes, int protection)
 {
     emulator_device();
     if (bytes > DEVICE_BYTES - heap->bytes)
         return cudaErrorMemoryAllocation;
     *memory = mmap(NULL, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    REQUIRE(*memory != MAP_FAILED && heap->count < MAX_BLOCKS, "the emulator is out of memory");
+    REQUIRE(*memory != MAP_FAILED && heap->count < MAX_ALLOCATIONS, "the emulator is out of memory");
     pthread_mutex_lock(&mutex);
-    heap->blocks[heap->count++] = (Block){*memory, bytes};
+    heap->entries[heap->count++] = (Allocation){*memory, bytes};
     heap->bytes += bytes;
     pthread_mutex_unlock(&mutex);
     return cudaSuccess;
 }
 
-static cudaError_t heap_give(Heap *heap, void *memory)
+static cudaError_t heap_free(Heap *heap, void *memory)
 {
     emulator_block_on(NULL);
     pthread_mutex_lock(&mutex);
-    Block *block = (Block *)heap_find(heap, memory, 1);
-    REQUIRE(block && block->memory == memory, "what is freed was not allocated so");
-    munmap(memory, block->bytes);
-    heap->bytes -= block->bytes;
-    *block = heap->blocks[--heap->count];
+    Allocation *allocation = (Allocation *)heap_find(heap, memory, 1);
+    REQUIRE(allocation && allocation->memory == memory, "what is freed was not allocated so");
+    munmap(memory, allocation->bytes);
+    heap->bytes -= allocation->bytes;
+    *allocation = heap->entries[--heap->count];
     pthread_mutex_unlock(&mutex);
     return cudaSuccess;
 }
@@ -98,22 +98,22 @@ void emulator_memory_charge(int64_t bytes)
 cudaError_t cudaMalloc(void **memory, size_t bytes)
 {
     allocations++;
-    return heap_take(&device, memory, bytes, PROT_NONE);
+    return heap_alloc(&device, memory, bytes, PROT_NONE);
 }
 
 cudaError_t cudaMallocHost(void **memory, size_t bytes)
 {
-    return heap_take(&pinned, memory, bytes, PROT_READ | PROT_WRITE);
+    return heap_alloc(&pinned, memory, bytes, PROT_READ | PROT_WRITE);
 }
 
 cudaError_t cudaFree(void *memory)
 {
-    return heap_give(&device, memory);
+    return heap_free(&device, memory);
 }
 
 cudaError_t cudaFreeHost(void *memory)
 {
-    return heap_give(&pinned, memory);
+    return heap_free(&pinned, memory);
 }
 
 typedef struct {
@@ -125,10 +125,10 @@ typedef struct {
 static bool copy_run(void *data)
 {
     const Copy *copy = data;
-    const Block *block = heap_find(&device, copy->to, copy->bytes);
+    const Allocation *allocation = heap_find(&device, copy->to, copy->bytes);
     if (copy->from)
         memcpy(copy->to, copy->from, copy->bytes);
-    else if (block && block->bytes == copy->bytes)
+    else if (allocation && allocation->bytes == copy->bytes)
         madvise(copy->to, copy->bytes, MADV_DONTNEED);
     else
         memset(copy->to, 0, copy->bytes);

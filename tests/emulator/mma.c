@@ -18,8 +18,11 @@ const TensorCoreAdder *emulator_adder(void)
     return adder;
 }
 
+int64_t emulated_mma_instructions;
+
 void emulator_mma(void *const *lanes)
 {
+    emulated_mma_instructions++;
     uint16_t a[16][MMA_K];
     uint16_t b[8][MMA_K];
     for (int lane = 0; lane < 32; lane++) {

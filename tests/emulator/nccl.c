@@ -24,7 +24,7 @@ typedef struct {
     char bytes[BOX_BYTES];
 } Box;
 
-/* In shared memory. */
+/* This lies in memory that the ranks' processes share. */
 typedef struct {
     atomic_int joined;
     char gpus[MAX_RANKS][64];
@@ -63,7 +63,7 @@ struct EmulatedCommunicator {
     int size, rank;
     atomic_bool failed;
     const void *_Atomic user; /* the thread that is between a group's first call and its launch */
-    int64_t allocations;      /* of the device, when it was opened */
+    int64_t allocations;      /* the device's count when the communicator was opened */
     bool connected[2][MAX_RANKS];
     int groups;
 };
@@ -148,7 +148,7 @@ static float float_reduce(ncclRedOp_t reduction, float a, float b)
     return reduction == ncclMax ? fmaxf(a, b) : a + b;
 }
 
-/* In the elements' own type, so bf16 is rounded at every hop. */
+/* It reduces in the elements' own type, so bf16 is rounded at every hop. */
 static void element_reduce(const Finish *finish, void *result, const void *term)
 {
     if (finish->type == ncclInt64)
@@ -214,7 +214,7 @@ static ncclResult_t group_launch(Group *group)
     emulator_enqueue(stream, fails ? group_fail : group_run, group);
     cudaEventRecord(last_launch, stream);
     if (emulator_device() % 2)
-        emulator_hurry(stream);
+        emulator_stream_advance(stream);
     return ncclSuccess;
 }
 

@@ -5,8 +5,8 @@
 
 #include "tests/emulator/emulator.h"
 
-/* An event moves its stream only once it has been asked about this often, so that a glance is no wait. */
-enum { PATIENCE = 8 };
+/* An event advances its stream only once it has been queried this often, so that a single query is no wait. */
+enum { IDLE_QUERIES = 8 };
 
 struct EmulatedEvent {
     cudaStream_t stream; /* NULL until it is recorded */
@@ -39,7 +39,10 @@ static void task_add(cudaStream_t stream, Task task)
     Task *kept = malloc(sizeof *kept);
     *kept = task;
     pthread_mutex_lock(&mutex);
-    *(stream->first ? &stream->last->next : &stream->first) = kept;
+    if (stream->first)
+        stream->last->next = kept;
+    else
+        stream->first = kept;
     stream->last = kept;
     stream->given++;
     pthread_mutex_unlock(&mutex);
@@ -63,7 +66,8 @@ static bool stream_pull(cudaStream_t stream, int64_t position)
     return true;
 }
 
-/* With INT64_MAX, to the end of what it has been given. */
+/* Runs a stream up to a position, or with INT64_MAX to the end of what it has been given. Returns whether it got
+ * there. */
 static bool stream_reach(cudaStream_t stream, int64_t position)
 {
     pthread_mutex_lock(&mutex);
@@ -80,7 +84,7 @@ static bool stream_reach(cudaStream_t stream, int64_t position)
     return reached;
 }
 
-void emulator_hurry(cudaStream_t stream)
+void emulator_stream_advance(cudaStream_t stream)
 {
     stream_reach(stream, INT64_MAX);
 }
@@ -169,6 +173,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event)
     struct EmulatedEvent asked = *event;
     bool reached = asked.stream->done >= asked.position;
     pthread_mutex_unlock(&mutex);
-    return reached || (asked.asked > PATIENCE && stream_reach(asked.stream, asked.position)) ? cudaSuccess
-                                                                                             : cudaErrorNotReady;
+    if (!reached && asked.asked > IDLE_QUERIES)
+        reached = stream_reach(asked.stream, asked.position);
+    return reached ? cudaSuccess : cudaErrorNotReady;
 }

@@ -13,7 +13,7 @@
 enum {
     WARP = 32,
     MAX_THREADS = 1024,
-    PLAIN_SHARED_BYTES = 48 * KIB,
+    DEFAULT_SHARED_BYTES = 48 * KIB,
     MAX_SHARED_BYTES = 99 * KIB,
     MAX_ARGUMENT_BYTES = 4 * KIB,
     STACK_BYTES = 256 * KIB,
@@ -37,7 +37,7 @@ typedef struct {
 
 EmulatedIndex threadIdx, blockIdx, gridDim;
 static Thread threads[MAX_THREADS];
-static void *brought[MAX_THREADS];
+static void *lane_arguments[MAX_THREADS];
 static void *scheduler[5];
 static const EmulatedLaunch *running;
 static _Alignas(128) char shared[MAX_SHARED_BYTES];
@@ -107,17 +107,18 @@ static void thread_main(void)
     }
 }
 
-static int64_t in_turn(int64_t index, int64_t count)
+static int64_t in_launch_order(int64_t index, int64_t count)
 {
     return backwards ? count - 1 - index : index;
 }
 
-/* Until its lanes are done or at the block's barrier. */
+/* Runs a warp until its lanes are done or at the block's barrier. */
 static ThreadState warp_run(int first, int lanes)
 {
-    for (const Thread *leader = &threads[first];; leader->combine(&brought[first])) {
-        last_lane = (unsigned)(first + in_turn(lanes - 1, lanes));
-        thread_resume(scheduler, (unsigned)(first + in_turn(0, lanes)));
+    const Thread *leader = &threads[first];
+    for (;;) {
+        last_lane = (unsigned)(first + in_launch_order(lanes - 1, lanes));
+        thread_resume(scheduler, (unsigned)(first + in_launch_order(0, lanes)));
         for (const Thread *thread = leader; thread < leader + lanes; thread++)
             REQUIRE(thread->state == leader->state &&
                         (leader->state != THREAD_AT_WARP || thread->combine == leader->combine),
@@ -125,6 +126,7 @@ static ThreadState warp_run(int first, int lanes)
         if (leader->state != THREAD_AT_WARP)
             return leader->state;
         REQUIRE(lanes == WARP, "an instruction for a whole warp has fewer lanes");
+        leader->combine(&lane_arguments[first]);
     }
 }
 
@@ -135,8 +137,9 @@ static void block_run(void)
     for (int waiting = warps; waiting;) {
         waiting = 0;
         for (int i = 0; i < warps; i++) {
-            int first = (int)in_turn(i, warps) * WARP;
-            waiting += warp_run(first, (int)min_i64(WARP, running->threads - first)) == THREAD_AT_BLOCK;
+            int first = (int)in_launch_order(i, warps) * WARP;
+            if (warp_run(first, (int)min_i64(WARP, running->threads - first)) == THREAD_AT_BLOCK)
+                waiting++;
         }
         REQUIRE(waiting == 0 || waiting == warps, "some of a block's threads never come to its barrier");
     }
@@ -148,9 +151,10 @@ static bool launch_run(void *data)
     gridDim = running->grid;
     backwards = !backwards;
     int64_t blocks = (int64_t)gridDim.x * gridDim.y;
-    for (int64_t i = 0; i < blocks - (blocks > 1 && emulator_has_fault("kernel")); i++) {
-        blockIdx =
-            (EmulatedIndex){(unsigned)(in_turn(i, blocks) % gridDim.x), (unsigned)(in_turn(i, blocks) / gridDim.x)};
+    int64_t skipped = blocks > 1 && emulator_has_fault("kernel") ? 1 : 0;
+    for (int64_t i = 0; i < blocks - skipped; i++) {
+        blockIdx = (EmulatedIndex){(unsigned)(in_launch_order(i, blocks) % gridDim.x),
+                                   (unsigned)(in_launch_order(i, blocks) / gridDim.x)};
         block_run();
     }
     return true;
@@ -178,7 +182,7 @@ void emulator_launch(const EmulatedLaunch *launch, cudaStream_t stream)
             "a grid is empty or too large");
     REQUIRE(launch->threads >= 1 && launch->threads <= MAX_THREADS, "a block is empty or too large");
     REQUIRE(launch->argument_bytes <= MAX_ARGUMENT_BYTES, "a kernel's arguments exceed 4 KiB");
-    REQUIRE(launch->shared_bytes <= PLAIN_SHARED_BYTES || launch->shared_bytes <= *shared_limit(launch->kernel),
+    REQUIRE(launch->shared_bytes <= DEFAULT_SHARED_BYTES || launch->shared_bytes <= *shared_limit(launch->kernel),
             "more than 48 KiB of shared memory needs cudaFuncSetAttribute");
     EmulatedLaunch *kept = malloc(sizeof *kept + launch->closure_bytes);
     *kept = *launch;
@@ -205,15 +209,15 @@ void emulator_block_sync(void)
     thread_pause(THREAD_AT_BLOCK);
 }
 
-void emulator_warp_meet(void (*combine)(void *const *lanes), void *own)
+void emulator_warp_collective(void (*combine)(void *const *lanes), void *own)
 {
     threads[threadIdx.x].combine = combine;
-    brought[threadIdx.x] = own;
+    lane_arguments[threadIdx.x] = own;
     thread_pause(THREAD_AT_WARP);
 }
 
 /* Until it is waited for, the destination holds neither the old bytes nor the new. */
-void emulator_copy_start(void *to, const void *global)
+void emulator_cp_async(void *to, const void *global)
 {
     Thread *thread = &threads[threadIdx.x];
     emulator_require_shared(to, 16);
@@ -222,7 +226,7 @@ void emulator_copy_start(void *to, const void *global)
     thread->copies[thread->copy_count++].from = global;
 }
 
-void emulator_copies_finish(void)
+void emulator_cp_async_wait_all(void)
 {
     static const char zeros[16];
     Thread *thread = &threads[threadIdx.x];

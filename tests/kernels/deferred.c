@@ -1,4 +1,4 @@
-/* The test back ends are only worth having if they catch what they should. */
+/* The test backends are only worth having if they catch what they should. */
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
-/* Ways through the CUDA module that the drawn cases do not take by themselves. */
-#include <dlfcn.h>
+/* Paths through the CUDA module that the random cases do not take by themselves. */
+
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,27 +16,20 @@ static Backend *gpu_open(void)
     return test_backend_open(test_pool(), TEST_CUDA_MPI, 1);
 }
 
-static Bench fast_bench_open(CheckConfig trial)
+static KernelFixture fast_fixture_open(CheckConfig config)
 {
-    Bench bench;
-    trial.name = "paths";
-    trial.seed = 1;
-    trial.fast = true;
-    ASSERT_OK(bench_open(test_pool(), gpu_open(), trial, &bench, test_error()));
-    return bench;
+    KernelFixture fixture;
+    config.name = "paths";
+    config.seed = 1;
+    config.fast = true;
+    ASSERT_OK(kernel_fixture_open(test_pool(), gpu_open(), config, &fixture, test_error()));
+    return fixture;
 }
 
-static int64_t cublas_count(const char *name)
-{
-    const int64_t *count = dlsym(dlopen(EMULATOR_FOLDER "/libcublasLt.so.13", RTLD_NOW | RTLD_NOLOAD), name);
-    cr_assert(count);
-    return *count;
-}
-
-static void kernel_expect_agreement(Backend *gpu, KernelId id, CheckConfig trial, int64_t seeds)
+static void kernel_expect_agreement(Backend *gpu, KernelId id, CheckConfig config, int64_t seeds)
 {
     KernelReport report;
-    ASSERT_OK(kernel_check(gpu, &kernel_cases[id], trial, seeds, &report, test_error()));
+    ASSERT_OK(kernel_check(gpu, &kernel_cases[id], config, seeds, &report, test_error()));
     cr_expect(!report.failure[0] && report.cases == seeds, "%s: %s", kernel_cases[id].name, report.failure);
 }
 
@@ -46,13 +39,13 @@ Test(gpu_paths, our_own_kernels_multiply_where_cublas_has_no_algorithm)
     Backend *gpu = gpu_open();
     kernel_expect_agreement(gpu, KERNEL_matmul, (CheckConfig){.fast = true}, 7);
     kernel_expect_agreement(gpu, KERNEL_weight_gradient, (CheckConfig){.fast = true}, 7);
-    cr_expect_gt(cublas_count("emulated_heuristic_calls"), 0);
+    cr_expect_gt(test_gpu_counter("emulated_heuristic_calls"), 0);
 }
 
-/* These choose their splits by the GPU's size, and the emulated one has 2 processors. */
-Test(gpu_paths, work_is_split_rightly_among_an_h100s_processors)
+/* These choose their splits by the GPU's size, and the emulated one has only 2 streaming multiprocessors (SMs). */
+Test(gpu_paths, work_is_split_rightly_among_an_h100s_sms)
 {
-    static const KernelId splitting[] = {KERNEL_matmul, KERNEL_expert_matmul, KERNEL_attention_forward,
+    static const KernelId splitting[] = {KERNEL_matmul, KERNEL_grouped_matmul, KERNEL_attention_forward,
                                          KERNEL_attention_backward};
     setenv("MINX_EMULATED_PROCESSORS", "132", true);
     Backend *gpu = gpu_open();
@@ -62,43 +55,44 @@ Test(gpu_paths, work_is_split_rightly_among_an_h100s_processors)
 
 Test(gpu_paths, only_the_last_ids_of_an_odd_vocabulary_miss_the_aligned_kernels)
 {
-    enum { TOKENS = 5, WIDTH = 16, VOCABULARY = 257 };
-    Bench bench = fast_bench_open((CheckConfig){0});
-    Tensor x = bench_floats(&bench, TOKENS, WIDTH, 1);
-    Tensor head = bench_floats(&bench, VOCABULARY, WIDTH, 1);
-    Tensor logits = bench_floats(&bench, TOKENS, VOCABULARY, 1);
-    GradientAccumulator sink = bench_sink(&bench, VOCABULARY, WIDTH);
-    kernel_matmul(bench.backend, &(MatmulArgs){.out = logits, .a = x, .b = head, .b_transposed = true});
-    kernel_matmul(bench.backend, &(MatmulArgs){.out = x, .a = logits, .b = head});
-    kernel_weight_gradient(bench.backend, &(WeightGradientArgs){.accumulator = sink, .d_out = logits, .x = x});
-    cr_expect_eq(cublas_count("emulated_misaligned_terms"), 3 * TOKENS * WIDTH * (VOCABULARY % 8));
+    enum { TOKENS = 5, HIDDEN = 16, VOCABULARY = 257 };
+    KernelFixture fixture = fast_fixture_open((CheckConfig){0});
+    Tensor x = fixture_activations(&fixture, TOKENS, HIDDEN, 1);
+    Tensor head = fixture_activations(&fixture, VOCABULARY, HIDDEN, 1);
+    Tensor logits = fixture_activations(&fixture, TOKENS, VOCABULARY, 1);
+    GradientAccumulator accumulator = fixture_accumulator(&fixture, VOCABULARY, HIDDEN);
+    kernel_matmul(fixture.backend, &(MatmulArgs){.out = logits, .a = x, .b = head, .b_transposed = true});
+    kernel_matmul(fixture.backend, &(MatmulArgs){.out = x, .a = logits, .b = head});
+    kernel_weight_gradient(fixture.backend, &(WeightGradientArgs){.accumulator = accumulator, .d_out = logits, .x = x});
+    cr_expect_eq(test_gpu_counter("emulated_misaligned_terms"), 3 * TOKENS * HIDDEN * (VOCABULARY % 8));
 }
 
-/* Times the identity, so that each result is one weight. The drawn cases' tolerance would hide a wrong small code. */
-Test(gpu_paths, every_int8_and_fp8_code_is_widened_exactly)
+/* The weights are multiplied by the identity, so that each result is one weight. The random cases' tolerance would
+ * hide a wrong small code. */
+Test(gpu_paths, every_int8_and_fp8_code_is_dequantized_exactly)
 {
-    enum { DEPTH = 256 / PANEL_ROWS };
-    Bench bench = fast_bench_open((CheckConfig){0});
-    uint16_t identity[DEPTH][DEPTH] = {0};
+    enum { INNER = 256 / PANEL_ROWS };
+    KernelFixture fixture = fast_fixture_open((CheckConfig){0});
+    uint16_t identity[INNER][INNER] = {0};
     struct {
         float scales[PANEL_ROWS];
-        uint8_t codes[DEPTH][PANEL_ROWS];
+        uint8_t codes[INNER][PANEL_ROWS];
     } panel;
     for (int code = 0; code < 256; code++) {
-        identity[code % DEPTH][code % DEPTH] = bf16_from_float(1.0f);
+        identity[code % INNER][code % INNER] = bf16_from_float(1.0f);
         panel.scales[code % PANEL_ROWS] = (float)(1 + code % PANEL_ROWS);
         panel.codes[code / PANEL_ROWS][code % PANEL_ROWS] = (uint8_t)code;
     }
     for (DType dtype = DTYPE_I8; dtype <= DTYPE_FP8; dtype++) {
-        MatmulArgs args = {.b = tensor_shape(dtype, PANEL_ROWS, DEPTH), .b_transposed = true};
+        MatmulArgs args = {.b = tensor_shape(dtype, PANEL_ROWS, INNER), .b_transposed = true};
         args.b.in_panels = true;
-        args.b.data = bench_given(&bench, tensor_shape(DTYPE_I32, 1, sizeof panel / sizeof(int32_t)), &panel).data;
-        args.a = bench_given(&bench, tensor_shape(DTYPE_BF16, DEPTH, DEPTH), identity);
-        args.out = bench_state(&bench, DEPTH, PANEL_ROWS, 0, 1);
+        args.b.data = fixture_upload(&fixture, tensor_shape(DTYPE_I32, 1, sizeof panel / sizeof(int32_t)), &panel).data;
+        args.a = fixture_upload(&fixture, tensor_shape(DTYPE_BF16, INNER, INNER), identity);
+        args.out = fixture_fp32_exact(&fixture, INNER, PANEL_ROWS, 0, 1);
         float found[256];
-        kernel_matmul(bench.backend, &args);
-        backend_download(bench.backend, found, args.out);
-        backend_synchronize(bench.backend, STREAM_COMPUTE);
+        kernel_matmul(fixture.backend, &args);
+        backend_download(fixture.backend, found, args.out);
+        backend_synchronize(fixture.backend, STREAM_COMPUTE);
         for (int code = 0; code < 256; code++) {
             float value = dtype == DTYPE_I8 ? (float)(int8_t)code : fp8_to_float((uint8_t)code);
             cr_expect_eq(found[code], value * panel.scales[code % PANEL_ROWS], "code %d", code);
@@ -106,18 +100,18 @@ Test(gpu_paths, every_int8_and_fp8_code_is_widened_exactly)
     }
 }
 
-Test(gpu_paths, the_brief_check_asks_cublas_only_for_the_alignments_of_the_run)
+Test(gpu_paths, the_startup_check_asks_cublas_only_for_the_alignments_of_the_run)
 {
     Backend *gpu = gpu_open();
     KernelUsage usage = {.launched = {[KERNEL_matmul] = true, [KERNEL_weight_gradient] = true}};
     ASSERT_OK(kernels_check_at_startup(gpu, true, &usage, test_error()));
-    cr_expect(cublas_count("emulated_heuristic_calls") > 0 && cublas_count("emulated_misaligned_terms") == 0);
+    cr_expect(test_gpu_counter("emulated_heuristic_calls") > 0 && test_gpu_counter("emulated_misaligned_terms") == 0);
     usage.unaligned[KERNEL_matmul] = true;
     ASSERT_OK(kernels_check_at_startup(gpu, true, &usage, test_error()));
-    cr_expect_gt(cublas_count("emulated_misaligned_terms"), 0);
+    cr_expect_gt(test_gpu_counter("emulated_misaligned_terms"), 0);
 }
 
-Test(gpu_paths, the_brief_check_tries_the_kernels_of_the_run_and_no_others)
+Test(gpu_paths, the_startup_check_tries_the_kernels_of_the_run_and_no_others)
 {
     setenv("MINX_EMULATED_FAULT", "kernel", true);
     Backend *gpu = gpu_open();
@@ -129,7 +123,7 @@ Test(gpu_paths, the_brief_check_tries_the_kernels_of_the_run_and_no_others)
     EXPECT_CONTAINS(error.message, "the attention_backward kernel is wrong");
 }
 
-Test(gpu_paths, a_trace_notes_forms_and_alignments)
+Test(gpu_paths, a_trace_records_variants_and_alignments)
 {
     KernelUsage usage = {0};
     Backend tracing = backend_tracing(gpu_open());
@@ -137,12 +131,12 @@ Test(gpu_paths, a_trace_notes_forms_and_alignments)
     Tensor wide = tensor_shape(DTYPE_BF16, 4, 16);
     Tensor odd = tensor_slice_columns(wide, (Range){0, 9});
     kernel_matmul(&tracing, &(MatmulArgs){.out = odd, .a = wide, .b = wide});
-    kernel_gelu(&tracing, &(ActivationArgs){.x = tensor_shape(DTYPE_BF16, 4, 9), .activation = ACTIVATION_RELU});
+    kernel_activation(&tracing, &(ActivationArgs){.x = tensor_shape(DTYPE_BF16, 4, 9), .activation = ACTIVATION_RELU});
     for (int i = 0; i < 3; i++)
         kernel_attention_forward(&tracing, &(AttentionArgs){.out = wide, .head_dim = 8, .dropout.threshold = i % 2});
     cr_expect(usage.launched[KERNEL_matmul] && !usage.unaligned[KERNEL_matmul] && usage.odd_matmul_widths);
-    cr_expect(usage.unaligned[KERNEL_gelu] && usage.activations == 1u << ACTIVATION_RELU);
-    cr_expect(usage.attention_count == 2 && usage.attention[1].has_dropout && !usage.launched[KERNEL_rotary]);
+    cr_expect(usage.unaligned[KERNEL_activation] && usage.activations == 1u << ACTIVATION_RELU);
+    cr_expect(usage.attention_count == 2 && usage.attention[1].has_dropout && !usage.launched[KERNEL_rope]);
 }
 
 /* The emulator checks every access against the allocations, as compute-sanitizer does. */
@@ -154,25 +148,25 @@ Test(gpu_paths, no_kernel_leaves_a_tensor_that_has_its_own_allocation)
             kernel_expect_agreement(gpu, id, (CheckConfig){.fast = fast, .brief = true, .isolated = true}, 2);
 }
 
-/* As in cross-attention, where the last prompt of a row may have no document. */
-static void unattended_keys_case(Bench *bench)
+/* In cross-attention, the last prompt of a row may have no document, so no query sees its keys. */
+static void unattended_keys_case(KernelFixture *fixture)
 {
-    enum { ROWS = 3, KEYS = 4, SIZE = 8 };
+    enum { ROWS = 3, KEYS = 4, HEAD_DIM = 8 };
     Segment segments[] = {{.rows = ROWS, .keys = 2}, {.first_row = ROWS, .first_key = 2, .keys = 2}};
-    AttentionArgs forward = {.head_dim = SIZE, .scale = 1.0f, .metadata.max_keys = 2};
-    forward.metadata.segments = bench_given(bench, tensor_shape(DTYPE_I32, COUNT_OF(segments), 4), segments);
-    forward.q = bench_floats(bench, ROWS, SIZE, 1);
-    forward.k = bench_floats(bench, KEYS, SIZE, 1);
-    forward.v = bench_floats(bench, KEYS, SIZE, 1);
-    forward.out = bench_floats(bench, ROWS, SIZE, 1);
-    forward.softmax_stats = bench_statistics(bench, ROWS, 2, 1, 2);
+    AttentionArgs forward = {.head_dim = HEAD_DIM, .scale = 1.0f, .metadata.max_keys = 2};
+    forward.metadata.segments = fixture_upload(fixture, tensor_shape(DTYPE_I32, COUNT_OF(segments), 4), segments);
+    forward.q = fixture_activations(fixture, ROWS, HEAD_DIM, 1);
+    forward.k = fixture_activations(fixture, KEYS, HEAD_DIM, 1);
+    forward.v = fixture_activations(fixture, KEYS, HEAD_DIM, 1);
+    forward.out = fixture_activations(fixture, ROWS, HEAD_DIM, 1);
+    forward.softmax_stats = fixture_fp32(fixture, ROWS, 2, 1, 2);
     forward.workspace =
-        bench_workspace(bench, bench->backend->kernels.attention_workspace(bench->backend, &forward, true));
-    AttentionBackwardArgs args = {.forward = forward, .d_out = bench_floats(bench, ROWS, SIZE, 1)};
-    args.d_q = bench_floats(bench, ROWS, SIZE, 1);
-    args.d_k = bench_floats(bench, KEYS, SIZE, 1);
-    args.d_v = bench_floats(bench, KEYS, SIZE, 1);
-    kernel_attention_backward(bench->backend, &args);
+        fixture_workspace(fixture, fixture->backend->kernels.attention_workspace(fixture->backend, &forward, true));
+    AttentionBackwardArgs args = {.forward = forward, .d_out = fixture_activations(fixture, ROWS, HEAD_DIM, 1)};
+    args.d_q = fixture_activations(fixture, ROWS, HEAD_DIM, 1);
+    args.d_k = fixture_activations(fixture, KEYS, HEAD_DIM, 1);
+    args.d_v = fixture_activations(fixture, KEYS, HEAD_DIM, 1);
+    kernel_attention_backward(fixture->backend, &args);
 }
 
 Test(gpu_paths, keys_that_no_row_attends_to_name_no_address_beyond_the_workspace)
@@ -186,16 +180,16 @@ Test(gpu_paths, keys_that_no_row_attends_to_name_no_address_beyond_the_workspace
 
 Test(gpu_paths, a_read_past_an_isolated_tensor_is_caught, .signal = SIGABRT)
 {
-    Bench bench = fast_bench_open((CheckConfig){.isolated = true});
-    Tensor small = bench_state(&bench, 1, 8, 0, 1);
-    Tensor large = bench_state(&bench, 1, 9, 0, 1);
+    KernelFixture fixture = fast_fixture_open((CheckConfig){.isolated = true});
+    Tensor small = fixture_fp32_exact(&fixture, 1, 8, 0, 1);
+    Tensor large = fixture_fp32_exact(&fixture, 1, 9, 0, 1);
     small.columns = large.columns;
     cr_assert(freopen("/dev/null", "w", stderr));
-    kernel_copy(bench.backend, &(CopyArgs){.to = large, .from = small});
-    backend_synchronize(bench.backend, STREAM_COMPUTE);
+    kernel_copy(fixture.backend, &(CopyArgs){.to = large, .from = small});
+    backend_synchronize(fixture.backend, STREAM_COMPUTE);
 }
 
-/* More bytes, and then more downloads, than both pinned buffers hold. */
+/* It copies more bytes, and then makes more downloads, than both pinned buffers hold. */
 Test(gpu_paths, copies_of_any_size_and_number_arrive)
 {
     enum { COUNT = 5 * MIB + 3, SMALL_COPIES = 700 };
@@ -216,8 +210,8 @@ Test(gpu_paths, copies_of_any_size_and_number_arrive)
     cr_expect(memcmp(whole, sent, COUNT * sizeof *sent) == 0 && memcmp(single, sent, SMALL_COPIES * sizeof *sent) == 0);
 }
 
-/* As on a rank that only follows, and never downloads. */
-Test(gpu_paths, uploads_make_the_host_wait_no_more_once_the_pinned_memory_has_been_round)
+/* This happens on a rank that only follows rank 0, and never downloads. */
+Test(gpu_paths, uploads_add_no_waits_when_the_pinned_buffers_are_reused)
 {
     enum { PASSES = 40 };
     Backend *gpu = gpu_open();

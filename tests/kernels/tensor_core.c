@@ -17,9 +17,9 @@ typedef struct {
     float a[MMA_K], b[MMA_K];
     float c;
     float hopper, ampere;
-} Worked;
+} WorkedCase;
 
-static const Worked worked[] = {
+static const WorkedCase worked[] = {
     {.name = "small integers are exact", .a = {1, 2, 3}, .b = {4, 5, -6}, .c = 7, .hopper = 3, .ampere = 3},
 
     {.name = "a zero result is positive",
@@ -173,7 +173,7 @@ static uint32_t result_bits(const TensorCoreAdder *adder, const Step *step)
 
 Test(tensor_core, cases_worked_by_hand)
 {
-    for (const Worked *example = worked; example < worked + COUNT_OF(worked); example++) {
+    for (const WorkedCase *example = worked; example < worked + COUNT_OF(worked); example++) {
         Step step = {.c = example->c};
         for (int k = 0; k < MMA_K; k++) {
             step.a[k] = (uint16_t)(float_bits(example->a[k]) >> 16);
@@ -189,14 +189,15 @@ Test(tensor_core, cases_worked_by_hand)
 }
 
 /* An eighth are zeros. An exponent of -127 or less gives a subnormal. */
-static uint32_t bits_draw(Rng *rng, int64_t least, int64_t most)
+static uint32_t bits_draw(Rng *rng, int64_t min, int64_t max)
 {
-    uint32_t exponent = (uint32_t)min_i64(254, max_i64(0, rng_integer(rng, least, most) + 127));
+    uint32_t exponent = (uint32_t)min_i64(254, max_i64(0, rng_integer(rng, min, max) + 127));
     uint32_t bits = ((uint32_t)rng_integer(rng, 0, UINT32_MAX) & 0x807fffffu) | exponent << 23;
     return rng_one_in(rng, 8) ? bits & 0x80000000u : bits;
 }
 
-/* Finite, with a's and b's exponents each around some number within `reach` of 0, and c's around their sum. */
+/* Draws finite inputs, with a's and b's exponents each around some number within `reach` of 0, and c's around their
+ * sum. */
 static Step step_draw(Rng *rng, int64_t reach)
 {
     int64_t of_a = rng_integer(rng, -reach, reach);
@@ -210,7 +211,7 @@ static Step step_draw(Rng *rng, int64_t reach)
     return step;
 }
 
-/* significand * 2^(exponent - 23), with its sign. */
+/* A term is significand * 2^(exponent - 23), and the significand has the sign. */
 typedef struct {
     int64_t significand, exponent;
 } Term;
@@ -222,7 +223,7 @@ static Term term_of(uint32_t bits)
     return (Term){bits >> 31 ? -magnitude : magnitude, max_i64(biased, 1) - 127};
 }
 
-static int64_t cut_scale(int64_t value, int64_t shift)
+static int64_t scale_truncating(int64_t value, int64_t shift)
 {
     return shift >= 0 ? value * ((int64_t)1 << shift) : value / ((int64_t)1 << min_i64(-shift, 62));
 }
@@ -233,7 +234,8 @@ static uint32_t integer_step(const TensorCoreAdder *adder, const uint16_t *a, co
     for (int k = 0; k < adder->products; k++) {
         Term left = term_of((uint32_t)a[k] << 16);
         Term right = term_of((uint32_t)b[k] << 16);
-        terms[k + 1] = (Term){cut_scale(left.significand * right.significand, -23), left.exponent + right.exponent};
+        terms[k + 1] =
+            (Term){scale_truncating(left.significand * right.significand, -23), left.exponent + right.exponent};
     }
     int64_t largest = adder->min_exponent;
     for (int i = 0; i <= adder->products; i++)
@@ -241,11 +243,12 @@ static uint32_t integer_step(const TensorCoreAdder *adder, const uint16_t *a, co
     int64_t unit = largest - adder->fraction_bits;
     int64_t sum = 0;
     for (int i = 0; i <= adder->products; i++)
-        sum += terms[i].significand ? cut_scale(terms[i].significand, terms[i].exponent - 23 - unit) : 0;
+        sum += terms[i].significand ? scale_truncating(terms[i].significand, terms[i].exponent - 23 - unit) : 0;
     if (!sum)
         return 0;
     int64_t exponent = max_i64(-126, unit + 63 - __builtin_clzll((uint64_t)llabs(sum)));
-    int64_t magnitude = min_i64(0x7f800000, ((exponent + 126) << 23) + cut_scale(llabs(sum), unit - (exponent - 23)));
+    int64_t magnitude =
+        min_i64(0x7f800000, ((exponent + 126) << 23) + scale_truncating(llabs(sum), unit - (exponent - 23)));
     return (uint32_t)magnitude | (sum < 0 && magnitude ? 0x80000000u : 0);
 }
 
@@ -308,7 +311,7 @@ Test(tensor_core, a_step_of_zero_products_returns_c)
 }
 
 /* Within one instruction the ones would cut the small term off, and a term past the depth would add 1. */
-Test(tensor_core, a_chain_runs_in_ascending_order_and_ends_at_its_depth)
+Test(tensor_core, a_chain_runs_in_ascending_order_and_ends_at_its_length)
 {
     const uint16_t one = 0x3f80;
     const uint16_t small = bf16_from_float(0x1p-40f);

@@ -50,7 +50,7 @@ static ClipResult verdict_on(int64_t second, int64_t third, int64_t fault, doubl
     ClipResult verdict;
     Tensor totals = tensor_shape(DTYPE_I64, 1, SUM_SQUARES_LIMBS + 2);
     totals.data = (int64_t[]){0, second, third, 0, 0, 0, 0, fault};
-    reference_clip(NULL, &(ClipGradientNormArgs){&verdict, totals, limit});
+    reference_clip_gradient_norm(NULL, &(ClipGradientNormArgs){&verdict, totals, limit});
     return verdict;
 }
 

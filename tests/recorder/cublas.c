@@ -1,4 +1,4 @@
-/* cuBLASLt. Its heuristic always finds an algorithm. */
+/* The recorder's stand-in for cuBLASLt. Its heuristic always finds an algorithm. */
 #include "tests/recorder/recorder.h"
 
 #ifndef RECORDER_WITHOUT_HEADERS
@@ -118,7 +118,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle, cubl
 static bool operand_is_on_device(const void *start, const Layout *layout)
 {
     uint64_t elements = (layout->columns - 1) * layout->stride + layout->rows;
-    return memory_kind(start, elements * layout->element_bytes) == MEMORY_DEVICE;
+    return recorder_memory_kind(start, elements * layout->element_bytes) == MEMORY_DEVICE;
 }
 
 /* The fast kernels move 16 bytes at a time along a matrix's contiguous dimension, which here is a column. */

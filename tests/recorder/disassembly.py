@@ -25,7 +25,7 @@ class Kernel:
 
 @dataclass
 class Mix:
-    """Of a hot loop's text. A branch that is not taken, or an inner loop, counts once."""
+    """Counts in a hot loop's text. A branch that is not taken, or an inner loop, counts once."""
 
     instructions: int
     hmma: int
@@ -38,7 +38,7 @@ class Mix:
 
 
 def kernels_parse(listing: str) -> dict[str, Kernel]:
-    """From what nvdisasm prints."""
+    """Parses what nvdisasm prints."""
     kernels: dict[str, Kernel] = {}
     kernel = Kernel([], [])
     labels: dict[str, int] = {}
@@ -61,7 +61,7 @@ def hmma_count(opcodes: list[str]) -> int:
 
 
 def hot_loop(kernel: Kernel) -> range:
-    """Of the innermost loops that multiply, the one that does so most. Without any, the code up to the last HMMA."""
+    """Returns the innermost loop that multiplies most. Without any, it is the code up to the last HMMA."""
     multiplying = {
         loop: count for loop in kernel.loops if (count := hmma_count(kernel.opcodes[loop.start : loop.stop]))
     }

@@ -7,7 +7,7 @@
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
 
-/* Of compute capability 9.0. */
+/* These are the limits of compute capability 9.0. */
 enum { MAX_THREADS = 1024, MAX_BLOCK_DEPTH = 64, MAX_GRID_HEIGHT = 65535 };
 enum { PLAIN_SHARED_BYTES = 48 << 10, MAX_SHARED_BYTES = 227 << 10 };
 
@@ -140,7 +140,7 @@ cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void 
     return cudaSuccess;
 }
 
-/* What nvcc 12 calls. */
+/* The code of nvcc 12 calls this. */
 cudaError_t cudaLaunchKernel(const void *func, dim3 gridDim, dim3 blockDim, void **args, size_t sharedMem,
                              cudaStream_t stream)
 {

@@ -14,7 +14,7 @@ typedef struct Allocation {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static Allocation *allocations;
 
-size_t memory_device_free(void)
+size_t recorder_device_bytes_free(void)
 {
     size_t left = DEVICE_BYTES - CONTEXT_BYTES;
     pthread_mutex_lock(&mutex);
@@ -24,9 +24,9 @@ size_t memory_device_free(void)
     return left;
 }
 
-void *memory_take(MemoryKind kind, size_t bytes)
+void *recorder_memory_alloc(MemoryKind kind, size_t bytes)
 {
-    if (kind == MEMORY_DEVICE && bytes > memory_device_free())
+    if (kind == MEMORY_DEVICE && bytes > recorder_device_bytes_free())
         return NULL;
     int access = kind == MEMORY_DEVICE ? PROT_NONE : PROT_READ | PROT_WRITE;
     char *start = mmap(NULL, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -37,11 +37,11 @@ void *memory_take(MemoryKind kind, size_t bytes)
     *allocation = (Allocation){.next = allocations, .kind = kind, .start = start, .bytes = bytes};
     allocations = allocation;
     pthread_mutex_unlock(&mutex);
-    recorder_note("memory", ", \"device_used\": %zu", DEVICE_BYTES - CONTEXT_BYTES - memory_device_free());
+    recorder_note("memory", ", \"device_used\": %zu", DEVICE_BYTES - CONTEXT_BYTES - recorder_device_bytes_free());
     return start;
 }
 
-bool memory_give_back(MemoryKind kind, void *start)
+bool recorder_memory_free(MemoryKind kind, void *start)
 {
     pthread_mutex_lock(&mutex);
     Allocation **link = &allocations;
@@ -58,7 +58,7 @@ bool memory_give_back(MemoryKind kind, void *start)
     return true;
 }
 
-MemoryKind memory_kind(const void *start, size_t bytes)
+MemoryKind recorder_memory_kind(const void *start, size_t bytes)
 {
     MemoryKind kind = MEMORY_PAGEABLE;
     pthread_mutex_lock(&mutex);

@@ -1,4 +1,5 @@
-/* NCCL. Ranks never meet, so it is the emulator that finds deadlocks and messages that do not match. */
+/* The recorder's stand-in for NCCL. Ranks never meet, so it is the emulator that finds deadlocks and messages that
+ * do not match. */
 #include "tests/recorder/recorder.h"
 
 #ifndef RECORDER_WITHOUT_HEADERS
@@ -107,7 +108,7 @@ typedef struct {
 
 static bool buffer_is_on_device(const void *start, size_t bytes)
 {
-    return !bytes || memory_kind(start, bytes) == MEMORY_DEVICE;
+    return !bytes || recorder_memory_kind(start, bytes) == MEMORY_DEVICE;
 }
 
 /* A call outside any group is a group of its own. */

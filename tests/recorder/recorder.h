@@ -13,7 +13,7 @@ void recorder_start(FILE *file);
 /* `format` gives the members after "call", each with a leading comma. */
 __attribute__((format(printf, 2, 3))) void recorder_note(const char *call, const char *format, ...);
 
-/* The same for a call that puts work on a stream. */
+/* Does the same for a call that puts work on a stream. */
 __attribute__((format(printf, 2, 3))) void recorder_enqueue(const char *call, const char *format, ...);
 
 /* The host waits for the device. It counts only if work has been enqueued since the last wait. */
@@ -21,17 +21,17 @@ void recorder_wait(void);
 
 typedef enum { MEMORY_PAGEABLE, MEMORY_PINNED, MEMORY_DEVICE } MemoryKind;
 
-/* NULL if there is no room. Device memory is address space that faults when it is touched. */
-void *memory_take(MemoryKind kind, size_t bytes);
+/* Returns NULL if the memory is used up. Device memory is address space that faults when it is touched. */
+void *recorder_memory_alloc(MemoryKind kind, size_t bytes);
 
-/* False if `start` is not that of an allocation of this kind. */
-bool memory_give_back(MemoryKind kind, void *start);
+/* Returns false if `start` is not that of an allocation of this kind. */
+bool recorder_memory_free(MemoryKind kind, void *start);
 
 /* A range that no one allocation holds is pageable. */
-MemoryKind memory_kind(const void *start, size_t bytes);
+MemoryKind recorder_memory_kind(const void *start, size_t bytes);
 
-size_t memory_device_free(void);
+size_t recorder_device_bytes_free(void);
 
-/* What an H100 of 80 GB reports, and about what its driver keeps of that. */
+/* These are what an H100 of 80 GB reports, and about what its driver keeps of that. */
 #define DEVICE_BYTES ((size_t)81090 << 20)
 #define CONTEXT_BYTES ((size_t)530 << 20)

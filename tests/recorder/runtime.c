@@ -1,4 +1,5 @@
-/* CUDA's runtime, but for launches: devices, memory, copies, streams and events. Downloads read as zeros. */
+/* The recorder's stand-in for CUDA's runtime, except launches: devices, memory, copies, streams and events.
+ * Downloads read as zeros. */
 #include "tests/recorder/recorder.h"
 
 #ifndef RECORDER_WITHOUT_HEADERS
@@ -50,20 +51,20 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
 
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
 {
-    *free = memory_device_free();
+    *free = recorder_device_bytes_free();
     *total = DEVICE_BYTES;
     return cudaSuccess;
 }
 
 cudaError_t cudaMalloc(void **devPtr, size_t size)
 {
-    *devPtr = memory_take(MEMORY_DEVICE, size);
+    *devPtr = recorder_memory_alloc(MEMORY_DEVICE, size);
     return *devPtr ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
 cudaError_t cudaMallocHost(void **ptr, size_t size)
 {
-    *ptr = memory_take(MEMORY_PINNED, size);
+    *ptr = recorder_memory_alloc(MEMORY_PINNED, size);
     return *ptr ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
@@ -75,18 +76,18 @@ cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned int flags)
 cudaError_t cudaFree(void *devPtr)
 {
     recorder_wait();
-    return !devPtr || memory_give_back(MEMORY_DEVICE, devPtr) ? cudaSuccess : cudaErrorInvalidValue;
+    return !devPtr || recorder_memory_free(MEMORY_DEVICE, devPtr) ? cudaSuccess : cudaErrorInvalidValue;
 }
 
 cudaError_t cudaFreeHost(void *ptr)
 {
     recorder_wait();
-    return !ptr || memory_give_back(MEMORY_PINNED, ptr) ? cudaSuccess : cudaErrorInvalidValue;
+    return !ptr || recorder_memory_free(MEMORY_PINNED, ptr) ? cudaSuccess : cudaErrorInvalidValue;
 }
 
 static MemoryKind rows_kind(const void *start, size_t pitch, size_t width, size_t height)
 {
-    return memory_kind(start, (height - 1) * pitch + width);
+    return recorder_memory_kind(start, (height - 1) * pitch + width);
 }
 
 cudaError_t cudaMemset2DAsync(void *devPtr, size_t pitch, int value, size_t width, size_t height, cudaStream_t stream)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Counts what full-size steps of training and passes of decoding ask of CUDA, cuBLASLt and NCCL."""
+"""Counts what full-size steps of training and decoding ask of CUDA, cuBLASLt and NCCL."""
 
 import argparse
 import os

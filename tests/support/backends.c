@@ -21,15 +21,17 @@ static Backend *host_open(TestBackend which, int threads)
         return backend_on_host("generic4", &generic4_kernels, threads);
     if (which == TEST_GENERIC_16)
         return backend_on_host("generic16", &generic16_kernels, threads);
-    KernelChoice choice = which == TEST_REFERENCE ? KERNELS_REFERENCE
-                          : which == TEST_AVX2    ? KERNELS_AVX2
-                                                  : KERNELS_AUTO;
+    KernelChoice choice = KERNELS_AUTO;
+    if (which == TEST_REFERENCE)
+        choice = KERNELS_REFERENCE;
+    else if (which == TEST_AVX2)
+        choice = KERNELS_AVX2;
     if (which != TEST_GENERIC_8 && backend_open(choice, threads, &backend, &error))
         return backend;
     return backend_on_host("generic8", &generic8_kernels, threads);
 }
 
-static Backend *emulated_open(bool linked)
+static Backend *emulated_open(bool with_nccl)
 {
     const char *rank = getenv("OMPI_COMM_WORLD_RANK");
     const GpuModule *module = NULL;
@@ -38,7 +40,7 @@ static Backend *emulated_open(bool linked)
     setenv("CUDA_VISIBLE_DEVICES", rank ? rank : "0", true);
     setenv("MINX_CUDA_MODULE", EMULATOR_FOLDER "/emulated-cuda.so", true);
     ASSERT(gpu_module_load(&module, &error) && module->open(0, EMULATOR_FOLDER, &backend, &error) &&
-           (!linked || backend->communicator_library_load(backend, &error)));
+           (!with_nccl || backend->communicator_library_load(backend, &error)));
     return backend;
 }
 
@@ -47,6 +49,15 @@ int64_t test_gpu_waits(void)
     int64_t (*waits)(void) = dlsym(dlopen(EMULATOR_FOLDER "/libemulator.so", RTLD_NOW | RTLD_NOLOAD), "emulator_waits");
     ASSERT(waits);
     return waits();
+}
+
+/* The emulator's own symbols are found too, since its cuBLASLt links it. */
+int64_t test_gpu_counter(const char *name)
+{
+    void *library = dlopen(EMULATOR_FOLDER "/libcublasLt.so.13", RTLD_NOW | RTLD_NOLOAD);
+    const int64_t *counter = dlsym(library, name);
+    ASSERT(counter);
+    return *counter;
 }
 
 static void backend_release(void *backend)

@@ -1,4 +1,4 @@
-/* Back ends for tests, each closed with its pool. */
+/* Backends for tests, each closed with its pool. */
 #pragma once
 
 #include "kernels/backend.h"
@@ -10,7 +10,7 @@ typedef enum {
     TEST_GENERIC_4, /* the vector kernels' source over the compiler's generic vectors, which run anywhere */
     TEST_GENERIC_8,
     TEST_GENERIC_16,
-    TEST_DEFERRED,
+    TEST_DEFERRED, /* the native kernels, on streams that run only when they are waited for */
     TEST_CUDA_MPI, /* the CUDA module on the emulator, with a GPU of its own for each rank */
     TEST_CUDA_NCCL,
 } TestBackend;
@@ -19,5 +19,8 @@ extern const char *const test_backend_names[];
 
 Backend *test_backend_open(Pool *pool, TestBackend which, int threads);
 
-/* How often this thread has waited for an emulated GPU after giving it a kernel. */
+/* Returns how often this thread has waited for an emulated GPU after giving it a kernel. */
 int64_t test_gpu_waits(void);
+
+/* Returns a global counter of the emulator or of its cuBLASLt, such as emulated_heuristic_calls. */
+int64_t test_gpu_counter(const char *name);

@@ -6,8 +6,8 @@
 #include <sys/mman.h>
 
 enum {
-    MAX_BLOCKS = 16,
-    TASKS_IN_A_TURN = 16, /* so that asking once is not the same as waiting */
+    MAX_ALLOCATIONS = 16,
+    TASKS_PER_POLL = 16, /* so that asking once is not the same as waiting */
 };
 
 typedef struct {
@@ -20,7 +20,7 @@ typedef struct Task {
     struct Task *next;
     void (*run)(Backend *host, const struct Task *task);
     union {
-#define KERNEL_ARGUMENTS(name, Args, version, subject) Args name;
+#define KERNEL_ARGUMENTS(name, Args, subject, ...) Args name;
         KERNEL_LIST(KERNEL_ARGUMENTS)
         Copy transfer;
     };
@@ -34,14 +34,14 @@ typedef struct {
 typedef struct {
     void *memory;
     int64_t bytes;
-} Block;
+} Allocation;
 
 typedef struct {
     Backend interface;
     Backend *host;
     pthread_mutex_t mutex;
     Queue queues[STREAM_COUNT];
-    Block blocks[MAX_BLOCKS];
+    Allocation allocations[MAX_ALLOCATIONS];
 } Deferred;
 
 static Deferred *deferred_lock(Backend *backend)
@@ -58,13 +58,16 @@ static void task_add(Backend *backend, Stream stream, Task task)
     Task *kept = malloc(sizeof *kept);
     ASSERT(kept);
     *kept = task;
-    *(queue->first ? &queue->last->next : &queue->first) = kept;
+    if (queue->first)
+        queue->last->next = kept;
+    else
+        queue->first = kept;
     queue->last = kept;
     queue->given++;
     pthread_mutex_unlock(&deferred->mutex);
 }
 
-#define KERNEL_DEFERRED(name, Args, version, subject)                                \
+#define KERNEL_DEFERRED(name, Args, subject, ...)                                    \
     static void name##_run(Backend *host, const Task *task)                          \
     {                                                                                \
         host->kernels.name(host, &task->name);                                       \
@@ -84,9 +87,10 @@ static void device_range_check(Backend *backend, const void *device, int64_t byt
 {
     Deferred *deferred = deferred_lock(backend);
     bool inside = false;
-    for (const Block *block = deferred->blocks; block < deferred->blocks + MAX_BLOCKS; block++)
-        inside |= (uintptr_t)device >= (uintptr_t)block->memory &&
-                  (uintptr_t)device + bytes <= (uintptr_t)block->memory + block->bytes;
+    for (const Allocation *allocation = deferred->allocations; allocation < deferred->allocations + MAX_ALLOCATIONS;
+         allocation++)
+        inside |= (uintptr_t)device >= (uintptr_t)allocation->memory &&
+                  (uintptr_t)device + bytes <= (uintptr_t)allocation->memory + allocation->bytes;
     pthread_mutex_unlock(&deferred->mutex);
     ASSERT(inside);
 }
@@ -103,7 +107,7 @@ static void deferred_download(Backend *backend, Stream stream, void *host, const
     task_add(backend, stream, (Task){.run = transfer_run, .transfer = {host, device, bytes}});
 }
 
-static Event deferred_record(Backend *backend, Stream stream)
+static Event deferred_event_record(Backend *backend, Stream stream)
 {
     Deferred *deferred = deferred_lock(backend);
     Event event = {stream, deferred->queues[stream].given};
@@ -111,49 +115,51 @@ static Event deferred_record(Backend *backend, Stream stream)
     return event;
 }
 
-static void blocks_protect(const Deferred *deferred, int protection)
+static void allocations_protect(const Deferred *deferred, int protection)
 {
-    for (const Block *block = deferred->blocks; block < deferred->blocks + MAX_BLOCKS; block++)
-        ASSERT(!block->memory || mprotect(block->memory, (size_t)block->bytes, protection) == 0);
+    for (const Allocation *allocation = deferred->allocations; allocation < deferred->allocations + MAX_ALLOCATIONS;
+         allocation++)
+        ASSERT(!allocation->memory || mprotect(allocation->memory, (size_t)allocation->bytes, protection) == 0);
 }
 
 static void queue_run(const Deferred *deferred, Queue *queue, int64_t end)
 {
-    blocks_protect(deferred, PROT_READ | PROT_WRITE);
+    allocations_protect(deferred, PROT_READ | PROT_WRITE);
     for (; queue->done < end; queue->done++) {
         Task *task = queue->first;
         task->run(deferred->host, task);
         queue->first = task->next;
         free(task);
     }
-    blocks_protect(deferred, PROT_NONE);
+    allocations_protect(deferred, PROT_NONE);
 }
 
-static bool deferred_reached(Backend *backend, Event event)
+static bool deferred_event_reached(Backend *backend, Event event)
 {
     Deferred *deferred = deferred_lock(backend);
     Queue *queue = &deferred->queues[event.stream];
     bool reached = queue->done >= event.position;
     if (!reached)
-        queue_run(deferred, queue, min_i64(event.position, queue->done + TASKS_IN_A_TURN));
+        queue_run(deferred, queue, min_i64(event.position, queue->done + TASKS_PER_POLL));
     pthread_mutex_unlock(&deferred->mutex);
     return reached;
 }
 
-static Block *block_find(Deferred *deferred, const void *memory)
+static Allocation *allocation_find(Deferred *deferred, const void *memory)
 {
     int index = 0;
-    while (deferred->blocks[index].memory != memory)
-        ASSERT(++index < MAX_BLOCKS);
-    return &deferred->blocks[index];
+    while (index < MAX_ALLOCATIONS && deferred->allocations[index].memory != memory)
+        index++;
+    ASSERT(index < MAX_ALLOCATIONS);
+    return &deferred->allocations[index];
 }
 
 static void *deferred_allocate(Backend *backend, int64_t bytes)
 {
     Deferred *deferred = deferred_lock(backend);
     void *memory = deferred->host->allocate(deferred->host, bytes);
-    *block_find(deferred, NULL) = (Block){memory, bytes};
-    blocks_protect(deferred, PROT_NONE);
+    *allocation_find(deferred, NULL) = (Allocation){memory, bytes};
+    allocations_protect(deferred, PROT_NONE);
     pthread_mutex_unlock(&deferred->mutex);
     return memory;
 }
@@ -161,7 +167,7 @@ static void *deferred_allocate(Backend *backend, int64_t bytes)
 static void deferred_release(Backend *backend, void *memory, int64_t bytes)
 {
     Deferred *deferred = deferred_lock(backend);
-    *block_find(deferred, memory) = (Block){0};
+    *allocation_find(deferred, memory) = (Allocation){0};
     deferred->host->release(deferred->host, memory, bytes);
     pthread_mutex_unlock(&deferred->mutex);
 }
@@ -181,7 +187,7 @@ Backend *backend_deferred(Backend *host)
     ASSERT(deferred);
     *deferred = (Deferred){.interface = *host, .host = host, .mutex = PTHREAD_MUTEX_INITIALIZER};
     Backend *backend = &deferred->interface;
-#define KERNEL_ENTRY(name, Args, version, subject) backend->kernels.name = name##_defer;
+#define KERNEL_ENTRY(name, Args, subject, ...) backend->kernels.name = name##_defer;
     KERNEL_LIST(KERNEL_ENTRY)
     backend->device_name = "deferred";
     backend->host_memory = false;
@@ -189,8 +195,8 @@ Backend *backend_deferred(Backend *host)
     backend->release = deferred_release;
     backend->upload = deferred_upload;
     backend->download = deferred_download;
-    backend->event_record = deferred_record;
-    backend->event_reached = deferred_reached;
+    backend->event_record = deferred_event_record;
+    backend->event_reached = deferred_event_reached;
     backend->close = deferred_close;
     return backend;
 }

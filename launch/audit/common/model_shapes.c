@@ -75,7 +75,7 @@ MatrixShape matrix_shape(const ModelShape *model, Matrix matrix)
     const MatrixShape shapes[] = {
         [MATRIX_QKV] = {(model->heads + 2 * model->kv_heads) * model->head_dim, model->hidden_size},
         [MATRIX_OUT] = {model->hidden_size, model->heads * model->head_dim},
-        [MATRIX_UP] = {(1 + model->gated) * model->intermediate_size, model->hidden_size},
+        [MATRIX_UP] = {(model->gated ? 2 : 1) * model->intermediate_size, model->hidden_size},
         [MATRIX_DOWN] = {model->hidden_size, model->intermediate_size},
         [MATRIX_HEAD] = {model->vocab_size, model->hidden_size},
     };

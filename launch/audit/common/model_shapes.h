@@ -1,4 +1,4 @@
-/* The shapes of real models, as one tensor rank holds them, for the commands that try kernels at full size. */
+/* The shapes of real models, as one tensor-parallel rank holds them, for the commands that try kernels at full size. */
 #pragma once
 
 #include "core/base.h"

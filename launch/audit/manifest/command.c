@@ -1,3 +1,4 @@
+/* minx-audit manifest: lists the operators, the dependencies and the borrowed algorithms. */
 #include "launch/audit/commands.h"
 
 #include "core/config/json.h"
@@ -44,7 +45,7 @@ const Program manifest_command = {
     .name = "manifest",
     .usage = "[OPTION]...",
     .summary = "Lists the operators, the dependencies and the borrowed algorithms.\n"
-               "An operator has its version and its implementation in each back end. The others have their source, "
+               "An operator has its version and its implementation in each backend. The others have their source, "
                "revision\nand licence, and how MINX differs.",
     .examples = "  minx-audit manifest\n"
                 "  minx-audit manifest --json | jq '.operators[] | select(.name == \"matmul\")'\n",

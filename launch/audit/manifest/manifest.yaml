@@ -1,7 +1,7 @@
 # What `minx-audit manifest` prints. To credit something, add a row; tests/launch/audit/manifest.c checks the rows against the
 # tree. Keep the file in ASCII, and quote a value that starts with a digit.
 
-# Each kernel's file is found in the folder by definitions.cmake, so a new kernel needs no row.
+# A kernel's file in each folder has the name that KERNEL_LIST gives, so a new kernel needs no row.
 back_ends:
   - name: reference
     folder: kernels/reference/
@@ -22,34 +22,34 @@ back_ends:
     folder: kernels/cuda/
     how: bf16 activations and matrices on a GPU, within a tolerance of the reference
 
-# A method is listed for each kernel whose definition calls a function whose name starts with `calls`.
+# These say how some backends compute some operators, where that is more than a plain loop.
 methods:
-  - calls: reference_
+  - how: leaves some or all of the work to the reference
     back_ends: [avx2, avx512, neon]
-    how: leaves some or all of the work to the reference
-  - calls: method_for
+    operators: [copy, clear, route_forward, route_backward, tally, balance, group, ladder, cross_entropy, clip, adamw]
+  - how: register tiles, over prepacked weights or else over operands that it packs
     back_ends: [avx2, avx512, neon]
-    how: register tiles, over stored panels as they lie or else over packed slabs
-  - calls: cache_attend
+    operators: [matmul, expert_matmul]
+  - how: reads the paged KV cache in place when decoding
     back_ends: [avx2, avx512, neon]
-    how: reads the paged cache in place for few rows
-  - calls: decode_multiply
+    operators: [attention_forward]
+  - how: a kernel of its own for decoding
     back_ends: [cuda_exact]
-    how: a kernel of its own for few rows
-  - calls: decode_attend
+    operators: [matmul, expert_matmul]
+  - how: kernels of its own for decoding from a paged KV cache
     back_ends: [cuda_exact, cuda_fast]
-    how: kernels of its own for single rows of a paged cache
-  - calls: fast_multiply
+    operators: [attention_forward]
+  - how: cuBLAS
     back_ends: [cuda_fast]
-    how: cuBLAS
-  - calls: grouped_
+    operators: [matmul, weight_gradient]
+  - how: grouped matmuls of its own on tensor cores
     back_ends: [cuda_fast]
-    how: products of its own on tensor cores
-  - calls: flash_
+    operators: [expert_matmul, expert_gradient]
+  - how: flash attention on tensor cores, where the heads suit it
     back_ends: [cuda_fast]
-    how: flash attention on tensor cores, where the heads suit it
+    operators: [attention_forward, attention_backward]
 
-# Operators that are no kernels.
+# These operators run on the host, and are no kernels.
 host_operators:
   sampler: data/batch_sampler.c
 
@@ -207,7 +207,7 @@ dependencies:
     differs: unchanged, and linked statically into the module alone
     cmake: [CUDA]
   - name: cuBLAS
-    use: products in fast numerics
+    use: matmuls in fast numerics
     source: https://developer.nvidia.com/cublas
     revision: the toolkit's major version; a lock has the one in use
     licence: NVIDIA-CUDA-EULA
@@ -304,7 +304,7 @@ algorithms:
     source: Abramowitz and Stegun, Handbook of mathematical functions, formula 26.2.17
     revision: "1964"
     licence: none
-    where: kernels/common/elements.h
+    where: kernels/common/activation.h
     differs: evaluated in float32 with the portable exp, in place of erf
   - name: Edit distance
     source: Levenshtein, Binary codes capable of correcting deletions, insertions, and reversals
@@ -312,29 +312,29 @@ algorithms:
     licence: none
     where: core/text.c
     differs: ignores case
-  - name: Blocked matrix product
+  - name: Blocked matmul
     source: Goto and van de Geijn, Anatomy of high-performance matrix multiplication
     revision: TOMS 2008
     licence: none
-    where: kernels/cpu/tile.h
+    where: kernels/cpu/matmul/tile.h
     differs: each output is one fma chain for each leaf, in a fixed order, whatever the blocking
   - name: FlashAttention-2
     source: Dao, https://arxiv.org/abs/2307.08691
     revision: "2023"
     licence: none
-    where: kernels/cuda/flash.cuh
+    where: kernels/cuda/attention/flash.cuh
     differs: fast numerics only. The backward pass is one kernel for dQ and one for dK and dV, without atomics
   - name: Flash-Decoding
     source: Dao, Haziza, Massa and Sizov, https://crfm.stanford.edu/2023/10/12/flashdecoding.html
     revision: "2023"
     licence: none
-    where: kernels/cuda/key_splits.cuh
+    where: kernels/cuda/attention/split_kv.cuh
     differs: fast numerics only, and the splits add in ascending order
-  - name: Widening by bit operations
+  - name: Dequantization by bit operations
     source: Frantar, Castro, Chen, Hoefler and Alistarh, MARLIN, https://arxiv.org/abs/2408.11743
     revision: "2024"
     licence: none
-    where: kernels/cuda/quantized_matmul.cu
+    where: kernels/cuda/matmul/grouped_quantized.cu
     differs: for int8 and FP8 in the panels that every device reads, and the scales multiply sums in floats
   - name: The tensor core's sum
     source: Khattak and Mikaitis, https://arxiv.org/abs/2512.07004
@@ -348,7 +348,7 @@ algorithms:
     licence: none
     where: kernels/reference/norm.c
     differs: sums run in 32 strided lanes and a halving tree
-  - name: Rotary positions
+  - name: Rotary position embeddings (RoPE)
     source: Su and others, https://arxiv.org/abs/2104.09864
     revision: "2021"
     licence: none
@@ -364,26 +364,26 @@ algorithms:
     source: Shazeer, https://arxiv.org/abs/2002.05202; Hendrycks and Gimpel, https://arxiv.org/abs/1606.08415
     revision: "2020; 2016"
     licence: none
-    where: kernels/reference/pointwise.c
+    where: kernels/reference/activation.c
     differs: GELU's tanh form is computed as a sigmoid
   - name: Dropout
     source: "Srivastava and others, Dropout: a simple way to prevent neural networks from overfitting"
     revision: JMLR 2014
     licence: none
-    where: kernels/common/elements.h
+    where: kernels/common/dropout.h
     differs: masks are a function of the seed, the step and the element's place, and are never stored
-  - name: Sparse mixture of experts, and its balancing loss
+  - name: Sparse mixture of experts, and its load-balancing loss
     source: Shazeer and others, https://arxiv.org/abs/1701.06538; Fedus and others, https://arxiv.org/abs/2101.03961
     revision: "2017; 2021"
     licence: none
     where: models/nn/ops/moe.h
-    differs: the balancing loss is for each sequence, so it does not depend on the micro-batch
+    differs: the load-balancing loss is for each sequence, so it does not depend on the micro-batch
   - name: FP8 (E4M3) with block scales
     source: Micikevicius and others, https://arxiv.org/abs/2209.05433; DeepSeek-AI, https://arxiv.org/abs/2412.19437
     revision: "2022; 2024"
     licence: none
     where: models/weights/formats/fp8_scales.c
-    differs: only weights are in FP8, and each is widened to its rounded product before it is used
+    differs: only weights are in FP8, and each is dequantized to its rounded product before it is used
   - name: Relative positions in buckets
     source: Raffel and others, https://arxiv.org/abs/1910.10683
     revision: "2019"
@@ -414,18 +414,18 @@ algorithms:
     licence: none
     where: parallel/axes/pipeline_schedule.h
     differs: a schedule is a table that also pairs sends with receives
-  - name: Context parallelism by trading positions for heads
+  - name: Context parallelism by an all-to-all of positions for heads
     source: Jacobs and others, DeepSpeed-Ulysses, https://arxiv.org/abs/2309.14509
     revision: "2023"
     licence: none
     where: parallel/axes/context_parallel.h
-    differs: ranks take whole blocks of positions, possibly none
+    differs: ranks take whole gradient blocks of positions, possibly none
   - name: Paged attention and prefix caching
     source: Kwon and others, https://arxiv.org/abs/2309.06180
     revision: "2023"
     licence: none
     where: models/inference/engine/block_pool.h
-    differs: in exact numerics a token has the same logits from shared pages as in training
+    differs: in exact numerics a token has the same logits from shared KV blocks as in training
   - name: Continuous batching and chunked prefill
     source: Yu and others, Orca; Agrawal and others, https://arxiv.org/abs/2308.16369
     revision: OSDI 2022; 2023

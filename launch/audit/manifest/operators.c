@@ -3,51 +3,46 @@
 #include <string.h>
 
 #include "core/config/json.h"
+#include "kernels/ops.h"
 #include "models/weights/checkpoint/provenance.h"
-
-typedef struct {
-    const char *name, *file;
-    const char *calls; /* each after a space */
-} Definition;
-
-static const Definition definitions[] = {
-#include "launch/audit/manifest/definitions.h"
-};
 
 static const char *text_at(const json_t *row, const char *key)
 {
     return json_string_value(json_object_get(row, key));
 }
 
-static const Definition *definition_find(const char *name, const char *folder)
-{
-    for (int i = 0; i < COUNT_OF(definitions); i++)
-        if (strcmp(definitions[i].name, name) == 0 && strncmp(definitions[i].file, folder, strlen(folder)) == 0)
-            return &definitions[i];
-    return NULL;
-}
-
-static bool method_applies(Pool *pool, const json_t *method, const Definition *definition, const json_t *back_end)
+static bool list_contains(const json_t *list, const char *name)
 {
     size_t index = 0;
-    json_t *name = NULL;
-    json_array_foreach (json_object_get(method, "back_ends"), index, name)
-        if (json_equal(name, json_object_get(back_end, "name")))
-            return strstr(definition->calls, pool_format(pool, " %s", text_at(method, "calls")));
+    json_t *item = NULL;
+    json_array_foreach (list, index, item)
+        if (strcmp(json_string_value(item), name) == 0)
+            return true;
     return false;
 }
 
-static json_t *implementation_describe(Pool *pool, json_t *tables, const char *name, const json_t *back_end)
+/* Returns the file in which a backend defines an operator. An operator that is no kernel has one file for all. */
+static const char *source_find(Pool *pool, const json_t *tables, const char *name, const json_t *backend)
 {
-    const Definition *definition = definition_find(name, text_at(back_end, "folder"));
+    const char *folder = text_at(backend, "folder");
+    const char *extension = strcmp(folder, "kernels/cuda/") == 0 ? "cu" : "c";
+    for (KernelId id = 0; id < KERNEL_COUNT; id++)
+        if (strcmp(kernel_infos[id].operator_name, name) == 0)
+            return pool_format(pool, "%s%s.%s", folder, kernel_infos[id].file, extension);
+    return text_at(json_object_get(tables, "host_operators"), name);
+}
+
+static json_t *implementation_describe(Pool *pool, json_t *tables, const char *name, const json_t *backend)
+{
     json_t *methods = json_array();
     size_t index = 0;
     json_t *method = NULL;
-    json_array_foreach (json_object_get(tables, "methods"), index, method)
-        if (definition && method_applies(pool, method, definition, back_end))
+    json_array_foreach (json_object_get(tables, "methods"), index, method) {
+        if (list_contains(json_object_get(method, "operators"), name) &&
+            list_contains(json_object_get(method, "back_ends"), text_at(backend, "name")))
             json_array_append(methods, json_object_get(method, "how"));
-    const char *file = definition ? definition->file : text_at(json_object_get(tables, "host_operators"), name);
-    return json_pack("{s:s?,s:o}", "source", file, "methods", methods);
+    }
+    return json_pack("{s:s?,s:o}", "source", source_find(pool, tables, name, backend), "methods", methods);
 }
 
 json_t *operators_describe(json_t *tables)
@@ -60,10 +55,10 @@ json_t *operators_describe(json_t *tables)
     json_object_foreach (versions, name, version) {
         json_t *implementations = json_object();
         size_t index = 0;
-        json_t *back_end = NULL;
-        json_array_foreach (json_object_get(tables, "back_ends"), index, back_end)
-            json_object_set_new(implementations, text_at(back_end, "name"),
-                                implementation_describe(&pool, tables, name, back_end));
+        json_t *backend = NULL;
+        json_array_foreach (json_object_get(tables, "back_ends"), index, backend)
+            json_object_set_new(implementations, text_at(backend, "name"),
+                                implementation_describe(&pool, tables, name, backend));
         json_array_append_new(operators, json_pack("{s:s,s:O,s:o}", "name", name, "version", version, "implementations",
                                                    implementations));
     }

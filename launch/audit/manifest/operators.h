@@ -1,7 +1,7 @@
-/* Each operator's version, and where and how each back end computes it. */
+/* Each operator's version, and where and how each backend computes it. */
 #pragma once
 
 #include <jansson.h>
 
-/* A new array. `tables` is manifest.yaml. */
+/* Returns a new JSON array. `tables` is the content of manifest.yaml. */
 json_t *operators_describe(json_t *tables);

@@ -31,7 +31,7 @@ static void rows_print(const Session *session, const char *title, json_t *rows)
     }
 }
 
-/* Neighbouring back ends with the same implementation share a line. */
+/* Neighbouring backends with the same implementation share a line. */
 static void implementations_print(const Session *session, json_t *implementations)
 {
     const char *names = "";
@@ -62,7 +62,7 @@ void manifest_print(const Session *session, json_t *manifest)
                       json_integer_value(json_object_get(row, "version")));
         implementations_print(session, json_object_get(row, "implementations"));
     }
-    rows_print(session, "Back ends", json_object_get(manifest, "back_ends"));
+    rows_print(session, "Backends", json_object_get(manifest, "back_ends"));
     rows_print(session, "Dependencies", json_object_get(manifest, "dependencies"));
     rows_print(session, "Further libraries in the portable archive", json_object_get(manifest, "bundled"));
     rows_print(session, "Borrowed algorithms and formats", json_object_get(manifest, "algorithms"));

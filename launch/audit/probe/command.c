@@ -1,3 +1,4 @@
+/* minx-audit probe: finds out how a GPU's tensor cores, and cuBLASLt on them, accumulate. */
 #include "launch/audit/commands.h"
 
 #include "core/config/json.h"
@@ -24,8 +25,8 @@ static bool probes_run(const Session *session, const Settings *settings, json_t 
     if (!backend->probes)
         return FAIL_INPUT(error, "the probes need a GPU; --device cuda says why there is none");
     const TensorCoreAdder *adder = adder_of_capability(backend->probes->capability(backend));
-    Probing mma = {.session = session, .adder = adder, .tiny = settings->tiny, .rows = json_array()};
-    Probing cublas = {.session = session, .adder = adder, .tiny = settings->tiny, .rows = json_array()};
+    ProbeRun mma = {.session = session, .adder = adder, .tiny = settings->tiny, .rows = json_array()};
+    ProbeRun cublas = {.session = session, .adder = adder, .tiny = settings->tiny, .rows = json_array()};
     json_object_update_new(report,
                            json_pack("{s:s,s:o,s:o}", "adder", adder->name, "mma", mma.rows, "cublas", cublas.rows));
     if (!session->json)
@@ -37,7 +38,7 @@ static bool probes_run(const Session *session, const Settings *settings, json_t 
         return FAIL_RUN(error, "mma differs from the model of the %s adder in %d of %zu classes", adder->name,
                         mma.failures, json_array_size(mma.rows));
     return !cublas.failures ||
-           FAIL_RUN(error, "cuBLASLt without split-K does not give the chain's bits in %d of %zu products",
+           FAIL_RUN(error, "cuBLASLt without split-K does not give the chain's bits in %d of %zu matmuls",
                     cublas.failures, 2 * json_array_size(cublas.rows));
 }
 

@@ -1,4 +1,5 @@
-/* Operands are made and results compared on the GPU, since a head's are gigabytes. */
+/* The probe of cuBLASLt, at the shapes of real models. Operands are made and results compared on the GPU, since
+ * those of an LM head are gigabytes. */
 #include "launch/audit/common/model_shapes.h"
 #include "launch/audit/probe/probe.h"
 
@@ -36,37 +37,37 @@ typedef struct {
     Matrix matrix;
     const Use *use;
     int64_t rows;
-    ProbeMatmul chained; /* whose `out` takes the plain kernel's results */
+    ProbeMatmul chained; /* its `out` takes the plain kernel's results */
     Tensor results[2];   /* cuBLASLt's, in floats and in bf16 */
     Tensor mismatches[2];
 } Comparison;
 
-static Tensor padded_take(Arena *arena, DType dtype, int64_t rows, int64_t columns)
+static Tensor padded_alloc(Arena *arena, DType dtype, int64_t rows, int64_t columns)
 {
     Tensor padded = arena_alloc_tensor(arena, tensor_shape(dtype, rows, round_up(columns, ROW_MULTIPLE)));
     return tensor_slice_columns(padded, (Range){0, columns});
 }
 
-static void tensors_take(Comparison *comparison, Arena *arena)
+static void tensors_alloc(Comparison *comparison, Arena *arena)
 {
     MatrixShape weight = matrix_shape(comparison->model, comparison->matrix);
     Direction direction = comparison->use->direction;
     bool of_weight = direction == DIRECTION_WEIGHT_GRADIENT;
     bool forward = direction == DIRECTION_FORWARD;
-    ProbeMatmul *product = &comparison->chained;
-    *product = (ProbeMatmul){.a_transposed = of_weight, .b_transposed = forward};
-    product->a = padded_take(arena, DTYPE_BF16, comparison->rows, forward ? weight.inputs : weight.outputs);
-    product->b = padded_take(arena, DTYPE_BF16, of_weight ? comparison->rows : weight.outputs, weight.inputs);
+    ProbeMatmul *matmul = &comparison->chained;
+    *matmul = (ProbeMatmul){.a_transposed = of_weight, .b_transposed = forward};
+    matmul->a = padded_alloc(arena, DTYPE_BF16, comparison->rows, forward ? weight.inputs : weight.outputs);
+    matmul->b = padded_alloc(arena, DTYPE_BF16, of_weight ? comparison->rows : weight.outputs, weight.inputs);
     int64_t rows = of_weight ? weight.outputs : comparison->rows;
     int64_t columns = forward ? weight.outputs : weight.inputs;
-    product->out = padded_take(arena, DTYPE_F32, rows, columns);
+    matmul->out = padded_alloc(arena, DTYPE_F32, rows, columns);
     for (int i = 0; i < 2; i++) {
-        comparison->results[i] = padded_take(arena, i ? DTYPE_BF16 : DTYPE_F32, rows, columns);
+        comparison->results[i] = padded_alloc(arena, i ? DTYPE_BF16 : DTYPE_F32, rows, columns);
         comparison->mismatches[i] = arena_alloc_tensor(arena, tensor_shape(DTYPE_I64, 1, 2));
     }
 }
 
-/* Its bits as a float's. */
+/* Returns an element's bits as those of a float. */
 static uint32_t element_fetch(Backend *backend, Tensor tensor, int64_t row, int64_t column)
 {
     uint32_t bits = 0;
@@ -76,44 +77,45 @@ static uint32_t element_fetch(Backend *backend, Tensor tensor, int64_t row, int6
     return tensor.dtype == DTYPE_BF16 ? bits << 16 : bits;
 }
 
-/* One result from cuBLASLt, the plain kernel and the host's model, which says which of the two has left the chain. */
-static json_t *example_json(const Probing *probing, Pool *pool, const ProbeMatmul *chained, Tensor found, int64_t index)
+/* Describes one result from cuBLASLt, the plain kernel and the host's model. The last says which of the others has
+ * left the chain. */
+static json_t *example_json(const ProbeRun *probe, Pool *pool, const ProbeMatmul *chained, Tensor found, int64_t index)
 {
-    Backend *backend = probing->session->backend;
+    Backend *backend = probe->session->backend;
     int64_t row = index / found.columns;
     int64_t column = index % found.columns;
-    int64_t depth = probe_inner_size(chained);
-    uint16_t *terms = POOL_NEW(pool, uint16_t, 2 * depth);
-    for (int64_t k = 0; k < depth; k++) {
-        terms[k] = probe_operand(false, row, k, depth);
-        terms[depth + k] = probe_operand(true, column, k, depth);
+    int64_t inner = probe_inner_size(chained);
+    uint16_t *terms = POOL_NEW(pool, uint16_t, 2 * inner);
+    for (int64_t k = 0; k < inner; k++) {
+        terms[k] = probe_operand(false, row, k, inner);
+        terms[inner + k] = probe_operand(true, column, k, inner);
     }
     json_t *example = json_pack("{s:I,s:I}", "row", (json_int_t)row, "column", (json_int_t)column);
     json_object_set_new(example, "cublas", json_sprintf("%08x", element_fetch(backend, found, row, column)));
     json_object_set_new(example, "chain", json_sprintf("%08x", element_fetch(backend, chained->out, row, column)));
     json_object_set_new(example, "model",
-                        json_sprintf("%08x", float_bits(mma_chain(probing->adder, terms, terms + depth, depth, 0.0f))));
+                        json_sprintf("%08x", float_bits(mma_chain(probe->adder, terms, terms + inner, inner, 0.0f))));
     return example;
 }
 
-static json_t *result_compare(Probing *probing, Pool *pool, const Comparison *comparison, int type)
+static json_t *result_compare(ProbeRun *probe, Pool *pool, const Comparison *comparison, int type)
 {
-    Backend *backend = probing->session->backend;
-    ProbeMatmul product = comparison->chained;
-    product.out = comparison->results[type];
-    if (!backend->probes->cublas(backend, &product)) {
-        probing->failures++;
+    Backend *backend = probe->session->backend;
+    ProbeMatmul matmul = comparison->chained;
+    matmul.out = comparison->results[type];
+    if (!backend->probes->cublas(backend, &matmul)) {
+        probe->failures++;
         return json_pack("{s:s}", "verdict", "no_algorithm");
     }
     ProbeMismatches mismatches;
-    backend->probes->compare(backend, product.out, comparison->chained.out, comparison->mismatches[type].data);
+    backend->probes->compare(backend, matmul.out, comparison->chained.out, comparison->mismatches[type].data);
     backend_download(backend, &mismatches, comparison->mismatches[type]);
     backend_synchronize(backend, STREAM_COMPUTE);
     if (!mismatches.count)
         return json_pack("{s:s}", "verdict", "identical");
-    probing->failures++;
+    probe->failures++;
     return json_pack("{s:s,s:I,s:o}", "verdict", "differs", "mismatches", (json_int_t)mismatches.count, "example",
-                     example_json(probing, pool, &comparison->chained, product.out, mismatches.last - 1));
+                     example_json(probe, pool, &comparison->chained, matmul.out, mismatches.last - 1));
 }
 
 static const char *result_text(Pool *pool, const json_t *result, Tensor out)
@@ -123,35 +125,35 @@ static const char *result_text(Pool *pool, const json_t *result, Tensor out)
                             : json_string_value(json_object_get(result, "verdict"));
 }
 
-static void comparison_report(Probing *probing, Pool *pool, const Comparison *comparison)
+static void comparison_report(ProbeRun *probe, Pool *pool, const Comparison *comparison)
 {
     Tensor out = comparison->chained.out;
-    json_int_t depth = probe_inner_size(&comparison->chained);
-    json_t *wide = result_compare(probing, pool, comparison, 0);
-    json_t *narrow = result_compare(probing, pool, comparison, 1);
+    json_int_t inner = probe_inner_size(&comparison->chained);
+    json_t *in_fp32 = result_compare(probe, pool, comparison, 0);
+    json_t *in_bf16 = result_compare(probe, pool, comparison, 1);
     const char *matrix = matrix_names[comparison->matrix];
-    json_array_append_new(probing->rows,
+    json_array_append_new(probe->rows,
                           json_pack("{s:s,s:s,s:s,s:I,s:I,s:I,s:o,s:o}", "model", comparison->model->name, "matrix",
                                     matrix, "use", comparison->use->name, "m", (json_int_t)out.rows, "n",
-                                    (json_int_t)out.columns, "k", depth, "f32", wide, "bf16", narrow));
-    if (probing->session->json)
+                                    (json_int_t)out.columns, "k", inner, "f32", in_fp32, "bf16", in_bf16));
+    if (probe->session->json)
         return;
-    session_print(probing->session, "%-20s%-6s%-16s%7lld%7lld%7lld%16s%16s\n", comparison->model->name, matrix,
-                  comparison->use->name, (long long)out.rows, (long long)out.columns, depth,
-                  result_text(pool, wide, out), result_text(pool, narrow, out));
+    session_print(probe->session, "%-20s%-6s%-16s%7lld%7lld%7lld%16s%16s\n", comparison->model->name, matrix,
+                  comparison->use->name, (long long)out.rows, (long long)out.columns, inner,
+                  result_text(pool, in_fp32, out), result_text(pool, in_bf16, out));
     fflush(stdout);
 }
 
 /* New memory is zeroed, so the chains start from +0. */
-static bool comparison_run(Probing *probing, Comparison comparison, Error *error)
+static bool comparison_run(ProbeRun *probe, Comparison comparison, Error *error)
 {
-    Backend *backend = probing->session->backend;
+    Backend *backend = probe->session->backend;
     Pool pool = {0};
     Arena arena = arena_create_dry_run();
-    tensors_take(&comparison, &arena);
+    tensors_alloc(&comparison, &arena);
     bool ok = backend_reserve(&pool, backend, arena.peak, &arena, error);
     if (ok) {
-        tensors_take(&comparison, &arena);
+        tensors_alloc(&comparison, &arena);
         backend->probes->fill(backend, &comparison.chained);
         backend->probes->mma_chain(backend, &comparison.chained);
         /* If no kernel did anything, zeros would agree with zeros. */
@@ -159,26 +161,26 @@ static bool comparison_run(Probing *probing, Comparison comparison, Error *error
              FAIL_RUN(error, "the plain chain of mma gave no result, so there is nothing to compare with");
     }
     if (ok)
-        comparison_report(probing, &pool, &comparison);
+        comparison_report(probe, &pool, &comparison);
     pool_free(&pool);
     return ok;
 }
 
-bool cublas_probe(Probing *probing, Error *error)
+bool cublas_probe(ProbeRun *probe, Error *error)
 {
-    const Session *session = probing->session;
+    const Session *session = probe->session;
     if (session->backend->fast_unavailable_reason)
         return FAIL_INPUT(error, "cuBLASLt cannot be probed, since %s; or use --only mma",
                           session->backend->fast_unavailable_reason);
     if (!session->json)
         session_print(session, "\ncuBLASLt without split-K against a chain of mma\n%-42s%7s%7s%7s%16s%16s\n", "product",
                       "m", "n", "k", "f32", "bf16");
-    for (const ModelShape *const *model = probing->tiny ? tiny_models : models; *model; model++) {
+    for (const ModelShape *const *model = probe->tiny ? tiny_models : models; *model; model++) {
         for (Matrix matrix = 0; matrix < MATRIX_COUNT; matrix++) {
             for (const Use *use = uses; use < uses + COUNT_OF(uses); use++) {
                 Comparison comparison = {
-                    .model = *model, .matrix = matrix, .use = use, .rows = probing->tiny ? use->tiny_rows : use->rows};
-                if (comparison.rows && !comparison_run(probing, comparison, error))
+                    .model = *model, .matrix = matrix, .use = use, .rows = probe->tiny ? use->tiny_rows : use->rows};
+                if (comparison.rows && !comparison_run(probe, comparison, error))
                     return false;
             }
         }

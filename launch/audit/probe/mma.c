@@ -1,4 +1,5 @@
-/* Each class of inputs is one product, so every row of a meets every column of b, each pair with a c of its own. */
+/* The probe of the mma instruction. Each class of inputs is one matmul, so every row of a meets every column of b,
+ * each pair with a c of its own. */
 #include <math.h>
 
 #include "core/math/rng.h"
@@ -6,24 +7,24 @@
 
 enum { SIDE = 256, TINY_SIDE = 20, MAX_EXAMPLES = 3, SUBNORMAL = -127 };
 
-/* Which element is drawn. A bf16 is the upper half of the float. */
+/* Says which element is drawn. A bf16 is the upper half of the drawn float. */
 typedef struct {
     Rng *rng;
-    bool of_b;
-    int64_t vector, k, depth;
-} Place;
+    bool is_b;
+    int64_t vector, k, inner;
+} TermPosition;
 
 typedef struct {
     const char *name;
-    int64_t depth;
-    float (*term)(Place place);
+    int64_t inner;
+    float (*term)(TermPosition position);
     float (*start)(Rng *rng);
 } InputClass;
 
-/* Any sign and fraction, with an exponent in this range. */
-static float float_draw(Rng *rng, int64_t least, int64_t most)
+/* Draws any sign and fraction, with an exponent in this range. */
+static float float_draw(Rng *rng, int64_t min, int64_t max)
 {
-    uint32_t exponent = (uint32_t)(rng_integer(rng, least, most) + 127);
+    uint32_t exponent = (uint32_t)(rng_integer(rng, min, max) + 127);
     return float_from_bits(((uint32_t)rng_integer(rng, 0, UINT32_MAX) & 0x807fffffu) | exponent << 23);
 }
 
@@ -37,9 +38,9 @@ static float ordinary_start(Rng *rng)
     return float_draw(rng, -8, 8);
 }
 
-static float ordinary_term(Place place)
+static float ordinary_term(TermPosition position)
 {
-    return float_draw(place.rng, -6, 4);
+    return float_draw(position.rng, -6, 4);
 }
 
 static float zero_start(Rng *rng)
@@ -48,11 +49,12 @@ static float zero_start(Rng *rng)
 }
 
 /* Huge numbers meet only zeros. If the exponent of such a product counted, it would wipe out the small terms. */
-static float zero_term(Place place)
+static float zero_term(TermPosition position)
 {
-    if (place.k % 4 < 2)
-        return place.k % 4 == place.of_b ? zero_draw(place.rng) : float_draw(place.rng, 100, 127);
-    return place.vector % 8 == 7 || rng_one_in(place.rng, 2) ? zero_draw(place.rng) : float_draw(place.rng, -34, -26);
+    if (position.k % 4 < 2)
+        return position.k % 4 == position.is_b ? zero_draw(position.rng) : float_draw(position.rng, 100, 127);
+    return position.vector % 8 == 7 || rng_one_in(position.rng, 2) ? zero_draw(position.rng)
+                                                                   : float_draw(position.rng, -34, -26);
 }
 
 static float subnormal_start(Rng *rng)
@@ -61,12 +63,12 @@ static float subnormal_start(Rng *rng)
 }
 
 /* By b's column, the products lie below the adder's floor, among the subnormals, or far above them. */
-static float subnormal_term(Place place)
+static float subnormal_term(TermPosition position)
 {
     static const int64_t exponents[] = {0, -4, -8, -12, -18, -24, 6, 100};
-    int64_t exponent = exponents[place.vector % COUNT_OF(exponents)];
-    return place.of_b ? float_draw(place.rng, exponent - 3, exponent)
-                      : float_draw(place.rng, SUBNORMAL, SUBNORMAL + place.vector % 3);
+    int64_t exponent = exponents[position.vector % COUNT_OF(exponents)];
+    return position.is_b ? float_draw(position.rng, exponent - 3, exponent)
+                         : float_draw(position.rng, SUBNORMAL, SUBNORMAL + position.vector % 3);
 }
 
 static float nonfinite_start(Rng *rng)
@@ -75,9 +77,9 @@ static float nonfinite_start(Rng *rng)
     return rng_one_in(rng, 12) ? specials[rng_integer(rng, 0, COUNT_OF(specials) - 1)] : ordinary_start(rng);
 }
 
-static float nonfinite_term(Place place)
+static float nonfinite_term(TermPosition position)
 {
-    return place.k % 8 == 0 && rng_one_in(place.rng, 4) ? zero_draw(place.rng) : nonfinite_start(place.rng);
+    return position.k % 8 == 0 && rng_one_in(position.rng, 4) ? zero_draw(position.rng) : nonfinite_start(position.rng);
 }
 
 static float overflow_start(Rng *rng)
@@ -85,9 +87,9 @@ static float overflow_start(Rng *rng)
     return float_draw(rng, 120, 127);
 }
 
-static float overflow_term(Place place)
+static float overflow_term(TermPosition position)
 {
-    return float_draw(place.rng, 59, 64);
+    return float_draw(position.rng, 59, 64);
 }
 
 static float cancelling_start(Rng *rng)
@@ -96,25 +98,26 @@ static float cancelling_start(Rng *rng)
 }
 
 /* Some terms miss their mirror image by a unit in the last place. */
-static float cancelling_term(Place place)
+static float cancelling_term(TermPosition position)
 {
-    return bf16_to_float(probe_operand(place.of_b, place.vector, place.k, place.depth) ^ rng_one_in(place.rng, 16));
+    return bf16_to_float(probe_operand(position.is_b, position.vector, position.k, position.inner) ^
+                         rng_one_in(position.rng, 16));
 }
 
 static const InputClass classes[] = {
-    {.name = "ordinary", .depth = MMA_K, .term = ordinary_term, .start = ordinary_start},
-    {.name = "zeros", .depth = MMA_K, .term = zero_term, .start = zero_start},
-    {.name = "subnormals", .depth = MMA_K, .term = subnormal_term, .start = subnormal_start},
-    {.name = "NaNs and infinities", .depth = MMA_K, .term = nonfinite_term, .start = nonfinite_start},
-    {.name = "overflow", .depth = MMA_K, .term = overflow_term, .start = overflow_start},
-    {.name = "cancellation", .depth = MMA_K, .term = cancelling_term, .start = cancelling_start},
-    {.name = "chains", .depth = 200, .term = ordinary_term, .start = ordinary_start},
-    {.name = "cancelling chains", .depth = 200, .term = cancelling_term, .start = cancelling_start},
+    {.name = "ordinary", .inner = MMA_K, .term = ordinary_term, .start = ordinary_start},
+    {.name = "zeros", .inner = MMA_K, .term = zero_term, .start = zero_start},
+    {.name = "subnormals", .inner = MMA_K, .term = subnormal_term, .start = subnormal_start},
+    {.name = "NaNs and infinities", .inner = MMA_K, .term = nonfinite_term, .start = nonfinite_start},
+    {.name = "overflow", .inner = MMA_K, .term = overflow_term, .start = overflow_start},
+    {.name = "cancellation", .inner = MMA_K, .term = cancelling_term, .start = cancelling_start},
+    {.name = "chains", .inner = 200, .term = ordinary_term, .start = ordinary_start},
+    {.name = "cancelling chains", .inner = 200, .term = cancelling_term, .start = cancelling_start},
 };
 
-/* On the host: `side` vectors each of a and b, and for each pair of them c and the GPU's d. */
+/* These lie on the host: `side` vectors each of a and b, and for each pair of them c and the GPU's d. */
 typedef struct {
-    int64_t side, depth;
+    int64_t side, inner;
     uint16_t *a, *b;
     float *c, *d;
 } Results;
@@ -122,13 +125,15 @@ typedef struct {
 static Results inputs_draw(Pool *pool, const InputClass *inputs, int64_t side)
 {
     Rng rng = rng_create(inputs->name, 1);
-    Results results = {.side = side, .depth = inputs->depth};
-    for (int of_b = 0; of_b < 2; of_b++) {
-        uint16_t *terms = *(of_b ? &results.b : &results.a) = POOL_NEW(pool, uint16_t, side * inputs->depth);
-        for (int64_t i = 0; i < side * inputs->depth; i++) {
-            Place place = {
-                .rng = &rng, .of_b = of_b, .vector = i / inputs->depth, .k = i % inputs->depth, .depth = inputs->depth};
-            terms[i] = (uint16_t)(float_bits(inputs->term(place)) >> 16);
+    Results results = {.side = side, .inner = inputs->inner};
+    results.a = POOL_NEW(pool, uint16_t, side * inputs->inner);
+    results.b = POOL_NEW(pool, uint16_t, side * inputs->inner);
+    for (int is_b = 0; is_b < 2; is_b++) {
+        uint16_t *terms = is_b ? results.b : results.a;
+        for (int64_t i = 0; i < side * inputs->inner; i++) {
+            TermPosition position = {
+                .rng = &rng, .is_b = is_b, .vector = i / inputs->inner, .k = i % inputs->inner, .inner = inputs->inner};
+            terms[i] = (uint16_t)(float_bits(inputs->term(position)) >> 16);
         }
     }
     results.c = POOL_NEW(pool, float, side *side);
@@ -140,29 +145,29 @@ static Results inputs_draw(Pool *pool, const InputClass *inputs, int64_t side)
 
 static bool results_fetch(Pool *pool, Backend *backend, const Results *results, Error *error)
 {
-    Tensor vectors = tensor_shape(DTYPE_BF16, results->side, results->depth);
+    Tensor vectors = tensor_shape(DTYPE_BF16, results->side, results->inner);
     Tensor out = tensor_shape(DTYPE_F32, results->side, results->side);
     Arena arena;
     if (!backend_reserve(pool, backend, 2 * tensor_bytes(vectors) + tensor_bytes(out) + 4 * KIB, &arena, error))
         return false;
-    ProbeMatmul product = {.out = arena_alloc_tensor(&arena, out), .b_transposed = true};
-    product.a = arena_alloc_tensor(&arena, vectors);
-    product.b = arena_alloc_tensor(&arena, vectors);
-    backend_upload(backend, product.a, results->a);
-    backend_upload(backend, product.b, results->b);
-    backend_upload(backend, product.out, results->c);
-    backend->probes->mma_chain(backend, &product);
-    backend_download(backend, results->d, product.out);
+    ProbeMatmul matmul = {.out = arena_alloc_tensor(&arena, out), .b_transposed = true};
+    matmul.a = arena_alloc_tensor(&arena, vectors);
+    matmul.b = arena_alloc_tensor(&arena, vectors);
+    backend_upload(backend, matmul.a, results->a);
+    backend_upload(backend, matmul.b, results->b);
+    backend_upload(backend, matmul.out, results->c);
+    backend->probes->mma_chain(backend, &matmul);
+    backend_download(backend, results->d, matmul.out);
     backend_synchronize(backend, STREAM_COMPUTE);
     return true;
 }
 
-static json_t *terms_json(Pool *pool, const uint16_t *terms, int64_t depth)
+static json_t *terms_json(Pool *pool, const uint16_t *terms, int64_t inner)
 {
-    char *text = POOL_NEW(pool, char, 5 * depth + 1);
-    for (int64_t k = 0; k < depth; k++)
+    char *text = POOL_NEW(pool, char, 5 * inner + 1);
+    for (int64_t k = 0; k < inner; k++)
         snprintf(text + 5 * k, 6, "%04x ", terms[k]);
-    return json_stringn(text, (size_t)(5 * depth - 1));
+    return json_stringn(text, (size_t)(5 * inner - 1));
 }
 
 static json_t *float_json(float value)
@@ -170,24 +175,27 @@ static json_t *float_json(float value)
     return json_sprintf("%08x", float_bits(value));
 }
 
-/* Gives their count, and appends the first few to `examples`, which may be NULL. */
+/* Returns the number of mismatches, and appends the first few to `examples`, which may be NULL. */
 static int64_t mismatches_find(Pool *pool, const Results *results, const TensorCoreAdder *adder, json_t *examples)
 {
     int64_t count = 0;
     for (int64_t i = 0; i < results->side * results->side; i++) {
-        const uint16_t *a = results->a + i / results->side * results->depth;
-        const uint16_t *b = results->b + i % results->side * results->depth;
-        float model = mma_chain(adder, a, b, results->depth, results->c[i]);
-        if (float_bits(model) != float_bits(results->d[i]) && ++count <= MAX_EXAMPLES && examples)
+        const uint16_t *a = results->a + i / results->side * results->inner;
+        const uint16_t *b = results->b + i % results->side * results->inner;
+        float model = mma_chain(adder, a, b, results->inner, results->c[i]);
+        if (float_bits(model) == float_bits(results->d[i]))
+            continue;
+        count++;
+        if (examples && count <= MAX_EXAMPLES)
             json_array_append_new(examples,
-                                  json_pack("{s:o,s:o,s:o,s:o,s:o}", "a", terms_json(pool, a, results->depth), "b",
-                                            terms_json(pool, b, results->depth), "c", float_json(results->c[i]), "gpu",
+                                  json_pack("{s:o,s:o,s:o,s:o,s:o}", "a", terms_json(pool, a, results->inner), "b",
+                                            terms_json(pool, b, results->inner), "c", float_json(results->c[i]), "gpu",
                                             float_json(results->d[i]), "model", float_json(model)));
     }
     return count;
 }
 
-/* NULL if there is none. */
+/* Returns the name of an adder whose model gives all of the results, or NULL. */
 static const char *matching_adder(Pool *pool, const Results *results)
 {
     for (const TensorCoreAdder *const *adder = adders; *adder; adder++)
@@ -207,15 +215,16 @@ static void examples_print(const Session *session, const json_t *examples)
     }
 }
 
-static void class_report(Probing *probing, Pool *pool, const char *name, const Results *results)
+static void class_report(ProbeRun *probe, Pool *pool, const char *name, const Results *results)
 {
-    const Session *session = probing->session;
+    const Session *session = probe->session;
     json_t *examples = json_array();
     int64_t count = results->side * results->side;
-    int64_t mismatches = mismatches_find(pool, results, probing->adder, examples);
-    const char *matching = mismatches ? matching_adder(pool, results) : probing->adder->name;
-    probing->failures += mismatches > 0;
-    json_array_append_new(probing->rows,
+    int64_t mismatches = mismatches_find(pool, results, probe->adder, examples);
+    const char *matching = mismatches ? matching_adder(pool, results) : probe->adder->name;
+    if (mismatches)
+        probe->failures++;
+    json_array_append_new(probe->rows,
                           json_pack("{s:s,s:s,s:I,s:I,s:s?,s:o}", "class", name, "verdict",
                                     mismatches ? "differs" : "identical", "results", (json_int_t)count, "mismatches",
                                     (json_int_t)mismatches, "matching_adder", matching, "examples", examples));
@@ -230,17 +239,17 @@ static void class_report(Probing *probing, Pool *pool, const char *name, const R
     fflush(stdout);
 }
 
-bool mma_probe(Probing *probing, Error *error)
+bool mma_probe(ProbeRun *probe, Error *error)
 {
-    if (!probing->session->json)
-        session_print(probing->session, "\nmma against the model of the %s adder\n", probing->adder->name);
+    if (!probe->session->json)
+        session_print(probe->session, "\nmma against the model of the %s adder\n", probe->adder->name);
     bool ok = true;
     for (const InputClass *inputs = classes; ok && inputs < classes + COUNT_OF(classes); inputs++) {
         Pool pool = {0};
-        Results results = inputs_draw(&pool, inputs, probing->tiny ? TINY_SIDE : SIDE);
-        ok = results_fetch(&pool, probing->session->backend, &results, error);
+        Results results = inputs_draw(&pool, inputs, probe->tiny ? TINY_SIDE : SIDE);
+        ok = results_fetch(&pool, probe->session->backend, &results, error);
         if (ok)
-            class_report(probing, &pool, inputs->name, &results);
+            class_report(probe, &pool, inputs->name, &results);
         pool_free(&pool);
     }
     return ok;

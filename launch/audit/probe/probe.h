@@ -7,14 +7,14 @@
 
 typedef struct {
     const Session *session;
-    const TensorCoreAdder *adder; /* that the GPU should have */
+    const TensorCoreAdder *adder; /* the one that the GPU should have */
     bool tiny;
     json_t *rows;
     int failures;
-} Probing;
+} ProbeRun;
 
-/* The GPU's mma instruction against the model of its adder. */
-MUST_CHECK bool mma_probe(Probing *probing, Error *error);
+/* Compares the GPU's mma instruction with the model of its adder. */
+MUST_CHECK bool mma_probe(ProbeRun *probe, Error *error);
 
-/* cuBLASLt without split-K against a plain chain of mma instructions. */
-MUST_CHECK bool cublas_probe(Probing *probing, Error *error);
+/* Compares cuBLASLt without split-K with a plain chain of mma instructions. */
+MUST_CHECK bool cublas_probe(ProbeRun *probe, Error *error);

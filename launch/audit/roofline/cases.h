@@ -1,9 +1,9 @@
 /* The kernels that are timed, and the workloads that they are timed on. */
 #pragma once
 
-#include "launch/audit/roofline/rig.h"
+#include "launch/audit/roofline/benchmark.h"
 
-/* The kinds of workload. */
+/* A case has a bit for each kind of workload that it applies to. */
 enum {
     DENSE_TRAINING = 1,
     DENSE_DECODING = 2,
@@ -14,9 +14,9 @@ enum {
 typedef struct TimedCase {
     const char *name;
     int kinds;
-    void (*prepare)(Rig *rig, const struct TimedCase *timed);
+    void (*prepare)(KernelBenchmark *benchmark, const struct TimedCase *timed);
     Matrix matrix;
-    DType scaled; /* int8 or FP8, for weights of that type */
+    DType quantized_dtype; /* int8 or FP8, for weights of that type */
 } TimedCase;
 
 /* Each ends with a row of zeros. */
@@ -30,23 +30,24 @@ static inline bool case_applies(const TimedCase *timed, const Workload *workload
     return timed->kinds & (workload->decoding ? decoding : training);
 }
 
-typedef void CasePrepare(Rig *rig, const TimedCase *timed);
+typedef void CasePrepare(KernelBenchmark *benchmark, const TimedCase *timed);
 
-/* products.c */
+/* matmul.c */
 CasePrepare forward_prepare, input_gradient_prepare, weight_gradient_prepare;
 
-/* So many of the case's matrix, one below another, as the workload holds them; and their gradients. */
-Tensor weights_prepare(Rig *rig, const TimedCase *timed, int64_t count);
-GradientAccumulator gradients_prepare(Rig *rig, const TimedCase *timed, int64_t count);
+/* These allocate `count` of the case's matrix, one below another, as the workload holds them; and their gradients. */
+Tensor weights_prepare(KernelBenchmark *benchmark, const TimedCase *timed, int64_t count);
+GradientAccumulator gradients_prepare(KernelBenchmark *benchmark, const TimedCase *timed, int64_t count);
 
-/* experts.c */
+/* moe.c */
 CasePrepare expert_forward_prepare, expert_input_gradient_prepare, expert_gradient_prepare;
-CasePrepare route_prepare, group_prepare, dispatch_prepare, combine_prepare;
+CasePrepare router_prepare, sort_tokens_prepare, dispatch_prepare, combine_prepare;
 
 /* attention.c */
-CasePrepare attention_forward_prepare, attention_backward_prepare, rotary_prepare;
+CasePrepare attention_forward_prepare, attention_backward_prepare, rope_prepare;
 
-/* rows.c */
-CasePrepare copy_prepare, norm_forward_prepare, norm_backward_prepare, swiglu_forward_prepare, swiglu_backward_prepare;
-CasePrepare embed_backward_prepare, row_max_prepare, softmax_sums_prepare, cross_entropy_prepare;
-CasePrepare greedy_prepare, top_p_prepare, square_sum_prepare, adamw_prepare;
+/* memory_bound.c */
+CasePrepare copy_prepare, norm_forward_prepare, norm_backward_prepare, gated_activation_forward_prepare,
+    gated_activation_backward_prepare;
+CasePrepare embedding_backward_prepare, row_max_prepare, softmax_sums_prepare, cross_entropy_prepare;
+CasePrepare greedy_prepare, top_p_prepare, sum_squares_prepare, adamw_prepare;

@@ -1,3 +1,4 @@
+/* minx-audit roofline: times each kernel against the hardware's peak FLOP/s or memory bandwidth. */
 #include "launch/audit/commands.h"
 
 #include <math.h>
@@ -23,7 +24,7 @@ typedef struct {
     const Settings *settings;
     Numerics numerics;
     const char *profile;
-    double peak_flops, peak_bytes; /* a second */
+    double peak_flops, peak_bytes; /* per second */
     EventLog event_log;
     json_t *rows;
     int64_t matched;
@@ -92,15 +93,19 @@ static bool workload_time(Roofline *roofline, const Workload *workload, Error *e
     const char *name =
         pool_format(pool, "%s %s %lld x %lld", workload->model->name, workload->decoding ? "decoding" : "training",
                     (long long)workload->sequences, (long long)workload->length);
-    Rig rig = {.backend = roofline->session->backend, .numerics = roofline->numerics, .workload = *workload};
+    KernelBenchmark benchmark = {
+        .backend = roofline->session->backend, .numerics = roofline->numerics, .workload = *workload};
     for (const TimedCase *timed = timed_cases; timed->name; timed++) {
         bool wanted = !settings->only || strstr(pool_format(pool, "%s: %s", name, timed->name), settings->only);
-        if (!case_applies(timed, workload) || !wanted || roofline->matched++ < settings->skip)
+        if (!case_applies(timed, workload) || !wanted)
+            continue;
+        roofline->matched++;
+        if (roofline->matched <= settings->skip)
             continue;
         event_log_write(&roofline->event_log, "started",
                         json_pack("{s:s,s:s}", "workload", name, "kernel", timed->name));
         Timing timing;
-        if (!case_time(rig, timed, settings->tiny ? 0.0 : BATCH_SECONDS, &timing, error))
+        if (!case_time(benchmark, timed, settings->tiny ? 0.0 : BATCH_SECONDS, &timing, error))
             return false;
         row_report(roofline, name, timed->name, timing);
     }

@@ -4,23 +4,23 @@
 
 #include "core/log.h"
 
-/* Launches take turns among sets of tensors that together are 4 times the largest L2 cache, so that weights come from
+/* Launches rotate among sets of tensors that together are 4 times the largest L2 cache, so that weights come from
  * memory as a model's do. Sets of less than 1 MiB are activations, which stay in the cache in a model too. */
 enum { ROTATED_BYTES = 256 * MIB, MAX_SETS = 64, SMALL_BYTES = 1 * MIB, SMALL_SETS = 2, MAX_LAUNCHES = 4096 };
 
 typedef struct {
     Backend *backend;
-    Launch launches[MAX_SETS];
+    KernelLaunch launches[MAX_SETS];
     int64_t sets, next;
 } Rotation;
 
-/* Gives the seconds of one launch. */
+/* Returns the seconds of one launch. */
 static double batch_run(Rotation *rotation, int64_t count)
 {
     backend_synchronize(rotation->backend, STREAM_COMPUTE);
     double start = clock_seconds();
     for (int64_t i = 0; i < count; i++) {
-        Launch launch = rotation->launches[rotation->next++ % rotation->sets];
+        KernelLaunch launch = rotation->launches[rotation->next++ % rotation->sets];
         launch.run(rotation->backend, launch.args);
     }
     backend_synchronize(rotation->backend, STREAM_COMPUTE);
@@ -39,17 +39,18 @@ static double seconds_measure(Rotation *rotation, double batch_seconds)
     }
     double second = batch_run(rotation, count);
     double third = batch_run(rotation, count);
-    return fmax(fmin(first, second), fmin(fmax(first, second), third));
+    double median = fmax(fmin(first, second), fmin(fmax(first, second), third));
+    return median;
 }
 
-bool case_time(Rig blank, const TimedCase *timed, double batch_seconds, Timing *timing, Error *error)
+bool case_time(KernelBenchmark blank, const TimedCase *timed, double batch_seconds, Timing *timing, Error *error)
 {
     Pool pool = {0};
     Backend tracing = backend_tracing(blank.backend);
     Arena arena = arena_create_dry_run();
     blank.pool = &pool;
     blank.arena = &arena;
-    Rig measured = blank;
+    KernelBenchmark measured = blank;
     measured.backend = &tracing;
     timed->prepare(&measured, timed);
     *timing = (Timing){.flops = measured.flops, .bytes = measured.bytes};
@@ -59,9 +60,9 @@ bool case_time(Rig blank, const TimedCase *timed, double batch_seconds, Timing *
     ASSERT(rotation.sets > 0);
     bool ok = backend_reserve(&pool, blank.backend, rotation.sets * round_up(arena.peak, 4 * KIB), &arena, error);
     for (int64_t set = 0; ok && set < rotation.sets; set++) {
-        Rig rig = blank;
-        timed->prepare(&rig, timed);
-        rotation.launches[set] = rig.launch;
+        KernelBenchmark benchmark = blank;
+        timed->prepare(&benchmark, timed);
+        rotation.launches[set] = benchmark.launch;
     }
     if (ok)
         timing->seconds = seconds_measure(&rotation, batch_seconds);

@@ -8,4 +8,5 @@ typedef struct {
 } Timing;
 
 /* Launches go in batches of about `batch_seconds`, with no wait between them, and the median batch counts. */
-MUST_CHECK bool case_time(Rig blank, const TimedCase *timed, double batch_seconds, Timing *timing, Error *error);
+MUST_CHECK bool case_time(KernelBenchmark blank, const TimedCase *timed, double batch_seconds, Timing *timing,
+                          Error *error);

@@ -1,7 +1,8 @@
 /* The manifest is true to the tree. A failure here asks for a row in launch/audit/manifest/manifest.yaml. */
 #include "core/config/yaml.h"
-#include "kernels/backend.h"
+#include "kernels/check/check.h"
 #include "tests/launch/support/shell.h"
+#include "tests/support/backends.h"
 
 SHELL_SUITE(manifest);
 
@@ -33,14 +34,14 @@ static const char *in_tree(const char *path)
     return path_join(test_pool(), SOURCE_FOLDER, path);
 }
 
-static void kernel_expect(json_t *operators, const char *name, int version)
+static void kernel_expect(json_t *operators, const char *name, const char *operator_name, int version)
 {
     const char *definitions[][2] = {
         {"reference", "\nvoid reference_%s("}, {"avx2", "\nvoid VECTOR_NAME(%s)("},
         {"avx512", "\nvoid VECTOR_NAME(%s)("}, {"neon", "\nvoid VECTOR_NAME(%s)("},
         {"cuda_exact", "\nvoid cuda_%s("},     {"cuda_fast", "\nvoid cuda_%s("},
     };
-    json_t *row = row_find(operators, name);
+    json_t *row = row_find(operators, operator_name);
     cr_assert(row && INTEGER_AT(row, "version") == version, "%s", name);
     for (int i = 0; i < COUNT_OF(definitions); i++) {
         const char *source = TEXT_AT(json_at(json_at(row, "implementations"), definitions[i][0]), "source");
@@ -50,11 +51,12 @@ static void kernel_expect(json_t *operators, const char *name, int version)
     }
 }
 
-Test(manifest, every_operator_has_its_version_and_its_file_in_each_back_end)
+Test(manifest, every_operator_has_its_version_and_its_file_in_each_backend)
 {
     json_t *manifest = manifest_get();
     json_t *operators = json_at(manifest, "operators");
-#define KERNEL_EXPECT(name, Args, version, subject) kernel_expect(operators, #name, version);
+#define KERNEL_EXPECT(name, Args, subject, operator_name, version, file) \
+    kernel_expect(operators, #name, operator_name, version);
     KERNEL_LIST(KERNEL_EXPECT)
     FOR_ROWS (row, operators) {
         const char *source = TEXT_AT(row, "implementations.reference.source");
@@ -64,24 +66,71 @@ Test(manifest, every_operator_has_its_version_and_its_file_in_each_back_end)
         cr_expect_not_null(row_find(json_at(manifest, "back_ends"), kernel_set_names[i]), "%s", kernel_set_names[i]);
 }
 
-Test(manifest, methods_follow_what_the_kernels_call)
+static json_t *implementation_find(json_t *operators, KernelId id, const char *backend)
+{
+    return json_at(json_at(row_find(operators, kernel_infos[id].operator_name), "implementations"), backend);
+}
+
+static bool method_is_listed(json_t *implementation, const char *words)
+{
+    return strstr(dumped(json_at(implementation, "methods")), words) != NULL;
+}
+
+Test(manifest, it_says_which_cpu_kernels_call_the_reference)
+{
+#define REFERENCE_CALL(name, ...) "reference_" #name "(",
+    static const char *const calls[] = { KERNEL_LIST(REFERENCE_CALL) };
+    json_t *operators = json_at(manifest_get(), "operators");
+    for (KernelId id = 0; id < KERNEL_COUNT; id++) {
+        json_t *cpu = implementation_find(operators, id, "neon");
+        bool is_called = strstr(text_get(in_tree(TEXT_AT(cpu, "source"))).bytes, calls[id]) != NULL;
+        cr_expect_eq(method_is_listed(cpu, "the reference"), is_called, "%s", calls[id]);
+    }
+}
+
+/* Each kernel runs on the emulated GPU, which counts what it is asked to do. */
+Test(manifest, it_says_which_gpu_kernels_use_cublas_or_the_tensor_cores)
+{
+    enum { SEEDS = 2 }; /* an unaligned case, and an aligned one */
+    json_t *operators = json_at(manifest_get(), "operators");
+    Backend *gpu = test_backend_open(test_pool(), TEST_CUDA_MPI, 1);
+    for (KernelId id = 0; id < KERNEL_COUNT; id++) {
+        for (int fast = 0; fast < 2; fast++) {
+            int64_t cublas_before = test_gpu_counter("emulated_heuristic_calls");
+            int64_t mma_before = test_gpu_counter("emulated_mma_instructions");
+            KernelReport report;
+            CheckConfig config = {.fast = fast, .brief = true};
+            ASSERT_OK(kernel_check(gpu, &kernel_cases[id], config, SEEDS, &report, test_error()));
+            bool used_cublas = test_gpu_counter("emulated_heuristic_calls") > cublas_before;
+            bool used_mma = test_gpu_counter("emulated_mma_instructions") > mma_before;
+            json_t *cuda = implementation_find(operators, id, fast ? "cuda_fast" : "cuda_exact");
+            cr_expect_eq(method_is_listed(cuda, "cuBLAS"), used_cublas, "%s", kernel_cases[id].name);
+            cr_expect_eq(method_is_listed(cuda, "tensor cores"), used_mma && !used_cublas, "%s", kernel_cases[id].name);
+        }
+    }
+}
+
+Test(manifest, every_method_names_operators_and_backends_that_exist)
 {
     json_t *operators = json_at(manifest_get(), "operators");
-    json_t *matmul = json_at(row_find(operators, "matmul"), "implementations");
-    EXPECT_CONTAINS(dumped(json_at(matmul, "cuda_fast.methods")), "cuBLAS");
-    cr_expect_null(strstr(dumped(json_at(matmul, "cuda_exact.methods")), "cuBLAS"));
-    EXPECT_CONTAINS(dumped(json_at(row_find(operators, "clip"), "implementations.neon.methods")), "the reference");
     cr_expect_str_eq(dumped(json_at(row_find(operators, "rotary"), "implementations.cuda_fast.methods")), "[]");
 
     Node *tables = NULL;
     ASSERT_OK(yaml_read(test_pool(), in_tree("launch/audit/manifest/manifest.yaml"), &tables, test_error()));
-    const Node *methods = node_get(tables, "methods");
-    for (int i = 0; i < methods->count; i++)
-        cr_expect(strstr(dumped(operators), node_get(methods->children[i], "how")->text), "no kernel calls %s",
-                  node_get(methods->children[i], "calls")->text);
+    json_t *methods = json_at(json_own(test_pool(), json_from_node(tables)), "methods");
+    FOR_ROWS (method, methods) {
+        FOR_ROWS (name, json_at(method, "operators")) {
+            json_t *row = row_find(operators, json_string_value(name));
+            cr_assert_not_null(row, "%s is no operator", json_string_value(name));
+            FOR_ROWS (backend, json_at(method, "back_ends")) {
+                json_t *implementation = json_at(json_at(row, "implementations"), json_string_value(backend));
+                cr_expect(method_is_listed(implementation, TEXT_AT(method, "how")), "%s", dumped(method));
+            }
+        }
+    }
 }
 
-/* What the CMake files under a folder look for and the manifest lacks, each followed by a space. */
+/* Returns what the CMake files under a folder look for and the manifest lacks, each followed by a space. */
 static const char *dependencies_unlisted(const char *folder)
 {
     json_t *dependencies = json_at(manifest_get(), "dependencies");

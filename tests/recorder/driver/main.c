@@ -7,8 +7,8 @@
 
 /* The linker sends the start-up check here, since kernels that do not run cannot pass it. */
 // NOLINTBEGIN(bugprone-reserved-identifier): the name is the linker's
-__typeof__(kernels_check_at_startup) __wrap_kernels_check_briefly;
-bool __wrap_kernels_check_briefly(Backend *backend, bool fast, const KernelUsage *usage, Error *error)
+__typeof__(kernels_check_at_startup) __wrap_kernels_check_at_startup;
+bool __wrap_kernels_check_at_startup(Backend *backend, bool fast, const KernelUsage *usage, Error *error)
 {
     return true;
 }
@@ -22,10 +22,10 @@ static void operator_note(const char *name, Tensor subject)
                   (long long)tensor_numel(subject) * dtype_size(subject.dtype));
 }
 
-#define KERNEL_ANNOUNCER(name, Args, version, subject)              \
+#define KERNEL_ANNOUNCER(name, Args, subject, operator_name, ...)   \
     static void announce_##name(Backend *backend, const Args *args) \
     {                                                               \
-        operator_note(#name, args->subject);                        \
+        operator_note(operator_name, args->subject);                \
         module_kernels.name(backend, args);                         \
     }
 KERNEL_LIST(KERNEL_ANNOUNCER)
@@ -41,7 +41,7 @@ static void announce_rows_copy(Backend *backend, const CopyArgs *args)
 
 bool recording_start(const Session *session, const char *path, int64_t rank, Error *error)
 {
-#define KERNEL_REPLACE(name, Args, version, subject) session->backend->kernels.name = announce_##name;
+#define KERNEL_REPLACE(name, Args, subject, ...) session->backend->kernels.name = announce_##name;
     module_kernels = session->backend->kernels;
     KERNEL_LIST(KERNEL_REPLACE)
     session->backend->kernels.copy = announce_rows_copy;

@@ -1,0 +1,14 @@
+/* The matmuls of exact numerics: fp32 fma chains in the reference's order. */
+#pragma once
+
+#include "kernels/cuda/common/kernel.cuh"
+
+void exact_matmul(Backend *backend, const MatmulArgs &args);
+void exact_weight_gradient(Backend *backend, const WeightGradientArgs &args);
+void grouped_matmul_exact(Backend *backend, const GroupedMatmulArgs &args);
+void grouped_weight_gradient_exact(Backend *backend, const GroupedWeightGradientArgs &args);
+
+/* Decoding has too few rows to fill a GPU with the tiles of training. These take few rows with weights in panels. For
+ * any other matmul they do nothing, and return false. */
+bool decode_matmul(Backend *backend, const MatmulArgs &args);
+bool decode_grouped_matmul(Backend *backend, const GroupedMatmulArgs &args);

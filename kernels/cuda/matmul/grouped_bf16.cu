@@ -1,0 +1,103 @@
+/* Grouped matmuls (grouped GEMM) with bf16 weights, and their weight gradients. */
+#include "kernels/cuda/matmul/fast.cuh"
+#include "kernels/cuda/matmul/mma_tiles.cuh"
+
+using Wide = Tiling<128, 128, 64, 2>;
+using Thin = Tiling<16, 64, 256, 4>; /* for decoding, which needs many blocks with many loads in flight */
+
+template <typename Shape, bool A_K_MAJOR, bool B_K_MAJOR, bool ALIGNED>
+using Bf16Pipeline = Pipeline<Shape, OperandTile<Shape::ROWS, Shape::TILE_K, A_K_MAJOR, ALIGNED>,
+                              OperandTile<Shape::COLUMNS, Shape::TILE_K, B_K_MAJOR, ALIGNED>>;
+
+template <typename Shape, bool B_TRANSPOSED, bool ALIGNED>
+KERNEL(MMA_THREADS, 2)
+grouped_matmul_bf16_kernel(BY_VALUE GroupedMatmulArgs args)
+{
+    using Mainloop = Bf16Pipeline<Shape, true, B_TRANSPOSED, ALIGNED>;
+    constexpr int N = ALIGNED ? 2 : 1;
+    ExpertTile rows_tile = row_tile_find<Shape::ROWS>(args, (int)blockIdx.x);
+    if (rows_tile.first >= rows_tile.end)
+        return;
+    int k_size = (int)args.a.columns;
+    int first_column = (int)blockIdx.y * Shape::COLUMNS;
+    int64_t first_weight = expert_weight_rows(&args, rows_tile.expert).first;
+    OperandView a = {.corner = element<Bf16>(args.a, rows_tile.first),
+                     .stride = (int)args.a.stride,
+                     .vectors = rows_tile.end - rows_tile.first,
+                     .k_size = k_size};
+    OperandView b = {.corner = B_TRANSPOSED ? element<Bf16>(args.expert_weights, first_weight + first_column)
+                                            : element<Bf16>(args.expert_weights, first_weight, first_column),
+                     .stride = (int)args.expert_weights.stride,
+                     .vectors = (int)args.out.columns - first_column,
+                     .k_size = k_size};
+    typename Shape::Sums sums = {};
+    shared_memory<Mainloop>().run(sums, a, b, 0);
+    const Tensor &out = args.out;
+    if (out.dtype == DTYPE_BF16)
+        Mainloop::template sums_store<N>(sums, element<Bf16>(out, rows_tile.first, first_column), out.stride, a.vectors,
+                                         b.vectors);
+    else
+        Mainloop::template sums_store<N>(sums, element<float>(out, rows_tile.first, first_column), out.stride,
+                                         a.vectors, b.vectors);
+}
+
+template <typename Shape, bool B_TRANSPOSED> static void tiles_launch(Backend *backend, const GroupedMatmulArgs &args)
+{
+    auto kernel = are_in_chunks(args.out, args.a, args.expert_weights)
+                      ? grouped_matmul_bf16_kernel<Shape, B_TRANSPOSED, true>
+                      : grouped_matmul_bf16_kernel<Shape, B_TRANSPOSED, false>;
+    Launch launch = {row_tile_count<Shape::ROWS>(args), ceil_div(args.out.columns, Shape::COLUMNS), MMA_THREADS,
+                     sizeof(Bf16Pipeline<Shape, true, B_TRANSPOSED, true>)};
+    kernel_launch(backend, "launching grouped_matmul_bf16_kernel", kernel, launch, args);
+}
+
+void grouped_matmul_bf16(Backend *backend, const GroupedMatmulArgs &args)
+{
+    if (!args.b_transposed)
+        tiles_launch<Wide, false>(backend, args);
+    else if (args.out.rows <= Thin::ROWS * args.groups.experts)
+        tiles_launch<Thin, true>(backend, args);
+    else
+        tiles_launch<Wide, true>(backend, args);
+}
+
+/* blockIdx.y is the expert. The chains start from the sums so far, so that all loads of those are in flight at once,
+ * and the end only stores. One thread has each sum, so there is nothing to order. */
+template <bool ALIGNED>
+KERNEL(MMA_THREADS, 2)
+grouped_weight_gradient_bf16_kernel(BY_VALUE GroupedWeightGradientArgs args)
+{
+    using Mainloop = Bf16Pipeline<Wide, false, false, ALIGNED>;
+    constexpr int N = ALIGNED ? 2 : 1;
+    Range rows = args.groups.offsets.data ? expert_rows(&args.groups, blockIdx.y) : Range{0, args.x.rows};
+    if (!rows.count && !args.overwrites)
+        return;
+    int across = (int)ceil_div(args.x.columns, Wide::COLUMNS);
+    int first_row = (int)blockIdx.x / across * Wide::ROWS;
+    int first_column = (int)blockIdx.x % across * Wide::COLUMNS;
+    OperandView a = {.corner = element<Bf16>(args.d_out, rows.first, first_row),
+                     .stride = (int)args.d_out.stride,
+                     .vectors = (int)args.d_out.columns - first_row,
+                     .k_size = (int)rows.count};
+    OperandView b = {.corner = element<Bf16>(args.x, rows.first, first_column),
+                     .stride = (int)args.x.stride,
+                     .vectors = (int)args.x.columns - first_column,
+                     .k_size = (int)rows.count};
+    float *corner = element<float>(args.accumulator.sums, blockIdx.y * args.d_out.columns + first_row, first_column);
+    Wide::Sums sums = {};
+    if (!args.overwrites)
+        Mainloop::template sums_load<N>(sums, corner, args.accumulator.sums.stride, a.vectors, b.vectors);
+    shared_memory<Mainloop>().run(sums, a, b, 0);
+    Mainloop::template sums_store<N>(sums, corner, args.accumulator.sums.stride, a.vectors, b.vectors);
+}
+
+void grouped_weight_gradient_bf16(Backend *backend, const GroupedWeightGradientArgs &args)
+{
+    auto kernel = are_in_chunks(args.accumulator.sums, args.d_out, args.x) ? grouped_weight_gradient_bf16_kernel<true>
+                                                                           : grouped_weight_gradient_bf16_kernel<false>;
+    Launch launch = {.blocks = ceil_div(args.d_out.columns, Wide::ROWS) * ceil_div(args.x.columns, Wide::COLUMNS),
+                     .grid_y = args.groups.experts,
+                     .threads = MMA_THREADS,
+                     .shared_bytes = sizeof(Bf16Pipeline<Wide, false, false, true>)};
+    kernel_launch(backend, "launching grouped_weight_gradient_bf16_kernel", kernel, launch, args);
+}
